@@ -1,0 +1,116 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum, value_parser};
+
+/// Benchmarks Siltlog beside Kafka, and through a model of S3's delays.
+#[derive(Parser)]
+#[command(
+    bin_name = "tests/benchmark",
+    args_override_self = true,
+    after_help = "Example:\n  tests/benchmark --workload orders --rig s3-model --rounds 1 -- --flush-interval 50ms"
+)]
+pub struct Options {
+    /// The siltlog binary to measure
+    #[arg(long)]
+    pub binary: PathBuf,
+
+    /// What to run
+    #[arg(long = "workload", value_name = "NAME", value_delimiter = ',', default_value = "bulk,orders")]
+    pub workloads: Vec<Workload>,
+
+    /// Where to run it
+    #[arg(long = "rig", value_name = "NAME", value_delimiter = ',', default_value = "kafka,directory,s3-model")]
+    pub rigs: Vec<Rig>,
+
+    /// The producers of orders
+    #[arg(long = "client", value_name = "NAME", value_delimiter = ',')]
+    #[arg(default_value = "librdkafka,librdkafka-idempotent,java")]
+    pub clients: Vec<OrdersClient>,
+
+    /// The producer of bulk
+    #[arg(long, value_name = "NAME", default_value = "prebuilt")]
+    pub bulk_client: BulkClient,
+
+    /// How many rounds each median is taken over
+    #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
+    pub rounds: u32,
+
+    /// The length of a round of orders [default: 15 through the S3 model, where commits are few, otherwise 5]
+    #[arg(long, value_parser = value_parser!(u32).range(1..))]
+    pub seconds: Option<u32>,
+
+    /// The size of a round of bulk
+    #[arg(long, default_value_t = 4.0)]
+    pub gib: f64,
+
+    /// How many producers share a round of bulk
+    #[arg(long, default_value_t = 4, value_parser = value_parser!(u32).range(1..))]
+    pub producers: u32,
+
+    /// A producer setting, on every rig alike
+    #[arg(short = 'X', value_name = "NAME=VALUE")]
+    pub client_settings: Vec<String>,
+
+    /// More flags for `siltlog serve`
+    #[arg(last = true)]
+    pub serve_flags: Vec<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Workload {
+    /// 1 KiB incompressible records, as fast as they go
+    Bulk,
+    /// 3,000 keyed records a second, of 1.5 KB
+    Orders,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Rig {
+    /// One Kafka broker
+    Kafka,
+    /// Siltlog on a directory
+    Directory,
+    /// Siltlog on MinIO
+    Minio,
+    /// Siltlog on MinIO, behind the proxy that delays and counts
+    S3Model,
+}
+
+impl Rig {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Kafka => "Kafka 4.4",
+            Self::Directory => "Siltlog, directory",
+            Self::Minio => "Siltlog, MinIO",
+            Self::S3Model => "Siltlog, S3 model",
+        }
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum BulkClient {
+    /// Requests that Kafka's Java classes encoded beforehand, so that the server sets the rate
+    Prebuilt,
+    /// The Java producer, which needs about two cores to itself to outrun a server
+    Java,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum OrdersClient {
+    Librdkafka,
+    LibrdkafkaIdempotent,
+    /// Idempotent, as it is by default
+    Java,
+}
+
+impl OrdersClient {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Librdkafka => "librdkafka",
+            Self::LibrdkafkaIdempotent => "librdkafka, idempotent",
+            Self::Java => "Java, idempotent",
+        }
+    }
+}

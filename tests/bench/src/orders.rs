@@ -1,0 +1,86 @@
+//! Orders: 3,000 keyed records a second of 1.5 KB over 24 partitions, timed from when each was due to its
+//! acknowledgement.
+
+use serde::Deserialize;
+use siltlog_rig::{java, python};
+
+use crate::options::{OrdersClient, Rig};
+use crate::report::{Bound, Targets, cell, median, print_table};
+use crate::server::{Lab, Sample};
+
+const SETTINGS: [&str; 2] = ["acks=all", "linger.ms=10"];
+
+/// How long each round runs before it is measured.
+const WARM_UP_SECONDS: u32 = 2;
+
+/// How long each client runs on Kafka before the first round.
+const KAFKA_WARM_UP_SECONDS: u32 = 6;
+
+#[derive(Deserialize)]
+struct Figures {
+    p50_ms: f64,
+    p99_ms: f64,
+}
+
+type Case = (OrdersClient, Rig);
+
+pub fn run(lab: &Lab) {
+    let options = lab.options;
+    let seconds_on = |rig| options.seconds.unwrap_or(if rig == Rig::S3Model { 15 } else { 5 });
+    let cases: Vec<Case> =
+        options.clients.iter().flat_map(|client| options.rigs.iter().map(|rig| (*client, *rig))).collect();
+    for case in cases.iter().filter(|case| case.1 == Rig::Kafka) {
+        eprint!("warming Kafka up: ");
+        run_once(lab, *case, 0, KAFKA_WARM_UP_SECONDS);
+    }
+    let results = lab.alternate(&cases, |case, round| run_once(lab, case, round, seconds_on(case.1)));
+
+    let (mut rows, mut targets) = (Vec::new(), Targets::default());
+    for ((client, rig), samples) in results {
+        let (name, seconds) = (client.label(), seconds_on(rig));
+        let p50_ms = median(samples.iter().map(|sample| sample.figures.p50_ms));
+        let p99_ms = median(samples.iter().map(|sample| sample.figures.p99_ms));
+        let puts = median(samples.iter().filter_map(|sample| Some(sample.requests?.puts as f64 / f64::from(seconds))));
+        let cpu = median(samples.iter().map(|sample| 100.0 * sample.usage.cpu_seconds / f64::from(seconds)));
+        let (p50, p99) = (cell(p50_ms, 1), cell(p99_ms, 1));
+        rows.push([
+            name.to_owned(),
+            rig.label().to_owned(),
+            seconds.to_string(),
+            p50,
+            p99,
+            cell(puts, 1),
+            cell(cpu, 0),
+        ]);
+
+        if rig == Rig::S3Model {
+            let plain = client == OrdersClient::Librdkafka;
+            let (p50_target, p99_target) = if plain { (175.0, 350.0) } else { (250.0, 500.0) };
+            targets.check(&format!("S3 model, {name}: ack p50, ms"), Bound::AtMost(p50_target), p50_ms, 0);
+            targets.check(&format!("S3 model, {name}: ack p99, ms"), Bound::AtMost(p99_target), p99_ms, 0);
+            if plain {
+                targets.check(&format!("S3 model, {name}: PUTs a second"), Bound::AtMost(12.0), puts, 1);
+            }
+        }
+    }
+
+    println!("\n### Orders\n\n3,000 records a second: `{}`.", SETTINGS.join(" "));
+    print_table(
+        ["Client", "Rig", "Seconds", "Ack p50, ms", "Ack p99, ms", "PUTs a second", "Server, % of a core"],
+        rows,
+    );
+    targets.print();
+}
+
+fn run_once(lab: &Lab, (client, rig): Case, round: u32, seconds: u32) -> Sample<Figures> {
+    lab.measure(rig, round, |address, topic| {
+        let mut driver = match client {
+            // At this rate the optimising compiler would only take a core from the server.
+            OrdersClient::Java => java(&["-Xms512m", "-Xmx512m", "-XX:TieredStopAtLevel=1"], "Orders"),
+            OrdersClient::Librdkafka | OrdersClient::LibrdkafkaIdempotent => python("orders.py"),
+        };
+        driver.args([address, topic, &WARM_UP_SECONDS.to_string(), &seconds.to_string()]).args(SETTINGS);
+        driver.arg(format!("enable.idempotence={}", client != OrdersClient::Librdkafka));
+        driver
+    })
+}

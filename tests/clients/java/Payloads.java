@@ -1,0 +1,21 @@
+import java.util.Random;
+
+/** Incompressible values, drawn beforehand: drawing each as it is sent would measure the random generator. */
+final class Payloads {
+    /** Enough that no value comes round again within a batch or a compression window. */
+    private static final int COUNT = 16_384;
+
+    private final byte[][] values;
+
+    Payloads(int valueBytes) {
+        values = new byte[COUNT][valueBytes];
+        var random = new Random(1);
+        for (byte[] value : values) {
+            random.nextBytes(value);
+        }
+    }
+
+    byte[] get(long index) {
+        return values[(int) (index % COUNT)];
+    }
+}

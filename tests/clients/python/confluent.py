@@ -1,0 +1,100 @@
+"""Drives confluent-kafka, which is librdkafka: COMMAND BOOTSTRAP TOPIC [SETTING=VALUE]..."""
+
+import sys
+import threading
+from functools import partial
+from typing import Any, cast
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
+
+from lines import Acknowledgements, Header, Record, parse_settings, print_record, read_records
+
+TIMEOUT_SECONDS = 60
+
+Settings = dict[str, Any]
+
+
+def produce(topic: str, settings: Settings) -> None:
+    producer = Producer(settings)
+    acknowledgements = Acknowledgements()
+    input_ended = threading.Event()
+
+    def report(index: int, error: KafkaError | None, message: Message) -> None:
+        if error is None:
+            acknowledgements.stored(index, message.partition(), message.offset())
+        else:
+            acknowledgements.failed(index, error)
+
+    # Reports come only from poll, and must keep coming while the main thread waits for input.
+    def poll() -> None:
+        while not input_ended.is_set():
+            producer.poll(0.05)
+
+    poller = threading.Thread(target=poll, daemon=True)
+    poller.start()
+    for index, record in enumerate(read_records()):
+        producer.produce(
+            topic,
+            key=record.key,
+            value=record.value,
+            timestamp=record.timestamp,
+            headers=list(record.headers),
+            on_delivery=partial(report, index),
+        )
+    input_ended.set()
+    poller.join()
+    producer.flush()
+    acknowledgements.exit_on_failure()
+
+
+def consume(topic: str, settings: Settings) -> None:
+    # The library insists on a group's name even when no group is joined.
+    consumer = Consumer(
+        {"group.id": "unused", "enable.auto.commit": False, "enable.partition.eof": True, "check.crcs": True} | settings
+    )
+    metadata = consumer.list_topics(topic, TIMEOUT_SECONDS).topics[topic]
+    if metadata.error is not None:
+        raise KafkaException(metadata.error)
+    unfinished = set(metadata.partitions)
+    consumer.assign([TopicPartition(topic, partition, OFFSET_BEGINNING) for partition in unfinished])
+    while unfinished:
+        for message in consumer.consume(1000, 0.05):
+            error, partition = message.error(), cast(int, message.partition())
+            if error is None:
+                headers = cast(list[Header], message.headers() or [])
+                record = Record(message.timestamp()[1], message.key(), headers, message.value())
+                print_record(partition, cast(int, message.offset()), record)
+            elif error.code() == KafkaError._PARTITION_EOF:
+                unfinished.discard(partition)
+            else:
+                raise KafkaException(error)
+    consumer.close()
+
+
+def brokers(topic: str, settings: Settings) -> None:
+    admin = AdminClient(settings)
+    for broker in admin.list_topics(topic, TIMEOUT_SECONDS).brokers.values():
+        print(broker.id, f"{broker.host}:{broker.port}", sep="\t")
+
+
+def create(topic: str, settings: Settings) -> None:
+    partitions = int(settings.pop("partitions"))
+    admin = AdminClient(settings)
+    admin.create_topics([NewTopic(topic, partitions)])[topic].result(TIMEOUT_SECONDS)
+
+
+def delete(topic: str, settings: Settings) -> None:
+    admin = AdminClient(settings)
+    admin.delete_topics([topic])[topic].result(TIMEOUT_SECONDS)
+
+
+def main() -> None:
+    command, bootstrap, topic, *settings = sys.argv[1:]
+    commands = {"produce": produce, "consume": consume, "brokers": brokers, "create": create, "delete": delete}
+    commands[command](topic, {"bootstrap.servers": bootstrap} | parse_settings(settings))
+
+
+if __name__ == "__main__":
+    main()

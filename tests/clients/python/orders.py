@@ -1,0 +1,61 @@
+"""The orders workload through librdkafka: BOOTSTRAP TOPIC WARM_UP_SECONDS SECONDS [SETTING=VALUE]...
+
+Latency runs from the moment a record was due, so a producer that falls behind cannot hide it. Orders.java is its twin.
+"""
+
+import json
+import random
+import sys
+import time
+from functools import partial
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
+
+from lines import parse_settings
+
+RECORDS_PER_SECOND = 3000
+VALUE_BYTES = 1500
+CUSTOMERS = 100_000
+
+
+def main() -> None:
+    bootstrap, topic, warm_up_seconds, seconds, *settings = sys.argv[1:]
+    warm_up = int(warm_up_seconds) * RECORDS_PER_SECOND
+    total = warm_up + int(seconds) * RECORDS_PER_SECOND
+    rng = random.Random(1)
+    values = [rng.randbytes(VALUE_BYTES) for _ in range(4096)]
+    latencies_ms: list[float] = []
+
+    producer = Producer({"bootstrap.servers": bootstrap} | parse_settings(settings))
+
+    def report(index: int, due: float, error: KafkaError | None, _: Message) -> None:
+        if error is not None:
+            raise KafkaException(error)
+        if index >= warm_up:
+            latencies_ms.append((time.monotonic() - due) * 1000)
+
+    # Connecting and getting a producer id would leave a backlog that outlasts the warm-up.
+    producer.produce(topic, values[0], on_delivery=partial(report, -1, 0))
+    producer.flush()
+
+    start = time.monotonic()
+    for index in range(total):
+        due = start + index / RECORDS_PER_SECOND
+        # poll counts whole milliseconds, and would spin on less.
+        while time.monotonic() < due:
+            producer.poll(0.001)
+        if index == warm_up:
+            print("measuring", flush=True)
+        key = b"customer-%d" % rng.randrange(CUSTOMERS)
+        producer.produce(topic, values[index % len(values)], key, on_delivery=partial(report, index, due))
+        producer.poll(0)
+    while len(producer):
+        producer.poll(0.001)
+
+    latencies_ms.sort()
+    count = len(latencies_ms)
+    print(json.dumps({"p50_ms": latencies_ms[count // 2], "p99_ms": latencies_ms[count * 99 // 100]}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,155 @@
+//! Real Kafka clients, through the programs in `tests/clients`. Settings are `name=value`, spelt as in Java.
+
+use std::process::Command;
+
+use crate::record::fields;
+use crate::tools::{BRIEF_JVM, installed, isolated, java, python};
+use crate::{Outcome, Position, Process, Record, Tool};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Client {
+    Java,
+    /// confluent-kafka, with a recent librdkafka.
+    Confluent,
+    KafkaPython,
+    /// With the system's librdkafka, which is often years old.
+    Kcat,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Broker {
+    pub id: i32,
+    pub address: String,
+}
+
+impl Client {
+    pub const ALL: [Self; 4] = [Self::Java, Self::Confluent, Self::KafkaPython, Self::Kcat];
+
+    pub fn tool(self) -> Tool {
+        match self {
+            Self::Java => Tool::Java,
+            Self::Confluent | Self::KafkaPython => Tool::Python,
+            Self::Kcat => Tool::Kcat,
+        }
+    }
+
+    /// Starts a producer that the test feeds bit by bit. Not for kcat, which reports no offsets.
+    pub fn producer(self, address: &str, topic: &str, settings: &[&str]) -> Producer {
+        Producer { process: Process::spawn(self.program("produce", address, topic).args(settings)), sent: Vec::new() }
+    }
+
+    /// Returns once all `records` are acknowledged. kcat sends only their keys and values.
+    pub fn produce(self, address: &str, topic: &str, settings: &[&str], records: &[Record]) {
+        if self == Self::Kcat {
+            let text = |field: &Option<String>| field.clone().unwrap_or_default();
+            let lines: String = records.iter().map(|r| format!("{}\t{}\n", text(&r.key), text(&r.value))).collect();
+            let settings = settings.iter().flat_map(|setting| ["-X", setting]);
+            Process::run(kcat(address, topic).args(["-P", "-Z", "-K", "\t"]).args(settings), lines).success();
+        } else {
+            let mut producer = self.producer(address, topic, settings);
+            producer.send(records);
+            producer.finish();
+        }
+    }
+
+    /// Reads every partition from its start to its end.
+    pub fn consume(self, address: &str, topic: &str) -> Vec<(Position, Record)> {
+        let parse = |line| {
+            let [partition, offset, record] = fields(line);
+            (Position::parse(partition, offset), Record::parse(record))
+        };
+        self.try_consume(address, topic).success().lines().map(parse).collect()
+    }
+
+    /// [`Self::consume`] for when it may fail.
+    pub fn try_consume(self, address: &str, topic: &str) -> Outcome {
+        if self == Self::Kcat {
+            let flags = ["-C", "-e", "-q", "-Z", "-o", "beginning", "-X", "check.crcs=true"];
+            Process::run(kcat(address, topic).args(flags).args(["-f", r"%p\t%o\t%T\t%k\t%h\t%s\n"]), [])
+        } else {
+            Process::run(&mut self.program("consume", address, topic), [])
+        }
+    }
+
+    /// The brokers that this client is shown. Not for kafka-python.
+    pub fn brokers(self, address: &str, topic: &str) -> Vec<Broker> {
+        let broker = |id: &str, address: &str| Broker { id: id.parse().expect("an id"), address: address.to_owned() };
+        if self == Self::Kcat {
+            let listing = Process::run(kcat(address, topic).arg("-L"), []).success();
+            let parse = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+                ["broker", id, "at", address, ..] => Some(broker(id, address)),
+                _ => None,
+            };
+            listing.lines().filter_map(parse).collect()
+        } else {
+            let listing = Process::run(&mut self.program("brokers", address, topic), []).success();
+            listing.lines().map(fields).map(|[id, address]| broker(id, address)).collect()
+        }
+    }
+
+    /// The major and minor version of the librdkafka that kcat uses.
+    pub fn kcat_librdkafka_version() -> (u32, u32) {
+        let about = Process::run(isolated(installed("bin/kcat")).arg("-V"), []).success();
+        let version = about.split_once("librdkafka ").expect("kcat names its library").1;
+        let mut numbers = version.split('.').map(|number| number.parse().expect("a version"));
+        numbers.next().zip(numbers.next()).expect("a version")
+    }
+
+    fn program(self, command: &str, address: &str, topic: &str) -> Command {
+        let mut program = match self {
+            Self::Java => java(BRIEF_JVM, "Client"),
+            Self::Confluent => python("confluent.py"),
+            Self::KafkaPython => python("kafka_python.py"),
+            Self::Kcat => panic!("kcat cannot {command} in this way"),
+        };
+        program.args([command, address, topic]);
+        program
+    }
+}
+
+fn kcat(address: &str, topic: &str) -> Command {
+    let mut kcat = isolated(installed("bin/kcat"));
+    // Without a home it reads no configuration file of the user's.
+    kcat.env_remove("HOME").args(["-m", "60", "-b", address, "-t", topic]);
+    kcat
+}
+
+/// A client program that is producing.
+pub struct Producer {
+    process: Process,
+    sent: Vec<Record>,
+}
+
+impl Producer {
+    /// Hands records to the client, and returns at once.
+    pub fn send(&mut self, records: &[Record]) {
+        self.process.feed(records.iter().map(Record::line).collect::<String>());
+        self.sent.extend_from_slice(records);
+    }
+
+    /// How many records have been acknowledged so far.
+    pub fn acknowledged(&self) -> usize {
+        self.process.stdout().lines().count()
+    }
+
+    #[track_caller]
+    pub fn wait_for_acknowledged(&mut self, count: usize) {
+        let what = format!("{count} records are acknowledged");
+        self.process.wait_for(&what, |process| (process.stdout().lines().count() >= count).then_some(()));
+    }
+
+    /// Waits until all that was sent is acknowledged.
+    #[track_caller]
+    pub fn flush(&mut self) {
+        self.wait_for_acknowledged(self.sent.len());
+    }
+
+    /// Asserts that every record was acknowledged, and gives each with its position, in the order sent.
+    pub fn finish(self) -> Vec<(Position, Record)> {
+        let mut positions = vec![None; self.sent.len()];
+        for [index, partition, offset] in self.process.finish().success().lines().map(fields) {
+            positions[index.parse::<usize>().expect("an index")] = Some(Position::parse(partition, offset));
+        }
+        positions.into_iter().map(|position| position.expect("every record is acknowledged")).zip(self.sent).collect()
+    }
+}

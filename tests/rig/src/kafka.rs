@@ -1,0 +1,90 @@
+//! Apache Kafka: a real broker to compare with, and its command-line tools.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::port::unused_address;
+use crate::tools::{BRIEF_JVM, java};
+use crate::{Process, Usage};
+
+/// The heap and collector that Kafka's start scripts choose.
+const BROKER_JVM: &[&str] = &[
+    "-Xms1G",
+    "-Xmx1G",
+    "-XX:+UseG1GC",
+    "-XX:MaxGCPauseMillis=20",
+    "-XX:InitiatingHeapOccupancyPercent=35",
+    "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",
+];
+
+/// One KRaft broker that is its own controller. Needs [`Tool::Java`](crate::Tool::Java).
+pub struct Kafka {
+    process: Process,
+    home: TempDir,
+    address: String,
+}
+
+impl Kafka {
+    /// Starts it with Kafka's defaults, but for what a lone broker needs and the `name=value` lines of `settings`.
+    pub fn start(settings: &[&str]) -> Self {
+        let home = TempDir::new().expect("create Kafka's directory");
+        let (address, controller) = (unused_address(), unused_address());
+        let properties = format!(
+            "process.roles=broker,controller\n\
+             node.id=1\n\
+             log.dirs=data\n\
+             listeners=PLAINTEXT://{address},CONTROLLER://{controller}\n\
+             controller.listener.names=CONTROLLER\n\
+             controller.quorum.voters=1@{controller}\n\
+             offsets.topic.replication.factor=1\n\
+             transaction.state.log.replication.factor=1\n\
+             transaction.state.log.min.isr=1\n\
+             {}\n",
+            settings.join("\n")
+        );
+        fs::write(home.path().join("server.properties"), properties).expect("write Kafka's settings");
+
+        let format = ["format", "--config", "server.properties", "--cluster-id", "c2lsdGxvZy10ZXN0LXJpZw"];
+        Process::run(kafka_tool("storage").args(format).current_dir(&home), []).success();
+        let mut process = Process::spawn(java(BROKER_JVM, "kafka.Kafka").arg("server.properties").current_dir(&home));
+        process.wait_for("Kafka starts", |process| process.stderr().contains("Kafka Server started").then_some(()));
+        Self { process, home, address }
+    }
+
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.process.usage()
+    }
+
+    /// The directories that hold `topic`'s partitions, those awaiting deletion included.
+    pub fn partition_dirs(&self, topic: &str) -> Vec<PathBuf> {
+        let entries = fs::read_dir(self.home.path().join("data")).expect("list Kafka's data").flatten();
+        let prefix = format!("{topic}-");
+        entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(&prefix)).map(|e| e.path()).collect()
+    }
+}
+
+/// What the script `kafka-NAME.sh` runs.
+pub fn kafka_tool(name: &str) -> Command {
+    let class = match name {
+        "broker-api-versions" => "org.apache.kafka.tools.BrokerApiVersionsCommand",
+        "cluster" => "org.apache.kafka.tools.ClusterTool",
+        "configs" => "org.apache.kafka.tools.ConfigCommand",
+        "console-consumer" => "org.apache.kafka.tools.consumer.ConsoleConsumer",
+        "console-producer" => "org.apache.kafka.tools.ConsoleProducer",
+        "delete-records" => "org.apache.kafka.tools.DeleteRecordsCommand",
+        "get-offsets" => "org.apache.kafka.tools.GetOffsetShell",
+        "log-dirs" => "org.apache.kafka.tools.LogDirsCommand",
+        "producer-perf-test" => "org.apache.kafka.tools.ProducerPerformance",
+        "storage" => "kafka.tools.StorageTool",
+        "topics" => "org.apache.kafka.tools.TopicCommand",
+        _ => panic!("the rig knows no Kafka tool called {name}"),
+    };
+    java(BRIEF_JVM, class)
+}

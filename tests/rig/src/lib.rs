@@ -1,0 +1,35 @@
+//! Real processes for tests and benchmarks: Siltlog, MinIO, Kafka and their clients, and a proxy before MinIO.
+//!
+//! Everything listens on loopback, blocks until it is ready, and is killed when dropped. What goes wrong panics, and
+//! a process that is dropped during a panic prints the end of its log. The rig knows Siltlog only as a binary.
+
+mod client;
+mod kafka;
+mod minio;
+mod node;
+mod port;
+mod process;
+mod proxy;
+mod record;
+mod siltlog;
+mod store;
+mod tools;
+mod wait;
+
+use std::sync::LazyLock;
+
+pub use client::{Broker, Client, Producer};
+pub use kafka::{Kafka, kafka_tool};
+pub use minio::{ACCESS_KEY, SECRET_KEY};
+pub use node::Node;
+pub use process::{Outcome, Process, Usage};
+pub use proxy::{Fault, Faults, Kind, Proxy, Request, Tally};
+pub use record::{Position, Record, assert_each_stored_once, assert_keys_kept_order, flights};
+pub use siltlog::Siltlog;
+pub use store::Store;
+pub use tools::{Tool, flights_json, java, python, skipped_without};
+pub use wait::{heavy_turn, wait_for, wait_until};
+
+/// Runs the proxies and the S3 clients behind the blocking API.
+static RUNTIME: LazyLock<tokio::runtime::Runtime> =
+    LazyLock::new(|| tokio::runtime::Runtime::new().expect("start the rig's runtime"));

@@ -1,0 +1,126 @@
+//! A running `siltlog serve`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+
+use tempfile::TempDir;
+
+use crate::port::unused_address;
+use crate::{Outcome, Process, Siltlog, Usage, wait_until};
+
+/// On S3 it gets a cache directory of its own, unless its flags name one. On a directory it gets none.
+pub struct Node {
+    process: Process,
+    /// Kept so that a failure shows their logs too.
+    earlier: Vec<Process>,
+    launcher: Launcher,
+    http_address: String,
+}
+
+impl Node {
+    pub(crate) fn start(siltlog: &Siltlog, flags: &[&str]) -> Self {
+        let mut launcher = Launcher::new(siltlog, flags);
+        let (process, http_address) = launcher.listen();
+        Self { process, earlier: Vec::new(), launcher, http_address }
+    }
+
+    pub(crate) fn refusal(siltlog: &Siltlog, flags: &[&str]) -> Outcome {
+        let mut launcher = Launcher::new(siltlog, flags);
+        let mut process = Process::spawn(&mut launcher.command);
+        wait_until("the node exits", || {
+            assert_eq!(process.stdout(), "", "the node started");
+            !process.is_running()
+        });
+        process.finish()
+    }
+
+    /// The Kafka door's `host:port`, which restarts keep.
+    pub fn address(&self) -> &str {
+        &self.launcher.kafka_address
+    }
+
+    pub fn http_address(&self) -> &str {
+        &self.http_address
+    }
+
+    /// What the present process has written to stderr.
+    pub fn log(&self) -> String {
+        self.process.stderr()
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.process.usage()
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.process.is_running()
+    }
+
+    /// SIGKILL.
+    pub fn kill(&mut self) {
+        self.process.kill();
+    }
+
+    /// SIGTERM, and the exit status that follows.
+    pub fn terminate(&mut self) -> ExitStatus {
+        self.process.terminate()
+    }
+
+    /// Starts a stopped node again, with the same flags, Kafka port and cache directory.
+    pub fn restart(&mut self) {
+        assert!(!self.is_running(), "kill or terminate the node first");
+        let (process, http_address) = self.launcher.listen();
+        self.earlier.push(std::mem::replace(&mut self.process, process));
+        self.http_address = http_address;
+    }
+
+    /// The cache directory that the rig gave it.
+    pub fn cache_dir(&self) -> &Path {
+        self.launcher.cache.path()
+    }
+
+    /// Every file in [`Self::cache_dir`], at any depth.
+    pub fn cache_files(&self) -> Vec<PathBuf> {
+        let (mut files, mut folders) = (Vec::new(), vec![self.cache_dir().to_owned()]);
+        while let Some(folder) = folders.pop() {
+            for entry in fs::read_dir(folder).expect("list the cache") {
+                let path = entry.expect("list the cache").path();
+                if path.is_dir() { folders.push(path) } else { files.push(path) }
+            }
+        }
+        files
+    }
+
+    /// Empties the cache directory of a stopped node.
+    pub fn wipe_cache(&mut self) {
+        assert!(!self.is_running(), "kill or terminate the node first");
+        fs::remove_dir_all(self.cache_dir()).and_then(|()| fs::create_dir(self.cache_dir())).expect("wipe the cache");
+    }
+}
+
+struct Launcher {
+    command: Command,
+    kafka_address: String,
+    cache: TempDir,
+}
+
+impl Launcher {
+    fn new(siltlog: &Siltlog, flags: &[&str]) -> Self {
+        let (kafka_address, cache) = (unused_address(), TempDir::new().expect("create a cache directory"));
+        let mut command = siltlog.command(&["serve", "--store", &siltlog.store_url]);
+        command.args(["--kafka-listen", &kafka_address, "--http-listen", "127.0.0.1:0"]).args(flags);
+        if siltlog.store_url.starts_with("s3://") && !flags.iter().any(|flag| flag.starts_with("--cache-dir")) {
+            command.arg("--cache-dir").arg(cache.path());
+        }
+        Self { command, kafka_address, cache }
+    }
+
+    /// Gives the process and its HTTP address.
+    fn listen(&mut self) -> (Process, String) {
+        let mut process = Process::spawn(&mut self.command);
+        assert_eq!(process.wait_for_line(0), format!("kafka listening on {}", self.kafka_address));
+        let line = process.wait_for_line(1);
+        (process, line.strip_prefix("http listening on ").expect("the HTTP address on the second line").to_owned())
+    }
+}

@@ -1,0 +1,20 @@
+//! Ports for servers that must come back at the same address.
+
+use std::net::TcpListener;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+/// Below the range that the kernel hands out, where any connection could take the port while its server is down.
+const PORTS: Range<u32> = 20_000..32_000;
+
+/// A loopback address that is free now, and that this process has not given out before.
+pub(crate) fn unused_address() -> String {
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    // Test processes that run side by side start far apart.
+    let first = std::process::id() % 1000 * 499;
+    PORTS
+        .map(|_| PORTS.start + (first + TAKEN.fetch_add(1, Ordering::Relaxed)) % (PORTS.end - PORTS.start))
+        .map(|port| format!("127.0.0.1:{port}"))
+        .find(|address| TcpListener::bind(address).is_ok())
+        .expect("a free port on loopback")
+}

@@ -1,0 +1,91 @@
+//! An HTTP proxy before MinIO that counts requests, delays them as S3 would, and makes them fail.
+
+mod delay;
+mod fault;
+mod relay;
+mod request;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
+
+pub use fault::{Fault, Faults};
+pub use request::{Kind, Request, Tally};
+
+use crate::RUNTIME;
+
+/// Its draws are seeded, so they repeat from run to run as far as the order of requests does.
+pub struct Proxy {
+    address: String,
+    state: Arc<Mutex<State>>,
+    server: JoinHandle<()>,
+}
+
+struct State {
+    faults: Faults,
+    fault_rng: StdRng,
+    /// Present while the S3 model is on.
+    delay_rng: Option<StdRng>,
+    requests: Vec<Request>,
+}
+
+impl Proxy {
+    pub(crate) fn start(minio_address: &str) -> Self {
+        let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).expect("bind the proxy");
+        let address = listener.local_addr().expect("the proxy's address").to_string();
+        let fault_rng = StdRng::seed_from_u64(0);
+        let state = State { faults: Faults::default(), fault_rng, delay_rng: None, requests: Vec::new() };
+        let state = Arc::new(Mutex::new(state));
+        let server = RUNTIME.spawn(relay::Relay::new(minio_address, state.clone()).serve(listener));
+        Self { address, state, server }
+    }
+
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// From now on, requests take as long as the S3 model says.
+    pub fn model_s3(&self, seed: u64) {
+        self.state.lock().delay_rng = Some(StdRng::seed_from_u64(seed));
+    }
+
+    /// Replaces the faults in force.
+    pub fn inject(&self, faults: Faults) {
+        self.state.lock().faults = faults;
+    }
+
+    pub fn heal(&self) {
+        self.inject(Faults::default());
+    }
+
+    /// The requests since the last [`Self::clear`]. Each is logged before its client hears the answer.
+    pub fn requests(&self) -> Vec<Request> {
+        self.state.lock().requests.clone()
+    }
+
+    pub fn tally(&self, kind: Kind) -> Tally {
+        self.state.lock().requests.iter().filter(|request| request.kind == kind).collect()
+    }
+
+    /// How many of [`Self::requests`] met `fault`.
+    pub fn injected(&self, fault: Fault) -> usize {
+        self.state.lock().requests.iter().filter(|request| request.fault == Some(fault)).count()
+    }
+
+    /// Forgets the requests so far.
+    pub fn clear(&self) {
+        self.state.lock().requests.clear();
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.server.abort();
+    }
+}

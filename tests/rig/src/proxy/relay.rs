@@ -1,0 +1,127 @@
+//! Carries requests to MinIO and answers back.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http_body_util::combinators::BoxBody;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::header::ETAG;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use object_store::ObjectStoreExt;
+use object_store::aws::AmazonS3;
+use parking_lot::Mutex;
+use rand::Rng;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
+
+use super::request::content_length;
+use super::{Fault, Kind, Request, State, delay};
+use crate::minio::{self, PREFIX};
+
+type Inbound = hyper::Request<Incoming>;
+type Response = hyper::Response<BoxBody<Bytes, std::convert::Infallible>>;
+/// An error closes the client's connection with no answer.
+type Answer = Result<Response, Box<dyn std::error::Error + Send + Sync>>;
+
+pub(super) struct Relay {
+    minio_address: String,
+    http: Client<HttpConnector, Incoming>,
+    bucket: AmazonS3,
+    state: Arc<Mutex<State>>,
+}
+
+impl Relay {
+    pub fn new(minio_address: &str, state: Arc<Mutex<State>>) -> Arc<Self> {
+        let mut connector = HttpConnector::new();
+        connector.set_nodelay(true);
+        let http = Client::builder(TokioExecutor::new()).build(connector);
+        Arc::new(Self { minio_address: minio_address.to_owned(), http, bucket: minio::connect(minio_address), state })
+    }
+
+    pub async fn serve(self: Arc<Self>, listener: TcpListener) {
+        // Dropped with this task, which closes every connection.
+        let mut connections = JoinSet::new();
+        loop {
+            let (socket, _) = listener.accept().await.expect("accept a connection");
+            let _ = socket.set_nodelay(true);
+            let relay = self.clone();
+            // A task of its own, so that a request still lands and is counted if its client hangs up, as on S3.
+            let service = service_fn(move |inbound| {
+                let answer = tokio::spawn(relay.clone().handle(inbound));
+                async { answer.await? }
+            });
+            connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
+            while connections.try_join_next().is_some() {}
+        }
+    }
+
+    async fn handle(self: Arc<Self>, inbound: Inbound) -> Answer {
+        let arrived = Instant::now();
+        let (head, body) = inbound.into_parts();
+        let mut request = Request::unanswered(&head);
+        request.fault = {
+            let state = &mut *self.state.lock();
+            state.faults.draw(&request, &mut state.fault_rng)
+        };
+
+        let answer = self.answer(&request, Inbound::from_parts(head, body)).await;
+        if let Ok(response) = &answer {
+            request.status = Some(response.status().as_u16());
+            if matches!(request.kind, Kind::Get | Kind::List) && response.status().is_success() {
+                request.bytes = content_length(response.headers());
+            }
+        }
+
+        let modelled = self.state.lock().delay_rng.as_mut().map(|rng| delay::draw(&request, rng));
+        if let Some(total) = modelled {
+            // The modelled figure is the request's total time, so MinIO's own time is subtracted from it, not added.
+            sleep_until(arrived + total).await;
+        }
+        self.state.lock().requests.push(request);
+        answer
+    }
+
+    async fn answer(&self, request: &Request, inbound: Inbound) -> Answer {
+        match request.fault {
+            None => self.forward(inbound).await,
+            Some(Fault::Outage) => Err("outage".into()),
+            Some(Fault::ReplyLost) => self.forward(inbound).await.and(Err("reply lost".into())),
+            Some(Fault::Refused) => {
+                let throttled = self.state.lock().fault_rng.random();
+                let (status, code) = if throttled { (503, "SlowDown") } else { (500, "InternalError") };
+                refuse(inbound, status, code).await
+            }
+            Some(Fault::Conflict) => refuse(inbound, 409, "ConditionalRequestConflict").await,
+            Some(Fault::Denied) => refuse(inbound, 403, "AccessDenied").await,
+            Some(Fault::ConditionIgnored) => self.overwrite(&request.key, inbound).await,
+        }
+    }
+
+    /// The headers go as they came, `Host` included, so the client's signature holds.
+    async fn forward(&self, mut inbound: Inbound) -> Answer {
+        *inbound.uri_mut() = format!("http://{}{}", self.minio_address, inbound.uri()).parse()?;
+        let (head, body) = self.http.request(inbound).await?.into_parts();
+        // Gathered, without copying, so that the whole transfer falls within the modelled time.
+        Ok(Response::from_parts(head, body.collect().await?.boxed()))
+    }
+
+    /// `If-None-Match` is signed and cannot simply be dropped, so the proxy stores the object under its own signature.
+    async fn overwrite(&self, key: &str, inbound: Inbound) -> Answer {
+        let bytes = inbound.into_body().collect().await?.to_bytes();
+        let stored = self.bucket.put(&format!("{PREFIX}/{key}").into(), bytes.into()).await?;
+        Ok(hyper::Response::builder().header(ETAG, stored.e_tag.unwrap_or_default()).body(BoxBody::default())?)
+    }
+}
+
+async fn refuse(inbound: Inbound, status: u16, code: &str) -> Answer {
+    // A client that is still sending would see a reset, not the status.
+    inbound.into_body().collect().await?;
+    let body = format!("<Error><Code>{code}</Code><Message>Injected by the test proxy</Message></Error>");
+    Ok(hyper::Response::builder().status(status).body(Full::from(body).boxed())?)
+}

@@ -1,0 +1,79 @@
+//! What the proxy remembers of a request.
+
+use hyper::Method;
+use hyper::header::{CONTENT_LENGTH, HeaderMap, IF_NONE_MATCH, RANGE};
+use hyper::http::request::Parts;
+
+use super::Fault;
+use crate::minio::{BUCKET, PREFIX};
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub kind: Kind,
+    /// Relative to the store, as in `segments/…`; empty for a listing or a bulk delete.
+    pub key: String,
+    /// The `Range` header without its unit, as in `0-4095`.
+    pub range: Option<String>,
+    pub if_none_match: bool,
+    /// None if the connection was closed instead.
+    pub status: Option<u16>,
+    /// The body of a PUT, or of the answer to a GET or a listing.
+    pub bytes: u64,
+    pub fault: Option<Fault>,
+}
+
+/// The method, as S3 bills it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Put,
+    Get,
+    Head,
+    List,
+    Delete,
+}
+
+impl Kind {
+    pub const ALL: [Self; 5] = [Self::Put, Self::Get, Self::Head, Self::List, Self::Delete];
+}
+
+impl Request {
+    pub(super) fn unanswered(head: &Parts) -> Self {
+        let has =
+            |name| head.uri.query().is_some_and(|q| q.split('&').any(|pair| pair.split('=').next() == Some(name)));
+        let kind = match head.method {
+            Method::GET if has("list-type") => Kind::List,
+            Method::GET => Kind::Get,
+            Method::HEAD => Kind::Head,
+            Method::DELETE => Kind::Delete,
+            Method::POST if has("delete") => Kind::Delete,
+            _ => Kind::Put,
+        };
+        let range = head.headers.get(RANGE).and_then(|range| range.to_str().ok()?.strip_prefix("bytes="));
+        Self {
+            kind,
+            key: head.uri.path().strip_prefix(&format!("/{BUCKET}/{PREFIX}/")).unwrap_or_default().to_owned(),
+            range: range.map(str::to_owned),
+            if_none_match: head.headers.contains_key(IF_NONE_MATCH),
+            status: None,
+            bytes: if kind == Kind::Put { content_length(&head.headers) } else { 0 },
+            fault: None,
+        }
+    }
+}
+
+pub(super) fn content_length(headers: &HeaderMap) -> u64 {
+    headers.get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok()).unwrap_or(0)
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub requests: u64,
+    pub bytes: u64,
+}
+
+impl<'a> FromIterator<&'a Request> for Tally {
+    fn from_iter<I: IntoIterator<Item = &'a Request>>(requests: I) -> Self {
+        let add = |sum: Self, request: &Request| Self { requests: sum.requests + 1, bytes: sum.bytes + request.bytes };
+        requests.into_iter().fold(Self::default(), add)
+    }
+}

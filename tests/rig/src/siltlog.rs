@@ -1,0 +1,69 @@
+//! The `siltlog` binary, pointed at one store.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::tools::isolated;
+use crate::{Node, Outcome, Process, Store};
+
+/// Starts commands and nodes. Their home and working directory is the store's scratch directory.
+#[derive(Clone)]
+pub struct Siltlog {
+    binary: PathBuf,
+    home: PathBuf,
+    env: BTreeMap<String, String>,
+    pub(crate) store_url: String,
+}
+
+impl Siltlog {
+    pub fn new(binary: impl Into<PathBuf>, store: &Store) -> Self {
+        Self {
+            binary: std::path::absolute(binary.into()).expect("a path to the binary"),
+            home: store.scratch().to_owned(),
+            env: store.env().into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
+            store_url: store.url().to_owned(),
+        }
+    }
+
+    pub fn with_env(mut self, name: &str, value: &str) -> Self {
+        self.env.insert(name.to_owned(), value.to_owned());
+        self
+    }
+
+    pub fn without_env(mut self, name: &str) -> Self {
+        self.env.remove(name);
+        self
+    }
+
+    /// The store is named by `SILTLOG_STORE`, so a `--store` among `args` overrides it.
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = isolated(&self.binary);
+        command.args(args).current_dir(&self.home).env("HOME", &self.home).env_remove("XDG_CACHE_HOME");
+        command.env("SILTLOG_STORE", &self.store_url).envs(&self.env);
+        command
+    }
+
+    /// Runs a one-off command with nothing on stdin.
+    pub fn run(&self, args: &[&str]) -> Outcome {
+        self.run_with_input(args, [])
+    }
+
+    pub fn run_with_input(&self, args: &[&str], input: impl Into<Vec<u8>>) -> Outcome {
+        Process::run(&mut self.command(args), input)
+    }
+
+    pub fn create_topic(&self, name: &str, partitions: u32) {
+        self.run(&["topic", "create", name, "-p", &partitions.to_string()]).success();
+    }
+
+    /// Starts `serve` with extra `flags`, and waits until it listens.
+    pub fn serve(&self, flags: &[&str]) -> Node {
+        Node::start(self, flags)
+    }
+
+    /// Runs a `serve` that is expected to exit by itself, and fails if it listens instead.
+    pub fn serve_until_refused(&self, flags: &[&str]) -> Outcome {
+        Node::refusal(self, flags)
+    }
+}

@@ -1,0 +1,131 @@
+//! A place for a log, with a back door through which tests look at its objects and damage them.
+
+use std::fs;
+use std::path::Path;
+
+use futures_util::TryStreamExt;
+use object_store::local::LocalFileSystem;
+use object_store::prefix::PrefixStore;
+use object_store::{ObjectStore, ObjectStoreExt};
+use tempfile::TempDir;
+
+use crate::minio::{self, ACCESS_KEY, BUCKET, Minio, PREFIX, REGION, SECRET_KEY};
+use crate::{Proxy, RUNTIME};
+
+/// An empty store, removed on drop. Its own reads and writes bypass the proxy, and are not counted.
+pub struct Store {
+    url: String,
+    objects: Box<dyn ObjectStore>,
+    proxy: Option<Proxy>,
+    minio: Option<Minio>,
+    scratch: TempDir,
+}
+
+impl Store {
+    pub fn directory() -> Self {
+        let scratch = TempDir::new().expect("create a directory");
+        let root = scratch.path().join("store");
+        fs::create_dir(&root).expect("create the store's directory");
+        let objects = Box::new(LocalFileSystem::new_with_prefix(&root).expect("open the store's directory"));
+        Self { url: root.display().to_string(), objects, proxy: None, minio: None, scratch }
+    }
+
+    /// Needs [`Tool::Minio`](crate::Tool::Minio).
+    pub fn minio() -> Self {
+        let minio = Minio::start();
+        Self {
+            url: format!("s3://{BUCKET}/{PREFIX}"),
+            objects: Box::new(PrefixStore::new(minio::connect(&minio.address), PREFIX)),
+            proxy: None,
+            minio: Some(minio),
+            scratch: TempDir::new().expect("create a directory"),
+        }
+    }
+
+    /// MinIO behind a [`Proxy`], which only counts until it is told to do more.
+    pub fn proxied() -> Self {
+        let store = Self::minio();
+        Self { proxy: store.minio.as_ref().map(|minio| Proxy::start(&minio.address)), ..store }
+    }
+
+    /// The value for `--store`.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// The host and port that S3 requests go to; none for a directory.
+    pub fn s3_address(&self) -> Option<&str> {
+        self.proxy.as_ref().map(Proxy::address).or(self.minio.as_ref().map(|minio| minio.address.as_str()))
+    }
+
+    /// The variables with which a process reaches this store.
+    pub fn env(&self) -> Vec<(&'static str, String)> {
+        let settings = [
+            ("AWS_ACCESS_KEY_ID", ACCESS_KEY),
+            ("AWS_SECRET_ACCESS_KEY", SECRET_KEY),
+            ("AWS_REGION", REGION),
+            ("AWS_EC2_METADATA_DISABLED", "true"),
+        ];
+        let mut env = Vec::from(settings.map(|(name, value)| (name, value.to_owned())));
+        if let Some(address) = self.s3_address() {
+            // Should a bug ever ask for instance credentials, the request stays on our own server.
+            let names = ["AWS_ENDPOINT_URL", "AWS_EC2_METADATA_SERVICE_ENDPOINT", "AWS_METADATA_ENDPOINT"];
+            env.extend(names.map(|name| (name, format!("http://{address}"))));
+        }
+        env
+    }
+
+    /// A directory outside the store that lives as long as it does.
+    pub fn scratch(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    /// Writes a file in [`Self::scratch`], and gives its path.
+    pub fn scratch_file(&self, name: &str, contents: impl AsRef<[u8]>) -> String {
+        let path = self.scratch().join(name);
+        fs::write(&path, contents).expect("write a scratch file");
+        path.display().to_string()
+    }
+
+    pub fn proxy(&self) -> &Proxy {
+        self.proxy.as_ref().expect("the store was made by `Store::proxied`")
+    }
+
+    pub fn kill_minio(&mut self) {
+        self.minio.as_mut().expect("the store is on MinIO").kill();
+    }
+
+    /// Brings MinIO back with its data, at the same address.
+    pub fn restart_minio(&mut self) {
+        self.minio.as_mut().expect("the store is on MinIO").restart();
+    }
+
+    /// The keys under the folder `prefix` (all, if it is empty), sorted.
+    pub fn list(&self, prefix: &str) -> Vec<String> {
+        let listing = self.objects.list(Some(&prefix.into())).map_ok(|object| object.location.to_string());
+        let mut keys: Vec<_> = RUNTIME.block_on(listing.try_collect()).expect("list the store");
+        keys.sort();
+        keys
+    }
+
+    pub fn read(&self, key: &str) -> Vec<u8> {
+        let bytes = RUNTIME.block_on(async { self.objects.get(&key.into()).await?.bytes().await });
+        bytes.expect("read an object").into()
+    }
+
+    /// Creates or overwrites.
+    pub fn write(&self, key: &str, bytes: impl Into<Vec<u8>>) {
+        RUNTIME.block_on(self.objects.put(&key.into(), bytes.into().into())).expect("write an object");
+    }
+
+    pub fn delete(&self, key: &str) {
+        RUNTIME.block_on(self.objects.delete(&key.into())).expect("delete an object");
+    }
+
+    /// Inverts the byte at `position`; doing it again repairs the object.
+    pub fn flip_byte(&self, key: &str, position: usize) {
+        let mut bytes = self.read(key);
+        bytes[position] ^= 0xff;
+        self.write(key, bytes);
+    }
+}

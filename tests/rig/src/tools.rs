@@ -1,0 +1,91 @@
+//! Finds what `tests/install` installed, and skips the tests whose tools it could not get.
+
+use std::env;
+use std::ffi::OsStr;
+use std::io::Write;
+use std::panic::Location;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// Something that `tests/install` installs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tool {
+    Minio,
+    /// Kafka's broker, tools and client, and our programs round them.
+    Java,
+    /// confluent-kafka and kafka-python.
+    Python,
+    Flights,
+    Kcat,
+}
+
+impl Tool {
+    pub fn is_installed(self) -> bool {
+        installed("ready").join(self.name()).exists()
+    }
+
+    fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+/// Whether the calling test must return early because a tool is missing. That is announced; with `CI=true` it fails.
+#[must_use]
+#[track_caller]
+pub fn skipped_without(tools: &[Tool]) -> bool {
+    let missing: Vec<_> = tools.iter().filter(|tool| !tool.is_installed()).map(|tool| tool.name()).collect();
+    if missing.is_empty() {
+        return false;
+    }
+    let thread = std::thread::current();
+    let (test, place, missing) = (thread.name().unwrap_or("a test"), Location::caller(), missing.join(" "));
+    assert!(env::var("CI").as_deref() != Ok("true"), "{test} needs {missing}, and with CI=true nothing is skipped");
+    // The test harness captures `eprintln!` and hides it when the test passes, but not this.
+    let notice = format!("\n*** SKIPPED {test} ({place}): run `tests/install {missing}` ***\n");
+    std::io::stderr().write_all(notice.as_bytes()).expect("write to stderr");
+    true
+}
+
+/// The 336,776 flights as JSON Lines. Needs [`Tool::Flights`].
+pub fn flights_json() -> PathBuf {
+    installed("flights.jsonl")
+}
+
+/// A JVM that runs `class`, one of Kafka's or of `tests/clients/java`, and logs warnings to stderr.
+pub fn java(options: &[&str], class: &str) -> Command {
+    let classpath = env::join_paths([installed("java/classes"), installed("java/jars/*")]).expect("a class path");
+    let mut java = isolated("java");
+    java.arg("-cp").arg(classpath).arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn").args(options).arg(class);
+    java
+}
+
+/// For a JVM that lives a few seconds, and would spend most of them in its optimising compiler.
+pub(crate) const BRIEF_JVM: &[&str] = &["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx512m"];
+
+/// Runs a script of `tests/clients/python`.
+pub fn python(script: &str) -> Command {
+    let mut python = isolated(installed("venv/bin/python"));
+    python.arg("-B").arg(tests_directory().join("clients/python").join(script));
+    python
+}
+
+/// A command that inherits no setting that could point it at a real bucket, broker or proxy.
+pub(crate) fn isolated(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    for (name, _) in env::vars_os() {
+        let upper = name.to_string_lossy().to_uppercase();
+        let ours = ["AWS_", "SILTLOG_", "MINIO_", "KCAT_", "KAFKA"].iter().any(|prefix| upper.starts_with(prefix));
+        if ours || upper.ends_with("_PROXY") {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+pub(crate) fn installed(path: &str) -> PathBuf {
+    env::var_os("SILTLOG_TOOLS").map_or_else(|| tests_directory().join("../.tools"), PathBuf::from).join(path)
+}
+
+fn tests_directory() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the rig lies in tests/")
+}

@@ -1,0 +1,107 @@
+//! Damaged objects give an error that names them. They are never skipped, and never served.
+
+use siltlog_rig::{Client, Record, Siltlog, Store, Tool, skipped_without, wait_until};
+
+use crate::BINARY;
+
+/// A byte that lies within the facts of any commit.
+const IN_THE_FACTS: usize = 30;
+
+#[test]
+fn consume_names_a_corrupt_segment() {
+    consume_names_corrupt_records(6_000, "segments");
+}
+
+#[test]
+fn consume_names_a_commit_whose_records_are_corrupt() {
+    consume_names_corrupt_records(100, "manifest/commits");
+}
+
+fn consume_names_corrupt_records(count: usize, folder: &str) {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    let lines = produce_kilobytes(&siltlog, &store, count);
+    let key = damage_largest(&store, folder);
+
+    let outcome = siltlog.run(&["consume", "history"]);
+
+    outcome.assert_fails(1, &key);
+    assert!(lines.starts_with(&outcome.stdout), "what was printed is not an intact start of the topic");
+}
+
+#[test]
+fn a_fetch_from_a_corrupt_segment_fails_until_it_is_repaired() {
+    if skipped_without(&[Tool::Java]) {
+        return;
+    }
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    let lines = produce_kilobytes(&siltlog, &store, 6_000);
+    let key = damage_largest(&store, "segments");
+    let node = siltlog.serve(&[]);
+
+    // The client's words for CORRUPT_MESSAGE from the broker; its own checksum failures read otherwise.
+    Client::Java.try_consume(node.address(), "history").assert_fails(1, "Encountered corrupt message when fetching");
+    wait_until("the node logs the segment's key", || node.log().contains(&key));
+
+    store.flip_byte(&key, store.read(&key).len() / 2);
+    let read = Client::Java.consume(node.address(), "history");
+    assert!(read.iter().map(|(_, record)| record.value.as_deref()).eq(lines.lines().map(Some)));
+}
+
+#[test]
+fn any_corrupt_commit_is_named_and_stops_a_node_from_starting() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    for line in ["one\n", "two\n"] {
+        siltlog.run_with_input(&["produce", "history"], line).success();
+    }
+
+    for key in store.list("manifest/commits") {
+        store.flip_byte(&key, IN_THE_FACTS);
+        siltlog.run(&["consume", "history"]).assert_fails(1, &key);
+        siltlog.serve_until_refused(&[]).assert_fails(1, &key);
+        store.flip_byte(&key, IN_THE_FACTS);
+    }
+
+    assert_eq!(siltlog.run(&["consume", "history"]).success(), "one\ntwo\n");
+}
+
+#[test]
+fn a_corrupt_checkpoint_is_named_and_stops_a_node_from_starting() {
+    if skipped_without(&[Tool::Python]) {
+        return;
+    }
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    let mut node = siltlog.serve(&["--volume-commits", "4"]);
+    let mut producer = Client::Confluent.producer(node.address(), "history", &[]);
+    for record in Record::series("commit", 10) {
+        producer.send(&[record]);
+        producer.flush();
+    }
+    wait_until("a checkpoint is written", || !store.list("manifest/checkpoints").is_empty());
+    assert!(node.terminate().success());
+    assert_eq!(siltlog.run(&["consume", "history"]).success().lines().count(), 10);
+
+    let key = store.list("manifest/checkpoints").pop().unwrap();
+    store.flip_byte(&key, store.read(&key).len() / 2);
+
+    siltlog.run(&["consume", "history"]).assert_fails(1, &key);
+    siltlog.serve_until_refused(&[]).assert_fails(1, &key);
+}
+
+/// Stores `count` records of about a kilobyte, and gives them as lines.
+fn produce_kilobytes(siltlog: &Siltlog, store: &Store, count: usize) -> String {
+    let lines: String = (0..count).map(|index| format!("{index} {}\n", "silt ".repeat(200))).collect();
+    siltlog.run(&["produce", "history", &store.scratch_file("input", &lines)]).success();
+    lines
+}
+
+/// Flips the middle byte of the largest object in `folder`, and gives its key.
+fn damage_largest(store: &Store, folder: &str) -> String {
+    let sized = store.list(folder).into_iter().map(|key| (store.read(&key).len(), key));
+    let (size, key) = sized.max().expect("an object to damage");
+    store.flip_byte(&key, size / 2);
+    key
+}

@@ -1,0 +1,154 @@
+//! Real producers against a store that refuses, forgets to answer, goes away or lies.
+
+use siltlog_rig::{
+    ACCESS_KEY, Client, Fault, Faults, Kind, Producer, Record, SECRET_KEY, Siltlog, Store, Tool,
+    assert_each_stored_once, assert_keys_kept_order, heavy_turn, skipped_without, wait_until,
+};
+
+use crate::BINARY;
+
+const IDEMPOTENT: &[&str] = &["enable.idempotence=true"];
+/// With no retries, any error that reaches the client fails the test, and any duplicate is the node's doing.
+const PLAIN: &[&str] = &["enable.idempotence=false", "retries=0"];
+
+#[test]
+fn two_nodes_lose_and_duplicate_nothing_of_idempotent_producers_when_puts_fail() {
+    two_nodes_share_a_partition_while_puts_fail(IDEMPOTENT);
+}
+
+#[test]
+fn two_nodes_lose_and_duplicate_nothing_of_plain_producers_when_puts_fail() {
+    two_nodes_share_a_partition_while_puts_fail(PLAIN);
+}
+
+fn two_nodes_share_a_partition_while_puts_fail(settings: &[&str]) {
+    if skipped_without(&[Tool::Minio, Tool::Java, Tool::Python]) {
+        return;
+    }
+    let _turn = heavy_turn();
+    let store = Store::proxied();
+    let (siltlog, proxy) = (Siltlog::new(BINARY, &store), store.proxy());
+    siltlog.create_topic("shared", 1);
+    let nodes = [(); 2].map(|()| siltlog.serve(&["--flush-interval", "5ms"]));
+    let mut java = Client::Java.producer(nodes[0].address(), "shared", settings);
+    let mut confluent = Client::Confluent.producer(nodes[1].address(), "shared", settings);
+
+    proxy.inject(Faults { refuse_puts: 0.05, lose_put_replies: 0.05, conflict_puts: 0.02, ..Faults::default() });
+    let met_every_fault =
+        || [Fault::Refused, Fault::ReplyLost, Fault::Conflict].iter().all(|f| proxy.injected(*f) >= 5);
+    let mut round = 0;
+    while round < 50 || !met_every_fault() {
+        // Now and then a burst, so that faults also meet requests in a pipeline and flushes of several megabytes.
+        let count = if round % 25 == 10 { 20_000 } else { 20 };
+        java.send(&Record::series(&format!("java{round}"), count));
+        confluent.send(&Record::series(&format!("confluent{round}"), count));
+        java.flush();
+        confluent.flush();
+        round += 1;
+    }
+    let acknowledged = [java, confluent].map(Producer::finish).concat();
+    proxy.heal();
+
+    assert!(proxy.requests().iter().any(|request| request.status == Some(412)), "the nodes never raced for a commit");
+    assert_keys_kept_order(&acknowledged);
+    let newcomer = siltlog.serve(&[]);
+    for node in nodes.iter().chain([&newcomer]) {
+        assert_each_stored_once(&acknowledged, &Client::Confluent.consume(node.address(), "shared"));
+    }
+}
+
+#[test]
+fn a_node_rides_out_a_store_outage() {
+    let cut_off = |store: &mut Store| store.proxy().inject(Faults { outage: true, ..Faults::default() });
+    a_node_rides_out(cut_off, |store| store.proxy().heal());
+}
+
+#[test]
+fn a_node_rides_out_a_restart_of_minio() {
+    a_node_rides_out(Store::kill_minio, Store::restart_minio);
+}
+
+#[test]
+fn a_node_rides_out_a_spell_of_denied_access() {
+    let deny = |store: &mut Store| store.proxy().inject(Faults { deny: true, ..Faults::default() });
+    a_node_rides_out(deny, |store| store.proxy().heal());
+}
+
+fn a_node_rides_out(break_store: impl Fn(&mut Store), mend_store: impl Fn(&mut Store)) {
+    if skipped_without(&[Tool::Minio, Tool::Python]) {
+        return;
+    }
+    let mut store = Store::proxied();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic("orders", 3);
+    let node = siltlog.serve(&[]);
+    let mut producer = Client::Confluent.producer(node.address(), "orders", IDEMPOTENT);
+    producer.send(&Record::series("before", 100));
+    producer.flush();
+
+    break_store(&mut store);
+    store.proxy().clear();
+    producer.send(&Record::series("during", 100));
+    wait_until("the node has tried again and again", || {
+        Kind::ALL.iter().map(|kind| store.proxy().tally(*kind).requests).sum::<u64>() >= 15
+            && store.proxy().tally(Kind::Put).requests >= 1
+    });
+    assert_eq!(producer.acknowledged(), 100, "records were acknowledged that cannot be in the store");
+    mend_store(&mut store);
+    producer.send(&Record::series("after", 100));
+
+    let acknowledged = producer.finish();
+    assert_keys_kept_order(&acknowledged);
+    assert_each_stored_once(&acknowledged, &Client::Confluent.consume(node.address(), "orders"));
+}
+
+#[test]
+fn a_store_that_ignores_put_if_absent_is_refused() {
+    if skipped_without(&[Tool::Minio]) {
+        return;
+    }
+    let store = Store::proxied();
+    store.proxy().inject(Faults { ignore_if_none_match: true, ..Faults::default() });
+
+    Siltlog::new(BINARY, &store).serve_until_refused(&[]).assert_fails(1, "put-if-absent");
+
+    assert_eq!(store.list("manifest"), [""; 0]);
+}
+
+#[test]
+fn an_idle_node_makes_no_put() {
+    if skipped_without(&[Tool::Minio, Tool::Python]) {
+        return;
+    }
+    let store = Store::proxied();
+    let node = Siltlog::new(BINARY, &store).serve(&[]);
+    Client::Confluent.produce(node.address(), "orders", IDEMPOTENT, &Record::series("order", 100));
+
+    store.proxy().clear();
+    wait_until("the node has polled ten times", || store.proxy().tally(Kind::Get).requests >= 10);
+
+    let writes: Vec<_> = store.proxy().requests().into_iter().filter(|request| request.kind == Kind::Put).collect();
+    assert!(writes.is_empty(), "{writes:?}");
+}
+
+#[test]
+fn credentials_come_from_an_aws_profile() {
+    if skipped_without(&[Tool::Minio]) {
+        return;
+    }
+    let store = Store::minio();
+    let profiles = format!(
+        "[default]\naws_access_key_id = {ACCESS_KEY}\naws_secret_access_key = not-the-secret\n\
+         [logs]\naws_access_key_id = {ACCESS_KEY}\naws_secret_access_key = {SECRET_KEY}\n"
+    );
+    let by_default = Siltlog::new(BINARY, &store)
+        .without_env("AWS_ACCESS_KEY_ID")
+        .without_env("AWS_SECRET_ACCESS_KEY")
+        .with_env("AWS_SHARED_CREDENTIALS_FILE", &store.scratch_file("credentials", profiles));
+    let by_name = by_default.clone().with_env("AWS_PROFILE", "logs");
+
+    by_name.run_with_input(&["produce", "orders"], "one\ntwo\n").success();
+
+    assert_eq!(by_name.run(&["consume", "orders"]).success(), "one\ntwo\n");
+    by_default.run(&["consume", "orders"]).assert_fails(1, store.url());
+}

@@ -1,0 +1,194 @@
+//! Kafka's own command-line tools work unchanged.
+//!
+//! The stories know only an address, so `tests/run tools -- --ignored` can check what they expect against Kafka.
+
+use std::fs;
+
+use siltlog_rig::{
+    Client, Kafka, Outcome, Process, Record, Siltlog, Store, Tool, heavy_turn, kafka_tool, skipped_without,
+};
+
+use crate::BINARY;
+
+#[test]
+fn the_topics_tool_creates_describes_widens_and_deletes() {
+    on_siltlog(|tools| topics(tools, 3));
+}
+
+#[test]
+fn the_configs_tool_shows_and_changes_settings() {
+    on_siltlog(configs);
+}
+
+#[test]
+fn the_console_producer_stores_keys_headers_and_nulls() {
+    on_siltlog(console_producer);
+}
+
+#[test]
+fn get_offsets_follows_time_and_delete_records() {
+    on_siltlog(offsets);
+}
+
+#[test]
+fn the_producer_perf_test_stores_all_that_it_reports() {
+    on_siltlog(producer_perf_test);
+}
+
+#[test]
+#[ignore = "tests these stories, not Siltlog"]
+fn kafka_itself_passes_the_same_stories() {
+    if skipped_without(&[Tool::Java]) {
+        return;
+    }
+    let _turn = heavy_turn();
+    let kafka = Kafka::start(&["log.retention.ms=-1"]);
+    // A lone Kafka broker refuses more than one replica.
+    let stories: [fn(&Tools); 5] = [|tools| topics(tools, 1), configs, console_producer, offsets, producer_perf_test];
+    for story in stories {
+        story(&Tools { address: kafka.address() });
+    }
+}
+
+fn topics(tools: &Tools, replicas: u32) {
+    let create = format!(
+        "topics --create --topic orders --partitions 24 --replication-factor {replicas} \
+         --config min.insync.replicas=2 --config retention.ms=1209600000 --config compression.type=producer"
+    );
+    assert_has(&tools.output(&create), &["Created topic orders."]);
+    let again = tools.run(&create, "");
+    assert!(!again.status.success() && again.stdout.contains("already exists"), "{again:?}");
+    assert_eq!(tools.output("topics --list"), "orders\n");
+
+    let description = tools.output("topics --describe --topic orders");
+    let settings = ["min.insync.replicas=2", "retention.ms=1209600000", "compression.type=producer"];
+    assert_has(&description, &["Topic: orders", "PartitionCount: 24"]);
+    assert_has(&description, &settings);
+    assert_eq!(description.matches("\tPartition: ").count(), 24, "{description}");
+    assert!(!description.contains("Leader: none"), "{description}");
+
+    tools.output("topics --alter --topic orders --partitions 30");
+    assert_has(&tools.output("topics --describe --topic orders"), &["PartitionCount: 30", "Partition: 29"]);
+    let narrowed = tools.run("topics --alter --topic orders --partitions 2", "");
+    assert!(!narrowed.status.success() && narrowed.stderr.contains("InvalidPartitionsException"), "{narrowed:?}");
+
+    tools.output("topics --delete --topic orders");
+    assert_eq!(tools.output("topics --list").trim(), "");
+}
+
+fn configs(tools: &Tools) {
+    tools.output("topics --create --topic settings --config retention.ms=1209600000");
+    let topic = "configs --entity-type topics --entity-name settings";
+
+    let change = "--alter --add-config max.message.bytes=2000000,cleanup.policy=[compact,delete]";
+    let answer = tools.output(&format!("{topic} {change} --delete-config retention.ms"));
+    assert_has(&answer, &["Completed updating config for topic settings."]);
+    let changed = tools.output(&format!("{topic} --describe"));
+    assert_has(&changed, &["  max.message.bytes=2000000 ", "  cleanup.policy=compact,delete "]);
+    assert!(!changed.contains("retention.ms"), "{changed}");
+
+    let all = tools.output(&format!("{topic} --describe --all"));
+    assert_has(&all, &["  max.message.bytes=2000000 ", "  message.timestamp.type=CreateTime ", "  retention.ms=-1 "]);
+
+    for nonsense in ["retention.ms=soon", "no.such.setting=1"] {
+        let refusal = tools.run(&format!("{topic} --alter --add-config {nonsense}"), "");
+        refusal.assert_fails(1, "InvalidConfigurationException");
+    }
+
+    let broker = tools.output("configs --entity-type brokers --describe --all");
+    assert_has(&broker, &["All configs for broker", "  num.partitions=1 "]);
+}
+
+fn console_producer(tools: &Tools) {
+    let reader = "--reader-property parse.key=true --reader-property parse.headers=true";
+    let command = format!("console-producer --topic typed {reader} --reader-property null.marker=~");
+
+    tools.run(&command, "h:1,h:2\tk1\tfirst\nh:~\t~\tsecond\n~\tk3\t~\n").success();
+
+    let read = Client::Java.consume(tools.address, "typed");
+    let read: Vec<_> = read.iter().map(|(_, r)| (r.headers.as_str(), r.key.as_deref(), r.value.as_deref())).collect();
+    assert_eq!(
+        read,
+        [("h=1,h=2", Some("k1"), Some("first")), ("h=NULL", None, Some("second")), ("", Some("k3"), None)]
+    );
+}
+
+fn offsets(tools: &Tools) {
+    tools.output("topics --create --topic timed");
+    let mut records = Record::series("tick", 100);
+    records[70].timestamp_ms += 60_000;
+    Client::Java.produce(tools.address, "timed", &[], &records);
+    let offset_at = |time: &str| tools.output(&format!("get-offsets --topic timed --time {time}"));
+
+    assert_eq!(offset_at("earliest"), "timed:0:0\n");
+    assert_eq!(offset_at("latest"), "timed:0:100\n");
+    assert_eq!(offset_at("max-timestamp"), "timed:0:70\n");
+    assert_eq!(offset_at(&records[25].timestamp_ms.to_string()), "timed:0:25\n");
+    // The lowest offset at or after that time, not the record that bears it.
+    assert_eq!(offset_at(&records[90].timestamp_ms.to_string()), "timed:0:70\n");
+
+    let plan = tempfile::NamedTempFile::new().unwrap();
+    let delete_before = |offset: u32| {
+        let json = format!(r#"{{"version":1,"partitions":[{{"topic":"timed","partition":0,"offset":{offset}}}]}}"#);
+        fs::write(&plan, json).unwrap();
+        Process::run(tools.command("delete-records --offset-json-file").arg(plan.path()), []).success()
+    };
+    assert_has(&delete_before(40), &["partition: timed-0\tlow_watermark: 40"]);
+    assert_has(&delete_before(101), &["OffsetOutOfRangeException"]);
+
+    assert_eq!(offset_at("earliest"), "timed:0:40\n");
+    assert_eq!(offset_at(&records[25].timestamp_ms.to_string()), "timed:0:40\n");
+    let left: Vec<_> = Client::Java.consume(tools.address, "timed").into_iter().map(|(_, record)| record).collect();
+    assert_eq!(left, records[40..]);
+}
+
+fn producer_perf_test(tools: &Tools) {
+    tools.output("topics --create --topic load --partitions 6");
+
+    let report = tools.output("producer-perf-test --topic load --num-records 20000 --record-size 1000 --throughput -1");
+
+    assert!(report.lines().last().is_some_and(|line| line.starts_with("20000 records sent")), "{report}");
+    let ends = tools.output("get-offsets --topic load");
+    let ends: Vec<u64> = ends.lines().map(|line| line.rsplit(':').next().unwrap().parse().unwrap()).collect();
+    assert_eq!((ends.len(), ends.iter().sum::<u64>()), (6, 20_000));
+}
+
+fn on_siltlog(story: impl FnOnce(&Tools)) {
+    if skipped_without(&[Tool::Java]) {
+        return;
+    }
+    let _turn = heavy_turn();
+    let store = Store::directory();
+    let node = Siltlog::new(BINARY, &store).serve(&[]);
+    story(&Tools { address: node.address() });
+}
+
+/// Runs command lines as they would be typed, less `kafka-`, `.sh` and the address.
+struct Tools<'a> {
+    address: &'a str,
+}
+
+impl Tools<'_> {
+    fn command(&self, line: &str) -> std::process::Command {
+        let mut words = line.split_whitespace();
+        let mut command = kafka_tool(words.next().unwrap());
+        command.args(["--bootstrap-server", self.address]).args(words);
+        command
+    }
+
+    fn run(&self, line: &str, input: &str) -> Outcome {
+        Process::run(&mut self.command(line), input)
+    }
+
+    #[track_caller]
+    fn output(&self, line: &str) -> String {
+        self.run(line, "").success()
+    }
+}
+
+#[track_caller]
+fn assert_has(output: &str, texts: &[&str]) {
+    for text in texts {
+        assert!(output.contains(text), "expected {text:?} in:\n{output}");
+    }
+}
