@@ -1,0 +1,59 @@
+use std::collections::BTreeMap;
+
+use siltlog_manifest::state::TopicConfig;
+use siltlog_manifest::state::settings::{Kind, Setting, list_items};
+
+use crate::AdminError;
+
+/// One change to a topic's settings.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ConfigEdit {
+    pub name: String,
+    pub op: EditOp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum EditOp {
+    Set(String),
+    /// Back to the default.
+    Unset,
+    /// Adds to a list.
+    Append(String),
+    /// Takes from a list.
+    Subtract(String),
+}
+
+/// The settings after `edits`, checked and normalised.
+pub(crate) fn edit(
+    mut config: BTreeMap<String, String>,
+    edits: &[ConfigEdit],
+) -> Result<BTreeMap<String, String>, AdminError> {
+    let invalid = |message| AdminError::InvalidConfig(message);
+    for ConfigEdit { name, op } in edits {
+        let setting = Setting::named(name).ok_or_else(|| invalid(format!("Unknown topic config name: {name}")))?;
+        let current = config.get(name).map_or(setting.default, String::as_str);
+        let value = match op {
+            EditOp::Set(value) => value.clone(),
+            EditOp::Unset => {
+                config.remove(name);
+                continue;
+            }
+            _ if !matches!(setting.kind, Kind::ListOf(_)) => return Err(invalid(format!("{name} is not a list"))),
+            EditOp::Append(items) => format!("{current},{items}"),
+            EditOp::Subtract(items) => list_items(current)
+                .filter(|item| !list_items(items).any(|gone| gone == *item))
+                .collect::<Vec<_>>()
+                .join(","),
+        };
+        let shown: String = value.chars().take(100).collect();
+        let value = setting
+            .normalise(&value)
+            .map_err(|must| invalid(format!("Invalid value {shown:?} for {name}: it must be {must}")))?;
+        config.insert(name.clone(), value);
+    }
+    let parsed = TopicConfig::new(config.clone());
+    if parsed.number("min.compaction.lag.ms") > parsed.number("max.compaction.lag.ms") {
+        return Err(invalid("min.compaction.lag.ms must not be more than max.compaction.lag.ms".into()));
+    }
+    Ok(config)
+}

@@ -1,0 +1,17 @@
+//! The operations and reports that every door shares.
+//!
+//! Invariant: a refusal, a no-op or a report comes from a state confirmed to be the head, and costs no write.
+
+mod config;
+mod error;
+mod inspect;
+mod report;
+#[cfg(test)]
+mod tests;
+mod topics;
+
+pub use config::{ConfigEdit, EditOp};
+pub use error::AdminError;
+pub use inspect::{StoreReport, inspect_object};
+pub use report::{PartitionReport, TopicReport};
+pub use topics::{Admin, Alteration, Mode, NewTopic, TopicDefaults, check_topic_name};

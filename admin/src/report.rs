@@ -1,0 +1,57 @@
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use siltlog_manifest::TopicId;
+use siltlog_manifest::state::Topic;
+use siltlog_manifest::state::settings::SETTINGS;
+
+/// The field names are part of the product's interface.
+#[derive(Debug, Clone, Serialize)]
+pub struct TopicReport {
+    pub name: String,
+    pub id: TopicId,
+    /// The settings that were set, and those that decide how long records are kept.
+    pub config: BTreeMap<String, String>,
+    pub stored_bytes: u64,
+    pub partitions: Vec<PartitionReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deleted_at: Option<i64>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct PartitionReport {
+    pub partition: u32,
+    pub start_offset: i64,
+    pub end_offset: i64,
+    pub stored_bytes: u64,
+}
+
+const ALWAYS_SHOWN: [&str; 3] = ["cleanup.policy", "retention.bytes", "retention.ms"];
+
+impl TopicReport {
+    pub fn new(topic: &Topic) -> Self {
+        let shown = SETTINGS.iter().filter(|setting| ALWAYS_SHOWN.contains(&setting.name));
+        let mut config: BTreeMap<_, _> =
+            shown.map(|setting| (setting.name.to_owned(), setting.default.to_owned())).collect();
+        config.extend(topic.config.overrides().clone());
+        let partitions = topic.partitions().map(|(partition, state)| PartitionReport {
+            partition,
+            start_offset: state.start_offset(),
+            end_offset: state.end_offset(),
+            stored_bytes: state.stored_bytes(),
+        });
+        Self {
+            name: topic.name.to_string(),
+            id: topic.id,
+            config,
+            stored_bytes: topic.stored_bytes(),
+            partitions: partitions.collect(),
+            deleted_at: topic.deleted_at_ms,
+        }
+    }
+
+    /// How many offsets its partitions hold.
+    pub fn record_count(&self) -> i64 {
+        self.partitions.iter().map(|partition| partition.end_offset - partition.start_offset).sum()
+    }
+}

@@ -1,0 +1,194 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use siltlog_manifest::state::{Request, State, Topic, TopicConfig, TopicRef};
+use siltlog_manifest::{Manifest, TopicId};
+
+use crate::{AdminError, ConfigEdit, config};
+
+/// Creates, changes and deletes topics.
+#[derive(Clone)]
+pub struct Admin {
+    manifest: Manifest,
+    defaults: TopicDefaults,
+    /// How long to wait for a commit before calling its outcome unknown.
+    patience: Duration,
+}
+
+/// For topics that are created without saying.
+#[derive(Debug, Clone, Copy)]
+pub struct TopicDefaults {
+    pub partitions: u32,
+    /// Written into the topic, so that it means the same to every process.
+    pub retention: Option<Duration>,
+}
+
+#[derive(Debug, Clone)]
+pub struct NewTopic {
+    pub name: String,
+    pub partitions: Option<u32>,
+    pub config: Vec<ConfigEdit>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Alteration {
+    /// The new total.
+    pub partitions: Option<u32>,
+    pub edits: Vec<ConfigEdit>,
+    /// Whether the edits start from the defaults instead of the present settings.
+    pub replaces: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Commit,
+    /// Gives the answer that committing would, and changes nothing.
+    Rehearse,
+}
+
+const MAX_NAME_CHARS: usize = 249;
+const ALTER_ATTEMPTS: usize = 8;
+
+impl Default for TopicDefaults {
+    fn default() -> Self {
+        Self { partitions: 1, retention: None }
+    }
+}
+
+impl Admin {
+    pub fn new(manifest: Manifest, defaults: TopicDefaults, patience: Duration) -> Self {
+        Self { manifest, defaults, patience }
+    }
+
+    pub fn defaults(&self) -> TopicDefaults {
+        self.defaults
+    }
+
+    /// Returns the topic's id, partition count and settings.
+    pub async fn create(&self, new: &NewTopic, mode: Mode) -> Result<(TopicId, u32, TopicConfig), AdminError> {
+        check_topic_name(&new.name)?;
+        let partitions = new.partitions.unwrap_or(self.defaults.partitions);
+        if partitions == 0 {
+            return Err(AdminError::InvalidPartitions("a topic needs at least one partition".into()));
+        }
+        let retention = self
+            .defaults
+            .retention
+            .map(|keep| ("retention.ms".into(), keep.as_millis().min(i64::MAX as u128).to_string()));
+        let config = config::edit(retention.into_iter().collect(), &new.config)?;
+        let topic = TopicId::random(self.manifest.host());
+        let request = Request::CreateTopic { topic, name: new.name.clone(), partitions, config: config.clone() };
+        self.run(&*self.manifest.sync().await?, &TopicRef::Name(new.name.clone()), request, mode).await?;
+        Ok((topic, partitions, TopicConfig::new(config)))
+    }
+
+    /// Creates the topic with the defaults unless it exists. Returns a state that has it.
+    pub async fn ensure(&self, name: &str) -> Result<Arc<State>, AdminError> {
+        match self.create(&NewTopic { name: name.into(), partitions: None, config: Vec::new() }, Mode::Commit).await {
+            Ok(_) | Err(AdminError::TopicExists(_)) => Ok(self.manifest.snapshot()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Returns the settings that the topic has afterwards.
+    pub async fn alter(&self, topic: &TopicRef, change: &Alteration, mode: Mode) -> Result<TopicConfig, AdminError> {
+        for _ in 0..ALTER_ATTEMPTS {
+            let state = self.manifest.sync().await?;
+            let found = find(&state, topic)?;
+            let count = found.partition_count();
+            if let Some(wanted) = change.partitions.filter(|wanted| *wanted <= count) {
+                let message = format!(
+                    "the topic has {count} partitions; {wanted} is no increase, and partitions cannot be removed"
+                );
+                return Err(AdminError::InvalidPartitions(message));
+            }
+            let old = found.config.overrides().clone();
+            let new = config::edit(if change.replaces { BTreeMap::new() } else { old.clone() }, &change.edits)?;
+            let request = Request::AlterTopic {
+                topic: found.id,
+                partitions: change.partitions,
+                config: Some([old, new.clone()]),
+            };
+            match self.run(&state, topic, request, mode).await {
+                Err(AdminError::Changed) => {}
+                done => return done.map(|()| TopicConfig::new(new)),
+            }
+        }
+        Err(AdminError::Changed)
+    }
+
+    /// Drops the records before the given offset in each partition; `None` stands for the end. Returns each one's
+    /// start offset afterwards.
+    pub async fn trim(
+        &self,
+        topic: &TopicRef,
+        cuts: &[(u32, Option<i64>)],
+    ) -> Result<Vec<Result<i64, AdminError>>, AdminError> {
+        let state = self.manifest.sync().await?;
+        let found = find(&state, topic)?;
+        if found.config.compacts && !found.config.deletes {
+            return Err(AdminError::NotTrimmable);
+        }
+        let start_after = |&(index, before): &(u32, Option<i64>)| {
+            let partition = found.partition(index).ok_or(AdminError::NoSuchPartition)?;
+            let before = before.unwrap_or(partition.end_offset());
+            if !(0..=partition.end_offset()).contains(&before) {
+                return Err(AdminError::OffsetOutOfRange);
+            }
+            Ok(before.max(partition.start_offset()))
+        };
+        let starts: Vec<_> = cuts.iter().map(start_after).collect();
+        let before =
+            cuts.iter().zip(&starts).filter_map(|((index, _), start)| Some((*index, *start.as_ref().ok()?))).collect();
+        self.run(&state, topic, Request::Trim { topic: found.id, before }, Mode::Commit).await?;
+        Ok(starts)
+    }
+
+    /// Frees the topic's name. Without `purge` its records are kept, so that it can be restored; with it, a topic that
+    /// is already deleted can be named by id. Returns its id and name.
+    pub async fn delete(&self, topic: &TopicRef, purge: bool) -> Result<(TopicId, Arc<str>), AdminError> {
+        let state = self.manifest.sync().await?;
+        let deleted = || state.deleted_topics().find(|deleted| purge && *topic == TopicRef::Id(deleted.id));
+        let found = find(&state, topic).or_else(|error| deleted().ok_or(error))?;
+        self.run(&state, topic, Request::DeleteTopic { topic: found.id, purge }, Mode::Commit).await?;
+        Ok((found.id, found.name.clone()))
+    }
+
+    /// Brings back the topic that was last deleted under `name`, as `new_name`.
+    pub async fn restore(&self, name: &str, new_name: &str) -> Result<(), AdminError> {
+        check_topic_name(new_name)?;
+        let state = self.manifest.sync().await?;
+        let topic = state.last_deleted(name).ok_or_else(|| AdminError::NothingToRestore(name.into()))?.id;
+        let request = Request::RestoreTopic { topic, name: new_name.into() };
+        self.run(&state, &TopicRef::Name(new_name.into()), request, Mode::Commit).await
+    }
+
+    /// `head` must be confirmed, since it alone answers whatever would change nothing.
+    async fn run(&self, head: &State, topic: &TopicRef, request: Request, mode: Mode) -> Result<(), AdminError> {
+        let effects = head.effects(&request).map_err(|refusal| AdminError::refused(refusal, topic))?;
+        if effects.is_empty() || mode == Mode::Rehearse {
+            return Ok(());
+        }
+        let decided = self.manifest.within(self.patience, self.manifest.submit(request)).await?;
+        decided.refusal().map_or(Ok(()), |refusal| Err(AdminError::refused(refusal, topic)))
+    }
+}
+
+fn find<'a>(state: &'a State, topic: &TopicRef) -> Result<&'a Topic, AdminError> {
+    state.find(topic).ok_or_else(|| AdminError::NoSuchTopic(topic.clone()))
+}
+
+/// Kafka's rule.
+pub fn check_topic_name(name: &str) -> Result<(), AdminError> {
+    let why = if ["", ".", ".."].contains(&name) {
+        "it must not be empty, \".\" or \"..\""
+    } else if !name.bytes().all(|c| c.is_ascii_alphanumeric() || b"._-".contains(&c)) {
+        "it may have only ASCII letters, digits, '.', '_' and '-'"
+    } else if name.len() > MAX_NAME_CHARS {
+        "it is longer than 249 characters"
+    } else {
+        return Ok(());
+    };
+    Err(AdminError::InvalidName { name: name.chars().take(MAX_NAME_CHARS + 1).collect(), why })
+}

@@ -1,0 +1,98 @@
+//! The `siltlog` binary: flags, wiring and terminal output.
+//!
+//! Data goes to stdout, everything else to stderr. It exits 0 on success, 2 on bad usage, and otherwise 1.
+
+mod consume;
+mod inspect;
+mod produce;
+mod record;
+mod serve;
+mod store;
+mod terminal;
+mod topic;
+mod values;
+
+use std::io::{ErrorKind, IsTerminal, Write};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+/// glibc's allocator returns each large buffer to the kernel, which costs a page fault for every 4 KiB of records.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A Kafka-compatible log whose only state is a bucket.
+///
+/// Every command but `serve` works straight on the store, whether or not a server is running.
+#[derive(Parser)]
+#[command(name = "siltlog", version, max_term_width = 120)]
+struct Cli {
+    #[command(flatten)]
+    store: store::StoreArgs,
+    /// How much to log on stderr: off, error, warn, info or debug [default: info for serve, otherwise warn]
+    #[arg(long, global = true, env = "SILTLOG_LOG", value_name = "LEVEL", help_heading = "Global options")]
+    log: Option<LevelFilter>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Serve(serve::Args),
+    /// Create, list, describe, alter, trim, delete and restore topics
+    #[command(subcommand)]
+    Topic(topic::Command),
+    Produce(produce::Args),
+    Consume(consume::Args),
+    Inspect(inspect::Args),
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  siltlog completions bash > ~/.local/share/bash-completion/completions/siltlog")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let is_server = matches!(cli.command, Command::Serve(_));
+    start_logging(cli.log.unwrap_or(if is_server { LevelFilter::INFO } else { LevelFilter::WARN }));
+    let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+        let outcome = runtime.block_on(run(cli));
+        // A request to a store that has hung must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    });
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    terminal::note(format_args!("error: {}", terminal::explain(&error)));
+    if error.is::<terminal::BadUsage>() { ExitCode::from(2) } else { ExitCode::FAILURE }
+}
+
+async fn run(cli: Cli) -> anyhow::Result<()> {
+    match cli.command {
+        Command::Serve(args) => serve::run(&cli.store, args).await,
+        Command::Topic(command) => topic::run(&cli.store, command).await,
+        Command::Produce(args) => produce::run(&cli.store, args).await,
+        Command::Consume(args) => consume::run(&cli.store, args).await,
+        Command::Inspect(args) => inspect::run(&cli.store, args).await,
+        Command::Completions { shell } => {
+            // Straight to stdout, it would panic on a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "siltlog", &mut script);
+            Ok(std::io::stdout().write_all(&script)?)
+        }
+    }
+}
+
+fn start_logging(level: LevelFilter) {
+    // Libraries stay quiet: what they would say, our errors say once, and at debug they could print credentials.
+    let filter = Targets::new().with_target("siltlog", level).with_target("foyer", level.min(LevelFilter::ERROR));
+    let format =
+        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    tracing_subscriber::registry().with(format.with_ansi(std::io::stderr().is_terminal())).with(filter).init();
+}

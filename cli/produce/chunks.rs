@@ -1,0 +1,181 @@
+//! Reads the input on a thread of its own, and packs its records into batches.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use indicatif::ProgressBar;
+use siltlog_manifest::state::{Topic, TopicRef};
+use siltlog_segment::{BLOCK_BYTES, BatchBuilder, Codec, NO_TIMESTAMP, Record};
+use siltlog_store::Host;
+use siltlog_writer::{Incoming, check_key, check_size, check_timestamp};
+use tokio::sync::mpsc;
+
+use super::lines::Lines;
+use super::parse::parse;
+use super::{Args, Input};
+use crate::terminal;
+
+/// The records of a run of lines. They are committed together.
+pub struct Chunk {
+    pub batches: Vec<Incoming>,
+    pub span: Span,
+}
+
+#[derive(Clone)]
+pub struct Span {
+    pub record_count: u64,
+    pub last: Position,
+}
+
+#[derive(Clone)]
+pub struct Position {
+    input: Arc<str>,
+    line: u64,
+}
+
+impl std::fmt::Display for Position {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "line {} of {}", self.line, self.input)
+    }
+}
+
+pub struct Packer {
+    pub args: Args,
+    pub topic: Topic,
+    pub host: Host,
+    pub progress: ProgressBar,
+    /// Chunks in order, then an error if a line was bad.
+    pub out: mpsc::Sender<Result<Chunk>>,
+}
+
+#[derive(Default)]
+struct Open {
+    builders: BTreeMap<u32, BatchBuilder>,
+    full: Vec<(u32, BatchBuilder)>,
+    span: Option<Span>,
+    size_bytes: usize,
+    /// Records with no key stay on one partition for a chunk, then move on.
+    keyless_turn: u32,
+    has_warned_of_key: bool,
+    has_warned_of_partition: bool,
+}
+
+const CHUNK_BYTES: usize = 4 << 20;
+/// JSON escapes can make a line six times as long as its record.
+const LINE_TO_RECORD_RATIO: usize = 8;
+const MAX_RECORD_BYTES: usize = 100 << 20;
+
+impl Packer {
+    pub fn run(self, inputs: Vec<Input>) {
+        let mut open = Open { keyless_turn: self.host.random() as u32, ..Open::default() };
+        let outcome = inputs.into_iter().try_for_each(|input| self.pack(input, &mut open));
+        // The lines before a bad one are stored, so that the user can carry on from it.
+        if let Err(error) = self.send(&mut open).and(outcome) {
+            let _ = self.out.blocking_send(Err(error));
+        }
+    }
+
+    fn pack(&self, input: Input, open: &mut Open) -> Result<()> {
+        let name = input.name();
+        let max_line_bytes = self.max_batch_bytes().max(BLOCK_BYTES) * LINE_TO_RECORD_RATIO;
+        let bytes: Box<dyn Read> = input.open()?;
+        let mut lines = Lines::new(self.progress.wrap_read(bytes), max_line_bytes).with_context(|| name.clone())?;
+        let mut position = Position { input: name.into(), line: 0 };
+        let mut line = Vec::new();
+        loop {
+            position.line += 1;
+            if open.size_bytes >= CHUNK_BYTES || !lines.has_line_ready() {
+                self.send(open)?;
+            }
+            if !lines.read(&mut line).with_context(|| position.to_string())? {
+                return Ok(());
+            }
+            if position.line == 1 && line.starts_with(b"\x1f\x8b\x08") {
+                self.warn(format_args!(
+                    "{} looks like gzip, and is being stored as it is; pipe it through zcat",
+                    position.input
+                ));
+            }
+            self.add(&line, &position, open).with_context(|| position.to_string())?;
+        }
+    }
+
+    fn add(&self, line: &[u8], position: &Position, open: &mut Open) -> Result<()> {
+        let Some(parsed) = parse(&self.args, line)? else { return Ok(()) };
+        let now_ms = self.host.now_ms();
+        let record = parsed.record(&self.args.header, now_ms);
+        check_key(&self.topic.config, record.key.is_none().then_some(0))?;
+        if record.timestamp_ms != NO_TIMESTAMP {
+            check_timestamp(&self.topic.config, record.timestamp_ms, now_ms)?;
+        }
+        if parsed.lacks_key && !std::mem::replace(&mut open.has_warned_of_key, true) {
+            self.warn(format_args!("{position} has no key separator or key field; it and any like it get a null key"));
+        }
+        let count = self.topic.partition_count();
+        let own = parsed.partition.filter(|partition| *partition < count);
+        if own != parsed.partition
+            && self.args.partition.is_none()
+            && !std::mem::replace(&mut open.has_warned_of_partition, true)
+        {
+            self.warn(format_args!(
+                "{position} names a partition that the topic lacks; it and any like it are placed by key"
+            ));
+        }
+        let partition = self.args.partition.or(own).unwrap_or_else(|| match record.key {
+            Some(key) => (murmur2(key) & 0x7fff_ffff) % count,
+            None => parsed.partition.unwrap_or(open.keyless_turn) % count,
+        });
+        self.place(&record, partition, open)?;
+        open.size_bytes += record.max_encoded_bytes();
+        let record_count = open.span.as_ref().map_or(0, |span| span.record_count) + 1;
+        open.span = Some(Span { record_count, last: position.clone() });
+        Ok(())
+    }
+
+    fn place(&self, record: &Record<'_>, partition: u32, open: &mut Open) -> Result<()> {
+        let room_bytes = self.max_batch_bytes().min(BLOCK_BYTES);
+        if let Some(builder) = open
+            .builders
+            .get_mut(&partition)
+            .filter(|builder| builder.size_bytes() + record.max_encoded_bytes() <= room_bytes)
+        {
+            builder.push(record);
+            return Ok(());
+        }
+        let mut builder = BatchBuilder::default();
+        builder.push(record);
+        check_size(&self.topic.config, builder.size_bytes())?;
+        ensure!(builder.size_bytes() <= MAX_RECORD_BYTES, "a record has at most {MAX_RECORD_BYTES} bytes");
+        open.full.extend(open.builders.insert(partition, builder).map(|full| (partition, full)));
+        Ok(())
+    }
+
+    fn send(&self, open: &mut Open) -> Result<()> {
+        let Some(span) = open.span.take() else { return Ok(()) };
+        let builders = open.full.drain(..).chain(std::mem::take(&mut open.builders));
+        let topic = TopicRef::Id(self.topic.id);
+        let batches = builders.map(|(partition, builder)| Incoming {
+            topic: topic.clone(),
+            partition,
+            batch: builder.finish(Codec::None, None),
+        });
+        let chunk = Chunk { batches: batches.collect(), span };
+        (open.size_bytes, open.keyless_turn) = (0, open.keyless_turn.wrapping_add(1));
+        self.out.blocking_send(Ok(chunk)).ok().context("the command has stopped")
+    }
+
+    fn max_batch_bytes(&self) -> usize {
+        self.topic.config.max_batch_bytes.min(MAX_RECORD_BYTES)
+    }
+
+    fn warn(&self, warning: std::fmt::Arguments<'_>) {
+        self.progress.suspend(|| terminal::note(format_args!("warning: {warning}")));
+    }
+}
+
+/// The hash of the Java client's partitioner.
+fn murmur2(key: &[u8]) -> u32 {
+    murmur2::murmur2(key, murmur2::KAFKA_SEED)
+}

@@ -1,0 +1,58 @@
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use clap::builder::BoolishValueParser;
+use siltlog_manifest::state::{State, Topic};
+use siltlog_manifest::{Manifest, ManifestOptions};
+use siltlog_store::{Access, Host, Location, OpenOptions, Store};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub struct StoreArgs {
+    /// A directory, or s3://bucket/prefix. S3 settings come from the AWS_* variables and profiles
+    #[arg(long, global = true, env = "SILTLOG_STORE", default_value = "./siltlog-data", value_name = "URL")]
+    store: Location,
+    /// Allow asking the EC2 instance metadata service for credentials and the region
+    #[arg(long, global = true, env = "SILTLOG_INSTANCE_CREDENTIALS", value_parser = BoolishValueParser::new())]
+    instance_credentials: bool,
+}
+
+/// How long a one-off command waits for a commit, or tries a failing read, before it gives up.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+/// What a one-off command holds of records, at most.
+pub const MEMORY_BYTES: usize = 256 << 20;
+
+impl StoreArgs {
+    pub async fn open(&self, access: Access) -> Result<Store> {
+        let options = OpenOptions { access, instance_credentials: self.instance_credentials };
+        Ok(Store::open(&self.store, options, Host::system()).await?)
+    }
+
+    pub async fn manifest(&self, access: Access) -> Result<Manifest> {
+        Ok(Manifest::open(self.open(access).await?, ManifestOptions::new(access)).await?)
+    }
+}
+
+pub fn find_topic<'a>(state: &'a State, name: &str) -> Result<&'a Topic> {
+    state.topic_named(name).ok_or_else(|| {
+        let is_deleted = state.last_deleted(name).is_some();
+        let help = if is_deleted {
+            "it was deleted, and `siltlog topic restore` brings it back"
+        } else {
+            "see `siltlog topic list`"
+        };
+        anyhow!("there is no topic {name:?}; {help}")
+    })
+}
+
+/// The partition that was asked for, or all of them.
+pub fn choose_partitions(topic: &Topic, asked: Option<u32>) -> Result<std::ops::Range<u32>> {
+    let count = topic.partition_count();
+    match asked {
+        None => Ok(0..count),
+        Some(index) if index < count => Ok(index..index + 1),
+        Some(index) => {
+            Err(anyhow!("topic {:?} has no partition {index}; its partitions are 0 to {}", topic.name, count - 1))
+        }
+    }
+}

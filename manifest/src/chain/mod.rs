@@ -1,0 +1,185 @@
+//! Reads and writes the manifest's objects.
+//!
+//! Nothing read from a slot, its absence included, and no won write, may be trusted until [`Chain::is_retired`] has
+//! afterwards said no for its volume: deleting a commit frees its name for a paused process to fill again.
+
+pub(crate) mod envelope;
+pub mod keys;
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use siltlog_store::{Backoff, Created, Store, StoreError};
+
+use self::envelope::{CHECKPOINT_MAGIC, COMMIT_MAGIC, corrupt};
+use crate::state::{Checkpoint, Commit, State};
+use crate::{ManifestError, Slot};
+
+#[derive(Clone)]
+pub struct Chain {
+    store: Store,
+}
+
+/// A commit, as it lies in its slot.
+#[derive(Debug, Clone)]
+pub struct Link {
+    pub commit: Commit,
+    /// Where its facts end and its riding records begin.
+    pub records_position: u64,
+}
+
+/// Commits that follow one another, within one volume.
+pub(crate) struct Run {
+    pub links: Vec<Link>,
+    /// Whether the slot after them was empty.
+    pub reached_head: Result<bool, ManifestError>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Race {
+    Won,
+    Lost,
+}
+
+/// The first read of a commit; enough for the facts of most.
+const FACTS_GUESS_BYTES: u64 = 16 << 10;
+const PARALLEL_READS: usize = 64;
+/// A listing is no snapshot, and a checkpoint may be deleted between it and the read.
+const CHECKPOINT_LOOKS: u32 = 5;
+
+impl Link {
+    pub(crate) fn apply_to(&self, state: &mut State) -> Result<(), ManifestError> {
+        let key = keys::commit(state.next_slot());
+        state.apply(&self.commit, self.records_position).map_err(|why| corrupt(&key, why))
+    }
+}
+
+impl Chain {
+    pub fn new(store: Store) -> Self {
+        Self { store }
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// Reads a commit's facts, and none of its records if that can be helped.
+    pub async fn read_commit(&self, slot: Slot) -> Result<Option<Link>, ManifestError> {
+        let key = keys::commit(slot);
+        let mut want_bytes = FACTS_GUESS_BYTES;
+        // Each read starts from the first byte, since two reads of one slot need not see the same object.
+        let (bytes, records_position) = loop {
+            let Some(bytes) = self.store.get_range(&key, 0..want_bytes).await? else { return Ok(None) };
+            let size_bytes = envelope::size_bytes(&key, COMMIT_MAGIC, &bytes)?;
+            if size_bytes <= want_bytes {
+                break (bytes, size_bytes);
+            }
+            want_bytes = size_bytes;
+        };
+        let commit: Commit = envelope::open(&key, COMMIT_MAGIC, &bytes)?;
+        if commit.known_facts().count() < commit.facts.len() {
+            return Err(ManifestError::Upgrade { key, what: "an unknown kind of fact".into() });
+        }
+        if commit.slot != slot {
+            return Err(corrupt(&key, format_args!("it is a copy of {}", keys::commit(commit.slot))));
+        }
+        Ok(Some(Link { commit, records_position }))
+    }
+
+    /// Reads up to `count` slots in parallel, stopping at the head or at the end of the volume.
+    pub(crate) async fn read_run(&self, from: Slot, count: u64) -> Run {
+        let reads = (from.index..from.index + count).map(|index| self.read_commit(Slot { index, ..from }));
+        let mut reads = futures_util::stream::iter(reads).buffered(PARALLEL_READS);
+        let mut links = Vec::new();
+        let reached_head = loop {
+            match reads.next().await {
+                Some(Ok(Some(link))) => {
+                    if links.push_mut(link).commit.closes_volume {
+                        break Ok(false);
+                    }
+                }
+                Some(Ok(None)) => break Ok(true),
+                Some(Err(error)) => break Err(error),
+                None => break Ok(false),
+            }
+        };
+        Run { links, reached_head }
+    }
+
+    /// Tries for the commit's slot until it is filled, whoever fills it. `report` hears of each failed attempt.
+    pub(crate) async fn race(&self, commit: &Commit, body: &[Bytes], report: impl Fn(&StoreError)) -> Race {
+        let key = keys::commit(commit.slot);
+        let mut backoff = Backoff::default();
+        loop {
+            match self.store.create(&key, body, backoff.attempts()).await {
+                Ok(Created::Yes) => return Race::Won,
+                Ok(Created::SaidToExist) => {}
+                Err(error) => report(&error),
+            }
+            // The write may have landed with its reply lost, or have collided with its own earlier attempt.
+            match self.read_commit(commit.slot).await {
+                Ok(Some(found)) if found.commit.id == commit.id => match self.store.settle(&key).await {
+                    Ok(()) => return Race::Won,
+                    Err(error) => report(&error),
+                },
+                Ok(None) => {}
+                Err(ManifestError::Store(error)) => report(&error),
+                // If it cannot be read, following the chain will say so.
+                Ok(Some(_)) | Err(_) => return Race::Lost,
+            }
+            backoff.pause(self.store.host()).await;
+        }
+    }
+
+    /// Markers are written in order, so a no holds for every later volume too.
+    pub async fn is_retired(&self, volume: u64) -> Result<bool, StoreError> {
+        self.store.exists(&keys::retired(volume)).await
+    }
+
+    /// The greatest slot that a listing shows, in `volume` or later.
+    pub(crate) async fn last_listed(&self, volume: u64) -> Result<Option<Slot>, StoreError> {
+        let listed = self.store.list(keys::COMMITS, &keys::volume(volume)).await?;
+        Ok(listed.iter().filter_map(|key| keys::parse_commit(key)).max())
+    }
+
+    pub async fn read_checkpoint(&self, volume: u64) -> Result<Option<Checkpoint>, ManifestError> {
+        let key = keys::checkpoint(volume);
+        let Some(bytes) = self.store.get(&key).await? else { return Ok(None) };
+        self.store.host().offload(move || envelope::open(&key, CHECKPOINT_MAGIC, &bytes).map(Some)).await
+    }
+
+    /// The state in the newest checkpoint of `volume` or later, if the listing shows one that can still be read.
+    pub(crate) async fn newest_checkpoint(&self, volume: u64) -> Result<Option<State>, ManifestError> {
+        let after = volume.checked_sub(1).map(keys::checkpoint).unwrap_or_default();
+        let listed = self.store.list(keys::CHECKPOINTS, &after).await?;
+        let Some(volume) = listed.iter().filter_map(|key| keys::parse_checkpoint(key)).max() else { return Ok(None) };
+        let Some(checkpoint) = self.read_checkpoint(volume).await? else { return Ok(None) };
+        let key = keys::checkpoint(volume);
+        let state =
+            self.store.host().offload(|| State::try_from(checkpoint)).await.map_err(|why| corrupt(&key, why))?;
+        if state.next_slot() != (Slot { volume: volume + 1, index: 0 }) {
+            return Err(corrupt(&key, "it is a copy of another volume's checkpoint"));
+        }
+        Ok(Some(state))
+    }
+
+    /// A state past `volume`, which is retired, so that there must be one.
+    pub(crate) async fn checkpoint_past(&self, volume: u64) -> Result<State, ManifestError> {
+        let mut backoff = Backoff::default();
+        while backoff.attempts() < CHECKPOINT_LOOKS {
+            if let Some(state) = self.newest_checkpoint(volume).await? {
+                return Ok(state);
+            }
+            backoff.pause(self.store.host()).await;
+        }
+        let key = format!("a checkpoint later than {}", keys::checkpoint(volume));
+        Err(ManifestError::Missing { key, proof: format!("{} exists", keys::retired(volume)) })
+    }
+
+    /// Stores `state`, which is the state at the end of a volume. Whoever writes it writes the same thing.
+    pub(crate) async fn write_checkpoint(&self, state: State) -> Result<(), StoreError> {
+        let key = keys::checkpoint(state.next_slot().volume - 1);
+        let bytes =
+            self.store.host().offload(move || envelope::seal(CHECKPOINT_MAGIC, &Checkpoint::from(&state))).await;
+        self.store.upload(&key, &[bytes]).await
+    }
+}

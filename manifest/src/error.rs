@@ -1,0 +1,47 @@
+use siltlog_store::{OpenError, ProbeError, StoreError};
+
+/// The chain could not be read. Only `Store` may pass by itself.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum ManifestError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("{key} is corrupt: {why}; {}", remedy(key))]
+    Corrupt { key: String, why: String },
+    #[error("{key} is missing, though {proof}; restore it from a backup or an earlier version of the object")]
+    Missing { key: String, proof: String },
+    #[error("{key} was written by a newer Siltlog (it has {what}); upgrade this one")]
+    Upgrade { key: String, what: String },
+    #[error("{0}")]
+    Unusable(String),
+}
+
+fn remedy(key: &str) -> &'static str {
+    if key.starts_with(crate::chain::keys::CHECKPOINTS) {
+        "move it out of the bucket, and it is rebuilt from the commits unless they have been retired"
+    } else {
+        "restore it from a backup or an earlier version of the object"
+    }
+}
+
+impl From<OpenError> for ManifestError {
+    fn from(error: OpenError) -> Self {
+        Self::Unusable(error.to_string())
+    }
+}
+
+impl From<ProbeError> for ManifestError {
+    fn from(error: ProbeError) -> Self {
+        Self::Unusable(error.to_string())
+    }
+}
+
+/// A submission got no verdict from the chain.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum SubmitError {
+    /// It did not land and never will.
+    #[error("nothing was stored: {0}")]
+    NotStored(String),
+    /// It may have landed, or may yet.
+    #[error("the outcome is unknown: {0}")]
+    OutcomeUnknown(String),
+}

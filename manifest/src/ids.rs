@@ -1,0 +1,98 @@
+use std::fmt;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use serde::{Serialize, Serializer};
+use siltlog_store::Host;
+
+macro_rules! id {
+    ($(#[$doc:meta])* $name:ident, $show:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, prost::Message)]
+        #[prost(skip_debug)]
+        pub struct $name {
+            #[prost(fixed64, tag = "1")]
+            high: u64,
+            #[prost(fixed64, tag = "2")]
+            low: u64,
+        }
+
+        impl $name {
+            pub fn random(host: &Host) -> Self {
+                // Without its top bit, the base64 form cannot begin with '-' and be taken for a flag.
+                Self::from(host.random() >> 1)
+            }
+        }
+
+        impl From<u128> for $name {
+            fn from(bits: u128) -> Self {
+                Self { high: (bits >> 64) as u64, low: bits as u64 }
+            }
+        }
+
+        impl From<$name> for u128 {
+            fn from(id: $name) -> u128 {
+                u128::from(id.high) << 64 | u128::from(id.low)
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+                out.pad(&$show(u128::from(*self)))
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+                fmt::Display::fmt(self, out)
+            }
+        }
+
+        impl Serialize for $name {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+    };
+}
+
+fn hex(bits: u128) -> String {
+    format!("{bits:032x}")
+}
+
+fn as_kafka_does(bits: u128) -> String {
+    URL_SAFE_NO_PAD.encode(bits.to_be_bytes())
+}
+
+id!(ClusterId, as_kafka_does);
+id!(
+    /// Never reused, unlike a topic's name.
+    TopicId,
+    as_kafka_does
+);
+id!(
+    /// Tells a committer its own commit from a rival's, and links a commit to its parent.
+    CommitId,
+    hex
+);
+id!(SessionId, hex);
+id!(
+    /// Names a segment's bytes, whether they are an object or ride in a commit.
+    SegmentId,
+    hex
+);
+
+/// A place in the chain.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, prost::Message)]
+pub struct Slot {
+    #[prost(uint64, tag = "1")]
+    pub volume: u64,
+    #[prost(uint64, tag = "2")]
+    pub index: u64,
+}
+
+impl Slot {
+    pub fn next(self, closes_volume: bool) -> Self {
+        if closes_volume { Self { volume: self.volume + 1, index: 0 } } else { Self { index: self.index + 1, ..self } }
+    }
+}

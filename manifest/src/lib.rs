@@ -1,0 +1,17 @@
+//! The log's state, and the chain of commits that stores it.
+//!
+//! - [`state`] is pure: `decide` turns submissions into facts, and `apply` turns facts into the next state.
+//! - [`chain`] reads and writes commits and checkpoints.
+//! - [`Manifest`] drives both for one process: it follows the chain, and commits the process's submissions.
+//!
+//! Invariant: a submission lands at most once, in order, and its submitter hears of it only from the chain.
+
+pub mod chain;
+mod error;
+mod ids;
+mod sequencer;
+pub mod state;
+
+pub use error::{ManifestError, SubmitError};
+pub use ids::{ClusterId, CommitId, SegmentId, SessionId, Slot, TopicId};
+pub use sequencer::{Line, Manifest, ManifestOptions, Pending, RIDE_BYTES};

@@ -1,0 +1,126 @@
+//! Keeps the process at the head of the chain.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
+
+use super::head::Head;
+use crate::chain::keys;
+use crate::state::State;
+use crate::{ManifestError, Slot};
+
+/// Two reads each time: about $2 a month on S3.
+const IDLE_POLL: Duration = Duration::from_secs(1);
+/// While other processes are committing. The pause doubles each time that nothing is new.
+const BUSY_POLL: Duration = Duration::from_millis(20);
+const LONGEST_RUN: u64 = 1024;
+
+type Waiter = oneshot::Sender<Result<(), ManifestError>>;
+
+/// Asks the follower to look at the bucket now.
+#[derive(Clone)]
+pub(super) struct Follower {
+    head: Arc<Head>,
+    /// Holds one entry for each task that is waiting, so its callers' limits are its own.
+    waiters: mpsc::UnboundedSender<Waiter>,
+}
+
+impl Follower {
+    /// Reads the chain to its head, then keeps following it. Also returns the state at the end of the last volume
+    /// that has no checkpoint.
+    pub async fn start(head: Arc<Head>) -> Result<(Self, Option<Arc<State>>), ManifestError> {
+        let listed = head.chain.last_listed(head.snapshot().next_slot().volume).await?;
+        let closed = catch_up(&head, listed).await?;
+        // Whatever was listed came after everything before it, so a slot that was empty later is no head.
+        let next_slot = head.snapshot().next_slot();
+        if let Some(listed) = listed.filter(|listed| *listed >= next_slot) {
+            return Err(ManifestError::Missing {
+                key: keys::commit(next_slot),
+                proof: format!("{} exists", keys::commit(listed)),
+            });
+        }
+        let (waiters, requests) = mpsc::unbounded_channel();
+        head.spawn(follow(head.clone(), requests));
+        Ok((Self { head, waiters }, closed))
+    }
+
+    pub async fn sync(&self) -> Result<Arc<State>, ManifestError> {
+        let (waiter, answer) = oneshot::channel();
+        // If the follower has stopped, the waiter is dropped, which is handled below.
+        let _ = self.waiters.send(waiter);
+        let stopped =
+            || self.head.failure.borrow().clone().unwrap_or(ManifestError::Unusable("the node is stopping".into()));
+        answer.await.unwrap_or_else(|_| Err(stopped()))?;
+        Ok(self.head.snapshot())
+    }
+}
+
+async fn follow(head: Arc<Head>, mut requests: mpsc::UnboundedReceiver<Waiter>) {
+    let mut pause = IDLE_POLL;
+    let mut looked_at = Instant::now();
+    loop {
+        // Only those who asked before the read begins may share it.
+        let mut waiters = Vec::new();
+        match tokio::time::timeout_at(looked_at + pause, requests.recv_many(&mut waiters, usize::MAX)).await {
+            Ok(0) => return,
+            Ok(_) => {}
+            Err(_) => {
+                if let Some(won_at) = head.last_won.lock().filter(|won_at| *won_at > looked_at) {
+                    looked_at = won_at;
+                    pause = (pause * 2).min(IDLE_POLL);
+                    continue;
+                }
+            }
+        }
+        let before = head.snapshot().next_slot();
+        let outcome = catch_up(&head, None).await.map(drop);
+        looked_at = Instant::now();
+        if head.snapshot().next_slot() > before {
+            pause = BUSY_POLL;
+        } else if waiters.is_empty() {
+            pause = (pause * 2).min(IDLE_POLL);
+        }
+        match &outcome {
+            Ok(()) => {}
+            Err(ManifestError::Store(error)) => head.report(error),
+            Err(error) => head.fail(error.clone()),
+        }
+        waiters.into_iter().for_each(|waiter| drop(waiter.send(outcome.clone())));
+    }
+}
+
+/// Reads on until a slot is empty; `expected` is a hint of how far that is. Returns the state at the last end of a
+/// volume that it read through.
+async fn catch_up(head: &Arc<Head>, expected: Option<Slot>) -> Result<Option<Arc<State>>, ManifestError> {
+    let mut closed = None;
+    let mut stride = 1;
+    loop {
+        let from = head.snapshot().next_slot();
+        let count = match expected.filter(|expected| *expected >= from) {
+            Some(expected) if expected.volume == from.volume => expected.index - from.index + 2,
+            Some(_) => LONGEST_RUN,
+            None => stride,
+        };
+        let run = head.chain.read_run(from, count.min(LONGEST_RUN)).await;
+        // After the reads, never beside them: the marker is written before any commit is deleted, so only its absence
+        // now shows that the slots held what they have always held.
+        if head.chain.is_retired(from.volume).await? {
+            head.skip_to(head.chain.checkpoint_past(from.volume).await?);
+            closed = None;
+            continue;
+        }
+        if let Some(last) = run.links.last() {
+            head.chain.store().settle(&keys::commit(last.commit.slot)).await?;
+            head.publish(&run.links, None)?;
+            if last.commit.closes_volume {
+                closed = Some(head.snapshot()).filter(|state| state.last_commit() == last.commit.id);
+            }
+        }
+        if run.reached_head? {
+            return Ok(closed);
+        }
+        stride = (stride * 2).min(LONGEST_RUN);
+    }
+}

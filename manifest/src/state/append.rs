@@ -1,0 +1,129 @@
+//! Gives a fresh segment's batches their offsets.
+
+use std::collections::BTreeMap;
+
+use super::fact::{Appended, AppendedBlock, AppendedExtent, Fact, Sequenced, Span};
+use super::producer::{Producer, Verdict};
+use super::{BatchInfo, BatchOutcome, Partition, Refusal, SegmentInfo, State, Submission};
+use crate::TopicId;
+
+/// A partition, with the segment's batches so far.
+struct Draft<'a> {
+    before: &'a Partition,
+    end_offset: i64,
+    producers: BTreeMap<i64, Producer>,
+}
+
+enum Placed {
+    New { base_offset: i64, sequenced: Option<Sequenced> },
+    Repeat(Sequenced),
+}
+
+/// Pushes one outcome for each batch. A batch that is refused or repeated spends no offset and joins no extent.
+pub(super) fn decide(
+    state: &State,
+    submission: &Submission,
+    segment: &SegmentInfo,
+    outcomes: &mut Vec<BatchOutcome>,
+) -> Vec<Fact> {
+    let mut drafts = BTreeMap::new();
+    let mut blocks = Vec::new();
+    let mut position = 0;
+    for info in &segment.blocks {
+        let mut block = AppendedBlock { position, crc32c: info.crc32c, ..AppendedBlock::default() };
+        for batch in &info.batches {
+            outcomes.push(match place(state, &mut drafts, batch, submission.in_doubt) {
+                Ok(Placed::New { base_offset, sequenced }) => {
+                    extend(&mut block, batch, base_offset).sequenced.extend(sequenced);
+                    BatchOutcome { base_offset, ..BatchOutcome::default() }
+                }
+                Ok(Placed::Repeat(first)) => BatchOutcome {
+                    refused: None,
+                    base_offset: first.base_offset,
+                    repeat_of_timestamp_ms: Some(first.max_timestamp_ms),
+                },
+                Err(refusal) => {
+                    let refusal = if submission.in_doubt { Refusal::OutcomeUnknown } else { refusal };
+                    BatchOutcome { refused: Some(refusal.into()), base_offset: -1, repeat_of_timestamp_ms: None }
+                }
+            });
+            block.size_bytes += batch.size_bytes;
+        }
+        position += u64::from(block.size_bytes);
+        if !block.extents.is_empty() {
+            blocks.push(block);
+        }
+    }
+    if blocks.is_empty() {
+        return Vec::new();
+    }
+    vec![Fact::Appended(Appended {
+        segment: segment.id,
+        epoch: submission.session.epoch,
+        rides_at: submission.rides_at,
+        blocks,
+    })]
+}
+
+fn place<'a>(
+    state: &'a State,
+    drafts: &mut BTreeMap<(TopicId, u32), Draft<'a>>,
+    batch: &BatchInfo,
+    in_doubt: bool,
+) -> Result<Placed, Refusal> {
+    let topic = state.topic(batch.topic).ok_or(Refusal::NoSuchTopic)?;
+    let before = topic.partition(batch.partition).ok_or(Refusal::NoSuchPartition)?;
+    let draft = drafts.entry((batch.topic, batch.partition)).or_insert_with(|| Draft {
+        before,
+        end_offset: before.end_offset,
+        producers: BTreeMap::new(),
+    });
+    let base_offset = draft.end_offset;
+    let mut sequenced = None;
+    if let Some(claim) = &batch.sequence {
+        let known =
+            || draft.before.producers.get(&claim.producer_id).map(|known| Producer::clone(known)).unwrap_or_default();
+        let producer = draft.producers.entry(claim.producer_id).or_insert_with(known);
+        if let Verdict::Repeat(first) = producer.judge(claim, batch.record_count)? {
+            return Ok(Placed::Repeat(first));
+        }
+        producer.remember(*sequenced.insert(Sequenced {
+            producer_id: claim.producer_id,
+            producer_epoch: claim.producer_epoch.into(),
+            first_sequence: claim.first,
+            record_count: batch.record_count,
+            base_offset,
+            max_timestamp_ms: batch.max_timestamp_ms,
+        }));
+    } else if in_doubt {
+        return Err(Refusal::OutcomeUnknown);
+    }
+    draft.end_offset += i64::from(batch.record_count);
+    Ok(Placed::New { base_offset, sequenced })
+}
+
+/// Adds the batch at the block's end to the extent that it adjoins, or to a new one.
+fn extend<'a>(block: &'a mut AppendedBlock, batch: &BatchInfo, base_offset: i64) -> &'a mut AppendedExtent {
+    let position = block.size_bytes;
+    let adjoins = block.extents.last().is_some_and(|last| {
+        (last.topic, last.partition, last.span.position + last.span.size_bytes)
+            == (batch.topic, batch.partition, position)
+            && last.span.offset_count.checked_add(batch.record_count).is_some()
+    });
+    if !adjoins {
+        let span =
+            Span { base_offset, position, min_timestamp_ms: i64::MAX, max_timestamp_ms: i64::MIN, ..Span::default() };
+        block.extents.push(AppendedExtent {
+            topic: batch.topic,
+            partition: batch.partition,
+            span,
+            sequenced: Vec::new(),
+        });
+    }
+    let extent = block.extents.last_mut().expect("there is one by now");
+    extent.span.offset_count += batch.record_count;
+    extent.span.size_bytes += batch.size_bytes;
+    extent.span.min_timestamp_ms = extent.span.min_timestamp_ms.min(batch.min_timestamp_ms);
+    extent.span.max_timestamp_ms = extent.span.max_timestamp_ms.max(batch.max_timestamp_ms);
+    extent
+}

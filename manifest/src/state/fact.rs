@@ -1,0 +1,268 @@
+//! The stored form of a commit. Tags are part of the format: never change or reuse one.
+//!
+//! Protocol Buffers drops fields that it does not know. So anything that an older node must not overlook is a new kind
+//! of fact, or a new format version; both make that node stop.
+
+use std::collections::BTreeMap;
+
+use prost::{Enumeration, Message, Oneof};
+use serde::Serialize;
+
+use crate::{ClusterId, CommitId, SegmentId, SessionId, Slot, TopicId};
+
+#[derive(Clone, PartialEq, Serialize, Message)]
+pub struct Commit {
+    #[prost(message, required, tag = "1")]
+    pub id: CommitId,
+    #[prost(message, required, tag = "2")]
+    pub parent: CommitId,
+    #[prost(message, required, tag = "3")]
+    pub slot: Slot,
+    #[prost(int64, tag = "4")]
+    pub time_ms: i64,
+    #[prost(bool, tag = "5")]
+    pub closes_volume: bool,
+    #[prost(message, repeated, tag = "6")]
+    pub facts: Vec<StoredFact>,
+}
+
+/// Empty when the fact is of a kind that this version does not know.
+#[derive(Clone, PartialEq, Serialize, Message)]
+#[serde(transparent)]
+pub struct StoredFact {
+    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13")]
+    pub fact: Option<Fact>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Oneof)]
+#[serde(rename_all = "snake_case")]
+pub enum Fact {
+    #[prost(message, tag = "1")]
+    ClusterCreated(ClusterId),
+    #[prost(message, tag = "2")]
+    Decided(Decided),
+    #[prost(message, tag = "3")]
+    Appended(Appended),
+    #[prost(message, tag = "4")]
+    TopicCreated(TopicCreated),
+    #[prost(message, tag = "5")]
+    TopicGrown(TopicGrown),
+    #[prost(message, tag = "6")]
+    TopicConfigured(TopicConfigured),
+    #[prost(message, tag = "7")]
+    Trimmed(Trimmed),
+    #[prost(message, tag = "8")]
+    TopicDeleted(TopicId),
+    #[prost(message, tag = "9")]
+    TopicRestored(TopicRestored),
+    #[prost(message, tag = "10")]
+    TopicPurged(TopicId),
+    #[prost(uint64, tag = "11")]
+    EpochAdvanced(u64),
+    /// Sessions of earlier epochs are forgotten, and refused from now on.
+    #[prost(uint64, tag = "12")]
+    FloorRaised(u64),
+    /// Producers that last wrote before this time, and before this volume, are forgotten.
+    #[prost(int64, tag = "13")]
+    ProducersExpired(i64),
+}
+
+/// A submission's outcome. Its effects are the facts before this one.
+#[derive(Clone, PartialEq, Serialize, Message)]
+pub struct Decided {
+    #[prost(message, required, tag = "1")]
+    pub session: SessionId,
+    #[prost(uint64, tag = "2")]
+    pub epoch: u64,
+    #[prost(uint64, tag = "3")]
+    pub number: u64,
+    #[prost(enumeration = "Refusal", optional, tag = "4")]
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "refusal_name")]
+    pub refused: Option<i32>,
+    /// For an append: one for each batch, in the segment's order.
+    #[prost(message, repeated, tag = "5")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub batches: Vec<BatchOutcome>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Message)]
+pub struct BatchOutcome {
+    #[prost(enumeration = "Refusal", optional, tag = "1")]
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "refusal_name")]
+    pub refused: Option<i32>,
+    #[prost(int64, tag = "2")]
+    pub base_offset: i64,
+    /// Set when the batch repeats a stored one: that one's greatest timestamp.
+    #[prost(int64, optional, tag = "3")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeat_of_timestamp_ms: Option<i64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Enumeration)]
+#[serde(rename_all = "snake_case")]
+pub enum Refusal {
+    /// Not done now, but it may have been done before. A code that this version does not know also reads as this.
+    OutcomeUnknown = 0,
+    NoSuchTopic = 1,
+    NoSuchPartition = 2,
+    TopicExists = 3,
+    /// The topic already has at least that many partitions.
+    PartitionsNotMore = 4,
+    TooManyPartitions = 5,
+    TooManyTopics = 6,
+    /// What the request was worked out from has changed since.
+    Changed = 7,
+    OffsetOutOfRange = 8,
+    OutOfOrderSequence = 9,
+    StaleProducerEpoch = 10,
+}
+
+impl Refusal {
+    fn from_code(code: i32) -> Self {
+        Self::try_from(code).unwrap_or(Self::OutcomeUnknown)
+    }
+}
+
+impl Decided {
+    pub fn refusal(&self) -> Option<Refusal> {
+        self.refused.map(Refusal::from_code)
+    }
+}
+
+impl BatchOutcome {
+    pub fn refusal(&self) -> Option<Refusal> {
+        self.refused.map(Refusal::from_code)
+    }
+}
+
+fn refusal_name<S: serde::Serializer>(code: &Option<i32>, serializer: S) -> Result<S::Ok, S::Error> {
+    code.map(Refusal::from_code).serialize(serializer)
+}
+
+/// Parts of a fresh segment have joined their partitions.
+#[derive(Clone, PartialEq, Serialize, Message)]
+pub struct Appended {
+    #[prost(message, required, tag = "1")]
+    pub segment: SegmentId,
+    #[prost(uint64, tag = "2")]
+    pub epoch: u64,
+    /// Where the segment begins among this commit's records; absent if it is an object.
+    #[prost(uint64, optional, tag = "3")]
+    pub rides_at: Option<u64>,
+    #[prost(message, repeated, tag = "4")]
+    pub blocks: Vec<AppendedBlock>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Message)]
+pub struct AppendedBlock {
+    #[prost(uint64, tag = "1")]
+    pub position: u64,
+    #[prost(uint32, tag = "2")]
+    pub size_bytes: u32,
+    #[prost(fixed32, tag = "3")]
+    pub crc32c: u32,
+    #[prost(message, repeated, tag = "4")]
+    pub extents: Vec<AppendedExtent>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Message)]
+pub struct AppendedExtent {
+    #[prost(message, required, tag = "1")]
+    pub topic: TopicId,
+    #[prost(uint32, tag = "2")]
+    pub partition: u32,
+    #[prost(message, required, tag = "3")]
+    #[serde(flatten)]
+    pub span: Span,
+    #[prost(message, repeated, tag = "4")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sequenced: Vec<Sequenced>,
+}
+
+/// An extent's offsets and times, and its place in its block.
+#[derive(Clone, Copy, PartialEq, Serialize, Message)]
+pub struct Span {
+    #[prost(int64, tag = "1")]
+    pub base_offset: i64,
+    #[prost(uint32, tag = "2")]
+    pub offset_count: u32,
+    #[prost(uint32, tag = "3")]
+    pub position: u32,
+    #[prost(uint32, tag = "4")]
+    pub size_bytes: u32,
+    #[prost(int64, tag = "5")]
+    pub min_timestamp_ms: i64,
+    #[prost(int64, tag = "6")]
+    pub max_timestamp_ms: i64,
+}
+
+/// A stored batch of an idempotent producer.
+#[derive(Clone, Copy, PartialEq, Serialize, Message)]
+pub struct Sequenced {
+    #[prost(sfixed64, tag = "1")]
+    pub producer_id: i64,
+    #[prost(int32, tag = "2")]
+    pub producer_epoch: i32,
+    #[prost(int32, tag = "3")]
+    pub first_sequence: i32,
+    #[prost(uint32, tag = "4")]
+    pub record_count: u32,
+    #[prost(int64, tag = "5")]
+    pub base_offset: i64,
+    #[prost(int64, tag = "6")]
+    pub max_timestamp_ms: i64,
+}
+
+#[derive(Clone, PartialEq, Serialize, Message)]
+pub struct TopicCreated {
+    #[prost(message, required, tag = "1")]
+    pub topic: TopicId,
+    #[prost(string, tag = "2")]
+    pub name: String,
+    #[prost(uint32, tag = "3")]
+    pub partitions: u32,
+    #[prost(btree_map = "string, string", tag = "4")]
+    pub config: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Message)]
+pub struct TopicGrown {
+    #[prost(message, required, tag = "1")]
+    pub topic: TopicId,
+    #[prost(uint32, tag = "2")]
+    pub partitions: u32,
+}
+
+/// The topic's settings are now exactly these.
+#[derive(Clone, PartialEq, Serialize, Message)]
+pub struct TopicConfigured {
+    #[prost(message, required, tag = "1")]
+    pub topic: TopicId,
+    #[prost(btree_map = "string, string", tag = "2")]
+    pub config: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Message)]
+pub struct Trimmed {
+    #[prost(message, required, tag = "1")]
+    pub topic: TopicId,
+    #[prost(uint32, tag = "2")]
+    pub partition: u32,
+    #[prost(int64, tag = "3")]
+    pub start_offset: i64,
+}
+
+#[derive(Clone, PartialEq, Serialize, Message)]
+pub struct TopicRestored {
+    #[prost(message, required, tag = "1")]
+    pub topic: TopicId,
+    #[prost(string, tag = "2")]
+    pub name: String,
+}
+
+impl Commit {
+    /// The facts, but for unknown ones; a commit that has any is never applied.
+    pub fn known_facts(&self) -> impl Iterator<Item = &Fact> {
+        self.facts.iter().filter_map(|stored| stored.fact.as_ref())
+    }
+}

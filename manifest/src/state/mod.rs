@@ -1,0 +1,165 @@
+//! What the log holds, and the pure functions that move it on. Nothing here awaits, reads a clock or draws a number.
+
+mod append;
+mod apply;
+mod checkpoint;
+mod decide;
+pub mod fact;
+mod partition;
+mod producer;
+mod request;
+pub mod settings;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use imbl::{OrdMap, Vector};
+
+pub use apply::Contradiction;
+pub use checkpoint::Checkpoint;
+pub use decide::{Decision, MAX_PARTITIONS, MAX_PARTITIONS_PER_TOPIC, MAX_TOPICS, Turn, decide};
+pub use fact::{BatchOutcome, Commit, Refusal};
+pub use partition::{Block, Extent, Home, Partition};
+pub use request::{BatchInfo, BlockInfo, ProducerSequence, Request, SegmentInfo, Session, Submission};
+pub use settings::TopicConfig;
+
+use crate::{ClusterId, CommitId, SessionId, Slot, TopicId};
+
+/// The log as of one commit. Its maps are persistent, so a clone is cheap and a snapshot needs no lock.
+#[derive(Debug, Default, Clone, PartialEq)]
+pub struct State {
+    cluster: Option<ClusterId>,
+    next_slot: Slot,
+    last_commit: CommitId,
+    last_commit_ms: i64,
+    epoch: u64,
+    floor: u64,
+    sessions: OrdMap<SessionId, SessionState>,
+    /// Deleted topics too, until they are purged.
+    topics: OrdMap<TopicId, Arc<Topic>>,
+    /// Live topics only.
+    names: OrdMap<Arc<str>, TopicId>,
+    partition_count: u64,
+    extent_count: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+struct SessionState {
+    epoch: u64,
+    next_number: u64,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Topic {
+    pub id: TopicId,
+    pub name: Arc<str>,
+    pub config: Arc<TopicConfig>,
+    pub deleted_at_ms: Option<i64>,
+    partitions: Vector<Arc<Partition>>,
+}
+
+/// A topic as a client names it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TopicRef {
+    Name(String),
+    Id(TopicId),
+}
+
+impl std::fmt::Display for TopicRef {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Name(name) => write!(out, "{name:?}"),
+            Self::Id(id) => write!(out, "with id {id}"),
+        }
+    }
+}
+
+impl State {
+    /// `None` until the first commit.
+    pub fn cluster(&self) -> Option<ClusterId> {
+        self.cluster
+    }
+
+    pub fn next_slot(&self) -> Slot {
+        self.next_slot
+    }
+
+    pub fn last_commit(&self) -> CommitId {
+        self.last_commit
+    }
+
+    pub fn last_commit_ms(&self) -> i64 {
+        self.last_commit_ms
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    pub fn floor(&self) -> u64 {
+        self.floor
+    }
+
+    pub fn session_count(&self) -> usize {
+        self.sessions.len()
+    }
+
+    pub fn extent_count(&self) -> u64 {
+        self.extent_count
+    }
+
+    /// The number that `decide` takes next from `session`.
+    pub fn next_number(&self, session: SessionId) -> u64 {
+        self.sessions.get(&session).map_or(0, |session| session.next_number)
+    }
+
+    /// A live topic.
+    pub fn topic(&self, id: TopicId) -> Option<&Topic> {
+        self.topics.get(&id).map(Arc::as_ref).filter(|topic| topic.deleted_at_ms.is_none())
+    }
+
+    pub fn topic_named(&self, name: &str) -> Option<&Topic> {
+        self.topic(*self.names.get(name)?)
+    }
+
+    pub fn find(&self, topic: &TopicRef) -> Option<&Topic> {
+        match topic {
+            TopicRef::Name(name) => self.topic_named(name),
+            TopicRef::Id(id) => self.topic(*id),
+        }
+    }
+
+    /// The live topics, by name.
+    pub fn topics(&self) -> impl Iterator<Item = &Topic> {
+        self.names.values().map(|id| self.topics[id].as_ref())
+    }
+
+    /// The topics that are deleted but can be restored.
+    pub fn deleted_topics(&self) -> impl Iterator<Item = &Topic> {
+        self.topics.values().map(Arc::as_ref).filter(|topic| topic.deleted_at_ms.is_some())
+    }
+
+    /// The topic that was last deleted under `name`, if it can be restored.
+    pub fn last_deleted(&self, name: &str) -> Option<&Topic> {
+        self.deleted_topics().filter(|topic| &*topic.name == name).max_by_key(|topic| topic.deleted_at_ms)
+    }
+}
+
+impl Topic {
+    pub fn partition_count(&self) -> u32 {
+        self.partitions.len() as u32
+    }
+
+    pub fn partition(&self, index: u32) -> Option<&Partition> {
+        self.partitions.get(index as usize).map(Arc::as_ref)
+    }
+
+    pub fn partitions(&self) -> impl Iterator<Item = (u32, &Partition)> {
+        (0..).zip(self.partitions.iter().map(Arc::as_ref))
+    }
+
+    pub fn stored_bytes(&self) -> u64 {
+        self.partitions.iter().map(|partition| partition.stored_bytes()).sum()
+    }
+}

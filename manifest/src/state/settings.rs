@@ -1,0 +1,173 @@
+//! Topic settings, with Kafka's names, ranges and meanings.
+
+use std::collections::BTreeMap;
+
+/// A topic's settings: those that were set, and what the write path needs of them, parsed.
+#[derive(Debug, Clone, PartialEq)]
+pub struct TopicConfig {
+    overrides: BTreeMap<String, String>,
+    pub max_batch_bytes: usize,
+    pub log_append_time: bool,
+    pub compacts: bool,
+    pub deletes: bool,
+    pub max_past_ms: i64,
+    pub max_future_ms: i64,
+}
+
+#[derive(Debug)]
+pub struct Setting {
+    pub name: &'static str,
+    pub default: &'static str,
+    pub kind: Kind,
+    pub meaning: &'static str,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Kind {
+    Bool,
+    /// With its least and greatest value.
+    Int(i32, i32),
+    /// With its least value.
+    Long(i64),
+    Ratio,
+    OneOf(&'static [&'static str]),
+    /// Comma-separated, from these words; any words if there are none.
+    ListOf(&'static [&'static str]),
+}
+
+const NEVER: &str = "9223372036854775807";
+const NO_MEANING: &str = "Accepted for Kafka's tools and libraries; has no meaning here.";
+const NOT_ENFORCED: &str = "Stored with the topic, but not enforced: nothing removes records by age, size or key yet.";
+const MAX_VALUE_BYTES: usize = 16 << 10;
+
+const fn setting(name: &'static str, default: &'static str, kind: Kind, meaning: &'static str) -> Setting {
+    Setting { name, default, kind, meaning }
+}
+
+/// Every topic setting, by name.
+#[rustfmt::skip]
+pub const SETTINGS: &[Setting] = &[
+    setting("cleanup.policy", "delete", Kind::ListOf(&["compact", "delete"]), "With compact, every record needs a key. Without delete, the topic cannot be trimmed."),
+    setting("compression.gzip.level", "-1", Kind::Int(-1, 9), NO_MEANING),
+    setting("compression.lz4.level", "9", Kind::Int(1, 17), NO_MEANING),
+    setting("compression.type", "producer", Kind::OneOf(&["uncompressed", "zstd", "lz4", "snappy", "gzip", "producer"]), NO_MEANING),
+    setting("compression.zstd.level", "3", Kind::Int(-131072, 22), NO_MEANING),
+    setting("delete.retention.ms", "86400000", Kind::Long(0), NOT_ENFORCED),
+    setting("file.delete.delay.ms", "60000", Kind::Long(0), NO_MEANING),
+    setting("flush.messages", NEVER, Kind::Long(1), NO_MEANING),
+    setting("flush.ms", NEVER, Kind::Long(0), NO_MEANING),
+    setting("follower.replication.throttled.replicas", "", Kind::ListOf(&[]), NO_MEANING),
+    setting("index.interval.bytes", "4096", Kind::Int(0, i32::MAX), NO_MEANING),
+    setting("leader.replication.throttled.replicas", "", Kind::ListOf(&[]), NO_MEANING),
+    setting("local.retention.bytes", "-2", Kind::Long(-2), NO_MEANING),
+    setting("local.retention.ms", "-2", Kind::Long(-2), NO_MEANING),
+    setting("max.compaction.lag.ms", NEVER, Kind::Long(1), NOT_ENFORCED),
+    setting("max.message.bytes", "1048588", Kind::Int(0, i32::MAX), "The largest record batch, after compression."),
+    setting("message.timestamp.after.max.ms", "3600000", Kind::Long(0), "How far in the future a CreateTime record may be dated."),
+    setting("message.timestamp.before.max.ms", NEVER, Kind::Long(0), "How far in the past a CreateTime record may be dated."),
+    setting("message.timestamp.type", "CreateTime", Kind::OneOf(&["CreateTime", "LogAppendTime"]), "Whether records keep the producer's timestamp or get the writer's."),
+    setting("min.cleanable.dirty.ratio", "0.5", Kind::Ratio, NOT_ENFORCED),
+    setting("min.compaction.lag.ms", "0", Kind::Long(0), NOT_ENFORCED),
+    setting("min.insync.replicas", "1", Kind::Int(1, i32::MAX), NO_MEANING),
+    setting("preallocate", "false", Kind::Bool, NO_MEANING),
+    setting("remote.log.copy.disable", "false", Kind::Bool, NO_MEANING),
+    setting("remote.log.delete.on.disable", "false", Kind::Bool, NO_MEANING),
+    setting("remote.storage.enable", "false", Kind::Bool, NO_MEANING),
+    setting("retention.bytes", "-1", Kind::Long(i64::MIN), NOT_ENFORCED),
+    setting("retention.ms", "-1", Kind::Long(-1), NOT_ENFORCED),
+    setting("segment.bytes", "1073741824", Kind::Int(1 << 20, i32::MAX), NO_MEANING),
+    setting("segment.index.bytes", "10485760", Kind::Int(4, i32::MAX), NO_MEANING),
+    setting("segment.jitter.ms", "0", Kind::Long(0), NO_MEANING),
+    setting("segment.ms", "604800000", Kind::Long(1), NO_MEANING),
+    setting("unclean.leader.election.enable", "false", Kind::Bool, NO_MEANING),
+];
+
+impl Setting {
+    pub fn named(name: &str) -> Option<&'static Self> {
+        SETTINGS.iter().find(|setting| setting.name == name)
+    }
+
+    /// The value as it is stored, or what a value must be.
+    pub fn normalise(&self, value: &str) -> Result<String, String> {
+        if value.len() > MAX_VALUE_BYTES {
+            return Err(format!("at most {MAX_VALUE_BYTES} bytes long"));
+        }
+        let value = value.trim();
+        let number = |least: i64, most: i64| match value.parse::<i64>() {
+            Ok(number) if (least..=most).contains(&number) => Ok(number.to_string()),
+            _ if least == i64::MIN => Err("a whole number".to_owned()),
+            _ if most == i64::MAX => Err(format!("a whole number, at least {least}")),
+            _ => Err(format!("a whole number from {least} to {most}")),
+        };
+        match self.kind {
+            Kind::Bool => {
+                value.to_ascii_lowercase().parse::<bool>().map(|on| on.to_string()).map_err(|_| "true or false".into())
+            }
+            Kind::Int(least, most) => number(least.into(), most.into()),
+            Kind::Long(least) => number(least, i64::MAX),
+            Kind::Ratio if value.parse().is_ok_and(|ratio: f64| (0.0..=1.0).contains(&ratio)) => Ok(value.into()),
+            Kind::Ratio => Err("a number from 0 to 1".into()),
+            Kind::OneOf(words) if words.contains(&value) => Ok(value.into()),
+            Kind::OneOf(words) => Err(format!("one of {}", words.join(", "))),
+            Kind::ListOf(words) => {
+                let mut items = Vec::new();
+                for item in list_items(value) {
+                    if !words.is_empty() && !words.contains(&item) {
+                        return Err(format!("a comma-separated list of {}", words.join(" and ")));
+                    }
+                    if !items.contains(&item) {
+                        items.push(item);
+                    }
+                }
+                Ok(items.join(","))
+            }
+        }
+    }
+}
+
+pub fn list_items(value: &str) -> impl Iterator<Item = &str> {
+    value.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+impl TopicConfig {
+    pub fn new(overrides: BTreeMap<String, String>) -> Self {
+        let value = |name| effective(&overrides, name);
+        let policy = |word| list_items(value("cleanup.policy")).any(|item| item == word);
+        Self {
+            max_batch_bytes: number(&overrides, "max.message.bytes") as usize,
+            log_append_time: value("message.timestamp.type") == "LogAppendTime",
+            compacts: policy("compact"),
+            deletes: policy("delete"),
+            max_past_ms: number(&overrides, "message.timestamp.before.max.ms"),
+            max_future_ms: number(&overrides, "message.timestamp.after.max.ms"),
+            overrides,
+        }
+    }
+
+    /// The settings that were set on this topic.
+    pub fn overrides(&self) -> &BTreeMap<String, String> {
+        &self.overrides
+    }
+
+    /// The value in force of one of [`SETTINGS`].
+    pub fn value(&self, name: &str) -> &str {
+        effective(&self.overrides, name)
+    }
+
+    /// As [`Self::value`], for a setting that is a whole number.
+    pub fn number(&self, name: &str) -> i64 {
+        number(&self.overrides, name)
+    }
+}
+
+fn default(name: &str) -> &'static str {
+    Setting::named(name).expect("callers name only known settings").default
+}
+
+fn effective<'a>(overrides: &'a BTreeMap<String, String>, name: &str) -> &'a str {
+    overrides.get(name).map_or_else(|| default(name), String::as_str)
+}
+
+fn number(overrides: &BTreeMap<String, String>, name: &str) -> i64 {
+    effective(overrides, name).parse().or_else(|_| default(name).parse()).expect("the setting's default is a number")
+}

@@ -1,0 +1,31 @@
+use siltlog_manifest::ManifestError;
+use siltlog_manifest::chain::keys;
+use siltlog_manifest::state::{Block, TopicRef};
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum ReadError {
+    #[error("there is no topic {0}")]
+    NoSuchTopic(TopicRef),
+    #[error("the topic has no such partition")]
+    NoSuchPartition,
+    #[error("the offset is out of range; the partition starts at {start_offset} and ends at {end_offset}")]
+    OutOfRange { start_offset: i64, end_offset: i64 },
+    /// The manifest refers to bytes that the bucket does not have as they were written.
+    #[error("{key} is damaged: {why}; restore it from a backup or an earlier version of the object")]
+    Damaged { key: String, why: String },
+    /// Ask again.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl ReadError {
+    pub(crate) fn damaged(block: &Block, why: impl ToString) -> Self {
+        Self::Damaged { key: keys::block(block).0, why: why.to_string() }
+    }
+}
+
+impl From<ManifestError> for ReadError {
+    fn from(error: ManifestError) -> Self {
+        Self::Unavailable(error.to_string())
+    }
+}

@@ -1,0 +1,240 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use siltlog_manifest::state::{Extent, Partition, State, Topic, TopicRef};
+use siltlog_segment::{Batch, Batches, Rope};
+use siltlog_store::Grant;
+use tokio::time::Instant;
+
+use crate::ahead::Served;
+use crate::cache::BlockKey;
+use crate::plan::{Plan, bytes_from};
+use crate::{ReadAhead, ReadError, Reader, locate};
+
+#[derive(Debug, Clone)]
+pub struct Fetch {
+    pub wants: Vec<Want>,
+    /// The answer's first batch is sent whole, whatever this and [`Want::max_bytes`] say.
+    pub max_bytes: usize,
+    /// How much there must be before the wait ends early.
+    pub min_bytes: usize,
+}
+
+#[derive(Debug, Clone)]
+pub struct Want {
+    pub topic: TopicRef,
+    pub partition: u32,
+    pub offset: i64,
+    pub max_bytes: usize,
+}
+
+pub struct Fetched {
+    /// One for each want, all from one state.
+    pub parts: Vec<Result<Part, ReadError>>,
+    /// Hold this for as long as the records.
+    pub memory: Grant,
+}
+
+#[derive(Debug)]
+pub struct Part {
+    pub start_offset: i64,
+    pub end_offset: i64,
+    /// Whole batches with their offsets stamped. The first may begin before the offset that was wanted.
+    pub batches: Rope,
+    /// Where to fetch from next.
+    pub next_offset: i64,
+}
+
+/// Kafka's `fetch.max.bytes` on the broker.
+const MAX_ANSWER_BYTES: usize = 55 << 20;
+const PARALLEL_READS: usize = 64;
+
+type Blocks = BTreeMap<BlockKey, Result<Bytes, ReadError>>;
+
+impl Reader {
+    /// Waits until there is enough to answer with or `give_up` resolves, then reads.
+    pub async fn fetch(&self, fetch: &Fetch, ahead: &mut ReadAhead, give_up: impl Future<Output = ()>) -> Fetched {
+        let mut state = self.wait(fetch, give_up).await;
+        let mut is_confirmed = false;
+        loop {
+            let (mut fetched, damaged) = self.read(&state, fetch, ahead).await;
+            let is_doubtful = |part: &Result<Part, ReadError>| !matches!(part, Ok(_) | Err(ReadError::Unavailable(_)));
+            if !fetched.parts.iter().any(is_doubtful) || (is_confirmed && damaged.is_empty()) {
+                return fetched;
+            }
+            // Another process may have just written what we lack, or replaced the object that we could not read.
+            match self.manifest.sync().await {
+                Ok(head) if is_confirmed && damaged.iter().all(|(want, extent)| still_holds(&head, want, extent)) => {
+                    return fetched;
+                }
+                Ok(head) => (state, is_confirmed) = (head, true),
+                Err(error) => {
+                    let doubtful = fetched.parts.iter_mut().filter(|part| is_doubtful(part));
+                    doubtful.for_each(|part| *part = Err(error.clone().into()));
+                    return fetched;
+                }
+            }
+        }
+    }
+
+    async fn wait(&self, fetch: &Fetch, give_up: impl Future<Output = ()>) -> Arc<State> {
+        let mut states = self.manifest.subscribe();
+        let mut give_up = std::pin::pin!(give_up);
+        let mut is_confirmed = false;
+        loop {
+            let state = states.borrow_and_update().clone();
+            match ready_bytes(&state, fetch) {
+                Ok(size_bytes) if size_bytes >= fetch.min_bytes => return state,
+                Ok(_) => self.note_tailing(fetch.wants.iter().filter_map(|want| state.find(&want.topic))),
+                // A consumer that is ahead of this node is at the end, and should wait there like any other.
+                Err(_) if !is_confirmed && self.manifest.sync().await.is_ok() => {
+                    is_confirmed = true;
+                    continue;
+                }
+                Err(_) => return state,
+            }
+            drop(state);
+            tokio::select! {
+                biased;
+                () = &mut give_up => return self.manifest.snapshot(),
+                _ = states.changed() => {}
+            }
+        }
+    }
+
+    fn note_tailing<'a>(&self, topics: impl Iterator<Item = &'a Topic>) {
+        let now = Instant::now();
+        self.tailed.lock().extend(topics.map(|topic| (topic.id, now)));
+    }
+
+    /// Also returns the wants that met damage, each with the extent that it could not read.
+    async fn read<'a>(
+        &self,
+        state: &State,
+        fetch: &'a Fetch,
+        ahead: &mut ReadAhead,
+    ) -> (Fetched, Vec<(&'a Want, Extent)>) {
+        // One answer may not take so much that a client which stops reading holds up the others.
+        let max_cost = self.answers.total_bytes() / 4;
+        let mut bytes_left = fetch.max_bytes.min(MAX_ANSWER_BYTES);
+        let mut plan = Plan::new(bytes_left, max_cost);
+        let mut planned = Vec::with_capacity(fetch.wants.len());
+        for want in &fetch.wants {
+            let found = resolve(state, want);
+            planned.push(
+                found.map(|(topic, partition)| (topic, partition, plan.add(partition, want.offset, want.max_bytes))),
+            );
+        }
+        let memory = self.answers.take(plan.block_bytes).await;
+        let reads = plan
+            .blocks
+            .into_iter()
+            .map(|(key, (block, heat))| async move { (key, self.cache.get(&block, heat).await) });
+        let blocks: Blocks = futures_util::stream::iter(reads).buffer_unordered(PARALLEL_READS).collect().await;
+
+        let mut parts = Vec::with_capacity(planned.len());
+        let (mut served, mut damaged) = (Vec::new(), Vec::new());
+        let mut is_first = true;
+        for (want, planned) in fetch.wants.iter().zip(planned) {
+            parts.push(planned.and_then(|(topic, partition, extents)| {
+                let (start_offset, end_offset) = (partition.start_offset(), partition.end_offset());
+                let mut part = Part { start_offset, end_offset, batches: Rope::default(), next_offset: want.offset };
+                // What comes before a failure is served; the next fetch then starts at the failure, and reports it.
+                if let Err(error) = part.fill(&extents, &blocks, want.max_bytes.min(bytes_left), is_first)
+                    && part.batches.is_empty()
+                {
+                    damaged.extend(matches!(error, ReadError::Damaged { .. }).then(|| (want, extents[0].clone())));
+                    return Err(error);
+                }
+                is_first &= part.batches.is_empty();
+                bytes_left = bytes_left.saturating_sub(part.batches.len());
+                served.push(Served {
+                    topic: topic.id,
+                    index: want.partition,
+                    partition,
+                    offsets: want.offset..part.next_offset,
+                });
+                Ok(part)
+            }));
+        }
+        ahead.advance(self, &served);
+        (Fetched { parts, memory }, damaged)
+    }
+}
+
+impl Part {
+    fn fill(
+        &mut self,
+        extents: &[&Extent],
+        blocks: &Blocks,
+        max_bytes: usize,
+        is_first: bool,
+    ) -> Result<(), ReadError> {
+        for extent in extents {
+            let block = blocks[&BlockKey::from(&*extent.block)].as_ref().map_err(Clone::clone)?;
+            for (base_offset, batch) in batches(extent, block)? {
+                let end_offset = base_offset + batch.offset_count();
+                if end_offset <= self.next_offset {
+                    continue;
+                }
+                if self.batches.len() + batch.bytes().len() > max_bytes && !(is_first && self.batches.is_empty()) {
+                    return Ok(());
+                }
+                batch.stamp_into(base_offset, &mut self.batches);
+                self.next_offset = end_offset;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The batches of `extent`, each with its base offset.
+pub(crate) fn batches(extent: &Extent, block: &Bytes) -> Result<Vec<(i64, Batch)>, ReadError> {
+    let mut offset = extent.offsets.start;
+    let mut batches = Vec::new();
+    for batch in Batches(block.slice(extent.bytes.start as usize..extent.bytes.end as usize)) {
+        let batch = batch.map_err(|error| ReadError::damaged(&extent.block, error))?;
+        let base_offset = offset;
+        offset += batch.offset_count();
+        batches.push((base_offset, batch));
+    }
+    if offset != extent.offsets.end {
+        return Err(ReadError::damaged(
+            &extent.block,
+            "its batches do not cover the offsets that the manifest gives them",
+        ));
+    }
+    Ok(batches)
+}
+
+fn resolve<'a>(state: &'a State, want: &Want) -> Result<(&'a Topic, &'a Partition), ReadError> {
+    let (topic, partition) = locate(state, &want.topic, want.partition)?;
+    let (start_offset, end_offset) = (partition.start_offset(), partition.end_offset());
+    if !(start_offset..=end_offset).contains(&want.offset) {
+        return Err(ReadError::OutOfRange { start_offset, end_offset });
+    }
+    Ok((topic, partition))
+}
+
+fn still_holds(state: &State, want: &Want, extent: &Extent) -> bool {
+    resolve(state, want).is_ok_and(|(_, partition)| partition.extents_from(want.offset).next() == Some(extent))
+}
+
+/// How much an answer would hold, counted no further than the fetch's minimum.
+fn ready_bytes(state: &State, fetch: &Fetch) -> Result<usize, ReadError> {
+    let mut total_bytes = 0;
+    for want in &fetch.wants {
+        let limit_bytes = want.max_bytes.max(1).min(fetch.min_bytes.saturating_sub(total_bytes));
+        let mut size_bytes = 0;
+        for extent in resolve(state, want)?.1.extents_from(want.offset) {
+            if size_bytes >= limit_bytes {
+                break;
+            }
+            size_bytes += bytes_from(extent, want.offset);
+        }
+        total_bytes += size_bytes;
+    }
+    Ok(total_bytes)
+}

@@ -1,0 +1,162 @@
+use std::ops::ControlFlow;
+
+use bytes::Bytes;
+
+use crate::record::{self, Record};
+use crate::{BatchError, Codec, MAX_DECOMPRESSED_BYTES, Rope};
+
+/// A Kafka record batch (message format 2) whose framing is sound. Its records have not been looked at.
+#[derive(Debug, Clone)]
+pub struct Batch {
+    bytes: Bytes,
+}
+
+/// An idempotent producer's claim on a batch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Sequence {
+    pub producer_id: i64,
+    pub producer_epoch: i16,
+    pub first: i32,
+}
+
+pub const HEADER_BYTES: usize = 61;
+pub const NO_TIMESTAMP: i64 = -1;
+/// No partition ever changes leader in a way that could truncate it, so one epoch serves for all.
+pub const LEADER_EPOCH: i32 = 0;
+
+/// Where the header's fields begin.
+pub(crate) mod at {
+    pub const BASE_OFFSET: usize = 0;
+    pub const LENGTH: usize = 8;
+    pub const LEADER_EPOCH: usize = 12;
+    pub const MAGIC: usize = 16;
+    pub const CRC: usize = 17;
+    pub const ATTRIBUTES: usize = 21;
+    pub const LAST_OFFSET_DELTA: usize = 23;
+    pub const BASE_TIMESTAMP: usize = 27;
+    pub const MAX_TIMESTAMP: usize = 35;
+    pub const PRODUCER_ID: usize = 43;
+    pub const PRODUCER_EPOCH: usize = 51;
+    pub const BASE_SEQUENCE: usize = 53;
+    pub const RECORD_COUNT: usize = 57;
+}
+
+/// Bits of the attributes field.
+pub(crate) mod flag {
+    pub const CODEC: u16 = 0x07;
+    pub const LOG_APPEND_TIME: u16 = 0x08;
+    pub const TRANSACTIONAL: u16 = 0x10;
+    pub const CONTROL: u16 = 0x20;
+    pub const DELETE_HORIZON: u16 = 0x40;
+}
+
+impl Batch {
+    /// Takes the first batch off `bytes`.
+    pub fn split_from(bytes: &mut Bytes) -> Result<Self, BatchError> {
+        match bytes.get(at::MAGIC) {
+            None => return Err(BatchError::Truncated),
+            Some(2) => {}
+            Some(&magic) => return Err(BatchError::Magic(magic)),
+        }
+        let size = at::LEADER_EPOCH + u32::from_be_bytes(field(bytes, at::LENGTH)) as usize;
+        if size < HEADER_BYTES || size > bytes.len() {
+            return Err(BatchError::Truncated);
+        }
+        Ok(Self { bytes: bytes.split_to(size) })
+    }
+
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    pub fn base_offset(&self) -> i64 {
+        i64::from_be_bytes(field(&self.bytes, at::BASE_OFFSET))
+    }
+
+    /// How many offsets the batch takes up.
+    pub fn offset_count(&self) -> i64 {
+        i64::from(i32::from_be_bytes(field(&self.bytes, at::LAST_OFFSET_DELTA))) + 1
+    }
+
+    pub fn record_count(&self) -> i32 {
+        i32::from_be_bytes(field(&self.bytes, at::RECORD_COUNT))
+    }
+
+    pub fn max_timestamp_ms(&self) -> i64 {
+        i64::from_be_bytes(field(&self.bytes, at::MAX_TIMESTAMP))
+    }
+
+    pub fn codec(&self) -> Result<Codec, BatchError> {
+        Codec::from_id((self.attributes() & flag::CODEC) as u8)
+    }
+
+    pub fn is_transactional(&self) -> bool {
+        self.attributes() & flag::TRANSACTIONAL != 0
+    }
+
+    pub fn sequence(&self) -> Option<Sequence> {
+        let producer_id = i64::from_be_bytes(field(&self.bytes, at::PRODUCER_ID));
+        (producer_id >= 0).then(|| Sequence {
+            producer_id,
+            producer_epoch: i16::from_be_bytes(field(&self.bytes, at::PRODUCER_EPOCH)),
+            first: i32::from_be_bytes(field(&self.bytes, at::BASE_SEQUENCE)),
+        })
+    }
+
+    /// Writes the batch as a consumer must see it. The two stamped fields lie outside the CRC.
+    pub fn stamp_into(&self, base_offset: i64, out: &mut Rope) {
+        let mut prefix: [u8; at::MAGIC] = field(&self.bytes, 0);
+        set(&mut prefix, at::BASE_OFFSET, &base_offset.to_be_bytes());
+        set(&mut prefix, at::LEADER_EPOCH, &LEADER_EPOCH.to_be_bytes());
+        out.push_slice(&prefix);
+        out.push(self.bytes.slice(at::MAGIC..));
+    }
+
+    /// Shows `visit` each record with its offset delta, in order, until it breaks.
+    pub fn visit<T>(&self, mut visit: impl FnMut(i32, &Record<'_>) -> ControlFlow<T>) -> Result<Option<T>, BatchError> {
+        let body = self.codec()?.decompress(self.body(), MAX_DECOMPRESSED_BYTES)?;
+        let mut rest = &body[..];
+        let mut record = Record::default();
+        for _ in 0..self.record_count() {
+            let offset_delta = record::read(&mut rest, self.base_timestamp_ms(), &mut record)?;
+            if self.attributes() & flag::LOG_APPEND_TIME != 0 {
+                record.timestamp_ms = self.max_timestamp_ms();
+            }
+            if let ControlFlow::Break(found) = visit(offset_delta, &record) {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(crate) fn attributes(&self) -> u16 {
+        u16::from_be_bytes(field(&self.bytes, at::ATTRIBUTES))
+    }
+
+    pub(crate) fn base_timestamp_ms(&self) -> i64 {
+        i64::from_be_bytes(field(&self.bytes, at::BASE_TIMESTAMP))
+    }
+
+    pub(crate) fn body(&self) -> &[u8] {
+        &self.bytes[HEADER_BYTES..]
+    }
+}
+
+/// The batches that lie one after another in some bytes. Ends after the first error.
+pub struct Batches(pub Bytes);
+
+impl Iterator for Batches {
+    type Item = Result<Batch, BatchError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        (!self.0.is_empty()).then(|| Batch::split_from(&mut self.0).inspect_err(|_| self.0.clear()))
+    }
+}
+
+pub(crate) fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
+    bytes[at..at + N].try_into().expect("the slice has N bytes")
+}
+
+pub(crate) fn set(bytes: &mut [u8], at: usize, value: &[u8]) {
+    bytes[at..at + value.len()].copy_from_slice(value);
+}

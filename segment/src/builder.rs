@@ -1,0 +1,64 @@
+use bytes::Bytes;
+
+use crate::batch::{at, set};
+use crate::{Codec, HEADER_BYTES, Record, Sequence, checksum};
+
+/// Encodes records as a batch, for the doors that do not receive batches ready made.
+#[derive(Debug)]
+pub struct BatchBuilder {
+    /// Room for the header, then the records.
+    bytes: Vec<u8>,
+    record_count: i32,
+    base_timestamp_ms: i64,
+    max_timestamp_ms: i64,
+}
+
+impl Default for BatchBuilder {
+    fn default() -> Self {
+        Self { bytes: vec![0; HEADER_BYTES], record_count: 0, base_timestamp_ms: 0, max_timestamp_ms: i64::MIN }
+    }
+}
+
+impl BatchBuilder {
+    pub fn push(&mut self, record: &Record<'_>) {
+        if self.is_empty() {
+            self.base_timestamp_ms = record.timestamp_ms;
+        }
+        record.write(self.base_timestamp_ms, self.record_count, &mut self.bytes);
+        self.record_count += 1;
+        self.max_timestamp_ms = self.max_timestamp_ms.max(record.timestamp_ms);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.record_count == 0
+    }
+
+    /// The batch's size before compression.
+    pub fn size_bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub fn finish(self, codec: Codec, sequence: Option<Sequence>) -> Bytes {
+        let mut bytes = self.bytes;
+        if codec != Codec::None {
+            let mut compressed = vec![0; HEADER_BYTES];
+            codec.compress(&bytes[HEADER_BYTES..], &mut compressed).expect("compressing into memory cannot fail");
+            bytes = compressed;
+        }
+        let sequence = sequence.unwrap_or(Sequence { producer_id: -1, producer_epoch: -1, first: -1 });
+        let length = (bytes.len() - at::LEADER_EPOCH) as u32;
+        set(&mut bytes, at::LENGTH, &length.to_be_bytes());
+        bytes[at::MAGIC] = 2;
+        set(&mut bytes, at::ATTRIBUTES, &(codec as u16).to_be_bytes());
+        set(&mut bytes, at::LAST_OFFSET_DELTA, &(self.record_count - 1).to_be_bytes());
+        set(&mut bytes, at::BASE_TIMESTAMP, &self.base_timestamp_ms.to_be_bytes());
+        set(&mut bytes, at::MAX_TIMESTAMP, &self.max_timestamp_ms.to_be_bytes());
+        set(&mut bytes, at::PRODUCER_ID, &sequence.producer_id.to_be_bytes());
+        set(&mut bytes, at::PRODUCER_EPOCH, &sequence.producer_epoch.to_be_bytes());
+        set(&mut bytes, at::BASE_SEQUENCE, &sequence.first.to_be_bytes());
+        set(&mut bytes, at::RECORD_COUNT, &self.record_count.to_be_bytes());
+        let crc = checksum(&bytes[at::ATTRIBUTES..]);
+        set(&mut bytes, at::CRC, &crc.to_be_bytes());
+        bytes.into()
+    }
+}

@@ -1,0 +1,150 @@
+use bytes::Bytes;
+
+use crate::batch::{at, field, flag, set};
+use crate::record::{self, Skim, Source};
+use crate::{Batch, BatchError, Codec, HEADER_BYTES, NO_TIMESTAMP, Rope, checksum, checksum_parts};
+
+/// A producer's batch that is sound in every record. It is stored as it came, but for its header's timestamps.
+#[derive(Debug, Clone)]
+pub struct CheckedBatch {
+    batch: Batch,
+    times: Times,
+    first_keyless: Option<i32>,
+    /// Stands in for the batch's own header, which cannot be changed in the shared request buffer.
+    corrected_header: Option<[u8; HEADER_BYTES]>,
+}
+
+/// The most that one batch's records may decompress to.
+pub const MAX_DECOMPRESSED_BYTES: usize = 256 << 20;
+
+#[derive(Debug, Clone, Copy)]
+struct Times {
+    min_ms: i64,
+    max_ms: i64,
+    /// As `min_ms`, among the records that have a timestamp.
+    min_dated_ms: Option<i64>,
+}
+
+impl CheckedBatch {
+    /// Checks that `bytes` is exactly one batch, decompressing no more than `limit_bytes`.
+    pub fn check(mut bytes: Bytes, limit_bytes: usize) -> Result<Self, BatchError> {
+        if bytes.is_empty() {
+            return Err(BatchError::Invalid("a produce request needs one batch for each partition, and has none"));
+        }
+        let batch = Batch::split_from(&mut bytes)?;
+        if !bytes.is_empty() {
+            return Err(BatchError::Invalid("a produce request may hold only one batch for each partition"));
+        }
+        check_header(&batch)?;
+        let (times, first_keyless) = match batch.codec()? {
+            Codec::None => check_records(&batch, batch.body())?,
+            codec => check_records(&batch, Skim::new(codec.reader(batch.body(), limit_bytes)?, limit_bytes))?,
+        };
+        let mut checked = Self { batch, times, first_keyless, corrected_header: None };
+        // Some clients leave the greatest timestamp at -1, and look-up by time relies on it.
+        if checked.batch.max_timestamp_ms() != times.max_ms {
+            checked.correct_header(0);
+        }
+        Ok(checked)
+    }
+
+    /// The batch as the producer sent it.
+    pub fn as_sent(&self) -> &Batch {
+        &self.batch
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.batch.bytes().len()
+    }
+
+    pub fn min_timestamp_ms(&self) -> i64 {
+        self.times.min_ms
+    }
+
+    pub fn max_timestamp_ms(&self) -> i64 {
+        self.times.max_ms
+    }
+
+    /// The least and greatest timestamp, leaving out records that have none.
+    pub fn dated_span_ms(&self) -> Option<[i64; 2]> {
+        self.times.min_dated_ms.map(|min_ms| [min_ms, self.times.max_ms])
+    }
+
+    /// The index of the first record with a null key.
+    pub fn first_keyless(&self) -> Option<i32> {
+        self.first_keyless
+    }
+
+    /// Gives every record the timestamp `now_ms`. Only the header changes.
+    pub fn set_log_append_time(&mut self, now_ms: i64) {
+        self.times = Times { min_ms: now_ms, max_ms: now_ms, min_dated_ms: Some(now_ms) };
+        self.correct_header(flag::LOG_APPEND_TIME);
+    }
+
+    pub(crate) fn write_into(&self, out: &mut Rope) {
+        match &self.corrected_header {
+            None => out.push(self.batch.bytes().clone()),
+            Some(header) => {
+                out.push_slice(header);
+                out.push(self.batch.bytes().slice(HEADER_BYTES..));
+            }
+        }
+    }
+
+    fn correct_header(&mut self, flags: u16) {
+        let mut header: [u8; HEADER_BYTES] = field(self.batch.bytes(), 0);
+        set(&mut header, at::ATTRIBUTES, &(self.batch.attributes() | flags).to_be_bytes());
+        set(&mut header, at::MAX_TIMESTAMP, &self.times.max_ms.to_be_bytes());
+        let crc = checksum_parts([&header[at::ATTRIBUTES..], self.batch.body()]);
+        set(&mut header, at::CRC, &crc.to_be_bytes());
+        self.corrected_header = Some(header);
+    }
+}
+
+fn check_header(batch: &Batch) -> Result<(), BatchError> {
+    let bytes = batch.bytes();
+    if checksum(&bytes[at::ATTRIBUTES..]) != u32::from_be_bytes(field(bytes, at::CRC)) {
+        return Err(BatchError::BadCrc);
+    }
+    if batch.attributes() & flag::LOG_APPEND_TIME != 0 {
+        return Err(BatchError::ClaimsLogAppendTime);
+    }
+    let fault = if batch.base_offset() != 0 {
+        "its base offset is not 0"
+    } else if batch.record_count() <= 0 {
+        "it has no records"
+    } else if batch.offset_count() != i64::from(batch.record_count()) {
+        "its last offset delta disagrees with its record count"
+    } else if batch.attributes() & (flag::CONTROL | flag::DELETE_HORIZON) != 0 {
+        "only a broker may write control batches and delete horizons"
+    } else if batch.sequence().is_some_and(|sequence| sequence.first < 0 || sequence.producer_epoch < 0) {
+        "it has a producer id with a negative sequence or epoch"
+    } else {
+        return Ok(());
+    };
+    Err(BatchError::Invalid(fault))
+}
+
+fn check_records(batch: &Batch, mut source: impl Source) -> Result<(Times, Option<i32>), BatchError> {
+    let mut times = Times { min_ms: i64::MAX, max_ms: i64::MIN, min_dated_ms: None };
+    let mut first_keyless = None;
+    let base_timestamp_ms = batch.base_timestamp_ms();
+    for index in 0..batch.record_count() {
+        let record = record::parse(&mut source, base_timestamp_ms, |_, _| {})?;
+        if record.offset_delta != index {
+            return Err(BatchError::Invalid("its records' offset deltas do not count up from 0"));
+        }
+        let time_ms = record.timestamp_ms;
+        (times.min_ms, times.max_ms) = (times.min_ms.min(time_ms), times.max_ms.max(time_ms));
+        if time_ms != NO_TIMESTAMP {
+            times.min_dated_ms = Some(times.min_dated_ms.map_or(time_ms, |min_ms| min_ms.min(time_ms)));
+        }
+        if record.key.is_none() {
+            first_keyless.get_or_insert(index);
+        }
+    }
+    if !source.at_end()? {
+        return Err(BatchError::Invalid("it holds more than its record count says"));
+    }
+    Ok((times, first_keyless))
+}

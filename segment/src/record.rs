@@ -1,0 +1,219 @@
+//! One record's encoding. A single parser serves both checking, which streams and keeps nothing, and reading.
+
+use std::io::BufRead;
+
+use crate::BatchError;
+
+#[derive(Debug, Default, Clone, PartialEq, Eq)]
+pub struct Record<'a> {
+    pub timestamp_ms: i64,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    /// In order; a key may repeat.
+    pub headers: Vec<Header<'a>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Header<'a> {
+    pub key: &'a [u8],
+    pub value: Option<&'a [u8]>,
+}
+
+const CUT_SHORT: BatchError = BatchError::Invalid("it holds fewer bytes than its records need");
+
+/// Where record bytes come from.
+pub(crate) trait Source {
+    type Field;
+    fn byte(&mut self) -> Result<u8, BatchError>;
+    fn field(&mut self, len: usize) -> Result<Self::Field, BatchError>;
+    /// Grows by one with each byte taken; only differences mean anything.
+    fn position(&self) -> usize;
+    fn at_end(&mut self) -> Result<bool, BatchError>;
+}
+
+impl<'a> Source for &'a [u8] {
+    type Field = &'a [u8];
+
+    fn byte(&mut self) -> Result<u8, BatchError> {
+        self.split_off_first().copied().ok_or(CUT_SHORT)
+    }
+
+    fn field(&mut self, len: usize) -> Result<&'a [u8], BatchError> {
+        self.split_off(..len).ok_or(CUT_SHORT)
+    }
+
+    fn position(&self) -> usize {
+        usize::MAX - self.len()
+    }
+
+    fn at_end(&mut self) -> Result<bool, BatchError> {
+        Ok(self.is_empty())
+    }
+}
+
+/// Passes over a decompressing stream in constant memory, and gives up at a limit.
+pub(crate) struct Skim<R> {
+    stream: R,
+    taken_bytes: usize,
+    limit_bytes: usize,
+}
+
+impl<R: BufRead> Skim<R> {
+    pub fn new(stream: R, limit_bytes: usize) -> Self {
+        Self { stream, taken_bytes: 0, limit_bytes }
+    }
+
+    fn charge(&mut self, len: usize) -> Result<(), BatchError> {
+        self.taken_bytes += len;
+        if self.taken_bytes > self.limit_bytes {
+            return Err(BatchError::TooLarge { limit_bytes: self.limit_bytes });
+        }
+        Ok(())
+    }
+}
+
+impl<R: BufRead> Source for Skim<R> {
+    type Field = ();
+
+    fn byte(&mut self) -> Result<u8, BatchError> {
+        self.charge(1)?;
+        let byte = *self.stream.fill_buf()?.first().ok_or(CUT_SHORT)?;
+        self.stream.consume(1);
+        Ok(byte)
+    }
+
+    fn field(&mut self, mut len: usize) -> Result<(), BatchError> {
+        self.charge(len)?;
+        while len > 0 {
+            let step = self.stream.fill_buf()?.len().min(len);
+            if step == 0 {
+                return Err(CUT_SHORT);
+            }
+            self.stream.consume(step);
+            len -= step;
+        }
+        Ok(())
+    }
+
+    fn position(&self) -> usize {
+        self.taken_bytes
+    }
+
+    fn at_end(&mut self) -> Result<bool, BatchError> {
+        Ok(self.stream.fill_buf()?.is_empty())
+    }
+}
+
+pub(crate) struct Parsed<F> {
+    pub timestamp_ms: i64,
+    pub offset_delta: i32,
+    pub key: Option<F>,
+    pub value: Option<F>,
+}
+
+pub(crate) fn parse<S: Source>(
+    source: &mut S,
+    base_timestamp_ms: i64,
+    mut header: impl FnMut(S::Field, Option<S::Field>),
+) -> Result<Parsed<S::Field>, BatchError> {
+    let size = varint(source)?;
+    let start = source.position();
+    source.byte()?;
+    let timestamp_ms = base_timestamp_ms.wrapping_add(zigzag(source, 10)?);
+    let offset_delta = varint(source)?;
+    let key = nullable(source)?;
+    let value = nullable(source)?;
+    let headers = u32::try_from(varint(source)?).map_err(|_| BatchError::Invalid("a header count is negative"))?;
+    for _ in 0..headers {
+        let key = nullable(source)?.ok_or(BatchError::Invalid("a header key is null"))?;
+        header(key, nullable(source)?);
+    }
+    if usize::try_from(size) != Ok(source.position() - start) {
+        return Err(BatchError::Invalid("a record's length disagrees with its contents"));
+    }
+    Ok(Parsed { timestamp_ms, offset_delta, key, value })
+}
+
+/// Reads the next record into `record`, and returns its offset delta.
+pub(crate) fn read<'a>(
+    rest: &mut &'a [u8],
+    base_timestamp_ms: i64,
+    record: &mut Record<'a>,
+) -> Result<i32, BatchError> {
+    record.headers.clear();
+    let parsed = parse(rest, base_timestamp_ms, |key, value| record.headers.push(Header { key, value }))?;
+    (record.timestamp_ms, record.key, record.value) = (parsed.timestamp_ms, parsed.key, parsed.value);
+    Ok(parsed.offset_delta)
+}
+
+fn nullable<S: Source>(source: &mut S) -> Result<Option<S::Field>, BatchError> {
+    match varint(source)? {
+        -1 => Ok(None),
+        len if len >= 0 => source.field(len as usize).map(Some),
+        _ => Err(BatchError::Invalid("a field's length is negative")),
+    }
+}
+
+fn varint(source: &mut impl Source) -> Result<i32, BatchError> {
+    i32::try_from(zigzag(source, 5)?).map_err(|_| BatchError::Invalid("a varint overflows"))
+}
+
+fn zigzag(source: &mut impl Source, max_bytes: u32) -> Result<i64, BatchError> {
+    let mut raw = 0u64;
+    for index in 0..max_bytes {
+        let byte = source.byte()?;
+        raw |= u64::from(byte & 0x7f) << (7 * index);
+        if byte < 0x80 {
+            return Ok((raw >> 1) as i64 ^ -((raw & 1) as i64));
+        }
+    }
+    Err(BatchError::Invalid("a varint overflows"))
+}
+
+impl Record<'_> {
+    /// The most bytes that this record can take in a batch.
+    pub fn max_encoded_bytes(&self) -> usize {
+        self.size(i64::MIN, i32::MAX) + 5
+    }
+
+    pub(crate) fn write(&self, base_timestamp_ms: i64, offset_delta: i32, out: &mut Vec<u8>) {
+        let timestamp_delta = self.timestamp_ms.wrapping_sub(base_timestamp_ms);
+        put_zigzag(self.size(timestamp_delta, offset_delta) as i64, out);
+        out.push(0);
+        put_zigzag(timestamp_delta, out);
+        put_zigzag(offset_delta.into(), out);
+        put_nullable(self.key, out);
+        put_nullable(self.value, out);
+        put_zigzag(self.headers.len() as i64, out);
+        for header in &self.headers {
+            put_nullable(Some(header.key), out);
+            put_nullable(header.value, out);
+        }
+    }
+
+    fn size(&self, timestamp_delta: i64, offset_delta: i32) -> usize {
+        let field = |field: Option<&[u8]>| field.map_or(1, |bytes| zigzag_bytes(bytes.len() as i64) + bytes.len());
+        let headers: usize = self.headers.iter().map(|header| field(Some(header.key)) + field(header.value)).sum();
+        let numbers = [timestamp_delta, offset_delta.into(), self.headers.len() as i64].map(zigzag_bytes);
+        1 + numbers.iter().sum::<usize>() + field(self.key) + field(self.value) + headers
+    }
+}
+
+fn put_nullable(field: Option<&[u8]>, out: &mut Vec<u8>) {
+    put_zigzag(field.map_or(-1, |bytes| bytes.len() as i64), out);
+    out.extend_from_slice(field.unwrap_or_default());
+}
+
+fn put_zigzag(value: i64, out: &mut Vec<u8>) {
+    let mut raw = ((value << 1) ^ (value >> 63)) as u64;
+    while raw >= 0x80 {
+        out.push(raw as u8 | 0x80);
+        raw >>= 7;
+    }
+    out.push(raw as u8);
+}
+
+fn zigzag_bytes(value: i64) -> usize {
+    let raw = ((value << 1) ^ (value >> 63)) as u64;
+    (raw | 1).ilog2() as usize / 7 + 1
+}

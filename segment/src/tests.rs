@@ -1,0 +1,212 @@
+use std::ops::ControlFlow;
+
+use bytes::Bytes;
+use rand::prelude::*;
+
+use crate::batch::{at, set};
+use crate::*;
+
+fn random_records<'a>(rng: &mut StdRng, pool: &'a [u8]) -> Vec<Record<'a>> {
+    let field = |rng: &mut StdRng| {
+        let len = *[0, 1, 63, 64, 200, 9000].choose(rng).unwrap();
+        let start = rng.random_range(0..pool.len() - len);
+        rng.random_bool(0.8).then(|| &pool[start..start + len])
+    };
+    (0..rng.random_range(1..30))
+        .map(|_| Record {
+            timestamp_ms: *[-1, 0, 1_700_000_000_000, rng.random()].choose(rng).unwrap(),
+            key: field(rng),
+            value: field(rng),
+            headers: (0..rng.random_range(0..3)).map(|_| Header { key: b"same", value: field(rng) }).collect(),
+        })
+        .collect()
+}
+
+fn pool() -> Vec<u8> {
+    let mut rng = StdRng::seed_from_u64(0);
+    (0..20_000).map(|_| rng.random_range(0..16)).collect()
+}
+
+fn encode(records: &[Record], codec: Codec) -> Bytes {
+    let mut builder = BatchBuilder::default();
+    records.iter().for_each(|record| builder.push(record));
+    builder.finish(codec, None)
+}
+
+fn value(value: &[u8]) -> Record<'_> {
+    Record { timestamp_ms: 5, value: Some(value), ..Record::default() }
+}
+
+/// Edits a batch, then mends its length and CRC so that the edit is what gets judged.
+fn edited(batch: &[u8], edit: impl FnOnce(&mut Vec<u8>)) -> Bytes {
+    let mut bytes = batch.to_vec();
+    edit(&mut bytes);
+    let length = (bytes.len() - at::LEADER_EPOCH) as u32;
+    set(&mut bytes, at::LENGTH, &length.to_be_bytes());
+    let crc = checksum(&bytes[at::ATTRIBUTES..]);
+    set(&mut bytes, at::CRC, &crc.to_be_bytes());
+    bytes.into()
+}
+
+fn check(bytes: Bytes) -> Result<CheckedBatch, BatchError> {
+    CheckedBatch::check(bytes, MAX_DECOMPRESSED_BYTES)
+}
+
+fn stored(checked: &CheckedBatch) -> Batch {
+    Batch::split_from(&mut FreshSegment::lay_out([(0, checked)]).blocks[0].bytes.to_bytes()).unwrap()
+}
+
+fn assert_holds(batch: &Batch, records: &[Record]) {
+    let mut seen = 0;
+    let stopped = batch.visit::<()>(|delta, record| {
+        assert_eq!((delta, record), (seen, &records[seen as usize]));
+        seen += 1;
+        ControlFlow::Continue(())
+    });
+    assert_eq!((stopped, seen as usize), (Ok(None), records.len()));
+}
+
+#[test]
+fn any_records_survive_every_codec_and_are_stored_as_sent() {
+    let pool = pool();
+    for seed in 0..60 {
+        let records = random_records(&mut StdRng::seed_from_u64(seed), &pool);
+        for codec in Codec::ALL {
+            let sent = encode(&records, codec);
+            let checked = check(sent.clone()).unwrap_or_else(|error| panic!("seed {seed}, {codec:?}: {error}"));
+            let times = records.iter().map(|record| record.timestamp_ms);
+            assert_eq!(Some(checked.min_timestamp_ms()), times.clone().min());
+            assert_eq!(Some(checked.max_timestamp_ms()), times.max());
+            assert_eq!(checked.first_keyless(), records.iter().position(|r| r.key.is_none()).map(|at| at as i32));
+            assert_eq!(stored(&checked).bytes(), &sent);
+            assert_holds(&stored(&checked), &records);
+        }
+    }
+}
+
+#[test]
+fn whatever_passes_the_check_can_be_read_and_nothing_panics() {
+    let pool = pool();
+    let mut refused = 0;
+    for seed in 0..3000 {
+        let mut rng = StdRng::seed_from_u64(seed);
+        let codec = *Codec::ALL.choose(&mut rng).unwrap();
+        let mangled = edited(&encode(&random_records(&mut rng, &pool)[..1], codec), |bytes| {
+            let place = rng.random_range(at::ATTRIBUTES..bytes.len().min(90));
+            match rng.random_range(0..4) {
+                0 => bytes.truncate(place.max(HEADER_BYTES)),
+                1 => bytes.insert(place, rng.random()),
+                _ => bytes[place] = rng.random(),
+            }
+        });
+        match check(mangled) {
+            Ok(checked) => {
+                assert_eq!(stored(&checked).visit::<()>(|_, _| ControlFlow::Continue(())), Ok(None), "{seed}")
+            }
+            Err(_) => refused += 1,
+        }
+    }
+    assert!(refused > 1500, "only {refused} refused");
+}
+
+#[test]
+fn every_flipped_bit_under_the_crc_and_every_cut_is_refused() {
+    let sent = encode(&[value(b"one"), value(b"two")], Codec::None);
+    for place in at::CRC..sent.len() {
+        let mut bytes = sent.to_vec();
+        bytes[place] ^= 1;
+        assert_eq!(check(bytes.into()).unwrap_err(), BatchError::BadCrc);
+    }
+    for len in 1..sent.len() {
+        assert_eq!(check(sent.slice(..len)).unwrap_err(), BatchError::Truncated);
+    }
+}
+
+#[test]
+fn counts_and_deltas_that_would_break_the_offsets_are_refused() {
+    let sent = encode(&[value(b"one"), value(b"two")], Codec::None);
+    let claim = |count: i32, last_delta: i32| {
+        edited(&sent, |bytes| {
+            set(bytes, at::RECORD_COUNT, &count.to_be_bytes());
+            set(bytes, at::LAST_OFFSET_DELTA, &last_delta.to_be_bytes());
+        })
+    };
+    let skipping = edited(&sent, |bytes| bytes[HEADER_BYTES + 3] = 2);
+    let twice = Bytes::from([&sent[..], &sent[..]].concat());
+    for bad in [claim(1, 0), claim(3, 2), claim(2, 9), claim(0, -1), claim(i32::MAX, i32::MAX - 1), skipping, twice] {
+        assert!(matches!(check(bad), Err(BatchError::Invalid(_))));
+    }
+}
+
+#[test]
+fn a_bomb_stops_at_the_limit_in_every_codec() {
+    let zeros = vec![0; 2 << 20];
+    for codec in &Codec::ALL[1..] {
+        let bomb = encode(&[value(&zeros)], *codec);
+        assert_eq!(
+            CheckedBatch::check(bomb.clone(), 1 << 20).unwrap_err(),
+            BatchError::TooLarge { limit_bytes: 1 << 20 }
+        );
+        assert!(CheckedBatch::check(bomb, 3 << 20).is_ok());
+    }
+}
+
+#[test]
+fn snappy_is_read_in_the_java_clients_framing_too() {
+    let records = [value(b"one"), value(b"two")];
+    let framed = edited(&encode(&records, Codec::None), |bytes| {
+        let body = bytes.split_off(HEADER_BYTES);
+        bytes[at::ATTRIBUTES + 1] = Codec::Snappy as u8;
+        bytes.extend(b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01");
+        for part in body.chunks(7) {
+            let block = snap::raw::Encoder::new().compress_vec(part).unwrap();
+            bytes.extend((block.len() as u32).to_be_bytes());
+            bytes.extend(block);
+        }
+    });
+    assert_holds(&stored(&check(framed).unwrap()), &records);
+}
+
+#[test]
+fn the_greatest_timestamp_comes_from_the_records_not_the_header() {
+    for codec in Codec::ALL {
+        let honest = encode(&[value(b"one")], codec);
+        let careless = edited(&honest, |bytes| set(bytes, at::MAX_TIMESTAMP, &NO_TIMESTAMP.to_be_bytes()));
+        assert_eq!(stored(&check(careless).unwrap()).bytes(), &honest);
+    }
+}
+
+#[test]
+fn log_append_time_dates_every_record_and_keeps_the_crc_right() {
+    let mut checked = check(encode(&[value(b"one")], Codec::Zstd)).unwrap();
+    checked.set_log_append_time(99);
+    let batch = stored(&checked);
+    assert_holds(&batch, &[Record { timestamp_ms: 99, ..value(b"one") }]);
+    assert_eq!(&edited(batch.bytes(), |_| {}), batch.bytes());
+}
+
+#[test]
+fn blocks_hold_whole_batches_in_order_and_large_ones_are_not_copied() {
+    for seed in 0..10 {
+        let mut rng = StdRng::seed_from_u64(seed);
+        let batches: Vec<_> = (0..30)
+            .map(|_| vec![7; *[10, 20_000, 400_000, 1_200_000].choose(&mut rng).unwrap()])
+            .map(|bytes| check(encode(&[value(&bytes)], Codec::None)).unwrap())
+            .collect();
+        let segment = FreshSegment::lay_out(batches.iter().enumerate().map(|(index, batch)| (index / 4, batch)));
+        assert_eq!(
+            segment.blocks.iter().flat_map(|block| block.batches.clone()).collect::<Vec<_>>(),
+            Vec::from_iter(0..30)
+        );
+        for block in &segment.blocks {
+            let held: Vec<_> =
+                batches[block.batches.clone()].iter().map(|batch| &batch.as_sent().bytes()[..]).collect();
+            assert_eq!(block.bytes.to_bytes(), held.concat());
+            assert_eq!(block.crc32c, checksum(&held.concat()));
+            assert!(block.bytes.len() <= BLOCK_BYTES || held.len() == 1);
+            for large in held.iter().filter(|bytes| bytes.len() > 100_000) {
+                assert!(block.bytes.slices().any(|slice| std::ptr::eq(slice, *large)));
+            }
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! What clients ask about the node itself.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::Result;
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
+use kafka_protocol::messages::describe_log_dirs_response::{
+    DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
+};
+use kafka_protocol::messages::find_coordinator_response::Coordinator;
+use kafka_protocol::messages::{
+    ApiKey, ApiVersionsRequest, ApiVersionsResponse, DescribeClusterRequest, DescribeClusterResponse,
+    DescribeLogDirsRequest, DescribeLogDirsResponse, FindCoordinatorRequest, FindCoordinatorResponse,
+};
+
+use super::{Client, text, topic_name};
+use crate::kafka::brokers::wants_lanes;
+use crate::kafka::table::{APIS, Api};
+
+/// Create, alter, describe, cluster action, describe and alter settings, and idempotent write: all that there are.
+pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+const BROKER_ENDPOINTS: i8 = 1;
+
+pub(super) fn operations(asked: bool, all: i32) -> i32 {
+    if asked { all } else { i32::MIN }
+}
+
+fn advertised(api: &Api) -> ApiVersion {
+    ApiVersion::default()
+        .with_api_key(api.key as i16)
+        .with_min_version(api.advertised_from())
+        .with_max_version(*api.versions.end())
+}
+
+pub(super) async fn api_versions(client: &Client, request: ApiVersionsRequest, _: i16) -> Result<ApiVersionsResponse> {
+    if wants_lanes(&request.client_software_name, &request.client_software_version) {
+        client.lanes.store(client.door.options.lanes, Relaxed);
+    }
+    Ok(ApiVersionsResponse::default().with_api_keys(APIS.iter().map(advertised).collect()))
+}
+
+/// Tells a client that is too new which version to ask in.
+pub(super) fn unsupported_api_versions() -> ApiVersionsResponse {
+    let ours = Api::with_key(ApiKey::ApiVersions as i16).map(advertised);
+    ApiVersionsResponse::default()
+        .with_error_code(Code::UnsupportedVersion.code())
+        .with_api_keys(ours.into_iter().collect())
+}
+
+pub(super) async fn describe_cluster(
+    client: &Client,
+    request: DescribeClusterRequest,
+    _: i16,
+) -> Result<DescribeClusterResponse> {
+    let response = DescribeClusterResponse::default();
+    if request.endpoint_type != BROKER_ENDPOINTS {
+        let code =
+            if request.endpoint_type == 2 { Code::MismatchedEndpointType } else { Code::UnsupportedEndpointType };
+        return Ok(response
+            .with_error_code(code.code())
+            .with_error_message(Some(text("this is a broker, and there are no controllers"))));
+    }
+    let brokers = client.brokers();
+    let broker = |id| {
+        DescribeClusterBroker::default().with_broker_id(id).with_host(brokers.host.clone()).with_port(brokers.port)
+    };
+    Ok(response
+        .with_cluster_id(text(&client.node().manifest.cluster().to_string()))
+        .with_controller_id(brokers.controller())
+        .with_brokers(brokers.all().map(broker).collect())
+        .with_cluster_authorized_operations(operations(
+            request.include_cluster_authorized_operations,
+            CLUSTER_OPERATIONS,
+        )))
+}
+
+/// Names this node. A client that goes on to join a group then fails at once, as the group APIs are not advertised;
+/// "no coordinator" would have it try for ever.
+pub(super) async fn find_coordinator(
+    client: &Client,
+    request: FindCoordinatorRequest,
+    version: i16,
+) -> Result<FindCoordinatorResponse> {
+    let brokers = client.brokers();
+    let (id, host, port) = (brokers.controller(), brokers.host, brokers.port);
+    let response = FindCoordinatorResponse::default();
+    if version < 4 {
+        return Ok(response.with_node_id(id).with_host(host).with_port(port).with_error_message(None));
+    }
+    let this = Coordinator::default().with_node_id(id).with_host(host).with_port(port).with_error_message(None);
+    Ok(response.with_coordinators(request.coordinator_keys.into_iter().map(|key| this.clone().with_key(key)).collect()))
+}
+
+/// The bucket is the one log directory.
+pub(super) async fn describe_log_dirs(
+    client: &Client,
+    request: DescribeLogDirsRequest,
+    _: i16,
+) -> Result<DescribeLogDirsResponse> {
+    let manifest = &client.node().manifest;
+    let directory = DescribeLogDirsResult::default().with_log_dir(text(manifest.store().url()));
+    let answer = |directory| Ok(DescribeLogDirsResponse::default().with_results(vec![directory]));
+    let Ok(state) = manifest.sync().await else {
+        return answer(directory.with_error_code(Code::KafkaStorageError.code()));
+    };
+    let mut asked = BTreeMap::<&str, BTreeSet<i32>>::new();
+    for topic in request.topics.iter().flatten() {
+        asked.entry(&topic.topic).or_default().extend(&topic.partitions);
+    }
+    let topics = state.topics().filter_map(|topic| {
+        let is_asked = |index: i32| {
+            request.topics.is_none() || asked.get(&*topic.name).is_some_and(|asked| asked.contains(&index))
+        };
+        let partitions = topic.partitions().filter(|(index, _)| is_asked(*index as i32)).map(|(index, partition)| {
+            DescribeLogDirsPartition::default()
+                .with_partition_index(index as i32)
+                .with_partition_size(partition.stored_bytes() as i64)
+        });
+        let topic =
+            DescribeLogDirsTopic::default().with_name(topic_name(&topic.name)).with_partitions(partitions.collect());
+        (!topic.partitions.is_empty()).then_some(topic)
+    });
+    answer(directory.with_topics(topics.collect()))
+}

@@ -1,0 +1,274 @@
+//! Describing and altering settings. A topic's can be altered; a broker's come from its flags.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use futures_util::future::join_all;
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::describe_configs_response::{
+    DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
+};
+use kafka_protocol::messages::list_config_resources_response::ConfigResource;
+use kafka_protocol::messages::{
+    AlterConfigsRequest, AlterConfigsResponse, DescribeConfigsRequest, DescribeConfigsResponse,
+    IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse, ListConfigResourcesRequest,
+    ListConfigResourcesResponse, alter_configs_response, incremental_alter_configs_response,
+};
+use siltlog_admin::{AdminError, Alteration, ConfigEdit, EditOp, Mode, check_topic_name};
+use siltlog_manifest::state::settings::{Kind, SETTINGS, Setting};
+use siltlog_manifest::state::{State, TopicConfig};
+
+use super::{Client, by_name, repeated, text};
+use crate::kafka::codes::{self, Failure};
+use crate::kafka::frame::MAX_FRAME_BYTES;
+
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+/// Loggers, client metrics and groups: kinds that Kafka has, and of which there are none here.
+const OTHER_KINDS: [i8; 3] = [8, 16, 32];
+
+const SET_ON_TOPIC: i8 = 1;
+const SET_AT_START: i8 = 4;
+const DEFAULT: i8 = 5;
+
+pub(super) fn source(config: &TopicConfig, setting: &Setting) -> i8 {
+    if config.overrides().contains_key(setting.name) { SET_ON_TOPIC } else { DEFAULT }
+}
+
+pub(super) fn mode(validate_only: bool) -> Mode {
+    if validate_only { Mode::Rehearse } else { Mode::Commit }
+}
+
+pub(super) fn set(name: &str, value: Option<&str>) -> Result<ConfigEdit, Failure> {
+    edit(name, 0, value)
+}
+
+fn edit(name: &str, operation: i8, value: Option<&str>) -> Result<ConfigEdit, Failure> {
+    let value =
+        || value.map(str::to_owned).ok_or_else(|| Failure::new(Code::InvalidConfig, format!("{name} cannot be null")));
+    let op = match operation {
+        0 => EditOp::Set(value()?),
+        1 => EditOp::Unset,
+        2 => EditOp::Append(value()?),
+        3 => EditOp::Subtract(value()?),
+        _ => return Err(Failure::invalid_request(format!("{operation} is not an operation on a setting"))),
+    };
+    Ok(ConfigEdit { name: name.to_owned(), op })
+}
+
+pub(super) async fn describe_configs(
+    client: &Client,
+    request: DescribeConfigsRequest,
+    _: i16,
+) -> Result<DescribeConfigsResponse> {
+    let head = client.node().manifest.sync().await.map_err(|error| Failure::from(AdminError::from(error)));
+    let mut seen = BTreeSet::new();
+    let resources =
+        request.resources.iter().filter(|resource| seen.insert((resource.resource_type, &resource.resource_name)));
+    let results = resources.map(|resource| {
+        let entries = head.clone().and_then(|state| entries(client, &state, resource));
+        let (code, message) = codes::fields(&entries);
+        let mut entries = entries.unwrap_or_default();
+        if let Some(keys) = resource.configuration_keys.as_ref().filter(|keys| !keys.is_empty()) {
+            entries.retain(|entry| keys.contains(&entry.name));
+        }
+        for entry in &mut entries {
+            entry.synonyms.retain(|_| request.include_synonyms);
+            entry.documentation.take_if(|_| !request.include_documentation);
+        }
+        DescribeConfigsResult::default()
+            .with_resource_type(resource.resource_type)
+            .with_resource_name(resource.resource_name.clone())
+            .with_error_code(code)
+            .with_error_message(message)
+            .with_configs(entries)
+    });
+    Ok(DescribeConfigsResponse::default().with_results(results.collect()))
+}
+
+fn entries(
+    client: &Client,
+    state: &State,
+    resource: &DescribeConfigsResource,
+) -> Result<Vec<DescribeConfigsResourceResult>, Failure> {
+    let name = resource.resource_name.as_str();
+    match resource.resource_type {
+        TOPIC => {
+            check_topic_name(name)?;
+            let config = &state.topic_named(name).ok_or(AdminError::NoSuchTopic(by_name(name)))?.config;
+            let describe = |setting: &Setting| {
+                let source = source(config, setting);
+                let mut entry = entry(setting.name, config.value(setting.name), source, setting.kind);
+                entry.synonyms.extend((source != DEFAULT).then(|| synonym(setting.name, setting.default, DEFAULT)));
+                entry.with_documentation(Some(setting.meaning.into()))
+            };
+            Ok(SETTINGS.iter().map(describe).collect())
+        }
+        // The empty name asks for the cluster's altered defaults.
+        BROKER if name.is_empty() => Ok(Vec::new()),
+        BROKER if name.parse().is_ok_and(|id| client.brokers().ids.contains(&id)) => Ok(broker_entries(client, name)),
+        BROKER => Err(Failure::invalid_request(format!("{name:?} is not this broker's id"))),
+        kind => Err(Failure::invalid_request(format!(
+            "only topics and brokers have settings here, not resources of type {kind}"
+        ))),
+    }
+}
+
+/// The broker settings that have a counterpart here.
+fn broker_entries(client: &Client, id: &str) -> Vec<DescribeConfigsResourceResult> {
+    let (defaults, brokers) = (client.node().admin.defaults(), client.brokers());
+    let (int, long, string) = (Kind::Int(0, 0), Kind::Long(0), Kind::OneOf(&[]));
+    let own = [
+        ("advertised.listeners", format!("PLAINTEXT://{}:{}", brokers.host.as_str(), brokers.port), string),
+        ("auto.create.topics.enable", client.door.options.auto_create.to_string(), Kind::Bool),
+        ("broker.id", id.to_owned(), int),
+        ("default.replication.factor", "1".into(), int),
+        ("delete.topic.enable", "true".into(), Kind::Bool),
+        ("log.retention.ms", defaults.retention.map_or("-1".into(), |keep| keep.as_millis().to_string()), long),
+        ("node.id", id.to_owned(), int),
+        ("num.partitions", defaults.partitions.to_string(), int),
+        ("socket.request.max.bytes", MAX_FRAME_BYTES.to_string(), int),
+    ];
+    let topic_defaults = [
+        ("compression.type", "compression.type"),
+        ("log.cleanup.policy", "cleanup.policy"),
+        ("log.message.timestamp.type", "message.timestamp.type"),
+        ("log.retention.bytes", "retention.bytes"),
+        ("message.max.bytes", "max.message.bytes"),
+        ("min.insync.replicas", "min.insync.replicas"),
+    ];
+    let own = own.into_iter().map(|(name, value, kind)| entry(name, &value, SET_AT_START, kind));
+    let topic_defaults = topic_defaults.into_iter().filter_map(|(name, topic_name)| {
+        Setting::named(topic_name).map(|setting| entry(name, setting.default, DEFAULT, setting.kind))
+    });
+    own.chain(topic_defaults).map(|entry| entry.with_read_only(true)).collect()
+}
+
+fn entry(name: &'static str, value: &str, source: i8, kind: Kind) -> DescribeConfigsResourceResult {
+    let config_type = match kind {
+        Kind::Bool => 1,
+        Kind::OneOf(_) => 2,
+        Kind::Int(..) => 3,
+        Kind::Long(_) => 5,
+        Kind::Ratio => 6,
+        Kind::ListOf(_) => 7,
+    };
+    DescribeConfigsResourceResult::default()
+        .with_name(name.into())
+        .with_value(Some(text(value)))
+        .with_config_source(source)
+        .with_config_type(config_type)
+        .with_synonyms(vec![synonym(name, value, source)])
+        .with_documentation(None)
+}
+
+fn synonym(name: &'static str, value: &str, source: i8) -> DescribeConfigsSynonym {
+    DescribeConfigsSynonym::default().with_name(name.into()).with_value(Some(text(value))).with_source(source)
+}
+
+/// Both forms of the request come down to this.
+struct Change<'a> {
+    kind: i8,
+    name: &'a str,
+    edits: Result<Vec<ConfigEdit>, Failure>,
+}
+
+async fn alter(
+    client: &Client,
+    changes: Vec<Change<'_>>,
+    replaces: bool,
+    mode: Mode,
+) -> Vec<Result<TopicConfig, Failure>> {
+    let twice = repeated(changes.iter().map(|change| (change.kind, change.name)));
+    let mut alterations = Vec::new();
+    for Change { kind, name, edits } in changes {
+        let is_repeated = twice.contains(&(kind, name));
+        alterations.push(async move {
+            let edits = edits?;
+            if kind != TOPIC {
+                return Err(Failure::invalid_request(
+                    "only a topic's settings can be altered; a node's are flags of `siltlog serve`",
+                ));
+            }
+            if is_repeated || !repeated(edits.iter().map(|edit| &edit.name)).is_empty() {
+                return Err(Failure::invalid_request("the request names a resource or a setting twice"));
+            }
+            Ok(client
+                .node()
+                .admin
+                .alter(&by_name(name), &Alteration { partitions: None, edits, replaces }, mode)
+                .await?)
+        });
+    }
+    join_all(alterations).await
+}
+
+pub(super) async fn alter_configs(
+    client: &Client,
+    request: AlterConfigsRequest,
+    _: i16,
+) -> Result<AlterConfigsResponse> {
+    let changes = request.resources.iter().map(|resource| Change {
+        kind: resource.resource_type,
+        name: &resource.resource_name,
+        edits: resource.configs.iter().map(|config| set(&config.name, config.value.as_deref())).collect(),
+    });
+    let altered = alter(client, changes.collect(), true, mode(request.validate_only)).await;
+    let responses =
+        request.resources.iter().zip(altered.iter().map(codes::fields)).map(|(resource, (code, message))| {
+            let response = alter_configs_response::AlterConfigsResourceResponse::default()
+                .with_error_code(code)
+                .with_error_message(message);
+            response.with_resource_type(resource.resource_type).with_resource_name(resource.resource_name.clone())
+        });
+    Ok(AlterConfigsResponse::default().with_responses(responses.collect()))
+}
+
+pub(super) async fn incremental_alter_configs(
+    client: &Client,
+    request: IncrementalAlterConfigsRequest,
+    _: i16,
+) -> Result<IncrementalAlterConfigsResponse> {
+    let changes = request.resources.iter().map(|resource| Change {
+        kind: resource.resource_type,
+        name: &resource.resource_name,
+        edits: resource
+            .configs
+            .iter()
+            .map(|config| edit(&config.name, config.config_operation, config.value.as_deref()))
+            .collect(),
+    });
+    let altered = alter(client, changes.collect(), false, mode(request.validate_only)).await;
+    let responses =
+        request.resources.iter().zip(altered.iter().map(codes::fields)).map(|(resource, (code, message))| {
+            incremental_alter_configs_response::AlterConfigsResourceResponse::default()
+                .with_resource_type(resource.resource_type)
+                .with_resource_name(resource.resource_name.clone())
+                .with_error_code(code)
+                .with_error_message(message)
+        });
+    Ok(IncrementalAlterConfigsResponse::default().with_responses(responses.collect()))
+}
+
+pub(super) async fn list_config_resources(
+    client: &Client,
+    request: ListConfigResourcesRequest,
+    version: i16,
+) -> Result<ListConfigResourcesResponse> {
+    let response = ListConfigResourcesResponse::default();
+    let kinds = &request.resource_types;
+    if kinds.iter().any(|kind| ![TOPIC, BROKER].contains(kind) && !OTHER_KINDS.contains(kind)) {
+        return Ok(response.with_error_code(Code::UnsupportedVersion.code()));
+    }
+    let Ok(state) = client.node().manifest.sync().await else {
+        return Ok(response.with_error_code(Code::KafkaStorageError.code()));
+    };
+    let topics = state.topics().map(|topic| (TOPIC, topic.name.to_string()));
+    let all = topics.chain(client.brokers().ids.map(|id| (BROKER, id.to_string())));
+    // Version 0 lists only client metrics.
+    let listed = all.filter(|(kind, _)| version > 0 && (kinds.is_empty() || kinds.contains(kind)));
+    let resource =
+        |(kind, name): (i8, String)| ConfigResource::default().with_resource_type(kind).with_resource_name(text(&name));
+    Ok(response.with_config_resources(listed.map(resource).collect()))
+}

@@ -1,0 +1,166 @@
+//! Fetch. Its response is encoded here, because kafka-protocol would copy the records.
+
+use std::time::Duration;
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::FetchRequest;
+use siltlog_reader::{Fetch, Part, ReadAhead, ReadError, Want};
+use siltlog_segment::Rope;
+use siltlog_store::Grant;
+
+use super::{Client, by_id, by_name, partition_index};
+use crate::kafka::codes;
+
+/// What a connection's fetches remember.
+#[derive(Default)]
+pub(super) struct History {
+    ahead: ReadAhead,
+    /// A client repeats a failing fetch many times a second.
+    last_logged: Option<ReadError>,
+}
+
+/// Well within the time after which a connection counts as idle.
+const MAX_WAIT: Duration = Duration::from_secs(300);
+const READ_COMMITTED: i8 = 1;
+
+pub(super) async fn fetch(client: &Client, request: FetchRequest, version: i16) -> (Rope, Option<Grant>) {
+    let mut out = Encoder { rope: Rope::default(), version };
+    // Sessions are declined with id 0, so any session that a client continues is one that we never had.
+    if request.session_epoch > 0 {
+        out.begin(Code::FetchSessionIdNotFound.code(), 0);
+        out.tagged_fields();
+        return (out.rope, None);
+    }
+    let mut wants = Vec::new();
+    let mut wait = Duration::from_millis(request.max_wait_ms.max(0) as u64).min(MAX_WAIT);
+    for topic in &request.topics {
+        for partition in &topic.partitions {
+            if codes::check_leader_epoch(partition.current_leader_epoch).is_err() {
+                wait = Duration::ZERO;
+                continue;
+            }
+            wants.push(Want {
+                topic: if version >= 13 { by_id(topic.topic_id) } else { by_name(&topic.topic) },
+                partition: partition_index(partition.partition),
+                offset: partition.fetch_offset,
+                max_bytes: partition.partition_max_bytes.max(0) as usize,
+            });
+        }
+    }
+    let min_bytes = if wants.is_empty() || wait.is_zero() { 0 } else { request.min_bytes.max(0) as usize };
+    let fetch = Fetch { wants, max_bytes: request.max_bytes.max(0) as usize, min_bytes };
+    let mut history = client.fetching.lock().await;
+    let give_up = async { drop(tokio::time::timeout(wait, client.closing.cancelled()).await) };
+    let fetched = client.node().reader.fetch(&fetch, &mut history.ahead, give_up).await;
+
+    let mut parts = fetched.parts.into_iter();
+    out.begin(0, request.topics.len());
+    for topic in &request.topics {
+        if version >= 13 {
+            out.put(topic.topic_id.as_bytes());
+        } else {
+            out.name(&topic.topic);
+        }
+        out.length(Some(topic.partitions.len()));
+        for partition in &topic.partitions {
+            let part = codes::check_leader_epoch(partition.current_leader_epoch)
+                .and_then(|()| parts.next().expect("one for each want").map_err(|error| history.note(error)));
+            out.partition(partition.partition, part, request.isolation_level == READ_COMMITTED);
+        }
+        out.tagged_fields();
+    }
+    out.tagged_fields();
+    (out.rope, Some(fetched.memory))
+}
+
+impl History {
+    /// A fetch response has no room for a message, so the log is where a damaged object gets named.
+    fn note(&mut self, error: ReadError) -> Code {
+        let code = codes::of_read(&error);
+        let is_ours = matches!(error, ReadError::Damaged { .. } | ReadError::Unavailable(_));
+        if is_ours && self.last_logged.as_ref() != Some(&error) {
+            tracing::error!("a fetch failed: {error}");
+            self.last_logged = Some(error);
+        }
+        code
+    }
+}
+
+struct Encoder {
+    rope: Rope,
+    version: i16,
+}
+
+impl Encoder {
+    fn begin(&mut self, code: i16, topic_count: usize) {
+        let (throttle_ms, session_id) = (0i32, 0i32);
+        self.put(&throttle_ms.to_be_bytes());
+        if self.version >= 7 {
+            self.put(&code.to_be_bytes());
+            self.put(&session_id.to_be_bytes());
+        }
+        self.length(Some(topic_count));
+    }
+
+    fn partition(&mut self, index: i32, part: Result<Part, Code>, read_committed: bool) {
+        let (code, start_offset, end_offset, batches) = match part {
+            Ok(part) => (0, part.start_offset, part.end_offset, part.batches),
+            Err(code) => (code.code(), -1, -1, Rope::default()),
+        };
+        // With no transactions, everything is stable and nothing is aborted.
+        let (last_stable_offset, aborted_count, preferred_replica) = (end_offset, read_committed.then_some(0), -1i32);
+        self.put(&index.to_be_bytes());
+        self.put(&code.to_be_bytes());
+        self.put(&end_offset.to_be_bytes());
+        self.put(&last_stable_offset.to_be_bytes());
+        if self.version >= 5 {
+            self.put(&start_offset.to_be_bytes());
+        }
+        self.length(aborted_count);
+        if self.version >= 11 {
+            self.put(&preferred_replica.to_be_bytes());
+        }
+        // Empty, never null, which librdkafka rejects.
+        self.length(Some(batches.len()));
+        self.rope.append(batches);
+        self.tagged_fields();
+    }
+
+    fn is_flexible(&self) -> bool {
+        self.version >= 12
+    }
+
+    fn name(&mut self, name: &str) {
+        if self.is_flexible() {
+            self.length(Some(name.len()));
+        } else {
+            self.put(&(name.len() as i16).to_be_bytes());
+        }
+        self.put(name.as_bytes());
+    }
+
+    /// Of an array or of bytes; `None` is null.
+    fn length(&mut self, len: Option<usize>) {
+        let len = len.map_or(-1, |len| len as i32);
+        if !self.is_flexible() {
+            return self.put(&len.to_be_bytes());
+        }
+        let mut rest = (len + 1) as u32;
+        while rest >= 0x80 {
+            self.put(&[rest as u8 | 0x80]);
+            rest >>= 7;
+        }
+        self.put(&[rest as u8]);
+    }
+
+    /// None is ever sent: they would hold their defaults, and older librdkafka fails on those.
+    fn tagged_fields(&mut self) {
+        if self.is_flexible() {
+            self.put(&[0]);
+        }
+    }
+
+    fn put(&mut self, bytes: &[u8]) {
+        self.rope.push_slice(bytes);
+    }
+}

@@ -1,0 +1,178 @@
+//! Metadata and DescribeTopicPartitions.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures_util::future::join_all;
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::describe_topic_partitions_response::{
+    Cursor, DescribeTopicPartitionsResponsePartition, DescribeTopicPartitionsResponseTopic,
+};
+use kafka_protocol::messages::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use kafka_protocol::messages::{
+    DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, MetadataRequest, MetadataResponse,
+};
+use siltlog_admin::{AdminError, check_topic_name};
+use siltlog_manifest::state::{State, Topic, TopicRef};
+use siltlog_segment::LEADER_EPOCH;
+
+use super::cluster::{CLUSTER_OPERATIONS, operations};
+use super::{Client, by_id, by_name, text, topic_name, uuid};
+use crate::kafka::brokers::Brokers;
+use crate::kafka::codes::{self, Failure};
+
+/// Read, write, create, delete, alter, describe, and describe and alter settings: all that there are.
+const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+/// How long topics that are already known wait for the head. A slow store must not stop clients from finding them.
+const KNOWN_TOPICS_PATIENCE: Duration = Duration::from_secs(1);
+/// Kafka's `max.request.partition.size.limit`.
+const PAGE_PARTITIONS: i32 = 2000;
+
+pub(super) async fn metadata(client: &Client, request: MetadataRequest, version: i16) -> Result<MetadataResponse> {
+    let (manifest, brokers) = (&client.node().manifest, client.brokers());
+    let rights = operations(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
+    let describe = |topic: &Topic| describe(topic, &brokers).with_topic_authorized_operations(rights);
+    let topics = match request.topics.filter(|topics| version > 0 || !topics.is_empty()) {
+        None => manifest.sync().await.context("cannot list the topics")?.topics().map(describe).collect(),
+        Some(topics) => {
+            let mut seen = BTreeSet::new();
+            let named = topics.iter().map(|topic| match &topic.name {
+                Some(name) if topic.topic_id.is_nil() => by_name(name),
+                _ => by_id(topic.topic_id),
+            });
+            let asked: Vec<TopicRef> = named.filter(|topic| seen.insert(topic.clone())).collect();
+            let (state, absent) = resolve(client, &asked, request.allow_auto_topic_creation).await;
+            let answer = |topic: &TopicRef| {
+                state.find(topic).map_or_else(|| refusal(topic, absent.get(topic), version), describe)
+            };
+            asked.iter().map(answer).collect()
+        }
+    };
+    let broker =
+        |id| MetadataResponseBroker::default().with_node_id(id).with_host(brokers.host.clone()).with_port(brokers.port);
+    Ok(MetadataResponse::default()
+        .with_brokers(brokers.all().map(broker).collect())
+        .with_cluster_id(Some(text(&manifest.cluster().to_string())))
+        .with_controller_id(brokers.controller())
+        .with_cluster_authorized_operations(operations(
+            request.include_cluster_authorized_operations,
+            CLUSTER_OPERATIONS,
+        ))
+        .with_topics(topics))
+}
+
+/// A state to answer from, and the topics that it lacks for a reason other than that they do not exist.
+async fn resolve(client: &Client, asked: &[TopicRef], may_create: bool) -> (Arc<State>, BTreeMap<TopicRef, Code>) {
+    let node = client.node();
+    let known = node.manifest.snapshot();
+    if asked.iter().all(|topic| known.find(topic).is_some()) {
+        if !asked.is_empty() {
+            let _ = tokio::time::timeout(KNOWN_TOPICS_PATIENCE, node.manifest.sync()).await;
+        }
+        return (node.manifest.snapshot(), BTreeMap::new());
+    }
+    let Ok(head) = node.manifest.sync().await else {
+        return (known, asked.iter().map(|topic| (topic.clone(), Code::LeaderNotAvailable)).collect());
+    };
+    let creates = may_create && client.door.options.auto_create;
+    let missing = asked.iter().filter(|topic| creates && head.find(topic).is_none());
+    let failures = missing.map(|topic| async move {
+        let TopicRef::Name(name) = topic else { return None };
+        let code = match node.admin.ensure(name).await.err()? {
+            AdminError::Unavailable(_) | AdminError::OutcomeUnknown(_) => Code::LeaderNotAvailable,
+            error => Failure::from(error).code,
+        };
+        Some((topic.clone(), code))
+    });
+    let failures = join_all(failures).await.into_iter().flatten().collect();
+    (node.manifest.snapshot(), failures)
+}
+
+fn describe(topic: &Topic, brokers: &Brokers) -> MetadataResponseTopic {
+    let partitions = (0..topic.partition_count()).map(|index| {
+        let leader = brokers.leader(topic.id, index);
+        MetadataResponsePartition::default()
+            .with_partition_index(index as i32)
+            .with_leader_id(leader)
+            .with_leader_epoch(LEADER_EPOCH)
+            .with_replica_nodes(vec![leader])
+            .with_isr_nodes(vec![leader])
+    });
+    MetadataResponseTopic::default()
+        .with_name(Some(topic_name(&topic.name)))
+        .with_topic_id(uuid(topic.id))
+        .with_partitions(partitions.collect())
+}
+
+fn refusal(topic: &TopicRef, code: Option<&Code>, version: i16) -> MetadataResponseTopic {
+    let response = MetadataResponseTopic::default().with_error_code(code.copied().unwrap_or(absence(topic)).code());
+    match topic {
+        TopicRef::Name(name) => response.with_name(Some(topic_name(name))),
+        TopicRef::Id(id) => response.with_topic_id(uuid(*id)).with_name((version < 12).then(|| topic_name(""))),
+    }
+}
+
+fn absence(topic: &TopicRef) -> Code {
+    match topic {
+        TopicRef::Name(name) if check_topic_name(name).is_err() => Code::InvalidTopicException,
+        _ => codes::no_such_topic(topic),
+    }
+}
+
+pub(super) async fn describe_topic_partitions(
+    client: &Client,
+    request: DescribeTopicPartitionsRequest,
+    _: i16,
+) -> Result<DescribeTopicPartitionsResponse> {
+    let state = client.node().manifest.sync().await.context("cannot describe the topics")?;
+    let brokers = client.brokers();
+    let mut names: BTreeSet<&str> = request.topics.iter().map(|topic| topic.name.as_str()).collect();
+    let (from_name, from_index) =
+        request.cursor.as_ref().map_or(("", 0), |at| (at.topic_name.as_str(), at.partition_index));
+    let is_stray = request.cursor.is_some() && !names.is_empty() && !names.contains(from_name);
+    if names.is_empty() {
+        names = state.topics().map(|topic| &*topic.name).collect();
+    }
+    let mut room = request.response_partition_limit.clamp(1, PAGE_PARTITIONS) as u32;
+    let mut response = DescribeTopicPartitionsResponse::default();
+    let cursor =
+        |name, index: u32| Some(Cursor::default().with_topic_name(topic_name(name)).with_partition_index(index as i32));
+    let entry = |name| DescribeTopicPartitionsResponseTopic::default().with_name(Some(topic_name(name)));
+    if is_stray || from_index < 0 {
+        return Ok(response
+            .with_topics(names.iter().map(|name| entry(name).with_error_code(Code::InvalidRequest.code())).collect()));
+    }
+    for &name in names.range(from_name..) {
+        if room == 0 {
+            return Ok(response.with_next_cursor(cursor(name, 0)));
+        }
+        let Some(topic) = state.topic_named(name) else {
+            response.topics.push(entry(name).with_error_code(absence(&by_name(name)).code()));
+            continue;
+        };
+        let first = if name == from_name { (from_index as u32).min(topic.partition_count()) } else { 0 };
+        let end = topic.partition_count().min(first + room);
+        room -= end - first;
+        let partitions = (first..end).map(|index| {
+            let leader = brokers.leader(topic.id, index);
+            DescribeTopicPartitionsResponsePartition::default()
+                .with_partition_index(index as i32)
+                .with_leader_id(leader)
+                .with_leader_epoch(LEADER_EPOCH)
+                .with_replica_nodes(vec![leader])
+                .with_isr_nodes(vec![leader])
+                .with_eligible_leader_replicas(Some(Vec::new()))
+                .with_last_known_elr(Some(Vec::new()))
+        });
+        let entry = entry(name).with_topic_id(uuid(topic.id)).with_topic_authorized_operations(TOPIC_OPERATIONS);
+        response.topics.push(entry.with_partitions(partitions.collect()));
+        if end < topic.partition_count() {
+            return Ok(response.with_next_cursor(cursor(name, end)));
+        }
+    }
+    Ok(response)
+}

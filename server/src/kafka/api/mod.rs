@@ -1,0 +1,215 @@
+//! Requests, from frame to handler to frame.
+
+mod cluster;
+mod configs;
+mod fetch;
+mod metadata;
+mod offsets;
+mod produce;
+mod topics;
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+use anyhow::{Context, Result, bail};
+use bytes::{Buf, BufMut, Bytes};
+use kafka_protocol::messages::{ApiKey, RequestHeader, TopicName};
+use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
+use siltlog_manifest::TopicId;
+use siltlog_manifest::state::TopicRef;
+use siltlog_segment::Rope;
+use siltlog_store::Grant;
+use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+pub(super) use self::produce::produce;
+use super::brokers::Brokers;
+use super::table::Api;
+use super::{Door, guard};
+use crate::Node;
+
+/// What a connection's requests share.
+pub(super) struct Client {
+    door: Arc<Door>,
+    local: SocketAddr,
+    /// Once cancelled, no more requests are read, and none waits for records.
+    closing: CancellationToken,
+    lanes: AtomicU8,
+    fetching: Mutex<fetch::History>,
+}
+
+/// A request whose frame is safe to decode.
+pub(super) struct Call {
+    client: Arc<Client>,
+    key: ApiKey,
+    version: i16,
+    correlation_id: i32,
+    /// `None` for an ApiVersions request that is too new to read.
+    body: Option<Bytes>,
+}
+
+/// When a request may run, relative to the others on its connection.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Turn {
+    AtOnce,
+    /// After those before it.
+    InOrder,
+    /// After those before it, and before the next is read, since it changes what a Produce would find.
+    Alone,
+}
+
+pub(super) struct Reply {
+    pub frame: Rope,
+    /// Held until the frame has been sent.
+    pub memory: Option<Grant>,
+}
+
+impl Client {
+    pub fn new(door: Arc<Door>, local: SocketAddr, closing: CancellationToken) -> Self {
+        Self { door, local, closing, lanes: AtomicU8::new(1), fetching: Mutex::default() }
+    }
+
+    pub fn node(&self) -> &Node {
+        &self.door.node
+    }
+
+    fn brokers(&self) -> Brokers {
+        let Door { options, first_broker_id, .. } = &*self.door;
+        let host = options.advertised_host.clone().unwrap_or_else(|| self.local.ip().to_canonical().to_string());
+        let ids = *first_broker_id..first_broker_id + i32::from(self.lanes.load(Relaxed));
+        Brokers { host: StrBytes::from_string(host), port: options.advertised_port.into(), ids }
+    }
+}
+
+impl Call {
+    /// `frame` has at least the eight bytes that every header begins with.
+    pub fn parse(client: Arc<Client>, mut frame: Bytes) -> Result<Self> {
+        let mut start = &frame[..];
+        let (key, version, correlation_id) = (start.get_i16(), start.get_i16(), start.get_i32());
+        let Some(api) = Api::with_key(key) else {
+            let name = ApiKey::try_from(key).map_or(format!("API key {key}"), |known| format!("{known:?}"));
+            bail!("it sent {name}, which is not supported");
+        };
+        let key = api.key;
+        if !api.versions.contains(&version) {
+            if key == ApiKey::ApiVersions {
+                return Ok(Self { client, key, version: 0, correlation_id, body: None });
+            }
+            bail!("it sent version {version} of {key:?}; versions {:?} are supported", api.versions);
+        }
+        guard::check(&frame, api.request, version, api.is_flexible(version))
+            .and_then(|_| RequestHeader::decode(&mut frame, key.request_header_version(version)))
+            .with_context(|| format!("its {key:?} v{version} request is malformed"))?;
+        Ok(Self { client, key, version, correlation_id, body: Some(frame) })
+    }
+
+    pub fn turn(&self) -> Turn {
+        use ApiKey::*;
+        match self.key {
+            Produce => Turn::AtOnce,
+            CreateTopics | DeleteTopics | CreatePartitions | DeleteRecords | AlterConfigs | IncrementalAlterConfigs => {
+                Turn::Alone
+            }
+            _ => Turn::InOrder,
+        }
+    }
+
+    pub async fn answer(mut self) -> Result<Reply> {
+        let (client, version) = (&*self.client.clone(), self.version);
+        if self.body.is_none() {
+            return self.reply(cluster::unsupported_api_versions());
+        }
+        macro_rules! handle {
+            ($handler:path) => {{
+                let response = $handler(client, self.request()?, version).await?;
+                self.reply(response)
+            }};
+        }
+        match self.key {
+            ApiKey::Fetch => {
+                let (body, memory) = fetch::fetch(client, self.request()?, version).await;
+                Ok(Reply { memory, ..self.frame(body) })
+            }
+            ApiKey::ApiVersions => handle!(cluster::api_versions),
+            ApiKey::DescribeCluster => handle!(cluster::describe_cluster),
+            ApiKey::DescribeLogDirs => handle!(cluster::describe_log_dirs),
+            ApiKey::FindCoordinator => handle!(cluster::find_coordinator),
+            ApiKey::Metadata => handle!(metadata::metadata),
+            ApiKey::DescribeTopicPartitions => handle!(metadata::describe_topic_partitions),
+            ApiKey::InitProducerId => handle!(produce::init_producer_id),
+            ApiKey::ListOffsets => handle!(offsets::list_offsets),
+            ApiKey::OffsetForLeaderEpoch => handle!(offsets::offset_for_leader_epoch),
+            ApiKey::CreateTopics => handle!(topics::create_topics),
+            ApiKey::DeleteTopics => handle!(topics::delete_topics),
+            ApiKey::CreatePartitions => handle!(topics::create_partitions),
+            ApiKey::DeleteRecords => handle!(topics::delete_records),
+            ApiKey::DescribeConfigs => handle!(configs::describe_configs),
+            ApiKey::AlterConfigs => handle!(configs::alter_configs),
+            ApiKey::IncrementalAlterConfigs => handle!(configs::incremental_alter_configs),
+            ApiKey::ListConfigResources => handle!(configs::list_config_resources),
+            key => bail!("{key:?} has no handler"),
+        }
+    }
+
+    /// Takes the body, so that an answer in waiting does not keep the frame alive.
+    fn request<R: Decodable>(&mut self) -> Result<R> {
+        let decoded = R::decode(&mut self.body.take().unwrap_or_default(), self.version);
+        decoded.with_context(|| format!("its {:?} v{} request is malformed", self.key, self.version))
+    }
+
+    fn reply(&self, response: impl Encodable) -> Result<Reply> {
+        let mut bytes = Vec::new();
+        response
+            .encode(&mut bytes, self.version)
+            .with_context(|| format!("cannot encode {:?} v{}", self.key, self.version))?;
+        let mut body = Rope::default();
+        body.push(bytes.into());
+        Ok(self.frame(body))
+    }
+
+    fn frame(&self, body: Rope) -> Reply {
+        let tagged_fields: &[u8] = if self.key.response_header_version(self.version) >= 1 { &[0] } else { &[] };
+        let mut header = Vec::with_capacity(9);
+        header.put_u32((4 + tagged_fields.len() + body.len()) as u32);
+        header.put_i32(self.correlation_id);
+        header.put_slice(tagged_fields);
+        let mut frame = Rope::default();
+        frame.push_slice(&header);
+        frame.append(body);
+        Reply { frame, memory: None }
+    }
+}
+
+fn text(text: &str) -> StrBytes {
+    StrBytes::from_string(text.to_owned())
+}
+
+fn topic_name(name: &str) -> TopicName {
+    TopicName(text(name))
+}
+
+fn by_name(name: &str) -> TopicRef {
+    TopicRef::Name(name.to_owned())
+}
+
+fn by_id(id: Uuid) -> TopicRef {
+    TopicRef::Id(id.as_u128().into())
+}
+
+fn uuid(id: TopicId) -> Uuid {
+    Uuid::from_u128(id.into())
+}
+
+/// A negative partition becomes one that no topic has.
+fn partition_index(index: i32) -> u32 {
+    index as u32
+}
+
+/// The items that occur more than once.
+fn repeated<T: Ord + Clone>(items: impl IntoIterator<Item = T>) -> BTreeSet<T> {
+    let mut seen = BTreeSet::new();
+    items.into_iter().filter(|item| !seen.insert(item.clone())).collect()
+}

@@ -1,0 +1,132 @@
+//! ListOffsets and OffsetForLeaderEpoch. Both answer from the confirmed head, so "latest" never goes backwards
+//! between nodes.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use futures_util::StreamExt;
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
+use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
+use kafka_protocol::messages::offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult};
+use kafka_protocol::messages::{
+    ListOffsetsRequest, ListOffsetsResponse, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse,
+};
+use siltlog_manifest::state::{Partition, State};
+use siltlog_reader::{Found, TimeQuery};
+use siltlog_segment::{LEADER_EPOCH, NO_TIMESTAMP};
+
+use super::{Client, by_name, partition_index, repeated};
+use crate::kafka::codes;
+
+const LATEST: i64 = -1;
+const EARLIEST: i64 = -2;
+const MAX_TIMESTAMP: i64 = -3;
+const EARLIEST_LOCAL: i64 = -4;
+const LATEST_TIERED: i64 = -5;
+const PARALLEL_SEARCHES: usize = 32;
+
+type Head = Result<Arc<State>, Code>;
+
+pub(super) async fn list_offsets(
+    client: &Client,
+    request: ListOffsetsRequest,
+    version: i16,
+) -> Result<ListOffsetsResponse> {
+    let head = head(client).await;
+    let asked = || {
+        request
+            .topics
+            .iter()
+            .flat_map(|topic| topic.partitions.iter().map(|partition| (topic.name.as_str(), partition)))
+    };
+    let twice = repeated(asked().map(|(name, partition)| (name, partition.partition_index)));
+    let mut searches = Vec::new();
+    for (name, partition) in asked() {
+        let (head, is_repeated) = (&head, twice.contains(&(name, partition.partition_index)));
+        searches.push(async move {
+            let found = if is_repeated {
+                Err(Code::InvalidRequest)
+            } else {
+                look_up(client, head, name, partition, version).await
+            };
+            let none = ListOffsetsPartitionResponse::default().with_partition_index(partition.partition_index);
+            match found {
+                Ok(Some(found)) => none
+                    .with_offset(found.offset)
+                    .with_timestamp(found.timestamp_ms)
+                    .with_leader_epoch(if version >= 4 { LEADER_EPOCH } else { -1 }),
+                Ok(None) => none,
+                Err(code) => none.with_error_code(code.code()),
+            }
+        });
+    }
+    let mut answers =
+        futures_util::stream::iter(searches).buffered(PARALLEL_SEARCHES).collect::<Vec<_>>().await.into_iter();
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = answers.by_ref().take(topic.partitions.len()).collect();
+        ListOffsetsTopicResponse::default().with_name(topic.name.clone()).with_partitions(partitions)
+    });
+    Ok(ListOffsetsResponse::default().with_topics(topics.collect()))
+}
+
+async fn look_up(
+    client: &Client,
+    head: &Head,
+    name: &str,
+    asked: &ListOffsetsPartition,
+    version: i16,
+) -> Result<Option<Found>, Code> {
+    let (state, partition) = partition(head, name, asked.partition_index, asked.current_leader_epoch)?;
+    let edge = |offset| Ok(Some(Found { offset, timestamp_ms: NO_TIMESTAMP }));
+    let query = match (asked.timestamp, version) {
+        (LATEST, _) => return edge(partition.end_offset()),
+        (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => return edge(partition.start_offset()),
+        (LATEST_TIERED, 9..) => return Ok(None),
+        (MAX_TIMESTAMP, 7..) => TimeQuery::Greatest,
+        (time_ms @ 0.., _) => TimeQuery::AtOrAfter(time_ms),
+        _ => return Err(Code::UnsupportedVersion),
+    };
+    let found = client.node().reader.find(state, &by_name(name), partition_index(asked.partition_index), query).await;
+    found
+        .inspect_err(|error| tracing::error!("a look-up by time failed: {error}"))
+        .map_err(|error| codes::of_read(&error))
+}
+
+pub(super) async fn offset_for_leader_epoch(
+    client: &Client,
+    request: OffsetForLeaderEpochRequest,
+    _: i16,
+) -> Result<OffsetForLeaderEpochResponse> {
+    let head = head(client).await;
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|asked| {
+            let undefined = EpochEndOffset::default().with_partition(asked.partition);
+            match partition(&head, &topic.topic, asked.partition, asked.current_leader_epoch) {
+                Ok((_, partition)) if asked.leader_epoch == LEADER_EPOCH => {
+                    undefined.with_leader_epoch(LEADER_EPOCH).with_end_offset(partition.end_offset())
+                }
+                Ok(_) => undefined,
+                Err(code) => undefined.with_error_code(code.code()),
+            }
+        });
+        OffsetForLeaderTopicResult::default().with_partitions(partitions.collect()).with_topic(topic.topic)
+    });
+    Ok(OffsetForLeaderEpochResponse::default().with_topics(topics.collect()))
+}
+
+async fn head(client: &Client) -> Head {
+    client.node().manifest.sync().await.map_err(|_| Code::KafkaStorageError)
+}
+
+fn partition<'a>(
+    head: &'a Head,
+    name: &str,
+    index: i32,
+    leader_epoch: i32,
+) -> Result<(&'a State, &'a Partition), Code> {
+    let state = head.as_ref().map_err(|code| *code)?;
+    let partition = state.topic_named(name).and_then(|topic| topic.partition(partition_index(index)));
+    let partition = partition.ok_or(Code::UnknownTopicOrPartition)?;
+    codes::check_leader_epoch(leader_epoch).map(|()| (&**state, partition))
+}

@@ -1,0 +1,149 @@
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use bytes::Bytes;
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::produce_response::{
+    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+};
+use kafka_protocol::messages::{
+    InitProducerIdRequest, InitProducerIdResponse, ProduceRequest, ProduceResponse, ProducerId,
+};
+use siltlog_manifest::state::{Partition, TopicRef};
+use siltlog_segment::{Batch, Codec};
+use siltlog_store::Grant;
+use siltlog_writer::{AppendError, Appended, Incoming, Stream};
+use tokio::time::Instant;
+
+use super::{Call, Client, Reply, by_id, by_name, partition_index, text};
+use crate::kafka::codes::{self, Failure};
+
+/// Kafka's timeout covers only replication, so clients may set it lower than any commit takes.
+const LEAST_PATIENCE: Duration = Duration::from_secs(5);
+/// The client gives up at the same moment; answering a little earlier tells it why.
+const ANSWER_EARLY: Duration = Duration::from_millis(500);
+
+struct Topic {
+    topic: TopicRef,
+    response: TopicProduceResponse,
+    /// Each partition, with the reason if it never reached the writer.
+    partitions: Vec<(i32, Option<Failure>)>,
+}
+
+/// Queues the request's batches, and returns its answer to come.
+pub(in crate::kafka) async fn produce(
+    mut call: Call,
+    stream: &mut Stream,
+    memory: Grant,
+) -> Result<impl Future<Output = Result<Option<Reply>>> + use<>> {
+    let ProduceRequest { acks, timeout_ms, topic_data, .. } = call.request()?;
+    let patience = Duration::from_millis(timeout_ms.max(0) as u64).saturating_sub(ANSWER_EARLY).max(LEAST_PATIENCE);
+    let deadline = Instant::now() + patience;
+    let mut incoming = Vec::new();
+    let mut topics = Vec::with_capacity(topic_data.len());
+    for data in topic_data {
+        let topic = if call.version >= 13 { by_id(data.topic_id) } else { by_name(&data.name) };
+        let partitions = data.partition_data.into_iter().map(|partition| {
+            let batch = partition.records.unwrap_or_default();
+            let failure = protocol_fault(acks, call.version, &batch);
+            if failure.is_none() {
+                incoming.push(Incoming { topic: topic.clone(), partition: partition_index(partition.index), batch });
+            }
+            (partition.index, failure)
+        });
+        let partitions = partitions.collect();
+        // The name is copied, or the answer would keep the whole request in memory.
+        let response = TopicProduceResponse::default().with_name(text(&data.name).into()).with_topic_id(data.topic_id);
+        topics.push(Topic { topic, response, partitions });
+    }
+    let receipt = stream.append(incoming, memory).await;
+
+    Ok(async move {
+        let outcomes = receipt.outcomes(deadline).await;
+        if outcomes.iter().any(|outcome| matches!(outcome, Err(AppendError::NotStored(_)))) {
+            // On a new connection the client sends everything again, in order.
+            call.client.closing.cancel();
+        }
+        let state = call.client.node().manifest.snapshot();
+        let mut outcomes = outcomes.into_iter();
+        let mut responses = Vec::with_capacity(topics.len());
+        for Topic { topic, mut response, partitions } in topics {
+            for (index, failure) in partitions {
+                let partition = state.find(&topic).and_then(|topic| topic.partition(partition_index(index)));
+                response.partition_responses.push(match failure {
+                    Some(failure) => refusal(index, failure),
+                    None => answer(index, outcomes.next().expect("one for each batch"), partition),
+                });
+            }
+            responses.push(response);
+        }
+        if acks != 0 {
+            return call.reply(ProduceResponse::default().with_responses(responses)).map(Some);
+        }
+        // With no answer to carry an error, closing is the only way to tell the client.
+        match responses.iter().flat_map(|topic| &topic.partition_responses).find_map(|one| one.error_message.as_ref()) {
+            Some(message) => bail!("its produce with acks=0 failed: {}", message.as_str()),
+            None => Ok(None),
+        }
+    })
+}
+
+fn protocol_fault(acks: i16, version: i16, batch: &Bytes) -> Option<Failure> {
+    let is_zstd = || Batch::split_from(&mut batch.clone()).and_then(|batch| batch.codec()) == Ok(Codec::Zstd);
+    if !(-1..=1).contains(&acks) {
+        Some(Failure::new(Code::InvalidRequiredAcks, "acks must be 0, 1 or -1"))
+    } else if version < 7 && is_zstd() {
+        Some(Failure::new(Code::UnsupportedCompressionType, "zstd needs version 7 of Produce"))
+    } else {
+        None
+    }
+}
+
+fn answer(
+    index: i32,
+    outcome: Result<Appended, AppendError>,
+    partition: Option<&Partition>,
+) -> PartitionProduceResponse {
+    let response = match outcome {
+        Ok(appended) => PartitionProduceResponse::default()
+            .with_index(index)
+            .with_base_offset(appended.base_offset)
+            .with_log_append_time_ms(appended.log_append_time_ms.unwrap_or(-1)),
+        Err(error @ AppendError::KeyNeeded { record }) => {
+            let message = Some(text(&error.to_string()));
+            let culprit =
+                BatchIndexAndErrorMessage::default().with_batch_index(record).with_batch_index_error_message(message);
+            refusal(index, error.into()).with_record_errors(vec![culprit])
+        }
+        Err(error) => refusal(index, error.into()),
+    };
+    response.with_log_start_offset(partition.map_or(-1, Partition::start_offset))
+}
+
+/// The offset is -1, never the default of 0, which a client could report as a success.
+fn refusal(index: i32, failure: Failure) -> PartitionProduceResponse {
+    let (code, message) = codes::fields::<()>(&Err(failure));
+    PartitionProduceResponse::default()
+        .with_index(index)
+        .with_base_offset(-1)
+        .with_error_code(code)
+        .with_error_message(message)
+}
+
+/// Ids are drawn at random from 2^62, so that starting a producer costs no commit.
+pub(super) async fn init_producer_id(
+    client: &Client,
+    request: InitProducerIdRequest,
+    _: i16,
+) -> Result<InitProducerIdResponse> {
+    let response = InitProducerIdResponse::default();
+    if request.transactional_id.is_some() {
+        tracing::warn!("refused a transactional producer: transactions are not supported");
+        return Ok(response
+            .with_error_code(Code::UnsupportedVersion.code())
+            .with_producer_id(ProducerId(-1))
+            .with_producer_epoch(-1));
+    }
+    let id = (client.node().manifest.host().random() >> 66) as i64;
+    Ok(response.with_producer_id(ProducerId(id)).with_producer_epoch(0))
+}

@@ -1,0 +1,171 @@
+//! Creating, growing, trimming and deleting topics. A request's topics are handled together, so they share commits.
+
+use anyhow::Result;
+use futures_util::future::join_all;
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
+use kafka_protocol::messages::create_topics_request::CreatableTopic;
+use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
+use kafka_protocol::messages::delete_records_response::{DeleteRecordsPartitionResult, DeleteRecordsTopicResult};
+use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
+use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
+use kafka_protocol::messages::{
+    CreatePartitionsRequest, CreatePartitionsResponse, CreateTopicsRequest, CreateTopicsResponse, DeleteRecordsRequest,
+    DeleteRecordsResponse, DeleteTopicsRequest, DeleteTopicsResponse,
+};
+use siltlog_admin::{Alteration, NewTopic};
+use siltlog_manifest::state::settings::SETTINGS;
+
+use super::configs::{mode, set, source};
+use super::{Client, by_id, by_name, partition_index, repeated, text, topic_name, uuid};
+use crate::kafka::codes::{self, Failure};
+
+/// What DeleteRecords gives as the offset to mean the end.
+const HIGH_WATERMARK: i64 = -1;
+
+fn once_only(is_repeated: bool) -> Result<(), Failure> {
+    if is_repeated { Err(Failure::invalid_request("the request names the topic twice")) } else { Ok(()) }
+}
+
+pub(super) async fn create_topics(
+    client: &Client,
+    request: CreateTopicsRequest,
+    _: i16,
+) -> Result<CreateTopicsResponse> {
+    let twice = repeated(request.topics.iter().map(|topic| &topic.name));
+    let create = async |topic: &CreatableTopic| -> Result<_, Failure> {
+        once_only(twice.contains(&topic.name))?;
+        Ok(client.node().admin.create(&new_topic(topic)?, mode(request.validate_only)).await?)
+    };
+    let created = join_all(request.topics.iter().map(create).collect::<Vec<_>>()).await;
+    let results = request.topics.iter().zip(created).map(|(topic, created)| {
+        let (code, message) = codes::fields(&created);
+        let result = CreatableTopicResult::default()
+            .with_name(topic.name.clone())
+            .with_error_code(code)
+            .with_error_message(message);
+        let Ok((id, partitions, config)) = created else { return result };
+        let configs = SETTINGS.iter().map(|setting| {
+            CreatableTopicConfigs::default()
+                .with_name(setting.name.into())
+                .with_value(Some(text(config.value(setting.name))))
+                .with_config_source(source(&config, setting))
+        });
+        let result = result.with_topic_id(uuid(id)).with_num_partitions(partitions as i32);
+        result.with_replication_factor(1).with_configs(Some(configs.collect()))
+    });
+    Ok(CreateTopicsResponse::default().with_topics(results.collect()))
+}
+
+/// Durability is the bucket's, so any replication factor or placement will do; only the partition count is kept.
+fn new_topic(topic: &CreatableTopic) -> Result<NewTopic, Failure> {
+    let mut partitions = (topic.num_partitions != -1).then_some(topic.num_partitions.max(0) as u32);
+    if !topic.assignments.is_empty() {
+        if partitions.is_some() || topic.replication_factor != -1 {
+            return Err(Failure::invalid_request(
+                "with an assignment, the partition count and replication factor must be -1",
+            ));
+        }
+        let mut indexes: Vec<i32> = topic.assignments.iter().map(|assignment| assignment.partition_index).collect();
+        indexes.sort_unstable();
+        if !indexes.iter().copied().eq(0..indexes.len() as i32) {
+            return Err(Failure::new(
+                Code::InvalidReplicaAssignment,
+                "the assignment's partitions must count up from 0",
+            ));
+        }
+        partitions = Some(indexes.len() as u32);
+    } else if topic.replication_factor < 1 && topic.replication_factor != -1 {
+        return Err(Failure::new(Code::InvalidReplicationFactor, "the replication factor must be at least 1, or -1"));
+    }
+    let config =
+        topic.configs.iter().map(|config| set(&config.name, config.value.as_deref())).collect::<Result<_, _>>()?;
+    Ok(NewTopic { name: topic.name.to_string(), partitions, config })
+}
+
+pub(super) async fn delete_topics(
+    client: &Client,
+    request: DeleteTopicsRequest,
+    version: i16,
+) -> Result<DeleteTopicsResponse> {
+    let mut topics = request.topics;
+    topics.extend(request.topic_names.into_iter().map(|name| DeleteTopicState::default().with_name(Some(name))));
+    let twice = repeated(topics.iter().map(|topic| (&topic.name, topic.topic_id)));
+    let delete = async |topic: &DeleteTopicState| -> Result<_, Failure> {
+        once_only(twice.contains(&(&topic.name, topic.topic_id)))?;
+        let topic = match (&topic.name, topic.topic_id.is_nil()) {
+            (Some(name), true) => by_name(name),
+            (None, false) => by_id(topic.topic_id),
+            _ => return Err(Failure::invalid_request("give either a topic's name or its id")),
+        };
+        Ok(client.node().admin.delete(&topic, false).await?)
+    };
+    let deleted = join_all(topics.iter().map(delete).collect::<Vec<_>>()).await;
+    let results = topics.iter().zip(deleted).map(|(topic, deleted)| {
+        let (code, message) = codes::fields(&deleted);
+        let (id, name) =
+            deleted.map_or((topic.topic_id, topic.name.clone()), |(id, name)| (uuid(id), Some(topic_name(&name))));
+        let name = name.or((version < 6).then(|| topic_name("")));
+        DeletableTopicResult::default()
+            .with_name(name)
+            .with_topic_id(id)
+            .with_error_code(code)
+            .with_error_message(message)
+    });
+    Ok(DeleteTopicsResponse::default().with_responses(results.collect()))
+}
+
+pub(super) async fn create_partitions(
+    client: &Client,
+    request: CreatePartitionsRequest,
+    _: i16,
+) -> Result<CreatePartitionsResponse> {
+    let twice = repeated(request.topics.iter().map(|topic| &topic.name));
+    let mut growths = Vec::new();
+    for topic in &request.topics {
+        let is_repeated = twice.contains(&topic.name);
+        growths.push(async move {
+            let change = Alteration { partitions: Some(topic.count.max(0) as u32), ..Alteration::default() };
+            let grown = match once_only(is_repeated) {
+                Ok(()) => client
+                    .node()
+                    .admin
+                    .alter(&by_name(&topic.name), &change, mode(request.validate_only))
+                    .await
+                    .map_err(Failure::from),
+                Err(failure) => Err(failure),
+            };
+            let (code, message) = codes::fields(&grown);
+            CreatePartitionsTopicResult::default()
+                .with_name(topic.name.clone())
+                .with_error_code(code)
+                .with_error_message(message)
+        });
+    }
+    Ok(CreatePartitionsResponse::default().with_results(join_all(growths).await))
+}
+
+pub(super) async fn delete_records(
+    client: &Client,
+    request: DeleteRecordsRequest,
+    _: i16,
+) -> Result<DeleteRecordsResponse> {
+    let trims = request.topics.into_iter().map(|topic| async move {
+        let cut = |index, offset| (partition_index(index), Some(offset).filter(|offset| *offset != HIGH_WATERMARK));
+        let cuts: Vec<_> =
+            topic.partitions.iter().map(|partition| cut(partition.partition_index, partition.offset)).collect();
+        let starts = client
+            .node()
+            .admin
+            .trim(&by_name(&topic.name), &cuts)
+            .await
+            .unwrap_or_else(|error| vec![Err(error); cuts.len()]);
+        let results = topic.partitions.iter().zip(starts).map(|(partition, start)| {
+            let start = start.map_err(Failure::from);
+            let result = DeleteRecordsPartitionResult::default().with_partition_index(partition.partition_index);
+            result.with_error_code(codes::fields(&start).0).with_low_watermark(start.unwrap_or(-1))
+        });
+        DeleteRecordsTopicResult::default().with_partitions(results.collect()).with_name(topic.name)
+    });
+    Ok(DeleteRecordsResponse::default().with_topics(join_all(trims).await))
+}

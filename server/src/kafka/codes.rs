@@ -1,0 +1,105 @@
+//! Our errors as Kafka's codes. A client decides from the code whether to try again, and whether that is safe.
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::protocol::StrBytes;
+use siltlog_admin::AdminError;
+use siltlog_manifest::state::TopicRef;
+use siltlog_reader::ReadError;
+use siltlog_segment::{BatchError, LEADER_EPOCH};
+use siltlog_writer::AppendError;
+
+/// An error as a response carries it.
+#[derive(Debug, Clone)]
+pub(super) struct Failure {
+    pub code: Code,
+    pub message: String,
+}
+
+/// A string that quotes the client must still fit in a response.
+const MAX_MESSAGE_CHARS: usize = 2000;
+
+impl Failure {
+    pub fn new(code: Code, message: impl ToString) -> Self {
+        Self { code, message: message.to_string().chars().take(MAX_MESSAGE_CHARS).collect() }
+    }
+
+    pub fn invalid_request(message: impl ToString) -> Self {
+        Self::new(Code::InvalidRequest, message)
+    }
+}
+
+/// The error code and message of a response.
+pub(super) fn fields<T>(result: &Result<T, Failure>) -> (i16, Option<StrBytes>) {
+    match result {
+        Ok(_) => (0, None),
+        Err(failure) => (failure.code.code(), Some(StrBytes::from_string(failure.message.clone()))),
+    }
+}
+
+/// Judges the leader epoch that a client believes in; -1 is no belief.
+pub(super) fn check_leader_epoch(epoch: i32) -> Result<(), Code> {
+    match epoch {
+        -1 | LEADER_EPOCH => Ok(()),
+        _ if epoch > LEADER_EPOCH => Err(Code::UnknownLeaderEpoch),
+        _ => Err(Code::FencedLeaderEpoch),
+    }
+}
+
+pub(super) fn no_such_topic(topic: &TopicRef) -> Code {
+    match topic {
+        TopicRef::Name(_) => Code::UnknownTopicOrPartition,
+        TopicRef::Id(_) => Code::UnknownTopicId,
+    }
+}
+
+pub(super) fn of_read(error: &ReadError) -> Code {
+    match error {
+        ReadError::NoSuchTopic(topic) => no_such_topic(topic),
+        ReadError::NoSuchPartition => Code::UnknownTopicOrPartition,
+        ReadError::OutOfRange { .. } => Code::OffsetOutOfRange,
+        ReadError::Damaged { .. } => Code::CorruptMessage,
+        ReadError::Unavailable(_) => Code::KafkaStorageError,
+    }
+}
+
+impl From<AppendError> for Failure {
+    fn from(error: AppendError) -> Self {
+        let code = match &error {
+            AppendError::Batch(BatchError::Truncated | BatchError::BadCrc) => Code::CorruptMessage,
+            AppendError::Batch(BatchError::UnknownCodec(_)) => Code::UnsupportedCompressionType,
+            AppendError::Batch(BatchError::TooLarge { .. }) | AppendError::TooLarge { .. } => Code::MessageTooLarge,
+            AppendError::Batch(BatchError::ClaimsLogAppendTime) | AppendError::Timestamp { .. } => {
+                Code::InvalidTimestamp
+            }
+            // The CRC held, so sending the same bytes again would not help.
+            AppendError::Batch(BatchError::Magic(_) | BatchError::Decompress(_) | BatchError::Invalid(_))
+            | AppendError::KeyNeeded { .. } => Code::InvalidRecord,
+            AppendError::NoSuchTopic(topic) => no_such_topic(topic),
+            AppendError::NoSuchPartition => Code::UnknownTopicOrPartition,
+            AppendError::Transactional => Code::InvalidTxnState,
+            AppendError::OutOfOrderSequence => Code::OutOfOrderSequenceNumber,
+            AppendError::StaleProducerEpoch => Code::InvalidProducerEpoch,
+            AppendError::NotStored(_) => Code::KafkaStorageError,
+            AppendError::OutcomeUnknown(_) => Code::RequestTimedOut,
+        };
+        Self::new(code, error)
+    }
+}
+
+impl From<AdminError> for Failure {
+    fn from(error: AdminError) -> Self {
+        let code = match &error {
+            AdminError::InvalidName { .. } => Code::InvalidTopicException,
+            AdminError::InvalidConfig(_) => Code::InvalidConfig,
+            AdminError::InvalidPartitions(_) => Code::InvalidPartitions,
+            AdminError::NoSuchTopic(topic) => no_such_topic(topic),
+            AdminError::NothingToRestore(_) | AdminError::NoSuchPartition => Code::UnknownTopicOrPartition,
+            AdminError::TopicExists(_) => Code::TopicAlreadyExists,
+            AdminError::OffsetOutOfRange => Code::OffsetOutOfRange,
+            AdminError::NotTrimmable | AdminError::TooManyTopics => Code::PolicyViolation,
+            AdminError::Unavailable(_) => Code::KafkaStorageError,
+            AdminError::Changed | AdminError::OutcomeUnknown(_) => Code::RequestTimedOut,
+        };
+        Self::new(code, error)
+    }
+}

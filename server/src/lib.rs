@@ -1,0 +1,20 @@
+//! The doors. Only this crate knows a wire protocol, and it holds no log logic.
+//!
+//! Invariant: whatever bytes a client sends, they cost at most its own connection.
+
+pub mod http;
+pub mod kafka;
+
+use siltlog_admin::Admin;
+use siltlog_manifest::Manifest;
+use siltlog_reader::Reader;
+use siltlog_writer::Writer;
+
+/// What stands behind the doors.
+#[derive(Clone)]
+pub struct Node {
+    pub manifest: Manifest,
+    pub admin: Admin,
+    pub writer: Writer,
+    pub reader: Reader,
+}

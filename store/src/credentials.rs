@@ -1,0 +1,142 @@
+//! AWS settings from the usual variables and profiles. object_store's own look-up is never used: it reads no
+//! profiles, and falls back to the instance metadata address without being asked.
+
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use aws_config::environment::{EnvironmentVariableCredentialsProvider, EnvironmentVariableRegionProvider};
+use aws_config::meta::credentials::CredentialsProviderChain;
+use aws_config::meta::region::RegionProviderChain;
+use aws_config::profile::{ProfileFileCredentialsProvider, ProfileFileRegionProvider};
+use aws_config::provider_config::ProviderConfig;
+use aws_config::{ecs, imds, web_identity_token};
+use aws_credential_types::credential_fn::provide_credentials_fn;
+use aws_credential_types::provider::ProvideCredentials;
+use aws_credential_types::provider::error::CredentialsError;
+use object_store::aws::AwsCredential;
+
+use crate::Host;
+use crate::error::describe;
+
+/// Marks an object_store error as a failure to get credentials.
+pub(crate) const SOURCE: &str = "credentials";
+
+const RENEW_EARLY_MS: i64 = 5 * 60_000;
+const RENEW_SPACING_MS: i64 = 10_000;
+/// Keys in a file have no expiry, but the file may be rewritten.
+const REREAD_AFTER_MS: i64 = 5 * 60_000;
+const LOOK_UP_TIMEOUT: Duration = Duration::from_secs(8);
+
+pub(crate) struct AwsSettings {
+    pub region: String,
+    pub endpoint: Option<String>,
+    pub credentials: Arc<Credentials>,
+}
+
+impl AwsSettings {
+    pub async fn load(instance_credentials: bool, host: &Host) -> Self {
+        let mut regions = RegionProviderChain::first_try(EnvironmentVariableRegionProvider::new())
+            .or_else(ProfileFileRegionProvider::new());
+        if instance_credentials {
+            regions = regions.or_else(imds::region::ImdsRegionProvider::builder().build());
+        }
+        let region = regions.region().await.unwrap_or(aws_config::Region::from_static("us-east-1"));
+        // A defaults mode of "auto" in the user's profile is not acted on here, so this makes no request.
+        let shared = aws_config::from_env().region(region.clone()).no_credentials().load().await;
+        let endpoint = std::env::var("AWS_ENDPOINT_URL_S3").ok().filter(|url| !url.is_empty());
+        let config = ProviderConfig::without_region().with_region(Some(region.clone()));
+        let credentials =
+            Credentials { chain: chain(&config, instance_credentials), host: host.clone(), held: Default::default() };
+        Self {
+            region: region.to_string(),
+            endpoint: endpoint.or(shared.endpoint_url().map(str::to_owned)),
+            credentials: Arc::new(credentials),
+        }
+    }
+}
+
+fn chain(config: &ProviderConfig, instance_credentials: bool) -> CredentialsProviderChain {
+    let mut profile = ProfileFileCredentialsProvider::builder().configure(config);
+    if !instance_credentials {
+        // A profile can name the metadata service as its credential_source.
+        let refusal =
+            || async { Err(CredentialsError::invalid_configuration("this profile needs --instance-credentials")) };
+        profile = profile.with_custom_provider("Ec2InstanceMetadata", provide_credentials_fn(refusal));
+    }
+    let web_identity = web_identity_token::WebIdentityTokenCredentialsProvider::builder().configure(config);
+    let chain = CredentialsProviderChain::first_try("environment", EnvironmentVariableCredentialsProvider::new())
+        .or_else("profile", profile.build())
+        .or_else("web identity", web_identity.build())
+        .or_else("container", ecs::EcsCredentialsProvider::builder().configure(config).build());
+    if !instance_credentials {
+        return chain;
+    }
+    chain.or_else("instance", imds::credentials::ImdsCredentialsProvider::builder().configure(config).build())
+}
+
+/// Hands object_store the chain's credentials, and renews them before they expire.
+pub(crate) struct Credentials {
+    chain: CredentialsProviderChain,
+    host: Host,
+    held: tokio::sync::Mutex<Option<Held>>,
+}
+
+struct Held {
+    credential: Arc<AwsCredential>,
+    renew_at_ms: i64,
+    expires_at_ms: i64,
+}
+
+impl Credentials {
+    async fn look_up(&self, now_ms: i64) -> Result<Held, String> {
+        let found = match tokio::time::timeout(LOOK_UP_TIMEOUT, self.chain.provide_credentials()).await {
+            Ok(Ok(found)) => found,
+            Ok(Err(CredentialsError::CredentialsNotLoaded(_))) => {
+                return Err("no AWS credentials were found; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or \
+                            AWS_PROFILE, or pass --instance-credentials on EC2"
+                    .into());
+            }
+            Ok(Err(error)) => return Err(describe(&error)),
+            Err(_) => return Err("the look-up of AWS credentials timed out".into()),
+        };
+        let expiry = found.expiry().map(|at| at.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64);
+        Ok(Held {
+            credential: Arc::new(AwsCredential {
+                key_id: found.access_key_id().to_owned(),
+                secret_key: found.secret_access_key().to_owned(),
+                token: found.session_token().map(str::to_owned),
+            }),
+            renew_at_ms: expiry
+                .map_or(now_ms + REREAD_AFTER_MS, |at| (at - RENEW_EARLY_MS).max(now_ms + RENEW_SPACING_MS)),
+            expires_at_ms: expiry.unwrap_or(i64::MAX),
+        })
+    }
+}
+
+#[async_trait::async_trait]
+impl object_store::CredentialProvider for Credentials {
+    type Credential = AwsCredential;
+
+    async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
+        let mut held = self.held.lock().await;
+        let now_ms = self.host.now_ms();
+        if let Some(held) = held.as_ref().filter(|held| now_ms < held.renew_at_ms) {
+            return Ok(held.credential.clone());
+        }
+        match (self.look_up(now_ms).await, held.as_mut()) {
+            (Ok(fresh), _) => Ok(held.insert(fresh).credential.clone()),
+            (Err(cause), Some(old)) if now_ms < old.expires_at_ms => {
+                tracing::warn!("cannot renew the AWS credentials, so the present ones stay in use: {cause}");
+                old.renew_at_ms = now_ms + RENEW_SPACING_MS;
+                Ok(old.credential.clone())
+            }
+            (Err(cause), _) => Err(object_store::Error::Generic { store: SOURCE, source: cause.into() }),
+        }
+    }
+}
+
+impl std::fmt::Debug for Credentials {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("Credentials")
+    }
+}

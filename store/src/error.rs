@@ -1,0 +1,89 @@
+use std::error::Error;
+use std::io::ErrorKind;
+
+use crate::RequestKind;
+
+/// A request failed. If it was a write, it may still have taken effect, or take effect later.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{} {key} failed: {cause}{}", kind.name(), trouble.advice())]
+pub struct StoreError {
+    pub kind: RequestKind,
+    pub key: String,
+    pub trouble: Trouble,
+    pub cause: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Trouble {
+    /// May pass by itself.
+    Passing,
+    Denied,
+    NoBucket,
+    NoCredentials,
+    Full,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("{url:?} is not a store: {why}; use a directory, or s3://bucket/prefix")]
+    BadUrl { url: String, why: &'static str },
+    #[error(
+        "there is no Siltlog store at {0}; check --store, or create one with `siltlog serve` or `siltlog topic create`"
+    )]
+    NoStore(String),
+    #[error("cannot open the store at {url}: {cause}")]
+    Unusable { url: String, cause: String },
+}
+
+impl Trouble {
+    fn advice(self) -> &'static str {
+        match self {
+            Self::Passing | Self::NoCredentials => "",
+            Self::Denied => "; check the credentials, and that they may list, read, write and delete here",
+            Self::NoBucket => "; create the bucket, or check --store and AWS_ENDPOINT_URL",
+            Self::Full => "; free some space in the store",
+        }
+    }
+}
+
+impl StoreError {
+    pub(crate) fn new(kind: RequestKind, key: &str, error: &object_store::Error) -> Self {
+        let cause = describe(error);
+        let io_kind = chain(error).find_map(|error| error.downcast_ref::<std::io::Error>()).map(std::io::Error::kind);
+        let trouble = match (error, io_kind) {
+            _ if is_missing_bucket(error) => Trouble::NoBucket,
+            (object_store::Error::Generic { store: crate::credentials::SOURCE, .. }, _) => Trouble::NoCredentials,
+            (object_store::Error::PermissionDenied { .. } | object_store::Error::Unauthenticated { .. }, _)
+            | (_, Some(ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem)) => Trouble::Denied,
+            // A failed listing keeps its status only in its text.
+            _ if cause.contains("403 Forbidden") => Trouble::Denied,
+            (_, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded)) => Trouble::Full,
+            _ => Trouble::Passing,
+        };
+        Self { kind, key: key.to_owned(), trouble, cause }
+    }
+}
+
+/// object_store reports a missing bucket as it does a missing object.
+pub(crate) fn is_missing_bucket(error: &object_store::Error) -> bool {
+    error.to_string().contains("<Code>NoSuchBucket</Code>")
+}
+
+/// The error with its causes on one line, each said once.
+pub(crate) fn describe(error: &(dyn Error + 'static)) -> String {
+    let mut text = String::new();
+    for part in chain(error).map(|error| error.to_string()) {
+        if !text.contains(&part) {
+            text = if text.is_empty() { part } else { format!("{text}: {part}") };
+        }
+    }
+    let element = |name: &str| Some(text.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
+    if let (Some((before, _)), Some(code)) = (text.split_once("<?xml"), element("Code")) {
+        text = format!("{before}{code} ({})", element("Message").unwrap_or("no message"));
+    }
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+fn chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}

@@ -1,0 +1,27 @@
+//! Opens the bucket, and gives the rest of the product the few requests that it needs: metered, under deadlines, with
+//! errors that name the object.
+//!
+//! Invariant: no request goes to an instance metadata address unless the user asked for it.
+
+mod budget;
+mod credentials;
+mod error;
+#[cfg(any(test, feature = "faulty"))]
+pub mod faulty;
+mod host;
+mod location;
+mod meter;
+mod open;
+mod probe;
+mod retry;
+mod store;
+
+pub use budget::{Budget, Grant};
+pub use error::{OpenError, StoreError, Trouble};
+pub use host::{Clock, Host};
+pub use location::Location;
+pub use meter::{Meter, RequestKind, Usage};
+pub use open::{Access, OpenOptions};
+pub use probe::{ProbeDepth, ProbeError};
+pub use retry::Backoff;
+pub use store::{Created, Store};

@@ -1,0 +1,68 @@
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use crate::OpenError;
+
+/// Where a store is, as the user names it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Location {
+    Directory(PathBuf),
+    S3 { bucket: String, prefix: String },
+}
+
+impl FromStr for Location {
+    type Err = OpenError;
+
+    fn from_str(url: &str) -> Result<Self, OpenError> {
+        let bad = |why| Err(OpenError::BadUrl { url: url.to_owned(), why });
+        match url.split_once("://") {
+            None if url.is_empty() => bad("it is empty"),
+            // Taken as a directory, this slip would keep the user's records on the local disk.
+            None if url.to_ascii_lowercase().starts_with("s3:") => bad("s3: must be followed by two slashes"),
+            None => Ok(Self::Directory(url.into())),
+            Some(("file", path)) if path.starts_with('/') => Ok(Self::Directory(path.into())),
+            Some(("file", _)) => bad("a file:// URL needs an absolute path"),
+            Some(("s3", rest)) => {
+                let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+                let prefix = prefix.trim_matches('/');
+                if bucket.is_empty() || !bucket.bytes().all(|c| c.is_ascii_alphanumeric() || b"-._".contains(&c)) {
+                    return bad("a bucket's name has only letters, digits, '-', '.' and '_'");
+                }
+                if object_store::path::Path::parse(prefix).is_err() {
+                    return bad("its prefix has an empty part, '.', '..' or a control character");
+                }
+                Ok(Self::S3 { bucket: bucket.to_owned(), prefix: prefix.to_owned() })
+            }
+            Some(("http" | "https", _)) => bad("an endpoint belongs in AWS_ENDPOINT_URL"),
+            Some(_) => bad("its scheme is not supported"),
+        }
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Directory(path) => write!(out, "{}", path.display()),
+            Self::S3 { bucket, prefix } if prefix.is_empty() => write!(out, "s3://{bucket}"),
+            Self::S3 { bucket, prefix } => write!(out, "s3://{bucket}/{prefix}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn urls_name_a_directory_or_a_bucket_and_slips_are_refused() {
+        let parse = |url: &str| url.parse::<Location>();
+        assert_eq!(parse("./my data").unwrap(), Location::Directory("./my data".into()));
+        assert_eq!(parse("file:///var/log").unwrap(), Location::Directory("/var/log".into()));
+        assert_eq!(parse("s3://b/a/c/").unwrap(), Location::S3 { bucket: "b".into(), prefix: "a/c".into() });
+        assert_eq!(parse("s3://b/").unwrap().to_string(), "s3://b");
+        for slip in ["", "s3:/b", "s3://", "s3://b/../x", "s3://b?x/y", "gs://b", "http://127.0.0.1:9000/b"] {
+            assert!(parse(slip).is_err(), "{slip}");
+        }
+    }
+}

@@ -1,0 +1,93 @@
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use object_store::aws::AmazonS3Builder;
+use object_store::local::LocalFileSystem;
+use object_store::prefix::PrefixStore;
+use object_store::{ClientOptions, RetryConfig};
+
+use crate::credentials::AwsSettings;
+use crate::error::describe;
+use crate::{Host, Location, OpenError, Store};
+
+#[derive(Debug, Clone, Copy)]
+pub struct OpenOptions {
+    pub access: Access,
+    /// Whether the instance metadata service may be asked for credentials and the region.
+    pub instance_credentials: bool,
+}
+
+/// What a process means to do with a store.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    /// Change a store that exists.
+    Write,
+    /// As `Write`, creating the store if there is none.
+    Create,
+}
+
+impl Store {
+    pub async fn open(location: &Location, options: OpenOptions, host: Host) -> Result<Self, OpenError> {
+        let url = location.to_string();
+        let unusable = |error: &(dyn std::error::Error + 'static)| OpenError::Unusable {
+            url: url.clone(),
+            cause: describe(error),
+        };
+        match location {
+            Location::Directory(path) => {
+                match std::fs::metadata(path) {
+                    Ok(found) if found.is_dir() => {}
+                    Ok(_) => return Err(OpenError::Unusable { url, cause: "it is not a directory".into() }),
+                    Err(error) if error.kind() != std::io::ErrorKind::NotFound => return Err(unusable(&error)),
+                    Err(_) if options.access == Access::Create => {
+                        create_durably(path).map_err(|error| unusable(&error))?
+                    }
+                    Err(_) => return Err(OpenError::NoStore(url)),
+                }
+                let root = path.canonicalize().map_err(|error| unusable(&error))?;
+                let files = LocalFileSystem::new_with_prefix(&root).map_err(|error| unusable(&error))?.with_fsync(true);
+                Ok(Self::assemble(Arc::new(files), url, Some(root), host))
+            }
+            Location::S3 { bucket, prefix } => {
+                let settings = AwsSettings::load(options.instance_credentials, &host).await;
+                // Deadlines and retries are ours, so that they suit each request and every attempt is metered.
+                let client = ClientOptions::new()
+                    .with_allow_http(true)
+                    .with_timeout_disabled()
+                    .with_pool_idle_timeout(Duration::from_secs(15));
+                let mut builder = AmazonS3Builder::new()
+                    .with_bucket_name(bucket)
+                    .with_region(settings.region)
+                    .with_credentials(settings.credentials)
+                    .with_client_options(client)
+                    .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() });
+                if let Some(endpoint) = settings.endpoint {
+                    if !is_endpoint(&endpoint) {
+                        let cause = format!("the endpoint {endpoint:?} is not a URL such as http://127.0.0.1:9000");
+                        return Err(OpenError::Unusable { url, cause });
+                    }
+                    builder = builder.with_endpoint(endpoint);
+                }
+                let s3 = builder.build().map_err(|error| unusable(&error))?;
+                let prefix = object_store::path::Path::parse(prefix).map_err(|error| unusable(&error))?;
+                Ok(Self::assemble(Arc::new(PrefixStore::new(s3, prefix)), url, None, host))
+            }
+        }
+    }
+}
+
+/// object_store panics on an endpoint that does not parse.
+fn is_endpoint(endpoint: &str) -> bool {
+    let parsed = url::Url::parse(endpoint);
+    parsed.is_ok_and(|url| ["http", "https"].contains(&url.scheme())) && endpoint.bytes().all(|c| c.is_ascii_graphic())
+}
+
+/// A power cut must not take the store's own name with it.
+fn create_durably(path: &Path) -> std::io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let missing = path.ancestors().take_while(|folder| !folder.exists()).count();
+    std::fs::create_dir_all(&path)?;
+    path.ancestors().skip(1).take(missing).try_for_each(|folder| std::fs::File::open(folder)?.sync_all())
+}

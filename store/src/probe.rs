@@ -1,0 +1,127 @@
+//! Tests that a store really has put-if-absent. Some accept the condition and ignore it; some honour it except in a race.
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use futures_util::{StreamExt, TryStreamExt};
+
+use crate::{Backoff, Created, Store, StoreError, Trouble};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ProbeDepth {
+    /// One key, written twice. Finds a store that ignores the condition.
+    Brief,
+    /// Racing writes over dozens of keys. Also finds a store that is not atomic.
+    Thorough,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ProbeError {
+    #[error(
+        "the store does not enforce put-if-absent: {0}. Two writers could overwrite each other's commits, so Siltlog \
+         will not write here. Use S3, a directory with hard links, or MinIO with one server pool"
+    )]
+    NotEnforced(&'static str),
+    #[error("cannot test the store's put-if-absent: {0}")]
+    Store(#[from] StoreError),
+    #[error("cannot test the store's put-if-absent: it answers that keys exist which do not")]
+    Inconclusive,
+}
+
+const ATTEMPTS: u32 = 8;
+
+impl Store {
+    pub async fn probe(&self, depth: ProbeDepth) -> Result<(), ProbeError> {
+        let (key_count, racers) = match depth {
+            ProbeDepth::Brief => (1, 1),
+            // A hard link is made by one kernel call, and each racer costs two syncs.
+            ProbeDepth::Thorough if self.is_directory() => (4, 4),
+            ProbeDepth::Thorough => (32, 8),
+        };
+        let keys: Vec<String> = (0..key_count).map(|_| format!("probe/{:032x}", self.host().random())).collect();
+        let races: Vec<_> = keys.iter().map(|key| self.race(key, racers)).collect();
+        let mut verdict = futures_util::stream::iter(races).buffer_unordered(8).try_collect::<()>().await;
+        if verdict.is_ok() {
+            verdict = self.write_again(&keys[0]).await;
+        }
+        if let Err(error) = self.delete(&keys).await
+            && verdict.is_ok()
+        {
+            tracing::warn!("the probe's objects stay in the bucket: {error}");
+        }
+        verdict
+    }
+
+    async fn race(&self, key: &str, racers: u8) -> Result<(), ProbeError> {
+        let mut backoff = Backoff::default();
+        loop {
+            let writes = (0..racers).map(|racer| async move { self.create(key, &[Bytes::from(vec![racer])], 0).await });
+            let answers = join_all(writes).await;
+            let winners: Vec<u8> =
+                (0..racers).filter(|&racer| matches!(answers[racer as usize], Ok(Created::Yes))).collect();
+            match (&winners[..], self.get(key).await?) {
+                ([], None) => self.pause(&mut backoff, answers.into_iter().find_map(Result::err)).await?,
+                // The winner's reply was lost.
+                ([], Some(_)) => return Ok(()),
+                ([winner], Some(stored)) if stored[..] == [*winner] => return Ok(()),
+                ([_], _) => return Err(ProbeError::NotEnforced("a key does not hold what its winner wrote")),
+                _ => return Err(ProbeError::NotEnforced("two racing writes to one new key both succeeded")),
+            }
+        }
+    }
+
+    async fn write_again(&self, key: &str) -> Result<(), ProbeError> {
+        let mut backoff = Backoff::default();
+        loop {
+            match self.create(key, &[Bytes::from_static(b"again")], 0).await {
+                Ok(Created::SaidToExist) => return Ok(()),
+                Ok(Created::Yes) => return Err(ProbeError::NotEnforced("a write to an existing key succeeded")),
+                Err(error) => self.pause(&mut backoff, Some(error)).await?,
+            }
+        }
+    }
+
+    async fn pause(&self, backoff: &mut Backoff, error: Option<StoreError>) -> Result<(), ProbeError> {
+        if backoff.attempts() >= ATTEMPTS || error.as_ref().is_some_and(|error| error.trouble != Trouble::Passing) {
+            return Err(error.map_or(ProbeError::Inconclusive, ProbeError::Store));
+        }
+        backoff.pause(self.host()).await;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::RequestKind;
+    use crate::faulty::{Bucket, Fault};
+
+    async fn probe_with(depth: ProbeDepth, fault: Fault, one_put_in: u32) -> Result<(), ProbeError> {
+        let client = Bucket::default().client(1);
+        let mut puts = 0;
+        client.inject(move |kind, _| {
+            puts += u32::from(kind == RequestKind::Put);
+            (kind == RequestKind::Put && puts % one_put_in == 0).then_some(fault)
+        });
+        client.store.probe(depth).await
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_store_that_ignores_the_condition_is_refused() {
+        let verdict = probe_with(ProbeDepth::Brief, Fault::IgnoreCondition, 1).await;
+        assert!(matches!(verdict, Err(ProbeError::NotEnforced(_))));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_store_that_fails_only_now_and_then_is_refused_by_the_thorough_probe() {
+        assert!(probe_with(ProbeDepth::Brief, Fault::IgnoreCondition, 50).await.is_ok());
+        let verdict = probe_with(ProbeDepth::Thorough, Fault::IgnoreCondition, 50).await;
+        assert!(matches!(verdict, Err(ProbeError::NotEnforced(_))));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_sound_store_passes_through_errors_and_lost_replies() {
+        for fault in [Fault::Refuse, Fault::LoseReply, Fault::Conflict] {
+            probe_with(ProbeDepth::Thorough, fault, 3).await.unwrap();
+        }
+    }
+}

@@ -1,0 +1,53 @@
+use siltlog_manifest::SubmitError;
+use siltlog_manifest::state::{Refusal, TopicRef};
+use siltlog_segment::BatchError;
+
+/// Why a batch was not acknowledged. With every error but the last, nothing was stored.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum AppendError {
+    #[error(transparent)]
+    Batch(#[from] BatchError),
+    #[error("there is no topic {0}")]
+    NoSuchTopic(TopicRef),
+    #[error("the topic has no such partition")]
+    NoSuchPartition,
+    #[error("{size_bytes} bytes is more than the topic's max.message.bytes of {limit_bytes}")]
+    TooLarge { size_bytes: usize, limit_bytes: usize },
+    #[error("the topic is compacted, so every record needs a key")]
+    KeyNeeded { record: i32 },
+    #[error("the timestamp {timestamp_ms} is further from now than the topic's {setting} of {limit_ms} allows")]
+    Timestamp { timestamp_ms: i64, setting: &'static str, limit_ms: i64 },
+    #[error("transactions are not supported")]
+    Transactional,
+    #[error("the batch's sequence number does not follow its producer's last")]
+    OutOfOrderSequence,
+    #[error("a newer epoch of this producer has written to the partition")]
+    StaleProducerEpoch,
+    /// The store failed. Send it again, on a new [`crate::Stream`] if this one is broken.
+    #[error("nothing was stored: {0}")]
+    NotStored(String),
+    /// It may be stored, now or later; a safe resend needs the same producer sequence.
+    #[error("the outcome is unknown: {0}")]
+    OutcomeUnknown(String),
+}
+
+impl From<SubmitError> for AppendError {
+    fn from(error: SubmitError) -> Self {
+        match error {
+            SubmitError::NotStored(cause) => Self::NotStored(cause),
+            SubmitError::OutcomeUnknown(cause) => Self::OutcomeUnknown(cause),
+        }
+    }
+}
+
+impl AppendError {
+    pub(crate) fn refused(refusal: Refusal, topic: &TopicRef) -> Self {
+        match refusal {
+            Refusal::NoSuchTopic => Self::NoSuchTopic(topic.clone()),
+            Refusal::NoSuchPartition => Self::NoSuchPartition,
+            Refusal::OutOfOrderSequence => Self::OutOfOrderSequence,
+            Refusal::StaleProducerEpoch => Self::StaleProducerEpoch,
+            _ => Self::OutcomeUnknown("this node fell so far behind that the commits which would tell are gone".into()),
+        }
+    }
+}

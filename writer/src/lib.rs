@@ -1,0 +1,64 @@
+//! Turns producers' batches into durable segments.
+//!
+//! Invariant: a producer hears `Ok` only after a confirmed commit names its records, and one [`Stream`]'s batches
+//! never overtake each other.
+
+mod batcher;
+mod error;
+mod rules;
+mod stream;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use siltlog_manifest::Manifest;
+use siltlog_store::Budget;
+use tokio::sync::Semaphore;
+
+pub use batcher::{FreshBlock, Witness};
+pub use error::AppendError;
+pub use rules::{check_key, check_size, check_timestamp};
+pub use stream::{Appended, Incoming, Receipt, Stream};
+
+use crate::batcher::Batcher;
+
+#[derive(Clone)]
+pub struct Writer {
+    manifest: Manifest,
+    batcher: Arc<Batcher>,
+    budget: Budget,
+    /// Limits how many batches that decompress to a great size are checked at once.
+    heavy_checks: Arc<Semaphore>,
+}
+
+pub struct WriterOptions {
+    /// The least time between flushes, unless a full segment is waiting.
+    pub flush_interval: Duration,
+    /// For records that have been received but not yet acknowledged.
+    pub memory_bytes: usize,
+    pub witness: Option<Witness>,
+}
+
+impl Writer {
+    pub fn start(manifest: Manifest, options: WriterOptions) -> Self {
+        let budget = Budget::new(options.memory_bytes);
+        let batcher = Arc::new(Batcher::start(manifest.clone(), options));
+        Self { manifest, batcher, budget, heavy_checks: Arc::new(Semaphore::new(2)) }
+    }
+
+    /// Callers take room from this before they hold records in memory. While the store is slow, that is where they wait.
+    pub fn budget(&self) -> &Budget {
+        &self.budget
+    }
+
+    /// Waits until every append has an outcome, those whose clients have left included.
+    pub async fn drain(&self) {
+        self.budget.take(self.budget.total_bytes()).await;
+    }
+
+    pub fn stream(&self) -> Stream {
+        Stream::new(self.clone())
+    }
+}

@@ -1,0 +1,47 @@
+//! What a topic's settings demand of records.
+
+use siltlog_manifest::state::{State, Topic, TopicConfig, TopicRef};
+use siltlog_segment::CheckedBatch;
+
+use crate::AppendError;
+
+/// The topic that `batch` may join, as far as `state` knows.
+pub(crate) fn admit<'a>(
+    state: &'a State,
+    topic: &TopicRef,
+    partition: u32,
+    batch: &Result<CheckedBatch, AppendError>,
+    now_ms: i64,
+) -> Result<&'a Topic, AppendError> {
+    let topic = state.find(topic).ok_or_else(|| AppendError::NoSuchTopic(topic.clone()))?;
+    topic.partition(partition).ok_or(AppendError::NoSuchPartition)?;
+    let batch = batch.as_ref().map_err(Clone::clone)?;
+    check_size(&topic.config, batch.size_bytes())?;
+    check_key(&topic.config, batch.first_keyless())?;
+    for timestamp_ms in batch.dated_span_ms().into_iter().flatten() {
+        check_timestamp(&topic.config, timestamp_ms, now_ms)?;
+    }
+    Ok(topic)
+}
+
+pub fn check_size(config: &TopicConfig, size_bytes: usize) -> Result<(), AppendError> {
+    let limit_bytes = config.max_batch_bytes;
+    if size_bytes > limit_bytes { Err(AppendError::TooLarge { size_bytes, limit_bytes }) } else { Ok(()) }
+}
+
+/// `keyless` is the index of a record that has no key, if there is one.
+pub fn check_key(config: &TopicConfig, keyless: Option<i32>) -> Result<(), AppendError> {
+    keyless.filter(|_| config.compacts).map_or(Ok(()), |record| Err(AppendError::KeyNeeded { record }))
+}
+
+pub fn check_timestamp(config: &TopicConfig, timestamp_ms: i64, now_ms: i64) -> Result<(), AppendError> {
+    let (setting, limit_ms, distance_ms) = if timestamp_ms > now_ms {
+        ("message.timestamp.after.max.ms", config.max_future_ms, timestamp_ms.saturating_sub(now_ms))
+    } else {
+        ("message.timestamp.before.max.ms", config.max_past_ms, now_ms.saturating_sub(timestamp_ms))
+    };
+    if distance_ms > limit_ms && !config.log_append_time {
+        return Err(AppendError::Timestamp { timestamp_ms, setting, limit_ms });
+    }
+    Ok(())
+}

@@ -1,0 +1,173 @@
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use siltlog_manifest::state::{ProducerSequence, State, TopicRef};
+use siltlog_manifest::{Line, Manifest, SubmitError};
+use siltlog_segment::{Batch, BatchError, CheckedBatch, MAX_DECOMPRESSED_BYTES, Sequence};
+use siltlog_store::Grant;
+use tokio::time::Instant;
+
+use crate::batcher::{Admitted, Outcomes};
+use crate::{AppendError, Writer, rules};
+
+/// One client's way in. Its appends land in the order of the calls, without waiting for one another.
+pub struct Stream {
+    writer: Writer,
+    line: Line,
+    /// For each producer and partition, the first batch that was turned away here and has not come again.
+    turned_away: BTreeMap<(i64, TopicRef, u32), Sequence>,
+}
+
+/// One batch for one partition, not yet checked.
+#[derive(Debug, Clone)]
+pub struct Incoming {
+    pub topic: TopicRef,
+    pub partition: u32,
+    pub batch: Bytes,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Appended {
+    pub base_offset: i64,
+    /// The records' timestamp, if the topic uses LogAppendTime.
+    pub log_append_time_ms: Option<i64>,
+}
+
+/// The outcomes to come of one append. Dropping it withdraws nothing.
+pub struct Receipt {
+    manifest: Manifest,
+    slips: Vec<Result<Slip, AppendError>>,
+    outcomes: Option<Outcomes>,
+}
+
+struct Slip {
+    topic: TopicRef,
+    log_append_time_ms: Option<i64>,
+}
+
+/// Up to this much is decompressed on the caller's thread.
+const LIGHT_CHECK_BYTES: usize = 4 << 20;
+const MAX_TURNED_AWAY: usize = 10_000;
+
+impl Stream {
+    pub(crate) fn new(writer: Writer) -> Self {
+        Self { writer, line: Line::default(), turned_away: BTreeMap::new() }
+    }
+
+    /// Whether the store has failed one of its appends. All later ones then fail, since they might overtake a resend.
+    pub fn is_broken(&self) -> bool {
+        self.line.is_broken()
+    }
+
+    /// Checks the batches and queues the good ones. `memory` is held until they have an outcome.
+    pub async fn append(&mut self, incoming: Vec<Incoming>, memory: Grant) -> Receipt {
+        let manifest = self.writer.manifest.clone();
+        if self.is_broken() {
+            let slips =
+                incoming.iter().map(|_| Err(AppendError::NotStored("an earlier write failed".into()))).collect();
+            return Receipt { manifest, slips, outcomes: None };
+        }
+        let mut checked = Vec::with_capacity(incoming.len());
+        for one in &incoming {
+            checked.push(self.check(&one.batch).await);
+            tokio::task::coop::consume_budget().await;
+        }
+        let now_ms = manifest.host().now_ms();
+        let is_refused = |state: &State, one: &Incoming, batch| {
+            rules::admit(state, &one.topic, one.partition, batch, now_ms).is_err()
+        };
+        let mut state = manifest.snapshot();
+        let mut unconfirmed = None;
+        // The topic may have been created or changed a moment ago, by another process.
+        if incoming.iter().zip(&checked).any(|(one, batch)| is_refused(&state, one, batch)) {
+            match manifest.sync().await {
+                Ok(head) => state = head,
+                Err(error) => unconfirmed = Some(AppendError::NotStored(error.to_string())),
+            }
+        }
+        let mut admitted = Vec::with_capacity(incoming.len());
+        let mut slips = Vec::with_capacity(incoming.len());
+        for (one, batch) in incoming.into_iter().zip(checked) {
+            slips.push(match rules::admit(&state, &one.topic, one.partition, &batch, now_ms) {
+                Ok(topic) => {
+                    let mut batch = batch.expect("only a checked batch is admitted");
+                    let log_append_time_ms = topic.config.log_append_time.then_some(now_ms);
+                    log_append_time_ms.inspect(|now_ms| batch.set_log_append_time(*now_ms));
+                    let sequence = batch.as_sent().sequence().map(|sequence| self.claim(&one, sequence));
+                    admitted.push(Admitted { topic: topic.id, partition: one.partition, batch, sequence });
+                    Ok(Slip { topic: one.topic, log_append_time_ms })
+                }
+                Err(error) => {
+                    self.turn_away(one);
+                    Err(unconfirmed.clone().unwrap_or(error))
+                }
+            });
+        }
+        let outcomes = (!admitted.is_empty()).then(|| self.writer.batcher.push(admitted, self.line.clone(), memory));
+        Receipt { manifest, slips, outcomes }
+    }
+
+    async fn check(&self, bytes: &Bytes) -> Result<CheckedBatch, AppendError> {
+        let batch = match CheckedBatch::check(bytes.clone(), LIGHT_CHECK_BYTES) {
+            Err(BatchError::TooLarge { .. }) => {
+                let _turn = self.writer.heavy_checks.acquire().await;
+                let bytes = bytes.clone();
+                self.writer.manifest.host().offload(|| CheckedBatch::check(bytes, MAX_DECOMPRESSED_BYTES)).await?
+            }
+            light => light?,
+        };
+        if batch.as_sent().is_transactional() { Err(AppendError::Transactional) } else { Ok(batch) }
+    }
+
+    fn turn_away(&mut self, mut one: Incoming) {
+        let Some(sequence) = Batch::split_from(&mut one.batch).ok().and_then(|batch| batch.sequence()) else { return };
+        if self.turned_away.len() >= MAX_TURNED_AWAY {
+            self.turned_away.pop_first();
+        }
+        let first = self.turned_away.entry((sequence.producer_id, one.topic, one.partition)).or_insert(sequence);
+        if first.producer_epoch != sequence.producer_epoch {
+            *first = sequence;
+        }
+    }
+
+    fn claim(&mut self, one: &Incoming, sequence: Sequence) -> ProducerSequence {
+        let Sequence { producer_id, producer_epoch, first } = sequence;
+        let mut follows_failure = false;
+        if !self.turned_away.is_empty() {
+            let key = (producer_id, one.topic.clone(), one.partition);
+            let failed = self.turned_away.get(&key);
+            follows_failure =
+                failed.is_some_and(|failed| failed.producer_epoch == producer_epoch && failed.first != first);
+            if !follows_failure {
+                self.turned_away.remove(&key);
+            }
+        }
+        ProducerSequence { producer_id, producer_epoch, first, follows_failure }
+    }
+}
+
+impl Receipt {
+    /// One outcome for each batch, in order. Those still undecided at `deadline` are unknown, and may yet land.
+    pub async fn outcomes(self, deadline: Instant) -> Vec<Result<Appended, AppendError>> {
+        let mut decided = match self.outcomes {
+            None => Ok(Vec::new()),
+            Some(outcomes) => match tokio::time::timeout_at(deadline, outcomes).await {
+                Ok(Ok(decided)) => decided,
+                Ok(Err(_)) => Err(SubmitError::OutcomeUnknown("the node is stopping".into())),
+                Err(_) => Err(SubmitError::OutcomeUnknown(self.manifest.explain_delay())),
+            },
+        }
+        .map(Vec::into_iter);
+        let outcome = |slip: Result<Slip, AppendError>| {
+            let slip = slip?;
+            let outcome = decided.as_mut().map_err(|error| error.clone())?.next().expect("one for each admitted batch");
+            if let Some(refusal) = outcome.refusal() {
+                return Err(AppendError::refused(refusal, &slip.topic));
+            }
+            let log_append_time_ms =
+                slip.log_append_time_ms.map(|now_ms| outcome.repeat_of_timestamp_ms.unwrap_or(now_ms));
+            Ok(Appended { base_offset: outcome.base_offset, log_append_time_ms })
+        };
+        self.slips.into_iter().map(outcome).collect()
+    }
+}
