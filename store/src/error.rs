@@ -17,6 +17,8 @@ pub struct StoreError {
 pub enum Trouble {
     /// May pass by itself.
     Passing,
+    /// As `Passing`; a retry gets longer, in case the link is merely slow.
+    TimedOut,
     Denied,
     NoBucket,
     NoCredentials,
@@ -36,9 +38,13 @@ pub enum OpenError {
 }
 
 impl Trouble {
+    pub(crate) fn may_pass(self) -> bool {
+        matches!(self, Self::Passing | Self::TimedOut)
+    }
+
     fn advice(self) -> &'static str {
         match self {
-            Self::Passing | Self::NoCredentials => "",
+            Self::Passing | Self::TimedOut | Self::NoCredentials => "",
             Self::Denied => "; check the credentials, and that they may list, read, write and delete here",
             Self::NoBucket => "; create the bucket, or check --store and AWS_ENDPOINT_URL",
             Self::Full => "; free some space in the store",
@@ -80,6 +86,10 @@ pub(crate) fn describe(error: &(dyn Error + 'static)) -> String {
     let element = |name: &str| Some(text.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
     if let (Some((before, _)), Some(code)) = (text.split_once("<?xml"), element("Code")) {
         text = format!("{before}{code} ({})", element("Message").unwrap_or("no message"));
+    }
+    // The request's URL and timing add nothing to the server's own words.
+    if let Some((_, answer)) = text.split_once("Server returned non-2xx status code: ") {
+        text = answer.to_owned();
     }
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }

@@ -33,7 +33,7 @@ pub enum Created {
     SaidToExist,
 }
 
-/// A request gets this long, and a second more for each MiB; retries get up to eight times that.
+/// A request gets this long, and a second more for each MiB; after timeouts, up to eight times that.
 const DEADLINE: Duration = Duration::from_secs(10);
 /// Reads are tried again for this long. Callers pass the error on to a client that will ask again.
 const READ_PATIENCE: Duration = Duration::from_secs(3);
@@ -69,9 +69,9 @@ impl Store {
         &self.0.host
     }
 
-    /// One put-if-absent. `attempt` counts the caller's earlier tries, and lengthens the deadline.
-    pub async fn create(&self, key: &str, body: &[Bytes], attempt: u32) -> Result<Created, StoreError> {
-        self.attempt(RequestKind::Put, key, size_bytes(body), attempt, async {
+    /// One put-if-absent. `timeouts` counts the caller's earlier tries that timed out, and lengthens the deadline.
+    pub async fn create(&self, key: &str, body: &[Bytes], timeouts: u32) -> Result<Created, StoreError> {
+        self.attempt(RequestKind::Put, key, size_bytes(body), timeouts, async {
             match self.put(key, body, PutMode::Create).await {
                 Ok(()) => Ok(Created::Yes),
                 Err(object_store::Error::AlreadyExists { .. }) => Ok(Created::SaidToExist),
@@ -196,13 +196,14 @@ impl Store {
         request: impl Fn() -> F,
     ) -> Result<T, StoreError> {
         let give_up_at = Instant::now() + patience;
-        let mut backoff = Backoff::default();
+        let (mut backoff, mut timeouts) = (Backoff::default(), 0);
         loop {
-            let error = match self.attempt(kind, key, size_bytes, backoff.attempts(), request()).await {
+            let error = match self.attempt(kind, key, size_bytes, timeouts, request()).await {
                 Ok(answer) => return Ok(answer),
                 Err(error) => error,
             };
-            let may_pass = error.trouble == Trouble::Passing && Instant::now() < give_up_at;
+            timeouts += u32::from(error.trouble == Trouble::TimedOut);
+            let may_pass = error.trouble.may_pass() && Instant::now() < give_up_at;
             // One retry is always due: the first attempt may have used up the patience on a dead connection.
             if backoff.attempts() >= 1 && !may_pass {
                 return Err(error);
@@ -217,17 +218,17 @@ impl Store {
         kind: RequestKind,
         key: &str,
         size_bytes: u64,
-        attempt: u32,
+        timeouts: u32,
         request: impl Future<Output = object_store::Result<T>>,
     ) -> Result<T, StoreError> {
         self.count(kind, Usage { requests: 1, ..Usage::default() });
-        let deadline = (DEADLINE + Duration::from_secs(size_bytes >> 20)) * (1 << attempt.min(3));
+        let deadline = (DEADLINE + Duration::from_secs(size_bytes >> 20)) * (1 << timeouts.min(3));
         let error = match tokio::time::timeout(deadline, request).await {
             Ok(Ok(answer)) => return Ok(answer),
             Ok(Err(error)) => StoreError::new(kind, key, &error),
             Err(_) => {
                 let cause = format!("no answer in {} s", deadline.as_secs());
-                StoreError { kind, key: key.to_owned(), trouble: Trouble::Passing, cause }
+                StoreError { kind, key: key.to_owned(), trouble: Trouble::TimedOut, cause }
             }
         };
         self.count(kind, Usage { failures: 1, ..Usage::default() });

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crc_fast::{CrcAlgorithm, checksum};
 use siltlog_rig::{Client, Record, Siltlog, Store, Tool, heavy_turn, skipped_without};
+use siltlog_segment::checksum;
 
 use crate::BINARY;
 
@@ -81,7 +81,7 @@ fn find_batches(object: &[u8]) -> Vec<Batch> {
         let header = object.get(start..start + 61).filter(|header| header[16] == 2)?;
         let number = |at: usize| u32::from_be_bytes(header[at..at + 4].try_into().unwrap());
         let checked = object.get(start + 21..start + 12 + number(8) as usize).filter(|bytes| bytes.len() >= 40)?;
-        (checksum(CrcAlgorithm::Crc32Iscsi, checked) == u64::from(number(17)))
+        (checksum(checked) == number(17))
             .then(|| Batch { codec: CODECS[usize::from(header[22] & 7)], records: number(57) })
     };
     (0..object.len()).filter_map(batch_at).collect()

@@ -6,21 +6,23 @@ use crate::BINARY;
 
 /// A byte that lies within the facts of any commit.
 const IN_THE_FACTS: usize = 30;
+/// A record of this size gets a segment object, however the writer groups it.
+const TOO_LARGE_TO_RIDE: usize = 2_200_000;
 
 #[test]
 fn consume_names_a_corrupt_segment() {
-    consume_names_corrupt_records(6_000, "segments");
+    consume_names_corrupt_records(TOO_LARGE_TO_RIDE, "segments");
 }
 
 #[test]
 fn consume_names_a_commit_whose_records_are_corrupt() {
-    consume_names_corrupt_records(100, "manifest/commits");
+    consume_names_corrupt_records(10_000, "manifest/commits");
 }
 
-fn consume_names_corrupt_records(count: usize, folder: &str) {
+fn consume_names_corrupt_records(record_bytes: usize, folder: &str) {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
-    let lines = produce_kilobytes(&siltlog, &store, count);
+    let lines = produce(&siltlog, &store, record_bytes);
     let key = damage_largest(&store, folder);
 
     let outcome = siltlog.run(&["consume", "history"]);
@@ -36,7 +38,7 @@ fn a_fetch_from_a_corrupt_segment_fails_until_it_is_repaired() {
     }
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
-    let lines = produce_kilobytes(&siltlog, &store, 6_000);
+    let lines = produce(&siltlog, &store, TOO_LARGE_TO_RIDE);
     let key = damage_largest(&store, "segments");
     let node = siltlog.serve(&[]);
 
@@ -91,9 +93,10 @@ fn a_corrupt_checkpoint_is_named_and_stops_a_node_from_starting() {
     siltlog.serve_until_refused(&[]).assert_fails(1, &key);
 }
 
-/// Stores `count` records of about a kilobyte, and gives them as lines.
-fn produce_kilobytes(siltlog: &Siltlog, store: &Store, count: usize) -> String {
-    let lines: String = (0..count).map(|index| format!("{index} {}\n", "silt ".repeat(200))).collect();
+/// Stores three records of about `record_bytes`, and gives them as lines.
+fn produce(siltlog: &Siltlog, store: &Store, record_bytes: usize) -> String {
+    let lines: String = (0..3).map(|index| format!("{index} {}\n", "silt ".repeat(record_bytes / 5))).collect();
+    siltlog.run(&["topic", "create", "history", "-c", "max.message.bytes=3000000"]).success();
     siltlog.run(&["produce", "history", &store.scratch_file("input", &lines)]).success();
     lines
 }

@@ -1,10 +1,17 @@
 //! The `siltlog` binary as its users meet it. One test binary, so that it is linked once and heavy tests take turns.
 
+mod admin_apis;
 mod cache;
 mod codecs;
+mod commands;
 mod corruption;
 mod faults;
 mod flights;
+mod input;
+mod malformed;
+mod protocol;
+mod requests;
 mod tools;
+mod wire;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_siltlog");

@@ -1,1 +1,178 @@
+use std::collections::BTreeMap;
+use std::time::Duration;
 
+use bytes::Bytes;
+use siltlog_manifest::state::{Request, TopicRef};
+use siltlog_manifest::{Manifest, ManifestOptions, TopicId};
+use siltlog_segment::{BatchBuilder, BatchError, Codec, Record, Sequence};
+use siltlog_store::faulty::{Bucket, Client, Fault, START_MS};
+use siltlog_store::{Access, RequestKind};
+use tokio::time::{Instant, sleep};
+
+use crate::*;
+
+const INTERVAL: Duration = Duration::from_millis(100);
+const MEMORY_BYTES: usize = 32 << 20;
+
+struct Node {
+    client: Client,
+    manifest: Manifest,
+    writer: Writer,
+}
+
+impl Node {
+    async fn start(bucket: &Bucket, seed: u64) -> Self {
+        let client = bucket.client(seed);
+        let manifest = Manifest::open(client.store.clone(), ManifestOptions::new(Access::Create)).await.unwrap();
+        let options = WriterOptions { flush_interval: INTERVAL, memory_bytes: MEMORY_BYTES, witness: None };
+        Self { writer: Writer::start(manifest.clone(), options), client, manifest }
+    }
+
+    async fn with_topic(config: &[(&str, &str)]) -> Self {
+        let node = Self::start(&Bucket::default(), 1).await;
+        node.create(config).await;
+        node
+    }
+
+    async fn create(&self, config: &[(&str, &str)]) {
+        let config: BTreeMap<_, _> = config.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
+        let topic = TopicId::random(self.manifest.host());
+        self.manifest.submit(Request::CreateTopic { topic, name: "t".into(), partitions: 1000, config }).await.unwrap();
+    }
+
+    async fn send(&self, stream: &mut Stream, partition: u32, batch: Bytes) -> Receipt {
+        let memory = self.writer.budget().take(batch.len()).await;
+        stream.append(vec![Incoming { topic: TopicRef::Name("t".into()), partition, batch }], memory).await
+    }
+
+    async fn store(&self, batch: Bytes) -> Result<Appended, AppendError> {
+        outcome(self.send(&mut self.writer.stream(), 0, batch).await).await
+    }
+
+    fn puts(&self) -> u64 {
+        self.client.store.meter().usage(RequestKind::Put).requests
+    }
+}
+
+async fn outcome(receipt: Receipt) -> Result<Appended, AppendError> {
+    receipt.outcomes(Instant::now() + Duration::from_secs(300)).await.remove(0)
+}
+
+async fn offset(receipt: Receipt) -> Result<i64, AppendError> {
+    outcome(receipt).await.map(|appended| appended.base_offset)
+}
+
+fn encode(record: Record<'_>, codec: Codec, sequence: Option<i32>) -> Bytes {
+    let mut builder = BatchBuilder::default();
+    builder.push(&record);
+    builder.finish(codec, sequence.map(|first| Sequence { producer_id: 7, producer_epoch: 0, first }))
+}
+
+fn batch(size_bytes: usize, sequence: Option<i32>) -> Bytes {
+    encode(
+        Record { timestamp_ms: START_MS, value: Some(&vec![1; size_bytes]), ..Record::default() },
+        Codec::None,
+        sequence,
+    )
+}
+
+#[tokio::test(start_paused = true)]
+async fn pipelined_batches_for_a_thousand_partitions_share_one_put() {
+    let node = Node::with_topic(&[]).await;
+    let (mut stream, mut receipts, before) = (node.writer.stream(), Vec::new(), node.puts());
+    node.store(batch(1, None)).await.unwrap();
+    for partition in (1..1000).rev().chain(1..1000) {
+        receipts.push(node.send(&mut stream, partition, batch(100, None)).await);
+    }
+    for (index, receipt) in receipts.into_iter().enumerate() {
+        assert_eq!(offset(receipt).await, Ok(index as i64 / 999));
+    }
+    assert_eq!(node.puts() - before, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quiet_writer_flushes_at_once_and_a_busy_one_once_an_interval() {
+    let node = Node::with_topic(&[]).await;
+    let began = Instant::now();
+    node.store(batch(1, None)).await.unwrap();
+    assert!(began.elapsed() < INTERVAL / 2);
+
+    let (mut stream, before) = (node.writer.stream(), node.puts());
+    for _ in 0..1000 {
+        node.send(&mut stream, 0, batch(1, None)).await;
+        sleep(INTERVAL / 100).await;
+    }
+    assert_eq!(node.puts() - before, 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resend_through_another_writer_gets_the_first_offset_and_time() {
+    let bucket = Bucket::default();
+    let (a, b) = (Node::start(&bucket, 1).await, Node::start(&bucket, 2).await);
+    a.create(&[("message.timestamp.type", "LogAppendTime")]).await;
+    let first = a.store(batch(1, Some(0))).await.unwrap();
+    assert!(first.log_append_time_ms.unwrap() > START_MS);
+    assert_eq!(b.store(batch(1, Some(0))).await, Ok(first), "b must also look before it denies that the topic exists");
+    assert_eq!(b.store(batch(1, Some(1))).await.unwrap().base_offset, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_producers_second_batch_does_not_overtake_a_first_that_was_turned_away() {
+    for first in [0, 40] {
+        let node = Node::with_topic(&[]).await;
+        let mut stream = node.writer.stream();
+        let mut garbled = batch(1, Some(first)).to_vec();
+        *garbled.last_mut().unwrap() ^= 1;
+        let garbled = node.send(&mut stream, 0, garbled.into()).await;
+        let second = node.send(&mut stream, 0, batch(1, Some(first + 1))).await;
+        assert_eq!(offset(garbled).await, Err(BatchError::BadCrc.into()));
+        assert_eq!(offset(second).await, Err(AppendError::OutOfOrderSequence));
+        for n in 0..2 {
+            assert_eq!(offset(node.send(&mut stream, 0, batch(1, Some(first + n))).await).await, Ok(n.into()));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_failed_upload_nothing_on_that_stream_lands_and_a_new_one_works() {
+    let node = Node::with_topic(&[("max.message.bytes", "9000000")]).await;
+    node.client.inject(|_, key| key.starts_with("segments").then_some(Fault::Refuse));
+    let mut stream = node.writer.stream();
+    let failed = node.send(&mut stream, 0, batch(3 << 20, Some(0))).await;
+    assert!(matches!(offset(failed).await, Err(AppendError::NotStored(_))));
+    node.client.heal();
+    assert!(matches!(offset(node.send(&mut stream, 0, batch(1, Some(1))).await).await, Err(AppendError::NotStored(_))));
+    assert_eq!(node.store(batch(3 << 20, Some(0))).await.unwrap().base_offset, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn in_an_outage_memory_fills_the_outcome_is_unknown_and_afterwards_it_lands() {
+    let node = Node::with_topic(&[]).await;
+    node.client.inject(|_, _| Some(Fault::Refuse));
+    let mut stream = node.writer.stream();
+    let receipt = node.send(&mut stream, 0, batch(1000, Some(0))).await;
+    assert!(
+        matches!(offset(receipt).await, Err(AppendError::OutcomeUnknown(cause)) if cause.contains("injected fault"))
+    );
+    assert!(node.writer.budget().try_take(MEMORY_BYTES).is_none(), "a client that gave up has freed nothing");
+    node.client.heal();
+    node.writer.drain().await;
+    assert_eq!(offset(node.send(&mut stream, 0, batch(1000, Some(0))).await).await, Ok(0));
+    assert_eq!(offset(node.send(&mut stream, 0, batch(1000, Some(1))).await).await, Ok(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_topics_settings_are_enforced() {
+    let limits =
+        [("cleanup.policy", "compact"), ("max.message.bytes", "1000"), ("message.timestamp.before.max.ms", "60000")];
+    let node = Node::with_topic(&limits).await;
+    let keyed = |timestamp_ms, value: &[u8], codec| {
+        encode(Record { timestamp_ms, key: Some(b"k"), value: Some(value), headers: vec![] }, codec, None)
+    };
+    assert_eq!(node.store(batch(1, None)).await, Err(AppendError::KeyNeeded { record: 0 }));
+    assert!(matches!(node.store(keyed(START_MS, &[0; 1000], Codec::None)).await, Err(AppendError::TooLarge { .. })));
+    for timestamp_ms in [0, START_MS + 7_200_000] {
+        assert!(matches!(node.store(keyed(timestamp_ms, b"", Codec::None)).await, Err(AppendError::Timestamp { .. })));
+    }
+    assert_eq!(node.store(keyed(-1, &vec![0; 8 << 20], Codec::Zstd)).await.unwrap().base_offset, 0);
+}

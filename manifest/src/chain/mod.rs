@@ -8,7 +8,7 @@ pub mod keys;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
-use siltlog_store::{Backoff, Created, Store, StoreError};
+use siltlog_store::{Backoff, Created, Store, StoreError, Trouble};
 
 use self::envelope::{CHECKPOINT_MAGIC, COMMIT_MAGIC, corrupt};
 use crate::state::{Checkpoint, Commit, State};
@@ -108,12 +108,15 @@ impl Chain {
     /// Tries for the commit's slot until it is filled, whoever fills it. `report` hears of each failed attempt.
     pub(crate) async fn race(&self, commit: &Commit, body: &[Bytes], report: impl Fn(&StoreError)) -> Race {
         let key = keys::commit(commit.slot);
-        let mut backoff = Backoff::default();
+        let (mut backoff, mut timeouts) = (Backoff::default(), 0);
         loop {
-            match self.store.create(&key, body, backoff.attempts()).await {
+            match self.store.create(&key, body, timeouts).await {
                 Ok(Created::Yes) => return Race::Won,
                 Ok(Created::SaidToExist) => {}
-                Err(error) => report(&error),
+                Err(error) => {
+                    timeouts += u32::from(error.trouble == Trouble::TimedOut);
+                    report(&error);
+                }
             }
             // The write may have landed with its reply lost, or have collided with its own earlier attempt.
             match self.read_commit(commit.slot).await {

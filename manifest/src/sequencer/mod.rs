@@ -57,7 +57,13 @@ impl Manifest {
     /// Reads the chain to its head. Before any write, tests that the store has put-if-absent.
     pub async fn open(store: Store, options: ManifestOptions) -> Result<Self, ManifestError> {
         let chain = Chain::new(store.clone());
-        let checkpoint = chain.newest_checkpoint(0).await?;
+        let checkpoint = chain.newest_checkpoint(0).await.map_err(|error| match error {
+            // This is the first request, and so where a wrong URL, endpoint or key shows.
+            ManifestError::Store(error) => {
+                OpenError::Unusable { url: store.url().into(), cause: error.to_string() }.into()
+            }
+            error => error,
+        })?;
         let head = Head::new(chain, checkpoint.unwrap_or_default());
         let stop = Arc::new(head.stop.clone().drop_guard());
         let (follower, unsaved) = Follower::start(head.clone()).await?;

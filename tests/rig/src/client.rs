@@ -107,7 +107,8 @@ impl Client {
     }
 }
 
-fn kcat(address: &str, topic: &str) -> Command {
+/// kcat, pointed at a topic.
+pub fn kcat(address: &str, topic: &str) -> Command {
     let mut kcat = isolated(installed("bin/kcat"));
     // Without a home it reads no configuration file of the user's.
     kcat.env_remove("HOME").args(["-m", "60", "-b", address, "-t", topic]);

@@ -18,7 +18,7 @@ mod wait;
 
 use std::sync::LazyLock;
 
-pub use client::{Broker, Client, Producer};
+pub use client::{Broker, Client, Producer, kcat};
 pub use kafka::{Kafka, kafka_tool};
 pub use minio::{ACCESS_KEY, SECRET_KEY};
 pub use node::Node;

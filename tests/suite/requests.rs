@@ -1,0 +1,235 @@
+//! Every advertised version of every API, with a request that fills each of its arrays.
+
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::Request;
+use siltlog_rig::{Siltlog, Store};
+
+use crate::BINARY;
+use crate::wire::{self, Wire, batch, name, text};
+
+/// Makes each call, and keeps the frames that it sent.
+pub struct Tour {
+    wire: Wire,
+    version: i16,
+    pub frames: Vec<Vec<u8>>,
+}
+
+#[test]
+fn every_advertised_version_of_every_api_works() {
+    let store = Store::directory();
+    let node = Siltlog::new(BINARY, &store).serve(&["--default-partitions", "3"]);
+    assert!(Tour::take(node.address()).frames.len() > 90);
+}
+
+impl Tour {
+    /// The node must give new topics three partitions.
+    pub fn take(address: &str) -> Self {
+        let mut tour = Self { wire: Wire::connect(address), version: 0, frames: Vec::new() };
+        for api in tour.call(ApiVersionsRequest::default()).api_keys {
+            let key = ApiKey::try_from(api.api_key).unwrap();
+            let first = if key == ApiKey::Produce { 3 } else { api.min_version };
+            for version in first..=api.max_version {
+                println!("{key:?} v{version}");
+                tour.version = version;
+                tour.visit(key, &format!("{key:?}{version}"));
+            }
+        }
+        tour
+    }
+
+    fn call<R: Request>(&mut self, request: R) -> R::Response {
+        self.frames.push(wire::frame(&request, self.version, 1));
+        self.wire.call(&request, self.version)
+    }
+
+    fn visit(&mut self, key: ApiKey, topic: &str) {
+        let known = self.wire.call(&wire::metadata(topic), 12);
+        let (id, broker, version) = (known.topics[0].topic_id, known.controller_id, self.version);
+        self.wire.call(&wire::produce(topic, &[(0, batch("zero")), (2, batch("two"))]), wire::PRODUCE);
+        match key {
+            ApiKey::ApiVersions => assert_eq!(
+                self.call(ApiVersionsRequest::default().with_client_software_name(text("test"))).error_code,
+                0
+            ),
+            ApiKey::Metadata => {
+                let response = self.call(wire::metadata(topic));
+                assert_eq!(
+                    (response.topics[0].partitions.len(), response.topics[0].partitions[2].leader_id),
+                    (3, broker)
+                );
+                assert!(
+                    self.call(MetadataRequest::default().with_topics((version == 0).then(Vec::new))).topics.len() > 1
+                );
+            }
+            ApiKey::Produce => {
+                let mut request = wire::produce(topic, &[(2, batch("a")), (1, batch("b")), (3, batch("c"))]);
+                request.topic_data[0].topic_id = id;
+                let answers = self.call(request).responses.remove(0).partition_responses;
+                assert_eq!(
+                    answers.iter().map(|one| (one.index, one.error_code, one.base_offset)).collect::<Vec<_>>(),
+                    [(2, 0, 1), (1, 0, 0), (3, 3, -1)]
+                );
+            }
+            ApiKey::Fetch => {
+                let mut request = wire::fetch(topic, &[(0, 0), (1, 0), (2, 0), (3, 0)]).with_isolation_level(1);
+                request.topics[0].topic_id = id;
+                if version >= 7 {
+                    request
+                        .forgotten_topics_data
+                        .push(fetch_request::ForgottenTopic::default().with_partitions(vec![1, 2]));
+                }
+                let parts = self.call(request).responses.remove(0).partitions;
+                let seen = parts.iter().map(|one| {
+                    (one.error_code, one.high_watermark, one.last_stable_offset, one.records.clone().unwrap())
+                });
+                assert_eq!(
+                    seen.collect::<Vec<_>>(),
+                    [(0, 1, 1, batch("zero")), (0, 0, 0, "".into()), (0, 1, 1, batch("two")), (3, -1, -1, "".into())]
+                );
+                assert!(parts.iter().all(|one| one.preferred_read_replica == -1));
+            }
+            ApiKey::ListOffsets => {
+                assert_eq!(self.call(wire::list_offsets(topic, 1)).topics[0].partitions[0].timestamp, 1000)
+            }
+            ApiKey::OffsetForLeaderEpoch => {
+                let asked = offset_for_leader_epoch_request::OffsetForLeaderTopic::default().with_topic(name(topic));
+                let request = OffsetForLeaderEpochRequest::default()
+                    .with_topics(vec![asked.with_partitions(vec![Default::default()])]);
+                assert_eq!(self.call(request).topics[0].partitions[0].end_offset, 1);
+            }
+            ApiKey::InitProducerId => {
+                let ids = [(); 2]
+                    .map(|()| self.call(InitProducerIdRequest::default().with_transactional_id(None)).producer_id.0);
+                assert!(ids[0] >= 0 && ids[0] != ids[1]);
+            }
+            ApiKey::FindCoordinator if version < 4 => {
+                assert_eq!(self.call(FindCoordinatorRequest::default().with_key(text("g"))).node_id, broker)
+            }
+            ApiKey::FindCoordinator => {
+                assert_eq!(
+                    self.call(FindCoordinatorRequest::default().with_coordinator_keys(vec![text("g")])).coordinators[0]
+                        .node_id,
+                    broker
+                );
+            }
+            ApiKey::DescribeCluster => {
+                assert_eq!(Some(self.call(DescribeClusterRequest::default()).cluster_id), known.cluster_id)
+            }
+            ApiKey::DescribeLogDirs => {
+                let asked = describe_log_dirs_request::DescribableLogDirTopic::default()
+                    .with_topic(name(topic))
+                    .with_partitions(vec![0]);
+                let response = self.call(DescribeLogDirsRequest::default().with_topics(Some(vec![asked])));
+                assert_eq!(response.results[0].topics[0].partitions[0].partition_size, batch("zero").len() as i64);
+            }
+            ApiKey::DescribeTopicPartitions => {
+                let request = DescribeTopicPartitionsRequest::default()
+                    .with_topics(vec![
+                        describe_topic_partitions_request::TopicRequest::default().with_name(name(topic)),
+                    ])
+                    .with_cursor(Some(
+                        describe_topic_partitions_request::Cursor::default()
+                            .with_topic_name(name(topic))
+                            .with_partition_index(1),
+                    ))
+                    .with_response_partition_limit(1);
+                let page = self.call(request);
+                assert_eq!(
+                    (page.topics[0].partitions[0].partition_index, page.next_cursor.unwrap().partition_index),
+                    (1, 2)
+                );
+            }
+            _ => self.visit_admin(key, topic, id),
+        }
+    }
+
+    fn visit_admin(&mut self, key: ApiKey, topic: &str, id: uuid::Uuid) {
+        let (setting, value) = (text("retention.ms"), Some(text("5")));
+        let partition_count = |tour: &mut Self, topic: &str| {
+            tour.wire.call(&wire::metadata(topic).with_allow_auto_topic_creation(false), 12).topics[0].partitions.len()
+        };
+        let resource = describe_configs_request::DescribeConfigsResource::default()
+            .with_resource_type(2)
+            .with_resource_name(text(topic));
+        let describe = DescribeConfigsRequest::default()
+            .with_resources(vec![resource.with_configuration_keys(Some(vec![setting.clone()]))]);
+        match key {
+            ApiKey::CreateTopics => {
+                let new = create_topics_request::CreatableTopic::default()
+                    .with_name(name(&format!("{topic}-new")))
+                    .with_num_partitions(-1)
+                    .with_replication_factor(-1)
+                    .with_assignments(vec![
+                        create_topics_request::CreatableReplicaAssignment::default().with_broker_ids(vec![1.into()]),
+                    ])
+                    .with_configs(vec![
+                        create_topics_request::CreatableTopicConfig::default().with_name(setting).with_value(value),
+                    ]);
+                assert_eq!(self.call(CreateTopicsRequest::default().with_topics(vec![new])).topics[0].error_code, 0);
+                assert_eq!(partition_count(self, &format!("{topic}-new")), 1);
+            }
+            ApiKey::DeleteTopics => {
+                let request = match self.version {
+                    6.. => DeleteTopicsRequest::default()
+                        .with_topics(vec![delete_topics_request::DeleteTopicState::default().with_topic_id(id)]),
+                    _ => DeleteTopicsRequest::default().with_topic_names(vec![name(topic)]),
+                };
+                assert_eq!(self.call(request).responses[0].name, Some(name(topic)));
+                assert_eq!(partition_count(self, topic), 0);
+            }
+            ApiKey::CreatePartitions => {
+                let placed =
+                    create_partitions_request::CreatePartitionsAssignment::default().with_broker_ids(vec![1.into()]);
+                let grown =
+                    create_partitions_request::CreatePartitionsTopic::default().with_name(name(topic)).with_count(4);
+                self.call(
+                    CreatePartitionsRequest::default().with_topics(vec![grown.with_assignments(Some(vec![placed]))]),
+                );
+                assert_eq!(partition_count(self, topic), 4);
+            }
+            ApiKey::DeleteRecords => {
+                let all = delete_records_request::DeleteRecordsPartition::default().with_offset(-1);
+                let asked = delete_records_request::DeleteRecordsTopic::default()
+                    .with_name(name(topic))
+                    .with_partitions(vec![all]);
+                assert_eq!(
+                    self.call(DeleteRecordsRequest::default().with_topics(vec![asked])).topics[0].partitions[0]
+                        .low_watermark,
+                    1
+                );
+            }
+            ApiKey::DescribeConfigs => assert_eq!(
+                self.call(describe.with_include_synonyms(true)).results[0].configs[0].value,
+                Some(text("-1"))
+            ),
+            ApiKey::AlterConfigs => {
+                let config =
+                    alter_configs_request::AlterableConfig::default().with_name(setting).with_value(value.clone());
+                let resource = alter_configs_request::AlterConfigsResource::default()
+                    .with_resource_type(2)
+                    .with_resource_name(text(topic));
+                self.call(AlterConfigsRequest::default().with_resources(vec![resource.with_configs(vec![config])]));
+                assert_eq!(self.wire.call(&describe, 4).results[0].configs[0].value, value);
+            }
+            ApiKey::IncrementalAlterConfigs => {
+                let config = incremental_alter_configs_request::AlterableConfig::default()
+                    .with_name(setting)
+                    .with_value(value.clone());
+                let resource = incremental_alter_configs_request::AlterConfigsResource::default()
+                    .with_resource_type(2)
+                    .with_resource_name(text(topic));
+                self.call(
+                    IncrementalAlterConfigsRequest::default().with_resources(vec![resource.with_configs(vec![config])]),
+                );
+                assert_eq!(self.wire.call(&describe, 4).results[0].configs[0].value, value);
+            }
+            ApiKey::ListConfigResources => {
+                let kinds = if self.version == 0 { Vec::new() } else { vec![2] };
+                let listed =
+                    self.call(ListConfigResourcesRequest::default().with_resource_types(kinds)).config_resources;
+                assert_eq!(listed.iter().any(|one| one.resource_name == text(topic)), self.version > 0);
+            }
+            _ => panic!("{key:?} is advertised, so it needs a call here"),
+        }
+    }
+}
