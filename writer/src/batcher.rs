@@ -1,6 +1,7 @@
 //! Gathers the batches of all streams and partitions into one segment, and decides when to cut it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use siltlog_manifest::state::{BatchInfo, BatchOutcome, BlockInfo, ProducerSequence, SegmentInfo};
@@ -15,6 +16,8 @@ use crate::WriterOptions;
 
 /// A segment this large is cut without waiting for the flush interval.
 const FULL_BYTES: usize = 8 << 20;
+/// The longest wait for producers to react to an acknowledgement.
+const MAX_ECHO: Duration = Duration::from_millis(4);
 
 pub(crate) struct Batcher {
     shared: Arc<Shared>,
@@ -105,25 +108,40 @@ impl Shared {
 async fn flush_for_ever(shared: Arc<Shared>, manifest: Manifest, options: WriterOptions) {
     // Several segments must fit in memory, or uploads could not overlap.
     let full_bytes = FULL_BYTES.min(options.memory_bytes / 4).max(1);
+    // Timers cannot tell apart less than a millisecond.
+    let echo = Duration::from_millis(options.flush_interval.as_millis() as u64 / 25).min(MAX_ECHO);
     let mut due_at = Instant::now();
+    let mut last_flush: Option<JoinHandle<Instant>> = None;
     loop {
         shared.holds(1).await;
         if Instant::now() < due_at {
             let _ = tokio::time::timeout_at(due_at, shared.holds(full_bytes)).await;
         }
         // A segment that will ride in a commit stays open until that commit can go, so late records go with it.
+        let gathered = async {
+            // Producers with a full window send their backlog in answer to the last flush's acknowledgements.
+            // Cutting just before that would cost those records a whole extra commit.
+            if let Some(last_flush) = last_flush.take()
+                && let Ok(acknowledged_at) = last_flush.await
+                && acknowledged_at.elapsed() < echo
+            {
+                tokio::time::sleep_until(acknowledged_at + echo).await;
+            }
+            manifest.free().await;
+        };
         tokio::select! {
             biased;
-            () = manifest.free() => {}
             () = shared.holds(full_bytes.min(RIDE_BYTES + 1)) => {}
+            () = gathered => {}
         }
         due_at = Instant::now() + options.flush_interval;
         let open = std::mem::take(&mut *shared.open.lock());
-        flush(&manifest, open, options.witness.as_ref());
+        last_flush = Some(flush(&manifest, open, options.witness.as_ref()));
     }
 }
 
-fn flush(manifest: &Manifest, open: Open, witness: Option<&Witness>) {
+/// Submits the segment. The task that it returns ends when the producers have been told, and says when that was.
+fn flush(manifest: &Manifest, open: Open, witness: Option<&Witness>) -> JoinHandle<Instant> {
     let Open { batches, waiters, lines, .. } = open;
     // The sort is stable, so each partition's batches stay in order of arrival.
     let mut order: Vec<usize> = (0..batches.len()).collect();
@@ -159,7 +177,8 @@ fn flush(manifest: &Manifest, open: Open, witness: Option<&Witness>) {
             let own = arrived.as_mut().map(|rest| rest.take(waiter.batch_count).collect());
             let _ = waiter.reply.send(own.map_err(|error| error.clone()));
         }
-    });
+        Instant::now()
+    })
 }
 
 impl Admitted {
