@@ -59,7 +59,7 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     let is_server = matches!(cli.command, Command::Serve(_));
     start_logging(cli.log.unwrap_or(if is_server { LevelFilter::INFO } else { LevelFilter::WARN }));
-    let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+    let outcome = start_runtime().map_err(anyhow::Error::from).and_then(|runtime| {
         let outcome = runtime.block_on(run(cli));
         // A request to a store that has hung must not hold up the exit.
         runtime.shutdown_background();
@@ -71,6 +71,12 @@ fn main() -> ExitCode {
     }
     terminal::note(format_args!("error: {}", terminal::explain(&error)));
     if error.is::<terminal::BadUsage>() { ExitCode::from(2) } else { ExitCode::FAILURE }
+}
+
+fn start_runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    // The allocator keeps freed buffers for each thread, so hundreds of threads reading files would multiply --memory.
+    let file_threads = (4 * std::thread::available_parallelism()?.get()).clamp(16, 64);
+    tokio::runtime::Builder::new_multi_thread().enable_all().max_blocking_threads(file_threads).build()
 }
 
 async fn run(cli: Cli) -> anyhow::Result<()> {

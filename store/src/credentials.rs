@@ -41,7 +41,7 @@ impl AwsSettings {
             regions = regions.or_else(imds::region::ImdsRegionProvider::builder().build());
         }
         let region = regions.region().await.unwrap_or(aws_config::Region::from_static("us-east-1"));
-        // A defaults mode of "auto" in the user's profile is not acted on here, so this makes no request.
+        // Loaded only for the endpoint. Given a region and no credentials, it makes no request.
         let shared = aws_config::from_env().region(region.clone()).no_credentials().load().await;
         let endpoint = std::env::var("AWS_ENDPOINT_URL_S3").ok().filter(|url| !url.is_empty());
         let config = ProviderConfig::without_region().with_region(Some(region.clone()));

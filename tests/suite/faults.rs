@@ -1,5 +1,9 @@
 //! Real producers against a store that refuses, forgets to answer, goes away or lies.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+
+use serde_json::json;
 use siltlog_rig::{
     ACCESS_KEY, Client, Fault, Faults, Kind, Producer, Record, SECRET_KEY, Siltlog, Store, Tool,
     assert_each_stored_once, assert_keys_kept_order, heavy_turn, skipped_without, wait_until,
@@ -151,4 +155,39 @@ fn credentials_come_from_an_aws_profile() {
 
     assert_eq!(by_name.run(&["consume", "orders"]).success(), "one\ntwo\n");
     by_default.run(&["consume", "orders"]).assert_fails(1, store.url());
+}
+
+#[test]
+fn credentials_come_from_a_single_sign_on_profile() {
+    if skipped_without(&[Tool::Minio]) {
+        return;
+    }
+    let store = Store::minio();
+    let portal = TcpListener::bind("127.0.0.1:0").unwrap();
+    let profile =
+        "[default]\nsso_start_url = start\nsso_region = us-east-1\nsso_account_id = 1\nsso_role_name = logs\n";
+    // What `aws sso login` leaves, named by the SHA-1 of the start URL.
+    let logins = store.scratch().join(".aws/sso/cache");
+    std::fs::create_dir_all(&logins).unwrap();
+    let login = r#"{"accessToken":"signed-in","expiresAt":"2999-01-01T00:00:00Z"}"#;
+    std::fs::write(logins.join("2b020927d3c6eb407223a1baa3d6ce3597a3f88d.json"), login).unwrap();
+    let siltlog = Siltlog::new(BINARY, &store)
+        .without_env("AWS_ACCESS_KEY_ID")
+        .without_env("AWS_SECRET_ACCESS_KEY")
+        .with_env("AWS_CONFIG_FILE", &store.scratch_file("config", profile))
+        .with_env("AWS_ENDPOINT_URL_SSO", &format!("http://{}", portal.local_addr().unwrap()));
+    let asked = std::thread::spawn(move || {
+        let (mut socket, _) = portal.accept().unwrap();
+        let request: Vec<_> =
+            BufReader::new(&socket).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+        let keys =
+            json!({"accessKeyId": ACCESS_KEY, "secretAccessKey": SECRET_KEY, "expiration": 32_000_000_000_000u64});
+        let body = json!({"roleCredentials": keys}).to_string();
+        write!(socket, "HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{body}", body.len()).unwrap();
+        request.join("\n")
+    });
+
+    siltlog.create_topic("orders", 1);
+
+    assert!(asked.join().unwrap().contains("signed-in"));
 }

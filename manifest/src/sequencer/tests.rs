@@ -92,6 +92,12 @@ impl Process {
         self.client.inject(|_, _| Some(Fault::Delay(PAUSE)));
     }
 
+    /// Ends a pause, late enough that the write which it held up is answered before any read.
+    async fn resume(&self) {
+        sleep(PAUSE / 2).await;
+        self.client.heal();
+    }
+
     /// Commits something other than records until `volume` has begun and the one before has its checkpoint.
     async fn advance_to(&self, volume: u64) {
         while self.manifest.snapshot().next_slot().volume < volume {
@@ -208,7 +214,7 @@ async fn a_paused_writer_that_wins_a_collected_slot_acknowledges_nothing_that_is
     let zombie = a.send(1);
     b.advance_to(3).await;
     b.collect().await;
-    a.client.heal();
+    a.resume().await;
     assert_eq!(offset(zombie).await, Ok(0));
     assert_eq!(replay(&bucket).await, [1]);
 }
@@ -226,7 +232,7 @@ async fn a_false_win_that_closes_a_volume_has_no_successor() {
     // The earliest that a volume could be retired: the next one is still empty.
     b.client.store.upload(&keys::retired(0), &[]).await.unwrap();
     b.client.store.delete(&[keys::commit(Slot { volume: 0, index: VOLUME_COMMITS - 1 })]).await.unwrap();
-    a.client.heal();
+    a.resume().await;
     let next = a.send(2);
     assert_eq!((offset(closing).await, offset(next).await), (Ok(0), Ok(1)));
     assert_eq!(replay(&bucket).await, [1, 2]);
