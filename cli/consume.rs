@@ -96,6 +96,12 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
                 partition.start_offset()
             ));
         }
+        if from > partition.end_offset() {
+            terminal::note(format_args!(
+                "warning: offset {from} is past the end of partition {index}, {}",
+                partition.end_offset()
+            ));
+        }
         let next_offset = from.clamp(partition.start_offset(), partition.end_offset());
         cursors.push_back(Cursor {
             partition: index,

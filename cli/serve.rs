@@ -65,6 +65,12 @@ pub struct Args {
 #[derive(Clone, Copy)]
 struct Retention(Option<Duration>);
 
+// Shares of --memory. The rest is for the manifest, connections and the allocator.
+const ARRIVING_PERCENT: u64 = 10;
+const WRITER_PERCENT: u64 = 30;
+const READER_PERCENT: u64 = 45;
+const DISK_PERCENT: u64 = 8;
+
 const DEFAULT_CACHE_BYTES: u64 = 10 << 30;
 /// Shorter than the 30 s after which Kafka's admin clients give up.
 const ADMIN_PATIENCE: Duration = Duration::from_secs(25);
@@ -96,8 +102,13 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
 
     let (advertised_host, port) = args.advertise.map_or((None, None), |(host, port)| (Some(host), port));
     let advertised_port = port.unwrap_or(kafka_address.port());
-    let options =
-        KafkaOptions { advertised_host, advertised_port, lanes: args.lanes, auto_create: !args.no_auto_create };
+    let options = KafkaOptions {
+        advertised_host,
+        advertised_port,
+        lanes: args.lanes,
+        auto_create: !args.no_auto_create,
+        memory_bytes: share(args.memory, ARRIVING_PERCENT),
+    };
     let stop = CancellationToken::new();
     let mut kafka = tokio::spawn(kafka::serve(kafka_listener, node.clone(), options, stop.clone()));
     let outcome = tokio::select! {
@@ -124,14 +135,18 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     outcome
 }
 
+fn share(memory_bytes: u64, percent: u64) -> usize {
+    (memory_bytes * percent / 100) as usize
+}
+
 async fn listen(address: &str, flag: &str) -> Result<TcpListener> {
     TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} (choose another with {flag})"))
 }
 
 async fn start(store: &StoreArgs, args: &Args) -> Result<Node> {
     let store = store.open(Access::Create).await?;
-    // The rest is for the manifest, connections and the allocator.
-    let [writer_bytes, reader_bytes, disk_bytes] = [35, 45, 10].map(|percent| (args.memory * percent / 100) as usize);
+    let [writer_bytes, reader_bytes, disk_bytes] =
+        [WRITER_PERCENT, READER_PERCENT, DISK_PERCENT].map(|percent| share(args.memory, percent));
     let disk = open_cache(&store, args, disk_bytes.min(64 << 20)).await?;
     let flush_interval =
         args.flush_interval.unwrap_or(Duration::from_millis(if store.is_directory() { 2 } else { 100 }));

@@ -1,7 +1,10 @@
 use std::io::{stderr, stdout};
 
 use anyhow::{Result, bail};
-use siltlog_admin::{Admin, AdminError, Alteration, ConfigEdit, EditOp, Mode, NewTopic, TopicDefaults, TopicReport};
+use siltlog_admin::{
+    Admin, AdminError, Alteration, ConfigEdit, EditOp, Mode, NewTopic, TopicDefaults, TopicReport, check_config,
+    check_topic_name,
+};
 use siltlog_manifest::Manifest;
 use siltlog_manifest::state::{TopicConfig, TopicRef};
 use siltlog_reader::Reader;
@@ -95,7 +98,12 @@ pub enum Command {
 
 pub async fn run(store: &StoreArgs, command: Command) -> Result<()> {
     let access = match &command {
-        Command::Create { name, .. } => siltlog_admin::check_topic_name(name).map(|()| Access::Create)?,
+        // A request that is wrong in itself must not leave a new store behind.
+        Command::Create { name, config, .. } => {
+            check_topic_name(name)?;
+            check_config(&edits(config.clone(), Vec::new()))?;
+            Access::Create
+        }
         Command::List { .. } | Command::Describe { .. } => Access::Read,
         _ => Access::Write,
     };
@@ -207,7 +215,10 @@ impl Topics {
             .collect();
         if !lowered.is_empty() {
             table(stderr(), ["SETTING\tBEFORE\tAFTER".to_owned()].into_iter().chain(lowered))?;
-            note(format_args!("{}; those beyond the new limit are given up", holds(&TopicReport::new(topic))));
+            note(format_args!(
+                "{}; those beyond the new limit can go once retention is enforced",
+                holds(&TopicReport::new(topic))
+            ));
             confirm("Lower its retention?", yes)?;
         }
         self.admin.alter(&id, &change, Mode::Commit).await?;

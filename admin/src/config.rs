@@ -23,6 +23,11 @@ pub enum EditOp {
     Subtract(String),
 }
 
+/// Checks the settings of a new topic.
+pub fn check_config(edits: &[ConfigEdit]) -> Result<(), AdminError> {
+    edit(BTreeMap::new(), edits).map(drop)
+}
+
 /// The settings after `edits`, checked and normalised.
 pub(crate) fn edit(
     mut config: BTreeMap<String, String>,

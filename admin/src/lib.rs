@@ -10,7 +10,7 @@ mod report;
 mod tests;
 mod topics;
 
-pub use config::{ConfigEdit, EditOp};
+pub use config::{ConfigEdit, EditOp, check_config};
 pub use error::AdminError;
 pub use inspect::{StoreReport, inspect_object};
 pub use report::{PartitionReport, TopicReport};

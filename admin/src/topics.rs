@@ -79,7 +79,7 @@ impl Admin {
         let config = config::edit(retention.into_iter().collect(), &new.config)?;
         let topic = TopicId::random(self.manifest.host());
         let request = Request::CreateTopic { topic, name: new.name.clone(), partitions, config: config.clone() };
-        self.run(&*self.manifest.sync().await?, &TopicRef::Name(new.name.clone()), request, mode).await?;
+        self.run(&*self.manifest.sync().await?, &TopicRef::Name(new.name.as_str().into()), request, mode).await?;
         Ok((topic, partitions, TopicConfig::new(config)))
     }
 

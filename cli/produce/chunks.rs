@@ -12,7 +12,7 @@ use siltlog_store::Host;
 use siltlog_writer::{Incoming, check_key, check_size, check_timestamp};
 use tokio::sync::mpsc;
 
-use super::lines::Lines;
+use super::lines::{Lines, doubt};
 use super::parse::parse;
 use super::{Args, Input};
 use crate::terminal;
@@ -92,11 +92,10 @@ impl Packer {
             if !lines.read(&mut line).with_context(|| position.to_string())? {
                 return Ok(());
             }
-            if position.line == 1 && line.starts_with(b"\x1f\x8b\x08") {
-                self.warn(format_args!(
-                    "{} looks like gzip, and is being stored as it is; pipe it through zcat",
-                    position.input
-                ));
+            if position.line == 1
+                && let Some(doubt) = doubt(&line)
+            {
+                self.warn(format_args!("{} {doubt}", position.input));
             }
             self.add(&line, &position, open).with_context(|| position.to_string())?;
         }

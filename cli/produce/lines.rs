@@ -79,3 +79,17 @@ impl<R: Read> Lines<R> {
         Ok(())
     }
 }
+
+/// What a first line suggests is wrong with its file. A value may hold any bytes, so this is only ever a warning.
+pub fn doubt(line: &[u8]) -> Option<&'static str> {
+    let zeros = line.iter().filter(|byte| **byte == 0).count();
+    if line.starts_with(b"\x1f\x8b\x08") {
+        Some("looks like gzip, and is taken as it is; pipe it through zcat")
+    } else if zeros > 0 && zeros.abs_diff(line.len() / 2) <= 1 {
+        Some("looks like UTF-16 with no byte order mark, and is taken as it is; convert it with iconv")
+    } else if line.contains(&b'\r') && str::from_utf8(line).is_ok() {
+        Some("has a CR inside its first line; if CR alone ends its lines, pipe it through tr '\\r' '\\n'")
+    } else {
+        None
+    }
+}

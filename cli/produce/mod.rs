@@ -138,15 +138,21 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     );
     // The writer's budget bounds how many receipts are open.
     let (receipts, unsettled) = mpsc::unbounded_channel();
-    let failed = CancellationToken::new();
+    let (failed, impatient) = (CancellationToken::new(), CancellationToken::new());
     let sending = async {
         tokio::select! {
-            sent = send(&writer, chunks, receipts) => sent.and_then(|()| packing.join().map_err(|_| anyhow!("reading the input crashed"))),
-            () = failed.cancelled() => Ok(()),
-            () = signalled => Err(anyhow!("interrupted")),
-        }
+                   sent = send(&writer, chunks, receipts) => sent.and_then(|()| packing.join().map_err(|_| anyhow!("reading the input crashed"))),
+                   () = failed.cancelled() => Ok(()),
+                   () = signalled => {
+                       progress.suspend(|| terminal::note("waiting for the commits in flight; interrupt again to stop at once"));
+                       let again = terminal::stop_signal()?;
+                       let impatient = impatient.clone();
+        tokio::spawn(async move { again.await; impatient.cancel(); });
+                       Err(anyhow!("interrupted"))
+                   }
+               }
     };
-    let (sent, ledger) = tokio::join!(sending, settle(unsettled, &failed));
+    let (sent, ledger) = tokio::join!(sending, settle(unsettled, &failed, &impatient));
     progress.finish_and_clear();
     manifest.close().await;
     if let Some(error) = ledger.failure.clone().map(anyhow::Error::from).or(sent.err()) {
@@ -172,14 +178,18 @@ async fn send(
     Ok(())
 }
 
-async fn settle(mut receipts: mpsc::UnboundedReceiver<(Span, Receipt)>, failed: &CancellationToken) -> Ledger {
+async fn settle(
+    mut receipts: mpsc::UnboundedReceiver<(Span, Receipt)>,
+    failed: &CancellationToken,
+    impatient: &CancellationToken,
+) -> Ledger {
     let mut ledger = Ledger::default();
     let mut deadline = Instant::now();
     while let Some((span, receipt)) = receipts.recv().await {
         if ledger.failure.is_none() {
             deadline = Instant::now() + PATIENCE;
         }
-        let outcomes = receipt.outcomes(deadline).await;
+        let outcomes = receipt.outcomes(tokio::time::timeout_at(deadline, impatient.cancelled())).await;
         ledger.failure = ledger.failure.or_else(|| outcomes.iter().find_map(|outcome| outcome.clone().err()));
         if ledger.failure.is_none() {
             let earlier = ledger.stored.map_or(0, |stored| stored.record_count);

@@ -135,8 +135,11 @@ fn timestamp_ms(json: &RawValue, unit: Option<Unit>) -> Result<i64> {
 }
 
 /// Each unit is told by its size for any time from March 1973 to the year 5138. A smaller number, such as 20260131, is
-/// more likely a date.
+/// more likely a date, and so is 202601311200.
 fn guess_unit(number: f64) -> Option<Unit> {
+    if (1900e8..2100e8).contains(&number) {
+        return None;
+    }
     [(1e17, Unit::Ns), (1e14, Unit::Us), (1e11, Unit::Ms), (1e8, Unit::S)]
         .into_iter()
         .find(|(least, _)| number >= *least)

@@ -144,7 +144,7 @@ impl DiskCache {
     }
 }
 
-/// Locks the directory, which foyer does not do. Files laid out for another size are thrown away.
+/// Locks the directory, which foyer does not do. What was laid out for another size, or is not plain files, is thrown away.
 fn claim(directory: &Path, files: &Path, layout: &str) -> Result<File, TryLockError> {
     let open = || {
         std::fs::create_dir_all(directory)?;
@@ -155,9 +155,10 @@ fn claim(directory: &Path, files: &Path, layout: &str) -> Result<File, TryLockEr
     let mut reset = || {
         let mut found = Vec::new();
         lock.read_to_end(&mut found)?;
-        if found != layout.as_bytes() {
+        let is_file = |entry: std::io::Result<std::fs::DirEntry>| entry.is_ok_and(|entry| entry.path().is_file());
+        if found != layout.as_bytes() || !files.read_dir().is_ok_and(|mut entries| entries.all(is_file)) {
             if files.exists() {
-                std::fs::remove_dir_all(files)?;
+                std::fs::remove_dir_all(files).or_else(|_| std::fs::remove_file(files))?;
             }
             lock.set_len(0)?;
             lock.rewind()?;

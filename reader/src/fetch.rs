@@ -116,8 +116,8 @@ impl Reader {
         fetch: &'a Fetch,
         ahead: &mut ReadAhead,
     ) -> (Fetched, Vec<(&'a Want, Extent)>) {
-        // One answer may not take so much that a client which stops reading holds up the others.
-        let max_cost = self.answers.total_bytes() / 4;
+        // Clients often leave an answer unread for a while. As memory runs short answers get smaller, down to one block.
+        let max_cost = self.answers.free_bytes() / 12;
         let mut bytes_left = fetch.max_bytes.min(MAX_ANSWER_BYTES);
         let mut plan = Plan::new(bytes_left, max_cost);
         let mut planned = Vec::with_capacity(fetch.wants.len());

@@ -22,6 +22,7 @@ use siltlog_manifest::state::{BlockInfo, Partition, State, Topic, TopicRef};
 use siltlog_manifest::{Manifest, SegmentId, TopicId};
 use siltlog_segment::Rope;
 use siltlog_store::Budget;
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 pub use ahead::ReadAhead;
@@ -42,6 +43,8 @@ pub struct Reader {
     ahead: Budget,
     /// Shared out among the consumers that are reading ahead, each of which holds a clone.
     ahead_window_bytes: Arc<usize>,
+    /// Limits how many look-ups by time decompress at once; each may need a large window.
+    scans: Arc<Semaphore>,
     /// When a consumer was last at the end of each topic.
     tailed: Arc<Mutex<BTreeMap<TopicId, Instant>>>,
 }
@@ -58,6 +61,7 @@ impl Reader {
             answers: Budget::new(memory_bytes / 3),
             ahead: Budget::new(memory_bytes / 6),
             ahead_window_bytes: Arc::new(cache_bytes / 2),
+            scans: Arc::new(Semaphore::new(2)),
             tailed: Arc::default(),
         }
     }

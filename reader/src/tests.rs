@@ -76,7 +76,7 @@ impl Node {
             Incoming { topic: topic(), partition: *partition, batch: builder.finish(codec, None) }
         });
         let receipt = self.writer.stream().append(incoming.collect(), self.writer.budget().take(0).await).await;
-        assert!(receipt.outcomes(Instant::now() + TAIL_MEMORY).await.iter().all(Result::is_ok));
+        assert!(receipt.outcomes(std::future::pending::<()>()).await.iter().all(Result::is_ok));
     }
 
     /// Records in blocks of their own.

@@ -80,8 +80,8 @@ impl Reader {
                 if matches!(query, TimeQuery::AtOrAfter(time_ms) if batch.max_timestamp_ms() < time_ms) {
                     continue;
                 }
-                let first = batch.visit(|delta, record| {
-                    let found = Found { offset: base_offset + i64::from(delta), timestamp_ms: record.timestamp_ms };
+                let first = batch.visit_times(|delta, timestamp_ms| {
+                    let found = Found { offset: base_offset + i64::from(delta), timestamp_ms };
                     match query {
                         _ if found.offset < start_offset => {}
                         TimeQuery::AtOrAfter(time_ms) if found.timestamp_ms >= time_ms => {
@@ -100,6 +100,7 @@ impl Reader {
             }
             Ok(best)
         };
+        let _turn = self.scans.acquire().await;
         let found: Result<_, siltlog_segment::BatchError> = self.manifest.host().offload(scan).await;
         found.map_err(|error| ReadError::damaged(&extent.block, error))
     }

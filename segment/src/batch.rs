@@ -2,7 +2,7 @@ use std::ops::ControlFlow;
 
 use bytes::Bytes;
 
-use crate::record::{self, Record};
+use crate::record::{self, Record, Skim};
 use crate::{BatchError, Codec, MAX_DECOMPRESSED_BYTES, Rope};
 
 /// A Kafka record batch (message format 2) whose framing is sound. Its records have not been looked at.
@@ -119,14 +119,29 @@ impl Batch {
         let mut record = Record::default();
         for _ in 0..self.record_count() {
             let offset_delta = record::read(&mut rest, self.base_timestamp_ms(), &mut record)?;
-            if self.attributes() & flag::LOG_APPEND_TIME != 0 {
-                record.timestamp_ms = self.max_timestamp_ms();
-            }
+            record.timestamp_ms = self.as_read(record.timestamp_ms);
             if let ControlFlow::Break(found) = visit(offset_delta, &record) {
                 return Ok(Some(found));
             }
         }
         Ok(None)
+    }
+
+    /// As [`Self::visit`], but shows only offset deltas and timestamps, and decompresses as a stream.
+    pub fn visit_times<T>(&self, mut visit: impl FnMut(i32, i64) -> ControlFlow<T>) -> Result<Option<T>, BatchError> {
+        let mut source = Skim::new(self.codec()?.reader(self.body(), MAX_DECOMPRESSED_BYTES)?, MAX_DECOMPRESSED_BYTES);
+        for _ in 0..self.record_count() {
+            let record = record::parse(&mut source, self.base_timestamp_ms(), |(), _| {})?;
+            if let ControlFlow::Break(found) = visit(record.offset_delta, self.as_read(record.timestamp_ms)) {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
+    }
+
+    /// A record's timestamp as a consumer sees it.
+    fn as_read(&self, timestamp_ms: i64) -> i64 {
+        if self.attributes() & flag::LOG_APPEND_TIME != 0 { self.max_timestamp_ms() } else { timestamp_ms }
     }
 
     pub(crate) fn attributes(&self) -> u16 {

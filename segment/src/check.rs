@@ -9,7 +9,7 @@ use crate::{Batch, BatchError, Codec, HEADER_BYTES, NO_TIMESTAMP, Rope, checksum
 pub struct CheckedBatch {
     batch: Batch,
     times: Times,
-    first_keyless: Option<i32>,
+    contents: Contents,
     /// Stands in for the batch's own header, which cannot be changed in the shared request buffer.
     corrected_header: Option<[u8; HEADER_BYTES]>,
 }
@@ -25,6 +25,12 @@ struct Times {
     min_dated_ms: Option<i64>,
 }
 
+#[derive(Debug, Default, Clone, Copy)]
+struct Contents {
+    first_keyless: Option<i32>,
+    largest_record_bytes: usize,
+}
+
 impl CheckedBatch {
     /// Checks that `bytes` is exactly one batch, decompressing no more than `limit_bytes`.
     pub fn check(mut bytes: Bytes, limit_bytes: usize) -> Result<Self, BatchError> {
@@ -36,11 +42,11 @@ impl CheckedBatch {
             return Err(BatchError::Invalid("a produce request may hold only one batch for each partition"));
         }
         check_header(&batch)?;
-        let (times, first_keyless) = match batch.codec()? {
+        let (times, contents) = match batch.codec()? {
             Codec::None => check_records(&batch, batch.body())?,
             codec => check_records(&batch, Skim::new(codec.reader(batch.body(), limit_bytes)?, limit_bytes))?,
         };
-        let mut checked = Self { batch, times, first_keyless, corrected_header: None };
+        let mut checked = Self { batch, times, contents, corrected_header: None };
         // Some clients leave the greatest timestamp at -1, and look-up by time relies on it.
         if checked.batch.max_timestamp_ms() != times.max_ms {
             checked.correct_header(0);
@@ -72,7 +78,12 @@ impl CheckedBatch {
 
     /// The index of the first record with a null key.
     pub fn first_keyless(&self) -> Option<i32> {
-        self.first_keyless
+        self.contents.first_keyless
+    }
+
+    /// After decompression.
+    pub fn largest_record_bytes(&self) -> usize {
+        self.contents.largest_record_bytes
     }
 
     /// Gives every record the timestamp `now_ms`. Only the header changes.
@@ -125,9 +136,9 @@ fn check_header(batch: &Batch) -> Result<(), BatchError> {
     Err(BatchError::Invalid(fault))
 }
 
-fn check_records(batch: &Batch, mut source: impl Source) -> Result<(Times, Option<i32>), BatchError> {
+fn check_records(batch: &Batch, mut source: impl Source) -> Result<(Times, Contents), BatchError> {
     let mut times = Times { min_ms: i64::MAX, max_ms: i64::MIN, min_dated_ms: None };
-    let mut first_keyless = None;
+    let mut contents = Contents::default();
     let base_timestamp_ms = batch.base_timestamp_ms();
     for index in 0..batch.record_count() {
         let record = record::parse(&mut source, base_timestamp_ms, |_, _| {})?;
@@ -139,12 +150,13 @@ fn check_records(batch: &Batch, mut source: impl Source) -> Result<(Times, Optio
         if time_ms != NO_TIMESTAMP {
             times.min_dated_ms = Some(times.min_dated_ms.map_or(time_ms, |min_ms| min_ms.min(time_ms)));
         }
+        contents.largest_record_bytes = contents.largest_record_bytes.max(record.size_bytes);
         if record.key.is_none() {
-            first_keyless.get_or_insert(index);
+            contents.first_keyless.get_or_insert(index);
         }
     }
     if !source.at_end()? {
         return Err(BatchError::Invalid("it holds more than its record count says"));
     }
-    Ok((times, first_keyless))
+    Ok((times, contents))
 }

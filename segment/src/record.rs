@@ -105,6 +105,7 @@ impl<R: BufRead> Source for Skim<R> {
 }
 
 pub(crate) struct Parsed<F> {
+    pub size_bytes: usize,
     pub timestamp_ms: i64,
     pub offset_delta: i32,
     pub key: Option<F>,
@@ -128,10 +129,11 @@ pub(crate) fn parse<S: Source>(
         let key = nullable(source)?.ok_or(BatchError::Invalid("a header key is null"))?;
         header(key, nullable(source)?);
     }
-    if usize::try_from(size) != Ok(source.position() - start) {
+    let size_bytes = source.position() - start;
+    if usize::try_from(size) != Ok(size_bytes) {
         return Err(BatchError::Invalid("a record's length disagrees with its contents"));
     }
-    Ok(Parsed { timestamp_ms, offset_delta, key, value })
+    Ok(Parsed { size_bytes, timestamp_ms, offset_delta, key, value })
 }
 
 /// Reads the next record into `record`, and returns its offset delta.

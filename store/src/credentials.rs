@@ -1,6 +1,7 @@
 //! AWS settings from the usual variables and profiles. object_store's own look-up is never used: it reads no
 //! profiles, and falls back to the instance metadata address without being asked.
 
+use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -13,6 +14,7 @@ use aws_config::{ecs, imds, web_identity_token};
 use aws_credential_types::credential_fn::provide_credentials_fn;
 use aws_credential_types::provider::ProvideCredentials;
 use aws_credential_types::provider::error::CredentialsError;
+use aws_types::service_config::{LoadServiceConfig, ServiceConfigKey};
 use object_store::aws::AwsCredential;
 
 use crate::Host;
@@ -43,16 +45,25 @@ impl AwsSettings {
         let region = regions.region().await.unwrap_or(aws_config::Region::from_static("us-east-1"));
         // Loaded only for the endpoint. Given a region and no credentials, it makes no request.
         let shared = aws_config::from_env().region(region.clone()).no_credentials().load().await;
-        let endpoint = std::env::var("AWS_ENDPOINT_URL_S3").ok().filter(|url| !url.is_empty());
         let config = ProviderConfig::without_region().with_region(Some(region.clone()));
         let credentials =
             Credentials { chain: chain(&config, instance_credentials), host: host.clone(), held: Default::default() };
         Self {
             region: region.to_string(),
-            endpoint: endpoint.or(shared.endpoint_url().map(str::to_owned)),
+            endpoint: endpoint(|name| std::env::var_os(name), shared.service_config()),
             credentials: Arc::new(credentials),
         }
     }
+}
+
+/// The endpoint as the user wrote it. aws-config's own answer leaves out one that does not parse, which would send a
+/// mistyped MinIO address to AWS.
+fn endpoint(variable: impl Fn(&str) -> Option<OsString>, profile: Option<&dyn LoadServiceConfig>) -> Option<String> {
+    let from_variable =
+        ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"].into_iter().filter_map(variable).find(|url| !url.is_empty());
+    let key = ServiceConfigKey::builder().service_id("S3").env("AWS_ENDPOINT_URL").profile("endpoint_url").build();
+    let from_profile = || profile?.load_config(key.expect("every part is given")).filter(|url| !url.is_empty());
+    from_variable.map(|url| url.to_string_lossy().into_owned()).or_else(from_profile)
 }
 
 fn chain(config: &ProviderConfig, instance_credentials: bool) -> CredentialsProviderChain {
@@ -138,5 +149,31 @@ impl object_store::CredentialProvider for Credentials {
 impl std::fmt::Debug for Credentials {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         out.write_str("Credentials")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::open::is_endpoint;
+
+    #[derive(Debug)]
+    struct Profile;
+
+    impl LoadServiceConfig for Profile {
+        fn load_config(&self, _: ServiceConfigKey<'_>) -> Option<String> {
+            Some("minio:9000".into())
+        }
+    }
+
+    #[test]
+    fn a_mistyped_endpoint_is_kept_so_that_it_is_refused_and_not_replaced_by_aws() {
+        let variables = |name: &str| Some(if name == "AWS_ENDPOINT_URL" { "127.0.0.1:9000" } else { "" }.into());
+        for (found, written) in
+            [(endpoint(variables, None), "127.0.0.1:9000"), (endpoint(|_| None, Some(&Profile)), "minio:9000")]
+        {
+            assert_eq!(found.as_deref(), Some(written));
+            assert!(!is_endpoint(written) && is_endpoint(&format!("http://{written}")));
+        }
     }
 }

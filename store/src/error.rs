@@ -20,7 +20,11 @@ pub enum Trouble {
     /// As `Passing`; a retry gets longer, in case the link is merely slow.
     TimedOut,
     Denied,
+    /// As `Denied`, on a directory.
+    NoPermission,
     NoBucket,
+    /// The directory has been moved, deleted or unmounted.
+    Moved,
     NoCredentials,
     Full,
 }
@@ -47,6 +51,10 @@ impl Trouble {
             Self::Passing | Self::TimedOut | Self::NoCredentials => "",
             Self::Denied => "; check the credentials, and that they may list, read, write and delete here",
             Self::NoBucket => "; create the bucket, or check --store and AWS_ENDPOINT_URL",
+            Self::NoPermission => {
+                "; this user must be allowed to read the directory, and to write to it for any change"
+            }
+            Self::Moved => "; put it back, or restart to use what is there now",
             Self::Full => "; free some space in the store",
         }
     }
@@ -59,8 +67,10 @@ impl StoreError {
         let trouble = match (error, io_kind) {
             _ if is_missing_bucket(error) => Trouble::NoBucket,
             (object_store::Error::Generic { store: crate::credentials::SOURCE, .. }, _) => Trouble::NoCredentials,
-            (object_store::Error::PermissionDenied { .. } | object_store::Error::Unauthenticated { .. }, _)
-            | (_, Some(ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem)) => Trouble::Denied,
+            (object_store::Error::PermissionDenied { .. } | object_store::Error::Unauthenticated { .. }, _) => {
+                Trouble::Denied
+            }
+            (_, Some(ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem)) => Trouble::NoPermission,
             // A failed listing keeps its status only in its text.
             _ if cause.contains("403 Forbidden") => Trouble::Denied,
             (_, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded)) => Trouble::Full,

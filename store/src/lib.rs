@@ -5,6 +5,7 @@
 
 mod budget;
 mod credentials;
+mod directory;
 mod error;
 #[cfg(any(test, feature = "faulty"))]
 pub mod faulty;

@@ -1,4 +1,3 @@
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,6 +7,7 @@ use object_store::prefix::PrefixStore;
 use object_store::{ClientOptions, RetryConfig};
 
 use crate::credentials::AwsSettings;
+use crate::directory::Directory;
 use crate::error::describe;
 use crate::{Host, Location, OpenError, Store};
 
@@ -42,13 +42,15 @@ impl Store {
                     Ok(_) => return Err(OpenError::Unusable { url, cause: "it is not a directory".into() }),
                     Err(error) if error.kind() != std::io::ErrorKind::NotFound => return Err(unusable(&error)),
                     Err(_) if options.access == Access::Create => {
-                        create_durably(path).map_err(|error| unusable(&error))?
+                        Directory::create(path).map_err(|error| unusable(&error))?
                     }
                     Err(_) => return Err(OpenError::NoStore(url)),
                 }
-                let root = path.canonicalize().map_err(|error| unusable(&error))?;
-                let files = LocalFileSystem::new_with_prefix(&root).map_err(|error| unusable(&error))?.with_fsync(true);
-                Ok(Self::assemble(Arc::new(files), url, Some(root), host))
+                let directory = Directory::open(path).map_err(|error| unusable(&error))?;
+                let files = LocalFileSystem::new_with_prefix(directory.root())
+                    .map_err(|error| unusable(&error))?
+                    .with_fsync(true);
+                Ok(Self::assemble(Arc::new(files), url, Some(directory), host))
             }
             Location::S3 { bucket, prefix } => {
                 let settings = AwsSettings::load(options.instance_credentials, &host).await;
@@ -79,15 +81,7 @@ impl Store {
 }
 
 /// object_store panics on an endpoint that does not parse.
-fn is_endpoint(endpoint: &str) -> bool {
+pub(crate) fn is_endpoint(endpoint: &str) -> bool {
     let parsed = url::Url::parse(endpoint);
     parsed.is_ok_and(|url| ["http", "https"].contains(&url.scheme())) && endpoint.bytes().all(|c| c.is_ascii_graphic())
-}
-
-/// A power cut must not take the store's own name with it.
-fn create_durably(path: &Path) -> std::io::Result<()> {
-    let path = std::path::absolute(path)?;
-    let missing = path.ancestors().take_while(|folder| !folder.exists()).count();
-    std::fs::create_dir_all(&path)?;
-    path.ancestors().skip(1).take(missing).try_for_each(|folder| std::fs::File::open(folder)?.sync_all())
 }

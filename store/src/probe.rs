@@ -21,7 +21,7 @@ pub enum ProbeError {
          will not write here. Use S3, a directory with hard links, or MinIO with one server pool"
     )]
     NotEnforced(&'static str),
-    #[error("cannot test the store's put-if-absent: {0}")]
+    #[error("a trial write to the store failed: {0}")]
     Store(#[from] StoreError),
     #[error("cannot test the store's put-if-absent: it answers that keys exist which do not")]
     Inconclusive,

@@ -1,6 +1,4 @@
-use std::io::ErrorKind;
 use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +8,7 @@ use object_store::path::Path;
 use object_store::{GetOptions, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 use tokio::time::Instant;
 
+use crate::directory::Directory;
 use crate::error::is_missing_bucket;
 use crate::{Backoff, Host, Meter, RequestKind, StoreError, Trouble, Usage};
 
@@ -20,7 +19,7 @@ pub struct Store(Arc<Inner>);
 struct Inner {
     objects: Arc<dyn ObjectStore>,
     url: String,
-    directory: Option<PathBuf>,
+    directory: Option<Directory>,
     meter: Meter,
     host: Host,
 }
@@ -49,7 +48,12 @@ impl Store {
         Self::assemble(objects, url, None, host)
     }
 
-    pub(crate) fn assemble(objects: Arc<dyn ObjectStore>, url: String, directory: Option<PathBuf>, host: Host) -> Self {
+    pub(crate) fn assemble(
+        objects: Arc<dyn ObjectStore>,
+        url: String,
+        directory: Option<Directory>,
+        host: Host,
+    ) -> Self {
         Self(Arc::new(Inner { objects, url, directory, meter: Meter::default(), host }))
     }
 
@@ -148,23 +152,11 @@ impl Store {
     /// Makes sure that `key`, which another writer created, outlives a power cut. On a directory a name can be read
     /// before its creator has synced the folders above it.
     pub async fn settle(&self, key: &str) -> Result<(), StoreError> {
-        let Some(root) = self.0.directory.clone() else { return Ok(()) };
-        let path = root.join(key);
-        let sync = move || {
-            let mut folders = path.ancestors().skip(1).take_while(|folder| folder.starts_with(&root));
-            folders.try_for_each(|folder| match std::fs::File::open(folder).and_then(|folder| folder.sync_all()) {
-                // Collected since, or mounted where nothing can be waiting to be written.
-                Err(error)
-                    if matches!(
-                        error.kind(),
-                        ErrorKind::NotFound | ErrorKind::ReadOnlyFilesystem | ErrorKind::InvalidInput
-                    ) =>
-                {
-                    Ok(())
-                }
-                synced => synced,
-            })
-        };
+        if !self.is_directory() {
+            return Ok(());
+        }
+        let (inner, owned_key) = (self.0.clone(), key.to_owned());
+        let sync = move || inner.directory.iter().try_for_each(|directory| directory.sync_above(&owned_key));
         self.0.host.offload(sync).await.map_err(|error| {
             StoreError::new(
                 RequestKind::Get,
@@ -221,10 +213,11 @@ impl Store {
         timeouts: u32,
         request: impl Future<Output = object_store::Result<T>>,
     ) -> Result<T, StoreError> {
+        self.check_directory(kind, key)?;
         self.count(kind, Usage { requests: 1, ..Usage::default() });
         let deadline = (DEADLINE + Duration::from_secs(size_bytes >> 20)) * (1 << timeouts.min(3));
         let error = match tokio::time::timeout(deadline, request).await {
-            Ok(Ok(answer)) => return Ok(answer),
+            Ok(Ok(answer)) => return self.check_directory(kind, key).map(|()| answer),
             Ok(Err(error)) => StoreError::new(kind, key, &error),
             Err(_) => {
                 let cause = format!("no answer in {} s", deadline.as_secs());
@@ -233,6 +226,14 @@ impl Store {
         };
         self.count(kind, Usage { failures: 1, ..Usage::default() });
         Err(error)
+    }
+
+    fn check_directory(&self, kind: RequestKind, key: &str) -> Result<(), StoreError> {
+        if self.0.directory.as_ref().is_none_or(Directory::is_in_place) {
+            return Ok(());
+        }
+        let cause = format!("{} is no longer the directory that was opened", self.0.url);
+        Err(StoreError { kind, key: key.to_owned(), trouble: Trouble::Moved, cause })
     }
 
     fn count(&self, kind: RequestKind, usage: Usage) {

@@ -3,6 +3,7 @@
 use siltlog_rig::{Client, Record, Siltlog, Store, Tool, skipped_without, wait_until};
 
 use crate::BINARY;
+use crate::wire::{self, Wire};
 
 /// A byte that lies within the facts of any commit.
 const IN_THE_FACTS: usize = 30;
@@ -107,4 +108,21 @@ fn damage_largest(store: &Store, folder: &str) -> String {
     let (size, key) = sized.max().expect("an object to damage");
     store.flip_byte(&key, size / 2);
     key
+}
+
+#[test]
+fn a_directory_that_is_moved_away_takes_no_writes_until_it_is_back() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic("t", 1);
+    let node = siltlog.serve(&[]);
+    let (mut wire, elsewhere) = (Wire::connect(node.address()), format!("{}-moved", store.url()));
+    std::fs::rename(store.url(), &elsewhere).unwrap();
+
+    wire.send(&wire::produce("t", &[(0, wire::batch("held"))]).with_timeout_ms(1), wire::PRODUCE);
+    assert!(wire.produced().error_message.unwrap().contains("no longer the directory"));
+
+    std::fs::rename(&elsewhere, store.url()).unwrap();
+    assert_eq!(wire.produce("t", wire::batch("next")).base_offset, 1);
+    assert_eq!(siltlog.run(&["consume", "t"]).success(), "held\nnext\n");
 }

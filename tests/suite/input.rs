@@ -37,6 +37,16 @@ fn a_file_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn a_file_that_is_probably_not_lines_of_text_gets_a_warning() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    for (input, warning) in [(&b"a\0\n\0"[..], "UTF-16"), (b"a\rb\r", "CR"), (b"\x1f\x8b\x08\0", "gzip")] {
+        assert!(siltlog.run_with_input(&["produce", "t"], input).stderr.contains(warning), "{warning}");
+    }
+    assert!(!siltlog.run_with_input(&["produce", "t"], "a\r\n").stderr.contains("warning"));
+}
+
+#[test]
 fn timestamps_are_iso_or_counts_in_any_unit_and_doubtful_ones_are_refused() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
@@ -57,6 +67,7 @@ fn timestamps_are_iso_or_counts_in_any_unit_and_doubtful_ones_are_refused() {
     assert_eq!(stored, json!([[1_357_034_400_123i64; 5].as_slice(), &[20_130_101]].concat()));
     for (time, cause) in [
         ("20130101", "--timestamp-unit"),
+        ("201301011200", "--timestamp-unit"),
         ("\"01/02/2013\"", "neither"),
         ("null", "neither"),
         ("\"1960-01-01\"", "before 1970"),

@@ -117,3 +117,22 @@ fn a_bad_crc_or_a_bomb_is_refused_and_nothing_of_it_is_stored() {
     assert!(answer.error_message.unwrap().contains("decompresses to more than"));
     scene.assert_unharmed();
 }
+
+#[test]
+fn consumers_that_leave_their_answers_unread_give_way_to_one_that_reads() {
+    let mut scene = Scene::new(&["--memory", "16MiB"]);
+    (0..30).for_each(|_| scene.assert_unharmed());
+    let everything = wire::fetch("bystander", &[(0, 0)]);
+    let _idle: Vec<_> = (0..30)
+        .map(|_| {
+            let mut wire = scene.connect();
+            // Enough to fill the socket's buffers, so that an answer is left in the node's memory.
+            (0..200).for_each(|_| wire.send(&everything, wire::FETCH));
+            wire
+        })
+        .collect();
+    wait_until("an idle consumer is dropped", || {
+        assert!(!scene.bystander.fetch("bystander", 0).records.unwrap().is_empty());
+        scene.node.log().contains("it is not reading its answer")
+    });
+}

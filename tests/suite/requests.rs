@@ -112,6 +112,27 @@ impl Tour {
                     broker
                 );
             }
+            ApiKey::OffsetFetch if version < 8 => {
+                let asked = offset_fetch_request::OffsetFetchRequestTopic::default()
+                    .with_name(name(topic))
+                    .with_partition_indexes(vec![0]);
+                assert_eq!(
+                    self.call(OffsetFetchRequest::default().with_topics(Some(vec![asked]))).topics[0].partitions[0]
+                        .committed_offset,
+                    -1
+                );
+            }
+            ApiKey::OffsetFetch => {
+                let asked = offset_fetch_request::OffsetFetchRequestTopics::default()
+                    .with_name(name(topic))
+                    .with_partition_indexes(vec![0]);
+                let group = offset_fetch_request::OffsetFetchRequestGroup::default().with_topics(Some(vec![asked]));
+                assert_eq!(
+                    self.call(OffsetFetchRequest::default().with_groups(vec![group])).groups[0].topics[0].partitions[0]
+                        .committed_offset,
+                    -1
+                );
+            }
             ApiKey::DescribeCluster => {
                 assert_eq!(Some(self.call(DescribeClusterRequest::default()).cluster_id), known.cluster_id)
             }

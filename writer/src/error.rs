@@ -13,6 +13,8 @@ pub enum AppendError {
     NoSuchPartition,
     #[error("{size_bytes} bytes is more than the topic's max.message.bytes of {limit_bytes}")]
     TooLarge { size_bytes: usize, limit_bytes: usize },
+    #[error("a record of {size_bytes} bytes is more than the topic's max.decompressed.message.bytes of {limit_bytes}")]
+    RecordTooLarge { size_bytes: usize, limit_bytes: usize },
     #[error("the topic is compacted, so every record needs a key")]
     KeyNeeded { record: i32 },
     #[error("the timestamp {timestamp_ms} is further from now than the topic's {setting} of {limit_ms} allows")]

@@ -1,7 +1,7 @@
 //! What a topic's settings demand of records.
 
 use siltlog_manifest::state::{State, Topic, TopicConfig, TopicRef};
-use siltlog_segment::CheckedBatch;
+use siltlog_segment::{CheckedBatch, Codec};
 
 use crate::AppendError;
 
@@ -17,6 +17,10 @@ pub(crate) fn admit<'a>(
     topic.partition(partition).ok_or(AppendError::NoSuchPartition)?;
     let batch = batch.as_ref().map_err(Clone::clone)?;
     check_size(&topic.config, batch.size_bytes())?;
+    let (size_bytes, limit_bytes) = (batch.largest_record_bytes(), topic.config.max_decompressed_record_bytes);
+    if size_bytes > limit_bytes && batch.as_sent().codec() != Ok(Codec::None) {
+        return Err(AppendError::RecordTooLarge { size_bytes, limit_bytes });
+    }
     check_key(&topic.config, batch.first_keyless())?;
     for timestamp_ms in batch.dated_span_ms().into_iter().flatten() {
         check_timestamp(&topic.config, timestamp_ms, now_ms)?;

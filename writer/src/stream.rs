@@ -2,10 +2,9 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use siltlog_manifest::state::{ProducerSequence, State, TopicRef};
-use siltlog_manifest::{Line, Manifest, SubmitError};
+use siltlog_manifest::{Line, Manifest, SubmitError, TopicId};
 use siltlog_segment::{Batch, BatchError, CheckedBatch, MAX_DECOMPRESSED_BYTES, Sequence};
 use siltlog_store::Grant;
-use tokio::time::Instant;
 
 use crate::batcher::{Admitted, Outcomes};
 use crate::{AppendError, Writer, rules};
@@ -14,6 +13,9 @@ use crate::{AppendError, Writer, rules};
 pub struct Stream {
     writer: Writer,
     line: Line,
+    /// The topic that each name last stood for, in an idempotent batch.
+    named: BTreeMap<TopicRef, TopicId>,
+    met_recreated_topic: bool,
     /// For each producer and partition, the first batch that was turned away here and has not come again.
     turned_away: BTreeMap<(i64, TopicRef, u32), Sequence>,
 }
@@ -51,12 +53,18 @@ const MAX_TURNED_AWAY: usize = 10_000;
 
 impl Stream {
     pub(crate) fn new(writer: Writer) -> Self {
-        Self { writer, line: Line::default(), turned_away: BTreeMap::new() }
+        Self {
+            writer,
+            line: Line::default(),
+            named: BTreeMap::new(),
+            met_recreated_topic: false,
+            turned_away: BTreeMap::new(),
+        }
     }
 
-    /// Whether the store has failed one of its appends. All later ones then fail, since they might overtake a resend.
+    /// Whether one of its appends may have to be sent again. All later ones then fail, since they might overtake a resend.
     pub fn is_broken(&self) -> bool {
-        self.line.is_broken()
+        self.line.is_broken() || self.met_recreated_topic
     }
 
     /// Checks the batches and queues the good ones. `memory` is held until they have an outcome.
@@ -89,6 +97,9 @@ impl Stream {
         let mut slips = Vec::with_capacity(incoming.len());
         for (one, batch) in incoming.into_iter().zip(checked) {
             slips.push(match rules::admit(&state, &one.topic, one.partition, &batch, now_ms) {
+                Ok(topic) if self.may_overtake(&one.topic, topic.id, &batch) => {
+                    Err(AppendError::NotStored("the topic has been deleted and created again".into()))
+                }
                 Ok(topic) => {
                     let mut batch = batch.expect("only a checked batch is admitted");
                     let log_append_time_ms = topic.config.log_append_time.then_some(now_ms);
@@ -119,6 +130,15 @@ impl Stream {
         if batch.as_sent().is_transactional() { Err(AppendError::Transactional) } else { Ok(batch) }
     }
 
+    /// A new topic under an old name takes any sequence, while the producer's earlier batches, refused for the old
+    /// topic, are about to be sent again. Breaking the stream makes it send them all in order.
+    fn may_overtake(&mut self, name: &TopicRef, topic: TopicId, batch: &Result<CheckedBatch, AppendError>) -> bool {
+        let Some(sequence) = batch.as_ref().ok().and_then(|batch| batch.as_sent().sequence()) else { return false };
+        let has_changed = self.named.insert(name.clone(), topic).is_some_and(|old| old != topic);
+        self.met_recreated_topic |= has_changed && sequence.first != 0;
+        self.met_recreated_topic
+    }
+
     fn turn_away(&mut self, mut one: Incoming) {
         let Some(sequence) = Batch::split_from(&mut one.batch).ok().and_then(|batch| batch.sequence()) else { return };
         if self.turned_away.len() >= MAX_TURNED_AWAY {
@@ -147,14 +167,14 @@ impl Stream {
 }
 
 impl Receipt {
-    /// One outcome for each batch, in order. Those still undecided at `deadline` are unknown, and may yet land.
-    pub async fn outcomes(self, deadline: Instant) -> Vec<Result<Appended, AppendError>> {
+    /// One outcome for each batch, in order. Those still undecided when `give_up` resolves are unknown, and may yet land.
+    pub async fn outcomes(self, give_up: impl Future) -> Vec<Result<Appended, AppendError>> {
         let mut decided = match self.outcomes {
             None => Ok(Vec::new()),
-            Some(outcomes) => match tokio::time::timeout_at(deadline, outcomes).await {
-                Ok(Ok(decided)) => decided,
-                Ok(Err(_)) => Err(SubmitError::OutcomeUnknown("the node is stopping".into())),
-                Err(_) => Err(SubmitError::OutcomeUnknown(self.manifest.explain_delay())),
+            Some(outcomes) => tokio::select! {
+                biased;
+                decided = outcomes => decided.unwrap_or_else(|_| Err(SubmitError::OutcomeUnknown("the node is stopping".into()))),
+                _ = give_up => Err(SubmitError::OutcomeUnknown(self.manifest.explain_delay())),
             },
         }
         .map(Vec::into_iter);

@@ -55,7 +55,7 @@ impl Node {
 }
 
 async fn outcome(receipt: Receipt) -> Result<Appended, AppendError> {
-    receipt.outcomes(Instant::now() + Duration::from_secs(300)).await.remove(0)
+    receipt.outcomes(sleep(Duration::from_secs(300))).await.remove(0)
 }
 
 async fn offset(receipt: Receipt) -> Result<i64, AppendError> {
@@ -134,6 +134,25 @@ async fn a_new_producers_second_batch_does_not_overtake_a_first_that_was_turned_
 }
 
 #[tokio::test(start_paused = true)]
+async fn nor_one_that_was_refused_because_the_topic_was_created_again() {
+    let node = Node::with_topic(&[]).await;
+    let mut stream = node.writer.stream();
+    offset(node.send(&mut stream, 0, batch(1, Some(0))).await).await.unwrap();
+    let first = node.send(&mut stream, 0, batch(1, Some(1))).await;
+    let topic = node.manifest.snapshot().topic_named("t").unwrap().id;
+    drop(node.manifest.submit(Request::DeleteTopic { topic, purge: false }));
+    node.create(&[]).await;
+    let second = node.send(&mut stream, 0, batch(1, Some(2))).await;
+    assert!(matches!(
+        (offset(first).await, offset(second).await),
+        (Err(AppendError::NoSuchTopic(_)), Err(AppendError::NotStored(_)))
+    ));
+    for sequence in [1, 2] {
+        assert_eq!(node.store(batch(1, Some(sequence))).await.unwrap().base_offset, i64::from(sequence) - 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn after_a_failed_upload_nothing_on_that_stream_lands_and_a_new_one_works() {
     let node = Node::with_topic(&[("max.message.bytes", "9000000")]).await;
     node.client.inject(|_, key| key.starts_with("segments").then_some(Fault::Refuse));
@@ -163,8 +182,12 @@ async fn in_an_outage_memory_fills_the_outcome_is_unknown_and_afterwards_it_land
 
 #[tokio::test(start_paused = true)]
 async fn a_topics_settings_are_enforced() {
-    let limits =
-        [("cleanup.policy", "compact"), ("max.message.bytes", "1000"), ("message.timestamp.before.max.ms", "60000")];
+    let limits = [
+        ("cleanup.policy", "compact"),
+        ("max.message.bytes", "1000"),
+        ("max.decompressed.message.bytes", "9000000"),
+        ("message.timestamp.before.max.ms", "60000"),
+    ];
     let node = Node::with_topic(&limits).await;
     let keyed = |timestamp_ms, value: &[u8], codec| {
         encode(Record { timestamp_ms, key: Some(b"k"), value: Some(value), headers: vec![] }, codec, None)
@@ -174,5 +197,9 @@ async fn a_topics_settings_are_enforced() {
     for timestamp_ms in [0, START_MS + 7_200_000] {
         assert!(matches!(node.store(keyed(timestamp_ms, b"", Codec::None)).await, Err(AppendError::Timestamp { .. })));
     }
+    assert!(matches!(
+        node.store(keyed(-1, &vec![0; 9_000_000], Codec::Zstd)).await,
+        Err(AppendError::RecordTooLarge { .. })
+    ));
     assert_eq!(node.store(keyed(-1, &vec![0; 8 << 20], Codec::Zstd)).await.unwrap().base_offset, 0);
 }

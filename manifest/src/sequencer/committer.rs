@@ -1,7 +1,9 @@
 //! Commits the process's submissions. Its tasks outlive any request, so a caller that goes away cancels nothing.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::FutureExt;
 use siltlog_store::{Backoff, StoreError};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
@@ -12,7 +14,7 @@ use super::queue::Load;
 use crate::chain::envelope::{self, COMMIT_MAGIC};
 use crate::chain::{Link, Race, keys};
 use crate::state::{Commit, State, Turn, decide};
-use crate::{CommitId, ManifestError};
+use crate::{CommitId, ManifestError, Slot};
 
 /// A commit that won its slot, and the state that it leads to. Neither is true until the volume is seen not to be retired.
 struct Won {
@@ -22,6 +24,8 @@ struct Won {
 
 /// How many won commits may await their check before the next PUT waits too.
 const UNCHECKED_COMMITS: usize = 16;
+/// Deleting commits from outside is no fault that the protocol can survive, but it should not go unnoticed for long.
+const AUDIT_SPACING: Duration = Duration::from_secs(1);
 
 pub(super) fn start(head: &Arc<Head>, follower: Follower, volume_commits: u64) {
     let (wins, unchecked) = mpsc::channel(UNCHECKED_COMMITS);
@@ -32,6 +36,7 @@ pub(super) fn start(head: &Arc<Head>, follower: Follower, volume_commits: u64) {
 async fn commit(head: Arc<Head>, follower: Follower, wins: mpsc::Sender<Won>, volume_commits: u64) {
     let host = head.chain.store().host().clone();
     let mut tip = head.snapshot();
+    let mut audited_at = Instant::now();
     loop {
         let Load { submissions, records, .. } = {
             let mut queue = head.queue.lock();
@@ -50,6 +55,17 @@ async fn commit(head: Arc<Head>, follower: Follower, wins: mpsc::Sender<Won>, vo
         if decision.facts.is_empty() {
             head.work.notified().await;
             continue;
+        }
+        if audited_at.elapsed() > AUDIT_SPACING {
+            audited_at = Instant::now();
+            let audit = audit(head.clone(), tip.next_slot());
+            // A process that keeps winning cannot have missed a commit, so its acknowledgements need not wait.
+            let is_winning = head.last_won.lock().is_some_and(|at| at.elapsed() < AUDIT_SPACING);
+            if is_winning {
+                head.spawn(audit.map(drop));
+            } else if audit.await.is_err() {
+                return;
+            }
         }
         let commit = Commit {
             id: CommitId::random(&host),
@@ -76,6 +92,17 @@ async fn commit(head: Arc<Head>, follower: Follower, wins: mpsc::Sender<Won>, vo
         if closes_volume {
             // A false win inside a retired volume is harmless, but its successor would lie outside that volume.
             let _ = head.state.subscribe().wait_for(|state| state.next_slot() >= tip.next_slot()).await;
+        }
+    }
+}
+
+/// Stops the process if the chain has lost commits. The store's own errors are left for the commit to meet.
+async fn audit(head: Arc<Head>, slot: Slot) -> Result<(), ManifestError> {
+    match head.chain.audit(slot).await {
+        Ok(()) | Err(ManifestError::Store(_)) => Ok(()),
+        Err(damage) => {
+            head.fail(damage.clone());
+            Err(damage)
         }
     }
 }

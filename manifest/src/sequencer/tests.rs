@@ -409,6 +409,24 @@ async fn a_hole_below_a_listed_commit_is_never_taken_for_the_head() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_running_process_does_not_commit_into_a_hole_or_an_emptied_store() {
+    for index in [1, 2] {
+        let (_, a, b) = two_processes().await;
+        a.client.inject(|_, _| Some(Fault::Refuse));
+        for mark in [1, 2] {
+            offset(b.send(mark)).await.unwrap();
+        }
+        let lost = keys::commit(Slot { volume: 0, index });
+        let doomed = if index == 1 { b.client.store.list("", "").await.unwrap() } else { vec![lost.clone()] };
+        b.client.store.delete(&doomed).await.unwrap();
+        sleep(PAUSE).await;
+        a.client.heal();
+        assert!(a.send(3).await.unwrap_err().to_string().contains(&format!("{lost} is missing")));
+        assert!(!b.client.store.exists(&keys::commit(Slot { volume: 0, index: 2 })).await.unwrap());
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn any_damage_to_a_commit_or_checkpoint_is_named() {
     let (bucket, a, _) = two_processes().await;
     a.advance_to(1).await;

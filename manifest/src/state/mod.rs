@@ -62,14 +62,15 @@ pub struct Topic {
 /// A topic as a client names it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TopicRef {
-    Name(String),
+    Name(Arc<str>),
     Id(TopicId),
 }
 
 impl std::fmt::Display for TopicRef {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Name(name) => write!(out, "{name:?}"),
+            // No topic has a longer name, and an error may be repeated for each partition of a request.
+            Self::Name(name) => write!(out, "{:?}", &name[..name.floor_char_boundary(256)]),
             Self::Id(id) => write!(out, "with id {id}"),
         }
     }

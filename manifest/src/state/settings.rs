@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 pub struct TopicConfig {
     overrides: BTreeMap<String, String>,
     pub max_batch_bytes: usize,
+    pub max_decompressed_record_bytes: usize,
     pub log_append_time: bool,
     pub compacts: bool,
     pub deletes: bool,
@@ -53,6 +54,7 @@ pub const SETTINGS: &[Setting] = &[
     setting("compression.type", "producer", Kind::OneOf(&["uncompressed", "zstd", "lz4", "snappy", "gzip", "producer"]), NO_MEANING),
     setting("compression.zstd.level", "3", Kind::Int(-131072, 22), NO_MEANING),
     setting("delete.retention.ms", "86400000", Kind::Long(0), NOT_ENFORCED),
+    setting("errors.deadletterqueue.group.enable", "false", Kind::Bool, NO_MEANING),
     setting("file.delete.delay.ms", "60000", Kind::Long(0), NO_MEANING),
     setting("flush.messages", NEVER, Kind::Long(1), NO_MEANING),
     setting("flush.ms", NEVER, Kind::Long(0), NO_MEANING),
@@ -62,6 +64,7 @@ pub const SETTINGS: &[Setting] = &[
     setting("local.retention.bytes", "-2", Kind::Long(-2), NO_MEANING),
     setting("local.retention.ms", "-2", Kind::Long(-2), NO_MEANING),
     setting("max.compaction.lag.ms", NEVER, Kind::Long(1), NOT_ENFORCED),
+    setting("max.decompressed.message.bytes", "2147483639", Kind::Int(1, i32::MAX - 8), "The largest record in a compressed batch, after decompression."),
     setting("max.message.bytes", "1048588", Kind::Int(0, i32::MAX), "The largest record batch, after compression."),
     setting("message.timestamp.after.max.ms", "3600000", Kind::Long(0), "How far in the future a CreateTime record may be dated."),
     setting("message.timestamp.before.max.ms", NEVER, Kind::Long(0), "How far in the past a CreateTime record may be dated."),
@@ -70,6 +73,8 @@ pub const SETTINGS: &[Setting] = &[
     setting("min.compaction.lag.ms", "0", Kind::Long(0), NOT_ENFORCED),
     setting("min.insync.replicas", "1", Kind::Int(1, i32::MAX), NO_MEANING),
     setting("preallocate", "false", Kind::Bool, NO_MEANING),
+    setting("remote.copy.lag.bytes", "-1", Kind::Long(-1), NO_MEANING),
+    setting("remote.copy.lag.ms", "0", Kind::Long(-1), NO_MEANING),
     setting("remote.log.copy.disable", "false", Kind::Bool, NO_MEANING),
     setting("remote.log.delete.on.disable", "false", Kind::Bool, NO_MEANING),
     setting("remote.storage.enable", "false", Kind::Bool, NO_MEANING),
@@ -135,6 +140,7 @@ impl TopicConfig {
         let policy = |word| list_items(value("cleanup.policy")).any(|item| item == word);
         Self {
             max_batch_bytes: number(&overrides, "max.message.bytes") as usize,
+            max_decompressed_record_bytes: number(&overrides, "max.decompressed.message.bytes") as usize,
             log_append_time: value("message.timestamp.type") == "LogAppendTime",
             compacts: policy("compact"),
             deletes: policy("delete"),

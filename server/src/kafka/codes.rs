@@ -73,6 +73,7 @@ impl From<AppendError> for Failure {
             }
             // The CRC held, so sending the same bytes again would not help.
             AppendError::Batch(BatchError::Magic(_) | BatchError::Decompress(_) | BatchError::Invalid(_))
+            | AppendError::RecordTooLarge { .. }
             | AppendError::KeyNeeded { .. } => Code::InvalidRecord,
             AppendError::NoSuchTopic(topic) => no_such_topic(topic),
             AppendError::NoSuchPartition => Code::UnknownTopicOrPartition,

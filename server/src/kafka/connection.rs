@@ -10,6 +10,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use siltlog_segment::Rope;
+use siltlog_store::Budget;
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
@@ -22,7 +23,8 @@ use super::{Door, frame};
 /// An answer in the making; `None` if the request gets none.
 type Job = BoxFuture<'static, anyhow::Result<Option<Reply>>>;
 
-const MAX_UNANSWERED: usize = 16_384;
+/// For the answers that are owed to one connection's produce requests. A client that does not read them is made to wait.
+const OWED_BYTES: usize = 16 << 20;
 /// Of requests other than Produce, which the writer's budget does not count.
 const MAX_WAITING: u32 = 4;
 /// Answers that are ready together go out together, up to about this size.
@@ -31,12 +33,12 @@ const LINGER: Duration = Duration::from_millis(500);
 
 pub(super) async fn serve(door: Arc<Door>, mut socket: TcpStream, peer: SocketAddr, closing: CancellationToken) {
     let Ok(local) = socket.set_nodelay(true).and_then(|()| socket.local_addr()) else { return };
-    let client = Arc::new(Client::new(door, local, closing.clone()));
+    let client = Arc::new(Client::new(door.clone(), local, closing.clone()));
     let (input, mut output) = socket.split();
     let mut input = BufReader::with_capacity(16 << 10, input);
-    let (jobs, queue) = mpsc::channel(MAX_UNANSWERED);
+    let (jobs, queue) = mpsc::unbounded_channel();
     let reading = async {
-        let outcome = closing.run_until_cancelled(read_requests(&client, &mut input, jobs)).await;
+        let outcome = closing.run_until_cancelled(read_requests(&client, &door.arriving, &mut input, jobs)).await;
         closing.cancel();
         outcome.unwrap_or(Ok(()))
     };
@@ -56,29 +58,24 @@ pub(super) async fn serve(door: Arc<Door>, mut socket: TcpStream, peer: SocketAd
 
 async fn read_requests(
     client: &Arc<Client>,
+    arriving: &Budget,
     input: &mut BufReader<ReadHalf<'_>>,
-    jobs: mpsc::Sender<Job>,
+    jobs: mpsc::UnboundedSender<Job>,
 ) -> anyhow::Result<()> {
-    let writer = &client.node().writer;
-    let mut stream = writer.stream();
-    let waiting = Arc::new(Semaphore::new(MAX_WAITING as usize));
-    // The place in the queue is taken first, so that no request is acted on and then left without an answer.
-    while let Ok(place) = jobs.reserve().await
-        && let Some(frame) = frame::read(input, writer.budget()).await?
-    {
-        let size_bytes = frame.bytes.len();
+    let mut stream = client.node().writer.stream();
+    // These two bound the queue of jobs.
+    let (owed, waiting) = (Budget::new(OWED_BYTES), Arc::new(Semaphore::new(MAX_WAITING as usize)));
+    while let Some(frame) = frame::read(input, arriving).await? {
         let call = Call::parse(client.clone(), frame.bytes)?;
         let turn = call.turn();
+        // A job that cannot be queued is for a connection that is closing anyway.
         if turn == Turn::AtOnce {
-            let memory = match frame.memory {
-                Some(memory) => memory,
-                None => writer.budget().take(frame::cost(size_bytes)).await,
-            };
-            place.send(api::produce(call, &mut stream, memory).await?.boxed());
+            let _ = jobs.send(api::produce(call, &mut stream, &owed).await?.boxed());
             continue;
         }
-        let held = (waiting.clone().acquire_owned().await?, frame.memory);
-        place.send(call.answer().map(|reply| reply.map(Some)).inspect(|_| drop(held)).boxed());
+        drop(frame.memory);
+        let place = waiting.clone().acquire_owned().await?;
+        let _ = jobs.send(call.answer().map(|reply| reply.map(Some)).inspect(|_| drop(place)).boxed());
         if turn == Turn::Alone {
             drop(waiting.acquire_many(MAX_WAITING).await?);
         }
@@ -86,7 +83,7 @@ async fn read_requests(
     Ok(())
 }
 
-async fn answer(output: &mut WriteHalf<'_>, mut queue: mpsc::Receiver<Job>) -> anyhow::Result<()> {
+async fn answer(output: &mut WriteHalf<'_>, mut queue: mpsc::UnboundedReceiver<Job>) -> anyhow::Result<()> {
     let mut unsent = Rope::default();
     loop {
         let mut next = std::pin::pin!(async { Some(queue.recv().await?.await) });
@@ -94,7 +91,7 @@ async fn answer(output: &mut WriteHalf<'_>, mut queue: mpsc::Receiver<Job>) -> a
             std::task::Poll::Ready(next) => next,
             std::task::Poll::Pending => {
                 // The next answer keeps moving meanwhile: it may hold a place in a queue that other connections share.
-                tokio::try_join!(biased; frame::write(output, std::mem::take(&mut unsent)), next.map(Ok))?.1
+                tokio::try_join!(biased; frame::write(output, std::mem::take(&mut unsent), None), next.map(Ok))?.1
             }
         };
         match next {
@@ -102,11 +99,11 @@ async fn answer(output: &mut WriteHalf<'_>, mut queue: mpsc::Receiver<Job>) -> a
             Some(Ok(Some(Reply { frame, memory }))) => {
                 unsent.append(frame);
                 if memory.is_some() || unsent.len() >= COALESCE_BYTES {
-                    frame::write(output, std::mem::take(&mut unsent)).await?;
+                    frame::write(output, std::mem::take(&mut unsent), memory.as_ref()).await?;
                 }
             }
             last => {
-                frame::write(output, unsent).await?;
+                frame::write(output, unsent, None).await?;
                 return last.transpose().map(drop);
             }
         }

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use bytes::{BufMut, Bytes};
+use kafka_protocol::messages::ApiKey;
 use siltlog_segment::Rope;
 use siltlog_store::{Budget, Grant};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout};
 
 /// Kafka's `socket.request.max.bytes`.
 pub(super) const MAX_FRAME_BYTES: usize = 100 << 20;
@@ -16,14 +17,16 @@ pub(super) const MAX_FRAME_BYTES: usize = 100 << 20;
 const MIN_FRAME_BYTES: usize = 8;
 /// So much of a frame is read on trust. A claim of a great size with nothing behind it takes no room from anyone.
 const TRUSTED_BYTES: usize = 64 << 10;
-/// What a request costs beside its bytes while it waits for its commit.
-const REQUEST_BYTES: usize = 1 << 10;
+/// No other kind of request has a use for more.
+const MAX_OTHER_FRAME_BYTES: usize = 16 << 20;
 /// Kafka's `connections.max.idle.ms`.
 const IDLE: Duration = Duration::from_secs(600);
-/// A client that stops in the middle of a frame is holding memory that others may need.
 const READ_STALL: Duration = Duration::from_secs(10);
 const WRITE_STALL: Duration = Duration::from_secs(60);
-const SLOWEST_BYTES_PER_SECOND: usize = 32 << 10;
+/// A stalled client gets only this long if it holds memory that others are waiting for.
+const STALL_WHEN_WANTED: Duration = Duration::from_secs(2);
+/// A request that comes slower than this counts as stalled, for that purpose.
+const SLOW_BYTES_PER_SECOND: f64 = 64.0 * 1024.0;
 
 pub(super) struct Frame {
     pub bytes: Bytes,
@@ -31,12 +34,9 @@ pub(super) struct Frame {
     pub memory: Option<Grant>,
 }
 
-pub(super) fn cost(frame_bytes: usize) -> usize {
-    frame_bytes + REQUEST_BYTES
-}
-
-/// The next frame, or `None` if the client has left or been idle for long.
-pub(super) async fn read(socket: &mut (impl AsyncRead + Unpin), budget: &Budget) -> anyhow::Result<Option<Frame>> {
+/// The next frame, or `None` if the client has left or been idle for long. `arriving` is a budget for this alone, so
+/// that requests which have arrived never wait behind one that may not.
+pub(super) async fn read(socket: &mut (impl AsyncRead + Unpin), arriving: &Budget) -> anyhow::Result<Option<Frame>> {
     let Ok(Ok(size)) = timeout(IDLE, socket.read_i32()).await else { return Ok(None) };
     let size_bytes = match usize::try_from(size) {
         Ok(size_bytes @ MIN_FRAME_BYTES..=MAX_FRAME_BYTES) => size_bytes,
@@ -47,35 +47,72 @@ pub(super) async fn read(socket: &mut (impl AsyncRead + Unpin), budget: &Budget)
         _ => bail!("it announced a request of {size} bytes; the limits are {MIN_FRAME_BYTES} and {MAX_FRAME_BYTES}"),
     };
     let mut bytes = Vec::with_capacity(size_bytes.min(TRUSTED_BYTES));
-    fill(socket, &mut bytes, size_bytes.min(TRUSTED_BYTES)).await?;
+    fill(socket, &mut bytes, size_bytes.min(TRUSTED_BYTES), None).await?;
+    let is_produce = bytes.starts_with(&(ApiKey::Produce as i16).to_be_bytes());
+    ensure!(
+        is_produce || size_bytes <= MAX_OTHER_FRAME_BYTES,
+        "only a Produce request may be over {MAX_OTHER_FRAME_BYTES} bytes"
+    );
     let mut memory = None;
     if size_bytes > TRUSTED_BYTES {
-        memory = Some(budget.take(cost(size_bytes)).await);
+        // However large, one frame leaves room for others.
+        memory = Some(arriving.take(size_bytes.min(arriving.total_bytes() / 4)).await);
         bytes.reserve_exact(size_bytes - bytes.len());
-        fill(socket, &mut bytes, size_bytes).await?;
+        fill(socket, &mut bytes, size_bytes, memory.as_ref()).await?;
     }
     Ok(Some(Frame { bytes: bytes.into(), memory }))
 }
 
-async fn fill(socket: &mut (impl AsyncRead + Unpin), bytes: &mut Vec<u8>, size_bytes: usize) -> anyhow::Result<()> {
-    let deadline = Instant::now() + READ_STALL + Duration::from_secs((size_bytes / SLOWEST_BYTES_PER_SECOND) as u64);
+async fn fill(
+    socket: &mut (impl AsyncRead + Unpin),
+    bytes: &mut Vec<u8>,
+    size_bytes: usize,
+    memory: Option<&Grant>,
+) -> anyhow::Result<()> {
+    let began = Instant::now();
     while bytes.len() < size_bytes {
+        let due = (began + Duration::from_secs_f64(bytes.len() as f64 / SLOW_BYTES_PER_SECOND)).min(Instant::now());
         let left = size_bytes - bytes.len();
-        let read = timeout_at(deadline.min(Instant::now() + READ_STALL), socket.read_buf(&mut bytes.limit(left))).await;
+        let read = unless_stalled(socket.read_buf(&mut bytes.limit(left)), READ_STALL, due, memory).await;
         ensure!(read.context("it stalled in the middle of a request")?? > 0, "it left in the middle of a request");
     }
     Ok(())
 }
 
-pub(super) async fn write(socket: &mut (impl AsyncWrite + Unpin), frames: Rope) -> std::io::Result<()> {
+/// `memory` is what the frames hold of a budget, if anything.
+pub(super) async fn write(
+    socket: &mut (impl AsyncWrite + Unpin),
+    frames: Rope,
+    memory: Option<&Grant>,
+) -> anyhow::Result<()> {
     let pieces = frames.into_pieces();
     let mut slices: Vec<IoSlice<'_>> = pieces.iter().map(|piece| IoSlice::new(piece)).collect();
     let mut rest = &mut slices[..];
     while !rest.is_empty() {
-        match timeout(WRITE_STALL, socket.write_vectored(rest)).await?? {
-            0 => return Err(std::io::ErrorKind::WriteZero.into()),
+        let written = unless_stalled(socket.write_vectored(rest), WRITE_STALL, Instant::now(), memory).await;
+        match written.context("it is not reading its answer")?? {
+            0 => return Err(std::io::Error::from(std::io::ErrorKind::WriteZero).into()),
             written => IoSlice::advance_slices(&mut rest, written),
         }
     }
     Ok(())
+}
+
+/// Gives up on a step after `patience`, or soon after it was `due` if others are waiting for `memory`.
+async fn unless_stalled<T>(
+    step: impl Future<Output = T>,
+    patience: Duration,
+    due: Instant,
+    memory: Option<&Grant>,
+) -> Option<T> {
+    let wanted = async {
+        let Some(memory) = memory else { return std::future::pending().await };
+        sleep_until(due + STALL_WHEN_WANTED).await;
+        memory.wanted().await;
+    };
+    tokio::select! {
+        biased;
+        done = timeout(patience, step) => done.ok(),
+        () = wanted => None,
+    }
 }

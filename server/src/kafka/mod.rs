@@ -11,6 +11,7 @@ mod table;
 use std::sync::Arc;
 use std::time::Duration;
 
+use siltlog_store::Budget;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -26,12 +27,15 @@ pub struct KafkaOptions {
     /// How many brokers this node appears to be, to clients that gain by it.
     pub lanes: u8,
     pub auto_create: bool,
+    /// For large requests that are still arriving.
+    pub memory_bytes: usize,
 }
 
 struct Door {
     node: Node,
     options: KafkaOptions,
     first_broker_id: i32,
+    arriving: Budget,
 }
 
 /// Serves until `stop`, then answers the requests that it has already read.
@@ -42,7 +46,12 @@ pub async fn serve(
     stop: CancellationToken,
 ) -> std::io::Result<()> {
     let host = options.advertised_host.clone().unwrap_or(listener.local_addr()?.ip().to_string());
-    let door = Arc::new(Door { first_broker_id: brokers::first_id(&host, options.advertised_port), node, options });
+    let door = Arc::new(Door {
+        arriving: Budget::new(options.memory_bytes),
+        first_broker_id: brokers::first_id(&host, options.advertised_port),
+        node,
+        options,
+    });
     let connections = TaskTracker::new();
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         match accepted {

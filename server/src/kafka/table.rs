@@ -75,6 +75,11 @@ pub(super) const APIS: &[Api] = &[
         all(I32), since(2, I8), all(each![all(Text), all(each![all(I32), since(4, I32), all(I64)])]), since(10, I32),
     ]),
     api(ApiKey::Metadata, 0..=13, &[all(each![since(10, UUID), all(Text)]), since(4, I8), Field(I8, 8, 10), since(8, I8)]),
+    api(ApiKey::OffsetFetch, 1..=9, &[
+        until(7, Text), until(7, each![all(Text), all(INTS)]),
+        since(8, each![all(Text), since(9, Text), since(9, I32), all(each![all(Text), all(INTS)])]),
+        since(7, I8),
+    ]),
     api(ApiKey::FindCoordinator, 0..=6, &[until(3, Text), since(1, I8), since(4, Array(&Text))]),
     api(ApiKey::ApiVersions, 0..=4, &[since(3, Text), since(3, Text)]),
     api(ApiKey::CreateTopics, 2..=7, &[

@@ -5,7 +5,7 @@ import threading
 from functools import partial
 from typing import Any, cast
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
@@ -51,14 +51,14 @@ def produce(topic: str, settings: Settings) -> None:
 
 def consume(topic: str, settings: Settings) -> None:
     # The library insists on a group's name even when no group is joined.
-    consumer = Consumer(
-        {"group.id": "unused", "enable.auto.commit": False, "enable.partition.eof": True, "check.crcs": True} | settings
-    )
+    group: Settings = {"group.id": "unused", "enable.auto.commit": False, "auto.offset.reset": "earliest"}
+    consumer = Consumer(group | {"enable.partition.eof": True, "check.crcs": True} | settings)
     metadata = consumer.list_topics(topic, TIMEOUT_SECONDS).topics[topic]
     if metadata.error is not None:
         raise KafkaException(metadata.error)
     unfinished = set(metadata.partitions)
-    consumer.assign([TopicPartition(topic, partition, OFFSET_BEGINNING) for partition in unfinished])
+    # With no offset given, it first asks whether the group has one.
+    consumer.assign([TopicPartition(topic, partition) for partition in unfinished])
     while unfinished:
         for message in consumer.consume(1000, 0.05):
             error, partition = message.error(), cast(int, message.partition())

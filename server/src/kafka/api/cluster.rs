@@ -10,10 +10,9 @@ use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::describe_log_dirs_response::{
     DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
 };
-use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{
     ApiKey, ApiVersionsRequest, ApiVersionsResponse, DescribeClusterRequest, DescribeClusterResponse,
-    DescribeLogDirsRequest, DescribeLogDirsResponse, FindCoordinatorRequest, FindCoordinatorResponse,
+    DescribeLogDirsRequest, DescribeLogDirsResponse,
 };
 
 use super::{Client, text, topic_name};
@@ -75,23 +74,6 @@ pub(super) async fn describe_cluster(
             request.include_cluster_authorized_operations,
             CLUSTER_OPERATIONS,
         )))
-}
-
-/// Names this node. A client that goes on to join a group then fails at once, as the group APIs are not advertised;
-/// "no coordinator" would have it try for ever.
-pub(super) async fn find_coordinator(
-    client: &Client,
-    request: FindCoordinatorRequest,
-    version: i16,
-) -> Result<FindCoordinatorResponse> {
-    let brokers = client.brokers();
-    let (id, host, port) = (brokers.controller(), brokers.host, brokers.port);
-    let response = FindCoordinatorResponse::default();
-    if version < 4 {
-        return Ok(response.with_node_id(id).with_host(host).with_port(port).with_error_message(None));
-    }
-    let this = Coordinator::default().with_node_id(id).with_host(host).with_port(port).with_error_message(None);
-    Ok(response.with_coordinators(request.coordinator_keys.into_iter().map(|key| this.clone().with_key(key)).collect()))
 }
 
 /// The bucket is the one log directory.

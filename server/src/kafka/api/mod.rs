@@ -3,6 +3,7 @@
 mod cluster;
 mod configs;
 mod fetch;
+mod groups;
 mod metadata;
 mod offsets;
 mod produce;
@@ -136,7 +137,8 @@ impl Call {
             ApiKey::ApiVersions => handle!(cluster::api_versions),
             ApiKey::DescribeCluster => handle!(cluster::describe_cluster),
             ApiKey::DescribeLogDirs => handle!(cluster::describe_log_dirs),
-            ApiKey::FindCoordinator => handle!(cluster::find_coordinator),
+            ApiKey::FindCoordinator => handle!(groups::find_coordinator),
+            ApiKey::OffsetFetch => handle!(groups::offset_fetch),
             ApiKey::Metadata => handle!(metadata::metadata),
             ApiKey::DescribeTopicPartitions => handle!(metadata::describe_topic_partitions),
             ApiKey::InitProducerId => handle!(produce::init_producer_id),
@@ -192,7 +194,7 @@ fn topic_name(name: &str) -> TopicName {
 }
 
 fn by_name(name: &str) -> TopicRef {
-    TopicRef::Name(name.to_owned())
+    TopicRef::Name(name.into())
 }
 
 fn by_id(id: Uuid) -> TopicRef {

@@ -11,7 +11,7 @@ use kafka_protocol::messages::{
 };
 use siltlog_manifest::state::{Partition, TopicRef};
 use siltlog_segment::{Batch, Codec};
-use siltlog_store::Grant;
+use siltlog_store::Budget;
 use siltlog_writer::{AppendError, Appended, Incoming, Stream};
 use tokio::time::Instant;
 
@@ -22,6 +22,9 @@ use crate::kafka::codes::{self, Failure};
 const LEAST_PATIENCE: Duration = Duration::from_secs(5);
 /// The client gives up at the same moment; answering a little earlier tells it why.
 const ANSWER_EARLY: Duration = Duration::from_millis(500);
+
+/// About what each topic and partition of a request takes in memory, beside its records, until it is answered.
+const ENTRY_BYTES: usize = 384;
 
 struct Topic {
     topic: TopicRef,
@@ -34,9 +37,14 @@ struct Topic {
 pub(in crate::kafka) async fn produce(
     mut call: Call,
     stream: &mut Stream,
-    memory: Grant,
+    owed: &Budget,
 ) -> Result<impl Future<Output = Result<Option<Reply>>> + use<>> {
+    let body_bytes = call.body.as_ref().map_or(0, Bytes::len);
     let ProduceRequest { acks, timeout_ms, topic_data, .. } = call.request()?;
+    let entries: usize = topic_data.iter().map(|topic| 1 + topic.partition_data.len()).sum();
+    let bookkeeping_bytes = (1 + entries) * ENTRY_BYTES;
+    let answer_room = owed.take(bookkeeping_bytes).await;
+    let memory = call.client.node().writer.budget().take(body_bytes + bookkeeping_bytes).await;
     let patience = Duration::from_millis(timeout_ms.max(0) as u64).saturating_sub(ANSWER_EARLY).max(LEAST_PATIENCE);
     let deadline = Instant::now() + patience;
     let mut incoming = Vec::new();
@@ -59,7 +67,8 @@ pub(in crate::kafka) async fn produce(
     let receipt = stream.append(incoming, memory).await;
 
     Ok(async move {
-        let outcomes = receipt.outcomes(deadline).await;
+        let _answer_room = answer_room;
+        let outcomes = receipt.outcomes(tokio::time::sleep_until(deadline)).await;
         if outcomes.iter().any(|outcome| matches!(outcome, Err(AppendError::NotStored(_)))) {
             // On a new connection the client sends everything again, in order.
             call.client.closing.cancel();
