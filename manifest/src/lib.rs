@@ -14,4 +14,4 @@ pub mod state;
 
 pub use error::{ManifestError, SubmitError};
 pub use ids::{ClusterId, CommitId, SegmentId, SessionId, Slot, TopicId};
-pub use sequencer::{Line, Manifest, ManifestOptions, Pending, RIDE_BYTES};
+pub use sequencer::{Arrival, Line, Manifest, ManifestOptions, Pending, RIDE_BYTES};

@@ -268,3 +268,18 @@ fn a_producer_far_larger_than_memory_is_made_to_wait_and_loses_nothing() {
     assert!((0..100).all(|offset| wire.produced().base_offset == offset));
     assert!((0..100).all(|offset| wire.fetch("t", offset).records.unwrap().len() > 1_000_000));
 }
+
+#[test]
+fn pipelined_requests_for_the_latest_offset_share_their_reads_of_the_bucket() {
+    if skipped_without(&[Tool::Minio]) {
+        return;
+    }
+    let store = Store::proxied();
+    let node = with_topic(&store).serve(&[]);
+    let mut wire = Wire::connect(node.address());
+    store.proxy().model_s3(1);
+    store.proxy().clear();
+    (0..500).for_each(|_| wire.send(&wire::list_offsets("t", LATEST), 9));
+    assert!((0..500).all(|_| wire.receive::<ListOffsetsResponse>(9).topics[0].partitions[0].offset == 0));
+    assert!((1..100).contains(&store.proxy().tally(Kind::Get).requests));
+}

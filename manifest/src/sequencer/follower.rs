@@ -1,6 +1,7 @@
 //! Keeps the process at the head of the chain.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
@@ -25,7 +26,19 @@ pub(super) struct Follower {
     head: Arc<Head>,
     /// Holds one entry for each task that is waiting, so its callers' limits are its own.
     waiters: mpsc::UnboundedSender<Waiter>,
+    looks: Arc<Looks>,
 }
+
+/// The follower's looks at the bucket, numbered from 1.
+#[derive(Default)]
+struct Looks {
+    last_begun: AtomicU64,
+    last_succeeded: AtomicU64,
+}
+
+/// When a request arrived, as the last look that had begun by then. Any later look is fresh enough to answer it.
+#[derive(Debug, Clone, Copy)]
+pub struct Arrival(u64);
 
 impl Follower {
     /// Reads the chain to its head, then keeps following it. Also returns the state at the end of the last volume
@@ -42,8 +55,17 @@ impl Follower {
             });
         }
         let (waiters, requests) = mpsc::unbounded_channel();
-        head.spawn(follow(head.clone(), requests));
-        Ok((Self { head, waiters }, closed))
+        let looks = Arc::<Looks>::default();
+        head.spawn(follow(head.clone(), looks.clone(), requests));
+        Ok((Self { head, waiters, looks }, closed))
+    }
+
+    pub fn arrival(&self) -> Arrival {
+        Arrival(self.looks.last_begun.load(SeqCst))
+    }
+
+    pub async fn sync_since(&self, arrival: Arrival) -> Result<Arc<State>, ManifestError> {
+        if self.looks.last_succeeded.load(SeqCst) > arrival.0 { Ok(self.head.snapshot()) } else { self.sync().await }
     }
 
     pub async fn sync(&self) -> Result<Arc<State>, ManifestError> {
@@ -57,7 +79,7 @@ impl Follower {
     }
 }
 
-async fn follow(head: Arc<Head>, mut requests: mpsc::UnboundedReceiver<Waiter>) {
+async fn follow(head: Arc<Head>, looks: Arc<Looks>, mut requests: mpsc::UnboundedReceiver<Waiter>) {
     let mut pause = IDLE_POLL;
     let mut looked_at = Instant::now();
     loop {
@@ -75,6 +97,7 @@ async fn follow(head: Arc<Head>, mut requests: mpsc::UnboundedReceiver<Waiter>) 
             }
         }
         let before = head.snapshot().next_slot();
+        let look = looks.last_begun.fetch_add(1, SeqCst) + 1;
         let outcome = catch_up(&head, None).await.map(drop);
         looked_at = Instant::now();
         if head.snapshot().next_slot() > before {
@@ -83,7 +106,7 @@ async fn follow(head: Arc<Head>, mut requests: mpsc::UnboundedReceiver<Waiter>) 
             pause = (pause * 2).min(IDLE_POLL);
         }
         match &outcome {
-            Ok(()) => {}
+            Ok(()) => looks.last_succeeded.store(look, SeqCst),
             Err(ManifestError::Store(error)) => head.report(error),
             Err(error) => head.fail(error.clone()),
         }

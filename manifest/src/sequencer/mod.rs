@@ -17,6 +17,7 @@ use siltlog_store::{Access, Host, OpenError, ProbeDepth, Store};
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::DropGuard;
 
+pub use self::follower::Arrival;
 use self::follower::Follower;
 use self::head::Head;
 pub use self::queue::{Line, RIDE_BYTES};
@@ -113,6 +114,16 @@ impl Manifest {
     /// A state that holds everything committed, by anyone, before this call. Concurrent calls share their reads.
     pub async fn sync(&self) -> Result<Arc<State>, ManifestError> {
         self.follower.sync().await
+    }
+
+    /// Marks the present moment, for a request that will have to wait its turn.
+    pub fn arrival(&self) -> Arrival {
+        self.follower.arrival()
+    }
+
+    /// A state that holds everything committed before `arrival`. Requests that queue on one connection so share a read.
+    pub async fn sync_since(&self, arrival: Arrival) -> Result<Arc<State>, ManifestError> {
+        self.follower.sync_since(arrival).await
     }
 
     /// Queues a request that has no records. Submissions land in the order of these calls.

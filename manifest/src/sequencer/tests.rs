@@ -377,6 +377,18 @@ async fn syncs_share_a_read_but_never_one_that_began_before_them() {
     let late = async {
         sleep(Duration::from_millis(100)).await;
         offset(b.send(1)).await.unwrap();
+        a.manifest.arrival()
+    };
+    let arrival = tokio::join!(a.manifest.sync(), late).1;
+    assert_eq!(a.manifest.sync_since(arrival).await.unwrap(), b.manifest.snapshot());
+    let before = a.requests(Get);
+    a.manifest.sync_since(arrival).await.unwrap();
+    assert_eq!(a.requests(Get), before);
+
+    a.client.inject_once(Head, keys::RETIRED, Fault::Delay(PAUSE));
+    let late = async {
+        sleep(Duration::from_millis(100)).await;
+        offset(b.send(2)).await.unwrap();
         a.manifest.sync().await.unwrap()
     };
     assert_eq!(tokio::join!(a.manifest.sync(), late).1, b.manifest.snapshot());

@@ -14,7 +14,7 @@ use siltlog_store::Budget;
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::api::{self, Call, Client, Reply, Turn};
@@ -23,10 +23,10 @@ use super::{Door, frame};
 /// An answer in the making; `None` if the request gets none.
 type Job = BoxFuture<'static, anyhow::Result<Option<Reply>>>;
 
-/// For the answers that are owed to one connection's produce requests. A client that does not read them is made to wait.
+/// For one connection's unanswered requests, but for their records. A client that does not read is made to wait.
 const OWED_BYTES: usize = 16 << 20;
-/// Of requests other than Produce, which the writer's budget does not count.
-const MAX_WAITING: u32 = 4;
+/// What a request that waits its turn takes in memory, beside its frame.
+const WAITING_BYTES: usize = 4 << 10;
 /// Answers that are ready together go out together, up to about this size.
 const COALESCE_BYTES: usize = 64 << 10;
 const LINGER: Duration = Duration::from_millis(500);
@@ -63,9 +63,10 @@ async fn read_requests(
     jobs: mpsc::UnboundedSender<Job>,
 ) -> anyhow::Result<()> {
     let mut stream = client.node().writer.stream();
-    // These two bound the queue of jobs.
-    let (owed, waiting) = (Budget::new(OWED_BYTES), Arc::new(Semaphore::new(MAX_WAITING as usize)));
+    // This bounds the queue of jobs.
+    let owed = Budget::new(OWED_BYTES);
     while let Some(frame) = frame::read(input, arriving).await? {
+        let size_bytes = frame.bytes.len();
         let call = Call::parse(client.clone(), frame.bytes)?;
         let turn = call.turn();
         // A job that cannot be queued is for a connection that is closing anyway.
@@ -74,10 +75,10 @@ async fn read_requests(
             continue;
         }
         drop(frame.memory);
-        let place = waiting.clone().acquire_owned().await?;
+        let place = owed.take(size_bytes + WAITING_BYTES).await;
         let _ = jobs.send(call.answer().map(|reply| reply.map(Some)).inspect(|_| drop(place)).boxed());
         if turn == Turn::Alone {
-            drop(waiting.acquire_many(MAX_WAITING).await?);
+            drop(owed.take(OWED_BYTES).await);
         }
     }
     Ok(())

@@ -18,8 +18,8 @@ use anyhow::{Context, Result, bail};
 use bytes::{Buf, BufMut, Bytes};
 use kafka_protocol::messages::{ApiKey, RequestHeader, TopicName};
 use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
-use siltlog_manifest::TopicId;
 use siltlog_manifest::state::TopicRef;
+use siltlog_manifest::{Arrival, TopicId};
 use siltlog_segment::Rope;
 use siltlog_store::Grant;
 use tokio::sync::Mutex;
@@ -48,6 +48,7 @@ pub(super) struct Call {
     key: ApiKey,
     version: i16,
     correlation_id: i32,
+    arrival: Arrival,
     /// `None` for an ApiVersions request that is too new to read.
     body: Option<Bytes>,
 }
@@ -94,17 +95,17 @@ impl Call {
             let name = ApiKey::try_from(key).map_or(format!("API key {key}"), |known| format!("{known:?}"));
             bail!("it sent {name}, which is not supported");
         };
-        let key = api.key;
+        let (key, arrival) = (api.key, client.node().manifest.arrival());
         if !api.versions.contains(&version) {
             if key == ApiKey::ApiVersions {
-                return Ok(Self { client, key, version: 0, correlation_id, body: None });
+                return Ok(Self { client, key, version: 0, correlation_id, arrival, body: None });
             }
             bail!("it sent version {version} of {key:?}; versions {:?} are supported", api.versions);
         }
         guard::check(&frame, api.request, version, api.is_flexible(version))
             .and_then(|_| RequestHeader::decode(&mut frame, key.request_header_version(version)))
             .with_context(|| format!("its {key:?} v{version} request is malformed"))?;
-        Ok(Self { client, key, version, correlation_id, body: Some(frame) })
+        Ok(Self { client, key, version, correlation_id, arrival, body: Some(frame) })
     }
 
     pub fn turn(&self) -> Turn {
@@ -124,8 +125,8 @@ impl Call {
             return self.reply(cluster::unsupported_api_versions());
         }
         macro_rules! handle {
-            ($handler:path) => {{
-                let response = $handler(client, self.request()?, version).await?;
+            ($handler:path $(, $more:expr)?) => {{
+                let response = $handler(client, self.request()?, version $(, $more)?).await?;
                 self.reply(response)
             }};
         }
@@ -142,8 +143,8 @@ impl Call {
             ApiKey::Metadata => handle!(metadata::metadata),
             ApiKey::DescribeTopicPartitions => handle!(metadata::describe_topic_partitions),
             ApiKey::InitProducerId => handle!(produce::init_producer_id),
-            ApiKey::ListOffsets => handle!(offsets::list_offsets),
-            ApiKey::OffsetForLeaderEpoch => handle!(offsets::offset_for_leader_epoch),
+            ApiKey::ListOffsets => handle!(offsets::list_offsets, self.arrival),
+            ApiKey::OffsetForLeaderEpoch => handle!(offsets::offset_for_leader_epoch, self.arrival),
             ApiKey::CreateTopics => handle!(topics::create_topics),
             ApiKey::DeleteTopics => handle!(topics::delete_topics),
             ApiKey::CreatePartitions => handle!(topics::create_partitions),

@@ -12,6 +12,7 @@ use kafka_protocol::messages::offset_for_leader_epoch_response::{EpochEndOffset,
 use kafka_protocol::messages::{
     ListOffsetsRequest, ListOffsetsResponse, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse,
 };
+use siltlog_manifest::Arrival;
 use siltlog_manifest::state::{Partition, State};
 use siltlog_reader::{Found, TimeQuery};
 use siltlog_segment::{LEADER_EPOCH, NO_TIMESTAMP};
@@ -32,8 +33,9 @@ pub(super) async fn list_offsets(
     client: &Client,
     request: ListOffsetsRequest,
     version: i16,
+    arrival: Arrival,
 ) -> Result<ListOffsetsResponse> {
-    let head = head(client).await;
+    let head = head(client, arrival).await;
     let asked = || {
         request
             .topics
@@ -97,8 +99,9 @@ pub(super) async fn offset_for_leader_epoch(
     client: &Client,
     request: OffsetForLeaderEpochRequest,
     _: i16,
+    arrival: Arrival,
 ) -> Result<OffsetForLeaderEpochResponse> {
-    let head = head(client).await;
+    let head = head(client, arrival).await;
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|asked| {
             let undefined = EpochEndOffset::default().with_partition(asked.partition);
@@ -115,8 +118,9 @@ pub(super) async fn offset_for_leader_epoch(
     Ok(OffsetForLeaderEpochResponse::default().with_topics(topics.collect()))
 }
 
-async fn head(client: &Client) -> Head {
-    client.node().manifest.sync().await.map_err(|_| Code::KafkaStorageError)
+/// librdkafka sends a request for each partition, and they must not take a read of the bucket each.
+async fn head(client: &Client, arrival: Arrival) -> Head {
+    client.node().manifest.sync_since(arrival).await.map_err(|_| Code::KafkaStorageError)
 }
 
 fn partition<'a>(
