@@ -56,8 +56,7 @@ type Blocks = BTreeMap<BlockKey, Result<Bytes, ReadError>>;
 impl Reader {
     /// Waits until there is enough to answer with or `give_up` resolves, then reads.
     pub async fn fetch(&self, fetch: &Fetch, ahead: &mut ReadAhead, give_up: impl Future<Output = ()>) -> Fetched {
-        let mut state = self.wait(fetch, give_up).await;
-        let mut is_confirmed = false;
+        let (mut state, mut is_confirmed) = self.wait(fetch, give_up).await;
         loop {
             let (mut fetched, damaged) = self.read(&state, fetch, ahead).await;
             let is_doubtful = |part: &Result<Part, ReadError>| !matches!(part, Ok(_) | Err(ReadError::Unavailable(_)));
@@ -79,26 +78,27 @@ impl Reader {
         }
     }
 
-    async fn wait(&self, fetch: &Fetch, give_up: impl Future<Output = ()>) -> Arc<State> {
+    /// Returns the state to answer from, and whether the head has been confirmed since the fetch arrived.
+    async fn wait(&self, fetch: &Fetch, give_up: impl Future<Output = ()>) -> (Arc<State>, bool) {
         let mut states = self.manifest.subscribe();
         let mut give_up = std::pin::pin!(give_up);
         let mut is_confirmed = false;
         loop {
             let state = states.borrow_and_update().clone();
             match ready_bytes(&state, fetch) {
-                Ok(size_bytes) if size_bytes >= fetch.min_bytes => return state,
+                Ok(size_bytes) if size_bytes >= fetch.min_bytes => return (state, is_confirmed),
                 Ok(_) => self.note_tailing(fetch.wants.iter().filter_map(|want| state.find(&want.topic))),
                 // A consumer that is ahead of this node is at the end, and should wait there like any other.
                 Err(_) if !is_confirmed && self.manifest.sync().await.is_ok() => {
                     is_confirmed = true;
                     continue;
                 }
-                Err(_) => return state,
+                Err(_) => return (state, is_confirmed),
             }
             drop(state);
             tokio::select! {
                 biased;
-                () = &mut give_up => return self.manifest.snapshot(),
+                () = &mut give_up => return (self.manifest.snapshot(), is_confirmed),
                 _ = states.changed() => {}
             }
         }

@@ -28,16 +28,15 @@ struct Walk<'a> {
     elements: usize,
 }
 
-/// Checks a whole frame, header included, and returns how many bytes were left over.
-pub(super) fn check(frame: &[u8], body: &'static [Field], version: i16, is_flexible: bool) -> Result<usize> {
+/// Checks a whole frame, header included. Bytes after the body are ignored, as Kafka ignores them.
+pub(super) fn check(frame: &[u8], body: &'static [Field], version: i16, is_flexible: bool) -> Result<()> {
     // The header's client id has the old encoding in every version.
     let mut walk = Walk { rest: frame, version, is_flexible: false, elements: 0 };
     walk.shape(Shape::Fixed(8))?;
     walk.shape(Shape::Text)?;
     walk.is_flexible = is_flexible;
     walk.tagged_fields()?;
-    walk.shape(Shape::Struct(body))?;
-    Ok(walk.rest.len())
+    walk.shape(Shape::Struct(body))
 }
 
 impl<'a> Walk<'a> {

@@ -103,7 +103,7 @@ impl Call {
             bail!("it sent version {version} of {key:?}; versions {:?} are supported", api.versions);
         }
         guard::check(&frame, api.request, version, api.is_flexible(version))
-            .and_then(|_| RequestHeader::decode(&mut frame, key.request_header_version(version)))
+            .and_then(|()| RequestHeader::decode(&mut frame, key.request_header_version(version)))
             .with_context(|| format!("its {key:?} v{version} request is malformed"))?;
         Ok(Self { client, key, version, correlation_id, arrival, body: Some(frame) })
     }

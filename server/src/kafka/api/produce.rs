@@ -77,8 +77,9 @@ pub(in crate::kafka) async fn produce(
         let mut outcomes = outcomes.into_iter();
         let mut responses = Vec::with_capacity(topics.len());
         for Topic { topic, mut response, partitions } in topics {
+            let topic = state.find(&topic);
             for (index, failure) in partitions {
-                let partition = state.find(&topic).and_then(|topic| topic.partition(partition_index(index)));
+                let partition = topic.and_then(|topic| topic.partition(partition_index(index)));
                 response.partition_responses.push(match failure {
                     Some(failure) => refusal(index, failure),
                     None => answer(index, outcomes.next().expect("one for each batch"), partition),
