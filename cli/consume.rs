@@ -87,7 +87,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let mut cursors = VecDeque::new();
     for (index, partition) in topic.partitions().filter(|(index, _)| chosen.contains(index)) {
         let from = match args.last {
-            Some(last) => partition.end_offset().saturating_sub_unsigned(last).max(partition.start_offset()),
+            Some(last) => reader.offset_of_last_records(partition, last).await?,
             None => offset_of(&reader, &state, topic, index, args.from, now_ms).await?,
         };
         if from < partition.start_offset() {
@@ -106,7 +106,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
         cursors.push_back(Cursor {
             partition: index,
             next_offset,
-            offsets: from..stop_offset(partition, &args, until_ms, is_following()),
+            offsets: from..stop_offset(&reader, partition, &args, until_ms, is_following()).await,
         });
     }
 
@@ -115,7 +115,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
         ProgressBar::hidden()
     } else {
         let total = cursors.iter().map(|cursor| (cursor.offsets.end - cursor.next_offset).max(0) as u64).sum();
-        terminal::progress(Some(total), "{wide_bar} {human_pos}/{human_len} records, {eta} left")
+        terminal::progress(Some(total), "{wide_bar} {human_pos}/{human_len} offsets, {eta} left")
     };
     let out = BufWriter::with_capacity(256 << 10, std::io::stdout().lock());
     let times_ms = args.from.time_ms(now_ms).unwrap_or(i64::MIN)..until_ms;
@@ -200,7 +200,7 @@ pub async fn offset_of(
     })
 }
 
-fn stop_offset(partition: &Partition, args: &Args, until_ms: i64, is_following: bool) -> i64 {
+async fn stop_offset(reader: &Reader, partition: &Partition, args: &Args, until_ms: i64, is_following: bool) -> i64 {
     let end_offset = if is_following { i64::MAX } else { partition.end_offset() };
     match args.until {
         None => end_offset,
@@ -210,9 +210,9 @@ fn stop_offset(partition: &Partition, args: &Args, until_ms: i64, is_following: 
         Some(Place::Time(_) | Place::Ago(_)) if is_following => end_offset,
         // Timestamps are in no order, so the last record before the time may lie after others that are not.
         Some(Place::Time(_) | Place::Ago(_)) => {
-            let last =
-                partition.extents_from(partition.start_offset()).rfind(|extent| extent.min_timestamp_ms < until_ms);
-            last.map_or(0, |extent| extent.offsets.end)
+            let last = reader.walk_back(partition).next_where(0, |extent| extent.min_timestamp_ms < until_ms).await;
+            // If the index cannot be read, the fetches will say so or find it replaced.
+            last.map_or(end_offset, |last| last.map_or(0, |extent| extent.offsets.end))
         }
     }
 }

@@ -1,8 +1,9 @@
 use anyhow::{Context, Result};
 use siltlog_admin::{StoreReport, inspect_object};
+use siltlog_reader::Reader;
 use siltlog_store::Access;
 
-use crate::store::StoreArgs;
+use crate::store::{MEMORY_BYTES, StoreArgs};
 use crate::terminal;
 
 /// Show the head of the manifest, or any of its objects, as JSON
@@ -12,7 +13,7 @@ use crate::terminal;
   siltlog inspect manifest/checkpoints
   siltlog inspect manifest/commits/0000000000/0000000001")]
 pub struct Args {
-    /// A commit, checkpoint or marker to decode, or a prefix to list
+    /// A commit, checkpoint, marker, page or sealed segment to decode, or a prefix to list
     key: Option<String>,
     /// The output is JSON either way
     #[arg(long)]
@@ -22,11 +23,12 @@ pub struct Args {
 pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let Some(key) = args.key else {
         let manifest = store.manifest(Access::Read).await?;
-        return terminal::print_json(&StoreReport::new(manifest.store(), &manifest.snapshot()));
+        let reader = Reader::new(manifest.clone(), MEMORY_BYTES, None);
+        return terminal::print_json(&StoreReport::new(manifest.store(), &reader, &manifest.snapshot()).await);
     };
     let store = store.open(Access::Read).await?;
     // A path or URL that was completed by a shell, or copied from a listing of the bucket, has the store in front.
-    let key = key.rfind("/manifest/").map_or(&key[..], |at| &key[at + 1..]);
+    let key = key.rfind("/manifest/").max(key.rfind("/segments/")).map_or(&key[..], |at| &key[at + 1..]);
     let missing = || {
         format!(
             "there is no manifest object at or under {key:?} in {}; list them with `siltlog inspect manifest`",

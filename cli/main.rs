@@ -2,7 +2,9 @@
 //!
 //! Data goes to stdout, everything else to stderr. It exits 0 on success, 2 on bad usage, and otherwise 1.
 
+mod compact;
 mod consume;
+mod cost;
 mod inspect;
 mod produce;
 mod record;
@@ -11,6 +13,7 @@ mod store;
 mod terminal;
 mod topic;
 mod values;
+mod verify;
 
 use std::io::{ErrorKind, IsTerminal, Write};
 use std::process::ExitCode;
@@ -47,6 +50,9 @@ enum Command {
     Topic(topic::Command),
     Produce(produce::Args),
     Consume(consume::Args),
+    Compact(compact::Args),
+    Verify(verify::Args),
+    Cost(cost::Args),
     Inspect(inspect::Args),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  siltlog completions bash > ~/.local/share/bash-completion/completions/siltlog")]
@@ -85,6 +91,9 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Topic(command) => topic::run(&cli.store, command).await,
         Command::Produce(args) => produce::run(&cli.store, args).await,
         Command::Consume(args) => consume::run(&cli.store, args).await,
+        Command::Compact(args) => compact::run(&cli.store, args).await,
+        Command::Verify(args) => verify::run(&cli.store, args).await,
+        Command::Cost(args) => cost::run(&cli.store, args).await,
         Command::Inspect(args) => inspect::run(&cli.store, args).await,
         Command::Completions { shell } => {
             // Straight to stdout, it would panic on a closed pipe.

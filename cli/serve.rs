@@ -1,10 +1,13 @@
 use std::io::Write;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::builder::BoolishValueParser;
+use futures_util::FutureExt;
 use siltlog_admin::{Admin, TopicDefaults};
+use siltlog_compactor::{Compactor, Options};
 use siltlog_manifest::state::MAX_PARTITIONS_PER_TOPIC;
 use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_reader::{DiskCache, MIN_DISK_BYTES, Reader};
@@ -24,6 +27,16 @@ use crate::{terminal, values};
   siltlog serve
   siltlog serve --store s3://my-bucket/events --cache-dir /var/cache/siltlog")]
 pub struct Args {
+    /// What this node does. A compactor alone opens no Kafka port
+    #[arg(
+        long,
+        env = "SILTLOG_ROLES",
+        value_enum,
+        value_delimiter = ',',
+        default_value = "writer,reader,compactor",
+        value_name = "ROLE,…"
+    )]
+    roles: Vec<Role>,
     /// Where Kafka clients connect; port 0 picks a free one
     #[arg(long, env = "SILTLOG_KAFKA_LISTEN", default_value = "127.0.0.1:9092", value_name = "ADDRESS", value_parser = address)]
     kafka_listen: String,
@@ -39,7 +52,7 @@ pub struct Args {
     /// How many brokers this node appears to be to librdkafka 2.10 and later, which sends five requests to each
     #[arg(long, env = "SILTLOG_LANES", default_value_t = 8, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=i64::from(MAX_LANES)))]
     lanes: u8,
-    /// Memory for records on their way in and out, and for the cache
+    /// Memory for records on their way in and out, the cache and the compactor
     #[arg(long, env = "SILTLOG_MEMORY", default_value = "1GiB", value_name = "SIZE", value_parser = |text: &str| values::size_of_at_least(text, 16 << 20))]
     memory: u64,
     /// The SSD cache, kept across restarts [default: ~/.cache/siltlog on S3 or with --cache-size, otherwise none]
@@ -48,6 +61,12 @@ pub struct Args {
     /// The most that the SSD cache holds [default: 10GiB]
     #[arg(long, env = "SILTLOG_CACHE_SIZE", value_name = "SIZE", value_parser = |text: &str| values::size_of_at_least(text, MIN_DISK_BYTES))]
     cache_size: Option<u64>,
+    /// The time between the compactor's passes
+    #[arg(long, env = "SILTLOG_COMPACT_INTERVAL", default_value = "1m", value_name = "DURATION", value_parser = compact_interval)]
+    compact_interval: Duration,
+    /// How long dead objects stay before they are deleted
+    #[arg(long, env = "SILTLOG_GC_GRACE", default_value = "10m", value_name = "DURATION", value_parser = values::duration)]
+    gc_grace: Duration,
     /// For topics that are created through this node without a partition count
     #[arg(long, env = "SILTLOG_DEFAULT_PARTITIONS", default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_PARTITIONS_PER_TOPIC)))]
     default_partitions: u32,
@@ -65,7 +84,19 @@ pub struct Args {
 #[derive(Clone, Copy)]
 struct Retention(Option<Duration>);
 
-// Shares of --memory. The rest is for the manifest, connections and the allocator.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Role {
+    /// Takes records from producers
+    Writer,
+    /// Serves consumers. Alone, it needs only read access to the store
+    Reader,
+    /// Seals, applies retention and key compaction, and deletes what is dead
+    Compactor,
+}
+
+/// Of --memory, for a compactor beside other roles.
+const COMPACTOR_PERCENT: u64 = 25;
+// Shares of what the compactor leaves. The rest is for the manifest, connections and the allocator.
 const ARRIVING_PERCENT: u64 = 10;
 const WRITER_PERCENT: u64 = 30;
 const READER_PERCENT: u64 = 45;
@@ -83,39 +114,34 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         tracing::warn!("cannot raise the limit on open files: {error}");
     }
-    let kafka_listener = listen(&args.kafka_listen, "--kafka-listen").await?;
+    let has_door = args.has(Role::Writer) || args.has(Role::Reader);
+    let kafka_listener = if has_door { Some(listen(&args.kafka_listen, "--kafka-listen").await?) } else { None };
     let http_listener = listen(&args.http_listen, "--http-listen").await?;
     let node = tokio::select! {
-        node = start(store, &args) => node?,
+        node = start(store, &args, has_door) => node?,
         () = &mut signalled => return Ok(()),
     };
-    let kafka_address = kafka_listener.local_addr()?;
-    if !kafka_address.ip().is_loopback() {
-        tracing::warn!("there are no logins: anyone who can reach {kafka_address} can read, write and delete topics");
-    }
-    // Nobody may be reading these lines, and that is no reason to stop.
-    let _ = writeln!(
-        std::io::stdout(),
-        "kafka listening on {kafka_address}\nhttp listening on {}",
-        http_listener.local_addr()?
-    );
-
-    let (advertised_host, port) = args.advertise.map_or((None, None), |(host, port)| (Some(host), port));
-    let advertised_port = port.unwrap_or(kafka_address.port());
-    let options = KafkaOptions {
-        advertised_host,
-        advertised_port,
-        lanes: args.lanes,
-        auto_create: !args.no_auto_create,
-        memory_bytes: share(args.memory, ARRIVING_PERCENT),
-    };
     let stop = CancellationToken::new();
-    let mut kafka = tokio::spawn(kafka::serve(kafka_listener, node.clone(), options, stop.clone()));
+    let mut kafka = match kafka_listener {
+        Some(listener) => {
+            let options = kafka_options(&args, listener.local_addr()?);
+            // Nobody may be reading these lines, and that is no reason to stop.
+            let _ = writeln!(std::io::stdout(), "kafka listening on {}", listener.local_addr()?);
+            tokio::spawn(kafka::serve(listener, node.clone(), options, stop.clone()))
+        }
+        None => tokio::spawn(stop.clone().cancelled_owned().map(Ok)),
+    };
+    let _ = writeln!(std::io::stdout(), "http listening on {}", http_listener.local_addr()?);
+
+    let compactor_bytes = share(args.memory, if has_door { COMPACTOR_PERCENT } else { 100 });
+    let compactor = Compactor::new(node.manifest.clone(), Options::new(compactor_bytes, args.gc_grace));
     let outcome = tokio::select! {
         () = signalled => Ok(()),
         error = node.manifest.failed() => Err(error.into()),
         ended = &mut kafka => return ended?.context("the Kafka listener failed"),
-        ended = http::serve(http_listener) => ended.context("the HTTP listener failed"),
+        ended = tokio::spawn(http::serve(http_listener)) => ended?.context("the HTTP listener failed"),
+        // On this thread, where its planning holds up no client.
+        () = compactor.run_for_ever(args.compact_interval), if args.has(Role::Compactor) => Ok(()),
     };
 
     tracing::info!("stopping once the requests in flight are answered");
@@ -135,6 +161,31 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     outcome
 }
 
+impl Args {
+    fn has(&self, role: Role) -> bool {
+        self.roles.contains(&role)
+    }
+
+    fn door_share(&self, percent: u64) -> usize {
+        let compactor_percent = if self.has(Role::Compactor) { COMPACTOR_PERCENT } else { 0 };
+        share(share(self.memory, 100 - compactor_percent) as u64, percent)
+    }
+}
+
+fn kafka_options(args: &Args, address: SocketAddr) -> KafkaOptions {
+    if !address.ip().is_loopback() {
+        tracing::warn!("there are no logins: anyone who can reach {address} can read, write and delete topics");
+    }
+    let (advertised_host, port) = args.advertise.clone().map_or((None, None), |(host, port)| (Some(host), port));
+    KafkaOptions {
+        advertised_host,
+        advertised_port: port.unwrap_or(address.port()),
+        lanes: args.lanes,
+        auto_create: !args.no_auto_create && args.has(Role::Writer),
+        memory_bytes: args.door_share(ARRIVING_PERCENT),
+    }
+}
+
 fn share(memory_bytes: u64, percent: u64) -> usize {
     (memory_bytes * percent / 100) as usize
 }
@@ -143,15 +194,17 @@ async fn listen(address: &str, flag: &str) -> Result<TcpListener> {
     TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} (choose another with {flag})"))
 }
 
-async fn start(store: &StoreArgs, args: &Args) -> Result<Node> {
-    let store = store.open(Access::Create).await?;
+async fn start(store: &StoreArgs, args: &Args, has_door: bool) -> Result<Node> {
+    let access = if args.has(Role::Writer) || args.has(Role::Compactor) { Access::Create } else { Access::Read };
+    let store = store.open(access).await?;
     let [writer_bytes, reader_bytes, disk_bytes] =
-        [WRITER_PERCENT, READER_PERCENT, DISK_PERCENT].map(|percent| share(args.memory, percent));
-    let disk = open_cache(&store, args, disk_bytes.min(64 << 20)).await?;
+        [WRITER_PERCENT, READER_PERCENT, DISK_PERCENT].map(|percent| args.door_share(percent));
+    let disk = if has_door { open_cache(&store, args, disk_bytes.min(64 << 20)).await? } else { None };
     let flush_interval =
         args.flush_interval.unwrap_or(Duration::from_millis(if store.is_directory() { 2 } else { 100 }));
     let manifest =
-        Manifest::open(store, ManifestOptions { access: Access::Create, volume_commits: args.volume_commits }).await?;
+        Manifest::open(store, ManifestOptions { volume_commits: args.volume_commits, ..ManifestOptions::new(access) })
+            .await?;
     let topics = terminal::count(manifest.snapshot().topics().count(), "topic");
     tracing::info!("opened {}: cluster {}, {topics}", manifest.store().url(), manifest.cluster());
 
@@ -160,10 +213,17 @@ async fn start(store: &StoreArgs, args: &Args) -> Result<Node> {
         let reader = reader.clone();
         move |block: FreshBlock<'_>| reader.offer(block.segment, block.position, block.info, block.bytes)
     };
-    let options = WriterOptions { flush_interval, memory_bytes: writer_bytes, witness: Some(Box::new(witness)) };
+    let options =
+        WriterOptions { witness: Some(Box::new(witness)), ..WriterOptions::new(flush_interval, writer_bytes) };
     let defaults = TopicDefaults { partitions: args.default_partitions, retention: args.default_retention.0 };
     let admin = Admin::new(manifest.clone(), defaults, ADMIN_PATIENCE);
-    Ok(Node { writer: Writer::start(manifest.clone(), options), admin, reader, manifest })
+    Ok(Node {
+        writer: Writer::start(manifest.clone(), options),
+        admin,
+        reader,
+        manifest,
+        is_writer: args.has(Role::Writer),
+    })
 }
 
 async fn open_cache(store: &Store, args: &Args, memory_bytes: usize) -> Result<Option<DiskCache>> {
@@ -215,6 +275,16 @@ fn flush_interval(text: &str) -> Result<Duration, String> {
         Err("it must be at most 20s, or producers would time out".into())
     } else {
         Ok(interval)
+    }
+}
+
+fn compact_interval(text: &str) -> Result<Duration, String> {
+    let interval = values::duration(text)?;
+    let allowed = Duration::from_millis(1)..=Duration::from_secs(366 * 24 * 60 * 60);
+    if allowed.contains(&interval) {
+        Ok(interval)
+    } else {
+        Err("it must be from 1ms to a year; to run no compactor, use --roles".into())
     }
 }
 

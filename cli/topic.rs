@@ -1,12 +1,13 @@
 use std::io::{stderr, stdout};
 
 use anyhow::{Result, bail};
+use futures_util::{StreamExt, TryStreamExt};
 use siltlog_admin::{
     Admin, AdminError, Alteration, ConfigEdit, EditOp, Mode, NewTopic, TopicDefaults, TopicReport, check_config,
     check_topic_name,
 };
 use siltlog_manifest::Manifest;
-use siltlog_manifest::state::{TopicConfig, TopicRef};
+use siltlog_manifest::state::{Partition, Topic, TopicConfig, TopicRef};
 use siltlog_reader::Reader;
 use siltlog_store::Access;
 
@@ -77,7 +78,7 @@ pub enum Command {
         #[arg(short, long)]
         yes: bool,
     },
-    /// Delete a topic; its name is free at once
+    /// Delete a topic; its name is free at once, and it can be restored for a day
     Delete {
         name: String,
         /// Make it impossible to restore. Also works on a topic that is already deleted
@@ -215,13 +216,16 @@ impl Topics {
             .collect();
         if !lowered.is_empty() {
             table(stderr(), ["SETTING\tBEFORE\tAFTER".to_owned()].into_iter().chain(lowered))?;
-            note(format_args!(
-                "{}; those beyond the new limit can go once retention is enforced",
-                holds(&TopicReport::new(topic))
-            ));
+            // Damage is no reason to refuse: lowering retention may be how it is to go.
+            let going = self.beyond_retention(topic, &after).await;
+            let going = going.map_or("those beyond the new limit".into(), |going| count(going, "offset"));
+            note(format_args!("{}; the compactor's next pass will drop {going}", holds(&TopicReport::new(topic))));
             confirm("Lower its retention?", yes)?;
         }
         self.admin.alter(&id, &change, Mode::Commit).await?;
+        if after.compacts && !topic.config.compacts && topic.stored_bytes() > 0 {
+            note("warning: compaction will remove all but the latest record of each key, and any record with no key");
+        }
         if let Some(partitions) = change.partitions {
             note(format_args!(
                 "warning: going from {} to {partitions} partitions, keys will move: a key's new records may go to another \
@@ -231,6 +235,24 @@ impl Topics {
         }
         note(format_args!("altered topic {name}"));
         Ok(())
+    }
+
+    /// How many of the topic's offsets lie outside the limits of `config`.
+    async fn beyond_retention(&self, topic: &Topic, config: &TopicConfig) -> Result<i64> {
+        let (reader, now_ms) = (Reader::new(self.manifest.clone(), MEMORY_BYTES, None), self.manifest.host().now_ms());
+        let count = async |partition: &Partition| {
+            let mut start_offset = partition.start_offset();
+            if let Some(retention_ms) = config.retention_ms {
+                let kept = reader.first_batch_since(partition, 0, now_ms.saturating_sub(retention_ms)).await?;
+                start_offset = kept.map_or(partition.end_offset(), |kept| kept.offset);
+            }
+            if let Some(limit_bytes) = config.retention_bytes {
+                start_offset = start_offset.max(reader.offset_of_last_bytes(partition, limit_bytes).await?);
+            }
+            anyhow::Ok(start_offset - partition.start_offset())
+        };
+        let counts = futures_util::stream::iter(topic.partitions()).map(|(_, partition)| count(partition));
+        counts.buffer_unordered(16).try_fold(0, async |sum, count| Ok(sum + count)).await
     }
 
     async fn trim(&self, name: &str, before: Place, partition: Option<u32>, yes: bool) -> Result<()> {
@@ -271,7 +293,8 @@ impl Topics {
         note(holds(&TopicReport::new(topic)));
         confirm(if purge { "Delete it for good?" } else { "Delete it?" }, yes)?;
         self.admin.delete(&TopicRef::Id(topic.id), purge).await?;
-        let afterwards = if purge { "it cannot be restored" } else { "`siltlog topic restore` brings it back" };
+        let afterwards =
+            if purge { "it cannot be restored" } else { "for a day, `siltlog topic restore` brings it back" };
         note(format_args!("deleted topic {name}; {afterwards}"));
         Ok(())
     }

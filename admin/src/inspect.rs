@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use siltlog_manifest::chain::{Chain, keys};
 use siltlog_manifest::state::State;
 use siltlog_manifest::{ClusterId, CommitId, ManifestError, Slot};
+use siltlog_reader::{ReadError, Reader, read_contents};
 use siltlog_store::Store;
 
 #[derive(Debug, Serialize)]
@@ -18,7 +19,10 @@ pub struct StoreReport {
     pub topics: usize,
     pub deleted_topics: usize,
     pub partitions: u64,
+    /// Those in pages too.
     pub extents: u64,
+    pub extents_in_memory: u64,
+    pub unsealed_extents: u64,
     pub stored_bytes: u64,
 }
 
@@ -32,7 +36,11 @@ pub struct Head {
 }
 
 impl StoreReport {
-    pub fn new(store: &Store, state: &State) -> Self {
+    pub async fn new(store: &Store, reader: &Reader, state: &State) -> Self {
+        let mut extents = 0;
+        for (_, error) in reader.survey(state, |held| extents += u64::from(!held.extent.is_page())).await {
+            tracing::warn!("some extents were not counted: {error}");
+        }
         let next_slot = state.next_slot();
         let key = match next_slot.index.checked_sub(1) {
             Some(index) => keys::commit(Slot { index, ..next_slot }),
@@ -48,7 +56,9 @@ impl StoreReport {
             topics: state.topics().count(),
             deleted_topics: state.deleted_topics().count(),
             partitions: state.topics().map(|topic| u64::from(topic.partition_count())).sum(),
-            extents: state.extent_count(),
+            extents,
+            extents_in_memory: state.extent_count(),
+            unsealed_extents: state.fresh_count(),
             stored_bytes: state.topics().map(|topic| topic.stored_bytes()).sum(),
         }
     }
@@ -64,19 +74,21 @@ pub async fn inspect_object(store: &Store, key: &str) -> Result<Option<Value>, M
             link.map(|link| json!({ "key": key, "records_position": link.records_position, "commit": link.commit }))
         );
     }
-    if let Some(volume) = keys::parse_checkpoint(key) {
-        return Ok(chain
-            .read_checkpoint(volume)
-            .await?
-            .map(|checkpoint| json!({ "key": key, "checkpoint": checkpoint })));
+    if keys::parse_checkpoint(key).or(keys::parse_spare(key)).is_some() {
+        return Ok(chain.read_checkpoint(key).await?.map(|checkpoint| json!({ "key": key, "checkpoint": checkpoint })));
     }
     if let Some(volume) = keys::parse_retired(key) {
         return Ok(chain.is_retired(volume).await?.then(|| json!({ "key": key, "retired": { "volume": volume } })));
     }
-    if key.strip_prefix(keys::SEGMENTS).is_some_and(|rest| rest.starts_with('/')) {
-        return Err(ManifestError::Unusable(
-            "a segment holds only record batches; read them with `siltlog consume`".into(),
-        ));
+    if keys::Object::parse(key).is_some() {
+        let Some(size_bytes) = store.size(key).await? else { return Ok(None) };
+        return match read_contents(store, key, size_bytes).await {
+            Ok(contents) => Ok(Some(json!({ "key": key, "contents": contents }))),
+            Err(ReadError::Damaged { why, .. }) => Err(ManifestError::Unusable(format!(
+                "{key} is damaged, or is a fresh segment, which holds only record batches: {why}"
+            ))),
+            Err(error) => Err(ManifestError::Unusable(error.to_string())),
+        };
     }
     let listed = store.list(key, "").await?;
     Ok((!listed.is_empty()).then(|| json!({ "prefix": key, "keys": listed })))

@@ -3,6 +3,7 @@
 //! Invariant: a refusal, a no-op or a report comes from a state confirmed to be the head, and costs no write.
 
 mod config;
+mod cost;
 mod error;
 mod inspect;
 mod report;
@@ -11,6 +12,7 @@ mod tests;
 mod topics;
 
 pub use config::{ConfigEdit, EditOp, check_config};
+pub use cost::{Cost, CostReport, Prices, TopicCost};
 pub use error::AdminError;
 pub use inspect::{StoreReport, inspect_object};
 pub use report::{PartitionReport, TopicReport};

@@ -23,6 +23,8 @@ pub struct PartitionReport {
     pub partition: u32,
     pub start_offset: i64,
     pub end_offset: i64,
+    /// Fewer than its offsets where key compaction has left gaps.
+    pub records: u64,
     pub stored_bytes: u64,
 }
 
@@ -38,6 +40,7 @@ impl TopicReport {
             partition,
             start_offset: state.start_offset(),
             end_offset: state.end_offset(),
+            records: state.record_count(),
             stored_bytes: state.stored_bytes(),
         });
         Self {
@@ -50,8 +53,7 @@ impl TopicReport {
         }
     }
 
-    /// How many offsets its partitions hold.
-    pub fn record_count(&self) -> i64 {
-        self.partitions.iter().map(|partition| partition.end_offset - partition.start_offset).sum()
+    pub fn record_count(&self) -> u64 {
+        self.partitions.iter().map(|partition| partition.records).sum()
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
@@ -16,6 +17,7 @@ use super::lines::{Lines, doubt};
 use super::parse::parse;
 use super::{Args, Input};
 use crate::terminal;
+use crate::values::show_time;
 
 /// The records of a run of lines. They are committed together.
 pub struct Chunk {
@@ -60,6 +62,7 @@ struct Open {
     keyless_turn: u32,
     has_warned_of_key: bool,
     has_warned_of_partition: bool,
+    has_warned_of_age: bool,
 }
 
 const CHUNK_BYTES: usize = 4 << 20;
@@ -108,6 +111,18 @@ impl Packer {
         check_key(&self.topic.config, record.key.is_none().then_some(0))?;
         if record.timestamp_ms != NO_TIMESTAMP {
             check_timestamp(&self.topic.config, record.timestamp_ms, now_ms)?;
+        }
+        if let Some(retention_ms) = self.topic.config.retention_ms.filter(|_| !self.topic.config.log_append_time)
+            && (0..now_ms.saturating_sub(retention_ms)).contains(&record.timestamp_ms)
+            && !std::mem::replace(&mut open.has_warned_of_age, true)
+        {
+            self.warn(format_args!(
+                "{position} is dated {}, which is already older than the topic's retention of {}; the compactor will \
+                 remove it and any like it. To keep them: siltlog topic alter {} -c retention.ms=-1",
+                show_time(record.timestamp_ms),
+                humantime::format_duration(Duration::from_millis(retention_ms as u64)),
+                self.topic.name
+            ));
         }
         if parsed.lacks_key && !std::mem::replace(&mut open.has_warned_of_key, true) {
             self.warn(format_args!("{position} has no key separator or key field; it and any like it get a null key"));

@@ -132,25 +132,30 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let packing = std::thread::spawn(|| packer.run(inputs));
 
     let flush_interval = Duration::from_millis(if manifest.store().is_directory() { 10 } else { 100 });
-    let writer = Writer::start(
-        manifest.clone(),
-        WriterOptions { flush_interval, memory_bytes: MEMORY_BYTES / 4, witness: None },
-    );
+    let writer = Writer::start(manifest.clone(), WriterOptions::new(flush_interval, MEMORY_BYTES / 4));
     // The writer's budget bounds how many receipts are open.
     let (receipts, unsettled) = mpsc::unbounded_channel();
     let (failed, impatient) = (CancellationToken::new(), CancellationToken::new());
+    let packed = async {
+        send(&writer, chunks, receipts).await?;
+        packing.join().map_err(|_| anyhow!("reading the input crashed"))
+    };
+    let interrupted = async {
+        signalled.await;
+        progress.suspend(|| terminal::note("waiting for the commits in flight; interrupt again to stop at once"));
+        let (again, impatient) = (terminal::stop_signal()?, impatient.clone());
+        tokio::spawn(async move {
+            again.await;
+            impatient.cancel();
+        });
+        Err(anyhow!("interrupted"))
+    };
     let sending = async {
         tokio::select! {
-                   sent = send(&writer, chunks, receipts) => sent.and_then(|()| packing.join().map_err(|_| anyhow!("reading the input crashed"))),
-                   () = failed.cancelled() => Ok(()),
-                   () = signalled => {
-                       progress.suspend(|| terminal::note("waiting for the commits in flight; interrupt again to stop at once"));
-                       let again = terminal::stop_signal()?;
-                       let impatient = impatient.clone();
-        tokio::spawn(async move { again.await; impatient.cancel(); });
-                       Err(anyhow!("interrupted"))
-                   }
-               }
+            sent = packed => sent,
+            () = failed.cancelled() => Ok(()),
+            stopped = interrupted => stopped,
+        }
     };
     let (sent, ledger) = tokio::join!(sending, settle(unsettled, &failed, &impatient));
     progress.finish_and_clear();

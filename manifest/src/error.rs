@@ -1,13 +1,15 @@
 use siltlog_store::{OpenError, ProbeError, StoreError};
 
+use crate::chain::keys;
+
 /// The chain could not be read. Only `Store` may pass by itself.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum ManifestError {
     #[error(transparent)]
     Store(#[from] StoreError),
-    #[error("{key} is corrupt: {why}; {}", remedy(key))]
+    #[error("{key} is corrupt: {why}; {}", remedy(key, true))]
     Corrupt { key: String, why: String },
-    #[error("{key} is missing, though {proof}; restore it from a backup or an earlier version of the object")]
+    #[error("{key} is missing, though {proof}; {}", remedy(key, false))]
     Missing { key: String, proof: String },
     #[error("{key} was written by a newer Siltlog (it has {what}); upgrade this one")]
     Upgrade { key: String, what: String },
@@ -15,11 +17,16 @@ pub enum ManifestError {
     Unusable(String),
 }
 
-fn remedy(key: &str) -> &'static str {
-    if key.starts_with(crate::chain::keys::CHECKPOINTS) {
-        "move it out of the bucket, and it is rebuilt from the commits unless they have been retired"
-    } else {
-        "restore it from a backup or an earlier version of the object"
+fn remedy(key: &str, exists: bool) -> String {
+    const RESTORE: &str = "restore it from a backup or an earlier version of the object";
+    match keys::parse_checkpoint(key).map(keys::spare) {
+        Some(spare) if exists => format!(
+            "copy {spare} over it, or if there is no such object move it out of the bucket, and it is rebuilt from the \
+             commits"
+        ),
+        Some(spare) => format!("copy {spare} there, or {RESTORE}"),
+        None if keys::parse_spare(key).is_some() => "copy the checkpoint of the same number over it".into(),
+        None => RESTORE.into(),
     }
 }
 

@@ -2,11 +2,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use siltlog_manifest::TopicId;
-use siltlog_manifest::state::Partition;
+use siltlog_manifest::state::{Extent, Partition};
 
 use crate::Reader;
-use crate::cache::Heat;
-use crate::plan::cost;
+use crate::cache::{Heat, Stretch};
+use crate::plan::{MIN_BLOCK_COST, cost};
 
 /// What one consumer has been reading. While it reads on from where it stopped, the blocks ahead of it are fetched in
 /// a window that grows until it hides the store's latency.
@@ -66,25 +66,60 @@ impl ReadAhead {
 
 impl Run {
     fn fill(&mut self, reader: &Reader, partition: &Partition) {
-        let mut spent = 0;
-        for extent in partition.extents_from(self.next_offset) {
+        let mut walk = reader.walk(partition, self.next_offset);
+        let (mut spent, mut stretch, mut stretch_until) = (0, Stretch::default(), self.asked_until);
+        // Past a list that has not arrived, only other lists are asked for.
+        let mut has_skipped = false;
+        while let Some(extent) = walk.next() {
             if spent >= self.window_bytes {
-                return;
+                // A short stretch waits until the window has moved on, to make one request of several.
+                if stretch.plain_bytes < self.window_bytes / 2 {
+                    return;
+                }
+                break;
             }
-            spent += cost(&extent.block);
-            if extent.offsets.end <= self.asked_until {
+            if extent.height > 0 {
+                match reader.lists.get(&extent) {
+                    Some(list) => walk.enter_list(list),
+                    None => {
+                        spent += (extent.totals.batch_bytes as usize).max(MIN_BLOCK_COST);
+                        has_skipped = true;
+                        ask_for_list(reader, extent);
+                    }
+                }
                 continue;
             }
-            if !reader.cache.is_in_memory(&extent.block) {
-                let Some(room) = reader.ahead.try_take(cost(&extent.block)) else { return };
-                let (cache, block) = (reader.cache.clone(), extent.block.clone());
-                tokio::spawn(async move {
-                    // If this fails, the fetch that needs the block tries again and reports it.
-                    let _ = cache.get(&block, Heat::History).await;
-                    drop(room);
-                });
+            spent += cost(&extent.block);
+            if has_skipped || extent.offsets.end <= self.asked_until {
+                continue;
             }
-            self.asked_until = extent.offsets.end;
+            let is_cached = reader.cache.is_in_memory(&extent.block);
+            if !is_cached && stretch.blocks.last() != Some(&extent.block) {
+                if !stretch.takes(&extent.block) && !self.ask(reader, std::mem::take(&mut stretch), stretch_until) {
+                    return;
+                }
+                stretch.push(&extent.block);
+            }
+            stretch_until = extent.offsets.end;
         }
+        self.ask(reader, stretch, stretch_until);
     }
+
+    /// Returns whether there was room.
+    fn ask(&mut self, reader: &Reader, stretch: Stretch, until_offset: i64) -> bool {
+        if !stretch.blocks.is_empty() {
+            let Some(room) = reader.ahead.try_take(stretch.plain_bytes.max(MIN_BLOCK_COST)) else { return false };
+            let read = reader.cache.get_stretch(&stretch.blocks, Heat::History);
+            // If this fails, the fetch that needs the block tries again and reports it.
+            tokio::spawn(async move { drop((read.await, room)) });
+        }
+        self.asked_until = until_offset;
+        true
+    }
+}
+
+fn ask_for_list(reader: &Reader, parent: Extent) {
+    let Some(room) = reader.ahead.try_take(MIN_BLOCK_COST) else { return };
+    let reader = reader.clone();
+    tokio::spawn(async move { drop((reader.children(&parent).await, room)) });
 }

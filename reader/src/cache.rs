@@ -1,13 +1,18 @@
-//! Blocks from memory, else from the SSD, else from the bucket.
+//! Blocks from memory, else from the SSD, else from the bucket. Only memory holds them decompressed.
 
+use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use foyer::{Cache, CacheBuilder, CacheProperties, Hint, LruConfig};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared, join_all};
+use parking_lot::Mutex;
 use siltlog_manifest::chain::keys;
 use siltlog_manifest::state::Block;
 use siltlog_manifest::{ClusterId, SegmentId};
-use siltlog_segment::{Rope, checksum};
+use siltlog_segment::{Rope, checksum, decompress_block};
 use siltlog_store::Store;
 
 use crate::{DiskCache, ReadError};
@@ -22,14 +27,32 @@ struct Below {
     store: Store,
     cluster: ClusterId,
     disk: Option<DiskCache>,
+    loading: Mutex<BTreeSet<BlockKey>>,
 }
+
+/// Blocks that lie one after another in an object, and can be had with one request.
+#[derive(Default)]
+pub(crate) struct Stretch {
+    pub blocks: Vec<Arc<Block>>,
+    pub plain_bytes: usize,
+}
+
+/// One GET, sent when the first of the blocks in it turns out not to be on the SSD.
+#[derive(Clone)]
+struct Request {
+    range: Range<u64>,
+    answer: Shared<BoxFuture<'static, Result<Option<Bytes>, ReadError>>>,
+}
+
+/// Keeps a block out of other consumers' requests while it is on its way.
+struct Claim(Arc<Below>, BlockKey);
 
 /// Never a slot, whose name can be reused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct BlockKey {
-    pub segment: SegmentId,
-    pub position: u64,
-    pub crc32c: u32,
+pub struct BlockKey {
+    pub(crate) segment: SegmentId,
+    pub(crate) position: u64,
+    pub(crate) crc32c: u32,
 }
 
 /// Part of the memory is kept for the tail, so that a long replay cannot push it out.
@@ -42,6 +65,8 @@ pub(crate) enum Heat {
 const TAIL_SHARE: f64 = 0.25;
 /// What an entry costs beside its bytes.
 const ENTRY_BYTES: usize = 256;
+const STRETCH_BYTES: u64 = 4 << 20;
+const STRETCH_PLAIN_BYTES: usize = 16 << 20;
 
 impl From<&Block> for BlockKey {
     fn from(block: &Block) -> Self {
@@ -56,26 +81,51 @@ impl BlockCache {
             .with_eviction_config(LruConfig { high_priority_pool_ratio: TAIL_SHARE })
             .with_weighter(|_: &BlockKey, bytes: &Bytes| bytes.len() + ENTRY_BYTES)
             .build();
-        Self { memory, below: Arc::new(Below { store, cluster, disk }) }
+        Self { memory, below: Arc::new(Below { store, cluster, disk, loading: Mutex::default() }) }
     }
 
     pub fn is_in_memory(&self, block: &Block) -> bool {
         self.memory.contains(&BlockKey::from(block))
     }
 
-    /// Concurrent misses share one read, which goes on even if its callers leave.
     pub async fn get(&self, block: &Arc<Block>, heat: Heat) -> Result<Bytes, ReadError> {
-        let load = || {
-            let (below, block) = (self.below.clone(), block.clone());
-            let hint = if heat == Heat::Tail { Hint::Normal } else { Hint::Low };
-            async move { below.load(&block).await.map(|bytes| (bytes, CacheProperties::default().with_hint(hint))) }
+        self.get_stretch(std::slice::from_ref(block), heat).await.remove(0)
+    }
+
+    /// One result for each block of a [`Stretch`]. The reads begin at once, and go on even if the caller leaves.
+    /// Concurrent misses share one.
+    pub fn get_stretch(
+        &self,
+        blocks: &[Arc<Block>],
+        heat: Heat,
+    ) -> impl Future<Output = Vec<Result<Bytes, ReadError>>> + use<> {
+        let claim = |block: &Arc<Block>| {
+            let key = BlockKey::from(&**block);
+            let is_ours = !self.is_in_memory(block) && self.below.loading.lock().insert(key);
+            is_ours.then(|| Claim(self.below.clone(), key))
         };
-        match self.memory.get_or_fetch(&BlockKey::from(&**block), load).await {
-            Ok(entry) => Ok(entry.value().clone()),
-            Err(error) => {
-                Err(error.downcast_ref().cloned().unwrap_or_else(|| ReadError::Unavailable(error.to_string())))
-            }
-        }
+        let claims: Vec<_> = blocks.iter().map(claim).collect();
+        let ends = claims.iter().position(Option::is_some).zip(claims.iter().rposition(Option::is_some));
+        let request = ends.map(|(first, last)| self.below.request(&blocks[first], &blocks[last]));
+        let hint = if heat == Heat::Tail { Hint::Normal } else { Hint::Low };
+        let reads = blocks.iter().zip(claims).map(|(block, claim)| {
+            let load = || {
+                let (below, block) = (self.below.clone(), block.clone());
+                let request = request.clone().filter(|_| claim.is_some());
+                async move {
+                    let _claim = claim;
+                    let request = request.unwrap_or_else(|| below.request(&block, &block));
+                    below.load(&block, request).await.map(|bytes| (bytes, CacheProperties::default().with_hint(hint)))
+                }
+            };
+            self.memory.get_or_fetch(&BlockKey::from(&**block), load).map(|entry| match entry {
+                Ok(entry) => Ok(entry.value().clone()),
+                Err(error) => {
+                    Err(error.downcast_ref().cloned().unwrap_or_else(|| ReadError::Unavailable(error.to_string())))
+                }
+            })
+        });
+        join_all(reads.collect::<Vec<_>>())
     }
 
     /// Never waits. A block that the disk has no time for is left out of memory too, so that its first reader puts it in both.
@@ -101,8 +151,51 @@ impl BlockCache {
     }
 }
 
+impl Stretch {
+    /// Gathers blocks, in the order given, into as few requests as it can.
+    pub fn gather<'a>(blocks: impl IntoIterator<Item = &'a Arc<Block>>) -> Vec<Self> {
+        let mut stretches: Vec<Self> = Vec::new();
+        for block in blocks {
+            match stretches.last_mut().filter(|last| last.takes(block)) {
+                Some(last) => last.push(block),
+                None => stretches.push_mut(Self::default()).push(block),
+            }
+        }
+        stretches
+    }
+
+    pub fn takes(&self, block: &Block) -> bool {
+        let Some((first, last)) = self.blocks.first().zip(self.blocks.last()) else { return true };
+        (last.segment, last.position + u64::from(last.size_bytes)) == (block.segment, block.position)
+            && block.position - first.position < STRETCH_BYTES
+            && self.plain_bytes < STRETCH_PLAIN_BYTES
+    }
+
+    pub fn push(&mut self, block: &Arc<Block>) {
+        self.plain_bytes += block.plain_bytes();
+        self.blocks.push(block.clone());
+    }
+}
+
 impl Below {
-    async fn load(&self, block: &Block) -> Result<Bytes, ReadError> {
+    fn request(&self, first: &Block, last: &Block) -> Request {
+        let (store, (key, range)) = (self.store.clone(), keys::block(first));
+        let range = range.start..keys::place(last).end;
+        let wanted = range.clone();
+        let answer = async move {
+            store.get_range(&key, wanted).await.map_err(|error| ReadError::Unavailable(error.to_string()))
+        };
+        Request { range, answer: answer.boxed().shared() }
+    }
+
+    async fn load(&self, block: &Arc<Block>, request: Request) -> Result<Bytes, ReadError> {
+        let stored = self.load_stored(block, request).await?;
+        let Some(plain_bytes) = block.plain_bytes else { return Ok(stored) };
+        let plain = self.store.host().offload(move || decompress_block(&stored, plain_bytes as usize)).await;
+        plain.map(Bytes::from).map_err(|error| ReadError::damaged(block, error))
+    }
+
+    async fn load_stored(&self, block: &Block, request: Request) -> Result<Bytes, ReadError> {
         let key = BlockKey::from(block);
         let size_bytes = block.size_bytes as usize;
         if let Some(disk) = &self.disk
@@ -111,21 +204,28 @@ impl Below {
         {
             return Ok(bytes);
         }
-        let (object, range) = keys::block(block);
-        let read = self.store.get_range(&object, range.clone()).await;
-        let bytes = read.map_err(|error| ReadError::Unavailable(error.to_string()))?;
-        let bytes = bytes.ok_or_else(|| ReadError::damaged(block, "it is missing"))?;
-        if bytes.len() != size_bytes {
+        let range = keys::place(block);
+        let answer = request.answer.await?.ok_or_else(|| ReadError::damaged(block, "it is missing"))?;
+        let start = (range.start - request.range.start) as usize;
+        let Some(bytes) = answer.get(start..start + size_bytes) else {
             return Err(ReadError::damaged(block, format_args!("it ends before byte {}", range.end)));
-        }
-        if checksum(&bytes) != block.crc32c {
+        };
+        if checksum(bytes) != block.crc32c {
             return Err(ReadError::damaged(block, format_args!("bytes {range:?} fail their checksum")));
         }
-        // A small body can be a slice of a large receive buffer, all of which the cache would keep alive.
-        let bytes = if size_bytes < 256 << 10 { Bytes::copy_from_slice(&bytes) } else { bytes };
+        // The cache would keep alive all of a longer answer, or of the receive buffer that a small one is a slice of.
+        let is_part = size_bytes < answer.len() || size_bytes < 256 << 10;
+        let bytes = if is_part { Bytes::copy_from_slice(bytes) } else { answer.clone() };
+        drop(answer);
         if let Some(disk) = &self.disk {
             disk.write(self.cluster, key, &bytes).await;
         }
         Ok(bytes)
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.0.loading.lock().remove(&self.1);
     }
 }

@@ -11,7 +11,9 @@ pub enum ReadError {
     #[error("the offset is out of range; the partition starts at {start_offset} and ends at {end_offset}")]
     OutOfRange { start_offset: i64, end_offset: i64 },
     /// The manifest refers to bytes that the bucket does not have as they were written.
-    #[error("{key} is damaged: {why}; restore it from a backup or an earlier version of the object")]
+    #[error(
+        "{key} is damaged: {why}; restore it from a backup or an earlier version of the object, or see `siltlog verify --deep`"
+    )]
     Damaged { key: String, why: String },
     /// Ask again.
     #[error("{0}")]
@@ -19,7 +21,7 @@ pub enum ReadError {
 }
 
 impl ReadError {
-    pub(crate) fn damaged(block: &Block, why: impl ToString) -> Self {
+    pub fn damaged(block: &Block, why: impl ToString) -> Self {
         Self::Damaged { key: keys::block(block).0, why: why.to_string() }
     }
 }

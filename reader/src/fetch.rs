@@ -1,17 +1,15 @@
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use futures_util::StreamExt;
+use futures_util::future::join_all;
 use siltlog_manifest::state::{Extent, Partition, State, Topic, TopicRef};
-use siltlog_segment::{Batch, Batches, Rope};
+use siltlog_segment::{HEADER_BYTES, Placed, Rope};
 use siltlog_store::Grant;
 use tokio::time::Instant;
 
 use crate::ahead::Served;
 use crate::cache::BlockKey;
-use crate::plan::{Plan, bytes_from};
-use crate::{ReadAhead, ReadError, Reader, locate};
+use crate::plan::{Plan, Run, bytes_from};
+use crate::{Blocks, PARALLEL_READS, ReadAhead, ReadError, Reader, batches, locate};
 
 #[derive(Debug, Clone)]
 pub struct Fetch {
@@ -49,9 +47,6 @@ pub struct Part {
 
 /// Kafka's `fetch.max.bytes` on the broker.
 const MAX_ANSWER_BYTES: usize = 55 << 20;
-const PARALLEL_READS: usize = 64;
-
-type Blocks = BTreeMap<BlockKey, Result<Bytes, ReadError>>;
 
 impl Reader {
     /// Waits until there is enough to answer with or `give_up` resolves, then reads.
@@ -109,7 +104,7 @@ impl Reader {
         self.tailed.lock().extend(topics.map(|topic| (topic.id, now)));
     }
 
-    /// Also returns the wants that met damage, each with the extent that it could not read.
+    /// Also returns the wants that met damage, each with the extent in the state that led to it.
     async fn read<'a>(
         &self,
         state: &State,
@@ -120,32 +115,41 @@ impl Reader {
         let max_cost = self.answers.free_bytes() / 12;
         let mut bytes_left = fetch.max_bytes.min(MAX_ANSWER_BYTES);
         let mut plan = Plan::new(bytes_left, max_cost);
-        let mut planned = Vec::with_capacity(fetch.wants.len());
-        for want in &fetch.wants {
-            let found = resolve(state, want);
-            planned.push(
-                found.map(|(topic, partition)| (topic, partition, plan.add(partition, want.offset, want.max_bytes))),
-            );
+        let found: Vec<_> = fetch.wants.iter().map(|want| resolve(state, want)).collect();
+        // Planning goes partition by partition, and would wait for their lists one after another.
+        let openings = fetch.wants.iter().zip(&found).filter_map(|(want, found)| {
+            let (_, partition) = found.as_ref().ok()?;
+            let is_list = partition.extents_from(want.offset).next()?.height > 0;
+            is_list.then_some(async move { self.walk(partition, want.offset).next_leaf().await })
+        });
+        join_all(openings.take(PARALLEL_READS).collect::<Vec<_>>()).await;
+        let mut planned = Vec::with_capacity(found.len());
+        for (want, found) in fetch.wants.iter().zip(found) {
+            planned.push(match found {
+                Ok((topic, partition)) => {
+                    Ok((topic, partition, plan.add(self, partition, want.offset, want.max_bytes).await))
+                }
+                Err(error) => Err(error),
+            });
         }
         let memory = self.answers.take(plan.block_bytes).await;
-        let reads = plan
-            .blocks
-            .into_iter()
-            .map(|(key, (block, heat))| async move { (key, self.cache.get(&block, heat).await) });
-        let blocks: Blocks = futures_util::stream::iter(reads).buffer_unordered(PARALLEL_READS).collect().await;
+        let wanted: Vec<_> = plan.blocks.values().map(|(block, _)| block.clone()).collect();
+        let blocks = self.load_sorted(&wanted, |block| plan.blocks[&BlockKey::from(block)].1).await;
 
         let mut parts = Vec::with_capacity(planned.len());
         let (mut served, mut damaged) = (Vec::new(), Vec::new());
         let mut is_first = true;
         for (want, planned) in fetch.wants.iter().zip(planned) {
-            parts.push(planned.and_then(|(topic, partition, extents)| {
+            parts.push(planned.and_then(|(topic, partition, run)| {
                 let (start_offset, end_offset) = (partition.start_offset(), partition.end_offset());
                 let mut part = Part { start_offset, end_offset, batches: Rope::default(), next_offset: want.offset };
                 // What comes before a failure is served; the next fetch then starts at the failure, and reports it.
-                if let Err(error) = part.fill(&extents, &blocks, want.max_bytes.min(bytes_left), is_first)
+                if let Err(error) = part.fill(run, &blocks, want.max_bytes.min(bytes_left), is_first)
                     && part.batches.is_empty()
                 {
-                    damaged.extend(matches!(error, ReadError::Damaged { .. }).then(|| (want, extents[0].clone())));
+                    let top = partition.extents_from(want.offset).next();
+                    let top = top.filter(|_| matches!(error, ReadError::Damaged { .. }));
+                    damaged.extend(top.map(|extent| (want, extent.clone())));
                     return Err(error);
                 }
                 is_first &= part.batches.is_empty();
@@ -165,48 +169,32 @@ impl Reader {
 }
 
 impl Part {
-    fn fill(
-        &mut self,
-        extents: &[&Extent],
-        blocks: &Blocks,
-        max_bytes: usize,
-        is_first: bool,
-    ) -> Result<(), ReadError> {
-        for extent in extents {
-            let block = blocks[&BlockKey::from(&*extent.block)].as_ref().map_err(Clone::clone)?;
-            for (base_offset, batch) in batches(extent, block)? {
-                let end_offset = base_offset + batch.offset_count();
-                if end_offset <= self.next_offset {
-                    continue;
-                }
-                if self.batches.len() + batch.bytes().len() > max_bytes && !(is_first && self.batches.is_empty()) {
+    fn fill(&mut self, run: Run, blocks: &Blocks, max_bytes: usize, is_first: bool) -> Result<(), ReadError> {
+        for leaf in &run.leaves {
+            let block = blocks[&BlockKey::from(&*leaf.block)].as_ref().map_err(Clone::clone)?;
+            for placed in batches(leaf, block)? {
+                // A consumer that got only records from before its offset would ask again for ever.
+                if placed.records_end_offset() > self.next_offset && !self.push(&placed, max_bytes, is_first) {
                     return Ok(());
                 }
-                batch.stamp_into(base_offset, &mut self.batches);
-                self.next_offset = end_offset;
             }
+        }
+        // So would one whose position could not reach the end, where the last records have been removed.
+        if run.is_all? && self.next_offset < self.end_offset {
+            self.push(&Placed::empty(self.next_offset..self.end_offset), max_bytes, is_first);
         }
         Ok(())
     }
-}
 
-/// The batches of `extent`, each with its base offset.
-pub(crate) fn batches(extent: &Extent, block: &Bytes) -> Result<Vec<(i64, Batch)>, ReadError> {
-    let mut offset = extent.offsets.start;
-    let mut batches = Vec::new();
-    for batch in Batches(block.slice(extent.bytes.start as usize..extent.bytes.end as usize)) {
-        let batch = batch.map_err(|error| ReadError::damaged(&extent.block, error))?;
-        let base_offset = offset;
-        offset += batch.offset_count();
-        batches.push((base_offset, batch));
+    fn push(&mut self, placed: &Placed, max_bytes: usize, is_first: bool) -> bool {
+        let fits =
+            self.batches.len() + placed.batch.bytes().len() <= max_bytes || (is_first && self.batches.is_empty());
+        if fits {
+            placed.batch.stamp_into(placed.base_offset, &mut self.batches);
+            self.next_offset = placed.end_offset();
+        }
+        fits
     }
-    if offset != extent.offsets.end {
-        return Err(ReadError::damaged(
-            &extent.block,
-            "its batches do not cover the offsets that the manifest gives them",
-        ));
-    }
-    Ok(batches)
 }
 
 fn resolve<'a>(state: &'a State, want: &Want) -> Result<(&'a Topic, &'a Partition), ReadError> {
@@ -227,14 +215,14 @@ fn ready_bytes(state: &State, fetch: &Fetch) -> Result<usize, ReadError> {
     let mut total_bytes = 0;
     for want in &fetch.wants {
         let limit_bytes = want.max_bytes.max(1).min(fetch.min_bytes.saturating_sub(total_bytes));
-        let mut size_bytes = 0;
-        for extent in resolve(state, want)?.1.extents_from(want.offset) {
+        let (partition, mut size_bytes) = (resolve(state, want)?.1, 0);
+        for extent in partition.extents_from(want.offset) {
             if size_bytes >= limit_bytes {
                 break;
             }
             size_bytes += bytes_from(extent, want.offset);
         }
-        total_bytes += size_bytes;
+        total_bytes += if size_bytes == 0 && want.offset < partition.end_offset() { HEADER_BYTES } else { size_bytes };
     }
     Ok(total_bytes)
 }

@@ -5,20 +5,26 @@
 
 mod ahead;
 mod cache;
+mod contents;
 mod disk;
 mod error;
 mod fetch;
+mod measure;
 mod plan;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod time;
+mod walk;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+use futures_util::StreamExt;
 use parking_lot::Mutex;
-use siltlog_manifest::state::{BlockInfo, Partition, State, Topic, TopicRef};
+use siltlog_manifest::state::{Block, BlockInfo, Partition, State, Topic, TopicRef};
 use siltlog_manifest::{Manifest, SegmentId, TopicId};
 use siltlog_segment::Rope;
 use siltlog_store::Budget;
@@ -26,17 +32,27 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 pub use ahead::ReadAhead;
+pub use cache::BlockKey;
+pub use contents::{encode_contents, read_contents};
 pub use disk::{DiskCache, DiskError, MIN_DISK_BYTES};
 pub use error::ReadError;
 pub use fetch::{Fetch, Fetched, Part, Want};
+pub use measure::Dated;
+pub use survey::{Held, Unreadable};
 pub use time::{Found, TimeQuery};
+pub use walk::{Walk, batches};
 
-use crate::cache::{BlockCache, BlockKey};
+use crate::cache::{BlockCache, Heat, Stretch};
+use crate::walk::Lists;
+
+/// Blocks after decompression, or why each could not be had.
+pub type Blocks = BTreeMap<BlockKey, Result<Bytes, ReadError>>;
 
 #[derive(Clone)]
 pub struct Reader {
     manifest: Manifest,
     cache: BlockCache,
+    lists: Lists,
     /// For the blocks that answers are being cut from, or are waiting in to be sent.
     answers: Budget,
     /// For read-ahead that has not arrived yet.
@@ -51,12 +67,14 @@ pub struct Reader {
 
 /// For this long after a consumer was at a topic's end, its new blocks are cached as they are written.
 const TAIL_MEMORY: Duration = Duration::from_secs(60);
+const PARALLEL_READS: usize = 64;
 
 impl Reader {
     pub fn new(manifest: Manifest, memory_bytes: usize, disk: Option<DiskCache>) -> Self {
         let cache_bytes = memory_bytes / 2;
         Self {
             cache: BlockCache::new(manifest.store().clone(), manifest.cluster(), cache_bytes, disk),
+            lists: Lists::new(memory_bytes / 32),
             manifest,
             answers: Budget::new(memory_bytes / 3),
             ahead: Budget::new(memory_bytes / 6),
@@ -64,6 +82,24 @@ impl Reader {
             scans: Arc::new(Semaphore::new(2)),
             tailed: Arc::default(),
         }
+    }
+
+    /// Reads blocks, each given once, with as few requests as it can. The caller answers for their memory.
+    pub async fn load(&self, mut blocks: Vec<Arc<Block>>) -> Blocks {
+        blocks.sort_unstable();
+        self.load_sorted(&blocks, |_| Heat::History).await
+    }
+
+    async fn load_sorted(&self, blocks: &[Arc<Block>], heat: impl Fn(&Block) -> Heat) -> Blocks {
+        let reads = Stretch::gather(blocks).into_iter().map(|stretch| {
+            let heat = heat(&stretch.blocks[stretch.blocks.len() - 1]);
+            async move {
+                let read = self.cache.get_stretch(&stretch.blocks, heat).await;
+                stretch.blocks.iter().map(|block| BlockKey::from(&**block)).zip(read).collect::<Vec<_>>()
+            }
+        });
+        let reads = futures_util::stream::iter(reads.collect::<Vec<_>>()).buffer_unordered(PARALLEL_READS);
+        reads.collect::<Vec<_>>().await.into_iter().flatten().collect()
     }
 
     /// Caches a block that this process is writing, if a consumer is likely to ask for it.

@@ -1,4 +1,4 @@
-//! Chooses the extents for one answer, before any is read. No I/O.
+//! Chooses the extents for one answer, before any records are read.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,6 +6,7 @@ use std::sync::Arc;
 use siltlog_manifest::state::{Block, Extent, Partition};
 
 use crate::cache::{BlockKey, Heat};
+use crate::{ReadError, Reader};
 
 pub(crate) struct Plan {
     pub blocks: BTreeMap<BlockKey, (Arc<Block>, Heat)>,
@@ -15,18 +16,23 @@ pub(crate) struct Plan {
     answer_bytes_left: usize,
 }
 
+/// One partition's part of a plan.
+pub(crate) struct Run {
+    pub leaves: Vec<Extent>,
+    /// Whether nothing follows them, or why that could not be told.
+    pub is_all: Result<bool, ReadError>,
+}
+
 /// A tiny block still takes a request, so it counts as this much against the limits on one answer and on read-ahead.
-const MIN_BLOCK_COST: usize = 64 << 10;
+pub(crate) const MIN_BLOCK_COST: usize = 64 << 10;
 
 pub(crate) fn cost(block: &Block) -> usize {
-    (block.size_bytes as usize).max(MIN_BLOCK_COST)
+    block.plain_bytes().max(MIN_BLOCK_COST)
 }
 
 /// About how many of the extent's bytes hold `offset` and later.
 pub(crate) fn bytes_from(extent: &Extent, offset: i64) -> usize {
-    let count = (extent.offsets.end - extent.offsets.start) as u64;
-    let wanted = (extent.offsets.end - offset.max(extent.offsets.start)) as u64;
-    (extent.bytes.len() as u64 * wanted).div_ceil(count) as usize
+    extent.share_from(offset, extent.totals.batch_bytes) as usize
 }
 
 impl Plan {
@@ -34,31 +40,43 @@ impl Plan {
         Self { blocks: BTreeMap::new(), block_bytes: 0, cost_left: max_cost, answer_bytes_left: max_answer_bytes }
     }
 
-    /// Takes a run of extents from `offset`. The plan's first extent is taken whatever the limits.
-    pub fn add<'a>(&mut self, partition: &'a Partition, offset: i64, max_bytes: usize) -> Vec<&'a Extent> {
+    /// Takes a run of leaves from `offset`. The plan's first leaf is taken whatever the limits.
+    pub async fn add(&mut self, reader: &Reader, partition: &Partition, offset: i64, max_bytes: usize) -> Run {
         let limit_bytes = max_bytes.min(self.answer_bytes_left);
-        let mut extents = Vec::new();
-        let mut size_bytes = 0;
-        for extent in partition.extents_from(offset) {
+        let (mut walk, mut leaves, mut size_bytes) = (reader.walk(partition, offset), Vec::new(), 0);
+        let is_all = loop {
+            let Some(extent) = walk.next() else { break Ok(true) };
             let key = BlockKey::from(&*extent.block);
-            let cost = if self.blocks.contains_key(&key) { 0 } else { cost(&extent.block) };
+            let cost = match extent.height {
+                0 if self.blocks.contains_key(&key) => 0,
+                0 => cost(&extent.block),
+                // Its leaves may lie in blocks that the plan has; but with no room left, that is not worth a read.
+                _ if reader.lists.get(&extent).is_some() => 0,
+                _ => MIN_BLOCK_COST,
+            };
             if !self.blocks.is_empty() && (size_bytes >= limit_bytes || cost > self.cost_left) {
-                break;
+                break Ok(false);
+            }
+            self.cost_left = self.cost_left.saturating_sub(cost);
+            if extent.height > 0 {
+                match walk.enter(&extent).await {
+                    Ok(()) => continue,
+                    Err(error) => break Err(error),
+                }
             }
             if cost > 0 {
-                self.cost_left = self.cost_left.saturating_sub(cost);
-                self.block_bytes += extent.block.size_bytes as usize;
+                self.block_bytes += extent.block.plain_bytes();
                 self.blocks.insert(key, (extent.block.clone(), Heat::History));
             }
-            size_bytes += bytes_from(extent, offset);
-            extents.push(extent);
-        }
-        if extents.last().is_some_and(|last| last.offsets.end == partition.end_offset()) {
-            for extent in &extents {
-                self.blocks.entry(BlockKey::from(&*extent.block)).and_modify(|(_, heat)| *heat = Heat::Tail);
+            size_bytes += bytes_from(&extent, offset);
+            leaves.push(extent);
+        };
+        if is_all == Ok(true) {
+            for leaf in &leaves {
+                self.blocks.entry(BlockKey::from(&*leaf.block)).and_modify(|(_, heat)| *heat = Heat::Tail);
             }
         }
         self.answer_bytes_left -= size_bytes.min(limit_bytes);
-        extents
+        Run { leaves, is_all }
     }
 }

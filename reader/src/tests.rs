@@ -56,8 +56,7 @@ impl Node {
         let told = reader.clone();
         let witness: Witness =
             Box::new(move |block: FreshBlock<'_>| told.offer(block.segment, block.position, block.info, block.bytes));
-        let options =
-            WriterOptions { flush_interval: Duration::ZERO, memory_bytes: MEMORY_BYTES, witness: Some(witness) };
+        let options = WriterOptions { witness: Some(witness), ..WriterOptions::new(Duration::ZERO, MEMORY_BYTES) };
         Self { writer: Writer::start(manifest.clone(), options), client, manifest, reader }
     }
 

@@ -3,10 +3,8 @@
 use std::ops::ControlFlow;
 
 use siltlog_manifest::state::{Extent, Partition, State, TopicRef};
-use siltlog_segment::NO_TIMESTAMP;
+use siltlog_segment::{NO_TIMESTAMP, Placed};
 
-use crate::cache::Heat;
-use crate::fetch::batches;
 use crate::{ReadError, Reader, locate};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,38 +43,44 @@ impl Reader {
 
     async fn search(&self, partition: &Partition, query: TimeQuery) -> Result<Option<Found>, ReadError> {
         let start_offset = partition.start_offset();
-        let mut extents = partition.extents_from(start_offset).peekable();
         let time_ms = match query {
             TimeQuery::AtOrAfter(time_ms) => time_ms,
-            TimeQuery::Greatest => {
-                // The index cannot speak for an extent whose first records have been trimmed away.
-                let mut greatest = None;
-                if let Some(cut) = extents.peek().filter(|first| first.offsets.start < start_offset) {
-                    greatest = self.scan(cut, start_offset, TimeQuery::Greatest).await?.map(|found| found.timestamp_ms);
-                }
-                let whole = extents.filter(|extent| extent.offsets.start >= start_offset);
-                match whole.map(|extent| extent.max_timestamp_ms).chain(greatest).max() {
-                    None | Some(NO_TIMESTAMP) => return Ok(None),
-                    Some(time_ms) => time_ms,
-                }
-            }
+            TimeQuery::Greatest => match self.greatest_timestamp_ms(partition).await? {
+                None | Some(NO_TIMESTAMP) => return Ok(None),
+                Some(time_ms) => time_ms,
+            },
         };
-        for extent in partition.extents_from(start_offset) {
-            if extent.max_timestamp_ms >= time_ms
-                && let Some(found) = self.scan(extent, start_offset, TimeQuery::AtOrAfter(time_ms)).await?
-            {
+        let mut walk = self.walk(partition, start_offset);
+        while let Some(leaf) = walk.next_where(0, |extent| extent.max_timestamp_ms >= time_ms).await? {
+            if let Some(found) = self.scan(&leaf, start_offset, TimeQuery::AtOrAfter(time_ms)).await? {
                 return Ok(Some(found));
             }
         }
         Ok(None)
     }
 
+    async fn greatest_timestamp_ms(&self, partition: &Partition) -> Result<Option<i64>, ReadError> {
+        let start_offset = partition.start_offset();
+        let (mut walk, mut greatest) = (self.walk(partition, start_offset), None);
+        while let Some(extent) = walk.next() {
+            // The index cannot speak for an extent whose first records have been trimmed away.
+            if extent.offsets.start >= start_offset {
+                greatest = greatest.max(Some(extent.max_timestamp_ms));
+            } else if extent.height > 0 {
+                walk.enter(&extent).await?;
+            } else {
+                greatest = self.scan(&extent, start_offset, TimeQuery::Greatest).await?.map(|found| found.timestamp_ms);
+            }
+        }
+        Ok(greatest)
+    }
+
     async fn scan(&self, extent: &Extent, start_offset: i64, query: TimeQuery) -> Result<Option<Found>, ReadError> {
-        let _memory = self.answers.take(extent.block.size_bytes as usize).await;
-        let batches = batches(extent, &self.cache.get(&extent.block, Heat::History).await?)?;
+        let _memory = self.answers.take(extent.block.plain_bytes()).await;
+        let batches = self.batches(extent).await?;
         let scan = move || {
             let mut best: Option<Found> = None;
-            for (base_offset, batch) in batches {
+            for Placed { base_offset, batch } in batches {
                 if matches!(query, TimeQuery::AtOrAfter(time_ms) if batch.max_timestamp_ms() < time_ms) {
                     continue;
                 }

@@ -90,6 +90,10 @@ impl Batch {
         Codec::from_id((self.attributes() & flag::CODEC) as u8)
     }
 
+    pub fn passes_crc(&self) -> bool {
+        crate::checksum(&self.bytes[at::ATTRIBUTES..]) == u32::from_be_bytes(field(&self.bytes, at::CRC))
+    }
+
     pub fn is_transactional(&self) -> bool {
         self.attributes() & flag::TRANSACTIONAL != 0
     }

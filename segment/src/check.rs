@@ -2,7 +2,7 @@ use bytes::Bytes;
 
 use crate::batch::{at, field, flag, set};
 use crate::record::{self, Skim, Source};
-use crate::{Batch, BatchError, Codec, HEADER_BYTES, NO_TIMESTAMP, Rope, checksum, checksum_parts};
+use crate::{Batch, BatchError, Codec, HEADER_BYTES, NO_TIMESTAMP, Rope, checksum_parts};
 
 /// A producer's batch that is sound in every record. It is stored as it came, but for its header's timestamps.
 #[derive(Debug, Clone)]
@@ -113,8 +113,7 @@ impl CheckedBatch {
 }
 
 fn check_header(batch: &Batch) -> Result<(), BatchError> {
-    let bytes = batch.bytes();
-    if checksum(&bytes[at::ATTRIBUTES..]) != u32::from_be_bytes(field(bytes, at::CRC)) {
+    if !batch.passes_crc() {
         return Err(BatchError::BadCrc);
     }
     if batch.attributes() & flag::LOG_APPEND_TIME != 0 {

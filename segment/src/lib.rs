@@ -3,6 +3,7 @@
 //! Invariant: bad bytes give an error, never a panic, and cost bounded memory.
 
 mod batch;
+mod block;
 mod builder;
 mod check;
 mod codec;
@@ -12,8 +13,10 @@ mod record;
 mod rope;
 #[cfg(test)]
 mod tests;
+mod thin;
 
 pub use batch::{Batch, Batches, HEADER_BYTES, LEADER_EPOCH, NO_TIMESTAMP, Sequence};
+pub use block::{compress_block, decompress_block};
 pub use builder::BatchBuilder;
 pub use check::{CheckedBatch, MAX_DECOMPRESSED_BYTES};
 pub use codec::Codec;
@@ -21,6 +24,7 @@ pub use error::BatchError;
 pub use layout::{BLOCK_BYTES, BlockLayout, FreshSegment};
 pub use record::{Header, Record};
 pub use rope::Rope;
+pub use thin::{Placed, Thinned};
 
 /// The CRC32C of `bytes`, as batches and blocks carry it.
 pub fn checksum(bytes: &[u8]) -> u32 {

@@ -17,4 +17,6 @@ pub struct Node {
     pub admin: Admin,
     pub writer: Writer,
     pub reader: Reader,
+    /// Without the writer role, it refuses records.
+    pub is_writer: bool,
 }

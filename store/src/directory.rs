@@ -37,6 +37,44 @@ impl Directory {
         self.root.metadata().is_ok_and(|found| (found.dev(), found.ino()) == self.identity)
     }
 
+    /// See [`crate::Store::clear_staging`]. object_store stages `key` as `key#N`, and hides such names from listings.
+    pub fn clear_staging(&self, folder: &str, is_dead: &dyn Fn(&str, i64) -> bool) -> io::Result<(Vec<String>, u64)> {
+        let (mut spared, mut freed_bytes) = (Vec::new(), 0);
+        let entries = match self.root.join(folder).read_dir() {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok((spared, freed_bytes)),
+            entries => entries?,
+        };
+        for entry in entries {
+            let entry = entry?;
+            let key = format!("{folder}/{}", entry.file_name().to_string_lossy());
+            let staged = key.rsplit_once('#').filter(|(_, number)| number.parse::<u64>().is_ok());
+            // It may have been published or removed since the folder was read.
+            let Ok(found) = entry.metadata() else { continue };
+            let is_dead_now = |key| is_dead(key, found.mtime().saturating_mul(1000));
+            match staged {
+                _ if found.is_dir() => {
+                    let (inner, inner_bytes) = self.clear_staging(&key, is_dead)?;
+                    spared.extend(inner);
+                    freed_bytes += inner_bytes;
+                    if is_dead_now(&key) {
+                        // It fails if anything is still in it.
+                        let _ = std::fs::remove_dir(entry.path());
+                    }
+                }
+                Some((key, _)) if is_dead_now(key) => {
+                    freed_bytes += found.len();
+                    match std::fs::remove_file(entry.path()) {
+                        Err(error) if error.kind() == ErrorKind::NotFound => {}
+                        removed => removed?,
+                    }
+                }
+                Some((key, _)) => spared.push(key.to_owned()),
+                None => {}
+            }
+        }
+        Ok((spared, freed_bytes))
+    }
+
     /// Syncs the folders from the one that holds `key` up to the root.
     pub fn sync_above(&self, key: &str) -> io::Result<()> {
         let path = self.root.join(key);

@@ -27,6 +27,10 @@ pub enum Trouble {
     Moved,
     NoCredentials,
     Full,
+    /// The store has no such storage class.
+    NoSuchClass,
+    /// An upload in parts has been finished or abandoned.
+    NoSuchUpload,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -48,7 +52,8 @@ impl Trouble {
 
     fn advice(self) -> &'static str {
         match self {
-            Self::Passing | Self::TimedOut | Self::NoCredentials => "",
+            Self::Passing | Self::TimedOut | Self::NoCredentials | Self::NoSuchUpload => "",
+            Self::NoSuchClass => "; change the topic's siltlog.storage.class",
             Self::Denied => "; check the credentials, and that they may list, read, write and delete here",
             Self::NoBucket => "; create the bucket, or check --store and AWS_ENDPOINT_URL",
             Self::NoPermission => {
@@ -71,6 +76,8 @@ impl StoreError {
                 Trouble::Denied
             }
             (_, Some(ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem)) => Trouble::NoPermission,
+            _ if cause.contains("InvalidStorageClass") => Trouble::NoSuchClass,
+            _ if cause.contains("NoSuchUpload") => Trouble::NoSuchUpload,
             // A failed listing keeps its status only in its text.
             _ if cause.contains("403 Forbidden") => Trouble::Denied,
             (_, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded)) => Trouble::Full,

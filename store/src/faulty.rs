@@ -8,7 +8,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::{
-    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, PutMode,
+    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode,
     PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 use parking_lot::Mutex;
@@ -50,11 +50,20 @@ const LATENCY: Duration = Duration::from_millis(5);
 impl Bucket {
     /// A new process, with its own randomness and a clock that follows the runtime's.
     pub fn client(&self, seed: u64) -> Client {
-        let script: Script = Arc::new(Mutex::new(Box::new(|_, _| None)));
         let started = tokio::time::Instant::now();
-        let host = Host::simulated(seed, move || START_MS + started.elapsed().as_millis() as i64);
+        self.client_on(Host::simulated(seed, move || START_MS + started.elapsed().as_millis() as i64))
+    }
+
+    pub fn client_on(&self, host: Host) -> Client {
+        let script: Script = Arc::new(Mutex::new(Box::new(|_, _| None)));
         let link = Link { objects: self.0.clone(), script: script.clone() };
         Client { store: Store::over(Arc::new(link), host), script }
+    }
+
+    /// The storage class that an object was written in, if any was named.
+    pub async fn class_of(&self, key: &str) -> Option<String> {
+        let object = self.0.get(&Path::from(key)).await.ok()?;
+        object.attributes.get(&object_store::Attribute::StorageClass).map(|class| class.to_string())
     }
 }
 
@@ -138,7 +147,14 @@ impl ObjectStore for Link {
     }
 
     fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
-        self.objects.delete_stream(paths)
+        let link = self.clone();
+        let delete = move |path: Path| {
+            let link = link.clone();
+            async move {
+                Self::pass(link.fault(RequestKind::Delete, &path), link.objects.delete(&path)).await.map(|()| path)
+            }
+        };
+        paths.map_ok(delete).try_buffered(1000).boxed()
     }
 
     async fn put_multipart_opts(&self, path: &Path, options: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {

@@ -16,6 +16,7 @@ mod open;
 mod probe;
 mod retry;
 mod store;
+mod upload;
 
 pub use budget::{Budget, Grant};
 pub use error::{OpenError, StoreError, Trouble};
@@ -23,6 +24,7 @@ pub use host::{Clock, Host};
 pub use location::Location;
 pub use meter::{Meter, RequestKind, Usage};
 pub use open::{Access, OpenOptions};
-pub use probe::{ProbeDepth, ProbeError};
+pub use probe::{PROBES, ProbeDepth, ProbeError};
 pub use retry::Backoff;
-pub use store::{Created, Store};
+pub use store::{Created, Listed, Store};
+pub use upload::{MIN_PART_BYTES, UPLOADS, Upload};

@@ -50,7 +50,7 @@ impl Store {
                 let files = LocalFileSystem::new_with_prefix(directory.root())
                     .map_err(|error| unusable(&error))?
                     .with_fsync(true);
-                Ok(Self::assemble(Arc::new(files), url, Some(directory), host))
+                Ok(Self::assemble(Arc::new(files), None, url, Some(directory), host))
             }
             Location::S3 { bucket, prefix } => {
                 let settings = AwsSettings::load(options.instance_credentials, &host).await;
@@ -74,7 +74,8 @@ impl Store {
                 }
                 let s3 = builder.build().map_err(|error| unusable(&error))?;
                 let prefix = object_store::path::Path::parse(prefix).map_err(|error| unusable(&error))?;
-                Ok(Self::assemble(Arc::new(PrefixStore::new(s3, prefix)), url, None, host))
+                let s3 = Arc::new(PrefixStore::new(s3, prefix));
+                Ok(Self::assemble(s3.clone(), Some(s3), url, None, host))
             }
         }
     }

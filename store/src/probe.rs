@@ -27,6 +27,7 @@ pub enum ProbeError {
     Inconclusive,
 }
 
+pub const PROBES: &str = "probe";
 const ATTEMPTS: u32 = 8;
 
 impl Store {
@@ -37,7 +38,7 @@ impl Store {
             ProbeDepth::Thorough if self.is_directory() => (4, 4),
             ProbeDepth::Thorough => (32, 8),
         };
-        let keys: Vec<String> = (0..key_count).map(|_| format!("probe/{:032x}", self.host().random())).collect();
+        let keys: Vec<String> = (0..key_count).map(|_| format!("{PROBES}/{:032x}", self.host().random())).collect();
         let races: Vec<_> = keys.iter().map(|key| self.race(key, racers)).collect();
         let mut verdict = futures_util::stream::iter(races).buffer_unordered(8).try_collect::<()>().await;
         if verdict.is_ok() {

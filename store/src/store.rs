@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
+use object_store::multipart::MultipartStore;
 use object_store::path::Path;
-use object_store::{GetOptions, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
+use object_store::{Attribute, Attributes, GetOptions, ObjectStore, ObjectStoreExt, PutMode, PutOptions, PutPayload};
 use tokio::time::Instant;
 
 use crate::directory::Directory;
@@ -14,10 +15,12 @@ use crate::{Backoff, Host, Meter, RequestKind, StoreError, Trouble, Usage};
 
 /// A bucket, or a prefix or directory that stands for one. Keys are relative to it.
 #[derive(Clone)]
-pub struct Store(Arc<Inner>);
+pub struct Store(pub(crate) Arc<Inner>);
 
-struct Inner {
-    objects: Arc<dyn ObjectStore>,
+pub(crate) struct Inner {
+    pub objects: Arc<dyn ObjectStore>,
+    /// The same store, if its uploads in parts have ids that outlive the process.
+    pub parts: Option<Arc<dyn MultipartStore>>,
     url: String,
     directory: Option<Directory>,
     meter: Meter,
@@ -32,29 +35,40 @@ pub enum Created {
     SaidToExist,
 }
 
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Listed {
+    pub key: String,
+    pub size_bytes: u64,
+    /// By the store's clock.
+    pub modified_ms: i64,
+}
+
 /// A request gets this long, and a second more for each MiB; after timeouts, up to eight times that.
 const DEADLINE: Duration = Duration::from_secs(10);
 /// Reads are tried again for this long. Callers pass the error on to a client that will ask again.
 const READ_PATIENCE: Duration = Duration::from_secs(3);
-const UPLOAD_PATIENCE: Duration = Duration::from_secs(30);
+pub(crate) const UPLOAD_PATIENCE: Duration = Duration::from_secs(30);
 /// Requests of unknown size get the deadline of one this large.
-const UNKNOWN_SIZE_BYTES: u64 = 64 << 20;
+pub(crate) const UNKNOWN_SIZE_BYTES: u64 = 64 << 20;
+/// A listing of every segment can take thousands of requests.
+const INVENTORY_SIZE_BYTES: u64 = 1 << 30;
 const KEYS_PER_REQUEST: usize = 1000;
 
 impl Store {
     /// A store over any object_store implementation, such as a simulated one.
     pub fn over(objects: Arc<dyn ObjectStore>, host: Host) -> Self {
         let url = objects.to_string();
-        Self::assemble(objects, url, None, host)
+        Self::assemble(objects, None, url, None, host)
     }
 
     pub(crate) fn assemble(
         objects: Arc<dyn ObjectStore>,
+        parts: Option<Arc<dyn MultipartStore>>,
         url: String,
         directory: Option<Directory>,
         host: Host,
     ) -> Self {
-        Self(Arc::new(Inner { objects, url, directory, meter: Meter::default(), host }))
+        Self(Arc::new(Inner { objects, parts, url, directory, meter: Meter::default(), host }))
     }
 
     pub fn url(&self) -> &str {
@@ -76,7 +90,7 @@ impl Store {
     /// One put-if-absent. `timeouts` counts the caller's earlier tries that timed out, and lengthens the deadline.
     pub async fn create(&self, key: &str, body: &[Bytes], timeouts: u32) -> Result<Created, StoreError> {
         self.attempt(RequestKind::Put, key, size_bytes(body), timeouts, async {
-            match self.put(key, body, PutMode::Create).await {
+            match self.put(key, body, PutMode::Create.into()).await {
                 Ok(()) => Ok(Created::Yes),
                 Err(object_store::Error::AlreadyExists { .. }) => Ok(Created::SaidToExist),
                 Err(error) => Err(error),
@@ -87,7 +101,12 @@ impl Store {
 
     /// Writes an object whose key only ever gets these bytes, riding out passing trouble.
     pub async fn upload(&self, key: &str, body: &[Bytes]) -> Result<(), StoreError> {
-        let put = || self.put(key, body, PutMode::Overwrite);
+        self.upload_as(key, body, None).await
+    }
+
+    /// As [`Self::upload`], in one of S3's storage classes. A directory takes none.
+    pub async fn upload_as(&self, key: &str, body: &[Bytes], class: Option<&'static str>) -> Result<(), StoreError> {
+        let put = || self.put(key, body, PutOptions { attributes: attributes(class), ..PutOptions::default() });
         self.persist(RequestKind::Put, key, size_bytes(body), UPLOAD_PATIENCE, put).await
     }
 
@@ -116,24 +135,42 @@ impl Store {
     }
 
     pub async fn exists(&self, key: &str) -> Result<bool, StoreError> {
-        let head = || async { Ok(found(self.0.objects.head(&Path::from(key)).await)?.is_some()) };
+        Ok(self.size(key).await?.is_some())
+    }
+
+    pub async fn size(&self, key: &str) -> Result<Option<u64>, StoreError> {
+        let head = || async { Ok(found(self.0.objects.head(&Path::from(key)).await)?.map(|object| object.size)) };
         self.persist(RequestKind::Head, key, 0, READ_PATIENCE, head).await
     }
 
     /// The keys under `prefix` that sort after `after`, in order. A listing is not a snapshot.
     pub async fn list(&self, prefix: &str, after: &str) -> Result<Vec<String>, StoreError> {
+        Ok(self.listing(prefix, after, UNKNOWN_SIZE_BYTES).await?.into_iter().map(|object| object.key).collect())
+    }
+
+    /// All the objects under `prefix`, in order, however many there are.
+    pub async fn inventory(&self, prefix: &str) -> Result<Vec<Listed>, StoreError> {
+        self.listing(prefix, "", INVENTORY_SIZE_BYTES).await
+    }
+
+    async fn listing(&self, prefix: &str, after: &str, size_bytes: u64) -> Result<Vec<Listed>, StoreError> {
         let list = || {
             let prefix = Path::from(prefix);
             let listing = match after {
                 "" => self.0.objects.list(Some(&prefix)),
                 after => self.0.objects.list_with_offset(Some(&prefix), &Path::from(after)),
             };
-            listing.map_ok(|object| String::from(object.location)).try_collect::<Vec<_>>()
+            let listed = listing.map_ok(|object| Listed {
+                key: object.location.into(),
+                size_bytes: object.size,
+                modified_ms: object.last_modified.timestamp_millis(),
+            });
+            listed.try_collect::<Vec<_>>()
         };
-        let mut keys = self.persist(RequestKind::List, prefix, UNKNOWN_SIZE_BYTES, READ_PATIENCE, list).await?;
-        self.count(RequestKind::List, Usage { requests: (keys.len() / KEYS_PER_REQUEST) as u64, ..Usage::default() });
-        keys.sort_unstable();
-        Ok(keys)
+        let mut all = self.persist(RequestKind::List, prefix, size_bytes, READ_PATIENCE, list).await?;
+        self.count(RequestKind::List, Usage { requests: (all.len() / KEYS_PER_REQUEST) as u64, ..Usage::default() });
+        all.sort_unstable_by(|a, b| a.key.cmp(&b.key));
+        Ok(all)
     }
 
     /// Deletes those of `keys` that exist.
@@ -144,7 +181,7 @@ impl Store {
                 let deleted = self.0.objects.delete_stream(futures_util::stream::iter(paths).boxed());
                 deleted.map(found).try_for_each(|_| async { Ok(()) })
             };
-            self.persist(RequestKind::Delete, &keys[0], 0, READ_PATIENCE, delete).await?;
+            self.persist(RequestKind::Delete, &keys[0], UNKNOWN_SIZE_BYTES, READ_PATIENCE, delete).await?;
         }
         Ok(())
     }
@@ -152,24 +189,46 @@ impl Store {
     /// Makes sure that `key`, which another writer created, outlives a power cut. On a directory a name can be read
     /// before its creator has synced the folders above it.
     pub async fn settle(&self, key: &str) -> Result<(), StoreError> {
+        let owned_key = key.to_owned();
+        self.on_directory(RequestKind::Get, key, move |directory| directory.sync_above(&owned_key)).await
+    }
+
+    /// Clears what writes under `prefix` have left in a directory: the staging files of the keys that `is_dead` accepts
+    /// (it is also told when the file was last changed),
+    /// and folders that it accepts and that are empty. Returns the keys of the other staging files, and the bytes freed.
+    ///
+    /// A staging file's name is used again once it is free, so a live writer could publish a rival's half-written
+    /// file. Accept only keys whose contents can no longer matter.
+    pub async fn clear_staging(
+        &self,
+        prefix: &str,
+        is_dead: impl Fn(&str, i64) -> bool + Send + 'static,
+    ) -> Result<(Vec<String>, u64), StoreError> {
+        let owned_prefix = prefix.to_owned();
+        let clear = move |directory: &Directory| directory.clear_staging(&owned_prefix, &is_dead);
+        self.on_directory(RequestKind::Delete, prefix, clear).await
+    }
+
+    async fn on_directory<T: Default + Send + 'static>(
+        &self,
+        kind: RequestKind,
+        key: &str,
+        work: impl FnOnce(&Directory) -> std::io::Result<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
         if !self.is_directory() {
-            return Ok(());
+            return Ok(T::default());
         }
-        let (inner, owned_key) = (self.0.clone(), key.to_owned());
-        let sync = move || inner.directory.iter().try_for_each(|directory| directory.sync_above(&owned_key));
-        self.0.host.offload(sync).await.map_err(|error| {
-            StoreError::new(
-                RequestKind::Get,
-                key,
-                &object_store::Error::Generic { store: "fsync", source: error.into() },
-            )
+        let inner = self.0.clone();
+        let done = self.0.host.offload(move || inner.directory.as_ref().map(work).transpose()).await;
+        done.map(Option::unwrap_or_default).map_err(|error| {
+            StoreError::new(kind, key, &object_store::Error::Generic { store: "directory", source: error.into() })
         })
     }
 
-    async fn put(&self, key: &str, body: &[Bytes], mode: PutMode) -> object_store::Result<()> {
+    async fn put(&self, key: &str, body: &[Bytes], options: PutOptions) -> object_store::Result<()> {
         self.count(RequestKind::Put, Usage { bytes: size_bytes(body), ..Usage::default() });
         let payload = PutPayload::from_iter(body.iter().cloned());
-        self.0.objects.put_opts(&Path::from(key), payload, mode.into()).await.map(drop)
+        self.0.objects.put_opts(&Path::from(key), payload, options).await.map(drop)
     }
 
     async fn read(&self, key: &str, options: GetOptions) -> object_store::Result<Option<Bytes>> {
@@ -179,7 +238,7 @@ impl Store {
         Ok(Some(bytes))
     }
 
-    async fn persist<T, F: Future<Output = object_store::Result<T>>>(
+    pub(crate) async fn persist<T, F: Future<Output = object_store::Result<T>>>(
         &self,
         kind: RequestKind,
         key: &str,
@@ -205,7 +264,7 @@ impl Store {
         }
     }
 
-    async fn attempt<T>(
+    pub(crate) async fn attempt<T>(
         &self,
         kind: RequestKind,
         key: &str,
@@ -236,16 +295,20 @@ impl Store {
         Err(StoreError { kind, key: key.to_owned(), trouble: Trouble::Moved, cause })
     }
 
-    fn count(&self, kind: RequestKind, usage: Usage) {
+    pub(crate) fn count(&self, kind: RequestKind, usage: Usage) {
         self.0.meter.add(kind, usage);
     }
 }
 
-fn size_bytes(body: &[Bytes]) -> u64 {
+pub(crate) fn attributes(class: Option<&'static str>) -> Attributes {
+    class.into_iter().map(|class| (Attribute::StorageClass, class)).collect()
+}
+
+pub(crate) fn size_bytes(body: &[Bytes]) -> u64 {
     body.iter().map(|piece| piece.len() as u64).sum()
 }
 
-fn found<T>(answer: object_store::Result<T>) -> object_store::Result<Option<T>> {
+pub(crate) fn found<T>(answer: object_store::Result<T>) -> object_store::Result<Option<T>> {
     match answer {
         Err(error @ object_store::Error::NotFound { .. }) if !is_missing_bucket(&error) => Ok(None),
         answer => answer.map(Some),
@@ -276,6 +339,15 @@ mod tests {
         assert!(!store.exists("a/1").await.unwrap() && store.exists("a/2").await.unwrap());
         store.probe(ProbeDepth::Thorough).await.unwrap();
         assert_eq!(store.list("", "").await.unwrap(), ["a/2"]);
+
+        let mut upload = store.begin_upload("a/3", None).await.unwrap();
+        let (first, second) = (upload.add(body("one").into()), upload.add(body("two").into()));
+        tokio::try_join!(second, first).unwrap();
+        assert!(!store.exists("a/3").await.unwrap());
+        upload.finish().await.unwrap();
+        assert_eq!(store.get("a/3").await.unwrap().unwrap(), "one!two!");
+        let sizes: Vec<_> = store.inventory("").await.unwrap().iter().map(|object| object.size_bytes).collect();
+        assert_eq!(sizes, [6, 8]);
     }
 
     #[tokio::test]
@@ -285,6 +357,22 @@ mod tests {
         let open = |access| Store::open(&location, OpenOptions { access, instance_credentials: false }, Host::system());
         assert!(matches!(open(Access::Read).await, Err(OpenError::NoStore(_))));
         keeps_the_contract(open(Access::Create).await.unwrap()).await;
+    }
+
+    #[tokio::test]
+    async fn only_the_staging_files_and_empty_folders_of_dead_keys_are_cleared() {
+        let scratch = tempfile::tempdir().unwrap();
+        let options = OpenOptions { access: Access::Create, instance_credentials: false };
+        let store = Store::open(&Location::Directory(scratch.path().into()), options, Host::system()).await.unwrap();
+        let names = ["a/dead/1#1", "a/dead-too/1", "a/dead-too/1#x", "a/live/1#2"];
+        for path in names.map(|name| scratch.path().join(name)) {
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, "half").unwrap();
+        }
+        let cleared = store.clear_staging("a", |key, _| key.starts_with("a/dead")).await.unwrap();
+        assert_eq!(cleared, (vec!["a/live/1".to_owned()], 4));
+        assert_eq!(names.map(|name| scratch.path().join(name).exists()), [false, true, true, true]);
+        assert!(!scratch.path().join("a/dead").exists());
     }
 
     #[tokio::test(start_paused = true)]

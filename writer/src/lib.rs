@@ -3,6 +3,7 @@
 //! Invariant: a producer hears `Ok` only after a confirmed commit names its records, and one [`Stream`]'s batches
 //! never overtake each other.
 
+mod backlog;
 mod batcher;
 mod error;
 mod rules;
@@ -17,16 +18,19 @@ use siltlog_manifest::Manifest;
 use siltlog_store::Budget;
 use tokio::sync::Semaphore;
 
+pub use backlog::MAX_UNSEALED_EXTENTS;
 pub use batcher::{FreshBlock, Witness};
 pub use error::AppendError;
 pub use rules::{check_key, check_size, check_timestamp};
 pub use stream::{Appended, Incoming, Receipt, Stream};
 
+use crate::backlog::Backlog;
 use crate::batcher::Batcher;
 
 #[derive(Clone)]
 pub struct Writer {
     manifest: Manifest,
+    backlog: Arc<Backlog>,
     batcher: Arc<Batcher>,
     budget: Budget,
     /// Limits how many batches that decompress to a great size are checked at once.
@@ -38,14 +42,23 @@ pub struct WriterOptions {
     pub flush_interval: Duration,
     /// For records that have been received but not yet acknowledged.
     pub memory_bytes: usize,
+    /// Past this, producers wait for the compactor.
+    pub max_unsealed_extents: u64,
     pub witness: Option<Witness>,
+}
+
+impl WriterOptions {
+    pub fn new(flush_interval: Duration, memory_bytes: usize) -> Self {
+        Self { flush_interval, memory_bytes, max_unsealed_extents: MAX_UNSEALED_EXTENTS, witness: None }
+    }
 }
 
 impl Writer {
     pub fn start(manifest: Manifest, options: WriterOptions) -> Self {
         let budget = Budget::new(options.memory_bytes);
+        let backlog = Arc::new(Backlog::new(options.max_unsealed_extents));
         let batcher = Arc::new(Batcher::start(manifest.clone(), options));
-        Self { manifest, batcher, budget, heavy_checks: Arc::new(Semaphore::new(2)) }
+        Self { manifest, backlog, batcher, budget, heavy_checks: Arc::new(Semaphore::new(2)) }
     }
 
     /// Callers take room from this before they hold records in memory. While the store is slow, that is where they wait.

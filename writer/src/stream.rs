@@ -15,7 +15,8 @@ pub struct Stream {
     line: Line,
     /// The topic that each name last stood for, in an idempotent batch.
     named: BTreeMap<TopicRef, TopicId>,
-    met_recreated_topic: bool,
+    /// An append was turned away here that the client will send again.
+    has_failed: bool,
     /// For each producer and partition, the first batch that was turned away here and has not come again.
     turned_away: BTreeMap<(i64, TopicRef, u32), Sequence>,
 }
@@ -53,27 +54,24 @@ const MAX_TURNED_AWAY: usize = 10_000;
 
 impl Stream {
     pub(crate) fn new(writer: Writer) -> Self {
-        Self {
-            writer,
-            line: Line::default(),
-            named: BTreeMap::new(),
-            met_recreated_topic: false,
-            turned_away: BTreeMap::new(),
-        }
+        Self { writer, line: Line::default(), named: BTreeMap::new(), has_failed: false, turned_away: BTreeMap::new() }
     }
 
     /// Whether one of its appends may have to be sent again. All later ones then fail, since they might overtake a resend.
     pub fn is_broken(&self) -> bool {
-        self.line.is_broken() || self.met_recreated_topic
+        self.line.is_broken() || self.has_failed
     }
 
     /// Checks the batches and queues the good ones. `memory` is held until they have an outcome.
     pub async fn append(&mut self, incoming: Vec<Incoming>, memory: Grant) -> Receipt {
         let manifest = self.writer.manifest.clone();
-        if self.is_broken() {
-            let slips =
-                incoming.iter().map(|_| Err(AppendError::NotStored("an earlier write failed".into()))).collect();
-            return Receipt { manifest, slips, outcomes: None };
+        let room = match self.is_broken() {
+            true => Err(AppendError::NotStored("an earlier write failed".into())),
+            false => self.writer.backlog.room(&manifest).await,
+        };
+        if let Err(error) = room {
+            self.has_failed = true;
+            return Receipt { manifest, slips: incoming.iter().map(|_| Err(error.clone())).collect(), outcomes: None };
         }
         let mut checked = Vec::with_capacity(incoming.len());
         for one in &incoming {
@@ -135,8 +133,8 @@ impl Stream {
     fn may_overtake(&mut self, name: &TopicRef, topic: TopicId, batch: &Result<CheckedBatch, AppendError>) -> bool {
         let Some(sequence) = batch.as_ref().ok().and_then(|batch| batch.as_sent().sequence()) else { return false };
         let has_changed = self.named.insert(name.clone(), topic).is_some_and(|old| old != topic);
-        self.met_recreated_topic |= has_changed && sequence.first != 0;
-        self.met_recreated_topic
+        self.has_failed |= has_changed && sequence.first != 0;
+        self.has_failed
     }
 
     fn turn_away(&mut self, mut one: Incoming) {

@@ -13,6 +13,7 @@ use crate::*;
 
 const INTERVAL: Duration = Duration::from_millis(100);
 const MEMORY_BYTES: usize = 32 << 20;
+const MAX_UNSEALED: u64 = 20_000;
 
 struct Node {
     client: Client,
@@ -24,7 +25,8 @@ impl Node {
     async fn start(bucket: &Bucket, seed: u64) -> Self {
         let client = bucket.client(seed);
         let manifest = Manifest::open(client.store.clone(), ManifestOptions::new(Access::Create)).await.unwrap();
-        let options = WriterOptions { flush_interval: INTERVAL, memory_bytes: MEMORY_BYTES, witness: None };
+        let options =
+            WriterOptions { max_unsealed_extents: MAX_UNSEALED, ..WriterOptions::new(INTERVAL, MEMORY_BYTES) };
         Self { writer: Writer::start(manifest.clone(), options), client, manifest }
     }
 

@@ -8,6 +8,8 @@ use crate::{SegmentId, Slot};
 pub const COMMITS: &str = "manifest/commits";
 pub const CHECKPOINTS: &str = "manifest/checkpoints";
 pub const RETIRED: &str = "manifest/retired";
+pub const SPARES: &str = "manifest/spares";
+pub const PAGES: &str = "manifest/pages";
 pub const SEGMENTS: &str = "segments";
 
 pub fn volume(volume: u64) -> String {
@@ -22,6 +24,11 @@ pub fn checkpoint(volume: u64) -> String {
     format!("{CHECKPOINTS}/{volume:010}")
 }
 
+/// A second copy of a checkpoint that can no longer be rebuilt from commits.
+pub fn spare(volume: u64) -> String {
+    format!("{SPARES}/{volume:010}")
+}
+
 pub fn retired(volume: u64) -> String {
     format!("{RETIRED}/{volume:010}")
 }
@@ -31,13 +38,55 @@ pub fn segment(epoch: u64, id: SegmentId) -> String {
     format!("{SEGMENTS}/{epoch:010}-{id}")
 }
 
+pub fn page(epoch: u64, id: SegmentId) -> String {
+    format!("{PAGES}/{epoch:010}-{id}")
+}
+
+/// An object that extents can point into.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Object {
+    Commit(Slot),
+    Segment { epoch: u64, id: SegmentId },
+    Page { epoch: u64, id: SegmentId },
+}
+
+impl Object {
+    pub fn of(block: &Block) -> Self {
+        match block.home {
+            Home::Object { epoch } => Self::Segment { epoch, id: block.segment },
+            Home::Sealed(ref sealed) => Self::Segment { epoch: sealed.epoch, id: block.segment },
+            Home::Commit { slot, .. } => Self::Commit(slot),
+            Home::Page { epoch } => Self::Page { epoch, id: block.segment },
+        }
+    }
+
+    /// `None` for any key that is not exactly such an object's.
+    pub fn parse(key: &str) -> Option<Self> {
+        let uploaded = || {
+            let (epoch, id) = key.rsplit_once('/')?.1.split_once('-')?;
+            let (epoch, id) = (epoch.parse().ok()?, u128::from_str_radix(id, 16).ok()?.into());
+            [Self::Segment { epoch, id }, Self::Page { epoch, id }].into_iter().find(|object| object.key() == key)
+        };
+        parse_commit(key).map(Self::Commit).or_else(uploaded)
+    }
+
+    pub fn key(self) -> String {
+        match self {
+            Self::Commit(slot) => commit(slot),
+            Self::Segment { epoch, id } => segment(epoch, id),
+            Self::Page { epoch, id } => page(epoch, id),
+        }
+    }
+}
+
 /// The object that holds a block, and the block's place in it.
 pub fn block(block: &Block) -> (String, Range<u64>) {
-    let (key, start) = match block.home {
-        Home::Object { epoch } => (segment(epoch, block.segment), block.position),
-        Home::Commit { slot, position } => (commit(slot), position + block.position),
-    };
-    (key, start..start + u64::from(block.size_bytes))
+    (Object::of(block).key(), place(block))
+}
+
+pub fn place(block: &Block) -> Range<u64> {
+    let start = block.position + if let Home::Commit { position, .. } = block.home { position } else { 0 };
+    start..start + u64::from(block.size_bytes)
 }
 
 /// `None` for a stray object, such as a backup copy that an operator left beside the real one.
@@ -48,6 +97,15 @@ pub fn parse_commit(key: &str) -> Option<Slot> {
 
 pub fn parse_checkpoint(key: &str) -> Option<u64> {
     parse_volume(key, checkpoint)
+}
+
+pub fn parse_spare(key: &str) -> Option<u64> {
+    parse_volume(key, spare)
+}
+
+/// Of the folder that holds a volume's commits.
+pub fn parse_volume_folder(key: &str) -> Option<u64> {
+    parse_volume(key, volume)
 }
 
 pub fn parse_retired(key: &str) -> Option<u64> {

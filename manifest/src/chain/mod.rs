@@ -28,7 +28,7 @@ pub struct Link {
 }
 
 /// Commits that follow one another, within one volume.
-pub(crate) struct Run {
+pub struct Run {
     pub links: Vec<Link>,
     /// Whether the slot after them was empty.
     pub reached_head: Result<bool, ManifestError>,
@@ -47,7 +47,7 @@ const PARALLEL_READS: usize = 64;
 const CHECKPOINT_LOOKS: u32 = 5;
 
 impl Link {
-    pub(crate) fn apply_to(&self, state: &mut State) -> Result<(), ManifestError> {
+    pub fn apply_to(&self, state: &mut State) -> Result<(), ManifestError> {
         let key = keys::commit(state.next_slot());
         state.apply(&self.commit, self.records_position).map_err(|why| corrupt(&key, why))
     }
@@ -86,7 +86,7 @@ impl Chain {
     }
 
     /// Reads up to `count` slots in parallel, stopping at the head or at the end of the volume.
-    pub(crate) async fn read_run(&self, from: Slot, count: u64) -> Run {
+    pub async fn read_run(&self, from: Slot, count: u64) -> Run {
         let reads = (from.index..from.index + count).map(|index| self.read_commit(Slot { index, ..from }));
         let mut reads = futures_util::stream::iter(reads).buffered(PARALLEL_READS);
         let mut links = Vec::new();
@@ -168,8 +168,8 @@ impl Chain {
         Ok(listed.iter().filter_map(|key| keys::parse_commit(key)).max())
     }
 
-    pub async fn read_checkpoint(&self, volume: u64) -> Result<Option<Checkpoint>, ManifestError> {
-        let key = keys::checkpoint(volume);
+    pub async fn read_checkpoint(&self, key: &str) -> Result<Option<Checkpoint>, ManifestError> {
+        let key = key.to_owned();
         let Some(bytes) = self.store.get(&key).await? else { return Ok(None) };
         self.store.host().offload(move || envelope::open(&key, CHECKPOINT_MAGIC, &bytes).map(Some)).await
     }
@@ -179,14 +179,35 @@ impl Chain {
         let after = volume.checked_sub(1).map(keys::checkpoint).unwrap_or_default();
         let listed = self.store.list(keys::CHECKPOINTS, &after).await?;
         let Some(volume) = listed.iter().filter_map(|key| keys::parse_checkpoint(key)).max() else { return Ok(None) };
-        let Some(checkpoint) = self.read_checkpoint(volume).await? else { return Ok(None) };
-        let key = keys::checkpoint(volume);
-        let state =
-            self.store.host().offload(|| State::try_from(checkpoint)).await.map_err(|why| corrupt(&key, why))?;
+        self.read_state(&keys::checkpoint(volume), volume).await
+    }
+
+    /// The state at the end of `volume`, from its checkpoint or its spare.
+    pub async fn read_state(&self, key: &str, volume: u64) -> Result<Option<State>, ManifestError> {
+        let Some(bytes) = self.store.get(key).await? else { return Ok(None) };
+        let owned_key = key.to_owned();
+        let decode = move || {
+            let checkpoint: Checkpoint = envelope::open(&owned_key, CHECKPOINT_MAGIC, &bytes)?;
+            drop(bytes);
+            State::try_from(checkpoint).map_err(|why| corrupt(&owned_key, why))
+        };
+        let state = self.store.host().offload(decode).await?;
         if state.next_slot() != (Slot { volume: volume + 1, index: 0 }) {
-            return Err(corrupt(&key, "it is a copy of another volume's checkpoint"));
+            return Err(corrupt(key, "it is a copy of another volume's checkpoint"));
         }
         Ok(Some(state))
+    }
+
+    /// How many volumes are retired, given that it is no more than `at_most`.
+    pub async fn retired_count(&self, at_most: u64) -> Result<u64, StoreError> {
+        // The answer is most often near the top.
+        let (mut low, mut high, mut stride) = (0, at_most, 1u64);
+        while low < high {
+            let volume = high.saturating_sub(stride).max(low.midpoint(high));
+            (low, high) = if self.is_retired(volume).await? { (volume + 1, high) } else { (low, volume) };
+            stride = stride.saturating_mul(2);
+        }
+        Ok(low)
     }
 
     /// A state past `volume`, which is retired, so that there must be one.
@@ -198,15 +219,20 @@ impl Chain {
             }
             backoff.pause(self.store.host()).await;
         }
-        let key = format!("a checkpoint later than {}", keys::checkpoint(volume));
+        let spares = self.store.list(keys::SPARES, "").await?;
+        let spare = spares.iter().filter_map(|key| keys::parse_spare(key)).max();
+        let key = keys::checkpoint(spare.unwrap_or(volume).max(volume));
         Err(ManifestError::Missing { key, proof: format!("{} exists", keys::retired(volume)) })
     }
 
     /// Stores `state`, which is the state at the end of a volume. Whoever writes it writes the same thing.
     pub(crate) async fn write_checkpoint(&self, state: State) -> Result<(), StoreError> {
-        let key = keys::checkpoint(state.next_slot().volume - 1);
+        self.write_state(&keys::checkpoint(state.next_slot().volume - 1), state).await
+    }
+
+    pub async fn write_state(&self, key: &str, state: State) -> Result<(), StoreError> {
         let bytes =
             self.store.host().offload(move || envelope::seal(CHECKPOINT_MAGIC, &Checkpoint::from(&state))).await;
-        self.store.upload(&key, &[bytes]).await
+        self.store.upload(key, &[bytes]).await
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use siltlog_store::{Backoff, StoreError};
+use siltlog_store::{Backoff, ProbeDepth, StoreError};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
@@ -14,7 +14,7 @@ use super::queue::Load;
 use crate::chain::envelope::{self, COMMIT_MAGIC};
 use crate::chain::{Link, Race, keys};
 use crate::state::{Commit, State, Turn, decide};
-use crate::{CommitId, ManifestError, Slot};
+use crate::{CommitId, ManifestError, ManifestOptions, Slot};
 
 /// A commit that won its slot, and the state that it leads to. Neither is true until the volume is seen not to be retired.
 struct Won {
@@ -27,13 +27,14 @@ const UNCHECKED_COMMITS: usize = 16;
 /// Deleting commits from outside is no fault that the protocol can survive, but it should not go unnoticed for long.
 const AUDIT_SPACING: Duration = Duration::from_secs(1);
 
-pub(super) fn start(head: &Arc<Head>, follower: Follower, volume_commits: u64) {
+pub(super) fn start(head: &Arc<Head>, follower: Follower, options: ManifestOptions) {
     let (wins, unchecked) = mpsc::channel(UNCHECKED_COMMITS);
-    head.spawn(commit(head.clone(), follower.clone(), wins, volume_commits));
+    head.spawn(commit(head.clone(), follower.clone(), wins, options));
     head.spawn(confirm(head.clone(), follower, unchecked));
 }
 
-async fn commit(head: Arc<Head>, follower: Follower, wins: mpsc::Sender<Won>, volume_commits: u64) {
+async fn commit(head: Arc<Head>, follower: Follower, wins: mpsc::Sender<Won>, options: ManifestOptions) {
+    let ManifestOptions { volume_commits, probes_late: mut needs_probe, .. } = options;
     let host = head.chain.store().host().clone();
     let mut tip = head.snapshot();
     let mut audited_at = Instant::now();
@@ -56,6 +57,11 @@ async fn commit(head: Arc<Head>, follower: Follower, wins: mpsc::Sender<Won>, vo
             head.work.notified().await;
             continue;
         }
+        if std::mem::take(&mut needs_probe)
+            && let Err(error) = head.chain.store().probe(ProbeDepth::Brief).await
+        {
+            return head.fail(error.into());
+        }
         if audited_at.elapsed() > AUDIT_SPACING {
             audited_at = Instant::now();
             let audit = audit(head.clone(), tip.next_slot());
@@ -75,6 +81,7 @@ async fn commit(head: Arc<Head>, follower: Follower, wins: mpsc::Sender<Won>, vo
             closes_volume: decision.closes_volume,
             facts: decision.facts,
         };
+        head.queue.lock().attempt(&commit);
         let facts = envelope::seal(COMMIT_MAGIC, &commit);
         let link = Link { commit, records_position: facts.len() as u64 };
         let mut after = tip.clone();

@@ -39,6 +39,8 @@ pub struct ManifestOptions {
     pub access: Access,
     /// The least number of commits between checkpoints.
     pub volume_commits: u64,
+    /// Puts the probe off until the first commit, for a process that may well find nothing to write.
+    pub probes_late: bool,
 }
 
 /// A submission's outcome, once the chain shows it. Dropping this does not withdraw the submission.
@@ -50,7 +52,7 @@ impl ManifestOptions {
     pub const VOLUME_COMMITS: u64 = 1000;
 
     pub fn new(access: Access) -> Self {
-        Self { access, volume_commits: Self::VOLUME_COMMITS }
+        Self { access, volume_commits: Self::VOLUME_COMMITS, probes_late: false }
     }
 }
 
@@ -77,8 +79,11 @@ impl Manifest {
             manifest.head.queue.lock().stop("the store was opened for reading only".into());
             return Ok(manifest);
         }
-        store.probe(if is_new { ProbeDepth::Thorough } else { ProbeDepth::Brief }).await?;
-        committer::start(&manifest.head, manifest.follower.clone(), options.volume_commits);
+        let options = ManifestOptions { probes_late: options.probes_late && !is_new, ..options };
+        if !options.probes_late {
+            store.probe(if is_new { ProbeDepth::Thorough } else { ProbeDepth::Brief }).await?;
+        }
+        committer::start(&manifest.head, manifest.follower.clone(), options);
         if let Some(state) = unsaved {
             manifest.head.write_checkpoint(&state);
         }
@@ -173,7 +178,7 @@ impl Manifest {
         failure.clone().expect("it was waited for")
     }
 
-    /// Lets checkpoints that are being written finish.
+    /// Lets checkpoints that are being written finish. The manifest can still be used.
     pub async fn close(&self) {
         self.head.checkpoints.close();
         self.head.checkpoints.wait().await;

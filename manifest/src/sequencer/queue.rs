@@ -9,9 +9,9 @@ use siltlog_store::Host;
 use tokio::sync::oneshot;
 
 use crate::chain::keys;
-use crate::state::fact::Decided;
-use crate::state::{Request, Session, State, Submission};
-use crate::{SessionId, SubmitError};
+use crate::state::fact::{Decided, Fact};
+use crate::state::{Commit, Request, Session, State, Submission};
+use crate::{CommitId, SessionId, Slot, SubmitError};
 
 /// The most record bytes that ride inside one commit. A larger segment is uploaded as an object first.
 pub const RIDE_BYTES: usize = 2 << 20;
@@ -45,6 +45,8 @@ struct Entry {
     uploading: bool,
     /// It has been in a commit that was sent to the store.
     has_left: bool,
+    /// The last such commit, and the outcome if that one is in the chain.
+    attempt: Option<(Slot, CommitId, Decided)>,
     reply: oneshot::Sender<Result<Decided, SubmitError>>,
 }
 
@@ -83,7 +85,7 @@ impl Queue {
         let (session, number) =
             self.current.filter(|(session, _)| session.epoch == state.epoch()).unwrap_or_else(fresh);
         let submission = Submission { session, number, request: Arc::new(request), rides_at: None, in_doubt: false };
-        let mut entry = Entry { submission, segment, lines, uploading: false, has_left: false, reply };
+        let mut entry = Entry { submission, segment, lines, uploading: false, has_left: false, attempt: None, reply };
         let behind_failure = entry.lines.iter().any(Line::is_broken).then_some("an earlier write failed");
         if let Some(cause) = self.stopped.as_deref().or(behind_failure) {
             entry.fail(cause);
@@ -140,19 +142,34 @@ impl Queue {
 
     /// Passes on an outcome from a confirmed commit, if it is ours.
     pub fn decided(&mut self, decided: &Decided) {
-        let is_it = |entry: &mut Entry| {
-            (entry.submission.session.id, entry.submission.number) == (decided.session, decided.number)
-        };
-        if let Some(entry) = self.entries.pop_front_if(is_it) {
+        if let Some(entry) = self.entries.pop_front_if(|entry| entry.is_subject_of(decided)) {
             // The submitter may have gone away; that changes nothing.
             let _ = entry.reply.send(Ok(decided.clone()));
         }
     }
 
-    /// Notes that commits were retired before we read them. Whatever may have landed in those is now in doubt.
+    /// Notes the commit that is about to be sent. Each earlier one of its submissions has been seen to lose.
+    pub fn attempt(&mut self, commit: &Commit) {
+        let mut entries = self.entries.iter_mut();
+        for fact in commit.known_facts() {
+            if let Fact::Decided(decided) = fact
+                && let Some(entry) = entries.find(|entry| entry.is_subject_of(decided))
+            {
+                entry.attempt = Some((commit.slot, commit.id, decided.clone()));
+            }
+        }
+    }
+
+    /// Notes that commits were retired before we read them. Whatever may have landed in those is now in doubt, unless
+    /// the state still remembers which commits they were.
     pub fn skipped_to(&mut self, state: &State) {
+        let fate = |entry: &Entry| entry.attempt.as_ref().and_then(|(slot, id, _)| state.has_commit(*slot, *id));
+        while let Some(entry) = self.entries.pop_front_if(|entry| fate(entry) == Some(true)) {
+            let (_, _, decided) = entry.attempt.expect("it has a fate");
+            let _ = entry.reply.send(Ok(decided));
+        }
         for entry in self.entries.iter_mut().filter(|entry| entry.has_left && entry.is_stranded(state)) {
-            entry.submission.in_doubt = true;
+            entry.submission.in_doubt |= fate(entry) != Some(false);
         }
     }
 
@@ -166,6 +183,7 @@ impl Queue {
         let session = Session { id: SessionId::random(&self.host), epoch: state.epoch() };
         let renewed = self.entries.iter_mut().take(stranded).zip(0..).filter_map(|(entry, number)| {
             (entry.submission.session, entry.submission.number, entry.has_left) = (session, number, false);
+            entry.attempt = None;
             entry.begin_upload()
         });
         renewed.collect()
@@ -188,6 +206,10 @@ impl Entry {
 
     fn rides(&self) -> bool {
         (1..=RIDE_BYTES).contains(&self.size_bytes())
+    }
+
+    fn is_subject_of(&self, decided: &Decided) -> bool {
+        (self.submission.session.id, self.submission.number) == (decided.session, decided.number)
     }
 
     fn is_stranded(&self, state: &State) -> bool {

@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use super::*;
 use crate::chain::{envelope, keys};
 use crate::state::fact::StoredFact;
-use crate::state::{BatchInfo, BlockInfo, Commit, ProducerSequence, Refusal};
+use crate::state::{BatchInfo, BlockInfo, Commit, ProducerSequence, REMEMBERED_COMMITS, Refusal};
 use crate::{SegmentId, Slot, TopicId};
 
 const VOLUME_COMMITS: u64 = 5;
@@ -31,7 +31,11 @@ fn topic() -> TopicId {
 }
 
 async fn open(client: &Client, access: Access) -> Result<Manifest, ManifestError> {
-    Manifest::open(client.store.clone(), ManifestOptions { access, volume_commits: VOLUME_COMMITS }).await
+    Manifest::open(
+        client.store.clone(),
+        ManifestOptions { volume_commits: VOLUME_COMMITS, ..ManifestOptions::new(access) },
+    )
+    .await
 }
 
 async fn start(bucket: &Bucket, seed: u64) -> Process {
@@ -300,7 +304,7 @@ async fn after_missing_retired_commits_only_what_cannot_repeat_is_sent_again() {
         if raises_floor {
             b.raise_floor().await;
         }
-        b.advance_to(3).await;
+        b.advance_to(3 + REMEMBERED_COMMITS as u64 / VOLUME_COMMITS).await;
         b.collect().await;
         a.client.inject(|_, key| key.starts_with(&keys::volume(0)).then_some(Fault::Refuse));
         a.manifest.sync().await.unwrap();
@@ -309,6 +313,25 @@ async fn after_missing_retired_commits_only_what_cannot_repeat_is_sent_again() {
         assert_eq!(offset(plain).await, Err(Refusal::OutcomeUnknown));
         assert_eq!(offset(never_left).await, Ok(2));
         assert_eq!(replay(&bucket).await, [1, 2, 3]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_that_was_retired_only_lately_has_a_known_outcome_whether_it_landed_or_not() {
+    for fault in [Fault::LoseReply, Fault::Refuse] {
+        let (bucket, a, b) = two_processes().await;
+        let mut first = Some(fault);
+        a.client.inject(move |kind, _| first.take_if(|_| kind == Put).or(Some(Fault::Refuse)));
+        let plain = a.send(1);
+        sleep(Duration::from_millis(100)).await;
+        b.raise_floor().await;
+        b.advance_to(3).await;
+        b.collect().await;
+        a.client.inject(|_, key| key.starts_with(&keys::volume(0)).then_some(Fault::Refuse));
+        a.manifest.sync().await.unwrap();
+        a.client.heal();
+        assert_eq!(offset(plain).await, Ok(0), "{fault:?}");
+        assert_eq!(replay(&bucket).await, [1]);
     }
 }
 
@@ -442,7 +465,7 @@ async fn a_running_process_does_not_commit_into_a_hole_or_an_emptied_store() {
 async fn any_damage_to_a_commit_or_checkpoint_is_named() {
     let (bucket, a, _) = two_processes().await;
     a.advance_to(1).await;
-    a.manifest.submit(Request::AdvanceEpoch).await.unwrap();
+    a.manifest.submit(Request::RaiseFloor(0)).await.unwrap();
     let store = &a.client.store;
     for key in [keys::checkpoint(0), keys::commit(Slot { volume: 1, index: 0 })] {
         let whole = store.get(&key).await.unwrap().unwrap();

@@ -3,7 +3,8 @@ use std::sync::Arc;
 use super::fact::{Appended, Fact, Span};
 use super::producer::Producer;
 use super::{
-    Block, Commit, Extent, Home, MAX_PARTITIONS_PER_TOPIC, Partition, SessionState, State, Topic, TopicConfig,
+    Block, Commit, Epoch, Extent, Home, MAX_PARTITIONS_PER_TOPIC, Partition, REMEMBERED_COMMITS, SessionState, State,
+    Topic, TopicConfig, Totals,
 };
 use crate::{Slot, TopicId};
 
@@ -37,11 +38,22 @@ impl State {
         }
         self.next_slot = commit.slot.next(commit.closes_volume);
         self.last_commit = commit.id;
+        self.recent_commits.push_back((commit.slot, commit.id));
+        if self.recent_commits.len() > REMEMBERED_COMMITS {
+            self.recent_commits.pop_front();
+        }
         self.last_commit_ms = commit.time_ms;
         Ok(())
     }
 
     pub(super) fn apply_fact(&mut self, fact: &Fact, stamp: Stamp) -> Result<(), Contradiction> {
+        self.epoch.has_garbage |= match fact {
+            Fact::Trimmed(_) | Fact::TopicPurged(_) | Fact::Swapped(_) => true,
+            Fact::Decided(decided) => {
+                decided.batches.iter().any(|batch| batch.refused.is_some() || batch.repeat_of_timestamp_ms.is_some())
+            }
+            _ => false,
+        };
         match fact {
             Fact::ClusterCreated(id) => require(self.cluster.replace(*id).is_none(), "it creates the cluster again")?,
             // A submission that raises the floor over its own session leaves no trace of that session.
@@ -68,11 +80,19 @@ impl State {
             Fact::TopicConfigured(configured) => {
                 self.topic_mut(configured.topic)?.config = Arc::new(TopicConfig::new(configured.config.clone()));
             }
-            Fact::Trimmed(trimmed) => {
-                let partition = self.partition_mut(trimmed.topic, trimmed.partition)?;
+            Fact::Trimmed(trimmed) => self.edit(trimmed.topic, trimmed.partition, |partition| {
                 let held = partition.start_offset..=partition.end_offset;
                 require(held.contains(&trimmed.start_offset), "it trims to an offset outside the partition")?;
-                self.extent_count -= partition.trim(trimmed.start_offset);
+                partition.start_offset = trimmed.start_offset;
+                partition.remove(0, trimmed.start_offset);
+                Ok(())
+            })?,
+            Fact::Swapped(swapped) => {
+                let blocks = swapped.catalog.open(None)?;
+                for replaced in &swapped.replaced {
+                    let extents = blocks.extents(&replaced.extents)?;
+                    self.edit(replaced.topic, replaced.partition, |partition| partition.replace(replaced, extents))?;
+                }
             }
             Fact::TopicDeleted(id) => {
                 let topic = self.topic_mut(*id)?;
@@ -86,11 +106,15 @@ impl State {
             }
             Fact::TopicPurged(id) => drop(self.remove_deleted_topic(*id)?),
             Fact::EpochAdvanced(epoch) => {
-                require(*epoch > self.epoch, "it lowers the epoch")?;
-                self.epoch = *epoch;
+                require(*epoch > self.epoch.number, "it lowers the epoch")?;
+                let (began_ms, closed_volume) = (stamp.time_ms, Some(stamp.slot.volume));
+                self.epoch = Epoch { number: *epoch, began_ms, closed_volume, has_garbage: false };
             }
             Fact::FloorRaised(floor) => {
-                require((self.floor..=self.epoch).contains(floor), "it moves the floor down, or past the epoch")?;
+                require(
+                    (self.floor..=self.epoch.number).contains(floor),
+                    "it moves the floor down, or past the epoch",
+                )?;
                 self.floor = *floor;
                 self.sessions = self
                     .sessions
@@ -113,20 +137,24 @@ impl State {
         };
         for stored in &appended.blocks {
             let (position, size_bytes, crc32c) = (stored.position, stored.size_bytes, stored.crc32c);
-            let block = Arc::new(Block { segment: appended.segment, position, size_bytes, crc32c, home });
-            for extent in &stored.extents {
-                let partition = self.partition_mut(extent.topic, extent.partition)?;
-                require(
-                    extent.span.base_offset == partition.end_offset,
-                    "it leaves a gap or an overlap in a partition's offsets",
-                )?;
-                partition.push(Extent::new(&extent.span, block.clone())?);
-                for batch in &extent.sequenced {
-                    let producer = Arc::make_mut(partition.producers.entry(batch.producer_id).or_default());
-                    producer.remember(*batch);
-                    (producer.last_write_ms, producer.last_write_volume) = (stamp.time_ms, stamp.slot.volume);
-                }
-                self.extent_count += 1;
+            let home = home.clone();
+            let block =
+                Arc::new(Block { segment: appended.segment, position, size_bytes, plain_bytes: None, crc32c, home });
+            for appended in &stored.extents {
+                let extent = Extent::fresh(&appended.span, block.clone(), stamp.time_ms)?;
+                self.edit(appended.topic, appended.partition, |partition| {
+                    let adjoins = extent.offsets.start == partition.end_offset;
+                    require(adjoins, "it leaves a gap or an overlap in a partition's offsets")?;
+                    partition.end_offset = extent.offsets.end;
+                    partition.produced_bytes += extent.totals.batch_bytes;
+                    partition.insert(extent);
+                    for batch in &appended.sequenced {
+                        let producer = Arc::make_mut(partition.producers.entry(batch.producer_id).or_default());
+                        producer.remember(*batch);
+                        (producer.last_write_ms, producer.last_write_volume) = (stamp.time_ms, stamp.slot.volume);
+                    }
+                    Ok(())
+                })?;
             }
         }
         Ok(())
@@ -151,6 +179,7 @@ impl State {
         }
         self.partition_count += u64::from(topic.partition_count());
         self.extent_count += extent_count(&topic);
+        self.fresh_count += fresh_count(&topic);
         require(self.topics.insert(topic.id, Arc::new(topic)).is_none(), "it gives two topics one id")
     }
 
@@ -159,6 +188,7 @@ impl State {
         require(topic.deleted_at_ms.is_some(), "it restores or purges a live topic")?;
         self.partition_count -= u64::from(topic.partition_count());
         self.extent_count -= extent_count(&topic);
+        self.fresh_count -= fresh_count(&topic);
         Ok(Arc::unwrap_or_clone(topic))
     }
 
@@ -171,6 +201,23 @@ impl State {
         )?;
         topic.partitions.extend(std::iter::repeat_n(Arc::default(), (partitions - had) as usize));
         self.partition_count += u64::from(partitions - had);
+        Ok(())
+    }
+
+    /// Changes a partition's extents, and keeps the counts of them.
+    fn edit(
+        &mut self,
+        topic: TopicId,
+        index: u32,
+        change: impl FnOnce(&mut Partition) -> Result<(), Contradiction>,
+    ) -> Result<(), Contradiction> {
+        let partition = self.partition_mut(topic, index)?;
+        let counts = |partition: &Partition| [partition.extents.len() as u64, partition.fresh_count];
+        let before = counts(partition);
+        change(partition)?;
+        let after = counts(partition);
+        self.extent_count = self.extent_count + after[0] - before[0];
+        self.fresh_count = self.fresh_count + after[1] - before[1];
         Ok(())
     }
 
@@ -188,27 +235,24 @@ fn extent_count(topic: &Topic) -> u64 {
     topic.partitions.iter().map(|partition| partition.extents.len() as u64).sum()
 }
 
+fn fresh_count(topic: &Topic) -> u64 {
+    topic.partitions.iter().map(|partition| partition.fresh_count).sum()
+}
+
 impl Extent {
-    pub(super) fn new(span: &Span, block: Arc<Block>) -> Result<Self, Contradiction> {
-        let end = span.position.checked_add(span.size_bytes).filter(|end| *end <= block.size_bytes);
-        let end_offset = span.base_offset.checked_add(span.offset_count.into()).filter(|end| *end > span.base_offset);
+    fn fresh(span: &Span, block: Arc<Block>, written_ms: i64) -> Result<Self, Contradiction> {
+        let (records, size_bytes) = (span.offset_count.into(), span.size_bytes.into());
+        let (offsets, bytes) = block.place(span.base_offset, records, span.position, span.size_bytes)?;
         Ok(Self {
-            offsets: span.base_offset..end_offset.ok_or(Contradiction("it has an extent with no offsets"))?,
+            offsets,
+            height: 0,
+            block,
+            bytes,
             min_timestamp_ms: span.min_timestamp_ms,
             max_timestamp_ms: span.max_timestamp_ms,
-            bytes: span.position..end.ok_or(Contradiction("it has an extent outside its block"))?,
-            block,
+            written_ms,
+            tombstones_since_ms: None,
+            totals: Totals { records, batch_bytes: size_bytes, stored_bytes: size_bytes },
         })
-    }
-
-    pub(super) fn span(&self) -> Span {
-        Span {
-            base_offset: self.offsets.start,
-            offset_count: (self.offsets.end - self.offsets.start) as u32,
-            position: self.bytes.start,
-            size_bytes: self.bytes.len() as u32,
-            min_timestamp_ms: self.min_timestamp_ms,
-            max_timestamp_ms: self.max_timestamp_ms,
-        }
     }
 }

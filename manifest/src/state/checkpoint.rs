@@ -7,10 +7,10 @@ use prost::Message;
 use serde::Serialize;
 
 use super::apply::require;
-use super::fact::Span;
+use super::catalog::{Blocks, Catalog, Cataloguer, StoredExtent};
 use super::producer::Producer;
-use super::{Block, Contradiction, Extent, Home, Partition, SessionState, State, Topic, TopicConfig};
-use crate::{ClusterId, CommitId, SegmentId, SessionId, Slot, TopicId};
+use super::{Cleaning, Contradiction, Epoch, Partition, SessionState, State, Topic, TopicConfig};
+use crate::{ClusterId, CommitId, SessionId, Slot, TopicId};
 
 #[derive(Clone, PartialEq, Serialize, Message)]
 pub struct Checkpoint {
@@ -22,16 +22,26 @@ pub struct Checkpoint {
     last_commit: CommitId,
     #[prost(int64, tag = "4")]
     last_commit_ms: i64,
-    #[prost(uint64, tag = "5")]
-    epoch: u64,
+    #[prost(message, required, tag = "5")]
+    epoch: Epoch,
     #[prost(uint64, tag = "6")]
     floor: u64,
     #[prost(message, repeated, tag = "7")]
     sessions: Vec<StoredSession>,
-    #[prost(message, repeated, tag = "8")]
-    blocks: Vec<StoredBlock>,
+    #[prost(message, required, tag = "8")]
+    catalog: Catalog,
     #[prost(message, repeated, tag = "9")]
     topics: Vec<StoredTopic>,
+    #[prost(message, repeated, tag = "10")]
+    recent_commits: Vec<RecentCommit>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Message)]
+struct RecentCommit {
+    #[prost(message, required, tag = "1")]
+    slot: Slot,
+    #[prost(message, required, tag = "2")]
+    id: CommitId,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Message)]
@@ -42,26 +52,6 @@ struct StoredSession {
     epoch: u64,
     #[prost(uint64, tag = "3")]
     next_number: u64,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Message)]
-struct StoredBlock {
-    #[prost(message, required, tag = "1")]
-    segment: SegmentId,
-    #[prost(uint64, tag = "2")]
-    position: u64,
-    #[prost(uint32, tag = "3")]
-    size_bytes: u32,
-    #[prost(fixed32, tag = "4")]
-    crc32c: u32,
-    /// Of a segment that is an object.
-    #[prost(uint64, tag = "5")]
-    epoch: u64,
-    /// The commit that the segment rides in, if any, and where in that object it begins.
-    #[prost(message, optional, tag = "6")]
-    commit: Option<Slot>,
-    #[prost(uint64, tag = "7")]
-    commit_position: u64,
 }
 
 #[derive(Clone, PartialEq, Serialize, Message)]
@@ -88,37 +78,28 @@ struct StoredPartition {
     extents: Vec<StoredExtent>,
     #[prost(message, repeated, tag = "4")]
     producers: Vec<Producer>,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Message)]
-struct StoredExtent {
-    /// An index into the checkpoint's blocks.
-    #[prost(uint32, tag = "1")]
-    block: u32,
-    #[prost(message, required, tag = "2")]
-    #[serde(flatten)]
-    span: Span,
+    #[prost(int64, tag = "5")]
+    gaps_until: i64,
+    #[prost(uint64, tag = "6")]
+    produced_bytes: u64,
+    #[prost(message, required, tag = "7")]
+    cleaning: Cleaning,
 }
 
 impl From<&State> for Checkpoint {
     fn from(state: &State) -> Self {
-        let mut blocks = Vec::new();
-        let mut indexes = BTreeMap::<&Block, u32>::new();
+        let mut cataloguer = Cataloguer::default();
         let mut topics = Vec::new();
         for topic in state.topics.values() {
             let mut partitions = Vec::new();
             for partition in &topic.partitions {
-                let extents = partition.extents.values().map(|extent| {
-                    let block = *indexes.entry(&extent.block).or_insert_with(|| {
-                        blocks.push(StoredBlock::from(&*extent.block));
-                        blocks.len() as u32 - 1
-                    });
-                    StoredExtent { block, span: extent.span() }
-                });
                 partitions.push(StoredPartition {
                     start_offset: partition.start_offset,
                     end_offset: partition.end_offset,
-                    extents: extents.collect(),
+                    extents: partition.extents().map(|extent| cataloguer.extent(extent)).collect(),
+                    gaps_until: partition.gaps_until,
+                    produced_bytes: partition.produced_bytes,
+                    cleaning: partition.cleaning,
                     producers: partition.producers.values().map(|producer| Producer::clone(producer)).collect(),
                 });
             }
@@ -138,8 +119,9 @@ impl From<&State> for Checkpoint {
             epoch: state.epoch,
             floor: state.floor,
             sessions: state.sessions.iter().map(session).collect(),
-            blocks,
+            catalog: cataloguer.finish(),
             topics,
+            recent_commits: state.recent_commits.iter().map(|&(slot, id)| RecentCommit { slot, id }).collect(),
         }
     }
 }
@@ -159,9 +141,10 @@ impl TryFrom<Checkpoint> for State {
             epoch: stored.epoch,
             floor: stored.floor,
             sessions: stored.sessions.iter().map(session).collect(),
+            recent_commits: stored.recent_commits.iter().map(|commit| (commit.slot, commit.id)).collect(),
             ..Self::default()
         };
-        let blocks: Vec<Arc<Block>> = stored.blocks.into_iter().map(|block| Arc::new(block.into())).collect();
+        let blocks = stored.catalog.open(None)?;
         for topic in stored.topics {
             let partitions = topic.partitions.into_iter().map(|partition| partition.restore(&blocks).map(Arc::new));
             state.add_topic(Topic {
@@ -177,47 +160,17 @@ impl TryFrom<Checkpoint> for State {
 }
 
 impl StoredPartition {
-    fn restore(self, blocks: &[Arc<Block>]) -> Result<Partition, Contradiction> {
-        const GAP: &str = "a partition's extents do not cover its offsets";
-        let first_offset = self.extents.first().map_or(self.start_offset, |extent| extent.span.base_offset);
+    fn restore(self, blocks: &Blocks) -> Result<Partition, Contradiction> {
+        let Self { start_offset, end_offset, gaps_until, produced_bytes, cleaning, .. } = self;
         let mut partition =
-            Partition { start_offset: self.start_offset, end_offset: first_offset, ..Partition::default() };
-        for extent in self.extents {
-            let block = blocks.get(extent.block as usize).ok_or(Contradiction("an extent names no block"))?;
-            require(extent.span.base_offset == partition.end_offset, GAP)?;
-            partition.push(Extent::new(&extent.span, block.clone())?);
-        }
-        require(first_offset <= self.start_offset && partition.end_offset == self.end_offset, GAP)?;
+            Partition { start_offset, end_offset, gaps_until, produced_bytes, cleaning, ..Partition::default() };
+        let extents = blocks.extents(&self.extents)?;
+        require(partition.is_covered(0..end_offset, &extents), "a partition's extents do not cover its offsets")?;
+        extents.into_iter().for_each(|extent| partition.insert(extent));
         for producer in self.producers {
             let id = producer.recent.first().ok_or(Contradiction("a producer has no batches"))?.producer_id;
             partition.producers.insert(id, Arc::new(producer));
         }
         Ok(partition)
-    }
-}
-
-impl From<&Block> for StoredBlock {
-    fn from(&Block { segment, position, size_bytes, crc32c, home }: &Block) -> Self {
-        let (epoch, commit, commit_position) = match home {
-            Home::Object { epoch } => (epoch, None, 0),
-            Home::Commit { slot, position } => (0, Some(slot), position),
-        };
-        Self { segment, position, size_bytes, crc32c, epoch, commit, commit_position }
-    }
-}
-
-impl From<StoredBlock> for Block {
-    fn from(stored: StoredBlock) -> Self {
-        let home = match stored.commit {
-            Some(slot) => Home::Commit { slot, position: stored.commit_position },
-            None => Home::Object { epoch: stored.epoch },
-        };
-        Self {
-            segment: stored.segment,
-            position: stored.position,
-            size_bytes: stored.size_bytes,
-            crc32c: stored.crc32c,
-            home,
-        }
     }
 }

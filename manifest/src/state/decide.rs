@@ -1,6 +1,8 @@
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::apply::Stamp;
 use super::fact::{Decided, Fact, StoredFact, TopicConfigured, TopicCreated, TopicGrown, TopicRestored, Trimmed};
-use super::{Refusal, Request, State, Submission, append};
+use super::{Refusal, Request, State, Submission, Topic, append, swap};
 
 pub const MAX_TOPICS: usize = 100_000;
 pub const MAX_PARTITIONS_PER_TOPIC: u32 = 100_000;
@@ -47,6 +49,7 @@ pub fn decide(state: &State, submissions: &[Submission], turn: Turn) -> Decision
         let effects = match &*submission.request {
             Request::Append(segment) => Ok(append::decide(&draft, submission, segment, &mut decided.batches)),
             _ if submission.in_doubt => Err(Refusal::OutcomeUnknown),
+            Request::Swap(swap) => swap::decide(&draft, swap, &mut decided.left_out),
             request => draft.effects(request),
         };
         match effects {
@@ -56,7 +59,9 @@ pub fn decide(state: &State, submissions: &[Submission], turn: Turn) -> Decision
         facts.push(Fact::Decided(decided));
     }
     let volume_commits = turn.volume_commits.max(state.extent_count / EXTENTS_PER_COMMIT);
-    let closes_volume = !facts.is_empty() && state.next_slot.index + 1 >= volume_commits;
+    // The checkpoint tells the collector what was dead when the epoch began, and lets it retire the commits before.
+    let begins_epoch = facts.iter().any(|fact| matches!(fact, Fact::EpochAdvanced(_)));
+    let closes_volume = begins_epoch || (!facts.is_empty() && state.next_slot.index + 1 >= volume_commits);
     if closes_volume {
         facts.push(Fact::ProducersExpired(turn.now_ms - PRODUCER_EXPIRY_MS));
     }
@@ -64,12 +69,12 @@ pub fn decide(state: &State, submissions: &[Submission], turn: Turn) -> Decision
 }
 
 impl State {
-    /// What `request` would change here, which may be nothing. Appends are judged batch by batch, and not here.
+    /// What `request` would change here, which may be nothing. Appends and swaps are judged part by part, and not here.
     pub fn effects(&self, request: &Request) -> Result<Vec<Fact>, Refusal> {
         let live = |topic| self.topic(topic).ok_or(Refusal::NoSuchTopic);
         let mut facts = Vec::new();
         match *request {
-            Request::Append(_) => {}
+            Request::Append(_) | Request::Swap(_) => {}
             Request::CreateCluster(id) => facts.extend(self.cluster.is_none().then_some(Fact::ClusterCreated(id))),
             Request::CreateTopic { topic, ref name, partitions, ref config } => {
                 if self.names.contains_key(name.as_str()) || self.topics.contains_key(&topic) {
@@ -100,20 +105,20 @@ impl State {
                     _ => {}
                 }
             }
-            Request::Trim { topic, ref before } => {
-                let current = live(topic)?;
-                let mut starts = std::collections::BTreeMap::new();
-                for &(index, offset) in before {
-                    let partition = current.partition(index).ok_or(Refusal::NoSuchPartition)?;
-                    if offset > partition.end_offset {
-                        return Err(Refusal::OffsetOutOfRange);
-                    }
-                    if offset > *starts.get(&index).unwrap_or(&partition.start_offset) {
-                        starts.insert(index, offset);
+            Request::Trim { topic, ref before } => facts = trims(live(topic)?, before)?,
+            Request::Expire(ref expiries) => {
+                let mut seen = BTreeSet::new();
+                for expiry in expiries.iter().filter(|expiry| seen.insert(expiry.topic)) {
+                    if let Some(topic) = self.topics.get(&expiry.topic).filter(|topic| topic.config == expiry.config) {
+                        facts.extend(trims(topic, &expiry.before)?);
                     }
                 }
-                let trimmed = |(partition, start_offset)| Fact::Trimmed(Trimmed { topic, partition, start_offset });
-                facts.extend(starts.into_iter().map(trimmed));
+            }
+            Request::PurgeTopic { topic, deleted_at_ms } => {
+                if self.topics.get(&topic).is_none_or(|topic| topic.deleted_at_ms != Some(deleted_at_ms)) {
+                    return Err(Refusal::Changed);
+                }
+                facts.push(Fact::TopicPurged(topic));
             }
             Request::DeleteTopic { topic, purge } => {
                 if self.topic(topic).is_some() {
@@ -132,8 +137,8 @@ impl State {
                 }
                 facts.push(Fact::TopicRestored(TopicRestored { topic, name: name.clone() }));
             }
-            Request::AdvanceEpoch => facts.push(Fact::EpochAdvanced(self.epoch + 1)),
-            Request::RaiseFloor(floor) if floor > self.epoch => return Err(Refusal::Changed),
+            Request::AdvanceEpoch => facts.push(Fact::EpochAdvanced(self.epoch.number + 1)),
+            Request::RaiseFloor(floor) if floor > self.epoch.number => return Err(Refusal::Changed),
             Request::RaiseFloor(floor) => facts.extend((floor > self.floor).then_some(Fact::FloorRaised(floor))),
         }
         Ok(facts)
@@ -148,4 +153,19 @@ impl State {
             Ok(())
         }
     }
+}
+
+fn trims(topic: &Topic, before: &[(u32, i64)]) -> Result<Vec<Fact>, Refusal> {
+    let mut starts = BTreeMap::new();
+    for &(index, offset) in before {
+        let partition = topic.partition(index).ok_or(Refusal::NoSuchPartition)?;
+        if offset > partition.end_offset {
+            return Err(Refusal::OffsetOutOfRange);
+        }
+        if offset > *starts.get(&index).unwrap_or(&partition.start_offset) {
+            starts.insert(index, offset);
+        }
+    }
+    let trimmed = |(partition, start_offset)| Fact::Trimmed(Trimmed { topic: topic.id, partition, start_offset });
+    Ok(starts.into_iter().map(trimmed).collect())
 }

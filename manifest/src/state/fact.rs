@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use prost::{Enumeration, Message, Oneof};
 use serde::Serialize;
 
+use super::catalog::{Catalog, StoredExtent};
 use crate::{ClusterId, CommitId, SegmentId, SessionId, Slot, TopicId};
 
 #[derive(Clone, PartialEq, Serialize, Message)]
@@ -30,7 +31,7 @@ pub struct Commit {
 #[derive(Clone, PartialEq, Serialize, Message)]
 #[serde(transparent)]
 pub struct StoredFact {
-    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13")]
+    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14")]
     pub fact: Option<Fact>,
 }
 
@@ -57,6 +58,7 @@ pub enum Fact {
     TopicRestored(TopicRestored),
     #[prost(message, tag = "10")]
     TopicPurged(TopicId),
+    /// Its commit closes the volume.
     #[prost(uint64, tag = "11")]
     EpochAdvanced(u64),
     /// Sessions of earlier epochs are forgotten, and refused from now on.
@@ -65,6 +67,8 @@ pub enum Fact {
     /// Producers that last wrote before this time, and before this volume, are forgotten.
     #[prost(int64, tag = "13")]
     ProducersExpired(i64),
+    #[prost(message, tag = "14")]
+    Swapped(Swapped),
 }
 
 /// A submission's outcome. Its effects are the facts before this one.
@@ -83,6 +87,10 @@ pub struct Decided {
     #[prost(message, repeated, tag = "5")]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub batches: Vec<BatchOutcome>,
+    /// For a swap: the places of the replacements that were left out, because their inputs had changed.
+    #[prost(uint32, repeated, tag = "6")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Message)]
@@ -258,6 +266,53 @@ pub struct TopicRestored {
     pub topic: TopicId,
     #[prost(string, tag = "2")]
     pub name: String,
+}
+
+/// A compactor's extents have taken the place of others.
+#[derive(Clone, PartialEq, Serialize, Message)]
+pub struct Swapped {
+    #[prost(message, required, tag = "1")]
+    pub catalog: Catalog,
+    #[prost(message, repeated, tag = "2")]
+    pub replaced: Vec<Replaced>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Message)]
+pub struct Replaced {
+    #[prost(message, required, tag = "1")]
+    pub topic: TopicId,
+    #[prost(uint32, tag = "2")]
+    pub partition: u32,
+    /// The extents between these two offsets are gone.
+    #[prost(int64, tag = "3")]
+    pub from_offset: i64,
+    #[prost(int64, tag = "4")]
+    pub until_offset: i64,
+    #[prost(message, repeated, tag = "5")]
+    pub extents: Vec<StoredExtent>,
+    /// Offsets before this one may now be vacant.
+    #[prost(int64, tag = "6")]
+    pub gaps_until: i64,
+    #[prost(message, optional, tag = "7")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cleaning: Option<Cleaning>,
+}
+
+/// How far key compaction has come in a partition.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Message)]
+pub struct Cleaning {
+    /// Every record before this offset has had its turn at superseding older ones.
+    #[prost(int64, tag = "1")]
+    pub until_offset: i64,
+    /// How many of the partition's produced bytes came before that offset.
+    #[prost(uint64, tag = "2")]
+    pub produced_bytes: u64,
+    /// Every record before this offset has also had all that it supersedes removed.
+    #[prost(int64, tag = "3")]
+    pub exact_until_offset: i64,
+    /// About how much was superseded, and left in extents that would barely have changed.
+    #[prost(uint64, tag = "4")]
+    pub stale_bytes: u64,
 }
 
 impl Commit {

@@ -2,13 +2,17 @@
 
 mod append;
 mod apply;
+pub mod catalog;
 mod checkpoint;
+mod class;
 mod decide;
+mod extent;
 pub mod fact;
 mod partition;
 mod producer;
 mod request;
 pub mod settings;
+mod swap;
 #[cfg(test)]
 mod tests;
 
@@ -18,10 +22,15 @@ use imbl::{OrdMap, Vector};
 
 pub use apply::Contradiction;
 pub use checkpoint::Checkpoint;
+pub use class::StorageClass;
 pub use decide::{Decision, MAX_PARTITIONS, MAX_PARTITIONS_PER_TOPIC, MAX_TOPICS, Turn, decide};
-pub use fact::{BatchOutcome, Commit, Refusal};
-pub use partition::{Block, Extent, Home, Partition};
-pub use request::{BatchInfo, BlockInfo, ProducerSequence, Request, SegmentInfo, Session, Submission};
+pub use extent::{Block, Extent, Home, Sealed, Totals};
+pub use fact::{BatchOutcome, Cleaning, Commit, Refusal};
+pub use partition::Partition;
+pub use request::{
+    BatchInfo, BlockInfo, Expiry, ProducerSequence, Removal, Replacement, Request, SegmentInfo, Session, Submission,
+    Swap,
+};
 pub use settings::TopicConfig;
 
 use crate::{ClusterId, CommitId, SessionId, Slot, TopicId};
@@ -33,7 +42,9 @@ pub struct State {
     next_slot: Slot,
     last_commit: CommitId,
     last_commit_ms: i64,
-    epoch: u64,
+    /// Oldest first.
+    recent_commits: Vector<(Slot, CommitId)>,
+    epoch: Epoch,
     floor: u64,
     sessions: OrdMap<SessionId, SessionState>,
     /// Deleted topics too, until they are purged.
@@ -42,7 +53,26 @@ pub struct State {
     names: OrdMap<Arc<str>, TopicId>,
     partition_count: u64,
     extent_count: u64,
+    fresh_count: u64,
 }
+
+/// The present epoch, and what the collector needs to know of it.
+#[derive(Clone, Copy, PartialEq, serde::Serialize, prost::Message)]
+pub struct Epoch {
+    #[prost(uint64, tag = "1")]
+    pub number: u64,
+    #[prost(int64, tag = "2")]
+    pub began_ms: i64,
+    /// The volume that its beginning closed.
+    #[prost(uint64, optional, tag = "3")]
+    pub closed_volume: Option<u64>,
+    /// Whether a commit since then has left bytes in the bucket that nothing needs.
+    #[prost(bool, tag = "4")]
+    pub has_garbage: bool,
+}
+
+/// Lets a process learn the fate of its commit even if the volume was retired before it could look.
+pub(crate) const REMEMBERED_COMMITS: usize = 256;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 struct SessionState {
@@ -94,7 +124,16 @@ impl State {
         self.last_commit_ms
     }
 
+    /// Whether the commit `id`, which was sent for `slot`, is in the chain; `None` if that is too long ago to tell.
+    pub fn has_commit(&self, slot: Slot, id: CommitId) -> Option<bool> {
+        (slot >= self.recent_commits.front()?.0).then(|| self.recent_commits.contains(&(slot, id)))
+    }
+
     pub fn epoch(&self) -> u64 {
+        self.epoch.number
+    }
+
+    pub fn present_epoch(&self) -> Epoch {
         self.epoch
     }
 
@@ -106,8 +145,14 @@ impl State {
         self.sessions.len()
     }
 
+    /// Those that the state itself holds, and so not those in pages.
     pub fn extent_count(&self) -> u64 {
         self.extent_count
+    }
+
+    /// The extents that have not been sealed.
+    pub fn fresh_count(&self) -> u64 {
+        self.fresh_count
     }
 
     /// The number that `decide` takes next from `session`.
@@ -134,6 +179,16 @@ impl State {
     /// The live topics, by name.
     pub fn topics(&self) -> impl Iterator<Item = &Topic> {
         self.names.values().map(|id| self.topics[id].as_ref())
+    }
+
+    /// A topic that is live, or deleted but not purged.
+    pub fn any_topic(&self, id: TopicId) -> Option<&Topic> {
+        self.topics.get(&id).map(Arc::as_ref)
+    }
+
+    /// The live topics and the deleted ones, by id.
+    pub fn all_topics(&self) -> impl Iterator<Item = &Topic> + Send {
+        self.topics.values().map(Arc::as_ref)
     }
 
     /// The topics that are deleted but can be restored.

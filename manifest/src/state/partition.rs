@@ -3,48 +3,22 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 
+use super::fact::Cleaning;
 use super::producer::Producer;
-use crate::{SegmentId, Slot};
+use super::{Extent, Totals};
 
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Partition {
     pub(super) start_offset: i64,
     pub(super) end_offset: i64,
-    pub(super) stored_bytes: u64,
-    /// By end offset. They adjoin, and the first may begin before `start_offset`.
+    pub(super) gaps_until: i64,
+    pub(super) produced_bytes: u64,
+    pub(super) cleaning: Cleaning,
+    pub(super) totals: Totals,
+    pub(super) fresh_count: u64,
+    /// By end offset. The first may begin before `start_offset`.
     pub(super) extents: OrdMap<i64, Extent>,
     pub(super) producers: OrdMap<i64, Arc<Producer>>,
-}
-
-/// Adjoining batches of one partition in one block.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Extent {
-    pub offsets: Range<i64>,
-    pub min_timestamp_ms: i64,
-    pub max_timestamp_ms: i64,
-    pub block: Arc<Block>,
-    /// Within the block.
-    pub bytes: Range<u32>,
-}
-
-/// The part of a segment that is read, checked and cached as one.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Block {
-    pub segment: SegmentId,
-    /// Where it begins in the segment.
-    pub position: u64,
-    pub size_bytes: u32,
-    pub crc32c: u32,
-    pub home: Home,
-}
-
-/// The object that holds a segment.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Home {
-    /// One of its own, uploaded in this epoch.
-    Object { epoch: u64 },
-    /// A commit, from this byte of it on.
-    Commit { slot: Slot, position: u64 },
 }
 
 impl Partition {
@@ -57,28 +31,76 @@ impl Partition {
         self.end_offset
     }
 
-    pub fn stored_bytes(&self) -> u64 {
-        self.stored_bytes
+    /// From here on every offset has its record.
+    pub fn gaps_until(&self) -> i64 {
+        self.gaps_until
     }
 
-    /// The extent that holds `offset`, and all after it.
-    pub fn extents_from(&self, offset: i64) -> impl DoubleEndedIterator<Item = &Extent> {
+    /// The size of every batch that it has ever taken.
+    pub fn produced_bytes(&self) -> u64 {
+        self.produced_bytes
+    }
+
+    pub fn cleaning(&self) -> Cleaning {
+        self.cleaning
+    }
+
+    /// Of its extents, and so with whatever the first of them holds from before the start.
+    pub fn totals(&self) -> Totals {
+        self.totals
+    }
+
+    pub fn stored_bytes(&self) -> u64 {
+        self.totals.stored_bytes
+    }
+
+    /// An estimate if the start lies inside an extent that has gaps.
+    pub fn record_count(&self) -> u64 {
+        let Some(first) = self.extents().next() else { return 0 };
+        self.totals.records - first.totals.records + first.share_from(self.start_offset, first.totals.records)
+    }
+
+    pub fn has_fresh(&self) -> bool {
+        self.fresh_count > 0
+    }
+
+    /// The extents that the state itself holds. Each may stand for a list of more.
+    pub fn extents(&self) -> impl DoubleEndedIterator<Item = &Extent> + Send {
+        self.extents.values()
+    }
+
+    /// The extent that holds `offset` or follows it, and all after that.
+    pub fn extents_from(&self, offset: i64) -> impl DoubleEndedIterator<Item = &Extent> + Send {
         self.extents.range(offset.saturating_add(1)..).map(|(_, extent)| extent)
     }
 
-    pub(super) fn push(&mut self, extent: Extent) {
-        self.end_offset = extent.offsets.end;
-        self.stored_bytes += extent.bytes.len() as u64;
+    /// The extents that overlap `offsets`.
+    pub fn extents_in(&self, offsets: Range<i64>) -> impl Iterator<Item = &Extent> + Send {
+        self.extents_from(offsets.start).take_while(move |extent| extent.offsets.start < offsets.end)
+    }
+
+    pub(super) fn insert(&mut self, extent: Extent) {
+        self.totals += extent.totals;
+        self.fresh_count += u64::from(extent.is_fresh());
         self.extents.insert(extent.offsets.end, extent);
     }
 
-    /// Returns how many extents that dropped.
-    pub(super) fn trim(&mut self, start_offset: i64) -> u64 {
-        self.start_offset = start_offset;
-        let dead: Vec<i64> = self.extents.range(..=start_offset).map(|(end, _)| *end).collect();
-        for end in &dead {
-            self.stored_bytes -= self.extents.remove(end).map_or(0, |extent| extent.bytes.len() as u64);
+    /// Drops the extents that end within `(after, until]`.
+    pub(super) fn remove(&mut self, after: i64, until: i64) {
+        let ends = self.extents_from(after).map(|extent| extent.offsets.end).take_while(|end| *end <= until);
+        for end in ends.collect::<Vec<_>>() {
+            let extent = self.extents.remove(&end).expect("it was seen just now");
+            self.totals -= extent.totals;
+            self.fresh_count -= u64::from(extent.is_fresh());
         }
-        dead.len() as u64
+    }
+
+    /// Whether `extents` lie in order within `offsets`, and leave out only offsets that may be vacant.
+    pub(super) fn is_covered<'a>(&self, offsets: Range<i64>, extents: impl IntoIterator<Item = &'a Extent>) -> bool {
+        let vacant_until = self.gaps_until.max(self.start_offset);
+        let follows = |end: i64, start: i64| start == end || (end..=vacant_until).contains(&start);
+        let mut end = offsets.start;
+        extents.into_iter().all(|extent| follows(std::mem::replace(&mut end, extent.offsets.end), extent.offsets.start))
+            && follows(end, offsets.end)
     }
 }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::fact::Cleaning;
+use super::{Extent, TopicConfig};
 use crate::{ClusterId, SegmentId, SessionId, TopicId};
 
 #[derive(Debug, Clone)]
@@ -53,8 +55,55 @@ pub enum Request {
         topic: TopicId,
         name: String,
     },
+    /// Purges a topic if it has stayed deleted since this time.
+    PurgeTopic {
+        topic: TopicId,
+        deleted_at_ms: i64,
+    },
+    /// Trims for retention. A topic that has gone, or whose settings have changed, is passed over.
+    Expire(Vec<Expiry>),
+    Swap(Swap),
     AdvanceEpoch,
     RaiseFloor(u64),
+}
+
+#[derive(Debug, Clone)]
+pub struct Expiry {
+    pub topic: TopicId,
+    /// What the offsets were worked out from.
+    pub config: Arc<TopicConfig>,
+    pub before: Vec<(u32, i64)>,
+}
+
+/// A compactor's output. Each replacement is taken or left out on its own, so that one busy topic cannot starve the
+/// others in a shared segment.
+#[derive(Debug, Clone)]
+pub struct Swap {
+    /// The earliest in which any of its new objects was uploaded.
+    pub epoch: u64,
+    /// At most one for a partition.
+    pub replacements: Vec<Replacement>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Replacement {
+    pub topic: TopicId,
+    pub partition: u32,
+    /// A run of the extents that the state holds. Those that have been trimmed away since do not count.
+    pub old: Vec<Extent>,
+    pub new: Vec<Extent>,
+    /// Without this, `new` must hold every record that `old` does.
+    pub removal: Option<Removal>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Removal {
+    /// The settings under which records were removed.
+    pub config: Arc<TopicConfig>,
+    /// Every removed record, and every record that was the cause, lies before this offset.
+    pub gaps_until: i64,
+    /// The progress that the removal began from, and what it is now.
+    pub cleaning: Option<[Cleaning; 2]>,
 }
 
 /// A fresh segment's index. Blocks lie back to back, as do the batches in each.

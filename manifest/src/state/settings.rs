@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-/// A topic's settings: those that were set, and what the write path needs of them, parsed.
+use super::StorageClass;
+
+/// A topic's settings: those that were set, and what the write path and the compactor need of them, parsed.
 #[derive(Debug, Clone, PartialEq)]
 pub struct TopicConfig {
     overrides: BTreeMap<String, String>,
@@ -13,6 +15,10 @@ pub struct TopicConfig {
     pub deletes: bool,
     pub max_past_ms: i64,
     pub max_future_ms: i64,
+    /// The limits in force: none if the setting is negative, or the policy is without delete.
+    pub retention_ms: Option<i64>,
+    pub retention_bytes: Option<u64>,
+    pub storage_class: StorageClass,
 }
 
 #[derive(Debug)]
@@ -38,7 +44,6 @@ pub enum Kind {
 
 const NEVER: &str = "9223372036854775807";
 const NO_MEANING: &str = "Accepted for Kafka's tools and libraries; has no meaning here.";
-const NOT_ENFORCED: &str = "Stored with the topic, but not enforced: nothing removes records by age, size or key yet.";
 const MAX_VALUE_BYTES: usize = 16 << 10;
 
 const fn setting(name: &'static str, default: &'static str, kind: Kind, meaning: &'static str) -> Setting {
@@ -48,12 +53,12 @@ const fn setting(name: &'static str, default: &'static str, kind: Kind, meaning:
 /// Every topic setting, by name.
 #[rustfmt::skip]
 pub const SETTINGS: &[Setting] = &[
-    setting("cleanup.policy", "delete", Kind::ListOf(&["compact", "delete"]), "With compact, every record needs a key. Without delete, the topic cannot be trimmed."),
+    setting("cleanup.policy", "delete", Kind::ListOf(&["compact", "delete"]), "With compact, the latest record of each key is kept. With delete, retention applies and the topic can be trimmed."),
     setting("compression.gzip.level", "-1", Kind::Int(-1, 9), NO_MEANING),
     setting("compression.lz4.level", "9", Kind::Int(1, 17), NO_MEANING),
     setting("compression.type", "producer", Kind::OneOf(&["uncompressed", "zstd", "lz4", "snappy", "gzip", "producer"]), NO_MEANING),
     setting("compression.zstd.level", "3", Kind::Int(-131072, 22), NO_MEANING),
-    setting("delete.retention.ms", "86400000", Kind::Long(0), NOT_ENFORCED),
+    setting("delete.retention.ms", "86400000", Kind::Long(0), "How long a tombstone stays after key compaction has removed the records before it."),
     setting("errors.deadletterqueue.group.enable", "false", Kind::Bool, NO_MEANING),
     setting("file.delete.delay.ms", "60000", Kind::Long(0), NO_MEANING),
     setting("flush.messages", NEVER, Kind::Long(1), NO_MEANING),
@@ -63,14 +68,14 @@ pub const SETTINGS: &[Setting] = &[
     setting("leader.replication.throttled.replicas", "", Kind::ListOf(&[]), NO_MEANING),
     setting("local.retention.bytes", "-2", Kind::Long(-2), NO_MEANING),
     setting("local.retention.ms", "-2", Kind::Long(-2), NO_MEANING),
-    setting("max.compaction.lag.ms", NEVER, Kind::Long(1), NOT_ENFORCED),
+    setting("max.compaction.lag.ms", NEVER, Kind::Long(1), "How old a record may get before key compaction comes to it, whatever the dirty ratio."),
     setting("max.decompressed.message.bytes", "2147483639", Kind::Int(1, i32::MAX - 8), "The largest record in a compressed batch, after decompression."),
     setting("max.message.bytes", "1048588", Kind::Int(0, i32::MAX), "The largest record batch, after compression."),
     setting("message.timestamp.after.max.ms", "3600000", Kind::Long(0), "How far in the future a CreateTime record may be dated."),
     setting("message.timestamp.before.max.ms", NEVER, Kind::Long(0), "How far in the past a CreateTime record may be dated."),
     setting("message.timestamp.type", "CreateTime", Kind::OneOf(&["CreateTime", "LogAppendTime"]), "Whether records keep the producer's timestamp or get the writer's."),
-    setting("min.cleanable.dirty.ratio", "0.5", Kind::Ratio, NOT_ENFORCED),
-    setting("min.compaction.lag.ms", "0", Kind::Long(0), NOT_ENFORCED),
+    setting("min.cleanable.dirty.ratio", "0.5", Kind::Ratio, "How much of a partition must be new before key compaction runs."),
+    setting("min.compaction.lag.ms", "0", Kind::Long(0), "How old a record must be before it takes part in key compaction."),
     setting("min.insync.replicas", "1", Kind::Int(1, i32::MAX), NO_MEANING),
     setting("preallocate", "false", Kind::Bool, NO_MEANING),
     setting("remote.copy.lag.bytes", "-1", Kind::Long(-1), NO_MEANING),
@@ -78,12 +83,13 @@ pub const SETTINGS: &[Setting] = &[
     setting("remote.log.copy.disable", "false", Kind::Bool, NO_MEANING),
     setting("remote.log.delete.on.disable", "false", Kind::Bool, NO_MEANING),
     setting("remote.storage.enable", "false", Kind::Bool, NO_MEANING),
-    setting("retention.bytes", "-1", Kind::Long(i64::MIN), NOT_ENFORCED),
-    setting("retention.ms", "-1", Kind::Long(-1), NOT_ENFORCED),
+    setting("retention.bytes", "-1", Kind::Long(i64::MIN), "How many bytes of batches each partition keeps; -1 is no limit."),
+    setting("retention.ms", "-1", Kind::Long(-1), "How long records are kept, by their timestamps; -1 is for ever."),
     setting("segment.bytes", "1073741824", Kind::Int(1 << 20, i32::MAX), NO_MEANING),
     setting("segment.index.bytes", "10485760", Kind::Int(4, i32::MAX), NO_MEANING),
     setting("segment.jitter.ms", "0", Kind::Long(0), NO_MEANING),
     setting("segment.ms", "604800000", Kind::Long(1), NO_MEANING),
+    setting("siltlog.storage.class", "STANDARD", Kind::OneOf(&StorageClass::NAMES), "The S3 storage class of segments that will not be merged again. Has no meaning on a directory."),
     setting("unclean.leader.election.enable", "false", Kind::Bool, NO_MEANING),
 ];
 
@@ -138,7 +144,11 @@ impl TopicConfig {
     pub fn new(overrides: BTreeMap<String, String>) -> Self {
         let value = |name| effective(&overrides, name);
         let policy = |word| list_items(value("cleanup.policy")).any(|item| item == word);
+        let limit = |name| Some(number(&overrides, name)).filter(|limit| *limit >= 0 && policy("delete"));
         Self {
+            retention_ms: limit("retention.ms"),
+            retention_bytes: limit("retention.bytes").map(|limit| limit as u64),
+            storage_class: StorageClass::named(value("siltlog.storage.class")).unwrap_or_default(),
             max_batch_bytes: number(&overrides, "max.message.bytes") as usize,
             max_decompressed_record_bytes: number(&overrides, "max.decompressed.message.bytes") as usize,
             log_append_time: value("message.timestamp.type") == "LogAppendTime",
@@ -158,6 +168,10 @@ impl TopicConfig {
     /// The value in force of one of [`SETTINGS`].
     pub fn value(&self, name: &str) -> &str {
         effective(&self.overrides, name)
+    }
+
+    pub fn min_dirty_ratio(&self) -> f64 {
+        self.value("min.cleanable.dirty.ratio").parse().unwrap_or(0.5)
     }
 
     /// As [`Self::value`], for a setting that is a whole number.

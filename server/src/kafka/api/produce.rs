@@ -16,6 +16,7 @@ use siltlog_writer::{AppendError, Appended, Incoming, Stream};
 use tokio::time::Instant;
 
 use super::{Call, Client, Reply, by_id, by_name, partition_index, text};
+use crate::Node;
 use crate::kafka::codes::{self, Failure};
 
 /// Kafka's timeout covers only replication, so clients may set it lower than any commit takes.
@@ -53,7 +54,7 @@ pub(in crate::kafka) async fn produce(
         let topic = if call.version >= 13 { by_id(data.topic_id) } else { by_name(&data.name) };
         let partitions = data.partition_data.into_iter().map(|partition| {
             let batch = partition.records.unwrap_or_default();
-            let failure = protocol_fault(acks, call.version, &batch);
+            let failure = role_fault(call.client.node()).or_else(|| protocol_fault(acks, call.version, &batch));
             if failure.is_none() {
                 incoming.push(Incoming { topic: topic.clone(), partition: partition_index(partition.index), batch });
             }
@@ -96,6 +97,11 @@ pub(in crate::kafka) async fn produce(
             None => Ok(None),
         }
     })
+}
+
+fn role_fault(node: &Node) -> Option<Failure> {
+    let message = "this node is not a writer; produce to one whose --roles include writer";
+    (!node.is_writer).then(|| Failure::new(Code::PolicyViolation, message))
 }
 
 fn protocol_fault(acks: i16, version: i16, batch: &Bytes) -> Option<Failure> {

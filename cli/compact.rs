@@ -1,0 +1,101 @@
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use indicatif::{ProgressBar, ProgressStyle};
+use siltlog_compactor::{Compactor, MIN_MEMORY_BYTES, Options, Progress, Summary, Watcher};
+use siltlog_manifest::{Manifest, ManifestOptions};
+use siltlog_store::Access;
+
+use crate::store::StoreArgs;
+use crate::terminal::{self, count, note, size};
+use crate::values::{self, show_time};
+
+/// Do all the compactor's work that is due, then exit
+#[derive(clap::Args)]
+#[command(
+    after_help = "It seals new records into large compressed segments, applies retention and key compaction, and \
+deletes what is dead. It is safe beside servers and other compactors, and may be stopped at any moment.
+
+Examples:
+  siltlog compact
+  siltlog compact --gc-grace 0s"
+)]
+pub struct Args {
+    /// How long dead objects stay before a later run deletes them. With 0s, no byte of an expired, superseded or purged
+    /// record is left, however much has to be rewritten for that
+    #[arg(long, env = "SILTLOG_GC_GRACE", default_value = "10m", value_name = "DURATION", value_parser = values::duration)]
+    gc_grace: Duration,
+    /// Memory for records and keys. With more keys than fit, compaction makes several passes
+    #[arg(long, default_value = "1GiB", value_name = "SIZE", value_parser = |text: &str| values::size_of_at_least(text, MIN_MEMORY_BYTES as u64))]
+    memory: u64,
+    /// Print the summary as JSON, on stdout
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
+    let options = ManifestOptions { probes_late: true, ..ManifestOptions::new(Access::Write) };
+    let manifest = Manifest::open(store.open(Access::Write).await?, options).await?;
+    let (progress, watcher) = watch();
+    let options = Options { watcher: Some(watcher), ..Options::new(args.memory as usize, args.gc_grace) };
+    let outcome = Compactor::new(manifest.clone(), options).run_once().await;
+    progress.finish_and_clear();
+    manifest.close().await;
+    tracing::info!("requests to the store: {}", manifest.store().meter());
+    let summary = outcome?;
+    if args.json {
+        terminal::print_json(&summary)?;
+    } else {
+        describe(&summary).iter().for_each(note);
+    }
+    if !summary.problems.is_empty() {
+        bail!("everything else was done, but\n  {}", summary.problems.join("\n  "));
+    }
+    Ok(())
+}
+
+/// A progress bar, and what moves it.
+pub fn watch() -> (ProgressBar, Watcher) {
+    const WAITING: &str = "{spinner} {msg}";
+    let progress = terminal::progress(None, WAITING);
+    let bar = progress.clone();
+    let watcher = move |step| match step {
+        Progress::Began { job, total_bytes } => {
+            let template =
+                total_bytes.map_or(WAITING, |_| "{msg} {wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left");
+            bar.set_style(ProgressStyle::with_template(template).expect("the templates are constants"));
+            bar.reset();
+            bar.set_length(total_bytes.unwrap_or(0));
+            bar.set_message(job);
+            bar.enable_steady_tick(Duration::from_millis(200));
+        }
+        // A total is an estimate, which further passes can outgrow.
+        Progress::Advanced { bytes } => bar.update(|state| {
+            state.set_pos(state.pos() + bytes);
+            state.set_len(state.len().unwrap_or(0).max(state.pos()));
+        }),
+    };
+    (progress, Box::new(watcher))
+}
+
+fn describe(summary: &Summary) -> Vec<String> {
+    let objects = |objects: u64, size_bytes: u64| format!("{} ({})", count(objects, "object"), size(size_bytes));
+    let lines = [
+        (summary.purged_topics, format!("purged {}", count(summary.purged_topics, "deleted topic"))),
+        (summary.expired_records, format!("expired {}", count(summary.expired_records, "record"))),
+        (summary.sealed_bytes, format!("sealed {} of new records", size(summary.sealed_bytes))),
+        (summary.compacted_records, format!("removed {} by key", count(summary.compacted_records, "record"))),
+        (summary.merged_segments, format!("merged {}", count(summary.merged_segments, "segment"))),
+        (summary.rewritten_segments, format!("rewrote {}", count(summary.rewritten_segments, "segment"))),
+        (summary.paged_extents, format!("paged {}", count(summary.paged_extents, "extent"))),
+        (summary.written_objects, format!("wrote {}", objects(summary.written_objects, summary.written_bytes))),
+        (summary.deleted_bytes, format!("deleted {}", objects(summary.deleted_objects, summary.deleted_bytes))),
+    ];
+    let mut lines: Vec<String> = lines.into_iter().filter(|(amount, _)| *amount > 0).map(|(_, line)| line).collect();
+    if lines.is_empty() {
+        lines.push("nothing was due".into());
+    }
+    let waiting = |at_ms| format!("dead objects are deleted by a run after {} (see --gc-grace)", show_time(at_ms));
+    lines.extend(summary.collect_at.map(waiting));
+    lines
+}

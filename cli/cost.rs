@@ -1,0 +1,81 @@
+use std::io::stdout;
+
+use anyhow::Result;
+use siltlog_admin::{Cost, CostReport, Prices};
+use siltlog_manifest::state::StorageClass;
+use siltlog_reader::{ReadError, Reader};
+use siltlog_store::Access;
+
+use crate::store::{MEMORY_BYTES, StoreArgs};
+use crate::terminal::{self, size, table};
+use crate::values::key_value;
+
+/// Show what each topic has taken in, what it stores, and what keeping that costs a month
+#[derive(clap::Args)]
+#[command(after_help = "The prices are S3's in us-east-1 unless flags say otherwise. Requests are not counted.
+
+Example:
+  siltlog cost --storage-price 0.015 --class-price GLACIER_IR=0.005")]
+pub struct Args {
+    /// Dollars for a GiB of STANDARD storage for a month [default: 0.023]
+    #[arg(long, value_name = "DOLLARS", value_parser = dollars)]
+    storage_price: Option<f64>,
+    /// The same for another storage class; may be repeated
+    #[arg(long, value_name = "CLASS=DOLLARS", value_parser = class_price)]
+    class_price: Vec<(StorageClass, f64)>,
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
+    let mut prices = Prices::default();
+    let standard = args.storage_price.map(|dollars| (StorageClass::Standard, dollars));
+    standard.into_iter().chain(args.class_price).for_each(|(class, dollars)| prices.set(class, dollars));
+    let manifest = store.manifest(Access::Read).await?;
+    let (reader, mut state) = (Reader::new(manifest.clone(), MEMORY_BYTES, None), manifest.snapshot());
+    let report = loop {
+        match CostReport::new(manifest.store(), &reader, &state, prices).await {
+            // A compactor may have replaced the page.
+            Err(ReadError::Damaged { .. }) if manifest.sync().await?.floor() > state.floor() => {
+                state = manifest.snapshot()
+            }
+            report => break report?,
+        }
+    };
+    if args.json {
+        return terminal::print_json(&report);
+    }
+    let cells = |cost: Cost| format!("{}\t{}\t{}", size(cost.stored_bytes), cost.objects, show(cost.dollars_per_month));
+    let mut rows = vec!["TOPIC\tPRODUCED\tRETAINED\tSTORED\tOBJECTS\t$/MONTH".to_owned()];
+    let (mut produced_bytes, mut retained_bytes) = (0, 0);
+    for topic in &report.topics {
+        let name = if topic.deleted { format!("{} (deleted)", topic.name) } else { topic.name.clone() };
+        rows.push(format!(
+            "{name}\t{}\t{}\t{}",
+            size(topic.produced_bytes),
+            size(topic.retained_bytes),
+            cells(topic.cost)
+        ));
+        (produced_bytes, retained_bytes) =
+            (produced_bytes + topic.produced_bytes, retained_bytes + topic.retained_bytes);
+    }
+    rows.push(format!("(index and dead bytes)\t\t\t{}", cells(report.overhead)));
+    rows.push(format!("(total)\t{}\t{}\t{}", size(produced_bytes), size(retained_bytes), cells(report.total)));
+    Ok(table(stdout(), rows)?)
+}
+
+/// Cents, or enough places to tell small amounts apart.
+fn show(dollars: f64) -> String {
+    format!("{dollars:.*}", if dollars < 1.0 { 4 } else { 2 })
+}
+
+fn dollars(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|dollars| (0.0..=1e6).contains(dollars)).ok_or("give a price in dollars, such as 0.023")
+}
+
+fn class_price(text: &str) -> Result<(StorageClass, f64), String> {
+    let (name, price) = key_value(text)?;
+    let class =
+        StorageClass::named(&name).ok_or_else(|| format!("the classes are {}", StorageClass::NAMES.join(", ")))?;
+    Ok((class, dollars(&price)?))
+}

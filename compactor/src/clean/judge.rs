@@ -1,0 +1,108 @@
+//! Kafka's rules for which records a compacted topic keeps. No I/O.
+
+use siltlog_segment::{BatchError, Placed, Record, Thinned};
+
+use super::keys::{KeyMap, Latest};
+
+pub(super) struct Judge {
+    pub keys: KeyMap,
+    pub start_offset: i64,
+    /// Every record before this is in `keys`, or was in an earlier pass's. Later ones are not touched.
+    pub until_offset: i64,
+    pub now_ms: i64,
+    pub delete_retention_ms: i64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    Kept,
+    /// Keeping it a while longer misleads nobody.
+    Superseded,
+    /// A tombstone that has had its time, or a record that one stands for. If a pass left such a record, the key would
+    /// come back when the tombstone went.
+    Deleted,
+}
+
+/// What rewriting some batches would gain.
+#[derive(Debug, Default, Clone, Copy)]
+pub(super) struct Gain {
+    pub size_bytes: u64,
+    pub is_needed: bool,
+}
+
+impl KeyMap {
+    /// Takes the batches' records within `offsets`. Returns the offset of the first that there was no room for.
+    pub fn fill(&mut self, batches: &[Placed], offsets: std::ops::Range<i64>) -> Result<Option<i64>, BatchError> {
+        // Hashing first and then touching the table lets the processor wait for many cache misses at once.
+        let mut found = Vec::new();
+        for placed in batches.iter().filter(|one| one.base_offset < offsets.end && one.end_offset() > offsets.start) {
+            placed.for_each(|offset, record| {
+                if let Some(key) = record.key.filter(|_| offsets.contains(&offset)) {
+                    found.push((self.hash(key), Latest { offset, is_tombstone: record.value.is_none() }));
+                }
+            })?;
+            if let Some((_, left)) = found.drain(..).find(|(hash, latest)| !self.insert(*hash, *latest)) {
+                return Ok(Some(left.offset));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Judge {
+    pub fn is_expired(&self, tombstones_since_ms: Option<i64>) -> bool {
+        tombstones_since_ms.is_some_and(|since_ms| since_ms.saturating_add(self.delete_retention_ms) <= self.now_ms)
+    }
+
+    pub fn weigh(&self, batches: &[Placed]) -> Result<Gain, BatchError> {
+        let mut gain = Gain::default();
+        for placed in batches.iter().filter(|placed| placed.base_offset < self.until_offset) {
+            let needs_mark = placed.tombstones_since_ms().is_none() && self.mark_ms(placed).is_some();
+            let mut removed = 0;
+            placed.for_each(|offset, record| match self.fate(placed, offset, record) {
+                _ if offset < self.start_offset => {}
+                Fate::Kept => gain.is_needed |= needs_mark && record.value.is_none(),
+                Fate::Superseded => removed += 1,
+                Fate::Deleted => gain.is_needed = true,
+            })?;
+            let (size_bytes, count) = (placed.batch.bytes().len() as u64, placed.batch.record_count().max(1) as u64);
+            gain.size_bytes += (size_bytes * removed).div_ceil(count);
+        }
+        Ok(gain)
+    }
+
+    pub fn thin(&self, batches: Vec<Placed>) -> Result<Vec<Placed>, BatchError> {
+        let mut kept = Vec::with_capacity(batches.len());
+        for placed in batches {
+            let keep = |offset, record: &Record<'_>| self.fate(&placed, offset, record) == Fate::Kept;
+            match placed.thin(self.mark_ms(&placed), keep)? {
+                Thinned::Unchanged => kept.push(placed),
+                Thinned::Changed(thinned) => kept.push(thinned),
+                Thinned::Emptied => {}
+            }
+        }
+        Ok(kept)
+    }
+
+    /// A tombstone's time begins only when all that it deletes is gone, which a pass can say of whole batches alone.
+    fn mark_ms(&self, placed: &Placed) -> Option<i64> {
+        (placed.records_end_offset() <= self.until_offset).then_some(self.now_ms)
+    }
+
+    fn fate(&self, placed: &Placed, offset: i64, record: &Record<'_>) -> Fate {
+        let is_expired = || self.is_expired(placed.tombstones_since_ms().or(self.mark_ms(placed)));
+        if offset < self.start_offset || (record.value.is_none() && is_expired()) {
+            return Fate::Deleted;
+        }
+        if offset >= self.until_offset {
+            return Fate::Kept;
+        }
+        // A record with no key was written before the topic was compacted. Kafka drops those.
+        let Some(key) = record.key else { return Fate::Superseded };
+        match self.keys.get(self.keys.hash(key)).filter(|latest| latest.offset > offset) {
+            None => Fate::Kept,
+            Some(Latest { is_tombstone: true, .. }) => Fate::Deleted,
+            Some(_) => Fate::Superseded,
+        }
+    }
+}

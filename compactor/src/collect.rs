@@ -1,0 +1,235 @@
+//! Collect: deletes what the manifest can never refer to again.
+//!
+//! A cycle has two steps. The first advances the epoch, which closes the volume and so leaves a checkpoint. The second,
+//! a grace later, raises the floor, retires the volumes up to that checkpoint, and deletes what is wanted neither now
+//! nor by the checkpoint. The state says where the cycle stands, so any compactor can take the next step.
+
+use std::collections::BTreeSet;
+
+use siltlog_manifest::ManifestError;
+use siltlog_manifest::chain::keys::Object;
+use siltlog_manifest::chain::{Chain, keys};
+use siltlog_manifest::state::{Request, State};
+use siltlog_store::{Backoff, Listed, PROBES, UPLOADS};
+
+use crate::{CompactError, Compactor, Progress, Zeal, millis};
+
+/// Commits without records are worth a cycle once they fill this many volumes.
+const WORTHWHILE_VOLUMES: u64 = 2;
+/// A probe takes seconds.
+const PROBE_LIFETIME_MS: i64 = 3_600_000;
+/// For the process that closed the volume to write its checkpoint.
+const CHECKPOINT_LOOKS: u32 = 6;
+
+/// Whatever lies below these, and is not referred to, is dead.
+#[derive(Clone, Copy, Default)]
+struct Fences {
+    floor: u64,
+    retired_volumes: u64,
+    oldest_checkpoint: u64,
+}
+
+impl Compactor {
+    /// Whether this round should go through the whole index and list the bucket.
+    pub(crate) fn wants_survey(&self, zeal: Zeal) -> bool {
+        let state = self.manifest.snapshot();
+        !matches!(zeal, Zeal::Lazy { .. })
+            || !self.notes.lock().has_surveyed
+            || self.is_ripe(&state)
+            || (self.options.gc_grace.is_zero() && has_garbage(&state))
+    }
+
+    /// When the cycle that is under way can end.
+    pub(crate) fn collect_at(&self, state: &State) -> Option<i64> {
+        let began_ms = state.present_epoch().began_ms;
+        (state.floor() < state.epoch()).then(|| began_ms.saturating_add(millis(self.options.gc_grace)))
+    }
+
+    /// An epoch that a clock dated far ahead must not hold up collection until that date.
+    fn is_ripe(&self, state: &State) -> bool {
+        let age_ms = self.now_ms().abs_diff(state.present_epoch().began_ms);
+        state.floor() < state.epoch() && age_ms >= millis(self.options.gc_grace) as u64
+    }
+
+    pub(crate) async fn collect(&self, wants_survey: bool) -> Result<(), CompactError> {
+        let state = self.manifest.snapshot();
+        let (is_hasty, mut has_strays) = (self.options.gc_grace.is_zero(), false);
+        if state.floor() < state.epoch() && !self.is_ripe(&state) {
+            // The end of the cycle lists the bucket soon enough.
+            self.notes.lock().has_surveyed = true;
+            return Ok(());
+        }
+        if (wants_survey || self.is_ripe(&state)) && !(is_hasty && has_garbage(&state)) {
+            has_strays = self.end_cycle(&state).await?;
+        }
+        let now = self.manifest.snapshot();
+        if now.epoch() == state.epoch() && (has_strays || has_garbage(&now)) {
+            self.submit(Request::AdvanceEpoch).await?;
+        }
+        let now = self.manifest.snapshot();
+        if is_hasty && now.epoch() > state.epoch() {
+            self.end_cycle(&now).await?;
+        }
+        Ok(())
+    }
+
+    /// Ends the cycle that `ripe` is in, or goes over it again. Returns whether something is left for another.
+    async fn end_cycle(&self, ripe: &State) -> Result<bool, CompactError> {
+        self.tell(Progress::Began { job: "collecting", total_bytes: None });
+        if ripe.floor() < ripe.epoch() {
+            self.submit(Request::RaiseFloor(ripe.epoch())).await?;
+        }
+        let (fences, base) = match ripe.present_epoch().closed_volume {
+            None => (Fences::default(), None),
+            Some(volume) => match self.retire(volume).await? {
+                Some((fences, base)) => (fences, Some(base).filter(|_| !self.options.gc_grace.is_zero())),
+                // A new cycle brings a new checkpoint.
+                None => {
+                    self.notes.lock().needs_round |= self.options.gc_grace.is_zero();
+                    return Ok(true);
+                }
+            },
+        };
+        let has_strays = self.sweep(fences, base).await?;
+        self.notes.lock().has_surveyed = true;
+        Ok(has_strays)
+    }
+
+    /// Retires the volumes up to `volume`, if a checkpoint can take their place. Returns that checkpoint's state.
+    async fn retire(&self, volume: u64) -> Result<Option<(Fences, State)>, CompactError> {
+        let (store, chain) = (self.manifest.store(), Chain::new(self.manifest.store().clone()));
+        let Some((kept, state)) = self.whole_checkpoint(&chain, volume).await? else { return Ok(None) };
+        let retired_volumes = chain.retired_count(volume + 1).await?;
+        if retired_volumes <= volume {
+            store.settle(&keys::checkpoint(kept)).await?;
+            chain.write_state(&keys::spare(kept), state.clone()).await?;
+        }
+        // Before any commit is deleted, since its name is then free for a paused writer to fill and believe in. And in
+        // order, since a process that finds its own volume unmarked trusts all later ones.
+        for volume in retired_volumes..=volume {
+            store.upload(&keys::retired(volume), &[]).await?;
+        }
+        store.settle(&keys::retired(volume)).await?;
+        Ok(Some((Fences { floor: 0, retired_volumes: volume + 1, oldest_checkpoint: kept }, state)))
+    }
+
+    /// The oldest checkpoint of `volume` or later that reads back whole.
+    async fn whole_checkpoint(&self, chain: &Chain, volume: u64) -> Result<Option<(u64, State)>, CompactError> {
+        let mut backoff = Backoff::default();
+        while backoff.attempts() < CHECKPOINT_LOOKS {
+            self.manifest.close().await;
+            let listed = chain.store().list(keys::CHECKPOINTS, "").await?;
+            for found in listed.iter().filter_map(|key| keys::parse_checkpoint(key)).filter(|found| *found >= volume) {
+                match chain.read_state(&keys::checkpoint(found), found).await {
+                    Ok(Some(state)) => return Ok(Some((found, state))),
+                    Ok(None) => {}
+                    Err(error @ ManifestError::Corrupt { .. }) => {
+                        tracing::warn!("a new checkpoint will take the place of a damaged one: {error}");
+                        return Ok(None);
+                    }
+                    Err(error) => return Err(error.into()),
+                }
+            }
+            backoff.pause(self.manifest.host()).await;
+        }
+        Ok(None)
+    }
+
+    /// Returns whether it met an orphan that is not yet below the fences.
+    async fn sweep(&self, fences: Fences, base: Option<State>) -> Result<bool, CompactError> {
+        let store = self.manifest.store();
+        let prefixes = [keys::COMMITS, keys::SEGMENTS, keys::PAGES, keys::CHECKPOINTS, keys::SPARES, UPLOADS, PROBES];
+        let listed = futures_util::future::try_join_all(prefixes.map(|prefix| store.inventory(prefix))).await?;
+        // The floor and the references come from one state, in which nothing below the floor can gain a reference.
+        let head = self.manifest.sync().await?;
+        let fences = Fences { floor: head.floor(), ..fences };
+        let census = self.census(&head).await;
+        let is_whole = census.errors.is_empty();
+        census.errors.into_iter().try_for_each(|error| self.blame(error).map(drop))?;
+        // What died since the epoch began has not had its grace.
+        let lately = match base {
+            Some(base) => self.census(&base).await.objects,
+            None => BTreeSet::new(),
+        };
+        let store_now_ms = listed[0].iter().map(|commit| commit.modified_ms).max().unwrap_or(0);
+        let (mut dead, mut has_strays) = (Vec::<Listed>::new(), false);
+        for object in listed.into_iter().flatten() {
+            if let Some(key) = object.key.strip_prefix(UPLOADS).and_then(|key| key.strip_prefix('/')) {
+                match fences.has_passed(key) {
+                    Some(true) => store.abandon_upload(key).await?,
+                    _ => has_strays |= can_pass(&head, key),
+                }
+                continue;
+            }
+            let target = Object::parse(&object.key);
+            // A page that cannot be read may refer to any segment or page.
+            let is_wanted = |target| {
+                census.objects.contains(&target)
+                    || lately.contains(&target)
+                    || !(is_whole || matches!(target, Object::Commit(_)))
+            };
+            if target.is_some_and(is_wanted) {
+                continue;
+            }
+            if fences.has_passed(&object.key) == Some(true)
+                || is_old_probe(&object.key, object.modified_ms, store_now_ms)
+            {
+                dead.push(object);
+            } else if matches!(target, Some(Object::Segment { .. } | Object::Page { .. })) {
+                has_strays |= can_pass(&head, &object.key);
+            }
+        }
+        let (count, size_bytes) = (dead.len() as u64, dead.iter().map(|object| object.size_bytes).sum::<u64>());
+        store.delete(&dead.into_iter().map(|object| object.key).collect::<Vec<_>>()).await?;
+        let mut staged_bytes = 0;
+        for prefix in ["manifest", keys::SEGMENTS, PROBES] {
+            let is_dead = move |key: &str, modified_ms: i64| match fences.has_passed(key) {
+                Some(has_passed) => has_passed,
+                None if key.starts_with(PROBES) => is_old_probe(key, modified_ms, store_now_ms),
+                // No process is writing a name that is not one of ours.
+                None => ![keys::COMMITS, keys::CHECKPOINTS, keys::SPARES, keys::RETIRED, keys::PAGES].contains(&key),
+            };
+            let (spared, freed_bytes) = store.clear_staging(prefix, is_dead).await?;
+            has_strays |= spared.iter().any(|key| can_pass(&head, key));
+            staged_bytes += freed_bytes;
+        }
+        let mut summary = self.summary.lock();
+        summary.deleted_objects += count;
+        summary.deleted_bytes += size_bytes + staged_bytes;
+        Ok(has_strays)
+    }
+}
+
+impl Fences {
+    /// Whether nothing that is written under `key` from now on can matter; `None` for a key that no fence is for.
+    fn has_passed(self, key: &str) -> Option<bool> {
+        match Object::parse(key) {
+            Some(Object::Segment { epoch, .. } | Object::Page { epoch, .. }) => Some(epoch < self.floor),
+            Some(Object::Commit(slot)) => Some(slot.volume < self.retired_volumes),
+            None => {
+                let volume = keys::parse_volume_folder(key).or(keys::parse_retired(key));
+                let checkpoint = keys::parse_checkpoint(key).or(keys::parse_spare(key));
+                let is_retired = volume.map(|volume| volume < self.retired_volumes);
+                is_retired.or(checkpoint.map(|volume| volume < self.oldest_checkpoint))
+            }
+        }
+    }
+}
+
+/// Whether the next cycle would pass `key`. A copy from some other store's future must not cause cycles for ever.
+fn can_pass(head: &State, key: &str) -> bool {
+    let volume = head.next_slot().volume;
+    Fences { floor: head.epoch() + 1, retired_volumes: volume + 1, oldest_checkpoint: volume }.has_passed(key)
+        == Some(true)
+}
+
+/// By the store's own clock, as its newest commit shows it.
+fn is_old_probe(key: &str, modified_ms: i64, store_now_ms: i64) -> bool {
+    key.starts_with(PROBES) && store_now_ms.saturating_sub(modified_ms) > PROBE_LIFETIME_MS
+}
+
+fn has_garbage(state: &State) -> bool {
+    let epoch = state.present_epoch();
+    let first_volume = epoch.closed_volume.map_or(0, |volume| volume + 1);
+    epoch.has_garbage || state.next_slot().volume >= first_volume + WORTHWHILE_VOLUMES
+}

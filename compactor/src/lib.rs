@@ -1,0 +1,127 @@
+//! Keeps a bucket small and quick to read: seals, retains, compacts, pages and collects. Also verifies a store.
+//!
+//! Invariant: a job reads a snapshot, writes new objects, and submits a swap that names its inputs; nothing is deleted
+//! until the manifest can never refer to it again. So a compactor may be killed at any instant, or run twice at once.
+
+mod census;
+mod clean;
+mod collect;
+mod error;
+mod feed;
+mod merge;
+mod notes;
+mod output;
+mod pack;
+mod page;
+mod pass;
+mod retain;
+mod rewrite;
+mod scrub;
+mod seal;
+mod shape;
+mod summary;
+mod swap;
+#[cfg(test)]
+mod tests;
+mod verify;
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use siltlog_manifest::state::fact::Decided;
+use siltlog_manifest::state::{Refusal, Request};
+use siltlog_manifest::{Manifest, TopicId};
+use siltlog_reader::Reader;
+use siltlog_store::Budget;
+
+pub use error::CompactError;
+pub use shape::Shape;
+pub use summary::{Progress, Summary, Watcher};
+pub use verify::{Damage, Depth, Lost, Verdict, verify_chain};
+
+use crate::notes::Notes;
+
+pub struct Compactor {
+    manifest: Manifest,
+    /// Its own, with no disk: the server's cache stays its consumers', and what is copied comes from the bucket.
+    reader: Reader,
+    options: Options,
+    /// For parts of segments that are on their way to the store.
+    uploads: Budget,
+    notes: Mutex<Notes>,
+    summary: Mutex<Summary>,
+}
+
+pub struct Options {
+    pub memory_bytes: usize,
+    /// How long an object outlasts the last reference to it, and how long an upload may take to be committed.
+    pub gc_grace: Duration,
+    pub shape: Shape,
+    pub watcher: Option<Watcher>,
+}
+
+/// A partition.
+type Part = (TopicId, u32);
+
+/// How much a pass insists on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Zeal {
+    /// Another pass comes after this long, so small jobs are left to grow.
+    Lazy { interval: Duration },
+    /// Everything that is due.
+    Due,
+    /// No dead record may be left in the bucket, however little there is to gain.
+    Thorough,
+}
+
+pub const MIN_MEMORY_BYTES: usize = 32 << 20;
+const COMMIT_PATIENCE: Duration = Duration::from_secs(120);
+const DAY_MS: i64 = 24 * 60 * 60 * 1000;
+
+impl Options {
+    pub fn new(memory_bytes: usize, gc_grace: Duration) -> Self {
+        Self { memory_bytes, gc_grace, shape: Shape::default(), watcher: None }
+    }
+}
+
+impl Compactor {
+    /// An eighth of the memory is a cache and an eighth is for uploads. Half is either two windows of input, or the
+    /// keys of a compaction; the rest is for the index and the allocator.
+    pub fn new(manifest: Manifest, mut options: Options) -> Self {
+        options.memory_bytes = options.memory_bytes.max(MIN_MEMORY_BYTES);
+        Self {
+            reader: Reader::new(manifest.clone(), options.memory_bytes / 4, None),
+            uploads: Budget::new(options.memory_bytes / 8),
+            notes: Mutex::default(),
+            summary: Mutex::default(),
+            manifest,
+            options,
+        }
+    }
+
+    /// How much input is read at once, when nothing else needs the memory.
+    fn window_bytes(&self) -> usize {
+        (self.options.memory_bytes / 4).min(self.options.shape.segment_bytes as usize)
+    }
+
+    fn now_ms(&self) -> i64 {
+        self.manifest.host().now_ms()
+    }
+
+    fn tell(&self, progress: Progress) {
+        self.options.watcher.iter().for_each(|watcher| watcher(progress));
+    }
+
+    async fn submit(&self, request: Request) -> Result<Decided, CompactError> {
+        let decided = self.manifest.within(COMMIT_PATIENCE, self.manifest.submit(request)).await?;
+        match decided.refusal() {
+            // The state will show whether it landed.
+            Some(Refusal::OutcomeUnknown) => Err(CompactError::Overtaken),
+            _ => Ok(decided),
+        }
+    }
+}
+
+fn millis(duration: Duration) -> i64 {
+    duration.as_millis().try_into().unwrap_or(i64::MAX)
+}

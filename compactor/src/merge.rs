@@ -1,0 +1,87 @@
+//! Merges sealed segments in tiers. A segment that may be merged again has its extents in the state, never in a page,
+//! so choosing costs no read.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use siltlog_manifest::SegmentId;
+use siltlog_manifest::state::{Sealed, State};
+
+use crate::output::Purpose;
+use crate::rewrite::held;
+use crate::shape::{Pool, Shape};
+use crate::{CompactError, Compactor, Progress, Zeal};
+
+type Candidate<'a> = (SegmentId, &'a Sealed);
+
+impl Compactor {
+    pub(crate) async fn merge(&self, zeal: Zeal) -> Result<(), CompactError> {
+        loop {
+            let state = self.manifest.snapshot();
+            let shape = &self.options.shape;
+            let jobs: Vec<_> = self.open_segments(&state).values().filter_map(|pool| choose(shape, pool)).collect();
+            if jobs.is_empty() {
+                return Ok(());
+            }
+            let total_bytes = jobs.iter().flatten().map(|(_, segment)| segment.batch_bytes).sum();
+            self.tell(Progress::Began { job: "merging", total_bytes: Some(total_bytes) });
+            for segments in jobs {
+                self.seal_if_pressed(zeal).await?;
+                let ids: BTreeSet<SegmentId> = segments.iter().map(|(id, _)| *id).collect();
+                let mut inputs = Vec::new();
+                for topic in state.all_topics() {
+                    let extents = topic.partitions().flat_map(|(index, partition)| held(topic, index, partition));
+                    inputs.extend(extents.filter(|held| ids.contains(&held.extent.block.segment)));
+                }
+                let merges =
+                    segments.iter().map(|(_, one)| one.merges + u32::from(one.size_bytes >= shape.crumb_bytes));
+                let purpose = Purpose { merges: merges.max().unwrap_or(0), is_final: zeal == Zeal::Thorough };
+                if self.finish_rewrite(self.begin_rewrite(inputs, self.window_bytes()).await, purpose).await? {
+                    self.summary.lock().merged_segments += ids.len() as u64;
+                }
+            }
+            if self.notes.lock().needs_round {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Each pool's, oldest first.
+    fn open_segments<'a>(&self, state: &'a State) -> BTreeMap<Pool, Vec<Candidate<'a>>> {
+        let (now_ms, mut seen, mut pools) = (self.now_ms(), BTreeSet::new(), BTreeMap::<Pool, Vec<_>>::new());
+        for topic in state.all_topics() {
+            for extent in topic.partitions().flat_map(|(_, partition)| partition.extents()) {
+                if let Some(segment) = extent.sealed()
+                    && self.options.shape.is_open(segment, &topic.config, now_ms)
+                    && seen.insert(extent.block.segment)
+                    && !self.is_damaged(extent)
+                {
+                    let pool = Pool::new(topic, segment.is_exclusive);
+                    pools.entry(pool).or_default().push((extent.block.segment, segment));
+                }
+            }
+        }
+        pools.values_mut().for_each(|pool| pool.sort_by_key(|(_, segment)| (segment.born_ms, segment.made_ms)));
+        pools
+    }
+}
+
+/// The oldest segments if they nearly fill one. Otherwise the most of the newest that would each grow enough.
+fn choose<'a>(shape: &Shape, segments: &[Candidate<'a>]) -> Option<Vec<Candidate<'a>>> {
+    let (mut size_bytes, mut batch_bytes) = (0, 0);
+    let overflows = |(_, segment): &Candidate<'_>| {
+        (size_bytes, batch_bytes) = (size_bytes + segment.size_bytes, batch_bytes + segment.batch_bytes);
+        !shape.holds(size_bytes, batch_bytes)
+    };
+    if let Some(count) = segments.iter().position(overflows) {
+        return Some(segments.get(..count.max(2))?.to_vec());
+    }
+    let (mut size_bytes, mut needed_bytes, mut chosen) = (0, 0, None);
+    for (from, (_, segment)) in segments.iter().enumerate().rev() {
+        size_bytes += segment.size_bytes;
+        needed_bytes = needed_bytes.max(segment.size_bytes * shape.growth(segment));
+        if segments.len() - from >= shape.merge_count && size_bytes >= needed_bytes {
+            chosen = Some(from);
+        }
+    }
+    chosen.map(|from| segments[from..].to_vec())
+}

@@ -1,0 +1,242 @@
+//! Writes an object of blocks, as a stream: a sealed segment or a page.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use siltlog_manifest::SegmentId;
+use siltlog_manifest::chain::keys::Object;
+use siltlog_manifest::state::catalog::{Cataloguer, Contents, OwnedExtent};
+use siltlog_manifest::state::{Block, Extent, Home, StorageClass};
+use siltlog_reader::encode_contents;
+use siltlog_segment::{checksum, compress_block};
+use siltlog_store::{MIN_PART_BYTES, StoreError, Trouble, Upload};
+use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{Compactor, Part};
+
+pub(crate) struct Pack<'a> {
+    compactor: &'a Compactor,
+    /// Stands for the open block, in extents that are made before it has a place and a checksum.
+    open_block: Arc<Block>,
+    pub open: Vec<u8>,
+    compressing: VecDeque<AbortOnDropHandle<Compressed>>,
+    blocks: Vec<Arc<Block>>,
+    size_bytes: u64,
+    unsent: VecDeque<Bytes>,
+    upload: Option<Upload>,
+    sending: JoinSet<Result<(), StoreError>>,
+    /// The storage class, and the size from which the object gets it.
+    class: (StorageClass, u64),
+}
+
+struct Compressed {
+    bytes: Bytes,
+    plain_bytes: Option<u32>,
+    crc32c: u32,
+}
+
+/// An object that is in the bucket.
+pub(crate) struct Packed {
+    pub key: String,
+    pub size_bytes: u64,
+    pub class: StorageClass,
+}
+
+/// Larger parts would save few requests.
+const MAX_PART_BYTES: usize = 16 << 20;
+/// Lists are read one at a time, so their blocks are smaller than those of records.
+const LIST_BLOCK_BYTES: usize = 256 << 10;
+const PARALLEL_BLOCKS: usize = 3;
+
+impl<'a> Pack<'a> {
+    pub fn new(compactor: &'a Compactor, home: Home, class: (StorageClass, u64)) -> Self {
+        let segment = SegmentId::random(compactor.manifest.host());
+        Self {
+            compactor,
+            open_block: Arc::new(Block { segment, position: 0, size_bytes: 0, plain_bytes: None, crc32c: 0, home }),
+            open: Vec::new(),
+            compressing: VecDeque::new(),
+            blocks: Vec::new(),
+            size_bytes: 0,
+            unsent: VecDeque::new(),
+            upload: None,
+            sending: JoinSet::new(),
+            class,
+        }
+    }
+
+    /// A stand-in, whose position is the block's number. [`Self::resolve`] puts the real block in its place.
+    pub fn open_block(&self) -> &Arc<Block> {
+        &self.open_block
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty() && self.open_block.position == 0
+    }
+
+    /// Of the blocks that have been compressed so far.
+    pub fn size_bytes(&self) -> u64 {
+        self.size_bytes
+    }
+
+    /// Writes a list, and returns the extent that stands for it.
+    pub async fn list(&mut self, children: &mut [Extent], height: u8) -> Result<Extent, StoreError> {
+        self.resolve(children).await?;
+        assert!(children.is_sorted_by(|a, b| a.offsets.end <= b.offsets.start), "about to list extents out of order");
+        if self.open.len() >= LIST_BLOCK_BYTES {
+            self.cut().await?;
+        }
+        let start = self.open.len() as u32;
+        self.open.extend(Extent::encode_list(children, self.open_block.segment));
+        Ok(Extent::over(children, height, self.open_block.clone(), start..self.open.len() as u32))
+    }
+
+    /// Ends the open block.
+    pub async fn cut(&mut self) -> Result<(), StoreError> {
+        if self.open.is_empty() {
+            return Ok(());
+        }
+        let (mut plain, host) = (std::mem::take(&mut self.open), self.compactor.manifest.host().clone());
+        let compress = move || {
+            let compressed = compress_block(&plain);
+            let plain_bytes = compressed.as_ref().map(|_| plain.len() as u32);
+            plain = compressed.unwrap_or(plain);
+            plain.shrink_to_fit();
+            Compressed { crc32c: checksum(&plain), bytes: plain.into(), plain_bytes }
+        };
+        self.compressing.push_back(AbortOnDropHandle::new(tokio::spawn(async move { host.offload(compress).await })));
+        self.open_block = Arc::new(Block { position: self.open_block.position + 1, ..Block::clone(&self.open_block) });
+        if self.compressing.len() >= PARALLEL_BLOCKS {
+            self.place_next().await?;
+        }
+        Ok(())
+    }
+
+    /// Gives extents in this object their real blocks, and those of height 0 their share of the stored bytes.
+    pub async fn resolve(&mut self, extents: &mut [Extent]) -> Result<(), StoreError> {
+        for extent in extents {
+            if extent.block.segment != self.open_block.segment || extent.block.size_bytes > 0 {
+                continue;
+            }
+            let number = extent.block.position;
+            if number == self.open_block.position {
+                self.cut().await?;
+            }
+            while self.blocks.len() as u64 <= number {
+                self.place_next().await?;
+            }
+            extent.block = self.blocks[number as usize].clone();
+            if extent.height == 0 {
+                extent.totals.stored_bytes = share(&extent.block, &extent.bytes);
+            }
+        }
+        Ok(())
+    }
+
+    /// `extents`, which have been resolved, go in the table of contents.
+    pub async fn finish(mut self, extents: &[(Part, &Extent)]) -> Result<Packed, StoreError> {
+        self.cut().await?;
+        while !self.compressing.is_empty() {
+            self.place_next().await?;
+        }
+        let mut cataloguer = Cataloguer::inside(self.open_block.segment);
+        self.blocks.iter().for_each(|block| _ = cataloguer.block(block));
+        let owned = |&((topic, partition), extent)| OwnedExtent { topic, partition, extent: cataloguer.extent(extent) };
+        let extents = extents.iter().map(owned).collect();
+        self.append(encode_contents(&Contents { extents, catalog: cataloguer.finish() }).into()).await?;
+
+        let (key, rest) = (self.key(), Vec::from(std::mem::take(&mut self.unsent)));
+        let (class, class_from_bytes) = self.class;
+        let class =
+            if self.upload.is_some() || self.size_bytes >= class_from_bytes { class } else { Default::default() };
+        if let Some(mut upload) = self.upload.take() {
+            if !rest.is_empty() {
+                self.sending.spawn(upload.add(rest));
+            }
+            while let Some(sent) = self.sending.join_next().await {
+                sent.expect("sending does not panic")?;
+            }
+            upload.finish().await?;
+        } else {
+            let uploaded = self.compactor.manifest.store().upload_as(&key, &rest, header(class)).await;
+            uploaded.inspect_err(|error| self.note_refusal(error))?;
+        }
+        let mut summary = self.compactor.summary.lock();
+        summary.written_objects += 1;
+        summary.written_bytes += self.size_bytes;
+        Ok(Packed { key, size_bytes: self.size_bytes, class })
+    }
+
+    async fn place_next(&mut self) -> Result<(), StoreError> {
+        let next = self.compressing.pop_front().expect("a block is being compressed");
+        let Compressed { bytes, plain_bytes, crc32c } = next.await.expect("compressing does not panic");
+        let (position, size_bytes) = (self.size_bytes, bytes.len() as u32);
+        self.blocks.push(Arc::new(Block {
+            position,
+            size_bytes,
+            plain_bytes,
+            crc32c,
+            ..Block::clone(&self.open_block)
+        }));
+        self.append(bytes).await
+    }
+
+    /// Sends whole parts. Some stores insist that they are all of one size.
+    async fn append(&mut self, bytes: Bytes) -> Result<(), StoreError> {
+        self.size_bytes += bytes.len() as u64;
+        self.unsent.push_back(bytes);
+        let part_bytes = (self.compactor.uploads.total_bytes() / 3).clamp(MIN_PART_BYTES, MAX_PART_BYTES);
+        while self.unsent.iter().map(Bytes::len).sum::<usize>() >= part_bytes {
+            let (mut part, mut room_bytes) = (Vec::new(), part_bytes);
+            while room_bytes > 0 {
+                let next = &mut self.unsent[0];
+                room_bytes -= part.push_mut(next.split_to(next.len().min(room_bytes))).len();
+                self.unsent.pop_front_if(|next| next.is_empty());
+            }
+            let upload = match &mut self.upload {
+                Some(upload) => upload,
+                None => {
+                    let begun = self.compactor.manifest.store().begin_upload(&self.key(), header(self.class.0)).await;
+                    let begun = begun.inspect_err(|error| self.note_refusal(error))?;
+                    self.upload.insert(begun)
+                }
+            };
+            let (room, send) = (self.compactor.uploads.take(part_bytes).await, upload.add(part));
+            self.sending.spawn(async move { send.await.inspect(|()| drop(room)) });
+            while let Some(sent) = self.sending.try_join_next() {
+                sent.expect("sending does not panic")?;
+            }
+        }
+        Ok(())
+    }
+
+    fn key(&self) -> String {
+        Object::of(&self.open_block).key()
+    }
+
+    /// Otherwise one topic's setting would stop all sealing, and in the end all producers.
+    fn note_refusal(&self, error: &StoreError) {
+        if error.trouble == Trouble::NoSuchClass {
+            let (class, mut notes) = (self.class.0, self.compactor.notes.lock());
+            notes.refused_classes.insert(class);
+            notes.problems.insert(format!(
+                "the store has no storage class {}, so STANDARD is used; change siltlog.storage.class",
+                class.name()
+            ));
+        }
+    }
+}
+
+/// With none named, the bucket's default applies.
+fn header(class: StorageClass) -> Option<&'static str> {
+    (class != StorageClass::Standard).then(|| class.name())
+}
+
+/// The shares of a block's extents add up to its size.
+fn share(block: &Block, bytes: &Range<u32>) -> u64 {
+    let stored_before = |at: u32| u64::from(at) * u64::from(block.size_bytes) / block.plain_bytes() as u64;
+    stored_before(bytes.end) - stored_before(bytes.start)
+}

@@ -1,0 +1,93 @@
+//! Page: moves the extents of finished segments out of the state, into lists, and full lists into lists of lists.
+
+use siltlog_manifest::state::{Extent, Topic};
+
+use crate::output::Edit;
+use crate::swap::Swap;
+use crate::{CompactError, Compactor, Progress};
+
+/// About what an extent takes in a list.
+const LISTED_BYTES: usize = 100;
+/// Bounds a page, and the commit that names it.
+const PAGE_BYTES: u64 = 32 << 20;
+
+impl Compactor {
+    /// All partitions share one page, so the requests do not grow with their number.
+    pub(crate) async fn page(&self) -> Result<(), CompactError> {
+        loop {
+            let (state, mut swap, mut paged) = (self.manifest.snapshot(), Swap::new(self), 0);
+            let partitions = state.all_topics().flat_map(|topic| topic.partitions().map(move |one| (topic, one)));
+            for (topic, (index, partition)) in partitions {
+                let extents: Vec<&Extent> = partition.extents().collect();
+                for (height, run) in self.runs(topic, &extents) {
+                    if paged == 0 {
+                        self.tell(Progress::Began { job: "paging", total_bytes: None });
+                    }
+                    match self.fold(&mut swap, run, height, partition.start_offset()).await {
+                        Ok(new) => {
+                            paged += run.iter().filter(|extent| extent.height < height).count() as u64;
+                            let old = run.iter().map(|extent| Extent::clone(extent)).collect();
+                            swap.add(Edit { part: (topic.id, index), old, new });
+                        }
+                        Err(CompactError::Read(error)) => drop(self.blame(error)?),
+                        Err(error) => return Err(error),
+                    }
+                }
+                if swap.pages.size_bytes() >= PAGE_BYTES {
+                    break;
+                }
+            }
+            let is_done = paged == 0 || !swap.commit().await?.is_empty();
+            self.summary.lock().paged_extents += paged;
+            if is_done {
+                return Ok(());
+            }
+        }
+    }
+
+    /// The runs that are long enough to be folded into lists, of the least height at which there are any.
+    fn runs<'a>(&self, topic: &Topic, extents: &'a [&'a Extent]) -> Vec<(u8, &'a [&'a Extent])> {
+        let (shape, now_ms) = (&self.options.shape, self.now_ms());
+        let is_finished = |extent: &Extent| {
+            extent.is_page() || extent.sealed().is_some_and(|sealed| !shape.is_open(sealed, &topic.config, now_ms))
+        };
+        let has_room = |extent: &Extent| extent.is_page() && extent.bytes.len() < shape.list_extents * LISTED_BYTES / 2;
+        let top = extents.iter().map(|extent| extent.height).max().unwrap_or(0).max(1);
+        let runs_of = |height: u8| {
+            let joins = |extent: &Extent| extent.height < height || (extent.height == height && has_room(extent));
+            let runs = extents.split(|extent| !is_finished(extent) || !joins(extent)).map(|run| {
+                // What is still filling stays in reach.
+                let is_full = |extent: &&Extent| {
+                    height == 2 || extent.height == height || (extent.is_page() && !has_room(extent))
+                };
+                &run[..run.iter().rposition(is_full).map_or(0, |last| last + 1)]
+            });
+            runs.filter(|run| run.len() >= shape.loose_extents).map(|run| (height, run)).collect::<Vec<_>>()
+        };
+        (2..=top + 1).map(runs_of).find(|runs| !runs.is_empty()).unwrap_or_default()
+    }
+
+    /// Lists of `height` that are in the run are opened, and filled further.
+    async fn fold(
+        &self,
+        swap: &mut Swap<'_>,
+        run: &[&Extent],
+        height: u8,
+        start_offset: i64,
+    ) -> Result<Vec<Extent>, CompactError> {
+        let mut children = Vec::new();
+        for &extent in run {
+            if extent.height == height {
+                children.extend_from_slice(&self.reader.children(extent).await?);
+            } else {
+                children.push(extent.clone());
+            }
+        }
+        children.retain(|child| child.offsets.end > start_offset);
+        let mut lists = Vec::new();
+        for chunk in children.chunks_mut(self.options.shape.list_extents) {
+            lists.push(swap.pages.list(chunk, height).await?);
+        }
+        Ok(lists)
+    }
+}

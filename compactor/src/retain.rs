@@ -1,0 +1,116 @@
+//! Retain: moves partitions' starts past the batches that are too old or too many, and purges deleted topics.
+
+use futures_util::StreamExt;
+use siltlog_manifest::state::{Expiry, Partition, Request, State, Topic};
+use siltlog_reader::ReadError;
+
+use crate::notes::Edge;
+use crate::{CompactError, Compactor, DAY_MS, Part, Zeal};
+
+/// How long a deleted topic can be restored.
+const RESTORABLE_MS: i64 = DAY_MS;
+/// Finding a boundary takes a read, so a server lets a partition pass its limit by one part in this many.
+const SLACK: u64 = 100;
+const PARALLEL_PARTITIONS: usize = 16;
+
+impl Compactor {
+    pub(crate) async fn purge(&self) -> Result<(), CompactError> {
+        let (state, now_ms) = (self.manifest.snapshot(), self.now_ms());
+        let purges = state.deleted_topics().filter_map(|topic| {
+            let deleted_at_ms = topic.deleted_at_ms.filter(|at| now_ms.saturating_sub(*at) >= RESTORABLE_MS)?;
+            Some(self.submit(Request::PurgeTopic { topic: topic.id, deleted_at_ms }))
+        });
+        let purged = futures_util::future::try_join_all(purges).await?;
+        self.summary.lock().purged_topics += purged.iter().filter(|decided| decided.refusal().is_none()).count() as u64;
+        Ok(())
+    }
+
+    pub(crate) async fn retain(&self, zeal: Zeal) -> Result<(), CompactError> {
+        let state = self.manifest.snapshot();
+        let limited = state.all_topics().filter(|topic| topic.config.deletes);
+        let partitions = limited.flat_map(|topic| topic.partitions().map(move |(index, one)| (topic, index, one)));
+        let mut starts = futures_util::stream::iter(partitions)
+            .map(async |(topic, index, partition)| (topic, index, self.new_start(zeal, topic, index, partition).await))
+            .buffered(PARALLEL_PARTITIONS);
+        let mut expiries: Vec<Expiry> = Vec::new();
+        while let Some((topic, index, start)) = starts.next().await {
+            match start {
+                Ok(None) => {}
+                Ok(Some(offset)) => match expiries.last_mut().filter(|last| last.topic == topic.id) {
+                    Some(last) => last.before.push((index, offset)),
+                    None => expiries.push(Expiry {
+                        topic: topic.id,
+                        config: topic.config.clone(),
+                        before: vec![(index, offset)],
+                    }),
+                },
+                Err(error) => drop(self.blame(error)?),
+            }
+        }
+        if expiries.is_empty() {
+            return Ok(());
+        }
+        let parts: Vec<Part> =
+            expiries.iter().flat_map(|expiry| expiry.before.iter().map(|(index, _)| (expiry.topic, *index))).collect();
+        self.submit(Request::Expire(expiries)).await?;
+        let after = self.manifest.snapshot();
+        self.summary.lock().expired_records +=
+            parts.iter().filter_map(|part| dropped(&state, &after, *part)).sum::<u64>();
+        Ok(())
+    }
+
+    async fn new_start(
+        &self,
+        zeal: Zeal,
+        topic: &Topic,
+        index: u32,
+        partition: &Partition,
+    ) -> Result<Option<i64>, ReadError> {
+        let slack = |limit: u64| if matches!(zeal, Zeal::Lazy { .. }) { limit / SLACK } else { 0 };
+        let mut start_offset = partition.start_offset();
+        if let Some(retention_ms) = topic.config.retention_ms {
+            let cutoff_ms = self.now_ms().saturating_sub(retention_ms);
+            let overdue_ms = cutoff_ms.saturating_sub_unsigned(slack(retention_ms as u64));
+            if self.begins_before(overdue_ms, (topic.id, index), partition).await? {
+                let kept = self.reader.first_batch_since(partition, start_offset, cutoff_ms).await?;
+                start_offset = kept.map_or(partition.end_offset(), |kept| kept.offset);
+            }
+        }
+        if let Some(limit_bytes) = topic.config.retention_bytes.filter(|limit| partition.totals().batch_bytes > *limit)
+        {
+            let (part, produced_bytes) = ((topic.id, index), partition.produced_bytes());
+            let last = self.notes.lock().sized.get(&part).copied();
+            let is_settled = last.is_some_and(|(last_limit_bytes, last_produced_bytes, last_start_offset)| {
+                last_limit_bytes == limit_bytes
+                    && produced_bytes - last_produced_bytes <= slack(limit_bytes)
+                    && last_start_offset <= partition.start_offset()
+            });
+            if !is_settled {
+                let offset = self.reader.offset_of_last_bytes(partition, limit_bytes).await?;
+                self.notes.lock().sized.insert(part, (limit_bytes, produced_bytes, offset));
+                start_offset = start_offset.max(offset);
+            }
+        }
+        Ok((start_offset > partition.start_offset()).then_some(start_offset))
+    }
+
+    /// Whether the partition's first batch is older than `time_ms`.
+    async fn begins_before(&self, time_ms: i64, part: Part, partition: &Partition) -> Result<bool, ReadError> {
+        let Some(first) = partition.extents().next().filter(|first| first.min_timestamp_ms < time_ms) else {
+            return Ok(false);
+        };
+        if first.latest_ms() < time_ms {
+            return Ok(true);
+        }
+        let batch = self.first_batch((part, Edge::Start), partition, partition.start_offset()).await?;
+        Ok(batch.is_some_and(|batch| batch.time_ms < time_ms))
+    }
+}
+
+/// How many of a partition's records in one state lie before its start in a later one.
+fn dropped(before: &State, after: &State, (topic, index): Part) -> Option<u64> {
+    let [before, after] = [before, after].map(|state| state.any_topic(topic)?.partition(index));
+    let (before, start_offset) = (before?, after?.start_offset());
+    let kept = before.extents_from(start_offset).map(|extent| extent.share_from(start_offset, extent.totals.records));
+    Some(before.record_count().saturating_sub(kept.sum()))
+}

@@ -1,0 +1,116 @@
+//! Checks the chain from its oldest checkpoint. It needs no running manifest, so it works on a store that will not open.
+
+use siltlog_manifest::chain::{Chain, keys};
+use siltlog_manifest::state::State;
+use siltlog_manifest::{ManifestError, Slot};
+use siltlog_store::Store;
+
+use super::Damage;
+
+const RUN_COMMITS: u64 = 256;
+/// A collector can retire what is being checked, which looks like damage until the check is made again.
+const ATTEMPTS: u32 = 20;
+
+/// Returns what is wrong, and how many commits and checkpoints were read.
+pub async fn verify_chain(store: &Store) -> Result<(Vec<Damage>, u64), ManifestError> {
+    let chain = Chain::new(store.clone());
+    let mut attempts = 0;
+    loop {
+        let listed = futures_util::future::try_join3(
+            store.list(keys::CHECKPOINTS, ""),
+            store.list(keys::SPARES, ""),
+            store.list(keys::COMMITS, ""),
+        );
+        let (checkpoints, spares, commits) = listed.await?;
+        let checkpoints: Vec<u64> = checkpoints.iter().filter_map(|key| keys::parse_checkpoint(key)).collect();
+        let spares: Vec<u64> = spares.iter().filter_map(|key| keys::parse_spare(key)).collect();
+        let last = commits.iter().filter_map(|key| keys::parse_commit(key)).max();
+        let volumes = checkpoints.iter().chain(&spares).copied().chain(last.map(|slot| slot.volume)).max();
+        let retired = chain.retired_count(volumes.map_or(0, |volume| volume + 1)).await?;
+        let mut check = Check { chain: &chain, damage: Vec::new(), read_count: 0 };
+        check.run(retired, &checkpoints, &spares, last).await?;
+        attempts += 1;
+        if check.damage.is_empty() || attempts == ATTEMPTS || !chain.is_retired(retired).await? {
+            return Ok((check.damage, check.read_count));
+        }
+    }
+}
+
+struct Check<'a> {
+    chain: &'a Chain,
+    damage: Vec<Damage>,
+    read_count: u64,
+}
+
+impl Check<'_> {
+    async fn run(
+        &mut self,
+        retired: u64,
+        checkpoints: &[u64],
+        spares: &[u64],
+        last: Option<Slot>,
+    ) -> Result<(), ManifestError> {
+        let is_kept = |volume: &&u64| **volume + 1 >= retired;
+        // Where there is nothing to go on from, the next checkpoint is taken on trust.
+        let mut state = (retired == 0).then(State::default);
+        let mut volumes: Vec<u64> = checkpoints.iter().chain(spares).filter(is_kept).copied().collect();
+        volumes.sort_unstable();
+        volumes.dedup();
+        if retired > 0 && !checkpoints.iter().any(|volume| is_kept(&volume)) {
+            let key = keys::checkpoint(volumes.first().copied().unwrap_or(retired - 1));
+            self.note(ManifestError::Missing { key, proof: format!("{} exists", keys::retired(retired - 1)) })?;
+        }
+        for volume in volumes {
+            state = self.replay(state, Slot { volume: volume + 1, index: 0 }, &keys::checkpoint(volume)).await?;
+            let copies = [(checkpoints, keys::checkpoint(volume)), (spares, keys::spare(volume))];
+            for (_, key) in copies.into_iter().filter(|(listed, _)| listed.contains(&volume)) {
+                self.read_count += 1;
+                match self.chain.read_state(&key, volume).await {
+                    Ok(Some(stored)) if state.as_ref().is_some_and(|replayed| *replayed != stored) => self
+                        .note(ManifestError::Corrupt { key, why: "it disagrees with the commits before it".into() })?,
+                    Ok(stored) => state = stored.or(state),
+                    Err(error) => self.note(error)?,
+                }
+            }
+        }
+        if let Some(last) = last {
+            self.replay(state, last.next(false), &keys::commit(last)).await?;
+        }
+        Ok(())
+    }
+
+    /// Applies the commits before `until`, which the object `witness` shows to exist.
+    async fn replay(
+        &mut self,
+        state: Option<State>,
+        until: Slot,
+        witness: &str,
+    ) -> Result<Option<State>, ManifestError> {
+        let Some(mut state) = state else { return Ok(None) };
+        while state.next_slot() < until {
+            let from = state.next_slot();
+            let count = if from.volume == until.volume { until.index - from.index } else { RUN_COMMITS };
+            let run = self.chain.read_run(from, count.min(RUN_COMMITS)).await;
+            self.read_count += run.links.len() as u64;
+            let applied = run.links.iter().try_for_each(|link| link.apply_to(&mut state));
+            let error = match applied.and(run.reached_head) {
+                Ok(false) => continue,
+                Ok(true) => {
+                    ManifestError::Missing { key: keys::commit(state.next_slot()), proof: format!("{witness} exists") }
+                }
+                Err(error) => error,
+            };
+            self.note(error)?;
+            return Ok(None);
+        }
+        Ok(Some(state))
+    }
+
+    fn note(&mut self, error: ManifestError) -> Result<(), ManifestError> {
+        let (ManifestError::Corrupt { key, .. } | ManifestError::Missing { key, .. }) = &error else {
+            return Err(error);
+        };
+        self.damage.push(Damage { key: key.clone(), problem: error.to_string(), lost: Vec::new() });
+        Ok(())
+    }
+}

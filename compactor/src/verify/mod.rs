@@ -1,0 +1,146 @@
+//! Finds damage, says which offsets it affects, and on request gives those up so that the rest can be read.
+
+mod chain;
+mod objects;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use serde::Serialize;
+use siltlog_manifest::TopicId;
+use siltlog_manifest::state::{Extent, Removal, State};
+use siltlog_reader::{Held, ReadError};
+
+pub use self::chain::verify_chain;
+use crate::output::Edit;
+use crate::swap::Swap;
+use crate::{CompactError, Compactor, Part};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    /// The index, and that every object which it refers to exists and has its size.
+    Shallow,
+    /// Every byte of those objects too.
+    Deep,
+}
+
+/// The field names are part of the product's interface.
+#[derive(Debug, Default, Clone, Serialize)]
+pub struct Verdict {
+    pub objects: u64,
+    pub extents: u64,
+    pub records: u64,
+    pub checked_bytes: u64,
+    pub damage: Vec<Damage>,
+    #[serde(skip)]
+    findings: Vec<Finding>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Damage {
+    pub key: String,
+    pub problem: String,
+    /// What cannot be read because of it.
+    pub lost: Vec<Lost>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Lost {
+    pub topic: String,
+    pub topic_id: TopicId,
+    pub partition: u32,
+    pub start_offset: i64,
+    /// The first offset after those that are lost.
+    pub end_offset: i64,
+}
+
+#[derive(Debug, Clone)]
+struct Finding {
+    key: String,
+    why: String,
+    part: Part,
+    extent: Extent,
+    /// If not, the extent only shows that the object is in use.
+    is_lost: bool,
+}
+
+impl Finding {
+    /// An error that is not damage ends the check.
+    fn new(held: &Held<'_>, extent: &Extent, error: ReadError) -> Result<Self, ReadError> {
+        let ReadError::Damaged { key, why } = error else { return Err(error) };
+        Ok(Self { key, why, part: (held.topic.id, held.index), extent: extent.clone(), is_lost: true })
+    }
+}
+
+impl Compactor {
+    /// Checks everything that the head refers to. Needs only read access.
+    pub async fn verify(&self, depth: Depth) -> Result<Verdict, CompactError> {
+        let mut verdict = self.check_objects(&*self.manifest.sync().await?, depth).await?;
+        // A compactor may have replaced and deleted objects meanwhile.
+        let head = self.manifest.sync().await?;
+        let mut confirmed = Vec::new();
+        for finding in std::mem::take(&mut verdict.findings) {
+            if self.still_holds(&head, &finding).await? {
+                confirmed.push(finding);
+            }
+        }
+        confirmed
+            .sort_by(|a, b| (&a.key, a.part, a.extent.offsets.start).cmp(&(&b.key, b.part, b.extent.offsets.start)));
+        verdict.damage = confirmed.chunk_by(|a, b| a.key == b.key).map(|findings| report(&head, findings)).collect();
+        verdict.findings = confirmed;
+        Ok(verdict)
+    }
+
+    /// Takes the lost offsets out of their partitions. Consumers then pass over them as over a gap left by compaction.
+    pub async fn drop_lost(&self, verdict: &Verdict) -> Result<(), CompactError> {
+        let (state, mut swap) = (self.manifest.sync().await?, Swap::new(self));
+        let mut gaps_until = BTreeMap::<Part, i64>::new();
+        for Finding { part, extent, .. } in verdict.findings.iter().filter(|finding| finding.is_lost) {
+            swap.add(Edit { part: *part, old: vec![extent.clone()], new: Vec::new() });
+            let until = gaps_until.entry(*part).or_default();
+            *until = extent.offsets.end.max(*until);
+        }
+        for (part, gaps_until) in gaps_until {
+            let config = state.any_topic(part.0).ok_or(CompactError::Overtaken)?.config.clone();
+            swap.remove(part, Removal { config, gaps_until, cleaning: None });
+        }
+        if swap.commit().await?.is_empty() { Ok(()) } else { Err(CompactError::Overtaken) }
+    }
+
+    async fn still_holds(&self, head: &State, finding: &Finding) -> Result<bool, CompactError> {
+        let (topic, index) = finding.part;
+        let Some(partition) = head.any_topic(topic).and_then(|topic| topic.partition(index)) else { return Ok(false) };
+        let mut walk = self.reader.walk(partition, finding.extent.offsets.end - 1);
+        while let Some(extent) = walk.next() {
+            if extent == finding.extent || extent.height <= finding.extent.height {
+                return Ok(extent == finding.extent);
+            }
+            match walk.enter(&extent).await {
+                // It was read before, or is new; either way it has been replaced since.
+                Err(ReadError::Damaged { .. }) => break,
+                entered => entered?,
+            }
+        }
+        Ok(false)
+    }
+}
+
+/// Of the findings in one object, in order.
+fn report(state: &State, findings: &[Finding]) -> Damage {
+    let mut ranges: Vec<(Part, Range<i64>)> = Vec::new();
+    for Finding { part, extent, .. } in findings.iter().filter(|finding| finding.is_lost) {
+        match ranges.last_mut().filter(|(last, offsets)| last == part && offsets.end == extent.offsets.start) {
+            Some((_, offsets)) => offsets.end = extent.offsets.end,
+            None => ranges.push((*part, extent.offsets.clone())),
+        }
+    }
+    let lost = ranges.into_iter().filter_map(|((topic_id, partition), offsets)| {
+        let topic = state.any_topic(topic_id)?;
+        let start_offset = offsets.start.max(topic.partition(partition)?.start_offset());
+        Some(Lost { topic: topic.name.to_string(), topic_id, partition, start_offset, end_offset: offsets.end })
+    });
+    let reasons: BTreeSet<&str> = findings.iter().map(|finding| finding.why.as_str()).collect();
+    let (key, first) = (findings[0].key.clone(), &findings[0].why);
+    let more = if reasons.len() > 1 { format!(", and {} more faults", reasons.len() - 1) } else { String::new() };
+    Damage { problem: format!("{key} is damaged: {first}{more}"), key, lost: lost.collect() }
+}

@@ -1,0 +1,162 @@
+//! Checks the objects that a state refers to. It goes object by object, since many partitions can share each block.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt};
+use siltlog_manifest::chain::keys::{self, Object};
+use siltlog_manifest::state::{Block, Extent, State};
+use siltlog_reader::{BlockKey, Held, ReadError, batches, read_contents};
+
+use super::{Depth, Finding, Verdict};
+use crate::feed::EXTENT_BYTES;
+use crate::{CompactError, Compactor, Part, Progress};
+
+const PARALLEL_OBJECTS: usize = 8;
+
+impl Compactor {
+    pub(super) async fn check_objects(&self, state: &State, depth: Depth) -> Result<Verdict, CompactError> {
+        self.tell(Progress::Began { job: "checking the index", total_bytes: None });
+        let (mut verdict, mut counts) = (Verdict::default(), BTreeMap::<Object, usize>::new());
+        let mut ends = BTreeMap::<Part, i64>::new();
+        let visit = |held: &Held<'_>| {
+            let (extent, partition) = (&held.extent, held.partition);
+            *counts.entry(Object::of(&extent.block)).or_default() += 1;
+            let end = ends.entry((held.topic.id, held.index)).or_default();
+            if extent.offsets.start > partition.gaps_until().max(partition.start_offset()).max(*end) && *end >= 0 {
+                let why =
+                    format!("the index has nothing for offsets {} to {} before it", *end, extent.offsets.start - 1);
+                verdict.findings.extend(remark(held, ReadError::damaged(&extent.block, why)));
+            }
+            // If a page cannot be entered, what follows it has nothing to be compared with.
+            *end = if extent.is_page() { -1 } else { extent.offsets.end };
+            verdict.extents += u64::from(!extent.is_page());
+        };
+        let unreadable = self.reader.survey(state, visit).await;
+        let partitions = || state.all_topics().flat_map(|topic| topic.partitions()).map(|(_, partition)| partition);
+        verdict.records = partitions().map(|partition| partition.record_count()).sum();
+        verdict.objects = counts.len() as u64;
+        for (held, error) in unreadable {
+            verdict.findings.push(Finding::new(&held, &held.extent, error)?);
+        }
+
+        let store = self.manifest.store();
+        let listings = [keys::COMMITS, keys::SEGMENTS, keys::PAGES].map(|prefix| store.inventory(prefix));
+        let listed = futures_util::future::try_join_all(listings).await?.into_iter().flatten();
+        let sizes: BTreeMap<Object, u64> =
+            listed.filter_map(|one| Some((Object::parse(&one.key)?, one.size_bytes))).collect();
+        let is_deep = depth == Depth::Deep;
+        if is_deep {
+            let total_bytes = counts.keys().filter_map(|object| sizes.get(object)).sum();
+            self.tell(Progress::Began { job: "reading", total_bytes: Some(total_bytes) });
+        }
+        // Each walk through the index gathers the extents of as many objects as memory allows.
+        while !counts.is_empty() {
+            let (mut slice, mut size_bytes) = (BTreeSet::new(), 0);
+            while size_bytes < self.window_bytes()
+                && let Some((object, count)) = counts.pop_first()
+            {
+                size_bytes += count * EXTENT_BYTES / 4;
+                slice.insert(object);
+            }
+            let (mut extents, _) = self.extents_in(state, |object| slice.contains(&object)).await;
+            extents.sort_by_key(|held| Object::of(&held.extent.block));
+            let objects = extents.chunk_by(|a, b| Object::of(&a.extent.block) == Object::of(&b.extent.block));
+            let checks = objects.map(async |extents| {
+                let size_bytes = sizes.get(&Object::of(&extents[0].extent.block)).copied();
+                let is_whole =
+                    size_bytes.is_some_and(|size_bytes| extents.iter().all(|held| fits(&held.extent, size_bytes)));
+                // Only reading says what a short object still has, and a listing is no snapshot.
+                let findings =
+                    if is_deep || !is_whole { self.read_object(extents, size_bytes).await? } else { Vec::new() };
+                Ok::<_, ReadError>((findings, size_bytes.filter(|_| is_deep).unwrap_or(0)))
+            });
+            let mut checks = futures_util::stream::iter(checks).buffer_unordered(PARALLEL_OBJECTS);
+            while let Some((findings, size_bytes)) = checks.try_next().await? {
+                verdict.findings.extend(findings);
+                verdict.checked_bytes += size_bytes;
+            }
+        }
+        Ok(verdict)
+    }
+
+    /// Reads all of one object, given the extents that point into it.
+    async fn read_object(&self, extents: &[Held<'_>], size_bytes: Option<u64>) -> Result<Vec<Finding>, ReadError> {
+        let (first, mut findings) = (&extents[0], Vec::new());
+        let mut blocks = BTreeMap::<BlockKey, (Arc<Block>, Vec<(&Held<'_>, Extent)>)>::new();
+        if !first.extent.is_fresh() {
+            match self.listed_blocks(&first.extent, size_bytes).await {
+                Ok(listed) => {
+                    blocks.extend(listed.into_iter().map(|block| (BlockKey::from(&*block), (block, Vec::new()))))
+                }
+                Err(error @ ReadError::Damaged { .. }) => findings.extend(remark(first, error)),
+                Err(error) => return Err(error),
+            }
+        }
+        for held in extents.iter().filter(|held| !held.extent.is_page()) {
+            let mut walk = self.reader.walk_within(&held.extent, held.partition.start_offset());
+            loop {
+                match walk.next_leaf().await {
+                    Ok(None) => break,
+                    Ok(Some(leaf)) => {
+                        let entry = blocks.entry(BlockKey::from(&*leaf.block));
+                        entry.or_insert_with(|| (leaf.block.clone(), Vec::new())).1.push((held, leaf));
+                    }
+                    Err(error) => findings.push(Finding::new(held, &held.extent, error)?),
+                }
+            }
+        }
+        while !blocks.is_empty() {
+            let (mut window, mut plain_bytes) = (Vec::new(), 0);
+            while plain_bytes < self.window_bytes() / PARALLEL_OBJECTS
+                && let Some((_, entry)) = blocks.pop_first()
+            {
+                plain_bytes += window.push_mut(entry).0.plain_bytes();
+            }
+            let read = self.reader.load(window.iter().map(|(block, _)| block.clone()).collect()).await;
+            for (block, leaves) in window {
+                let bytes = &read[&BlockKey::from(&*block)];
+                match bytes {
+                    Err(error @ ReadError::Damaged { .. }) if leaves.is_empty() => {
+                        findings.extend(remark(first, error.clone()))
+                    }
+                    Err(error @ ReadError::Unavailable(_)) => return Err(error.clone()),
+                    _ => {}
+                }
+                for (held, leaf) in leaves {
+                    let checked = bytes.clone().and_then(|bytes| batches(&leaf, &bytes)).and_then(|batches| {
+                        let is_sound = batches.iter().all(|placed| placed.batch.passes_crc());
+                        if is_sound { Ok(()) } else { Err(ReadError::damaged(&block, "a batch fails its CRC")) }
+                    });
+                    if let Err(error) = checked {
+                        findings.push(Finding::new(held, &leaf, error)?);
+                    }
+                }
+                self.tell(Progress::Advanced { bytes: block.size_bytes.into() });
+            }
+        }
+        Ok(findings)
+    }
+
+    /// The blocks of a sealed segment or a page, by its own table of contents.
+    async fn listed_blocks(&self, extent: &Extent, size_bytes: Option<u64>) -> Result<Vec<Arc<Block>>, ReadError> {
+        let block = &extent.block;
+        let expected_bytes = extent.sealed().map(|sealed| sealed.size_bytes);
+        if let Some((found, expected)) = size_bytes.zip(expected_bytes).filter(|(found, expected)| found != expected) {
+            return Err(ReadError::damaged(block, format_args!("it has {found} bytes, not {expected}")));
+        }
+        let size_bytes = size_bytes.or(expected_bytes).ok_or_else(|| ReadError::damaged(block, "it is missing"))?;
+        let contents = read_contents(self.manifest.store(), &Object::of(block).key(), size_bytes).await?;
+        let blocks = contents.catalog.open(Some((block.segment, &block.home)));
+        Ok(blocks.map_err(|why| ReadError::damaged(block, why))?.0)
+    }
+}
+
+/// Damage that costs no record.
+fn remark(held: &Held<'_>, error: ReadError) -> Option<Finding> {
+    Finding::new(held, &held.extent, error).ok().map(|finding| Finding { is_lost: false, ..finding })
+}
+
+fn fits(extent: &Extent, size_bytes: u64) -> bool {
+    keys::place(&extent.block).end <= size_bytes && extent.sealed().is_none_or(|sealed| sealed.size_bytes == size_bytes)
+}

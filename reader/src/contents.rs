@@ -1,0 +1,57 @@
+//! The end of a sealed segment or a page: its table of contents as a last block, then a trailer that finds it.
+
+use bytes::{Buf, BufMut};
+use prost::Message;
+use siltlog_manifest::state::catalog::Contents;
+use siltlog_segment::{checksum, compress_block, decompress_block};
+use siltlog_store::Store;
+
+use crate::ReadError;
+
+const MAGIC: [u8; 4] = *b"SLTC";
+const TRAILER_BYTES: usize = 20;
+/// Enough for the contents of most objects.
+const TAIL_GUESS_BYTES: u64 = 64 << 10;
+
+pub fn encode_contents(contents: &Contents) -> Vec<u8> {
+    let plain = contents.encode_to_vec();
+    let plain_bytes = plain.len() as u32;
+    let mut bytes = compress_block(&plain).unwrap_or(plain);
+    let (size_bytes, crc32c) = (bytes.len(), checksum(&bytes));
+    [size_bytes as u32, plain_bytes, crc32c].into_iter().for_each(|word| bytes.put_u32(word));
+    bytes.put_slice(&MAGIC);
+    bytes.put_u32(checksum(&bytes[size_bytes..]));
+    bytes
+}
+
+/// `object_bytes` is the size of the whole object.
+pub async fn read_contents(store: &Store, key: &str, object_bytes: u64) -> Result<Contents, ReadError> {
+    let damaged = |why: &str| ReadError::Damaged { key: key.to_owned(), why: why.to_owned() };
+    let last = async |size_bytes: u64| {
+        let range = object_bytes.saturating_sub(size_bytes)..object_bytes.max(1);
+        let read = store.get_range(key, range).await.map_err(|error| ReadError::Unavailable(error.to_string()))?;
+        read.ok_or_else(|| damaged("it is missing"))
+    };
+    let mut tail = last(TAIL_GUESS_BYTES).await?;
+    let mut trailer = tail.split_off(tail.len().saturating_sub(TRAILER_BYTES));
+    if trailer.len() < TRAILER_BYTES
+        || trailer[12..16] != MAGIC
+        || trailer[16..] != checksum(&trailer[..16]).to_be_bytes()
+    {
+        return Err(damaged("it does not end in a table of contents"));
+    }
+    let (size_bytes, plain_bytes, crc32c) = (trailer.get_u32() as usize, trailer.get_u32() as usize, trailer.get_u32());
+    if size_bytes > tail.len() {
+        tail = last((size_bytes + TRAILER_BYTES) as u64).await?;
+        tail.truncate(size_bytes);
+    }
+    let stored = tail.slice(tail.len().saturating_sub(size_bytes)..);
+    let plain = match checksum(&stored) == crc32c {
+        false => None,
+        true if plain_bytes == size_bytes => Some(stored),
+        true => decompress_block(&stored, plain_bytes).ok().map(Into::into),
+    };
+    plain
+        .and_then(|plain| Contents::decode(plain).ok())
+        .ok_or_else(|| damaged("its table of contents fails its checksum"))
+}

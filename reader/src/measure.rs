@@ -1,0 +1,108 @@
+//! Finds places in a partition by age, size and count, reading only the index and the block at the boundary.
+
+use siltlog_manifest::state::{Extent, Partition};
+use siltlog_segment::Placed;
+
+use crate::{ReadError, Reader};
+
+/// A batch, as retention and compaction see it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Dated {
+    pub offset: i64,
+    /// Its greatest timestamp, or when it was written if it has none.
+    pub time_ms: i64,
+}
+
+impl Reader {
+    /// The first batch, from the one that holds `offset`, whose time is `cutoff_ms` or later.
+    pub async fn first_batch_since(
+        &self,
+        partition: &Partition,
+        offset: i64,
+        cutoff_ms: i64,
+    ) -> Result<Option<Dated>, ReadError> {
+        let offset = offset.max(partition.start_offset());
+        let mut walk = self.walk(partition, offset);
+        while let Some(leaf) = walk.next_where(0, |extent| extent.latest_ms() >= cutoff_ms).await? {
+            let batches = self.batches(&leaf).await?;
+            let mut dated = batches.iter().filter(|placed| placed.records_end_offset() > offset).map(|placed| {
+                let time_ms = Some(placed.batch.max_timestamp_ms()).filter(|time_ms| *time_ms >= 0);
+                Dated { offset: placed.base_offset.max(offset), time_ms: time_ms.unwrap_or(leaf.written_ms) }
+            });
+            if let Some(found) = dated.find(|dated| dated.time_ms >= cutoff_ms) {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The size of the batches that have records at `offset` or later.
+    pub async fn batch_bytes_from(&self, partition: &Partition, offset: i64) -> Result<u64, ReadError> {
+        let offset = offset.max(partition.start_offset());
+        let (mut walk, mut total_bytes) = (self.walk(partition, offset), 0);
+        while let Some(extent) = walk.next() {
+            if extent.offsets.start >= offset {
+                total_bytes += extent.totals.batch_bytes;
+            } else if extent.height > 0 {
+                walk.enter(&extent).await?;
+            } else {
+                let batches = self.batches(&extent).await?;
+                total_bytes += batches.iter().filter(|one| one.records_end_offset() > offset).map(size).sum::<u64>();
+            }
+        }
+        Ok(total_bytes)
+    }
+
+    /// Where the fewest batches begin that reach to the end and come to `size_bytes` or more.
+    pub async fn offset_of_last_bytes(&self, partition: &Partition, size_bytes: u64) -> Result<i64, ReadError> {
+        let places = |placed: &Placed, places: &mut Vec<(i64, u64)>| {
+            places.push((placed.base_offset, size(placed)));
+            Ok(())
+        };
+        self.count_back(partition, size_bytes, |extent| extent.totals.batch_bytes, places).await
+    }
+
+    /// Where the last `count` records begin.
+    pub async fn offset_of_last_records(&self, partition: &Partition, count: u64) -> Result<i64, ReadError> {
+        let guess = partition.end_offset().saturating_sub_unsigned(count).max(partition.start_offset());
+        if guess >= partition.gaps_until() {
+            return Ok(guess);
+        }
+        let places = |placed: &Placed, places: &mut Vec<_>| placed.for_each(|offset, _| places.push((offset, 1)));
+        self.count_back(partition, count, |extent| extent.totals.records, places).await
+    }
+
+    /// `places` lists the offsets in a batch at which the count can stop, with what each adds to it.
+    async fn count_back(
+        &self,
+        partition: &Partition,
+        mut wanted: u64,
+        weigh: impl Fn(&Extent) -> u64,
+        places: impl Fn(&Placed, &mut Vec<(i64, u64)>) -> Result<(), siltlog_segment::BatchError>,
+    ) -> Result<i64, ReadError> {
+        if wanted == 0 {
+            return Ok(partition.end_offset());
+        }
+        let reaches = |extent: &Extent| {
+            let is_short = weigh(extent) < wanted;
+            wanted -= if is_short { weigh(extent) } else { 0 };
+            !is_short
+        };
+        let Some(leaf) = self.walk_back(partition).next_where(0, reaches).await? else {
+            return Ok(partition.start_offset());
+        };
+        let mut found = Vec::new();
+        for placed in self.batches(&leaf).await? {
+            places(&placed, &mut found).map_err(|error| ReadError::damaged(&leaf.block, error))?;
+        }
+        let place = found.into_iter().rfind(|(_, weight)| {
+            wanted = wanted.saturating_sub(*weight);
+            wanted == 0
+        });
+        Ok(place.map_or(leaf.offsets.start, |(offset, _)| offset).max(partition.start_offset()))
+    }
+}
+
+fn size(placed: &Placed) -> u64 {
+    placed.batch.bytes().len() as u64
+}

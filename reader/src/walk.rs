@@ -1,0 +1,146 @@
+//! A partition's index is a shallow tree: the state holds its top, and footers and pages hold lists of smaller extents.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use foyer::{Cache, CacheBuilder};
+use siltlog_manifest::state::{Block, Extent, Partition};
+use siltlog_segment::{Batches, Placed};
+
+use crate::cache::{BlockKey, Heat};
+use crate::{ReadError, Reader};
+
+/// Goes through extents in order, and into those that it is told to enter. It leaves out what lies before the
+/// partition's start, whose objects may be gone.
+pub struct Walk<'a> {
+    reader: &'a Reader,
+    top: Box<dyn Iterator<Item = &'a Extent> + Send + 'a>,
+    /// The lists that have been entered, each with the part of it that is still to come.
+    lists: Vec<(Arc<[Extent]>, Range<usize>)>,
+    from_offset: i64,
+    is_backward: bool,
+}
+
+/// Lists as they are decoded. A consumer comes back to the same ones with each fetch.
+#[derive(Clone)]
+pub(crate) struct Lists(Cache<(BlockKey, u32), Arc<[Extent]>>);
+
+impl Lists {
+    pub fn new(memory_bytes: usize) -> Self {
+        let weigh = |_: &_, list: &Arc<[Extent]>| 128 + list.len() * (size_of::<Extent>() + 2 * size_of::<Block>());
+        Self(CacheBuilder::new(memory_bytes).with_shards(1).with_weighter(weigh).build())
+    }
+
+    pub fn get(&self, parent: &Extent) -> Option<Arc<[Extent]>> {
+        self.0.get(&Self::key(parent)).map(|entry| entry.value().clone())
+    }
+
+    fn key(parent: &Extent) -> (BlockKey, u32) {
+        (BlockKey::from(&*parent.block), parent.bytes.start)
+    }
+}
+
+impl Reader {
+    /// From the extent that holds `offset`, or else the next one, to the end.
+    pub fn walk<'a>(&'a self, partition: &'a Partition, offset: i64) -> Walk<'a> {
+        let from_offset = offset.max(partition.start_offset());
+        let top = Box::new(partition.extents_from(from_offset));
+        Walk { reader: self, top, lists: Vec::new(), from_offset, is_backward: false }
+    }
+
+    pub fn walk_back<'a>(&'a self, partition: &'a Partition) -> Walk<'a> {
+        Walk { top: Box::new(partition.extents().rev()), is_backward: true, ..self.walk(partition, 0) }
+    }
+
+    /// Through one extent, from `offset`.
+    pub fn walk_within<'a>(&'a self, extent: &'a Extent, offset: i64) -> Walk<'a> {
+        let top = Box::new(std::iter::once(extent).filter(move |extent| extent.offsets.end > offset));
+        Walk { reader: self, top, lists: Vec::new(), from_offset: offset, is_backward: false }
+    }
+
+    /// The list that an extent of height 1 or more stands for.
+    pub async fn children(&self, parent: &Extent) -> Result<Arc<[Extent]>, ReadError> {
+        if let Some(list) = self.lists.get(parent) {
+            return Ok(list);
+        }
+        let block = self.cache.get(&parent.block, Heat::History).await?;
+        let list: Arc<[Extent]> = parent.children(&block).map_err(|why| ReadError::damaged(&parent.block, why))?.into();
+        self.lists.0.insert(Lists::key(parent), list.clone());
+        Ok(list)
+    }
+
+    /// The batches of an extent of height 0.
+    pub async fn batches(&self, leaf: &Extent) -> Result<Vec<Placed>, ReadError> {
+        batches(leaf, &self.cache.get(&leaf.block, Heat::History).await?)
+    }
+}
+
+impl Iterator for Walk<'_> {
+    type Item = Extent;
+
+    fn next(&mut self) -> Option<Extent> {
+        while let Some((list, rest)) = self.lists.last_mut() {
+            match if self.is_backward { rest.next_back() } else { rest.next() } {
+                Some(at) => return Some(list[at].clone()),
+                None => self.lists.pop(),
+            };
+        }
+        self.top.next().cloned()
+    }
+}
+
+impl Walk<'_> {
+    /// Makes the children of `parent`, which has just come, come next.
+    pub async fn enter(&mut self, parent: &Extent) -> Result<(), ReadError> {
+        self.enter_list(self.reader.children(parent).await?);
+        Ok(())
+    }
+
+    pub(crate) fn enter_list(&mut self, list: Arc<[Extent]>) {
+        let rest = list.partition_point(|child| child.offsets.end <= self.from_offset)..list.len();
+        self.lists.push((list, rest));
+    }
+
+    /// The next extent of at most `height`, passing over those of any height that `is_wanted` turns down.
+    pub async fn next_where(
+        &mut self,
+        height: u8,
+        mut is_wanted: impl FnMut(&Extent) -> bool,
+    ) -> Result<Option<Extent>, ReadError> {
+        while let Some(extent) = self.find(&mut is_wanted) {
+            if extent.height <= height {
+                return Ok(Some(extent));
+            }
+            self.enter(&extent).await?;
+        }
+        Ok(None)
+    }
+
+    /// The next extent of height 0.
+    pub async fn next_leaf(&mut self) -> Result<Option<Extent>, ReadError> {
+        self.next_where(0, |_| true).await
+    }
+}
+
+/// The batches of `leaf`, from its block.
+pub fn batches(leaf: &Extent, block: &Bytes) -> Result<Vec<Placed>, ReadError> {
+    let mut end_offset = if leaf.is_fresh() { leaf.offsets.start } else { 0 };
+    let (mut batches, mut records, mut is_in_order) = (Vec::new(), 0, true);
+    for batch in Batches(block.slice(leaf.bytes.start as usize..leaf.bytes.end as usize)) {
+        let batch = batch.map_err(|error| ReadError::damaged(&leaf.block, error))?;
+        let base_offset = if leaf.is_fresh() { end_offset } else { batch.base_offset() };
+        is_in_order &= base_offset >= end_offset;
+        records += i64::from(batch.record_count());
+        end_offset = batches.push_mut(Placed { base_offset, batch }).end_offset();
+    }
+    let ends = batches.first().zip(batches.last());
+    let fits = ends.is_some_and(|(first, last)| {
+        (first.base_offset..first.records_end_offset()).contains(&leaf.offsets.start)
+            && last.records_end_offset() == leaf.offsets.end
+    });
+    if !(fits && is_in_order && records as u64 == leaf.totals.records) {
+        return Err(ReadError::damaged(&leaf.block, "its batches do not cover the offsets that the index gives them"));
+    }
+    Ok(batches)
+}
