@@ -34,6 +34,12 @@ impl Minio {
         Self { process: launch(&home, &address), home, address }
     }
 
+    /// MinIO's API lists uploads only for a given key, but on its drive each is a folder in a folder for its key.
+    pub fn unfinished_uploads(&self) -> usize {
+        let entries = |folder| fs::read_dir(folder).into_iter().flatten().flatten();
+        entries(self.home.path().join("drive/.minio.sys/multipart")).flat_map(|key| entries(key.path())).count()
+    }
+
     pub fn kill(&mut self) {
         self.process.kill();
     }

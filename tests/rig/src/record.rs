@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::fs;
 
-use crate::tools::installed;
+use crate::Process;
+use crate::tools::{flights_json, installed, python};
 
 const NULL: &str = "NULL";
 
@@ -63,6 +64,12 @@ pub(crate) fn fields<const N: usize>(line: &str) -> [&str; N] {
 /// The flights, keyed by aircraft and timed by departure, with repeated, null and empty headers.
 pub fn flights() -> Vec<Record> {
     fs::read_to_string(installed("flights.records")).expect("read the flights").lines().map(Record::parse).collect()
+}
+
+/// The last line of each `tailnum` in [`flights_json`], verbatim and in file order, as DuckDB finds them. Needs
+/// [`Tool::Python`](crate::Tool::Python) too.
+pub fn last_flights() -> Vec<String> {
+    Process::run(python("last_flights.py").arg(flights_json()), []).success().lines().map(str::to_owned).collect()
 }
 
 /// Asserts that a consumer `read` exactly the `acknowledged` records, each at its position, in order and without gaps.

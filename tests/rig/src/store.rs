@@ -1,5 +1,6 @@
 //! A place for a log, with a back door through which tests look at its objects and damage them.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
@@ -102,10 +103,23 @@ impl Store {
 
     /// The keys under the folder `prefix` (all, if it is empty), sorted.
     pub fn list(&self, prefix: &str) -> Vec<String> {
-        let listing = self.objects.list(Some(&prefix.into())).map_ok(|object| object.location.to_string());
-        let mut keys: Vec<_> = RUNTIME.block_on(listing.try_collect()).expect("list the store");
-        keys.sort();
-        keys
+        self.sizes(prefix).into_keys().collect()
+    }
+
+    /// [`Self::list`], with each object's size in bytes.
+    pub fn sizes(&self, prefix: &str) -> BTreeMap<String, u64> {
+        let listing = self.objects.list(Some(&prefix.into())).map_ok(|object| (object.location.into(), object.size));
+        RUNTIME.block_on(listing.try_collect()).expect("list the store")
+    }
+
+    /// The size of all that [`Self::list`] gives.
+    pub fn size_bytes(&self, prefix: &str) -> u64 {
+        self.sizes(prefix).values().sum()
+    }
+
+    /// How many multipart uploads were begun and neither completed nor aborted. No listing shows their bytes.
+    pub fn unfinished_uploads(&self) -> usize {
+        self.minio.as_ref().expect("the store is on MinIO").unfinished_uploads()
     }
 
     pub fn read(&self, key: &str) -> Vec<u8> {

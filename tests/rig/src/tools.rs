@@ -13,7 +13,7 @@ pub enum Tool {
     Minio,
     /// Kafka's broker, tools and client, and our programs round them.
     Java,
-    /// confluent-kafka and kafka-python.
+    /// confluent-kafka, kafka-python and DuckDB.
     Python,
     Flights,
     Kcat,

@@ -44,8 +44,17 @@ mod tests {
         let mut rng = StdRng::seed_from_u64(1);
         for (kind, status, mebibytes, p50_ms, p84_ms) in cases {
             let (status, bytes) = (Some(status), mebibytes << 20);
-            let request =
-                Request { kind, key: String::new(), range: None, if_none_match: false, status, bytes, fault: None };
+            let request = Request {
+                kind,
+                key: String::new(),
+                range: None,
+                if_none_match: false,
+                storage_class: None,
+                multipart: None,
+                status,
+                bytes,
+                fault: None,
+            };
             let mut draws: Vec<_> = (0..20_000).map(|_| draw(&request, &mut rng)).collect();
             draws.sort();
             for (drawn, expected_ms) in [(draws[10_000], p50_ms), (draws[16_827], p84_ms)] {

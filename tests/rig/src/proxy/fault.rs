@@ -55,7 +55,7 @@ impl Faults {
         } else if draw < self.refuse_puts + self.lose_put_replies + self.conflict_puts {
             Some(Fault::Conflict)
         } else {
-            self.ignore_if_none_match.then_some(Fault::ConditionIgnored)
+            (self.ignore_if_none_match && request.multipart.is_none()).then_some(Fault::ConditionIgnored)
         }
     }
 }

@@ -16,7 +16,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 
 pub use fault::{Fault, Faults};
-pub use request::{Kind, Request, Tally};
+pub use request::{Kind, Multipart, Request, Tally};
 
 use crate::RUNTIME;
 

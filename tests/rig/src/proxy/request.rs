@@ -1,7 +1,7 @@
 //! What the proxy remembers of a request.
 
 use hyper::Method;
-use hyper::header::{CONTENT_LENGTH, HeaderMap, IF_NONE_MATCH, RANGE};
+use hyper::header::{CONTENT_LENGTH, HeaderMap, IF_NONE_MATCH};
 use hyper::http::request::Parts;
 
 use super::Fault;
@@ -15,6 +15,9 @@ pub struct Request {
     /// The `Range` header without its unit, as in `0-4095`.
     pub range: Option<String>,
     pub if_none_match: bool,
+    /// The `x-amz-storage-class` header. Of a multipart upload's requests only the first carries it.
+    pub storage_class: Option<String>,
+    pub multipart: Option<Multipart>,
     /// None if the connection was closed instead.
     pub status: Option<u16>,
     /// The body of a PUT, or of the answer to a GET or a listing.
@@ -22,7 +25,7 @@ pub struct Request {
     pub fault: Option<Fault>,
 }
 
-/// The method, as S3 bills it.
+/// The method, as S3 bills it. Every step of a multipart upload is a PUT.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Put,
@@ -36,11 +39,28 @@ impl Kind {
     pub const ALL: [Self; 5] = [Self::Put, Self::Get, Self::Head, Self::List, Self::Delete];
 }
 
+/// A step of a multipart upload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Multipart {
+    Begin,
+    Part,
+    Complete,
+    Abort,
+}
+
 impl Request {
     pub(super) fn unanswered(head: &Parts) -> Self {
         let has =
             |name| head.uri.query().is_some_and(|q| q.split('&').any(|pair| pair.split('=').next() == Some(name)));
+        let multipart = match head.method {
+            Method::POST if has("uploads") => Some(Multipart::Begin),
+            Method::PUT if has("partNumber") => Some(Multipart::Part),
+            Method::POST if has("uploadId") => Some(Multipart::Complete),
+            Method::DELETE if has("uploadId") => Some(Multipart::Abort),
+            _ => None,
+        };
         let kind = match head.method {
+            _ if multipart.is_some() => Kind::Put,
             Method::GET if has("list-type") => Kind::List,
             Method::GET => Kind::Get,
             Method::HEAD => Kind::Head,
@@ -48,12 +68,15 @@ impl Request {
             Method::POST if has("delete") => Kind::Delete,
             _ => Kind::Put,
         };
-        let range = head.headers.get(RANGE).and_then(|range| range.to_str().ok()?.strip_prefix("bytes="));
+        let header = |name: &str| head.headers.get(name)?.to_str().ok();
+        let range = header("range").and_then(|range| range.strip_prefix("bytes="));
         Self {
             kind,
             key: head.uri.path().strip_prefix(&format!("/{BUCKET}/{PREFIX}/")).unwrap_or_default().to_owned(),
             range: range.map(str::to_owned),
             if_none_match: head.headers.contains_key(IF_NONE_MATCH),
+            storage_class: header("x-amz-storage-class").map(str::to_owned),
+            multipart,
             status: None,
             bytes: if kind == Kind::Put { content_length(&head.headers) } else { 0 },
             fault: None,

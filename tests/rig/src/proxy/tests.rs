@@ -2,9 +2,9 @@
 
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
-use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, PutResult};
+use object_store::{Attribute, Attributes, Error, ObjectStore, ObjectStoreExt, PutMode, PutResult};
 
-use super::{Faults, Kind, Tally};
+use super::{Faults, Kind, Multipart, Tally};
 use crate::minio::{self, PREFIX};
 use crate::{RUNTIME, Store, Tool, skipped_without};
 
@@ -39,6 +39,33 @@ fn signed_requests_pass_through_and_are_counted_by_kind() {
     assert_eq!((get.key.as_str(), get.range.as_deref(), get.status), ("segments/a", Some("10-13"), Some(206)));
     assert_eq!(store.proxy().tally(Kind::Put), Tally { requests: 1, bytes: 3 << 20 });
     assert_eq!(store.proxy().tally(Kind::Get), Tally { requests: 1, bytes: 4 });
+}
+
+#[test]
+fn a_multipart_upload_counts_as_puts_and_is_unfinished_until_completed_or_aborted() {
+    if skipped_without(&[Tool::Minio]) {
+        return;
+    }
+    let store = Store::proxied();
+    let bucket = through_proxy(&store);
+    let attributes = Attributes::from_iter([(Attribute::StorageClass, "REDUCED_REDUNDANCY")]);
+
+    let mut kept = RUNTIME.block_on(bucket.put_multipart_opts(&"kept".into(), attributes.into())).unwrap();
+    RUNTIME.block_on(kept.put_part(vec![7; 5 << 20].into())).unwrap();
+    RUNTIME.block_on(kept.put_part("end".into())).unwrap();
+    let mut dropped = RUNTIME.block_on(bucket.put_multipart(&"dropped".into())).unwrap();
+    assert_eq!((store.unfinished_uploads(), store.size_bytes("")), (2, 0));
+    RUNTIME.block_on(kept.complete()).unwrap();
+    RUNTIME.block_on(dropped.abort()).unwrap();
+
+    assert_eq!(store.unfinished_uploads(), 0);
+    assert_eq!(store.sizes(""), [("kept".to_owned(), (5 << 20) + 3)].into());
+    let requests = store.proxy().requests();
+    let steps: Vec<_> = requests.iter().map(|request| request.multipart.unwrap()).collect();
+    let (begin, part) = (Multipart::Begin, Multipart::Part);
+    assert_eq!(steps, [begin, part, part, begin, Multipart::Complete, Multipart::Abort]);
+    assert_eq!((requests[0].key.as_str(), requests[0].storage_class.as_deref()), ("kept", Some("REDUCED_REDUNDANCY")));
+    assert_eq!((requests[1].bytes, requests[2].bytes, store.proxy().tally(Kind::Put).requests), (5 << 20, 3, 6));
 }
 
 #[test]
