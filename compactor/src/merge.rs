@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use siltlog_manifest::SegmentId;
 use siltlog_manifest::state::{Sealed, State};
+use siltlog_reader::Held;
 
 use crate::output::Purpose;
-use crate::rewrite::held;
 use crate::shape::{Pool, Shape};
 use crate::{CompactError, Compactor, Progress, Zeal};
 
@@ -24,19 +24,13 @@ impl Compactor {
             }
             let total_bytes = jobs.iter().flatten().map(|(_, segment)| segment.batch_bytes).sum();
             self.tell(Progress::Began { job: "merging", total_bytes: Some(total_bytes) });
-            for segments in jobs {
+            for (segments, inputs) in jobs.iter().zip(inputs(&state, &jobs)) {
                 self.seal_if_pressed(zeal).await?;
-                let ids: BTreeSet<SegmentId> = segments.iter().map(|(id, _)| *id).collect();
-                let mut inputs = Vec::new();
-                for topic in state.all_topics() {
-                    let extents = topic.partitions().flat_map(|(index, partition)| held(topic, index, partition));
-                    inputs.extend(extents.filter(|held| ids.contains(&held.extent.block.segment)));
-                }
                 let merges =
                     segments.iter().map(|(_, one)| one.merges + u32::from(one.size_bytes >= shape.crumb_bytes));
                 let purpose = Purpose { merges: merges.max().unwrap_or(0), is_final: zeal == Zeal::Thorough };
                 if self.finish_rewrite(self.begin_rewrite(inputs, self.window_bytes()).await, purpose).await? {
-                    self.summary.lock().merged_segments += ids.len() as u64;
+                    self.summary.lock().merged_segments += segments.len() as u64;
                 }
             }
             if self.notes.lock().needs_round {
@@ -63,6 +57,22 @@ impl Compactor {
         pools.values_mut().for_each(|pool| pool.sort_by_key(|(_, segment)| (segment.born_ms, segment.made_ms)));
         pools
     }
+}
+
+/// The extents of each job's segments.
+fn inputs<'a>(state: &'a State, jobs: &[Vec<Candidate<'_>>]) -> Vec<Vec<Held<'a>>> {
+    let owners = jobs.iter().enumerate().flat_map(|(at, segments)| segments.iter().map(move |(id, _)| (*id, at)));
+    let (owners, mut inputs) = (owners.collect::<BTreeMap<_, _>>(), vec![Vec::new(); jobs.len()]);
+    for topic in state.all_topics() {
+        for (index, partition) in topic.partitions() {
+            for (extent, ordinal) in partition.extents().zip(0..) {
+                if let Some(at) = owners.get(&extent.block.segment) {
+                    inputs[*at].push(Held { topic, index, partition, ordinal, extent: extent.clone() });
+                }
+            }
+        }
+    }
+    inputs
 }
 
 /// The oldest segments if they nearly fill one. Otherwise the most of the newest that would each grow enough.

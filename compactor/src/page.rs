@@ -58,7 +58,7 @@ impl Compactor {
             let runs = extents.split(|extent| !is_finished(extent) || !joins(extent)).map(|run| {
                 // What is still filling stays in reach.
                 let is_full = |extent: &&Extent| {
-                    height == 2 || extent.height == height || (extent.is_page() && !has_room(extent))
+                    height == 2 || extent.height == height || (extent.height + 1 == height && !has_room(extent))
                 };
                 &run[..run.iter().rposition(is_full).map_or(0, |last| last + 1)]
             });

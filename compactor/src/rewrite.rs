@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use siltlog_manifest::TopicId;
-use siltlog_manifest::state::{Extent, Partition, Topic};
+use siltlog_manifest::state::{Extent, Topic};
 use siltlog_reader::{Held, ReadError};
 use siltlog_segment::{Placed, Thinned};
 
@@ -19,13 +19,6 @@ pub(crate) struct Rewrite<'a> {
     /// In the order of the output, each with its number of leaves.
     inputs: Vec<(Pool, Held<'a>, usize)>,
     feed: Feed,
-}
-
-/// The extents of a partition that the state itself holds.
-pub(crate) fn held<'a>(topic: &'a Topic, index: u32, partition: &'a Partition) -> impl Iterator<Item = Held<'a>> {
-    let held =
-        move |(extent, ordinal): (&Extent, u64)| Held { topic, index, partition, ordinal, extent: extent.clone() };
-    partition.extents().zip(0..).map(held)
 }
 
 impl Compactor {

@@ -35,9 +35,12 @@ impl Compactor {
     pub(crate) async fn dirty_partitions(&self, zeal: Zeal) -> Result<Vec<Dirty>, CompactError> {
         let state = self.manifest.snapshot();
         let topics = state.all_topics().filter(|topic| topic.config.compacts);
-        let partitions = topics.flat_map(|topic| topic.partitions().map(move |(index, one)| (topic, index, one)));
+        let partitions = topics.flat_map(|topic| {
+            let pool = Pool::new(topic, topic.stored_bytes() >= self.options.shape.exclusive_bytes);
+            topic.partitions().map(move |(index, partition)| (topic, pool, index, partition))
+        });
         let mut verdicts = futures_util::stream::iter(partitions)
-            .map(|(topic, index, partition)| self.dirt(zeal, topic, index, partition))
+            .map(|(topic, pool, index, partition)| self.dirt(zeal, topic, pool, index, partition))
             .buffered(PARALLEL_PARTITIONS);
         let mut dirty = Vec::new();
         while let Some(verdict) = verdicts.next().await {
@@ -53,6 +56,7 @@ impl Compactor {
         &self,
         zeal: Zeal,
         topic: &Topic,
+        pool: Pool,
         index: u32,
         partition: &Partition,
     ) -> Result<Option<Dirty>, ReadError> {
@@ -70,11 +74,10 @@ impl Compactor {
             return Ok(None);
         }
         let totals = partition.totals();
-        let is_exclusive = topic.stored_bytes() >= self.options.shape.exclusive_bytes;
         Ok(Some(Dirty {
             part,
             config: config.clone(),
-            pool: Pool::new(topic, is_exclusive),
+            pool,
             has_fresh: offsets.is_some() && partition.has_fresh(),
             size_bytes: totals.batch_bytes + offsets.as_ref().map_or(0, |_| dirty_bytes(partition)),
             offsets: offsets.unwrap_or(0..0),

@@ -1,1 +1,312 @@
+//! The real writer, reader and compactor on a faulty bucket, in virtual time and under a clock that the test moves.
 
+mod guards;
+mod jobs;
+mod model;
+mod verify;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
+
+use siltlog_manifest::chain::keys::Object;
+use siltlog_manifest::chain::{Chain, keys};
+use siltlog_manifest::state::{Home, Partition, Request, Sealed, TopicRef};
+use siltlog_manifest::{Manifest, ManifestOptions, TopicId};
+use siltlog_reader::{Fetch, Part as Fetched, ReadAhead, ReadError, Reader, Want, read_contents};
+use siltlog_segment::{BatchBuilder, Batches, Codec, Header, Placed, Record};
+use siltlog_store::faulty::{Bucket, Client, Fault, START_MS};
+use siltlog_store::{Access, Host, RequestKind};
+use siltlog_writer::{AppendError, Incoming, Writer, WriterOptions};
+use tokio::time::sleep;
+
+use crate::*;
+
+const MEMORY_BYTES: usize = 64 << 20;
+const GRACE: Duration = Duration::from_secs(600);
+const GRACE_MS: i64 = 600_000;
+/// Shorter than a request's deadline.
+const PAUSE: Duration = Duration::from_secs(8);
+const LAZY: Zeal = Zeal::Lazy { interval: Duration::from_secs(60) };
+const COMPACT: (&str, &str) = ("cleanup.policy", "compact");
+
+/// A few dozen records fill segments, tiers and three levels of pages.
+const TINY: Shape = Shape {
+    segment_bytes: 6000,
+    closed_bytes: 700,
+    exclusive_bytes: 1500,
+    crumb_bytes: 400,
+    block_bytes: 300,
+    merge_count: 3,
+    loose_extents: 2,
+    list_extents: 4,
+    max_keys: 5,
+};
+
+struct Cluster {
+    bucket: Bucket,
+    clock_ms: Arc<AtomicI64>,
+    seeds: AtomicU64,
+    shape: Shape,
+}
+
+struct Process {
+    client: Client,
+    manifest: Manifest,
+    writer: Writer,
+    reader: Reader,
+    shape: Shape,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Row {
+    offset: i64,
+    timestamp_ms: i64,
+    key: Option<String>,
+    value: Option<String>,
+}
+
+fn topic(number: u128) -> TopicId {
+    number.into()
+}
+
+fn row(key: &str, value: Option<&str>) -> Row {
+    Row { offset: -1, timestamp_ms: START_MS, key: Some(key.into()), value: value.map(Into::into) }
+}
+
+fn set(key: &str, value: &str) -> Row {
+    row(key, Some(value))
+}
+
+fn tombstone(key: &str) -> Row {
+    row(key, None)
+}
+
+/// Text that zstd can do little with.
+fn noise(seed: u64, size_bytes: usize) -> String {
+    use rand::prelude::*;
+    let mut rng = StdRng::seed_from_u64(seed);
+    (0..size_bytes).map(|_| char::from(rng.random_range(0..128u8))).collect()
+}
+
+fn rows(placed: &Placed) -> Vec<Row> {
+    assert!(placed.batch.passes_crc());
+    let (mut rows, text) = (Vec::new(), |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap());
+    let note = |offset, record: &Record<'_>| {
+        assert_eq!(record.headers, [Header { key: b"h", value: record.key }]);
+        let Record { timestamp_ms, key, value, .. } = *record;
+        rows.push(Row { offset, timestamp_ms, key: key.map(text), value: value.map(text) });
+    };
+    placed.for_each(note).unwrap();
+    rows
+}
+
+fn served(part: &Fetched) -> Vec<Placed> {
+    let place = |batch: siltlog_segment::Batch| Placed { base_offset: batch.base_offset(), batch };
+    Batches(part.batches.to_bytes()).map(Result::unwrap).map(place).collect()
+}
+
+/// As `key=value`, or a tombstone's key alone.
+fn brief(rows: &[Row]) -> String {
+    let brief = |row: &Row| row.key.iter().chain(&row.value).cloned().collect::<Vec<_>>().join("=");
+    rows.iter().map(brief).collect::<Vec<_>>().join(" ")
+}
+
+impl Cluster {
+    fn new(shape: Shape) -> Self {
+        Self { bucket: Bucket::default(), clock_ms: Arc::new(START_MS.into()), seeds: 0.into(), shape }
+    }
+
+    /// With topic 1, of one partition.
+    async fn with_topic(shape: Shape, config: &[(&str, &str)]) -> (Self, Process) {
+        let cluster = Self::new(shape);
+        let process = cluster.start().await;
+        process.create(1, 1, config).await;
+        (cluster, process)
+    }
+
+    fn now_ms(&self) -> i64 {
+        self.clock_ms.load(SeqCst)
+    }
+
+    fn step(&self, by_ms: i64) {
+        self.clock_ms.fetch_add(by_ms, SeqCst);
+    }
+
+    fn client(&self) -> Client {
+        let clock_ms = self.clock_ms.clone();
+        self.bucket.client_on(Host::simulated(self.seeds.fetch_add(1, SeqCst), move || clock_ms.load(SeqCst)))
+    }
+
+    async fn start(&self) -> Process {
+        let client = self.client();
+        let options = ManifestOptions { probes_late: true, ..ManifestOptions::new(Access::Create) };
+        let manifest = Manifest::open(client.store.clone(), options).await.unwrap();
+        let writer = Writer::start(manifest.clone(), WriterOptions::new(Duration::ZERO, MEMORY_BYTES));
+        Process {
+            reader: Reader::new(manifest.clone(), MEMORY_BYTES, None),
+            client,
+            manifest,
+            writer,
+            shape: self.shape,
+        }
+    }
+
+    /// Topic 1, as a process that has nothing but the bucket finds it.
+    async fn replay(&self) -> String {
+        brief(&self.start().await.read(1, 0).await)
+    }
+
+    /// Every value that is in the bucket, wanted or not. There must be no fresh segment.
+    async fn values_at_rest(&self) -> BTreeSet<String> {
+        let Process { client, reader, .. } = self.start().await;
+        let mut values = BTreeSet::new();
+        for listed in client.store.inventory("").await.unwrap() {
+            match Object::parse(&listed.key) {
+                Some(Object::Commit(slot)) => {
+                    let link = Chain::new(client.store.clone()).read_commit(slot).await.unwrap().unwrap();
+                    assert_eq!(link.records_position, listed.size_bytes, "records ride in {}", listed.key);
+                }
+                Some(Object::Segment { epoch, id }) => {
+                    let contents = read_contents(&client.store, &listed.key, listed.size_bytes).await.unwrap();
+                    let home = Home::Sealed(Arc::new(Sealed { epoch, ..Sealed::default() }));
+                    let blocks = contents.catalog.open(Some((id, &home))).unwrap();
+                    for extent in contents.extents.iter().map(|owned| blocks.extent(&owned.extent).unwrap()) {
+                        let mut walk = reader.walk_within(&extent, 0);
+                        while let Some(leaf) = walk.next_leaf().await.unwrap() {
+                            let batches = reader.batches(&leaf).await.unwrap();
+                            values.extend(batches.iter().flat_map(rows).filter_map(|row| row.value));
+                        }
+                    }
+                }
+                _ => {}
+            }
+        }
+        values
+    }
+
+    async fn assert_whole(&self) {
+        let process = self.start().await;
+        assert!(verify_chain(&process.client.store).await.unwrap().0.is_empty());
+        let verdict = process.compactor(GRACE).verify(Depth::Deep).await.unwrap();
+        assert!(verdict.damage.is_empty(), "{:?}", verdict.damage);
+    }
+}
+
+impl Process {
+    fn compactor(&self, gc_grace: Duration) -> Compactor {
+        Compactor::new(self.manifest.clone(), Options { shape: self.shape, ..Options::new(MEMORY_BYTES, gc_grace) })
+    }
+
+    /// Everything that is due.
+    async fn compact(&self) -> Summary {
+        self.compactor(GRACE).run_once().await.unwrap()
+    }
+
+    /// With no grace.
+    async fn scour(&self) -> Summary {
+        self.compactor(Duration::ZERO).run_once().await.unwrap()
+    }
+
+    async fn run(&self, request: Request) {
+        assert_eq!(self.manifest.submit(request).await.unwrap().refusal(), None);
+    }
+
+    async fn create(&self, number: u128, partitions: u32, config: &[(&str, &str)]) {
+        let config = config.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
+        self.run(Request::CreateTopic { topic: topic(number), name: format!("t{number}"), partitions, config }).await;
+    }
+
+    async fn configure(&self, number: u128, name: &str, value: &str) {
+        let old = self.manifest.sync().await.unwrap().topic(topic(number)).unwrap().config.overrides().clone();
+        let mut new = old.clone();
+        new.insert(name.into(), value.into());
+        self.run(Request::AlterTopic { topic: topic(number), partitions: None, config: Some([old, new]) }).await;
+    }
+
+    async fn trim(&self, number: u128, partition: u32, offset: i64) {
+        self.run(Request::Trim { topic: topic(number), before: vec![(partition, offset)] }).await;
+    }
+
+    /// One commit, with a batch for each entry. Returns their base offsets.
+    async fn send(&self, batches: &[(u128, u32, &[Row])], codec: Codec) -> Result<Vec<i64>, AppendError> {
+        let incoming = batches.iter().map(|(number, partition, rows)| {
+            let mut builder = BatchBuilder::default();
+            for row in *rows {
+                let [key, value] = [&row.key, &row.value].map(|text| text.as_deref().map(str::as_bytes));
+                let headers = vec![Header { key: b"h", value: key }];
+                builder.push(&Record { timestamp_ms: row.timestamp_ms, key, value, headers });
+            }
+            Incoming { topic: TopicRef::Id(topic(*number)), partition: *partition, batch: builder.finish(codec, None) }
+        });
+        let receipt = self.writer.stream().append(incoming.collect(), self.writer.budget().take(0).await).await;
+        let outcomes = receipt.outcomes(std::future::pending::<()>()).await;
+        outcomes.into_iter().map(|outcome| Ok(outcome?.base_offset)).collect()
+    }
+
+    /// One batch for topic 1.
+    async fn write(&self, rows: &[Row]) -> i64 {
+        self.send(&[(1, 0, rows)], Codec::None).await.unwrap()[0]
+    }
+
+    async fn fetch(&self, number: u128, partition: u32, offset: i64, max_bytes: usize) -> Result<Fetched, ReadError> {
+        let wants = vec![Want { topic: TopicRef::Id(topic(number)), partition, offset, max_bytes }];
+        let fetch = Fetch { wants, max_bytes, min_bytes: 1 };
+        self.reader.fetch(&fetch, &mut ReadAhead::default(), sleep(PAUSE)).await.parts.remove(0)
+    }
+
+    async fn partition(&self, number: u128, index: u32) -> Partition {
+        self.manifest.sync().await.unwrap().any_topic(topic(number)).unwrap().partition(index).unwrap().clone()
+    }
+
+    async fn batches(&self, number: u128, index: u32) -> Vec<Placed> {
+        let (partition, mut batches) = (self.partition(number, index).await, Vec::new());
+        let mut offset = partition.start_offset();
+        while offset < partition.end_offset() {
+            let part = self.fetch(number, index, offset, 1 << 20).await.unwrap();
+            assert!(part.next_offset > offset, "a consumer is stuck at {offset}");
+            offset = part.next_offset;
+            batches.extend(served(&part));
+        }
+        batches
+    }
+
+    async fn read(&self, number: u128, index: u32) -> Vec<Row> {
+        let start_offset = self.partition(number, index).await.start_offset();
+        self.batches(number, index).await.iter().flat_map(rows).filter(|row| row.offset >= start_offset).collect()
+    }
+
+    async fn list(&self, prefix: &str) -> Vec<String> {
+        self.client.store.list(prefix, "").await.unwrap()
+    }
+
+    async fn flip_byte(&self, key: &str, at: usize) {
+        let mut bytes = self.client.store.get(key).await.unwrap().unwrap().to_vec();
+        bytes[at] ^= 1;
+        self.client.store.upload(key, &[bytes.into()]).await.unwrap();
+    }
+
+    fn requests(&self, kind: RequestKind) -> u64 {
+        self.client.store.meter().usage(kind).requests
+    }
+
+    /// Holds up the next PUT under `prefix`, and keeps the process from hearing of anything that happens meanwhile.
+    fn freeze_at(&self, prefix: &'static str) {
+        let mut until = None;
+        self.client.inject(move |kind, key| {
+            let now = tokio::time::Instant::now();
+            until = until.or((kind == RequestKind::Put && key.starts_with(prefix)).then_some(now + PAUSE));
+            until.filter(|until| *until > now).map(|until| Fault::Delay(until - now))
+        });
+    }
+}
+
+/// Runs `meanwhile` during the pause that `paused` meets.
+async fn during<T>(paused: impl Future<Output = T>, meanwhile: impl Future) -> T {
+    tokio::join!(paused, async {
+        sleep(Duration::from_secs(1)).await;
+        meanwhile.await
+    })
+    .0
+}

@@ -402,3 +402,37 @@ fn random_histories_match_a_plain_model_and_survive_a_checkpoint() {
         }
     }
 }
+
+#[test]
+fn a_swap_is_taken_only_if_it_names_the_present_extents_and_covers_their_records() {
+    let mut log = Log::with_topic();
+    for segment in 1..=3 {
+        log.run(append(segment, vec![batch(10, None)]));
+    }
+    let held = log.state.topic(topic(1)).unwrap().clone();
+    let old: Vec<Extent> = held.partition(0).unwrap().extents().take(2).cloned().collect();
+    let block = Arc::new(Block { home: Home::Sealed(Arc::default()), ..Block::clone(&old[0].block) });
+    let whole = Extent::over(&old, 0, block, 0..100);
+    let swap = |old: &[Extent], new: Vec<Extent>, gaps_until: Option<i64>| {
+        let removal = gaps_until.map(|gaps_until| Removal { config: held.config.clone(), gaps_until, cleaning: None });
+        let replacements = vec![Replacement { topic: topic(1), partition: 0, old: old.into(), new, removal }];
+        Request::Swap(Swap { epoch: 0, replacements })
+    };
+    let short = Extent { offsets: 0..19, ..whole.clone() };
+    let unsound = [
+        swap(&old, vec![short.clone()], None),
+        swap(&old, vec![short], Some(19)),
+        swap(&old, vec![Extent { offsets: 0..21, ..whole.clone() }], Some(30)),
+        swap(&old, vec![Extent { totals: Totals { records: 19, ..whole.totals }, ..whole.clone() }], None),
+        swap(&old, vec![whole.clone(), whole.clone()], Some(20)),
+        swap(&old, Vec::new(), Some(31)),
+        swap(&[old[0].clone(), Extent { bytes: 0..1, ..old[1].clone() }], vec![whole.clone()], None),
+    ];
+    for request in unsound {
+        assert_eq!(log.run(request.clone()).refusal(), Some(Refusal::Changed), "{request:?}");
+    }
+    assert_eq!(log.run(swap(&old, vec![whole.clone()], None)).refusal(), None);
+    assert_eq!((log.state.extent_count(), log.state.fresh_count()), (2, 1));
+    assert_eq!(log.run(swap(&old, vec![whole], None)).refusal(), Some(Refusal::Changed));
+    assert_eq!(State::try_from(Checkpoint::from(&log.state)), Ok(log.state));
+}

@@ -1,0 +1,125 @@
+//! Damage is found and named, stops nothing else, and can be given up.
+
+use super::*;
+
+/// Twelve records of a block each, in three segments that a page lists; then one fresh record.
+async fn history() -> (Cluster, Process) {
+    let (cluster, a) = Cluster::with_topic(Shape { closed_bytes: 0, loose_extents: 3, ..TINY }, &[]).await;
+    for offset in 0..13 {
+        a.write(&[set(&offset.to_string(), &noise(offset, 200))]).await;
+        if offset % 4 == 3 {
+            a.scour().await;
+        }
+    }
+    (cluster, a)
+}
+
+async fn key_of(process: &Process, offset: i64) -> (String, usize) {
+    let partition = process.partition(1, 0).await;
+    let (key, range) = keys::block(&process.reader.walk(&partition, offset).next_leaf().await.unwrap().unwrap().block);
+    (key, range.start as usize)
+}
+
+async fn damage(cluster: &Cluster, depth: Depth) -> Vec<(String, Vec<[i64; 2]>)> {
+    let process = cluster.start().await;
+    let mut damage = verify_chain(&process.client.store).await.unwrap().0;
+    damage.extend(process.compactor(GRACE).verify(depth).await.unwrap().damage);
+    let offsets = |damage: &Damage| damage.lost.iter().map(|lost| [lost.start_offset, lost.end_offset]).collect();
+    damage.iter().map(|damage| (damage.key.clone(), offsets(damage))).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deep_check_notices_any_byte_of_a_segment_or_a_page() {
+    let (cluster, a) = history().await;
+    for key in [key_of(&a, 5).await.0, a.list(keys::PAGES).await.pop().unwrap()] {
+        for at in 0..a.client.store.size(&key).await.unwrap().unwrap() as usize {
+            a.flip_byte(&key, at).await;
+            let verdict = a.compactor(GRACE).verify(Depth::Deep).await.unwrap();
+            assert_eq!(Vec::from_iter(verdict.damage.iter().map(|damage| &damage.key)), [&key], "byte {at}");
+            a.flip_byte(&key, at).await;
+        }
+    }
+    cluster.assert_whole().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn damage_is_named_with_its_offsets_and_giving_those_up_makes_the_rest_readable() {
+    for (case, lost) in [("block", 5..6), ("segment", 4..8), ("short", 4..8), ("page", 0..12), ("fresh", 12..13)] {
+        let (cluster, a) = history().await;
+        let (mut key, at) = key_of(&a, if case == "fresh" { 12 } else { 5 }).await;
+        match case {
+            "block" | "fresh" => a.flip_byte(&key, at + 3).await,
+            "short" => a.client.store.upload(&key, &["short".into()]).await.unwrap(),
+            _ => {
+                key = if case == "page" { a.list(keys::PAGES).await.pop().unwrap() } else { key };
+                a.client.store.delete(std::slice::from_ref(&key)).await.unwrap();
+            }
+        }
+        let expected = vec![(key.clone(), vec![[lost.start, lost.end]])];
+        assert_eq!(damage(&cluster, Depth::Deep).await, expected, "{case}");
+        let needs_reading = ["block", "fresh"].contains(&case);
+        assert_eq!(damage(&cluster, Depth::Shallow).await, if needs_reading { Vec::new() } else { expected }, "{case}");
+        let b = cluster.start().await;
+        assert!(
+            matches!(b.fetch(1, 0, lost.start, 1).await, Err(ReadError::Damaged { key: named, .. }) if named == key)
+        );
+
+        let compactor = b.compactor(GRACE);
+        compactor.drop_lost(&compactor.verify(Depth::Deep).await.unwrap()).await.unwrap();
+        assert!(b.read(1, 0).await.iter().map(|row| row.offset).eq((0..13).filter(|offset| !lost.contains(offset))));
+        assert_eq!(b.scour().await.problems, [""; 0]);
+        cluster.assert_whole().await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_damaged_object_is_reported_and_kept_while_everything_else_is_done() {
+    let (cluster, a) = history().await;
+    a.create(2, 1, &[COMPACT]).await;
+    a.send(&[(2, 0, &[set("k", "1"), set("k", "2")])], Codec::None).await.unwrap();
+    a.write(&[set("after", "1")]).await;
+    a.configure(1, "cleanup.policy", "compact").await;
+    let damaged = [key_of(&a, 5).await, key_of(&a, 12).await];
+    for (key, at) in &damaged {
+        a.flip_byte(key, *at).await;
+    }
+    let problems = cluster.start().await.scour().await.problems;
+    assert!(damaged.iter().all(|(key, _)| problems.iter().any(|problem| problem.starts_with(key))), "{problems:?}");
+    assert_eq!((brief(&a.read(2, 0).await), a.manifest.snapshot().fresh_count()), ("k=2".into(), 1));
+    for (key, at) in &damaged {
+        a.flip_byte(key, *at).await;
+    }
+    assert_eq!(cluster.start().await.read(1, 0).await.len(), 14);
+}
+
+#[tokio::test(start_paused = true)]
+async fn objects_that_a_compactor_replaces_during_a_check_are_not_damage() {
+    let (cluster, a) = history().await;
+    let checker = cluster.start().await;
+    checker.client.inject_once(RequestKind::List, keys::SEGMENTS, Fault::Delay(PAUSE));
+    a.write(&Vec::from_iter((0..12).map(|key| set(&key.to_string(), "new")))).await;
+    a.configure(1, "cleanup.policy", "compact").await;
+    let verdict = during(checker.compactor(GRACE).verify(Depth::Deep), a.scour()).await.unwrap();
+    assert!(verdict.damage.is_empty(), "{:?}", verdict.damage);
+}
+
+#[tokio::test(start_paused = true)]
+async fn damage_behind_the_newest_checkpoint_is_found_and_a_spare_mends_the_only_one() {
+    let (cluster, a) = history().await;
+    let (store, hole) = (&a.client.store, a.list(keys::COMMITS).await.remove(0));
+    let commit = store.get(&hole).await.unwrap().unwrap();
+    a.run(Request::AdvanceEpoch).await;
+    a.manifest.close().await;
+    store.delete(std::slice::from_ref(&hole)).await.unwrap();
+    assert_eq!(damage(&cluster, Depth::Shallow).await, [(hole.clone(), Vec::new())]);
+    store.upload(&hole, &[commit]).await.unwrap();
+
+    a.scour().await;
+    let [checkpoint, spare] = [a.list(keys::CHECKPOINTS).await.remove(0), a.list(keys::SPARES).await.remove(0)];
+    store.delete(std::slice::from_ref(&checkpoint)).await.unwrap();
+    let refusal = Manifest::open(cluster.client().store, ManifestOptions::new(Access::Create)).await.err().unwrap();
+    assert!(refusal.to_string().starts_with(&checkpoint) && refusal.to_string().contains(&format!("copy {spare}")));
+    assert_eq!(verify_chain(store).await.unwrap().0[0].key, checkpoint);
+    store.upload(&checkpoint, &[store.get(&spare).await.unwrap().unwrap()]).await.unwrap();
+    cluster.assert_whole().await;
+}
