@@ -4,6 +4,8 @@ mod admin_apis;
 mod cache;
 mod codecs;
 mod commands;
+mod compaction;
+mod compactors;
 mod corruption;
 mod faults;
 mod flights;
@@ -12,6 +14,7 @@ mod malformed;
 mod protocol;
 mod requests;
 mod tools;
+mod upkeep;
 mod wire;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_siltlog");

@@ -291,11 +291,12 @@ async fn a_compactor_that_loses_to_a_rival_drops_its_output() {
 
 #[tokio::test(start_paused = true)]
 async fn a_tombstone_outlives_every_record_that_it_deletes_wherever_the_pass_stops() {
-    let shape = Shape { closed_bytes: 0, segment_bytes: 1, ..TINY };
+    let shape = Shape { closed_bytes: 0, segment_bytes: 1, max_keys: 1000, ..TINY };
+    let first = Vec::from_iter((0..50).map(|key| set(&key.to_string(), &noise(key, 50))).chain([set("k", "1")]));
     for puts in 0.. {
         let (cluster, a) = Cluster::with_topic(shape, &[("delete.retention.ms", "0")]).await;
         // The first would barely change, which is no reason to leave it alone.
-        for rows in [vec![set("k", "1"), set("big", &noise(1, 5000))], vec![set("k", "2")], vec![tombstone("k")]] {
+        for rows in [first.clone(), vec![set("k", "2")], vec![tombstone("k")]] {
             a.write(&rows).await;
             a.compact().await;
         }

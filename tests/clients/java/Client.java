@@ -61,12 +61,17 @@ public final class Client {
     }
 
     private static void consume(String topic, Properties settings) {
+        Object from = settings.remove("from");
         try (var consumer = new KafkaConsumer<>(settings, new ByteArrayDeserializer(), new ByteArrayDeserializer())) {
             var partitions = consumer.partitionsFor(topic).stream()
                     .map(info -> new TopicPartition(topic, info.partition()))
                     .toList();
             consumer.assign(partitions);
-            consumer.seekToBeginning(partitions);
+            if (from == null) {
+                consumer.seekToBeginning(partitions);
+            } else {
+                partitions.forEach(partition -> consumer.seek(partition, Long.parseLong(from.toString())));
+            }
             var ends = consumer.endOffsets(partitions);
             while (partitions.stream().anyMatch(partition -> consumer.position(partition) < ends.get(partition))) {
                 consumer.poll(Duration.ofMillis(100)).forEach(record -> OUT.print(format(record)));

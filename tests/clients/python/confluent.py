@@ -5,7 +5,7 @@ import threading
 from functools import partial
 from typing import Any, cast
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
+from confluent_kafka import OFFSET_INVALID, Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
@@ -50,6 +50,7 @@ def produce(topic: str, settings: Settings) -> None:
 
 
 def consume(topic: str, settings: Settings) -> None:
+    start = int(settings.pop("from", OFFSET_INVALID))
     # The library insists on a group's name even when no group is joined.
     group: Settings = {"group.id": "unused", "enable.auto.commit": False, "auto.offset.reset": "earliest"}
     consumer = Consumer(group | {"enable.partition.eof": True, "check.crcs": True} | settings)
@@ -58,7 +59,7 @@ def consume(topic: str, settings: Settings) -> None:
         raise KafkaException(metadata.error)
     unfinished = set(metadata.partitions)
     # With no offset given, it first asks whether the group has one.
-    consumer.assign([TopicPartition(topic, partition) for partition in unfinished])
+    consumer.assign([TopicPartition(topic, partition, start) for partition in unfinished])
     while unfinished:
         for message in consumer.consume(1000, 0.05):
             error, partition = message.error(), cast(int, message.partition())

@@ -31,20 +31,18 @@ def produce(topic: str, settings: Settings) -> None:
 
 
 def consume(topic: str, settings: Settings) -> None:
+    start = settings.pop("from", None)
     consumer = KafkaConsumer(enable_auto_commit=False, **settings)
     partitions = [TopicPartition(topic, partition) for partition in consumer.partitions_for_topic(topic)]
     consumer.assign(partitions)
     starts, ends = consumer.beginning_offsets(partitions), consumer.end_offsets(partitions)
     for partition in partitions:
-        consumer.seek(partition, starts[partition])
-    unfinished = {partition for partition in partitions if starts[partition] < ends[partition]}
-    while unfinished:
-        for partition, messages in consumer.poll(timeout_ms=100, max_records=10_000).items():
+        consumer.seek(partition, starts[partition] if start is None else start)
+    while any(consumer.position(partition) < ends[partition] for partition in partitions):
+        for messages in consumer.poll(timeout_ms=100, max_records=10_000).values():
             for message in messages:
                 record = Record(message.timestamp, message.key, message.headers, message.value)
                 print_record(message.partition, message.offset, record)
-                if message.offset + 1 >= ends[partition]:
-                    unfinished.discard(partition)
     consumer.close()
 
 

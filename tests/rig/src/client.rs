@@ -54,20 +54,29 @@ impl Client {
 
     /// Reads every partition from its start to its end.
     pub fn consume(self, address: &str, topic: &str) -> Vec<(Position, Record)> {
-        let parse = |line| {
-            let [partition, offset, record] = fields(line);
-            (Position::parse(partition, offset), Record::parse(record))
-        };
-        self.try_consume(address, topic).success().lines().map(parse).collect()
+        parse_records(self.try_consume(address, topic))
+    }
+
+    /// Reads every partition from `offset` to its end.
+    pub fn consume_from(self, address: &str, topic: &str, offset: i64) -> Vec<(Position, Record)> {
+        parse_records(self.run_consumer(address, topic, Some(offset)))
     }
 
     /// [`Self::consume`] for when it may fail.
     pub fn try_consume(self, address: &str, topic: &str) -> Outcome {
+        self.run_consumer(address, topic, None)
+    }
+
+    fn run_consumer(self, address: &str, topic: &str, offset: Option<i64>) -> Outcome {
         if self == Self::Kcat {
-            let flags = ["-C", "-e", "-q", "-Z", "-o", "beginning", "-X", "check.crcs=true"];
+            let from = offset.map_or("beginning".into(), |offset| offset.to_string());
+            let flags = ["-C", "-e", "-q", "-Z", "-o", &from, "-X", "check.crcs=true"];
             Process::run(kcat(address, topic).args(flags).args(["-f", r"%p\t%o\t%T\t%k\t%h\t%s\n"]), [])
         } else {
-            Process::run(&mut self.program("consume", address, topic), [])
+            Process::run(
+                self.program("consume", address, topic).args(offset.map(|offset| format!("from={offset}"))),
+                [],
+            )
         }
     }
 
@@ -105,6 +114,14 @@ impl Client {
         program.args([command, address, topic]);
         program
     }
+}
+
+fn parse_records(consumer: Outcome) -> Vec<(Position, Record)> {
+    let parse = |line| {
+        let [partition, offset, record] = fields(line);
+        (Position::parse(partition, offset), Record::parse(record))
+    };
+    consumer.success().lines().map(parse).collect()
 }
 
 /// kcat, pointed at a topic.

@@ -62,6 +62,11 @@ impl Node {
         self.process.kill();
     }
 
+    /// Holds it still with SIGSTOP while `meanwhile` runs.
+    pub fn pause_during<T>(&mut self, meanwhile: impl FnOnce() -> T) -> T {
+        self.process.pause_during(meanwhile)
+    }
+
     /// SIGTERM, and the exit status that follows.
     pub fn terminate(&mut self) -> ExitStatus {
         self.process.terminate()

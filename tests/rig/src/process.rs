@@ -99,6 +99,15 @@ impl Process {
         self.child.kill().and_then(|()| self.child.wait()).expect("kill a child");
     }
 
+    /// Holds it still with SIGSTOP while `meanwhile` runs.
+    pub fn pause_during<T>(&mut self, meanwhile: impl FnOnce() -> T) -> T {
+        assert!(self.is_running(), "`{}` has exited", self.description);
+        kill_process(Pid::from_child(&self.child), Signal::STOP).expect("signal a child");
+        let result = meanwhile();
+        kill_process(Pid::from_child(&self.child), Signal::CONT).expect("signal a child");
+        result
+    }
+
     /// SIGTERM, and the exit status that follows.
     pub fn terminate(&mut self) -> ExitStatus {
         // Once a child has been reaped its id may be another process's.

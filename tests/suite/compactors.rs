@@ -1,0 +1,201 @@
+//! Compactors that are killed, doubled and hurried, beside live clients.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use base64::prelude::*;
+use rand::prelude::*;
+use siltlog_rig::{
+    Client, Faults, Multipart, Process, Producer, Record, Siltlog, Store, Tool, assert_each_stored_once,
+    assert_keys_kept_order, heavy_turn, skipped_without, wait_until,
+};
+
+use crate::BINARY;
+use crate::compaction::{SCOUR, latest_of_each_key};
+use crate::wire::{self, Wire};
+
+const IDEMPOTENT: &[&str] = &["enable.idempotence=true"];
+/// For each of two threads.
+const COMPACTORS: usize = 21;
+
+#[test]
+fn killed_and_doubled_compactors_on_a_directory_lose_nothing_and_fail_no_client() {
+    if !skipped_without(&[Tool::Java, Tool::Python]) {
+        let _turn = heavy_turn();
+        compactors_lose_nothing(&Store::directory());
+    }
+}
+
+#[test]
+fn killed_and_doubled_compactors_on_minio_lose_nothing_and_fail_no_client() {
+    if !skipped_without(&[Tool::Java, Tool::Python, Tool::Minio]) {
+        let _turn = heavy_turn();
+        compactors_lose_nothing(&Store::minio());
+    }
+}
+
+/// Ends the other threads even if the test fails.
+struct Ending<'a>(&'a AtomicBool);
+
+impl Drop for Ending<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, SeqCst);
+    }
+}
+
+fn compactors_lose_nothing(store: &Store) {
+    let siltlog = Siltlog::new(BINARY, store);
+    siltlog.create_topic("history", 4);
+    siltlog.run(&["topic", "create", "table", "-p", "2", "-c", "cleanup.policy=compact"]).success();
+    let writer = siltlog.serve(&["--compact-interval", "300ms", "--gc-grace", "0s", "--flush-interval", "20ms"]);
+    let reader = siltlog.serve(&["--roles", "reader", "--memory", "16MiB"]);
+    let mut history = Client::Java.producer(writer.address(), "history", IDEMPOTENT);
+    let mut table = Client::Confluent.producer(writer.address(), "table", IDEMPOTENT);
+    let has_ended = AtomicBool::new(false);
+
+    let (replays, rounds) = std::thread::scope(|scope| {
+        let _ending = Ending(&has_ended);
+        let killers = [1, 2].map(|seed| {
+            let siltlog = &siltlog;
+            scope.spawn(move || kill_compactors(siltlog, seed))
+        });
+        let replayer = scope.spawn(|| {
+            let replay = || Client::Confluent.consume(reader.address(), "history");
+            std::iter::from_fn(|| (!has_ended.load(SeqCst)).then(replay)).collect::<Vec<_>>()
+        });
+        let mut rounds = 0;
+        while !killers.iter().all(|killer| killer.is_finished()) {
+            history.send(&Record::series(&format!("round{rounds}"), 200));
+            table.send(&Record::series(&format!("set{}", rounds % 7), 50));
+            // A producer with no sequence numbers, whose outcome must be known all the same.
+            siltlog.run_with_input(&["produce", "plain"], format!("{rounds}\n")).success();
+            history.flush();
+            table.flush();
+            rounds += 1;
+        }
+        has_ended.store(true, SeqCst);
+        (replayer.join().unwrap(), rounds)
+    });
+
+    let [history, table] = [history, table].map(Producer::finish);
+    assert_keys_kept_order(&history);
+    for replay in replays {
+        let ends: Vec<_> =
+            (0..4).map(|index| replay.iter().filter(|(read, _)| read.partition == index).count() as i64).collect();
+        let expected: Vec<_> =
+            history.iter().filter(|(at, _)| at.offset < ends[at.partition as usize]).cloned().collect();
+        assert_each_stored_once(&expected, &replay);
+    }
+    siltlog.run(&["verify", "--deep"]).success();
+    drop(writer);
+    siltlog.run(SCOUR).success();
+    siltlog.run(&["verify", "--deep"]).success();
+    let newcomer = siltlog.serve(&[]);
+    assert_each_stored_once(&history, &Client::Confluent.consume(newcomer.address(), "history"));
+    let mut left = Client::Confluent.consume(newcomer.address(), "table");
+    left.sort_by_key(|(position, _)| *position);
+    assert_eq!(left, latest_of_each_key(&table));
+    assert_eq!(
+        siltlog.run(&["consume", "plain"]).success(),
+        String::from_iter((0..rounds).map(|round| format!("{round}\n")))
+    );
+}
+
+/// Lets every third compactor finish, and kills the others at a random point of about such a life.
+fn kill_compactors(siltlog: &Siltlog, seed: u64) {
+    let (mut rng, mut life) = (StdRng::seed_from_u64(seed), Duration::ZERO);
+    for turn in 0..COMPACTORS {
+        let (mut compactor, began) = (Process::spawn(&mut siltlog.command(SCOUR)), std::time::Instant::now());
+        if turn % 3 == 0 {
+            compactor.finish().success();
+            life = began.elapsed();
+        } else {
+            let end = life.mul_f64(rng.random());
+            wait_until("the compactor's time is up", || began.elapsed() >= end);
+            compactor.kill();
+        }
+    }
+}
+
+#[test]
+fn a_writer_stopped_while_its_next_slot_is_used_and_collected_acknowledges_the_true_offset() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic("t", 1);
+    let mut node = siltlog.serve(&["--roles", "writer"]);
+    let mut wire = Wire::connect(node.address());
+    for round in 0..5 {
+        assert_eq!(wire.produce("t", wire::batch("before")).base_offset, round * 3);
+        node.pause_during(|| {
+            wire.send(&wire::produce("t", &[(0, wire::batch("paused"))]), wire::PRODUCE);
+            siltlog.run_with_input(&["produce", "t"], "meanwhile\n").success();
+            siltlog.run(SCOUR).success();
+        });
+        let answer = wire.produced();
+        assert_eq!((answer.error_code, answer.base_offset), (0, round * 3 + 2));
+    }
+    node.kill();
+    assert_eq!(siltlog.run(&["consume", "t"]).success(), "before\nmeanwhile\npaused\n".repeat(5));
+}
+
+/// About 30 MB, which zstd cannot bring below several parts.
+fn produce_bulk(siltlog: &Siltlog) -> String {
+    let mut bytes = vec![0; 24 << 20];
+    StdRng::seed_from_u64(1).fill_bytes(&mut bytes);
+    let lines: String = bytes.chunks(3000).map(|chunk| BASE64_STANDARD.encode(chunk) + "\n").collect();
+    siltlog.run_with_input(&["produce", "bulk"], lines.as_str()).success();
+    lines
+}
+
+#[test]
+fn the_parts_of_a_killed_compactors_upload_are_collected_and_uploads_ride_out_faults() {
+    if skipped_without(&[Tool::Minio]) {
+        return;
+    }
+    let _turn = heavy_turn();
+    let store = Store::proxied();
+    let (siltlog, proxy) = (Siltlog::new(BINARY, &store), store.proxy());
+    let lines = produce_bulk(&siltlog);
+    proxy.model_s3(1);
+    let mut doomed = Process::spawn(&mut siltlog.command(&["compact", "--memory", "128MiB"]));
+    wait_until("a part is stored", || {
+        proxy.requests().iter().any(|request| request.multipart == Some(Multipart::Part))
+    });
+    doomed.kill();
+    assert_eq!(store.unfinished_uploads(), 1);
+
+    proxy.inject(Faults { refuse_puts: 0.2, lose_put_replies: 0.2, ..Faults::default() });
+    siltlog.run(&["compact", "--memory", "128MiB"]).success();
+    proxy.heal();
+    // An upload whose first reply was lost is there too, though with no parts.
+    let before = store.unfinished_uploads();
+    siltlog.run(SCOUR).success();
+    assert_eq!((store.unfinished_uploads(), store.list("uploads").len()), (before - 1, 0));
+    assert!(siltlog.run(&["consume", "bulk"]).success() == lines);
+}
+
+#[test]
+fn a_storage_class_reaches_the_store_and_one_that_it_refuses_stops_nothing() {
+    if skipped_without(&[Tool::Minio]) {
+        return;
+    }
+    let _turn = heavy_turn();
+    let store = Store::proxied();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.run(&["topic", "create", "bulk", "-c", "siltlog.storage.class=GLACIER"]).assert_fails(1, "GLACIER_IR");
+    siltlog.run(&["topic", "create", "bulk", "-c", "siltlog.storage.class=GLACIER_IR"]).success();
+    let lines = produce_bulk(&siltlog);
+
+    siltlog.run(SCOUR).assert_fails(1, "the store has no storage class GLACIER_IR");
+    assert_eq!(store.list("segments").len(), 1);
+
+    // The one that MinIO has.
+    siltlog.run(&["topic", "alter", "bulk", "-c", "siltlog.storage.class=REDUCED_REDUNDANCY"]).success();
+    store.proxy().clear();
+    siltlog.run(SCOUR).success();
+    let classed =
+        store.proxy().requests().into_iter().filter_map(|request| Some((request.key, request.storage_class?)));
+    let [(key, class)] = &classed.collect::<Vec<_>>()[..] else { panic!("expected one request with a class") };
+    assert!(key.ends_with(&store.list("segments")[0]) && class == "REDUCED_REDUNDANCY");
+    assert!(siltlog.run(&["consume", "bulk"]).success() == lines);
+}
