@@ -100,8 +100,8 @@ impl Compactor {
         let (store, chain) = (self.manifest.store(), Chain::new(self.manifest.store().clone()));
         let Some((kept, state)) = self.whole_checkpoint(&chain, volume).await? else { return Ok(None) };
         let retired_volumes = chain.retired_count(volume + 1).await?;
-        if retired_volumes <= volume {
-            store.settle(&keys::checkpoint(kept)).await?;
+        store.settle(&keys::checkpoint(kept)).await?;
+        if !store.exists(&keys::spare(kept)).await? {
             chain.write_state(&keys::spare(kept), state.clone()).await?;
         }
         // Before any commit is deleted, since its name is then free for a paused writer to fill and believe in. And in

@@ -26,7 +26,7 @@ impl Compactor {
                     match self.fold(&mut swap, run, height, partition.start_offset()).await {
                         Ok(new) => {
                             paged += run.iter().filter(|extent| extent.height < height).count() as u64;
-                            let old = run.iter().map(|extent| Extent::clone(extent)).collect();
+                            let old = run.iter().copied().cloned().collect();
                             swap.add(Edit { part: (topic.id, index), old, new });
                         }
                         Err(CompactError::Read(error)) => drop(self.blame(error)?),

@@ -61,6 +61,8 @@ impl Compactor {
             let is_setback = match outcome {
                 Ok(()) => needs_round,
                 Err(CompactError::Overtaken) => true,
+                // A rival may have replaced and deleted a page that a swap was going through.
+                Err(CompactError::Read(error)) if !self.blame(error.clone())? => true,
                 // A rival's collector takes away the uploads that the floor has passed, finished or not.
                 Err(CompactError::Store(error)) => {
                     let is_ours = error.trouble == Trouble::NoSuchClass;
