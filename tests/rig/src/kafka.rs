@@ -18,6 +18,7 @@ const BROKER_JVM: &[&str] = &[
     "-XX:MaxGCPauseMillis=20",
     "-XX:InitiatingHeapOccupancyPercent=35",
     "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",
+    "-Dorg.slf4j.simpleLogger.log.org.apache.kafka.storage.internals.log.LogCleaner$CleanerThread=info",
 ];
 
 /// One KRaft broker that is its own controller. Needs [`Tool::Java`](crate::Tool::Java).
@@ -56,6 +57,11 @@ impl Kafka {
 
     pub fn address(&self) -> &str {
         &self.address
+    }
+
+    /// Its warnings so far, and its log cleaner's reports.
+    pub fn log(&self) -> String {
+        self.process.stderr()
     }
 
     pub fn usage(&self) -> Usage {

@@ -94,6 +94,18 @@ impl Process {
         Outcome { command: self.description.clone(), status, stdout: self.stdout(), stderr: self.stderr() }
     }
 
+    /// [`Self::finish`], with what it used over its life. Its memory is last seen up to one poll before the exit.
+    pub fn finish_measured(mut self) -> (Outcome, Usage) {
+        self.input = None;
+        let mut peak_rss_bytes = 0;
+        // Until it is reaped, an exited child still shows its CPU time.
+        wait_within(self.patience, &format!("`{}` exits", self.description), || {
+            self.peak_rss_bytes().inspect(|bytes| peak_rss_bytes = *bytes).is_none().then_some(())
+        });
+        let usage = Usage { cpu_seconds: self.cpu_seconds(), peak_rss_bytes };
+        (self.finish(), usage)
+    }
+
     /// SIGKILL.
     pub fn kill(&mut self) {
         self.child.kill().and_then(|()| self.child.wait()).expect("kill a child");
@@ -119,17 +131,29 @@ impl Process {
 
     /// What it has used since it started. Linux only.
     pub fn usage(&self) -> Usage {
-        let read = |file| fs::read_to_string(format!("/proc/{}/{file}", self.child.id())).expect("read /proc");
-        let number = |field: &str| field.parse::<u64>().expect("a number in /proc");
-        let (stat, status) = (read("stat"), read("status"));
-        // The name in brackets may hold spaces; user and system time are the 12th and 13th fields after it.
-        let after_name = stat.rsplit_once(')').expect("a process name").1;
-        let ticks: u64 = after_name.split_whitespace().skip(11).take(2).map(number).sum();
-        let peak_kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
         Usage {
-            cpu_seconds: ticks as f64 / rustix::param::clock_ticks_per_second() as f64,
-            peak_rss_bytes: number(peak_kib.expect("the process is running")) * 1024,
+            cpu_seconds: self.cpu_seconds(),
+            peak_rss_bytes: self.peak_rss_bytes().expect("the process is running"),
         }
+    }
+
+    fn cpu_seconds(&self) -> f64 {
+        let stat = self.read_proc("stat");
+        // The name in brackets may hold spaces; user and system time are the 12th and 13th fields after it.
+        let times = stat.rsplit_once(')').expect("a process name").1.split_whitespace().skip(11).take(2);
+        let ticks: u64 = times.map(|field| field.parse::<u64>().expect("a number of ticks")).sum();
+        ticks as f64 / rustix::param::clock_ticks_per_second() as f64
+    }
+
+    /// None once it has exited.
+    fn peak_rss_bytes(&self) -> Option<u64> {
+        let status = self.read_proc("status");
+        let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next())?;
+        Some(kib.parse::<u64>().expect("a number of KiB") * 1024)
+    }
+
+    fn read_proc(&self, file: &str) -> String {
+        fs::read_to_string(format!("/proc/{}/{file}", self.child.id())).expect("read /proc")
     }
 
     fn wait_for_exit(&mut self) -> ExitStatus {

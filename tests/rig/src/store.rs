@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
+use std::sync::Arc;
 
 use futures_util::TryStreamExt;
 use object_store::local::LocalFileSystem;
@@ -90,6 +91,11 @@ impl Store {
 
     pub fn proxy(&self) -> &Proxy {
         self.proxy.as_ref().expect("the store was made by `Store::proxied`")
+    }
+
+    /// A client for code that runs in this process. It takes the same way as Siltlog, through the proxy if there is one.
+    pub fn s3_client(&self) -> Arc<dyn ObjectStore> {
+        Arc::new(PrefixStore::new(minio::connect(self.s3_address().expect("the store is on MinIO")), PREFIX))
     }
 
     pub fn kill_minio(&mut self) {

@@ -1,19 +1,13 @@
 //! Tests that pass under a fault prove nothing unless the fault is real.
 
 use object_store::path::Path;
-use object_store::prefix::PrefixStore;
 use object_store::{Attribute, Attributes, Error, ObjectStore, ObjectStoreExt, PutMode, PutResult};
 
 use super::{Faults, Kind, Multipart, Tally};
-use crate::minio::{self, PREFIX};
 use crate::{RUNTIME, Store, Tool, skipped_without};
 
-fn through_proxy(store: &Store) -> impl ObjectStore {
-    PrefixStore::new(minio::connect(store.proxy().address()), PREFIX)
-}
-
 fn create(store: &Store, key: &str, text: &'static str) -> Result<PutResult, Error> {
-    RUNTIME.block_on(through_proxy(store).put_opts(&key.into(), text.into(), PutMode::Create.into()))
+    RUNTIME.block_on(store.s3_client().put_opts(&key.into(), text.into(), PutMode::Create.into()))
 }
 
 #[test]
@@ -22,7 +16,7 @@ fn signed_requests_pass_through_and_are_counted_by_kind() {
         return;
     }
     let store = Store::proxied();
-    let (bucket, key) = (through_proxy(&store), Path::from("segments/a"));
+    let (bucket, key) = (store.s3_client(), Path::from("segments/a"));
     store.proxy().model_s3(1);
 
     RUNTIME.block_on(async {
@@ -47,7 +41,7 @@ fn a_multipart_upload_counts_as_puts_and_is_unfinished_until_completed_or_aborte
         return;
     }
     let store = Store::proxied();
-    let bucket = through_proxy(&store);
+    let bucket = store.s3_client();
     let attributes = Attributes::from_iter([(Attribute::StorageClass, "REDUCED_REDUNDANCY")]);
 
     let mut kept = RUNTIME.block_on(bucket.put_multipart_opts(&"kept".into(), attributes.into())).unwrap();
