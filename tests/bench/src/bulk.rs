@@ -5,6 +5,7 @@ use siltlog_rig::java;
 
 use crate::options::{BulkClient, Rig};
 use crate::report::{Bound, Targets, cell, median, print_table};
+use crate::rounds::alternate;
 use crate::server::{Lab, Sample};
 
 /// Batches just under Kafka's default limit, in requests as large as the prebuilt ones.
@@ -54,7 +55,7 @@ pub fn run(lab: &Lab) {
         eprint!("warming Kafka up: ");
         round(Rig::Kafka, 0);
     }
-    let results = lab.alternate(&options.rigs, round);
+    let results = alternate(options.rounds, &options.rigs, round);
     let results: Vec<_> = results.iter().map(|(rig, samples)| (*rig, Medians::of(samples))).collect();
 
     println!("\n### Bulk\n\n{} GiB a round. Producers: {}, with {description}.", options.gib, options.producers);

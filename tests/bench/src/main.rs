@@ -1,13 +1,28 @@
-//! Runs the bulk and orders workloads on Siltlog and on Kafka, and prints each target beside its result in Markdown.
+//! Runs the workloads on Siltlog and on Kafka, and prints each target beside its result in Markdown.
 //!
-//! Figures are medians over rounds in which the rigs alternate. Requests are counted at the proxy, and CPU time and
-//! memory are read from `/proc`, so nothing rests on what a server says of itself. `tests/benchmark` runs this.
+//! Times and rates are medians over rounds in which the rigs alternate. Requests are counted at the proxy, and CPU time
+//! and memory are read from `/proc`, so nothing rests on what a server says of itself. `tests/benchmark` runs this.
 
 mod bulk;
+mod cleaner;
+mod history;
+mod keys;
+mod life;
 mod options;
 mod orders;
+mod records;
+mod replay;
 mod report;
+mod requests;
+mod rest;
+mod rounds;
 mod server;
+mod startup;
+mod subject;
+mod trickle;
+mod wire;
+
+use std::time::Instant;
 
 use clap::Parser;
 
@@ -17,17 +32,24 @@ use server::Lab;
 fn main() {
     let options = Options::parse();
     println!("{}", report::hardware());
-    println!("Medians of {} alternating rounds.", options.rounds);
+    println!("Times and rates are medians of {} alternating rounds.", options.rounds);
     if !options.serve_flags.is_empty() || !options.client_settings.is_empty() {
         println!("Not the standard run: {}.", [&options.serve_flags[..], &options.client_settings].concat().join(" "));
     }
     for workload in &options.workloads {
-        // A broker for each workload, so that its peak memory is that workload's.
-        let lab = Lab::open(&options);
+        let start = Instant::now();
         match workload {
-            Workload::Bulk => bulk::run(&lab),
-            Workload::Orders => orders::run(&lab),
+            // A broker for each workload, so that its peak memory is that workload's.
+            Workload::Bulk => bulk::run(&Lab::open(&options)),
+            Workload::Orders => orders::run(&Lab::open(&options)),
+            Workload::Rest => rest::run(&options),
+            Workload::Life => life::run(&options),
+            Workload::Keys => keys::run(&options),
+            Workload::Replay => replay::run(&options),
+            Workload::Startup => startup::run(&options),
+            Workload::Trickle => trickle::run(&options),
         }
+        eprintln!("{workload:?} took {} s", start.elapsed().as_secs());
     }
     println!("\nKafka neither syncs nor replicates here, while Siltlog syncs, so the comparison favours Kafka.");
     println!("Figures through the S3 model are modelled: they are not measurements of AWS.");

@@ -17,10 +17,11 @@ pub struct Options {
     pub binary: PathBuf,
 
     /// What to run
-    #[arg(long = "workload", value_name = "NAME", value_delimiter = ',', default_value = "bulk,orders")]
+    #[arg(long = "workload", value_name = "NAME", value_delimiter = ',')]
+    #[arg(default_value = "bulk,orders,rest,life,keys,replay,startup,trickle")]
     pub workloads: Vec<Workload>,
 
-    /// Where to run it
+    /// Where to run bulk and orders. Keys runs on the first two; the other workloads have one rig each
     #[arg(long = "rig", value_name = "NAME", value_delimiter = ',', default_value = "kafka,directory,s3-model")]
     pub rigs: Vec<Rig>,
 
@@ -49,7 +50,35 @@ pub struct Options {
     #[arg(long, default_value_t = 4, value_parser = value_parser!(u32).range(1..))]
     pub producers: u32,
 
-    /// A producer setting, on every rig alike
+    /// How many times life produces and then compacts
+    #[arg(long, default_value_t = 160, value_parser = value_parser!(u32).range(1..))]
+    pub life_cycles: u32,
+
+    /// How many distinct keys are compacted
+    #[arg(long, default_value_t = 10_000_000, value_parser = value_parser!(u32).range(10..))]
+    pub keys: u32,
+
+    /// The size of the partition that is replayed
+    #[arg(long, default_value_t = 1024, value_parser = value_parser!(u32).range(1..))]
+    pub replay_mib: u32,
+
+    /// How many GETs are in flight for the raw rate that replay is compared with
+    #[arg(long, default_value_t = 16, value_parser = value_parser!(u32).range(1..))]
+    pub raw_gets: u32,
+
+    /// How many partitions startup's history has
+    #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u32).range(1..))]
+    pub startup_partitions: u32,
+
+    /// How many sealed extents each of them has
+    #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(10..))]
+    pub startup_extents: u32,
+
+    /// How many topics share the trickle
+    #[arg(long, default_value_t = 5000, value_parser = value_parser!(u32).range(1..))]
+    pub trickle_topics: u32,
+
+    /// A producer setting for bulk and orders, on every rig alike
     #[arg(short = 'X', value_name = "NAME=VALUE")]
     pub client_settings: Vec<String>,
 
@@ -58,12 +87,24 @@ pub struct Options {
     pub serve_flags: Vec<String>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Workload {
     /// 1 KiB incompressible records, as fast as they go
     Bulk,
     /// 3,000 keyed records a second, of 1.5 KB
     Orders,
+    /// The bytes that the flights take up once they are sealed
+    Rest,
+    /// The bytes written to the bucket for each byte produced, merges included
+    Life,
+    /// Key compaction, beside Kafka's log cleaner
+    Keys,
+    /// One sealed partition read from a cold node, beside plain GETs
+    Replay,
+    /// The time and memory to a first fetch, with a long history
+    Startup,
+    /// The PUTs that sealing thousands of slow topics takes
+    Trickle,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]

@@ -6,6 +6,7 @@ use siltlog_rig::{java, python};
 
 use crate::options::{OrdersClient, Rig};
 use crate::report::{Bound, Targets, cell, median, print_table};
+use crate::rounds::alternate;
 use crate::server::{Lab, Sample};
 
 const SETTINGS: [&str; 2] = ["acks=all", "linger.ms=10"];
@@ -33,7 +34,7 @@ pub fn run(lab: &Lab) {
         eprint!("warming Kafka up: ");
         run_once(lab, *case, 0, KAFKA_WARM_UP_SECONDS);
     }
-    let results = lab.alternate(&cases, |case, round| run_once(lab, case, round, seconds_on(case.1)));
+    let results = alternate(options.rounds, &cases, |case, round| run_once(lab, case, round, seconds_on(case.1)));
 
     let (mut rows, mut targets) = (Vec::new(), Targets::default());
     for ((client, rig), samples) in results {

@@ -5,6 +5,9 @@ use std::process::Command;
 
 use siltlog_rig::Process;
 
+pub const MIB: f64 = (1 << 20) as f64;
+pub const GIB: f64 = (1 << 30) as f64;
+
 pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     let mut values: Vec<_> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);

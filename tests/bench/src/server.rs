@@ -1,14 +1,15 @@
 //! Sets up a rig, lets a workload's driver loose on it, and measures the server from outside.
 
 use std::cell::Cell;
-use std::fmt::Debug;
 use std::process::Command;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
-use siltlog_rig::{Kafka, Kind, Process, Proxy, Siltlog, Store, Usage, python, wait_until};
+use siltlog_rig::{Kafka, Process, Proxy, Siltlog, Store, Usage, python, wait_until};
 
 use crate::options::{Options, Rig};
+use crate::requests::Requests;
+use crate::rounds::settle_disk;
 
 const PARTITIONS: u32 = 24;
 
@@ -29,38 +30,10 @@ pub struct Sample<Figures> {
     pub requests: Option<Requests>,
 }
 
-#[derive(Clone, Copy)]
-pub struct Requests {
-    pub puts: u64,
-    pub dollars: f64,
-}
-
 impl<'a> Lab<'a> {
     pub fn open(options: &'a Options) -> Self {
-        // By default a deleted topic's files stay for a minute, and would be written back during Siltlog's round.
-        let settings = ["log.segment.delete.delay.ms=100", "log.initial.task.delay.ms=100"];
-        let kafka = options.rigs.contains(&Rig::Kafka).then(|| Kafka::start(&settings));
+        let kafka = options.rigs.contains(&Rig::Kafka).then(|| start_kafka(&[]));
         Self { options, kafka, topics: Cell::new(0) }
-    }
-
-    /// Runs every case once in each round, and gives each case's samples. Odd rounds go backwards.
-    pub fn alternate<Case: Copy + Debug, T>(
-        &self,
-        cases: &[Case],
-        run: impl Fn(Case, u32) -> T,
-    ) -> Vec<(Case, Vec<T>)> {
-        let mut results: Vec<_> = cases.iter().map(|case| (*case, Vec::new())).collect();
-        for round in 0..self.options.rounds {
-            let mut order: Vec<_> = results.iter_mut().collect();
-            if round % 2 == 1 {
-                order.reverse();
-            }
-            for (case, samples) in order {
-                eprint!("round {} of {}: {case:?} ", round + 1, self.options.rounds);
-                samples.push(run(*case, round));
-            }
-        }
-        results
     }
 
     /// Runs the command that `driver` makes of an address and a topic, and leaves none of its data behind.
@@ -81,8 +54,7 @@ impl<'a> Lab<'a> {
             Rig::Kafka => {
                 let kafka = self.kafka.as_ref().expect("Kafka is among the rigs");
                 let sample = observe(prepare(kafka.address()), || kafka.usage(), None);
-                administer(&["delete", kafka.address(), &topic]);
-                wait_until("Kafka removes the topic's files", || kafka.partition_dirs(&topic).is_empty());
+                remove_topic(kafka, &topic);
                 return sample;
             }
             Rig::Directory => Store::directory(),
@@ -99,13 +71,22 @@ impl<'a> Lab<'a> {
     }
 }
 
+pub fn start_kafka(settings: &[&str]) -> Kafka {
+    // By default a deleted topic's files stay for a minute, and would be written back during Siltlog's round.
+    Kafka::start(&[&["log.segment.delete.delay.ms=100", "log.initial.task.delay.ms=100"], settings].concat())
+}
+
+pub fn remove_topic(kafka: &Kafka, topic: &str) {
+    administer(&["delete", kafka.address(), topic]);
+    wait_until("Kafka removes the topic's files", || kafka.partition_dirs(topic).is_empty());
+}
+
 fn administer(args: &[&str]) {
     Process::run(python("confluent.py").args(args), []).success();
 }
 
 fn observe<F: DeserializeOwned>(mut driver: Command, usage: impl Fn() -> Usage, proxy: Option<&Proxy>) -> Sample<F> {
-    // What the last round wrote or deleted must not be left for this one's fsyncs to pay for.
-    Process::run(&mut Command::new("sync"), []).success();
+    settle_disk();
     let mut driver = Process::spawn(&mut driver).with_patience(Duration::from_secs(3600));
 
     assert_eq!(driver.wait_for_line(0), "measuring");
@@ -119,17 +100,4 @@ fn observe<F: DeserializeOwned>(mut driver: Command, usage: impl Fn() -> Usage, 
     let usage = Usage { cpu_seconds: after.cpu_seconds - cpu_before, ..after };
     eprintln!("{line}, {:.2} CPU-s", usage.cpu_seconds);
     Sample { figures: serde_json::from_str(&line).expect("the driver's figures"), usage, requests }
-}
-
-impl Requests {
-    fn counted_by(proxy: &Proxy) -> Self {
-        // S3 Standard's prices in us-east-1.
-        let dollars_per_thousand = |kind| match kind {
-            Kind::Put | Kind::List => 0.005,
-            Kind::Get | Kind::Head => 0.0004,
-            Kind::Delete => 0.0,
-        };
-        let dollars = Kind::ALL.map(|kind| proxy.tally(kind).requests as f64 * dollars_per_thousand(kind) / 1000.0);
-        Self { puts: proxy.tally(Kind::Put).requests, dollars: dollars.iter().sum() }
-    }
 }

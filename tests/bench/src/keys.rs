@@ -1,0 +1,148 @@
+//! Keys: compacts one partition in which every key was written twice, in random order, beside Kafka's log cleaner.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use bytes::Bytes;
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use rand::seq::SliceRandom;
+use siltlog_rig::{Kafka, Store, Usage};
+
+use crate::cleaner;
+use crate::options::{Options, Rig};
+use crate::records::{now_ms, random_batch};
+use crate::report::{Bound, MIB, Targets, cell, median, print_table};
+use crate::rounds::{alternate, settle_disk};
+use crate::server::{remove_topic, start_kafka};
+use crate::subject::{Run, Subject};
+use crate::wire::Wire;
+
+const MEMORY_MIB: u32 = 256;
+const VALUE_BYTES: usize = 16;
+/// About the 16 KiB of the Java producer's default.
+const RECORDS_PER_BATCH: usize = 440;
+/// Beyond Kafka's default `segment.ms`, so that a record of the present rolls the active segment.
+const AGE_MS: i64 = 8 * 24 * 3600 * 1000;
+/// Kafka's defaults would stop with half of the log dirty, or delete records of this age.
+const TOPIC_CONFIG: [(&str, &str); 3] =
+    [("cleanup.policy", "delete"), ("retention.ms", "-1"), ("min.cleanable.dirty.ratio", "0")];
+const KAFKA_POLL_INTERVAL: Duration = Duration::from_millis(200);
+
+struct DirtyLog {
+    keys: u32,
+    batches: Vec<Bytes>,
+}
+
+pub fn run(options: &Options) {
+    let rigs: Vec<_> = [Rig::Kafka, Rig::Directory].into_iter().filter(|rig| options.rigs.contains(rig)).collect();
+    let kafka = rigs.contains(&Rig::Kafka).then(|| start_kafka(&["log.cleaner.backoff.ms=200"]));
+    let topics = Cell::new(0);
+    let round = |rig, log: &DirtyLog| {
+        let topic = format!("keys{}", topics.replace(topics.get() + 1));
+        let run = match (rig, &kafka) {
+            (Rig::Kafka, Some(kafka)) => clean_on_kafka(kafka, &topic, log),
+            _ => compact_on_directory(options, &topic, log),
+        };
+        eprintln!("{:.1} s, {:.1} CPU-s", run.seconds, run.usage.cpu_seconds);
+        run
+    };
+    if kafka.is_some() {
+        eprint!("warming Kafka up: ");
+        round(Rig::Kafka, &DirtyLog::generate(options.keys / 10));
+    }
+    let log = DirtyLog::generate(options.keys);
+    report(&log, &alternate(options.rounds, &rigs, |rig, _| round(rig, &log)));
+}
+
+impl DirtyLog {
+    fn generate(keys: u32) -> Self {
+        let (mut rng, timestamp_ms) = (StdRng::seed_from_u64(1), now_ms() - AGE_MS);
+        let mut order: Vec<_> = (0..keys).chain(0..keys).collect();
+        order.shuffle(&mut rng);
+        let batch = |keys: &[u32]| {
+            random_batch(keys.iter().map(|key| Some(format!("key-{key:08}"))), VALUE_BYTES, timestamp_ms, &mut rng)
+        };
+        Self { keys, batches: order.chunks(RECORDS_PER_BATCH).map(batch).collect() }
+    }
+
+    fn records(&self) -> i64 {
+        2 * i64::from(self.keys)
+    }
+
+    fn load(&self, wire: &mut Wire, topic: &str) {
+        wire.create_topics(&[topic], 1, &TOPIC_CONFIG);
+        wire.append(topic, self.batches.iter().cloned());
+    }
+
+    fn assert_compacted(&self, wire: &mut Wire, topic: &str) {
+        assert_eq!(wire.read_until(topic, self.records()).records, u64::from(self.keys), "records left, and keys");
+    }
+}
+
+fn compact_on_directory(options: &Options, topic: &str, log: &DirtyLog) -> Run {
+    let subject = Subject::new(options, Store::directory());
+    let node = subject.serve();
+    log.load(&mut Wire::connect(node.address()), topic);
+    drop(node);
+    subject.compact_all();
+    subject.siltlog.run(&["topic", "alter", topic, "-c", "cleanup.policy=compact"]).success();
+
+    settle_disk();
+    let run = subject.compact(&["--memory", &format!("{MEMORY_MIB}MiB")]);
+
+    let node = subject.serve();
+    log.assert_compacted(&mut Wire::connect(node.address()), topic);
+    run
+}
+
+fn clean_on_kafka(kafka: &Kafka, topic: &str, log: &DirtyLog) -> Run {
+    let mut wire = Wire::connect(kafka.address());
+    log.load(&mut wire, topic);
+    // The cleaner never touches the active segment.
+    wire.append(topic, [random_batch([Some("roll".to_owned())], 1, now_ms(), &mut StdRng::seed_from_u64(1))]);
+
+    settle_disk();
+    let cpu_before = kafka.usage().cpu_seconds;
+    wire.set_config(topic, "cleanup.policy", "compact");
+    let passes = siltlog_rig::wait_for("Kafka has cleaned the whole log", || {
+        std::thread::sleep(KAFKA_POLL_INTERVAL);
+        let passes = cleaner::passes(&kafka.log(), topic);
+        (passes.last()?.end_offset >= log.records()).then_some(passes)
+    });
+    let after = kafka.usage();
+    eprint!("{} passes, ", passes.len());
+
+    log.assert_compacted(&mut wire, topic);
+    remove_topic(kafka, topic);
+    let usage = Usage { cpu_seconds: after.cpu_seconds - cpu_before, ..after };
+    Run { seconds: passes.iter().map(|pass| pass.seconds).sum(), usage }
+}
+
+fn report(log: &DirtyLog, results: &[(Rig, Vec<Run>)]) {
+    let (keys, records) = (log.keys, log.records() as f64);
+    let dirty_mib = log.batches.iter().map(Bytes::len).sum::<usize>() as f64 / MIB;
+    let on = |rig, figure: &dyn Fn(&Run) -> f64| {
+        median(results.iter().filter(|result| result.0 == rig).flat_map(|result| &result.1).map(figure))
+    };
+    let rate = |rig| on(rig, &|run| dirty_mib / run.seconds);
+    let peak_rss_mib = |rig| on(rig, &|run| run.usage.peak_rss_bytes as f64 / MIB);
+    let row = |&(rig, _): &(Rig, _)| {
+        [
+            rig.label().to_owned(),
+            cell(on(rig, &|run| run.seconds), 1),
+            cell(rate(rig), 1),
+            cell(on(rig, &|run| records / run.seconds), 0),
+            cell(on(rig, &|run| run.usage.cpu_seconds), 1),
+            cell(peak_rss_mib(rig), 0),
+        ]
+    };
+
+    println!("\n### Keys\n\n{keys} keys, each written twice: {dirty_mib:.0} MiB. `compact --memory {MEMORY_MIB}MiB`.");
+    print_table(["Rig", "Seconds", "MiB/s", "Records a second", "CPU-s", "Peak RSS, MiB"], results.iter().map(row));
+    let mut targets = Targets::default();
+    let over_kafka = rate(Rig::Directory).zip(rate(Rig::Kafka)).map(|(ours, kafka)| ours / kafka);
+    targets.check("Directory: rate over Kafka's", Bound::AtLeast(1.0), over_kafka, 2);
+    targets.check("Directory: peak RSS, MiB", Bound::AtMost(MEMORY_MIB.into()), peak_rss_mib(Rig::Directory), 0);
+    targets.print();
+}

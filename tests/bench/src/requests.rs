@@ -1,0 +1,34 @@
+//! What the proxy counted, and what S3 would charge for it.
+
+use siltlog_rig::{Kind, Proxy, Tally};
+
+#[derive(Clone, Copy)]
+pub struct Requests {
+    pub all: u64,
+    pub puts: u64,
+    pub gets: Tally,
+    pub dollars: f64,
+}
+
+impl Requests {
+    pub fn counted_by(proxy: &Proxy) -> Self {
+        // S3 Standard's prices in us-east-1.
+        let dollars_per_thousand = |kind| match kind {
+            Kind::Put | Kind::List => 0.005,
+            Kind::Get | Kind::Head => 0.0004,
+            Kind::Delete => 0.0,
+        };
+        let count = |kind| proxy.tally(kind).requests;
+        Self {
+            all: Kind::ALL.map(count).iter().sum(),
+            puts: count(Kind::Put),
+            gets: proxy.tally(Kind::Get),
+            dollars: Kind::ALL.map(|kind| count(kind) as f64 * dollars_per_thousand(kind) / 1000.0).iter().sum(),
+        }
+    }
+}
+
+/// The PUTs of keys that begin with `prefix`, whether or not they succeeded.
+pub fn puts_under(proxy: &Proxy, prefix: &str) -> Tally {
+    proxy.requests().iter().filter(|request| request.kind == Kind::Put && request.key.starts_with(prefix)).collect()
+}

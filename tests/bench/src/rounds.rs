@@ -1,0 +1,31 @@
+//! Keeps the order of rounds, and what one leaves behind, from favouring any case.
+
+use std::fmt::Debug;
+use std::process::Command;
+
+use siltlog_rig::Process;
+
+/// Runs every case once in each round, and gives each case's samples. Odd rounds go backwards.
+pub fn alternate<Case: Copy + Debug, T>(
+    rounds: u32,
+    cases: &[Case],
+    run: impl Fn(Case, u32) -> T,
+) -> Vec<(Case, Vec<T>)> {
+    let mut results: Vec<_> = cases.iter().map(|case| (*case, Vec::new())).collect();
+    for round in 0..rounds {
+        let mut order: Vec<_> = results.iter_mut().collect();
+        if round % 2 == 1 {
+            order.reverse();
+        }
+        for (case, samples) in order {
+            eprint!("round {} of {rounds}: {case:?} ", round + 1);
+            samples.push(run(*case, round));
+        }
+    }
+    results
+}
+
+/// What was written or deleted before a measurement must not be left for its fsyncs to pay for.
+pub fn settle_disk() {
+    Process::run(&mut Command::new("sync"), []).success();
+}

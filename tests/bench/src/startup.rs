@@ -1,0 +1,86 @@
+//! Startup: the time from spawning a node to its first fetch of an old offset, with a long history and a tenth of it.
+
+use std::time::Instant;
+
+use siltlog_rig::Store;
+
+use crate::history::{self, TOPIC};
+use crate::options::Options;
+use crate::report::{Bound, MIB, Targets, cell, median, print_table};
+use crate::requests::Requests;
+use crate::rounds::{alternate, settle_disk};
+use crate::subject::Subject;
+use crate::wire::Wire;
+
+#[derive(Clone, Copy, Debug)]
+enum Length {
+    Whole,
+    Tenth,
+}
+
+struct Sample {
+    seconds: f64,
+    peak_rss_mib: f64,
+    requests: Requests,
+}
+
+pub fn run(options: &Options) {
+    let partitions = options.startup_partitions;
+    let subjects = [options.startup_extents, options.startup_extents / 10].map(|extents_each| {
+        let (subject, extents) =
+            (Subject::new(options, Store::proxied()), u64::from(partitions) * u64::from(extents_each));
+        eprint!("building {extents} extents: ");
+        let start = Instant::now();
+        history::build(&subject.store, partitions, extents_each);
+        eprintln!("{} s", start.elapsed().as_secs());
+        assert_eq!(subject.extents(), extents, "extents that `inspect` reports, and that were meant");
+        (subject, extents)
+    });
+    let results = alternate(options.rounds, &[Length::Whole, Length::Tenth], |length, round| {
+        start_once(&subjects[length as usize].0, partitions, round)
+    });
+
+    let on = |length, figure: fn(&Sample) -> f64| median(results[length as usize].1.iter().map(figure));
+    let seconds = |length: Length| on(length, |sample| sample.seconds);
+    let peak_rss_mib = |length: Length| on(length, |sample| sample.peak_rss_mib);
+    let row = |length: Length| {
+        [
+            subjects[length as usize].1.to_string(),
+            cell(seconds(length), 2),
+            cell(peak_rss_mib(length), 0),
+            cell(on(length, |sample| sample.requests.all as f64), 0),
+            cell(on(length, |sample| sample.requests.gets.bytes as f64 / MIB), 1),
+        ]
+    };
+    println!(
+        "\n### Startup\n\nFrom spawning `serve` to a fetch of offset 0, on the S3 model; {partitions} partitions."
+    );
+    let headings = ["Sealed extents", "Seconds", "Peak RSS, MiB", "Requests", "Read, MiB"];
+    print_table(headings, [Length::Whole, Length::Tenth].map(row));
+
+    let growth = |figure: &dyn Fn(Length) -> Option<f64>| Some(figure(Length::Whole)? / figure(Length::Tenth)?);
+    let mut targets = Targets::default();
+    targets.check("S3 model: seconds to the first fetch", Bound::AtMost(3.0), seconds(Length::Whole), 2);
+    targets.check("S3 model: peak RSS, MiB", Bound::AtMost(256.0), peak_rss_mib(Length::Whole), 0);
+    targets.check("Time over that with a tenth of the history", Bound::AtMost(1.5), growth(&seconds), 2);
+    targets.check("Memory over that with a tenth of the history", Bound::AtMost(1.5), growth(&peak_rss_mib), 2);
+    targets.print();
+}
+
+fn start_once(subject: &Subject<'_>, partitions: u32, round: u32) -> Sample {
+    let proxy = subject.store.proxy();
+    proxy.model_s3(round.into());
+    proxy.clear();
+    settle_disk();
+
+    let start = Instant::now();
+    let node = subject.serve();
+    let mut wire = Wire::connect(node.address());
+    assert_eq!(wire.partition_count(TOPIC), partitions as usize);
+    wire.fetch(TOPIC, partitions / 2, 0..1);
+    let seconds = start.elapsed().as_secs_f64();
+
+    let peak_rss_mib = node.usage().peak_rss_bytes as f64 / MIB;
+    eprintln!("{seconds:.2} s, {peak_rss_mib:.0} MiB");
+    Sample { seconds, peak_rss_mib, requests: Requests::counted_by(proxy) }
+}

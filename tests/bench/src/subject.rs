@@ -1,0 +1,59 @@
+//! Siltlog on one store, for the workloads that decide for themselves when it compacts.
+
+use std::time::{Duration, Instant};
+
+use siltlog_rig::{Node, Process, Siltlog, Store, Usage};
+
+use crate::options::Options;
+
+pub const SEGMENTS: &str = "segments";
+pub const PAGES: &str = "manifest/pages";
+
+pub struct Subject<'a> {
+    pub store: Store,
+    pub siltlog: Siltlog,
+    options: &'a Options,
+}
+
+/// A command's time from its spawn to its exit, and what it used.
+pub struct Run {
+    pub seconds: f64,
+    pub usage: Usage,
+}
+
+impl<'a> Subject<'a> {
+    pub fn new(options: &'a Options, store: Store) -> Self {
+        Self { siltlog: Siltlog::new(&options.binary, &store), store, options }
+    }
+
+    /// A node with an empty cache and no compactor.
+    pub fn serve(&self) -> Node {
+        let extra = self.options.serve_flags.iter().map(String::as_str);
+        self.siltlog.serve(&["--roles", "writer,reader"].into_iter().chain(extra).collect::<Vec<_>>())
+    }
+
+    /// Stores JSON Lines of flights in uncompressed batches.
+    pub fn produce_flights(&self, topic: &str, lines: &[u8]) {
+        let args = ["produce", topic, "--key-field", "tailnum", "--timestamp-field", "time_hour"];
+        self.siltlog.run_with_input(&args, lines).success();
+    }
+
+    /// Seals everything, and leaves no dead records in the bucket.
+    pub fn compact_all(&self) -> Run {
+        self.compact(&["--gc-grace", "0s"])
+    }
+
+    pub fn compact(&self, flags: &[&str]) -> Run {
+        let start = Instant::now();
+        let process = Process::spawn(self.siltlog.command(&["compact"]).args(flags));
+        let (outcome, usage) = process.with_patience(Duration::from_secs(3600)).finish_measured();
+        outcome.success();
+        Run { seconds: start.elapsed().as_secs_f64(), usage }
+    }
+
+    pub fn extents(&self) -> u64 {
+        let report: serde_json::Value =
+            serde_json::from_str(&self.siltlog.run(&["inspect"]).success()).expect("a report in JSON");
+        report["extents"].as_u64().expect("a count of extents")
+    }
+}

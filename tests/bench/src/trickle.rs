@@ -1,0 +1,66 @@
+//! Trickle: the PUTs that sealing thousands of slow topics takes, beside the same records in one topic.
+
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use siltlog_rig::Store;
+
+use crate::options::Options;
+use crate::records::keyless_batch;
+use crate::report::{MIB, cell, print_table};
+use crate::requests::{Requests, puts_under};
+use crate::subject::{PAGES, SEGMENTS, Subject};
+use crate::wire::{Load, Wire};
+
+const FLUSHES: usize = 10;
+/// For each topic, in each flush.
+const RECORDS: usize = 3;
+const VALUE_BYTES: usize = 200;
+/// One topic gets the records of this many in a batch, which stays below the limit on its size.
+const TOPICS_PER_BATCH: usize = 1000;
+
+pub fn run(options: &Options) {
+    let names: Vec<_> = (0..options.trickle_topics).map(|index| format!("trickle{index}")).collect();
+    let topics: Vec<_> = names.iter().map(String::as_str).collect();
+
+    let spread = seal(options, &topics, |wire, rng| {
+        let load = |&topic| Load { topic, batches: vec![keyless_batch(RECORDS, VALUE_BYTES, rng)] };
+        wire.produce([topics.iter().map(load).collect()])
+    });
+    let together = seal(options, &topics[..1], |wire, rng| {
+        let shares = topics.chunks(TOPICS_PER_BATCH);
+        wire.append(topics[0], shares.map(|share| keyless_batch(share.len() * RECORDS, VALUE_BYTES, rng)))
+    });
+
+    println!(
+        "\n### Trickle\n\n{FLUSHES} times, {RECORDS} records of {VALUE_BYTES} bytes for each of {} topics.",
+        topics.len()
+    );
+    println!("The requests are those of one `compact --gc-grace 0s` afterwards.");
+    let headings = ["Topics", "Batches, MiB", "PUTs", "Of segments", "Of index pages", "GETs", "Requests, $", "CPU-s"];
+    print_table(headings, [spread, together]);
+}
+
+/// `flush` sends one flush's records, and returns their size. Gives the table's row.
+fn seal(options: &Options, topics: &[&str], flush: impl Fn(&mut Wire, &mut StdRng) -> u64) -> [String; 8] {
+    let subject = Subject::new(options, Store::proxied());
+    let node = subject.serve();
+    let (mut wire, mut rng) = (Wire::connect(node.address()), StdRng::seed_from_u64(1));
+    wire.create_topics(topics, 1, &[]);
+    let bytes: u64 = (0..FLUSHES).map(|_| flush(&mut wire, &mut rng)).sum();
+    drop(node);
+
+    let proxy = subject.store.proxy();
+    proxy.clear();
+    let run = subject.compact_all();
+    let requests = Requests::counted_by(proxy);
+    [
+        topics.len().to_string(),
+        cell(Some(bytes as f64 / MIB), 1),
+        requests.puts.to_string(),
+        puts_under(proxy, SEGMENTS).requests.to_string(),
+        puts_under(proxy, PAGES).requests.to_string(),
+        requests.gets.requests.to_string(),
+        cell(Some(requests.dollars), 5),
+        cell(Some(run.usage.cpu_seconds), 2),
+    ]
+}

@@ -1,0 +1,208 @@
+//! A bare Kafka connection. It gives Kafka and Siltlog the very same batches, and leaves the cores to the server.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::fetch_response::PartitionData;
+use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
+use siltlog_rig::wait_until;
+
+const PRODUCE_VERSION: i16 = 9;
+const PRODUCES_IN_FLIGHT: usize = 32;
+const TIMEOUT_MS: i32 = 120_000;
+const TOPIC_RESOURCE: i8 = 2;
+
+/// Any error in an answer panics.
+pub struct Wire {
+    socket: TcpStream,
+}
+
+/// What a Produce request carries for one topic: batch `i` goes to partition `i`.
+pub struct Load<'a> {
+    pub topic: &'a str,
+    pub batches: Vec<Bytes>,
+}
+
+/// The whole batches that one fetch or more returned.
+#[derive(Default)]
+pub struct Fetched {
+    pub records: u64,
+    pub bytes: u64,
+    pub next_offset: i64,
+}
+
+impl Wire {
+    pub fn connect(address: &str) -> Self {
+        let socket = TcpStream::connect(address).expect("connect to the server");
+        let timeout = Some(Duration::from_millis(2 * TIMEOUT_MS as u64));
+        socket.set_nodelay(true).and_then(|()| socket.set_read_timeout(timeout)).expect("set up the socket");
+        Self { socket }
+    }
+
+    pub fn create_topics(&mut self, topics: &[&str], partitions: u32, config: &[(&str, &str)]) {
+        let setting = |&(setting, value): &(&str, &str)| {
+            CreatableTopicConfig::default().with_name(text(setting)).with_value(Some(text(value)))
+        };
+        let template = CreatableTopic::default()
+            .with_num_partitions(partitions as i32)
+            .with_replication_factor(1)
+            .with_configs(config.iter().map(setting).collect());
+        let creatable = topics.iter().map(|topic| template.clone().with_name(name(topic))).collect();
+        let request = CreateTopicsRequest::default().with_timeout_ms(TIMEOUT_MS).with_topics(creatable);
+        for topic in self.call(&request, 5).topics {
+            assert_eq!(topic.error_code, 0, "{topic:?}");
+        }
+        // Kafka answers before it leads the new partitions, and nothing here is retried.
+        wait_until("the topic can be read", || self.try_fetch(topics[0], 0, 0).error_code == 0);
+    }
+
+    pub fn set_config(&mut self, topic: &str, setting: &str, value: &str) {
+        let resource = AlterConfigsResource::default()
+            .with_resource_type(TOPIC_RESOURCE)
+            .with_resource_name(text(topic))
+            .with_configs(vec![AlterableConfig::default().with_name(text(setting)).with_value(Some(text(value)))]);
+        let answer = self.call(&IncrementalAlterConfigsRequest::default().with_resources(vec![resource]), 1);
+        assert_eq!(answer.responses[0].error_code, 0, "{answer:?}");
+    }
+
+    /// Asks for the topic's metadata, as every client does first.
+    pub fn partition_count(&mut self, topic: &str) -> usize {
+        let topics = vec![MetadataRequestTopic::default().with_name(Some(name(topic)))];
+        self.call(&MetadataRequest::default().with_topics(Some(topics)), 12).topics[0].partitions.len()
+    }
+
+    /// Sends a request for each item, and returns the bytes of the batches once all are acknowledged.
+    pub fn produce<'a>(&mut self, requests: impl IntoIterator<Item = Vec<Load<'a>>>) -> u64 {
+        let (mut in_flight, mut bytes) = (0, 0);
+        for loads in requests {
+            if in_flight == PRODUCES_IN_FLIGHT {
+                self.await_acknowledgement();
+                in_flight -= 1;
+            }
+            bytes += loads.iter().flat_map(|load| &load.batches).map(|batch| batch.len() as u64).sum::<u64>();
+            let request = ProduceRequest::default().with_acks(-1).with_timeout_ms(TIMEOUT_MS);
+            self.send(&request.with_topic_data(loads.into_iter().map(Load::into_data).collect()), PRODUCE_VERSION);
+            in_flight += 1;
+        }
+        (0..in_flight).for_each(|_| self.await_acknowledgement());
+        bytes
+    }
+
+    /// [`Self::produce`], with a request for each batch, to partition 0.
+    pub fn append(&mut self, topic: &str, batches: impl IntoIterator<Item = Bytes>) -> u64 {
+        self.produce(batches.into_iter().map(|batch| vec![Load { topic, batches: vec![batch] }]))
+    }
+
+    /// Reads partition 0 from its start, one fetch at a time as consumers do. Batches from `end_offset` on are left out.
+    pub fn read_until(&mut self, topic: &str, end_offset: i64) -> Fetched {
+        let mut all = Fetched::default();
+        while all.next_offset < end_offset {
+            let Fetched { records, bytes, next_offset } = self.fetch(topic, 0, all.next_offset..end_offset);
+            all = Fetched { records: all.records + records, bytes: all.bytes + bytes, next_offset };
+        }
+        all
+    }
+
+    /// One fetch, which must find a batch that begins before the end of `offsets`.
+    pub fn fetch(&mut self, topic: &str, partition: u32, offsets: std::ops::Range<i64>) -> Fetched {
+        let answer = self.try_fetch(topic, partition, offsets.start);
+        assert_eq!(answer.error_code, 0, "a fetch at offset {} failed", offsets.start);
+        let fetched = Fetched::count(&answer.records.unwrap_or_default(), offsets.end);
+        assert!(fetched.next_offset > offsets.start, "a fetch at offset {} found nothing", offsets.start);
+        fetched
+    }
+
+    /// With the default sizes of Kafka's consumers.
+    fn try_fetch(&mut self, topic: &str, partition: u32, offset: i64) -> PartitionData {
+        let partition = FetchPartition::default()
+            .with_partition(partition as i32)
+            .with_fetch_offset(offset)
+            .with_partition_max_bytes(1 << 20);
+        let topic = FetchTopic::default().with_topic(name(topic)).with_partitions(vec![partition]);
+        let request = FetchRequest::default().with_max_wait_ms(500).with_min_bytes(1).with_max_bytes(50 << 20);
+        self.call(&request.with_topics(vec![topic]), 12).responses.remove(0).partitions.remove(0)
+    }
+
+    fn await_acknowledgement(&mut self) {
+        let answer: ProduceResponse = self.receive(PRODUCE_VERSION);
+        for partition in answer.responses.iter().flat_map(|topic| &topic.partition_responses) {
+            assert_eq!(partition.error_code, 0, "{partition:?}");
+        }
+    }
+
+    fn call<R: Request>(&mut self, request: &R, version: i16) -> R::Response {
+        self.send(request, version);
+        self.receive(version)
+    }
+
+    fn send<R: Request>(&mut self, request: &R, version: i16) {
+        let header = RequestHeader::default().with_request_api_key(R::KEY).with_request_api_version(version);
+        let mut frame = vec![0; 4];
+        header.encode(&mut frame, R::header_version(version)).expect("encode a header");
+        request.encode(&mut frame, version).expect("encode a request");
+        let size = frame.len() as u32 - 4;
+        frame[..4].copy_from_slice(&size.to_be_bytes());
+        self.socket.write_all(&frame).expect("send a request");
+    }
+
+    fn receive<R: Decodable + HeaderVersion>(&mut self, version: i16) -> R {
+        let mut size = [0; 4];
+        self.socket.read_exact(&mut size).expect("read an answer's size");
+        let mut frame = vec![0; u32::from_be_bytes(size) as usize];
+        self.socket.read_exact(&mut frame).expect("read an answer");
+        let mut frame = Bytes::from(frame);
+        ResponseHeader::decode(&mut frame, R::header_version(version)).expect("decode a header");
+        R::decode(&mut frame, version).expect("decode an answer")
+    }
+}
+
+impl Load<'_> {
+    fn into_data(self) -> TopicProduceData {
+        let data = |(index, batch)| PartitionProduceData::default().with_index(index).with_records(Some(batch));
+        let partitions = (0..).zip(self.batches).map(data).collect();
+        TopicProduceData::default().with_name(name(self.topic)).with_partition_data(partitions)
+    }
+}
+
+impl Fetched {
+    fn count(mut records: &[u8], end_offset: i64) -> Self {
+        // Positions in a batch's header. Its length counts from the leader epoch.
+        const LENGTH: usize = 8;
+        const LEADER_EPOCH: usize = 12;
+        const LAST_OFFSET_DELTA: usize = 23;
+        const RECORD_COUNT: usize = 57;
+        let number = |batch: &[u8], at: usize| batch.get(at..)?.try_get_u32().ok();
+
+        let mut fetched = Self::default();
+        // Kafka may end an answer with part of a batch.
+        while let Some(length) = number(records, LENGTH)
+            && let Some(mut batch) = records.split_off(..LEADER_EPOCH + length as usize)
+        {
+            let [last_delta, count] = [LAST_OFFSET_DELTA, RECORD_COUNT].map(|at| number(batch, at).expect("a header"));
+            let (bytes, base_offset) = (batch.len() as u64, batch.get_i64());
+            if base_offset >= end_offset {
+                break;
+            }
+            fetched.records += u64::from(count);
+            fetched.bytes += bytes;
+            fetched.next_offset = base_offset + i64::from(last_delta) + 1;
+        }
+        fetched
+    }
+}
+
+fn text(text: &str) -> StrBytes {
+    StrBytes::from_string(text.to_owned())
+}
+
+fn name(topic: &str) -> TopicName {
+    text(topic).into()
+}
