@@ -5,18 +5,22 @@ use std::time::Duration;
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
+use siltlog_compactor::{Compactor, Options, Shape};
 use siltlog_manifest::state::{Request, TopicRef};
 use siltlog_manifest::{Manifest, ManifestOptions, TopicId};
 use siltlog_store::{Access, Host, Store};
 use siltlog_writer::{Incoming, Writer, WriterOptions};
 use tokio::runtime::Runtime;
+use tokio::time::timeout;
 
 use crate::records::keyless_batch;
 
 pub const TOPIC: &str = "history";
 
 const VALUE_BYTES: usize = 16;
-const MEMORY_BYTES: usize = 256 << 20;
+const MEMORY_BYTES: usize = 1 << 30;
+const COMPACT_INTERVAL: Duration = Duration::from_millis(5);
+const SEAL_PATIENCE: Duration = Duration::from_secs(300);
 
 /// Leaves [`TOPIC`] with `extents_each` sealed extents, of one record, in each partition.
 pub fn build(bucket: &siltlog_rig::Store, partitions: u32, extents_each: u32) {
@@ -27,21 +31,39 @@ pub fn build(bucket: &siltlog_rig::Store, partitions: u32, extents_each: u32) {
         let create = Request::CreateTopic { topic, name: TOPIC.into(), partitions, config: BTreeMap::new() };
         manifest.submit(create).await.expect("create the topic");
 
-        let options = WriterOptions { flush_interval: Duration::ZERO, memory_bytes: MEMORY_BYTES, witness: None };
-        let (writer, mut rng) = (Writer::start(manifest.clone(), options), StdRng::seed_from_u64(1));
-        for _ in 0..extents_each {
-            append_to_each(&writer, topic, partitions, &mut rng).await;
+        let options = WriterOptions::new(Duration::ZERO, MEMORY_BYTES);
+        let writer = Writer::start(manifest.clone(), options);
+        // A one-off pass goes through the whole index, so one for each round would take quadratic time.
+        let background = compactor(&manifest, Duration::from_secs(3600));
+        tokio::select! {
+            () = background.run_for_ever(COMPACT_INTERVAL) => unreachable!("the compactor runs until it is dropped"),
+            () = feed(&manifest, &writer, topic, partitions, extents_each) => {}
         }
+        let summary = compactor(&manifest, Duration::ZERO).run_once().await.expect("finish compacting");
+        assert!(summary.problems.is_empty(), "{summary:?}");
         manifest.close().await;
     });
 }
 
-async fn append_to_each(writer: &Writer, topic: TopicId, partitions: u32, rng: &mut StdRng) {
-    let batch = keyless_batch(1, VALUE_BYTES, rng);
-    let memory = writer.budget().take(batch.len() * partitions as usize).await;
-    let incoming = |partition| Incoming { topic: TopicRef::Id(topic), partition, batch: batch.clone() };
-    let receipt = writer.stream().append((0..partitions).map(incoming).collect(), memory).await;
-    for outcome in receipt.outcomes(std::future::pending::<()>()).await {
-        outcome.expect("append a batch");
+/// Every segment counts as full, as most of a year's would be, so none is merged and each round leaves its extents.
+fn compactor(manifest: &Manifest, gc_grace: Duration) -> Compactor {
+    let shape = Shape { closed_bytes: 0, ..Shape::default() };
+    Compactor::new(manifest.clone(), Options { shape, ..Options::new(MEMORY_BYTES, gc_grace) })
+}
+
+/// Each round gives every partition a batch, and waits until they are sealed.
+async fn feed(manifest: &Manifest, writer: &Writer, topic: TopicId, partitions: u32, rounds: u32) {
+    let (mut states, mut rng) = (manifest.subscribe(), StdRng::seed_from_u64(1));
+    for _ in 0..rounds {
+        let batch = keyless_batch(1, VALUE_BYTES, &mut rng);
+        let memory = writer.budget().take(batch.len() * partitions as usize).await;
+        let incoming = |partition| Incoming { topic: TopicRef::Id(topic), partition, batch: batch.clone() };
+        let receipt = writer.stream().append((0..partitions).map(incoming).collect(), memory).await;
+        for outcome in receipt.outcomes(std::future::pending::<()>()).await {
+            outcome.expect("append a batch");
+        }
+        manifest.sync().await.expect("read the head");
+        let sealed = timeout(SEAL_PATIENCE, states.wait_for(|state| state.fresh_count() == 0)).await;
+        drop(sealed.expect("a round is sealed in time").expect("the manifest is open"));
     }
 }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
-use siltlog_rig::{Kafka, Store, Usage};
+use siltlog_rig::{Kafka, Store, Usage, wait_for};
 
 use crate::cleaner;
 use crate::options::{Options, Rig};
@@ -24,9 +24,14 @@ const VALUE_BYTES: usize = 16;
 const RECORDS_PER_BATCH: usize = 440;
 /// Beyond Kafka's default `segment.ms`, so that a record of the present rolls the active segment.
 const AGE_MS: i64 = 8 * 24 * 3600 * 1000;
-/// Kafka's defaults would stop with half of the log dirty, or delete records of this age.
-const TOPIC_CONFIG: [(&str, &str); 3] =
-    [("cleanup.policy", "delete"), ("retention.ms", "-1"), ("min.cleanable.dirty.ratio", "0")];
+const TOPIC_CONFIG: [(&str, &str); 4] = [
+    ("cleanup.policy", "delete"),
+    // By default Kafka would delete records of this age, and stop with up to half of the log dirty.
+    ("retention.ms", "-1"),
+    ("min.cleanable.dirty.ratio", "0"),
+    // Without a greatest lag, Siltlog leaves an extent alone when rewriting it would remove little.
+    ("max.compaction.lag.ms", "3600000"),
+];
 const KAFKA_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 struct DirtyLog {
@@ -105,7 +110,7 @@ fn clean_on_kafka(kafka: &Kafka, topic: &str, log: &DirtyLog) -> Run {
     settle_disk();
     let cpu_before = kafka.usage().cpu_seconds;
     wire.set_config(topic, "cleanup.policy", "compact");
-    let passes = siltlog_rig::wait_for("Kafka has cleaned the whole log", || {
+    let passes = wait_for("Kafka has cleaned the whole log", || {
         std::thread::sleep(KAFKA_POLL_INTERVAL);
         let passes = cleaner::passes(&kafka.log(), topic);
         (passes.last()?.end_offset >= log.records()).then_some(passes)

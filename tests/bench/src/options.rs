@@ -51,7 +51,7 @@ pub struct Options {
     pub producers: u32,
 
     /// How many times life produces and then compacts
-    #[arg(long, default_value_t = 160, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 165, value_parser = value_parser!(u32).range(1..))]
     pub life_cycles: u32,
 
     /// How many distinct keys are compacted

@@ -9,7 +9,7 @@ use crate::options::Options;
 use crate::report::{Bound, MIB, Targets, cell, median, print_table};
 use crate::requests::Requests;
 use crate::rounds::{alternate, settle_disk};
-use crate::subject::Subject;
+use crate::subject::{Census, Subject};
 use crate::wire::Wire;
 
 #[derive(Clone, Copy, Debug)]
@@ -26,16 +26,7 @@ struct Sample {
 
 pub fn run(options: &Options) {
     let partitions = options.startup_partitions;
-    let subjects = [options.startup_extents, options.startup_extents / 10].map(|extents_each| {
-        let (subject, extents) =
-            (Subject::new(options, Store::proxied()), u64::from(partitions) * u64::from(extents_each));
-        eprint!("building {extents} extents: ");
-        let start = Instant::now();
-        history::build(&subject.store, partitions, extents_each);
-        eprintln!("{} s", start.elapsed().as_secs());
-        assert_eq!(subject.extents(), extents, "extents that `inspect` reports, and that were meant");
-        (subject, extents)
-    });
+    let subjects = [options.startup_extents, options.startup_extents / 10].map(|each| prepare(options, each));
     let results = alternate(options.rounds, &[Length::Whole, Length::Tenth], |length, round| {
         start_once(&subjects[length as usize].0, partitions, round)
     });
@@ -44,8 +35,10 @@ pub fn run(options: &Options) {
     let seconds = |length: Length| on(length, |sample| sample.seconds);
     let peak_rss_mib = |length: Length| on(length, |sample| sample.peak_rss_mib);
     let row = |length: Length| {
+        let census = &subjects[length as usize].1;
         [
-            subjects[length as usize].1.to_string(),
+            census.extents.to_string(),
+            census.extents_in_memory.to_string(),
             cell(seconds(length), 2),
             cell(peak_rss_mib(length), 0),
             cell(on(length, |sample| sample.requests.all as f64), 0),
@@ -55,7 +48,7 @@ pub fn run(options: &Options) {
     println!(
         "\n### Startup\n\nFrom spawning `serve` to a fetch of offset 0, on the S3 model; {partitions} partitions."
     );
-    let headings = ["Sealed extents", "Seconds", "Peak RSS, MiB", "Requests", "Read, MiB"];
+    let headings = ["Sealed extents", "Entries in memory", "Seconds", "Peak RSS, MiB", "Requests", "Read, MiB"];
     print_table(headings, [Length::Whole, Length::Tenth].map(row));
 
     let growth = |figure: &dyn Fn(Length) -> Option<f64>| Some(figure(Length::Whole)? / figure(Length::Tenth)?);
@@ -65,6 +58,19 @@ pub fn run(options: &Options) {
     targets.check("Time over that with a tenth of the history", Bound::AtMost(1.5), growth(&seconds), 2);
     targets.check("Memory over that with a tenth of the history", Bound::AtMost(1.5), growth(&peak_rss_mib), 2);
     targets.print();
+}
+
+fn prepare(options: &Options, extents_each: u32) -> (Subject<'_>, Census) {
+    let subject = Subject::new(options, Store::proxied());
+    let extents = u64::from(options.startup_partitions) * u64::from(extents_each);
+    eprint!("building {extents} extents: ");
+    let start = Instant::now();
+    history::build(&subject.store, options.startup_partitions, extents_each);
+    eprint!("{} s, ", start.elapsed().as_secs());
+    let (start, census) = (Instant::now(), subject.inspect());
+    eprintln!("and {} s to count them", start.elapsed().as_secs());
+    assert_eq!((census.extents, census.unsealed_extents), (extents, 0), "all extents, and unsealed ones");
+    (subject, census)
 }
 
 fn start_once(subject: &Subject<'_>, partitions: u32, round: u32) -> Sample {

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use serde::Deserialize;
 use siltlog_rig::{Node, Process, Siltlog, Store, Usage};
 
 use crate::options::Options;
@@ -19,6 +20,14 @@ pub struct Subject<'a> {
 pub struct Run {
     pub seconds: f64,
     pub usage: Usage,
+}
+
+/// What `siltlog inspect` counts.
+#[derive(Deserialize)]
+pub struct Census {
+    pub extents: u64,
+    pub extents_in_memory: u64,
+    pub unsealed_extents: u64,
 }
 
 impl<'a> Subject<'a> {
@@ -51,9 +60,7 @@ impl<'a> Subject<'a> {
         Run { seconds: start.elapsed().as_secs_f64(), usage }
     }
 
-    pub fn extents(&self) -> u64 {
-        let report: serde_json::Value =
-            serde_json::from_str(&self.siltlog.run(&["inspect"]).success()).expect("a report in JSON");
-        report["extents"].as_u64().expect("a count of extents")
+    pub fn inspect(&self) -> Census {
+        serde_json::from_str(&self.siltlog.run(&["inspect"]).success()).expect("a report in JSON")
     }
 }
