@@ -23,7 +23,7 @@ Examples:
 pub struct Args {
     /// How long dead objects stay before a later run deletes them. With 0s, no byte of an expired, superseded or purged
     /// record is left, however much has to be rewritten for that
-    #[arg(long, env = "SILTLOG_GC_GRACE", default_value = "10m", value_name = "DURATION", value_parser = values::duration)]
+    #[arg(long, env = "SILTLOG_GC_GRACE", default_value = "10m", value_name = "DURATION", value_parser = values::grace)]
     gc_grace: Duration,
     /// Memory for records and keys. With more keys than fit, compaction makes several passes
     #[arg(long, default_value = "1GiB", value_name = "SIZE", value_parser = |text: &str| values::size_of_at_least(text, MIN_MEMORY_BYTES as u64))]
@@ -59,14 +59,17 @@ pub fn watch() -> (ProgressBar, Watcher) {
     const WAITING: &str = "{spinner} {msg}";
     let progress = terminal::progress(None, WAITING);
     let bar = progress.clone();
+    let style = |template| ProgressStyle::with_template(template).expect("the templates are constants");
     let watcher = move |step| match step {
         Progress::Began { job, total_bytes } => {
             let template =
                 total_bytes.map_or(WAITING, |_| "{msg} {wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left");
-            bar.set_style(ProgressStyle::with_template(template).expect("the templates are constants"));
+            // Each of these may draw, and none should show the old job with the new total.
+            bar.set_style(style(WAITING));
+            bar.set_message(job);
             bar.reset();
             bar.set_length(total_bytes.unwrap_or(0));
-            bar.set_message(job);
+            bar.set_style(style(template));
             bar.enable_steady_tick(Duration::from_millis(200));
         }
         // A total is an estimate, which further passes can outgrow.
@@ -80,6 +83,10 @@ pub fn watch() -> (ProgressBar, Watcher) {
 
 fn describe(summary: &Summary) -> Vec<String> {
     let objects = |objects: u64, size_bytes: u64| format!("{} ({})", count(objects, "object"), size(size_bytes));
+    let deleted = match summary.deleted_objects {
+        0 => format!("staging files ({})", size(summary.deleted_bytes)),
+        count => objects(count, summary.deleted_bytes),
+    };
     let lines = [
         (summary.purged_topics, format!("purged {}", count(summary.purged_topics, "deleted topic"))),
         (summary.expired_records, format!("expired {}", count(summary.expired_records, "record"))),
@@ -89,7 +96,7 @@ fn describe(summary: &Summary) -> Vec<String> {
         (summary.rewritten_segments, format!("rewrote {}", count(summary.rewritten_segments, "segment"))),
         (summary.paged_extents, format!("paged {}", count(summary.paged_extents, "extent"))),
         (summary.written_objects, format!("wrote {}", objects(summary.written_objects, summary.written_bytes))),
-        (summary.deleted_bytes, format!("deleted {}", objects(summary.deleted_objects, summary.deleted_bytes))),
+        (summary.deleted_bytes, format!("deleted {deleted}")),
     ];
     let mut lines: Vec<String> = lines.into_iter().filter(|(amount, _)| *amount > 0).map(|(_, line)| line).collect();
     if lines.is_empty() {

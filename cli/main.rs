@@ -65,12 +65,13 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     let is_server = matches!(cli.command, Command::Serve(_));
     start_logging(cli.log.unwrap_or(if is_server { LevelFilter::INFO } else { LevelFilter::WARN }));
-    let outcome = start_runtime().map_err(anyhow::Error::from).and_then(|runtime| {
-        let outcome = runtime.block_on(run(cli));
-        // A request to a store that has hung must not hold up the exit.
-        runtime.shutdown_background();
-        outcome
-    });
+    let outcome =
+        start_runtime(matches!(cli.command, Command::Compact(_))).map_err(anyhow::Error::from).and_then(|runtime| {
+            let outcome = runtime.block_on(run(cli));
+            // A request to a store that has hung must not hold up the exit.
+            runtime.shutdown_background();
+            outcome
+        });
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
@@ -79,9 +80,10 @@ fn main() -> ExitCode {
     if error.is::<terminal::BadUsage>() { ExitCode::from(2) } else { ExitCode::FAILURE }
 }
 
-fn start_runtime() -> std::io::Result<tokio::runtime::Runtime> {
+fn start_runtime(is_compact: bool) -> std::io::Result<tokio::runtime::Runtime> {
     // The allocator keeps freed buffers for each thread, so hundreds of threads reading files would multiply --memory.
-    let file_threads = (4 * std::thread::available_parallelism()?.get()).clamp(16, 64);
+    let cores = std::thread::available_parallelism()?.get();
+    let file_threads = if is_compact { (cores + 1).min(8) } else { (4 * cores).clamp(16, 64) };
     tokio::runtime::Builder::new_multi_thread().enable_all().max_blocking_threads(file_threads).build()
 }
 

@@ -65,7 +65,7 @@ pub struct Args {
     #[arg(long, env = "SILTLOG_COMPACT_INTERVAL", default_value = "1m", value_name = "DURATION", value_parser = compact_interval)]
     compact_interval: Duration,
     /// How long dead objects stay before they are deleted
-    #[arg(long, env = "SILTLOG_GC_GRACE", default_value = "10m", value_name = "DURATION", value_parser = values::duration)]
+    #[arg(long, env = "SILTLOG_GC_GRACE", default_value = "10m", value_name = "DURATION", value_parser = values::grace)]
     gc_grace: Duration,
     /// For topics that are created through this node without a partition count
     #[arg(long, env = "SILTLOG_DEFAULT_PARTITIONS", default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_PARTITIONS_PER_TOPIC)))]

@@ -43,6 +43,12 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     humantime::parse_duration(text).map_err(|error| format!("{error}; durations read like 100ms, 90m or 14d"))
 }
 
+pub fn grace(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?)
+        .filter(|grace| grace.as_secs() <= 366 * 24 * 60 * 60)
+        .ok_or("it must be at most a year".into())
+}
+
 pub fn size_of_at_least(text: &str, least_bytes: u64) -> Result<u64, String> {
     match text.parse::<bytesize::ByteSize>() {
         Ok(size) if size.0 > 1 << 50 => Err("that is more than any machine has".into()),

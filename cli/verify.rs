@@ -16,12 +16,16 @@ use crate::terminal::{self, confirm, count, note, size, table};
 
 Examples:
   siltlog verify --deep
+  siltlog verify --repair
   siltlog verify --drop-damaged")]
 pub struct Args {
     /// Also read every byte, and check every checksum
     #[arg(long)]
     deep: bool,
-    /// Give up the records that cannot be read, so that consumers pass over their offsets. Implies --deep
+    /// Rebuild damaged indexes from the segments, and move intact records out of damaged objects. Loses nothing. Implies --deep
+    #[arg(long)]
+    repair: bool,
+    /// Give up the records that are still unreadable then, so that consumers pass over their offsets. Implies --repair
     #[arg(long)]
     drop_damaged: bool,
     /// Do not ask before dropping
@@ -40,7 +44,8 @@ struct Report {
 }
 
 pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
-    let access = if args.drop_damaged { Access::Write } else { Access::Read };
+    let repairs = args.repair || args.drop_damaged;
+    let (is_deep, access) = (args.deep || repairs, if repairs { Access::Write } else { Access::Read });
     let store = store.open(access).await?;
     let opened =
         Manifest::open(store.clone(), ManifestOptions { probes_late: true, ..ManifestOptions::new(access) }).await;
@@ -49,60 +54,62 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let compactor = match opened {
         Ok(manifest) => Ok(Compactor::new(manifest, options)),
         Err(ref error @ (ManifestError::Corrupt { ref key, .. } | ManifestError::Missing { ref key, .. })) => {
-            Err(Damage { key: key.clone(), problem: error.to_string(), lost: Vec::new() })
+            Err(Damage { key: key.clone(), problem: error.to_string(), lost: Vec::new(), is_repairable: false })
         }
         Err(error) => return Err(error.into()),
     };
     let (mut chain_damage, commits_and_checkpoints) = verify_chain(&store).await?;
-    let mut verdict = match &compactor {
+    let mut verdict = Verdict::default();
+    match &compactor {
         Ok(compactor) => {
-            compactor.verify(if args.deep || args.drop_damaged { Depth::Deep } else { Depth::Shallow }).await?
+            verdict = compactor.verify(if is_deep { Depth::Deep } else { Depth::Shallow }).await?;
+            if repairs {
+                let found = verdict.damage.clone();
+                verdict = compactor.repair(verdict).await?;
+                let mended = found.iter().filter(|one| verdict.damage.iter().all(|left| left.key != one.key));
+                progress.suspend(|| {
+                    mended.for_each(|one| note(format_args!("repaired, with nothing lost: {}", one.problem)))
+                });
+            }
         }
-        Err(damage) => {
-            chain_damage.retain(|found| found.key != damage.key);
-            chain_damage.insert(0, damage.clone());
-            Verdict::default()
-        }
-    };
+        Err(damage) if chain_damage.iter().any(|found| found.key == damage.key) => {}
+        Err(damage) => chain_damage.insert(0, damage.clone()),
+    }
     progress.finish_and_clear();
-    let chain_faults = chain_damage.len();
+    let can_repair = !repairs && verdict.damage.iter().any(|damage| damage.is_repairable);
     verdict.damage.splice(..0, chain_damage);
     let report = Report { ok: verdict.damage.is_empty(), commits_and_checkpoints, verdict };
     // With nobody reading, the exit status must still tell.
-    let _ = if args.json { terminal::print_json(&report) } else { print(&report, args.deep || args.drop_damaged) };
+    let _ = if args.json { terminal::print_json(&report) } else { print(&report, is_deep) };
     if report.ok {
         return Ok(());
     }
-
-    let damaged = format!("found {}", count(report.verdict.damage.len(), "damaged or missing object"));
+    let found = format!("found {}", count(report.verdict.damage.len(), "damaged or missing object"));
     let Ok(compactor) = compactor else {
-        bail!("{damaged}, and the store does not open, so no offset can be read until that is mended as it says above");
+        bail!("{found}, and the store does not open, so no offset can be read until that is mended as it says above");
     };
     let lost: Vec<&Lost> = report.verdict.damage.iter().flat_map(|damage| &damage.lost).collect();
-    if lost.is_empty() {
-        let help = if chain_faults > 0 {
-            "; once a compactor has collected the old commits, they no longer matter"
-        } else {
-            ""
-        };
-        bail!("{damaged}, but every record can still be read{help}");
-    }
     let offsets = count(lost.iter().map(|lost| lost.end_offset - lost.start_offset).sum::<i64>(), "offset");
+    let repair = if can_repair {
+        "\n  - mend damaged indexes and dead bytes, which loses nothing: siltlog verify --repair"
+    } else {
+        ""
+    };
+    let Some(Lost { topic, partition, end_offset, .. }) = lost.first() else {
+        bail!("{found}, but every record can still be read{}{repair}", if can_repair { ":" } else { "" });
+    };
     if !args.drop_damaged {
         bail!(
-            "{damaged}; consumers stop at the {offsets} above, and all others can be read. Do one of these:\n  \
+            "{found}; consumers stop at the {offsets} above, and all others can be read. You can:{repair}\n  \
              - restore the objects from a backup or an earlier version; no restart is needed\n  \
-             - read on past the damage: siltlog consume {} -p {} --from {}\n  \
-             - give those offsets up, so that every consumer passes over them: siltlog verify --drop-damaged",
-            lost[0].topic,
-            lost[0].partition,
-            lost[0].end_offset
+             - read on past the damage: siltlog consume {topic} -p {partition} --from {end_offset}\n  \
+             - give those offsets up, so that every consumer passes over them: siltlog verify --drop-damaged"
         );
     }
     note("in a compacted topic, a key whose latest record is dropped goes back to an older value if it still has one");
-    confirm(&format!("Drop {offsets} for good?"), args.yes)?;
-    compactor.drop_lost(&report.verdict).await?;
-    note(format_args!("dropped {offsets}; `siltlog compact --gc-grace 0s` rewrites what is left of their objects"));
+    confirm(&format!("Drop whatever cannot be found of {offsets}, for good?"), args.yes)?;
+    let dropped = count(compactor.drop_lost(&report.verdict).await?, "record");
+    note(format_args!("dropped {dropped}; `siltlog compact --gc-grace 0s` rewrites what is left of their objects"));
     Ok(())
 }
 

@@ -10,7 +10,7 @@ use siltlog_manifest::ManifestError;
 use siltlog_manifest::chain::keys::Object;
 use siltlog_manifest::chain::{Chain, keys};
 use siltlog_manifest::state::{Request, State};
-use siltlog_store::{Backoff, Listed, PROBES, UPLOADS};
+use siltlog_store::{Backoff, Listed, PROBES, UPLOADS, is_probe};
 
 use crate::{CompactError, Compactor, Progress, Zeal, millis};
 
@@ -59,6 +59,9 @@ impl Compactor {
             self.notes.lock().has_surveyed = true;
             return Ok(());
         }
+        if !(wants_survey || self.is_ripe(&state) || has_garbage(&state)) || self.is_outdated(&state).await? {
+            return Ok(());
+        }
         if (wants_survey || self.is_ripe(&state)) && !(is_hasty && has_garbage(&state)) {
             has_strays = self.end_cycle(&state).await?;
         }
@@ -71,6 +74,24 @@ impl Compactor {
             self.end_cycle(&now).await?;
         }
         Ok(())
+    }
+
+    /// A manifest that was restored from an old backup would take all newer segments for orphans.
+    async fn is_outdated(&self, state: &State) -> Result<bool, CompactError> {
+        let chain = Chain::new(self.manifest.store().clone());
+        let Some(key) = chain.segment_from(state.epoch() + 1).await? else { return Ok(false) };
+        let head = self.manifest.sync().await?;
+        let is_outdated = matches!(Object::parse(&key), Some(Object::Segment { epoch, .. }) if epoch > head.epoch());
+        let mut notes = self.notes.lock();
+        notes.has_surveyed |= is_outdated;
+        notes.problems.extend(is_outdated.then(|| {
+            format!(
+                "nothing is deleted, because {key} is newer than the manifest; restore the manifest that goes with \
+                 it, or move the segments of epochs after {} out of the bucket",
+                head.epoch()
+            )
+        }));
+        Ok(is_outdated)
     }
 
     /// Ends the cycle that `ripe` is in, or goes over it again. Returns whether something is left for another.
@@ -183,11 +204,8 @@ impl Compactor {
         store.delete(&dead.into_iter().map(|object| object.key).collect::<Vec<_>>()).await?;
         let mut staged_bytes = 0;
         for prefix in ["manifest", keys::SEGMENTS, PROBES] {
-            let is_dead = move |key: &str, modified_ms: i64| match fences.has_passed(key) {
-                Some(has_passed) => has_passed,
-                None if key.starts_with(PROBES) => is_old_probe(key, modified_ms, store_now_ms),
-                // No process is writing a name that is not one of ours.
-                None => ![keys::COMMITS, keys::CHECKPOINTS, keys::SPARES, keys::RETIRED, keys::PAGES].contains(&key),
+            let is_dead = move |key: &str, modified_ms: i64| {
+                fences.has_passed(key).unwrap_or_else(|| is_old_probe(key, modified_ms, store_now_ms))
             };
             let (spared, freed_bytes) = store.clear_staging(prefix, is_dead).await?;
             has_strays |= spared.iter().any(|key| can_pass(&head, key));
@@ -216,7 +234,7 @@ impl Fences {
     }
 }
 
-/// Whether the next cycle would pass `key`. A copy from some other store's future must not cause cycles for ever.
+/// Whether the next cycle would pass `key`. A name that none would pass must not cause cycles for ever.
 fn can_pass(head: &State, key: &str) -> bool {
     let volume = head.next_slot().volume;
     Fences { floor: head.epoch() + 1, retired_volumes: volume + 1, oldest_checkpoint: volume }.has_passed(key)
@@ -225,7 +243,7 @@ fn can_pass(head: &State, key: &str) -> bool {
 
 /// By the store's own clock, as its newest commit shows it.
 fn is_old_probe(key: &str, modified_ms: i64, store_now_ms: i64) -> bool {
-    key.starts_with(PROBES) && store_now_ms.saturating_sub(modified_ms) > PROBE_LIFETIME_MS
+    is_probe(key) && store_now_ms.saturating_sub(modified_ms) > PROBE_LIFETIME_MS
 }
 
 fn has_garbage(state: &State) -> bool {

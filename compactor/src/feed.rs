@@ -1,23 +1,24 @@
 //! Reads a job's input a window at a time, one window ahead of the work.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
+use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
 use siltlog_manifest::state::Extent;
-use siltlog_reader::{BlockKey, Blocks, ReadError, Reader, batches};
-use siltlog_segment::Placed;
+use siltlog_reader::{ReadError, Reader, batches_in};
+use siltlog_segment::{BLOCK_BYTES, Placed};
 use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) struct Feed {
     reader: Reader,
     window_bytes: usize,
+    /// Those that have not been asked for yet.
     leaves: VecDeque<Extent>,
-    /// How many of the leaves have their blocks in `blocks`.
-    ready_count: usize,
-    blocks: Blocks,
-    /// How many leaves the next window has, and their blocks.
-    next: Option<(usize, AbortOnDropHandle<Blocks>)>,
+    ready: VecDeque<Loaded>,
+    next: Option<AbortOnDropHandle<VecDeque<Loaded>>>,
 }
+
+pub(crate) type Loaded = (Extent, Result<Bytes, ReadError>);
 
 /// What an extent takes in a job beside its bytes: as input, as output and in the swap.
 pub(crate) const EXTENT_BYTES: usize = 768;
@@ -26,56 +27,50 @@ const PARALLEL_LISTS: usize = 32;
 impl Feed {
     /// Begins to read at once.
     pub fn new(reader: &Reader, leaves: Vec<Extent>, window_bytes: usize) -> Self {
-        let (reader, leaves) = (reader.clone(), leaves.into());
-        let mut feed = Self { reader, window_bytes, leaves, ready_count: 0, blocks: Blocks::new(), next: None };
+        let mut feed = Self { window_bytes, leaves: leaves.into(), ..Self::of(reader, VecDeque::new()) };
         feed.read_ahead();
         feed
     }
 
+    /// Of leaves that have been read already.
+    pub fn of(reader: &Reader, ready: VecDeque<Loaded>) -> Self {
+        Self { reader: reader.clone(), window_bytes: 0, leaves: VecDeque::new(), ready, next: None }
+    }
+
     pub async fn next(&mut self) -> Result<Option<(Extent, Vec<Placed>)>, ReadError> {
-        if self.ready_count == 0 {
-            let Some((count, blocks)) = self.next.take() else { return Ok(None) };
-            self.blocks.clear();
-            (self.ready_count, self.blocks) = (count, blocks.await.expect("reading does not panic"));
+        if let Some(next) = self.next.take_if(|_| self.ready.is_empty()) {
+            self.ready = next.await.expect("reading does not panic");
             self.read_ahead();
         }
         tokio::task::coop::consume_budget().await;
-        self.ready_count -= 1;
-        let leaf = self.leaves.pop_front().expect("it was counted");
-        let batches = batches(&leaf, self.blocks[&BlockKey::from(&*leaf.block)].as_ref().map_err(Clone::clone)?)?;
+        let Some((leaf, bytes)) = self.ready.pop_front() else { return Ok(None) };
+        let batches = batches_in(&leaf, bytes?)?;
         Ok(Some((leaf, batches)))
     }
 
-    /// Everything that is wrong in the present window.
+    /// Everything that is wrong in the rest of the present window.
     pub fn errors(&self) -> impl Iterator<Item = ReadError> {
-        self.blocks.values().filter_map(|block| block.as_ref().err().cloned())
+        self.ready.iter().filter_map(|(_, bytes)| bytes.clone().err())
     }
 
     fn read_ahead(&mut self) {
-        let (mut wanted, mut size_bytes, mut count) = (BTreeMap::new(), 0, 0);
-        for leaf in self.leaves.range(self.ready_count..) {
-            let key = BlockKey::from(&*leaf.block);
-            size_bytes += if wanted.contains_key(&key) { 0 } else { leaf.block.plain_bytes() };
-            if size_bytes > self.window_bytes && count > 0 {
-                break;
-            }
-            wanted.insert(key, leaf.block.clone());
-            count += 1;
-        }
-        // A merge goes through all its inputs side by side, so each window ends in a block of each.
-        let mut blocks: Blocks =
-            self.blocks.iter().filter(|(key, _)| wanted.remove(key).is_some()).map(clone).collect();
-        let reader = self.reader.clone();
-        let load = async move {
-            blocks.append(&mut reader.load(wanted.into_values().collect()).await);
-            blocks
+        let mut size_bytes = 0;
+        let overflows = |leaf: &Extent| {
+            size_bytes += leaf.bytes.len();
+            size_bytes > self.window_bytes
         };
-        self.next = (count > 0).then(|| (count, AbortOnDropHandle::new(tokio::spawn(load))));
+        let count = self.leaves.iter().position(overflows).map_or(self.leaves.len(), |count| count.max(1));
+        let (reader, leaves, window_bytes) =
+            (self.reader.clone(), self.leaves.drain(..count).collect(), self.window_bytes);
+        let load = async move { load(&reader, leaves, window_bytes).await };
+        self.next = (count > 0).then(|| AbortOnDropHandle::new(tokio::spawn(load)));
     }
 }
 
-fn clone<K: Clone, V: Clone>((key, value): (&K, &V)) -> (K, V) {
-    (key.clone(), value.clone())
+/// Reads leaves that come to about `window_bytes`.
+pub(crate) async fn load(reader: &Reader, leaves: Vec<Extent>, window_bytes: usize) -> VecDeque<Loaded> {
+    let read = reader.load_leaves(&leaves, (window_bytes / 4).clamp(2 * BLOCK_BYTES, 64 * BLOCK_BYTES)).await;
+    leaves.into_iter().zip(read).collect()
 }
 
 /// The leaves of each extent, from the offset that is given with it.

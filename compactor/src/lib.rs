@@ -85,12 +85,12 @@ impl Options {
 }
 
 impl Compactor {
-    /// An eighth of the memory is a cache and an eighth is for uploads. Half is either two windows of input, or the
-    /// keys of a compaction; the rest is for the index and the allocator.
+    /// Half of the memory is either two windows of input or the keys of a compaction, and an eighth is for uploads.
+    /// The rest is for a small cache, blocks on their way in and out, the index and the allocator.
     pub fn new(manifest: Manifest, mut options: Options) -> Self {
         options.memory_bytes = options.memory_bytes.max(MIN_MEMORY_BYTES);
         Self {
-            reader: Reader::new(manifest.clone(), options.memory_bytes / 4, None),
+            reader: Reader::new(manifest.clone(), options.memory_bytes / 8, None),
             uploads: Budget::new(options.memory_bytes / 8),
             notes: Mutex::default(),
             summary: Mutex::default(),

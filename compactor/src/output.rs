@@ -1,6 +1,7 @@
 //! A sealed segment in the making. Each run of extents that goes in comes out as one.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use siltlog_manifest::state::{Block, Extent, Home, Sealed, StorageClass, Totals};
@@ -85,21 +86,8 @@ impl<'a> Output<'a> {
         let start = self.pack.open.len() as u32;
         placed.seal_into(&mut self.pack.open);
         self.sealed.batch_bytes += size_bytes as u64;
-        let leaf = Extent {
-            offsets: placed.base_offset.max(source.offsets.start).max(start_offset)..placed.records_end_offset(),
-            height: 0,
-            block: self.pack.open_block().clone(),
-            bytes: start..self.pack.open.len() as u32,
-            min_timestamp_ms: source.min_timestamp_ms,
-            max_timestamp_ms: placed.batch.max_timestamp_ms(),
-            written_ms: source.written_ms,
-            tombstones_since_ms: placed.tombstones_since_ms(),
-            totals: Totals {
-                records: placed.batch.record_count() as u64,
-                batch_bytes: size_bytes as u64,
-                stored_bytes: 0,
-            },
-        };
+        let mut leaf = leaf(placed, source, self.pack.open_block().clone(), start..self.pack.open.len() as u32);
+        leaf.offsets.start = leaf.offsets.start.max(start_offset);
         let leaves = &mut self.runs.last_mut().expect("a run has begun").new;
         match leaves.pop_if(|last| Arc::ptr_eq(&last.block, &leaf.block)) {
             Some(last) => {
@@ -134,6 +122,25 @@ impl<'a> Output<'a> {
             extent.block = blocks.entry(extent.block.position).or_insert_with(described).clone();
         }
         Ok((Some(packed.key), runs))
+    }
+}
+
+/// The extent of one batch that comes from `source`. Its share of the stored bytes is left for the caller.
+pub(crate) fn leaf(placed: &Placed, source: &Extent, block: Arc<Block>, bytes: Range<u32>) -> Extent {
+    Extent {
+        offsets: placed.base_offset.max(source.offsets.start)..placed.records_end_offset(),
+        height: 0,
+        totals: Totals {
+            records: placed.batch.record_count() as u64,
+            batch_bytes: bytes.len() as u64,
+            stored_bytes: 0,
+        },
+        block,
+        bytes,
+        min_timestamp_ms: source.min_timestamp_ms,
+        max_timestamp_ms: placed.batch.max_timestamp_ms(),
+        written_ms: source.written_ms,
+        tombstones_since_ms: placed.tombstones_since_ms(),
     }
 }
 

@@ -236,7 +236,7 @@ fn header(class: StorageClass) -> Option<&'static str> {
 }
 
 /// The shares of a block's extents add up to its size.
-fn share(block: &Block, bytes: &Range<u32>) -> u64 {
+pub(crate) fn share(block: &Block, bytes: &Range<u32>) -> u64 {
     let stored_before = |at: u32| u64::from(at) * u64::from(block.size_bytes) / block.plain_bytes() as u64;
     stored_before(bytes.end) - stored_before(bytes.start)
 }

@@ -55,7 +55,11 @@ impl Compactor {
         let (mut setbacks, mut rounds) = (Backoff::default(), 0);
         let produced_bytes_before = produced_bytes(&self.manifest.snapshot());
         loop {
-            let before = self.manifest.snapshot();
+            // The state itself would keep every extent that the round replaces in memory.
+            let (slot_before, epoch_before) = {
+                let state = self.manifest.snapshot();
+                (state.next_slot(), state.epoch())
+            };
             let outcome = self.round(zeal).await;
             let needs_round = std::mem::take(&mut self.notes.lock().needs_round);
             let is_setback = match outcome {
@@ -66,7 +70,7 @@ impl Compactor {
                 // A rival's collector takes away the uploads that the floor has passed, finished or not.
                 Err(CompactError::Store(error)) => {
                     let is_ours = error.trouble == Trouble::NoSuchClass;
-                    if !is_ours && self.manifest.sync().await?.floor() <= before.epoch() {
+                    if !is_ours && self.manifest.sync().await?.floor() <= epoch_before {
                         return Err(error.into());
                     }
                     true
@@ -86,7 +90,7 @@ impl Compactor {
             let after = self.manifest.snapshot();
             // Beside producers there is always more to do, and that is the next pass's.
             let is_quiet = produced_bytes(&after) <= produced_bytes_before;
-            let has_changed = after.next_slot() != before.next_slot();
+            let has_changed = after.next_slot() != slot_before;
             if matches!(zeal, Zeal::Lazy { .. }) || !is_quiet || !has_changed || rounds == MAX_ROUNDS {
                 let problems = self.notes.lock().problems.iter().cloned().collect();
                 return Ok(Summary { problems, collect_at: self.collect_at(&after), ..self.summary.lock().clone() });

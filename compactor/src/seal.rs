@@ -50,7 +50,7 @@ impl Compactor {
             let inputs: Vec<Held<'_>> =
                 take_window(&mut rest, window_bytes)?.iter().map(|one| one.held(&state)).collect();
             let size_bytes: u64 = inputs.iter().map(|input| input.extent.totals.batch_bytes).sum();
-            Some((self.begin_rewrite(inputs, usize::MAX).await, size_bytes))
+            Some((self.begin_rewrite(inputs, window_bytes).await, size_bytes))
         };
         let mut next = begin_next().await;
         while let Some((job, size_bytes)) = next {

@@ -17,6 +17,7 @@ pub(crate) struct Swap<'a> {
     pub pages: Pack<'a>,
     uploaded: Vec<String>,
     changes: BTreeMap<Part, Change>,
+    abandoned: BTreeSet<Part>,
 }
 
 #[derive(Default)]
@@ -32,7 +33,7 @@ impl<'a> Swap<'a> {
     pub fn new(compactor: &'a Compactor) -> Self {
         let epoch = compactor.manifest.snapshot().epoch();
         let pages = Pack::new(compactor, Home::Page { epoch }, Default::default());
-        Self { compactor, epoch, pages, uploaded: Vec::new(), changes: BTreeMap::new() }
+        Self { compactor, epoch, pages, uploaded: Vec::new(), changes: BTreeMap::new(), abandoned: BTreeSet::new() }
     }
 
     pub fn output(&self, pool: Pool, purpose: Purpose) -> Output<'a> {
@@ -56,13 +57,20 @@ impl<'a> Swap<'a> {
         self.changes.entry(part).or_default().removal = Some(removal);
     }
 
+    /// Leaves the partition as it is, whatever has been added for it or will be.
+    pub fn abandon(&mut self, part: Part) {
+        self.abandoned.insert(part);
+    }
+
     pub fn prune(&mut self, part: Part) {
         self.changes.entry(part).or_default().prunes = true;
     }
 
     /// Returns the partitions that were left out, because their inputs had changed. If all were, that is an error.
     pub async fn commit(mut self) -> Result<BTreeSet<Part>, CompactError> {
+        self.changes.retain(|part, _| !self.abandoned.contains(part));
         if self.changes.is_empty() {
+            self.compactor.manifest.store().delete(&self.uploaded).await?;
             return Ok(BTreeSet::new());
         }
         let (compactor, state) = (self.compactor, self.compactor.manifest.snapshot());

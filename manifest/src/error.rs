@@ -26,6 +26,8 @@ fn remedy(key: &str, exists: bool) -> String {
         ),
         Some(spare) => format!("copy {spare} there, or {RESTORE}"),
         None if keys::parse_spare(key).is_some() => "copy the checkpoint of the same number over it".into(),
+        None if keys::parse_retired(key).is_some() => "create an empty object of that name".into(),
+        None if key.ends_with('/') => "restore it from a backup, or use another --store for a new log".into(),
         None => RESTORE.into(),
     }
 }

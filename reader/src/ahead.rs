@@ -13,7 +13,14 @@ use crate::plan::{MIN_BLOCK_COST, cost};
 #[derive(Default)]
 pub struct ReadAhead {
     runs: BTreeMap<(TopicId, u32), Run>,
-    share: Option<Arc<usize>>,
+    share: Option<Arc<()>>,
+}
+
+/// How much may lie in the cache ahead of all consumers together.
+pub(crate) struct Window {
+    pub size_bytes: usize,
+    /// Each consumer that is reading ahead holds a clone.
+    pub consumers: Arc<()>,
 }
 
 struct Run {
@@ -42,10 +49,11 @@ impl ReadAhead {
             self.share = None;
             return;
         };
-        let share = self.share.get_or_insert_with(|| reader.ahead_window_bytes.clone());
-        // One of the clones is the reader's own.
+        let share = self.share.get_or_insert_with(|| reader.window.consumers.clone());
+        // One of the clones is the window's own.
         let consumers = (Arc::strong_count(share) - 1).max(1);
-        let max_window_bytes = (**share / consumers).min(MAX_WINDOW_BYTES * partitions.get().min(2)) / partitions;
+        let max_window_bytes =
+            (reader.window.size_bytes / consumers).min(MAX_WINDOW_BYTES * partitions.get().min(2)) / partitions;
         for served in behind() {
             let key = (served.topic, served.index);
             let next_offset = served.offsets.end;

@@ -152,11 +152,11 @@ impl BlockCache {
 }
 
 impl Stretch {
-    /// Gathers blocks, in the order given, into as few requests as it can.
-    pub fn gather<'a>(blocks: impl IntoIterator<Item = &'a Arc<Block>>) -> Vec<Self> {
+    /// Gathers blocks, in the order given, into as few requests as it can that each decompress to about `plain_bytes` at most.
+    pub fn gather<'a>(blocks: impl IntoIterator<Item = &'a Arc<Block>>, plain_bytes: usize) -> Vec<Self> {
         let mut stretches: Vec<Self> = Vec::new();
         for block in blocks {
-            match stretches.last_mut().filter(|last| last.takes(block)) {
+            match stretches.last_mut().filter(|last| last.takes(block) && last.plain_bytes < plain_bytes) {
                 Some(last) => last.push(block),
                 None => stretches.push_mut(Self::default()).push(block),
             }

@@ -8,8 +8,9 @@ use tokio::time::Instant;
 
 use crate::ahead::Served;
 use crate::cache::BlockKey;
+use crate::load::PARALLEL_READS;
 use crate::plan::{Plan, Run, bytes_from};
-use crate::{Blocks, PARALLEL_READS, ReadAhead, ReadError, Reader, batches, locate};
+use crate::{Blocks, ReadAhead, ReadError, Reader, batches, locate};
 
 #[derive(Debug, Clone)]
 pub struct Fetch {

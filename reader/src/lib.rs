@@ -9,6 +9,7 @@ mod contents;
 mod disk;
 mod error;
 mod fetch;
+mod load;
 mod measure;
 mod plan;
 mod survey;
@@ -21,10 +22,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use futures_util::StreamExt;
 use parking_lot::Mutex;
-use siltlog_manifest::state::{Block, BlockInfo, Partition, State, Topic, TopicRef};
+use siltlog_manifest::state::{BlockInfo, Partition, State, Topic, TopicRef};
 use siltlog_manifest::{Manifest, SegmentId, TopicId};
 use siltlog_segment::Rope;
 use siltlog_store::Budget;
@@ -37,16 +36,15 @@ pub use contents::{encode_contents, read_contents};
 pub use disk::{DiskCache, DiskError, MIN_DISK_BYTES};
 pub use error::ReadError;
 pub use fetch::{Fetch, Fetched, Part, Want};
+pub use load::Blocks;
 pub use measure::Dated;
 pub use survey::{Held, Unreadable};
 pub use time::{Found, TimeQuery};
-pub use walk::{Walk, batches};
+pub use walk::{Walk, batches, batches_in};
 
-use crate::cache::{BlockCache, Heat, Stretch};
+use crate::ahead::Window;
+use crate::cache::BlockCache;
 use crate::walk::Lists;
-
-/// Blocks after decompression, or why each could not be had.
-pub type Blocks = BTreeMap<BlockKey, Result<Bytes, ReadError>>;
 
 #[derive(Clone)]
 pub struct Reader {
@@ -57,8 +55,7 @@ pub struct Reader {
     answers: Budget,
     /// For read-ahead that has not arrived yet.
     ahead: Budget,
-    /// Shared out among the consumers that are reading ahead, each of which holds a clone.
-    ahead_window_bytes: Arc<usize>,
+    window: Arc<Window>,
     /// Limits how many look-ups by time decompress at once; each may need a large window.
     scans: Arc<Semaphore>,
     /// When a consumer was last at the end of each topic.
@@ -67,7 +64,6 @@ pub struct Reader {
 
 /// For this long after a consumer was at a topic's end, its new blocks are cached as they are written.
 const TAIL_MEMORY: Duration = Duration::from_secs(60);
-const PARALLEL_READS: usize = 64;
 
 impl Reader {
     pub fn new(manifest: Manifest, memory_bytes: usize, disk: Option<DiskCache>) -> Self {
@@ -78,28 +74,10 @@ impl Reader {
             manifest,
             answers: Budget::new(memory_bytes / 3),
             ahead: Budget::new(memory_bytes / 6),
-            ahead_window_bytes: Arc::new(cache_bytes / 2),
+            window: Arc::new(Window { size_bytes: cache_bytes / 2, consumers: Arc::default() }),
             scans: Arc::new(Semaphore::new(2)),
             tailed: Arc::default(),
         }
-    }
-
-    /// Reads blocks, each given once, with as few requests as it can. The caller answers for their memory.
-    pub async fn load(&self, mut blocks: Vec<Arc<Block>>) -> Blocks {
-        blocks.sort_unstable();
-        self.load_sorted(&blocks, |_| Heat::History).await
-    }
-
-    async fn load_sorted(&self, blocks: &[Arc<Block>], heat: impl Fn(&Block) -> Heat) -> Blocks {
-        let reads = Stretch::gather(blocks).into_iter().map(|stretch| {
-            let heat = heat(&stretch.blocks[stretch.blocks.len() - 1]);
-            async move {
-                let read = self.cache.get_stretch(&stretch.blocks, heat).await;
-                stretch.blocks.iter().map(|block| BlockKey::from(&**block)).zip(read).collect::<Vec<_>>()
-            }
-        });
-        let reads = futures_util::stream::iter(reads.collect::<Vec<_>>()).buffer_unordered(PARALLEL_READS);
-        reads.collect::<Vec<_>>().await.into_iter().flatten().collect()
     }
 
     /// Caches a block that this process is writing, if a consumer is likely to ask for it.

@@ -276,6 +276,8 @@ async fn read_ahead_hides_the_stores_latency_and_a_single_look_starts_none() {
     node.fetch(want(0, 0, 1)).await.unwrap();
     sleep(LATENCY * 2).await;
     assert_eq!(node.blocks_read(), 1);
+    // These are no consumers, and take no share of the window.
+    let _handles = vec![node.reader.clone(); 10];
     let began = Instant::now();
     assert_eq!(node.replay(0).await, 100);
     assert!(began.elapsed() < LATENCY * 12, "{:?} of virtual time", began.elapsed());

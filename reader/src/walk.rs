@@ -125,9 +125,14 @@ impl Walk<'_> {
 
 /// The batches of `leaf`, from its block.
 pub fn batches(leaf: &Extent, block: &Bytes) -> Result<Vec<Placed>, ReadError> {
+    batches_in(leaf, block.slice(leaf.bytes.start as usize..leaf.bytes.end as usize))
+}
+
+/// The batches of `leaf`, from its own bytes.
+pub fn batches_in(leaf: &Extent, bytes: Bytes) -> Result<Vec<Placed>, ReadError> {
     let mut end_offset = if leaf.is_fresh() { leaf.offsets.start } else { 0 };
     let (mut batches, mut records, mut is_in_order) = (Vec::new(), 0, true);
-    for batch in Batches(block.slice(leaf.bytes.start as usize..leaf.bytes.end as usize)) {
+    for batch in Batches(bytes) {
         let batch = batch.map_err(|error| ReadError::damaged(&leaf.block, error))?;
         let base_offset = if leaf.is_fresh() { end_offset } else { batch.base_offset() };
         is_in_order &= base_offset >= end_offset;

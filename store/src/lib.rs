@@ -24,7 +24,7 @@ pub use host::{Clock, Host};
 pub use location::Location;
 pub use meter::{Meter, RequestKind, Usage};
 pub use open::{Access, OpenOptions};
-pub use probe::{PROBES, ProbeDepth, ProbeError};
+pub use probe::{PROBES, ProbeDepth, ProbeError, is_probe};
 pub use retry::Backoff;
 pub use store::{Created, Listed, Store};
 pub use upload::{MIN_PART_BYTES, UPLOADS, Upload};

@@ -30,6 +30,12 @@ pub enum ProbeError {
 pub const PROBES: &str = "probe";
 const ATTEMPTS: u32 = 8;
 
+/// Whether `key` is one that a probe writes.
+pub fn is_probe(key: &str) -> bool {
+    let id = key.strip_prefix(PROBES).and_then(|rest| rest.strip_prefix('/'));
+    id.is_some_and(|id| id.len() == 32 && id.bytes().all(|digit| digit.is_ascii_hexdigit()))
+}
+
 impl Store {
     pub async fn probe(&self, depth: ProbeDepth) -> Result<(), ProbeError> {
         let (key_count, racers) = match depth {

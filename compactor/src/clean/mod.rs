@@ -7,6 +7,7 @@
 mod due;
 mod judge;
 mod keys;
+mod source;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -20,7 +21,7 @@ use tokio::time::Instant;
 pub(crate) use self::due::Dirty;
 use self::judge::{Gain, Judge};
 use self::keys::KeyMap;
-use crate::feed::{Feed, leaves};
+use self::source::Source;
 use crate::output::{Output, Purpose};
 use crate::shape::Pool;
 use crate::swap::Swap;
@@ -53,16 +54,15 @@ impl Compactor {
         partitions.sort_by_key(|dirty| dirty.pool);
         for partitions in partitions.chunk_by(|a, b| a.pool == b.pool) {
             let mut cleaner = Cleaner::new(self, zeal, partitions[0].pool);
-            for dirty in partitions {
-                let outcome = cleaner.clean(dirty).await;
-                if let Err(CompactError::Read(error)) = outcome {
-                    if self.blame(error)? {
-                        self.notes.lock().resting.insert(dirty.part, (dirty.config.clone(), i64::MAX));
+            let mut rest = partitions;
+            while !rest.is_empty() {
+                let (source, count) = Source::new(self, rest).await;
+                for dirty in rest.split_off(..count).expect("there are that many") {
+                    match cleaner.clean(&source, dirty).await {
+                        Err(CompactError::Read(error)) => cleaner.give_up(dirty, error)?,
+                        outcome => outcome?,
                     }
-                    // The open segment may hold half of an extent.
-                    return Err(CompactError::Overtaken);
                 }
-                outcome?;
             }
             cleaner.commit(None).await?;
         }
@@ -88,7 +88,17 @@ impl<'a> Cleaner<'a> {
         if continuing.is_some_and(|part| left_out.contains(&part)) { Err(CompactError::Overtaken) } else { Ok(()) }
     }
 
-    async fn clean(&mut self, dirty: &Dirty) -> Result<(), CompactError> {
+    /// The open segment may hold half of one of its extents. That becomes dead bytes, and the other partitions go on.
+    fn give_up(&mut self, dirty: &Dirty, error: ReadError) -> Result<(), CompactError> {
+        if self.compactor.blame(error)? {
+            self.compactor.notes.lock().resting.insert(dirty.part, (dirty.config.clone(), i64::MAX));
+        }
+        self.swap.abandon(dirty.part);
+        self.removed_records.remove(&dirty.part);
+        Ok(())
+    }
+
+    async fn clean(&mut self, source: &Source<'_>, dirty: &Dirty) -> Result<(), CompactError> {
         let mut from_offset = dirty.offsets.start;
         loop {
             let state = self.compactor.manifest.snapshot();
@@ -97,7 +107,8 @@ impl<'a> Cleaner<'a> {
             // Fresh blocks hold a little of every partition, so they are read only to be sealed.
             let first_fresh = partition.extents().find(|extent| extent.is_fresh());
             let until_offset = dirty.offsets.end.min(first_fresh.map_or(i64::MAX, |fresh| fresh.offsets.start));
-            let reached = self.pass(dirty, partition, from_offset.max(partition.start_offset())..until_offset).await?;
+            let reached =
+                self.pass(source, dirty, partition, from_offset.max(partition.start_offset())..until_offset).await?;
             if reached >= until_offset {
                 return Ok(());
             }
@@ -107,9 +118,15 @@ impl<'a> Cleaner<'a> {
     }
 
     /// Returns how far into `offsets` the memory reached.
-    async fn pass(&mut self, dirty: &Dirty, partition: &Partition, offsets: Range<i64>) -> Result<i64, CompactError> {
+    async fn pass(
+        &mut self,
+        source: &Source<'_>,
+        dirty: &Dirty,
+        partition: &Partition,
+        offsets: Range<i64>,
+    ) -> Result<i64, CompactError> {
         let (compactor, before, has_keys) = (self.compactor, partition.cleaning(), !offsets.is_empty());
-        let (keys, reached) = self.map_keys(partition, offsets.clone()).await?;
+        let (keys, reached) = self.map_keys(source, partition, offsets.clone()).await?;
         let judge = Arc::new(Judge {
             keys,
             start_offset: partition.start_offset(),
@@ -130,7 +147,7 @@ impl<'a> Cleaner<'a> {
             let gain = match (is_affected, has_expired) {
                 (false, _) => Gain::default(),
                 (true, true) => Gain { size_bytes: 0, is_needed: true },
-                (true, false) => self.weigh(&judge, &extent, dirty.is_exact).await?,
+                (true, false) => self.weigh(source, &judge, &extent, dirty.is_exact).await?,
             };
             if self.opened_at.elapsed() >= MAX_OPEN || (gain.is_needed && !self.output.has_room_for(&extent)) {
                 self.commit(Some(dirty.part)).await?;
@@ -138,7 +155,7 @@ impl<'a> Cleaner<'a> {
             if gain.is_needed {
                 self.output.begin(dirty.part, &extent, adjoins).await?;
                 self.swap.remove(dirty.part, removal.clone());
-                *self.removed_records.entry(dirty.part).or_default() += self.thin(&judge, &extent).await?;
+                *self.removed_records.entry(dirty.part).or_default() += self.thin(source, &judge, &extent).await?;
             } else {
                 stale_bytes += gain.size_bytes;
                 compactor.tell(Progress::Advanced { bytes: extent.totals.batch_bytes });
@@ -150,15 +167,12 @@ impl<'a> Cleaner<'a> {
         }
         if has_keys {
             let is_whole = offsets.start <= before.exact_until_offset.max(partition.start_offset());
+            let exact_until_offset = if is_whole && stale_bytes == 0 { reached } else { 0 };
             let later_bytes = compactor.reader.batch_bytes_from(partition, until_offset).await?;
             let after = Cleaning {
                 until_offset,
                 produced_bytes: partition.produced_bytes().saturating_sub(later_bytes),
-                exact_until_offset: before.exact_until_offset.max(if is_whole && stale_bytes == 0 {
-                    reached
-                } else {
-                    0
-                }),
+                exact_until_offset: exact_until_offset.max(before.exact_until_offset),
                 stale_bytes: stale_bytes + if is_whole { 0 } else { before.stale_bytes },
             };
             removal.cleaning = Some([before, after]);
@@ -168,7 +182,12 @@ impl<'a> Cleaner<'a> {
     }
 
     /// Also returns the offset at which the map became full, or else the end of `offsets`.
-    async fn map_keys(&self, partition: &Partition, offsets: Range<i64>) -> Result<(KeyMap, i64), CompactError> {
+    async fn map_keys(
+        &self,
+        source: &Source<'_>,
+        partition: &Partition,
+        offsets: Range<i64>,
+    ) -> Result<(KeyMap, i64), CompactError> {
         let Compactor { manifest, options, reader, .. } = self.compactor;
         let records: u64 = partition.extents_in(offsets.clone()).map(|extent| extent.totals.records).sum();
         let max_keys = (records.min((offsets.end - offsets.start).max(0) as u64) as usize).min(options.shape.max_keys);
@@ -176,7 +195,7 @@ impl<'a> Cleaner<'a> {
         let mut walk = reader.walk(partition, offsets.start);
         let is_wanted = |extent: &Extent| extent.offsets.start.max(offsets.start) < offsets.end;
         while let Some(extent) = walk.next_where(1, is_wanted).await? {
-            let mut feed = self.feed(&extent, offsets.clone()).await?;
+            let mut feed = source.feed(&extent, offsets.clone()).await?;
             while let Some((leaf, batches)) = feed.next().await? {
                 let wanted = offsets.clone();
                 let full_at;
@@ -192,10 +211,16 @@ impl<'a> Cleaner<'a> {
     }
 
     /// Reads only until it is clear that the extent is to be rewritten.
-    async fn weigh(&self, judge: &Arc<Judge>, extent: &Extent, is_exact: bool) -> Result<Gain, ReadError> {
+    async fn weigh(
+        &self,
+        source: &Source<'_>,
+        judge: &Arc<Judge>,
+        extent: &Extent,
+        is_exact: bool,
+    ) -> Result<Gain, ReadError> {
         let is_cheap = is_exact || extent.totals.stored_bytes < self.compactor.options.shape.crumb_bytes;
         let worthwhile_bytes = if is_cheap { 1 } else { extent.totals.batch_bytes.div_ceil(WORTHWHILE_SHARE) };
-        let (mut feed, mut sum) = (self.feed(extent, judge.start_offset..judge.until_offset).await?, Gain::default());
+        let (mut feed, mut sum) = (source.feed(extent, judge.start_offset..judge.until_offset).await?, Gain::default());
         while !sum.is_needed
             && let Some((leaf, batches)) = feed.next().await?
         {
@@ -209,8 +234,8 @@ impl<'a> Cleaner<'a> {
     }
 
     /// Returns how many records it left out.
-    async fn thin(&mut self, judge: &Arc<Judge>, extent: &Extent) -> Result<u64, CompactError> {
-        let (mut feed, mut removed) = (self.feed(extent, judge.start_offset..i64::MAX).await?, 0);
+    async fn thin(&mut self, source: &Source<'_>, judge: &Arc<Judge>, extent: &Extent) -> Result<u64, CompactError> {
+        let (mut feed, mut removed) = (source.feed(extent, judge.start_offset..i64::MAX).await?, 0);
         while let Some((leaf, batches)) = feed.next().await? {
             let thinner = judge.clone();
             let kept = self.compactor.manifest.host().offload(move || thinner.thin(batches)).await;
@@ -223,13 +248,5 @@ impl<'a> Cleaner<'a> {
             self.compactor.tell(Progress::Advanced { bytes: leaf.totals.batch_bytes });
         }
         Ok(removed)
-    }
-
-    async fn feed(&self, extent: &Extent, offsets: Range<i64>) -> Result<Feed, ReadError> {
-        let reader = &self.compactor.reader;
-        let mut leaves = leaves(reader, [(extent, offsets.start)]).await?.concat();
-        leaves.retain(|leaf| leaf.offsets.start < offsets.end);
-        // The keys have most of the memory.
-        Ok(Feed::new(reader, leaves, (self.compactor.options.memory_bytes / 32).min(32 << 20)))
     }
 }

@@ -359,3 +359,28 @@ async fn a_tombstone_is_not_timed_by_a_pass_that_stops_short_of_it_in_its_batch(
     a.compact().await;
     assert_eq!(cluster.replay().await, "a=2 b=1 c=1");
 }
+
+#[tokio::test(start_paused = true)]
+async fn segments_are_not_taken_for_orphans_when_their_manifest_is_missing_or_from_an_old_backup() {
+    let (cluster, a) = Cluster::with_topic(Shape::default(), &[]).await;
+    let (store, mut backup) = (cluster.client().store, Vec::new());
+    for key in a.list("manifest").await {
+        backup.push((store.get(&key).await.unwrap().unwrap(), key));
+    }
+    for value in ["1", "2"] {
+        a.write(&[set("k", value)]).await;
+        a.scour().await;
+    }
+    let segments = a.list(keys::SEGMENTS).await;
+    store.delete(&a.list("manifest").await).await.unwrap();
+    drop(a);
+    let refusal = Manifest::open(store.clone(), ManifestOptions::new(Access::Create)).await.err().unwrap();
+    assert!(refusal.to_string().starts_with("manifest/ is missing"));
+
+    for (bytes, key) in backup {
+        store.upload(&key, &[bytes]).await.unwrap();
+    }
+    let restored = cluster.start().await;
+    assert!(restored.scour().await.problems[0].contains("newer than the manifest"));
+    assert_eq!(restored.list(keys::SEGMENTS).await, segments);
+}

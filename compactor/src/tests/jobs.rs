@@ -350,12 +350,12 @@ async fn a_purged_topics_bytes_leave_a_shared_segment_within_a_day() {
 #[tokio::test(start_paused = true)]
 async fn an_orphan_is_collected_and_an_object_that_is_not_ours_is_left() {
     let (_, a) = Cluster::with_topic(Shape::default(), &[]).await;
-    let foreign = [format!("{}/notes.txt", keys::SEGMENTS), keys::segment(99, 1.into())];
+    let foreign = [format!("{}/notes.txt", keys::SEGMENTS), "probe/notes.txt".into()];
     for key in foreign.iter().chain([&keys::segment(0, 1.into()), &keys::page(0, 1.into())]) {
         a.client.store.upload(key, &["bytes".into()]).await.unwrap();
     }
     a.scour().await;
-    assert_eq!(BTreeSet::from_iter(a.list(keys::SEGMENTS).await), foreign.into());
+    assert_eq!([a.list(keys::SEGMENTS).await, a.list("probe").await].concat(), foreign);
     assert_eq!((a.list(keys::PAGES).await.len(), a.scour().await), (0, Summary::default()));
 }
 
@@ -397,4 +397,25 @@ async fn past_the_budget_of_unsealed_extents_producers_wait_for_the_compactor() 
     let refusal = a.send(&[(1, 0, &[set("k", "2")])], Codec::None).await.unwrap_err();
     assert!(matches!(&refusal, AppendError::NotStored(cause) if cause.contains("siltlog compact")));
     assert_eq!(during(a.write(&[set("k", "3")]), cluster.start().await.compact()).await, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn small_partitions_that_share_many_segments_are_merged_and_compacted_with_few_reads() {
+    let cluster = Cluster::new(Shape::default());
+    let a = cluster.start().await;
+    a.create(1, 200, &[]).await;
+    let gets = async |process: &Process| {
+        let before = process.requests(Get);
+        let options = Options { shape: cluster.shape, ..Options::new(MIN_MEMORY_BYTES, GRACE) };
+        (Compactor::new(process.manifest.clone(), options).run_once().await.unwrap(), process.requests(Get) - before)
+    };
+    // Each segment is one block, with a little of every partition.
+    for round in 0..12 {
+        let rows = [set("k", &noise(round, 4000))];
+        a.send(&Vec::from_iter((0..200).map(|index| (1, index, &rows[..]))), Codec::None).await.unwrap();
+        a.compactor(GRACE).seal(LAZY, MEMORY_BYTES).await.unwrap();
+    }
+    a.configure(1, "cleanup.policy", "compact").await;
+    let (summary, count) = gets(&a).await;
+    assert!(summary.compacted_records == 11 * 200 && count < 60, "{count} GETs for {summary:?}");
 }

@@ -44,16 +44,13 @@ async fn a_deep_check_notices_any_byte_of_a_segment_or_a_page() {
 
 #[tokio::test(start_paused = true)]
 async fn damage_is_named_with_its_offsets_and_giving_those_up_makes_the_rest_readable() {
-    for (case, lost) in [("block", 5..6), ("segment", 4..8), ("short", 4..8), ("page", 0..12), ("fresh", 12..13)] {
+    for (case, lost) in [("block", 5..6), ("segment", 4..8), ("short", 4..8), ("fresh", 12..13)] {
         let (cluster, a) = history().await;
-        let (mut key, at) = key_of(&a, if case == "fresh" { 12 } else { 5 }).await;
+        let (key, at) = key_of(&a, if case == "fresh" { 12 } else { 5 }).await;
         match case {
             "block" | "fresh" => a.flip_byte(&key, at + 3).await,
             "short" => a.client.store.upload(&key, &["short".into()]).await.unwrap(),
-            _ => {
-                key = if case == "page" { a.list(keys::PAGES).await.pop().unwrap() } else { key };
-                a.client.store.delete(std::slice::from_ref(&key)).await.unwrap();
-            }
+            _ => a.client.store.delete(std::slice::from_ref(&key)).await.unwrap(),
         }
         let expected = vec![(key.clone(), vec![[lost.start, lost.end]])];
         assert_eq!(damage(&cluster, Depth::Deep).await, expected, "{case}");
@@ -65,7 +62,9 @@ async fn damage_is_named_with_its_offsets_and_giving_those_up_makes_the_rest_rea
         );
 
         let compactor = b.compactor(GRACE);
-        compactor.drop_lost(&compactor.verify(Depth::Deep).await.unwrap()).await.unwrap();
+        let verdict = compactor.repair(compactor.verify(Depth::Deep).await.unwrap()).await.unwrap();
+        assert!(!verdict.damage[0].is_repairable);
+        assert_eq!(compactor.drop_lost(&verdict).await.unwrap() as i64, lost.end - lost.start);
         assert!(b.read(1, 0).await.iter().map(|row| row.offset).eq((0..13).filter(|offset| !lost.contains(offset))));
         assert_eq!(b.scour().await.problems, [""; 0]);
         cluster.assert_whole().await;
@@ -122,4 +121,92 @@ async fn damage_behind_the_newest_checkpoint_is_found_and_a_spare_mends_the_only
     assert_eq!(verify_chain(store).await.unwrap().0[0].key, checkpoint);
     store.upload(&checkpoint, &[store.get(&spare).await.unwrap().unwrap()]).await.unwrap();
     cluster.assert_whole().await;
+}
+
+/// The segment that holds `offset`, and where its footer's lists begin.
+async fn footer_of(process: &Process, offset: i64) -> (String, usize) {
+    let partition = process.partition(1, 0).await;
+    let extent = process.reader.walk(&partition, offset).next_where(1, |_| true).await.unwrap().unwrap();
+    (keys::block(&extent.block).0, extent.block.position as usize)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_damaged_footer_page_or_table_of_contents_is_repaired_with_nothing_lost() {
+    for start_offset in [0, 5] {
+        for case in ["footer", "page", "page and footer", "segment's contents", "page's contents"] {
+            let (cluster, a) = history().await;
+            a.trim(1, 0, start_offset).await;
+            let (expected, page, (segment, footer)) =
+                (a.read(1, 0).await, a.list(keys::PAGES).await.pop().unwrap(), footer_of(&a, 5).await);
+            if case.ends_with("footer") {
+                a.flip_byte(&segment, footer).await;
+            }
+            if case.ends_with("contents") {
+                let key = if case.starts_with("page") { &page } else { &segment };
+                a.flip_byte(key, a.client.store.size(key).await.unwrap().unwrap() as usize - 1).await;
+            } else if case.starts_with("page") {
+                a.client.store.delete(&[page]).await.unwrap();
+            }
+            let compactor = cluster.start().await.compactor(GRACE);
+            let verdict = compactor.verify(Depth::Deep).await.unwrap();
+            assert!(verdict.damage.len() == 1 && verdict.damage[0].is_repairable, "{case}");
+            assert!(compactor.repair(verdict).await.unwrap().damage.is_empty(), "{case}");
+            assert_eq!(cluster.start().await.scour().await.problems, [""; 0]);
+            assert_eq!(cluster.start().await.read(1, 0).await, expected, "{case}");
+            cluster.assert_whole().await;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn where_a_list_and_some_of_its_records_are_damaged_only_those_records_are_given_up() {
+    let (cluster, a) = history().await;
+    for (key, at) in [key_of(&a, 5).await, footer_of(&a, 5).await] {
+        a.flip_byte(&key, at).await;
+    }
+    let compactor = cluster.start().await.compactor(GRACE);
+    let verdict = compactor.repair(compactor.verify(Depth::Deep).await.unwrap()).await.unwrap();
+    assert_eq!(compactor.drop_lost(&verdict).await.unwrap(), 1);
+    assert!(cluster.start().await.read(1, 0).await.iter().map(|row| row.offset).eq((0..5).chain(6..13)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_page_is_never_rebuilt_from_segments_that_compaction_has_replaced() {
+    let (cluster, a) = history().await;
+    a.write(&Vec::from_iter((4..8).map(|key| set(&key.to_string(), "new")))).await;
+    a.configure(1, "cleanup.policy", "compact").await;
+    a.compact().await;
+    a.client.store.delete(&a.list(keys::PAGES).await).await.unwrap();
+    let (compactor, records) = (cluster.start().await.compactor(GRACE), a.partition(1, 0).await.record_count());
+    let verdict = compactor.repair(compactor.verify(Depth::Deep).await.unwrap()).await.unwrap();
+    assert_eq!((verdict.damage.len(), verdict.records), (1, records));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_missing_marker_is_named_and_its_collected_commits_are_not() {
+    for missing in [&[0][..], &[2], &[0, 1, 2]] {
+        let (_, a) = history().await;
+        let missing: Vec<String> = missing.iter().map(|volume| keys::retired(*volume)).collect();
+        a.client.store.delete(&missing).await.unwrap();
+        let damage = verify_chain(&a.client.store).await.unwrap().0;
+        assert_eq!(Vec::from_iter(damage.into_iter().map(|damage| damage.key)), missing);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_segment_that_many_compacted_partitions_share_holds_up_nothing_else() {
+    let cluster = Cluster::new(Shape::default());
+    let (a, rows) = (cluster.start().await, [set("k", "v")]);
+    a.create(1, 100, &[COMPACT]).await;
+    a.create(2, 1, &[COMPACT]).await;
+    let everywhere = Vec::from_iter((0..100).map(|index| (1, index, &rows[..])));
+    a.send(&everywhere, Codec::None).await.unwrap();
+    a.scour().await;
+    let lost = a.list(keys::SEGMENTS).await;
+    a.client.store.delete(&lost).await.unwrap();
+    a.send(&everywhere, Codec::None).await.unwrap();
+    a.send(&[(2, 0, &[set("k", "secret"), set("k", "new")])], Codec::None).await.unwrap();
+
+    assert!(cluster.start().await.scour().await.problems[0].starts_with(&lost[0]));
+    assert_eq!(cluster.values_at_rest().await, ["new".into(), "v".into()].into());
 }

@@ -1,5 +1,7 @@
 //! Checks the chain from its oldest checkpoint. It needs no running manifest, so it works on a store that will not open.
 
+use std::collections::BTreeSet;
+
 use siltlog_manifest::chain::{Chain, keys};
 use siltlog_manifest::state::State;
 use siltlog_manifest::{ManifestError, Slot};
@@ -8,6 +10,7 @@ use siltlog_store::Store;
 use super::Damage;
 
 const RUN_COMMITS: u64 = 256;
+const MAX_MARKERS: usize = 100;
 /// A collector can retire what is being checked, which looks like damage until the check is made again.
 const ATTEMPTS: u32 = 20;
 
@@ -25,9 +28,21 @@ pub async fn verify_chain(store: &Store) -> Result<(Vec<Damage>, u64), ManifestE
         let checkpoints: Vec<u64> = checkpoints.iter().filter_map(|key| keys::parse_checkpoint(key)).collect();
         let spares: Vec<u64> = spares.iter().filter_map(|key| keys::parse_spare(key)).collect();
         let last = commits.iter().filter_map(|key| keys::parse_commit(key)).max();
-        let volumes = checkpoints.iter().chain(&spares).copied().chain(last.map(|slot| slot.volume)).max();
-        let retired = chain.retired_count(volumes.map_or(0, |volume| volume + 1)).await?;
+        // After the commits, so that any which a collector has deleted has its marker here.
+        let markers = store.inventory(keys::RETIRED).await?;
+        let markers: BTreeSet<u64> = markers.iter().filter_map(|marker| keys::parse_retired(&marker.key)).collect();
+        // A spare is written for the checkpoint that volumes are retired on, so their commits are not what is missing.
+        let has_begun = |volume: u64| commits.binary_search(&keys::commit(Slot { volume, index: 0 })).is_ok();
+        let collected = (0..spares.last().map_or(0, |volume| volume + 1)).rfind(|volume| !has_begun(*volume));
+        let retired = markers.last().copied().max(collected).map_or(0, |volume| volume + 1);
         let mut check = Check { chain: &chain, damage: Vec::new(), read_count: 0 };
+        for volume in (0..retired).filter(|volume| !markers.contains(volume)).take(MAX_MARKERS) {
+            // A listing is no snapshot.
+            if !chain.is_retired(volume).await? {
+                let proof = "its volume has been collected".into();
+                check.note(ManifestError::Missing { key: keys::retired(volume), proof })?;
+            }
+        }
         check.run(retired, &checkpoints, &spares, last).await?;
         attempts += 1;
         if check.damage.is_empty() || attempts == ATTEMPTS || !chain.is_retired(retired).await? {
@@ -110,7 +125,12 @@ impl Check<'_> {
         let (ManifestError::Corrupt { key, .. } | ManifestError::Missing { key, .. }) = &error else {
             return Err(error);
         };
-        self.damage.push(Damage { key: key.clone(), problem: error.to_string(), lost: Vec::new() });
+        self.damage.push(Damage {
+            key: key.clone(),
+            problem: error.to_string(),
+            lost: Vec::new(),
+            is_repairable: false,
+        });
         Ok(())
     }
 }

@@ -1,19 +1,20 @@
-//! Finds damage, says which offsets it affects, and on request gives those up so that the rest can be read.
+//! Finds damage, says which offsets it affects, and on request mends it or gives those offsets up.
 
 mod chain;
 mod objects;
+mod repair;
+mod salvage;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use serde::Serialize;
 use siltlog_manifest::TopicId;
-use siltlog_manifest::state::{Extent, Removal, State};
+use siltlog_manifest::chain::keys::Object;
+use siltlog_manifest::state::{Extent, State};
 use siltlog_reader::{Held, ReadError};
 
 pub use self::chain::verify_chain;
-use crate::output::Edit;
-use crate::swap::Swap;
 use crate::{CompactError, Compactor, Part};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,6 +43,8 @@ pub struct Damage {
     pub problem: String,
     /// What cannot be read because of it.
     pub lost: Vec<Lost>,
+    /// Whether it lies only in an index or in dead bytes, so that a repair may lose nothing.
+    pub is_repairable: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -62,20 +65,32 @@ struct Finding {
     extent: Extent,
     /// If not, the extent only shows that the object is in use.
     is_lost: bool,
+    is_repairable: bool,
 }
 
 impl Finding {
     /// An error that is not damage ends the check.
     fn new(held: &Held<'_>, extent: &Extent, error: ReadError) -> Result<Self, ReadError> {
         let ReadError::Damaged { key, why } = error else { return Err(error) };
-        Ok(Self { key, why, part: (held.topic.id, held.index), extent: extent.clone(), is_lost: true })
+        Ok(Self {
+            key,
+            why,
+            part: (held.topic.id, held.index),
+            extent: extent.clone(),
+            is_lost: true,
+            is_repairable: extent.is_page(),
+        })
     }
 }
 
 impl Compactor {
     /// Checks everything that the head refers to. Needs only read access.
     pub async fn verify(&self, depth: Depth) -> Result<Verdict, CompactError> {
-        let mut verdict = self.check_objects(&*self.manifest.sync().await?, depth).await?;
+        self.verify_some(depth, |_| true).await
+    }
+
+    async fn verify_some(&self, depth: Depth, is_wanted: impl Fn(&Object) -> bool) -> Result<Verdict, CompactError> {
+        let mut verdict = self.check_objects(&*self.manifest.sync().await?, depth, is_wanted).await?;
         // A compactor may have replaced and deleted objects meanwhile.
         let head = self.manifest.sync().await?;
         let mut confirmed = Vec::new();
@@ -89,22 +104,6 @@ impl Compactor {
         verdict.damage = confirmed.chunk_by(|a, b| a.key == b.key).map(|findings| report(&head, findings)).collect();
         verdict.findings = confirmed;
         Ok(verdict)
-    }
-
-    /// Takes the lost offsets out of their partitions. Consumers then pass over them as over a gap left by compaction.
-    pub async fn drop_lost(&self, verdict: &Verdict) -> Result<(), CompactError> {
-        let (state, mut swap) = (self.manifest.sync().await?, Swap::new(self));
-        let mut gaps_until = BTreeMap::<Part, i64>::new();
-        for Finding { part, extent, .. } in verdict.findings.iter().filter(|finding| finding.is_lost) {
-            swap.add(Edit { part: *part, old: vec![extent.clone()], new: Vec::new() });
-            let until = gaps_until.entry(*part).or_default();
-            *until = extent.offsets.end.max(*until);
-        }
-        for (part, gaps_until) in gaps_until {
-            let config = state.any_topic(part.0).ok_or(CompactError::Overtaken)?.config.clone();
-            swap.remove(part, Removal { config, gaps_until, cleaning: None });
-        }
-        if swap.commit().await?.is_empty() { Ok(()) } else { Err(CompactError::Overtaken) }
     }
 
     async fn still_holds(&self, head: &State, finding: &Finding) -> Result<bool, CompactError> {
@@ -139,8 +138,9 @@ fn report(state: &State, findings: &[Finding]) -> Damage {
         let start_offset = offsets.start.max(topic.partition(partition)?.start_offset());
         Some(Lost { topic: topic.name.to_string(), topic_id, partition, start_offset, end_offset: offsets.end })
     });
+    let is_repairable = findings.iter().all(|finding| finding.is_repairable);
     let reasons: BTreeSet<&str> = findings.iter().map(|finding| finding.why.as_str()).collect();
     let (key, first) = (findings[0].key.clone(), &findings[0].why);
     let more = if reasons.len() > 1 { format!(", and {} more faults", reasons.len() - 1) } else { String::new() };
-    Damage { problem: format!("{key} is damaged: {first}{more}"), key, lost: lost.collect() }
+    Damage { problem: format!("{key} is damaged: {first}{more}"), key, lost: lost.collect(), is_repairable }
 }

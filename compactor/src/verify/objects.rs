@@ -15,7 +15,12 @@ use crate::{CompactError, Compactor, Part, Progress};
 const PARALLEL_OBJECTS: usize = 8;
 
 impl Compactor {
-    pub(super) async fn check_objects(&self, state: &State, depth: Depth) -> Result<Verdict, CompactError> {
+    pub(super) async fn check_objects(
+        &self,
+        state: &State,
+        depth: Depth,
+        is_wanted: impl Fn(&Object) -> bool,
+    ) -> Result<Verdict, CompactError> {
         self.tell(Progress::Began { job: "checking the index", total_bytes: None });
         let (mut verdict, mut counts) = (Verdict::default(), BTreeMap::<Object, usize>::new());
         let mut ends = BTreeMap::<Part, i64>::new();
@@ -36,6 +41,7 @@ impl Compactor {
         let partitions = || state.all_topics().flat_map(|topic| topic.partitions()).map(|(_, partition)| partition);
         verdict.records = partitions().map(|partition| partition.record_count()).sum();
         verdict.objects = counts.len() as u64;
+        counts.retain(|object, _| is_wanted(object));
         for (held, error) in unreadable {
             verdict.findings.push(Finding::new(&held, &held.extent, error)?);
         }
@@ -102,7 +108,11 @@ impl Compactor {
                         let entry = blocks.entry(BlockKey::from(&*leaf.block));
                         entry.or_insert_with(|| (leaf.block.clone(), Vec::new())).1.push((held, leaf));
                     }
-                    Err(error) => findings.push(Finding::new(held, &held.extent, error)?),
+                    // A segment that is gone or cut short takes its records with its footer.
+                    Err(error) => {
+                        let is_repairable = size_bytes.is_some_and(|size_bytes| fits(&held.extent, size_bytes));
+                        findings.push(Finding { is_repairable, ..Finding::new(held, &held.extent, error)? });
+                    }
                 }
             }
         }
@@ -154,7 +164,11 @@ impl Compactor {
 
 /// Damage that costs no record.
 fn remark(held: &Held<'_>, error: ReadError) -> Option<Finding> {
-    Finding::new(held, &held.extent, error).ok().map(|finding| Finding { is_lost: false, ..finding })
+    Finding::new(held, &held.extent, error).ok().map(|finding| Finding {
+        is_lost: false,
+        is_repairable: true,
+        ..finding
+    })
 }
 
 fn fits(extent: &Extent, size_bytes: u64) -> bool {

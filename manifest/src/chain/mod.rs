@@ -198,6 +198,12 @@ impl Chain {
         Ok(Some(state))
     }
 
+    /// A segment of this epoch or a later one, if there is any.
+    pub async fn segment_from(&self, epoch: u64) -> Result<Option<String>, StoreError> {
+        let listed = self.store.list(keys::SEGMENTS, &format!("{}/{epoch:010}", keys::SEGMENTS)).await?;
+        Ok(listed.into_iter().rfind(|key| keys::Object::parse(key).is_some()))
+    }
+
     /// How many volumes are retired, given that it is no more than `at_most`.
     pub async fn retired_count(&self, at_most: u64) -> Result<u64, StoreError> {
         // The answer is most often near the top.

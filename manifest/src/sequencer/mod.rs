@@ -71,6 +71,13 @@ impl Manifest {
         let stop = Arc::new(head.stop.clone().drop_guard());
         let (follower, unsaved) = Follower::start(head.clone()).await?;
         let manifest = Self { head, follower, _stop: stop };
+        // A new cluster would take the old one's segments for orphans, and delete them. A rival may have just made both.
+        if manifest.snapshot().cluster().is_none()
+            && let Some(segment) = manifest.head.chain.segment_from(0).await?
+            && manifest.sync().await?.cluster().is_none()
+        {
+            return Err(ManifestError::Missing { key: "manifest/".into(), proof: format!("{segment} exists") });
+        }
         let is_new = manifest.snapshot().cluster().is_none();
         if is_new && options.access != Access::Create {
             return Err(OpenError::NoStore(store.url().to_owned()).into());
