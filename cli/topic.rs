@@ -207,12 +207,11 @@ impl Topics {
         let topic = find_topic(&state, name)?;
         let id = TopicRef::Id(topic.id);
         let after = self.admin.alter(&id, &change, Mode::Rehearse).await?;
-        let lowered: Vec<_> = ["retention.ms", "retention.bytes"]
+        let lowered: Vec<_> = limits(&topic.config)
             .into_iter()
-            .filter(|setting| retention(&after, setting) < retention(&topic.config, setting))
-            .map(|setting| {
-                format!("{setting}\t{}\t{}", show_limit(retention(&topic.config, setting)), after.value(setting))
-            })
+            .zip(limits(&after))
+            .filter(|((_, old), (_, new))| new < old)
+            .map(|((setting, old), (_, new))| format!("{setting}\t{}\t{new}", show_limit(old)))
             .collect();
         if !lowered.is_empty() {
             table(stderr(), ["SETTING\tBEFORE\tAFTER".to_owned()].into_iter().chain(lowered))?;
@@ -315,9 +314,10 @@ fn holds(topic: &TopicReport) -> String {
     format!("topic {} holds {records} ({}) in {partitions}", topic.name, size(topic.stored_bytes))
 }
 
-/// The limit in force; a negative setting, or a policy without delete, means none.
-fn retention(config: &TopicConfig, setting: &str) -> u64 {
-    u64::try_from(config.number(setting)).ok().filter(|_| config.deletes).unwrap_or(u64::MAX)
+/// The limits in force, with the greatest number for none.
+fn limits(config: &TopicConfig) -> [(&'static str, u64); 2] {
+    [("retention.ms", config.retention_ms.map(i64::cast_unsigned)), ("retention.bytes", config.retention_bytes)]
+        .map(|(setting, limit)| (setting, limit.unwrap_or(u64::MAX)))
 }
 
 fn show_limit(limit: u64) -> String {
