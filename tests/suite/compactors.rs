@@ -124,18 +124,28 @@ fn a_writer_stopped_while_its_next_slot_is_used_and_collected_acknowledges_the_t
     siltlog.create_topic("t", 1);
     let mut node = siltlog.serve(&["--roles", "writer"]);
     let mut wire = Wire::connect(node.address());
-    for round in 0..5 {
+    let mut expected = String::new();
+    for round in 0..10 {
         assert_eq!(wire.produce("t", wire::batch("before")).base_offset, round * 3);
+        // In every other round it is stopped somewhere in the middle of the commit, or just after it.
+        let (request, is_racing) = (wire::produce("t", &[(0, wire::batch("paused"))]), round % 2 == 1);
+        if is_racing {
+            wire.send(&request, wire::PRODUCE);
+        }
         node.pause_during(|| {
-            wire.send(&wire::produce("t", &[(0, wire::batch("paused"))]), wire::PRODUCE);
+            if !is_racing {
+                wire.send(&request, wire::PRODUCE);
+            }
             siltlog.run_with_input(&["produce", "t"], "meanwhile\n").success();
             siltlog.run(SCOUR).success();
         });
         let answer = wire.produced();
-        assert_eq!((answer.error_code, answer.base_offset), (0, round * 3 + 2));
+        let was_first = is_racing && answer.base_offset == round * 3 + 1;
+        assert_eq!((answer.error_code, answer.base_offset), (0, round * 3 + 2 - i64::from(was_first)));
+        expected += if was_first { "before\npaused\nmeanwhile\n" } else { "before\nmeanwhile\npaused\n" };
     }
     node.kill();
-    assert_eq!(siltlog.run(&["consume", "t"]).success(), "before\nmeanwhile\npaused\n".repeat(5));
+    assert_eq!(siltlog.run(&["consume", "t"]).success(), expected);
 }
 
 /// About 30 MB, which zstd cannot bring below several parts.

@@ -115,6 +115,8 @@ impl Process {
     pub fn pause_during<T>(&mut self, meanwhile: impl FnOnce() -> T) -> T {
         assert!(self.is_running(), "`{}` has exited", self.description);
         kill_process(Pid::from_child(&self.child), Signal::STOP).expect("signal a child");
+        // Its threads stop one by one, some time after the signal is sent.
+        wait_within(self.patience, &format!("`{}` has stopped", self.description), || self.is_still().then_some(()));
         let result = meanwhile();
         kill_process(Pid::from_child(&self.child), Signal::CONT).expect("signal a child");
         result
@@ -135,6 +137,12 @@ impl Process {
             cpu_seconds: self.cpu_seconds(),
             peak_rss_bytes: self.peak_rss_bytes().expect("the process is running"),
         }
+    }
+
+    fn is_still(&self) -> bool {
+        let mut threads = fs::read_dir(format!("/proc/{}/task", self.child.id())).expect("read /proc").flatten();
+        threads
+            .all(|thread| fs::read_to_string(thread.path().join("status")).is_ok_and(|text| text.contains("State:\tT")))
     }
 
     fn cpu_seconds(&self) -> f64 {
