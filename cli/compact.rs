@@ -1,8 +1,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use indicatif::{ProgressBar, ProgressStyle};
-use siltlog_compactor::{Compactor, MIN_MEMORY_BYTES, Options, Progress, Summary, Watcher};
+use siltlog_compactor::{Compactor, MIN_MEMORY_BYTES, Options, Summary};
 use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_store::Access;
 
@@ -36,7 +35,7 @@ pub struct Args {
 pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let options = ManifestOptions { probes_late: true, ..ManifestOptions::new(Access::Write) };
     let manifest = Manifest::open(store.open(Access::Write).await?, options).await?;
-    let (progress, watcher) = watch();
+    let (progress, watcher) = terminal::watch();
     let options = Options { watcher: Some(watcher), ..Options::new(args.memory as usize, args.gc_grace) };
     let outcome = Compactor::new(manifest.clone(), options).run_once().await;
     progress.finish_and_clear();
@@ -52,33 +51,6 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
         bail!("everything else was done, but\n  {}", summary.problems.join("\n  "));
     }
     Ok(())
-}
-
-/// A progress bar, and what moves it.
-pub fn watch() -> (ProgressBar, Watcher) {
-    const WAITING: &str = "{spinner} {msg}";
-    let progress = terminal::progress(None, WAITING);
-    let bar = progress.clone();
-    let style = |template| ProgressStyle::with_template(template).expect("the templates are constants");
-    let watcher = move |step| match step {
-        Progress::Began { job, total_bytes } => {
-            let template =
-                total_bytes.map_or(WAITING, |_| "{msg} {wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left");
-            // Each of these may draw, and none should show the old job with the new total.
-            bar.set_style(style(WAITING));
-            bar.set_message(job);
-            bar.reset();
-            bar.set_length(total_bytes.unwrap_or(0));
-            bar.set_style(style(template));
-            bar.enable_steady_tick(Duration::from_millis(200));
-        }
-        // A total is an estimate, which further passes can outgrow.
-        Progress::Advanced { bytes } => bar.update(|state| {
-            state.set_pos(state.pos() + bytes);
-            state.set_len(state.len().unwrap_or(0).max(state.pos()));
-        }),
-    };
-    (progress, Box::new(watcher))
 }
 
 fn describe(summary: &Summary) -> Vec<String> {

@@ -6,14 +6,13 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 use siltlog_manifest::state::{Partition, State, Topic, TopicRef};
-use siltlog_reader::{Fetch, Part, ReadAhead, ReadError, Reader, TimeQuery, Want};
+use siltlog_reader::{Fetch, Part, Place, ReadAhead, ReadError, Reader, TimeQuery, Want};
 use siltlog_segment::{Batches, Record};
 use siltlog_store::{Access, Backoff};
 use tokio::time::Instant;
 
 use crate::store::{MEMORY_BYTES, PATIENCE, StoreArgs, choose_partitions, find_topic};
-use crate::values::Place;
-use crate::{record, terminal};
+use crate::{record, terminal, values};
 
 /// Print a topic's records, one to a line, each partition in order
 #[derive(clap::Args)]
@@ -31,10 +30,10 @@ pub struct Args {
     #[arg(short, long, value_name = "N")]
     partition: Option<u32>,
     /// Where to begin, inclusive
-    #[arg(long, value_name = "start|end|OFFSET|TIME", default_value = "start", allow_hyphen_values = true)]
+    #[arg(long, value_name = "start|end|OFFSET|TIME", default_value = "start", allow_hyphen_values = true, value_parser = values::place)]
     from: Place,
     /// Where to stop, exclusive
-    #[arg(long, value_name = "OFFSET|TIME", allow_hyphen_values = true)]
+    #[arg(long, value_name = "OFFSET|TIME", allow_hyphen_values = true, value_parser = values::place)]
     until: Option<Place>,
     /// Begin this many records before the end of each partition
     #[arg(long, value_name = "N", conflicts_with = "from")]

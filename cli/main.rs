@@ -5,6 +5,7 @@
 mod compact;
 mod consume;
 mod cost;
+mod export;
 mod inspect;
 mod produce;
 mod record;
@@ -51,6 +52,7 @@ enum Command {
     Produce(produce::Args),
     Consume(consume::Args),
     Compact(compact::Args),
+    Export(export::Args),
     Verify(verify::Args),
     Cost(cost::Args),
     Inspect(inspect::Args),
@@ -94,6 +96,7 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Produce(args) => produce::run(&cli.store, args).await,
         Command::Consume(args) => consume::run(&cli.store, args).await,
         Command::Compact(args) => compact::run(&cli.store, args).await,
+        Command::Export(args) => export::run(&cli.store, args).await,
         Command::Verify(args) => verify::run(&cli.store, args).await,
         Command::Cost(args) => cost::run(&cli.store, args).await,
         Command::Inspect(args) => inspect::run(&cli.store, args).await,

@@ -24,8 +24,13 @@ pub const MEMORY_BYTES: usize = 256 << 20;
 
 impl StoreArgs {
     pub async fn open(&self, access: Access) -> Result<Store> {
+        self.open_at(&self.store, access).await
+    }
+
+    /// Another place, with the same credentials.
+    pub async fn open_at(&self, location: &Location, access: Access) -> Result<Store> {
         let options = OpenOptions { access, instance_credentials: self.instance_credentials };
-        Ok(Store::open(&self.store, options, Host::system()).await?)
+        Ok(Store::open(location, options, Host::system()).await?)
     }
 
     pub async fn manifest(&self, access: Access) -> Result<Manifest> {

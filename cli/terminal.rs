@@ -2,9 +2,11 @@
 
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use siltlog_reader::{Progress, Watcher};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// An error that ends the command with status 2.
@@ -71,6 +73,33 @@ pub fn confirm(question: &str, yes: bool) -> Result<()> {
 pub fn progress(total: Option<u64>, template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the templates are constants");
     total.map_or_else(ProgressBar::no_length, ProgressBar::new).with_style(style).with_finish(ProgressFinish::AndClear)
+}
+
+/// A progress bar, and what moves it.
+pub fn watch() -> (ProgressBar, Watcher) {
+    const WAITING: &str = "{spinner} {msg}";
+    let progress = progress(None, WAITING);
+    let bar = progress.clone();
+    let style = |template| ProgressStyle::with_template(template).expect("the templates are constants");
+    let watcher = move |step| match step {
+        Progress::Began { job, total_bytes } => {
+            let template =
+                total_bytes.map_or(WAITING, |_| "{msg} {wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left");
+            // Each of these may draw, and none should show the old job with the new total.
+            bar.set_style(style(WAITING));
+            bar.set_message(job);
+            bar.reset();
+            bar.set_length(total_bytes.unwrap_or(0));
+            bar.set_style(style(template));
+            bar.enable_steady_tick(Duration::from_millis(200));
+        }
+        // A total is an estimate, which further passes can outgrow.
+        Progress::Advanced { bytes } => bar.update(|state| {
+            state.set_pos(state.pos() + bytes);
+            state.set_len(state.len().unwrap_or(0).max(state.pos()));
+        }),
+    };
+    (progress, Box::new(watcher))
 }
 
 /// Resolves at the next SIGTERM or SIGINT. From this call on, neither ends the process by itself.

@@ -8,13 +8,13 @@ use siltlog_admin::{
 };
 use siltlog_manifest::Manifest;
 use siltlog_manifest::state::{Partition, Topic, TopicConfig, TopicRef};
-use siltlog_reader::Reader;
+use siltlog_reader::{Place, Reader};
 use siltlog_store::Access;
 
 use crate::consume::offset_of;
 use crate::store::{MEMORY_BYTES, PATIENCE, StoreArgs, choose_partitions, find_topic};
 use crate::terminal::{self, confirm, count, note, size, table};
-use crate::values::{Place, key_value, show_time};
+use crate::values::{self, key_value, show_time};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -69,7 +69,7 @@ pub enum Command {
     Trim {
         name: String,
         /// The first record to keep: an offset, a time, or end
-        #[arg(long, value_name = "OFFSET|TIME", allow_hyphen_values = true)]
+        #[arg(long, value_name = "OFFSET|TIME", allow_hyphen_values = true, value_parser = values::place)]
         before: Place,
         /// Only this partition
         #[arg(long, value_name = "N")]

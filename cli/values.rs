@@ -1,42 +1,18 @@
 //! Durations, sizes, times and places in a partition, as people write them.
 
-use std::str::FromStr;
 use std::time::Duration;
 
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, SecondsFormat};
+use siltlog_reader::Place;
 
-/// A place in a partition.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Place {
-    Start,
-    End,
-    Offset(i64),
-    Time(i64),
-    Ago(Duration),
-}
-
-impl Place {
-    pub fn time_ms(self, now_ms: i64) -> Option<i64> {
-        match self {
-            Self::Time(time_ms) => Some(time_ms),
-            Self::Ago(span) => Some(now_ms.saturating_sub(i64::try_from(span.as_millis()).unwrap_or(i64::MAX))),
-            Self::Start | Self::End | Self::Offset(_) => None,
-        }
-    }
-}
-
-impl FromStr for Place {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let place = match (text, text.strip_prefix('-')) {
-            ("start", _) => Some(Self::Start),
-            ("end", _) => Some(Self::End),
-            (_, Some(span)) => duration(span).ok().map(Self::Ago),
-            (_, None) => text.parse().ok().map(Self::Offset).or_else(|| iso_time_ms(text).map(Self::Time)),
-        };
-        place.ok_or("give start, end, an offset, a time (2026-01-31T08:00:00Z), a date, or a span back from now (-2h)")
-    }
+pub fn place(text: &str) -> Result<Place, &'static str> {
+    let place = match (text, text.strip_prefix('-')) {
+        ("start", _) => Some(Place::Start),
+        ("end", _) => Some(Place::End),
+        (_, Some(span)) => duration(span).ok().map(Place::Ago),
+        (_, None) => text.parse().ok().map(Place::Offset).or_else(|| iso_time_ms(text).map(Place::Time)),
+    };
+    place.ok_or("give start, end, an offset, a time (2026-01-31T08:00:00Z), a date, or a span back from now (-2h)")
 }
 
 pub fn duration(text: &str) -> Result<Duration, String> {
@@ -116,8 +92,8 @@ mod tests {
 
     #[test]
     fn a_bare_number_is_an_offset_and_a_span_needs_its_unit() {
-        assert_eq!("2026".parse(), Ok(Place::Offset(2026)));
-        assert_eq!("-2h".parse::<Place>().unwrap().time_ms(NEW_YEAR_MS), Some(NEW_YEAR_MS - 7_200_000));
-        assert!("-2".parse::<Place>().is_err());
+        assert_eq!(place("2026"), Ok(Place::Offset(2026)));
+        assert_eq!(place("-2h").unwrap().time_ms(NEW_YEAR_MS), Some(NEW_YEAR_MS - 7_200_000));
+        assert!(place("-2").is_err());
     }
 }

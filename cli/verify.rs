@@ -6,7 +6,6 @@ use siltlog_compactor::{Compactor, Damage, Depth, Lost, Options, Verdict, verify
 use siltlog_manifest::{Manifest, ManifestError, ManifestOptions};
 use siltlog_store::Access;
 
-use crate::compact::watch;
 use crate::store::{MEMORY_BYTES, StoreArgs};
 use crate::terminal::{self, confirm, count, note, size, table};
 
@@ -49,7 +48,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let store = store.open(access).await?;
     let opened =
         Manifest::open(store.clone(), ManifestOptions { probes_late: true, ..ManifestOptions::new(access) }).await;
-    let (progress, watcher) = watch();
+    let (progress, watcher) = terminal::watch();
     let options = Options { watcher: Some(watcher), ..Options::new(MEMORY_BYTES, Duration::ZERO) };
     let compactor = match opened {
         Ok(manifest) => Ok(Compactor::new(manifest, options)),

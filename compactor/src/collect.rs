@@ -177,7 +177,7 @@ impl Compactor {
         for object in listed.into_iter().flatten() {
             if let Some(key) = object.key.strip_prefix(UPLOADS).and_then(|key| key.strip_prefix('/')) {
                 match fences.has_passed(key) {
-                    Some(true) => store.abandon_upload(key).await?,
+                    Some(true) => store.abandon_upload(UPLOADS, key).await?,
                     _ => has_strays |= can_pass(&head, key),
                 }
                 continue;

@@ -31,12 +31,12 @@ use parking_lot::Mutex;
 use siltlog_manifest::state::fact::Decided;
 use siltlog_manifest::state::{Refusal, Request};
 use siltlog_manifest::{Manifest, TopicId};
-use siltlog_reader::Reader;
+use siltlog_reader::{Progress, Reader, Watcher};
 use siltlog_store::Budget;
 
 pub use error::CompactError;
 pub use shape::Shape;
-pub use summary::{Progress, Summary, Watcher};
+pub use summary::Summary;
 pub use verify::{Damage, Depth, Lost, Verdict, verify_chain};
 
 use crate::notes::Notes;

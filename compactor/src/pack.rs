@@ -11,7 +11,7 @@ use siltlog_manifest::state::catalog::{Cataloguer, Contents, OwnedExtent};
 use siltlog_manifest::state::{Block, Extent, Home, StorageClass};
 use siltlog_reader::encode_contents;
 use siltlog_segment::{checksum, compress_block};
-use siltlog_store::{MIN_PART_BYTES, StoreError, Trouble, Upload};
+use siltlog_store::{MIN_PART_BYTES, StoreError, Trouble, UPLOADS, Upload};
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -199,7 +199,8 @@ impl<'a> Pack<'a> {
             let upload = match &mut self.upload {
                 Some(upload) => upload,
                 None => {
-                    let begun = self.compactor.manifest.store().begin_upload(&self.key(), header(self.class.0)).await;
+                    let begun =
+                        self.compactor.manifest.store().begin_upload(UPLOADS, &self.key(), header(self.class.0)).await;
                     let begun = begun.inspect_err(|error| self.note_refusal(error))?;
                     self.upload.insert(begun)
                 }

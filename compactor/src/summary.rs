@@ -23,17 +23,3 @@ pub struct Summary {
     /// What had to be left as it is, and why.
     pub problems: Vec<String>,
 }
-
-#[derive(Debug, Clone, Copy)]
-pub enum Progress {
-    /// A job begins, which will go through this many bytes.
-    Began {
-        job: &'static str,
-        total_bytes: Option<u64>,
-    },
-    Advanced {
-        bytes: u64,
-    },
-}
-
-pub type Watcher = Box<dyn Fn(Progress) + Send + Sync>;

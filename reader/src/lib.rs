@@ -11,7 +11,9 @@ mod error;
 mod fetch;
 mod load;
 mod measure;
+mod place;
 mod plan;
+mod progress;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -38,6 +40,8 @@ pub use error::ReadError;
 pub use fetch::{Fetch, Fetched, Part, Want};
 pub use load::Blocks;
 pub use measure::Dated;
+pub use place::Place;
+pub use progress::{Progress, Watcher};
 pub use survey::{Held, Unreadable};
 pub use time::{Found, TimeQuery};
 pub use walk::{Walk, batches, batches_in};

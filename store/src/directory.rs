@@ -46,7 +46,7 @@ impl Directory {
         };
         for entry in entries {
             let entry = entry?;
-            let key = format!("{folder}/{}", entry.file_name().to_string_lossy());
+            let key = Path::new(folder).join(entry.file_name()).to_string_lossy().into_owned();
             let staged = key.rsplit_once('#').filter(|(_, number)| number.parse::<u64>().is_ok());
             // It may have been published or removed since the folder was read.
             let Ok(found) = entry.metadata() else { continue };

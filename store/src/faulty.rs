@@ -166,7 +166,7 @@ impl ObjectStore for Link {
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
-        self.objects.copy_opts(from, to, options).await
+        Self::pass(self.fault(RequestKind::Put, to), self.objects.copy_opts(from, to, options)).await
     }
 }
 

@@ -52,6 +52,7 @@ pub(crate) const UPLOAD_PATIENCE: Duration = Duration::from_secs(30);
 pub(crate) const UNKNOWN_SIZE_BYTES: u64 = 64 << 20;
 /// A listing of every segment can take thousands of requests.
 const INVENTORY_SIZE_BYTES: u64 = 1 << 30;
+const LARGEST_RENAME_BYTES: u64 = 512 << 20;
 const KEYS_PER_REQUEST: usize = 1000;
 
 impl Store {
@@ -171,6 +172,23 @@ impl Store {
         self.count(RequestKind::List, Usage { requests: (all.len() / KEYS_PER_REQUEST) as u64, ..Usage::default() });
         all.sort_unstable_by(|a, b| a.key.cmp(&b.key));
         Ok(all)
+    }
+
+    /// Some key that `is_wanted` accepts. It stops at the first, however many objects there are.
+    pub async fn find_key(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Option<String>, StoreError> {
+        let find = || async {
+            let keys = self.0.objects.list(None).map_ok(|object| String::from(object.location));
+            keys.try_filter(|key| std::future::ready(is_wanted(key))).try_next().await
+        };
+        self.persist(RequestKind::List, "/", UNKNOWN_SIZE_BYTES, READ_PATIENCE, find).await
+    }
+
+    /// Moves an object to a key that only ever gets its bytes. On S3 that is a copy and a delete, so it may be left
+    /// under both. Returns false if there is no such object, as after an earlier try.
+    pub async fn rename(&self, from: &str, to: &str) -> Result<bool, StoreError> {
+        let (from_path, to_path) = (Path::from(from), Path::from(to));
+        let rename = || async { Ok(found(self.0.objects.rename(&from_path, &to_path).await)?.is_some()) };
+        self.persist(RequestKind::Put, to, LARGEST_RENAME_BYTES, UPLOAD_PATIENCE, rename).await
     }
 
     /// Deletes those of `keys` that exist.
@@ -340,7 +358,7 @@ mod tests {
         store.probe(ProbeDepth::Thorough).await.unwrap();
         assert_eq!(store.list("", "").await.unwrap(), ["a/2"]);
 
-        let mut upload = store.begin_upload("a/3", None).await.unwrap();
+        let mut upload = store.begin_upload(crate::UPLOADS, "a/3", None).await.unwrap();
         let (first, second) = (upload.add(body("one").into()), upload.add(body("two").into()));
         tokio::try_join!(second, first).unwrap();
         assert!(!store.exists("a/3").await.unwrap());
@@ -348,6 +366,11 @@ mod tests {
         assert_eq!(store.get("a/3").await.unwrap().unwrap(), "one!two!");
         let sizes: Vec<_> = store.inventory("").await.unwrap().iter().map(|object| object.size_bytes).collect();
         assert_eq!(sizes, [6, 8]);
+
+        assert!(store.rename("a/3", "b/3").await.unwrap() && !store.rename("a/3", "b/3").await.unwrap());
+        assert_eq!(store.get("b/3").await.unwrap().unwrap(), "one!two!");
+        assert_eq!(store.find_key(|key| key.ends_with('3')).await.unwrap().unwrap(), "b/3");
+        assert_eq!(store.find_key(|key| key.ends_with('4')).await.unwrap(), None);
     }
 
     #[tokio::test]

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use crate::store::{UNKNOWN_SIZE_BYTES, UPLOAD_PATIENCE, attributes, found, size_bytes};
 use crate::{RequestKind, Store, StoreError, Usage};
 
-/// The note for `key` is `uploads/key`.
+/// The folder in which a log's store keeps its notes. The note for `key` is `uploads/key`.
 pub const UPLOADS: &str = "uploads";
 /// S3's least size for every part but the last.
 pub const MIN_PART_BYTES: usize = 5 << 20;
@@ -26,6 +26,7 @@ pub const MIN_PART_BYTES: usize = 5 << 20;
 pub struct Upload {
     store: Store,
     key: String,
+    note: String,
     size_bytes: u64,
     way: Way,
 }
@@ -42,15 +43,20 @@ enum Way {
 }
 
 impl Store {
-    /// Begins an object whose key only ever gets these bytes.
-    pub async fn begin_upload(&self, key: &str, class: Option<&'static str>) -> Result<Upload, StoreError> {
-        let path = Path::from(key);
+    /// Begins an object whose key only ever gets these bytes. Its note goes in the folder `notes`.
+    pub async fn begin_upload(
+        &self,
+        notes: &str,
+        key: &str,
+        class: Option<&'static str>,
+    ) -> Result<Upload, StoreError> {
+        let (path, note) = (Path::from(key), format!("{notes}/{key}"));
         let options = || PutMultipartOptions { attributes: attributes(class), ..PutMultipartOptions::default() };
         let way = match self.0.parts.clone() {
             Some(parts) => {
                 let create = || parts.create_multipart_opts(&path, options());
                 let id = self.persist(RequestKind::Put, key, 0, UPLOAD_PATIENCE, create).await?;
-                self.upload(&note(key), &[id.clone().into()]).await?;
+                self.upload(&note, &[id.clone().into()]).await?;
                 Way::ById { parts, id, count: 0, sent: Arc::default() }
             }
             None => {
@@ -58,17 +64,18 @@ impl Store {
                 Way::Staged(self.persist(RequestKind::Put, key, 0, UPLOAD_PATIENCE, create).await?)
             }
         };
-        Ok(Upload { store: self.clone(), key: key.to_owned(), size_bytes: 0, way })
+        Ok(Upload { store: self.clone(), key: key.to_owned(), note, size_bytes: 0, way })
     }
 
     /// Throws away the parts of an unfinished upload of `key`, and then its note.
-    pub async fn abandon_upload(&self, key: &str) -> Result<(), StoreError> {
-        if let (Some(parts), Some(id)) = (&self.0.parts, self.get(&note(key)).await?) {
+    pub async fn abandon_upload(&self, notes: &str, key: &str) -> Result<(), StoreError> {
+        let note = format!("{notes}/{key}");
+        if let (Some(parts), Some(id)) = (&self.0.parts, self.get(&note).await?) {
             let (path, id) = (Path::from(key), String::from_utf8_lossy(&id).into_owned());
             let abort = || async { found(parts.abort_multipart(&path, &id).await) };
             self.persist(RequestKind::Delete, key, 0, UPLOAD_PATIENCE, abort).await?;
         }
-        self.delete(&[note(key)]).await
+        self.delete(&[note]).await
     }
 }
 
@@ -104,7 +111,7 @@ impl Upload {
     }
 
     pub async fn finish(self) -> Result<(), StoreError> {
-        let Self { store, key, size_bytes, way } = self;
+        let Self { store, key, note, size_bytes, way } = self;
         match way {
             Way::ById { parts, id, count, sent } => {
                 let sent: Vec<PartId> = sent.lock().values().cloned().collect();
@@ -117,15 +124,11 @@ impl Upload {
                 {
                     return Err(error);
                 }
-                store.delete(&[note(&key)]).await
+                store.delete(&[note]).await
             }
             Way::Staged(mut upload) => {
                 store.attempt(RequestKind::Put, &key, size_bytes, 3, upload.complete()).await.map(drop)
             }
         }
     }
-}
-
-fn note(key: &str) -> String {
-    format!("{UPLOADS}/{key}")
 }

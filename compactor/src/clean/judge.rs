@@ -38,11 +38,18 @@ impl KeyMap {
         for placed in batches.iter().filter(|one| one.base_offset < offsets.end && one.end_offset() > offsets.start) {
             placed.for_each(|offset, record| {
                 if let Some(key) = record.key.filter(|_| offsets.contains(&offset)) {
-                    found.push((self.hash(key), Latest { offset, is_tombstone: record.value.is_none() }));
+                    found.push((
+                        self.hash(key),
+                        Latest { offset, is_tombstone: record.value.is_none() },
+                        record.timestamp_ms,
+                    ));
                 }
             })?;
-            if let Some((_, left)) = found.drain(..).find(|(hash, latest)| !self.insert(*hash, *latest)) {
-                return Ok(Some(left.offset));
+            for (hash, latest, timestamp_ms) in found.drain(..) {
+                if !self.insert(hash, latest) {
+                    return Ok(Some(latest.offset));
+                }
+                self.max_timestamp_ms = self.max_timestamp_ms.max(Some(timestamp_ms));
             }
         }
         Ok(None)

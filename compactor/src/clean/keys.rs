@@ -12,6 +12,8 @@ pub(super) struct KeyMap {
     slots: Vec<[u64; 2]>,
     room: usize,
     offsets: Option<Range<i64>>,
+    /// Of the records that it has taken.
+    pub max_timestamp_ms: Option<i64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,7 +32,13 @@ impl KeyMap {
     pub fn new(seed: u128, keys: usize, memory_bytes: usize) -> Self {
         let room = keys.min(memory_bytes / size_of::<[u64; 2]>() / 100 * FULL_PERCENT).max(1);
         let slots = vec![[0; 2]; room * 100 / FULL_PERCENT + 1];
-        Self { hasher: SipHasher13::new_with_key(&seed.to_le_bytes()), slots, room, offsets: None }
+        Self {
+            hasher: SipHasher13::new_with_key(&seed.to_le_bytes()),
+            slots,
+            room,
+            offsets: None,
+            max_timestamp_ms: None,
+        }
     }
 
     pub fn hash(&self, key: &[u8]) -> u128 {

@@ -135,7 +135,12 @@ impl<'a> Cleaner<'a> {
             delete_retention_ms: dirty.config.number("delete.retention.ms"),
         });
         let until_offset = judge.until_offset.max(before.until_offset);
-        let mut removal = Removal { config: dirty.config.clone(), gaps_until: until_offset, cleaning: None };
+        let mut removal = Removal {
+            config: dirty.config.clone(),
+            gaps_until: until_offset,
+            compacted_ms: judge.keys.max_timestamp_ms,
+            cleaning: None,
+        };
         let (mut walk, mut adjoins, mut stale_bytes) = (compactor.reader.walk(partition, 0), false, 0);
         while let Some(extent) = walk.next() {
             let has_expired = judge.is_expired(extent.tombstones_since_ms);

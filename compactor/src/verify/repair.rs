@@ -52,7 +52,7 @@ impl Compactor {
         }
         for (part, gaps_until) in gaps_until {
             let config = state.any_topic(part.0).ok_or(CompactError::Overtaken)?.config.clone();
-            swap.remove(part, Removal { config, gaps_until, cleaning: None });
+            swap.remove(part, Removal { config, gaps_until, compacted_ms: None, cleaning: None });
         }
         if swap.commit().await?.is_empty() { Ok(dropped) } else { Err(CompactError::Overtaken) }
     }

@@ -84,6 +84,8 @@ struct StoredPartition {
     produced_bytes: u64,
     #[prost(message, required, tag = "7")]
     cleaning: Cleaning,
+    #[prost(int64, optional, tag = "8")]
+    compacted_ms: Option<i64>,
 }
 
 impl From<&State> for Checkpoint {
@@ -98,6 +100,7 @@ impl From<&State> for Checkpoint {
                     end_offset: partition.end_offset,
                     extents: partition.extents().map(|extent| cataloguer.extent(extent)).collect(),
                     gaps_until: partition.gaps_until,
+                    compacted_ms: partition.compacted_ms,
                     produced_bytes: partition.produced_bytes,
                     cleaning: partition.cleaning,
                     producers: partition.producers.values().map(|producer| Producer::clone(producer)).collect(),
@@ -161,9 +164,16 @@ impl TryFrom<Checkpoint> for State {
 
 impl StoredPartition {
     fn restore(self, blocks: &Blocks) -> Result<Partition, Contradiction> {
-        let Self { start_offset, end_offset, gaps_until, produced_bytes, cleaning, .. } = self;
-        let mut partition =
-            Partition { start_offset, end_offset, gaps_until, produced_bytes, cleaning, ..Partition::default() };
+        let Self { start_offset, end_offset, gaps_until, compacted_ms, produced_bytes, cleaning, .. } = self;
+        let mut partition = Partition {
+            start_offset,
+            end_offset,
+            gaps_until,
+            compacted_ms,
+            produced_bytes,
+            cleaning,
+            ..Partition::default()
+        };
         let extents = blocks.extents(&self.extents)?;
         require(partition.is_covered(0..end_offset, &extents), "a partition's extents do not cover its offsets")?;
         extents.into_iter().for_each(|extent| partition.insert(extent));

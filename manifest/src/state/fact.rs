@@ -296,6 +296,10 @@ pub struct Replaced {
     #[prost(message, optional, tag = "7")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cleaning: Option<Cleaning>,
+    /// Records with timestamps up to this one may have superseded others.
+    #[prost(int64, optional, tag = "8")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compacted_ms: Option<i64>,
 }
 
 /// How far key compaction has come in a partition.

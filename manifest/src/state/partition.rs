@@ -12,6 +12,7 @@ pub struct Partition {
     pub(super) start_offset: i64,
     pub(super) end_offset: i64,
     pub(super) gaps_until: i64,
+    pub(super) compacted_ms: Option<i64>,
     pub(super) produced_bytes: u64,
     pub(super) cleaning: Cleaning,
     pub(super) totals: Totals,
@@ -34,6 +35,11 @@ impl Partition {
     /// From here on every offset has its record.
     pub fn gaps_until(&self) -> i64 {
         self.gaps_until
+    }
+
+    /// The greatest timestamp that key compaction has acted on. The record that had it may be gone, as a tombstone goes.
+    pub fn compacted_ms(&self) -> Option<i64> {
+        self.compacted_ms
     }
 
     /// The size of every batch that it has ever taken.

@@ -102,6 +102,8 @@ pub struct Removal {
     pub config: Arc<TopicConfig>,
     /// Every removed record, and every record that was the cause, lies before this offset.
     pub gaps_until: i64,
+    /// The greatest timestamp among the records that may have been the cause.
+    pub compacted_ms: Option<i64>,
     /// The progress that the removal began from, and what it is now.
     pub cleaning: Option<[Cleaning; 2]>,
 }

@@ -28,6 +28,7 @@ pub(super) fn decide(state: &State, swap: &Swap, left_out: &mut Vec<u32>) -> Res
             until_offset: offsets.end,
             extents: new.iter().map(|extent| cataloguer.extent(extent)).collect(),
             gaps_until: removal.as_ref().map_or(0, |removal| removal.gaps_until),
+            compacted_ms: removal.as_ref().and_then(|removal| removal.compacted_ms),
             cleaning: removal.as_ref().and_then(|removal| removal.cleaning).map(|[_, after]| after),
         });
     }
@@ -72,6 +73,7 @@ impl Partition {
             "it replaces offsets that are not whole extents",
         )?;
         self.gaps_until = self.gaps_until.max(replaced.gaps_until);
+        self.compacted_ms = self.compacted_ms.max(replaced.compacted_ms);
         require(self.is_covered(offsets.clone(), &extents), "it leaves a gap or an overlap in a partition's offsets")?;
         self.remove(offsets.start, offsets.end);
         let start_offset = self.start_offset;

@@ -414,7 +414,12 @@ fn a_swap_is_taken_only_if_it_names_the_present_extents_and_covers_their_records
     let block = Arc::new(Block { home: Home::Sealed(Arc::default()), ..Block::clone(&old[0].block) });
     let whole = Extent::over(&old, 0, block, 0..100);
     let swap = |old: &[Extent], new: Vec<Extent>, gaps_until: Option<i64>| {
-        let removal = gaps_until.map(|gaps_until| Removal { config: held.config.clone(), gaps_until, cleaning: None });
+        let removal = gaps_until.map(|gaps_until| Removal {
+            config: held.config.clone(),
+            gaps_until,
+            compacted_ms: None,
+            cleaning: None,
+        });
         let replacements = vec![Replacement { topic: topic(1), partition: 0, old: old.into(), new, removal }];
         Request::Swap(Swap { epoch: 0, replacements })
     };

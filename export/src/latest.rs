@@ -1,0 +1,184 @@
+//! Finds the record that each key's row comes from, by sorting hashes of the keys: in memory while they fit, and
+//! otherwise in runs on the disk that are then merged.
+//!
+//! In a partition the highest offset wins. Partitions have no common order, so between them the later timestamp does.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap, VecDeque};
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::{Buf, BufMut};
+use roaring::RoaringTreemap;
+use siltlog_segment::Record;
+use siphasher::sip128::SipHasher13;
+
+use crate::ExportError;
+use crate::coverage::Area;
+use crate::scan::{Pass, Piece, Source, Wanted};
+use crate::scratch::{Scratch, Spilled};
+
+/// In the order of sorting, which puts a key's latest record in each partition before its others there.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Entry {
+    /// Keyed at random, so that nobody can make two keys collide.
+    hash: [u64; 2],
+    partition: u32,
+    offset: Reverse<i64>,
+    timestamp_ms: i64,
+    is_tombstone: bool,
+}
+
+struct Keys {
+    hasher: SipHasher13,
+    entries: Vec<Entry>,
+    keyless_count: u64,
+}
+
+struct Sorter {
+    entries: Vec<Entry>,
+    capacity: usize,
+    scratch: Scratch,
+    runs: Vec<Run>,
+}
+
+/// Sorted entries.
+struct Run {
+    spilled: VecDeque<Spilled>,
+    ready: std::vec::IntoIter<Entry>,
+}
+
+/// A merge holds this many entries of each run.
+const CHUNK_ENTRIES: usize = 1024;
+const CHECK_EVERY: u64 = 1 << 16;
+
+/// Narrows `scope` to the latest record of each key that is not deleted. Returns how many records had no key.
+pub(crate) async fn narrow(source: &Source<'_>, scope: &mut Vec<Wanted>, folder: &Path) -> Result<u64, ExportError> {
+    // A record from before --from still supersedes those at lower offsets.
+    let earlier_too = |area: &Area| Area { offsets: area.offsets.clone(), times_ms: i64::MIN..area.times_ms.end };
+    let history: Arc<[Wanted]> =
+        scope.iter().map(|wanted| Wanted::new(wanted.partition, wanted.areas.iter().map(earlier_too))).collect();
+    let (host, shape) = (source.manifest.host(), source.shape);
+    let hasher = SipHasher13::new_with_key(&host.random().to_le_bytes());
+    let blank = move || Keys { hasher, entries: Vec::new(), keyless_count: 0 };
+    let capacity = shape.keys_bytes / size_of::<Entry>();
+    let mut sorter = Some(Sorter { entries: Vec::new(), capacity, scratch: Scratch::new(folder), runs: Vec::new() });
+    let mut keyless_count = 0;
+    let take = async |keys: Keys| {
+        keyless_count += keys.keyless_count;
+        let mut taken = sorter.take().expect("it is put back");
+        sorter = Some(host.offload(move || taken.add(&keys.entries).map(|()| taken)).await?);
+        Ok(())
+    };
+    source.scan(("finding the latest of each key", Pass::Records), &history, &mut |_, _| Ok(()), blank, take).await?;
+    let sorter = sorter.expect("it is put back");
+    let mut survivors = host.offload(move || sorter.survivors(shape.survivors_bytes)).await?;
+    scope.iter_mut().for_each(|wanted| wanted.only = survivors.remove(&wanted.partition));
+    scope.retain(|wanted| wanted.only.is_some());
+    Ok(keyless_count)
+}
+
+impl Piece for Keys {
+    fn add(&mut self, partition: u32, offset: i64, record: &Record<'_>) {
+        let Some(key) = record.key else { return self.keyless_count += 1 };
+        let (hash, timestamp_ms, is_tombstone) =
+            (self.hasher.hash(key).as_u64().into(), record.timestamp_ms, record.value.is_none());
+        self.entries.push(Entry { hash, partition, offset: Reverse(offset), timestamp_ms, is_tombstone });
+    }
+
+    fn end(&mut self) {
+        keep_latest(&mut self.entries);
+    }
+}
+
+fn keep_latest(entries: &mut Vec<Entry>) {
+    entries.sort_unstable();
+    entries.dedup_by_key(|entry| (entry.hash, entry.partition));
+}
+
+impl Sorter {
+    fn add(&mut self, entries: &[Entry]) -> Result<(), ExportError> {
+        if self.entries.len() + entries.len() > self.capacity {
+            keep_latest(&mut self.entries);
+            if self.entries.len() + entries.len() > self.capacity / 2 {
+                let spilled = self.entries.chunks(CHUNK_ENTRIES).map(|chunk| self.scratch.put(&encode(chunk)));
+                self.runs.push(Run { spilled: spilled.collect::<Result<_, _>>()?, ready: Vec::new().into_iter() });
+                self.entries.clear();
+            }
+        }
+        // Growing would hold two copies. Pages that are never written take no memory.
+        if self.entries.len() + entries.len() > CHUNK_ENTRIES * CHUNK_ENTRIES / 16 {
+            let _ = self.entries.try_reserve_exact(self.capacity.saturating_sub(self.entries.len()));
+        }
+        self.entries.extend_from_slice(entries);
+        Ok(())
+    }
+
+    fn survivors(mut self, limit_bytes: usize) -> Result<BTreeMap<u32, RoaringTreemap>, ExportError> {
+        keep_latest(&mut self.entries);
+        self.runs.push(Run { spilled: VecDeque::new(), ready: self.entries.into_iter() });
+        let mut heads = BinaryHeap::new();
+        for (at, run) in self.runs.iter_mut().enumerate() {
+            heads.extend(run.next()?.map(|entry| Reverse((entry, at))));
+        }
+        let (mut survivors, mut count) = (BTreeMap::<u32, RoaringTreemap>::new(), 0);
+        while let Some(&Reverse((mut best, _))) = heads.peek() {
+            let mut partition = best.partition;
+            while let Some(&Reverse((entry, at))) = heads.peek().filter(|Reverse((next, _))| next.hash == best.hash) {
+                heads.pop();
+                heads.extend(self.runs[at].next()?.map(|entry| Reverse((entry, at))));
+                if std::mem::replace(&mut partition, entry.partition) != entry.partition
+                    && entry.timestamp_ms >= best.timestamp_ms
+                {
+                    best = entry;
+                }
+            }
+            if !best.is_tombstone {
+                survivors.entry(best.partition).or_default().insert(best.offset.0 as u64);
+                count += 1;
+                if count % CHECK_EVERY == 0
+                    && survivors.values().map(RoaringTreemap::serialized_size).sum::<usize>() > limit_bytes
+                {
+                    return Err(ExportError::TooManyKeys);
+                }
+            }
+        }
+        Ok(survivors)
+    }
+}
+
+impl Run {
+    fn next(&mut self) -> Result<Option<Entry>, ExportError> {
+        if self.ready.len() == 0
+            && let Some(spilled) = self.spilled.pop_front()
+        {
+            self.ready = decode(&spilled.read()?).into_iter();
+        }
+        Ok(self.ready.next())
+    }
+}
+
+fn encode(entries: &[Entry]) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(size_of_val(entries));
+    for entry in entries {
+        entry.hash.iter().for_each(|half| bytes.put_u64_le(*half));
+        bytes.put_u32_le(entry.partition);
+        bytes.put_i64_le(entry.offset.0);
+        bytes.put_i64_le(entry.timestamp_ms);
+        bytes.put_u8(entry.is_tombstone.into());
+    }
+    bytes
+}
+
+fn decode(mut bytes: &[u8]) -> Vec<Entry> {
+    let entry = || {
+        bytes.has_remaining().then(|| Entry {
+            hash: [bytes.get_u64_le(), bytes.get_u64_le()],
+            partition: bytes.get_u32_le(),
+            offset: Reverse(bytes.get_i64_le()),
+            timestamp_ms: bytes.get_i64_le(),
+            is_tombstone: bytes.get_u8() != 0,
+        })
+    };
+    std::iter::from_fn(entry).collect()
+}

@@ -1,0 +1,83 @@
+//! Turns a range of a topic into Parquet files, straight from the bucket, which it needs only to read.
+//!
+//! Invariant: however runs on one destination are killed, repeated or overlapped, no record is in its files twice, and
+//! after a run that succeeds none of that run's range is missing without its saying so.
+
+mod census;
+mod coverage;
+mod destination;
+mod error;
+mod latest;
+mod ledger;
+mod plan;
+mod run;
+mod scan;
+mod scratch;
+mod shape;
+mod summary;
+mod table;
+#[cfg(test)]
+mod tests;
+mod write;
+
+use std::path::PathBuf;
+
+use siltlog_manifest::{Manifest, TopicId};
+use siltlog_reader::{Place, Progress};
+use siltlog_store::Store;
+
+pub use error::{ExportError, Gap, Gaps};
+pub use shape::MIN_MEMORY_BYTES;
+pub use summary::{Leftover, Summary};
+pub use table::{MAX_COLUMNS, MAX_SCHEMA_BYTES, Pins, SchemaError, Values};
+
+use crate::destination::Destination;
+use crate::run::Run;
+use crate::shape::Shape;
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// All of them, if none.
+    pub partition: Option<u32>,
+    pub from: Place,
+    pub until: Place,
+    pub values: Values,
+    pub pins: Pins,
+    /// Lets a later run have more columns than the files that are there.
+    pub add_columns: bool,
+    pub latest_per_key: bool,
+    /// Go on if retention has removed records that no run had read.
+    pub allow_gaps: bool,
+    pub memory_bytes: usize,
+    pub cores: usize,
+    /// For rows and keys that do not fit in memory.
+    pub temp_dir: PathBuf,
+}
+
+const MAX_ATTEMPTS: u32 = 20;
+
+/// Adds to `destination` what it lacks of the range, or replaces its table of latest values.
+pub async fn export(
+    manifest: &Manifest,
+    topic: TopicId,
+    destination: Store,
+    options: &Options,
+    tell: &dyn Fn(Progress),
+) -> Result<Summary, ExportError> {
+    let shape = Shape::new(options.memory_bytes, options.cores);
+    Run { manifest, topic, destination: Destination::new(destination), options, shape, tell }.complete().await
+}
+
+impl Run<'_> {
+    async fn complete(&self) -> Result<Summary, ExportError> {
+        let mut summary = Summary::default();
+        for _ in 1..MAX_ATTEMPTS {
+            match self.attempt(&mut summary).await {
+                Err(ExportError::Passed) => tracing::info!("key compaction has passed this point; starting again"),
+                Err(ExportError::Outrun) => tracing::info!("the destination has moved on; starting again from there"),
+                outcome => return outcome.map(|()| summary),
+            }
+        }
+        self.attempt(&mut summary).await.map(|()| summary)
+    }
+}

@@ -1,0 +1,116 @@
+//! The types that a user's schema file gives to fields.
+
+use std::str::FromStr;
+
+use serde_json::{Map, Value};
+
+use super::number::MAX_PRECISION;
+use super::schema::{
+    Field, MAX_COLUMNS, MAX_DEPTH, MAX_NAME_BYTES, PLAIN_TYPES, Type, can_name_a_column, count_columns,
+};
+
+/// Shaped like the records, with a type in place of each value: `{"total": "decimal(12,2)", "tags": ["string"]}`.
+#[derive(Debug, Default, Clone)]
+pub struct Pins(Vec<Field>);
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct SchemaError(String);
+
+pub const MAX_SCHEMA_BYTES: u64 = 1 << 20;
+
+const EXAMPLE: &str = r#"{"total": "decimal(12,2)", "paid_at": "timestamp", "items": [{"count": "int32"}]}"#;
+
+impl FromStr for Pins {
+    type Err = SchemaError;
+
+    fn from_str(text: &str) -> Result<Self, SchemaError> {
+        let fields = match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
+            Ok(Value::Object(members)) => fields(&members, "", 0)?,
+            Ok(_) => return Err(SchemaError(format!("it must be a JSON object such as {EXAMPLE}"))),
+            Err(error) => return Err(SchemaError(format!("it must be JSON such as {EXAMPLE}: {error}"))),
+        };
+        match count_columns(&fields) {
+            count if count > MAX_COLUMNS => {
+                Err(SchemaError(format!("it has {count} columns; the limit is {MAX_COLUMNS}")))
+            }
+            _ => Ok(Self(fields)),
+        }
+    }
+}
+
+impl Pins {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// `fields`, with the pinned ones that it lacks. Fails if it has one with another type.
+    pub(crate) fn add_to(&self, mut fields: Vec<Field>) -> Result<Vec<Field>, SchemaError> {
+        add(&mut fields, &self.0, "")?;
+        if count_columns(&fields) > MAX_COLUMNS {
+            return Err(SchemaError(format!("there would be more than {MAX_COLUMNS} columns")));
+        }
+        Ok(fields)
+    }
+}
+
+fn add(fields: &mut Vec<Field>, pins: &[Field], prefix: &str) -> Result<(), SchemaError> {
+    for pin in pins {
+        let Some(field) = fields.iter_mut().find(|field| field.name == pin.name) else {
+            fields.push(pin.clone());
+            continue;
+        };
+        let (path, had) = (format!("{prefix}{}", pin.name), field.kind.to_string());
+        let mut pair = (&mut field.kind, &pin.kind);
+        while let (Type::List(has), Type::List(pinned)) = pair {
+            pair = (has, pinned);
+        }
+        match pair {
+            (Type::Struct(fields), Type::Struct(pins)) => add(fields, pins, &format!("{path}."))?,
+            (has, pinned) if has == pinned => {}
+            _ => return Err(SchemaError(format!("{path:?} is already {had} there, not {}", pin.kind))),
+        }
+    }
+    Ok(())
+}
+
+fn fields(members: &Map<String, Value>, prefix: &str, depth: usize) -> Result<Vec<Field>, SchemaError> {
+    let field = |(name, value): (&String, &Value)| {
+        let path = format!("{prefix}{}", &name[..name.floor_char_boundary(MAX_NAME_BYTES)]);
+        if !can_name_a_column(name) {
+            return Err(SchemaError(format!(
+                "{path:?}: a name has 1 to {MAX_NAME_BYTES} bytes and no control characters"
+            )));
+        }
+        Ok(Field::new(name, kind(value, &path, depth)?))
+    };
+    members.iter().map(field).collect()
+}
+
+fn kind(value: &Value, path: &str, depth: usize) -> Result<Type, SchemaError> {
+    let bad = |why: &str| SchemaError(format!("{path:?}: {why}"));
+    match value {
+        Value::String(word) => named(word).ok_or_else(|| {
+            let words = PLAIN_TYPES.map(|(word, _)| word).join(", ");
+            bad(&format!("there is no type {word:?}; use {words}, or decimal(P,S) with S <= P <= {MAX_PRECISION}"))
+        }),
+        Value::Array(_) | Value::Object(_) if depth == MAX_DEPTH => {
+            Err(bad(&format!("the limit is {MAX_DEPTH} levels")))
+        }
+        Value::Array(elements) if elements.len() == 1 => Ok(Type::List(kind(&elements[0], path, depth + 1)?.into())),
+        Value::Object(members) if !members.is_empty() => {
+            Ok(Type::Struct(fields(members, &format!("{path}."), depth + 1)?))
+        }
+        _ => Err(bad(&format!("give a type's name, a list of one type, or an object of types, as in {EXAMPLE}"))),
+    }
+}
+
+fn named(word: &str) -> Option<Type> {
+    let word = word.to_ascii_lowercase().replace(' ', "");
+    let Some(sizes) = word.strip_prefix("decimal(").and_then(|rest| rest.strip_suffix(')')) else {
+        return PLAIN_TYPES.into_iter().find_map(|(name, kind)| (name == word).then_some(kind));
+    };
+    let (precision, scale) = sizes.split_once(',').unwrap_or((sizes, "0"));
+    let (precision, scale) = (precision.parse().ok()?, scale.parse().ok()?);
+    ((1..=MAX_PRECISION).contains(&precision) && scale <= precision).then_some(Type::Decimal { precision, scale })
+}

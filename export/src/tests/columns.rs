@@ -1,0 +1,180 @@
+//! The rules by which fields get columns. That every record can be rebuilt is shown in the suite, by another reader.
+
+use arrow_schema::DataType;
+
+use super::*;
+use crate::table::{Field, Parser, Survey, Type, count_columns};
+
+fn describe(fields: &[Field]) -> String {
+    fn kind(of: &Type) -> String {
+        match of {
+            Type::List(element) => format!("[{}]", kind(element)),
+            Type::Struct(fields) => format!("{{{}}}", describe(fields)),
+            plain => plain.to_string(),
+        }
+    }
+    Vec::from_iter(fields.iter().map(|field| format!("{}:{}", field.column, kind(&field.kind)))).join(" ")
+}
+
+/// Surveyed in pieces, as a pass does.
+fn infer(values: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<Field> {
+    let (mut whole, mut parser) = (Survey::default(), Parser::default());
+    for values in Vec::from_iter(values).chunks(2) {
+        let mut piece = Survey::default();
+        values.iter().for_each(|value| piece.add(parser.parse(value.as_ref().as_bytes()).unwrap()));
+        whole.merge(piece);
+    }
+    whole.fields(Vec::new())
+}
+
+fn typed(pins: &str) -> Options {
+    Options { values: Values::Auto, pins: pins.parse().unwrap(), ..options() }
+}
+
+impl World {
+    async fn write_json(&self, values: &[&str]) {
+        self.write(0, &Vec::from_iter(values.iter().map(|value| row(PAST_MS, "k", Some(value))))).await;
+    }
+
+    /// Of the newest file.
+    async fn table(&self) -> RecordBatch {
+        self.files().await.pop_last().unwrap().1.remove(0)
+    }
+
+    async fn rests(&self) -> Vec<String> {
+        self.table().await["_rest"].as_string::<i32>().iter().map(|rest| rest.unwrap_or_default().into()).collect()
+    }
+}
+
+#[test]
+fn a_field_takes_the_kind_of_most_of_its_values_and_numbers_widen_until_all_fit() {
+    let cases: [(&[&str], &str); 15] = [
+        (&["1", "null", "-2"], "a:int64"),
+        (&["1", "2", "2.5"], "a:double"),
+        (&["1e3"], "a:double"),
+        (&["1", "18446744073709551615"], "a:decimal(38,0)"),
+        (&["0.5", "9007199254740993"], "a:decimal(38,1)"),
+        (&["1.000000000000000001"], "a:decimal(38,18)"),
+        (&["1", "2", "1e999"], "a:int64"),
+        (&["1.5", "1e300", "9007199254740993"], "a:double"),
+        (&["1", "\"x\"", "\"2026-01-01T00:00:00Z\""], "a:string"),
+        (&["true", "1"], "a:int64"),
+        (&["[1]", "[]", "[null,2.5]"], "a:[double]"),
+        (&["{\"b\":[{\"c\":true}]}", "7", "{\"d\":1}"], "a:{b:[{c:boolean}] d:int64}"),
+        (&["null"], ""),
+        (&["[]", "[null]"], ""),
+        (&["{}", "{\"\":1}"], ""),
+    ];
+    for (values, expected) in cases {
+        assert_eq!(describe(&infer(values.iter().map(|value| format!("{{\"a\":{value}}}")))), expected, "{values:?}");
+    }
+}
+
+#[test]
+fn a_name_that_an_engine_would_take_for_another_column_is_altered() {
+    let fields = infer([r#"{"date":1,"date_":1,"_Offset":1,"id":1,"ID":1,"a.b c":{"date":1,"x":1,"X":1},"\u0000":1}"#]);
+    let expected = "date__:int64 date_:int64 _Offset_:int64 id:int64 ID_:int64 a.b c:{date:int64 x:int64 X_:int64}";
+    assert_eq!(describe(&fields), expected);
+}
+
+#[test]
+fn the_most_common_fields_get_the_columns_and_names_that_are_ids_get_none() {
+    let wide = |from: usize| format!("{{{}}}", Vec::from_iter((from..1500).map(|at| format!("\"f{at}\":1"))).join(","));
+    let fields = infer([wide(0), wide(0), wide(1400)]);
+    let names = Vec::from_iter((0..900).chain(1400..1500).map(|at| format!("f{at}")));
+    assert!(count_columns(&fields) == MAX_COLUMNS && fields.iter().map(|field| &field.name).eq(&names));
+
+    let maps = (0..12_000).map(|at| format!(r#"{{"seen":{{"all":1,"u{at}":1}},"f{}":1}}"#, at / 11_999));
+    assert_eq!(describe(&infer(maps)), "seen:{all:int64} f0:int64 f1:int64");
+
+    let nested = |depth| infer([format!("{{\"a\":{}1{}}}", "[".repeat(depth), "]".repeat(depth))]).len();
+    assert_eq!((nested(16), nested(17)), (1, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn alternating_shapes_and_tombstones_share_one_file_and_a_changed_type_goes_to_rest() {
+    let world = World::new(1, &[]).await;
+    world.write_json(&[r#"{"n":1,"ok":true}"#, r#"{"v2":{"x":1,"y":null}}"#, r#"{"n":2,"ok":false}"#]).await;
+    world.write(0, &[row(PAST_MS, "k", None)]).await;
+    world.write_json(&[r#"{"n":[3], "ok":0, "v2":{"x":2}}"#, r#"{"n":4,"ok":true}"#, "[5]"]).await;
+    let summary = world.export(&typed("{}")).await.unwrap();
+    assert_eq!((summary.files, summary.columns, summary.raw_records), (1, 3, 1));
+    assert_eq!(Vec::from_iter(summary.rest.iter().map(|one| (&*one.field, one.values))), [("n", 1), ("ok", 1)]);
+    assert_eq!(world.rests().await, ["", r#"{"v2":{"y":null}}"#, "", "", r#"{"n":[3],"ok":0}"#, "", ""]);
+    let table = world.table().await;
+    let numbers = table["n"].as_primitive::<Int64Type>();
+    assert_eq!(Vec::from_iter(numbers), [Some(1), None, Some(2), None, None, Some(4), None]);
+    assert_eq!(Vec::from_iter(table["_tombstone"].as_boolean().values().set_indices()), [3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn later_runs_keep_the_first_runs_columns_unless_told_to_add_more() {
+    let world = World::new(1, &[]).await;
+    world.export(&typed("{}")).await.unwrap();
+    world.write_json(&[r#"{"a":1,"s":{"x":1}}"#]).await;
+    world.export(&typed("{}")).await.unwrap();
+    let first = world.table().await.schema();
+    let drifted = [r#"{"b":1,"a":1.5,"s":{"y":1}}"#, r#"{"a":2.0}"#];
+    world.write_json(&drifted).await;
+    assert!(world.export(&typed(r#"{"a":"int64"}"#)).await.unwrap().kept_columns);
+    assert_eq!(world.table().await.schema(), first);
+    assert_eq!(world.rests().await, [drifted[0], ""]);
+
+    world.write_json(&drifted).await;
+    for (pins, why) in [(r#"{"s":{"x":"double"}}"#, r#""s.x" is already int64"#), (r#"{"c":"date"}"#, "--add-columns")]
+    {
+        assert!(world.export(&typed(pins)).await.unwrap_err().to_string().contains(why));
+    }
+    assert_eq!(world.export(&Options { add_columns: true, ..typed(r#"{"c":"date"}"#) }).await.unwrap().columns, 5);
+    assert_eq!(world.rests().await, [r#"{"a":1.5}"#, ""]);
+    assert_eq!(world.table().await["c"].data_type(), &DataType::Date32);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pinned_column_takes_a_value_only_exactly_and_rest_keeps_an_unusual_spelling() {
+    // The type, the value, and whether the column and `_rest` each have it.
+    let cases = [
+        ("timestamp", r#""2026-01-01T00:00:00.120Z""#, true, false),
+        ("timestamp", r#""2026-01-01T01:00:00+01:00""#, true, true),
+        ("timestamp", r#""2026-01-01 00:00:00""#, true, true),
+        ("timestamp", r#""2026-01-01T00:00:00.1234567Z""#, false, true),
+        ("timestamp", r#""2016-12-31T23:59:60Z""#, false, true),
+        ("timestamp", "1767225600", false, true),
+        ("timestamp_ns", r#""2026-01-01T00:00:00.123456789Z""#, true, false),
+        ("timestamp_ns", r#""2026-01-01T00:00:00.1234567891Z""#, false, true),
+        ("epoch_s", "1767225600.25", true, false),
+        ("epoch_s", "1767225600000000", false, true),
+        ("date", r#""2026-02-28""#, true, false),
+        ("date", r#""2026-2-28""#, false, true),
+        ("decimal(4,2)", "99.990", true, false),
+        ("decimal(4,2)", r#""12.50""#, true, true),
+        ("decimal(4,2)", "100", false, true),
+        ("decimal(4,2)", "0.125", false, true),
+        ("int32", "2147483648", false, true),
+        ("double", "0.10000000000000001", true, true),
+        ("json", "[1, {}]", true, false),
+    ];
+    for (kind, value, is_in_column, is_in_rest) in cases {
+        let world = World::new(1, &[]).await;
+        world.write_json(&[&format!(r#"{{"a":{value}}}"#)]).await;
+        world.export(&typed(&format!(r#"{{"a":"{kind}"}}"#))).await.unwrap();
+        let table = world.table().await;
+        assert_eq!(["a", "_rest"].map(|name| table[name].is_valid(0)), [is_in_column, is_in_rest], "{kind} {value}");
+    }
+}
+
+#[test]
+fn a_bad_schema_file_names_the_field_and_the_cause() {
+    let deep = format!("{{\"a\":{}\"int64\"{}}}", "[".repeat(17), "]".repeat(17));
+    for (text, why) in [
+        ("a: int64", "it must be JSON"),
+        ("[]", "it must be a JSON object"),
+        (r#"{"a":{"b":"bigint"}}"#, r#""a.b": there is no type "bigint"; use boolean"#),
+        (r#"{"a":"decimal(39,2)"}"#, "P <= 38"),
+        (r#"{"a":["int64","string"]}"#, "a list of one type"),
+        (r#"{"":"int64"}"#, "1 to 255 bytes"),
+        (&deep, "16 levels"),
+    ] {
+        assert!(text.parse::<Pins>().unwrap_err().to_string().contains(why), "{text}");
+    }
+}

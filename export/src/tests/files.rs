@@ -1,0 +1,81 @@
+//! How rows are shared among files, and what is read and spilled on the way.
+
+use rand::prelude::*;
+
+use super::*;
+
+fn noise(rng: &mut StdRng, timestamp_ms: i64) -> Row {
+    row(timestamp_ms, "k", Some(&String::from_iter((0..200).map(|_| char::from(rng.random_range(0..128u8))))))
+}
+
+#[tokio::test(start_paused = true)]
+async fn times_in_no_order_across_years_give_one_file_for_each_date() {
+    let (world, mut rng, mut written) = (World::new(2, &[]).await, StdRng::seed_from_u64(1), Vec::new());
+    let mut rows = [daily(0..800), daily(0..800), daily(0..800)].concat();
+    rows.shuffle(&mut rng);
+    for (rows, partition) in rows.chunks(40).zip([0, 1].into_iter().cycle()) {
+        written.extend(world.write(partition, rows).await);
+    }
+    let summary = world.export(&options()).await.unwrap();
+    assert!(summary.files == 800 && summary.spilled_bytes > 0, "{summary:?}");
+    written.sort();
+    assert_eq!(world.rows().await, written);
+}
+
+#[tokio::test(start_paused = true)]
+async fn times_in_order_need_no_disk_even_with_strays_among_them() {
+    let (world, mut rng) = (World::new(2, &[]).await, StdRng::seed_from_u64(1));
+    for turn in 0..200 {
+        let timestamp_ms = if turn % 50 == 49 { 0 } else { PAST_MS + turn * DAY_MS / 20 };
+        world.step(1);
+        world.write(turn as u32 % 2, &[noise(&mut rng, timestamp_ms)]).await;
+    }
+    let exporter = Exporter { shape: Shape { open_dates: 2, piles_bytes: 3000, ..TINY }, ..world.exporter() };
+    let summary = exporter.run(&Options { temp_dir: "/nowhere".into(), ..options() }).await.unwrap();
+    assert_eq!((summary.records, summary.files, summary.spilled_bytes), (200, 11, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_date_is_cut_into_files_of_which_none_is_small() {
+    const FILE_BYTES: u64 = 40_000;
+    for count in [150, 250, 330, 400, 900] {
+        let (world, mut rng) = (World::new(1, &[]).await, StdRng::seed_from_u64(1));
+        for _ in 0..count / 10 {
+            world.write(0, &Vec::from_iter((0..10).map(|_| noise(&mut rng, PAST_MS)))).await;
+        }
+        let shape = Shape { file_bytes: FILE_BYTES as usize, group_bytes: 5000, ..TINY };
+        let exporter = Exporter { shape, ..world.exporter() };
+        exporter.run(&options()).await.unwrap();
+        let files = exporter.lake.store.inventory("date=2022-01-08").await.unwrap();
+        assert!(files.iter().all(|file| (FILE_BYTES / 2..FILE_BYTES * 5 / 2).contains(&file.size_bytes)), "{files:?}");
+        assert_eq!(world.rows().await.len(), count);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_range_of_times_reads_little_but_its_own_blocks() {
+    let (world, mut rng) = (World::new(1, &[]).await, StdRng::seed_from_u64(1));
+    for day in 0..100 {
+        world.write(0, &Vec::from_iter((0..10).map(|_| noise(&mut rng, PAST_MS + day * DAY_MS)))).await;
+    }
+    world.scour().await;
+    let read_bytes = async |from_day: i64, until_day: i64| {
+        let [from, until] = [from_day, until_day].map(|day| Place::Time(PAST_MS + day * DAY_MS));
+        let exporter = Exporter { lake: world.client(&Bucket::default()), ..world.exporter() };
+        let records = exporter.run(&Options { from, until, ..options() }).await.unwrap().records;
+        assert_eq!(records as i64, (until_day - from_day) * 10);
+        exporter.log.store.meter().usage(RequestKind::Get).bytes
+    };
+    let (none, some, all) = (read_bytes(0, 0).await, read_bytes(40, 45).await, read_bytes(0, 100).await);
+    assert!((some - none) * 5 < all - none, "{none}, {some} and {all} bytes");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_temporary_folder_that_cannot_be_used_is_named() {
+    let world = World::new(1, &[]).await;
+    for _ in 0..3 {
+        world.write(0, &daily(0..100)).await;
+    }
+    let error = world.export(&Options { temp_dir: "/nowhere".into(), ..options() }).await.unwrap_err();
+    assert!(error.to_string().contains("/nowhere") && world.keys("").await.is_empty(), "{error}");
+}

@@ -1,0 +1,84 @@
+//! The table of each key's latest value.
+
+use super::*;
+
+fn latest(until: Place) -> Options {
+    Options { until, latest_per_key: true, ..options() }
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_run_replaces_the_table_and_leaves_out_deleted_keys_and_records_with_none() {
+    let world = World::new(1, &[]).await;
+    let keyless = Row { key: None, ..row(PAST_MS, "", Some("x")) };
+    world.write(0, &[row(PAST_MS + DAY_MS, "a", Some("1")), row(PAST_MS, "b", Some("1")), keyless]).await;
+    assert_eq!(world.export(&latest(Place::End)).await.unwrap().keyless_records, 1);
+    assert_eq!(world.export(&latest(Place::End)).await.unwrap(), Summary::default());
+    world.write(0, &[row(PAST_MS, "a", Some("2")), row(PAST_MS, "b", None)]).await;
+    assert!(world.export(&latest(Place::End)).await.unwrap().replaced);
+    assert_eq!(world.brief().await, "a=2");
+    // The earlier value has the later time, but is no longer the key's.
+    world.export(&Options { from: Place::Time(PAST_MS + 1), ..latest(Place::End) }).await.unwrap();
+    assert_eq!(world.brief().await, "");
+    world.export(&latest(Place::Offset(2))).await.unwrap();
+    assert_eq!(world.brief().await, "a=1 b=1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_in_several_partitions_has_one_row_however_many_keys_there_are() {
+    let world = World::new(3, &[]).await;
+    let round = |time_ms, value| Vec::from_iter((0..200).map(|key| row(PAST_MS + time_ms, &format!("k{key}"), value)));
+    world.write(0, &round(9, Some("superseded"))).await;
+    let mut expected = world.write(1, &round(5, Some("latest"))).await;
+    world.write(0, &round(1, Some("older"))).await;
+    world.write(2, &round(7, None)[..50]).await;
+    world.export(&latest(Place::End)).await.unwrap();
+    assert_eq!(world.rows().await, expected.split_off(50));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_until_that_compaction_has_passed_is_refused_even_when_no_trace_of_the_later_record_is_left() {
+    let world = World::new(1, &[COMPACT, ("delete.retention.ms", "0")]).await;
+    world
+        .write_each(0, &[row(PAST_MS, "a", Some("1")), row(PAST_MS, "b", Some("1")), row(PAST_MS + 9, "a", None)])
+        .await;
+    world.scour().await;
+    world.write(0, &[row(PAST_MS + 20, "b", Some("2"))]).await;
+    for (until, earliest) in [(Place::Offset(2), "offset 3"), (Place::Time(PAST_MS + 9), "2022-01-08T00:00:00.010Z")] {
+        let error = world.export(&latest(until)).await.unwrap_err().to_string();
+        assert!(error.contains("key compaction has passed --until") && error.contains(earliest), "{error}");
+    }
+    for until in [Place::Offset(3), Place::Time(PAST_MS + 10)] {
+        world.export(&latest(until)).await.unwrap();
+        assert_eq!(world.brief().await, "b=1");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn history_within_the_least_lag_can_still_be_asked_for() {
+    let world = World::new(1, &[COMPACT, ("min.compaction.lag.ms", "1000")]).await;
+    let times_ms = [PAST_MS, PAST_MS + 1, START_MS - 10, START_MS];
+    world.write_each(0, &Vec::from_iter((1..).zip(times_ms).map(|(n, ms)| row(ms, "a", Some(&n.to_string()))))).await;
+    world.scour().await;
+    for (until_ms, state) in [(START_MS - 10, "a=2"), (START_MS, "a=3")] {
+        world.export(&latest(Place::Time(until_ms))).await.unwrap();
+        assert_eq!(world.brief().await, state);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn compaction_that_passes_a_running_export_restarts_it_or_refuses_its_until() {
+    for until in [Place::End, Place::Offset(2)] {
+        let world = World::new(1, &[COMPACT]).await;
+        world.write_each(0, &[row(PAST_MS, "a", Some("1")), row(PAST_MS, "b", Some("1"))]).await;
+        world.scour().await;
+        let passing = async {
+            world.write(0, &[row(PAST_MS, "a", Some("2"))]).await;
+            world.scour().await;
+        };
+        let exporter = world.exporter();
+        match exporter.run_held(&latest(until), (&exporter.log, RequestKind::Get, "segments"), passing).await {
+            Ok(_) => assert_eq!((until, world.brief().await), (Place::End, "a=2 b=1".into())),
+            Err(error) => assert!(until != Place::End && matches!(error, ExportError::Compacted { .. })),
+        }
+    }
+}

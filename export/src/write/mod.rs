@@ -1,0 +1,246 @@
+//! Sorts rows by date and writes each date's files.
+//!
+//! A date is written from its first file to its last without a break, so only the last can be small. A few dates are
+//! written while their rows are still coming; the others wait in memory, or on the disk if times are in no order.
+
+mod file;
+mod piles;
+mod rows;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use siltlog_reader::Progress;
+use siltlog_store::{Budget, Host};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
+
+use self::file::File;
+use self::piles::{Group, Piles};
+use self::rows::Rows;
+use crate::ExportError;
+use crate::destination::{Attempt, Destination};
+use crate::scan::{OnGap, Pass, Source, Wanted};
+use crate::scratch::Scratch;
+use crate::shape::Shape;
+use crate::table::{Day, Encoder, Leftovers, RowGroup};
+
+/// Where a run's row groups go.
+pub(crate) struct Outlet {
+    destination: Destination,
+    attempt: Attempt,
+    encoder: Encoder,
+    shape: Shape,
+    uploads: Budget,
+    file_count: AtomicU32,
+}
+
+#[derive(Default)]
+pub(crate) struct Written {
+    pub files: Vec<String>,
+    pub size_bytes: u64,
+    pub row_count: u64,
+    pub raw_count: u64,
+    pub spilled_bytes: u64,
+    pub leftovers: Leftovers,
+}
+
+struct Sorter {
+    outlet: Arc<Outlet>,
+    host: Host,
+    piles: Option<Piles>,
+    /// For each date, at most how many rows are still to come. Empty if they were not counted.
+    rows_left: BTreeMap<Day, u64>,
+    total_rows: BTreeMap<Day, u64>,
+    open: BTreeMap<Day, mpsc::UnboundedSender<Encoding>>,
+    workers: Arc<Semaphore>,
+    dates: JoinSet<Result<Written, ExportError>>,
+    written: Written,
+}
+
+/// A row group on its way. It keeps its worker until it has left memory, which is what bounds the queues.
+struct Encoding {
+    group: AbortOnDropHandle<Result<RowGroup, ExportError>>,
+    is_last: bool,
+    worker: OwnedSemaphorePermit,
+}
+
+impl Outlet {
+    pub fn new(destination: Destination, attempt: Attempt, encoder: Encoder, shape: Shape) -> Self {
+        Self { destination, attempt, encoder, shape, uploads: Budget::new(shape.upload_bytes), file_count: 0.into() }
+    }
+
+    /// Stages the files for `scope`. `counts` only saves memory and disk: if they are wrong, no row is lost.
+    pub async fn write(
+        self,
+        source: &Source<'_>,
+        scope: &Arc<[Wanted]>,
+        on_gap: OnGap<'_>,
+        counts: BTreeMap<Day, u64>,
+        folder: &Path,
+    ) -> Result<Written, ExportError> {
+        let mut sorter = Sorter {
+            workers: Arc::new(Semaphore::new(self.shape.workers)),
+            outlet: Arc::new(self),
+            host: source.manifest.host().clone(),
+            piles: Some(Piles::new(Scratch::new(folder))),
+            rows_left: counts.clone(),
+            total_rows: counts,
+            open: BTreeMap::new(),
+            dates: JoinSet::new(),
+            written: Written::default(),
+        };
+        let take = async |rows| sorter.add(rows).await;
+        let mut outcome = source.scan(("exporting", Pass::Records), scope, on_gap, Rows::default, take).await;
+        if outcome.is_ok() {
+            outcome = sorter.finish(source).await;
+        }
+        // Nothing may be staged after the caller has cleaned up.
+        sorter.dates.shutdown().await;
+        outcome.map(|()| sorter.written)
+    }
+
+    /// Blocks.
+    fn encode(&self, group: Group) -> Result<RowGroup, ExportError> {
+        let mut rows = self.encoder.begin_rows();
+        for chunk in group.into_chunks() {
+            rows::for_each(&chunk?, |partition, offset, record| rows.push(partition, offset, record));
+        }
+        Ok(rows.finish()?)
+    }
+
+    async fn write_date(
+        self: Arc<Self>,
+        day: Day,
+        total_rows: Option<u64>,
+        mut groups: mpsc::UnboundedReceiver<Encoding>,
+    ) -> Result<Written, ExportError> {
+        let (mut written, mut open, mut file_rows) = (Written::default(), None, 0);
+        let Shape { file_bytes, file_chunks, .. } = self.shape;
+        loop {
+            let next = groups.recv().await;
+            let (mut ends, mut worker) = (true, None);
+            if let Some(encoding) = next {
+                let group = encoding.group.await.expect("encoding does not panic")?;
+                let file = match &mut open {
+                    Some(file) => file,
+                    none => none.insert(File::new(
+                        &self,
+                        self.attempt.file_key(day, self.file_count.fetch_add(1, Ordering::Relaxed)),
+                    )?),
+                };
+                file.add(group.columns).await?;
+                file_rows += group.row_count;
+                written.row_count += group.row_count;
+                written.raw_count += group.raw_count;
+                written.leftovers.merge(group.leftovers);
+                let rows_left = total_rows.map(|total| total.saturating_sub(written.row_count));
+                let bytes_left =
+                    rows_left.map_or(0.0, |rows| rows as f64 / file_rows as f64 * file.size_bytes() as f64);
+                let limit_bytes = if bytes_left < file_bytes as f64 / 2.0 { file_bytes / 4 * 7 } else { file_bytes };
+                ends = encoding.is_last || file.size_bytes() >= limit_bytes || file.chunk_count() >= file_chunks;
+                worker = Some(encoding.worker);
+            }
+            let is_over = worker.is_none();
+            if let Some(file) = open.take_if(|_| ends) {
+                let (key, size_bytes) = file.finish(worker).await?;
+                written.files.push(key);
+                written.size_bytes += size_bytes;
+                file_rows = 0;
+            }
+            if is_over {
+                return Ok(written);
+            }
+        }
+    }
+}
+
+impl Sorter {
+    async fn add(&mut self, rows: Rows) -> Result<(), ExportError> {
+        let (shape, mut days) = (self.outlet.shape, BTreeSet::new());
+        for run in rows.runs {
+            self.piles().add(run.day, &rows.bytes[run.bytes]);
+            self.rows_left.entry(run.day).and_modify(|left| *left = left.saturating_sub(run.count));
+            days.insert(run.day);
+        }
+        drop(rows.bytes);
+        for day in days {
+            if self.rows_left.get(&day) == Some(&0) {
+                self.rows_left.remove(&day);
+                self.close(day).await?;
+            } else if self.open.contains_key(&day) || self.open.len() < shape.open_dates {
+                while self.piles().size_bytes(day) >= shape.group_bytes {
+                    self.send(day, shape.group_bytes, false).await?;
+                }
+            }
+        }
+        if self.piles().memory_bytes() > shape.piles_bytes {
+            let mut piles = self.piles.take().expect("they are put back");
+            self.piles = Some(self.host.offload(move || piles.spill(shape.piles_bytes / 2).map(|()| piles)).await?);
+        }
+        Ok(())
+    }
+
+    async fn finish(&mut self, source: &Source<'_>) -> Result<(), ExportError> {
+        let total_bytes = self.piles().total_bytes();
+        (source.tell)(Progress::Began { job: "writing the last dates", total_bytes: Some(total_bytes) });
+        while let Some(day) = self.piles().first_day() {
+            let bytes = self.piles().size_bytes(day) as u64;
+            self.close(day).await?;
+            (source.tell)(Progress::Advanced { bytes });
+        }
+        self.open.clear();
+        self.written.spilled_bytes = self.piles().spilled_bytes();
+        while let Some(written) = self.dates.join_next().await {
+            self.written.merge(written.expect("writing does not panic")?);
+        }
+        self.written.files.sort_unstable();
+        Ok(())
+    }
+
+    async fn close(&mut self, day: Day) -> Result<(), ExportError> {
+        // Groups of one size, so that the last is no crumb.
+        let mut count = self.piles().size_bytes(day).div_ceil(self.outlet.shape.group_bytes);
+        while let size_bytes @ 1.. = self.piles().size_bytes(day) {
+            self.send(day, size_bytes.div_ceil(count), true).await?;
+            count = (count - 1).max(1);
+        }
+        self.open.remove(&day);
+        Ok(())
+    }
+
+    async fn send(&mut self, day: Day, size_bytes: usize, is_complete: bool) -> Result<(), ExportError> {
+        let worker = self.workers.clone().acquire_owned().await.expect("the semaphore is never closed");
+        while let Some(written) = self.dates.try_join_next() {
+            self.written.merge(written.expect("writing does not panic")?);
+        }
+        let (group, outlet, host) = (self.piles().take(day, size_bytes), self.outlet.clone(), self.host.clone());
+        let is_last = is_complete && self.piles().size_bytes(day) == 0;
+        let group = tokio::spawn(async move { host.offload(move || outlet.encode(group)).await });
+        let groups = self.open.entry(day).or_insert_with(|| {
+            let (sender, groups) = mpsc::unbounded_channel();
+            self.dates.spawn(self.outlet.clone().write_date(day, self.total_rows.remove(&day), groups));
+            sender
+        });
+        // If the date has failed, its error is among `dates`.
+        let _ = groups.send(Encoding { group: AbortOnDropHandle::new(group), is_last, worker });
+        Ok(())
+    }
+
+    fn piles(&mut self) -> &mut Piles {
+        self.piles.as_mut().expect("they are put back")
+    }
+}
+
+impl Written {
+    fn merge(&mut self, other: Self) {
+        self.files.extend(other.files);
+        self.size_bytes += other.size_bytes;
+        self.row_count += other.row_count;
+        self.raw_count += other.raw_count;
+        self.leftovers.merge(other.leftovers);
+    }
+}
