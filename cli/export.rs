@@ -2,9 +2,12 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use siltlog_export::{Gaps, MAX_COLUMNS, MAX_SCHEMA_BYTES, MIN_MEMORY_BYTES, Options, Pins, Summary, Values};
+use siltlog_export::{
+    Gaps, MAX_COLUMNS, MAX_SCHEMA_BYTES, MIN_MEMORY_BYTES, Options, Pins, Summary, TIGHT_MEMORY_BYTES, Values,
+};
+use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_reader::Place;
-use siltlog_store::{Access, Location};
+use siltlog_store::{Access, Host, Location};
 
 use crate::store::{StoreArgs, choose_partitions, find_topic};
 use crate::terminal::{self, BadUsage, count, note, size};
@@ -76,7 +79,8 @@ const SHOWN_FIELDS: usize = 10;
 
 pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let options = args.options()?;
-    let manifest = store.manifest(Access::Read).await?;
+    let log = store.open_on(Host::system().with_threads(options.threads())?, Access::Read).await?;
+    let manifest = Manifest::open(log, ManifestOptions::new(Access::Read)).await?;
     let (state, now_ms) = (manifest.snapshot(), manifest.host().now_ms());
     let topic = find_topic(&state, &args.topic)?;
     let chosen = choose_partitions(topic, args.partition)?;
@@ -90,7 +94,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
             note(format_args!("warning: partition {index} now starts at offset {}", partition.start_offset()));
         }
     }
-    let destination = store.open_at(&args.to, Access::Create).await.context("cannot use --to")?;
+    let destination = store.open_at(&args.to, Host::system(), Access::Create).await.context("cannot use --to")?;
     let (progress, watcher) = terminal::watch();
     let outcome = tokio::select! {
         outcome = siltlog_export::export(&manifest, topic.id, destination, &options, &watcher) => outcome,
@@ -116,6 +120,10 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
 }
 
 impl Args {
+    pub fn is_memory_tight(&self) -> bool {
+        self.memory < TIGHT_MEMORY_BYTES as u64
+    }
+
     fn options(&self) -> Result<Options> {
         let values = match self.values {
             ValueForm::Auto => Values::Auto,

@@ -17,6 +17,7 @@ mod values;
 mod verify;
 
 use std::io::{ErrorKind, IsTerminal, Write};
+use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -65,6 +66,9 @@ enum Command {
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
+    if matches!(&cli.command, Command::Export(args) if args.is_memory_tight()) {
+        stop_keeping_freed_memory();
+    }
     let is_server = matches!(cli.command, Command::Serve(_));
     start_logging(cli.log.unwrap_or(if is_server { LevelFilter::INFO } else { LevelFilter::WARN }));
     let outcome =
@@ -80,6 +84,15 @@ fn main() -> ExitCode {
     }
     terminal::note(format_args!("error: {}", terminal::explain(&error)));
     if error.is::<terminal::BadUsage>() { ExitCode::from(2) } else { ExitCode::FAILURE }
+}
+
+/// The allocator keeps freed pages for a second, which can come to 100 MiB. Its only safe setting is a variable that it
+/// reads at the start, so the process starts again. If it cannot, it goes on as it is.
+fn stop_keeping_freed_memory() {
+    const DELAY: &str = "MIMALLOC_PURGE_DELAY";
+    if let (None, Ok(program)) = (std::env::var_os(DELAY), std::env::current_exe()) {
+        let _ = std::process::Command::new(program).args(std::env::args_os().skip(1)).env(DELAY, "0").exec();
+    }
 }
 
 fn start_runtime(is_compact: bool) -> std::io::Result<tokio::runtime::Runtime> {

@@ -24,13 +24,17 @@ pub const MEMORY_BYTES: usize = 256 << 20;
 
 impl StoreArgs {
     pub async fn open(&self, access: Access) -> Result<Store> {
-        self.open_at(&self.store, access).await
+        self.open_on(Host::system(), access).await
+    }
+
+    pub async fn open_on(&self, host: Host, access: Access) -> Result<Store> {
+        self.open_at(&self.store, host, access).await
     }
 
     /// Another place, with the same credentials.
-    pub async fn open_at(&self, location: &Location, access: Access) -> Result<Store> {
+    pub async fn open_at(&self, location: &Location, host: Host, access: Access) -> Result<Store> {
         let options = OpenOptions { access, instance_credentials: self.instance_credentials };
-        Ok(Store::open(location, options, Host::system()).await?)
+        Ok(Store::open(location, options, host).await?)
     }
 
     pub async fn manifest(&self, access: Access) -> Result<Manifest> {

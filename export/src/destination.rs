@@ -5,7 +5,6 @@
 //! was staged for a number that has been taken. No ledger is ever deleted: that would let a paused run take its number.
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt};
 use serde::Deserialize;
 use siltlog_store::{Backoff, Created, Store, StoreError, Trouble, Upload};
 
@@ -28,7 +27,6 @@ const OURS: &str = "_siltlog";
 const LEDGERS: &str = "_siltlog/runs";
 const STAGED: &str = "_siltlog/staged";
 const NOTES: &str = "_siltlog/uploads";
-const PARALLEL_RENAMES: usize = 32;
 const COMMIT_TRIES: u32 = 40;
 
 impl Attempt {
@@ -129,14 +127,10 @@ impl Destination {
     /// Puts a committed run's files in place. Any number of processes may do this at once, and again.
     pub async fn publish(&self, ledger: &mut Ledger) -> Result<(), ExportError> {
         self.0.settle(&ledger_key(ledger.run)).await?;
-        let rename = async |key: &String| {
-            if self.0.rename(&staged_key(key), key).await? || self.0.exists(key).await? {
-                return Ok(());
-            }
-            Err(self.refusal(format_args!("an unfinished export whose file {} has been deleted", staged_key(key))))
-        };
-        let renames = futures_util::stream::iter(&ledger.files).map(rename).buffer_unordered(PARALLEL_RENAMES);
-        renames.try_collect::<()>().await?;
+        let moves = ledger.files.iter().map(|key| (staged_key(key), key.clone())).collect();
+        if let Some(lost) = self.0.rename_all(moves).await?.first() {
+            return Err(self.refusal(format_args!("an unfinished export whose file {lost} has been deleted")));
+        }
         if ledger.is_replacement {
             let mut replaced = self.0.list("", "").await?;
             let is_data = |key: &str| key.starts_with("date=") && key.ends_with(".parquet");

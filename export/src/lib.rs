@@ -27,7 +27,7 @@ use siltlog_reader::{Place, Progress};
 use siltlog_store::Store;
 
 pub use error::{ExportError, Gap, Gaps};
-pub use shape::MIN_MEMORY_BYTES;
+pub use shape::{MIN_MEMORY_BYTES, TIGHT_MEMORY_BYTES};
 pub use summary::{Leftover, Summary};
 pub use table::{MAX_COLUMNS, MAX_SCHEMA_BYTES, Pins, SchemaError, Values};
 
@@ -54,6 +54,13 @@ pub struct Options {
     pub temp_dir: PathBuf,
 }
 
+impl Options {
+    /// How many threads the export can keep busy within its memory.
+    pub fn threads(&self) -> usize {
+        Shape::new(self.memory_bytes, self.cores, false).workers
+    }
+}
+
 const MAX_ATTEMPTS: u32 = 20;
 
 /// Adds to `destination` what it lacks of the range, or replaces its table of latest values.
@@ -64,7 +71,7 @@ pub async fn export(
     options: &Options,
     tell: &dyn Fn(Progress),
 ) -> Result<Summary, ExportError> {
-    let shape = Shape::new(options.memory_bytes, options.cores);
+    let shape = Shape::new(options.memory_bytes, options.cores, manifest.store().is_directory());
     Run { manifest, topic, destination: Destination::new(destination), options, shape, tell }.complete().await
 }
 

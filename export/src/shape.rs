@@ -1,6 +1,8 @@
 //! How the memory is shared out, and how large things get.
 
 pub const MIN_MEMORY_BYTES: usize = 64 * MIB;
+/// With less than this there is no room for the allocator to keep what is freed, and it must be told not to.
+pub const TIGHT_MEMORY_BYTES: usize = 256 * MIB;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Shape {
@@ -29,26 +31,31 @@ pub(crate) struct Shape {
 }
 
 const MIB: usize = 1 << 20;
+/// What the process takes beside its work.
+const PROGRAM_BYTES: usize = 24 * MIB;
+/// The same, with what the allocator keeps.
+const ALLOCATOR_BYTES: usize = 64 * MIB;
 
 impl Shape {
-    pub fn new(memory_bytes: usize, cores: usize) -> Self {
-        let workers = cores.min((memory_bytes / (128 * MIB)).max(2)).max(1);
-        let job_bytes = (memory_bytes / 256).clamp(MIB / 2, 4 * MIB);
-        let open_dates = (memory_bytes / (128 * MIB)).clamp(1, 8);
+    pub fn new(total_bytes: usize, cores: usize, is_local: bool) -> Self {
+        let memory_bytes = total_bytes - if total_bytes < TIGHT_MEMORY_BYTES { PROGRAM_BYTES } else { ALLOCATOR_BYTES };
+        let workers = cores.min((total_bytes / (128 * MIB)).max(2)).max(1);
+        // A directory has no latency to hide, and small jobs stay in the processor's caches.
+        let job_bytes = (memory_bytes / 128).clamp(MIB / 2, if is_local { MIB } else { 4 * MIB });
         Self {
             workers,
             job_bytes,
-            jobs_ahead: (memory_bytes / 16 / job_bytes).clamp(2, 32),
+            jobs_ahead: (memory_bytes / 12 / job_bytes).clamp(2, if is_local { 2 * workers } else { 32 }),
             reader_bytes: memory_bytes / 8,
-            piles_bytes: memory_bytes / 5,
-            group_bytes: (memory_bytes / 10 / workers).min(128 * MIB),
-            open_dates,
-            upload_bytes: (memory_bytes / 16).min(256 * MIB),
+            piles_bytes: memory_bytes / 4,
+            group_bytes: (memory_bytes / 8 / workers).min(128 * MIB),
+            open_dates: (total_bytes / (128 * MIB)).clamp(1, 8),
+            upload_bytes: (memory_bytes / 12).min(256 * MIB),
             part_bytes: if memory_bytes < 256 * MIB { siltlog_store::MIN_PART_BYTES } else { 8 * MIB },
             file_bytes: 256 * MIB,
             file_chunks: memory_bytes / 16 / 1024,
             keys_bytes: memory_bytes / 4,
-            survivors_bytes: memory_bytes / 8,
+            survivors_bytes: total_bytes / 8,
         }
     }
 }

@@ -75,20 +75,36 @@ impl Directory {
         Ok((spared, freed_bytes))
     }
 
-    /// Syncs the folders from the one that holds `key` up to the root.
-    pub fn sync_above(&self, key: &str) -> io::Result<()> {
-        let path = self.root.join(key);
-        for folder in path.ancestors().skip(1).take_while(|folder| folder.starts_with(&self.root)) {
-            match File::open(folder).and_then(|folder| folder.sync_all()) {
-                // Collected since, or mounted where nothing can be waiting to be written.
-                Err(error)
-                    if matches!(
-                        error.kind(),
-                        ErrorKind::NotFound | ErrorKind::ReadOnlyFilesystem | ErrorKind::InvalidInput
-                    ) => {}
-                synced => synced?,
+    /// Returns whether the file is at `to` now. Nothing is synced.
+    pub fn rename(&self, from: &str, to: &str) -> io::Result<bool> {
+        let (from, to) = (self.root.join(from), self.root.join(to));
+        loop {
+            match std::fs::rename(&from, &to) {
+                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+                // A rival may remove the folder again while it is empty.
+                Err(_) if from.try_exists()? => to.parent().map_or(Ok(()), std::fs::create_dir_all)?,
+                _ => return to.try_exists(),
             }
         }
-        Ok(())
+    }
+
+    /// Syncs the folders from the one that holds `key` up to the root.
+    pub fn sync_above(&self, key: &str) -> io::Result<()> {
+        Path::new(key).ancestors().skip(1).try_for_each(|folder| self.sync(folder))
+    }
+
+    pub fn sync(&self, folder: impl AsRef<Path>) -> io::Result<()> {
+        match File::open(self.root.join(folder)).and_then(|folder| folder.sync_all()) {
+            // Collected since, or mounted where nothing can be waiting to be written.
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::NotFound | ErrorKind::ReadOnlyFilesystem | ErrorKind::InvalidInput
+                ) =>
+            {
+                Ok(())
+            }
+            synced => synced,
+        }
     }
 }

@@ -4,6 +4,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use parking_lot::Mutex;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
+use tokio::runtime::Runtime;
 
 /// What the code takes from the machine beside the bucket: the date, randomness and spare threads. Timers are the
 /// tokio runtime's, which a simulation pauses.
@@ -11,8 +12,19 @@ use rand::{Rng, SeedableRng};
 pub struct Host {
     clock: Arc<dyn Clock>,
     rng: Arc<Mutex<StdRng>>,
-    has_threads: bool,
+    threads: Threads,
 }
+
+#[derive(Clone)]
+enum Threads {
+    None,
+    /// The runtime's, which also wait for files.
+    Shared,
+    Own(Arc<Pool>),
+}
+
+/// A runtime that is used only for its blocking threads.
+struct Pool(Option<Runtime>);
 
 /// The date. It may jump either way, and differ between nodes.
 pub trait Clock: Send + Sync {
@@ -30,12 +42,19 @@ impl Host {
     pub fn system() -> Self {
         #[expect(clippy::disallowed_methods, reason = "this is the one place that reads the system's clock")]
         let clock = || SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64);
-        Self { clock: Arc::new(clock), rng: Arc::new(Mutex::new(StdRng::from_os_rng())), has_threads: true }
+        Self { clock: Arc::new(clock), rng: Arc::new(Mutex::new(StdRng::from_os_rng())), threads: Threads::Shared }
     }
 
     /// A host on which a run repeats exactly. Each process of a run needs its own seed.
     pub fn simulated(seed: u64, clock: impl Clock + 'static) -> Self {
-        Self { clock: Arc::new(clock), rng: Arc::new(Mutex::new(StdRng::seed_from_u64(seed))), has_threads: false }
+        Self { clock: Arc::new(clock), rng: Arc::new(Mutex::new(StdRng::seed_from_u64(seed))), threads: Threads::None }
+    }
+
+    /// Offloads to `count` threads that do nothing else. The allocator keeps freed memory for each thread, so a process
+    /// that is mostly computing stays much smaller on a few.
+    pub fn with_threads(self, count: usize) -> std::io::Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(count).build()?;
+        Ok(Self { threads: Threads::Own(Arc::new(Pool(Some(runtime)))), ..self })
     }
 
     pub fn now_ms(&self) -> i64 {
@@ -48,14 +67,23 @@ impl Host {
 
     /// Runs long or blocking work where it does not hold up other tasks.
     pub async fn offload<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        if !self.has_threads {
-            return work();
-        }
-        match tokio::task::spawn_blocking(work).await {
+        let working = match &self.threads {
+            Threads::None => return work(),
+            Threads::Shared => tokio::task::spawn_blocking(work),
+            Threads::Own(pool) => pool.0.as_ref().expect("it is there until it is dropped").spawn_blocking(work),
+        };
+        match working.await {
             Ok(result) => result,
             Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
             // The runtime is shutting down, and is about to drop this task too.
             Err(_) => std::future::pending().await,
         }
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        // Waiting for the threads would panic inside a task.
+        self.0.take().into_iter().for_each(Runtime::shutdown_background);
     }
 }

@@ -14,6 +14,7 @@ mod location;
 mod meter;
 mod open;
 mod probe;
+mod rename;
 mod retry;
 mod store;
 mod upload;

@@ -52,7 +52,6 @@ pub(crate) const UPLOAD_PATIENCE: Duration = Duration::from_secs(30);
 pub(crate) const UNKNOWN_SIZE_BYTES: u64 = 64 << 20;
 /// A listing of every segment can take thousands of requests.
 const INVENTORY_SIZE_BYTES: u64 = 1 << 30;
-const LARGEST_RENAME_BYTES: u64 = 512 << 20;
 const KEYS_PER_REQUEST: usize = 1000;
 
 impl Store {
@@ -183,14 +182,6 @@ impl Store {
         self.persist(RequestKind::List, "/", UNKNOWN_SIZE_BYTES, READ_PATIENCE, find).await
     }
 
-    /// Moves an object to a key that only ever gets its bytes. On S3 that is a copy and a delete, so it may be left
-    /// under both. Returns false if there is no such object, as after an earlier try.
-    pub async fn rename(&self, from: &str, to: &str) -> Result<bool, StoreError> {
-        let (from_path, to_path) = (Path::from(from), Path::from(to));
-        let rename = || async { Ok(found(self.0.objects.rename(&from_path, &to_path).await)?.is_some()) };
-        self.persist(RequestKind::Put, to, LARGEST_RENAME_BYTES, UPLOAD_PATIENCE, rename).await
-    }
-
     /// Deletes those of `keys` that exist.
     pub async fn delete(&self, keys: &[String]) -> Result<(), StoreError> {
         for keys in keys.chunks(KEYS_PER_REQUEST) {
@@ -227,7 +218,7 @@ impl Store {
         self.on_directory(RequestKind::Delete, prefix, clear).await
     }
 
-    async fn on_directory<T: Default + Send + 'static>(
+    pub(crate) async fn on_directory<T: Default + Send + 'static>(
         &self,
         kind: RequestKind,
         key: &str,
@@ -367,7 +358,10 @@ mod tests {
         let sizes: Vec<_> = store.inventory("").await.unwrap().iter().map(|object| object.size_bytes).collect();
         assert_eq!(sizes, [6, 8]);
 
-        assert!(store.rename("a/3", "b/3").await.unwrap() && !store.rename("a/3", "b/3").await.unwrap());
+        let moves = [("a/3", "b/3"), ("a/4", "c/4")].map(|(from, to)| (from.to_owned(), to.to_owned()));
+        for _ in 0..2 {
+            assert_eq!(store.rename_all(moves.to_vec()).await.unwrap(), ["a/4"]);
+        }
         assert_eq!(store.get("b/3").await.unwrap().unwrap(), "one!two!");
         assert_eq!(store.find_key(|key| key.ends_with('3')).await.unwrap().unwrap(), "b/3");
         assert_eq!(store.find_key(|key| key.ends_with('4')).await.unwrap(), None);

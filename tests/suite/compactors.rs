@@ -1,7 +1,6 @@
 //! Compactors that are killed, doubled and hurried, beside live clients.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::Duration;
 
 use base64::prelude::*;
 use rand::prelude::*;
@@ -57,7 +56,7 @@ fn compactors_lose_nothing(store: &Store) {
         let _ending = Ending(&has_ended);
         let killers = [1, 2].map(|seed| {
             let siltlog = &siltlog;
-            scope.spawn(move || kill_compactors(siltlog, seed))
+            scope.spawn(move || siltlog.kill_at_random(SCOUR, COMPACTORS, seed))
         });
         let replayer = scope.spawn(|| {
             let replay = || Client::Confluent.consume(reader.address(), "history");
@@ -99,22 +98,6 @@ fn compactors_lose_nothing(store: &Store) {
         siltlog.run(&["consume", "plain"]).success(),
         String::from_iter((0..rounds).map(|round| format!("{round}\n")))
     );
-}
-
-/// Lets every third compactor finish, and kills the others at a random point of about such a life.
-fn kill_compactors(siltlog: &Siltlog, seed: u64) {
-    let (mut rng, mut life) = (StdRng::seed_from_u64(seed), Duration::ZERO);
-    for turn in 0..COMPACTORS {
-        let (mut compactor, began) = (Process::spawn(&mut siltlog.command(SCOUR)), std::time::Instant::now());
-        if turn % 3 == 0 {
-            compactor.finish().success();
-            life = began.elapsed();
-        } else {
-            let end = life.mul_f64(rng.random());
-            wait_until("the compactor's time is up", || began.elapsed() >= end);
-            compactor.kill();
-        }
-    }
 }
 
 #[test]

@@ -14,7 +14,8 @@ use parquet::errors::Result;
 
 pub(super) struct Column {
     field: FieldRef,
-    /// The row of each value, or its place among all the elements of the list around it.
+    count: u32,
+    /// The row of each value, or its place among all the elements of the list around it. Empty while none is left out.
     places: Vec<u32>,
     values: Data,
 }
@@ -40,11 +41,11 @@ impl Column {
             DataType::Struct(fields) => Data::Struct(fields.iter().map(Self::new).collect()),
             _ => Data::Integers(Vec::new()),
         };
-        Self { field: field.clone(), places: Vec::new(), values }
+        Self { field: field.clone(), count: 0, places: Vec::new(), values }
     }
 
     pub fn len(&self) -> usize {
-        self.places.len()
+        self.count as usize
     }
 
     #[inline]
@@ -53,7 +54,7 @@ impl Column {
         values.push(value);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push_integer(&mut self, place: u32, value: i64) {
         let Data::Integers(values) = self.at(place) else { unreachable!("the column is not of integers") };
         values.push(value);
@@ -92,16 +93,25 @@ impl Column {
         fields
     }
 
-    #[inline]
+    #[inline(always)]
     fn at(&mut self, place: u32) -> &mut Data {
-        self.places.push(place);
+        if place != self.count {
+            if self.places.is_empty() {
+                self.places.extend(0..self.count);
+            }
+            self.places.push(place);
+        }
+        self.count += 1;
         &mut self.values
     }
 
     /// Gives `take` one array of `length` for each leaf, in order, inside all the lists and structs around that leaf.
     pub fn into_leaves(self, length: usize, take: &mut dyn FnMut(FieldRef, ArrayRef) -> Result<()>) -> Result<()> {
-        let Self { field, places, values } = self;
-        let spread = Spread::new(places, length);
+        let Self { field, count, mut places, values } = self;
+        if places.is_empty() && (count as usize) < length {
+            places.extend(0..count);
+        }
+        let spread = Spread::new(places, count as usize, length);
         let mut give =
             |array: ArrayRef| take(Field::clone(&field).with_data_type(array.data_type().clone()).into(), array);
         let (kind, nulls) = (field.data_type(), spread.nulls.clone());
@@ -154,8 +164,8 @@ struct Spread {
 }
 
 impl Spread {
-    fn new(places: Vec<u32>, length: usize) -> Self {
-        let nulls = (places.len() < length).then(|| {
+    fn new(places: Vec<u32>, count: usize, length: usize) -> Self {
+        let nulls = (count < length).then(|| {
             let mut is_there = BooleanBufferBuilder::new(length);
             is_there.append_n(length, false);
             places.iter().for_each(|place| is_there.set_bit(*place as usize, true));
@@ -178,6 +188,9 @@ impl Spread {
     }
 
     fn offsets(&self, ends: &[i32]) -> OffsetBuffer<i32> {
+        if self.nulls.is_none() {
+            return OffsetBuffer::new([&[0], ends].concat().into());
+        }
         let (mut offsets, mut start) = (Vec::with_capacity(self.length + 1), 0);
         for (place, end) in self.places.iter().zip(ends) {
             offsets.resize(*place as usize + 1, start);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Field as ArrowField, Schema, SchemaRef, TimeUnit};
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
-use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::basic::{Compression, Encoding, Type as Physical, ZstdLevel};
 use parquet::errors::Result;
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesPtr};
@@ -27,7 +27,14 @@ pub(crate) struct Encoder {
     schema: SchemaRef,
     file_schema: TypePtr,
     properties: WriterPropertiesPtr,
-    writers: ArrowRowGroupWriterFactory,
+    /// One for each leaf. A single one would make all their writers at once, at 200 KiB each.
+    writers: Vec<Writers>,
+}
+
+/// For a leaf with few values and with many. A few integers take less time and room as deltas than in a dictionary.
+struct Writers {
+    few: ArrowRowGroupWriterFactory,
+    many: ArrowRowGroupWriterFactory,
 }
 
 pub(crate) struct Rows<'a> {
@@ -49,6 +56,7 @@ pub(crate) struct RowGroup {
 
 /// Under this key each file says which JSON field each column holds.
 const FIELDS_KEY: &str = "siltlog.fields";
+const FEW_ROWS: u32 = 4096;
 const ZSTD_LEVEL: i32 = 3;
 
 impl Encoder {
@@ -71,18 +79,30 @@ impl Encoder {
         ]);
         let schema = Arc::new(Schema::new(columns));
         let described = serde_json::to_string(&fields).expect("fields are plain data");
-        let properties = WriterProperties::builder()
+        let common = WriterProperties::builder()
             .set_compression(Compression::ZSTD(ZstdLevel::try_new(ZSTD_LEVEL)?))
             .set_statistics_enabled(EnabledStatistics::Chunk)
-            .set_offset_index_disabled(true)
-            .set_column_dictionary_enabled(own::OFFSET.into(), false)
-            .set_column_encoding(own::OFFSET.into(), Encoding::DELTA_BINARY_PACKED)
+            .set_offset_index_disabled(true);
+        let deltas = common.clone().set_dictionary_enabled(false).set_encoding(Encoding::DELTA_BINARY_PACKED);
+        let usual = common
             .set_column_dictionary_enabled(own::VALUE.into(), false)
             .set_key_value_metadata(Some(vec![KeyValue::new(FIELDS_KEY.into(), described)]));
-        let properties = Arc::new(properties.build());
-        let file_schema = ArrowSchemaConverter::new().convert(&schema)?.root_schema_ptr();
-        let model = SerializedFileWriter::new(std::io::sink(), file_schema.clone(), properties.clone())?;
-        let writers = ArrowRowGroupWriterFactory::new(&model, schema.clone());
+        let [properties, deltas] = [usual, deltas].map(|builder| Arc::new(builder.build()));
+        let (file_schema, mut writers) = (ArrowSchemaConverter::new().convert(&schema)?.root_schema_ptr(), Vec::new());
+        for field in schema.fields() {
+            Column::new(field).into_leaves(0, &mut |leaf, _| {
+                let alone = Arc::new(Schema::new([leaf]));
+                let converted = ArrowSchemaConverter::new().convert(&alone)?;
+                let is_integer = matches!(converted.column(0).physical_type(), Physical::INT32 | Physical::INT64);
+                let factory = |has_deltas: bool| {
+                    let properties = if has_deltas { deltas.clone() } else { properties.clone() };
+                    let model = SerializedFileWriter::new(std::io::sink(), converted.root_schema_ptr(), properties);
+                    model.map(|model| ArrowRowGroupWriterFactory::new(&model, alone.clone()))
+                };
+                writers.push(Writers { few: factory(is_integer)?, many: factory(field.name() == own::OFFSET)? });
+                Ok(())
+            })?;
+        }
         Ok(Self { values, fields, schema, file_schema, properties, writers })
     }
 
@@ -143,10 +163,10 @@ impl Rows<'_> {
         self.filler.report("", &mut leftovers);
         let [.., raw, _, _, _] = &self.columns[..] else { unreachable!("every table has a row's own columns") };
         let raw_count = raw.len() as u64;
-        let mut writers = self.encoder.writers.create_column_writers(0)?.into_iter();
         for column in self.columns {
             column.into_leaves(self.count as usize, &mut |field, array| {
-                let mut writer = writers.next().expect("there is a writer for each leaf");
+                let Writers { few, many } = &self.encoder.writers[chunks.len()];
+                let mut writer = if self.count <= FEW_ROWS { few } else { many }.create_column_writers(0)?.remove(0);
                 compute_leaves(&field, &array)?.iter().try_for_each(|leaf| writer.write(leaf))?;
                 chunks.push(writer.close()?);
                 Ok(())

@@ -166,11 +166,20 @@ impl<'a> Shape<'a> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn put(kind: &Type, column: &mut Column, place: u32, value: Json<'_>) -> Fit {
+    match (kind, value.integer(), value.kind()) {
+        (Type::Int64, Some(integer), _) => column.push_integer(place, integer),
+        (Type::String, _, Kind::String) if let Some(text) = value.string() => column.push_bytes(place, &text),
+        _ => return convert(kind, column, place, value),
+    }
+    Fit::Whole
+}
+
+fn convert(kind: &Type, column: &mut Column, place: u32, value: Json<'_>) -> Fit {
     let text = value.text();
     let mut integer = |found: Option<i64>| found.map(|integer| column.push_integer(place, integer)).map(|()| true);
-    let whole = || number::integer(text).or_else(|| number::scaled(text, 0)?.try_into().ok());
+    let whole = || value.integer().or_else(|| number::scaled(text, 0)?.try_into().ok());
     let is_as_written = match (kind, value.kind()) {
         (_, Kind::Null) => None,
         (Type::Int64, Kind::Number) => integer(whole()),
@@ -179,13 +188,14 @@ fn put(kind: &Type, column: &mut Column, place: u32, value: Json<'_>) -> Fit {
         (Type::EpochMs, Kind::Number) => integer(time::epoch_micros(text, 3)),
         (Type::EpochUs, Kind::Number) => integer(time::epoch_micros(text, 0)),
         (Type::EpochNs, Kind::Number) => integer(time::epoch_nanos(text)),
-        (Type::Date, _) => integer(value.string().and_then(|text| time::date(&text)).map(i64::from)),
+        (Type::Date, _) => {
+            integer(value.string().and_then(|text| time::date(str::from_utf8(&text).ok()?)).map(i64::from))
+        }
         (Type::Timestamp | Type::TimestampNs, _) => {
             let read = if *kind == Type::Timestamp { time::micros } else { time::nanos };
-            let found = value.string().and_then(|text| read(&text));
+            let found = value.string().and_then(|text| read(str::from_utf8(&text).ok()?));
             found.and_then(|(time, is_usual)| integer(Some(time)).and(Some(is_usual)))
         }
-        (Type::String, _) => value.string().map(|text| column.push_bytes(place, text.as_bytes())).map(|()| true),
         (Type::Double, Kind::Number) => number::double(text).map(|(double, is_same)| {
             column.push_double(place, double);
             is_same

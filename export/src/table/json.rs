@@ -1,22 +1,23 @@
 //! A JSON value as places in its own text, so that any part can be kept exactly as it was written.
+//!
+//! The scanner is our own because every record goes through it twice, and libraries that give both the text of a value
+//! and its parts took twice as long. It accepts what serde_json does, and leaves escapes to it.
 
 use std::borrow::Cow;
 use std::ops::Range;
-
-use jiter::{Jiter, Peek};
-
-use super::schema::MAX_DEPTH;
 
 /// Checks a value whole before anything is taken from it.
 #[derive(Default)]
 pub(crate) struct Parser {
     /// Each value, and then those inside it.
     tokens: Vec<Token>,
+    /// The bytes of all the strings, or-ed together.
+    string_bits: u64,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Json<'a> {
-    source: &'a str,
+    source: &'a [u8],
     /// Its own token, and those of all that it holds.
     tokens: &'a [Token],
 }
@@ -33,6 +34,9 @@ pub(crate) enum Kind {
 
 struct Token {
     kind: Kind,
+    /// A string with no escapes, or a number that is written as a plain integer of 64 bits.
+    is_plain: bool,
+    integer: i64,
     /// In an object, the name between its quotes.
     name: Range<u32>,
     text: Range<u32>,
@@ -40,104 +44,184 @@ struct Token {
     token_count: u32,
 }
 
-/// A value with more parts than this is not taken apart.
+/// A value with more parts or more levels than these is not taken apart.
 const MAX_TOKENS: usize = 1_000_000;
+const MAX_LEVELS: usize = 127;
+const EACH_BYTE: u64 = u64::MAX / 0xff;
 
 impl Parser {
-    pub fn parse<'a>(&'a mut self, bytes: &'a [u8]) -> Option<Json<'a>> {
-        let mut jiter = Jiter::new(bytes);
-        let first = jiter.peek().ok()?;
+    pub fn parse<'a>(&'a mut self, source: &'a [u8]) -> Option<Json<'a>> {
         self.tokens.clear();
-        self.value(&mut jiter, bytes.as_ptr().addr(), first, 0..0, 0)?;
-        jiter.finish().ok()?;
-        Some(Json { source: str::from_utf8(bytes).ok()?, tokens: &self.tokens })
+        self.string_bits = 0;
+        let end = self.value(source, skip_space(source, 0), 0..0, 0)?;
+        let is_text = self.string_bits & (EACH_BYTE * 0x80) == 0 || str::from_utf8(source).is_ok();
+        (is_text && skip_space(source, end) == source.len()).then_some(Json { source, tokens: &self.tokens })
     }
 
+    /// Like the others here, it returns where what it has read ends.
     #[inline(always)]
-    fn value(&mut self, jiter: &mut Jiter<'_>, base: usize, first: Peek, name: Range<u32>, depth: usize) -> Option<()> {
-        let start = jiter.current_index() as u32;
-        let kind = match first {
-            Peek::Array | Peek::Object => return self.container(jiter, base, first, name, depth),
-            Peek::Null => jiter.known_null().ok().map(|()| Kind::Null),
-            Peek::True | Peek::False => jiter.known_bool(first).ok().map(|_| Kind::Boolean),
-            Peek::String => jiter.known_bytes().ok().map(|_| Kind::String),
-            _ => jiter.known_number_bytes(first).ok().map(|_| Kind::Number),
-        }?;
-        self.push(Token { kind, name, text: start..jiter.current_index() as u32, token_count: 1 })
+    fn value(&mut self, source: &[u8], start: usize, name: Range<u32>, level: usize) -> Option<usize> {
+        let word = |word: &[u8]| source[start..].starts_with(word).then_some((start + word.len(), false, 0));
+        let (kind, (end, is_plain, integer)) = match source.get(start)? {
+            b'"' => (Kind::String, self.string(source, start).map(|(end, is_plain)| (end, is_plain, 0))?),
+            b'-' | b'0'..=b'9' => (Kind::Number, number(source, start)?),
+            b'{' | b'[' => return self.container(source, start, name, level),
+            b'n' => (Kind::Null, word(b"null")?),
+            b't' => (Kind::Boolean, word(b"true")?),
+            _ => (Kind::Boolean, word(b"false")?),
+        };
+        self.tokens.push(Token { kind, is_plain, integer, name, text: start as u32..end as u32, token_count: 1 });
+        Some(end)
     }
 
-    fn container(
-        &mut self,
-        jiter: &mut Jiter<'_>,
-        base: usize,
-        first: Peek,
-        name: Range<u32>,
-        depth: usize,
-    ) -> Option<()> {
-        let (at, start) = (self.tokens.len(), jiter.current_index() as u32);
-        let kind = if first == Peek::Array { Kind::Array } else { Kind::Object };
-        self.push(Token { kind, name, text: start..start, token_count: 1 })?;
-        if depth > MAX_DEPTH {
-            jiter.known_skip(first).ok()?;
-        } else if kind == Kind::Array {
-            let mut next = jiter.known_array().ok()?;
-            while let Some(first) = next {
-                self.value(jiter, base, first, 0..0, depth + 1)?;
-                next = jiter.array_step().ok()?;
+    fn container(&mut self, source: &[u8], start: usize, name: Range<u32>, level: usize) -> Option<usize> {
+        let (kind, closing) = if source[start] == b'[' { (Kind::Array, b']') } else { (Kind::Object, b'}') };
+        let (own, mut at) = (self.tokens.len(), skip_space(source, start + 1));
+        self.tokens.push(Token { kind, is_plain: false, integer: 0, name, text: 0..0, token_count: 1 });
+        let mut has_more = *source.get(at).filter(|_| level < MAX_LEVELS)? != closing;
+        while has_more {
+            let mut name = 0..0;
+            if kind == Kind::Object {
+                source.get(at).filter(|byte| **byte == b'"')?;
+                let (end, _) = self.string(source, at)?;
+                name = at as u32 + 1..end as u32 - 1;
+                at = skip_space(source, end);
+                source.get(at).filter(|byte| **byte == b':')?;
+                at = skip_space(source, at + 1);
             }
-        } else {
-            let place = |name: &[u8]| {
-                let start = (name.as_ptr().addr() - base) as u32;
-                start..start + name.len() as u32
-            };
-            let mut next = jiter.next_object_bytes().ok()?.map(place);
-            while let Some(name) = next {
-                let first = jiter.peek().ok()?;
-                self.value(jiter, base, first, name, depth + 1)?;
-                next = jiter.next_key_bytes().ok()?.map(place);
+            at = skip_space(source, self.value(source, at, name, level + 1)?);
+            match *source.get(at).filter(|_| self.tokens.len() <= MAX_TOKENS)? {
+                b',' => at = skip_space(source, at + 1),
+                byte if byte == closing => has_more = false,
+                _ => return None,
             }
         }
-        self.tokens[at].text.end = jiter.current_index() as u32;
-        self.tokens[at].token_count = (self.tokens.len() - at) as u32;
-        Some(())
+        let token_count = (self.tokens.len() - own) as u32;
+        (self.tokens[own].text, self.tokens[own].token_count) = (start as u32..at as u32 + 1, token_count);
+        Some(at + 1)
     }
 
+    /// Also says whether it has no escapes.
     #[inline(always)]
-    fn push(&mut self, token: Token) -> Option<()> {
-        (self.tokens.len() < MAX_TOKENS).then(|| self.tokens.push(token))
+    fn string(&mut self, source: &[u8], start: usize) -> Option<(usize, bool)> {
+        let (mut at, mut is_plain) = (start + 1, true);
+        loop {
+            // Eight bytes at a time, up to the first quote, backslash or control character.
+            while let Some(word) = source.get(at..).and_then(<[u8]>::first_chunk).copied().map(u64::from_le_bytes) {
+                let below = |word: u64, limit: u64| word.wrapping_sub(EACH_BYTE * limit) & !word & (EACH_BYTE * 0x80);
+                let stops =
+                    below(word ^ (EACH_BYTE * 0x22), 1) | below(word ^ (EACH_BYTE * 0x5c), 1) | below(word, 0x20);
+                self.string_bits |= word;
+                if stops != 0 {
+                    at += stops.trailing_zeros() as usize / 8;
+                    break;
+                }
+                at += 8;
+            }
+            match *source.get(at)? {
+                b'"' => break,
+                b'\\' => (at, is_plain) = (at + 2, false),
+                ..0x20 => return None,
+                byte => (at, self.string_bits) = (at + 1, self.string_bits | u64::from(byte)),
+            }
+        }
+        (is_plain || unescape(&source[start..=at]).is_some()).then_some((at + 1, is_plain))
     }
 }
 
+#[inline(always)]
+fn skip_space(source: &[u8], mut at: usize) -> usize {
+    while source.get(at).is_some_and(|byte| *byte <= b' ' && matches!(byte, b' ' | b'\t' | b'\n' | b'\r')) {
+        at += 1;
+    }
+    at
+}
+
+/// Also says whether it is a plain integer of 64 bits, and if so which.
+#[inline(always)]
+fn number(source: &[u8], start: usize) -> Option<(usize, bool, i64)> {
+    let is_negative = source[start] == b'-';
+    let first = start + usize::from(is_negative);
+    let (mut at, mut size) = (first, 0u64);
+    while let Some(digit @ 0..=9) = source.get(at).map(|byte| byte.wrapping_sub(b'0')) {
+        (at, size) = (at + 1, size.wrapping_mul(10).wrapping_add(digit.into()));
+    }
+    if at == first || (at > first + 1 && source[first] == b'0') {
+        return None;
+    }
+    if !matches!(source.get(at), Some(b'.' | b'e' | b'E')) {
+        let integer =
+            if is_negative { 0i64.checked_sub_unsigned(size).filter(|_| size != 0) } else { size.try_into().ok() };
+        return Some((at, at - first <= 19 && integer.is_some(), integer.unwrap_or(0)));
+    }
+    let digits = |at: usize| {
+        let count = source.get(at..)?.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        (count > 0).then_some(at + count)
+    };
+    if source[at] == b'.' {
+        at = digits(at + 1)?;
+    }
+    if matches!(source.get(at), Some(b'e' | b'E')) {
+        at = digits(at + 1 + usize::from(matches!(source.get(at + 1), Some(b'+' | b'-'))))?;
+    }
+    Some((at, false, 0))
+}
+
+#[cold]
+fn unescape(quoted: &[u8]) -> Option<String> {
+    serde_json::from_slice(quoted).ok()
+}
+
 impl<'a> Json<'a> {
+    #[inline]
     pub fn kind(self) -> Kind {
         self.tokens[0].kind
     }
 
     /// As it was written.
+    #[inline]
     pub fn text(self) -> &'a [u8] {
         self.slice(&self.tokens[0].text)
     }
 
     /// Its name in its object as that was written, without the quotes.
+    #[inline]
     pub fn written_name(self) -> &'a [u8] {
         self.slice(&self.tokens[0].name)
     }
 
     pub fn name(self) -> Option<Cow<'a, str>> {
-        let name = &self.tokens[0].name;
-        self.unquote(name.start - 1..name.end + 1)
+        let (name, written) = (&self.tokens[0].name, self.written_name());
+        match written.contains(&b'\\') {
+            true => unescape(self.slice(&(name.start - 1..name.end + 1))).map(Cow::Owned),
+            false => str::from_utf8(written).ok().map(Cow::Borrowed),
+        }
     }
 
-    pub fn string(self) -> Option<Cow<'a, str>> {
-        (self.kind() == Kind::String).then(|| self.unquote(self.tokens[0].text.clone()))?
+    /// If it is a string, its UTF-8.
+    #[inline]
+    pub fn string(self) -> Option<Cow<'a, [u8]>> {
+        match (self.kind(), self.text()) {
+            (Kind::String, [_, inner @ .., _]) if self.tokens[0].is_plain => Some(inner.into()),
+            (Kind::String, quoted) => unescape(quoted).map(|text| text.into_bytes().into()),
+            _ => None,
+        }
+    }
+
+    /// If it is a number with no point and no exponent that fits, and not `-0`.
+    #[inline]
+    pub fn integer(self) -> Option<i64> {
+        let token = &self.tokens[0];
+        (token.kind == Kind::Number && token.is_plain).then_some(token.integer)
     }
 
     /// Null, `[]` or `{}`.
     pub fn is_blank(self) -> bool {
-        matches!(self.text(), b"null" | b"[]" | b"{}")
+        matches!(self.kind(), Kind::Null | Kind::Array | Kind::Object) && self.tokens.len() == 1
     }
 
     /// An array's elements or an object's members.
+    #[inline]
     pub fn parts(self) -> impl Iterator<Item = Self> {
         let mut rest = &self.tokens[1..];
         std::iter::from_fn(move || {
@@ -146,15 +230,63 @@ impl<'a> Json<'a> {
         })
     }
 
+    #[inline]
     fn slice(self, range: &Range<u32>) -> &'a [u8] {
-        &self.source.as_bytes()[range.start as usize..range.end as usize]
+        &self.source[range.start as usize..range.end as usize]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+    use serde_json::Value;
+
+    use super::*;
+
+    fn value_of(json: Json<'_>) -> Value {
+        match json.kind() {
+            Kind::Object => json.parts().map(|member| (member.name().unwrap(), value_of(member))).collect(),
+            Kind::Array => json.parts().map(value_of).collect(),
+            Kind::String => String::from_utf8(json.string().unwrap().into()).unwrap().into(),
+            _ => json.integer().map_or_else(|| serde_json::from_slice(json.text()).unwrap(), Value::from),
+        }
     }
 
-    fn unquote(self, quoted: Range<u32>) -> Option<Cow<'a, str>> {
-        let inner = &self.source[quoted.start as usize + 1..quoted.end as usize - 1];
-        if !inner.as_bytes().contains(&b'\\') {
-            return Some(inner.into());
+    #[test]
+    fn it_reads_what_serde_json_reads_and_nothing_else() {
+        let whole = r#" {"a":[0,-0,12,-9223372036854775808,18446744073709551617,1.5e-3,2E+2],"é\n":"\u00e9\ud83d\ude00 and so \\",
+            "long enough for words":{"t":true,"f":false,"n":null,"":[],"o":{ }},"z":"é"} "#;
+        let (mut rng, mut parser, mut accepted) = (StdRng::seed_from_u64(1), Parser::default(), 0);
+        for _ in 0..100_000 {
+            let mut text = whole.as_bytes().to_vec();
+            for _ in 0..rng.random_range(0..3) {
+                let at = rng.random_range(0..=text.len());
+                let byte = *b"{}[]\",:\\ \t\x0b\x00\x1f\x7f\xc3\xff-+.e019ud/".choose(&mut rng).unwrap();
+                match rng.random_range(0..8) {
+                    0 => text.truncate(at),
+                    1 => drop(text.drain(..at)),
+                    2..5 => text.insert(at, byte),
+                    _ => text.get_mut(at).into_iter().for_each(|old| *old = byte),
+                }
+            }
+            match (parser.parse(&text), serde_json::from_slice::<Value>(&text)) {
+                // To us, a number that no double holds is still a number.
+                (_, Err(error)) if error.to_string().contains("number out of range") => {}
+                (ours, theirs) => {
+                    accepted += usize::from(ours.is_some());
+                    assert_eq!(ours.map(value_of), theirs.ok(), "{}", String::from_utf8_lossy(&text));
+                }
+            }
         }
-        Some(Jiter::new(self.slice(&quoted)).next_str().ok()?.to_owned().into())
+        assert!((30_000..70_000).contains(&accepted), "{accepted}");
+    }
+
+    #[test]
+    fn a_value_that_is_too_deep_or_has_too_many_parts_is_left_whole() {
+        let is_read = |text: String| Parser::default().parse(text.as_bytes()).is_some();
+        let nested = |levels| "[".repeat(levels) + &"]".repeat(levels);
+        assert!(is_read(nested(MAX_LEVELS)) && !is_read(nested(MAX_LEVELS + 1)) && !is_read(nested(1 << 20)));
+        assert!(is_read(format!("[{}1]", "1,".repeat(MAX_TOKENS - 2))));
+        assert!(!is_read(format!("[{}1]", "1,".repeat(MAX_TOKENS - 1))));
     }
 }

@@ -31,11 +31,46 @@ impl Names {
     }
 
     /// Producers mostly write their fields in one order, so `guess` is mostly right.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, member: Json<'_>, guess: usize) -> Option<usize> {
         match self.spellings.get(guess) {
-            Some((_, written)) if written.as_bytes() == member.written_name() => Some(guess),
-            _ => self.number(&member.name()?),
+            Some((_, written)) if is_same(written.as_bytes(), member.written_name()) => Some(guess),
+            _ => self.look_up(member),
+        }
+    }
+
+    #[inline(never)]
+    fn look_up(&self, member: Json<'_>) -> Option<usize> {
+        self.number(&member.name()?)
+    }
+}
+
+/// `==`, without a call for the short names that most are.
+#[inline(always)]
+fn is_same(a: &[u8], b: &[u8]) -> bool {
+    let word = |bytes: &[u8], at: usize| bytes[at..].first_chunk().map_or(0, |word| u32::from_ne_bytes(*word));
+    match a.len() {
+        length if length != b.len() => false,
+        // Four words that overlap cover any of these lengths, with no branch to mispredict.
+        length @ 4..=16 => {
+            let places = [0, (length - 4) / 3, (length - 4) * 2 / 3, length - 4];
+            places.iter().fold(0, |differences, at| differences | (word(a, *at) ^ word(b, *at))) == 0
+        }
+        _ => a == b,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_that_differ_in_any_one_byte_are_told_apart() {
+        for name in (0..20).map(|length| vec![b'a'; length]) {
+            assert!(is_same(&name, &name) && !is_same(&name, &[&name[..], b"a"].concat()));
+            for at in 0..name.len() {
+                assert!(!is_same(&name, &[&name[..at], b"b", &name[at + 1..]].concat()));
+            }
         }
     }
 }

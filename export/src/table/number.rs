@@ -16,21 +16,6 @@ const SAFE_DIGITS: i32 = 15;
 /// No program needs more than this many to write a double.
 const DOUBLE_DIGITS: i32 = 17;
 
-/// The value of a number that is written as a plain integer.
-#[inline]
-pub(super) fn integer(text: &[u8]) -> Option<i64> {
-    let (is_negative, digits) = text.strip_prefix(b"-").map_or((false, text), |digits| (true, digits));
-    if digits.len() > 19 {
-        return None;
-    }
-    let add = |sum: u64, byte: &u8| byte.is_ascii_digit().then(|| sum * 10 + u64::from(byte - b'0'));
-    match digits.iter().try_fold(0, add)? {
-        0 if is_negative => None,
-        size if is_negative => 0i64.checked_sub_unsigned(size),
-        size => size.try_into().ok(),
-    }
-}
-
 /// The number times ten to the `scale`, if that is an integer.
 pub(super) fn scaled(text: &[u8], scale: u8) -> Option<i128> {
     let Decimal { is_negative, digits, exponent } = Decimal::parse(text)?;
@@ -83,7 +68,7 @@ impl Decimal {
     /// An integer is never taken for a nearby one, and a fraction only if it is no longer than a double is written.
     pub fn may_be_double(self, text: &[u8]) -> bool {
         if !text.iter().any(|byte| matches!(byte, b'.' | b'e' | b'E')) {
-            return self.digits == 0 || integer(text).is_some_and(|value| value.unsigned_abs() <= MAX_EXACT_INTEGER);
+            return self.digits == 0 || scaled(text, 0).is_some_and(|value| value.abs() <= MAX_EXACT_INTEGER.into());
         }
         let is_in_range = match self.digit_count() + self.exponent {
             -306..=308 => true,
@@ -103,10 +88,6 @@ mod tests {
 
     #[test]
     fn a_number_is_taken_only_where_it_is_not_rounded() {
-        assert_eq!(integer(b"-9223372036854775808"), Some(i64::MIN));
-        for other in ["9223372036854775808", "99999999999999999999", "-0", "1.0", "1e2"] {
-            assert_eq!(integer(other.as_bytes()), None, "{other}");
-        }
         for (text, scale, value) in [("12.50", 2, 1250), ("-1e2", 0, -100), ("0.00", 1, 0), ("100", 0, 100)] {
             assert_eq!(scaled(text.as_bytes(), scale), Some(value), "{text}");
         }

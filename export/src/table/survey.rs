@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::json::{Json, Kind};
 use super::names::Names;
-use super::number::{Decimal, MAX_EXACT_INTEGER, MAX_PRECISION, integer};
+use super::number::{Decimal, MAX_EXACT_INTEGER, MAX_PRECISION};
 use super::schema::{Field, MAX_COLUMNS, MAX_DEPTH, Type, can_name_a_column, count_columns, name_columns};
 
 #[derive(Default)]
@@ -150,12 +150,12 @@ impl Object {
 }
 
 impl Seen {
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, value: Json<'_>, depth: usize, size: &mut usize) {
         match value.kind() {
             Kind::Null => {}
             Kind::Boolean => self.booleans += 1,
-            Kind::Number => self.numbers.add(value.text()),
+            Kind::Number => self.numbers.add(value),
             Kind::String => self.strings += 1,
             Kind::Array | Kind::Object if depth == MAX_DEPTH => {}
             Kind::Array => self.add_array(value, depth, size),
@@ -163,6 +163,7 @@ impl Seen {
         }
     }
 
+    #[inline(never)]
     fn add_array(&mut self, array: Json<'_>, depth: usize, size: &mut usize) {
         self.arrays += 1;
         *size += usize::from(self.elements.is_none());
@@ -206,8 +207,9 @@ impl Seen {
 
 impl Numbers {
     #[inline]
-    fn add(&mut self, text: &[u8]) {
-        let (integers, is_double, places) = match integer(text) {
+    fn add(&mut self, number: Json<'_>) {
+        let text = number.text();
+        let (integers, is_double, places) = match number.integer() {
             Some(value) => (1, value.unsigned_abs() <= MAX_EXACT_INTEGER, [text.len() as i32, 0]),
             None => match Decimal::parse(text) {
                 Some(decimal) => (0, decimal.may_be_double(text), decimal.places()),

@@ -66,3 +66,14 @@ fn instant(text: &str) -> Option<(DateTime<Utc>, bool)> {
     let fits = fraction_digits <= 9 && !is_leap_second && READABLE_MS.contains(&time.timestamp_millis());
     fits.then(|| (time, time.to_rfc3339_opts(SecondsFormat::AutoSi, true) == text))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_timestamp_has_a_date_that_engines_can_read() {
+        let dates = [i64::MIN, -1, 0, DAY_MS - 1, i64::MAX].map(|timestamp_ms| Day::of(timestamp_ms).to_string());
+        assert_eq!(dates, ["0001-01-01", "1969-12-31", "1970-01-01", "1970-01-01", "9999-12-31"]);
+    }
+}

@@ -93,8 +93,10 @@ impl Outlet {
             dates: JoinSet::new(),
             written: Written::default(),
         };
+        let piece_bytes = 2 * sorter.outlet.shape.job_bytes;
+        let blank = move || Rows { bytes: Vec::with_capacity(piece_bytes), runs: Vec::new() };
         let take = async |rows| sorter.add(rows).await;
-        let mut outcome = source.scan(("exporting", Pass::Records), scope, on_gap, Rows::default, take).await;
+        let mut outcome = source.scan(("exporting", Pass::Records), scope, on_gap, blank, take).await;
         if outcome.is_ok() {
             outcome = sorter.finish(source).await;
         }

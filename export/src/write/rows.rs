@@ -8,7 +8,6 @@ use siltlog_segment::{Header, Record};
 use crate::scan::Piece;
 use crate::table::Day;
 
-#[derive(Default)]
 pub(super) struct Rows {
     pub bytes: Vec<u8>,
     pub runs: Vec<Run>,

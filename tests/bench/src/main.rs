@@ -5,6 +5,7 @@
 
 mod bulk;
 mod cleaner;
+mod export;
 mod history;
 mod keys;
 mod life;
@@ -48,6 +49,7 @@ fn main() {
             Workload::Replay => replay::run(&options),
             Workload::Startup => startup::run(&options),
             Workload::Trickle => trickle::run(&options),
+            Workload::Export => export::run(&options),
         }
         eprintln!("{workload:?} took {} s", start.elapsed().as_secs());
     }

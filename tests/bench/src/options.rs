@@ -18,7 +18,7 @@ pub struct Options {
 
     /// What to run
     #[arg(long = "workload", value_name = "NAME", value_delimiter = ',')]
-    #[arg(default_value = "bulk,orders,rest,life,keys,replay,startup,trickle")]
+    #[arg(default_value = "bulk,orders,rest,life,keys,replay,startup,trickle,export")]
     pub workloads: Vec<Workload>,
 
     /// Where to run bulk and orders. Keys runs on the first two; the other workloads have one rig each
@@ -105,6 +105,8 @@ pub enum Workload {
     Startup,
     /// The PUTs that sealing thousands of slow topics takes
     Trickle,
+    /// The flights to typed Parquet beside DuckDB, and the memory that ten times as many take
+    Export,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]

@@ -53,8 +53,12 @@ impl<'a> Subject<'a> {
     }
 
     pub fn compact(&self, flags: &[&str]) -> Run {
+        self.measure(&[&["compact"], flags].concat())
+    }
+
+    pub fn measure(&self, args: &[&str]) -> Run {
         let start = Instant::now();
-        let process = Process::spawn(self.siltlog.command(&["compact"]).args(flags));
+        let process = Process::spawn(&mut self.siltlog.command(args));
         let (outcome, usage) = process.with_patience(Duration::from_secs(3600)).finish_measured();
         outcome.success();
         Run { seconds: start.elapsed().as_secs_f64(), usage }

@@ -1,11 +1,15 @@
 //! The `siltlog` binary, pointed at one store.
 
 use std::collections::BTreeMap;
+use std::env;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
-use crate::tools::isolated;
-use crate::{Node, Outcome, Process, Store};
+use rand::prelude::*;
+
+use crate::tools::{installed, isolated};
+use crate::{Node, Outcome, Process, Store, wait_until};
 
 /// Starts commands and nodes. Their home and working directory is the store's scratch directory.
 #[derive(Clone)]
@@ -38,7 +42,34 @@ impl Siltlog {
 
     /// The store is named by `SILTLOG_STORE`, so a `--store` among `args` overrides it.
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = isolated(&self.binary);
+        self.surround(isolated(&self.binary), args)
+    }
+
+    /// Runs shell commands that find `siltlog` and the tools' Python programs on their path. The first failure ends them.
+    pub fn run_script(&self, script: &str) -> Outcome {
+        let ours = [self.binary.parent().expect("the binary is in a folder").to_owned(), installed("venv/bin")];
+        let inherited = env::var_os("PATH").unwrap_or_default();
+        let path = env::join_paths(ours.into_iter().chain(env::split_paths(&inherited))).expect("a path");
+        Process::run(self.surround(isolated("bash"), &["-euo", "pipefail", "-c", script]).env("PATH", path), [])
+    }
+
+    /// Runs a command `count` times. Every third finishes; the others are killed at a random point of about such a life.
+    pub fn kill_at_random(&self, args: &[&str], count: usize, seed: u64) {
+        let (mut rng, mut life) = (StdRng::seed_from_u64(seed), Duration::ZERO);
+        for turn in 0..count {
+            let (mut process, began) = (Process::spawn(&mut self.command(args)), Instant::now());
+            if turn % 3 == 0 {
+                process.finish().success();
+                life = began.elapsed();
+            } else {
+                let end = life.mul_f64(rng.random());
+                wait_until("its time is up", || began.elapsed() >= end);
+                process.kill();
+            }
+        }
+    }
+
+    fn surround(&self, mut command: Command, args: &[&str]) -> Command {
         command.args(args).current_dir(&self.home).env("HOME", &self.home).env_remove("XDG_CACHE_HOME");
         command.env("SILTLOG_STORE", &self.store_url).envs(&self.env);
         command

@@ -13,7 +13,7 @@ pub enum Tool {
     Minio,
     /// Kafka's broker, tools and client, and our programs round them.
     Java,
-    /// confluent-kafka, kafka-python and DuckDB.
+    /// confluent-kafka, kafka-python, DuckDB and pyarrow.
     Python,
     Flights,
     Kcat,

@@ -1,0 +1,258 @@
+//! Exports as analysts meet them: read by DuckDB and pyarrow, run again, and killed.
+
+use std::fs;
+use std::path::PathBuf;
+
+use base64::prelude::*;
+use rand::prelude::*;
+use serde_json::Value;
+use siltlog_rig::{
+    Client, Faults, Multipart, Process, Record, Siltlog, Store, Tool, flights_json, heavy_turn, python,
+    skipped_without, wait_until,
+};
+
+use crate::BINARY;
+use crate::compaction::SCOUR;
+
+/// A destination of the same kind as the store, where the tests can look at it.
+fn lake(store: &Store, name: &str) -> String {
+    format!("{}/lake/{name}", store.url())
+}
+
+/// A copy on the local disk, of everything that is there.
+fn download(store: &Store, name: &str) -> PathBuf {
+    let folder = tempfile::tempdir_in(store.scratch()).unwrap().keep();
+    for key in store.list(&format!("lake/{name}")) {
+        let path = folder.join(key.splitn(3, '/').last().unwrap());
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, store.read(&key)).unwrap();
+    }
+    folder
+}
+
+/// Has pyarrow rebuild each record that `consume` prints. Returns how many there are, and how many are wholly typed.
+pub fn assert_agrees(store: &Store, topic: &str, export: impl Into<PathBuf>, flags: &[&str]) -> [usize; 2] {
+    let records = Siltlog::new(BINARY, store).run(&["consume", topic, "--format", "json"]).success();
+    let records = store.scratch_file("records.jsonl", records);
+    let counts = Process::run(python("rebuild.py").arg(export.into()).arg(records).args(flags), []).success();
+    Vec::from_iter(counts.split_whitespace().map(|count| count.parse().unwrap())).try_into().unwrap()
+}
+
+#[test]
+fn flights_exported_to_a_directory_answer_as_their_source_does() {
+    if !skipped_without(&[Tool::Flights, Tool::Python]) {
+        let _turn = heavy_turn();
+        flights_answer_as_their_source_does(&Store::directory(), &["--memory", "64MiB"]);
+    }
+}
+
+#[test]
+fn flights_exported_to_minio_answer_as_their_source_does() {
+    if !skipped_without(&[Tool::Flights, Tool::Python, Tool::Minio]) {
+        let _turn = heavy_turn();
+        flights_answer_as_their_source_does(&Store::minio(), &[]);
+    }
+}
+
+fn flights_answer_as_their_source_does(store: &Store, flags: &[&str]) {
+    let (siltlog, source) = (Siltlog::new(BINARY, store), flights_json().display().to_string());
+    siltlog.create_topic("flights", 6);
+    siltlog.run(&["produce", "flights", &source, "--key-field", "tailnum", "--timestamp-field", "time_hour"]).success();
+    let answers = |args: &[&str]| Process::run(python("flight_answers.py").args(args), []).success();
+    let export = |name: &str, range: &[&str]| {
+        let to = lake(store, name);
+        let summary = siltlog.run(&[&["export", "flights", "--json", "--to", &to], range, flags].concat()).success();
+        let folder = download(store, name).display().to_string();
+        let [duckdb, pyarrow] = ["duckdb", "pyarrow"].map(|engine| answers(&[engine, &folder]));
+        assert!(duckdb == pyarrow, "the engines differ on {name}");
+        (serde_json::from_str::<Value>(&summary).unwrap(), duckdb)
+    };
+
+    let (summary, year) = export("year", &[]);
+    assert!(year.starts_with("count 336776\ndelay 9E 16.725769407\n") && year == answers(&["source", &source]));
+    assert_eq!([&summary["records"], &summary["files"], &summary["columns"]], [336_776, 366, 19]);
+
+    // In the file, and so in each partition, February comes after December.
+    siltlog.run(SCOUR).success();
+    let (summary, month) = export("february", &["--from", "2013-02-01", "--until", "2013-03-01"]);
+    assert!(summary["files"] == 28 && month == answers(&["source", &source, "2013-02-01", "2013-03-01"]));
+
+    let (summary, latest) = export("latest", &["--latest-per-key"]);
+    assert_eq!([&summary["records"], &summary["keyless_records"]], [4043, 2512]);
+    let aircraft = |answers: &str| answers.split_once("latest ").unwrap().1.to_owned();
+    assert!(aircraft(&latest) == aircraft(&year));
+}
+
+#[test]
+fn killed_and_doubled_exports_to_a_directory_end_with_each_record_once() {
+    if !skipped_without(&[Tool::Java, Tool::Python]) {
+        let _turn = heavy_turn();
+        killed_exports_end_with_each_record_once(&Store::directory());
+    }
+}
+
+#[test]
+fn killed_and_doubled_exports_to_minio_end_with_each_record_once() {
+    if !skipped_without(&[Tool::Java, Tool::Python, Tool::Minio]) {
+        let _turn = heavy_turn();
+        killed_exports_end_with_each_record_once(&Store::minio());
+    }
+}
+
+fn killed_exports_end_with_each_record_once(store: &Store) {
+    let (siltlog, to) = (Siltlog::new(BINARY, store), lake(store, "events"));
+    siltlog.create_topic("events", 4);
+    let node = siltlog.serve(&["--compact-interval", "200ms", "--gc-grace", "0s", "--flush-interval", "20ms"]);
+    let settings = &["enable.idempotence=true"];
+    let mut producers = [Client::Java, Client::Confluent].map(|one| one.producer(node.address(), "events", settings));
+    let (mut rng, export) = (StdRng::seed_from_u64(1), ["export", "events", "--to", &to]);
+    let mut produce = || {
+        for producer in &mut producers {
+            let mut records = Record::series("event", 50);
+            for record in &mut records {
+                record.timestamp_ms -= rng.random_range(0..6) * 86_400_000;
+                record.value = Some(format!(r#"{{"id":{}}}"#, rng.random::<u32>()));
+            }
+            producer.send(&records);
+        }
+        producers.iter_mut().for_each(|producer| producer.flush());
+    };
+    produce();
+    std::thread::scope(|scope| {
+        let killers = [1, 2].map(|seed| {
+            let (siltlog, export) = (&siltlog, &export);
+            scope.spawn(move || siltlog.kill_at_random(export, 24, seed))
+        });
+        while !killers.iter().all(|killer| killer.is_finished()) {
+            produce();
+        }
+    });
+    let count: usize = producers.map(|producer| producer.finish().len()).iter().sum();
+    siltlog.run(&export).success();
+    assert_eq!(assert_agrees(store, "events", download(store, "events"), &[]), [count; 2]);
+    let mut others = store.list("lake/events");
+    others.retain(|key| !key.ends_with(".parquet") && !key.contains("/_siltlog/runs/"));
+    assert_eq!(others, [""; 0]);
+    if store.s3_address().is_none() {
+        assert_eq!(fs::read_dir(format!("{to}/_siltlog/staged")).unwrap().count(), 0);
+    }
+}
+
+#[test]
+fn a_file_in_parts_rides_out_faults_and_a_killed_runs_parts_are_thrown_away() {
+    if skipped_without(&[Tool::Minio, Tool::Python]) {
+        return;
+    }
+    let _turn = heavy_turn();
+    let store = Store::proxied();
+    let (siltlog, proxy, to) = (Siltlog::new(BINARY, &store), store.proxy(), lake(&store, "bulk"));
+    let mut bytes = vec![0; 24 << 20];
+    StdRng::seed_from_u64(1).fill_bytes(&mut bytes);
+    let line = |chunk| format!("{{\"timestamp\":0,\"value_base64\":\"{}\"}}\n", BASE64_STANDARD.encode(chunk));
+    siltlog
+        .run_with_input(&["produce", "bulk", "--format", "json"], String::from_iter(bytes.chunks(3000).map(line)))
+        .success();
+    let export = ["export", "bulk", "--to", &to, "--memory", "64MiB"];
+    proxy.model_s3(1);
+    let mut doomed = Process::spawn(&mut siltlog.command(&export));
+    wait_until("a part is stored", || proxy.requests().iter().any(|one| one.multipart == Some(Multipart::Part)));
+    doomed.kill();
+    assert_eq!(store.unfinished_uploads(), 1);
+
+    proxy.inject(Faults { refuse_puts: 0.3, conflict_puts: 0.3, ..Faults::default() });
+    siltlog.run(&export).success();
+    assert_eq!((store.unfinished_uploads(), store.list("lake/bulk").len()), (0, 2));
+    assert_eq!(assert_agrees(&store, "bulk", download(&store, "bulk"), &[])[0], 8389);
+}
+
+#[test]
+fn a_destination_that_holds_anything_else_is_refused_and_left_as_it_is() {
+    let (store, other) = (Store::directory(), Store::directory());
+    let (siltlog, to) = (Siltlog::new(BINARY, &store), lake(&store, "t"));
+    for (siltlog, topic) in [(&siltlog, "t"), (&siltlog, "u"), (&Siltlog::new(BINARY, &other), "t")] {
+        siltlog.run_with_input(&["produce", topic, "-K", ":"], "k:{\"a\":1}\n").success();
+    }
+    store.write("lake/t/.DS_Store", "");
+    store.write("lake/spark/date=2026-01-01/part-00000-1.parquet", "theirs");
+    siltlog.run(&["export", "t", "--to", &to]).success();
+    let refused = |args: &[&str], why: &str| {
+        let before = store.sizes("");
+        siltlog.run(&[&["export"], args].concat()).assert_fails(1, why);
+        assert_eq!(store.sizes(""), before);
+    };
+    refused(&["u", "--to", &to], "holds an export of topic \"t\"");
+    refused(&["t", "--to", &to, "--store", other.url()], "in another store");
+    refused(&["t", "--to", &to, "--latest-per-key"], "made without --latest-per-key");
+    refused(&["t", "--to", &to, "--values", "raw"], "made with --values auto");
+    refused(
+        &["t", "--to", &lake(&store, "spark")],
+        "no Siltlog export, such as \"date=2026-01-01/part-00000-1.parquet\"",
+    );
+    refused(&["t", "--to", store.url()], "no Siltlog export");
+    siltlog.run(&["topic", "delete", "t", "--yes"]).success();
+    refused(&["t", "--to", &to], "topic restore");
+    siltlog.create_topic("t", 1);
+    refused(&["t", "--to", &to], "an earlier topic that was also named");
+    for (ledger, why) in [("{\"format\":2}", "upgrade"), ("{", "is damaged"), ("", "is empty")] {
+        store.write("lake/t/_siltlog/runs/0000000002.json", ledger);
+        refused(&["t", "--to", &to], why);
+    }
+}
+
+#[test]
+fn bad_usage_is_explained_before_anything_is_made() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    let export = |args: &[&str]| siltlog.run(&[&["export", "t", "--to", "out"], args].concat());
+    export(&[]).assert_fails(1, "there is no Siltlog store");
+    siltlog.create_topic("t", 1);
+    let schema = store.scratch_file("schema.json", r#"{"a":"bigint"}"#);
+    export(&["--schema", &schema]).assert_fails(2, "\"a\": there is no type \"bigint\"");
+    export(&["--schema", "none.json"]).assert_fails(2, "none.json");
+    export(&["--schema", &schema, "--values", "raw"]).assert_fails(2, "--values raw has no columns");
+    export(&["--from", "-1h", "--until", "-2h"]).assert_fails(2, "--from is after --until");
+    export(&["--memory", "1MiB"]).assert_fails(2, "at least 64");
+    export(&["--temp-dir", "none"]).assert_fails(2, "is not a folder");
+    export(&["-p", "1"]).assert_fails(1, "has no partition 1");
+    assert!(!store.scratch().join("out").exists());
+}
+
+#[test]
+fn records_that_retention_took_between_runs_fail_the_run_until_it_is_told_to_go_on() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    let produce = |time: &str| {
+        siltlog
+            .run_with_input(&["produce", "t", "--timestamp-field", "at"], format!("{{\"at\":\"{time}\"}}\n"))
+            .success()
+    };
+    siltlog.run(&["topic", "create", "t", "-c", "retention.ms=86400000"]).success();
+    produce("2020-01-01");
+    siltlog.run(&["export", "t", "--to", "out"]).success();
+    produce("2020-01-02");
+    produce("2020-01-03");
+    siltlog.run(SCOUR).success();
+    siltlog.run_with_input(&["produce", "t"], "{\"new\":1}\n").success();
+    siltlog.run(&["export", "t", "--to", "out"]).assert_fails(1, "partition 0 offsets 1 to 2");
+    let allowed = siltlog.run(&["export", "t", "--to", "out", "--allow-gaps"]);
+    for text in ["offsets 1 to 2", "exported 1 record", "in _rest: \"new\" (1)", "--add-columns"] {
+        allowed.assert_fails(0, text);
+    }
+    siltlog.run(&["export", "t", "--to", "out"]).assert_fails(0, "nothing new");
+}
+
+/// Runs the shell blocks of the guide's first section, each of which must print the text block after it.
+#[test]
+fn the_guide_prints_what_it_says() {
+    if skipped_without(&[Tool::Python]) {
+        return;
+    }
+    let guide = include_str!("../../docs/export.md").split("\n## ").nth(1).unwrap();
+    let blocks: Vec<_> = guide.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap()).collect();
+    let store = Store::directory();
+    assert!(blocks.len() >= 4);
+    for pair in blocks.chunks(2) {
+        let [("sh", script), ("text", printed)] = pair else { panic!("expected a script and its output: {pair:?}") };
+        assert_eq!(Siltlog::new(BINARY, &store).run_script(script).success(), *printed);
+    }
+}
