@@ -149,7 +149,7 @@ impl World {
             let [key, value] = [&row.key, &row.value].map(|text| text.as_deref().map(str::as_bytes));
             builder.push(&Record { timestamp_ms: row.timestamp_ms, key, value, headers: Vec::new() });
         }
-        let codec = if rows.len() % 2 == 0 { Codec::None } else { Codec::Lz4 };
+        let codec = if rows.len().is_multiple_of(2) { Codec::None } else { Codec::Lz4 };
         let incoming = Incoming { topic: TopicRef::Id(self.topic), partition, batch: builder.finish(codec, None) };
         let receipt = self.writer.stream().append(vec![incoming], self.writer.budget().take(0).await).await;
         let base_offset = receipt.outcomes(std::future::pending::<()>()).await.remove(0).unwrap().base_offset;

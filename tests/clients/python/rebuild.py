@@ -17,6 +17,7 @@ import pyarrow.dataset
 import pyarrow.parquet
 
 Json = Any
+Cell = Any
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROS_PER_UNIT = {"epoch_s": 10**6, "epoch_ms": 10**3, "epoch_us": 1}
 
@@ -26,7 +27,7 @@ def parse(text: str | bytes) -> Json:
     return json.loads(text, parse_float=Decimal, parse_int=Decimal)
 
 
-def from_column(cell: Any, kind: Any) -> Json:
+def from_column(cell: Cell, kind: Json) -> Json:
     match kind:
         case _ if cell is None:
             return None
