@@ -17,6 +17,8 @@ pub(crate) struct Shape {
     pub piles_bytes: usize,
     /// Of the records in a row group.
     pub group_bytes: usize,
+    /// A row group ends early at this many JSON values, since one of two bytes takes over twenty while it is encoded.
+    pub group_values: usize,
     /// How many dates may be written while more of their rows are still to come.
     pub open_dates: usize,
     pub upload_bytes: usize,
@@ -42,13 +44,15 @@ impl Shape {
         let workers = cores.min((total_bytes / (128 * MIB)).max(2)).max(1);
         // A directory has no latency to hide, and small jobs stay in the processor's caches.
         let job_bytes = (memory_bytes / 128).clamp(MIB / 2, if is_local { MIB } else { 4 * MIB });
+        let group_bytes = (memory_bytes / 8 / workers).min(128 * MIB);
         Self {
             workers,
             job_bytes,
             jobs_ahead: (memory_bytes / 12 / job_bytes).clamp(2, if is_local { 2 * workers } else { 32 }),
             reader_bytes: memory_bytes / 8,
             piles_bytes: memory_bytes / 4,
-            group_bytes: (memory_bytes / 8 / workers).min(128 * MIB),
+            group_bytes,
+            group_values: group_bytes / 16,
             open_dates: (total_bytes / (128 * MIB)).clamp(1, 8),
             upload_bytes: (memory_bytes / 12).min(256 * MIB),
             part_bytes: if memory_bytes < 256 * MIB { siltlog_store::MIN_PART_BYTES } else { 8 * MIB },

@@ -44,6 +44,7 @@ pub(crate) struct Rows<'a> {
     parser: Parser,
     rest: Rest,
     count: u32,
+    value_count: usize,
 }
 
 pub(crate) struct RowGroup {
@@ -113,11 +114,17 @@ impl Encoder {
     pub fn begin_rows(&self) -> Rows<'_> {
         let columns = self.schema.fields().iter().map(Column::new).collect();
         let filler = Filler::new(&self.fields);
-        Rows { encoder: self, columns, filler, parser: Parser::default(), rest: Rest::default(), count: 0 }
+        let (parser, rest) = (Parser::default(), Rest::default());
+        Rows { encoder: self, columns, filler, parser, rest, count: 0, value_count: 0 }
     }
 }
 
 impl Rows<'_> {
+    /// Of the JSON values that were taken apart, at any depth.
+    pub fn value_count(&self) -> usize {
+        self.value_count
+    }
+
     pub fn push(&mut self, partition: u32, offset: i64, record: &Record<'_>) {
         let (row, values) = (self.count, self.encoder.values);
         self.count += 1;
@@ -144,6 +151,7 @@ impl Rows<'_> {
         let [typed @ .., rests] = typed else { return raw.push_bytes(row, value) };
         match self.parser.parse(value) {
             Some(object) if object.kind() == Kind::Object => {
+                self.value_count += object.weight();
                 self.rest.json.clear();
                 if self.filler.fill(typed, row, object, &mut self.rest) {
                     rests.push_bytes(row, &self.rest.json);

@@ -1,7 +1,7 @@
 //! A JSON value as places in its own text, so that any part can be kept exactly as it was written.
 //!
-//! The scanner is our own because every record goes through it twice, and libraries that give both the text of a value
-//! and its parts took twice as long. It accepts what serde_json does, and leaves escapes to it.
+//! The scanner is our own because every record goes through it twice, and must yield both the text of each value and
+//! its parts in one pass. It accepts what serde_json does, and leaves escapes to it.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -173,6 +173,11 @@ fn unescape(quoted: &[u8]) -> Option<String> {
 }
 
 impl<'a> Json<'a> {
+    /// How many values it holds at any depth, with itself.
+    pub fn weight(self) -> usize {
+        self.tokens.len()
+    }
+
     #[inline]
     pub fn kind(self) -> Kind {
         self.tokens[0].kind

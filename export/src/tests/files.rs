@@ -79,3 +79,17 @@ async fn a_temporary_folder_that_cannot_be_used_is_named() {
     let error = world.export(&Options { temp_dir: "/nowhere".into(), ..options() }).await.unwrap_err();
     assert!(error.to_string().contains("/nowhere") && world.keys("").await.is_empty(), "{error}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn records_that_are_dense_with_values_make_smaller_row_groups() {
+    let world = World::new(1, &[]).await;
+    let value = format!(r#"{{"a":[{}1]}}"#, "1,".repeat(40_000));
+    world.write_each(0, &vec![row(PAST_MS, "k", Some(&value)); 6]).await;
+    let shape = Shape { piles_bytes: 1 << 20, group_bytes: 1 << 20, group_values: 1 << 16, ..TINY };
+    let exporter = Exporter { shape, ..world.exporter() };
+    assert_eq!(exporter.run(&Options { values: Values::Auto, ..options() }).await.unwrap().files, 1);
+    let file = exporter.lake.store.get(&world.keys("date=2022-01-08").await[0]).await.unwrap().unwrap();
+    let reader = ParquetRecordBatchReaderBuilder::try_new(file).unwrap();
+    let rows = Vec::from_iter(reader.metadata().row_groups().iter().map(|group| group.num_rows()));
+    assert_eq!((rows, world.rows().await.len()), (vec![2, 2, 2], 6));
+}

@@ -40,6 +40,7 @@ const TINY: Shape = Shape {
     reader_bytes: 4000,
     piles_bytes: 1500,
     group_bytes: 600,
+    group_values: 40,
     open_dates: 1,
     upload_bytes: 8000,
     part_bytes: 2000,

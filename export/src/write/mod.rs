@@ -63,7 +63,7 @@ struct Sorter {
 
 /// A row group on its way. It keeps its worker until it has left memory, which is what bounds the queues.
 struct Encoding {
-    group: AbortOnDropHandle<Result<RowGroup, ExportError>>,
+    group: AbortOnDropHandle<Result<Vec<RowGroup>, ExportError>>,
     is_last: bool,
     worker: OwnedSemaphorePermit,
 }
@@ -105,13 +105,17 @@ impl Outlet {
         outcome.map(|()| sorter.written)
     }
 
-    /// Blocks.
-    fn encode(&self, group: Group) -> Result<RowGroup, ExportError> {
-        let mut rows = self.encoder.begin_rows();
+    /// Blocks. Gives one row group, or several if the records are dense with values.
+    fn encode(&self, group: Group) -> Result<Vec<RowGroup>, ExportError> {
+        let (mut rows, mut groups) = (self.encoder.begin_rows(), Vec::new());
         for chunk in group.into_chunks() {
+            if rows.value_count() >= self.shape.group_values {
+                groups.push(std::mem::replace(&mut rows, self.encoder.begin_rows()).finish()?);
+            }
             rows::for_each(&chunk?, |partition, offset, record| rows.push(partition, offset, record));
         }
-        Ok(rows.finish()?)
+        groups.push(rows.finish()?);
+        Ok(groups)
     }
 
     async fn write_date(
@@ -126,7 +130,7 @@ impl Outlet {
             let next = groups.recv().await;
             let (mut ends, mut worker) = (true, None);
             if let Some(encoding) = next {
-                let group = encoding.group.await.expect("encoding does not panic")?;
+                let encoded = encoding.group.await.expect("encoding does not panic")?;
                 let file = match &mut open {
                     Some(file) => file,
                     none => none.insert(File::new(
@@ -134,11 +138,13 @@ impl Outlet {
                         self.attempt.file_key(day, self.file_count.fetch_add(1, Ordering::Relaxed)),
                     )?),
                 };
-                file.add(group.columns).await?;
-                file_rows += group.row_count;
-                written.row_count += group.row_count;
-                written.raw_count += group.raw_count;
-                written.leftovers.merge(group.leftovers);
+                for group in encoded {
+                    file.add(group.columns).await?;
+                    file_rows += group.row_count;
+                    written.row_count += group.row_count;
+                    written.raw_count += group.raw_count;
+                    written.leftovers.merge(group.leftovers);
+                }
                 let rows_left = total_rows.map(|total| total.saturating_sub(written.row_count));
                 let bytes_left =
                     rows_left.map_or(0.0, |rows| rows as f64 / file_rows as f64 * file.size_bytes() as f64);
