@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use siltlog_export::{
-    Gaps, MAX_COLUMNS, MAX_SCHEMA_BYTES, MIN_MEMORY_BYTES, Options, Pins, Summary, TIGHT_MEMORY_BYTES, Values,
+    Gaps, LEDGERS, MAX_COLUMNS, MAX_SCHEMA_BYTES, MIN_MEMORY_BYTES, Options, Pins, Summary, TIGHT_MEMORY_BYTES, Values,
 };
 use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_reader::Place;
@@ -51,7 +51,7 @@ pub struct Args {
     /// Write one row for each key that is not deleted, as of --until. A later run replaces the table
     #[arg(long)]
     latest_per_key: bool,
-    /// Go on even if retention has removed records that no run had exported
+    /// Go on even if retention has removed records that no run had exported, or that a table of latest values has rows from
     #[arg(long)]
     allow_gaps: bool,
     /// Memory for records, keys and files on their way
@@ -86,6 +86,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let chosen = choose_partitions(topic, args.partition)?;
     let is_backward = match (args.from, args.until) {
         (Place::Offset(from), Place::Offset(until)) => from > until,
+        (Place::End, Place::Start) => true,
         (from, until) => from.time_ms(now_ms).zip(until.time_ms(now_ms)).is_some_and(|(from, until)| from > until),
     };
     ensure!(!is_backward, BadUsage("--from is after --until".into()));
@@ -93,6 +94,13 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
         if matches!(args.from, Place::Offset(from) if from < partition.start_offset()) {
             note(format_args!("warning: partition {index} now starts at offset {}", partition.start_offset()));
         }
+    }
+    if let Some(outer) = export_around(&args.to) {
+        bail!(
+            "{} lies inside the export at {}, whose readers would mix the two; choose another --to",
+            args.to,
+            outer.display()
+        );
     }
     let destination = store.open_at(&args.to, Host::system(), Access::Create).await.context("cannot use --to")?;
     let (progress, watcher) = terminal::watch();
@@ -111,7 +119,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
         note(format_args!("put {} of an interrupted run in place", count(summary.finished_files, "file")));
     }
     let (records, files) = (count(summary.records, "record"), count(summary.files, "file"));
-    note(match (summary.records, summary.replaced) {
+    note(match (summary.files, summary.replaced) {
         (0, false) => format!("nothing new to export to {}", args.to),
         (_, false) => format!("exported {records} to {} in {files} ({})", args.to, size(summary.bytes)),
         (_, true) => format!("replaced the table at {} with {records} in {files} ({})", args.to, size(summary.bytes)),
@@ -153,6 +161,15 @@ impl Args {
     }
 }
 
+/// On S3 the credentials may reach no higher than the destination, so only directories are looked at.
+fn export_around(to: &Location) -> Option<PathBuf> {
+    let Location::Directory(path) = to else { return None };
+    let path = std::path::absolute(path).ok()?;
+    let nearest = path.ancestors().find_map(|folder| folder.canonicalize().ok())?;
+    let mut above = nearest.ancestors().skip(usize::from(path.exists()));
+    above.find(|folder| folder.join(LEDGERS).is_dir()).map(Path::to_owned)
+}
+
 fn read_pins(path: &Path) -> Result<Pins> {
     let mut text = String::new();
     std::fs::File::open(path)?.take(MAX_SCHEMA_BYTES + 1).read_to_string(&mut text)?;
@@ -163,7 +180,8 @@ fn read_pins(path: &Path) -> Result<Pins> {
 fn warnings(summary: &Summary, args: &Args) -> Vec<String> {
     let mut warnings = Vec::new();
     if !summary.gaps.is_empty() {
-        warnings.push(format!("removed before they could be exported: {}", Gaps(&summary.gaps)));
+        warnings
+            .push(format!("retention or a trim removed records that this export may lack: {}", Gaps(&summary.gaps)));
     }
     if !summary.rest.is_empty() {
         let shown = summary.rest.iter().take(SHOWN_FIELDS).map(|one| format!("{:?} ({})", one.field, one.values));
@@ -173,7 +191,7 @@ fn warnings(summary: &Summary, args: &Args) -> Vec<String> {
         } else if !summary.kept_columns {
             String::new()
         } else {
-            "; the first run chose the columns, and --add-columns lets later ones add more".into()
+            "; the first run chose the columns. --add-columns adds new fields; another type needs a new --to".into()
         };
         let fields = shown.chain(more).collect::<Vec<_>>().join(", ");
         warnings.push(format!("values that fit no column are in _rest: {fields}{advice}"));

@@ -24,7 +24,8 @@ pub(crate) struct Attempt {
 
 /// Query engines pass over names that begin with `_`.
 const OURS: &str = "_siltlog";
-const LEDGERS: &str = "_siltlog/runs";
+/// Every export has this folder.
+pub const LEDGERS: &str = "_siltlog/runs";
 const STAGED: &str = "_siltlog/staged";
 const NOTES: &str = "_siltlog/uploads";
 const COMMIT_TRIES: u32 = 40;
@@ -133,7 +134,6 @@ impl Destination {
         }
         if ledger.is_replacement {
             let mut replaced = self.0.list("", "").await?;
-            let is_data = |key: &str| key.starts_with("date=") && key.ends_with(".parquet");
             replaced.retain(|key| is_data(key) && run_of_file(key).is_some_and(|run| run < ledger.run));
             self.0.delete(&replaced).await?;
             self.0.clear_staging("", |key, _| key.starts_with("date=") && !key.contains('/')).await?;
@@ -198,6 +198,15 @@ fn run_of_file(key: &str) -> Option<u64> {
     let mut parts = key.rsplit('/').next()?.strip_prefix("part-")?.split('-');
     let (run, attempt) = (parts.next()?, parts.next()?);
     run.parse().ok().filter(|_| attempt.len() == 16 && attempt.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
+/// Whether it has just the form of [`Attempt::file_key`]. A copy that somebody has made beside it has not.
+fn is_data(key: &str) -> bool {
+    let name = key.strip_prefix("date=").and_then(|key| key.strip_suffix(".parquet")?.split_once("/part-"));
+    name.is_some_and(|(date, name)| {
+        let number = name.splitn(3, '-').nth(2).unwrap_or_default();
+        !date.contains('/') && number.parse::<u32>().is_ok_and(|parsed| format!("{parsed:05}") == number)
+    })
 }
 
 /// Ours, or what a file manager or a file system leaves in an empty folder.

@@ -23,11 +23,17 @@ pub enum ExportError {
     #[error("{0}")]
     Refused(String),
     #[error(
-        "retention or a trim removed records before they were exported: {}. Nothing was added; pass --allow-gaps to go \
+        "retention or a trim removed records that this export may lack: {}. Nothing was added; pass --allow-gaps to go \
          on without them",
         Gaps(.0)
     )]
     Gaps(Vec<Gap>),
+    #[error(
+        "retention or a trim removed records that the table at the destination has rows from: {}. A new table may lack \
+         those keys, so this one was kept; pass --allow-gaps to replace it",
+        Gaps(.0)
+    )]
+    Outlived(Vec<Gap>),
     #[error(
         "key compaction has passed --until in partition {partition}, so the state at that point is gone. Leave --until \
          out, or give {earliest} or later; a topic's min.compaction.lag.ms keeps its recent history"
@@ -47,7 +53,7 @@ pub enum ExportError {
     Parquet(#[from] parquet::errors::ParquetError),
 }
 
-/// Offsets that left the log before any run had read them.
+/// Offsets that have left the log, and may have had records that belong in the export.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Gap {
     pub partition: u32,

@@ -26,11 +26,12 @@ struct Entry {
     partition: u32,
     offset: Reverse<i64>,
     timestamp_ms: i64,
-    is_tombstone: bool,
+    makes_row: bool,
 }
 
 struct Keys {
     hasher: SipHasher13,
+    asked: Arc<[Area]>,
     entries: Vec<Entry>,
     keyless_count: u64,
 }
@@ -52,15 +53,32 @@ struct Run {
 const CHUNK_ENTRIES: usize = 1024;
 const CHECK_EVERY: u64 = 1 << 16;
 
-/// Narrows `scope` to the latest record of each key that is not deleted. Returns how many records had no key.
-pub(crate) async fn narrow(source: &Source<'_>, scope: &mut Vec<Wanted>, folder: &Path) -> Result<u64, ExportError> {
-    // A record from before --from still supersedes those at lower offsets.
-    let earlier_too = |area: &Area| Area { offsets: area.offsets.clone(), times_ms: i64::MIN..area.times_ms.end };
-    let history: Arc<[Wanted]> =
-        scope.iter().map(|wanted| Wanted::new(wanted.partition, wanted.areas.iter().map(earlier_too))).collect();
+/// Narrows `scope` to the latest record of each key, if that is in `asked` and no tombstone. Returns how many of the
+/// records in `asked` had no key.
+pub(crate) async fn narrow(
+    source: &Source<'_>,
+    asked: &[Area],
+    scope: &mut Vec<Wanted>,
+    folder: &Path,
+) -> Result<u64, ExportError> {
+    if scope.is_empty() {
+        return Ok(0);
+    }
+    // A record from before --from still supersedes others: one with an earlier time, those at lower offsets; and one at
+    // a lower offset, those with earlier times in other partitions.
+    let with_earlier = |(partition, area): (u32, &Area)| {
+        let from_offset = match area.times_ms.start {
+            i64::MIN => 0,
+            _ => scope[scope.binary_search_by_key(&partition, |wanted| wanted.partition).ok()?].start_offset(),
+        };
+        let area = Area { offsets: from_offset..area.offsets.end, times_ms: i64::MIN..area.times_ms.end };
+        (!area.is_empty()).then(|| Wanted::new(partition, [area]))
+    };
+    let history: Arc<[Wanted]> = (0..).zip(asked).filter_map(with_earlier).collect();
     let (host, shape) = (source.manifest.host(), source.shape);
     let hasher = SipHasher13::new_with_key(&host.random().to_le_bytes());
-    let blank = move || Keys { hasher, entries: Vec::new(), keyless_count: 0 };
+    let asked = Arc::<[Area]>::from(asked);
+    let blank = move || Keys { hasher, asked: asked.clone(), entries: Vec::new(), keyless_count: 0 };
     let capacity = shape.keys_bytes / size_of::<Entry>();
     let mut sorter = Some(Sorter { entries: Vec::new(), capacity, scratch: Scratch::new(folder), runs: Vec::new() });
     let mut keyless_count = 0;
@@ -80,10 +98,11 @@ pub(crate) async fn narrow(source: &Source<'_>, scope: &mut Vec<Wanted>, folder:
 
 impl Piece for Keys {
     fn add(&mut self, partition: u32, offset: i64, record: &Record<'_>) {
-        let Some(key) = record.key else { return self.keyless_count += 1 };
-        let (hash, timestamp_ms, is_tombstone) =
-            (self.hasher.hash(key).as_u64().into(), record.timestamp_ms, record.value.is_none());
-        self.entries.push(Entry { hash, partition, offset: Reverse(offset), timestamp_ms, is_tombstone });
+        let (area, timestamp_ms) = (&self.asked[partition as usize], record.timestamp_ms);
+        let is_asked = area.offsets.contains(&offset) && area.has_time(timestamp_ms);
+        let Some(key) = record.key else { return self.keyless_count += u64::from(is_asked) };
+        let (hash, makes_row) = (self.hasher.hash(key).as_u64().into(), is_asked && record.value.is_some());
+        self.entries.push(Entry { hash, partition, offset: Reverse(offset), timestamp_ms, makes_row });
     }
 
     fn end(&mut self) {
@@ -133,7 +152,7 @@ impl Sorter {
                     best = entry;
                 }
             }
-            if !best.is_tombstone {
+            if best.makes_row {
                 survivors.entry(best.partition).or_default().insert(best.offset.0 as u64);
                 count += 1;
                 if count % CHECK_EVERY == 0
@@ -165,7 +184,7 @@ fn encode(entries: &[Entry]) -> Vec<u8> {
         bytes.put_u32_le(entry.partition);
         bytes.put_i64_le(entry.offset.0);
         bytes.put_i64_le(entry.timestamp_ms);
-        bytes.put_u8(entry.is_tombstone.into());
+        bytes.put_u8(entry.makes_row.into());
     }
     bytes
 }
@@ -177,7 +196,7 @@ fn decode(mut bytes: &[u8]) -> Vec<Entry> {
             partition: bytes.get_u32_le(),
             offset: Reverse(bytes.get_i64_le()),
             timestamp_ms: bytes.get_i64_le(),
-            is_tombstone: bytes.get_u8() != 0,
+            makes_row: bytes.get_u8() != 0,
         })
     };
     std::iter::from_fn(entry).collect()

@@ -1,5 +1,6 @@
 //! What a destination says of itself after each run.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -31,6 +32,8 @@ pub(crate) struct Origin {
     /// For messages. A topic can be restored under another name.
     pub topic: String,
     pub latest_per_key: bool,
+    /// If a table of latest values is of one partition. Other exports may add one partition after another.
+    pub partition: Option<u32>,
     pub values: Values,
 }
 
@@ -38,11 +41,14 @@ pub(crate) struct Origin {
 pub(crate) struct Contents {
     /// By partition. Empty until a run has come to its end.
     pub exported: Vec<Coverage>,
-    pub anchor: Option<Anchor>,
+    /// One for each such `--from` that has been given.
+    pub anchors: Vec<Anchor>,
     /// `None` until there is a file.
     pub fields: Option<Vec<Field>>,
     /// By partition, the records that a table of latest values was made from.
     pub sources: Vec<Area>,
+    /// For each partition that has a row in that table, the lowest offset of one.
+    pub first_rows: BTreeMap<u32, i64>,
 }
 
 /// What a `--from` that depends on the moment stood for when it was first given. Were it worked out afresh, records
@@ -68,6 +74,9 @@ impl Origin {
             format!("an export of topic {topic:?}")
         } else if self.latest_per_key != wanted.latest_per_key {
             format!("an export made {} --latest-per-key", if self.latest_per_key { "with" } else { "without" })
+        } else if self.partition != wanted.partition {
+            let which = self.partition.map_or("all partitions".into(), |index| format!("partition {index} alone"));
+            format!("a table of the latest values in {which}")
         } else if *values != wanted.values {
             format!("an export made with --values {values}")
         } else {

@@ -26,6 +26,7 @@ use siltlog_manifest::{Manifest, TopicId};
 use siltlog_reader::{Place, Progress};
 use siltlog_store::Store;
 
+pub use destination::LEDGERS;
 pub use error::{ExportError, Gap, Gaps};
 pub use shape::{MIN_MEMORY_BYTES, TIGHT_MEMORY_BYTES};
 pub use summary::{Leftover, Summary};

@@ -22,12 +22,12 @@ pub(crate) struct Plan {
 impl Plan {
     pub fn new(topic: &Topic, options: &Options, before: &Contents, now_ms: i64) -> Result<Self, ExportError> {
         let mut contents = before.clone();
-        if !options.latest_per_key {
-            contents.anchor = anchor(topic, options.from, before.anchor.clone(), now_ms);
-        }
-        let from_ms = match (options.from, &contents.anchor) {
-            (Place::Ago(_), Some(Anchor::Ago { time_ms, .. })) => Some(*time_ms),
-            (from, _) => from.time_ms(now_ms),
+        // A table of latest values is made afresh each time, so its range may move.
+        let from = Some(options.from).filter(|_| !options.latest_per_key);
+        let anchor = from.and_then(|from| anchor(topic, from, &mut contents.anchors, now_ms));
+        let from_ms = match anchor {
+            Some(Anchor::Ago { time_ms, .. }) => Some(time_ms),
+            _ => options.from.time_ms(now_ms),
         };
         let times_ms = from_ms.unwrap_or(i64::MIN)..options.until.time_ms(now_ms).unwrap_or(i64::MAX);
         contents.exported.resize(contents.exported.len().max(topic.partition_count() as usize), Coverage::default());
@@ -47,7 +47,7 @@ impl Plan {
                 exported.add(&Area { offsets: 0..start_offset, times_ms: ALL_TIMES });
             }
             let is_chosen = options.partition.is_none_or(|chosen| chosen == index);
-            let offsets = if is_chosen { offsets(index, partition, options, contents.anchor.as_ref()) } else { 0..0 };
+            let offsets = if is_chosen { offsets(index, partition, options, anchor.as_ref()) } else { 0..0 };
             let area = Area { offsets, times_ms: times_ms.clone() };
             let mut wanted = exported.lacking(&area);
             for gap in Gap::all_in(index, &wanted, 0..start_offset) {
@@ -72,14 +72,32 @@ impl Plan {
     }
 }
 
-fn anchor(topic: &Topic, from: Place, before: Option<Anchor>, now_ms: i64) -> Option<Anchor> {
-    match (from, before) {
-        (Place::Ago(span), Some(same @ Anchor::Ago { span: before, .. })) if span == before => Some(same),
-        (Place::Ago(span), _) => Some(Anchor::Ago { span, time_ms: from.time_ms(now_ms)? }),
-        (Place::End, Some(same @ Anchor::End { .. })) => Some(same),
-        (Place::End, _) => Some(Anchor::End { offsets: topic.partitions().map(|(_, one)| one.end_offset()).collect() }),
-        (_, before) => before,
+/// The one that `from` has had since it was first given, which may be now.
+fn anchor(topic: &Topic, from: Place, anchors: &mut Vec<Anchor>, now_ms: i64) -> Option<Anchor> {
+    let is_its = |anchor: &&Anchor| match anchor {
+        Anchor::Ago { span, .. } => from == Place::Ago(*span),
+        Anchor::End { .. } => from == Place::End,
+    };
+    if let Some(earlier) = anchors.iter().find(is_its) {
+        return Some(earlier.clone());
     }
+    let anchor = match from {
+        Place::Ago(span) => Anchor::Ago { span, time_ms: from.time_ms(now_ms)? },
+        Place::End => Anchor::End { offsets: topic.partitions().map(|(_, one)| one.end_offset()).collect() },
+        Place::Start | Place::Offset(_) | Place::Time(_) => return None,
+    };
+    Some(anchors.push_mut(anchor).clone())
+}
+
+/// The offsets that have left the log from the first row of a table of latest values on. The table may be the only
+/// copy of those keys.
+pub(crate) fn outlived(topic: &Topic, table: &Contents) -> Vec<Gap> {
+    let gap = |(&partition, &from_offset): (&u32, &i64)| {
+        let source = table.sources.get(partition as usize)?;
+        let until_offset = topic.partition(partition)?.start_offset().min(source.offsets.end);
+        (from_offset < until_offset).then_some(Gap { partition, from_offset, until_offset })
+    };
+    table.first_rows.iter().filter_map(gap).collect()
 }
 
 /// They may begin before the partition does: those are the ones that retention has taken.

@@ -10,7 +10,7 @@ use crate::census::Census;
 use crate::coverage::{ALL_TIMES, Area};
 use crate::destination::{Attempt, Destination};
 use crate::ledger::{Contents, FORMAT, Ledger, Origin};
-use crate::plan::Plan;
+use crate::plan::{Plan, outlived};
 use crate::scan::{Pass, Source, Wanted};
 use crate::shape::Shape;
 use crate::table::{Encoder, Field, Values, count_columns};
@@ -89,9 +89,10 @@ impl Run<'_> {
     }
 
     fn origin(&self, topic: &Topic) -> Origin {
-        let Options { latest_per_key, values, .. } = *self.options;
+        let Options { latest_per_key, values, partition, .. } = *self.options;
         let (cluster, topic_id) = (self.manifest.cluster().to_string(), topic.id.to_string());
-        Origin { cluster, topic_id, topic: topic.name.to_string(), latest_per_key, values }
+        let partition = partition.filter(|_| latest_per_key);
+        Origin { cluster, topic_id, topic: topic.name.to_string(), latest_per_key, partition, values }
     }
 
     /// The columns that are given before any record is read.
@@ -152,7 +153,19 @@ impl Run<'_> {
                 Reader::new(self.manifest.clone(), self.shape.reader_bytes + 2 * self.shape.piles_bytes, None);
         }
         if options.latest_per_key {
-            summary.keyless_records = latest::narrow(&source, &mut scope, &options.temp_dir).await?;
+            summary.keyless_records = latest::narrow(&source, &asked, &mut scope, &options.temp_dir).await?;
+            let first_row = |wanted: &Wanted| Some((wanted.partition, wanted.only.as_ref()?.min()? as i64));
+            contents.first_rows = scope.iter().filter_map(first_row).collect();
+            // Only now, since retention may have come during that pass.
+            let lost = outlived(source.topic_in(&source.state.borrow())?, before);
+            if !lost.is_empty() && !options.allow_gaps {
+                return Err(ExportError::Outlived(lost));
+            }
+            gaps.extend(lost);
+            // Queries of the last table must still find their columns in an empty one.
+            if let Some(last) = before.fields.as_ref().filter(|last| scope.is_empty() && has_pins(last)) {
+                fields.clone_from(last);
+            }
         }
         let (scope, mut census) = (Arc::from(scope), Census::default());
         if finds_fields || !is_small {
@@ -162,7 +175,7 @@ impl Run<'_> {
 
         let mut on_gap = |gap: Gap, has_begun: bool| {
             // Where no earlier row comes before it, this is only a later start.
-            let is_harmless = !has_begun && (before.exported.is_empty() || options.latest_per_key);
+            let is_harmless = !has_begun && before.exported.is_empty();
             if !is_harmless && !options.allow_gaps {
                 return Err(ExportError::Gaps(vec![gap]));
             }
@@ -171,11 +184,14 @@ impl Run<'_> {
             Ok(())
         };
         let encoder = Encoder::new(options.values, fields.clone())?;
-        let outlet = Outlet::new(self.destination.clone(), attempt.clone(), encoder, self.shape);
-        let written = outlet.write(&source, &scope, &mut on_gap, census.rows, &options.temp_dir).await?;
+        let outlet = Arc::new(Outlet::new(self.destination.clone(), attempt.clone(), encoder, self.shape));
+        let mut written = outlet.write(&source, &scope, &mut on_gap, census.rows, &options.temp_dir).await?;
         summary.gaps = gaps;
-        if written.files.is_empty() && !options.latest_per_key {
-            return Ok((contents, None));
+        if written.files.is_empty() {
+            if !options.latest_per_key {
+                return Ok((contents, None));
+            }
+            written = outlet.write_empty().await?;
         }
         contents.fields = Some(fields);
         Ok((contents, Some(written)))

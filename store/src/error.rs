@@ -35,13 +35,13 @@ pub enum Trouble {
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
-    #[error("{url:?} is not a store: {why}; use a directory, or s3://bucket/prefix")]
+    #[error("cannot use {url:?}: {why}; give a directory, or s3://bucket/prefix")]
     BadUrl { url: String, why: &'static str },
     #[error(
         "there is no Siltlog store at {0}; check --store, or create one with `siltlog serve` or `siltlog topic create`"
     )]
     NoStore(String),
-    #[error("cannot open the store at {url}: {cause}")]
+    #[error("cannot open {url}: {cause}")]
     Unusable { url: String, cause: String },
 }
 
@@ -55,7 +55,7 @@ impl Trouble {
             Self::Passing | Self::TimedOut | Self::NoCredentials | Self::NoSuchUpload => "",
             Self::NoSuchClass => "; change the topic's siltlog.storage.class",
             Self::Denied => "; check the credentials, and that they may list, read, write and delete here",
-            Self::NoBucket => "; create the bucket, or check --store and AWS_ENDPOINT_URL",
+            Self::NoBucket => "; create the bucket, or check its name and AWS_ENDPOINT_URL",
             Self::NoPermission => {
                 "; this user must be allowed to read the directory, and to write to it for any change"
             }

@@ -188,6 +188,7 @@ fn a_destination_that_holds_anything_else_is_refused_and_left_as_it_is() {
         &["t", "--to", &lake(&store, "spark")],
         "no Siltlog export, such as \"date=2026-01-01/part-00000-1.parquet\"",
     );
+    refused(&["u", "--to", &lake(&store, "t/date=2026-01-01/u")], "inside the export at");
     refused(&["t", "--to", store.url()], "no Siltlog export");
     siltlog.run(&["topic", "delete", "t", "--yes"]).success();
     refused(&["t", "--to", &to], "topic restore");
@@ -211,6 +212,7 @@ fn bad_usage_is_explained_before_anything_is_made() {
     export(&["--schema", "none.json"]).assert_fails(2, "none.json");
     export(&["--schema", &schema, "--values", "raw"]).assert_fails(2, "--values raw has no columns");
     export(&["--from", "-1h", "--until", "-2h"]).assert_fails(2, "--from is after --until");
+    export(&["--from", "end", "--until", "start"]).assert_fails(2, "--from is after --until");
     export(&["--memory", "1MiB"]).assert_fails(2, "at least 64");
     export(&["--temp-dir", "none"]).assert_fails(2, "is not a folder");
     export(&["-p", "1"]).assert_fails(1, "has no partition 1");
@@ -239,6 +241,27 @@ fn records_that_retention_took_between_runs_fail_the_run_until_it_is_told_to_go_
         allowed.assert_fails(0, text);
     }
     siltlog.run(&["export", "t", "--to", "out"]).assert_fails(0, "nothing new");
+}
+
+#[test]
+fn duckdb_reads_a_table_whose_keys_are_all_deleted_and_one_whose_structs_have_grown() {
+    if skipped_without(&[Tool::Python]) {
+        return;
+    }
+    let store = Store::directory();
+    let script = r#"
+        printf 'k:{"s":{"a":1}}\nk:{}\nk:{"n":1}\n' | siltlog produce t -K :
+        siltlog export t --to state --latest-per-key
+        siltlog export t --to all
+        echo '{"key":"k","value":null}' | siltlog produce t --format json
+        echo '{"s":{"b":{"c":1},"d":2}}' | siltlog produce t
+        siltlog export t --to state --latest-per-key
+        siltlog export t --to all --add-columns
+        duckdb -csv -noheader -c "SELECT count(n) FROM 'state/*/*.parquet'"
+        duckdb -list -noheader -c "SELECT s, _rest FROM read_parquet('all/*/*.parquet', union_by_name = true) WHERE s.d = 2"
+    "#;
+    let printed = Siltlog::new(BINARY, &store).run_script(script).success();
+    assert_eq!(printed, "0\n{'a': NULL, 'd': 2}|{\"s\":{\"b\":{\"c\":1}}}\n");
 }
 
 /// Runs the shell blocks of the guide's first section, each of which must print the text block after it.

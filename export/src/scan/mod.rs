@@ -247,7 +247,7 @@ impl Source<'_> {
         Ok(())
     }
 
-    fn topic_in<'s>(&self, state: &'s State) -> Result<&'s Topic, ReadError> {
+    pub fn topic_in<'s>(&self, state: &'s State) -> Result<&'s Topic, ReadError> {
         state.any_topic(self.topic).ok_or(ReadError::NoSuchTopic(TopicRef::Id(self.topic)))
     }
 }

@@ -82,13 +82,13 @@ impl Survey {
     /// `settled`, whose types stand, with columns for the most common of the other fields.
     pub fn fields(&self, settled: Vec<Field>) -> Vec<Field> {
         let mut all = Chooser { least_values: 0, places_at_least: usize::MAX, chosen: Vec::new() };
-        let mut fields = all.fields(&self.top, settled.clone());
+        let mut fields = all.fields(&self.top, settled.clone(), true);
         let room = MAX_COLUMNS.saturating_sub(count_columns(&settled));
         if all.chosen.len() > room {
             all.chosen.sort_unstable_by_key(|values| Reverse(*values));
             let least_values = all.chosen[room];
             let places_at_least = room - all.chosen.partition_point(|values| *values > least_values);
-            fields = Chooser { least_values, places_at_least, chosen: Vec::new() }.fields(&self.top, settled);
+            fields = Chooser { least_values, places_at_least, chosen: Vec::new() }.fields(&self.top, settled, true);
         }
         name_columns(&mut fields);
         fields
@@ -200,6 +200,10 @@ impl Seen {
         ]
     }
 
+    fn commonest(&self) -> (Kind, u64) {
+        self.kinds().into_iter().min_by_key(|(_, count)| Reverse(*count)).expect("there are five kinds")
+    }
+
     fn value_count(&self) -> u64 {
         self.kinds().iter().map(|(_, count)| count).sum()
     }
@@ -243,9 +247,11 @@ impl Numbers {
 
 impl Chooser {
     /// In the order in which they were first seen; but columns that exist keep their places.
-    fn fields(&mut self, object: &Object, settled: Vec<Field>) -> Vec<Field> {
+    fn fields(&mut self, object: &Object, settled: Vec<Field>, is_top: bool) -> Vec<Field> {
         let (mut fields, mut pinned): (Vec<_>, Vec<_>) =
             settled.into_iter().partition(|field| !field.column.is_empty());
+        // DuckDB fails on a set of files in which a struct has gained a struct.
+        let takes_structs = is_top || fields.is_empty();
         for (number, seen) in object.members.iter().enumerate() {
             let name = object.names.name(number);
             if let Some(at) = pinned.iter().position(|field| field.name == name) {
@@ -253,7 +259,9 @@ impl Chooser {
             }
             if let Some(field) = fields.iter_mut().find(|field| field.name == name) {
                 self.extend(&mut field.kind, seen);
-            } else if !object.is_crowded || seen.value_count() >= object.count.div_ceil(COMMON_SHARE).max(2) {
+            } else if (takes_structs || seen.commonest().0 != Kind::Object)
+                && (!object.is_crowded || seen.value_count() >= object.count.div_ceil(COMMON_SHARE).max(2))
+            {
                 fields.extend(self.kind(seen).map(|kind| Field::new(name, kind)));
             }
         }
@@ -264,17 +272,17 @@ impl Chooser {
     fn extend(&mut self, kind: &mut Type, seen: &Seen) {
         match (kind, &seen.elements, &seen.object) {
             (Type::List(element), Some(elements), _) => self.extend(element, elements),
-            (Type::Struct(fields), _, Some(object)) => *fields = self.fields(object, std::mem::take(fields)),
+            (Type::Struct(fields), _, Some(object)) => *fields = self.fields(object, std::mem::take(fields), false),
             _ => {}
         }
     }
 
     fn kind(&mut self, seen: &Seen) -> Option<Type> {
-        let (kind, values) = seen.kinds().into_iter().min_by_key(|(_, count)| Reverse(*count))?;
+        let (kind, values) = seen.commonest();
         let kind = match kind {
             _ if values == 0 => return None,
             Kind::Object => {
-                let fields = self.fields(seen.object.as_ref()?, Vec::new());
+                let fields = self.fields(seen.object.as_ref()?, Vec::new(), false);
                 return (!fields.is_empty()).then_some(Type::Struct(fields));
             }
             Kind::Array => return Some(Type::List(self.kind(seen.elements.as_ref()?)?.into())),

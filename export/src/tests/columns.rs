@@ -178,3 +178,11 @@ fn a_bad_schema_file_names_the_field_and_the_cause() {
         assert!(text.parse::<Pins>().unwrap_err().to_string().contains(why), "{text}");
     }
 }
+
+#[test]
+fn a_struct_that_is_in_files_already_gains_any_field_but_a_struct() {
+    let (mut later, mut parser) = (Survey::default(), Parser::default());
+    later.add(parser.parse(br#"{"s":{"b":{"c":1},"d":[{"e":1}]},"t":{"u":{"v":1}}}"#).unwrap());
+    let fields = later.fields(infer([r#"{"s":{"a":1}}"#]));
+    assert_eq!(describe(&fields), "s:{a:int64 d:[{e:int64}]} t:{u:{v:int64}}");
+}

@@ -82,3 +82,49 @@ async fn compaction_that_passes_a_running_export_restarts_it_or_refuses_its_unti
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_table_that_has_outlived_its_records_is_replaced_only_when_that_is_allowed() {
+    for until in [Place::End, Place::Time(PAST_MS + 1)] {
+        let world = World::new(1, &[]).await;
+        world.write(0, &["a", "a", "b"].map(|key| row(PAST_MS, key, Some("1")))).await;
+        world.export(&latest(until)).await.unwrap();
+        // No row came from this record.
+        world.trim(0, 1).await;
+        world.export(&latest(until)).await.unwrap();
+        world.trim(0, 2).await;
+        let error = world.export(&latest(until)).await.unwrap_err().to_string();
+        assert!(error.contains("has rows from: partition 0 offsets 1 to 1"), "{error}");
+        assert_eq!(world.brief().await, "a=1 b=1");
+        assert_eq!(world.export(&Options { allow_gaps: true, ..latest(until) }).await.unwrap().gaps.len(), 1);
+        assert_eq!(world.export(&latest(until)).await.unwrap(), Summary::default());
+        assert_eq!(world.brief().await, "b=1");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tombstone_before_from_still_deletes_its_key_in_another_partition() {
+    let world = World::new(2, &[]).await;
+    world.write(0, &["z", "a", "b"].map(|key| row(PAST_MS, key, Some("1")))).await;
+    world.write(1, &[row(PAST_MS + 1, "a", None)]).await;
+    world.export(&Options { from: Place::Offset(1), ..latest(Place::End) }).await.unwrap();
+    assert_eq!(world.brief().await, "b=1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_table_is_not_replaced_by_one_of_other_partitions_and_takes_no_copies_with_it() {
+    let world = World::new(2, &[]).await;
+    world.write(0, &daily(0..1)).await;
+    world.export(&latest(Place::End)).await.unwrap();
+    let error = world.export(&Options { partition: Some(1), ..latest(Place::End) }).await.unwrap_err();
+    assert!(error.to_string().contains("latest values in all partitions"), "{error}");
+
+    let (ours, lake) = (world.keys("date=2022-01-08").await.remove(0), world.client(&world.lake).store);
+    let copies = [ours.replace("/", "/keep/"), ours.replace(".parquet", "-backup.parquet")];
+    for copy in &copies {
+        lake.upload(copy, &[]).await.unwrap();
+    }
+    world.write(0, &[row(PAST_MS + DAY_MS, "k0", Some("later"))]).await;
+    world.export(&latest(Place::End)).await.unwrap();
+    assert_eq!(world.keys("date=2022-01-08").await, copies);
+}

@@ -177,13 +177,14 @@ async fn retention_that_overtakes_a_run_is_a_gap_too() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_from_that_depends_on_the_moment_keeps_its_first_meaning() {
+async fn a_from_that_depends_on_the_moment_keeps_its_first_meaning_whatever_runs_come_between() {
     for from in [Place::End, Place::Ago(Duration::from_secs(60))] {
         let (world, options) = (World::new(1, &[]).await, Options { from, ..options() });
         world.write(0, &[row(PAST_MS, "old", Some("1"))]).await;
         world.export(&options).await.unwrap();
         world.write(0, &[row(START_MS, "new", Some("2"))]).await;
         world.step(DAY_MS);
+        world.export(&Options { from: Place::Ago(Duration::from_secs(1)), ..options.clone() }).await.unwrap();
         world.export(&options).await.unwrap();
         assert_eq!(world.brief().await, "new=2");
     }

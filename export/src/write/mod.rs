@@ -75,7 +75,7 @@ impl Outlet {
 
     /// Stages the files for `scope`. `counts` only saves memory and disk: if they are wrong, no row is lost.
     pub async fn write(
-        self,
+        self: &Arc<Self>,
         source: &Source<'_>,
         scope: &Arc<[Wanted]>,
         on_gap: OnGap<'_>,
@@ -84,7 +84,7 @@ impl Outlet {
     ) -> Result<Written, ExportError> {
         let mut sorter = Sorter {
             workers: Arc::new(Semaphore::new(self.shape.workers)),
-            outlet: Arc::new(self),
+            outlet: self.clone(),
             host: source.manifest.host().clone(),
             piles: Some(Piles::new(Scratch::new(folder))),
             rows_left: counts.clone(),
@@ -103,6 +103,12 @@ impl Outlet {
         // Nothing may be staged after the caller has cleaned up.
         sorter.dates.shutdown().await;
         outcome.map(|()| sorter.written)
+    }
+
+    /// Stages a file with no rows: engines take a folder with no file for an error, not for an empty table.
+    pub async fn write_empty(&self) -> Result<Written, ExportError> {
+        let (key, size_bytes) = File::new(self, self.attempt.file_key(Day::of(0), 0))?.finish(()).await?;
+        Ok(Written { files: vec![key], size_bytes, ..Written::default() })
     }
 
     /// Blocks. Gives one row group, or several if the records are dense with values.
