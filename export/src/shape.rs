@@ -35,12 +35,15 @@ pub(crate) struct Shape {
 const MIB: usize = 1 << 20;
 /// What the process takes beside its work.
 const PROGRAM_BYTES: usize = 24 * MIB;
-/// The same, with what the allocator keeps.
+/// For the S3 client and its connections' buffers.
+const HTTP_BYTES: usize = 10 * MIB;
+/// Both, with what the allocator keeps.
 const ALLOCATOR_BYTES: usize = 64 * MIB;
 
 impl Shape {
     pub fn new(total_bytes: usize, cores: usize, is_local: bool) -> Self {
-        let memory_bytes = total_bytes - if total_bytes < TIGHT_MEMORY_BYTES { PROGRAM_BYTES } else { ALLOCATOR_BYTES };
+        let program_bytes = PROGRAM_BYTES + if is_local { 0 } else { HTTP_BYTES };
+        let memory_bytes = total_bytes - if total_bytes < TIGHT_MEMORY_BYTES { program_bytes } else { ALLOCATOR_BYTES };
         let workers = cores.min((total_bytes / (128 * MIB)).max(2)).max(1);
         // A directory has no latency to hide, and small jobs stay in the processor's caches.
         let job_bytes = (memory_bytes / 128).clamp(MIB / 2, if is_local { MIB } else { 4 * MIB });
