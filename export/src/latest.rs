@@ -96,6 +96,11 @@ pub(crate) async fn narrow(
     Ok(keyless_count)
 }
 
+/// For each partition of a narrowed scope, the lowest offset that makes a row.
+pub(crate) fn first_rows(scope: &[Wanted]) -> BTreeMap<u32, i64> {
+    scope.iter().filter_map(|wanted| Some((wanted.partition, wanted.only.as_ref()?.min()? as i64))).collect()
+}
+
 impl Piece for Keys {
     fn add(&mut self, partition: u32, offset: i64, record: &Record<'_>) {
         let (area, timestamp_ms) = (&self.asked[partition as usize], record.timestamp_ms);

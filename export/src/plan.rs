@@ -90,14 +90,15 @@ fn anchor(topic: &Topic, from: Place, anchors: &mut Vec<Anchor>, now_ms: i64) ->
 }
 
 /// The offsets that have left the log from the first row of a table of latest values on. The table may be the only
-/// copy of those keys.
-pub(crate) fn outlived(topic: &Topic, table: &Contents) -> Vec<Gap> {
+/// copy of those keys, so any is an error unless gaps are allowed.
+pub(crate) fn check_outlived(topic: &Topic, table: &Contents, options: &Options) -> Result<Vec<Gap>, ExportError> {
     let gap = |(&partition, &from_offset): (&u32, &i64)| {
         let source = table.sources.get(partition as usize)?;
         let until_offset = topic.partition(partition)?.start_offset().min(source.offsets.end);
         (from_offset < until_offset).then_some(Gap { partition, from_offset, until_offset })
     };
-    table.first_rows.iter().filter_map(gap).collect()
+    let gaps: Vec<_> = table.first_rows.iter().filter_map(gap).collect();
+    if gaps.is_empty() || options.allow_gaps { Ok(gaps) } else { Err(ExportError::Outlived(gaps)) }
 }
 
 /// They may begin before the partition does: those are the ones that retention has taken.

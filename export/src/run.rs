@@ -10,7 +10,7 @@ use crate::census::Census;
 use crate::coverage::{ALL_TIMES, Area};
 use crate::destination::{Attempt, Destination};
 use crate::ledger::{Contents, FORMAT, Ledger, Origin};
-use crate::plan::{Plan, outlived};
+use crate::plan::{Plan, check_outlived};
 use crate::scan::{Pass, Source, Wanted};
 use crate::shape::Shape;
 use crate::table::{Encoder, Field, Values, count_columns};
@@ -154,14 +154,9 @@ impl Run<'_> {
         }
         if options.latest_per_key {
             summary.keyless_records = latest::narrow(&source, &asked, &mut scope, &options.temp_dir).await?;
-            let first_row = |wanted: &Wanted| Some((wanted.partition, wanted.only.as_ref()?.min()? as i64));
-            contents.first_rows = scope.iter().filter_map(first_row).collect();
+            contents.first_rows = latest::first_rows(&scope);
             // Only now, since retention may have come during that pass.
-            let lost = outlived(source.topic_in(&source.state.borrow())?, before);
-            if !lost.is_empty() && !options.allow_gaps {
-                return Err(ExportError::Outlived(lost));
-            }
-            gaps.extend(lost);
+            gaps.extend(check_outlived(source.topic_in(&source.state.borrow())?, before, options)?);
             // Queries of the last table must still find their columns in an empty one.
             if let Some(last) = before.fields.as_ref().filter(|last| scope.is_empty() && has_pins(last)) {
                 fields.clone_from(last);

@@ -1,5 +1,6 @@
 //! An in-memory bucket whose requests take virtual time and fail as a test says.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -180,4 +181,11 @@ impl std::fmt::Display for Link {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         std::fmt::Debug::fmt(self, out)
     }
+}
+
+/// The seeds for a simulation: `usual`, unless `SILTLOG_SEEDS=500..900` names others.
+pub fn seeds(usual: Range<u64>) -> Range<u64> {
+    let Ok(text) = std::env::var("SILTLOG_SEEDS") else { return usual };
+    let seeds = text.split_once("..").and_then(|(first, end)| Some(first.parse().ok()?..end.parse().ok()?));
+    seeds.expect("SILTLOG_SEEDS reads like 500..900")
 }

@@ -3,6 +3,7 @@
 use rand::prelude::*;
 use siltlog_manifest::state::TopicConfig;
 use siltlog_reader::TimeQuery;
+use siltlog_store::faulty::seeds;
 
 use super::*;
 
@@ -250,13 +251,10 @@ async fn random_history(seed: u64) -> Summary {
     sum
 }
 
-/// `SILTLOG_SEEDS=500..900` runs others.
 #[tokio::test(start_paused = true)]
 async fn passes_remove_only_what_the_rules_allow_and_deleted_keys_never_return() {
-    let seeds = std::env::var("SILTLOG_SEEDS").unwrap_or("0..30".into());
-    let (first, end) = seeds.split_once("..").unwrap();
     let mut sums = Vec::new();
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
+    for seed in seeds(0..30) {
         println!("seed {seed}");
         sums.push(random_history(seed).await);
     }

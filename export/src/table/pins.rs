@@ -40,10 +40,6 @@ impl FromStr for Pins {
 }
 
 impl Pins {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     /// `fields`, with the pinned ones that it lacks. Fails if it has one with another type.
     pub(crate) fn add_to(&self, mut fields: Vec<Field>) -> Result<Vec<Field>, SchemaError> {
         add(&mut fields, &self.0, "")?;

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use rand::prelude::*;
+use siltlog_store::faulty::seeds;
 
 use super::*;
 
@@ -57,16 +58,10 @@ async fn run_or_die(world: &World, options: &Options, seed: u64) -> bool {
     tokio::time::timeout(life, flaky(world, seed).run(options)).await.map(Result::unwrap).is_ok()
 }
 
-fn seeds() -> std::ops::Range<u64> {
-    let Ok(seeds) = std::env::var("SILTLOG_SEEDS") else { return 0..30 };
-    let (first, end) = seeds.split_once("..").expect("SILTLOG_SEEDS reads like 100..900");
-    first.parse().unwrap()..end.parse().unwrap()
-}
-
 #[tokio::test(start_paused = true)]
 async fn no_record_is_ever_there_twice_and_a_run_that_ends_leaves_none_of_its_range_out() {
     let (mut killed, mut ended) = (0, 0);
-    for seed in seeds() {
+    for seed in seeds(0..30) {
         println!("seed {seed}");
         let (world, log, mut rng) = (World::new(3, &[]).await, RefCell::new(Vec::new()), StdRng::seed_from_u64(seed));
         let (mut due, mut asked) = (BTreeSet::new(), Vec::new());
@@ -110,7 +105,7 @@ async fn no_record_is_ever_there_twice_and_a_run_that_ends_leaves_none_of_its_ra
 #[tokio::test(start_paused = true)]
 async fn a_table_of_latest_values_is_the_state_at_one_point_or_is_refused() {
     let (mut refused, mut made) = (0, 0);
-    for seed in seeds() {
+    for seed in seeds(0..30) {
         println!("seed {seed}");
         let config = [COMPACT, ("delete.retention.ms", "0")];
         let (world, mut rng) = (World::new(1, &config[..seed as usize % 3]).await, StdRng::seed_from_u64(seed));
