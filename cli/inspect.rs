@@ -6,7 +6,7 @@ use siltlog_store::Access;
 use crate::store::{MEMORY_BYTES, StoreArgs};
 use crate::terminal;
 
-/// Show the head of the manifest, or any of its objects, as JSON
+/// Show the writers, the sequencer and the head of the manifest, or any of its objects, as JSON
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   siltlog inspect

@@ -7,6 +7,7 @@ mod consume;
 mod cost;
 mod export;
 mod inspect;
+mod peers;
 mod produce;
 mod record;
 mod serve;

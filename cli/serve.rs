@@ -1,23 +1,26 @@
 use std::io::Write;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::builder::BoolishValueParser;
-use futures_util::FutureExt;
 use siltlog_admin::{Admin, TopicDefaults};
 use siltlog_compactor::{Compactor, Options};
-use siltlog_manifest::state::MAX_PARTITIONS_PER_TOPIC;
-use siltlog_manifest::{Manifest, ManifestOptions};
+use siltlog_manifest::state::{MAX_PARTITIONS_PER_TOPIC, Member};
+use siltlog_manifest::{Manifest, ManifestOptions, Membership, NodeId};
 use siltlog_reader::{DiskCache, MIN_DISK_BYTES, Reader};
-use siltlog_server::kafka::{KafkaOptions, MAX_LANES};
-use siltlog_server::{Node, http, kafka};
+use siltlog_server::kafka::{KafkaOptions, MAX_LANES, broker_id};
+use siltlog_server::peer::{Channel, Secret};
+use siltlog_server::{Node, http, kafka, peer};
 use siltlog_store::{Access, Store};
 use siltlog_writer::{FreshBlock, Writer, WriterOptions};
 use tokio::net::TcpListener;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use crate::peers::{PeerArgs, PeerDoor};
 use crate::store::StoreArgs;
 use crate::{terminal, values};
 
@@ -25,7 +28,8 @@ use crate::{terminal, values};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   siltlog serve
-  siltlog serve --store s3://my-bucket/events --cache-dir /var/cache/siltlog")]
+  siltlog serve --store s3://my-bucket/events --cache-dir /var/cache/siltlog
+  siltlog serve --roles reader --kafka-listen 127.0.0.1:9093 --http-listen 127.0.0.1:8081")]
 pub struct Args {
     /// What this node does. A compactor alone opens no Kafka port
     #[arg(
@@ -38,14 +42,16 @@ pub struct Args {
     )]
     roles: Vec<Role>,
     /// Where Kafka clients connect; port 0 picks a free one
-    #[arg(long, env = "SILTLOG_KAFKA_LISTEN", default_value = "127.0.0.1:9092", value_name = "ADDRESS", value_parser = address)]
+    #[arg(long, env = "SILTLOG_KAFKA_LISTEN", default_value = "127.0.0.1:9092", value_name = "ADDRESS", value_parser = values::address)]
     kafka_listen: String,
     /// Where /healthz is served
-    #[arg(long, env = "SILTLOG_HTTP_LISTEN", default_value = "127.0.0.1:8080", value_name = "ADDRESS", value_parser = address)]
+    #[arg(long, env = "SILTLOG_HTTP_LISTEN", default_value = "127.0.0.1:8080", value_name = "ADDRESS", value_parser = values::address)]
     http_listen: String,
     /// The address that clients are told to use [default: the one that each client reached]
-    #[arg(long, env = "SILTLOG_ADVERTISE", value_name = "HOST[:KAFKA_PORT]", value_parser = host_and_port)]
+    #[arg(long, env = "SILTLOG_ADVERTISE", value_name = "HOST[:KAFKA_PORT]", value_parser = values::host_and_port)]
     advertise: Option<(String, Option<u16>)>,
+    #[command(flatten)]
+    peers: PeerArgs,
     /// The least time between flushes under load. Longer costs fewer requests [default: 100ms on S3, 2ms on a directory]
     #[arg(long, env = "SILTLOG_FLUSH_INTERVAL", value_name = "DURATION", value_parser = flush_interval)]
     flush_interval: Option<Duration>,
@@ -99,6 +105,7 @@ const COMPACTOR_PERCENT: u64 = 25;
 // Shares of what the compactor leaves. The rest is for the manifest, connections and the allocator.
 const ARRIVING_PERCENT: u64 = 10;
 const WRITER_PERCENT: u64 = 30;
+const GUEST_PERCENT: u64 = 4;
 const READER_PERCENT: u64 = 45;
 const DISK_PERCENT: u64 = 8;
 
@@ -107,6 +114,8 @@ const DEFAULT_CACHE_BYTES: u64 = 10 << 30;
 const ADMIN_PATIENCE: Duration = Duration::from_secs(25);
 /// Shorter than the 30 s after which supervisors usually kill.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(20);
+/// For joining the cluster and for leaving it. A node works without either, and the others find out for themselves.
+const COURTESY_PATIENCE: Duration = Duration::from_secs(5);
 
 pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let mut signalled = std::pin::pin!(terminal::stop_signal()?);
@@ -114,22 +123,26 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         tracing::warn!("cannot raise the limit on open files: {error}");
     }
+    let secret = args.peers.secret()?;
     let has_door = args.has(Role::Writer) || args.has(Role::Reader);
     let kafka_listener = if has_door { Some(listen(&args.kafka_listen, "--kafka-listen").await?) } else { None };
     let http_listener = listen(&args.http_listen, "--http-listen").await?;
+    let peer_door = if has_door { Some(args.peers.listen(&secret, args.advertised_host()).await?) } else { None };
+    let kafka_address = kafka_listener.as_ref().map(TcpListener::local_addr).transpose()?;
     let node = tokio::select! {
-        node = start(store, &args, has_door) => node?,
+        node = start(store, &args, secret, kafka_address.zip(peer_door)) => node?,
         () = &mut signalled => return Ok(()),
     };
     let stop = CancellationToken::new();
-    let mut kafka = match kafka_listener {
-        Some(listener) => {
-            let options = kafka_options(&args, listener.local_addr()?);
+    let mut kafka = match kafka_listener.zip(kafka_address) {
+        Some((listener, address)) => {
+            let serving =
+                tokio::spawn(kafka::serve(listener, node.clone(), kafka_options(&args, address), stop.clone()));
             // Nobody may be reading these lines, and that is no reason to stop.
-            let _ = writeln!(std::io::stdout(), "kafka listening on {}", listener.local_addr()?);
-            tokio::spawn(kafka::serve(listener, node.clone(), options, stop.clone()))
+            let _ = writeln!(std::io::stdout(), "kafka listening on {address}");
+            serving
         }
-        None => tokio::spawn(stop.clone().cancelled_owned().map(Ok)),
+        None => tokio::spawn(stop.clone().cancelled_owned()),
     };
     let _ = writeln!(std::io::stdout(), "http listening on {}", http_listener.local_addr()?);
 
@@ -138,17 +151,22 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let outcome = tokio::select! {
         () = signalled => Ok(()),
         error = node.manifest.failed() => Err(error.into()),
-        ended = &mut kafka => return ended?.context("the Kafka listener failed"),
+        ended = &mut kafka => return ended.context("the Kafka listener failed"),
         ended = tokio::spawn(http::serve(http_listener)) => ended?.context("the HTTP listener failed"),
         // On this thread, where its planning holds up no client.
         () = compactor.run_for_ever(args.compact_interval), if args.has(Role::Compactor) => Ok(()),
     };
 
     tracing::info!("stopping once the requests in flight are answered");
-    stop.cancel();
     let drained = async {
+        // First, so that the clients which lose their connections are sent elsewhere.
+        let _ = timeout(COURTESY_PATIENCE / 10, node.manifest.announce_leaving()).await;
+        stop.cancel();
         let _ = kafka.await;
         node.writer.drain().await;
+        if !matches!(timeout(COURTESY_PATIENCE, node.manifest.leave()).await, Ok(Ok(()))) && outcome.is_ok() {
+            tracing::warn!("this writer stays listed until another finds that it has gone");
+        }
         node.manifest.close().await;
     };
     tokio::select! {
@@ -166,6 +184,28 @@ impl Args {
         self.roles.contains(&role)
     }
 
+    fn advertised_host(&self) -> Option<&str> {
+        self.advertise.as_ref().map(|(host, _)| host.as_str())
+    }
+
+    /// How the other nodes, and through them clients, will know this one.
+    fn member(&self, id: NodeId, doors: Option<&(SocketAddr, PeerDoor)>) -> Member {
+        let Some((kafka, peer)) = doors else { return Member { id, ..Member::default() } };
+        let bound_host = Some(kafka.ip().to_string()).filter(|_| !kafka.ip().is_unspecified());
+        let host = self.advertised_host().map(str::to_owned).or(bound_host).or(peer.outside_host.clone());
+        let port = self.advertise.as_ref().and_then(|(_, port)| *port).unwrap_or(kafka.port());
+        Member {
+            id,
+            peer_address: peer.address.clone(),
+            broker_id: broker_id(&host.clone().unwrap_or(kafka.ip().to_string()), port),
+            kafka_host: host.unwrap_or_default(),
+            kafka_port: port.into(),
+            lanes: self.lanes.into(),
+            is_writer: self.has(Role::Writer),
+            is_reader: self.has(Role::Reader),
+        }
+    }
+
     fn door_share(&self, percent: u64) -> usize {
         let compactor_percent = if self.has(Role::Compactor) { COMPACTOR_PERCENT } else { 0 };
         share(share(self.memory, 100 - compactor_percent) as u64, percent)
@@ -176,11 +216,8 @@ fn kafka_options(args: &Args, address: SocketAddr) -> KafkaOptions {
     if !address.ip().is_loopback() {
         tracing::warn!("there are no logins: anyone who can reach {address} can read, write and delete topics");
     }
-    let (advertised_host, port) = args.advertise.clone().map_or((None, None), |(host, port)| (Some(host), port));
     KafkaOptions {
-        advertised_host,
-        advertised_port: port.unwrap_or(address.port()),
-        lanes: args.lanes,
+        advertised_host: args.advertised_host().map(str::to_owned),
         auto_create: !args.no_auto_create && args.has(Role::Writer),
         memory_bytes: args.door_share(ARRIVING_PERCENT),
     }
@@ -194,12 +231,13 @@ async fn listen(address: &str, flag: &str) -> Result<TcpListener> {
     TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} (choose another with {flag})"))
 }
 
-async fn start(store: &StoreArgs, args: &Args, has_door: bool) -> Result<Node> {
+/// `doors` are the Kafka address and the peer channel, which a compactor alone does not have.
+async fn start(store: &StoreArgs, args: &Args, secret: Secret, doors: Option<(SocketAddr, PeerDoor)>) -> Result<Node> {
     let access = if args.has(Role::Writer) || args.has(Role::Compactor) { Access::Create } else { Access::Read };
     let store = store.open(access).await?;
     let [writer_bytes, reader_bytes, disk_bytes] =
         [WRITER_PERCENT, READER_PERCENT, DISK_PERCENT].map(|percent| args.door_share(percent));
-    let disk = if has_door { open_cache(&store, args, disk_bytes.min(64 << 20)).await? } else { None };
+    let disk = if doors.is_some() { open_cache(&store, args, disk_bytes.min(64 << 20)).await? } else { None };
     let flush_interval =
         args.flush_interval.unwrap_or(Duration::from_millis(if store.is_directory() { 2 } else { 100 }));
     let manifest =
@@ -217,13 +255,18 @@ async fn start(store: &StoreArgs, args: &Args, has_door: bool) -> Result<Node> {
         WriterOptions { witness: Some(Box::new(witness)), ..WriterOptions::new(flush_interval, writer_bytes) };
     let defaults = TopicDefaults { partitions: args.default_partitions, retention: args.default_retention.0 };
     let admin = Admin::new(manifest.clone(), defaults, ADMIN_PATIENCE);
-    Ok(Node {
-        writer: Writer::start(manifest.clone(), options),
-        admin,
-        reader,
-        manifest,
-        is_writer: args.has(Role::Writer),
-    })
+    let me = args.member(NodeId::random(manifest.host()), doors.as_ref());
+    let channel = Channel::new(secret, manifest.host().clone());
+    let (network, guest_bytes) = (Arc::new(channel.clone()), args.door_share(GUEST_PERCENT));
+    let joined = manifest.join(Membership { me: me.clone(), network, flush_interval, guest_bytes });
+    let node =
+        Node { writer: Writer::start(manifest.clone(), options), admin, reader, manifest, me: Arc::new(me), channel };
+    if let Some((_, door)) = doors {
+        tracing::info!("other nodes reach this one at {}", door.address);
+        tokio::spawn(peer::serve(door.listener, node.clone()));
+    }
+    let _ = timeout(COURTESY_PATIENCE, joined).await;
+    Ok(node)
 }
 
 async fn open_cache(store: &Store, args: &Args, memory_bytes: usize) -> Result<Option<DiskCache>> {
@@ -246,27 +289,6 @@ async fn open_cache(store: &Store, args: &Args, memory_bytes: usize) -> Result<O
         None => Err(anyhow::anyhow!("there is no home directory; pass --cache-dir")),
     };
     Ok(opened.inspect_err(|error| tracing::warn!("caching in memory only: {error}")).ok())
-}
-
-fn host_and_port(text: &str) -> Result<(String, Option<u16>), &'static str> {
-    const FORM: &str = "write it as HOST or HOST:PORT, with an IPv6 address in brackets";
-    let (host, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
-        Some((host, port)) => (host, Some(port.parse().map_err(|_| FORM)?)),
-        None => (text, None),
-    };
-    let is_name = |c: char| c.is_ascii_alphanumeric() || ".-_".contains(c);
-    match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
-        Some(v6) if v6.parse::<std::net::Ipv6Addr>().is_ok() => Ok((v6.to_owned(), port)),
-        None if (1..=253).contains(&host.len()) && host.chars().all(is_name) => Ok((host.to_owned(), port)),
-        _ => Err(FORM),
-    }
-}
-
-fn address(text: &str) -> Result<String, &'static str> {
-    match host_and_port(text) {
-        Ok((_, Some(_))) => Ok(text.to_owned()),
-        _ => Err("write it as HOST:PORT, such as 127.0.0.1:9092"),
-    }
 }
 
 fn flush_interval(text: &str) -> Result<Duration, String> {

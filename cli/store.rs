@@ -34,7 +34,9 @@ impl StoreArgs {
     /// Another place, with the same credentials.
     pub async fn open_at(&self, location: &Location, host: Host, access: Access) -> Result<Store> {
         let options = OpenOptions { access, instance_credentials: self.instance_credentials };
-        Ok(Store::open(location, options, host).await?)
+        let store = Store::open(location, options, host).await?;
+        store.hedge();
+        Ok(store)
     }
 
     pub async fn manifest(&self, access: Access) -> Result<Manifest> {

@@ -61,6 +61,31 @@ pub fn show_time(time_ms: i64) -> String {
         .map_or(time_ms.to_string(), |time| time.to_rfc3339_opts(SecondsFormat::Secs, true))
 }
 
+pub fn host_and_port(text: &str) -> Result<(String, Option<u16>), &'static str> {
+    const FORM: &str = "write it as HOST or HOST:PORT, with an IPv6 address in brackets";
+    let (host, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
+        Some((host, port)) => (host, Some(port.parse().map_err(|_| FORM)?)),
+        None => (text, None),
+    };
+    let is_name = |c: char| c.is_ascii_alphanumeric() || ".-_".contains(c);
+    match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
+        Some(v6) if v6.parse::<std::net::Ipv6Addr>().is_ok() => Ok((v6.to_owned(), port)),
+        None if (1..=253).contains(&host.len()) && host.chars().all(is_name) => Ok((host.to_owned(), port)),
+        _ => Err(FORM),
+    }
+}
+
+pub fn address(text: &str) -> Result<String, &'static str> {
+    match host_and_port(text) {
+        Ok((_, Some(_))) => Ok(text.to_owned()),
+        _ => Err("write it as HOST:PORT, such as 127.0.0.1:9092"),
+    }
+}
+
+pub fn show_address(host: &str, port: u16) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use siltlog_manifest::chain::{Chain, keys};
 use siltlog_manifest::state::State;
-use siltlog_manifest::{ClusterId, CommitId, ManifestError, Slot};
+use siltlog_manifest::{ClusterId, CommitId, ManifestError, NodeId, Slot};
 use siltlog_reader::{ReadError, Reader, read_contents};
 use siltlog_store::Store;
 
@@ -13,6 +13,9 @@ pub struct StoreReport {
     pub store: String,
     pub cluster_id: Option<ClusterId>,
     pub head: Head,
+    /// The id of one of the writers.
+    pub sequencer: Option<NodeId>,
+    pub writers: Vec<WriterReport>,
     pub epoch: u64,
     pub floor: u64,
     pub sessions: usize,
@@ -24,6 +27,16 @@ pub struct StoreReport {
     pub extents_in_memory: u64,
     pub unsealed_extents: u64,
     pub stored_bytes: u64,
+}
+
+/// One that has died stays listed until a sequencer notices.
+#[derive(Debug, Serialize)]
+pub struct WriterReport {
+    pub id: NodeId,
+    pub broker_id: i32,
+    pub kafka_address: String,
+    pub peer_address: String,
+    pub is_sequencer: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -46,7 +59,17 @@ impl StoreReport {
             Some(index) => keys::commit(Slot { index, ..next_slot }),
             None => keys::checkpoint(next_slot.volume.saturating_sub(1)),
         };
+        let sequencer = state.sequencer().map(|sequencer| sequencer.id);
+        let writers = state.writers().map(|writer| WriterReport {
+            id: writer.id,
+            broker_id: writer.broker_id,
+            kafka_address: writer.kafka_address(),
+            peer_address: writer.peer_address.clone(),
+            is_sequencer: sequencer == Some(writer.id),
+        });
         Self {
+            sequencer,
+            writers: writers.collect(),
             store: store.url().to_owned(),
             cluster_id: state.cluster(),
             head: Head { key, id: state.last_commit(), time_ms: state.last_commit_ms(), next_slot },
@@ -71,7 +94,7 @@ pub async fn inspect_object(store: &Store, key: &str) -> Result<Option<Value>, M
     if let Some(slot) = keys::parse_commit(key) {
         let link = chain.read_commit(slot).await?;
         return Ok(
-            link.map(|link| json!({ "key": key, "records_position": link.records_position, "commit": link.commit }))
+            link.map(|link| json!({ "key": key, "records_position": link.records_position(), "commit": link.commit }))
         );
     }
     if keys::parse_checkpoint(key).or(keys::parse_spare(key)).is_some() {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use siltlog_manifest::chain::keys::Object;
 use siltlog_manifest::state::{Home, Sealed, State};
 use siltlog_reader::{Held, ReadError};
+use siltlog_store::Guard;
 
 use crate::Compactor;
 
@@ -19,7 +20,12 @@ pub(crate) struct Census {
 impl Compactor {
     pub(crate) async fn census(&self, state: &State) -> Census {
         let mut objects = BTreeSet::new();
-        let unreadable = self.reader.survey(state, |held| _ = objects.insert(Object::of(&held.extent.block))).await;
+        let visit = |held: &Held<'_>| {
+            if held.topic.deleted_at_ms.is_none() || Guard::KeepsDeletedTopics.is_on() {
+                objects.insert(Object::of(&held.extent.block));
+            }
+        };
+        let unreadable = self.reader.survey(state, visit).await;
         Census { objects, errors: unreadable.into_iter().map(|(_, error)| error).collect() }
     }
 

@@ -10,7 +10,7 @@ use siltlog_manifest::ManifestError;
 use siltlog_manifest::chain::keys::Object;
 use siltlog_manifest::chain::{Chain, keys};
 use siltlog_manifest::state::{Request, State};
-use siltlog_store::{Backoff, Listed, PROBES, UPLOADS, is_probe};
+use siltlog_store::{Backoff, Guard, Listed, PROBES, UPLOADS, is_probe};
 
 use crate::{CompactError, Compactor, Progress, Zeal, millis};
 
@@ -119,6 +119,9 @@ impl Compactor {
     /// Retires the volumes up to `volume`, if a checkpoint can take their place. Returns that checkpoint's state.
     async fn retire(&self, volume: u64) -> Result<Option<(Fences, State)>, CompactError> {
         let (store, chain) = (self.manifest.store(), Chain::new(self.manifest.store().clone()));
+        if !Guard::CheckpointBeforeMarker.is_on() {
+            store.upload(&keys::retired(volume), &[]).await?;
+        }
         let Some((kept, state)) = self.whole_checkpoint(&chain, volume).await? else { return Ok(None) };
         let retired_volumes = chain.retired_count(volume + 1).await?;
         store.settle(&keys::checkpoint(kept)).await?;
@@ -127,7 +130,7 @@ impl Compactor {
         }
         // Before any commit is deleted, since its name is then free for a paused writer to fill and believe in. And in
         // order, since a process that finds its own volume unmarked trusts all later ones.
-        for volume in retired_volumes..=volume {
+        for volume in (retired_volumes..=volume).filter(|_| Guard::MarkerBeforeDelete.is_on()) {
             store.upload(&keys::retired(volume), &[]).await?;
         }
         store.settle(&keys::retired(volume)).await?;
@@ -159,7 +162,8 @@ impl Compactor {
     /// Returns whether it met an orphan that is not yet below the fences.
     async fn sweep(&self, fences: Fences, base: Option<State>) -> Result<bool, CompactError> {
         let store = self.manifest.store();
-        let prefixes = [keys::COMMITS, keys::SEGMENTS, keys::PAGES, keys::CHECKPOINTS, keys::SPARES, UPLOADS, PROBES];
+        let prefixes =
+            [keys::COMMITS, keys::SEGMENTS, keys::PAGES, keys::CHECKPOINTS, keys::SPARES, keys::INBOX, UPLOADS, PROBES];
         let listed = futures_util::future::try_join_all(prefixes.map(|prefix| store.inventory(prefix))).await?;
         // The floor and the references come from one state, in which nothing below the floor can gain a reference.
         let head = self.manifest.sync().await?;
@@ -196,7 +200,9 @@ impl Compactor {
                 || is_old_probe(&object.key, object.modified_ms, store_now_ms)
             {
                 dead.push(object);
-            } else if matches!(target, Some(Object::Segment { .. } | Object::Page { .. })) {
+            } else if matches!(target, Some(Object::Segment { .. } | Object::Page { .. }))
+                || keys::parse_letter(&object.key).is_some()
+            {
                 has_strays |= can_pass(&head, &object.key);
             }
         }
@@ -222,13 +228,16 @@ impl Fences {
     /// Whether nothing that is written under `key` from now on can matter; `None` for a key that no fence is for.
     fn has_passed(self, key: &str) -> Option<bool> {
         match Object::parse(key) {
-            Some(Object::Segment { epoch, .. } | Object::Page { epoch, .. }) => Some(epoch < self.floor),
+            Some(Object::Segment { epoch, .. } | Object::Page { epoch, .. }) => {
+                Some(epoch < self.floor || !Guard::CollectsBelowFloor.is_on())
+            }
             Some(Object::Commit(slot)) => Some(slot.volume < self.retired_volumes),
             None => {
                 let volume = keys::parse_volume_folder(key).or(keys::parse_retired(key));
                 let checkpoint = keys::parse_checkpoint(key).or(keys::parse_spare(key));
                 let is_retired = volume.map(|volume| volume < self.retired_volumes);
-                is_retired.or(checkpoint.map(|volume| volume < self.oldest_checkpoint))
+                let is_void = keys::parse_letter(key).map(|epoch| epoch < self.floor);
+                is_retired.or(checkpoint.map(|volume| volume < self.oldest_checkpoint)).or(is_void)
             }
         }
     }

@@ -77,6 +77,11 @@ id!(
 );
 id!(SessionId, hex);
 id!(
+    /// One life of a server: a restart draws another.
+    NodeId,
+    hex
+);
+id!(
     /// Names a segment's bytes, whether they are an object or ride in a commit.
     SegmentId,
     hex

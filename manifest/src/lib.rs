@@ -2,7 +2,8 @@
 //!
 //! - [`state`] is pure: `decide` turns submissions into facts, and `apply` turns facts into the next state.
 //! - [`chain`] reads and writes commits and checkpoints.
-//! - [`Manifest`] drives both for one process: it follows the chain, and commits the process's submissions.
+//! - [`Manifest`] drives both for one process: it follows the chain, and brings the process's submissions
+//!   into it, by itself or through the sequencer.
 //!
 //! Invariant: a submission lands at most once, in order, and its submitter hears of it only from the chain.
 
@@ -13,5 +14,7 @@ mod sequencer;
 pub mod state;
 
 pub use error::{ManifestError, SubmitError};
-pub use ids::{ClusterId, CommitId, SegmentId, SessionId, Slot, TopicId};
-pub use sequencer::{Arrival, Line, Manifest, ManifestOptions, Pending, RIDE_BYTES};
+pub use ids::{ClusterId, CommitId, NodeId, SegmentId, SessionId, Slot, TopicId};
+pub use sequencer::{
+    Arrival, Line, Manifest, ManifestOptions, Membership, Network, PeerError, Pending, RIDE_BYTES, echo,
+};

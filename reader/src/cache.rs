@@ -9,11 +9,11 @@ use foyer::{Cache, CacheBuilder, CacheProperties, Hint, LruConfig};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared, join_all};
 use parking_lot::Mutex;
-use siltlog_manifest::chain::keys;
+use siltlog_manifest::chain::keys::{self, Object};
 use siltlog_manifest::state::Block;
 use siltlog_manifest::{ClusterId, SegmentId};
 use siltlog_segment::{Rope, checksum, decompress_block};
-use siltlog_store::Store;
+use siltlog_store::{Guard, Store};
 
 use crate::{DiskCache, ReadError};
 
@@ -30,7 +30,8 @@ struct Below {
     loading: Mutex<BTreeSet<BlockKey>>,
 }
 
-/// Blocks that lie one after another in an object, and can be had with one request.
+/// Blocks that lie one after another in an object, and can be had with one request. In a commit, where the segments of
+/// many writers ride, there may be others between them.
 #[derive(Default)]
 pub(crate) struct Stretch {
     pub blocks: Vec<Arc<Block>>,
@@ -66,6 +67,7 @@ const TAIL_SHARE: f64 = 0.25;
 /// What an entry costs beside its bytes.
 const ENTRY_BYTES: usize = 256;
 const STRETCH_BYTES: u64 = 4 << 20;
+const GAP_BYTES: u64 = 512 << 10;
 const STRETCH_PLAIN_BYTES: usize = 16 << 20;
 
 impl From<&Block> for BlockKey {
@@ -152,9 +154,11 @@ impl BlockCache {
 }
 
 impl Stretch {
-    /// Gathers blocks, in the order given, into as few requests as it can that each decompress to about `plain_bytes` at most.
+    /// Gathers blocks into as few requests as it can that each decompress to about `plain_bytes` at most.
     pub fn gather<'a>(blocks: impl IntoIterator<Item = &'a Arc<Block>>, plain_bytes: usize) -> Vec<Self> {
         let mut stretches: Vec<Self> = Vec::new();
+        let mut blocks: Vec<_> = blocks.into_iter().collect();
+        blocks.sort_by_key(|block| (Object::of(block), keys::place(block).start));
         for block in blocks {
             match stretches.last_mut().filter(|last| last.takes(block) && last.plain_bytes < plain_bytes) {
                 Some(last) => last.push(block),
@@ -166,8 +170,11 @@ impl Stretch {
 
     pub fn takes(&self, block: &Block) -> bool {
         let Some((first, last)) = self.blocks.first().zip(self.blocks.last()) else { return true };
-        (last.segment, last.position + u64::from(last.size_bytes)) == (block.segment, block.position)
-            && block.position - first.position < STRETCH_BYTES
+        let (object, start) = (Object::of(block), keys::place(block).start);
+        let max_gap_bytes = if matches!(object, Object::Commit(_)) { GAP_BYTES } else { 0 };
+        object == Object::of(last)
+            && start.checked_sub(keys::place(last).end).is_some_and(|gap_bytes| gap_bytes <= max_gap_bytes)
+            && start - keys::place(first).start < STRETCH_BYTES
             && self.plain_bytes < STRETCH_PLAIN_BYTES
     }
 
@@ -210,7 +217,7 @@ impl Below {
         let Some(bytes) = answer.get(start..start + size_bytes) else {
             return Err(ReadError::damaged(block, format_args!("it ends before byte {}", range.end)));
         };
-        if checksum(bytes) != block.crc32c {
+        if checksum(bytes) != block.crc32c && Guard::ChecksBlocks.is_on() {
             return Err(ReadError::damaged(block, format_args!("bytes {range:?} fail their checksum")));
         }
         // The cache would keep alive all of a longer answer, or of the receive buffer that a small one is a slice of.

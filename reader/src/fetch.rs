@@ -47,12 +47,12 @@ pub struct Part {
 }
 
 /// Kafka's `fetch.max.bytes` on the broker.
-const MAX_ANSWER_BYTES: usize = 55 << 20;
+pub(crate) const MAX_ANSWER_BYTES: usize = 55 << 20;
 
 impl Reader {
     /// Waits until there is enough to answer with or `give_up` resolves, then reads.
     pub async fn fetch(&self, fetch: &Fetch, ahead: &mut ReadAhead, give_up: impl Future<Output = ()>) -> Fetched {
-        let (mut state, mut is_confirmed) = self.wait(fetch, give_up).await;
+        let (mut state, mut is_confirmed) = self.wait(fetch, give_up, true).await;
         loop {
             let (mut fetched, damaged) = self.read(&state, fetch, ahead).await;
             let is_doubtful = |part: &Result<Part, ReadError>| !matches!(part, Ok(_) | Err(ReadError::Unavailable(_)));
@@ -75,7 +75,12 @@ impl Reader {
     }
 
     /// Returns the state to answer from, and whether the head has been confirmed since the fetch arrived.
-    async fn wait(&self, fetch: &Fetch, give_up: impl Future<Output = ()>) -> (Arc<State>, bool) {
+    pub(crate) async fn wait(
+        &self,
+        fetch: &Fetch,
+        give_up: impl Future<Output = ()>,
+        will_read: bool,
+    ) -> (Arc<State>, bool) {
         let mut states = self.manifest.subscribe();
         let mut give_up = std::pin::pin!(give_up);
         let mut is_confirmed = false;
@@ -83,7 +88,8 @@ impl Reader {
             let state = states.borrow_and_update().clone();
             match ready_bytes(&state, fetch) {
                 Ok(size_bytes) if size_bytes >= fetch.min_bytes => return (state, is_confirmed),
-                Ok(_) => self.note_tailing(fetch.wants.iter().filter_map(|want| state.find(&want.topic))),
+                Ok(_) if will_read => self.note_tailing(fetch.wants.iter().filter_map(|want| state.find(&want.topic))),
+                Ok(_) => {}
                 // A consumer that is ahead of this node is at the end, and should wait there like any other.
                 Err(_) if !is_confirmed && self.manifest.sync().await.is_ok() => {
                     is_confirmed = true;
@@ -135,7 +141,7 @@ impl Reader {
         }
         let memory = self.answers.take(plan.block_bytes).await;
         let wanted: Vec<_> = plan.blocks.values().map(|(block, _)| block.clone()).collect();
-        let blocks = self.load_sorted(&wanted, |block| plan.blocks[&BlockKey::from(block)].1).await;
+        let blocks = self.load_as(&wanted, |block| plan.blocks[&BlockKey::from(block)].1).await;
 
         let mut parts = Vec::with_capacity(planned.len());
         let (mut served, mut damaged) = (Vec::new(), Vec::new());
@@ -198,7 +204,7 @@ impl Part {
     }
 }
 
-fn resolve<'a>(state: &'a State, want: &Want) -> Result<(&'a Topic, &'a Partition), ReadError> {
+pub(crate) fn resolve<'a>(state: &'a State, want: &Want) -> Result<(&'a Topic, &'a Partition), ReadError> {
     let (topic, partition) = locate(state, &want.topic, want.partition)?;
     let (start_offset, end_offset) = (partition.start_offset(), partition.end_offset());
     if !(start_offset..=end_offset).contains(&want.offset) {

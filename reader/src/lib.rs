@@ -14,6 +14,7 @@ mod measure;
 mod place;
 mod plan;
 mod progress;
+mod shares;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -42,6 +43,7 @@ pub use load::Blocks;
 pub use measure::Dated;
 pub use place::Place;
 pub use progress::{Progress, Watcher};
+pub use shares::Share;
 pub use survey::{Held, Unreadable};
 pub use time::{Found, TimeQuery};
 pub use walk::{Walk, batches, batches_in};

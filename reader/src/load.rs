@@ -19,12 +19,11 @@ pub(crate) const PARALLEL_READS: usize = 64;
 
 impl Reader {
     /// Each block is given once.
-    pub async fn load(&self, mut blocks: Vec<Arc<Block>>) -> Blocks {
-        blocks.sort_unstable();
-        self.load_sorted(&blocks, |_| Heat::History).await
+    pub async fn load(&self, blocks: Vec<Arc<Block>>) -> Blocks {
+        self.load_as(&blocks, |_| Heat::History).await
     }
 
-    pub(crate) async fn load_sorted(&self, blocks: &[Arc<Block>], heat: impl Fn(&Block) -> Heat) -> Blocks {
+    pub(crate) async fn load_as(&self, blocks: &[Arc<Block>], heat: impl Fn(&Block) -> Heat) -> Blocks {
         let reads = Stretch::gather(blocks, usize::MAX).into_iter().map(|stretch| {
             let heat = heat(&stretch.blocks[stretch.blocks.len() - 1]);
             async move {

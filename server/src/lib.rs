@@ -4,9 +4,14 @@
 
 pub mod http;
 pub mod kafka;
+pub mod peer;
+mod placement;
+
+use std::sync::Arc;
 
 use siltlog_admin::Admin;
 use siltlog_manifest::Manifest;
+use siltlog_manifest::state::Member;
 use siltlog_reader::Reader;
 use siltlog_writer::Writer;
 
@@ -17,6 +22,7 @@ pub struct Node {
     pub admin: Admin,
     pub writer: Writer,
     pub reader: Reader,
-    /// Without the writer role, it refuses records.
-    pub is_writer: bool,
+    /// Its roles and addresses.
+    pub me: Arc<Member>,
+    pub channel: peer::Channel,
 }

@@ -1,19 +1,24 @@
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use tokio::runtime::Runtime;
 
-/// What the code takes from the machine beside the bucket: the date, randomness and spare threads. Timers are the
+/// What the code takes from the machine beside the bucket: the date, randomness, tasks and spare threads. Timers are the
 /// tokio runtime's, which a simulation pauses.
 #[derive(Clone)]
 pub struct Host {
     clock: Arc<dyn Clock>,
     rng: Arc<Mutex<StdRng>>,
     threads: Threads,
+    spawner: Option<Spawner>,
 }
+
+/// Takes over a process's tasks, so that a simulation can pause or kill them all.
+pub type Spawner = Arc<dyn Fn(BoxFuture<'static, ()>) + Send + Sync>;
 
 #[derive(Clone)]
 enum Threads {
@@ -42,12 +47,33 @@ impl Host {
     pub fn system() -> Self {
         #[expect(clippy::disallowed_methods, reason = "this is the one place that reads the system's clock")]
         let clock = || SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64);
-        Self { clock: Arc::new(clock), rng: Arc::new(Mutex::new(StdRng::from_os_rng())), threads: Threads::Shared }
+        Self {
+            clock: Arc::new(clock),
+            rng: Arc::new(Mutex::new(StdRng::from_os_rng())),
+            threads: Threads::Shared,
+            spawner: None,
+        }
     }
 
     /// A host on which a run repeats exactly. Each process of a run needs its own seed.
     pub fn simulated(seed: u64, clock: impl Clock + 'static) -> Self {
-        Self { clock: Arc::new(clock), rng: Arc::new(Mutex::new(StdRng::seed_from_u64(seed))), threads: Threads::None }
+        Self {
+            clock: Arc::new(clock),
+            rng: Arc::new(Mutex::new(StdRng::seed_from_u64(seed))),
+            threads: Threads::None,
+            spawner: None,
+        }
+    }
+
+    pub fn with_spawner(self, spawner: Spawner) -> Self {
+        Self { spawner: Some(spawner), ..self }
+    }
+
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        match &self.spawner {
+            Some(spawner) => spawner(Box::pin(task)),
+            None => drop(tokio::spawn(task)),
+        }
     }
 
     /// Offloads to `count` threads that do nothing else. The allocator keeps freed memory for each thread, so a process

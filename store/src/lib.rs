@@ -9,6 +9,8 @@ mod directory;
 mod error;
 #[cfg(any(test, feature = "faulty"))]
 pub mod faulty;
+mod guard;
+mod hedge;
 mod host;
 mod location;
 mod meter;
@@ -21,7 +23,8 @@ mod upload;
 
 pub use budget::{Budget, Grant};
 pub use error::{OpenError, StoreError, Trouble};
-pub use host::{Clock, Host};
+pub use guard::Guard;
+pub use host::{Clock, Host, Spawner};
 pub use location::Location;
 pub use meter::{Meter, RequestKind, Usage};
 pub use open::{Access, OpenOptions};

@@ -1,5 +1,5 @@
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use crate::directory::Directory;
 use crate::error::is_missing_bucket;
+use crate::hedge::Hedges;
 use crate::{Backoff, Host, Meter, RequestKind, StoreError, Trouble, Usage};
 
 /// A bucket, or a prefix or directory that stands for one. Keys are relative to it.
@@ -21,6 +22,7 @@ pub(crate) struct Inner {
     pub objects: Arc<dyn ObjectStore>,
     /// The same store, if its uploads in parts have ids that outlive the process.
     pub parts: Option<Arc<dyn MultipartStore>>,
+    pub hedges: OnceLock<Hedges>,
     url: String,
     directory: Option<Directory>,
     meter: Meter,
@@ -68,7 +70,7 @@ impl Store {
         directory: Option<Directory>,
         host: Host,
     ) -> Self {
-        Self(Arc::new(Inner { objects, parts, url, directory, meter: Meter::default(), host }))
+        Self(Arc::new(Inner { objects, parts, hedges: OnceLock::new(), url, directory, meter: Meter::default(), host }))
     }
 
     pub fn url(&self) -> &str {
@@ -87,16 +89,29 @@ impl Store {
         &self.0.host
     }
 
+    /// From now on, an upload or read that is far slower than usual is sent again. A local disk would gain nothing.
+    pub fn hedge(&self) {
+        if !self.is_directory() {
+            self.0.hedges.get_or_init(Hedges::new);
+        }
+    }
+
     /// One put-if-absent. `timeouts` counts the caller's earlier tries that timed out, and lengthens the deadline.
     pub async fn create(&self, key: &str, body: &[Bytes], timeouts: u32) -> Result<Created, StoreError> {
-        self.attempt(RequestKind::Put, key, size_bytes(body), timeouts, async {
-            match self.put(key, body, PutMode::Create.into()).await {
-                Ok(()) => Ok(Created::Yes),
-                Err(object_store::Error::AlreadyExists { .. }) => Ok(Created::SaidToExist),
-                Err(error) => Err(error),
-            }
-        })
-        .await
+        self.attempt(RequestKind::Put, key, size_bytes(body), timeouts, self.put_if_absent(key, body)).await
+    }
+
+    /// As [`Self::create`], for a caller that can tell its own object from another's, since it may collide with itself.
+    pub async fn create_hedged(&self, key: &str, body: &[Bytes], timeouts: u32) -> Result<Created, StoreError> {
+        self.attempt_hedged(RequestKind::Put, key, size_bytes(body), timeouts, || self.put_if_absent(key, body)).await
+    }
+
+    async fn put_if_absent(&self, key: &str, body: &[Bytes]) -> object_store::Result<Created> {
+        match self.put(key, body, PutMode::Create.into()).await {
+            Ok(()) => Ok(Created::Yes),
+            Err(object_store::Error::AlreadyExists { .. }) => Ok(Created::SaidToExist),
+            Err(error) => Err(error),
+        }
     }
 
     /// Writes an object whose key only ever gets these bytes, riding out passing trouble.
@@ -107,7 +122,7 @@ impl Store {
     /// As [`Self::upload`], in one of S3's storage classes. A directory takes none.
     pub async fn upload_as(&self, key: &str, body: &[Bytes], class: Option<&'static str>) -> Result<(), StoreError> {
         let put = || self.put(key, body, PutOptions { attributes: attributes(class), ..PutOptions::default() });
-        self.persist(RequestKind::Put, key, size_bytes(body), UPLOAD_PATIENCE, put).await
+        self.persist_hedged(RequestKind::Put, key, size_bytes(body), UPLOAD_PATIENCE, put).await
     }
 
     /// The whole object, or `None` if there is none.
@@ -131,7 +146,7 @@ impl Store {
                 answer => answer,
             }
         };
-        self.persist(RequestKind::Get, key, range.end - range.start, READ_PATIENCE, get).await
+        self.persist_hedged(RequestKind::Get, key, range.end - range.start, READ_PATIENCE, get).await
     }
 
     pub async fn exists(&self, key: &str) -> Result<bool, StoreError> {
@@ -140,7 +155,7 @@ impl Store {
 
     pub async fn size(&self, key: &str) -> Result<Option<u64>, StoreError> {
         let head = || async { Ok(found(self.0.objects.head(&Path::from(key)).await)?.map(|object| object.size)) };
-        self.persist(RequestKind::Head, key, 0, READ_PATIENCE, head).await
+        self.persist_hedged(RequestKind::Head, key, 0, READ_PATIENCE, head).await
     }
 
     /// The keys under `prefix` that sort after `after`, in order. A listing is not a snapshot.
@@ -255,10 +270,30 @@ impl Store {
         patience: Duration,
         request: impl Fn() -> F,
     ) -> Result<T, StoreError> {
+        self.retry(patience, |timeouts| self.attempt(kind, key, size_bytes, timeouts, request())).await
+    }
+
+    async fn persist_hedged<T, F: Future<Output = object_store::Result<T>>>(
+        &self,
+        kind: RequestKind,
+        key: &str,
+        size_bytes: u64,
+        patience: Duration,
+        request: impl Fn() -> F,
+    ) -> Result<T, StoreError> {
+        self.retry(patience, |timeouts| self.attempt_hedged(kind, key, size_bytes, timeouts, &request)).await
+    }
+
+    /// `attempt` is told how many of its earlier tries timed out.
+    async fn retry<T, F: Future<Output = Result<T, StoreError>>>(
+        &self,
+        patience: Duration,
+        attempt: impl Fn(u32) -> F,
+    ) -> Result<T, StoreError> {
         let give_up_at = Instant::now() + patience;
         let (mut backoff, mut timeouts) = (Backoff::default(), 0);
         loop {
-            let error = match self.attempt(kind, key, size_bytes, timeouts, request()).await {
+            let error = match attempt(timeouts).await {
                 Ok(answer) => return Ok(answer),
                 Err(error) => error,
             };

@@ -1,27 +1,24 @@
 //! Gathers the batches of all streams and partitions into one segment, and decides when to cut it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use siltlog_manifest::state::{BatchInfo, BatchOutcome, BlockInfo, ProducerSequence, SegmentInfo};
-use siltlog_manifest::{Line, Manifest, RIDE_BYTES, SegmentId, SubmitError, TopicId};
+use siltlog_manifest::{Line, Manifest, SegmentId, SubmitError, TopicId, echo};
 use siltlog_segment::{CheckedBatch, FreshSegment, Rope};
 use siltlog_store::Grant;
 use tokio::sync::{Notify, oneshot};
-use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use crate::WriterOptions;
 
 /// A segment this large is cut without waiting for the flush interval.
 const FULL_BYTES: usize = 8 << 20;
-/// The longest wait for producers to react to an acknowledgement.
-const MAX_ECHO: Duration = Duration::from_millis(4);
 
 pub(crate) struct Batcher {
     shared: Arc<Shared>,
-    flusher: JoinHandle<()>,
+    /// The flusher stops when this is dropped.
+    _alive: oneshot::Sender<()>,
 }
 
 pub(crate) struct Admitted {
@@ -67,7 +64,16 @@ struct Waiter {
 impl Batcher {
     pub fn start(manifest: Manifest, options: WriterOptions) -> Self {
         let shared = Arc::new(Shared { open: Mutex::default(), grown: Notify::new() });
-        Self { flusher: tokio::spawn(flush_for_ever(shared.clone(), manifest, options)), shared }
+        let (alive, dropped) = oneshot::channel();
+        let flusher = flush_for_ever(shared.clone(), manifest.clone(), options);
+        manifest.host().spawn(async {
+            tokio::select! {
+                biased;
+                _ = dropped => {}
+                () = flusher => {}
+            }
+        });
+        Self { shared, _alive: alive }
     }
 
     pub fn push(&self, batches: Vec<Admitted>, line: Line, memory: Grant) -> Outcomes {
@@ -81,12 +87,6 @@ impl Batcher {
             self.shared.grown.notify_one();
         }
         outcomes
-    }
-}
-
-impl Drop for Batcher {
-    fn drop(&mut self) {
-        self.flusher.abort();
     }
 }
 
@@ -108,31 +108,41 @@ impl Shared {
 async fn flush_for_ever(shared: Arc<Shared>, manifest: Manifest, options: WriterOptions) {
     // Several segments must fit in memory, or uploads could not overlap.
     let full_bytes = FULL_BYTES.min(options.memory_bytes / 4).max(1);
-    // Timers cannot tell apart less than a millisecond.
-    let echo = Duration::from_millis(options.flush_interval.as_millis() as u64 / 25).min(MAX_ECHO);
     let mut due_at = Instant::now();
-    let mut last_flush: Option<JoinHandle<Instant>> = None;
+    let mut last_flush: Option<oneshot::Receiver<Instant>> = None;
     loop {
         shared.holds(1).await;
-        if Instant::now() < due_at {
-            let _ = tokio::time::timeout_at(due_at, shared.holds(full_bytes)).await;
-        }
-        // A segment that will ride in a commit stays open until that commit can go, so late records go with it.
-        let gathered = async {
-            // Producers with a full window send their backlog in answer to the last flush's acknowledgements.
-            // Cutting just before that would cost those records a whole extra commit.
-            if let Some(last_flush) = last_flush.take()
-                && let Ok(acknowledged_at) = last_flush.await
-                && acknowledged_at.elapsed() < echo
-            {
-                tokio::time::sleep_until(acknowledged_at + echo).await;
+        let full = shared.holds(full_bytes);
+        let spaced = async move {
+            if Instant::now() < due_at {
+                let _ = tokio::time::timeout_at(due_at, full).await;
             }
-            manifest.free().await;
         };
-        tokio::select! {
-            biased;
-            () = shared.holds(full_bytes.min(RIDE_BYTES + 1)) => {}
-            () = gathered => {}
+        // A segment that will ride in a commit stays open until that commit can go, so late records go with it.
+        let outgrown = shared.holds(full_bytes.min(manifest.ride_bytes() + 1));
+        if manifest.has_company() {
+            // The sequencer spaces the commits, so only uploads need spacing here.
+            tokio::select! {
+                biased;
+                () = outgrown => spaced.await,
+                () = manifest.beat() => {}
+            }
+        } else {
+            spaced.await;
+            let gathered = async {
+                if let Some(last_flush) = last_flush.take()
+                    && let Ok(acknowledged_at) = last_flush.await
+                    && acknowledged_at.elapsed() < echo(options.flush_interval)
+                {
+                    tokio::time::sleep_until(acknowledged_at + echo(options.flush_interval)).await;
+                }
+                manifest.free().await;
+            };
+            tokio::select! {
+                biased;
+                () = outgrown => {}
+                () = gathered => {}
+            }
         }
         due_at = Instant::now() + options.flush_interval;
         let open = std::mem::take(&mut *shared.open.lock());
@@ -140,8 +150,8 @@ async fn flush_for_ever(shared: Arc<Shared>, manifest: Manifest, options: Writer
     }
 }
 
-/// Submits the segment. The task that it returns ends when the producers have been told, and says when that was.
-fn flush(manifest: &Manifest, open: Open, witness: Option<&Witness>) -> JoinHandle<Instant> {
+/// Submits the segment. What it returns says when the producers were told.
+fn flush(manifest: &Manifest, open: Open, witness: Option<&Witness>) -> oneshot::Receiver<Instant> {
     let Open { batches, waiters, lines, .. } = open;
     // The sort is stable, so each partition's batches stay in order of arrival.
     let mut order: Vec<usize> = (0..batches.len()).collect();
@@ -166,7 +176,8 @@ fn flush(manifest: &Manifest, open: Open, witness: Option<&Witness>) -> JoinHand
     }
 
     let pending = manifest.append(segment, body, lines);
-    tokio::spawn(async move {
+    let (told, told_at) = oneshot::channel();
+    manifest.host().spawn(async move {
         let mut arrived = pending.await.map(|decided| {
             assert_eq!(decided.batches.len(), order.len(), "the chain gives each batch an outcome");
             let mut arrived = decided.batches.clone();
@@ -177,8 +188,9 @@ fn flush(manifest: &Manifest, open: Open, witness: Option<&Witness>) -> JoinHand
             let own = arrived.as_mut().map(|rest| rest.take(waiter.batch_count).collect());
             let _ = waiter.reply.send(own.map_err(|error| error.clone()));
         }
-        Instant::now()
-    })
+        let _ = told.send(Instant::now());
+    });
+    told_at
 }
 
 impl Admitted {

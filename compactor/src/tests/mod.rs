@@ -166,7 +166,7 @@ impl Cluster {
             match Object::parse(&listed.key) {
                 Some(Object::Commit(slot)) => {
                     let link = Chain::new(client.store.clone()).read_commit(slot).await.unwrap().unwrap();
-                    assert_eq!(link.records_position, listed.size_bytes, "records ride in {}", listed.key);
+                    assert_eq!(link.records_position(), listed.size_bytes, "records ride in {}", listed.key);
                 }
                 Some(Object::Segment { epoch, id }) => {
                     let contents = read_contents(&client.store, &listed.key, listed.size_bytes).await.unwrap();

@@ -10,6 +10,8 @@ use crate::ManifestError;
 
 pub const COMMIT_MAGIC: [u8; 4] = *b"SLCM";
 pub const CHECKPOINT_MAGIC: [u8; 4] = *b"SLCP";
+pub const PARCEL_MAGIC: [u8; 4] = *b"SLPA";
+pub const PEER_MAGIC: [u8; 4] = *b"SLPM";
 pub const FORMAT_VERSION: u32 = 1;
 const HEADER_BYTES: usize = 24;
 

@@ -10,6 +10,7 @@ pub const CHECKPOINTS: &str = "manifest/checkpoints";
 pub const RETIRED: &str = "manifest/retired";
 pub const SPARES: &str = "manifest/spares";
 pub const PAGES: &str = "manifest/pages";
+pub const INBOX: &str = "manifest/inbox";
 pub const SEGMENTS: &str = "segments";
 
 pub fn volume(volume: u64) -> String {
@@ -40,6 +41,18 @@ pub fn segment(epoch: u64, id: SegmentId) -> String {
 
 pub fn page(epoch: u64, id: SegmentId) -> String {
     format!("{PAGES}/{epoch:010}-{id}")
+}
+
+/// The epoch is that of the submissions in it, which are dead once the floor has passed them.
+pub fn letter(epoch: u64, id: u128) -> String {
+    format!("{INBOX}/{epoch:010}-{id:032x}")
+}
+
+/// The epoch of an object in the inbox.
+pub fn parse_letter(key: &str) -> Option<u64> {
+    let (epoch, id) = key.rsplit_once('/')?.1.split_once('-')?;
+    let id = u128::from_str_radix(id, 16).ok()?;
+    epoch.parse().ok().filter(|epoch| letter(*epoch, id) == key)
 }
 
 /// An object that extents can point into.

@@ -3,12 +3,12 @@
 //! Nothing read from a slot, its absence included, and no won write, may be trusted until [`Chain::is_retired`] has
 //! afterwards said no for its volume: deleting a commit frees its name for a paused process to fill again.
 
-pub(crate) mod envelope;
+pub mod envelope;
 pub mod keys;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
-use siltlog_store::{Backoff, Created, Store, StoreError, Trouble};
+use siltlog_store::{Backoff, Created, Guard, Store, StoreError, Trouble};
 
 use self::envelope::{CHECKPOINT_MAGIC, COMMIT_MAGIC, corrupt};
 use crate::state::{Checkpoint, Commit, State};
@@ -23,8 +23,8 @@ pub struct Chain {
 #[derive(Debug, Clone)]
 pub struct Link {
     pub commit: Commit,
-    /// Where its facts end and its riding records begin.
-    pub records_position: u64,
+    /// The start of its object, up to the riding records.
+    pub envelope: Bytes,
 }
 
 /// Commits that follow one another, within one volume.
@@ -47,9 +47,32 @@ const PARALLEL_READS: usize = 64;
 const CHECKPOINT_LOOKS: u32 = 5;
 
 impl Link {
+    pub fn seal(commit: Commit) -> Self {
+        Self { envelope: envelope::seal(COMMIT_MAGIC, &commit), commit }
+    }
+
+    /// Reads the commit for `slot` from the start of `bytes`.
+    pub fn open(slot: Slot, bytes: &Bytes) -> Result<Self, ManifestError> {
+        let key = keys::commit(slot);
+        let commit: Commit = envelope::open(&key, COMMIT_MAGIC, bytes)?;
+        if commit.known_facts().count() < commit.facts.len() {
+            return Err(ManifestError::Upgrade { key, what: "an unknown kind of fact".into() });
+        }
+        if commit.slot != slot {
+            return Err(corrupt(&key, format_args!("it is a copy of {}", keys::commit(commit.slot))));
+        }
+        // A copy, lest it keep a receive buffer alive.
+        let envelope = Bytes::copy_from_slice(&bytes[..envelope::size_bytes(&key, COMMIT_MAGIC, bytes)? as usize]);
+        Ok(Self { commit, envelope })
+    }
+
+    pub fn records_position(&self) -> u64 {
+        self.envelope.len() as u64
+    }
+
     pub fn apply_to(&self, state: &mut State) -> Result<(), ManifestError> {
         let key = keys::commit(state.next_slot());
-        state.apply(&self.commit, self.records_position).map_err(|why| corrupt(&key, why))
+        state.apply(&self.commit, self.records_position()).map_err(|why| corrupt(&key, why))
     }
 }
 
@@ -67,22 +90,14 @@ impl Chain {
         let key = keys::commit(slot);
         let mut want_bytes = FACTS_GUESS_BYTES;
         // Each read starts from the first byte, since two reads of one slot need not see the same object.
-        let (bytes, records_position) = loop {
+        loop {
             let Some(bytes) = self.store.get_range(&key, 0..want_bytes).await? else { return Ok(None) };
             let size_bytes = envelope::size_bytes(&key, COMMIT_MAGIC, &bytes)?;
             if size_bytes <= want_bytes {
-                break (bytes, size_bytes);
+                return Link::open(slot, &bytes).map(Some);
             }
             want_bytes = size_bytes;
-        };
-        let commit: Commit = envelope::open(&key, COMMIT_MAGIC, &bytes)?;
-        if commit.known_facts().count() < commit.facts.len() {
-            return Err(ManifestError::Upgrade { key, what: "an unknown kind of fact".into() });
         }
-        if commit.slot != slot {
-            return Err(corrupt(&key, format_args!("it is a copy of {}", keys::commit(commit.slot))));
-        }
-        Ok(Some(Link { commit, records_position }))
     }
 
     /// Reads up to `count` slots in parallel, stopping at the head or at the end of the volume.
@@ -110,8 +125,9 @@ impl Chain {
         let key = keys::commit(commit.slot);
         let (mut backoff, mut timeouts) = (Backoff::default(), 0);
         loop {
-            match self.store.create(&key, body, timeouts).await {
+            match self.store.create_hedged(&key, body, timeouts).await {
                 Ok(Created::Yes) => return Race::Won,
+                Ok(Created::SaidToExist) if backoff.attempts() > 0 && !Guard::ReadsSlot.is_on() => return Race::Won,
                 Ok(Created::SaidToExist) => {}
                 Err(error) => {
                     timeouts += u32::from(error.trouble == Trouble::TimedOut);

@@ -1,19 +1,20 @@
-//! Commits the process's submissions. Its tasks outlive any request, so a caller that goes away cancels nothing.
+//! Commits the process's submissions, and as the sequencer its guests' too. Its tasks outlive any request, so a caller
+//! that goes away cancels nothing.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use siltlog_store::{Backoff, ProbeDepth, StoreError};
+use siltlog_store::{Backoff, Guard, ProbeDepth, StoreError};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::follower::Follower;
 use super::head::Head;
 use super::queue::Load;
-use crate::chain::envelope::{self, COMMIT_MAGIC};
+use super::route::Route;
 use crate::chain::{Link, Race, keys};
-use crate::state::{Commit, State, Turn, decide};
+use crate::state::{Claim, Commit, State, Turn, decide};
 use crate::{CommitId, ManifestError, ManifestOptions, Slot};
 
 /// A commit that won its slot, and the state that it leads to. Neither is true until the volume is seen not to be retired.
@@ -26,6 +27,8 @@ struct Won {
 const UNCHECKED_COMMITS: usize = 16;
 /// Deleting commits from outside is no fault that the protocol can survive, but it should not go unnoticed for long.
 const AUDIT_SPACING: Duration = Duration::from_secs(1);
+/// A process without the role that has won this many slots back to back leaves a gap, or it could starve the sequencer.
+const WINS_BEFORE_GAP: u32 = 4;
 
 pub(super) fn start(head: &Arc<Head>, follower: Follower, options: ManifestOptions) {
     let (wins, unchecked) = mpsc::channel(UNCHECKED_COMMITS);
@@ -35,26 +38,47 @@ pub(super) fn start(head: &Arc<Head>, follower: Follower, options: ManifestOptio
 
 async fn commit(head: Arc<Head>, follower: Follower, wins: mpsc::Sender<Won>, options: ManifestOptions) {
     let ManifestOptions { volume_commits, probes_late: mut needs_probe, .. } = options;
-    let host = head.chain.store().host().clone();
+    let (host, mut stirred) = (head.host().clone(), head.stirred.subscribe());
     let mut tip = head.snapshot();
     let mut audited_at = Instant::now();
+    let (mut was_full, mut streak) = (false, 0);
     loop {
-        let Load { submissions, records, .. } = {
-            let mut queue = head.queue.lock();
-            let confirmed = head.snapshot();
-            if confirmed.next_slot() >= tip.next_slot() {
-                tip = confirmed;
+        stirred.mark_unchanged();
+        let confirmed = head.snapshot();
+        let is_confirmed = confirmed.next_slot() >= tip.next_slot();
+        tip = if is_confirmed { confirmed } else { tip };
+        let route = head.route(&tip);
+        if !route.commits() {
+            set_free(&head);
+            head.rest(&mut stirred).await;
+            continue;
+        }
+        if route == Route::Sequence && !was_full && head.rhythm.lock().has_company() {
+            // Guests cut their segments in answer to the last commit's outcome.
+            let commit_at = head.rhythm.lock().commit_at();
+            if !is_confirmed {
+                head.rest(&mut stirred).await;
+                continue;
+            } else if Instant::now() < commit_at {
+                tokio::time::sleep_until(commit_at).await;
+                continue;
             }
-            let load = queue.load(&tip);
-            if load.is_all && load.submissions.is_empty() {
-                head.is_free.send_if_modified(|is_free| !std::mem::replace(is_free, true));
-            }
-            load
+        }
+        let Load { submissions, records, is_full, .. } = load(&head, &mut tip);
+        was_full = is_full;
+        let (now_ms, me) = (host.now_ms(), head.peers.get().map(|peers| &*peers.me));
+        let claim = match route {
+            Route::Claim { evicts } => me.map(|claimant| Claim { claimant, evicts }),
+            _ => None,
         };
-        let now_ms = host.now_ms();
-        let decision = decide(&tip, &submissions, Turn { now_ms, volume_commits });
+        // The state may have moved on since the route was chosen, and with it the reasons for a claim.
+        if claim.is_some() && head.route(&tip) != route {
+            continue;
+        }
+        let decision = decide(&tip, &submissions, Turn { now_ms, volume_commits, claim });
         if decision.facts.is_empty() {
-            head.work.notified().await;
+            streak = 0;
+            head.rest(&mut stirred).await;
             continue;
         }
         if std::mem::take(&mut needs_probe)
@@ -66,7 +90,7 @@ async fn commit(head: Arc<Head>, follower: Follower, wins: mpsc::Sender<Won>, op
             audited_at = Instant::now();
             let audit = audit(head.clone(), tip.next_slot());
             // A process that keeps winning cannot have missed a commit, so its acknowledgements need not wait.
-            let is_winning = head.last_won.lock().is_some_and(|at| at.elapsed() < AUDIT_SPACING);
+            let is_winning = head.rhythm.lock().won_at.is_some_and(|at| at.elapsed() < AUDIT_SPACING);
             if is_winning {
                 head.spawn(audit.map(drop));
             } else if audit.await.is_err() {
@@ -80,14 +104,18 @@ async fn commit(head: Arc<Head>, follower: Follower, wins: mpsc::Sender<Won>, op
             time_ms: now_ms,
             closes_volume: decision.closes_volume,
             facts: decision.facts,
+            committer: me.map(|me| me.id),
         };
         head.queue.lock().attempt(&commit);
-        let facts = envelope::seal(COMMIT_MAGIC, &commit);
-        let link = Link { commit, records_position: facts.len() as u64 };
+        let link = Link::seal(commit);
         let mut after = tip.clone();
         link.apply_to(Arc::make_mut(&mut after)).expect("about to commit facts that contradict the state");
-        let body: Vec<_> = [facts].into_iter().chain(records).collect();
+        let body: Vec<_> = [link.envelope.clone()].into_iter().chain(records).collect();
+        let sent_at = *head.rhythm.lock().sent_at.insert(Instant::now());
         if head.chain.race(&link.commit, &body, |error| head.report(error)).await == Race::Lost {
+            streak = 0;
+            head.rhythm.lock().losses += 1;
+            head.stir();
             catch_up(&head, &follower).await;
             continue;
         }
@@ -100,7 +128,30 @@ async fn commit(head: Arc<Head>, follower: Follower, wins: mpsc::Sender<Won>, op
             // A false win inside a retired volume is harmless, but its successor would lie outside that volume.
             let _ = head.state.subscribe().wait_for(|state| state.next_slot() >= tip.next_slot()).await;
         }
+        streak += 1;
+        if route == Route::Race && tip.sequencer().is_some() && streak % WINS_BEFORE_GAP == 0 {
+            tokio::time::sleep(sent_at.elapsed().min(AUDIT_SPACING) * 2).await;
+        }
     }
+}
+
+/// Brings `tip` up to date, and gathers what can go into the commit after it.
+fn load(head: &Head, tip: &mut Arc<State>) -> Load {
+    let mut queue = head.queue.lock();
+    let confirmed = head.snapshot();
+    if confirmed.next_slot() >= tip.next_slot() {
+        *tip = confirmed;
+    }
+    let mut load = queue.load(tip);
+    if load.is_all && load.submissions.is_empty() {
+        set_free(head);
+    }
+    head.guests.lock().load(tip, &mut load);
+    load
+}
+
+fn set_free(head: &Head) {
+    head.is_free.send_if_modified(|is_free| !std::mem::replace(is_free, true));
 }
 
 /// Stops the process if the chain has lost commits. The store's own errors are left for the commit to meet.
@@ -125,7 +176,7 @@ async fn confirm(head: Arc<Head>, follower: Follower, mut unchecked: mpsc::Recei
                 Ok(stands) => break stands,
                 Err(error) => head.report(&error),
             }
-            backoff.pause(head.chain.store().host()).await;
+            backoff.pause(head.host()).await;
         };
         if !stands {
             catch_up(&head, &follower).await;
@@ -134,7 +185,11 @@ async fn confirm(head: Arc<Head>, follower: Follower, mut unchecked: mpsc::Recei
         if after.next_slot().index == 0 {
             head.write_checkpoint(&after);
         }
-        *head.last_won.lock() = Some(Instant::now());
+        {
+            let mut rhythm = head.rhythm.lock();
+            (rhythm.won_at, rhythm.losses) = (Some(Instant::now()), 0);
+            rhythm.wins = rhythm.wins.saturating_add(links.len() as u32);
+        }
         if let Err(error) = head.publish(&links, Some(after)) {
             return head.fail(error);
         }
@@ -147,12 +202,12 @@ async fn wins_stand(head: &Head, links: &[Link]) -> Result<bool, StoreError> {
         // A rival may have made the volume's folder, and not synced it yet.
         head.chain.store().settle(&keys::commit(link.commit.slot)).await?;
     }
-    Ok(!head.chain.is_retired(links[0].commit.slot.volume).await?)
+    Ok(!head.chain.is_retired(links[0].commit.slot.volume).await? || !Guard::WinnerChecksMarker.is_on())
 }
 
 async fn catch_up(head: &Head, follower: &Follower) {
     let mut backoff = Backoff::default();
     while let Err(ManifestError::Store(_)) = follower.sync().await {
-        backoff.pause(head.chain.store().host()).await;
+        backoff.pause(head.host()).await;
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
+use siltlog_store::Guard;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
@@ -14,7 +15,7 @@ use crate::{ManifestError, Slot};
 
 /// Two reads each time: about $2 a month on S3.
 const IDLE_POLL: Duration = Duration::from_secs(1);
-/// While other processes are committing. The pause doubles each time that nothing is new.
+/// While other processes are committing, and there is no feed. The pause doubles each time that nothing is new.
 const BUSY_POLL: Duration = Duration::from_millis(20);
 const LONGEST_RUN: u64 = 1024;
 
@@ -89,8 +90,8 @@ async fn follow(head: Arc<Head>, looks: Arc<Looks>, mut requests: mpsc::Unbounde
             Ok(0) => return,
             Ok(_) => {}
             Err(_) => {
-                if let Some(won_at) = head.last_won.lock().filter(|won_at| *won_at > looked_at) {
-                    looked_at = won_at;
+                if let Some(heard_at) = heard_at(&head).filter(|heard_at| *heard_at > looked_at) {
+                    looked_at = heard_at;
                     pause = (pause * 2).min(IDLE_POLL);
                     continue;
                 }
@@ -100,7 +101,8 @@ async fn follow(head: Arc<Head>, looks: Arc<Looks>, mut requests: mpsc::Unbounde
         let look = looks.last_begun.fetch_add(1, SeqCst) + 1;
         let outcome = catch_up(&head, None).await.map(drop);
         looked_at = Instant::now();
-        if head.snapshot().next_slot() > before {
+        let is_fed = head.rhythm.lock().fed_at.is_some_and(|at| at.elapsed() < IDLE_POLL / 2);
+        if head.snapshot().next_slot() > before && !is_fed {
             pause = BUSY_POLL;
         } else if waiters.is_empty() {
             pause = (pause * 2).min(IDLE_POLL);
@@ -112,6 +114,12 @@ async fn follow(head: Arc<Head>, looks: Arc<Looks>, mut requests: mpsc::Unbounde
         }
         waiters.into_iter().for_each(|waiter| drop(waiter.send(outcome.clone())));
     }
+}
+
+/// When a commit last came by a quicker way than a look at the bucket.
+fn heard_at(head: &Head) -> Option<Instant> {
+    let rhythm = head.rhythm.lock();
+    rhythm.won_at.max(rhythm.fed_at)
 }
 
 /// Reads on until a slot is empty; `expected` is a hint of how far that is. Returns the state at the last end of a
@@ -129,7 +137,7 @@ async fn catch_up(head: &Arc<Head>, expected: Option<Slot>) -> Result<Option<Arc
         let run = head.chain.read_run(from, count.min(LONGEST_RUN)).await;
         // After the reads, never beside them: the marker is written before any commit is deleted, so only its absence
         // now shows that the slots held what they have always held.
-        if head.chain.is_retired(from.volume).await? {
+        if head.chain.is_retired(from.volume).await? && Guard::FollowerChecksMarker.is_on() {
             head.skip_to(head.chain.checkpoint_past(from.volume).await?);
             closed = None;
             continue;

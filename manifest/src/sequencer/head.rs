@@ -1,33 +1,45 @@
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use siltlog_store::StoreError;
-use tokio::sync::{Notify, watch};
+use siltlog_store::{Host, StoreError};
+use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::queue::{Queue, Upload};
-use crate::ManifestError;
+use super::Pending;
+use super::guests::Guests;
+use super::inbox::Letter;
+use super::peers::Peers;
+use super::queue::{Cargo, Queue, Upload};
+use super::rhythm::Rhythm;
+use super::route::{Outlook, Route};
 use crate::chain::{Chain, Link};
-use crate::state::State;
 use crate::state::fact::Fact;
+use crate::state::wire::Handed;
+use crate::state::{Request, State};
+use crate::{ManifestError, NodeId};
 
-/// The newest confirmed state, and the submissions that wait on it. The follower and the committer both move it on.
+/// The newest confirmed state, and the submissions that wait on it. The follower, the feed and the committer move it on.
 pub(super) struct Head {
     pub chain: Chain,
     pub state: watch::Sender<Arc<State>>,
-    /// Held while `state` changes, so that each commit's outcomes are passed on exactly once.
+    /// Held while `state` changes, so that each commit's outcomes are passed on exactly once. No other lock is held
+    /// when this one is taken.
     pub queue: Mutex<Queue>,
-    /// Wakes the committer.
-    pub work: Notify,
+    pub guests: Mutex<Guests>,
+    pub rhythm: Mutex<Rhythm>,
+    pub letters: Mutex<Vec<Letter>>,
+    /// Set when the process becomes a server.
+    pub peers: OnceLock<Arc<Peers>>,
+    /// Wakes the committer and the courier.
+    pub stirred: watch::Sender<()>,
     /// Whether the committer could take a new submission at once.
     pub is_free: watch::Sender<bool>,
-    /// When a commit of our own last proved that we were at the head.
-    pub last_won: Mutex<Option<Instant>>,
     pub failure: watch::Sender<Option<ManifestError>>,
-    pub checkpoints: TaskTracker,
+    /// Writes that should end before the process does.
+    pub chores: TaskTracker,
     pub stop: CancellationToken,
     trouble: Mutex<Option<Trouble>>,
 }
@@ -41,6 +53,8 @@ struct Trouble {
 const TROUBLE_LOG_SPACING: Duration = Duration::from_secs(5);
 /// After this long an error is no longer offered as the cause of a delay.
 const TROUBLE_MEMORY: Duration = Duration::from_secs(60);
+/// How often the route is worked out again while time alone can change it.
+const ROUTE_TICK: Duration = Duration::from_millis(200);
 
 impl Head {
     pub fn new(chain: Chain, state: State) -> Arc<Self> {
@@ -48,11 +62,14 @@ impl Head {
             queue: Mutex::new(Queue::new(chain.store().host().clone())),
             chain,
             state: watch::Sender::new(Arc::new(state)),
-            work: Notify::new(),
+            guests: Mutex::default(),
+            rhythm: Mutex::new(Rhythm::new()),
+            letters: Mutex::default(),
+            peers: OnceLock::new(),
+            stirred: watch::Sender::new(()),
             is_free: watch::Sender::new(true),
-            last_won: Mutex::new(None),
             failure: watch::Sender::new(None),
-            checkpoints: TaskTracker::new(),
+            chores: TaskTracker::new(),
             stop: CancellationToken::new(),
             trouble: Mutex::new(None),
         })
@@ -60,6 +77,86 @@ impl Head {
 
     pub fn snapshot(&self) -> Arc<State> {
         self.state.borrow().clone()
+    }
+
+    pub fn host(&self) -> &Host {
+        self.chain.store().host()
+    }
+
+    pub fn stir(&self) {
+        self.stirred.send_replace(());
+    }
+
+    /// Waits until there may be something new to do.
+    pub async fn rest(&self, stirred: &mut watch::Receiver<()>) {
+        let sequencer = self.snapshot().sequencer().map(|sequencer| sequencer.id);
+        let is_silent = self.peers.get().zip(sequencer).is_some_and(|(peers, id)| peers.contacts.lock().is_silent(id));
+        if is_silent || !self.queue.lock().is_empty() {
+            let _ = tokio::time::timeout(ROUTE_TICK, stirred.changed()).await;
+        } else {
+            let _ = stirred.changed().await;
+        }
+    }
+
+    pub fn is_sequencer(&self, state: &State) -> bool {
+        self.peers.get().zip(state.sequencer()).is_some_and(|(peers, sequencer)| peers.me.id == sequencer.id)
+    }
+
+    pub fn route(&self, state: &State) -> Route {
+        let Some(peers) = self.peers.get() else { return Route::Race };
+        let waited = self.queue.lock().waited();
+        let (is_silent, answered_at) = state.sequencer().map_or((false, None), |sequencer| {
+            let contacts = peers.contacts.lock();
+            (contacts.is_silent(sequencer.id), contacts.answered_at(sequencer.id))
+        });
+        let rhythm = self.rhythm.lock();
+        let outlook = Outlook {
+            me: &peers.me,
+            is_leaving: peers.is_leaving(),
+            is_silent,
+            was_in_touch: answered_at >= rhythm.sequencer_changed_at,
+            quiet: rhythm.sequencer_committed_at.map_or(Duration::MAX, |at| at.elapsed()),
+            spacing: rhythm.spacing,
+            waited,
+        };
+        outlook.route(state)
+    }
+
+    /// Gives `work` up if `sequencer` loses the role.
+    pub async fn unless_deposed<T>(&self, sequencer: NodeId, work: impl Future<Output = T>) -> Option<T> {
+        let mut states = self.state.subscribe();
+        let deposed =
+            async { drop(states.wait_for(|state| state.sequencer().is_none_or(|now| now.id != sequencer)).await) };
+        tokio::select! {
+            biased;
+            () = deposed => None,
+            done = work => Some(done),
+        }
+    }
+
+    pub fn submit(self: &Arc<Self>, request: Request) -> Pending {
+        self.enqueue(request, Cargo::default())
+    }
+
+    pub fn enqueue(self: &Arc<Self>, request: Request, cargo: Cargo) -> Pending {
+        let (reply, outcome) = oneshot::channel();
+        let mut queue = self.queue.lock();
+        if let Some(upload) = queue.push(&self.snapshot(), request, cargo, reply) {
+            self.upload(upload);
+        }
+        self.is_free.send_replace(queue.is_stopped());
+        self.stir();
+        Pending(outcome)
+    }
+
+    /// Takes other processes' submissions, if we are the sequencer and have room.
+    pub fn admit(&self, parcel: Vec<Handed>) -> bool {
+        let state = self.snapshot();
+        let Some(peers) = self.peers.get().filter(|_| self.is_sequencer(&state)) else { return false };
+        self.rhythm.lock().guest_at = Some(Instant::now());
+        let is_taken = self.guests.lock().admit(parcel, &state, peers.guest_bytes);
+        self.stir();
+        is_taken
     }
 
     /// Makes confirmed commits visible. `after` is the state that they lead to, if the caller has it already.
@@ -79,9 +176,26 @@ impl Head {
                 queue.decided(decided);
             }
         }
-        self.carry_on(&mut queue, &state);
+        self.observe(news, &state);
+        self.carry_on(&mut queue, &old, &state);
         drop((queue, old));
         Ok(())
+    }
+
+    fn observe(&self, news: &[Link], state: &State) {
+        let Some(peers) = self.peers.get() else { return };
+        if peers.me.is_writer {
+            let mut backlog = peers.backlog.lock();
+            news.iter().for_each(|link| backlog.push(link));
+        }
+        let Some(sequencer) = state.sequencer() else { return };
+        if news.iter().any(|link| link.commit.committer == Some(sequencer.id)) {
+            let mut rhythm = self.rhythm.lock();
+            rhythm.sequencer_committed_at = Some(Instant::now());
+            if sequencer.id == peers.me.id {
+                rhythm.set_beat();
+            }
+        }
     }
 
     /// Goes straight to a checkpoint's state, past commits that can no longer be read.
@@ -89,31 +203,44 @@ impl Head {
         let mut queue = self.queue.lock();
         if state.next_slot() > self.snapshot().next_slot() {
             let state = Arc::new(state);
-            self.state.send_replace(state.clone());
+            let old = self.state.send_replace(state.clone());
             queue.skipped_to(&state);
-            self.carry_on(&mut queue, &state);
+            self.peers.get().inspect(|peers| *peers.backlog.lock() = Default::default());
+            self.carry_on(&mut queue, &old, &state);
         }
     }
 
-    fn carry_on(self: &Arc<Self>, queue: &mut Queue, state: &State) {
+    fn carry_on(self: &Arc<Self>, queue: &mut Queue, old: &State, state: &State) {
         queue.renew(state).into_iter().for_each(|upload| self.upload(upload));
-        self.work.notify_one();
+        self.guests.lock().prune(state);
+        if let Some(peers) = self.peers.get().filter(|_| old.sequencer() != state.sequencer()) {
+            *self.guests.lock() = Guests::default();
+            let (mut rhythm, now) = (self.rhythm.lock(), Some(Instant::now()));
+            (rhythm.sequencer_changed_at, rhythm.sequencer_committed_at) = (now, now);
+            rhythm.spacing = peers.flush_interval;
+            match state.sequencer() {
+                Some(sequencer) if sequencer.id == peers.me.id => tracing::info!("this node is now the sequencer"),
+                Some(sequencer) => tracing::info!("the sequencer is now the node at {}", sequencer.peer_address),
+                None => {}
+            }
+        }
+        self.stir();
     }
 
-    pub fn upload(self: &Arc<Self>, upload: Upload) {
+    fn upload(self: &Arc<Self>, upload: Upload) {
         let head = self.clone();
         self.spawn(async move {
             let outcome = head.chain.store().upload(&upload.key, &upload.body).await;
             let outcome = outcome.inspect_err(|error| head.report(error)).map_err(|error| error.to_string());
             head.queue.lock().uploaded(&upload, outcome);
-            head.work.notify_one();
+            head.stir();
         });
     }
 
     /// A checkpoint only shortens start-up, so a failure to write one stops nothing.
     pub fn write_checkpoint(&self, state: &State) {
         let (chain, state) = (self.chain.clone(), state.clone());
-        self.spawn(self.checkpoints.track_future(async move {
+        self.spawn(self.chores.track_future(async move {
             if let Err(error) = chain.write_checkpoint(state).await {
                 tracing::warn!("a checkpoint was not written, so start-up reads more commits: {error}");
             }
@@ -121,7 +248,8 @@ impl Head {
     }
 
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.stop.clone().run_until_cancelled_owned(task));
+        let stop = self.stop.clone();
+        self.host().spawn(async move { _ = stop.run_until_cancelled_owned(task).await });
     }
 
     /// Stops for good: going on past a commit that cannot be read would fork the log.

@@ -1,9 +1,16 @@
-//! One process's part in the chain. Any number of processes may run this on one store; they race for each slot.
+//! One process's part in the chain. Any number of processes may run this on one store. Writers send their submissions to
+//! one of their number, the sequencer; whoever cannot, races for the next slot or uses the inbox.
 
 mod committer;
+mod courier;
 mod follower;
+mod guests;
 mod head;
+mod inbox;
+mod peers;
 mod queue;
+mod rhythm;
+mod route;
 #[cfg(test)]
 mod tests;
 
@@ -20,10 +27,15 @@ use tokio_util::sync::DropGuard;
 pub use self::follower::Arrival;
 use self::follower::Follower;
 use self::head::Head;
+pub use self::peers::{Membership, Network, PeerError};
+use self::peers::{Peers, feed, greeter};
+use self::queue::Cargo;
 pub use self::queue::{Line, RIDE_BYTES};
+pub use self::rhythm::echo;
+use self::route::Route;
 use crate::chain::Chain;
 use crate::state::fact::Decided;
-use crate::state::{Request, SegmentInfo, State};
+use crate::state::{Member, Request, SegmentInfo, State};
 use crate::{ClusterId, ManifestError, SubmitError};
 
 /// A process's handle on the log. Dropping the last clone stops its tasks.
@@ -31,6 +43,7 @@ use crate::{ClusterId, ManifestError, SubmitError};
 pub struct Manifest {
     head: Arc<Head>,
     follower: Follower,
+    ride_bytes: usize,
     _stop: Arc<DropGuard>,
 }
 
@@ -41,18 +54,23 @@ pub struct ManifestOptions {
     pub volume_commits: u64,
     /// Puts the probe off until the first commit, for a process that may well find nothing to write.
     pub probes_late: bool,
+    /// A larger segment is uploaded as an object. At most [`RIDE_BYTES`].
+    pub ride_bytes: usize,
 }
 
 /// A submission's outcome, once the chain shows it. Dropping this does not withdraw the submission.
 pub struct Pending(oneshot::Receiver<Result<Decided, SubmitError>>);
 
+/// A segment that is forwarded rides only up to this fraction of the usual size: above that, a PUT costs less than
+/// crossing zones.
+const FORWARDED_RIDE_DIVISOR: usize = 8;
 const CREATE_PATIENCE: Duration = Duration::from_secs(60);
 
 impl ManifestOptions {
     pub const VOLUME_COMMITS: u64 = 1000;
 
     pub fn new(access: Access) -> Self {
-        Self { access, volume_commits: Self::VOLUME_COMMITS, probes_late: false }
+        Self { access, volume_commits: Self::VOLUME_COMMITS, probes_late: false, ride_bytes: RIDE_BYTES }
     }
 }
 
@@ -70,7 +88,7 @@ impl Manifest {
         let head = Head::new(chain, checkpoint.unwrap_or_default());
         let stop = Arc::new(head.stop.clone().drop_guard());
         let (follower, unsaved) = Follower::start(head.clone()).await?;
-        let manifest = Self { head, follower, _stop: stop };
+        let manifest = Self { head, follower, ride_bytes: options.ride_bytes.min(RIDE_BYTES), _stop: stop };
         // A new cluster would take the old one's segments for orphans, and delete them. A rival may have just made both.
         if manifest.snapshot().cluster().is_none()
             && let Some(segment) = manifest.head.chain.segment_from(0).await?
@@ -91,6 +109,7 @@ impl Manifest {
             store.probe(if is_new { ProbeDepth::Thorough } else { ProbeDepth::Brief }).await?;
         }
         committer::start(&manifest.head, manifest.follower.clone(), options);
+        manifest.head.spawn(courier::run(manifest.head.clone()));
         if let Some(state) = unsaved {
             manifest.head.write_checkpoint(&state);
         }
@@ -140,23 +159,50 @@ impl Manifest {
 
     /// Queues a request that has no records. Submissions land in the order of these calls.
     pub fn submit(&self, request: Request) -> Pending {
-        self.enqueue(request, Vec::new(), Vec::new())
+        self.head.submit(request)
     }
 
     /// Queues a fresh segment, whose bytes are `body`, on behalf of `lines`.
     pub fn append(&self, segment: SegmentInfo, body: Vec<Bytes>, lines: Vec<Line>) -> Pending {
-        self.enqueue(Request::Append(segment), body, lines)
+        let state = self.snapshot();
+        let rides = queue::size_bytes(&body) <= self.ride_bytes_by(&self.head.route(&state));
+        self.head.rhythm.lock().flushed_before = Some(state.next_slot());
+        self.head.enqueue(Request::Append(segment), Cargo { body, rides, lines })
     }
 
-    fn enqueue(&self, request: Request, body: Vec<Bytes>, lines: Vec<Line>) -> Pending {
-        let (reply, outcome) = oneshot::channel();
-        let mut queue = self.head.queue.lock();
-        if let Some(upload) = queue.push(&self.snapshot(), request, body, lines, reply) {
-            self.head.upload(upload);
+    /// The size up to which a segment rides inside its commit.
+    pub fn ride_bytes(&self) -> usize {
+        self.ride_bytes_by(&self.head.route(&self.snapshot()))
+    }
+
+    fn ride_bytes_by(&self, route: &Route) -> usize {
+        if matches!(route, Route::Forward(_)) { self.ride_bytes / FORWARDED_RIDE_DIVISOR } else { self.ride_bytes }
+    }
+
+    /// Whether commits are shared with other writers, so that segments are best cut on the [`Self::beat`].
+    pub fn has_company(&self) -> bool {
+        match self.head.route(&self.snapshot()) {
+            Route::Forward(_) => true,
+            Route::Sequence => self.head.rhythm.lock().has_company(),
+            _ => false,
         }
-        self.head.is_free.send_replace(queue.is_stopped());
-        self.head.work.notify_one();
-        Pending(outcome)
+    }
+
+    /// Waits for the last moment at which a segment still makes the sequencer's next commit.
+    pub async fn beat(&self) {
+        let mut stirred = self.head.stirred.subscribe();
+        loop {
+            let (is_idle, next_slot) = (self.head.queue.lock().is_empty(), self.snapshot().next_slot());
+            let beat_at = {
+                let rhythm = self.head.rhythm.lock();
+                (is_idle || rhythm.flushed_before != Some(next_slot)).then_some(rhythm.beat_at)
+            };
+            match beat_at {
+                Some(beat_at) if beat_at <= tokio::time::Instant::now() => return,
+                Some(beat_at) => return tokio::time::sleep_until(beat_at).await,
+                None => _ = stirred.changed().await,
+            }
+        }
     }
 
     /// Waits until a new submission would go out at once. Until then, a small segment gains nothing by being cut.
@@ -185,10 +231,61 @@ impl Manifest {
         failure.clone().expect("it was waited for")
     }
 
-    /// Lets checkpoints that are being written finish. The manifest can still be used.
+    /// Lets checkpoints that are being written finish, and tidies the inbox. The manifest can still be used.
     pub async fn close(&self) {
-        self.head.checkpoints.close();
-        self.head.checkpoints.wait().await;
+        self.head.chores.close();
+        self.head.chores.wait().await;
+        inbox::withdraw(&self.head);
+        self.head.chores.wait().await;
+    }
+}
+
+/// For servers.
+impl Manifest {
+    /// Makes this process one of the cluster's servers. What it returns resolves once the others know of it; it works
+    /// before that, and whether or not that is awaited.
+    pub fn join(&self, membership: Membership) -> impl Future<Output = ()> + use<> {
+        let (head, peers) = (&self.head, Arc::new(Peers::new(membership, self.follower.clone())));
+        head.rhythm.lock().spacing = peers.flush_interval;
+        assert!(head.peers.set(peers.clone()).is_ok(), "a process joins once");
+        let (settled, is_settled) = oneshot::channel();
+        head.spawn(feed::follow_for_ever(head.clone(), peers.clone()));
+        if peers.me.is_writer {
+            head.spawn(inbox::empty_for_ever(head.clone()));
+        }
+        if peers.me.is_writer || peers.me.is_reader {
+            head.spawn(greeter::run(head.clone(), peers, settled));
+        }
+        head.stir();
+        async { _ = is_settled.await }
+    }
+
+    /// Answers what another server has sent through its [`Network`].
+    pub async fn answer(&self, message: Bytes) -> Bytes {
+        peers::answer(&self.head, message).await
+    }
+
+    /// The servers that clients may be sent to: those that this one can reach, and itself unless it is leaving.
+    pub fn servers(&self) -> Vec<Arc<Member>> {
+        let Some(peers) = self.head.peers.get() else { return Vec::new() };
+        let (state, contacts) = (self.snapshot(), peers.contacts.lock());
+        let others = contacts.reachable().filter(|member| !member.is_writer || state.lists(member.id));
+        Some(&peers.me).filter(|_| !peers.is_leaving()).into_iter().chain(others).cloned().collect()
+    }
+
+    /// Tells the other servers to stop sending clients here. Submissions still land.
+    pub async fn announce_leaving(&self) {
+        if let Some(peers) = self.head.peers.get() {
+            greeter::announce_leaving(&self.head, peers).await;
+        }
+    }
+
+    /// Takes this writer off the chain's list. If it is the sequencer, one that it can reach becomes that.
+    pub async fn leave(&self) -> Result<(), SubmitError> {
+        match self.head.peers.get().and_then(|peers| greeter::departure(&self.head, peers)) {
+            Some(request) => self.submit(request).await.map(drop),
+            None => Ok(()),
+        }
     }
 }
 

@@ -3,17 +3,20 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use bytes::Bytes;
-use siltlog_store::Host;
+use siltlog_store::{Guard, Host};
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
 use crate::chain::keys;
 use crate::state::fact::{Decided, Fact};
+use crate::state::wire::Handed;
 use crate::state::{Commit, Request, Session, State, Submission};
 use crate::{CommitId, SessionId, Slot, SubmitError};
 
-/// The most record bytes that ride inside one commit. A larger segment is uploaded as an object first.
+/// The most of its own record bytes that a process lets ride inside one commit. A larger segment is uploaded first.
 pub const RIDE_BYTES: usize = 2 << 20;
 /// Keeps a commit's facts to a size that followers read quickly.
 const SUBMISSIONS_PER_COMMIT: usize = 1024;
@@ -36,18 +39,33 @@ pub(super) struct Queue {
     current: Option<(Session, u64)>,
     /// Once set, nothing more can land.
     stopped: Option<String>,
+    /// When the last outcome came.
+    moved_at: Instant,
 }
 
 struct Entry {
     submission: Submission,
     segment: Vec<Bytes>,
     lines: Vec<Line>,
-    uploading: bool,
-    /// It has been in a commit that was sent to the store.
+    rides: bool,
+    /// Since when it could land; `None` while its segment is being uploaded.
+    ready_at: Option<Instant>,
     has_left: bool,
-    /// The last such commit, and the outcome if that one is in the chain.
+    /// Another process may commit it.
+    is_handed_over: bool,
+    /// The last commit of ours that it was in, and the outcome if that one is in the chain.
     attempt: Option<(Slot, CommitId, Decided)>,
-    reply: oneshot::Sender<Result<Decided, SubmitError>>,
+    reply: Option<Reply>,
+}
+
+type Reply = oneshot::Sender<Result<Decided, SubmitError>>;
+
+/// A segment's bytes, and those on whose behalf it is submitted.
+#[derive(Default)]
+pub(super) struct Cargo {
+    pub body: Vec<Bytes>,
+    pub rides: bool,
+    pub lines: Vec<Line>,
 }
 
 /// A segment that must be in the bucket before its submission may leave.
@@ -63,29 +81,50 @@ pub(super) struct Upload {
 pub(super) struct Load {
     pub submissions: Vec<Submission>,
     pub records: Vec<Bytes>,
-    /// Whether no submission is left waiting for a later commit.
+    pub riding_bytes: usize,
+    /// Whether none of the process's own submissions is left waiting for a later commit.
     pub is_all: bool,
+    /// Whether a guest was left out for want of room.
+    pub is_full: bool,
+}
+
+impl Load {
+    /// `records` ride in the commit, if there are any.
+    pub fn push(&mut self, submission: &Submission, records: &[Bytes]) {
+        let size_bytes = size_bytes(records);
+        let rides_at = (size_bytes > 0).then_some(self.riding_bytes as u64);
+        self.submissions.push(Submission { rides_at, ..submission.clone() });
+        self.records.extend(records.iter().filter(|piece| !piece.is_empty()).cloned());
+        self.riding_bytes += size_bytes;
+    }
+}
+
+pub(super) fn size_bytes(pieces: &[Bytes]) -> usize {
+    pieces.iter().map(Bytes::len).sum()
 }
 
 impl Queue {
     pub fn new(host: Host) -> Self {
-        Self { host, entries: VecDeque::new(), current: None, stopped: None }
+        Self { host, entries: VecDeque::new(), current: None, stopped: None, moved_at: Instant::now() }
     }
 
     /// Numbers a submission, which fixes its place before its upload begins.
-    pub fn push(
-        &mut self,
-        state: &State,
-        request: Request,
-        segment: Vec<Bytes>,
-        lines: Vec<Line>,
-        reply: oneshot::Sender<Result<Decided, SubmitError>>,
-    ) -> Option<Upload> {
+    pub fn push(&mut self, state: &State, request: Request, cargo: Cargo, reply: Reply) -> Option<Upload> {
         let fresh = || (Session { id: SessionId::random(&self.host), epoch: state.epoch() }, 0);
         let (session, number) =
             self.current.filter(|(session, _)| session.epoch == state.epoch()).unwrap_or_else(fresh);
         let submission = Submission { session, number, request: Arc::new(request), rides_at: None, in_doubt: false };
-        let mut entry = Entry { submission, segment, lines, uploading: false, has_left: false, attempt: None, reply };
+        let mut entry = Entry {
+            submission,
+            segment: cargo.body,
+            lines: cargo.lines,
+            rides: cargo.rides,
+            ready_at: None,
+            has_left: false,
+            is_handed_over: false,
+            attempt: None,
+            reply: Some(reply),
+        };
         let behind_failure = entry.lines.iter().any(Line::is_broken).then_some("an earlier write failed");
         if let Some(cause) = self.stopped.as_deref().or(behind_failure) {
             entry.fail(cause);
@@ -103,7 +142,7 @@ impl Queue {
             |entry: &Entry| (entry.submission.session.id, entry.submission.number) == (upload.session, upload.number);
         let Some(at) = self.entries.iter().position(is_it) else { return };
         match outcome {
-            Ok(()) => self.entries[at].uploading = false,
+            Ok(()) => self.entries[at].ready_at = Some(Instant::now()),
             Err(cause) => {
                 self.entries.drain(at..).for_each(|entry| entry.fail(&cause));
                 self.current = None;
@@ -111,44 +150,76 @@ impl Queue {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// How long the first submission has been first, and ready.
+    pub fn waited(&self) -> Option<Duration> {
+        Some(self.entries.front()?.ready_at?.max(self.moved_at).elapsed())
+    }
+
     /// What can go into the commit after `base`.
     pub fn load(&mut self, base: &State) -> Load {
-        let mut load = Load { is_all: true, ..Load::default() };
-        let Some(session) = self.entries.front().map(|entry| entry.submission.session) else { return load };
-        let next_number = base.next_number(session.id);
-        let mut riding_bytes = 0;
+        let mut load = Load::default();
+        let is_all = self.send(base, None, |entry| load.push(&entry.submission, entry.riding()));
+        Load { is_all, ..load }
+    }
+
+    /// What can go to the sequencer, from the submission `from` on.
+    pub fn hand_over(&mut self, state: &State, from: Option<(SessionId, u64)>) -> Vec<Handed> {
+        let mut handed = Vec::<Handed>::new();
+        self.send(state, from, |entry| {
+            if handed.first().is_none_or(|first| first.submission.session == entry.submission.session) {
+                entry.is_handed_over = true;
+                handed.push(Handed { submission: entry.submission.clone(), records: entry.riding().concat().into() });
+            }
+        });
+        handed
+    }
+
+    /// Lets as many submissions leave as one commit takes. Returns whether that was all of them.
+    fn send(&mut self, base: &State, from: Option<(SessionId, u64)>, mut take: impl FnMut(&mut Entry)) -> bool {
+        let Some(first) = self.entries.front().map(|entry| entry.submission.session) else { return true };
+        let (mut count, mut riding_bytes) = (0, 0);
         for entry in &mut self.entries {
+            let Submission { session, number, .. } = entry.submission;
             // A later session waits until the chain has confirmed all of this one, lest it overtake.
-            let is_due = entry.submission.session == session && session.epoch >= base.floor() && !entry.uploading;
-            if is_due && entry.submission.number < next_number {
+            if session != first && Guard::NewSessionWaits.is_on() {
+                return false;
+            }
+            if base.has_forgotten(session) || entry.ready_at.is_none() {
+                match Guard::NewSessionWaits.is_on() {
+                    true => return false,
+                    false => continue,
+                }
+            }
+            if number < base.next_number(session.id) || from.is_some_and(|from| session.id == from.0 && number < from.1)
+            {
                 continue;
             }
-            let rides = entry.rides();
-            let size_bytes = if rides { entry.size_bytes() } else { 0 };
-            if !is_due || riding_bytes + size_bytes > RIDE_BYTES || load.submissions.len() == SUBMISSIONS_PER_COMMIT {
-                load.is_all = false;
-                break;
+            (count, riding_bytes) = (count + 1, riding_bytes + size_bytes(entry.riding()));
+            if riding_bytes > RIDE_BYTES || count > SUBMISSIONS_PER_COMMIT {
+                return false;
             }
             entry.has_left = true;
-            load.submissions
-                .push(Submission { rides_at: rides.then_some(riding_bytes as u64), ..entry.submission.clone() });
-            if rides {
-                load.records.extend_from_slice(&entry.segment);
-                riding_bytes += size_bytes;
-            }
+            take(entry);
         }
-        load
+        true
     }
 
-    /// Passes on an outcome from a confirmed commit, if it is ours.
+    /// Passes on an outcome from a confirmed commit, if it is ours. It need not be for the first submission: one that
+    /// was handed over can land while a doubtful one before it is being sent again.
     pub fn decided(&mut self, decided: &Decided) {
-        if let Some(entry) = self.entries.pop_front_if(|entry| entry.is_subject_of(decided)) {
-            // The submitter may have gone away; that changes nothing.
-            let _ = entry.reply.send(Ok(decided.clone()));
+        let mut left = self.entries.iter().enumerate().filter(|(_, entry)| entry.has_left);
+        if let Some((at, _)) = left.find(|(_, entry)| entry.is_subject_of(decided)) {
+            self.entries.remove(at).into_iter().for_each(|mut entry| entry.tell(Ok(decided.clone())));
+            self.moved_at = Instant::now();
         }
     }
 
-    /// Notes the commit that is about to be sent. Each earlier one of its submissions has been seen to lose.
+    /// Notes the commit that is about to be sent. Each earlier one of its submissions has been seen to lose. Guests' come
+    /// after ours.
     pub fn attempt(&mut self, commit: &Commit) {
         let mut entries = self.entries.iter_mut();
         for fact in commit.known_facts() {
@@ -156,6 +227,9 @@ impl Queue {
                 && let Some(entry) = entries.find(|entry| entry.is_subject_of(decided))
             {
                 entry.attempt = Some((commit.slot, commit.id, decided.clone()));
+                if !Guard::RefusalIsFact.is_on() && decided.batches.iter().any(|batch| batch.refused.is_some()) {
+                    entry.tell(Ok(decided.clone()));
+                }
             }
         }
     }
@@ -164,12 +238,13 @@ impl Queue {
     /// the state still remembers which commits they were.
     pub fn skipped_to(&mut self, state: &State) {
         let fate = |entry: &Entry| entry.attempt.as_ref().and_then(|(slot, id, _)| state.has_commit(*slot, *id));
-        while let Some(entry) = self.entries.pop_front_if(|entry| fate(entry) == Some(true)) {
-            let (_, _, decided) = entry.attempt.expect("it has a fate");
-            let _ = entry.reply.send(Ok(decided));
+        while let Some(mut entry) = self.entries.pop_front_if(|entry| fate(entry) == Some(true)) {
+            let (_, _, decided) = entry.attempt.take().expect("it has a fate");
+            entry.tell(Ok(decided));
         }
         for entry in self.entries.iter_mut().filter(|entry| entry.has_left && entry.is_stranded(state)) {
-            entry.submission.in_doubt |= fate(entry) != Some(false);
+            let may_have_landed = entry.is_handed_over || fate(entry) != Some(false);
+            entry.submission.in_doubt |= may_have_landed && Guard::DoubtsMissedCommits.is_on();
         }
     }
 
@@ -182,8 +257,8 @@ impl Queue {
         }
         let session = Session { id: SessionId::random(&self.host), epoch: state.epoch() };
         let renewed = self.entries.iter_mut().take(stranded).zip(0..).filter_map(|(entry, number)| {
-            (entry.submission.session, entry.submission.number, entry.has_left) = (session, number, false);
-            entry.attempt = None;
+            (entry.submission.session, entry.submission.number) = (session, number);
+            (entry.has_left, entry.is_handed_over, entry.attempt) = (false, false, None);
             entry.begin_upload()
         });
         renewed.collect()
@@ -200,12 +275,8 @@ impl Queue {
 }
 
 impl Entry {
-    fn size_bytes(&self) -> usize {
-        self.segment.iter().map(Bytes::len).sum()
-    }
-
-    fn rides(&self) -> bool {
-        (1..=RIDE_BYTES).contains(&self.size_bytes())
+    fn riding(&self) -> &[Bytes] {
+        if self.rides { &self.segment } else { &[] }
     }
 
     fn is_subject_of(&self, decided: &Decided) -> bool {
@@ -213,22 +284,31 @@ impl Entry {
     }
 
     fn is_stranded(&self, state: &State) -> bool {
-        let Submission { session, number, .. } = self.submission;
-        session.epoch < state.floor() || number < state.next_number(session.id)
+        state.has_passed(self.submission.session, self.submission.number)
     }
 
     fn begin_upload(&mut self) -> Option<Upload> {
         let Submission { session, number, ref request, .. } = self.submission;
-        let Request::Append(segment) = &**request else { return None };
-        self.uploading = self.size_bytes() > RIDE_BYTES;
-        let key = keys::segment(session.epoch, segment.id);
-        self.uploading.then(|| Upload { key, body: self.segment.clone(), session: session.id, number })
+        let upload = match &**request {
+            Request::Append(segment) if !self.rides => {
+                let key = keys::segment(session.epoch, segment.id);
+                Some(Upload { key, body: self.segment.clone(), session: session.id, number })
+            }
+            _ => None,
+        };
+        self.ready_at = upload.is_none().then(Instant::now);
+        upload
     }
 
-    fn fail(self, cause: &str) {
+    fn tell(&mut self, outcome: Result<Decided, SubmitError>) {
+        // The submitter may have gone away; that changes nothing.
+        let _ = self.reply.take().map(|reply| reply.send(outcome));
+    }
+
+    fn fail(mut self, cause: &str) {
         self.lines.iter().for_each(|line| line.0.store(true, Relaxed));
         let may_have_landed = self.has_left || self.submission.in_doubt;
         let error = if may_have_landed { SubmitError::OutcomeUnknown } else { SubmitError::NotStored };
-        let _ = self.reply.send(Err(error(cause.to_owned())));
+        self.tell(Err(error(cause.to_owned())));
     }
 }

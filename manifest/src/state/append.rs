@@ -1,15 +1,19 @@
 //! Gives a fresh segment's batches their offsets.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::sync::Arc;
 
 use super::fact::{Appended, AppendedBlock, AppendedExtent, Fact, Sequenced, Span};
 use super::producer::{Producer, Verdict};
 use super::{BatchInfo, BatchOutcome, Partition, Refusal, SegmentInfo, State, Submission};
 use crate::TopicId;
 
-/// A partition, with the segment's batches so far.
-struct Draft<'a> {
-    before: &'a Partition,
+/// The partitions that batches have been placed in since the state.
+pub(super) type Drafts = BTreeMap<(TopicId, u32), Draft>;
+
+pub(super) struct Draft {
+    before: Arc<Partition>,
     end_offset: i64,
     producers: BTreeMap<i64, Producer>,
 }
@@ -22,17 +26,17 @@ enum Placed {
 /// Pushes one outcome for each batch. A batch that is refused or repeated spends no offset and joins no extent.
 pub(super) fn decide(
     state: &State,
+    drafts: &mut Drafts,
     submission: &Submission,
     segment: &SegmentInfo,
     outcomes: &mut Vec<BatchOutcome>,
 ) -> Vec<Fact> {
-    let mut drafts = BTreeMap::new();
     let mut blocks = Vec::new();
     let mut position = 0;
     for info in &segment.blocks {
         let mut block = AppendedBlock { position, crc32c: info.crc32c, ..AppendedBlock::default() };
         for batch in &info.batches {
-            outcomes.push(match place(state, &mut drafts, batch, submission.in_doubt) {
+            outcomes.push(match place(state, drafts, batch, submission.in_doubt) {
                 Ok(Placed::New { base_offset, sequenced }) => {
                     extend(&mut block, batch, base_offset).sequenced.extend(sequenced);
                     BatchOutcome { base_offset, ..BatchOutcome::default() }
@@ -65,19 +69,15 @@ pub(super) fn decide(
     })]
 }
 
-fn place<'a>(
-    state: &'a State,
-    drafts: &mut BTreeMap<(TopicId, u32), Draft<'a>>,
-    batch: &BatchInfo,
-    in_doubt: bool,
-) -> Result<Placed, Refusal> {
-    let topic = state.topic(batch.topic).ok_or(Refusal::NoSuchTopic)?;
-    let before = topic.partition(batch.partition).ok_or(Refusal::NoSuchPartition)?;
-    let draft = drafts.entry((batch.topic, batch.partition)).or_insert_with(|| Draft {
-        before,
-        end_offset: before.end_offset,
-        producers: BTreeMap::new(),
-    });
+fn place(state: &State, drafts: &mut Drafts, batch: &BatchInfo, in_doubt: bool) -> Result<Placed, Refusal> {
+    let draft = match drafts.entry((batch.topic, batch.partition)) {
+        Entry::Occupied(draft) => draft.into_mut(),
+        Entry::Vacant(place) => {
+            let topic = state.topic(batch.topic).ok_or(Refusal::NoSuchTopic)?;
+            let before = topic.partitions.get(batch.partition as usize).ok_or(Refusal::NoSuchPartition)?.clone();
+            place.insert(Draft { end_offset: before.end_offset, before, producers: BTreeMap::new() })
+        }
+    };
     let base_offset = draft.end_offset;
     let mut sequenced = None;
     if let Some(claim) = &batch.sequence {

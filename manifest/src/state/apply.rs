@@ -1,10 +1,12 @@
 use std::sync::Arc;
 
+use siltlog_store::Guard;
+
 use super::fact::{Appended, Fact, Span};
 use super::producer::Producer;
 use super::{
-    Block, Commit, Epoch, Extent, Home, MAX_PARTITIONS_PER_TOPIC, Partition, REMEMBERED_COMMITS, SessionState, State,
-    Topic, TopicConfig, Totals,
+    Block, Commit, Epoch, Extent, Home, MAX_PARTITIONS_PER_TOPIC, Partition, REMEMBERED_COMMITS, Session, SessionState,
+    State, Topic, TopicConfig, Totals,
 };
 use crate::{Slot, TopicId};
 
@@ -31,7 +33,8 @@ impl State {
     /// Moves on by one commit, whose riding records begin at `records_position` in its object.
     pub fn apply(&mut self, commit: &Commit, records_position: u64) -> Result<(), Contradiction> {
         require(commit.slot == self.next_slot, "it was written for another slot")?;
-        require(commit.parent == self.last_commit, "its parent is not the commit before it")?;
+        let follows = commit.parent == self.last_commit || !Guard::ChecksParent.is_on();
+        require(follows, "its parent is not the commit before it")?;
         let stamp = Stamp { slot: commit.slot, time_ms: commit.time_ms, records_position };
         for stored in &commit.facts {
             self.apply_fact(stored.fact.as_ref().ok_or(Contradiction("it has an unknown fact"))?, stamp)?;
@@ -57,9 +60,10 @@ impl State {
         match fact {
             Fact::ClusterCreated(id) => require(self.cluster.replace(*id).is_none(), "it creates the cluster again")?,
             // A submission that raises the floor over its own session leaves no trace of that session.
-            Fact::Decided(decided) if decided.epoch < self.floor => {}
+            Fact::Decided(decided) if self.has_forgotten(Session { id: decided.session, epoch: decided.epoch }) => {}
             Fact::Decided(decided) => {
-                require(decided.number == self.next_number(decided.session), "it takes a submission out of turn")?;
+                let is_in_turn = decided.number == self.next_number(decided.session) || !Guard::TakesInTurn.is_on();
+                require(is_in_turn, "it takes a submission out of turn")?;
                 self.sessions
                     .insert(decided.session, SessionState { epoch: decided.epoch, next_number: decided.number + 1 });
             }
@@ -124,6 +128,15 @@ impl State {
                     .collect();
             }
             Fact::ProducersExpired(before_ms) => self.expire_producers(*before_ms, stamp.slot.volume)?,
+            Fact::WriterJoined(member) => _ = self.writers.insert(member.id, Arc::new(member.clone())),
+            Fact::WriterLeft(id) => {
+                require(self.writers.remove(id).is_some(), "it removes a writer that is not listed")?;
+                self.sequencer.take_if(|sequencer| sequencer == id);
+            }
+            Fact::SequencerChanged(id) => {
+                require(self.lists(*id), "it names a sequencer that is not listed")?;
+                self.sequencer = Some(*id);
+            }
         }
         Ok(())
     }

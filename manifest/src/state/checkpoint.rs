@@ -9,8 +9,8 @@ use serde::Serialize;
 use super::apply::require;
 use super::catalog::{Blocks, Catalog, Cataloguer, StoredExtent};
 use super::producer::Producer;
-use super::{Cleaning, Contradiction, Epoch, Partition, SessionState, State, Topic, TopicConfig};
-use crate::{ClusterId, CommitId, SessionId, Slot, TopicId};
+use super::{Cleaning, Contradiction, Epoch, Member, Partition, SessionState, State, Topic, TopicConfig};
+use crate::{ClusterId, CommitId, NodeId, SessionId, Slot, TopicId};
 
 #[derive(Clone, PartialEq, Serialize, Message)]
 pub struct Checkpoint {
@@ -34,6 +34,10 @@ pub struct Checkpoint {
     topics: Vec<StoredTopic>,
     #[prost(message, repeated, tag = "10")]
     recent_commits: Vec<RecentCommit>,
+    #[prost(message, repeated, tag = "11")]
+    writers: Vec<Member>,
+    #[prost(message, optional, tag = "12")]
+    sequencer: Option<NodeId>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Message)]
@@ -125,6 +129,8 @@ impl From<&State> for Checkpoint {
             catalog: cataloguer.finish(),
             topics,
             recent_commits: state.recent_commits.iter().map(|&(slot, id)| RecentCommit { slot, id }).collect(),
+            writers: state.writers().map(|member| Member::clone(member)).collect(),
+            sequencer: state.sequencer,
         }
     }
 }
@@ -145,6 +151,8 @@ impl TryFrom<Checkpoint> for State {
             floor: stored.floor,
             sessions: stored.sessions.iter().map(session).collect(),
             recent_commits: stored.recent_commits.iter().map(|commit| (commit.slot, commit.id)).collect(),
+            writers: stored.writers.into_iter().map(|member| (member.id, Arc::new(member))).collect(),
+            sequencer: stored.sequencer,
             ..Self::default()
         };
         let blocks = stored.catalog.open(None)?;

@@ -1,8 +1,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
+use siltlog_store::Guard;
+
 use super::apply::Stamp;
 use super::fact::{Decided, Fact, StoredFact, TopicConfigured, TopicCreated, TopicGrown, TopicRestored, Trimmed};
-use super::{Refusal, Request, State, Submission, Topic, append, swap};
+use super::{Member, Refusal, Request, Session, State, Submission, Topic, append, swap};
+use crate::SessionId;
 
 pub const MAX_TOPICS: usize = 100_000;
 pub const MAX_PARTITIONS_PER_TOPIC: u32 = 100_000;
@@ -16,10 +19,19 @@ const EXTENTS_PER_COMMIT: u64 = 200;
 
 /// What the committer brings to a decision.
 #[derive(Debug, Clone, Copy)]
-pub struct Turn {
+pub struct Turn<'a> {
     pub now_ms: i64,
     /// The least number of commits in a volume.
     pub volume_commits: u64,
+    pub claim: Option<Claim<'a>>,
+}
+
+/// The committer takes the role of sequencer.
+#[derive(Debug, Clone, Copy)]
+pub struct Claim<'a> {
+    pub claimant: &'a Member,
+    /// Whether the present sequencer is also taken off the list of writers.
+    pub evicts: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -30,24 +42,34 @@ pub struct Decision {
 }
 
 /// Works out the next commit. Each submission sees the effects of those before it.
-pub fn decide(state: &State, submissions: &[Submission], turn: Turn) -> Decision {
+pub fn decide(state: &State, submissions: &[Submission], turn: Turn<'_>) -> Decision {
     let stamp = Stamp { slot: state.next_slot, time_ms: turn.now_ms, records_position: 0 };
     let mut draft = state.clone();
-    let mut facts = Vec::new();
-    let mut settled = 0;
+    let mut facts = turn.claim.map(|claim| claim.facts(state)).unwrap_or_default();
+    // Appends in a row see each other through these two, which is much cheaper than applying each to the draft.
+    let (mut partitions, mut numbers) = (append::Drafts::default(), BTreeMap::<SessionId, u64>::new());
+    let (mut settled, mut is_plain) = (0, true);
     for submission in submissions {
-        for fact in &facts[settled..] {
-            draft.apply_fact(fact, stamp).expect("about to commit a fact that contradicts the state");
+        let is_append = matches!(*submission.request, Request::Append(_));
+        if !(is_append && is_plain) {
+            for fact in &facts[settled..] {
+                draft.apply_fact(fact, stamp).expect("about to commit a fact that contradicts the state");
+            }
+            (settled, partitions, numbers) = (facts.len(), append::Drafts::default(), BTreeMap::new());
         }
-        settled = facts.len();
-        let Submission { session, number, .. } = *submission;
+        is_plain = is_append;
+        let Submission { session: session @ Session { id, epoch }, number, .. } = *submission;
+        let next_number = numbers.entry(id).or_insert_with(|| draft.next_number(id));
         // Below the floor, the session's objects may have been collected. Out of turn, it is a repeat or has overtaken.
-        if session.epoch < draft.floor || number != draft.next_number(session.id) {
+        if draft.has_forgotten(session) || (number != *next_number && Guard::TakesInTurn.is_on()) {
             continue;
         }
-        let mut decided = Decided { session: session.id, epoch: session.epoch, number, ..Decided::default() };
+        *next_number = number + 1;
+        let mut decided = Decided { session: id, epoch, number, ..Decided::default() };
         let effects = match &*submission.request {
-            Request::Append(segment) => Ok(append::decide(&draft, submission, segment, &mut decided.batches)),
+            Request::Append(segment) => {
+                Ok(append::decide(&draft, &mut partitions, submission, segment, &mut decided.batches))
+            }
             _ if submission.in_doubt => Err(Refusal::OutcomeUnknown),
             Request::Swap(swap) => swap::decide(&draft, swap, &mut decided.left_out),
             request => draft.effects(request),
@@ -66,6 +88,15 @@ pub fn decide(state: &State, submissions: &[Submission], turn: Turn) -> Decision
         facts.push(Fact::ProducersExpired(turn.now_ms - PRODUCER_EXPIRY_MS));
     }
     Decision { facts: facts.into_iter().map(|fact| StoredFact { fact: Some(fact) }).collect(), closes_volume }
+}
+
+impl Claim<'_> {
+    fn facts(self, state: &State) -> Vec<Fact> {
+        let id = self.claimant.id;
+        let evicted = state.sequencer.filter(|sequencer| self.evicts && *sequencer != id).map(Fact::WriterLeft);
+        let joined = (!state.lists(id)).then(|| Fact::WriterJoined(self.claimant.clone()));
+        evicted.into_iter().chain(joined).chain([Fact::SequencerChanged(id)]).collect()
+    }
 }
 
 impl State {
@@ -140,6 +171,14 @@ impl State {
             Request::AdvanceEpoch => facts.push(Fact::EpochAdvanced(self.epoch.number + 1)),
             Request::RaiseFloor(floor) if floor > self.epoch.number => return Err(Refusal::Changed),
             Request::RaiseFloor(floor) => facts.extend((floor > self.floor).then_some(Fact::FloorRaised(floor))),
+            Request::Join(ref member) => {
+                facts.extend((!self.lists(member.id)).then(|| Fact::WriterJoined(member.clone())))
+            }
+            Request::Leave { writer, successor } => {
+                facts.extend(self.lists(writer).then_some(Fact::WriterLeft(writer)));
+                let inherits = |successor: &_| self.sequencer == Some(writer) && *successor != writer;
+                facts.extend(successor.filter(inherits).filter(|id| self.lists(*id)).map(Fact::SequencerChanged));
+            }
         }
         Ok(facts)
     }

@@ -9,7 +9,7 @@ use prost::{Enumeration, Message, Oneof};
 use serde::Serialize;
 
 use super::catalog::{Catalog, StoredExtent};
-use crate::{ClusterId, CommitId, SegmentId, SessionId, Slot, TopicId};
+use crate::{ClusterId, CommitId, NodeId, SegmentId, SessionId, Slot, TopicId};
 
 #[derive(Clone, PartialEq, Serialize, Message)]
 pub struct Commit {
@@ -25,13 +25,17 @@ pub struct Commit {
     pub closes_volume: bool,
     #[prost(message, repeated, tag = "6")]
     pub facts: Vec<StoredFact>,
+    /// The server that wrote it; absent for a one-off command.
+    #[prost(message, optional, tag = "7")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub committer: Option<NodeId>,
 }
 
 /// Empty when the fact is of a kind that this version does not know.
 #[derive(Clone, PartialEq, Serialize, Message)]
 #[serde(transparent)]
 pub struct StoredFact {
-    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14")]
+    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17")]
     pub fact: Option<Fact>,
 }
 
@@ -69,6 +73,47 @@ pub enum Fact {
     ProducersExpired(i64),
     #[prost(message, tag = "14")]
     Swapped(Swapped),
+    #[prost(message, tag = "15")]
+    WriterJoined(Member),
+    /// If it was the sequencer, there is none now.
+    #[prost(message, tag = "16")]
+    WriterLeft(NodeId),
+    #[prost(message, tag = "17")]
+    SequencerChanged(NodeId),
+}
+
+/// A server, and where it is found.
+#[derive(Clone, PartialEq, Eq, Serialize, Message)]
+pub struct Member {
+    #[prost(message, required, tag = "1")]
+    pub id: NodeId,
+    /// `host:port` of its peer channel.
+    #[prost(string, tag = "2")]
+    pub peer_address: String,
+    /// Empty if it listens on every address of a machine that it shares with all its peers.
+    #[prost(string, tag = "3")]
+    pub kafka_host: String,
+    #[prost(uint32, tag = "4")]
+    pub kafka_port: u32,
+    #[prost(int32, tag = "5")]
+    pub broker_id: i32,
+    #[prost(uint32, tag = "6")]
+    pub lanes: u32,
+    #[prost(bool, tag = "7")]
+    pub is_writer: bool,
+    #[prost(bool, tag = "8")]
+    pub is_reader: bool,
+}
+
+impl Member {
+    /// As `host:port`.
+    pub fn kafka_address(&self) -> String {
+        match self.kafka_host.as_str() {
+            "" => format!("0.0.0.0:{}", self.kafka_port),
+            host if host.contains(':') => format!("[{host}]:{}", self.kafka_port),
+            host => format!("{host}:{}", self.kafka_port),
+        }
+    }
 }
 
 /// A submission's outcome. Its effects are the facts before this one.

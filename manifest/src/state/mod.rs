@@ -15,17 +15,19 @@ pub mod settings;
 mod swap;
 #[cfg(test)]
 mod tests;
+pub(crate) mod wire;
 
 use std::sync::Arc;
 
 use imbl::{OrdMap, Vector};
+use siltlog_store::Guard;
 
 pub use apply::Contradiction;
 pub use checkpoint::Checkpoint;
 pub use class::StorageClass;
-pub use decide::{Decision, MAX_PARTITIONS, MAX_PARTITIONS_PER_TOPIC, MAX_TOPICS, Turn, decide};
+pub use decide::{Claim, Decision, MAX_PARTITIONS, MAX_PARTITIONS_PER_TOPIC, MAX_TOPICS, Turn, decide};
 pub use extent::{Block, Extent, Home, Sealed, Totals};
-pub use fact::{BatchOutcome, Cleaning, Commit, Refusal};
+pub use fact::{BatchOutcome, Cleaning, Commit, Member, Refusal};
 pub use partition::Partition;
 pub use request::{
     BatchInfo, BlockInfo, Expiry, ProducerSequence, Removal, Replacement, Request, SegmentInfo, Session, Submission,
@@ -33,7 +35,7 @@ pub use request::{
 };
 pub use settings::TopicConfig;
 
-use crate::{ClusterId, CommitId, SessionId, Slot, TopicId};
+use crate::{ClusterId, CommitId, NodeId, SessionId, Slot, TopicId};
 
 /// The log as of one commit. Its maps are persistent, so a clone is cheap and a snapshot needs no lock.
 #[derive(Debug, Default, Clone, PartialEq)]
@@ -47,6 +49,9 @@ pub struct State {
     epoch: Epoch,
     floor: u64,
     sessions: OrdMap<SessionId, SessionState>,
+    writers: OrdMap<NodeId, Arc<Member>>,
+    /// One of the writers.
+    sequencer: Option<NodeId>,
     /// Deleted topics too, until they are purged.
     topics: OrdMap<TopicId, Arc<Topic>>,
     /// Live topics only.
@@ -120,6 +125,10 @@ impl State {
         self.last_commit
     }
 
+    pub fn last_slot(&self) -> Slot {
+        self.recent_commits.back().map(|(slot, _)| *slot).unwrap_or_default()
+    }
+
     pub fn last_commit_ms(&self) -> i64 {
         self.last_commit_ms
     }
@@ -158,6 +167,29 @@ impl State {
     /// The number that `decide` takes next from `session`.
     pub fn next_number(&self, session: SessionId) -> u64 {
         self.sessions.get(&session).map_or(0, |session| session.next_number)
+    }
+
+    /// Whether `session` is below the floor, so that its objects may have been collected.
+    pub(crate) fn has_forgotten(&self, session: Session) -> bool {
+        session.epoch < self.floor && Guard::RefusesBelowFloor.is_on()
+    }
+
+    /// Whether the submission has been decided, or never can be.
+    pub(crate) fn has_passed(&self, session: Session, number: u64) -> bool {
+        self.has_forgotten(session) || number < self.next_number(session.id)
+    }
+
+    /// Those that have joined, and have neither left nor been found dead.
+    pub fn writers(&self) -> impl Iterator<Item = &Arc<Member>> {
+        self.writers.values()
+    }
+
+    pub fn lists(&self, writer: NodeId) -> bool {
+        self.writers.contains_key(&writer)
+    }
+
+    pub fn sequencer(&self) -> Option<&Arc<Member>> {
+        self.writers.get(&self.sequencer?)
     }
 
     /// A live topic.

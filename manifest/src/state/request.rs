@@ -1,13 +1,13 @@
-//! What processes ask for. Requests are never stored; only the facts that `decide` draws from them are.
+//! What processes ask for. The chain never holds requests, only the facts that `decide` draws from them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::fact::Cleaning;
-use super::{Extent, TopicConfig};
-use crate::{ClusterId, SegmentId, SessionId, TopicId};
+use super::{Extent, Member, TopicConfig};
+use crate::{ClusterId, NodeId, SegmentId, SessionId, TopicId};
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Submission {
     pub session: Session,
     pub number: u64,
@@ -24,7 +24,7 @@ pub struct Session {
     pub epoch: u64,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Request {
     /// Does nothing if the cluster exists.
     CreateCluster(ClusterId),
@@ -65,9 +65,16 @@ pub enum Request {
     Swap(Swap),
     AdvanceEpoch,
     RaiseFloor(u64),
+    /// Does nothing if the writer is listed.
+    Join(Member),
+    /// Takes a writer off the list. If it is the sequencer, the role goes to `successor`, provided that one is listed.
+    Leave {
+        writer: NodeId,
+        successor: Option<NodeId>,
+    },
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Expiry {
     pub topic: TopicId,
     /// What the offsets were worked out from.
@@ -77,7 +84,7 @@ pub struct Expiry {
 
 /// A compactor's output. Each replacement is taken or left out on its own, so that one busy topic cannot starve the
 /// others in a shared segment.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Swap {
     /// The earliest in which any of its new objects was uploaded.
     pub epoch: u64,
@@ -85,7 +92,7 @@ pub struct Swap {
     pub replacements: Vec<Replacement>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Replacement {
     pub topic: TopicId,
     pub partition: u32,
@@ -96,7 +103,7 @@ pub struct Replacement {
     pub removal: Option<Removal>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Removal {
     /// The settings under which records were removed.
     pub config: Arc<TopicConfig>,
@@ -109,19 +116,25 @@ pub struct Removal {
 }
 
 /// A fresh segment's index. Blocks lie back to back, as do the batches in each.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct SegmentInfo {
     pub id: SegmentId,
     pub blocks: Vec<BlockInfo>,
 }
 
-#[derive(Debug, Clone)]
+impl SegmentInfo {
+    pub fn size_bytes(&self) -> u64 {
+        self.blocks.iter().flat_map(|block| &block.batches).map(|batch| u64::from(batch.size_bytes)).sum()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
 pub struct BlockInfo {
     pub crc32c: u32,
     pub batches: Vec<BatchInfo>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct BatchInfo {
     pub topic: TopicId,
     pub partition: u32,
@@ -132,7 +145,7 @@ pub struct BatchInfo {
     pub sequence: Option<ProducerSequence>,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct ProducerSequence {
     pub producer_id: i64,
     pub producer_epoch: i16,

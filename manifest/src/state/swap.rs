@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use siltlog_store::Guard;
+
 use super::apply::require;
 use super::catalog::Cataloguer;
 use super::fact::{Fact, Replaced, Swapped};
@@ -45,7 +47,7 @@ fn judge(state: &State, replacement: &Replacement) -> Option<Range<i64>> {
     let partition = topic.partition(replacement.partition)?;
     let offsets = old.first().zip(old.last()).map_or(0..0, |(first, last)| first.offsets.start..last.offsets.end);
     let live = old.iter().filter(|extent| extent.offsets.end > partition.start_offset);
-    if !live.eq(partition.extents_in(offsets.clone())) {
+    if !live.eq(partition.extents_in(offsets.clone())) && Guard::ChecksSwapInputs.is_on() {
         return None;
     }
     let is_sound = match removal {

@@ -65,10 +65,14 @@ impl Log {
     }
 
     fn draft(&self, submissions: &[Submission]) -> Commit {
-        let Decision { facts, closes_volume } =
-            decide(&self.state, submissions, Turn { now_ms: self.now_ms, volume_commits: self.volume_commits });
+        let Decision { facts, closes_volume } = decide(
+            &self.state,
+            submissions,
+            Turn { now_ms: self.now_ms, volume_commits: self.volume_commits, claim: None },
+        );
         let id = CommitId::from(u128::from(self.state.last_commit()) + 1);
         Commit {
+            committer: None,
             id,
             parent: self.state.last_commit(),
             slot: self.state.next_slot(),

@@ -1,41 +1,84 @@
-//! How a node shows itself.
+//! How a node shows itself and its fellows.
 //!
 //! Idempotent librdkafka sends one partition per request and five requests per broker, which a commit of 100 ms would
 //! throttle. So it is shown several brokers at one address: lanes. Versions before 2.10 stall on a shared address.
 
+use std::net::IpAddr;
 use std::ops::Range;
 
 use kafka_protocol::messages::BrokerId;
 use kafka_protocol::protocol::StrBytes;
-use siltlog_manifest::TopicId;
+use siltlog_manifest::state::{Member, Topic};
+
+use super::Door;
+use crate::placement;
 
 pub const MAX_LANES: u8 = 64;
 
-/// The node as one client sees it. Any of its ids answers for any partition.
-#[derive(Debug, Clone)]
+/// The nodes as one client sees them. Any of their ids answers for any partition.
 pub(super) struct Brokers {
+    /// Never empty.
+    nodes: Vec<Broker>,
+    /// This one, unless it is leaving.
+    nearest: usize,
+}
+
+pub(super) struct Broker {
     pub host: StrBytes,
     pub port: i32,
     pub ids: Range<i32>,
 }
 
 impl Brokers {
-    pub fn all(&self) -> impl Iterator<Item = BrokerId> {
-        self.ids.clone().map(BrokerId)
+    /// For a client that reached this node at `local`.
+    pub fn new(door: &Door, local: IpAddr, has_lanes: bool) -> Self {
+        let me = &door.node.me;
+        let mut servers = door.node.manifest.servers();
+        let is_inside = |server: &Member| server.kafka_host.parse().is_ok_and(|host: IpAddr| host.is_loopback());
+        servers.retain(|server| server.id == me.id || local.is_loopback() || !is_inside(server));
+        let mut fellows = placement::fellows(&servers, me.is_writer);
+        if fellows.is_empty() {
+            fellows.push(me.clone());
+        }
+        let broker = |server: &Member| {
+            let host = match server.id == me.id {
+                true => door.options.advertised_host.clone(),
+                false => Some(server.kafka_host.clone()).filter(|host| !host.is_empty()),
+            };
+            let lanes = if has_lanes { server.lanes.clamp(1, MAX_LANES.into()) as i32 } else { 1 };
+            Broker {
+                host: StrBytes::from_string(host.unwrap_or_else(|| local.to_string())),
+                port: server.kafka_port as i32,
+                ids: server.broker_id..server.broker_id + lanes,
+            }
+        };
+        let nearest = fellows.iter().position(|server| server.id == me.id).unwrap_or(0);
+        Self { nodes: fellows.iter().map(|server| broker(server)).collect(), nearest }
     }
 
-    pub fn controller(&self) -> BrokerId {
-        BrokerId(self.ids.start)
+    pub fn all(&self) -> impl Iterator<Item = (BrokerId, &Broker)> {
+        self.nodes.iter().flat_map(|node| node.ids.clone().map(move |id| (BrokerId(id), node)))
     }
 
-    pub fn leader(&self, topic: TopicId, partition: u32) -> BrokerId {
-        let turn = u64::from(u128::from(topic) as u32) + u64::from(partition);
-        BrokerId(self.ids.start + (turn % self.ids.len() as u64) as i32)
+    /// For requests that are about no partition.
+    pub fn nearest(&self) -> (BrokerId, &Broker) {
+        let node = &self.nodes[self.nearest];
+        (BrokerId(node.ids.start), node)
+    }
+
+    /// For each partition.
+    pub fn leaders(&self, topic: &Topic) -> Vec<BrokerId> {
+        let firsts: Vec<i32> = self.nodes.iter().map(|node| node.ids.start).collect();
+        let leader = |(place, partition): (usize, u64)| {
+            let (ids, turn) = (&self.nodes[place].ids, u64::from(u128::from(topic.id) as u32) + partition);
+            BrokerId(ids.start + (turn % ids.len() as u64) as i32)
+        };
+        placement::spread(topic.id, topic.partition_count(), &firsts).into_iter().zip(0..).map(leader).collect()
     }
 }
 
 /// Drawn from the address, so that it outlasts a restart and differs between nodes, with nothing stored.
-pub(super) fn first_id(host: &str, port: u16) -> i32 {
+pub fn broker_id(host: &str, port: u16) -> i32 {
     let hash = siltlog_segment::checksum(format!("{host}:{port}").as_bytes());
     (hash % 10_000_000) as i32 * 100
 }

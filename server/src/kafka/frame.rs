@@ -80,7 +80,7 @@ async fn fill(
 }
 
 /// `memory` is what the frames hold of a budget, if anything.
-pub(super) async fn write(
+pub(crate) async fn write(
     socket: &mut (impl AsyncWrite + Unpin),
     frames: Rope,
     memory: Option<&Grant>,

@@ -1,4 +1,4 @@
-//! What clients ask about the node itself.
+//! What clients ask about the nodes themselves.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,7 +16,7 @@ use kafka_protocol::messages::{
 };
 
 use super::{Client, text, topic_name};
-use crate::kafka::brokers::wants_lanes;
+use crate::kafka::brokers::{Broker, wants_lanes};
 use crate::kafka::table::{APIS, Api};
 
 /// Create, alter, describe, cluster action, describe and alter settings, and idempotent write: all that there are.
@@ -36,7 +36,7 @@ fn advertised(api: &Api) -> ApiVersion {
 
 pub(super) async fn api_versions(client: &Client, request: ApiVersionsRequest, _: i16) -> Result<ApiVersionsResponse> {
     if wants_lanes(&request.client_software_name, &request.client_software_version) {
-        client.lanes.store(client.door.options.lanes, Relaxed);
+        client.has_lanes.store(true, Relaxed);
     }
     Ok(ApiVersionsResponse::default().with_api_keys(APIS.iter().map(advertised).collect()))
 }
@@ -63,12 +63,12 @@ pub(super) async fn describe_cluster(
             .with_error_message(Some(text("this is a broker, and there are no controllers"))));
     }
     let brokers = client.brokers();
-    let broker = |id| {
-        DescribeClusterBroker::default().with_broker_id(id).with_host(brokers.host.clone()).with_port(brokers.port)
+    let broker = |(id, node): (_, &Broker)| {
+        DescribeClusterBroker::default().with_broker_id(id).with_host(node.host.clone()).with_port(node.port)
     };
     Ok(response
         .with_cluster_id(text(&client.node().manifest.cluster().to_string()))
-        .with_controller_id(brokers.controller())
+        .with_controller_id(brokers.nearest().0)
         .with_brokers(brokers.all().map(broker).collect())
         .with_cluster_authorized_operations(operations(
             request.include_cluster_authorized_operations,

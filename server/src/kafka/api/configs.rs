@@ -107,7 +107,9 @@ fn entries(
         }
         // The empty name asks for the cluster's altered defaults.
         BROKER if name.is_empty() => Ok(Vec::new()),
-        BROKER if name.parse().is_ok_and(|id| client.brokers().ids.contains(&id)) => Ok(broker_entries(client, name)),
+        BROKER if name.parse().is_ok_and(|id| client.brokers().nearest().1.ids.contains(&id)) => {
+            Ok(broker_entries(client, name))
+        }
         BROKER => Err(Failure::invalid_request(format!("{name:?} is not this broker's id"))),
         kind => Err(Failure::invalid_request(format!(
             "only topics and brokers have settings here, not resources of type {kind}"
@@ -118,9 +120,10 @@ fn entries(
 /// The broker settings that have a counterpart here.
 fn broker_entries(client: &Client, id: &str) -> Vec<DescribeConfigsResourceResult> {
     let (defaults, brokers) = (client.node().admin.defaults(), client.brokers());
+    let (_, node) = brokers.nearest();
     let (int, long, string) = (Kind::Int(0, 0), Kind::Long(0), Kind::OneOf(&[]));
     let own = [
-        ("advertised.listeners", format!("PLAINTEXT://{}:{}", brokers.host.as_str(), brokers.port), string),
+        ("advertised.listeners", format!("PLAINTEXT://{}:{}", node.host.as_str(), node.port), string),
         ("auto.create.topics.enable", client.door.options.auto_create.to_string(), Kind::Bool),
         ("broker.id", id.to_owned(), int),
         ("default.replication.factor", "1".into(), int),
@@ -265,7 +268,8 @@ pub(super) async fn list_config_resources(
         return Ok(response.with_error_code(Code::KafkaStorageError.code()));
     };
     let topics = state.topics().map(|topic| (TOPIC, topic.name.to_string()));
-    let all = topics.chain(client.brokers().ids.map(|id| (BROKER, id.to_string())));
+    let brokers = client.brokers();
+    let all = topics.chain(brokers.all().map(|(id, _)| (BROKER, id.0.to_string())));
     // Version 0 lists only client metrics.
     let listed = all.filter(|(kind, _)| version > 0 && (kinds.is_empty() || kinds.contains(kind)));
     let resource =

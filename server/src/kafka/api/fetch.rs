@@ -10,11 +10,13 @@ use siltlog_store::Grant;
 
 use super::{Client, by_id, by_name, partition_index};
 use crate::kafka::codes;
+use crate::peer::Relay;
 
 /// What a connection's fetches remember.
 #[derive(Default)]
 pub(super) struct History {
     ahead: ReadAhead,
+    relay: Relay,
     /// A client repeats a failing fetch many times a second.
     last_logged: Option<ReadError>,
 }
@@ -51,7 +53,11 @@ pub(super) async fn fetch(client: &Client, request: FetchRequest, version: i16) 
     let fetch = Fetch { wants, max_bytes: request.max_bytes.max(0) as usize, min_bytes };
     let mut history = client.fetching.lock().await;
     let give_up = async { drop(tokio::time::timeout(wait, client.closing.cancelled()).await) };
-    let fetched = client.node().reader.fetch(&fetch, &mut history.ahead, give_up).await;
+    let (node, History { ahead, relay, .. }) = (client.node(), &mut *history);
+    let fetched = match node.me.is_reader {
+        true => node.reader.fetch(&fetch, ahead, give_up).await,
+        false => relay.fetch(node, &fetch, ahead, give_up).await,
+    };
 
     let mut parts = fetched.parts.into_iter();
     out.begin(0, request.topics.len());

@@ -22,7 +22,8 @@ pub(super) async fn find_coordinator(
     version: i16,
 ) -> Result<FindCoordinatorResponse> {
     let brokers = client.brokers();
-    let (id, host, port) = (brokers.controller(), brokers.host, brokers.port);
+    let (id, node) = brokers.nearest();
+    let (host, port) = (node.host.clone(), node.port);
     let response = FindCoordinatorResponse::default();
     if version < 4 {
         return Ok(response.with_node_id(id).with_host(host).with_port(port).with_error_message(None));

@@ -22,7 +22,7 @@ use siltlog_segment::LEADER_EPOCH;
 
 use super::cluster::{CLUSTER_OPERATIONS, operations};
 use super::{Client, by_id, by_name, text, topic_name, uuid};
-use crate::kafka::brokers::Brokers;
+use crate::kafka::brokers::{Broker, Brokers};
 use crate::kafka::codes::{self, Failure};
 
 /// Read, write, create, delete, alter, describe, and describe and alter settings: all that there are.
@@ -52,12 +52,13 @@ pub(super) async fn metadata(client: &Client, request: MetadataRequest, version:
             asked.iter().map(answer).collect()
         }
     };
-    let broker =
-        |id| MetadataResponseBroker::default().with_node_id(id).with_host(brokers.host.clone()).with_port(brokers.port);
+    let broker = |(id, node): (_, &Broker)| {
+        MetadataResponseBroker::default().with_node_id(id).with_host(node.host.clone()).with_port(node.port)
+    };
     Ok(MetadataResponse::default()
         .with_brokers(brokers.all().map(broker).collect())
         .with_cluster_id(Some(text(&manifest.cluster().to_string())))
-        .with_controller_id(brokers.controller())
+        .with_controller_id(brokers.nearest().0)
         .with_cluster_authorized_operations(operations(
             request.include_cluster_authorized_operations,
             CLUSTER_OPERATIONS,
@@ -93,10 +94,9 @@ async fn resolve(client: &Client, asked: &[TopicRef], may_create: bool) -> (Arc<
 }
 
 fn describe(topic: &Topic, brokers: &Brokers) -> MetadataResponseTopic {
-    let partitions = (0..topic.partition_count()).map(|index| {
-        let leader = brokers.leader(topic.id, index);
+    let partitions = brokers.leaders(topic).into_iter().zip(0..).map(|(leader, index)| {
         MetadataResponsePartition::default()
-            .with_partition_index(index as i32)
+            .with_partition_index(index)
             .with_leader_id(leader)
             .with_leader_epoch(LEADER_EPOCH)
             .with_replica_nodes(vec![leader])
@@ -157,8 +157,9 @@ pub(super) async fn describe_topic_partitions(
         let first = if name == from_name { (from_index as u32).min(topic.partition_count()) } else { 0 };
         let end = topic.partition_count().min(first + room);
         room -= end - first;
+        let leaders = brokers.leaders(topic);
         let partitions = (first..end).map(|index| {
-            let leader = brokers.leader(topic.id, index);
+            let leader = leaders[index as usize];
             DescribeTopicPartitionsResponsePartition::default()
                 .with_partition_index(index as i32)
                 .with_leader_id(leader)

@@ -12,7 +12,7 @@ mod topics;
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result, bail};
 use bytes::{Buf, BufMut, Bytes};
@@ -38,7 +38,7 @@ pub(super) struct Client {
     local: SocketAddr,
     /// Once cancelled, no more requests are read, and none waits for records.
     closing: CancellationToken,
-    lanes: AtomicU8,
+    has_lanes: AtomicBool,
     fetching: Mutex<fetch::History>,
 }
 
@@ -71,7 +71,7 @@ pub(super) struct Reply {
 
 impl Client {
     pub fn new(door: Arc<Door>, local: SocketAddr, closing: CancellationToken) -> Self {
-        Self { door, local, closing, lanes: AtomicU8::new(1), fetching: Mutex::default() }
+        Self { door, local, closing, has_lanes: AtomicBool::new(false), fetching: Mutex::default() }
     }
 
     pub fn node(&self) -> &Node {
@@ -79,10 +79,7 @@ impl Client {
     }
 
     fn brokers(&self) -> Brokers {
-        let Door { options, first_broker_id, .. } = &*self.door;
-        let host = options.advertised_host.clone().unwrap_or_else(|| self.local.ip().to_canonical().to_string());
-        let ids = *first_broker_id..first_broker_id + i32::from(self.lanes.load(Relaxed));
-        Brokers { host: StrBytes::from_string(host), port: options.advertised_port.into(), ids }
+        Brokers::new(&self.door, self.local.ip().to_canonical(), self.has_lanes.load(Relaxed))
     }
 }
 

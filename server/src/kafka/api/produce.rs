@@ -26,6 +26,8 @@ const ANSWER_EARLY: Duration = Duration::from_millis(500);
 
 /// About what each topic and partition of a request takes in memory, beside its records, until it is answered.
 const ENTRY_BYTES: usize = 384;
+/// The message is repeated for each partition.
+const NAMED_WRITERS: usize = 8;
 
 struct Topic {
     topic: TopicRef,
@@ -48,13 +50,14 @@ pub(in crate::kafka) async fn produce(
     let memory = call.client.node().writer.budget().take(body_bytes + bookkeeping_bytes).await;
     let patience = Duration::from_millis(timeout_ms.max(0) as u64).saturating_sub(ANSWER_EARLY).max(LEAST_PATIENCE);
     let deadline = Instant::now() + patience;
+    let wrong_role = role_fault(call.client.node());
     let mut incoming = Vec::new();
     let mut topics = Vec::with_capacity(topic_data.len());
     for data in topic_data {
         let topic = if call.version >= 13 { by_id(data.topic_id) } else { by_name(&data.name) };
         let partitions = data.partition_data.into_iter().map(|partition| {
             let batch = partition.records.unwrap_or_default();
-            let failure = role_fault(call.client.node()).or_else(|| protocol_fault(acks, call.version, &batch));
+            let failure = wrong_role.clone().or_else(|| protocol_fault(acks, call.version, &batch));
             if failure.is_none() {
                 incoming.push(Incoming { topic: topic.clone(), partition: partition_index(partition.index), batch });
             }
@@ -100,8 +103,16 @@ pub(in crate::kafka) async fn produce(
 }
 
 fn role_fault(node: &Node) -> Option<Failure> {
-    let message = "this node is not a writer; produce to one whose --roles include writer";
-    (!node.is_writer).then(|| Failure::new(Code::PolicyViolation, message))
+    if node.me.is_writer {
+        return None;
+    }
+    let state = node.manifest.snapshot();
+    let writers: Vec<String> = state.writers().take(NAMED_WRITERS).map(|writer| writer.kafka_address()).collect();
+    let advice = match &writers[..] {
+        [] => "none is running, so start one with --roles writer".to_owned(),
+        writers => format!("produce to {}", writers.join(" or ")),
+    };
+    Some(Failure::new(Code::PolicyViolation, format!("this node is not a writer; {advice}")))
 }
 
 fn protocol_fault(acks: i16, version: i16, batch: &Bytes) -> Option<Failure> {

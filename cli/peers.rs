@@ -1,0 +1,82 @@
+//! A server's flags for the peer channel, and how it describes itself to the others.
+
+use std::io::Read;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use siltlog_server::peer::{MIN_SECRET_BYTES, Secret};
+use tokio::net::TcpListener;
+
+use crate::values;
+
+#[derive(clap::Args)]
+pub struct PeerArgs {
+    /// Where other nodes connect. They find it in the store, so port 0 will do. Beyond loopback it needs a secret
+    #[arg(long, env = "SILTLOG_PEER_LISTEN", default_value = "127.0.0.1:0", value_name = "ADDRESS", value_parser = values::address)]
+    peer_listen: String,
+    /// The address that other nodes are told to use [default: --peer-listen, with the host of --advertise if that is 0.0.0.0]
+    #[arg(long, env = "SILTLOG_PEER_ADVERTISE", value_name = "HOST:PORT", value_parser = values::address)]
+    peer_advertise: Option<String>,
+    /// A file with the secret that all nodes share, of at least 16 bytes. Keep it out of the store
+    #[arg(long, env = "SILTLOG_PEER_SECRET_FILE", value_name = "FILE")]
+    peer_secret_file: Option<PathBuf>,
+}
+
+/// A peer channel that listens, and does not answer yet.
+pub struct PeerDoor {
+    pub listener: TcpListener,
+    /// As the others are told it.
+    pub address: String,
+    /// The host in that address, unless it is loopback.
+    pub outside_host: Option<String>,
+}
+
+const MAX_SECRET_BYTES: u64 = 4096;
+
+impl PeerArgs {
+    pub fn secret(&self) -> Result<Secret> {
+        let Some(path) = &self.peer_secret_file else { return Ok(Secret::default()) };
+        let mut bytes = Vec::new();
+        let read = std::fs::File::open(path).and_then(|file| file.take(MAX_SECRET_BYTES + 1).read_to_end(&mut bytes));
+        read.with_context(|| format!("cannot read the --peer-secret-file {}", path.display()))?;
+        Secret::new(&bytes).filter(|_| bytes.len() as u64 <= MAX_SECRET_BYTES).ok_or_else(|| {
+            anyhow!(
+                "the --peer-secret-file {} must hold {MIN_SECRET_BYTES} to {MAX_SECRET_BYTES} bytes; make one with \
+                 `head -c 32 /dev/urandom | base64`, and give every node the same",
+                path.display()
+            )
+        })
+    }
+
+    pub async fn listen(&self, secret: &Secret, advertised_host: Option<&str>) -> Result<PeerDoor> {
+        let failure = || format!("cannot listen on {} (choose another with --peer-listen)", self.peer_listen);
+        let wanted: Vec<SocketAddr> = tokio::net::lookup_host(&self.peer_listen).await.with_context(failure)?.collect();
+        let is_loopback = |address: &SocketAddr| address.ip().is_loopback();
+        ensure!(
+            !secret.is_none() || wanted.iter().all(is_loopback),
+            "whoever reaches --peer-listen {} has full authority over the log, so beyond loopback it needs \
+             --peer-secret-file",
+            self.peer_listen
+        );
+        let listener = TcpListener::bind(&wanted[..]).await.with_context(failure)?;
+        let bound = listener.local_addr()?;
+        let address = match (&self.peer_advertise, advertised_host) {
+            (Some(address), _) => address.clone(),
+            (None, _) if !bound.ip().is_unspecified() => bound.to_string(),
+            (None, Some(host)) => values::show_address(host, bound.port()),
+            (None, None) => anyhow::bail!(
+                "other nodes cannot connect to {}; name this machine with --advertise, or give --peer-listen one of its \
+                 addresses",
+                bound.ip()
+            ),
+        };
+        let is_inside = address.parse().is_ok_and(|address| is_loopback(&address));
+        ensure!(
+            is_inside || !secret.is_none(),
+            "without --peer-secret-file, nodes connect only to loopback, and --peer-advertise {address} is not that"
+        );
+        let outside_host = values::host_and_port(&address).ok().filter(|_| !is_inside).map(|(host, _)| host);
+        Ok(PeerDoor { listener, address, outside_host })
+    }
+}

@@ -1,0 +1,130 @@
+//! Membership. Every writer and reader greets every other once a second, and keeps the chain's list of writers true.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::message::{Card, Mark, Speech};
+use super::{CALL_PATIENCE, PeerError, Peers, not_understood};
+use crate::sequencer::Pending;
+use crate::sequencer::head::Head;
+use crate::sequencer::route::Route;
+use crate::state::{Member, Request, State};
+
+const ROUND_SPACING: Duration = Duration::from_secs(1);
+
+/// `settled` hears when the others know of this node, and it of them.
+pub async fn run(head: Arc<Head>, peers: Arc<Peers>, settled: oneshot::Sender<()>) {
+    let is_listed = |state: &State| !peers.me.is_writer || state.lists(peers.me.id);
+    let (mut states, mut settled) = (head.state.subscribe(), Some(settled));
+    let mut change = None::<Pending>;
+    loop {
+        let (began_at, was_listed) = (Instant::now(), is_listed(&head.snapshot()));
+        greet_all(&head, &peers).await;
+        if was_listed
+            && !peers.contacts.lock().has_newcomer()
+            && let Some(settled) = settled.take()
+        {
+            let _ = settled.send(());
+        }
+        if change.as_mut().is_none_or(|pending| pending.now_or_never().is_some()) {
+            change = correction(&head, &peers, settled.is_some()).map(|request| head.submit(request));
+        }
+        loop {
+            let has_news = {
+                let state = states.borrow_and_update().clone();
+                let mut contacts = peers.contacts.lock();
+                contacts.review(&state);
+                contacts.has_newcomer() || (is_listed(&state) && !was_listed)
+            };
+            tokio::select! {
+                biased;
+                () = std::future::ready(()), if has_news => break,
+                () = tokio::time::sleep_until(began_at + ROUND_SPACING) => break,
+                () = peers.introduced.notified() => {}
+                _ = states.changed() => {}
+            }
+        }
+    }
+}
+
+/// What this node should have changed in the list of writers.
+fn correction(head: &Head, peers: &Peers, is_new: bool) -> Option<Request> {
+    let state = head.snapshot();
+    let route = head.route(&state);
+    let contacts = peers.contacts.lock();
+    if route == Route::Sequence {
+        return contacts
+            .dead_writers()
+            .find(|id| state.lists(*id))
+            .map(|writer| Request::Leave { writer, successor: None });
+    }
+    let is_missing = peers.me.is_writer && !peers.is_leaving() && !state.lists(peers.me.id);
+    // One that the sequencer cannot hear would only be found dead again, and an idle cluster would write for ever.
+    let is_heard = state.sequencer().is_some_and(|sequencer| contacts.answers(sequencer.id));
+    let joins = is_missing && (is_new || is_heard) && !matches!(route, Route::Claim { .. });
+    joins.then(|| Request::Join(Member::clone(&peers.me)))
+}
+
+async fn greet_all(head: &Head, peers: &Peers) {
+    let members = {
+        let mut contacts = peers.contacts.lock();
+        contacts.review(&head.snapshot());
+        contacts.begin_round()
+    };
+    join_all(members.iter().map(|member| greet(head, peers, member))).await;
+}
+
+async fn greet(head: &Head, peers: &Peers, member: &Member) {
+    let exchange = async {
+        let answer = peers.call(member, Speech::Card(card(head, peers, member)), CALL_PATIENCE).await?;
+        let Speech::Card(card) = answer else { return Err(not_understood()) };
+        peers.vet(head, card.mark).await.map(|()| card)
+    };
+    match exchange.await {
+        Ok(card) => {
+            let mut contacts = peers.contacts.lock();
+            contacts.met(&card, &head.snapshot());
+            contacts.answered(member.id);
+            head.stir();
+        }
+        Err(error) => peers.missed(head, member, &error),
+    }
+}
+
+pub(super) async fn receive(head: &Head, peers: &Peers, theirs: Card) -> Result<Card, PeerError> {
+    peers.vet(head, theirs.mark).await?;
+    peers.contacts.lock().met(&theirs, &head.snapshot());
+    peers.introduced.notify_one();
+    Ok(card(head, peers, &theirs.member))
+}
+
+fn card(head: &Head, peers: &Peers, to: &Member) -> Card {
+    let (state, contacts) = (head.snapshot(), peers.contacts.lock());
+    Card {
+        member: Member::clone(&peers.me),
+        mark: Mark::of(&state),
+        is_leaving: peers.is_leaving(),
+        lists_you: state.lists(to.id),
+        readers: contacts.reachable().filter(|member| !member.is_writer).map(|member| Member::clone(member)).collect(),
+    }
+}
+
+/// Tells the others to stop sending clients here.
+pub async fn announce_leaving(head: &Head, peers: &Peers) {
+    peers.is_leaving.store(true, SeqCst);
+    greet_all(head, peers).await;
+}
+
+/// The request that takes this node off the list, and passes the role on if it has it.
+pub fn departure(head: &Head, peers: &Peers) -> Option<Request> {
+    let state = head.snapshot();
+    let contacts = peers.contacts.lock();
+    let successor = contacts.reachable().map(|member| member.id).find(|id| state.lists(*id));
+    state.lists(peers.me.id).then_some(Request::Leave { writer: peers.me.id, successor })
+}

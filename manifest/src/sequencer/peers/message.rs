@@ -1,0 +1,98 @@
+//! What servers say to each other. Each message is in an envelope, as stored metadata is.
+
+use bytes::Bytes;
+use prost::{Message, Oneof};
+
+use crate::chain::envelope::{self, PEER_MAGIC};
+use crate::state::wire::Parcel;
+use crate::state::{Member, State};
+use crate::{CommitId, NodeId, Slot};
+
+#[derive(Clone, PartialEq, Message)]
+struct Frame {
+    #[prost(oneof = "Speech", tags = "1, 2, 3, 4, 5, 6")]
+    speech: Option<Speech>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub enum Speech {
+    /// A greeting, and the answer to one.
+    #[prost(message, tag = "1")]
+    Card(Card),
+    #[prost(message, tag = "2")]
+    Forward(Forward),
+    /// The answer to `Forward`: whether there was room. It promises nothing.
+    #[prost(bool, tag = "3")]
+    Taken(bool),
+    /// Asks for the commits from this slot on, as soon as there are any.
+    #[prost(message, tag = "4")]
+    Follow(Slot),
+    #[prost(message, tag = "5")]
+    Feed(Feed),
+    #[prost(string, tag = "6")]
+    Refusal(String),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Card {
+    #[prost(message, required, tag = "1")]
+    pub member: Member,
+    #[prost(message, required, tag = "2")]
+    pub mark: Mark,
+    #[prost(bool, tag = "3")]
+    pub is_leaving: bool,
+    #[prost(bool, tag = "4")]
+    pub lists_you: bool,
+    /// Those without the writer role, which the chain does not list.
+    #[prost(message, repeated, tag = "5")]
+    pub readers: Vec<Member>,
+}
+
+/// A server's last confirmed commit, by which another can tell whether the two have the same bucket.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Mark {
+    #[prost(message, required, tag = "1")]
+    pub slot: Slot,
+    #[prost(message, required, tag = "2")]
+    pub commit: CommitId,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Forward {
+    #[prost(message, required, tag = "1")]
+    pub sender: NodeId,
+    #[prost(message, required, tag = "2")]
+    pub mark: Mark,
+    #[prost(message, required, tag = "3")]
+    pub parcel: Parcel,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Feed {
+    /// The envelopes of confirmed commits.
+    #[prost(bytes = "bytes", repeated, tag = "1")]
+    pub commits: Vec<Bytes>,
+    /// Those that were asked for are only in the bucket by now.
+    #[prost(bool, tag = "2")]
+    pub is_behind: bool,
+    #[prost(uint32, tag = "3")]
+    pub spacing_ms: u32,
+    #[prost(uint32, tag = "4")]
+    pub beat_in_us: u32,
+}
+
+impl Speech {
+    pub fn seal(self) -> Bytes {
+        envelope::seal(PEER_MAGIC, &Frame { speech: Some(self) })
+    }
+
+    pub fn open(bytes: &[u8]) -> Option<Self> {
+        envelope::open::<Frame>("", PEER_MAGIC, bytes).ok()?.speech
+    }
+}
+
+impl Mark {
+    pub fn of(state: &State) -> Self {
+        Self { slot: state.last_slot(), commit: state.last_commit() }
+    }
+}

@@ -1,0 +1,403 @@
+//! The form in which submissions travel to the sequencer, over the peer channel or through the inbox. Tags are part of
+//! the format.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use prost::{Message, Oneof};
+
+use super::apply::require;
+use super::catalog::{Blocks, Catalog, Cataloguer, StoredExtent};
+use super::fact::{TopicCreated, TopicRestored};
+use super::{
+    BatchInfo, BlockInfo, Cleaning, Contradiction, Expiry, Member, ProducerSequence, Removal, Replacement, Request,
+    SegmentInfo, Session, Submission, Swap, TopicConfig,
+};
+use crate::{ClusterId, NodeId, SegmentId, SessionId, TopicId};
+
+/// Submissions of one session, numbered one after another.
+#[derive(Clone, PartialEq, Message)]
+pub struct Parcel {
+    #[prost(message, required, tag = "1")]
+    session: SessionId,
+    #[prost(uint64, tag = "2")]
+    epoch: u64,
+    #[prost(uint64, tag = "3")]
+    first_number: u64,
+    #[prost(message, repeated, tag = "4")]
+    items: Vec<Item>,
+}
+
+/// A submission, and its segment if that is to ride in the commit.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Handed {
+    pub submission: Submission,
+    pub records: Bytes,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Item {
+    #[prost(bool, tag = "1")]
+    in_doubt: bool,
+    #[prost(bytes = "bytes", tag = "2")]
+    records: Bytes,
+    #[prost(oneof = "Asked", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16")]
+    request: Option<Asked>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+enum Asked {
+    #[prost(message, tag = "3")]
+    CreateCluster(ClusterId),
+    #[prost(message, tag = "4")]
+    Append(Segment),
+    #[prost(message, tag = "5")]
+    CreateTopic(TopicCreated),
+    #[prost(message, tag = "6")]
+    AlterTopic(Alteration),
+    #[prost(message, tag = "7")]
+    Trim(Trim),
+    #[prost(message, tag = "8")]
+    DeleteTopic(Deletion),
+    #[prost(message, tag = "9")]
+    RestoreTopic(TopicRestored),
+    #[prost(message, tag = "10")]
+    PurgeTopic(Purge),
+    #[prost(message, tag = "11")]
+    Expire(Expiries),
+    #[prost(message, tag = "12")]
+    Swap(Swaps),
+    #[prost(message, tag = "13")]
+    AdvanceEpoch(()),
+    #[prost(uint64, tag = "14")]
+    RaiseFloor(u64),
+    #[prost(message, tag = "15")]
+    Join(Member),
+    #[prost(message, tag = "16")]
+    Leave(Departure),
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Segment {
+    #[prost(message, required, tag = "1")]
+    id: SegmentId,
+    #[prost(message, repeated, tag = "2")]
+    blocks: Vec<Block>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Block {
+    #[prost(fixed32, tag = "1")]
+    crc32c: u32,
+    #[prost(message, repeated, tag = "2")]
+    batches: Vec<Batch>,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+struct Batch {
+    #[prost(message, required, tag = "1")]
+    topic: TopicId,
+    #[prost(uint32, tag = "2")]
+    partition: u32,
+    #[prost(uint32, tag = "3")]
+    size_bytes: u32,
+    #[prost(uint32, tag = "4")]
+    record_count: u32,
+    #[prost(int64, tag = "5")]
+    min_timestamp_ms: i64,
+    #[prost(int64, tag = "6")]
+    max_timestamp_ms: i64,
+    #[prost(sfixed64, optional, tag = "7")]
+    producer_id: Option<i64>,
+    #[prost(int32, tag = "8")]
+    producer_epoch: i32,
+    #[prost(int32, tag = "9")]
+    first_sequence: i32,
+    #[prost(bool, tag = "10")]
+    follows_failure: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Settings {
+    #[prost(btree_map = "string, string", tag = "1")]
+    values: BTreeMap<String, String>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Alteration {
+    #[prost(message, required, tag = "1")]
+    topic: TopicId,
+    #[prost(uint32, optional, tag = "2")]
+    partitions: Option<u32>,
+    /// None, or the old and the new.
+    #[prost(message, repeated, tag = "3")]
+    config: Vec<Settings>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Trim {
+    #[prost(message, required, tag = "1")]
+    topic: TopicId,
+    #[prost(uint32, repeated, tag = "2")]
+    partitions: Vec<u32>,
+    #[prost(int64, repeated, tag = "3")]
+    offsets: Vec<i64>,
+    /// For an expiry.
+    #[prost(btree_map = "string, string", tag = "4")]
+    config: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+struct Deletion {
+    #[prost(message, required, tag = "1")]
+    topic: TopicId,
+    #[prost(bool, tag = "2")]
+    purge: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+struct Purge {
+    #[prost(message, required, tag = "1")]
+    topic: TopicId,
+    #[prost(int64, tag = "2")]
+    deleted_at_ms: i64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Expiries {
+    #[prost(message, repeated, tag = "1")]
+    trims: Vec<Trim>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Swaps {
+    #[prost(uint64, tag = "1")]
+    epoch: u64,
+    #[prost(message, required, tag = "2")]
+    catalog: Catalog,
+    #[prost(message, repeated, tag = "3")]
+    replacements: Vec<Exchange>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Exchange {
+    #[prost(message, required, tag = "1")]
+    topic: TopicId,
+    #[prost(uint32, tag = "2")]
+    partition: u32,
+    #[prost(message, repeated, tag = "3")]
+    old: Vec<StoredExtent>,
+    #[prost(message, repeated, tag = "4")]
+    new: Vec<StoredExtent>,
+    #[prost(message, optional, tag = "5")]
+    removal: Option<Thinning>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Thinning {
+    #[prost(btree_map = "string, string", tag = "1")]
+    config: BTreeMap<String, String>,
+    #[prost(int64, tag = "2")]
+    gaps_until: i64,
+    #[prost(int64, optional, tag = "3")]
+    compacted_ms: Option<i64>,
+    /// None, or the old and the new.
+    #[prost(message, repeated, tag = "4")]
+    cleaning: Vec<Cleaning>,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+struct Departure {
+    #[prost(message, required, tag = "1")]
+    writer: NodeId,
+    #[prost(message, optional, tag = "2")]
+    successor: Option<NodeId>,
+}
+
+impl Parcel {
+    /// `handed` is not empty.
+    pub fn pack(handed: &[Handed]) -> Self {
+        let Submission { session, number, .. } = handed[0].submission;
+        let item = |Handed { submission, records }: &Handed| Item {
+            in_doubt: submission.in_doubt,
+            records: records.clone(),
+            request: Some(Asked::from(&*submission.request)),
+        };
+        let items = handed.iter().map(item).collect();
+        Self { session: session.id, epoch: session.epoch, first_number: number, items }
+    }
+
+    pub fn unpack(self) -> Result<Vec<Handed>, Contradiction> {
+        let session = Session { id: self.session, epoch: self.epoch };
+        let unpack = |(item, place): (Item, u64)| {
+            let request = item.request.ok_or(Contradiction("it has an unknown kind of request"))?.open()?;
+            let size_bytes = if let Request::Append(segment) = &request { segment.size_bytes() } else { 0 };
+            require([0, size_bytes].contains(&(item.records.len() as u64)), "its records are not its segment's")?;
+            let (number, request) = (self.first_number.saturating_add(place), Arc::new(request));
+            let submission = Submission { session, number, request, rides_at: None, in_doubt: item.in_doubt };
+            Ok(Handed { submission, records: item.records })
+        };
+        self.items.into_iter().zip(0..).map(unpack).collect()
+    }
+}
+
+impl From<&Request> for Asked {
+    fn from(request: &Request) -> Self {
+        match *request {
+            Request::CreateCluster(id) => Self::CreateCluster(id),
+            Request::Append(ref segment) => {
+                let block = |block: &BlockInfo| Block {
+                    crc32c: block.crc32c,
+                    batches: block.batches.iter().map(Batch::from).collect(),
+                };
+                Self::Append(Segment { id: segment.id, blocks: segment.blocks.iter().map(block).collect() })
+            }
+            Request::CreateTopic { topic, ref name, partitions, ref config } => {
+                Self::CreateTopic(TopicCreated { topic, name: name.clone(), partitions, config: config.clone() })
+            }
+            Request::AlterTopic { topic, partitions, ref config } => {
+                let config = config.iter().flatten().map(|values| Settings { values: values.clone() }).collect();
+                Self::AlterTopic(Alteration { topic, partitions, config })
+            }
+            Request::Trim { topic, ref before } => Self::Trim(Trim::new(topic, before, BTreeMap::new())),
+            Request::DeleteTopic { topic, purge } => Self::DeleteTopic(Deletion { topic, purge }),
+            Request::RestoreTopic { topic, ref name } => {
+                Self::RestoreTopic(TopicRestored { topic, name: name.clone() })
+            }
+            Request::PurgeTopic { topic, deleted_at_ms } => Self::PurgeTopic(Purge { topic, deleted_at_ms }),
+            Request::Expire(ref expiries) => {
+                let trim = |expiry: &Expiry| Trim::new(expiry.topic, &expiry.before, expiry.config.overrides().clone());
+                Self::Expire(Expiries { trims: expiries.iter().map(trim).collect() })
+            }
+            Request::Swap(ref swap) => {
+                let mut cataloguer = Cataloguer::default();
+                let replacements = swap.replacements.iter().map(|one| Exchange::new(one, &mut cataloguer)).collect();
+                Self::Swap(Swaps { epoch: swap.epoch, catalog: cataloguer.finish(), replacements })
+            }
+            Request::AdvanceEpoch => Self::AdvanceEpoch(()),
+            Request::RaiseFloor(floor) => Self::RaiseFloor(floor),
+            Request::Join(ref member) => Self::Join(member.clone()),
+            Request::Leave { writer, successor } => Self::Leave(Departure { writer, successor }),
+        }
+    }
+}
+
+impl Asked {
+    fn open(self) -> Result<Request, Contradiction> {
+        Ok(match self {
+            Self::CreateCluster(id) => Request::CreateCluster(id),
+            Self::Append(Segment { id, blocks }) => {
+                Request::Append(SegmentInfo { id, blocks: blocks.iter().map(Block::open).collect::<Result<_, _>>()? })
+            }
+            Self::CreateTopic(TopicCreated { topic, name, partitions, config }) => {
+                Request::CreateTopic { topic, name, partitions, config }
+            }
+            Self::AlterTopic(Alteration { topic, partitions, config }) => {
+                Request::AlterTopic { topic, partitions, config: pair(config)?.map(|two| two.map(|one| one.values)) }
+            }
+            Self::Trim(trim) => Request::Trim { topic: trim.topic, before: trim.before() },
+            Self::DeleteTopic(Deletion { topic, purge }) => Request::DeleteTopic { topic, purge },
+            Self::RestoreTopic(TopicRestored { topic, name }) => Request::RestoreTopic { topic, name },
+            Self::PurgeTopic(Purge { topic, deleted_at_ms }) => Request::PurgeTopic { topic, deleted_at_ms },
+            Self::Expire(Expiries { trims }) => {
+                let expiry = |trim: Trim| Expiry {
+                    topic: trim.topic,
+                    before: trim.before(),
+                    config: Arc::new(TopicConfig::new(trim.config)),
+                };
+                Request::Expire(trims.into_iter().map(expiry).collect())
+            }
+            Self::Swap(Swaps { epoch, catalog, replacements }) => {
+                let blocks = catalog.open(None)?;
+                let replacements = replacements.into_iter().map(|one| one.open(&blocks)).collect::<Result<_, _>>()?;
+                Request::Swap(Swap { epoch, replacements })
+            }
+            Self::AdvanceEpoch(()) => Request::AdvanceEpoch,
+            Self::RaiseFloor(floor) => Request::RaiseFloor(floor),
+            Self::Join(member) => Request::Join(member),
+            Self::Leave(Departure { writer, successor }) => Request::Leave { writer, successor },
+        })
+    }
+}
+
+fn pair<T>(items: Vec<T>) -> Result<Option<[T; 2]>, Contradiction> {
+    (!items.is_empty()).then(|| items.try_into().map_err(|_| Contradiction("it has half of a pair"))).transpose()
+}
+
+impl From<&BatchInfo> for Batch {
+    fn from(batch: &BatchInfo) -> Self {
+        let BatchInfo { topic, partition, size_bytes, record_count, min_timestamp_ms, max_timestamp_ms, sequence } =
+            *batch;
+        Self {
+            topic,
+            partition,
+            size_bytes,
+            record_count,
+            min_timestamp_ms,
+            max_timestamp_ms,
+            producer_id: sequence.map(|sequence| sequence.producer_id),
+            producer_epoch: sequence.map_or(0, |sequence| sequence.producer_epoch.into()),
+            first_sequence: sequence.map_or(0, |sequence| sequence.first),
+            follows_failure: sequence.is_some_and(|sequence| sequence.follows_failure),
+        }
+    }
+}
+
+impl Block {
+    fn open(&self) -> Result<BlockInfo, Contradiction> {
+        let size_bytes: u64 = self.batches.iter().map(|batch| u64::from(batch.size_bytes)).sum();
+        require(size_bytes <= u32::MAX.into(), "it has a block that is too large")?;
+        require(self.batches.iter().all(|batch| batch.record_count > 0), "it has a batch with no records")?;
+        let batch = |batch: &Batch| {
+            let Batch { topic, partition, size_bytes, record_count, min_timestamp_ms, max_timestamp_ms, .. } = *batch;
+            let sequence = batch.producer_id.map(|producer_id| ProducerSequence {
+                producer_id,
+                producer_epoch: batch.producer_epoch as i16,
+                first: batch.first_sequence,
+                follows_failure: batch.follows_failure,
+            });
+            BatchInfo { topic, partition, size_bytes, record_count, min_timestamp_ms, max_timestamp_ms, sequence }
+        };
+        Ok(BlockInfo { crc32c: self.crc32c, batches: self.batches.iter().map(batch).collect() })
+    }
+}
+
+impl Trim {
+    fn new(topic: TopicId, before: &[(u32, i64)], config: BTreeMap<String, String>) -> Self {
+        let (partitions, offsets) = before.iter().copied().unzip();
+        Self { topic, partitions, offsets, config }
+    }
+
+    fn before(&self) -> Vec<(u32, i64)> {
+        self.partitions.iter().copied().zip(self.offsets.iter().copied()).collect()
+    }
+}
+
+impl Exchange {
+    fn new(replacement: &Replacement, cataloguer: &mut Cataloguer) -> Self {
+        let Replacement { topic, partition, ref old, ref new, ref removal } = *replacement;
+        let [old, new] = [old, new].map(|extents| extents.iter().map(|extent| cataloguer.extent(extent)).collect());
+        let removal = removal.as_ref().map(|removal| Thinning {
+            config: removal.config.overrides().clone(),
+            gaps_until: removal.gaps_until,
+            compacted_ms: removal.compacted_ms,
+            cleaning: removal.cleaning.into_iter().flatten().collect(),
+        });
+        Self { topic, partition, old, new, removal }
+    }
+
+    fn open(self, blocks: &Blocks) -> Result<Replacement, Contradiction> {
+        let removal = |Thinning { config, gaps_until, compacted_ms, cleaning }| {
+            let config = Arc::new(TopicConfig::new(config));
+            Ok(Removal { config, gaps_until, compacted_ms, cleaning: pair(cleaning)? })
+        };
+        Ok(Replacement {
+            topic: self.topic,
+            partition: self.partition,
+            old: blocks.extents(&self.old)?,
+            new: blocks.extents(&self.new)?,
+            removal: self.removal.map(removal).transpose()?,
+        })
+    }
+}

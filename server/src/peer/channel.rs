@@ -1,0 +1,91 @@
+//! The calling end of the peer channel.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use siltlog_manifest::state::Member;
+use siltlog_manifest::{Network, NodeId, PeerError};
+use siltlog_segment::Rope;
+use siltlog_store::Host;
+use tokio::net::TcpStream;
+use tokio::time::Instant;
+
+use super::{Desk, IDLE, Secret, framed, handshake, read};
+use crate::kafka::frame;
+
+#[derive(Clone)]
+pub struct Channel(Arc<Inner>);
+
+struct Inner {
+    secret: Secret,
+    host: Host,
+    /// Connections with no call on them, and since when.
+    idle: Mutex<Vec<(NodeId, TcpStream, Instant)>>,
+}
+
+impl Channel {
+    pub fn new(secret: Secret, host: Host) -> Self {
+        Self(Arc::new(Inner { secret, host, idle: Mutex::default() }))
+    }
+
+    pub(super) fn secret(&self) -> &Secret {
+        &self.0.secret
+    }
+
+    /// Calls over `used` if that still works, and otherwise over a new connection, so a call may arrive twice. Returns
+    /// the connection too.
+    pub(super) async fn exchange(
+        &self,
+        used: Option<TcpStream>,
+        to: &Member,
+        desk: Desk,
+        message: Bytes,
+    ) -> Result<(TcpStream, Bytes), PeerError> {
+        let over = async |mut socket: TcpStream| {
+            let mut call = Rope::default();
+            call.push(message.clone());
+            frame::write(&mut socket, framed(desk, call), None).await?;
+            read(&mut socket).await.map(|(_, answer)| (socket, answer))
+        };
+        if let Some(socket) = used
+            && let Ok(answered) = over(socket).await
+        {
+            return Ok(answered);
+        }
+        over(self.connect(to).await?).await.map_err(|error| PeerError::Lost(error.to_string()))
+    }
+
+    async fn connect(&self, to: &Member) -> Result<TcpStream, PeerError> {
+        let is_loopback = to.peer_address.parse().is_ok_and(|address: SocketAddr| address.ip().is_loopback());
+        if self.0.secret.is_none() && !is_loopback {
+            return Err(PeerError::Refused("it is not on loopback, and this node has no --peer-secret-file".into()));
+        }
+        let mut socket = TcpStream::connect(&to.peer_address).await.map_err(|error| match error.kind() {
+            std::io::ErrorKind::ConnectionRefused => PeerError::Gone(error.to_string()),
+            _ => PeerError::Lost(error.to_string()),
+        })?;
+        socket.set_nodelay(true).map_err(|error| PeerError::Lost(error.to_string()))?;
+        handshake::open(&mut socket, to.id, &self.0.secret, &self.0.host).await.map(|()| socket)
+    }
+}
+
+impl Network for Channel {
+    fn call(&self, to: &Member, message: Bytes) -> BoxFuture<'static, Result<Bytes, PeerError>> {
+        let (channel, to) = (self.clone(), to.clone());
+        let call = async move {
+            let used = {
+                let mut idle = channel.0.idle.lock();
+                idle.retain(|(_, _, since)| since.elapsed() < IDLE / 2);
+                idle.iter().rposition(|(id, _, _)| *id == to.id).map(|at| idle.remove(at).1)
+            };
+            let (socket, answer) = channel.exchange(used, &to, Desk::Manifest, message).await?;
+            channel.0.idle.lock().push((to.id, socket, Instant::now()));
+            Ok(answer)
+        };
+        call.boxed()
+    }
+}

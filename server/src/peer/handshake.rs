@@ -1,0 +1,88 @@
+//! Each end proves that it has the secret, without sending it. The caller goes first, so a stranger learns nothing.
+
+use anyhow::{Result, ensure};
+use hmac::{Hmac, KeyInit, Mac};
+use sha2::Sha256;
+use siltlog_manifest::{NodeId, PeerError};
+use siltlog_store::Host;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+pub const MIN_SECRET_BYTES: usize = 16;
+
+/// By default there is none, which is for loopback only.
+#[derive(Default, Clone)]
+pub struct Secret(Vec<u8>);
+
+/// With the version of the channel.
+const MAGIC: [u8; 8] = *b"SLPEER01";
+const WELCOME: u8 = 1;
+const WRONG_NODE: u8 = 2;
+const WRONG_SECRET: u8 = 3;
+
+impl Secret {
+    /// White space at either end is no part of it. `None` if it is too short.
+    pub fn new(bytes: &[u8]) -> Option<Self> {
+        Some(Self(bytes.trim_ascii().to_vec())).filter(|secret| secret.0.len() >= MIN_SECRET_BYTES)
+    }
+
+    pub fn is_none(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// `nonces` are the caller's and then the callee's.
+    fn proof(&self, prover: &[u8; 6], callee: NodeId, nonces: [u128; 2]) -> Hmac<Sha256> {
+        let mut proof = Hmac::new_from_slice(&self.0).expect("HMAC takes a key of any size");
+        proof.update(prover);
+        [callee.into(), nonces[0], nonces[1]].iter().for_each(|bits: &u128| proof.update(&bits.to_be_bytes()));
+        proof
+    }
+}
+
+pub(super) async fn accept(socket: &mut TcpStream, me: NodeId, secret: &Secret, host: &Host) -> Result<()> {
+    let mut magic = [0; 8];
+    socket.read_exact(&mut magic).await?;
+    ensure!(magic == MAGIC, "it does not speak this version of the peer channel");
+    let (callee, nonces) = (NodeId::from(socket.read_u128().await?), [socket.read_u128().await?, host.random()]);
+    socket.write_all(&[&MAGIC[..], &nonces[1].to_be_bytes()].concat()).await?;
+    let mut theirs = [0; 32];
+    socket.read_exact(&mut theirs).await?;
+    let verdict = match secret.proof(b"caller", callee, nonces).verify_slice(&theirs) {
+        _ if callee != me => WRONG_NODE,
+        Ok(()) => WELCOME,
+        Err(_) => WRONG_SECRET,
+    };
+    socket.write_u8(verdict).await?;
+    ensure!(verdict == WELCOME, "it has another secret, or was looking for another node");
+    Ok(socket.write_all(&secret.proof(b"callee", me, nonces).finalize().into_bytes()).await?)
+}
+
+pub(super) async fn open(
+    socket: &mut TcpStream,
+    callee: NodeId,
+    secret: &Secret,
+    host: &Host,
+) -> Result<(), PeerError> {
+    let another = || Err(PeerError::Gone("something else listens there now".into()));
+    let mismatch = || Err(PeerError::Refused("its --peer-secret-file differs from ours".into()));
+    let exchange = async {
+        let nonce = host.random();
+        socket.write_all(&[&MAGIC[..], &u128::from(callee).to_be_bytes(), &nonce.to_be_bytes()].concat()).await?;
+        let mut magic = [0; 8];
+        socket.read_exact(&mut magic).await?;
+        if magic != MAGIC {
+            return Ok(another());
+        }
+        let nonces = [nonce, socket.read_u128().await?];
+        socket.write_all(&secret.proof(b"caller", callee, nonces).finalize().into_bytes()).await?;
+        match socket.read_u8().await? {
+            WELCOME => {}
+            WRONG_SECRET => return Ok(mismatch()),
+            _ => return Ok(another()),
+        }
+        let mut theirs = [0; 32];
+        socket.read_exact(&mut theirs).await?;
+        Ok(secret.proof(b"callee", callee, nonces).verify_slice(&theirs).or_else(|_| mismatch()))
+    };
+    exchange.await.unwrap_or_else(|error: std::io::Error| Err(PeerError::Lost(error.to_string())))
+}

@@ -1,0 +1,103 @@
+//! The peer channel, between nodes: calls and answers over TCP, one at a time on each connection.
+//!
+//! Whoever gets through the handshake has full authority over the log.
+
+mod channel;
+mod handshake;
+mod relay;
+
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use bytes::{BufMut, Bytes};
+use siltlog_reader::ReadAhead;
+use siltlog_segment::Rope;
+use tokio::io::AsyncReadExt;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
+
+pub use self::channel::Channel;
+pub use self::handshake::{MIN_SECRET_BYTES, Secret};
+pub(crate) use self::relay::Relay;
+use crate::Node;
+use crate::kafka::frame;
+
+/// Whom a call is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Desk {
+    Manifest = 1,
+    Reader = 2,
+}
+
+/// Above the largest answer to a fetch.
+const MAX_MESSAGE_BYTES: usize = 256 << 20;
+const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(5);
+const IDLE: Duration = Duration::from_secs(120);
+
+/// Serves until it is dropped.
+pub async fn serve(listener: TcpListener, node: Node) {
+    loop {
+        match listener.accept().await {
+            Ok((socket, address)) => {
+                let node = node.clone();
+                tokio::spawn(async move {
+                    if let Err(error) = converse(socket, &node).await {
+                        tracing::debug!("closed the peer connection from {address}: {error:#}");
+                    }
+                });
+            }
+            Err(error) => {
+                tracing::warn!("cannot accept a peer connection: {error}");
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
+        }
+    }
+}
+
+async fn converse(mut socket: TcpStream, node: &Node) -> Result<()> {
+    socket.set_nodelay(true)?;
+    timeout(
+        HANDSHAKE_PATIENCE,
+        handshake::accept(&mut socket, node.me.id, node.channel.secret(), node.manifest.host()),
+    )
+    .await??;
+    let mut ahead = ReadAhead::default();
+    loop {
+        match timeout(IDLE, read(&mut socket)).await?? {
+            (desk @ Desk::Manifest, message) => {
+                let mut answer = Rope::default();
+                answer.push(node.manifest.answer(message).await);
+                frame::write(&mut socket, framed(desk, answer), None).await?;
+            }
+            (desk @ Desk::Reader, message) => {
+                let (answer, memory) = relay::answer(node, message, &mut ahead).await?;
+                frame::write(&mut socket, framed(desk, answer), Some(&memory)).await?;
+            }
+        }
+    }
+}
+
+fn framed(desk: Desk, message: Rope) -> Rope {
+    let mut frame = Rope::default();
+    frame.push_slice(&[desk as u8]);
+    frame.push_slice(&(message.len() as u32).to_be_bytes());
+    frame.append(message);
+    frame
+}
+
+async fn read(socket: &mut TcpStream) -> Result<(Desk, Bytes)> {
+    let mut header = [0; 5];
+    socket.read_exact(&mut header).await?;
+    let [desk, size @ ..] = header;
+    let Some(desk) = [Desk::Manifest, Desk::Reader].into_iter().find(|known| *known as u8 == desk) else {
+        bail!("it sent an unknown kind of message");
+    };
+    let size_bytes = u32::from_be_bytes(size) as usize;
+    ensure!(size_bytes <= MAX_MESSAGE_BYTES, "it announced a message of {size_bytes} bytes");
+    let mut message = Vec::with_capacity(size_bytes);
+    while message.len() < size_bytes {
+        let left = size_bytes - message.len();
+        ensure!(socket.read_buf(&mut (&mut message).limit(left)).await? > 0, "it left in the middle of a message");
+    }
+    Ok((desk, message.into()))
+}

@@ -1,0 +1,181 @@
+//! A writer's fetches, served by the readers. The writer waits for records itself, since it knows where the partitions
+//! end, and then asks each partition's own reader for the bytes. What no reader delivers, it reads from the bucket.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use bytes::Bytes;
+use futures_util::future::join_all;
+use prost::Message;
+use siltlog_manifest::state::{Member, State, TopicRef};
+use siltlog_manifest::{NodeId, Slot, TopicId};
+use siltlog_reader::{Fetch, Fetched, Part, ReadAhead, Share, Want};
+use siltlog_segment::Rope;
+use siltlog_store::Grant;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::Desk;
+use crate::{Node, placement};
+
+/// For one consumer. It has its own connection to each reader, which reads ahead for that connection.
+#[derive(Default)]
+pub(crate) struct Relay {
+    readers: Vec<Arc<Member>>,
+    connections: BTreeMap<NodeId, TcpStream>,
+    places: BTreeMap<TopicId, Vec<usize>>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Order {
+    /// The writer has applied every commit before this.
+    #[prost(message, required, tag = "1")]
+    next_slot: Slot,
+    #[prost(uint64, tag = "2")]
+    max_bytes: u64,
+    #[prost(message, repeated, tag = "3")]
+    lines: Vec<Line>,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+struct Line {
+    #[prost(message, required, tag = "1")]
+    topic: TopicId,
+    #[prost(uint32, tag = "2")]
+    partition: u32,
+    #[prost(int64, tag = "3")]
+    offset: i64,
+    #[prost(uint64, tag = "4")]
+    max_bytes: u64,
+}
+
+/// One for each line, and followed by its batches. All zero if the reader met an error.
+#[derive(Clone, Copy, PartialEq, Message)]
+struct Label {
+    #[prost(int64, tag = "1")]
+    start_offset: i64,
+    #[prost(int64, tag = "2")]
+    end_offset: i64,
+    #[prost(int64, tag = "3")]
+    next_offset: i64,
+    #[prost(uint64, tag = "4")]
+    size_bytes: u64,
+}
+
+const READER_PATIENCE: Duration = Duration::from_secs(5);
+/// For the commit that the writer has seen to reach the reader by itself.
+const FEED_PATIENCE: Duration = Duration::from_millis(100);
+
+impl Relay {
+    /// As [`siltlog_reader::Reader::fetch`].
+    pub async fn fetch(
+        &mut self,
+        node: &Node,
+        fetch: &Fetch,
+        ahead: &mut ReadAhead,
+        give_up: impl Future<Output = ()>,
+    ) -> Fetched {
+        if placement::readers(&node.manifest.servers()).is_empty() {
+            return node.reader.fetch(fetch, ahead, give_up).await;
+        }
+        let (state, shares) = node.reader.apportion(fetch, give_up).await;
+        self.meet(placement::readers(&node.manifest.servers()));
+        let mut orders = vec![Vec::new(); self.readers.len()];
+        let mut parts = Vec::with_capacity(shares.len());
+        for (at, (want, share)) in fetch.wants.iter().zip(shares).enumerate() {
+            parts.push(match share {
+                Share::Nothing(part) => Some(part),
+                Share::Bytes { topic, size_bytes } if !orders.is_empty() => {
+                    let Want { partition, offset, max_bytes, .. } = *want;
+                    let line = Line { topic, partition, offset, max_bytes: max_bytes as u64 };
+                    orders[self.place(&state, topic, partition)].push((at, line, size_bytes));
+                    None
+                }
+                Share::Bytes { .. } | Share::Doubtful => None,
+            });
+        }
+        let size_bytes = orders.iter().flatten().map(|(_, _, size_bytes)| size_bytes).sum();
+        let memory = node.reader.room_for_answer(size_bytes).await;
+        let calls = self.readers.iter().zip(orders).filter(|(_, order)| !order.is_empty()).map(|(reader, order)| {
+            let (used, next_slot) = (self.connections.remove(&reader.id), state.next_slot());
+            async move { (reader.id, ask(node, used, reader, next_slot, &order).await, order) }
+        });
+        for (reader, delivery, order) in join_all(calls.collect::<Vec<_>>()).await {
+            let Some((connection, delivered)) = delivery else { continue };
+            self.connections.insert(reader, connection);
+            order.iter().zip(delivered).for_each(|((at, _, _), part)| parts[*at] = part);
+        }
+        node.reader.complete(fetch, parts, memory, ahead).await
+    }
+
+    fn meet(&mut self, readers: Vec<Arc<Member>>) {
+        if readers != self.readers {
+            self.connections.retain(|id, _| readers.iter().any(|reader| reader.id == *id));
+            (self.readers, self.places) = (readers, BTreeMap::new());
+        }
+    }
+
+    fn place(&mut self, state: &State, topic: TopicId, partition: u32) -> usize {
+        let count = state.topic(topic).map_or(0, |topic| topic.partition_count());
+        let places = self.places.entry(topic).or_default();
+        if places.len() != count as usize {
+            let brokers: Vec<i32> = self.readers.iter().map(|reader| reader.broker_id).collect();
+            *places = placement::spread(topic, count, &brokers);
+        }
+        places[partition as usize]
+    }
+}
+
+async fn ask(
+    node: &Node,
+    used: Option<TcpStream>,
+    reader: &Member,
+    next_slot: Slot,
+    order: &[(usize, Line, usize)],
+) -> Option<(TcpStream, Vec<Option<Part>>)> {
+    let max_bytes = order.iter().map(|(_, _, size_bytes)| *size_bytes as u64).sum();
+    let message = Order { next_slot, max_bytes, lines: order.iter().map(|(_, line, _)| *line).collect() };
+    let exchange = node.channel.exchange(used, reader, Desk::Reader, message.encode_to_vec().into());
+    let (connection, mut answer) = timeout(READER_PATIENCE, exchange).await.ok()?.ok()?;
+    let mut parts = Vec::with_capacity(order.len());
+    for _ in order {
+        let Label { start_offset, end_offset, next_offset, size_bytes } =
+            Label::decode_length_delimited(&mut answer).ok().filter(|label| label.size_bytes <= answer.len() as u64)?;
+        let mut batches = Rope::default();
+        batches.push(answer.split_to(size_bytes as usize));
+        parts.push((end_offset > 0).then_some(Part { start_offset, end_offset, batches, next_offset }));
+    }
+    Some((connection, parts))
+}
+
+/// The reader's side. It never relays in turn.
+pub(super) async fn answer(node: &Node, message: Bytes, ahead: &mut ReadAhead) -> Result<(Rope, Grant)> {
+    let order = Order::decode(message)?;
+    let mut states = node.manifest.subscribe();
+    if timeout(FEED_PATIENCE, states.wait_for(|state| state.next_slot() >= order.next_slot)).await.is_err() {
+        anyhow::ensure!(node.manifest.sync().await?.next_slot() >= order.next_slot, "it has another store");
+    }
+    let want = |&Line { topic, partition, offset, max_bytes }: &Line| Want {
+        topic: TopicRef::Id(topic),
+        partition,
+        offset,
+        max_bytes: max_bytes as usize,
+    };
+    let fetch =
+        Fetch { wants: order.lines.iter().map(want).collect(), max_bytes: order.max_bytes as usize, min_bytes: 0 };
+    let Fetched { parts, memory } = node.reader.fetch(&fetch, ahead, async {}).await;
+    let mut answer = Rope::default();
+    for part in parts {
+        let (label, batches) = part.map_or_else(
+            |_| Default::default(),
+            |Part { start_offset, end_offset, batches, next_offset }| {
+                (Label { start_offset, end_offset, next_offset, size_bytes: batches.len() as u64 }, batches)
+            },
+        );
+        answer.push_slice(&label.encode_length_delimited_to_vec());
+        answer.append(batches);
+    }
+    Ok((answer, memory))
+}

@@ -1,0 +1,61 @@
+//! The checks without which there is a known way to lose, repeat or corrupt records.
+//!
+//! A test build can switch one off, to show that the simulation notices. In any other build they are constants.
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Guard {
+    /// After any answer but success, a committer reads the slot to learn whose it is.
+    ReadsSlot,
+    /// A winner acknowledges only once it has seen that the volume is not retired.
+    WinnerChecksMarker,
+    /// A follower makes the same check before it trusts a commit or an empty slot.
+    FollowerChecksMarker,
+    /// A commit is applied only if its parent is the last one applied.
+    ChecksParent,
+    /// A session's submissions are taken in order and once.
+    TakesInTurn,
+    /// A submitter hears of a refusal only from the chain.
+    RefusalIsFact,
+    /// Sessions below the floor are refused.
+    RefusesBelowFloor,
+    /// A new session submits nothing until the old one is settled.
+    NewSessionWaits,
+    /// What may have landed in retired commits is sent again only if a repeat can be told.
+    DoubtsMissedCommits,
+    /// A block is checked against its extent's checksum before it is served or cached.
+    ChecksBlocks,
+    /// A swap is refused if its inputs have changed.
+    ChecksSwapInputs,
+    /// A deleted topic's extents count as references until it is purged.
+    KeepsDeletedTopics,
+    /// Only objects below the floor are collected.
+    CollectsBelowFloor,
+    /// A volume is retired only once a later checkpoint reads back whole.
+    CheckpointBeforeMarker,
+    /// A volume's marker is written before any of its commits is deleted.
+    MarkerBeforeDelete,
+}
+
+#[cfg(feature = "faulty")]
+thread_local! {
+    static OFF: std::cell::Cell<Option<Guard>> = const { std::cell::Cell::new(None) };
+}
+
+impl Guard {
+    #[cfg(not(feature = "faulty"))]
+    #[inline(always)]
+    pub fn is_on(self) -> bool {
+        true
+    }
+
+    #[cfg(feature = "faulty")]
+    pub fn is_on(self) -> bool {
+        OFF.get() != Some(self)
+    }
+
+    /// On this thread, until the next call.
+    #[cfg(feature = "faulty")]
+    pub fn switch_off(guard: Option<Self>) {
+        OFF.set(guard);
+    }
+}

@@ -1,0 +1,51 @@
+//! The chain as it truly is. It sees every write that takes effect, so it knows which commit was first in each slot.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use siltlog_manifest::chain::keys::Object;
+use siltlog_manifest::chain::{Link, keys};
+use siltlog_manifest::state::State;
+use siltlog_manifest::{CommitId, Slot};
+
+use crate::history::KEYED;
+
+#[derive(Default)]
+pub struct TrueChain {
+    pub head: State,
+    commits: BTreeMap<Slot, CommitId>,
+    compacted_records: u64,
+    pub puts: u64,
+}
+
+impl TrueChain {
+    pub fn written(&mut self, key: &str, bytes: &Bytes) {
+        self.puts += 1;
+        let Some(slot) = keys::parse_commit(key).filter(|slot| *slot == self.head.next_slot()) else { return };
+        let link = Link::open(slot, bytes).unwrap();
+        assert_eq!(link.commit.parent, self.head.last_commit(), "the chain has forked at {key}");
+        link.apply_to(&mut self.head).unwrap();
+        self.commits.insert(slot, link.commit.id);
+        if let Some(keyed) = self.head.topic(KEYED.topic()).and_then(|topic| topic.partition(0)) {
+            let compacted_records = keyed.end_offset() as u64 - keyed.totals().records;
+            assert!(compacted_records >= self.compacted_records, "compacted records have come back in {key}");
+            self.compacted_records = compacted_records;
+        }
+    }
+
+    pub fn deleted(&self, key: &str) {
+        let Some(object) = Object::parse(key) else { return };
+        let partitions = self.head.all_topics().flat_map(|topic| topic.partitions());
+        let mut extents = partitions.flat_map(|(_, partition)| partition.extents());
+        assert!(!extents.any(|extent| Object::of(&extent.block) == object), "{key} was deleted while it held records");
+    }
+
+    pub fn assert_holds(&self, state: &State) {
+        let slot = state.last_slot();
+        assert_eq!(
+            self.commits.get(&slot),
+            Some(&state.last_commit()),
+            "a process shows a commit that is not in the chain"
+        );
+    }
+}

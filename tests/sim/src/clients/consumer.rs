@@ -1,0 +1,86 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use siltlog_manifest::state::TopicRef;
+use siltlog_reader::{Fetch, ReadAhead, ReadError, Want};
+use siltlog_segment::{Batches, Placed};
+
+use super::{mark, value};
+use crate::history::{FICKLE, PARTS, Part};
+use crate::node::Node;
+use crate::world::World;
+
+/// Follows every partition, and now and then starts one again, or asks for its latest offset.
+pub async fn tail(world: Arc<World>, node: Node) {
+    let (mut positions, mut ahead) = (BTreeMap::<Part, i64>::new(), ReadAhead::default());
+    while world.is_stormy() {
+        let part = world.pick(PARTS).unwrap();
+        let (position, acknowledged_end) =
+            (positions.entry(part).or_default(), world.history.lock().acknowledged_end(part));
+        match world.draw(0..20) {
+            0 => *position = 0,
+            1..3 => *position = acknowledged_end,
+            3..6 => {
+                let Ok(head) = node.manifest.sync().await else { continue };
+                let end_offset = head.any_topic(part.topic()).unwrap().partition(part.1).unwrap().end_offset();
+                assert!(end_offset >= acknowledged_end, "an acknowledged record is past a node's latest offset");
+            }
+            _ => {}
+        }
+        let _ = read(&world, &node, part, position, &mut ahead).await;
+        world.sleep_ms(1..300).await;
+    }
+}
+
+/// One fetch. Moves `position` on, and gives the offsets of the records.
+async fn read(
+    world: &World,
+    node: &Node,
+    part: Part,
+    position: &mut i64,
+    ahead: &mut ReadAhead,
+) -> Result<Vec<i64>, ReadError> {
+    let (topic, max_bytes) = (TopicRef::Id(part.topic()), world.draw(1..20_000));
+    let fetch =
+        Fetch { wants: vec![Want { topic, partition: part.1, offset: *position, max_bytes }], max_bytes, min_bytes: 1 };
+    let fetched =
+        node.reader.fetch(&fetch, ahead, tokio::time::sleep(Duration::from_millis(200))).await.parts.remove(0);
+    let fetched = fetched.inspect_err(|error| match error {
+        ReadError::Unavailable(_) => {}
+        ReadError::Damaged { .. } if node.was_lied_to() => {}
+        ReadError::NoSuchTopic(_) if part == FICKLE => {}
+        ReadError::OutOfRange { start_offset, .. } if *position < *start_offset => *position = *start_offset,
+        error => panic!("a consumer cannot read {part:?} at {position}: {error}"),
+    })?;
+    let (mut history, mut offsets) = (world.history.lock(), Vec::new());
+    for batch in Batches(fetched.batches.to_bytes()) {
+        let batch = batch.ok().filter(|batch| batch.passes_crc()).expect("damaged records were served");
+        let placed = Placed { base_offset: batch.base_offset(), batch };
+        let visit = |offset, record: &siltlog_segment::Record<'_>| {
+            let found = record.value.and_then(mark).expect("a record that nobody sent");
+            assert_eq!(record.value, Some(&value(found, history.sendings[found.0].size_bytes)[..]));
+            history.saw(part, offset, found);
+            if offset >= *position {
+                history.passed_over(part, *position..offset);
+                *position = offset + 1;
+                offsets.push(offset);
+            }
+        };
+        placed.for_each(visit).unwrap();
+    }
+    history.passed_over(part, *position..fetched.next_offset);
+    *position = fetched.next_offset;
+    Ok(offsets)
+}
+
+/// Reads from `position` to where the partition ends now, and gives the offsets of the records.
+pub async fn read_to_end(world: &World, node: &Node, part: Part, mut position: i64) -> BTreeSet<i64> {
+    let end_offset = world.chain.lock().head.any_topic(part.topic()).unwrap().partition(part.1).unwrap().end_offset();
+    let (mut offsets, mut ahead) = (BTreeSet::new(), ReadAhead::default());
+    while position < end_offset {
+        offsets.extend(read(world, node, part, &mut position, &mut ahead).await.into_iter().flatten());
+        world.sleep_ms(1..2).await;
+    }
+    offsets
+}

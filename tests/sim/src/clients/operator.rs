@@ -1,0 +1,62 @@
+//! Topic operations and one-off commands.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use siltlog_manifest::state::Request;
+use siltlog_store::Access;
+
+use super::producer;
+use crate::history::{FICKLE, KEYED, PLAIN};
+use crate::node::{Node, one_off};
+use crate::world::World;
+
+pub async fn create_topics(node: Node) {
+    let compacted = [("cleanup.policy", "compact"), ("min.cleanable.dirty.ratio", "0.1")];
+    for (part, partitions, config) in [(PLAIN[0], 2, &[][..]), (KEYED, 1, &compacted), (FICKLE, 1, &[])] {
+        let config: BTreeMap<_, _> = config.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
+        let create = Request::CreateTopic { topic: part.topic(), name: format!("t{}", part.0), partitions, config };
+        assert_eq!(node.manifest.submit(create).await.unwrap().refusal(), None);
+    }
+}
+
+pub fn restore() -> Request {
+    Request::RestoreTopic { topic: FICKLE.topic(), name: format!("t{}", FICKLE.0) }
+}
+
+/// Trims, deletes and restores one topic, through any writer.
+pub async fn meddle(world: Arc<World>) {
+    let longest_lull_ms = world.draw(200..4000);
+    while world.is_stormy() {
+        let request = match world.draw(0..6) {
+            0 => {
+                let mut history = world.history.lock();
+                let offset = history.acknowledged_end(FICKLE) * 2 / 3;
+                history.trimmed_to = history.trimmed_to.max(offset);
+                Request::Trim { topic: FICKLE.topic(), before: vec![(FICKLE.1, offset)] }
+            }
+            1 | 2 => Request::DeleteTopic { topic: FICKLE.topic(), purge: false },
+            _ => restore(),
+        };
+        if let Some(node) = world.any_writer() {
+            node.pid.spawn(async move { _ = node.manifest.submit(request).await });
+        }
+        world.sleep_ms(0..longest_lull_ms).await;
+    }
+}
+
+/// Runs `siltlog produce` and `siltlog compact`, one after another.
+pub async fn run_commands(world: Arc<World>) {
+    let longest_lull_ms = world.draw(200..6000);
+    while world.is_stormy() {
+        let shared = world.clone();
+        let command = async move |node: Node| match shared.draw(0..3) {
+            0 => producer::send_plainly(shared.clone(), node, 4).await,
+            1 => _ = node.compact(shared.plan.gc_grace).await,
+            _ => _ = node.compact(Duration::ZERO).await,
+        };
+        one_off(&world, Access::Write, command).await;
+        world.sleep_ms(0..longest_lull_ms).await;
+    }
+}

@@ -1,0 +1,19 @@
+//! A whole cluster on one thread, in virtual time: the real manifest, writer, reader and compactor over a faulty store
+//! and a faulty network, with crashes, pauses and wrong clocks. One seed decides everything, down to the order in which
+//! tasks run.
+//!
+//! A feature joins by adding a client to `clients/`, and what must hold of it to `history.rs`.
+
+#![cfg(test)]
+
+mod bucket;
+mod chain;
+mod clients;
+mod executor;
+mod history;
+mod nemesis;
+mod network;
+mod node;
+mod run;
+mod seeds;
+mod world;

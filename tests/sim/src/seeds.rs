@@ -1,0 +1,77 @@
+//! The tests: which seeds must pass, and which must fail.
+
+use std::panic::catch_unwind;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use parking_lot::Mutex;
+use siltlog_store::Guard;
+use siltlog_store::faulty::seeds;
+
+use crate::run::run;
+
+/// Each guard, a seed that fails without it, and how. `docs/testing.md` has the same table.
+const GUARDS: [(Guard, u64, &str); 15] = [
+    (Guard::ReadsSlot, 0, ""),
+    (Guard::WinnerChecksMarker, 0, ""),
+    (Guard::FollowerChecksMarker, 0, ""),
+    (Guard::ChecksParent, 0, ""),
+    (Guard::TakesInTurn, 0, ""),
+    (Guard::RefusalIsFact, 0, ""),
+    (Guard::RefusesBelowFloor, 0, ""),
+    (Guard::NewSessionWaits, 0, ""),
+    (Guard::DoubtsMissedCommits, 0, ""),
+    (Guard::ChecksBlocks, 0, ""),
+    (Guard::ChecksSwapInputs, 0, ""),
+    (Guard::KeepsDeletedTopics, 0, ""),
+    (Guard::CollectsBelowFloor, 0, ""),
+    (Guard::CheckpointBeforeMarker, 0, ""),
+    (Guard::MarkerBeforeDelete, 0, ""),
+];
+const MAX_FAILURES: usize = 5;
+
+fn failure(seed: u64, off: Option<Guard>) -> Option<String> {
+    let panic = catch_unwind(|| run(seed, off)).err()?;
+    let text = panic.downcast_ref::<String>().cloned().or_else(|| Some(panic.downcast_ref::<&str>()?.to_string()));
+    Some(text.unwrap_or_default())
+}
+
+/// `SILTLOG_GUARD_OFF` names a guard to go without, to find the seeds that notice.
+#[test]
+fn every_seed_keeps_the_invariants_and_makes_progress() {
+    let named =
+        |name: String| GUARDS.iter().map(|row| row.0).find(|guard| format!("{guard:?}") == name).expect("a guard");
+    let (seeds, off) = (seeds(0..40), std::env::var("SILTLOG_GUARD_OFF").ok().map(named));
+    let (next, failures) = (AtomicU64::new(seeds.start), Mutex::new(Vec::new()));
+    let work = || {
+        while let Some(seed) = Some(next.fetch_add(1, SeqCst)).filter(|seed| seeds.contains(seed))
+            && failures.lock().len() < MAX_FAILURES
+        {
+            let found = failure(seed, off).map(|text| format!("`tests/simulate {seed}` fails: {text}"));
+            failures.lock().extend(found);
+        }
+    };
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| (0..threads).for_each(|_| _ = scope.spawn(work)));
+    assert!(failures.lock().is_empty(), "\n{}", failures.into_inner().join("\n"));
+    println!("{} seeds passed", seeds.end - seeds.start);
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let fingerprints = |seeds: [u64; 3]| seeds.map(|seed| run(seed, None));
+    let first = fingerprints([1, 2, 3]);
+    assert_eq!(first, std::thread::spawn(move || fingerprints([1, 2, 3])).join().unwrap());
+    assert_ne!(first[0], first[1]);
+}
+
+#[test]
+fn without_any_one_guard_a_seed_fails() {
+    let manual = include_str!("../../../docs/testing.md");
+    for (guard, seed, how) in GUARDS {
+        let advice = format!("`SILTLOG_GUARD_OFF={guard:?} tests/simulate` finds seeds that fail");
+        let found = failure(seed, Some(guard));
+        assert!(found.as_ref().is_some_and(|text| text.contains(how)), "seed {seed} gives {found:?}; {advice}");
+        assert_eq!(failure(seed, None), None, "seed {seed} fails with {guard:?} too");
+        assert!(manual.contains(&format!("| `{guard:?}` | {seed} | {how} |")), "docs/testing.md lacks {guard:?}");
+    }
+}
