@@ -119,21 +119,20 @@ impl Compactor {
     /// Retires the volumes up to `volume`, if a checkpoint can take their place. Returns that checkpoint's state.
     async fn retire(&self, volume: u64) -> Result<Option<(Fences, State)>, CompactError> {
         let (store, chain) = (self.manifest.store(), Chain::new(self.manifest.store().clone()));
-        if !Guard::CheckpointBeforeMarker.is_on() {
-            store.upload(&keys::retired(volume), &[]).await?;
-        }
-        let Some((kept, state)) = self.whole_checkpoint(&chain, volume).await? else { return Ok(None) };
-        let retired_volumes = chain.retired_count(volume + 1).await?;
+        let Some((kept, state)) = self.whole_checkpoint(&chain, volume).await? else {
+            if !Guard::CheckpointBeforeMarker.is_on() {
+                mark_retired(&chain, volume).await?;
+            }
+            return Ok(None);
+        };
         store.settle(&keys::checkpoint(kept)).await?;
         if !store.exists(&keys::spare(kept)).await? {
             chain.write_state(&keys::spare(kept), state.clone()).await?;
         }
-        // Before any commit is deleted, since its name is then free for a paused writer to fill and believe in. And in
-        // order, since a process that finds its own volume unmarked trusts all later ones.
-        for volume in (retired_volumes..=volume).filter(|_| Guard::MarkerBeforeDelete.is_on()) {
-            store.upload(&keys::retired(volume), &[]).await?;
+        // Before any commit is deleted, since its name is then free for a paused writer to fill and believe in.
+        if Guard::MarkerBeforeDelete.is_on() {
+            mark_retired(&chain, volume).await?;
         }
-        store.settle(&keys::retired(volume)).await?;
         Ok(Some((Fences { floor: 0, retired_volumes: volume + 1, oldest_checkpoint: kept }, state)))
     }
 
@@ -222,6 +221,15 @@ impl Compactor {
         summary.deleted_bytes += size_bytes + staged_bytes;
         Ok(has_strays)
     }
+}
+
+/// Marks every volume up to `last`. In order, since a process that finds its own volume unmarked trusts all later ones.
+async fn mark_retired(chain: &Chain, last: u64) -> Result<(), CompactError> {
+    let first = if Guard::MarkersInOrder.is_on() { chain.retired_count(last + 1).await? } else { last };
+    for volume in first..=last {
+        chain.store().upload(&keys::retired(volume), &[]).await?;
+    }
+    Ok(chain.store().settle(&keys::retired(last)).await?)
 }
 
 impl Fences {

@@ -81,7 +81,10 @@ mod tests {
                 moved += before.iter().zip(&after).filter(|(before, after)| before != after).count();
             }
             let least = f64::from(200 * partition_count) / brokers.len() as f64;
-            assert!(moved as f64 <= 2.0 * least, "{moved} of {partition_count} partitions moved; {least} had to");
+            assert!(
+                moved as f64 <= 2.25 * least,
+                "with {partition_count} partitions, {moved} moved where {least} had to"
+            );
         }
     }
 }

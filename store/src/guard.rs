@@ -32,6 +32,8 @@ pub enum Guard {
     CollectsBelowFloor,
     /// A volume is retired only once a later checkpoint reads back whole.
     CheckpointBeforeMarker,
+    /// Markers are written in the order of their volumes.
+    MarkersInOrder,
     /// A volume's marker is written before any of its commits is deleted.
     MarkerBeforeDelete,
 }

@@ -2,6 +2,7 @@
 
 mod admin_apis;
 mod cache;
+mod cluster;
 mod codecs;
 mod commands;
 mod compaction;
@@ -16,6 +17,7 @@ mod protocol;
 mod rebuild;
 mod requests;
 mod tools;
+mod turmoil;
 mod upkeep;
 mod wire;
 

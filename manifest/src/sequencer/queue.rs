@@ -181,18 +181,16 @@ impl Queue {
     /// Lets as many submissions leave as one commit takes. Returns whether that was all of them.
     fn send(&mut self, base: &State, from: Option<(SessionId, u64)>, mut take: impl FnMut(&mut Entry)) -> bool {
         let Some(first) = self.entries.front().map(|entry| entry.submission.session) else { return true };
-        let (mut count, mut riding_bytes) = (0, 0);
+        let (mut count, mut riding_bytes, mut held_up) = (0, 0, None);
         for entry in &mut self.entries {
             let Submission { session, number, .. } = entry.submission;
             // A later session waits until the chain has confirmed all of this one, lest it overtake.
             if session != first && Guard::NewSessionWaits.is_on() {
                 return false;
             }
-            if base.has_forgotten(session) || entry.ready_at.is_none() {
-                match Guard::NewSessionWaits.is_on() {
-                    true => return false,
-                    false => continue,
-                }
+            if held_up == Some(session) || base.has_forgotten(session) || entry.ready_at.is_none() {
+                held_up = Some(session);
+                continue;
             }
             if number < base.next_number(session.id) || from.is_some_and(|from| session.id == from.0 && number < from.1)
             {
@@ -205,7 +203,7 @@ impl Queue {
             entry.has_left = true;
             take(entry);
         }
-        true
+        held_up.is_none()
     }
 
     /// Passes on an outcome from a confirmed commit, if it is ours. It need not be for the first submission: one that
@@ -227,7 +225,7 @@ impl Queue {
                 && let Some(entry) = entries.find(|entry| entry.is_subject_of(decided))
             {
                 entry.attempt = Some((commit.slot, commit.id, decided.clone()));
-                if !Guard::RefusalIsFact.is_on() && decided.batches.iter().any(|batch| batch.refused.is_some()) {
+                if !Guard::RefusalIsFact.is_on() && decided.batches.len() == 1 && decided.batches[0].refused.is_some() {
                     entry.tell(Ok(decided.clone()));
                 }
             }

@@ -5,8 +5,11 @@
 
 mod bulk;
 mod cleaner;
+mod cluster;
 mod export;
+mod failover;
 mod history;
+mod idle;
 mod keys;
 mod life;
 mod options;
@@ -17,6 +20,7 @@ mod report;
 mod requests;
 mod rest;
 mod rounds;
+mod sequencer;
 mod server;
 mod startup;
 mod subject;
@@ -29,6 +33,10 @@ use clap::Parser;
 
 use options::{Options, Workload};
 use server::Lab;
+
+/// As in the binary, for the workloads that run its code in this process.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() {
     let options = Options::parse();
@@ -43,6 +51,10 @@ fn main() {
             // A broker for each workload, so that its peak memory is that workload's.
             Workload::Bulk => bulk::run(&Lab::open(&options)),
             Workload::Orders => orders::run(&Lab::open(&options)),
+            Workload::Cluster => cluster::run(&options),
+            Workload::Failover => failover::run(&options),
+            Workload::Idle => idle::run(&options),
+            Workload::Sequencer => sequencer::run(&options),
             Workload::Rest => rest::run(&options),
             Workload::Life => life::run(&options),
             Workload::Keys => keys::run(&options),

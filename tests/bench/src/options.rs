@@ -18,7 +18,7 @@ pub struct Options {
 
     /// What to run
     #[arg(long = "workload", value_name = "NAME", value_delimiter = ',')]
-    #[arg(default_value = "bulk,orders,rest,life,keys,replay,startup,trickle,export")]
+    #[arg(default_value = "bulk,orders,cluster,failover,idle,sequencer,rest,life,keys,replay,startup,trickle,export")]
     pub workloads: Vec<Workload>,
 
     /// Where to run bulk and orders. Keys runs on the first two; the other workloads have one rig each
@@ -93,6 +93,14 @@ pub enum Workload {
     Bulk,
     /// 3,000 keyed records a second, of 1.5 KB
     Orders,
+    /// Orders over 2,400 partitions, over 8 writers, and through separate readers
+    Cluster,
+    /// How long writes wait when the sequencer goes away
+    Failover,
+    /// The requests of a cluster that nobody uses
+    Idle,
+    /// The batches a second that one thread can decide, encode and apply
+    Sequencer,
     /// The bytes that the flights take up once they are sealed
     Rest,
     /// The bytes written to the bucket for each byte produced, merges included

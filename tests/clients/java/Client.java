@@ -62,6 +62,7 @@ public final class Client {
 
     private static void consume(String topic, Properties settings) {
         Object from = settings.remove("from");
+        boolean follows = settings.remove("follow") != null;
         try (var consumer = new KafkaConsumer<>(settings, new ByteArrayDeserializer(), new ByteArrayDeserializer())) {
             var partitions = consumer.partitionsFor(topic).stream()
                     .map(info -> new TopicPartition(topic, info.partition()))
@@ -73,8 +74,9 @@ public final class Client {
                 partitions.forEach(partition -> consumer.seek(partition, Long.parseLong(from.toString())));
             }
             var ends = consumer.endOffsets(partitions);
-            while (partitions.stream().anyMatch(partition -> consumer.position(partition) < ends.get(partition))) {
+            while (follows || partitions.stream().anyMatch(one -> consumer.position(one) < ends.get(one))) {
                 consumer.poll(Duration.ofMillis(100)).forEach(record -> OUT.print(format(record)));
+                OUT.flush();
             }
         }
     }

@@ -51,9 +51,10 @@ def produce(topic: str, settings: Settings) -> None:
 
 def consume(topic: str, settings: Settings) -> None:
     start = int(settings.pop("from", OFFSET_INVALID))
+    follows = settings.pop("follow", None) is not None
     # The library insists on a group's name even when no group is joined.
     group: Settings = {"group.id": "unused", "enable.auto.commit": False, "auto.offset.reset": "earliest"}
-    consumer = Consumer(group | {"enable.partition.eof": True, "check.crcs": True} | settings)
+    consumer = Consumer(group | {"enable.partition.eof": not follows, "check.crcs": True} | settings)
     metadata = consumer.list_topics(topic, TIMEOUT_SECONDS).topics[topic]
     if metadata.error is not None:
         raise KafkaException(metadata.error)
@@ -71,6 +72,7 @@ def consume(topic: str, settings: Settings) -> None:
                 unfinished.discard(partition)
             else:
                 raise KafkaException(error)
+        sys.stdout.buffer.flush()
     consumer.close()
 
 

@@ -38,7 +38,7 @@ def main() -> None:
     producer.produce(topic, values[0], on_delivery=partial(report, -1, 0))
     producer.flush()
 
-    start = time.monotonic()
+    start, start_ms = time.monotonic(), time.time() * 1000
     for index in range(total):
         due = start + index / RECORDS_PER_SECOND
         # poll counts whole milliseconds, and would spin on less.
@@ -47,14 +47,16 @@ def main() -> None:
         if index == warm_up:
             print("measuring", flush=True)
         key = b"customer-%d" % rng.randrange(CUSTOMERS)
-        producer.produce(topic, values[index % len(values)], key, on_delivery=partial(report, index, due))
+        value, due_ms = values[index % len(values)], int(start_ms + (due - start) * 1000)
+        producer.produce(topic, value, key, timestamp=due_ms, on_delivery=partial(report, index, due))
         producer.poll(0)
     while len(producer):
         producer.poll(0.001)
 
     latencies_ms.sort()
     count = len(latencies_ms)
-    print(json.dumps({"p50_ms": latencies_ms[count // 2], "p99_ms": latencies_ms[count * 99 // 100]}), flush=True)
+    figures = {"p50_ms": latencies_ms[count // 2], "p99_ms": latencies_ms[count * 99 // 100], "max_ms": latencies_ms[-1]}
+    print(json.dumps(figures), flush=True)
 
 
 if __name__ == "__main__":

@@ -52,6 +52,11 @@ impl Client {
         }
     }
 
+    /// Starts a consumer that reads every partition from its start, and waits for more. For Java and confluent-kafka.
+    pub fn tail(self, address: &str, topic: &str, settings: &[&str]) -> Consumer {
+        Consumer(Process::spawn(self.program("consume", address, topic).arg("follow=true").args(settings)))
+    }
+
     /// Reads every partition from its start to its end.
     pub fn consume(self, address: &str, topic: &str) -> Vec<(Position, Record)> {
         parse_records(self.try_consume(address, topic))
@@ -117,11 +122,26 @@ impl Client {
 }
 
 fn parse_records(consumer: Outcome) -> Vec<(Position, Record)> {
-    let parse = |line| {
-        let [partition, offset, record] = fields(line);
-        (Position::parse(partition, offset), Record::parse(record))
-    };
-    consumer.success().lines().map(parse).collect()
+    consumer.success().lines().map(parse_record).collect()
+}
+
+fn parse_record(line: &str) -> (Position, Record) {
+    let [partition, offset, record] = fields(line);
+    (Position::parse(partition, offset), Record::parse(record))
+}
+
+/// A client program that is tailing.
+pub struct Consumer(Process);
+
+impl Consumer {
+    /// Waits until it has read at least `count` records, and gives them all in the order read.
+    #[track_caller]
+    pub fn finish(mut self, count: usize) -> Vec<(Position, Record)> {
+        let has_all = |lines: &String| lines.ends_with('\n') && lines.lines().count() >= count;
+        let lines =
+            self.0.wait_for(&format!("{count} records are read"), |process| Some(process.stdout()).filter(has_all));
+        lines.lines().map(parse_record).collect()
+    }
 }
 
 /// kcat, pointed at a topic.

@@ -3,6 +3,7 @@
 //! Everything listens on loopback, blocks until it is ready, and is killed when dropped. What goes wrong panics, and
 //! a process that is dropped during a panic prints the end of its log. The rig knows Siltlog only as a binary.
 
+mod cable;
 mod client;
 mod kafka;
 mod minio;
@@ -18,7 +19,8 @@ mod wait;
 
 use std::sync::LazyLock;
 
-pub use client::{Broker, Client, Producer, kcat};
+pub use cable::Cable;
+pub use client::{Broker, Client, Consumer, Producer, kcat};
 pub use kafka::{Kafka, kafka_tool};
 pub use minio::{ACCESS_KEY, SECRET_KEY};
 pub use node::Node;

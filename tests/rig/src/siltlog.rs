@@ -7,9 +7,10 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use rand::prelude::*;
+use serde_json::Value;
 
 use crate::tools::{installed, isolated};
-use crate::{Node, Outcome, Process, Store, wait_until};
+use crate::{Node, Outcome, Process, Proxy, Store, wait_until};
 
 /// Starts commands and nodes. Their home and working directory is the store's scratch directory.
 #[derive(Clone)]
@@ -33,6 +34,11 @@ impl Siltlog {
     pub fn with_env(mut self, name: &str, value: &str) -> Self {
         self.env.insert(name.to_owned(), value.to_owned());
         self
+    }
+
+    /// The same, reaching the store through `proxy`.
+    pub fn through(&self, proxy: &Proxy) -> Self {
+        self.clone().with_env("AWS_ENDPOINT_URL", &format!("http://{}", proxy.address()))
     }
 
     pub fn without_env(mut self, name: &str) -> Self {
@@ -91,6 +97,32 @@ impl Siltlog {
     /// Starts `serve` with extra `flags`, and waits until it listens.
     pub fn serve(&self, flags: &[&str]) -> Node {
         Node::start(self, flags)
+    }
+
+    /// Starts a compactor alone, which has no Kafka door, and waits until it is up.
+    pub fn serve_compactor(&self, flags: &[&str]) -> Process {
+        let mut command = self.command(&["serve", "--roles", "compactor", "--http-listen", "127.0.0.1:0"]);
+        let mut compactor = Process::spawn(command.args(flags));
+        assert!(compactor.wait_for_line(0).starts_with("http listening on "));
+        compactor
+    }
+
+    /// The Kafka addresses of the writers that `inspect` shows, sorted.
+    pub fn writers(&self) -> Vec<String> {
+        self.writers_that(|_| true)
+    }
+
+    /// The Kafka address of the sequencer that `inspect` shows.
+    pub fn sequencer(&self) -> Option<String> {
+        self.writers_that(|writer| writer["is_sequencer"] == true).pop()
+    }
+
+    fn writers_that(&self, is_wanted: impl Fn(&Value) -> bool) -> Vec<String> {
+        let report: Value = serde_json::from_str(&self.run(&["inspect"]).success()).expect("a report in JSON");
+        let writers = report["writers"].as_array().expect("a list").iter().filter(|writer| is_wanted(writer));
+        let mut addresses = Vec::from_iter(writers.map(|one| one["kafka_address"].as_str().expect("text").to_owned()));
+        addresses.sort();
+        addresses
     }
 
     /// Runs a `serve` that is expected to exit by itself, and fails if it listens instead.

@@ -93,6 +93,11 @@ impl Store {
         self.proxy.as_ref().expect("the store was made by `Store::proxied`")
     }
 
+    /// A second way to the same MinIO, to count or break some processes' requests apart from the others'.
+    pub fn another_proxy(&self) -> Proxy {
+        Proxy::start(&self.minio.as_ref().expect("the store is on MinIO").address)
+    }
+
     /// A client for code that runs in this process. It takes the same way as Siltlog, through the proxy if there is one.
     pub fn s3_client(&self) -> Arc<dyn ObjectStore> {
         Arc::new(PrefixStore::new(minio::connect(self.s3_address().expect("the store is on MinIO")), PREFIX))

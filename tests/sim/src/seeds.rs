@@ -10,7 +10,7 @@ use siltlog_store::faulty::seeds;
 use crate::run::run;
 
 /// Each guard, a seed that fails without it, and how. `docs/testing.md` has the same table.
-const GUARDS: [(Guard, u64, &str); 15] = [
+const GUARDS: [(Guard, u64, &str); 16] = [
     (Guard::ReadsSlot, 0, ""),
     (Guard::WinnerChecksMarker, 0, ""),
     (Guard::FollowerChecksMarker, 0, ""),
@@ -25,6 +25,7 @@ const GUARDS: [(Guard, u64, &str); 15] = [
     (Guard::KeepsDeletedTopics, 0, ""),
     (Guard::CollectsBelowFloor, 0, ""),
     (Guard::CheckpointBeforeMarker, 0, ""),
+    (Guard::MarkersInOrder, 0, ""),
     (Guard::MarkerBeforeDelete, 0, ""),
 ];
 const MAX_FAILURES: usize = 5;

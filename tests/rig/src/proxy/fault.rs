@@ -15,6 +15,8 @@ pub struct Faults {
     pub conflict_puts: f64,
     pub outage: bool,
     pub deny: bool,
+    /// As credentials that may only read and list.
+    pub deny_writes: bool,
     pub ignore_if_none_match: bool,
 }
 
@@ -39,7 +41,7 @@ impl Faults {
         if self.outage {
             return Some(Fault::Outage);
         }
-        if self.deny {
+        if self.deny || (self.deny_writes && matches!(request.kind, Kind::Put | Kind::Delete)) {
             return Some(Fault::Denied);
         }
         if request.kind != Kind::Put {

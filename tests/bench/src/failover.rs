@@ -1,0 +1,64 @@
+//! Failover: how long writes wait when the sequencer, one of three writers on the S3 model, goes away.
+
+use std::time::Instant;
+
+use siltlog_segment::{BatchBuilder, Codec, Record};
+
+use crate::cluster::{Cluster, Layout, TOPIC, latency};
+use crate::options::Options;
+use crate::report::{Bound, Targets, cell, median, print_table};
+use crate::rounds::alternate;
+use crate::wire::Wire;
+
+#[derive(Debug, Clone, Copy)]
+enum End {
+    Sigterm,
+    Sigkill,
+    /// As when its machine vanishes: no connection closes.
+    Sigstop,
+}
+
+const ORDERS_SECONDS: u32 = 8;
+
+pub fn run(options: &Options) {
+    let ends = [End::Sigterm, End::Sigkill, End::Sigstop];
+    let results = alternate(options.rounds, &ends, |end, round| run_once(options, end, round));
+    println!("\n### Failover\n\nThe longest wait for an acknowledgement when the sequencer goes, on the S3 model.");
+    let mut targets = Targets::default();
+    let rows = results.iter().map(|(end, seconds)| {
+        let (name, worst) = (format!("{end:?}").to_uppercase(), seconds.iter().copied().reduce(f64::max));
+        targets.check(&format!("Seconds until writes resume after {name}, at worst"), Bound::AtMost(5.0), worst, 2);
+        [name, cell(median(seconds.iter().copied()), 2), cell(worst, 2)]
+    });
+    print_table(["Signal", "Median, s", "Worst, s"], rows);
+    targets.print();
+}
+
+fn run_once(options: &Options, end: End, round: u32) -> f64 {
+    let mut cluster = Cluster::start(options, Layout { writers: 3, partitions: 24, readers: 0 }, round);
+    let sequencer = cluster.siltlog.sequencer().expect("there is a sequencer");
+    assert_eq!(sequencer, cluster.writers[0].address());
+    let seconds = match end {
+        End::Sigterm | End::Sigkill => {
+            let mut producer = cluster.begin_orders(options, ORDERS_SECONDS);
+            match end {
+                End::Sigterm => assert!(cluster.writers[0].terminate().success()),
+                _ => cluster.writers[0].kill(),
+            }
+            latency(&mut producer).max_ms / 1000.0
+        }
+        // A client's requests to the stopped node wait for its own timeout, so this is a write to another.
+        End::Sigstop => {
+            let mut wire = Wire::connect(cluster.writers[1].address());
+            let mut builder = BatchBuilder::default();
+            builder.push(&Record { value: Some(b"order"), ..Record::default() });
+            let batch = builder.finish(Codec::None, None);
+            wire.append(TOPIC, [batch.clone()]);
+            let start = Instant::now();
+            cluster.writers[0].pause_during(|| wire.append(TOPIC, [batch]));
+            start.elapsed().as_secs_f64()
+        }
+    };
+    eprintln!("{seconds:.2} s");
+    seconds
+}

@@ -1,0 +1,119 @@
+//! Sequencer: how many batches a second one thread can decide, encode and apply, with no store and no network.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use siltlog_manifest::TopicId;
+use siltlog_manifest::chain::Link;
+use siltlog_manifest::state::{
+    BatchInfo, BlockInfo, Commit, ProducerSequence, Request, SegmentInfo, Session, State, Submission, Turn, decide,
+};
+
+use crate::options::Options;
+use crate::report::{Bound, Targets, cell, median, print_table};
+use crate::rounds::alternate;
+
+/// Each writer has its share of the partitions, and one segment in each commit.
+#[derive(Debug, Clone, Copy)]
+struct Load {
+    writers: u32,
+    partitions: u32,
+    /// How many producers have a batch for each partition in each commit.
+    producers: u32,
+    is_idempotent: bool,
+}
+
+const LOADS: [Load; 4] = [
+    Load { writers: 8, partitions: 24, producers: 10, is_idempotent: false },
+    Load { writers: 8, partitions: 24, producers: 10, is_idempotent: true },
+    Load { writers: 64, partitions: 10_000, producers: 1, is_idempotent: false },
+    Load { writers: 64, partitions: 10_000, producers: 1, is_idempotent: true },
+];
+/// At most as many extents as a compactor lets pile up, twice over.
+const BATCHES: u32 = 400_000;
+const RECORDS_PER_BATCH: u32 = 10;
+
+pub fn run(options: &Options) {
+    let results = alternate(options.rounds, &LOADS, |load, _| run_once(load));
+    println!("\n### Sequencer\n\n`decide`, encode and `apply` on one thread, for {BATCHES} batches.");
+    let rate = |samples: &[(f64, f64)]| median(samples.iter().map(|sample| sample.0));
+    let rows = results.iter().map(|(load, samples)| {
+        let [writers, partitions, batches] =
+            [load.writers, load.partitions, load.partitions * load.producers].map(|count| count.to_string());
+        let idempotent = if load.is_idempotent { "yes" } else { "no" }.to_owned();
+        [writers, partitions, batches, idempotent, cell(rate(samples), 0), cell(Some(samples[0].1), 0)]
+    });
+    let headings = ["Writers", "Partitions", "Batches a commit", "Idempotent", "Batches a second", "Bytes a batch"];
+    print_table(headings, rows);
+    let mut targets = Targets::default();
+    let least = results.iter().filter_map(|(_, samples)| rate(samples)).reduce(f64::min);
+    targets.check("Batches a second, at the least", Bound::AtLeast(500_000.0), least, 0);
+    targets.print();
+}
+
+/// Gives batches a second, and bytes of facts for each.
+fn run_once(load: Load) -> (f64, f64) {
+    let topic = TopicId::from(1);
+    let create = Request::CreateTopic { topic, name: "t".into(), partitions: load.partitions, config: BTreeMap::new() };
+    let mut state = State::default();
+    commit(&mut state, &[submission(u32::MAX, 0, create)]);
+    let commits = BATCHES / (load.partitions * load.producers);
+    let (mut time, mut size_bytes) = (Duration::ZERO, 0);
+    for number in 0..commits {
+        let append = |writer| submission(writer, number, Request::Append(segment(load, topic, writer, number)));
+        let submissions: Vec<_> = (0..load.writers).map(append).collect();
+        let start = Instant::now();
+        size_bytes += commit(&mut state, &submissions);
+        time += start.elapsed();
+    }
+    let batches = commits * load.partitions * load.producers;
+    let records: i64 = state.topic(topic).expect("the topic").partitions().map(|(_, one)| one.end_offset()).sum();
+    assert_eq!(records, i64::from(batches * RECORDS_PER_BATCH), "some batches were refused");
+    let rate = f64::from(batches) / time.as_secs_f64();
+    eprintln!("{rate:.0} batches a second");
+    (rate, size_bytes as f64 / f64::from(batches))
+}
+
+/// Returns the size of the facts. As in a server, readers still hold the state before, so nothing changes in place.
+fn commit(state: &mut State, submissions: &[Submission]) -> usize {
+    let before = state.clone();
+    let decision = decide(state, submissions, Turn { now_ms: 1_800_000_000_000, volume_commits: 1000, claim: None });
+    let link = Link::seal(Commit {
+        id: (u128::from(before.last_commit()) + 1).into(),
+        parent: before.last_commit(),
+        slot: before.next_slot(),
+        time_ms: 1_800_000_000_000,
+        closes_volume: decision.closes_volume,
+        facts: decision.facts,
+        committer: None,
+    });
+    link.apply_to(state).expect("the facts apply");
+    link.envelope.len()
+}
+
+fn submission(writer: u32, number: u32, request: Request) -> Submission {
+    let session = Session { id: u128::from(writer).into(), epoch: 0 };
+    Submission { session, number: number.into(), request: Arc::new(request), rides_at: None, in_doubt: false }
+}
+
+fn segment(load: Load, topic: TopicId, writer: u32, number: u32) -> SegmentInfo {
+    let batch = |partition, producer: u32| BatchInfo {
+        topic,
+        partition,
+        size_bytes: 4000,
+        record_count: RECORDS_PER_BATCH,
+        min_timestamp_ms: 1_800_000_000_000,
+        max_timestamp_ms: 1_800_000_000_010,
+        sequence: load.is_idempotent.then_some(ProducerSequence {
+            producer_id: producer.into(),
+            producer_epoch: 0,
+            first: (number * RECORDS_PER_BATCH) as i32,
+            follows_failure: false,
+        }),
+    };
+    let partitions = (writer..load.partitions).step_by(load.writers as usize);
+    let batches = partitions.flat_map(|partition| (0..load.producers).map(move |producer| batch(partition, producer)));
+    let id = (u128::from(writer) << 64 | u128::from(number)).into();
+    SegmentInfo { id, blocks: vec![BlockInfo { crc32c: 0, batches: batches.collect() }] }
+}

@@ -1,0 +1,278 @@
+//! Several nodes on one store: what their doors show, what they send each other, and whom they refuse.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::process::Command;
+
+use kafka_protocol::ResponseError as Code;
+use siltlog_rig::{
+    Cable, Client, Faults, Kind, Node, Process, Proxy, Record, Siltlog, Store, Tool, assert_each_stored_once,
+    heavy_turn, skipped_without, wait_for, wait_until,
+};
+
+use crate::BINARY;
+use crate::wire::{self, FETCH, LATEST, Wire, batch};
+
+const TOPIC: &str = "orders";
+
+/// The addresses that a door lists, and that of each partition's leader.
+fn metadata(node: &Node) -> (BTreeSet<String>, Vec<String>) {
+    let answer = Wire::connect(node.address()).call(&wire::metadata(TOPIC), 12);
+    let brokers: BTreeMap<_, _> =
+        answer.brokers.iter().map(|broker| (broker.node_id, format!("{}:{}", broker.host, broker.port))).collect();
+    let leaders = answer.topics[0].partitions.iter().map(|partition| brokers[&partition.leader_id].clone()).collect();
+    (brokers.into_values().collect(), leaders)
+}
+
+/// Waits until each of `nodes` lists just them, and gives the leaders, on which they must agree.
+fn agreed_leaders(nodes: &[Node]) -> Vec<String> {
+    let addresses: BTreeSet<_> = nodes.iter().map(|node| node.address().to_owned()).collect();
+    let mut views: Vec<_> = wait_for("the nodes list each other", || {
+        nodes.iter().map(|node| Some(metadata(node)).filter(|view| view.0 == addresses).map(|view| view.1)).collect()
+    });
+    views.dedup();
+    assert_eq!(views.len(), 1, "{views:?}");
+    views.remove(0)
+}
+
+fn shares(leaders: &[String]) -> Vec<usize> {
+    BTreeSet::from_iter(leaders).into_iter().map(|one| leaders.iter().filter(|leader| *leader == one).count()).collect()
+}
+
+fn serve(siltlog: &Siltlog, role: &str, count: usize) -> Vec<Node> {
+    (0..count).map(|_| siltlog.serve(&["--roles", role])).collect()
+}
+
+fn segment_bytes(proxy: &Proxy) -> u64 {
+    proxy.requests().iter().filter(|request| request.key.starts_with("segments/")).map(|request| request.bytes).sum()
+}
+
+#[test]
+fn each_door_lists_its_own_role_and_partitions_spread_evenly_and_move_little() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic(TOPIC, 240);
+    let (writers, mut readers) = (serve(&siltlog, "writer", 2), serve(&siltlog, "reader", 3));
+    assert_eq!(shares(&agreed_leaders(&writers)), [120; 2]);
+    let before = agreed_leaders(&readers);
+    assert_eq!(shares(&before), [80; 3]);
+
+    readers.extend(serve(&siltlog, "reader", 1));
+    let after = agreed_leaders(&readers);
+    assert_eq!(shares(&after), [60; 4]);
+    assert!(before.iter().zip(&after).filter(|(before, after)| before != after).count() <= 100);
+    readers.pop().unwrap().kill();
+    assert_eq!(agreed_leaders(&readers), before);
+
+    let refusal = Wire::connect(readers[0].address()).produce(TOPIC, batch("no"));
+    let message = refusal.error_message.unwrap().to_string();
+    assert!(writers.iter().all(|writer| message.contains(writer.address())), "{message}");
+}
+
+#[test]
+fn inspect_follows_the_writers_and_the_sequencer_as_they_come_and_go() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    let mut writers = serve(&siltlog, "writer", 3);
+    let _reader = serve(&siltlog, "reader", 1);
+    let sorted =
+        |nodes: &[Node]| Vec::from_iter(BTreeSet::from_iter(nodes.iter().map(|node| node.address().to_owned())));
+    wait_until("all are listed", || siltlog.writers() == sorted(&writers));
+
+    // Nobody is writing, and still the role is taken and the dead are dropped.
+    for kills_sequencer in [true, false] {
+        let sequencer = siltlog.sequencer().unwrap();
+        let doomed = writers.iter().position(|writer| (writer.address() == sequencer) == kills_sequencer).unwrap();
+        writers.remove(doomed).kill();
+        wait_until("it is dropped", || siltlog.writers() == sorted(&writers) && siltlog.sequencer().is_some());
+    }
+    assert!(writers[0].terminate().success());
+    assert_eq!((siltlog.writers(), siltlog.sequencer()), (Vec::new(), None));
+}
+
+#[test]
+fn a_record_is_within_every_nodes_latest_offset_once_it_is_acknowledged() {
+    if skipped_without(&[Tool::Minio]) {
+        return;
+    }
+    let store = Store::proxied();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic(TOPIC, 1);
+    store.proxy().model_s3(1);
+    let cables = [(); 5].map(|()| Cable::lay());
+    let roles = ["writer", "writer", "writer", "reader", "reader"].into_iter().zip(&cables);
+    let nodes: Vec<Node> =
+        roles.map(|(role, cable)| siltlog.serve(&[&["--roles", role][..], &cable.peer_flags()].concat())).collect();
+    let mut wires: Vec<Wire> = nodes.iter().map(|node| Wire::connect(node.address())).collect();
+
+    for offset in 0..24 {
+        if offset == 18 {
+            cables.iter().for_each(Cable::cut);
+        }
+        assert_eq!(wires[offset as usize % 3].produce(TOPIC, batch("one")).base_offset, offset);
+        wires.iter_mut().for_each(|wire| wire.send(&wire::list_offsets(TOPIC, LATEST), 9));
+        for wire in &mut wires {
+            let answer: kafka_protocol::messages::ListOffsetsResponse = wire.receive(9);
+            assert_eq!(answer.topics[0].partitions[0].offset, offset + 1);
+        }
+    }
+}
+
+#[test]
+fn a_writer_relays_fetches_to_each_partitions_reader_and_reads_for_itself_when_there_is_none() {
+    if skipped_without(&[Tool::Minio, Tool::Python]) {
+        return;
+    }
+    let _turn = heavy_turn();
+    let store = Store::proxied();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic(TOPIC, 4);
+    let writer = siltlog.serve(&["--roles", "writer"]);
+    let mut producer = Client::Confluent.producer(writer.address(), TOPIC, &[]);
+    producer.send(&Record::series("order", 100_000));
+    let acknowledged = producer.finish();
+    siltlog.run(&["compact", "--gc-grace", "0s"]).success();
+    let proxies = [(); 2].map(|()| store.another_proxy());
+    let mut readers = proxies.each_ref().map(|proxy| siltlog.through(proxy).serve(&["--roles", "reader"]));
+    agreed_leaders(&readers);
+
+    store.proxy().clear();
+    assert_each_stored_once(&acknowledged, &Client::Confluent.consume(writer.address(), TOPIC));
+    let read = proxies.each_ref().map(segment_bytes);
+    assert_eq!(segment_bytes(store.proxy()), 0);
+    assert!(read.iter().all(|bytes| (1..store.size_bytes("segments")).contains(bytes)), "{read:?}");
+    // The readers' own door sends each partition to the reader that has it by now.
+    assert_each_stored_once(&acknowledged, &Client::Confluent.consume(readers[0].address(), TOPIC));
+    assert_eq!(proxies.each_ref().map(segment_bytes), read);
+
+    let mut wire = Wire::connect(writer.address());
+    let wants = [(0, 0), (1, 0), (2, 0), (3, 0), (0, 1 << 40), (9, 0)];
+    let parts = wire.call(&wire::fetch(TOPIC, &wants).with_max_bytes(1), FETCH).responses.remove(0).partitions;
+    let has_records = Vec::from_iter(parts.iter().map(|part| !part.records.as_ref().unwrap().is_empty()));
+    assert_eq!(has_records, [true, false, false, false, false, false]);
+    assert_eq!(
+        [parts[4].error_code, parts[5].error_code],
+        [Code::OffsetOutOfRange, Code::UnknownTopicOrPartition].map(|c| c.code())
+    );
+
+    for reader in &mut readers {
+        reader.kill();
+        assert_each_stored_once(&acknowledged, &Client::Confluent.consume(writer.address(), TOPIC));
+    }
+    assert!(segment_bytes(store.proxy()) > 0);
+}
+
+#[test]
+fn a_reader_that_may_not_write_serves_before_during_and_after_a_writer() {
+    if skipped_without(&[Tool::Minio]) {
+        return;
+    }
+    let store = Store::proxied();
+    let (siltlog, read_only) = (Siltlog::new(BINARY, &store), store.another_proxy());
+    read_only.inject(Faults { deny_writes: true, ..Faults::default() });
+    siltlog.run_with_input(&["produce", TOPIC], "before\n").success();
+    let mut reader = siltlog.through(&read_only).serve(&["--roles", "reader"]);
+    let mut wire = Wire::connect(reader.address());
+    let mut await_record = |offset, value: &str| {
+        wait_until("the reader has it", || {
+            let answer = wire.call(&wire::fetch(TOPIC, &[(0, offset)]).with_max_wait_ms(5000), FETCH);
+            String::from_utf8_lossy(answer.responses[0].partitions[0].records.as_ref().unwrap()).contains(value)
+        })
+    };
+    await_record(0, "before");
+
+    let mut writer = siltlog.serve(&["--roles", "writer"]);
+    Wire::connect(writer.address()).produce(TOPIC, batch("during"));
+    await_record(1, "during");
+    writer.kill();
+    siltlog.run_with_input(&["produce", TOPIC], "after\n").success();
+    await_record(2, "after");
+
+    assert!(reader.terminate().success());
+    assert_eq!([Kind::Put, Kind::Delete].map(|kind| read_only.tally(kind).requests), [0, 0]);
+}
+
+#[test]
+fn writers_that_share_a_sequencer_do_not_race_and_an_idle_cluster_writes_nothing() {
+    if skipped_without(&[Tool::Minio]) {
+        return;
+    }
+    let _turn = heavy_turn();
+    let store = Store::proxied();
+    let (siltlog, guests) = (Siltlog::new(BINARY, &store), store.another_proxy());
+    siltlog.create_topic(TOPIC, 1);
+    let mut writers = serve(&siltlog, "writer", 1);
+    writers.extend(serve(&siltlog.through(&guests), "writer", 2));
+    let _others = (serve(&siltlog, "reader", 2), siltlog.serve_compactor(&[]));
+    agreed_leaders(&writers);
+
+    guests.clear();
+    let mut wires: Vec<Wire> = writers.iter().map(|writer| Wire::connect(writer.address())).collect();
+    for _ in 0..10 {
+        wires.iter_mut().for_each(|wire| wire.send(&wire::produce(TOPIC, &[(0, batch("small"))]), wire::PRODUCE));
+        wires.iter_mut().for_each(|wire| assert_eq!(wire.produced().error_code, 0));
+    }
+    assert_eq!(guests.tally(Kind::Put).requests, 0);
+    assert_eq!(wires[1].produce(TOPIC, batch(&"large".repeat(60_000))).base_offset, 30);
+    let puts: BTreeSet<_> =
+        guests.requests().into_iter().filter(|one| one.kind == Kind::Put).map(|one| one.key).collect();
+    assert!(puts.len() == 1 && puts.iter().all(|key| key.starts_with("segments/")), "{puts:?}");
+
+    [store.proxy(), &guests].into_iter().for_each(Proxy::clear);
+    wait_until("each guest has polled ten times", || guests.tally(Kind::Get).requests >= 20);
+    assert_eq!([store.proxy(), &guests].map(|proxy| proxy.tally(Kind::Put).requests), [0, 0]);
+}
+
+#[test]
+fn the_peer_channel_needs_its_secret_and_nodes_without_it_still_meet_in_the_bucket() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    let [ours, other, short] =
+        [("ours", "a secret of some length\n"), ("other", "another secret altogether"), ("short", "abc")]
+            .map(|(name, secret)| store.scratch_file(name, secret));
+    let refusal = |flags: &[&str], text| siltlog.serve_until_refused(flags).assert_fails(1, text);
+    refusal(&["--peer-listen", "0.0.0.0:0"], "needs --peer-secret-file");
+    refusal(&["--peer-secret-file", &short], "must hold 16 to 4096 bytes");
+    refusal(&["--peer-secret-file", "no-such-file"], "no-such-file");
+
+    siltlog.create_topic(TOPIC, 1);
+    let cable = Cable::lay();
+    let friends = [
+        siltlog.serve(&[&["--peer-secret-file", &ours][..], &cable.peer_flags()].concat()),
+        siltlog.serve(&["--peer-secret-file", &ours]),
+    ];
+    let strangers = [siltlog.serve(&["--peer-secret-file", &other]), siltlog.serve(&[])];
+    for junk in [&b"GET / HTTP/1.1\r\n\r\n"[..], &[&b"SLPEER01"[..], &[0xff; 200]].concat()] {
+        let mut wire = Wire::connect(cable.peer_flags()[1]);
+        wire.write(junk);
+        wire.stop_writing();
+    }
+
+    for (node, offset) in friends.iter().chain(&strangers).zip(0..) {
+        assert_eq!(Wire::connect(node.address()).produce(TOPIC, batch("one")).base_offset, offset);
+    }
+    for stranger in &strangers {
+        assert!(stranger.log().contains("--peer-secret-file differs"));
+        agreed_leaders(std::slice::from_ref(stranger));
+    }
+    assert!(store.list("").iter().all(|key| !String::from_utf8_lossy(&store.read(key)).contains("secret")));
+}
+
+#[test]
+fn servers_on_a_copy_of_a_live_store_keep_apart_from_those_on_the_original() {
+    let (store, copy) = (Store::directory(), Store::directory());
+    let (siltlog, on_copy) = (Siltlog::new(BINARY, &store), Siltlog::new(BINARY, &copy));
+    siltlog.create_topic(TOPIC, 1);
+    let (writer, reader) = (serve(&siltlog, "writer", 1), serve(&siltlog, "reader", 1));
+    Process::run(Command::new("cp").args(["-rT", store.url(), copy.url()]), []).success();
+
+    let copy_reader = serve(&on_copy, "reader", 1);
+    assert_eq!(Wire::connect(writer[0].address()).produce(TOPIC, batch("original")).base_offset, 0);
+    assert_eq!(Wire::connect(copy_reader[0].address()).list_offset(TOPIC, LATEST).offset, 0);
+    let copy_writer = serve(&on_copy, "writer", 1);
+    assert_eq!(metadata(&copy_writer[0]).0.len(), 1);
+    assert_eq!(Wire::connect(copy_writer[0].address()).produce(TOPIC, batch("copy")).base_offset, 0);
+
+    assert_eq!(siltlog.run(&["consume", TOPIC]).success(), "original\n");
+    assert_eq!(on_copy.run(&["consume", TOPIC]).success(), "copy\n");
+    [writer, reader, copy_writer, copy_reader].iter().for_each(|nodes| drop(agreed_leaders(nodes)));
+}
