@@ -1,21 +1,21 @@
 //! Gives a fresh segment's batches their offsets.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use super::fact::{Appended, AppendedBlock, AppendedExtent, Fact, Sequenced, Span};
 use super::producer::{Producer, Verdict};
 use super::{BatchInfo, BatchOutcome, Partition, Refusal, SegmentInfo, State, Submission};
 use crate::TopicId;
 
-/// The partitions that batches have been placed in since the state.
-pub(super) type Drafts = BTreeMap<(TopicId, u32), Draft>;
+/// The partitions that batches have been placed in since the state. Nothing goes through them, so their order is moot.
+pub(super) type Drafts<'a> = HashMap<(TopicId, u32), Draft<'a>>;
 
-pub(super) struct Draft {
-    before: Arc<Partition>,
+pub(super) struct Draft<'a> {
+    before: &'a Partition,
     end_offset: i64,
-    producers: BTreeMap<i64, Producer>,
+    /// By id.
+    producers: Vec<(i64, Producer)>,
 }
 
 enum Placed {
@@ -24,9 +24,9 @@ enum Placed {
 }
 
 /// Pushes one outcome for each batch. A batch that is refused or repeated spends no offset and joins no extent.
-pub(super) fn decide(
-    state: &State,
-    drafts: &mut Drafts,
+pub(super) fn decide<'a>(
+    state: &'a State,
+    drafts: &mut Drafts<'a>,
     submission: &Submission,
     segment: &SegmentInfo,
     outcomes: &mut Vec<BatchOutcome>,
@@ -69,21 +69,25 @@ pub(super) fn decide(
     })]
 }
 
-fn place(state: &State, drafts: &mut Drafts, batch: &BatchInfo, in_doubt: bool) -> Result<Placed, Refusal> {
+fn place<'a>(state: &'a State, drafts: &mut Drafts<'a>, batch: &BatchInfo, in_doubt: bool) -> Result<Placed, Refusal> {
     let draft = match drafts.entry((batch.topic, batch.partition)) {
         Entry::Occupied(draft) => draft.into_mut(),
         Entry::Vacant(place) => {
             let topic = state.topic(batch.topic).ok_or(Refusal::NoSuchTopic)?;
-            let before = topic.partitions.get(batch.partition as usize).ok_or(Refusal::NoSuchPartition)?.clone();
-            place.insert(Draft { end_offset: before.end_offset, before, producers: BTreeMap::new() })
+            let before = topic.partition(batch.partition).ok_or(Refusal::NoSuchPartition)?;
+            place.insert(Draft { end_offset: before.end_offset, before, producers: Vec::new() })
         }
     };
     let base_offset = draft.end_offset;
     let mut sequenced = None;
     if let Some(claim) = &batch.sequence {
-        let known =
-            || draft.before.producers.get(&claim.producer_id).map(|known| Producer::clone(known)).unwrap_or_default();
-        let producer = draft.producers.entry(claim.producer_id).or_insert_with(known);
+        let id = claim.producer_id;
+        let at = draft.producers.binary_search_by_key(&id, |(id, _)| *id).unwrap_or_else(|at| {
+            let known = draft.before.producers.get(&id).map(|known| Producer::clone(known));
+            draft.producers.insert(at, (id, known.unwrap_or_default()));
+            at
+        });
+        let producer = &mut draft.producers[at].1;
         if let Verdict::Repeat(first) = producer.judge(claim, batch.record_count)? {
             return Ok(Placed::Repeat(first));
         }

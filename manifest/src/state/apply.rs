@@ -158,9 +158,7 @@ impl State {
                 self.edit(appended.topic, appended.partition, |partition| {
                     let adjoins = extent.offsets.start == partition.end_offset;
                     require(adjoins, "it leaves a gap or an overlap in a partition's offsets")?;
-                    partition.end_offset = extent.offsets.end;
-                    partition.produced_bytes += extent.totals.batch_bytes;
-                    partition.insert(extent);
+                    partition.append(extent);
                     for batch in &appended.sequenced {
                         let producer = Arc::make_mut(partition.producers.entry(batch.producer_id).or_default());
                         producer.remember(*batch);

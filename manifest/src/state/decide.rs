@@ -52,6 +52,7 @@ pub fn decide(state: &State, submissions: &[Submission], turn: Turn<'_>) -> Deci
     for submission in submissions {
         let is_append = matches!(*submission.request, Request::Append(_));
         if !(is_append && is_plain) {
+            drop(partitions);
             for fact in &facts[settled..] {
                 draft.apply_fact(fact, stamp).expect("about to commit a fact that contradicts the state");
             }

@@ -7,6 +7,7 @@ mod checkpoint;
 mod class;
 mod decide;
 mod extent;
+mod extents;
 pub mod fact;
 mod partition;
 mod producer;

@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 
+use super::extents::Extents;
 use super::fact::Cleaning;
 use super::producer::Producer;
 use super::{Extent, Totals};
@@ -17,8 +18,8 @@ pub struct Partition {
     pub(super) cleaning: Cleaning,
     pub(super) totals: Totals,
     pub(super) fresh_count: u64,
-    /// By end offset. The first may begin before `start_offset`.
-    pub(super) extents: OrdMap<i64, Extent>,
+    /// The first may begin before `start_offset`.
+    pub(super) extents: Extents,
     pub(super) producers: OrdMap<i64, Arc<Producer>>,
 }
 
@@ -72,12 +73,12 @@ impl Partition {
 
     /// The extents that the state itself holds. Each may stand for a list of more.
     pub fn extents(&self) -> impl DoubleEndedIterator<Item = &Extent> + Send {
-        self.extents.values()
+        self.extents.after(0)
     }
 
     /// The extent that holds `offset` or follows it, and all after that.
     pub fn extents_from(&self, offset: i64) -> impl DoubleEndedIterator<Item = &Extent> + Send {
-        self.extents.range(offset.saturating_add(1)..).map(|(_, extent)| extent)
+        self.extents.after(offset)
     }
 
     /// The extents that overlap `offsets`.
@@ -88,14 +89,23 @@ impl Partition {
     pub(super) fn insert(&mut self, extent: Extent) {
         self.totals += extent.totals;
         self.fresh_count += u64::from(extent.is_fresh());
-        self.extents.insert(extent.offsets.end, extent);
+        self.extents.insert(extent);
+    }
+
+    /// Takes a fresh extent that begins at the end.
+    pub(super) fn append(&mut self, extent: Extent) {
+        self.end_offset = extent.offsets.end;
+        self.produced_bytes += extent.totals.batch_bytes;
+        self.totals += extent.totals;
+        self.fresh_count += 1;
+        self.extents.push(extent);
     }
 
     /// Drops the extents that end within `(after, until]`.
     pub(super) fn remove(&mut self, after: i64, until: i64) {
         let ends = self.extents_from(after).map(|extent| extent.offsets.end).take_while(|end| *end <= until);
         for end in ends.collect::<Vec<_>>() {
-            let extent = self.extents.remove(&end).expect("it was seen just now");
+            let extent = self.extents.remove(end).expect("it was seen just now");
             self.totals -= extent.totals;
             self.fresh_count -= u64::from(extent.is_fresh());
         }

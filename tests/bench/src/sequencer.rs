@@ -24,9 +24,14 @@ struct Load {
     is_idempotent: bool,
 }
 
-const LOADS: [Load; 4] = [
-    Load { writers: 8, partitions: 24, producers: 10, is_idempotent: false },
+/// Over the partition counts of the other workloads: small commits, and the target's rate at ten commits a second.
+const LOADS: [Load; 3] = [
     Load { writers: 8, partitions: 24, producers: 10, is_idempotent: true },
+    Load { writers: 8, partitions: 24, producers: 2000, is_idempotent: true },
+    Load { writers: 8, partitions: 2400, producers: 20, is_idempotent: true },
+];
+/// Every batch is an extent of its own, in a partition that the processor's cache has forgotten.
+const SCATTERED_LOADS: [Load; 2] = [
     Load { writers: 64, partitions: 10_000, producers: 1, is_idempotent: false },
     Load { writers: 64, partitions: 10_000, producers: 1, is_idempotent: true },
 ];
@@ -35,7 +40,7 @@ const BATCHES: u32 = 400_000;
 const RECORDS_PER_BATCH: u32 = 10;
 
 pub fn run(options: &Options) {
-    let results = alternate(options.rounds, &LOADS, |load, _| run_once(load));
+    let results = alternate(options.rounds, &[&LOADS[..], &SCATTERED_LOADS].concat(), |load, _| run_once(load));
     println!("\n### Sequencer\n\n`decide`, encode and `apply` on one thread, for {BATCHES} batches.");
     let rate = |samples: &[(f64, f64)]| median(samples.iter().map(|sample| sample.0));
     let rows = results.iter().map(|(load, samples)| {
@@ -47,8 +52,10 @@ pub fn run(options: &Options) {
     let headings = ["Writers", "Partitions", "Batches a commit", "Idempotent", "Batches a second", "Bytes a batch"];
     print_table(headings, rows);
     let mut targets = Targets::default();
-    let least = results.iter().filter_map(|(_, samples)| rate(samples)).reduce(f64::min);
-    targets.check("Batches a second, at the least", Bound::AtLeast(500_000.0), least, 0);
+    let least = |loads: &[(Load, Vec<_>)]| loads.iter().filter_map(|(_, samples)| rate(samples)).reduce(f64::min);
+    let (usual, scattered) = results.split_at(LOADS.len());
+    targets.check("Batches a second", Bound::AtLeast(500_000.0), least(usual), 0);
+    targets.check("Batches a second, with one for each partition", Bound::AtLeast(500_000.0), least(scattered), 0);
     targets.print();
 }
 

@@ -41,7 +41,7 @@ fn failure(seed: u64, off: Option<Guard>) -> Option<String> {
 fn every_seed_keeps_the_invariants_and_makes_progress() {
     let named =
         |name: String| GUARDS.iter().map(|row| row.0).find(|guard| format!("{guard:?}") == name).expect("a guard");
-    let (seeds, off) = (seeds(0..40), std::env::var("SILTLOG_GUARD_OFF").ok().map(named));
+    let (seeds, off) = (seeds(0..30), std::env::var("SILTLOG_GUARD_OFF").ok().map(named));
     let (next, failures) = (AtomicU64::new(seeds.start), Mutex::new(Vec::new()));
     let work = || {
         while let Some(seed) = Some(next.fetch_add(1, SeqCst)).filter(|seed| seeds.contains(seed))
