@@ -28,15 +28,13 @@ impl StoreArgs {
     }
 
     pub async fn open_on(&self, host: Host, access: Access) -> Result<Store> {
-        self.open_at(&self.store, host, access).await
+        self.open_at(&self.store, host, access).await.inspect(Store::hedge)
     }
 
     /// Another place, with the same credentials.
     pub async fn open_at(&self, location: &Location, host: Host, access: Access) -> Result<Store> {
         let options = OpenOptions { access, instance_credentials: self.instance_credentials };
-        let store = Store::open(location, options, host).await?;
-        store.hedge();
-        Ok(store)
+        Ok(Store::open(location, options, host).await?)
     }
 
     pub async fn manifest(&self, access: Access) -> Result<Manifest> {

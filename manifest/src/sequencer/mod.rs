@@ -11,6 +11,7 @@ mod peers;
 mod queue;
 mod rhythm;
 mod route;
+mod server;
 #[cfg(test)]
 mod tests;
 
@@ -28,14 +29,13 @@ pub use self::follower::Arrival;
 use self::follower::Follower;
 use self::head::Head;
 pub use self::peers::{Membership, Network, PeerError};
-use self::peers::{Peers, feed, greeter};
 use self::queue::Cargo;
 pub use self::queue::{Line, RIDE_BYTES};
 pub use self::rhythm::echo;
 use self::route::Route;
 use crate::chain::Chain;
 use crate::state::fact::Decided;
-use crate::state::{Member, Request, SegmentInfo, State};
+use crate::state::{Request, SegmentInfo, State};
 use crate::{ClusterId, ManifestError, SubmitError};
 
 /// A process's handle on the log. Dropping the last clone stops its tasks.
@@ -237,55 +237,6 @@ impl Manifest {
         self.head.chores.wait().await;
         inbox::withdraw(&self.head);
         self.head.chores.wait().await;
-    }
-}
-
-/// For servers.
-impl Manifest {
-    /// Makes this process one of the cluster's servers. What it returns resolves once the others know of it; it works
-    /// before that, and whether or not that is awaited.
-    pub fn join(&self, membership: Membership) -> impl Future<Output = ()> + use<> {
-        let (head, peers) = (&self.head, Arc::new(Peers::new(membership, self.follower.clone())));
-        head.rhythm.lock().spacing = peers.flush_interval;
-        assert!(head.peers.set(peers.clone()).is_ok(), "a process joins once");
-        let (settled, is_settled) = oneshot::channel();
-        head.spawn(feed::follow_for_ever(head.clone(), peers.clone()));
-        if peers.me.is_writer {
-            head.spawn(inbox::empty_for_ever(head.clone()));
-        }
-        if peers.me.is_writer || peers.me.is_reader {
-            head.spawn(greeter::run(head.clone(), peers, settled));
-        }
-        head.stir();
-        async { _ = is_settled.await }
-    }
-
-    /// Answers what another server has sent through its [`Network`].
-    pub async fn answer(&self, message: Bytes) -> Bytes {
-        peers::answer(&self.head, message).await
-    }
-
-    /// The servers that clients may be sent to: those that this one can reach, and itself unless it is leaving.
-    pub fn servers(&self) -> Vec<Arc<Member>> {
-        let Some(peers) = self.head.peers.get() else { return Vec::new() };
-        let (state, contacts) = (self.snapshot(), peers.contacts.lock());
-        let others = contacts.reachable().filter(|member| !member.is_writer || state.lists(member.id));
-        Some(&peers.me).filter(|_| !peers.is_leaving()).into_iter().chain(others).cloned().collect()
-    }
-
-    /// Tells the other servers to stop sending clients here. Submissions still land.
-    pub async fn announce_leaving(&self) {
-        if let Some(peers) = self.head.peers.get() {
-            greeter::announce_leaving(&self.head, peers).await;
-        }
-    }
-
-    /// Takes this writer off the chain's list. If it is the sequencer, one that it can reach becomes that.
-    pub async fn leave(&self) -> Result<(), SubmitError> {
-        match self.head.peers.get().and_then(|peers| greeter::departure(&self.head, peers)) {
-            Some(request) => self.submit(request).await.map(drop),
-            None => Ok(()),
-        }
     }
 }
 

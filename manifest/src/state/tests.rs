@@ -445,3 +445,103 @@ fn a_swap_is_taken_only_if_it_names_the_present_extents_and_covers_their_records
     assert_eq!(log.run(swap(&old, vec![whole], None)).refusal(), Some(Refusal::Changed));
     assert_eq!(State::try_from(Checkpoint::from(&log.state)), Ok(log.state));
 }
+
+fn member(id: u128) -> Member {
+    Member { id: id.into(), peer_address: format!("node-{id}:1"), is_writer: true, ..Member::default() }
+}
+
+#[test]
+fn every_kind_of_request_reaches_the_sequencer_as_it_left() {
+    let mut log = Log::with_topic();
+    log.send(batch(3, None)).unwrap();
+    let extents: Vec<_> = log.state.topic(topic(1)).unwrap().partition(0).unwrap().extents().cloned().collect();
+    let settings = |value: &str| BTreeMap::from([("retention.ms".to_owned(), value.to_owned())]);
+    let config = Arc::new(TopicConfig::new(settings("5")));
+    let cleaning = Some([Cleaning::default(), Cleaning { until_offset: 3, ..Cleaning::default() }]);
+    let removal = Removal { config: config.clone(), gaps_until: 3, compacted_ms: Some(0), cleaning };
+    let replace =
+        |removal| Replacement { topic: topic(1), partition: 0, old: extents.clone(), new: Vec::new(), removal };
+    let requests = [
+        Request::CreateCluster(9.into()),
+        append(4, vec![batch(1, None), batch(2, Some((0, 0, 0))), batch(2, Some((-5, i16::MAX, 7)))]),
+        Request::CreateTopic { topic: topic(2), name: "u".into(), partitions: 3, config: settings("1") },
+        Request::AlterTopic { topic: topic(1), partitions: Some(4), config: None },
+        Request::AlterTopic { topic: topic(1), partitions: None, config: Some([BTreeMap::new(), settings("2")]) },
+        Request::Trim { topic: topic(1), before: vec![(0, 0), (7, 9)] },
+        Request::DeleteTopic { topic: topic(1), purge: true },
+        Request::RestoreTopic { topic: topic(1), name: "v".into() },
+        Request::PurgeTopic { topic: topic(1), deleted_at_ms: 8 },
+        Request::Expire(vec![Expiry { topic: topic(1), config, before: vec![(0, 2)] }]),
+        Request::Swap(Swap { epoch: 2, replacements: vec![replace(None), replace(Some(removal))] }),
+        Request::AdvanceEpoch,
+        Request::RaiseFloor(0),
+        Request::Join(member(1)),
+        Request::Leave { writer: 1.into(), successor: Some(2.into()) },
+    ];
+    let hand = |(request, number)| {
+        let records = if number == 6 { vec![7; 300].into() } else { bytes::Bytes::new() };
+        wire::Handed {
+            submission: Submission { in_doubt: number % 2 == 0, ..submission(3, 2, number, request) },
+            records,
+        }
+    };
+    let mut handed: Vec<_> = requests.into_iter().zip(5..).map(hand).collect();
+    let send = |handed: &[_]| wire::Parcel::decode(&wire::Parcel::pack(handed).encode_to_vec()[..]).unwrap().unpack();
+    assert_eq!(send(&handed).unwrap(), handed);
+
+    handed[1].records.truncate(299);
+    assert_eq!(send(&handed), Err(Contradiction("its records are not its segment's")));
+}
+
+#[test]
+fn the_role_passes_only_from_the_sequencer_and_only_to_a_listed_writer() {
+    let mut log = Log::with_topic();
+    let roster = |log: &Log| {
+        let ids = Vec::from_iter(log.state.writers().map(|writer| u128::from(writer.id)));
+        (ids, log.state.sequencer().map(|sequencer| u128::from(sequencer.id)))
+    };
+    let claim = |log: &mut Log, id, evicts| {
+        let claim = Some(Claim { claimant: &member(id), evicts });
+        let facts = decide(&log.state, &[], Turn { now_ms: 0, volume_commits: 1000, claim }).facts;
+        log.state.apply(&Commit { facts, ..log.draft(&[]) }, 0).unwrap();
+    };
+    let leave =
+        |writer: u128, successor: u128| Request::Leave { writer: writer.into(), successor: Some(successor.into()) };
+    (1..=4).for_each(|id| claim(&mut log, id, false));
+    claim(&mut log, 5, true);
+    assert_eq!(roster(&log), (vec![1, 2, 3, 5], Some(5)));
+    assert_eq!(State::try_from(Checkpoint::from(&log.state)).unwrap(), log.state);
+    log.run(leave(1, 2));
+    assert_eq!(roster(&log), (vec![2, 3, 5], Some(5)));
+    log.run(leave(5, 3));
+    assert_eq!(roster(&log), (vec![2, 3], Some(3)));
+    log.run(leave(3, 1));
+    assert_eq!(roster(&log), (vec![2], None));
+}
+
+#[test]
+fn submissions_that_share_a_commit_have_the_outcomes_that_they_would_have_one_by_one() {
+    for seed in 0..200 {
+        let (mut rng, mut numbers) = (StdRng::seed_from_u64(seed), [0; 3]);
+        let mut next = |segment| {
+            let request = match rng.random_range(0..12) {
+                0 => Request::DeleteTopic { topic: topic(1), purge: false },
+                1 | 2 => Request::RestoreTopic { topic: topic(1), name: "t".into() },
+                3 => Request::Trim { topic: topic(1), before: vec![(0, rng.random_range(0..8))] },
+                _ => {
+                    let sequence = rng.random_bool(0.7).then(|| (rng.random_range(0..3), 0, rng.random_range(0..4)));
+                    append(segment, vec![batch(1, sequence)])
+                }
+            };
+            // Some come twice, and some too early.
+            let session = rng.random_range(0..3);
+            let number = (numbers[session] + [1u64, 1, 1, 1, 0, 2].choose(&mut rng).unwrap()).saturating_sub(1);
+            numbers[session] += u64::from(number == numbers[session]);
+            submission(session as u128, 0, number, request)
+        };
+        let submissions: Vec<_> = (0..30).map(&mut next).collect();
+        let (mut together, mut apart) = (Log::with_topic(), Log::with_topic());
+        let expected: Vec<_> = submissions.chunks(1).flat_map(|one| apart.commit(one)).collect();
+        assert_eq!(together.commit(&submissions), expected, "seed {seed}");
+    }
+}

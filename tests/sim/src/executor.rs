@@ -20,7 +20,7 @@ pub const OUTSIDE: Pid = Pid(0);
 #[derive(Default)]
 struct Tasks {
     /// A task's future is taken out while it is polled.
-    all: BTreeMap<u64, (Pid, Option<(LocalBoxFuture<'static, ()>, Waker)>)>,
+    all: BTreeMap<u64, (Pid, Option<Task>)>,
     woken: BTreeSet<u64>,
     /// With the tasks that were woken meanwhile.
     paused: BTreeMap<Pid, Vec<u64>>,
@@ -28,6 +28,8 @@ struct Tasks {
     count: u64,
     driver: Option<Waker>,
 }
+
+type Task = (LocalBoxFuture<'static, ()>, Waker);
 
 struct Alarm(u64);
 

@@ -75,6 +75,8 @@ async fn follow(head: &Arc<Head>, peers: &Peers, sequencer: &Member) {
             continue;
         };
         if backoff.attempts() == 0 {
+            // A compactor alone greets nobody, so this is its only way to hear that its secret is wrong.
+            peers.contacts.lock().review(&head.snapshot());
             peers.missed(head, sequencer, &error);
             // It may have handed the role over as it left.
             let _ = peers.follower.sync().await;
@@ -103,6 +105,7 @@ async fn poll(head: &Arc<Head>, peers: &Peers, sequencer: &Member, is_vetted: &m
         peers.vet_in_bucket(Mark { slot: last.commit.slot, commit: last.commit.id }).await?;
         *is_vetted = true;
     }
+    peers.contacts.lock().answered(sequencer.id);
     {
         let mut rhythm = head.rhythm.lock();
         (rhythm.beat_at, rhythm.fed_at) = (beat_at, Some(Instant::now()));

@@ -1,0 +1,59 @@
+//! What a server asks of the manifest, beyond what a one-off command does.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::sync::oneshot;
+
+use super::peers::{self, Membership, Peers, feed, greeter};
+use super::{Manifest, inbox};
+use crate::SubmitError;
+use crate::state::Member;
+
+impl Manifest {
+    /// Makes this process one of the cluster's servers. What it returns resolves once the others know of it; it works
+    /// before that, and whether or not that is awaited.
+    pub fn join(&self, membership: Membership) -> impl Future<Output = ()> + use<> {
+        let (head, peers) = (&self.head, Arc::new(Peers::new(membership, self.follower.clone())));
+        head.rhythm.lock().spacing = peers.flush_interval;
+        assert!(head.peers.set(peers.clone()).is_ok(), "a process joins once");
+        let (settled, is_settled) = oneshot::channel();
+        head.spawn(feed::follow_for_ever(head.clone(), peers.clone()));
+        if peers.me.is_writer {
+            head.spawn(inbox::empty_for_ever(head.clone()));
+        }
+        if peers.me.is_writer || peers.me.is_reader {
+            head.spawn(greeter::run(head.clone(), peers, settled));
+        }
+        head.stir();
+        async { _ = is_settled.await }
+    }
+
+    /// Answers what another server has sent through its [`Network`].
+    pub async fn answer(&self, message: Bytes) -> Bytes {
+        peers::answer(&self.head, message).await
+    }
+
+    /// The servers that clients may be sent to: those that this one can reach, and itself unless it is leaving.
+    pub fn servers(&self) -> Vec<Arc<Member>> {
+        let Some(peers) = self.head.peers.get() else { return Vec::new() };
+        let (state, contacts) = (self.snapshot(), peers.contacts.lock());
+        let others = contacts.reachable().filter(|member| !member.is_writer || state.lists(member.id));
+        Some(&peers.me).filter(|_| !peers.is_leaving()).into_iter().chain(others).cloned().collect()
+    }
+
+    /// Tells the other servers to stop sending clients here. Submissions still land.
+    pub async fn announce_leaving(&self) {
+        if let Some(peers) = self.head.peers.get() {
+            greeter::announce_leaving(&self.head, peers).await;
+        }
+    }
+
+    /// Takes this writer off the chain's list. If it is the sequencer, one that it can reach becomes that.
+    pub async fn leave(&self) -> Result<(), SubmitError> {
+        match self.head.peers.get().and_then(|peers| greeter::departure(&self.head, peers)) {
+            Some(request) => self.submit(request).await.map(drop),
+            None => Ok(()),
+        }
+    }
+}
