@@ -16,7 +16,7 @@ pub struct PeerArgs {
     #[arg(long, env = "SILTLOG_PEER_LISTEN", default_value = "127.0.0.1:0", value_name = "ADDRESS", value_parser = values::address)]
     peer_listen: String,
     /// The address that other nodes are told to use [default: --peer-listen, with the host of --advertise if that is 0.0.0.0]
-    #[arg(long, env = "SILTLOG_PEER_ADVERTISE", value_name = "HOST:PORT", value_parser = values::address)]
+    #[arg(long, env = "SILTLOG_PEER_ADVERTISE", value_name = "HOST:PORT", value_parser = reachable_address)]
     peer_advertise: Option<String>,
     /// A file with the secret that all nodes share, of at least 16 bytes. Keep it out of the store
     #[arg(long, env = "SILTLOG_PEER_SECRET_FILE", value_name = "FILE")]
@@ -78,5 +78,15 @@ impl PeerArgs {
         );
         let outside_host = values::host_and_port(&address).ok().filter(|_| !is_inside).map(|(host, _)| host);
         Ok(PeerDoor { listener, address, outside_host })
+    }
+}
+
+fn reachable_address(text: &str) -> Result<String, &'static str> {
+    match values::host_and_port(text) {
+        // Without a secret, only an address that is plainly loopback is called.
+        Ok((host, Some(port @ 1..))) => {
+            Ok(values::show_address(if host == "localhost" { "127.0.0.1" } else { &host }, port))
+        }
+        _ => Err("write it as HOST:PORT, with a port other than 0"),
     }
 }

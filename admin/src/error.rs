@@ -47,9 +47,10 @@ impl AdminError {
             Refusal::TooManyTopics => Self::TooManyTopics,
             Refusal::Changed => Self::Changed,
             Refusal::OffsetOutOfRange => Self::OffsetOutOfRange,
-            Refusal::OutcomeUnknown | Refusal::OutOfOrderSequence | Refusal::StaleProducerEpoch => {
-                Self::OutcomeUnknown("the commits that would tell are gone".into())
-            }
+            Refusal::OutcomeUnknown
+            | Refusal::OldRepeat
+            | Refusal::OutOfOrderSequence
+            | Refusal::StaleProducerEpoch => Self::OutcomeUnknown("the commits that would tell are gone".into()),
         }
     }
 }

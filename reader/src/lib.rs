@@ -43,7 +43,7 @@ pub use load::Blocks;
 pub use measure::Dated;
 pub use place::Place;
 pub use progress::{Progress, Watcher};
-pub use shares::Share;
+pub use shares::{Share, Shares};
 pub use survey::{Held, Unreadable};
 pub use time::{Found, TimeQuery};
 pub use walk::{Walk, batches, batches_in};

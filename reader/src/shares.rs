@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use siltlog_manifest::TopicId;
-use siltlog_manifest::state::State;
+use siltlog_manifest::state::{Partition, State};
 use siltlog_segment::Rope;
 use siltlog_store::Grant;
 
 use crate::fetch::{MAX_ANSWER_BYTES, resolve};
-use crate::{Fetch, Fetched, Part, ReadAhead, Reader};
+use crate::{Fetch, Fetched, Part, Reader};
 
 /// What one of a fetch's wants needs.
 pub enum Share {
@@ -16,66 +16,57 @@ pub enum Share {
     Nothing(Part),
     /// About this much is to be read.
     Bytes { topic: TopicId, size_bytes: usize },
-    /// It may be an error, which only the confirmed head can tell.
-    Doubtful,
+}
+
+/// A share for each want, and the memory for them all.
+pub struct Shares {
+    pub state: Arc<State>,
+    pub shares: Vec<Share>,
+    pub memory: Grant,
 }
 
 impl Reader {
-    /// Waits as [`Self::fetch`] does, and reads nothing.
-    pub async fn apportion(&self, fetch: &Fetch, give_up: impl Future<Output = ()>) -> (Arc<State>, Vec<Share>) {
+    /// Waits as [`Self::fetch`] does, and reads nothing. `None` if a want may be an error, which takes a real fetch to tell.
+    pub async fn apportion(&self, fetch: &Fetch, give_up: impl Future<Output = ()>) -> Option<Shares> {
         let (state, _) = self.wait(fetch, give_up, false).await;
         let mut bytes_left = fetch.max_bytes.min(MAX_ANSWER_BYTES).min(self.answers.free_bytes() / 12).max(1);
-        let shares = fetch.wants.iter().map(|want| {
-            let Ok((topic, partition)) = resolve(&state, want) else { return Share::Doubtful };
-            let (start_offset, end_offset) = (partition.start_offset(), partition.end_offset());
-            if want.offset == end_offset || bytes_left == 0 {
-                return Share::Nothing(Part {
-                    start_offset,
-                    end_offset,
-                    batches: Rope::default(),
-                    next_offset: want.offset,
-                });
+        let (mut shares, mut total_bytes) = (Vec::with_capacity(fetch.wants.len()), 0);
+        for want in &fetch.wants {
+            let (topic, partition) = resolve(&state, want).ok()?;
+            let (start_offset, end_offset, next_offset) =
+                (partition.start_offset(), partition.end_offset(), want.offset);
+            if next_offset == end_offset || bytes_left == 0 {
+                shares.push(Share::Nothing(Part { start_offset, end_offset, batches: Rope::default(), next_offset }));
+                continue;
             }
-            let (limit_bytes, mut size_bytes) = (want.max_bytes.min(bytes_left), 0);
-            for extent in partition.extents_from(want.offset) {
-                size_bytes += extent.totals.batch_bytes as usize;
-                if size_bytes >= limit_bytes {
-                    break;
-                }
-            }
-            let size_bytes = size_bytes.min(limit_bytes).max(1);
-            bytes_left -= size_bytes;
-            Share::Bytes { topic: topic.id, size_bytes }
-        });
-        let shares = shares.collect();
-        (state, shares)
-    }
-
-    pub async fn room_for_answer(&self, size_bytes: usize) -> Grant {
-        self.answers.take(size_bytes).await
-    }
-
-    /// Reads the parts that are missing, and holds the whole to the fetch's limits. `memory` is for those that are there.
-    pub async fn complete(
-        &self,
-        fetch: &Fetch,
-        parts: Vec<Option<Part>>,
-        mut memory: Grant,
-        ahead: &mut ReadAhead,
-    ) -> Fetched {
-        let missing = fetch.wants.iter().zip(&parts).filter(|(_, part)| part.is_none()).map(|(want, _)| want.clone());
-        let missing = Fetch { wants: missing.collect(), max_bytes: fetch.max_bytes, min_bytes: 0 };
-        let mut read = Vec::new().into_iter();
-        if !missing.wants.is_empty() {
-            // Waiting for more of a budget while holding some of it could be for ever.
-            drop(memory);
-            let fetched = self.fetch(&missing, ahead, async {}).await;
-            (read, memory) = (fetched.parts.into_iter(), fetched.memory);
+            let size_bytes = estimate(partition, want.offset, want.max_bytes.min(bytes_left));
+            (bytes_left, total_bytes) = (bytes_left.saturating_sub(size_bytes), total_bytes + size_bytes);
+            shares.push(Share::Bytes { topic: topic.id, size_bytes });
         }
+        Some(Shares { memory: self.answers.take(total_bytes).await, state, shares })
+    }
+}
+
+/// How much a node would send from `offset`. It sends the first batch whole, whatever the limit.
+fn estimate(partition: &Partition, offset: i64, limit_bytes: usize) -> usize {
+    let mut size_bytes = 0;
+    for extent in partition.extents_from(offset) {
+        size_bytes += extent.totals.batch_bytes as usize;
+        if size_bytes >= limit_bytes {
+            break;
+        }
+    }
+    let first_bytes = partition.extents_from(offset).next().map_or(0, |extent| {
+        extent.totals.batch_bytes / if extent.height == 0 { 1 } else { extent.totals.records.max(1) }
+    });
+    size_bytes.min(limit_bytes).max(first_bytes as usize).max(1)
+}
+
+impl Fetched {
+    /// One answer from several nodes' parts. Each has sent its first batch whole, but only one may pass the limits.
+    pub fn join(fetch: &Fetch, parts: Vec<Part>, memory: Grant) -> Self {
         let (mut bytes_left, mut is_first) = (fetch.max_bytes.min(MAX_ANSWER_BYTES), true);
-        let parts = fetch.wants.iter().zip(parts).map(|(want, part)| {
-            let mut part = part.map_or_else(|| read.next().expect("one for each that was missing"), Ok)?;
-            // Each node sends its first batch whole, but only the answer's first may pass the limits.
+        let parts = fetch.wants.iter().zip(parts).map(|(want, mut part)| {
             if !is_first && part.batches.len() > want.max_bytes.min(bytes_left) {
                 (part.batches, part.next_offset) = (Rope::default(), want.offset);
             }
@@ -83,6 +74,6 @@ impl Reader {
             bytes_left = bytes_left.saturating_sub(part.batches.len());
             Ok(part)
         });
-        Fetched { parts: parts.collect(), memory }
+        Self { parts: parts.collect(), memory }
     }
 }

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+use futures_util::future::{Either, select};
 use parking_lot::Mutex;
 
 use crate::RequestKind;
@@ -79,14 +80,15 @@ impl crate::Store {
         let attempt = || self.attempt(kind, key, size_bytes, timeouts, request());
         let Some(hedges) = self.0.hedges.get() else { return attempt().await };
         let began = tokio::time::Instant::now();
-        let second = async {
-            tokio::time::sleep(hedges.delay(kind, size_bytes)).await;
-            if hedges.try_spend() { Box::pin(attempt()).await.ok() } else { None }
-        };
-        let answer = tokio::select! {
-            biased;
-            answer = attempt() => answer?,
-            Some(answer) = second => answer,
+        let (mut first, delay) = (std::pin::pin!(attempt()), hedges.delay(kind, size_bytes));
+        let answer = match tokio::time::timeout(delay, &mut first).await {
+            Ok(answer) => answer?,
+            Err(_) if hedges.try_spend() => match select(first, Box::pin(attempt())).await {
+                Either::Left((Ok(answer), _)) | Either::Right((Ok(answer), _)) => answer,
+                Either::Left((Err(_), second)) => second.await?,
+                Either::Right((Err(_), first)) => first.await?,
+            },
+            Err(_) => first.await?,
         };
         hedges.note(kind, size_bytes, began.elapsed());
         Ok(answer)

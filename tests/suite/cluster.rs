@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 
 use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::ApiVersionsRequest;
 use siltlog_rig::{
     Cable, Client, Faults, Kind, Node, Process, Proxy, Record, Siltlog, Store, Tool, assert_each_stored_once,
-    heavy_turn, skipped_without, wait_for, wait_until,
+    assert_keys_kept_order, heavy_turn, skipped_without, wait_for, wait_until,
 };
+use siltlog_segment::Codec;
 
 use crate::BINARY;
 use crate::wire::{self, FETCH, LATEST, Wire, batch};
@@ -87,6 +89,71 @@ fn inspect_follows_the_writers_and_the_sequencer_as_they_come_and_go() {
     }
     assert!(writers[0].terminate().success());
     assert_eq!((siltlog.writers(), siltlog.sequencer()), (Vec::new(), None));
+}
+
+#[test]
+fn a_writer_that_is_stopped_does_not_wait_out_a_long_flush_interval() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic(TOPIC, 1);
+    let mut writers = [(); 3].map(|()| siltlog.serve(&["--roles", "writer", "--flush-interval", "20s"]));
+    for (leaver, offset) in [(2, 0), (0, 1)] {
+        let mut wire = Wire::connect(writers[leaver].address());
+        wire.send(&wire::metadata(TOPIC), 12);
+        wire.send(&wire::produce(TOPIC, &[(0, batch("last"))]), wire::PRODUCE);
+        wire.receive::<kafka_protocol::messages::MetadataResponse>(12);
+        assert!(writers[leaver].terminate().success());
+        assert_eq!(wire.produced().base_offset, offset);
+        assert!(!writers[leaver].log().contains("WARN"), "{}", writers[leaver].log());
+    }
+    assert_eq!(siltlog.sequencer().as_deref(), Some(writers[1].address()));
+}
+
+#[test]
+fn javas_producer_neither_overtakes_nor_repeats_itself_when_its_partition_moves() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic(TOPIC, 1);
+    let writers = serve(&siltlog, "writer", 2);
+    let [mut old, mut new] = [0, 1].map(|at| {
+        let (mut wire, java) = (Wire::connect(writers[at].address()), wire::text("apache-kafka-java"));
+        let hello = ApiVersionsRequest::default().with_client_software_name(java);
+        wire.call(&hello.with_client_software_version(wire::text("4.4.0")), 3);
+        wire
+    });
+    let nth = |sequence| wire::batch_of(&[(0, b"v")], Codec::None, Some(sequence));
+
+    // Its first batch is still on its way to the old node.
+    assert_eq!(new.produce(TOPIC, nth(1)).error_code, Code::OutOfOrderSequenceNumber.code());
+    assert_eq!(old.produce(TOPIC, nth(0)).base_offset, 0);
+    // That answer is lost, and by the time it sends the batch again, more than five have followed.
+    (1..8).for_each(|sequence| assert_eq!(new.produce(TOPIC, nth(sequence)).base_offset, i64::from(sequence)));
+    assert_eq!(new.produce(TOPIC, nth(0)).error_code, Code::DuplicateSequenceNumber.code());
+    let other_client = Wire::connect(writers[1].address()).produce(TOPIC, nth(0));
+    assert_eq!(other_client.error_code, Code::OutOfOrderSequenceNumber.code());
+    assert_eq!(new.list_offset(TOPIC, LATEST).offset, 8);
+}
+
+#[test]
+fn javas_producer_carries_on_where_it_has_been_forgotten() {
+    if skipped_without(&[Tool::Java]) {
+        return;
+    }
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic(TOPIC, 1);
+    let node = siltlog.serve(&["--no-auto-create"]);
+    let mut producer = Client::Java.producer(node.address(), TOPIC, &["batch.size=1000"]);
+    producer.send(&Record::series("before", 100));
+    producer.flush();
+    siltlog.run(&["topic", "delete", TOPIC, "--yes"]).success();
+    siltlog.create_topic(TOPIC, 1);
+
+    producer.send(&Record::series("after", 100));
+
+    let acknowledged = &producer.finish()[100..];
+    assert_keys_kept_order(acknowledged);
+    assert_each_stored_once(acknowledged, &Client::Java.consume(node.address(), TOPIC));
 }
 
 #[test]
@@ -250,6 +317,11 @@ fn the_peer_channel_needs_its_secret_and_nodes_without_it_still_meet_in_the_buck
     for (node, offset) in friends.iter().chain(&strangers).zip(0..) {
         assert_eq!(Wire::connect(node.address()).produce(TOPIC, batch("one")).base_offset, offset);
     }
+    // The strangers have not taken the role, nor driven anyone from the list.
+    assert_eq!((siltlog.sequencer().as_deref(), siltlog.writers().len()), (Some(friends[0].address()), 4));
+    agreed_leaders(&friends);
+    let compactor = siltlog.serve_compactor(&[]);
+    wait_until("the compactor warns", || compactor.stderr().contains("--peer-secret-file differs"));
     for stranger in &strangers {
         assert!(stranger.log().contains("--peer-secret-file differs"));
         agreed_leaders(std::slice::from_ref(stranger));

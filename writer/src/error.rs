@@ -2,7 +2,7 @@ use siltlog_manifest::SubmitError;
 use siltlog_manifest::state::{Refusal, TopicRef};
 use siltlog_segment::BatchError;
 
-/// Why a batch was not acknowledged. With every error but the last, nothing was stored.
+/// Why a batch was not acknowledged. With every error but the last two, nothing was stored.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum AppendError {
     #[error(transparent)]
@@ -28,6 +28,8 @@ pub enum AppendError {
     /// The store failed. Send it again, on a new [`crate::Stream`] if this one is broken.
     #[error("nothing was stored: {0}")]
     NotStored(String),
+    #[error("the batch is already stored, before its producer's last five")]
+    OldRepeat,
     /// It may be stored, now or later; a safe resend needs the same producer sequence.
     #[error("the outcome is unknown: {0}")]
     OutcomeUnknown(String),
@@ -48,6 +50,7 @@ impl AppendError {
             Refusal::NoSuchTopic => Self::NoSuchTopic(topic.clone()),
             Refusal::NoSuchPartition => Self::NoSuchPartition,
             Refusal::OutOfOrderSequence => Self::OutOfOrderSequence,
+            Refusal::OldRepeat => Self::OldRepeat,
             Refusal::StaleProducerEpoch => Self::StaleProducerEpoch,
             _ => Self::OutcomeUnknown("this node fell so far behind that the commits which would tell are gone".into()),
         }

@@ -17,6 +17,7 @@ pub struct Stream {
     named: BTreeMap<TopicRef, TopicId>,
     /// An append was turned away here that the client will send again.
     has_failed: bool,
+    is_roaming: bool,
     /// For each producer and partition, the first batch that was turned away here and has not come again.
     turned_away: BTreeMap<(i64, TopicRef, u32), Sequence>,
 }
@@ -54,7 +55,14 @@ const MAX_TURNED_AWAY: usize = 10_000;
 
 impl Stream {
     pub(crate) fn new(writer: Writer) -> Self {
-        Self { writer, line: Line::default(), named: BTreeMap::new(), has_failed: false, turned_away: BTreeMap::new() }
+        let (line, named, turned_away) = Default::default();
+        Self { writer, line, named, has_failed: false, is_roaming: false, turned_away }
+    }
+
+    /// For a client that sends a partition's batches here while earlier ones are still at another node. A producer that
+    /// the partition does not know must then start at sequence 0, or it could overtake itself.
+    pub fn set_roaming(&mut self, is_roaming: bool) {
+        self.is_roaming = is_roaming;
     }
 
     /// Whether one of its appends may have to be sent again. All later ones then fail, since they might overtake a resend.
@@ -160,7 +168,7 @@ impl Stream {
                 self.turned_away.remove(&key);
             }
         }
-        ProducerSequence { producer_id, producer_epoch, first, follows_failure }
+        ProducerSequence { producer_id, producer_epoch, first, must_start_at_zero: follows_failure || self.is_roaming }
     }
 }
 

@@ -60,10 +60,11 @@ async fn commit(head: Arc<Head>, follower: Follower, wins: mpsc::Sender<Won>, op
                 head.rest(&mut stirred).await;
                 continue;
             } else if Instant::now() < commit_at {
-                tokio::time::sleep_until(commit_at).await;
+                let _ = tokio::time::timeout_at(commit_at, stirred.changed()).await;
                 continue;
             }
         }
+        head.rhythm.lock().hurried_to = None;
         let Load { submissions, records, is_full, .. } = load(&head, &mut tip);
         was_full = is_full;
         let (now_ms, me) = (host.now_ms(), head.peers.get().map(|peers| &*peers.me));

@@ -11,7 +11,7 @@ use tokio_util::task::TaskTracker;
 use super::Pending;
 use super::guests::Guests;
 use super::inbox::Letter;
-use super::peers::Peers;
+use super::peers::{Peers, Standing};
 use super::queue::{Cargo, Queue, Upload};
 use super::rhythm::Rhythm;
 use super::route::{Outlook, Route};
@@ -90,12 +90,16 @@ impl Head {
     /// Waits until there may be something new to do.
     pub async fn rest(&self, stirred: &mut watch::Receiver<()>) {
         let sequencer = self.snapshot().sequencer().map(|sequencer| sequencer.id);
-        let is_silent = self.peers.get().zip(sequencer).is_some_and(|(peers, id)| peers.contacts.lock().is_silent(id));
-        if is_silent || !self.queue.lock().is_empty() {
+        let standing = self.peers.get().zip(sequencer).map(|(peers, id)| peers.contacts.lock().standing(id));
+        if standing.is_some_and(|standing| standing != Standing::Answers) || !self.queue.lock().is_empty() {
             let _ = tokio::time::timeout(ROUTE_TICK, stirred.changed()).await;
         } else {
             let _ = stirred.changed().await;
         }
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.peers.get().is_some_and(|peers| peers.is_leaving())
     }
 
     pub fn is_sequencer(&self, state: &State) -> bool {
@@ -105,17 +109,19 @@ impl Head {
     pub fn route(&self, state: &State) -> Route {
         let Some(peers) = self.peers.get() else { return Route::Race };
         let waited = self.queue.lock().waited();
-        let (is_silent, answered_at) = state.sequencer().map_or((false, None), |sequencer| {
+        let (standing, answered_at) = state.sequencer().map_or((Standing::Gone, None), |sequencer| {
             let contacts = peers.contacts.lock();
-            (contacts.is_silent(sequencer.id), contacts.answered_at(sequencer.id))
+            (contacts.standing(sequencer.id), contacts.answered_at(sequencer.id))
         });
         let rhythm = self.rhythm.lock();
+        // A node that restarts after a kill has no reason to watch its predecessor first.
+        let quiet_since = rhythm.sequencer_committed_at.or((standing != Standing::Gone).then_some(peers.joined_at));
         let outlook = Outlook {
             me: &peers.me,
             is_leaving: peers.is_leaving(),
-            is_silent,
+            standing,
             was_in_touch: answered_at >= rhythm.sequencer_changed_at,
-            quiet: rhythm.sequencer_committed_at.map_or(Duration::MAX, |at| at.elapsed()),
+            quiet: quiet_since.map_or(Duration::MAX, |at| at.elapsed()),
             spacing: rhythm.spacing,
             waited,
         };
@@ -139,6 +145,9 @@ impl Head {
     }
 
     pub fn enqueue(self: &Arc<Self>, request: Request, cargo: Cargo) -> Pending {
+        if !matches!(request, Request::Append(_)) || self.is_leaving() {
+            self.rhythm.lock().hurry();
+        }
         let (reply, outcome) = oneshot::channel();
         let mut queue = self.queue.lock();
         if let Some(upload) = queue.push(&self.snapshot(), request, cargo, reply) {
@@ -154,6 +163,9 @@ impl Head {
         let state = self.snapshot();
         let Some(peers) = self.peers.get().filter(|_| self.is_sequencer(&state)) else { return false };
         self.rhythm.lock().guest_at = Some(Instant::now());
+        if parcel.iter().any(|handed| !matches!(*handed.submission.request, Request::Append(_))) {
+            self.rhythm.lock().hurry();
+        }
         let is_taken = self.guests.lock().admit(parcel, &state, peers.guest_bytes);
         self.stir();
         is_taken

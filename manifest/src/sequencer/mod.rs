@@ -191,7 +191,7 @@ impl Manifest {
     /// Waits for the last moment at which a segment still makes the sequencer's next commit.
     pub async fn beat(&self) {
         let mut stirred = self.head.stirred.subscribe();
-        loop {
+        while !self.head.is_leaving() {
             let (is_idle, next_slot) = (self.head.queue.lock().is_empty(), self.snapshot().next_slot());
             let beat_at = {
                 let rhythm = self.head.rhythm.lock();
@@ -199,7 +199,7 @@ impl Manifest {
             };
             match beat_at {
                 Some(beat_at) if beat_at <= tokio::time::Instant::now() => return,
-                Some(beat_at) => return tokio::time::sleep_until(beat_at).await,
+                Some(beat_at) => _ = tokio::time::timeout_at(beat_at, stirred.changed()).await,
                 None => _ = stirred.changed().await,
             }
         }

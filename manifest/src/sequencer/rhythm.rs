@@ -15,6 +15,8 @@ pub(super) struct Rhythm {
     pub beat_at: Instant,
     /// The slot that was next when we last cut a segment.
     pub flushed_before: Option<Slot>,
+    /// The latest time for the next commit, however long the spacing.
+    pub hurried_to: Option<Instant>,
     /// When our last commit was sent.
     pub sent_at: Option<Instant>,
     /// When a commit of our own last proved that we were at the head.
@@ -32,6 +34,7 @@ pub(super) struct Rhythm {
 
 /// A sequencer that has had no guest for this long commits whenever its own writer cuts a segment.
 const COMPANY: Duration = Duration::from_secs(2);
+const HASTE: Duration = Duration::from_millis(250);
 const MAX_ECHO: Duration = Duration::from_millis(4);
 const MAX_LEAD: Duration = Duration::from_millis(8);
 
@@ -52,6 +55,7 @@ impl Rhythm {
             spacing: Duration::ZERO,
             beat_at: Instant::now(),
             flushed_before: None,
+            hurried_to: None,
             sent_at: None,
             won_at: None,
             wins: 0,
@@ -73,8 +77,13 @@ impl Rhythm {
         self.beat_at = due_at.max(Instant::now() + echo(self.spacing));
     }
 
+    /// For whatever is not records, and for a writer that is leaving.
+    pub fn hurry(&mut self) {
+        self.hurried_to.get_or_insert(Instant::now() + HASTE);
+    }
+
     pub fn commit_at(&self) -> Instant {
-        self.beat_at + self.lead()
+        self.hurried_to.into_iter().fold(self.beat_at + self.lead(), Instant::min)
     }
 
     /// The time for a segment to reach the sequencer.

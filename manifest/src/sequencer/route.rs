@@ -5,6 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::peers::Standing;
 use crate::state::{Member, State};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -26,11 +27,10 @@ pub(super) enum Route {
 pub(super) struct Outlook<'a> {
     pub me: &'a Member,
     pub is_leaving: bool,
-    /// It does not answer over the peer channel.
-    pub is_silent: bool,
+    pub standing: Standing,
     /// It has answered since it took the role, or it had the role when we started.
     pub was_in_touch: bool,
-    /// The time since its last commit.
+    /// The time since its last commit, as far as we have watched.
     pub quiet: Duration,
     /// The time that it leaves between commits.
     pub spacing: Duration,
@@ -60,17 +60,19 @@ impl Outlook<'_> {
         if sequencer.id == self.me.id {
             return Route::Sequence;
         }
-        let waited = self.waited.unwrap_or_default();
+        // One node with the wrong secret must not take the role from all the others.
+        let may_claim = may_claim && self.standing != Standing::Refuses;
+        let (waited, is_silent) = (self.waited.unwrap_or_default(), self.standing != Standing::Answers);
         // Two idle writers that cannot reach each other must not pass the role back and forth for ever.
-        let is_dead = self.is_silent && self.quiet > QUIET && (self.waited.is_some() || self.was_in_touch);
+        let is_dead = is_silent && self.quiet > QUIET && (self.waited.is_some() || self.was_in_touch);
         let has_stalled = waited.min(self.quiet) > STALL + self.spacing;
         if may_claim && (is_dead || has_stalled) {
-            Route::Claim { evicts: self.is_silent }
+            Route::Claim { evicts: is_silent }
         } else if has_stalled || waited > NEGLECT + self.spacing {
             Route::Race
-        } else if !self.is_silent && state.lists(self.me.id) {
+        } else if !is_silent && state.lists(self.me.id) {
             Route::Forward(sequencer.clone())
-        } else if self.is_silent && self.quiet <= QUIET {
+        } else if is_silent && self.quiet <= QUIET {
             Route::Inbox
         } else {
             Route::Race

@@ -59,8 +59,12 @@ impl Process {
     fn send_as(&self, mark: u16, size_bytes: usize, sequence: Option<i32>, lines: Vec<Line>) -> Pending {
         let mut body = vec![0; size_bytes];
         body[..2].copy_from_slice(&mark.to_be_bytes());
-        let sequence =
-            sequence.map(|first| ProducerSequence { producer_id: 7, producer_epoch: 0, first, follows_failure: false });
+        let sequence = sequence.map(|first| ProducerSequence {
+            producer_id: 7,
+            producer_epoch: 0,
+            first,
+            must_start_at_zero: false,
+        });
         let size_bytes = size_bytes as u32;
         let batch = BatchInfo {
             topic: topic(),

@@ -47,7 +47,11 @@ pub(super) fn decide<'a>(
                     repeat_of_timestamp_ms: Some(first.max_timestamp_ms),
                 },
                 Err(refusal) => {
-                    let refusal = if submission.in_doubt { Refusal::OutcomeUnknown } else { refusal };
+                    let refusal = if submission.in_doubt && refusal != Refusal::OldRepeat {
+                        Refusal::OutcomeUnknown
+                    } else {
+                        refusal
+                    };
                     BatchOutcome { refused: Some(refusal.into()), base_offset: -1, repeat_of_timestamp_ms: None }
                 }
             });

@@ -168,6 +168,8 @@ pub enum Refusal {
     OffsetOutOfRange = 8,
     OutOfOrderSequence = 9,
     StaleProducerEpoch = 10,
+    /// The batch was stored before, so many batches ago that its offset is forgotten.
+    OldRepeat = 11,
 }
 
 impl Refusal {

@@ -11,10 +11,15 @@ pub struct Producer {
     pub last_write_ms: i64,
     #[prost(uint64, tag = "3")]
     pub last_write_volume: u64,
+    /// How many of its records have been stored in that epoch. Their sequences are one unbroken run.
+    #[prost(uint64, tag = "4")]
+    pub record_count: u64,
 }
 
-/// As many as a client may have in flight.
+/// As many as a client may have in flight on one connection.
 const REMEMBERED_BATCHES: usize = 5;
+/// Sequences wrap, so one that is further behind than this is taken to be ahead.
+const MAX_SEQUENCES_BEHIND: u64 = 1 << 30;
 
 pub(super) enum Verdict {
     New,
@@ -26,7 +31,7 @@ impl Producer {
     pub(super) fn judge(&self, claim: &ProducerSequence, record_count: u32) -> Result<Verdict, Refusal> {
         let Some(last) = self.recent.last() else {
             // An unknown producer may start anywhere, but not by overtaking a batch that it is going to send again.
-            return if claim.follows_failure && claim.first != 0 {
+            return if claim.must_start_at_zero && claim.first != 0 {
                 Err(Refusal::OutOfOrderSequence)
             } else {
                 Ok(Verdict::New)
@@ -43,12 +48,17 @@ impl Producer {
                 return Ok(Verdict::Repeat(*seen));
             }
             expected = last.first_sequence.wrapping_add_unsigned(last.record_count) & i32::MAX;
+            let behind = (expected.wrapping_sub(claim.first) & i32::MAX) as u64;
+            if (u64::from(record_count)..=self.record_count.min(MAX_SEQUENCES_BEHIND)).contains(&behind) {
+                return Err(Refusal::OldRepeat);
+            }
         }
         if claim.first == expected { Ok(Verdict::New) } else { Err(Refusal::OutOfOrderSequence) }
     }
 
     pub(super) fn remember(&mut self, batch: Sequenced) {
         self.recent.retain(|seen| seen.producer_epoch == batch.producer_epoch);
+        self.record_count = if self.recent.is_empty() { 0 } else { self.record_count } + u64::from(batch.record_count);
         if self.recent.len() >= REMEMBERED_BATCHES {
             self.recent.remove(0);
         }

@@ -150,6 +150,6 @@ pub struct ProducerSequence {
     pub producer_id: i64,
     pub producer_epoch: i16,
     pub first: i32,
-    /// An earlier batch of this producer for this partition was turned away before it was submitted.
-    pub follows_failure: bool,
+    /// If the producer is not known here. It may have an earlier batch that was turned away, or is at another node.
+    pub must_start_at_zero: bool,
 }

@@ -38,7 +38,7 @@ fn batch(record_count: u32, sequence: Option<(i64, i16, i32)>) -> BatchInfo {
         producer_id,
         producer_epoch,
         first,
-        follows_failure: false,
+        must_start_at_zero: false,
     };
     let (size_bytes, sequence) = (100, sequence.map(claim));
     BatchInfo {
@@ -150,7 +150,7 @@ fn a_repeat_of_any_of_the_last_five_batches_gets_its_first_offset() {
     for n in 1..6 {
         assert_eq!(log.send(nth(n)), Ok(i64::from(n) * 2));
     }
-    assert_eq!(log.send(nth(0)), Err(Refusal::OutOfOrderSequence));
+    assert_eq!(log.send(nth(0)), Err(Refusal::OldRepeat));
     assert_eq!(log.send(nth(7)), Err(Refusal::OutOfOrderSequence));
     assert_eq!(log.end_offset(), 12, "repeats and refusals spend no offsets");
 }
@@ -240,7 +240,7 @@ impl ModelPartition {
                 .iter()
                 .rev()
                 .filter_map(|(_, _, base, old)| Some((old.sequence?, old.record_count, *base)));
-            let own: Vec<_> = claims.filter(|(old, ..)| old.producer_id == claim.producer_id).take(5).collect();
+            let own: Vec<_> = claims.filter(|(old, ..)| old.producer_id == claim.producer_id).collect();
             let is_same = |old: &ProducerSequence, count| {
                 (old.producer_epoch, old.first, count) == (claim.producer_epoch, claim.first, batch.record_count)
             };
@@ -253,11 +253,14 @@ impl ModelPartition {
                 Some((last, count, _))
                     if claim.producer_epoch == last.producer_epoch && claim.first == last.first + *count as i32 => {}
                 Some(_) => {
-                    return own
-                        .iter()
-                        .find(|(old, count, _)| is_same(old, *count))
-                        .map(|seen| seen.2)
-                        .ok_or(Refusal::OutOfOrderSequence);
+                    let is_stored = |sequence| {
+                        let mut ours = own.iter().filter(|(old, ..)| old.producer_epoch == claim.producer_epoch);
+                        ours.any(|(old, count, _)| (old.first..old.first + *count as i32).contains(&sequence))
+                    };
+                    let is_old = (claim.first..claim.first + batch.record_count as i32).all(is_stored);
+                    let repeated = own.iter().take(5).find(|(old, count, _)| is_same(old, *count));
+                    let refusal = if is_old { Refusal::OldRepeat } else { Refusal::OutOfOrderSequence };
+                    return repeated.map(|seen| seen.2).ok_or(refusal);
                 }
             }
         }

@@ -115,7 +115,7 @@ struct Batch {
     #[prost(int32, tag = "9")]
     first_sequence: i32,
     #[prost(bool, tag = "10")]
-    follows_failure: bool,
+    must_start_at_zero: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -339,7 +339,7 @@ impl From<&BatchInfo> for Batch {
             producer_id: sequence.map(|sequence| sequence.producer_id),
             producer_epoch: sequence.map_or(0, |sequence| sequence.producer_epoch.into()),
             first_sequence: sequence.map_or(0, |sequence| sequence.first),
-            follows_failure: sequence.is_some_and(|sequence| sequence.follows_failure),
+            must_start_at_zero: sequence.is_some_and(|sequence| sequence.must_start_at_zero),
         }
     }
 }
@@ -355,7 +355,7 @@ impl Block {
                 producer_id,
                 producer_epoch: batch.producer_epoch as i16,
                 first: batch.first_sequence,
-                follows_failure: batch.follows_failure,
+                must_start_at_zero: batch.must_start_at_zero,
             });
             BatchInfo { topic, partition, size_bytes, record_count, min_timestamp_ms, max_timestamp_ms, sequence }
         };

@@ -78,7 +78,7 @@ impl From<AppendError> for Failure {
             AppendError::NoSuchTopic(topic) => no_such_topic(topic),
             AppendError::NoSuchPartition => Code::UnknownTopicOrPartition,
             AppendError::Transactional => Code::InvalidTxnState,
-            AppendError::OutOfOrderSequence => Code::OutOfOrderSequenceNumber,
+            AppendError::OutOfOrderSequence | AppendError::OldRepeat => Code::OutOfOrderSequenceNumber,
             AppendError::StaleProducerEpoch => Code::InvalidProducerEpoch,
             AppendError::NotStored(_) => Code::KafkaStorageError,
             AppendError::OutcomeUnknown(_) => Code::RequestTimedOut,

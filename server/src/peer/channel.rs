@@ -62,7 +62,7 @@ impl Channel {
     async fn connect(&self, to: &Member) -> Result<TcpStream, PeerError> {
         let is_loopback = to.peer_address.parse().is_ok_and(|address: SocketAddr| address.ip().is_loopback());
         if self.0.secret.is_none() && !is_loopback {
-            return Err(PeerError::Refused("it is not on loopback, and this node has no --peer-secret-file".into()));
+            return Err(PeerError::Foreign("it is not on loopback, and this node has no --peer-secret-file".into()));
         }
         let mut socket = TcpStream::connect(&to.peer_address).await.map_err(|error| match error.kind() {
             std::io::ErrorKind::ConnectionRefused => PeerError::Gone(error.to_string()),

@@ -1,5 +1,5 @@
 //! A writer's fetches, served by the readers. The writer waits for records itself, since it knows where the partitions
-//! end, and then asks each partition's own reader for the bytes. What no reader delivers, it reads from the bucket.
+//! end, and then asks each partition's own reader for the bytes. If any fails it, it reads the bucket itself.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use futures_util::future::join_all;
 use prost::Message;
 use siltlog_manifest::state::{Member, State, TopicRef};
 use siltlog_manifest::{NodeId, Slot, TopicId};
-use siltlog_reader::{Fetch, Fetched, Part, ReadAhead, Share, Want};
+use siltlog_reader::{Fetch, Fetched, Part, ReadAhead, Share, Shares, Want};
 use siltlog_segment::Rope;
 use siltlog_store::Grant;
 use tokio::net::TcpStream;
@@ -80,24 +80,28 @@ impl Relay {
         if placement::readers(&node.manifest.servers()).is_empty() {
             return node.reader.fetch(fetch, ahead, give_up).await;
         }
-        let (state, shares) = node.reader.apportion(fetch, give_up).await;
-        self.meet(placement::readers(&node.manifest.servers()));
+        match self.relay(node, fetch, give_up).await {
+            Some(fetched) => fetched,
+            None => node.reader.fetch(fetch, ahead, async {}).await,
+        }
+    }
+
+    async fn relay(&mut self, node: &Node, fetch: &Fetch, give_up: impl Future<Output = ()>) -> Option<Fetched> {
+        let Shares { state, shares, memory } = node.reader.apportion(fetch, give_up).await?;
+        self.meet(Some(placement::readers(&node.manifest.servers())).filter(|readers| !readers.is_empty())?);
         let mut orders = vec![Vec::new(); self.readers.len()];
         let mut parts = Vec::with_capacity(shares.len());
         for (at, (want, share)) in fetch.wants.iter().zip(shares).enumerate() {
             parts.push(match share {
                 Share::Nothing(part) => Some(part),
-                Share::Bytes { topic, size_bytes } if !orders.is_empty() => {
+                Share::Bytes { topic, size_bytes } => {
                     let Want { partition, offset, max_bytes, .. } = *want;
                     let line = Line { topic, partition, offset, max_bytes: max_bytes as u64 };
                     orders[self.place(&state, topic, partition)].push((at, line, size_bytes));
                     None
                 }
-                Share::Bytes { .. } | Share::Doubtful => None,
             });
         }
-        let size_bytes = orders.iter().flatten().map(|(_, _, size_bytes)| size_bytes).sum();
-        let memory = node.reader.room_for_answer(size_bytes).await;
         let calls = self.readers.iter().zip(orders).filter(|(_, order)| !order.is_empty()).map(|(reader, order)| {
             let (used, next_slot) = (self.connections.remove(&reader.id), state.next_slot());
             async move { (reader.id, ask(node, used, reader, next_slot, &order).await, order) }
@@ -107,7 +111,7 @@ impl Relay {
             self.connections.insert(reader, connection);
             order.iter().zip(delivered).for_each(|((at, _, _), part)| parts[*at] = part);
         }
-        node.reader.complete(fetch, parts, memory, ahead).await
+        Some(Fetched::join(fetch, parts.into_iter().collect::<Option<_>>()?, memory))
     }
 
     fn meet(&mut self, readers: Vec<Arc<Member>>) {

@@ -116,7 +116,7 @@ fn segment(load: Load, topic: TopicId, writer: u32, number: u32) -> SegmentInfo 
             producer_id: producer.into(),
             producer_epoch: 0,
             first: (number * RECORDS_PER_BATCH) as i32,
-            follows_failure: false,
+            must_start_at_zero: false,
         }),
     };
     let partitions = (writer..load.partitions).step_by(load.writers as usize);

@@ -27,7 +27,14 @@ pub struct Bucket {
     pub place: Option<usize>,
     /// Only a process that writes nothing is lied to: there the right outcome is plain, an error.
     pub is_read_only: bool,
-    pub was_lied_to: Arc<AtomicBool>,
+    pub lies: Arc<Lies>,
+}
+
+/// What a process has been told that was false.
+#[derive(Default)]
+pub struct Lies {
+    pub about_records: AtomicBool,
+    pub about_commits: AtomicBool,
 }
 
 fn injected() -> Error {
@@ -108,10 +115,12 @@ impl Bucket {
                 let mut bytes = at_once(found.bytes())?.to_vec();
                 let at = self.world.draw(0..bytes.len());
                 bytes[at] ^= 1;
+                self.lies.about_records.store(true, SeqCst);
                 ((meta, range), Bytes::from(bytes))
             }
             (Err(Error::NotFound { .. }), Some(slot)) if self.world.chance(0.1) => {
                 let bytes = Link::seal(Commit { id: 1.into(), parent: 2.into(), slot, ..Commit::default() }).envelope;
+                self.lies.about_commits.store(true, SeqCst);
                 let size = bytes.len() as u64;
                 let last_modified = Default::default();
                 (
@@ -121,7 +130,6 @@ impl Bucket {
             }
             (answer, _) => return answer,
         };
-        self.was_lied_to.store(true, SeqCst);
         let payload = GetResultPayload::Stream(stream::iter([Ok(bytes)]).boxed());
         let (attributes, extensions) = Default::default();
         Ok(GetResult { payload, meta: found.0, range: found.1, attributes, extensions })

@@ -3,17 +3,18 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use siltlog_manifest::Slot;
 use siltlog_manifest::chain::keys::Object;
 use siltlog_manifest::chain::{Link, keys};
 use siltlog_manifest::state::State;
-use siltlog_manifest::{CommitId, Slot};
 
 use crate::history::KEYED;
 
 #[derive(Default)]
 pub struct TrueChain {
     pub head: State,
-    commits: BTreeMap<Slot, CommitId>,
+    /// After each commit.
+    states: BTreeMap<Slot, State>,
     compacted_records: u64,
     pub puts: u64,
 }
@@ -25,7 +26,7 @@ impl TrueChain {
         let link = Link::open(slot, bytes).unwrap();
         assert_eq!(link.commit.parent, self.head.last_commit(), "the chain has forked at {key}");
         link.apply_to(&mut self.head).unwrap();
-        self.commits.insert(slot, link.commit.id);
+        self.states.insert(slot, self.head.clone());
         if let Some(keyed) = self.head.topic(KEYED.topic()).and_then(|topic| topic.partition(0)) {
             let compacted_records = keyed.end_offset() as u64 - keyed.totals().records;
             assert!(compacted_records >= self.compacted_records, "compacted records have come back in {key}");
@@ -41,11 +42,8 @@ impl TrueChain {
     }
 
     pub fn assert_holds(&self, state: &State) {
-        let slot = state.last_slot();
-        assert_eq!(
-            self.commits.get(&slot),
-            Some(&state.last_commit()),
-            "a process shows a commit that is not in the chain"
-        );
+        let truth = self.states.get(&state.last_slot()).filter(|truth| truth.last_commit() == state.last_commit());
+        assert!(truth.is_some(), "a process shows a commit that is not in the chain");
+        assert!(truth == Some(state), "a process has another state than its commits lead to");
     }
 }

@@ -42,6 +42,10 @@ pub struct History {
     /// Sendings of which the producer was told that nothing was stored.
     refused: BTreeSet<usize>,
     read: BTreeSet<usize>,
+    /// Sendings of batches that were known by then to be stored.
+    repeats: BTreeSet<usize>,
+    /// Originals of which the producer was told that they are stored, and not where.
+    vouched: BTreeSet<usize>,
     /// Each original's base offset, from an acknowledgement or a read.
     bases: BTreeMap<usize, i64>,
     /// The original and the place in it of each record that is known.
@@ -62,13 +66,14 @@ impl Part {
 impl History {
     pub fn sent(&mut self, sending: Sending) -> usize {
         self.unanswered.insert(self.sendings.len());
+        self.repeats.extend(self.bases.contains_key(&sending.original).then_some(self.sendings.len()));
         self.sendings.push(sending);
         self.sendings.len() - 1
     }
 
     pub fn answered(&mut self, id: usize, outcome: &Result<i64, AppendError>) {
         self.unanswered.remove(&id);
-        let Sending { part, ref keys, .. } = self.sendings[id];
+        let Sending { part, original, ref keys, .. } = self.sendings[id];
         match outcome {
             Ok(base_offset) => {
                 let end = self.acknowledged_ends.entry(part).or_default();
@@ -76,10 +81,12 @@ impl History {
                 self.lies_at(id, *base_offset);
             }
             Err(AppendError::OutcomeUnknown(_)) => {}
+            Err(AppendError::OldRepeat) => _ = self.vouched.insert(original),
             Err(error) => {
                 let is_expected = match error {
                     AppendError::NoSuchTopic(_) => part == FICKLE,
-                    error => matches!(error, AppendError::NotStored(_) | AppendError::OutOfOrderSequence),
+                    AppendError::OutOfOrderSequence => original != id && !self.repeats.contains(&id),
+                    error => matches!(error, AppendError::NotStored(_)),
                 };
                 assert!(is_expected, "batch {id} was refused for no good reason: {error}");
                 assert!(!self.read.contains(&id), "a batch was refused and yet stored: {id}");
@@ -123,6 +130,8 @@ impl History {
     /// `stored` are the offsets that a reader with nothing but the bucket has just found in `part`.
     pub fn assert_complete(&self, part: Part, start_offset: i64, stored: &BTreeSet<i64>) {
         assert!(start_offset <= if part == FICKLE { self.trimmed_to } else { 0 }, "{part:?} was trimmed unasked");
+        let is_lost = |original: &usize| self.sendings[*original].part == part && !self.bases.contains_key(original);
+        assert!(!self.vouched.iter().any(is_lost), "a batch was taken for a repeat, and is not stored");
         let (mut lines, mut latest) = (BTreeMap::new(), BTreeMap::new());
         for (&(_, offset), &(original, place)) in self.offsets.range((part, 0)..(part, i64::MAX)) {
             let sending = &self.sendings[original];

@@ -39,7 +39,8 @@ impl Network for Wires {
                     return answer;
                 }
             }
-            match world.draw(0..3) {
+            match world.draw(0..4) {
+                3 => Err(PeerError::Refused("another secret".into())),
                 0 => Err(PeerError::Gone("refused".into())),
                 1 => Err(PeerError::Lost("reset".into())),
                 _ => std::future::pending().await,

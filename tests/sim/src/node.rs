@@ -1,7 +1,7 @@
 //! Simulated processes, wired as `siltlog serve` and the one-off commands are.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use siltlog_compactor::{CompactError, Compactor, Options, Shape};
@@ -12,7 +12,7 @@ use siltlog_store::faulty::START_MS;
 use siltlog_store::{Access, Host, Store};
 use siltlog_writer::{FreshBlock, Writer, WriterOptions};
 
-use crate::bucket::Bucket;
+use crate::bucket::{Bucket, Lies};
 use crate::clients::{consumer, producer};
 use crate::executor::Pid;
 use crate::network::Wires;
@@ -32,7 +32,7 @@ pub struct Node {
     pub manifest: Manifest,
     pub writer: Writer,
     pub reader: Reader,
-    was_lied_to: Arc<AtomicBool>,
+    pub lies: Arc<Lies>,
 }
 
 const MEMORY_BYTES: usize = 64 << 20;
@@ -58,8 +58,8 @@ impl Node {
         let began_at = world.began_at;
         let clock = move || START_MS + skew_ms + began_at.elapsed().as_millis() as i64;
         let host = Host::simulated(world.draw(0..u64::MAX), clock).with_spawner(Arc::new(move |task| pid.spawn(task)));
-        let (is_read_only, was_lied_to) = (access == Access::Read, Arc::<AtomicBool>::default());
-        let bucket = Bucket { world: world.clone(), pid, place, is_read_only, was_lied_to: was_lied_to.clone() };
+        let (is_read_only, lies) = (access == Access::Read, Arc::<Lies>::default());
+        let bucket = Bucket { world: world.clone(), pid, place, is_read_only, lies: lies.clone() };
         let (store, plan) = (Store::over(Arc::new(bucket), host), &world.plan);
         if plan.hedges {
             store.hedge();
@@ -68,8 +68,13 @@ impl Node {
         let options = ManifestOptions { volume_commits, ride_bytes, ..ManifestOptions::new(access) };
         let manifest = match Manifest::open(store, options).await {
             Ok(manifest) => manifest,
-            Err(error) if was_lied_to.load(SeqCst) || error.to_string().contains("injected") => return None,
-            Err(ManifestError::Store(_) | ManifestError::Unusable(_)) => return None,
+            Err(_) if lies.about_commits.load(SeqCst) => return None,
+            Err(ManifestError::Store(_)) => return None,
+            Err(error)
+                if ["injected", "no answer", "cannot test"].iter().any(|cause| error.to_string().contains(cause)) =>
+            {
+                return None;
+            }
             Err(error) => panic!("a process cannot open the store: {error}"),
         };
         let roles = place.map(|place| plan.servers[place]);
@@ -85,7 +90,7 @@ impl Node {
         let witness = move |block: FreshBlock<'_>| cache.offer(block.segment, block.position, block.info, block.bytes);
         let options = WriterOptions::new(plan.flush_interval, MEMORY_BYTES);
         let writer = Writer::start(manifest.clone(), WriterOptions { witness: Some(Box::new(witness)), ..options });
-        let node = Self { pid, me, manifest, writer, reader, was_lied_to };
+        let node = Self { pid, me, manifest, writer, reader, lies };
         pid.spawn(node.clone().watch(world.clone()));
         Some(node)
     }
@@ -140,13 +145,9 @@ impl Node {
         };
         tokio::select! {
             biased;
-            error = self.manifest.failed() => assert!(self.was_lied_to(), "a process has stopped: {error}"),
+            error = self.manifest.failed() => assert!(self.lies.about_commits.load(SeqCst), "a process has stopped: {error}"),
             () = watching => {}
         }
-    }
-
-    pub fn was_lied_to(&self) -> bool {
-        self.was_lied_to.load(SeqCst)
     }
 
     pub fn compactor(&self, gc_grace: Duration) -> Compactor {
@@ -162,8 +163,13 @@ impl Node {
 
     /// As SIGTERM.
     pub async fn terminate(self) {
-        self.manifest.announce_leaving().await;
-        let _ = tokio::time::timeout(Duration::from_secs(5), self.manifest.leave()).await;
+        let draining = async {
+            self.manifest.announce_leaving().await;
+            self.writer.drain().await;
+            let _ = self.manifest.leave().await;
+            self.manifest.close().await;
+        };
+        let _ = tokio::time::timeout(Duration::from_secs(5), draining).await;
         self.pid.kill();
     }
 }

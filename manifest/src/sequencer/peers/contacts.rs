@@ -19,20 +19,32 @@ pub struct Contacts {
 
 struct Contact {
     member: Arc<Member>,
+    standing: Standing,
     /// Since it last answered.
     misses: u32,
-    /// Since it last answered or called.
+    /// Since it last gave any sign of life.
     absences: u32,
     answered_at: Option<Instant>,
     is_greeted: bool,
+    is_reported: bool,
     /// Its last card says that it is staying, and, if both are writers, that its chain lists us.
     is_willing: bool,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Standing {
+    /// Or has not yet failed to.
+    Answers,
+    Silent,
+    /// Nothing listens at its address.
+    Gone,
+    /// It is alive, and we cannot talk to it.
+    Refuses,
+}
+
+/// A call that times out counts as one, and any plainer failure as all of these.
 const SILENT_MISSES: u32 = 2;
 const DEAD_ABSENCES: u32 = 6;
-/// A call that finds nobody there says more than one that times out.
-const GONE_MISSES: u32 = 2;
 const MAX_CONTACTS: usize = 1000;
 
 impl Contacts {
@@ -56,10 +68,12 @@ impl Contacts {
         }
         Some(self.all.entry(member.id).or_insert_with(|| Contact {
             member: Arc::new(member.clone()),
+            standing: Standing::Answers,
             misses: 0,
             absences: 0,
             answered_at: None,
             is_greeted: false,
+            is_reported: false,
             is_willing: false,
         }))
     }
@@ -85,9 +99,20 @@ impl Contacts {
         card.readers.iter().filter(|reader| !reader.is_writer).for_each(|reader| _ = self.entry(reader));
     }
 
+    /// Notes that it has called us.
+    pub fn heard(&mut self, id: NodeId) {
+        if let Some(contact) = self.all.get_mut(&id).filter(|contact| {
+            contact.standing != Standing::Answers && contact.answered_at.is_none() && !contact.is_reported
+        }) {
+            contact.is_reported = true;
+            let address = &contact.member.peer_address;
+            tracing::warn!("a node calls this one, but cannot be reached at {address}; check its --peer-advertise");
+        }
+    }
+
     pub fn answered(&mut self, id: NodeId) {
         if let Some(contact) = self.all.get_mut(&id) {
-            if contact.misses >= SILENT_MISSES {
+            if std::mem::replace(&mut contact.standing, Standing::Answers) != Standing::Answers {
                 tracing::info!("the node at {} answers again", contact.member.peer_address);
             }
             (contact.misses, contact.absences, contact.answered_at) = (0, 0, Some(Instant::now()));
@@ -96,25 +121,33 @@ impl Contacts {
 
     pub fn missed(&mut self, id: NodeId, error: &PeerError) {
         let Some(contact) = self.all.get_mut(&id) else { return };
-        let (count, was_silent) =
-            (if matches!(error, PeerError::Lost(_)) { 1 } else { GONE_MISSES }, contact.misses >= SILENT_MISSES);
+        let (count, standing) = match error {
+            PeerError::Lost(_) => (1, Standing::Silent),
+            PeerError::Foreign(_) => (SILENT_MISSES, Standing::Silent),
+            PeerError::Gone(_) => (SILENT_MISSES, Standing::Gone),
+            PeerError::Refused(_) => (SILENT_MISSES, Standing::Refuses),
+        };
         contact.misses = contact.misses.saturating_add(count);
-        contact.absences = contact.absences.saturating_add(count);
+        contact.absences = if standing == Standing::Refuses { 0 } else { contact.absences.saturating_add(count) };
+        if contact.misses < SILENT_MISSES || std::mem::replace(&mut contact.standing, standing) != Standing::Answers {
+            return;
+        }
         let address = &contact.member.peer_address;
         match error {
-            _ if was_silent || contact.misses < SILENT_MISSES => {}
-            PeerError::Refused(_) => tracing::warn!("cannot work with the node at {address}: {error}"),
+            PeerError::Refused(_) | PeerError::Foreign(_) => {
+                tracing::warn!("cannot work with the node at {address}: {error}")
+            }
             PeerError::Gone(_) | PeerError::Lost(_) => tracing::info!("the node at {address} is out of reach: {error}"),
         }
     }
 
-    pub fn is_silent(&self, id: NodeId) -> bool {
-        self.all.get(&id).is_some_and(|contact| contact.misses >= SILENT_MISSES)
+    pub fn standing(&self, id: NodeId) -> Standing {
+        self.all.get(&id).map_or(Standing::Answers, |contact| contact.standing)
     }
 
-    /// Unless it has fallen silent since.
+    /// Whether it has answered, and not failed to since.
     pub fn answers(&self, id: NodeId) -> bool {
-        self.answered_at(id).is_some() && !self.is_silent(id)
+        self.answered_at(id).is_some() && self.standing(id) == Standing::Answers
     }
 
     pub fn answered_at(&self, id: NodeId) -> Option<Instant> {
@@ -123,7 +156,7 @@ impl Contacts {
 
     /// Those that clients may be sent to.
     pub fn reachable(&self) -> impl Iterator<Item = &Arc<Member>> {
-        let is_reachable = |contact: &&Contact| contact.is_willing && contact.misses < SILENT_MISSES;
+        let is_reachable = |contact: &&Contact| contact.is_willing && contact.standing == Standing::Answers;
         self.all.values().filter(is_reachable).map(|contact| &contact.member)
     }
 

@@ -93,7 +93,7 @@ async fn poll(head: &Arc<Head>, peers: &Peers, sequencer: &Member, is_vetted: &m
     let beat_at = Instant::now() + Duration::from_micros(feed.beat_in_us.into());
     if feed.is_behind {
         let state = peers.follower.sync().await.map_err(|error| PeerError::Lost(error.to_string()))?;
-        return if state.next_slot() > slot { Ok(()) } else { Err(PeerError::Refused(super::OTHER_BUCKET.into())) };
+        return if state.next_slot() > slot { Ok(()) } else { Err(PeerError::Foreign(super::OTHER_BUCKET.into())) };
     }
     let mut links = Vec::new();
     for envelope in &feed.commits {
@@ -111,5 +111,5 @@ async fn poll(head: &Arc<Head>, peers: &Peers, sequencer: &Member, is_vetted: &m
         (rhythm.beat_at, rhythm.fed_at) = (beat_at, Some(Instant::now()));
         rhythm.spacing = Duration::from_millis(feed.spacing_ms.into());
     }
-    head.publish(&links, None).map_err(|error| PeerError::Refused(error.to_string()))
+    head.publish(&links, None).map_err(|error| PeerError::Foreign(error.to_string()))
 }

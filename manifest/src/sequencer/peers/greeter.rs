@@ -100,7 +100,12 @@ async fn greet(head: &Head, peers: &Peers, member: &Member) {
 pub(super) async fn receive(head: &Head, peers: &Peers, theirs: Card) -> Result<Card, PeerError> {
     peers.vet(head, theirs.mark).await?;
     peers.contacts.lock().met(&theirs, &head.snapshot());
+    peers.contacts.lock().heard(theirs.member.id);
     peers.introduced.notify_one();
+    if theirs.is_leaving {
+        head.rhythm.lock().hurry();
+        head.stir();
+    }
     Ok(card(head, peers, &theirs.member))
 }
 
@@ -118,6 +123,8 @@ fn card(head: &Head, peers: &Peers, to: &Member) -> Card {
 /// Tells the others to stop sending clients here.
 pub async fn announce_leaving(head: &Head, peers: &Peers) {
     peers.is_leaving.store(true, SeqCst);
+    head.rhythm.lock().hurry();
+    head.stir();
     greet_all(head, peers).await;
 }
 

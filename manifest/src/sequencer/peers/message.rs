@@ -10,7 +10,7 @@ use crate::{CommitId, NodeId, Slot};
 
 #[derive(Clone, PartialEq, Message)]
 struct Frame {
-    #[prost(oneof = "Speech", tags = "1, 2, 3, 4, 5, 6")]
+    #[prost(oneof = "Speech", tags = "1, 2, 3, 4, 5, 6, 7, 8")]
     speech: Option<Speech>,
 }
 
@@ -31,6 +31,11 @@ pub enum Speech {
     Feed(Feed),
     #[prost(string, tag = "6")]
     Refusal(String),
+    #[prost(string, tag = "7")]
+    Foreign(String),
+    /// For now.
+    #[prost(string, tag = "8")]
+    Unable(String),
 }
 
 #[derive(Clone, PartialEq, Message)]

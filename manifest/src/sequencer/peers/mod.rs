@@ -13,9 +13,10 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use self::contacts::Contacts;
+pub(super) use self::contacts::Standing;
 use self::message::{Forward, Mark, Speech};
 use super::follower::Follower;
 use super::head::Head;
@@ -33,9 +34,12 @@ pub enum PeerError {
     /// Nothing listens there, or another node does.
     #[error("{0}")]
     Gone(String),
-    /// It is there, and will have nothing to do with us.
+    /// It is alive, and has another secret or version.
     #[error("{0}")]
     Refused(String),
+    /// It belongs to another store, or lies where we may not call.
+    #[error("{0}")]
+    Foreign(String),
     /// The call may or may not have arrived.
     #[error("{0}")]
     Lost(String),
@@ -55,6 +59,7 @@ pub(super) struct Peers {
     pub me: Arc<Member>,
     pub flush_interval: Duration,
     pub guest_bytes: usize,
+    pub joined_at: Instant,
     pub contacts: Mutex<Contacts>,
     pub backlog: Mutex<feed::Backlog>,
     /// Wakes the greeter.
@@ -77,6 +82,7 @@ impl Peers {
         Self {
             contacts: Mutex::new(Contacts::new(me.clone())),
             backlog: Mutex::default(),
+            joined_at: Instant::now(),
             introduced: Notify::new(),
             is_leaving: AtomicBool::new(false),
             me,
@@ -98,6 +104,8 @@ impl Peers {
         let answer = answer.map_err(|_| PeerError::Lost(format!("no answer in {} s", patience.as_secs())))??;
         match Speech::open(&answer).ok_or_else(not_understood)? {
             Speech::Refusal(why) => Err(PeerError::Refused(why)),
+            Speech::Foreign(why) => Err(PeerError::Foreign(why)),
+            Speech::Unable(why) => Err(PeerError::Lost(why)),
             speech => Ok(speech),
         }
     }
@@ -124,7 +132,7 @@ impl Peers {
 
 fn verdict(state: &crate::state::State, mark: Mark) -> Result<(), PeerError> {
     let is_ours = state.has_commit(mark.slot, mark.commit) != Some(false);
-    if is_ours { Ok(()) } else { Err(PeerError::Refused(OTHER_BUCKET.into())) }
+    if is_ours { Ok(()) } else { Err(PeerError::Foreign(OTHER_BUCKET.into())) }
 }
 
 fn not_understood() -> PeerError {
@@ -153,7 +161,12 @@ pub(super) async fn answer(head: &Head, message: Bytes) -> Bytes {
         (Some(peers), Some(Speech::Follow(from))) => Ok(Speech::Feed(feed::serve(head, peers, from).await)),
         _ => Err(not_understood()),
     };
-    answer.unwrap_or_else(|error| Speech::Refusal(error.to_string())).seal()
+    let excuse = |error| match error {
+        PeerError::Refused(why) => Speech::Refusal(why),
+        PeerError::Foreign(why) => Speech::Foreign(why),
+        PeerError::Gone(why) | PeerError::Lost(why) => Speech::Unable(why),
+    };
+    answer.unwrap_or_else(excuse).seal()
 }
 
 async fn receive(head: &Head, peers: &Peers, forward: Forward) -> Result<bool, PeerError> {

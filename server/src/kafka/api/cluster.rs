@@ -38,6 +38,9 @@ pub(super) async fn api_versions(client: &Client, request: ApiVersionsRequest, _
     if wants_lanes(&request.client_software_name, &request.client_software_version) {
         client.has_lanes.store(true, Relaxed);
     }
+    if request.client_software_name.as_str() == "apache-kafka-java" {
+        client.is_roaming.store(true, Relaxed);
+    }
     Ok(ApiVersionsResponse::default().with_api_keys(APIS.iter().map(advertised).collect()))
 }
 

@@ -39,6 +39,9 @@ pub(super) struct Client {
     /// Once cancelled, no more requests are read, and none waits for records.
     closing: CancellationToken,
     has_lanes: AtomicBool,
+    /// Unlike the others, Java's producer does not wait for its batches at a partition's old node before it sends to the
+    /// new one. In Kafka the old node would refuse them.
+    is_roaming: AtomicBool,
     fetching: Mutex<fetch::History>,
 }
 
@@ -71,7 +74,7 @@ pub(super) struct Reply {
 
 impl Client {
     pub fn new(door: Arc<Door>, local: SocketAddr, closing: CancellationToken) -> Self {
-        Self { door, local, closing, has_lanes: AtomicBool::new(false), fetching: Mutex::default() }
+        Self { door, local, closing, has_lanes: false.into(), is_roaming: false.into(), fetching: Mutex::default() }
     }
 
     pub fn node(&self) -> &Node {

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -9,7 +11,7 @@ use kafka_protocol::messages::produce_response::{
 use kafka_protocol::messages::{
     InitProducerIdRequest, InitProducerIdResponse, ProduceRequest, ProduceResponse, ProducerId,
 };
-use siltlog_manifest::state::{Partition, TopicRef};
+use siltlog_manifest::state::{Member, Partition, TopicRef};
 use siltlog_segment::{Batch, Codec};
 use siltlog_store::Budget;
 use siltlog_writer::{AppendError, Appended, Incoming, Stream};
@@ -68,6 +70,8 @@ pub(in crate::kafka) async fn produce(
         let response = TopicProduceResponse::default().with_name(text(&data.name).into()).with_topic_id(data.topic_id);
         topics.push(Topic { topic, response, partitions });
     }
+    let is_roaming = call.client.is_roaming.load(Relaxed);
+    stream.set_roaming(is_roaming);
     let receipt = stream.append(incoming, memory).await;
 
     Ok(async move {
@@ -86,7 +90,7 @@ pub(in crate::kafka) async fn produce(
                 let partition = topic.and_then(|topic| topic.partition(partition_index(index)));
                 response.partition_responses.push(match failure {
                     Some(failure) => refusal(index, failure),
-                    None => answer(index, outcomes.next().expect("one for each batch"), partition),
+                    None => answer(index, outcomes.next().expect("one for each batch"), partition, is_roaming),
                 });
             }
             responses.push(response);
@@ -106,11 +110,14 @@ fn role_fault(node: &Node) -> Option<Failure> {
     if node.me.is_writer {
         return None;
     }
-    let state = node.manifest.snapshot();
-    let writers: Vec<String> = state.writers().take(NAMED_WRITERS).map(|writer| writer.kafka_address()).collect();
-    let advice = match &writers[..] {
-        [] => "none is running, so start one with --roles writer".to_owned(),
-        writers => format!("produce to {}", writers.join(" or ")),
+    let name = |writers: Vec<&Arc<Member>>| {
+        Vec::from_iter(writers.iter().take(NAMED_WRITERS).map(|writer| writer.kafka_address())).join(" or ")
+    };
+    let reachable = name(node.manifest.servers().iter().filter(|server| server.is_writer).collect());
+    let advice = match (reachable.as_str(), name(node.manifest.snapshot().writers().collect()).as_str()) {
+        ("", "") => "none is running, so start one with --roles writer".to_owned(),
+        ("", listed) => format!("none answers it, so try {listed}, or start one with --roles writer"),
+        (reachable, _) => format!("produce to {reachable}"),
     };
     Some(Failure::new(Code::PolicyViolation, format!("this node is not a writer; {advice}")))
 }
@@ -130,6 +137,7 @@ fn answer(
     index: i32,
     outcome: Result<Appended, AppendError>,
     partition: Option<&Partition>,
+    is_roaming: bool,
 ) -> PartitionProduceResponse {
     let response = match outcome {
         Ok(appended) => PartitionProduceResponse::default()
@@ -141,6 +149,10 @@ fn answer(
             let culprit =
                 BatchIndexAndErrorMessage::default().with_batch_index(record).with_batch_index_error_message(message);
             refusal(index, error.into()).with_record_errors(vec![culprit])
+        }
+        // It takes this for success. Told "out of order", it would renumber the batch and store it again.
+        Err(error @ AppendError::OldRepeat) if is_roaming => {
+            refusal(index, Failure::new(Code::DuplicateSequenceNumber, error))
         }
         Err(error) => refusal(index, error.into()),
     };

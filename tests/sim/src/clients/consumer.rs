@@ -1,5 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use siltlog_manifest::state::TopicRef;
@@ -22,7 +23,9 @@ pub async fn tail(world: Arc<World>, node: Node) {
             0 => *position = 0,
             1..3 => *position = acknowledged_end,
             3..6 => {
-                let Ok(head) = node.manifest.sync().await else { continue };
+                let arrival = node.manifest.arrival();
+                world.sleep_ms(0..100).await;
+                let Ok(head) = node.manifest.sync_since(arrival).await else { continue };
                 let end_offset = head.any_topic(part.topic()).unwrap().partition(part.1).unwrap().end_offset();
                 assert!(end_offset >= acknowledged_end, "an acknowledged record is past a node's latest offset");
             }
@@ -48,7 +51,7 @@ async fn read(
         node.reader.fetch(&fetch, ahead, tokio::time::sleep(Duration::from_millis(200))).await.parts.remove(0);
     let fetched = fetched.inspect_err(|error| match error {
         ReadError::Unavailable(_) => {}
-        ReadError::Damaged { .. } if node.was_lied_to() => {}
+        ReadError::Damaged { .. } if node.lies.about_records.load(SeqCst) => {}
         ReadError::NoSuchTopic(_) if part == FICKLE => {}
         ReadError::OutOfRange { start_offset, .. } if *position < *start_offset => *position = *start_offset,
         error => panic!("a consumer cannot read {part:?} at {position}: {error}"),

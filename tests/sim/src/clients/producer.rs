@@ -86,7 +86,7 @@ pub async fn send_idempotently(world: Arc<World>, producer_id: i64) {
     let (mut window, mut next_sequence) = (VecDeque::<(Sending, Sequence)>::new(), 0);
     while world.is_stormy() || !window.is_empty() {
         world.sleep_ms(1..400).await;
-        while world.is_stormy() && window.len() < WINDOW && world.chance(0.7) {
+        while world.is_stormy() && window.len() < 3 * WINDOW && world.chance(0.7) {
             // A sending that is never made gives the batch its place in the order.
             let mut history = world.history.lock();
             let sending = Sending { original: history.sendings.len(), ..compose(&world, part, producer_id as u64) };
@@ -96,13 +96,13 @@ pub async fn send_idempotently(world: Arc<World>, producer_id: i64) {
             next_sequence += sending.keys.len() as i32;
             window.push_back((sending, sequence));
         }
-        // Its partition may move while batches are in flight. Not before the first has landed, since an unknown
-        // producer may start at any sequence.
-        let may_move = window.front().is_some_and(|(_, sequence)| sequence.first > 0) && world.chance(0.3);
-        let mut first = Vec::from(window.clone());
-        let second = first.split_off(if may_move { first.len() / 2 } else { first.len() });
-        let (first, second) = tokio::join!(biased; request(&world, first), request(&world, second));
-        window.drain(..first.into_iter().chain(second).take_while(|is_stored| *is_stored).count());
+        // As Java's producer: if its partition moves, it goes on at the new node while batches are still at the old.
+        let batches = Vec::from(window.clone());
+        let moves = if world.chance(0.5) { world.draw(1..=2) } else { 0 };
+        let requests =
+            batches.chunks(world.draw(1..=WINDOW)).take(1 + moves).map(|some| request(&world, some.to_vec()));
+        let answers = join_all(requests).await.concat();
+        window.drain(..answers.into_iter().take_while(|is_stored| *is_stored).count());
     }
 }
 
@@ -113,10 +113,15 @@ async fn request(world: &Arc<World>, batches: Vec<(Sending, Sequence)>) -> Vec<b
     let (patience, world) = (Duration::from_millis(world.draw(1000..8000)), world.clone());
     let answers = node.pid.run(async move {
         let (mut stream, mut outcomes) = (node.writer.stream(), Vec::new());
+        stream.set_roaming(true);
         for (sending, sequence) in batches {
             outcomes.push(send(&world, &node, &mut stream, sending, Some(sequence)).await);
         }
-        join_all(outcomes).await.into_iter().map(|outcome| matches!(outcome, Ok(Ok(_)))).collect()
+        join_all(outcomes)
+            .await
+            .into_iter()
+            .map(|outcome| matches!(outcome, Ok(Ok(_) | Err(AppendError::OldRepeat))))
+            .collect()
     });
     tokio::time::timeout(patience, answers).await.ok().and_then(Result::ok).unwrap_or(failure)
 }
