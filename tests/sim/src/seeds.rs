@@ -11,22 +11,22 @@ use crate::run::run;
 
 /// Each guard, a seed that fails without it, and how. `docs/testing.md` has the same table.
 const GUARDS: [(Guard, u64, &str); 16] = [
-    (Guard::ReadsSlot, 0, ""),
-    (Guard::WinnerChecksMarker, 0, ""),
-    (Guard::FollowerChecksMarker, 0, ""),
-    (Guard::ChecksParent, 0, ""),
-    (Guard::TakesInTurn, 0, ""),
-    (Guard::RefusalIsFact, 0, ""),
-    (Guard::RefusesBelowFloor, 0, ""),
-    (Guard::NewSessionWaits, 0, ""),
-    (Guard::DoubtsMissedCommits, 0, ""),
-    (Guard::ChecksBlocks, 0, ""),
-    (Guard::ChecksSwapInputs, 0, ""),
-    (Guard::KeepsDeletedTopics, 0, ""),
-    (Guard::CollectsBelowFloor, 0, ""),
-    (Guard::CheckpointBeforeMarker, 0, ""),
-    (Guard::MarkersInOrder, 0, ""),
-    (Guard::MarkerBeforeDelete, 0, ""),
+    (Guard::ReadsSlot, 3, "a commit that is not in the chain"),
+    (Guard::WinnerChecksMarker, 4, "two records have one offset"),
+    (Guard::FollowerChecksMarker, 2, "two records have one offset"),
+    (Guard::ChecksParent, 1, "a commit that is not in the chain"),
+    (Guard::TakesInTurn, 3, "a batch is at two offsets"),
+    (Guard::RefusalIsFact, 7, "a batch was refused and yet stored"),
+    (Guard::RefusesBelowFloor, 1, "a consumer cannot read"),
+    (Guard::NewSessionWaits, 3, "a batch has overtaken another"),
+    (Guard::DoubtsMissedCommits, 12, "a batch is at two offsets"),
+    (Guard::ChecksBlocks, 1, "damaged records were served"),
+    (Guard::ChecksSwapInputs, 3, "it replaces offsets that are not whole extents"),
+    (Guard::KeepsDeletedTopics, 1, "was deleted while it held records"),
+    (Guard::CollectsBelowFloor, 3, "was deleted while it held records"),
+    (Guard::CheckpointBeforeMarker, 102, "a process cannot open the store"),
+    (Guard::MarkersInOrder, 2, "two records have one offset"),
+    (Guard::MarkerBeforeDelete, 5, "an acknowledged record is past a node's latest offset"),
 ];
 const MAX_FAILURES: usize = 5;
 
