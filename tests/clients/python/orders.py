@@ -55,7 +55,11 @@ def main() -> None:
 
     latencies_ms.sort()
     count = len(latencies_ms)
-    figures = {"p50_ms": latencies_ms[count // 2], "p99_ms": latencies_ms[count * 99 // 100], "max_ms": latencies_ms[-1]}
+    figures = {
+        "p50_ms": latencies_ms[count // 2],
+        "p99_ms": latencies_ms[count * 99 // 100],
+        "max_ms": latencies_ms[-1],
+    }
     print(json.dumps(figures), flush=True)
 
 
