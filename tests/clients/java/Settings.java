@@ -1,5 +1,10 @@
+import java.util.Map;
 import java.util.Properties;
+import org.apache.kafka.clients.consumer.CooperativeStickyAssignor;
+import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.consumer.RangeAssignor;
 import org.apache.kafka.clients.producer.KafkaProducer;
+import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
 
 /** Client settings from a command line. Whatever it does not name keeps the client's default. */
@@ -21,8 +26,31 @@ final class Settings {
         return new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer());
     }
 
+    static KafkaConsumer<byte[], byte[]> consumer(Properties settings) {
+        return new KafkaConsumer<>(settings, new ByteArrayDeserializer(), new ByteArrayDeserializer());
+    }
+
+    /** What makes a consumer rebalance in the named way. */
+    static Map<String, String> protocol(String name) {
+        return switch (name) {
+            case "eager" -> classic(RangeAssignor.class);
+            case "cooperative" -> classic(CooperativeStickyAssignor.class);
+            case "consumer" -> Map.of("group.protocol", "consumer");
+            default -> throw new IllegalArgumentException("no protocol is called " + name);
+        };
+    }
+
+    private static Map<String, String> classic(Class<?> assignor) {
+        return Map.of("group.protocol", "classic", "partition.assignment.strategy", assignor.getName());
+    }
+
+    /** Makes any thread's failure the program's. */
+    static void exitOnUncaught() {
+        Thread.setDefaultUncaughtExceptionHandler((thread, error) -> exitOn(error));
+    }
+
     /** For a producer's callback, where an exception would only be logged. */
-    static void exitOn(Exception error) {
+    static void exitOn(Throwable error) {
         if (error != null) {
             error.printStackTrace();
             System.exit(1);

@@ -1,0 +1,106 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+type franzMember struct {
+	member
+	// Held across a commit, so that no partition is given up in the middle of one.
+	lock        sync.Mutex
+	uncommitted map[int32][]run
+	last        map[int32]*kgo.Record
+}
+
+func runFranz(ctx context.Context, m member) error {
+	protocol, known := map[string][]kgo.Opt{
+		"eager":       {kgo.Balancers(kgo.RangeBalancer())},
+		"cooperative": {kgo.Balancers(kgo.CooperativeStickyBalancer())},
+		"consumer":    {kgo.Balancers(kgo.CooperativeStickyBalancer()), kgo.ServerSideBalancer()},
+	}[m.protocol]
+	if !known {
+		return fmt.Errorf("no protocol is called %s", m.protocol)
+	}
+	f := &franzMember{member: m, uncommitted: map[int32][]run{}, last: map[int32]*kgo.Record{}}
+	client, err := kgo.NewClient(append(protocol,
+		kgo.SeedBrokers(m.bootstrap...),
+		kgo.ConsumerGroup(m.group),
+		kgo.ConsumeTopics(m.topic),
+		kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()),
+		kgo.DisableAutoCommit(),
+		kgo.BlockRebalanceOnPoll(),
+		kgo.OnPartitionsRevoked(f.forget),
+		kgo.OnPartitionsLost(f.forget),
+		kgo.SessionTimeout(sessionTimeout),
+		kgo.HeartbeatInterval(heartbeatInterval),
+		kgo.RebalanceTimeout(rebalanceTimeout),
+		kgo.MetadataMinAge(backoff),
+		kgo.MetadataMaxAge(metadataAge),
+		kgo.RetryBackoffFn(func(int) time.Duration { return backoff }),
+		kgo.FetchMaxWait(500*time.Millisecond),
+		kgo.FetchMaxBytes(fetchBytes),
+	)...)
+	if err != nil {
+		return err
+	}
+	defer client.CloseAllowingRebalance()
+
+	for ctx.Err() == nil {
+		poll, cancel := context.WithTimeout(context.Background(), backoff)
+		fetches := client.PollRecords(poll, batchRecords)
+		cancel()
+		f.lock.Lock()
+		fetches.EachPartition(f.read)
+		f.commit(client)
+		f.lock.Unlock()
+		client.AllowRebalance()
+	}
+	return nil
+}
+
+func (f *franzMember) read(fetched kgo.FetchTopicPartition) {
+	if fetched.Err != nil && !errors.Is(fetched.Err, context.DeadlineExceeded) {
+		f.note("poll failed", fetched.Err)
+	}
+	var runs []run
+	for _, record := range fetched.Records {
+		runs = extend(runs, record.Offset)
+		f.last[record.Partition] = record
+	}
+	f.print("read", fetched.Partition, runs)
+	f.uncommitted[fetched.Partition] = append(f.uncommitted[fetched.Partition], runs...)
+}
+
+func (f *franzMember) commit(client *kgo.Client) {
+	if len(f.last) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), sessionTimeout)
+	defer cancel()
+	if err := client.CommitRecords(ctx, slices.Collect(maps.Values(f.last))...); err != nil {
+		f.note("commit failed", err)
+		return
+	}
+	for partition, runs := range f.uncommitted {
+		f.print("committed", partition, runs)
+	}
+	clear(f.uncommitted)
+	clear(f.last)
+}
+
+func (f *franzMember) forget(_ context.Context, _ *kgo.Client, partitions map[string][]int32) {
+	f.lock.Lock()
+	defer f.lock.Unlock()
+	for _, partition := range partitions[f.topic] {
+		delete(f.uncommitted, partition)
+		delete(f.last, partition)
+	}
+}
