@@ -2,13 +2,13 @@ use std::io::stdout;
 
 use anyhow::Result;
 use siltlog_admin::{Cost, CostReport, Prices};
-use siltlog_manifest::state::StorageClass;
-use siltlog_reader::{ReadError, Reader};
+use siltlog_manifest::state::{State, StorageClass};
+use siltlog_reader::Reader;
 use siltlog_store::Access;
 
-use crate::store::{MEMORY_BYTES, StoreArgs};
-use crate::terminal::{self, size, table};
-use crate::values::key_value;
+use crate::store::{MEMORY_BYTES, StoreArgs, with_steady_index};
+use crate::terminal::{self, plain, size, table};
+use crate::values::{key_value, show_span};
 
 /// Show what each topic has taken in, what it stores, and what keeping that costs a month
 #[derive(clap::Args)]
@@ -32,16 +32,9 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let standard = args.storage_price.map(|dollars| (StorageClass::Standard, dollars));
     standard.into_iter().chain(args.class_price).for_each(|(class, dollars)| prices.set(class, dollars));
     let manifest = store.manifest(Access::Read).await?;
-    let (reader, mut state) = (Reader::new(manifest.clone(), MEMORY_BYTES, None), manifest.snapshot());
-    let report = loop {
-        match CostReport::new(manifest.store(), &reader, &state, prices).await {
-            // A compactor may have replaced the page.
-            Err(ReadError::Damaged { .. }) if manifest.sync().await?.floor() > state.floor() => {
-                state = manifest.snapshot()
-            }
-            report => break report?,
-        }
-    };
+    let reader = Reader::new(manifest.clone(), MEMORY_BYTES, None);
+    let report = async |state: &State| Ok(CostReport::new(manifest.store(), &reader, state, prices).await?);
+    let report = with_steady_index(&manifest, report).await?;
     if args.json {
         return terminal::print_json(&report);
     }
@@ -61,6 +54,13 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     }
     rows.push(format!("(index and dead bytes)\t\t\t{}", cells(report.overhead)));
     rows.push(format!("(total)\t{}\t{}\t{}", size(produced_bytes), size(retained_bytes), cells(report.total)));
+    if !report.holds.is_empty() {
+        rows.push("\nHELD FOR GROUP\tAT MOST\tHELD\t$/MONTH".into());
+        rows.extend(report.holds.iter().map(|hold| {
+            let (group, most) = (plain(&hold.group), show_span(hold.hold_seconds));
+            format!("{group}\t{most}\t{}\t{}", size(hold.held_bytes), show(hold.dollars_per_month))
+        }));
+    }
     Ok(table(stdout(), rows)?)
 }
 

@@ -6,7 +6,9 @@ mod compact;
 mod consume;
 mod cost;
 mod export;
+mod group;
 mod inspect;
+mod lag;
 mod peers;
 mod produce;
 mod record;
@@ -51,6 +53,9 @@ enum Command {
     /// Create, list, describe, alter, trim, delete and restore topics
     #[command(subcommand)]
     Topic(topic::Command),
+    /// List, describe, reset, hold, release and delete consumer groups
+    #[command(subcommand)]
+    Group(group::Command),
     Produce(produce::Args),
     Consume(consume::Args),
     Compact(compact::Args),
@@ -107,6 +112,7 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
     match cli.command {
         Command::Serve(args) => serve::run(&cli.store, args).await,
         Command::Topic(command) => topic::run(&cli.store, command).await,
+        Command::Group(command) => group::run(&cli.store, command).await,
         Command::Produce(args) => produce::run(&cli.store, args).await,
         Command::Consume(args) => consume::run(&cli.store, args).await,
         Command::Compact(args) => compact::run(&cli.store, args).await,

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use clap::builder::BoolishValueParser;
 use siltlog_admin::{Admin, TopicDefaults};
 use siltlog_compactor::{Compactor, Options};
+use siltlog_groups::{Coordinator, GroupOptions, SESSION_TIMEOUTS};
 use siltlog_manifest::state::{MAX_PARTITIONS_PER_TOPIC, Member};
 use siltlog_manifest::{Manifest, ManifestOptions, Membership, NodeId};
 use siltlog_reader::{DiskCache, MIN_DISK_BYTES, Reader};
@@ -82,6 +83,15 @@ pub struct Args {
     /// Do not create a missing topic when a client asks for it
     #[arg(long, env = "SILTLOG_NO_AUTO_CREATE", value_parser = BoolishValueParser::new())]
     no_auto_create: bool,
+    /// How long a new classic group waits for more members before it assigns; Kafka's group.initial.rebalance.delay.ms
+    #[arg(long, env = "SILTLOG_GROUP_INITIAL_DELAY", default_value = "3s", value_name = "DURATION", value_parser = initial_delay)]
+    group_initial_delay: Duration,
+    /// How long a member with group.protocol=consumer may be silent; Kafka's group.consumer.session.timeout.ms
+    #[arg(long, env = "SILTLOG_GROUP_SESSION_TIMEOUT", default_value = "45s", value_name = "DURATION", value_parser = session_timeout)]
+    group_session_timeout: Duration,
+    /// How long offsets that are committed through this node outlast their last commit and their group's last member
+    #[arg(long, env = "SILTLOG_OFFSETS_RETENTION", default_value = "forever", value_name = "DURATION", value_parser = offsets_retention)]
+    offsets_retention: Retention,
     /// The least number of commits between checkpoints
     #[arg(long, env = "SILTLOG_VOLUME_COMMITS", default_value_t = ManifestOptions::VOLUME_COMMITS, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=100_000))]
     volume_commits: u64,
@@ -259,8 +269,15 @@ async fn start(store: &StoreArgs, args: &Args, secret: Secret, doors: Option<(So
     let channel = Channel::new(secret, manifest.host().clone());
     let (network, guest_bytes) = (Arc::new(channel.clone()), args.door_share(GUEST_PERCENT));
     let joined = manifest.join(Membership { me: me.clone(), network, flush_interval, guest_bytes });
-    let node =
-        Node { writer: Writer::start(manifest.clone(), options), admin, reader, manifest, me: Arc::new(me), channel };
+    let group_options = GroupOptions {
+        initial_delay: args.group_initial_delay,
+        session_timeout: args.group_session_timeout,
+        offsets_retention: args.offsets_retention.0,
+        ..GroupOptions::new(flush_interval)
+    };
+    let (writer, groups) =
+        (Writer::start(manifest.clone(), options), Coordinator::start(manifest.clone(), me.id, group_options));
+    let node = Node { writer, groups, admin, reader, manifest, me: Arc::new(me), channel };
     if let Some((_, door)) = doors {
         tracing::info!("other nodes reach this one at {}", door.address);
         tokio::spawn(peer::serve(door.listener, node.clone()));
@@ -308,6 +325,21 @@ fn compact_interval(text: &str) -> Result<Duration, String> {
     } else {
         Err("it must be from 1ms to a year; to run no compactor, use --roles".into())
     }
+}
+
+fn initial_delay(text: &str) -> Result<Duration, String> {
+    Some(values::duration(text)?).filter(|delay| delay.as_secs() <= 300).ok_or("it must be at most 5m".into())
+}
+
+fn session_timeout(text: &str) -> Result<Duration, String> {
+    Some(values::duration(text)?)
+        .filter(|timeout| SESSION_TIMEOUTS.contains(timeout))
+        .ok_or("it must be from 6s to 30m".into())
+}
+
+fn offsets_retention(text: &str) -> Result<Retention, String> {
+    let is_enough = |retention: &Retention| retention.0.is_none_or(|keep| keep.as_secs() >= 60);
+    Some(retention(text)?).filter(is_enough).ok_or("it must be at least 1m, or forever".into())
 }
 
 fn retention(text: &str) -> Result<Retention, String> {

@@ -47,6 +47,15 @@ pub fn size(bytes: u64) -> impl Display {
     bytesize::ByteSize(bytes).display().iec()
 }
 
+pub fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}
+
+/// A name that a client chose, with nothing in it that a table or a terminal would act on.
+pub fn plain(text: &str) -> String {
+    text.chars().map(|c| if "\"'".contains(c) { c.to_string() } else { c.escape_debug().to_string() }).collect()
+}
+
 pub fn count(count: impl Display, noun: &str) -> String {
     let count = count.to_string();
     format!("{count} {noun}{}", if count == "1" { "" } else { "s" })

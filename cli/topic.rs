@@ -1,19 +1,18 @@
 use std::io::{stderr, stdout};
 
 use anyhow::{Result, bail};
-use futures_util::{StreamExt, TryStreamExt};
 use siltlog_admin::{
-    Admin, AdminError, Alteration, ConfigEdit, EditOp, Mode, NewTopic, TopicDefaults, TopicReport, check_config,
-    check_topic_name,
+    Admin, AdminError, Alteration, ConfigEdit, EditOp, Mode, NewTopic, Outlook, TopicDefaults, TopicReport,
+    check_config, check_topic_name,
 };
 use siltlog_manifest::Manifest;
-use siltlog_manifest::state::{Partition, Topic, TopicConfig, TopicRef};
-use siltlog_reader::{Place, Reader};
+use siltlog_manifest::state::{TopicConfig, TopicRef};
+use siltlog_reader::{Place, ReadError, Reader};
 use siltlog_store::Access;
 
 use crate::consume::offset_of;
 use crate::store::{MEMORY_BYTES, PATIENCE, StoreArgs, choose_partitions, find_topic};
-use crate::terminal::{self, confirm, count, note, size, table};
+use crate::terminal::{self, confirm, count, note, plain, size, table};
 use crate::values::{self, key_value, show_time};
 
 #[derive(clap::Subcommand)]
@@ -109,7 +108,11 @@ pub async fn run(store: &StoreArgs, command: Command) -> Result<()> {
         _ => Access::Write,
     };
     let manifest = store.manifest(access).await?;
-    let topics = Topics { admin: Admin::new(manifest.clone(), TopicDefaults::default(), PATIENCE), manifest };
+    let topics = Topics {
+        admin: Admin::new(manifest.clone(), TopicDefaults::default(), PATIENCE),
+        reader: Reader::new(manifest.clone(), MEMORY_BYTES, None),
+        manifest,
+    };
     let outcome = match command {
         Command::Create { name, partitions, config, if_not_exists } => {
             topics
@@ -140,6 +143,7 @@ fn edits(set: Vec<(String, String)>, unset: Vec<String>) -> Vec<ConfigEdit> {
 struct Topics {
     manifest: Manifest,
     admin: Admin,
+    reader: Reader,
 }
 
 impl Topics {
@@ -216,9 +220,12 @@ impl Topics {
         if !lowered.is_empty() {
             table(stderr(), ["SETTING\tBEFORE\tAFTER".to_owned()].into_iter().chain(lowered))?;
             // Damage is no reason to refuse: lowering retention may be how it is to go.
-            let going = self.beyond_retention(topic, &after).await;
-            let going = going.map_or("those beyond the new limit".into(), |going| count(going, "offset"));
+            let outlook =
+                Outlook::of_retention(&self.reader, &state, topic, &after, self.manifest.host().now_ms()).await;
+            let going =
+                outlook.as_ref().map_or("those beyond the new limit".into(), |one| count(one.offsets, "offset"));
             note(format_args!("{}; the compactor's next pass will drop {going}", holds(&TopicReport::new(topic))));
+            show_stakes(outlook)?;
             confirm("Lower its retention?", yes)?;
         }
         self.admin.alter(&id, &change, Mode::Commit).await?;
@@ -236,24 +243,6 @@ impl Topics {
         Ok(())
     }
 
-    /// How many of the topic's offsets lie outside the limits of `config`.
-    async fn beyond_retention(&self, topic: &Topic, config: &TopicConfig) -> Result<i64> {
-        let (reader, now_ms) = (Reader::new(self.manifest.clone(), MEMORY_BYTES, None), self.manifest.host().now_ms());
-        let count = async |partition: &Partition| {
-            let mut start_offset = partition.start_offset();
-            if let Some(retention_ms) = config.retention_ms {
-                let kept = reader.first_batch_since(partition, 0, now_ms.saturating_sub(retention_ms)).await?;
-                start_offset = kept.map_or(partition.end_offset(), |kept| kept.offset);
-            }
-            if let Some(limit_bytes) = config.retention_bytes {
-                start_offset = start_offset.max(reader.offset_of_last_bytes(partition, limit_bytes).await?);
-            }
-            anyhow::Ok(start_offset - partition.start_offset())
-        };
-        let counts = futures_util::stream::iter(topic.partitions()).map(|(_, partition)| count(partition));
-        counts.buffer_unordered(16).try_fold(0, async |sum, count| Ok(sum + count)).await
-    }
-
     async fn trim(&self, name: &str, before: Place, partition: Option<u32>, yes: bool) -> Result<()> {
         let state = self.manifest.sync().await?;
         let topic = find_topic(&state, name)?;
@@ -263,15 +252,14 @@ impl Topics {
         if matches!(before, Place::Offset(offset) if offset > last_end) {
             bail!("the offset is past the end of the topic, which is {last_end}; to drop everything, use --before end");
         }
-        let reader = Reader::new(self.manifest.clone(), MEMORY_BYTES, None);
         let now_ms = self.manifest.host().now_ms();
         let (mut cuts, mut rows, mut total) =
             (Vec::new(), vec!["PARTITION\tSTART\tNEW START\tEND\tDROPPED".to_owned()], 0);
         for (index, partition) in partitions() {
             let (start, end) = (partition.start_offset(), partition.end_offset());
-            let cut = offset_of(&reader, &state, topic, index, before, now_ms).await?.clamp(start, end);
+            let cut = offset_of(&self.reader, &state, topic, index, before, now_ms).await?.clamp(start, end);
             rows.push(format!("{index}\t{start}\t{cut}\t{end}\t{}", cut - start));
-            cuts.push((index, Some(cut)));
+            cuts.push((index, cut));
             total += cut - start;
         }
         if total == 0 {
@@ -279,8 +267,14 @@ impl Topics {
             return Ok(());
         }
         table(stderr(), rows)?;
+        show_stakes(Outlook::of_trim(&self.reader, &state, topic, &cuts).await)?;
         confirm(&format!("Drop {} for good?", count(total, "record")), yes)?;
-        self.admin.trim(&TopicRef::Id(topic.id), &cuts).await?.into_iter().try_for_each(|start| start.map(drop))?;
+        let cuts: Vec<_> = cuts.into_iter().map(|(index, cut)| (index, Some(cut))).collect();
+        self.admin
+            .trim(&self.reader, &TopicRef::Id(topic.id), &cuts)
+            .await?
+            .into_iter()
+            .try_for_each(|start| start.map(drop))?;
         note(format_args!("dropped {} from topic {name}", count(total, "record")));
         Ok(())
     }
@@ -307,6 +301,22 @@ impl Topics {
         }
         Ok(())
     }
+}
+
+/// Shows which groups would lose what.
+fn show_stakes(outlook: Result<Outlook, ReadError>) -> Result<()> {
+    match outlook {
+        Ok(outlook) if outlook.groups.is_empty() => {}
+        Ok(outlook) => {
+            let rows = outlook.groups.iter().map(|(group, stake)| {
+                format!("{}\t{}\t{}\t{}", plain(group), stake.partitions, stake.lost_records, stake.held_records)
+            });
+            note("these groups have not read all that goes:");
+            table(stderr(), ["GROUP\tPARTITIONS\tRECORDS LOST\tRECORDS HELD".to_owned()].into_iter().chain(rows))?;
+        }
+        Err(error) => note(format_args!("warning: cannot tell what groups would lose: {error}")),
+    }
+    Ok(())
 }
 
 fn holds(topic: &TopicReport) -> String {

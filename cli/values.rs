@@ -61,6 +61,19 @@ pub fn show_time(time_ms: i64) -> String {
         .map_or(time_ms.to_string(), |time| time.to_rfc3339_opts(SecondsFormat::Secs, true))
 }
 
+/// In its two greatest units: 3d4h, 12m5s.
+pub fn show_span(seconds: f64) -> String {
+    let whole = seconds as u64;
+    let counts = [(whole / 86_400, 'd'), (whole / 3600 % 24, 'h'), (whole / 60 % 60, 'm'), (whole % 60, 's')];
+    let greatest = counts.into_iter().skip_while(|(count, _)| *count == 0).take(2).filter(|(count, _)| *count > 0);
+    let shown: String = greatest.map(|(count, unit)| format!("{count}{unit}")).collect();
+    match (seconds * 1000.0) as u64 {
+        0 => "0s".into(),
+        millis @ ..1000 => format!("{millis}ms"),
+        _ => shown,
+    }
+}
+
 pub fn host_and_port(text: &str) -> Result<(String, Option<u16>), &'static str> {
     const FORM: &str = "write it as HOST or HOST:PORT, with an IPv6 address in brackets";
     let (host, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {

@@ -5,9 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 use siltlog_manifest::TopicId;
 use siltlog_manifest::chain::keys::Object;
+use siltlog_manifest::state::groups::Group;
 use siltlog_manifest::state::{State, StorageClass};
 use siltlog_reader::{Held, ReadError, Reader};
 use siltlog_store::Store;
+
+use crate::Outlook;
+use crate::lag::seconds;
 
 /// Dollars for a GiB for a month, by the number of the storage class.
 #[derive(Debug, Clone, Copy)]
@@ -17,6 +21,8 @@ pub struct Prices([f64; StorageClass::NAMES.len()]);
 #[derive(Debug, Serialize)]
 pub struct CostReport {
     pub topics: Vec<TopicCost>,
+    /// Where several groups hold the same records, they count for each.
+    pub holds: Vec<HoldCost>,
     /// The manifest, footers, and dead bytes that have not been collected yet.
     pub overhead: Cost,
     /// Everything in the bucket.
@@ -33,8 +39,19 @@ pub struct TopicCost {
     pub produced_bytes: u64,
     /// The batches that it still has, at the size that consumers get.
     pub retained_bytes: u64,
+    /// Those of them that retention would have dropped, but for holds.
+    pub held_bytes: u64,
     #[serde(flatten)]
     pub cost: Cost,
+}
+
+#[derive(Debug, Serialize)]
+pub struct HoldCost {
+    pub group: String,
+    pub hold_seconds: f64,
+    pub held_bytes: u64,
+    /// Their share of what their topics cost.
+    pub dollars_per_month: f64,
 }
 
 #[derive(Debug, Default, Clone, Copy, Serialize)]
@@ -89,15 +106,36 @@ impl CostReport {
             total.objects += 1;
             overhead.objects += u64::from(usage.is_none());
         }
-        let topics = state.topics().chain(state.deleted_topics()).map(|topic| TopicCost {
-            name: topic.name.to_string(),
-            id: topic.id,
-            deleted: topic.deleted_at_ms.is_some(),
-            produced_bytes: topic.partitions().map(|(_, partition)| partition.produced_bytes()).sum(),
-            retained_bytes: topic.partitions().map(|(_, partition)| partition.totals().batch_bytes).sum(),
-            cost: topics.get(&topic.id).map(|(cost, _)| *cost).unwrap_or_default(),
-        });
+        let hold = |group: &Group| {
+            let (name, hold_seconds) = (group.name.to_string(), seconds(group.hold_ms?));
+            Some((name.clone(), HoldCost { group: name, hold_seconds, held_bytes: 0, dollars_per_month: 0.0 }))
+        };
+        let (mut holds, mut costs) = (BTreeMap::from_iter(state.groups().filter_map(hold)), Vec::new());
+        for topic in state.topics().chain(state.deleted_topics()) {
+            let outlook = match state.holds(topic.id).on(0).next() {
+                Some(_) => Outlook::of_retention(reader, state, topic, &topic.config, store.host().now_ms()).await?,
+                None => Outlook::default(),
+            };
+            let cost = topics.get(&topic.id).map(|(cost, _)| *cost).unwrap_or_default();
+            let retained_bytes: u64 = topic.partitions().map(|(_, partition)| partition.totals().batch_bytes).sum();
+            for (group, stake) in &outlook.groups {
+                if let Some(hold) = holds.get_mut(group) {
+                    hold.held_bytes += stake.held_bytes;
+                    hold.dollars_per_month +=
+                        cost.dollars_per_month * stake.held_bytes as f64 / retained_bytes.max(1) as f64;
+                }
+            }
+            costs.push(TopicCost {
+                name: topic.name.to_string(),
+                id: topic.id,
+                deleted: topic.deleted_at_ms.is_some(),
+                produced_bytes: topic.partitions().map(|(_, partition)| partition.produced_bytes()).sum(),
+                retained_bytes,
+                held_bytes: outlook.held_bytes,
+                cost,
+            });
+        }
         let dollars_per_gib_month = StorageClass::NAMES.into_iter().zip(prices.0).collect();
-        Ok(Self { topics: topics.collect(), overhead, total, dollars_per_gib_month })
+        Ok(Self { topics: costs, holds: holds.into_values().collect(), overhead, total, dollars_per_gib_month })
     }
 }

@@ -1,3 +1,4 @@
+use siltlog_manifest::state::groups::{MAX_GROUPS, MAX_GROUPS_BYTES};
 use siltlog_manifest::state::{MAX_PARTITIONS, MAX_PARTITIONS_PER_TOPIC, MAX_TOPICS, Refusal, TopicRef};
 use siltlog_manifest::{ManifestError, SubmitError};
 
@@ -24,6 +25,14 @@ pub enum AdminError {
     NotTrimmable,
     #[error("a store holds at most {MAX_TOPICS} topics, deleted ones that are not yet purged included")]
     TooManyTopics,
+    #[error("a group's name must be from 1 to 32,767 bytes long")]
+    InvalidGroupName,
+    #[error("there is no group {0:?}")]
+    NoSuchGroup(String),
+    #[error("group {0:?} has active members")]
+    GroupActive(String),
+    #[error("a store holds at most {MAX_GROUPS} groups, with {} MiB of members and offsets", MAX_GROUPS_BYTES >> 20)]
+    TooManyGroups,
     #[error("the topic keeps being changed by someone else; try again")]
     Changed,
     #[error("nothing was changed: {0}")]
@@ -47,10 +56,7 @@ impl AdminError {
             Refusal::TooManyTopics => Self::TooManyTopics,
             Refusal::Changed => Self::Changed,
             Refusal::OffsetOutOfRange => Self::OffsetOutOfRange,
-            Refusal::OutcomeUnknown
-            | Refusal::OldRepeat
-            | Refusal::OutOfOrderSequence
-            | Refusal::StaleProducerEpoch => Self::OutcomeUnknown("the commits that would tell are gone".into()),
+            _ => Self::OutcomeUnknown("the commits that would tell are gone".into()),
         }
     }
 }

@@ -22,6 +22,7 @@ pub struct StoreReport {
     pub topics: usize,
     pub deleted_topics: usize,
     pub partitions: u64,
+    pub groups: usize,
     /// Those in pages too.
     pub extents: u64,
     pub extents_in_memory: u64,
@@ -79,6 +80,7 @@ impl StoreReport {
             topics: state.topics().count(),
             deleted_topics: state.deleted_topics().count(),
             partitions: state.topics().map(|topic| u64::from(topic.partition_count())).sum(),
+            groups: state.groups().count(),
             extents,
             extents_in_memory: state.extent_count(),
             unsealed_extents: state.fresh_count(),

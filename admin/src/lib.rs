@@ -5,15 +5,21 @@
 mod config;
 mod cost;
 mod error;
+mod groups;
 mod inspect;
+mod lag;
+mod outlook;
 mod report;
 #[cfg(test)]
 mod tests;
 mod topics;
 
 pub use config::{ConfigEdit, EditOp, check_config};
-pub use cost::{Cost, CostReport, Prices, TopicCost};
+pub use cost::{Cost, CostReport, HoldCost, Prices, TopicCost};
 pub use error::AdminError;
+pub use groups::check_group_name;
 pub use inspect::{StoreReport, inspect_object};
+pub use lag::{GroupReport, LagReport, MemberReport};
+pub use outlook::{Outlook, Stake};
 pub use report::{PartitionReport, TopicReport};
 pub use topics::{Admin, Alteration, Mode, NewTopic, TopicDefaults, check_topic_name};

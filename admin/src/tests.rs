@@ -31,7 +31,8 @@ async fn refusals_no_ops_and_rehearsals_come_from_the_head_and_write_nothing() {
     assert_eq!(b.create(&new("orders"), Mode::Commit).await.unwrap_err(), AdminError::TopicExists(orders()));
     b.create(&new("other"), Mode::Rehearse).await.unwrap();
     b.alter(&orders(), &change("retention.ms", EditOp::Unset), Mode::Commit).await.unwrap();
-    let trimmed = b.trim(&orders(), &[(0, None), (0, Some(1)), (1, None)]).await.unwrap();
+    let reader = siltlog_reader::Reader::new(manifest.clone(), 1 << 20, None);
+    let trimmed = b.trim(&reader, &orders(), &[(0, None), (0, Some(1)), (1, None)]).await.unwrap();
     assert_eq!(trimmed, [Ok(0), Err(AdminError::OffsetOutOfRange), Err(AdminError::NoSuchPartition)]);
     assert_eq!(puts(), before);
 }

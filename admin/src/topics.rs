@@ -2,15 +2,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use siltlog_manifest::state::{Request, State, Topic, TopicConfig, TopicRef};
+use siltlog_manifest::state::groups::Part;
+use siltlog_manifest::state::{Refusal, Request, State, Topic, TopicConfig, TopicRef};
 use siltlog_manifest::{Manifest, TopicId};
+use siltlog_reader::Reader;
 
 use crate::{AdminError, ConfigEdit, config};
 
-/// Creates, changes and deletes topics.
+/// Creates, changes and deletes topics and groups.
 #[derive(Clone)]
 pub struct Admin {
-    manifest: Manifest,
+    pub(crate) manifest: Manifest,
     defaults: TopicDefaults,
     /// How long to wait for a commit before calling its outcome unknown.
     patience: Duration,
@@ -79,7 +81,7 @@ impl Admin {
         let config = config::edit(retention.into_iter().collect(), &new.config)?;
         let topic = TopicId::random(self.manifest.host());
         let request = Request::CreateTopic { topic, name: new.name.clone(), partitions, config: config.clone() };
-        self.run(&*self.manifest.sync().await?, &TopicRef::Name(new.name.as_str().into()), request, mode).await?;
+        self.run_on(&*self.manifest.sync().await?, &TopicRef::Name(new.name.as_str().into()), request, mode).await?;
         Ok((topic, partitions, TopicConfig::new(config)))
     }
 
@@ -110,7 +112,7 @@ impl Admin {
                 partitions: change.partitions,
                 config: Some([old, new.clone()]),
             };
-            match self.run(&state, topic, request, mode).await {
+            match self.run_on(&state, topic, request, mode).await {
                 Err(AdminError::Changed) => {}
                 done => return done.map(|()| TopicConfig::new(new)),
             }
@@ -122,6 +124,7 @@ impl Admin {
     /// start offset afterwards.
     pub async fn trim(
         &self,
+        reader: &Reader,
         topic: &TopicRef,
         cuts: &[(u32, Option<i64>)],
     ) -> Result<Vec<Result<i64, AdminError>>, AdminError> {
@@ -139,9 +142,14 @@ impl Admin {
             Ok(before.max(partition.start_offset()))
         };
         let starts: Vec<_> = cuts.iter().map(start_after).collect();
-        let before =
-            cuts.iter().zip(&starts).filter_map(|((index, _), start)| Some((*index, *start.as_ref().ok()?))).collect();
-        self.run(&state, topic, Request::Trim { topic: found.id, before }, Mode::Commit).await?;
+        let mut before = Vec::new();
+        for (&(index, _), start) in cuts.iter().zip(&starts) {
+            if let (Ok(start), Some(partition)) = (start, found.partition(index)) {
+                let part = Part { topic: found.id, partition: index };
+                before.push(reader.tally((index, *start).into(), &state, part, partition).await);
+            }
+        }
+        self.run_on(&state, topic, Request::Trim { topic: found.id, before }, Mode::Commit).await?;
         Ok(starts)
     }
 
@@ -151,7 +159,7 @@ impl Admin {
         let state = self.manifest.sync().await?;
         let deleted = || state.deleted_topics().find(|deleted| purge && *topic == TopicRef::Id(deleted.id));
         let found = find(&state, topic).or_else(|error| deleted().ok_or(error))?;
-        self.run(&state, topic, Request::DeleteTopic { topic: found.id, purge }, Mode::Commit).await?;
+        self.run_on(&state, topic, Request::DeleteTopic { topic: found.id, purge }, Mode::Commit).await?;
         Ok((found.id, found.name.clone()))
     }
 
@@ -161,17 +169,26 @@ impl Admin {
         let state = self.manifest.sync().await?;
         let topic = state.last_deleted(name).ok_or_else(|| AdminError::NothingToRestore(name.into()))?.id;
         let request = Request::RestoreTopic { topic, name: new_name.into() };
-        self.run(&state, &TopicRef::Name(new_name.into()), request, Mode::Commit).await
+        self.run_on(&state, &TopicRef::Name(new_name.into()), request, Mode::Commit).await
+    }
+
+    async fn run_on(&self, head: &State, topic: &TopicRef, request: Request, mode: Mode) -> Result<(), AdminError> {
+        self.run(head, request, mode, |refusal| AdminError::refused(refusal, topic)).await
     }
 
     /// `head` must be confirmed, since it alone answers whatever would change nothing.
-    async fn run(&self, head: &State, topic: &TopicRef, request: Request, mode: Mode) -> Result<(), AdminError> {
-        let effects = head.effects(&request).map_err(|refusal| AdminError::refused(refusal, topic))?;
-        if effects.is_empty() || mode == Mode::Rehearse {
+    pub(crate) async fn run(
+        &self,
+        head: &State,
+        request: Request,
+        mode: Mode,
+        refused: impl Fn(Refusal) -> AdminError,
+    ) -> Result<(), AdminError> {
+        if head.effects(&request).map_err(&refused)?.is_empty() || mode == Mode::Rehearse {
             return Ok(());
         }
         let decided = self.manifest.within(self.patience, self.manifest.submit(request)).await?;
-        decided.refusal().map_or(Ok(()), |refusal| Err(AdminError::refused(refusal, topic)))
+        decided.refusal().map_or(Ok(()), |refusal| Err(refused(refusal)))
     }
 }
 

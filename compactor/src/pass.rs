@@ -100,6 +100,7 @@ impl Compactor {
 
     async fn round(&self, zeal: Zeal) -> Result<(), CompactError> {
         self.purge().await?;
+        self.expire_offsets().await?;
         self.retain(zeal).await?;
         let dirty = self.dirty_partitions(zeal).await?;
         if dirty.iter().any(|dirty| dirty.has_fresh) || self.is_time_to_seal(zeal) {

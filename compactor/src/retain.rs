@@ -1,6 +1,9 @@
-//! Retain: moves partitions' starts past the batches that are too old or too many, and purges deleted topics.
+//! Retain: moves partitions' starts past the batches that are too old or too many, as far as holds allow. Also purges
+//! deleted topics, and groups' offsets that were asked to expire.
 
 use futures_util::StreamExt;
+use siltlog_manifest::state::groups::request::Action;
+use siltlog_manifest::state::groups::{self, Cut, Holds};
 use siltlog_manifest::state::{Expiry, Partition, Request, State, Topic};
 use siltlog_reader::ReadError;
 
@@ -25,24 +28,30 @@ impl Compactor {
         Ok(())
     }
 
+    pub(crate) async fn expire_offsets(&self) -> Result<(), CompactError> {
+        let (state, now_ms) = (self.manifest.snapshot(), self.now_ms());
+        let requests = state.groups().map(|group| Action::Expire(now_ms).of(&group.name));
+        let due = requests.filter(|request| state.effects(request).is_ok_and(|facts| !facts.is_empty()));
+        futures_util::future::try_join_all(due.map(|request| self.submit(request))).await.map(drop)
+    }
+
     pub(crate) async fn retain(&self, zeal: Zeal) -> Result<(), CompactError> {
         let state = self.manifest.snapshot();
         let limited = state.all_topics().filter(|topic| topic.config.deletes);
-        let partitions = limited.flat_map(|topic| topic.partitions().map(move |(index, one)| (topic, index, one)));
-        let mut starts = futures_util::stream::iter(partitions)
-            .map(async |(topic, index, partition)| (topic, index, self.new_start(zeal, topic, index, partition).await))
+        let limited: Vec<_> = limited.map(|topic| (topic, state.holds(topic.id))).collect();
+        let partitions = limited
+            .iter()
+            .flat_map(|(topic, holds)| (0..topic.partition_count()).map(move |index| (*topic, holds, index)));
+        let mut cuts = futures_util::stream::iter(partitions)
+            .map(async |(topic, holds, index)| (topic, self.cut(zeal, &state, topic, holds, index).await))
             .buffered(PARALLEL_PARTITIONS);
         let mut expiries: Vec<Expiry> = Vec::new();
-        while let Some((topic, index, start)) = starts.next().await {
-            match start {
+        while let Some((topic, cut)) = cuts.next().await {
+            match cut {
                 Ok(None) => {}
-                Ok(Some(offset)) => match expiries.last_mut().filter(|last| last.topic == topic.id) {
-                    Some(last) => last.before.push((index, offset)),
-                    None => expiries.push(Expiry {
-                        topic: topic.id,
-                        config: topic.config.clone(),
-                        before: vec![(index, offset)],
-                    }),
+                Ok(Some(cut)) => match expiries.last_mut().filter(|last| last.topic == topic.id) {
+                    Some(last) => last.before.push(cut),
+                    None => expiries.push(Expiry { topic: topic.id, config: topic.config.clone(), before: vec![cut] }),
                 },
                 Err(error) => drop(self.blame(error)?),
             }
@@ -51,12 +60,29 @@ impl Compactor {
             return Ok(());
         }
         let parts: Vec<Part> =
-            expiries.iter().flat_map(|expiry| expiry.before.iter().map(|(index, _)| (expiry.topic, *index))).collect();
+            expiries.iter().flat_map(|expiry| expiry.before.iter().map(|cut| (expiry.topic, cut.partition))).collect();
         self.submit(Request::Expire(expiries)).await?;
         let after = self.manifest.snapshot();
         self.summary.lock().expired_records +=
             parts.iter().filter_map(|part| dropped(&state, &after, *part)).sum::<u64>();
         Ok(())
+    }
+
+    async fn cut(
+        &self,
+        zeal: Zeal,
+        state: &State,
+        topic: &Topic,
+        holds: &Holds<'_>,
+        index: u32,
+    ) -> Result<Option<Cut>, ReadError> {
+        let partition = topic.partition(index).ok_or(ReadError::NoSuchPartition)?;
+        let Some(wanted) = self.new_start(zeal, topic, index, partition).await? else { return Ok(None) };
+        let cut = self.reader.hold_back((index, wanted).into(), holds, partition, &topic.config, self.now_ms()).await?;
+        if cut.before <= partition.start_offset() {
+            return Ok(None);
+        }
+        Ok(Some(self.reader.tally(cut, state, groups::Part { topic: topic.id, partition: index }, partition).await))
     }
 
     async fn new_start(

@@ -14,6 +14,7 @@ mod measure;
 mod place;
 mod plan;
 mod progress;
+mod retention;
 mod shares;
 mod survey;
 #[cfg(test)]

@@ -175,7 +175,10 @@ async fn a_look_up_by_time_agrees_with_a_linear_scan_of_the_visible_records() {
             [0, rng.random_range(0..times.len()), rng.random_range(0..times.len()), times.len() - 1, times.len()];
         starts.sort_unstable();
         for start in starts {
-            node.manifest.submit(Request::Trim { topic: 1.into(), before: vec![(0, start as i64)] }).await.unwrap();
+            node.manifest
+                .submit(Request::Trim { topic: 1.into(), before: vec![(0, start as i64).into()] })
+                .await
+                .unwrap();
             let state = node.manifest.snapshot();
             let visible =
                 || (0..).zip(&times).skip(start).map(|(offset, &timestamp_ms)| Found { offset, timestamp_ms });
@@ -253,7 +256,7 @@ async fn a_missing_object_that_is_no_longer_referred_to_is_not_damage() {
     other.write_large(0, 4).await;
     let node = Node::start(&bucket, 1).await;
     let stale = node.manifest.snapshot();
-    other.manifest.submit(Request::Trim { topic: 1.into(), before: vec![(0, 4)] }).await.unwrap();
+    other.manifest.submit(Request::Trim { topic: 1.into(), before: vec![(0, 4).into()] }).await.unwrap();
     other.client.store.delete(&[node.block_of(0).0]).await.unwrap();
     assert_eq!(node.fetch(want(0, 0, 1)).await.unwrap_err(), ReadError::OutOfRange { start_offset: 4, end_offset: 4 });
     assert_eq!(node.reader.find(&stale, &topic(), 0, TimeQuery::Greatest).await, Ok(None));

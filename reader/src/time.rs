@@ -59,6 +59,19 @@ impl Reader {
         Ok(None)
     }
 
+    /// The record at `offset`, or else the next. One with no timestamp gets the time at which it was written.
+    pub async fn first_record_from(&self, partition: &Partition, offset: i64) -> Result<Option<Found>, ReadError> {
+        let offset = offset.max(partition.start_offset());
+        let mut walk = self.walk(partition, offset);
+        while let Some(leaf) = walk.next_leaf().await? {
+            if let Some(found) = self.scan(&leaf, offset, TimeQuery::AtOrAfter(i64::MIN)).await? {
+                let timestamp_ms = if found.timestamp_ms < 0 { leaf.written_ms } else { found.timestamp_ms };
+                return Ok(Some(Found { timestamp_ms, ..found }));
+            }
+        }
+        Ok(None)
+    }
+
     async fn greatest_timestamp_ms(&self, partition: &Partition) -> Result<Option<i64>, ReadError> {
         let start_offset = partition.start_offset();
         let (mut walk, mut greatest) = (self.walk(partition, start_offset), None);
@@ -80,8 +93,9 @@ impl Reader {
         let batches = self.batches(extent).await?;
         let scan = move || {
             let mut best: Option<Found> = None;
-            for Placed { base_offset, batch } in batches {
-                if matches!(query, TimeQuery::AtOrAfter(time_ms) if batch.max_timestamp_ms() < time_ms) {
+            for placed @ Placed { base_offset, batch } in &batches {
+                let is_too_old = matches!(query, TimeQuery::AtOrAfter(time_ms) if batch.max_timestamp_ms() < time_ms);
+                if is_too_old || placed.records_end_offset() <= start_offset {
                     continue;
                 }
                 let first = batch.visit_times(|delta, timestamp_ms| {

@@ -10,6 +10,7 @@ mod placement;
 use std::sync::Arc;
 
 use siltlog_admin::Admin;
+use siltlog_groups::Coordinator;
 use siltlog_manifest::Manifest;
 use siltlog_manifest::state::Member;
 use siltlog_reader::Reader;
@@ -22,6 +23,7 @@ pub struct Node {
     pub admin: Admin,
     pub writer: Writer,
     pub reader: Reader,
+    pub groups: Coordinator,
     /// Its roles and addresses.
     pub me: Arc<Member>,
     pub channel: peer::Channel,

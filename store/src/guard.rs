@@ -36,6 +36,12 @@ pub enum Guard {
     MarkersInOrder,
     /// A volume's marker is written before any of its commits is deleted.
     MarkerBeforeDelete,
+    /// Offsets are taken only from a member of the group's present generation.
+    FencesMembers,
+    /// And only through the group's coordinator, if no other has committed any since they were sent.
+    FencesCoordinators,
+    /// Retention stops at a hold, whatever the compactor knew of it.
+    HonoursHolds,
 }
 
 #[cfg(feature = "faulty")]

@@ -65,8 +65,8 @@ fn absurd_sizes_and_counts_close_the_connection_and_the_log_says_why() {
 
 #[test]
 fn no_cut_or_mangling_of_any_request_harms_the_node() {
-    let mut scene = Scene::new(&["--default-partitions", "3", "--no-auto-create"]);
-    let toured = Scene::new(&["--default-partitions", "3"]);
+    let mut scene = Scene::new(&["--default-partitions", "3", "--no-auto-create", "--group-initial-delay", "0s"]);
+    let toured = Scene::new(&["--default-partitions", "3", "--group-initial-delay", "0s"]);
     let mut rng = StdRng::seed_from_u64(1);
     let mut answered = 0;
     for frame in Tour::take(toured.node.address()).frames {

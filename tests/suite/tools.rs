@@ -36,6 +36,16 @@ fn the_producer_perf_test_stores_all_that_it_reports() {
 }
 
 #[test]
+fn the_console_consumer_resumes_and_the_groups_tool_describes_resets_and_deletes() {
+    on_siltlog(groups);
+}
+
+#[test]
+fn the_consumer_perf_test_reads_all_that_it_is_asked_to() {
+    on_siltlog(consumer_perf_test);
+}
+
+#[test]
 #[ignore = "tests these stories, not Siltlog"]
 fn kafka_itself_passes_the_same_stories() {
     if skipped_without(&[Tool::Java]) {
@@ -44,7 +54,8 @@ fn kafka_itself_passes_the_same_stories() {
     let _turn = heavy_turn();
     let kafka = Kafka::start(&["log.retention.ms=-1"]);
     // A lone Kafka broker refuses more than one replica.
-    let stories: [fn(&Tools); 5] = [|tools| topics(tools, 1), configs, console_producer, offsets, producer_perf_test];
+    let stories: [fn(&Tools); 7] =
+        [|tools| topics(tools, 1), configs, console_producer, offsets, producer_perf_test, groups, consumer_perf_test];
     for story in stories {
         story(&Tools { address: kafka.address() });
     }
@@ -151,6 +162,49 @@ fn producer_perf_test(tools: &Tools) {
     let ends = tools.output("get-offsets --topic load");
     let ends: Vec<u64> = ends.lines().map(|line| line.rsplit(':').next().unwrap().parse().unwrap()).collect();
     assert_eq!((ends.len(), ends.iter().sum::<u64>()), (6, 20_000));
+}
+
+fn groups(tools: &Tools) {
+    tools.output("topics --create --topic shared");
+    // One a second from 2026-01-01T00:00:00Z.
+    let mut records = Record::series("tick", 100);
+    records.iter_mut().zip(0..).for_each(|(record, index)| record.timestamp_ms += 999 * index);
+    Client::Java.produce(tools.address, "shared", &[], &records);
+    let consumer =
+        "console-consumer --topic shared --group g --from-beginning --formatter-property print.partition=true";
+    let words = |line: &str| Vec::from_iter(tools.output(line).split_whitespace()).join(" ");
+
+    assert!(tools.output(&format!("{consumer} --max-messages 30")).starts_with("Partition:0\ttick-0 "));
+    assert_has(&words("consumer-groups --describe --group g"), &["g shared 0 30 100 70 - - -"]);
+    let mut live =
+        Process::spawn(&mut tools.command(&format!("{consumer} --command-property group.protocol=consumer")));
+    assert!(live.wait_for_line(0).starts_with("Partition:0\ttick-30 "));
+    assert_has(&words("consumer-groups --describe --group g --state"), &["uniform Stable 1"]);
+    assert_has(
+        &words("consumer-groups --describe --group g --members --verbose"),
+        &["/127.0.0.1 console-consumer 1", "shared:0"],
+    );
+    assert_has(&words("consumer-groups --list --state stable --type consumer"), &["g Consumer Stable"]);
+    assert_has(&words("consumer-groups --delete --group g"), &["GroupNotEmptyException"]);
+    live.wait_for_line(69);
+    live.terminate();
+
+    let reset =
+        "consumer-groups --reset-offsets --group g --topic shared --to-datetime 2026-01-01T00:00:42.000Z --execute";
+    assert_has(&words(reset), &["g shared 0 42"]);
+    assert!(tools.output(&format!("{consumer} --max-messages 1")).starts_with("Partition:0\ttick-42 "));
+    assert_has(&words("consumer-groups --delete-offsets --group g --topic shared"), &["shared 0 Successful"]);
+    assert_has(&words("consumer-groups --delete --group g"), &["was successful"]);
+    assert!(!tools.output("consumer-groups --list").lines().any(|line| line == "g"));
+}
+
+fn consumer_perf_test(tools: &Tools) {
+    tools.output("topics --create --topic pile --partitions 6");
+    Client::Java.produce(tools.address, "pile", &[], &Record::series("pile", 20_000));
+
+    let report = tools.output("consumer-perf-test --topic pile --num-records 20000 --timeout 120000");
+
+    assert_eq!(report.lines().last().and_then(|line| line.split(", ").nth(4)), Some("20000"), "{report}");
 }
 
 fn on_siltlog(story: impl FnOnce(&Tools)) {

@@ -226,7 +226,7 @@ impl Process {
     }
 
     async fn trim(&self, number: u128, partition: u32, offset: i64) {
-        self.run(Request::Trim { topic: topic(number), before: vec![(partition, offset)] }).await;
+        self.run(Request::Trim { topic: topic(number), before: vec![(partition, offset).into()] }).await;
     }
 
     /// One commit, with a batch for each entry. Returns their base offsets.

@@ -140,7 +140,7 @@ impl World {
     }
 
     async fn trim(&self, partition: u32, offset: i64) {
-        self.submit(Request::Trim { topic: self.topic, before: vec![(partition, offset)] }).await;
+        self.submit(Request::Trim { topic: self.topic, before: vec![(partition, offset).into()] }).await;
     }
 
     /// One batch. Returns the rows with their places.

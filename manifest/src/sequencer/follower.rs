@@ -65,8 +65,12 @@ impl Follower {
         Arrival(self.looks.last_begun.load(SeqCst))
     }
 
+    pub fn confirmed_since(&self, arrival: Arrival) -> Option<Arc<State>> {
+        (self.looks.last_succeeded.load(SeqCst) > arrival.0).then(|| self.head.snapshot())
+    }
+
     pub async fn sync_since(&self, arrival: Arrival) -> Result<Arc<State>, ManifestError> {
-        if self.looks.last_succeeded.load(SeqCst) > arrival.0 { Ok(self.head.snapshot()) } else { self.sync().await }
+        if let Some(state) = self.confirmed_since(arrival) { Ok(state) } else { self.sync().await }
     }
 
     pub async fn sync(&self) -> Result<Arc<State>, ManifestError> {

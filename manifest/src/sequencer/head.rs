@@ -12,8 +12,9 @@ use super::Pending;
 use super::guests::Guests;
 use super::inbox::Letter;
 use super::peers::{Peers, Standing};
-use super::queue::{Cargo, Queue, Upload};
+use super::queue::{Cargo, Queue, Reply, Upload};
 use super::rhythm::Rhythm;
+use super::riders::Riders;
 use super::route::{Outlook, Route};
 use crate::chain::{Chain, Link};
 use crate::state::fact::Fact;
@@ -29,6 +30,7 @@ pub(super) struct Head {
     /// when this one is taken.
     pub queue: Mutex<Queue>,
     pub guests: Mutex<Guests>,
+    pub riders: Mutex<Riders>,
     pub rhythm: Mutex<Rhythm>,
     pub letters: Mutex<Vec<Letter>>,
     /// Set when the process becomes a server.
@@ -63,6 +65,7 @@ impl Head {
             chain,
             state: watch::Sender::new(Arc::new(state)),
             guests: Mutex::default(),
+            riders: Mutex::default(),
             rhythm: Mutex::new(Rhythm::new()),
             letters: Mutex::default(),
             peers: OnceLock::new(),
@@ -145,17 +148,28 @@ impl Head {
     }
 
     pub fn enqueue(self: &Arc<Self>, request: Request, cargo: Cargo) -> Pending {
-        if !matches!(request, Request::Append(_)) || self.is_leaving() {
-            self.rhythm.lock().hurry();
-        }
         let (reply, outcome) = oneshot::channel();
+        self.enqueue_all(Some((request, cargo, reply)));
+        Pending(outcome)
+    }
+
+    /// Queues the riders, with `own`. They go behind a segment, so as to wait for its upload and share its commit.
+    pub fn enqueue_all(self: &Arc<Self>, mut own: Option<(Request, Cargo, Reply)>) {
         let mut queue = self.queue.lock();
-        if let Some(upload) = queue.push(&self.snapshot(), request, cargo, reply) {
-            self.upload(upload);
+        let (segment, spacing) = (own.take_if(|own| matches!(own.0, Request::Append(_))), self.rhythm.lock().spacing);
+        let riders = self.riders.lock().board(spacing, segment.is_some());
+        let riders = riders.into_iter().map(|(request, reply)| (request, Cargo::default(), reply));
+        for (request, cargo, reply) in segment.into_iter().chain(riders).chain(own) {
+            self.rhythm.lock().hurry_for(&request);
+            if let Some(upload) = queue.push(&self.snapshot(), request, cargo, reply) {
+                self.upload(upload);
+            }
+        }
+        if self.is_leaving() {
+            self.rhythm.lock().hurry();
         }
         self.is_free.send_replace(queue.is_stopped());
         self.stir();
-        Pending(outcome)
     }
 
     /// Takes other processes' submissions, if we are the sequencer and have room.
@@ -163,9 +177,7 @@ impl Head {
         let state = self.snapshot();
         let Some(peers) = self.peers.get().filter(|_| self.is_sequencer(&state)) else { return false };
         self.rhythm.lock().guest_at = Some(Instant::now());
-        if parcel.iter().any(|handed| !matches!(*handed.submission.request, Request::Append(_))) {
-            self.rhythm.lock().hurry();
-        }
+        parcel.iter().for_each(|handed| self.rhythm.lock().hurry_for(&handed.submission.request));
         let is_taken = self.guests.lock().admit(parcel, &state, peers.guest_bytes);
         self.stir();
         is_taken

@@ -10,6 +10,7 @@ mod inbox;
 mod peers;
 mod queue;
 mod rhythm;
+mod riders;
 mod route;
 mod server;
 #[cfg(test)]
@@ -157,9 +158,20 @@ impl Manifest {
         self.follower.sync_since(arrival).await
     }
 
+    /// What [`Self::sync_since`] gives, if that needs no read.
+    pub fn confirmed_since(&self, arrival: Arrival) -> Option<Arc<State>> {
+        self.follower.confirmed_since(arrival)
+    }
+
     /// Queues a request that has no records. Submissions land in the order of these calls.
     pub fn submit(&self, request: Request) -> Pending {
         self.head.submit(request)
+    }
+
+    /// As [`Self::submit`], but it waits up to about a flush interval to share a commit. Whatever is submitted next takes
+    /// it along.
+    pub fn ride(&self, request: Request) -> Pending {
+        riders::ride(&self.head, request)
     }
 
     /// Queues a fresh segment, whose bytes are `body`, on behalf of `lines`.

@@ -58,7 +58,7 @@ struct Entry {
     reply: Option<Reply>,
 }
 
-type Reply = oneshot::Sender<Result<Decided, SubmitError>>;
+pub(super) type Reply = oneshot::Sender<Result<Decided, SubmitError>>;
 
 /// A segment's bytes, and those on whose behalf it is submitted.
 #[derive(Default)]

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::riders;
 use crate::Slot;
+use crate::state::Request;
 
 pub(super) struct Rhythm {
     /// The sequencer's `--flush-interval`, or ours until it has told us.
@@ -77,9 +79,22 @@ impl Rhythm {
         self.beat_at = due_at.max(Instant::now() + echo(self.spacing));
     }
 
-    /// For whatever is not records, and for a writer that is leaving.
+    /// For a writer that is leaving.
     pub fn hurry(&mut self) {
-        self.hurried_to.get_or_insert(Instant::now() + HASTE);
+        self.hurry_within(HASTE);
+    }
+
+    /// Only records wait out any spacing.
+    pub fn hurry_for(&mut self, request: &Request) {
+        match request {
+            Request::Append(_) => {}
+            _ if request.is_offset_commit() => self.hurry_within(riders::MAX_WAIT),
+            _ => self.hurry(),
+        }
+    }
+
+    fn hurry_within(&mut self, patience: Duration) {
+        self.hurried_to = self.hurried_to.into_iter().chain([Instant::now() + patience]).min();
     }
 
     pub fn commit_at(&self) -> Instant {

@@ -57,6 +57,10 @@ impl State {
             }
             _ => false,
         };
+        self.topics_revision += u64::from(matches!(
+            fact,
+            Fact::TopicCreated(_) | Fact::TopicGrown(_) | Fact::TopicDeleted(_) | Fact::TopicRestored(_)
+        ));
         match fact {
             Fact::ClusterCreated(id) => require(self.cluster.replace(*id).is_none(), "it creates the cluster again")?,
             // A submission that raises the floor over its own session leaves no trace of that session.
@@ -108,7 +112,10 @@ impl State {
                 let topic = self.remove_deleted_topic(restored.topic)?;
                 self.add_topic(Topic { name: restored.name.as_str().into(), deleted_at_ms: None, ..topic })?;
             }
-            Fact::TopicPurged(id) => drop(self.remove_deleted_topic(*id)?),
+            Fact::TopicPurged(id) => {
+                self.remove_deleted_topic(*id)?;
+                self.groups.purge(*id);
+            }
             Fact::EpochAdvanced(epoch) => {
                 require(*epoch > self.epoch.number, "it lowers the epoch")?;
                 let (began_ms, closed_volume) = (stamp.time_ms, Some(stamp.slot.volume));
@@ -137,6 +144,13 @@ impl State {
                 require(self.lists(*id), "it names a sequencer that is not listed")?;
                 self.sequencer = Some(*id);
             }
+            Fact::RosterChanged(changed) => self.groups.change_roster(changed, stamp),
+            Fact::OffsetsCommitted(committed) => self.groups.commit(committed, stamp),
+            Fact::OffsetsDeleted(deleted) => self.groups.delete_offsets(deleted, stamp),
+            Fact::OffsetsLost(lost) => self.groups.lose(lost, stamp)?,
+            Fact::LossesCleared(cleared) => self.groups.clear_losses(cleared)?,
+            Fact::HoldChanged(changed) => self.groups.change_hold(changed, stamp),
+            Fact::GroupDeleted(name) => self.groups.delete(name)?,
         }
         Ok(())
     }

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::apply::require;
 use super::catalog::{Blocks, Catalog, Cataloguer, StoredExtent};
+use super::groups::StoredGroup;
 use super::producer::Producer;
 use super::{Cleaning, Contradiction, Epoch, Member, Partition, SessionState, State, Topic, TopicConfig};
 use crate::{ClusterId, CommitId, NodeId, SessionId, Slot, TopicId};
@@ -38,6 +39,10 @@ pub struct Checkpoint {
     writers: Vec<Member>,
     #[prost(message, optional, tag = "12")]
     sequencer: Option<NodeId>,
+    #[prost(uint64, tag = "13")]
+    topics_revision: u64,
+    #[prost(message, repeated, tag = "14")]
+    groups: Vec<StoredGroup>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Message)]
@@ -131,6 +136,8 @@ impl From<&State> for Checkpoint {
             recent_commits: state.recent_commits.iter().map(|&(slot, id)| RecentCommit { slot, id }).collect(),
             writers: state.writers().map(|member| Member::clone(member)).collect(),
             sequencer: state.sequencer,
+            topics_revision: state.topics_revision,
+            groups: state.groups.store(),
         }
     }
 }
@@ -153,8 +160,10 @@ impl TryFrom<Checkpoint> for State {
             recent_commits: stored.recent_commits.iter().map(|commit| (commit.slot, commit.id)).collect(),
             writers: stored.writers.into_iter().map(|member| (member.id, Arc::new(member))).collect(),
             sequencer: stored.sequencer,
+            topics_revision: stored.topics_revision,
             ..Self::default()
         };
+        stored.groups.into_iter().for_each(|group| state.groups.restore(group));
         let blocks = stored.catalog.open(None)?;
         for topic in stored.topics {
             let partitions = topic.partitions.into_iter().map(|partition| partition.restore(&blocks).map(Arc::new));

@@ -3,8 +3,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use siltlog_store::Guard;
 
 use super::apply::Stamp;
-use super::fact::{Decided, Fact, StoredFact, TopicConfigured, TopicCreated, TopicGrown, TopicRestored, Trimmed};
-use super::{Member, Refusal, Request, Session, State, Submission, Topic, append, swap};
+use super::fact::{Decided, Fact, StoredFact, TopicConfigured, TopicCreated, TopicGrown, TopicRestored};
+use super::{Member, Refusal, Request, Session, State, Submission, append, swap};
 use crate::SessionId;
 
 pub const MAX_TOPICS: usize = 100_000;
@@ -137,12 +137,12 @@ impl State {
                     _ => {}
                 }
             }
-            Request::Trim { topic, ref before } => facts = trims(live(topic)?, before)?,
+            Request::Trim { topic, ref before } => facts = self.trims(live(topic)?, before, false)?,
             Request::Expire(ref expiries) => {
                 let mut seen = BTreeSet::new();
                 for expiry in expiries.iter().filter(|expiry| seen.insert(expiry.topic)) {
                     if let Some(topic) = self.topics.get(&expiry.topic).filter(|topic| topic.config == expiry.config) {
-                        facts.extend(trims(topic, &expiry.before)?);
+                        facts.extend(self.trims(topic, &expiry.before, true)?);
                     }
                 }
             }
@@ -180,6 +180,7 @@ impl State {
                 let inherits = |successor: &_| self.sequencer == Some(writer) && *successor != writer;
                 facts.extend(successor.filter(inherits).filter(|id| self.lists(*id)).map(Fact::SequencerChanged));
             }
+            Request::Group(ref request) => facts = self.group_effects(request)?,
         }
         Ok(facts)
     }
@@ -193,19 +194,4 @@ impl State {
             Ok(())
         }
     }
-}
-
-fn trims(topic: &Topic, before: &[(u32, i64)]) -> Result<Vec<Fact>, Refusal> {
-    let mut starts = BTreeMap::new();
-    for &(index, offset) in before {
-        let partition = topic.partition(index).ok_or(Refusal::NoSuchPartition)?;
-        if offset > partition.end_offset {
-            return Err(Refusal::OffsetOutOfRange);
-        }
-        if offset > *starts.get(&index).unwrap_or(&partition.start_offset) {
-            starts.insert(index, offset);
-        }
-    }
-    let trimmed = |(partition, start_offset)| Fact::Trimmed(Trimmed { topic: topic.id, partition, start_offset });
-    Ok(starts.into_iter().map(trimmed).collect())
 }

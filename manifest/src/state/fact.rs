@@ -9,6 +9,7 @@ use prost::{Enumeration, Message, Oneof};
 use serde::Serialize;
 
 use super::catalog::{Catalog, StoredExtent};
+use super::groups::fact::{GroupParts, HoldChanged, OffsetsCommitted, OffsetsLost, RosterChanged};
 use crate::{ClusterId, CommitId, NodeId, SegmentId, SessionId, Slot, TopicId};
 
 #[derive(Clone, PartialEq, Serialize, Message)]
@@ -35,7 +36,10 @@ pub struct Commit {
 #[derive(Clone, PartialEq, Serialize, Message)]
 #[serde(transparent)]
 pub struct StoredFact {
-    #[prost(oneof = "Fact", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17")]
+    #[prost(
+        oneof = "Fact",
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24"
+    )]
     pub fact: Option<Fact>,
 }
 
@@ -80,6 +84,20 @@ pub enum Fact {
     WriterLeft(NodeId),
     #[prost(message, tag = "17")]
     SequencerChanged(NodeId),
+    #[prost(message, tag = "18")]
+    RosterChanged(RosterChanged),
+    #[prost(message, tag = "19")]
+    OffsetsCommitted(OffsetsCommitted),
+    #[prost(message, tag = "20")]
+    OffsetsDeleted(GroupParts),
+    #[prost(message, tag = "21")]
+    OffsetsLost(OffsetsLost),
+    #[prost(message, tag = "22")]
+    LossesCleared(GroupParts),
+    #[prost(message, tag = "23")]
+    HoldChanged(HoldChanged),
+    #[prost(string, tag = "24")]
+    GroupDeleted(String),
 }
 
 /// A server, and where it is found.
@@ -170,6 +188,17 @@ pub enum Refusal {
     StaleProducerEpoch = 10,
     /// The batch was stored before, so many batches ago that its offset is forgotten.
     OldRepeat = 11,
+    NoSuchGroup = 12,
+    NotCoordinator = 13,
+    UnknownMember = 14,
+    /// Another member has its instance id now.
+    FencedInstance = 15,
+    IllegalGeneration = 16,
+    StaleMemberEpoch = 17,
+    Rebalancing = 18,
+    /// The group has members that this would disturb.
+    GroupActive = 19,
+    GroupsFull = 20,
 }
 
 impl Refusal {

@@ -9,6 +9,7 @@ mod decide;
 mod extent;
 mod extents;
 pub mod fact;
+pub mod groups;
 mod partition;
 mod producer;
 mod request;
@@ -60,6 +61,8 @@ pub struct State {
     partition_count: u64,
     extent_count: u64,
     fresh_count: u64,
+    topics_revision: u64,
+    groups: groups::Groups,
 }
 
 /// The present epoch, and what the collector needs to know of it.
@@ -191,6 +194,11 @@ impl State {
 
     pub fn sequencer(&self) -> Option<&Arc<Member>> {
         self.writers.get(&self.sequencer?)
+    }
+
+    /// Changes whenever the live topics or their partition counts do.
+    pub fn topics_revision(&self) -> u64 {
+        self.topics_revision
     }
 
     /// A live topic.

@@ -67,6 +67,17 @@ impl Partition {
         self.totals.records - first.totals.records + first.share_from(self.start_offset, first.totals.records)
     }
 
+    /// An estimate if an end of `offsets` lies inside an extent that has gaps.
+    pub fn records_in(&self, offsets: Range<i64>) -> u64 {
+        let gapless_from = self.gaps_until.clamp(offsets.start, offsets.end);
+        let share = |extent: &Extent| {
+            let [first, last] =
+                [offsets.start, gapless_from].map(|from| extent.share_from(from, extent.totals.records));
+            first - last
+        };
+        self.extents_in(offsets.start..gapless_from).map(share).sum::<u64>() + (offsets.end - gapless_from) as u64
+    }
+
     pub fn has_fresh(&self) -> bool {
         self.fresh_count > 0
     }

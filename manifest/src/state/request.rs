@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::fact::Cleaning;
+use super::groups::Cut;
+use super::groups::request::{Action, GroupRequest};
 use super::{Extent, Member, TopicConfig};
 use crate::{ClusterId, NodeId, SegmentId, SessionId, TopicId};
 
@@ -45,7 +47,7 @@ pub enum Request {
     /// Raises the start offsets of some partitions.
     Trim {
         topic: TopicId,
-        before: Vec<(u32, i64)>,
+        before: Vec<Cut>,
     },
     DeleteTopic {
         topic: TopicId,
@@ -60,7 +62,7 @@ pub enum Request {
         topic: TopicId,
         deleted_at_ms: i64,
     },
-    /// Trims for retention. A topic that has gone, or whose settings have changed, is passed over.
+    /// Trims for retention, as far as holds allow. A topic that has gone, or whose settings have changed, is passed over.
     Expire(Vec<Expiry>),
     Swap(Swap),
     AdvanceEpoch,
@@ -72,6 +74,13 @@ pub enum Request {
         writer: NodeId,
         successor: Option<NodeId>,
     },
+    Group(GroupRequest),
+}
+
+impl Request {
+    pub(crate) fn is_offset_commit(&self) -> bool {
+        matches!(self, Self::Group(GroupRequest { action: Some(Action::Commit(_)), .. }))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -79,7 +88,7 @@ pub struct Expiry {
     pub topic: TopicId,
     /// What the offsets were worked out from.
     pub config: Arc<TopicConfig>,
-    pub before: Vec<(u32, i64)>,
+    pub before: Vec<Cut>,
 }
 
 /// A compactor's output. Each replacement is taken or left out on its own, so that one busy topic cannot starve the

@@ -10,6 +10,8 @@ use prost::{Message, Oneof};
 use super::apply::require;
 use super::catalog::{Blocks, Catalog, Cataloguer, StoredExtent};
 use super::fact::{TopicCreated, TopicRestored};
+use super::groups::Cut;
+use super::groups::request::GroupRequest;
 use super::{
     BatchInfo, BlockInfo, Cleaning, Contradiction, Expiry, Member, ProducerSequence, Removal, Replacement, Request,
     SegmentInfo, Session, Submission, Swap, TopicConfig,
@@ -42,7 +44,7 @@ struct Item {
     in_doubt: bool,
     #[prost(bytes = "bytes", tag = "2")]
     records: Bytes,
-    #[prost(oneof = "Asked", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16")]
+    #[prost(oneof = "Asked", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17")]
     request: Option<Asked>,
 }
 
@@ -76,6 +78,8 @@ enum Asked {
     Join(Member),
     #[prost(message, tag = "16")]
     Leave(Departure),
+    #[prost(message, tag = "17")]
+    Group(GroupRequest),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -139,13 +143,11 @@ struct Alteration {
 struct Trim {
     #[prost(message, required, tag = "1")]
     topic: TopicId,
-    #[prost(uint32, repeated, tag = "2")]
-    partitions: Vec<u32>,
-    #[prost(int64, repeated, tag = "3")]
-    offsets: Vec<i64>,
     /// For an expiry.
     #[prost(btree_map = "string, string", tag = "4")]
     config: BTreeMap<String, String>,
+    #[prost(message, repeated, tag = "5")]
+    before: Vec<Cut>,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -215,6 +217,8 @@ struct Departure {
     successor: Option<NodeId>,
 }
 
+const UNKNOWN_REQUEST: Contradiction = Contradiction("it has an unknown kind of request");
+
 impl Parcel {
     /// `handed` is not empty.
     pub fn pack(handed: &[Handed]) -> Self {
@@ -231,7 +235,7 @@ impl Parcel {
     pub fn unpack(self) -> Result<Vec<Handed>, Contradiction> {
         let session = Session { id: self.session, epoch: self.epoch };
         let unpack = |(item, place): (Item, u64)| {
-            let request = item.request.ok_or(Contradiction("it has an unknown kind of request"))?.open()?;
+            let request = item.request.ok_or(UNKNOWN_REQUEST)?.open()?;
             let size_bytes = if let Request::Append(segment) = &request { segment.size_bytes() } else { 0 };
             require([0, size_bytes].contains(&(item.records.len() as u64)), "its records are not its segment's")?;
             let (number, request) = (self.first_number.saturating_add(place), Arc::new(request));
@@ -260,14 +264,20 @@ impl From<&Request> for Asked {
                 let config = config.iter().flatten().map(|values| Settings { values: values.clone() }).collect();
                 Self::AlterTopic(Alteration { topic, partitions, config })
             }
-            Request::Trim { topic, ref before } => Self::Trim(Trim::new(topic, before, BTreeMap::new())),
+            Request::Trim { topic, ref before } => {
+                Self::Trim(Trim { topic, config: BTreeMap::new(), before: before.clone() })
+            }
             Request::DeleteTopic { topic, purge } => Self::DeleteTopic(Deletion { topic, purge }),
             Request::RestoreTopic { topic, ref name } => {
                 Self::RestoreTopic(TopicRestored { topic, name: name.clone() })
             }
             Request::PurgeTopic { topic, deleted_at_ms } => Self::PurgeTopic(Purge { topic, deleted_at_ms }),
             Request::Expire(ref expiries) => {
-                let trim = |expiry: &Expiry| Trim::new(expiry.topic, &expiry.before, expiry.config.overrides().clone());
+                let trim = |expiry: &Expiry| Trim {
+                    topic: expiry.topic,
+                    config: expiry.config.overrides().clone(),
+                    before: expiry.before.clone(),
+                };
                 Self::Expire(Expiries { trims: expiries.iter().map(trim).collect() })
             }
             Request::Swap(ref swap) => {
@@ -279,6 +289,7 @@ impl From<&Request> for Asked {
             Request::RaiseFloor(floor) => Self::RaiseFloor(floor),
             Request::Join(ref member) => Self::Join(member.clone()),
             Request::Leave { writer, successor } => Self::Leave(Departure { writer, successor }),
+            Request::Group(ref request) => Self::Group(request.clone()),
         }
     }
 }
@@ -296,14 +307,14 @@ impl Asked {
             Self::AlterTopic(Alteration { topic, partitions, config }) => {
                 Request::AlterTopic { topic, partitions, config: pair(config)?.map(|two| two.map(|one| one.values)) }
             }
-            Self::Trim(trim) => Request::Trim { topic: trim.topic, before: trim.before() },
+            Self::Trim(trim) => Request::Trim { topic: trim.topic, before: trim.before },
             Self::DeleteTopic(Deletion { topic, purge }) => Request::DeleteTopic { topic, purge },
             Self::RestoreTopic(TopicRestored { topic, name }) => Request::RestoreTopic { topic, name },
             Self::PurgeTopic(Purge { topic, deleted_at_ms }) => Request::PurgeTopic { topic, deleted_at_ms },
             Self::Expire(Expiries { trims }) => {
                 let expiry = |trim: Trim| Expiry {
                     topic: trim.topic,
-                    before: trim.before(),
+                    before: trim.before,
                     config: Arc::new(TopicConfig::new(trim.config)),
                 };
                 Request::Expire(trims.into_iter().map(expiry).collect())
@@ -317,6 +328,8 @@ impl Asked {
             Self::RaiseFloor(floor) => Request::RaiseFloor(floor),
             Self::Join(member) => Request::Join(member),
             Self::Leave(Departure { writer, successor }) => Request::Leave { writer, successor },
+            Self::Group(request) if request.action.is_none() => return Err(UNKNOWN_REQUEST),
+            Self::Group(request) => Request::Group(request),
         })
     }
 }
@@ -360,17 +373,6 @@ impl Block {
             BatchInfo { topic, partition, size_bytes, record_count, min_timestamp_ms, max_timestamp_ms, sequence }
         };
         Ok(BlockInfo { crc32c: self.crc32c, batches: self.batches.iter().map(batch).collect() })
-    }
-}
-
-impl Trim {
-    fn new(topic: TopicId, before: &[(u32, i64)], config: BTreeMap<String, String>) -> Self {
-        let (partitions, offsets) = before.iter().copied().unzip();
-        Self { topic, partitions, offsets, config }
-    }
-
-    fn before(&self) -> Vec<(u32, i64)> {
-        self.partitions.iter().copied().zip(self.offsets.iter().copied()).collect()
     }
 }
 

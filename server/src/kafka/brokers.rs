@@ -8,7 +8,8 @@ use std::ops::Range;
 
 use kafka_protocol::messages::BrokerId;
 use kafka_protocol::protocol::StrBytes;
-use siltlog_manifest::state::{Member, Topic};
+use siltlog_manifest::state::groups::affinity;
+use siltlog_manifest::state::{Member, State, Topic};
 
 use super::Door;
 use crate::placement;
@@ -21,6 +22,8 @@ pub(super) struct Brokers {
     nodes: Vec<Broker>,
     /// This one, unless it is leaving.
     nearest: usize,
+    /// At a writer's door, the other writers in the chain. This node cannot reach them, and the client may.
+    beyond: Vec<Broker>,
 }
 
 pub(super) struct Broker {
@@ -33,9 +36,10 @@ impl Brokers {
     /// For a client that reached this node at `local`.
     pub fn new(door: &Door, local: IpAddr, has_lanes: bool) -> Self {
         let me = &door.node.me;
-        let mut servers = door.node.manifest.servers();
+        let (mut servers, state) = (door.node.manifest.servers(), door.node.manifest.snapshot());
         let is_inside = |server: &Member| server.kafka_host.parse().is_ok_and(|host: IpAddr| host.is_loopback());
-        servers.retain(|server| server.id == me.id || local.is_loopback() || !is_inside(server));
+        let is_visible = |server: &Member| server.id == me.id || local.is_loopback() || !is_inside(server);
+        servers.retain(|server| is_visible(server));
         let mut fellows = placement::fellows(&servers, me.is_writer);
         if fellows.is_empty() {
             fellows.push(me.clone());
@@ -53,7 +57,10 @@ impl Brokers {
             }
         };
         let nearest = fellows.iter().position(|server| server.id == me.id).unwrap_or(0);
-        Self { nodes: fellows.iter().map(|server| broker(server)).collect(), nearest }
+        let is_listed = |writer: &Member| fellows.iter().any(|fellow| fellow.broker_id == writer.broker_id);
+        let beyond = state.writers().filter(|writer| me.is_writer && is_visible(writer) && !is_listed(writer));
+        let beyond = beyond.map(|writer| broker(writer)).collect();
+        Self { nodes: fellows.iter().map(|server| broker(server)).collect(), nearest, beyond }
     }
 
     pub fn all(&self) -> impl Iterator<Item = (BrokerId, &Broker)> {
@@ -64,6 +71,25 @@ impl Brokers {
     pub fn nearest(&self) -> (BrokerId, &Broker) {
         let node = &self.nodes[self.nearest];
         (BrokerId(node.ids.start), node)
+    }
+
+    /// The group's coordinator if the client can be sent there, and otherwise a node that relays to it.
+    pub fn coordinator(&self, state: &State, group: &str) -> (BrokerId, &Broker) {
+        let id = state.coordinator(group).map(|coordinator| coordinator.broker_id);
+        let node = self.beyond.iter().find(|node| Some(node.ids.start) == id);
+        let node = node.unwrap_or_else(|| &self.nodes[self.place_of_group(state, group)]);
+        (BrokerId(node.ids.start), node)
+    }
+
+    /// Holds at one of the nodes that a client is shown.
+    pub fn lists_group(&self, state: &State, group: &str) -> bool {
+        self.place_of_group(state, group) == self.nearest
+    }
+
+    fn place_of_group(&self, state: &State, group: &str) -> usize {
+        let id = state.coordinator(group).map(|coordinator| coordinator.broker_id);
+        let rank = |node: &Broker| (Some(node.ids.start) == id, affinity(group, node.ids.start as u128));
+        (0..self.nodes.len()).max_by_key(|place| rank(&self.nodes[*place])).expect("there is a node")
     }
 
     /// For each partition.

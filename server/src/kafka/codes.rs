@@ -3,6 +3,7 @@
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
 use siltlog_admin::AdminError;
+use siltlog_groups::GroupError;
 use siltlog_manifest::state::TopicRef;
 use siltlog_reader::ReadError;
 use siltlog_segment::{BatchError, LEADER_EPOCH};
@@ -62,6 +63,35 @@ pub(super) fn of_read(error: &ReadError) -> Code {
     }
 }
 
+pub(super) fn of_group(error: &GroupError) -> Code {
+    match error {
+        GroupError::InvalidGroupId => Code::InvalidGroupId,
+        GroupError::InvalidRequest(_) => Code::InvalidRequest,
+        GroupError::InvalidSessionTimeout => Code::InvalidSessionTimeout,
+        GroupError::InconsistentProtocol => Code::InconsistentGroupProtocol,
+        GroupError::UnknownAssignor(_) => Code::UnsupportedAssignor,
+        GroupError::InvalidRegex(_) => Code::InvalidRegularExpression,
+        GroupError::MemberIdRequired(_) => Code::MemberIdRequired,
+        GroupError::NoSuchGroup(_) => Code::GroupIdNotFound,
+        GroupError::UnknownMember => Code::UnknownMemberId,
+        GroupError::FencedInstance => Code::FencedInstanceId,
+        GroupError::UnreleasedInstance => Code::UnreleasedInstanceId,
+        GroupError::IllegalGeneration => Code::IllegalGeneration,
+        GroupError::FencedEpoch => Code::FencedMemberEpoch,
+        GroupError::StaleEpoch => Code::StaleMemberEpoch,
+        GroupError::Rebalancing => Code::RebalanceInProgress,
+        GroupError::GroupFull | GroupError::StoreFull => Code::GroupMaxSizeReached,
+        GroupError::NotCoordinator => Code::NotCoordinator,
+        GroupError::Unavailable(_) | GroupError::OutcomeUnknown(_) => Code::CoordinatorNotAvailable,
+    }
+}
+
+impl From<GroupError> for Failure {
+    fn from(error: GroupError) -> Self {
+        Self::new(of_group(&error), error)
+    }
+}
+
 impl From<AppendError> for Failure {
     fn from(error: AppendError) -> Self {
         let code = match &error {
@@ -97,7 +127,10 @@ impl From<AdminError> for Failure {
             AdminError::NothingToRestore(_) | AdminError::NoSuchPartition => Code::UnknownTopicOrPartition,
             AdminError::TopicExists(_) => Code::TopicAlreadyExists,
             AdminError::OffsetOutOfRange => Code::OffsetOutOfRange,
-            AdminError::NotTrimmable | AdminError::TooManyTopics => Code::PolicyViolation,
+            AdminError::NotTrimmable | AdminError::TooManyTopics | AdminError::TooManyGroups => Code::PolicyViolation,
+            AdminError::InvalidGroupName => Code::InvalidGroupId,
+            AdminError::NoSuchGroup(_) => Code::GroupIdNotFound,
+            AdminError::GroupActive(_) => Code::NonEmptyGroup,
             AdminError::Unavailable(_) => Code::KafkaStorageError,
             AdminError::Changed | AdminError::OutcomeUnknown(_) => Code::RequestTimedOut,
         };

@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use siltlog_segment::Rope;
-use siltlog_store::Budget;
+use siltlog_store::{Budget, Grant};
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
@@ -23,6 +24,9 @@ use super::{Door, frame};
 /// An answer in the making; `None` if the request gets none.
 type Job = BoxFuture<'static, anyhow::Result<Option<Reply>>>;
 
+/// Requests that will be answered together. It is empty once their turn has come.
+type Party = Arc<Mutex<Vec<(Call, Grant)>>>;
+
 /// For one connection's unanswered requests, but for their records. A client that does not read is made to wait.
 const OWED_BYTES: usize = 16 << 20;
 /// What a request that waits its turn takes in memory, beside its frame.
@@ -33,7 +37,7 @@ const LINGER: Duration = Duration::from_millis(500);
 
 pub(super) async fn serve(door: Arc<Door>, mut socket: TcpStream, peer: SocketAddr, closing: CancellationToken) {
     let Ok(local) = socket.set_nodelay(true).and_then(|()| socket.local_addr()) else { return };
-    let client = Arc::new(Client::new(door.clone(), local, closing.clone()));
+    let client = Arc::new(Client::new(door.clone(), local, peer, closing.clone()));
     let (input, mut output) = socket.split();
     let mut input = BufReader::with_capacity(16 << 10, input);
     let (jobs, queue) = mpsc::unbounded_channel();
@@ -65,10 +69,14 @@ async fn read_requests(
     let mut stream = client.node().writer.stream();
     // This bounds the queue of jobs.
     let owed = Budget::new(OWED_BYTES);
+    let mut party = Party::default();
     while let Some(frame) = frame::read(input, arriving).await? {
         let size_bytes = frame.bytes.len();
         let call = Call::parse(client.clone(), frame.bytes)?;
         let turn = call.turn();
+        if turn != Turn::Together && Arc::strong_count(&party) > 1 {
+            party = Party::default();
+        }
         // A job that cannot be queued is for a connection that is closing anyway.
         if turn == Turn::AtOnce {
             let _ = jobs.send(api::produce(call, &mut stream, &owed).await?.boxed());
@@ -76,12 +84,25 @@ async fn read_requests(
         }
         drop(frame.memory);
         let place = owed.take(size_bytes + WAITING_BYTES).await;
+        if turn == Turn::Together {
+            let mut waiting = party.lock();
+            waiting.push((call, place));
+            if waiting.len() == 1 {
+                let _ = jobs.send(answer_together(client.clone(), party.clone()).boxed());
+            }
+            continue;
+        }
         let _ = jobs.send(call.answer().map(|reply| reply.map(Some)).inspect(|_| drop(place)).boxed());
         if turn == Turn::Alone {
             drop(owed.take(OWED_BYTES).await);
         }
     }
     Ok(())
+}
+
+async fn answer_together(client: Arc<Client>, party: Party) -> anyhow::Result<Option<Reply>> {
+    let (calls, _places): (_, Vec<_>) = std::mem::take(&mut *party.lock()).into_iter().unzip();
+    client.answer_together(calls).await.map(Some)
 }
 
 async fn answer(output: &mut WriteHalf<'_>, mut queue: mpsc::UnboundedReceiver<Job>) -> anyhow::Result<()> {

@@ -80,6 +80,28 @@ pub(super) const APIS: &[Api] = &[
         since(8, each![all(Text), since(9, Text), since(9, I32), all(each![all(Text), all(INTS)])]),
         since(7, I8),
     ]),
+    api(ApiKey::OffsetCommit, 2..=9, &[
+        all(Text), all(I32), all(Text), since(7, Text), until(4, I64),
+        all(each![all(Text), all(each![all(I32), all(I64), since(6, I32), all(Text)])]),
+    ]),
+    api(ApiKey::OffsetDelete, 0..=0, &[all(Text), all(each![all(Text), all(each![all(I32)])])]),
+    api(ApiKey::JoinGroup, 0..=9, &[
+        all(Text), all(I32), since(1, I32), all(Text), since(5, Text), all(Text), all(each![all(Text), all(Blob)]),
+        since(8, Text),
+    ]),
+    api(ApiKey::SyncGroup, 0..=5, &[
+        all(Text), all(I32), all(Text), since(3, Text), since(5, Text), since(5, Text), all(each![all(Text), all(Blob)]),
+    ]),
+    api(ApiKey::Heartbeat, 0..=4, &[all(Text), all(I32), all(Text), since(3, Text)]),
+    api(ApiKey::LeaveGroup, 0..=5, &[all(Text), until(2, Text), since(3, each![all(Text), all(Text), since(5, Text)])]),
+    api(ApiKey::ConsumerGroupHeartbeat, 0..=1, &[
+        all(Text), all(Text), all(I32), all(Text), all(Text), all(I32), all(Array(&Text)), since(1, Text), all(Text),
+        all(each![all(UUID), all(INTS)]),
+    ]),
+    api(ApiKey::ListGroups, 0..=5, &[since(4, Array(&Text)), since(5, Array(&Text))]),
+    api(ApiKey::DescribeGroups, 0..=6, &[all(Array(&Text)), since(3, I8)]),
+    api(ApiKey::ConsumerGroupDescribe, 0..=1, &[all(Array(&Text)), all(I8)]),
+    api(ApiKey::DeleteGroups, 0..=2, &[all(Array(&Text))]),
     api(ApiKey::FindCoordinator, 0..=6, &[until(3, Text), since(1, I8), since(4, Array(&Text))]),
     api(ApiKey::ApiVersions, 0..=4, &[since(3, Text), since(3, Text)]),
     api(ApiKey::CreateTopics, 2..=7, &[

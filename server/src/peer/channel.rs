@@ -45,18 +45,32 @@ impl Channel {
         desk: Desk,
         message: Bytes,
     ) -> Result<(TcpStream, Bytes), PeerError> {
-        let over = async |mut socket: TcpStream| {
-            let mut call = Rope::default();
-            call.push(message.clone());
-            frame::write(&mut socket, framed(desk, call), None).await?;
-            read(&mut socket).await.map(|(_, answer)| (socket, answer))
-        };
         if let Some(socket) = used
-            && let Ok(answered) = over(socket).await
+            && let Ok(answered) = call_over(socket, desk, message.clone()).await
         {
             return Ok(answered);
         }
-        over(self.connect(to).await?).await.map_err(|error| PeerError::Lost(error.to_string()))
+        call_over(self.connect(to).await?, desk, message).await
+    }
+
+    /// Brings a group's request to its coordinator. It arrives at most once, since a second answer could differ.
+    pub(crate) async fn errand(&self, to: &Member, message: Bytes) -> Result<Bytes, PeerError> {
+        let socket = match self.take_idle(to.id) {
+            Some(socket) => socket,
+            None => self.connect(to).await?,
+        };
+        call_over(socket, Desk::Groups, message).await.map(|answered| self.keep_idle(to.id, answered))
+    }
+
+    fn take_idle(&self, to: NodeId) -> Option<TcpStream> {
+        let mut idle = self.0.idle.lock();
+        idle.retain(|(_, _, since)| since.elapsed() < IDLE / 2);
+        idle.iter().rposition(|(id, _, _)| *id == to).map(|at| idle.remove(at).1)
+    }
+
+    fn keep_idle(&self, to: NodeId, (socket, answer): (TcpStream, Bytes)) -> Bytes {
+        self.0.idle.lock().push((to, socket, Instant::now()));
+        answer
     }
 
     async fn connect(&self, to: &Member) -> Result<TcpStream, PeerError> {
@@ -77,15 +91,17 @@ impl Network for Channel {
     fn call(&self, to: &Member, message: Bytes) -> BoxFuture<'static, Result<Bytes, PeerError>> {
         let (channel, to) = (self.clone(), to.clone());
         let call = async move {
-            let used = {
-                let mut idle = channel.0.idle.lock();
-                idle.retain(|(_, _, since)| since.elapsed() < IDLE / 2);
-                idle.iter().rposition(|(id, _, _)| *id == to.id).map(|at| idle.remove(at).1)
-            };
-            let (socket, answer) = channel.exchange(used, &to, Desk::Manifest, message).await?;
-            channel.0.idle.lock().push((to.id, socket, Instant::now()));
-            Ok(answer)
+            let answered = channel.exchange(channel.take_idle(to.id), &to, Desk::Manifest, message).await?;
+            Ok(channel.keep_idle(to.id, answered))
         };
         call.boxed()
     }
+}
+
+async fn call_over(mut socket: TcpStream, desk: Desk, message: Bytes) -> Result<(TcpStream, Bytes), PeerError> {
+    let mut call = Rope::default();
+    call.push(message);
+    let lost = |error: anyhow::Error| PeerError::Lost(error.to_string());
+    frame::write(&mut socket, framed(desk, call), None).await.map_err(lost)?;
+    read(&mut socket).await.map(|(_, answer)| (socket, answer)).map_err(lost)
 }

@@ -82,6 +82,14 @@ def brokers(topic: str, settings: Settings) -> None:
         print(broker.id, f"{broker.host}:{broker.port}", sep="\t")
 
 
+def groups(topic: str, settings: Settings) -> None:
+    admin = AdminClient(settings)
+    listing = admin.list_consumer_groups().result(TIMEOUT_SECONDS)
+    if listing.errors:
+        raise KafkaException(listing.errors[0])
+    print(*sorted(group.group_id for group in listing.valid), sep="\n")
+
+
 def create(topic: str, settings: Settings) -> None:
     partitions = int(settings.pop("partitions"))
     admin = AdminClient(settings)
@@ -95,7 +103,7 @@ def delete(topic: str, settings: Settings) -> None:
 
 def main() -> None:
     command, bootstrap, topic, *settings = sys.argv[1:]
-    commands = {"produce": produce, "consume": consume, "brokers": brokers, "create": create, "delete": delete}
+    commands = {one.__name__: one for one in (produce, consume, brokers, groups, create, delete)}
     commands[command](topic, {"bootstrap.servers": bootstrap} | parse_settings(settings))
 
 

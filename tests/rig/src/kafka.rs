@@ -84,6 +84,8 @@ pub fn kafka_tool(name: &str) -> Command {
         "configs" => "org.apache.kafka.tools.ConfigCommand",
         "console-consumer" => "org.apache.kafka.tools.consumer.ConsoleConsumer",
         "console-producer" => "org.apache.kafka.tools.ConsoleProducer",
+        "consumer-groups" => "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand",
+        "consumer-perf-test" => "org.apache.kafka.tools.ConsumerPerformance",
         "delete-records" => "org.apache.kafka.tools.DeleteRecordsCommand",
         "get-offsets" => "org.apache.kafka.tools.GetOffsetShell",
         "log-dirs" => "org.apache.kafka.tools.LogDirsCommand",

@@ -6,6 +6,7 @@
 mod cable;
 mod client;
 mod kafka;
+mod members;
 mod minio;
 mod node;
 mod port;
@@ -22,6 +23,7 @@ use std::sync::LazyLock;
 pub use cable::Cable;
 pub use client::{Broker, Client, Consumer, Producer, kcat};
 pub use kafka::{Kafka, kafka_tool};
+pub use members::{Library, Members, Transcript};
 pub use minio::{ACCESS_KEY, SECRET_KEY};
 pub use node::Node;
 pub use process::{Outcome, Process, Usage};

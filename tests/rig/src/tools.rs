@@ -13,10 +13,14 @@ pub enum Tool {
     Minio,
     /// Kafka's broker, tools and client, and our programs round them.
     Java,
-    /// confluent-kafka, kafka-python, DuckDB and pyarrow.
+    /// confluent-kafka, kafka-python, aiokafka, DuckDB and pyarrow.
     Python,
     Flights,
     Kcat,
+    /// franz-go and sarama.
+    Go,
+    /// kafkajs.
+    Node,
 }
 
 impl Tool {
@@ -86,6 +90,6 @@ pub(crate) fn installed(path: &str) -> PathBuf {
     env::var_os("SILTLOG_TOOLS").map_or_else(|| tests_directory().join("../.tools"), PathBuf::from).join(path)
 }
 
-fn tests_directory() -> &'static Path {
+pub(crate) fn tests_directory() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the rig lies in tests/")
 }

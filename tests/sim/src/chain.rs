@@ -9,6 +9,7 @@ use siltlog_manifest::chain::{Link, keys};
 use siltlog_manifest::state::State;
 
 use crate::history::KEYED;
+use crate::ledger::Ledger;
 
 #[derive(Default)]
 pub struct TrueChain {
@@ -17,6 +18,7 @@ pub struct TrueChain {
     states: BTreeMap<Slot, State>,
     compacted_records: u64,
     pub puts: u64,
+    pub ledger: Ledger,
 }
 
 impl TrueChain {
@@ -26,6 +28,8 @@ impl TrueChain {
         let link = Link::open(slot, bytes).unwrap();
         assert_eq!(link.commit.parent, self.head.last_commit(), "the chain has forked at {key}");
         link.apply_to(&mut self.head).unwrap();
+        link.commit.known_facts().for_each(|fact| self.ledger.read(fact));
+        self.ledger.assert_agrees_with(&self.head);
         self.states.insert(slot, self.head.clone());
         if let Some(keyed) = self.head.topic(KEYED.topic()).and_then(|topic| topic.partition(0)) {
             let compacted_records = keyed.end_offset() as u64 - keyed.totals().records;

@@ -17,7 +17,9 @@ pub const PLAIN: [Part; 2] = [Part(1, 0), Part(1, 1)];
 pub const KEYED: Part = Part(2, 0);
 /// Trimmed, deleted and restored.
 pub const FICKLE: Part = Part(3, 0);
-pub const PARTS: [Part; 4] = [PLAIN[0], PLAIN[1], KEYED, FICKLE];
+/// Under a limit on its size.
+pub const AGED: Part = Part(4, 0);
+pub const PARTS: [Part; 5] = [PLAIN[0], PLAIN[1], KEYED, FICKLE, AGED];
 
 /// One sending of a batch. Its records carry its number, so even an idempotent producer's resends can be told apart.
 #[derive(Debug, Clone)]
@@ -129,7 +131,8 @@ impl History {
 
     /// `stored` are the offsets that a reader with nothing but the bucket has just found in `part`.
     pub fn assert_complete(&self, part: Part, start_offset: i64, stored: &BTreeSet<i64>) {
-        assert!(start_offset <= if part == FICKLE { self.trimmed_to } else { 0 }, "{part:?} was trimmed unasked");
+        let trimmed_to = if part == FICKLE { self.trimmed_to } else { 0 };
+        assert!(part == AGED || start_offset <= trimmed_to, "{part:?} was trimmed unasked");
         let is_lost = |original: &usize| self.sendings[*original].part == part && !self.bases.contains_key(original);
         assert!(!self.vouched.iter().any(is_lost), "a batch was taken for a repeat, and is not stored");
         let (mut lines, mut latest) = (BTreeMap::new(), BTreeMap::new());

@@ -1,8 +1,8 @@
-//! A whole cluster on one thread, in virtual time: the real manifest, writer, reader and compactor over a faulty store
+//! A whole cluster on one thread, in virtual time: the real manifest, writer, reader, compactor and group coordinator over a faulty store
 //! and a faulty network, with crashes, pauses and wrong clocks. One seed decides everything, down to the order in which
 //! tasks run.
 //!
-//! A feature joins by adding a client to `clients/`, and what must hold of it to `history.rs`.
+//! A feature joins by adding a client to `clients/`, and what must hold of it to `history.rs` or `ledger.rs`.
 
 #![cfg(test)]
 
@@ -11,6 +11,7 @@ mod chain;
 mod clients;
 mod executor;
 mod history;
+mod ledger;
 mod nemesis;
 mod network;
 mod node;

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use siltlog_compactor::{CompactError, Compactor, Options, Shape};
+use siltlog_groups::{Coordinator, GroupOptions};
 use siltlog_manifest::state::Member;
 use siltlog_manifest::{Manifest, ManifestError, ManifestOptions, Membership, NodeId};
 use siltlog_reader::Reader;
@@ -32,6 +33,7 @@ pub struct Node {
     pub manifest: Manifest,
     pub writer: Writer,
     pub reader: Reader,
+    pub groups: Coordinator,
     pub lies: Arc<Lies>,
 }
 
@@ -90,7 +92,10 @@ impl Node {
         let witness = move |block: FreshBlock<'_>| cache.offer(block.segment, block.position, block.info, block.bytes);
         let options = WriterOptions::new(plan.flush_interval, MEMORY_BYTES);
         let writer = Writer::start(manifest.clone(), WriterOptions { witness: Some(Box::new(witness)), ..options });
-        let node = Self { pid, me, manifest, writer, reader, lies };
+        let (initial_delay, session_timeout) = (Duration::from_millis(300), Duration::from_secs(6));
+        let options = GroupOptions { initial_delay, session_timeout, ..GroupOptions::new(plan.flush_interval) };
+        let groups = Coordinator::start(manifest.clone(), me.id, options);
+        let node = Self { pid, me, manifest, writer, reader, groups, lies };
         pid.spawn(node.clone().watch(world.clone()));
         Some(node)
     }

@@ -6,17 +6,20 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use siltlog_compactor::{Depth, verify_chain};
+use siltlog_manifest::state::groups::{Group, Phase};
 use siltlog_store::{Access, Guard};
 use tokio::time::{sleep, timeout};
 
-use crate::clients::{consumer, operator, producer};
+use crate::clients::{consumer, member, operator, producer};
 use crate::executor::{self, OUTSIDE};
 use crate::history::{PARTS, PLAIN};
+use crate::ledger::SHARED;
 use crate::nemesis;
 use crate::node::{Node, one_off};
 use crate::world::World;
 
 const STORM_SECONDS: u32 = 20;
+const MEMBERS: usize = 3;
 /// For each step of the calm. Requests from the storm may still take a quarter of it to fail.
 const PATIENCE: Duration = Duration::from_secs(60);
 /// With no write at all.
@@ -62,7 +65,9 @@ async fn storm(world: &Arc<World>) {
     world.set_stormy(true);
     (0..world.plan.servers.len()).for_each(|place| OUTSIDE.spawn(Node::supervise(world.clone(), place)));
     OUTSIDE.spawn(nemesis::rage(world.clone()));
+    (0..MEMBERS).for_each(|_| OUTSIDE.spawn(member::live(world.clone())));
     let clients = [
+        OUTSIDE.run(operator::keep(world.clone())),
         OUTSIDE.run(producer::send_idempotently(world.clone(), 1)),
         OUTSIDE.run(producer::send_idempotently(world.clone(), 2)),
         OUTSIDE.run(operator::meddle(world.clone())),
@@ -108,6 +113,13 @@ async fn make_progress(world: &Arc<World>) {
         node.manifest.snapshot().topic(PLAIN[0].topic()).unwrap().partition(0).unwrap().end_offset() >= end_offset
     };
     until("every node hears of it unasked", || world.live_nodes().iter().all(has_all)).await;
+    // With the channel cut, a dead writer may stay listed, and its groups wait for it.
+    if !world.plan.stays_cut {
+        let is_whole = |group: &Group| group.roster.phase() == Phase::Stable && group.roster.len() == MEMBERS;
+        until("the group settles", || world.chain.lock().head.group(SHARED).is_some_and(is_whole)).await;
+        world.chain.lock().ledger.heard.clear();
+        until("every partition is committed", || world.chain.lock().ledger.heard.len() == PLAIN.len()).await;
+    }
 }
 
 async fn audit(world: &Arc<World>) {

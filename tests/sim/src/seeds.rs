@@ -10,7 +10,7 @@ use siltlog_store::faulty::seeds;
 use crate::run::run;
 
 /// Each guard, a seed that fails without it, and how. `docs/testing.md` has the same table.
-const GUARDS: [(Guard, u64, &str); 16] = [
+const GUARDS: [(Guard, u64, &str); 19] = [
     (Guard::ReadsSlot, 3, "a commit that is not in the chain"),
     (Guard::WinnerChecksMarker, 4, "two records have one offset"),
     (Guard::FollowerChecksMarker, 2, "two records have one offset"),
@@ -27,6 +27,9 @@ const GUARDS: [(Guard, u64, &str); 16] = [
     (Guard::CheckpointBeforeMarker, 102, "a process cannot open the store"),
     (Guard::MarkersInOrder, 2, "two records have one offset"),
     (Guard::MarkerBeforeDelete, 5, "an acknowledged record is past a node's latest offset"),
+    (Guard::FencesMembers, 0, "a member committed after its partition was another's"),
+    (Guard::FencesCoordinators, 0, "an offset has gone back"),
+    (Guard::HonoursHolds, 0, "retention has passed a hold"),
 ];
 const MAX_FAILURES: usize = 5;
 

@@ -60,6 +60,8 @@ pub struct Plan {
     pub bad_calls: f64,
     /// The peer channel stays cut after the other faults end.
     pub stays_cut: bool,
+    /// The chance that a group's member speaks the classic protocol.
+    pub classic_members: f64,
 }
 
 impl Plan {
@@ -89,6 +91,7 @@ impl Plan {
             latency_ms: *[3, 10, 30].choose(rng).unwrap(),
             hedges: rng.random(),
             stays_cut: rng.random_bool(0.1),
+            classic_members: *[0.0, 0.5, 1.0].choose(rng).unwrap(),
         }
     }
 }

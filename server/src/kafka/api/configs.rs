@@ -16,16 +16,18 @@ use kafka_protocol::messages::{
     ListConfigResourcesResponse, alter_configs_response, incremental_alter_configs_response,
 };
 use siltlog_admin::{AdminError, Alteration, ConfigEdit, EditOp, Mode, check_topic_name};
+use siltlog_groups::{MAX_MEMBERS, SESSION_TIMEOUTS};
 use siltlog_manifest::state::settings::{Kind, SETTINGS, Setting};
 use siltlog_manifest::state::{State, TopicConfig};
 
+use super::groups::offsets::MAX_METADATA_BYTES;
 use super::{Client, by_name, repeated, text};
 use crate::kafka::codes::{self, Failure};
 use crate::kafka::frame::MAX_FRAME_BYTES;
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
-/// Loggers, client metrics and groups: kinds that Kafka has, and of which there are none here.
+/// Loggers, client metrics and groups: kinds that have settings in Kafka, and none here.
 const OTHER_KINDS: [i8; 3] = [8, 16, 32];
 
 const SET_ON_TOPIC: i8 = 1;
@@ -120,7 +122,7 @@ fn entries(
 /// The broker settings that have a counterpart here.
 fn broker_entries(client: &Client, id: &str) -> Vec<DescribeConfigsResourceResult> {
     let (defaults, brokers) = (client.node().admin.defaults(), client.brokers());
-    let (_, node) = brokers.nearest();
+    let ((_, node), groups) = (brokers.nearest(), client.node().groups.options());
     let (int, long, string) = (Kind::Int(0, 0), Kind::Long(0), Kind::OneOf(&[]));
     let own = [
         ("advertised.listeners", format!("PLAINTEXT://{}:{}", node.host.as_str(), node.port), string),
@@ -128,9 +130,15 @@ fn broker_entries(client: &Client, id: &str) -> Vec<DescribeConfigsResourceResul
         ("broker.id", id.to_owned(), int),
         ("default.replication.factor", "1".into(), int),
         ("delete.topic.enable", "true".into(), Kind::Bool),
+        ("group.consumer.session.timeout.ms", groups.session_timeout.as_millis().to_string(), int),
+        ("group.initial.rebalance.delay.ms", groups.initial_delay.as_millis().to_string(), int),
+        ("group.max.session.timeout.ms", SESSION_TIMEOUTS.end().as_millis().to_string(), int),
+        ("group.max.size", MAX_MEMBERS.to_string(), int),
+        ("group.min.session.timeout.ms", SESSION_TIMEOUTS.start().as_millis().to_string(), int),
         ("log.retention.ms", defaults.retention.map_or("-1".into(), |keep| keep.as_millis().to_string()), long),
         ("node.id", id.to_owned(), int),
         ("num.partitions", defaults.partitions.to_string(), int),
+        ("offset.metadata.max.bytes", MAX_METADATA_BYTES.to_string(), int),
         ("socket.request.max.bytes", MAX_FRAME_BYTES.to_string(), int),
     ];
     let topic_defaults = [

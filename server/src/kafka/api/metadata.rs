@@ -33,7 +33,9 @@ const KNOWN_TOPICS_PATIENCE: Duration = Duration::from_secs(1);
 const PAGE_PARTITIONS: i32 = 2000;
 
 pub(super) async fn metadata(client: &Client, request: MetadataRequest, version: i16) -> Result<MetadataResponse> {
-    let (manifest, brokers) = (&client.node().manifest, client.brokers());
+    // An admin client asks for the brokers alone, and then each of them for its groups: lanes would repeat those.
+    let wants_topics = version == 0 || request.topics.as_ref().is_none_or(|topics| !topics.is_empty());
+    let (manifest, brokers) = (&client.node().manifest, client.brokers_with(wants_topics));
     let rights = operations(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
     let describe = |topic: &Topic| describe(topic, &brokers).with_topic_authorized_operations(rights);
     let topics = match request.topics.filter(|topics| version > 0 || !topics.is_empty()) {

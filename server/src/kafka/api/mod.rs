@@ -10,7 +10,7 @@ mod produce;
 mod topics;
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -26,6 +26,7 @@ use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
+pub(crate) use self::groups::answer_relayed;
 pub(super) use self::produce::produce;
 use super::brokers::Brokers;
 use super::table::Api;
@@ -36,6 +37,8 @@ use crate::Node;
 pub(super) struct Client {
     door: Arc<Door>,
     local: SocketAddr,
+    /// Where it connects from.
+    host: IpAddr,
     /// Once cancelled, no more requests are read, and none waits for records.
     closing: CancellationToken,
     has_lanes: AtomicBool,
@@ -51,6 +54,7 @@ pub(super) struct Call {
     key: ApiKey,
     version: i16,
     correlation_id: i32,
+    client_id: StrBytes,
     arrival: Arrival,
     /// `None` for an ApiVersions request that is too new to read.
     body: Option<Bytes>,
@@ -62,6 +66,9 @@ pub(super) enum Turn {
     AtOnce,
     /// After those before it.
     InOrder,
+    /// After those before it, with any of its kind that have queued up behind it. Otherwise a consumer that does not wait
+    /// for its offset commits could make only one for each of ours.
+    Together,
     /// After those before it, and before the next is read, since it changes what a Produce would find.
     Alone,
 }
@@ -73,8 +80,17 @@ pub(super) struct Reply {
 }
 
 impl Client {
-    pub fn new(door: Arc<Door>, local: SocketAddr, closing: CancellationToken) -> Self {
-        Self { door, local, closing, has_lanes: false.into(), is_roaming: false.into(), fetching: Mutex::default() }
+    pub fn new(door: Arc<Door>, local: SocketAddr, peer: SocketAddr, closing: CancellationToken) -> Self {
+        let host = peer.ip().to_canonical();
+        Self {
+            door,
+            local,
+            host,
+            closing,
+            has_lanes: false.into(),
+            is_roaming: false.into(),
+            fetching: Mutex::default(),
+        }
     }
 
     pub fn node(&self) -> &Node {
@@ -82,7 +98,16 @@ impl Client {
     }
 
     fn brokers(&self) -> Brokers {
-        Brokers::new(&self.door, self.local.ip().to_canonical(), self.has_lanes.load(Relaxed))
+        self.brokers_with(true)
+    }
+
+    fn brokers_with(&self, lanes: bool) -> Brokers {
+        Brokers::new(&self.door, self.local.ip().to_canonical(), lanes && self.has_lanes.load(Relaxed))
+    }
+
+    /// For calls whose turn is [`Turn::Together`].
+    pub async fn answer_together(&self, calls: Vec<Call>) -> Result<Reply> {
+        groups::run(self, calls).await
     }
 }
 
@@ -98,20 +123,30 @@ impl Call {
         let (key, arrival) = (api.key, client.node().manifest.arrival());
         if !api.versions.contains(&version) {
             if key == ApiKey::ApiVersions {
-                return Ok(Self { client, key, version: 0, correlation_id, arrival, body: None });
+                return Ok(Self {
+                    client,
+                    key,
+                    version: 0,
+                    correlation_id,
+                    client_id: StrBytes::default(),
+                    arrival,
+                    body: None,
+                });
             }
             bail!("it sent version {version} of {key:?}; versions {:?} are supported", api.versions);
         }
-        guard::check(&frame, api.request, version, api.is_flexible(version))
+        let header = guard::check(&frame, api.request, version, api.is_flexible(version))
             .and_then(|()| RequestHeader::decode(&mut frame, key.request_header_version(version)))
             .with_context(|| format!("its {key:?} v{version} request is malformed"))?;
-        Ok(Self { client, key, version, correlation_id, arrival, body: Some(frame) })
+        let client_id = header.client_id.unwrap_or_default();
+        Ok(Self { client, key, version, correlation_id, client_id, arrival, body: Some(frame) })
     }
 
     pub fn turn(&self) -> Turn {
         use ApiKey::*;
         match self.key {
             Produce => Turn::AtOnce,
+            OffsetCommit => Turn::Together,
             CreateTopics | DeleteTopics | CreatePartitions | DeleteRecords | AlterConfigs | IncrementalAlterConfigs => {
                 Turn::Alone
             }
@@ -139,7 +174,11 @@ impl Call {
             ApiKey::DescribeCluster => handle!(cluster::describe_cluster),
             ApiKey::DescribeLogDirs => handle!(cluster::describe_log_dirs),
             ApiKey::FindCoordinator => handle!(groups::find_coordinator),
-            ApiKey::OffsetFetch => handle!(groups::offset_fetch),
+            ApiKey::OffsetFetch => handle!(groups::offsets::offset_fetch, self.arrival),
+            ApiKey::ListGroups => handle!(groups::describe::list_groups, self.arrival),
+            ApiKey::DescribeGroups => handle!(groups::describe::describe_groups, self.arrival),
+            ApiKey::ConsumerGroupDescribe => handle!(groups::describe::consumer_group_describe, self.arrival),
+            key if groups::is_errand(key) => groups::run(client, vec![self]).await,
             ApiKey::Metadata => handle!(metadata::metadata),
             ApiKey::DescribeTopicPartitions => handle!(metadata::describe_topic_partitions),
             ApiKey::InitProducerId => handle!(produce::init_producer_id),

@@ -157,7 +157,7 @@ pub(super) async fn delete_records(
         let starts = client
             .node()
             .admin
-            .trim(&by_name(&topic.name), &cuts)
+            .trim(&client.node().reader, &by_name(&topic.name), &cuts)
             .await
             .unwrap_or_else(|error| vec![Err(error); cuts.len()]);
         let results = topic.partitions.iter().zip(starts).map(|(partition, start)| {

@@ -1,6 +1,7 @@
 //! Those who use the cluster, and tell the history what they see.
 
 pub mod consumer;
+pub mod member;
 pub mod operator;
 pub mod producer;
 

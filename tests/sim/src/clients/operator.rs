@@ -1,23 +1,58 @@
-//! Topic operations and one-off commands.
+//! Topic operations, holds and one-off commands.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use siltlog_groups::Commit;
 use siltlog_manifest::state::Request;
+use siltlog_manifest::state::groups::request::{Action, Reset};
+use siltlog_manifest::state::groups::{Identity, Offset, Part};
 use siltlog_store::Access;
 
 use super::producer;
-use crate::history::{FICKLE, KEYED, PLAIN};
+use crate::history::{AGED, FICKLE, KEYED, PLAIN};
+use crate::ledger::KEEPER;
 use crate::node::{Node, one_off};
 use crate::world::World;
 
 pub async fn create_topics(node: Node) {
     let compacted = [("cleanup.policy", "compact"), ("min.cleanable.dirty.ratio", "0.1")];
-    for (part, partitions, config) in [(PLAIN[0], 2, &[][..]), (KEYED, 1, &compacted), (FICKLE, 1, &[])] {
+    for (part, partitions, config) in
+        [(PLAIN[0], 2, &[][..]), (KEYED, 1, &compacted), (FICKLE, 1, &[]), (AGED, 1, &[("retention.bytes", "400")])]
+    {
         let config: BTreeMap<_, _> = config.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
         let create = Request::CreateTopic { topic: part.topic(), name: format!("t{}", part.0), partitions, config };
         assert_eq!(node.manifest.submit(create).await.unwrap().refusal(), None);
+    }
+    let reset = Action::Reset(Reset { offsets: vec![aged(0)], evicts: false });
+    assert_eq!(node.manifest.submit(reset.of(KEEPER)).await.unwrap().refusal(), None);
+}
+
+fn aged(offset: i64) -> Offset {
+    Offset::bare(Part { topic: AGED.topic(), partition: AGED.1 }, offset)
+}
+
+/// Holds and releases the aged partition, and moves the holder's offset either way, under the compactors' feet.
+pub async fn keep(world: Arc<World>) {
+    let longest_lull_ms = world.draw(200..2000);
+    while world.is_stormy() {
+        let (start_offset, coordinator) = {
+            let head = &world.chain.lock().head;
+            (
+                head.topic(AGED.topic()).unwrap().partition(AGED.1).unwrap().start_offset(),
+                head.coordinator(KEEPER).cloned(),
+            )
+        };
+        let offsets = vec![aged(start_offset + if world.chance(0.5) { 0 } else { world.draw(0..30) })];
+        let commit = Commit { by: Identity { generation: -1, ..Identity::default() }, offsets, retention: None };
+        let hold = if world.chance(0.6) { Action::Hold(i64::MAX) } else { Action::Release(()) };
+        if let Some(node) = world.any_writer().filter(|_| world.chance(0.5)) {
+            node.pid.spawn(async move { _ = node.manifest.submit(hold.of(KEEPER)).await });
+        } else if let Some(node) = world.live_nodes().into_iter().find(|node| Some(&node.me) == coordinator.as_ref()) {
+            node.pid.spawn(async move { _ = node.groups.commit(KEEPER, &[commit]).await });
+        }
+        world.sleep_ms(0..longest_lull_ms).await;
     }
 }
 
@@ -34,7 +69,7 @@ pub async fn meddle(world: Arc<World>) {
                 let mut history = world.history.lock();
                 let offset = history.acknowledged_end(FICKLE) * 2 / 3;
                 history.trimmed_to = history.trimmed_to.max(offset);
-                Request::Trim { topic: FICKLE.topic(), before: vec![(FICKLE.1, offset)] }
+                Request::Trim { topic: FICKLE.topic(), before: vec![(FICKLE.1, offset).into()] }
             }
             1 | 2 => Request::DeleteTopic { topic: FICKLE.topic(), purge: false },
             _ => restore(),

@@ -1,3 +1,5 @@
+mod groups;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -324,9 +326,9 @@ impl Model {
             Request::Trim { topic, before } => {
                 let partition = self
                     .live(*topic)?
-                    .get_mut(before[0].0 as usize)
-                    .filter(|partition| before[0].1 <= partition.end)?;
-                partition.start = partition.start.max(before[0].1);
+                    .get_mut(before[0].partition as usize)
+                    .filter(|partition| before[0].before <= partition.end)?;
+                partition.start = partition.start.max(before[0].before);
             }
             Request::DeleteTopic { topic, purge: true } => drop(self.0.remove(topic)?),
             Request::DeleteTopic { topic, purge: false } => self.0.get_mut(topic).filter(|topic| !topic.1)?.1 = true,
@@ -345,7 +347,9 @@ fn random_request(rng: &mut StdRng) -> Request {
     match rng.random_range(0..30) {
         0..=3 => create(id, &name, 1),
         4 | 5 => Request::AlterTopic { topic: topic(id), partitions: Some(rng.random_range(1..4)), config: None },
-        6 | 7 => Request::Trim { topic: topic(id), before: vec![(rng.random_range(0..2), rng.random_range(0..60))] },
+        6 | 7 => {
+            Request::Trim { topic: topic(id), before: vec![(rng.random_range(0..2), rng.random_range(0..60)).into()] }
+        }
         8 => Request::DeleteTopic { topic: topic(id), purge: rng.random_bool(0.3) },
         9 | 10 => Request::RestoreTopic { topic: topic(id), name },
         _ => {
@@ -470,16 +474,18 @@ fn every_kind_of_request_reaches_the_sequencer_as_it_left() {
         Request::CreateTopic { topic: topic(2), name: "u".into(), partitions: 3, config: settings("1") },
         Request::AlterTopic { topic: topic(1), partitions: Some(4), config: None },
         Request::AlterTopic { topic: topic(1), partitions: None, config: Some([BTreeMap::new(), settings("2")]) },
-        Request::Trim { topic: topic(1), before: vec![(0, 0), (7, 9)] },
+        Request::Trim { topic: topic(1), before: vec![(0, 0).into(), (7, 9).into()] },
         Request::DeleteTopic { topic: topic(1), purge: true },
         Request::RestoreTopic { topic: topic(1), name: "v".into() },
         Request::PurgeTopic { topic: topic(1), deleted_at_ms: 8 },
-        Request::Expire(vec![Expiry { topic: topic(1), config, before: vec![(0, 2)] }]),
+        Request::Expire(vec![Expiry { topic: topic(1), config, before: vec![(0, 2).into()] }]),
         Request::Swap(Swap { epoch: 2, replacements: vec![replace(None), replace(Some(removal))] }),
         Request::AdvanceEpoch,
         Request::RaiseFloor(0),
         Request::Join(member(1)),
         Request::Leave { writer: 1.into(), successor: Some(2.into()) },
+        super::groups::request::Action::Release(()).of("g"),
+        super::groups::request::Action::Delete(false).of(""),
     ];
     let hand = |(request, number)| {
         let records = if number == 6 { vec![7; 300].into() } else { bytes::Bytes::new() };
@@ -530,7 +536,7 @@ fn submissions_that_share_a_commit_have_the_outcomes_that_they_would_have_one_by
             let request = match rng.random_range(0..12) {
                 0 => Request::DeleteTopic { topic: topic(1), purge: false },
                 1 | 2 => Request::RestoreTopic { topic: topic(1), name: "t".into() },
-                3 => Request::Trim { topic: topic(1), before: vec![(0, rng.random_range(0..8))] },
+                3 => Request::Trim { topic: topic(1), before: vec![(0, rng.random_range(0..8)).into()] },
                 _ => {
                     let sequence = rng.random_bool(0.7).then(|| (rng.random_range(0..3), 0, rng.random_range(0..4)));
                     append(segment, vec![batch(1, sequence)])

@@ -1,5 +1,7 @@
 //! Every advertised version of every API, with a request that fills each of its arrays.
 
+mod groups;
+
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 use siltlog_rig::{Siltlog, Store};
@@ -17,12 +19,12 @@ pub struct Tour {
 #[test]
 fn every_advertised_version_of_every_api_works() {
     let store = Store::directory();
-    let node = Siltlog::new(BINARY, &store).serve(&["--default-partitions", "3"]);
-    assert!(Tour::take(node.address()).frames.len() > 90);
+    let node = Siltlog::new(BINARY, &store).serve(&["--default-partitions", "3", "--group-initial-delay", "0s"]);
+    assert!(Tour::take(node.address()).frames.len() > 140);
 }
 
 impl Tour {
-    /// The node must give new topics three partitions.
+    /// The node must give new topics three partitions, and had best not delay new groups.
     pub fn take(address: &str) -> Self {
         let mut tour = Self { wire: Wire::connect(address), version: 0, frames: Vec::new() };
         for api in tour.call(ApiVersionsRequest::default()).api_keys {
@@ -112,27 +114,16 @@ impl Tour {
                     broker
                 );
             }
-            ApiKey::OffsetFetch if version < 8 => {
-                let asked = offset_fetch_request::OffsetFetchRequestTopic::default()
-                    .with_name(name(topic))
-                    .with_partition_indexes(vec![0]);
-                assert_eq!(
-                    self.call(OffsetFetchRequest::default().with_topics(Some(vec![asked]))).topics[0].partitions[0]
-                        .committed_offset,
-                    -1
-                );
+            ApiKey::OffsetCommit | ApiKey::OffsetFetch | ApiKey::OffsetDelete | ApiKey::DeleteGroups => {
+                self.visit_offsets(key, topic)
             }
-            ApiKey::OffsetFetch => {
-                let asked = offset_fetch_request::OffsetFetchRequestTopics::default()
-                    .with_name(name(topic))
-                    .with_partition_indexes(vec![0]);
-                let group = offset_fetch_request::OffsetFetchRequestGroup::default().with_topics(Some(vec![asked]));
-                assert_eq!(
-                    self.call(OffsetFetchRequest::default().with_groups(vec![group])).groups[0].topics[0].partitions[0]
-                        .committed_offset,
-                    -1
-                );
-            }
+            ApiKey::JoinGroup
+            | ApiKey::SyncGroup
+            | ApiKey::Heartbeat
+            | ApiKey::LeaveGroup
+            | ApiKey::ListGroups
+            | ApiKey::DescribeGroups => self.visit_classic_group(key, topic),
+            ApiKey::ConsumerGroupHeartbeat | ApiKey::ConsumerGroupDescribe => self.visit_consumer_group(key, topic, id),
             ApiKey::DescribeCluster => {
                 assert_eq!(Some(self.call(DescribeClusterRequest::default()).cluster_id), known.cluster_id)
             }

@@ -1,0 +1,181 @@
+//! How far behind a group is, and how close retention is behind it. The field names are part of the product's interface.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures_util::{StreamExt, TryStreamExt};
+use serde::Serialize;
+use siltlog_manifest::state::groups::{Group, GroupMember, Loss, Part, Phase};
+use siltlog_manifest::state::{State, Topic};
+use siltlog_reader::{ReadError, Reader};
+
+/// Where its figures are sums, they leave out partitions with no commit.
+#[derive(Debug, Clone, Serialize)]
+pub struct GroupReport {
+    pub group: String,
+    pub state: Phase,
+    /// `classic` or `consumer`.
+    #[serde(rename = "type")]
+    pub kind: &'static str,
+    pub assignor: Option<String>,
+    pub generation: i32,
+    pub members: usize,
+    /// Those that hold no partition.
+    pub idle_members: usize,
+    pub hold_seconds: Option<f64>,
+    pub lag: u64,
+    /// The greatest.
+    pub lag_seconds: Option<f64>,
+    /// The least.
+    pub margin_seconds: Option<f64>,
+    pub lost: u64,
+    pub commit_rate: f64,
+    /// The most endangered first.
+    pub partitions: Vec<LagReport>,
+    pub member_details: Vec<MemberReport>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct LagReport {
+    pub topic: String,
+    pub partition: u32,
+    pub committed: Option<i64>,
+    pub committed_at: Option<i64>,
+    pub start_offset: i64,
+    pub end_offset: i64,
+    pub lag: Option<u64>,
+    /// The age of the first unread record.
+    pub lag_seconds: Option<f64>,
+    pub margin: Option<u64>,
+    /// Until retention takes the first unread record; null if there is none, or it never will.
+    pub margin_seconds: Option<f64>,
+    pub lost: u64,
+    pub losses: Vec<Loss>,
+    /// Offsets a second.
+    pub commit_rate: f64,
+    pub member: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct MemberReport {
+    pub id: String,
+    pub instance_id: Option<String>,
+    pub client_id: String,
+    pub host: String,
+    pub partitions: usize,
+}
+
+const PARALLEL_PARTITIONS: usize = 16;
+
+impl GroupReport {
+    /// Has every partition of the topics in which the group has an offset or an assignment.
+    pub async fn new(reader: &Reader, state: &State, group: &Group, now_ms: i64) -> Result<Self, ReadError> {
+        let (roster, charter) = (&group.roster, &group.roster.charter);
+        let owners = BTreeMap::from_iter(roster.members().flat_map(|one| one.parts().map(move |part| (part, &**one))));
+        let parts = group.positions().map(|position| position.committed.part).chain(owners.keys().copied());
+        let topics = BTreeSet::from_iter(parts.map(|part| part.topic));
+        let mut reports = Vec::new();
+        for topic in topics.into_iter().filter_map(|id| state.topic(id)) {
+            for part in (0..topic.partition_count()).map(|partition| Part { topic: topic.id, partition }) {
+                reports.push(LagReport::new(reader, group, topic, part, owners.get(&part).copied(), now_ms));
+            }
+        }
+        let mut partitions: Vec<_> =
+            futures_util::stream::iter(reports).buffered(PARALLEL_PARTITIONS).try_collect().await?;
+        partitions.sort_by(|a, b| (a.danger(), &a.topic, a.partition).cmp(&(b.danger(), &b.topic, b.partition)));
+        // What members of another kind hold, such as Kafka Connect's workers, is not partitions.
+        let is_idle = |one: &GroupMember| charter.protocol_type == "consumer" && one.assigned.is_empty();
+        Ok(Self {
+            group: group.name.to_string(),
+            state: roster.phase(),
+            kind: if charter.is_server_assigned { "consumer" } else { "classic" },
+            assignor: Some(charter.protocol.clone()).filter(|name| !name.is_empty() && !roster.is_empty()),
+            generation: charter.generation,
+            members: roster.len(),
+            idle_members: roster.members().filter(|member| is_idle(member)).count(),
+            hold_seconds: group.hold_ms.map(seconds),
+            lag: partitions.iter().filter_map(|one| one.lag).sum(),
+            lag_seconds: partitions.iter().filter_map(|one| one.lag_seconds).reduce(f64::max),
+            margin_seconds: partitions.iter().filter_map(|one| one.margin_seconds).reduce(f64::min),
+            lost: partitions.iter().map(|one| one.lost).sum(),
+            commit_rate: partitions.iter().fold(0.0, |sum, one| sum + one.commit_rate),
+            partitions,
+            member_details: roster.members().map(|member| MemberReport::new(member)).collect(),
+        })
+    }
+
+    /// Less is worse.
+    pub fn danger(&self) -> impl Ord + use<> {
+        danger(self.lost, self.margin_seconds, Some(self.lag))
+    }
+}
+
+impl LagReport {
+    async fn new(
+        reader: &Reader,
+        group: &Group,
+        topic: &Topic,
+        part: Part,
+        owner: Option<&GroupMember>,
+        now_ms: i64,
+    ) -> Result<Self, ReadError> {
+        let partition = topic.partition(part.partition).ok_or(ReadError::NoSuchPartition)?;
+        let (start_offset, end_offset) = (partition.start_offset(), partition.end_offset());
+        let position = group.position(part);
+        let committed = position.map(|position| position.committed.offset).filter(|offset| *offset >= 0);
+        let (mut lag_seconds, mut margin_seconds) = (None, None);
+        if let Some(committed) = committed {
+            let unread = reader.first_record_from(partition, committed).await?;
+            lag_seconds = Some(unread.map_or(0.0, |unread| seconds(now_ms.saturating_sub(unread.timestamp_ms))));
+            let is_behind = |loss: &Loss| loss.until_offset > committed;
+            if position.is_some_and(|position| position.losses.last().is_some_and(is_behind)) {
+                margin_seconds = Some(0.0);
+            } else if let Some(unread) = unread {
+                let doomsday_ms = reader.doomsday_ms(partition, &topic.config, unread.offset, now_ms).await?;
+                let held_until = doomsday_ms.map(|at| at.saturating_add(group.hold_ms.unwrap_or(0)));
+                margin_seconds = held_until.map(|at| seconds(at.saturating_sub(now_ms)));
+            }
+        }
+        Ok(Self {
+            topic: topic.name.to_string(),
+            partition: part.partition,
+            committed,
+            committed_at: position.map(|position| position.committed_ms),
+            start_offset,
+            end_offset,
+            lag: committed.map(|committed| (end_offset - committed).max(0) as u64),
+            lag_seconds,
+            margin: committed.map(|committed| (committed - start_offset).max(0) as u64),
+            margin_seconds,
+            lost: position.map_or(0, |position| position.lost_records),
+            losses: position.map(|position| position.losses.clone()).unwrap_or_default(),
+            commit_rate: position.map_or(0.0, |position| (position.rate(now_ms) * 100.0).round() / 100.0),
+            member: owner.map(|owner| owner.id.clone()),
+        })
+    }
+
+    fn danger(&self) -> impl Ord + use<> {
+        danger(self.lost, self.margin_seconds, self.lag)
+    }
+}
+
+impl MemberReport {
+    fn new(member: &GroupMember) -> Self {
+        Self {
+            id: member.id.clone(),
+            instance_id: member.instance_id.clone(),
+            client_id: member.client_id.clone(),
+            host: member.client_host.clone(),
+            partitions: member.assigned.len(),
+        }
+    }
+}
+
+/// Those that have lost records, then those that will soonest, then those that are furthest behind.
+fn danger(lost: u64, margin_seconds: Option<f64>, lag: Option<u64>) -> impl Ord {
+    (lost == 0, margin_seconds.map_or(u64::MAX, |seconds| (seconds * 1000.0) as u64), std::cmp::Reverse((lost, lag)))
+}
+
+/// Never negative.
+pub(crate) fn seconds(span_ms: i64) -> f64 {
+    span_ms.max(0) as f64 / 1000.0
+}

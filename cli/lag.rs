@@ -1,0 +1,107 @@
+//! `siltlog group list` and `describe`.
+
+use std::io::stdout;
+
+use anyhow::Result;
+use futures_util::{StreamExt, TryStreamExt};
+use siltlog_admin::GroupReport;
+use siltlog_manifest::Manifest;
+use siltlog_manifest::state::State;
+use siltlog_reader::Reader;
+
+use crate::store::{find_group, with_steady_index};
+use crate::terminal::{self, or_dash, plain, table};
+use crate::values::{show_span, show_time};
+
+const PARALLEL_GROUPS: usize = 8;
+
+pub async fn list(manifest: &Manifest, reader: &Reader, json: bool) -> Result<()> {
+    let now_ms = manifest.host().now_ms();
+    let report_all = async |state: &State| {
+        let reports =
+            futures_util::stream::iter(state.groups()).map(|group| GroupReport::new(reader, state, group, now_ms));
+        Ok(reports.buffered(PARALLEL_GROUPS).try_collect::<Vec<_>>().await?)
+    };
+    let mut reports = with_steady_index(manifest, report_all).await?;
+    reports.sort_by_key(GroupReport::danger);
+    if json {
+        return terminal::print_json(&reports);
+    }
+    let rows = reports.iter().map(|group| {
+        format!(
+            "{}\t{:?}\t{}\t{}\t{}\t{}\t{}\t{}",
+            plain(&group.group),
+            group.state,
+            group.members,
+            group.lag,
+            span(group.lag_seconds),
+            span(group.margin_seconds),
+            group.lost,
+            span(group.hold_seconds)
+        )
+    });
+    let header = "GROUP\tSTATE\tMEMBERS\tLAG\tLAG TIME\tMARGIN TIME\tLOST\tHOLD".to_owned();
+    Ok(table(stdout(), [header].into_iter().chain(rows))?)
+}
+
+pub async fn describe(manifest: &Manifest, reader: &Reader, name: &str, json: bool) -> Result<()> {
+    let now_ms = manifest.host().now_ms();
+    let report = async |state: &State| Ok(GroupReport::new(reader, state, find_group(state, name)?, now_ms).await?);
+    let group = with_steady_index(manifest, report).await?;
+    if json {
+        return terminal::print_json(&group);
+    }
+    let assignor = group.assignor.as_ref().map(|name| format!(", {}", plain(name))).unwrap_or_default();
+    let mut rows = vec![
+        format!("Group\t{}", plain(name)),
+        format!("State\t{:?} ({}{assignor})", group.state, group.kind),
+        format!("Members\t{} ({} idle)", group.members, group.idle_members),
+        format!("Lag\t{} ({})", group.lag, span(group.lag_seconds)),
+        format!("Commit rate\t{:.1}/s", group.commit_rate),
+        format!("Margin\t{}", span(group.margin_seconds)),
+        format!("Hold\t{}", span(group.hold_seconds)),
+        format!("Lost\t{}", group.lost),
+        "\nTOPIC\tPARTITION\tCOMMITTED\tSTART\tEND\tLAG\tLAG TIME\tMARGIN\tMARGIN TIME\tLOST\tRATE\tMEMBER".into(),
+    ];
+    rows.extend(group.partitions.iter().map(|one| {
+        format!(
+            "{}\t{}\t{}\t{}\t{}\t{}\t{}\t{}\t{}\t{}\t{:.1}/s\t{}",
+            one.topic,
+            one.partition,
+            or_dash(one.committed),
+            one.start_offset,
+            one.end_offset,
+            or_dash(one.lag),
+            span(one.lag_seconds),
+            or_dash(one.margin),
+            span(one.margin_seconds),
+            one.lost,
+            one.commit_rate,
+            or_dash(one.member.as_deref().map(plain))
+        )
+    }));
+    if group.lost > 0 {
+        rows.push("\nLOST FROM\tPARTITION\tFIRST\tLAST\tRECORDS\tWHEN".into());
+        for (one, loss) in group.partitions.iter().flat_map(|one| one.losses.iter().map(move |loss| (one, loss))) {
+            let (first, last, when) = (loss.from_offset, loss.until_offset - 1, show_time(loss.time_ms));
+            rows.push(format!("{}\t{}\t{first}\t{last}\t{}\t{when}", one.topic, one.partition, loss.records));
+        }
+    }
+    if group.members > 0 {
+        rows.push("\nMEMBER\tINSTANCE\tHOST\tPARTITIONS".into());
+        rows.extend(group.member_details.iter().map(|one| {
+            format!(
+                "{}\t{}\t{}\t{}",
+                plain(&one.id),
+                or_dash(one.instance_id.as_deref().map(plain)),
+                one.host,
+                one.partitions
+            )
+        }));
+    }
+    Ok(table(stdout(), rows)?)
+}
+
+fn span(seconds: Option<f64>) -> String {
+    or_dash(seconds.map(show_span))
+}

@@ -1,0 +1,82 @@
+//! From what members name, or match, to the topics that exist.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use regex_lite::{Regex, RegexBuilder};
+use siltlog_manifest::TopicId;
+use siltlog_manifest::state::State;
+use siltlog_manifest::state::groups::GroupMember;
+
+use super::Wanted;
+use crate::GroupError;
+
+/// Remembers what each expression matched, until the topics change.
+#[derive(Default)]
+pub(crate) struct Subscriptions {
+    revision: Option<u64>,
+    matches: BTreeMap<String, Vec<TopicId>>,
+}
+
+const MAX_REGEX_BYTES: usize = 2 << 20;
+
+impl Subscriptions {
+    pub fn is_current(&self, state: &State) -> bool {
+        self.revision == Some(state.topics_revision())
+    }
+
+    pub fn resolve(&mut self, members: &[Arc<GroupMember>], state: &State) -> BTreeMap<TopicId, Wanted> {
+        let mut known = std::mem::take(&mut self.matches);
+        if self.revision.replace(state.topics_revision()) != self.revision {
+            known.clear();
+        }
+        let mut topics = BTreeMap::<TopicId, Wanted>::new();
+        for (place, member) in members.iter().enumerate() {
+            let matched = member.regex.as_ref().map(|regex| {
+                let find = || known.remove(regex).unwrap_or_else(|| matching(regex, state));
+                &*self.matches.entry(regex.clone()).or_insert_with(find)
+            });
+            let named = member.topics.iter().filter_map(|name| state.topic_named(name));
+            for topic in named.chain(matched.into_iter().flatten().filter_map(|id| state.topic(*id))) {
+                let none = || Wanted { partition_count: topic.partition_count(), subscribers: Vec::new() };
+                let subscribers = &mut topics.entry(topic.id).or_insert_with(none).subscribers;
+                subscribers.extend((subscribers.last() != Some(&place)).then_some(place));
+            }
+        }
+        topics
+    }
+}
+
+fn matching(regex: &str, state: &State) -> Vec<TopicId> {
+    let Ok(regex) = compile(regex) else { return Vec::new() };
+    state.topics().filter(|topic| regex.is_match(&topic.name)).map(|topic| topic.id).collect()
+}
+
+/// RE2's syntax, and it must match a whole name.
+pub(crate) fn compile(pattern: &str) -> Result<Regex, GroupError> {
+    let build = |pattern: &str| {
+        let built = RegexBuilder::new(pattern).size_limit(MAX_REGEX_BYTES).build();
+        built.map_err(|error| GroupError::InvalidRegex(error.to_string()))
+    };
+    let pattern = unquote(pattern);
+    // By itself first, or `a)|(b` would pass.
+    build(&pattern).and_then(|_| build(&format!("^(?:{pattern})$")))
+}
+
+/// Java's `Pattern.quote` puts its text between `\Q` and `\E`, which RE2 knows and the library does not.
+fn unquote(pattern: &str) -> String {
+    let (mut plain, mut rest) = (String::new(), pattern);
+    while let Some((before, after)) = rest.split_once('\\') {
+        plain.push_str(before);
+        if let Some(quoted) = after.strip_prefix('Q') {
+            let (literal, after) = quoted.split_once("\\E").unwrap_or((quoted, ""));
+            plain.push_str(&regex_lite::escape(literal));
+            rest = after;
+        } else {
+            let (escaped, after) = after.split_at(after.ceil_char_boundary(after.len().min(1)));
+            plain.extend(["\\", escaped]);
+            rest = after;
+        }
+    }
+    plain + rest
+}

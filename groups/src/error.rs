@@ -1,0 +1,100 @@
+use siltlog_manifest::state::Refusal;
+use siltlog_manifest::state::groups::{MAX_GROUPS, MAX_GROUPS_BYTES};
+use siltlog_manifest::{ManifestError, SubmitError};
+
+use crate::machine::{MAX_MEMBERS, MAX_ROSTER_BYTES};
+
+/// With every error but the last two, nothing was changed.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum GroupError {
+    #[error("a group's id must not be empty")]
+    InvalidGroupId,
+    #[error("{0}")]
+    InvalidRequest(&'static str),
+    #[error("the session timeout must be from 6 seconds to 30 minutes")]
+    InvalidSessionTimeout,
+    #[error("the member has no protocol in common with the group")]
+    InconsistentProtocol,
+    #[error("there is no assignor {0:?}; there are uniform and range")]
+    UnknownAssignor(String),
+    #[error("the subscription is not a regular expression: {0}")]
+    InvalidRegex(String),
+    #[error("join again, with the member id {0}")]
+    MemberIdRequired(String),
+    #[error("{0}")]
+    NoSuchGroup(&'static str),
+    #[error("the group has no such member")]
+    UnknownMember,
+    #[error("another member has taken over this instance id")]
+    FencedInstance,
+    #[error("a member that has not left has this instance id")]
+    UnreleasedInstance,
+    #[error("the group is in another generation")]
+    IllegalGeneration,
+    #[error("the member has another epoch; it must give up its partitions and join again")]
+    FencedEpoch,
+    #[error("the member has a later epoch")]
+    StaleEpoch,
+    #[error("the group is rebalancing")]
+    Rebalancing,
+    #[error("a group has at most {MAX_MEMBERS} members, with {} MiB of subscriptions and assignments", MAX_ROSTER_BYTES >> 20)]
+    GroupFull,
+    #[error("a store has at most {MAX_GROUPS} groups, with {} MiB of members and offsets", MAX_GROUPS_BYTES >> 20)]
+    StoreFull,
+    #[error("the coordinator cannot reach the store: {0}")]
+    Unavailable(String),
+    /// A change of membership may have been made all the same, which the next coordinator will know.
+    #[error("another node is the group's coordinator")]
+    NotCoordinator,
+    #[error("the offsets may or may not be committed: {0}")]
+    OutcomeUnknown(String),
+}
+
+impl GroupError {
+    /// Whether it says something about the group that may no longer be so, if this node has fallen behind.
+    pub(crate) fn is_verdict(&self) -> bool {
+        use GroupError::*;
+        matches!(
+            self,
+            InconsistentProtocol
+                | NoSuchGroup(_)
+                | UnknownMember
+                | FencedInstance
+                | UnreleasedInstance
+                | IllegalGeneration
+                | FencedEpoch
+                | GroupFull
+        )
+    }
+}
+
+impl From<Refusal> for GroupError {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::NoSuchGroup => Self::NoSuchGroup("there is no such group"),
+            Refusal::NotCoordinator | Refusal::Changed => Self::NotCoordinator,
+            Refusal::UnknownMember => Self::UnknownMember,
+            Refusal::FencedInstance => Self::FencedInstance,
+            Refusal::IllegalGeneration => Self::IllegalGeneration,
+            Refusal::StaleMemberEpoch => Self::StaleEpoch,
+            Refusal::Rebalancing => Self::Rebalancing,
+            Refusal::GroupsFull => Self::StoreFull,
+            _ => Self::OutcomeUnknown("the commits that would tell are gone".into()),
+        }
+    }
+}
+
+impl From<ManifestError> for GroupError {
+    fn from(error: ManifestError) -> Self {
+        Self::Unavailable(error.to_string())
+    }
+}
+
+impl From<SubmitError> for GroupError {
+    fn from(error: SubmitError) -> Self {
+        match error {
+            SubmitError::NotStored(cause) => Self::Unavailable(cause),
+            SubmitError::OutcomeUnknown(cause) => Self::OutcomeUnknown(cause),
+        }
+    }
+}

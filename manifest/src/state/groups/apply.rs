@@ -1,0 +1,163 @@
+//! Moves the groups on by a fact, and takes them to and from a checkpoint.
+
+use std::sync::Arc;
+
+use prost::Message;
+use serde::Serialize;
+
+use super::fact::{GroupParts, HoldChanged, OffsetsCommitted, OffsetsLost, RosterChanged};
+use super::{Charter, Group, GroupMember, Groups, Loss, Part, Position, Roster};
+use crate::state::Contradiction;
+use crate::state::apply::Stamp;
+use crate::{NodeId, Slot, TopicId};
+
+#[derive(Clone, PartialEq, Serialize, Message)]
+pub(in crate::state) struct StoredGroup {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(message, required, tag = "2")]
+    charter: Charter,
+    #[prost(message, repeated, tag = "3")]
+    members: Vec<GroupMember>,
+    #[prost(int64, tag = "4")]
+    changed_ms: i64,
+    #[prost(int64, optional, tag = "5")]
+    hold_ms: Option<i64>,
+    #[prost(message, repeated, tag = "6")]
+    positions: Vec<Position>,
+    #[prost(message, optional, tag = "7")]
+    moved_by: Option<NodeId>,
+    #[prost(message, optional, tag = "8")]
+    moved_in: Option<Slot>,
+}
+
+/// What a group takes in memory, beside its name, members and offsets.
+const GROUP_BYTES: u64 = 1024;
+const UNKNOWN_POSITION: Contradiction = Contradiction("it names an offset that a group does not have");
+
+impl Groups {
+    pub fn change_roster(&mut self, changed: &RosterChanged, stamp: Stamp) {
+        let group = self.open(&changed.group, stamp.time_ms);
+        let before = group.roster.size_bytes();
+        (group.roster.charter, group.changed_ms) = (changed.change.charter.clone(), stamp.time_ms);
+        changed.change.gone.iter().for_each(|id| group.roster.remove(id));
+        changed.change.members.iter().for_each(|member| group.roster.put(Arc::new(member.clone())));
+        let after = group.roster.size_bytes();
+        self.size_bytes = self.size_bytes + after - before;
+    }
+
+    pub fn commit(&mut self, committed: &OffsetsCommitted, stamp: Stamp) {
+        let group = self.open(&committed.group, stamp.time_ms);
+        if committed.coordinator.is_some() {
+            (group.moved_by, group.moved_in) = (committed.coordinator, Some(stamp.slot));
+        }
+        for offset in &committed.offsets {
+            let old = self.by_name[&*committed.group].position(offset.part);
+            let mut position = old.cloned().unwrap_or_default();
+            if committed.coordinator.is_none() {
+                position.start_afresh();
+            }
+            position.advance(offset.clone(), committed.keep_ms, stamp.time_ms);
+            self.put(&committed.group, position);
+        }
+    }
+
+    pub fn delete_offsets(&mut self, deleted: &GroupParts, stamp: Stamp) {
+        self.open(&deleted.group, stamp.time_ms);
+        deleted.parts.iter().for_each(|part| self.remove(&deleted.group, *part));
+    }
+
+    pub fn lose(&mut self, lost: &OffsetsLost, stamp: Stamp) -> Result<(), Contradiction> {
+        let OffsetsLost { ref group, part, from_offset, until_offset, records } = *lost;
+        self.position_mut(group, part)?.lose(Loss { from_offset, until_offset, records, time_ms: stamp.time_ms });
+        Ok(())
+    }
+
+    pub fn clear_losses(&mut self, cleared: &GroupParts) -> Result<(), Contradiction> {
+        cleared.parts.iter().try_for_each(|part| self.position_mut(&cleared.group, *part).map(Position::start_afresh))
+    }
+
+    pub fn change_hold(&mut self, changed: &HoldChanged, stamp: Stamp) {
+        self.open(&changed.group, stamp.time_ms).hold_ms = changed.hold_ms;
+    }
+
+    pub fn delete(&mut self, name: &str) -> Result<(), Contradiction> {
+        let group = self.by_name.get(name).cloned().ok_or(Contradiction("it deletes a group that does not exist"))?;
+        group.positions.keys().for_each(|part| self.remove(name, *part));
+        self.size_bytes -= GROUP_BYTES + name.len() as u64 + group.roster.size_bytes();
+        self.by_name.remove(name);
+        Ok(())
+    }
+
+    pub fn purge(&mut self, topic: TopicId) {
+        let entries = self.by_topic.clone();
+        for (_, name) in entries.range((topic, Arc::from(""))..).take_while(|entry| entry.0 == topic) {
+            let group = self.by_name[name].clone();
+            group.positions_in(topic).for_each(|position| self.remove(name, position.committed.part));
+        }
+    }
+
+    pub fn store(&self) -> Vec<StoredGroup> {
+        let store = |group: &Arc<Group>| StoredGroup {
+            name: group.name.to_string(),
+            charter: group.roster.charter.clone(),
+            members: group.roster.members().map(|member| GroupMember::clone(member)).collect(),
+            changed_ms: group.changed_ms,
+            hold_ms: group.hold_ms,
+            positions: group.positions().cloned().collect(),
+            moved_by: group.moved_by,
+            moved_in: group.moved_in,
+        };
+        self.by_name.values().map(store).collect()
+    }
+
+    pub fn restore(&mut self, stored: StoredGroup) {
+        let group = self.open(&stored.name, stored.changed_ms);
+        (group.hold_ms, group.moved_by, group.moved_in) = (stored.hold_ms, stored.moved_by, stored.moved_in);
+        group.roster.charter = stored.charter;
+        stored.members.into_iter().for_each(|member| group.roster.put(Arc::new(member)));
+        let roster_bytes = group.roster.size_bytes();
+        self.size_bytes += roster_bytes;
+        stored.positions.into_iter().for_each(|position| self.put(&stored.name, position));
+    }
+
+    /// Makes the group if it does not exist.
+    fn open(&mut self, name: &str, time_ms: i64) -> &mut Group {
+        if !self.by_name.contains_key(name) {
+            let group = Group {
+                name: name.into(),
+                roster: Roster::default(),
+                changed_ms: time_ms,
+                hold_ms: None,
+                positions: Default::default(),
+                moved_by: None,
+                moved_in: None,
+            };
+            self.size_bytes += GROUP_BYTES + name.len() as u64;
+            self.by_name.insert(group.name.clone(), Arc::new(group));
+        }
+        Arc::make_mut(&mut self.by_name[name])
+    }
+
+    fn position_mut(&mut self, name: &str, part: Part) -> Result<&mut Position, Contradiction> {
+        let group = Arc::make_mut(self.by_name.get_mut(name).ok_or(UNKNOWN_POSITION)?);
+        group.positions.get_mut(&part).map(Arc::make_mut).ok_or(UNKNOWN_POSITION)
+    }
+
+    fn put(&mut self, name: &str, position: Position) {
+        let (group, part) = (Arc::make_mut(&mut self.by_name[name]), position.committed.part);
+        self.size_bytes += position.committed.size_bytes();
+        match group.positions.insert(part, Arc::new(position)) {
+            Some(old) => self.size_bytes -= old.committed.size_bytes(),
+            None => drop(self.by_topic.insert((part.topic, group.name.clone()))),
+        }
+    }
+
+    fn remove(&mut self, name: &str, part: Part) {
+        let group = Arc::make_mut(&mut self.by_name[name]);
+        self.size_bytes -= group.positions.remove(&part).map_or(0, |old| old.committed.size_bytes());
+        if group.positions_in(part.topic).next().is_none() {
+            self.by_topic.remove(&(part.topic, group.name.clone()));
+        }
+    }
+}

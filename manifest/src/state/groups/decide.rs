@@ -1,0 +1,204 @@
+//! Judges what is asked about a group. This is where a zombie is fenced, be it a member or a coordinator.
+
+use std::collections::BTreeMap;
+
+use siltlog_store::Guard;
+
+use super::fact::{GroupParts, HoldChanged, OffsetsCommitted, RosterChange, RosterChanged};
+use super::request::{Action, Amendment, Forgiveness, GroupRequest, OffsetCommit, Reset};
+use super::{Charter, Group, Identity, MAX_GROUPS, MAX_GROUPS_BYTES, Offset, Part, Phase, Position, Roster};
+use crate::NodeId;
+use crate::state::fact::Fact;
+use crate::state::{Partition, Refusal, State};
+
+/// How long a group with no members, offsets or hold is still listed.
+const LINGER_MS: i64 = 10 * 60 * 1000;
+
+impl State {
+    pub(in crate::state) fn group_effects(&self, request: &GroupRequest) -> Result<Vec<Fact>, Refusal> {
+        let (name, group) = (&request.group, self.group(&request.group));
+        let existing = group.ok_or(Refusal::NoSuchGroup);
+        let hold = |hold_ms| {
+            let is_news = existing?.hold_ms != hold_ms;
+            Ok(Vec::from_iter(is_news.then(|| Fact::HoldChanged(HoldChanged { group: name.clone(), hold_ms }))))
+        };
+        match request.action.as_ref().ok_or(Refusal::OutcomeUnknown)? {
+            Action::Amend(amendment) => self.amend(name, amendment),
+            Action::Commit(commit) => self.commit_offsets(name, commit),
+            Action::Reset(reset) => self.reset(name, reset),
+            &Action::Forgive(Forgiveness { topic, partition }) => {
+                let lossy = existing?.positions_in(topic).filter(|position| position.lost_records > 0).map(part);
+                let parts = lossy.filter(|part| partition.is_none_or(|partition| partition == part.partition));
+                Ok(about(name, parts, Fact::LossesCleared))
+            }
+            Action::DeleteOffsets(doomed) => {
+                let group = existing?;
+                let mut topics = doomed.parts.chunk_by(|a, b| a.topic == b.topic).map(|parts| parts[0].topic);
+                if topics.any(|id| self.topic(id).is_some_and(|topic| group.roster.may_read(topic))) {
+                    return Err(Refusal::GroupActive);
+                }
+                let parts = doomed.parts.iter().copied().filter(|part| group.position(*part).is_some());
+                Ok(about(name, parts, Fact::OffsetsDeleted))
+            }
+            Action::Hold(hold_ms) => hold(Some(*hold_ms)),
+            Action::Release(()) => hold(None),
+            Action::Delete(evicts) if !existing?.roster.is_empty() && !evicts => Err(Refusal::GroupActive),
+            Action::Delete(_) => Ok(vec![Fact::GroupDeleted(name.clone())]),
+            Action::Expire(now_ms) => Ok(group.map(|group| group.expire(*now_ms)).unwrap_or_default()),
+        }
+    }
+
+    fn check_coordinator(&self, name: &str, node: NodeId) -> Result<(), Refusal> {
+        self.coordinator(name).filter(|coordinator| coordinator.id == node).map(drop).ok_or(Refusal::NotCoordinator)
+    }
+
+    /// `growth` is what is added and what that replaces, in bytes.
+    fn check_room(&self, name: &str, growth: impl Iterator<Item = (u64, u64)>) -> Result<(), Refusal> {
+        let (added, freed) = growth.fold((0, 0), |sums, one| (sums.0 + one.0, sums.1 + one.1));
+        let is_full = added > freed && self.groups.size_bytes + added - freed > MAX_GROUPS_BYTES;
+        let is_one_too_many = self.group(name).is_none() && self.groups.by_name.len() >= MAX_GROUPS;
+        if is_full || is_one_too_many { Err(Refusal::GroupsFull) } else { Ok(()) }
+    }
+
+    fn amend(&self, name: &str, amendment: &Amendment) -> Result<Vec<Fact>, Refusal> {
+        let Amendment { coordinator, replaces, change } = amendment;
+        let roster = self.group(name).map(|group| group.roster.clone()).unwrap_or_default();
+        self.check_coordinator(name, *coordinator)?;
+        if roster.charter.stamp != *replaces {
+            return Err(Refusal::Changed);
+        }
+        let size_of = |id: &str| roster.member(id).map_or(0, |member| member.size_bytes());
+        let changed = change.members.iter().map(|member| (member.size_bytes(), size_of(&member.id)));
+        self.check_room(name, changed.chain(change.gone.iter().map(|id| (0, size_of(id)))))?;
+        Ok(vec![Fact::RosterChanged(RosterChanged { group: name.to_owned(), change: change.clone() })])
+    }
+
+    fn commit_offsets(&self, name: &str, commit: &OffsetCommit) -> Result<Vec<Fact>, Refusal> {
+        let OffsetCommit { coordinator, seen, ref by, keep_ms, now_ms, ref offsets } = *commit;
+        let group = self.group(name);
+        if Guard::FencesCoordinators.is_on() {
+            self.check_coordinator(name, coordinator)?;
+            // The role may have gone away and come back while this was on its way, and later offsets be in already.
+            if group.is_some_and(|group| group.moved_by != Some(coordinator) && group.moved_in >= Some(seen)) {
+                return Err(Refusal::NotCoordinator);
+            }
+        }
+        match group {
+            Some(group) if Guard::FencesMembers.is_on() => group.roster.check_committer(by, offsets)?,
+            None if by.generation >= 0 => return Err(Refusal::NoSuchGroup),
+            _ => {}
+        }
+        let is_known = |offset: &Offset| {
+            // One that expires is written again in good time, or it would go while its consumer is alive.
+            let is_recent = |old: &Position| keep_ms.is_none_or(|keep_ms| now_ms - old.committed_ms < keep_ms / 2);
+            let old = group.and_then(|group| group.position(offset.part));
+            old.is_some_and(|old| old.committed == *offset && old.keep_ms == keep_ms && is_recent(old))
+        };
+        let offsets: Vec<_> = self.latest(offsets).filter(|(offset, _)| !is_known(offset)).collect();
+        let losses = offsets.iter().filter_map(|(offset, partition)| {
+            // What lies between an earlier commit and the start is on record already.
+            let is_first = group.and_then(|group| group.position(offset.part)).is_none();
+            let gone = offset.offset.max(partition.gaps_until())..partition.start_offset();
+            let records = gone.end.saturating_sub(gone.start) as u64;
+            (is_first && offset.offset >= 0 && !gone.is_empty()).then(|| Fact::lost(name, offset.part, gone, records))
+        });
+        let losses: Vec<_> = losses.collect();
+        let offsets = offsets.into_iter().map(|(offset, _)| offset.clone()).collect();
+        let committed = OffsetsCommitted { group: name.to_owned(), coordinator: Some(coordinator), keep_ms, offsets };
+        Ok(self.store_offsets(committed)?.into_iter().chain(losses).collect())
+    }
+
+    fn reset(&self, name: &str, reset: &Reset) -> Result<Vec<Fact>, Refusal> {
+        let eviction = match self.group(name).map(|group| &group.roster).filter(|roster| !roster.is_empty()) {
+            Some(_) if !reset.evicts => return Err(Refusal::GroupActive),
+            roster => roster.map(|roster| RosterChanged { group: name.to_owned(), change: roster.eviction() }),
+        };
+        let within = |(offset, partition): (&Offset, &Partition)| {
+            Offset::bare(offset.part, offset.offset.max(partition.start_offset()))
+        };
+        let offsets = self.latest(&reset.offsets).map(within).collect();
+        let committed = OffsetsCommitted { group: name.to_owned(), coordinator: None, keep_ms: None, offsets };
+        let committed = self.store_offsets(committed)?.ok_or(Refusal::NoSuchTopic)?;
+        Ok(eviction.map(Fact::RosterChanged).into_iter().chain([committed]).collect())
+    }
+
+    /// The last one for each partition that exists.
+    fn latest<'a>(&'a self, offsets: &'a [Offset]) -> impl Iterator<Item = (&'a Offset, &'a Partition)> {
+        let latest = BTreeMap::from_iter(offsets.iter().map(|offset| (offset.part, offset)));
+        latest
+            .into_values()
+            .filter_map(|one| Some((one, self.any_topic(one.part.topic)?.partition(one.part.partition)?)))
+    }
+
+    fn store_offsets(&self, committed: OffsetsCommitted) -> Result<Option<Fact>, Refusal> {
+        if committed.offsets.is_empty() {
+            return Ok(None);
+        }
+        let group = self.group(&committed.group);
+        let size_of = |part| group.and_then(|group| group.position(part)).map_or(0, |old| old.committed.size_bytes());
+        self.check_room(&committed.group, committed.offsets.iter().map(|new| (new.size_bytes(), size_of(new.part))))?;
+        Ok(Some(Fact::OffsetsCommitted(committed)))
+    }
+}
+
+impl Roster {
+    fn check_committer(&self, by: &Identity, offsets: &[Offset]) -> Result<(), Refusal> {
+        if by.generation < 0 && self.is_empty() {
+            return Ok(());
+        }
+        let member = self.identify(&by.member_id, by.instance_id.as_deref())?;
+        if self.charter.is_server_assigned {
+            // A member need not have heard of its newest epoch, if it has had these partitions since the one it names.
+            let has_had = |offset: &Offset| {
+                member.holding(offset.part).is_some_and(|holding| holding.since_epoch <= by.generation)
+            };
+            match by.generation == member.epoch || (by.generation < member.epoch && offsets.iter().all(has_had)) {
+                true => Ok(()),
+                false if member.is_classic() => Err(Refusal::IllegalGeneration),
+                false => Err(Refusal::StaleMemberEpoch),
+            }
+        } else if by.generation != self.charter.generation {
+            Err(Refusal::IllegalGeneration)
+        } else if self.charter.phase() == Phase::CompletingRebalance {
+            Err(Refusal::Rebalancing)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn eviction(&self) -> RosterChange {
+        let charter = Charter {
+            stamp: self.charter.stamp.wrapping_add(1),
+            is_server_assigned: self.charter.is_server_assigned,
+            generation: self.charter.generation.saturating_add(1),
+            protocol_type: self.charter.protocol_type.clone(),
+            ..Charter::default()
+        };
+        RosterChange { charter, members: Vec::new(), gone: self.members().map(|member| member.id.clone()).collect() }
+    }
+}
+
+impl Group {
+    fn expire(&self, now_ms: i64) -> Vec<Fact> {
+        if !self.roster.is_empty() || self.hold_ms.is_some() {
+            return Vec::new();
+        }
+        if self.positions.is_empty() && now_ms - self.changed_ms >= LINGER_MS {
+            return vec![Fact::GroupDeleted(self.name.to_string())];
+        }
+        let has_run_out = |position: &&Position| {
+            position.keep_ms.is_some_and(|keep_ms| now_ms - position.committed_ms.max(self.changed_ms) >= keep_ms)
+        };
+        about(&self.name, self.positions().filter(has_run_out).map(part), Fact::OffsetsDeleted)
+    }
+}
+
+fn part(position: &Position) -> Part {
+    position.committed.part
+}
+
+/// One fact, unless there are no `parts`.
+fn about(group: &str, parts: impl Iterator<Item = Part>, fact: fn(GroupParts) -> Fact) -> Vec<Fact> {
+    let parts: Vec<_> = parts.collect();
+    Vec::from_iter((!parts.is_empty()).then(|| fact(GroupParts { group: group.to_owned(), parts })))
+}

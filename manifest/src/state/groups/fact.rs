@@ -1,0 +1,71 @@
+//! The facts about groups. Tags are part of the format. A fact about a group that does not exist makes it.
+
+use prost::Message;
+use serde::Serialize;
+
+use super::{Charter, GroupMember, Offset, Part};
+use crate::NodeId;
+
+#[derive(Clone, PartialEq, Serialize, Message)]
+pub struct RosterChanged {
+    #[prost(string, tag = "1")]
+    pub group: String,
+    #[prost(message, required, tag = "2")]
+    #[serde(flatten)]
+    pub change: RosterChange,
+}
+
+#[derive(Clone, PartialEq, Serialize, Message)]
+pub struct RosterChange {
+    #[prost(message, required, tag = "1")]
+    pub charter: Charter,
+    /// Those that are new or have changed.
+    #[prost(message, repeated, tag = "2")]
+    pub members: Vec<GroupMember>,
+    #[prost(string, repeated, tag = "3")]
+    pub gone: Vec<String>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Message)]
+pub struct OffsetsCommitted {
+    #[prost(string, tag = "1")]
+    pub group: String,
+    /// Absent for an operator's reset, which also clears these partitions' losses.
+    #[prost(message, optional, tag = "2")]
+    pub coordinator: Option<NodeId>,
+    #[prost(int64, optional, tag = "3")]
+    pub keep_ms: Option<i64>,
+    #[prost(message, repeated, tag = "4")]
+    pub offsets: Vec<Offset>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Message)]
+pub struct GroupParts {
+    #[prost(string, tag = "1")]
+    pub group: String,
+    #[prost(message, repeated, tag = "2")]
+    pub parts: Vec<Part>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Message)]
+pub struct OffsetsLost {
+    #[prost(string, tag = "1")]
+    pub group: String,
+    #[prost(message, required, tag = "2")]
+    #[serde(flatten)]
+    pub part: Part,
+    #[prost(int64, tag = "3")]
+    pub from_offset: i64,
+    #[prost(int64, tag = "4")]
+    pub until_offset: i64,
+    #[prost(uint64, tag = "5")]
+    pub records: u64,
+}
+
+#[derive(Clone, PartialEq, Serialize, Message)]
+pub struct HoldChanged {
+    #[prost(string, tag = "1")]
+    pub group: String,
+    #[prost(int64, optional, tag = "2")]
+    pub hold_ms: Option<i64>,
+}

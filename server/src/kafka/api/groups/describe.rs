@@ -1,0 +1,157 @@
+//! Listing and describing groups.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use bytes::Bytes;
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::consumer_group_describe_response::{self as modern, Assignment, TopicPartitions};
+use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
+use kafka_protocol::messages::list_groups_response::ListedGroup;
+use kafka_protocol::messages::{
+    ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, DescribeGroupsRequest, DescribeGroupsResponse,
+    GroupId, ListGroupsRequest, ListGroupsResponse,
+};
+use kafka_protocol::protocol::StrBytes;
+use siltlog_manifest::Arrival;
+use siltlog_manifest::state::State;
+use siltlog_manifest::state::groups::{Part, Phase, Roster};
+
+use super::super::cluster::operations;
+use super::super::{Client, text, topic_name, uuid};
+use crate::kafka::codes::{self, Failure};
+
+/// Read, delete and describe.
+const GROUP_OPERATIONS: i32 = 0b1_0100_1000;
+
+fn phase(roster: &Roster) -> StrBytes {
+    text(&format!("{:?}", roster.phase()))
+}
+
+fn kind(is_server_assigned: bool) -> &'static str {
+    if is_server_assigned { "consumer" } else { "classic" }
+}
+
+/// Clients ask every broker and join the lists, so each lists its own share.
+pub(in crate::kafka::api) async fn list_groups(
+    client: &Client,
+    request: ListGroupsRequest,
+    version: i16,
+    arrival: Arrival,
+) -> Result<ListGroupsResponse> {
+    let Ok(state) = client.node().manifest.sync_since(arrival).await else {
+        return Ok(ListGroupsResponse::default().with_error_code(Code::CoordinatorLoadInProgress.code()));
+    };
+    let words = |filter: &[StrBytes]| BTreeSet::from_iter(filter.iter().map(|word| word.trim().to_ascii_lowercase()));
+    let passes =
+        |filter: &BTreeSet<String>, word: &str| filter.is_empty() || filter.contains(&word.to_ascii_lowercase());
+    let (brokers, phases, kinds) = (client.brokers(), words(&request.states_filter), words(&request.types_filter));
+    let groups = state.groups().filter(|group| brokers.lists_group(&state, &group.name)).filter_map(|group| {
+        let (phase, kind) = (phase(&group.roster), kind(group.roster.charter.is_server_assigned));
+        (passes(&phases, &phase) && passes(&kinds, kind)).then(|| {
+            ListedGroup::default()
+                .with_group_id(text(&group.name).into())
+                .with_protocol_type(text(&group.roster.charter.protocol_type))
+                .with_group_state(if version >= 4 { phase } else { StrBytes::default() })
+                .with_group_type(if version >= 5 { kind.into() } else { StrBytes::default() })
+        })
+    });
+    Ok(ListGroupsResponse::default().with_groups(groups.collect()))
+}
+
+/// A client that does not find a group with one API tries the other.
+fn find<'a>(head: Option<&'a State>, name: &str, is_server_assigned: bool) -> Result<&'a Roster, Failure> {
+    let state = head.ok_or_else(|| Failure::new(Code::CoordinatorLoadInProgress, "the store cannot be read"))?;
+    let missing = |why: String| Failure::new(Code::GroupIdNotFound, format!("Group {name} {why}."));
+    let roster = &state.group(name).ok_or_else(|| missing("not found".into()))?.roster;
+    let is_of_kind = roster.charter.is_server_assigned == is_server_assigned;
+    is_of_kind.then_some(roster).ok_or_else(|| missing(format!("is not a {} group", kind(is_server_assigned))))
+}
+
+fn distinct(groups: Vec<GroupId>) -> impl Iterator<Item = GroupId> {
+    let mut seen = BTreeSet::new();
+    groups.into_iter().filter(move |group| seen.insert(group.clone()))
+}
+
+pub(in crate::kafka::api) async fn describe_groups(
+    client: &Client,
+    request: DescribeGroupsRequest,
+    version: i16,
+    arrival: Arrival,
+) -> Result<DescribeGroupsResponse> {
+    let head = client.node().manifest.sync_since(arrival).await.ok();
+    let describe = |name: GroupId| {
+        let found = find(head.as_deref(), &name, false);
+        let (code, message) = codes::fields(&found);
+        let group = DescribedGroup::default().with_group_id(name).with_error_message(message.filter(|_| version >= 6));
+        let Ok(roster) = found else {
+            let is_no_error = version < 6 && code == Code::GroupIdNotFound.code();
+            return group.with_error_code(if is_no_error { 0 } else { code }).with_group_state("Dead".into());
+        };
+        let protocol = Some(&*roster.charter.protocol).filter(|_| roster.phase() == Phase::Stable);
+        let members = roster.members().map(|member| {
+            let metadata = protocol.and_then(|protocol| member.metadata(protocol));
+            DescribedGroupMember::default()
+                .with_member_id(text(&member.id))
+                .with_group_instance_id(member.instance_id.as_deref().filter(|_| version >= 4).map(text))
+                .with_client_id(text(&member.client_id))
+                .with_client_host(text(&format!("/{}", member.client_host)))
+                .with_member_metadata(Bytes::copy_from_slice(metadata.unwrap_or_default()))
+                .with_member_assignment(protocol.map(|_| member.assignment.clone().into()).unwrap_or_default())
+        });
+        group
+            .with_group_state(phase(roster))
+            .with_protocol_type(text(&roster.charter.protocol_type))
+            .with_protocol_data(text(protocol.unwrap_or_default()))
+            .with_members(members.collect())
+            .with_authorized_operations(operations(request.include_authorized_operations, GROUP_OPERATIONS))
+    };
+    Ok(DescribeGroupsResponse::default().with_groups(distinct(request.groups).map(describe).collect()))
+}
+
+pub(in crate::kafka::api) async fn consumer_group_describe(
+    client: &Client,
+    request: ConsumerGroupDescribeRequest,
+    version: i16,
+    arrival: Arrival,
+) -> Result<ConsumerGroupDescribeResponse> {
+    let head = client.node().manifest.sync_since(arrival).await.ok();
+    let assignment = |parts: &[Part]| {
+        let topics = parts.chunk_by(|a, b| a.topic == b.topic).filter_map(|parts| {
+            let topic = head.as_ref()?.topic(parts[0].topic)?;
+            let named =
+                TopicPartitions::default().with_topic_id(uuid(topic.id)).with_topic_name(topic_name(&topic.name));
+            Some(named.with_partitions(parts.iter().map(|part| part.partition as i32).collect()))
+        });
+        Assignment::default().with_topic_partitions(topics.collect())
+    };
+    let describe = |name: GroupId| {
+        let found = find(head.as_deref(), &name, true);
+        let (code, message) = codes::fields(&found);
+        let group =
+            modern::DescribedGroup::default().with_group_id(name).with_error_code(code).with_error_message(message);
+        let Ok(roster) = found else { return group };
+        let members = roster.members().map(|member| {
+            modern::Member::default()
+                .with_member_id(text(&member.id))
+                .with_instance_id(member.instance_id.as_deref().map(text))
+                .with_rack_id(member.rack_id.as_deref().map(text))
+                .with_member_epoch(member.epoch)
+                .with_client_id(text(&member.client_id))
+                .with_client_host(text(&format!("/{}", member.client_host)))
+                .with_subscribed_topic_names(member.topics.iter().map(|name| topic_name(name)).collect())
+                .with_subscribed_topic_regex(member.regex.as_deref().map(text))
+                .with_assignment(assignment(&Vec::from_iter(member.parts())))
+                .with_target_assignment(assignment(&member.target))
+                .with_member_type(if version >= 1 { i8::from(!member.is_classic()) } else { -1 })
+        });
+        group
+            .with_group_state(phase(roster))
+            .with_group_epoch(roster.charter.generation)
+            .with_assignment_epoch(roster.charter.generation)
+            .with_assignor_name(text(&roster.charter.protocol))
+            .with_members(members.collect())
+            .with_authorized_operations(operations(request.include_authorized_operations, GROUP_OPERATIONS))
+    };
+    Ok(ConsumerGroupDescribeResponse::default().with_groups(distinct(request.group_ids).map(describe).collect()))
+}

@@ -1,0 +1,150 @@
+//! Joining, staying in and leaving a group, in both protocols.
+
+use bytes::Bytes;
+use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
+use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
+use kafka_protocol::messages::leave_group_response::MemberResponse;
+use kafka_protocol::messages::{
+    ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, HeartbeatRequest, HeartbeatResponse,
+    JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, LeaveGroupResponse, SyncGroupRequest, SyncGroupResponse,
+};
+use kafka_protocol::protocol::StrBytes;
+use siltlog_groups::{Answer, Beat, Call, GroupError, Join, Sync};
+use siltlog_manifest::state::groups::{Identity, Part, Protocol};
+
+use super::super::{partition_index, text, uuid};
+use super::errand::Desk;
+use crate::kafka::codes::{self, Failure};
+
+pub(super) fn identity(member_id: &StrBytes, instance_id: &Option<StrBytes>, generation: i32) -> Identity {
+    Identity { member_id: member_id.to_string(), instance_id: owned(instance_id), generation }
+}
+
+fn owned(text: &Option<StrBytes>) -> Option<String> {
+    text.as_ref().map(StrBytes::to_string)
+}
+
+/// Each kind of call has its own kind of answer, so this is the error or nothing.
+fn code(outcome: &Result<Answer, GroupError>) -> i16 {
+    outcome.as_ref().err().map_or(0, |error| codes::of_group(error).code())
+}
+
+pub(super) async fn join_group(desk: &Desk<'_>, request: JoinGroupRequest, version: i16) -> JoinGroupResponse {
+    let protocols =
+        request.protocols.iter().map(|one| Protocol { name: one.name.to_string(), metadata: one.metadata.to_vec() });
+    let join = Join {
+        origin: desk.origin.clone(),
+        member_id: request.member_id.to_string(),
+        instance_id: owned(&request.group_instance_id),
+        session_timeout_ms: request.session_timeout_ms,
+        rebalance_timeout_ms: request.rebalance_timeout_ms,
+        protocol_type: request.protocol_type.to_string(),
+        protocols: protocols.collect(),
+        takes_id_first: version >= 4,
+        can_skip_assignment: version >= 9,
+    };
+    let outcome = desk.call(&request.group_id, Call::Join(join)).await;
+    let response = JoinGroupResponse::default().with_error_code(code(&outcome));
+    let Ok(Answer::Joined(joined)) = outcome else {
+        let member_id = if let Err(GroupError::MemberIdRequired(id)) = outcome { text(&id) } else { request.member_id };
+        return response.with_member_id(member_id).with_protocol_name((version < 7).then(StrBytes::default));
+    };
+    let members = joined.members.iter().map(|member| {
+        JoinGroupResponseMember::default()
+            .with_member_id(text(&member.id))
+            .with_group_instance_id(member.instance_id.as_deref().filter(|_| version >= 5).map(text))
+            .with_metadata(Bytes::copy_from_slice(member.metadata(&joined.protocol).unwrap_or_default()))
+    });
+    response
+        .with_generation_id(joined.generation)
+        .with_protocol_type((version >= 7).then(|| text(&joined.protocol_type)))
+        .with_protocol_name(Some(text(&joined.protocol)))
+        .with_leader(text(&joined.leader))
+        .with_skip_assignment(joined.skips_assignment)
+        .with_member_id(text(&joined.member_id))
+        .with_members(members.collect())
+}
+
+pub(super) async fn sync_group(desk: &Desk<'_>, request: SyncGroupRequest, version: i16) -> SyncGroupResponse {
+    let sync = Sync {
+        by: identity(&request.member_id, &request.group_instance_id, request.generation_id),
+        protocol_type: owned(&request.protocol_type),
+        protocol: owned(&request.protocol_name),
+        assignments: request
+            .assignments
+            .iter()
+            .map(|one| (one.member_id.to_string(), one.assignment.to_vec()))
+            .collect(),
+    };
+    let outcome = desk.call(&request.group_id, Call::Sync(sync)).await;
+    let response = SyncGroupResponse::default().with_error_code(code(&outcome));
+    let Ok(Answer::Synced(synced)) = outcome else { return response };
+    response
+        .with_protocol_type((version >= 5).then(|| text(&synced.protocol_type)))
+        .with_protocol_name((version >= 5).then(|| text(&synced.protocol)))
+        .with_assignment(synced.assignment.into())
+}
+
+pub(super) async fn heartbeat(desk: &Desk<'_>, request: HeartbeatRequest, _: i16) -> HeartbeatResponse {
+    let by = identity(&request.member_id, &request.group_instance_id, request.generation_id);
+    HeartbeatResponse::default().with_error_code(code(&desk.call(&request.group_id, Call::Heartbeat(by)).await))
+}
+
+pub(super) async fn leave_group(desk: &Desk<'_>, request: LeaveGroupRequest, version: i16) -> LeaveGroupResponse {
+    let leavers = match version {
+        ..3 => vec![identity(&request.member_id, &None, -1)],
+        _ => request.members.iter().map(|one| identity(&one.member_id, &one.group_instance_id, -1)).collect(),
+    };
+    let outcome = desk.call(&request.group_id, Call::Leave(leavers)).await;
+    let response = LeaveGroupResponse::default().with_error_code(code(&outcome));
+    let Ok(Answer::Left(outcomes)) = outcome else { return response };
+    let mut codes = outcomes.iter().map(|left| left.as_ref().err().map_or(0, |error| codes::of_group(error).code()));
+    if version < 3 {
+        return response.with_error_code(codes.next().unwrap_or(0));
+    }
+    let members = request.members.into_iter().zip(codes).map(|(one, code)| {
+        MemberResponse::default()
+            .with_member_id(one.member_id)
+            .with_group_instance_id(one.group_instance_id)
+            .with_error_code(code)
+    });
+    response.with_members(members.collect())
+}
+
+pub(super) async fn consumer_group_heartbeat(
+    desk: &Desk<'_>,
+    request: ConsumerGroupHeartbeatRequest,
+    version: i16,
+) -> ConsumerGroupHeartbeatResponse {
+    let held = request.topic_partitions.as_ref().map(|topics| {
+        let parts = topics.iter().flat_map(|one| one.partitions.iter().map(|index| (one.topic_id, *index)));
+        parts.map(|(id, index)| Part { topic: id.as_u128().into(), partition: partition_index(index) }).collect()
+    });
+    let beat = Beat {
+        origin: desk.origin.clone(),
+        by: identity(&request.member_id, &request.instance_id, request.member_epoch),
+        may_lack_id: version == 0,
+        rack_id: owned(&request.rack_id),
+        rebalance_timeout_ms: request.rebalance_timeout_ms.try_into().ok(),
+        topics: request.subscribed_topic_names.map(|names| names.iter().map(|name| name.to_string()).collect()),
+        regex: owned(&request.subscribed_topic_regex),
+        assignor: owned(&request.server_assignor),
+        owned: held,
+    };
+    let outcome = desk.call(&request.group_id, Call::Beat(beat)).await.map_err(Failure::from);
+    let (code, message) = codes::fields(&outcome);
+    let response = ConsumerGroupHeartbeatResponse::default().with_error_code(code).with_error_message(message);
+    let Ok(Answer::Beaten(beaten)) = outcome else { return response.with_member_id(None) };
+    let assignment = beaten.assignment.map(|parts| {
+        let topics = parts.chunk_by(|a, b| a.topic == b.topic).map(|parts| {
+            let partitions = parts.iter().map(|part| part.partition as i32).collect();
+            TopicPartitions::default().with_topic_id(uuid(parts[0].topic)).with_partitions(partitions)
+        });
+        Assignment::default().with_topic_partitions(topics.collect())
+    });
+    response
+        .with_member_id(Some(text(&beaten.member_id)))
+        .with_member_epoch(beaten.epoch)
+        .with_heartbeat_interval_ms(beaten.interval.as_millis() as i32)
+        .with_assignment(assignment)
+}

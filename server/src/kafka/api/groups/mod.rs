@@ -1,0 +1,45 @@
+//! The group APIs. Any node answers those that only read, from the chain. The others are errands for the group's
+//! coordinator, and reach it as they came, over the peer channel if it is another node.
+
+pub(super) mod describe;
+mod errand;
+mod members;
+pub(super) mod offsets;
+
+use anyhow::Result;
+use kafka_protocol::messages::find_coordinator_response::Coordinator;
+use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
+
+pub(crate) use self::errand::answer_relayed;
+pub(super) use self::errand::{is_errand, run};
+use super::Client;
+
+const GROUP_KEY: i8 = 0;
+
+/// Always names a node, since a consumer that is no member needs one to fetch its offsets even when no writer is up.
+pub(super) async fn find_coordinator(
+    client: &Client,
+    request: FindCoordinatorRequest,
+    version: i16,
+) -> Result<FindCoordinatorResponse> {
+    let (brokers, state) = (client.brokers(), client.node().manifest.snapshot());
+    let find = |key: &str| {
+        let (id, node) =
+            if request.key_type == GROUP_KEY { brokers.coordinator(&state, key) } else { brokers.nearest() };
+        Coordinator::default()
+            .with_node_id(id)
+            .with_host(node.host.clone())
+            .with_port(node.port)
+            .with_error_message(None)
+    };
+    let response = FindCoordinatorResponse::default();
+    if version < 4 {
+        let found = find(&request.key);
+        return Ok(response
+            .with_node_id(found.node_id)
+            .with_host(found.host)
+            .with_port(found.port)
+            .with_error_message(None));
+    }
+    Ok(response.with_coordinators(request.coordinator_keys.iter().map(|key| find(key).with_key(key.clone())).collect()))
+}

@@ -1,0 +1,120 @@
+//! Consumer groups of real clients, through the member programs in `tests/clients`.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use crate::record::fields;
+use crate::tools::{BRIEF_JVM, installed, isolated, java, python, tests_directory};
+use crate::{Process, Tool};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Library {
+    Java,
+    /// librdkafka.
+    Confluent,
+    KafkaPython,
+    Aiokafka,
+    Kafkajs,
+    FranzGo,
+    Sarama,
+}
+
+/// One process, with some members of some groups.
+pub struct Members(Process);
+
+/// What members have printed.
+#[derive(Default)]
+pub struct Transcript(String);
+
+impl Library {
+    pub fn tool(self) -> Tool {
+        match self {
+            Self::Java => Tool::Java,
+            Self::Confluent | Self::KafkaPython | Self::Aiokafka => Tool::Python,
+            Self::Kafkajs => Tool::Node,
+            Self::FranzGo | Self::Sarama => Tool::Go,
+        }
+    }
+
+    /// Starts so many members of each group.
+    pub fn join(self, bootstrap: &str, topic: &str, groups: &[(&str, usize)], options: &[&str]) -> Members {
+        let (mut program, first) = match self {
+            Self::Java => (java(BRIEF_JVM, "Members"), None),
+            Self::Confluent => (python("members.py"), Some("confluent".into())),
+            Self::KafkaPython => (python("members.py"), Some("kafka-python".into())),
+            Self::Aiokafka => (python("members.py"), Some("aiokafka".into())),
+            Self::Kafkajs => (isolated("node"), Some(tests_directory().join("clients/node/members.js"))),
+            Self::FranzGo => (isolated(installed("bin/go-members")), Some("franz-go".into())),
+            Self::Sarama => (isolated(installed("bin/go-members")), Some("sarama".into())),
+        };
+        let groups = Vec::from_iter(groups.iter().map(|(group, count)| format!("{group}:{count}"))).join(",");
+        program.env("NODE_PATH", installed("node/node_modules")).args(first).args([bootstrap, topic, &groups]);
+        Members(Process::spawn(program.args(options)))
+    }
+}
+
+impl Members {
+    pub fn transcript(&self) -> Transcript {
+        let mut lines = self.0.stdout();
+        lines.truncate(lines.rfind('\n').map_or(0, |at| at + 1));
+        Transcript(lines)
+    }
+
+    /// Fails if the process has exited.
+    #[track_caller]
+    pub fn assert_alive(&mut self) {
+        assert!(self.0.is_running(), "the members have exited");
+    }
+
+    /// SIGKILL.
+    pub fn kill(mut self) -> Transcript {
+        self.0.kill();
+        self.transcript()
+    }
+
+    /// Has the members close, which for all but static ones is to leave their groups.
+    pub fn close(self) -> Transcript {
+        Transcript(self.0.finish().success())
+    }
+}
+
+impl Transcript {
+    pub fn join(transcripts: impl IntoIterator<Item = Self>) -> Self {
+        Self(transcripts.into_iter().map(|transcript| transcript.0).collect())
+    }
+
+    /// How many lines begin with `verb`.
+    pub fn count(&self, verb: &str) -> usize {
+        self.0.lines().filter(|line| line.starts_with(verb)).count()
+    }
+
+    /// Asserts that `group` has read every offset of `topic`, whose partitions end at `ends`, and that whatever it read
+    /// more than once, it committed at most once.
+    #[track_caller]
+    pub fn assert_read_all_and_repeated_only_uncommitted(&self, group: &str, topic: &str, ends: &[i64]) {
+        let [read, committed] = ["read", "committed"].map(|verb| self.runs(verb, group, topic));
+        for (partition, end) in ends.iter().enumerate() {
+            let mut next = 0;
+            for run in read.get(&partition).into_iter().flatten() {
+                assert!(run.start <= next, "{group} skipped {next}..{} of partition {partition}", run.start);
+                next = next.max(run.end);
+            }
+            assert_eq!(next, *end, "{group} did not read partition {partition} to its end");
+            for pair in committed.get(&partition).into_iter().flat_map(|runs| runs.windows(2)) {
+                assert!(pair[0].end <= pair[1].start, "{group} committed both of {pair:?} in partition {partition}");
+            }
+        }
+        assert!(!committed.is_empty(), "{group} committed nothing");
+    }
+
+    /// For each partition, in order of their starts.
+    fn runs(&self, verb: &str, group: &str, topic: &str) -> BTreeMap<usize, Vec<Range<i64>>> {
+        let (mut runs, prefix) = (BTreeMap::<usize, Vec<Range<i64>>>::new(), format!("{verb}\t{group}\t{topic}\t"));
+        for line in self.0.lines().filter_map(|line| line.strip_prefix(&prefix)) {
+            let [partition, first, end] = fields(line).map(|field| field.parse::<i64>().expect("a number"));
+            runs.entry(partition as usize).or_default().push(first..end);
+        }
+        runs.values_mut().for_each(|runs| runs.sort_by_key(|run| run.start));
+        runs
+    }
+}

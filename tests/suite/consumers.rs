@@ -1,0 +1,246 @@
+//! Groups of real consumers, whose members and coordinators come, go and die.
+
+use std::fs;
+
+use serde_json::Value;
+use siltlog_rig::{
+    Library, Members, Node, Process, Siltlog, Store, Tool, Transcript, flights_json, heavy_turn, skipped_without,
+    wait_until,
+};
+
+use crate::BINARY;
+use crate::groups::coordinator_of;
+
+const TOPIC: &str = "flights";
+const QUICK: [&str; 4] = ["--group-session-timeout", "10s", "--group-initial-delay", "500ms"];
+
+#[test]
+fn java_reads_the_flights_in_both_protocols_while_members_and_the_coordinator_die() {
+    flights_through_deaths(&[(Library::Java, "eager"), (Library::Java, "consumer")], false);
+}
+
+#[test]
+fn librdkafka_in_both_protocols_and_the_python_clients_do_too() {
+    let librdkafka = [(Library::Confluent, "eager"), (Library::Confluent, "consumer")];
+    flights_through_deaths(
+        &[&librdkafka[..], &[(Library::KafkaPython, "eager"), (Library::Aiokafka, "eager")]].concat(),
+        false,
+    );
+}
+
+#[test]
+fn kafkajs_franz_go_and_sarama_do_too() {
+    flights_through_deaths(
+        &[(Library::Kafkajs, "eager"), (Library::FranzGo, "cooperative"), (Library::Sarama, "eager")],
+        false,
+    );
+}
+
+#[test]
+fn consumers_that_know_only_a_reader_do_too() {
+    let kinds = [(Library::Java, "cooperative"), (Library::Confluent, "cooperative"), (Library::FranzGo, "consumer")];
+    flights_through_deaths(&kinds, true);
+}
+
+/// For each kind of consumer, a group of 12 and a group of 4.
+fn flights_through_deaths(kinds: &[(Library, &str)], is_at_reader: bool) {
+    if skipped_without(&Vec::from_iter(kinds.iter().map(|kind| kind.0.tool()).chain([Tool::Flights]))) {
+        return;
+    }
+    let (_turn, store) = (heavy_turn(), Store::directory());
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic(TOPIC, 12);
+    let flags = [&["--roles", if is_at_reader { "writer" } else { "writer,reader" }], &QUICK[..]].concat();
+    let (mut doomed, heir) = (siltlog.serve(&flags), siltlog.serve(&flags));
+    let reader = is_at_reader.then(|| siltlog.serve(&["--roles", "reader"]));
+    let bootstrap =
+        reader.as_ref().map_or(format!("{},{}", doomed.address(), heir.address()), |one| one.address().into());
+    let pair = |(library, protocol): &(Library, &str)| {
+        [12, 4].map(|size| name_at(&doomed, &heir, &format!("{library:?}-{protocol}-{size}")))
+    };
+    let names: Vec<[String; 2]> = kinds.iter().map(pair).collect();
+    let start = |counts: [usize; 2]| -> Vec<Members> {
+        let start = |((library, protocol), [large, small]): (&(Library, &str), &[String; 2])| {
+            library.join(
+                &bootstrap,
+                TOPIC,
+                &[(large, counts[0]), (small, counts[1])],
+                &[&format!("protocol={protocol}")],
+            )
+        };
+        kinds.iter().zip(&names).map(start).collect()
+    };
+    let settle = |members: &mut Vec<Members>| {
+        for (name, size) in names.iter().flat_map(|pair| pair.iter().zip([12, 4])) {
+            wait_for_group(&siltlog, name, members, |group| is_stable(group, size));
+        }
+    };
+    let lines = fs::read_to_string(flights_json()).unwrap();
+    let lines: Vec<&str> = lines.split_inclusive('\n').collect();
+    let mut thirds = lines.chunks(lines.len().div_ceil(3)).map(|third| {
+        let producer = Process::spawn(&mut siltlog.command(&["produce", TOPIC, "--key-field", "tailnum"]));
+        producer.feed(third.concat());
+        producer
+    });
+    let reads = |members: &[Members]| Vec::from_iter(members.iter().map(|one| one.transcript().count("read")));
+    let wait_for_reads = |members: &[Members], before: &[usize]| {
+        wait_until("each process reads more", || reads(members).iter().zip(before).all(|(now, before)| now > before));
+    };
+
+    let (mut members, victims) = (start([9, 3]), start([3, 1]));
+    settle(&mut members);
+    let producer = thirds.next().unwrap();
+    wait_for_reads(&victims, &vec![0; kinds.len()]);
+    let mut transcripts = Vec::from_iter(victims.into_iter().map(Members::kill));
+    members.extend(start([3, 1]));
+    producer.finish().success();
+    let newcomers = &members[kinds.len()..];
+    let producer = thirds.next().unwrap();
+    wait_for_reads(newcomers, &vec![0; kinds.len()]);
+    producer.finish().success();
+    settle(&mut members);
+
+    let (before, producer) = (reads(&members[..kinds.len()]), thirds.next().unwrap());
+    wait_for_reads(&members[..1], &before);
+    doomed.kill();
+    producer.finish().success();
+    settle(&mut members);
+    for (pair, (_, protocol)) in names.iter().zip(kinds) {
+        for name in pair {
+            let group = wait_for_group(&siltlog, name, &mut members, has_read_all);
+            assert_eq!(group["type"], if *protocol == "consumer" { "consumer" } else { "classic" });
+        }
+    }
+    transcripts.extend(members.into_iter().map(Members::close));
+
+    let (transcript, ends) = (Transcript::join(transcripts), ends(&siltlog, TOPIC));
+    assert_eq!(ends.iter().sum::<i64>(), 336_776);
+    for name in names.iter().flatten() {
+        transcript.assert_read_all_and_repeated_only_uncommitted(name, TOPIC, &ends);
+        wait_for_group(&siltlog, name, &mut [], |group| group["state"] == "Empty");
+    }
+}
+
+#[test]
+fn a_static_member_restarts_without_a_rebalance() {
+    if skipped_without(&[Tool::Java, Tool::Python]) {
+        return;
+    }
+    let (_turn, store) = (heavy_turn(), Store::directory());
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic("t", 4);
+    let node = siltlog.serve(&["--group-initial-delay", "0s"]);
+    let kinds =
+        [Library::Java, Library::Confluent].map(|library| ["eager", "consumer"].map(|protocol| (library, protocol)));
+    std::thread::scope(|scope| {
+        for (library, protocol) in kinds.into_iter().flatten() {
+            let (siltlog, node) = (&siltlog, &node);
+            scope.spawn(move || {
+                let (name, protocol) = (format!("{library:?}-{protocol}"), format!("protocol={protocol}"));
+                let start = |instance| library.join(node.address(), "t", &[(&name, 1)], &[&protocol, instance]);
+                let mut members = vec![start("instance=stays"), start("instance=restarts")];
+                let before = wait_for_group(siltlog, &name, &mut members, |group| is_stable(group, 2));
+                members.pop().unwrap().close();
+                members.push(start("instance=restarts"));
+                wait_until("it has its partitions again", || members[1].transcript().count("assigned") > 0);
+                let after = wait_for_group(siltlog, &name, &mut members, |group| is_stable(group, 2));
+                assert_eq!(after["generation"], before["generation"], "{name}");
+                assert_ne!(after["member_details"], before["member_details"]);
+            });
+        }
+    });
+}
+
+#[test]
+fn a_running_group_moves_to_the_new_protocol_and_back_and_its_expression_finds_a_new_topic() {
+    if skipped_without(&[Tool::Java, Tool::Python]) {
+        return;
+    }
+    let (_turn, store) = (heavy_turn(), Store::directory());
+    let siltlog = Siltlog::new(BINARY, &store);
+    let (node, numbers) = (siltlog.serve(&QUICK), String::from_iter((0..2000).map(|n| format!("{n}:{n}\n"))));
+    let produce = |topic: &str| siltlog.run_with_input(&["produce", topic, "-K", ":"], numbers.clone()).success();
+    let settle = |members: &mut [Members], size, kind: &str| {
+        produce("old");
+        wait_for_group(&siltlog, "g", members, |group| {
+            group["type"] == kind && is_stable(group, size) && has_read_all(group)
+        })
+    };
+    siltlog.create_topic("old", 8);
+    let mut members = vec![Library::Java.join(node.address(), "old", &[("g", 2)], &["protocol=cooperative"])];
+    settle(&mut members, 2, "classic");
+
+    let options = ["protocol=consumer", "regex=true", "assignor=range"];
+    members.push(Library::Java.join(node.address(), "old|new.*", &[("g", 1)], &options));
+    members.push(Library::Confluent.join(node.address(), "^(old|new.*)$", &[("g", 1)], &options));
+    assert_eq!(settle(&mut members, 4, "consumer")["assignor"], "range");
+    ["newer", "renewed"].iter().for_each(|topic| siltlog.create_topic(topic, 2));
+    produce("newer");
+    let group =
+        wait_for_group(&siltlog, "g", &mut members, |group| group["partitions"][9].is_object() && has_read_all(group));
+    assert!(group["partitions"][10].is_null(), "an expression must match the whole name: {group}");
+
+    let mut transcripts = Vec::from_iter(members.drain(1..).map(Members::close));
+    assert_eq!(settle(&mut members, 2, "classic")["assignor"], "cooperative-sticky");
+    transcripts.extend(members.into_iter().map(Members::close));
+    let transcript = Transcript::join(transcripts);
+    for topic in ["old", "newer"] {
+        transcript.assert_read_all_and_repeated_only_uncommitted("g", topic, &ends(&siltlog, topic));
+    }
+}
+
+#[test]
+fn librdkafka_lists_each_group_once_whatever_the_nodes_and_lanes() {
+    if skipped_without(&[Tool::Python]) {
+        return;
+    }
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic("t", 1);
+    let (first, second) = (siltlog.serve(&[]), siltlog.serve(&[]));
+    let mut names = [name_at(&first, &second, "a"), name_at(&second, &first, "b")];
+    names.sort();
+    for name in &names {
+        siltlog.run(&["group", "reset", name, "--topic", "t", "--to", "end", "--yes"]).success();
+    }
+    let listed = Process::run(siltlog_rig::python("confluent.py").args(["groups", first.address(), "t"]), []).success();
+    assert_eq!(Vec::from_iter(listed.lines()), names);
+}
+
+/// A name that begins with `stem`, for a group whose coordinator is `node` as both nodes see it.
+fn name_at(node: &Node, other: &Node, stem: &str) -> String {
+    let is_there = |name: &String| [node, other].iter().all(|asked| coordinator_of(asked, name) == node.address());
+    let is_elsewhere = |name: &String| coordinator_of(node, name) == other.address();
+    let mut names = (0..).map(|number| format!("{stem}-{number}"));
+    // Until they know each other, each takes every group for its own.
+    names.by_ref().find(is_elsewhere).and_then(|_| names.find(is_there)).unwrap()
+}
+
+#[track_caller]
+fn wait_for_group(siltlog: &Siltlog, name: &str, members: &mut [Members], is_so: impl Fn(&Value) -> bool) -> Value {
+    let mut last = Value::Null;
+    let look = || {
+        members.iter_mut().for_each(Members::assert_alive);
+        last = serde_json::from_str(&siltlog.run(&["group", "describe", name, "--json"]).stdout).unwrap_or_default();
+        is_so(&last) || {
+            // Each look is a process that reads the whole chain.
+            std::thread::sleep(std::time::Duration::from_millis(300));
+            false
+        }
+    };
+    wait_until(&format!("group {name} is as it should be"), look);
+    last
+}
+
+fn is_stable(group: &Value, size: u64) -> bool {
+    group["state"] == "Stable" && group["members"] == size && group["idle_members"] == 0
+}
+
+fn has_read_all(group: &Value) -> bool {
+    group["partitions"].as_array().is_some_and(|all| !all.is_empty() && all.iter().all(|one| one["lag"] == 0))
+}
+
+fn ends(siltlog: &Siltlog, topic: &str) -> Vec<i64> {
+    let topic: Value = serde_json::from_str(&siltlog.run(&["topic", "describe", topic, "--json"]).success()).unwrap();
+    topic["partitions"].as_array().unwrap().iter().map(|one| one["end_offset"].as_i64().unwrap()).collect()
+}

@@ -1,0 +1,247 @@
+//! Groups on the bare wire: what is fenced, what survives, and what it costs.
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
+use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
+use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::StrBytes;
+use siltlog_rig::{Kind, Node, Siltlog, Store, Tool, skipped_without, wait_for, wait_until};
+
+use crate::BINARY;
+use crate::wire::{Wire, name, text};
+
+const AT_ONCE: [&str; 2] = ["--group-initial-delay", "0s"];
+pub const COMMIT: i16 = 8;
+
+/// A member's id and generation.
+#[derive(Clone)]
+pub struct Seat(pub StrBytes, pub i32);
+
+pub fn coordinator_of(node: &Node, group: &str) -> String {
+    let found = Wire::connect(node.address()).call(&FindCoordinatorRequest::default().with_key(text(group)), 3);
+    format!("{}:{}", found.host, found.port)
+}
+
+pub fn join(group: &str, member_id: &StrBytes) -> JoinGroupRequest {
+    let protocol = JoinGroupRequestProtocol::default().with_name(text("p")).with_metadata(Bytes::from("wish"));
+    JoinGroupRequest::default()
+        .with_group_id(text(group).into())
+        .with_member_id(member_id.clone())
+        .with_session_timeout_ms(600_000)
+        .with_rebalance_timeout_ms(600_000)
+        .with_protocol_type(text("opaque"))
+        .with_protocols(vec![protocol])
+}
+
+pub fn sync(group: &str, seat: &Seat) -> SyncGroupRequest {
+    let own = SyncGroupRequestAssignment::default().with_member_id(seat.0.clone()).with_assignment(Bytes::from("task"));
+    SyncGroupRequest::default()
+        .with_group_id(text(group).into())
+        .with_member_id(seat.0.clone())
+        .with_generation_id(seat.1)
+        .with_assignments(vec![own])
+}
+
+pub fn heartbeat(group: &str, seat: &Seat) -> HeartbeatRequest {
+    HeartbeatRequest::default()
+        .with_group_id(text(group).into())
+        .with_member_id(seat.0.clone())
+        .with_generation_id(seat.1)
+}
+
+/// To partition 0.
+pub fn commit(group: &str, seat: Option<&Seat>, topic: &str, offset: i64) -> OffsetCommitRequest {
+    let partition =
+        OffsetCommitRequestPartition::default().with_committed_offset(offset).with_committed_metadata(Some(text("m")));
+    OffsetCommitRequest::default()
+        .with_group_id(text(group).into())
+        .with_member_id(seat.map(|seat| seat.0.clone()).unwrap_or_default())
+        .with_generation_id_or_member_epoch(seat.map_or(-1, |seat| seat.1))
+        .with_topics(vec![OffsetCommitRequestTopic::default().with_name(name(topic)).with_partitions(vec![partition])])
+}
+
+impl Wire {
+    /// Makes a stable group of one.
+    pub fn found_group(&mut self, group: &str) -> Seat {
+        let joined = self.call(&join(group, &text("")), 3);
+        let seat = Seat(joined.member_id, joined.generation_id);
+        assert_eq!((joined.error_code, self.call(&sync(group, &seat), 3).assignment), (0, "task".into()));
+        seat
+    }
+
+    pub fn commit(&mut self, group: &str, seat: Option<&Seat>, topic: &str, offset: i64) -> i16 {
+        self.call(&commit(group, seat, topic, offset), COMMIT).topics[0].partitions[0].error_code
+    }
+
+    pub fn committed(&mut self, group: &str, topic: &str) -> i64 {
+        let asked = OffsetFetchRequestTopic::default().with_name(name(topic)).with_partition_indexes(vec![0]);
+        let request = OffsetFetchRequest::default().with_group_id(text(group).into()).with_topics(Some(vec![asked]));
+        self.call(&request, 7).topics[0].partitions[0].committed_offset
+    }
+
+    fn heartbeat(&mut self, group: &str, seat: &Seat) -> i16 {
+        self.call(&heartbeat(group, seat), 4).error_code
+    }
+}
+
+fn with_topic(store: &Store) -> Siltlog {
+    let siltlog = Siltlog::new(BINARY, store);
+    siltlog.create_topic("t", 1);
+    siltlog
+}
+
+#[test]
+fn a_generation_and_its_offsets_outlive_their_coordinator_and_a_zombie_of_either_kind_is_fenced() {
+    let store = Store::directory();
+    let siltlog = with_topic(&store);
+    let (mut zombie, heir) = (siltlog.serve(&AT_ONCE), siltlog.serve(&AT_ONCE));
+    let group = (0..).map(|n| format!("g{n}")).find(|group| coordinator_of(&heir, group) == zombie.address()).unwrap();
+    let (mut old, mut new) = (Wire::connect(zombie.address()), Wire::connect(heir.address()));
+    // Through the node that is not its coordinator.
+    let first = new.found_group(&group);
+    assert_eq!(new.commit(&group, Some(&first), "t", 10), 0);
+
+    let second = zombie.pause_during(|| {
+        old.send(&commit(&group, Some(&first), "t", 11), COMMIT);
+        wait_until("the heir takes over", || {
+            coordinator_of(&heir, &group) == heir.address() && siltlog.writers().len() == 1
+        });
+        assert_eq!((new.heartbeat(&group, &first), new.committed(&group, "t")), (0, 10));
+        let leave = LeaveGroupRequest::default().with_group_id(text(&group).into()).with_member_id(first.0.clone());
+        assert_eq!(new.call(&leave, 2).error_code, 0);
+        let second = new.found_group(&group);
+        assert_eq!(new.commit(&group, Some(&second), "t", 50), 0);
+        second
+    });
+    assert_ne!(old.receive::<OffsetCommitResponse>(COMMIT).topics[0].partitions[0].error_code, 0);
+    let settled = |wire: &mut Wire, seat: &Seat| {
+        let code =
+            || Some(wire.commit(&group, Some(seat), "t", 12)).filter(|code| *code != Code::NotCoordinator.code());
+        wait_for("the group has a coordinator", code)
+    };
+    assert_eq!(settled(&mut old, &first), Code::UnknownMemberId.code());
+    assert_eq!(settled(&mut new, &Seat(second.0, second.1 - 1)), Code::IllegalGeneration.code());
+    assert_eq!((old.committed(&group, "t"), new.committed(&group, "t")), (50, 50));
+}
+
+#[test]
+fn heartbeats_and_unchanged_offsets_cost_no_put_and_pipelined_commits_share_theirs_in_order() {
+    if skipped_without(&[Tool::Minio]) {
+        return;
+    }
+    let store = Store::proxied();
+    let siltlog = with_topic(&store);
+    let (writer, reader) = (siltlog.serve(&AT_ONCE), siltlog.serve(&["--roles", "reader"]));
+    for (node, group) in [(&writer, "direct"), (&reader, "relayed")] {
+        let mut wire = Wire::connect(node.address());
+        let seat = wire.found_group(group);
+        store.proxy().clear();
+        (1..=500).for_each(|offset| wire.send(&commit(group, Some(&seat), "t", offset), COMMIT));
+        (1..=500).for_each(|_| {
+            assert_eq!(wire.receive::<OffsetCommitResponse>(COMMIT).topics[0].partitions[0].error_code, 0)
+        });
+        assert_eq!(wire.committed(group, "t"), 500);
+        assert!(store.proxy().tally(Kind::Put).requests < 100);
+
+        store.proxy().clear();
+        for _ in 0..3 {
+            assert_eq!((wire.heartbeat(group, &seat), wire.commit(group, Some(&seat), "t", 500)), (0, 0));
+            assert_eq!(wire.commit(group, None, "t", 7), Code::UnknownMemberId.code());
+        }
+        assert_eq!(store.proxy().tally(Kind::Put).requests, 0);
+    }
+}
+
+#[test]
+fn a_bad_partition_fails_alone_and_offsets_go_with_their_topic_and_come_back_with_it() {
+    let store = Store::directory();
+    let siltlog = with_topic(&store);
+    let node = siltlog.serve(&[]);
+    let mut wire = Wire::connect(node.address());
+    let mut request = commit("g", None, "t", 5);
+    let good = request.topics[0].partitions[0].clone();
+    let wordy = good.clone().with_committed_offset(9).with_committed_metadata(Some(text(&"m".repeat(4097))));
+    request.topics[0].partitions.extend([good.with_partition_index(1), wordy]);
+    let codes = Vec::from_iter(wire.call(&request, COMMIT).topics[0].partitions.iter().map(|one| one.error_code));
+    assert_eq!(codes, [0, Code::UnknownTopicOrPartition.code(), Code::OffsetMetadataTooLarge.code()]);
+    assert_eq!(wire.commit("none", Some(&Seat(text("m"), 3)), "t", 1), Code::IllegalGeneration.code());
+
+    siltlog.run(&["topic", "delete", "t", "--yes"]).success();
+    siltlog.create_topic("t", 1);
+    assert_eq!(wire.committed("g", "t"), -1);
+    siltlog.run(&["topic", "restore", "t", "--as", "u"]).success();
+    assert_eq!(wire.committed("g", "u"), 5);
+}
+
+#[test]
+fn only_offsets_that_were_asked_to_expire_do() {
+    let store = Store::directory();
+    let siltlog = with_topic(&store);
+    let node = siltlog.serve(&["--compact-interval", "50ms"]);
+    let mut wire = Wire::connect(node.address());
+    assert_eq!(wire.commit("lasting", None, "t", 5), 0);
+    assert_eq!(
+        wire.call(&commit("brief", None, "t", 5).with_retention_time_ms(1), 4).topics[0].partitions[0].error_code,
+        0
+    );
+    wait_until("the offset expires", || wire.committed("brief", "t") == -1);
+    assert_eq!(wire.committed("lasting", "t"), 5);
+}
+
+#[test]
+fn with_no_writer_a_reader_gives_offsets_and_says_that_there_is_no_coordinator() {
+    let store = Store::directory();
+    let siltlog = with_topic(&store);
+    siltlog.run(&["group", "reset", "g", "--topic", "t", "--to", "end", "--yes"]).success();
+    let reader = siltlog.serve(&["--roles", "reader"]);
+    let mut wire = Wire::connect(reader.address());
+    assert_eq!((coordinator_of(&reader, "g"), wire.committed("g", "t")), (reader.address().to_owned(), 0));
+    assert_eq!(wire.commit("g", None, "t", 1), Code::CoordinatorNotAvailable.code());
+    assert_eq!(wire.call(&join("g", &text("")), 9).error_code, Code::CoordinatorNotAvailable.code());
+}
+
+#[test]
+fn sigterm_answers_a_parked_join_and_the_next_node_ends_the_rebalance() {
+    let store = Store::directory();
+    let siltlog = with_topic(&store);
+    let mut node = siltlog.serve(&AT_ONCE);
+    let (mut leader, mut newcomer) = (Wire::connect(node.address()), Wire::connect(node.address()));
+    let seat = leader.found_group("g");
+    let id = newcomer.call(&join("g", &text("")), 9).member_id;
+    newcomer.send(&join("g", &id), 9);
+    let state = || siltlog.run(&["group", "describe", "g", "--json"]).success();
+    wait_until("the chain knows of the rebalance", || state().contains("PreparingRebalance"));
+    assert!(node.terminate().success());
+    assert_eq!(newcomer.receive::<JoinGroupResponse>(9).error_code, Code::NotCoordinator.code());
+
+    node.restart();
+    let (mut leader, mut newcomer) = (Wire::connect(node.address()), Wire::connect(node.address()));
+    assert_eq!(leader.heartbeat("g", &seat), Code::RebalanceInProgress.code());
+    newcomer.send(&join("g", &id), 9);
+    let joined = leader.call(&join("g", &seat.0), 9);
+    assert_eq!((joined.generation_id, joined.leader, joined.members.len()), (seat.1 + 1, seat.0, 2));
+}
+
+#[test]
+fn an_operator_cannot_move_or_delete_an_active_group_unless_by_force() {
+    let store = Store::directory();
+    let siltlog = with_topic(&store);
+    let node = siltlog.serve(&AT_ONCE);
+    let mut wire = Wire::connect(node.address());
+    let seat = wire.found_group("g");
+    assert_eq!(wire.commit("g", Some(&seat), "t", 5), 0);
+    let reset = ["group", "reset", "g", "--topic", "t", "--to", "start", "--yes"];
+    siltlog.run(&reset).assert_fails(1, "has active members");
+    siltlog.run(&["group", "delete", "g", "--yes"]).assert_fails(1, "has active members");
+    let deleted = wire.call(&DeleteGroupsRequest::default().with_groups_names(vec![text("g").into()]), 2);
+    assert_eq!((deleted.results[0].error_code, wire.committed("g", "t")), (Code::NonEmptyGroup.code(), 5));
+
+    siltlog.run(&[&reset[..], &["--force"]].concat()).success();
+    assert_eq!(wire.commit("g", Some(&seat), "t", 6), Code::UnknownMemberId.code());
+    assert_eq!(wire.committed("g", "t"), 0);
+    wait_until("the member hears of it", || wire.heartbeat("g", &seat) == Code::UnknownMemberId.code());
+    assert!(wire.found_group("g").1 > seat.1);
+}
