@@ -8,12 +8,14 @@ mod cleaner;
 mod cluster;
 mod export;
 mod failover;
+mod groups;
 mod history;
 mod idle;
 mod keys;
 mod life;
 mod options;
 mod orders;
+mod rebalance;
 mod records;
 mod replay;
 mod report;
@@ -54,6 +56,8 @@ fn main() {
             Workload::Cluster => cluster::run(&options),
             Workload::Failover => failover::run(&options),
             Workload::Idle => idle::run(&options),
+            Workload::Rebalance => rebalance::run(&Lab::open(&options)),
+            Workload::Groups => groups::run(&options),
             Workload::Sequencer => sequencer::run(&options),
             Workload::Rest => rest::run(&options),
             Workload::Life => life::run(&options),

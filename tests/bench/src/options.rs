@@ -18,10 +18,12 @@ pub struct Options {
 
     /// What to run
     #[arg(long = "workload", value_name = "NAME", value_delimiter = ',')]
-    #[arg(default_value = "bulk,orders,cluster,failover,idle,sequencer,rest,life,keys,replay,startup,trickle,export")]
+    #[arg(
+        default_value = "bulk,orders,cluster,failover,idle,rebalance,groups,sequencer,rest,life,keys,replay,startup,trickle,export"
+    )]
     pub workloads: Vec<Workload>,
 
-    /// Where to run bulk and orders. Keys runs on the first two; the other workloads have one rig each
+    /// Where to run bulk, orders and rebalance. Keys runs on the first two; the other workloads have one rig each
     #[arg(long = "rig", value_name = "NAME", value_delimiter = ',', default_value = "kafka,directory,s3-model")]
     pub rigs: Vec<Rig>,
 
@@ -99,6 +101,10 @@ pub enum Workload {
     Failover,
     /// The requests of a cluster that nobody uses
     Idle,
+    /// How long a group of 100 takes to share out its partitions
+    Rebalance,
+    /// The requests of 1,000 groups, idle and committing
+    Groups,
     /// The batches a second that one thread can decide, encode and apply
     Sequencer,
     /// The bytes that the flights take up once they are sealed

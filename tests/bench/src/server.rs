@@ -43,9 +43,19 @@ impl<'a> Lab<'a> {
         round: u32,
         driver: impl Fn(&str, &str) -> Command,
     ) -> Sample<F> {
+        self.measure_on(PARTITIONS, rig, round, driver)
+    }
+
+    pub fn measure_on<F: DeserializeOwned>(
+        &self,
+        partitions: u32,
+        rig: Rig,
+        round: u32,
+        driver: impl Fn(&str, &str) -> Command,
+    ) -> Sample<F> {
         let topic = format!("round{}", self.topics.replace(self.topics.get() + 1));
         let prepare = |address: &str| {
-            administer(&["create", address, &topic, &format!("partitions={PARTITIONS}")]);
+            administer(&["create", address, &topic, &format!("partitions={partitions}")]);
             let mut command = driver(address, &topic);
             command.args(&self.options.client_settings);
             command

@@ -20,7 +20,7 @@ const PRODUCES_IN_FLIGHT: usize = 32;
 const TIMEOUT_MS: i32 = 120_000;
 const TOPIC_RESOURCE: i8 = 2;
 
-/// Any error in an answer panics.
+/// Any error in an answer panics, but in that of a bare [`Self::call`].
 pub struct Wire {
     socket: TcpStream,
 }
@@ -138,7 +138,7 @@ impl Wire {
         }
     }
 
-    fn call<R: Request>(&mut self, request: &R, version: i16) -> R::Response {
+    pub fn call<R: Request>(&mut self, request: &R, version: i16) -> R::Response {
         self.send(request, version);
         self.receive(version)
     }
@@ -199,10 +199,10 @@ impl Fetched {
     }
 }
 
-fn text(text: &str) -> StrBytes {
+pub fn text(text: &str) -> StrBytes {
     StrBytes::from_string(text.to_owned())
 }
 
-fn name(topic: &str) -> TopicName {
+pub fn name(topic: &str) -> TopicName {
     text(topic).into()
 }

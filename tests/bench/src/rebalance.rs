@@ -1,0 +1,50 @@
+//! Rebalance: how long a group of 100 Java consumers takes to form, to take in one more, and to lose it again.
+
+use serde::Deserialize;
+use siltlog_rig::java;
+
+use crate::options::Rig;
+use crate::report::{cell, median, print_table};
+use crate::rounds::alternate;
+use crate::server::Lab;
+
+const MEMBERS: u32 = 100;
+const PARTITIONS: u32 = 300;
+const PROTOCOLS: [&str; 3] = ["eager", "cooperative", "consumer"];
+
+#[derive(Deserialize)]
+struct Figures {
+    form_ms: f64,
+    join_ms: f64,
+    leave_ms: f64,
+}
+
+pub fn run(lab: &Lab) {
+    let run_once = |(protocol, rig): (&str, Rig), round| {
+        let driver = |address: &str, topic: &str| {
+            let mut driver = java(&[], "Rebalance");
+            driver.args([address, topic, topic, &MEMBERS.to_string(), protocol]);
+            driver
+        };
+        lab.measure_on::<Figures>(PARTITIONS, rig, round, driver).figures
+    };
+    let cases =
+        Vec::from_iter(PROTOCOLS.into_iter().flat_map(|one| lab.options.rigs.iter().map(move |rig| (one, *rig))));
+    // Its first group also makes its topic of offsets.
+    for case in cases.iter().filter(|case| case.1 == Rig::Kafka && case.0 != "cooperative") {
+        eprint!("warming Kafka up: ");
+        run_once(*case, 0);
+    }
+    let rows = alternate(lab.options.rounds, &cases, run_once).into_iter().map(|((protocol, rig), samples)| {
+        let seconds = |figure: fn(&Figures) -> f64| cell(median(samples.iter().map(|one| figure(one) / 1000.0)), 1);
+        [
+            protocol.into(),
+            rig.label().into(),
+            seconds(|one| one.form_ms),
+            seconds(|one| one.join_ms),
+            seconds(|one| one.leave_ms),
+        ]
+    });
+    println!("\n### Rebalance\n\nSeconds until {MEMBERS} members have {PARTITIONS} partitions evenly among them.");
+    print_table(["Protocol", "Rig", "All join", "One more joins", "It leaves"], rows);
+}
