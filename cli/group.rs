@@ -1,13 +1,12 @@
 //! `siltlog group`.
 
 use std::io::stderr;
-use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use siltlog_admin::{Admin, AdminError, TopicDefaults, check_group_name};
 use siltlog_manifest::Manifest;
 use siltlog_manifest::state::groups::request::Forgiveness;
-use siltlog_manifest::state::groups::{Group, Part};
+use siltlog_manifest::state::groups::{Group, Part, Position};
 use siltlog_manifest::state::{State, Topic};
 use siltlog_reader::{Place, Reader};
 use siltlog_store::Access;
@@ -15,7 +14,8 @@ use siltlog_store::Access;
 use crate::consume::offset_of;
 use crate::store::{MEMORY_BYTES, PATIENCE, StoreArgs, choose_partitions, find_group, find_topic};
 use crate::terminal::{confirm, count, note, or_dash, plain, table};
-use crate::{lag, values};
+use crate::values::show_span;
+use crate::{lag, stakes, values};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -67,7 +67,7 @@ pub enum Command {
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Consent {
-    /// Put the group's members out of it, as when they have died and no server is running to notice
+    /// Put the group's members out of it, without waiting for them to leave or for their sessions to end
     #[arg(long)]
     force: bool,
     /// Do not ask
@@ -114,7 +114,7 @@ impl Groups {
         let (group, topic) = (state.group(name), find_topic(&state, topic)?);
         let chosen = choose_partitions(topic, only)?;
         let Destination(Some(to)) = to else {
-            return self.forgive(find_group(&state, name)?, topic, only, consent.yes).await;
+            return self.forgive(&state, name, topic, only, consent.yes).await;
         };
         let evicts = group.map_or(Ok(false), |group| evicts(&state, group, consent.force))?;
         let partitions = || topic.partitions().filter(|(index, _)| chosen.contains(index));
@@ -130,7 +130,7 @@ impl Groups {
                 (Part { topic: topic.id, partition: index }, partition.start_offset(), partition.end_offset());
             let new = offset_of(&self.reader, &state, topic, index, to, now_ms).await?.clamp(start, end);
             let position = group.and_then(|group| group.position(part));
-            let (old, lost) = (position.map(|one| one.committed.offset), position.map_or(0, |one| one.lost_records));
+            let (old, lost) = (position.and_then(Position::offset), position.map_or(0, |one| one.lost_records));
             let from = old.map_or(new, |old| old.clamp(start, end));
             (skipped, repeated) = (skipped + (new - from).max(0), repeated + (from - new).max(0));
             rows.push(format!("{index}\t{start}\t{}\t{new}\t{end}\t{lost}", or_dash(old)));
@@ -147,7 +147,12 @@ impl Groups {
                 "Make it, with these offsets?"
             }
         };
+        let lost = lost_in(&state, name, topic, only);
+        if lost > 0 {
+            note(format_args!("its {} there will no longer be shown", count(lost, "lost record")));
+        }
         confirm(question, consent.yes)?;
+        self.check_no_new_loss(name, topic, only, lost, consent.yes).await?;
         self.admin.reset_group(name, &offsets, evicts).await.map_err(with_help)?;
         note(format_args!(
             "reset group {} in {} of topic {}",
@@ -158,16 +163,30 @@ impl Groups {
         Ok(())
     }
 
-    async fn forgive(&self, group: &Group, topic: &Topic, partition: Option<u32>, yes: bool) -> Result<()> {
-        let chosen = group
-            .positions_in(topic.id)
-            .filter(|one| partition.is_none_or(|only| only == one.committed.part.partition));
-        let lost: u64 = chosen.map(|position| position.lost_records).sum();
-        note(format_args!("group {} has lost {} there", plain(&group.name), count(lost, "record")));
+    async fn forgive(&self, state: &State, name: &str, topic: &Topic, only: Option<u32>, yes: bool) -> Result<()> {
+        find_group(state, name)?;
+        let lost = lost_in(state, name, topic, only);
+        note(format_args!("group {} has lost {} there", plain(name), count(lost, "record")));
         if lost > 0 {
             confirm("Stop showing that?", yes)?;
-            self.admin.forgive_group(&group.name, Forgiveness { topic: topic.id, partition }).await?;
+            self.check_no_new_loss(name, topic, only, lost, yes).await?;
+            self.admin.forgive_group(name, Forgiveness { topic: topic.id, partition: only }).await?;
             note("cleared its losses; its offsets have not moved");
+        }
+        Ok(())
+    }
+
+    /// A question may have stood for long, and its answer covers only the loss that was `shown`.
+    async fn check_no_new_loss(
+        &self,
+        name: &str,
+        topic: &Topic,
+        only: Option<u32>,
+        shown: u64,
+        yes: bool,
+    ) -> Result<()> {
+        if !yes && lost_in(&*self.manifest.sync().await?, name, topic, only) > shown {
+            bail!("the group has lost more records meanwhile, so nothing was changed; run this again to see them");
         }
         Ok(())
     }
@@ -177,11 +196,20 @@ impl Groups {
         let help = "to hold records for one that has not started, make it with `siltlog group reset`";
         let group = state.group(name).ok_or_else(|| anyhow!("there is no group {name:?}; {help}"))?;
         self.admin.hold_group(name, Some(hold_ms)).await?;
-        let span = humantime::format_duration(Duration::from_millis(hold_ms as u64));
-        note(format_args!("retention now waits up to {span} for what group {} has not read", plain(name)));
-        if group.positions().next().is_none() {
-            note("warning: it has committed no offset, and a hold covers only the topics in which it has");
+        let (topics, span) = (names(state.topics_of(group)), show_span(hold_ms as f64 / 1000.0));
+        let before = group.hold_ms.map(|old| format!(", instead of {}", show_span(old as f64 / 1000.0)));
+        note(format_args!("retention now waits up to {span} for group {}{}", plain(name), before.unwrap_or_default()));
+        match topics.is_empty() {
+            true => note("warning: it has no offset, and a hold covers only the topics in which it has one"),
+            false => note(format_args!("that covers {topics}")),
         }
+        let is_left_out =
+            |topic: &&Topic| group.roster.may_read(topic) && group.positions_in(topic.id).next().is_none();
+        let left_out = names(state.topics().filter(is_left_out));
+        if !left_out.is_empty() && group.subscribes() {
+            note(format_args!("warning: it does not cover {left_out}, until the group commits an offset there"));
+        }
+        self.warn_of_due(name).await;
         Ok(())
     }
 
@@ -192,15 +220,30 @@ impl Groups {
             true => note(format_args!("released group {}; retention no longer waits for it", plain(name))),
             false => note(format_args!("group {} has no hold", plain(name))),
         }
+        self.warn_of_due(name).await;
         Ok(())
+    }
+
+    async fn warn_of_due(&self, name: &str) {
+        match stakes::due(&self.reader, &self.manifest.snapshot(), name, self.manifest.host().now_ms()).await {
+            Ok(0) => {}
+            Ok(due) => note(format_args!(
+                "warning: the compactor's next pass will drop {} that it has not read, unless a longer hold comes first",
+                count(due, "record")
+            )),
+            Err(error) => note(format_args!("warning: cannot tell what it will lose: {error}")),
+        }
     }
 
     async fn delete(&self, name: &str, consent: Consent) -> Result<()> {
         let state = self.manifest.sync().await?;
         let group = find_group(&state, name)?;
         let evicts = evicts(&state, group, consent.force)?;
-        let topics = state.topics().filter(|topic| group.positions_in(topic.id).next().is_some());
-        let rows = topics.map(|topic| format!("{}\t{}", topic.name, group.positions_in(topic.id).count()));
+        let rows = state.all_topics().filter_map(|topic| {
+            let offsets = group.positions_in(topic.id).filter_map(Position::offset).count();
+            let remark = if topic.deleted_at_ms.is_some() { " (deleted)" } else { "" };
+            (offsets > 0).then(|| format!("{}{remark}\t{offsets}", topic.name))
+        });
         table(stderr(), ["TOPIC\tOFFSETS".to_owned()].into_iter().chain(rows))?;
         if group.hold_ms.is_some() {
             note("its hold ends with it, so retention may drop what it has not read");
@@ -210,6 +253,18 @@ impl Groups {
         note(format_args!("deleted group {}", plain(name)));
         Ok(())
     }
+}
+
+fn lost_in(state: &State, group: &str, topic: &Topic, only: Option<u32>) -> u64 {
+    let positions = state.group(group).into_iter().flat_map(|group| group.positions_in(topic.id));
+    positions
+        .filter(|one| only.is_none_or(|only| only == one.committed.part.partition))
+        .map(|one| one.lost_records)
+        .sum()
+}
+
+fn names<'a>(topics: impl Iterator<Item = &'a Topic>) -> String {
+    Vec::from_iter(topics.map(|topic| &*topic.name)).join(", ")
 }
 
 /// Whether the group's members are to be put out. Once every writer has stopped, none of them can be active.

@@ -10,7 +10,7 @@ use siltlog_manifest::state::State;
 use siltlog_reader::Reader;
 
 use crate::store::{find_group, with_steady_index};
-use crate::terminal::{self, or_dash, plain, table};
+use crate::terminal::{self, count, note, or_dash, plain, table};
 use crate::values::{show_span, show_time};
 
 const PARALLEL_GROUPS: usize = 8;
@@ -48,6 +48,11 @@ pub async fn describe(manifest: &Manifest, reader: &Reader, name: &str, json: bo
     let now_ms = manifest.host().now_ms();
     let report = async |state: &State| Ok(GroupReport::new(reader, state, find_group(state, name)?, now_ms).await?);
     let group = with_steady_index(manifest, report).await?;
+    let beyond = group.partitions.iter().filter(|one| one.committed > Some(one.end_offset)).count();
+    if beyond > 0 {
+        let partitions = count(beyond, "partition");
+        note(format_args!("warning: its offset is past the end of {partitions}, where it may skip records unnoticed"));
+    }
     if json {
         return terminal::print_json(&group);
     }

@@ -13,6 +13,7 @@ mod peers;
 mod produce;
 mod record;
 mod serve;
+mod stakes;
 mod store;
 mod terminal;
 mod topic;

@@ -3,16 +3,17 @@ use std::io::{stderr, stdout};
 use anyhow::{Result, bail};
 use siltlog_admin::{
     Admin, AdminError, Alteration, ConfigEdit, EditOp, Mode, NewTopic, Outlook, TopicDefaults, TopicReport,
-    check_config, check_topic_name,
+    check_config, check_topic_name, check_trimmable,
 };
 use siltlog_manifest::Manifest;
 use siltlog_manifest::state::{TopicConfig, TopicRef};
-use siltlog_reader::{Place, ReadError, Reader};
+use siltlog_reader::{Place, Reader};
 use siltlog_store::Access;
 
 use crate::consume::offset_of;
+use crate::stakes;
 use crate::store::{MEMORY_BYTES, PATIENCE, StoreArgs, choose_partitions, find_topic};
-use crate::terminal::{self, confirm, count, note, plain, size, table};
+use crate::terminal::{self, confirm, count, note, size, table};
 use crate::values::{self, key_value, show_time};
 
 #[derive(clap::Subcommand)]
@@ -219,13 +220,15 @@ impl Topics {
             .collect();
         if !lowered.is_empty() {
             table(stderr(), ["SETTING\tBEFORE\tAFTER".to_owned()].into_iter().chain(lowered))?;
-            // Damage is no reason to refuse: lowering retention may be how it is to go.
-            let outlook =
-                Outlook::of_retention(&self.reader, &state, topic, &after, self.manifest.host().now_ms()).await;
+            let now_ms = self.manifest.host().now_ms();
+            let outlook = Outlook::of_retention(&self.reader, &state, topic, &after, now_ms).await;
             let going =
                 outlook.as_ref().map_or("those beyond the new limit".into(), |one| count(one.offsets, "offset"));
             note(format_args!("{}; the compactor's next pass will drop {going}", holds(&TopicReport::new(topic))));
-            show_stakes(outlook)?;
+            stakes::show(&outlook)?;
+            if let Ok(outlook) = outlook {
+                stakes::show_soon(&self.reader, &state, topic, &after, &outlook, now_ms).await;
+            }
             confirm("Lower its retention?", yes)?;
         }
         self.admin.alter(&id, &change, Mode::Commit).await?;
@@ -246,6 +249,7 @@ impl Topics {
     async fn trim(&self, name: &str, before: Place, partition: Option<u32>, yes: bool) -> Result<()> {
         let state = self.manifest.sync().await?;
         let topic = find_topic(&state, name)?;
+        check_trimmable(topic)?;
         let chosen = choose_partitions(topic, partition)?;
         let partitions = || topic.partitions().filter(|(index, _)| chosen.contains(index));
         let last_end = partitions().map(|(_, partition)| partition.end_offset()).max().unwrap_or(0);
@@ -267,15 +271,17 @@ impl Topics {
             return Ok(());
         }
         table(stderr(), rows)?;
-        show_stakes(Outlook::of_trim(&self.reader, &state, topic, &cuts).await)?;
-        confirm(&format!("Drop {} for good?", count(total, "record")), yes)?;
+        stakes::show(&Outlook::of_trim(&self.reader, &state, topic, &cuts).await)?;
+        let has_gaps = partitions().any(|(_, partition)| partition.gaps_until() > partition.start_offset());
+        let going = count(total, if has_gaps { "offset" } else { "record" });
+        confirm(&format!("Drop {going} for good?"), yes)?;
         let cuts: Vec<_> = cuts.into_iter().map(|(index, cut)| (index, Some(cut))).collect();
         self.admin
             .trim(&self.reader, &TopicRef::Id(topic.id), &cuts)
             .await?
             .into_iter()
             .try_for_each(|start| start.map(drop))?;
-        note(format_args!("dropped {} from topic {name}", count(total, "record")));
+        note(format_args!("dropped {going} from topic {name}"));
         Ok(())
     }
 
@@ -284,6 +290,8 @@ impl Topics {
         let topic =
             find_topic(&state, name).or_else(|error| state.last_deleted(name).filter(|_| purge).ok_or(error))?;
         note(holds(&TopicReport::new(topic)));
+        let ends = Vec::from_iter(topic.partitions().map(|(index, partition)| (index, partition.end_offset())));
+        stakes::show(&Outlook::of_trim(&self.reader, &state, topic, &ends).await)?;
         confirm(if purge { "Delete it for good?" } else { "Delete it?" }, yes)?;
         self.admin.delete(&TopicRef::Id(topic.id), purge).await?;
         let afterwards =
@@ -301,22 +309,6 @@ impl Topics {
         }
         Ok(())
     }
-}
-
-/// Shows which groups would lose what.
-fn show_stakes(outlook: Result<Outlook, ReadError>) -> Result<()> {
-    match outlook {
-        Ok(outlook) if outlook.groups.is_empty() => {}
-        Ok(outlook) => {
-            let rows = outlook.groups.iter().map(|(group, stake)| {
-                format!("{}\t{}\t{}\t{}", plain(group), stake.partitions, stake.lost_records, stake.held_records)
-            });
-            note("these groups have not read all that goes:");
-            table(stderr(), ["GROUP\tPARTITIONS\tRECORDS LOST\tRECORDS HELD".to_owned()].into_iter().chain(rows))?;
-        }
-        Err(error) => note(format_args!("warning: cannot tell what groups would lose: {error}")),
-    }
-    Ok(())
 }
 
 fn holds(topic: &TopicReport) -> String {

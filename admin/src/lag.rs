@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::{StreamExt, TryStreamExt};
 use serde::Serialize;
-use siltlog_manifest::state::groups::{Group, GroupMember, Loss, Part, Phase};
+use siltlog_manifest::state::groups::{Group, GroupMember, Loss, Part, Phase, Position};
 use siltlog_manifest::state::{State, Topic};
 use siltlog_reader::{ReadError, Reader};
 
-/// Where its figures are sums, they leave out partitions with no commit.
+/// Its lag leaves out partitions with no commit.
 #[derive(Debug, Clone, Serialize)]
 pub struct GroupReport {
     pub group: String,
@@ -121,13 +121,15 @@ impl LagReport {
         let partition = topic.partition(part.partition).ok_or(ReadError::NoSuchPartition)?;
         let (start_offset, end_offset) = (partition.start_offset(), partition.end_offset());
         let position = group.position(part);
-        let committed = position.map(|position| position.committed.offset).filter(|offset| *offset >= 0);
+        let committed = position.and_then(Position::offset);
         let (mut lag_seconds, mut margin_seconds) = (None, None);
-        if let Some(committed) = committed {
-            let unread = reader.first_record_from(partition, committed).await?;
-            lag_seconds = Some(unread.map_or(0.0, |unread| seconds(now_ms.saturating_sub(unread.timestamp_ms))));
-            let is_behind = |loss: &Loss| loss.until_offset > committed;
-            if position.is_some_and(|position| position.losses.last().is_some_and(is_behind)) {
+        if let Some(from) = group.unread_from(part).filter(|_| group.positions_in(part.topic).next().is_some()) {
+            let unread = reader.first_record_from(partition, from).await?;
+            let age = unread.map_or(0.0, |unread| seconds(now_ms.saturating_sub(unread.timestamp_ms)));
+            lag_seconds = committed.map(|_| age);
+            let is_behind = |loss: &Loss| loss.until_offset > from;
+            let is_gone = committed.is_some_and(|committed| committed.max(partition.gaps_until()) < start_offset);
+            if is_gone || position.is_some_and(|position| position.losses.last().is_some_and(is_behind)) {
                 margin_seconds = Some(0.0);
             } else if let Some(unread) = unread {
                 let doomsday_ms = reader.doomsday_ms(partition, &topic.config, unread.offset, now_ms).await?;
@@ -139,7 +141,7 @@ impl LagReport {
             topic: topic.name.to_string(),
             partition: part.partition,
             committed,
-            committed_at: position.map(|position| position.committed_ms),
+            committed_at: committed.and(position).map(|position| position.committed_ms),
             start_offset,
             end_offset,
             lag: committed.map(|committed| (end_offset - committed).max(0) as u64),

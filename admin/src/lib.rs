@@ -22,4 +22,4 @@ pub use inspect::{StoreReport, inspect_object};
 pub use lag::{GroupReport, LagReport, MemberReport};
 pub use outlook::{Outlook, Stake};
 pub use report::{PartitionReport, TopicReport};
-pub use topics::{Admin, Alteration, Mode, NewTopic, TopicDefaults, check_topic_name};
+pub use topics::{Admin, Alteration, Mode, NewTopic, TopicDefaults, check_topic_name, check_trimmable};

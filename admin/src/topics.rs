@@ -130,9 +130,7 @@ impl Admin {
     ) -> Result<Vec<Result<i64, AdminError>>, AdminError> {
         let state = self.manifest.sync().await?;
         let found = find(&state, topic)?;
-        if found.config.compacts && !found.config.deletes {
-            return Err(AdminError::NotTrimmable);
-        }
+        check_trimmable(found)?;
         let start_after = |&(index, before): &(u32, Option<i64>)| {
             let partition = found.partition(index).ok_or(AdminError::NoSuchPartition)?;
             let before = before.unwrap_or(partition.end_offset());
@@ -208,4 +206,8 @@ pub fn check_topic_name(name: &str) -> Result<(), AdminError> {
         return Ok(());
     };
     Err(AdminError::InvalidName { name: name.chars().take(MAX_NAME_CHARS + 1).collect(), why })
+}
+
+pub fn check_trimmable(topic: &Topic) -> Result<(), AdminError> {
+    if topic.config.compacts && !topic.config.deletes { Err(AdminError::NotTrimmable) } else { Ok(()) }
 }

@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -38,6 +39,8 @@ pub(crate) struct Shared {
     pub me: NodeId,
     pub options: GroupOptions,
     pub commits: Commits,
+    /// What the stewards keep for newcomers that are in no roster yet.
+    pub expected_bytes: AtomicUsize,
     stewards: Mutex<BTreeMap<Arc<str>, Mailbox>>,
     stop: CancellationToken,
 }
@@ -63,8 +66,8 @@ impl Coordinator {
     /// On a node that is no writer, every call gets [`GroupError::NotCoordinator`].
     pub fn start(manifest: Manifest, me: NodeId, options: GroupOptions) -> Self {
         let (stop, commits) = (CancellationToken::new(), Commits::default());
-        let shared =
-            Arc::new(Shared { manifest, me, options, commits, stewards: Mutex::default(), stop: stop.clone() });
+        let (expected_bytes, stewards) = (AtomicUsize::new(0), Mutex::default());
+        let shared = Arc::new(Shared { manifest, me, options, commits, expected_bytes, stewards, stop: stop.clone() });
         shared.spawn(shared.clone().review_for_ever());
         Self { shared, _stop: Arc::new(stop.drop_guard()) }
     }

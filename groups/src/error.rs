@@ -27,8 +27,8 @@ pub enum GroupError {
     UnknownMember,
     #[error("another member has taken over this instance id")]
     FencedInstance,
-    #[error("a member that has not left has this instance id")]
-    UnreleasedInstance,
+    #[error("the instance id {0:?} is still in use by member {1:?}")]
+    UnreleasedInstance(String, String),
     #[error("the group is in another generation")]
     IllegalGeneration,
     #[error("the member has another epoch; it must give up its partitions and join again")]
@@ -43,6 +43,10 @@ pub enum GroupError {
     StoreFull,
     #[error("the coordinator cannot reach the store: {0}")]
     Unavailable(String),
+    #[error("too many joins or offsets are waiting at the coordinator")]
+    Busy,
+    #[error("a later commit for the same partition has gone first")]
+    Overtaken,
     /// A change of membership may have been made all the same, which the next coordinator will know.
     #[error("another node is the group's coordinator")]
     NotCoordinator,
@@ -60,7 +64,7 @@ impl GroupError {
                 | NoSuchGroup(_)
                 | UnknownMember
                 | FencedInstance
-                | UnreleasedInstance
+                | UnreleasedInstance(..)
                 | IllegalGeneration
                 | FencedEpoch
                 | GroupFull

@@ -16,6 +16,7 @@ mod offsets;
 mod steward;
 #[cfg(test)]
 mod tests;
+mod traffic;
 
 pub use call::{Answer, Beat, Beaten, Call, Join, Joined, Origin, Sync, Synced};
 pub use coordinator::{Coordinator, GroupOptions};

@@ -1,19 +1,17 @@
 //! Commits offsets. `decide` judges them; this only keeps those that would change nothing from costing a write.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use parking_lot::Mutex;
 use siltlog_manifest::state::Request;
 use siltlog_manifest::state::groups::request::{Action, OffsetCommit};
 use siltlog_manifest::state::groups::{Identity, Offset};
 use siltlog_manifest::{Arrival, Slot, SubmitError};
-use tokio::sync::oneshot;
+use tokio::sync::{Mutex, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::coordinator::Shared;
+use crate::traffic::{Batch, Traffic};
 use crate::{Call, Coordinator, GroupError};
 
 #[derive(Debug, Clone)]
@@ -26,35 +24,29 @@ pub struct Commit {
 
 #[derive(Default)]
 pub(crate) struct Commits {
-    /// For each group, how many batches have no outcome yet. The state cannot speak for such a group.
-    in_flight: Mutex<BTreeMap<String, usize>>,
+    traffic: Traffic,
     /// When the head was last confirmed for commits that change nothing.
-    confirmed_at: tokio::sync::Mutex<Option<Instant>>,
+    confirmed_at: Mutex<Option<Instant>>,
 }
 
 type Outcomes = Vec<Result<(), GroupError>>;
 
-enum Plan {
-    /// What the state says of them, none changing it.
-    Verdicts(Outcomes),
-    Submitted(oneshot::Receiver<Outcomes>),
-}
-
 impl Coordinator {
-    /// They land in order. So do those of later calls, if each waits for the one before.
-    pub async fn commit(&self, group: &str, commits: &[Commit]) -> Outcomes {
+    /// They land in order. So do those of later calls, if each waits for the one before. Every commit before `seen` was in
+    /// the chain before they reached the cluster.
+    pub async fn commit(&self, group: &str, commits: &[Commit], seen: Slot) -> Outcomes {
         let (shared, arrival) = (&self.shared, self.shared.manifest.arrival());
-        let seen = shared.manifest.snapshot().next_slot();
+        let requests: Vec<_> = commits.iter().map(|commit| shared.request(group, commit, seen)).collect();
+        let offsets = commits.iter().flat_map(|commit| commit.offsets.iter().cloned()).collect();
+        let batch = shared.commits.traffic.admit(group, offsets);
         let committing = async {
-            let mut plan = shared.plan(group, commits, seen);
-            if matches!(plan, Plan::Verdicts(_)) {
+            if shared.verdicts(&requests, &batch).is_some() {
                 shared.confirm(arrival).await?;
-                plan = shared.plan(group, commits, seen);
+                if let Some(verdicts) = shared.verdicts(&requests, &batch) {
+                    return Ok(verdicts);
+                }
             }
-            match plan {
-                Plan::Verdicts(outcomes) => Ok(outcomes),
-                Plan::Submitted(outcomes) => outcomes.await.map_err(|_| unknown("the node is stopping".into())),
-            }
+            shared.submit(requests, batch)?.await.map_err(|_| unknown("the node is stopping".into()))
         };
         let outcomes = timeout(shared.options.patience, committing).await;
         let outcomes = outcomes.unwrap_or_else(|_| Err(unknown(shared.manifest.explain_delay())));
@@ -74,33 +66,28 @@ fn unknown(cause: String) -> GroupError {
 }
 
 impl Shared {
-    fn plan(self: &Arc<Self>, group: &str, commits: &[Commit], seen: Slot) -> Plan {
-        let mut in_flight = self.commits.in_flight.lock();
-        let state = self.manifest.snapshot();
-        let requests: Vec<_> = commits.iter().map(|commit| self.request(group, commit, seen)).collect();
+    /// What the state says of the requests, if none would change it.
+    fn verdicts(&self, requests: &[Request], batch: &Batch) -> Option<Outcomes> {
+        // In this order, since a rival is in the state before it leaves the traffic.
+        let (is_contested, state) = (batch.is_contested(), self.manifest.snapshot());
         let verdict = |request| match state.effects(request) {
-            Ok(facts) => facts.is_empty().then_some(Ok(())),
+            Ok(facts) => (facts.is_empty() && !is_contested).then_some(Ok(())),
             Err(refusal) => Some(Err(refusal.into())),
         };
-        if (!in_flight.contains_key(group) || !self.coordinates(&state, group))
-            && let Some(verdicts) = requests.iter().map(verdict).collect()
-        {
-            return Plan::Verdicts(verdicts);
-        }
-        *in_flight.entry(group.to_owned()).or_default() += 1;
-        let pending = join_all(requests.into_iter().map(|request| self.manifest.ride(request)));
-        let ((reply, outcomes), shared, group) = (oneshot::channel(), self.clone(), group.to_owned());
+        requests.iter().map(verdict).collect()
+    }
+
+    fn submit(&self, requests: Vec<Request>, mut batch: Batch) -> Result<oneshot::Receiver<Outcomes>, GroupError> {
+        let pending = batch.submit(|| join_all(requests.into_iter().map(|request| self.manifest.ride(request))))?;
+        let (reply, outcomes) = oneshot::channel();
         // It outlives the caller, since they may land after it has given up.
         self.spawn(async move {
             let outcomes =
                 pending.await.into_iter().map(|decided| decided?.refusal().map_or(Ok(()), |no| Err(no.into())));
-            let mut in_flight = shared.commits.in_flight.lock();
-            if let Some(count @ 2..) = in_flight.remove(&group) {
-                in_flight.insert(group, count - 1);
-            }
+            drop(batch);
             let _ = reply.send(outcomes.collect());
         });
-        Plan::Submitted(outcomes)
+        Ok(outcomes)
     }
 
     fn request(&self, group: &str, commit: &Commit, seen: Slot) -> Request {

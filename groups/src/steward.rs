@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
@@ -11,7 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
 use crate::coordinator::Shared;
-use crate::machine::{Machine, Outcome, Ticket, Turn};
+use crate::machine::{Machine, Outcome, TICK, Ticket, Turn};
 use crate::{Answer, Call, GroupError};
 
 /// Holds one entry for each connection that is waiting, so its limit is the door's.
@@ -31,7 +32,15 @@ struct Steward<'a> {
     riding: Vec<(Ticket, Outcome)>,
     /// The answers that wait for the commit after that.
     held: Vec<(Ticket, Outcome)>,
+    /// From when the commit in flight is so slow that members which wait for it must not time out.
+    stalled_at: Option<Instant>,
+    /// Its part of [`Shared::expected_bytes`].
+    expected_bytes: usize,
 }
+
+const MAX_EXPECTED_BYTES: usize = 64 << 20;
+/// Beside its group's name. It may be all that keeps its steward.
+const NEWCOMER_BYTES: usize = 4 << 10;
 
 /// Until the group has no members, or `calls` is closed because it is another node's.
 pub(crate) async fn run(shared: Arc<Shared>, group: Arc<str>, mut calls: Calls) {
@@ -58,12 +67,20 @@ pub(crate) async fn run(shared: Arc<Shared>, group: Arc<str>, mut calls: Calls) 
             saving: None,
             riding: Vec::new(),
             held: Vec::new(),
+            stalled_at: None,
+            expected_bytes: 0,
         };
         let Err(error) = steward.serve(&mut calls).await else { return };
         if error == GroupError::StoreFull {
             tracing::warn!("group {group:?} cannot change: {error}");
         }
-        steward.replies.into_values().for_each(|reply| _ = reply.send(Err(error.clone())));
+        std::mem::take(&mut steward.replies).into_values().for_each(|reply| _ = reply.send(Err(error.clone())));
+    }
+}
+
+impl Drop for Steward<'_> {
+    fn drop(&mut self) {
+        self.account_for(0);
     }
 }
 
@@ -103,14 +120,32 @@ impl Steward<'_> {
             return Err(GroupError::NotCoordinator);
         }
         let turn = Turn { now: Instant::now(), state: &state, random: self.shared.manifest.host().random() };
-        if let Some((call, reply)) = call {
-            self.next_ticket += 1;
-            self.replies.insert(self.next_ticket, reply);
-            self.machine.call(self.next_ticket, call, turn);
-        } else if turn.now >= self.machine.due_at() {
-            self.machine.tick(turn);
+        if self.stalled_at.is_some_and(|stalled_at| turn.now >= stalled_at) {
+            self.machine.stand_still(turn.now);
         }
+        self.stalled_at.take_if(|_| self.saving.is_none());
+        match call {
+            Some((Call::Join(join), reply))
+                if join.member_id.is_empty() && self.shared.expected_bytes.load(Relaxed) >= MAX_EXPECTED_BYTES =>
+            {
+                let _ = reply.send(Err(GroupError::Busy));
+            }
+            Some((call, reply)) => {
+                self.next_ticket += 1;
+                self.replies.insert(self.next_ticket, reply);
+                self.machine.call(self.next_ticket, call, turn);
+            }
+            None if turn.now >= self.machine.due_at() => self.machine.tick(turn),
+            None => {}
+        }
+        self.account_for(self.machine.expected());
         Ok(())
+    }
+
+    fn account_for(&mut self, newcomers: usize) {
+        let before = std::mem::replace(&mut self.expected_bytes, newcomers * (NEWCOMER_BYTES + self.group.len()));
+        self.shared.expected_bytes.fetch_add(self.expected_bytes, Relaxed);
+        self.shared.expected_bytes.fetch_sub(before, Relaxed);
     }
 
     fn pass_on(&mut self) {
@@ -137,7 +172,7 @@ impl Steward<'_> {
                 error => error,
             };
             self.saving = Some(saving.map(move |saved: Result<(), GroupError>| saved.map_err(in_doubt)).boxed());
-            self.riding = std::mem::take(&mut self.held);
+            (self.riding, self.stalled_at) = (std::mem::take(&mut self.held), Some(Instant::now() + TICK));
         }
     }
 

@@ -128,6 +128,52 @@ fn a_generation_and_its_offsets_outlive_their_coordinator_and_a_zombie_of_either
 }
 
 #[test]
+fn commits_that_lay_at_a_paused_coordinator_or_on_a_closed_connection_set_no_offset_back() {
+    let store = Store::directory();
+    let siltlog = with_topic(&store);
+    let flags = ["--group-initial-delay", "0s", "--flush-interval", "100ms"];
+    let (mut paused, heir) = (siltlog.serve(&flags), siltlog.serve(&flags));
+    let address = paused.address().to_owned();
+    let group = &(0..).map(|n| format!("g{n}")).find(|group| coordinator_of(&heir, group) == address).unwrap();
+    let (mut old, mut new) = (Wire::connect(&address), Wire::connect(heir.address()));
+    let seat = &old.found_group(group);
+    let pile_up = |wire: &mut Wire| {
+        for offset in 1..=20 {
+            wire.send(&heartbeat(group, seat), 4);
+            wire.send(&commit(group, Some(seat), "t", offset), COMMIT);
+        }
+    };
+    let drain = |wire: &mut Wire| {
+        for _ in 1..=20 {
+            wire.receive::<HeartbeatResponse>(4);
+            wire.receive::<OffsetCommitResponse>(COMMIT);
+        }
+    };
+
+    paused.pause_during(|| {
+        pile_up(&mut old);
+        wait_until("the heir takes a commit", || {
+            coordinator_of(&heir, group) == heir.address() && new.commit(group, Some(seat), "t", 100) == 0
+        });
+    });
+    drain(&mut old);
+    assert_eq!(new.committed(group, "t"), 100);
+
+    wait_until("the group is back", || {
+        coordinator_of(&heir, group) == address && old.commit(group, Some(seat), "t", 101) == 0
+    });
+    paused.pause_during(|| {
+        pile_up(&mut old);
+        old.stop_writing();
+    });
+    old.receive::<HeartbeatResponse>(4);
+    old.receive::<OffsetCommitResponse>(COMMIT);
+    wait_until("a new connection commits", || Wire::connect(&address).commit(group, Some(seat), "t", 200) == 0);
+    while old.read_frame().is_some() {}
+    assert_eq!(new.committed(group, "t"), 200);
+}
+
+#[test]
 fn heartbeats_and_unchanged_offsets_cost_no_put_and_pipelined_commits_share_theirs_in_order() {
     if skipped_without(&[Tool::Minio]) {
         return;

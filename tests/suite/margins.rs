@@ -2,11 +2,13 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use kafka_protocol::messages::OffsetFetchRequest;
 use serde_json::{Value, json};
 use siltlog_rig::{Library, Outcome, Siltlog, Store, Tool, skipped_without, wait_until};
 
 use crate::BINARY;
-use crate::wire::Wire;
+use crate::groups::{Seat, join, sync};
+use crate::wire::{Wire, text};
 
 const HOUR_MS: u64 = 3_600_000;
 
@@ -133,15 +135,48 @@ fn a_hold_keeps_unread_records_for_at_most_so_much_longer() {
     desk.ok("compact --gc-grace 0s");
     assert_eq!((desk.json("topic describe t"), desk.ok("inspect")), (head, commit));
 
-    desk.ok("group hold g --max 10h");
+    let shorter = desk.run("group hold g --max 10h").stderr;
+    assert!(shorter.contains("instead of 2d2h\nthat covers t\n") && shorter.contains("drop 8 records"), "{shorter}");
     desk.ok("compact");
     assert_eq!(desk.standing(), (60, 0, Some(0), 8));
-    desk.ok("group release g");
+    assert!(desk.run("group release g").stderr.contains("drop 10 records"));
     desk.ok("compact");
     assert_eq!(desk.standing(), (70, 0, Some(0), 18));
     assert_eq!(desk.partition("g")["losses"].as_array().unwrap().len(), 1);
-    desk.ok("group reset g --topic t --to start --yes");
+    assert!(desk.run("group reset g --topic t --to start --yes").stderr.contains("its 18 lost records"));
     assert_eq!(desk.standing(), (70, 0, Some(5), 0));
+}
+
+#[test]
+fn where_a_subscriber_has_no_commit_it_loses_what_came_after_it_began() {
+    let store = Store::directory();
+    let desk = Desk(Siltlog::new(BINARY, &store));
+    let produce = |partition, count| desk.0.run_with_input(&["produce", "t", "-p", partition], "v\n".repeat(count));
+    desk.ok("topic create t -p 2");
+    produce("1", 7).success();
+    let node = desk.0.serve(&["--roles", "writer", "--group-initial-delay", "0s"]);
+    let mut wire = Wire::connect(node.address());
+    let joined = wire.call(&join("g", &text("")).with_protocol_type(text("consumer")), 3);
+    let seat = Seat(joined.member_id, joined.generation_id);
+    wire.call(&sync("g", &seat), 3);
+    assert_eq!([wire.commit("g", Some(&seat), "t", 0), wire.commit("assigner", None, "t", 0)], [0, 0]);
+    desk.ok("topic alter t -p 3");
+    produce("1", 20).success();
+    produce("2", 300).success();
+
+    let soon = desk.run("topic alter t -c retention.ms=300000 --yes");
+    assert!(
+        soon.stderr.contains("group g will lose 320 records within") && !soon.stderr.contains("assigner"),
+        "{soon:?}"
+    );
+    assert!(desk.json("group describe g")["margin_seconds"].as_f64().unwrap() <= 300.0);
+    desk.retain_hours(0);
+    let group = desk.json("group describe g");
+    let losses = group["partitions"].as_array().unwrap().iter().map(|one| json!([one["committed"], one["lost"]]));
+    assert_eq!(json!(Vec::from_iter(losses)), json!([[null, 300], [null, 20], [0, 0]]));
+    assert_eq!(desk.json("group describe assigner")["lost"], 0);
+    let all = OffsetFetchRequest::default().with_group_id(text("g").into()).with_topics(None);
+    assert_eq!(wire.call(&all, 7).topics[0].partitions.len(), 1);
 }
 
 #[test]
@@ -193,6 +228,7 @@ fn destructive_steps_show_what_goes_and_ask_and_names_stay_text() {
     assert!(words(&preview.stderr).contains("LOST 0 0 45 80 100 0 the group will skip 35 offsets"), "{preview:?}");
     desk.run("group reset g --topic t --to 101 --yes").assert_fails(1, "past the end");
     desk.run("group reset g --topic none --to end --yes").assert_fails(1, "no topic");
+    assert!(words(&desk.run("topic delete t").stderr).contains("RECORDS HELD g 1 55 0"));
     desk.run("group delete g").assert_fails(2, "--yes");
     assert_eq!(desk.partition("g")["committed"], 45);
     desk.ok("group delete g --yes");

@@ -1,5 +1,6 @@
 //! The server's assignors. They are pure, and give the same answer on every node.
 
+mod pattern;
 mod subscriptions;
 #[cfg(test)]
 mod tests;
@@ -10,7 +11,8 @@ use std::collections::BTreeMap;
 use siltlog_manifest::TopicId;
 use siltlog_manifest::state::groups::Part;
 
-pub(crate) use self::subscriptions::{Subscriptions, compile};
+pub(crate) use self::pattern::compile;
+pub(crate) use self::subscriptions::Subscriptions;
 
 /// The first is the default.
 pub(crate) const ASSIGNORS: [&str; 2] = ["uniform", "range"];

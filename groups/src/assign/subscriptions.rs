@@ -3,13 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use regex_lite::{Regex, RegexBuilder};
 use siltlog_manifest::TopicId;
 use siltlog_manifest::state::State;
 use siltlog_manifest::state::groups::GroupMember;
 
-use super::Wanted;
-use crate::GroupError;
+use super::{Wanted, compile};
 
 /// Remembers what each expression matched, until the topics change.
 #[derive(Default)]
@@ -17,8 +15,6 @@ pub(crate) struct Subscriptions {
     revision: Option<u64>,
     matches: BTreeMap<String, Vec<TopicId>>,
 }
-
-const MAX_REGEX_BYTES: usize = 2 << 20;
 
 impl Subscriptions {
     pub fn is_current(&self, state: &State) -> bool {
@@ -50,33 +46,4 @@ impl Subscriptions {
 fn matching(regex: &str, state: &State) -> Vec<TopicId> {
     let Ok(regex) = compile(regex) else { return Vec::new() };
     state.topics().filter(|topic| regex.is_match(&topic.name)).map(|topic| topic.id).collect()
-}
-
-/// RE2's syntax, and it must match a whole name.
-pub(crate) fn compile(pattern: &str) -> Result<Regex, GroupError> {
-    let build = |pattern: &str| {
-        let built = RegexBuilder::new(pattern).size_limit(MAX_REGEX_BYTES).build();
-        built.map_err(|error| GroupError::InvalidRegex(error.to_string()))
-    };
-    let pattern = unquote(pattern);
-    // By itself first, or `a)|(b` would pass.
-    build(&pattern).and_then(|_| build(&format!("^(?:{pattern})$")))
-}
-
-/// Java's `Pattern.quote` puts its text between `\Q` and `\E`, which RE2 knows and the library does not.
-fn unquote(pattern: &str) -> String {
-    let (mut plain, mut rest) = (String::new(), pattern);
-    while let Some((before, after)) = rest.split_once('\\') {
-        plain.push_str(before);
-        if let Some(quoted) = after.strip_prefix('Q') {
-            let (literal, after) = quoted.split_once("\\E").unwrap_or((quoted, ""));
-            plain.push_str(&regex_lite::escape(literal));
-            rest = after;
-        } else {
-            let (escaped, after) = after.split_at(after.ceil_char_boundary(after.len().min(1)));
-            plain.extend(["\\", escaped]);
-            rest = after;
-        }
-    }
-    plain + rest
 }

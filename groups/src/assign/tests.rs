@@ -64,3 +64,20 @@ fn uniform_gives_each_partition_to_one_subscriber_and_leaves_no_move_that_would_
         }
     }
 }
+
+#[test]
+fn what_re2_takes_for_a_literal_is_one() {
+    let cases = [
+        (r"[\w-.]+1", "a-b.c1", "a/1"),
+        (r"[[:digit:]-x]{2,3}", "1-x", "1y"),
+        (r"d1|{|a{,2}", "d1", "aa"),
+        (r"[][a]b[^]b]", "]ba", "abb"),
+        (r"[a&&b~~]\x{61}", "aa", "ca"),
+        (r"\Q[a.\E[a-c\-]", "[a.-", "[ab-"),
+    ];
+    for (pattern, matched, other) in cases {
+        let regex = super::compile(pattern).unwrap();
+        assert!(regex.is_match(matched) && !regex.is_match(other), "{pattern}");
+    }
+    assert!([r"a\", "[a", "é{2", r"\é"].map(super::compile).map(|regex| regex.is_ok()) == [false, false, true, false]);
+}

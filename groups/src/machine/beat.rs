@@ -51,9 +51,10 @@ impl Machine {
             member.id = Builder::from_random_bytes(turn.random.to_be_bytes()).into_uuid().to_string();
         }
         let (before, after) = self.take_part(member, beat.owned.as_ref(), turn.state);
-        if after.revoking.is_empty() {
+        if after.revoking.is_empty() || after.revoking != before.revoking {
             self.hear(&after).duty_until = None;
-        } else {
+        }
+        if !after.revoking.is_empty() {
             self.give_duty(&after);
         }
         let is_full = beat.rebalance_timeout_ms.is_some() && beat.owned.is_some() && beat.subscribes();
@@ -73,7 +74,9 @@ impl Machine {
         match beat.by.instance_id.as_ref().and_then(|instance_id| self.roster.instance(instance_id)) {
             Some(old) if old.id == beat.by.member_id => Ok(Some(old.clone())),
             Some(old) if same.is_none() && (old.epoch == STEPS_OUT || old.is_classic()) => Ok(Some(old.clone())),
-            Some(_) => Err(GroupError::UnreleasedInstance),
+            Some(old) => {
+                Err(GroupError::UnreleasedInstance(old.instance_id.clone().unwrap_or_default(), old.id.clone()))
+            }
             None => Ok(same.cloned()),
         }
     }

@@ -8,7 +8,7 @@ use siltlog_manifest::state::State;
 use siltlog_manifest::state::groups::{GroupMember, Holding, Identity, Phase, Protocol};
 use uuid::Builder;
 
-use super::{MAX_MEMBERS, Machine, SESSION_TIMEOUTS, Ticket, Turn};
+use super::{MAX_MEMBERS, MAX_ROSTER_BYTES, Machine, SESSION_TIMEOUTS, Ticket, Turn};
 use crate::embedded::{Assignment, CONSUMER, Subscription};
 use crate::{Answer, GroupError, Join, Joined, Sync, Synced};
 
@@ -169,6 +169,10 @@ impl Machine {
         if phase == Phase::PreparingRebalance {
             return Err(GroupError::Rebalancing);
         }
+        let given_bytes: usize = sync.assignments.iter().map(|(_, assignment)| assignment.len()).sum();
+        if is_leader && phase != Phase::Stable && self.unassigned_bytes() + given_bytes as u64 > MAX_ROSTER_BYTES {
+            return Err(GroupError::GroupFull);
+        }
         self.hear(&member).duty_until = None;
         if phase == Phase::Stable {
             return Ok(Some(self.synced(&member)));
@@ -178,6 +182,10 @@ impl Machine {
             self.distribute(sync.assignments.into_iter().collect(), state);
         }
         Ok(None)
+    }
+
+    fn unassigned_bytes(&self) -> u64 {
+        self.roster.members().map(|member| member.size_bytes() - member.assignment.len() as u64).sum()
     }
 
     fn distribute(&mut self, mut assignments: BTreeMap<String, Vec<u8>>, state: &State) {

@@ -26,12 +26,15 @@ impl Machine {
         let epoch = self.roster.charter.generation;
         for member in self.members() {
             self.unpark(&member, Err(GroupError::Rebalancing));
+            // It knows its topics by name, and a name may have passed to another topic since it was assigned.
+            let parts = Assignment::decode(&member.assignment, state).unwrap_or_default().parts;
+            let held = |part| member.holding(part).unwrap_or(Holding { part, since_epoch: epoch });
+            let member = GroupMember { assigned: parts.into_iter().map(held).collect(), ..GroupMember::clone(&member) };
             // A cooperative member may not yet have heard of what the last generation took from it.
             let owned = Subscription::decode(&member.protocols[0].metadata, state).unwrap_or_default().owned;
             let taken = owned.into_iter().filter(|part| member.holding(*part).is_none());
             let revoking = taken.map(|part| Holding { part, since_epoch: epoch }).collect();
             let (target, assignment) = (member.parts().collect(), Vec::new());
-            let member = Arc::unwrap_or_clone(member);
             self.put(GroupMember { epoch, previous_epoch: epoch, target, revoking, assignment, ..member });
         }
         let charter = &mut self.roster.charter;

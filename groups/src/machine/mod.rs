@@ -64,7 +64,7 @@ pub(crate) const MAX_ROSTER_BYTES: u64 = 64 << 20;
 /// Kafka's `group.min.session.timeout.ms` and `group.max.session.timeout.ms`.
 pub const SESSION_TIMEOUTS: RangeInclusive<Duration> = Duration::from_secs(6)..=Duration::from_secs(30 * 60);
 /// The longest time between ticks. One that comes later than this again shows that the process was paused.
-const TICK: Duration = Duration::from_secs(1);
+pub(crate) const TICK: Duration = Duration::from_secs(1);
 
 impl Machine {
     /// Carries on from the chain's roster. Every member's time starts afresh.
@@ -83,13 +83,14 @@ impl Machine {
             now,
             due_at: now + TICK,
         };
+        let phase = roster.phase();
         for member in roster.members() {
             machine.hear(member);
-            if !member.revoking.is_empty() || roster.phase() == Phase::CompletingRebalance {
+            if !member.revoking.is_empty() || phase == Phase::CompletingRebalance {
                 machine.give_duty(member);
             }
         }
-        if roster.phase() == Phase::PreparingRebalance {
+        if phase == Phase::PreparingRebalance {
             machine.gather();
         }
         machine
@@ -140,6 +141,13 @@ impl Machine {
         self.due_at = deadlines.chain(gathered_at).fold(self.due_at, Instant::min);
     }
 
+    /// The time since the last step counts against nobody.
+    pub fn stand_still(&mut self, now: Instant) {
+        let pause = now.saturating_duration_since(self.now);
+        self.make_up_for(pause);
+        (self.now, self.due_at) = (now, self.due_at + pause);
+    }
+
     /// Members cannot be blamed for the time in which nobody was listening.
     fn make_up_for(&mut self, pause: Duration) {
         let lives =
@@ -177,6 +185,11 @@ impl Machine {
             }
         }
         change
+    }
+
+    /// How many newcomers have been given an id, and have not come back with it.
+    pub fn expected(&self) -> usize {
+        self.expected.len()
     }
 
     /// Whether nothing would be lost by dropping it.

@@ -173,4 +173,9 @@ fn a_roster_has_a_limit_on_its_size() {
         || Call::Join(Join { protocols: vec![Protocol { name: "p".into(), metadata: vec![0; 15 << 20] }], ..join("") });
     (0..4).for_each(|_| _ = scene.send(wordy()));
     assert_eq!(scene.call(wordy()), Err(GroupError::GroupFull));
+
+    scene.wait(seconds(6));
+    let leader = scene.roster().charter.leader;
+    let (by, assignments) = (by(&leader, 1), vec![(leader, vec![0; 5 << 20])]);
+    assert_eq!(scene.call(Call::Sync(Sync { by, assignments, ..Sync::default() })), Err(GroupError::GroupFull));
 }

@@ -71,7 +71,10 @@ fn a_member_that_is_silent_or_will_not_let_go_is_removed() {
 fn a_static_member_steps_out_and_its_successor_has_its_partitions_with_no_new_epoch() {
     let mut scene = Scene::new(1);
     assert_eq!(told(scene.beat(of_instance(beat("old", 0, &[])))), (1, vec![0]));
-    assert_eq!(scene.beat(of_instance(beat("new", 0, &[]))), Err(GroupError::UnreleasedInstance));
+    assert_eq!(
+        scene.beat(of_instance(beat("new", 0, &[]))),
+        Err(GroupError::UnreleasedInstance("i".into(), "old".into()))
+    );
     assert_eq!(scene.beat(of_instance(beat("old", -2, &[]))).unwrap().epoch, -2);
     assert_eq!(scene.commit(&by("old", 1), 0), Err(GroupError::StaleEpoch));
     assert_eq!(told(scene.beat(of_instance(beat("new", 0, &[])))), (1, vec![0]));
@@ -147,4 +150,26 @@ fn a_group_whose_assignments_the_server_cannot_make_stays_classic() {
     let [worker] = scene.form([Join { protocol_type: "connect".into(), ..join("") }]);
     assert!(matches!(scene.beat(beat("new", 0, &[])), Err(GroupError::NoSuchGroup(_))));
     assert_eq!(scene.heartbeat(&worker), Ok(()));
+}
+
+#[test]
+fn a_classic_member_keeps_a_topic_that_was_made_again_until_it_lets_go() {
+    let mut scene = Scene::new(1);
+    scene.form([join("")]);
+    scene.run(Request::DeleteTopic { topic: 1.into(), purge: false }).unwrap();
+    scene.create(2, "t", 1);
+    assert_eq!(told(scene.beat(beat("!", 0, &[]))).1, [0; 0]);
+}
+
+#[test]
+fn each_revocation_has_its_own_time() {
+    let (mut scene, all) = (Scene::new(6), [0, 1, 2, 3, 4, 5].map(part));
+    scene.beat(beat("a", 0, &[])).unwrap();
+    scene.beat(beat("b", 0, &[])).unwrap();
+    let kept = scene.beat(beat("a", 1, &all)).unwrap().assignment.unwrap();
+    scene.beat(beat("c", 0, &[])).unwrap();
+    for _ in 0..2 {
+        scene.wait(seconds(20));
+        assert_eq!(told(scene.beat(beat("a", 1, &kept))).1.len(), 2);
+    }
 }

@@ -2,6 +2,7 @@
 
 mod classic;
 mod consumer;
+mod coordinator;
 mod model;
 
 use std::collections::BTreeMap;

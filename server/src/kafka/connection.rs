@@ -69,10 +69,15 @@ async fn read_requests(
     let mut stream = client.node().writer.stream();
     // This bounds the queue of jobs.
     let owed = Budget::new(OWED_BYTES);
-    let mut party = Party::default();
+    let (mut party, manifest) = (Party::default(), &client.node().manifest);
+    // Not taken as each request is read, since that may have lain in the socket all through a pause of this process.
+    let mut seen = manifest.snapshot().next_slot();
     while let Some(frame) = frame::read(input, arriving).await? {
         let size_bytes = frame.bytes.len();
-        let call = Call::parse(client.clone(), frame.bytes)?;
+        let call = Call::parse(client.clone(), frame.bytes, seen)?;
+        if input.buffer().is_empty() {
+            seen = manifest.snapshot().next_slot();
+        }
         let turn = call.turn();
         if turn != Turn::Together && Arc::strong_count(&party) > 1 {
             party = Party::default();

@@ -27,8 +27,8 @@ const GUARDS: [(Guard, u64, &str); 19] = [
     (Guard::CheckpointBeforeMarker, 102, "a process cannot open the store"),
     (Guard::MarkersInOrder, 2, "two records have one offset"),
     (Guard::MarkerBeforeDelete, 5, "an acknowledged record is past a node's latest offset"),
-    (Guard::FencesMembers, 0, "a member committed after its partition was another's"),
-    (Guard::FencesCoordinators, 0, "an offset has gone back"),
+    (Guard::FencesMembers, 17, "a member committed after its partition was another's"),
+    (Guard::FencesCoordinators, 2, "an offset has gone back"),
     (Guard::HonoursHolds, 0, "retention has passed a hold"),
 ];
 const MAX_FAILURES: usize = 5;

@@ -1,11 +1,12 @@
 //! Moves the groups on by a fact, and takes them to and from a checkpoint.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use prost::Message;
 use serde::Serialize;
 
-use super::fact::{GroupParts, HoldChanged, OffsetsCommitted, OffsetsLost, RosterChanged};
+use super::fact::{GroupParts, HoldChanged, OffsetsCommitted, OffsetsLost, RosterChanged, Run};
 use super::{Charter, Group, GroupMember, Groups, Loss, Part, Position, Roster};
 use crate::state::Contradiction;
 use crate::state::apply::Stamp;
@@ -29,6 +30,8 @@ pub(in crate::state) struct StoredGroup {
     moved_by: Option<NodeId>,
     #[prost(message, optional, tag = "8")]
     moved_in: Option<Slot>,
+    #[prost(message, optional, tag = "9")]
+    moved_before_in: Option<Slot>,
 }
 
 /// What a group takes in memory, beside its name, members and offsets.
@@ -49,6 +52,9 @@ impl Groups {
     pub fn commit(&mut self, committed: &OffsetsCommitted, stamp: Stamp) {
         let group = self.open(&committed.group, stamp.time_ms);
         if committed.coordinator.is_some() {
+            if committed.coordinator != group.moved_by {
+                group.moved_before_in = group.moved_in;
+            }
             (group.moved_by, group.moved_in) = (committed.coordinator, Some(stamp.slot));
         }
         for offset in &committed.offsets {
@@ -60,21 +66,42 @@ impl Groups {
             position.advance(offset.clone(), committed.keep_ms, stamp.time_ms);
             self.put(&committed.group, position);
         }
+        committed.awaited.iter().for_each(|end| self.put(&committed.group, Position::blank(end.part, end.offset)));
     }
 
     pub fn delete_offsets(&mut self, deleted: &GroupParts, stamp: Stamp) {
         self.open(&deleted.group, stamp.time_ms);
         deleted.parts.iter().for_each(|part| self.remove(&deleted.group, *part));
+        self.tidy(deleted);
+    }
+
+    /// Takes the group out of those of these topics in which it has no offset or loss left.
+    fn tidy(&mut self, changed: &GroupParts) {
+        let Some(group) = self.by_name.get(&*changed.group).cloned() else { return };
+        for topic in BTreeSet::from_iter(changed.parts.iter().map(|part| part.topic)) {
+            if group.positions_in(topic).all(|position| position.offset().is_none() && position.lost_records == 0) {
+                group.positions_in(topic).for_each(|position| self.remove(&changed.group, position.committed.part));
+            }
+        }
     }
 
     pub fn lose(&mut self, lost: &OffsetsLost, stamp: Stamp) -> Result<(), Contradiction> {
-        let OffsetsLost { ref group, part, from_offset, until_offset, records } = *lost;
-        self.position_mut(group, part)?.lose(Loss { from_offset, until_offset, records, time_ms: stamp.time_ms });
+        for &Run { part, from_offset, until_offset, records } in &lost.runs {
+            if self.by_name.get(&*lost.group).is_some_and(|group| group.position(part).is_none()) {
+                self.put(&lost.group, Position::blank(part, from_offset));
+            }
+            let loss = Loss { from_offset, until_offset, records, time_ms: stamp.time_ms };
+            self.position_mut(&lost.group, part)?.lose(loss);
+        }
         Ok(())
     }
 
     pub fn clear_losses(&mut self, cleared: &GroupParts) -> Result<(), Contradiction> {
-        cleared.parts.iter().try_for_each(|part| self.position_mut(&cleared.group, *part).map(Position::start_afresh))
+        for part in &cleared.parts {
+            self.position_mut(&cleared.group, *part)?.start_afresh();
+        }
+        self.tidy(cleared);
+        Ok(())
     }
 
     pub fn change_hold(&mut self, changed: &HoldChanged, stamp: Stamp) {
@@ -107,6 +134,7 @@ impl Groups {
             positions: group.positions().cloned().collect(),
             moved_by: group.moved_by,
             moved_in: group.moved_in,
+            moved_before_in: group.moved_before_in,
         };
         self.by_name.values().map(store).collect()
     }
@@ -114,7 +142,7 @@ impl Groups {
     pub fn restore(&mut self, stored: StoredGroup) {
         let group = self.open(&stored.name, stored.changed_ms);
         (group.hold_ms, group.moved_by, group.moved_in) = (stored.hold_ms, stored.moved_by, stored.moved_in);
-        group.roster.charter = stored.charter;
+        (group.moved_before_in, group.roster.charter) = (stored.moved_before_in, stored.charter);
         stored.members.into_iter().for_each(|member| group.roster.put(Arc::new(member)));
         let roster_bytes = group.roster.size_bytes();
         self.size_bytes += roster_bytes;
@@ -132,6 +160,7 @@ impl Groups {
                 positions: Default::default(),
                 moved_by: None,
                 moved_in: None,
+                moved_before_in: None,
             };
             self.size_bytes += GROUP_BYTES + name.len() as u64;
             self.by_name.insert(group.name.clone(), Arc::new(group));

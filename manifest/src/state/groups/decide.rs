@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use siltlog_store::Guard;
 
-use super::fact::{GroupParts, HoldChanged, OffsetsCommitted, RosterChange, RosterChanged};
+use super::fact::{GroupParts, HoldChanged, OffsetsCommitted, RosterChange, RosterChanged, Run};
 use super::request::{Action, Amendment, Forgiveness, GroupRequest, OffsetCommit, Reset};
 use super::{Charter, Group, Identity, MAX_GROUPS, MAX_GROUPS_BYTES, Offset, Part, Phase, Position, Roster};
-use crate::NodeId;
 use crate::state::fact::Fact;
 use crate::state::{Partition, Refusal, State};
+use crate::{NodeId, Slot};
 
 /// How long a group with no members, offsets or hold is still listed.
 const LINGER_MS: i64 = 10 * 60 * 1000;
@@ -79,7 +79,7 @@ impl State {
         if Guard::FencesCoordinators.is_on() {
             self.check_coordinator(name, coordinator)?;
             // The role may have gone away and come back while this was on its way, and later offsets be in already.
-            if group.is_some_and(|group| group.moved_by != Some(coordinator) && group.moved_in >= Some(seen)) {
+            if group.and_then(|group| group.last_move_by_another(coordinator)) >= Some(seen) {
                 return Err(Refusal::NotCoordinator);
             }
         }
@@ -97,15 +97,30 @@ impl State {
         let offsets: Vec<_> = self.latest(offsets).filter(|(offset, _)| !is_known(offset)).collect();
         let losses = offsets.iter().filter_map(|(offset, partition)| {
             // What lies between an earlier commit and the start is on record already.
-            let is_first = group.and_then(|group| group.position(offset.part)).is_none();
+            let old = group.and_then(|group| group.position(offset.part));
+            let is_first = old.is_none_or(|old| old.offset().is_none() && old.losses.is_empty());
             let gone = offset.offset.max(partition.gaps_until())..partition.start_offset();
             let records = gone.end.saturating_sub(gone.start) as u64;
-            (is_first && offset.offset >= 0 && !gone.is_empty()).then(|| Fact::lost(name, offset.part, gone, records))
+            let run = Run { part: offset.part, from_offset: gone.start, until_offset: gone.end, records };
+            (is_first && offset.offset >= 0 && !gone.is_empty()).then_some(run)
         });
-        let losses: Vec<_> = losses.collect();
-        let offsets = offsets.into_iter().map(|(offset, _)| offset.clone()).collect();
-        let committed = OffsetsCommitted { group: name.to_owned(), coordinator: Some(coordinator), keep_ms, offsets };
+        let losses = Fact::lost(name, losses.collect());
+        let offsets: Vec<_> = offsets.into_iter().map(|(offset, _)| offset.clone()).collect();
+        let awaited = group.map(|group| self.awaited(group, &offsets)).unwrap_or_default();
+        let (group, coordinator) = (name.to_owned(), Some(coordinator));
+        let committed = OffsetsCommitted { group, coordinator, keep_ms, offsets, awaited };
         Ok(self.store_offsets(committed)?.into_iter().chain(losses).collect())
+    }
+
+    /// `offsets` are sorted.
+    fn awaited(&self, group: &Group, offsets: &[Offset]) -> Vec<Offset> {
+        let topics = offsets.chunk_by(|a, b| a.part.topic == b.part.topic).map(|offsets| offsets[0].part.topic);
+        let begun = topics.filter(|topic| group.subscribes() && group.positions_in(*topic).next().is_none());
+        let ends = begun.filter_map(|topic| self.any_topic(topic)).flat_map(|topic| {
+            let filled = topic.partitions().filter(|(_, one)| one.start_offset() < one.end_offset());
+            filled.map(|(partition, one)| Offset::bare(Part { topic: topic.id, partition }, one.end_offset()))
+        });
+        ends.filter(|end| offsets.binary_search_by_key(&end.part, |offset| offset.part).is_err()).collect()
     }
 
     fn reset(&self, name: &str, reset: &Reset) -> Result<Vec<Fact>, Refusal> {
@@ -117,7 +132,7 @@ impl State {
             Offset::bare(offset.part, offset.offset.max(partition.start_offset()))
         };
         let offsets = self.latest(&reset.offsets).map(within).collect();
-        let committed = OffsetsCommitted { group: name.to_owned(), coordinator: None, keep_ms: None, offsets };
+        let committed = OffsetsCommitted { group: name.to_owned(), offsets, ..OffsetsCommitted::default() };
         let committed = self.store_offsets(committed)?.ok_or(Refusal::NoSuchTopic)?;
         Ok(eviction.map(Fact::RosterChanged).into_iter().chain([committed]).collect())
     }
@@ -136,7 +151,8 @@ impl State {
         }
         let group = self.group(&committed.group);
         let size_of = |part| group.and_then(|group| group.position(part)).map_or(0, |old| old.committed.size_bytes());
-        self.check_room(&committed.group, committed.offsets.iter().map(|new| (new.size_bytes(), size_of(new.part))))?;
+        let added = committed.offsets.iter().chain(&committed.awaited);
+        self.check_room(&committed.group, added.map(|new| (new.size_bytes(), size_of(new.part))))?;
         Ok(Some(Fact::OffsetsCommitted(committed)))
     }
 }
@@ -179,6 +195,10 @@ impl Roster {
 }
 
 impl Group {
+    fn last_move_by_another(&self, coordinator: NodeId) -> Option<Slot> {
+        if self.moved_by == Some(coordinator) { self.moved_before_in } else { self.moved_in }
+    }
+
     fn expire(&self, now_ms: i64) -> Vec<Fact> {
         if !self.roster.is_empty() || self.hold_ms.is_some() {
             return Vec::new();
@@ -187,7 +207,8 @@ impl Group {
             return vec![Fact::GroupDeleted(self.name.to_string())];
         }
         let has_run_out = |position: &&Position| {
-            position.keep_ms.is_some_and(|keep_ms| now_ms - position.committed_ms.max(self.changed_ms) >= keep_ms)
+            let unused_ms = now_ms - position.committed_ms.max(self.changed_ms);
+            position.lost_records == 0 && position.keep_ms.is_some_and(|keep_ms| unused_ms >= keep_ms)
         };
         about(&self.name, self.positions().filter(has_run_out).map(part), Fact::OffsetsDeleted)
     }

@@ -37,6 +37,9 @@ pub struct OffsetsCommitted {
     pub keep_ms: Option<i64>,
     #[prost(message, repeated, tag = "4")]
     pub offsets: Vec<Offset>,
+    /// With a member's first offset in a topic: the ends of the other partitions that have records.
+    #[prost(message, repeated, tag = "5")]
+    pub awaited: Vec<Offset>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Message)]
@@ -51,14 +54,20 @@ pub struct GroupParts {
 pub struct OffsetsLost {
     #[prost(string, tag = "1")]
     pub group: String,
-    #[prost(message, required, tag = "2")]
+    #[prost(message, repeated, tag = "2")]
+    pub runs: Vec<Run>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Message)]
+pub struct Run {
+    #[prost(message, required, tag = "1")]
     #[serde(flatten)]
     pub part: Part,
-    #[prost(int64, tag = "3")]
+    #[prost(int64, tag = "2")]
     pub from_offset: i64,
-    #[prost(int64, tag = "4")]
+    #[prost(int64, tag = "3")]
     pub until_offset: i64,
-    #[prost(uint64, tag = "5")]
+    #[prost(uint64, tag = "4")]
     pub records: u64,
 }
 

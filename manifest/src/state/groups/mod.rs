@@ -18,7 +18,7 @@ pub(super) use self::apply::StoredGroup;
 pub use self::position::{Loss, Offset, Part, Position};
 pub use self::retention::{Cut, Holds, Overdue, Tally};
 pub use self::roster::{Charter, GroupMember, Holding, Identity, Phase, Protocol, Roster};
-use super::{Member, State};
+use super::{Member, State, Topic};
 use crate::{NodeId, Slot, TopicId};
 
 pub const MAX_GROUPS: usize = 100_000;
@@ -45,6 +45,8 @@ pub struct Group {
     /// The coordinator that last committed offsets for it, and the commit in which that was.
     moved_by: Option<NodeId>,
     moved_in: Option<Slot>,
+    /// The last commit in which another one did.
+    moved_before_in: Option<Slot>,
 }
 
 impl State {
@@ -61,6 +63,11 @@ impl State {
     pub fn groups_of(&self, topic: TopicId) -> impl Iterator<Item = &Group> + Send {
         let entries = self.groups.by_topic.range((topic, Arc::from(""))..).take_while(move |entry| entry.0 == topic);
         entries.map(|(_, name)| self.groups.by_name[name].as_ref())
+    }
+
+    /// Those in which `group` has an offset, by name. Deleted ones are left out.
+    pub fn topics_of<'a>(&'a self, group: &'a Group) -> impl Iterator<Item = &'a Topic> + Send {
+        self.topics().filter(|topic| group.positions_in(topic.id).next().is_some())
     }
 
     /// The one writer that may change the group's roster and commit for it. Few groups move when a writer comes or goes.

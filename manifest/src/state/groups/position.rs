@@ -48,6 +48,10 @@ pub struct Position {
     /// In all of them.
     #[prost(uint64, tag = "6")]
     pub lost_records: u64,
+    /// While nothing is committed: the partition's end when the group began the topic. A consumer may have chosen to skip
+    /// what came before, but none after.
+    #[prost(int64, tag = "7")]
+    pub awaited_from: i64,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Message)]
@@ -73,6 +77,7 @@ pub struct Loss {
     pub time_ms: i64,
 }
 
+pub(super) const POSITION_BYTES: u64 = 256;
 const MARK_SPACING_MS: i64 = 60_000;
 /// A group that has not moved for this long has no rate.
 const STANDSTILL_MS: i64 = 5 * MARK_SPACING_MS;
@@ -85,12 +90,22 @@ impl Offset {
     }
 
     /// About what its position takes in memory.
-    pub(super) fn size_bytes(&self) -> u64 {
-        256 + self.metadata.len() as u64
+    pub fn size_bytes(&self) -> u64 {
+        POSITION_BYTES + self.metadata.len() as u64
     }
 }
 
 impl Position {
+    /// For a partition in which the group has committed nothing.
+    pub(super) fn blank(part: Part, awaited_from: i64) -> Self {
+        Self { committed: Offset::bare(part, -1), awaited_from, ..Self::default() }
+    }
+
+    /// As in Kafka, a negative one is none.
+    pub fn offset(&self) -> Option<i64> {
+        Some(self.committed.offset).filter(|offset| *offset >= 0)
+    }
+
     /// Offsets a second, over the last minute or two.
     pub fn rate(&self, now_ms: i64) -> f64 {
         let Some(mark) = self.marks.first().filter(|_| now_ms - self.committed_ms < STANDSTILL_MS) else { return 0.0 };

@@ -57,7 +57,7 @@ pub struct Amendment {
 pub struct OffsetCommit {
     #[prost(message, required, tag = "1")]
     pub coordinator: NodeId,
-    /// The coordinator had applied every commit before this one when the client's request came.
+    /// Every commit before this one was in the chain before the client's request came.
     #[prost(message, required, tag = "2")]
     pub seen: Slot,
     #[prost(message, required, tag = "3")]

@@ -6,8 +6,9 @@ use std::ops::Range;
 use prost::Message;
 use siltlog_store::Guard;
 
-use super::fact::OffsetsLost;
-use super::{Group, Part};
+use super::fact::{OffsetsLost, Run};
+use super::position::POSITION_BYTES;
+use super::{Group, MAX_GROUPS_BYTES, Part, Position};
 use crate::TopicId;
 use crate::state::fact::{Fact, Trimmed};
 use crate::state::{Partition, Refusal, State, Topic};
@@ -21,6 +22,7 @@ pub struct Cut {
     pub before: i64,
     #[prost(message, repeated, tag = "3")]
     pub overdue: Vec<Overdue>,
+    /// By offset.
     #[prost(message, repeated, tag = "4")]
     pub tallies: Vec<Tally>,
 }
@@ -49,6 +51,13 @@ pub struct Holds<'a> {
     groups: Vec<(&'a Group, i64)>,
 }
 
+impl Cut {
+    fn tally(&self, from_offset: i64) -> Option<u64> {
+        let at = self.tallies.binary_search_by_key(&from_offset, |tally| tally.from_offset).ok()?;
+        Some(self.tallies[at].records)
+    }
+}
+
 impl From<(u32, i64)> for Cut {
     fn from((partition, before): (u32, i64)) -> Self {
         Self { partition, before, ..Self::default() }
@@ -59,8 +68,7 @@ impl<'a> Holds<'a> {
     /// Each group with its hold and its first unread offset. Where it has committed nothing, it has read nothing.
     pub fn on(&self, partition: u32) -> impl Iterator<Item = (&'a Group, i64, i64)> + Send {
         let part = Part { topic: self.topic, partition };
-        let unread_from = move |group: &Group| group.position(part).map_or(0, |position| position.committed.offset);
-        self.groups.iter().map(move |&(group, hold_ms)| (group, hold_ms, unread_from(group)))
+        self.groups.iter().map(move |&(group, hold_ms)| (group, hold_ms, group.unread_from(part).unwrap_or(0)))
     }
 
     /// How far they let `cut` go.
@@ -78,13 +86,12 @@ impl State {
         Holds { topic, groups: self.groups_of(topic).filter_map(|group| Some((group, group.hold_ms?))).collect() }
     }
 
-    /// The offsets that each group loses if `part` comes to start at `before`.
+    /// The offsets that each group will never read if `part` comes to start at `before`.
     pub fn unread(&self, part: Part, before: i64) -> impl Iterator<Item = (&Group, Range<i64>)> + Send {
         let partition = self.any_topic(part.topic).and_then(|topic| topic.partition(part.partition));
         let start_offset = partition.map_or(before, Partition::start_offset);
         self.groups_of(part.topic).filter_map(move |group| {
-            let committed = Some(group.position(part)?.committed.offset).filter(|offset| *offset >= 0)?;
-            Some((group, committed.max(start_offset)..before)).filter(|(_, offsets)| !offsets.is_empty())
+            Some((group, group.unread_from(part)?.max(start_offset)..before)).filter(|(_, offsets)| !offsets.is_empty())
         })
     }
 
@@ -107,23 +114,46 @@ impl State {
                 starts.insert(cut.partition, (start_offset, cut, partition));
             }
         }
-        let mut facts = Vec::new();
-        for (index, (start_offset, cut, partition)) in starts {
-            let part = Part { topic: topic.id, partition: index };
-            for (group, offsets) in self.unread(part, start_offset) {
-                let tally = cut.tallies.iter().find(|tally| (tally.from_offset..cut.before) == offsets);
-                let records = tally.map_or_else(|| partition.records_in(offsets.clone()), |tally| tally.records);
-                facts.extend((records > 0).then(|| Fact::lost(&group.name, part, offsets, records)));
-            }
-            facts.push(Fact::Trimmed(Trimmed { topic: topic.id, partition: index, start_offset }));
+        let (mut facts, mut size_bytes) = (Vec::new(), self.groups.size_bytes);
+        for group in self.groups_of(topic.id).take_while(|_| !starts.is_empty()) {
+            let runs = starts.iter().filter_map(|(&index, &(until_offset, cut, partition))| {
+                let part = Part { topic: topic.id, partition: index };
+                let from_offset = group.unread_from(part)?.max(partition.start_offset());
+                let tally = || cut.tally(from_offset).filter(|_| cut.before == until_offset);
+                let count = || tally().unwrap_or_else(|| partition.records_in(from_offset..until_offset));
+                let records = (from_offset < until_offset).then(count).filter(|records| *records > 0)?;
+                if group.position(part).is_none() {
+                    size_bytes = Some(size_bytes + POSITION_BYTES).filter(|size| *size <= MAX_GROUPS_BYTES)?;
+                }
+                Some(Run { part, from_offset, until_offset, records })
+            });
+            facts.extend(Fact::lost(&group.name, runs.collect()));
         }
+        let trimmed = |(partition, (start_offset, _, _))| Trimmed { topic: topic.id, partition, start_offset };
+        facts.extend(starts.into_iter().map(trimmed).map(Fact::Trimmed));
         Ok(facts)
     }
 }
 
+impl Group {
+    /// For a topic in which it has an offset. With no commit in `part`, a group that only assigns itself partitions is
+    /// taken not to want this one.
+    pub fn unread_from(&self, part: Part) -> Option<i64> {
+        let position = self.position(part);
+        position.and_then(Position::offset).or_else(|| match self.hold_ms {
+            Some(_) => Some(0),
+            None => self.subscribes().then(|| position.map_or(0, |position| position.awaited_from)),
+        })
+    }
+
+    /// Whether its members, present or last, are consumers.
+    pub fn subscribes(&self) -> bool {
+        self.roster.charter.protocol_type == "consumer"
+    }
+}
+
 impl Fact {
-    pub(super) fn lost(group: &str, part: Part, offsets: Range<i64>, records: u64) -> Self {
-        let (from_offset, until_offset) = (offsets.start, offsets.end);
-        Self::OffsetsLost(OffsetsLost { group: group.to_owned(), part, from_offset, until_offset, records })
+    pub(super) fn lost(group: &str, runs: Vec<Run>) -> Option<Self> {
+        (!runs.is_empty()).then(|| Self::OffsetsLost(OffsetsLost { group: group.to_owned(), runs }))
     }
 }

@@ -89,8 +89,9 @@ fn a_late_commit_is_refused_even_if_its_coordinator_has_the_role_again() {
     assert_eq!(log.act(Action::Commit(late.clone())), Some(Refusal::NotCoordinator));
     assert_eq!(log.act(Action::Commit(log.offset_commit(2, 20))), None);
     pass(&mut log, 2, 1);
-    assert_eq!((log.act(Action::Commit(late)), log.position().committed.offset), (Some(Refusal::NotCoordinator), 20));
+    assert_eq!(log.act(Action::Commit(late.clone())), Some(Refusal::NotCoordinator));
     log.move_to(30);
+    assert_eq!((log.act(Action::Commit(late)), log.position().committed.offset), (Some(Refusal::NotCoordinator), 30));
 }
 
 #[test]
@@ -154,6 +155,15 @@ fn an_offset_expires_only_if_asked_and_unused_and_a_group_with_nothing_is_forgot
     assert_eq!(expire(&mut log, DAY_MS), Some(1));
     log.act(Action::Release(()));
     assert_eq!([expire(&mut log, DAY_MS), expire(&mut log, DAY_MS)], [Some(0), None]);
+}
+
+#[test]
+fn an_offset_with_a_loss_does_not_expire() {
+    let mut log = Log::with_records();
+    log.act(Action::Commit(OffsetCommit { keep_ms: Some(1), ..log.offset_commit(1, 5) }));
+    log.expire((0, 10).into());
+    log.act(Action::Expire(DAY_MS));
+    assert_eq!(log.losses(), [(5, 10)]);
 }
 
 #[test]

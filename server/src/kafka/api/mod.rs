@@ -19,7 +19,7 @@ use bytes::{Buf, BufMut, Bytes};
 use kafka_protocol::messages::{ApiKey, RequestHeader, TopicName};
 use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
 use siltlog_manifest::state::TopicRef;
-use siltlog_manifest::{Arrival, TopicId};
+use siltlog_manifest::{Arrival, Slot, TopicId};
 use siltlog_segment::Rope;
 use siltlog_store::Grant;
 use tokio::sync::Mutex;
@@ -56,6 +56,8 @@ pub(super) struct Call {
     correlation_id: i32,
     client_id: StrBytes,
     arrival: Arrival,
+    /// Every commit before this one was in the chain before the request came.
+    seen: Slot,
     /// `None` for an ApiVersions request that is too new to read.
     body: Option<Bytes>,
 }
@@ -113,7 +115,7 @@ impl Client {
 
 impl Call {
     /// `frame` has at least the eight bytes that every header begins with.
-    pub fn parse(client: Arc<Client>, mut frame: Bytes) -> Result<Self> {
+    pub fn parse(client: Arc<Client>, mut frame: Bytes, seen: Slot) -> Result<Self> {
         let mut start = &frame[..];
         let (key, version, correlation_id) = (start.get_i16(), start.get_i16(), start.get_i32());
         let Some(api) = Api::with_key(key) else {
@@ -130,6 +132,7 @@ impl Call {
                     correlation_id,
                     client_id: StrBytes::default(),
                     arrival,
+                    seen,
                     body: None,
                 });
             }
@@ -139,7 +142,7 @@ impl Call {
             .and_then(|()| RequestHeader::decode(&mut frame, key.request_header_version(version)))
             .with_context(|| format!("its {key:?} v{version} request is malformed"))?;
         let client_id = header.client_id.unwrap_or_default();
-        Ok(Self { client, key, version, correlation_id, client_id, arrival, body: Some(frame) })
+        Ok(Self { client, key, version, correlation_id, client_id, arrival, seen, body: Some(frame) })
     }
 
     pub fn turn(&self) -> Turn {
@@ -174,7 +177,7 @@ impl Call {
             ApiKey::DescribeCluster => handle!(cluster::describe_cluster),
             ApiKey::DescribeLogDirs => handle!(cluster::describe_log_dirs),
             ApiKey::FindCoordinator => handle!(groups::find_coordinator),
-            ApiKey::OffsetFetch => handle!(groups::offsets::offset_fetch, self.arrival),
+            ApiKey::OffsetFetch => handle!(groups::offsets::offset_fetch),
             ApiKey::ListGroups => handle!(groups::describe::list_groups, self.arrival),
             ApiKey::DescribeGroups => handle!(groups::describe::describe_groups, self.arrival),
             ApiKey::ConsumerGroupDescribe => handle!(groups::describe::consumer_group_describe, self.arrival),

@@ -162,8 +162,8 @@ impl Member {
             let offsets = self.owned.iter().map(|(part, offset)| Offset::bare(*part, *offset)).collect();
             Commit { by: self.by.clone(), offsets, retention: None }
         }));
-        let (id, sent) = (node.me.id, commits.clone());
-        let mut answer = node.pid.run(async move { node.groups.commit(SHARED, &sent).await });
+        let (id, sent, seen) = (node.me.id, commits.clone(), node.manifest.snapshot().next_slot());
+        let mut answer = node.pid.run(async move { node.groups.commit(SHARED, &sent, seen).await });
         let Ok(outcomes) = timeout(Duration::from_secs(2), &mut answer).await else {
             self.abandoned.insert(id, answer);
             self.coordinator = None;

@@ -50,7 +50,8 @@ pub async fn keep(world: Arc<World>) {
         if let Some(node) = world.any_writer().filter(|_| world.chance(0.5)) {
             node.pid.spawn(async move { _ = node.manifest.submit(hold.of(KEEPER)).await });
         } else if let Some(node) = world.live_nodes().into_iter().find(|node| Some(&node.me) == coordinator.as_ref()) {
-            node.pid.spawn(async move { _ = node.groups.commit(KEEPER, &[commit]).await });
+            let seen = node.manifest.snapshot().next_slot();
+            node.pid.spawn(async move { _ = node.groups.commit(KEEPER, &[commit], seen).await });
         }
         world.sleep_ms(0..longest_lull_ms).await;
     }

@@ -13,6 +13,7 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
 use prost::Message;
 use siltlog_groups::{Answer, GroupError, Origin};
+use siltlog_manifest::Slot;
 use siltlog_manifest::state::Member;
 use siltlog_segment::Rope;
 use tokio_util::sync::CancellationToken;
@@ -32,6 +33,9 @@ struct Errand {
     client_host: String,
     #[prost(message, repeated, tag = "4")]
     requests: Vec<Body>,
+    /// The first request's.
+    #[prost(message, required, tag = "5")]
+    seen: Slot,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -53,6 +57,7 @@ struct Responses {
 pub(super) struct Desk<'a> {
     pub node: &'a Node,
     pub origin: Origin,
+    pub seen: Slot,
     /// If set, nothing is done and this is the answer.
     pub excuse: Option<GroupError>,
     closing: &'a CancellationToken,
@@ -84,9 +89,10 @@ pub(in crate::kafka::api) async fn run(client: &Client, mut calls: Vec<Call>) ->
         let group = body
             .group(call.key)
             .with_context(|| format!("its {:?} v{} request is malformed", call.key, call.version))?;
-        let (errand, places) = errands.entry(group).or_default();
-        (errand.key, errand.client_id, errand.client_host) =
-            (call.key as i32, call.client_id.to_string(), client.host.to_string());
+        let (errand, places) = errands.entry(group).or_insert_with(|| {
+            let (client_id, client_host) = (call.client_id.to_string(), client.host.to_string());
+            (Errand { key: call.key as i32, client_id, client_host, requests: Vec::new(), seen: call.seen }, Vec::new())
+        });
         errand.requests.push(body);
         places.push(place);
     }
@@ -107,6 +113,8 @@ async fn deliver(client: &Client, group: &str, errand: Errand) -> Result<Vec<Byt
     let (node, key) = (client.node(), errand.key()?);
     let coordinator = node.manifest.snapshot().coordinator(group).cloned();
     let excuse = match coordinator {
+        // Its client may have gone on to commit later offsets over another connection.
+        _ if key == ApiKey::OffsetCommit && client.closing.is_cancelled() => Some(GroupError::NotCoordinator),
         // Any writer can do these, and none needs to be listed yet.
         _ if node.me.is_writer && matches!(key, ApiKey::OffsetDelete | ApiKey::DeleteGroups) => None,
         Some(coordinator) if coordinator.id == node.me.id => None,
@@ -150,8 +158,10 @@ impl Errand {
 
     async fn run(&self, node: &Node, excuse: Option<GroupError>, closing: &CancellationToken) -> Result<Vec<Bytes>> {
         let origin = Origin { client_id: self.client_id.clone(), client_host: self.client_host.clone() };
-        let (desk, first) =
-            (&Desk { node, origin, excuse, closing }, self.requests.first().context("an errand is empty")?);
+        let (desk, first) = (
+            &Desk { node, origin, seen: self.seen, excuse, closing },
+            self.requests.first().context("an errand is empty")?,
+        );
         macro_rules! handle {
             ($handler:path) => {
                 Ok(vec![first.answer($handler(desk, first.request()?, first.version as i16).await)?])

@@ -22,7 +22,6 @@ use kafka_protocol::messages::{
 };
 use siltlog_admin::AdminError;
 use siltlog_groups::{Commit, GroupError};
-use siltlog_manifest::Arrival;
 use siltlog_manifest::state::State;
 use siltlog_manifest::state::groups::{Offset, Part};
 
@@ -31,7 +30,7 @@ use super::errand::Desk;
 use super::members::identity;
 use crate::kafka::codes::{self, Failure};
 
-/// Kafka's `offset.metadata.max.bytes`.
+/// Kafka's `offset.metadata.max.bytes`, which counts Java's characters.
 pub(in crate::kafka::api) const MAX_METADATA_BYTES: usize = 4096;
 
 fn find(state: &State, topic: &str, index: i32) -> Result<Part, Code> {
@@ -59,7 +58,7 @@ pub(super) async fn offset_commit(
     let offset = |topic: &str, one: &OffsetCommitRequestPartition| {
         let part = find(state.as_ref().map_err(codes::of_group)?, topic, one.partition_index)?;
         let metadata = one.committed_metadata.as_deref().unwrap_or_default();
-        if metadata.len() > MAX_METADATA_BYTES {
+        if metadata.encode_utf16().count() > MAX_METADATA_BYTES {
             return Err(Code::OffsetMetadataTooLarge);
         }
         Ok(Offset {
@@ -80,7 +79,7 @@ pub(super) async fn offset_commit(
     let commits: Vec<_> = requests.iter().map(commit).collect();
     let outcomes = match commits.iter().all(|commit| commit.offsets.is_empty()) {
         true => vec![Ok(()); commits.len()],
-        false => desk.node.groups.commit(&requests[0].0.group_id, &commits).await,
+        false => desk.node.groups.commit(&requests[0].0.group_id, &commits, desk.seen).await,
     };
     let respond = |((request, version), outcome): (&(OffsetCommitRequest, i16), Result<(), GroupError>)| {
         let outcome = outcome.map_err(|error| match error {
@@ -104,9 +103,9 @@ pub(in crate::kafka::api) async fn offset_fetch(
     client: &Client,
     request: OffsetFetchRequest,
     version: i16,
-    arrival: Arrival,
 ) -> Result<OffsetFetchResponse> {
-    let head = client.node().manifest.sync_since(arrival).await.map_err(|_| Code::CoordinatorLoadInProgress);
+    // A read from before its turn could miss a commit that was ahead of it on the connection, and was relayed.
+    let head = client.node().manifest.sync().await.map_err(|_| Code::CoordinatorLoadInProgress);
     let fetch = |asked: &OffsetFetchRequestGroup| head.clone().and_then(|state| fetch(&state, asked, version));
     if version >= 8 {
         let mut seen = BTreeSet::new();
@@ -164,7 +163,8 @@ fn fetch(state: &State, asked: &OffsetFetchRequestGroup, version: i16) -> Result
     let topic =
         |name: TopicName, partitions| OffsetFetchResponseTopics::default().with_name(name).with_partitions(partitions);
     let Some(topics) = &asked.topics else {
-        let all = Vec::from_iter(group.iter().flat_map(|group| group.positions()).map(|position| &position.committed));
+        let all = group.iter().flat_map(|group| group.positions()).filter(|position| position.offset().is_some());
+        let all = Vec::from_iter(all.map(|position| &position.committed));
         let topics = all.chunk_by(|a, b| a.part.topic == b.part.topic).filter_map(|offsets| {
             let partitions = offsets.iter().map(|found| partition(found.part.partition as i32, Some(found)));
             Some(topic(topic_name(&state.topic(offsets[0].part.topic)?.name), partitions.collect()))

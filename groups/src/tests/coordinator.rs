@@ -1,0 +1,132 @@
+//! A real coordinator on a slow bucket, in virtual time.
+
+use futures_util::future::{BoxFuture, join_all};
+use siltlog_manifest::{Manifest, ManifestOptions, Membership, Network, PeerError};
+use siltlog_store::faulty::{Bucket, Client, Fault};
+use siltlog_store::{Access, RequestKind};
+use tokio::time::sleep;
+
+use super::*;
+use crate::Coordinator;
+
+const PUT_TIME: Duration = Duration::from_millis(110);
+
+struct Alone;
+
+impl Network for Alone {
+    fn call(&self, _: &Member, _: bytes::Bytes) -> BoxFuture<'static, Result<bytes::Bytes, PeerError>> {
+        unreachable!("it has no peers")
+    }
+}
+
+struct Node {
+    client: Client,
+    manifest: Manifest,
+    groups: Coordinator,
+}
+
+impl Node {
+    async fn start() -> Self {
+        let (client, flush_interval) = (Bucket::default().client(1), Duration::from_millis(100));
+        let manifest = Manifest::open(client.store.clone(), ManifestOptions::new(Access::Create)).await.unwrap();
+        let me = Member { id: 1.into(), is_writer: true, ..Member::default() };
+        manifest.join(Membership { me, network: Arc::new(Alone), flush_interval, guest_bytes: 1 << 20 }).await;
+        let config = BTreeMap::new();
+        manifest
+            .submit(Request::CreateTopic { topic: 1.into(), name: "t".into(), partitions: 100, config })
+            .await
+            .unwrap();
+        let groups = Coordinator::start(manifest.clone(), 1.into(), GroupOptions::new(flush_interval));
+        let node = Self { client, manifest, groups };
+        node.slow_puts(PUT_TIME);
+        node
+    }
+
+    fn slow_puts(&self, delay: Duration) {
+        self.client.inject(move |kind, _| (kind == RequestKind::Put).then_some(Fault::Delay(delay)));
+    }
+
+    async fn commit(&self, offsets: Vec<Offset>) -> Result<(), GroupError> {
+        let commit = crate::Commit { by: by("", -1), offsets, retention: None };
+        self.groups.commit(GROUP, &[commit], self.manifest.snapshot().next_slot()).await.remove(0)
+    }
+
+    async fn move_to(&self, partition: u32, offset: i64) -> Result<(), GroupError> {
+        self.commit(vec![Offset::bare(part(partition), offset)]).await
+    }
+
+    fn committed(&self) -> i64 {
+        self.manifest.snapshot().group(GROUP).unwrap().position(part(0)).unwrap().committed.offset
+    }
+
+    fn puts(&self) -> u64 {
+        self.client.store.meter().usage(RequestKind::Put).requests
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_changed_offset_among_many_unchanged_ones_costs_one_put() {
+    let node = &Node::start().await;
+    node.commit((0..100).map(|partition| Offset::bare(part(partition), 5)).collect()).await.unwrap();
+    let before = node.puts();
+    let commits = (0..1000).map(|turn| async move {
+        sleep(Duration::from_millis(50) * turn).await;
+        node.move_to(turn % 100, if turn % 100 == 0 { 6 } else { 5 }).await.unwrap();
+    });
+    join_all(commits).await;
+    assert_eq!(node.puts() - before, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_that_looks_unchanged_neither_overtakes_a_later_one_nor_ignores_an_earlier_one() {
+    let node = Node::start().await;
+    for _ in 0..2 {
+        node.move_to(0, 10).await.unwrap();
+    }
+    let outcomes = tokio::join!(biased; node.move_to(0, 10), node.move_to(0, 20));
+    assert_eq!((outcomes, node.committed()), ((Err(GroupError::Overtaken), Ok(())), 20));
+    let outcomes = tokio::join!(biased; node.move_to(0, 30), node.move_to(0, 20));
+    assert_eq!((outcomes, node.committed()), ((Ok(()), Ok(())), 20));
+}
+
+#[tokio::test(start_paused = true)]
+async fn offsets_that_wait_for_the_store_have_a_budget() {
+    let node = Node::start().await;
+    let wordy = |offset| {
+        let one = |partition| Offset { metadata: "m".repeat(4096), ..Offset::bare(part(partition), offset) };
+        node.commit((0..100).map(one).collect())
+    };
+    let outcomes = join_all((0..200).map(wordy)).await;
+    assert_eq!((&outcomes[150], &outcomes[160]), (&Ok(()), &Err(GroupError::Busy)));
+    assert_eq!(wordy(200).await, Ok(()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn newcomers_that_never_come_back_have_a_budget() {
+    let node = Node::start().await;
+    let knock = async |number: u32| {
+        let join = Call::Join(Join { takes_id_first: true, ..join("") });
+        node.groups.call(&format!("{number:030000}"), join).await.unwrap_err()
+    };
+    let errors = join_all((0..2000).map(knock)).await;
+    assert!(matches!((&errors[1900], &errors[1999]), (GroupError::MemberIdRequired(_), GroupError::Busy)));
+    sleep(seconds(11)).await;
+    assert!(matches!(knock(0).await, GroupError::MemberIdRequired(_)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_does_not_time_out_while_its_answer_waits_for_the_store() {
+    let node = Node::start().await;
+    let stall = async {
+        sleep(seconds(2)).await;
+        node.slow_puts(seconds(8));
+        sleep(seconds(2)).await;
+        node.slow_puts(PUT_TIME);
+    };
+    let joining = node.groups.call(GROUP, Call::Join(Join { session_timeout_ms: 6000, ..join("") }));
+    let (Ok(Answer::Joined(joined)), ()) = tokio::join!(joining, stall) else { panic!("not joined") };
+    let heartbeat = Call::Heartbeat(by(&joined.member_id, joined.generation));
+    assert_eq!(node.groups.call(GROUP, heartbeat).await, Ok(Answer::Alive));
+    sleep(seconds(8)).await;
+    assert!(node.manifest.snapshot().group(GROUP).unwrap().roster.is_empty());
+}
