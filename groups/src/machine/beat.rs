@@ -50,7 +50,12 @@ impl Machine {
         if member.id.is_empty() {
             member.id = Builder::from_random_bytes(turn.random.to_be_bytes()).into_uuid().to_string();
         }
-        let (before, after) = self.take_part(member, beat.owned.as_ref(), turn.state);
+        let (before, mut after) = self.take_part(member, beat.owned.as_ref(), turn.state);
+        if epoch == JOINS {
+            // It starts again from the committed offsets, which a commit from before it was fenced must not move.
+            after.assigned.iter_mut().for_each(|holding| holding.since_epoch = after.epoch);
+            self.put(after.clone());
+        }
         if after.revoking.is_empty() || after.revoking != before.revoking {
             self.hear(&after).duty_until = None;
         }

@@ -48,6 +48,7 @@ fn a_member_that_missed_one_answer_carries_on_and_any_other_epoch_is_fenced() {
     }
     assert_eq!(scene.beat(beat("c", 2, &[])), Err(GroupError::UnknownMember));
     assert_eq!(told(scene.beat(beat("a", 0, &[]))), (2, vec![0]));
+    assert_eq!([scene.commit(&by("a", 1), 0), scene.commit(&by("a", 2), 0)], [Err(GroupError::StaleEpoch), Ok(())]);
 }
 
 #[test]

@@ -43,7 +43,8 @@ pub async fn live(world: Arc<World>) {
         let mut member = Member { world: world.clone(), is_classic, by, owned, coordinator: None, abandoned };
         while !world.meets_fault(0.03) {
             let outcome = if is_classic { member.heartbeat().await } else { member.beat().await };
-            if outcome.is_err_and(|error| member.is_fenced_by(&error)) {
+            if outcome.as_ref().is_err_and(|error| member.is_fenced_by(error)) {
+                world.note((&member.by.member_id, "is fenced", &outcome.err().map(|error| error.to_string())));
                 member.owned.clear();
                 member.by.generation = 0;
             }
