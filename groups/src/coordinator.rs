@@ -57,7 +57,7 @@ impl GroupOptions {
             session_timeout: Duration::from_secs(45),
             offsets_retention: None,
             patience: Duration::from_secs(10),
-            confirm_spacing: (flush_interval * 5).min(Duration::from_millis(500)),
+            confirm_spacing: (flush_interval * 6).min(Duration::from_millis(600)),
         }
     }
 }
