@@ -18,7 +18,7 @@ const GUARDS: [(Guard, u64, &str); 19] = [
     (Guard::TakesInTurn, 0, "a batch is at two offsets"),
     (Guard::RefusalIsFact, 9, "a batch was refused and yet stored"),
     (Guard::RefusesBelowFloor, 2, "a consumer cannot read"),
-    (Guard::NewSessionWaits, 4, "a batch has overtaken another"),
+    (Guard::NewSessionWaits, 11, "a batch has overtaken another"),
     (Guard::DoubtsMissedCommits, 22, "a batch is at two offsets"),
     (Guard::ChecksBlocks, 1, "damaged records were served"),
     (Guard::ChecksSwapInputs, 3, "it replaces offsets that are not whole extents"),
@@ -27,7 +27,7 @@ const GUARDS: [(Guard, u64, &str); 19] = [
     (Guard::CheckpointBeforeMarker, 90, "a process cannot open the store"),
     (Guard::MarkersInOrder, 111, "two records have one offset"),
     (Guard::MarkerBeforeDelete, 0, "an acknowledged record is past a node's latest offset"),
-    (Guard::FencesMembers, 3, "a member committed after its partition was another's"),
+    (Guard::FencesMembers, 17, "a member committed after its partition was another's"),
     (Guard::FencesCoordinators, 1, "an offset has gone back"),
     (Guard::HonoursHolds, 0, "retention has passed a hold"),
 ];
