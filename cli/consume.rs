@@ -6,15 +6,15 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 use siltlog_manifest::state::{Partition, State, Topic, TopicRef};
-use siltlog_reader::{Fetch, Part, Place, ReadAhead, ReadError, Reader, TimeQuery, Want};
-use siltlog_segment::{Batches, Record};
+use siltlog_reader::{Fetch, Isolation, Part, Place, ReadAhead, ReadError, Reader, TimeQuery, Want};
+use siltlog_segment::{Batches, Placed, Record};
 use siltlog_store::{Access, Backoff};
 use tokio::time::Instant;
 
 use crate::store::{MEMORY_BYTES, PATIENCE, StoreArgs, choose_partitions, find_topic};
-use crate::{record, terminal, values};
+use crate::{record, terminal, transaction, values};
 
-/// Print a topic's records, one to a line, each partition in order
+/// Print a topic's committed records, one to a line, each partition in order
 #[derive(clap::Args)]
 #[command(
     after_help = "A TIME is RFC 3339, a date (UTC), or a span back from now. A range of times selects exactly the \
@@ -87,6 +87,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     for (index, partition) in topic.partitions().filter(|(index, _)| chosen.contains(index)) {
         let from = match args.last {
             Some(last) => reader.offset_of_last_records(partition, last).await?,
+            None if args.from == Place::End => partition.stable_offset(),
             None => offset_of(&reader, &state, topic, index, args.from, now_ms).await?,
         };
         if from < partition.start_offset() {
@@ -107,6 +108,10 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
             next_offset,
             offsets: from..stop_offset(&reader, partition, &args, until_ms, is_following()).await,
         });
+    }
+
+    if !is_following() {
+        transaction::warn_if_open(&state, topic.partitions().filter(|(index, _)| chosen.contains(index)), args.until);
     }
 
     // Records on a terminal are their own progress.
@@ -134,7 +139,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
                 known_partitions = topic.partition_count();
             }
             for cursor in cursors.iter_mut().filter(|_| !was_following) {
-                cursor.offsets.end = topic.partition(cursor.partition).map_or(0, Partition::end_offset);
+                cursor.offsets.end = topic.partition(cursor.partition).map_or(0, Partition::stable_offset);
             }
         }
         cursors.retain(|cursor| cursor.next_offset < cursor.offsets.end);
@@ -151,7 +156,12 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
             offset: cursor.next_offset,
             max_bytes: (max_bytes / cursors.len()).max(1 << 20),
         };
-        let fetch = Fetch { wants: cursors.iter().map(want).collect(), max_bytes, min_bytes: 1 };
+        let fetch = Fetch {
+            wants: cursors.iter().map(want).collect(),
+            max_bytes,
+            min_bytes: 1,
+            isolation: Isolation::Committed,
+        };
         let fetched = tokio::select! {
             biased;
             error = manifest.failed() => return Err(error.into()),
@@ -178,7 +188,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     }
 }
 
-/// The offset that `place` stands for in a partition. A time stands for the first record that is at or after it.
+/// The offset that `place` stands for in a partition. A time stands for the first committed record at or after it.
 pub async fn offset_of(
     reader: &Reader,
     state: &State,
@@ -190,8 +200,8 @@ pub async fn offset_of(
     let partition = topic.partition(index).context("no such partition")?;
     Ok(match (place, place.time_ms(now_ms)) {
         (_, Some(time_ms)) => {
-            let found = reader.find(state, &TopicRef::Id(topic.id), index, TimeQuery::AtOrAfter(time_ms)).await?;
-            found.map_or(partition.end_offset(), |found| found.offset)
+            let found = reader.find(state, &TopicRef::Id(topic.id), index, TimeQuery::Committed(time_ms)).await?;
+            found.map_or(partition.stable_offset(), |found| found.offset)
         }
         (Place::Offset(offset), _) => offset,
         (Place::Start, _) => partition.start_offset(),
@@ -200,18 +210,18 @@ pub async fn offset_of(
 }
 
 async fn stop_offset(reader: &Reader, partition: &Partition, args: &Args, until_ms: i64, is_following: bool) -> i64 {
-    let end_offset = if is_following { i64::MAX } else { partition.end_offset() };
+    let end_offset = if is_following { i64::MAX } else { partition.stable_offset() };
     match args.until {
         None => end_offset,
         Some(Place::Start) => partition.start_offset(),
-        Some(Place::End) => partition.end_offset(),
+        Some(Place::End) => partition.stable_offset(),
         Some(Place::Offset(offset)) => offset.min(end_offset),
         Some(Place::Time(_) | Place::Ago(_)) if is_following => end_offset,
         // Timestamps are in no order, so the last record before the time may lie after others that are not.
         Some(Place::Time(_) | Place::Ago(_)) => {
             let last = reader.walk_back(partition).next_where(0, |extent| extent.min_timestamp_ms < until_ms).await;
             // If the index cannot be read, the fetches will say so or find it replaced.
-            last.map_or(end_offset, |last| last.map_or(0, |extent| extent.offsets.end))
+            last.map_or(end_offset, |last| last.map_or(0, |extent| extent.offsets.end.min(end_offset)))
         }
     }
 }
@@ -219,9 +229,12 @@ async fn stop_offset(reader: &Reader, partition: &Partition, args: &Args, until_
 impl<W: Write> Printer<'_, W> {
     fn print(&mut self, cursor: &mut Cursor, part: Part) -> Result<()> {
         for batch in Batches(part.batches.to_bytes()) {
-            let batch = batch?;
-            let stopped = batch.visit(|delta, record| {
-                let offset = batch.base_offset() + i64::from(delta);
+            let placed = batch.map(|batch| Placed { base_offset: batch.base_offset(), batch })?;
+            if part.aborted.hides(&placed) {
+                continue;
+            }
+            let stopped = placed.batch.visit(|delta, record| {
+                let offset = placed.base_offset + i64::from(delta);
                 if self.records_left == 0 {
                     return ControlFlow::Break(Ok(()));
                 }

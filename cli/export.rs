@@ -95,6 +95,8 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
             note(format_args!("warning: partition {index} now starts at offset {}", partition.start_offset()));
         }
     }
+    let partitions = topic.partitions().filter(|(index, _)| chosen.contains(index));
+    crate::transaction::warn_if_open(&state, partitions, Some(args.until));
     if let Some(outer) = export_around(&args.to) {
         bail!(
             "{} lies inside the export at {}, whose readers would mix the two; choose another --to",

@@ -17,6 +17,7 @@ mod stakes;
 mod store;
 mod terminal;
 mod topic;
+mod transaction;
 mod values;
 mod verify;
 
@@ -57,6 +58,9 @@ enum Command {
     /// List, describe, reset, hold, release and delete consumer groups
     #[command(subcommand)]
     Group(group::Command),
+    /// List and abort transactions
+    #[command(subcommand)]
+    Transaction(transaction::Command),
     Produce(produce::Args),
     Consume(consume::Args),
     Compact(compact::Args),
@@ -114,6 +118,7 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Serve(args) => serve::run(&cli.store, args).await,
         Command::Topic(command) => topic::run(&cli.store, command).await,
         Command::Group(command) => group::run(&cli.store, command).await,
+        Command::Transaction(command) => transaction::run(&cli.store, command).await,
         Command::Produce(args) => produce::run(&cli.store, args).await,
         Command::Consume(args) => consume::run(&cli.store, args).await,
         Command::Compact(args) => compact::run(&cli.store, args).await,

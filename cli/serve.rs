@@ -16,7 +16,7 @@ use siltlog_server::kafka::{KafkaOptions, MAX_LANES, broker_id};
 use siltlog_server::peer::{Channel, Secret};
 use siltlog_server::{Node, http, kafka, peer};
 use siltlog_store::{Access, Store};
-use siltlog_writer::{FreshBlock, Writer, WriterOptions};
+use siltlog_writer::{FreshBlock, Writer, WriterOptions, abort_overdue_for_ever};
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -281,6 +281,9 @@ async fn start(store: &StoreArgs, args: &Args, secret: Secret, doors: Option<(So
     if let Some((_, door)) = doors {
         tracing::info!("other nodes reach this one at {}", door.address);
         tokio::spawn(peer::serve(door.listener, node.clone()));
+    }
+    if access != Access::Read {
+        tokio::spawn(abort_overdue_for_ever(node.manifest.clone(), node.me.id));
     }
     let _ = timeout(COURTESY_PATIENCE, joined).await;
     Ok(node)

@@ -272,7 +272,7 @@ impl Topics {
         }
         table(stderr(), rows)?;
         stakes::show(&Outlook::of_trim(&self.reader, &state, topic, &cuts).await)?;
-        let has_gaps = partitions().any(|(_, partition)| partition.gaps_until() > partition.start_offset());
+        let has_gaps = partitions().any(|(_, partition)| partition.plain_from() > partition.start_offset());
         let going = count(total, if has_gaps { "offset" } else { "record" });
         confirm(&format!("Drop {going} for good?"), yes)?;
         let cuts: Vec<_> = cuts.into_iter().map(|(index, cut)| (index, Some(cut))).collect();

@@ -86,7 +86,7 @@ impl CostReport {
         let mut used = BTreeMap::<Object, (StorageClass, u64)>::new();
         let visit = |held: &Held<'_>| {
             let extent = &held.extent;
-            if !extent.is_page() {
+            if !extent.is_page() && extent.block.marker().is_none() {
                 let (object, class) = (Object::of(&extent.block), extent.sealed().map(|sealed| sealed.class));
                 let (cost, objects) = topics.entry(held.topic.id).or_default();
                 prices.add(cost, class.unwrap_or_default(), extent.totals.stored_bytes);

@@ -33,6 +33,8 @@ pub enum AdminError {
     GroupActive(String),
     #[error("a store holds at most {MAX_GROUPS} groups, with {} MiB of members and offsets", MAX_GROUPS_BYTES >> 20)]
     TooManyGroups,
+    #[error("the transaction of {0:?} is not open: it has ended, or never began")]
+    NoOpenTransaction(String),
     #[error("the topic keeps being changed by someone else; try again")]
     Changed,
     #[error("nothing was changed: {0}")]

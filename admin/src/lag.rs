@@ -41,7 +41,9 @@ pub struct LagReport {
     pub committed: Option<i64>,
     pub committed_at: Option<i64>,
     pub start_offset: i64,
+    pub stable_offset: i64,
     pub end_offset: i64,
+    /// Up to the stable offset, leaving out markers and aborted records.
     pub lag: Option<u64>,
     /// The age of the first unread record.
     pub lag_seconds: Option<f64>,
@@ -122,13 +124,21 @@ impl LagReport {
         let (start_offset, end_offset) = (partition.start_offset(), partition.end_offset());
         let position = group.position(part);
         let committed = position.and_then(Position::offset);
+        let (stable_offset, has_markers) = (partition.stable_offset(), partition.markers_until() > 0);
         let (mut lag_seconds, mut margin_seconds) = (None, None);
+        let mut lag = committed.map(|committed| (stable_offset - committed).max(0) as u64);
         if let Some(from) = group.unread_from(part).filter(|_| group.positions_in(part.topic).next().is_some()) {
             let unread = reader.first_record_from(partition, from).await?;
             let age = unread.map_or(0.0, |unread| seconds(now_ms.saturating_sub(unread.timestamp_ms)));
             lag_seconds = committed.map(|_| age);
+            if let Some(lag) = lag.as_mut().filter(|_| has_markers) {
+                *lag = match unread {
+                    Some(_) => lag.saturating_sub(reader.count(partition, from..stable_offset).await?.hidden).max(1),
+                    None => 0,
+                };
+            }
             let is_behind = |loss: &Loss| loss.until_offset > from;
-            let is_gone = committed.is_some_and(|committed| committed.max(partition.gaps_until()) < start_offset);
+            let is_gone = committed.is_some_and(|committed| committed.max(partition.plain_from()) < start_offset);
             if is_gone || position.is_some_and(|position| position.losses.last().is_some_and(is_behind)) {
                 margin_seconds = Some(0.0);
             } else if let Some(unread) = unread {
@@ -143,8 +153,9 @@ impl LagReport {
             committed,
             committed_at: committed.and(position).map(|position| position.committed_ms),
             start_offset,
+            stable_offset,
             end_offset,
-            lag: committed.map(|committed| (end_offset - committed).max(0) as u64),
+            lag,
             lag_seconds,
             margin: committed.map(|committed| (committed - start_offset).max(0) as u64),
             margin_seconds,

@@ -13,6 +13,7 @@ mod report;
 #[cfg(test)]
 mod tests;
 mod topics;
+mod transactions;
 
 pub use config::{ConfigEdit, EditOp, check_config};
 pub use cost::{Cost, CostReport, HoldCost, Prices, TopicCost};
@@ -23,3 +24,4 @@ pub use lag::{GroupReport, LagReport, MemberReport};
 pub use outlook::{Outlook, Stake};
 pub use report::{PartitionReport, TopicReport};
 pub use topics::{Admin, Alteration, Mode, NewTopic, TopicDefaults, check_topic_name, check_trimmable};
+pub use transactions::{TransactionPart, TransactionReport};

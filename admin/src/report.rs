@@ -22,8 +22,10 @@ pub struct TopicReport {
 pub struct PartitionReport {
     pub partition: u32,
     pub start_offset: i64,
+    /// Where the oldest open transaction begins, or else the end.
+    pub stable_offset: i64,
     pub end_offset: i64,
-    /// Fewer than its offsets where key compaction has left gaps.
+    /// The committed ones. Fewer than its offsets where there are gaps or transactions.
     pub records: u64,
     pub stored_bytes: u64,
 }
@@ -39,6 +41,7 @@ impl TopicReport {
         let partitions = topic.partitions().map(|(partition, state)| PartitionReport {
             partition,
             start_offset: state.start_offset(),
+            stable_offset: state.stable_offset(),
             end_offset: state.end_offset(),
             records: state.record_count(),
             stored_bytes: state.stored_bytes(),

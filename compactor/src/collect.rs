@@ -240,7 +240,7 @@ impl Fences {
                 Some(epoch < self.floor || !Guard::CollectsBelowFloor.is_on())
             }
             Some(Object::Commit(slot)) => Some(slot.volume < self.retired_volumes),
-            None => {
+            Some(Object::Nowhere) | None => {
                 let volume = keys::parse_volume_folder(key).or(keys::parse_retired(key));
                 let checkpoint = keys::parse_checkpoint(key).or(keys::parse_spare(key));
                 let is_retired = volume.map(|volume| volume < self.retired_volumes);

@@ -84,15 +84,18 @@ impl<'a> Output<'a> {
             self.pack.open.reserve_exact(block_bytes.max(size_bytes));
         }
         let start = self.pack.open.len() as u32;
-        placed.seal_into(&mut self.pack.open);
+        match source.abort_at(placed.base_offset) {
+            Some(abort) => placed.seal_abort_into(abort.first_offset, &mut self.pack.open),
+            None => placed.seal_into(&mut self.pack.open),
+        }
         self.sealed.batch_bytes += size_bytes as u64;
         let mut leaf = leaf(placed, source, self.pack.open_block().clone(), start..self.pack.open.len() as u32);
         leaf.offsets.start = leaf.offsets.start.max(start_offset);
         let leaves = &mut self.runs.last_mut().expect("a run has begun").new;
-        match leaves.pop_if(|last| Arc::ptr_eq(&last.block, &leaf.block)) {
+        match leaves.last_mut().filter(|last| Arc::ptr_eq(&last.block, &leaf.block)) {
             Some(last) => {
-                let (block, bytes) = (leaf.block.clone(), last.bytes.start..leaf.bytes.end);
-                leaves.push(Extent::over(&[last, leaf], 0, block, bytes));
+                last.absorb(&leaf);
+                last.bytes.end = leaf.bytes.end;
             }
             None => leaves.push(leaf),
         }
@@ -127,13 +130,13 @@ impl<'a> Output<'a> {
 
 /// The extent of one batch that comes from `source`. Its share of the stored bytes is left for the caller.
 pub(crate) fn leaf(placed: &Placed, source: &Extent, block: Arc<Block>, bytes: Range<u32>) -> Extent {
-    Extent {
+    let mut leaf = Extent {
         offsets: placed.base_offset.max(source.offsets.start)..placed.records_end_offset(),
         height: 0,
         totals: Totals {
             records: placed.batch.record_count() as u64,
             batch_bytes: bytes.len() as u64,
-            stored_bytes: 0,
+            ..Totals::default()
         },
         block,
         bytes,
@@ -141,7 +144,12 @@ pub(crate) fn leaf(placed: &Placed, source: &Extent, block: Arc<Block>, bytes: R
         max_timestamp_ms: placed.batch.max_timestamp_ms(),
         written_ms: source.written_ms,
         tombstones_since_ms: placed.tombstones_since_ms(),
+        aborts: None,
+    };
+    if placed.batch.is_marker() {
+        leaf.note_marker(source.abort_at(placed.base_offset));
     }
+    leaf
 }
 
 impl Compactor {

@@ -1,9 +1,10 @@
 //! Retain: moves partitions' starts past the batches that are too old or too many, as far as holds allow. Also purges
-//! deleted topics, and groups' offsets that were asked to expire.
+//! deleted topics, groups' offsets that were asked to expire, and transactions and their ids that have run out.
 
 use futures_util::StreamExt;
 use siltlog_manifest::state::groups::request::Action;
 use siltlog_manifest::state::groups::{self, Cut, Holds};
+use siltlog_manifest::state::transactions::TRANSACTOR_EXPIRY_MS;
 use siltlog_manifest::state::{Expiry, Partition, Request, State, Topic};
 use siltlog_reader::ReadError;
 
@@ -33,6 +34,17 @@ impl Compactor {
         let requests = state.groups().map(|group| Action::Expire(now_ms).of(&group.name));
         let due = requests.filter(|request| state.effects(request).is_ok_and(|facts| !facts.is_empty()));
         futures_util::future::try_join_all(due.map(|request| self.submit(request))).await.map(drop)
+    }
+
+    /// Servers abort on time. This is for when none is up, since an open transaction holds back the jobs and every reader.
+    pub(crate) async fn expire_transactions(&self) -> Result<(), CompactError> {
+        let (state, now_ms) = (self.manifest.snapshot(), self.now_ms());
+        let overdue = state.deadlines().take_while(|(deadline_ms, _)| *deadline_ms <= now_ms);
+        let aborts = overdue.filter_map(|(_, transactor)| transactor.abort_request(self.manifest.host()));
+        let forget = Some(Request::ExpireTransactors(now_ms.saturating_sub(TRANSACTOR_EXPIRY_MS)));
+        let forget = forget.filter(|request| state.effects(request).is_ok_and(|facts| !facts.is_empty()));
+        let requests = aborts.map(Request::from).chain(forget);
+        futures_util::future::try_join_all(requests.map(|request| self.submit(request))).await.map(drop)
     }
 
     pub(crate) async fn retain(&self, zeal: Zeal) -> Result<(), CompactError> {
@@ -117,7 +129,7 @@ impl Compactor {
                 start_offset = start_offset.max(offset);
             }
         }
-        Ok((start_offset > partition.start_offset()).then_some(start_offset))
+        Ok(Some(start_offset.min(partition.stable_offset())).filter(|offset| *offset > partition.start_offset()))
     }
 
     /// Whether the partition's first batch is older than `time_ms`.
@@ -137,6 +149,5 @@ impl Compactor {
 fn dropped(before: &State, after: &State, (topic, index): Part) -> Option<u64> {
     let [before, after] = [before, after].map(|state| state.any_topic(topic)?.partition(index));
     let (before, start_offset) = (before?, after?.start_offset());
-    let kept = before.extents_from(start_offset).map(|extent| extent.share_from(start_offset, extent.totals.records));
-    Some(before.record_count().saturating_sub(kept.sum()))
+    Some(before.records_in(before.start_offset()..start_offset.clamp(before.start_offset(), before.end_offset())))
 }

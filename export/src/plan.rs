@@ -60,7 +60,8 @@ impl Plan {
                 check_history(index, partition, &area)?;
                 wanted = vec![area.clone()];
             }
-            scope.push(Wanted::new(index, wanted.iter().map(|area| area.within(start_offset..i64::MAX))));
+            let wanted = Wanted::new(index, wanted.iter().map(|area| area.within(start_offset..i64::MAX)));
+            scope.push(Wanted { markers_until: partition.markers_until(), ..wanted });
             asked.push(area);
         }
         if !gaps.is_empty() && !options.allow_gaps {
@@ -83,7 +84,7 @@ fn anchor(topic: &Topic, from: Place, anchors: &mut Vec<Anchor>, now_ms: i64) ->
     }
     let anchor = match from {
         Place::Ago(span) => Anchor::Ago { span, time_ms: from.time_ms(now_ms)? },
-        Place::End => Anchor::End { offsets: topic.partitions().map(|(_, one)| one.end_offset()).collect() },
+        Place::End => Anchor::End { offsets: topic.partitions().map(|(_, one)| one.stable_offset()).collect() },
         Place::Start | Place::Offset(_) | Place::Time(_) => return None,
     };
     Some(anchors.push_mut(anchor).clone())
@@ -106,13 +107,13 @@ fn offsets(index: u32, partition: &Partition, options: &Options, anchor: Option<
     let from_offset = match (options.from, anchor) {
         (Place::Offset(offset), _) => offset.max(0),
         (Place::End, Some(Anchor::End { offsets })) => offsets.get(index as usize).copied().unwrap_or(0),
-        (Place::End, _) => partition.end_offset(),
+        (Place::End, _) => partition.stable_offset(),
         (Place::Start | Place::Time(_) | Place::Ago(_), _) => 0,
     };
     from_offset..match options.until {
         Place::Start => 0,
-        Place::Offset(offset) => offset.min(partition.end_offset()),
-        Place::End | Place::Time(_) | Place::Ago(_) => partition.end_offset(),
+        Place::Offset(offset) => offset.min(partition.stable_offset()),
+        Place::End | Place::Time(_) | Place::Ago(_) => partition.stable_offset(),
     }
 }
 

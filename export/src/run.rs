@@ -237,7 +237,7 @@ async fn cover_vacant_times(source: &Source<'_>, asked: &[Area], contents: &mut 
     let later = |area: &Area| Area { offsets: area.offsets.clone(), times_ms: area.times_ms.end..i64::MAX };
     let mut scope: Vec<_> = bounded.map(|(index, area)| Wanted::new(index, [later(area)])).collect();
     let find = async |state: &State, topic: &Topic, wanted: &Wanted| {
-        let query = TimeQuery::AtOrAfter(wanted.areas[0].times_ms.start);
+        let query = TimeQuery::Committed(wanted.areas[0].times_ms.start);
         source.reader.find(state, &TopicRef::Id(topic.id), wanted.partition, query).await
     };
     for (found, wanted) in source.ask(&scope, find).await?.into_iter().zip(&mut scope) {
@@ -262,7 +262,8 @@ async fn skip_ruled_out(source: &Source<'_>, scope: &mut Vec<Wanted>) -> Result<
             .map_or(i64::MAX, |leaf| leaf.offsets.start))
     };
     for (from_offset, wanted) in source.ask(scope, find).await?.into_iter().zip(&mut *scope) {
-        *wanted = Wanted::new(wanted.partition, wanted.areas.iter().map(|area| area.within(from_offset..i64::MAX)));
+        let later = Wanted::new(wanted.partition, wanted.areas.iter().map(|area| area.within(from_offset..i64::MAX)));
+        wanted.areas = later.areas;
     }
     scope.retain(|wanted| !wanted.areas.is_empty());
     Ok(())

@@ -18,6 +18,7 @@ mod steward;
 mod tests;
 mod traffic;
 
+pub use assign::compile as compile_pattern;
 pub use call::{Answer, Beat, Beaten, Call, Join, Joined, Origin, Sync, Synced};
 pub use coordinator::{Coordinator, GroupOptions};
 pub use error::GroupError;

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use foyer::{Cache, CacheBuilder, CacheProperties, Hint, LruConfig};
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Shared, join_all};
+use futures_util::future::{BoxFuture, Either, Shared, join_all, ready};
 use parking_lot::Mutex;
 use siltlog_manifest::chain::keys::{self, Object};
-use siltlog_manifest::state::Block;
+use siltlog_manifest::state::{Block, Marker};
 use siltlog_manifest::{ClusterId, SegmentId};
-use siltlog_segment::{Rope, checksum, decompress_block};
+use siltlog_segment::{Batch, Rope, checksum, decompress_block};
 use siltlog_store::{Guard, Store};
 
 use crate::{DiskCache, ReadError};
@@ -87,7 +87,7 @@ impl BlockCache {
     }
 
     pub fn is_in_memory(&self, block: &Block) -> bool {
-        self.memory.contains(&BlockKey::from(block))
+        block.marker().is_some() || self.memory.contains(&BlockKey::from(block))
     }
 
     pub async fn get(&self, block: &Arc<Block>, heat: Heat) -> Result<Bytes, ReadError> {
@@ -111,6 +111,9 @@ impl BlockCache {
         let request = ends.map(|(first, last)| self.below.request(&blocks[first], &blocks[last]));
         let hint = if heat == Heat::Tail { Hint::Normal } else { Hint::Low };
         let reads = blocks.iter().zip(claims).map(|(block, claim)| {
+            if let Some(Marker { producer_id, producer_epoch, commits, time_ms }) = block.marker() {
+                return Either::Left(ready(Ok(Batch::marker(producer_id, producer_epoch as i16, commits, time_ms))));
+            }
             let load = || {
                 let (below, block) = (self.below.clone(), block.clone());
                 let request = request.clone().filter(|_| claim.is_some());
@@ -120,12 +123,12 @@ impl BlockCache {
                     below.load(&block, request).await.map(|bytes| (bytes, CacheProperties::default().with_hint(hint)))
                 }
             };
-            self.memory.get_or_fetch(&BlockKey::from(&**block), load).map(|entry| match entry {
+            Either::Right(self.memory.get_or_fetch(&BlockKey::from(&**block), load).map(|entry| match entry {
                 Ok(entry) => Ok(entry.value().clone()),
                 Err(error) => {
                     Err(error.downcast_ref().cloned().unwrap_or_else(|| ReadError::Unavailable(error.to_string())))
                 }
-            })
+            }))
         });
         join_all(reads.collect::<Vec<_>>())
     }

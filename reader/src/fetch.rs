@@ -1,7 +1,8 @@
 use std::sync::Arc;
 
+use futures_util::StreamExt;
 use futures_util::future::join_all;
-use siltlog_manifest::state::{Extent, Partition, State, Topic, TopicRef};
+use siltlog_manifest::state::{Abort, Extent, Partition, State, Topic, TopicRef};
 use siltlog_segment::{HEADER_BYTES, Placed, Rope};
 use siltlog_store::Grant;
 use tokio::time::Instant;
@@ -10,7 +11,7 @@ use crate::ahead::Served;
 use crate::cache::BlockKey;
 use crate::load::PARALLEL_READS;
 use crate::plan::{Plan, Run, bytes_from};
-use crate::{Blocks, ReadAhead, ReadError, Reader, batches, locate};
+use crate::{Aborted, Blocks, ReadAhead, ReadError, Reader, batches, locate};
 
 #[derive(Debug, Clone)]
 pub struct Fetch {
@@ -19,6 +20,14 @@ pub struct Fetch {
     pub max_bytes: usize,
     /// How much there must be before the wait ends early.
     pub min_bytes: usize,
+    pub isolation: Isolation,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Isolation {
+    Uncommitted,
+    /// Answers end before the first open transaction, and say which of their batches are aborted.
+    Committed,
 }
 
 #[derive(Debug, Clone)]
@@ -39,7 +48,10 @@ pub struct Fetched {
 #[derive(Debug)]
 pub struct Part {
     pub start_offset: i64,
+    pub stable_offset: i64,
     pub end_offset: i64,
+    /// Under [`Isolation::Committed`], those that overlap the batches.
+    pub aborted: Aborted,
     /// Whole batches with their offsets stamped. The first may begin before the offset that was wanted.
     pub batches: Rope,
     /// Where to fetch from next.
@@ -134,22 +146,37 @@ impl Reader {
         for (want, found) in fetch.wants.iter().zip(found) {
             planned.push(match found {
                 Ok((topic, partition)) => {
-                    Ok((topic, partition, plan.add(self, partition, want.offset, want.max_bytes).await))
+                    let offsets = want.offset..fetch.isolation.end_of(partition);
+                    Ok((topic, partition, plan.add(self, partition, offsets, want.max_bytes).await))
                 }
                 Err(error) => Err(error),
             });
         }
         let memory = self.answers.take(plan.block_bytes).await;
         let wanted: Vec<_> = plan.blocks.values().map(|(block, _)| block.clone()).collect();
-        let blocks = self.load_as(&wanted, |block| plan.blocks[&BlockKey::from(block)].1).await;
+        let blocks = self.load_as(&wanted, |block| plan.blocks[&BlockKey::from(block)].1);
+        let searches = fetch.wants.iter().zip(&planned).map(|(want, planned)| async move {
+            match planned {
+                Ok((_, partition, run)) if fetch.isolation == Isolation::Committed => {
+                    self.aborted(partition, run.offsets(want.offset)).await
+                }
+                _ => Ok(Aborted::default()),
+            }
+        });
+        let searches = futures_util::stream::iter(searches.collect::<Vec<_>>()).buffered(PARALLEL_READS);
+        let (blocks, aborted) = tokio::join!(biased; blocks, searches.collect::<Vec<_>>());
 
         let mut parts = Vec::with_capacity(planned.len());
         let (mut served, mut damaged) = (Vec::new(), Vec::new());
         let mut is_first = true;
-        for (want, planned) in fetch.wants.iter().zip(planned) {
+        for ((want, planned), aborted) in fetch.wants.iter().zip(planned).zip(aborted) {
             parts.push(planned.and_then(|(topic, partition, run)| {
-                let (start_offset, end_offset) = (partition.start_offset(), partition.end_offset());
-                let mut part = Part { start_offset, end_offset, batches: Rope::default(), next_offset: want.offset };
+                let aborted = aborted.inspect_err(|error| {
+                    let tops = partition.extents_aborting(run.offsets(want.offset));
+                    let tops = tops.filter(|_| matches!(error, ReadError::Damaged { .. }));
+                    damaged.extend(tops.map(|extent| (want, extent.clone())));
+                })?;
+                let mut part = Part::empty(partition, want.offset);
                 // What comes before a failure is served; the next fetch then starts at the failure, and reports it.
                 if let Err(error) = part.fill(run, &blocks, want.max_bytes.min(bytes_left), is_first)
                     && part.batches.is_empty()
@@ -159,6 +186,8 @@ impl Reader {
                     damaged.extend(top.map(|extent| (want, extent.clone())));
                     return Err(error);
                 }
+                let overlaps = |abort: &&Abort| !part.batches.is_empty() && abort.first_offset < part.next_offset;
+                part.aborted = Aborted::new(aborted.all().iter().filter(overlaps).copied().collect());
                 is_first &= part.batches.is_empty();
                 bytes_left = bytes_left.saturating_sub(part.batches.len());
                 served.push(Served {
@@ -175,11 +204,31 @@ impl Reader {
     }
 }
 
+impl Isolation {
+    pub fn end_of(self, partition: &Partition) -> i64 {
+        match self {
+            Self::Uncommitted => partition.end_offset(),
+            Self::Committed => partition.stable_offset(),
+        }
+    }
+}
+
 impl Part {
+    pub(crate) fn empty(partition: &Partition, next_offset: i64) -> Self {
+        Self {
+            start_offset: partition.start_offset(),
+            stable_offset: partition.stable_offset(),
+            end_offset: partition.end_offset(),
+            aborted: Aborted::default(),
+            batches: Rope::default(),
+            next_offset,
+        }
+    }
+
     fn fill(&mut self, run: Run, blocks: &Blocks, max_bytes: usize, is_first: bool) -> Result<(), ReadError> {
         for leaf in &run.leaves {
             let block = blocks[&BlockKey::from(&*leaf.block)].as_ref().map_err(Clone::clone)?;
-            for placed in batches(leaf, block)? {
+            for placed in batches(leaf, block)?.into_iter().take_while(|one| one.base_offset < run.until_offset) {
                 // A consumer that got only records from before its offset would ask again for ever.
                 if placed.records_end_offset() > self.next_offset && !self.push(&placed, max_bytes, is_first) {
                     return Ok(());
@@ -187,8 +236,8 @@ impl Part {
             }
         }
         // So would one whose position could not reach the end, where the last records have been removed.
-        if run.is_all? && self.next_offset < self.end_offset {
-            self.push(&Placed::empty(self.next_offset..self.end_offset), max_bytes, is_first);
+        if run.is_all? && self.next_offset < run.until_offset {
+            self.push(&Placed::empty(self.next_offset..run.until_offset), max_bytes, is_first);
         }
         Ok(())
     }
@@ -214,7 +263,8 @@ pub(crate) fn resolve<'a>(state: &'a State, want: &Want) -> Result<(&'a Topic, &
 }
 
 fn still_holds(state: &State, want: &Want, extent: &Extent) -> bool {
-    resolve(state, want).is_ok_and(|(_, partition)| partition.extents_from(want.offset).next() == Some(extent))
+    let last_offset = extent.offsets.end - 1;
+    resolve(state, want).is_ok_and(|(_, partition)| partition.extents_from(last_offset).next() == Some(extent))
 }
 
 /// How much an answer would hold, counted no further than the fetch's minimum.
@@ -223,13 +273,17 @@ fn ready_bytes(state: &State, fetch: &Fetch) -> Result<usize, ReadError> {
     for want in &fetch.wants {
         let limit_bytes = want.max_bytes.max(1).min(fetch.min_bytes.saturating_sub(total_bytes));
         let (partition, mut size_bytes) = (resolve(state, want)?.1, 0);
-        for extent in partition.extents_from(want.offset) {
+        let until_offset = fetch.isolation.end_of(partition);
+        if want.offset >= until_offset {
+            continue;
+        }
+        for extent in partition.extents_in(want.offset..until_offset) {
             if size_bytes >= limit_bytes {
                 break;
             }
-            size_bytes += bytes_from(extent, want.offset);
+            size_bytes += bytes_from(extent, want.offset) - bytes_from(extent, until_offset);
         }
-        total_bytes += if size_bytes == 0 && want.offset < partition.end_offset() { HEADER_BYTES } else { size_bytes };
+        total_bytes += if size_bytes == 0 { HEADER_BYTES } else { size_bytes };
     }
     Ok(total_bytes)
 }

@@ -3,9 +3,11 @@
 //! Invariant: a partition's answer is an unbroken run from the offset asked for, and bytes that fail their checksum
 //! are neither served nor cached.
 
+mod aborted;
 mod ahead;
 mod cache;
 mod contents;
+mod count;
 mod disk;
 mod error;
 mod fetch;
@@ -34,12 +36,14 @@ use siltlog_store::Budget;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
+pub use aborted::Aborted;
 pub use ahead::ReadAhead;
 pub use cache::BlockKey;
 pub use contents::{encode_contents, read_contents};
+pub use count::Count;
 pub use disk::{DiskCache, DiskError, MIN_DISK_BYTES};
 pub use error::ReadError;
-pub use fetch::{Fetch, Fetched, Part, Want};
+pub use fetch::{Fetch, Fetched, Isolation, Part, Want};
 pub use load::Blocks;
 pub use measure::Dated;
 pub use place::Place;

@@ -62,11 +62,14 @@ impl Reader {
         self.count_back(partition, size_bytes, |extent| extent.totals.batch_bytes, places).await
     }
 
-    /// Where the last `count` records begin.
+    /// Where the last `count` committed records begin.
     pub async fn offset_of_last_records(&self, partition: &Partition, count: u64) -> Result<i64, ReadError> {
-        let guess = partition.end_offset().saturating_sub_unsigned(count).max(partition.start_offset());
-        if guess >= partition.gaps_until() {
+        let guess = partition.stable_offset().saturating_sub_unsigned(count).max(partition.start_offset());
+        if guess >= partition.plain_from() {
             return Ok(guess);
+        }
+        if partition.markers_until() > partition.start_offset() || !partition.open_transactions().is_empty() {
+            return self.offset_of_last_committed(partition, count).await;
         }
         let places = |placed: &Placed, places: &mut Vec<_>| placed.for_each(|offset, _| places.push((offset, 1)));
         self.count_back(partition, count, |extent| extent.totals.records, places).await

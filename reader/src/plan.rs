@@ -1,6 +1,7 @@
 //! Chooses the extents for one answer, before any records are read.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use siltlog_manifest::state::{Block, Extent, Partition};
@@ -21,13 +22,25 @@ pub(crate) struct Run {
     pub leaves: Vec<Extent>,
     /// Whether nothing follows them, or why that could not be told.
     pub is_all: Result<bool, ReadError>,
+    /// Its consumer may see nothing from here on.
+    pub until_offset: i64,
+}
+
+impl Run {
+    /// Of its leaves, from `offset`.
+    pub fn offsets(&self, offset: i64) -> Range<i64> {
+        offset..self.leaves.last().map_or(offset, |last| last.offsets.end.min(self.until_offset))
+    }
 }
 
 /// A tiny block still takes a request, so it counts as this much against the limits on one answer and on read-ahead.
 pub(crate) const MIN_BLOCK_COST: usize = 64 << 10;
 
+/// A marker that is not sealed takes none.
+const MARKER_COST: usize = 512;
+
 pub(crate) fn cost(block: &Block) -> usize {
-    block.plain_bytes().max(MIN_BLOCK_COST)
+    block.plain_bytes().max(if block.marker().is_some() { MARKER_COST } else { MIN_BLOCK_COST })
 }
 
 /// About how many of the extent's bytes hold `offset` and later.
@@ -40,12 +53,14 @@ impl Plan {
         Self { blocks: BTreeMap::new(), block_bytes: 0, cost_left: max_cost, answer_bytes_left: max_answer_bytes }
     }
 
-    /// Takes a run of leaves from `offset`. The plan's first leaf is taken whatever the limits.
-    pub async fn add(&mut self, reader: &Reader, partition: &Partition, offset: i64, max_bytes: usize) -> Run {
+    /// Takes a run of leaves within `offsets`. The plan's first leaf is taken whatever the limits.
+    pub async fn add(&mut self, reader: &Reader, partition: &Partition, offsets: Range<i64>, max_bytes: usize) -> Run {
+        let offset = offsets.start;
         let limit_bytes = max_bytes.min(self.answer_bytes_left);
         let (mut walk, mut leaves, mut size_bytes) = (reader.walk(partition, offset), Vec::new(), 0);
         let is_all = loop {
-            let Some(extent) = walk.next() else { break Ok(true) };
+            let is_wanted = |extent: &Extent| extent.offsets.start.max(offset) < offsets.end;
+            let Some(extent) = walk.next().filter(is_wanted) else { break Ok(true) };
             let key = BlockKey::from(&*extent.block);
             let cost = match extent.height {
                 0 if self.blocks.contains_key(&key) => 0,
@@ -77,6 +92,6 @@ impl Plan {
             }
         }
         self.answer_bytes_left -= size_bytes.min(limit_bytes);
-        Run { leaves, is_all }
+        Run { leaves, is_all, until_offset: offsets.end }
     }
 }

@@ -1,7 +1,6 @@
 //! What retention takes and when, and what that means for groups. The compactor acts on this, and reports foretell it.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 
 use siltlog_manifest::state::groups::{Cut, Holds, Overdue, Part, Tally};
 use siltlog_manifest::state::{Partition, State, TopicConfig};
@@ -30,7 +29,7 @@ impl Reader {
             let offset = self.offset_of_last_bytes(partition, limit_bytes.saturating_add(later_bytes)).await?;
             start_offset = start_offset.max(offset);
         }
-        Ok(start_offset)
+        Ok(start_offset.min(partition.stable_offset()))
     }
 
     /// Takes a cut that retention wants back to where `holds` allow it.
@@ -53,31 +52,11 @@ impl Reader {
     /// how it is to go.
     pub async fn tally(&self, mut cut: Cut, state: &State, part: Part, partition: &Partition) -> Cut {
         let losses = state.unread(part, cut.before).map(|(_, offsets)| offsets.start);
-        for from_offset in BTreeSet::from_iter(losses.filter(|from_offset| *from_offset < partition.gaps_until())) {
+        for from_offset in BTreeSet::from_iter(losses.filter(|from_offset| *from_offset < partition.plain_from())) {
             let records = self.count_records(partition, from_offset..cut.before).await;
             cut.tallies.extend(records.ok().map(|records| Tally { from_offset, records }));
         }
         cut
-    }
-
-    pub async fn count_records(&self, partition: &Partition, offsets: Range<i64>) -> Result<u64, ReadError> {
-        if offsets.start >= partition.gaps_until() {
-            return Ok(partition.records_in(offsets));
-        }
-        let (mut walk, mut count) = (self.walk(partition, offsets.start), 0);
-        while let Some(extent) = walk.next().filter(|extent| extent.offsets.start < offsets.end) {
-            if offsets.start <= extent.offsets.start && extent.offsets.end <= offsets.end {
-                count += extent.totals.records;
-            } else if extent.height > 0 {
-                walk.enter(&extent).await?;
-            } else {
-                for placed in self.batches(&extent).await? {
-                    let counted = placed.for_each(|offset, _| count += u64::from(offsets.contains(&offset)));
-                    counted.map_err(|error| ReadError::damaged(&extent.block, error))?;
-                }
-            }
-        }
-        Ok(count)
     }
 
     /// When retention takes the record at `offset`, which may be in the past; `None` if it never will. Under a limit on

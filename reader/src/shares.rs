@@ -8,7 +8,7 @@ use siltlog_segment::Rope;
 use siltlog_store::Grant;
 
 use crate::fetch::{MAX_ANSWER_BYTES, resolve};
-use crate::{Fetch, Fetched, Part, Reader};
+use crate::{Aborted, Fetch, Fetched, Part, Reader};
 
 /// What one of a fetch's wants needs.
 pub enum Share {
@@ -33,10 +33,8 @@ impl Reader {
         let (mut shares, mut total_bytes) = (Vec::with_capacity(fetch.wants.len()), 0);
         for want in &fetch.wants {
             let (topic, partition) = resolve(&state, want).ok()?;
-            let (start_offset, end_offset, next_offset) =
-                (partition.start_offset(), partition.end_offset(), want.offset);
-            if next_offset == end_offset || bytes_left == 0 {
-                shares.push(Share::Nothing(Part { start_offset, end_offset, batches: Rope::default(), next_offset }));
+            if want.offset >= fetch.isolation.end_of(partition) || bytes_left == 0 {
+                shares.push(Share::Nothing(Part::empty(partition, want.offset)));
                 continue;
             }
             let size_bytes = estimate(partition, want.offset, want.max_bytes.min(bytes_left));
@@ -68,7 +66,7 @@ impl Fetched {
         let (mut bytes_left, mut is_first) = (fetch.max_bytes.min(MAX_ANSWER_BYTES), true);
         let parts = fetch.wants.iter().zip(parts).map(|(want, mut part)| {
             if !is_first && part.batches.len() > want.max_bytes.min(bytes_left) {
-                (part.batches, part.next_offset) = (Rope::default(), want.offset);
+                (part.batches, part.aborted, part.next_offset) = (Rope::default(), Aborted::default(), want.offset);
             }
             is_first &= part.batches.is_empty();
             bytes_left = bytes_left.saturating_sub(part.batches.len());

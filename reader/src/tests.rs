@@ -97,7 +97,8 @@ impl Node {
     }
 
     async fn fetch_on(&self, ahead: &mut ReadAhead, want: Want, wait: Duration) -> Result<Part, ReadError> {
-        let fetch = Fetch { max_bytes: want.max_bytes, wants: vec![want], min_bytes: 1 };
+        let fetch =
+            Fetch { max_bytes: want.max_bytes, wants: vec![want], min_bytes: 1, isolation: Isolation::Committed };
         self.reader.fetch(&fetch, ahead, sleep(wait)).await.parts.remove(0)
     }
 
@@ -141,7 +142,7 @@ async fn whatever_the_limits_each_answer_is_an_unbroken_run_and_the_first_batch_
             let wants = (0..3)
                 .map(|index| want(index, rng.random_range(0..times[index as usize].len() as i64), limit(&mut rng)))
                 .collect();
-            let fetch = Fetch { wants, max_bytes: limit(&mut rng), min_bytes: 1 };
+            let fetch = Fetch { wants, max_bytes: limit(&mut rng), min_bytes: 1, isolation: Isolation::Committed };
             let parts: Vec<_> =
                 node.reader.fetch(&fetch, &mut ahead, async {}).await.parts.into_iter().map(Result::unwrap).collect();
             let first_bytes = Batches(parts[0].batches.to_bytes()).next().expect("progress").unwrap().bytes().len();

@@ -9,8 +9,10 @@ use crate::{ReadError, Reader, locate};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TimeQuery {
-    /// The first record whose timestamp is this or later.
+    /// The first record whose timestamp is this or later. As in Kafka, markers and uncommitted records count.
     AtOrAfter(i64),
+    /// The same among committed records.
+    Committed(i64),
     /// The first record with the greatest timestamp.
     Greatest,
 }
@@ -45,6 +47,9 @@ impl Reader {
         let start_offset = partition.start_offset();
         let time_ms = match query {
             TimeQuery::AtOrAfter(time_ms) => time_ms,
+            TimeQuery::Committed(time_ms) => {
+                return Ok(self.first_committed(partition, start_offset, time_ms).await?.map(|(found, _)| found));
+            }
             TimeQuery::Greatest => match self.greatest_timestamp_ms(partition).await? {
                 None | Some(NO_TIMESTAMP) => return Ok(None),
                 Some(time_ms) => time_ms,
@@ -52,21 +57,33 @@ impl Reader {
         };
         let mut walk = self.walk(partition, start_offset);
         while let Some(leaf) = walk.next_where(0, |extent| extent.max_timestamp_ms >= time_ms).await? {
-            if let Some(found) = self.scan(&leaf, start_offset, TimeQuery::AtOrAfter(time_ms)).await? {
+            if let Some(found) = self.scan(partition, &leaf, start_offset, TimeQuery::AtOrAfter(time_ms)).await? {
                 return Ok(Some(found));
             }
         }
         Ok(None)
     }
 
-    /// The record at `offset`, or else the next. One with no timestamp gets the time at which it was written.
+    /// The first committed record from `offset`. One with no timestamp gets the time at which it was written.
     pub async fn first_record_from(&self, partition: &Partition, offset: i64) -> Result<Option<Found>, ReadError> {
-        let offset = offset.max(partition.start_offset());
-        let mut walk = self.walk(partition, offset);
-        while let Some(leaf) = walk.next_leaf().await? {
-            if let Some(found) = self.scan(&leaf, offset, TimeQuery::AtOrAfter(i64::MIN)).await? {
-                let timestamp_ms = if found.timestamp_ms < 0 { leaf.written_ms } else { found.timestamp_ms };
-                return Ok(Some(Found { timestamp_ms, ..found }));
+        let first = self.first_committed(partition, offset.max(partition.start_offset()), i64::MIN).await?;
+        Ok(first.map(|(found, leaf)| Found {
+            timestamp_ms: if found.timestamp_ms < 0 { leaf.written_ms } else { found.timestamp_ms },
+            ..found
+        }))
+    }
+
+    async fn first_committed(
+        &self,
+        partition: &Partition,
+        offset: i64,
+        time_ms: i64,
+    ) -> Result<Option<(Found, Extent)>, ReadError> {
+        let (mut walk, stable_offset) = (self.walk(partition, offset), partition.stable_offset());
+        let may_have = |extent: &Extent| extent.max_timestamp_ms >= time_ms && extent.offsets.start < stable_offset;
+        while let Some(leaf) = walk.next_where(0, may_have).await? {
+            if let Some(found) = self.scan(partition, &leaf, offset, TimeQuery::Committed(time_ms)).await? {
+                return Ok(Some((found, leaf)));
             }
         }
         Ok(None)
@@ -82,15 +99,29 @@ impl Reader {
             } else if extent.height > 0 {
                 walk.enter(&extent).await?;
             } else {
-                greatest = self.scan(&extent, start_offset, TimeQuery::Greatest).await?.map(|found| found.timestamp_ms);
+                greatest = self
+                    .scan(partition, &extent, start_offset, TimeQuery::Greatest)
+                    .await?
+                    .map(|found| found.timestamp_ms);
             }
         }
         Ok(greatest)
     }
 
-    async fn scan(&self, extent: &Extent, start_offset: i64, query: TimeQuery) -> Result<Option<Found>, ReadError> {
+    async fn scan(
+        &self,
+        partition: &Partition,
+        extent: &Extent,
+        start_offset: i64,
+        query: TimeQuery,
+    ) -> Result<Option<Found>, ReadError> {
         let _memory = self.answers.take(extent.block.plain_bytes()).await;
-        let batches = self.batches(extent).await?;
+        let (batches, query) = match query {
+            TimeQuery::Committed(time_ms) => {
+                (self.committed_batches(partition, extent).await?, TimeQuery::AtOrAfter(time_ms))
+            }
+            query => (self.batches(extent).await?, query),
+        };
         let scan = move || {
             let mut best: Option<Found> = None;
             for placed @ Placed { base_offset, batch } in &batches {

@@ -1,6 +1,6 @@
 use bytes::Bytes;
 
-use crate::batch::{at, set};
+use crate::batch::{at, flag, set};
 use crate::{Codec, HEADER_BYTES, Record, Sequence, checksum};
 
 /// Encodes records as a batch, for the doors that do not receive batches ready made.
@@ -39,6 +39,15 @@ impl BatchBuilder {
     }
 
     pub fn finish(self, codec: Codec, sequence: Option<Sequence>) -> Bytes {
+        self.finish_as(codec, sequence, 0)
+    }
+
+    /// As part of its producer's transaction.
+    pub fn finish_transactional(self, codec: Codec, sequence: Sequence) -> Bytes {
+        self.finish_as(codec, Some(sequence), flag::TRANSACTIONAL)
+    }
+
+    pub(crate) fn finish_as(self, codec: Codec, sequence: Option<Sequence>, flags: u16) -> Bytes {
         let mut bytes = self.bytes;
         if codec != Codec::None {
             let mut compressed = vec![0; HEADER_BYTES];
@@ -49,7 +58,7 @@ impl BatchBuilder {
         let length = (bytes.len() - at::LEADER_EPOCH) as u32;
         set(&mut bytes, at::LENGTH, &length.to_be_bytes());
         bytes[at::MAGIC] = 2;
-        set(&mut bytes, at::ATTRIBUTES, &(codec as u16).to_be_bytes());
+        set(&mut bytes, at::ATTRIBUTES, &(codec as u16 | flags).to_be_bytes());
         set(&mut bytes, at::LAST_OFFSET_DELTA, &(self.record_count - 1).to_be_bytes());
         set(&mut bytes, at::BASE_TIMESTAMP, &self.base_timestamp_ms.to_be_bytes());
         set(&mut bytes, at::MAX_TIMESTAMP, &self.max_timestamp_ms.to_be_bytes());

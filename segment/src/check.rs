@@ -129,6 +129,8 @@ fn check_header(batch: &Batch) -> Result<(), BatchError> {
         "only a broker may write control batches and delete horizons"
     } else if batch.sequence().is_some_and(|sequence| sequence.first < 0 || sequence.producer_epoch < 0) {
         "it has a producer id with a negative sequence or epoch"
+    } else if batch.is_transactional() && batch.sequence().is_none() {
+        "it is transactional, and has no producer id"
     } else {
         return Ok(());
     };

@@ -9,6 +9,7 @@ mod check;
 mod codec;
 mod error;
 mod layout;
+mod marker;
 mod record;
 mod rope;
 #[cfg(test)]

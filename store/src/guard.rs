@@ -42,6 +42,12 @@ pub enum Guard {
     FencesCoordinators,
     /// Retention stops at a hold, whatever the compactor knew of it.
     HonoursHolds,
+    /// A transaction takes records and requests only from its producer's present epoch.
+    FencesProducers,
+    /// A request about a transaction is refused if another has landed since its client was last known to be waiting.
+    RefusesLateRequests,
+    /// Key compaction stops at the first record whose transaction is still open.
+    CompactsOnlyStable,
 }
 
 #[cfg(feature = "faulty")]

@@ -77,6 +77,4 @@ fn what_cannot_be_done_is_refused_and_not_ignored() {
         wire.call(&AlterConfigsRequest::default().with_resources(vec![broker]), 2).responses[0].error_code,
         Code::InvalidRequest.code()
     );
-    let transactional = InitProducerIdRequest::default().with_transactional_id(Some(text("tx").into()));
-    assert_eq!(wire.call(&transactional, 4).error_code, Code::UnsupportedVersion.code());
 }

@@ -20,6 +20,8 @@ mod protocol;
 mod rebuild;
 mod requests;
 mod tools;
+mod transactions;
+mod transactor;
 mod turmoil;
 mod upkeep;
 mod wire;

@@ -19,11 +19,15 @@ pub enum AppendError {
     KeyNeeded { record: i32 },
     #[error("the timestamp {timestamp_ms} is further from now than the topic's {setting} of {limit_ms} allows")]
     Timestamp { timestamp_ms: i64, setting: &'static str, limit_ms: i64 },
-    #[error("transactions are not supported")]
-    Transactional,
+    #[error("the batch is transactional, and its request has no transactional id")]
+    NoTransactionalId,
+    #[error("the transactional id does not have the batch's producer id")]
+    UnknownProducer,
+    #[error("the partition is not in the producer's open transaction, or it is and the batch is not transactional")]
+    NotInTransaction,
     #[error("the batch's sequence number does not follow its producer's last")]
     OutOfOrderSequence,
-    #[error("a newer epoch of this producer has written to the partition")]
+    #[error("the producer has another epoch now: it has been replaced, or its transaction has timed out")]
     StaleProducerEpoch,
     /// The store failed. Send it again, on a new [`crate::Stream`] if this one is broken.
     #[error("nothing was stored: {0}")]
@@ -50,6 +54,7 @@ impl AppendError {
             Refusal::NoSuchTopic => Self::NoSuchTopic(topic.clone()),
             Refusal::NoSuchPartition => Self::NoSuchPartition,
             Refusal::OutOfOrderSequence => Self::OutOfOrderSequence,
+            Refusal::NotInTransaction => Self::NotInTransaction,
             Refusal::OldRepeat => Self::OldRepeat,
             Refusal::StaleProducerEpoch => Self::StaleProducerEpoch,
             _ => Self::OutcomeUnknown("this node fell so far behind that the commits which would tell are gone".into()),

@@ -1,4 +1,4 @@
-//! Turns producers' batches into durable segments.
+//! Turns producers' batches into durable segments, and their transactions' steps into commits.
 //!
 //! Invariant: a producer hears `Ok` only after a confirmed commit names its records, and one [`Stream`]'s batches
 //! never overtake each other.
@@ -10,6 +10,8 @@ mod rules;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod timeouts;
+mod transaction;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,7 +24,9 @@ pub use backlog::MAX_UNSEALED_EXTENTS;
 pub use batcher::{FreshBlock, Witness};
 pub use error::AppendError;
 pub use rules::{check_key, check_size, check_timestamp};
-pub use stream::{Appended, Incoming, Receipt, Stream};
+pub use stream::{Appended, Incoming, Receipt, Stream, Within};
+pub use timeouts::abort_overdue_for_ever;
+pub use transaction::{Petition, TransactionError};
 
 use crate::backlog::Backlog;
 use crate::batcher::Batcher;

@@ -3,7 +3,7 @@
 use siltlog_manifest::state::{State, Topic, TopicConfig, TopicRef};
 use siltlog_segment::{CheckedBatch, Codec};
 
-use crate::AppendError;
+use crate::{AppendError, Within};
 
 /// The topic that `batch` may join, as far as `state` knows.
 pub(crate) fn admit<'a>(
@@ -11,11 +11,16 @@ pub(crate) fn admit<'a>(
     topic: &TopicRef,
     partition: u32,
     batch: &Result<CheckedBatch, AppendError>,
+    within: Option<Within<'_>>,
     now_ms: i64,
 ) -> Result<&'a Topic, AppendError> {
     let topic = state.find(topic).ok_or_else(|| AppendError::NoSuchTopic(topic.clone()))?;
     topic.partition(partition).ok_or(AppendError::NoSuchPartition)?;
     let batch = batch.as_ref().map_err(Clone::clone)?;
+    if let Some(producer_id) = batch.as_sent().transactor() {
+        let transactor = state.transactor(within.ok_or(AppendError::NoTransactionalId)?.id);
+        transactor.filter(|transactor| transactor.knows(producer_id)).ok_or(AppendError::UnknownProducer)?;
+    }
     check_size(&topic.config, batch.size_bytes())?;
     let (size_bytes, limit_bytes) = (batch.largest_record_bytes(), topic.config.max_decompressed_record_bytes);
     if size_bytes > limit_bytes && batch.as_sent().codec() != Ok(Codec::None) {

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use siltlog_manifest::state::{ProducerSequence, State, TopicRef};
+use siltlog_manifest::state::{Enlistment, ProducerSequence, State, TopicRef};
 use siltlog_manifest::{Line, Manifest, SubmitError, TopicId};
 use siltlog_segment::{Batch, BatchError, CheckedBatch, MAX_DECOMPRESSED_BYTES, Sequence};
 use siltlog_store::Grant;
@@ -28,6 +28,13 @@ pub struct Incoming {
     pub topic: TopicRef,
     pub partition: u32,
     pub batch: Bytes,
+}
+
+/// The transaction that an append's transactional batches are part of.
+#[derive(Debug, Clone, Copy)]
+pub struct Within<'a> {
+    pub id: &'a str,
+    pub enlistment: Enlistment,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -72,6 +79,16 @@ impl Stream {
 
     /// Checks the batches and queues the good ones. `memory` is held until they have an outcome.
     pub async fn append(&mut self, incoming: Vec<Incoming>, memory: Grant) -> Receipt {
+        self.append_within(None, incoming, memory).await
+    }
+
+    /// As [`Self::append`], for a producer that may have a transactional id.
+    pub async fn append_within(
+        &mut self,
+        within: Option<Within<'_>>,
+        incoming: Vec<Incoming>,
+        memory: Grant,
+    ) -> Receipt {
         let manifest = self.writer.manifest.clone();
         let room = match self.is_broken() {
             true => Err(AppendError::NotStored("an earlier write failed".into())),
@@ -88,7 +105,7 @@ impl Stream {
         }
         let now_ms = manifest.host().now_ms();
         let is_refused = |state: &State, one: &Incoming, batch| {
-            rules::admit(state, &one.topic, one.partition, batch, now_ms).is_err()
+            rules::admit(state, &one.topic, one.partition, batch, within, now_ms).is_err()
         };
         let mut state = manifest.snapshot();
         let mut unconfirmed = None;
@@ -102,7 +119,7 @@ impl Stream {
         let mut admitted = Vec::with_capacity(incoming.len());
         let mut slips = Vec::with_capacity(incoming.len());
         for (one, batch) in incoming.into_iter().zip(checked) {
-            slips.push(match rules::admit(&state, &one.topic, one.partition, &batch, now_ms) {
+            slips.push(match rules::admit(&state, &one.topic, one.partition, &batch, within, now_ms) {
                 Ok(topic) if self.may_overtake(&one.topic, topic.id, &batch) => {
                     Err(AppendError::NotStored("the topic has been deleted and created again".into()))
                 }
@@ -110,7 +127,8 @@ impl Stream {
                     let mut batch = batch.expect("only a checked batch is admitted");
                     let log_append_time_ms = topic.config.log_append_time.then_some(now_ms);
                     log_append_time_ms.inspect(|now_ms| batch.set_log_append_time(*now_ms));
-                    let sequence = batch.as_sent().sequence().map(|sequence| self.claim(&one, sequence));
+                    let transaction = within.filter(|_| batch.as_sent().is_transactional()).map(|one| one.enlistment);
+                    let sequence = batch.as_sent().sequence().map(|sequence| self.claim(&one, sequence, transaction));
                     admitted.push(Admitted { topic: topic.id, partition: one.partition, batch, sequence });
                     Ok(Slip { topic: one.topic, log_append_time_ms })
                 }
@@ -125,15 +143,14 @@ impl Stream {
     }
 
     async fn check(&self, bytes: &Bytes) -> Result<CheckedBatch, AppendError> {
-        let batch = match CheckedBatch::check(bytes.clone(), LIGHT_CHECK_BYTES) {
+        Ok(match CheckedBatch::check(bytes.clone(), LIGHT_CHECK_BYTES) {
             Err(BatchError::TooLarge { .. }) => {
                 let _turn = self.writer.heavy_checks.acquire().await;
                 let bytes = bytes.clone();
                 self.writer.manifest.host().offload(|| CheckedBatch::check(bytes, MAX_DECOMPRESSED_BYTES)).await?
             }
             light => light?,
-        };
-        if batch.as_sent().is_transactional() { Err(AppendError::Transactional) } else { Ok(batch) }
+        })
     }
 
     /// A new topic under an old name takes any sequence, while the producer's earlier batches, refused for the old
@@ -156,7 +173,7 @@ impl Stream {
         }
     }
 
-    fn claim(&mut self, one: &Incoming, sequence: Sequence) -> ProducerSequence {
+    fn claim(&mut self, one: &Incoming, sequence: Sequence, transaction: Option<Enlistment>) -> ProducerSequence {
         let Sequence { producer_id, producer_epoch, first } = sequence;
         let mut follows_failure = false;
         if !self.turned_away.is_empty() {
@@ -168,7 +185,9 @@ impl Stream {
                 self.turned_away.remove(&key);
             }
         }
-        ProducerSequence { producer_id, producer_epoch, first, must_start_at_zero: follows_failure || self.is_roaming }
+        // Under KIP-890 each transaction has an epoch of its own, and so starts there.
+        let must_start_at_zero = follows_failure || self.is_roaming || transaction == Some(Enlistment::Joins);
+        ProducerSequence { producer_id, producer_epoch, first, must_start_at_zero, transaction }
     }
 }
 

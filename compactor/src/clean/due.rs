@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use siltlog_manifest::state::{Partition, Topic, TopicConfig};
 use siltlog_reader::ReadError;
+use siltlog_store::Guard;
 
 use crate::notes::Edge;
 use crate::shape::Pool;
@@ -109,15 +110,19 @@ impl Compactor {
             (dirty_bytes.saturating_sub(young_bytes) as f64)
                 > config.min_dirty_ratio() * total_bytes.saturating_sub(young_bytes) as f64
         };
-        if from_offset >= partition.end_offset() || !(is_forced || (!is_resting && is_dirty(dirty_bytes(partition), 0)))
-        {
+        // A record whose transaction may yet abort must supersede nothing.
+        let until_offset =
+            if Guard::CompactsOnlyStable.is_on() { partition.stable_offset() } else { partition.end_offset() };
+        if from_offset >= until_offset || !(is_forced || (!is_resting && is_dirty(dirty_bytes(partition), 0))) {
             return Ok(None);
         }
         let young = match min_lag_ms {
             0 => None,
             _ => self.reader.first_batch_since(partition, from_offset, now_ms.saturating_sub(min_lag_ms) + 1).await?,
         };
-        let Some(young) = young else { return Ok(Some(from_offset..partition.end_offset())) };
+        let Some(young) = young.filter(|young| young.offset < until_offset) else {
+            return Ok(Some(from_offset..until_offset));
+        };
         if is_forced || is_dirty(dirty_bytes(partition), self.reader.batch_bytes_from(partition, young.offset).await?) {
             return Ok(Some(from_offset..young.offset).filter(|offsets| !offsets.is_empty()));
         }

@@ -1,5 +1,11 @@
 //! Kafka's rules for which records a compacted topic keeps. No I/O.
+//!
+//! Aborted records supersede nothing, and go. A marker goes once nothing of its transaction is left: an answer's records and
+//! its list of aborts come from one state, so no consumer can need it after that.
 
+use std::collections::BTreeMap;
+
+use siltlog_reader::Aborted;
 use siltlog_segment::{BatchError, Placed, Record, Thinned};
 
 use super::keys::{KeyMap, Latest};
@@ -11,6 +17,17 @@ pub(super) struct Judge {
     pub until_offset: i64,
     pub now_ms: i64,
     pub delete_retention_ms: i64,
+}
+
+/// What a pass knows of transactions at the place that it has come to.
+#[derive(Debug, Default, Clone)]
+pub(super) struct Trail {
+    /// Those that overlap the batches in hand.
+    pub aborted: Aborted,
+    /// The producers with a batch since their last marker, and whether one of those stays.
+    unmarked: BTreeMap<i64, bool>,
+    /// The pass has gone by records without reading them, so any marker may have some.
+    pub has_skipped: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,12 +47,33 @@ pub(super) struct Gain {
     pub is_needed: bool,
 }
 
+impl Trail {
+    /// The batches that were only weighed stay, all of them.
+    pub fn keep_all(&mut self) {
+        self.unmarked.values_mut().for_each(|stays| *stays = true);
+    }
+
+    fn note(&mut self, placed: &Placed, stays: bool) {
+        match placed.batch.transactor() {
+            Some(producer_id) if placed.batch.is_marker() => drop(self.unmarked.remove(&producer_id)),
+            Some(producer_id) => *self.unmarked.entry(producer_id).or_default() |= stays,
+            None => {}
+        }
+    }
+}
+
 impl KeyMap {
-    /// Takes the batches' records within `offsets`. Returns the offset of the first that there was no room for.
-    pub fn fill(&mut self, batches: &[Placed], offsets: std::ops::Range<i64>) -> Result<Option<i64>, BatchError> {
+    /// Takes the committed records within `offsets`. Returns the offset of the first that there was no room for.
+    pub fn fill(
+        &mut self,
+        batches: &[Placed],
+        aborted: &Aborted,
+        offsets: std::ops::Range<i64>,
+    ) -> Result<Option<i64>, BatchError> {
         // Hashing first and then touching the table lets the processor wait for many cache misses at once.
         let mut found = Vec::new();
-        for placed in batches.iter().filter(|one| one.base_offset < offsets.end && one.end_offset() > offsets.start) {
+        let within = batches.iter().filter(|one| one.base_offset < offsets.end && one.end_offset() > offsets.start);
+        for placed in within.filter(|placed| !aborted.hides(placed)) {
             placed.for_each(|offset, record| {
                 if let Some(key) = record.key.filter(|_| offsets.contains(&offset)) {
                     found.push((
@@ -61,34 +99,69 @@ impl Judge {
         tombstones_since_ms.is_some_and(|since_ms| since_ms.saturating_add(self.delete_retention_ms) <= self.now_ms)
     }
 
-    pub fn weigh(&self, batches: &[Placed]) -> Result<Gain, BatchError> {
+    pub fn weigh(&self, batches: &[Placed], trail: &mut Trail) -> Result<Gain, BatchError> {
         let mut gain = Gain::default();
         for placed in batches.iter().filter(|placed| placed.base_offset < self.until_offset) {
+            if let Some(fate) = self.batch_fate(placed, trail) {
+                gain.is_needed |= fate == Fate::Deleted && placed.records_end_offset() > self.start_offset;
+                gain.size_bytes += if fate == Fate::Superseded { placed.batch.bytes().len() as u64 } else { 0 };
+                trail.note(placed, fate == Fate::Kept);
+                continue;
+            }
             let needs_mark = placed.tombstones_since_ms().is_none() && self.mark_ms(placed).is_some();
-            let mut removed = 0;
+            let (mut removed, mut stays) = (0, false);
             placed.for_each(|offset, record| match self.fate(placed, offset, record) {
                 _ if offset < self.start_offset => {}
-                Fate::Kept => gain.is_needed |= needs_mark && record.value.is_none(),
+                Fate::Kept => {
+                    gain.is_needed |= needs_mark && record.value.is_none();
+                    stays = true;
+                }
                 Fate::Superseded => removed += 1,
                 Fate::Deleted => gain.is_needed = true,
             })?;
+            trail.note(placed, stays);
             let (size_bytes, count) = (placed.batch.bytes().len() as u64, placed.batch.record_count().max(1) as u64);
             gain.size_bytes += (size_bytes * removed).div_ceil(count);
         }
         Ok(gain)
     }
 
-    pub fn thin(&self, batches: Vec<Placed>) -> Result<Vec<Placed>, BatchError> {
+    pub fn thin(&self, batches: Vec<Placed>, trail: &mut Trail) -> Result<Vec<Placed>, BatchError> {
         let mut kept = Vec::with_capacity(batches.len());
         for placed in batches {
             let keep = |offset, record: &Record<'_>| self.fate(&placed, offset, record) == Fate::Kept;
-            match placed.thin(self.mark_ms(&placed), keep)? {
+            let thinned = match self.batch_fate(&placed, trail) {
+                Some(Fate::Kept) if placed.base_offset < self.start_offset => {
+                    placed.thin(None, |at, _| at >= self.start_offset)?
+                }
+                Some(Fate::Kept) => Thinned::Unchanged,
+                Some(Fate::Superseded | Fate::Deleted) => Thinned::Emptied,
+                None => placed.thin(self.mark_ms(&placed), keep)?,
+            };
+            trail.note(&placed, !matches!(thinned, Thinned::Emptied));
+            match thinned {
                 Thinned::Unchanged => kept.push(placed),
                 Thinned::Changed(thinned) => kept.push(thinned),
                 Thinned::Emptied => {}
             }
         }
         Ok(kept)
+    }
+
+    /// For markers and aborted batches, whose keys do not matter.
+    fn batch_fate(&self, placed: &Placed, trail: &Trail) -> Option<Fate> {
+        let (producer_id, abort) = (placed.batch.transactor()?, trail.aborted.of(placed));
+        if !placed.batch.is_marker() {
+            // They go in one pass with their marker, whose count of them would otherwise be wrong.
+            let is_due = |marker_offset| marker_offset < self.until_offset && !trail.has_skipped;
+            return abort.map(|abort| if is_due(abort.marker_offset) { Fate::Deleted } else { Fate::Kept });
+        }
+        let is_alone = !trail.has_skipped && trail.unmarked.get(&producer_id) != Some(&true);
+        Some(match is_alone && placed.base_offset < self.until_offset {
+            false => Fate::Kept,
+            true if abort.is_some() => Fate::Deleted,
+            true => Fate::Superseded,
+        })
     }
 
     /// A tombstone's time begins only when all that it deletes is gone, which a pass can say of whole batches alone.

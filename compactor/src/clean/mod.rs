@@ -19,7 +19,7 @@ use siltlog_reader::ReadError;
 use tokio::time::Instant;
 
 pub(crate) use self::due::Dirty;
-use self::judge::{Gain, Judge};
+use self::judge::{Gain, Judge, Trail};
 use self::keys::KeyMap;
 use self::source::Source;
 use crate::output::{Output, Purpose};
@@ -142,6 +142,7 @@ impl<'a> Cleaner<'a> {
             cleaning: None,
         };
         let (mut walk, mut adjoins, mut stale_bytes) = (compactor.reader.walk(partition, 0), false, 0);
+        let mut trail = Trail::default();
         while let Some(extent) = walk.next() {
             let has_expired = judge.is_expired(extent.tombstones_since_ms);
             let is_affected = has_expired || (has_keys && extent.offsets.start < reached);
@@ -149,10 +150,14 @@ impl<'a> Cleaner<'a> {
                 walk.enter(&extent).await?;
                 continue;
             }
+            trail.has_skipped |= !is_affected;
+            if is_affected {
+                trail.aborted = compactor.reader.aborted(partition, extent.offsets.clone()).await?;
+            }
             let gain = match (is_affected, has_expired) {
                 (false, _) => Gain::default(),
                 (true, true) => Gain { size_bytes: 0, is_needed: true },
-                (true, false) => self.weigh(source, &judge, &extent, dirty.is_exact).await?,
+                (true, false) => self.weigh(source, &judge, &extent, &mut trail, dirty.is_exact).await?,
             };
             if self.opened_at.elapsed() >= MAX_OPEN || (gain.is_needed && !self.output.has_room_for(&extent)) {
                 self.commit(Some(dirty.part)).await?;
@@ -160,7 +165,8 @@ impl<'a> Cleaner<'a> {
             if gain.is_needed {
                 self.output.begin(dirty.part, &extent, adjoins).await?;
                 self.swap.remove(dirty.part, removal.clone());
-                *self.removed_records.entry(dirty.part).or_default() += self.thin(source, &judge, &extent).await?;
+                *self.removed_records.entry(dirty.part).or_default() +=
+                    self.thin(source, &judge, &extent, &mut trail).await?;
             } else {
                 stale_bytes += gain.size_bytes;
                 compactor.tell(Progress::Advanced { bytes: extent.totals.batch_bytes });
@@ -202,9 +208,9 @@ impl<'a> Cleaner<'a> {
         while let Some(extent) = walk.next_where(1, is_wanted).await? {
             let mut feed = source.feed(&extent, offsets.clone()).await?;
             while let Some((leaf, batches)) = feed.next().await? {
-                let wanted = offsets.clone();
+                let (wanted, aborted) = (offsets.clone(), reader.aborted(partition, leaf.offsets.clone()).await?);
                 let full_at;
-                (full_at, keys) = manifest.host().offload(move || (keys.fill(&batches, wanted), keys)).await;
+                (full_at, keys) = manifest.host().offload(move || (keys.fill(&batches, &aborted, wanted), keys)).await;
                 if let Some(offset) = full_at.map_err(|error| ReadError::damaged(&leaf.block, error))? {
                     return Ok((keys, offset));
                 }
@@ -215,35 +221,51 @@ impl<'a> Cleaner<'a> {
         Ok((keys, offsets.end))
     }
 
-    /// Reads only until it is clear that the extent is to be rewritten.
+    /// Reads only until it is clear that the extent is to be rewritten. If it is not, `trail` moves past it.
     async fn weigh(
         &self,
         source: &Source<'_>,
         judge: &Arc<Judge>,
         extent: &Extent,
+        trail: &mut Trail,
         is_exact: bool,
     ) -> Result<Gain, ReadError> {
         let is_cheap = is_exact || extent.totals.stored_bytes < self.compactor.options.shape.crumb_bytes;
         let worthwhile_bytes = if is_cheap { 1 } else { extent.totals.batch_bytes.div_ceil(WORTHWHILE_SHARE) };
         let (mut feed, mut sum) = (source.feed(extent, judge.start_offset..judge.until_offset).await?, Gain::default());
+        let mut ahead = trail.clone();
         while !sum.is_needed
             && let Some((leaf, batches)) = feed.next().await?
         {
             let judge = judge.clone();
-            let gain = self.compactor.manifest.host().offload(move || judge.weigh(&batches)).await;
+            let gain;
+            (gain, ahead) =
+                self.compactor.manifest.host().offload(move || (judge.weigh(&batches, &mut ahead), ahead)).await;
             let gain = gain.map_err(|error| ReadError::damaged(&leaf.block, error))?;
             sum.size_bytes += gain.size_bytes;
             sum.is_needed = gain.is_needed || sum.size_bytes >= worthwhile_bytes;
+        }
+        if !sum.is_needed {
+            ahead.keep_all();
+            *trail = ahead;
         }
         Ok(sum)
     }
 
     /// Returns how many records it left out.
-    async fn thin(&mut self, source: &Source<'_>, judge: &Arc<Judge>, extent: &Extent) -> Result<u64, CompactError> {
+    async fn thin(
+        &mut self,
+        source: &Source<'_>,
+        judge: &Arc<Judge>,
+        extent: &Extent,
+        trail: &mut Trail,
+    ) -> Result<u64, CompactError> {
         let (mut feed, mut removed) = (source.feed(extent, judge.start_offset..i64::MAX).await?, 0);
         while let Some((leaf, batches)) = feed.next().await? {
-            let thinner = judge.clone();
-            let kept = self.compactor.manifest.host().offload(move || thinner.thin(batches)).await;
+            let (thinner, mut lent) = (judge.clone(), std::mem::take(trail));
+            let kept;
+            (kept, *trail) =
+                self.compactor.manifest.host().offload(move || (thinner.thin(batches, &mut lent), lent)).await;
             let mut kept_records = 0;
             for placed in kept.map_err(|error| ReadError::damaged(&leaf.block, error))? {
                 kept_records += placed.batch.record_count() as u64;

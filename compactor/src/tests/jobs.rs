@@ -47,7 +47,13 @@ async fn sealed_history_is_written_in_parts_and_replayed_in_a_few_large_reads() 
     let (reader, mut ahead) = (Reader::new(b.manifest.clone(), 512 << 20, None), ReadAhead::default());
     for offset in 0..40 {
         let wants = vec![Want { topic: TopicRef::Id(topic(1)), partition: 0, offset, max_bytes: 1 }];
-        let fetched = reader.fetch(&Fetch { wants, max_bytes: 1, min_bytes: 1 }, &mut ahead, sleep(PAUSE)).await;
+        let fetched = reader
+            .fetch(
+                &Fetch { wants, max_bytes: 1, min_bytes: 1, isolation: Isolation::Committed },
+                &mut ahead,
+                sleep(PAUSE),
+            )
+            .await;
         assert_eq!(fetched.parts[0].as_ref().unwrap().next_offset, offset + 1);
     }
     assert!(gets.load(SeqCst) <= 13, "{gets:?}");

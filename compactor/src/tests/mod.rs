@@ -14,7 +14,7 @@ use siltlog_manifest::chain::keys::Object;
 use siltlog_manifest::chain::{Chain, keys};
 use siltlog_manifest::state::{Home, Partition, Request, Sealed, TopicRef};
 use siltlog_manifest::{Manifest, ManifestOptions, TopicId};
-use siltlog_reader::{Fetch, Part as Fetched, ReadAhead, ReadError, Reader, Want, read_contents};
+use siltlog_reader::{Fetch, Isolation, Part as Fetched, ReadAhead, ReadError, Reader, Want, read_contents};
 use siltlog_segment::{BatchBuilder, Batches, Codec, Header, Placed, Record};
 use siltlog_store::faulty::{Bucket, Client, Fault, START_MS};
 use siltlog_store::{Access, Host, RequestKind};
@@ -252,7 +252,7 @@ impl Process {
 
     async fn fetch(&self, number: u128, partition: u32, offset: i64, max_bytes: usize) -> Result<Fetched, ReadError> {
         let wants = vec![Want { topic: TopicRef::Id(topic(number)), partition, offset, max_bytes }];
-        let fetch = Fetch { wants, max_bytes, min_bytes: 1 };
+        let fetch = Fetch { wants, max_bytes, min_bytes: 1, isolation: Isolation::Committed };
         self.reader.fetch(&fetch, &mut ReadAhead::default(), sleep(PAUSE)).await.parts.remove(0)
     }
 

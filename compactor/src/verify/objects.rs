@@ -40,6 +40,7 @@ impl Compactor {
         let unreadable = self.reader.survey(state, visit).await;
         let partitions = || state.all_topics().flat_map(|topic| topic.partitions()).map(|(_, partition)| partition);
         verdict.records = partitions().map(|partition| partition.record_count()).sum();
+        counts.remove(&Object::Nowhere);
         verdict.objects = counts.len() as u64;
         counts.retain(|object, _| is_wanted(object));
         for (held, error) in unreadable {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use siltlog_manifest::chain::keys::Object;
-use siltlog_manifest::state::{Removal, Totals};
+use siltlog_manifest::state::{Abort, Extent, Marker, Removal, Totals};
 
 use super::{Depth, Finding, Verdict};
 use crate::output::{Edit, Purpose};
@@ -46,6 +46,13 @@ impl Compactor {
                 found.clear();
             }
             dropped += extent.totals.records.saturating_sub(found.iter().sum::<Totals>().records);
+            // Without its marker, an aborted transaction's other records would pass for committed.
+            let marker = |abort: &Abort| {
+                let (producer_id, time_ms) = (abort.producer_id, extent.written_ms);
+                let block = Marker { producer_id, producer_epoch: 0, commits: false, time_ms }.block();
+                Extent::marker(abort.marker_offset, block, time_ms, Some(*abort))
+            };
+            found.extend(extent.abort_list().iter().map(marker));
             swap.add(Edit { part: *part, old: vec![extent.clone()], new: found });
             let until = gaps_until.entry(*part).or_default();
             *until = extent.offsets.end.max(*until);

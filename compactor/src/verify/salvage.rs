@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use siltlog_manifest::chain::keys::{self, Object};
 use siltlog_manifest::state::catalog::Contents;
-use siltlog_manifest::state::{Block, Extent, Home, Sealed, State};
+use siltlog_manifest::state::{Abort, Block, Extent, Home, Sealed, State};
 use siltlog_reader::{ReadError, read_contents};
 use siltlog_segment::{Batches, Placed};
 
@@ -83,6 +83,8 @@ impl Compactor {
         let before = listed.iter().take_while(|(owner, extent)| (*owner, &extent.offsets) != (part, &parent.offsets));
         let start: u64 = before.map(|(_, extent)| extent.totals.batch_bytes).sum();
         let (mut leaves, mut block_start) = (Vec::new(), 0);
+        // Each producer's records since its last marker.
+        let mut unmarked = BTreeMap::<i64, u64>::new();
         for block in blocks.0 {
             let within = |at: u64| at.saturating_sub(block_start).min(block.plain_bytes() as u64) as usize;
             let bytes = within(start)..within(start + parent.totals.batch_bytes);
@@ -96,7 +98,20 @@ impl Compactor {
             for batch in Batches(read.slice(bytes)).map_while(Result::ok) {
                 let end = position + batch.bytes().len() as u32;
                 let placed = Placed { base_offset: batch.base_offset(), batch };
-                batches.push(leaf(&placed, parent, block.clone(), std::mem::replace(&mut position, end)..end));
+                let mut leaf = leaf(&placed, parent, block.clone(), std::mem::replace(&mut position, end)..end);
+                match (placed.batch.transactor(), placed.abort_reach()) {
+                    (None, _) => {}
+                    // Without knowing where it began, its records could not be told from committed ones.
+                    (_, Some(u32::MAX)) => return Ok(Vec::new()),
+                    (Some(producer_id), Some(reach)) => {
+                        let (marker_offset, records) = (placed.base_offset, unmarked.remove(&producer_id).unwrap_or(0));
+                        let first_offset = marker_offset - i64::from(reach);
+                        leaf.note_marker(Some(Abort { producer_id, first_offset, marker_offset, records }));
+                    }
+                    (Some(producer_id), None) if placed.batch.is_marker() => drop(unmarked.remove(&producer_id)),
+                    (Some(producer_id), None) => *unmarked.entry(producer_id).or_default() += leaf.totals.records,
+                }
+                batches.push(leaf);
             }
             if let Some(first) = batches.first() {
                 let mut whole = Extent::over(&batches, 0, block.clone(), first.bytes.start..position);

@@ -1,4 +1,4 @@
-//! Reads a topic as it was at one point, in parallel, any number of times.
+//! Reads a topic's committed records as they were at one point, in parallel, any number of times.
 //!
 //! Nothing holds the compactor back, so objects may go while they are being read. The pass then goes on from the same
 //! offsets in a newer index, and still stops where the topic ended at first.
@@ -63,7 +63,9 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 impl Pass {
     fn reads(self, wanted: &Wanted, extent: &Extent) -> bool {
-        wanted.meets(extent) && !(self == Self::Uncounted && wanted.sole_day(extent).is_some())
+        wanted.meets(extent)
+            && extent.block.marker().is_none()
+            && !(self == Self::Uncounted && wanted.sole_day(extent).is_some())
     }
 }
 
@@ -193,8 +195,10 @@ impl Source<'_> {
             let Some((leaves, load)) = loads.pop_front() else { return Ok(()) };
             let (mut inputs, mut outcome) = (VecDeque::new(), Ok(()));
             for (leaf, bytes) in leaves.into_iter().zip(load.await.expect("reading does not panic")) {
-                let batches = match bytes.and_then(|bytes| batches_in(&leaf.extent, bytes)) {
-                    Ok(batches) => batches,
+                let partition = topic.partition(scope[leaf.index].partition).ok_or(ReadError::NoSuchPartition)?;
+                let aborted = self.reader.aborted(partition, leaf.extent.offsets.clone()).await;
+                let batches = match aborted.and_then(|aborted| Ok((aborted, batches_in(&leaf.extent, bytes?)?))) {
+                    Ok((aborted, batches)) => batches.into_iter().filter(move |placed| !aborted.hides(placed)),
                     Err(error) => {
                         outcome = Err(error);
                         break;
@@ -203,12 +207,7 @@ impl Source<'_> {
                 let (index, block) = (leaf.index, leaf.extent.block);
                 let from_offset = std::mem::replace(&mut places.offsets[index], leaf.next_offset);
                 places.has_begun[index] = true;
-                inputs.extend(batches.into_iter().map(|placed| Input {
-                    index,
-                    from_offset,
-                    placed,
-                    block: block.clone(),
-                }));
+                inputs.extend(batches.map(|placed| Input { index, from_offset, placed, block: block.clone() }));
             }
             hand_on(inputs).await;
             outcome?;

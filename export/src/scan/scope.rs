@@ -14,11 +14,18 @@ pub(crate) struct Wanted {
     pub areas: Vec<Area>,
     /// If there are these, only the records at these offsets.
     pub only: Option<RoaringTreemap>,
+    /// Before this, the index does not tell committed records from the rest.
+    pub markers_until: i64,
 }
 
 impl Wanted {
     pub fn new(partition: u32, areas: impl IntoIterator<Item = Area>) -> Self {
-        Self { partition, areas: areas.into_iter().filter(|area| !area.is_empty()).collect(), only: None }
+        Self {
+            partition,
+            areas: areas.into_iter().filter(|area| !area.is_empty()).collect(),
+            only: None,
+            markers_until: 0,
+        }
     }
 
     pub fn start_offset(&self) -> i64 {
@@ -59,7 +66,8 @@ impl Wanted {
     /// The date of all the extent's records, if they are all wanted and have the same.
     pub fn sole_day(&self, extent: &Extent) -> Option<Day> {
         let day = Day::of(extent.min_timestamp_ms);
-        (day == Day::of(extent.max_timestamp_ms) && self.holds(extent)).then_some(day)
+        let is_plain = extent.offsets.start >= self.markers_until;
+        (is_plain && day == Day::of(extent.max_timestamp_ms) && self.holds(extent)).then_some(day)
     }
 
     fn areas_in(&self, offsets: Range<i64>) -> impl Iterator<Item = &Area> {

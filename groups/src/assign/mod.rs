@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use siltlog_manifest::TopicId;
 use siltlog_manifest::state::groups::Part;
 
-pub(crate) use self::pattern::compile;
+pub use self::pattern::compile;
 pub(crate) use self::subscriptions::Subscriptions;
 
 /// The first is the default.

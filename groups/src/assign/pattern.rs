@@ -8,7 +8,7 @@ use crate::GroupError;
 const MAX_REGEX_BYTES: usize = 2 << 20;
 
 /// It must match a whole name.
-pub(crate) fn compile(pattern: &str) -> Result<Regex, GroupError> {
+pub fn compile(pattern: &str) -> Result<Regex, GroupError> {
     let build = |pattern: &str| {
         let built = RegexBuilder::new(pattern).size_limit(MAX_REGEX_BYTES).build();
         built.map_err(|error| GroupError::InvalidRegex(error.to_string()))

@@ -59,8 +59,16 @@ pub fn parse_letter(key: &str) -> Option<u64> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Object {
     Commit(Slot),
-    Segment { epoch: u64, id: SegmentId },
-    Page { epoch: u64, id: SegmentId },
+    Segment {
+        epoch: u64,
+        id: SegmentId,
+    },
+    Page {
+        epoch: u64,
+        id: SegmentId,
+    },
+    /// Where a transaction's marker lies until it is sealed. No key parses as this.
+    Nowhere,
 }
 
 impl Object {
@@ -70,6 +78,7 @@ impl Object {
             Home::Sealed(ref sealed) => Self::Segment { epoch: sealed.epoch, id: block.segment },
             Home::Commit { slot, .. } => Self::Commit(slot),
             Home::Page { epoch } => Self::Page { epoch, id: block.segment },
+            Home::Marker(_) => Self::Nowhere,
         }
     }
 
@@ -88,6 +97,7 @@ impl Object {
             Self::Commit(slot) => commit(slot),
             Self::Segment { epoch, id } => segment(epoch, id),
             Self::Page { epoch, id } => page(epoch, id),
+            Self::Nowhere => "a transaction's marker".into(),
         }
     }
 }

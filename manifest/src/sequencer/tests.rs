@@ -64,6 +64,7 @@ impl Process {
             producer_epoch: 0,
             first,
             must_start_at_zero: false,
+            transaction: None,
         });
         let size_bytes = size_bytes as u32;
         let batch = BatchInfo {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use super::fact::{Appended, AppendedBlock, AppendedExtent, Fact, Sequenced, Span};
+use super::groups::Part;
 use super::producer::{Producer, Verdict};
 use super::{BatchInfo, BatchOutcome, Partition, Refusal, SegmentInfo, State, Submission};
 use crate::TopicId;
@@ -86,6 +87,9 @@ fn place<'a>(state: &'a State, drafts: &mut Drafts<'a>, batch: &BatchInfo, in_do
     let mut sequenced = None;
     if let Some(claim) = &batch.sequence {
         let id = claim.producer_id;
+        if claim.transaction.is_some() {
+            state.check_enlisted(claim, Part { topic: batch.topic, partition: batch.partition })?;
+        }
         let at = draft.producers.binary_search_by_key(&id, |(id, _)| *id).unwrap_or_else(|at| {
             let known = draft.before.producers.get(&id).map(|known| Producer::clone(known));
             draft.producers.insert(at, (id, known.unwrap_or_default()));
@@ -95,6 +99,12 @@ fn place<'a>(state: &'a State, drafts: &mut Drafts<'a>, batch: &BatchInfo, in_do
         if let Verdict::Repeat(first) = producer.judge(claim, batch.record_count)? {
             return Ok(Placed::Repeat(first));
         }
+        let has_just_joined = |last: &Sequenced| last.is_transactional && last.base_offset >= draft.before.end_offset;
+        if claim.transaction.is_none()
+            && (draft.before.open_transaction(id).is_some() || producer.recent.last().is_some_and(has_just_joined))
+        {
+            return Err(Refusal::NotInTransaction);
+        }
         producer.remember(*sequenced.insert(Sequenced {
             producer_id: claim.producer_id,
             producer_epoch: claim.producer_epoch.into(),
@@ -102,6 +112,7 @@ fn place<'a>(state: &'a State, drafts: &mut Drafts<'a>, batch: &BatchInfo, in_do
             record_count: batch.record_count,
             base_offset,
             max_timestamp_ms: batch.max_timestamp_ms,
+            is_transactional: claim.transaction.is_some(),
         }));
     } else if in_doubt {
         return Err(Refusal::OutcomeUnknown);

@@ -3,10 +3,12 @@ use std::sync::Arc;
 use siltlog_store::Guard;
 
 use super::fact::{Appended, Fact, Span};
+use super::groups::Part;
 use super::producer::Producer;
+use super::transactions::fact::Marked;
 use super::{
-    Block, Commit, Epoch, Extent, Home, MAX_PARTITIONS_PER_TOPIC, Partition, REMEMBERED_COMMITS, Session, SessionState,
-    State, Topic, TopicConfig, Totals,
+    Block, Commit, Epoch, Extent, Home, MAX_PARTITIONS_PER_TOPIC, Marker, Partition, REMEMBERED_COMMITS, Session,
+    SessionState, State, Topic, TopicConfig, Totals,
 };
 use crate::{Slot, TopicId};
 
@@ -145,12 +147,31 @@ impl State {
                 self.sequencer = Some(*id);
             }
             Fact::RosterChanged(changed) => self.groups.change_roster(changed, stamp),
-            Fact::OffsetsCommitted(committed) => self.groups.commit(committed, stamp),
-            Fact::OffsetsDeleted(deleted) => self.groups.delete_offsets(deleted, stamp),
+            Fact::OffsetsCommitted(committed) => {
+                self.groups.commit(committed, stamp);
+                let parts = committed.offsets.iter().map(|offset| offset.part);
+                self.transactions.supersede(&committed.group, parts, committed.producer_id);
+            }
+            Fact::OffsetsDeleted(deleted) => {
+                self.groups.delete_offsets(deleted, stamp);
+                self.transactions.supersede(&deleted.group, deleted.parts.iter().copied(), None);
+            }
             Fact::OffsetsLost(lost) => self.groups.lose(lost, stamp)?,
             Fact::LossesCleared(cleared) => self.groups.clear_losses(cleared)?,
             Fact::HoldChanged(changed) => self.groups.change_hold(changed, stamp),
-            Fact::GroupDeleted(name) => self.groups.delete(name)?,
+            Fact::GroupDeleted(name) => {
+                self.groups.delete(name)?;
+                self.transactions.delete_group(name);
+            }
+            Fact::TransactorChanged(changed) => self.transactions.change(changed, stamp)?,
+            Fact::TransactionGrown(grown) => {
+                self.transactions.grow(grown, stamp)?;
+                if let Some(group) = grown.group.as_ref().filter(|_| !grown.offsets.is_empty()) {
+                    self.groups.open(group, stamp.time_ms);
+                }
+            }
+            Fact::Marked(marked) => self.mark(marked, stamp)?,
+            Fact::TransactorsExpired(before_ms) => self.transactions.expire(*before_ms),
         }
         Ok(())
     }
@@ -177,12 +198,32 @@ impl State {
                         let producer = Arc::make_mut(partition.producers.entry(batch.producer_id).or_default());
                         producer.remember(*batch);
                         (producer.last_write_ms, producer.last_write_volume) = (stamp.time_ms, stamp.slot.volume);
+                        if batch.is_transactional {
+                            partition.keep_open(batch.producer_id, batch.base_offset, batch.record_count.into());
+                        }
                     }
                     Ok(())
                 })?;
+                let part = Part { topic: appended.topic, partition: appended.partition };
+                for batch in appended.sequenced.iter().filter(|batch| batch.is_transactional) {
+                    self.transactions.enlist(batch.producer_id, part, stamp)?;
+                }
             }
         }
         Ok(())
+    }
+
+    fn mark(&mut self, marked: &Marked, stamp: Stamp) -> Result<(), Contradiction> {
+        let (producer_id, producer_epoch) = (marked.producer.producer_id, marked.producer.epoch);
+        let marker = Marker { producer_id, producer_epoch, commits: marked.commits, time_ms: stamp.time_ms };
+        let block = marker.block();
+        marked.places.iter().try_for_each(|place| {
+            self.edit(place.part.topic, place.part.partition, |partition| {
+                require(place.offset == partition.end_offset, "it puts a marker elsewhere than at a partition's end")?;
+                partition.mark(marker, block.clone());
+                Ok(())
+            })
+        })
     }
 
     /// The volume is a second opinion: one node's clock running a day ahead must not make us forget busy producers.
@@ -190,7 +231,8 @@ impl State {
         let is_idle = |producer: &Producer| producer.last_write_ms < before_ms && producer.last_write_volume < volume;
         for topic in self.topics.clone().values() {
             for (index, partition) in topic.partitions() {
-                for (id, _) in partition.producers.iter().filter(|(_, producer)| is_idle(producer)) {
+                let idle = partition.producers.iter().filter(|(_, producer)| is_idle(producer));
+                for (id, _) in idle.filter(|(id, _)| partition.open_transaction(**id).is_none()) {
                     self.partition_mut(topic.id, index)?.producers.remove(id);
                 }
             }
@@ -277,7 +319,8 @@ impl Extent {
             max_timestamp_ms: span.max_timestamp_ms,
             written_ms,
             tombstones_since_ms: None,
-            totals: Totals { records, batch_bytes: size_bytes, stored_bytes: size_bytes },
+            aborts: None,
+            totals: Totals { records, hidden: 0, batch_bytes: size_bytes, stored_bytes: size_bytes },
         })
     }
 }

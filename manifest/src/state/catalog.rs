@@ -8,7 +8,7 @@ use prost::{Message, Oneof};
 use serde::Serialize;
 
 use super::apply::require;
-use super::{Block, Contradiction, Extent, Home, Sealed, StorageClass, Totals};
+use super::{Aborts, Block, Contradiction, Extent, Home, Marker, Sealed, StorageClass, Totals};
 use crate::{SegmentId, Slot, TopicId};
 
 #[derive(Clone, PartialEq, Serialize, Message)]
@@ -23,7 +23,7 @@ pub struct Catalog {
 struct StoredObject {
     #[prost(message, required, tag = "1")]
     id: SegmentId,
-    #[prost(oneof = "StoredHome", tags = "2, 3, 4, 5")]
+    #[prost(oneof = "StoredHome", tags = "2, 3, 4, 5, 6")]
     #[serde(flatten)]
     home: Option<StoredHome>,
 }
@@ -39,6 +39,8 @@ enum StoredHome {
     Sealed(StoredSealed),
     #[prost(uint64, tag = "5")]
     PageInEpoch(u64),
+    #[prost(message, tag = "6")]
+    Marker(Marker),
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Message)]
@@ -85,7 +87,7 @@ struct StoredBlock {
     plain_bytes: Option<u32>,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Message)]
+#[derive(Clone, PartialEq, Serialize, Message)]
 pub struct StoredExtent {
     /// Counts from 0.
     #[prost(uint32, tag = "1")]
@@ -115,6 +117,11 @@ pub struct StoredExtent {
     batch_bytes: u64,
     #[prost(uint64, tag = "13")]
     stored_bytes: u64,
+    #[prost(uint64, tag = "14")]
+    hidden: u64,
+    #[prost(message, optional, boxed, tag = "15")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    aborts: Option<Box<Aborts>>,
 }
 
 /// What an extent of height 1 or more points at.
@@ -137,7 +144,7 @@ pub struct Contents {
     pub extents: Vec<OwnedExtent>,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Message)]
+#[derive(Clone, PartialEq, Serialize, Message)]
 pub struct OwnedExtent {
     #[prost(message, required, tag = "1")]
     pub topic: TopicId,
@@ -198,6 +205,8 @@ impl Cataloguer {
             records: extent.totals.records,
             batch_bytes: extent.totals.batch_bytes,
             stored_bytes: extent.totals.stored_bytes,
+            hidden: extent.totals.hidden,
+            aborts: extent.aborts.as_deref().cloned().map(Box::new),
         }
     }
 
@@ -224,7 +233,7 @@ impl Blocks {
     pub fn extent(&self, stored: &StoredExtent) -> Result<Extent, Contradiction> {
         let block = self.0.get(stored.block as usize).ok_or(Contradiction("it has an extent in no block"))?;
         let heights = match block.home {
-            Home::Object { .. } | Home::Commit { .. } => 0..=0,
+            Home::Object { .. } | Home::Commit { .. } | Home::Marker(_) => 0..=0,
             Home::Sealed(_) => 0..=1,
             Home::Page { .. } => 2..=u8::MAX.into(),
         };
@@ -240,8 +249,10 @@ impl Blocks {
             max_timestamp_ms: stored.max_timestamp_ms,
             written_ms: stored.written_ms,
             tombstones_since_ms: stored.tombstones_since_ms,
+            aborts: stored.aborts.as_deref().cloned().map(Arc::new),
             totals: Totals {
                 records: stored.records,
+                hidden: stored.hidden,
                 batch_bytes: stored.batch_bytes,
                 stored_bytes: stored.stored_bytes,
             },
@@ -302,6 +313,7 @@ impl From<&Home> for StoredHome {
             Home::Object { epoch } => Self::FreshInEpoch(epoch),
             Home::Commit { slot, position } => Self::Riding(StoredRide { slot, position }),
             Home::Page { epoch } => Self::PageInEpoch(epoch),
+            Home::Marker(marker) => Self::Marker(marker),
             Home::Sealed(ref sealed) => {
                 let Sealed { epoch, size_bytes, batch_bytes, born_ms, made_ms, merges, is_exclusive, class } = **sealed;
                 let class = class.into();
@@ -326,6 +338,7 @@ impl From<&StoredHome> for Home {
             StoredHome::FreshInEpoch(epoch) => Self::Object { epoch },
             StoredHome::Riding(StoredRide { slot, position }) => Self::Commit { slot, position },
             StoredHome::PageInEpoch(epoch) => Self::Page { epoch },
+            StoredHome::Marker(marker) => Self::Marker(marker),
             StoredHome::Sealed(sealed) => {
                 let StoredSealed { epoch, size_bytes, batch_bytes, born_ms, made_ms, merges, is_exclusive, .. } =
                     sealed;

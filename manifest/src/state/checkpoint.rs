@@ -10,7 +10,8 @@ use super::apply::require;
 use super::catalog::{Blocks, Catalog, Cataloguer, StoredExtent};
 use super::groups::StoredGroup;
 use super::producer::Producer;
-use super::{Cleaning, Contradiction, Epoch, Member, Partition, SessionState, State, Topic, TopicConfig};
+use super::transactions::{StoredTransactions, Transactions};
+use super::{Cleaning, Contradiction, Epoch, Member, Open, Partition, SessionState, State, Topic, TopicConfig};
 use crate::{ClusterId, CommitId, NodeId, SessionId, Slot, TopicId};
 
 #[derive(Clone, PartialEq, Serialize, Message)]
@@ -43,6 +44,8 @@ pub struct Checkpoint {
     topics_revision: u64,
     #[prost(message, repeated, tag = "14")]
     groups: Vec<StoredGroup>,
+    #[prost(message, required, tag = "15")]
+    transactions: StoredTransactions,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Message)]
@@ -95,6 +98,12 @@ struct StoredPartition {
     cleaning: Cleaning,
     #[prost(int64, optional, tag = "8")]
     compacted_ms: Option<i64>,
+    #[prost(message, repeated, tag = "9")]
+    open: Vec<Open>,
+    #[prost(int64, tag = "10")]
+    markers_until: i64,
+    #[prost(int64, tag = "11")]
+    longest_abort: i64,
 }
 
 impl From<&State> for Checkpoint {
@@ -112,6 +121,9 @@ impl From<&State> for Checkpoint {
                     compacted_ms: partition.compacted_ms,
                     produced_bytes: partition.produced_bytes,
                     cleaning: partition.cleaning,
+                    open: partition.open.clone(),
+                    markers_until: partition.markers_until,
+                    longest_abort: partition.longest_abort,
                     producers: partition.producers.values().map(|producer| Producer::clone(producer)).collect(),
                 });
             }
@@ -138,6 +150,7 @@ impl From<&State> for Checkpoint {
             sequencer: state.sequencer,
             topics_revision: state.topics_revision,
             groups: state.groups.store(),
+            transactions: state.transactions.store(),
         }
     }
 }
@@ -161,6 +174,7 @@ impl TryFrom<Checkpoint> for State {
             writers: stored.writers.into_iter().map(|member| (member.id, Arc::new(member))).collect(),
             sequencer: stored.sequencer,
             topics_revision: stored.topics_revision,
+            transactions: Transactions::restore(stored.transactions)?,
             ..Self::default()
         };
         stored.groups.into_iter().for_each(|group| state.groups.restore(group));
@@ -189,6 +203,9 @@ impl StoredPartition {
             compacted_ms,
             produced_bytes,
             cleaning,
+            open: self.open,
+            markers_until: self.markers_until,
+            longest_abort: self.longest_abort,
             ..Partition::default()
         };
         let extents = blocks.extents(&self.extents)?;

@@ -73,6 +73,10 @@ pub fn decide(state: &State, submissions: &[Submission], turn: Turn<'_>) -> Deci
             }
             _ if submission.in_doubt => Err(Refusal::OutcomeUnknown),
             Request::Swap(swap) => swap::decide(&draft, swap, &mut decided.left_out),
+            Request::Transaction(request) => draft.rule_on(request).map(|ruling| {
+                decided.producer = Some(ruling.producer);
+                ruling.facts
+            }),
             request => draft.effects(request),
         };
         match effects {
@@ -181,6 +185,8 @@ impl State {
                 facts.extend(successor.filter(inherits).filter(|id| self.lists(*id)).map(Fact::SequencerChanged));
             }
             Request::Group(ref request) => facts = self.group_effects(request)?,
+            Request::Transaction(ref request) => facts = self.rule_on(request)?.facts,
+            Request::ExpireTransactors(before_ms) => facts.extend(self.forget_transactors(before_ms)),
         }
         Ok(facts)
     }

@@ -1,7 +1,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::StorageClass;
+use super::{Aborts, Marker, StorageClass};
 use crate::{SegmentId, Slot};
 
 /// A stretch of one partition: where its batches are, or where the list of its smaller extents is.
@@ -21,12 +21,16 @@ pub struct Extent {
     pub written_ms: i64,
     /// When key compaction left the first of its tombstones as the only trace of its key.
     pub tombstones_since_ms: Option<i64>,
+    pub aborts: Option<Arc<Aborts>>,
     pub totals: Totals,
 }
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub struct Totals {
+    /// Markers too.
     pub records: u64,
+    /// Its markers, and the records that they abort, wherever those lie.
+    pub hidden: u64,
     /// As consumers get them.
     pub batch_bytes: u64,
     /// Their share of their blocks.
@@ -63,6 +67,8 @@ pub enum Home {
     Page {
         epoch: u64,
     },
+    /// None, until it is sealed.
+    Marker(Marker),
 }
 
 /// A sealed segment as it was written. Each extent in it carries this, so the state needs no table of segments.
@@ -85,20 +91,26 @@ pub struct Sealed {
 impl Extent {
     /// The extent that stands for `children`, whose list is `bytes` of `block`.
     pub fn over(children: &[Self], height: u8, block: Arc<Block>, bytes: Range<u32>) -> Self {
-        let (first, last) = (&children[0], &children[children.len() - 1]);
-        let mut parent = Self { offsets: first.offsets.start..last.offsets.end, height, block, bytes, ..*first };
-        for child in &children[1..] {
-            parent.min_timestamp_ms = parent.min_timestamp_ms.min(child.min_timestamp_ms);
-            parent.max_timestamp_ms = parent.max_timestamp_ms.max(child.max_timestamp_ms);
-            parent.written_ms = parent.written_ms.max(child.written_ms);
-            parent.tombstones_since_ms = parent.tombstones_since_ms.into_iter().chain(child.tombstones_since_ms).min();
-            parent.totals += child.totals;
-        }
+        let first = &children[0];
+        let mut parent = Self { offsets: first.offsets.clone(), height, block, bytes, aborts: None, ..*first };
+        parent.take_aborts_of(first);
+        children[1..].iter().for_each(|child| parent.absorb(child));
         parent
     }
 
+    /// Comes to stand for the extent that follows it too. Its bytes are left for the caller.
+    pub fn absorb(&mut self, next: &Self) {
+        self.offsets.end = next.offsets.end;
+        self.min_timestamp_ms = self.min_timestamp_ms.min(next.min_timestamp_ms);
+        self.max_timestamp_ms = self.max_timestamp_ms.max(next.max_timestamp_ms);
+        self.written_ms = self.written_ms.max(next.written_ms);
+        self.tombstones_since_ms = self.tombstones_since_ms.into_iter().chain(next.tombstones_since_ms).min();
+        self.totals += next.totals;
+        self.take_aborts_of(next);
+    }
+
     pub fn is_fresh(&self) -> bool {
-        matches!(self.block.home, Home::Object { .. } | Home::Commit { .. })
+        matches!(self.block.home, Home::Object { .. } | Home::Commit { .. } | Home::Marker(_))
     }
 
     pub fn is_page(&self) -> bool {
@@ -123,6 +135,10 @@ impl Extent {
 }
 
 impl Block {
+    pub fn marker(&self) -> Option<Marker> {
+        if let Home::Marker(marker) = self.home { Some(marker) } else { None }
+    }
+
     /// What it takes in memory.
     pub fn plain_bytes(&self) -> usize {
         self.plain_bytes.unwrap_or(self.size_bytes) as usize
@@ -132,6 +148,7 @@ impl Block {
 impl std::ops::AddAssign for Totals {
     fn add_assign(&mut self, other: Self) {
         self.records += other.records;
+        self.hidden += other.hidden;
         self.batch_bytes += other.batch_bytes;
         self.stored_bytes += other.stored_bytes;
     }
@@ -140,6 +157,7 @@ impl std::ops::AddAssign for Totals {
 impl std::ops::SubAssign for Totals {
     fn sub_assign(&mut self, other: Self) {
         self.records -= other.records;
+        self.hidden -= other.hidden;
         self.batch_bytes -= other.batch_bytes;
         self.stored_bytes -= other.stored_bytes;
     }

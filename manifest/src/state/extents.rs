@@ -99,6 +99,7 @@ mod tests {
             max_timestamp_ms,
             written_ms,
             tombstones_since_ms,
+            aborts: None,
             totals,
         }
     }

@@ -10,6 +10,8 @@ use serde::Serialize;
 
 use super::catalog::{Catalog, StoredExtent};
 use super::groups::fact::{GroupParts, HoldChanged, OffsetsCommitted, OffsetsLost, RosterChanged};
+use super::transactions::Incarnation;
+use super::transactions::fact::{Marked, TransactionGrown, TransactorChanged};
 use crate::{ClusterId, CommitId, NodeId, SegmentId, SessionId, Slot, TopicId};
 
 #[derive(Clone, PartialEq, Serialize, Message)]
@@ -38,7 +40,7 @@ pub struct Commit {
 pub struct StoredFact {
     #[prost(
         oneof = "Fact",
-        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24"
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28"
     )]
     pub fact: Option<Fact>,
 }
@@ -98,6 +100,15 @@ pub enum Fact {
     HoldChanged(HoldChanged),
     #[prost(string, tag = "24")]
     GroupDeleted(String),
+    #[prost(message, tag = "25")]
+    TransactorChanged(TransactorChanged),
+    #[prost(message, tag = "26")]
+    TransactionGrown(TransactionGrown),
+    #[prost(message, tag = "27")]
+    Marked(Marked),
+    /// Transactional ids with nothing open that last changed before this time are forgotten.
+    #[prost(int64, tag = "28")]
+    TransactorsExpired(i64),
 }
 
 /// A server, and where it is found.
@@ -154,6 +165,10 @@ pub struct Decided {
     #[prost(uint32, repeated, tag = "6")]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub left_out: Vec<u32>,
+    /// For a request about a transaction: who its producer is now.
+    #[prost(message, optional, tag = "7")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub producer: Option<Incarnation>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Message)]
@@ -199,6 +214,13 @@ pub enum Refusal {
     /// The group has members that this would disturb.
     GroupActive = 19,
     GroupsFull = 20,
+    /// The transactional id does not exist, or has another producer id.
+    UnknownProducer = 21,
+    /// It has another epoch.
+    ProducerFenced = 22,
+    /// No transaction is open that this could be part of, or the last one ended the other way.
+    NotInTransaction = 23,
+    TransactionsFull = 24,
 }
 
 impl Refusal {
@@ -295,6 +317,9 @@ pub struct Sequenced {
     pub base_offset: i64,
     #[prost(int64, tag = "6")]
     pub max_timestamp_ms: i64,
+    /// It is part of its producer's transaction, which begins with it if none is open.
+    #[prost(bool, tag = "7")]
+    pub is_transactional: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize, Message)]

@@ -10,6 +10,7 @@ mod extent;
 mod extents;
 pub mod fact;
 pub mod groups;
+mod marker;
 mod partition;
 mod producer;
 mod request;
@@ -17,6 +18,7 @@ pub mod settings;
 mod swap;
 #[cfg(test)]
 mod tests;
+pub mod transactions;
 pub(crate) mod wire;
 
 use std::sync::Arc;
@@ -30,10 +32,12 @@ pub use class::StorageClass;
 pub use decide::{Claim, Decision, MAX_PARTITIONS, MAX_PARTITIONS_PER_TOPIC, MAX_TOPICS, Turn, decide};
 pub use extent::{Block, Extent, Home, Sealed, Totals};
 pub use fact::{BatchOutcome, Cleaning, Commit, Member, Refusal};
-pub use partition::Partition;
+pub use marker::{Abort, Aborts, MARKER_BYTES, Marker};
+pub use partition::{Open, Partition};
+pub use producer::Producer;
 pub use request::{
-    BatchInfo, BlockInfo, Expiry, ProducerSequence, Removal, Replacement, Request, SegmentInfo, Session, Submission,
-    Swap,
+    BatchInfo, BlockInfo, Enlistment, Expiry, ProducerSequence, Removal, Replacement, Request, SegmentInfo, Session,
+    Submission, Swap,
 };
 pub use settings::TopicConfig;
 
@@ -63,6 +67,7 @@ pub struct State {
     fresh_count: u64,
     topics_revision: u64,
     groups: groups::Groups,
+    transactions: transactions::Transactions,
 }
 
 /// The present epoch, and what the collector needs to know of it.

@@ -6,7 +6,7 @@ use imbl::OrdMap;
 use super::extents::Extents;
 use super::fact::Cleaning;
 use super::producer::Producer;
-use super::{Extent, Totals};
+use super::{Abort, Block, Extent, Marker, Totals};
 
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Partition {
@@ -21,6 +21,22 @@ pub struct Partition {
     /// The first may begin before `start_offset`.
     pub(super) extents: Extents,
     pub(super) producers: OrdMap<i64, Arc<Producer>>,
+    /// By first offset, which is the order in which they come.
+    pub(super) open: Vec<Open>,
+    pub(super) markers_until: i64,
+    /// The most offsets that have lain between an abort's first record and its marker.
+    pub(super) longest_abort: i64,
+}
+
+/// An open transaction's records in one partition. Tags are part of the format.
+#[derive(Clone, Copy, PartialEq, serde::Serialize, prost::Message)]
+pub struct Open {
+    #[prost(sfixed64, tag = "1")]
+    pub producer_id: i64,
+    #[prost(int64, tag = "2")]
+    pub first_offset: i64,
+    #[prost(uint64, tag = "3")]
+    pub records: u64,
 }
 
 impl Partition {
@@ -31,6 +47,35 @@ impl Partition {
     /// The offset that the next record will get.
     pub fn end_offset(&self) -> i64 {
         self.end_offset
+    }
+
+    /// Every transaction with a record before this has ended. Readers of committed records stop here.
+    pub fn stable_offset(&self) -> i64 {
+        self.open.first().map_or(self.end_offset, |open| open.first_offset.max(self.start_offset))
+    }
+
+    /// Oldest first.
+    pub fn open_transactions(&self) -> &[Open] {
+        &self.open
+    }
+
+    pub fn open_transaction(&self, producer_id: i64) -> Option<&Open> {
+        self.open.iter().find(|open| open.producer_id == producer_id)
+    }
+
+    /// By id.
+    pub fn producers(&self) -> impl Iterator<Item = &Producer> {
+        self.producers.values().map(Arc::as_ref)
+    }
+
+    /// From here on there is no marker, and no aborted record.
+    pub fn markers_until(&self) -> i64 {
+        self.markers_until
+    }
+
+    /// From here on every offset has a record that is neither a marker nor aborted.
+    pub fn plain_from(&self) -> i64 {
+        self.gaps_until.max(self.markers_until)
     }
 
     /// From here on every offset has its record.
@@ -61,21 +106,32 @@ impl Partition {
         self.totals.stored_bytes
     }
 
-    /// An estimate if the start lies inside an extent that has gaps.
+    /// The committed ones. An estimate if the start lies inside a transaction, or an extent that has gaps or markers.
     pub fn record_count(&self) -> u64 {
         let Some(first) = self.extents().next() else { return 0 };
-        self.totals.records - first.totals.records + first.share_from(self.start_offset, first.totals.records)
+        let live = |all: u64, in_first: u64| all - in_first + first.share_from(self.start_offset, in_first);
+        let uncommitted =
+            live(self.totals.hidden, first.totals.hidden) + self.open.iter().map(|open| open.records).sum::<u64>();
+        live(self.totals.records, first.totals.records).saturating_sub(uncommitted)
     }
 
-    /// An estimate if an end of `offsets` lies inside an extent that has gaps.
+    /// Those that are neither markers nor aborted. An estimate if an end of `offsets` lies before [`Self::plain_from`].
     pub fn records_in(&self, offsets: Range<i64>) -> u64 {
-        let gapless_from = self.gaps_until.clamp(offsets.start, offsets.end);
-        let share = |extent: &Extent| {
-            let [first, last] =
-                [offsets.start, gapless_from].map(|from| extent.share_from(from, extent.totals.records));
-            first - last
+        let plain_from = self.plain_from().clamp(offsets.start, offsets.end);
+        let count = |whole: fn(Totals) -> u64| -> u64 {
+            let from = |extent: &Extent, offset| extent.share_from(offset, whole(extent.totals));
+            let extents = self.extents_in(offsets.start..plain_from);
+            extents.map(|extent| from(extent, offsets.start) - from(extent, plain_from)).sum()
         };
-        self.extents_in(offsets.start..gapless_from).map(share).sum::<u64>() + (offsets.end - gapless_from) as u64
+        count(|totals| totals.records).saturating_sub(count(|totals| totals.hidden)) + (offsets.end - plain_from) as u64
+    }
+
+    /// The extents that the state holds whose markers may abort records in `offsets`.
+    pub fn extents_aborting(&self, offsets: Range<i64>) -> impl Iterator<Item = &Extent> + Send {
+        let has_any = self.longest_abort > 0 && !offsets.is_empty() && offsets.start < self.markers_until;
+        let reach = has_any.then(|| offsets.start..offsets.end.saturating_add(self.longest_abort));
+        let near = reach.into_iter().flat_map(|reach| self.extents_in(reach));
+        near.filter(move |extent| extent.aborts_before(offsets.end))
     }
 
     pub fn has_fresh(&self) -> bool {
@@ -110,6 +166,26 @@ impl Partition {
         self.totals += extent.totals;
         self.fresh_count += 1;
         self.extents.push(extent);
+    }
+
+    /// Notes a transaction's batch that has just been appended.
+    pub(super) fn keep_open(&mut self, producer_id: i64, first_offset: i64, records: u64) {
+        match self.open.iter_mut().find(|open| open.producer_id == producer_id) {
+            Some(open) => open.records += records,
+            None => self.open.push(Open { producer_id, first_offset, records }),
+        }
+    }
+
+    /// Ends a transaction. `block` is the marker's.
+    pub(super) fn mark(&mut self, marker: Marker, block: Arc<Block>) {
+        let (producer_id, marker_offset) = (marker.producer_id, self.end_offset);
+        let open = self.open.iter().position(|open| open.producer_id == producer_id).map(|at| self.open.remove(at));
+        let abort = open.filter(|_| !marker.commits).map(|Open { first_offset, records, .. }| {
+            self.longest_abort = self.longest_abort.max(marker_offset - first_offset);
+            Abort { producer_id, first_offset, marker_offset, records }
+        });
+        self.append(Extent::marker(marker_offset, block, marker.time_ms, abort));
+        self.markers_until = self.end_offset;
     }
 
     /// Drops the extents that end within `(after, until]`.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::fact::Cleaning;
 use super::groups::Cut;
 use super::groups::request::{Action, GroupRequest};
+use super::transactions::request::TransactionRequest;
 use super::{Extent, Member, TopicConfig};
 use crate::{ClusterId, NodeId, SegmentId, SessionId, TopicId};
 
@@ -75,6 +76,9 @@ pub enum Request {
         successor: Option<NodeId>,
     },
     Group(GroupRequest),
+    Transaction(TransactionRequest),
+    /// Forgets the transactional ids that have been idle since before this time.
+    ExpireTransactors(i64),
 }
 
 impl Request {
@@ -161,4 +165,14 @@ pub struct ProducerSequence {
     pub first: i32,
     /// If the producer is not known here. It may have an earlier batch that was turned away, or is at another node.
     pub must_start_at_zero: bool,
+    pub transaction: Option<Enlistment>,
+}
+
+/// How a batch's partition comes to be in its producer's transaction.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Enlistment {
+    /// The producer must have added it.
+    Added,
+    /// KIP-890: by the batch itself.
+    Joins,
 }

@@ -12,9 +12,10 @@ use super::catalog::{Blocks, Catalog, Cataloguer, StoredExtent};
 use super::fact::{TopicCreated, TopicRestored};
 use super::groups::Cut;
 use super::groups::request::GroupRequest;
+use super::transactions::request::TransactionRequest;
 use super::{
-    BatchInfo, BlockInfo, Cleaning, Contradiction, Expiry, Member, ProducerSequence, Removal, Replacement, Request,
-    SegmentInfo, Session, Submission, Swap, TopicConfig,
+    BatchInfo, BlockInfo, Cleaning, Contradiction, Enlistment, Expiry, Member, ProducerSequence, Removal, Replacement,
+    Request, SegmentInfo, Session, Submission, Swap, TopicConfig,
 };
 use crate::{ClusterId, NodeId, SegmentId, SessionId, TopicId};
 
@@ -44,7 +45,7 @@ struct Item {
     in_doubt: bool,
     #[prost(bytes = "bytes", tag = "2")]
     records: Bytes,
-    #[prost(oneof = "Asked", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17")]
+    #[prost(oneof = "Asked", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19")]
     request: Option<Asked>,
 }
 
@@ -80,6 +81,10 @@ enum Asked {
     Leave(Departure),
     #[prost(message, tag = "17")]
     Group(GroupRequest),
+    #[prost(message, tag = "18")]
+    Transaction(TransactionRequest),
+    #[prost(int64, tag = "19")]
+    ExpireTransactors(i64),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -120,6 +125,9 @@ struct Batch {
     first_sequence: i32,
     #[prost(bool, tag = "10")]
     must_start_at_zero: bool,
+    /// For a batch of a transaction.
+    #[prost(bool, optional, tag = "11")]
+    joins: Option<bool>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -290,6 +298,8 @@ impl From<&Request> for Asked {
             Request::Join(ref member) => Self::Join(member.clone()),
             Request::Leave { writer, successor } => Self::Leave(Departure { writer, successor }),
             Request::Group(ref request) => Self::Group(request.clone()),
+            Request::Transaction(ref request) => Self::Transaction(request.clone()),
+            Request::ExpireTransactors(before_ms) => Self::ExpireTransactors(before_ms),
         }
     }
 }
@@ -330,6 +340,9 @@ impl Asked {
             Self::Leave(Departure { writer, successor }) => Request::Leave { writer, successor },
             Self::Group(request) if request.action.is_none() => return Err(UNKNOWN_REQUEST),
             Self::Group(request) => Request::Group(request),
+            Self::Transaction(request) if request.step.is_none() => return Err(UNKNOWN_REQUEST),
+            Self::Transaction(request) => Request::Transaction(request),
+            Self::ExpireTransactors(before_ms) => Request::ExpireTransactors(before_ms),
         })
     }
 }
@@ -353,6 +366,7 @@ impl From<&BatchInfo> for Batch {
             producer_epoch: sequence.map_or(0, |sequence| sequence.producer_epoch.into()),
             first_sequence: sequence.map_or(0, |sequence| sequence.first),
             must_start_at_zero: sequence.is_some_and(|sequence| sequence.must_start_at_zero),
+            joins: sequence.and_then(|sequence| sequence.transaction).map(|how| how == Enlistment::Joins),
         }
     }
 }
@@ -369,6 +383,7 @@ impl Block {
                 producer_epoch: batch.producer_epoch as i16,
                 first: batch.first_sequence,
                 must_start_at_zero: batch.must_start_at_zero,
+                transaction: batch.joins.map(|joins| if joins { Enlistment::Joins } else { Enlistment::Added }),
             });
             BatchInfo { topic, partition, size_bytes, record_count, min_timestamp_ms, max_timestamp_ms, sequence }
         };

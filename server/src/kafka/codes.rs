@@ -7,7 +7,7 @@ use siltlog_groups::GroupError;
 use siltlog_manifest::state::TopicRef;
 use siltlog_reader::ReadError;
 use siltlog_segment::{BatchError, LEADER_EPOCH};
-use siltlog_writer::AppendError;
+use siltlog_writer::{AppendError, TransactionError};
 
 /// An error as a response carries it.
 #[derive(Debug, Clone)]
@@ -87,6 +87,26 @@ pub(super) fn of_group(error: &GroupError) -> Code {
     }
 }
 
+/// `knows_fenced` if the request's version has PRODUCER_FENCED.
+pub(super) fn of_transaction(error: &TransactionError, knows_fenced: bool) -> Code {
+    match error {
+        TransactionError::InvalidId => Code::InvalidRequest,
+        TransactionError::InvalidTimeout => Code::InvalidTransactionTimeout,
+        TransactionError::UnknownProducer => Code::InvalidProducerIdMapping,
+        TransactionError::Fenced if knows_fenced => Code::ProducerFenced,
+        TransactionError::Fenced => Code::InvalidProducerEpoch,
+        TransactionError::NotInTransaction => Code::InvalidTxnState,
+        TransactionError::Full => Code::PolicyViolation,
+        TransactionError::Group(refusal) => match GroupError::from(*refusal) {
+            GroupError::NoSuchGroup(_) | GroupError::StaleEpoch => Code::IllegalGeneration,
+            GroupError::StoreFull => Code::InvalidCommitOffsetSize,
+            error => of_group(&error),
+        },
+        TransactionError::Overtaken => Code::CoordinatorLoadInProgress,
+        TransactionError::Unavailable(_) | TransactionError::OutcomeUnknown(_) => Code::CoordinatorNotAvailable,
+    }
+}
+
 impl From<GroupError> for Failure {
     fn from(error: GroupError) -> Self {
         Self::new(of_group(&error), error)
@@ -108,7 +128,9 @@ impl From<AppendError> for Failure {
             | AppendError::KeyNeeded { .. } => Code::InvalidRecord,
             AppendError::NoSuchTopic(topic) => no_such_topic(topic),
             AppendError::NoSuchPartition => Code::UnknownTopicOrPartition,
-            AppendError::Transactional => Code::InvalidTxnState,
+            AppendError::NoTransactionalId => Code::TransactionalIdAuthorizationFailed,
+            AppendError::UnknownProducer => Code::InvalidProducerIdMapping,
+            AppendError::NotInTransaction => Code::InvalidTxnState,
             AppendError::OutOfOrderSequence | AppendError::OldRepeat => Code::OutOfOrderSequenceNumber,
             AppendError::StaleProducerEpoch => Code::InvalidProducerEpoch,
             AppendError::NotStored(_) => Code::KafkaStorageError,
@@ -132,6 +154,7 @@ impl From<AdminError> for Failure {
             AdminError::InvalidGroupName => Code::InvalidGroupId,
             AdminError::NoSuchGroup(_) => Code::GroupIdNotFound,
             AdminError::GroupActive(_) => Code::NonEmptyGroup,
+            AdminError::NoOpenTransaction(_) => Code::InvalidTxnState,
             AdminError::Unavailable(_) => Code::KafkaStorageError,
             AdminError::Changed | AdminError::OutcomeUnknown(_) => Code::RequestTimedOut,
         };

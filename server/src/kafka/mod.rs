@@ -16,7 +16,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub(crate) use self::api::answer_relayed;
+pub(crate) use self::api::{answer_relayed, submit_relayed};
 pub use self::brokers::{MAX_LANES, broker_id};
 use crate::Node;
 

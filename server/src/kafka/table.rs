@@ -111,6 +111,18 @@ pub(super) const APIS: &[Api] = &[
     api(ApiKey::DeleteTopics, 1..=6, &[since(6, each![all(Text), all(UUID)]), until(5, Array(&Text)), all(I32)]),
     api(ApiKey::DeleteRecords, 0..=2, &[all(each![all(Text), all(each![all(I32), all(I64)])]), all(I32)]),
     api(ApiKey::InitProducerId, 0..=5, &[all(Text), all(I32), since(3, I64), since(3, I16)]),
+    // Later versions are only between Kafka's brokers.
+    api(ApiKey::AddPartitionsToTxn, 0..=3, &[all(Text), all(I64), all(I16), all(each![all(Text), all(INTS)])]),
+    api(ApiKey::AddOffsetsToTxn, 0..=4, &[all(Text), all(I64), all(I16), all(Text)]),
+    api(ApiKey::EndTxn, 0..=5, &[all(Text), all(I64), all(I16), all(I8)]),
+    api(ApiKey::TxnOffsetCommit, 0..=5, &[
+        all(Text), all(Text), all(I64), all(I16), since(3, I32), since(3, Text), since(3, Text),
+        all(each![all(Text), all(each![all(I32), all(I64), since(2, I32), all(Text)])]),
+    ]),
+    api(ApiKey::WriteTxnMarkers, 1..=1, &[all(each![all(I64), all(I16), all(I8), all(each![all(Text), all(INTS)]), all(I32)])]),
+    api(ApiKey::DescribeProducers, 0..=0, &[all(each![all(Text), all(INTS)])]),
+    api(ApiKey::DescribeTransactions, 0..=0, &[all(Array(&Text))]),
+    api(ApiKey::ListTransactions, 0..=2, &[all(Array(&Text)), all(Array(&I64)), since(1, I64), since(2, Text)]),
     api(ApiKey::OffsetForLeaderEpoch, 2..=4, &[since(3, I32), all(each![all(Text), all(each![all(I32), all(I32), all(I32)])])]),
     api(ApiKey::DescribeConfigs, 1..=4, &[all(each![all(I8), all(Text), all(Array(&Text))]), all(I8), since(3, I8)]),
     api(ApiKey::AlterConfigs, 0..=2, &[all(each![all(I8), all(Text), all(each![all(Text), all(Text)])]), all(I8)]),

@@ -53,13 +53,13 @@ impl Channel {
         call_over(self.connect(to).await?, desk, message).await
     }
 
-    /// Brings a group's request to its coordinator. It arrives at most once, since a second answer could differ.
-    pub(crate) async fn errand(&self, to: &Member, message: Bytes) -> Result<Bytes, PeerError> {
+    /// Brings a request about a group or a transaction to a writer. It arrives at most once, since a second answer could differ.
+    pub(crate) async fn errand(&self, to: &Member, desk: Desk, message: Bytes) -> Result<Bytes, PeerError> {
         let socket = match self.take_idle(to.id) {
             Some(socket) => socket,
             None => self.connect(to).await?,
         };
-        call_over(socket, Desk::Groups, message).await.map(|answered| self.keep_idle(to.id, answered))
+        call_over(socket, desk, message).await.map(|answered| self.keep_idle(to.id, answered))
     }
 
     fn take_idle(&self, to: NodeId) -> Option<TcpStream> {

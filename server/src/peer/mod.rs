@@ -20,14 +20,15 @@ pub use self::channel::Channel;
 pub use self::handshake::{MIN_SECRET_BYTES, Secret};
 pub(crate) use self::relay::Relay;
 use crate::Node;
-use crate::kafka::{answer_relayed, frame};
+use crate::kafka::{answer_relayed, frame, submit_relayed};
 
 /// Whom a call is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Desk {
+pub(crate) enum Desk {
     Manifest = 1,
     Reader = 2,
     Groups = 3,
+    Transactions = 4,
 }
 
 /// Above the largest answer to a fetch.
@@ -65,10 +66,11 @@ async fn converse(mut socket: TcpStream, node: &Node) -> Result<()> {
     let mut ahead = ReadAhead::default();
     loop {
         match timeout(IDLE, read(&mut socket)).await?? {
-            (desk @ (Desk::Manifest | Desk::Groups), message) => {
+            (desk @ (Desk::Manifest | Desk::Groups | Desk::Transactions), message) => {
                 let mut answer = Rope::default();
                 answer.push(match desk {
                     Desk::Groups => answer_relayed(node, message).await?,
+                    Desk::Transactions => submit_relayed(node, message).await?,
                     _ => node.manifest.answer(message).await,
                 });
                 frame::write(&mut socket, framed(desk, answer), None).await?;
@@ -93,7 +95,9 @@ async fn read(socket: &mut TcpStream) -> Result<(Desk, Bytes)> {
     let mut header = [0; 5];
     socket.read_exact(&mut header).await?;
     let [desk, size @ ..] = header;
-    let Some(desk) = [Desk::Manifest, Desk::Reader, Desk::Groups].into_iter().find(|known| *known as u8 == desk) else {
+    let Some(desk) =
+        [Desk::Manifest, Desk::Reader, Desk::Groups, Desk::Transactions].into_iter().find(|known| *known as u8 == desk)
+    else {
         bail!("it sent an unknown kind of message");
     };
     let size_bytes = u32::from_be_bytes(size) as usize;

@@ -9,9 +9,9 @@ use anyhow::Result;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use prost::Message;
-use siltlog_manifest::state::{Member, State, TopicRef};
+use siltlog_manifest::state::{Abort, Member, State, TopicRef};
 use siltlog_manifest::{NodeId, Slot, TopicId};
-use siltlog_reader::{Fetch, Fetched, Part, ReadAhead, Share, Shares, Want};
+use siltlog_reader::{Aborted, Fetch, Fetched, Isolation, Part, ReadAhead, Share, Shares, Want};
 use siltlog_segment::Rope;
 use siltlog_store::Grant;
 use tokio::net::TcpStream;
@@ -37,6 +37,8 @@ struct Order {
     max_bytes: u64,
     #[prost(message, repeated, tag = "3")]
     lines: Vec<Line>,
+    #[prost(bool, tag = "4")]
+    is_committed: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -52,7 +54,7 @@ struct Line {
 }
 
 /// One for each line, and followed by its batches. All zero if the reader met an error.
-#[derive(Clone, Copy, PartialEq, Message)]
+#[derive(Clone, PartialEq, Message)]
 struct Label {
     #[prost(int64, tag = "1")]
     start_offset: i64,
@@ -62,6 +64,10 @@ struct Label {
     next_offset: i64,
     #[prost(uint64, tag = "4")]
     size_bytes: u64,
+    #[prost(int64, tag = "5")]
+    stable_offset: i64,
+    #[prost(message, repeated, tag = "6")]
+    aborts: Vec<Abort>,
 }
 
 const READER_PATIENCE: Duration = Duration::from_secs(5);
@@ -104,7 +110,7 @@ impl Relay {
         }
         let calls = self.readers.iter().zip(orders).filter(|(_, order)| !order.is_empty()).map(|(reader, order)| {
             let (used, next_slot) = (self.connections.remove(&reader.id), state.next_slot());
-            async move { (reader.id, ask(node, used, reader, next_slot, &order).await, order) }
+            async move { (reader.id, ask(node, used, reader, next_slot, fetch.isolation, &order).await, order) }
         });
         for (reader, delivery, order) in join_all(calls.collect::<Vec<_>>()).await {
             let Some((connection, delivered)) = delivery else { continue };
@@ -137,19 +143,23 @@ async fn ask(
     used: Option<TcpStream>,
     reader: &Member,
     next_slot: Slot,
+    isolation: Isolation,
     order: &[(usize, Line, usize)],
 ) -> Option<(TcpStream, Vec<Option<Part>>)> {
     let max_bytes = order.iter().map(|(_, _, size_bytes)| *size_bytes as u64).sum();
-    let message = Order { next_slot, max_bytes, lines: order.iter().map(|(_, line, _)| *line).collect() };
+    let lines = order.iter().map(|(_, line, _)| *line).collect();
+    let message = Order { next_slot, max_bytes, lines, is_committed: isolation == Isolation::Committed };
     let exchange = node.channel.exchange(used, reader, Desk::Reader, message.encode_to_vec().into());
     let (connection, mut answer) = timeout(READER_PATIENCE, exchange).await.ok()?.ok()?;
     let mut parts = Vec::with_capacity(order.len());
     for _ in order {
-        let Label { start_offset, end_offset, next_offset, size_bytes } =
+        let Label { start_offset, end_offset, next_offset, size_bytes, stable_offset, aborts } =
             Label::decode_length_delimited(&mut answer).ok().filter(|label| label.size_bytes <= answer.len() as u64)?;
         let mut batches = Rope::default();
         batches.push(answer.split_to(size_bytes as usize));
-        parts.push((end_offset > 0).then_some(Part { start_offset, end_offset, batches, next_offset }));
+        let part =
+            Part { start_offset, stable_offset, end_offset, aborted: Aborted::new(aborts), batches, next_offset };
+        parts.push((end_offset > 0).then_some(part));
     }
     Some((connection, parts))
 }
@@ -167,15 +177,21 @@ pub(super) async fn answer(node: &Node, message: Bytes, ahead: &mut ReadAhead) -
         offset,
         max_bytes: max_bytes as usize,
     };
-    let fetch =
-        Fetch { wants: order.lines.iter().map(want).collect(), max_bytes: order.max_bytes as usize, min_bytes: 0 };
+    let isolation = if order.is_committed { Isolation::Committed } else { Isolation::Uncommitted };
+    let fetch = Fetch {
+        wants: order.lines.iter().map(want).collect(),
+        max_bytes: order.max_bytes as usize,
+        min_bytes: 0,
+        isolation,
+    };
     let Fetched { parts, memory } = node.reader.fetch(&fetch, ahead, async {}).await;
     let mut answer = Rope::default();
     for part in parts {
         let (label, batches) = part.map_or_else(
             |_| Default::default(),
-            |Part { start_offset, end_offset, batches, next_offset }| {
-                (Label { start_offset, end_offset, next_offset, size_bytes: batches.len() as u64 }, batches)
+            |Part { start_offset, stable_offset, end_offset, aborted, batches, next_offset }| {
+                let (size_bytes, aborts) = (batches.len() as u64, aborted.all().to_vec());
+                (Label { start_offset, end_offset, next_offset, size_bytes, stable_offset, aborts }, batches)
             },
         );
         answer.push_slice(&label.encode_length_delimited_to_vec());

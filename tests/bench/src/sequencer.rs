@@ -117,6 +117,7 @@ fn segment(load: Load, topic: TopicId, writer: u32, number: u32) -> SegmentInfo 
             producer_epoch: 0,
             first: (number * RECORDS_PER_BATCH) as i32,
             must_start_at_zero: false,
+            transaction: None,
         }),
     };
     let partitions = (writer..load.partitions).step_by(load.writers as usize);

@@ -92,6 +92,7 @@ pub fn kafka_tool(name: &str) -> Command {
         "producer-perf-test" => "org.apache.kafka.tools.ProducerPerformance",
         "storage" => "kafka.tools.StorageTool",
         "topics" => "org.apache.kafka.tools.TopicCommand",
+        "transactions" => "org.apache.kafka.tools.TransactionsCommand",
         _ => panic!("the rig knows no Kafka tool called {name}"),
     };
     java(BRIEF_JVM, class)

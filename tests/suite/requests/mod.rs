@@ -1,6 +1,7 @@
 //! Every advertised version of every API, with a request that fills each of its arrays.
 
 mod groups;
+mod transactions;
 
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
@@ -124,6 +125,14 @@ impl Tour {
             | ApiKey::ListGroups
             | ApiKey::DescribeGroups => self.visit_classic_group(key, topic),
             ApiKey::ConsumerGroupHeartbeat | ApiKey::ConsumerGroupDescribe => self.visit_consumer_group(key, topic, id),
+            ApiKey::AddPartitionsToTxn
+            | ApiKey::AddOffsetsToTxn
+            | ApiKey::TxnOffsetCommit
+            | ApiKey::EndTxn
+            | ApiKey::WriteTxnMarkers
+            | ApiKey::DescribeProducers
+            | ApiKey::DescribeTransactions
+            | ApiKey::ListTransactions => self.visit_transaction(key, topic),
             ApiKey::DescribeCluster => {
                 assert_eq!(Some(self.call(DescribeClusterRequest::default()).cluster_id), known.cluster_id)
             }

@@ -60,7 +60,7 @@ impl Groups {
         for offset in &committed.offsets {
             let old = self.by_name[&*committed.group].position(offset.part);
             let mut position = old.cloned().unwrap_or_default();
-            if committed.coordinator.is_none() {
+            if committed.coordinator.is_none() && committed.producer_id.is_none() {
                 position.start_afresh();
             }
             position.advance(offset.clone(), committed.keep_ms, stamp.time_ms);
@@ -150,7 +150,7 @@ impl Groups {
     }
 
     /// Makes the group if it does not exist.
-    fn open(&mut self, name: &str, time_ms: i64) -> &mut Group {
+    pub fn open(&mut self, name: &str, time_ms: i64) -> &mut Group {
         if !self.by_name.contains_key(name) {
             let group = Group {
                 name: name.into(),

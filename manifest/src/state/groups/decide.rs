@@ -37,13 +37,18 @@ impl State {
                 if topics.any(|id| self.topic(id).is_some_and(|topic| group.roster.may_read(topic))) {
                     return Err(Refusal::GroupActive);
                 }
-                let parts = doomed.parts.iter().copied().filter(|part| group.position(*part).is_some());
+                let parts = doomed
+                    .parts
+                    .iter()
+                    .copied()
+                    .filter(|part| group.position(*part).is_some() || self.is_unstable(name, *part));
                 Ok(about(name, parts, Fact::OffsetsDeleted))
             }
             Action::Hold(hold_ms) => hold(Some(*hold_ms)),
             Action::Release(()) => hold(None),
             Action::Delete(evicts) if !existing?.roster.is_empty() && !evicts => Err(Refusal::GroupActive),
             Action::Delete(_) => Ok(vec![Fact::GroupDeleted(name.clone())]),
+            Action::Expire(_) if self.has_staged_offsets(name) => Ok(Vec::new()),
             Action::Expire(now_ms) => Ok(group.map(|group| group.expire(*now_ms)).unwrap_or_default()),
         }
     }
@@ -94,7 +99,41 @@ impl State {
             let old = group.and_then(|group| group.position(offset.part));
             old.is_some_and(|old| old.committed == *offset && old.keep_ms == keep_ms && is_recent(old))
         };
-        let offsets: Vec<_> = self.latest(offsets).filter(|(offset, _)| !is_known(offset)).collect();
+        let offsets: Vec<_> =
+            self.latest(offsets).map(|(offset, _)| offset).filter(|one| !is_known(one)).cloned().collect();
+        self.check_offsets_room(name, &offsets)?;
+        let (group, coordinator) = (name.to_owned(), Some(coordinator));
+        Ok(self.offset_facts(OffsetsCommitted { group, coordinator, keep_ms, offsets, ..OffsetsCommitted::default() }))
+    }
+
+    /// Judges offsets that a transaction is to commit. Returns the last for each partition that exists.
+    pub(in crate::state) fn check_staging(
+        &self,
+        name: &str,
+        by: &Identity,
+        offsets: &[Offset],
+    ) -> Result<Vec<Offset>, Refusal> {
+        // Older producers do not say whose offsets they are, and are fenced by their transactional id alone.
+        let is_anonymous = by.generation < 0 && by.member_id.is_empty() && by.instance_id.is_none();
+        match self.group(name) {
+            Some(group) if !is_anonymous && Guard::FencesMembers.is_on() => {
+                match group.roster.check_committer(by, offsets) {
+                    // Whoever gets these partitions next waits for the transaction to end.
+                    Err(Refusal::Rebalancing) => {}
+                    verdict => verdict?,
+                }
+            }
+            None if by.generation >= 0 => return Err(Refusal::NoSuchGroup),
+            _ => {}
+        }
+        let offsets: Vec<_> = self.latest(offsets).map(|(offset, _)| offset.clone()).collect();
+        self.check_offsets_room(name, &offsets).map(|()| offsets)
+    }
+
+    /// The facts of a consumer's offsets, with what they show it to have lost and to be waiting for.
+    pub(in crate::state) fn offset_facts(&self, committed: OffsetsCommitted) -> Vec<Fact> {
+        let (name, group) = (&committed.group, self.group(&committed.group));
+        let offsets: Vec<_> = self.latest(&committed.offsets).collect();
         let losses = offsets.iter().filter_map(|(offset, partition)| {
             // What lies between an earlier commit and the start is on record already.
             let old = group.and_then(|group| group.position(offset.part));
@@ -102,14 +141,15 @@ impl State {
             let gone = offset.offset.max(partition.gaps_until())..partition.start_offset();
             let records = gone.end.saturating_sub(gone.start) as u64;
             let run = Run { part: offset.part, from_offset: gone.start, until_offset: gone.end, records };
-            (is_first && offset.offset >= 0 && !gone.is_empty()).then_some(run)
+            // A consumer that has read everything often stands before a marker.
+            let is_news = gone.end.saturating_sub(gone.start) > i64::from(gone.start < partition.markers_until());
+            (is_first && offset.offset >= 0 && is_news).then_some(run)
         });
         let losses = Fact::lost(name, losses.collect());
         let offsets: Vec<_> = offsets.into_iter().map(|(offset, _)| offset.clone()).collect();
         let awaited = group.map(|group| self.awaited(group, &offsets)).unwrap_or_default();
-        let (group, coordinator) = (name.to_owned(), Some(coordinator));
-        let committed = OffsetsCommitted { group, coordinator, keep_ms, offsets, awaited };
-        Ok(self.store_offsets(committed)?.into_iter().chain(losses).collect())
+        let committed = (!offsets.is_empty()).then_some(OffsetsCommitted { offsets, awaited, ..committed });
+        committed.map(Fact::OffsetsCommitted).into_iter().chain(losses).collect()
     }
 
     /// `offsets` are sorted.
@@ -131,10 +171,13 @@ impl State {
         let within = |(offset, partition): (&Offset, &Partition)| {
             Offset::bare(offset.part, offset.offset.max(partition.start_offset()))
         };
-        let offsets = self.latest(&reset.offsets).map(within).collect();
+        let offsets: Vec<_> = self.latest(&reset.offsets).map(within).collect();
+        if offsets.is_empty() {
+            return Err(Refusal::NoSuchTopic);
+        }
+        self.check_offsets_room(name, &offsets)?;
         let committed = OffsetsCommitted { group: name.to_owned(), offsets, ..OffsetsCommitted::default() };
-        let committed = self.store_offsets(committed)?.ok_or(Refusal::NoSuchTopic)?;
-        Ok(eviction.map(Fact::RosterChanged).into_iter().chain([committed]).collect())
+        Ok(eviction.map(Fact::RosterChanged).into_iter().chain([Fact::OffsetsCommitted(committed)]).collect())
     }
 
     /// The last one for each partition that exists.
@@ -145,15 +188,15 @@ impl State {
             .filter_map(|one| Some((one, self.any_topic(one.part.topic)?.partition(one.part.partition)?)))
     }
 
-    fn store_offsets(&self, committed: OffsetsCommitted) -> Result<Option<Fact>, Refusal> {
-        if committed.offsets.is_empty() {
-            return Ok(None);
+    /// `offsets` are sorted.
+    fn check_offsets_room(&self, name: &str, offsets: &[Offset]) -> Result<(), Refusal> {
+        if offsets.is_empty() {
+            return Ok(());
         }
-        let group = self.group(&committed.group);
+        let group = self.group(name);
+        let awaited = group.map(|group| self.awaited(group, offsets)).unwrap_or_default();
         let size_of = |part| group.and_then(|group| group.position(part)).map_or(0, |old| old.committed.size_bytes());
-        let added = committed.offsets.iter().chain(&committed.awaited);
-        self.check_room(&committed.group, added.map(|new| (new.size_bytes(), size_of(new.part))))?;
-        Ok(Some(Fact::OffsetsCommitted(committed)))
+        self.check_room(name, offsets.iter().chain(&awaited).map(|new| (new.size_bytes(), size_of(new.part))))
     }
 }
 

@@ -30,7 +30,7 @@ pub struct RosterChange {
 pub struct OffsetsCommitted {
     #[prost(string, tag = "1")]
     pub group: String,
-    /// Absent for an operator's reset, which also clears these partitions' losses.
+    /// With neither this nor a producer it is an operator's reset, which also clears these partitions' losses.
     #[prost(message, optional, tag = "2")]
     pub coordinator: Option<NodeId>,
     #[prost(int64, optional, tag = "3")]
@@ -40,6 +40,10 @@ pub struct OffsetsCommitted {
     /// With a member's first offset in a topic: the ends of the other partitions that have records.
     #[prost(message, repeated, tag = "5")]
     pub awaited: Vec<Offset>,
+    /// The one whose transaction has committed them.
+    #[prost(sfixed64, optional, tag = "6")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub producer_id: Option<i64>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Message)]

@@ -36,7 +36,7 @@ pub struct Overdue {
     pub before: i64,
 }
 
-/// How many records lie between an offset and the cut, where key compaction has left gaps.
+/// How many records lie between an offset and the cut, where there are gaps or transactions.
 #[derive(Clone, Copy, PartialEq, Message)]
 pub struct Tally {
     #[prost(int64, tag = "1")]
@@ -95,7 +95,7 @@ impl State {
         })
     }
 
-    /// An operator's trim goes through holds, and retention's does not.
+    /// An operator's trim goes through holds and open transactions, and retention's does not.
     pub(in crate::state) fn trims(
         &self,
         topic: &Topic,
@@ -110,6 +110,7 @@ impl State {
                 return Err(Refusal::OffsetOutOfRange);
             }
             let start_offset = holds.as_ref().map_or(cut.before, |holds| holds.allow(cut));
+            let start_offset = if is_retention { start_offset.min(partition.stable_offset()) } else { start_offset };
             if start_offset > starts.get(&cut.partition).map_or(partition.start_offset(), |start| start.0) {
                 starts.insert(cut.partition, (start_offset, cut, partition));
             }

@@ -41,6 +41,7 @@ fn batch(record_count: u32, sequence: Option<(i64, i16, i32)>) -> BatchInfo {
         producer_epoch,
         first,
         must_start_at_zero: false,
+        transaction: None,
     };
     let (size_bytes, sequence) = (100, sequence.map(claim));
     BatchInfo {

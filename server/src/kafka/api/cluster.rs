@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use kafka_protocol::ResponseError as Code;
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::describe_log_dirs_response::{
     DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
@@ -34,14 +34,31 @@ fn advertised(api: &Api) -> ApiVersion {
         .with_max_version(*api.versions.end())
 }
 
-pub(super) async fn api_versions(client: &Client, request: ApiVersionsRequest, _: i16) -> Result<ApiVersionsResponse> {
+pub(super) async fn api_versions(
+    client: &Client,
+    request: ApiVersionsRequest,
+    version: i16,
+) -> Result<ApiVersionsResponse> {
     if wants_lanes(&request.client_software_name, &request.client_software_version) {
         client.has_lanes.store(true, Relaxed);
     }
     if request.client_software_name.as_str() == "apache-kafka-java" {
         client.is_roaming.store(true, Relaxed);
     }
-    Ok(ApiVersionsResponse::default().with_api_keys(APIS.iter().map(advertised).collect()))
+    let response = ApiVersionsResponse::default().with_api_keys(APIS.iter().map(advertised).collect());
+    if version < 3 {
+        return Ok(response);
+    }
+    // Clients take this as leave to use KIP-890.
+    let (name, level) = (text("transaction.version"), 2);
+    let supported =
+        SupportedFeatureKey::default().with_name(name.clone()).with_min_version(level).with_max_version(level);
+    let finalized =
+        FinalizedFeatureKey::default().with_name(name).with_min_version_level(level).with_max_version_level(level);
+    Ok(response
+        .with_supported_features(vec![supported])
+        .with_finalized_features_epoch(1)
+        .with_finalized_features(vec![finalized]))
 }
 
 /// Tells a client that is too new which version to ask in.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::FetchRequest;
-use siltlog_reader::{Fetch, Part, ReadAhead, ReadError, Want};
+use siltlog_reader::{Fetch, Isolation, Part, ReadAhead, ReadError, Want};
 use siltlog_segment::Rope;
 use siltlog_store::Grant;
 
@@ -23,7 +23,10 @@ pub(super) struct History {
 
 /// Well within the time after which a connection counts as idle.
 const MAX_WAIT: Duration = Duration::from_secs(300);
-const READ_COMMITTED: i8 = 1;
+
+pub(super) fn isolation(level: i8) -> Isolation {
+    if level == 1 { Isolation::Committed } else { Isolation::Uncommitted }
+}
 
 pub(super) async fn fetch(client: &Client, request: FetchRequest, version: i16) -> (Rope, Option<Grant>) {
     let mut out = Encoder { rope: Rope::default(), version };
@@ -50,7 +53,8 @@ pub(super) async fn fetch(client: &Client, request: FetchRequest, version: i16) 
         }
     }
     let min_bytes = if wants.is_empty() || wait.is_zero() { 0 } else { request.min_bytes.max(0) as usize };
-    let fetch = Fetch { wants, max_bytes: request.max_bytes.max(0) as usize, min_bytes };
+    let isolation = isolation(request.isolation_level);
+    let fetch = Fetch { wants, max_bytes: request.max_bytes.max(0) as usize, min_bytes, isolation };
     let mut history = client.fetching.lock().await;
     let give_up = async { drop(tokio::time::timeout(wait, client.closing.cancelled()).await) };
     let (node, History { ahead, relay, .. }) = (client.node(), &mut *history);
@@ -71,7 +75,7 @@ pub(super) async fn fetch(client: &Client, request: FetchRequest, version: i16) 
         for partition in &topic.partitions {
             let part = codes::check_leader_epoch(partition.current_leader_epoch)
                 .and_then(|()| parts.next().expect("one for each want").map_err(|error| history.note(error)));
-            out.partition(partition.partition, part, request.isolation_level == READ_COMMITTED);
+            out.partition(partition.partition, part, isolation);
         }
         out.tagged_fields();
     }
@@ -108,13 +112,14 @@ impl Encoder {
         self.length(Some(topic_count));
     }
 
-    fn partition(&mut self, index: i32, part: Result<Part, Code>, read_committed: bool) {
-        let (code, start_offset, end_offset, batches) = match part {
-            Ok(part) => (0, part.start_offset, part.end_offset, part.batches),
-            Err(code) => (code.code(), -1, -1, Rope::default()),
+    fn partition(&mut self, index: i32, part: Result<Part, Code>, isolation: Isolation) {
+        let (code, [start_offset, last_stable_offset, end_offset], mut aborts, batches) = match part {
+            Ok(part) => {
+                (0, [part.start_offset, part.stable_offset, part.end_offset], part.aborted.all().to_vec(), part.batches)
+            }
+            Err(code) => (code.code(), [-1; 3], Vec::new(), Rope::default()),
         };
-        // With no transactions, everything is stable and nothing is aborted.
-        let (last_stable_offset, aborted_count, preferred_replica) = (end_offset, read_committed.then_some(0), -1i32);
+        let preferred_replica = -1i32;
         self.put(&index.to_be_bytes());
         self.put(&code.to_be_bytes());
         self.put(&end_offset.to_be_bytes());
@@ -122,7 +127,14 @@ impl Encoder {
         if self.version >= 5 {
             self.put(&start_offset.to_be_bytes());
         }
-        self.length(aborted_count);
+        // Some clients take them to be in this order.
+        aborts.sort_unstable_by_key(|abort| abort.first_offset);
+        self.length((isolation == Isolation::Committed).then_some(aborts.len()));
+        for abort in aborts {
+            self.put(&abort.producer_id.to_be_bytes());
+            self.put(&abort.first_offset.to_be_bytes());
+            self.tagged_fields();
+        }
         if self.version >= 11 {
             self.put(&preferred_replica.to_be_bytes());
         }

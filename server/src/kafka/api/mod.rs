@@ -8,6 +8,7 @@ mod metadata;
 mod offsets;
 mod produce;
 mod topics;
+mod transactions;
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
@@ -28,6 +29,7 @@ use uuid::Uuid;
 
 pub(crate) use self::groups::answer_relayed;
 pub(super) use self::produce::produce;
+pub(crate) use self::transactions::submit_relayed;
 use super::brokers::Brokers;
 use super::table::Api;
 use super::{Door, guard};
@@ -46,6 +48,7 @@ pub(super) struct Client {
     /// new one. In Kafka the old node would refuse them.
     is_roaming: AtomicBool,
     fetching: Mutex<fetch::History>,
+    transacting: transactions::Witnessed,
 }
 
 /// A request whose frame is safe to decode.
@@ -92,6 +95,7 @@ impl Client {
             has_lanes: false.into(),
             is_roaming: false.into(),
             fetching: Mutex::default(),
+            transacting: Default::default(),
         }
     }
 
@@ -184,7 +188,15 @@ impl Call {
             key if groups::is_errand(key) => groups::run(client, vec![self]).await,
             ApiKey::Metadata => handle!(metadata::metadata),
             ApiKey::DescribeTopicPartitions => handle!(metadata::describe_topic_partitions),
-            ApiKey::InitProducerId => handle!(produce::init_producer_id),
+            ApiKey::InitProducerId => handle!(transactions::steps::init_producer_id),
+            ApiKey::AddPartitionsToTxn => handle!(transactions::steps::add_partitions),
+            ApiKey::AddOffsetsToTxn => handle!(transactions::steps::add_offsets),
+            ApiKey::TxnOffsetCommit => handle!(transactions::steps::txn_offset_commit),
+            ApiKey::EndTxn => handle!(transactions::steps::end_txn),
+            ApiKey::WriteTxnMarkers => handle!(transactions::operate::write_txn_markers),
+            ApiKey::DescribeProducers => handle!(transactions::operate::describe_producers, self.arrival),
+            ApiKey::DescribeTransactions => handle!(transactions::operate::describe_transactions, self.arrival),
+            ApiKey::ListTransactions => handle!(transactions::operate::list_transactions, self.arrival),
             ApiKey::ListOffsets => handle!(offsets::list_offsets, self.arrival),
             ApiKey::OffsetForLeaderEpoch => handle!(offsets::offset_for_leader_epoch, self.arrival),
             ApiKey::CreateTopics => handle!(topics::create_topics),

@@ -14,10 +14,10 @@ use kafka_protocol::messages::{
 };
 use siltlog_manifest::Arrival;
 use siltlog_manifest::state::{Partition, State};
-use siltlog_reader::{Found, TimeQuery};
+use siltlog_reader::{Found, Isolation, TimeQuery};
 use siltlog_segment::{LEADER_EPOCH, NO_TIMESTAMP};
 
-use super::{Client, by_name, partition_index, repeated};
+use super::{Client, by_name, fetch, partition_index, repeated};
 use crate::kafka::codes;
 
 const LATEST: i64 = -1;
@@ -43,14 +43,14 @@ pub(super) async fn list_offsets(
             .flat_map(|topic| topic.partitions.iter().map(|partition| (topic.name.as_str(), partition)))
     };
     let twice = repeated(asked().map(|(name, partition)| (name, partition.partition_index)));
-    let mut searches = Vec::new();
+    let (mut searches, isolation) = (Vec::new(), fetch::isolation(request.isolation_level));
     for (name, partition) in asked() {
         let (head, is_repeated) = (&head, twice.contains(&(name, partition.partition_index)));
         searches.push(async move {
             let found = if is_repeated {
                 Err(Code::InvalidRequest)
             } else {
-                look_up(client, head, name, partition, version).await
+                look_up(client, head, name, partition, isolation, version).await
             };
             let none = ListOffsetsPartitionResponse::default().with_partition_index(partition.partition_index);
             match found {
@@ -77,12 +77,13 @@ async fn look_up(
     head: &Head,
     name: &str,
     asked: &ListOffsetsPartition,
+    isolation: Isolation,
     version: i16,
 ) -> Result<Option<Found>, Code> {
     let (state, partition) = partition(head, name, asked.partition_index, asked.current_leader_epoch)?;
     let edge = |offset| Ok(Some(Found { offset, timestamp_ms: NO_TIMESTAMP }));
     let query = match (asked.timestamp, version) {
-        (LATEST, _) => return edge(partition.end_offset()),
+        (LATEST, _) => return edge(isolation.end_of(partition)),
         (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => return edge(partition.start_offset()),
         (LATEST_TIERED, 9..) => return Ok(None),
         (MAX_TIMESTAMP, 7..) => TimeQuery::Greatest,
@@ -90,7 +91,9 @@ async fn look_up(
         _ => return Err(Code::UnsupportedVersion),
     };
     let found = client.node().reader.find(state, &by_name(name), partition_index(asked.partition_index), query).await;
+    let is_visible = |found: &Found| isolation == Isolation::Uncommitted || found.offset < partition.stable_offset();
     found
+        .map(|found| found.filter(is_visible))
         .inspect_err(|error| tracing::error!("a look-up by time failed: {error}"))
         .map_err(|error| codes::of_read(&error))
 }

@@ -8,16 +8,14 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::produce_response::{
     BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
 };
-use kafka_protocol::messages::{
-    InitProducerIdRequest, InitProducerIdResponse, ProduceRequest, ProduceResponse, ProducerId,
-};
-use siltlog_manifest::state::{Member, Partition, TopicRef};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
+use siltlog_manifest::state::{Enlistment, Member, Partition, TopicRef};
 use siltlog_segment::{Batch, Codec};
 use siltlog_store::Budget;
-use siltlog_writer::{AppendError, Appended, Incoming, Stream};
+use siltlog_writer::{AppendError, Appended, Incoming, Stream, Within};
 use tokio::time::Instant;
 
-use super::{Call, Client, Reply, by_id, by_name, partition_index, text};
+use super::{Call, Reply, by_id, by_name, partition_index, text};
 use crate::Node;
 use crate::kafka::codes::{self, Failure};
 
@@ -45,7 +43,7 @@ pub(in crate::kafka) async fn produce(
     owed: &Budget,
 ) -> Result<impl Future<Output = Result<Option<Reply>>> + use<>> {
     let body_bytes = call.body.as_ref().map_or(0, Bytes::len);
-    let ProduceRequest { acks, timeout_ms, topic_data, .. } = call.request()?;
+    let ProduceRequest { transactional_id, acks, timeout_ms, topic_data, .. } = call.request()?;
     let entries: usize = topic_data.iter().map(|topic| 1 + topic.partition_data.len()).sum();
     let bookkeeping_bytes = (1 + entries) * ENTRY_BYTES;
     let answer_room = owed.take(bookkeeping_bytes).await;
@@ -72,7 +70,9 @@ pub(in crate::kafka) async fn produce(
     }
     let is_roaming = call.client.is_roaming.load(Relaxed);
     stream.set_roaming(is_roaming);
-    let receipt = stream.append(incoming, memory).await;
+    let enlistment = if call.version >= 12 { Enlistment::Joins } else { Enlistment::Added };
+    let within = transactional_id.as_ref().map(|id| Within { id, enlistment });
+    let receipt = stream.append_within(within, incoming, memory).await;
 
     Ok(async move {
         let _answer_room = answer_room;
@@ -167,22 +167,4 @@ fn refusal(index: i32, failure: Failure) -> PartitionProduceResponse {
         .with_base_offset(-1)
         .with_error_code(code)
         .with_error_message(message)
-}
-
-/// Ids are drawn at random from 2^62, so that starting a producer costs no commit.
-pub(super) async fn init_producer_id(
-    client: &Client,
-    request: InitProducerIdRequest,
-    _: i16,
-) -> Result<InitProducerIdResponse> {
-    let response = InitProducerIdResponse::default();
-    if request.transactional_id.is_some() {
-        tracing::warn!("refused a transactional producer: transactions are not supported");
-        return Ok(response
-            .with_error_code(Code::UnsupportedVersion.code())
-            .with_producer_id(ProducerId(-1))
-            .with_producer_epoch(-1));
-    }
-    let id = (client.node().manifest.host().random() >> 66) as i64;
-    Ok(response.with_producer_id(ProducerId(id)).with_producer_epoch(0))
 }

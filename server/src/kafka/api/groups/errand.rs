@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::super::{Call, Client, Reply};
 use super::{members, offsets};
-use crate::Node;
+use crate::{Node, peer};
 
 /// One request for a group, or several of its offset commits, in order.
 #[derive(Clone, PartialEq, Message)]
@@ -134,7 +134,7 @@ async fn relay(client: &Client, to: &Member, group: &str, errand: &Errand, key: 
         async { drop(states.wait_for(|state| state.coordinator(group).is_none_or(|now| now.id != to.id)).await) };
     let answer = tokio::select! {
         biased;
-        answer = node.channel.errand(to, errand.encode_to_vec().into()) => answer.ok()?,
+        answer = node.channel.errand(to, peer::Desk::Groups, errand.encode_to_vec().into()) => answer.ok()?,
         () = deposed => return None,
         () = client.closing.cancelled(), if is_parked => return None,
         () = tokio::time::sleep(RELAY_PATIENCE), if !is_parked => return None,

@@ -16,7 +16,11 @@ use super::super::{partition_index, text, uuid};
 use super::errand::Desk;
 use crate::kafka::codes::{self, Failure};
 
-pub(super) fn identity(member_id: &StrBytes, instance_id: &Option<StrBytes>, generation: i32) -> Identity {
+pub(in crate::kafka::api) fn identity(
+    member_id: &StrBytes,
+    instance_id: &Option<StrBytes>,
+    generation: i32,
+) -> Identity {
     Identity { member_id: member_id.to_string(), instance_id: owned(instance_id), generation }
 }
 

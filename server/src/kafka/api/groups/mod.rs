@@ -3,7 +3,7 @@
 
 pub(super) mod describe;
 mod errand;
-mod members;
+pub(super) mod members;
 pub(super) mod offsets;
 
 use anyhow::Result;
@@ -15,6 +15,7 @@ pub(super) use self::errand::{is_errand, run};
 use super::Client;
 
 const GROUP_KEY: i8 = 0;
+const TRANSACTION_KEY: i8 = 1;
 
 /// Always names a node, since a consumer that is no member needs one to fetch its offsets even when no writer is up.
 pub(super) async fn find_coordinator(
@@ -24,8 +25,10 @@ pub(super) async fn find_coordinator(
 ) -> Result<FindCoordinatorResponse> {
     let (brokers, state) = (client.brokers(), client.node().manifest.snapshot());
     let find = |key: &str| {
-        let (id, node) =
-            if request.key_type == GROUP_KEY { brokers.coordinator(&state, key) } else { brokers.nearest() };
+        let (id, node) = match request.key_type {
+            GROUP_KEY | TRANSACTION_KEY => brokers.coordinator(&state, key),
+            _ => brokers.nearest(),
+        };
         Coordinator::default()
             .with_node_id(id)
             .with_host(node.host.clone())

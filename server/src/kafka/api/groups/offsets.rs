@@ -33,13 +33,26 @@ use crate::kafka::codes::{self, Failure};
 /// Kafka's `offset.metadata.max.bytes`, which counts Java's characters.
 pub(in crate::kafka::api) const MAX_METADATA_BYTES: usize = 4096;
 
-fn find(state: &State, topic: &str, index: i32) -> Result<Part, Code> {
+pub(in crate::kafka::api) fn find(state: &State, topic: &str, index: i32) -> Result<Part, Code> {
     let topic = state.topic_named(topic).filter(|topic| topic.partition(partition_index(index)).is_some());
     topic.map(|topic| Part { topic: topic.id, partition: partition_index(index) }).ok_or(Code::UnknownTopicOrPartition)
 }
 
-fn number(outcome: Result<(), Code>) -> i16 {
+pub(in crate::kafka::api) fn number(outcome: Result<(), Code>) -> i16 {
     outcome.err().map_or(0, |code| code.code())
+}
+
+pub(in crate::kafka::api) fn checked_offset(
+    part: Part,
+    offset: i64,
+    leader_epoch: i32,
+    metadata: Option<&str>,
+) -> Result<Offset, Code> {
+    let metadata = metadata.unwrap_or_default();
+    if metadata.encode_utf16().count() > MAX_METADATA_BYTES {
+        return Err(Code::OffsetMetadataTooLarge);
+    }
+    Ok(Offset { part, offset, leader_epoch, metadata: metadata.into() })
 }
 
 /// The requests are one group's, each with its version.
@@ -57,16 +70,7 @@ pub(super) async fn offset_commit(
     }
     let offset = |topic: &str, one: &OffsetCommitRequestPartition| {
         let part = find(state.as_ref().map_err(codes::of_group)?, topic, one.partition_index)?;
-        let metadata = one.committed_metadata.as_deref().unwrap_or_default();
-        if metadata.encode_utf16().count() > MAX_METADATA_BYTES {
-            return Err(Code::OffsetMetadataTooLarge);
-        }
-        Ok(Offset {
-            part,
-            offset: one.committed_offset,
-            leader_epoch: one.committed_leader_epoch,
-            metadata: metadata.into(),
-        })
+        checked_offset(part, one.committed_offset, one.committed_leader_epoch, one.committed_metadata.as_deref())
     };
     let commit = |(request, _): &(OffsetCommitRequest, i16)| {
         let all = request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|one| offset(&topic.name, one)));
@@ -106,7 +110,9 @@ pub(in crate::kafka::api) async fn offset_fetch(
 ) -> Result<OffsetFetchResponse> {
     // A read from before its turn could miss a commit that was ahead of it on the connection, and was relayed.
     let head = client.node().manifest.sync().await.map_err(|_| Code::CoordinatorLoadInProgress);
-    let fetch = |asked: &OffsetFetchRequestGroup| head.clone().and_then(|state| fetch(&state, asked, version));
+    let needs_stable = request.require_stable;
+    let fetch =
+        |asked: &OffsetFetchRequestGroup| head.clone().and_then(|state| fetch(&state, asked, needs_stable, version));
     if version >= 8 {
         let mut seen = BTreeSet::new();
         let groups = request.groups.iter().filter(|asked| seen.insert(&asked.group_id)).map(|asked| {
@@ -126,7 +132,9 @@ pub(in crate::kafka::api) async fn offset_fetch(
     let (topics, code) = match fetch(&asked) {
         Ok(topics) => (topics, 0),
         // Version 1 has errors only for partitions.
-        Err(code) if version < 2 => (self::fetch(&State::default(), &asked, version).unwrap_or_default(), code.code()),
+        Err(code) if version < 2 => {
+            (self::fetch(&State::default(), &asked, false, version).unwrap_or_default(), code.code())
+        }
         Err(code) => return Ok(OffsetFetchResponse::default().with_error_code(code.code())),
     };
     let topics = topics.into_iter().map(|topic| {
@@ -136,14 +144,19 @@ pub(in crate::kafka::api) async fn offset_fetch(
                 .with_committed_offset(one.committed_offset)
                 .with_committed_leader_epoch(one.committed_leader_epoch)
                 .with_metadata(one.metadata)
-                .with_error_code(code)
+                .with_error_code(if code == 0 { one.error_code } else { code })
         });
         OffsetFetchResponseTopic::default().with_name(topic.name).with_partitions(partitions.collect())
     });
     Ok(OffsetFetchResponse::default().with_topics(topics.collect()))
 }
 
-fn fetch(state: &State, asked: &OffsetFetchRequestGroup, version: i16) -> Result<Vec<OffsetFetchResponseTopics>, Code> {
+fn fetch(
+    state: &State,
+    asked: &OffsetFetchRequestGroup,
+    needs_stable: bool,
+    version: i16,
+) -> Result<Vec<OffsetFetchResponseTopics>, Code> {
     let group = state.group(&asked.group_id);
     if let Some(roster) = group.map(|group| &group.roster).filter(|roster| roster.charter.is_server_assigned)
         && (asked.member_id.as_ref().is_some_and(|id| !id.is_empty()) || asked.member_epoch >= 0)
@@ -153,8 +166,11 @@ fn fetch(state: &State, asked: &OffsetFetchRequestGroup, version: i16) -> Result
             return Err(Code::StaleMemberEpoch);
         }
     }
-    let partition = |index: i32, found: Option<&Offset>| {
+    let partition = |index: i32, part: Option<Part>| {
+        let is_unstable = needs_stable && part.is_some_and(|part| state.is_unstable(&asked.group_id, part));
+        let found = part.filter(|_| !is_unstable).and_then(|part| Some(&group?.position(part)?.committed));
         OffsetFetchResponsePartitions::default()
+            .with_error_code(if is_unstable { Code::UnstableOffsetCommit.code() } else { 0 })
             .with_partition_index(index)
             .with_committed_offset(found.map_or(-1, |found| found.offset))
             .with_committed_leader_epoch(found.filter(|_| version >= 5).map_or(-1, |found| found.leader_epoch))
@@ -166,7 +182,7 @@ fn fetch(state: &State, asked: &OffsetFetchRequestGroup, version: i16) -> Result
         let all = group.iter().flat_map(|group| group.positions()).filter(|position| position.offset().is_some());
         let all = Vec::from_iter(all.map(|position| &position.committed));
         let topics = all.chunk_by(|a, b| a.part.topic == b.part.topic).filter_map(|offsets| {
-            let partitions = offsets.iter().map(|found| partition(found.part.partition as i32, Some(found)));
+            let partitions = offsets.iter().map(|found| partition(found.part.partition as i32, Some(found.part)));
             Some(topic(topic_name(&state.topic(offsets[0].part.topic)?.name), partitions.collect()))
         });
         return Ok(topics.collect());
@@ -174,9 +190,11 @@ fn fetch(state: &State, asked: &OffsetFetchRequestGroup, version: i16) -> Result
     // Each may bring 4 KiB of metadata for four bytes.
     let mut seen = BTreeSet::new();
     let topics = topics.iter().map(|asked| {
-        let found = |index| Some(&group?.position(find(state, &asked.name, index).ok()?)?.committed);
         let indexes = asked.partition_indexes.iter().filter(|index| seen.insert((&asked.name, **index)));
-        topic(asked.name.clone(), indexes.map(|index| partition(*index, found(*index))).collect())
+        topic(
+            asked.name.clone(),
+            indexes.map(|index| partition(*index, find(state, &asked.name, *index).ok())).collect(),
+        )
     });
     Ok(topics.collect())
 }

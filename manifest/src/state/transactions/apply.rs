@@ -1,0 +1,224 @@
+//! Moves the transactions on by a fact, and takes them to and from a checkpoint.
+
+use std::sync::Arc;
+
+use imbl::OrdSet;
+use prost::Message;
+use serde::Serialize;
+
+use super::fact::{TransactionGrown, TransactorChanged};
+use super::{Stage, Staged, Standing, Transactions, Transactor};
+use crate::Slot;
+use crate::state::Contradiction;
+use crate::state::apply::{Stamp, require};
+use crate::state::groups::Part;
+
+#[derive(Clone, PartialEq, Serialize, Message)]
+pub(in crate::state) struct StoredTransactions {
+    #[prost(message, repeated, tag = "1")]
+    transactors: Vec<StoredTransactor>,
+    /// For one group and partition, in the order in which they came.
+    #[prost(message, repeated, tag = "2")]
+    staged: Vec<StoredOffset>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Message)]
+struct StoredTransactor {
+    #[prost(string, tag = "1")]
+    id: String,
+    #[prost(message, required, tag = "2")]
+    #[serde(flatten)]
+    standing: Standing,
+    #[prost(int64, optional, tag = "3")]
+    began_ms: Option<i64>,
+    #[prost(message, optional, tag = "4")]
+    began_in: Option<Slot>,
+    #[prost(int64, tag = "5")]
+    changed_ms: i64,
+    #[prost(message, required, tag = "6")]
+    steered_in: Slot,
+    #[prost(message, repeated, tag = "7")]
+    parts: Vec<Part>,
+    #[prost(string, repeated, tag = "8")]
+    groups: Vec<String>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Message)]
+struct StoredOffset {
+    #[prost(string, tag = "1")]
+    group: String,
+    #[prost(message, required, tag = "2")]
+    #[serde(flatten)]
+    staged: Staged,
+}
+
+/// What a transactional id takes in memory, beside its name.
+pub(super) const TRANSACTOR_BYTES: u64 = 384;
+/// The same for a partition or a group in a transaction.
+pub(super) const ENTRY_BYTES: u64 = 64;
+const UNKNOWN_TRANSACTOR: Contradiction = Contradiction("it names a transactional id that does not exist");
+
+impl Transactions {
+    pub fn change(&mut self, changed: &TransactorChanged, stamp: Stamp) -> Result<(), Contradiction> {
+        let (standing, old) = (changed.standing, self.remove(&changed.id));
+        require(standing.stage() != Stage::Ongoing, "it opens a transaction without its contents")?;
+        self.insert(Transactor {
+            id: old.as_ref().map_or_else(|| changed.id.as_str().into(), |old| old.id.clone()),
+            standing,
+            began: old.and_then(|old| old.began).filter(|_| standing.stage() != Stage::Empty),
+            changed_ms: stamp.time_ms,
+            steered_in: stamp.slot,
+            parts: OrdSet::new(),
+            groups: OrdSet::new(),
+            staged: OrdSet::new(),
+        })
+    }
+
+    pub fn grow(&mut self, grown: &TransactionGrown, stamp: Stamp) -> Result<(), Contradiction> {
+        let transactor = self.open(&grown.id, stamp)?;
+        transactor.steered_in = stamp.slot;
+        let new_parts = grown.parts.iter().filter(|part| transactor.parts.insert(**part).is_none()).count();
+        let group = grown.group.as_deref().map(Arc::<str>::from);
+        let new_group = group.as_ref().filter(|group| transactor.groups.insert(Arc::clone(group)).is_none());
+        let producer_id = transactor.standing.producer.producer_id;
+        self.size_bytes += ENTRY_BYTES * new_parts as u64 + new_group.map_or(0, |group| group_bytes(group));
+        for (group, offset) in group.iter().flat_map(|group| grown.offsets.iter().map(move |offset| (group, offset))) {
+            self.stage(group.clone(), Staged { producer_id, offset: offset.clone(), keep_ms: grown.keep_ms })?;
+        }
+        Ok(())
+    }
+
+    /// A batch of this producer's transaction has joined `part`.
+    pub fn enlist(&mut self, producer_id: i64, part: Part, stamp: Stamp) -> Result<(), Contradiction> {
+        let id = self.by_producer.get(&producer_id).ok_or(UNKNOWN_TRANSACTOR)?;
+        if !self.by_id[id].parts.contains(&part) {
+            self.open(&id.clone(), stamp)?.parts.insert(part);
+            self.size_bytes += ENTRY_BYTES;
+        }
+        Ok(())
+    }
+
+    /// As in Kafka, the later word on an offset wins. So when one is set, by the transaction of `producer_id` or else
+    /// directly, those that were staged before it will never count.
+    pub fn supersede(&mut self, group: &str, parts: impl IntoIterator<Item = Part>, producer_id: Option<i64>) {
+        if self.staged.is_empty() {
+            return;
+        }
+        let group = Arc::<str>::from(group);
+        for key in parts.into_iter().map(|part| (group.clone(), part)) {
+            let all = self.staged.get(&key).into_iter().flatten().map(|staged| staged.producer_id);
+            for earlier in Vec::from_iter(all.take_while(|earlier| Some(*earlier) != producer_id)) {
+                self.unstage(&key, earlier);
+            }
+        }
+    }
+
+    pub fn delete_group(&mut self, group: &str) {
+        self.supersede(group, Vec::from_iter(self.staged_in(group)), None);
+    }
+
+    pub fn expire(&mut self, before_ms: i64) {
+        for transactor in self.by_id.clone().values().filter(|transactor| transactor.is_idle_since(before_ms)) {
+            self.remove(&transactor.id);
+        }
+    }
+
+    pub fn store(&self) -> StoredTransactions {
+        let store = |transactor: &Arc<Transactor>| StoredTransactor {
+            id: transactor.id.to_string(),
+            standing: transactor.standing,
+            began_ms: transactor.began.map(|(time_ms, _)| time_ms),
+            began_in: transactor.began.map(|(_, slot)| slot),
+            changed_ms: transactor.changed_ms,
+            steered_in: transactor.steered_in,
+            parts: transactor.parts().collect(),
+            groups: transactor.groups().map(str::to_owned).collect(),
+        };
+        let staged = self.staged.iter().flat_map(|((group, _), list)| {
+            list.iter().map(|staged| StoredOffset { group: group.to_string(), staged: staged.clone() })
+        });
+        StoredTransactions { transactors: self.by_id.values().map(store).collect(), staged: staged.collect() }
+    }
+
+    pub fn restore(stored: StoredTransactions) -> Result<Self, Contradiction> {
+        let mut transactions = Self::default();
+        for one in stored.transactors {
+            transactions.insert(Transactor {
+                id: one.id.into(),
+                standing: one.standing,
+                began: one.began_ms.zip(one.began_in),
+                changed_ms: one.changed_ms,
+                steered_in: one.steered_in,
+                parts: one.parts.into_iter().collect(),
+                groups: one.groups.into_iter().map(Arc::<str>::from).collect(),
+                staged: OrdSet::new(),
+            })?;
+        }
+        stored.staged.into_iter().try_for_each(|one| transactions.stage(one.group.into(), one.staged))?;
+        Ok(transactions)
+    }
+
+    /// Begins a transaction if none is open.
+    fn open(&mut self, id: &str, stamp: Stamp) -> Result<&mut Transactor, Contradiction> {
+        let transactor = Arc::make_mut(self.by_id.get_mut(id).ok_or(UNKNOWN_TRANSACTOR)?);
+        transactor.changed_ms = stamp.time_ms;
+        if !transactor.is_open() {
+            (transactor.standing.stage, transactor.began) = (Stage::Ongoing.into(), Some((stamp.time_ms, stamp.slot)));
+            self.deadlines.extend(transactor.deadline_ms().map(|at_ms| (at_ms, transactor.id.clone())));
+        }
+        Ok(transactor)
+    }
+
+    fn insert(&mut self, transactor: Transactor) -> Result<(), Contradiction> {
+        let rival = self.by_producer.insert(transactor.standing.producer.producer_id, transactor.id.clone());
+        self.deadlines.extend(transactor.deadline_ms().map(|at_ms| (at_ms, transactor.id.clone())));
+        self.size_bytes += transactor.size_bytes();
+        self.by_id.insert(transactor.id.clone(), Arc::new(transactor));
+        require(rival.is_none(), "it gives two transactional ids one producer")
+    }
+
+    fn remove(&mut self, id: &str) -> Option<Arc<Transactor>> {
+        let transactor = self.by_id.remove(id)?;
+        let producer_id = transactor.standing.producer.producer_id;
+        self.by_producer.remove(&producer_id);
+        transactor.staged.iter().for_each(|key| self.unstage(key, producer_id));
+        transactor.deadline_ms().inspect(|at_ms| drop(self.deadlines.remove(&(*at_ms, transactor.id.clone()))));
+        self.size_bytes -= transactor.size_bytes();
+        Some(transactor)
+    }
+
+    fn stage(&mut self, group: Arc<str>, staged: Staged) -> Result<(), Contradiction> {
+        let key = (group, staged.offset.part);
+        self.unstage(&key, staged.producer_id);
+        self.of_producer(staged.producer_id).ok_or(UNKNOWN_TRANSACTOR)?.staged.insert(key.clone());
+        self.size_bytes += staged.offset.size_bytes();
+        self.staged.entry(key).or_default().push(staged);
+        Ok(())
+    }
+
+    fn unstage(&mut self, key: &(Arc<str>, Part), producer_id: i64) {
+        let Some(list) = self.staged.get_mut(key) else { return };
+        let gone = list.extract_if(.., |staged| staged.producer_id == producer_id);
+        self.size_bytes -= gone.map(|staged| staged.offset.size_bytes()).sum::<u64>();
+        if list.is_empty() {
+            self.staged.remove(key);
+        }
+        self.of_producer(producer_id).and_then(|transactor| transactor.staged.remove(key));
+    }
+
+    fn of_producer(&mut self, producer_id: i64) -> Option<&mut Transactor> {
+        self.by_id.get_mut(self.by_producer.get(&producer_id)?).map(Arc::make_mut)
+    }
+}
+
+impl Transactor {
+    /// But for its staged offsets.
+    fn size_bytes(&self) -> u64 {
+        let contents = ENTRY_BYTES * self.parts.len() as u64 + self.groups().map(group_bytes).sum::<u64>();
+        TRANSACTOR_BYTES + self.id.len() as u64 + contents
+    }
+}
+
+fn group_bytes(name: &str) -> u64 {
+    ENTRY_BYTES + name.len() as u64
+}

@@ -1,0 +1,169 @@
+//! Transactions as the chain knows them. One commit ends a transaction in all its partitions and groups, so there is no
+//! phase between open and ended, and no coordinator that could die in it.
+
+mod apply;
+mod decide;
+pub mod fact;
+pub mod request;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use imbl::{OrdMap, OrdSet};
+use prost::{Enumeration, Message};
+use serde::Serialize;
+
+pub(super) use self::apply::StoredTransactions;
+pub use self::decide::Ruling;
+use super::State;
+use super::groups::{Offset, Part};
+use crate::Slot;
+
+/// For all transactional ids and their open transactions, which every node keeps in memory.
+pub const MAX_TRANSACTIONS_BYTES: u64 = 256 << 20;
+/// Kafka's `transaction.max.timeout.ms`.
+pub const MAX_TIMEOUT_MS: i32 = 15 * 60 * 1000;
+/// Kafka's `transactional.id.expiration.ms`.
+pub const TRANSACTOR_EXPIRY_MS: i64 = 7 * 24 * 60 * 60 * 1000;
+
+#[derive(Debug, Default, Clone, PartialEq)]
+pub(super) struct Transactions {
+    by_id: OrdMap<Arc<str>, Arc<Transactor>>,
+    by_producer: OrdMap<i64, Arc<str>>,
+    /// Of the open ones.
+    deadlines: OrdSet<(i64, Arc<str>)>,
+    /// The offsets that open transactions would commit, in the order in which they came. No list is empty.
+    staged: OrdMap<(Arc<str>, Part), Vec<Staged>>,
+    size_bytes: u64,
+}
+
+/// A transactional id, and its open transaction if it has one.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Transactor {
+    pub id: Arc<str>,
+    pub standing: Standing,
+    /// When and in which commit its latest transaction began, unless it has been initialised since.
+    pub began: Option<(i64, Slot)>,
+    pub changed_ms: i64,
+    /// The last commit that took a request about it. Records do not count.
+    steered_in: Slot,
+    parts: OrdSet<Part>,
+    groups: OrdSet<Arc<str>>,
+    /// Its own among [`Transactions::staged`].
+    staged: OrdSet<(Arc<str>, Part)>,
+}
+
+/// Tags are part of the format.
+#[derive(Clone, Copy, PartialEq, Serialize, Message)]
+pub struct Standing {
+    #[prost(message, required, tag = "1")]
+    pub producer: Incarnation,
+    /// What the same instance was before, if it may not have heard yet. A new instance has none.
+    #[prost(message, optional, tag = "2")]
+    pub previous: Option<Incarnation>,
+    #[prost(int32, tag = "3")]
+    pub timeout_ms: i32,
+    #[prost(enumeration = "Stage", tag = "4")]
+    pub stage: i32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Message)]
+pub struct Incarnation {
+    #[prost(sfixed64, tag = "1")]
+    pub producer_id: i64,
+    #[prost(sint32, tag = "2")]
+    pub epoch: i32,
+}
+
+/// Named as in Kafka.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Enumeration)]
+pub enum Stage {
+    Empty = 0,
+    Ongoing = 1,
+    CompleteCommit = 2,
+    CompleteAbort = 3,
+}
+
+#[derive(Clone, PartialEq, Serialize, Message)]
+struct Staged {
+    #[prost(sfixed64, tag = "1")]
+    producer_id: i64,
+    #[prost(message, required, tag = "2")]
+    offset: Offset,
+    #[prost(int64, optional, tag = "3")]
+    keep_ms: Option<i64>,
+}
+
+impl State {
+    pub fn transactor(&self, id: &str) -> Option<&Transactor> {
+        self.transactions.by_id.get(id).map(Arc::as_ref)
+    }
+
+    /// The one that has this producer id now.
+    pub fn transactor_of(&self, producer_id: i64) -> Option<&Transactor> {
+        self.transactor(self.transactions.by_producer.get(&producer_id)?)
+    }
+
+    /// By id.
+    pub fn transactors(&self) -> impl Iterator<Item = &Transactor> + Send {
+        self.transactions.by_id.values().map(Arc::as_ref)
+    }
+
+    /// Those with an open transaction, each with the time at which that is to be aborted, soonest first.
+    pub fn deadlines(&self) -> impl Iterator<Item = (i64, &Transactor)> + Send {
+        self.transactions.deadlines.iter().map(|(at_ms, id)| (*at_ms, self.transactions.by_id[id].as_ref()))
+    }
+
+    /// Whether an open transaction would change this offset of the group.
+    pub fn is_unstable(&self, group: &str, part: Part) -> bool {
+        !self.transactions.staged.is_empty() && self.transactions.staged.contains_key(&(Arc::from(group), part))
+    }
+
+    pub(super) fn has_staged_offsets(&self, group: &str) -> bool {
+        self.transactions.staged_in(group).next().is_some()
+    }
+}
+
+impl Transactions {
+    fn staged_in(&self, group: &str) -> impl Iterator<Item = Part> {
+        let parts = self.staged.range((Arc::from(group), Part::default())..).map(|(key, _)| key);
+        parts.take_while(move |(name, _)| **name == *group).map(|(_, part)| *part)
+    }
+}
+
+impl Transactor {
+    pub fn is_open(&self) -> bool {
+        self.standing.stage() == Stage::Ongoing
+    }
+
+    /// Those of its open transaction.
+    pub fn parts(&self) -> impl Iterator<Item = Part> + Send {
+        self.parts.iter().copied()
+    }
+
+    /// Those of its open transaction.
+    pub fn groups(&self) -> impl Iterator<Item = &str> + Send {
+        self.groups.iter().map(Arc::as_ref)
+    }
+
+    /// Whether it has this producer id, or had until its epochs ran out.
+    pub fn knows(&self, producer_id: i64) -> bool {
+        [Some(self.standing.producer), self.standing.previous]
+            .iter()
+            .flatten()
+            .any(|one| one.producer_id == producer_id)
+    }
+
+    pub fn deadline_ms(&self) -> Option<i64> {
+        let (began_ms, _) = self.began.filter(|_| self.is_open())?;
+        Some(began_ms.saturating_add(self.standing.timeout_ms.into()))
+    }
+}
+
+impl Incarnation {
+    /// One of 2^62, so that drawing it costs no commit.
+    pub fn draw_id(host: &siltlog_store::Host) -> i64 {
+        (host.random() >> 66) as i64
+    }
+}

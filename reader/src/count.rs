@@ -1,0 +1,116 @@
+//! Counts records where offsets do not tell: among gaps, markers and aborted transactions.
+
+use std::ops::Range;
+
+use siltlog_manifest::state::{Abort, Extent, Partition};
+use siltlog_segment::Placed;
+
+use crate::{ReadError, Reader};
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub struct Count {
+    pub records: u64,
+    /// Those of them that are markers or aborted.
+    pub hidden: u64,
+}
+
+/// An abort that an end of the offsets cuts in two is counted from this many leaves at most, and otherwise by proportion.
+const MAX_LEAVES: usize = 16;
+
+impl Reader {
+    /// Those that are neither markers nor aborted.
+    pub async fn count_records(&self, partition: &Partition, offsets: Range<i64>) -> Result<u64, ReadError> {
+        self.count(partition, offsets).await.map(|count| count.records.saturating_sub(count.hidden))
+    }
+
+    pub async fn count(&self, partition: &Partition, offsets: Range<i64>) -> Result<Count, ReadError> {
+        if offsets.is_empty() || offsets.start >= partition.plain_from() {
+            return Ok(Count { records: (offsets.end - offsets.start).max(0) as u64, hidden: 0 });
+        }
+        let offsets = offsets.start.max(partition.start_offset())..offsets.end;
+        let (mut walk, mut count) = (self.walk(partition, offsets.start), Count::default());
+        while let Some(extent) = walk.next().filter(|extent| extent.offsets.start < offsets.end) {
+            if offsets.start <= extent.offsets.start && extent.offsets.end <= offsets.end {
+                count.records += extent.totals.records;
+                count.hidden += extent.totals.hidden;
+            } else if extent.height > 0 {
+                walk.enter(&extent).await?;
+            } else {
+                count.records += self.count_in(&extent, &offsets, |_| true).await?;
+                count.hidden += self.count_in(&extent, &offsets, |placed| placed.batch.is_marker()).await?;
+                let aborts = extent.abort_list().iter().filter(|abort| offsets.contains(&abort.marker_offset));
+                count.hidden += aborts.map(|abort| abort.records).sum::<u64>();
+            }
+        }
+        // So far an abort's records have counted where its marker is.
+        let mut cut = self.aborted(partition, offsets.start..offsets.start + 1).await?.all().to_vec();
+        cut.retain(|abort| abort.first_offset < offsets.start && abort.marker_offset < offsets.end);
+        count.hidden = count.hidden.saturating_sub(cut.iter().map(|abort| abort.records).sum());
+        let at_end = self.aborted(partition, offsets.end - 1..offsets.end).await?;
+        cut.extend(at_end.all().iter().filter(|abort| abort.marker_offset >= offsets.end));
+        for abort in cut {
+            count.hidden += self.count_aborted(partition, abort, &offsets).await?;
+        }
+        Ok(count)
+    }
+
+    async fn count_aborted(&self, partition: &Partition, abort: Abort, offsets: &Range<i64>) -> Result<u64, ReadError> {
+        let within = abort.first_offset.max(offsets.start)..abort.marker_offset.min(offsets.end);
+        let (mut walk, mut leaves) = (self.walk(partition, within.start), Vec::new());
+        while let Some(leaf) = walk.next_leaf().await?.filter(|leaf| leaf.offsets.start < within.end) {
+            if leaves.len() == MAX_LEAVES {
+                let [part, whole] = [within.end - within.start, abort.marker_offset - abort.first_offset];
+                return Ok((u128::from(abort.records) * part as u128 / whole as u128) as u64);
+            }
+            leaves.push(leaf);
+        }
+        let mut count = 0;
+        for leaf in leaves {
+            count +=
+                self.count_in(&leaf, &within, |placed| placed.batch.transactor() == Some(abort.producer_id)).await?;
+        }
+        Ok(count)
+    }
+
+    async fn count_in(
+        &self,
+        leaf: &Extent,
+        offsets: &Range<i64>,
+        is_wanted: impl Fn(&Placed) -> bool,
+    ) -> Result<u64, ReadError> {
+        let mut count = 0;
+        for placed in self.batches(leaf).await?.into_iter().filter(is_wanted) {
+            if offsets.start <= placed.base_offset && placed.end_offset() <= offsets.end {
+                count += placed.batch.record_count() as u64;
+            } else if placed.base_offset < offsets.end && offsets.start < placed.end_offset() {
+                let counted = placed.for_each(|offset, _| count += u64::from(offsets.contains(&offset)));
+                counted.map_err(|error| ReadError::damaged(&leaf.block, error))?;
+            }
+        }
+        Ok(count)
+    }
+
+    /// As [`Self::offset_of_last_records`], where the index cannot say which records are committed.
+    pub(crate) async fn offset_of_last_committed(
+        &self,
+        partition: &Partition,
+        mut count: u64,
+    ) -> Result<i64, ReadError> {
+        let (mut walk, mut offset) = (self.walk_back(partition), partition.stable_offset());
+        while count > 0 {
+            let is_stable = |extent: &Extent| extent.offsets.start < partition.stable_offset();
+            let Some(leaf) = walk.next_where(0, is_stable).await? else { return Ok(partition.start_offset()) };
+            for placed in self.committed_batches(partition, &leaf).await?.into_iter().rev() {
+                if let Some(left) = count.checked_sub(placed.batch.record_count() as u64).filter(|left| *left > 0) {
+                    count = left;
+                    continue;
+                }
+                let mut offsets = Vec::new();
+                placed.for_each(|at, _| offsets.push(at)).map_err(|error| ReadError::damaged(&leaf.block, error))?;
+                (offset, count) = (offsets[offsets.len() - count as usize], 0);
+                break;
+            }
+        }
+        Ok(offset.max(partition.start_offset()))
+    }
+}

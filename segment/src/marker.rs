@@ -1,0 +1,43 @@
+//! The control batch that ends a transaction in a partition.
+
+use bytes::Bytes;
+
+use crate::batch::{at, field, flag, set};
+use crate::{Batch, BatchBuilder, Codec, Placed, Record, Sequence};
+
+impl Batch {
+    pub fn marker(producer_id: i64, producer_epoch: i16, commits: bool, timestamp_ms: i64) -> Bytes {
+        // Each begins with a version of two bytes. The key goes on with the outcome, and the value with the coordinator's epoch.
+        let (key, value) = ([0, 0, 0, u8::from(commits)], [0; 6]);
+        let mut builder = BatchBuilder::default();
+        builder.push(&Record { timestamp_ms, key: Some(&key), value: Some(&value), ..Record::default() });
+        let sequence = Sequence { producer_id, producer_epoch, first: -1 };
+        builder.finish_as(Codec::None, Some(sequence), flag::TRANSACTIONAL | flag::CONTROL)
+    }
+
+    pub fn is_marker(&self) -> bool {
+        self.attributes() & flag::CONTROL != 0
+    }
+
+    /// The producer whose transaction it is part of, or ends.
+    pub fn transactor(&self) -> Option<i64> {
+        self.sequence().filter(|_| self.is_transactional()).map(|sequence| sequence.producer_id)
+    }
+}
+
+impl Placed {
+    /// As [`Self::seal_into`], for the marker that aborts the records from `first_offset` on. How far back that is goes where
+    /// the leader epoch would, outside the CRC, so that the index can be rebuilt from the batches.
+    pub fn seal_abort_into(&self, first_offset: i64, block: &mut Vec<u8>) {
+        let start = block.len();
+        self.seal_into(block);
+        let reach = u32::try_from(self.base_offset - first_offset).unwrap_or(u32::MAX);
+        set(&mut block[start..], at::LEADER_EPOCH, &reach.to_be_bytes());
+    }
+
+    /// For a sealed marker that aborts records: how many offsets before it they begin, or `u32::MAX` if that is more.
+    pub fn abort_reach(&self) -> Option<u32> {
+        let reach = u32::from_be_bytes(field(self.batch.bytes(), at::LEADER_EPOCH));
+        (self.batch.is_marker() && reach > 0).then_some(reach)
+    }
+}

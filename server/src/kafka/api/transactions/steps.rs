@@ -1,0 +1,160 @@
+//! What a producer asks on its way through a transaction.
+
+use anyhow::Result;
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::add_partitions_to_txn_response::{
+    AddPartitionsToTxnPartitionResult, AddPartitionsToTxnTopicResult,
+};
+use kafka_protocol::messages::txn_offset_commit_request::TxnOffsetCommitRequestPartition;
+use kafka_protocol::messages::txn_offset_commit_response::{
+    TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
+};
+use kafka_protocol::messages::{
+    AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, AddPartitionsToTxnRequest, AddPartitionsToTxnResponse,
+    EndTxnRequest, EndTxnResponse, InitProducerIdRequest, InitProducerIdResponse, ProducerId, TxnOffsetCommitRequest,
+    TxnOffsetCommitResponse,
+};
+use siltlog_manifest::state::transactions::Incarnation;
+use siltlog_manifest::state::transactions::request::{Ending, Staging, Step};
+use siltlog_writer::{Petition, TransactionError};
+
+use super::super::Client;
+use super::super::groups::members::identity;
+use super::super::groups::offsets::{checked_offset, find, number};
+use super::{run, state_for};
+use crate::kafka::codes::of_transaction;
+
+const NOBODY: Incarnation = Incarnation { producer_id: -1, epoch: -1 };
+
+fn incarnation(producer_id: ProducerId, epoch: i16) -> Option<Incarnation> {
+    Some(Incarnation { producer_id: producer_id.0, epoch: epoch.into() })
+}
+
+pub(in crate::kafka::api) async fn init_producer_id(
+    client: &Client,
+    request: InitProducerIdRequest,
+    version: i16,
+) -> Result<InitProducerIdResponse> {
+    let producer = incarnation(request.producer_id, request.producer_epoch).filter(|producer| *producer != NOBODY);
+    let outcome = match &request.transactional_id {
+        _ if (request.producer_id == -1) != (request.producer_epoch == -1) => Err(Code::InvalidRequest),
+        None => Ok(Incarnation { producer_id: Incarnation::draw_id(client.node().manifest.host()), epoch: 0 }),
+        Some(id) => {
+            let outcome =
+                run(client, Petition { id, producer, step: Step::Init(request.transaction_timeout_ms) }).await;
+            // The answer has no room for a message.
+            if let Err(error @ TransactionError::Full) = &outcome {
+                tracing::warn!("refused a transactional producer: {error}");
+            }
+            outcome.map_err(|error| of_transaction(&error, version >= 4))
+        }
+    };
+    let producer = outcome.unwrap_or(NOBODY);
+    Ok(InitProducerIdResponse::default()
+        .with_error_code(number(outcome.map(drop)))
+        .with_producer_id(ProducerId(producer.producer_id))
+        .with_producer_epoch(producer.epoch as i16))
+}
+
+/// Adds all of them or none.
+pub(in crate::kafka::api) async fn add_partitions(
+    client: &Client,
+    request: AddPartitionsToTxnRequest,
+    version: i16,
+) -> Result<AddPartitionsToTxnResponse> {
+    let topics = &request.v3_and_below_topics;
+    let asked = Vec::from_iter(
+        topics.iter().flat_map(|topic| topic.partitions.iter().map(|index| (topic.name.as_str(), *index))),
+    );
+    let state = state_for(client, asked.iter().copied()).await;
+    let part = |topic: &str, index: i32| find(state.as_ref().map_err(|code| *code)?, topic, index);
+    let outcome = match asked.iter().map(|(topic, index)| part(topic, *index)).collect::<Result<Vec<_>, _>>() {
+        Ok(parts) => {
+            let producer = incarnation(request.v3_and_below_producer_id, request.v3_and_below_producer_epoch);
+            let petition =
+                Petition { id: &request.v3_and_below_transactional_id, producer, step: Step::add_parts(parts) };
+            run(client, petition).await.map(drop).map_err(|error| of_transaction(&error, version >= 2))
+        }
+        Err(_) => Err(Code::OperationNotAttempted),
+    };
+    let results = topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|index| {
+            let code = number(part(&topic.name, *index).and(outcome));
+            AddPartitionsToTxnPartitionResult::default().with_partition_index(*index).with_partition_error_code(code)
+        });
+        AddPartitionsToTxnTopicResult::default()
+            .with_name(topic.name.clone())
+            .with_results_by_partition(partitions.collect())
+    });
+    Ok(AddPartitionsToTxnResponse::default().with_results_by_topic_v3_and_below(results.collect()))
+}
+
+pub(in crate::kafka::api) async fn add_offsets(
+    client: &Client,
+    request: AddOffsetsToTxnRequest,
+    version: i16,
+) -> Result<AddOffsetsToTxnResponse> {
+    let (producer, step) =
+        (incarnation(request.producer_id, request.producer_epoch), Step::AddGroup(request.group_id.to_string()));
+    let outcome = run(client, Petition { id: &request.transactional_id, producer, step }).await;
+    let code = number(outcome.map(drop).map_err(|error| of_transaction(&error, version >= 2)));
+    Ok(AddOffsetsToTxnResponse::default().with_error_code(code))
+}
+
+pub(in crate::kafka::api) async fn txn_offset_commit(
+    client: &Client,
+    request: TxnOffsetCommitRequest,
+    version: i16,
+) -> Result<TxnOffsetCommitResponse> {
+    let asked = Vec::from_iter(
+        request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|one| (topic.name.as_str(), one))),
+    );
+    let names = Vec::from_iter(asked.iter().map(|(topic, one)| (*topic, one.partition_index)));
+    let state = state_for(client, names.into_iter()).await;
+    let offset = |topic: &str, one: &TxnOffsetCommitRequestPartition| {
+        let part = find(state.as_ref().map_err(|code| *code)?, topic, one.partition_index)?;
+        checked_offset(part, one.committed_offset, one.committed_leader_epoch, one.committed_metadata.as_deref())
+    };
+    let keep = client.node().groups.options().offsets_retention;
+    let staging = Staging {
+        group: request.group_id.to_string(),
+        by: identity(&request.member_id, &request.group_instance_id, request.generation_id),
+        offsets: asked.iter().flat_map(|(topic, one)| offset(topic, one)).collect(),
+        keep_ms: keep.map(|keep| keep.as_millis().try_into().unwrap_or(i64::MAX)),
+        joins: version >= 5,
+    };
+    let outcome = if request.group_id.is_empty() {
+        Err(Code::InvalidGroupId)
+    } else if staging.offsets.is_empty() {
+        Ok(())
+    } else {
+        let (producer, step) = (incarnation(request.producer_id, request.producer_epoch), Step::Stage(staging));
+        let outcome = run(client, Petition { id: &request.transactional_id, producer, step }).await;
+        outcome.map(drop).map_err(|error| of_transaction(&error, false))
+    };
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|one| {
+            let code = number(offset(&topic.name, one).and(outcome));
+            TxnOffsetCommitResponsePartition::default().with_partition_index(one.partition_index).with_error_code(code)
+        });
+        TxnOffsetCommitResponseTopic::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
+    });
+    Ok(TxnOffsetCommitResponse::default().with_topics(topics.collect()))
+}
+
+pub(in crate::kafka::api) async fn end_txn(
+    client: &Client,
+    request: EndTxnRequest,
+    version: i16,
+) -> Result<EndTxnResponse> {
+    let producer = incarnation(request.producer_id, request.producer_epoch);
+    let step = Step::End(Ending { commits: request.committed, bumps_epoch: version >= 5 });
+    let response = EndTxnResponse::default();
+    Ok(match run(client, Petition { id: &request.transactional_id, producer, step }).await {
+        Ok(next) if version >= 5 => {
+            response.with_producer_id(ProducerId(next.producer_id)).with_producer_epoch(next.epoch as i16)
+        }
+        Ok(_) => response,
+        Err(error) => response.with_error_code(of_transaction(&error, version >= 2).code()),
+    })
+}

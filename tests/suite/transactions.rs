@@ -1,0 +1,377 @@
+//! Transactions on the bare wire: the ways in which other logs' have failed, and what the commands make of them.
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::*;
+use serde_json::{Value, json};
+use siltlog_rig::{Node, Process, Siltlog, Store, Tool, kafka_tool, skipped_without, wait_until};
+
+use crate::BINARY;
+use crate::compaction::SCOUR;
+use crate::export::assert_agrees;
+use crate::transactor::{PROTOCOLS, Protocol, Transactor, init};
+use crate::wire::{self, LATEST, Wire, text};
+
+const WRITER: [&str; 4] = ["--roles", "writer", "--group-initial-delay", "0s"];
+
+fn with_topics(store: &Store) -> Siltlog {
+    let siltlog = Siltlog::new(BINARY, store);
+    ["t", "u"].iter().for_each(|topic| siltlog.create_topic(topic, 1));
+    siltlog
+}
+
+fn connect(node: &Node) -> Wire {
+    Wire::connect(node.address())
+}
+
+fn report(siltlog: &Siltlog, args: &[&str]) -> Value {
+    serde_json::from_str(&siltlog.run(&[args, &["--json"]].concat()).success()).unwrap()
+}
+
+#[test]
+fn a_late_ending_does_not_end_the_next_transaction() {
+    for protocol in PROTOCOLS {
+        let store = Store::directory();
+        let siltlog = with_topics(&store);
+        let (slow, other) = (siltlog.serve(&WRITER), siltlog.serve(&WRITER));
+        let (mut crawling, mut wire) = (connect(&slow), connect(&other));
+        let mut producer = Transactor::start(&mut crawling, "p", protocol);
+        producer.send(&mut crawling, "t", "a=1");
+        let mut late = producer.clone();
+        assert_eq!(producer.end(&mut wire, true), 0);
+        producer.send(&mut wire, "t", "b=2");
+
+        assert_ne!(late.end(&mut crawling, true), 0);
+        assert_eq!(wire.stage_of("p"), "Ongoing");
+        producer.transact(&mut wire, "t", &["c=3"], false);
+        assert_eq!(wire.all_committed("t"), ["a=1"]);
+    }
+}
+
+#[test]
+fn an_ending_that_lay_in_a_paused_node_is_dropped_with_its_connection() {
+    let store = Store::directory();
+    let siltlog = with_topics(&store);
+    let (other, mut paused) = (siltlog.serve(&WRITER), siltlog.serve(&WRITER));
+    let (mut abandoned, mut wire) = (connect(&paused), connect(&other));
+    let mut producer = Transactor::start(&mut wire, "p", Protocol::Old);
+    producer.send(&mut wire, "t", "a=1");
+    assert_eq!(abandoned.stage_of("p"), "Ongoing");
+    paused.pause_during(|| {
+        abandoned.send(&producer.ending(true), 3);
+        abandoned.stop_writing();
+        assert_eq!(producer.end(&mut wire, true), 0);
+        producer.send(&mut wire, "t", "b=2");
+    });
+    assert_ne!(abandoned.receive::<EndTxnResponse>(3).error_code, 0);
+    assert_eq!(producer.end(&mut wire, false), 0);
+    assert_eq!(wire.all_committed("t"), ["a=1"]);
+}
+
+#[test]
+fn an_open_transaction_outlives_every_node_and_commits_whole() {
+    for protocol in PROTOCOLS {
+        let store = Store::directory();
+        let mut node = with_topics(&store).serve(&["--volume-commits", "2"]);
+        let mut producer = Transactor::start(&mut connect(&node), "p", protocol);
+        let mut restart = || {
+            node.kill();
+            node.restart();
+            connect(&node)
+        };
+        producer.send(&mut restart(), "t", "a=1");
+        producer.send_offset(&mut restart(), "g", "u", 7);
+        producer.send(&mut restart(), "u", "b=2");
+        let (mut wire, mut retry) = (restart(), producer.clone());
+        assert_eq!((wire.all_committed("t").len(), wire.all_committed("u").len()), (0, 0));
+        assert_eq!(producer.end(&mut wire, true), 0);
+
+        let mut wire = restart();
+        assert_eq!(retry.clone().end(&mut wire, false), Code::InvalidTxnState.code());
+        assert_eq!((retry.end(&mut wire, true), retry.epoch), (0, producer.epoch));
+        assert_eq!([wire.all_committed("t"), wire.all_committed("u")], [["a=1"], ["b=2"]]);
+        assert_eq!((wire.stable_offset_of("g", "u"), wire.list_offset("t", LATEST).offset), ((0, 7), 2));
+    }
+}
+
+#[test]
+fn a_timeout_aborts_all_of_a_transaction_and_fences_the_rest_of_it() {
+    for protocol in PROTOCOLS {
+        let store = Store::directory();
+        let node = with_topics(&store).serve(&WRITER);
+        let mut wire = connect(&node);
+        let mut producer = Transactor::start_with_timeout(&mut wire, "p", protocol, 1000);
+        producer.send(&mut wire, "t", "a=1");
+        wait_until("it is aborted", || wire.stage_of("p") == "CompleteAbort");
+
+        assert_eq!(producer.produce(&mut wire, "t", "b=2"), Code::InvalidProducerEpoch.code());
+        assert_eq!(wire.call(&producer.add_group("g"), 3).error_code, Code::ProducerFenced.code());
+        let staged = wire.call(&producer.offset("g", "u", 7), producer.version());
+        assert_eq!(staged.topics[0].partitions[0].error_code, Code::InvalidProducerEpoch.code());
+        assert_ne!(producer.end(&mut wire, true), 0);
+        assert_eq!(producer.restart(&mut wire), 0, "nobody has taken its place");
+        producer.transact(&mut wire, "t", &["c=3"], true);
+        assert_eq!((wire.all_committed("t"), wire.stable_offset_of("g", "u")), (vec!["c=3".into()], (0, -1)));
+    }
+}
+
+#[test]
+fn a_timeout_aborts_whichever_nodes_are_alive() {
+    let store = Store::directory();
+    let siltlog = with_topics(&store);
+    let reader = siltlog.serve(&["--roles", "reader"]);
+    let mut wire = connect(&reader);
+    let abandon = |id| {
+        let mut doomed = siltlog.serve(&WRITER);
+        Transactor::start_with_timeout(&mut connect(&doomed), id, Protocol::Kip890, 2000).send(
+            &mut connect(&doomed),
+            "t",
+            "a=1",
+        );
+        doomed.kill();
+    };
+    abandon("first");
+    wait_until("a command aborts it", || {
+        siltlog.run(&["compact"]).success();
+        wire.stage_of("first") == "CompleteAbort"
+    });
+    let compactor = siltlog.serve_compactor(&["--compact-interval", "1d"]);
+    abandon("second");
+    wait_until("the compactor aborts it", || wire.stage_of("second") == "CompleteAbort");
+    drop(compactor);
+    let _writer = siltlog.serve(&WRITER);
+    abandon("third");
+    wait_until("the other writer aborts it", || wire.stage_of("third") == "CompleteAbort");
+    assert_eq!((wire.all_committed("t").len(), wire.fetch_committed("t", 0, 1).last_stable_offset), (0, 6));
+}
+
+#[test]
+fn a_new_instance_fences_the_old_and_the_abort_takes_none_of_its_records() {
+    for protocol in PROTOCOLS {
+        let store = Store::directory();
+        let siltlog = with_topics(&store);
+        let (writer, reader) = (siltlog.serve(&WRITER), siltlog.serve(&["--roles", "reader"]));
+        let mut wire = connect(&writer);
+        let mut old = Transactor::start(&mut wire, "p", protocol);
+        old.send(&mut wire, "t", "old=1");
+        let mut new = Transactor::start(&mut connect(&reader), "p", protocol);
+        new.send(&mut wire, "t", "new=1");
+
+        assert_eq!(old.produce(&mut wire, "t", "old=2"), Code::InvalidProducerEpoch.code());
+        assert_eq!(
+            [old.end(&mut wire, true), old.end(&mut wire, false), old.restart(&mut wire)],
+            [Code::ProducerFenced.code(); 3]
+        );
+        assert_eq!(new.end(&mut wire, true), 0);
+        assert_eq!(wire.all_committed("t"), ["new=1"]);
+    }
+}
+
+#[test]
+fn a_groups_offsets_are_unstable_until_they_come_with_the_markers() {
+    for protocol in PROTOCOLS {
+        let store = Store::directory();
+        let siltlog = with_topics(&store);
+        let (writer, reader) = (siltlog.serve(&WRITER), siltlog.serve(&["--roles", "reader"]));
+        let (mut wire, mut elsewhere) = (connect(&writer), connect(&reader));
+        let mut producer = Transactor::start(&mut wire, "p", protocol);
+        for (offset, commits, after) in [(3, true, 3), (5, false, 3), (4, true, 4)] {
+            producer.send(&mut wire, "t", "a=1");
+            producer.send_offset(&mut wire, "g", "u", offset);
+            assert_eq!(elsewhere.stable_offset_of("g", "u"), (Code::UnstableOffsetCommit.code(), -1));
+            assert_ne!(elsewhere.committed("g", "u"), offset);
+            assert_eq!(producer.end(&mut wire, commits), 0);
+            assert_eq!(elsewhere.stable_offset_of("g", "u"), (0, after));
+        }
+
+        let seat = wire.found_group("g");
+        wire.call(&producer.add_group("g"), 3);
+        let mut stage = |generation| {
+            let request = producer.offset("g", "u", 9).with_member_id(seat.0.clone()).with_generation_id(generation);
+            wire.call(&request, producer.version()).topics[0].partitions[0].error_code
+        };
+        assert_eq!([stage(seat.1 - 1), stage(seat.1)], [Code::IllegalGeneration.code(), 0]);
+    }
+}
+
+#[test]
+fn the_aborted_list_is_sorted_and_right_from_any_offset_of_fresh_and_sealed_data() {
+    let store = Store::directory();
+    let siltlog = with_topics(&store);
+    let (writer, reader) = (siltlog.serve(&WRITER), siltlog.serve(&["--roles", "reader"]));
+    let mut wire = connect(&writer);
+    let [mut long, mut short] =
+        PROTOCOLS.map(|protocol| Transactor::start(&mut wire, &format!("{protocol:?}"), protocol));
+    long.transact(&mut wire, "t", &["a=0"], true);
+    long.send(&mut wire, "t", "x=2");
+    short.transact(&mut wire, "t", &["x=3"], false);
+    short.transact(&mut wire, "t", &["b=5"], true);
+    // Its records are sealed before its fate is known.
+    siltlog.run(&SCOUR).success();
+    let part = wire.fetch_committed("t", 0, 1 << 20);
+    assert_eq!((part.last_stable_offset, part.high_watermark, part.aborted_transactions), (2, 7, Some(Vec::new())));
+    let mut search = |level, time| {
+        wire.call(&wire::list_offsets("t", time).with_isolation_level(level), 9).topics[0].partitions[0].offset
+    };
+    assert_eq!([search(1, LATEST), search(0, LATEST)], [2, 7]);
+    long.transact(&mut wire, "t", &["x=7"], false);
+    long.transact(&mut wire, "t", &["c=9"], true);
+
+    for _ in ["fresh", "sealed"] {
+        for mut wire in [&writer, &reader].map(connect) {
+            assert_eq!(wire.list_offset("t", LATEST).offset, 11);
+            for (offset, max_bytes) in (0..=11).flat_map(|offset| [(offset, 1), (offset, 200), (offset, 1 << 20)]) {
+                let later = ["a=0", "b=5", "c=9"].into_iter().filter(|one| one[2..].parse::<i64>().unwrap() >= offset);
+                assert_eq!(wire.read_committed("t", offset, max_bytes), Vec::from_iter(later));
+            }
+            let listed = wire.fetch_committed("t", 3, 1 << 20).aborted_transactions.unwrap();
+            let listed = Vec::from_iter(listed.iter().map(|one| (one.producer_id.0, one.first_offset)));
+            assert_eq!(listed, [(long.producer_id, 2), (short.producer_id, 3)]);
+            assert_eq!(wire.fetch("t", 0).aborted_transactions, None);
+        }
+        siltlog.run(&SCOUR).success();
+    }
+}
+
+#[test]
+fn compaction_neither_commits_aborted_records_nor_lets_them_displace_committed_ones() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.run(&["topic", "create", "t", "-c", "cleanup.policy=compact"]).success();
+    let node = siltlog.serve(&WRITER);
+    let mut wire = connect(&node);
+    let [mut one, mut two] = PROTOCOLS.map(|protocol| Transactor::start(&mut wire, &format!("{protocol:?}"), protocol));
+    one.transact(&mut wire, "t", &["a=old", "b=kept", "c=kept"], true);
+    two.transact(&mut wire, "t", &["a=kept"], true);
+    one.transact(&mut wire, "t", &["a=aborted", "b"], false);
+    two.send(&mut wire, "t", "c=open");
+    one.transact(&mut wire, "t", &["d=kept"], true);
+    siltlog.run(&SCOUR).success();
+    assert_eq!(wire.all_committed("t"), ["b=kept", "c=kept", "a=kept"]);
+
+    assert_eq!(two.end(&mut wire, false), 0);
+    siltlog.run(&SCOUR).success();
+    assert_eq!(wire.read_committed("t", 0, 1), ["b=kept", "c=kept", "a=kept", "d=kept"]);
+    let left = siltlog_segment::Batches(wire.fetch("t", 0).records.unwrap()).map(Result::unwrap);
+    let left = Vec::from_iter(
+        left.filter(|batch| batch.record_count() > 0).map(|batch| (batch.base_offset(), batch.is_marker())),
+    );
+    assert_eq!(left, [(1, false), (2, false), (3, true), (4, false), (5, true), (10, false), (11, true)]);
+}
+
+#[test]
+fn commands_and_reports_see_only_committed_records() {
+    let store = Store::directory();
+    let siltlog = with_topics(&store);
+    let node = siltlog.serve(&WRITER);
+    let mut wire = connect(&node);
+    let [mut one, mut two] = PROTOCOLS.map(|protocol| Transactor::start(&mut wire, &format!("{protocol:?}"), protocol));
+    one.transact(&mut wire, "t", &["k=a", "k=b"], true);
+    one.transact(&mut wire, "t", &["k=x", "k=y"], false);
+    one.transact(&mut wire, "t", &["k=c"], true);
+    one.transact(&mut wire, "t", &["k=z"], false);
+    two.send(&mut wire, "t", "k=d");
+    one.transact(&mut wire, "t", &["k=e"], true);
+    let mut lag_at = |offset| {
+        assert_eq!(wire.commit("g", None, "t", offset), 0);
+        report(&siltlog, &["group", "describe", "g"])["lag"].as_i64().unwrap()
+    };
+    assert_eq!([0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10].map(&mut lag_at), [3, 2, 1, 1, 1, 1, 1, 0, 0, 0, 0]);
+
+    let lake = store.scratch().join("lake");
+    let export =
+        |flags: &[&str]| siltlog.run(&[&["export", "t", "--to", lake.to_str().unwrap()], flags].concat()).success();
+    let consumed = siltlog.run(&["consume", "t"]);
+    assert!(consumed.stderr.contains("stopping at offset 10 of partition 0, where the transaction of \"Kip890\""));
+    assert_eq!(consumed.success(), "a\nb\nc\n");
+    assert_eq!(siltlog.run(&["consume", "t", "--last", "2"]).success(), "b\nc\n");
+    export(&["--values", "raw"]);
+    let mut follower = Process::spawn(&mut siltlog.command(&["consume", "t", "--follow"]));
+    assert_eq!(follower.wait_for_line(2), "c");
+
+    assert_eq!(two.end(&mut wire, true), 0);
+    assert_eq!([3, 4].map(|line| follower.wait_for_line(line)), ["d", "e"]);
+    assert_eq!(report(&siltlog, &["topic", "describe", "t"])["partitions"][0]["records"], 5);
+    export(&["--values", "raw"]);
+    if !skipped_without(&[Tool::Python]) {
+        assert_eq!(assert_agrees(&store, "t", &lake, &[])[0], 5);
+    }
+}
+
+#[test]
+fn retention_stops_at_an_open_transaction_and_a_marker_is_no_loss() {
+    let store = Store::directory();
+    let siltlog = with_topics(&store);
+    let node = siltlog.serve(&WRITER);
+    let mut wire = connect(&node);
+    let mut producer = Transactor::start(&mut wire, "p", Protocol::Kip890);
+    producer.transact(&mut wire, "t", &["k=a", "k=b"], true);
+    producer.transact(&mut wire, "t", &["k=x"], false);
+    producer.send(&mut wire, "t", "k=c");
+    assert_eq!([wire.commit("done", None, "t", 2), wire.commit("behind", None, "t", 1)], [0, 0]);
+    siltlog.run(&["topic", "alter", "t", "-c", "retention.bytes=0", "--yes"]).success();
+    siltlog.run(&SCOUR).success();
+
+    let lost = |group| report(&siltlog, &["group", "describe", group])["lost"].as_i64().unwrap();
+    assert_eq!([lost("done"), lost("behind")], [0, 1]);
+    assert_eq!(producer.end(&mut wire, true), 0);
+    assert_eq!(wire.read_committed("t", 5, 1), ["k=c"]);
+}
+
+#[test]
+fn an_operator_finds_an_open_transaction_and_aborts_it() {
+    let store = Store::directory();
+    let siltlog = with_topics(&store);
+    let node = siltlog.serve(&WRITER);
+    let mut wire = connect(&node);
+    let mut producer = Transactor::start(&mut wire, "stuck", Protocol::Old);
+    producer.send(&mut wire, "t", "k=x");
+    let listed = report(&siltlog, &["transaction", "list"]);
+    assert_eq!(listed[0]["partitions"], json!([{"topic": "t", "partition": 0, "first_offset": 0, "records": 1}]));
+    siltlog.run(&["transaction", "abort", "stuck"]).assert_fails(2, "--yes");
+    siltlog.run(&["transaction", "abort", "stuck", "--yes"]).success();
+    siltlog.run(&["transaction", "abort", "stuck", "--yes"]).assert_fails(1, "is not open");
+    assert_eq!(producer.end(&mut wire, true), Code::ProducerFenced.code());
+    if skipped_without(&[Tool::Java]) {
+        return;
+    }
+
+    Transactor::start(&mut wire, "stuck", Protocol::Kip890).send(&mut wire, "t", "k=y");
+    let tool = |args: &[&str]| {
+        Process::run(kafka_tool("transactions").args(["--bootstrap-server", node.address()]).args(args), []).success()
+    };
+    assert!(tool(&["list"]).contains("Ongoing"));
+    assert!(tool(&["describe", "--transactional-id", "stuck"]).contains("t-0"));
+    tool(&["abort", "--topic", "t", "--partition", "0", "--start-offset", "2"]);
+    assert_eq!((wire.all_committed("t").len(), wire.fetch_committed("t", 0, 1).last_stable_offset), (0, 4));
+}
+
+#[test]
+fn what_is_outside_a_transaction_is_refused_and_stores_nothing() {
+    let store = Store::directory();
+    let node = with_topics(&store).serve(&WRITER);
+    let mut wire = connect(&node);
+    let refusals = [init("", 1000), init("p", 0), init("p", 900_001), init("p", 1000).with_producer_id(3.into())];
+    let codes =
+        [Code::InvalidRequest, Code::InvalidTransactionTimeout, Code::InvalidTransactionTimeout, Code::InvalidRequest];
+    assert_eq!(refusals.map(|request| wire.call(&request, 5).error_code), codes.map(|code| code.code()));
+
+    let mut producer = Transactor::start(&mut wire, "p", Protocol::Old);
+    assert_eq!(
+        [producer.end(&mut wire, true), producer.produce(&mut wire, "t", "k=v")],
+        [Code::InvalidTxnState.code(); 2]
+    );
+    producer.send(&mut wire, "u", "k=v");
+    assert_eq!(producer.produce(&mut wire, "t", "k=v"), Code::InvalidTxnState.code());
+    let staged = wire.call(&producer.offset("g", "t", 1), 3);
+    assert_eq!(staged.topics[0].partitions[0].error_code, Code::InvalidTxnState.code());
+    assert_eq!(
+        wire.produce("u", producer.batch("u", "k=v")).error_code,
+        Code::TransactionalIdAuthorizationFailed.code()
+    );
+    let borrowed = wire::produce("u", &[(0, producer.batch("u", "k=v"))]).with_transactional_id(Some(text("q").into()));
+    assert_eq!(
+        wire.call(&borrowed, 12).responses[0].partition_responses[0].error_code,
+        Code::InvalidProducerIdMapping.code()
+    );
+    assert_eq!(["t", "u"].map(|topic| wire.list_offset(topic, LATEST).offset), [0, 1]);
+}

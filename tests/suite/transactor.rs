@@ -1,0 +1,221 @@
+//! A transactional producer on the bare wire, in either protocol, and a consumer of what it commits.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
+use kafka_protocol::messages::fetch_response::PartitionData;
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
+use kafka_protocol::messages::txn_offset_commit_request::{
+    TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
+};
+use kafka_protocol::messages::*;
+use siltlog_segment::{BatchBuilder, Batches, Codec, Placed, Record, Sequence};
+
+use crate::wire::{self, FETCH, Wire, name, text};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Protocol {
+    Old,
+    Kip890,
+}
+
+pub const PROTOCOLS: [Protocol; 2] = [Protocol::Old, Protocol::Kip890];
+
+/// It writes to partition 0 of its topics. A clone is the same instance, as it was.
+#[derive(Debug, Clone)]
+pub struct Transactor {
+    pub id: String,
+    pub protocol: Protocol,
+    pub producer_id: i64,
+    pub epoch: i16,
+    /// The topic of each record that it has had stored in this epoch.
+    sent: Vec<String>,
+}
+
+pub fn init(id: &str, timeout_ms: i32) -> InitProducerIdRequest {
+    InitProducerIdRequest::default()
+        .with_transactional_id(Some(text(id).into()))
+        .with_transaction_timeout_ms(timeout_ms)
+}
+
+impl Transactor {
+    pub fn start(wire: &mut Wire, id: &str, protocol: Protocol) -> Self {
+        Self::start_with_timeout(wire, id, protocol, 600_000)
+    }
+
+    pub fn start_with_timeout(wire: &mut Wire, id: &str, protocol: Protocol, timeout_ms: i32) -> Self {
+        let answer = wire.call(&init(id, timeout_ms), 5);
+        assert_eq!(answer.error_code, 0);
+        Self {
+            id: id.into(),
+            protocol,
+            producer_id: answer.producer_id.0,
+            epoch: answer.producer_epoch,
+            sent: Vec::new(),
+        }
+    }
+
+    /// As a client does to recover from an abortable error.
+    pub fn restart(&mut self, wire: &mut Wire) -> i16 {
+        let request = init(&self.id, 600_000).with_producer_id(self.producer_id.into()).with_producer_epoch(self.epoch);
+        let answer = wire.call(&request, 5);
+        if answer.error_code == 0 {
+            self.become_one(answer.producer_id.0, answer.producer_epoch);
+        }
+        answer.error_code
+    }
+
+    pub fn add_partition(&self, topic: &str) -> AddPartitionsToTxnRequest {
+        AddPartitionsToTxnRequest::default()
+            .with_v3_and_below_transactional_id(text(&self.id).into())
+            .with_v3_and_below_producer_id(self.producer_id.into())
+            .with_v3_and_below_producer_epoch(self.epoch)
+            .with_v3_and_below_topics(vec![
+                AddPartitionsToTxnTopic::default().with_name(name(topic)).with_partitions(vec![0]),
+            ])
+    }
+
+    pub fn add_group(&self, group: &str) -> AddOffsetsToTxnRequest {
+        AddOffsetsToTxnRequest::default()
+            .with_transactional_id(text(&self.id).into())
+            .with_producer_id(self.producer_id.into())
+            .with_producer_epoch(self.epoch)
+            .with_group_id(text(group).into())
+    }
+
+    pub fn offset(&self, group: &str, topic: &str, offset: i64) -> TxnOffsetCommitRequest {
+        let partitions = vec![TxnOffsetCommitRequestPartition::default().with_committed_offset(offset)];
+        TxnOffsetCommitRequest::default()
+            .with_transactional_id(text(&self.id).into())
+            .with_producer_id(self.producer_id.into())
+            .with_producer_epoch(self.epoch)
+            .with_group_id(text(group).into())
+            .with_topics(vec![
+                TxnOffsetCommitRequestTopic::default().with_name(name(topic)).with_partitions(partitions),
+            ])
+    }
+
+    pub fn ending(&self, commits: bool) -> EndTxnRequest {
+        EndTxnRequest::default()
+            .with_transactional_id(text(&self.id).into())
+            .with_producer_id(self.producer_id.into())
+            .with_producer_epoch(self.epoch)
+            .with_committed(commits)
+    }
+
+    /// Of EndTxn and TxnOffsetCommit.
+    pub fn version(&self) -> i16 {
+        if self.protocol == Protocol::Old { 3 } else { 5 }
+    }
+
+    /// `record` is `key=value`; the key alone is a tombstone.
+    pub fn batch(&self, topic: &str, record: &str) -> Bytes {
+        let (key, value) = record.split_once('=').map_or((record, None), |(key, value)| (key, Some(value.as_bytes())));
+        let mut builder = BatchBuilder::default();
+        builder.push(&Record { timestamp_ms: 1000, key: Some(key.as_bytes()), value, ..Record::default() });
+        let first = self.sent.iter().filter(|earlier| *earlier == topic).count() as i32;
+        builder.finish_transactional(
+            Codec::None,
+            Sequence { producer_id: self.producer_id, producer_epoch: self.epoch, first },
+        )
+    }
+
+    /// Does not add the partition first.
+    pub fn produce(&mut self, wire: &mut Wire, topic: &str, record: &str) -> i16 {
+        let request =
+            wire::produce(topic, &[(0, self.batch(topic, record))]).with_transactional_id(Some(text(&self.id).into()));
+        let version = if self.protocol == Protocol::Old { 9 } else { 12 };
+        let code = wire.call(&request, version).responses[0].partition_responses[0].error_code;
+        self.sent.extend((code == 0).then(|| topic.to_owned()));
+        code
+    }
+
+    pub fn send(&mut self, wire: &mut Wire, topic: &str, record: &str) {
+        if self.protocol == Protocol::Old {
+            let added = wire.call(&self.add_partition(topic), 3).results_by_topic_v3_and_below;
+            assert_eq!(added[0].results_by_partition[0].partition_error_code, 0);
+        }
+        assert_eq!(self.produce(wire, topic, record), 0);
+    }
+
+    pub fn send_offset(&self, wire: &mut Wire, group: &str, topic: &str, offset: i64) {
+        if self.protocol == Protocol::Old {
+            assert_eq!(wire.call(&self.add_group(group), 3).error_code, 0);
+        }
+        assert_eq!(wire.call(&self.offset(group, topic, offset), self.version()).topics[0].partitions[0].error_code, 0);
+    }
+
+    pub fn end(&mut self, wire: &mut Wire, commits: bool) -> i16 {
+        let answer = wire.call(&self.ending(commits), self.version());
+        if answer.error_code == 0 && self.protocol == Protocol::Kip890 {
+            self.become_one(answer.producer_id.0, answer.producer_epoch);
+        }
+        answer.error_code
+    }
+
+    /// A whole transaction.
+    pub fn transact(&mut self, wire: &mut Wire, topic: &str, records: &[&str], commits: bool) {
+        records.iter().for_each(|record| self.send(wire, topic, record));
+        assert_eq!(self.end(wire, commits), 0);
+    }
+
+    fn become_one(&mut self, producer_id: i64, epoch: i16) {
+        (self.producer_id, self.epoch, self.sent) = (producer_id, epoch, Vec::new());
+    }
+}
+
+impl Wire {
+    pub fn fetch_committed(&mut self, topic: &str, offset: i64, max_bytes: i32) -> PartitionData {
+        let request = wire::fetch(topic, &[(0, offset)]).with_isolation_level(1).with_max_bytes(max_bytes);
+        self.call(&request, FETCH).responses.remove(0).partitions.remove(0)
+    }
+
+    /// Partition 0 as Kafka's consumer reads it under read_committed, in answers of about `max_bytes`.
+    pub fn read_committed(&mut self, topic: &str, mut offset: i64, max_bytes: i32) -> Vec<String> {
+        let mut records = Vec::new();
+        loop {
+            let part = self.fetch_committed(topic, offset, max_bytes);
+            assert_eq!(part.error_code, 0);
+            if offset >= part.last_stable_offset {
+                return records;
+            }
+            let (mut listed, mut aborting) =
+                (part.aborted_transactions.unwrap().into_iter().peekable(), BTreeSet::new());
+            for batch in Batches(part.records.unwrap()).map(Result::unwrap) {
+                let placed = Placed { base_offset: batch.base_offset(), batch };
+                while let Some(abort) = listed.next_if(|abort| abort.first_offset < placed.end_offset()) {
+                    aborting.insert(abort.producer_id.0);
+                }
+                let producer_id = placed.batch.transactor().unwrap_or(-1);
+                let visit = |at, record: &Record<'_>| match placed.batch.is_marker() {
+                    true if record.key == Some(&[0; 4]) => drop(aborting.remove(&producer_id)),
+                    false if at >= offset && !aborting.contains(&producer_id) => {
+                        let fields = [record.key, record.value].into_iter().flatten().map(String::from_utf8_lossy);
+                        records.push(Vec::from_iter(fields).join("="));
+                    }
+                    _ => {}
+                };
+                placed.for_each(visit).unwrap();
+                offset = placed.end_offset();
+            }
+        }
+    }
+
+    pub fn all_committed(&mut self, topic: &str) -> Vec<String> {
+        self.read_committed(topic, 0, 1 << 20)
+    }
+
+    /// The error code and the offset, as a consumer that waits for transactions gets them.
+    pub fn stable_offset_of(&mut self, group: &str, topic: &str) -> (i16, i64) {
+        let asked = OffsetFetchRequestTopic::default().with_name(name(topic)).with_partition_indexes(vec![0]);
+        let request = OffsetFetchRequest::default().with_group_id(text(group).into()).with_topics(Some(vec![asked]));
+        let found = self.call(&request.with_require_stable(true), 7).topics.remove(0).partitions.remove(0);
+        (found.error_code, found.committed_offset)
+    }
+
+    pub fn stage_of(&mut self, id: &str) -> String {
+        let request = DescribeTransactionsRequest::default().with_transactional_ids(vec![text(id).into()]);
+        self.call(&request, 0).transaction_states[0].transaction_state.to_string()
+    }
+}
