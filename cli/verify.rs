@@ -106,6 +106,11 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
         );
     }
     note("in a compacted topic, a key whose latest record is dropped goes back to an older value if it still has one");
+    if report.verdict.has_lost_aborts() {
+        note(
+            "warning: transactions were aborted within those offsets, and what is left of their records may then be read as committed",
+        );
+    }
     confirm(&format!("Drop whatever cannot be found of {offsets}, for good?"), args.yes)?;
     let dropped = count(compactor.drop_lost(&report.verdict).await?, "record");
     note(format_args!("dropped {dropped}; `siltlog compact --gc-grace 0s` rewrites what is left of their objects"));

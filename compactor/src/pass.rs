@@ -100,7 +100,7 @@ impl Compactor {
 
     async fn round(&self, zeal: Zeal) -> Result<(), CompactError> {
         self.purge().await?;
-        self.expire_transactions().await?;
+        self.expire_transactions(zeal).await?;
         self.expire_offsets().await?;
         self.retain(zeal).await?;
         let dirty = self.dirty_partitions(zeal).await?;

@@ -36,11 +36,12 @@ impl Compactor {
         futures_util::future::try_join_all(due.map(|request| self.submit(request))).await.map(drop)
     }
 
-    /// Servers abort on time. This is for when none is up, since an open transaction holds back the jobs and every reader.
-    pub(crate) async fn expire_transactions(&self) -> Result<(), CompactError> {
+    /// A server times transactions itself. A command aborts those that are overdue, in case none is up.
+    pub(crate) async fn expire_transactions(&self, zeal: Zeal) -> Result<(), CompactError> {
         let (state, now_ms) = (self.manifest.snapshot(), self.now_ms());
-        let overdue = state.deadlines().take_while(|(deadline_ms, _)| *deadline_ms <= now_ms);
-        let aborts = overdue.filter_map(|(_, transactor)| transactor.abort_request(self.manifest.host()));
+        let overdue =
+            state.open_transactions().filter(|one| one.is_overdue(now_ms) && !matches!(zeal, Zeal::Lazy { .. }));
+        let aborts = overdue.filter_map(|transactor| transactor.abort_request(self.manifest.host()));
         let forget = Some(Request::ExpireTransactors(now_ms.saturating_sub(TRANSACTOR_EXPIRY_MS)));
         let forget = forget.filter(|request| state.effects(request).is_ok_and(|facts| !facts.is_empty()));
         let requests = aborts.map(Request::from).chain(forget);

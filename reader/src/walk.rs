@@ -28,7 +28,11 @@ pub(crate) struct Lists(Cache<(BlockKey, u32), Arc<[Extent]>>);
 
 impl Lists {
     pub fn new(memory_bytes: usize) -> Self {
-        let weigh = |_: &_, list: &Arc<[Extent]>| 128 + list.len() * (size_of::<Extent>() + 2 * size_of::<Block>());
+        let weigh = |_: &_, list: &Arc<[Extent]>| {
+            let weigh =
+                |extent: &Extent| size_of::<Extent>() + 2 * size_of::<Block>() + size_of_val(extent.abort_list());
+            128 + list.iter().map(weigh).sum::<usize>()
+        };
         Self(CacheBuilder::new(memory_bytes).with_shards(1).with_weighter(weigh).build())
     }
 

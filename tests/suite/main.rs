@@ -15,6 +15,7 @@ mod flights;
 mod groups;
 mod input;
 mod malformed;
+mod manual;
 mod margins;
 mod protocol;
 mod rebuild;

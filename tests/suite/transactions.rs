@@ -206,7 +206,7 @@ fn the_aborted_list_is_sorted_and_right_from_any_offset_of_fresh_and_sealed_data
     short.transact(&mut wire, "t", &["x=3"], false);
     short.transact(&mut wire, "t", &["b=5"], true);
     // Its records are sealed before its fate is known.
-    siltlog.run(&SCOUR).success();
+    siltlog.run(SCOUR).success();
     let part = wire.fetch_committed("t", 0, 1 << 20);
     assert_eq!((part.last_stable_offset, part.high_watermark, part.aborted_transactions), (2, 7, Some(Vec::new())));
     let mut search = |level, time| {
@@ -228,7 +228,7 @@ fn the_aborted_list_is_sorted_and_right_from_any_offset_of_fresh_and_sealed_data
             assert_eq!(listed, [(long.producer_id, 2), (short.producer_id, 3)]);
             assert_eq!(wire.fetch("t", 0).aborted_transactions, None);
         }
-        siltlog.run(&SCOUR).success();
+        siltlog.run(SCOUR).success();
     }
 }
 
@@ -245,11 +245,14 @@ fn compaction_neither_commits_aborted_records_nor_lets_them_displace_committed_o
     one.transact(&mut wire, "t", &["a=aborted", "b"], false);
     two.send(&mut wire, "t", "c=open");
     one.transact(&mut wire, "t", &["d=kept"], true);
-    siltlog.run(&SCOUR).success();
+    siltlog.run(SCOUR).success();
+    // This also brings the node to the head.
+    assert_eq!(wire.list_offset("t", LATEST).offset, 12);
     assert_eq!(wire.all_committed("t"), ["b=kept", "c=kept", "a=kept"]);
 
     assert_eq!(two.end(&mut wire, false), 0);
-    siltlog.run(&SCOUR).success();
+    siltlog.run(SCOUR).success();
+    assert_eq!(wire.list_offset("t", LATEST).offset, 13);
     assert_eq!(wire.read_committed("t", 0, 1), ["b=kept", "c=kept", "a=kept", "d=kept"]);
     let left = siltlog_segment::Batches(wire.fetch("t", 0).records.unwrap()).map(Result::unwrap);
     let left = Vec::from_iter(
@@ -309,7 +312,7 @@ fn retention_stops_at_an_open_transaction_and_a_marker_is_no_loss() {
     producer.send(&mut wire, "t", "k=c");
     assert_eq!([wire.commit("done", None, "t", 2), wire.commit("behind", None, "t", 1)], [0, 0]);
     siltlog.run(&["topic", "alter", "t", "-c", "retention.bytes=0", "--yes"]).success();
-    siltlog.run(&SCOUR).success();
+    siltlog.run(SCOUR).success();
 
     let lost = |group| report(&siltlog, &["group", "describe", group])["lost"].as_i64().unwrap();
     assert_eq!([lost("done"), lost("behind")], [0, 1]);

@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use siltlog_rig::{
-    Cable, Client, Kind, Node, Producer, Record, Siltlog, Store, Tool, assert_each_stored_once, assert_keys_kept_order,
-    heavy_turn, skipped_without, wait_for, wait_until,
+    Cable, Client, Kind, Node, Position, Process, Producer, Record, Siltlog, Store, Tool, assert_each_stored_once,
+    assert_keys_kept_order, heavy_turn, python, skipped_without, wait_for, wait_until,
 };
 use siltlog_segment::Codec;
 
@@ -12,6 +12,7 @@ use crate::BINARY;
 use crate::wire::{self, LATEST, PRODUCE, Wire};
 
 const TOPIC: &str = "orders";
+const TRANSFERS: &str = "transfers";
 /// A request to a stopped node ends only when its client gives up on it.
 const JAVA: &[&str] = &["enable.idempotence=true", "request.timeout.ms=6000", "delivery.timeout.ms=280000"];
 const CONFLUENT: &[&str] = &["enable.idempotence=true", "socket.timeout.ms=6000"];
@@ -27,15 +28,25 @@ fn sequencer(siltlog: &Siltlog, writers: &[Node]) -> usize {
     })
 }
 
+fn assert_each_partition_has(values: &[&str], read: &[(Position, Record)]) {
+    for partition in 0..3 {
+        let own = read.iter().filter(|(position, _)| position.partition == partition);
+        assert_eq!(Vec::from_iter(own.filter_map(|(_, record)| record.value.as_deref())), values);
+    }
+}
+
 /// Producers that send all the time, so that every fault meets requests in flight.
 struct Traffic {
     producers: Vec<Producer>,
+    /// Runs a transaction in each round.
+    transactor: Option<Process>,
     rounds: usize,
 }
 
 impl Traffic {
     fn send(&mut self) {
         self.rounds += 1;
+        self.transactor.iter().for_each(|transactor| transactor.feed("\n"));
         for (number, producer) in self.producers.iter_mut().enumerate() {
             producer.send(&Record::series(&format!("producer{number}"), 20 * self.rounds)[20 * (self.rounds - 1)..]);
         }
@@ -47,6 +58,7 @@ impl Traffic {
             self.send();
             self.producers.iter_mut().for_each(Producer::flush);
         }
+        self.transactor.iter_mut().for_each(|transactor| drop(transactor.wait_for_line(self.rounds - 2)));
         self.send();
     }
 }
@@ -69,7 +81,14 @@ fn nothing_is_lost_repeated_reordered_or_skipped_through_kills_pauses_cuts_and_a
     let mut compactor = start_compactor();
     let producers = [(Client::Java, JAVA), (Client::Confluent, CONFLUENT)];
     let producers = producers.map(|(client, settings)| client.producer(&addresses(&writers), TOPIC, settings));
-    let mut traffic = Traffic { producers: producers.into(), rounds: 0 };
+    siltlog.create_topic(TRANSFERS, 3);
+    let transactor = Process::spawn(python("transfers.py").args([&addresses(&writers), TRANSFERS]).args(CONFLUENT));
+    let mut traffic = Traffic { producers: producers.into(), transactor: Some(transactor), rounds: 0 };
+    let witness = Client::Java.tail(
+        &addresses(&readers),
+        TRANSFERS,
+        &["isolation.level=read_committed", "request.timeout.ms=6000"],
+    );
     let consumers = [
         Client::Confluent.tail(&addresses(&readers), TOPIC, &["socket.timeout.ms=6000"]),
         Client::Java.tail(&addresses(&writers), TOPIC, &["request.timeout.ms=6000"]),
@@ -123,9 +142,14 @@ fn nothing_is_lost_repeated_reordered_or_skipped_through_kills_pauses_cuts_and_a
     for consumer in consumers {
         assert_each_stored_once(&acknowledged, &consumer.finish(acknowledged.len()));
     }
+    let outcomes = traffic.transactor.unwrap().finish().success();
+    let committed = Vec::from_iter(outcomes.lines().filter_map(|line| line.strip_prefix("committed ")));
+    assert!(committed.len() > traffic.rounds / 3 && committed.len() < traffic.rounds);
+    assert_each_partition_has(&committed, &witness.finish(3 * committed.len()));
     drop((writers, readers, compactor));
     let newcomer = siltlog.serve(&["--roles", "reader"]);
     assert_each_stored_once(&acknowledged, &Client::Confluent.consume(newcomer.address(), TOPIC));
+    assert_each_partition_has(&committed, &Client::Confluent.consume(newcomer.address(), TRANSFERS));
     siltlog.run(&["verify", "--deep"]).success();
 }
 
@@ -143,7 +167,7 @@ fn a_rolling_restart_hands_the_role_over_and_fails_and_repeats_no_record() {
     // With no idempotence, a request that was stored and not answered would be stored again.
     let producers = [Client::Java, Client::Confluent];
     let producers = producers.map(|client| client.producer(&addresses(&writers), TOPIC, &["enable.idempotence=false"]));
-    let mut traffic = Traffic { producers: producers.into(), rounds: 0 };
+    let mut traffic = Traffic { producers: producers.into(), transactor: None, rounds: 0 };
     let consumer = Client::Confluent.tail(&addresses(&writers), TOPIC, &[]);
 
     for leaver in [0, 1, 2, 0] {

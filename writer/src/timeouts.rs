@@ -1,44 +1,59 @@
 //! Aborts transactions that have outlived their timeout. Every server that can write does this, so it happens whichever of
-//! them are alive. A wrong clock can make an abort early or late, but never partial.
+//! them are alive.
+//!
+//! Each times a transaction from when it first saw it open, so one node whose clock is ahead cannot abort them all. Only
+//! those that were open before it started go by the clock.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use siltlog_manifest::state::State;
-use siltlog_manifest::{Manifest, NodeId};
+use siltlog_manifest::state::transactions::request::TransactionRequest;
+use siltlog_manifest::{Manifest, NodeId, Slot};
+use tokio::time::Instant;
+
+/// When each open transaction runs out, by its id and the commit in which it began.
+type Deadlines = BTreeMap<(Arc<str>, Slot), Instant>;
 
 /// The others give the sequencer this long to do it.
-const DEFERENCE_MS: i64 = 2000;
-/// The clock may be set meanwhile.
-const MAX_SLEEP: Duration = Duration::from_secs(5);
-const LEAST_PAUSE: Duration = Duration::from_millis(50);
+const DEFERENCE: Duration = Duration::from_secs(2);
+const TICK: Duration = Duration::from_millis(250);
 const ABORTS_AT_ONCE: usize = 1024;
 
 pub async fn abort_overdue_for_ever(manifest: Manifest, me: NodeId) {
     let (mut states, host) = (manifest.subscribe(), manifest.host());
-    let delay_ms = |state: &State| if state.sequencer().is_none_or(|one| one.id == me) { 0 } else { DEFERENCE_MS };
-    let next_ms = |state: &State| state.deadlines().next().map_or(i64::MAX, |(at_ms, _)| at_ms + delay_ms(state));
+    let mut deadlines = review(&manifest.snapshot(), &Deadlines::new(), Some(host.now_ms()));
     loop {
-        let (state, now_ms) = (manifest.snapshot(), host.now_ms());
-        let due_ms = next_ms(&state);
-        if due_ms > now_ms {
-            drop(state);
-            let sooner = async { drop(states.wait_for(|state| next_ms(state) < due_ms).await) };
-            let _ = tokio::time::timeout(Duration::from_millis(due_ms.abs_diff(now_ms)).min(MAX_SLEEP), sooner).await;
-            continue;
-        }
-        let overdue = state.deadlines().take_while(|(at_ms, _)| at_ms + delay_ms(&state) <= now_ms);
-        let requests = Vec::from_iter(overdue.take(ABORTS_AT_ONCE).filter_map(|(_, one)| one.abort_request(host)));
-        drop(state);
-        let aborts = requests.into_iter().map(|request| {
-            let (id, pending) = (request.id.clone(), manifest.submit(request.into()));
-            async move {
-                if pending.await.is_ok_and(|decided| decided.refusal().is_none()) {
-                    tracing::info!("aborted the transaction of {id:?}, which had timed out");
-                }
-            }
-        });
-        join_all(Vec::from_iter(aborts)).await;
-        tokio::time::sleep(LEAST_PAUSE).await;
+        tokio::time::sleep(TICK).await;
+        drop(states.wait_for(|state| state.open_transactions().next().is_some()).await);
+        let requests = {
+            let state = manifest.snapshot();
+            deadlines = review(&state, &deadlines, None);
+            let delay = if state.sequencer().is_none_or(|one| one.id == me) { Duration::ZERO } else { DEFERENCE };
+            let overdue = deadlines.iter().filter(|(_, at)| **at + delay <= Instant::now()).take(ABORTS_AT_ONCE);
+            Vec::from_iter(overdue.filter_map(|((id, _), _)| state.transactor(id)?.abort_request(host)))
+        };
+        join_all(Vec::from_iter(requests.into_iter().map(|request| abort(&manifest, request)))).await;
+    }
+}
+
+/// With `now_ms`, the time that transactions have already had counts.
+fn review(state: &State, known: &Deadlines, now_ms: Option<i64>) -> Deadlines {
+    let deadlines = state.open_transactions().filter_map(|transactor| {
+        let ((began_ms, began_in), timeout_ms) = (transactor.began?, i64::from(transactor.standing.timeout_ms));
+        let had_ms = now_ms.map_or(0, |now_ms| now_ms.saturating_sub(began_ms).clamp(0, timeout_ms));
+        let key = (transactor.id.clone(), began_in);
+        let at = known.get(&key).copied();
+        Some((key, at.unwrap_or_else(|| Instant::now() + Duration::from_millis((timeout_ms - had_ms) as u64))))
+    });
+    deadlines.collect()
+}
+
+async fn abort(manifest: &Manifest, request: TransactionRequest) {
+    let id = request.id.clone();
+    if manifest.submit(request.into()).await.is_ok_and(|decided| decided.refusal().is_none()) {
+        tracing::info!("aborted the transaction of {id:?}, which had timed out");
     }
 }

@@ -3,6 +3,7 @@
 mod guards;
 mod jobs;
 mod model;
+mod transactions;
 mod verify;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -98,8 +99,24 @@ fn rows(placed: &Placed) -> Vec<Row> {
         let Record { timestamp_ms, key, value, .. } = *record;
         rows.push(Row { offset, timestamp_ms, key: key.map(text), value: value.map(text) });
     };
-    placed.for_each(note).unwrap();
+    if !placed.batch.is_marker() {
+        placed.for_each(note).unwrap();
+    }
     rows
+}
+
+fn build(rows: &[Row]) -> BatchBuilder {
+    let mut builder = BatchBuilder::default();
+    for row in rows {
+        let [key, value] = [&row.key, &row.value].map(|text| text.as_deref().map(str::as_bytes));
+        builder.push(&Record {
+            timestamp_ms: row.timestamp_ms,
+            key,
+            value,
+            headers: vec![Header { key: b"h", value: key }],
+        });
+    }
+    builder
 }
 
 fn served(part: &Fetched) -> Vec<Placed> {
@@ -231,14 +248,10 @@ impl Process {
 
     /// One commit, with a batch for each entry. Returns their base offsets.
     async fn send(&self, batches: &[(u128, u32, &[Row])], codec: Codec) -> Result<Vec<i64>, AppendError> {
-        let incoming = batches.iter().map(|(number, partition, rows)| {
-            let mut builder = BatchBuilder::default();
-            for row in *rows {
-                let [key, value] = [&row.key, &row.value].map(|text| text.as_deref().map(str::as_bytes));
-                let headers = vec![Header { key: b"h", value: key }];
-                builder.push(&Record { timestamp_ms: row.timestamp_ms, key, value, headers });
-            }
-            Incoming { topic: TopicRef::Id(topic(*number)), partition: *partition, batch: builder.finish(codec, None) }
+        let incoming = batches.iter().map(|(number, partition, rows)| Incoming {
+            topic: TopicRef::Id(topic(*number)),
+            partition: *partition,
+            batch: build(rows).finish(codec, None),
         });
         let receipt = self.writer.stream().append(incoming.collect(), self.writer.budget().take(0).await).await;
         let outcomes = receipt.outcomes(std::future::pending::<()>()).await;

@@ -68,6 +68,13 @@ struct Finding {
     is_repairable: bool,
 }
 
+impl Verdict {
+    /// Whether a lost list has taken with it the only word of aborts, some of whose records may be left.
+    pub fn has_lost_aborts(&self) -> bool {
+        self.findings.iter().any(|one| one.is_lost && one.extent.height > 0 && one.extent.aborts.is_some())
+    }
+}
+
 impl Finding {
     /// An error that is not damage ends the check.
     fn new(held: &Held<'_>, extent: &Extent, error: ReadError) -> Result<Self, ReadError> {

@@ -9,6 +9,7 @@ use siltlog_manifest::chain::{Link, keys};
 use siltlog_manifest::state::State;
 
 use crate::history::KEYED;
+use crate::journal::Journal;
 use crate::ledger::Ledger;
 
 #[derive(Default)]
@@ -19,6 +20,7 @@ pub struct TrueChain {
     compacted_records: u64,
     pub puts: u64,
     pub ledger: Ledger,
+    pub journal: Journal,
 }
 
 impl TrueChain {
@@ -29,6 +31,7 @@ impl TrueChain {
         assert_eq!(link.commit.parent, self.head.last_commit(), "the chain has forked at {key}");
         link.apply_to(&mut self.head).unwrap();
         link.commit.known_facts().for_each(|fact| self.ledger.read(fact));
+        link.commit.known_facts().for_each(|fact| self.journal.read(fact));
         self.ledger.assert_agrees_with(&self.head);
         self.states.insert(slot, self.head.clone());
         if let Some(keyed) = self.head.topic(KEYED.topic()).and_then(|topic| topic.partition(0)) {

@@ -56,7 +56,9 @@ impl Ledger {
                     assert!(self.committed.insert(*part, *offset) <= Some(*offset), "an offset has gone back");
                 }
             }
-            Fact::OffsetsCommitted(committed) => self.kept_from = committed.offsets[0].offset,
+            Fact::OffsetsCommitted(committed) if committed.group == KEEPER => {
+                self.kept_from = committed.offsets[0].offset
+            }
             Fact::HoldChanged(changed) => self.is_held = changed.hold_ms.is_some(),
             Fact::Trimmed(trimmed) if trimmed.topic == AGED.topic() => {
                 let unread = trimmed.start_offset - self.kept_from.max(self.start_offset);

@@ -2,7 +2,7 @@
 //! and a faulty network, with crashes, pauses and wrong clocks. One seed decides everything, down to the order in which
 //! tasks run.
 //!
-//! A feature joins by adding a client to `clients/`, and what must hold of it to `history.rs` or `ledger.rs`.
+//! A feature joins by adding a client to `clients/`, and what must hold of it to `history.rs`, `ledger.rs` or `journal.rs`.
 
 #![cfg(test)]
 
@@ -11,6 +11,7 @@ mod chain;
 mod clients;
 mod executor;
 mod history;
+mod journal;
 mod ledger;
 mod nemesis;
 mod network;

@@ -11,10 +11,10 @@ use siltlog_manifest::{Manifest, ManifestError, ManifestOptions, Membership, Nod
 use siltlog_reader::Reader;
 use siltlog_store::faulty::START_MS;
 use siltlog_store::{Access, Host, Store};
-use siltlog_writer::{FreshBlock, Writer, WriterOptions};
+use siltlog_writer::{FreshBlock, Writer, WriterOptions, abort_overdue_for_ever};
 
 use crate::bucket::{Bucket, Lies};
-use crate::clients::{consumer, producer};
+use crate::clients::{consumer, producer, transactor};
 use crate::executor::Pid;
 use crate::network::Wires;
 use crate::world::World;
@@ -130,6 +130,10 @@ impl Node {
         }
         if roles.writes || roles.reads {
             pid.spawn(consumer::tail(world.clone(), node.clone()));
+            pid.spawn(transactor::tail(world.clone(), node.clone()));
+        }
+        if access != Access::Read {
+            pid.spawn(abort_overdue_for_ever(node.manifest.clone(), node.me.id));
         }
         if roles.compacts {
             let (compactor, interval) =

@@ -10,7 +10,7 @@ use siltlog_manifest::state::groups::{Group, Phase};
 use siltlog_store::{Access, Guard};
 use tokio::time::{sleep, timeout};
 
-use crate::clients::{consumer, member, operator, producer};
+use crate::clients::{consumer, member, operator, producer, transactor};
 use crate::executor::{self, OUTSIDE};
 use crate::history::{PARTS, PLAIN};
 use crate::ledger::SHARED;
@@ -70,6 +70,8 @@ async fn storm(world: &Arc<World>) {
         OUTSIDE.run(operator::keep(world.clone())),
         OUTSIDE.run(producer::send_idempotently(world.clone(), 1)),
         OUTSIDE.run(producer::send_idempotently(world.clone(), 2)),
+        OUTSIDE.run(transactor::live(world.clone(), "one")),
+        OUTSIDE.run(transactor::live(world.clone(), "two")),
         OUTSIDE.run(operator::meddle(world.clone())),
         OUTSIDE.run(operator::run_commands(world.clone())),
     ];
@@ -108,6 +110,8 @@ async fn make_progress(world: &Arc<World>) {
         })
     });
     within("every writer acknowledges", join_all(writes)).await.into_iter().for_each(Result::unwrap);
+    within("a transaction commits", transactor::commit_one(world)).await;
+    until("every transaction ends", || world.chain.lock().head.open_transactions().next().is_none()).await;
     let end_offset = world.history.lock().acknowledged_end(PLAIN[0]);
     let has_all = |node: &Node| {
         node.manifest.snapshot().topic(PLAIN[0].topic()).unwrap().partition(0).unwrap().end_offset() >= end_offset
@@ -136,6 +140,7 @@ async fn audit(world: &Arc<World>) {
             world.history.lock().assert_complete(part, start_offset, &stored);
         }
         node.compact(world.plan.gc_grace).await.expect("a compactor fails after the faults");
+        transactor::read_all(&world, &node).await;
         let damage = node.compactor(Duration::ZERO).verify(Depth::Deep).await.unwrap().damage;
         assert!(damage.is_empty(), "verify finds damage: {damage:?}");
         let (damage, _) = verify_chain(node.manifest.store()).await.unwrap();

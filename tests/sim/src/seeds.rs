@@ -10,7 +10,7 @@ use siltlog_store::faulty::seeds;
 use crate::run::run;
 
 /// Each guard, a seed that fails without it, and how. `docs/testing.md` has the same table.
-const GUARDS: [(Guard, u64, &str); 19] = [
+const GUARDS: [(Guard, u64, &str); 22] = [
     (Guard::ReadsSlot, 3, "a commit that is not in the chain"),
     (Guard::WinnerChecksMarker, 8, "two records have one offset"),
     (Guard::FollowerChecksMarker, 4, "two records have one offset"),
@@ -30,6 +30,9 @@ const GUARDS: [(Guard, u64, &str); 19] = [
     (Guard::FencesMembers, 17, "a member committed after its partition was another's"),
     (Guard::FencesCoordinators, 1, "an offset has gone back"),
     (Guard::HonoursHolds, 0, "retention has passed a hold"),
+    (Guard::FencesProducers, 0, "a transaction has committed another's records"),
+    (Guard::RefusesLateRequests, 0, "a transaction was committed unasked"),
+    (Guard::CompactsOnlyStable, 0, "a consumer skipped a committed record"),
 ];
 const MAX_FAILURES: usize = 5;
 

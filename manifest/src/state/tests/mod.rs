@@ -1,4 +1,5 @@
 mod groups;
+mod transactions;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

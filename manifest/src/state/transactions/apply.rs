@@ -164,14 +164,14 @@ impl Transactions {
         transactor.changed_ms = stamp.time_ms;
         if !transactor.is_open() {
             (transactor.standing.stage, transactor.began) = (Stage::Ongoing.into(), Some((stamp.time_ms, stamp.slot)));
-            self.deadlines.extend(transactor.deadline_ms().map(|at_ms| (at_ms, transactor.id.clone())));
+            self.open.insert(transactor.id.clone());
         }
         Ok(transactor)
     }
 
     fn insert(&mut self, transactor: Transactor) -> Result<(), Contradiction> {
         let rival = self.by_producer.insert(transactor.standing.producer.producer_id, transactor.id.clone());
-        self.deadlines.extend(transactor.deadline_ms().map(|at_ms| (at_ms, transactor.id.clone())));
+        self.open.extend(transactor.is_open().then(|| transactor.id.clone()));
         self.size_bytes += transactor.size_bytes();
         self.by_id.insert(transactor.id.clone(), Arc::new(transactor));
         require(rival.is_none(), "it gives two transactional ids one producer")
@@ -182,7 +182,7 @@ impl Transactions {
         let producer_id = transactor.standing.producer.producer_id;
         self.by_producer.remove(&producer_id);
         transactor.staged.iter().for_each(|key| self.unstage(key, producer_id));
-        transactor.deadline_ms().inspect(|at_ms| drop(self.deadlines.remove(&(*at_ms, transactor.id.clone()))));
+        self.open.remove(id);
         self.size_bytes -= transactor.size_bytes();
         Some(transactor)
     }

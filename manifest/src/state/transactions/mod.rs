@@ -5,8 +5,6 @@ mod apply;
 mod decide;
 pub mod fact;
 pub mod request;
-#[cfg(test)]
-mod tests;
 
 use std::sync::Arc;
 
@@ -31,8 +29,7 @@ pub const TRANSACTOR_EXPIRY_MS: i64 = 7 * 24 * 60 * 60 * 1000;
 pub(super) struct Transactions {
     by_id: OrdMap<Arc<str>, Arc<Transactor>>,
     by_producer: OrdMap<i64, Arc<str>>,
-    /// Of the open ones.
-    deadlines: OrdSet<(i64, Arc<str>)>,
+    open: OrdSet<Arc<str>>,
     /// The offsets that open transactions would commit, in the order in which they came. No list is empty.
     staged: OrdMap<(Arc<str>, Part), Vec<Staged>>,
     size_bytes: u64,
@@ -110,9 +107,9 @@ impl State {
         self.transactions.by_id.values().map(Arc::as_ref)
     }
 
-    /// Those with an open transaction, each with the time at which that is to be aborted, soonest first.
-    pub fn deadlines(&self) -> impl Iterator<Item = (i64, &Transactor)> + Send {
-        self.transactions.deadlines.iter().map(|(at_ms, id)| (*at_ms, self.transactions.by_id[id].as_ref()))
+    /// Those with an open transaction, by id.
+    pub fn open_transactions(&self) -> impl Iterator<Item = &Transactor> + Send {
+        self.transactions.open.iter().map(|id| self.transactions.by_id[id].as_ref())
     }
 
     /// Whether an open transaction would change this offset of the group.
@@ -155,9 +152,9 @@ impl Transactor {
             .any(|one| one.producer_id == producer_id)
     }
 
-    pub fn deadline_ms(&self) -> Option<i64> {
-        let (began_ms, _) = self.began.filter(|_| self.is_open())?;
-        Some(began_ms.saturating_add(self.standing.timeout_ms.into()))
+    pub fn is_overdue(&self, now_ms: i64) -> bool {
+        let has_run_out = |(began_ms, _)| now_ms.saturating_sub(began_ms) >= self.standing.timeout_ms.into();
+        self.is_open() && self.began.is_some_and(has_run_out)
     }
 }
 

@@ -4,6 +4,7 @@ pub mod consumer;
 pub mod member;
 pub mod operator;
 pub mod producer;
+pub mod transactor;
 
 use crate::history::Mark;
 

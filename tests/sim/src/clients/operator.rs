@@ -12,15 +12,21 @@ use siltlog_store::Access;
 
 use super::producer;
 use crate::history::{AGED, FICKLE, KEYED, PLAIN};
+use crate::journal::{TABLE, TRANSACTED};
 use crate::ledger::KEEPER;
 use crate::node::{Node, one_off};
 use crate::world::World;
 
 pub async fn create_topics(node: Node) {
     let compacted = [("cleanup.policy", "compact"), ("min.cleanable.dirty.ratio", "0.1")];
-    for (part, partitions, config) in
-        [(PLAIN[0], 2, &[][..]), (KEYED, 1, &compacted), (FICKLE, 1, &[]), (AGED, 1, &[("retention.bytes", "400")])]
-    {
+    for (part, partitions, config) in [
+        (PLAIN[0], 2, &[][..]),
+        (KEYED, 1, &compacted),
+        (FICKLE, 1, &[]),
+        (AGED, 1, &[("retention.bytes", "400")]),
+        (TRANSACTED[0], 2, &[]),
+        (TABLE, 1, &compacted),
+    ] {
         let config: BTreeMap<_, _> = config.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
         let create = Request::CreateTopic { topic: part.topic(), name: format!("t{}", part.0), partitions, config };
         assert_eq!(node.manifest.submit(create).await.unwrap().refusal(), None);

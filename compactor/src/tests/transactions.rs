@@ -1,0 +1,262 @@
+//! Transactions in fresh, sealed, paged, trimmed, compacted and damaged data, held against a model that keeps every offset.
+
+use rand::prelude::*;
+use siltlog_manifest::state::transactions::Incarnation;
+use siltlog_manifest::state::transactions::request::{Ending, Step};
+use siltlog_manifest::state::{Abort, Enlistment, MARKER_BYTES};
+use siltlog_reader::TimeQuery;
+use siltlog_segment::{Batch, Sequence};
+use siltlog_store::faulty::seeds;
+use siltlog_writer::{Petition, Within};
+
+use super::*;
+
+const PLAIN: u128 = 1;
+const KEYED: u128 = 2;
+
+struct Producer {
+    id: &'static str,
+    now: Incarnation,
+    /// The offsets of its open transaction, by topic.
+    open: BTreeMap<u128, Vec<i64>>,
+}
+
+#[derive(Default)]
+struct Log {
+    end_offset: i64,
+    /// Those of open transactions too.
+    rows: BTreeMap<i64, Row>,
+    aborts: Vec<Abort>,
+}
+
+async fn ask(process: &Process, id: &str, producer: Option<Incarnation>, step: Step) -> Incarnation {
+    let submit = |request| process.manifest.submit(Request::Transaction(request));
+    Petition { id, producer, step }.run(&process.manifest, PAUSE, |_| true, submit).await.unwrap()
+}
+
+impl Producer {
+    async fn start(process: &Process, id: &'static str) -> Self {
+        Self { id, now: ask(process, id, None, Step::Init(900_000)).await, open: BTreeMap::new() }
+    }
+
+    async fn send(&mut self, process: &Process, number: u128, rows: &[Row]) -> i64 {
+        let sent = self.open.entry(number).or_default();
+        let sequence = Sequence {
+            producer_id: self.now.producer_id,
+            producer_epoch: self.now.epoch as i16,
+            first: sent.len() as i32,
+        };
+        let batch = build(rows).finish_transactional(Codec::Lz4, sequence);
+        let incoming = vec![Incoming { topic: TopicRef::Id(topic(number)), partition: 0, batch }];
+        let (within, memory) =
+            (Within { id: self.id, enlistment: Enlistment::Joins }, process.writer.budget().take(0).await);
+        let receipt = process.writer.stream().append_within(Some(within), incoming, memory).await;
+        let base_offset = receipt.outcomes(std::future::pending::<()>()).await.remove(0).unwrap().base_offset;
+        sent.extend((base_offset..).take(rows.len()));
+        base_offset
+    }
+
+    async fn end(&mut self, process: &Process, commits: bool) -> BTreeMap<u128, Vec<i64>> {
+        self.now = ask(process, self.id, Some(self.now), Step::End(Ending { commits, bumps_epoch: true })).await;
+        std::mem::take(&mut self.open)
+    }
+}
+
+/// What a consumer of committed records gets from `offset` on.
+async fn committed(process: &Process, number: u128, mut offset: i64, max_bytes: usize) -> Vec<Row> {
+    let (stable_offset, mut found) = (process.partition(number, 0).await.stable_offset(), Vec::new());
+    while offset < stable_offset {
+        let part = process.fetch(number, 0, offset, max_bytes).await.unwrap();
+        let shown = served(&part).into_iter().filter(|placed| !part.aborted.hides(placed));
+        found.extend(shown.flat_map(|placed| rows(&placed)).filter(|row| row.offset >= offset));
+        assert!((offset + 1..=stable_offset).contains(&part.next_offset));
+        offset = part.next_offset;
+    }
+    found
+}
+
+impl Log {
+    async fn check_plain(&self, process: &Process, rng: &mut StdRng) {
+        let (partition, state) = (process.partition(PLAIN, 0).await, process.manifest.snapshot());
+        let (start, stable) = (partition.start_offset(), partition.stable_offset());
+        let mut ends = [(); 2].map(|()| rng.random_range(start..=stable));
+        ends.sort_unstable();
+        let ([from, until], expected) = (ends, |from, until| self.rows.range(from..until).map(|(_, row)| row));
+        assert!(committed(process, PLAIN, from, rng.random_range(1..2000)).await.iter().eq(expected(from, stable)));
+
+        let mut listed = process.reader.aborted(&partition, from..until).await.unwrap().all().to_vec();
+        listed.sort_by_key(|abort| abort.marker_offset);
+        let overlapping = self.aborts.iter().filter(|abort| from < until && abort.overlaps(&(from..until)));
+        assert!(listed.iter().eq(overlapping));
+        if listed.iter().all(|abort| abort.marker_offset - abort.first_offset <= 16) {
+            assert_eq!(
+                process.reader.count_records(&partition, from..until).await.unwrap(),
+                expected(from, until).count() as u64
+            );
+        }
+
+        let count = rng.random_range(0..20);
+        let last = process.reader.offset_of_last_records(&partition, count as u64).await.unwrap();
+        assert_eq!(expected(last, stable).count(), expected(start, stable).count().min(count));
+        let first = process.reader.first_record_from(&partition, from).await.unwrap();
+        assert_eq!(first.map(|found| found.offset), expected(from, stable).next().map(|row| row.offset));
+        let time_ms = START_MS - rng.random_range(0..100);
+        let found = process.reader.find(&state, &TopicRef::Id(topic(PLAIN)), 0, TimeQuery::Committed(time_ms)).await;
+        let scanned = expected(start, stable).find(|row| row.timestamp_ms >= time_ms);
+        assert_eq!(found.unwrap().map(|found| found.offset), scanned.map(|row| row.offset));
+    }
+
+    async fn check_keyed(&self, process: &Process, rng: &mut StdRng) {
+        let stable = process.partition(KEYED, 0).await.stable_offset();
+        let found = committed(process, KEYED, 0, rng.random_range(1..2000)).await;
+        assert!(found.iter().all(|row| self.rows.get(&row.offset) == Some(row)), "an aborted record is committed");
+        let table = |rows: Vec<&Row>| {
+            let latest = BTreeMap::from_iter(rows.into_iter().map(|row| (row.key.clone(), row.value.clone())));
+            Vec::from_iter(latest.into_iter().filter(|(_, value)| value.is_some()))
+        };
+        assert_eq!(table(found.iter().collect()), table(self.rows.range(..stable).map(|(_, row)| row).collect()));
+    }
+}
+
+/// Returns whether a page came to hold an abort.
+async fn random_history(seed: u64) -> bool {
+    let mut rng = StdRng::seed_from_u64(seed);
+    let (max_keys, segment_bytes) = (*[3, 1000].choose(&mut rng).unwrap(), *[900, 6000].choose(&mut rng).unwrap());
+    let cluster = Cluster::new(Shape { max_keys, segment_bytes, closed_bytes: 0, ..TINY });
+    let (user, server) = (cluster.start().await, cluster.start().await);
+    user.create(PLAIN, 1, &[]).await;
+    let keep_ms = *["0", "3000"].choose(&mut rng).unwrap();
+    user.create(KEYED, 1, &[COMPACT, ("delete.retention.ms", keep_ms), ("min.cleanable.dirty.ratio", "0.2")]).await;
+    let mut producers =
+        [Producer::start(&user, "a").await, Producer::start(&user, "b").await, Producer::start(&user, "c").await];
+    let (mut logs, mut has_paged) = (BTreeMap::from([PLAIN, KEYED].map(|number| (number, Log::default()))), false);
+    for step in 0..203 {
+        cluster.step(rng.random_range(0..400));
+        // The last steps end every transaction.
+        let (who, choice) =
+            if step < 200 { (rng.random_range(0..3), rng.random_range(0..100)) } else { (step - 200, 60) };
+        let (producer, number) = (&mut producers[who], *[PLAIN, KEYED].choose(&mut rng).unwrap());
+        match choice {
+            0..50 => {
+                let rows = Vec::from_iter((0..rng.random_range(1..4)).map(|_| Row {
+                    timestamp_ms: START_MS - rng.random_range(0..1000),
+                    ..row(
+                        &rng.random_range(0..15).to_string(),
+                        rng.random_bool(0.85).then_some(&format!("{:x}", rng.random::<u64>())),
+                    )
+                }));
+                let base_offset = match choice {
+                    0..5 => user.send(&[(number, 0, &rows)], Codec::None).await.unwrap()[0],
+                    _ => producer.send(&user, number, &rows).await,
+                };
+                let log = logs.get_mut(&number).unwrap();
+                assert_eq!(base_offset, log.end_offset);
+                log.end_offset += rows.len() as i64;
+                log.rows
+                    .extend(rows.into_iter().zip(base_offset..).map(|(row, offset)| (offset, Row { offset, ..row })));
+            }
+            50..82 => {
+                let (commits, producer_id) =
+                    (rng.random_bool(0.6) && !producer.open.is_empty(), producer.now.producer_id);
+                for (number, offsets) in
+                    producer.end(&user, commits).await.into_iter().filter(|(_, own)| !own.is_empty())
+                {
+                    let log = logs.get_mut(&number).unwrap();
+                    if !commits {
+                        log.rows.retain(|offset, _| !offsets.contains(offset));
+                        let (first_offset, marker_offset, records) = (offsets[0], log.end_offset, offsets.len() as u64);
+                        log.aborts.push(Abort { producer_id, first_offset, marker_offset, records });
+                    }
+                    log.end_offset += 1;
+                }
+            }
+            82..84 => user.trim(PLAIN, 0, rng.random_range(0..=logs[&PLAIN].end_offset / 2)).await,
+            84..91 => assert_eq!(server.compact().await.problems, [""; 0]),
+            91..95 => {
+                let (doomed, life) = (cluster.start().await, Duration::from_millis(rng.random_range(0..400)));
+                let _ = tokio::time::timeout(life, doomed.scour()).await;
+                drop(doomed);
+                sleep(PAUSE).await;
+            }
+            _ => assert_eq!(server.scour().await.problems, [""; 0]),
+        }
+        if choice >= 75 {
+            let newcomer = cluster.start().await;
+            logs[&PLAIN].check_plain(&newcomer, &mut rng).await;
+            logs[&KEYED].check_keyed(&newcomer, &mut rng).await;
+            has_paged |= newcomer.partition(PLAIN, 0).await.extents().any(|one| one.is_page() && one.aborts.is_some());
+        }
+    }
+    server.scour().await;
+    logs[&KEYED].check_keyed(&server, &mut rng).await;
+    let (partition, mut unmarked) = (server.partition(KEYED, 0).await, BTreeSet::new());
+    for placed in server.batches(KEYED, 0).await {
+        assert!(
+            rows(&placed).iter().all(|row| logs[&KEYED].rows.contains_key(&row.offset)),
+            "an aborted record is left"
+        );
+        match placed.batch.transactor() {
+            Some(id) if placed.batch.is_marker() => _ = unmarked.remove(&id),
+            id => unmarked.extend(id),
+        }
+    }
+    assert!(unmarked.is_empty(), "a marker has gone before its records");
+    assert_eq!(partition.record_count(), committed(&server, KEYED, 0, 1 << 20).await.len() as u64);
+    cluster.assert_whole().await;
+    has_paged
+}
+
+#[tokio::test(start_paused = true)]
+async fn consumers_and_counts_see_exactly_what_was_committed_as_the_model_says() {
+    let mut has_paged = false;
+    for seed in seeds(0..20) {
+        println!("seed {seed}");
+        has_paged |= random_history(seed).await;
+    }
+    assert!(has_paged);
+}
+
+#[tokio::test(start_paused = true)]
+async fn markers_do_not_pile_up_in_a_compacted_partition() {
+    assert_eq!(Batch::marker(1, 0, true, START_MS).len(), MARKER_BYTES as usize);
+    let (_cluster, a) = Cluster::with_topic(TINY, &[COMPACT]).await;
+    let mut producer = Producer::start(&a, "p").await;
+    for round in 0..30 {
+        producer.send(&a, 1, &[set("k", &round.to_string())]).await;
+        producer.end(&a, round % 3 != 2).await;
+        if round % 10 == 9 {
+            a.compact().await;
+        }
+    }
+    assert_eq!((brief(&committed(&a, 1, 0, 1).await), a.partition(1, 0).await.totals().records), ("k=28".into(), 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn aborted_records_stay_hidden_when_their_index_is_rebuilt_or_their_marker_is_lost() {
+    for is_footer in [true, false] {
+        let (cluster, a) = Cluster::with_topic(Shape { closed_bytes: 0, loose_extents: 9, ..TINY }, &[]).await;
+        let mut producer = Producer::start(&a, "p").await;
+        producer.send(&a, 1, &[set("aborted", "0")]).await;
+        a.scour().await;
+        a.write(&[set("before", &noise(1, 250))]).await;
+        producer.end(&a, false).await;
+        producer.send(&a, 1, &[set("after", &noise(2, 250))]).await;
+        producer.end(&a, true).await;
+        a.scour().await;
+        let partition = a.partition(1, 0).await;
+        let list = partition.extents().last().unwrap().clone();
+        let hit = if is_footer { list } else { a.reader.walk(&partition, 2).next_leaf().await.unwrap().unwrap() };
+        assert_eq!((hit.height, hit.offsets.contains(&2)), (u8::from(is_footer), true));
+        let (key, range) = keys::block(&hit.block);
+        a.flip_byte(&key, range.start as usize + 3).await;
+
+        let b = cluster.start().await;
+        assert_eq!(b.fetch(1, 0, 0, 1).await.is_err(), is_footer, "without the list of aborts nothing is served");
+        let compactor = b.compactor(GRACE);
+        let verdict = compactor.repair(compactor.verify(Depth::Deep).await.unwrap()).await.unwrap();
+        assert_eq!(verdict.damage.is_empty(), is_footer);
+        compactor.drop_lost(&verdict).await.unwrap();
+        let keys = Vec::from_iter(committed(&b, 1, 0, 1 << 20).await.into_iter().filter_map(|row| row.key));
+        assert_eq!(keys, ["before", "after"]);
+    }
+}

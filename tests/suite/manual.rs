@@ -1,0 +1,34 @@
+//! What the manual says of the server, held against the server.
+
+use std::collections::BTreeMap;
+
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
+use siltlog_rig::{Siltlog, Store};
+
+use crate::BINARY;
+use crate::wire::Wire;
+
+/// The cells of the first table under `heading`, row after row.
+fn cells<'a>(page: &'a str, heading: &str) -> Vec<&'a str> {
+    let lines = page.lines().skip_while(|line| *line != heading).skip_while(|line| !line.starts_with('|'));
+    let rows = lines.take_while(|line| line.starts_with('|')).skip(2);
+    rows.flat_map(|row| row.split('|')).map(str::trim).filter(|cell| !cell.is_empty()).collect()
+}
+
+#[test]
+fn the_table_of_apis_is_what_every_role_advertises() {
+    let cells = cells(include_str!("../../docs/kafka.md"), "## APIs");
+    let documented = BTreeMap::from_iter(cells.chunks(2).map(|pair| (pair[0].to_owned(), pair[1].to_owned())));
+    assert_eq!(documented.len() * 2, cells.len(), "an API is listed twice");
+    let store = Store::directory();
+    for role in ["writer", "reader"] {
+        let node = Siltlog::new(BINARY, &store).serve(&["--roles", role]);
+        let apis = Wire::connect(node.address()).call(&ApiVersionsRequest::default(), 0).api_keys;
+        let advertised = apis.iter().map(|api| {
+            let (first, last) = (api.min_version, api.max_version);
+            let versions = if first == last { first.to_string() } else { format!("{first}–{last}") };
+            (format!("{:?}", ApiKey::try_from(api.api_key).unwrap()), versions)
+        });
+        assert_eq!(BTreeMap::from_iter(advertised), documented);
+    }
+}
