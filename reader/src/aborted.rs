@@ -54,7 +54,7 @@ impl Reader {
     /// The batches of an extent of height 0, but for markers and those that are aborted or not yet stable.
     pub async fn committed_batches(&self, partition: &Partition, leaf: &Extent) -> Result<Vec<Placed>, ReadError> {
         let (aborted, mut batches) = (self.aborted(partition, leaf.offsets.clone()).await?, self.batches(leaf).await?);
-        batches.retain(|placed| placed.base_offset < partition.stable_offset() && !aborted.hides(placed));
+        batches.retain(|placed| placed.end_offset() <= partition.stable_offset() && !aborted.hides(placed));
         Ok(batches)
     }
 }

@@ -24,8 +24,8 @@ pub(super) struct Judge {
 pub(super) struct Trail {
     /// Those that overlap the batches in hand.
     pub aborted: Aborted,
-    /// The producers with a batch since their last marker, and whether one of those stays.
-    unmarked: BTreeMap<i64, bool>,
+    /// The producers with a batch since their last marker: the offset of the latest, and whether one of them stays.
+    unmarked: BTreeMap<i64, (i64, bool)>,
     /// The pass has gone by records without reading them, so any marker may have some.
     pub has_skipped: bool,
 }
@@ -48,15 +48,18 @@ pub(super) struct Gain {
 }
 
 impl Trail {
-    /// The batches that were only weighed stay, all of them.
-    pub fn keep_all(&mut self) {
-        self.unmarked.values_mut().for_each(|stays| *stays = true);
+    /// For batches that were only weighed.
+    pub fn keep_from(&mut self, offset: i64) {
+        self.unmarked.values_mut().for_each(|(latest, stays)| *stays |= *latest >= offset);
     }
 
     fn note(&mut self, placed: &Placed, stays: bool) {
         match placed.batch.transactor() {
             Some(producer_id) if placed.batch.is_marker() => drop(self.unmarked.remove(&producer_id)),
-            Some(producer_id) => *self.unmarked.entry(producer_id).or_default() |= stays,
+            Some(producer_id) => {
+                let entry = self.unmarked.entry(producer_id).or_default();
+                *entry = (placed.records_end_offset() - 1, entry.1 || stays);
+            }
             None => {}
         }
     }
@@ -156,7 +159,7 @@ impl Judge {
             let is_due = |marker_offset| marker_offset < self.until_offset && !trail.has_skipped;
             return abort.map(|abort| if is_due(abort.marker_offset) { Fate::Deleted } else { Fate::Kept });
         }
-        let is_alone = !trail.has_skipped && trail.unmarked.get(&producer_id) != Some(&true);
+        let is_alone = !trail.has_skipped && trail.unmarked.get(&producer_id).is_none_or(|(_, stays)| !stays);
         Some(match is_alone && placed.base_offset < self.until_offset {
             false => Fate::Kept,
             true if abort.is_some() => Fate::Deleted,

@@ -246,7 +246,7 @@ impl<'a> Cleaner<'a> {
             sum.is_needed = gain.is_needed || sum.size_bytes >= worthwhile_bytes;
         }
         if !sum.is_needed {
-            ahead.keep_all();
+            ahead.keep_from(extent.offsets.start);
             *trail = ahead;
         }
         Ok(sum)

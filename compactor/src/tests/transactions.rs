@@ -195,9 +195,15 @@ async fn random_history(seed: u64) -> bool {
             rows(&placed).iter().all(|row| logs[&KEYED].rows.contains_key(&row.offset)),
             "an aborted record is left"
         );
-        match placed.batch.transactor() {
-            Some(id) if placed.batch.is_marker() => _ = unmarked.remove(&id),
-            id => unmarked.extend(id),
+        // A marker has the epoch after its records'.
+        match placed.batch.sequence() {
+            Some(one) if placed.batch.is_marker() => {
+                assert!(
+                    unmarked.remove(&(one.producer_id, one.producer_epoch - 1)),
+                    "a marker has outlived its records"
+                );
+            }
+            one => unmarked.extend(one.map(|one| (one.producer_id, one.producer_epoch))),
         }
     }
     assert!(unmarked.is_empty(), "a marker has gone before its records");
