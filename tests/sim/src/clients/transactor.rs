@@ -8,7 +8,7 @@ use std::time::Duration;
 use siltlog_manifest::state::groups::{self, Identity, Offset};
 use siltlog_manifest::state::transactions::Incarnation;
 use siltlog_manifest::state::transactions::request::{Ending, Staging, Step};
-use siltlog_manifest::state::{Enlistment, TopicRef};
+use siltlog_manifest::state::{Enlistment, Request, TopicRef};
 use siltlog_reader::{Fetch, Isolation, ReadAhead, ReadError, Want};
 use siltlog_segment::{BatchBuilder, Batches, Codec, Placed, Record, Sequence};
 use siltlog_store::faulty::START_MS;
@@ -62,7 +62,7 @@ impl Instance {
 
     /// Returns whether it has committed a transaction, and fails once another instance has taken its place.
     async fn work(&mut self) -> Result<bool, Fenced> {
-        self.world.sleep_ms(0..300).await;
+        self.world.sleep_ms(0..100).await;
         if self.producer.is_some()
             && let Ok(is_committed) = self.transact().await
         {
@@ -78,7 +78,7 @@ impl Instance {
     async fn transact(&mut self) -> Result<bool, Fenced> {
         let (world, joins) = (self.world.clone(), self.bumps_epoch);
         let number = world.chain.lock().journal.begin();
-        for _ in 0..world.draw(1..5) {
+        for _ in 0..world.draw(1..4) {
             let part = world.pick(TRANSACTED).unwrap();
             if !joins {
                 self.ask(Step::add_parts([place(part)])).await?;
@@ -115,10 +115,15 @@ impl Instance {
         }
         loop {
             let connection = Connection(Arc::new(true.into()));
+            // As when a reader passes it to a writer.
+            let delay = Duration::from_millis(if self.world.meets_fault(0.2) { self.world.draw(0..2000) } else { 0 });
             let (is_open, petition) =
                 (connection.0.clone(), Petition { id: self.id, producer: self.producer, step: step.clone() });
             let outcome = self.at_any_writer(async move |Node { manifest, .. }| {
-                let submit = |request| manifest.submit(siltlog_manifest::state::Request::Transaction(request));
+                let submit = async |request| {
+                    tokio::time::sleep(delay).await;
+                    manifest.submit(Request::Transaction(request)).await
+                };
                 petition.run(&manifest, Duration::from_secs(10), |_| is_open.load(SeqCst), submit).await
             });
             let outcome = outcome.await;
@@ -181,8 +186,7 @@ impl Instance {
     async fn at_any_writer<T: 'static>(&self, work: impl AsyncFnOnce(Node) -> T + 'static) -> Option<T> {
         self.world.sleep_ms(1..20).await;
         let node = self.world.any_writer()?;
-        let patience =
-            Duration::from_millis(if self.world.meets_fault(0.5) { self.world.draw(20..1000) } else { 8000 });
+        let patience = Duration::from_millis(if self.world.meets_fault(0.5) { self.world.draw(20..600) } else { 8000 });
         timeout(patience, node.pid.run(async move { work(node).await })).await.ok()?.ok()
     }
 }
