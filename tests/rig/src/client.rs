@@ -54,12 +54,18 @@ impl Client {
 
     /// Starts a consumer that reads every partition from its start, and waits for more. For Java and confluent-kafka.
     pub fn tail(self, address: &str, topic: &str, settings: &[&str]) -> Consumer {
-        Consumer(Process::spawn(self.program("consume", address, topic).arg("follow=true").args(settings)))
+        let process = Process::spawn(self.program("consume", address, topic).arg("follow=true").args(settings));
+        Consumer { process, taken_bytes: 0 }
     }
 
     /// Reads every partition from its start to its end.
     pub fn consume(self, address: &str, topic: &str) -> Vec<(Position, Record)> {
         parse_records(self.try_consume(address, topic))
+    }
+
+    /// [`Self::consume`] at an isolation level, `read_committed` or `read_uncommitted`. For Java and confluent-kafka.
+    pub fn consume_at(self, address: &str, topic: &str, level: &str) -> Vec<(Position, Record)> {
+        parse_records(Process::run(self.program("consume", address, topic).arg(format!("isolation.level={level}")), []))
     }
 
     /// Reads every partition from `offset` to its end.
@@ -121,7 +127,7 @@ impl Client {
     }
 }
 
-fn parse_records(consumer: Outcome) -> Vec<(Position, Record)> {
+pub(crate) fn parse_records(consumer: Outcome) -> Vec<(Position, Record)> {
     consumer.success().lines().map(parse_record).collect()
 }
 
@@ -131,15 +137,29 @@ fn parse_record(line: &str) -> (Position, Record) {
 }
 
 /// A client program that is tailing.
-pub struct Consumer(Process);
+pub struct Consumer {
+    process: Process,
+    taken_bytes: usize,
+}
 
 impl Consumer {
+    /// What it has read since the last call.
+    #[track_caller]
+    pub fn take(&mut self) -> Vec<(Position, Record)> {
+        assert!(self.process.is_running(), "the consumer has exited");
+        let output = self.process.stdout();
+        let lines = &output[self.taken_bytes..output.rfind('\n').map_or(0, |at| at + 1)];
+        self.taken_bytes += lines.len();
+        lines.lines().map(parse_record).collect()
+    }
+
     /// Waits until it has read at least `count` records, and gives them all in the order read.
     #[track_caller]
     pub fn finish(mut self, count: usize) -> Vec<(Position, Record)> {
         let has_all = |lines: &String| lines.ends_with('\n') && lines.lines().count() >= count;
-        let lines =
-            self.0.wait_for(&format!("{count} records are read"), |process| Some(process.stdout()).filter(has_all));
+        let lines = self
+            .process
+            .wait_for(&format!("{count} records are read"), |process| Some(process.stdout()).filter(has_all));
         lines.lines().map(parse_record).collect()
     }
 }

@@ -76,7 +76,7 @@ impl Kafka {
     }
 }
 
-/// What the script `kafka-NAME.sh` runs.
+/// What the script `kafka-NAME.sh` runs, or for a tool of Kafka's system tests would run.
 pub fn kafka_tool(name: &str) -> Command {
     let class = match name {
         "broker-api-versions" => "org.apache.kafka.tools.BrokerApiVersionsCommand",
@@ -93,6 +93,7 @@ pub fn kafka_tool(name: &str) -> Command {
         "storage" => "kafka.tools.StorageTool",
         "topics" => "org.apache.kafka.tools.TopicCommand",
         "transactions" => "org.apache.kafka.tools.TransactionsCommand",
+        "transactional-message-copier" => "org.apache.kafka.tools.TransactionalMessageCopier",
         _ => panic!("the rig knows no Kafka tool called {name}"),
     };
     java(BRIEF_JVM, class)

@@ -5,6 +5,7 @@
 
 mod cable;
 mod client;
+mod ecosystem;
 mod kafka;
 mod members;
 mod minio;
@@ -22,6 +23,7 @@ use std::sync::LazyLock;
 
 pub use cable::Cable;
 pub use client::{Broker, Client, Consumer, Producer, kcat};
+pub use ecosystem::{Worker, spark_replay, streams_counts};
 pub use kafka::{Kafka, kafka_tool};
 pub use members::{Library, Members, Transcript};
 pub use minio::{ACCESS_KEY, SECRET_KEY};

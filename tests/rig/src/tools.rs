@@ -13,6 +13,8 @@ pub enum Tool {
     Minio,
     /// Kafka's broker, tools and client, and our programs round them.
     Java,
+    /// Kafka Streams, and our application of it.
+    Streams,
     /// confluent-kafka, kafka-python, aiokafka, DuckDB and pyarrow.
     Python,
     Flights,
@@ -21,6 +23,10 @@ pub enum Tool {
     Go,
     /// kafkajs.
     Node,
+    /// Kafka Connect and MirrorMaker 2. `tests/run` installs this and the next only with `--full`.
+    Connect,
+    /// PySpark and its Kafka source.
+    Spark,
 }
 
 impl Tool {
@@ -57,7 +63,12 @@ pub fn flights_json() -> PathBuf {
 
 /// A JVM that runs `class`, one of Kafka's or of `tests/clients/java`, and logs warnings to stderr.
 pub fn java(options: &[&str], class: &str) -> Command {
-    let classpath = env::join_paths([installed("java/classes"), installed("java/jars/*")]).expect("a class path");
+    java_of(Tool::Java, options, class)
+}
+
+pub(crate) fn java_of(tool: Tool, options: &[&str], class: &str) -> Command {
+    let home = installed(&tool.name());
+    let classpath = env::join_paths([home.join("classes"), home.join("jars/*")]).expect("a class path");
     let mut java = isolated("java");
     java.arg("-cp").arg(classpath).arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn").args(options).arg(class);
     java
@@ -68,7 +79,11 @@ pub(crate) const BRIEF_JVM: &[&str] = &["-XX:TieredStopAtLevel=1", "-XX:+UseSeri
 
 /// Runs a script of `tests/clients/python`.
 pub fn python(script: &str) -> Command {
-    let mut python = isolated(installed("venv/bin/python"));
+    python_of(&installed("venv"), script)
+}
+
+pub(crate) fn python_of(venv: &Path, script: &str) -> Command {
+    let mut python = isolated(venv.join("bin/python"));
     python.arg("-B").arg(tests_directory().join("clients/python").join(script));
     python
 }
@@ -78,8 +93,8 @@ pub(crate) fn isolated(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     for (name, _) in env::vars_os() {
         let upper = name.to_string_lossy().to_uppercase();
-        let ours = ["AWS_", "SILTLOG_", "MINIO_", "KCAT_", "KAFKA"].iter().any(|prefix| upper.starts_with(prefix));
-        if ours || upper.ends_with("_PROXY") {
+        let prefixes = ["AWS_", "SILTLOG_", "MINIO_", "KCAT_", "KAFKA", "SPARK_", "PYSPARK_"];
+        if prefixes.iter().any(|prefix| upper.starts_with(prefix)) || upper.ends_with("_PROXY") {
             command.env_remove(name);
         }
     }

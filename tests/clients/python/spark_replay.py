@@ -1,0 +1,46 @@
+"""Prints what Spark's Kafka source reads, as `consume` would: JARS batch|stream BOOTSTRAP TOPIC FROM_MS UNTIL_MS.
+
+A stream cannot be given an end, and stops at the topic's.
+"""
+
+import sys
+from pathlib import Path
+
+from pyspark.sql import SparkSession
+
+from lines import Record, print_record
+
+RECORDS_PER_TRIGGER = 20_000
+
+
+def main() -> None:
+    jars, how, bootstrap, topic, start, until = sys.argv[1:]
+    settings = {
+        "spark.driver.extraClassPath": f"{jars}/*",
+        "spark.driver.extraJavaOptions": f"-XX:TieredStopAtLevel=1 -Djava.io.tmpdir={Path.cwd()}",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.driver.host": "127.0.0.1",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+    }
+    source = {
+        "kafka.bootstrap.servers": bootstrap,
+        "subscribe": topic,
+        "startingTimestamp": start,
+        "includeHeaders": "true",
+    }
+    with SparkSession.builder.master("local[2]").config(map=settings).getOrCreate() as spark:
+        if how == "batch":
+            table = spark.read.format("kafka").options(**source, endingTimestamp=until).load()
+        else:
+            stream = spark.readStream.format("kafka").options(**source, maxOffsetsPerTrigger=RECORDS_PER_TRIGGER).load()
+            sink = stream.writeStream.format("memory").queryName("replay")
+            sink.trigger(availableNow=True).start().awaitTermination()
+            table = spark.table("replay")
+        rows = table.selectExpr("partition", "offset", "unix_millis(timestamp)", "key", "headers", "value").collect()
+    for partition, offset, timestamp, key, headers, value in rows:
+        print_record(partition, offset, Record(timestamp, key, headers or [], value))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,239 @@
+//! Transactional copiers copy exactly once, while they abort at random and they and every kind of node are killed.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use siltlog_rig::{
+    Client, Node, Position, Process, Record, Siltlog, Store, Tool, heavy_turn, kafka_tool, python, skipped_without,
+    wait_for,
+};
+
+use crate::BINARY;
+use crate::compaction::SCOUR;
+use crate::export::assert_agrees;
+
+const OUTPUT: &str = "copy";
+const PARTITIONS: usize = 3;
+/// How many records a copier's input grows by whenever it has run out.
+const HELPING: usize = 3000;
+/// Records in a transaction. The last helping alone makes so many transactions that some are sure to abort.
+const TRANSACTION: &str = "30";
+
+#[test]
+fn kafkas_copier_copies_exactly_once_through_aborts_kills_and_compaction() {
+    if !skipped_without(&[Tool::Minio, Tool::Java, Tool::Python]) {
+        let _turn = heavy_turn();
+        copies_exactly_once(
+            &Store::minio(),
+            [Program::Kafka { names_member: true }, Program::Kafka { names_member: false }],
+        );
+    }
+}
+
+#[test]
+fn a_librdkafka_copier_does_too_in_the_older_protocol() {
+    if !skipped_without(&[Tool::Java, Tool::Python]) {
+        let _turn = heavy_turn();
+        copies_exactly_once(&Store::directory(), [Program::Librdkafka; 2]);
+    }
+}
+
+/// Two copiers write to the same partitions, so that each one's transactions lie among the other's.
+fn copies_exactly_once(store: &Store, programs: [Program; 2]) {
+    let siltlog = Siltlog::new(BINARY, store);
+    let partitions = PARTITIONS.to_string();
+    siltlog.run(&["topic", "create", OUTPUT, "-p", &partitions, "-c", "cleanup.policy=compact"]).success();
+    let flags = ["--roles", "writer", "--flush-interval", "5ms", "--lanes", "2", "--group-initial-delay", "0s"];
+    let mut writers = [(); 3].map(|()| siltlog.serve(&flags));
+    let mut reader = siltlog.serve(&["--roles", "reader"]);
+    let start_compactor = || siltlog.serve_compactor(&["--compact-interval", "1s", "--gc-grace", "2s"]);
+    let mut compactor = start_compactor();
+    let bootstrap = writers.each_ref().map(Node::address).join(",");
+    let mut copiers = [0, 1].map(|at| Copier::start(programs[at], &siltlog, &bootstrap, ["left", "right"][at]));
+    let tail = Client::Confluent.tail(reader.address(), OUTPUT, &["isolation.level=read_committed"]);
+
+    for round in 0..3 {
+        let sequencer = wait_for("there is a sequencer", || {
+            let address = siltlog.sequencer()?;
+            writers.iter().position(|writer| writer.address() == address)
+        });
+        // The sequencer, and each writer in turn, so that the coordinators die too wherever they are.
+        for doomed in [sequencer, round] {
+            copiers.iter_mut().for_each(Copier::advance);
+            writers[doomed].kill();
+            reader.kill();
+            compactor.kill();
+            copiers.iter_mut().for_each(Copier::advance);
+            writers[doomed].restart();
+            reader.restart();
+            compactor = start_compactor();
+        }
+        if round == 2 {
+            // What is aborted from here on stays, until the test itself compacts.
+            compactor.kill();
+        }
+        copiers.iter_mut().for_each(Copier::kill_in_mid_copy);
+        if round == 2 {
+            copiers.iter_mut().for_each(Copier::add_input);
+        }
+        copiers.iter_mut().for_each(Copier::restart);
+    }
+    let inputs = copiers.map(Copier::finish);
+
+    let count = inputs.iter().map(|(_, records)| records).sum();
+    let copy = sorted(tail.finish(count));
+    assert_is_copy(&copy, &inputs);
+    let all = Client::Confluent.consume_at(reader.address(), OUTPUT, "read_uncommitted");
+    assert!(all.len() > count, "no aborted record is stored");
+    assert_everyone_reads(store, &bootstrap, &copy);
+
+    siltlog.run(SCOUR).success();
+    drop((writers, reader));
+    let newcomer = siltlog.serve(&["--roles", "reader"]);
+    let all = Client::Confluent.consume_at(newcomer.address(), OUTPUT, "read_uncommitted");
+    assert!(sorted(all) == copy, "compaction has left aborted records, or taken others");
+    assert_everyone_reads(store, newcomer.address(), &copy);
+    siltlog.run(&["verify", "--deep"]).success();
+}
+
+fn sorted(mut records: Vec<(Position, Record)>) -> Vec<(Position, Record)> {
+    records.sort_by_key(|(position, _)| position.partition);
+    records
+}
+
+/// The key and value of an input's record, which lies in partition `number % PARTITIONS`.
+fn input_record(input: &str, number: usize) -> (String, String) {
+    (format!("{input}-{number}"), format!(r#"{{"n":{number}}}"#))
+}
+
+/// Asserts that each partition has those records that it has in each input, once and in order.
+fn assert_is_copy(copy: &[(Position, Record)], inputs: &[(&str, usize)]) {
+    let mut counts = BTreeMap::new();
+    for (position, record) in copy {
+        let (key, value) = record.key.clone().zip(record.value.clone()).unwrap();
+        let (input, partition) = (key.split_once('-').unwrap().0.to_owned(), position.partition as usize);
+        let count = counts.entry((input.clone(), partition)).or_insert(0);
+        assert_eq!((key, value), input_record(&input, *count * PARTITIONS + partition), "at {position:?}");
+        *count += 1;
+    }
+    let shares = |&(input, records): &(&str, usize)| {
+        Vec::from_iter((0..PARTITIONS).map(|partition| ((input.to_owned(), partition), records / PARTITIONS)))
+    };
+    assert_eq!(counts, inputs.iter().flat_map(shares).collect());
+}
+
+fn assert_everyone_reads(store: &Store, address: &str, copy: &[(Position, Record)]) {
+    for client in [Client::Java, Client::Confluent] {
+        assert!(sorted(client.consume_at(address, OUTPUT, "read_committed")) == copy, "{client:?} read something else");
+    }
+
+    let siltlog = Siltlog::new(BINARY, store);
+    let parse = |line: &str| {
+        let json: Value = serde_json::from_str(line).unwrap();
+        let number = |field: &str| json[field].as_i64().unwrap();
+        let [key, value] = ["key", "value"].map(|field| json[field].as_str().map(str::to_owned));
+        let position = Position { partition: number("partition") as i32, offset: number("offset") };
+        (position, Record { timestamp_ms: number("timestamp"), key, headers: String::new(), value })
+    };
+    let consumed = siltlog.run(&["consume", OUTPUT, "--format", "json"]).success();
+    assert!(sorted(consumed.lines().map(parse).collect()) == copy, "`consume` read something else");
+
+    let export = tempfile::tempdir().unwrap();
+    siltlog.run(&["export", OUTPUT, "--to", export.path().to_str().unwrap()]).success();
+    assert_eq!(assert_agrees(store, OUTPUT, export.path(), &[]), [copy.len(); 2]);
+}
+
+#[derive(Clone, Copy)]
+enum Program {
+    /// Kafka's `TransactionalMessageCopier`, which commits offsets as a member of its group or by the group's name alone.
+    Kafka {
+        names_member: bool,
+    },
+    Librdkafka,
+}
+
+/// A copier and its input, after which its group and its transactional id are named.
+struct Copier<'a> {
+    process: Process,
+    command: std::process::Command,
+    siltlog: &'a Siltlog,
+    input: &'static str,
+    input_records: usize,
+}
+
+impl<'a> Copier<'a> {
+    fn start(program: Program, siltlog: &'a Siltlog, bootstrap: &str, input: &'static str) -> Self {
+        let mut command;
+        match program {
+            Program::Kafka { names_member } => {
+                command = kafka_tool("transactional-message-copier");
+                command.args(["--broker-list", bootstrap, "--input-topic", input, "--output-topic", OUTPUT]);
+                command.args(["--group-mode", "--input-partition", "0", "--consumer-group", input]);
+                command.args(["--transactional-id", input, "--transaction-size", TRANSACTION]);
+                command.arg("--enable-random-aborts").args(names_member.then_some("--use-group-metadata"));
+            }
+            Program::Librdkafka => {
+                command = python("copier.py");
+                command.args([bootstrap, input, OUTPUT, TRANSACTION]);
+            }
+        }
+        siltlog.create_topic(input, PARTITIONS as u32);
+        produce_helping(siltlog, input, 0);
+        Self { process: Process::spawn(&mut command), command, siltlog, input, input_records: HELPING }
+    }
+
+    /// Waits until it has committed transactions that it began after this call. Whenever it runs out of input it exits,
+    /// and gets more; any other exit is a failure.
+    fn advance(&mut self) {
+        let enough = 3 * TRANSACTION.parse::<u64>().unwrap();
+        let mut goal = self.progress("totalProcessed") + enough;
+        wait_for(&format!("the copier of {} commits more", self.input), || {
+            if !self.process.is_running() {
+                self.add_input();
+                std::mem::replace(&mut self.process, Process::spawn(&mut self.command)).finish().success();
+                goal = enough;
+            }
+            (self.progress("totalProcessed") >= goal).then_some(())
+        });
+    }
+
+    fn kill_in_mid_copy(&mut self) {
+        loop {
+            self.advance();
+            if self.progress("remaining") > 10 * TRANSACTION.parse::<u64>().unwrap() {
+                self.process.kill();
+                return;
+            }
+        }
+    }
+
+    fn restart(&mut self) {
+        self.process = Process::spawn(&mut self.command);
+    }
+
+    fn add_input(&mut self) {
+        produce_helping(self.siltlog, self.input, self.input_records);
+        self.input_records += HELPING;
+    }
+
+    /// Waits until it has copied everything, and gives its input's name and size.
+    fn finish(self) -> (&'static str, usize) {
+        self.process.finish().success();
+        (self.input, self.input_records)
+    }
+
+    /// A figure from its latest report.
+    fn progress(&self, figure: &str) -> u64 {
+        let report = self.process.stdout().lines().rev().find_map(|line| serde_json::from_str::<Value>(line).ok());
+        report.map_or(0, |report| report[figure].as_u64().unwrap())
+    }
+}
+
+fn produce_helping(siltlog: &Siltlog, input: &str, first: usize) {
+    let line = |number: usize| {
+        let (key, value) = input_record(input, number);
+        serde_json::json!({"partition": number % PARTITIONS, "key": key, "value": value}).to_string() + "\n"
+    };
+    let lines: String = (first..first + HELPING).map(line).collect();
+    siltlog.run_with_input(&["produce", input, "--format", "json"], lines).success();
+}
