@@ -44,7 +44,7 @@ pub(crate) fn edit(
                 continue;
             }
             _ if !matches!(setting.kind, Kind::ListOf(_)) => return Err(invalid(format!("{name} is not a list"))),
-            EditOp::Append(items) => format!("{current},{items}"),
+            EditOp::Append(items) => Vec::from_iter(list_items(current).chain([items.trim_end_matches(',')])).join(","),
             EditOp::Subtract(items) => list_items(current)
                 .filter(|item| !list_items(items).any(|gone| gone == *item))
                 .collect::<Vec<_>>()

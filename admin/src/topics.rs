@@ -50,6 +50,8 @@ pub enum Mode {
 }
 
 const MAX_NAME_CHARS: usize = 249;
+/// Up to this many dots and underscores, looking up every spelling beats going through every topic.
+const MAX_TRIED_MARKS: usize = 8;
 const ALTER_ATTEMPTS: usize = 8;
 
 impl Default for TopicDefaults {
@@ -70,18 +72,27 @@ impl Admin {
     /// Returns the topic's id, partition count and settings.
     pub async fn create(&self, new: &NewTopic, mode: Mode) -> Result<(TopicId, u32, TopicConfig), AdminError> {
         check_topic_name(&new.name)?;
-        let partitions = new.partitions.unwrap_or(self.defaults.partitions);
-        if partitions == 0 {
-            return Err(AdminError::InvalidPartitions("a topic needs at least one partition".into()));
+        let (head, name) = (self.manifest.sync().await?, TopicRef::Name(new.name.as_str().into()));
+        // Before any other refusal, since clients that create a topic at every start ignore only this one.
+        if head.find(&name).is_some() {
+            return Err(AdminError::TopicExists(name));
+        }
+        if has_lookalike(&head, &new.name) {
+            let why = "another topic's name differs from it only in '.' and '_', which Kafka takes for the same";
+            return Err(AdminError::InvalidName { name: new.name.clone(), why });
         }
         let retention = self
             .defaults
             .retention
             .map(|keep| ("retention.ms".into(), keep.as_millis().min(i64::MAX as u128).to_string()));
         let config = config::edit(retention.into_iter().collect(), &new.config)?;
+        let partitions = new.partitions.unwrap_or(self.defaults.partitions);
+        if partitions == 0 {
+            return Err(AdminError::InvalidPartitions("a topic needs at least one partition".into()));
+        }
         let topic = TopicId::random(self.manifest.host());
         let request = Request::CreateTopic { topic, name: new.name.clone(), partitions, config: config.clone() };
-        self.run_on(&*self.manifest.sync().await?, &TopicRef::Name(new.name.as_str().into()), request, mode).await?;
+        self.run_on(&head, &name, request, mode).await?;
         Ok((topic, partitions, TopicConfig::new(config)))
     }
 
@@ -192,6 +203,22 @@ impl Admin {
 
 fn find<'a>(state: &'a State, topic: &TopicRef) -> Result<&'a Topic, AdminError> {
     state.find(topic).ok_or_else(|| AdminError::NoSuchTopic(topic.clone()))
+}
+
+/// For a name that no topic has.
+fn has_lookalike(state: &State, name: &str) -> bool {
+    let marks = Vec::from_iter(name.match_indices(['.', '_']).map(|(at, _)| at));
+    if marks.len() > MAX_TRIED_MARKS {
+        let plain = name.replace('.', "_");
+        return state.topics().any(|other| other.name.len() == name.len() && other.name.replace('.', "_") == plain);
+    }
+    (0..1u32 << marks.len()).any(|dots| {
+        let mut other = name.to_owned();
+        for (bit, &at) in marks.iter().enumerate() {
+            other.replace_range(at..=at, if dots >> bit & 1 == 1 { "." } else { "_" });
+        }
+        state.topic_named(&other).is_some()
+    })
 }
 
 /// Kafka's rule.

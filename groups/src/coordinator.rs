@@ -60,6 +60,11 @@ impl GroupOptions {
             confirm_spacing: (flush_interval * 6).min(Duration::from_millis(600)),
         }
     }
+
+    /// For members of KIP-848's protocol; Kafka's `group.consumer.heartbeat.interval.ms`.
+    pub fn heartbeat_interval(&self) -> Duration {
+        Duration::from_secs(5).min(self.session_timeout / 3)
+    }
 }
 
 impl Coordinator {

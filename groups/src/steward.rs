@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
+use siltlog_manifest::state::groups::Roster;
 use siltlog_manifest::state::groups::request::{Action, Amendment};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
@@ -117,7 +118,11 @@ impl Steward<'_> {
         // An operator, or a coordinator before us whose commit was late, has changed it.
         let stamp = state.group(self.group).map_or(0, |group| group.roster.charter.stamp);
         if self.saving.is_none() && stamp != self.machine.stamp() {
-            return Err(GroupError::NotCoordinator);
+            // Deleting an empty group must not send the next caller off to look for its coordinator.
+            if state.group(self.group).is_some() || !self.machine.is_vacant() {
+                return Err(GroupError::NotCoordinator);
+            }
+            self.machine = Machine::new(Roster::default(), self.shared.options, Instant::now());
         }
         let turn = Turn { now: Instant::now(), state: &state, random: self.shared.manifest.host().random() };
         if self.stalled_at.is_some_and(|stalled_at| turn.now >= stalled_at) {

@@ -21,8 +21,8 @@ pub const MAX_DECOMPRESSED_BYTES: usize = 256 << 20;
 struct Times {
     min_ms: i64,
     max_ms: i64,
-    /// As `min_ms`, among the records that have a timestamp.
-    min_dated_ms: Option<i64>,
+    /// The least and the greatest among the records that have a timestamp, each with its record's index.
+    dated: Option<[(i64, i32); 2]>,
 }
 
 #[derive(Debug, Default, Clone, Copy)]
@@ -42,16 +42,18 @@ impl CheckedBatch {
             return Err(BatchError::Invalid("a produce request may hold only one batch for each partition"));
         }
         check_header(&batch)?;
-        let (times, contents) = match batch.codec()? {
-            Codec::None => check_records(&batch, batch.body())?,
-            codec => check_records(&batch, Skim::new(codec.reader(batch.body(), limit_bytes)?, limit_bytes))?,
-        };
+        let (times, contents) = check_body(&batch, limit_bytes, |_, _, _| {})?;
         let mut checked = Self { batch, times, contents, corrected_header: None };
         // Some clients leave the greatest timestamp at -1, and look-up by time relies on it.
         if checked.batch.max_timestamp_ms() != times.max_ms {
             checked.correct_header(0);
         }
         Ok(checked)
+    }
+
+    /// Shows `visit` each record's index, whether it has a key, and its timestamp. It decompresses the batch again.
+    pub fn review(&self, limit_bytes: usize, visit: impl FnMut(i32, bool, i64)) -> Result<(), BatchError> {
+        check_body(&self.batch, limit_bytes, visit).map(drop)
     }
 
     /// The batch as the producer sent it.
@@ -71,9 +73,9 @@ impl CheckedBatch {
         self.times.max_ms
     }
 
-    /// The least and greatest timestamp, leaving out records that have none.
-    pub fn dated_span_ms(&self) -> Option<[i64; 2]> {
-        self.times.min_dated_ms.map(|min_ms| [min_ms, self.times.max_ms])
+    /// The least and greatest timestamp, each with its record's index, leaving out records that have none.
+    pub fn dated_extremes(&self) -> Option<[(i64, i32); 2]> {
+        self.times.dated
     }
 
     /// The index of the first record with a null key.
@@ -88,7 +90,7 @@ impl CheckedBatch {
 
     /// Gives every record the timestamp `now_ms`. Only the header changes.
     pub fn set_log_append_time(&mut self, now_ms: i64) {
-        self.times = Times { min_ms: now_ms, max_ms: now_ms, min_dated_ms: Some(now_ms) };
+        self.times = Times { min_ms: now_ms, max_ms: now_ms, dated: Some([(now_ms, 0); 2]) };
         self.correct_header(flag::LOG_APPEND_TIME);
     }
 
@@ -137,8 +139,23 @@ fn check_header(batch: &Batch) -> Result<(), BatchError> {
     Err(BatchError::Invalid(fault))
 }
 
-fn check_records(batch: &Batch, mut source: impl Source) -> Result<(Times, Contents), BatchError> {
-    let mut times = Times { min_ms: i64::MAX, max_ms: i64::MIN, min_dated_ms: None };
+fn check_body(
+    batch: &Batch,
+    limit_bytes: usize,
+    visit: impl FnMut(i32, bool, i64),
+) -> Result<(Times, Contents), BatchError> {
+    match batch.codec()? {
+        Codec::None => check_records(batch, batch.body(), visit),
+        codec => check_records(batch, Skim::new(codec.reader(batch.body(), limit_bytes)?, limit_bytes), visit),
+    }
+}
+
+fn check_records(
+    batch: &Batch,
+    mut source: impl Source,
+    mut visit: impl FnMut(i32, bool, i64),
+) -> Result<(Times, Contents), BatchError> {
+    let mut times = Times { min_ms: i64::MAX, max_ms: i64::MIN, dated: None };
     let mut contents = Contents::default();
     let base_timestamp_ms = batch.base_timestamp_ms();
     for index in 0..batch.record_count() {
@@ -147,9 +164,11 @@ fn check_records(batch: &Batch, mut source: impl Source) -> Result<(Times, Conte
             return Err(BatchError::Invalid("its records' offset deltas do not count up from 0"));
         }
         let time_ms = record.timestamp_ms;
+        visit(index, record.key.is_some(), time_ms);
         (times.min_ms, times.max_ms) = (times.min_ms.min(time_ms), times.max_ms.max(time_ms));
         if time_ms != NO_TIMESTAMP {
-            times.min_dated_ms = Some(times.min_dated_ms.map_or(time_ms, |min_ms| min_ms.min(time_ms)));
+            let this = (time_ms, index);
+            times.dated = Some(times.dated.map_or([this; 2], |[least, most]| [least.min(this), most.max(this)]));
         }
         contents.largest_record_bytes = contents.largest_record_bytes.max(record.size_bytes);
         if record.key.is_none() {

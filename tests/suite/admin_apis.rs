@@ -72,6 +72,9 @@ fn what_cannot_be_done_is_refused_and_not_ignored() {
     assert_eq!(response.topics[0].partitions[0].error_code, Code::PolicyViolation.code());
     assert_eq!(wire.produce("table", wire::batch("keyless")).error_code, Code::InvalidRecord.code());
 
+    let kafkas_own = wire.call(&wire::metadata("__consumer_offsets"), 12);
+    assert_eq!(kafkas_own.topics[0].error_code, Code::UnknownTopicOrPartition.code());
+
     let broker = alter_configs_request::AlterConfigsResource::default().with_resource_type(4);
     assert_eq!(
         wire.call(&AlterConfigsRequest::default().with_resources(vec![broker]), 2).responses[0].error_code,

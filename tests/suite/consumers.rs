@@ -190,14 +190,14 @@ fn a_running_group_moves_to_the_new_protocol_and_back_and_its_expression_finds_a
 }
 
 #[test]
-fn librdkafka_lists_each_group_once_whatever_the_nodes_and_lanes() {
+fn librdkafka_lists_each_group_once_from_nodes_with_one_lane() {
     if skipped_without(&[Tool::Python]) {
         return;
     }
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic("t", 1);
-    let (first, second) = (siltlog.serve(&[]), siltlog.serve(&[]));
+    let (first, second) = (siltlog.serve(&["--lanes", "1"]), siltlog.serve(&["--lanes", "1"]));
     let mut names = [name_at(&first, &second, "a"), name_at(&second, &first, "b")];
     names.sort();
     for name in &names {

@@ -42,6 +42,8 @@ pub fn sync(group: &str, seat: &Seat) -> SyncGroupRequest {
         .with_group_id(text(group).into())
         .with_member_id(seat.0.clone())
         .with_generation_id(seat.1)
+        .with_protocol_type(Some(text("opaque")))
+        .with_protocol_name(Some(text("p")))
         .with_assignments(vec![own])
 }
 

@@ -11,6 +11,7 @@ mod consumers;
 mod copier;
 mod corruption;
 mod ecosystem;
+mod differential;
 mod export;
 mod faults;
 mod flights;

@@ -107,7 +107,7 @@ fn a_bad_crc_or_a_bomb_is_refused_and_nothing_of_it_is_stored() {
     let mut garbled = batch("value").to_vec();
     *garbled.last_mut().unwrap() ^= 1;
     assert_eq!(wire.produce("bystander", garbled.into()).error_code, Code::CorruptMessage.code());
-    assert_eq!(wire.produce("bystander", batch("value").slice(..65)).error_code, Code::CorruptMessage.code());
+    assert_eq!(wire.produce("bystander", batch("value").slice(..65)).error_code, Code::InvalidRecord.code());
 
     let zeros = vec![0; MAX_DECOMPRESSED_BYTES / 8];
     let bomb = batch_of(&[(1, &zeros[..]); 9], Codec::Zstd, None);

@@ -27,7 +27,7 @@ fn the_advertised_versions_fit_together_and_a_newer_client_is_told_them() {
 
     wire.send(&ApiVersionsRequest::default(), 0);
     wire.read_frame().expect("the connection stays open");
-    let apis = wire.call(&ApiVersionsRequest::default(), refusal.api_keys[0].max_version).api_keys;
+    let apis = wire.call(&wire::hello(), refusal.api_keys[0].max_version).api_keys;
     let has = |key: ApiKey, version| {
         apis.iter().any(|api| api.api_key == key as i16 && (api.min_version..=api.max_version).contains(&version))
     };
@@ -181,6 +181,8 @@ fn ids_leaders_and_the_one_epoch_outlast_a_restart_but_a_topics_id_not_its_delet
                 .with_client_software_version(text("2.10.0")),
             3,
         );
+        // librdkafka drops a broker that any answer lacks, even an answer about no topic.
+        assert_eq!(wire.call(&MetadataRequest::default(), 12).brokers.len(), 4);
         wire.call(&wire::metadata("t"), 12)
     };
     let before = with_lanes(node.address());
@@ -210,6 +212,20 @@ fn ids_leaders_and_the_one_epoch_outlast_a_restart_but_a_topics_id_not_its_delet
     by_old_id.topics[0].topic_id = before.topics[0].topic_id;
     assert_ne!(wire.call(&wire::metadata("t"), 12).topics[0].topic_id, before.topics[0].topic_id);
     assert_eq!(wire.call(&by_old_id, 16).responses[0].partitions[0].error_code, Code::UnknownTopicId.code());
+}
+
+#[test]
+fn a_fresh_librdkafka_consumer_finds_the_end_of_a_partition_on_every_lane() {
+    if skipped_without(&[Tool::Python]) {
+        return;
+    }
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic("t", 8);
+    let node = siltlog.serve(&[]);
+    let ends =
+        Process::run(siltlog_rig::python("confluent.py").args(["ends", node.address(), "t", "partitions=8"]), []);
+    assert_eq!(ends.success(), "0\n".repeat(8));
 }
 
 #[test]

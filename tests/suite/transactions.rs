@@ -36,6 +36,7 @@ fn a_late_ending_does_not_end_the_next_transaction() {
         let (mut crawling, mut wire) = (connect(&slow), connect(&other));
         let mut producer = Transactor::start(&mut crawling, "p", protocol);
         producer.send(&mut crawling, "t", "a=1");
+        producer.send_offset(&mut crawling, "g", "u", 1);
         let mut late = producer.clone();
         assert_eq!(producer.end(&mut wire, true), 0);
         producer.send(&mut wire, "t", "b=2");

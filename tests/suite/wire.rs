@@ -164,6 +164,10 @@ pub fn list_offsets(topic: &str, timestamp: i64) -> ListOffsetsRequest {
         .with_topics(vec![ListOffsetsTopic::default().with_name(name(topic)).with_partitions(partitions)])
 }
 
+pub fn hello() -> ApiVersionsRequest {
+    ApiVersionsRequest::default().with_client_software_name(text("test")).with_client_software_version(text("1"))
+}
+
 pub fn metadata(topic: &str) -> MetadataRequest {
     MetadataRequest::default().with_topics(Some(vec![MetadataRequestTopic::default().with_name(Some(name(topic)))]))
 }

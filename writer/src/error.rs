@@ -15,10 +15,11 @@ pub enum AppendError {
     TooLarge { size_bytes: usize, limit_bytes: usize },
     #[error("a record of {size_bytes} bytes is more than the topic's max.decompressed.message.bytes of {limit_bytes}")]
     RecordTooLarge { size_bytes: usize, limit_bytes: usize },
+    /// In this and the next, `records` are the indexes of those at fault in either way; at least one of them.
     #[error("the topic is compacted, so every record needs a key")]
-    KeyNeeded { record: i32 },
+    KeyNeeded { records: Vec<i32> },
     #[error("the timestamp {timestamp_ms} is further from now than the topic's {setting} of {limit_ms} allows")]
-    Timestamp { timestamp_ms: i64, setting: &'static str, limit_ms: i64 },
+    Timestamp { records: Vec<i32>, timestamp_ms: i64, setting: &'static str, limit_ms: i64 },
     #[error("the batch is transactional, and its request has no transactional id")]
     NoTransactionalId,
     #[error("the transactional id does not have the batch's producer id")]

@@ -1,7 +1,7 @@
 //! What a topic's settings demand of records.
 
 use siltlog_manifest::state::{State, Topic, TopicConfig, TopicRef};
-use siltlog_segment::{CheckedBatch, Codec};
+use siltlog_segment::{CheckedBatch, Codec, NO_TIMESTAMP};
 
 use crate::{AppendError, Within};
 
@@ -27,10 +27,38 @@ pub(crate) fn admit<'a>(
         return Err(AppendError::RecordTooLarge { size_bytes, limit_bytes });
     }
     check_key(&topic.config, batch.first_keyless())?;
-    for timestamp_ms in batch.dated_span_ms().into_iter().flatten() {
-        check_timestamp(&topic.config, timestamp_ms, now_ms)?;
+    for (timestamp_ms, record) in batch.dated_extremes().into_iter().flatten() {
+        check_date(&topic.config, record, timestamp_ms, now_ms)?;
     }
     Ok(topic)
+}
+
+/// The refusal of a batch with all of its records that are at fault, since clients send the others again. `None` if that
+/// takes decompressing more than `limit_bytes`.
+pub(crate) fn blame(
+    config: &TopicConfig,
+    batch: &CheckedBatch,
+    now_ms: i64,
+    limit_bytes: usize,
+) -> Option<AppendError> {
+    let (mut culprits, mut misdated) = (Vec::new(), None);
+    let judge = |index, has_key: bool, timestamp_ms| {
+        if config.compacts && !has_key {
+            culprits.push(index);
+        } else if timestamp_ms != NO_TIMESTAMP
+            && let Err(error) = check_timestamp(config, timestamp_ms, now_ms)
+        {
+            culprits.push(index);
+            misdated.get_or_insert(error);
+        }
+    };
+    batch.review(limit_bytes, judge).ok()?;
+    Some(match misdated {
+        Some(AppendError::Timestamp { timestamp_ms, setting, limit_ms, .. }) => {
+            AppendError::Timestamp { records: culprits, timestamp_ms, setting, limit_ms }
+        }
+        _ => AppendError::KeyNeeded { records: culprits },
+    })
 }
 
 pub fn check_size(config: &TopicConfig, size_bytes: usize) -> Result<(), AppendError> {
@@ -40,17 +68,21 @@ pub fn check_size(config: &TopicConfig, size_bytes: usize) -> Result<(), AppendE
 
 /// `keyless` is the index of a record that has no key, if there is one.
 pub fn check_key(config: &TopicConfig, keyless: Option<i32>) -> Result<(), AppendError> {
-    keyless.filter(|_| config.compacts).map_or(Ok(()), |record| Err(AppendError::KeyNeeded { record }))
+    keyless.filter(|_| config.compacts).map_or(Ok(()), |record| Err(AppendError::KeyNeeded { records: vec![record] }))
 }
 
 pub fn check_timestamp(config: &TopicConfig, timestamp_ms: i64, now_ms: i64) -> Result<(), AppendError> {
+    check_date(config, 0, timestamp_ms, now_ms)
+}
+
+fn check_date(config: &TopicConfig, record: i32, timestamp_ms: i64, now_ms: i64) -> Result<(), AppendError> {
     let (setting, limit_ms, distance_ms) = if timestamp_ms > now_ms {
         ("message.timestamp.after.max.ms", config.max_future_ms, timestamp_ms.saturating_sub(now_ms))
     } else {
         ("message.timestamp.before.max.ms", config.max_past_ms, now_ms.saturating_sub(timestamp_ms))
     };
     if distance_ms > limit_ms && !config.log_append_time {
-        return Err(AppendError::Timestamp { timestamp_ms, setting, limit_ms });
+        return Err(AppendError::Timestamp { records: vec![record], timestamp_ms, setting, limit_ms });
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use siltlog_manifest::state::{Enlistment, ProducerSequence, State, TopicRef};
 use siltlog_manifest::{Line, Manifest, SubmitError, TopicId};
 use siltlog_segment::{Batch, BatchError, CheckedBatch, MAX_DECOMPRESSED_BYTES, Sequence};
-use siltlog_store::Grant;
+use siltlog_store::{Budget, Grant};
 
 use crate::batcher::{Admitted, Outcomes};
 use crate::{AppendError, Writer, rules};
@@ -20,6 +20,8 @@ pub struct Stream {
     is_roaming: bool,
     /// For each producer and partition, the first batch that was turned away here and has not come again.
     turned_away: BTreeMap<(i64, TopicRef, u32), Sequence>,
+    /// For the lists of records at fault in refusals that wait to be sent. Without room, a refusal names only one.
+    blame: Budget,
 }
 
 /// One batch for one partition, not yet checked.
@@ -49,6 +51,7 @@ pub struct Receipt {
     manifest: Manifest,
     slips: Vec<Result<Slip, AppendError>>,
     outcomes: Option<Outcomes>,
+    _blamed: Vec<Grant>,
 }
 
 struct Slip {
@@ -58,12 +61,23 @@ struct Slip {
 
 /// Up to this much is decompressed on the caller's thread.
 const LIGHT_CHECK_BYTES: usize = 4 << 20;
+const MAX_BLAME_BYTES: usize = 1 << 20;
+/// Charged for each list beside its entries, so that one request cannot have very many batches decompressed twice.
+const BLAME_BYTES: usize = 8 << 10;
 const MAX_TURNED_AWAY: usize = 10_000;
 
 impl Stream {
     pub(crate) fn new(writer: Writer) -> Self {
         let (line, named, turned_away) = Default::default();
-        Self { writer, line, named, has_failed: false, is_roaming: false, turned_away }
+        Self {
+            writer,
+            line,
+            named,
+            has_failed: false,
+            is_roaming: false,
+            turned_away,
+            blame: Budget::new(MAX_BLAME_BYTES),
+        }
     }
 
     /// For a client that sends a partition's batches here while earlier ones are still at another node. A producer that
@@ -96,7 +110,8 @@ impl Stream {
         };
         if let Err(error) = room {
             self.has_failed = true;
-            return Receipt { manifest, slips: incoming.iter().map(|_| Err(error.clone())).collect(), outcomes: None };
+            let slips = incoming.iter().map(|_| Err(error.clone())).collect();
+            return Receipt { manifest, slips, outcomes: None, _blamed: Vec::new() };
         }
         let mut checked = Vec::with_capacity(incoming.len());
         for one in &incoming {
@@ -117,7 +132,7 @@ impl Stream {
             }
         }
         let mut admitted = Vec::with_capacity(incoming.len());
-        let mut slips = Vec::with_capacity(incoming.len());
+        let (mut slips, mut blamed) = (Vec::with_capacity(incoming.len()), Vec::new());
         for (one, batch) in incoming.into_iter().zip(checked) {
             slips.push(match rules::admit(&state, &one.topic, one.partition, &batch, within, now_ms) {
                 Ok(topic) if self.may_overtake(&one.topic, topic.id, &batch) => {
@@ -132,14 +147,23 @@ impl Stream {
                     admitted.push(Admitted { topic: topic.id, partition: one.partition, batch, sequence });
                     Ok(Slip { topic: one.topic, log_append_time_ms })
                 }
-                Err(error) => {
+                Err(mut error) => {
+                    if let AppendError::KeyNeeded { .. } | AppendError::Timestamp { .. } = error
+                        && let (Some(topic), Ok(batch)) = (state.find(&one.topic), &batch)
+                        && let Some(room) = self
+                            .blame
+                            .try_take(BLAME_BYTES + size_of::<i32>() * batch.as_sent().record_count() as usize)
+                    {
+                        error = rules::blame(&topic.config, batch, now_ms, LIGHT_CHECK_BYTES).unwrap_or(error);
+                        blamed.push(room);
+                    }
                     self.turn_away(one);
                     Err(unconfirmed.clone().unwrap_or(error))
                 }
             });
         }
         let outcomes = (!admitted.is_empty()).then(|| self.writer.batcher.push(admitted, self.line.clone(), memory));
-        Receipt { manifest, slips, outcomes }
+        Receipt { manifest, slips, outcomes, _blamed: blamed }
     }
 
     async fn check(&self, bytes: &Bytes) -> Result<CheckedBatch, AppendError> {

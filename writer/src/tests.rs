@@ -194,7 +194,7 @@ async fn a_topics_settings_are_enforced() {
     let keyed = |timestamp_ms, value: &[u8], codec| {
         encode(Record { timestamp_ms, key: Some(b"k"), value: Some(value), headers: vec![] }, codec, None)
     };
-    assert_eq!(node.store(batch(1, None)).await, Err(AppendError::KeyNeeded { record: 0 }));
+    assert_eq!(node.store(batch(1, None)).await, Err(AppendError::KeyNeeded { records: vec![0] }));
     assert!(matches!(node.store(keyed(START_MS, &[0; 1000], Codec::None)).await, Err(AppendError::TooLarge { .. })));
     for timestamp_ms in [0, START_MS + 7_200_000] {
         assert!(matches!(node.store(keyed(timestamp_ms, b"", Codec::None)).await, Err(AppendError::Timestamp { .. })));

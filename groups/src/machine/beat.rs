@@ -14,8 +14,6 @@ const JOINS: i32 = 0;
 /// Also the epoch of a static member while it is away.
 const STEPS_OUT: i32 = -2;
 
-/// Kafka's `group.consumer.heartbeat.interval.ms`.
-const INTERVAL: Duration = Duration::from_secs(5);
 /// For a member that waits for another to give up a partition, which lies unread until this one asks again.
 const EAGER_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -63,12 +61,13 @@ impl Machine {
             self.give_duty(&after);
         }
         let is_full = beat.rebalance_timeout_ms.is_some() && beat.owned.is_some() && beat.subscribes();
-        let is_news = is_full || beat.by.generation != after.epoch || !before.parts().eq(after.parts());
+        let has_missed_one = epoch != before.epoch;
+        let is_news = is_full || epoch == JOINS || has_missed_one || !before.parts().eq(after.parts());
         let is_waiting = after.revoking.is_empty() && after.assigned.len() < after.target.len();
         Ok(Beaten {
             member_id: after.id.clone(),
             epoch: after.epoch,
-            interval: if is_waiting { EAGER_INTERVAL } else { INTERVAL.min(self.options.session_timeout / 3) },
+            interval: if is_waiting { EAGER_INTERVAL } else { self.options.heartbeat_interval() },
             assignment: is_news.then(|| after.parts().collect()),
         })
     }
@@ -106,7 +105,9 @@ impl Beat {
         let is_blank = |text: &Option<String>| text.as_ref().is_some_and(|text| text.trim().is_empty());
         let why = match self.by.generation {
             _ if is_blank(&self.by.instance_id) || is_blank(&self.rack_id) => "an instance id or a rack id is empty",
-            epoch if self.by.member_id.is_empty() && !(epoch == JOINS && self.may_lack_id) => "the member id is empty",
+            epoch if self.by.member_id.is_empty() && !(self.may_lack_id && [JOINS, STEPS_OUT].contains(&epoch)) => {
+                "the member id is empty"
+            }
             JOINS if self.rebalance_timeout_ms.is_none() => "a member that joins must give its rebalance timeout",
             JOINS if self.owned.as_ref().is_none_or(|owned| !owned.is_empty()) => {
                 "a member that joins must say that it has no partitions"

@@ -25,15 +25,15 @@ impl Machine {
         if !SESSION_TIMEOUTS.contains(&session_timeout) {
             return Err(GroupError::InvalidSessionTimeout);
         }
+        if !self.admits(&join) {
+            return Err(GroupError::InconsistentProtocol);
+        }
         let is_invited = self.expected.contains_key(&join.member_id) && join.instance_id.is_none();
         let old = match (join.member_id.as_str(), join.instance_id.as_deref()) {
             ("", instance_id) => instance_id.and_then(|instance_id| self.roster.instance(instance_id)).cloned(),
             _ if is_invited => None,
             (id, instance_id) => Some(self.roster.identify(id, instance_id)?.clone()),
         };
-        if !self.admits(&join, old.as_deref()) {
-            return Err(GroupError::InconsistentProtocol);
-        }
         let prefix = join.instance_id.as_ref().unwrap_or(&join.origin.client_id);
         let suffix = Builder::from_random_bytes(turn.random.to_be_bytes()).into_uuid();
         let fresh_id = format!("{}-{suffix}", &prefix[..prefix.floor_char_boundary(MAX_PREFIX_BYTES)]);
@@ -73,11 +73,10 @@ impl Machine {
         Ok(self.admit(ticket, member, old, join.can_skip_assignment).map(Answer::Joined))
     }
 
-    /// Whether the newcomer has a protocol that all the other classic members have.
-    fn admits(&self, join: &Join, old: Option<&GroupMember>) -> bool {
-        let is_other = |member: &&Arc<GroupMember>| member.is_classic() && old.is_none_or(|old| old.id != member.id);
-        let is_common =
-            |one: &Protocol| self.roster.members().filter(is_other).all(|m| m.metadata(&one.name).is_some());
+    /// Whether the joiner has a protocol that all the classic members have, itself included if it is one.
+    fn admits(&self, join: &Join) -> bool {
+        let classic = || self.roster.members().filter(|member| member.is_classic());
+        let is_common = |one: &Protocol| classic().all(|member| member.metadata(&one.name).is_some());
         !join.protocol_type.is_empty()
             && (self.roster.is_empty() || self.roster.charter.protocol_type == join.protocol_type)
             && join.protocols.len() <= MAX_PROTOCOLS
@@ -163,6 +162,10 @@ impl Machine {
             return Err(GroupError::InconsistentProtocol);
         }
         if self.is_server_assigned() {
+            // One that has partitions to give up must hear of that first.
+            if member.epoch != charter.generation && member.revoking.is_empty() {
+                return Err(GroupError::Rebalancing);
+            }
             return Ok(Some(Answer::Synced(self.sync_as_guest(&member, state))));
         }
         let (phase, is_leader) = (charter.phase(), charter.leader == member.id);

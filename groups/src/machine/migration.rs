@@ -40,6 +40,8 @@ impl Machine {
         let charter = &mut self.roster.charter;
         (charter.is_server_assigned, charter.protocol_type, charter.leader) = (true, CONSUMER.into(), String::new());
         charter.set_phase(Phase::Empty);
+        // As in Kafka, a group's epoch is 1 before it has any assignment.
+        charter.generation = charter.generation.max(1);
         (self.gathering, self.is_outdated) = (None, true);
         Ok(())
     }

@@ -194,7 +194,12 @@ impl Machine {
 
     /// Whether nothing would be lost by dropping it.
     pub fn is_idle(&self) -> bool {
-        self.roster.is_empty() && self.expected.is_empty() && !self.has_changes()
+        self.is_vacant() && self.expected.is_empty()
+    }
+
+    /// Whether it has no members, here or in the changes that were last taken.
+    pub fn is_vacant(&self) -> bool {
+        self.roster.is_empty() && !self.has_changes()
     }
 
     /// Takes the steps that the last one has made possible.

@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 use std::hash::Hasher;
 use std::sync::Arc;
 
-use siltlog_manifest::state::State;
 use siltlog_manifest::state::groups::{GroupMember, Holding, Part};
+use siltlog_manifest::state::{State, Topic};
 use siphasher::sip::SipHasher13;
 
 use super::Machine;
@@ -35,7 +35,7 @@ impl Machine {
         self.put(member);
         self.assign(state);
         let before = self.roster.member(&id).expect("it was put there").clone();
-        let after = self.reconcile(GroupMember::clone(&before), owned);
+        let after = self.reconcile(GroupMember::clone(&before), owned, state);
         self.put(after.clone());
         (before, after)
     }
@@ -55,7 +55,8 @@ impl Machine {
         }
         let mut members = self.members();
         // A static member's range must not depend on the id that it drew at its last start.
-        members.sort_by(|a, b| a.instance_id.as_ref().unwrap_or(&a.id).cmp(b.instance_id.as_ref().unwrap_or(&b.id)));
+        members
+            .sort_by(|a, b| (a.instance_id.is_none(), &a.instance_id).cmp(&(b.instance_id.is_none(), &b.instance_id)));
         let topics = self.subscriptions.resolve(&members, state);
         let mut hasher = SipHasher13::new();
         for topic in topics.keys().filter_map(|id| state.topic(*id)) {
@@ -76,11 +77,21 @@ impl Machine {
         }
     }
 
-    fn reconcile(&self, mut member: GroupMember, owned: Option<&BTreeSet<Part>>) -> GroupMember {
+    fn reconcile(&self, mut member: GroupMember, owned: Option<&BTreeSet<Part>>, state: &State) -> GroupMember {
         let generation = self.roster.charter.generation;
         let has_any =
             |holdings: &[Holding]| holdings.iter().any(|one| owned.is_none_or(|owned| owned.contains(&one.part)));
-        if has_any(&member.revoking) || member.has_settled_in(generation) {
+        if member.has_settled_in(generation) {
+            return member;
+        }
+        if has_any(&member.revoking) {
+            // Only a topic that it no longer subscribes to is taken from it before it has finished that.
+            let is_dropped = |holding: &mut Holding| {
+                let is_named = |topic: &Topic| member.topics.iter().any(|name| **name == *topic.name);
+                member.regex.is_none() && state.topic(holding.part.topic).is_some_and(|topic| !is_named(topic))
+            };
+            member.revoking.extend(member.assigned.extract_if(.., is_dropped));
+            member.revoking.sort();
             return member;
         }
         let is_kept = |holding: &Holding| member.target.binary_search(&holding.part).is_ok();

@@ -14,22 +14,22 @@ fn of_instance(beat: Beat) -> Beat {
 #[test]
 fn a_partition_passes_on_only_once_its_owner_has_let_go_and_the_owner_commits_until_then() {
     let (mut scene, both) = (Scene::new(2), [part(0), part(1)]);
-    assert_eq!(told(scene.beat(beat("a", 0, &[]))), (1, vec![0, 1]));
+    assert_eq!(told(scene.beat(beat("a", 0, &[]))), (2, vec![0, 1]));
     let waiting = scene.beat(beat("b", 0, &[])).unwrap();
-    assert_eq!((waiting.epoch, waiting.assignment, waiting.interval.as_millis()), (2, Some(Vec::new()), 250));
+    assert_eq!((waiting.epoch, waiting.assignment, waiting.interval.as_millis()), (3, Some(Vec::new()), 250));
     for _ in 0..2 {
-        assert_eq!(told(scene.beat(beat("a", 1, &both))), (1, vec![0]));
-        assert_eq!(told(scene.beat(beat("b", 2, &[]))), (2, vec![]));
+        assert_eq!(told(scene.beat(beat("a", 2, &both))), (2, vec![0]));
+        assert_eq!(told(scene.beat(beat("b", 3, &[]))), (3, vec![]));
         scene.fail_over();
     }
-    assert_eq!((scene.commit(&by("a", 1), 1), scene.roster().phase()), (Ok(()), Phase::Reconciling));
+    assert_eq!((scene.commit(&by("a", 2), 1), scene.roster().phase()), (Ok(()), Phase::Reconciling));
 
-    assert_eq!(told(scene.beat(beat("a", 1, &both[..1]))), (2, vec![0]));
-    assert_eq!(told(scene.beat(beat("b", 2, &[]))), (2, vec![1]));
-    assert_eq!([scene.commit(&by("a", 1), 0), scene.commit(&by("a", 1), 1)], [Ok(()), Err(GroupError::StaleEpoch)]);
+    assert_eq!(told(scene.beat(beat("a", 2, &both[..1]))), (3, vec![0]));
+    assert_eq!(told(scene.beat(beat("b", 3, &[]))), (3, vec![1]));
+    assert_eq!([scene.commit(&by("a", 2), 0), scene.commit(&by("a", 2), 1)], [Ok(()), Err(GroupError::StaleEpoch)]);
 
     let commits = scene.commits;
-    let idle = scene.beat(Beat { by: by("a", 2), ..Beat::default() }).unwrap();
+    let idle = scene.beat(Beat { by: by("a", 3), ..Beat::default() }).unwrap();
     assert_eq!(
         (idle.assignment, idle.interval, scene.commits, scene.roster().phase()),
         (None, seconds(5), commits, Phase::Stable)
@@ -41,14 +41,14 @@ fn a_member_that_missed_one_answer_carries_on_and_any_other_epoch_is_fenced() {
     let mut scene = Scene::new(2);
     scene.beat(beat("a", 0, &[])).unwrap();
     scene.beat(beat("b", 0, &[])).unwrap();
-    assert_eq!(told(scene.beat(beat("a", 1, &[part(0)]))), (2, vec![0]));
-    assert_eq!(told(scene.beat(beat("a", 1, &[part(0)]))), (2, vec![0]));
-    for (epoch, owned) in [(1, part(1)), (3, part(0))] {
+    assert_eq!(told(scene.beat(beat("a", 2, &[part(0)]))), (3, vec![0]));
+    assert_eq!(told(scene.beat(beat("a", 2, &[part(0)]))), (3, vec![0]));
+    for (epoch, owned) in [(2, part(1)), (4, part(0))] {
         assert_eq!(scene.beat(beat("a", epoch, &[owned])), Err(GroupError::FencedEpoch));
     }
-    assert_eq!(scene.beat(beat("c", 2, &[])), Err(GroupError::UnknownMember));
-    assert_eq!(told(scene.beat(beat("a", 0, &[]))), (2, vec![0]));
-    assert_eq!([scene.commit(&by("a", 1), 0), scene.commit(&by("a", 2), 0)], [Err(GroupError::StaleEpoch), Ok(())]);
+    assert_eq!(scene.beat(beat("c", 3, &[])), Err(GroupError::UnknownMember));
+    assert_eq!(told(scene.beat(beat("a", 0, &[]))), (3, vec![0]));
+    assert_eq!([scene.commit(&by("a", 2), 0), scene.commit(&by("a", 3), 0)], [Err(GroupError::StaleEpoch), Ok(())]);
 }
 
 #[test]
@@ -57,11 +57,11 @@ fn a_member_that_is_silent_or_will_not_let_go_is_removed() {
     scene.beat(beat("miser", 0, &[])).unwrap();
     scene.beat(beat("b", 0, &[])).unwrap();
     for _ in 0..6 {
-        assert_eq!(told(scene.beat(beat("miser", 1, &both))), (1, vec![0]));
+        assert_eq!(told(scene.beat(beat("miser", 2, &both))), (2, vec![0]));
         scene.wait(seconds(5));
     }
-    assert_eq!(scene.beat(beat("miser", 1, &both)), Err(GroupError::UnknownMember));
-    assert_eq!(told(scene.beat(beat("b", 2, &[]))), (3, vec![0, 1]));
+    assert_eq!(scene.beat(beat("miser", 2, &both)), Err(GroupError::UnknownMember));
+    assert_eq!(told(scene.beat(beat("b", 3, &[]))), (4, vec![0, 1]));
     scene.wait(seconds(44));
     assert_eq!(scene.roster().len(), 1);
     scene.wait(seconds(1));
@@ -71,15 +71,15 @@ fn a_member_that_is_silent_or_will_not_let_go_is_removed() {
 #[test]
 fn a_static_member_steps_out_and_its_successor_has_its_partitions_with_no_new_epoch() {
     let mut scene = Scene::new(1);
-    assert_eq!(told(scene.beat(of_instance(beat("old", 0, &[])))), (1, vec![0]));
+    assert_eq!(told(scene.beat(of_instance(beat("old", 0, &[])))), (2, vec![0]));
     assert_eq!(
         scene.beat(of_instance(beat("new", 0, &[]))),
         Err(GroupError::UnreleasedInstance("i".into(), "old".into()))
     );
     assert_eq!(scene.beat(of_instance(beat("old", -2, &[]))).unwrap().epoch, -2);
-    assert_eq!(scene.commit(&by("old", 1), 0), Err(GroupError::StaleEpoch));
-    assert_eq!(told(scene.beat(of_instance(beat("new", 0, &[])))), (1, vec![0]));
-    assert_eq!(scene.beat(of_instance(beat("old", 1, &[]))), Err(GroupError::FencedInstance));
+    assert_eq!(scene.commit(&by("old", 2), 0), Err(GroupError::StaleEpoch));
+    assert_eq!(told(scene.beat(of_instance(beat("new", 0, &[])))), (2, vec![0]));
+    assert_eq!(scene.beat(of_instance(beat("old", 2, &[]))), Err(GroupError::FencedInstance));
 }
 
 #[test]
@@ -94,14 +94,14 @@ fn an_expression_follows_the_topics_as_they_come_grow_and_go() {
     };
     scene.create(2, "ab1", 5);
     scene.create(3, "tt", 5);
-    assert_eq!(count(&mut scene), (1, 1));
+    assert_eq!(count(&mut scene), (2, 1));
     scene.create(4, "a.1", 2);
-    assert_eq!(count(&mut scene), (2, 3));
+    assert_eq!(count(&mut scene), (3, 3));
     scene.run(Request::AlterTopic { topic: 4.into(), partitions: Some(3), config: None }).unwrap();
     scene.fail_over();
-    assert_eq!(count(&mut scene), (3, 4));
+    assert_eq!(count(&mut scene), (4, 4));
     scene.run(Request::DeleteTopic { topic: 1.into(), purge: false }).unwrap();
-    assert_eq!(count(&mut scene), (4, 3));
+    assert_eq!(count(&mut scene), (5, 3));
 }
 
 #[test]
@@ -167,10 +167,10 @@ fn each_revocation_has_its_own_time() {
     let (mut scene, all) = (Scene::new(6), [0, 1, 2, 3, 4, 5].map(part));
     scene.beat(beat("a", 0, &[])).unwrap();
     scene.beat(beat("b", 0, &[])).unwrap();
-    let kept = scene.beat(beat("a", 1, &all)).unwrap().assignment.unwrap();
+    let kept = scene.beat(beat("a", 2, &all)).unwrap().assignment.unwrap();
     scene.beat(beat("c", 0, &[])).unwrap();
     for _ in 0..2 {
         scene.wait(seconds(20));
-        assert_eq!(told(scene.beat(beat("a", 1, &kept))).1.len(), 2);
+        assert_eq!(told(scene.beat(beat("a", 2, &kept))).1.len(), 2);
     }
 }

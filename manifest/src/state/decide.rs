@@ -12,7 +12,7 @@ pub const MAX_PARTITIONS_PER_TOPIC: u32 = 100_000;
 pub const MAX_PARTITIONS: u64 = 1_000_000;
 
 /// Kafka's `producer.id.expiration.ms`.
-const PRODUCER_EXPIRY_MS: i64 = 24 * 60 * 60 * 1000;
+pub const PRODUCER_EXPIRY_MS: i64 = 24 * 60 * 60 * 1000;
 /// A volume has at least one commit for this many extents of the state. Otherwise the bytes written as checkpoints
 /// would grow with the square of the log's length.
 const EXTENTS_PER_COMMIT: u64 = 200;

@@ -29,7 +29,9 @@ use siltlog_store::Guard;
 pub use apply::Contradiction;
 pub use checkpoint::Checkpoint;
 pub use class::StorageClass;
-pub use decide::{Claim, Decision, MAX_PARTITIONS, MAX_PARTITIONS_PER_TOPIC, MAX_TOPICS, Turn, decide};
+pub use decide::{
+    Claim, Decision, MAX_PARTITIONS, MAX_PARTITIONS_PER_TOPIC, MAX_TOPICS, PRODUCER_EXPIRY_MS, Turn, decide,
+};
 pub use extent::{Block, Extent, Home, Sealed, Totals};
 pub use fact::{BatchOutcome, Cleaning, Commit, Member, Refusal};
 pub use marker::{Abort, Aborts, MARKER_BYTES, Marker};

@@ -38,7 +38,7 @@ pub enum Kind {
     Long(i64),
     Ratio,
     OneOf(&'static [&'static str]),
-    /// Comma-separated, from these words; any words if there are none.
+    /// Comma-separated, from these words. If there are none, it lists replicas.
     ListOf(&'static [&'static str]),
 }
 
@@ -114,16 +114,25 @@ impl Setting {
             Kind::Bool => {
                 value.to_ascii_lowercase().parse::<bool>().map(|on| on.to_string()).map_err(|_| "true or false".into())
             }
+            Kind::Int(..) if self.name == "compression.gzip.level" && value.parse() == Ok(0) => {
+                Err("-1, or from 1 to 9".into())
+            }
             Kind::Int(least, most) => number(least.into(), most.into()),
             Kind::Long(least) => number(least, i64::MAX),
-            Kind::Ratio if value.parse().is_ok_and(|ratio: f64| (0.0..=1.0).contains(&ratio)) => Ok(value.into()),
-            Kind::Ratio => Err("a number from 0 to 1".into()),
+            Kind::Ratio => match value.parse::<f64>() {
+                Ok(ratio) if (0.0..=1.0).contains(&ratio) => Ok(format!("{ratio:?}")),
+                _ => Err("a number from 0 to 1".into()),
+            },
             Kind::OneOf(words) if words.contains(&value) => Ok(value.into()),
             Kind::OneOf(words) => Err(format!("one of {}", words.join(", "))),
+            Kind::ListOf([]) if value == "*" || list_items(value).all(is_replica) => {
+                Ok(Vec::from_iter(list_items(value)).join(","))
+            }
+            Kind::ListOf([]) => Err("* or a comma-separated list of PARTITION:BROKER".into()),
             Kind::ListOf(words) => {
                 let mut items = Vec::new();
-                for item in list_items(value) {
-                    if !words.is_empty() && !words.contains(&item) {
+                for item in value.split(',').map(str::trim).filter(|_| !value.is_empty()) {
+                    if !words.contains(&item) {
                         return Err(format!("a comma-separated list of {}", words.join(" and ")));
                     }
                     if !items.contains(&item) {
@@ -134,6 +143,11 @@ impl Setting {
             }
         }
     }
+}
+
+fn is_replica(item: &str) -> bool {
+    let is_number = |text: &str| !text.is_empty() && text.bytes().all(|c| c.is_ascii_digit());
+    item.split_once(':').is_some_and(|(partition, broker)| is_number(partition) && is_number(broker))
 }
 
 pub fn list_items(value: &str) -> impl Iterator<Item = &str> {

@@ -90,6 +90,15 @@ def groups(topic: str, settings: Settings) -> None:
     print(*sorted(group.group_id for group in listing.valid), sep="\n")
 
 
+def ends(topic: str, settings: Settings) -> None:
+    count = int(settings.pop("partitions"))
+    # It has no topic of its own, so on each new connection it asks for the brokers alone.
+    consumer = Consumer({"group.id": "unused"} | settings)
+    for partition in range(count):
+        print(consumer.get_watermark_offsets(TopicPartition(topic, partition), TIMEOUT_SECONDS)[1])
+    consumer.close()
+
+
 def create(topic: str, settings: Settings) -> None:
     partitions = int(settings.pop("partitions"))
     admin = AdminClient(settings)
@@ -103,7 +112,7 @@ def delete(topic: str, settings: Settings) -> None:
 
 def main() -> None:
     command, bootstrap, topic, *settings = sys.argv[1:]
-    commands = {one.__name__: one for one in (produce, consume, brokers, groups, create, delete)}
+    commands = {one.__name__: one for one in (produce, consume, brokers, groups, ends, create, delete)}
     commands[command](topic, {"bootstrap.servers": bootstrap} | parse_settings(settings))
 
 

@@ -50,10 +50,7 @@ impl Tour {
         let (id, broker, version) = (known.topics[0].topic_id, known.controller_id, self.version);
         self.wire.call(&wire::produce(topic, &[(0, batch("zero")), (2, batch("two"))]), wire::PRODUCE);
         match key {
-            ApiKey::ApiVersions => assert_eq!(
-                self.call(ApiVersionsRequest::default().with_client_software_name(text("test"))).error_code,
-                0
-            ),
+            ApiKey::ApiVersions => assert_eq!(self.call(wire::hello()).error_code, 0),
             ApiKey::Metadata => {
                 let response = self.call(wire::metadata(topic));
                 assert_eq!(

@@ -45,6 +45,9 @@ pub(super) async fn api_versions(
     if request.client_software_name.as_str() == "apache-kafka-java" {
         client.is_roaming.store(true, Relaxed);
     }
+    if version >= 3 && !(is_word(&request.client_software_name) && is_word(&request.client_software_version)) {
+        return Ok(ApiVersionsResponse::default().with_error_code(Code::InvalidRequest.code()));
+    }
     let response = ApiVersionsResponse::default().with_api_keys(APIS.iter().map(advertised).collect());
     if version < 3 {
         return Ok(response);
@@ -59,6 +62,14 @@ pub(super) async fn api_versions(
         .with_supported_features(vec![supported])
         .with_finalized_features_epoch(1)
         .with_finalized_features(vec![finalized]))
+}
+
+/// Letters and digits, with dots and dashes between them.
+fn is_word(text: &str) -> bool {
+    let is_mark = |c: char| c == '.' || c == '-';
+    !text.is_empty()
+        && text.trim_matches(is_mark) == text
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || is_mark(c))
 }
 
 /// Tells a client that is too new which version to ask in.

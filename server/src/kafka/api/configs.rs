@@ -1,6 +1,7 @@
-//! Describing and altering settings. A topic's can be altered; a broker's come from its flags.
+//! Describing and altering settings. A topic's can be altered; a broker's and a group's come from the node's flags.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::join_all;
@@ -15,10 +16,11 @@ use kafka_protocol::messages::{
     IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse, ListConfigResourcesRequest,
     ListConfigResourcesResponse, alter_configs_response, incremental_alter_configs_response,
 };
-use siltlog_admin::{AdminError, Alteration, ConfigEdit, EditOp, Mode, check_topic_name};
+use siltlog_admin::{AdminError, Alteration, ConfigEdit, EditOp, Mode, check_config, check_topic_name};
 use siltlog_groups::{MAX_MEMBERS, SESSION_TIMEOUTS};
 use siltlog_manifest::state::settings::{Kind, SETTINGS, Setting};
-use siltlog_manifest::state::{State, TopicConfig};
+use siltlog_manifest::state::transactions::{MAX_TIMEOUT_MS, TRANSACTOR_EXPIRY_MS};
+use siltlog_manifest::state::{PRODUCER_EXPIRY_MS, State, TopicConfig};
 
 use super::groups::offsets::MAX_METADATA_BYTES;
 use super::{Client, by_name, repeated, text};
@@ -27,8 +29,10 @@ use crate::kafka::frame::MAX_FRAME_BYTES;
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
-/// Loggers, client metrics and groups: kinds that have settings in Kafka, and none here.
-const OTHER_KINDS: [i8; 3] = [8, 16, 32];
+const LOGGER: i8 = 8;
+const CLIENT_METRICS: i8 = 16;
+const GROUP: i8 = 32;
+const KINDS: [i8; 5] = [TOPIC, BROKER, LOGGER, CLIENT_METRICS, GROUP];
 
 const SET_ON_TOPIC: i8 = 1;
 const SET_AT_START: i8 = 4;
@@ -42,13 +46,8 @@ pub(super) fn mode(validate_only: bool) -> Mode {
     if validate_only { Mode::Rehearse } else { Mode::Commit }
 }
 
-pub(super) fn set(name: &str, value: Option<&str>) -> Result<ConfigEdit, Failure> {
-    edit(name, 0, value)
-}
-
 fn edit(name: &str, operation: i8, value: Option<&str>) -> Result<ConfigEdit, Failure> {
-    let value =
-        || value.map(str::to_owned).ok_or_else(|| Failure::new(Code::InvalidConfig, format!("{name} cannot be null")));
+    let value = || value.map(str::to_owned).ok_or_else(|| Failure::invalid_request(format!("{name} cannot be null")));
     let op = match operation {
         0 => EditOp::Set(value()?),
         1 => EditOp::Unset,
@@ -65,6 +64,8 @@ pub(super) async fn describe_configs(
     _: i16,
 ) -> Result<DescribeConfigsResponse> {
     let head = client.node().manifest.sync().await.map_err(|error| Failure::from(AdminError::from(error)));
+    let odd = request.resources.iter().map(|resource| resource.resource_type).find(|kind| !KINDS.contains(kind));
+    let head = odd.map_or(head, |kind| Err(Failure::invalid_request(format!("{kind} is not a type of resource"))));
     let mut seen = BTreeSet::new();
     let resources =
         request.resources.iter().filter(|resource| seen.insert((resource.resource_type, &resource.resource_name)));
@@ -113,9 +114,18 @@ fn entries(
             Ok(broker_entries(client, name))
         }
         BROKER => Err(Failure::invalid_request(format!("{name:?} is not this broker's id"))),
-        kind => Err(Failure::invalid_request(format!(
-            "only topics and brokers have settings here, not resources of type {kind}"
-        ))),
+        GROUP | CLIENT_METRICS if name.is_empty() => Err(Failure::invalid_request("the resource's name is empty")),
+        GROUP => {
+            let options = client.node().groups.options();
+            let all = [
+                ("consumer.heartbeat.interval.ms", options.heartbeat_interval()),
+                ("consumer.session.timeout.ms", options.session_timeout),
+            ];
+            let fixed =
+                |(name, time): (_, Duration)| entry(name, &time.as_millis().to_string(), SET_AT_START, Kind::Int(0, 0));
+            Ok(all.into_iter().map(|setting| fixed(setting).with_read_only(true)).collect())
+        }
+        _ => Ok(Vec::new()),
     }
 }
 
@@ -123,9 +133,9 @@ fn entries(
 fn broker_entries(client: &Client, id: &str) -> Vec<DescribeConfigsResourceResult> {
     let (defaults, brokers) = (client.node().admin.defaults(), client.brokers());
     let ((_, node), groups) = (brokers.nearest(), client.node().groups.options());
-    let (int, long, string) = (Kind::Int(0, 0), Kind::Long(0), Kind::OneOf(&[]));
+    let (int, long) = (Kind::Int(0, 0), Kind::Long(0));
     let own = [
-        ("advertised.listeners", format!("PLAINTEXT://{}:{}", node.host.as_str(), node.port), string),
+        ("advertised.listeners", format!("PLAINTEXT://{}:{}", node.host.as_str(), node.port), Kind::ListOf(&[])),
         ("auto.create.topics.enable", client.door.options.auto_create.to_string(), Kind::Bool),
         ("broker.id", id.to_owned(), int),
         ("default.replication.factor", "1".into(), int),
@@ -139,7 +149,10 @@ fn broker_entries(client: &Client, id: &str) -> Vec<DescribeConfigsResourceResul
         ("node.id", id.to_owned(), int),
         ("num.partitions", defaults.partitions.to_string(), int),
         ("offset.metadata.max.bytes", MAX_METADATA_BYTES.to_string(), int),
+        ("producer.id.expiration.ms", PRODUCER_EXPIRY_MS.to_string(), int),
         ("socket.request.max.bytes", MAX_FRAME_BYTES.to_string(), int),
+        ("transaction.max.timeout.ms", MAX_TIMEOUT_MS.to_string(), int),
+        ("transactional.id.expiration.ms", TRANSACTOR_EXPIRY_MS.to_string(), int),
     ];
     let topic_defaults = [
         ("compression.type", "compression.type"),
@@ -196,7 +209,7 @@ async fn alter(
     for Change { kind, name, edits } in changes {
         let is_repeated = twice.contains(&(kind, name));
         alterations.push(async move {
-            let edits = edits?;
+            let mut edits = edits?;
             if kind != TOPIC {
                 return Err(Failure::invalid_request(
                     "only a topic's settings can be altered; a node's are flags of `siltlog serve`",
@@ -205,11 +218,17 @@ async fn alter(
             if is_repeated || !repeated(edits.iter().map(|edit| &edit.name)).is_empty() {
                 return Err(Failure::invalid_request("the request names a resource or a setting twice"));
             }
-            Ok(client
-                .node()
-                .admin
-                .alter(&by_name(name), &Alteration { partitions: None, edits, replaces }, mode)
-                .await?)
+            if name.is_empty() {
+                return Err(Failure::invalid_request("there are no settings for all topics"));
+            }
+            check_topic_name(name)?;
+            edits.retain(|edit| edit.op != EditOp::Unset || Setting::named(&edit.name).is_some());
+            let change = Alteration { partitions: None, edits, replaces };
+            let altered = client.node().admin.alter(&by_name(name), &change, mode).await;
+            if let Err(AdminError::NoSuchTopic(_)) = altered {
+                check_config(&change.edits)?;
+            }
+            Ok(altered?)
         });
     }
     join_all(alterations).await
@@ -223,7 +242,7 @@ pub(super) async fn alter_configs(
     let changes = request.resources.iter().map(|resource| Change {
         kind: resource.resource_type,
         name: &resource.resource_name,
-        edits: resource.configs.iter().map(|config| set(&config.name, config.value.as_deref())).collect(),
+        edits: resource.configs.iter().map(|config| edit(&config.name, 0, config.value.as_deref())).collect(),
     });
     let altered = alter(client, changes.collect(), true, mode(request.validate_only)).await;
     let responses =
@@ -269,7 +288,7 @@ pub(super) async fn list_config_resources(
 ) -> Result<ListConfigResourcesResponse> {
     let response = ListConfigResourcesResponse::default();
     let kinds = &request.resource_types;
-    if kinds.iter().any(|kind| ![TOPIC, BROKER].contains(kind) && !OTHER_KINDS.contains(kind)) {
+    if kinds.iter().any(|kind| !KINDS.contains(kind)) {
         return Ok(response.with_error_code(Code::UnsupportedVersion.code()));
     }
     let Ok(state) = client.node().manifest.sync().await else {

@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::FetchRequest;
+use kafka_protocol::messages::fetch_request::FetchTopic;
+use siltlog_manifest::state::{State, TopicRef};
 use siltlog_reader::{Fetch, Isolation, Part, ReadAhead, ReadError, Want};
-use siltlog_segment::Rope;
+use siltlog_segment::{LEADER_EPOCH, Rope};
 use siltlog_store::Grant;
 
 use super::{Client, by_id, by_name, partition_index};
@@ -31,21 +33,22 @@ pub(super) fn isolation(level: i8) -> Isolation {
 pub(super) async fn fetch(client: &Client, request: FetchRequest, version: i16) -> (Rope, Option<Grant>) {
     let mut out = Encoder { rope: Rope::default(), version };
     // Sessions are declined with id 0, so any session that a client continues is one that we never had.
-    if request.session_epoch > 0 {
+    if ![0, -1].contains(&request.session_epoch) {
         out.begin(Code::FetchSessionIdNotFound.code(), 0);
         out.tagged_fields();
         return (out.rope, None);
     }
+    let named = |topic: &FetchTopic| if version >= 13 { by_id(topic.topic_id) } else { by_name(&topic.topic) };
     let mut wants = Vec::new();
     let mut wait = Duration::from_millis(request.max_wait_ms.max(0) as u64).min(MAX_WAIT);
     for topic in &request.topics {
         for partition in &topic.partitions {
-            if codes::check_leader_epoch(partition.current_leader_epoch).is_err() {
+            if partition.current_leader_epoch > LEADER_EPOCH {
                 wait = Duration::ZERO;
                 continue;
             }
             wants.push(Want {
-                topic: if version >= 13 { by_id(topic.topic_id) } else { by_name(&topic.topic) },
+                topic: named(topic),
                 partition: partition_index(partition.partition),
                 offset: partition.fetch_offset,
                 max_bytes: partition.partition_max_bytes.max(0) as usize,
@@ -73,14 +76,25 @@ pub(super) async fn fetch(client: &Client, request: FetchRequest, version: i16) 
         }
         out.length(Some(topic.partitions.len()));
         for partition in &topic.partitions {
-            let part = codes::check_leader_epoch(partition.current_leader_epoch)
-                .and_then(|()| parts.next().expect("one for each want").map_err(|error| history.note(error)));
+            let part = match partition.current_leader_epoch > LEADER_EPOCH {
+                true => Err(refuse_epoch(&node.manifest.snapshot(), &named(topic), partition.partition)),
+                false => parts.next().expect("one for each want").map_err(|error| history.note(error)),
+            };
             out.partition(partition.partition, part, isolation);
         }
         out.tagged_fields();
     }
     out.tagged_fields();
     (out.rope, Some(fetched.memory))
+}
+
+/// For a leader epoch that is ahead of the only one there is.
+fn refuse_epoch(state: &State, topic: &TopicRef, index: i32) -> Code {
+    match state.find(topic).map(|topic| topic.partition(partition_index(index))) {
+        None => codes::no_such_topic(topic),
+        Some(None) => Code::UnknownTopicOrPartition,
+        Some(Some(_)) => Code::UnknownLeaderEpoch,
+    }
 }
 
 impl History {

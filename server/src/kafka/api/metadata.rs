@@ -29,13 +29,22 @@ use crate::kafka::codes::{self, Failure};
 const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
 /// How long topics that are already known wait for the head. A slow store must not stop clients from finding them.
 const KNOWN_TOPICS_PATIENCE: Duration = Duration::from_secs(1);
+/// Tools would take an ordinary topic of one of these names for what Kafka keeps there.
+const KAFKAS_OWN: [&str; 3] = ["__consumer_offsets", "__transaction_state", "__share_group_state"];
 /// Kafka's `max.request.partition.size.limit`.
 const PAGE_PARTITIONS: i32 = 2000;
 
 pub(super) async fn metadata(client: &Client, request: MetadataRequest, version: i16) -> Result<MetadataResponse> {
-    // An admin client asks for the brokers alone, and then each of them for its groups: lanes would repeat those.
-    let wants_topics = version == 0 || request.topics.as_ref().is_none_or(|topics| !topics.is_empty());
-    let (manifest, brokers) = (&client.node().manifest, client.brokers_with(wants_topics));
+    let asked = request.topics.as_deref().unwrap_or_default();
+    // These versions have the fields, and Kafka refuses them.
+    if version < 12 && asked.iter().any(|topic| topic.name.is_none() || !topic.topic_id.is_nil()) {
+        let refusals = asked.iter().map(|topic| {
+            let refusal = MetadataResponseTopic::default().with_error_code(Code::InvalidRequest.code());
+            refusal.with_name(Some(topic.name.clone().unwrap_or_default())).with_topic_id(topic.topic_id)
+        });
+        return Ok(MetadataResponse::default().with_topics(refusals.collect()));
+    }
+    let (manifest, brokers) = (&client.node().manifest, client.brokers());
     let rights = operations(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
     let describe = |topic: &Topic| describe(topic, &brokers).with_topic_authorized_operations(rights);
     let topics = match request.topics.filter(|topics| version > 0 || !topics.is_empty()) {
@@ -49,7 +58,7 @@ pub(super) async fn metadata(client: &Client, request: MetadataRequest, version:
             let asked: Vec<TopicRef> = named.filter(|topic| seen.insert(topic.clone())).collect();
             let (state, absent) = resolve(client, &asked, request.allow_auto_topic_creation).await;
             let answer = |topic: &TopicRef| {
-                state.find(topic).map_or_else(|| refusal(topic, absent.get(topic), version), describe)
+                state.find(topic).map_or_else(|| refusal(topic, absent.get(topic), rights), describe)
             };
             asked.iter().map(answer).collect()
         }
@@ -85,6 +94,9 @@ async fn resolve(client: &Client, asked: &[TopicRef], may_create: bool) -> (Arc<
     let missing = asked.iter().filter(|topic| creates && head.find(topic).is_none());
     let failures = missing.map(|topic| async move {
         let TopicRef::Name(name) = topic else { return None };
+        if KAFKAS_OWN.contains(&&**name) {
+            return None;
+        }
         let code = match node.admin.ensure(name).await.err()? {
             AdminError::Unavailable(_) | AdminError::OutcomeUnknown(_) => Code::LeaderNotAvailable,
             error => Failure::from(error).code,
@@ -110,11 +122,11 @@ fn describe(topic: &Topic, brokers: &Brokers) -> MetadataResponseTopic {
         .with_partitions(partitions.collect())
 }
 
-fn refusal(topic: &TopicRef, code: Option<&Code>, version: i16) -> MetadataResponseTopic {
+fn refusal(topic: &TopicRef, code: Option<&Code>, rights: i32) -> MetadataResponseTopic {
     let response = MetadataResponseTopic::default().with_error_code(code.copied().unwrap_or(absence(topic)).code());
     match topic {
-        TopicRef::Name(name) => response.with_name(Some(topic_name(name))),
-        TopicRef::Id(id) => response.with_topic_id(uuid(*id)).with_name((version < 12).then(|| topic_name(""))),
+        TopicRef::Name(name) => response.with_name(Some(topic_name(name))).with_topic_authorized_operations(rights),
+        TopicRef::Id(id) => response.with_topic_id(uuid(*id)).with_name(None),
     }
 }
 
@@ -153,7 +165,8 @@ pub(super) async fn describe_topic_partitions(
             return Ok(response.with_next_cursor(cursor(name, 0)));
         }
         let Some(topic) = state.topic_named(name) else {
-            response.topics.push(entry(name).with_error_code(absence(&by_name(name)).code()));
+            let entry = entry(name).with_topic_authorized_operations(TOPIC_OPERATIONS);
+            response.topics.push(entry.with_error_code(absence(&by_name(name)).code()));
             continue;
         };
         let first = if name == from_name { (from_index as u32).min(topic.partition_count()) } else { 0 };

@@ -104,11 +104,8 @@ impl Client {
     }
 
     fn brokers(&self) -> Brokers {
-        self.brokers_with(true)
-    }
-
-    fn brokers_with(&self, lanes: bool) -> Brokers {
-        Brokers::new(&self.door, self.local.ip().to_canonical(), lanes && self.has_lanes.load(Relaxed))
+        // The same for every request: librdkafka drops a broker that any answer lacks, and fails what it has sent there.
+        Brokers::new(&self.door, self.local.ip().to_canonical(), self.has_lanes.load(Relaxed))
     }
 
     /// For calls whose turn is [`Turn::Together`].

@@ -80,15 +80,24 @@ async fn look_up(
     isolation: Isolation,
     version: i16,
 ) -> Result<Option<Found>, Code> {
+    let since = match asked.timestamp {
+        EARLIEST.. => 0,
+        MAX_TIMESTAMP => 7,
+        EARLIEST_LOCAL => 8,
+        LATEST_TIERED => 9,
+        _ => i16::MAX,
+    };
+    if version < since {
+        return Err(Code::UnsupportedVersion);
+    }
     let (state, partition) = partition(head, name, asked.partition_index, asked.current_leader_epoch)?;
     let edge = |offset| Ok(Some(Found { offset, timestamp_ms: NO_TIMESTAMP }));
-    let query = match (asked.timestamp, version) {
-        (LATEST, _) => return edge(isolation.end_of(partition)),
-        (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => return edge(partition.start_offset()),
-        (LATEST_TIERED, 9..) => return Ok(None),
-        (MAX_TIMESTAMP, 7..) => TimeQuery::Greatest,
-        (time_ms @ 0.., _) => TimeQuery::AtOrAfter(time_ms),
-        _ => return Err(Code::UnsupportedVersion),
+    let query = match asked.timestamp {
+        LATEST => return edge(isolation.end_of(partition)),
+        EARLIEST | EARLIEST_LOCAL => return edge(partition.start_offset()),
+        LATEST_TIERED => return Ok(None),
+        MAX_TIMESTAMP => TimeQuery::Greatest,
+        time_ms => TimeQuery::AtOrAfter(time_ms),
     };
     let found = client.node().reader.find(state, &by_name(name), partition_index(asked.partition_index), query).await;
     let is_visible = |found: &Found| isolation == Isolation::Uncommitted || found.offset < partition.stable_offset();
@@ -111,6 +120,10 @@ pub(super) async fn offset_for_leader_epoch(
             match partition(&head, &topic.topic, asked.partition, asked.current_leader_epoch) {
                 Ok((_, partition)) if asked.leader_epoch == LEADER_EPOCH => {
                     undefined.with_leader_epoch(LEADER_EPOCH).with_end_offset(partition.end_offset())
+                }
+                // An earlier epoch ends where the log starts; -1 is no epoch.
+                Ok((_, partition)) if asked.leader_epoch < -1 => {
+                    undefined.with_leader_epoch(asked.leader_epoch).with_end_offset(partition.start_offset())
                 }
                 Ok(_) => undefined,
                 Err(code) => undefined.with_error_code(code.code()),

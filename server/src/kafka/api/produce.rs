@@ -3,14 +3,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::produce_response::{
     BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
 };
-use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TransactionalId};
 use siltlog_manifest::state::{Enlistment, Member, Partition, TopicRef};
-use siltlog_segment::{Batch, Codec};
+use siltlog_segment::{Batch, BatchError, Codec};
 use siltlog_store::Budget;
 use siltlog_writer::{AppendError, Appended, Incoming, Stream, Within};
 use tokio::time::Instant;
@@ -26,6 +26,8 @@ const ANSWER_EARLY: Duration = Duration::from_millis(500);
 
 /// About what each topic and partition of a request takes in memory, beside its records, until it is answered.
 const ENTRY_BYTES: usize = 384;
+/// The least that the length field of a batch can say, in any of Kafka's formats.
+const LEAST_LENGTH: i32 = 14;
 /// The message is repeated for each partition.
 const NAMED_WRITERS: usize = 8;
 
@@ -57,7 +59,8 @@ pub(in crate::kafka) async fn produce(
         let topic = if call.version >= 13 { by_id(data.topic_id) } else { by_name(&data.name) };
         let partitions = data.partition_data.into_iter().map(|partition| {
             let batch = partition.records.unwrap_or_default();
-            let failure = wrong_role.clone().or_else(|| protocol_fault(acks, call.version, &batch));
+            let failure =
+                wrong_role.clone().or_else(|| protocol_fault(acks, call.version, transactional_id.as_ref(), &batch));
             if failure.is_none() {
                 incoming.push(Incoming { topic: topic.clone(), partition: partition_index(partition.index), batch });
             }
@@ -72,6 +75,7 @@ pub(in crate::kafka) async fn produce(
     stream.set_roaming(is_roaming);
     let enlistment = if call.version >= 12 { Enlistment::Joins } else { Enlistment::Added };
     let within = transactional_id.as_ref().map(|id| Within { id, enlistment });
+    let transactional_version = within.map(|_| call.version);
     let receipt = stream.append_within(within, incoming, memory).await;
 
     Ok(async move {
@@ -81,16 +85,26 @@ pub(in crate::kafka) async fn produce(
             // On a new connection the client sends everything again, in order.
             call.client.closing.cancel();
         }
-        let state = call.client.node().manifest.snapshot();
+        let (state, is_writer) = (call.client.node().manifest.snapshot(), call.client.node().me.is_writer);
         let mut outcomes = outcomes.into_iter();
         let mut responses = Vec::with_capacity(topics.len());
         for Topic { topic, mut response, partitions } in topics {
-            let topic = state.find(&topic);
+            let found = state.find(&topic);
             for (index, failure) in partitions {
-                let partition = topic.and_then(|topic| topic.partition(partition_index(index)));
+                let partition = found.and_then(|topic| topic.partition(partition_index(index)));
                 response.partition_responses.push(match failure {
+                    Some(_) if is_writer && found.is_none() => {
+                        refusal(index, AppendError::NoSuchTopic(topic.clone()).into())
+                    }
+                    Some(_) if is_writer && partition.is_none() => refusal(index, AppendError::NoSuchPartition.into()),
                     Some(failure) => refusal(index, failure),
-                    None => answer(index, outcomes.next().expect("one for each batch"), partition, is_roaming),
+                    None => answer(
+                        index,
+                        outcomes.next().expect("one for each batch"),
+                        partition,
+                        is_roaming,
+                        transactional_version,
+                    ),
                 });
             }
             responses.push(response);
@@ -122,37 +136,78 @@ fn role_fault(node: &Node) -> Option<Failure> {
     Some(Failure::new(Code::PolicyViolation, format!("this node is not a writer; {advice}")))
 }
 
-fn protocol_fault(acks: i16, version: i16, batch: &Bytes) -> Option<Failure> {
-    let is_zstd = || Batch::split_from(&mut batch.clone()).and_then(|batch| batch.codec()) == Ok(Codec::Zstd);
-    if !(-1..=1).contains(&acks) {
-        Some(Failure::new(Code::InvalidRequiredAcks, "acks must be 0, 1 or -1"))
-    } else if version < 7 && is_zstd() {
-        Some(Failure::new(Code::UnsupportedCompressionType, "zstd needs version 7 of Produce"))
-    } else {
-        None
-    }
+/// What is wrong with a partition's bytes, as far as their framing shows, or with the request.
+fn protocol_fault(
+    acks: i16,
+    version: i16,
+    transactional_id: Option<&TransactionalId>,
+    bytes: &Bytes,
+) -> Option<Failure> {
+    let mut rest = bytes.clone();
+    let (code, why) = match Batch::split_from(&mut rest) {
+        Err(error) => {
+            let length = bytes.get(8..12).map(|mut length| length.get_i32());
+            let is_garbled =
+                length.is_some_and(|length| length < LEAST_LENGTH) || matches!(error, BatchError::Magic(3..));
+            return Some(Failure::new(if is_garbled { Code::CorruptMessage } else { Code::InvalidRecord }, error));
+        }
+        Ok(batch) if batch.is_transactional() && transactional_id.is_none() => {
+            return Some(AppendError::NoTransactionalId.into());
+        }
+        Ok(batch) if version < 7 && batch.codec() == Ok(Codec::Zstd) => {
+            (Code::UnsupportedCompressionType, "zstd needs version 7 of Produce")
+        }
+        Ok(_) if !rest.is_empty() => {
+            (Code::InvalidRecord, "a produce request may hold only one batch for each partition")
+        }
+        Ok(_) if !(-1..=1).contains(&acks) => (Code::InvalidRequiredAcks, "acks must be 0, 1 or -1"),
+        Ok(batch) if batch.is_transactional() && transactional_id.is_some_and(|id| id.is_empty()) => {
+            (Code::InvalidRequest, "the transactional id is empty")
+        }
+        Ok(_) => return None,
+    };
+    Some(Failure::new(code, why))
 }
 
+/// `transactional_version` is the request's version, if it has a transactional id.
 fn answer(
     index: i32,
     outcome: Result<Appended, AppendError>,
     partition: Option<&Partition>,
     is_roaming: bool,
+    transactional_version: Option<i16>,
 ) -> PartitionProduceResponse {
     let response = match outcome {
         Ok(appended) => PartitionProduceResponse::default()
             .with_index(index)
             .with_base_offset(appended.base_offset)
             .with_log_append_time_ms(appended.log_append_time_ms.unwrap_or(-1)),
-        Err(error @ AppendError::KeyNeeded { record }) => {
-            let message = Some(text(&error.to_string()));
-            let culprit =
-                BatchIndexAndErrorMessage::default().with_batch_index(record).with_batch_index_error_message(message);
-            refusal(index, error.into()).with_record_errors(vec![culprit])
+        Err(ref error @ (AppendError::KeyNeeded { ref records } | AppendError::Timestamp { ref records, .. })) => {
+            // The partition's message serves for all.
+            let culprit = |index: &i32| {
+                BatchIndexAndErrorMessage::default().with_batch_index(*index).with_batch_index_error_message(None)
+            };
+            refusal(index, error.clone().into()).with_record_errors(records.iter().map(culprit).collect())
         }
         // It takes this for success. Told "out of order", it would renumber the batch and store it again.
         Err(error @ AppendError::OldRepeat) if is_roaming => {
             refusal(index, Failure::new(Code::DuplicateSequenceNumber, error))
+        }
+        // Kafka refuses these before it has looked at the log.
+        Err(
+            error @ (AppendError::TooLarge { .. }
+            | AppendError::Batch(BatchError::BadCrc)
+            | AppendError::UnknownProducer),
+        ) => {
+            return refusal(index, error.into());
+        }
+        Err(error @ AppendError::NotInTransaction) if transactional_version >= Some(11) => {
+            return refusal(index, Failure::new(Code::TransactionAbortable, error));
+        }
+        Err(error @ (AppendError::StaleProducerEpoch | AppendError::NotInTransaction))
+            if transactional_version.is_some() =>
+        {
+            return refusal(index, error.into());
         }
         Err(error) => refusal(index, error.into()),
     };

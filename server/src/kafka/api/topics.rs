@@ -1,8 +1,11 @@
 //! Creating, growing, trimming and deleting topics. A request's topics are handled together, so they share commits.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
@@ -10,13 +13,13 @@ use kafka_protocol::messages::delete_records_response::{DeleteRecordsPartitionRe
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{
-    CreatePartitionsRequest, CreatePartitionsResponse, CreateTopicsRequest, CreateTopicsResponse, DeleteRecordsRequest,
-    DeleteRecordsResponse, DeleteTopicsRequest, DeleteTopicsResponse,
+    BrokerId, CreatePartitionsRequest, CreatePartitionsResponse, CreateTopicsRequest, CreateTopicsResponse,
+    DeleteRecordsRequest, DeleteRecordsResponse, DeleteTopicsRequest, DeleteTopicsResponse,
 };
-use siltlog_admin::{Alteration, NewTopic};
+use siltlog_admin::{AdminError, Alteration, ConfigEdit, EditOp, Mode, NewTopic};
 use siltlog_manifest::state::settings::SETTINGS;
 
-use super::configs::{mode, set, source};
+use super::configs::{mode, source};
 use super::{Client, by_id, by_name, partition_index, repeated, text, topic_name, uuid};
 use crate::kafka::codes::{self, Failure};
 
@@ -35,7 +38,11 @@ pub(super) async fn create_topics(
     let twice = repeated(request.topics.iter().map(|topic| &topic.name));
     let create = async |topic: &CreatableTopic| -> Result<_, Failure> {
         once_only(twice.contains(&topic.name))?;
-        Ok(client.node().admin.create(&new_topic(topic)?, mode(request.validate_only)).await?)
+        let mut new = NewTopic { name: topic.name.to_string(), partitions: None, config: Vec::new() };
+        let shaped = shape(&mut new, topic);
+        // What is wrong with the name or the settings is told first.
+        let created = client.node().admin.create(&new, mode(request.validate_only || shaped.is_err())).await?;
+        shaped.map(|()| created)
     };
     let created = join_all(request.topics.iter().map(create).collect::<Vec<_>>()).await;
     let results = request.topics.iter().zip(created).map(|(topic, created)| {
@@ -58,7 +65,13 @@ pub(super) async fn create_topics(
 }
 
 /// Durability is the bucket's, so any replication factor or placement will do; only the partition count is kept.
-fn new_topic(topic: &CreatableTopic) -> Result<NewTopic, Failure> {
+fn shape(new: &mut NewTopic, topic: &CreatableTopic) -> Result<(), Failure> {
+    let mut settings = BTreeMap::new();
+    for config in &topic.configs {
+        let null = || Failure::new(Code::InvalidConfig, format!("{} cannot be null", config.name));
+        settings.insert(config.name.to_string(), EditOp::Set(config.value.as_ref().ok_or_else(null)?.to_string()));
+    }
+    new.config = settings.into_iter().map(|(name, op)| ConfigEdit { name, op }).collect();
     let mut partitions = (topic.num_partitions != -1).then_some(topic.num_partitions.max(0) as u32);
     if !topic.assignments.is_empty() {
         if partitions.is_some() || topic.replication_factor != -1 {
@@ -74,13 +87,21 @@ fn new_topic(topic: &CreatableTopic) -> Result<NewTopic, Failure> {
                 "the assignment's partitions must count up from 0",
             ));
         }
+        check_replicas(topic.assignments.iter().map(|assignment| &assignment.broker_ids[..]))?;
         partitions = Some(indexes.len() as u32);
     } else if topic.replication_factor < 1 && topic.replication_factor != -1 {
         return Err(Failure::new(Code::InvalidReplicationFactor, "the replication factor must be at least 1, or -1"));
     }
-    let config =
-        topic.configs.iter().map(|config| set(&config.name, config.value.as_deref())).collect::<Result<_, _>>()?;
-    Ok(NewTopic { name: topic.name.to_string(), partitions, config })
+    new.partitions = partitions;
+    Ok(())
+}
+
+fn check_replicas<'a>(mut lists: impl Iterator<Item = &'a [BrokerId]>) -> Result<(), Failure> {
+    let mut factor = None;
+    let is_sound =
+        |ids: &[_]| !ids.is_empty() && *factor.get_or_insert(ids.len()) == ids.len() && repeated(ids).is_empty();
+    let why = "every partition needs the same number of replicas, at least one, each on another broker";
+    lists.all(is_sound).then_some(()).ok_or_else(|| Failure::new(Code::InvalidReplicaAssignment, why))
 }
 
 pub(super) async fn delete_topics(
@@ -125,16 +146,11 @@ pub(super) async fn create_partitions(
     for topic in &request.topics {
         let is_repeated = twice.contains(&topic.name);
         growths.push(async move {
-            let change = Alteration { partitions: Some(topic.count.max(0) as u32), ..Alteration::default() };
-            let grown = match once_only(is_repeated) {
-                Ok(()) => client
-                    .node()
-                    .admin
-                    .alter(&by_name(&topic.name), &change, mode(request.validate_only))
-                    .await
-                    .map_err(Failure::from),
-                Err(failure) => Err(failure),
-            };
+            let grown = async {
+                once_only(is_repeated)?;
+                grow(client, topic, request.validate_only).await
+            }
+            .await;
             let (code, message) = codes::fields(&grown);
             CreatePartitionsTopicResult::default()
                 .with_name(topic.name.clone())
@@ -145,27 +161,50 @@ pub(super) async fn create_partitions(
     Ok(CreatePartitionsResponse::default().with_results(join_all(growths).await))
 }
 
+async fn grow(client: &Client, topic: &CreatePartitionsTopic, validate_only: bool) -> Result<(), Failure> {
+    let (node, name) = (client.node(), by_name(&topic.name));
+    let change = Alteration { partitions: Some(topic.count.max(0) as u32), ..Alteration::default() };
+    if let Some(assignments) = &topic.assignments {
+        node.admin.alter(&name, &change, Mode::Rehearse).await?;
+        let count = node.manifest.snapshot().find(&name).map(|found| found.partition_count() as usize);
+        if count.is_some_and(|count| count + assignments.len() != topic.count as usize) {
+            return Err(Failure::new(Code::InvalidReplicaAssignment, "each new partition needs one assignment"));
+        }
+        check_replicas(assignments.iter().map(|assignment| &assignment.broker_ids[..]))?;
+    }
+    Ok(node.admin.alter(&name, &change, mode(validate_only)).await.map(drop)?)
+}
+
 pub(super) async fn delete_records(
     client: &Client,
     request: DeleteRecordsRequest,
     _: i16,
 ) -> Result<DeleteRecordsResponse> {
-    let trims = request.topics.into_iter().map(|topic| async move {
-        let cut = |index, offset| (partition_index(index), Some(offset).filter(|offset| *offset != HIGH_WATERMARK));
-        let cuts: Vec<_> =
-            topic.partitions.iter().map(|partition| cut(partition.partition_index, partition.offset)).collect();
-        let starts = client
-            .node()
-            .admin
-            .trim(&client.node().reader, &by_name(&topic.name), &cuts)
-            .await
-            .unwrap_or_else(|error| vec![Err(error); cuts.len()]);
-        let results = topic.partitions.iter().zip(starts).map(|(partition, start)| {
+    // Of two offsets for one partition only the last counts, even if it would delete less.
+    let mut asked = BTreeMap::<_, BTreeMap<_, _>>::new();
+    for topic in request.topics {
+        let offsets = topic.partitions.iter().map(|one| (one.partition_index, one.offset));
+        asked.entry(topic.name).or_default().extend(offsets);
+    }
+    let trims = asked.into_iter().map(|(name, offsets)| async move {
+        let cut =
+            |(index, offset): (&i32, &i64)| (partition_index(*index), (*offset != HIGH_WATERMARK).then_some(*offset));
+        let (node, topic, cuts) = (client.node(), by_name(&name), Vec::from_iter(offsets.iter().map(cut)));
+        let starts = node.admin.trim(&node.reader, &topic, &cuts).await.unwrap_or_else(|error| {
+            let state = node.manifest.snapshot();
+            let is_absent = |index| state.find(&topic).is_some_and(|topic| topic.partition(index).is_none());
+            let error = |index| match error {
+                AdminError::NotTrimmable if is_absent(index) => AdminError::NoSuchPartition,
+                _ => error.clone(),
+            };
+            cuts.iter().map(|(index, _)| Err(error(*index))).collect()
+        });
+        let results = offsets.into_keys().zip(starts).map(|(index, start)| {
             let start = start.map_err(Failure::from);
-            let result = DeleteRecordsPartitionResult::default().with_partition_index(partition.partition_index);
+            let result = DeleteRecordsPartitionResult::default().with_partition_index(index);
             result.with_error_code(codes::fields(&start).0).with_low_watermark(start.unwrap_or(-1))
         });
-        DeleteRecordsTopicResult::default().with_partitions(results.collect()).with_name(topic.name)
+        DeleteRecordsTopicResult::default().with_partitions(results.collect()).with_name(name)
     });
     Ok(DeleteRecordsResponse::default().with_topics(join_all(trims).await))
 }

@@ -13,6 +13,7 @@ use kafka_protocol::messages::{
     GroupId, ListGroupsRequest, ListGroupsResponse,
 };
 use kafka_protocol::protocol::StrBytes;
+use siltlog_groups::GroupError;
 use siltlog_manifest::Arrival;
 use siltlog_manifest::state::State;
 use siltlog_manifest::state::groups::{Part, Phase, Roster};
@@ -21,8 +22,8 @@ use super::super::cluster::operations;
 use super::super::{Client, text, topic_name, uuid};
 use crate::kafka::codes::{self, Failure};
 
-/// Read, delete and describe.
-const GROUP_OPERATIONS: i32 = 0b1_0100_1000;
+/// Read, delete, describe, and describe and alter settings: all that there are.
+const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
 
 fn phase(roster: &Roster) -> StrBytes {
     text(&format!("{:?}", roster.phase()))
@@ -42,10 +43,11 @@ pub(in crate::kafka::api) async fn list_groups(
     let Ok(state) = client.node().manifest.sync_since(arrival).await else {
         return Ok(ListGroupsResponse::default().with_error_code(Code::CoordinatorLoadInProgress.code()));
     };
-    let words = |filter: &[StrBytes]| BTreeSet::from_iter(filter.iter().map(|word| word.trim().to_ascii_lowercase()));
+    let words = |filter: &[StrBytes]| BTreeSet::from_iter(filter.iter().map(|word| word.to_ascii_lowercase()));
     let passes =
         |filter: &BTreeSet<String>, word: &str| filter.is_empty() || filter.contains(&word.to_ascii_lowercase());
-    let (brokers, phases, kinds) = (client.brokers(), words(&request.states_filter), words(&request.types_filter));
+    let phases = words(&request.states_filter).iter().map(|word| word.trim().to_owned()).collect();
+    let (brokers, kinds) = (client.brokers(), words(&request.types_filter));
     let groups = state.groups().filter(|group| brokers.lists_group(&state, &group.name)).filter_map(|group| {
         let (phase, kind) = (phase(&group.roster), kind(group.roster.charter.is_server_assigned));
         (passes(&phases, &phase) && passes(&kinds, kind)).then(|| {
@@ -86,7 +88,9 @@ pub(in crate::kafka::api) async fn describe_groups(
         let group = DescribedGroup::default().with_group_id(name).with_error_message(message.filter(|_| version >= 6));
         let Ok(roster) = found else {
             let is_no_error = version < 6 && code == Code::GroupIdNotFound.code();
-            return group.with_error_code(if is_no_error { 0 } else { code }).with_group_state("Dead".into());
+            let rights = operations(request.include_authorized_operations && is_no_error, GROUP_OPERATIONS);
+            let group = group.with_group_state("Dead".into()).with_authorized_operations(rights);
+            return group.with_error_code(if is_no_error { 0 } else { code });
         };
         let protocol = Some(&*roster.charter.protocol).filter(|_| roster.phase() == Phase::Stable);
         let members = roster.members().map(|member| {
@@ -97,7 +101,7 @@ pub(in crate::kafka::api) async fn describe_groups(
                 .with_client_id(text(&member.client_id))
                 .with_client_host(text(&format!("/{}", member.client_host)))
                 .with_member_metadata(Bytes::copy_from_slice(metadata.unwrap_or_default()))
-                .with_member_assignment(protocol.map(|_| member.assignment.clone().into()).unwrap_or_default())
+                .with_member_assignment(member.assignment.clone().into())
         });
         group
             .with_group_state(phase(roster))
@@ -126,12 +130,15 @@ pub(in crate::kafka::api) async fn consumer_group_describe(
         Assignment::default().with_topic_partitions(topics.collect())
     };
     let describe = |name: GroupId| {
-        let found = find(head.as_deref(), &name, true);
+        let found =
+            if name.is_empty() { Err(GroupError::InvalidGroupId.into()) } else { find(head.as_deref(), &name, true) };
         let (code, message) = codes::fields(&found);
         let group =
             modern::DescribedGroup::default().with_group_id(name).with_error_code(code).with_error_message(message);
         let Ok(roster) = found else { return group };
         let members = roster.members().map(|member| {
+            // What it is still giving up counts as its own.
+            let held = BTreeSet::from_iter(member.parts().chain(member.revoking.iter().map(|holding| holding.part)));
             modern::Member::default()
                 .with_member_id(text(&member.id))
                 .with_instance_id(member.instance_id.as_deref().map(text))
@@ -140,8 +147,8 @@ pub(in crate::kafka::api) async fn consumer_group_describe(
                 .with_client_id(text(&member.client_id))
                 .with_client_host(text(&format!("/{}", member.client_host)))
                 .with_subscribed_topic_names(member.topics.iter().map(|name| topic_name(name)).collect())
-                .with_subscribed_topic_regex(member.regex.as_deref().map(text))
-                .with_assignment(assignment(&Vec::from_iter(member.parts())))
+                .with_subscribed_topic_regex(Some(text(member.regex.as_deref().unwrap_or_default())))
+                .with_assignment(assignment(&Vec::from_iter(held)))
                 .with_target_assignment(assignment(&member.target))
                 .with_member_type(if version >= 1 { i8::from(!member.is_classic()) } else { -1 })
         });

@@ -70,6 +70,9 @@ pub(super) async fn join_group(desk: &Desk<'_>, request: JoinGroupRequest, versi
 }
 
 pub(super) async fn sync_group(desk: &Desk<'_>, request: SyncGroupRequest, version: i16) -> SyncGroupResponse {
+    if version >= 5 && (request.protocol_type.is_none() || request.protocol_name.is_none()) {
+        return SyncGroupResponse::default().with_error_code(codes::of_group(&GroupError::InconsistentProtocol).code());
+    }
     let sync = Sync {
         by: identity(&request.member_id, &request.group_instance_id, request.generation_id),
         protocol_type: owned(&request.protocol_type),
@@ -135,7 +138,10 @@ pub(super) async fn consumer_group_heartbeat(
         assignor: owned(&request.server_assignor),
         owned: held,
     };
-    let outcome = desk.call(&request.group_id, Call::Beat(beat)).await.map_err(Failure::from);
+    let outcome = desk.call(&request.group_id, Call::Beat(beat)).await.map_err(|error| match error {
+        GroupError::InvalidGroupId => Failure::invalid_request(error),
+        error => error.into(),
+    });
     let (code, message) = codes::fields(&outcome);
     let response = ConsumerGroupHeartbeatResponse::default().with_error_code(code).with_error_message(message);
     let Ok(Answer::Beaten(beaten)) = outcome else { return response.with_member_id(None) };

@@ -7,6 +7,7 @@ pub(super) mod members;
 pub(super) mod offsets;
 
 use anyhow::Result;
+use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 
@@ -25,10 +26,11 @@ pub(super) async fn find_coordinator(
 ) -> Result<FindCoordinatorResponse> {
     let (brokers, state) = (client.brokers(), client.node().manifest.snapshot());
     let find = |key: &str| {
-        let (id, node) = match request.key_type {
-            GROUP_KEY | TRANSACTION_KEY => brokers.coordinator(&state, key),
-            _ => brokers.nearest(),
-        };
+        if ![GROUP_KEY, TRANSACTION_KEY].contains(&request.key_type) {
+            let refusal = Coordinator::default().with_error_code(Code::InvalidRequest.code());
+            return refusal.with_node_id((-1).into()).with_port(-1).with_error_message(None);
+        }
+        let (id, node) = brokers.coordinator(&state, key);
         Coordinator::default()
             .with_node_id(id)
             .with_host(node.host.clone())
@@ -39,6 +41,7 @@ pub(super) async fn find_coordinator(
     if version < 4 {
         let found = find(&request.key);
         return Ok(response
+            .with_error_code(found.error_code)
             .with_node_id(found.node_id)
             .with_host(found.host)
             .with_port(found.port)

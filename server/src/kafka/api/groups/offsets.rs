@@ -55,6 +55,14 @@ pub(in crate::kafka::api) fn checked_offset(
     Ok(Offset { part, offset, leader_epoch, metadata: metadata.into() })
 }
 
+/// That the committer is fenced matters more than that one offset's metadata is too long.
+pub(in crate::kafka::api) fn commit_code(offset: Result<Offset, Code>, outcome: Result<(), Code>) -> i16 {
+    number(match offset {
+        Err(code @ Code::OffsetMetadataTooLarge) => outcome.and(Err(code)),
+        offset => offset.and(outcome),
+    })
+}
+
 /// The requests are one group's, each with its version.
 pub(super) async fn offset_commit(
     desk: &Desk<'_>,
@@ -72,28 +80,35 @@ pub(super) async fn offset_commit(
         let part = find(state.as_ref().map_err(codes::of_group)?, topic, one.partition_index)?;
         checked_offset(part, one.committed_offset, one.committed_leader_epoch, one.committed_metadata.as_deref())
     };
-    let commit = |(request, _): &(OffsetCommitRequest, i16)| {
+    // An older version cannot tell such a member that its epoch is stale.
+    let is_too_old = |(request, version): &(OffsetCommitRequest, i16)| {
+        let group = state.as_ref().ok().and_then(|state| state.group(&request.group_id));
+        *version < 9
+            && group.and_then(|group| group.roster.member(&request.member_id)).is_some_and(|one| !one.is_classic())
+    };
+    let commit = |asked @ (request, _): &(OffsetCommitRequest, i16)| {
         let all = request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|one| offset(&topic.name, one)));
         Commit {
             by: identity(&request.member_id, &request.group_instance_id, request.generation_id_or_member_epoch),
-            offsets: all.flatten().collect(),
+            offsets: all.flatten().filter(|_| !is_too_old(asked)).collect(),
             retention: request.retention_time_ms.try_into().ok().map(Duration::from_millis),
         }
     };
     let commits: Vec<_> = requests.iter().map(commit).collect();
-    let outcomes = match commits.iter().all(|commit| commit.offsets.is_empty()) {
-        true => vec![Ok(()); commits.len()],
-        false => desk.node.groups.commit(&requests[0].0.group_id, &commits, desk.seen).await,
+    let outcomes = match state {
+        Ok(_) => desk.node.groups.commit(&requests[0].0.group_id, &commits, desk.seen).await,
+        Err(_) => vec![Ok(()); commits.len()],
     };
-    let respond = |((request, version), outcome): (&(OffsetCommitRequest, i16), Result<(), GroupError>)| {
+    let respond = |(asked @ (request, version), outcome): (&(OffsetCommitRequest, i16), Result<(), GroupError>)| {
         let outcome = outcome.map_err(|error| match error {
             GroupError::NoSuchGroup(_) if *version < 9 => Code::IllegalGeneration,
             GroupError::StoreFull => Code::InvalidCommitOffsetSize,
             error => codes::of_group(&error),
         });
+        let outcome = if is_too_old(asked) { Err(Code::UnsupportedVersion) } else { outcome };
         let topics = request.topics.iter().map(|topic| {
             let partitions = topic.partitions.iter().map(|one| {
-                let code = number(offset(&topic.name, one).and(outcome));
+                let code = commit_code(offset(&topic.name, one), outcome);
                 OffsetCommitResponsePartition::default().with_partition_index(one.partition_index).with_error_code(code)
             });
             OffsetCommitResponseTopic::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
@@ -159,11 +174,12 @@ fn fetch(
 ) -> Result<Vec<OffsetFetchResponseTopics>, Code> {
     let group = state.group(&asked.group_id);
     if let Some(roster) = group.map(|group| &group.roster).filter(|roster| roster.charter.is_server_assigned)
-        && (asked.member_id.as_ref().is_some_and(|id| !id.is_empty()) || asked.member_epoch >= 0)
+        && version >= 9
+        && (asked.member_id.is_some() || asked.member_epoch >= 0)
     {
         let member = roster.member(asked.member_id.as_deref().unwrap_or_default()).ok_or(Code::UnknownMemberId)?;
         if member.epoch != asked.member_epoch {
-            return Err(Code::StaleMemberEpoch);
+            return Err(if member.is_classic() { Code::IllegalGeneration } else { Code::StaleMemberEpoch });
         }
     }
     let partition = |index: i32, part: Option<Part>| {
@@ -211,8 +227,10 @@ pub(super) async fn offset_delete(desk: &Desk<'_>, request: OffsetDeleteRequest,
     let deleting = async {
         desk.check().map_err(|error| codes::of_group(&error))?;
         let state = desk.node.manifest.sync().await.map_err(|_| Code::CoordinatorNotAvailable)?;
-        let missing = if request.group_id.is_empty() { Code::InvalidGroupId } else { Code::GroupIdNotFound };
-        let roster = &state.group(&request.group_id).ok_or(missing)?.roster;
+        if request.group_id.is_empty() {
+            return Err(Code::InvalidGroupId);
+        }
+        let roster = &state.group(&request.group_id).ok_or(Code::GroupIdNotFound)?.roster;
         if !roster.is_empty() && roster.charter.protocol_type != "consumer" {
             return Err(Code::NonEmptyGroup);
         }

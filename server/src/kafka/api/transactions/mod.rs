@@ -35,7 +35,8 @@ async fn run(client: &Client, petition: Petition<'_>) -> Result<Incarnation, Tra
     let (node, id) = (client.node(), petition.id);
     let is_addition = matches!(petition.step, Step::AddParts(_) | Step::AddGroup(_));
     let is_old_ending = matches!(petition.step, Step::End(ending) if !ending.bumps_epoch);
-    let witnessed = client.transacting.0.lock().take().filter(|_| is_old_ending);
+    let is_last = matches!(petition.step, Step::End(_) | Step::Init(_));
+    let witnessed = client.transacting.0.lock().take_if(|_| is_last).filter(|_| is_old_ending);
     let open = |state: &State| {
         let transactor = state.transactor(id).filter(|transactor| transactor.is_open())?;
         Some((transactor.standing.producer.producer_id, transactor.began?.1))

@@ -15,6 +15,7 @@ use kafka_protocol::messages::{
     ListTransactionsRequest, ListTransactionsResponse, ProducerId, TransactionalId, WriteTxnMarkersRequest,
     WriteTxnMarkersResponse, list_transactions_response,
 };
+use siltlog_admin::check_topic_name;
 use siltlog_manifest::Arrival;
 use siltlog_manifest::state::transactions::Transactor;
 use siltlog_manifest::state::transactions::request::Step;
@@ -119,6 +120,7 @@ pub(in crate::kafka::api) async fn describe_producers(
 ) -> Result<DescribeProducersResponse> {
     let head = client.node().manifest.sync_since(arrival).await.map_err(|_| Code::KafkaStorageError);
     let describe = |topic: &str, index: i32| {
+        check_topic_name(topic).map_err(|_| Code::InvalidTopicException)?;
         let topic = head.as_ref().map_err(|code| *code)?.topic_named(topic);
         let partition = topic.and_then(|topic| topic.partition(partition_index(index)));
         let partition = partition.ok_or(Code::UnknownTopicOrPartition)?;

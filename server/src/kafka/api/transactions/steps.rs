@@ -20,7 +20,7 @@ use siltlog_writer::{Petition, TransactionError};
 
 use super::super::Client;
 use super::super::groups::members::identity;
-use super::super::groups::offsets::{checked_offset, find, number};
+use super::super::groups::offsets::{checked_offset, commit_code, find, number};
 use super::{run, state_for};
 use crate::kafka::codes::of_transaction;
 
@@ -130,11 +130,14 @@ pub(in crate::kafka::api) async fn txn_offset_commit(
     } else {
         let (producer, step) = (incarnation(request.producer_id, request.producer_epoch), Step::Stage(staging));
         let outcome = run(client, Petition { id: &request.transactional_id, producer, step }).await;
-        outcome.map(drop).map_err(|error| of_transaction(&error, false))
+        outcome.map(drop).map_err(|error| match error {
+            TransactionError::NotInTransaction if version >= 4 => Code::TransactionAbortable,
+            error => of_transaction(&error, false),
+        })
     };
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|one| {
-            let code = number(offset(&topic.name, one).and(outcome));
+            let code = commit_code(offset(&topic.name, one), outcome);
             TxnOffsetCommitResponsePartition::default().with_partition_index(one.partition_index).with_error_code(code)
         });
         TxnOffsetCommitResponseTopic::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
