@@ -87,7 +87,6 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     for (index, partition) in topic.partitions().filter(|(index, _)| chosen.contains(index)) {
         let from = match args.last {
             Some(last) => reader.offset_of_last_records(partition, last).await?,
-            None if args.from == Place::End => partition.stable_offset(),
             None => offset_of(&reader, &state, topic, index, args.from, now_ms).await?,
         };
         if from < partition.start_offset() {
@@ -205,7 +204,7 @@ pub async fn offset_of(
         }
         (Place::Offset(offset), _) => offset,
         (Place::Start, _) => partition.start_offset(),
-        _ => partition.end_offset(),
+        _ => partition.stable_offset(),
     })
 }
 

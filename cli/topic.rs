@@ -261,7 +261,10 @@ impl Topics {
             (Vec::new(), vec!["PARTITION\tSTART\tNEW START\tEND\tDROPPED".to_owned()], 0);
         for (index, partition) in partitions() {
             let (start, end) = (partition.start_offset(), partition.end_offset());
-            let cut = offset_of(&self.reader, &state, topic, index, before, now_ms).await?.clamp(start, end);
+            let cut = match before {
+                Place::End => end,
+                _ => offset_of(&self.reader, &state, topic, index, before, now_ms).await?.clamp(start, end),
+            };
             rows.push(format!("{index}\t{start}\t{cut}\t{end}\t{}", cut - start));
             cuts.push((index, cut));
             total += cut - start;

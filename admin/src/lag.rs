@@ -132,10 +132,12 @@ impl LagReport {
             let age = unread.map_or(0.0, |unread| seconds(now_ms.saturating_sub(unread.timestamp_ms)));
             lag_seconds = committed.map(|_| age);
             if let Some(lag) = lag.as_mut().filter(|_| has_markers) {
-                *lag = match unread {
-                    Some(_) => lag.saturating_sub(reader.count(partition, from..stable_offset).await?.hidden).max(1),
+                let held = match unread {
+                    Some(_) => reader.count_records(partition, from.max(start_offset)..stable_offset).await?.max(1),
                     None => 0,
                 };
+                let ahead = |loss: &Loss| loss.records.min((loss.until_offset - from).max(0) as u64);
+                *lag = held + position.iter().flat_map(|position| &position.losses).map(ahead).sum::<u64>();
             }
             let is_behind = |loss: &Loss| loss.until_offset > from;
             let is_gone = committed.is_some_and(|committed| committed.max(partition.plain_from()) < start_offset);

@@ -7,51 +7,40 @@ use siltlog_segment::Placed;
 
 use crate::{ReadError, Reader};
 
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
-pub struct Count {
-    pub records: u64,
-    /// Those of them that are markers or aborted.
-    pub hidden: u64,
-}
-
 /// An abort that an end of the offsets cuts in two is counted from this many leaves at most, and otherwise by proportion.
 const MAX_LEAVES: usize = 16;
 
 impl Reader {
     /// Those that are neither markers nor aborted.
     pub async fn count_records(&self, partition: &Partition, offsets: Range<i64>) -> Result<u64, ReadError> {
-        self.count(partition, offsets).await.map(|count| count.records.saturating_sub(count.hidden))
-    }
-
-    pub async fn count(&self, partition: &Partition, offsets: Range<i64>) -> Result<Count, ReadError> {
         if offsets.is_empty() || offsets.start >= partition.plain_from() {
-            return Ok(Count { records: (offsets.end - offsets.start).max(0) as u64, hidden: 0 });
+            return Ok((offsets.end - offsets.start).max(0) as u64);
         }
         let offsets = offsets.start.max(partition.start_offset())..offsets.end;
-        let (mut walk, mut count) = (self.walk(partition, offsets.start), Count::default());
+        let (mut walk, mut records, mut hidden) = (self.walk(partition, offsets.start), 0, 0);
         while let Some(extent) = walk.next().filter(|extent| extent.offsets.start < offsets.end) {
             if offsets.start <= extent.offsets.start && extent.offsets.end <= offsets.end {
-                count.records += extent.totals.records;
-                count.hidden += extent.totals.hidden;
+                records += extent.totals.records;
+                hidden += extent.totals.hidden;
             } else if extent.height > 0 {
                 walk.enter(&extent).await?;
             } else {
-                count.records += self.count_in(&extent, &offsets, |_| true).await?;
-                count.hidden += self.count_in(&extent, &offsets, |placed| placed.batch.is_marker()).await?;
+                records += self.count_in(&extent, &offsets, |_| true).await?;
+                hidden += self.count_in(&extent, &offsets, |placed| placed.batch.is_marker()).await?;
                 let aborts = extent.abort_list().iter().filter(|abort| offsets.contains(&abort.marker_offset));
-                count.hidden += aborts.map(|abort| abort.records).sum::<u64>();
+                hidden += aborts.map(|abort| abort.records).sum::<u64>();
             }
         }
         // So far an abort's records have counted where its marker is.
         let mut cut = self.aborted(partition, offsets.start..offsets.start + 1).await?.all().to_vec();
         cut.retain(|abort| abort.first_offset < offsets.start && abort.marker_offset < offsets.end);
-        count.hidden = count.hidden.saturating_sub(cut.iter().map(|abort| abort.records).sum());
+        hidden = hidden.saturating_sub(cut.iter().map(|abort| abort.records).sum());
         let at_end = self.aborted(partition, offsets.end - 1..offsets.end).await?;
         cut.extend(at_end.all().iter().filter(|abort| abort.marker_offset >= offsets.end));
         for abort in cut {
-            count.hidden += self.count_aborted(partition, abort, &offsets).await?;
+            hidden += self.count_aborted(partition, abort, &offsets).await?;
         }
-        Ok(count)
+        Ok(records.saturating_sub(hidden))
     }
 
     async fn count_aborted(&self, partition: &Partition, abort: Abort, offsets: &Range<i64>) -> Result<u64, ReadError> {
@@ -59,8 +48,7 @@ impl Reader {
         let (mut walk, mut leaves) = (self.walk(partition, within.start), Vec::new());
         while let Some(leaf) = walk.next_leaf().await?.filter(|leaf| leaf.offsets.start < within.end) {
             if leaves.len() == MAX_LEAVES {
-                let [part, whole] = [within.end - within.start, abort.marker_offset - abort.first_offset];
-                return Ok((u128::from(abort.records) * part as u128 / whole as u128) as u64);
+                return Ok(abort.share_of(within));
             }
             leaves.push(leaf);
         }

@@ -237,7 +237,7 @@ impl Part {
         }
         // So would one whose position could not reach the end, where the last records have been removed.
         if run.is_all? && self.next_offset < run.until_offset {
-            self.push(&Placed::empty(self.next_offset..run.until_offset), max_bytes, is_first);
+            self.push(&Placed::filler(run.until_offset - 1), max_bytes, is_first);
         }
         Ok(())
     }

@@ -40,7 +40,6 @@ pub use aborted::Aborted;
 pub use ahead::ReadAhead;
 pub use cache::BlockKey;
 pub use contents::{encode_contents, read_contents};
-pub use count::Count;
 pub use disk::{DiskCache, DiskError, MIN_DISK_BYTES};
 pub use error::ReadError;
 pub use fetch::{Fetch, Fetched, Isolation, Part, Want};

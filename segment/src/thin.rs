@@ -1,6 +1,6 @@
 //! Batches that have their offsets, and the removal of records from them.
 
-use std::ops::{ControlFlow, Range};
+use std::ops::ControlFlow;
 
 use crate::batch::{at, field, flag, set};
 use crate::record::{self, Record};
@@ -21,18 +21,6 @@ pub enum Thinned {
 }
 
 impl Placed {
-    /// A batch with no records, which moves a consumer over as much of `offsets` as one batch can span.
-    pub fn empty(offsets: Range<i64>) -> Self {
-        let last_delta = (offsets.end - offsets.start - 1).min(i64::from(i32::MAX - 1)) as i32;
-        // All ones is -1 in every field: no timestamps, and no producer.
-        let mut bytes = vec![0xff; HEADER_BYTES];
-        bytes[at::MAGIC] = 2;
-        set(&mut bytes, at::LEADER_EPOCH, &LEADER_EPOCH.to_be_bytes());
-        set(&mut bytes, at::ATTRIBUTES, &0u16.to_be_bytes());
-        set(&mut bytes, at::LAST_OFFSET_DELTA, &last_delta.to_be_bytes());
-        Self { base_offset: offsets.start, batch: finish(bytes, 0) }
-    }
-
     /// Where a consumer goes on from. Removing records never changes it.
     pub fn end_offset(&self) -> i64 {
         self.base_offset + self.batch.offset_count()

@@ -9,7 +9,10 @@ use siltlog_rig::{
 };
 
 use crate::BINARY;
+use crate::compaction::SCOUR;
 use crate::groups::coordinator_of;
+use crate::transactor::{Protocol, Transactor};
+use crate::wire::{LATEST, Wire};
 
 const TOPIC: &str = "flights";
 const QUICK: [&str; 4] = ["--group-session-timeout", "10s", "--group-initial-delay", "500ms"];
@@ -187,6 +190,34 @@ fn a_running_group_moves_to_the_new_protocol_and_back_and_its_expression_finds_a
     for topic in ["old", "newer"] {
         transcript.assert_read_all_and_repeated_only_uncommitted("g", topic, &ends(&siltlog, topic));
     }
+}
+
+#[test]
+fn every_library_reads_on_past_an_end_that_compaction_has_emptied() {
+    use Library::*;
+    let libraries = [Java, Confluent, KafkaPython, Aiokafka, Kafkajs, FranzGo, Sarama];
+    if skipped_without(&libraries.map(Library::tool)) {
+        return;
+    }
+    let _turn = heavy_turn();
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.run(&["topic", "create", "t", "-c", "cleanup.policy=compact"]).success();
+    let node = siltlog.serve(&[&QUICK[..], &["--roles", "writer,reader"]].concat());
+    let mut wire = Wire::connect(node.address());
+    let mut producer = Transactor::start(&mut wire, "p", Protocol::Kip890);
+    producer.transact(&mut wire, "t", &["a=1"], true);
+    producer.transact(&mut wire, "t", &["b=2"], false);
+    siltlog.run(SCOUR).success();
+    assert_eq!(wire.list_offset("t", LATEST).offset, 4);
+
+    let members = libraries.map(|library| library.join(node.address(), "t", &[(&format!("{library:?}"), 1)], &[]));
+    let have_read =
+        |runs| wait_until("all have read", || members.iter().all(|one| one.transcript().count("committed") >= runs));
+    have_read(1);
+    producer.transact(&mut wire, "t", &["c=3"], true);
+    have_read(2);
+    assert_eq!(members.map(|member| member.close().count("read")), [2; 7]);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Transactions on the bare wire: the ways in which other logs' have failed, and what the commands make of them.
 
+use std::time::{Duration, Instant};
+
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::*;
 use serde_json::{Value, json};
@@ -66,6 +68,30 @@ fn an_ending_that_lay_in_a_paused_node_is_dropped_with_its_connection() {
     assert_ne!(abandoned.receive::<EndTxnResponse>(3).error_code, 0);
     assert_eq!(producer.end(&mut wire, false), 0);
     assert_eq!(wire.all_committed("t"), ["a=1"]);
+}
+
+#[test]
+fn records_that_lay_in_a_paused_node_do_not_join_the_next_transaction() {
+    let store = Store::directory();
+    let siltlog = with_topics(&store);
+    let (other, mut paused) = (siltlog.serve(&WRITER), siltlog.serve(&WRITER));
+    let (mut abandoned, mut wire) = (connect(&paused), connect(&other));
+    let mut producer = Transactor::start(&mut abandoned, "p", Protocol::Old);
+    producer.send(&mut abandoned, "t", "a=aborted");
+    let late =
+        wire::produce("t", &[(0, producer.batch("t", "b=aborted"))]).with_transactional_id(Some(text("p").into()));
+    paused.pause_during(|| {
+        let began = Instant::now();
+        abandoned.send(&late, 9);
+        assert_eq!(producer.end(&mut wire, false), 0);
+        wire.call(&producer.add_partition("t"), 3);
+        wait_until("a client might have given up", || began.elapsed() > Duration::from_secs(1));
+    });
+    let answer = abandoned.receive::<ProduceResponse>(9);
+    assert_eq!(answer.responses[0].partition_responses[0].error_code, Code::KafkaStorageError.code());
+    // It has the late batch's sequence number.
+    producer.transact(&mut wire, "t", &["c=kept"], true);
+    assert_eq!(wire.all_committed("t"), ["c=kept"]);
 }
 
 #[test]
@@ -195,6 +221,18 @@ fn a_groups_offsets_are_unstable_until_they_come_with_the_markers() {
 }
 
 #[test]
+fn a_plain_commit_that_repeats_its_offset_still_supersedes_a_transactions() {
+    let store = Store::directory();
+    let node = with_topics(&store).serve(&WRITER);
+    let mut wire = connect(&node);
+    let mut producer = Transactor::start(&mut wire, "p", Protocol::Kip890);
+    assert_eq!(wire.commit("g", None, "u", 3), 0);
+    producer.send_offset(&mut wire, "g", "u", 9);
+    assert_eq!((wire.commit("g", None, "u", 3), producer.end(&mut wire, true)), (0, 0));
+    assert_eq!(wire.stable_offset_of("g", "u"), (0, 3));
+}
+
+#[test]
 fn the_aborted_list_is_sorted_and_right_from_any_offset_of_fresh_and_sealed_data() {
     let store = Store::directory();
     let siltlog = with_topics(&store);
@@ -256,10 +294,11 @@ fn compaction_neither_commits_aborted_records_nor_lets_them_displace_committed_o
     assert_eq!(wire.list_offset("t", LATEST).offset, 13);
     assert_eq!(wire.read_committed("t", 0, 1), ["b=kept", "c=kept", "a=kept", "d=kept"]);
     let left = siltlog_segment::Batches(wire.fetch("t", 0).records.unwrap()).map(Result::unwrap);
-    let left = Vec::from_iter(
-        left.filter(|batch| batch.record_count() > 0).map(|batch| (batch.base_offset(), batch.is_marker())),
-    );
+    let left = left.filter(|batch| batch.transactor().is_some());
+    let left = Vec::from_iter(left.map(|batch| (batch.base_offset(), batch.is_marker())));
     assert_eq!(left, [(1, false), (2, false), (3, true), (4, false), (5, true), (10, false), (11, true)]);
+    assert_eq!(wire.commit("g", None, "t", 0), 0);
+    assert_eq!(report(&siltlog, &["group", "describe", "g"])["lag"], 4);
 }
 
 #[test]
@@ -280,6 +319,9 @@ fn commands_and_reports_see_only_committed_records() {
         report(&siltlog, &["group", "describe", "g"])["lag"].as_i64().unwrap()
     };
     assert_eq!([0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10].map(&mut lag_at), [3, 2, 1, 1, 1, 1, 1, 0, 0, 0, 0]);
+
+    siltlog.run(&["group", "reset", "g", "--topic", "t", "--to", "end", "--yes"]).success();
+    assert_eq!(wire.stable_offset_of("g", "t"), (0, 10), "the open transaction's records are still to come");
 
     let lake = store.scratch().join("lake");
     let export =
@@ -317,6 +359,7 @@ fn retention_stops_at_an_open_transaction_and_a_marker_is_no_loss() {
 
     let lost = |group| report(&siltlog, &["group", "describe", group])["lost"].as_i64().unwrap();
     assert_eq!([lost("done"), lost("behind")], [0, 1]);
+    assert_eq!(["done", "behind"].map(|group| report(&siltlog, &["group", "describe", group])["lag"].clone()), [0, 1]);
     assert_eq!(producer.end(&mut wire, true), 0);
     assert_eq!(wire.read_committed("t", 5, 1), ["k=c"]);
 }

@@ -2,6 +2,8 @@ use siltlog_manifest::SubmitError;
 use siltlog_manifest::state::{Refusal, TopicRef};
 use siltlog_segment::BatchError;
 
+use crate::TransactionError;
+
 /// Why a batch was not acknowledged. With every error but the last two, nothing was stored.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum AppendError {
@@ -26,6 +28,8 @@ pub enum AppendError {
     UnknownProducer,
     #[error("the partition is not in the producer's open transaction, or it is and the batch is not transactional")]
     NotInTransaction,
+    #[error("{}", TransactionError::Full)]
+    TransactionsFull,
     #[error("the batch's sequence number does not follow its producer's last")]
     OutOfOrderSequence,
     #[error("the producer has another epoch now: it has been replaced, or its transaction has timed out")]
@@ -56,6 +60,8 @@ impl AppendError {
             Refusal::NoSuchPartition => Self::NoSuchPartition,
             Refusal::OutOfOrderSequence => Self::OutOfOrderSequence,
             Refusal::NotInTransaction => Self::NotInTransaction,
+            Refusal::TransactionsFull => Self::TransactionsFull,
+            Refusal::Changed => Self::NotStored("the batch may have been sent for an earlier transaction".into()),
             Refusal::OldRepeat => Self::OldRepeat,
             Refusal::StaleProducerEpoch => Self::StaleProducerEpoch,
             _ => Self::OutcomeUnknown("this node fell so far behind that the commits which would tell are gone".into()),

@@ -1,10 +1,13 @@
 use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
+use siltlog_manifest::state::groups::Part;
 use siltlog_manifest::state::{Enlistment, ProducerSequence, State, TopicRef};
-use siltlog_manifest::{Line, Manifest, SubmitError, TopicId};
+use siltlog_manifest::{Line, Manifest, Slot, SubmitError, TopicId};
 use siltlog_segment::{Batch, BatchError, CheckedBatch, MAX_DECOMPRESSED_BYTES, Sequence};
 use siltlog_store::{Budget, Grant};
+use tokio::time::Instant;
 
 use crate::batcher::{Admitted, Outcomes};
 use crate::{AppendError, Writer, rules};
@@ -22,6 +25,9 @@ pub struct Stream {
     turned_away: BTreeMap<(i64, TopicRef, u32), Sequence>,
     /// For the lists of records at fault in refusals that wait to be sent. Without room, a refusal names only one.
     blame: Budget,
+    /// What [`Enlistment::Added`] said for the batches that still await their outcome. Later ones say the same, so that none
+    /// is stored after an earlier one is refused as late.
+    seen: Weak<Slot>,
 }
 
 /// One batch for one partition, not yet checked.
@@ -37,6 +43,9 @@ pub struct Incoming {
 pub struct Within<'a> {
     pub id: &'a str,
     pub enlistment: Enlistment,
+    /// Until then its client is taken to be still in the transaction that it sent the batches for, so whichever is open is
+    /// that one.
+    pub fresh_until: Instant,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -52,6 +61,8 @@ pub struct Receipt {
     slips: Vec<Result<Slip, AppendError>>,
     outcomes: Option<Outcomes>,
     _blamed: Vec<Grant>,
+    /// For batches that may be refused as late: their stream's line, and its `seen`.
+    pinned: Option<(Line, Arc<Slot>)>,
 }
 
 struct Slip {
@@ -77,6 +88,7 @@ impl Stream {
             is_roaming: false,
             turned_away,
             blame: Budget::new(MAX_BLAME_BYTES),
+            seen: Weak::new(),
         }
     }
 
@@ -99,7 +111,7 @@ impl Stream {
     /// As [`Self::append`], for a producer that may have a transactional id.
     pub async fn append_within(
         &mut self,
-        within: Option<Within<'_>>,
+        mut within: Option<Within<'_>>,
         incoming: Vec<Incoming>,
         memory: Grant,
     ) -> Receipt {
@@ -111,7 +123,7 @@ impl Stream {
         if let Err(error) = room {
             self.has_failed = true;
             let slips = incoming.iter().map(|_| Err(error.clone())).collect();
-            return Receipt { manifest, slips, outcomes: None, _blamed: Vec::new() };
+            return Receipt { manifest, slips, outcomes: None, _blamed: Vec::new(), pinned: None };
         }
         let mut checked = Vec::with_capacity(incoming.len());
         for one in &incoming {
@@ -120,17 +132,21 @@ impl Stream {
         }
         let now_ms = manifest.host().now_ms();
         let is_refused = |state: &State, one: &Incoming, batch| {
-            rules::admit(state, &one.topic, one.partition, batch, within, now_ms).is_err()
+            let topic = rules::admit(state, &one.topic, one.partition, batch, within, now_ms);
+            topic.map_or(true, |topic| {
+                within.is_some_and(|within| within.lacks(state, Part { topic: topic.id, partition: one.partition }))
+            })
         };
         let mut state = manifest.snapshot();
         let mut unconfirmed = None;
-        // The topic may have been created or changed a moment ago, by another process.
+        // The topic or the transaction may have been made or changed a moment ago, by another process.
         if incoming.iter().zip(&checked).any(|(one, batch)| is_refused(&state, one, batch)) {
             match manifest.sync().await {
                 Ok(head) => state = head,
                 Err(error) => unconfirmed = Some(AppendError::NotStored(error.to_string())),
             }
         }
+        let pinned = within.as_mut().and_then(|within| self.pin(within, &state));
         let mut admitted = Vec::with_capacity(incoming.len());
         let (mut slips, mut blamed) = (Vec::with_capacity(incoming.len()), Vec::new());
         for (one, batch) in incoming.into_iter().zip(checked) {
@@ -163,7 +179,16 @@ impl Stream {
             });
         }
         let outcomes = (!admitted.is_empty()).then(|| self.writer.batcher.push(admitted, self.line.clone(), memory));
-        Receipt { manifest, slips, outcomes, _blamed: blamed }
+        Receipt { manifest, slips, outcomes, _blamed: blamed, pinned }
+    }
+
+    /// Settles which transactions the batches may land in, where they do not say.
+    fn pin(&mut self, within: &mut Within<'_>, state: &State) -> Option<(Line, Arc<Slot>)> {
+        let Enlistment::Added { seen } = &mut within.enlistment else { return None };
+        let own = if Instant::now() < within.fresh_until { state.next_slot() } else { *seen };
+        let pin = self.seen.upgrade().unwrap_or_else(|| Arc::new(own));
+        (*seen, self.seen) = (*pin, Arc::downgrade(&pin));
+        Some((self.line.clone(), pin))
     }
 
     async fn check(&self, bytes: &Bytes) -> Result<CheckedBatch, AppendError> {
@@ -215,6 +240,13 @@ impl Stream {
     }
 }
 
+impl Within<'_> {
+    /// Whether the producer had to add the partition, and has not as far as `state` knows.
+    fn lacks(self, state: &State, part: Part) -> bool {
+        self.enlistment != Enlistment::Joins && state.transactor(self.id).is_some_and(|one| !one.has(part))
+    }
+}
+
 impl Receipt {
     /// One outcome for each batch, in order. Those still undecided when `give_up` resolves are unknown, and may yet land.
     pub async fn outcomes(self, give_up: impl Future) -> Vec<Result<Appended, AppendError>> {
@@ -237,6 +269,11 @@ impl Receipt {
                 slip.log_append_time_ms.map(|now_ms| outcome.repeat_of_timestamp_ms.unwrap_or(now_ms));
             Ok(Appended { base_offset: outcome.base_offset, log_append_time_ms })
         };
-        self.slips.into_iter().map(outcome).collect()
+        let outcomes = Vec::from_iter(self.slips.into_iter().map(outcome));
+        let may_be_late = |outcome| matches!(outcome, &Err(AppendError::NotStored(_) | AppendError::OutcomeUnknown(_)));
+        if let Some((line, _)) = self.pinned.as_ref().filter(|_| outcomes.iter().any(may_be_late)) {
+            line.break_off();
+        }
+        outcomes
     }
 }

@@ -48,8 +48,8 @@ impl Producer {
         };
         let batch = build(rows).finish_transactional(Codec::Lz4, sequence);
         let incoming = vec![Incoming { topic: TopicRef::Id(topic(number)), partition: 0, batch }];
-        let (within, memory) =
-            (Within { id: self.id, enlistment: Enlistment::Joins }, process.writer.budget().take(0).await);
+        let within = Within { id: self.id, enlistment: Enlistment::Joins, fresh_until: tokio::time::Instant::now() };
+        let memory = process.writer.budget().take(0).await;
         let receipt = process.writer.stream().append_within(Some(within), incoming, memory).await;
         let base_offset = receipt.outcomes(std::future::pending::<()>()).await.remove(0).unwrap().base_offset;
         sent.extend((base_offset..).take(rows.len()));

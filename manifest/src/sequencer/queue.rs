@@ -30,6 +30,10 @@ impl Line {
     pub fn is_broken(&self) -> bool {
         self.0.load(Relaxed)
     }
+
+    pub fn break_off(&self) {
+        self.0.store(true, Relaxed);
+    }
 }
 
 pub(super) struct Queue {
@@ -304,7 +308,7 @@ impl Entry {
     }
 
     fn fail(mut self, cause: &str) {
-        self.lines.iter().for_each(|line| line.0.store(true, Relaxed));
+        self.lines.iter().for_each(Line::break_off);
         let may_have_landed = self.has_left || self.submission.in_doubt;
         let error = if may_have_landed { SubmitError::OutcomeUnknown } else { SubmitError::NotStored };
         self.tell(Err(error(cause.to_owned())));

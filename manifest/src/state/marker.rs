@@ -54,6 +54,12 @@ impl Abort {
     pub fn overlaps(&self, offsets: &Range<i64>) -> bool {
         self.first_offset < offsets.end && offsets.start <= self.marker_offset
     }
+
+    /// How many of its records would lie in `offsets`, which are among its own, if they were spread evenly.
+    pub fn share_of(&self, offsets: Range<i64>) -> u64 {
+        let [part, whole] = [(offsets.end - offsets.start).max(0), (self.marker_offset - self.first_offset).max(1)];
+        (u128::from(self.records) * part as u128 / whole as u128) as u64
+    }
 }
 
 impl Marker {

@@ -110,8 +110,12 @@ impl Partition {
     pub fn record_count(&self) -> u64 {
         let Some(first) = self.extents().next() else { return 0 };
         let live = |all: u64, in_first: u64| all - in_first + first.share_from(self.start_offset, in_first);
-        let uncommitted =
-            live(self.totals.hidden, first.totals.hidden) + self.open.iter().map(|open| open.records).sum::<u64>();
+        // An abort's records count where its marker is, even those before the start.
+        let aborting = self.extents_aborting(self.start_offset..self.start_offset + 1);
+        let cut = aborting.filter(|extent| extent.offsets.start >= self.start_offset).flat_map(Extent::abort_list);
+        let gone: u64 = cut.map(|abort| abort.share_of(abort.first_offset..self.start_offset)).sum();
+        let uncommitted = live(self.totals.hidden, first.totals.hidden).saturating_sub(gone)
+            + self.open.iter().map(|open| open.records).sum::<u64>();
         live(self.totals.records, first.totals.records).saturating_sub(uncommitted)
     }
 

@@ -8,7 +8,7 @@ use super::groups::Cut;
 use super::groups::request::{Action, GroupRequest};
 use super::transactions::request::TransactionRequest;
 use super::{Extent, Member, TopicConfig};
-use crate::{ClusterId, NodeId, SegmentId, SessionId, TopicId};
+use crate::{ClusterId, NodeId, SegmentId, SessionId, Slot, TopicId};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Submission {
@@ -171,8 +171,9 @@ pub struct ProducerSequence {
 /// How a batch's partition comes to be in its producer's transaction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Enlistment {
-    /// The producer must have added it.
-    Added,
+    /// The producer must have added it. Nothing in such a batch says which transaction it is for, so it is refused unless the
+    /// open one began before `seen`.
+    Added { seen: Slot },
     /// KIP-890: by the batch itself.
     Joins,
 }

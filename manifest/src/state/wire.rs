@@ -17,7 +17,7 @@ use super::{
     BatchInfo, BlockInfo, Cleaning, Contradiction, Enlistment, Expiry, Member, ProducerSequence, Removal, Replacement,
     Request, SegmentInfo, Session, Submission, Swap, TopicConfig,
 };
-use crate::{ClusterId, NodeId, SegmentId, SessionId, TopicId};
+use crate::{ClusterId, NodeId, SegmentId, SessionId, Slot, TopicId};
 
 /// Submissions of one session, numbered one after another.
 #[derive(Clone, PartialEq, Message)]
@@ -125,9 +125,11 @@ struct Batch {
     first_sequence: i32,
     #[prost(bool, tag = "10")]
     must_start_at_zero: bool,
-    /// For a batch of a transaction.
-    #[prost(bool, optional, tag = "11")]
-    joins: Option<bool>,
+    /// A batch of a transaction has this or the next.
+    #[prost(bool, tag = "11")]
+    joins: bool,
+    #[prost(message, optional, tag = "12")]
+    seen: Option<Slot>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -355,6 +357,10 @@ impl From<&BatchInfo> for Batch {
     fn from(batch: &BatchInfo) -> Self {
         let BatchInfo { topic, partition, size_bytes, record_count, min_timestamp_ms, max_timestamp_ms, sequence } =
             *batch;
+        let (joins, seen) = match sequence.and_then(|sequence| sequence.transaction) {
+            Some(Enlistment::Added { seen }) => (false, Some(seen)),
+            other => (other.is_some(), None),
+        };
         Self {
             topic,
             partition,
@@ -366,7 +372,8 @@ impl From<&BatchInfo> for Batch {
             producer_epoch: sequence.map_or(0, |sequence| sequence.producer_epoch.into()),
             first_sequence: sequence.map_or(0, |sequence| sequence.first),
             must_start_at_zero: sequence.is_some_and(|sequence| sequence.must_start_at_zero),
-            joins: sequence.and_then(|sequence| sequence.transaction).map(|how| how == Enlistment::Joins),
+            joins,
+            seen,
         }
     }
 }
@@ -383,7 +390,10 @@ impl Block {
                 producer_epoch: batch.producer_epoch as i16,
                 first: batch.first_sequence,
                 must_start_at_zero: batch.must_start_at_zero,
-                transaction: batch.joins.map(|joins| if joins { Enlistment::Joins } else { Enlistment::Added }),
+                transaction: batch
+                    .seen
+                    .map(|seen| Enlistment::Added { seen })
+                    .or(batch.joins.then_some(Enlistment::Joins)),
             });
             BatchInfo { topic, partition, size_bytes, record_count, min_timestamp_ms, max_timestamp_ms, sequence }
         };

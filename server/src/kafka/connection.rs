@@ -12,14 +12,16 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use siltlog_segment::Rope;
 use siltlog_store::{Budget, Grant};
-use tokio::io::{AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+use super::Door;
 use super::api::{self, Call, Client, Reply, Turn};
-use super::{Door, frame};
+use super::frame::{self, Frame, IDLE};
+use super::pulse::Horizon;
 
 /// An answer in the making; `None` if the request gets none.
 type Job = BoxFuture<'static, anyhow::Result<Option<Reply>>>;
@@ -42,7 +44,7 @@ pub(super) async fn serve(door: Arc<Door>, mut socket: TcpStream, peer: SocketAd
     let mut input = BufReader::with_capacity(16 << 10, input);
     let (jobs, queue) = mpsc::unbounded_channel();
     let reading = async {
-        let outcome = closing.run_until_cancelled(read_requests(&client, &door.arriving, &mut input, jobs)).await;
+        let outcome = closing.run_until_cancelled(read_requests(&client, &door, &mut input, jobs)).await;
         closing.cancel();
         outcome.unwrap_or(Ok(()))
     };
@@ -62,7 +64,7 @@ pub(super) async fn serve(door: Arc<Door>, mut socket: TcpStream, peer: SocketAd
 
 async fn read_requests(
     client: &Arc<Client>,
-    arriving: &Budget,
+    door: &Door,
     input: &mut BufReader<ReadHalf<'_>>,
     jobs: mpsc::UnboundedSender<Job>,
 ) -> anyhow::Result<()> {
@@ -72,7 +74,8 @@ async fn read_requests(
     let (mut party, manifest) = (Party::default(), &client.node().manifest);
     // Not taken as each request is read, since that may have lain in the socket all through a pause of this process.
     let mut seen = manifest.snapshot().next_slot();
-    while let Some(frame) = frame::read(input, arriving).await? {
+    let mut horizon = door.pulse.horizon();
+    while let Some(frame) = next_frame(door, input, &mut horizon).await? {
         let size_bytes = frame.bytes.len();
         let call = Call::parse(client.clone(), frame.bytes, seen)?;
         if input.buffer().is_empty() {
@@ -84,7 +87,7 @@ async fn read_requests(
         }
         // A job that cannot be queued is for a connection that is closing anyway.
         if turn == Turn::AtOnce {
-            let _ = jobs.send(api::produce(call, &mut stream, &owed).await?.boxed());
+            let _ = jobs.send(api::produce(call, horizon, &mut stream, &owed).await?.boxed());
             continue;
         }
         drop(frame.memory);
@@ -103,6 +106,20 @@ async fn read_requests(
         }
     }
     Ok(())
+}
+
+/// Moves `horizon` on only if nothing was waiting in the socket.
+async fn next_frame(
+    door: &Door,
+    input: &mut BufReader<ReadHalf<'_>>,
+    horizon: &mut Horizon,
+) -> anyhow::Result<Option<Frame>> {
+    // Unconstrained, or a task that has only used up its turn would seem to have found nothing.
+    if tokio::task::coop::unconstrained(input.fill_buf()).now_or_never().is_none() {
+        let Ok(Ok(_)) = tokio::time::timeout(IDLE, input.fill_buf()).await else { return Ok(None) };
+        *horizon = door.pulse.horizon();
+    }
+    frame::read(input, &door.arriving).await
 }
 
 async fn answer_together(client: Arc<Client>, party: Party) -> anyhow::Result<Option<Reply>> {

@@ -20,7 +20,7 @@ const TRUSTED_BYTES: usize = 64 << 10;
 /// No other kind of request has a use for more.
 const MAX_OTHER_FRAME_BYTES: usize = 16 << 20;
 /// Kafka's `connections.max.idle.ms`.
-const IDLE: Duration = Duration::from_secs(600);
+pub(super) const IDLE: Duration = Duration::from_secs(600);
 const READ_STALL: Duration = Duration::from_secs(10);
 const WRITE_STALL: Duration = Duration::from_secs(60);
 /// A stalled client gets only this long if it holds memory that others are waiting for.

@@ -6,6 +6,7 @@ mod codes;
 mod connection;
 pub(crate) mod frame;
 mod guard;
+mod pulse;
 mod table;
 
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use tokio_util::task::TaskTracker;
 
 pub(crate) use self::api::{answer_relayed, submit_relayed};
 pub use self::brokers::{MAX_LANES, broker_id};
+use self::pulse::Pulse;
 use crate::Node;
 
 #[derive(Debug, Clone)]
@@ -33,12 +35,16 @@ struct Door {
     node: Node,
     options: KafkaOptions,
     arriving: Budget,
+    pulse: Pulse,
 }
 
 /// Serves until `stop`, then answers the requests that it has already read.
 pub async fn serve(listener: TcpListener, node: Node, options: KafkaOptions, stop: CancellationToken) {
-    let door = Arc::new(Door { arriving: Budget::new(options.memory_bytes), node, options });
+    let pulse = Pulse::new(&node.manifest);
+    let door = Arc::new(Door { arriving: Budget::new(options.memory_bytes), pulse, node, options });
     let connections = TaskTracker::new();
+    let (beating, until) = (door.clone(), stop.clone());
+    connections.spawn(until.run_until_cancelled_owned(async move { beating.pulse.beat(&beating.node.manifest).await }));
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         match accepted {
             Ok((socket, peer)) => {

@@ -98,6 +98,8 @@ impl State {
             let is_recent = |old: &Position| keep_ms.is_none_or(|keep_ms| now_ms - old.committed_ms < keep_ms / 2);
             let old = group.and_then(|group| group.position(offset.part));
             old.is_some_and(|old| old.committed == *offset && old.keep_ms == keep_ms && is_recent(old))
+                // It has to supersede what a transaction holds.
+                && !self.is_unstable(name, offset.part)
         };
         let offsets: Vec<_> =
             self.latest(offsets).map(|(offset, _)| offset).filter(|one| !is_known(one)).cloned().collect();

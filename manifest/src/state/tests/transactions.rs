@@ -86,6 +86,35 @@ fn a_request_that_another_has_overtaken_is_refused_and_so_is_a_timeout_for_an_ea
 }
 
 #[test]
+fn a_batch_of_the_older_protocol_lands_only_in_a_transaction_that_its_node_had_seen() {
+    let mut log = Log::with_topic();
+    let producer = log.init("p");
+    let added = |seen| {
+        let mut batch = batch(1, Some((producer.producer_id, 0, 0)));
+        batch.sequence.as_mut().unwrap().transaction = Some(Enlistment::Added { seen });
+        batch
+    };
+    log.ask("p", producer, Step::add_parts([part()])).unwrap();
+    let late = added(log.state.next_slot());
+    log.ask("p", producer, Step::End(Ending { commits: false, bumps_epoch: false })).unwrap();
+    assert_eq!(log.send(late.clone()), Err(Refusal::NotInTransaction));
+    log.ask("p", producer, Step::add_parts([part()])).unwrap();
+    assert_eq!(log.send(late), Err(Refusal::Changed));
+    assert_eq!(log.send(added(log.state.next_slot())), Ok(1));
+}
+
+#[test]
+fn a_trim_inside_an_aborted_transaction_leaves_the_count_of_committed_records() {
+    let mut log = Log::with_topic();
+    let producer = log.init("p");
+    (0..10).for_each(|first| assert!(log.join(producer, first).is_ok()));
+    log.ask("p", producer, ABORT).unwrap();
+    log.send(batch(5, None)).unwrap();
+    log.run(Request::Trim { topic: topic(1), before: vec![(0, 8).into()] });
+    assert_eq!(log.state.topic(topic(1)).unwrap().partition(0).unwrap().record_count(), 5);
+}
+
+#[test]
 fn the_later_word_on_an_offset_wins_whichever_transaction_commits_first() {
     let mut log = Log::with_topic();
     let [a, b] = ["a", "b"].map(|id| log.init(id));

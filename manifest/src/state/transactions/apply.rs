@@ -17,9 +17,8 @@ use crate::state::groups::Part;
 pub(in crate::state) struct StoredTransactions {
     #[prost(message, repeated, tag = "1")]
     transactors: Vec<StoredTransactor>,
-    /// For one group and partition, in the order in which they came.
     #[prost(message, repeated, tag = "2")]
-    staged: Vec<StoredOffset>,
+    staged: Vec<StoredOffsets>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Message)]
@@ -44,12 +43,12 @@ struct StoredTransactor {
 }
 
 #[derive(Clone, PartialEq, Serialize, Message)]
-struct StoredOffset {
+struct StoredOffsets {
     #[prost(string, tag = "1")]
     group: String,
-    #[prost(message, required, tag = "2")]
-    #[serde(flatten)]
-    staged: Staged,
+    /// For one partition, in the order in which they came.
+    #[prost(message, repeated, tag = "2")]
+    offsets: Vec<Staged>,
 }
 
 /// What a transactional id takes in memory, beside its name.
@@ -134,10 +133,14 @@ impl Transactions {
             parts: transactor.parts().collect(),
             groups: transactor.groups().map(str::to_owned).collect(),
         };
-        let staged = self.staged.iter().flat_map(|((group, _), list)| {
-            list.iter().map(|staged| StoredOffset { group: group.to_string(), staged: staged.clone() })
-        });
-        StoredTransactions { transactors: self.by_id.values().map(store).collect(), staged: staged.collect() }
+        let mut staged = Vec::<StoredOffsets>::new();
+        for ((group, _), list) in &self.staged {
+            match staged.last_mut().filter(|last| *last.group == **group) {
+                Some(last) => last.offsets.extend_from_slice(list),
+                None => staged.push(StoredOffsets { group: group.to_string(), offsets: list.clone() }),
+            }
+        }
+        StoredTransactions { transactors: self.by_id.values().map(store).collect(), staged }
     }
 
     pub fn restore(stored: StoredTransactions) -> Result<Self, Contradiction> {
@@ -154,7 +157,10 @@ impl Transactions {
                 staged: OrdSet::new(),
             })?;
         }
-        stored.staged.into_iter().try_for_each(|one| transactions.stage(one.group.into(), one.staged))?;
+        for StoredOffsets { group, offsets } in stored.staged {
+            let group = Arc::<str>::from(group);
+            offsets.into_iter().try_for_each(|staged| transactions.stage(group.clone(), staged))?;
+        }
         Ok(transactions)
     }
 

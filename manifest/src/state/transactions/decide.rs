@@ -82,11 +82,15 @@ impl State {
     pub(in crate::state) fn check_enlisted(&self, claim: &ProducerSequence, part: Part) -> Result<(), Refusal> {
         let transactor = self.transactor_of(claim.producer_id).ok_or(Refusal::StaleProducerEpoch)?;
         if transactor.standing.producer.epoch != i32::from(claim.producer_epoch) && Guard::FencesProducers.is_on() {
-            Err(Refusal::StaleProducerEpoch)
-        } else if claim.transaction == Some(Enlistment::Added) && !transactor.parts.contains(&part) {
-            Err(Refusal::NotInTransaction)
-        } else {
-            Ok(())
+            return Err(Refusal::StaleProducerEpoch);
+        }
+        match (claim.transaction, transactor.has(part)) {
+            (Some(Enlistment::Added { .. }), false) => Err(Refusal::NotInTransaction),
+            (Some(Enlistment::Added { seen }), true) if transactor.began.is_some_and(|(_, slot)| slot >= seen) => {
+                Err(Refusal::Changed)
+            }
+            (_, false) => self.check_transaction_room(ENTRY_BYTES),
+            (_, true) => Ok(()),
         }
     }
 

@@ -139,6 +139,11 @@ impl Transactor {
         self.parts.iter().copied()
     }
 
+    /// Whether the partition is in its open transaction.
+    pub fn has(&self, part: Part) -> bool {
+        self.parts.contains(&part)
+    }
+
     /// Those of its open transaction.
     pub fn groups(&self) -> impl Iterator<Item = &str> + Send {
         self.groups.iter().map(Arc::as_ref)

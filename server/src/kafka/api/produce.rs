@@ -18,11 +18,14 @@ use tokio::time::Instant;
 use super::{Call, Reply, by_id, by_name, partition_index, text};
 use crate::Node;
 use crate::kafka::codes::{self, Failure};
+use crate::kafka::pulse::Horizon;
 
 /// Kafka's timeout covers only replication, so clients may set it lower than any commit takes.
 const LEAST_PATIENCE: Duration = Duration::from_secs(5);
 /// The client gives up at the same moment; answering a little earlier tells it why.
 const ANSWER_EARLY: Duration = Duration::from_millis(500);
+/// No client gives up on a request this soon after its horizon, and goes on to another transaction.
+const FRESH: Duration = Duration::from_secs(1);
 
 /// About what each topic and partition of a request takes in memory, beside its records, until it is answered.
 const ENTRY_BYTES: usize = 384;
@@ -41,6 +44,7 @@ struct Topic {
 /// Queues the request's batches, and returns its answer to come.
 pub(in crate::kafka) async fn produce(
     mut call: Call,
+    horizon: Horizon,
     stream: &mut Stream,
     owed: &Budget,
 ) -> Result<impl Future<Output = Result<Option<Reply>>> + use<>> {
@@ -73,8 +77,8 @@ pub(in crate::kafka) async fn produce(
     }
     let is_roaming = call.client.is_roaming.load(Relaxed);
     stream.set_roaming(is_roaming);
-    let enlistment = if call.version >= 12 { Enlistment::Joins } else { Enlistment::Added };
-    let within = transactional_id.as_ref().map(|id| Within { id, enlistment });
+    let enlistment = if call.version >= 12 { Enlistment::Joins } else { Enlistment::Added { seen: horizon.seen } };
+    let within = transactional_id.as_ref().map(|id| Within { id, enlistment, fresh_until: horizon.at + FRESH });
     let transactional_version = within.map(|_| call.version);
     let receipt = stream.append_within(within, incoming, memory).await;
 

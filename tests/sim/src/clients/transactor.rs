@@ -13,7 +13,7 @@ use siltlog_reader::{Fetch, Isolation, ReadAhead, ReadError, Want};
 use siltlog_segment::{BatchBuilder, Batches, Codec, Placed, Record, Sequence};
 use siltlog_store::faulty::START_MS;
 use siltlog_writer::{AppendError, Incoming, Petition, TransactionError, Within};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::executor::OUTSIDE;
 use crate::history::Part;
@@ -164,11 +164,13 @@ impl Instance {
             partition: part.1,
             batch: builder.finish_transactional(Codec::None, sequence),
         };
-        let within =
-            Within { id: self.id, enlistment: if self.bumps_epoch { Enlistment::Joins } else { Enlistment::Added } };
+        let (id, joins) = (self.id, self.bumps_epoch);
         loop {
             let incoming = vec![incoming.clone()];
-            let outcome = self.at_any_writer(async move |Node { writer, .. }| {
+            let outcome = self.at_any_writer(async move |Node { writer, manifest, .. }| {
+                let added = Enlistment::Added { seen: manifest.snapshot().next_slot() };
+                let fresh_until = Instant::now() + Duration::from_secs(1);
+                let within = Within { id, enlistment: if joins { Enlistment::Joins } else { added }, fresh_until };
                 let receipt =
                     writer.stream().append_within(Some(within), incoming, writer.budget().take(0).await).await;
                 receipt.outcomes(std::future::pending::<()>()).await.remove(0)
