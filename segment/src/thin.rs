@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use crate::batch::{at, field, flag, set};
 use crate::record::{self, Record};
-use crate::{Batch, BatchError, HEADER_BYTES, LEADER_EPOCH, MAX_DECOMPRESSED_BYTES, NO_TIMESTAMP, checksum};
+use crate::{Batch, BatchError, HEADER_BYTES, MAX_DECOMPRESSED_BYTES, NO_TIMESTAMP, checksum};
 
 /// A stored batch and its place in its partition.
 #[derive(Debug, Clone)]
