@@ -119,7 +119,7 @@ impl Steward<'_> {
         let stamp = state.group(self.group).map_or(0, |group| group.roster.charter.stamp);
         if self.saving.is_none() && stamp != self.machine.stamp() {
             // Deleting an empty group must not send the next caller off to look for its coordinator.
-            if state.group(self.group).is_some() || !self.machine.is_vacant() {
+            if stamp != 0 || !self.machine.is_vacant() {
                 return Err(GroupError::NotCoordinator);
             }
             self.machine = Machine::new(Roster::default(), self.shared.options, Instant::now());

@@ -1,5 +1,5 @@
 use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use bytes::Bytes;
 use siltlog_manifest::state::groups::Part;
@@ -28,7 +28,11 @@ pub struct Stream {
     /// What [`Enlistment::Added`] said for the batches that still await their outcome. Later ones say the same, so that none
     /// is stored after an earlier one is refused as late.
     seen: Weak<Slot>,
+    /// Holds `seen` for good, once a batch may have been refused as late.
+    kept: Kept,
 }
+
+type Kept = Arc<OnceLock<Arc<Slot>>>;
 
 /// One batch for one partition, not yet checked.
 #[derive(Debug, Clone)]
@@ -61,8 +65,8 @@ pub struct Receipt {
     slips: Vec<Result<Slip, AppendError>>,
     outcomes: Option<Outcomes>,
     _blamed: Vec<Grant>,
-    /// For batches that may be refused as late: their stream's line, and its `seen`.
-    pinned: Option<(Line, Arc<Slot>)>,
+    /// For batches that may be refused as late: their stream's `kept` and `seen`.
+    pinned: Option<(Kept, Arc<Slot>)>,
 }
 
 struct Slip {
@@ -89,6 +93,7 @@ impl Stream {
             turned_away,
             blame: Budget::new(MAX_BLAME_BYTES),
             seen: Weak::new(),
+            kept: Kept::default(),
         }
     }
 
@@ -183,12 +188,12 @@ impl Stream {
     }
 
     /// Settles which transactions the batches may land in, where they do not say.
-    fn pin(&mut self, within: &mut Within<'_>, state: &State) -> Option<(Line, Arc<Slot>)> {
+    fn pin(&mut self, within: &mut Within<'_>, state: &State) -> Option<(Kept, Arc<Slot>)> {
         let Enlistment::Added { seen } = &mut within.enlistment else { return None };
         let own = if Instant::now() < within.fresh_until { state.next_slot() } else { *seen };
         let pin = self.seen.upgrade().unwrap_or_else(|| Arc::new(own));
         (*seen, self.seen) = (*pin, Arc::downgrade(&pin));
-        Some((self.line.clone(), pin))
+        Some((self.kept.clone(), pin))
     }
 
     async fn check(&self, bytes: &Bytes) -> Result<CheckedBatch, AppendError> {
@@ -271,8 +276,9 @@ impl Receipt {
         };
         let outcomes = Vec::from_iter(self.slips.into_iter().map(outcome));
         let may_be_late = |outcome| matches!(outcome, &Err(AppendError::NotStored(_) | AppendError::OutcomeUnknown(_)));
-        if let Some((line, _)) = self.pinned.as_ref().filter(|_| outcomes.iter().any(may_be_late)) {
-            line.break_off();
+        // Breaking the line instead would fail the other clients' batches in a segment that has one of this stream's.
+        if let Some((kept, seen)) = self.pinned.filter(|_| outcomes.iter().any(may_be_late)) {
+            kept.get_or_init(|| seen);
         }
         outcomes
     }

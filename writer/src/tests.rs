@@ -2,7 +2,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
-use siltlog_manifest::state::{Request, TopicRef};
+use siltlog_manifest::state::groups::Part;
+use siltlog_manifest::state::transactions::request::{Step, TransactionRequest};
+use siltlog_manifest::state::{Enlistment, Request, TopicRef};
 use siltlog_manifest::{Manifest, ManifestOptions, TopicId};
 use siltlog_segment::{BatchBuilder, BatchError, Codec, Record, Sequence};
 use siltlog_store::faulty::{Bucket, Client, Fault, START_MS};
@@ -204,4 +206,37 @@ async fn a_topics_settings_are_enforced() {
         Err(AppendError::RecordTooLarge { .. })
     ));
     assert_eq!(node.store(keyed(-1, &vec![0; 8 << 20], Codec::Zstd)).await.unwrap().base_offset, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_that_is_refused_as_late_takes_its_successors_along_and_nobody_elses() {
+    let node = Node::with_topic(&[]).await;
+    let ask = async |producer, step| {
+        let (seen, step) = (node.manifest.snapshot().next_slot(), Some(step));
+        let request = TransactionRequest { id: "p".into(), producer, seen, spare_producer_id: 7, step };
+        node.manifest.submit(request.into()).await.unwrap().producer
+    };
+    let producer = ask(None, Step::Init(900_000)).await;
+    let state = node.manifest.snapshot();
+    let part = Part { topic: state.find(&TopicRef::Name("t".into())).unwrap().id, partition: 0 };
+    ask(producer, Step::add_parts([part])).await;
+
+    let mut stream = node.writer.stream();
+    let mut send = async |first, fresh_until| {
+        let mut builder = BatchBuilder::default();
+        builder.push(&Record { timestamp_ms: START_MS, ..Record::default() });
+        let batch = builder.finish_transactional(Codec::None, Sequence { producer_id: 7, producer_epoch: 0, first });
+        let memory = node.writer.budget().take(batch.len()).await;
+        let within = Within { id: "p", enlistment: Enlistment::Added { seen: state.next_slot() }, fresh_until };
+        let incoming = vec![Incoming { topic: TopicRef::Name("t".into()), partition: 0, batch }];
+        stream.append_within(Some(within), incoming, memory).await
+    };
+    let (now, much_later) = (Instant::now(), Instant::now() + 1000 * INTERVAL);
+    let late = send(0, now).await;
+    sleep(INTERVAL / 2).await;
+    let (next, plain) = (send(1, much_later).await, node.send(&mut node.writer.stream(), 0, batch(1, None)).await);
+    assert!(matches!(offset(late).await, Err(AppendError::NotStored(_))));
+    assert_eq!(offset(plain).await, Ok(0));
+    assert!(matches!(offset(next).await, Err(AppendError::NotStored(_))));
+    assert!(matches!(offset(send(2, much_later).await).await, Err(AppendError::NotStored(_))));
 }

@@ -264,7 +264,7 @@ async fn a_consumer_inside_a_gap_gets_the_next_record_or_reaches_the_end() {
             let expected = match offset {
                 0 => ("a=1".into(), 0, 3),
                 1..=4 => ("d=2".into(), 3, 6),
-                _ => (String::new(), offset, 8),
+                _ => (String::new(), 7, 8),
             };
             assert_eq!((found, batches.len()), (expected, 1));
             assert!(offset > 4 || batches[0].batch.codec() == Ok(codec));

@@ -43,11 +43,13 @@ impl Log {
     async fn read(&mut self, process: &Process, (number, index): (u128, u32)) {
         self.start_offset = process.partition(number, index).await.start_offset();
         let batches = process.batches(number, index).await;
-        let seen = batches.iter().filter(|placed| placed.batch.record_count() > 0).map(|placed| Seen {
-            rows: rows(placed),
-            size_bytes: placed.batch.bytes().len() as u64,
-            time_ms: placed.batch.max_timestamp_ms(),
-        });
+        let seen = batches.iter().filter(|placed| placed.batch.record_count() > 0 && !placed.batch.is_marker()).map(
+            |placed| Seen {
+                rows: rows(placed),
+                size_bytes: placed.batch.bytes().len() as u64,
+                time_ms: placed.batch.max_timestamp_ms(),
+            },
+        );
         self.batches = seen.collect();
         assert!(self.rows().is_sorted_by(|a, b| a.offset < b.offset));
         assert!(self.rows().all(|row| *row == self.written[row.offset as usize]), "a record has changed or moved");

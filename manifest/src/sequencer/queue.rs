@@ -31,7 +31,7 @@ impl Line {
         self.0.load(Relaxed)
     }
 
-    pub fn break_off(&self) {
+    fn break_off(&self) {
         self.0.store(true, Relaxed);
     }
 }

@@ -97,7 +97,13 @@ fn place<'a>(state: &'a State, drafts: &mut Drafts<'a>, batch: &BatchInfo, in_do
         });
         let producer = &mut draft.producers[at].1;
         if let Verdict::Repeat(first) = producer.judge(claim, batch.record_count)? {
-            return Ok(Placed::Repeat(first));
+            // A producer that uses a sequence again after an abort has new records, which are not stored under it.
+            let open = draft.before.open_transaction(id);
+            let has_ended = first.base_offset < open.map_or(draft.before.end_offset, |open| open.first_offset);
+            return match claim.transaction.is_some() && has_ended {
+                true => Err(Refusal::OutOfOrderSequence),
+                false => Ok(Placed::Repeat(first)),
+            };
         }
         let has_just_joined = |last: &Sequenced| last.is_transactional && last.base_offset >= draft.before.end_offset;
         if claim.transaction.is_none()

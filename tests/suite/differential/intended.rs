@@ -152,6 +152,8 @@ pub const INTENDED: &[Intended] = &[
         |c| c.api == DescribeTransactions && c.kafka()["topic"] == "__consumer_offsets"),
     differs("A write that is refused adds nothing to its transaction, since one commit does both",
         |c| c.has("after a refused write") && (c.ends("transaction_state") || c.ends("start_time_ms") || c.ends("topics"))),
+    differs("It refuses a batch with the sequence of one in the last transaction, which Kafka acknowledges and drops",
+        |c| c.has("a repeat from the last transaction") && c.codes(None, Some(Code::OutOfOrderSequenceNumber))),
     differs("A repeat from the last transaction does no harm; in Kafka the next batch is then out of order for good",
         |c| c.has("after a repeat from the last transaction") && c.codes(Some(Code::OutOfOrderSequenceNumber), None)),
     differs("An offset is stable once a later commit has overtaken a transaction's, which can then no longer land",

@@ -104,6 +104,23 @@ fn a_batch_of_the_older_protocol_lands_only_in_a_transaction_that_its_node_had_s
 }
 
 #[test]
+fn a_batch_does_not_pass_for_a_repeat_of_one_that_was_aborted() {
+    let mut log = Log::with_topic();
+    let producer = log.init("p");
+    let send = |log: &mut Log, first| {
+        let mut batch = batch(1, Some((producer.producer_id, 0, first)));
+        batch.sequence.as_mut().unwrap().transaction = Some(Enlistment::Added { seen: log.state.next_slot() });
+        log.send(batch)
+    };
+    log.ask("p", producer, Step::add_parts([part()])).unwrap();
+    assert_eq!([0, 0].map(|first| send(&mut log, first)), [Ok(0), Ok(0)]);
+    log.ask("p", producer, Step::End(Ending { commits: false, bumps_epoch: false })).unwrap();
+    log.ask("p", producer, Step::add_parts([part()])).unwrap();
+    let refused = Err(Refusal::OutOfOrderSequence);
+    assert_eq!([0, 1, 0, 1].map(|first| send(&mut log, first)), [refused, Ok(2), refused, Ok(2)]);
+}
+
+#[test]
 fn a_trim_inside_an_aborted_transaction_leaves_the_count_of_committed_records() {
     let mut log = Log::with_topic();
     let producer = log.init("p");

@@ -24,7 +24,8 @@ use crate::kafka::pulse::Horizon;
 const LEAST_PATIENCE: Duration = Duration::from_secs(5);
 /// The client gives up at the same moment; answering a little earlier tells it why.
 const ANSWER_EARLY: Duration = Duration::from_millis(500);
-/// No client gives up on a request this soon after its horizon, and goes on to another transaction.
+/// A client that waits for its answers does not give up on a request, and go on to another transaction, this soon after
+/// its horizon.
 const FRESH: Duration = Duration::from_secs(1);
 
 /// About what each topic and partition of a request takes in memory, beside its records, until it is answered.
