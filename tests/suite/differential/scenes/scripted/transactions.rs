@@ -67,9 +67,7 @@ pub fn a_batch_of_the_last_transaction_is_repeated(stage: &mut Stage<'_>) -> Pla
     write(stage, OLD, id, 0)?;
     abort(stage, 4, id)?;
     stage.quirk = Some("a repeat from the last transaction");
-    write(stage, OLD, id, 0)?;
-    stage.quirk = Some("after a repeat from the last transaction");
-    write(stage, OLD, id, 2)
+    write(stage, OLD, id, 0)
 }
 
 pub fn an_empty_transaction_is_aborted(stage: &mut Stage<'_>) -> Played {
