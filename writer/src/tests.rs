@@ -211,15 +211,15 @@ async fn a_topics_settings_are_enforced() {
 #[tokio::test(start_paused = true)]
 async fn a_batch_that_is_refused_as_late_takes_its_successors_along_and_nobody_elses() {
     let node = Node::with_topic(&[]).await;
-    let ask = async |producer, step| {
+    let ask = async |producer, spare_producer_id, step| {
         let (seen, step) = (node.manifest.snapshot().next_slot(), Some(step));
-        let request = TransactionRequest { id: "p".into(), producer, seen, spare_producer_id: 7, step };
-        node.manifest.submit(request.into()).await.unwrap().producer
+        let request = TransactionRequest { id: "p".into(), producer, seen, spare_producer_id, step };
+        node.manifest.submit(request.into()).await.unwrap().producer.unwrap()
     };
-    let producer = ask(None, Step::Init(900_000)).await;
+    let producer = ask(None, 7, Step::Init(900_000)).await;
     let state = node.manifest.snapshot();
     let part = Part { topic: state.find(&TopicRef::Name("t".into())).unwrap().id, partition: 0 };
-    ask(producer, Step::add_parts([part])).await;
+    ask(Some(producer), 8, Step::add_parts([part])).await;
 
     let mut stream = node.writer.stream();
     let mut send = async |first, fresh_until| {
