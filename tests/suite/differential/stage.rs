@@ -17,6 +17,9 @@ use super::pair::{Line, Pair};
 use super::tree;
 use crate::wire::{name, text};
 
+/// Its name's end, its partition count and its settings.
+type NewTopic<'a> = (&'a str, i32, &'a [(&'a str, &'a str)]);
+
 pub struct Stage<'a> {
     pub pair: &'a mut Pair,
     pub dice: Dice,
@@ -98,8 +101,7 @@ impl<'a> Stage<'a> {
         Ok(())
     }
 
-    /// Each has its name's end, its partition count and its settings.
-    pub fn create(&mut self, topics: &[(&str, i32, &[(&str, &str)])]) -> Played {
+    pub fn create(&mut self, topics: &[NewTopic]) -> Played {
         // Kafka reads one segment for each fetch, and begins another when records are dated a week apart.
         let one_segment = [("segment.ms", "9223372036854775807")];
         let setting =
