@@ -39,7 +39,7 @@ pub(crate) struct Served<'a> {
 }
 
 const FIRST_WINDOW_BYTES: usize = 4 << 20;
-const MAX_WINDOW_BYTES: usize = 64 << 20;
+const MAX_WINDOW_BYTES: usize = 128 << 20;
 
 impl ReadAhead {
     pub(crate) fn advance(&mut self, reader: &Reader, served: &[Served<'_>]) {
@@ -52,8 +52,7 @@ impl ReadAhead {
         let share = self.share.get_or_insert_with(|| reader.window.consumers.clone());
         // One of the clones is the window's own.
         let consumers = (Arc::strong_count(share) - 1).max(1);
-        let max_window_bytes =
-            (reader.window.size_bytes / consumers).min(MAX_WINDOW_BYTES * partitions.get().min(2)) / partitions;
+        let max_window_bytes = (reader.window.size_bytes / consumers).min(MAX_WINDOW_BYTES) / partitions;
         for served in behind() {
             let key = (served.topic, served.index);
             let next_offset = served.offsets.end;

@@ -13,7 +13,7 @@ use siltlog_manifest::chain::keys::{self, Object};
 use siltlog_manifest::state::{Block, Marker};
 use siltlog_manifest::{ClusterId, SegmentId};
 use siltlog_segment::{Batch, Rope, checksum, decompress_block};
-use siltlog_store::{Guard, Store};
+use siltlog_store::{Guard, Piece, Store};
 
 use crate::{DiskCache, ReadError};
 
@@ -41,9 +41,12 @@ pub(crate) struct Stretch {
 /// One GET, sent when the first of the blocks in it turns out not to be on the SSD.
 #[derive(Clone)]
 struct Request {
-    range: Range<u64>,
-    answer: Shared<BoxFuture<'static, Result<Option<Bytes>, ReadError>>>,
+    ranges: Arc<[Range<u64>]>,
+    answer: Shared<BoxFuture<'static, Result<Option<Pieces>, ReadError>>>,
 }
+
+/// One for each range.
+type Pieces = Arc<[Piece]>;
 
 /// Keeps a block out of other consumers' requests while it is on its way.
 struct Claim(Arc<Below>, BlockKey);
@@ -107,8 +110,9 @@ impl BlockCache {
             is_ours.then(|| Claim(self.below.clone(), key))
         };
         let claims: Vec<_> = blocks.iter().map(claim).collect();
-        let ends = claims.iter().position(Option::is_some).zip(claims.iter().rposition(Option::is_some));
-        let request = ends.map(|(first, last)| self.below.request(&blocks[first], &blocks[last]));
+        let claimed =
+            Vec::from_iter(blocks.iter().zip(&claims).filter(|(_, claim)| claim.is_some()).map(|one| &**one.0));
+        let request = (!claimed.is_empty()).then(|| self.below.request(&claimed));
         let hint = if heat == Heat::Tail { Hint::Normal } else { Hint::Low };
         let reads = blocks.iter().zip(claims).map(|(block, claim)| {
             if let Some(Marker { producer_id, producer_epoch, commits, time_ms }) = block.marker() {
@@ -119,7 +123,7 @@ impl BlockCache {
                 let request = request.clone().filter(|_| claim.is_some());
                 async move {
                     let _claim = claim;
-                    let request = request.unwrap_or_else(|| below.request(&block, &block));
+                    let request = request.unwrap_or_else(|| below.request(&[&block]));
                     below.load(&block, request).await.map(|bytes| (bytes, CacheProperties::default().with_hint(hint)))
                 }
             };
@@ -188,14 +192,16 @@ impl Stretch {
 }
 
 impl Below {
-    fn request(&self, first: &Block, last: &Block) -> Request {
-        let (store, (key, range)) = (self.store.clone(), keys::block(first));
-        let range = range.start..keys::place(last).end;
-        let wanted = range.clone();
+    /// The blocks lie in one object, in order.
+    fn request(&self, blocks: &[&Block]) -> Request {
+        let (store, (key, _)) = (self.store.clone(), keys::block(blocks[0]));
+        let ranges: Arc<[_]> = blocks.iter().map(|block| keys::place(block)).collect();
+        let wanted = ranges.clone();
         let answer = async move {
-            store.get_range(&key, wanted).await.map_err(|error| ReadError::Unavailable(error.to_string()))
+            let pieces = store.get_pieces(&key, &wanted, checksum).await;
+            Ok(pieces.map_err(|error| ReadError::Unavailable(error.to_string()))?.map(Pieces::from))
         };
-        Request { range, answer: answer.boxed().shared() }
+        Request { ranges, answer: answer.boxed().shared() }
     }
 
     async fn load(&self, block: &Arc<Block>, request: Request) -> Result<Bytes, ReadError> {
@@ -215,18 +221,15 @@ impl Below {
             return Ok(bytes);
         }
         let range = keys::place(block);
-        let answer = request.answer.await?.ok_or_else(|| ReadError::damaged(block, "it is missing"))?;
-        let start = (range.start - request.range.start) as usize;
-        let Some(bytes) = answer.get(start..start + size_bytes) else {
+        let at = request.ranges.partition_point(|one| one.start < range.start);
+        let Piece { bytes, checksum } =
+            request.answer.await?.ok_or_else(|| ReadError::damaged(block, "it is missing"))?[at].clone();
+        if bytes.len() < size_bytes {
             return Err(ReadError::damaged(block, format_args!("it ends before byte {}", range.end)));
-        };
-        if checksum(bytes) != block.crc32c && Guard::ChecksBlocks.is_on() {
+        }
+        if checksum != block.crc32c && Guard::ChecksBlocks.is_on() {
             return Err(ReadError::damaged(block, format_args!("bytes {range:?} fail their checksum")));
         }
-        // The cache would keep alive all of a longer answer, or of the receive buffer that a small one is a slice of.
-        let is_part = size_bytes < answer.len() || size_bytes < 256 << 10;
-        let bytes = if is_part { Bytes::copy_from_slice(bytes) } else { answer.clone() };
-        drop(answer);
         if let Some(disk) = &self.disk {
             disk.write(self.cluster, key, &bytes).await;
         }

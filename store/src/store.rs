@@ -1,4 +1,3 @@
-use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -6,7 +5,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::multipart::MultipartStore;
 use object_store::path::Path;
-use object_store::{Attribute, Attributes, GetOptions, ObjectStore, ObjectStoreExt, PutMode, PutOptions, PutPayload};
+use object_store::{Attribute, Attributes, ObjectStore, ObjectStoreExt, PutMode, PutOptions, PutPayload};
 use tokio::time::Instant;
 
 use crate::directory::Directory;
@@ -48,7 +47,7 @@ pub struct Listed {
 /// A request gets this long, and a second more for each MiB; after timeouts, up to eight times that.
 const DEADLINE: Duration = Duration::from_secs(10);
 /// Reads are tried again for this long. Callers pass the error on to a client that will ask again.
-const READ_PATIENCE: Duration = Duration::from_secs(3);
+pub(crate) const READ_PATIENCE: Duration = Duration::from_secs(3);
 pub(crate) const UPLOAD_PATIENCE: Duration = Duration::from_secs(30);
 /// Requests of unknown size get the deadline of one this large.
 pub(crate) const UNKNOWN_SIZE_BYTES: u64 = 64 << 20;
@@ -127,26 +126,8 @@ impl Store {
 
     /// The whole object, or `None` if there is none.
     pub async fn get(&self, key: &str) -> Result<Option<Bytes>, StoreError> {
-        let get = || self.read(key, GetOptions::new());
+        let get = || self.read(key);
         self.persist(RequestKind::Get, key, UNKNOWN_SIZE_BYTES, READ_PATIENCE, get).await
-    }
-
-    /// As much of `range` as the object has, or `None` if there is no object.
-    pub async fn get_range(&self, key: &str, range: Range<u64>) -> Result<Option<Bytes>, StoreError> {
-        let get = || async {
-            match self.read(key, GetOptions::new().with_range(Some(range.clone()))).await {
-                // A range past the end is an error like any other, but there the object is short, not the store down.
-                Err(error @ object_store::Error::Generic { .. }) => {
-                    self.count(RequestKind::Head, Usage { requests: 1, ..Usage::default() });
-                    match self.0.objects.head(&Path::from(key)).await {
-                        Ok(found) if found.size <= range.start => Ok(Some(Bytes::new())),
-                        _ => Err(error),
-                    }
-                }
-                answer => answer,
-            }
-        };
-        self.persist_hedged(RequestKind::Get, key, range.end - range.start, READ_PATIENCE, get).await
     }
 
     pub async fn exists(&self, key: &str) -> Result<bool, StoreError> {
@@ -255,8 +236,8 @@ impl Store {
         self.0.objects.put_opts(&Path::from(key), payload, options).await.map(drop)
     }
 
-    async fn read(&self, key: &str, options: GetOptions) -> object_store::Result<Option<Bytes>> {
-        let Some(object) = found(self.0.objects.get_opts(&Path::from(key), options).await)? else { return Ok(None) };
+    async fn read(&self, key: &str) -> object_store::Result<Option<Bytes>> {
+        let Some(object) = found(self.0.objects.get(&Path::from(key)).await)? else { return Ok(None) };
         let bytes = object.bytes().await?;
         self.count(RequestKind::Get, Usage { bytes: bytes.len() as u64, ..Usage::default() });
         Ok(Some(bytes))
@@ -273,7 +254,7 @@ impl Store {
         self.retry(patience, |timeouts| self.attempt(kind, key, size_bytes, timeouts, request())).await
     }
 
-    async fn persist_hedged<T, F: Future<Output = object_store::Result<T>>>(
+    pub(crate) async fn persist_hedged<T, F: Future<Output = object_store::Result<T>>>(
         &self,
         kind: RequestKind,
         key: &str,
@@ -375,6 +356,8 @@ mod tests {
         assert_eq!(store.meter().usage(RequestKind::Get), Usage { requests: 2, failures: 0, bytes: 6 });
         assert_eq!(store.get_range("a/2", 3..99).await.unwrap().unwrap(), "st!");
         assert_eq!(store.get_range("a/2", 50..99).await.unwrap().unwrap(), "");
+        let pieces = store.get_pieces("a/2", &[0..2, 3..9, 9..12], |bytes| bytes.len() as u32).await.unwrap().unwrap();
+        assert!(pieces.iter().map(|one| (&one.bytes[..], one.checksum)).eq([(&b"fi"[..], 2), (b"st!", 3), (b"", 0)]));
         store.upload("a/1", &[]).await.unwrap();
         store.settle("a/1").await.unwrap();
         assert_eq!(store.list("a", "").await.unwrap(), ["a/1", "a/2"]);

@@ -1,0 +1,144 @@
+//! Reads several ranges of one object with one request, each straight into a buffer of its own.
+//!
+//! Slices of one answer would keep all of it alive, and cutting it up afterwards would copy every byte again.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::ops::Range;
+
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
+use object_store::path::Path;
+use object_store::{GetOptions, GetResultPayload, ObjectStoreExt};
+
+use crate::store::{READ_PATIENCE, found};
+use crate::{RequestKind, Store, StoreError, Usage};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Piece {
+    pub bytes: Bytes,
+    pub checksum: u32,
+}
+
+/// It is applied to each piece as that is complete, and so still in the processor's cache.
+type Checksum = fn(&[u8]) -> u32;
+
+impl Store {
+    /// As much of `range` as the object has, or `None` if there is no object.
+    pub async fn get_range(&self, key: &str, range: Range<u64>) -> Result<Option<Bytes>, StoreError> {
+        Ok(self.get_pieces(key, &[range], |_| 0).await?.map(|mut pieces| pieces.remove(0).bytes))
+    }
+
+    /// As [`Self::get_range`], for one or more ranges that are in order and do not overlap.
+    pub async fn get_pieces(
+        &self,
+        key: &str,
+        ranges: &[Range<u64>],
+        checksum: Checksum,
+    ) -> Result<Option<Vec<Piece>>, StoreError> {
+        assert!(ranges.is_sorted_by(|one, next| one.end <= next.start), "the ranges of a read overlap");
+        let span = ranges[0].start..ranges[ranges.len() - 1].end;
+        let get = || async {
+            match self.read_pieces(key, span.clone(), ranges, checksum).await {
+                // A range past the end is an error like any other, but there the object is short, not the store down.
+                Err(error @ object_store::Error::Generic { .. }) => {
+                    self.count(RequestKind::Head, Usage { requests: 1, ..Usage::default() });
+                    match self.0.objects.head(&Path::from(key)).await {
+                        Ok(found) if found.size <= span.start => {
+                            Ok(Some(vec![Piece::new(Vec::new(), checksum); ranges.len()]))
+                        }
+                        _ => Err(error),
+                    }
+                }
+                answer => answer,
+            }
+        };
+        self.persist_hedged(RequestKind::Get, key, span.end - span.start, READ_PATIENCE, get).await
+    }
+
+    async fn read_pieces(
+        &self,
+        key: &str,
+        span: Range<u64>,
+        ranges: &[Range<u64>],
+        checksum: Checksum,
+    ) -> object_store::Result<Option<Vec<Piece>>> {
+        let options = GetOptions::new().with_range(Some(span));
+        let Some(object) = found(self.0.objects.get_opts(&Path::from(key), options).await)? else { return Ok(None) };
+        let sent = object.range;
+        let ranges = Vec::from_iter(ranges.iter().map(|range| range.start.min(sent.end)..range.end.min(sent.end)));
+        let pieces = match object.payload {
+            GetResultPayload::Stream(body) => cut(body, sent.start, &ranges, checksum).await?,
+            GetResultPayload::File(file, _) => {
+                let read = self.host().offload(move || read(file, &ranges, checksum)).await;
+                read.map_err(|error| object_store::Error::Generic { store: "directory", source: error.into() })?
+            }
+        };
+        self.count(RequestKind::Get, Usage { bytes: sent.end - sent.start, ..Usage::default() });
+        Ok(Some(pieces))
+    }
+}
+
+impl Piece {
+    fn new(bytes: Vec<u8>, checksum: Checksum) -> Self {
+        Self { checksum: checksum(&bytes), bytes: bytes.into() }
+    }
+}
+
+fn buffer(range: &Range<u64>) -> Vec<u8> {
+    Vec::with_capacity((range.end - range.start) as usize)
+}
+
+/// `body` begins at `position` in its object.
+async fn cut(
+    body: BoxStream<'static, object_store::Result<Bytes>>,
+    mut position: u64,
+    ranges: &[Range<u64>],
+    checksum: Checksum,
+) -> object_store::Result<Vec<Piece>> {
+    let (mut pieces, mut chunk, mut body) = (Vec::with_capacity(ranges.len()), Bytes::new(), body.fuse());
+    for range in ranges {
+        let mut piece = buffer(range);
+        while position < range.end {
+            if chunk.is_empty() {
+                let Some(next) = body.try_next().await? else { break };
+                chunk = next;
+            }
+            let part = chunk.split_to(chunk.len().min((range.end - position) as usize));
+            piece.extend_from_slice(&part[part.len().min(range.start.saturating_sub(position) as usize)..]);
+            position += part.len() as u64;
+        }
+        pieces.push(Piece::new(piece, checksum));
+    }
+    // A connection is used again only if its answer was read to the end.
+    while body.try_next().await?.is_some() {}
+    Ok(pieces)
+}
+
+fn read(mut file: File, ranges: &[Range<u64>], checksum: Checksum) -> std::io::Result<Vec<Piece>> {
+    let piece = |range: &Range<u64>| {
+        let mut piece = buffer(range);
+        file.seek(SeekFrom::Start(range.start))?;
+        (&file).take(range.end - range.start).read_to_end(&mut piece)?;
+        Ok(Piece::new(piece, checksum))
+    };
+    ranges.iter().map(piece).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::stream;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn pieces_are_the_same_however_the_body_is_chunked() {
+        for chunk_bytes in 1..=10 {
+            let chunks = b"2345678901".chunks(chunk_bytes).map(|chunk| Ok(Bytes::from_static(chunk)));
+            let length = |bytes: &[u8]| bytes.len() as u32;
+            let pieces = cut(stream::iter(chunks).boxed(), 2, &[2..4, 4..5, 8..8, 9..12], length).await.unwrap();
+            assert_eq!(pieces, ["23", "4", "", "901"].map(|text| Piece::new(text.into(), length)));
+        }
+    }
+}
