@@ -5,11 +5,11 @@ use futures_util::future::join_all;
 use siltlog_manifest::state::{Abort, Extent, Partition, State, Topic, TopicRef};
 use siltlog_segment::{HEADER_BYTES, Placed, Rope};
 use siltlog_store::Grant;
-use tokio::time::Instant;
 
 use crate::ahead::Served;
 use crate::cache::BlockKey;
 use crate::load::PARALLEL_READS;
+use crate::parked::Spot;
 use crate::plan::{Plan, Run, bytes_from};
 use crate::{Aborted, Blocks, ReadAhead, ReadError, Reader, batches, locate};
 
@@ -93,14 +93,12 @@ impl Reader {
         give_up: impl Future<Output = ()>,
         will_read: bool,
     ) -> (Arc<State>, bool) {
-        let mut states = self.manifest.subscribe();
         let mut give_up = std::pin::pin!(give_up);
-        let mut is_confirmed = false;
+        let (mut is_confirmed, mut spot) = (false, None::<Spot>);
         loop {
-            let state = states.borrow_and_update().clone();
+            let state = self.manifest.snapshot();
             match ready_bytes(&state, fetch) {
                 Ok(size_bytes) if size_bytes >= fetch.min_bytes => return (state, is_confirmed),
-                Ok(_) if will_read => self.note_tailing(fetch.wants.iter().filter_map(|want| state.find(&want.topic))),
                 Ok(_) => {}
                 // A consumer that is ahead of this node is at the end, and should wait there like any other.
                 Err(_) if !is_confirmed && self.manifest.sync().await.is_ok() => {
@@ -109,18 +107,23 @@ impl Reader {
                 }
                 Err(_) => return (state, is_confirmed),
             }
+            let part = |want: &Want| Some((state.find(&want.topic)?.id, want.partition));
+            let parts = Vec::from_iter(fetch.wants.iter().filter_map(part));
             drop(state);
+            if will_read {
+                self.tails.note(parts.iter().map(|(topic, _)| *topic));
+            }
+            // A name may have come to stand for another topic.
+            let Some(spot) = spot.as_ref().filter(|spot| spot.is_for(&parts)) else {
+                spot = Some(self.parked.park(&self.manifest, parts));
+                continue;
+            };
             tokio::select! {
                 biased;
                 () = &mut give_up => return (self.manifest.snapshot(), is_confirmed),
-                _ = states.changed() => {}
+                () = spot.changed() => {}
             }
         }
-    }
-
-    fn note_tailing<'a>(&self, topics: impl Iterator<Item = &'a Topic>) {
-        let now = Instant::now();
-        self.tailed.lock().extend(topics.map(|topic| (topic.id, now)));
     }
 
     /// Also returns the wants that met damage, each with the extent in the state that led to it.

@@ -13,28 +13,26 @@ mod error;
 mod fetch;
 mod load;
 mod measure;
+mod parked;
 mod place;
 mod plan;
 mod progress;
 mod retention;
 mod shares;
 mod survey;
+mod tails;
 #[cfg(test)]
 mod tests;
 mod time;
 mod walk;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use parking_lot::Mutex;
 use siltlog_manifest::state::{BlockInfo, Partition, State, Topic, TopicRef};
-use siltlog_manifest::{Manifest, SegmentId, TopicId};
+use siltlog_manifest::{Manifest, SegmentId};
 use siltlog_segment::Rope;
 use siltlog_store::Budget;
 use tokio::sync::Semaphore;
-use tokio::time::Instant;
 
 pub use aborted::Aborted;
 pub use ahead::ReadAhead;
@@ -54,6 +52,8 @@ pub use walk::{Walk, batches, batches_in};
 
 use crate::ahead::Window;
 use crate::cache::BlockCache;
+use crate::parked::Parked;
+use crate::tails::Tails;
 use crate::walk::Lists;
 
 #[derive(Clone)]
@@ -68,12 +68,9 @@ pub struct Reader {
     window: Arc<Window>,
     /// Limits how many look-ups by time decompress at once; each may need a large window.
     scans: Arc<Semaphore>,
-    /// When a consumer was last at the end of each topic.
-    tailed: Arc<Mutex<BTreeMap<TopicId, Instant>>>,
+    parked: Parked,
+    tails: Tails,
 }
-
-/// For this long after a consumer was at a topic's end, its new blocks are cached as they are written.
-const TAIL_MEMORY: Duration = Duration::from_secs(60);
 
 impl Reader {
     pub fn new(manifest: Manifest, memory_bytes: usize, disk: Option<DiskCache>) -> Self {
@@ -86,18 +83,14 @@ impl Reader {
             ahead: Budget::new(memory_bytes / 6),
             window: Arc::new(Window { size_bytes: cache_bytes / 2, consumers: Arc::default() }),
             scans: Arc::new(Semaphore::new(2)),
-            tailed: Arc::default(),
+            parked: Parked::default(),
+            tails: Tails::default(),
         }
     }
 
     /// Caches a block that this process is writing, if a consumer is likely to ask for it.
     pub fn offer(&self, segment: SegmentId, position: u64, info: &BlockInfo, bytes: &Rope) {
-        let is_wanted = {
-            let mut tailed = self.tailed.lock();
-            tailed.retain(|_, at| at.elapsed() < TAIL_MEMORY);
-            info.batches.iter().any(|batch| tailed.contains_key(&batch.topic))
-        };
-        if is_wanted {
+        if self.tails.has_any(info.batches.iter().map(|batch| batch.topic)) {
             self.cache.insert(BlockKey { segment, position, crc32c: info.crc32c }, bytes);
         }
     }

@@ -1,5 +1,9 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
+use std::task::Poll;
+use std::time::Duration;
 
 use rand::prelude::*;
 use siltlog_manifest::ManifestOptions;
@@ -9,7 +13,7 @@ use siltlog_segment::{BatchBuilder, Batches, Codec, Record};
 use siltlog_store::faulty::{Bucket, Client, Fault};
 use siltlog_store::{Access, RequestKind};
 use siltlog_writer::{FreshBlock, Incoming, Witness, Writer, WriterOptions};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::*;
 
@@ -208,6 +212,28 @@ async fn a_fetch_at_the_end_waits_is_woken_by_the_commit_and_reads_nothing_back(
     let (part, acknowledged_after) =
         tokio::join!(node.fetch_on(&mut ahead, want(0, 0, 1), Duration::from_secs(30)), writing);
     assert_eq!((part.unwrap().next_offset, began.elapsed(), node.blocks_read()), (1, acknowledged_after, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_parked_fetch_sleeps_through_other_partitions_commits_but_not_its_topics_deletion() {
+    let node = Node::start(&Bucket::default(), 1).await;
+    let (waiting, began) = (node.reader.clone(), Instant::now());
+    let polls = Arc::new(AtomicU32::new(0));
+    let counted = polls.clone();
+    let parked = tokio::spawn(async move {
+        let wants = vec![want(0, 0, 1)];
+        let fetch = Fetch { max_bytes: 1, wants, min_bytes: 1, isolation: Isolation::Committed };
+        let never = std::future::poll_fn(|_| (counted.fetch_add(1, SeqCst), Poll::Pending).1);
+        waiting.fetch(&fetch, &mut ReadAhead::default(), never).await.parts.remove(0)
+    });
+    for _ in 0..20 {
+        node.write(&[(1, vec![0])], 1, Codec::None).await;
+    }
+    assert_eq!(polls.load(SeqCst), 1);
+
+    node.manifest.submit(Request::DeleteTopic { topic: 1.into(), purge: false }).await.unwrap();
+    assert_eq!(parked.await.unwrap().unwrap_err(), ReadError::NoSuchTopic(topic()));
+    assert!(began.elapsed() < Duration::from_secs(1));
 }
 
 #[tokio::test(start_paused = true)]
