@@ -11,6 +11,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
 use crate::WriterOptions;
+use crate::window::{Place, Window};
 
 /// A segment this large is cut without waiting for the flush interval.
 const FULL_BYTES: usize = 8 << 20;
@@ -58,6 +59,7 @@ struct Open {
 struct Waiter {
     batch_count: usize,
     reply: oneshot::Sender<Result<Vec<BatchOutcome>, SubmitError>>,
+    place: Place,
     _memory: Grant,
 }
 
@@ -76,26 +78,39 @@ impl Batcher {
         Self { shared, _alive: alive }
     }
 
-    pub fn push(&self, batches: Vec<Admitted>, line: Line, memory: Grant) -> Outcomes {
+    pub fn push(&self, batches: Vec<Admitted>, line: Line, window: &Window, memory: Grant) -> Outcomes {
         let (reply, outcomes) = oneshot::channel();
+        let size_bytes = batches.iter().map(|one| one.batch.size_bytes()).sum();
         let mut open = self.shared.open.lock();
-        open.size_bytes += batches.iter().map(|one| one.batch.size_bytes()).sum::<usize>();
-        open.waiters.push(Waiter { batch_count: batches.len(), reply, _memory: memory });
-        open.batches.extend(batches);
-        open.lines.push(line);
-        if open.size_bytes >= open.wake_at_bytes {
+        let place = window.enter(size_bytes);
+        open.size_bytes += size_bytes;
+        if open.size_bytes >= open.wake_at_bytes || place.is_in_full_window() {
             self.shared.grown.notify_one();
         }
+        open.waiters.push(Waiter { batch_count: batches.len(), reply, place, _memory: memory });
+        open.batches.extend(batches);
+        open.lines.push(line);
         outcomes
+    }
+}
+
+impl Open {
+    /// Whether none of its producers can send more until it is answered.
+    fn is_stalled(&self) -> bool {
+        self.waiters.iter().all(|waiter| waiter.place.is_in_full_window())
     }
 }
 
 impl Shared {
     async fn holds(&self, size_bytes: usize) {
+        self.holds_or(size_bytes, |_| false).await;
+    }
+
+    async fn holds_or(&self, size_bytes: usize, is_ready: fn(&Open) -> bool) {
         loop {
             {
                 let mut open = self.open.lock();
-                if open.size_bytes >= size_bytes {
+                if open.size_bytes >= size_bytes || is_ready(&open) {
                     return;
                 }
                 open.wake_at_bytes = size_bytes;
@@ -112,10 +127,12 @@ async fn flush_for_ever(shared: Arc<Shared>, manifest: Manifest, options: Writer
     let mut last_flush: Option<oneshot::Receiver<Instant>> = None;
     loop {
         shared.holds(1).await;
-        let full = shared.holds(full_bytes);
+        let (full, stalled) = (shared.holds(full_bytes), shared.holds_or(full_bytes, Open::is_stalled));
         let spaced = async move {
             if Instant::now() < due_at {
-                let _ = tokio::time::timeout_at(due_at, full).await;
+                // Stalled producers at most double the number of flushes.
+                let _ = tokio::time::timeout_at(due_at - options.flush_interval / 2, full).await;
+                let _ = tokio::time::timeout_at(due_at, stalled).await;
             }
         };
         // A segment that will ride in a commit stays open until that commit can go, so late records go with it.
@@ -186,6 +203,8 @@ fn flush(manifest: &Manifest, open: Open, witness: Option<&Witness>) -> oneshot:
         });
         for waiter in waiters {
             let own = arrived.as_mut().map(|rest| rest.take(waiter.batch_count).collect());
+            // First, or the next request could seem to be one too many for its window.
+            drop(waiter.place);
             let _ = waiter.reply.send(own.map_err(|error| error.clone()));
         }
         let _ = told.send(Instant::now());

@@ -12,6 +12,7 @@ mod stream;
 mod tests;
 mod timeouts;
 mod transaction;
+mod window;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -42,7 +43,8 @@ pub struct Writer {
 }
 
 pub struct WriterOptions {
-    /// The least time between flushes, unless a full segment is waiting.
+    /// The least time between flushes, unless a full segment is waiting. Half of it is enough when every producer has
+    /// a backlog and a full window.
     pub flush_interval: Duration,
     /// For records that have been received but not yet acknowledged.
     pub memory_bytes: usize,

@@ -10,12 +10,14 @@ use siltlog_store::{Budget, Grant};
 use tokio::time::Instant;
 
 use crate::batcher::{Admitted, Outcomes};
+use crate::window::Window;
 use crate::{AppendError, Writer, rules};
 
 /// One client's way in. Its appends land in the order of the calls, without waiting for one another.
 pub struct Stream {
     writer: Writer,
     line: Line,
+    window: Window,
     /// The topic that each name last stood for, in an idempotent batch.
     named: BTreeMap<TopicRef, TopicId>,
     /// An append was turned away here that the client will send again.
@@ -87,6 +89,7 @@ impl Stream {
         Self {
             writer,
             line,
+            window: Window::default(),
             named,
             has_failed: false,
             is_roaming: false,
@@ -183,7 +186,8 @@ impl Stream {
                 }
             });
         }
-        let outcomes = (!admitted.is_empty()).then(|| self.writer.batcher.push(admitted, self.line.clone(), memory));
+        let outcomes =
+            (!admitted.is_empty()).then(|| self.writer.batcher.push(admitted, self.line.clone(), &self.window, memory));
         Receipt { manifest, slips, outcomes, _blamed: blamed, pinned }
     }
 

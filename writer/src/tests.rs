@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -107,6 +107,38 @@ async fn a_quiet_writer_flushes_at_once_and_a_busy_one_once_an_interval() {
         sleep(INTERVAL / 100).await;
     }
     assert_eq!(node.puts() - before, 10);
+}
+
+/// The PUTs of a producer that for ten intervals sends a batch, `pause` after the last, whenever its window has room.
+async fn puts_of_producer(window: usize, batch_bytes: usize, pause: Duration, beside_another: bool) -> u64 {
+    let node = Node::with_topic(&[]).await;
+    let (mut stream, mut other, mut receipts) = (node.writer.stream(), node.writer.stream(), VecDeque::new());
+    let before = node.puts();
+    let producing = async {
+        loop {
+            if receipts.len() == window {
+                offset(receipts.pop_front().unwrap()).await.unwrap();
+            }
+            if beside_another {
+                node.send(&mut other, 1, batch(1, None)).await;
+            }
+            if !pause.is_zero() {
+                sleep(pause).await;
+            }
+            receipts.push_back(node.send(&mut stream, 0, batch(batch_bytes, None)).await);
+        }
+    };
+    let _ = tokio::time::timeout(INTERVAL * 10 - Duration::from_millis(1), producing).await;
+    node.puts() - before
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_producers_that_all_have_a_backlog_and_a_full_window_get_flushes_twice_as_often() {
+    assert_eq!(puts_of_producer(5, 16_000, Duration::ZERO, false).await, 20);
+    assert_eq!(puts_of_producer(5, 16_000, Duration::ZERO, true).await, 10, "another producer could have sent more");
+    assert_eq!(puts_of_producer(5, 1000, Duration::ZERO, false).await, 10, "its batches are not full");
+    assert_eq!(puts_of_producer(5, 16_000, INTERVAL / 20, false).await, 10, "it keeps up");
+    assert_eq!(puts_of_producer(50, 16_000, Duration::ZERO, false).await, 10, "its limit cannot be told");
 }
 
 #[tokio::test(start_paused = true)]
