@@ -94,6 +94,14 @@ impl CheckedBatch {
         self.correct_header(flag::LOG_APPEND_TIME);
     }
 
+    /// Of all that [`Self::write_into`] writes. It follows from the batch's own CRC, so the records are not read again.
+    pub(crate) fn checksum(&self) -> u32 {
+        let header = self.corrected_header.unwrap_or_else(|| field(self.batch.bytes(), 0));
+        let [front, rest] = [crate::checksum(&header[..at::ATTRIBUTES]), u32::from_be_bytes(field(&header, at::CRC))];
+        let rest_bytes = (self.size_bytes() - at::ATTRIBUTES) as u64;
+        crc_fast::checksum_combine(crc_fast::CrcAlgorithm::Crc32Iscsi, front.into(), rest.into(), rest_bytes) as u32
+    }
+
     pub(crate) fn write_into(&self, out: &mut Rope) {
         match &self.corrected_header {
             None => out.push(self.batch.bytes().clone()),

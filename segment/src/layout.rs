@@ -26,26 +26,31 @@ impl FreshSegment {
         let mut segment = Self::default();
         let mut block = Rope::default();
         let mut previous = None;
-        let mut count = 0;
+        let (mut count, mut last) = (0, None);
         for (partition, batch) in batches {
             let overflows = block.len() + batch.size_bytes() > BLOCK_BYTES;
             // Ending with the partition spares a reader of one partition the bytes of the others.
             let good_place = previous.as_ref() != Some(&partition) && block.len() >= BLOCK_BYTES / 2;
             if overflows || good_place {
-                segment.end_block(std::mem::take(&mut block), count);
+                segment.end_block(std::mem::take(&mut block), count, last);
             }
             batch.write_into(&mut block);
-            previous = Some(partition);
+            (previous, last) = (Some(partition), Some(batch));
             count += 1;
         }
-        segment.end_block(block, count);
+        segment.end_block(block, count, last);
         segment
     }
 
-    fn end_block(&mut self, bytes: Rope, end: usize) {
+    fn end_block(&mut self, bytes: Rope, end: usize, last: Option<&CheckedBatch>) {
         if !bytes.is_empty() {
             let start = self.blocks.last().map_or(0, |block| block.batches.end);
-            self.blocks.push(BlockLayout { crc32c: checksum_parts(bytes.slices()), bytes, batches: start..end });
+            let crc32c = match last.filter(|batch| batch.size_bytes() == bytes.len() && bytes.len() >= BLOCK_BYTES / 2)
+            {
+                Some(sole) => sole.checksum(),
+                None => checksum_parts(bytes.slices()),
+            };
+            self.blocks.push(BlockLayout { crc32c, bytes, batches: start..end });
         }
     }
 }

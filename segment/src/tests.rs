@@ -193,6 +193,12 @@ fn blocks_hold_whole_batches_in_order_and_large_ones_are_not_copied() {
             .map(|_| vec![7; *[10, 20_000, 400_000, 1_200_000].choose(&mut rng).unwrap()])
             .map(|bytes| check(encode(&[value(&bytes)], Codec::None)).unwrap())
             .collect();
+        for batch in &batches {
+            let mut dated = batch.clone();
+            dated.set_log_append_time(99);
+            let block = &FreshSegment::lay_out([(0, &dated)]).blocks[0];
+            assert_eq!(block.crc32c, checksum(&block.bytes.to_bytes()));
+        }
         let segment = FreshSegment::lay_out(batches.iter().enumerate().map(|(index, batch)| (index / 4, batch)));
         assert_eq!(
             segment.blocks.iter().flat_map(|block| block.batches.clone()).collect::<Vec<_>>(),
