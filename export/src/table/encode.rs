@@ -59,6 +59,8 @@ pub(crate) struct RowGroup {
 const FIELDS_KEY: &str = "siltlog.fields";
 const FEW_ROWS: u32 = 4096;
 const ZSTD_LEVEL: i32 = 3;
+/// Deltas are packed already, and leave little for a search to find.
+const DELTAS_ZSTD_LEVEL: i32 = 1;
 
 impl Encoder {
     pub fn new(values: Values, fields: Vec<Field>) -> Result<Self> {
@@ -84,7 +86,11 @@ impl Encoder {
             .set_compression(Compression::ZSTD(ZstdLevel::try_new(ZSTD_LEVEL)?))
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_offset_index_disabled(true);
-        let deltas = common.clone().set_dictionary_enabled(false).set_encoding(Encoding::DELTA_BINARY_PACKED);
+        let deltas = common
+            .clone()
+            .set_compression(Compression::ZSTD(ZstdLevel::try_new(DELTAS_ZSTD_LEVEL)?))
+            .set_dictionary_enabled(false)
+            .set_encoding(Encoding::DELTA_BINARY_PACKED);
         let usual = common
             .set_column_dictionary_enabled(own::VALUE.into(), false)
             .set_key_value_metadata(Some(vec![KeyValue::new(FIELDS_KEY.into(), described)]));

@@ -143,6 +143,13 @@ fn number(source: &[u8], start: usize) -> Option<(usize, bool, i64)> {
     let is_negative = source[start] == b'-';
     let first = start + usize::from(is_negative);
     let (mut at, mut size) = (first, 0u64);
+    // The first eight digits at once: numbers vary in length, so the end of a loop over them is hard to predict.
+    if let Some(word) = source.get(at..).and_then(<[u8]>::first_chunk).copied().map(u64::from_le_bytes) {
+        let digits = word ^ (EACH_BYTE * 0x30);
+        let others = (digits.wrapping_add(EACH_BYTE * 0x76) | digits) & (EACH_BYTE * 0x80);
+        let count = others.trailing_zeros() / 8;
+        (at, size) = (at + count as usize, value_of_digits(digits.checked_shl(64 - 8 * count)?));
+    }
     while let Some(digit @ 0..=9) = source.get(at).map(|byte| byte.wrapping_sub(b'0')) {
         (at, size) = (at + 1, size.wrapping_mul(10).wrapping_add(digit.into()));
     }
@@ -165,6 +172,14 @@ fn number(source: &[u8], start: usize) -> Option<(usize, bool, i64)> {
         at = digits(at + 1 + usize::from(matches!(source.get(at + 1), Some(b'+' | b'-'))))?;
     }
     Some((at, false, 0))
+}
+
+/// Each byte is a digit, and the lowest comes first. Neighbours are joined into pairs, fours, and then all eight.
+#[inline(always)]
+fn value_of_digits(digits: u64) -> u64 {
+    let pairs = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
+    (fours & 0xffff) * 10_000 + (fours >> 32)
 }
 
 #[cold]
@@ -259,7 +274,7 @@ mod tests {
 
     #[test]
     fn it_reads_what_serde_json_reads_and_nothing_else() {
-        let whole = r#" {"a":[0,-0,12,-9223372036854775808,18446744073709551617,1.5e-3,2E+2],"é\n":"\u00e9\ud83d\ude00 and so \\",
+        let whole = r#" {"a":[0,-0,12,99999999,123456789,7654321,-9223372036854775808,18446744073709551617,1.5e-3,2E+2],"é\n":"\u00e9\ud83d\ude00 and so \\",
             "long enough for words":{"t":true,"f":false,"n":null,"":[],"o":{ }},"z":"é"} "#;
         let (mut rng, mut parser, mut accepted) = (StdRng::seed_from_u64(1), Parser::default(), 0);
         for _ in 0..100_000 {
