@@ -95,8 +95,10 @@ async fn follow(head: Arc<Head>, looks: Arc<Looks>, mut requests: mpsc::Unbounde
             Ok(_) => {}
             Err(_) => {
                 if let Some(heard_at) = heard_at(&head).filter(|heard_at| *heard_at > looked_at) {
-                    looked_at = heard_at;
-                    pause = (pause * 2).min(IDLE_POLL);
+                    // A look may have met a commit on its way here, and taken it for a stranger's.
+                    let is_fed = head.rhythm.lock().fed_at.is_some_and(|fed_at| fed_at > looked_at);
+                    let hears_of_all = is_fed || head.is_sequencer(&head.snapshot());
+                    (looked_at, pause) = (heard_at, if hears_of_all { IDLE_POLL } else { (pause * 2).min(IDLE_POLL) });
                     continue;
                 }
             }

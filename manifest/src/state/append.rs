@@ -10,7 +10,7 @@ use super::{BatchInfo, BatchOutcome, Partition, Refusal, SegmentInfo, State, Sub
 use crate::TopicId;
 
 /// The partitions that batches have been placed in since the state. Nothing goes through them, so their order is moot.
-pub(super) type Drafts<'a> = HashMap<(TopicId, u32), Draft<'a>>;
+pub(super) type Drafts<'a> = HashMap<(TopicId, u32), Draft<'a>, foldhash::fast::RandomState>;
 
 pub(super) struct Draft<'a> {
     before: &'a Partition,
@@ -91,7 +91,7 @@ fn place<'a>(state: &'a State, drafts: &mut Drafts<'a>, batch: &BatchInfo, in_do
             state.check_enlisted(claim, Part { topic: batch.topic, partition: batch.partition })?;
         }
         let at = draft.producers.binary_search_by_key(&id, |(id, _)| *id).unwrap_or_else(|at| {
-            let known = draft.before.producers.get(&id).map(|known| Producer::clone(known));
+            let known = draft.before.producers.get(&id).map(|known| Producer::with_room(known));
             draft.producers.insert(at, (id, known.unwrap_or_default()));
             at
         });

@@ -56,6 +56,13 @@ impl Producer {
         if claim.first == expected { Ok(Verdict::New) } else { Err(Refusal::OutOfOrderSequence) }
     }
 
+    /// A copy that [`Self::remember`] need not reallocate.
+    pub(super) fn with_room(&self) -> Self {
+        let mut recent = Vec::with_capacity((self.recent.len() + 1).min(REMEMBERED_BATCHES));
+        recent.extend_from_slice(&self.recent);
+        Self { recent, ..*self }
+    }
+
     pub(super) fn remember(&mut self, batch: Sequenced) {
         self.recent.retain(|seen| seen.producer_epoch == batch.producer_epoch);
         self.record_count = if self.recent.is_empty() { 0 } else { self.record_count } + u64::from(batch.record_count);
