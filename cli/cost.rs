@@ -6,16 +6,18 @@ use siltlog_manifest::state::{State, StorageClass};
 use siltlog_reader::Reader;
 use siltlog_store::Access;
 
+use crate::estimate;
 use crate::store::{MEMORY_BYTES, StoreArgs, with_steady_index};
 use crate::terminal::{self, plain, size, table};
-use crate::values::{key_value, show_span};
+use crate::values::{dollars, key_value, show_dollars, show_span};
 
-/// Show what each topic has taken in, what it stores, and what keeping that costs a month
+/// Show what each topic has taken in, what it stores, and what keeping that costs a month; or estimate a load's bill
 #[derive(clap::Args)]
-#[command(after_help = "The prices are S3's in us-east-1 unless flags say otherwise. Requests are not counted.
+#[command(after_help = "The prices are S3's in us-east-1 unless flags say otherwise. Only --estimate counts requests.
 
-Example:
-  siltlog cost --storage-price 0.015 --class-price GLACIER_IR=0.005")]
+Examples:
+  siltlog cost --storage-price 0.015 --class-price GLACIER_IR=0.005
+  siltlog cost --estimate --rate 4.5MB --retention 14d --flush-interval 250ms")]
 pub struct Args {
     /// Dollars for a GiB of STANDARD storage for a month [default: 0.023]
     #[arg(long, value_name = "DOLLARS", value_parser = dollars)]
@@ -25,12 +27,20 @@ pub struct Args {
     class_price: Vec<(StorageClass, f64)>,
     #[arg(long)]
     json: bool,
+    /// Work out the monthly bill for --rate and --retention, requests included, beside Kafka's. Needs no store
+    #[arg(long, requires_all = ["rate", "retention"], conflicts_with = "class_price")]
+    estimate: bool,
+    #[command(flatten)]
+    load: estimate::Args,
 }
 
 pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let mut prices = Prices::default();
     let standard = args.storage_price.map(|dollars| (StorageClass::Standard, dollars));
     standard.into_iter().chain(args.class_price).for_each(|(class, dollars)| prices.set(class, dollars));
+    if args.estimate {
+        return estimate::run(&args.load, prices.of(StorageClass::Standard), args.json);
+    }
     let manifest = store.manifest(Access::Read).await?;
     let reader = Reader::new(manifest.clone(), MEMORY_BYTES, None);
     let report = async |state: &State| Ok(CostReport::new(manifest.store(), &reader, state, prices).await?);
@@ -38,7 +48,8 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     if args.json {
         return terminal::print_json(&report);
     }
-    let cells = |cost: Cost| format!("{}\t{}\t{}", size(cost.stored_bytes), cost.objects, show(cost.dollars_per_month));
+    let cells =
+        |cost: Cost| format!("{}\t{}\t{}", size(cost.stored_bytes), cost.objects, show_dollars(cost.dollars_per_month));
     let mut rows = vec!["TOPIC\tPRODUCED\tRETAINED\tSTORED\tOBJECTS\t$/MONTH".to_owned()];
     let (mut produced_bytes, mut retained_bytes) = (0, 0);
     for topic in &report.topics {
@@ -58,19 +69,10 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
         rows.push("\nHELD FOR GROUP\tAT MOST\tHELD\t$/MONTH".into());
         rows.extend(report.holds.iter().map(|hold| {
             let (group, most) = (plain(&hold.group), show_span(hold.hold_seconds));
-            format!("{group}\t{most}\t{}\t{}", size(hold.held_bytes), show(hold.dollars_per_month))
+            format!("{group}\t{most}\t{}\t{}", size(hold.held_bytes), show_dollars(hold.dollars_per_month))
         }));
     }
     Ok(table(stdout(), rows)?)
-}
-
-/// Cents, or enough places to tell small amounts apart.
-fn show(dollars: f64) -> String {
-    format!("{dollars:.*}", if dollars < 1.0 { 4 } else { 2 })
-}
-
-fn dollars(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|dollars| (0.0..=1e6).contains(dollars)).ok_or("give a price in dollars, such as 0.023")
 }
 
 fn class_price(text: &str) -> Result<(StorageClass, f64), String> {

@@ -5,6 +5,7 @@
 mod compact;
 mod consume;
 mod cost;
+mod estimate;
 mod export;
 mod group;
 mod inspect;

@@ -54,7 +54,7 @@ pub struct Args {
     #[command(flatten)]
     peers: PeerArgs,
     /// The least time between flushes under load. Longer costs fewer requests [default: 100ms on S3, 2ms on a directory]
-    #[arg(long, env = "SILTLOG_FLUSH_INTERVAL", value_name = "DURATION", value_parser = flush_interval)]
+    #[arg(long, env = "SILTLOG_FLUSH_INTERVAL", value_name = "DURATION", value_parser = values::flush_interval)]
     flush_interval: Option<Duration>,
     /// How many brokers this node appears to be to librdkafka 2.10 and later, which sends five requests to each
     #[arg(long, env = "SILTLOG_LANES", default_value_t = 8, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=i64::from(MAX_LANES)))]
@@ -110,15 +110,20 @@ enum Role {
     Compactor,
 }
 
-/// Of --memory, for a compactor beside other roles.
+/// Kept back from --memory for the program, its connections and the allocator, as far as that leaves [`LEAST_SHARED_BYTES`].
+const RESERVE_BYTES: u64 = 48 << 20;
+const LEAST_SHARED_BYTES: u64 = 128 << 20;
+/// Of the rest, for a compactor beside other roles.
 const COMPACTOR_PERCENT: u64 = 25;
-// Shares of what the compactor leaves. The rest is for the manifest, connections and the allocator.
+// Shares of what the compactor leaves. The rest is for the manifest.
 const ARRIVING_PERCENT: u64 = 10;
 const WRITER_PERCENT: u64 = 30;
 const GUEST_PERCENT: u64 = 4;
 const READER_PERCENT: u64 = 45;
 const DISK_PERCENT: u64 = 8;
 
+/// All clients come back at once after a restart, and those beyond the default of 128 would wait for seconds.
+const ACCEPT_QUEUE: i32 = 4096;
 const DEFAULT_CACHE_BYTES: u64 = 10 << 30;
 /// Shorter than the 30 s after which Kafka's admin clients give up.
 const ADMIN_PATIENCE: Duration = Duration::from_secs(25);
@@ -156,7 +161,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     };
     let _ = writeln!(std::io::stdout(), "http listening on {}", http_listener.local_addr()?);
 
-    let compactor_bytes = share(args.memory, if has_door { COMPACTOR_PERCENT } else { 100 });
+    let compactor_bytes = if has_door { share(args.shared_bytes(), COMPACTOR_PERCENT) } else { args.memory as usize };
     let compactor = Compactor::new(node.manifest.clone(), Options::new(compactor_bytes, args.gc_grace));
     let outcome = tokio::select! {
         () = signalled => Ok(()),
@@ -216,9 +221,13 @@ impl Args {
         }
     }
 
+    fn shared_bytes(&self) -> u64 {
+        self.memory - self.memory.saturating_sub(LEAST_SHARED_BYTES).min(RESERVE_BYTES)
+    }
+
     fn door_share(&self, percent: u64) -> usize {
         let compactor_percent = if self.has(Role::Compactor) { COMPACTOR_PERCENT } else { 0 };
-        share(share(self.memory, 100 - compactor_percent) as u64, percent)
+        share(share(self.shared_bytes(), 100 - compactor_percent) as u64, percent)
     }
 }
 
@@ -238,7 +247,10 @@ fn share(memory_bytes: u64, percent: u64) -> usize {
 }
 
 async fn listen(address: &str, flag: &str) -> Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} (choose another with {flag})"))
+    let bound = TcpListener::bind(address).await;
+    let listener = bound.with_context(|| format!("cannot listen on {address} (choose another with {flag})"))?;
+    socket2::SockRef::from(&listener).listen(ACCEPT_QUEUE)?;
+    Ok(listener)
 }
 
 /// `doors` are the Kafka address and the peer channel, which a compactor alone does not have.
@@ -309,15 +321,6 @@ async fn open_cache(store: &Store, args: &Args, memory_bytes: usize) -> Result<O
         None => Err(anyhow::anyhow!("there is no home directory; pass --cache-dir")),
     };
     Ok(opened.inspect_err(|error| tracing::warn!("caching in memory only: {error}")).ok())
-}
-
-fn flush_interval(text: &str) -> Result<Duration, String> {
-    let interval = values::duration(text)?;
-    if interval > Duration::from_secs(20) {
-        Err("it must be at most 20s, or producers would time out".into())
-    } else {
-        Ok(interval)
-    }
 }
 
 fn compact_interval(text: &str) -> Result<Duration, String> {

@@ -25,6 +25,21 @@ pub fn grace(text: &str) -> Result<Duration, String> {
         .ok_or("it must be at most a year".into())
 }
 
+pub fn flush_interval(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?)
+        .filter(|interval| *interval <= Duration::from_secs(20))
+        .ok_or("it must be at most 20s, or producers would time out".into())
+}
+
+pub fn dollars(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|dollars| (0.0..=1e6).contains(dollars)).ok_or("give a price in dollars, such as 0.023")
+}
+
+/// Cents, or enough places to tell small amounts apart.
+pub fn show_dollars(dollars: f64) -> String {
+    format!("{dollars:.*}", if dollars < 1.0 { 4 } else { 2 })
+}
+
 pub fn size_of_at_least(text: &str, least_bytes: u64) -> Result<u64, String> {
     match text.parse::<bytesize::ByteSize>() {
         Ok(size) if size.0 > 1 << 50 => Err("that is more than any machine has".into()),

@@ -70,6 +70,10 @@ impl Default for Prices {
 }
 
 impl Prices {
+    pub fn of(&self, class: StorageClass) -> f64 {
+        self.0[class as usize]
+    }
+
     pub fn set(&mut self, class: StorageClass, dollars: f64) {
         self.0[class as usize] = dollars;
     }

@@ -5,6 +5,7 @@
 mod config;
 mod cost;
 mod error;
+mod estimate;
 mod groups;
 mod inspect;
 mod lag;
@@ -18,6 +19,7 @@ mod transactions;
 pub use config::{ConfigEdit, EditOp, check_config};
 pub use cost::{Cost, CostReport, HoldCost, Prices, TopicCost};
 pub use error::AdminError;
+pub use estimate::{Estimate, KafkaCost, Load, RequestCost, Tariff};
 pub use groups::check_group_name;
 pub use inspect::{StoreReport, inspect_object};
 pub use lag::{GroupReport, LagReport, MemberReport};

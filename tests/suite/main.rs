@@ -1,6 +1,7 @@
 //! The `siltlog` binary as its users meet it. One test binary, so that it is linked once and heavy tests take turns.
 
 mod admin_apis;
+mod bills;
 mod cache;
 mod cluster;
 mod codecs;

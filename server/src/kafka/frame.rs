@@ -15,8 +15,10 @@ use tokio::time::{Instant, sleep_until, timeout};
 pub(super) const MAX_FRAME_BYTES: usize = 100 << 20;
 /// An API key, a version and a correlation id.
 const MIN_FRAME_BYTES: usize = 8;
-/// So much of a frame is read on trust. A claim of a great size with nothing behind it takes no room from anyone.
+/// A frame of up to this size is read on trust.
 const TRUSTED_BYTES: usize = 64 << 10;
+/// So is this much of a larger one. A claim of a great size with nothing behind it takes no room from anyone.
+const EARNEST_BYTES: usize = 8 << 10;
 /// No other kind of request has a use for more.
 const MAX_OTHER_FRAME_BYTES: usize = 16 << 20;
 /// Kafka's `connections.max.idle.ms`.
@@ -46,8 +48,9 @@ pub(super) async fn read(socket: &mut (impl AsyncRead + Unpin), arriving: &Budge
         }
         _ => bail!("it announced a request of {size} bytes; the limits are {MIN_FRAME_BYTES} and {MAX_FRAME_BYTES}"),
     };
-    let mut bytes = Vec::with_capacity(size_bytes.min(TRUSTED_BYTES));
-    fill(socket, &mut bytes, size_bytes.min(TRUSTED_BYTES), None).await?;
+    let first_bytes = if size_bytes <= TRUSTED_BYTES { size_bytes } else { EARNEST_BYTES };
+    let mut bytes = Vec::with_capacity(first_bytes);
+    fill(socket, &mut bytes, first_bytes, None).await?;
     let is_produce = bytes.starts_with(&(ApiKey::Produce as i16).to_be_bytes());
     ensure!(
         is_produce || size_bytes <= MAX_OTHER_FRAME_BYTES,

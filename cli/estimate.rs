@@ -1,0 +1,126 @@
+//! `siltlog cost --estimate`, which opens no store.
+
+use std::io::stdout;
+use std::time::Duration;
+
+use anyhow::Result;
+use siltlog_admin::{Estimate, Load, Tariff};
+
+use crate::terminal::{self, size, table};
+use crate::values::{self, dollars, show_dollars};
+
+#[derive(clap::Args)]
+#[group(id = "load", multiple = true, requires = "estimate")]
+#[command(next_help_heading = "With --estimate")]
+pub struct Args {
+    /// The bytes a second that producers send, such as 4.5MB
+    #[arg(long, value_name = "SIZE", value_parser = rate)]
+    rate: Option<u64>,
+    /// How long records are kept. For topics that keep them for ever, the age at which you want the bill
+    #[arg(long, value_name = "DURATION", value_parser = retention)]
+    retention: Option<Duration>,
+    /// As for serve
+    #[arg(long, default_value = "100ms", value_name = "DURATION", value_parser = values::flush_interval)]
+    flush_interval: Duration,
+    /// Matters when records come less often than flushes may
+    #[arg(long, default_value = "1KB", value_name = "SIZE", value_parser = record_size)]
+    record_size: u64,
+    /// How many writers share the load
+    #[arg(long, default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    writers: u32,
+    /// How many other nodes read every record from the bucket for live consumers
+    #[arg(long, default_value_t = 0, value_name = "N", value_parser = clap::value_parser!(u32).range(..=10_000))]
+    readers: u32,
+    /// The size of sealed records over their size as sent: 1 if producers compress, about 0.16 for plain JSON
+    #[arg(long, default_value_t = 1.0, value_name = "RATIO", value_parser = stored_ratio)]
+    stored_ratio: f64,
+    /// How often in a month all that is retained is read from the bucket
+    #[arg(long, default_value_t = 0.0, value_name = "N", value_parser = replays)]
+    replays: f64,
+    /// Dollars for a thousand PUTs or LISTs
+    #[arg(long, default_value_t = Tariff::THOUSAND_WRITES, value_name = "DOLLARS", value_parser = dollars)]
+    write_price: f64,
+    /// Dollars for a thousand GETs or HEADs
+    #[arg(long, default_value_t = Tariff::THOUSAND_READS, value_name = "DOLLARS", value_parser = dollars)]
+    read_price: f64,
+}
+
+pub fn run(args: &Args, gib_month: f64, json: bool) -> Result<()> {
+    let (rate, retention) = args.rate.zip(args.retention).expect("--estimate requires them");
+    let load = Load {
+        bytes_per_second: rate as f64,
+        record_bytes: args.record_size as f64,
+        retention,
+        flush_interval: args.flush_interval,
+        writers: args.writers,
+        readers: args.readers,
+        stored_ratio: args.stored_ratio,
+        replays: args.replays,
+    };
+    let prices = Tariff { gib_month, thousand_writes: args.write_price, thousand_reads: args.read_price };
+    let estimate = Estimate::new(load, prices);
+    if json {
+        return terminal::print_json(&estimate);
+    }
+    let Estimate { stored_bytes, writes_per_second, reads_per_second, kafka, .. } = &estimate;
+    let mut rows = vec![
+        "SILTLOG\tSTORED\tWRITES/S\tREADS/S\t$/MONTH".to_owned(),
+        format!("storage\t{}\t\t\t{}", size(*stored_bytes), show_dollars(estimate.storage_dollars_per_month)),
+    ];
+    rows.extend(estimate.requests.iter().filter(|one| one.writes_per_second + one.reads_per_second > 0.0).map(|one| {
+        let dollars = show_dollars(one.dollars_per_month);
+        format!("{}\t\t{:.2}\t{:.2}\t{dollars}", one.purpose, one.writes_per_second, one.reads_per_second)
+    }));
+    rows.extend([
+        format!(
+            "(total)\t\t{writes_per_second:.2}\t{reads_per_second:.2}\t{}",
+            show_dollars(estimate.dollars_per_month)
+        ),
+        "\nKAFKA, THREE REPLICAS\tSTORED\t$/MONTH".to_owned(),
+        format!("disks\t{}\t{}", size(kafka.stored_bytes), show_dollars(kafka.storage_dollars_per_month)),
+        format!("replication between zones\t\t{}", show_dollars(kafka.replication_dollars_per_month)),
+        format!("(total)\t\t{}", show_dollars(kafka.dollars_per_month)),
+    ]);
+    let [kept, interval] = [retention, args.flush_interval].map(|span| values::show_span(span.as_secs_f64()));
+    let writers = terminal::count(args.writers, "writer");
+    terminal::note(format_args!(
+        "{} a second, kept for {kept}, through {writers} with flushes {interval} apart",
+        size(rate)
+    ));
+    table(stdout(), rows)?;
+    terminal::note("Neither sum has machines or clients' traffic, and Kafka's has the records as they are sent.");
+    if estimate.request_dollars_per_month > estimate.storage_dollars_per_month && args.flush_interval.as_secs() < 1 {
+        terminal::note("Requests are most of the bill; a longer --flush-interval makes fewer.");
+    }
+    Ok(())
+}
+
+fn rate(text: &str) -> Result<u64, String> {
+    let size = text.strip_suffix("/s").unwrap_or(text);
+    if size.ends_with('b') || size.parse::<bytesize::ByteSize>().is_err() {
+        return Err("give bytes a second, not bits, such as 4.5MB or 300KiB/s".into());
+    }
+    Some(values::size_of_at_least(size, 1)?).filter(|rate| *rate <= 10 << 30).ok_or("it must be at most 10GiB".into())
+}
+
+fn record_size(text: &str) -> Result<u64, String> {
+    Some(values::size_of_at_least(text, 1)?).filter(|size| *size <= 100 << 20).ok_or("it must be at most 100MiB".into())
+}
+
+fn retention(text: &str) -> Result<Duration, String> {
+    if text == "forever" {
+        return Err("the bill would grow for ever; give the age at which you want it, such as 1y".into());
+    }
+    // Three replicas of the greatest rate for this long are still a number of 64 bits.
+    Some(values::duration(text)?)
+        .filter(|keep| keep.as_secs() <= 15 * 366 * 86_400)
+        .ok_or("it must be at most 15y".into())
+}
+
+fn stored_ratio(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|ratio| *ratio > 0.0 && *ratio <= 1.0).ok_or("give a number above 0 and up to 1")
+}
+
+fn replays(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|count| (0.0..=1e6).contains(count)).ok_or("give a number from 0 to a million")
+}
