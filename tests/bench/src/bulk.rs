@@ -1,12 +1,19 @@
 //! Bulk: 1 KiB incompressible records over 24 partitions, in large batches, as fast as they go.
 
-use serde::Deserialize;
-use siltlog_rig::java;
+use std::process::Command;
 
-use crate::options::{BulkClient, Rig};
-use crate::report::{Bound, Targets, cell, median, print_table};
-use crate::rounds::alternate;
-use crate::server::{Lab, Sample};
+use serde::Deserialize;
+use siltlog_rig::{Store, java};
+
+use crate::options::{Options, Rig};
+use crate::raw::put_objects;
+use crate::records::BULK_VALUE_BYTES;
+use crate::report::{Bound, Chart, GIB, MIB, Section, cell, median, ratio};
+use crate::requests::Requests;
+use crate::rounds::{alternate, settle_disk};
+use crate::server::{Lab, PARTITIONS, observe};
+use crate::subject::Subject;
+use crate::wire::Wire;
 
 /// Batches just under Kafka's default limit, in requests as large as the prebuilt ones.
 const JAVA_SETTINGS: [&str; 6] = [
@@ -21,89 +28,173 @@ const JAVA_SETTINGS: [&str; 6] = [
 
 /// The most that each round sends before it is measured, to warm the client and the server.
 const WARM_UP_MIB: u64 = 512;
+/// As many bytes as the producers have in flight.
+const RAW_PUTS: usize = 10;
 
-#[derive(Deserialize)]
-struct Figures {
-    seconds: f64,
-    value_bytes: u64,
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Driver {
+    /// Requests that Kafka's Java classes encoded beforehand, so that the server sets the rate.
+    Prebuilt,
+    /// The Java producer, which needs about two cores to itself to outrun a server.
+    Java,
+    RawPuts,
 }
 
-struct Medians {
-    mib_per_second: Option<f64>,
+type Case = (Driver, Rig);
+
+const CASES: [Case; 6] = [
+    (Driver::Prebuilt, Rig::Kafka),
+    (Driver::Prebuilt, Rig::Directory),
+    (Driver::Java, Rig::Kafka),
+    (Driver::Java, Rig::Directory),
+    (Driver::RawPuts, Rig::Minio),
+    (Driver::Prebuilt, Rig::Minio),
+];
+
+/// A driver's last line.
+#[derive(Deserialize)]
+pub struct Volume {
+    pub seconds: f64,
+    pub value_bytes: u64,
+}
+
+/// The server's figures are missing where there is none.
+struct Sample {
+    mib_per_second: f64,
     cpu_seconds_per_gib: Option<f64>,
     peak_rss_mib: Option<f64>,
-    puts_per_gib: Option<f64>,
-    dollars_per_gib: Option<f64>,
 }
 
-pub fn run(lab: &Lab) {
+impl Volume {
+    pub fn mib_per_second(&self) -> f64 {
+        self.value_bytes as f64 / MIB / self.seconds
+    }
+}
+
+pub fn run(lab: &Lab, section: &Section) {
     let options = lab.options;
-    let mebibytes = ((options.gib * 1024.0) as u64).max(1);
-    let (client, settings, description) = match options.bulk_client {
-        BulkClient::Prebuilt => ("prebuilt", &[][..], "prebuilt 4 MB requests, five in flight, `acks=all`".to_owned()),
-        BulkClient::Java => ("java", &JAVA_SETTINGS[..], format!("the Java client, `{}`", JAVA_SETTINGS.join(" "))),
-    };
-    let round = |rig, round| {
-        lab.measure::<Figures>(rig, round, |address, topic| {
-            let numbers = [WARM_UP_MIB.min(mebibytes / 4), mebibytes, options.producers.into()];
-            let mut driver = java(&["-Xms1g", "-Xmx4g", "-XX:+UseParallelGC"], "Bulk");
-            driver.args([address, topic, client]).args(numbers.map(|number| number.to_string())).args(settings);
-            driver
-        })
-    };
+    let cases = Vec::from_iter(CASES.into_iter().filter(|case| options.rigs.contains(&case.1)));
     if options.rigs.contains(&Rig::Kafka) {
         eprint!("warming Kafka up: ");
-        round(Rig::Kafka, 0);
+        run_once(lab, CASES[0], 0);
     }
-    let results = alternate(options.rounds, &options.rigs, round);
-    let results: Vec<_> = results.iter().map(|(rig, samples)| (*rig, Medians::of(samples))).collect();
-
-    println!("\n### Bulk\n\n{} GiB a round. Producers: {}, with {description}.", options.gib, options.producers);
-    print_results(&results);
-    print_targets(&results);
-}
-
-impl Medians {
-    fn of(samples: &[Sample<Figures>]) -> Self {
-        let gib = |sample: &Sample<Figures>| sample.figures.value_bytes as f64 / f64::from(1 << 30);
-        let over = |figure: &dyn Fn(&Sample<Figures>) -> Option<f64>| median(samples.iter().filter_map(figure));
-        Self {
-            mib_per_second: over(&|sample| Some(gib(sample) * 1024.0 / sample.figures.seconds)),
-            cpu_seconds_per_gib: over(&|sample| Some(sample.usage.cpu_seconds / gib(sample))),
-            peak_rss_mib: over(&|sample| Some((sample.usage.peak_rss_bytes >> 20) as f64)),
-            puts_per_gib: over(&|sample| Some(sample.requests?.puts as f64 / gib(sample))),
-            dollars_per_gib: over(&|sample| Some(sample.requests?.dollars / gib(sample))),
-        }
+    report(section, &alternate(options.rounds, &cases, |case, round| run_once(lab, case, round)));
+    if options.rigs.contains(&Rig::S3Model) {
+        price(options, section);
     }
 }
 
-fn print_results(results: &[(Rig, Medians)]) {
-    let row = |(rig, medians): &(Rig, Medians)| {
+fn mebibytes(options: &Options) -> u64 {
+    ((options.gib * 1024.0) as u64).max(1)
+}
+
+fn command(options: &Options, driver: Driver, address: &str, topic: &str, warm_up_mib: u64) -> Command {
+    let (client, settings) = if driver == Driver::Java { ("java", &JAVA_SETTINGS[..]) } else { ("prebuilt", &[][..]) };
+    let numbers = [warm_up_mib, mebibytes(options), options.producers.into()];
+    let mut command = java(&["-Xms1g", "-Xmx4g", "-XX:+UseParallelGC"], "Bulk");
+    command.args([address, topic, client]).args(numbers.map(|number| number.to_string())).args(settings);
+    command
+}
+
+fn run_once(lab: &Lab, (driver, rig): Case, round: u32) -> Sample {
+    let warm_up_mib = WARM_UP_MIB.min(mebibytes(lab.options) / 4);
+    if driver == Driver::RawPuts {
+        let store = Store::minio();
+        settle_disk();
+        put_objects(&store, warm_up_mib, RAW_PUTS);
+        let put = put_objects(&store, mebibytes(lab.options), RAW_PUTS);
+        let mib_per_second = put.bytes as f64 / MIB / put.seconds;
+        eprintln!("{mib_per_second:.0} MiB/s");
+        return Sample { mib_per_second, cpu_seconds_per_gib: None, peak_rss_mib: None };
+    }
+    let sample =
+        lab.measure::<Volume>(rig, round, |address, topic| command(lab.options, driver, address, topic, warm_up_mib));
+    Sample {
+        mib_per_second: sample.figures.mib_per_second(),
+        cpu_seconds_per_gib: Some(sample.usage.cpu_seconds / (sample.figures.value_bytes as f64 / GIB)),
+        peak_rss_mib: Some(sample.usage.peak_rss_bytes as f64 / MIB),
+    }
+}
+
+fn report(section: &Section, results: &[(Case, Vec<Sample>)]) {
+    type Figure = fn(&Sample) -> Option<f64>;
+    let [rate, cpu, memory]: [Figure; 3] =
+        [|one| Some(one.mib_per_second), |one| one.cpu_seconds_per_gib, |one| one.peak_rss_mib];
+    let on = |case, figure: Figure| {
+        median(results.iter().filter(|result| result.0 == case).flat_map(|result| &result.1).filter_map(figure))
+    };
+    let names = |(driver, rig): Case| match driver {
+        Driver::Prebuilt => ["Prebuilt", rig.label()],
+        Driver::Java => ["Java", rig.label()],
+        Driver::RawPuts => ["PUTs of 8 MiB", "MinIO alone"],
+    };
+    let row = |&(case, _): &(Case, _)| {
+        let [driver, rig] = names(case).map(str::to_owned);
+        [driver, rig, cell(on(case, rate), 0), cell(on(case, cpu), 2), cell(on(case, memory), 0)]
+    };
+    section.table(["Driver", "Rig", "MiB/s", "Server CPU-s per GiB", "Peak RSS, MiB"], results.iter().map(row));
+    let bars = results
+        .iter()
+        .map(|&(case, _)| (names(case).join(": "), on(case, rate), case.1 != Rig::Kafka && case.0 != Driver::RawPuts));
+    section.chart(Chart::bars("bulk", "Bulk ingest, MiB/s", bars));
+
+    let over_kafka = |driver| {
+        let name = names((driver, Rig::Directory))[0];
+        let target = |what, bound, figure| {
+            let result = ratio(on((driver, Rig::Directory), figure), on((driver, Rig::Kafka), figure));
+            section.target(&format!("Directory, {name}: {what} over Kafka's"), bound, result, 2)
+        };
         [
-            rig.label().to_owned(),
-            cell(medians.mib_per_second, 0),
-            cell(medians.cpu_seconds_per_gib, 2),
-            cell(medians.peak_rss_mib, 0),
-            cell(medians.puts_per_gib, 0),
-            cell(medians.dollars_per_gib, 5),
+            format!("{name}: directory over Kafka"),
+            target("rate", Bound::AtLeast(1.0), rate),
+            target("CPU", Bound::AtMost(0.75), cpu),
+            target("memory", Bound::AtMost(0.25), memory),
         ]
     };
-    let headings = ["Rig", "MiB/s", "Server CPU-s per GiB", "Peak RSS, MiB", "PUTs per GiB", "Requests, $ per GiB"];
-    print_table(headings, results.iter().map(row));
+    section.table(["", "Rate", "CPU", "Memory"], [Driver::Prebuilt, Driver::Java].map(over_kafka));
+    let (ours, raw) = ((Driver::Prebuilt, Rig::Minio), (Driver::RawPuts, Rig::Minio));
+    let row = [
+        section.target(
+            "MinIO: rate over the raw PUT rate",
+            Bound::AtLeast(0.7),
+            ratio(on(ours, rate), on(raw, rate)),
+            2,
+        ),
+        section.target("MinIO: CPU-s per GB", Bound::AtMost(1.2), on(ours, cpu).map(|cpu| cpu * 1e9 / GIB), 2),
+    ];
+    section.table(["On MinIO: rate over the raw rate", "CPU-s per GB"], [row]);
 }
 
-fn print_targets(results: &[(Rig, Medians)]) {
-    type Figure = fn(&Medians) -> Option<f64>;
-    let on = |rig, figure: Figure| figure(&results.iter().find(|result| result.0 == rig)?.1);
-    let over_kafka = |figure| Some(on(Rig::Directory, figure)? / on(Rig::Kafka, figure)?);
+/// The requests of ingest, sealing and one replay from a cold node. They are counts, so one round is enough.
+fn price(options: &Options, section: &Section) {
+    const TOPIC: &str = "bulk";
+    let subject = Subject::new(options, Store::proxied());
+    let proxy = subject.store.proxy();
+    subject.siltlog.create_topic(TOPIC, PARTITIONS);
+    proxy.model_s3(0);
+    let node = subject.serve();
+    eprint!("ingest, sealing and replay on the S3 model: ");
+    let driver = command(options, Driver::Prebuilt, node.address(), TOPIC, 0);
+    let volume: Volume = observe(driver, || node.usage(), Some(proxy)).figures;
+    let take = || (Requests::counted_by(proxy), proxy.clear()).0;
+    let ingest = (take(), volume.seconds);
+    drop(node);
+    let seconds = subject.compact_all().seconds;
+    let sealing = (take(), seconds);
+    let (node, start) = (subject.serve(), std::time::Instant::now());
+    let read = Wire::connect(node.address()).replay(&[TOPIC], PARTITIONS);
+    assert_eq!(read.records * BULK_VALUE_BYTES as u64, volume.value_bytes, "bytes read, and stored");
+    let replay = (take(), start.elapsed().as_secs_f64());
 
-    let mut targets = Targets::default();
-    targets.check("Directory: rate over Kafka's", Bound::AtLeast(1.0), over_kafka(|m| m.mib_per_second), 2);
-    targets.check("Directory: CPU over Kafka's", Bound::AtMost(0.75), over_kafka(|m| m.cpu_seconds_per_gib), 2);
-    targets.check("Directory: memory over Kafka's", Bound::AtMost(0.25), over_kafka(|m| m.peak_rss_mib), 2);
-    let cpu_seconds_per_gb = on(Rig::Minio, |m| Some(m.cpu_seconds_per_gib? * 1e9 / f64::from(1 << 30)));
-    targets.check("MinIO: CPU-s per GB", Bound::AtMost(1.2), cpu_seconds_per_gb, 2);
-    let dollars = on(Rig::S3Model, |m| m.dollars_per_gib);
-    targets.check("S3 model: $ per GiB ingested, before sealing and replay", Bound::AtMost(0.002), dollars, 5);
-    targets.print();
+    let gib = volume.value_bytes as f64 / GIB;
+    let steps = [("Ingest", ingest), ("Sealing and collecting", sealing), ("Replay", replay)];
+    let rows = steps.map(|(step, (requests, seconds))| {
+        let [puts, others] = [requests.puts, requests.all - requests.puts].map(|count| cell(count as f64 / gib, 0));
+        [step.to_owned(), cell(gib * 1024.0 / seconds, 0), puts, others, cell(requests.dollars / gib, 5)]
+    });
+    let dollars = steps.iter().map(|(_, (requests, _))| requests.dollars / gib).sum();
+    let all = section.target("S3 model: $ per GiB, with sealing and a replay", Bound::AtMost(0.002), Some(dollars), 5);
+    let total = ["All".to_owned(), String::new(), String::new(), String::new(), all];
+    let headings = ["On the S3 model", "MiB/s", "PUTs per GiB", "Other requests", "Dollars per GiB"];
+    section.table(headings, rows.into_iter().chain([total]));
 }

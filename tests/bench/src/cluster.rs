@@ -4,12 +4,13 @@ use serde::Deserialize;
 use siltlog_rig::{Node, Process, Siltlog, Store, python};
 
 use crate::options::Options;
-use crate::report::{Bound, Targets, cell, median, print_table};
+use crate::report::{Bound, Section, cell, count, median, ratio};
 use crate::requests::Requests;
 use crate::rounds::{alternate, settle_disk};
 
 pub const TOPIC: &str = "orders";
-const RECORDS_PER_SECOND: u32 = 3000;
+pub const RECORDS_PER_SECOND: u32 = 3000;
+pub const VALUE_BYTES: u32 = 1500;
 const WARM_UP_SECONDS: u32 = 3;
 
 #[derive(Debug, Clone, Copy)]
@@ -64,16 +65,28 @@ impl Cluster {
         Self { writers, readers, siltlog, store }
     }
 
-    /// Returns once the warm-up is over.
     pub fn begin_orders(&self, options: &Options, seconds: u32) -> Process {
-        let addresses: Vec<&str> = self.writers.iter().map(Node::address).collect();
-        let mut driver = python("orders.py");
-        driver.args([&addresses.join(","), TOPIC, &WARM_UP_SECONDS.to_string(), &seconds.to_string()]);
-        driver.args(["acks=all", "linger.ms=10"]).args(&options.client_settings);
-        let mut driver = Process::spawn(&mut driver);
-        assert_eq!(driver.wait_for_line(0), "measuring");
-        driver
+        begin_orders(options, &Vec::from_iter(self.writers.iter().map(Node::address)).join(","), seconds)
     }
+}
+
+/// Returns once the warm-up is over.
+pub fn begin_orders(options: &Options, bootstrap: &str, seconds: u32) -> Process {
+    let mut driver = python("orders.py");
+    driver.args([bootstrap, TOPIC, &WARM_UP_SECONDS.to_string(), &seconds.to_string()]);
+    driver.args(["acks=all", "linger.ms=10"]).args(&options.client_settings);
+    let mut driver = Process::spawn(&mut driver);
+    assert_eq!(driver.wait_for_line(0), "measuring");
+    driver
+}
+
+/// A consumer of the orders that are about to begin.
+pub fn tail_orders(bootstrap: &str, seconds: u32) -> Process {
+    // The producer sends one record before it begins.
+    let counts = [1 + WARM_UP_SECONDS * RECORDS_PER_SECOND, seconds * RECORDS_PER_SECOND].map(|n| n.to_string());
+    let mut consumer = Process::spawn(python("arrivals.py").args([bootstrap, TOPIC]).args(counts));
+    assert_eq!(consumer.wait_for_line(0), "assigned");
+    consumer
 }
 
 /// From the second line that a driver prints.
@@ -83,48 +96,49 @@ pub fn latency(driver: &mut Process) -> Latency {
     serde_json::from_str(&line).expect("the driver's figures")
 }
 
-pub fn run(options: &Options) {
+pub fn run(options: &Options, section: &Section) {
     let seconds = options.seconds.unwrap_or(15);
     let results = alternate(options.rounds, &LAYOUTS, |layout, round| run_once(options, layout, round, seconds));
     let on = |at: usize, figure: &dyn Fn(&Sample) -> Option<f64>| median(results[at].1.iter().filter_map(figure));
     let puts = |at| on(at, &|sample| Some(sample.requests.puts as f64 / f64::from(seconds)));
-    let consumed = |at| [on(at, &|s| Some(s.consumed?.p50_ms)), on(at, &|s| Some(s.consumed?.p99_ms))];
     let row = |(at, layout): (usize, &Layout)| {
-        let acknowledged = [on(at, &|s| Some(s.acknowledged.p50_ms)), on(at, &|s| Some(s.acknowledged.p99_ms))];
-        let pair = |[p50, p99]: [Option<f64>; 2]| format!("{} / {}", cell(p50, 0), cell(p99, 0));
+        let [ack_p50, ack_p99] = [on(at, &|s| Some(s.acknowledged.p50_ms)), on(at, &|s| Some(s.acknowledged.p99_ms))];
+        let [p50, p99] = [on(at, &|s| Some(s.consumed?.p50_ms)), on(at, &|s| Some(s.consumed?.p99_ms))];
+        let Layout { writers, partitions, readers } = *layout;
+        let name = format!("{writers} writers, {partitions} partitions, {readers} readers");
+        let target = |what, most, result, decimals| {
+            section.target(&format!("{name}: {what}"), Bound::AtMost(most), result, decimals)
+        };
+        let growth = ratio(puts(at), puts(0)).filter(|_| at > 0);
         [
-            layout.writers.to_string(),
-            layout.partitions.to_string(),
-            layout.readers.to_string(),
-            pair(acknowledged),
-            pair(consumed(at)),
+            writers.to_string(),
+            count(partitions),
+            readers.to_string(),
+            format!("{} / {}", cell(ack_p50, 0), cell(ack_p99, 0)),
+            target("consumed p50, ms", 300.0, p50, 0),
+            target("consumed p99, ms", 600.0, p99, 0),
             cell(puts(at), 1),
+            target("PUTs over one writer's with 24", 1.2, growth, 2),
             cell(on(at, &|sample| Some(sample.requests.gets.requests as f64 / f64::from(seconds))), 1),
         ]
     };
-    println!("\n### Cluster\n\nOrders through librdkafka, on the S3 model, for {seconds} s.");
-    let headings =
-        ["Writers", "Partitions", "Readers", "Ack p50 / p99, ms", "Consumed, ms", "PUTs a second", "GETs a second"];
-    print_table(headings, LAYOUTS.iter().enumerate().map(row));
-
-    let mut targets = Targets::default();
-    let growth = |at| Some(puts(at)? / puts(0)?);
-    targets.check("PUTs with 2,400 partitions, over those with 24", Bound::AtMost(1.2), growth(1), 2);
-    targets.check("PUTs with 8 writers, over those with one", Bound::AtMost(1.2), growth(2), 2);
-    targets.check("Produce to consume through a separate reader: p50, ms", Bound::AtMost(300.0), consumed(3)[0], 0);
-    targets.check("Produce to consume through a separate reader: p99, ms", Bound::AtMost(600.0), consumed(3)[1], 0);
-    targets.print();
+    let headings = [
+        "Writers",
+        "Partitions",
+        "Readers",
+        "Ack p50 / p99, ms",
+        "Consumed p50",
+        "Consumed p99",
+        "PUTs a second",
+        "Over the first row",
+        "GETs a second",
+    ];
+    section.table(headings, LAYOUTS.iter().enumerate().map(row));
 }
 
 fn run_once(options: &Options, layout: Layout, round: u32, seconds: u32) -> Sample {
     let cluster = Cluster::start(options, layout, round);
-    let consumer = cluster.readers.first().map(|reader| {
-        // The producer sends one record before it begins.
-        let counts = [1 + WARM_UP_SECONDS * RECORDS_PER_SECOND, seconds * RECORDS_PER_SECOND].map(|n| n.to_string());
-        let mut consumer = Process::spawn(python("arrivals.py").args([reader.address(), TOPIC]).args(counts));
-        assert_eq!(consumer.wait_for_line(0), "assigned");
-        consumer
-    });
+    let consumer = cluster.readers.first().map(|reader| tail_orders(reader.address(), seconds));
     let mut producer = cluster.begin_orders(options, seconds);
     cluster.store.proxy().clear();
     let (acknowledged, requests) = (latency(&mut producer), Requests::counted_by(cluster.store.proxy()));

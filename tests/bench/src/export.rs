@@ -6,7 +6,7 @@ use std::path::Path;
 use siltlog_rig::{Process, Store, flights_json, python};
 
 use crate::options::Options;
-use crate::report::{Bound, MIB, Targets, cell, median, print_table};
+use crate::report::{Bound, MIB, Section, cell, count, median, ratio};
 use crate::rounds::{alternate, settle_disk};
 use crate::subject::Subject;
 
@@ -27,7 +27,7 @@ struct Sample {
 const PARTITIONS: u32 = 24;
 const MEMORY_MIB: [u32; 3] = [64, 256, 1024];
 
-pub fn run(options: &Options) {
+pub fn run(options: &Options, section: &Section) {
     let flights = fs::read(flights_json()).expect("read the flights");
     let subject = Subject::new(options, Store::directory());
     for (topic, copies) in [("once", 1), ("tenfold", 10)] {
@@ -35,13 +35,11 @@ pub fn run(options: &Options) {
         (0..copies).for_each(|_| subject.produce_flights(topic, &flights));
     }
     subject.compact_all();
-    let mut targets = Targets::default();
-    rates(options, &subject, flights.len() as f64 / MIB, &mut targets);
-    memory(options, &subject, 10.0 * flights.len() as f64 / MIB, &mut targets);
-    targets.print();
+    rates(options, &subject, flights.len() as f64 / MIB, section);
+    memory(options, &subject, 10.0 * flights.len() as f64 / MIB, section);
 }
 
-fn rates(options: &Options, subject: &Subject<'_>, input_mib: f64, targets: &mut Targets) {
+fn rates(options: &Options, subject: &Subject<'_>, input_mib: f64, section: &Section) {
     let convert = |converter: Converter, round: u32| {
         let target = subject.store.scratch().join(format!("{converter:?}-{round}"));
         let by_date = (converter == Converter::DuckDbByDate).then_some("by-date");
@@ -67,26 +65,23 @@ fn rates(options: &Options, subject: &Subject<'_>, input_mib: f64, targets: &mut
     let row = |(at, label): (usize, &str)| {
         let Sample { files, size_bytes, .. } = results[at].1[0];
         let rate = seconds(at).map(|seconds| input_mib / seconds);
+        let ours_over = ratio(seconds(at), seconds(0)).filter(|_| at > 0);
         [
             label.to_owned(),
             cell(seconds(at), 2),
             cell(rate, 0),
+            section.target(&format!("Rate over that of {label}"), Bound::AtLeast(1.0), ours_over, 2),
             files.to_string(),
             cell(Some(size_bytes as f64 / MIB), 1),
         ]
     };
-    println!("\n### Export\n\nThe flights, {input_mib:.1} MiB as JSON Lines, sealed in {PARTITIONS} partitions.");
-    println!("Siltlog's time is the command's whole life, with fsync; DuckDB's is its COPY alone, without.");
-    let labels = ["Siltlog", "DuckDB, to one file", "DuckDB, by date"];
-    print_table(["Converter", "Seconds", "MiB/s", "Files", "MiB written"], labels.into_iter().enumerate().map(row));
-    for at in [1, 2] {
-        let ratio = seconds(at).zip(seconds(0)).map(|(theirs, ours)| theirs / ours);
-        targets.check(&format!("Rate over that of {}", labels[at]), Bound::AtLeast(1.0), ratio, 2);
-    }
+    let labels = ["Siltlog", "DuckDB, into one file", "DuckDB, into a folder for each date"];
+    let headings = ["Converter", "Seconds", "MiB/s", "Siltlog's rate over this", "Files", "MiB written"];
+    section.table(headings, labels.into_iter().enumerate().map(row));
 }
 
 /// Each copy of the flights goes through the year again, so no date ends before the last copy.
-fn memory(options: &Options, subject: &Subject<'_>, input_mib: f64, targets: &mut Targets) {
+fn memory(options: &Options, subject: &Subject<'_>, input_mib: f64, section: &Section) {
     let results = alternate(options.rounds, &MEMORY_MIB, |memory_mib, round| {
         let (target, memory) = (format!("tenfold-{memory_mib}-{round}"), format!("{memory_mib}MiB"));
         settle_disk();
@@ -98,12 +93,10 @@ fn memory(options: &Options, subject: &Subject<'_>, input_mib: f64, targets: &mu
     for (memory_mib, runs) in results {
         let peak_mib = runs.iter().map(|run| run.usage.peak_rss_bytes).max().map(|bytes| bytes as f64 / MIB);
         let rate = median(runs.iter().map(|run| input_mib / run.seconds));
-        rows.push([memory_mib.to_string(), cell(rate, 0), cell(peak_mib, 0)]);
-        let share = peak_mib.map(|peak_mib| peak_mib / f64::from(memory_mib));
-        targets.check(&format!("Peak RSS over --memory {memory_mib}MiB"), Bound::AtMost(1.25), share, 2);
+        let (what, most) = (format!("Peak RSS within --memory {memory_mib}MiB"), 1.25 * f64::from(memory_mib));
+        rows.push([count(memory_mib), cell(rate, 0), section.target(&what, Bound::AtMost(most), peak_mib, 0)]);
     }
-    println!("\nTen times the flights. The peak is the highest of all rounds.");
-    print_table(["--memory, MiB", "MiB/s", "Peak RSS, MiB"], rows);
+    section.table(["Ten times the flights: `--memory`, MiB", "MiB/s", "Peak RSS of all rounds, MiB"], rows);
 }
 
 fn parquet_sizes(path: &Path) -> Vec<u64> {

@@ -6,7 +6,7 @@ use siltlog_segment::{BatchBuilder, Codec, Record};
 
 use crate::cluster::{Cluster, Layout, TOPIC, latency};
 use crate::options::Options;
-use crate::report::{Bound, Targets, cell, median, print_table};
+use crate::report::{Bound, Section, cell, median};
 use crate::rounds::alternate;
 use crate::wire::Wire;
 
@@ -20,18 +20,15 @@ enum End {
 
 const ORDERS_SECONDS: u32 = 8;
 
-pub fn run(options: &Options) {
+pub fn run(options: &Options, section: &Section) {
     let ends = [End::Sigterm, End::Sigkill, End::Sigstop];
     let results = alternate(options.rounds, &ends, |end, round| run_once(options, end, round));
-    println!("\n### Failover\n\nThe longest wait for an acknowledgement when the sequencer goes, on the S3 model.");
-    let mut targets = Targets::default();
     let rows = results.iter().map(|(end, seconds)| {
         let (name, worst) = (format!("{end:?}").to_uppercase(), seconds.iter().copied().reduce(f64::max));
-        targets.check(&format!("Seconds until writes resume after {name}, at worst"), Bound::AtMost(5.0), worst, 2);
-        [name, cell(median(seconds.iter().copied()), 2), cell(worst, 2)]
+        let worst = section.target(&format!("Seconds until writes resume after {name}"), Bound::AtMost(5.0), worst, 2);
+        [name, cell(median(seconds.iter().copied()), 2), worst]
     });
-    print_table(["Signal", "Median, s", "Worst, s"], rows);
-    targets.print();
+    section.table(["Signal", "Median, s", "Worst, s"], rows);
 }
 
 fn run_once(options: &Options, end: End, round: u32) -> f64 {

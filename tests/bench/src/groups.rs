@@ -9,9 +9,9 @@ use kafka_protocol::protocol::StrBytes;
 
 use crate::cluster::{Cluster, Layout, TOPIC, latency};
 use crate::options::Options;
-use crate::report::{Bound, Targets, cell, median, print_table};
+use crate::report::{Bound, Section, cell, median};
 use crate::requests::Requests;
-use crate::rounds::alternate;
+use crate::rounds::{alternate, in_threads};
 use crate::wire::{Wire, name, text};
 
 const GROUPS: usize = 1000;
@@ -26,7 +26,7 @@ enum Load {
 }
 
 /// A group's only member, with its own connection.
-struct Member {
+pub struct Member {
     wire: Wire,
     group: GroupId,
     id: StrBytes,
@@ -41,7 +41,7 @@ struct Sample {
 }
 
 impl Member {
-    fn join(address: &str, number: usize) -> Self {
+    pub fn join(address: &str, number: usize) -> Self {
         let (mut wire, group) = (Wire::connect(address), GroupId(text(&format!("group-{number}"))));
         let is_classic = number.is_multiple_of(2);
         let (id, generation) = if is_classic {
@@ -62,7 +62,7 @@ impl Member {
         Self { wire, group, id, generation, is_classic }
     }
 
-    fn heartbeat(&mut self) {
+    pub fn heartbeat(&mut self) {
         let (group, id) = (self.group.clone(), self.id.clone());
         let code = if self.is_classic {
             let request = HeartbeatRequest::default().with_group_id(group).with_member_id(id);
@@ -74,7 +74,7 @@ impl Member {
         assert_eq!(code, 0);
     }
 
-    fn commit(&mut self, offset: i64) {
+    pub fn commit(&mut self, offset: i64) {
         let partitions = vec![OffsetCommitRequestPartition::default().with_committed_offset(offset)];
         let request = OffsetCommitRequest::default()
             .with_group_id(self.group.clone())
@@ -98,33 +98,29 @@ impl Member {
     }
 }
 
-pub fn run(options: &Options) {
-    rlimit::increase_nofile_limit(u64::MAX).expect("allow a connection for each group");
+pub fn run(options: &Options, section: &Section) {
     let seconds = options.seconds.unwrap_or(15);
     let loads = [Load::Idle, Load::Moving, Load::MovingBesideOrders];
     let results = alternate(options.rounds, &loads, |load, round| run_once(options, load, round, seconds));
     let on = |at: usize, figure: &dyn Fn(&Sample) -> Option<f64>| median(results[at].1.iter().filter_map(figure));
     let puts = |at| on(at, &|sample| Some(sample.requests.puts as f64 / f64::from(seconds)));
     let others = |at| on(at, &|sample| Some((sample.requests.all - sample.requests.puts) as f64 / f64::from(seconds)));
-    let row = |(at, label): (usize, &str)| {
+    let most_puts = results[0].1.iter().map(|one| one.requests.puts as f64 / f64::from(seconds)).reduce(f64::max);
+    let requests = [
+        [
+            section.target("PUTs for idle groups, in the worst round", Bound::AtMost(0.0), most_puts, 1),
+            section.target("Reads a second for idle groups", Bound::AtMost(4.0), others(0), 1),
+        ],
+        [cell(puts(1), 1), cell(others(1), 1)],
+        [section.target("PUTs a second for orders and commits", Bound::AtMost(12.0), puts(2), 1), cell(others(2), 1)],
+    ];
+    let row = |(at, [puts, reads]): (usize, [String; 2])| {
         let [commit, acknowledged] = [on(at, &|one| one.commit_ms), on(at, &|one| one.acknowledged_ms)];
-        [label.to_owned(), cell(puts(at), 1), cell(others(at), 1), cell(commit, 0), cell(acknowledged, 0)]
+        let label = ["Unchanged", "Moving", "Moving, beside orders"][at];
+        [label.to_owned(), puts, reads, cell(commit, 0), cell(acknowledged, 0)]
     };
-    println!(
-        "\n### Groups\n\n{GROUPS} groups on the S3 model, each with a heartbeat and a commit every 3 s, for {seconds} s."
-    );
-    let labels = ["Unchanged", "Moving", "Moving, beside orders"].into_iter().enumerate();
-    print_table(
-        ["Offsets", "PUTs a second", "Reads a second", "Commit p50, ms", "Orders' ack p50, ms"],
-        labels.map(row),
-    );
-
-    let mut targets = Targets::default();
-    let most_puts = results[0].1.iter().map(|sample| sample.requests.puts as f64).reduce(f64::max);
-    targets.check("PUTs for idle groups, in the worst round", Bound::AtMost(0.0), most_puts, 0);
-    targets.check("Reads a second for idle groups", Bound::AtMost(4.0), others(0), 1);
-    targets.check("PUTs a second for orders and all the commits", Bound::AtMost(12.0), puts(2), 1);
-    targets.print();
+    let headings = ["Offsets", "PUTs a second", "Reads a second", "Commit p50, ms", "Orders' ack p50, ms"];
+    section.table(headings, requests.into_iter().enumerate().map(row));
 }
 
 fn run_once(options: &Options, load: Load, round: u32, seconds: u32) -> Sample {
@@ -147,11 +143,4 @@ fn run_once(options: &Options, load: Load, round: u32, seconds: u32) -> Sample {
     let acknowledged_ms = producer.map(|mut producer| latency(&mut producer).p50_ms);
     eprintln!("{} PUTs", requests.puts);
     Sample { requests, commit_ms: median(commits_ms.into_iter().flatten()), acknowledged_ms }
-}
-
-fn in_threads<T: Send, R: Send>(items: impl Iterator<Item = T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
-    std::thread::scope(|scope| {
-        let threads = Vec::from_iter(items.map(|item| scope.spawn(|| work(item))));
-        threads.into_iter().map(|thread| thread.join().expect("a member's thread")).collect()
-    })
 }

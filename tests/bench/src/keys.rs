@@ -12,7 +12,7 @@ use siltlog_rig::{Kafka, Store, Usage, wait_for};
 use crate::cleaner;
 use crate::options::{Options, Rig};
 use crate::records::{now_ms, random_batch};
-use crate::report::{Bound, MIB, Targets, cell, median, print_table};
+use crate::report::{Bound, MIB, Section, cell, median, ratio};
 use crate::rounds::{alternate, settle_disk};
 use crate::server::{remove_topic, start_kafka};
 use crate::subject::{Run, Subject};
@@ -34,13 +34,13 @@ const TOPIC_CONFIG: [(&str, &str); 4] = [
 ];
 const KAFKA_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-struct DirtyLog {
+pub struct DirtyLog {
     keys: u32,
     batches: Vec<Bytes>,
 }
 
-pub fn run(options: &Options) {
-    let rigs: Vec<_> = [Rig::Kafka, Rig::Directory].into_iter().filter(|rig| options.rigs.contains(rig)).collect();
+pub fn run(options: &Options, section: &Section) {
+    let rigs = options.rigs_among(&[Rig::Kafka, Rig::Directory]);
     let kafka = rigs.contains(&Rig::Kafka).then(|| start_kafka(&["log.cleaner.backoff.ms=200"]));
     let topics = Cell::new(0);
     let round = |rig, log: &DirtyLog| {
@@ -57,11 +57,11 @@ pub fn run(options: &Options) {
         round(Rig::Kafka, &DirtyLog::generate(options.keys / 10));
     }
     let log = DirtyLog::generate(options.keys);
-    report(&log, &alternate(options.rounds, &rigs, |rig, _| round(rig, &log)));
+    report(section, &log, &alternate(options.rounds, &rigs, |rig, _| round(rig, &log)));
 }
 
 impl DirtyLog {
-    fn generate(keys: u32) -> Self {
+    pub fn generate(keys: u32) -> Self {
         let (mut rng, timestamp_ms) = (StdRng::seed_from_u64(1), now_ms() - AGE_MS);
         let mut order: Vec<_> = (0..keys).chain(0..keys).collect();
         order.shuffle(&mut rng);
@@ -75,7 +75,7 @@ impl DirtyLog {
         2 * i64::from(self.keys)
     }
 
-    fn load(&self, wire: &mut Wire, topic: &str) {
+    pub fn load(&self, wire: &mut Wire, topic: &str) {
         wire.create_topics(&[topic], 1, &TOPIC_CONFIG);
         wire.append(topic, self.batches.iter().cloned());
     }
@@ -124,30 +124,23 @@ fn clean_on_kafka(kafka: &Kafka, topic: &str, log: &DirtyLog) -> Run {
     Run { seconds: passes.iter().map(|pass| pass.seconds).sum(), usage }
 }
 
-fn report(log: &DirtyLog, results: &[(Rig, Vec<Run>)]) {
-    let (keys, records) = (log.keys, log.records() as f64);
+fn report(section: &Section, log: &DirtyLog, results: &[(Rig, Vec<Run>)]) {
     let dirty_mib = log.batches.iter().map(Bytes::len).sum::<usize>() as f64 / MIB;
     let on = |rig, figure: &dyn Fn(&Run) -> f64| {
         median(results.iter().filter(|result| result.0 == rig).flat_map(|result| &result.1).map(figure))
     };
     let rate = |rig| on(rig, &|run| dirty_mib / run.seconds);
-    let peak_rss_mib = |rig| on(rig, &|run| run.usage.peak_rss_bytes as f64 / MIB);
     let row = |&(rig, _): &(Rig, _)| {
-        [
-            rig.label().to_owned(),
-            cell(on(rig, &|run| run.seconds), 1),
-            cell(rate(rig), 1),
-            cell(on(rig, &|run| records / run.seconds), 0),
-            cell(on(rig, &|run| run.usage.cpu_seconds), 1),
-            cell(peak_rss_mib(rig), 0),
-        ]
+        let peak_mib = on(rig, &|run| run.usage.peak_rss_bytes as f64 / MIB);
+        let [over_kafka, peak] = match rig {
+            Rig::Kafka => [cell(None, 0), cell(peak_mib, 0)],
+            _ => [
+                section.target("Rate over Kafka's", Bound::AtLeast(1.0), ratio(rate(rig), rate(Rig::Kafka)), 2),
+                section.target("Peak RSS, MiB", Bound::AtMost(MEMORY_MIB.into()), peak_mib, 0),
+            ],
+        };
+        let [seconds, cpu] = [on(rig, &|run| run.seconds), on(rig, &|run| run.usage.cpu_seconds)];
+        [rig.label().to_owned(), cell(seconds, 1), cell(rate(rig), 1), over_kafka, cell(cpu, 1), peak]
     };
-
-    println!("\n### Keys\n\n{keys} keys, each written twice: {dirty_mib:.0} MiB. `compact --memory {MEMORY_MIB}MiB`.");
-    print_table(["Rig", "Seconds", "MiB/s", "Records a second", "CPU-s", "Peak RSS, MiB"], results.iter().map(row));
-    let mut targets = Targets::default();
-    let over_kafka = rate(Rig::Directory).zip(rate(Rig::Kafka)).map(|(ours, kafka)| ours / kafka);
-    targets.check("Directory: rate over Kafka's", Bound::AtLeast(1.0), over_kafka, 2);
-    targets.check("Directory: peak RSS, MiB", Bound::AtMost(MEMORY_MIB.into()), peak_rss_mib(Rig::Directory), 0);
-    targets.print();
+    section.table(["Rig", "Seconds", "MiB/s", "Over Kafka's", "CPU-s", "Peak RSS, MiB"], results.iter().map(row));
 }

@@ -8,7 +8,7 @@ use siltlog_rig::{Kind, Store, flights_json};
 
 use crate::options::Options;
 use crate::records::keyless_batch;
-use crate::report::{Bound, MIB, Targets, cell, print_table};
+use crate::report::{Bound, MIB, Section, cell};
 use crate::subject::{SEGMENTS, Subject};
 use crate::wire::{Load, Wire};
 
@@ -31,8 +31,8 @@ struct Ledger<'a> {
 
 type Feed = fn(&mut Ledger<'_>, usize);
 
-pub fn run(options: &Options) {
-    let (mut rows, mut targets) = (Vec::new(), Targets::default());
+pub fn run(options: &Options, section: &Section) {
+    let mut rows = Vec::new();
     for (name, feed) in [("Incompressible", feed_incompressible as Feed), ("Flights", feed_flights)] {
         eprintln!("{name}: {} cycles", options.life_cycles);
         let subject = Subject::new(options, Store::proxied());
@@ -50,15 +50,12 @@ pub fn run(options: &Options) {
             mib(produced_bytes),
             mib(put_by_writer_bytes),
             mib(put_by_compactor_bytes),
-            cell(ratio, 2),
+            section.target(&format!("{name}: bytes written over bytes produced"), Bound::AtMost(4.0), ratio, 2),
             mib(subject.store.size_bytes("")),
             subject.store.list(SEGMENTS).len().to_string(),
         ]);
-        targets.check(&format!("{name}: bytes written over bytes produced"), Bound::AtMost(4.0), ratio, 2);
     }
 
-    let cycles = options.life_cycles;
-    println!("\n### Life\n\n{cycles} cycles of producing to {PARTITIONS} partitions and running `compact`.");
     let headings = [
         "Records",
         "Produced, MiB",
@@ -68,8 +65,7 @@ pub fn run(options: &Options) {
         "At rest, MiB",
         "Segments left",
     ];
-    print_table(headings, rows);
-    targets.print();
+    section.table(headings, rows);
 }
 
 impl Ledger<'_> {

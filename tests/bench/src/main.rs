@@ -3,9 +3,12 @@
 //! Times and rates are medians over rounds in which the rigs alternate. Requests are counted at the proxy, and CPU time
 //! and memory are read from `/proc`, so nothing rests on what a server says of itself. `tests/benchmark` runs this.
 
+mod bill;
 mod bulk;
 mod cleaner;
 mod cluster;
+mod defaults;
+mod estimate;
 mod export;
 mod failover;
 mod groups;
@@ -15,6 +18,8 @@ mod keys;
 mod life;
 mod options;
 mod orders;
+mod overload;
+mod raw;
 mod rebalance;
 mod records;
 mod replay;
@@ -22,53 +27,92 @@ mod report;
 mod requests;
 mod rest;
 mod rounds;
+mod scale;
 mod sequencer;
 mod server;
+mod soak;
 mod startup;
 mod subject;
+mod tail;
 mod trickle;
+mod warm;
 mod wire;
 
+use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::Parser;
 
 use options::{Options, Workload};
+use report::{Page, Section};
 use server::Lab;
 
 /// As in the binary, for the workloads that run its code in this process.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-fn main() {
-    let options = Options::parse();
-    println!("{}", report::hardware());
-    println!("Times and rates are medians of {} alternating rounds.", options.rounds);
+fn main() -> ExitCode {
+    match run(&Options::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(options: &Options) -> Result<(), String> {
+    rlimit::increase_nofile_limit(u64::MAX).map_err(|error| format!("cannot raise the limit on files: {error}"))?;
+    let (workloads, hardware) = (options.workloads(), report::hardware());
+    println!("{hardware}, shared by client and server. Times and rates are medians of {} rounds.", options.rounds);
     if !options.serve_flags.is_empty() || !options.client_settings.is_empty() {
         println!("Not the standard run: {}.", [&options.serve_flags[..], &options.client_settings].concat().join(" "));
     }
-    for workload in &options.workloads {
-        let start = Instant::now();
-        match workload {
-            // A broker for each workload, so that its peak memory is that workload's.
-            Workload::Bulk => bulk::run(&Lab::open(&options)),
-            Workload::Orders => orders::run(&Lab::open(&options)),
-            Workload::Cluster => cluster::run(&options),
-            Workload::Failover => failover::run(&options),
-            Workload::Idle => idle::run(&options),
-            Workload::Rebalance => rebalance::run(&Lab::open(&options)),
-            Workload::Groups => groups::run(&options),
-            Workload::Sequencer => sequencer::run(&options),
-            Workload::Rest => rest::run(&options),
-            Workload::Life => life::run(&options),
-            Workload::Keys => keys::run(&options),
-            Workload::Replay => replay::run(&options),
-            Workload::Startup => startup::run(&options),
-            Workload::Trickle => trickle::run(&options),
-            Workload::Export => export::run(&options),
-        }
-        eprintln!("{workload:?} took {} s", start.elapsed().as_secs());
+    let page = options.write.clone().map(|path| Page { path, hardware });
+    page.iter().try_for_each(|page| workloads.iter().try_for_each(|workload| page.check(&workload.name())))?;
+
+    let mut targets = Vec::new();
+    for workload in workloads {
+        let (start, name, section) = (Instant::now(), workload.name(), Section::default());
+        measure(workload, options, &section);
+        eprintln!("{name} took {} s", start.elapsed().as_secs());
+        println!("\n### {name}: {}\n\n{}", workload.description(), section.text());
+        page.iter().try_for_each(|page| page.write(&name, &section))?;
+        targets.extend(section.into_targets().into_iter().map(|target| (name.clone(), target)));
+    }
+    if let Some(table) = report::summary(&targets) {
+        let met = targets.iter().filter(|(_, target)| target.is_met).count();
+        println!("\n### {met} of {} targets are met\n\n{table}", targets.len());
     }
     println!("\nKafka neither syncs nor replicates here, while Siltlog syncs, so the comparison favours Kafka.");
     println!("Figures through the S3 model are modelled: they are not measurements of AWS.");
+    Ok(())
+}
+
+fn measure(workload: Workload, options: &Options, section: &Section) {
+    match workload {
+        // A broker for each workload, so that its peak memory is that workload's.
+        Workload::Orders => orders::run(&Lab::open(options), section),
+        Workload::Cluster => cluster::run(options, section),
+        Workload::Tail => tail::run(options, section),
+        Workload::Failover => failover::run(options, section),
+        Workload::Bulk => bulk::run(&Lab::open(options), section),
+        Workload::Defaults => defaults::run(options, section),
+        Workload::Warm => warm::run(options, section),
+        Workload::Replay => replay::run(options, section),
+        Workload::Export => export::run(options, section),
+        Workload::Keys => keys::run(options, section),
+        Workload::Rebalance => rebalance::run(&Lab::open(options), section),
+        Workload::Groups => groups::run(options, section),
+        Workload::Idle => idle::run(options, section),
+        Workload::Rest => rest::run(options, section),
+        Workload::Life => life::run(options, section),
+        Workload::Trickle => trickle::run(options, section),
+        Workload::Estimate => estimate::run(options, section),
+        Workload::Sequencer => sequencer::run(options, section),
+        Workload::Startup => startup::run(options, section),
+        Workload::Scale => scale::run(options, section),
+        Workload::Overload => overload::run(options, section),
+        Workload::Soak => soak::run(options, section),
+    }
 }

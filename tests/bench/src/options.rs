@@ -2,29 +2,34 @@
 
 use std::path::PathBuf;
 
-use clap::{Parser, ValueEnum, value_parser};
+use clap::{ArgGroup, Parser, ValueEnum, value_parser};
 
 /// Benchmarks Siltlog beside Kafka, and through a model of S3's delays.
 #[derive(Parser)]
 #[command(
     bin_name = "tests/benchmark",
     args_override_self = true,
-    after_help = "Example:\n  tests/benchmark --workload orders --rig s3-model --rounds 1 -- --flush-interval 50ms"
+    group = ArgGroup::new("unusual").multiple(true).conflicts_with("write").args([
+        "rigs", "clients", "rounds", "seconds", "gib", "producers", "life_cycles", "keys", "replay_mib", "raw_gets",
+        "startup_partitions", "startup_extents", "trickle_topics", "soak_minutes", "client_settings", "serve_flags",
+    ]),
+    after_help = "Examples:\n  tests/benchmark --write\n  tests/benchmark --workload orders --rig s3-model --rounds 1 -- --flush-interval 50ms"
 )]
 pub struct Options {
     /// The siltlog binary to measure
     #[arg(long)]
     pub binary: PathBuf,
 
-    /// What to run
+    /// What to run [default: all]
     #[arg(long = "workload", value_name = "NAME", value_delimiter = ',')]
-    #[arg(
-        default_value = "bulk,orders,cluster,failover,idle,rebalance,groups,sequencer,rest,life,keys,replay,startup,trickle,export"
-    )]
-    pub workloads: Vec<Workload>,
+    workloads: Vec<Workload>,
 
-    /// Where to run bulk, orders and rebalance. Keys runs on the first two; the other workloads have one rig each
-    #[arg(long = "rig", value_name = "NAME", value_delimiter = ',', default_value = "kafka,directory,s3-model")]
+    /// Rewrite these workloads' tables and charts in the manual. Takes no flag but --workload
+    #[arg(long, value_name = "PAGE", num_args = 0..=1, default_missing_value = "docs/performance.md")]
+    pub write: Option<PathBuf>,
+
+    /// Where to run the workloads that compare rigs: bulk, orders, rebalance, warm and keys
+    #[arg(long = "rig", value_name = "NAME", value_delimiter = ',', default_value = "kafka,directory,minio,s3-model")]
     pub rigs: Vec<Rig>,
 
     /// The producers of orders
@@ -32,15 +37,11 @@ pub struct Options {
     #[arg(default_value = "librdkafka,librdkafka-idempotent,java")]
     pub clients: Vec<OrdersClient>,
 
-    /// The producer of bulk
-    #[arg(long, value_name = "NAME", default_value = "prebuilt")]
-    pub bulk_client: BulkClient,
-
     /// How many rounds each median is taken over
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
     pub rounds: u32,
 
-    /// The length of a round of orders [default: 15 through the S3 model, where commits are few, otherwise 5]
+    /// The length of a round, in the workloads that run for a time [default: each has its own]
     #[arg(long, value_parser = value_parser!(u32).range(1..))]
     pub seconds: Option<u32>,
 
@@ -60,7 +61,7 @@ pub struct Options {
     #[arg(long, default_value_t = 10_000_000, value_parser = value_parser!(u32).range(10..))]
     pub keys: u32,
 
-    /// The size of the partition that is replayed
+    /// The size of the topic that is replayed
     #[arg(long, default_value_t = 1024, value_parser = value_parser!(u32).range(1..))]
     pub replay_mib: u32,
 
@@ -80,6 +81,10 @@ pub struct Options {
     #[arg(long, default_value_t = 5000, value_parser = value_parser!(u32).range(1..))]
     pub trickle_topics: u32,
 
+    /// The length of the soak
+    #[arg(long, default_value_t = 20, value_parser = value_parser!(u32).range(4..))]
+    pub soak_minutes: u32,
+
     /// A producer setting for bulk and orders, on every rig alike
     #[arg(short = 'X', value_name = "NAME=VALUE")]
     pub client_settings: Vec<String>,
@@ -89,38 +94,73 @@ pub struct Options {
     pub serve_flags: Vec<String>,
 }
 
+impl Options {
+    pub fn workloads(&self) -> Vec<Workload> {
+        if self.workloads.is_empty() { Workload::value_variants().to_vec() } else { self.workloads.clone() }
+    }
+
+    /// Those of `usual` that were asked for.
+    pub fn rigs_among(&self, usual: &[Rig]) -> Vec<Rig> {
+        usual.iter().copied().filter(|rig| self.rigs.contains(rig)).collect()
+    }
+}
+
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Workload {
-    /// 1 KiB incompressible records, as fast as they go
-    Bulk,
     /// 3,000 keyed records a second, of 1.5 KB
     Orders,
     /// Orders over 2,400 partitions, over 8 writers, and through separate readers
     Cluster,
+    /// A live consumer of orders, beside a replay and beside the compactor
+    Tail,
     /// How long writes wait when the sequencer goes away
     Failover,
-    /// The requests of a cluster that nobody uses
-    Idle,
+    /// 1 KiB incompressible records, as fast as they go
+    Bulk,
+    /// The rates of three clients at their default settings, and tuned
+    Defaults,
+    /// A replay of what was read before, beside Kafka
+    Warm,
+    /// Sealed records read from a cold node, beside plain GETs
+    Replay,
+    /// The flights to typed Parquet beside DuckDB, and the memory that ten times as many take
+    Export,
+    /// Key compaction, beside Kafka's log cleaner
+    Keys,
     /// How long a group of 100 takes to share out its partitions
     Rebalance,
     /// The requests of 1,000 groups, idle and committing
     Groups,
-    /// The batches a second that one thread can decide, encode and apply
-    Sequencer,
+    /// The requests of a cluster that nobody uses
+    Idle,
     /// The bytes that the flights take up once they are sealed
     Rest,
     /// The bytes written to the bucket for each byte produced, merges included
     Life,
-    /// Key compaction, beside Kafka's log cleaner
-    Keys,
-    /// One sealed partition read from a cold node, beside plain GETs
-    Replay,
-    /// The time and memory to a first fetch, with a long history
-    Startup,
     /// The PUTs that sealing thousands of slow topics takes
     Trickle,
-    /// The flights to typed Parquet beside DuckDB, and the memory that ten times as many take
-    Export,
+    /// `siltlog cost --estimate` beside counted requests
+    Estimate,
+    /// The batches a second that one thread can decide, encode and apply
+    Sequencer,
+    /// The time and memory to a first fetch, with a long history
+    Startup,
+    /// Time and memory at ten times the records, partitions, topics, groups and connections
+    Scale,
+    /// Memory with a slow store and 1,000 connections
+    Overload,
+    /// Orders for 20 minutes with short retention, and the monthly bill
+    Soak,
+}
+
+impl Workload {
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    pub fn description(self) -> String {
+        self.to_possible_value().and_then(|value| Some(value.get_help()?.to_string())).unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -136,6 +176,9 @@ pub enum Rig {
 }
 
 impl Rig {
+    /// MinIO without delays says little about latency.
+    pub const FOR_LATENCY: [Self; 3] = [Self::Kafka, Self::Directory, Self::S3Model];
+
     pub fn label(self) -> &'static str {
         match self {
             Self::Kafka => "Kafka 4.4",
@@ -144,14 +187,6 @@ impl Rig {
             Self::S3Model => "Siltlog, S3 model",
         }
     }
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum BulkClient {
-    /// Requests that Kafka's Java classes encoded beforehand, so that the server sets the rate
-    Prebuilt,
-    /// The Java producer, which needs about two cores to itself to outrun a server
-    Java,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use siltlog_rig::{java, python};
 
 use crate::options::{OrdersClient, Rig};
-use crate::report::{Bound, Targets, cell, median, print_table};
+use crate::report::{Bound, Chart, Section, cell, median};
 use crate::rounds::alternate;
 use crate::server::{Lab, Sample};
 
@@ -25,52 +25,44 @@ struct Figures {
 
 type Case = (OrdersClient, Rig);
 
-pub fn run(lab: &Lab) {
+pub fn run(lab: &Lab, section: &Section) {
     let options = lab.options;
     let seconds_on = |rig| options.seconds.unwrap_or(if rig == Rig::S3Model { 15 } else { 5 });
-    let cases: Vec<Case> =
-        options.clients.iter().flat_map(|client| options.rigs.iter().map(|rig| (*client, *rig))).collect();
+    let rigs = options.rigs_among(&Rig::FOR_LATENCY);
+    let cases: Vec<Case> = options.clients.iter().flat_map(|client| rigs.iter().map(|rig| (*client, *rig))).collect();
     for case in cases.iter().filter(|case| case.1 == Rig::Kafka) {
         eprint!("warming Kafka up: ");
         run_once(lab, *case, 0, KAFKA_WARM_UP_SECONDS);
     }
     let results = alternate(options.rounds, &cases, |case, round| run_once(lab, case, round, seconds_on(case.1)));
 
-    let (mut rows, mut targets) = (Vec::new(), Targets::default());
+    let (mut rows, mut bars) = (Vec::new(), Vec::new());
     for ((client, rig), samples) in results {
-        let (name, seconds) = (client.label(), seconds_on(rig));
+        let (name, seconds) = (client.label(), f64::from(seconds_on(rig)));
         let p50_ms = median(samples.iter().map(|sample| sample.figures.p50_ms));
         let p99_ms = median(samples.iter().map(|sample| sample.figures.p99_ms));
-        let puts = median(samples.iter().filter_map(|sample| Some(sample.requests?.puts as f64 / f64::from(seconds))));
-        let cpu = median(samples.iter().map(|sample| 100.0 * sample.usage.cpu_seconds / f64::from(seconds)));
-        let (p50, p99) = (cell(p50_ms, 1), cell(p99_ms, 1));
-        rows.push([
-            name.to_owned(),
-            rig.label().to_owned(),
-            seconds.to_string(),
-            p50,
-            p99,
-            cell(puts, 1),
-            cell(cpu, 0),
-        ]);
-
-        if rig == Rig::S3Model {
-            let plain = client == OrdersClient::Librdkafka;
-            let (p50_target, p99_target) = if plain { (175.0, 350.0) } else { (250.0, 500.0) };
-            targets.check(&format!("S3 model, {name}: ack p50, ms"), Bound::AtMost(p50_target), p50_ms, 0);
-            targets.check(&format!("S3 model, {name}: ack p99, ms"), Bound::AtMost(p99_target), p99_ms, 0);
-            if plain {
-                targets.check(&format!("S3 model, {name}: PUTs a second"), Bound::AtMost(12.0), puts, 1);
+        let puts = median(samples.iter().filter_map(|sample| Some(sample.requests?.puts as f64 / seconds)));
+        let cpu = median(samples.iter().map(|sample| 100.0 * sample.usage.cpu_seconds / seconds));
+        let target = |what, most, result, decimals| {
+            section.target(&format!("S3 model, {name}: {what}"), Bound::AtMost(most), result, decimals)
+        };
+        let latencies = |p50_most, p99_most| {
+            [target("ack p50, ms", p50_most, p50_ms, 0), target("ack p99, ms", p99_most, p99_ms, 0)]
+        };
+        let ([p50, p99], puts) = match (rig, client) {
+            (Rig::S3Model, OrdersClient::Librdkafka) => {
+                (latencies(175.0, 350.0), target("PUTs a second", 12.0, puts, 1))
             }
+            (Rig::S3Model, _) => (latencies(250.0, 500.0), cell(puts, 1)),
+            _ => ([cell(p50_ms, 0), cell(p99_ms, 0)], cell(puts, 1)),
+        };
+        rows.push([name.to_owned(), rig.label().to_owned(), p50, p99, puts, cell(cpu, 0)]);
+        if rig == Rig::S3Model {
+            bars.extend([(format!("{name}, p50"), p50_ms, true), (format!("{name}, p99"), p99_ms, true)]);
         }
     }
-
-    println!("\n### Orders\n\n3,000 records a second: `{}`.", SETTINGS.join(" "));
-    print_table(
-        ["Client", "Rig", "Seconds", "Ack p50, ms", "Ack p99, ms", "PUTs a second", "Server, % of a core"],
-        rows,
-    );
-    targets.print();
+    section.table(["Client", "Rig", "Ack p50, ms", "Ack p99, ms", "PUTs a second", "Server, % of a core"], rows);
+    section.chart(Chart::bars("orders", "Milliseconds to an acknowledgement, on the S3 model", bars));
 }
 
 fn run_once(lab: &Lab, (client, rig): Case, round: u32, seconds: u32) -> Sample<Figures> {

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use siltlog_rig::java;
 
 use crate::options::Rig;
-use crate::report::{cell, median, print_table};
+use crate::report::{Section, cell, median};
 use crate::rounds::alternate;
 use crate::server::Lab;
 
@@ -19,7 +19,7 @@ struct Figures {
     leave_ms: f64,
 }
 
-pub fn run(lab: &Lab) {
+pub fn run(lab: &Lab, section: &Section) {
     let run_once = |(protocol, rig): (&str, Rig), round| {
         let driver = |address: &str, topic: &str| {
             let mut driver = java(&[], "Rebalance");
@@ -28,8 +28,8 @@ pub fn run(lab: &Lab) {
         };
         lab.measure_on::<Figures>(PARTITIONS, rig, round, driver).figures
     };
-    let cases =
-        Vec::from_iter(PROTOCOLS.into_iter().flat_map(|one| lab.options.rigs.iter().map(move |rig| (one, *rig))));
+    let rigs = lab.options.rigs_among(&Rig::FOR_LATENCY);
+    let cases = Vec::from_iter(PROTOCOLS.into_iter().flat_map(|one| rigs.iter().map(move |rig| (one, *rig))));
     // Its first group also makes its topic of offsets.
     for case in cases.iter().filter(|case| case.1 == Rig::Kafka && case.0 != "cooperative") {
         eprint!("warming Kafka up: ");
@@ -45,6 +45,5 @@ pub fn run(lab: &Lab) {
             seconds(|one| one.leave_ms),
         ]
     });
-    println!("\n### Rebalance\n\nSeconds until {MEMBERS} members have {PARTITIONS} partitions evenly among them.");
-    print_table(["Protocol", "Rig", "All join", "One more joins", "It leaves"], rows);
+    section.table(["Protocol", "Rig", "All join", "One more joins", "It leaves"], rows);
 }

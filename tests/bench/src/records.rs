@@ -1,9 +1,16 @@
 //! Makes uncompressed batches, as a producer without idempotence would.
 
 use bytes::Bytes;
-use rand::RngCore;
+use rand::rngs::StdRng;
+use rand::{RngCore, SeedableRng};
 use siltlog_segment::{BatchBuilder, Codec, Record};
 use siltlog_store::Host;
+
+use crate::wire::{Load, Wire};
+
+pub const BULK_VALUE_BYTES: usize = 1024;
+/// In a batch: just under Kafka's default limit.
+pub const BULK_RECORDS: usize = 960;
 
 pub fn now_ms() -> i64 {
     Host::system().now_ms()
@@ -28,4 +35,14 @@ pub fn random_batch(
 /// Records of this moment, with values that do not compress.
 pub fn keyless_batch(records: usize, value_bytes: usize, rng: &mut impl RngCore) -> Bytes {
     random_batch(std::iter::repeat_n(None, records), value_bytes, now_ms(), rng)
+}
+
+/// Fills a new topic with records as bulk sends them, evenly over its partitions. Returns how many it stored.
+pub fn fill(wire: &mut Wire, topic: &str, partitions: u32, mebibytes: u32) -> u64 {
+    let requests = ((mebibytes as usize) << 20).div_ceil(partitions as usize * BULK_RECORDS * BULK_VALUE_BYTES);
+    let mut rng = StdRng::seed_from_u64(1);
+    let mut batches = || (0..partitions).map(|_| keyless_batch(BULK_RECORDS, BULK_VALUE_BYTES, &mut rng)).collect();
+    wire.create_topics(&[topic], partitions, &[]);
+    wire.produce((0..requests).map(|_| vec![Load { topic, batches: batches() }]));
+    (requests * BULK_RECORDS) as u64 * u64::from(partitions)
 }

@@ -5,13 +5,13 @@ use std::fs;
 use siltlog_rig::{Store, flights_json};
 
 use crate::options::Options;
-use crate::report::{Bound, MIB, Targets, cell, print_table};
+use crate::report::{Bound, MIB, Section, cell};
 use crate::subject::Subject;
 
 const TOPIC: &str = "flights";
 const PARTITIONS: u32 = 24;
 
-pub fn run(options: &Options) {
+pub fn run(options: &Options, section: &Section) {
     let flights = fs::read(flights_json()).expect("read the flights");
     let subject = Subject::new(options, Store::directory());
     subject.siltlog.create_topic(TOPIC, PARTITIONS);
@@ -20,18 +20,8 @@ pub fn run(options: &Options) {
     subject.compact_all();
     let sealed_bytes = subject.store.size_bytes("");
 
-    println!("\n### Rest\n\nThe flights over {PARTITIONS} partitions, sent uncompressed. Every object is counted.");
-    let over_produced = |bytes: u64| Some(bytes as f64 / flights.len() as f64);
-    let row = |(what, bytes): (&str, u64)| {
-        [what.to_owned(), cell(Some(bytes as f64 / MIB), 1), cell(over_produced(bytes), 3)]
-    };
-    let sizes = [
-        ("Produced, as JSON Lines", flights.len() as u64),
-        ("In the bucket, fresh", fresh_bytes),
-        ("In the bucket, sealed", sealed_bytes),
-    ];
-    print_table(["Bytes", "MiB", "Over produced"], sizes.map(row));
-    let mut targets = Targets::default();
-    targets.check("Bytes at rest over bytes produced", Bound::AtMost(0.2), over_produced(sealed_bytes), 3);
-    targets.print();
+    let [produced, fresh, sealed] = [flights.len() as u64, fresh_bytes, sealed_bytes].map(|bytes| bytes as f64 / MIB);
+    let share = section.target("Bytes at rest over bytes produced", Bound::AtMost(0.2), Some(sealed / produced), 3);
+    let row = [cell(produced, 1), cell(fresh, 1), cell(sealed, 1), share];
+    section.table(["Produced, MiB", "In the bucket, fresh", "Sealed", "Sealed over produced"], [row]);
 }

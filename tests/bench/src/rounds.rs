@@ -29,3 +29,11 @@ pub fn alternate<Case: Copy + Debug, T>(
 pub fn settle_disk() {
     Process::run(&mut Command::new("sync"), []).success();
 }
+
+/// Does the work for all items at once.
+pub fn in_threads<T: Send, R: Send>(items: impl IntoIterator<Item = T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
+    std::thread::scope(|scope| {
+        let threads = Vec::from_iter(items.into_iter().map(|item| scope.spawn(|| work(item))));
+        threads.into_iter().map(|thread| thread.join().expect("a client's thread")).collect()
+    })
+}

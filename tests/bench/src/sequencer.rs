@@ -11,7 +11,7 @@ use siltlog_manifest::state::{
 };
 
 use crate::options::Options;
-use crate::report::{Bound, Targets, cell, median, print_table};
+use crate::report::{Bound, Section, cell, count, median};
 use crate::rounds::alternate;
 
 /// Each writer has its share of the partitions, and one segment in each commit.
@@ -39,24 +39,18 @@ const SCATTERED_LOADS: [Load; 2] = [
 const BATCHES: u32 = 400_000;
 const RECORDS_PER_BATCH: u32 = 10;
 
-pub fn run(options: &Options) {
+pub fn run(options: &Options, section: &Section) {
     let results = alternate(options.rounds, &[&LOADS[..], &SCATTERED_LOADS].concat(), |load, _| run_once(load));
-    println!("\n### Sequencer\n\n`decide`, encode and `apply` on one thread, for {BATCHES} batches.");
-    let rate = |samples: &[(f64, f64)]| median(samples.iter().map(|sample| sample.0));
     let rows = results.iter().map(|(load, samples)| {
         let [writers, partitions, batches] =
-            [load.writers, load.partitions, load.partitions * load.producers].map(|count| count.to_string());
-        let idempotent = if load.is_idempotent { "yes" } else { "no" }.to_owned();
-        [writers, partitions, batches, idempotent, cell(rate(samples), 0), cell(Some(samples[0].1), 0)]
+            [load.writers, load.partitions, load.partitions * load.producers].map(count);
+        let (idempotent, kind) = if load.is_idempotent { ("yes", "idempotent") } else { ("no", "plain") };
+        let what = format!("Batches a second, {batches} {kind} ones a commit in {partitions} partitions");
+        let rate = section.target(&what, Bound::AtLeast(500_000.0), median(samples.iter().map(|sample| sample.0)), 0);
+        [writers, partitions, batches, idempotent.to_owned(), rate, cell(samples[0].1, 0)]
     });
     let headings = ["Writers", "Partitions", "Batches a commit", "Idempotent", "Batches a second", "Bytes a batch"];
-    print_table(headings, rows);
-    let mut targets = Targets::default();
-    let least = |loads: &[(Load, Vec<_>)]| loads.iter().filter_map(|(_, samples)| rate(samples)).reduce(f64::min);
-    let (usual, scattered) = results.split_at(LOADS.len());
-    targets.check("Batches a second", Bound::AtLeast(500_000.0), least(usual), 0);
-    targets.check("Batches a second, with one for each partition", Bound::AtLeast(500_000.0), least(scattered), 0);
-    targets.print();
+    section.table(headings, rows);
 }
 
 /// Gives batches a second, and bytes of facts for each.

@@ -11,7 +11,7 @@ use crate::options::{Options, Rig};
 use crate::requests::Requests;
 use crate::rounds::settle_disk;
 
-const PARTITIONS: u32 = 24;
+pub const PARTITIONS: u32 = 24;
 
 /// Kafka runs throughout, so that its JIT compiler stays warm. Siltlog starts afresh, on an empty store, each round.
 pub struct Lab<'a> {
@@ -95,7 +95,12 @@ fn administer(args: &[&str]) {
     Process::run(python("confluent.py").args(args), []).success();
 }
 
-fn observe<F: DeserializeOwned>(mut driver: Command, usage: impl Fn() -> Usage, proxy: Option<&Proxy>) -> Sample<F> {
+/// Runs a driver, which prints `measuring` and then its figures.
+pub fn observe<F: DeserializeOwned>(
+    mut driver: Command,
+    usage: impl Fn() -> Usage,
+    proxy: Option<&Proxy>,
+) -> Sample<F> {
     settle_disk();
     let mut driver = Process::spawn(&mut driver).with_patience(Duration::from_secs(3600));
 

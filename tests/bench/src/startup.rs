@@ -6,7 +6,7 @@ use siltlog_rig::Store;
 
 use crate::history::{self, TOPIC};
 use crate::options::Options;
-use crate::report::{Bound, MIB, Targets, cell, median, print_table};
+use crate::report::{Bound, MIB, Section, cell, count, median, ratio};
 use crate::requests::Requests;
 use crate::rounds::{alternate, settle_disk};
 use crate::subject::{Census, Subject};
@@ -24,7 +24,7 @@ struct Sample {
     requests: Requests,
 }
 
-pub fn run(options: &Options) {
+pub fn run(options: &Options, section: &Section) {
     let partitions = options.startup_partitions;
     let subjects = [options.startup_extents, options.startup_extents / 10].map(|each| prepare(options, each));
     let results = alternate(options.rounds, &[Length::Whole, Length::Tenth], |length, round| {
@@ -34,30 +34,30 @@ pub fn run(options: &Options) {
     let on = |length, figure: fn(&Sample) -> f64| median(results[length as usize].1.iter().map(figure));
     let seconds = |length: Length| on(length, |sample| sample.seconds);
     let peak_rss_mib = |length: Length| on(length, |sample| sample.peak_rss_mib);
-    let row = |length: Length| {
+    let row = |length: Length, [seconds, peak]: [String; 2]| {
         let census = &subjects[length as usize].1;
         [
-            census.extents.to_string(),
-            census.extents_in_memory.to_string(),
-            cell(seconds(length), 2),
-            cell(peak_rss_mib(length), 0),
+            count(census.extents),
+            count(census.extents_in_memory),
+            seconds,
+            peak,
             cell(on(length, |sample| sample.requests.all as f64), 0),
             cell(on(length, |sample| sample.requests.gets.bytes as f64 / MIB), 1),
         ]
     };
-    println!(
-        "\n### Startup\n\nFrom spawning `serve` to a fetch of offset 0, on the S3 model; {partitions} partitions."
-    );
+    let whole = [
+        section.target("Seconds to the first fetch", Bound::AtMost(3.0), seconds(Length::Whole), 2),
+        section.target("Peak RSS, MiB", Bound::AtMost(256.0), peak_rss_mib(Length::Whole), 0),
+    ];
+    let tenth = [cell(seconds(Length::Tenth), 2), cell(peak_rss_mib(Length::Tenth), 0)];
+    let growth = |what, figure: &dyn Fn(Length) -> Option<f64>| {
+        let result = ratio(figure(Length::Whole), figure(Length::Tenth));
+        section.target(&format!("{what} over that with a tenth of the history"), Bound::AtMost(1.5), result, 2)
+    };
+    let (time, memory, none) = (growth("Time", &seconds), growth("Memory", &peak_rss_mib), String::new);
+    let growth = ["First over second".to_owned(), none(), time, memory, none(), none()];
     let headings = ["Sealed extents", "Entries in memory", "Seconds", "Peak RSS, MiB", "Requests", "Read, MiB"];
-    print_table(headings, [Length::Whole, Length::Tenth].map(row));
-
-    let growth = |figure: &dyn Fn(Length) -> Option<f64>| Some(figure(Length::Whole)? / figure(Length::Tenth)?);
-    let mut targets = Targets::default();
-    targets.check("S3 model: seconds to the first fetch", Bound::AtMost(3.0), seconds(Length::Whole), 2);
-    targets.check("S3 model: peak RSS, MiB", Bound::AtMost(256.0), peak_rss_mib(Length::Whole), 0);
-    targets.check("Time over that with a tenth of the history", Bound::AtMost(1.5), growth(&seconds), 2);
-    targets.check("Memory over that with a tenth of the history", Bound::AtMost(1.5), growth(&peak_rss_mib), 2);
-    targets.print();
+    section.table(headings, [row(Length::Whole, whole), row(Length::Tenth, tenth), growth]);
 }
 
 fn prepare(options: &Options, extents_each: u32) -> (Subject<'_>, Census) {

@@ -37,8 +37,12 @@ impl<'a> Subject<'a> {
 
     /// A node with an empty cache and no compactor.
     pub fn serve(&self) -> Node {
+        self.serve_with(&["--roles", "writer,reader"])
+    }
+
+    pub fn serve_with(&self, flags: &[&str]) -> Node {
         let extra = self.options.serve_flags.iter().map(String::as_str);
-        self.siltlog.serve(&["--roles", "writer,reader"].into_iter().chain(extra).collect::<Vec<_>>())
+        self.siltlog.serve(&flags.iter().copied().chain(extra).collect::<Vec<_>>())
     }
 
     /// Stores JSON Lines of flights in uncompressed batches.

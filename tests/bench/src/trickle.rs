@@ -6,7 +6,7 @@ use siltlog_rig::Store;
 
 use crate::options::Options;
 use crate::records::keyless_batch;
-use crate::report::{MIB, cell, print_table};
+use crate::report::{MIB, Section, cell, count};
 use crate::requests::{Requests, puts_under};
 use crate::subject::{PAGES, SEGMENTS, Subject};
 use crate::wire::{Load, Wire};
@@ -18,7 +18,7 @@ const VALUE_BYTES: usize = 200;
 /// One topic gets the records of this many in a batch, which stays below the limit on its size.
 const TOPICS_PER_BATCH: usize = 1000;
 
-pub fn run(options: &Options) {
+pub fn run(options: &Options, section: &Section) {
     let names: Vec<_> = (0..options.trickle_topics).map(|index| format!("trickle{index}")).collect();
     let topics: Vec<_> = names.iter().map(String::as_str).collect();
 
@@ -31,13 +31,8 @@ pub fn run(options: &Options) {
         wire.append(topics[0], shares.map(|share| keyless_batch(share.len() * RECORDS, VALUE_BYTES, rng)))
     });
 
-    println!(
-        "\n### Trickle\n\n{FLUSHES} times, {RECORDS} records of {VALUE_BYTES} bytes for each of {} topics.",
-        topics.len()
-    );
-    println!("The requests are those of one `compact --gc-grace 0s` afterwards.");
     let headings = ["Topics", "Batches, MiB", "PUTs", "Of segments", "Of index pages", "GETs", "Requests, $", "CPU-s"];
-    print_table(headings, [spread, together]);
+    section.table(headings, [spread, together]);
 }
 
 /// `flush` sends one flush's records, and returns their size. Gives the table's row.
@@ -54,7 +49,7 @@ fn seal(options: &Options, topics: &[&str], flush: impl Fn(&mut Wire, &mut StdRn
     let run = subject.compact_all();
     let requests = Requests::counted_by(proxy);
     [
-        topics.len().to_string(),
+        count(topics.len() as u64),
         cell(Some(bytes as f64 / MIB), 1),
         requests.puts.to_string(),
         puts_under(proxy, SEGMENTS).requests.to_string(),

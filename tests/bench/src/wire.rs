@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
@@ -15,14 +15,17 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 use siltlog_rig::wait_until;
 
-const PRODUCE_VERSION: i16 = 9;
-const PRODUCES_IN_FLIGHT: usize = 32;
+pub const PRODUCE_VERSION: i16 = 9;
+pub const FETCH_VERSION: i16 = 12;
+pub const MAX_WAIT_MS: i32 = 500;
 const TIMEOUT_MS: i32 = 120_000;
 const TOPIC_RESOURCE: i8 = 2;
 
 /// Any error in an answer panics, but in that of a bare [`Self::call`].
 pub struct Wire {
     socket: TcpStream,
+    /// How many Produce requests may be in flight.
+    window: usize,
 }
 
 /// What a Produce request carries for one topic: batch `i` goes to partition `i`.
@@ -44,7 +47,11 @@ impl Wire {
         let socket = TcpStream::connect(address).expect("connect to the server");
         let timeout = Some(Duration::from_millis(2 * TIMEOUT_MS as u64));
         socket.set_nodelay(true).and_then(|()| socket.set_read_timeout(timeout)).expect("set up the socket");
-        Self { socket }
+        Self { socket, window: 32 }
+    }
+
+    pub fn with_window(self, window: usize) -> Self {
+        Self { window, ..self }
     }
 
     pub fn create_topics(&mut self, topics: &[&str], partitions: u32, config: &[(&str, &str)]) {
@@ -61,7 +68,10 @@ impl Wire {
             assert_eq!(topic.error_code, 0, "{topic:?}");
         }
         // Kafka answers before it leads the new partitions, and nothing here is retried.
-        wait_until("the topic can be read", || self.try_fetch(topics[0], 0, 0).error_code == 0);
+        let last = partitions - 1;
+        wait_until("the topic can be read", || {
+            [0, last].iter().all(|at| self.try_fetch(topics[0], *at, 0).error_code == 0)
+        });
     }
 
     pub fn set_config(&mut self, topic: &str, setting: &str, value: &str) {
@@ -83,13 +93,12 @@ impl Wire {
     pub fn produce<'a>(&mut self, requests: impl IntoIterator<Item = Vec<Load<'a>>>) -> u64 {
         let (mut in_flight, mut bytes) = (0, 0);
         for loads in requests {
-            if in_flight == PRODUCES_IN_FLIGHT {
+            if in_flight == self.window {
                 self.await_acknowledgement();
                 in_flight -= 1;
             }
             bytes += loads.iter().flat_map(|load| &load.batches).map(|batch| batch.len() as u64).sum::<u64>();
-            let request = ProduceRequest::default().with_acks(-1).with_timeout_ms(TIMEOUT_MS);
-            self.send(&request.with_topic_data(loads.into_iter().map(Load::into_data).collect()), PRODUCE_VERSION);
+            self.send(&produce_request(loads), PRODUCE_VERSION);
             in_flight += 1;
         }
         (0..in_flight).for_each(|_| self.await_acknowledgement());
@@ -111,6 +120,49 @@ impl Wire {
         all
     }
 
+    /// Reads every partition of the topics to its end, as one consumer with default sizes would.
+    pub fn replay(&mut self, topics: &[&str], partitions: u32) -> Fetched {
+        let places = topics.iter().flat_map(|topic| (0..partitions).map(|partition| (*topic, partition, 0)));
+        let (mut unfinished, mut all) = (Vec::from_iter(places), Fetched::default());
+        while !unfinished.is_empty() {
+            let answer = self.call(&fetch_request(&unfinished, MAX_WAIT_MS), FETCH_VERSION);
+            let (mut starved, mut served) = (Vec::new(), Vec::new());
+            let parts = answer.responses.into_iter().flat_map(|topic| topic.partitions);
+            for ((topic, partition, offset), part) in unfinished.into_iter().zip(parts) {
+                assert_eq!((part.partition_index as u32, part.error_code), (partition, 0), "a fetch of {topic}");
+                let fetched = Fetched::count(&part.records.unwrap_or_default(), i64::MAX);
+                (all.records, all.bytes) = (all.records + fetched.records, all.bytes + fetched.bytes);
+                let next_offset = fetched.next_offset.max(offset);
+                if next_offset < part.high_watermark {
+                    (if fetched.bytes == 0 { &mut starved } else { &mut served }).push((topic, partition, next_offset));
+                }
+            }
+            unfinished = [starved, served].concat();
+        }
+        all
+    }
+
+    /// Keeps up with partition 0.
+    pub fn follow(&mut self, topic: &str, until: Instant) {
+        let mut offset = 0;
+        while Instant::now() < until {
+            self.send(&fetch_request(&[(topic, 0, offset)], MAX_WAIT_MS), FETCH_VERSION);
+            offset = self.await_parked().next_offset.max(offset);
+        }
+    }
+
+    /// Sends a fetch that waits at the server until there is something at `offset`.
+    pub fn park(&mut self, topic: &str, partition: u32, offset: i64) {
+        self.send(&fetch_request(&[(topic, partition, offset)], TIMEOUT_MS), FETCH_VERSION);
+    }
+
+    /// What a parked fetch has found.
+    pub fn await_parked(&mut self) -> Fetched {
+        let part = self.receive::<FetchResponse>(FETCH_VERSION).responses.remove(0).partitions.remove(0);
+        assert_eq!(part.error_code, 0, "a parked fetch failed");
+        Fetched::count(&part.records.unwrap_or_default(), i64::MAX)
+    }
+
     /// One fetch, which must find a batch that begins before the end of `offsets`.
     pub fn fetch(&mut self, topic: &str, partition: u32, offsets: std::ops::Range<i64>) -> Fetched {
         let answer = self.try_fetch(topic, partition, offsets.start);
@@ -120,15 +172,9 @@ impl Wire {
         fetched
     }
 
-    /// With the default sizes of Kafka's consumers.
     fn try_fetch(&mut self, topic: &str, partition: u32, offset: i64) -> PartitionData {
-        let partition = FetchPartition::default()
-            .with_partition(partition as i32)
-            .with_fetch_offset(offset)
-            .with_partition_max_bytes(1 << 20);
-        let topic = FetchTopic::default().with_topic(name(topic)).with_partitions(vec![partition]);
-        let request = FetchRequest::default().with_max_wait_ms(500).with_min_bytes(1).with_max_bytes(50 << 20);
-        self.call(&request.with_topics(vec![topic]), 12).responses.remove(0).partitions.remove(0)
+        let request = fetch_request(&[(topic, partition, offset)], 0);
+        self.call(&request, FETCH_VERSION).responses.remove(0).partitions.remove(0)
     }
 
     fn await_acknowledgement(&mut self) {
@@ -144,24 +190,53 @@ impl Wire {
     }
 
     fn send<R: Request>(&mut self, request: &R, version: i16) {
-        let header = RequestHeader::default().with_request_api_key(R::KEY).with_request_api_version(version);
-        let mut frame = vec![0; 4];
-        header.encode(&mut frame, R::header_version(version)).expect("encode a header");
-        request.encode(&mut frame, version).expect("encode a request");
-        let size = frame.len() as u32 - 4;
-        frame[..4].copy_from_slice(&size.to_be_bytes());
-        self.socket.write_all(&frame).expect("send a request");
+        self.socket.write_all(&frame(request, version)).expect("send a request");
     }
 
     fn receive<R: Decodable + HeaderVersion>(&mut self, version: i16) -> R {
         let mut size = [0; 4];
         self.socket.read_exact(&mut size).expect("read an answer's size");
-        let mut frame = vec![0; u32::from_be_bytes(size) as usize];
-        self.socket.read_exact(&mut frame).expect("read an answer");
-        let mut frame = Bytes::from(frame);
-        ResponseHeader::decode(&mut frame, R::header_version(version)).expect("decode a header");
-        R::decode(&mut frame, version).expect("decode an answer")
+        let size = u32::from_be_bytes(size);
+        // Zeroing the buffer first would take as long as a quick server does to fill it.
+        let mut frame = Vec::with_capacity(size as usize);
+        (&self.socket).take(size.into()).read_to_end(&mut frame).expect("read an answer");
+        decode(frame.into(), version)
     }
+}
+
+pub fn produce_request(loads: Vec<Load<'_>>) -> ProduceRequest {
+    let request = ProduceRequest::default().with_acks(-1).with_timeout_ms(TIMEOUT_MS);
+    request.with_topic_data(loads.into_iter().map(Load::into_data).collect())
+}
+
+/// For each topic, partition and offset, with the default sizes of Kafka's consumers.
+pub fn fetch_request(places: &[(&str, u32, i64)], max_wait_ms: i32) -> FetchRequest {
+    let partition = |&(_, partition, offset): &(&str, u32, i64)| {
+        let partition = FetchPartition::default().with_partition(partition as i32);
+        partition.with_fetch_offset(offset).with_partition_max_bytes(1 << 20)
+    };
+    let topics = places.chunk_by(|one, next| one.0 == next.0).map(|run| {
+        FetchTopic::default().with_topic(name(run[0].0)).with_partitions(run.iter().map(partition).collect())
+    });
+    let request = FetchRequest::default().with_max_wait_ms(max_wait_ms).with_min_bytes(1).with_max_bytes(50 << 20);
+    request.with_topics(topics.collect())
+}
+
+/// With its size in front.
+pub fn frame<R: Request>(request: &R, version: i16) -> Vec<u8> {
+    let header = RequestHeader::default().with_request_api_key(R::KEY).with_request_api_version(version);
+    let mut frame = vec![0; 4];
+    header.encode(&mut frame, R::header_version(version)).expect("encode a header");
+    request.encode(&mut frame, version).expect("encode a request");
+    let size = frame.len() as u32 - 4;
+    frame[..4].copy_from_slice(&size.to_be_bytes());
+    frame
+}
+
+/// Of a frame without its size.
+pub fn decode<R: Decodable + HeaderVersion>(mut frame: Bytes, version: i16) -> R {
+    ResponseHeader::decode(&mut frame, R::header_version(version)).expect("decode a header");
+    R::decode(&mut frame, version).expect("decode an answer")
 }
 
 impl Load<'_> {

@@ -33,7 +33,7 @@ pub use proxy::{Fault, Faults, Kind, Multipart, Proxy, Request, Tally};
 pub use record::{Position, Record, assert_each_stored_once, assert_keys_kept_order, flights, last_flights};
 pub use siltlog::Siltlog;
 pub use store::Store;
-pub use tools::{Tool, flights_json, java, python, skipped_without};
+pub use tools::{Tool, flights_json, franz_flood, java, python, skipped_without};
 pub use wait::{heavy_turn, wait_for, wait_until};
 
 /// Runs the proxies and the S3 clients behind the blocking API.

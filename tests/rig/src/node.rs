@@ -53,6 +53,11 @@ impl Node {
         self.process.usage()
     }
 
+    /// Its memory now, where [`Self::usage`] has the peak.
+    pub fn rss_bytes(&self) -> u64 {
+        self.process.memory_bytes("VmRSS:").expect("the node is running")
+    }
+
     pub fn is_running(&mut self) -> bool {
         self.process.is_running()
     }

@@ -155,8 +155,12 @@ impl Process {
 
     /// None once it has exited.
     fn peak_rss_bytes(&self) -> Option<u64> {
+        self.memory_bytes("VmHWM:")
+    }
+
+    pub(crate) fn memory_bytes(&self, field: &str) -> Option<u64> {
         let status = self.read_proc("status");
-        let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next())?;
+        let kib = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next())?;
         Some(kib.parse::<u64>().expect("a number of KiB") * 1024)
     }
 

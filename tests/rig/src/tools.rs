@@ -77,6 +77,11 @@ pub(crate) fn java_of(tool: Tool, options: &[&str], class: &str) -> Command {
 /// For a JVM that lives a few seconds, and would spend most of them in its optimising compiler.
 pub(crate) const BRIEF_JVM: &[&str] = &["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx512m"];
 
+/// The benchmark's producer and consumer round franz-go. Needs [`Tool::Go`].
+pub fn franz_flood() -> Command {
+    isolated(installed("bin/go-flood"))
+}
+
 /// Runs a script of `tests/clients/python`.
 pub fn python(script: &str) -> Command {
     python_of(&installed("venv"), script)

@@ -32,6 +32,8 @@ struct State {
     fault_rng: StdRng,
     /// Present while the S3 model is on.
     delay_rng: Option<StdRng>,
+    /// How many times longer than the model's a request takes.
+    slowness: u32,
     requests: Vec<Request>,
 }
 
@@ -40,7 +42,7 @@ impl Proxy {
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).expect("bind the proxy");
         let address = listener.local_addr().expect("the proxy's address").to_string();
         let fault_rng = StdRng::seed_from_u64(0);
-        let state = State { faults: Faults::default(), fault_rng, delay_rng: None, requests: Vec::new() };
+        let state = State { faults: Faults::default(), fault_rng, delay_rng: None, slowness: 1, requests: Vec::new() };
         let state = Arc::new(Mutex::new(state));
         let server = RUNTIME.spawn(relay::Relay::new(minio_address, state.clone()).serve(listener));
         Self { address, state, server }
@@ -52,7 +54,13 @@ impl Proxy {
 
     /// From now on, requests take as long as the S3 model says.
     pub fn model_s3(&self, seed: u64) {
-        self.state.lock().delay_rng = Some(StdRng::seed_from_u64(seed));
+        self.model_slow_s3(seed, 1);
+    }
+
+    /// From now on, requests take `slowness` times as long as that.
+    pub fn model_slow_s3(&self, seed: u64, slowness: u32) {
+        let mut state = self.state.lock();
+        (state.delay_rng, state.slowness) = (Some(StdRng::seed_from_u64(seed)), slowness);
     }
 
     /// Replaces the faults in force.

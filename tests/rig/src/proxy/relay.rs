@@ -78,7 +78,10 @@ impl Relay {
             }
         }
 
-        let modelled = self.state.lock().delay_rng.as_mut().map(|rng| delay::draw(&request, rng));
+        let modelled = {
+            let state = &mut *self.state.lock();
+            state.delay_rng.as_mut().map(|rng| delay::draw(&request, rng) * state.slowness)
+        };
         if let Some(total) = modelled {
             // The modelled figure is the request's total time, so MinIO's own time is subtracted from it, not added.
             sleep_until(arrived + total).await;

@@ -1,0 +1,134 @@
+//! Estimate: what `siltlog cost --estimate` says of a load, beside the requests that the load then makes.
+
+use std::time::{Duration, Instant};
+
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use serde::Deserialize;
+use siltlog_rig::{Node, Store};
+
+use crate::options::Options;
+use crate::records::keyless_batch;
+use crate::report::{Bound, Section, cell, count};
+use crate::requests::{Requests, SECONDS_PER_MONTH, by_folder};
+use crate::rounds::in_threads;
+use crate::subject::Subject;
+use crate::wire::{Load, Wire};
+
+const TOPIC: &str = "load";
+const RECORD_BYTES: u32 = 1000;
+/// Producers send what has come in this time.
+const LINGER: Duration = Duration::from_millis(20);
+/// The compactor's first pass has come by then.
+const WARM_UP_SECONDS: u32 = 65;
+
+#[derive(Clone, Copy, Debug)]
+struct Case {
+    records_per_second: u32,
+    flush_interval: &'static str,
+    writers: u32,
+    /// Each has a live consumer of all records.
+    readers: u32,
+}
+
+const CASES: [Case; 6] = [
+    Case { records_per_second: 1, flush_interval: "100ms", writers: 1, readers: 0 },
+    Case { records_per_second: 100, flush_interval: "25ms", writers: 1, readers: 0 },
+    Case { records_per_second: 100, flush_interval: "1s", writers: 1, readers: 1 },
+    Case { records_per_second: 1500, flush_interval: "250ms", writers: 3, readers: 0 },
+    Case { records_per_second: 4500, flush_interval: "1s", writers: 1, readers: 0 },
+    Case { records_per_second: 30_000, flush_interval: "100ms", writers: 1, readers: 0 },
+];
+
+/// What the command prints with `--json`.
+#[derive(Deserialize)]
+pub struct Estimate {
+    pub writes_per_second: f64,
+    pub reads_per_second: f64,
+    pub request_dollars_per_month: f64,
+    pub storage_dollars_per_month: f64,
+}
+
+pub fn ask(subject: &Subject<'_>, flags: &[&str]) -> Estimate {
+    let printed = subject.siltlog.run(&[&["cost", "--estimate", "--json"], flags].concat()).success();
+    serde_json::from_str(&printed).expect("an estimate in JSON")
+}
+
+/// Both figures, and how far the estimate is off.
+pub fn compare(section: &Section, what: &str, estimated: f64, measured: f64, decimals: usize) -> String {
+    let percent = Some(100.0 * (estimated / measured - 1.0).abs());
+    let off = section.target(&format!("{what}: error of the estimate, %"), Bound::AtMost(20.0), percent, 0);
+    format!("{} / {}: {off}", cell(estimated, decimals), cell(measured, decimals))
+}
+
+pub fn run(options: &Options, section: &Section) {
+    // They are counts, and together take little of the machine.
+    let results = in_threads(CASES, |case| (case, run_once(options, case)));
+    let row = |(case, (estimate, requests, seconds)): (Case, (Estimate, Requests, f64))| {
+        let Case { records_per_second, flush_interval, writers, readers } = case;
+        let name = format!("{records_per_second} KB/s every {flush_interval}");
+        let [writes, reads] = [requests.puts + requests.lists, requests.gets.requests + requests.heads];
+        let dollars = requests.dollars / seconds * SECONDS_PER_MONTH;
+        [
+            count(records_per_second),
+            flush_interval.to_owned(),
+            format!("{writers} + {readers}"),
+            compare(section, &format!("{name}, writes"), estimate.writes_per_second, writes as f64 / seconds, 1),
+            compare(section, &format!("{name}, reads"), estimate.reads_per_second, reads as f64 / seconds, 1),
+            compare(section, &format!("{name}, dollars"), estimate.request_dollars_per_month, dollars, 0),
+        ]
+    };
+    let headings =
+        ["KB/s", "Flush interval", "Writers + readers", "PUTs and LISTs a second", "GETs and HEADs", "Dollars a month"];
+    section.table(headings, results.into_iter().map(row));
+}
+
+fn run_once(options: &Options, case: Case) -> (Estimate, Requests, f64) {
+    let subject = Subject::new(options, Store::proxied());
+    let proxy = subject.store.proxy();
+    subject.siltlog.create_topic(TOPIC, case.writers);
+    proxy.model_s3(0);
+    let serve = |roles| subject.serve_with(&["--roles", roles, "--flush-interval", case.flush_interval]);
+    let roles = |number| if number == 0 { "writer,reader,compactor" } else { "writer,reader" };
+    let writers = Vec::from_iter((0..case.writers).map(|number| serve(roles(number))));
+    let readers = Vec::from_iter((0..case.readers).map(|_| serve("reader")));
+
+    let [warm_up, window] =
+        [WARM_UP_SECONDS, options.seconds.unwrap_or(240)].map(|one| Duration::from_secs(one.into()));
+    let until = Instant::now() + warm_up + window;
+    let requests = std::thread::scope(|scope| {
+        for address in writers.iter().map(Node::address) {
+            scope.spawn(move || produce(address, case.records_per_second / case.writers, until));
+        }
+        for address in readers.iter().map(Node::address) {
+            scope.spawn(move || Wire::connect(address).follow(TOPIC, until));
+        }
+        std::thread::sleep(warm_up);
+        proxy.clear();
+        std::thread::sleep(window);
+        Requests::counted_by(proxy)
+    });
+    eprintln!("{case:?}: {}", by_folder(proxy, window.as_secs_f64()));
+    let [rate, size, writers, readers] =
+        [case.records_per_second * RECORD_BYTES, RECORD_BYTES, case.writers, case.readers].map(|one| one.to_string());
+    let flags = [
+        ["--rate", &rate],
+        ["--record-size", &size],
+        ["--retention", "14d"],
+        ["--flush-interval", case.flush_interval],
+        ["--writers", &writers],
+        ["--readers", &readers],
+    ];
+    (ask(&subject, flags.as_flattened()), requests, window.as_secs_f64())
+}
+
+fn produce(address: &str, records_per_second: u32, until: Instant) {
+    let spacing = LINGER.max(Duration::from_secs(1) / records_per_second);
+    let records = (f64::from(records_per_second) * spacing.as_secs_f64()).round() as usize;
+    let (start, mut rng) = (Instant::now(), StdRng::seed_from_u64(1));
+    let requests = (0..).map(|turn| start + spacing * turn).take_while(|due| *due < until).map(|due| {
+        std::thread::sleep(due.saturating_duration_since(Instant::now()));
+        vec![Load { topic: TOPIC, batches: vec![keyless_batch(records, RECORD_BYTES as usize, &mut rng)] }]
+    });
+    Wire::connect(address).with_window(1000).produce(requests);
+}
