@@ -10,7 +10,7 @@ use crate::raw::put_objects;
 use crate::records::BULK_VALUE_BYTES;
 use crate::report::{Bound, Chart, GIB, MIB, Section, cell, median, ratio};
 use crate::requests::Requests;
-use crate::rounds::{alternate, settle_disk};
+use crate::rounds::{alternate, samples_of, settle_disk};
 use crate::server::{Lab, PARTITIONS, observe};
 use crate::subject::Subject;
 use crate::wire::Wire;
@@ -120,9 +120,7 @@ fn report(section: &Section, results: &[(Case, Vec<Sample>)]) {
     type Figure = fn(&Sample) -> Option<f64>;
     let [rate, cpu, memory]: [Figure; 3] =
         [|one| Some(one.mib_per_second), |one| one.cpu_seconds_per_gib, |one| one.peak_rss_mib];
-    let on = |case, figure: Figure| {
-        median(results.iter().filter(|result| result.0 == case).flat_map(|result| &result.1).filter_map(figure))
-    };
+    let on = |case, figure: Figure| median(samples_of(results, case).iter().filter_map(figure));
     let names = |(driver, rig): Case| match driver {
         Driver::Prebuilt => ["Prebuilt", rig.label()],
         Driver::Java => ["Java", rig.label()],

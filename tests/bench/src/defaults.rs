@@ -8,7 +8,7 @@ use crate::bulk::Volume;
 use crate::options::Options;
 use crate::records::fill;
 use crate::report::{Chart, Section, cell, median};
-use crate::rounds::alternate;
+use crate::rounds::{alternate, samples_of};
 use crate::server::{PARTITIONS, observe};
 use crate::subject::Subject;
 use crate::wire::Wire;
@@ -96,9 +96,7 @@ pub fn run(options: &Options, section: &Section) {
         Job::Consume => consume(&history, library, partitions, records[usize::from(partitions > 1)], round),
         Job::Produce | Job::ProduceTuned => produce(options, case, round),
     });
-    let on = |case: Case, figure: fn(&(f64, f64)) -> f64| {
-        median(results.iter().filter(|result| result.0 == case).flat_map(|result| &result.1).map(figure))
-    };
+    let on = |case: Case, figure: fn(&(f64, f64)) -> f64| median(samples_of(&results, case).iter().map(figure));
     let rate = |case| on(case, |sample| sample.0);
     let row = |&(library, partitions): &(Library, u32)| {
         let [default, tuned, consumed] = JOBS.map(|job| cell(rate((library, partitions, job)), 1));

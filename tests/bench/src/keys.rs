@@ -13,7 +13,7 @@ use crate::cleaner;
 use crate::options::{Options, Rig};
 use crate::records::{now_ms, random_batch};
 use crate::report::{Bound, MIB, Section, cell, median, ratio};
-use crate::rounds::{alternate, settle_disk};
+use crate::rounds::{alternate, samples_of, settle_disk};
 use crate::server::{remove_topic, start_kafka};
 use crate::subject::{Run, Subject};
 use crate::wire::Wire;
@@ -126,9 +126,7 @@ fn clean_on_kafka(kafka: &Kafka, topic: &str, log: &DirtyLog) -> Run {
 
 fn report(section: &Section, log: &DirtyLog, results: &[(Rig, Vec<Run>)]) {
     let dirty_mib = log.batches.iter().map(Bytes::len).sum::<usize>() as f64 / MIB;
-    let on = |rig, figure: &dyn Fn(&Run) -> f64| {
-        median(results.iter().filter(|result| result.0 == rig).flat_map(|result| &result.1).map(figure))
-    };
+    let on = |rig, figure: &dyn Fn(&Run) -> f64| median(samples_of(results, rig).iter().map(figure));
     let rate = |rig| on(rig, &|run| dirty_mib / run.seconds);
     let row = |&(rig, _): &(Rig, _)| {
         let peak_mib = on(rig, &|run| run.usage.peak_rss_bytes as f64 / MIB);

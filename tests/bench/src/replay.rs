@@ -9,7 +9,7 @@ use crate::raw::{Transfer, get_ranges};
 use crate::records::fill;
 use crate::report::{Bound, Chart, GIB, MIB, Section, cell, median, ratio};
 use crate::requests::Requests;
-use crate::rounds::{alternate, in_threads, settle_disk};
+use crate::rounds::{alternate, in_threads, samples_of, settle_disk};
 use crate::subject::Subject;
 use crate::wire::Wire;
 
@@ -85,9 +85,7 @@ impl Sample {
 }
 
 fn report(options: &Options, section: &Section, results: &[(Way, Vec<Sample>)]) {
-    let on = |way, figure: fn(&Sample) -> Option<f64>| {
-        median(results.iter().filter(|result| result.0 == way).flat_map(|result| &result.1).filter_map(figure))
-    };
+    let on = |way, figure: fn(&Sample) -> Option<f64>| median(samples_of(results, way).iter().filter_map(figure));
     let rate = |way| on(way, |sample| Some(sample.mib_per_second()));
     let label = |way| match way {
         Way::OneConsumer => "One consumer".to_owned(),

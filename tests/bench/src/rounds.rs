@@ -25,6 +25,11 @@ pub fn alternate<Case: Copy + Debug, T>(
     results
 }
 
+/// From what [`alternate`] gave. A case that was not run has none.
+pub fn samples_of<Case: PartialEq, T>(results: &[(Case, Vec<T>)], case: Case) -> &[T] {
+    results.iter().find(|result| result.0 == case).map_or(&[], |result| &result.1)
+}
+
 /// What was written or deleted before a measurement must not be left for its fsyncs to pay for.
 pub fn settle_disk() {
     Process::run(&mut Command::new("sync"), []).success();

@@ -9,7 +9,7 @@ use siltlog_rig::{Store, Usage};
 use crate::options::{Options, Rig};
 use crate::records::fill;
 use crate::report::{Bound, Chart, GIB, MIB, Section, cell, median, ratio};
-use crate::rounds::{alternate, settle_disk};
+use crate::rounds::{alternate, samples_of, settle_disk};
 use crate::server::{PARTITIONS, start_kafka};
 use crate::subject::{SEGMENTS, Subject};
 use crate::wire::Wire;
@@ -98,9 +98,7 @@ fn measure(address: &str, partitions: u32, usage: impl Fn() -> Usage) -> Sample 
 }
 
 fn report(section: &Section, results: &[(Case, Vec<Sample>)]) {
-    let on = |case, figure: fn(&Sample) -> f64| {
-        median(results.iter().filter(|result| result.0 == case).flat_map(|result| &result.1).map(figure))
-    };
+    let on = |case, figure: fn(&Sample) -> f64| median(samples_of(results, case).iter().map(figure));
     let rate = |case| on(case, |sample| sample.mib_per_second);
     let label = |source| match source {
         Source::Kafka => Rig::Kafka.label(),
