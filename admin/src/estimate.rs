@@ -227,10 +227,10 @@ impl Fresh {
         gets(self.ridden) + gets(self.segments)
     }
 
-    /// A node that has heard of no commit for a second looks at the bucket, with two reads.
+    /// A node looks at the bucket 1.25 s after it has heard of a commit and then each second, with two reads.
     fn polls(&self) -> f64 {
-        // On average half a second of each wait is too short for that.
-        if self.commits <= 1.0 { 2.0 - self.commits } else { 0.0 }
+        // On average 0.75 s of each wait is too short for that.
+        if self.commits < 0.8 { 2.0 * (1.0 - 0.75 * self.commits) } else { 0.0 }
     }
 }
 

@@ -15,6 +15,9 @@ use crate::{ManifestError, Slot};
 
 /// Two reads each time: about $2 a month on S3.
 const IDLE_POLL: Duration = Duration::from_secs(1);
+/// After a commit that came by a quicker way. A little longer, since one commit a second is a common pace, and a look
+/// that meets a commit on its way is wasted.
+const HEARD_POLL: Duration = Duration::from_millis(1250);
 /// While other processes are committing, and there is no feed. The pause doubles each time that nothing is new.
 const BUSY_POLL: Duration = Duration::from_millis(20);
 const LONGEST_RUN: u64 = 1024;
@@ -95,20 +98,18 @@ async fn follow(head: Arc<Head>, looks: Arc<Looks>, mut requests: mpsc::Unbounde
             Ok(_) => {}
             Err(_) => {
                 if let Some(heard_at) = heard_at(&head).filter(|heard_at| *heard_at > looked_at) {
-                    // A look may have met a commit on its way here, and taken it for a stranger's.
-                    let is_fed = head.rhythm.lock().fed_at.is_some_and(|fed_at| fed_at > looked_at);
-                    let hears_of_all = is_fed || head.is_sequencer(&head.snapshot());
-                    (looked_at, pause) = (heard_at, if hears_of_all { IDLE_POLL } else { (pause * 2).min(IDLE_POLL) });
+                    (looked_at, pause) = (heard_at, (pause * 2).min(HEARD_POLL));
                     continue;
                 }
             }
         }
-        let before = head.snapshot().next_slot();
+        let (before, began_at) = (head.snapshot().next_slot(), Instant::now());
         let look = looks.last_begun.fetch_add(1, SeqCst) + 1;
         let outcome = catch_up(&head, None).await.map(drop);
         looked_at = Instant::now();
         let is_fed = head.rhythm.lock().fed_at.is_some_and(|at| at.elapsed() < IDLE_POLL / 2);
-        if head.snapshot().next_slot() > before && !is_fed {
+        let has_heard = is_fed || heard_at(&head).is_some_and(|at| at > began_at);
+        if head.snapshot().next_slot() > before && !has_heard {
             pause = BUSY_POLL;
         } else if waiters.is_empty() {
             pause = (pause * 2).min(IDLE_POLL);
@@ -122,10 +123,10 @@ async fn follow(head: Arc<Head>, looks: Arc<Looks>, mut requests: mpsc::Unbounde
     }
 }
 
-/// When a commit last came by a quicker way than a look at the bucket.
+/// When a commit last came by a quicker way than a look at the bucket. Sending one counts: losing its race brings a look.
 fn heard_at(head: &Head) -> Option<Instant> {
     let rhythm = head.rhythm.lock();
-    rhythm.won_at.max(rhythm.fed_at)
+    rhythm.won_at.max(rhythm.fed_at).max(rhythm.sent_at)
 }
 
 /// Reads on until a slot is empty; `expected` is a hint of how far that is. Returns the state at the last end of a

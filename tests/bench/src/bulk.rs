@@ -175,24 +175,25 @@ fn price(options: &Options, section: &Section) {
     let driver = command(options, Driver::Prebuilt, node.address(), TOPIC, 0);
     let volume: Volume = observe(driver, || node.usage(), Some(proxy)).figures;
     let take = || (Requests::counted_by(proxy), proxy.clear()).0;
-    let ingest = (take(), volume.seconds);
+    let ingest = (take(), volume.seconds, node.usage().cpu_seconds);
     drop(node);
-    let seconds = subject.compact_all().seconds;
-    let sealing = (take(), seconds);
+    let compacted = subject.compact_all();
+    let sealing = (take(), compacted.seconds, compacted.usage.cpu_seconds);
     let (node, start) = (subject.serve(), std::time::Instant::now());
     let read = Wire::connect(node.address()).replay(&[TOPIC], PARTITIONS);
     assert_eq!(read.records * BULK_VALUE_BYTES as u64, volume.value_bytes, "bytes read, and stored");
-    let replay = (take(), start.elapsed().as_secs_f64());
+    let replay = (take(), start.elapsed().as_secs_f64(), node.usage().cpu_seconds);
 
     let gib = volume.value_bytes as f64 / GIB;
     let steps = [("Ingest", ingest), ("Sealing and collecting", sealing), ("Replay", replay)];
-    let rows = steps.map(|(step, (requests, seconds))| {
+    let rows = steps.map(|(step, (requests, seconds, cpu_seconds))| {
         let [puts, others] = [requests.puts, requests.all - requests.puts].map(|count| cell(count as f64 / gib, 0));
-        [step.to_owned(), cell(gib * 1024.0 / seconds, 0), puts, others, cell(requests.dollars / gib, 5)]
+        let [rate, cpu] = [cell(gib * 1024.0 / seconds, 0), cell(cpu_seconds / gib, 2)];
+        [step.to_owned(), rate, cpu, puts, others, cell(requests.dollars / gib, 5)]
     });
-    let dollars = steps.iter().map(|(_, (requests, _))| requests.dollars / gib).sum();
+    let dollars = steps.iter().map(|(_, (requests, ..))| requests.dollars / gib).sum();
     let all = section.target("S3 model: $ per GiB, with sealing and a replay", Bound::AtMost(0.002), Some(dollars), 5);
-    let total = ["All".to_owned(), String::new(), String::new(), String::new(), all];
-    let headings = ["On the S3 model", "MiB/s", "PUTs per GiB", "Other requests", "Dollars per GiB"];
+    let total = ["All".to_owned(), String::new(), String::new(), String::new(), String::new(), all];
+    let headings = ["On the S3 model", "MiB/s", "CPU-s per GiB", "PUTs per GiB", "Other requests", "Dollars per GiB"];
     section.table(headings, rows.into_iter().chain([total]));
 }

@@ -12,7 +12,8 @@ use crate::requests::{Requests, by_folder};
 use crate::subject::Subject;
 
 const RETENTION: &str = "retention.ms=120000";
-const GC_GRACE: &str = "1m";
+/// Shorter than any pause between passes, so that each pass collects.
+const GC_GRACE: &str = "40s";
 const SAMPLE_SPACING: Duration = Duration::from_secs(10);
 const GAUGES: [&str; 4] = ["Memory (RSS), MiB", "Objects", "Bucket, MiB", "Newest checkpoint, KiB"];
 /// For each gauge. All but memory rise and fall with the compactor's passes, whose timing is drawn.
