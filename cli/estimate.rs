@@ -13,7 +13,7 @@ use crate::values::{self, dollars, show_dollars};
 #[group(id = "load", multiple = true, requires = "estimate")]
 #[command(next_help_heading = "With --estimate")]
 pub struct Args {
-    /// The bytes a second that producers send, such as 4.5MB
+    /// What producers send in a second, such as 4.5MB; or in another time, such as 1TB/day
     #[arg(long, value_name = "SIZE", value_parser = rate)]
     rate: Option<u64>,
     /// How long records are kept. For topics that keep them for ever, the age at which you want the bill
@@ -89,18 +89,36 @@ pub fn run(args: &Args, gib_month: f64, json: bool) -> Result<()> {
     ));
     table(stdout(), rows)?;
     terminal::note("Neither sum has machines or clients' traffic, and Kafka's has the records as they are sent.");
-    if estimate.request_dollars_per_month > estimate.storage_dollars_per_month && args.flush_interval.as_secs() < 1 {
-        terminal::note("Requests are most of the bill; a longer --flush-interval makes fewer.");
+    if let Some((interval, dollars)) = cheaper_interval(load, prices, estimate.dollars_per_month) {
+        let (interval, dollars) = (values::show_span(interval.as_secs_f64()), show_dollars(dollars));
+        terminal::note(format_args!("With --flush-interval {interval}, and slower acknowledgements: {dollars}."));
     }
     Ok(())
 }
 
+/// The shortest of the usual intervals that takes a fifth off the bill. A longer one is not always cheaper.
+fn cheaper_interval(load: Load, prices: Tariff, dollars: f64) -> Option<(Duration, f64)> {
+    let longer = [250, 500, 1000].map(Duration::from_millis).into_iter().filter(|one| *one > load.flush_interval);
+    let bill = |flush_interval| Estimate::new(Load { flush_interval, ..load }, prices).dollars_per_month;
+    longer.map(|interval| (interval, bill(interval))).find(|(_, other)| *other < 0.8 * dollars)
+}
+
+/// Bytes a second.
 fn rate(text: &str) -> Result<u64, String> {
-    let size = text.strip_suffix("/s").unwrap_or(text);
-    if size.ends_with('b') || size.parse::<bytesize::ByteSize>().is_err() {
-        return Err("give bytes a second, not bits, such as 4.5MB or 300KiB/s".into());
+    const FORM: &str = "give a size, or a size for each s, min, h or day, such as 4.5MB, 300KiB/s or 1TB/day";
+    let (size, seconds) = match text.split_once('/').unwrap_or((text, "s")) {
+        (size, "s" | "sec") => (size, 1),
+        (size, "m" | "min") => (size, 60),
+        (size, "h" | "hour") => (size, 3600),
+        (size, "d" | "day") => (size, 86_400),
+        _ => return Err(FORM.into()),
+    };
+    if size.ends_with('b') {
+        return Err("give bytes, not bits, such as 4.5MB or 300KiB/s".into());
     }
-    Some(values::size_of_at_least(size, 1)?).filter(|rate| *rate <= 10 << 30).ok_or("it must be at most 10GiB".into())
+    size.parse::<bytesize::ByteSize>().map_err(|_| FORM)?;
+    let rate = values::size_of_at_least(size, 1)?.div_ceil(seconds);
+    Some(rate).filter(|rate| *rate <= 10 << 30).ok_or("it must be at most 10GiB a second".into())
 }
 
 fn record_size(text: &str) -> Result<u64, String> {

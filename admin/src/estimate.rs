@@ -104,6 +104,8 @@ const SEAL_WINDOW_BYTES: f64 = COMPACTOR_BYTES / 4.0;
 const PART_BYTES: f64 = COMPACTOR_BYTES / 24.0;
 const CLOSED_SEGMENT_BYTES: f64 = 48.0 * MIB;
 const KEYS_PER_LIST: f64 = 1000.0;
+/// Pages come one after another. Past this, collections grow further apart.
+const MAX_LISTS_PER_SECOND: f64 = 30.0;
 
 const KAFKA_REPLICAS: f64 = 3.0;
 // AWS's in us-east-1, for a GiB: gp3 disks for a month, and traffic between zones, which is billed at both ends.
@@ -210,7 +212,7 @@ impl Load {
         // A collection lists the bucket, and takes a few commits, a checkpoint and a marker.
         let objects = retained_bytes / segment_bytes.max(CLOSED_SEGMENT_BYTES)
             + 2.0 * GRACE_SECONDS * (fresh.commits + fresh.segments.count);
-        (writes + (objects / KEYS_PER_LIST + 10.0) / GRACE_SECONDS, reads)
+        (writes + ((objects / KEYS_PER_LIST + 10.0) / GRACE_SECONDS).min(MAX_LISTS_PER_SECOND), reads)
     }
 
     /// Every block holds a little of each reader's partitions, so each reads them all.

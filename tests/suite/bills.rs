@@ -134,6 +134,12 @@ fn an_estimate_needs_no_store_and_follows_its_flags() {
     assert!(run(&[]).success().contains("14.9 TiB"));
     assert_eq!(store.list(""), [""; 0]);
 
+    let note = |rate: &str| siltlog.run(&["cost", "--estimate", "--retention", "1h", "--rate", rate]).stderr;
+    assert!(note("100KB").contains("With --flush-interval 250ms"));
+    assert!(!note("100MB").contains("--flush-interval"), "its flushes are full before they are due");
+    assert_eq!(note("86.4GB/day"), note("1MB/s"));
+    assert!(note("4,5MB").contains("1TB/day") && note("1MB/week").contains("1TB/day"));
+
     siltlog.run(&orders[..4]).assert_fails(2, "--retention");
     siltlog.run(&["cost", "--rate", "1MB"]).assert_fails(2, "--estimate");
     siltlog.run(&["cost", "--writers", "2"]).assert_fails(2, "--estimate");
