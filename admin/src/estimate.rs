@@ -190,7 +190,8 @@ impl Load {
     fn ingest(&self, fresh: &Fresh) -> (f64, f64) {
         // A sequencer that commits twice in two seconds lists the inbox.
         let listings = 0.5 * (2.0 * fresh.commits - 1.0).clamp(0.0, 1.0);
-        let audits = 2.0 * fresh.commits.min(1.0);
+        // The first commit that comes more than a second after the last audit brings another, of two reads.
+        let audits = 2.0 * if fresh.commits < 1.0 { fresh.commits } else { 1.0 / (1.0 + 0.5 / fresh.commits) };
         (
             fresh.commits + fresh.segments.count + listings,
             fresh.commits + audits + f64::from(self.writers) * fresh.polls(),

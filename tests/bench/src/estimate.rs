@@ -21,6 +21,8 @@ const RECORD_BYTES: u32 = 1000;
 const LINGER: Duration = Duration::from_millis(20);
 /// The compactor's first pass has come by then.
 const WARM_UP_SECONDS: u32 = 65;
+/// The slowest load is sealed once in this time.
+const WINDOW_SECONDS: u32 = 600;
 
 #[derive(Clone, Copy, Debug)]
 struct Case {
@@ -94,7 +96,7 @@ fn run_once(options: &Options, case: Case) -> (Estimate, Requests, f64) {
     let readers = Vec::from_iter((0..case.readers).map(|_| serve("reader")));
 
     let [warm_up, window] =
-        [WARM_UP_SECONDS, options.seconds.unwrap_or(240)].map(|one| Duration::from_secs(one.into()));
+        [WARM_UP_SECONDS, options.seconds.unwrap_or(WINDOW_SECONDS)].map(|one| Duration::from_secs(one.into()));
     let until = Instant::now() + warm_up + window;
     let requests = std::thread::scope(|scope| {
         for address in writers.iter().map(Node::address) {
