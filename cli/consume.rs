@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
-use siltlog_manifest::state::{Partition, State, Topic, TopicRef};
-use siltlog_reader::{Fetch, Isolation, Part, Place, ReadAhead, ReadError, Reader, TimeQuery, Want};
-use siltlog_segment::{Batches, Placed, Record};
+use siltlog_admin::record;
+use siltlog_manifest::state::{Partition, TopicRef};
+use siltlog_reader::{Fetch, Isolation, Part, Place, ReadAhead, ReadError, Reader, Want};
+use siltlog_segment::Record;
 use siltlog_store::{Access, Backoff};
 use tokio::time::Instant;
 
 use crate::store::{MEMORY_BYTES, PATIENCE, StoreArgs, choose_partitions, find_topic};
-use crate::{record, terminal, transaction, values};
+use crate::{terminal, transaction, values};
 
 /// Print a topic's committed records, one to a line, each partition in order
 #[derive(clap::Args)]
@@ -87,7 +88,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     for (index, partition) in topic.partitions().filter(|(index, _)| chosen.contains(index)) {
         let from = match args.last {
             Some(last) => reader.offset_of_last_records(partition, last).await?,
-            None => offset_of(&reader, &state, topic, index, args.from, now_ms).await?,
+            None => reader.offset_of(&state, topic, index, args.from, now_ms).await?,
         };
         if from < partition.start_offset() {
             terminal::note(format_args!(
@@ -187,27 +188,6 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     }
 }
 
-/// The offset that `place` stands for in a partition. A time stands for the first committed record at or after it.
-pub async fn offset_of(
-    reader: &Reader,
-    state: &State,
-    topic: &Topic,
-    index: u32,
-    place: Place,
-    now_ms: i64,
-) -> Result<i64> {
-    let partition = topic.partition(index).context("no such partition")?;
-    Ok(match (place, place.time_ms(now_ms)) {
-        (_, Some(time_ms)) => {
-            let found = reader.find(state, &TopicRef::Id(topic.id), index, TimeQuery::Committed(time_ms)).await?;
-            found.map_or(partition.stable_offset(), |found| found.offset)
-        }
-        (Place::Offset(offset), _) => offset,
-        (Place::Start, _) => partition.start_offset(),
-        _ => partition.stable_offset(),
-    })
-}
-
 async fn stop_offset(reader: &Reader, partition: &Partition, args: &Args, until_ms: i64, is_following: bool) -> i64 {
     let end_offset = if is_following { i64::MAX } else { partition.stable_offset() };
     match args.until {
@@ -227,26 +207,18 @@ async fn stop_offset(reader: &Reader, partition: &Partition, args: &Args, until_
 
 impl<W: Write> Printer<'_, W> {
     fn print(&mut self, cursor: &mut Cursor, part: Part) -> Result<()> {
-        for batch in Batches(part.batches.to_bytes()) {
-            let placed = batch.map(|batch| Placed { base_offset: batch.base_offset(), batch })?;
-            if part.aborted.hides(&placed) {
-                continue;
+        let stopped = part.visit_committed(cursor.next_offset, |offset, record| {
+            if self.records_left == 0 {
+                return ControlFlow::Break(Ok(()));
             }
-            let stopped = placed.batch.visit(|delta, record| {
-                let offset = placed.base_offset + i64::from(delta);
-                if self.records_left == 0 {
-                    return ControlFlow::Break(Ok(()));
-                }
-                let is_wanted =
-                    offset >= cursor.next_offset && cursor.offsets.contains(&offset) && self.is_in_time(record);
-                if is_wanted && let Err(error) = self.print_record(cursor.partition, offset, record) {
-                    return ControlFlow::Break(Err(error));
-                }
-                ControlFlow::Continue(())
-            })?;
-            if let Some(stopped) = stopped {
-                return Ok(stopped?);
+            let is_wanted = cursor.offsets.contains(&offset) && self.is_in_time(record);
+            if is_wanted && let Err(error) = self.print_record(cursor.partition, offset, record) {
+                return ControlFlow::Break(Err(error));
             }
+            ControlFlow::Continue(())
+        })?;
+        if let Some(stopped) = stopped {
+            return Ok(stopped?);
         }
         self.progress.inc((part.next_offset - cursor.next_offset) as u64);
         cursor.next_offset = part.next_offset;

@@ -1,13 +1,14 @@
 use std::io::stdout;
+use std::sync::Arc;
 
 use anyhow::Result;
-use siltlog_admin::{Cost, CostReport, Prices};
+use siltlog_admin::{Cost, CostReport, Prices, with_steady_index};
 use siltlog_manifest::state::{State, StorageClass};
 use siltlog_reader::Reader;
 use siltlog_store::Access;
 
 use crate::estimate;
-use crate::store::{MEMORY_BYTES, StoreArgs, with_steady_index};
+use crate::store::{MEMORY_BYTES, StoreArgs};
 use crate::terminal::{self, plain, size, table};
 use crate::values::{dollars, key_value, show_dollars, show_span};
 
@@ -43,7 +44,8 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     }
     let manifest = store.manifest(Access::Read).await?;
     let reader = Reader::new(manifest.clone(), MEMORY_BYTES, None);
-    let report = async |state: &State| Ok(CostReport::new(manifest.store(), &reader, state, prices).await?);
+    let (store, reader) = (manifest.store(), &reader);
+    let report = |state: Arc<State>| async move { CostReport::new(store, reader, &state, prices).await };
     let report = with_steady_index(&manifest, report).await?;
     if args.json {
         return terminal::print_json(&report);

@@ -3,15 +3,16 @@
 use std::io::stderr;
 
 use anyhow::{Result, anyhow, bail};
-use siltlog_admin::{Admin, AdminError, TopicDefaults, check_group_name};
+use siltlog_admin::{
+    Admin, AdminError, PartitionReset, ResetPlan, TopicDefaults, check_group_name, hold_ms, must_evict,
+};
 use siltlog_manifest::Manifest;
 use siltlog_manifest::state::groups::request::Forgiveness;
-use siltlog_manifest::state::groups::{Group, Part, Position};
+use siltlog_manifest::state::groups::{Group, Position};
 use siltlog_manifest::state::{State, Topic};
 use siltlog_reader::{Place, Reader};
 use siltlog_store::Access;
 
-use crate::consume::offset_of;
 use crate::store::{MEMORY_BYTES, PATIENCE, StoreArgs, choose_partitions, find_group, find_topic};
 use crate::terminal::{confirm, count, note, or_dash, plain, table};
 use crate::values::show_span;
@@ -117,26 +118,21 @@ impl Groups {
             return self.forgive(&state, name, topic, only, consent.yes).await;
         };
         let evicts = group.map_or(Ok(false), |group| evicts(&state, group, consent.force))?;
-        let partitions = || topic.partitions().filter(|(index, _)| chosen.contains(index));
-        let last_end = partitions().map(|(_, partition)| partition.end_offset()).max().unwrap_or(0);
-        if matches!(to, Place::Offset(offset) if offset > last_end) {
+        if let Some(last_end) = ResetPlan::overshoot(topic, &chosen, to) {
             bail!("the offset is past the end of the topic, which is {last_end}; to skip everything, use --to end");
         }
-        let (now_ms, mut offsets) = (self.manifest.host().now_ms(), Vec::new());
-        let (mut rows, mut skipped, mut repeated) =
-            (vec!["PARTITION\tSTART\tCOMMITTED\tNEW\tEND\tLOST".to_owned()], 0, 0);
-        for (index, partition) in partitions() {
-            let (part, start, end) =
-                (Part { topic: topic.id, partition: index }, partition.start_offset(), partition.end_offset());
-            let new = offset_of(&self.reader, &state, topic, index, to, now_ms).await?.clamp(start, end);
-            let position = group.and_then(|group| group.position(part));
-            let (old, lost) = (position.and_then(Position::offset), position.map_or(0, |one| one.lost_records));
-            let from = old.map_or(new, |old| old.clamp(start, end));
-            (skipped, repeated) = (skipped + (new - from).max(0), repeated + (from - new).max(0));
-            rows.push(format!("{index}\t{start}\t{}\t{new}\t{end}\t{lost}", or_dash(old)));
-            offsets.push((part, new));
-        }
-        table(stderr(), rows)?;
+        let now_ms = self.manifest.host().now_ms();
+        let plan = ResetPlan::new(&self.reader, &state, name, topic, chosen, Some(to), now_ms).await?;
+        let rows = plan.partitions.iter().map(|one| {
+            let PartitionReset { partition, start_offset, end_offset, lost, .. } = one;
+            format!(
+                "{partition}\t{start_offset}\t{}\t{}\t{end_offset}\t{lost}",
+                or_dash(one.committed),
+                or_dash(one.offset)
+            )
+        });
+        table(stderr(), ["PARTITION\tSTART\tCOMMITTED\tNEW\tEND\tLOST".to_owned()].into_iter().chain(rows))?;
+        let (offsets, skipped, repeated) = (plan.offsets(topic.id), plan.skipped, plan.repeated);
         let question = match group {
             Some(_) => {
                 note(format_args!("the group will skip {}, and read {repeated} again", count(skipped, "offset")));
@@ -267,16 +263,12 @@ fn names<'a>(topics: impl Iterator<Item = &'a Topic>) -> String {
     Vec::from_iter(topics.map(|topic| &*topic.name)).join(", ")
 }
 
-/// Whether the group's members are to be put out. Once every writer has stopped, none of them can be active.
 fn evicts(state: &State, group: &Group, force: bool) -> Result<bool> {
-    if group.roster.is_empty() {
-        return Ok(force);
+    let evicts = must_evict(state, group, force).map_err(with_help)?;
+    if !group.roster.is_empty() {
+        note(format_args!("this puts {} out of the group", count(group.roster.len(), "member")));
     }
-    if !force && state.writers().next().is_some() {
-        return Err(with_help(AdminError::GroupActive(group.name.to_string())));
-    }
-    note(format_args!("this puts {} out of the group", count(group.roster.len(), "member")));
-    Ok(true)
+    Ok(evicts)
 }
 
 fn with_help(error: AdminError) -> anyhow::Error {
@@ -293,6 +285,5 @@ fn destination(text: &str) -> Result<Destination, &'static str> {
 }
 
 fn hold(text: &str) -> Result<i64, String> {
-    let hold_ms = i64::try_from(values::duration(text)?.as_millis()).ok().filter(|hold_ms| *hold_ms > 0);
-    hold_ms.ok_or("it must be from 1ms to 292 million years; to end a hold, use `siltlog group release`".into())
+    hold_ms(values::duration(text)?).map_err(|must| format!("{must}; to end a hold, use `siltlog group release`"))
 }

@@ -1,29 +1,22 @@
 //! `siltlog group list` and `describe`.
 
 use std::io::stdout;
+use std::sync::Arc;
 
 use anyhow::Result;
-use futures_util::{StreamExt, TryStreamExt};
-use siltlog_admin::GroupReport;
+use siltlog_admin::{GroupReport, with_steady_index};
 use siltlog_manifest::Manifest;
 use siltlog_manifest::state::State;
 use siltlog_reader::Reader;
 
-use crate::store::{find_group, with_steady_index};
+use crate::store::no_such_group;
 use crate::terminal::{self, count, note, or_dash, plain, table};
 use crate::values::{show_span, show_time};
 
-const PARALLEL_GROUPS: usize = 8;
-
 pub async fn list(manifest: &Manifest, reader: &Reader, json: bool) -> Result<()> {
     let now_ms = manifest.host().now_ms();
-    let report_all = async |state: &State| {
-        let reports =
-            futures_util::stream::iter(state.groups()).map(|group| GroupReport::new(reader, state, group, now_ms));
-        Ok(reports.buffered(PARALLEL_GROUPS).try_collect::<Vec<_>>().await?)
-    };
-    let mut reports = with_steady_index(manifest, report_all).await?;
-    reports.sort_by_key(GroupReport::danger);
+    let report = |state: Arc<State>| async move { GroupReport::all(reader, &state, now_ms).await };
+    let reports = with_steady_index(manifest, report).await?;
     if json {
         return terminal::print_json(&reports);
     }
@@ -46,8 +39,8 @@ pub async fn list(manifest: &Manifest, reader: &Reader, json: bool) -> Result<()
 
 pub async fn describe(manifest: &Manifest, reader: &Reader, name: &str, json: bool) -> Result<()> {
     let now_ms = manifest.host().now_ms();
-    let report = async |state: &State| Ok(GroupReport::new(reader, state, find_group(state, name)?, now_ms).await?);
-    let group = with_steady_index(manifest, report).await?;
+    let report = |state: Arc<State>| async move { GroupReport::named(reader, &state, name, now_ms).await };
+    let group = with_steady_index(manifest, report).await?.ok_or_else(|| no_such_group(name))?;
     let beyond = group.partitions.iter().filter(|one| one.committed > Some(one.end_offset)).count();
     if beyond > 0 {
         let partitions = count(beyond, "partition");

@@ -12,7 +12,6 @@ mod inspect;
 mod lag;
 mod peers;
 mod produce;
-mod record;
 mod serve;
 mod stakes;
 mod store;
@@ -46,13 +45,23 @@ struct Cli {
     /// How much to log on stderr: off, error, warn, info or debug [default: info for serve, otherwise warn]
     #[arg(long, global = true, env = "SILTLOG_LOG", value_name = "LEVEL", help_heading = "Global options")]
     log: Option<LevelFilter>,
+    /// How the log is written
+    #[arg(long, global = true, env = "SILTLOG_LOG_FORMAT", value_enum, default_value_t = LogFormat::Text, value_name = "FORMAT", help_heading = "Global options")]
+    log_format: LogFormat,
     #[command(subcommand)]
     command: Command,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    /// One object to a line, with timestamp, level and message
+    Json,
+}
+
 #[derive(Subcommand)]
 enum Command {
-    Serve(serve::Args),
+    Serve(Box<serve::Args>),
     /// Create, list, describe, alter, trim, delete and restore topics
     #[command(subcommand)]
     Topic(topic::Command),
@@ -82,7 +91,8 @@ fn main() -> ExitCode {
         stop_keeping_freed_memory();
     }
     let is_server = matches!(cli.command, Command::Serve(_));
-    start_logging(cli.log.unwrap_or(if is_server { LevelFilter::INFO } else { LevelFilter::WARN }));
+    start_logging(cli.log.unwrap_or(if is_server { LevelFilter::INFO } else { LevelFilter::WARN }), cli.log_format);
+    let logs_json = cli.log_format == LogFormat::Json && tracing::enabled!(tracing::Level::ERROR);
     let outcome =
         start_runtime(matches!(cli.command, Command::Compact(_))).map_err(anyhow::Error::from).and_then(|runtime| {
             let outcome = runtime.block_on(run(cli));
@@ -94,7 +104,10 @@ fn main() -> ExitCode {
     if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    terminal::note(format_args!("error: {}", terminal::explain(&error)));
+    match logs_json {
+        true => tracing::error!("{}", terminal::explain(&error)),
+        false => terminal::note(format_args!("error: {}", terminal::explain(&error))),
+    }
     if error.is::<terminal::BadUsage>() { ExitCode::from(2) } else { ExitCode::FAILURE }
 }
 
@@ -116,7 +129,7 @@ fn start_runtime(is_compact: bool) -> std::io::Result<tokio::runtime::Runtime> {
 
 async fn run(cli: Cli) -> anyhow::Result<()> {
     match cli.command {
-        Command::Serve(args) => serve::run(&cli.store, args).await,
+        Command::Serve(args) => serve::run(&cli.store, *args).await,
         Command::Topic(command) => topic::run(&cli.store, command).await,
         Command::Group(command) => group::run(&cli.store, command).await,
         Command::Transaction(command) => transaction::run(&cli.store, command).await,
@@ -136,10 +149,14 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
     }
 }
 
-fn start_logging(level: LevelFilter) {
+fn start_logging(level: LevelFilter, format: LogFormat) {
     // Libraries stay quiet: what they would say, our errors say once, and at debug they could print credentials.
     let filter = Targets::new().with_target("siltlog", level).with_target("foyer", level.min(LevelFilter::ERROR));
-    let format =
+    let layer =
         tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
-    tracing_subscriber::registry().with(format.with_ansi(std::io::stderr().is_terminal())).with(filter).init();
+    let layer = match format {
+        LogFormat::Text => layer.with_ansi(std::io::stderr().is_terminal()).boxed(),
+        LogFormat::Json => layer.json().flatten_event(true).boxed(),
+    };
+    tracing_subscriber::registry().with(layer).with(filter).init();
 }

@@ -12,10 +12,12 @@ use siltlog_groups::{Coordinator, GroupOptions, SESSION_TIMEOUTS};
 use siltlog_manifest::state::{MAX_PARTITIONS_PER_TOPIC, Member};
 use siltlog_manifest::{Manifest, ManifestOptions, Membership, NodeId};
 use siltlog_reader::{DiskCache, MIN_DISK_BYTES, Reader};
+use siltlog_server::http::HttpOptions;
 use siltlog_server::kafka::{KafkaOptions, MAX_LANES, broker_id};
+use siltlog_server::metrics::Meters;
 use siltlog_server::peer::{Channel, Secret};
 use siltlog_server::{Node, http, kafka, peer};
-use siltlog_store::{Access, Store};
+use siltlog_store::{Access, Budget, Store};
 use siltlog_writer::{FreshBlock, Writer, WriterOptions, abort_overdue_for_ever};
 use tokio::net::TcpListener;
 use tokio::time::timeout;
@@ -45,9 +47,15 @@ pub struct Args {
     /// Where Kafka clients connect; port 0 picks a free one
     #[arg(long, env = "SILTLOG_KAFKA_LISTEN", default_value = "127.0.0.1:9092", value_name = "ADDRESS", value_parser = values::address)]
     kafka_listen: String,
-    /// Where /healthz is served
+    /// Where the HTTP API, the console, /metrics and the health checks are served
     #[arg(long, env = "SILTLOG_HTTP_LISTEN", default_value = "127.0.0.1:8080", value_name = "ADDRESS", value_parser = values::address)]
     http_listen: String,
+    /// Host names by which HTTP clients may reach this node, beside addresses, localhost and --advertise; * is any
+    #[arg(long, env = "SILTLOG_HTTP_HOSTS", value_delimiter = ',', value_name = "HOST,…", value_parser = http_host)]
+    http_hosts: Vec<String>,
+    /// The most partitions that get series of their own in /metrics, and the most that do for groups
+    #[arg(long, env = "SILTLOG_METRICS_PARTITIONS", default_value_t = 1000, value_name = "N")]
+    metrics_partitions: usize,
     /// The address that clients are told to use [default: the one that each client reached]
     #[arg(long, env = "SILTLOG_ADVERTISE", value_name = "HOST[:KAFKA_PORT]", value_parser = values::host_and_port)]
     advertise: Option<(String, Option<u16>)>,
@@ -117,7 +125,8 @@ const LEAST_SHARED_BYTES: u64 = 128 << 20;
 const COMPACTOR_PERCENT: u64 = 25;
 // Shares of what the compactor leaves. The rest is for the manifest.
 const ARRIVING_PERCENT: u64 = 10;
-const WRITER_PERCENT: u64 = 30;
+const LEAVING_PERCENT: u64 = 3;
+const WRITER_PERCENT: u64 = 28;
 const GUEST_PERCENT: u64 = 4;
 const READER_PERCENT: u64 = 45;
 const DISK_PERCENT: u64 = 8;
@@ -143,9 +152,10 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let kafka_listener = if has_door { Some(listen(&args.kafka_listen, "--kafka-listen").await?) } else { None };
     let http_listener = listen(&args.http_listen, "--http-listen").await?;
     let peer_door = if has_door { Some(args.peers.listen(&secret, args.advertised_host()).await?) } else { None };
+    let http_address = http_listener.local_addr()?;
     let kafka_address = kafka_listener.as_ref().map(TcpListener::local_addr).transpose()?;
     let node = tokio::select! {
-        node = start(store, &args, secret, kafka_address.zip(peer_door)) => node?,
+        node = start(store, &args, secret, kafka_address.zip(peer_door), http_address.port()) => node?,
         () = &mut signalled => return Ok(()),
     };
     let stop = CancellationToken::new();
@@ -159,15 +169,20 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
         }
         None => tokio::spawn(stop.clone().cancelled_owned()),
     };
-    let _ = writeln!(std::io::stdout(), "http listening on {}", http_listener.local_addr()?);
+    let options = http_options(&args, node.manifest.store(), http_address);
+    let mut http = tokio::spawn(http::serve(http_listener, node.clone(), options, stop.clone()));
+    let _ = writeln!(std::io::stdout(), "http listening on {http_address}");
 
     let compactor_bytes = if has_door { share(args.shared_bytes(), COMPACTOR_PERCENT) } else { args.memory as usize };
-    let compactor = Compactor::new(node.manifest.clone(), Options::new(compactor_bytes, args.gc_grace));
+    let (meters, host) = (node.meters.clone(), node.manifest.host().clone());
+    let on_pass = move |is_success: bool| meters.compacted(is_success, host.now_ms());
+    let options = Options { on_pass: Some(Box::new(on_pass)), ..Options::new(compactor_bytes, args.gc_grace) };
+    let compactor = Compactor::new(node.manifest.clone(), options);
     let outcome = tokio::select! {
         () = signalled => Ok(()),
         error = node.manifest.failed() => Err(error.into()),
         ended = &mut kafka => return ended.context("the Kafka listener failed"),
-        ended = tokio::spawn(http::serve(http_listener)) => ended?.context("the HTTP listener failed"),
+        ended = &mut http => return ended.context("the HTTP listener failed"),
         // On this thread, where its planning holds up no client.
         () = compactor.run_for_ever(args.compact_interval), if args.has(Role::Compactor) => Ok(()),
     };
@@ -177,7 +192,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
         // First, so that the clients which lose their connections are sent elsewhere.
         let _ = timeout(COURTESY_PATIENCE / 10, node.manifest.announce_leaving()).await;
         stop.cancel();
-        let _ = kafka.await;
+        let _ = tokio::join!(kafka, http);
         node.writer.drain().await;
         if !matches!(timeout(COURTESY_PATIENCE, node.manifest.leave()).await, Ok(Ok(()))) && outcome.is_ok() {
             tracing::warn!("this writer stays listed until another finds that it has gone");
@@ -199,13 +214,18 @@ impl Args {
         self.roles.contains(&role)
     }
 
+    fn flush_interval(&self, store: &Store) -> Duration {
+        self.flush_interval.unwrap_or(Duration::from_millis(if store.is_directory() { 2 } else { 100 }))
+    }
+
     fn advertised_host(&self) -> Option<&str> {
         self.advertise.as_ref().map(|(host, _)| host.as_str())
     }
 
     /// How the other nodes, and through them clients, will know this one.
-    fn member(&self, id: NodeId, doors: Option<&(SocketAddr, PeerDoor)>) -> Member {
-        let Some((kafka, peer)) = doors else { return Member { id, ..Member::default() } };
+    fn member(&self, id: NodeId, doors: Option<&(SocketAddr, PeerDoor)>, http_port: u16) -> Member {
+        let http_port = http_port.into();
+        let Some((kafka, peer)) = doors else { return Member { id, http_port, ..Member::default() } };
         let bound_host = Some(kafka.ip().to_string()).filter(|_| !kafka.ip().is_unspecified());
         let host = self.advertised_host().map(str::to_owned).or(bound_host).or(peer.outside_host.clone());
         let port = self.advertise.as_ref().and_then(|(_, port)| *port).unwrap_or(kafka.port());
@@ -215,6 +235,7 @@ impl Args {
             broker_id: broker_id(&host.clone().unwrap_or(kafka.ip().to_string()), port),
             kafka_host: host.unwrap_or_default(),
             kafka_port: port.into(),
+            http_port,
             lanes: self.lanes.into(),
             is_writer: self.has(Role::Writer),
             is_reader: self.has(Role::Reader),
@@ -232,13 +253,28 @@ impl Args {
 }
 
 fn kafka_options(args: &Args, address: SocketAddr) -> KafkaOptions {
-    if !address.ip().is_loopback() {
-        tracing::warn!("there are no logins: anyone who can reach {address} can read, write and delete topics");
-    }
+    warn_if_open(address);
     KafkaOptions {
         advertised_host: args.advertised_host().map(str::to_owned),
         auto_create: !args.no_auto_create && args.has(Role::Writer),
-        memory_bytes: args.door_share(ARRIVING_PERCENT),
+    }
+}
+
+fn http_options(args: &Args, store: &Store, address: SocketAddr) -> HttpOptions {
+    warn_if_open(address);
+    HttpOptions {
+        hosts: args.http_hosts.clone(),
+        advertised_host: args.advertised_host().map(str::to_owned),
+        auto_create: !args.no_auto_create,
+        leaving_bytes: args.door_share(LEAVING_PERCENT),
+        metrics_partitions: args.metrics_partitions,
+        flush_interval: args.flush_interval(store),
+    }
+}
+
+fn warn_if_open(address: SocketAddr) {
+    if !address.ip().is_loopback() {
+        tracing::warn!("there are no logins: anyone who can reach {address} can read, write and delete topics");
     }
 }
 
@@ -254,14 +290,19 @@ async fn listen(address: &str, flag: &str) -> Result<TcpListener> {
 }
 
 /// `doors` are the Kafka address and the peer channel, which a compactor alone does not have.
-async fn start(store: &StoreArgs, args: &Args, secret: Secret, doors: Option<(SocketAddr, PeerDoor)>) -> Result<Node> {
+async fn start(
+    store: &StoreArgs,
+    args: &Args,
+    secret: Secret,
+    doors: Option<(SocketAddr, PeerDoor)>,
+    http_port: u16,
+) -> Result<Node> {
     let access = if args.has(Role::Writer) || args.has(Role::Compactor) { Access::Create } else { Access::Read };
     let store = store.open(access).await?;
     let [writer_bytes, reader_bytes, disk_bytes] =
         [WRITER_PERCENT, READER_PERCENT, DISK_PERCENT].map(|percent| args.door_share(percent));
     let disk = if doors.is_some() { open_cache(&store, args, disk_bytes.min(64 << 20)).await? } else { None };
-    let flush_interval =
-        args.flush_interval.unwrap_or(Duration::from_millis(if store.is_directory() { 2 } else { 100 }));
+    let flush_interval = args.flush_interval(&store);
     let manifest =
         Manifest::open(store, ManifestOptions { volume_commits: args.volume_commits, ..ManifestOptions::new(access) })
             .await?;
@@ -277,7 +318,7 @@ async fn start(store: &StoreArgs, args: &Args, secret: Secret, doors: Option<(So
         WriterOptions { witness: Some(Box::new(witness)), ..WriterOptions::new(flush_interval, writer_bytes) };
     let defaults = TopicDefaults { partitions: args.default_partitions, retention: args.default_retention.0 };
     let admin = Admin::new(manifest.clone(), defaults, ADMIN_PATIENCE);
-    let me = args.member(NodeId::random(manifest.host()), doors.as_ref());
+    let me = args.member(NodeId::random(manifest.host()), doors.as_ref(), http_port);
     let channel = Channel::new(secret, manifest.host().clone());
     let (network, guest_bytes) = (Arc::new(channel.clone()), args.door_share(GUEST_PERCENT));
     let joined = manifest.join(Membership { me: me.clone(), network, flush_interval, guest_bytes });
@@ -289,7 +330,9 @@ async fn start(store: &StoreArgs, args: &Args, secret: Secret, doors: Option<(So
     };
     let (writer, groups) =
         (Writer::start(manifest.clone(), options), Coordinator::start(manifest.clone(), me.id, group_options));
-    let node = Node { writer, groups, admin, reader, manifest, me: Arc::new(me), channel };
+    let (arriving, meters) = (Budget::new(args.door_share(ARRIVING_PERCENT)), Meters::new(args.has(Role::Compactor)));
+    let node =
+        Node { writer, groups, admin, reader, manifest, me: Arc::new(me), channel, arriving, meters: Arc::new(meters) };
     if let Some((_, door)) = doors {
         tracing::info!("other nodes reach this one at {}", door.address);
         tokio::spawn(peer::serve(door.listener, node.clone()));
@@ -321,6 +364,14 @@ async fn open_cache(store: &Store, args: &Args, memory_bytes: usize) -> Result<O
         None => Err(anyhow::anyhow!("there is no home directory; pass --cache-dir")),
     };
     Ok(opened.inspect_err(|error| tracing::warn!("caching in memory only: {error}")).ok())
+}
+
+fn http_host(text: &str) -> Result<String, &'static str> {
+    match values::host_and_port(text) {
+        _ if text == "*" => Ok(text.to_owned()),
+        Ok((host, None)) => Ok(host),
+        _ => Err("give a host's name with no scheme or port, such as logs.example.com, or *"),
+    }
 }
 
 fn compact_interval(text: &str) -> Result<Duration, String> {

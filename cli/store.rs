@@ -5,7 +5,6 @@ use clap::builder::BoolishValueParser;
 use siltlog_manifest::state::groups::Group;
 use siltlog_manifest::state::{State, Topic};
 use siltlog_manifest::{Manifest, ManifestOptions};
-use siltlog_reader::ReadError;
 use siltlog_store::{Access, Host, Location, OpenOptions, Store};
 
 #[derive(clap::Args)]
@@ -57,20 +56,11 @@ pub fn find_topic<'a>(state: &'a State, name: &str) -> Result<&'a Topic> {
 }
 
 pub fn find_group<'a>(state: &'a State, name: &str) -> Result<&'a Group> {
-    state.group(name).ok_or_else(|| anyhow!("there is no group {name:?}; see `siltlog group list`"))
+    state.group(name).ok_or_else(|| no_such_group(name))
 }
 
-/// Makes a report, and again from a newer state if a compactor has collected what it was reading.
-pub async fn with_steady_index<T>(manifest: &Manifest, report: impl AsyncFn(&State) -> Result<T>) -> Result<T> {
-    loop {
-        let state = manifest.snapshot();
-        let outcome = report(&state).await;
-        let is_damaged =
-            outcome.as_ref().is_err_and(|error| matches!(error.downcast_ref(), Some(ReadError::Damaged { .. })));
-        if !is_damaged || manifest.sync().await?.floor() <= state.floor() {
-            return outcome;
-        }
-    }
+pub fn no_such_group(name: &str) -> anyhow::Error {
+    anyhow!("there is no group {name:?}; see `siltlog group list`")
 }
 
 /// The partition that was asked for, or all of them.

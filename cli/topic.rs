@@ -10,7 +10,6 @@ use siltlog_manifest::state::{TopicConfig, TopicRef};
 use siltlog_reader::{Place, Reader};
 use siltlog_store::Access;
 
-use crate::consume::offset_of;
 use crate::stakes;
 use crate::store::{MEMORY_BYTES, PATIENCE, StoreArgs, choose_partitions, find_topic};
 use crate::terminal::{self, confirm, count, note, size, table};
@@ -263,7 +262,7 @@ impl Topics {
             let (start, end) = (partition.start_offset(), partition.end_offset());
             let cut = match before {
                 Place::End => end,
-                _ => offset_of(&self.reader, &state, topic, index, before, now_ms).await?.clamp(start, end),
+                _ => self.reader.offset_of(&state, topic, index, before, now_ms).await?.clamp(start, end),
             };
             rows.push(format!("{index}\t{start}\t{cut}\t{end}\t{}", cut - start));
             cuts.push((index, cut));

@@ -1,23 +1,9 @@
-//! Durations, sizes, times and places in a partition, as people write them.
+//! Durations, sizes, prices and addresses, as people write them.
 
 use std::time::Duration;
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, SecondsFormat};
-use siltlog_reader::Place;
-
-pub fn place(text: &str) -> Result<Place, &'static str> {
-    let place = match (text, text.strip_prefix('-')) {
-        ("start", _) => Some(Place::Start),
-        ("end", _) => Some(Place::End),
-        (_, Some(span)) => duration(span).ok().map(Place::Ago),
-        (_, None) => text.parse().ok().map(Place::Offset).or_else(|| iso_time_ms(text).map(Place::Time)),
-    };
-    place.ok_or("give start, end, an offset, a time (2026-01-31T08:00:00Z), a date, or a span back from now (-2h)")
-}
-
-pub fn duration(text: &str) -> Result<Duration, String> {
-    humantime::parse_duration(text).map_err(|error| format!("{error}; durations read like 100ms, 90m or 14d"))
-}
+use chrono::{DateTime, SecondsFormat};
+pub use siltlog_admin::when::{duration, place};
 
 pub fn grace(text: &str) -> Result<Duration, String> {
     Some(duration(text)?)
@@ -51,24 +37,6 @@ pub fn size_of_at_least(text: &str, least_bytes: u64) -> Result<u64, String> {
 
 pub fn key_value(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("write it as key=value")
-}
-
-/// An ISO 8601 time or date. Without a zone it is UTC.
-pub fn iso_time_ms(text: &str) -> Option<i64> {
-    if let Ok(time) = DateTime::parse_from_rfc3339(text) {
-        return Some(time.timestamp_millis());
-    }
-    // chrono would take 01-02-03 for the year 1.
-    if !text.get(..4)?.bytes().all(|c| c.is_ascii_digit()) {
-        return None;
-    }
-    let text = text.strip_suffix(" UTC").unwrap_or(text).replacen(' ', "T", 1).replace(',', ".");
-    let with_time = ["%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M", "%Y%m%dT%H%M%S%.f"].into_iter().find_map(|format| {
-        let zoned = DateTime::parse_from_str(&text, &format!("{format} %#z")).map(|time| time.naive_utc());
-        zoned.or_else(|_| NaiveDateTime::parse_from_str(&text, format)).ok()
-    });
-    let date = || Some(NaiveDate::parse_from_str(&text, "%Y-%m-%d").ok()?.and_time(NaiveTime::MIN));
-    with_time.or_else(date).map(|time| time.and_utc().timestamp_millis())
 }
 
 pub fn show_time(time_ms: i64) -> String {
@@ -112,41 +80,4 @@ pub fn address(text: &str) -> Result<String, &'static str> {
 
 pub fn show_address(host: &str, port: u16) -> String {
     if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const NEW_YEAR_MS: i64 = 1_767_225_600_000;
-
-    #[test]
-    fn iso_times_are_read_in_their_usual_spellings() {
-        for text in [
-            "2026-01-01",
-            "2026-01-01T00:00:00Z",
-            "2026-01-01 00:00:00",
-            "2026-01-01T00:00",
-            "2026-01-01T00:00Z",
-            "2026-01-01T00:00:00.000123",
-            "2026-01-01 00:00:00,000",
-            "2026-01-01 00:00:00 UTC",
-            "2025-12-31T19:00:00-05:00",
-            "2025-12-31 19:00:00 -0500",
-            "2026-01-01 01:00:00+01",
-            "20260101T000000Z",
-        ] {
-            assert_eq!(iso_time_ms(text), Some(NEW_YEAR_MS), "{text}");
-        }
-        for ambiguous in ["01/02/2026", "01-02-03", "2026-13-01", "2026-01-01 00:00:00 EST", "noon", "é"] {
-            assert_eq!(iso_time_ms(ambiguous), None, "{ambiguous}");
-        }
-    }
-
-    #[test]
-    fn a_bare_number_is_an_offset_and_a_span_needs_its_unit() {
-        assert_eq!(place("2026"), Ok(Place::Offset(2026)));
-        assert_eq!(place("-2h").unwrap().time_ms(NEW_YEAR_MS), Some(NEW_YEAR_MS - 7_200_000));
-        assert!(place("-2").is_err());
-    }
 }

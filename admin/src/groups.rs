@@ -1,8 +1,10 @@
 //! What operators do to groups. None of it needs the group's coordinator, or any server.
 
-use siltlog_manifest::state::Refusal;
+use std::time::Duration;
+
 use siltlog_manifest::state::groups::request::{Action, Forgiveness, Parts, Reset};
-use siltlog_manifest::state::groups::{Offset, Part};
+use siltlog_manifest::state::groups::{Group, Offset, Part};
+use siltlog_manifest::state::{Refusal, State};
 
 use crate::{Admin, AdminError, Mode};
 
@@ -50,4 +52,20 @@ impl Admin {
 
 pub fn check_group_name(name: &str) -> Result<(), AdminError> {
     if (1..=MAX_NAME_BYTES).contains(&name.len()) { Ok(()) } else { Err(AdminError::InvalidGroupName) }
+}
+
+/// Whether a reset or a deletion is to put the group's members out. Once every writer has stopped, none can be active.
+pub fn must_evict(state: &State, group: &Group, force: bool) -> Result<bool, AdminError> {
+    match force || group.roster.is_empty() {
+        true => Ok(force),
+        false if state.writers().next().is_none() => Ok(true),
+        false => Err(AdminError::GroupActive(group.name.to_string())),
+    }
+}
+
+pub fn hold_ms(most: Duration) -> Result<i64, &'static str> {
+    i64::try_from(most.as_millis())
+        .ok()
+        .filter(|hold_ms| *hold_ms > 0)
+        .ok_or("it must be from 1ms to 292 million years")
 }

@@ -7,11 +7,14 @@ use serde::Serialize;
 use siltlog_manifest::state::groups::{Group, GroupMember, Loss, Part, Phase, Position};
 use siltlog_manifest::state::{State, Topic};
 use siltlog_reader::{ReadError, Reader};
+use utoipa::ToSchema;
 
 /// Its lag leaves out partitions with no commit.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, ToSchema)]
 pub struct GroupReport {
     pub group: String,
+    /// As Kafka names it, such as `Stable` or `Empty`.
+    #[schema(value_type = String)]
     pub state: Phase,
     /// `classic` or `consumer`.
     #[serde(rename = "type")]
@@ -34,7 +37,7 @@ pub struct GroupReport {
     pub member_details: Vec<MemberReport>,
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, ToSchema)]
 pub struct LagReport {
     pub topic: String,
     pub partition: u32,
@@ -51,13 +54,15 @@ pub struct LagReport {
     /// Until retention takes the first unread record; null if there is none, or it never will.
     pub margin_seconds: Option<f64>,
     pub lost: u64,
+    /// Each has `from_offset`, `until_offset`, `records` and `time_ms`.
+    #[schema(value_type = Vec<Object>)]
     pub losses: Vec<Loss>,
     /// Offsets a second.
     pub commit_rate: f64,
     pub member: Option<String>,
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, ToSchema)]
 pub struct MemberReport {
     pub id: String,
     pub instance_id: Option<String>,
@@ -66,11 +71,25 @@ pub struct MemberReport {
     pub partitions: usize,
 }
 
+const PARALLEL_GROUPS: usize = 8;
 const PARALLEL_PARTITIONS: usize = 16;
 
 impl GroupReport {
+    /// The most endangered first.
+    pub async fn all(reader: &Reader, state: &State, now_ms: i64) -> Result<Vec<Self>, ReadError> {
+        let reports = Vec::from_iter(state.groups().map(|group| Self::new(reader, state, group, now_ms)));
+        let mut reports: Vec<_> = futures_util::stream::iter(reports).buffered(PARALLEL_GROUPS).try_collect().await?;
+        reports.sort_by_key(Self::danger);
+        Ok(reports)
+    }
+
+    pub async fn named(reader: &Reader, state: &State, name: &str, now_ms: i64) -> Result<Option<Self>, ReadError> {
+        let Some(group) = state.group(name) else { return Ok(None) };
+        Self::new(reader, state, group, now_ms).await.map(Some)
+    }
+
     /// Has every partition of the topics in which the group has an offset or an assignment.
-    pub async fn new(reader: &Reader, state: &State, group: &Group, now_ms: i64) -> Result<Self, ReadError> {
+    async fn new(reader: &Reader, state: &State, group: &Group, now_ms: i64) -> Result<Self, ReadError> {
         let (roster, charter) = (&group.roster, &group.roster.charter);
         let owners = BTreeMap::from_iter(roster.members().flat_map(|one| one.parts().map(move |part| (part, &**one))));
         let parts = group.positions().map(|position| position.committed.part).chain(owners.keys().copied());
@@ -86,7 +105,7 @@ impl GroupReport {
         partitions.sort_by(|a, b| (a.danger(), &a.topic, a.partition).cmp(&(b.danger(), &b.topic, b.partition)));
         // What members of another kind hold, such as Kafka Connect's workers, is not partitions.
         let is_idle = |one: &GroupMember| charter.protocol_type == "consumer" && one.assigned.is_empty();
-        Ok(Self {
+        let report = Self {
             group: group.name.to_string(),
             state: roster.phase(),
             kind: if charter.is_server_assigned { "consumer" } else { "classic" },
@@ -95,18 +114,49 @@ impl GroupReport {
             members: roster.len(),
             idle_members: roster.members().filter(|member| is_idle(member)).count(),
             hold_seconds: group.hold_ms.map(seconds),
+            lag: 0,
+            lag_seconds: None,
+            margin_seconds: None,
+            lost: 0,
+            commit_rate: 0.0,
+            partitions: Vec::new(),
+            member_details: roster.members().map(|member| MemberReport::new(member)).collect(),
+        };
+        Ok(report.summing(partitions))
+    }
+
+    fn summing(self, partitions: Vec<LagReport>) -> Self {
+        Self {
             lag: partitions.iter().filter_map(|one| one.lag).sum(),
             lag_seconds: partitions.iter().filter_map(|one| one.lag_seconds).reduce(f64::max),
             margin_seconds: partitions.iter().filter_map(|one| one.margin_seconds).reduce(f64::min),
             lost: partitions.iter().map(|one| one.lost).sum(),
             commit_rate: partitions.iter().fold(0.0, |sum, one| sum + one.commit_rate),
             partitions,
-            member_details: roster.members().map(|member| MemberReport::new(member)).collect(),
-        })
+            ..self
+        }
+    }
+
+    /// Those that have a part in the topic, each as if it had no other. The most endangered first.
+    pub fn within(reports: &[Self], topic: &str) -> Vec<Self> {
+        let narrow = |report: &Self| {
+            let partitions = Vec::from_iter(report.partitions.iter().filter(|one| one.topic == topic).cloned());
+            let whole = || Self { member_details: report.member_details.clone(), ..report.brief() };
+            (!partitions.is_empty()).then(|| whole().summing(partitions))
+        };
+        let mut reports = Vec::from_iter(reports.iter().filter_map(narrow));
+        reports.sort_by_key(Self::danger);
+        reports
+    }
+
+    /// Without its partitions and members.
+    pub fn brief(&self) -> Self {
+        let (group, assignor) = (self.group.clone(), self.assignor.clone());
+        Self { group, assignor, partitions: Vec::new(), member_details: Vec::new(), ..*self }
     }
 
     /// Less is worse.
-    pub fn danger(&self) -> impl Ord + use<> {
+    fn danger(&self) -> impl Ord + use<> {
         danger(self.lost, self.margin_seconds, Some(self.lag))
     }
 }
@@ -168,7 +218,8 @@ impl LagReport {
         })
     }
 
-    fn danger(&self) -> impl Ord + use<> {
+    /// Less is worse.
+    pub fn danger(&self) -> impl Ord + use<> {
         danger(self.lost, self.margin_seconds, self.lag)
     }
 }

@@ -2,28 +2,42 @@
 //!
 //! Invariant: a refusal, a no-op or a report comes from a state confirmed to be the head, and costs no write.
 
+mod bookmark;
 mod config;
 mod cost;
 mod error;
 mod estimate;
+mod filter;
 mod groups;
 mod inspect;
 mod lag;
 mod outlook;
+pub mod record;
 mod report;
+mod reset;
+mod search;
+mod steady;
 #[cfg(test)]
 mod tests;
 mod topics;
 mod transactions;
+mod usage;
+pub mod when;
 
+pub use bookmark::Bookmark;
 pub use config::{ConfigEdit, EditOp, check_config};
 pub use cost::{Cost, CostReport, HoldCost, Prices, TopicCost};
 pub use error::AdminError;
 pub use estimate::{Estimate, KafkaCost, Load, RequestCost, Tariff};
-pub use groups::check_group_name;
+pub use filter::Filter;
+pub use groups::{check_group_name, hold_ms, must_evict};
 pub use inspect::{StoreReport, inspect_object};
 pub use lag::{GroupReport, LagReport, MemberReport};
 pub use outlook::{Outlook, Stake};
 pub use report::{PartitionReport, TopicReport};
+pub use reset::{PartitionReset, ResetPlan};
+pub use search::{Findings, Order, Search};
+pub use steady::with_steady_index;
 pub use topics::{Admin, Alteration, Mode, NewTopic, TopicDefaults, check_topic_name, check_trimmable};
 pub use transactions::{TransactionPart, TransactionReport};
+pub use usage::{Tier, TopicUsage, fresh_bytes, month_of};

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, TryStreamExt};
+use serde::Serialize;
 use siltlog_manifest::state::groups::{Cut, Part};
 use siltlog_manifest::state::{Partition, State, Topic, TopicConfig};
 use siltlog_reader::{ReadError, Reader};
+use utoipa::ToSchema;
 
-#[derive(Debug, Default, Clone)]
+#[derive(Debug, Default, Clone, Serialize, ToSchema)]
 pub struct Outlook {
     /// Those that go now.
     pub offsets: u64,
@@ -17,7 +19,7 @@ pub struct Outlook {
     pub groups: BTreeMap<String, Stake>,
 }
 
-#[derive(Debug, Default, Clone, Copy)]
+#[derive(Debug, Default, Clone, Copy, Serialize, ToSchema)]
 pub struct Stake {
     pub partitions: u32,
     /// Unread, and going now.

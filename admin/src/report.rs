@@ -1,14 +1,17 @@
+//! A topic as it is described. The field names are part of the product's interface.
+
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 use siltlog_manifest::TopicId;
 use siltlog_manifest::state::Topic;
 use siltlog_manifest::state::settings::SETTINGS;
+use utoipa::ToSchema;
 
-/// The field names are part of the product's interface.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, ToSchema)]
 pub struct TopicReport {
     pub name: String,
+    #[schema(value_type = String)]
     pub id: TopicId,
     /// The settings that were set, and those that decide how long records are kept.
     pub config: BTreeMap<String, String>,
@@ -18,7 +21,7 @@ pub struct TopicReport {
     pub deleted_at: Option<i64>,
 }
 
-#[derive(Debug, Clone, Copy, Serialize)]
+#[derive(Debug, Clone, Copy, Serialize, ToSchema)]
 pub struct PartitionReport {
     pub partition: u32,
     pub start_offset: i64,

@@ -1,6 +1,5 @@
 //! Reads the input on a thread of its own, and packs its records into batches.
 
-use std::collections::BTreeMap;
 use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,9 +7,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 use siltlog_manifest::state::{Topic, TopicRef};
-use siltlog_segment::{BLOCK_BYTES, BatchBuilder, Codec, NO_TIMESTAMP, Record};
+use siltlog_segment::{BLOCK_BYTES, HEADER_BYTES, NO_TIMESTAMP};
 use siltlog_store::Host;
-use siltlog_writer::{Incoming, check_key, check_size, check_timestamp};
+use siltlog_writer::{Incoming, Packing, check_key, check_timestamp, partition_of};
 use tokio::sync::mpsc;
 
 use super::lines::{Lines, doubt};
@@ -54,8 +53,7 @@ pub struct Packer {
 
 #[derive(Default)]
 struct Open {
-    builders: BTreeMap<u32, BatchBuilder>,
-    full: Vec<(u32, BatchBuilder)>,
+    packing: Packing,
     span: Option<Span>,
     size_bytes: usize,
     /// Records with no key stay on one partition for a chunk, then move on.
@@ -138,43 +136,23 @@ impl Packer {
             ));
         }
         let partition = self.args.partition.or(own).unwrap_or_else(|| match record.key {
-            Some(key) => (murmur2(key) & 0x7fff_ffff) % count,
+            Some(key) => partition_of(key, count),
             None => parsed.partition.unwrap_or(open.keyless_turn) % count,
         });
-        self.place(&record, partition, open)?;
+        let largest_bytes = (HEADER_BYTES + record.max_encoded_bytes()).min(self.topic.config.max_batch_bytes);
+        ensure!(largest_bytes <= MAX_RECORD_BYTES, "a record has at most {MAX_RECORD_BYTES} bytes");
+        open.packing.push(&self.topic.config, partition, &record)?;
         open.size_bytes += record.max_encoded_bytes();
         let record_count = open.span.as_ref().map_or(0, |span| span.record_count) + 1;
         open.span = Some(Span { record_count, last: position.clone() });
         Ok(())
     }
 
-    fn place(&self, record: &Record<'_>, partition: u32, open: &mut Open) -> Result<()> {
-        let room_bytes = self.max_batch_bytes().min(BLOCK_BYTES);
-        if let Some(builder) = open
-            .builders
-            .get_mut(&partition)
-            .filter(|builder| builder.size_bytes() + record.max_encoded_bytes() <= room_bytes)
-        {
-            builder.push(record);
-            return Ok(());
-        }
-        let mut builder = BatchBuilder::default();
-        builder.push(record);
-        check_size(&self.topic.config, builder.size_bytes())?;
-        ensure!(builder.size_bytes() <= MAX_RECORD_BYTES, "a record has at most {MAX_RECORD_BYTES} bytes");
-        open.full.extend(open.builders.insert(partition, builder).map(|full| (partition, full)));
-        Ok(())
-    }
-
     fn send(&self, open: &mut Open) -> Result<()> {
         let Some(span) = open.span.take() else { return Ok(()) };
-        let builders = open.full.drain(..).chain(std::mem::take(&mut open.builders));
         let topic = TopicRef::Id(self.topic.id);
-        let batches = builders.map(|(partition, builder)| Incoming {
-            topic: topic.clone(),
-            partition,
-            batch: builder.finish(Codec::None, None),
-        });
+        let batches = std::mem::take(&mut open.packing).finish();
+        let batches = batches.map(|(partition, batch)| Incoming { topic: topic.clone(), partition, batch });
         let chunk = Chunk { batches: batches.collect(), span };
         (open.size_bytes, open.keyless_turn) = (0, open.keyless_turn.wrapping_add(1));
         self.out.blocking_send(Ok(chunk)).ok().context("the command has stopped")
@@ -187,9 +165,4 @@ impl Packer {
     fn warn(&self, warning: std::fmt::Arguments<'_>) {
         self.progress.suspend(|| terminal::note(format_args!("warning: {warning}")));
     }
-}
-
-/// The hash of the Java client's partitioner.
-fn murmur2(key: &[u8]) -> u32 {
-    murmur2::murmur2(key, murmur2::KAFKA_SEED)
 }

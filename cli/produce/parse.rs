@@ -3,15 +3,15 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use siltlog_segment::{Header, NO_TIMESTAMP, Record};
+use siltlog_admin::record::{Field, RecordForm, bytes_of};
+use siltlog_admin::when::{self, TimeUnit};
+use siltlog_segment::{Header, Record};
 
 use super::lines::UTF8_BOM;
 use super::{Args, Format, Unit};
-use crate::record::{Field, RecordForm, bytes_of};
-use crate::values::iso_time_ms;
 
 #[derive(Default)]
 pub struct Parsed<'a> {
@@ -106,53 +106,11 @@ fn field<'a>(object: &Object<'a>, name: &str) -> Option<&'a RawValue> {
 }
 
 fn timestamp_ms(json: &RawValue, unit: Option<Unit>) -> Result<i64> {
-    let bytes = bytes_of(json)?;
-    let text = str::from_utf8(&bytes)?.trim();
-    let shown = || json.get().chars().take(60).collect::<String>();
-    let time_ms = match text.parse::<f64>().ok().filter(|number| number.is_finite()) {
-        Some(number) => {
-            let Some(unit) = unit.or_else(|| guess_unit(number)) else {
-                bail!("{} could be a date or a count since 1970; for a count, give --timestamp-unit", shown());
-            };
-            // Nanoseconds since 1970 have more digits than a float holds, and a fraction needs rounding.
-            let micros = match text.parse::<i64>() {
-                Ok(whole) => i128::from(whole) * unit.nanos() / 1000,
-                Err(_) => (number * (unit.nanos() as f64 / 1e3)).round() as i128,
-            };
-            i64::try_from(micros.div_euclid(1000))
-                .ok()
-                .with_context(|| format!("{} is too large for a time", shown()))?
-        }
-        None => iso_time_ms(text)
-            .with_context(|| format!("{} is neither an ISO 8601 time nor a count since 1970", shown()))?,
-    };
-    ensure!(
-        time_ms >= 0 || text.parse() == Ok(NO_TIMESTAMP),
-        "{} is before 1970, which Kafka clients cannot read",
-        shown()
-    );
-    Ok(time_ms.max(NO_TIMESTAMP))
-}
-
-/// Each unit is told by its size for any time from March 1973 to the year 5138. A smaller number, such as 20260131, is
-/// more likely a date, and so is 202601311200.
-fn guess_unit(number: f64) -> Option<Unit> {
-    if (1900e8..2100e8).contains(&number) {
-        return None;
-    }
-    [(1e17, Unit::Ns), (1e14, Unit::Us), (1e11, Unit::Ms), (1e8, Unit::S)]
-        .into_iter()
-        .find(|(least, _)| number >= *least)
-        .map(|(_, unit)| unit)
-}
-
-impl Unit {
-    fn nanos(self) -> i128 {
-        match self {
-            Self::S => 1_000_000_000,
-            Self::Ms => 1_000_000,
-            Self::Us => 1_000,
-            Self::Ns => 1,
-        }
-    }
+    let unit = unit.map(|unit| match unit {
+        Unit::S => TimeUnit::S,
+        Unit::Ms => TimeUnit::Ms,
+        Unit::Us => TimeUnit::Us,
+        Unit::Ns => TimeUnit::Ns,
+    });
+    Ok(when::timestamp_ms(json, unit)?)
 }

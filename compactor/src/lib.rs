@@ -58,6 +58,8 @@ pub struct Options {
     pub gc_grace: Duration,
     pub shape: Shape,
     pub watcher: Option<Watcher>,
+    /// Hears whether each pass of [`Compactor::run_for_ever`] did all that was due.
+    pub on_pass: Option<Box<dyn Fn(bool) + Send + Sync>>,
 }
 
 /// A partition.
@@ -80,7 +82,7 @@ const DAY_MS: i64 = 24 * 60 * 60 * 1000;
 
 impl Options {
     pub fn new(memory_bytes: usize, gc_grace: Duration) -> Self {
-        Self { memory_bytes, gc_grace, shape: Shape::default(), watcher: None }
+        Self { memory_bytes, gc_grace, shape: Shape::default(), watcher: None, on_pass: None }
     }
 }
 

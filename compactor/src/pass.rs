@@ -35,7 +35,10 @@ impl Compactor {
                 drop(states.wait_for(|state| state.fresh_count() >= PRESSING_EXTENTS).await);
             };
             let _ = tokio::time::timeout(pause, pressed).await;
-            match self.pass(Zeal::Lazy { interval }).await {
+            let outcome = self.pass(Zeal::Lazy { interval }).await;
+            let is_success = outcome.as_ref().is_ok_and(|summary| summary.problems.is_empty());
+            self.options.on_pass.iter().for_each(|on_pass| on_pass(is_success));
+            match outcome {
                 Ok(summary) => {
                     for problem in summary.problems.iter().filter(|problem| !reported.contains(*problem)) {
                         tracing::error!("the compactor is working around a fault: {problem}");

@@ -87,6 +87,12 @@ id!(
     hex
 );
 
+id!(
+    /// Stands for an idempotency key in one topic.
+    TicketId,
+    hex
+);
+
 /// A place in the chain.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, prost::Message)]
 pub struct Slot {

@@ -14,7 +14,7 @@ mod sequencer;
 pub mod state;
 
 pub use error::{ManifestError, SubmitError};
-pub use ids::{ClusterId, CommitId, NodeId, SegmentId, SessionId, Slot, TopicId};
+pub use ids::{ClusterId, CommitId, NodeId, SegmentId, SessionId, Slot, TicketId, TopicId};
 pub use sequencer::{
-    Arrival, Line, Manifest, ManifestOptions, Membership, Network, PeerError, Pending, RIDE_BYTES, echo,
+    Arrival, Commits, Line, Manifest, ManifestOptions, Membership, Network, PeerError, Pending, RIDE_BYTES, echo,
 };

@@ -28,6 +28,16 @@ struct Below {
     cluster: ClusterId,
     disk: Option<DiskCache>,
     loading: Mutex<BTreeSet<BlockKey>>,
+    counts: Mutex<CacheCounts>,
+}
+
+/// Look-ups of blocks, those of read-ahead included. One that is already on its way counts as a hit in memory.
+#[derive(Debug, Default, Clone, Copy)]
+pub struct CacheCounts {
+    pub memory_hits: u64,
+    pub memory_misses: u64,
+    pub disk_hits: u64,
+    pub disk_misses: u64,
 }
 
 /// Blocks that lie one after another in an object, and can be had with one request. In a commit, where the segments of
@@ -86,7 +96,14 @@ impl BlockCache {
             .with_eviction_config(LruConfig { high_priority_pool_ratio: TAIL_SHARE })
             .with_weighter(|_: &BlockKey, bytes: &Bytes| bytes.len() + ENTRY_BYTES)
             .build();
-        Self { memory, below: Arc::new(Below { store, cluster, disk, loading: Mutex::default() }) }
+        Self {
+            memory,
+            below: Arc::new(Below { store, cluster, disk, loading: Mutex::default(), counts: Mutex::default() }),
+        }
+    }
+
+    pub fn counts(&self) -> CacheCounts {
+        *self.below.counts.lock()
     }
 
     pub fn is_in_memory(&self, block: &Block) -> bool {
@@ -112,6 +129,11 @@ impl BlockCache {
         let claims: Vec<_> = blocks.iter().map(claim).collect();
         let claimed =
             Vec::from_iter(blocks.iter().zip(&claims).filter(|(_, claim)| claim.is_some()).map(|one| &**one.0));
+        {
+            let mut counts = self.below.counts.lock();
+            counts.memory_hits += (blocks.len() - claimed.len()) as u64;
+            counts.memory_misses += claimed.len() as u64;
+        }
         let request = (!claimed.is_empty()).then(|| self.below.request(&claimed));
         let hint = if heat == Heat::Tail { Hint::Normal } else { Hint::Low };
         let reads = blocks.iter().zip(claims).map(|(block, claim)| {
@@ -218,8 +240,10 @@ impl Below {
             && let Some(bytes) = disk.read(self.cluster, key, size_bytes).await
             && checksum(&bytes) == block.crc32c
         {
+            self.counts.lock().disk_hits += 1;
             return Ok(bytes);
         }
+        self.counts.lock().disk_misses += u64::from(self.disk.is_some());
         let range = keys::place(block);
         let at = request.ranges.partition_point(|one| one.start < range.start);
         let Piece { bytes, checksum } =

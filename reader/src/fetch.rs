@@ -5,6 +5,7 @@ use futures_util::future::join_all;
 use siltlog_manifest::state::{Abort, Extent, Partition, State, Topic, TopicRef};
 use siltlog_segment::{HEADER_BYTES, Placed, Rope};
 use siltlog_store::Grant;
+use tokio::time::Instant;
 
 use crate::ahead::Served;
 use crate::cache::BlockKey;
@@ -43,6 +44,8 @@ pub struct Fetched {
     pub parts: Vec<Result<Part, ReadError>>,
     /// Hold this for as long as the records.
     pub memory: Grant,
+    /// When the wait for records ended, and the reading began.
+    pub began_at: Instant,
 }
 
 #[derive(Debug)]
@@ -133,6 +136,7 @@ impl Reader {
         fetch: &'a Fetch,
         ahead: &mut ReadAhead,
     ) -> (Fetched, Vec<(&'a Want, Extent)>) {
+        let began_at = Instant::now();
         // Clients often leave an answer unread for a while. As memory runs short answers get smaller, down to one block.
         let max_cost = self.answers.free_bytes() / 12;
         let mut bytes_left = fetch.max_bytes.min(MAX_ANSWER_BYTES);
@@ -203,7 +207,7 @@ impl Reader {
             }));
         }
         ahead.advance(self, &served);
-        (Fetched { parts, memory }, damaged)
+        (Fetched { parts, memory, began_at }, damaged)
     }
 }
 

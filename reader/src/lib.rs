@@ -36,7 +36,7 @@ use tokio::sync::Semaphore;
 
 pub use aborted::Aborted;
 pub use ahead::ReadAhead;
-pub use cache::BlockKey;
+pub use cache::{BlockKey, CacheCounts};
 pub use contents::{encode_contents, read_contents};
 pub use disk::{DiskCache, DiskError, MIN_DISK_BYTES};
 pub use error::ReadError;
@@ -93,6 +93,10 @@ impl Reader {
         if self.tails.has_any(info.batches.iter().map(|batch| batch.topic)) {
             self.cache.insert(BlockKey { segment, position, crc32c: info.crc32c }, bytes);
         }
+    }
+
+    pub fn cache_counts(&self) -> CacheCounts {
+        self.cache.counts()
     }
 
     /// Finishes writing the disk cache.

@@ -1,4 +1,11 @@
+use std::ops::Range;
 use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt};
+use siltlog_manifest::state::{State, Topic, TopicRef};
+
+use crate::load::PARALLEL_READS;
+use crate::{ReadError, Reader, TimeQuery};
 
 /// A place in a partition.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -17,5 +24,45 @@ impl Place {
             Self::Ago(span) => Some(now_ms.saturating_sub(i64::try_from(span.as_millis()).unwrap_or(i64::MAX))),
             Self::Start | Self::End | Self::Offset(_) => None,
         }
+    }
+}
+
+impl Reader {
+    /// As [`Self::offset_of`] for each of `partitions`, but an offset beyond an end of one stands for that end.
+    pub async fn offsets_of(
+        &self,
+        state: &State,
+        topic: &Topic,
+        partitions: Range<u32>,
+        place: Place,
+        now_ms: i64,
+    ) -> Result<Vec<i64>, ReadError> {
+        let offsets = partitions.map(|index| async move {
+            let partition = topic.partition(index).ok_or(ReadError::NoSuchPartition)?;
+            let offset = self.offset_of(state, topic, index, place, now_ms).await?;
+            Ok(offset.clamp(partition.start_offset(), partition.end_offset()))
+        });
+        futures_util::stream::iter(offsets).buffered(PARALLEL_READS).try_collect().await
+    }
+
+    /// The offset that `place` stands for in a partition. A time stands for the first committed record at or after it.
+    pub async fn offset_of(
+        &self,
+        state: &State,
+        topic: &Topic,
+        index: u32,
+        place: Place,
+        now_ms: i64,
+    ) -> Result<i64, ReadError> {
+        let partition = topic.partition(index).ok_or(ReadError::NoSuchPartition)?;
+        Ok(match (place, place.time_ms(now_ms)) {
+            (_, Some(time_ms)) => {
+                let found = self.find(state, &TopicRef::Id(topic.id), index, TimeQuery::Committed(time_ms)).await?;
+                found.map_or(partition.stable_offset(), |found| found.offset)
+            }
+            (Place::Offset(offset), _) => offset,
+            (Place::Start, _) => partition.start_offset(),
+            _ => partition.stable_offset(),
+        })
     }
 }

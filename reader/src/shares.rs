@@ -6,6 +6,7 @@ use siltlog_manifest::TopicId;
 use siltlog_manifest::state::{Partition, State};
 use siltlog_segment::Rope;
 use siltlog_store::Grant;
+use tokio::time::Instant;
 
 use crate::fetch::{MAX_ANSWER_BYTES, resolve};
 use crate::{Aborted, Fetch, Fetched, Part, Reader};
@@ -62,7 +63,7 @@ fn estimate(partition: &Partition, offset: i64, limit_bytes: usize) -> usize {
 
 impl Fetched {
     /// One answer from several nodes' parts. Each has sent its first batch whole, but only one may pass the limits.
-    pub fn join(fetch: &Fetch, parts: Vec<Part>, memory: Grant) -> Self {
+    pub fn join(fetch: &Fetch, parts: Vec<Part>, memory: Grant, began_at: Instant) -> Self {
         let (mut bytes_left, mut is_first) = (fetch.max_bytes.min(MAX_ANSWER_BYTES), true);
         let parts = fetch.wants.iter().zip(parts).map(|(want, mut part)| {
             if !is_first && part.batches.len() > want.max_bytes.min(bytes_left) {
@@ -72,6 +73,6 @@ impl Fetched {
             bytes_left = bytes_left.saturating_sub(part.batches.len());
             Ok(part)
         });
-        Self { parts: parts.collect(), memory }
+        Self { parts: parts.collect(), memory, began_at }
     }
 }

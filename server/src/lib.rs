@@ -4,8 +4,11 @@
 
 pub mod http;
 pub mod kafka;
+pub mod metrics;
 pub mod peer;
 mod placement;
+mod source;
+mod stall;
 
 use std::sync::Arc;
 
@@ -14,7 +17,10 @@ use siltlog_groups::Coordinator;
 use siltlog_manifest::Manifest;
 use siltlog_manifest::state::Member;
 use siltlog_reader::Reader;
+use siltlog_store::Budget;
 use siltlog_writer::Writer;
+
+use crate::metrics::Meters;
 
 /// What stands behind the doors.
 #[derive(Clone)]
@@ -27,4 +33,26 @@ pub struct Node {
     /// Its roles and addresses.
     pub me: Arc<Member>,
     pub channel: peer::Channel,
+    /// For large requests that are still arriving, at either door.
+    pub arriving: Budget,
+    pub meters: Arc<Meters>,
+}
+
+/// A Kafka answer repeats them for each partition.
+const NAMED_WRITERS: usize = 8;
+
+impl Node {
+    /// What to tell a client that has brought a write to a node which is no writer.
+    fn not_a_writer(&self, verb: &str, address: fn(&Member) -> String) -> String {
+        let name = |writers: Vec<&Arc<Member>>| {
+            Vec::from_iter(writers.iter().take(NAMED_WRITERS).map(|writer| address(writer))).join(" or ")
+        };
+        let reachable = name(self.manifest.servers().iter().filter(|server| server.is_writer).collect());
+        let advice = match (reachable.as_str(), name(self.manifest.snapshot().writers().collect()).as_str()) {
+            ("", "") => "none is running, so start one with --roles writer".to_owned(),
+            ("", listed) => format!("none answers it, so try {listed}, or start one with --roles writer"),
+            (reachable, _) => format!("{verb} {reachable}"),
+        };
+        format!("this node is not a writer; {advice}")
+    }
 }

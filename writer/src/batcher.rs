@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use siltlog_manifest::state::{BatchInfo, BatchOutcome, BlockInfo, ProducerSequence, SegmentInfo};
+use siltlog_manifest::state::{BatchInfo, BatchOutcome, BlockInfo, ProducerSequence, SegmentInfo, Ticket, Ticketed};
 use siltlog_manifest::{Line, Manifest, SegmentId, SubmitError, TopicId, echo};
 use siltlog_segment::{CheckedBatch, FreshSegment, Rope};
 use siltlog_store::Grant;
@@ -58,6 +58,7 @@ struct Open {
 
 struct Waiter {
     batch_count: usize,
+    ticket: Option<Ticket>,
     reply: oneshot::Sender<Result<Vec<BatchOutcome>, SubmitError>>,
     place: Place,
     _memory: Grant,
@@ -78,7 +79,14 @@ impl Batcher {
         Self { shared, _alive: alive }
     }
 
-    pub fn push(&self, batches: Vec<Admitted>, line: Line, window: &Window, memory: Grant) -> Outcomes {
+    pub fn push(
+        &self,
+        batches: Vec<Admitted>,
+        ticket: Option<Ticket>,
+        line: Line,
+        window: &Window,
+        memory: Grant,
+    ) -> Outcomes {
         let (reply, outcomes) = oneshot::channel();
         let size_bytes = batches.iter().map(|one| one.batch.size_bytes()).sum();
         let mut open = self.shared.open.lock();
@@ -87,7 +95,7 @@ impl Batcher {
         if open.size_bytes >= open.wake_at_bytes || place.is_in_full_window() {
             self.shared.grown.notify_one();
         }
-        open.waiters.push(Waiter { batch_count: batches.len(), reply, place, _memory: memory });
+        open.waiters.push(Waiter { batch_count: batches.len(), ticket, reply, place, _memory: memory });
         open.batches.extend(batches);
         open.lines.push(line);
         outcomes
@@ -176,7 +184,8 @@ fn flush(manifest: &Manifest, open: Open, witness: Option<&Witness>) -> oneshot:
     let layout =
         FreshSegment::lay_out(order.iter().map(|&at| &batches[at]).map(|one| ((one.topic, one.partition), &one.batch)));
 
-    let mut segment = SegmentInfo { id: SegmentId::random(manifest.host()), blocks: Vec::new() };
+    let tickets = tickets(&waiters, &order, manifest.host().now_ms());
+    let mut segment = SegmentInfo { id: SegmentId::random(manifest.host()), blocks: Vec::new(), tickets };
     let mut body = Vec::new();
     let mut position = 0;
     for block in layout.blocks {
@@ -210,6 +219,19 @@ fn flush(manifest: &Manifest, open: Open, witness: Option<&Witness>) -> oneshot:
         let _ = told.send(Instant::now());
     });
     told_at
+}
+
+/// `order` has each batch's place of arrival, by its place in the segment.
+fn tickets(waiters: &[Waiter], order: &[usize], made_ms: i64) -> Vec<Ticketed> {
+    let (mut tickets, mut owners) = (Vec::new(), Vec::with_capacity(order.len()));
+    for waiter in waiters {
+        owners.extend(std::iter::repeat_n(waiter.ticket.map(|_| tickets.len()), waiter.batch_count));
+        tickets.extend(waiter.ticket.map(|ticket| Ticketed { ticket, made_ms, places: Vec::new() }));
+    }
+    for (place, at) in (0..).zip(order) {
+        owners[*at].inspect(|owner| tickets[*owner].places.push(place));
+    }
+    tickets
 }
 
 impl Admitted {

@@ -1,5 +1,5 @@
 use siltlog_manifest::SubmitError;
-use siltlog_manifest::state::{Refusal, TopicRef};
+use siltlog_manifest::state::{MAX_STUB_BYTES, Refusal, TopicRef};
 use siltlog_segment::BatchError;
 
 use crate::TransactionError;
@@ -30,6 +30,8 @@ pub enum AppendError {
     NotInTransaction,
     #[error("{}", TransactionError::Full)]
     TransactionsFull,
+    #[error("the store remembers as many idempotency keys as it can, {} MiB of them", MAX_STUB_BYTES >> 20)]
+    TicketsFull,
     #[error("the batch's sequence number does not follow its producer's last")]
     OutOfOrderSequence,
     #[error("the producer has another epoch now: it has been replaced, or its transaction has timed out")]
@@ -61,6 +63,7 @@ impl AppendError {
             Refusal::OutOfOrderSequence => Self::OutOfOrderSequence,
             Refusal::NotInTransaction => Self::NotInTransaction,
             Refusal::TransactionsFull => Self::TransactionsFull,
+            Refusal::TicketsFull => Self::TicketsFull,
             Refusal::Changed => Self::NotStored("the batch may have been sent for an earlier transaction".into()),
             Refusal::OldRepeat => Self::OldRepeat,
             Refusal::StaleProducerEpoch => Self::StaleProducerEpoch,

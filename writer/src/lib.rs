@@ -6,12 +6,14 @@
 mod backlog;
 mod batcher;
 mod error;
+mod packing;
 mod rules;
 mod stream;
 #[cfg(test)]
 mod tests;
 mod timeouts;
 mod transaction;
+mod whole;
 mod window;
 
 use std::sync::Arc;
@@ -24,10 +26,12 @@ use tokio::sync::Semaphore;
 pub use backlog::MAX_UNSEALED_EXTENTS;
 pub use batcher::{FreshBlock, Witness};
 pub use error::AppendError;
+pub use packing::{Packing, partition_of};
 pub use rules::{check_key, check_size, check_timestamp};
 pub use stream::{Appended, Incoming, Receipt, Stream, Within};
 pub use timeouts::abort_overdue_for_ever;
 pub use transaction::{Petition, TransactionError};
+pub use whole::Whole;
 
 use crate::backlog::Backlog;
 use crate::batcher::Batcher;

@@ -186,8 +186,8 @@ impl Stream {
                 }
             });
         }
-        let outcomes =
-            (!admitted.is_empty()).then(|| self.writer.batcher.push(admitted, self.line.clone(), &self.window, memory));
+        let outcomes = (!admitted.is_empty())
+            .then(|| self.writer.batcher.push(admitted, None, self.line.clone(), &self.window, memory));
         Receipt { manifest, slips, outcomes, _blamed: blamed, pinned }
     }
 

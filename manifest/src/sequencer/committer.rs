@@ -116,6 +116,7 @@ async fn commit(head: Arc<Head>, follower: Follower, wins: mpsc::Sender<Won>, op
         if head.chain.race(&link.commit, &body, |error| head.report(error)).await == Race::Lost {
             streak = 0;
             head.rhythm.lock().losses += 1;
+            head.commits.lock().lost += 1;
             head.stir();
             catch_up(&head, &follower).await;
             continue;
@@ -183,6 +184,7 @@ async fn confirm(head: Arc<Head>, follower: Follower, mut unchecked: mpsc::Recei
             catch_up(&head, &follower).await;
             continue;
         }
+        head.commits.lock().won += links.len() as u64;
         if after.next_slot().index == 0 {
             head.write_checkpoint(&after);
         }

@@ -8,7 +8,6 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::Pending;
 use super::guests::Guests;
 use super::inbox::Letter;
 use super::peers::{Peers, Standing};
@@ -16,6 +15,7 @@ use super::queue::{Cargo, Queue, Reply, Upload};
 use super::rhythm::Rhythm;
 use super::riders::Riders;
 use super::route::{Outlook, Route};
+use super::{Commits, Pending};
 use crate::chain::{Chain, Link};
 use crate::state::fact::Fact;
 use crate::state::wire::Handed;
@@ -32,6 +32,7 @@ pub(super) struct Head {
     pub guests: Mutex<Guests>,
     pub riders: Mutex<Riders>,
     pub rhythm: Mutex<Rhythm>,
+    pub commits: Mutex<Commits>,
     pub letters: Mutex<Vec<Letter>>,
     /// Set when the process becomes a server.
     pub peers: OnceLock<Arc<Peers>>,
@@ -67,6 +68,7 @@ impl Head {
             guests: Mutex::default(),
             riders: Mutex::default(),
             rhythm: Mutex::new(Rhythm::new()),
+            commits: Mutex::default(),
             letters: Mutex::default(),
             peers: OnceLock::new(),
             stirred: watch::Sender::new(()),

@@ -59,6 +59,14 @@ pub struct ManifestOptions {
     pub ride_bytes: usize,
 }
 
+/// What became of the commits that a process has sent.
+#[derive(Debug, Default, Clone, Copy)]
+pub struct Commits {
+    pub won: u64,
+    /// Another process had taken their slots.
+    pub lost: u64,
+}
+
 /// A submission's outcome, once the chain shows it. Dropping this does not withdraw the submission.
 pub struct Pending(oneshot::Receiver<Result<Decided, SubmitError>>);
 
@@ -226,6 +234,15 @@ impl Manifest {
     pub async fn within(&self, patience: Duration, pending: Pending) -> Result<Decided, SubmitError> {
         let outcome = tokio::time::timeout(patience, pending).await;
         outcome.unwrap_or_else(|_| Err(SubmitError::OutcomeUnknown(self.explain_delay())))
+    }
+
+    pub fn commits(&self) -> Commits {
+        *self.head.commits.lock()
+    }
+
+    /// How long the oldest of this process's submissions has been ready to land, if there is one.
+    pub fn waited(&self) -> Option<Duration> {
+        self.head.queue.lock().waited()
     }
 
     /// Why an outcome is slow to come, as far as is known.

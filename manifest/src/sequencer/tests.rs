@@ -78,7 +78,7 @@ impl Process {
         };
         let blocks = vec![BlockInfo { crc32c: 0, batches: vec![batch] }];
         self.manifest.append(
-            SegmentInfo { id: SegmentId::random(self.manifest.host()), blocks },
+            SegmentInfo { id: SegmentId::random(self.manifest.host()), blocks, tickets: Vec::new() },
             vec![body.into()],
             lines,
         )

@@ -6,7 +6,7 @@ use std::collections::hash_map::Entry;
 use super::fact::{Appended, AppendedBlock, AppendedExtent, Fact, Sequenced, Span};
 use super::groups::Part;
 use super::producer::{Producer, Verdict};
-use super::{BatchInfo, BatchOutcome, Partition, Refusal, SegmentInfo, State, Submission};
+use super::{BatchInfo, BatchOutcome, Partition, Refusal, SegmentInfo, State, Submission, tickets};
 use crate::TopicId;
 
 /// The partitions that batches have been placed in since the state. Nothing goes through them, so their order is moot.
@@ -30,14 +30,17 @@ pub(super) fn decide<'a>(
     drafts: &mut Drafts<'a>,
     submission: &Submission,
     segment: &SegmentInfo,
+    now_ms: i64,
     outcomes: &mut Vec<BatchOutcome>,
 ) -> Vec<Fact> {
     let mut blocks = Vec::new();
     let mut position = 0;
+    let refusals = state.stubs.refusals(segment, now_ms);
     for info in &segment.blocks {
         let mut block = AppendedBlock { position, crc32c: info.crc32c, ..AppendedBlock::default() };
         for batch in &info.batches {
-            outcomes.push(match place(state, drafts, batch, submission.in_doubt) {
+            let refusal = refusals.get(&(outcomes.len() as u32)).copied();
+            outcomes.push(match refusal.map_or_else(|| place(state, drafts, batch, submission.in_doubt), Err) {
                 Ok(Placed::New { base_offset, sequenced }) => {
                     extend(&mut block, batch, base_offset).sequenced.extend(sequenced);
                     BatchOutcome { base_offset, ..BatchOutcome::default() }
@@ -66,12 +69,9 @@ pub(super) fn decide<'a>(
     if blocks.is_empty() {
         return Vec::new();
     }
-    vec![Fact::Appended(Appended {
-        segment: segment.id,
-        epoch: submission.session.epoch,
-        rides_at: submission.rides_at,
-        blocks,
-    })]
+    let appended =
+        Appended { segment: segment.id, epoch: submission.session.epoch, rides_at: submission.rides_at, blocks };
+    [Fact::Appended(appended)].into_iter().chain(tickets::stubs(segment, outcomes, now_ms)).collect()
 }
 
 fn place<'a>(state: &'a State, drafts: &mut Drafts<'a>, batch: &BatchInfo, in_doubt: bool) -> Result<Placed, Refusal> {

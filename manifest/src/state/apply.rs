@@ -172,6 +172,8 @@ impl State {
             }
             Fact::Marked(marked) => self.mark(marked, stamp)?,
             Fact::TransactorsExpired(before_ms) => self.transactions.expire(*before_ms),
+            Fact::TicketTaken(stub) => self.stubs.keep(stub.clone())?,
+            Fact::StubsExpired(before_ms) => self.stubs.expire(*before_ms),
         }
         Ok(())
     }

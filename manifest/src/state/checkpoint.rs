@@ -10,6 +10,7 @@ use super::apply::require;
 use super::catalog::{Blocks, Catalog, Cataloguer, StoredExtent};
 use super::groups::StoredGroup;
 use super::producer::Producer;
+use super::tickets::Stub;
 use super::transactions::{StoredTransactions, Transactions};
 use super::{Cleaning, Contradiction, Epoch, Member, Open, Partition, SessionState, State, Topic, TopicConfig};
 use crate::{ClusterId, CommitId, NodeId, SessionId, Slot, TopicId};
@@ -46,6 +47,8 @@ pub struct Checkpoint {
     groups: Vec<StoredGroup>,
     #[prost(message, required, tag = "15")]
     transactions: StoredTransactions,
+    #[prost(message, repeated, tag = "16")]
+    stubs: Vec<Stub>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Message)]
@@ -151,6 +154,7 @@ impl From<&State> for Checkpoint {
             topics_revision: state.topics_revision,
             groups: state.groups.store(),
             transactions: state.transactions.store(),
+            stubs: state.stubs.store(),
         }
     }
 }
@@ -178,6 +182,7 @@ impl TryFrom<Checkpoint> for State {
             ..Self::default()
         };
         stored.groups.into_iter().for_each(|group| state.groups.restore(group));
+        stored.stubs.into_iter().try_for_each(|stub| state.stubs.keep(stub))?;
         let blocks = stored.catalog.open(None)?;
         for topic in stored.topics {
             let partitions = topic.partitions.into_iter().map(|partition| partition.restore(&blocks).map(Arc::new));

@@ -13,7 +13,7 @@ pub const MAX_PARTITIONS: u64 = 1_000_000;
 
 /// Kafka's `producer.id.expiration.ms`.
 pub const PRODUCER_EXPIRY_MS: i64 = 24 * 60 * 60 * 1000;
-/// A volume has at least one commit for this many extents of the state. Otherwise the bytes written as checkpoints
+/// A volume has at least one commit for this many extents and stubs of the state. Otherwise the bytes written as checkpoints
 /// would grow with the square of the log's length.
 const EXTENTS_PER_COMMIT: u64 = 200;
 
@@ -58,7 +58,7 @@ pub fn decide(state: &State, submissions: &[Submission], turn: Turn<'_>) -> Deci
             }
             (settled, partitions, numbers) = (facts.len(), append::Drafts::default(), BTreeMap::new());
         }
-        is_plain = is_append;
+        is_plain = matches!(&*submission.request, Request::Append(segment) if segment.tickets.is_empty());
         let Submission { session: session @ Session { id, epoch }, number, .. } = *submission;
         let next_number = numbers.entry(id).or_insert_with(|| draft.next_number(id));
         // Below the floor, the session's objects may have been collected. Out of turn, it is a repeat or has overtaken.
@@ -69,7 +69,7 @@ pub fn decide(state: &State, submissions: &[Submission], turn: Turn<'_>) -> Deci
         let mut decided = Decided { session: id, epoch, number, ..Decided::default() };
         let effects = match &*submission.request {
             Request::Append(segment) => {
-                Ok(append::decide(&draft, &mut partitions, submission, segment, &mut decided.batches))
+                Ok(append::decide(&draft, &mut partitions, submission, segment, turn.now_ms, &mut decided.batches))
             }
             _ if submission.in_doubt => Err(Refusal::OutcomeUnknown),
             Request::Swap(swap) => swap::decide(&draft, swap, &mut decided.left_out),
@@ -85,7 +85,10 @@ pub fn decide(state: &State, submissions: &[Submission], turn: Turn<'_>) -> Deci
         }
         facts.push(Fact::Decided(decided));
     }
-    let volume_commits = turn.volume_commits.max(state.extent_count / EXTENTS_PER_COMMIT);
+    if !facts.is_empty() {
+        facts.extend(state.stubs.due_expiry(turn.now_ms));
+    }
+    let volume_commits = turn.volume_commits.max((state.extent_count + state.stubs.count()) / EXTENTS_PER_COMMIT);
     // The checkpoint tells the collector what was dead when the epoch began, and lets it retire the commits before.
     let begins_epoch = facts.iter().any(|fact| matches!(fact, Fact::EpochAdvanced(_)));
     let closes_volume = begins_epoch || (!facts.is_empty() && state.next_slot.index + 1 >= volume_commits);

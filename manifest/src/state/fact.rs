@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::catalog::{Catalog, StoredExtent};
 use super::groups::fact::{GroupParts, HoldChanged, OffsetsCommitted, OffsetsLost, RosterChanged};
+use super::tickets::Stub;
 use super::transactions::Incarnation;
 use super::transactions::fact::{Marked, TransactionGrown, TransactorChanged};
 use crate::{ClusterId, CommitId, NodeId, SegmentId, SessionId, Slot, TopicId};
@@ -40,7 +41,7 @@ pub struct Commit {
 pub struct StoredFact {
     #[prost(
         oneof = "Fact",
-        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28"
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30"
     )]
     pub fact: Option<Fact>,
 }
@@ -109,6 +110,11 @@ pub enum Fact {
     /// Transactional ids with nothing open that last changed before this time are forgotten.
     #[prost(int64, tag = "28")]
     TransactorsExpired(i64),
+    #[prost(message, tag = "29")]
+    TicketTaken(Stub),
+    /// Stubs are forgotten, oldest first, up to the first from this time or later.
+    #[prost(int64, tag = "30")]
+    StubsExpired(i64),
 }
 
 /// A server, and where it is found.
@@ -132,15 +138,26 @@ pub struct Member {
     pub is_writer: bool,
     #[prost(bool, tag = "8")]
     pub is_reader: bool,
+    #[prost(uint32, tag = "9")]
+    pub http_port: u32,
 }
 
 impl Member {
     /// As `host:port`.
     pub fn kafka_address(&self) -> String {
+        self.address(self.kafka_port)
+    }
+
+    /// Its HTTP port, at the host that Kafka clients are told.
+    pub fn http_address(&self) -> String {
+        self.address(self.http_port)
+    }
+
+    fn address(&self, port: u32) -> String {
         match self.kafka_host.as_str() {
-            "" => format!("0.0.0.0:{}", self.kafka_port),
-            host if host.contains(':') => format!("[{host}]:{}", self.kafka_port),
-            host => format!("{host}:{}", self.kafka_port),
+            "" => format!("0.0.0.0:{port}"),
+            host if host.contains(':') => format!("[{host}]:{port}"),
+            host => format!("{host}:{port}"),
         }
     }
 }
@@ -201,7 +218,7 @@ pub enum Refusal {
     OffsetOutOfRange = 8,
     OutOfOrderSequence = 9,
     StaleProducerEpoch = 10,
-    /// The batch was stored before, so many batches ago that its offset is forgotten.
+    /// The batch was stored before, so many batches ago that its offset is forgotten; or its ticket has a stub.
     OldRepeat = 11,
     NoSuchGroup = 12,
     NotCoordinator = 13,
@@ -221,6 +238,9 @@ pub enum Refusal {
     /// No transaction is open that this could be part of, or the last one ended the other way.
     NotInTransaction = 23,
     TransactionsFull = 24,
+    /// The ticket is older than stubs are kept, so it cannot be told from a repeat.
+    LateTicket = 25,
+    TicketsFull = 26,
 }
 
 impl Refusal {

@@ -18,6 +18,7 @@ pub mod settings;
 mod swap;
 #[cfg(test)]
 mod tests;
+mod tickets;
 pub mod transactions;
 pub(crate) mod wire;
 
@@ -42,6 +43,7 @@ pub use request::{
     Submission, Swap,
 };
 pub use settings::TopicConfig;
+pub use tickets::{MAX_STUB_BYTES, Start, Stub, TICKET_LIFE_MS, Ticket, Ticketed};
 
 use crate::{ClusterId, CommitId, NodeId, SessionId, Slot, TopicId};
 
@@ -70,6 +72,7 @@ pub struct State {
     topics_revision: u64,
     groups: groups::Groups,
     transactions: transactions::Transactions,
+    stubs: tickets::Stubs,
 }
 
 /// The present epoch, and what the collector needs to know of it.

@@ -7,7 +7,7 @@ use super::fact::Cleaning;
 use super::groups::Cut;
 use super::groups::request::{Action, GroupRequest};
 use super::transactions::request::TransactionRequest;
-use super::{Extent, Member, TopicConfig};
+use super::{Extent, Member, Ticketed, TopicConfig};
 use crate::{ClusterId, NodeId, SegmentId, SessionId, Slot, TopicId};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -133,6 +133,7 @@ pub struct Removal {
 pub struct SegmentInfo {
     pub id: SegmentId,
     pub blocks: Vec<BlockInfo>,
+    pub tickets: Vec<Ticketed>,
 }
 
 impl SegmentInfo {

@@ -15,7 +15,7 @@ use super::groups::request::GroupRequest;
 use super::transactions::request::TransactionRequest;
 use super::{
     BatchInfo, BlockInfo, Cleaning, Contradiction, Enlistment, Expiry, Member, ProducerSequence, Removal, Replacement,
-    Request, SegmentInfo, Session, Submission, Swap, TopicConfig,
+    Request, SegmentInfo, Session, Submission, Swap, Ticketed, TopicConfig,
 };
 use crate::{ClusterId, NodeId, SegmentId, SessionId, Slot, TopicId};
 
@@ -93,6 +93,8 @@ struct Segment {
     id: SegmentId,
     #[prost(message, repeated, tag = "2")]
     blocks: Vec<Block>,
+    #[prost(message, repeated, tag = "3")]
+    tickets: Vec<Ticketed>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -265,7 +267,8 @@ impl From<&Request> for Asked {
                     crc32c: block.crc32c,
                     batches: block.batches.iter().map(Batch::from).collect(),
                 };
-                Self::Append(Segment { id: segment.id, blocks: segment.blocks.iter().map(block).collect() })
+                let blocks = segment.blocks.iter().map(block).collect();
+                Self::Append(Segment { id: segment.id, blocks, tickets: segment.tickets.clone() })
             }
             Request::CreateTopic { topic, ref name, partitions, ref config } => {
                 Self::CreateTopic(TopicCreated { topic, name: name.clone(), partitions, config: config.clone() })
@@ -310,8 +313,12 @@ impl Asked {
     fn open(self) -> Result<Request, Contradiction> {
         Ok(match self {
             Self::CreateCluster(id) => Request::CreateCluster(id),
-            Self::Append(Segment { id, blocks }) => {
-                Request::Append(SegmentInfo { id, blocks: blocks.iter().map(Block::open).collect::<Result<_, _>>()? })
+            Self::Append(Segment { id, blocks, tickets }) => {
+                let count: usize = blocks.iter().map(|block| block.batches.len()).sum();
+                let mut places = tickets.iter().flat_map(|ticketed| &ticketed.places);
+                require(places.all(|place| (*place as usize) < count), "it has a ticket for a batch that it lacks")?;
+                let blocks = blocks.iter().map(Block::open).collect::<Result<_, _>>()?;
+                Request::Append(SegmentInfo { id, blocks, tickets })
             }
             Self::CreateTopic(TopicCreated { topic, name, partitions, config }) => {
                 Request::CreateTopic { topic, name, partitions, config }

@@ -131,7 +131,7 @@ impl From<AppendError> for Failure {
             AppendError::NoTransactionalId => Code::TransactionalIdAuthorizationFailed,
             AppendError::UnknownProducer => Code::InvalidProducerIdMapping,
             AppendError::NotInTransaction => Code::InvalidTxnState,
-            AppendError::TransactionsFull => Code::PolicyViolation,
+            AppendError::TransactionsFull | AppendError::TicketsFull => Code::PolicyViolation,
             AppendError::OutOfOrderSequence | AppendError::OldRepeat => Code::OutOfOrderSequenceNumber,
             AppendError::StaleProducerEpoch => Code::InvalidProducerEpoch,
             AppendError::NotStored(_) => Code::KafkaStorageError,

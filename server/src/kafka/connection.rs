@@ -119,7 +119,7 @@ async fn next_frame(
         let Ok(Ok(_)) = tokio::time::timeout(IDLE, input.fill_buf()).await else { return Ok(None) };
         *horizon = door.pulse.horizon();
     }
-    frame::read(input, &door.arriving).await
+    frame::read(input, &door.node.arriving).await
 }
 
 async fn answer_together(client: Arc<Client>, party: Party) -> anyhow::Result<Option<Reply>> {

@@ -9,26 +9,18 @@ use kafka_protocol::messages::ApiKey;
 use siltlog_segment::Rope;
 use siltlog_store::{Budget, Grant};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, timeout};
+
+use crate::stall::{self, EARNEST_BYTES, READ_STALL, TRUSTED_BYTES, WRITE_STALL, unless_stalled};
 
 /// Kafka's `socket.request.max.bytes`.
 pub(super) const MAX_FRAME_BYTES: usize = 100 << 20;
 /// An API key, a version and a correlation id.
 const MIN_FRAME_BYTES: usize = 8;
-/// A frame of up to this size is read on trust.
-const TRUSTED_BYTES: usize = 64 << 10;
-/// So is this much of a larger one. A claim of a great size with nothing behind it takes no room from anyone.
-const EARNEST_BYTES: usize = 8 << 10;
 /// No other kind of request has a use for more.
 const MAX_OTHER_FRAME_BYTES: usize = 16 << 20;
 /// Kafka's `connections.max.idle.ms`.
 pub(super) const IDLE: Duration = Duration::from_secs(600);
-const READ_STALL: Duration = Duration::from_secs(10);
-const WRITE_STALL: Duration = Duration::from_secs(60);
-/// A stalled client gets only this long if it holds memory that others are waiting for.
-const STALL_WHEN_WANTED: Duration = Duration::from_secs(2);
-/// A request that comes slower than this counts as stalled, for that purpose.
-const SLOW_BYTES_PER_SECOND: f64 = 64.0 * 1024.0;
 
 pub(super) struct Frame {
     pub bytes: Bytes,
@@ -74,7 +66,7 @@ async fn fill(
 ) -> anyhow::Result<()> {
     let began = Instant::now();
     while bytes.len() < size_bytes {
-        let due = (began + Duration::from_secs_f64(bytes.len() as f64 / SLOW_BYTES_PER_SECOND)).min(Instant::now());
+        let due = stall::due(began, bytes.len());
         let left = size_bytes - bytes.len();
         let read = unless_stalled(socket.read_buf(&mut bytes.limit(left)), READ_STALL, due, memory).await;
         ensure!(read.context("it stalled in the middle of a request")?? > 0, "it left in the middle of a request");
@@ -99,23 +91,4 @@ pub(crate) async fn write(
         }
     }
     Ok(())
-}
-
-/// Gives up on a step after `patience`, or soon after it was `due` if others are waiting for `memory`.
-async fn unless_stalled<T>(
-    step: impl Future<Output = T>,
-    patience: Duration,
-    due: Instant,
-    memory: Option<&Grant>,
-) -> Option<T> {
-    let wanted = async {
-        let Some(memory) = memory else { return std::future::pending().await };
-        sleep_until(due + STALL_WHEN_WANTED).await;
-        memory.wanted().await;
-    };
-    tokio::select! {
-        biased;
-        done = timeout(patience, step) => done.ok(),
-        () = wanted => None,
-    }
 }

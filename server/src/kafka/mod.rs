@@ -12,7 +12,6 @@ mod table;
 use std::sync::Arc;
 use std::time::Duration;
 
-use siltlog_store::Budget;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -27,21 +26,18 @@ pub struct KafkaOptions {
     /// The host that clients are told to connect to. By default, the address that each one reached.
     pub advertised_host: Option<String>,
     pub auto_create: bool,
-    /// For large requests that are still arriving.
-    pub memory_bytes: usize,
 }
 
 struct Door {
     node: Node,
     options: KafkaOptions,
-    arriving: Budget,
     pulse: Pulse,
 }
 
 /// Serves until `stop`, then answers the requests that it has already read.
 pub async fn serve(listener: TcpListener, node: Node, options: KafkaOptions, stop: CancellationToken) {
     let pulse = Pulse::new(&node.manifest);
-    let door = Arc::new(Door { arriving: Budget::new(options.memory_bytes), pulse, node, options });
+    let door = Arc::new(Door { pulse, node, options });
     let connections = TaskTracker::new();
     let (beating, until) = (door.clone(), stop.clone());
     connections.spawn(until.run_until_cancelled_owned(async move { beating.pulse.beat(&beating.node.manifest).await }));

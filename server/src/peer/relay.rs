@@ -15,7 +15,7 @@ use siltlog_reader::{Aborted, Fetch, Fetched, Isolation, Part, ReadAhead, Share,
 use siltlog_segment::Rope;
 use siltlog_store::Grant;
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::Desk;
 use crate::{Node, placement};
@@ -94,6 +94,7 @@ impl Relay {
 
     async fn relay(&mut self, node: &Node, fetch: &Fetch, give_up: impl Future<Output = ()>) -> Option<Fetched> {
         let Shares { state, shares, memory } = node.reader.apportion(fetch, give_up).await?;
+        let began_at = Instant::now();
         self.meet(Some(placement::readers(&node.manifest.servers())).filter(|readers| !readers.is_empty())?);
         let mut orders = vec![Vec::new(); self.readers.len()];
         let mut parts = Vec::with_capacity(shares.len());
@@ -117,7 +118,7 @@ impl Relay {
             self.connections.insert(reader, connection);
             order.iter().zip(delivered).for_each(|((at, _, _), part)| parts[*at] = part);
         }
-        Some(Fetched::join(fetch, parts.into_iter().collect::<Option<_>>()?, memory))
+        Some(Fetched::join(fetch, parts.into_iter().collect::<Option<_>>()?, memory, began_at))
     }
 
     fn meet(&mut self, readers: Vec<Arc<Member>>) {
@@ -184,7 +185,7 @@ pub(super) async fn answer(node: &Node, message: Bytes, ahead: &mut ReadAhead) -
         min_bytes: 0,
         isolation,
     };
-    let Fetched { parts, memory } = node.reader.fetch(&fetch, ahead, async {}).await;
+    let Fetched { parts, memory, .. } = node.reader.fetch(&fetch, ahead, async {}).await;
     let mut answer = Rope::default();
     for part in parts {
         let (label, batches) = part.map_or_else(

@@ -1,4 +1,5 @@
 mod groups;
+mod tickets;
 mod transactions;
 
 use std::collections::BTreeMap;
@@ -58,7 +59,7 @@ fn batch(record_count: u32, sequence: Option<(i64, i16, i32)>) -> BatchInfo {
 
 fn append(segment: u128, batches: Vec<BatchInfo>) -> Request {
     let blocks = batches.chunks(4).map(|batches| BlockInfo { crc32c: 0, batches: batches.to_vec() }).collect();
-    Request::Append(SegmentInfo { id: segment.into(), blocks })
+    Request::Append(SegmentInfo { id: segment.into(), blocks, tickets: Vec::new() })
 }
 
 impl Log {

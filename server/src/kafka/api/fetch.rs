@@ -6,19 +6,18 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::FetchTopic;
 use siltlog_manifest::state::{State, TopicRef};
-use siltlog_reader::{Fetch, Isolation, Part, ReadAhead, ReadError, Want};
+use siltlog_reader::{Fetch, Isolation, Part, ReadError, Want};
 use siltlog_segment::{LEADER_EPOCH, Rope};
 use siltlog_store::Grant;
 
 use super::{Client, by_id, by_name, partition_index};
 use crate::kafka::codes;
-use crate::peer::Relay;
+use crate::source::Source;
 
 /// What a connection's fetches remember.
 #[derive(Default)]
 pub(super) struct History {
-    ahead: ReadAhead,
-    relay: Relay,
+    source: Source,
     /// A client repeats a failing fetch many times a second.
     last_logged: Option<ReadError>,
 }
@@ -60,11 +59,8 @@ pub(super) async fn fetch(client: &Client, request: FetchRequest, version: i16) 
     let fetch = Fetch { wants, max_bytes: request.max_bytes.max(0) as usize, min_bytes, isolation };
     let mut history = client.fetching.lock().await;
     let give_up = async { drop(tokio::time::timeout(wait, client.closing.cancelled()).await) };
-    let (node, History { ahead, relay, .. }) = (client.node(), &mut *history);
-    let fetched = match node.me.is_reader {
-        true => node.reader.fetch(&fetch, ahead, give_up).await,
-        false => relay.fetch(node, &fetch, ahead, give_up).await,
-    };
+    let node = client.node();
+    let fetched = history.source.fetch(node, &node.meters.kafka, &fetch, give_up).await;
 
     let mut parts = fetched.parts.into_iter();
     out.begin(0, request.topics.len());

@@ -1,4 +1,3 @@
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -19,6 +18,7 @@ use super::{Call, Reply, by_id, by_name, partition_index, text};
 use crate::Node;
 use crate::kafka::codes::{self, Failure};
 use crate::kafka::pulse::Horizon;
+use crate::metrics::Volume;
 
 /// Kafka's timeout covers only replication, so clients may set it lower than any commit takes.
 const LEAST_PATIENCE: Duration = Duration::from_secs(5);
@@ -32,8 +32,6 @@ const FRESH: Duration = Duration::from_secs(1);
 const ENTRY_BYTES: usize = 384;
 /// The least that the length field of a batch can say, in any of Kafka's formats.
 const LEAST_LENGTH: i32 = 14;
-/// The message is repeated for each partition.
-const NAMED_WRITERS: usize = 8;
 
 struct Topic {
     topic: TopicRef,
@@ -49,6 +47,7 @@ pub(in crate::kafka) async fn produce(
     stream: &mut Stream,
     owed: &Budget,
 ) -> Result<impl Future<Output = Result<Option<Reply>>> + use<>> {
+    let began_at = Instant::now();
     let body_bytes = call.body.as_ref().map_or(0, Bytes::len);
     let ProduceRequest { transactional_id, acks, timeout_ms, topic_data, .. } = call.request()?;
     let entries: usize = topic_data.iter().map(|topic| 1 + topic.partition_data.len()).sum();
@@ -81,6 +80,7 @@ pub(in crate::kafka) async fn produce(
     let enlistment = if call.version >= 12 { Enlistment::Joins } else { Enlistment::Added { seen: horizon.seen } };
     let within = transactional_id.as_ref().map(|id| Within { id, enlistment, fresh_until: horizon.at + FRESH });
     let transactional_version = within.map(|_| call.version);
+    let sizes = Vec::from_iter(incoming.iter().map(|one| Volume::of_batch(&one.batch)));
     let receipt = stream.append_within(within, incoming, memory).await;
 
     Ok(async move {
@@ -91,6 +91,10 @@ pub(in crate::kafka) async fn produce(
             call.client.closing.cancel();
         }
         let (state, is_writer) = (call.client.node().manifest.snapshot(), call.client.node().me.is_writer);
+        let stored = sizes.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok()).map(|(size, _)| *size).sum();
+        let is_success = outcomes.iter().all(Result::is_ok)
+            && topics.iter().flat_map(|topic| &topic.partitions).all(|(_, failure)| failure.is_none());
+        call.client.node().meters.kafka.produced(began_at, stored, is_success);
         let mut outcomes = outcomes.into_iter();
         let mut responses = Vec::with_capacity(topics.len());
         for Topic { topic, mut response, partitions } in topics {
@@ -126,19 +130,8 @@ pub(in crate::kafka) async fn produce(
 }
 
 fn role_fault(node: &Node) -> Option<Failure> {
-    if node.me.is_writer {
-        return None;
-    }
-    let name = |writers: Vec<&Arc<Member>>| {
-        Vec::from_iter(writers.iter().take(NAMED_WRITERS).map(|writer| writer.kafka_address())).join(" or ")
-    };
-    let reachable = name(node.manifest.servers().iter().filter(|server| server.is_writer).collect());
-    let advice = match (reachable.as_str(), name(node.manifest.snapshot().writers().collect()).as_str()) {
-        ("", "") => "none is running, so start one with --roles writer".to_owned(),
-        ("", listed) => format!("none answers it, so try {listed}, or start one with --roles writer"),
-        (reachable, _) => format!("produce to {reachable}"),
-    };
-    Some(Failure::new(Code::PolicyViolation, format!("this node is not a writer; {advice}")))
+    let advice = || node.not_a_writer("produce to", Member::kafka_address);
+    (!node.me.is_writer).then(|| Failure::new(Code::PolicyViolation, advice()))
 }
 
 /// What is wrong with a partition's bytes, as far as their framing shows, or with the request.

@@ -1,0 +1,185 @@
+//! A record as one line of JSON. Bytes that are not UTF-8 go under a `_base64` name; null is not empty.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+use base64_simd::STANDARD;
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+use siltlog_segment::Record;
+use utoipa::ToSchema;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadField(pub String);
+
+type Result<T> = std::result::Result<T, BadField>;
+
+pub fn write(out: &mut impl Write, topic: &str, partition: u32, offset: i64, record: &Record<'_>) -> io::Result<()> {
+    out.write_all(b"{")?;
+    write_field(out, "topic", Some(topic.as_bytes()))?;
+    write!(out, r#","partition":{partition},"offset":{offset},"timestamp":{},"#, record.timestamp_ms)?;
+    write_pair(out, record.key, record.value)?;
+    out.write_all(br#","headers":["#)?;
+    for (index, header) in record.headers.iter().enumerate() {
+        out.write_all(if index == 0 { b"{" } else { b",{" })?;
+        write_pair(out, Some(header.key), header.value)?;
+        out.write_all(b"}")?;
+    }
+    out.write_all(b"]}")
+}
+
+fn write_pair(out: &mut impl Write, key: Option<&[u8]>, value: Option<&[u8]>) -> io::Result<()> {
+    write_field(out, "key", key)?;
+    out.write_all(b",")?;
+    write_field(out, "value", value)
+}
+
+fn write_field(out: &mut impl Write, name: &str, bytes: Option<&[u8]>) -> io::Result<()> {
+    match bytes.map(str::from_utf8).transpose() {
+        Ok(text) => {
+            write!(out, r#""{name}":"#)?;
+            Ok(serde_json::to_writer(out, &text)?)
+        }
+        Err(_) => write!(out, r#""{name}_base64":"{}""#, STANDARD.encode_to_string(bytes.unwrap_or_default())),
+    }
+}
+
+/// A record to store. Unknown fields are refused: plain JSON would otherwise be stored as a record with no value.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "a record such as {\"key\":\"k\",\"value\":\"v\"}")]
+#[schema(as = NewRecord)]
+pub struct RecordForm<'a> {
+    /// By default, the one that the Java client would choose for the key.
+    #[schema(maximum = 2147483647)]
+    #[serde(default, deserialize_with = "whole_number")]
+    pub partition: Option<u32>,
+    /// Milliseconds since 1970, or an ISO 8601 time. By default, now.
+    #[serde(borrow)]
+    #[schema(value_type = Option<Value>)]
+    pub timestamp: Option<&'a RawValue>,
+    /// A string stands for its text, and any other JSON but null for itself as it is written.
+    #[schema(value_type = Option<Value>)]
+    key: Option<&'a RawValue>,
+    #[schema(value_type = Option<String>)]
+    key_base64: Option<Base64<'a>>,
+    /// As the key.
+    #[schema(value_type = Option<Value>)]
+    value: Option<&'a RawValue>,
+    #[schema(value_type = Option<String>)]
+    value_base64: Option<Base64<'a>>,
+    #[serde(default, deserialize_with = "header_objects")]
+    #[schema(value_type = Option<Vec<HeaderForm>>)]
+    headers: Vec<HeaderForm<'a>>,
+    /// Ignored, so that a record can be sent as it was read.
+    #[serde(rename = "topic")]
+    #[schema(value_type = Option<Value>)]
+    _topic: Option<serde::de::IgnoredAny>,
+    /// Ignored too.
+    #[serde(rename = "offset")]
+    #[schema(value_type = Option<Value>)]
+    _offset: Option<serde::de::IgnoredAny>,
+}
+
+/// Its fields read as a record's do, and it needs a key.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = NewHeader)]
+pub struct HeaderForm<'a> {
+    #[serde(borrow)]
+    #[schema(value_type = Option<Value>)]
+    key: Option<&'a RawValue>,
+    #[schema(value_type = Option<String>)]
+    key_base64: Option<Base64<'a>>,
+    #[schema(value_type = Option<Value>)]
+    value: Option<&'a RawValue>,
+    #[schema(value_type = Option<String>)]
+    value_base64: Option<Base64<'a>>,
+}
+
+/// Borrowed from the input unless it has escapes.
+#[derive(Deserialize)]
+struct Base64<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// Also when it is written `3.0`, as pandas does in a column that has gaps.
+pub fn whole_number<'a, D: Deserializer<'a>>(input: D) -> std::result::Result<Option<u32>, D::Error> {
+    let whole = |number: f64| match f64::from(number as u32) == number {
+        true => Ok(number as u32),
+        false => Err(serde::de::Error::custom(format_args!("{number:?} is not a whole number from 0 to {}", u32::MAX))),
+    };
+    Option::<f64>::deserialize(input)?.map(whole).transpose()
+}
+
+/// Left to itself, serde would also fill a header from an array, and so take its value for base64.
+fn header_objects<'a, D: Deserializer<'a>>(input: D) -> std::result::Result<Vec<HeaderForm<'a>>, D::Error> {
+    struct Object<'a>(HeaderForm<'a>);
+    struct Fields;
+
+    impl<'a> Visitor<'a> for Fields {
+        type Value = Object<'a>;
+
+        fn expecting(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            out.write_str(r#"a header such as {"key":"k","value":"v"}"#)
+        }
+
+        fn visit_map<M: MapAccess<'a>>(self, map: M) -> std::result::Result<Object<'a>, M::Error> {
+            HeaderForm::deserialize(MapAccessDeserializer::new(map)).map(Object)
+        }
+    }
+
+    impl<'a> Deserialize<'a> for Object<'a> {
+        fn deserialize<D: Deserializer<'a>>(input: D) -> std::result::Result<Self, D::Error> {
+            input.deserialize_map(Fields)
+        }
+    }
+
+    Ok(Option::<Vec<Object<'a>>>::deserialize(input)?.into_iter().flatten().map(|object| object.0).collect())
+}
+
+pub type Field<'a> = Option<Cow<'a, [u8]>>;
+
+impl<'a> RecordForm<'a> {
+    pub fn key(&self) -> Result<Field<'a>> {
+        either("key", self.key, &self.key_base64)
+    }
+
+    pub fn value(&self) -> Result<Field<'a>> {
+        either("value", self.value, &self.value_base64)
+    }
+
+    pub fn headers(&self) -> Result<Vec<(Cow<'a, [u8]>, Field<'a>)>> {
+        let header = |header: &HeaderForm<'a>| {
+            let key =
+                either("key", header.key, &header.key_base64)?.ok_or_else(|| BadField("a header has no key".into()))?;
+            Ok((key, either("value", header.value, &header.value_base64)?))
+        };
+        self.headers.iter().map(header).collect()
+    }
+}
+
+fn either<'a>(name: &str, plain: Option<&'a RawValue>, base64: &Option<Base64<'_>>) -> Result<Field<'a>> {
+    match (plain, base64) {
+        (Some(_), Some(_)) => Err(BadField(format!("it has both {name} and {name}_base64"))),
+        (_, Some(Base64(text))) => match STANDARD.decode_to_vec(text.as_bytes()) {
+            Ok(bytes) => Ok(Some(bytes.into())),
+            Err(_) => Err(BadField(format!("{name}_base64 is not base64, with + and / and padded with ="))),
+        },
+        (plain, None) => plain.map(bytes_of).transpose(),
+    }
+}
+
+/// A string's text; any other JSON as it was written.
+pub fn bytes_of(json: &RawValue) -> Result<Cow<'_, [u8]>> {
+    let json = json.get();
+    Ok(match json.strip_prefix('"').and_then(|text| text.strip_suffix('"')) {
+        Some(text) if memchr::memchr(b'\\', text.as_bytes()).is_some() => {
+            let text = serde_json::from_str::<String>(json);
+            text.map_err(|_| BadField("a string has half of a surrogate pair, which is not text".into()))?
+                .into_bytes()
+                .into()
+        }
+        text => text.unwrap_or(json).as_bytes().into(),
+    })
+}

@@ -1,0 +1,79 @@
+//! What moving a group's offsets would do. The field names are part of the product's interface.
+
+use std::ops::Range;
+
+use serde::Serialize;
+use siltlog_manifest::TopicId;
+use siltlog_manifest::state::groups::{Part, Position};
+use siltlog_manifest::state::{State, Topic};
+use siltlog_reader::{Place, ReadError, Reader};
+use utoipa::ToSchema;
+
+#[derive(Debug, Default, Serialize, ToSchema)]
+pub struct ResetPlan {
+    pub partitions: Vec<PartitionReset>,
+    /// Offsets that the group passes over.
+    pub skipped: i64,
+    /// Offsets that it reads again.
+    pub repeated: i64,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct PartitionReset {
+    pub partition: u32,
+    pub start_offset: i64,
+    pub end_offset: i64,
+    /// Before the reset.
+    pub committed: Option<i64>,
+    /// After it.
+    pub offset: Option<i64>,
+    /// The count of lost records that it clears.
+    pub lost: u64,
+}
+
+impl ResetPlan {
+    /// With no place to go `to`, the offsets stay where they are.
+    pub async fn new(
+        reader: &Reader,
+        state: &State,
+        group: &str,
+        topic: &Topic,
+        partitions: Range<u32>,
+        to: Option<Place>,
+        now_ms: i64,
+    ) -> Result<Self, ReadError> {
+        let offsets = match to {
+            Some(to) => reader.offsets_of(state, topic, partitions.clone(), to, now_ms).await?,
+            None => Vec::new(),
+        };
+        let (mut plan, mut offsets, group) = (Self::default(), offsets.into_iter(), state.group(group));
+        for (index, partition) in topic.partitions().filter(|(index, _)| partitions.contains(index)) {
+            let (start_offset, end_offset) = (partition.start_offset(), partition.end_offset());
+            let position = group.and_then(|group| group.position(Part { topic: topic.id, partition: index }));
+            let (committed, new) = (position.and_then(Position::offset), offsets.next());
+            let moved = new.zip(committed).map_or(0, |(new, old)| new - old.clamp(start_offset, end_offset));
+            plan.skipped += moved.max(0);
+            plan.repeated += (-moved).max(0);
+            plan.partitions.push(PartitionReset {
+                partition: index,
+                start_offset,
+                end_offset,
+                committed,
+                offset: new.or(committed),
+                lost: position.map_or(0, |position| position.lost_records),
+            });
+        }
+        Ok(plan)
+    }
+
+    /// The furthest end of the partitions, if `to` is an offset beyond it. That is more likely a slip than a wish.
+    pub fn overshoot(topic: &Topic, partitions: &Range<u32>, to: Place) -> Option<i64> {
+        let last_end = partitions.clone().filter_map(|index| Some(topic.partition(index)?.end_offset())).max()?;
+        matches!(to, Place::Offset(offset) if offset > last_end).then_some(last_end)
+    }
+
+    pub fn offsets(&self, topic: TopicId) -> Vec<(Part, i64)> {
+        let offset = |one: &PartitionReset| Some((Part { topic, partition: one.partition }, one.offset?));
+        self.partitions.iter().filter_map(offset).collect()
+    }
+}

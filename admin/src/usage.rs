@@ -1,0 +1,99 @@
+//! A topic's size, balance and cost at a glance. Unlike a cost report it lists nothing, and reads index pages only for
+//! topics that name a storage class. The field names are part of the product's interface.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveTime};
+use serde::Serialize;
+use siltlog_manifest::state::{Partition, StorageClass, Topic};
+use siltlog_reader::{ReadError, Reader};
+use utoipa::ToSchema;
+
+use crate::Prices;
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct TopicUsage {
+    pub name: String,
+    pub partitions: u32,
+    pub records: u64,
+    /// The batches that it has, at the size that consumers get.
+    pub retained_bytes: u64,
+    pub stored_bytes: u64,
+    /// The largest partition's retained bytes over the mean. Null if there are none.
+    pub skew: Option<f64>,
+    /// Fresh bytes first, and then sealed ones by storage class.
+    pub tiers: Vec<Tier>,
+    /// At S3's prices in us-east-1.
+    pub dollars_per_month: f64,
+    pub retention_ms: Option<i64>,
+    pub retention_bytes: Option<u64>,
+    pub compacts: bool,
+    /// For a deleted topic that can be restored.
+    pub deleted_at: Option<i64>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Tier {
+    pub sealed: bool,
+    pub storage_class: &'static str,
+    pub stored_bytes: u64,
+    pub dollars_per_month: f64,
+}
+
+impl TopicUsage {
+    pub async fn new(reader: &Reader, topic: &Topic, prices: Prices) -> Result<Self, ReadError> {
+        let reads_pages = topic.config.overrides().contains_key("siltlog.storage.class");
+        let mut sizes = BTreeMap::<(bool, StorageClass), u64>::new();
+        let (mut records, mut retained_bytes, mut largest_bytes) = (0, 0, 0);
+        for partition in Vec::from_iter(topic.partitions().map(|(_, partition)| partition)) {
+            records += partition.record_count();
+            retained_bytes += partition.totals().batch_bytes;
+            largest_bytes = largest_bytes.max(partition.totals().batch_bytes);
+            let mut walk = reader.walk(partition, 0);
+            while let Some(extent) = walk.next() {
+                if extent.is_page() && reads_pages {
+                    walk.enter(&extent).await?;
+                    continue;
+                }
+                let class = extent.sealed().map(|sealed| sealed.class).unwrap_or_default();
+                *sizes.entry((!extent.is_fresh(), class)).or_default() += extent.totals.stored_bytes;
+            }
+        }
+        let tier = |((sealed, class), stored_bytes): ((bool, StorageClass), u64)| Tier {
+            sealed,
+            storage_class: StorageClass::NAMES[class as usize],
+            stored_bytes,
+            dollars_per_month: prices.of(class) * stored_bytes as f64 / f64::from(1 << 30),
+        };
+        let tiers = Vec::from_iter(sizes.into_iter().filter(|(_, size_bytes)| *size_bytes > 0).map(tier));
+        let mean_bytes = retained_bytes as f64 / f64::from(topic.partition_count());
+        Ok(Self {
+            name: topic.name.to_string(),
+            partitions: topic.partition_count(),
+            records,
+            retained_bytes,
+            stored_bytes: topic.stored_bytes(),
+            skew: (retained_bytes > 0).then(|| largest_bytes as f64 / mean_bytes),
+            dollars_per_month: tiers.iter().fold(0.0, |sum, tier| sum + tier.dollars_per_month),
+            tiers,
+            retention_ms: topic.config.retention_ms,
+            retention_bytes: topic.config.retention_bytes,
+            compacts: topic.config.compacts,
+            deleted_at: topic.deleted_at_ms,
+        })
+    }
+}
+
+/// What the compactor has yet to seal.
+pub fn fresh_bytes(partition: &Partition) -> u64 {
+    partition.extents().rev().take_while(|extent| extent.is_fresh()).map(|extent| extent.totals.stored_bytes).sum()
+}
+
+/// The month of a bill that holds the time, in UTC.
+pub fn month_of(time_ms: i64) -> Range<i64> {
+    let day = DateTime::from_timestamp_millis(time_ms).unwrap_or_default().date_naive();
+    let first = day.with_day(1).unwrap_or(day);
+    let midnight_ms = |day: NaiveDate| day.and_time(NaiveTime::MIN).and_utc().timestamp_millis();
+    midnight_ms(first)..midnight_ms(first + Months::new(1))
+}

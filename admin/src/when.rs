@@ -1,0 +1,125 @@
+//! Durations, times and places in a partition, as people write them.
+
+use std::time::Duration;
+
+use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime};
+use serde_json::value::RawValue;
+use siltlog_reader::Place;
+use siltlog_segment::NO_TIMESTAMP;
+
+use crate::record::{BadField, bytes_of};
+
+/// Each is its number of nanoseconds.
+#[derive(Debug, Clone, Copy)]
+pub enum TimeUnit {
+    S = 1_000_000_000,
+    Ms = 1_000_000,
+    Us = 1_000,
+    Ns = 1,
+}
+
+pub fn place(text: &str) -> Result<Place, &'static str> {
+    let place = match (text, text.strip_prefix('-')) {
+        ("start", _) => Some(Place::Start),
+        ("end", _) => Some(Place::End),
+        (_, Some(span)) => duration(span).ok().map(Place::Ago),
+        (_, None) => text.parse().ok().map(Place::Offset).or_else(|| iso_time_ms(text).map(Place::Time)),
+    };
+    place.ok_or("give start, end, an offset, a time (2026-01-31T08:00:00Z), a date, or a span back from now (-2h)")
+}
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    humantime::parse_duration(text).map_err(|error| format!("{error}; durations read like 100ms, 90m or 14d"))
+}
+
+/// An ISO 8601 time or date. Without a zone it is UTC.
+fn iso_time_ms(text: &str) -> Option<i64> {
+    if let Ok(time) = DateTime::parse_from_rfc3339(text) {
+        return Some(time.timestamp_millis());
+    }
+    // chrono would take 01-02-03 for the year 1.
+    if !text.get(..4)?.bytes().all(|c| c.is_ascii_digit()) {
+        return None;
+    }
+    let text = text.strip_suffix(" UTC").unwrap_or(text).replacen(' ', "T", 1).replace(',', ".");
+    let with_time = ["%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M", "%Y%m%dT%H%M%S%.f"].into_iter().find_map(|format| {
+        let zoned = DateTime::parse_from_str(&text, &format!("{format} %#z")).map(|time| time.naive_utc());
+        zoned.or_else(|_| NaiveDateTime::parse_from_str(&text, format)).ok()
+    });
+    let date = || Some(NaiveDate::parse_from_str(&text, "%Y-%m-%d").ok()?.and_time(NaiveTime::MIN));
+    with_time.or_else(date).map(|time| time.and_utc().timestamp_millis())
+}
+
+/// From ISO 8601, or a count since 1970. Without a `unit`, a count's size tells it.
+pub fn timestamp_ms(json: &RawValue, unit: Option<TimeUnit>) -> Result<i64, BadField> {
+    let bytes = bytes_of(json)?;
+    let text = str::from_utf8(&bytes).unwrap_or_default().trim();
+    let fault = |why: &str| BadField(format!("{} {why}", String::from_iter(json.get().chars().take(60))));
+    let time_ms = match text.parse::<f64>().ok().filter(|number| number.is_finite()) {
+        Some(number) => {
+            let Some(unit) = unit.or_else(|| guess_unit(number)) else {
+                return Err(fault("could be a date or a count since 1970; for a count, give --timestamp-unit"));
+            };
+            // Nanoseconds since 1970 have more digits than a float holds, and a fraction needs rounding.
+            let micros = match text.parse::<i64>() {
+                Ok(whole) => i128::from(whole) * unit as i128 / 1000,
+                Err(_) => (number * (f64::from(unit as u32) / 1e3)).round() as i128,
+            };
+            i64::try_from(micros.div_euclid(1000)).map_err(|_| fault("is too large for a time"))?
+        }
+        None => iso_time_ms(text).ok_or_else(|| fault("is neither an ISO 8601 time nor a count since 1970"))?,
+    };
+    if time_ms < 0 && text.parse() != Ok(NO_TIMESTAMP) {
+        return Err(fault("is before 1970, which Kafka clients cannot read"));
+    }
+    Ok(time_ms.max(NO_TIMESTAMP))
+}
+
+/// Each unit is told by its size for any time from March 1973 to the year 5138. A smaller number, such as 20260131, is
+/// more likely a date, and so is 202601311200.
+fn guess_unit(number: f64) -> Option<TimeUnit> {
+    if (1900e8..2100e8).contains(&number) {
+        return None;
+    }
+    [(1e17, TimeUnit::Ns), (1e14, TimeUnit::Us), (1e11, TimeUnit::Ms), (1e8, TimeUnit::S)]
+        .into_iter()
+        .find(|(least, _)| number >= *least)
+        .map(|(_, unit)| unit)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NEW_YEAR_MS: i64 = 1_767_225_600_000;
+
+    #[test]
+    fn iso_times_are_read_in_their_usual_spellings() {
+        for text in [
+            "2026-01-01",
+            "2026-01-01T00:00:00Z",
+            "2026-01-01 00:00:00",
+            "2026-01-01T00:00",
+            "2026-01-01T00:00Z",
+            "2026-01-01T00:00:00.000123",
+            "2026-01-01 00:00:00,000",
+            "2026-01-01 00:00:00 UTC",
+            "2025-12-31T19:00:00-05:00",
+            "2025-12-31 19:00:00 -0500",
+            "2026-01-01 01:00:00+01",
+            "20260101T000000Z",
+        ] {
+            assert_eq!(iso_time_ms(text), Some(NEW_YEAR_MS), "{text}");
+        }
+        for ambiguous in ["01/02/2026", "01-02-03", "2026-13-01", "2026-01-01 00:00:00 EST", "noon", "é"] {
+            assert_eq!(iso_time_ms(ambiguous), None, "{ambiguous}");
+        }
+    }
+
+    #[test]
+    fn a_bare_number_is_an_offset_and_a_span_needs_its_unit() {
+        assert_eq!(place("2026"), Ok(Place::Offset(2026)));
+        assert_eq!(place("-2h").unwrap().time_ms(NEW_YEAR_MS), Some(NEW_YEAR_MS - 7_200_000));
+        assert!(place("-2").is_err());
+    }
+}

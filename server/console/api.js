@@ -1,0 +1,50 @@
+// Calls the node that served the page. URLs are relative, so a proxy may put it under any path.
+
+export class Problem extends Error {
+  /**
+   * @param {string} code
+   * @param {string} detail
+   */
+  constructor(code, detail) {
+    super(detail.charAt(0).toUpperCase() + detail.slice(1) + (/[.?]$/.test(detail) ? "" : "."));
+    this.code = code;
+  }
+}
+
+/**
+ * A template tag that escapes each value.
+ * @param {TemplateStringsArray} parts
+ * @param {(string | number)[]} values
+ * @returns {string}
+ */
+export function url(parts, ...values) {
+  return String.raw({ raw: parts }, ...values.map(encodeURIComponent));
+}
+
+/**
+ * @template Answer
+ * @param {string} method
+ * @param {string} path
+ * @param {{body?: object, signal?: AbortSignal, headers?: Record<string, string>}} [options]
+ * @returns {Promise<Answer>}
+ */
+export async function call(method, path, { body, signal, headers } = {}) {
+  let response, text;
+  try {
+    headers = { ...headers, ...(body && { "content-type": "application/json" }) };
+    response = await fetch(path, { method, signal, headers, body: body && JSON.stringify(body) });
+    text = await response.text();
+  } catch {
+    signal?.throwIfAborted();
+    throw new Problem("unreachable", "the node does not answer");
+  }
+  if (response.ok) return JSON.parse(text || "null");
+  if (response.headers.get("content-type") !== "application/problem+json") {
+    throw new Problem("unreachable", `something between here and the node answered ${response.status}`);
+  }
+  const { code, detail } = JSON.parse(text);
+  throw new Problem(code, detail);
+}
+
+/** @type {(error: unknown) => string} */
+export const messageOf = (error) => (error instanceof Error ? error.message : String(error));

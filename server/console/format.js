@@ -1,0 +1,88 @@
+// Numbers and times as text, and back. Times are in UTC, as in the commands.
+
+export const NONE = "–";
+
+const WHOLE = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
+const SHORT = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 3 });
+const CENTS = new Intl.NumberFormat("en-US", { style: "currency", currency: "USD" });
+const SIZES = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+/** @type {[string, number][]} */
+const SPANS = [
+  ["d", 86400],
+  ["h", 3600],
+  ["m", 60],
+  ["s", 1],
+];
+
+/** @type {(number: number | null) => string} */
+export const count = (number) => (number === null ? NONE : WHOLE.format(number));
+
+/** @type {(number: number) => string} */
+export const rough = (number) => (number >= 100 ? WHOLE : SHORT).format(number);
+
+/** @type {(number: number, noun: string) => string} */
+export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+/** @type {(amount: number) => string} */
+export const dollars = (amount) => (amount > 0 && amount < 0.005 ? "< $0.01" : CENTS.format(amount));
+
+/** @type {(size: number) => string} */
+export function bytes(size) {
+  const power = Math.min(Math.floor(Math.log2(Math.max(size, 1)) / 10), SIZES.length - 1);
+  return `${(power === 0 ? count : rough)(size / 1024 ** power)} ${SIZES[power]}`;
+}
+
+/**
+ * Its two largest units, such as `3d 4h`.
+ * @type {(seconds: number | null) => string}
+ */
+export function span(seconds) {
+  if (seconds === null) return NONE;
+  const at = SPANS.findIndex(([, unit]) => seconds >= unit);
+  if (at < 0) return seconds === 0 ? "0s" : `${Math.round(seconds * 1000)}ms`;
+  const [[name, unit], next] = [SPANS[at], SPANS[at + 1]];
+  const [whole, rest] = [Math.floor(seconds / unit), next ? Math.floor((seconds % unit) / next[1]) : 0];
+  return `${count(whole)}${name}${rest > 0 && whole < 100 ? ` ${rest}${next[0]}` : ""}`;
+}
+
+/** @type {(timeMs: number) => string} */
+export function time(timeMs) {
+  if (timeMs < 0) return NONE;
+  const date = new Date(timeMs);
+  return date.getUTCFullYear() <= 9999 ? date.toISOString().slice(0, 23).replace("T", " ") : String(timeMs);
+}
+
+/** @type {(usage: Usage) => string} */
+export function retention({ compacts, retention_ms: ms, retention_bytes: size }) {
+  const limits = [
+    compacts && "latest per key",
+    ms !== null && span(ms / 1000),
+    size !== null && `${bytes(size)} a partition`,
+  ];
+  return limits.filter(Boolean).join(", ") || "for ever";
+}
+
+/**
+ * A setting's value as Kafka has it, from one that may have a unit: `14d`, `10GiB`.
+ * @type {(name: string, text: string) => string}
+ */
+export function plainValue(name, text) {
+  const [, number, unit] = /^(\d+(?:\.\d+)?) ?([a-z]+)$/i.exec(text.trim()) ?? [];
+  const units = name.endsWith(".ms")
+    ? [["ms", 1], ...SPANS.map(([unit, seconds]) => [unit, seconds * 1000])]
+    : SIZES.map((unit, power) => [unit, 1024 ** power]).filter(() => name.endsWith(".bytes"));
+  const scale = units.find((one) => one[0] === unit)?.[1];
+  return scale ? String(Math.round(Number(number) * Number(scale))) : text.trim();
+}
+
+/**
+ * A large value in a unit that people read, or nothing.
+ * @type {(name: string, value: string) => string}
+ */
+export function gloss(name, value) {
+  const number = Number(value);
+  if (!/\.(ms|bytes)$/.test(name)) return "";
+  if (number >= 2 ** 63 || (number === -1 && name.startsWith("retention."))) return "no limit";
+  if (!(number >= 1024)) return "";
+  return name.endsWith(".ms") ? span(number / 1000) : bytes(number);
+}

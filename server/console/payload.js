@@ -1,0 +1,109 @@
+// Shows a key or a value: as JSON laid out, as text, or as hex.
+
+import { h, redraw } from "./dom.js";
+import { bytes, count } from "./format.js";
+import { button, switcher } from "./widgets.js";
+
+/** Of text, and of a dump. More is shown when asked for. */
+const SHOWN_CHARACTERS = 64 << 10;
+const SHOWN_BYTES = 4 << 10;
+const GLIMPSE_CHARACTERS = 240;
+const MAX_INDENT = 24;
+// eslint-disable-next-line no-control-regex -- they are what tells bytes from text
+const CONTROLS = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f]/;
+const TOKENS = /"[^"\\]*(?:\\.[^"\\]*)*"(?:\s*:)?|\{\s*\}|\[\s*\]|[{}[\],]|[^\s{}[\],"]+/g;
+
+/** @typedef {{text: string | null, isBinary: boolean, raw: () => Uint8Array}} Payload */
+
+/** @type {(pair: Pair, name: "key" | "value") => Payload | null} */
+export function payloadOf(pair, name) {
+  const [text, base64] = [pair[name], pair[`${name}_base64`]];
+  if (base64 !== undefined)
+    return { text: null, isBinary: true, raw: () => Uint8Array.from(atob(base64), (one) => one.charCodeAt(0)) };
+  return text == null ? null : { text, isBinary: CONTROLS.test(text), raw: () => new TextEncoder().encode(text) };
+}
+
+/** @type {(raw: Uint8Array) => string} */
+const hex = (raw) => Array.from(raw, (byte) => byte.toString(16).padStart(2, "0")).join(" ");
+
+/**
+ * Its beginning, for one line.
+ * @type {(payload: Payload | null) => Child}
+ */
+export function glimpse(payload) {
+  if (payload === null || payload.text === "") return h("em", {}, payload ? "empty" : "null");
+  if (payload.text !== null && !payload.isBinary) return h("bdi", {}, payload.text.slice(0, GLIMPSE_CHARACTERS));
+  return h("span", { class: "binary" }, hex(payload.raw().subarray(0, GLIMPSE_CHARACTERS / 3)));
+}
+
+/** @type {(label: Child, payload: Payload | null) => HTMLElement} */
+export function payloadView(label, payload) {
+  if (payload === null || payload.text === "")
+    return h("div", { class: "payload" }, h("header", {}, h("b", {}, label), glimpse(payload)));
+  const [{ text }, raw, body] = [payload, payload.raw(), h("div")];
+  const forms =
+    text === null ? ["Hex"] : payload.isBinary ? ["Hex", "Text"] : [...(isJson(text) ? ["JSON"] : []), "Text", "Hex"];
+
+  /** @type {(form: string, isWhole?: boolean) => void} */
+  function show(form, isWhole = false) {
+    const [length, most] = form === "Hex" ? [raw.length, SHOWN_BYTES] : [text?.length ?? 0, SHOWN_CHARACTERS];
+    const end = isWhole ? length : most;
+    const content =
+      form === "Hex" ? dump(raw.subarray(0, end)) : form === "JSON" ? layOut(text ?? "", end) : text?.slice(0, end);
+    const more = length > end && button(`Show ${count(length - end)} more`, () => show(form, true));
+    redraw(body, h("pre", { class: form.toLowerCase(), tabindex: 0 }, content), more);
+  }
+
+  show(forms[0]);
+  const header = h(
+    "header",
+    {},
+    h("b", {}, label),
+    h("small", {}, bytes(raw.length)),
+    forms.length > 1 && switcher("Show as", forms, forms[0], show),
+  );
+  return h("div", { class: "payload" }, header, body);
+}
+
+/** @type {(text: string) => boolean} */
+function isJson(text) {
+  try {
+    return /^\s*[{[]/.test(text) && Boolean(JSON.parse(text));
+  } catch {
+    return false;
+  }
+}
+
+/**
+ * Only adds space. Parsing and printing would round large numbers, and reorder or drop keys.
+ * @type {(json: string, end: number) => Child[]}
+ */
+function layOut(json, end) {
+  /** @type {Child[]} */
+  const pieces = [];
+  let depth = 0;
+  const newLine = () => `\n${"  ".repeat(Math.min(depth, MAX_INDENT))}`;
+  for (const { 0: whole, index } of json.matchAll(TOKENS)) {
+    if (index >= end) break;
+    const token = whole.slice(0, end - index);
+    if (token === "{" || token === "[") depth += 1;
+    if (token === "}" || token === "]") depth -= 1;
+    if ("{[,".includes(token) && token.length === 1) pieces.push(token + newLine());
+    else if (token === "}" || token === "]") pieces.push(newLine() + token);
+    else if (/^[{[]/.test(token)) pieces.push(token.replace(/\s/g, ""));
+    else if (whole.endsWith(":")) pieces.push(h("span", { class: "json-name" }, token.replace(/\s*:$/, "")), ": ");
+    else pieces.push(h("span", { class: token.startsWith('"') ? "json-string" : "json-literal" }, token));
+  }
+  return pieces;
+}
+
+/** @type {(raw: Uint8Array) => string} */
+function dump(raw) {
+  const lines = [];
+  for (let at = 0; at < raw.length; at += 16) {
+    const row = raw.subarray(at, at + 16);
+    const letters = Array.from(row, (byte) => (byte >= 0x20 && byte < 0x7f ? String.fromCharCode(byte) : "·")).join("");
+    lines.push(`${at.toString(16).padStart(6, "0")}  ${hex(row).padEnd(47)}  ${letters}`);
+  }
+  return lines.join("\n");
+}

@@ -1,0 +1,131 @@
+import { call, url } from "./api.js";
+import { skewChart } from "./chart.js";
+import { ask } from "./dialog.js";
+import { h, redraw } from "./dom.js";
+import { bytes, count, dollars, plural, retention } from "./format.js";
+import { groupColumns } from "./groups.js";
+import { produce } from "./produce.js";
+import { recordsTab } from "./records.js";
+import { topicLink } from "./route.js";
+import { settingsTab } from "./settings.js";
+import { numbers, table } from "./table.js";
+import { skewOf, tierName, tierTone } from "./topics.js";
+import { watch } from "./watch.js";
+import { button, empty, field, heading, input, legend, section, tile } from "./widgets.js";
+
+/** @type {Record<string, (visit: Visit, name: string) => Promise<Child>>} */
+const TABS = { records: recordsTab, partitions: partitionsTab, groups: groupsTab, settings: settingsTab };
+
+/** @type {(visit: Visit, name: string) => Promise<Child>} */
+export async function topicPage(visit, name) {
+  const tab = Object.keys(TABS).find((one) => one === visit.params.get("tab")) ?? "records";
+  const [about, tiles] = [h("span"), h("dl", { class: "tiles" })];
+  /** @type {Usage} */
+  let usage;
+
+  /** @type {(usages: Usage[]) => void} */
+  function draw(usages) {
+    [usage] = usages;
+    redraw(about, `Kept: ${retention(usage)}`);
+    redraw(
+      tiles,
+      tile("Records", count(usage.records), `${bytes(usage.retained_bytes)} as consumers get them`),
+      tile("Partitions", count(usage.partitions), usage.skew !== null && `the largest is ${skewOf(usage)} the mean`),
+      tile("Stored", bytes(usage.stored_bytes), legend(...usage.tiers.map(tierEntry))),
+      tile("A month", dollars(usage.dollars_per_month), "for storage on S3"),
+    );
+  }
+
+  await watch(visit, () => call("GET", url`v1/usage?topic=${name}`, visit), draw);
+  const links = Object.keys(TABS).map((one) => {
+    const href = topicLink(name, one === "records" ? {} : { tab: one });
+    return h("a", { href, "aria-current": one === tab && "page" }, one[0].toUpperCase() + one.slice(1));
+  });
+  const actions = [
+    button("Produce", () => produce(name, usage.partitions), { class: "primary" }),
+    button("Add partitions", () => addPartitions(usage)),
+    button("Delete", () => remove(usage)),
+  ];
+  const tabs = h("nav", { class: "tabs", "aria-label": "Views of the topic" }, links);
+  return [heading(name, about, actions), tiles, tabs, await TABS[tab](visit, name)];
+}
+
+/** @type {(tier: Tier) => [string, string]} */
+const tierEntry = (tier) => [
+  tierTone(tier),
+  `${tierName(tier).replace(", STANDARD", "")} ${bytes(tier.stored_bytes)}`.replace(/^./, (first) =>
+    first.toLowerCase(),
+  ),
+];
+
+/** @type {(visit: Visit, name: string) => Promise<Child>} */
+async function partitionsTab(visit, name) {
+  const link = (/** @type {Partition} */ one) =>
+    h("a", { href: topicLink(name, { partition: String(one.partition) }) }, String(one.partition));
+  /** @type {Column<Partition>[]} */
+  const columns = [
+    { title: "Partition", value: (one) => one.partition, cell: link },
+    numbers("Start offset", (one) => one.start_offset, count, { style: "minor" }),
+    numbers("End offset", (one) => one.end_offset, count),
+    numbers("Records", (one) => one.records, count),
+    numbers("Stored", (one) => one.stored_bytes, bytes),
+  ];
+  const [chart, rows] = [h("div"), table(visit, { name: "partitions", columns, none: () => null })];
+  await watch(
+    visit,
+    () => call("GET", url`v1/topics/${name}`, visit),
+    (/** @type {Topic} */ { partitions }) => {
+      redraw(chart, partitions.length > 1 && skewChart(partitions));
+      rows.show(partitions);
+    },
+  );
+  return [chart, rows.element];
+}
+
+/** @type {(visit: Visit, name: string) => Promise<Child>} */
+async function groupsTab(visit, name) {
+  const none = () => empty("No consumer group has an offset or a member in this topic.");
+  const rows = table(visit, { name: "groups", columns: groupColumns(), none, text: (one) => one.group });
+  await watch(visit, () => call("GET", url`v1/groups?brief=true&topic=${name}`, visit), rows.show);
+  return section("Lag and margin in this topic", rows.element);
+}
+
+/** @type {(usage: Usage) => void} */
+function addPartitions({ name, partitions }) {
+  const total = input({ type: "number", required: true, min: partitions + 1, max: 100000 });
+  ask({
+    title: `Add partitions to ${name}`,
+    fields: [
+      field("New total", total, `It has ${count(partitions)} now.`),
+      h(
+        "p",
+        {},
+        "This cannot be undone. Keys will move to other partitions, so a key's new records may be read before its old ones.",
+      ),
+    ],
+    action: "Add",
+    async submit() {
+      await call("PATCH", url`v1/topics/${name}`, { body: { partitions: total.valueAsNumber } });
+      return `${name} has ${plural(total.valueAsNumber, "partition")}.`;
+    },
+  });
+}
+
+/** @type {(usage: Usage) => void} */
+function remove({ name, records }) {
+  ask({
+    title: `Delete ${name}`,
+    fields: h(
+      "p",
+      {},
+      `It has ${plural(records, "record")}. It can be restored from the list of topics for a day, and is then gone for good.`,
+    ),
+    action: "Delete",
+    isGrave: true,
+    async submit() {
+      await call("DELETE", url`v1/topics/${name}`);
+      return `Deleted ${name}.`;
+    },
+    next: () => "#/topics",
+  });
+}

@@ -1,0 +1,174 @@
+// The parts of the API's answers that the console reads. /openapi.json describes them.
+
+type Child = Node | string | null | undefined | false | Child[];
+type Attributes = Record<string, string | number | boolean | null | undefined | ((event: Event) => void)>;
+
+/** One stay on a page. */
+interface Visit {
+  params: URLSearchParams;
+  /** Fires when the user leaves. */
+  signal: AbortSignal;
+}
+
+interface Column<Row> {
+  title: string;
+  cell: (row: Row) => Child;
+  /** What it is sorted by, if it can be. */
+  value?: (row: Row) => string | number | null;
+  /** `number` aligns it right, and `minor` hides it on a narrow screen. */
+  style?: string;
+  hint?: string;
+}
+
+interface Overview {
+  version: string;
+  store: string;
+  is_directory: boolean;
+  topics: number;
+  partitions: number;
+  groups: number;
+  stored_bytes: number;
+  fresh_bytes: number;
+  nodes: NodeReport[];
+  throughput: Rates[];
+  cache_hit_rate: number | null;
+  bill: {
+    storage_so_far: number;
+    requests_so_far: number;
+    requests_since_ms: number;
+    storage_per_month: number;
+    requests_per_month: number;
+  };
+}
+
+interface NodeReport {
+  id: string;
+  is_writer: boolean;
+  is_reader: boolean;
+  is_sequencer: boolean;
+  is_reachable: boolean;
+  kafka_address: string | null;
+  http_address: string | null;
+}
+
+interface Rates {
+  time_ms: number;
+  produced_bytes: number;
+  produced_records: number;
+  fetched_bytes: number;
+}
+
+interface Usage {
+  name: string;
+  partitions: number;
+  records: number;
+  retained_bytes: number;
+  stored_bytes: number;
+  skew: number | null;
+  tiers: Tier[];
+  dollars_per_month: number;
+  retention_ms: number | null;
+  retention_bytes: number | null;
+  compacts: boolean;
+  deleted_at: number | null;
+}
+
+interface Tier {
+  sealed: boolean;
+  storage_class: string;
+  stored_bytes: number;
+  dollars_per_month: number;
+}
+
+interface Topic {
+  name: string;
+  config: Record<string, string>;
+  partitions: Partition[];
+}
+
+interface Partition {
+  partition: number;
+  start_offset: number;
+  end_offset: number;
+  records: number;
+  stored_bytes: number;
+}
+
+interface Setting {
+  name: string;
+  default: string;
+  meaning: string;
+}
+
+interface Outlook {
+  offsets: number;
+  held_bytes: number;
+  groups: Record<string, { lost_records: number; held_records: number }>;
+}
+
+interface Pair {
+  key?: string | null;
+  key_base64?: string;
+  value?: string | null;
+  value_base64?: string;
+}
+
+interface StoredRecord extends Pair {
+  topic: string;
+  partition: number;
+  offset: number;
+  timestamp: number;
+  headers: Pair[];
+}
+
+interface Found {
+  records: StoredRecord[];
+  cursor: string | null;
+  searched: number;
+  unsearched: number;
+}
+
+/** What a group and each of its partitions both have. */
+interface Standing {
+  lag: number | null;
+  lag_seconds: number | null;
+  margin_seconds: number | null;
+  lost: number;
+  commit_rate: number;
+}
+
+interface Group extends Standing {
+  group: string;
+  state: string;
+  type: string;
+  assignor: string | null;
+  members: number;
+  idle_members: number;
+  hold_seconds: number | null;
+  partitions: Lag[];
+  member_details: Member[];
+}
+
+interface Lag extends Standing {
+  topic: string;
+  partition: number;
+  committed: number | null;
+  start_offset: number;
+  end_offset: number;
+  margin: number | null;
+  member: string | null;
+}
+
+interface Member {
+  id: string;
+  instance_id: string | null;
+  client_id: string;
+  host: string;
+  partitions: number;
+}
+
+interface ResetPlan {
+  partitions: { partition: number; committed: number | null; offset: number | null; lost: number }[];
+  skipped: number;
+  repeated: number;
+}

@@ -1,0 +1,187 @@
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Extension;
+use axum::extract::{Path, Query};
+use axum::response::Response;
+use bytes::Bytes;
+use serde::Deserialize;
+use siltlog_admin::record;
+use siltlog_manifest::state::TopicRef;
+use siltlog_reader::{Fetch, Fetched, Isolation, Part, Place, Want};
+use siltlog_segment::BatchError;
+use tokio::time::{Instant, timeout_at};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{Shared, choose_partitions, find_topic};
+use crate::http::connection::Connection;
+use crate::http::problem::{Code, Problem};
+use crate::http::{LIGHT_BYTES, answer};
+
+#[derive(Deserialize, IntoParams)]
+pub(super) struct PartitionPath {
+    #[param(example = "orders", min_length = 1)]
+    topic: String,
+    #[param(example = 0, maximum = 2147483647)]
+    partition: u32,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct FetchQuery {
+    /// `start` (the default), `end`, an offset, a time in ISO 8601, or a span back from now such as `-2h`.
+    #[param(example = "start")]
+    from: Option<String>,
+    /// The most records. An answer also ends after about 8 MiB.
+    #[param(minimum = 1, maximum = 100000, default = 1000)]
+    limit: Option<u32>,
+    /// How long to wait if there is no record yet, such as `500ms` or `30s`; at most a minute.
+    #[param(example = "0s")]
+    wait: Option<String>,
+}
+
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "it describes what is written piece by piece")]
+struct Page {
+    records: Vec<StoredRecord>,
+    /// The `from` that goes on.
+    next_offset: i64,
+    start_offset: i64,
+    end_offset: i64,
+}
+
+/// Bytes that are not UTF-8 come under a `_base64` name instead. Null is not empty.
+#[derive(ToSchema)]
+#[schema(as = Record)]
+#[expect(dead_code, reason = "it describes what is written piece by piece")]
+pub(super) struct StoredRecord {
+    topic: String,
+    partition: u32,
+    offset: i64,
+    /// Milliseconds since 1970, or -1 for none.
+    timestamp: i64,
+    #[serde(flatten)]
+    pair: Pair,
+    headers: Vec<Pair>,
+}
+
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "it describes what is written piece by piece")]
+struct Pair {
+    key: Option<String>,
+    key_base64: Option<String>,
+    value: Option<String>,
+    value_base64: Option<String>,
+}
+
+/// Some of a page's records as JSON, each after a comma.
+struct Piece {
+    json: Vec<u8>,
+    count: usize,
+    next_offset: i64,
+}
+
+const PAGE_BYTES: usize = 8 << 20;
+pub(super) const FETCH_BYTES: usize = 1 << 20;
+/// A long run of aborted records ends a page too.
+const MAX_FETCHES: usize = 64;
+const MAX_WAIT: Duration = Duration::from_secs(60);
+
+/// Read a partition
+///
+/// Answers with committed records, in order. With `wait`, it answers as soon as there is one.
+#[utoipa::path(
+    get, path = "/v1/topics/{topic}/partitions/{partition}/records", tag = "records", params(PartitionPath, FetchQuery),
+    responses(
+        (status = 200, description = "The records, if there are any.", body = Page),
+        (status = 404, description = "There is no such topic or partition."),
+        (status = 416, description = "The offset is outside `start_offset` to `end_offset`."),
+        (status = 422, description = "A parameter has a value that it cannot have."),
+    ),
+)]
+pub(super) async fn fetch(
+    door: Shared,
+    Extension(connection): Extension<Arc<Connection>>,
+    Path(PartitionPath { topic, partition }): Path<PartitionPath>,
+    Query(query): Query<FetchQuery>,
+) -> Result<Response, Problem> {
+    let from = query.from.map_or(Ok(Place::Start), |text| super::place("from", &text))?;
+    let mut left = super::limit(query.limit, 1000, 100_000)?;
+    let wait = query.wait.map_or(Ok(Duration::ZERO), |text| super::wait(&text, MAX_WAIT))?;
+    let (deadline, node, snapshot) = (Instant::now() + wait, &door.node, door.node.manifest.snapshot());
+    // An answer that ends at the partition's end says that there is no more, which only the bucket knows.
+    let end = snapshot.topic_named(&topic).and_then(|topic| topic.partition(partition)).map(|one| one.stable_offset());
+    let is_safe = |offset: i64| end.is_some_and(|end| !wait.is_zero() || offset.saturating_add(left as i64) <= end);
+    let state = if matches!(from, Place::Offset(offset) if is_safe(offset)) { snapshot } else { door.head().await? };
+    let topic = find_topic(&state, &topic)?;
+    choose_partitions(topic, Some(partition))?;
+    let mut offset = node.reader.offset_of(&state, topic, partition, from, door.now_ms()).await?;
+    let name = topic.name.clone();
+    drop(state);
+
+    let mut source = connection.source.lock().await;
+    let (mut pieces, mut size_bytes, mut ends) = (vec![Bytes::from_static(br#"{"records":["#)], 0, (0, 0));
+    for _ in 0..MAX_FETCHES {
+        let may_wait = || Instant::now() < deadline && !door.stop.is_cancelled();
+        let want = Want { topic: TopicRef::Name(name.clone()), partition, offset, max_bytes: FETCH_BYTES };
+        let min_bytes = usize::from(size_bytes == 0 && may_wait());
+        let fetch = Fetch { wants: vec![want], max_bytes: FETCH_BYTES, min_bytes, isolation: Isolation::Committed };
+        let give_up = async { drop(timeout_at(deadline, door.stop.cancelled()).await) };
+        let Fetched { mut parts, memory: _memory, .. } = source.fetch(node, &node.meters.http, &fetch, give_up).await;
+        let part = match parts.remove(0) {
+            Ok(part) => part,
+            // What comes before a failure is served; the next request then starts at the failure, and reports it.
+            Err(_) if size_bytes > 0 => break,
+            Err(error) => return Err(error.into()),
+        };
+        let stable_offset = part.stable_offset;
+        ends = (part.start_offset, part.end_offset);
+        let (name, weight) = (name.clone(), if part.batches.is_empty() { 0 } else { LIGHT_BYTES });
+        let write = move || Piece::write(&part, &name, partition, offset, left, PAGE_BYTES - size_bytes);
+        let Piece { json, count, next_offset } = door.work(weight, write).await.map_err(unreadable)?;
+        let json = match door.lodge(json).await {
+            Ok(json) => json,
+            Err(_) if size_bytes > 0 => break,
+            Err(problem) => return Err(problem),
+        };
+        if count > 0 {
+            pieces.push(json.slice(usize::from(size_bytes == 0)..));
+        }
+        (offset, left, size_bytes) = (next_offset, left - count, size_bytes + json.len());
+        if left == 0 || size_bytes >= PAGE_BYTES || (offset >= stable_offset && (size_bytes > 0 || !may_wait())) {
+            break;
+        }
+    }
+    pieces.push(format!(r#"],"next_offset":{offset},"start_offset":{},"end_offset":{}}}"#, ends.0, ends.1).into());
+    Ok(answer::json(pieces))
+}
+
+impl Piece {
+    fn write(
+        part: &Part,
+        topic: &str,
+        partition: u32,
+        from: i64,
+        limit: usize,
+        room_bytes: usize,
+    ) -> Result<Self, BatchError> {
+        let (mut json, mut count) = (Vec::new(), 0);
+        let stopped = part.visit_committed(from, |offset, record| {
+            if count == limit || json.len() >= room_bytes {
+                return ControlFlow::Break(offset);
+            }
+            json.push(b',');
+            record::write(&mut json, topic, partition, offset, record).expect("memory takes any write");
+            count += 1;
+            ControlFlow::Continue(())
+        })?;
+        Ok(Self { json, count, next_offset: stopped.unwrap_or(part.next_offset) })
+    }
+}
+
+/// Its block has passed its checksum, so it was stored like this.
+pub(super) fn unreadable(error: BatchError) -> Problem {
+    Code::Damaged.because(format!("a batch cannot be read: {error}; see `siltlog verify --deep`"))
+}

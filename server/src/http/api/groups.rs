@@ -1,0 +1,215 @@
+use std::sync::Arc;
+
+use axum::extract::{Path, Query};
+use axum::http::StatusCode;
+use axum::response::Response;
+use serde::Deserialize;
+use siltlog_admin::record::whole_number;
+use siltlog_admin::{
+    AdminError, GroupReport, ResetPlan, check_group_name, hold_ms, must_evict, when, with_steady_index,
+};
+use siltlog_manifest::state::State;
+use siltlog_manifest::state::groups::request::Forgiveness;
+use utoipa::{IntoParams, ToSchema};
+
+use super::{NoQuery, Shared, Whereabouts, choose_partitions, find_topic};
+use crate::http::body::Object;
+use crate::http::problem::{Code, Problem};
+use crate::http::{answer, groups};
+
+#[derive(Deserialize, IntoParams)]
+pub(super) struct GroupPath {
+    #[param(example = "billing", min_length = 1)]
+    group: String,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct ListQuery {
+    /// For a dashboard: leaves `partitions` and `member_details` empty, and may be some seconds old.
+    brief: Option<bool>,
+    /// Only the groups that have an offset or a member in this topic, with their figures for it alone.
+    topic: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct DeleteQuery {
+    /// Put the group's members out of it.
+    force: Option<bool>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(example = json!({"topic": "orders", "to": "start"}))]
+pub(super) struct ResetForm {
+    topic: String,
+    /// The next record to read. `current` moves nothing and only clears the losses, so members may be active.
+    to: Whereabouts,
+    /// Only this one.
+    #[schema(maximum = 2147483647)]
+    #[serde(default, deserialize_with = "whole_number")]
+    partition: Option<u32>,
+    /// Put the group's members out of it.
+    force: Option<bool>,
+    /// Give the answer, and change nothing.
+    dry_run: Option<bool>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct HoldForm {
+    /// How much longer than its topic's retention a record is kept, at most.
+    #[schema(example = "30d")]
+    max: String,
+}
+
+/// List the groups
+///
+/// As `siltlog group list --json`.
+#[utoipa::path(
+    get, path = "/v1/groups", tag = "groups", params(ListQuery),
+    responses((status = 200, description = "The most endangered first.", body = Vec<GroupReport>)),
+)]
+pub(super) async fn list_groups(door: Shared, Query(query): Query<ListQuery>) -> Result<Response, Problem> {
+    let narrow = |reports: &[GroupReport]| query.topic.as_ref().map(|topic| GroupReport::within(reports, topic));
+    door.head().await?;
+    if query.brief == Some(true) {
+        let reports = door.groups.reports(&door.node).await?;
+        let briefs = Vec::from_iter(narrow(&reports).as_deref().unwrap_or(&reports).iter().map(GroupReport::brief));
+        return door.report(briefs).await;
+    }
+    let reports = groups::all(&door.node).await?;
+    door.report(narrow(&reports).unwrap_or(reports)).await
+}
+
+/// Describe a group
+///
+/// As `siltlog group describe --json`.
+#[utoipa::path(
+    get, path = "/v1/groups/{group}", tag = "groups", params(GroupPath),
+    responses(
+        (status = 200, description = "Its lag, margin and losses.", body = GroupReport),
+        (status = 404, description = "There is no such group."),
+    ),
+)]
+pub(super) async fn describe_group(
+    door: Shared,
+    Path(path): Path<GroupPath>,
+    _: Query<NoQuery>,
+) -> Result<Response, Problem> {
+    door.head().await?;
+    let (reader, name, now_ms) = (&door.node.reader, &*path.group, door.now_ms());
+    let report = |state: Arc<State>| async move { GroupReport::named(reader, &state, name, now_ms).await };
+    let report = with_steady_index(&door.node.manifest, report).await?;
+    door.report(report.ok_or(AdminError::NoSuchGroup(path.group))?).await
+}
+
+/// Delete a group
+///
+/// Its offsets and its hold go with it.
+#[utoipa::path(
+    delete, path = "/v1/groups/{group}", tag = "groups", params(GroupPath, DeleteQuery),
+    responses(
+        (status = 204, description = "It is deleted."),
+        (status = 404, description = "There is no such group."),
+        (status = 409, description = "It has members."),
+    ),
+)]
+pub(super) async fn delete_group(
+    door: Shared,
+    Path(path): Path<GroupPath>,
+    Query(query): Query<DeleteQuery>,
+) -> Result<StatusCode, Problem> {
+    door.check_writer()?;
+    door.node.admin.delete_group(&path.group, query.force.unwrap_or(false)).await.map_err(with_help)?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Reset a group's offsets
+///
+/// Moves them in one topic, and clears the group's losses there. It makes the group if there is none.
+#[utoipa::path(
+    post, path = "/v1/groups/{group}/offsets", tag = "groups", params(GroupPath), request_body = ResetForm,
+    responses(
+        (status = 200, description = "Where the offsets were, and are.", body = ResetPlan),
+        (status = 404, description = "There is no such topic or partition; or with `current`, no such group."),
+        (status = 409, description = "The group has members, or the store has as many groups as it can."),
+    ),
+)]
+pub(super) async fn reset_group(
+    door: Shared,
+    Path(GroupPath { group: name }): Path<GroupPath>,
+    _: Query<NoQuery>,
+    Object(form): Object<ResetForm>,
+) -> Result<Response, Problem> {
+    door.check_writer()?;
+    check_group_name(&name)?;
+    let is_current = matches!(&form.to, Whereabouts::Text(text) if text == "current");
+    let to = (!is_current).then(|| form.to.place("to")).transpose()?;
+    let (head, node) = (door.head().await?, &door.node);
+    let topic = find_topic(&head, &form.topic)?;
+    let partitions = choose_partitions(topic, form.partition)?;
+    if let Some(last_end) = to.and_then(|to| ResetPlan::overshoot(topic, &partitions, to)) {
+        let why =
+            format!("to: the offset is past the end of the topic, which is {last_end}; to skip everything, say end");
+        return Err(Code::Invalid.because(why));
+    }
+    let evicts = match (head.group(&name), to) {
+        (Some(group), Some(_)) => must_evict(&head, group, form.force.unwrap_or(false)).map_err(with_help)?,
+        (None, None) => return Err(AdminError::NoSuchGroup(name).into()),
+        _ => false,
+    };
+    let plan = ResetPlan::new(&node.reader, &head, &name, topic, partitions, to, door.now_ms()).await?;
+    match to {
+        _ if form.dry_run == Some(true) => {}
+        Some(_) => node.admin.reset_group(&name, &plan.offsets(topic.id), evicts).await.map_err(with_help)?,
+        None => node.admin.forgive_group(&name, Forgiveness { topic: topic.id, partition: form.partition }).await?,
+    }
+    Ok(answer::json(vec![door.lodge_at_once(answer::to_json(&plan))]))
+}
+
+/// Make retention wait for a group
+#[utoipa::path(
+    put, path = "/v1/groups/{group}/hold", tag = "groups", params(GroupPath), request_body = HoldForm,
+    responses(
+        (status = 204, description = "Retention waits, in the topics where the group has an offset."),
+        (status = 404, description = "There is no such group."),
+    ),
+)]
+pub(super) async fn hold_group(
+    door: Shared,
+    Path(path): Path<GroupPath>,
+    _: Query<NoQuery>,
+    Object(form): Object<HoldForm>,
+) -> Result<StatusCode, Problem> {
+    door.check_writer()?;
+    let most_ms = when::duration(&form.max).and_then(|most| Ok(hold_ms(most)?));
+    let most_ms = most_ms.map_err(|help| Code::Invalid.because(format!("max: {help}")))?;
+    door.node.admin.hold_group(&path.group, Some(most_ms)).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// End a group's hold
+#[utoipa::path(
+    delete, path = "/v1/groups/{group}/hold", tag = "groups", params(GroupPath),
+    responses((status = 204, description = "It has no hold now."), (status = 404, description = "There is no such group.")),
+)]
+pub(super) async fn release_group(
+    door: Shared,
+    Path(path): Path<GroupPath>,
+    _: Query<NoQuery>,
+) -> Result<StatusCode, Problem> {
+    door.check_writer()?;
+    door.node.admin.hold_group(&path.group, None).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+fn with_help(error: AdminError) -> Problem {
+    match error {
+        AdminError::GroupActive(_) => Code::GroupActive.because(format!("{error}; stop them first, or use force")),
+        error => error.into(),
+    }
+}

@@ -1,0 +1,120 @@
+//! The routes. Their doc comments and types are the OpenAPI document.
+
+mod fetch;
+mod groups;
+mod health;
+mod overview;
+mod produce;
+mod search;
+mod tail;
+mod topics;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use siltlog_admin::when;
+use siltlog_manifest::state::{State, Topic};
+use siltlog_reader::Place;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::Door;
+use super::problem::{Code, Problem};
+
+type Shared = axum::extract::State<Arc<Door>>;
+
+pub(super) fn routes() -> OpenApiRouter<Arc<Door>> {
+    OpenApiRouter::new()
+        .routes(routes!(topics::list_topics, topics::create_topic))
+        .routes(routes!(topics::describe_topic, topics::alter_topic, topics::delete_topic))
+        .routes(routes!(topics::preview_topic))
+        .routes(routes!(topics::restore_topic))
+        .routes(routes!(topics::list_settings))
+        .routes(routes!(produce::produce))
+        .routes(routes!(fetch::fetch))
+        .routes(routes!(tail::tail))
+        .routes(routes!(search::search))
+        .routes(routes!(groups::list_groups))
+        .routes(routes!(groups::describe_group, groups::delete_group))
+        .routes(routes!(groups::reset_group))
+        .routes(routes!(groups::hold_group, groups::release_group))
+        .routes(routes!(overview::overview))
+        .routes(routes!(overview::usage))
+        .routes(routes!(health::healthz))
+        .routes(routes!(health::readyz))
+        .routes(routes!(health::metrics))
+}
+
+#[derive(Deserialize, IntoParams)]
+struct TopicPath {
+    #[param(example = "orders", min_length = 1)]
+    topic: String,
+}
+
+/// The query of a route that takes none. An option that is not known must not pass for one that was heeded.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NoQuery {}
+
+/// `start`, `end`, an offset, a time in ISO 8601, or a span back from now such as `-2h`.
+#[derive(Deserialize, ToSchema)]
+#[serde(untagged, expecting = "a place must be an offset, or a string such as \"start\", \"end\" or \"-2h\"")]
+enum Whereabouts {
+    #[schema(value_type = i64)]
+    Offset(serde_json::Number),
+    Text(String),
+}
+
+impl Whereabouts {
+    fn place(&self, name: &str) -> Result<Place, Problem> {
+        match self {
+            Self::Offset(offset) => place(name, offset.to_string().trim_end_matches(".0")),
+            Self::Text(text) => place(name, text),
+        }
+    }
+}
+
+/// `name` is the parameter's.
+fn place(name: &str, text: &str) -> Result<Place, Problem> {
+    // In a query, the + of a time's zone comes as a space unless it was escaped.
+    let zoned =
+        text.rsplit_once(' ').filter(|(time, _)| time.contains(':')).map(|(time, zone)| format!("{time}+{zone}"));
+    let place = when::place(text).or_else(|help| zoned.and_then(|text| when::place(&text).ok()).ok_or(help));
+    place.map_err(|help| Code::Invalid.because(format!("{name}: {help}")))
+}
+
+/// A duration such as `500ms`; a bare number is seconds.
+fn wait(text: &str, most: Duration) -> Result<Duration, Problem> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let wait = seconds.map_or_else(|| when::duration(text), Ok);
+    match wait.map_err(|help| Code::Invalid.because(format!("wait: {help}")))? {
+        wait if wait <= most => Ok(wait),
+        _ => Err(Code::Invalid.because(format!("wait: it must be at most {}", humantime::format_duration(most)))),
+    }
+}
+
+fn limit(asked: Option<u32>, default: u32, most: u32) -> Result<usize, Problem> {
+    let limit = Some(asked.unwrap_or(default)).filter(|limit| (1..=most).contains(limit));
+    Ok(limit.ok_or_else(|| Code::Invalid.because(format!("limit: it must be from 1 to {most}")))? as usize)
+}
+
+/// `head` must be confirmed.
+fn find_topic<'a>(head: &'a State, name: &str) -> Result<&'a Topic, Problem> {
+    head.topic_named(name).ok_or_else(|| Problem::no_such_topic(name))
+}
+
+/// The partition that was asked for, or all of them.
+fn choose_partitions(topic: &Topic, asked: Option<u32>) -> Result<Range<u32>, Problem> {
+    match asked {
+        None => Ok(0..topic.partition_count()),
+        Some(index) if index < topic.partition_count() => Ok(index..index + 1),
+        Some(index) => Err(Code::NoSuchPartition.because(lacks_partition(index, topic.partition_count()))),
+    }
+}
+
+fn lacks_partition(index: u32, count: u32) -> String {
+    format!("the topic has no partition {index}; its partitions are 0 to {}", count - 1)
+}

@@ -1,0 +1,292 @@
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::{Path, Query};
+use axum::http::{HeaderMap, HeaderValue};
+use axum::response::Response;
+use sha2::{Digest, Sha256};
+use siltlog_admin::check_topic_name;
+use siltlog_admin::record::{BadField, RecordForm};
+use siltlog_admin::when::{TimeUnit, timestamp_ms};
+use siltlog_manifest::state::{Start, State, Stub, Ticket, Topic, TopicConfig};
+use siltlog_segment::{Header, NO_TIMESTAMP, Record};
+use siltlog_store::Grant;
+use siltlog_writer::{AppendError, Packing, Whole, check_key, check_timestamp, partition_of};
+use tokio::time::Instant;
+use utoipa::ToSchema;
+
+use super::{NoQuery, Shared, TopicPath, lacks_partition};
+use crate::http::problem::{Code, Problem};
+use crate::http::{Door, answer, body, forms, room};
+use crate::metrics::Volume;
+
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "it describes what is parsed piece by piece")]
+#[serde(untagged)]
+enum NewRecords<'a> {
+    Many(Vec<RecordForm<'a>>),
+    One(RecordForm<'a>),
+}
+
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "it describes what is written piece by piece")]
+struct Produced {
+    /// In the order of the records.
+    offsets: Vec<Landing>,
+}
+
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "it describes what is written piece by piece")]
+struct Landing {
+    partition: u32,
+    offset: i64,
+}
+
+/// A request that has arrived whole.
+struct Parcel {
+    text: String,
+    /// Its idempotency key, and the digest of the text.
+    key: Option<(Vec<u8>, u64)>,
+    /// Chooses the one partition of its records that have no key.
+    turn: u32,
+}
+
+struct Stored {
+    /// Each record's.
+    partitions: Vec<u32>,
+    starts: Vec<Start>,
+    /// `None` if an earlier request stored them.
+    volume: Option<Volume>,
+}
+
+const MAX_BODY_BYTES: usize = 64 << 20;
+const MAX_KEY_BYTES: usize = 255;
+/// Shorter than the 29 s of the least patient gateways.
+const PATIENCE: Duration = Duration::from_secs(25);
+/// Each after the first follows a change to the topic.
+const ATTEMPTS: usize = 4;
+
+/// Store records
+///
+/// They are all checked before any is stored, and then land in one commit, across partitions too. A missing topic is
+/// created unless the node has `--no-auto-create`. A request has at most 64 MiB and 500,000 records.
+#[utoipa::path(
+    post, path = "/v1/topics/{topic}/records", tag = "records",
+    params(
+        TopicPath,
+        (
+            "Idempotency-Key" = Option<String>, Header, nullable = false, min_length = 1, max_length = 255,
+            description = "For 30 minutes, the same body with the same key is stored once in this topic, at any writer.",
+        ),
+    ),
+    request_body(
+        description = "A JSON array of records, or records one after another, as in JSON Lines.",
+        content((NewRecords = "application/json"), (RecordForm = "application/x-ndjson")),
+    ),
+    responses(
+        (
+            status = 200, description = "The records are in the bucket.", body = Produced,
+            headers(("Idempotent-Replayed" = bool, description = "An earlier request with this key stored them.")),
+        ),
+        (status = 404, description = "There is no such topic, and this node creates none."),
+        (status = 409, description = "The store has as many topics as it can, or the topic keeps changing."),
+    ),
+)]
+pub(super) async fn produce(
+    door: Shared,
+    Path(TopicPath { topic }): Path<TopicPath>,
+    _: Query<NoQuery>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response, Problem> {
+    let mut began_at = Instant::now();
+    let stored = async {
+        door.check_writer()?;
+        check_topic_name(&topic)?;
+        let key = idempotency_key(&headers)?;
+        let body::Text { text, lodging } = body::read(&door, &headers, body, MAX_BODY_BYTES).await?;
+        began_at = Instant::now();
+        let memory = take_memory(&door, &text).await?;
+        drop(lodging);
+        let (turn, hashed_bytes) = (door.node.manifest.host().random() as u32, key.as_ref().map_or(0, |_| text.len()));
+        let parcel = door.work(hashed_bytes, move || Parcel::new(text, key, turn)).await;
+        store(&door, &topic, Arc::new(parcel), memory).await
+    };
+    let stored = stored.await;
+    let volume = stored.as_ref().ok().and_then(|stored| stored.volume);
+    door.node.meters.http.produced(began_at, volume.unwrap_or_default(), stored.is_ok());
+    let stored = stored?;
+    let offsets = door.work(stored.partitions.len() * 4, move || stored.to_json()).await;
+    let mut response = answer::json(vec![door.lodge_at_once(offsets)]);
+    if volume.is_none() {
+        response.headers_mut().insert("idempotent-replayed", HeaderValue::from_static("true"));
+    }
+    Ok(response)
+}
+
+fn idempotency_key(headers: &HeaderMap) -> Result<Option<Vec<u8>>, Problem> {
+    match Vec::from_iter(headers.get_all("idempotency-key").iter().map(HeaderValue::as_bytes))[..] {
+        [] => Ok(None),
+        [key] if (1..=MAX_KEY_BYTES).contains(&key.len()) => Ok(Some(key.to_vec())),
+        _ => Err(Code::Invalid.because(format!("give one Idempotency-Key, of 1 to {MAX_KEY_BYTES} bytes"))),
+    }
+}
+
+/// For the batches, and for the text, which is kept in case the topic turns out to have changed.
+async fn take_memory(door: &Door, text: &str) -> Result<Grant, Problem> {
+    room(door.node.writer.budget().take(2 * text.len() + 1024)).await
+}
+
+async fn store(door: &Door, name: &str, parcel: Arc<Parcel>, memory: Grant) -> Result<Stored, Problem> {
+    let (mut state, mut is_confirmed, mut memory) = (door.node.manifest.snapshot(), false, Some(memory));
+    for _ in 0..ATTEMPTS {
+        let Some(topic) = state.topic_named(name) else {
+            state = if is_confirmed { create(door, name, &parcel).await? } else { door.head().await? };
+            is_confirmed = true;
+            continue;
+        };
+        let ticket = parcel.ticket(topic);
+        if let Some(stored) = replay(door, &state, &parcel, ticket).await {
+            return stored;
+        }
+        let (packed, rules, now_ms) = (parcel.clone(), topic.clone(), door.now_ms());
+        let pack = move || {
+            let (partitions, packing) = packed.pack(&rules.config, rules.partition_count(), now_ms)?;
+            Ok::<_, Problem>((partitions, Whole::new(&rules, packing.finish().collect(), now_ms)?))
+        };
+        let (partitions, whole) = match door.work(parcel.text.len(), pack).await {
+            // The topic's settings or partitions may just have changed, or another writer have taken the ticket.
+            Err(problem) if !is_confirmed && problem.code != Code::Malformed => {
+                (state, is_confirmed) = (door.head().await?, true);
+                continue;
+            }
+            packed => packed?,
+        };
+        let volume = Volume { records: partitions.len() as u64, size_bytes: whole.size_bytes() as u64 };
+        let memory = match memory.take() {
+            Some(memory) => memory,
+            None => take_memory(door, &parcel.text).await?,
+        };
+        match door.node.writer.append_whole(whole, ticket, memory, tokio::time::sleep(PATIENCE)).await {
+            Ok(starts) => return Ok(Stored { partitions, starts, volume: Some(volume) }),
+            Err(error @ AppendError::OldRepeat) => {
+                let replayed = replay(door, &door.node.manifest.snapshot(), &parcel, ticket).await;
+                return replayed.unwrap_or_else(|| Err(error.into()));
+            }
+            Err(AppendError::NoSuchTopic(_)) => (state, is_confirmed) = (door.node.manifest.snapshot(), true),
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Err(Code::Changed.because("the topic keeps being deleted; nothing was stored"))
+}
+
+/// Records that the new topic would refuse leave none behind.
+async fn create(door: &Door, name: &str, parcel: &Arc<Parcel>) -> Result<Arc<State>, Problem> {
+    if !door.options.auto_create {
+        return Err(Problem::no_such_topic(name));
+    }
+    let (packed, count, now_ms) = (parcel.clone(), door.node.admin.defaults().partitions, door.now_ms());
+    door.work(parcel.text.len(), move || packed.pack(&TopicConfig::new(BTreeMap::new()), count, now_ms).map(drop))
+        .await?;
+    Ok(door.node.admin.ensure(name).await?)
+}
+
+/// The outcome of the earlier request with this ticket, if `state` knows of one.
+async fn replay(
+    door: &Door,
+    state: &State,
+    parcel: &Arc<Parcel>,
+    ticket: Option<Ticket>,
+) -> Option<Result<Stored, Problem>> {
+    let Stub { ticket: taken, starts, .. } = state.stub(ticket?.id)?.clone();
+    if taken.digest != ticket?.digest {
+        return Some(
+            Err(Code::KeyReused.because("this Idempotency-Key has been used in this topic with another body")),
+        );
+    }
+    let repeated = parcel.clone();
+    let aim = move || {
+        let mut partitions = Vec::new();
+        forms::each(&repeated.text, |form| {
+            partitions.push(repeated.aim(form.partition, form.key()?.as_deref(), taken.partitions)?);
+            Ok(())
+        })?;
+        Ok(Stored { partitions, starts, volume: None })
+    };
+    Some(door.work(parcel.text.len(), aim).await)
+}
+
+impl Parcel {
+    /// With a key, where each record goes must follow from the request alone.
+    fn new(text: String, key: Option<Vec<u8>>, turn: u32) -> Self {
+        let turn = key.as_ref().map_or(turn, |key| hash(&[key]) as u32);
+        Self { key: key.map(|key| (key, hash(&[text.as_bytes()]) as u64)), text, turn }
+    }
+
+    fn ticket(&self, topic: &Topic) -> Option<Ticket> {
+        let (key, digest) = self.key.as_ref()?;
+        let id = hash(&[&u128::from(topic.id).to_be_bytes(), key]).into();
+        Some(Ticket { id, digest: *digest, partitions: topic.partition_count() })
+    }
+
+    fn aim(&self, named: Option<u32>, key: Option<&[u8]>, count: u32) -> Result<u32, Problem> {
+        match named {
+            Some(index) if index >= count => Err(Code::Invalid.because(lacks_partition(index, count))),
+            Some(index) => Ok(index),
+            None => Ok(key.map_or(self.turn % count, |key| partition_of(key, count))),
+        }
+    }
+
+    /// Checks every record. Also returns each one's partition.
+    fn pack(&self, config: &TopicConfig, count: u32, now_ms: i64) -> Result<(Vec<u32>, Packing), Problem> {
+        let (mut partitions, mut packing) = (Vec::new(), Packing::default());
+        forms::each(&self.text, |form: RecordForm<'_>| {
+            let (key, value, headers) = (form.key()?, form.value()?, form.headers()?);
+            let time_ms = form.timestamp.map(|time| timestamp_ms(time, Some(TimeUnit::Ms))).transpose()?;
+            let headers = headers.iter().map(|(key, value)| Header { key, value: value.as_deref() }).collect();
+            let record = Record {
+                timestamp_ms: time_ms.unwrap_or(now_ms),
+                key: key.as_deref(),
+                value: value.as_deref(),
+                headers,
+            };
+            check_key(config, record.key.is_none().then_some(0))?;
+            if record.timestamp_ms != NO_TIMESTAMP {
+                check_timestamp(config, record.timestamp_ms, now_ms)?;
+            }
+            let partition = self.aim(form.partition, record.key, count)?;
+            partitions.push(partition);
+            Ok(packing.push(config, partition, &record)?)
+        })?;
+        Ok((partitions, packing))
+    }
+}
+
+impl Stored {
+    fn to_json(&self) -> Vec<u8> {
+        let mut next = BTreeMap::from_iter(self.starts.iter().map(|start| (start.partition, start.offset)));
+        let mut json = br#"{"offsets":["#.to_vec();
+        for (index, partition) in self.partitions.iter().enumerate() {
+            let (offset, comma) = (next.entry(*partition).or_default(), if index == 0 { "" } else { "," });
+            write!(json, r#"{comma}{{"partition":{partition},"offset":{offset}}}"#).expect("memory takes any write");
+            *offset += 1;
+        }
+        json.extend(b"]}");
+        json
+    }
+}
+
+impl From<BadField> for Problem {
+    fn from(error: BadField) -> Self {
+        Code::Invalid.because(error)
+    }
+}
+
+/// The first half of a SHA-256. Stubs in the store depend on it.
+fn hash(parts: &[&[u8]]) -> u128 {
+    let digest = parts.iter().fold(Sha256::new(), Digest::chain_update).finalize();
+    digest[..16].iter().fold(0, |bits, byte| bits << 8 | u128::from(*byte))
+}

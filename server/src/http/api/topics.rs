@@ -1,0 +1,274 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Path, Query};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde::{Deserialize, Serialize};
+use siltlog_admin::record::whole_number;
+use siltlog_admin::{
+    AdminError, Alteration, ConfigEdit, EditOp, Mode, NewTopic, Outlook, TopicReport, with_steady_index,
+};
+use siltlog_manifest::TopicId;
+use siltlog_manifest::state::settings::SETTINGS;
+use siltlog_manifest::state::{State, TopicRef};
+use siltlog_reader::ReadError;
+use utoipa::{IntoParams, ToSchema};
+
+use super::{NoQuery, Shared, TopicPath, find_topic};
+use crate::http::body::Object;
+use crate::http::problem::{Code, Problem};
+use crate::http::{Door, LIGHT_BYTES, answer};
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = NewTopic)]
+pub(super) struct CreateForm {
+    #[schema(example = "orders", pattern = "^[A-Za-z0-9._-]{1,249}$")]
+    name: String,
+    /// By default, the node's `--default-partitions`.
+    #[schema(minimum = 1, maximum = 100000)]
+    #[serde(default, deserialize_with = "whole_number")]
+    partitions: Option<u32>,
+    /// Settings, by Kafka's names.
+    config: Option<Config>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = TopicChange)]
+pub(super) struct AlterForm {
+    /// The new total. It cannot go down, and when it goes up, keys move to other partitions.
+    #[schema(minimum = 1, maximum = 100000)]
+    #[serde(default, deserialize_with = "whole_number")]
+    partitions: Option<u32>,
+    /// The settings to change. Null puts one back to its default.
+    config: Option<Config>,
+}
+
+#[derive(Default, Deserialize, ToSchema)]
+#[schema(example = json!({"retention.ms": 1209600000}))]
+struct Config(BTreeMap<String, SettingValue>);
+
+#[derive(Deserialize, ToSchema)]
+#[serde(untagged, expecting = "a setting must be a string, a number, true, false or null")]
+enum SettingValue {
+    Text(String),
+    #[schema(value_type = f64)]
+    Number(serde_json::Number),
+    Flag(bool),
+    Null,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct RestoreForm {
+    /// Another name for it.
+    #[serde(rename = "as")]
+    new_name: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct DeleteQuery {
+    /// Make it impossible to restore.
+    purge: Option<bool>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct SettingReport {
+    name: &'static str,
+    default: &'static str,
+    meaning: &'static str,
+}
+
+/// List the topics
+///
+/// As `siltlog topic list --json`.
+#[utoipa::path(
+    get, path = "/v1/topics", tag = "topics",
+    responses((status = 200, description = "By name.", body = Vec<TopicReport>)),
+)]
+pub(super) async fn list_topics(door: Shared, _: Query<NoQuery>) -> Result<Response, Problem> {
+    let head = door.head().await?;
+    let reports = door.work(LIGHT_BYTES, move || Vec::from_iter(head.topics().map(TopicReport::new))).await;
+    door.report(reports).await
+}
+
+/// Create a topic
+#[utoipa::path(
+    post, path = "/v1/topics", tag = "topics", request_body = CreateForm,
+    responses(
+        (status = 201, description = "The new topic.", body = TopicReport),
+        (status = 409, description = "It exists, or the store has as many topics as it can."),
+    ),
+)]
+pub(super) async fn create_topic(
+    door: Shared,
+    _: Query<NoQuery>,
+    Object(form): Object<CreateForm>,
+) -> Result<Response, Problem> {
+    door.check_writer()?;
+    let new =
+        NewTopic { name: form.name, partitions: form.partitions, config: form.config.unwrap_or_default().edits() };
+    let (id, ..) = door.node.admin.create(&new, Mode::Commit).await?;
+    let location = [(header::LOCATION, format!("/v1/topics/{}", new.name))];
+    Ok((StatusCode::CREATED, location, changed(&door, id)?).into_response())
+}
+
+/// Describe a topic
+///
+/// As `siltlog topic describe --json`.
+#[utoipa::path(
+    get, path = "/v1/topics/{topic}", tag = "topics", params(TopicPath),
+    responses(
+        (status = 200, description = "The topic.", body = TopicReport),
+        (status = 404, description = "There is no such topic."),
+    ),
+)]
+pub(super) async fn describe_topic(
+    door: Shared,
+    Path(path): Path<TopicPath>,
+    _: Query<NoQuery>,
+) -> Result<Response, Problem> {
+    let report = TopicReport::new(find_topic(&*door.head().await?, &path.topic)?);
+    door.report(report).await
+}
+
+/// Add partitions or change settings
+///
+/// Lower retention takes effect at the compactor's next pass, with no question; the preview shows what would go.
+#[utoipa::path(
+    patch, path = "/v1/topics/{topic}", tag = "topics", params(TopicPath), request_body = AlterForm,
+    responses(
+        (status = 200, description = "The topic as it is now.", body = TopicReport),
+        (status = 404, description = "There is no such topic."),
+        (status = 409, description = "The topic keeps being changed by someone else."),
+    ),
+)]
+pub(super) async fn alter_topic(
+    door: Shared,
+    Path(path): Path<TopicPath>,
+    _: Query<NoQuery>,
+    Object(form): Object<AlterForm>,
+) -> Result<Response, Problem> {
+    door.check_writer()?;
+    let (id, change) = form.alteration(&door, &path.topic).await?;
+    door.node.admin.alter(&TopicRef::Id(id), &change, Mode::Commit).await?;
+    changed(&door, id)
+}
+
+/// Preview a change
+///
+/// Checks it, and says what the compactor's next pass would then take, from the topic and from each group. It changes
+/// nothing.
+#[utoipa::path(
+    post, path = "/v1/topics/{topic}/preview", tag = "topics", params(TopicPath), request_body = AlterForm,
+    responses(
+        (status = 200, description = "What would go.", body = Outlook),
+        (status = 404, description = "There is no such topic."),
+    ),
+)]
+pub(super) async fn preview_topic(
+    door: Shared,
+    Path(path): Path<TopicPath>,
+    _: Query<NoQuery>,
+    Object(form): Object<AlterForm>,
+) -> Result<Response, Problem> {
+    let (id, change) = form.alteration(&door, &path.topic).await?;
+    let config = &door.node.admin.alter(&TopicRef::Id(id), &change, Mode::Rehearse).await?;
+    let (reader, now_ms) = (&door.node.reader, door.now_ms());
+    let look = |state: Arc<State>| async move {
+        let topic = state.topic(id).ok_or(ReadError::NoSuchTopic(TopicRef::Id(id)))?;
+        Outlook::of_retention(reader, &state, topic, config, now_ms).await
+    };
+    door.report(with_steady_index(&door.node.manifest, look).await?).await
+}
+
+/// Delete a topic
+///
+/// Its name is free at once, and it can be restored for a day.
+#[utoipa::path(
+    delete, path = "/v1/topics/{topic}", tag = "topics", params(TopicPath, DeleteQuery),
+    responses((status = 204, description = "It is deleted."), (status = 404, description = "There is no such topic.")),
+)]
+pub(super) async fn delete_topic(
+    door: Shared,
+    Path(path): Path<TopicPath>,
+    Query(query): Query<DeleteQuery>,
+) -> Result<StatusCode, Problem> {
+    door.check_writer()?;
+    door.node.admin.delete(&TopicRef::Name(path.topic.into()), query.purge.unwrap_or(false)).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Restore a topic
+///
+/// Brings back the one that was last deleted under this name.
+#[utoipa::path(
+    post, path = "/v1/topics/{topic}/restore", tag = "topics", params(TopicPath), request_body = RestoreForm,
+    responses(
+        (status = 204, description = "It is restored."),
+        (status = 404, description = "There is none to restore."),
+        (status = 409, description = "It is not deleted, or another topic has the name."),
+    ),
+)]
+pub(super) async fn restore_topic(
+    door: Shared,
+    Path(path): Path<TopicPath>,
+    _: Query<NoQuery>,
+    Object(form): Object<RestoreForm>,
+) -> Result<StatusCode, Problem> {
+    door.check_writer()?;
+    match door.node.admin.restore(&path.topic, form.new_name.as_ref().unwrap_or(&path.topic)).await {
+        Err(AdminError::NothingToRestore(name)) if door.node.manifest.snapshot().topic_named(&name).is_some() => {
+            Err(Code::TopicExists.because(format!("the topic {name:?} has not been deleted")))
+        }
+        restored => Ok(restored.map(|()| StatusCode::NO_CONTENT)?),
+    }
+}
+
+/// List the settings that a topic can have
+#[utoipa::path(
+    get, path = "/v1/settings", tag = "topics",
+    responses((status = 200, description = "By name.", body = Vec<SettingReport>)),
+)]
+pub(super) async fn list_settings(_: Query<NoQuery>) -> Json<Vec<SettingReport>> {
+    Json(
+        SETTINGS
+            .iter()
+            .map(|one| SettingReport { name: one.name, default: one.default, meaning: one.meaning })
+            .collect(),
+    )
+}
+
+/// The topic after a change that has landed.
+fn changed(door: &Door, id: TopicId) -> Result<Response, Problem> {
+    let report = door.node.manifest.snapshot().any_topic(id).map(TopicReport::new);
+    let report = report.ok_or_else(|| Code::NoSuchTopic.because("the topic has been purged meanwhile"))?;
+    Ok(answer::json(vec![door.lodge_at_once(answer::to_json(&report))]))
+}
+
+impl AlterForm {
+    /// Asking for the partitions that it has is no error, so that a request can be sent twice.
+    async fn alteration(self, door: &Door, name: &str) -> Result<(TopicId, Alteration), Problem> {
+        let head = door.head().await?;
+        let topic = find_topic(&head, name)?;
+        let partitions = self.partitions.filter(|count| *count != topic.partition_count());
+        Ok((topic.id, Alteration { partitions, edits: self.config.unwrap_or_default().edits(), replaces: false }))
+    }
+}
+
+impl Config {
+    fn edits(self) -> Vec<ConfigEdit> {
+        let op = |value: SettingValue| match value {
+            SettingValue::Text(text) => EditOp::Set(text),
+            SettingValue::Number(number) => EditOp::Set(number.to_string()),
+            SettingValue::Flag(is_on) => EditOp::Set(is_on.to_string()),
+            SettingValue::Null => EditOp::Unset,
+        };
+        self.0.into_iter().map(|(name, value)| ConfigEdit { name, op: op(value) }).collect()
+    }
+}

@@ -1,0 +1,129 @@
+//! A request's body as text, however it was saved or sent. Its Content-Type is not looked at.
+
+use std::io::Read;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{FromRequest, Request};
+use axum::http::{HeaderMap, header};
+use flate2::bufread::MultiGzDecoder;
+use http_body_util::BodyExt;
+use hyper::body::Body as _;
+use serde::de::DeserializeOwned;
+use siltlog_store::Grant;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::Instant;
+
+use super::problem::{Code, Problem};
+use super::{Door, LIGHT_BYTES, room};
+use crate::stall::{self, EARNEST_BYTES, READ_STALL, TRUSTED_BYTES, unless_stalled};
+
+/// A body that has arrived.
+pub(super) struct Text {
+    pub text: String,
+    /// Keep this until the text has room in another budget.
+    pub lodging: (Option<Grant>, Option<OwnedSemaphorePermit>),
+}
+
+/// A body that is one JSON object.
+pub(super) struct Object<T>(pub T);
+
+/// Enough for a search's cursor over the most partitions that a topic can have.
+const MAX_OBJECT_BYTES: usize = 2 << 20;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+impl<T: DeserializeOwned> FromRequest<Arc<Door>> for Object<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, door: &Arc<Door>) -> Result<Self, Problem> {
+        let (parts, body) = request.into_parts();
+        let Text { text, .. } = read(door, &parts.headers, body, MAX_OBJECT_BYTES).await?;
+        let text = text.trim_start_matches('\u{feff}');
+        // serde would also fill a struct from an array.
+        if !text.trim_ascii_start().starts_with('{') {
+            return Err(Code::Malformed.because("the body must be a JSON object, in braces"));
+        }
+        serde_json::from_str(text).map(Self).map_err(|error| Code::Malformed.because(error))
+    }
+}
+
+/// `max_bytes` holds both as it is sent and once it is unzipped.
+pub(super) async fn read(door: &Door, headers: &HeaderMap, body: Body, max_bytes: usize) -> Result<Text, Problem> {
+    let is_gzip =
+        match headers.get(header::CONTENT_ENCODING).map(|name| name.as_bytes().to_ascii_lowercase()).as_deref() {
+            None | Some(b"identity") => false,
+            Some(b"gzip" | b"x-gzip") => true,
+            Some(_) => return Err(Code::UnsupportedEncoding.because("the only Content-Encoding that is read is gzip")),
+        };
+    let (bytes, memory) = receive(door, body, max_bytes).await?;
+    // No JSON begins like that, so a .gz file needs no header.
+    if !is_gzip && !bytes.starts_with(&GZIP_MAGIC) {
+        return Ok(Text { text: door.work(bytes.len() / 64, || decode(bytes)).await?, lodging: (memory, None) });
+    }
+    let turn = room(door.unzipping.clone().acquire_owned()).await?.ok();
+    let unzip = move || {
+        let mut plain = Vec::new();
+        let unzipped = MultiGzDecoder::new(&bytes[..]).take(max_bytes as u64 + 1).read_to_end(&mut plain);
+        unzipped.map_err(|error| Code::Malformed.because(format!("the body is not sound gzip: {error}")))?;
+        check_size(plain.len(), max_bytes)?;
+        drop(memory);
+        Ok(Text { text: decode(plain)?, lodging: (None, turn) })
+    };
+    door.work(LIGHT_BYTES, unzip).await
+}
+
+async fn receive(door: &Door, mut body: Body, max_bytes: usize) -> Result<(Vec<u8>, Option<Grant>), Problem> {
+    let announced = body.size_hint().exact().map(|size| usize::try_from(size).unwrap_or(usize::MAX));
+    check_size(announced.unwrap_or(0), max_bytes)?;
+    let trusted_bytes = if announced.is_some_and(|size| size > TRUSTED_BYTES) { EARNEST_BYTES } else { TRUSTED_BYTES };
+    let (mut bytes, mut memory, mut began) = (Vec::new(), None, Instant::now());
+    loop {
+        let frame = unless_stalled(body.frame(), READ_STALL, stall::due(began, bytes.len()), memory.as_ref()).await;
+        let Some(frame) = frame.ok_or_else(|| Code::TooSlow.because("the body stopped coming"))? else {
+            return Ok((bytes, memory));
+        };
+        let frame = frame.map_err(|error| Code::Malformed.because(format!("the body was cut short: {error}")))?;
+        let Ok(data) = frame.into_data() else { continue };
+        check_size(bytes.len() + data.len(), max_bytes)?;
+        if memory.is_none() && bytes.len() + data.len() > trusted_bytes {
+            // However large, one request leaves room for others.
+            let arriving = &door.node.arriving;
+            memory = Some(room(arriving.take(announced.unwrap_or(max_bytes).min(arriving.total_bytes() / 4))).await?);
+            bytes.reserve_exact(announced.unwrap_or(0).saturating_sub(bytes.len()));
+            began = Instant::now();
+        }
+        bytes.extend_from_slice(&data);
+    }
+}
+
+fn check_size(size_bytes: usize, max_bytes: usize) -> Result<(), Problem> {
+    let refusal = || Code::TooLarge.because(format!("this route takes {} MiB at most, unzipped", max_bytes >> 20));
+    if size_bytes > max_bytes { Err(refusal()) } else { Ok(()) }
+}
+
+/// UTF-8, or UTF-16 with a byte order mark.
+fn decode(bytes: Vec<u8>) -> Result<String, Problem> {
+    let malformed = |why: &str| Code::Malformed.because(format!("the body {why}"));
+    let unit: fn([u8; 2]) -> u16 = match bytes[..] {
+        [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => return Err(malformed("is UTF-32; send it as UTF-8")),
+        [0xff, 0xfe, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        [0, _, ..] | [_, 0, ..] => {
+            return Err(malformed("looks like UTF-16 with no byte order mark; send it as UTF-8"));
+        }
+        _ => {
+            return String::from_utf8(bytes).map_err(|error| {
+                let line = line_at(error.as_bytes(), error.utf8_error().valid_up_to());
+                malformed(&format!("is not UTF-8, on line {line}; bytes that are not text go in value_base64"))
+            });
+        }
+    };
+    let (units, odd) = bytes.as_chunks();
+    let text = char::decode_utf16(units.iter().copied().map(unit)).collect::<Result<String, _>>();
+    text.ok().filter(|_| odd.is_empty()).ok_or_else(|| malformed("begins as UTF-16, and is not that throughout"))
+}
+
+/// From 1.
+pub(super) fn line_at(text: &[u8], at: usize) -> usize {
+    1 + memchr::memchr_iter(b'\n', &text[..at]).count()
+}

@@ -1,0 +1,54 @@
+//! The console's files, built into the binary as they are written.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::http::header::CONTENT_TYPE;
+use axum::routing::get;
+
+use super::Door;
+
+macro_rules! files {
+    ($($name:literal),* $(,)?) => {
+        &[$((concat!("/console/", $name), include_str!(concat!("../../console/", $name)))),*]
+    };
+}
+
+const PAGE: &str = include_str!("../../console/index.html");
+const FILES: &[(&str, &str)] = files![
+    "api.js",
+    "chart.js",
+    "dialog.js",
+    "dom.js",
+    "format.js",
+    "group-actions.js",
+    "group.js",
+    "groups.js",
+    "icon.svg",
+    "main.js",
+    "overview.js",
+    "payload.js",
+    "produce.js",
+    "records.js",
+    "route.js",
+    "settings.js",
+    "style.css",
+    "table.js",
+    "theme.js",
+    "topic.js",
+    "topics.js",
+    "watch.js",
+    "widgets.js",
+];
+
+pub(super) fn routes() -> Router<Arc<Door>> {
+    FILES.iter().chain(&[("/", PAGE)]).fold(Router::new(), |router, &(path, text)| {
+        let media_type = match path.rsplit_once('.').map(|(_, ending)| ending) {
+            Some("js") => "text/javascript; charset=utf-8",
+            Some("css") => "text/css; charset=utf-8",
+            Some("svg") => "image/svg+xml",
+            _ => "text/html; charset=utf-8",
+        };
+        router.route(path, get(async move || ([(CONTENT_TYPE, media_type)], text)))
+    })
+}

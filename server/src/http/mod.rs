@@ -1,0 +1,149 @@
+//! The HTTP door: the API, the console, metrics and health checks.
+
+mod answer;
+mod api;
+mod body;
+mod connection;
+mod console;
+mod forms;
+mod groups;
+mod guard;
+mod history;
+mod openapi;
+mod problem;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{MatchedPath, Request, State};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::Response;
+use axum::{Router, middleware};
+use siltlog_manifest::state::{self, Member};
+use siltlog_store::Budget;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::groups::GroupWatch;
+use self::history::History;
+use self::problem::{Code, Problem};
+use crate::Node;
+
+#[derive(Debug, Clone)]
+pub struct HttpOptions {
+    /// Names that the node answers to, and whose pages it trusts. `*` answers to any, and trusts no more.
+    pub hosts: Vec<String>,
+    pub advertised_host: Option<String>,
+    pub auto_create: bool,
+    /// For answers that are on their way out.
+    pub leaving_bytes: usize,
+    pub metrics_partitions: usize,
+    pub flush_interval: Duration,
+}
+
+struct Door {
+    node: Node,
+    options: HttpOptions,
+    leaving: Budget,
+    /// Turns at the cores, so that JSON does not take every thread from the store's files.
+    working: Arc<Semaphore>,
+    /// Turns at holding what has been unzipped, until it has room in a budget.
+    unzipping: Arc<Semaphore>,
+    /// Turns at searching, which has no budget but its own limits.
+    searching: Semaphore,
+    groups: GroupWatch,
+    history: History,
+    stop: CancellationToken,
+}
+
+/// For memory or a turn, after which a request is told to come again.
+const ROOM_PATIENCE: Duration = Duration::from_secs(10);
+const SYNC_PATIENCE: Duration = Duration::from_secs(10);
+/// Work on less than this is done sooner than it is handed to another thread.
+const LIGHT_BYTES: usize = 64 << 10;
+
+/// Serves until `stop`, then answers the requests that it has already read.
+pub async fn serve(listener: TcpListener, node: Node, options: HttpOptions, stop: CancellationToken) {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let door = Arc::new(Door {
+        leaving: Budget::new(options.leaving_bytes),
+        working: Arc::new(Semaphore::new(cores)),
+        unzipping: Arc::new(Semaphore::new(2)),
+        searching: Semaphore::new(2),
+        groups: GroupWatch::default(),
+        history: History::new(&node),
+        stop: stop.clone(),
+        node,
+        options,
+    });
+    let (router, tasks, sampled) = (router(door.clone()), TaskTracker::new(), door.clone());
+    tasks.spawn(stop.clone().run_until_cancelled_owned(async move { sampled.history.keep(&sampled.node).await }));
+    while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
+        match accepted {
+            Ok((socket, _)) => drop(tasks.spawn(connection::serve(socket, router.clone(), stop.clone()))),
+            Err(error) => {
+                // Most likely out of file descriptors, which trying again at once would not mend.
+                tracing::warn!("cannot accept an HTTP connection: {error}");
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
+        }
+    }
+    drop(listener);
+    tasks.close();
+    tasks.wait().await;
+}
+
+fn router(door: Arc<Door>) -> Router {
+    openapi::with_document(api::routes())
+        .merge(console::routes())
+        .layer(middleware::map_response(problem::dress))
+        .layer(from_fn_with_state(door.clone(), guard::guard))
+        .layer(from_fn_with_state(door.clone(), count))
+        .with_state(door)
+}
+
+async fn count(State(door): State<Arc<Door>>, request: Request, next: Next) -> Response {
+    let route = request.extensions().get::<MatchedPath>().cloned();
+    let response = next.run(request).await;
+    let status = response.status();
+    let labels = [route.as_ref().map_or("other", MatchedPath::as_str), status.as_str()];
+    door.node.meters.http_requests.with_label_values(&labels).inc();
+    response
+}
+
+impl Door {
+    /// A state that holds everything committed before this call.
+    async fn head(&self) -> Result<Arc<state::State>, Problem> {
+        let synced = tokio::time::timeout(SYNC_PATIENCE, self.node.manifest.sync()).await;
+        let synced = synced.map_err(|_| Code::Unavailable.because("the store does not answer"))?;
+        synced.map_err(|error| Code::Unavailable.because(error))
+    }
+
+    fn now_ms(&self) -> i64 {
+        self.node.manifest.host().now_ms()
+    }
+
+    fn check_writer(&self) -> Result<(), Problem> {
+        match self.node.me.is_writer {
+            true => Ok(()),
+            false => Err(Code::NotAWriter.because(self.node.not_a_writer("send this to", Member::http_address))),
+        }
+    }
+
+    /// Does work on about `size_bytes` where it holds up no other request.
+    async fn work<T: Send + 'static>(&self, size_bytes: usize, work: impl FnOnce() -> T + Send + 'static) -> T {
+        if size_bytes < LIGHT_BYTES {
+            return work();
+        }
+        let turn = self.working.clone().acquire_owned().await;
+        self.node.manifest.host().offload(move || (work(), turn).0).await
+    }
+}
+
+/// Waits for memory or a turn.
+async fn room<T>(wait: impl Future<Output = T>) -> Result<T, Problem> {
+    let room = tokio::time::timeout(ROOM_PATIENCE, wait).await;
+    room.map_err(|_| Code::Overloaded.because("this node has as much in hand as its memory allows, and did nothing"))
+}

@@ -1,0 +1,72 @@
+//! The OpenAPI document. Each route says what is special to it, and what they all share is added here.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::http::header;
+use axum::routing::get;
+use bytes::Bytes;
+use serde_json::{Value, json};
+use utoipa::OpenApi;
+use utoipa_axum::router::OpenApiRouter;
+
+use super::Door;
+use super::answer::to_json;
+use super::problem::{MEDIA_TYPE, Problem};
+
+#[derive(OpenApi)]
+#[openapi(
+    info(
+        title = "Siltlog",
+        description = "A Kafka-compatible log whose only state is a bucket. A body may be gzipped. Errors are RFC 9457 \
+                       problem documents."
+    ),
+    components(schemas(Problem))
+)]
+struct Document;
+
+const OF_ALL: [(&str, &str); 5] = [
+    ("400", "The request is malformed."),
+    ("403", "The host or the origin is foreign, or a change was sent to a node that is no writer."),
+    ("429", "The node is overloaded, and did nothing."),
+    ("500", "An object in the store is damaged."),
+    ("503", "The store cannot be reached. Nothing was changed."),
+];
+const OF_BODIES: [(&str, &str); 4] = [
+    ("408", "The body stopped coming."),
+    ("413", "The body or a record in it is too large."),
+    ("415", "The body has an encoding other than gzip."),
+    ("422", "The request is well formed, and cannot be done."),
+];
+const OF_CHANGES: [(&str, &str); 1] = [("504", "The store did not answer in time. The change may or may not be made.")];
+
+pub(super) fn with_document(routes: OpenApiRouter<Arc<Door>>) -> Router<Arc<Door>> {
+    let (router, document) = OpenApiRouter::with_openapi(Document::openapi()).merge(routes).split_for_parts();
+    let mut document = json!(document);
+    let paths = document["paths"].as_object_mut().into_iter().flatten();
+    for (method, operation) in paths.filter_map(|(_, path)| path.as_object_mut()).flatten() {
+        add_problems(method, operation);
+    }
+    let document = Bytes::from(to_json(&document));
+    router.route("/openapi.json", get(async move || ([(header::CONTENT_TYPE, "application/json")], document.clone())))
+}
+
+fn add_problems(method: &str, operation: &mut Value) {
+    let of_body = OF_BODIES.iter().filter(|_| operation.get("requestBody").is_some());
+    for (status, description) in
+        Vec::from_iter(OF_ALL.iter().chain(of_body).chain(OF_CHANGES.iter().filter(|_| method != "get")))
+    {
+        let response = &mut operation["responses"][*status];
+        if response.is_null() {
+            *response = json!({ "description": description });
+        }
+    }
+    let responses = operation["responses"].as_object_mut().into_iter().flatten();
+    for (status, response) in responses.filter(|(status, _)| status.as_str() >= "400") {
+        response["content"] = json!({ MEDIA_TYPE: { "schema": { "$ref": "#/components/schemas/Problem" } } });
+        if ["429", "503"].contains(&status.as_str()) {
+            response["headers"] =
+                json!({ "Retry-After": { "description": "Seconds.", "schema": { "type": "integer" } } });
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! How long a door waits for a client that has stopped sending or reading.
+
+use std::time::Duration;
+
+use siltlog_store::Grant;
+use tokio::time::{Instant, sleep_until, timeout};
+
+/// A request of up to this size is read on trust.
+pub(crate) const TRUSTED_BYTES: usize = 64 << 10;
+/// So is this much of a larger one. A claim of a great size with nothing behind it takes no room from anyone.
+pub(crate) const EARNEST_BYTES: usize = 8 << 10;
+pub(crate) const READ_STALL: Duration = Duration::from_secs(10);
+pub(crate) const WRITE_STALL: Duration = Duration::from_secs(60);
+/// A stalled client gets only this long if it holds memory that others are waiting for.
+const STALL_WHEN_WANTED: Duration = Duration::from_secs(2);
+/// A request that comes slower than this counts as stalled, for that purpose.
+const SLOW_BYTES_PER_SECOND: f64 = 64.0 * 1024.0;
+
+/// When more of a request was due, of which `size_bytes` have come since it `began`.
+pub(crate) fn due(began: Instant, size_bytes: usize) -> Instant {
+    (began + Duration::from_secs_f64(size_bytes as f64 / SLOW_BYTES_PER_SECOND)).min(Instant::now())
+}
+
+/// Gives up on a step after `patience`, or soon after it was `due` if others are waiting for `memory`.
+pub(crate) async fn unless_stalled<T>(
+    step: impl Future<Output = T>,
+    patience: Duration,
+    due: Instant,
+    memory: Option<&Grant>,
+) -> Option<T> {
+    let wanted = async {
+        let Some(memory) = memory else { return std::future::pending().await };
+        sleep_until(due + STALL_WHEN_WANTED).await;
+        memory.wanted().await;
+    };
+    tokio::select! {
+        biased;
+        done = timeout(patience, step) => done.ok(),
+        () = wanted => None,
+    }
+}

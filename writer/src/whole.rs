@@ -1,0 +1,74 @@
+//! Appends that land whole or not at all, across a topic's partitions.
+//!
+//! They share a segment, and so a submission. Having no sequences, they can be refused only for what holds for them all.
+
+use bytes::Bytes;
+use siltlog_manifest::state::{BatchOutcome, Refusal, Start, Ticket, Topic, TopicRef};
+use siltlog_manifest::{Line, SubmitError};
+use siltlog_segment::{CheckedBatch, MAX_DECOMPRESSED_BYTES};
+use siltlog_store::Grant;
+
+use crate::batcher::Admitted;
+use crate::window::Window;
+use crate::{AppendError, Writer};
+
+/// Batches that have been checked, for [`Writer::append_whole`].
+pub struct Whole {
+    topic: TopicRef,
+    batches: Vec<Admitted>,
+}
+
+impl Whole {
+    /// `batches` are uncompressed and have no sequence, and their records keep the topic's rules. Each comes with its
+    /// partition.
+    pub fn new(topic: &Topic, batches: Vec<(u32, Bytes)>, now_ms: i64) -> Result<Self, AppendError> {
+        let admit = |(partition, bytes)| {
+            topic.partition(partition).ok_or(AppendError::NoSuchPartition)?;
+            let mut batch = CheckedBatch::check(bytes, MAX_DECOMPRESSED_BYTES)?;
+            if topic.config.log_append_time {
+                batch.set_log_append_time(now_ms);
+            }
+            Ok(Admitted { topic: topic.id, partition, batch, sequence: None })
+        };
+        let batches = batches.into_iter().map(admit).collect::<Result<_, AppendError>>()?;
+        Ok(Self { topic: TopicRef::Name(topic.name.clone()), batches })
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.batches.iter().map(|one| one.batch.size_bytes()).sum()
+    }
+
+    pub fn batch_count(&self) -> usize {
+        self.batches.len()
+    }
+}
+
+impl Writer {
+    /// Says where the records begin in each partition. With [`AppendError::OldRepeat`], the ticket's stub is in the state.
+    pub async fn append_whole(
+        &self,
+        whole: Whole,
+        ticket: Option<Ticket>,
+        memory: Grant,
+        give_up: impl Future,
+    ) -> Result<Vec<Start>, AppendError> {
+        if whole.batches.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.backlog.room(&self.manifest).await?;
+        let partitions = Vec::from_iter(whole.batches.iter().map(|one| one.partition));
+        let outcomes = self.batcher.push(whole.batches, ticket, Line::default(), &Window::default(), memory);
+        let outcomes: Vec<BatchOutcome> = tokio::select! {
+            biased;
+            decided = outcomes => decided.unwrap_or_else(|_| Err(SubmitError::OutcomeUnknown("the node is stopping".into()))),
+            _ = give_up => Err(SubmitError::OutcomeUnknown(self.manifest.explain_delay())),
+        }?;
+        match outcomes.iter().find_map(BatchOutcome::refusal) {
+            None => Ok(Start::gather(partitions.into_iter().zip(outcomes.iter().map(|one| one.base_offset)))),
+            Some(Refusal::LateTicket) => Err(AppendError::NotStored(
+                "this node was paused for longer than an idempotency key lasts, or its clock is that far behind".into(),
+            )),
+            Some(refusal) => Err(AppendError::refused(refusal, &whole.topic)),
+        }
+    }
+}
