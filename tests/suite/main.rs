@@ -17,6 +17,7 @@ mod export;
 mod faults;
 mod flights;
 mod groups;
+mod http;
 mod input;
 mod malformed;
 mod manual;

@@ -84,7 +84,15 @@ pub fn run(lab: &Lab, section: &Section) {
     }
 }
 
-fn mebibytes(options: &Options) -> u64 {
+pub fn warm_up_mib(options: &Options) -> u64 {
+    WARM_UP_MIB.min(mebibytes(options) / 4)
+}
+
+pub fn prebuilt(options: &Options, address: &str, topic: &str) -> Command {
+    command(options, Driver::Prebuilt, address, topic, warm_up_mib(options))
+}
+
+pub fn mebibytes(options: &Options) -> u64 {
     ((options.gib * 1024.0) as u64).max(1)
 }
 
@@ -97,7 +105,7 @@ fn command(options: &Options, driver: Driver, address: &str, topic: &str, warm_u
 }
 
 fn run_once(lab: &Lab, (driver, rig): Case, round: u32) -> Sample {
-    let warm_up_mib = WARM_UP_MIB.min(mebibytes(lab.options) / 4);
+    let warm_up_mib = warm_up_mib(lab.options);
     if driver == Driver::RawPuts {
         let store = Store::minio();
         settle_disk();

@@ -7,12 +7,14 @@ mod bill;
 mod bulk;
 mod cleaner;
 mod cluster;
+mod console;
 mod defaults;
 mod estimate;
 mod export;
 mod failover;
 mod groups;
 mod history;
+mod http;
 mod idle;
 mod keys;
 mod life;
@@ -97,6 +99,7 @@ fn measure(workload: Workload, options: &Options, section: &Section) {
         Workload::Tail => tail::run(options, section),
         Workload::Failover => failover::run(options, section),
         Workload::Bulk => bulk::run(&Lab::open(options), section),
+        Workload::Http => http::run(options, section),
         Workload::Defaults => defaults::run(options, section),
         Workload::Warm => warm::run(options, section),
         Workload::Replay => replay::run(options, section),
@@ -111,6 +114,7 @@ fn measure(workload: Workload, options: &Options, section: &Section) {
         Workload::Estimate => estimate::run(options, section),
         Workload::Sequencer => sequencer::run(options, section),
         Workload::Startup => startup::run(options, section),
+        Workload::Console => console::run(options, section),
         Workload::Scale => scale::run(options, section),
         Workload::Overload => overload::run(options, section),
         Workload::Soak => soak::run(options, section),

@@ -45,11 +45,11 @@ pub struct Options {
     #[arg(long, value_parser = value_parser!(u32).range(1..))]
     pub seconds: Option<u32>,
 
-    /// The size of a round of bulk
+    /// The size of a round of bulk or http
     #[arg(long, default_value_t = 4.0)]
     pub gib: f64,
 
-    /// How many producers share a round of bulk
+    /// How many producers share a round of bulk or http
     #[arg(long, default_value_t = 4, value_parser = value_parser!(u32).range(1..))]
     pub producers: u32,
 
@@ -117,6 +117,8 @@ pub enum Workload {
     Failover,
     /// 1 KiB incompressible records, as fast as they go
     Bulk,
+    /// The same over HTTP, beside the Kafka door
+    Http,
     /// The rates of three clients at their default settings, and tuned
     Defaults,
     /// A replay of what was read before, beside Kafka
@@ -145,6 +147,8 @@ pub enum Workload {
     Sequencer,
     /// The time and memory to a first fetch, with a long history
     Startup,
+    /// The time that the console's pages take, with 10,000 partitions
+    Console,
     /// Time and memory at ten times the records, partitions, topics, groups and connections
     Scale,
     /// Memory with a slow store and 1,000 connections

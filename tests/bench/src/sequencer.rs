@@ -117,5 +117,5 @@ fn segment(load: Load, topic: TopicId, writer: u32, number: u32) -> SegmentInfo 
     let partitions = (writer..load.partitions).step_by(load.writers as usize);
     let batches = partitions.flat_map(|partition| (0..load.producers).map(move |producer| batch(partition, producer)));
     let id = (u128::from(writer) << 64 | u128::from(number)).into();
-    SegmentInfo { id, blocks: vec![BlockInfo { crc32c: 0, batches: batches.collect() }] }
+    SegmentInfo { id, blocks: vec![BlockInfo { crc32c: 0, batches: batches.collect() }], tickets: Vec::new() }
 }

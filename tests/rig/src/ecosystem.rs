@@ -1,8 +1,6 @@
 //! What is built on Kafka's clients: Streams, Connect, MirrorMaker 2 and Spark.
 
 use std::fs;
-use std::io::{self, Read, Write};
-use std::net::TcpStream;
 use std::ops::Range;
 use std::process::Command;
 
@@ -12,8 +10,7 @@ use tempfile::TempDir;
 use crate::client::parse_records;
 use crate::port::unused_address;
 use crate::tools::{BRIEF_JVM, installed, java_of, python_of};
-use crate::wait::PATIENCE;
-use crate::{Position, Process, Record, Tool};
+use crate::{Http, Position, Process, Record, Tool};
 
 /// The Streams application `tests/clients/streams/Counts.java`. Needs [`Tool::Streams`].
 pub fn streams_counts(input: &str, output: &str, state: &TempDir) -> Command {
@@ -72,20 +69,16 @@ impl Worker {
     pub fn create_connector(&mut self, name: &str, config: &Value) {
         self.wait_until_healthy();
         // It refuses with 409 during a rebalance.
-        let (path, address) = (format!("/connectors/{name}/config"), self.rest_address.clone());
-        let (status, body) = self.wait_for("it takes the connector", || {
-            Some(request(&address, "PUT", &path, &config.to_string()).expect("an answer")).filter(|got| got.0 != 409)
-        });
-        assert_eq!(status, 201, "{body}");
+        let (path, http) = (format!("/connectors/{name}/config"), Http::new(&self.rest_address));
+        let put = || Some(http.send("PUT", &path, config.to_string())).filter(|answer| answer.status != 409);
+        self.wait_for("it takes the connector", put).expect(201);
     }
 
     /// The answer of its REST API.
     #[track_caller]
     pub fn get(&mut self, path: &str) -> Value {
         self.wait_until_healthy();
-        let (status, body) = request(&self.rest_address, "GET", path, "").expect("an answer");
-        assert_eq!(status, 200, "{body}");
-        serde_json::from_str(&body).expect("an answer in JSON")
+        Http::new(&self.rest_address).get(path).ok()
     }
 
     /// Polls until `attempt` gives a value, and fails as soon as the worker has exited or one of its tasks has failed.
@@ -115,19 +108,7 @@ impl Worker {
 
     #[track_caller]
     fn wait_until_healthy(&mut self) {
-        let address = self.rest_address.clone();
-        self.wait_for("it is healthy", || request(&address, "GET", "/health", "").ok().filter(|got| got.0 == 200));
+        let http = Http::new(&self.rest_address);
+        self.wait_for("it is healthy", || http.try_send("GET", "/health", "").ok().filter(|got| got.status == 200));
     }
-}
-
-/// Gives the status and the body. In HTTP/1.0 the body is all that follows the headers.
-fn request(address: &str, method: &str, path: &str, body: &str) -> io::Result<(u16, String)> {
-    let mut socket = TcpStream::connect(address)?;
-    socket.set_read_timeout(Some(PATIENCE))?;
-    let headers = format!("Host: {address}\r\nContent-Type: application/json\r\nContent-Length: {}", body.len());
-    socket.write_all(format!("{method} {path} HTTP/1.0\r\n{headers}\r\n\r\n{body}").as_bytes())?;
-    let mut answer = String::new();
-    socket.read_to_string(&mut answer)?;
-    let parse = || Some((answer.split(' ').nth(1)?.parse().ok()?, answer.split_once("\r\n\r\n")?.1.to_owned()));
-    parse().ok_or_else(|| io::Error::other(format!("not HTTP: {answer:?}")))
 }

@@ -6,6 +6,7 @@
 mod cable;
 mod client;
 mod ecosystem;
+mod http;
 mod kafka;
 mod members;
 mod minio;
@@ -24,6 +25,7 @@ use std::sync::LazyLock;
 pub use cable::Cable;
 pub use client::{Broker, Client, Consumer, Producer, kcat};
 pub use ecosystem::{Worker, spark_replay, streams_counts};
+pub use http::{Answer, Event, Events, Http, Pending};
 pub use kafka::{Kafka, kafka_tool};
 pub use members::{Library, Members, Transcript};
 pub use minio::{ACCESS_KEY, SECRET_KEY};
@@ -33,7 +35,7 @@ pub use proxy::{Fault, Faults, Kind, Multipart, Proxy, Request, Tally};
 pub use record::{Position, Record, assert_each_stored_once, assert_keys_kept_order, flights, last_flights};
 pub use siltlog::Siltlog;
 pub use store::Store;
-pub use tools::{Tool, flights_json, franz_flood, java, python, skipped_without};
+pub use tools::{Tool, chromium, flights_json, franz_flood, java, python, skipped_without};
 pub use wait::{heavy_turn, wait_for, wait_until};
 
 /// Runs the proxies and the S3 clients behind the blocking API.

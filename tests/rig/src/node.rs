@@ -7,7 +7,7 @@ use std::process::{Command, ExitStatus};
 use tempfile::TempDir;
 
 use crate::port::unused_address;
-use crate::{Outcome, Process, Siltlog, Usage, wait_until};
+use crate::{Http, Outcome, Process, Siltlog, Usage, wait_until};
 
 /// On S3 it gets a cache directory of its own, unless its flags name one. On a directory it gets none.
 pub struct Node {
@@ -38,6 +38,10 @@ impl Node {
     /// The Kafka door's `host:port`, which restarts keep.
     pub fn address(&self) -> &str {
         &self.launcher.kafka_address
+    }
+
+    pub fn http(&self) -> Http {
+        Http::new(self.http_address())
     }
 
     pub fn http_address(&self) -> &str {

@@ -15,7 +15,7 @@ pub enum Tool {
     Java,
     /// Kafka Streams, and our application of it.
     Streams,
-    /// confluent-kafka, kafka-python, aiokafka, DuckDB and pyarrow.
+    /// confluent-kafka, kafka-python, aiokafka, DuckDB, pyarrow, Playwright, Schemathesis and Prometheus's parser.
     Python,
     Flights,
     Kcat,
@@ -23,6 +23,8 @@ pub enum Tool {
     Go,
     /// kafkajs.
     Node,
+    /// The browser that Playwright drives.
+    Chromium,
     /// Kafka Connect and MirrorMaker 2. `tests/run` installs this and the next only with `--full`.
     Connect,
     /// PySpark and its Kafka source.
@@ -59,6 +61,11 @@ pub fn skipped_without(tools: &[Tool]) -> bool {
 /// The 336,776 flights as JSON Lines. Needs [`Tool::Flights`].
 pub fn flights_json() -> PathBuf {
     installed("flights.jsonl")
+}
+
+/// Needs [`Tool::Chromium`].
+pub fn chromium() -> PathBuf {
+    installed("bin/chromium")
 }
 
 /// A JVM that runs `class`, one of Kafka's or of `tests/clients/java`, and logs warnings to stderr.

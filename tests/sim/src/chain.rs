@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use siltlog_manifest::Slot;
 use siltlog_manifest::chain::keys::Object;
 use siltlog_manifest::chain::{Link, keys};
 use siltlog_manifest::state::State;
+use siltlog_manifest::state::fact::Fact;
+use siltlog_manifest::{Slot, TicketId};
 
 use crate::history::KEYED;
 use crate::journal::Journal;
@@ -21,6 +22,8 @@ pub struct TrueChain {
     pub puts: u64,
     pub ledger: Ledger,
     pub journal: Journal,
+    /// How often each has been taken.
+    pub tickets: BTreeMap<TicketId, usize>,
 }
 
 impl TrueChain {
@@ -32,6 +35,11 @@ impl TrueChain {
         link.apply_to(&mut self.head).unwrap();
         link.commit.known_facts().for_each(|fact| self.ledger.read(fact));
         link.commit.known_facts().for_each(|fact| self.journal.read(fact));
+        for fact in link.commit.known_facts() {
+            if let Fact::TicketTaken(stub) = fact {
+                *self.tickets.entry(stub.ticket.id).or_default() += 1;
+            }
+        }
         self.ledger.assert_agrees_with(&self.head);
         self.states.insert(slot, self.head.clone());
         if let Some(keyed) = self.head.topic(KEYED.topic()).and_then(|topic| topic.partition(0)) {

@@ -120,6 +120,10 @@ impl History {
         }
     }
 
+    pub fn was_read(&self, id: usize) -> bool {
+        self.read.contains(&id)
+    }
+
     pub fn acknowledged_end(&self, part: Part) -> i64 {
         self.acknowledged_ends.get(&part).copied().unwrap_or(0)
     }

@@ -10,7 +10,7 @@ use siltlog_manifest::state::groups::{Group, Phase};
 use siltlog_store::{Access, Guard};
 use tokio::time::{sleep, timeout};
 
-use crate::clients::{consumer, member, operator, producer, transactor};
+use crate::clients::{consumer, member, operator, poster, producer, transactor};
 use crate::executor::{self, OUTSIDE};
 use crate::history::{PARTS, PLAIN};
 use crate::ledger::SHARED;
@@ -40,7 +40,7 @@ pub fn run(seed: u64, off: Option<Guard>) -> u64 {
         let _ending = Ending(world.clone());
         world.note(format!("{:?}", world.plan));
         one_off(&world, Access::Create, operator::create_topics).await.unwrap();
-        storm(&world).await;
+        storm(&world, seed % 7 == 5).await;
         make_progress(&world).await;
         audit(&world).await;
         come_to_rest(&world).await;
@@ -61,12 +61,12 @@ async fn until(what: &str, condition: impl Fn() -> bool) {
     within(what, waiting).await;
 }
 
-async fn storm(world: &Arc<World>) {
+async fn storm(world: &Arc<World>, has_poster: bool) {
     world.set_stormy(true);
     (0..world.plan.servers.len()).for_each(|place| OUTSIDE.spawn(Node::supervise(world.clone(), place)));
     OUTSIDE.spawn(nemesis::rage(world.clone()));
     (0..MEMBERS).for_each(|_| OUTSIDE.spawn(member::live(world.clone())));
-    let clients = [
+    let mut clients = vec![
         OUTSIDE.run(operator::keep(world.clone())),
         OUTSIDE.run(producer::send_idempotently(world.clone(), 1)),
         OUTSIDE.run(producer::send_idempotently(world.clone(), 2)),
@@ -75,6 +75,7 @@ async fn storm(world: &Arc<World>) {
         OUTSIDE.run(operator::meddle(world.clone())),
         OUTSIDE.run(operator::run_commands(world.clone())),
     ];
+    clients.extend(has_poster.then(|| OUTSIDE.run(poster::live(world.clone()))));
     // In steps, so that a leap of an hour does not end it.
     for _ in 0..STORM_SECONDS {
         sleep(Duration::from_secs(1)).await;
@@ -139,6 +140,7 @@ async fn audit(world: &Arc<World>) {
             let start_offset = state.any_topic(part.topic()).unwrap().partition(part.1).unwrap().start_offset();
             world.history.lock().assert_complete(part, start_offset, &stored);
         }
+        poster::audit(&world);
         node.compact(world.plan.gc_grace).await.expect("a compactor fails after the faults");
         transactor::read_all(&world, &node).await;
         let damage = node.compactor(Duration::ZERO).verify(Depth::Deep).await.unwrap().damage;

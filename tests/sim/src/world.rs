@@ -14,6 +14,7 @@ use rand::prelude::*;
 use tokio::time::Instant;
 
 use crate::chain::TrueChain;
+use crate::clients::poster::Post;
 use crate::history::History;
 use crate::node::{Node, Roles};
 
@@ -22,6 +23,7 @@ pub struct World {
     pub objects: InMemory,
     pub chain: Mutex<TrueChain>,
     pub history: Mutex<History>,
+    pub posts: Mutex<Vec<Post>>,
     /// The servers that are up, by their place in the plan.
     pub nodes: Mutex<BTreeMap<usize, Node>>,
     /// Calls from the first server to the second get no answer.
@@ -103,6 +105,7 @@ impl World {
             plan: Plan::draw(&mut rng),
             objects: InMemory::new(),
             chain: Mutex::default(),
+            posts: Mutex::default(),
             history: Mutex::default(),
             nodes: Mutex::default(),
             cuts: Mutex::default(),

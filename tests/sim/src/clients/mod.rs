@@ -3,6 +3,7 @@
 pub mod consumer;
 pub mod member;
 pub mod operator;
+pub mod poster;
 pub mod producer;
 pub mod transactor;
 

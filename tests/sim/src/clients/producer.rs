@@ -2,6 +2,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::future::join_all;
 use siltlog_manifest::state::TopicRef;
 use siltlog_segment::{BatchBuilder, Codec, Record, Sequence};
@@ -25,6 +26,20 @@ pub fn compose(world: &World, part: Part, line: u64) -> Sending {
     Sending { part, original: usize::MAX, line, keys, size_bytes, by: OUTSIDE }
 }
 
+pub fn encode(id: usize, sending: &Sending, sequence: Option<Sequence>) -> Bytes {
+    let mut builder = BatchBuilder::default();
+    for (place, key) in sending.keys.iter().enumerate() {
+        let value = value((id, place), sending.size_bytes);
+        builder.push(&Record {
+            timestamp_ms: TIMESTAMP_MS,
+            key: Some(&[*key]),
+            value: Some(&value),
+            headers: Vec::new(),
+        });
+    }
+    builder.finish(Codec::None, sequence)
+}
+
 /// Must run in the node's process. Gives the batch's original, and its outcome to come.
 pub async fn send(
     world: &Arc<World>,
@@ -38,17 +53,7 @@ pub async fn send(
         let original = sending.original.min(history.sendings.len());
         history.sent(Sending { original, by: node.pid, ..sending.clone() })
     };
-    let mut builder = BatchBuilder::default();
-    for (place, key) in sending.keys.iter().enumerate() {
-        let value = value((id, place), sending.size_bytes);
-        builder.push(&Record {
-            timestamp_ms: TIMESTAMP_MS,
-            key: Some(&[*key]),
-            value: Some(&value),
-            headers: Vec::new(),
-        });
-    }
-    let (part, batch) = (sending.part, builder.finish(Codec::None, sequence));
+    let (part, batch) = (sending.part, encode(id, &sending, sequence));
     let memory = node.writer.budget().take(batch.len()).await;
     let incoming = vec![Incoming { topic: TopicRef::Id(part.topic()), partition: part.1, batch }];
     let (receipt, world) = (stream.append(incoming, memory).await, world.clone());

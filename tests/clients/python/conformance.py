@@ -1,0 +1,44 @@
+"""Runs Schemathesis with all its checks against a node's own OpenAPI document. It writes in the working directory.
+
+conformance.py ADDRESS [OPTION]...
+"""
+
+import json
+import sys
+import urllib.request
+from pathlib import Path
+from typing import Any
+
+import schemathesis
+from schemathesis.cli import schemathesis as command
+
+SETTINGS = """
+# A schema cannot say which times, settings or offsets are valid.
+[checks.positive_data_acceptance]
+expected-statuses = ["2xx", "404", "409", "416", "422"]
+
+[checks.negative_data_rejection]
+expected-statuses = ["400", "404", "409", "413", "416", "422"]
+"""
+
+
+@schemathesis.hook
+def before_call(_context: schemathesis.HookContext, case: schemathesis.Case[Any], _options: dict[str, object]) -> None:
+    """A tail that is given no end has none."""
+    if case.path.endswith("/tail") and isinstance(case.query, dict):
+        case.query.setdefault("wait", "0s")
+
+
+def main(address: str, options: list[str]) -> None:
+    for path, body in (
+        ("topics/orders/records", [{"key": "a", "value": "text"}, {"value_base64": "/w==", "headers": [{"key": "h"}]}]),
+        ("groups/billing/offsets", {"topic": "orders", "to": "start"}),
+    ):
+        urllib.request.urlopen(f"http://{address}/v1/{path}", json.dumps(body).encode()).close()
+    Path("schemathesis.toml").write_text(SETTINGS)
+    options = options or ["--max-examples", "25", "--seed", "1"]
+    command(["run", f"http://{address}/openapi.json", "--checks", "all", "--no-color", *options])
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2:])

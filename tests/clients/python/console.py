@@ -1,0 +1,295 @@
+"""Walks through the console. `tests/suite/http/console.rs` prepares the store for each walk.
+
+console.py CHROMIUM HTTP_ADDRESS KAFKA_ADDRESS WALK [SCREENSHOT_DIRECTORY]
+"""
+
+import re
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from urllib.parse import quote
+
+from confluent_kafka import Consumer
+from playwright.sync_api import expect
+
+from browser import Console, visit
+
+MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>\"'&amp;/?#%"
+
+
+def flights(console: Console, _kafka: str) -> None:
+    page = console.page
+    console.open("", "Overview")
+    expect(console.rows("nodes")).to_contain_text(["writer"])
+    expect(console.rows("groups")).to_contain_text(["archive"])
+    expect(page.locator(".tiles")).to_contain_text("1 topic, 12 partitions")
+    console.look("overview")
+
+    page.get_by_role("link", name="Topics").click()
+    expect(console.rows("topics")).to_contain_text([f"{336_776 - 12 * 2000:,}"])
+    console.look("topics")
+    page.get_by_role("link", name="flights").click()
+    records_of_flights(console)
+
+    page.get_by_role("link", name="Partitions").click()
+    expect(console.rows("partitions")).to_have_count(12)
+    console.press("Records")
+    page.reload()
+    expect(page.locator("th[aria-sort=descending]")).to_have_text("Records")
+    console.look("partitions")
+    page.get_by_role("link", name="Settings").click()
+    expect(console.rows("settings").first).to_contain_text("retention.ms")
+    console.look("settings")
+    console.open("topics/flights?tab=groups", "flights")
+    expect(console.rows("groups")).to_have_count(2)
+    console.look("topic-groups")
+    groups_of_flights(console)
+
+    console.open("topics/none", "Not found")
+    console.look("not-found")
+    keyboard_and_theme(console)
+
+
+def records_of_flights(console: Console) -> None:
+    page, records = console.page, console.records()
+    expect(records).to_have_count(50)
+    console.press("Show more")
+    expect(records).to_have_count(100)
+    console.press("Oldest")
+    console.control("Key").fill("N14228")
+    console.control("Text").fill('"dest":"IAH"')
+    console.control("From").fill("2013-06-01")
+    console.press("Search")
+    expect(page.locator(".status")).to_contain_text("there are no more")
+    found = records.all_text_contents()
+    assert found[0] >= "2013-06-01" and all("N14228" in text and "IAH" in text for text in found), found
+    page.reload()
+    expect(records).to_have_text(found)
+    records.first.locator("summary").click()
+    expect(records.first.locator("pre.json")).to_contain_text('"dest": "IAH"')
+    console.look("record")
+    page.go_back()
+    expect(records).to_have_count(50)
+
+    console.open("topics/flights?view=oldest&partition=3&from=5000", "flights")
+    expect(records.first).to_contain_text("5,000")
+    console.look("records")
+    console.open("topics/flights?view=live&key=N1", "flights")
+    expect(page.locator(".status")).to_contain_text("Live.")
+    console.call("POST", "topics/flights/records", [{"key": "N2", "value": "b"}, {"key": "N1", "value_base64": "/wBB"}])
+    expect(records).to_have_count(1)
+    records.first.locator("summary").click()
+    expect(records.first.locator("pre.hex")).to_contain_text("ff 00 41")
+    console.look("live")
+
+
+def groups_of_flights(console: Console) -> None:
+    page, bars = console.page, console.page.locator("td svg.strip")
+    console.open("groups", "Groups")
+    expect(console.rows("groups")).to_contain_text(["archive", "delays"])
+    console.look("groups")
+    page.get_by_role("link", name="delays").click()
+    expect(bars).to_have_count(12)
+    lag = console.call("GET", "groups/delays")["partitions"][0]
+    bar = console.rows("partitions").filter(
+        has=page.get_by_role("link", name=f"flights {lag['partition']}", exact=True)
+    )
+    share = (lag["committed"] - lag["start_offset"]) / (lag["end_offset"] - lag["start_offset"])
+    assert abs(float((bar.locator("line.position").get_attribute("x1") or "")[:-1]) - 100 * share) < 0.1
+    console.look("group")
+
+    console.open("groups/archive", "archive")
+    expect(bars.first).to_have_attribute("aria-label", re.compile("1,700 records lost"))
+    console.look("group-lost")
+    console.press("Hold")
+    console.control("At most").fill("3d")
+    console.press("Hold")
+    console.expect_done("Retention waits")
+    console.press("Reset offsets")
+    console.press("Preview")
+    expect(page.locator("dialog")).to_contain_text("20,400 lost records will be cleared")
+    assert console.call("GET", "groups/archive")["lost"] == 20_400
+    console.look("reset")
+    console.press("Confirm")
+    console.expect_done("Reset 12 partitions")
+    group = console.call("GET", "groups/archive")
+    assert (group["lost"], group["hold_seconds"], group["partitions"][0]["committed"]) == (0, 3 * 86_400, 2000), group
+
+
+def keyboard_and_theme(console: Console) -> None:
+    page = console.page
+    console.open("", "Overview")
+    for key in ("Tab", "Tab", "Tab", "Tab", "Enter"):
+        page.keyboard.press(key)
+    console.expect_page("Topics")
+    for key in ("Tab", "Enter"):
+        page.keyboard.press(key)
+    expect(console.control("Name")).to_be_focused()
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("button", name="New topic")).to_be_focused()
+    console.open("groups", "Groups")
+    page.keyboard.type("/del")
+    expect(console.rows("groups")).to_contain_text(["delays"])
+    expect(console.rows("groups")).to_have_count(1)
+
+    def background() -> str:
+        return str(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+
+    light = background()
+    page.emulate_media(color_scheme="dark")
+    dark = background()
+    page.emulate_media(color_scheme="light")
+    console.press("Theme: auto")
+    console.press("Theme: light")
+    console.open("groups/delays", "delays")
+    assert background() == dark != light
+    console.look("dark")
+
+
+def forms(console: Console, kafka: str) -> None:
+    page = console.page
+    console.open("", "Overview")
+    expect(page.locator("#page")).to_contain_text(kafka)
+    console.look("empty-overview")
+    console.open("groups", "Groups")
+    expect(page.locator("#page")).to_contain_text("no consumer groups yet")
+    console.open("topics", "Topics")
+    console.press("New topic")
+    console.control("Name").fill("a b")
+    console.control("Partitions").fill("2")
+    console.control("Retention").fill("14d")
+    console.press("Create")
+    expect(page.locator("dialog [role=alert]")).to_contain_text("a b")
+    console.look("new-topic")
+    console.control("Name").fill("orders")
+    console.press("Create")
+    console.expect_page("orders")
+    expect(page.locator(".status")).to_contain_text("This topic has no records")
+    console.look("empty-topic")
+
+    console.press("Produce")
+    console.control("Form of the key").select_option("hex")
+    console.control("Key").fill("ff 00")
+    console.control("Value").fill('{"n":12345678901234567890}')
+    console.press("Add a header")
+    console.control("Header name").fill("h")
+    console.control("Header value").fill("v")
+    console.control("Partition").fill("1")
+    console.look("produce")
+    console.press("Produce")
+    console.expect_done("partition 1 at offset 0")
+    [record] = console.call("GET", "topics/orders/partitions/1/records")["records"]
+    assert (record["key_base64"], record["headers"]) == ("/wA=", [{"key": "h", "value": "v"}]), record
+    console.records().locator("summary").click()
+    expect(page.locator("pre.json")).to_contain_text('"n": 12345678901234567890')
+
+    console.press("Add partitions")
+    console.control("New total").fill("120")
+    console.press("Add")
+    console.expect_done("120 partitions")
+    console.open("topics/orders?tab=partitions&partitions.page=2", "orders")
+    console.press("Next")
+    expect(console.rows("partitions")).to_have_count(20)
+
+    console.call("POST", "topics/orders/records", {"value": "old", "timestamp": "2020-01-01", "partition": 0})
+    console.open("topics/orders?tab=settings", "orders")
+    console.press("Change retention.ms")
+    console.control("Value").fill("1d")
+    console.press("Change")
+    expect(page.locator("dialog")).to_contain_text("will remove 1 offset")
+    assert console.call("GET", "topics/orders")["config"]["retention.ms"] == str(14 * 86_400_000)
+    console.press("Confirm")
+    console.expect_done("retention.ms is now")
+    assert console.call("GET", "topics/orders")["config"]["retention.ms"] == "86400000"
+
+    console.press("Delete")
+    console.press("Delete")
+    console.expect_page("Topics")
+    assert console.call("GET", "topics") == []
+    console.press("Restore orders")
+    console.press("Restore")
+    console.expect_page("orders")
+    expect(console.records()).to_have_count(2)
+
+
+def markup(console: Console, kafka: str) -> None:
+    page = console.page
+
+    def expect_text(times: int) -> None:
+        expect(page.locator("#page")).to_contain_text(
+            re.compile(f"({re.escape(MARKUP)}.*){{{times}}}".replace("/", "\\/"), re.S)
+        )
+        expect(page.locator("#page :is(img, script), dialog :is(img, script)")).to_have_count(0)
+
+    record = {"key": MARKUP, "value": MARKUP, "headers": [{"key": MARKUP, "value": MARKUP}]}
+    console.call("POST", "topics/t/records", [record, {"value": {"<b>name</b>": "<b>value</b>"}}])
+    console.open("topics/t?view=oldest", "t")
+    for index in (0, 1):
+        console.records().nth(index).locator("summary").click()
+    expect_text(6)
+    expect(page.locator("pre.json")).to_contain_text('"<b>name</b>": "<b>value</b>"')
+    console.look("markup")
+    console.open(f"topics/t?view=live&from=start&text={quote(MARKUP, safe='')}", "t")
+    expect(console.control("Text")).to_have_value(MARKUP)
+    expect_text(2)
+    console.open(f"topics/{quote(MARKUP, safe='')}", "Not found")
+    expect_text(0)
+
+    console.call("POST", f"groups/{quote(MARKUP, safe='')}/offsets", {"topic": "t", "to": "start"})
+    member = Consumer({"bootstrap.servers": kafka, "group.id": MARKUP, "client.id": MARKUP})
+    member.subscribe(["t"])
+    assert member.poll(120) is not None
+    for place, title in (("topics/t?tab=groups", "t"), ("groups", "Groups")):
+        console.open(place, title)
+        expect_text(1)
+    console.rows("groups").get_by_role("link").click()
+    console.expect_page(MARKUP)
+    expect(console.rows("members")).to_contain_text([MARKUP])
+    console.look("members")
+    console.press("Delete")
+    console.press("Delete")
+    expect(page.locator("dialog [role=alert]")).to_contain_text("<img src=x")
+    expect_text(2)
+    member.close()
+    console.press("Delete")
+    console.expect_page("Groups")
+    assert console.call("GET", "groups") == []
+
+
+class BlankPage(BaseHTTPRequestHandler):
+    def do_GET(self) -> None:
+        self.send_response(200)
+        self.send_header("Content-Type", "text/html")
+        self.end_headers()
+        self.wfile.write(b"<!doctype html><title>Elsewhere</title>")
+
+
+def stranger(console: Console, _kafka: str) -> None:
+    """A page of our own on another loopback port does what any page could."""
+    console.call("POST", "topics/t/records", {"value": "private"})
+    server = HTTPServer(("127.0.0.1", 0), BlankPage)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    page = console.page.context.new_page()
+    page.goto(f"http://127.0.0.1:{server.server_port}/")
+    outcomes = page.evaluate(
+        """async (topic) => {
+            const tail = new EventSource(`${topic}/tail?from=start`);
+            const attempts = await Promise.allSettled([
+                new Promise((resolve, reject) => Object.assign(tail, { onmessage: resolve, onerror: reject })),
+                fetch(`${topic}/partitions/0/records`),
+                fetch(topic, { method: "DELETE" }),
+                fetch(`${topic}/records`, { method: "POST", mode: "no-cors", body: '{"value": "planted"}' }),
+            ]);
+            return attempts.map((attempt) => attempt.status);
+        }""",
+        f"{console.origin}/v1/topics/t",
+    )
+    assert outcomes[:3] == ["rejected"] * 3, outcomes
+    assert console.call("GET", "topics/t")["partitions"][0]["end_offset"] == 1
+
+
+if __name__ == "__main__":
+    chromium, http_address, kafka_address, walk, *directory = sys.argv[1:]
+    with visit(chromium, http_address, Path(directory[0]) if directory else None) as opened:
+        {one.__name__: one for one in (flights, forms, markup, stranger)}[walk](opened, kafka_address)

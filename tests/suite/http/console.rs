@@ -1,0 +1,54 @@
+//! The console in a real browser. The walks themselves are in `tests/clients/python/console.py`.
+
+use std::env;
+
+use siltlog_rig::{Process, Siltlog, Store, Tool, chromium, flights_json, heavy_turn, python, skipped_without};
+
+use crate::BINARY;
+
+fn walk(name: &str, prepare: impl FnOnce(&Siltlog)) {
+    if skipped_without(&[Tool::Python, Tool::Chromium, Tool::Flights]) {
+        return;
+    }
+    let _turn = heavy_turn();
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    prepare(&siltlog);
+    // With no compactor, retention takes nothing from under a walk.
+    let node = siltlog.serve(&["--roles", "writer,reader"]);
+    let mut walk = python("console.py");
+    walk.arg(chromium()).args([node.http_address(), node.address(), name]).args(env::var_os("SILTLOG_SCREENSHOTS"));
+    Process::run(&mut walk, []).success();
+}
+
+#[test]
+fn every_page_shows_the_flights_wide_and_narrow() {
+    walk("flights", |siltlog| {
+        let run = |line: &str| siltlog.run(&Vec::from_iter(line.split(' '))).success();
+        siltlog.create_topic("flights", 12);
+        let flights = flights_json();
+        let fields = ["--key-field", "tailnum", "--timestamp-field", "time_hour"];
+        siltlog.run(&[&["produce", "flights", flights.to_str().unwrap()][..], &fields].concat()).success();
+        run("group reset delays --topic flights --to 19000 --yes");
+        for (partition, offset) in [(1, 24_000), (4, 6000), (7, 22_500), (8, 12_000)] {
+            run(&format!("group reset delays --topic flights -p {partition} --to {offset} --yes"));
+        }
+        run("group reset archive --topic flights --to 300 --yes");
+        run("topic trim flights --before 2000 --yes");
+    });
+}
+
+#[test]
+fn an_empty_store_is_filled_and_changed_from_the_pages() {
+    walk("forms", |_| {});
+}
+
+#[test]
+fn markup_in_keys_values_headers_and_names_stays_text() {
+    walk("markup", |_| {});
+}
+
+#[test]
+fn a_page_from_another_origin_reads_and_changes_nothing() {
+    walk("stranger", |_| {});
+}
