@@ -9,7 +9,7 @@ import { go, here } from "./route.js";
 import { setUpTheme } from "./theme.js";
 import { topicPage } from "./topic.js";
 import { topicsPage } from "./topics.js";
-import { button, empty } from "./widgets.js";
+import { button, empty, heading } from "./widgets.js";
 
 /** @type {(id: string) => HTMLElement} */
 const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
@@ -31,7 +31,7 @@ async function build(section, name, visit) {
 function failure(error, section) {
   if (!(error instanceof Problem && error.code.startsWith("no_such_"))) {
     return [
-      h("h1", {}, "This page cannot be shown"),
+      heading("This page cannot be shown", null),
       empty(
         messageOf(error),
         button("Try again", () => go()),
@@ -40,7 +40,7 @@ function failure(error, section) {
   }
   const list = ["topics", "groups"].includes(section) ? section : "";
   return [
-    h("h1", {}, "Not found"),
+    heading("Not found", null),
     empty(error.message, h("a", { href: `#/${list}` }, `Go to the ${list || "overview"}`)),
   ];
 }
