@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use base64_simd::STANDARD;
 use serde::de::value::MapAccessDeserializer;
-use serde::de::{MapAccess, Visitor};
+use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use siltlog_segment::Record;
@@ -14,6 +14,9 @@ use utoipa::ToSchema;
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct BadField(pub String);
+
+/// Each takes far more memory than its three bytes of JSON.
+const MAX_HEADERS: usize = 100_000;
 
 type Result<T> = std::result::Result<T, BadField>;
 
@@ -107,7 +110,7 @@ struct Base64<'a>(#[serde(borrow)] Cow<'a, str>);
 pub fn whole_number<'a, D: Deserializer<'a>>(input: D) -> std::result::Result<Option<u32>, D::Error> {
     let whole = |number: f64| match f64::from(number as u32) == number {
         true => Ok(number as u32),
-        false => Err(serde::de::Error::custom(format_args!("{number:?} is not a whole number from 0 to {}", u32::MAX))),
+        false => Err(Error::custom(format_args!("{number:?} is not a whole number from 0 to {}", u32::MAX))),
     };
     Option::<f64>::deserialize(input)?.map(whole).transpose()
 }
@@ -116,6 +119,8 @@ pub fn whole_number<'a, D: Deserializer<'a>>(input: D) -> std::result::Result<Op
 fn header_objects<'a, D: Deserializer<'a>>(input: D) -> std::result::Result<Vec<HeaderForm<'a>>, D::Error> {
     struct Object<'a>(HeaderForm<'a>);
     struct Fields;
+    struct List<'a>(Vec<HeaderForm<'a>>);
+    struct Items;
 
     impl<'a> Visitor<'a> for Fields {
         type Value = Object<'a>;
@@ -135,7 +140,32 @@ fn header_objects<'a, D: Deserializer<'a>>(input: D) -> std::result::Result<Vec<
         }
     }
 
-    Ok(Option::<Vec<Object<'a>>>::deserialize(input)?.into_iter().flatten().map(|object| object.0).collect())
+    impl<'a> Visitor<'a> for Items {
+        type Value = List<'a>;
+
+        fn expecting(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            out.write_str("a sequence")
+        }
+
+        fn visit_seq<S: SeqAccess<'a>>(self, mut items: S) -> std::result::Result<List<'a>, S::Error> {
+            let mut headers = Vec::new();
+            while let Some(Object(header)) = items.next_element()? {
+                if headers.len() == MAX_HEADERS {
+                    return Err(Error::custom(format_args!("a record has at most {MAX_HEADERS} headers")));
+                }
+                headers.push(header);
+            }
+            Ok(List(headers))
+        }
+    }
+
+    impl<'a> Deserialize<'a> for List<'a> {
+        fn deserialize<D: Deserializer<'a>>(input: D) -> std::result::Result<Self, D::Error> {
+            input.deserialize_seq(Items)
+        }
+    }
+
+    Ok(Option::<List<'a>>::deserialize(input)?.map_or(Vec::new(), |list| list.0))
 }
 
 pub type Field<'a> = Option<Cow<'a, [u8]>>;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use siltlog_manifest::state::{BatchInfo, BatchOutcome, BlockInfo, ProducerSequence, SegmentInfo, Ticket, Ticketed};
+use siltlog_manifest::state::{BatchInfo, BatchOutcome, BlockInfo, ProducerSequence, SegmentInfo, Ticketed};
 use siltlog_manifest::{Line, Manifest, SegmentId, SubmitError, TopicId, echo};
 use siltlog_segment::{CheckedBatch, FreshSegment, Rope};
 use siltlog_store::Grant;
@@ -11,6 +11,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
 use crate::WriterOptions;
+use crate::whole::Dated;
 use crate::window::{Place, Window};
 
 /// A segment this large is cut without waiting for the flush interval.
@@ -58,7 +59,7 @@ struct Open {
 
 struct Waiter {
     batch_count: usize,
-    ticket: Option<Ticket>,
+    ticket: Option<Dated>,
     reply: oneshot::Sender<Result<Vec<BatchOutcome>, SubmitError>>,
     place: Place,
     _memory: Grant,
@@ -82,7 +83,7 @@ impl Batcher {
     pub fn push(
         &self,
         batches: Vec<Admitted>,
-        ticket: Option<Ticket>,
+        ticket: Option<Dated>,
         line: Line,
         window: &Window,
         memory: Grant,
@@ -184,7 +185,7 @@ fn flush(manifest: &Manifest, open: Open, witness: Option<&Witness>) -> oneshot:
     let layout =
         FreshSegment::lay_out(order.iter().map(|&at| &batches[at]).map(|one| ((one.topic, one.partition), &one.batch)));
 
-    let tickets = tickets(&waiters, &order, manifest.host().now_ms());
+    let tickets = tickets(&waiters, &order);
     let mut segment = SegmentInfo { id: SegmentId::random(manifest.host()), blocks: Vec::new(), tickets };
     let mut body = Vec::new();
     let mut position = 0;
@@ -222,11 +223,11 @@ fn flush(manifest: &Manifest, open: Open, witness: Option<&Witness>) -> oneshot:
 }
 
 /// `order` has each batch's place of arrival, by its place in the segment.
-fn tickets(waiters: &[Waiter], order: &[usize], made_ms: i64) -> Vec<Ticketed> {
+fn tickets(waiters: &[Waiter], order: &[usize]) -> Vec<Ticketed> {
     let (mut tickets, mut owners) = (Vec::new(), Vec::with_capacity(order.len()));
     for waiter in waiters {
         owners.extend(std::iter::repeat_n(waiter.ticket.map(|_| tickets.len()), waiter.batch_count));
-        tickets.extend(waiter.ticket.map(|ticket| Ticketed { ticket, made_ms, places: Vec::new() }));
+        tickets.extend(waiter.ticket.map(|Dated { ticket, made_ms }| Ticketed { ticket, made_ms, places: Vec::new() }));
     }
     for (place, at) in (0..).zip(order) {
         owners[*at].inspect(|owner| tickets[*owner].places.push(place));

@@ -31,7 +31,7 @@ pub use rules::{check_key, check_size, check_timestamp};
 pub use stream::{Appended, Incoming, Receipt, Stream, Within};
 pub use timeouts::abort_overdue_for_ever;
 pub use transaction::{Petition, TransactionError};
-pub use whole::Whole;
+pub use whole::{Dated, Whole};
 
 use crate::backlog::Backlog;
 use crate::batcher::Batcher;

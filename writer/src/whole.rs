@@ -18,6 +18,13 @@ pub struct Whole {
     batches: Vec<Admitted>,
 }
 
+#[derive(Debug, Clone, Copy)]
+pub struct Dated {
+    pub ticket: Ticket,
+    /// When the request began to arrive. Any pause of this node after that counts towards the ticket's life.
+    pub made_ms: i64,
+}
+
 impl Whole {
     /// `batches` are uncompressed and have no sequence, and their records keep the topic's rules. Each comes with its
     /// partition.
@@ -48,7 +55,7 @@ impl Writer {
     pub async fn append_whole(
         &self,
         whole: Whole,
-        ticket: Option<Ticket>,
+        ticket: Option<Dated>,
         memory: Grant,
         give_up: impl Future,
     ) -> Result<Vec<Start>, AppendError> {

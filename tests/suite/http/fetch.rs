@@ -47,7 +47,7 @@ fn a_reader_has_a_record_as_soon_as_it_is_acknowledged_and_a_long_poll_gets_the_
     let http = reader.http();
     for n in 0..10 {
         site.siltlog.run_with_input(&["produce", "t"], n.to_string()).success();
-        assert_eq!(numbers_in(&http.get(&format!("{FETCH}?from={n}")).ok()), [n]);
+        assert_eq!(numbers_in(&http.get(&format!("{FETCH}?from={n}&wait={}ms", n % 2)).ok()), [n]);
     }
     let poll = |from: u64| http.begin("GET", &format!("{FETCH}?from={from}&wait=1m"), "").unwrap();
     let (next, never) = (poll(10), site.http.begin("GET", &format!("{FETCH}?from=10&wait=1m"), "").unwrap());

@@ -84,6 +84,8 @@ fn sizes_past_the_limits_are_refused_by_name() {
     announced.post(RECORDS, "").assert_problem(413, "64 MiB");
     site.http.post(RECORDS, gzip(&vec![b' '; 1 << 20]).repeat(65)).assert_problem(413, "64 MiB");
     site.http.post(RECORDS, r#"{"value":""}"#.repeat(500_001)).assert_problem(413, "500");
+    let headers = vec![json!({"key": ""}); 100_001];
+    site.http.post(RECORDS, json!({"headers": headers}).to_string()).assert_problem(400, "100000 headers");
     assert_eq!(site.end_offsets(), [0]);
     let deep = format!("{}{}", "[".repeat(100_000), "]".repeat(100_000));
     site.http.post(RECORDS, format!(r#"{{"value": {deep}}}"#)).ok();

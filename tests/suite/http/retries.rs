@@ -33,6 +33,17 @@ fn a_key_gets_the_same_answer_at_any_writer_whatever_has_happened_since() {
 }
 
 #[test]
+fn a_key_is_new_to_a_topic_that_has_just_taken_anothers_name() {
+    let site = Site::new(1);
+    for _ in 0..3 {
+        site.http.with("idempotency-key", "k").post(RECORDS, BODY).ok();
+        assert_eq!(site.end_offsets(), [5]);
+        site.run("topic delete t --yes");
+        site.siltlog.create_topic("t", 1);
+    }
+}
+
+#[test]
 fn copies_that_race_through_two_writers_land_once() {
     let site = Site::new(3);
     let other = site.siltlog.serve(&[]);

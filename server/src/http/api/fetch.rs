@@ -6,6 +6,7 @@ use axum::Extension;
 use axum::extract::{Path, Query};
 use axum::response::Response;
 use bytes::Bytes;
+use futures_util::FutureExt;
 use serde::Deserialize;
 use siltlog_admin::record;
 use siltlog_manifest::state::TopicRef;
@@ -113,7 +114,8 @@ pub(super) async fn fetch(
     let (deadline, node, snapshot) = (Instant::now() + wait, &door.node, door.node.manifest.snapshot());
     // An answer that ends at the partition's end says that there is no more, which only the bucket knows.
     let end = snapshot.topic_named(&topic).and_then(|topic| topic.partition(partition)).map(|one| one.stable_offset());
-    let is_safe = |offset: i64| end.is_some_and(|end| !wait.is_zero() || offset.saturating_add(left as i64) <= end);
+    let enough = if wait.is_zero() { left as i64 } else { 1 };
+    let is_safe = |offset: i64| end.is_some_and(|end| offset.saturating_add(enough) <= end);
     let state = if matches!(from, Place::Offset(offset) if is_safe(offset)) { snapshot } else { door.head().await? };
     let topic = find_topic(&state, &topic)?;
     choose_partitions(topic, Some(partition))?;
@@ -141,11 +143,9 @@ pub(super) async fn fetch(
         let (name, weight) = (name.clone(), if part.batches.is_empty() { 0 } else { LIGHT_BYTES });
         let write = move || Piece::write(&part, &name, partition, offset, left, PAGE_BYTES - size_bytes);
         let Piece { json, count, next_offset } = door.work(weight, write).await.map_err(unreadable)?;
-        let json = match door.lodge(json).await {
-            Ok(json) => json,
-            Err(_) if size_bytes > 0 => break,
-            Err(problem) => return Err(problem),
-        };
+        // A page that holds memory ends rather than wait for more.
+        let lodged = if size_bytes == 0 { Some(door.lodge(json).await) } else { door.lodge(json).now_or_never() };
+        let Some(json) = lodged.transpose()? else { break };
         if count > 0 {
             pieces.push(json.slice(usize::from(size_bytes == 0)..));
         }

@@ -14,7 +14,7 @@ use siltlog_admin::when::{TimeUnit, timestamp_ms};
 use siltlog_manifest::state::{Start, State, Stub, Ticket, Topic, TopicConfig};
 use siltlog_segment::{Header, NO_TIMESTAMP, Record};
 use siltlog_store::Grant;
-use siltlog_writer::{AppendError, Packing, Whole, check_key, check_timestamp, partition_of};
+use siltlog_writer::{AppendError, Dated, Packing, Whole, check_key, check_timestamp, partition_of};
 use tokio::time::Instant;
 use utoipa::ToSchema;
 
@@ -102,7 +102,7 @@ pub(super) async fn produce(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Problem> {
-    let mut began_at = Instant::now();
+    let (mut began_at, made_ms) = (Instant::now(), door.now_ms());
     let stored = async {
         door.check_writer()?;
         check_topic_name(&topic)?;
@@ -113,7 +113,7 @@ pub(super) async fn produce(
         drop(lodging);
         let (turn, hashed_bytes) = (door.node.manifest.host().random() as u32, key.as_ref().map_or(0, |_| text.len()));
         let parcel = door.work(hashed_bytes, move || Parcel::new(text, key, turn)).await;
-        store(&door, &topic, Arc::new(parcel), memory).await
+        store(&door, &topic, Arc::new(parcel), made_ms, memory).await
     };
     let stored = stored.await;
     let volume = stored.as_ref().ok().and_then(|stored| stored.volume);
@@ -140,7 +140,7 @@ async fn take_memory(door: &Door, text: &str) -> Result<Grant, Problem> {
     room(door.node.writer.budget().take(2 * text.len() + 1024)).await
 }
 
-async fn store(door: &Door, name: &str, parcel: Arc<Parcel>, memory: Grant) -> Result<Stored, Problem> {
+async fn store(door: &Door, name: &str, parcel: Arc<Parcel>, made_ms: i64, memory: Grant) -> Result<Stored, Problem> {
     let (mut state, mut is_confirmed, mut memory) = (door.node.manifest.snapshot(), false, Some(memory));
     for _ in 0..ATTEMPTS {
         let Some(topic) = state.topic_named(name) else {
@@ -149,6 +149,11 @@ async fn store(door: &Door, name: &str, parcel: Arc<Parcel>, memory: Grant) -> R
             continue;
         };
         let ticket = parcel.ticket(topic);
+        if !is_confirmed && ticket.is_some_and(|ticket| state.stub(ticket.id).is_some()) {
+            // The name may be another topic's by now.
+            (state, is_confirmed) = (door.head().await?, true);
+            continue;
+        }
         if let Some(stored) = replay(door, &state, &parcel, ticket).await {
             return stored;
         }
@@ -170,7 +175,8 @@ async fn store(door: &Door, name: &str, parcel: Arc<Parcel>, memory: Grant) -> R
             Some(memory) => memory,
             None => take_memory(door, &parcel.text).await?,
         };
-        match door.node.writer.append_whole(whole, ticket, memory, tokio::time::sleep(PATIENCE)).await {
+        let dated = ticket.map(|ticket| Dated { ticket, made_ms });
+        match door.node.writer.append_whole(whole, dated, memory, tokio::time::sleep(PATIENCE)).await {
             Ok(starts) => return Ok(Stored { partitions, starts, volume: Some(volume) }),
             Err(error @ AppendError::OldRepeat) => {
                 let replayed = replay(door, &door.node.manifest.snapshot(), &parcel, ticket).await;

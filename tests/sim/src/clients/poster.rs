@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use siltlog_manifest::TicketId;
 use siltlog_manifest::state::{Start, Ticket};
-use siltlog_writer::{AppendError, Whole};
+use siltlog_writer::{AppendError, Dated, Whole};
 
 use super::producer::{compose, encode};
 use crate::history::{PLAIN, Sending};
@@ -51,10 +51,12 @@ async fn attempt(world: Arc<World>, node: Node, number: usize) {
         history.sent(Sending { original: id, by: node.pid, ..sending })
     });
     world.posts.lock()[number].attempts.push(ids);
-    let whole = Whole::new(&topic, batches, node.manifest.host().now_ms()).unwrap();
+    let made_ms = node.manifest.host().now_ms();
+    let whole = Whole::new(&topic, batches, made_ms).unwrap();
     let ticket = Ticket { id: ticket_id(number), digest: 0, partitions: 2 };
     let memory = node.writer.budget().take(whole.size_bytes()).await;
-    let outcome = node.writer.append_whole(whole, Some(ticket), memory, std::future::pending::<()>()).await;
+    let outcome =
+        node.writer.append_whole(whole, Some(Dated { ticket, made_ms }), memory, std::future::pending::<()>()).await;
     world.note(("post", number, ids, format!("{outcome:?}")));
     world.posts.lock()[number].is_acknowledged |= matches!(outcome, Ok(_) | Err(AppendError::OldRepeat));
     for (place, id) in ids.into_iter().enumerate() {
