@@ -66,6 +66,7 @@ pub(super) fn decide<'a>(
             blocks.push(block);
         }
     }
+    tickets::share_refusals(segment, outcomes);
     if blocks.is_empty() {
         return Vec::new();
     }

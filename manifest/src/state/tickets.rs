@@ -142,6 +142,19 @@ impl Stubs {
     }
 }
 
+/// A copy that was kept out for another in its segment is no repeat if that one was refused, and shares its refusal.
+pub(super) fn share_refusals(segment: &SegmentInfo, outcomes: &mut [BatchOutcome]) {
+    let mut refusals = BTreeMap::new();
+    for Ticketed { ticket, places, .. } in &segment.tickets {
+        let Some(outcome) = places.first().map(|place| outcomes[*place as usize]) else { continue };
+        if outcome.refusal() != Some(Refusal::OldRepeat) {
+            refusals.insert(ticket.id, outcome.refused);
+        } else if let Some(refused @ Some(_)) = refusals.get(&ticket.id) {
+            places.iter().for_each(|place| outcomes[*place as usize].refused = *refused);
+        }
+    }
+}
+
 /// The stubs of the tickets whose batches have landed.
 pub(super) fn stubs(segment: &SegmentInfo, outcomes: &[BatchOutcome], now_ms: i64) -> Vec<Fact> {
     if segment.tickets.is_empty() {

@@ -38,7 +38,7 @@ fn a_ticket_is_taken_once_in_a_segment_in_a_commit_and_after_a_checkpoint() {
 fn a_ticket_whose_records_were_refused_can_be_used_again() {
     let mut log = Log::with_topic();
     log.run(Request::DeleteTopic { topic: topic(1), purge: false });
-    assert_eq!(refusals(&log.run(ticketed(&[1], 0))), [Some(Refusal::NoSuchTopic)]);
+    assert_eq!(refusals(&log.run(ticketed(&[1, 1], 0))), [Some(Refusal::NoSuchTopic); 2]);
     log.run(Request::RestoreTopic { topic: topic(1), name: "t".into() });
     assert_eq!(refusals(&log.run(ticketed(&[1], 0))), [None]);
 }
