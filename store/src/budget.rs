@@ -55,6 +55,10 @@ impl Budget {
 }
 
 impl Grant {
+    pub fn size_bytes(&self) -> usize {
+        self.permit.num_permits()
+    }
+
     /// Resolves when somebody is waiting who would gain by its release.
     pub async fn wanted(&self) {
         let _ = self.waiters.subscribe().wait_for(|count| *count > 0 && self.permit.num_permits() > 0).await;

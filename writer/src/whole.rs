@@ -62,7 +62,12 @@ impl Writer {
         if whole.batches.is_empty() {
             return Ok(Vec::new());
         }
-        self.backlog.room(&self.manifest).await?;
+        let mut give_up = std::pin::pin!(give_up);
+        tokio::select! {
+            biased;
+            _ = &mut give_up => Err(AppendError::NotStored("the request waited too long for its turn".into())),
+            room = self.backlog.room(&self.manifest) => room,
+        }?;
         let partitions = Vec::from_iter(whole.batches.iter().map(|one| one.partition));
         let outcomes = self.batcher.push(whole.batches, ticket, Line::default(), &Window::default(), memory);
         let outcomes: Vec<BatchOutcome> = tokio::select! {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use siltlog_store::Guard;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 
 use super::head::Head;
@@ -24,10 +24,11 @@ const LONGEST_RUN: u64 = 1024;
 
 type Waiter = oneshot::Sender<Result<(), ManifestError>>;
 
-/// Asks the follower to look at the bucket now.
+/// Asks the follower to look at the bucket now. A server's head holds one, so it must not hold the head.
 #[derive(Clone)]
 pub(super) struct Follower {
-    head: Arc<Head>,
+    state: watch::Receiver<Arc<State>>,
+    failure: watch::Receiver<Option<ManifestError>>,
     /// Holds one entry for each task that is waiting, so its callers' limits are its own.
     waiters: mpsc::UnboundedSender<Waiter>,
     looks: Arc<Looks>,
@@ -61,7 +62,7 @@ impl Follower {
         let (waiters, requests) = mpsc::unbounded_channel();
         let looks = Arc::<Looks>::default();
         head.spawn(follow(head.clone(), looks.clone(), requests));
-        Ok((Self { head, waiters, looks }, closed))
+        Ok((Self { state: head.state.subscribe(), failure: head.failure.subscribe(), waiters, looks }, closed))
     }
 
     pub fn arrival(&self) -> Arrival {
@@ -69,7 +70,7 @@ impl Follower {
     }
 
     pub fn confirmed_since(&self, arrival: Arrival) -> Option<Arc<State>> {
-        (self.looks.last_succeeded.load(SeqCst) > arrival.0).then(|| self.head.snapshot())
+        (self.looks.last_succeeded.load(SeqCst) > arrival.0).then(|| self.state.borrow().clone())
     }
 
     pub async fn sync_since(&self, arrival: Arrival) -> Result<Arc<State>, ManifestError> {
@@ -81,9 +82,9 @@ impl Follower {
         // If the follower has stopped, the waiter is dropped, which is handled below.
         let _ = self.waiters.send(waiter);
         let stopped =
-            || self.head.failure.borrow().clone().unwrap_or(ManifestError::Unusable("the node is stopping".into()));
+            || self.failure.borrow().clone().unwrap_or(ManifestError::Unusable("the node is stopping".into()));
         answer.await.unwrap_or_else(|_| Err(stopped()))?;
-        Ok(self.head.snapshot())
+        Ok(self.state.borrow().clone())
     }
 }
 

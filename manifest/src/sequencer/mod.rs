@@ -240,9 +240,9 @@ impl Manifest {
         *self.head.commits.lock()
     }
 
-    /// How long the oldest of this process's submissions has been ready to land, if there is one.
+    /// How long the oldest of this process's submissions has been next to land, if there is one.
     pub fn waited(&self) -> Option<Duration> {
-        self.head.queue.lock().waited()
+        self.head.queue.lock().stood()
     }
 
     /// Why an outcome is slow to come, as far as is known.

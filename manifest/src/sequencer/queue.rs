@@ -52,6 +52,7 @@ struct Entry {
     segment: Vec<Bytes>,
     lines: Vec<Line>,
     rides: bool,
+    queued_at: Instant,
     /// Since when it could land; `None` while its segment is being uploaded.
     ready_at: Option<Instant>,
     has_left: bool,
@@ -123,6 +124,7 @@ impl Queue {
             segment: cargo.body,
             lines: cargo.lines,
             rides: cargo.rides,
+            queued_at: Instant::now(),
             ready_at: None,
             has_left: false,
             is_handed_over: false,
@@ -161,6 +163,11 @@ impl Queue {
     /// How long the first submission has been first, and ready.
     pub fn waited(&self) -> Option<Duration> {
         Some(self.entries.front()?.ready_at?.max(self.moved_at).elapsed())
+    }
+
+    /// How long the first submission has been first, its upload included.
+    pub fn stood(&self) -> Option<Duration> {
+        Some(self.entries.front()?.queued_at.max(self.moved_at).elapsed())
     }
 
     /// What can go into the commit after `base`.

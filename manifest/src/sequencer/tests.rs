@@ -368,6 +368,16 @@ async fn uploads_overlap_and_still_land_in_order() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_upload_that_hangs_counts_as_a_wait() {
+    let process = start(&Bucket::default(), 1).await;
+    process.pause();
+    let pending = process.send_large(1);
+    process.resume().await;
+    assert_eq!(process.manifest.waited(), Some(PAUSE / 2));
+    assert_eq!((offset(pending).await, process.manifest.waited()), (Ok(0), None));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_caller_that_leaves_at_any_moment_cancels_nothing() {
     let (bucket, a, _) = two_processes().await;
     for mark in 0..40 {

@@ -1,4 +1,4 @@
-//! Answers, within the door's budget for those that are on their way out.
+//! Answers, within the door's budgets for those that are on their way out.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -8,15 +8,20 @@ use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use serde::Serialize;
-use siltlog_store::Grant;
+use siltlog_store::{Budget, Grant};
 
 use super::problem::{Code, Problem};
 use super::{Door, LIGHT_BYTES};
 
+pub(super) struct Outbox(Budget);
+
+/// Room for an answer. A request that changes something takes it first, since afterwards it cannot be told to come again.
+pub(super) struct Berth(Option<Grant>);
+
 /// Holds its room until the socket has taken the last of it.
 struct Lodged {
     bytes: Vec<u8>,
-    _memory: Grant,
+    _memory: Option<Grant>,
 }
 
 /// The wait holds memory of another budget, or of none, so it is short.
@@ -28,30 +33,36 @@ impl AsRef<[u8]> for Lodged {
     }
 }
 
-impl Door {
-    pub(super) async fn lodge(&self, bytes: Vec<u8>) -> Result<Bytes, Problem> {
-        if bytes.len() < LIGHT_BYTES {
-            return Ok(bytes.into());
+impl Outbox {
+    pub fn new(total_bytes: usize) -> Self {
+        Self(Budget::new(total_bytes))
+    }
+
+    pub async fn reserve(&self, size_bytes: usize) -> Result<Berth, Problem> {
+        if size_bytes < LIGHT_BYTES {
+            return Ok(Berth(None));
         }
         // However large, one answer leaves room for others.
-        let wanted = self.leaving.take(bytes.len().min(self.leaving.total_bytes() / 4));
-        let memory = tokio::time::timeout(PATIENCE, wanted).await;
-        let memory = memory.map_err(|_| Code::Overloaded.because("too many answers are waiting to be read"))?;
-        Ok(Bytes::from_owner(Lodged { bytes, _memory: memory }))
+        let memory = tokio::time::timeout(PATIENCE, self.0.take(size_bytes.min(self.0.total_bytes() / 4))).await;
+        Ok(Berth(Some(memory.map_err(|_| Code::Overloaded.because("too many answers are waiting to be read"))?)))
     }
 
-    /// For a request that has changed something, and so must not be told to come again.
-    pub(super) fn lodge_at_once(&self, bytes: Vec<u8>) -> Bytes {
-        match self.leaving.try_take(bytes.len()).filter(|_| bytes.len() >= LIGHT_BYTES) {
-            Some(memory) => Bytes::from_owner(Lodged { bytes, _memory: memory }),
-            None => bytes.into(),
-        }
+    pub async fn lodge(&self, bytes: Vec<u8>) -> Result<Bytes, Problem> {
+        Ok(self.reserve(bytes.len()).await?.fill(bytes))
     }
+}
 
+impl Berth {
+    pub fn fill(self, bytes: Vec<u8>) -> Bytes {
+        Bytes::from_owner(Lodged { bytes, _memory: self.0 })
+    }
+}
+
+impl Door {
     /// For a report of any size.
     pub(super) async fn report(&self, report: impl Serialize + Send + 'static) -> Result<Response, Problem> {
         let bytes = self.work(LIGHT_BYTES, move || to_json(&report)).await;
-        Ok(json(vec![self.lodge(bytes).await?]))
+        Ok(json(vec![self.leaving.lodge(bytes).await?]))
     }
 }
 

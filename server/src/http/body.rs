@@ -76,6 +76,8 @@ async fn receive(door: &Door, mut body: Body, max_bytes: usize) -> Result<(Vec<u
     let announced = body.size_hint().exact().map(|size| usize::try_from(size).unwrap_or(usize::MAX));
     check_size(announced.unwrap_or(0), max_bytes)?;
     let trusted_bytes = if announced.is_some_and(|size| size > TRUSTED_BYTES) { EARNEST_BYTES } else { TRUSTED_BYTES };
+    // However large, one request leaves room for others.
+    let (arriving, most_bytes) = (&door.node.arriving, door.node.arriving.total_bytes() / 4);
     let (mut bytes, mut memory, mut began) = (Vec::new(), None, Instant::now());
     loop {
         let frame = unless_stalled(body.frame(), READ_STALL, stall::due(began, bytes.len()), memory.as_ref()).await;
@@ -84,13 +86,16 @@ async fn receive(door: &Door, mut body: Body, max_bytes: usize) -> Result<(Vec<u
         };
         let frame = frame.map_err(|error| Code::Malformed.because(format!("the body was cut short: {error}")))?;
         let Ok(data) = frame.into_data() else { continue };
-        check_size(bytes.len() + data.len(), max_bytes)?;
-        if memory.is_none() && bytes.len() + data.len() > trusted_bytes {
-            // However large, one request leaves room for others.
-            let arriving = &door.node.arriving;
-            memory = Some(room(arriving.take(announced.unwrap_or(max_bytes).min(arriving.total_bytes() / 4))).await?);
-            bytes.reserve_exact(announced.unwrap_or(0).saturating_sub(bytes.len()));
-            began = Instant::now();
+        let size_bytes = bytes.len() + data.len();
+        check_size(size_bytes, max_bytes)?;
+        if size_bytes.min(most_bytes) > memory.as_ref().map_or(trusted_bytes, Grant::size_bytes) {
+            // A body of unknown size gets room as it grows. It gives up what it has first, or several such could
+            // each wait for what the others hold.
+            let (wanted_bytes, asked_at) = (announced.unwrap_or(2 * size_bytes).min(max_bytes), Instant::now());
+            drop(memory);
+            memory = Some(room(arriving.take(wanted_bytes.min(most_bytes))).await?);
+            bytes.reserve_exact(wanted_bytes.saturating_sub(bytes.len()));
+            began += asked_at.elapsed();
         }
         bytes.extend_from_slice(&data);
     }

@@ -20,12 +20,12 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum::{Router, middleware};
 use siltlog_manifest::state::{self, Member};
-use siltlog_store::Budget;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use self::answer::Outbox;
 use self::groups::GroupWatch;
 use self::history::History;
 use self::problem::{Code, Problem};
@@ -46,7 +46,9 @@ pub struct HttpOptions {
 struct Door {
     node: Node,
     options: HttpOptions,
-    leaving: Budget,
+    leaving: Outbox,
+    /// For metrics alone, since an overloaded node is the one to look at.
+    scraped: Outbox,
     /// Turns at the cores, so that JSON does not take every thread from the store's files.
     working: Arc<Semaphore>,
     /// Turns at holding what has been unzipped, until it has room in a budget.
@@ -68,7 +70,8 @@ const LIGHT_BYTES: usize = 64 << 10;
 pub async fn serve(listener: TcpListener, node: Node, options: HttpOptions, stop: CancellationToken) {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let door = Arc::new(Door {
-        leaving: Budget::new(options.leaving_bytes),
+        leaving: Outbox::new(options.leaving_bytes),
+        scraped: Outbox::new(options.leaving_bytes / 4),
         working: Arc::new(Semaphore::new(cores)),
         unzipping: Arc::new(Semaphore::new(2)),
         searching: Semaphore::new(2),

@@ -28,7 +28,7 @@ const REST: Duration = Duration::from_secs(15);
 /// Panics if something does not hold. Returns the fingerprint of all that happened.
 pub fn run(seed: u64, off: Option<Guard>) -> u64 {
     Guard::switch_off(off);
-    executor::block_on(seed, async move {
+    let (fingerprint, world) = executor::block_on(seed, async move {
         let world = World::new(seed);
         // The servers refer to the world, and so would keep it for ever.
         struct Ending(Arc<World>);
@@ -44,8 +44,10 @@ pub fn run(seed: u64, off: Option<Guard>) -> u64 {
         make_progress(&world).await;
         audit(&world).await;
         come_to_rest(&world).await;
-        world.fingerprint()
-    })
+        (world.fingerprint(), Arc::downgrade(&world))
+    });
+    assert_eq!(world.strong_count(), 0, "a process has left memory behind");
+    fingerprint
 }
 
 async fn within<T>(what: &str, work: impl Future<Output = T>) -> T {

@@ -1,6 +1,7 @@
 //! What a request of records may look like, and that it lands whole or not at all.
 
 use std::io::Write;
+use std::net::TcpStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
@@ -90,6 +91,28 @@ fn sizes_past_the_limits_are_refused_by_name() {
     let deep = format!("{}{}", "[".repeat(100_000), "]".repeat(100_000));
     site.http.post(RECORDS, format!(r#"{{"value": {deep}}}"#)).ok();
     assert!(site.run("consume t") == deep + "\n", "a value is not parsed into a tree");
+}
+
+#[test]
+fn bodies_of_unknown_size_take_room_only_as_they_grow() {
+    let site = Site::on(Store::directory(), 1, &["--memory", "128MiB"]);
+    let line = format!("{}\n", json!({"value": "x".repeat(100_000)}));
+    let chunk = format!("{:x}\r\n{line}\r\n", line.len());
+    let begin = |_| {
+        let mut socket = TcpStream::connect(site.node.http_address()).unwrap();
+        let head = "HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\ntransfer-encoding: chunked";
+        write!(socket, "POST {RECORDS} {head}\r\n\r\n{chunk}").unwrap();
+        socket
+    };
+    let uploads = Vec::from_iter((0..8).map(begin));
+    // Were there no room for this, it would be made by cutting off those that have paused.
+    site.http.post(RECORDS, line.repeat(20)).ok();
+    for mut socket in uploads {
+        write!(socket, "{}0\r\n\r\n", chunk.repeat(39)).unwrap();
+        let answer = std::io::read_to_string(socket).unwrap();
+        assert!(answer.starts_with("HTTP/1.1 200"), "{answer}");
+    }
+    assert_eq!(site.end_offsets(), [20 + 8 * 40]);
 }
 
 #[test]

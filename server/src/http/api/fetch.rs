@@ -144,7 +144,11 @@ pub(super) async fn fetch(
         let write = move || Piece::write(&part, &name, partition, offset, left, PAGE_BYTES - size_bytes);
         let Piece { json, count, next_offset } = door.work(weight, write).await.map_err(unreadable)?;
         // A page that holds memory ends rather than wait for more.
-        let lodged = if size_bytes == 0 { Some(door.lodge(json).await) } else { door.lodge(json).now_or_never() };
+        let lodged = if size_bytes == 0 {
+            Some(door.leaving.lodge(json).await)
+        } else {
+            door.leaving.lodge(json).now_or_never()
+        };
         let Some(json) = lodged.transpose()? else { break };
         if count > 0 {
             pieces.push(json.slice(usize::from(size_bytes == 0)..));

@@ -163,12 +163,13 @@ pub(super) async fn reset_group(
         _ => false,
     };
     let plan = ResetPlan::new(&node.reader, &head, &name, topic, partitions, to, door.now_ms()).await?;
+    let shown = door.leaving.lodge(answer::to_json(&plan)).await?;
     match to {
         _ if form.dry_run == Some(true) => {}
         Some(_) => node.admin.reset_group(&name, &plan.offsets(topic.id), evicts).await.map_err(with_help)?,
         None => node.admin.forgive_group(&name, Forgiveness { topic: topic.id, partition: form.partition }).await?,
     }
-    Ok(answer::json(vec![door.lodge_at_once(answer::to_json(&plan))]))
+    Ok(answer::json(vec![shown]))
 }
 
 /// Make retention wait for a group

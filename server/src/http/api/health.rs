@@ -42,10 +42,9 @@ pub(super) async fn readyz(door: Shared) -> Result<&'static str, Problem> {
     get, path = "/metrics", tag = "operations",
     responses((status = 200, description = "In Prometheus's text format.", body = String)),
 )]
-pub(super) async fn metrics(door: Shared) -> Response {
+pub(super) async fn metrics(door: Shared) -> Result<Response, Problem> {
     let (groups, scraped) = (door.groups.reports(&door.node).await.ok(), door.0.clone());
     let page = move || scrape(&scraped.node, groups.as_deref(), scraped.options.metrics_partitions);
-    // An overloaded node is the one to look at.
-    let page = door.lodge_at_once(door.work(LIGHT_BYTES, page).await.into_bytes());
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page).into_response()
+    let page = door.scraped.lodge(door.work(LIGHT_BYTES, page).await.into_bytes()).await?;
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page).into_response())
 }

@@ -7,6 +7,7 @@ use axum::body::Body;
 use axum::extract::{Path, Query};
 use axum::http::{HeaderMap, HeaderValue};
 use axum::response::Response;
+use bytes::Bytes;
 use sha2::{Digest, Sha256};
 use siltlog_admin::check_topic_name;
 use siltlog_admin::record::{BadField, RecordForm};
@@ -15,10 +16,11 @@ use siltlog_manifest::state::{Start, State, Stub, Ticket, Topic, TopicConfig};
 use siltlog_segment::{Header, NO_TIMESTAMP, Record};
 use siltlog_store::Grant;
 use siltlog_writer::{AppendError, Dated, Packing, Whole, check_key, check_timestamp, partition_of};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until, timeout_at};
 use utoipa::ToSchema;
 
 use super::{NoQuery, Shared, TopicPath, lacks_partition};
+use crate::http::answer::Berth;
 use crate::http::problem::{Code, Problem};
 use crate::http::{Door, answer, body, forms, room};
 use crate::metrics::Volume;
@@ -54,19 +56,27 @@ struct Parcel {
     turn: u32,
 }
 
+enum Prepared {
+    New { partitions: Vec<u32>, whole: Whole, ticket: Option<Ticket> },
+    Repeat(Stub),
+}
+
 struct Stored {
     /// Each record's.
     partitions: Vec<u32>,
     starts: Vec<Start>,
     /// `None` if an earlier request stored them.
     volume: Option<Volume>,
+    berth: Berth,
 }
 
 const MAX_BODY_BYTES: usize = 64 << 20;
 const MAX_KEY_BYTES: usize = 255;
-/// Shorter than the 29 s of the least patient gateways.
+/// From when the body has come. Shorter than the 29 s of the least patient gateways.
 const PATIENCE: Duration = Duration::from_secs(25);
-/// Each after the first follows a change to the topic.
+/// About, as JSON.
+const LANDING_BYTES: usize = 40;
+/// Each after the first follows the deletion of the topic.
 const ATTEMPTS: usize = 4;
 
 /// Store records
@@ -113,14 +123,13 @@ pub(super) async fn produce(
         drop(lodging);
         let (turn, hashed_bytes) = (door.node.manifest.host().random() as u32, key.as_ref().map_or(0, |_| text.len()));
         let parcel = door.work(hashed_bytes, move || Parcel::new(text, key, turn)).await;
-        store(&door, &topic, Arc::new(parcel), made_ms, memory).await
+        store(&door, &topic, Arc::new(parcel), made_ms, began_at + PATIENCE, memory).await
     };
     let stored = stored.await;
     let volume = stored.as_ref().ok().and_then(|stored| stored.volume);
     door.node.meters.http.produced(began_at, volume.unwrap_or_default(), stored.is_ok());
     let stored = stored?;
-    let offsets = door.work(stored.partitions.len() * 4, move || stored.to_json()).await;
-    let mut response = answer::json(vec![door.lodge_at_once(offsets)]);
+    let mut response = answer::json(vec![door.work(stored.partitions.len() * 4, move || stored.into_json()).await]);
     if volume.is_none() {
         response.headers_mut().insert("idempotent-replayed", HeaderValue::from_static("true"));
     }
@@ -140,53 +149,70 @@ async fn take_memory(door: &Door, text: &str) -> Result<Grant, Problem> {
     room(door.node.writer.budget().take(2 * text.len() + 1024)).await
 }
 
-async fn store(door: &Door, name: &str, parcel: Arc<Parcel>, made_ms: i64, memory: Grant) -> Result<Stored, Problem> {
-    let (mut state, mut is_confirmed, mut memory) = (door.node.manifest.snapshot(), false, Some(memory));
+async fn store(
+    door: &Door,
+    name: &str,
+    parcel: Arc<Parcel>,
+    made_ms: i64,
+    deadline: Instant,
+    memory: Grant,
+) -> Result<Stored, Problem> {
+    let mut memory = Some(memory);
     for _ in 0..ATTEMPTS {
-        let Some(topic) = state.topic_named(name) else {
-            state = if is_confirmed { create(door, name, &parcel).await? } else { door.head().await? };
-            is_confirmed = true;
-            continue;
-        };
-        let ticket = parcel.ticket(topic);
-        if !is_confirmed && ticket.is_some_and(|ticket| state.stub(ticket.id).is_some()) {
-            // The name may be another topic's by now.
-            (state, is_confirmed) = (door.head().await?, true);
-            continue;
-        }
-        if let Some(stored) = replay(door, &state, &parcel, ticket).await {
-            return stored;
-        }
-        let (packed, rules, now_ms) = (parcel.clone(), topic.clone(), door.now_ms());
-        let pack = move || {
-            let (partitions, packing) = packed.pack(&rules.config, rules.partition_count(), now_ms)?;
-            Ok::<_, Problem>((partitions, Whole::new(&rules, packing.finish().collect(), now_ms)?))
-        };
-        let (partitions, whole) = match door.work(parcel.text.len(), pack).await {
-            // The topic's settings or partitions may just have changed, or another writer have taken the ticket.
-            Err(problem) if !is_confirmed && problem.code != Code::Malformed => {
-                (state, is_confirmed) = (door.head().await?, true);
-                continue;
-            }
-            packed => packed?,
-        };
-        let volume = Volume { records: partitions.len() as u64, size_bytes: whole.size_bytes() as u64 };
+        let late = |_| Code::Unavailable.because("the store is too slow to answer; no record was stored");
+        let (partitions, whole, ticket) =
+            match timeout_at(deadline, prepare(door, name, &parcel)).await.map_err(late)?? {
+                Prepared::New { partitions, whole, ticket } => (partitions, whole, ticket),
+                Prepared::Repeat(stub) => return replay(door, &parcel, stub).await,
+            };
+        let volume = Some(Volume { records: partitions.len() as u64, size_bytes: whole.size_bytes() as u64 });
+        let berth = door.leaving.reserve(partitions.len() * LANDING_BYTES).await?;
         let memory = match memory.take() {
             Some(memory) => memory,
             None => take_memory(door, &parcel.text).await?,
         };
         let dated = ticket.map(|ticket| Dated { ticket, made_ms });
-        match door.node.writer.append_whole(whole, dated, memory, tokio::time::sleep(PATIENCE)).await {
-            Ok(starts) => return Ok(Stored { partitions, starts, volume: Some(volume) }),
+        match door.node.writer.append_whole(whole, dated, memory, sleep_until(deadline)).await {
+            Ok(starts) => return Ok(Stored { partitions, starts, volume, berth }),
             Err(error @ AppendError::OldRepeat) => {
-                let replayed = replay(door, &door.node.manifest.snapshot(), &parcel, ticket).await;
-                return replayed.unwrap_or_else(|| Err(error.into()));
+                drop(berth);
+                let stub = ticket.and_then(|ticket| door.node.manifest.snapshot().stub(ticket.id).cloned());
+                return replay(door, &parcel, stub.ok_or(error)?).await;
             }
-            Err(AppendError::NoSuchTopic(_)) => (state, is_confirmed) = (door.node.manifest.snapshot(), true),
+            Err(AppendError::NoSuchTopic(_)) => {}
             Err(error) => return Err(error.into()),
         }
     }
     Err(Code::Changed.because("the topic keeps being deleted; nothing was stored"))
+}
+
+/// Only new records go ahead on what this node happens to know: their commit confirms it. For all else the topic may
+/// just have been made, changed or replaced, or another writer have taken the ticket.
+async fn prepare(door: &Door, name: &str, parcel: &Arc<Parcel>) -> Result<Prepared, Problem> {
+    match prepare_at(door, &door.node.manifest.snapshot(), name, parcel).await {
+        Ok(new @ Prepared::New { .. }) => return Ok(new),
+        Err(problem) if problem.code == Code::Malformed => return Err(problem),
+        _ => {}
+    }
+    let mut head = door.head().await?;
+    if head.topic_named(name).is_none() {
+        head = create(door, name, parcel).await?;
+    }
+    prepare_at(door, &head, name, parcel).await
+}
+
+async fn prepare_at(door: &Door, state: &State, name: &str, parcel: &Arc<Parcel>) -> Result<Prepared, Problem> {
+    let topic = state.topic_named(name).ok_or_else(|| Problem::no_such_topic(name))?.clone();
+    let ticket = parcel.ticket(&topic);
+    if let Some(stub) = ticket.and_then(|ticket| state.stub(ticket.id)) {
+        return Ok(Prepared::Repeat(stub.clone()));
+    }
+    let (packed, now_ms) = (parcel.clone(), door.now_ms());
+    let pack = move || {
+        let (partitions, packing) = packed.pack(&topic.config, topic.partition_count(), now_ms)?;
+        Ok(Prepared::New { partitions, whole: Whole::new(&topic, packing.finish().collect(), now_ms)?, ticket })
+    };
+    door.work(parcel.text.len(), pack).await
 }
 
 /// Records that the new topic would refuse leave none behind.
@@ -200,29 +226,23 @@ async fn create(door: &Door, name: &str, parcel: &Arc<Parcel>) -> Result<Arc<Sta
     Ok(door.node.admin.ensure(name).await?)
 }
 
-/// The outcome of the earlier request with this ticket, if `state` knows of one.
-async fn replay(
-    door: &Door,
-    state: &State,
-    parcel: &Arc<Parcel>,
-    ticket: Option<Ticket>,
-) -> Option<Result<Stored, Problem>> {
-    let Stub { ticket: taken, starts, .. } = state.stub(ticket?.id)?.clone();
-    if taken.digest != ticket?.digest {
-        return Some(
-            Err(Code::KeyReused.because("this Idempotency-Key has been used in this topic with another body")),
-        );
+/// The outcome of the earlier request with the same key.
+async fn replay(door: &Door, parcel: &Arc<Parcel>, Stub { ticket, starts, .. }: Stub) -> Result<Stored, Problem> {
+    if parcel.key.as_ref().is_none_or(|(_, digest)| *digest != ticket.digest) {
+        return Err(Code::KeyReused.because("this Idempotency-Key has been used in this topic with another body"));
     }
     let repeated = parcel.clone();
     let aim = move || {
         let mut partitions = Vec::new();
         forms::each(&repeated.text, |form| {
-            partitions.push(repeated.aim(form.partition, form.key()?.as_deref(), taken.partitions)?);
+            partitions.push(repeated.aim(form.partition, form.key()?.as_deref(), ticket.partitions)?);
             Ok(())
-        })?;
-        Ok(Stored { partitions, starts, volume: None })
+        })
+        .map(|()| partitions)
     };
-    Some(door.work(parcel.text.len(), aim).await)
+    let partitions = door.work(parcel.text.len(), aim).await?;
+    let berth = door.leaving.reserve(partitions.len() * LANDING_BYTES).await?;
+    Ok(Stored { partitions, starts, volume: None, berth })
 }
 
 impl Parcel {
@@ -272,7 +292,7 @@ impl Parcel {
 }
 
 impl Stored {
-    fn to_json(&self) -> Vec<u8> {
+    fn into_json(self) -> Bytes {
         let mut next = BTreeMap::from_iter(self.starts.iter().map(|start| (start.partition, start.offset)));
         let mut json = br#"{"offsets":["#.to_vec();
         for (index, partition) in self.partitions.iter().enumerate() {
@@ -281,7 +301,7 @@ impl Stored {
             *offset += 1;
         }
         json.extend(b"]}");
-        json
+        self.berth.fill(json)
     }
 }
 

@@ -96,5 +96,5 @@ pub(super) async fn search(
     let cursor = rest.map_or("null".into(), |rest| format!("\"{rest}\""));
     let end = format!(r#"],"cursor":{cursor},"searched":{searched},"unsearched":{unsearched}}}"#);
     let json = [br#"{"records":["#, &records.join(&b',')[..], end.as_bytes()].concat();
-    Ok(answer::json(vec![door.lodge(json).await?]))
+    Ok(answer::json(vec![door.leaving.lodge(json).await?]))
 }

@@ -201,7 +201,7 @@ impl Tail {
             }
             if !events.is_empty() {
                 self.sent_at = Instant::now();
-                return door.lodge(events).await.map(Some);
+                return door.leaving.lodge(events).await.map(Some);
             }
         }
         Ok(None)

@@ -12,11 +12,12 @@ use siltlog_admin::{
 };
 use siltlog_manifest::TopicId;
 use siltlog_manifest::state::settings::SETTINGS;
-use siltlog_manifest::state::{State, TopicRef};
+use siltlog_manifest::state::{State, Topic, TopicRef};
 use siltlog_reader::ReadError;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{NoQuery, Shared, TopicPath, find_topic};
+use crate::http::answer::Berth;
 use crate::http::body::Object;
 use crate::http::problem::{Code, Problem};
 use crate::http::{Door, LIGHT_BYTES, answer};
@@ -84,6 +85,9 @@ pub(super) struct SettingReport {
     meaning: &'static str,
 }
 
+/// About, as JSON.
+const PARTITION_REPORT_BYTES: usize = 128;
+
 /// List the topics
 ///
 /// As `siltlog topic list --json`.
@@ -113,9 +117,10 @@ pub(super) async fn create_topic(
     door.check_writer()?;
     let new =
         NewTopic { name: form.name, partitions: form.partitions, config: form.config.unwrap_or_default().edits() };
+    let berth = berth_for(&door, new.partitions.unwrap_or(door.node.admin.defaults().partitions)).await?;
     let (id, ..) = door.node.admin.create(&new, Mode::Commit).await?;
     let location = [(header::LOCATION, format!("/v1/topics/{}", new.name))];
-    Ok((StatusCode::CREATED, location, changed(&door, id)?).into_response())
+    Ok((StatusCode::CREATED, location, changed(&door, id, berth)?).into_response())
 }
 
 /// Describe a topic
@@ -156,8 +161,10 @@ pub(super) async fn alter_topic(
 ) -> Result<Response, Problem> {
     door.check_writer()?;
     let (id, change) = form.alteration(&door, &path.topic).await?;
+    let count = door.node.manifest.snapshot().topic(id).map_or(0, Topic::partition_count);
+    let berth = berth_for(&door, change.partitions.unwrap_or(count)).await?;
     door.node.admin.alter(&TopicRef::Id(id), &change, Mode::Commit).await?;
-    changed(&door, id)
+    changed(&door, id, berth)
 }
 
 /// Preview a change
@@ -244,11 +251,15 @@ pub(super) async fn list_settings(_: Query<NoQuery>) -> Json<Vec<SettingReport>>
     )
 }
 
+async fn berth_for(door: &Door, partitions: u32) -> Result<Berth, Problem> {
+    door.leaving.reserve(partitions as usize * PARTITION_REPORT_BYTES).await
+}
+
 /// The topic after a change that has landed.
-fn changed(door: &Door, id: TopicId) -> Result<Response, Problem> {
+fn changed(door: &Door, id: TopicId, berth: Berth) -> Result<Response, Problem> {
     let report = door.node.manifest.snapshot().any_topic(id).map(TopicReport::new);
     let report = report.ok_or_else(|| Code::NoSuchTopic.because("the topic has been purged meanwhile"))?;
-    Ok(answer::json(vec![door.lodge_at_once(answer::to_json(&report))]))
+    Ok(answer::json(vec![berth.fill(answer::to_json(&report))]))
 }
 
 impl AlterForm {
