@@ -29,6 +29,10 @@ export function url(parts, ...values) {
  * @returns {Promise<Answer>}
  */
 export async function call(method, path, { body, signal, headers } = {}) {
+  const isChange =
+    method !== "GET" && !/\/(search|preview)$/.test(path) && !(body && "dry_run" in body && body.dry_run);
+  const retry = headers?.["idempotency-key"] ? "sending it again from this form is safe" : "look before you try again";
+  const doubt = isChange ? `, so this may or may not have been done; ${retry}` : "";
   let response, text;
   try {
     headers = { ...headers, ...(body && { "content-type": "application/json" }) };
@@ -36,11 +40,11 @@ export async function call(method, path, { body, signal, headers } = {}) {
     text = await response.text();
   } catch {
     signal?.throwIfAborted();
-    throw new Problem("unreachable", "the node does not answer");
+    throw new Problem("unreachable", `the node does not answer${doubt}`);
   }
   if (response.ok) return JSON.parse(text || "null");
   if (response.headers.get("content-type") !== "application/problem+json") {
-    throw new Problem("unreachable", `something between here and the node answered ${response.status}`);
+    throw new Problem("unreachable", `something between here and the node answered ${response.status}${doubt}`);
   }
   const { code, detail } = JSON.parse(text);
   throw new Problem(code, detail);

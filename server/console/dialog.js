@@ -17,7 +17,7 @@ import { announce, button } from "./widgets.js";
  * @returns {void}
  */
 export function ask({ title, fields, action, submit, preview, next, isGrave }) {
-  const outlook = h("div", { class: "outlook", role: "status" });
+  const outlook = h("div", { class: "outlook", role: "status", tabindex: -1 });
   const failure = h("p", { class: "failure", role: "alert" });
   const confirm = h("button", { class: isGrave ? "grave" : "primary" }, action);
   let [edits, seenEdits, isBusy] = [0, -1, false];
@@ -43,6 +43,8 @@ export function ask({ title, fields, action, submit, preview, next, isGrave }) {
         redraw(outlook, warning);
         seenEdits = edits;
         confirm.textContent = "Confirm";
+        // Off the field and the button, or a second Enter would confirm what has not been read.
+        outlook.focus();
         return;
       }
       announce(await submit());

@@ -13,6 +13,18 @@ const SPANS = [
   ["m", 60],
   ["s", 1],
 ];
+/** @type {[string[], number][]} As the commands have them. */
+const TIME_UNITS = [
+  [["ms"], 1],
+  [["s", "sec", "second", "seconds"], 1000],
+  [["m", "min", "minute", "minutes"], 60_000],
+  [["h", "hour", "hours"], 3_600_000],
+  [["d", "day", "days"], 86_400_000],
+  [["w", "week", "weeks"], 7 * 86_400_000],
+  [["y", "year", "years"], 365.25 * 86_400_000],
+];
+/** @type {[string[], number][]} */
+const SIZE_UNITS = SIZES.map((unit, power) => [[unit], 1024 ** power]);
 
 /** @type {(number: number | null) => string} */
 export const count = (number) => (number === null ? NONE : WHOLE.format(number));
@@ -63,26 +75,30 @@ export function retention({ compacts, retention_ms: ms, retention_bytes: size })
 }
 
 /**
- * A setting's value as Kafka has it, from one that may have a unit: `14d`, `10GiB`.
+ * A setting's value as Kafka has it, from one that may have units: `14d`, `1d 12h`, `2 weeks`, `10GiB`.
  * @type {(name: string, text: string) => string}
  */
 export function plainValue(name, text) {
-  const [, number, unit] = /^(\d+(?:\.\d+)?) ?([a-z]+)$/i.exec(text.trim()) ?? [];
-  const units = name.endsWith(".ms")
-    ? [["ms", 1], ...SPANS.map(([unit, seconds]) => [unit, seconds * 1000])]
-    : SIZES.map((unit, power) => [unit, 1024 ** power]).filter(() => name.endsWith(".bytes"));
-  const scale = units.find((one) => one[0] === unit)?.[1];
-  return scale ? String(Math.round(Number(number) * Number(scale))) : text.trim();
+  const units = name.endsWith(".ms") ? TIME_UNITS : name.endsWith(".bytes") ? SIZE_UNITS : null;
+  if (units === null || /^-?\d*$/.test(text.trim())) return text.trim();
+  const parts = text.trim().split(/(?<=[a-z])\s*(?=\d)/i);
+  const amounts = parts.map((part) => {
+    const [, number, unit = ""] = /^(\d+(?:\.\d+)?) ?([a-z]+)$/i.exec(part) ?? [];
+    return Number(number) * (units.find(([names]) => names.includes(unit))?.[1] ?? NaN);
+  });
+  const total = Math.round(amounts.reduce((sum, amount) => sum + amount));
+  if (Number.isSafeInteger(total)) return String(total);
+  throw new Error(`Give a number and a unit, which is one of ${units.map(([names]) => names[0]).join(", ")}.`);
 }
 
 /**
- * A large value in a unit that people read, or nothing.
+ * A value in a unit that people read, or nothing.
  * @type {(name: string, value: string) => string}
  */
 export function gloss(name, value) {
   const number = Number(value);
   if (!/\.(ms|bytes)$/.test(name)) return "";
   if (number >= 2 ** 63 || (number === -1 && name.startsWith("retention."))) return "no limit";
-  if (!(number >= 1024)) return "";
+  if (!(number > 0)) return "";
   return name.endsWith(".ms") ? span(number / 1000) : bytes(number);
 }

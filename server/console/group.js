@@ -110,7 +110,7 @@ function bar({ start_offset: start, end_offset: end, committed, lost }) {
     ],
     mark,
   );
-  const ends = [count(start), committed === null ? "no commit" : `at ${count(committed)}`, count(end)];
+  const ends = [count(start), committed === null ? "no commit" : `committed ${count(committed)}`, count(end)];
   return [
     drawing,
     h(

@@ -61,7 +61,6 @@ async function show() {
   page.append("");
   redraw(page, content);
   page.removeAttribute("aria-busy");
-  byId("trouble").textContent = "";
   document.title = `${page.querySelector("h1")?.textContent} · Siltlog`;
   for (const link of document.querySelectorAll("#bar nav a")) {
     link.setAttribute("aria-current", link.getAttribute("href") === `#/${section}` ? "page" : "false");

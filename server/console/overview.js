@@ -1,17 +1,20 @@
-import { call } from "./api.js";
+import { call, messageOf } from "./api.js";
 import { rateChart } from "./chart.js";
 import { h, redraw } from "./dom.js";
-import { NONE, bytes, dollars, plural, rough, time } from "./format.js";
+import { NONE, bytes, dollars, plural, rough, span, time } from "./format.js";
 import { groupColumns, isInDanger } from "./groups.js";
 import { table } from "./table.js";
 import { firstTopic } from "./topics.js";
 import { watch } from "./watch.js";
 import { badge, empty, heading, section, tile } from "./widgets.js";
 
+const SAMPLE_SECONDS = 5;
+
 /** @type {(visit: Visit) => Promise<Child>} */
 export async function overviewPage(visit) {
   const [about, start, tiles] = [h("span"), h("div"), h("dl", { class: "tiles" })];
   const [charts, smallPrint] = [h("div", { class: "pair" }), h("p", { class: "note" })];
+  const danger = h("div", {}, empty("Looking at the groups…"));
   let [groupCount, self] = [0, ""];
   const endangered = table(visit, { name: "groups", columns: groupColumns(), none: () => noDanger(groupCount) });
   const nodes = table(visit, { name: "nodes", columns: nodeColumns(() => self), none: () => null });
@@ -35,16 +38,13 @@ export async function overviewPage(visit) {
   function drawGroups(groups) {
     groupCount = groups.length;
     endangered.show(groups.filter(isInDanger));
+    if (!danger.contains(endangered.element)) danger.replaceChildren(endangered.element);
   }
 
   await watch(visit, () => call("GET", "v1/overview", visit), draw);
   // They can take long, or fail, and the rest is worth seeing meanwhile.
-  const danger = h("div", {}, empty("Looking at the groups…"));
   const loadGroups = () => call("GET", "v1/groups?brief=true", visit);
-  watch(visit, loadGroups, drawGroups).then(
-    () => danger.replaceChildren(endangered.element),
-    (error) => danger.replaceChildren(empty(error.message)),
-  );
+  watch(visit, loadGroups, drawGroups, (error) => danger.replaceChildren(empty(messageOf(error))));
   return [
     heading("Overview", about),
     start,
@@ -61,6 +61,8 @@ function tilesOf({ throughput, cache_hit_rate: hitRate, bill, ...overview }) {
   const now = throughput.at(-1);
   const hits = hitRate === null ? NONE : `${Math.floor(hitRate * 1000) / 10}%`;
   const pace = `${dollars(bill.storage_per_month + bill.requests_per_month)} a month at this pace`;
+  const whose = overview.nodes.length > 1 ? ", without the other nodes' requests" : "";
+  const period = span(Math.round(((now?.time_ms ?? 0) - (throughput[0]?.time_ms ?? 0)) / 1000) + SAMPLE_SECONDS);
   return [
     tile(
       "Produced",
@@ -73,8 +75,8 @@ function tilesOf({ throughput, cache_hit_rate: hitRate, bill, ...overview }) {
       `${plural(overview.topics, "topic")}, ${plural(overview.partitions, "partition")}`,
     ),
     tile("Not yet sealed", bytes(overview.fresh_bytes), "awaits the compactor"),
-    tile("Cache hit rate", hits, hitRate === null ? "no reads in 15 minutes" : "over 15 minutes"),
-    tile("This month so far", dollars(bill.storage_so_far + bill.requests_so_far), pace),
+    tile("Cache hit rate", hits, `${hitRate === null ? "no reads in" : "over"} the last ${period}`),
+    tile("This month so far", dollars(bill.storage_so_far + bill.requests_so_far), pace + whose),
   ];
 }
 

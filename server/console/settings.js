@@ -10,6 +10,8 @@ import { badge, button, field, input } from "./widgets.js";
 /** The server says this of a setting that it only accepts. */
 const NO_MEANING = "has no meaning here";
 const FIRST = ["retention.ms", "retention.bytes", "cleanup.policy"];
+/** @type {Record<string, number>} Less than this is most likely a number that lacks its unit. */
+const SUSPECT = { "retention.ms": 60_000, "retention.bytes": 1 << 20 };
 
 /** @type {(visit: Visit, name: string) => Promise<Child>} */
 export async function settingsTab(visit, name) {
@@ -65,6 +67,12 @@ function change(topic, { name, meaning, default: standard }, before) {
     async preview() {
       if (!FIRST.includes(name)) return null;
       const warnings = losses(await call("POST", url`v1/topics/${topic}/preview`, { body: body() }));
+      const amount = Number(plain() ?? -1);
+      if (amount >= 0 && amount < (SUSPECT[name] ?? 0)) {
+        warnings.push(
+          `That is only ${gloss(name, String(amount)) || 0}, so new records will be removed almost at once.`,
+        );
+      }
       if (name === "cleanup.policy" && plain()?.includes("compact") && !before.includes("compact")) {
         warnings.push("All but the latest record of each key will be removed for good.");
       }

@@ -1,36 +1,63 @@
-// Keeps a page up to date while it is looked at.
+// Keeps a page up to date while it is looked at, and says when it is not.
 
 import { messageOf } from "./api.js";
 
-const LEAST_REST_MS = 5000;
+const REST_MS = { least: 5000, most: 30000 };
+const PATIENCE_MS = 10000;
+
+/** @type {Map<object, string>} What is wrong, for each watcher. */
+const troubles = new Map();
+
+/** @type {(watcher: object, text: string | null) => void} */
+function report(watcher, text) {
+  if (text === null) troubles.delete(watcher);
+  else troubles.set(watcher, text);
+  const banner = /** @type {HTMLElement} */ (document.getElementById("trouble"));
+  const [first = ""] = troubles.values();
+  if (banner.textContent !== first) banner.textContent = first;
+}
 
 /**
- * Draws what `load` gives, and again from time to time. It takes a tenth of the node's time at most.
+ * Draws what `load` gives, and again from time to time, less often the longer it takes.
  * @template Loaded
  * @param {Visit} visit
  * @param {() => Promise<Loaded>} load
  * @param {(loaded: Loaded) => void} draw
+ * @param {(error: unknown) => void} [drawFailure] With this, a first load that fails is shown so, and tried again.
  * @returns {Promise<void>} Once it has drawn for the first time.
  */
-export async function watch({ signal }, load, draw) {
-  const trouble = /** @type {HTMLElement} */ (document.getElementById("trouble"));
-  let began = performance.now();
-  const rest = () => setTimeout(again, Math.max(LEAST_REST_MS, 10 * (performance.now() - began)));
-  const again = async () => {
-    if (signal.aborted) return;
-    began = performance.now();
-    try {
-      if (!document.hidden) {
-        const loaded = await load();
-        // Drawing would take away what the user is about to copy.
-        if (!signal.aborted && getSelection()?.isCollapsed !== false) draw(loaded);
-        trouble.textContent = "";
-      }
-    } catch (error) {
-      if (!signal.aborted) trouble.textContent = `${messageOf(error)} This page may be out of date.`;
-    }
-    rest();
-  };
-  draw(await load());
-  rest();
+export async function watch({ signal }, load, draw, drawFailure) {
+  let hasDrawn = false;
+  /** @type {(text: string | null) => void} */
+  const say = (text) => report(load, signal.aborted ? null : text);
+  signal.addEventListener("abort", () => say(null));
+
+  /** @type {(error: unknown) => void} */
+  function fail(error) {
+    if (hasDrawn) say(`${messageOf(error)} This page may be out of date.`);
+    else if (drawFailure) drawFailure(error);
+    else throw error;
+  }
+
+  /** @returns {Promise<void>} */
+  async function refresh() {
+    const late = setTimeout(() => hasDrawn && fail("The node is slow to answer."), PATIENCE_MS);
+    const loaded = await load().finally(() => clearTimeout(late));
+    // Drawing would take away what the user is about to copy.
+    const isPaused = hasDrawn && getSelection()?.isCollapsed === false;
+    say(isPaused ? "This page is not updated while text is selected." : null);
+    if (isPaused || (hasDrawn && signal.aborted)) return;
+    draw(loaded);
+    hasDrawn = true;
+  }
+
+  /** @returns {Promise<void>} */
+  async function round() {
+    const began = performance.now();
+    if (!(hasDrawn && document.hidden)) await refresh().catch(fail);
+    const rest = Math.min(Math.max(10 * (performance.now() - began), REST_MS.least), REST_MS.most);
+    setTimeout(() => signal.aborted || round(), rest);
+  }
+
+  await round();
 }

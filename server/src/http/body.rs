@@ -30,6 +30,9 @@ pub(super) struct Object<T>(pub T);
 
 /// Enough for a search's cursor over the most partitions that a topic can have.
 const MAX_OBJECT_BYTES: usize = 2 << 20;
+/// A body of unknown size first gets a little room, and holds it if it has to wait for more. This many such take half of
+/// the budget, so they cannot all be waiting for each other.
+pub(super) const STARTERS: usize = 32;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 impl<T: DeserializeOwned> FromRequest<Arc<Door>> for Object<T> {
@@ -76,9 +79,9 @@ async fn receive(door: &Door, mut body: Body, max_bytes: usize) -> Result<(Vec<u
     let announced = body.size_hint().exact().map(|size| usize::try_from(size).unwrap_or(usize::MAX));
     check_size(announced.unwrap_or(0), max_bytes)?;
     let trusted_bytes = if announced.is_some_and(|size| size > TRUSTED_BYTES) { EARNEST_BYTES } else { TRUSTED_BYTES };
-    // However large, one request leaves room for others.
-    let (arriving, most_bytes) = (&door.node.arriving, door.node.arriving.total_bytes() / 4);
+    let arriving = &door.node.arriving;
     let (mut bytes, mut memory, mut began) = (Vec::new(), None, Instant::now());
+    let (mut room_bytes, mut _starter) = (trusted_bytes, None);
     loop {
         let frame = unless_stalled(body.frame(), READ_STALL, stall::due(began, bytes.len()), memory.as_ref()).await;
         let Some(frame) = frame.ok_or_else(|| Code::TooSlow.because("the body stopped coming"))? else {
@@ -88,13 +91,17 @@ async fn receive(door: &Door, mut body: Body, max_bytes: usize) -> Result<(Vec<u
         let Ok(data) = frame.into_data() else { continue };
         let size_bytes = bytes.len() + data.len();
         check_size(size_bytes, max_bytes)?;
-        if size_bytes.min(most_bytes) > memory.as_ref().map_or(trusted_bytes, Grant::size_bytes) {
-            // A body of unknown size gets room as it grows. It gives up what it has first, or several such could
-            // each wait for what the others hold.
-            let (wanted_bytes, asked_at) = (announced.unwrap_or(2 * size_bytes).min(max_bytes), Instant::now());
-            drop(memory);
-            memory = Some(room(arriving.take(wanted_bytes.min(most_bytes))).await?);
-            bytes.reserve_exact(wanted_bytes.saturating_sub(bytes.len()));
+        if size_bytes > room_bytes {
+            let (starter_bytes, asked_at) = (arriving.total_bytes() / 2 / STARTERS, Instant::now());
+            let is_starting = announced.is_none() && size_bytes <= starter_bytes;
+            room_bytes = if is_starting { starter_bytes } else { announced.unwrap_or(max_bytes) };
+            let waiting = async {
+                let starter = if is_starting { door.starters.acquire().await.ok() } else { None };
+                // However large, one request leaves room for others.
+                (Some(arriving.take(room_bytes.min(arriving.total_bytes() / 4)).await), starter)
+            };
+            (memory, _starter) = room(waiting).await?;
+            bytes.reserve_exact(announced.unwrap_or(0).saturating_sub(bytes.len()));
             began += asked_at.elapsed();
         }
         bytes.extend_from_slice(&data);

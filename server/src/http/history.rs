@@ -1,11 +1,12 @@
 //! The last quarter of an hour of a node's counters, for the console's charts.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use siltlog_admin::{Tariff, month_of};
-use siltlog_manifest::Slot;
+use siltlog_manifest::state::{State, Topic};
+use siltlog_manifest::{Slot, TopicId};
 use siltlog_reader::CacheCounts;
 use siltlog_store::RequestKind;
 
@@ -23,13 +24,25 @@ struct Kept {
 #[derive(Clone, Copy)]
 pub(super) struct Sample {
     pub time_ms: i64,
-    next_slot: Slot,
-    /// Through every writer and command.
-    pub produced_bytes: u64,
-    pub produced_offsets: u64,
+    pub produced: Produced,
     pub fetched_bytes: u64,
     pub cache: CacheCounts,
     pub request_dollars: f64,
+}
+
+/// Through every writer and command.
+#[derive(Default, Clone, Copy)]
+pub(super) struct Produced {
+    pub size_bytes: u64,
+    pub offsets: u64,
+}
+
+/// Sums what each topic has gained, since one that is purged takes its counts with it.
+#[derive(Default)]
+struct Tally {
+    next_slot: Slot,
+    topics: BTreeMap<TopicId, Produced>,
+    gained: Produced,
 }
 
 const SPACING: Duration = Duration::from_secs(5);
@@ -37,15 +50,18 @@ const SAMPLES: usize = 181;
 
 impl History {
     pub fn new(node: &Node) -> Self {
-        let first = Sample::take(node, None);
+        let first = Sample::take(node, Produced::default());
         Self(Mutex::new(Kept { samples: [first].into(), opening: Sample { request_dollars: 0.0, ..first } }))
     }
 
     pub async fn keep(&self, node: &Node) {
+        let mut tally = Tally::default();
+        tally.update(&node.manifest.snapshot());
+        tally.gained = Produced::default();
         loop {
             tokio::time::sleep(SPACING).await;
-            let last = self.0.lock().samples.back().copied();
-            let sample = Sample::take(node, last);
+            tally.update(&node.manifest.snapshot());
+            let sample = Sample::take(node, tally.gained);
             let mut kept = self.0.lock();
             if kept.samples.len() == SAMPLES {
                 kept.samples.pop_front();
@@ -64,23 +80,32 @@ impl History {
     }
 }
 
-impl Sample {
-    pub fn take(node: &Node, last: Option<Self>) -> Self {
-        let state = node.manifest.snapshot();
-        let (produced_bytes, produced_offsets) = match last.filter(|last| last.next_slot == state.next_slot()) {
-            Some(last) => (last.produced_bytes, last.produced_offsets),
-            None => state.all_topics().flat_map(|topic| topic.partitions()).fold((0, 0), |sum, (_, partition)| {
-                (sum.0 + partition.produced_bytes(), sum.1 + partition.end_offset() as u64)
-            }),
+impl Tally {
+    fn update(&mut self, state: &State) {
+        if std::mem::replace(&mut self.next_slot, state.next_slot()) == state.next_slot() {
+            return;
+        }
+        let sum = |topic: &Topic| Produced {
+            size_bytes: topic.partitions().map(|(_, partition)| partition.produced_bytes()).sum(),
+            offsets: topic.partitions().map(|(_, partition)| partition.end_offset() as u64).sum(),
         };
+        let before = std::mem::replace(&mut self.topics, state.all_topics().map(|one| (one.id, sum(one))).collect());
+        for (id, now) in &self.topics {
+            let then = before.get(id).copied().unwrap_or_default();
+            self.gained.size_bytes += now.size_bytes.saturating_sub(then.size_bytes);
+            self.gained.offsets += now.offsets.saturating_sub(then.offsets);
+        }
+    }
+}
+
+impl Sample {
+    pub fn take(node: &Node, produced: Produced) -> Self {
         let count = |kind| node.manifest.store().meter().usage(kind).requests as f64;
         let writes = count(RequestKind::Put) + count(RequestKind::List);
         let reads = count(RequestKind::Get) + count(RequestKind::Head);
         Self {
             time_ms: node.manifest.host().now_ms(),
-            next_slot: state.next_slot(),
-            produced_bytes,
-            produced_offsets,
+            produced,
             fetched_bytes: node.meters.fetched_bytes(),
             cache: node.reader.cache_counts(),
             request_dollars: (writes * Tariff::THOUSAND_WRITES + reads * Tariff::THOUSAND_READS) / 1000.0,

@@ -51,6 +51,7 @@ struct Door {
     scraped: Outbox,
     /// Turns at the cores, so that JSON does not take every thread from the store's files.
     working: Arc<Semaphore>,
+    starters: Semaphore,
     /// Turns at holding what has been unzipped, until it has room in a budget.
     unzipping: Arc<Semaphore>,
     /// Turns at searching, which has no budget but its own limits.
@@ -73,6 +74,7 @@ pub async fn serve(listener: TcpListener, node: Node, options: HttpOptions, stop
         leaving: Outbox::new(options.leaving_bytes),
         scraped: Outbox::new(options.leaving_bytes / 4),
         working: Arc::new(Semaphore::new(cores)),
+        starters: Semaphore::new(body::STARTERS),
         unzipping: Arc::new(Semaphore::new(2)),
         searching: Semaphore::new(2),
         groups: GroupWatch::default(),

@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from confluent_kafka import Consumer
-from playwright.sync_api import expect
+from playwright.sync_api import Route, expect
 
 from browser import Console, visit
 
@@ -213,6 +213,42 @@ def forms(console: Console, kafka: str) -> None:
     expect(console.records()).to_have_count(2)
 
 
+def slips(console: Console, _kafka: str) -> None:
+    page = console.page
+    console.call("POST", "topics/t/records", {"value": "one"})
+    console.open("topics/t?tab=settings", "t")
+    console.press("Change retention.ms")
+    console.control("Value").fill("7 fortnights")
+    page.keyboard.press("Enter")
+    expect(page.locator("dialog")).to_contain_text("one of ms, s, m, h, d, w, y")
+    console.control("Value").fill("7")
+    page.keyboard.press("Enter")
+    expect(page.locator("dialog")).to_contain_text("That is only 7ms")
+    expect(page.locator(".outlook")).to_be_focused()
+    page.keyboard.press("Enter")
+    console.control("Value").fill("1 week 12h")
+    console.press("Change")
+    console.expect_done("retention.ms is now 7d 12h")
+
+    def lose_answer(route: Route) -> None:
+        route.fetch()
+        route.abort()
+
+    page.route("**/v1/topics/t/records", lose_answer, times=1)
+    console.press("Produce")
+    console.press("Produce")
+    expect(page.locator("dialog")).to_contain_text("may or may not have been done")
+    console.press("Produce")
+    console.expect_done("at offset 1")
+
+    page.route("**/v1/groups?brief=true", lambda route: route.abort(), times=1)
+    console.open("", "Overview")
+    expect(page.locator("#page")).to_contain_text("The node does not answer")
+    expect(page.locator("#page")).to_contain_text("There are no consumer groups yet")
+    page.locator("h1").dblclick(position={"x": 10, "y": 10})
+    expect(page.locator("#trouble")).to_contain_text("while text is selected")
+
+
 def markup(console: Console, kafka: str) -> None:
     page = console.page
 
@@ -292,4 +328,4 @@ def stranger(console: Console, _kafka: str) -> None:
 if __name__ == "__main__":
     chromium, http_address, kafka_address, walk, *directory = sys.argv[1:]
     with visit(chromium, http_address, Path(directory[0]) if directory else None) as opened:
-        {one.__name__: one for one in (flights, forms, markup, stranger)}[walk](opened, kafka_address)
+        {one.__name__: one for one in (flights, forms, slips, markup, stranger)}[walk](opened, kafka_address)

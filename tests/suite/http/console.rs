@@ -44,6 +44,11 @@ fn an_empty_store_is_filled_and_changed_from_the_pages() {
 }
 
 #[test]
+fn a_slip_of_the_hand_or_a_lost_answer_does_no_harm_unannounced() {
+    walk("slips", |_| {});
+}
+
+#[test]
 fn markup_in_keys_values_headers_and_names_stays_text() {
     walk("markup", |_| {});
 }

@@ -116,6 +116,7 @@ fn readiness_follows_the_bucket_and_liveness_does_not() {
     assert_eq!(status("/readyz"), 200);
     site.store.proxy().inject(Faults { outage: true, ..Faults::default() });
     site.http.get("/readyz").assert_problem(503, "store");
+    site.http.get("/v1/overview").assert_problem(503, "");
     assert_eq!((status("/healthz"), status("/metrics")), (200, 200));
 
     site.store.proxy().inject(Faults { deny_writes: true, ..Faults::default() });

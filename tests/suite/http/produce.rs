@@ -94,7 +94,7 @@ fn sizes_past_the_limits_are_refused_by_name() {
 }
 
 #[test]
-fn bodies_of_unknown_size_take_room_only_as_they_grow() {
+fn bodies_of_unknown_size_take_little_room_until_they_are_large() {
     let site = Site::on(Store::directory(), 1, &["--memory", "128MiB"]);
     let line = format!("{}\n", json!({"value": "x".repeat(100_000)}));
     let chunk = format!("{:x}\r\n{line}\r\n", line.len());

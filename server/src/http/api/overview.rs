@@ -81,16 +81,14 @@ pub(super) struct UsageQuery {
 }
 
 /// The cluster at a glance
-///
-/// It comes from what the node knows, which may be a second behind the bucket.
 #[utoipa::path(
     get, path = "/v1/overview", tag = "operations",
     responses((status = 200, description = "What the console's first page shows.", body = Overview)),
 )]
 pub(super) async fn overview(door: Shared, _: Query<NoQuery>) -> Result<Response, Problem> {
     let (node, (opening, samples)) = (&door.node, door.history.samples());
-    let usages = all_usage(node).await?;
-    let (state, now) = (node.manifest.snapshot(), Sample::take(node, samples.last().copied()));
+    let (state, usages) = (door.head().await?, all_usage(node).await?);
+    let now = Sample::take(node, samples.last().unwrap_or(&opening).produced);
     let (first, month) = (samples.first().copied().unwrap_or(now), month_of(now.time_ms));
     let month_ms = (month.end - month.start) as f64;
     let storage_per_month = usages.iter().fold(0.0, |sum, usage| sum + usage.dollars_per_month);
@@ -173,14 +171,13 @@ fn nodes(node: &Node, state: &State) -> Vec<NodeReport> {
 
 impl Rates {
     fn between(before: Sample, after: Sample) -> Self {
-        // A topic that is purged takes its counts with it.
         let rate = |count: fn(Sample) -> u64| {
             count(after).saturating_sub(count(before)) as f64 * 1000.0 / (after.time_ms - before.time_ms).max(1) as f64
         };
         Self {
             time_ms: after.time_ms,
-            produced_bytes: rate(|sample| sample.produced_bytes),
-            produced_records: rate(|sample| sample.produced_offsets),
+            produced_bytes: rate(|sample| sample.produced.size_bytes),
+            produced_records: rate(|sample| sample.produced.offsets),
             fetched_bytes: rate(|sample| sample.fetched_bytes),
         }
     }
