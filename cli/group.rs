@@ -3,9 +3,7 @@
 use std::io::stderr;
 
 use anyhow::{Result, anyhow, bail};
-use siltlog_admin::{
-    Admin, AdminError, PartitionReset, ResetPlan, TopicDefaults, check_group_name, hold_ms, must_evict,
-};
+use siltlog_admin::{Admin, AdminError, PartitionReset, ResetPlan, check_group_name, hold_ms, must_evict};
 use siltlog_manifest::Manifest;
 use siltlog_manifest::state::groups::request::Forgiveness;
 use siltlog_manifest::state::groups::{Group, Position};
@@ -13,7 +11,7 @@ use siltlog_manifest::state::{State, Topic};
 use siltlog_reader::{Place, Reader};
 use siltlog_store::Access;
 
-use crate::store::{MEMORY_BYTES, PATIENCE, StoreArgs, choose_partitions, find_group, find_topic};
+use crate::store::{MEMORY_BYTES, PATIENCE, StoreArgs, admin, choose_partitions, find_group, find_topic};
 use crate::terminal::{confirm, count, note, or_dash, plain, table};
 use crate::values::show_span;
 use crate::{lag, stakes, values};
@@ -83,11 +81,8 @@ pub struct Destination(Option<Place>);
 pub async fn run(store: &StoreArgs, command: Command) -> Result<()> {
     let only_reads = matches!(command, Command::List { .. } | Command::Describe { .. });
     let manifest = store.manifest(if only_reads { Access::Read } else { Access::Write }).await?;
-    let groups = Groups {
-        admin: Admin::new(manifest.clone(), TopicDefaults::default(), PATIENCE),
-        reader: Reader::new(manifest.clone(), MEMORY_BYTES, None),
-        manifest,
-    };
+    let groups =
+        Groups { admin: admin(&manifest), reader: Reader::new(manifest.clone(), MEMORY_BYTES, None), manifest };
     let outcome = match command {
         Command::List { json } => lag::list(&groups.manifest, &groups.reader, json).await,
         Command::Describe { group, json } => lag::describe(&groups.manifest, &groups.reader, &group, json).await,

@@ -2,6 +2,7 @@
 //!
 //! Data goes to stdout, everything else to stderr. It exits 0 on success, 2 on bad usage, and otherwise 1.
 
+mod acl;
 mod compact;
 mod consume;
 mod cost;
@@ -12,12 +13,14 @@ mod inspect;
 mod lag;
 mod peers;
 mod produce;
+mod safety;
 mod serve;
 mod stakes;
 mod store;
 mod terminal;
 mod topic;
 mod transaction;
+mod user;
 mod values;
 mod verify;
 
@@ -71,6 +74,12 @@ enum Command {
     /// List and abort transactions
     #[command(subcommand)]
     Transaction(transaction::Command),
+    /// Add, alter, list and delete the users who can log in
+    #[command(subcommand)]
+    User(user::Command),
+    /// Grant, list and take away users' rights
+    #[command(subcommand)]
+    Acl(acl::Command),
     Produce(produce::Args),
     Consume(consume::Args),
     Compact(compact::Args),
@@ -133,6 +142,8 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Topic(command) => topic::run(&cli.store, command).await,
         Command::Group(command) => group::run(&cli.store, command).await,
         Command::Transaction(command) => transaction::run(&cli.store, command).await,
+        Command::User(command) => user::run(&cli.store, command).await,
+        Command::Acl(command) => acl::run(&cli.store, command).await,
         Command::Produce(args) => produce::run(&cli.store, args).await,
         Command::Consume(args) => consume::run(&cli.store, args).await,
         Command::Compact(args) => compact::run(&cli.store, args).await,

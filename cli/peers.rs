@@ -12,9 +12,10 @@ use crate::values;
 
 #[derive(clap::Args)]
 pub struct PeerArgs {
-    /// Where other nodes connect. They find it in the store, so port 0 will do. Beyond loopback it needs a secret
-    #[arg(long, env = "SILTLOG_PEER_LISTEN", default_value = "127.0.0.1:0", value_name = "ADDRESS", value_parser = values::address)]
-    peer_listen: String,
+    /// Where other nodes connect. They find it in the store, so port 0 will do. Beyond loopback, and with --auth, it
+    /// needs a secret [default: 127.0.0.1:0]
+    #[arg(long, env = "SILTLOG_PEER_LISTEN", value_name = "ADDRESS", value_parser = values::address)]
+    peer_listen: Option<String>,
     /// The address that other nodes are told to use [default: --peer-listen, with the host of --advertise if that is 0.0.0.0]
     #[arg(long, env = "SILTLOG_PEER_ADVERTISE", value_name = "HOST:PORT", value_parser = reachable_address)]
     peer_advertise: Option<String>,
@@ -35,12 +36,17 @@ pub struct PeerDoor {
 const MAX_SECRET_BYTES: u64 = 4096;
 
 impl PeerArgs {
-    pub fn secret(&self) -> Result<Secret> {
-        let Some(path) = &self.peer_secret_file else { return Ok(Secret::default()) };
+    /// `None` if there is to be no peer channel: without a secret it would let anyone on the machine past the logins.
+    pub fn secret(&self, has_logins: bool) -> Result<Option<Secret>> {
+        let Some(path) = &self.peer_secret_file else {
+            let wants_channel = self.peer_listen.is_some() || self.peer_advertise.is_some();
+            ensure!(!(has_logins && wants_channel), "with --auth, the peer channel needs --peer-secret-file");
+            return Ok((!has_logins).then(Secret::default));
+        };
         let mut bytes = Vec::new();
         let read = std::fs::File::open(path).and_then(|file| file.take(MAX_SECRET_BYTES + 1).read_to_end(&mut bytes));
         read.with_context(|| format!("cannot read the --peer-secret-file {}", path.display()))?;
-        Secret::new(&bytes).filter(|_| bytes.len() as u64 <= MAX_SECRET_BYTES).ok_or_else(|| {
+        Secret::new(&bytes).filter(|_| bytes.len() as u64 <= MAX_SECRET_BYTES).map(Some).ok_or_else(|| {
             anyhow!(
                 "the --peer-secret-file {} must hold {MIN_SECRET_BYTES} to {MAX_SECRET_BYTES} bytes; make one with \
                  `head -c 32 /dev/urandom | base64`, and give every node the same",
@@ -50,14 +56,14 @@ impl PeerArgs {
     }
 
     pub async fn listen(&self, secret: &Secret, advertised_host: Option<&str>) -> Result<PeerDoor> {
-        let failure = || format!("cannot listen on {} (choose another with --peer-listen)", self.peer_listen);
-        let wanted: Vec<SocketAddr> = tokio::net::lookup_host(&self.peer_listen).await.with_context(failure)?.collect();
+        let asked = self.peer_listen.as_deref().unwrap_or("127.0.0.1:0");
+        let failure = || format!("cannot listen on {asked} (choose another with --peer-listen)");
+        let wanted: Vec<SocketAddr> = tokio::net::lookup_host(asked).await.with_context(failure)?.collect();
         let is_loopback = |address: &SocketAddr| address.ip().is_loopback();
         ensure!(
             !secret.is_none() || wanted.iter().all(is_loopback),
-            "whoever reaches --peer-listen {} has full authority over the log, so beyond loopback it needs \
-             --peer-secret-file",
-            self.peer_listen
+            "whoever reaches --peer-listen {asked} has full authority over the log, so beyond loopback it needs \
+             --peer-secret-file"
         );
         let listener = TcpListener::bind(&wanted[..]).await.with_context(failure)?;
         let bound = listener.local_addr()?;

@@ -12,6 +12,7 @@ use siltlog_groups::{Coordinator, GroupOptions, SESSION_TIMEOUTS};
 use siltlog_manifest::state::{MAX_PARTITIONS_PER_TOPIC, Member};
 use siltlog_manifest::{Manifest, ManifestOptions, Membership, NodeId};
 use siltlog_reader::{DiskCache, MIN_DISK_BYTES, Reader};
+use siltlog_server::auth::Gate;
 use siltlog_server::http::HttpOptions;
 use siltlog_server::kafka::{KafkaOptions, MAX_LANES, broker_id};
 use siltlog_server::metrics::Meters;
@@ -24,6 +25,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::peers::{PeerArgs, PeerDoor};
+use crate::safety::{Safety, SafetyArgs};
 use crate::store::StoreArgs;
 use crate::{terminal, values};
 
@@ -103,6 +105,16 @@ pub struct Args {
     /// The least number of commits between checkpoints
     #[arg(long, env = "SILTLOG_VOLUME_COMMITS", default_value_t = ManifestOptions::VOLUME_COMMITS, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=100_000))]
     volume_commits: u64,
+    #[command(flatten)]
+    safety: SafetyArgs,
+}
+
+/// A compactor alone has only the HTTP one.
+struct Doors {
+    kafka: Option<SocketAddr>,
+    http_port: u16,
+    peer: Option<PeerDoor>,
+    secret: Option<Secret>,
 }
 
 #[derive(Clone, Copy)]
@@ -131,8 +143,6 @@ const GUEST_PERCENT: u64 = 4;
 const READER_PERCENT: u64 = 45;
 const DISK_PERCENT: u64 = 8;
 
-/// All clients come back at once after a restart, and those beyond the default of 128 would wait for seconds.
-const ACCEPT_QUEUE: i32 = 4096;
 const DEFAULT_CACHE_BYTES: u64 = 10 << 30;
 /// Shorter than the 30 s after which Kafka's admin clients give up.
 const ADMIN_PATIENCE: Duration = Duration::from_secs(25);
@@ -143,33 +153,33 @@ const COURTESY_PATIENCE: Duration = Duration::from_secs(5);
 
 pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let mut signalled = std::pin::pin!(terminal::stop_signal()?);
-    // The cache keeps hundreds of files open, beside the clients' sockets.
-    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
-        tracing::warn!("cannot raise the limit on open files: {error}");
-    }
-    let secret = args.peers.secret()?;
+    let (safety, secret) = (args.safety.prepare()?, args.peers.secret(args.safety.auth)?);
     let has_door = args.has(Role::Writer) || args.has(Role::Reader);
-    let kafka_listener = if has_door { Some(listen(&args.kafka_listen, "--kafka-listen").await?) } else { None };
-    let http_listener = listen(&args.http_listen, "--http-listen").await?;
-    let peer_door = if has_door { Some(args.peers.listen(&secret, args.advertised_host()).await?) } else { None };
+    let kafka_listener =
+        if has_door { Some(args.safety.listen(&args.kafka_listen, "--kafka-listen").await?) } else { None };
+    let http_listener = args.safety.listen(&args.http_listen, "--http-listen").await?;
+    let peer_door = match secret.as_ref().filter(|_| has_door) {
+        Some(secret) => Some(args.peers.listen(secret, args.advertised_host()).await?),
+        None => None,
+    };
     let http_address = http_listener.local_addr()?;
     let kafka_address = kafka_listener.as_ref().map(TcpListener::local_addr).transpose()?;
+    let doors = Doors { kafka: kafka_address, http_port: http_address.port(), peer: peer_door, secret };
     let node = tokio::select! {
-        node = start(store, &args, secret, kafka_address.zip(peer_door), http_address.port()) => node?,
+        node = start(store, &args, safety, doors) => node?,
         () = &mut signalled => return Ok(()),
     };
     let stop = CancellationToken::new();
     let mut kafka = match kafka_listener.zip(kafka_address) {
         Some((listener, address)) => {
-            let serving =
-                tokio::spawn(kafka::serve(listener, node.clone(), kafka_options(&args, address), stop.clone()));
+            let serving = tokio::spawn(kafka::serve(listener, node.clone(), kafka_options(&args), stop.clone()));
             // Nobody may be reading these lines, and that is no reason to stop.
             let _ = writeln!(std::io::stdout(), "kafka listening on {address}");
             serving
         }
         None => tokio::spawn(stop.clone().cancelled_owned()),
     };
-    let options = http_options(&args, node.manifest.store(), http_address);
+    let options = http_options(&args, node.manifest.store());
     let mut http = tokio::spawn(http::serve(http_listener, node.clone(), options, stop.clone()));
     let _ = writeln!(std::io::stdout(), "http listening on {http_address}");
 
@@ -223,15 +233,20 @@ impl Args {
     }
 
     /// How the other nodes, and through them clients, will know this one.
-    fn member(&self, id: NodeId, doors: Option<&(SocketAddr, PeerDoor)>, http_port: u16) -> Member {
-        let http_port = http_port.into();
-        let Some((kafka, peer)) = doors else { return Member { id, http_port, ..Member::default() } };
+    fn member(&self, id: NodeId, doors: &Doors, has_tls: bool) -> Member {
+        let (http_port, peer) = (doors.http_port.into(), doors.peer.as_ref());
+        let Some(kafka) = doors.kafka else { return Member { id, http_port, ..Member::default() } };
         let bound_host = Some(kafka.ip().to_string()).filter(|_| !kafka.ip().is_unspecified());
-        let host = self.advertised_host().map(str::to_owned).or(bound_host).or(peer.outside_host.clone());
+        let host = self
+            .advertised_host()
+            .map(str::to_owned)
+            .or(bound_host)
+            .or(peer.and_then(|peer| peer.outside_host.clone()));
         let port = self.advertise.as_ref().and_then(|(_, port)| *port).unwrap_or(kafka.port());
         Member {
             id,
-            peer_address: peer.address.clone(),
+            peer_address: peer.map(|peer| peer.address.clone()).unwrap_or_default(),
+            has_tls,
             broker_id: broker_id(&host.clone().unwrap_or(kafka.ip().to_string()), port),
             kafka_host: host.unwrap_or_default(),
             kafka_port: port.into(),
@@ -252,16 +267,14 @@ impl Args {
     }
 }
 
-fn kafka_options(args: &Args, address: SocketAddr) -> KafkaOptions {
-    warn_if_open(address);
+fn kafka_options(args: &Args) -> KafkaOptions {
     KafkaOptions {
         advertised_host: args.advertised_host().map(str::to_owned),
         auto_create: !args.no_auto_create && args.has(Role::Writer),
     }
 }
 
-fn http_options(args: &Args, store: &Store, address: SocketAddr) -> HttpOptions {
-    warn_if_open(address);
+fn http_options(args: &Args, store: &Store) -> HttpOptions {
     HttpOptions {
         hosts: args.http_hosts.clone(),
         advertised_host: args.advertised_host().map(str::to_owned),
@@ -272,42 +285,26 @@ fn http_options(args: &Args, store: &Store, address: SocketAddr) -> HttpOptions 
     }
 }
 
-fn warn_if_open(address: SocketAddr) {
-    if !address.ip().is_loopback() {
-        tracing::warn!("there are no logins: anyone who can reach {address} can read, write and delete topics");
-    }
-}
-
 fn share(memory_bytes: u64, percent: u64) -> usize {
     (memory_bytes * percent / 100) as usize
 }
 
-async fn listen(address: &str, flag: &str) -> Result<TcpListener> {
-    let bound = TcpListener::bind(address).await;
-    let listener = bound.with_context(|| format!("cannot listen on {address} (choose another with {flag})"))?;
-    socket2::SockRef::from(&listener).listen(ACCEPT_QUEUE)?;
-    Ok(listener)
-}
-
-/// `doors` are the Kafka address and the peer channel, which a compactor alone does not have.
-async fn start(
-    store: &StoreArgs,
-    args: &Args,
-    secret: Secret,
-    doors: Option<(SocketAddr, PeerDoor)>,
-    http_port: u16,
-) -> Result<Node> {
+async fn start(store: &StoreArgs, args: &Args, Safety { tls, limits }: Safety, doors: Doors) -> Result<Node> {
     let access = if args.has(Role::Writer) || args.has(Role::Compactor) { Access::Create } else { Access::Read };
     let store = store.open(access).await?;
     let [writer_bytes, reader_bytes, disk_bytes] =
         [WRITER_PERCENT, READER_PERCENT, DISK_PERCENT].map(|percent| args.door_share(percent));
-    let disk = if doors.is_some() { open_cache(&store, args, disk_bytes.min(64 << 20)).await? } else { None };
+    let disk = if doors.kafka.is_some() { open_cache(&store, args, disk_bytes.min(64 << 20)).await? } else { None };
     let flush_interval = args.flush_interval(&store);
+    let (volume_commits, max_producers) = (args.volume_commits, args.safety.max_producers);
     let manifest =
-        Manifest::open(store, ManifestOptions { volume_commits: args.volume_commits, ..ManifestOptions::new(access) })
+        Manifest::open(store, ManifestOptions { volume_commits, max_producers, ..ManifestOptions::new(access) })
             .await?;
     let topics = terminal::count(manifest.snapshot().topics().count(), "topic");
     tracing::info!("opened {}: cluster {}, {topics}", manifest.store().url(), manifest.cluster());
+    if args.safety.auth && manifest.snapshot().access().users().next().is_none() {
+        tracing::warn!("there are no users, so nobody can log in; add one with `siltlog user add NAME --admin`");
+    }
 
     let reader = Reader::new(manifest.clone(), reader_bytes, disk);
     let witness = {
@@ -318,8 +315,8 @@ async fn start(
         WriterOptions { witness: Some(Box::new(witness)), ..WriterOptions::new(flush_interval, writer_bytes) };
     let defaults = TopicDefaults { partitions: args.default_partitions, retention: args.default_retention.0 };
     let admin = Admin::new(manifest.clone(), defaults, ADMIN_PATIENCE);
-    let me = args.member(NodeId::random(manifest.host()), doors.as_ref(), http_port);
-    let channel = Channel::new(secret, manifest.host().clone());
+    let me = args.member(NodeId::random(manifest.host()), &doors, tls.is_some());
+    let channel = Channel::new(doors.secret, manifest.host().clone());
     let (network, guest_bytes) = (Arc::new(channel.clone()), args.door_share(GUEST_PERCENT));
     let joined = manifest.join(Membership { me: me.clone(), network, flush_interval, guest_bytes });
     let group_options = GroupOptions {
@@ -331,11 +328,17 @@ async fn start(
     let (writer, groups) =
         (Writer::start(manifest.clone(), options), Coordinator::start(manifest.clone(), me.id, group_options));
     let (arriving, meters) = (Budget::new(args.door_share(ARRIVING_PERCENT)), Meters::new(args.has(Role::Compactor)));
-    let node =
-        Node { writer, groups, admin, reader, manifest, me: Arc::new(me), channel, arriving, meters: Arc::new(meters) };
-    if let Some((_, door)) = doors {
+    let (me, meters, gate) =
+        (Arc::new(me), Arc::new(meters), Arc::new(Gate::start(manifest.clone(), args.safety.auth)));
+    let node = Node { writer, groups, admin, reader, manifest, me, channel, arriving, meters, gate, tls, limits };
+    if let Some(tls) = &node.tls {
+        tokio::spawn(tls.clone().follow_files(node.manifest.host().clone()));
+    }
+    if let Some(door) = doors.peer {
         tracing::info!("other nodes reach this one at {}", door.address);
         tokio::spawn(peer::serve(door.listener, node.clone()));
+    } else if doors.kafka.is_some() {
+        tracing::info!("there is no peer channel; to run several nodes with --auth, give each --peer-secret-file");
     }
     if access != Access::Read {
         tokio::spawn(abort_overdue_for_ever(node.manifest.clone(), node.me.id));

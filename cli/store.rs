@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use clap::builder::BoolishValueParser;
+use siltlog_admin::{Admin, TopicDefaults};
 use siltlog_manifest::state::groups::Group;
 use siltlog_manifest::state::{State, Topic};
 use siltlog_manifest::{Manifest, ManifestOptions};
@@ -41,6 +42,10 @@ impl StoreArgs {
     pub async fn manifest(&self, access: Access) -> Result<Manifest> {
         Ok(Manifest::open(self.open(access).await?, ManifestOptions::new(access)).await?)
     }
+}
+
+pub fn admin(manifest: &Manifest) -> Admin {
+    Admin::new(manifest.clone(), TopicDefaults::default(), PATIENCE)
 }
 
 pub fn find_topic<'a>(state: &'a State, name: &str) -> Result<&'a Topic> {

@@ -2,8 +2,8 @@ use std::io::{stderr, stdout};
 
 use anyhow::{Result, bail};
 use siltlog_admin::{
-    Admin, AdminError, Alteration, ConfigEdit, EditOp, Mode, NewTopic, Outlook, TopicDefaults, TopicReport,
-    check_config, check_topic_name, check_trimmable,
+    Admin, AdminError, Alteration, ConfigEdit, EditOp, Mode, NewTopic, Outlook, TopicReport, check_config,
+    check_topic_name, check_trimmable,
 };
 use siltlog_manifest::Manifest;
 use siltlog_manifest::state::{TopicConfig, TopicRef};
@@ -11,7 +11,7 @@ use siltlog_reader::{Place, Reader};
 use siltlog_store::Access;
 
 use crate::stakes;
-use crate::store::{MEMORY_BYTES, PATIENCE, StoreArgs, choose_partitions, find_topic};
+use crate::store::{MEMORY_BYTES, PATIENCE, StoreArgs, admin, choose_partitions, find_topic};
 use crate::terminal::{self, confirm, count, note, size, table};
 use crate::values::{self, key_value, show_time};
 
@@ -108,11 +108,8 @@ pub async fn run(store: &StoreArgs, command: Command) -> Result<()> {
         _ => Access::Write,
     };
     let manifest = store.manifest(access).await?;
-    let topics = Topics {
-        admin: Admin::new(manifest.clone(), TopicDefaults::default(), PATIENCE),
-        reader: Reader::new(manifest.clone(), MEMORY_BYTES, None),
-        manifest,
-    };
+    let topics =
+        Topics { admin: admin(&manifest), reader: Reader::new(manifest.clone(), MEMORY_BYTES, None), manifest };
     let outcome = match command {
         Command::Create { name, partitions, config, if_not_exists } => {
             topics

@@ -3,12 +3,12 @@
 use std::io::{stderr, stdout};
 
 use anyhow::{Context, Result};
-use siltlog_admin::{Admin, AdminError, TopicDefaults, TransactionReport};
+use siltlog_admin::{AdminError, TransactionReport};
 use siltlog_manifest::state::{Partition, State};
 use siltlog_reader::Place;
 use siltlog_store::Access;
 
-use crate::store::{PATIENCE, StoreArgs};
+use crate::store::{StoreArgs, admin};
 use crate::terminal::{confirm, count, note, or_dash, plain, print_json, table};
 use crate::values::show_span;
 
@@ -74,7 +74,7 @@ async fn abort(store: &StoreArgs, id: &str, yes: bool) -> Result<()> {
         .map(|one| format!("{}\t{}\t{}\t{}", one.topic, one.partition, or_dash(one.first_offset), one.records));
     table(stderr(), ["TOPIC\tPARTITION\tFIRST OFFSET\tRECORDS".to_owned()].into_iter().chain(rows))?;
     confirm(&format!("Abort it, with its {}?", count(report.records, "record")), yes)?;
-    let outcome = Admin::new(manifest.clone(), TopicDefaults::default(), PATIENCE).abort_transaction(transactor).await;
+    let outcome = admin(&manifest).abort_transaction(transactor).await;
     manifest.close().await;
     outcome?;
     note(format_args!("aborted the transaction of {id:?}"));

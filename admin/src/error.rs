@@ -1,3 +1,4 @@
+use siltlog_manifest::state::access::{MAX_ACLS, MAX_USERS};
 use siltlog_manifest::state::groups::{MAX_GROUPS, MAX_GROUPS_BYTES};
 use siltlog_manifest::state::{MAX_PARTITIONS, MAX_PARTITIONS_PER_TOPIC, MAX_TOPICS, Refusal, TopicRef};
 use siltlog_manifest::{ManifestError, SubmitError};
@@ -35,6 +36,15 @@ pub enum AdminError {
     TooManyGroups,
     #[error("the transaction of {0:?} is not open: it has ended, or never began")]
     NoOpenTransaction(String),
+    /// Of a user, a password or an ACL.
+    #[error("{0}")]
+    InvalidAccess(&'static str),
+    #[error("there is no user {0:?}")]
+    NoSuchUser(String),
+    #[error("user {0:?} already exists")]
+    UserExists(String),
+    #[error("a store holds at most {MAX_USERS} users and {MAX_ACLS} ACLs")]
+    AccessFull,
     #[error("the topic keeps being changed by someone else; try again")]
     Changed,
     #[error("nothing was changed: {0}")]

@@ -23,6 +23,10 @@ pub struct StoreReport {
     pub deleted_topics: usize,
     pub partitions: u64,
     pub groups: usize,
+    /// Idempotent ones, each once for every partition that it has written to.
+    pub producers: u64,
+    pub users: usize,
+    pub acls: usize,
     /// Those in pages too.
     pub extents: u64,
     pub extents_in_memory: u64,
@@ -81,6 +85,9 @@ impl StoreReport {
             deleted_topics: state.deleted_topics().count(),
             partitions: state.topics().map(|topic| u64::from(topic.partition_count())).sum(),
             groups: state.groups().count(),
+            producers: state.producer_count(),
+            users: state.access().users().count(),
+            acls: state.access().acls().count(),
             extents,
             extents_in_memory: state.extent_count(),
             unsealed_extents: state.fresh_count(),

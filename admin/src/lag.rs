@@ -1,9 +1,12 @@
 //! How far behind a group is, and how close retention is behind it. The field names are part of the product's interface.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::{StreamExt, TryStreamExt};
 use serde::Serialize;
+use siltlog_manifest::state::access::Operation::Describe;
+use siltlog_manifest::state::access::{Resource, Rights};
 use siltlog_manifest::state::groups::{Group, GroupMember, Loss, Part, Phase, Position};
 use siltlog_manifest::state::{State, Topic};
 use siltlog_reader::{ReadError, Reader};
@@ -139,14 +142,27 @@ impl GroupReport {
 
     /// Those that have a part in the topic, each as if it had no other. The most endangered first.
     pub fn within(reports: &[Self], topic: &str) -> Vec<Self> {
-        let narrow = |report: &Self| {
-            let partitions = Vec::from_iter(report.partitions.iter().filter(|one| one.topic == topic).cloned());
-            let whole = || Self { member_details: report.member_details.clone(), ..report.brief() };
-            (!partitions.is_empty()).then(|| whole().summing(partitions))
-        };
-        let mut reports = Vec::from_iter(reports.iter().filter_map(narrow));
+        let narrowed = reports.iter().map(|report| report.narrowed(|name| name == topic));
+        let mut reports = Vec::from_iter(narrowed.filter(|report| !report.partitions.is_empty()));
         reports.sort_by_key(Self::danger);
         reports
+    }
+
+    /// What `rights` allow to be seen of them. The most endangered first.
+    pub fn visible<'a>(reports: &'a [Self], rights: &Rights) -> Cow<'a, [Self]> {
+        if rights.is_unlimited() {
+            return reports.into();
+        }
+        let groups = reports.iter().filter(|report| rights.may(Describe, Resource::Group(&report.group)));
+        let narrowed = groups.map(|report| report.narrowed(|name| rights.may(Describe, Resource::Topic(name))));
+        let mut reports = Vec::from_iter(narrowed);
+        reports.sort_by_key(Self::danger);
+        reports.into()
+    }
+
+    fn narrowed(&self, keeps_topic: impl Fn(&str) -> bool) -> Self {
+        let partitions = self.partitions.iter().filter(|one| keeps_topic(&one.topic)).cloned().collect();
+        Self { member_details: self.member_details.clone(), ..self.brief() }.summing(partitions)
     }
 
     /// Without its partitions and members.

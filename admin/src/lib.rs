@@ -2,6 +2,7 @@
 //!
 //! Invariant: a refusal, a no-op or a report comes from a state confirmed to be the head, and costs no write.
 
+mod acls;
 mod bookmark;
 mod config;
 mod cost;
@@ -15,6 +16,7 @@ mod outlook;
 pub mod record;
 mod report;
 mod reset;
+pub mod scram;
 mod search;
 mod steady;
 #[cfg(test)]
@@ -22,8 +24,10 @@ mod tests;
 mod topics;
 mod transactions;
 mod usage;
+mod users;
 pub mod when;
 
+pub use acls::{AclReport, check_acl};
 pub use bookmark::Bookmark;
 pub use config::{ConfigEdit, EditOp, check_config};
 pub use cost::{Cost, CostReport, HoldCost, Prices, TopicCost};
@@ -41,3 +45,4 @@ pub use steady::with_steady_index;
 pub use topics::{Admin, Alteration, Mode, NewTopic, TopicDefaults, check_topic_name, check_trimmable};
 pub use transactions::{TransactionPart, TransactionReport};
 pub use usage::{Tier, TopicUsage, fresh_bytes, month_of};
+pub use users::{MAX_PASSWORD_BYTES, UserEdit, UserReport, check_password, check_user_name};

@@ -18,6 +18,9 @@ pub struct BadField(pub String);
 /// Each takes far more memory than its three bytes of JSON.
 const MAX_HEADERS: usize = 100_000;
 
+/// Of a key or a value that is given as JSON. Those who read it back have limits too, and few have a higher one.
+const MAX_DEPTH: usize = 1000;
+
 type Result<T> = std::result::Result<T, BadField>;
 
 pub fn write(out: &mut impl Write, topic: &str, partition: u32, offset: i64, record: &Record<'_>) -> io::Result<()> {
@@ -210,6 +213,26 @@ pub fn bytes_of(json: &RawValue) -> Result<Cow<'_, [u8]>> {
                 .into_bytes()
                 .into()
         }
+        None if is_too_deep(json.as_bytes()) => {
+            return Err(BadField(format!("its JSON is nested deeper than the limit of {MAX_DEPTH} levels")));
+        }
         text => text.unwrap_or(json).as_bytes().into(),
     })
+}
+
+fn is_too_deep(json: &[u8]) -> bool {
+    if json.len() <= 2 * MAX_DEPTH || memchr::memchr2_iter(b'[', b'{', json).nth(MAX_DEPTH).is_none() {
+        return false;
+    }
+    let (mut bytes, mut depth, mut is_in_string) = (json.iter(), 0, false);
+    while let Some(byte) = bytes.next().filter(|_| depth <= MAX_DEPTH) {
+        match (byte, is_in_string) {
+            (b'\\', true) => _ = bytes.next(),
+            (b'"', _) => is_in_string = !is_in_string,
+            (b'[' | b'{', false) => depth += 1,
+            (b']' | b'}', false) => depth -= 1,
+            _ => {}
+        }
+    }
+    depth > MAX_DEPTH
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use siltlog_manifest::TopicId;
 use siltlog_manifest::state::Topic;
+use siltlog_manifest::state::access::{Operation, Resource, Rights};
 use siltlog_manifest::state::settings::SETTINGS;
 use utoipa::ToSchema;
 
@@ -36,6 +37,15 @@ pub struct PartitionReport {
 const ALWAYS_SHOWN: [&str; 3] = ["cleanup.policy", "retention.bytes", "retention.ms"];
 
 impl TopicReport {
+    /// Its settings are left out for those who may not describe them.
+    pub fn seen_with(topic: &Topic, rights: &Rights) -> Self {
+        let mut report = Self::new(topic);
+        if !rights.may(Operation::DescribeConfigs, Resource::Topic(&topic.name)) {
+            report.config.clear();
+        }
+        report
+    }
+
     pub fn new(topic: &Topic) -> Self {
         let shown = SETTINGS.iter().filter(|setting| ALWAYS_SHOWN.contains(&setting.name));
         let mut config: BTreeMap<_, _> =

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use siltlog_admin::{Admin, TopicDefaults, check_topic_name};
+use siltlog_admin::{Admin, check_topic_name};
 use siltlog_store::Access;
 use siltlog_writer::{AppendError, Receipt, Writer, WriterOptions};
 use tokio::sync::mpsc;
@@ -18,7 +18,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use self::chunks::{Chunk, Packer, Position, Span};
-use crate::store::{MEMORY_BYTES, PATIENCE, StoreArgs, choose_partitions, find_topic};
+use crate::store::{MEMORY_BYTES, PATIENCE, StoreArgs, admin, choose_partitions, find_topic};
 use crate::terminal::{self, BadUsage, count};
 use crate::values::key_value;
 
@@ -114,7 +114,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
             "there is no topic {:?}; give it partitions with `siltlog topic create`",
             args.topic
         );
-        state = Admin::new(manifest.clone(), TopicDefaults::default(), PATIENCE).ensure(&args.topic).await?;
+        state = admin(&manifest).ensure(&args.topic).await?;
         terminal::note(format_args!("created topic {}", args.topic));
     }
     let topic = find_topic(&state, &args.topic)?.clone();

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use siltlog_manifest::state::access::Login;
 use siltlog_manifest::state::groups::{GroupMember, Identity, Part, Protocol};
 
 use crate::GroupError;
@@ -34,6 +35,7 @@ pub enum Answer {
 pub struct Origin {
     pub client_id: String,
     pub client_host: String,
+    pub login: Option<Login>,
 }
 
 #[derive(Debug, Default, Clone)]

@@ -1,4 +1,5 @@
 use siltlog_manifest::state::Refusal;
+use siltlog_manifest::state::access::Denied;
 use siltlog_manifest::state::groups::{MAX_GROUPS, MAX_GROUPS_BYTES};
 use siltlog_manifest::{ManifestError, SubmitError};
 
@@ -7,6 +8,8 @@ use crate::machine::{MAX_MEMBERS, MAX_ROSTER_BYTES};
 /// With every error but the last two, nothing was changed.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum GroupError {
+    #[error(transparent)]
+    Denied(#[from] Denied),
     #[error("a group's id must not be empty")]
     InvalidGroupId,
     #[error("{0}")]

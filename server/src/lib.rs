@@ -2,11 +2,13 @@
 //!
 //! Invariant: whatever bytes a client sends, they cost at most its own connection.
 
+pub mod auth;
 pub mod http;
 pub mod kafka;
 pub mod metrics;
 pub mod peer;
 mod placement;
+mod porter;
 mod source;
 mod stall;
 
@@ -20,7 +22,9 @@ use siltlog_reader::Reader;
 use siltlog_store::Budget;
 use siltlog_writer::Writer;
 
+use crate::auth::{Gate, Tls};
 use crate::metrics::Meters;
+pub use crate::porter::Limits;
 
 /// What stands behind the doors.
 #[derive(Clone)]
@@ -36,6 +40,9 @@ pub struct Node {
     /// For large requests that are still arriving, at either door.
     pub arriving: Budget,
     pub meters: Arc<Meters>,
+    pub gate: Arc<Gate>,
+    pub tls: Option<Tls>,
+    pub limits: Limits,
 }
 
 /// A Kafka answer repeats them for each partition.

@@ -32,6 +32,8 @@ pub enum AppendError {
     TransactionsFull,
     #[error("the store remembers as many idempotency keys as it can, {} MiB of them", MAX_STUB_BYTES >> 20)]
     TicketsFull,
+    #[error("the store remembers as many idempotent producers as the writers' --max-producers allows")]
+    ProducersFull,
     #[error("the batch's sequence number does not follow its producer's last")]
     OutOfOrderSequence,
     #[error("the producer has another epoch now: it has been replaced, or its transaction has timed out")]
@@ -64,6 +66,7 @@ impl AppendError {
             Refusal::NotInTransaction => Self::NotInTransaction,
             Refusal::TransactionsFull => Self::TransactionsFull,
             Refusal::TicketsFull => Self::TicketsFull,
+            Refusal::ProducersFull => Self::ProducersFull,
             Refusal::Changed => Self::NotStored("the batch may have been sent for an earlier transaction".into()),
             Refusal::OldRepeat => Self::OldRepeat,
             Refusal::StaleProducerEpoch => Self::StaleProducerEpoch,

@@ -5,20 +5,23 @@ use std::sync::Arc;
 
 use siltlog_manifest::TopicId;
 use siltlog_manifest::state::State;
+use siltlog_manifest::state::access::Operation::Describe;
+use siltlog_manifest::state::access::{Caller, Resource};
 use siltlog_manifest::state::groups::GroupMember;
 
 use super::{Wanted, compile};
 
-/// Remembers what each expression matched, until the topics change.
+/// Remembers what each expression matched, until the topics change. A member gets those that it may describe.
 #[derive(Default)]
 pub(crate) struct Subscriptions {
     revision: Option<u64>,
+    access_revision: u64,
     matches: BTreeMap<String, Vec<TopicId>>,
 }
 
 impl Subscriptions {
     pub fn is_current(&self, state: &State) -> bool {
-        self.revision == Some(state.topics_revision())
+        self.revision == Some(state.topics_revision()) && self.access_revision == state.access().revision()
     }
 
     pub fn resolve(&mut self, members: &[Arc<GroupMember>], state: &State) -> BTreeMap<TopicId, Wanted> {
@@ -26,6 +29,7 @@ impl Subscriptions {
         if self.revision.replace(state.topics_revision()) != self.revision {
             known.clear();
         }
+        self.access_revision = state.access().revision();
         let mut topics = BTreeMap::<TopicId, Wanted>::new();
         for (place, member) in members.iter().enumerate() {
             let matched = member.regex.as_ref().map(|regex| {
@@ -33,7 +37,9 @@ impl Subscriptions {
                 &*self.matches.entry(regex.clone()).or_insert_with(find)
             });
             let named = member.topics.iter().filter_map(|name| state.topic_named(name));
-            for topic in named.chain(matched.into_iter().flatten().filter_map(|id| state.topic(*id))) {
+            let rights = Caller::recall(member.login.clone(), &member.client_host).rights(state);
+            let matched = matched.into_iter().flatten().filter_map(|id| state.topic(*id));
+            for topic in named.chain(matched.filter(|topic| rights.may(Describe, Resource::Topic(&topic.name)))) {
                 let none = || Wanted { partition_count: topic.partition_count(), subscribers: Vec::new() };
                 let subscribers = &mut topics.entry(topic.id).or_insert_with(none).subscribers;
                 subscribers.extend((subscribers.last() != Some(&place)).then_some(place));

@@ -153,6 +153,7 @@ impl Beat {
             instance_id: self.by.instance_id.clone().or(member.instance_id),
             client_id: self.origin.client_id.clone(),
             client_host: self.origin.client_host.clone(),
+            login: self.origin.login.clone(),
             rack_id: self.rack_id.clone().or(member.rack_id),
             rebalance_timeout_ms: self.rebalance_timeout_ms.unwrap_or(member.rebalance_timeout_ms),
             regex: self.regex.clone().or(member.regex).filter(|regex| !regex.is_empty()),

@@ -25,7 +25,8 @@ impl Machine {
     ) -> (Arc<GroupMember>, GroupMember) {
         let of_instance = || self.roster.instance(member.instance_id.as_ref()?);
         let old = self.roster.member(&member.id).or_else(of_instance).cloned();
-        let wishes = |one: &GroupMember| (one.topics.clone(), one.regex.clone(), one.assignor.clone());
+        let wishes =
+            |one: &GroupMember| (one.topics.clone(), one.regex.clone(), one.assignor.clone(), one.login.clone());
         self.is_outdated |= old.as_ref().is_none_or(|old| wishes(old) != wishes(&member));
         if let Some(old) = old.filter(|old| old.id != member.id) {
             self.forget(&old.id, GroupError::FencedInstance);
@@ -61,6 +62,10 @@ impl Machine {
         let mut hasher = SipHasher13::new();
         for topic in topics.keys().filter_map(|id| state.topic(*id)) {
             hasher.write(format!("{} {} {} ", topic.id, topic.name, topic.partition_count()).as_bytes());
+        }
+        if members.iter().any(|member| member.login.is_some() && member.regex.is_some()) {
+            // A change of rights can take a topic from one member and leave it to another.
+            topics.values().for_each(|wanted| hasher.write(format!("{:?}", wanted.subscribers).as_bytes()));
         }
         if !std::mem::take(&mut self.is_outdated) && hasher.finish() == self.roster.charter.topics_hash {
             return;

@@ -99,8 +99,7 @@ impl Scene {
         let session = Session { id: 0.into(), epoch: 0 };
         let number = self.state.next_number(session.id);
         let submission = Submission { session, number, request: Arc::new(request), rides_at: None, in_doubt: false };
-        let decision =
-            decide(&self.state, &[submission], state::Turn { now_ms: 0, volume_commits: u64::MAX, claim: None });
+        let decision = decide(&self.state, &[submission], state::Turn::new(0, u64::MAX));
         let commit = Commit { slot: self.state.next_slot(), facts: decision.facts, ..Commit::default() };
         self.state.apply(&commit, 0).unwrap();
         Ok(())

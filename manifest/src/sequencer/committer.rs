@@ -37,7 +37,7 @@ pub(super) fn start(head: &Arc<Head>, follower: Follower, options: ManifestOptio
 }
 
 async fn commit(head: Arc<Head>, follower: Follower, wins: mpsc::Sender<Won>, options: ManifestOptions) {
-    let ManifestOptions { volume_commits, probes_late: mut needs_probe, .. } = options;
+    let ManifestOptions { volume_commits, max_producers, probes_late: mut needs_probe, .. } = options;
     let (host, mut stirred) = (head.host().clone(), head.stirred.subscribe());
     let mut tip = head.snapshot();
     let mut audited_at = Instant::now();
@@ -76,7 +76,7 @@ async fn commit(head: Arc<Head>, follower: Follower, wins: mpsc::Sender<Won>, op
         if claim.is_some() && head.route(&tip) != route {
             continue;
         }
-        let decision = decide(&tip, &submissions, Turn { now_ms, volume_commits, claim });
+        let decision = decide(&tip, &submissions, Turn { now_ms, volume_commits, max_producers, claim });
         if decision.facts.is_empty() {
             streak = 0;
             head.rest(&mut stirred).await;

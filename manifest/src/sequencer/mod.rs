@@ -53,6 +53,8 @@ pub struct ManifestOptions {
     pub access: Access,
     /// The least number of commits between checkpoints.
     pub volume_commits: u64,
+    /// Holds for the commits that this process makes.
+    pub max_producers: u64,
     /// Puts the probe off until the first commit, for a process that may well find nothing to write.
     pub probes_late: bool,
     /// A larger segment is uploaded as an object. At most [`RIDE_BYTES`].
@@ -79,7 +81,13 @@ impl ManifestOptions {
     pub const VOLUME_COMMITS: u64 = 1000;
 
     pub fn new(access: Access) -> Self {
-        Self { access, volume_commits: Self::VOLUME_COMMITS, probes_late: false, ride_bytes: RIDE_BYTES }
+        Self {
+            access,
+            volume_commits: Self::VOLUME_COMMITS,
+            max_producers: crate::state::MAX_PRODUCERS,
+            probes_late: false,
+            ride_bytes: RIDE_BYTES,
+        }
     }
 }
 

@@ -6,13 +6,17 @@ use std::collections::hash_map::Entry;
 use super::fact::{Appended, AppendedBlock, AppendedExtent, Fact, Sequenced, Span};
 use super::groups::Part;
 use super::producer::{Producer, Verdict};
-use super::{BatchInfo, BatchOutcome, Partition, Refusal, SegmentInfo, State, Submission, tickets};
+use super::{BatchInfo, BatchOutcome, Partition, Refusal, SegmentInfo, State, Submission, Turn, tickets};
 use crate::TopicId;
 
 /// The partitions that batches have been placed in since the state. Nothing goes through them, so their order is moot.
-pub(super) type Drafts<'a> = HashMap<(TopicId, u32), Draft<'a>, foldhash::fast::RandomState>;
+#[derive(Default)]
+pub(super) struct Drafts<'a> {
+    partitions: HashMap<(TopicId, u32), Draft<'a>, foldhash::fast::RandomState>,
+    new_producers: u64,
+}
 
-pub(super) struct Draft<'a> {
+struct Draft<'a> {
     before: &'a Partition,
     end_offset: i64,
     /// By id.
@@ -30,7 +34,7 @@ pub(super) fn decide<'a>(
     drafts: &mut Drafts<'a>,
     submission: &Submission,
     segment: &SegmentInfo,
-    now_ms: i64,
+    Turn { now_ms, max_producers, .. }: Turn<'_>,
     outcomes: &mut Vec<BatchOutcome>,
 ) -> Vec<Fact> {
     let mut blocks = Vec::new();
@@ -40,7 +44,8 @@ pub(super) fn decide<'a>(
         let mut block = AppendedBlock { position, crc32c: info.crc32c, ..AppendedBlock::default() };
         for batch in &info.batches {
             let refusal = refusals.get(&(outcomes.len() as u32)).copied();
-            outcomes.push(match refusal.map_or_else(|| place(state, drafts, batch, submission.in_doubt), Err) {
+            let placed = refusal.map_or_else(|| place(state, drafts, batch, submission.in_doubt, max_producers), Err);
+            outcomes.push(match placed {
                 Ok(Placed::New { base_offset, sequenced }) => {
                     extend(&mut block, batch, base_offset).sequenced.extend(sequenced);
                     BatchOutcome { base_offset, ..BatchOutcome::default() }
@@ -75,8 +80,14 @@ pub(super) fn decide<'a>(
     [Fact::Appended(appended)].into_iter().chain(tickets::stubs(segment, outcomes, now_ms)).collect()
 }
 
-fn place<'a>(state: &'a State, drafts: &mut Drafts<'a>, batch: &BatchInfo, in_doubt: bool) -> Result<Placed, Refusal> {
-    let draft = match drafts.entry((batch.topic, batch.partition)) {
+fn place<'a>(
+    state: &'a State,
+    drafts: &mut Drafts<'a>,
+    batch: &BatchInfo,
+    in_doubt: bool,
+    max_producers: u64,
+) -> Result<Placed, Refusal> {
+    let draft = match drafts.partitions.entry((batch.topic, batch.partition)) {
         Entry::Occupied(draft) => draft.into_mut(),
         Entry::Vacant(place) => {
             let topic = state.topic(batch.topic).ok_or(Refusal::NoSuchTopic)?;
@@ -111,6 +122,12 @@ fn place<'a>(state: &'a State, drafts: &mut Drafts<'a>, batch: &BatchInfo, in_do
             && (draft.before.open_transaction(id).is_some() || producer.recent.last().is_some_and(has_just_joined))
         {
             return Err(Refusal::NotInTransaction);
+        }
+        if producer.recent.is_empty() {
+            if state.producer_count + drafts.new_producers >= max_producers {
+                return Err(Refusal::ProducersFull);
+            }
+            drafts.new_producers += 1;
         }
         producer.remember(*sequenced.insert(Sequenced {
             producer_id: claim.producer_id,

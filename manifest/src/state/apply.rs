@@ -174,6 +174,11 @@ impl State {
             Fact::TransactorsExpired(before_ms) => self.transactions.expire(*before_ms),
             Fact::TicketTaken(stub) => self.stubs.keep(stub.clone())?,
             Fact::StubsExpired(before_ms) => self.stubs.expire(*before_ms),
+            Fact::PepperChosen(pepper) => self.access.choose_pepper(pepper)?,
+            Fact::UserChanged(user) => self.access.put_user(user)?,
+            Fact::UserDeleted(name) => self.access.delete_user(name)?,
+            Fact::AclsAdded(added) => self.access.add_acls(&added.acls)?,
+            Fact::AclsRemoved(removed) => self.access.remove_acls(&removed.acls)?,
         }
         Ok(())
     }
@@ -236,6 +241,7 @@ impl State {
                 let idle = partition.producers.iter().filter(|(_, producer)| is_idle(producer));
                 for (id, _) in idle.filter(|(id, _)| partition.open_transaction(**id).is_none()) {
                     self.partition_mut(topic.id, index)?.producers.remove(id);
+                    self.producer_count -= 1;
                 }
             }
         }
@@ -249,6 +255,7 @@ impl State {
         self.partition_count += u64::from(topic.partition_count());
         self.extent_count += extent_count(&topic);
         self.fresh_count += fresh_count(&topic);
+        self.producer_count += producer_count(&topic);
         require(self.topics.insert(topic.id, Arc::new(topic)).is_none(), "it gives two topics one id")
     }
 
@@ -258,6 +265,7 @@ impl State {
         self.partition_count -= u64::from(topic.partition_count());
         self.extent_count -= extent_count(&topic);
         self.fresh_count -= fresh_count(&topic);
+        self.producer_count -= producer_count(&topic);
         Ok(Arc::unwrap_or_clone(topic))
     }
 
@@ -273,7 +281,7 @@ impl State {
         Ok(())
     }
 
-    /// Changes a partition's extents, and keeps the counts of them.
+    /// Changes a partition's extents or producers, and keeps the counts of them.
     fn edit(
         &mut self,
         topic: TopicId,
@@ -281,12 +289,15 @@ impl State {
         change: impl FnOnce(&mut Partition) -> Result<(), Contradiction>,
     ) -> Result<(), Contradiction> {
         let partition = self.partition_mut(topic, index)?;
-        let counts = |partition: &Partition| [partition.extents.len() as u64, partition.fresh_count];
+        let counts = |partition: &Partition| {
+            [partition.extents.len() as u64, partition.fresh_count, partition.producers.len() as u64]
+        };
         let before = counts(partition);
         change(partition)?;
         let after = counts(partition);
         self.extent_count = self.extent_count + after[0] - before[0];
         self.fresh_count = self.fresh_count + after[1] - before[1];
+        self.producer_count = self.producer_count + after[2] - before[2];
         Ok(())
     }
 
@@ -306,6 +317,10 @@ fn extent_count(topic: &Topic) -> u64 {
 
 fn fresh_count(topic: &Topic) -> u64 {
     topic.partitions.iter().map(|partition| partition.fresh_count).sum()
+}
+
+fn producer_count(topic: &Topic) -> u64 {
+    topic.partitions.iter().map(|partition| partition.producers.len() as u64).sum()
 }
 
 impl Extent {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use prost::Message;
 use serde::Serialize;
 
+use super::access::{Access, StoredAccess};
 use super::apply::require;
 use super::catalog::{Blocks, Catalog, Cataloguer, StoredExtent};
 use super::groups::StoredGroup;
@@ -49,6 +50,8 @@ pub struct Checkpoint {
     transactions: StoredTransactions,
     #[prost(message, repeated, tag = "16")]
     stubs: Vec<Stub>,
+    #[prost(message, required, tag = "17")]
+    access: StoredAccess,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Message)]
@@ -155,6 +158,7 @@ impl From<&State> for Checkpoint {
             groups: state.groups.store(),
             transactions: state.transactions.store(),
             stubs: state.stubs.store(),
+            access: state.access.store(),
         }
     }
 }
@@ -179,6 +183,7 @@ impl TryFrom<Checkpoint> for State {
             sequencer: stored.sequencer,
             topics_revision: stored.topics_revision,
             transactions: Transactions::restore(stored.transactions)?,
+            access: Access::restore(stored.access)?,
             ..Self::default()
         };
         stored.groups.into_iter().for_each(|group| state.groups.restore(group));

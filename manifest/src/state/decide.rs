@@ -10,6 +10,8 @@ use crate::SessionId;
 pub const MAX_TOPICS: usize = 100_000;
 pub const MAX_PARTITIONS_PER_TOPIC: u32 = 100_000;
 pub const MAX_PARTITIONS: u64 = 1_000_000;
+/// The default of [`Turn::max_producers`].
+pub const MAX_PRODUCERS: u64 = 2_000_000;
 
 /// Kafka's `producer.id.expiration.ms`.
 pub const PRODUCER_EXPIRY_MS: i64 = 24 * 60 * 60 * 1000;
@@ -23,6 +25,8 @@ pub struct Turn<'a> {
     pub now_ms: i64,
     /// The least number of commits in a volume.
     pub volume_commits: u64,
+    /// Past this [`State::producer_count`], a partition takes no producer that it does not know.
+    pub max_producers: u64,
     pub claim: Option<Claim<'a>>,
 }
 
@@ -69,7 +73,7 @@ pub fn decide(state: &State, submissions: &[Submission], turn: Turn<'_>) -> Deci
         let mut decided = Decided { session: id, epoch, number, ..Decided::default() };
         let effects = match &*submission.request {
             Request::Append(segment) => {
-                Ok(append::decide(&draft, &mut partitions, submission, segment, turn.now_ms, &mut decided.batches))
+                Ok(append::decide(&draft, &mut partitions, submission, segment, turn, &mut decided.batches))
             }
             _ if submission.in_doubt => Err(Refusal::OutcomeUnknown),
             Request::Swap(swap) => swap::decide(&draft, swap, &mut decided.left_out),
@@ -96,6 +100,12 @@ pub fn decide(state: &State, submissions: &[Submission], turn: Turn<'_>) -> Deci
         facts.push(Fact::ProducersExpired(turn.now_ms - PRODUCER_EXPIRY_MS));
     }
     Decision { facts: facts.into_iter().map(|fact| StoredFact { fact: Some(fact) }).collect(), closes_volume }
+}
+
+impl Turn<'_> {
+    pub fn new(now_ms: i64, volume_commits: u64) -> Self {
+        Self { now_ms, volume_commits, max_producers: MAX_PRODUCERS, claim: None }
+    }
 }
 
 impl Claim<'_> {
@@ -190,6 +200,7 @@ impl State {
             Request::Group(ref request) => facts = self.group_effects(request)?,
             Request::Transaction(ref request) => facts = self.rule_on(request)?.facts,
             Request::ExpireTransactors(before_ms) => facts.extend(self.forget_transactors(before_ms)),
+            Request::Access(ref request) => facts = self.access_effects(request)?,
         }
         Ok(facts)
     }

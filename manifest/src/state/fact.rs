@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use prost::{Enumeration, Message, Oneof};
 use serde::Serialize;
 
+use super::access::{Acls, Pepper, User};
 use super::catalog::{Catalog, StoredExtent};
 use super::groups::fact::{GroupParts, HoldChanged, OffsetsCommitted, OffsetsLost, RosterChanged};
 use super::tickets::Stub;
@@ -41,7 +42,7 @@ pub struct Commit {
 pub struct StoredFact {
     #[prost(
         oneof = "Fact",
-        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30"
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32, 33, 34, 35"
     )]
     pub fact: Option<Fact>,
 }
@@ -115,6 +116,17 @@ pub enum Fact {
     /// Stubs are forgotten, oldest first, up to the first from this time or later.
     #[prost(int64, tag = "30")]
     StubsExpired(i64),
+    /// Comes before the first user.
+    #[prost(message, tag = "31")]
+    PepperChosen(Pepper),
+    #[prost(message, tag = "32")]
+    UserChanged(User),
+    #[prost(string, tag = "33")]
+    UserDeleted(String),
+    #[prost(message, tag = "34")]
+    AclsAdded(Acls),
+    #[prost(message, tag = "35")]
+    AclsRemoved(Acls),
 }
 
 /// A server, and where it is found.
@@ -122,7 +134,7 @@ pub enum Fact {
 pub struct Member {
     #[prost(message, required, tag = "1")]
     pub id: NodeId,
-    /// `host:port` of its peer channel.
+    /// `host:port` of its peer channel; empty if it has none.
     #[prost(string, tag = "2")]
     pub peer_address: String,
     /// Empty if it listens on every address of a machine that it shares with all its peers.
@@ -140,6 +152,9 @@ pub struct Member {
     pub is_reader: bool,
     #[prost(uint32, tag = "9")]
     pub http_port: u32,
+    /// On all its ports.
+    #[prost(bool, tag = "10")]
+    pub has_tls: bool,
 }
 
 impl Member {
@@ -241,6 +256,11 @@ pub enum Refusal {
     /// The ticket is older than stubs are kept, so it cannot be told from a repeat.
     LateTicket = 25,
     TicketsFull = 26,
+    /// Or the user lacks a verifier that was to be dropped.
+    NoSuchUser = 27,
+    UserExists = 28,
+    AccessFull = 29,
+    ProducersFull = 30,
 }
 
 impl Refusal {

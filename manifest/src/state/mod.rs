@@ -1,5 +1,6 @@
 //! What the log holds, and the pure functions that move it on. Nothing here awaits, reads a clock or draws a number.
 
+pub mod access;
 mod append;
 mod apply;
 pub mod catalog;
@@ -31,7 +32,8 @@ pub use apply::Contradiction;
 pub use checkpoint::Checkpoint;
 pub use class::StorageClass;
 pub use decide::{
-    Claim, Decision, MAX_PARTITIONS, MAX_PARTITIONS_PER_TOPIC, MAX_TOPICS, PRODUCER_EXPIRY_MS, Turn, decide,
+    Claim, Decision, MAX_PARTITIONS, MAX_PARTITIONS_PER_TOPIC, MAX_PRODUCERS, MAX_TOPICS, PRODUCER_EXPIRY_MS, Turn,
+    decide,
 };
 pub use extent::{Block, Extent, Home, Sealed, Totals};
 pub use fact::{BatchOutcome, Cleaning, Commit, Member, Refusal};
@@ -69,10 +71,12 @@ pub struct State {
     partition_count: u64,
     extent_count: u64,
     fresh_count: u64,
+    producer_count: u64,
     topics_revision: u64,
     groups: groups::Groups,
     transactions: transactions::Transactions,
     stubs: tickets::Stubs,
+    access: access::Access,
 }
 
 /// The present epoch, and what the collector needs to know of it.
@@ -176,6 +180,11 @@ impl State {
     /// The extents that have not been sealed.
     pub fn fresh_count(&self) -> u64 {
         self.fresh_count
+    }
+
+    /// The idempotent producers that are remembered, each once for every partition that it has written to.
+    pub fn producer_count(&self) -> u64 {
+        self.producer_count
     }
 
     /// The number that `decide` takes next from `session`.

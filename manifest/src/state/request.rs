@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::access::AccessRequest;
 use super::fact::Cleaning;
 use super::groups::Cut;
 use super::groups::request::{Action, GroupRequest};
@@ -79,6 +80,7 @@ pub enum Request {
     Transaction(TransactionRequest),
     /// Forgets the transactional ids that have been idle since before this time.
     ExpireTransactors(i64),
+    Access(AccessRequest),
 }
 
 impl Request {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use prost::{Message, Oneof};
 
+use super::access::AccessRequest;
 use super::apply::require;
 use super::catalog::{Blocks, Catalog, Cataloguer, StoredExtent};
 use super::fact::{TopicCreated, TopicRestored};
@@ -45,7 +46,7 @@ struct Item {
     in_doubt: bool,
     #[prost(bytes = "bytes", tag = "2")]
     records: Bytes,
-    #[prost(oneof = "Asked", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19")]
+    #[prost(oneof = "Asked", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20")]
     request: Option<Asked>,
 }
 
@@ -85,6 +86,8 @@ enum Asked {
     Transaction(TransactionRequest),
     #[prost(int64, tag = "19")]
     ExpireTransactors(i64),
+    #[prost(message, tag = "20")]
+    Access(AccessRequest),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -305,6 +308,7 @@ impl From<&Request> for Asked {
             Request::Group(ref request) => Self::Group(request.clone()),
             Request::Transaction(ref request) => Self::Transaction(request.clone()),
             Request::ExpireTransactors(before_ms) => Self::ExpireTransactors(before_ms),
+            Request::Access(ref request) => Self::Access(request.clone()),
         }
     }
 }
@@ -352,6 +356,8 @@ impl Asked {
             Self::Transaction(request) if request.step.is_none() => return Err(UNKNOWN_REQUEST),
             Self::Transaction(request) => Request::Transaction(request),
             Self::ExpireTransactors(before_ms) => Request::ExpireTransactors(before_ms),
+            Self::Access(request) if !request.is_sound() => return Err(UNKNOWN_REQUEST),
+            Self::Access(request) => Request::Access(request),
         })
     }
 }

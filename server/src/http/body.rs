@@ -52,6 +52,7 @@ impl<T: DeserializeOwned> FromRequest<Arc<Door>> for Object<T> {
 
 /// `max_bytes` holds both as it is sent and once it is unzipped.
 pub(super) async fn read(door: &Door, headers: &HeaderMap, body: Body, max_bytes: usize) -> Result<Text, Problem> {
+    let max_bytes = max_bytes.min(door.node.limits.request_bytes);
     let is_gzip =
         match headers.get(header::CONTENT_ENCODING).map(|name| name.as_bytes().to_ascii_lowercase()).as_deref() {
             None | Some(b"identity") => false,
@@ -109,7 +110,10 @@ async fn receive(door: &Door, mut body: Body, max_bytes: usize) -> Result<(Vec<u
 }
 
 fn check_size(size_bytes: usize, max_bytes: usize) -> Result<(), Problem> {
-    let refusal = || Code::TooLarge.because(format!("this route takes {} MiB at most, unzipped", max_bytes >> 20));
+    let refusal = || {
+        Code::TooLarge
+            .because(format!("this route takes {} MiB at most, unzipped", max_bytes as f64 / f64::from(1 << 20)))
+    };
     if size_bytes > max_bytes { Err(refusal()) } else { Ok(()) }
 }
 

@@ -1,9 +1,13 @@
 //! One client's connection.
 
+use std::convert::Infallible;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use axum::Router;
+use axum::response::IntoResponse;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
@@ -11,14 +15,21 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpStream;
 use tokio::sync::Mutex;
-use tokio_util::sync::CancellationToken;
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
+use super::Door;
+use super::problem::{Code, Problem};
+use crate::auth::{LOGIN_PATIENCE, Socket, Tls};
 use crate::source::Source;
 
 /// What a connection's requests share.
 pub(super) struct Connection {
     /// Whether it came to a loopback address.
     pub is_local: bool,
+    /// Where it comes from.
+    pub address: IpAddr,
+    /// Whether any of its requests has got past the login.
+    pub is_known: AtomicBool,
     /// So a client that pages through a partition is read ahead for.
     pub source: Mutex<Source>,
 }
@@ -26,30 +37,79 @@ pub(super) struct Connection {
 /// Until the next request's headers are all there. Longer than load balancers keep an idle connection.
 const IDLE: Duration = Duration::from_secs(120);
 const LINGER: Duration = Duration::from_secs(2);
-/// Once the node is stopping, for a client to take the end of its answer.
+/// Before a connection is closed from this side, for a client to take the end of its answer.
 const LAST_CALL: Duration = Duration::from_secs(10);
 
-pub(super) async fn serve(mut socket: TcpStream, router: Router, stop: CancellationToken) {
-    let Ok(local) = socket.set_nodelay(true).and_then(|()| socket.local_addr()) else { return };
+pub(super) async fn serve(door: Arc<Door>, socket: TcpStream, from: SocketAddr, router: Router) {
+    let Ok(local) = socket.local_addr() else { return };
     // An answer that nobody reads would hold its memory for ever.
     #[cfg(target_os = "linux")]
     let _ = socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(crate::stall::WRITE_STALL));
-    let shared = Arc::new(Connection { is_local: local.ip().to_canonical().is_loopback(), source: Mutex::default() });
-    let router = TowerToHyperService::new(router);
+    let (stop, deadline) = (&door.stop, Instant::now() + LOGIN_PATIENCE);
+    let Some(Ok(Some(mut socket))) = stop.run_until_cancelled(timeout_at(deadline, open(&door, socket))).await else {
+        return;
+    };
+    let shared = Connection::new(local.ip(), from.ip());
+    let (router, passed) = (TowerToHyperService::new(router), shared.clone());
     let service = service_fn(move |mut request: hyper::Request<Incoming>| {
-        request.extensions_mut().insert(shared.clone());
+        request.extensions_mut().insert(passed.clone());
         router.call(request)
     });
+    let stays_a_stranger = async {
+        sleep_until(deadline).await;
+        if shared.is_known.load(Relaxed) || !door.node.gate.needs_login() {
+            std::future::pending().await
+        }
+    };
     {
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(IDLE);
+        builder.timer(TokioTimer::new()).header_read_timeout(IDLE.min(door.node.limits.idle));
         let mut serving = std::pin::pin!(builder.serve_connection(TokioIo::new(&mut socket), service));
-        if stop.run_until_cancelled(serving.as_mut()).await.is_none() {
+        let is_over = tokio::select! {
+            _ = serving.as_mut() => true,
+            () = stop.cancelled() => false,
+            () = stays_a_stranger => false,
+        };
+        if !is_over {
             serving.as_mut().graceful_shutdown();
-            let _ = tokio::time::timeout(LAST_CALL, serving).await;
+            let _ = timeout(LAST_CALL, serving).await;
         }
     }
-    // Closing over an unread body would reset the connection, and could take the refusal with it.
-    let patience = if stop.is_cancelled() { LINGER / 20 } else { LINGER };
-    let _ = tokio::time::timeout(patience, tokio::io::copy(&mut socket, &mut tokio::io::sink())).await;
+    let _ = timeout(if stop.is_cancelled() { LINGER / 20 } else { LINGER }, drain(&mut socket)).await;
+}
+
+/// For a connection that is past a limit.
+pub(super) async fn refuse(door: Arc<Door>, socket: TcpStream, why: String) {
+    let refusing = async { turn_away(open(&door, socket).await?, Code::Overloaded.because(why)).await };
+    let _ = timeout(LINGER, refusing).await;
+}
+
+async fn open(door: &Door, socket: TcpStream) -> Option<Socket> {
+    let Some(tls) = &door.node.tls else { return Some(Socket::Left(socket)) };
+    if !Tls::is_spoken(&socket).await.ok()? {
+        let problem = Code::Malformed.because("this port speaks TLS; use https://");
+        return timeout(LINGER, turn_away(Socket::Left(socket), problem)).await.ok()?;
+    }
+    let accepted = tls.accept(socket).await;
+    accepted.inspect_err(|error| tracing::debug!("closed an HTTP connection: {error}")).ok().map(Socket::Right)
+}
+
+/// Answers the first request, whatever it is. It leaves no socket to go on with.
+async fn turn_away(mut socket: Socket, problem: Problem) -> Option<Socket> {
+    let service = service_fn(|_| std::future::ready(Ok::<_, Infallible>(problem.clone().into_response())));
+    http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(&mut socket), service).await.ok()?;
+    drain(&mut socket).await;
+    None
+}
+
+/// Closing over an unread body would reset the connection, and could take the refusal with it.
+async fn drain(socket: &mut Socket) {
+    let _ = tokio::io::copy(socket, &mut tokio::io::sink()).await;
+}
+
+impl Connection {
+    pub fn new(local: IpAddr, from: IpAddr) -> Arc<Self> {
+        let (is_local, address) = (local.to_canonical().is_loopback(), from.to_canonical());
+        Arc::new(Self { is_local, address, is_known: false.into(), source: Mutex::default() })
+    }
 }

@@ -9,6 +9,7 @@ mod forms;
 mod groups;
 mod guard;
 mod history;
+mod login;
 mod openapi;
 mod problem;
 
@@ -19,6 +20,7 @@ use axum::extract::{MatchedPath, Request, State};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum::{Router, middleware};
+use futures_util::FutureExt;
 use siltlog_manifest::state::{self, Member};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
@@ -30,6 +32,7 @@ use self::groups::GroupWatch;
 use self::history::History;
 use self::problem::{Code, Problem};
 use crate::Node;
+use crate::porter::Porter;
 
 #[derive(Debug, Clone)]
 pub struct HttpOptions {
@@ -64,46 +67,35 @@ struct Door {
 /// For memory or a turn, after which a request is told to come again.
 const ROOM_PATIENCE: Duration = Duration::from_secs(10);
 const SYNC_PATIENCE: Duration = Duration::from_secs(10);
+/// Connections past a limit that are being told so. Any more are only closed.
+const MAX_REFUSING: usize = 64;
 /// Work on less than this is done sooner than it is handed to another thread.
 const LIGHT_BYTES: usize = 64 << 10;
 
 /// Serves until `stop`, then answers the requests that it has already read.
 pub async fn serve(listener: TcpListener, node: Node, options: HttpOptions, stop: CancellationToken) {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let door = Arc::new(Door {
-        leaving: Outbox::new(options.leaving_bytes),
-        scraped: Outbox::new(options.leaving_bytes / 4),
-        working: Arc::new(Semaphore::new(cores)),
-        starters: Semaphore::new(body::STARTERS),
-        unzipping: Arc::new(Semaphore::new(2)),
-        searching: Semaphore::new(2),
-        groups: GroupWatch::default(),
-        history: History::new(&node),
-        stop: stop.clone(),
-        node,
-        options,
-    });
+    let door = Door::new(node, options, stop.clone());
     let (router, tasks, sampled) = (router(door.clone()), TaskTracker::new(), door.clone());
     tasks.spawn(stop.clone().run_until_cancelled_owned(async move { sampled.history.keep(&sampled.node).await }));
-    while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
-        match accepted {
-            Ok((socket, _)) => drop(tasks.spawn(connection::serve(socket, router.clone(), stop.clone()))),
-            Err(error) => {
-                // Most likely out of file descriptors, which trying again at once would not mend.
-                tracing::warn!("cannot accept an HTTP connection: {error}");
-                tokio::time::sleep(Duration::from_millis(200)).await;
-            }
+    let (mut porter, refusing) = (Porter::new(listener, "HTTP", &door.node), Arc::new(Semaphore::new(MAX_REFUSING)));
+    while let Some((socket, from, seat)) = stop.run_until_cancelled(porter.next()).await {
+        let (door, router) = (door.clone(), router.clone());
+        match (seat, refusing.clone().try_acquire_owned()) {
+            (Ok(seat), _) => drop(tasks.spawn(connection::serve(door, socket, from, router).map(|()| drop(seat)))),
+            (Err(why), Ok(turn)) => drop(tasks.spawn(connection::refuse(door, socket, why).map(|()| drop(turn)))),
+            (Err(_), Err(_)) => {}
         }
     }
-    drop(listener);
+    drop(porter);
     tasks.close();
     tasks.wait().await;
 }
 
 fn router(door: Arc<Door>) -> Router {
-    openapi::with_document(api::routes())
+    openapi::with_document(api::routes(), door.node.gate.needs_login())
         .merge(console::routes())
         .layer(middleware::map_response(problem::dress))
+        .layer(from_fn_with_state(door.clone(), login::log_in))
         .layer(from_fn_with_state(door.clone(), guard::guard))
         .layer(from_fn_with_state(door.clone(), count))
         .with_state(door)
@@ -119,6 +111,23 @@ async fn count(State(door): State<Arc<Door>>, request: Request, next: Next) -> R
 }
 
 impl Door {
+    fn new(node: Node, options: HttpOptions, stop: CancellationToken) -> Arc<Self> {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Arc::new(Self {
+            leaving: Outbox::new(options.leaving_bytes),
+            scraped: Outbox::new(options.leaving_bytes / 4),
+            working: Arc::new(Semaphore::new(cores)),
+            starters: Semaphore::new(body::STARTERS),
+            unzipping: Arc::new(Semaphore::new(2)),
+            searching: Semaphore::new(2),
+            groups: GroupWatch::default(),
+            history: History::new(&node),
+            stop,
+            node,
+            options,
+        })
+    }
+
     /// A state that holds everything committed before this call.
     async fn head(&self) -> Result<Arc<state::State>, Problem> {
         let synced = tokio::time::timeout(SYNC_PATIENCE, self.node.manifest.sync()).await;

@@ -12,6 +12,7 @@ use utoipa_axum::router::OpenApiRouter;
 
 use super::Door;
 use super::answer::to_json;
+use super::login::OPEN_PATHS;
 use super::problem::{MEDIA_TYPE, Problem};
 
 #[derive(OpenApi)]
@@ -25,9 +26,13 @@ use super::problem::{MEDIA_TYPE, Problem};
 )]
 struct Document;
 
-const OF_ALL: [(&str, &str); 5] = [
+const OF_ALL: [(&str, &str); 6] = [
     ("400", "The request is malformed."),
-    ("403", "The host or the origin is foreign, or a change was sent to a node that is no writer."),
+    ("401", "The node has `--auth`, and the login is missing or wrong."),
+    (
+        "403",
+        "The user lacks a right, the host or the origin is foreign, or a change was sent to a node that is no writer.",
+    ),
     ("429", "The node is overloaded, and did nothing."),
     ("500", "An object in the store is damaged."),
     ("503", "The store cannot be reached. Nothing was changed."),
@@ -40,12 +45,20 @@ const OF_BODIES: [(&str, &str); 4] = [
 ];
 const OF_CHANGES: [(&str, &str); 1] = [("504", "The store did not answer in time. The change may or may not be made.")];
 
-pub(super) fn with_document(routes: OpenApiRouter<Arc<Door>>) -> Router<Arc<Door>> {
+pub(super) fn with_document(routes: OpenApiRouter<Arc<Door>>, needs_login: bool) -> Router<Arc<Door>> {
     let (router, document) = OpenApiRouter::with_openapi(Document::openapi()).merge(routes).split_for_parts();
     let mut document = json!(document);
     let paths = document["paths"].as_object_mut().into_iter().flatten();
-    for (method, operation) in paths.filter_map(|(_, path)| path.as_object_mut()).flatten() {
-        add_problems(method, operation);
+    for (path, methods) in paths {
+        for (method, operation) in methods.as_object_mut().into_iter().flatten() {
+            add_problems(method, operation);
+            if needs_login && !OPEN_PATHS.contains(&path.as_str()) {
+                operation["security"] = json!([{ "basic": [] }]);
+            }
+        }
+    }
+    if needs_login {
+        document["components"]["securitySchemes"] = json!({ "basic": { "type": "http", "scheme": "basic" } });
     }
     let document = Bytes::from(to_json(&document));
     router.route("/openapi.json", get(async move || ([(header::CONTENT_TYPE, "application/json")], document.clone())))

@@ -6,6 +6,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use siltlog_admin::AdminError;
 use siltlog_manifest::state::TopicRef;
+use siltlog_manifest::state::access::Denied;
 use siltlog_reader::ReadError;
 use siltlog_writer::AppendError;
 use utoipa::ToSchema;
@@ -17,6 +18,8 @@ pub(super) const MEDIA_TYPE: &str = "application/problem+json";
 #[serde(rename_all = "snake_case")]
 pub(super) enum Code {
     Malformed,
+    LoginNeeded,
+    Denied,
     ForeignHost,
     ForeignOrigin,
     NotAWriter,
@@ -41,7 +44,7 @@ pub(super) enum Code {
     OutcomeUnknown,
 }
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Clone, Serialize, ToSchema)]
 pub(super) struct Problem {
     /// Always `about:blank`; programs go by `code`.
     #[serde(rename = "type")]
@@ -90,7 +93,8 @@ impl Code {
     fn status(self) -> StatusCode {
         match self {
             Self::Malformed => StatusCode::BAD_REQUEST,
-            Self::ForeignHost | Self::ForeignOrigin | Self::NotAWriter => StatusCode::FORBIDDEN,
+            Self::LoginNeeded => StatusCode::UNAUTHORIZED,
+            Self::Denied | Self::ForeignHost | Self::ForeignOrigin | Self::NotAWriter => StatusCode::FORBIDDEN,
             Self::NoSuchRoute | Self::NoSuchTopic | Self::NoSuchPartition | Self::NoSuchGroup => StatusCode::NOT_FOUND,
             Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             Self::TooSlow => StatusCode::REQUEST_TIMEOUT,
@@ -134,6 +138,10 @@ impl IntoResponse for Problem {
         if matches!(code, Code::Overloaded | Code::Unavailable) {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
         }
+        if code == Code::LoginNeeded {
+            let challenge = HeaderValue::from_static(r#"Basic realm="Siltlog", charset="UTF-8""#);
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
+        }
         response
     }
 }
@@ -158,6 +166,12 @@ pub(super) async fn dress(response: Response) -> Response {
     response
 }
 
+impl From<Denied> for Problem {
+    fn from(denied: Denied) -> Self {
+        Code::Denied.because(denied)
+    }
+}
+
 impl From<ReadError> for Problem {
     fn from(error: ReadError) -> Self {
         match error {
@@ -180,6 +194,9 @@ impl From<AdminError> for Problem {
             AdminError::InvalidName { .. }
             | AdminError::InvalidConfig(_)
             | AdminError::InvalidPartitions(_)
+            | AdminError::InvalidAccess(_)
+            | AdminError::NoSuchUser(_)
+            | AdminError::UserExists(_)
             | AdminError::InvalidGroupName
             | AdminError::OffsetOutOfRange
             | AdminError::NotTrimmable => Code::Invalid,
@@ -188,7 +205,7 @@ impl From<AdminError> for Problem {
             AdminError::NoSuchGroup(_) => Code::NoSuchGroup,
             AdminError::TopicExists(_) => Code::TopicExists,
             AdminError::GroupActive(_) => Code::GroupActive,
-            AdminError::TooManyTopics | AdminError::TooManyGroups => Code::StoreFull,
+            AdminError::TooManyTopics | AdminError::TooManyGroups | AdminError::AccessFull => Code::StoreFull,
             AdminError::NoOpenTransaction(_) | AdminError::Changed => Code::Changed,
             AdminError::Unavailable(_) => Code::Unavailable,
             AdminError::OutcomeUnknown(_) => Code::OutcomeUnknown,

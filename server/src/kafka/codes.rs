@@ -5,6 +5,7 @@ use kafka_protocol::protocol::StrBytes;
 use siltlog_admin::AdminError;
 use siltlog_groups::GroupError;
 use siltlog_manifest::state::TopicRef;
+use siltlog_manifest::state::access::{Denied, Kind};
 use siltlog_reader::ReadError;
 use siltlog_segment::{BatchError, LEADER_EPOCH};
 use siltlog_writer::{AppendError, TransactionError};
@@ -63,8 +64,18 @@ pub(super) fn of_read(error: &ReadError) -> Code {
     }
 }
 
+pub(super) fn of_denial(denied: &Denied) -> Code {
+    match denied.kind {
+        Kind::Topic => Code::TopicAuthorizationFailed,
+        Kind::Group => Code::GroupAuthorizationFailed,
+        Kind::Cluster => Code::ClusterAuthorizationFailed,
+        Kind::TransactionalId => Code::TransactionalIdAuthorizationFailed,
+    }
+}
+
 pub(super) fn of_group(error: &GroupError) -> Code {
     match error {
+        GroupError::Denied(denied) => of_denial(denied),
         GroupError::InvalidGroupId => Code::InvalidGroupId,
         GroupError::InvalidRequest(_) => Code::InvalidRequest,
         GroupError::InvalidSessionTimeout => Code::InvalidSessionTimeout,
@@ -107,6 +118,12 @@ pub(super) fn of_transaction(error: &TransactionError, knows_fenced: bool) -> Co
     }
 }
 
+impl From<Denied> for Failure {
+    fn from(denied: Denied) -> Self {
+        Self::new(of_denial(&denied), denied)
+    }
+}
+
 impl From<GroupError> for Failure {
     fn from(error: GroupError) -> Self {
         Self::new(of_group(&error), error)
@@ -131,7 +148,9 @@ impl From<AppendError> for Failure {
             AppendError::NoTransactionalId => Code::TransactionalIdAuthorizationFailed,
             AppendError::UnknownProducer => Code::InvalidProducerIdMapping,
             AppendError::NotInTransaction => Code::InvalidTxnState,
-            AppendError::TransactionsFull | AppendError::TicketsFull => Code::PolicyViolation,
+            AppendError::TransactionsFull | AppendError::TicketsFull | AppendError::ProducersFull => {
+                Code::PolicyViolation
+            }
             AppendError::OutOfOrderSequence | AppendError::OldRepeat => Code::OutOfOrderSequenceNumber,
             AppendError::StaleProducerEpoch => Code::InvalidProducerEpoch,
             AppendError::NotStored(_) => Code::KafkaStorageError,
@@ -151,7 +170,13 @@ impl From<AdminError> for Failure {
             AdminError::NothingToRestore(_) | AdminError::NoSuchPartition => Code::UnknownTopicOrPartition,
             AdminError::TopicExists(_) => Code::TopicAlreadyExists,
             AdminError::OffsetOutOfRange => Code::OffsetOutOfRange,
-            AdminError::NotTrimmable | AdminError::TooManyTopics | AdminError::TooManyGroups => Code::PolicyViolation,
+            AdminError::NotTrimmable
+            | AdminError::TooManyTopics
+            | AdminError::TooManyGroups
+            | AdminError::AccessFull => Code::PolicyViolation,
+            AdminError::InvalidAccess(_) => Code::InvalidRequest,
+            AdminError::NoSuchUser(_) => Code::ResourceNotFound,
+            AdminError::UserExists(_) => Code::DuplicateResource,
             AdminError::InvalidGroupName => Code::InvalidGroupId,
             AdminError::NoSuchGroup(_) => Code::GroupIdNotFound,
             AdminError::GroupActive(_) => Code::NonEmptyGroup,

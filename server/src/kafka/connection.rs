@@ -7,21 +7,23 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::anyhow;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use siltlog_segment::Rope;
 use siltlog_store::{Budget, Grant};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
-use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::Door;
 use super::api::{self, Call, Client, Reply, Turn};
-use super::frame::{self, Frame, IDLE};
+use super::frame::{self, Frame};
 use super::pulse::Horizon;
+use crate::auth::LOGIN_PATIENCE;
 
 /// An answer in the making; `None` if the request gets none.
 type Job = BoxFuture<'static, anyhow::Result<Option<Reply>>>;
@@ -38,37 +40,86 @@ const COALESCE_BYTES: usize = 64 << 10;
 const LINGER: Duration = Duration::from_millis(500);
 
 pub(super) async fn serve(door: Arc<Door>, mut socket: TcpStream, peer: SocketAddr, closing: CancellationToken) {
-    let Ok(local) = socket.set_nodelay(true).and_then(|()| socket.local_addr()) else { return };
+    let Ok(local) = socket.local_addr() else { return };
     let client = Arc::new(Client::new(door.clone(), local, peer, closing.clone()));
-    let (input, mut output) = socket.split();
-    let mut input = BufReader::with_capacity(16 << 10, input);
-    let (jobs, queue) = mpsc::unbounded_channel();
-    let reading = async {
-        let outcome = closing.run_until_cancelled(read_requests(&client, &door, &mut input, jobs)).await;
-        closing.cancel();
-        outcome.unwrap_or(Ok(()))
+    let deadline = Instant::now() + LOGIN_PATIENCE;
+    let Some(tls) = &door.node.tls else {
+        let (input, output) = socket.split();
+        return converse(&client, input, output, deadline).await;
     };
-    let answering = answer(&mut output, queue).inspect(|_| closing.cancel());
-    let (read, answered) = tokio::join!(biased; reading, answering);
-    if let Err(error) = read.and(answered) {
-        match error.downcast_ref::<std::io::Error>() {
-            Some(error) => tracing::debug!("lost the Kafka connection from {peer}: {error}"),
-            None => tracing::warn!("closed the Kafka connection from {peer}: {error:#}"),
+    match before_login(&client, deadline, tls.accept(socket)).await {
+        Ok(Some(stream)) => {
+            let (input, output) = tokio::io::split(stream);
+            Box::pin(converse(&client, input, output, deadline)).await;
         }
+        Ok(None) => {}
+        Err(error) => report(peer, &error),
+    }
+}
+
+/// `None` if the node is stopping.
+async fn before_login<T>(
+    client: &Client,
+    deadline: Instant,
+    step: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<Option<T>> {
+    let late = |_| anyhow!("it did not get through TLS and its login in {} s", LOGIN_PATIENCE.as_secs());
+    timeout_at(deadline, client.closing.run_until_cancelled(step)).await.map_err(late)?.transpose()
+}
+
+pub(super) async fn converse(
+    client: &Arc<Client>,
+    input: impl AsyncRead + Unpin,
+    mut output: impl AsyncWrite + Unpin,
+    login_deadline: Instant,
+) {
+    let mut input = BufReader::with_capacity(16 << 10, input);
+    let conversation = async {
+        if client.node().gate.needs_login() {
+            let login = Box::pin(api::log_in(client, &mut input, &mut output));
+            if before_login(client, login_deadline, login).await? != Some(true) {
+                return Ok(());
+            }
+        }
+        let ((jobs, queue), closing) = (mpsc::unbounded_channel(), &client.closing);
+        let reading = async {
+            let outcome = tokio::select! {
+                biased;
+                () = closing.cancelled() => Ok(()),
+                () = client.node().gate.revoked(client.caller()) => Err(anyhow!("its user has been deleted")),
+                outcome = read_requests(client, &mut input, jobs) => outcome,
+            };
+            closing.cancel();
+            outcome
+        };
+        let answering = answer(&mut output, queue).inspect(|_| closing.cancel());
+        let (read, answered) = tokio::join!(biased; reading, answering);
+        read.and(answered)
+    };
+    if let Err(error) = conversation.await {
+        report(client.peer, &error);
     }
     // Closing over unread requests would reset the connection, and could take the last answers with it.
-    if output.shutdown().await.is_ok() {
-        let _ = tokio::time::timeout(LINGER, tokio::io::copy(&mut input, &mut tokio::io::sink())).await;
+    let lingering = async {
+        output.shutdown().await?;
+        tokio::io::copy(&mut input, &mut tokio::io::sink()).await
+    };
+    let _ = tokio::time::timeout(LINGER, lingering).await;
+}
+
+fn report(peer: SocketAddr, error: &anyhow::Error) {
+    match error.downcast_ref::<std::io::Error>() {
+        Some(error) => tracing::debug!("lost the Kafka connection from {peer}: {error}"),
+        None => tracing::warn!("closed the Kafka connection from {peer}: {error:#}"),
     }
 }
 
 async fn read_requests(
     client: &Arc<Client>,
-    door: &Door,
-    input: &mut BufReader<ReadHalf<'_>>,
+    input: &mut BufReader<impl AsyncRead + Unpin>,
     jobs: mpsc::UnboundedSender<Job>,
 ) -> anyhow::Result<()> {
-    let mut stream = client.node().writer.stream();
+    let (door, mut stream) = (&*client.door, client.node().writer.stream());
     // This bounds the queue of jobs.
     let owed = Budget::new(OWED_BYTES);
     let (mut party, manifest) = (Party::default(), &client.node().manifest);
@@ -111,15 +162,15 @@ async fn read_requests(
 /// Moves `horizon` on only if nothing was waiting in the socket.
 async fn next_frame(
     door: &Door,
-    input: &mut BufReader<ReadHalf<'_>>,
+    input: &mut BufReader<impl AsyncRead + Unpin>,
     horizon: &mut Horizon,
 ) -> anyhow::Result<Option<Frame>> {
     // Unconstrained, or a task that has only used up its turn would seem to have found nothing.
     if tokio::task::coop::unconstrained(input.fill_buf()).now_or_never().is_none() {
-        let Ok(Ok(_)) = tokio::time::timeout(IDLE, input.fill_buf()).await else { return Ok(None) };
+        let Ok(Ok(_)) = tokio::time::timeout(door.node.limits.idle, input.fill_buf()).await else { return Ok(None) };
         *horizon = door.pulse.horizon();
     }
-    frame::read(input, &door.node.arriving).await
+    frame::read(input, &door.node).await
 }
 
 async fn answer_together(client: Arc<Client>, party: Party) -> anyhow::Result<Option<Reply>> {
@@ -127,7 +178,7 @@ async fn answer_together(client: Arc<Client>, party: Party) -> anyhow::Result<Op
     client.answer_together(calls).await.map(Some)
 }
 
-async fn answer(output: &mut WriteHalf<'_>, mut queue: mpsc::UnboundedReceiver<Job>) -> anyhow::Result<()> {
+async fn answer(output: &mut (impl AsyncWrite + Unpin), mut queue: mpsc::UnboundedReceiver<Job>) -> anyhow::Result<()> {
     let mut unsent = Rope::default();
     loop {
         let mut next = std::pin::pin!(async { Some(queue.recv().await?.await) });

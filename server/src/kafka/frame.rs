@@ -1,26 +1,24 @@
 //! Length-prefixed frames, in and out.
 
 use std::io::IoSlice;
-use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use bytes::{BufMut, Bytes};
 use kafka_protocol::messages::ApiKey;
 use siltlog_segment::Rope;
-use siltlog_store::{Budget, Grant};
+use siltlog_store::Grant;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, timeout};
 
+use crate::Node;
 use crate::stall::{self, EARNEST_BYTES, READ_STALL, TRUSTED_BYTES, WRITE_STALL, unless_stalled};
 
-/// Kafka's `socket.request.max.bytes`.
-pub(super) const MAX_FRAME_BYTES: usize = 100 << 20;
 /// An API key, a version and a correlation id.
-const MIN_FRAME_BYTES: usize = 8;
+pub(super) const MIN_FRAME_BYTES: usize = 8;
 /// No other kind of request has a use for more.
 const MAX_OTHER_FRAME_BYTES: usize = 16 << 20;
-/// Kafka's `connections.max.idle.ms`.
-pub(super) const IDLE: Duration = Duration::from_secs(600);
+/// Before a login. The longest name and password take a tenth of it.
+const MAX_STRANGER_FRAME_BYTES: usize = 16 << 10;
 
 pub(super) struct Frame {
     pub bytes: Bytes,
@@ -28,18 +26,11 @@ pub(super) struct Frame {
     pub memory: Option<Grant>,
 }
 
-/// The next frame, or `None` if the client has left or been idle for long. `arriving` is a budget for this alone, so
-/// that requests which have arrived never wait behind one that may not.
-pub(super) async fn read(socket: &mut (impl AsyncRead + Unpin), arriving: &Budget) -> anyhow::Result<Option<Frame>> {
-    let Ok(Ok(size)) = timeout(IDLE, socket.read_i32()).await else { return Ok(None) };
-    let size_bytes = match usize::try_from(size) {
-        Ok(size_bytes @ MIN_FRAME_BYTES..=MAX_FRAME_BYTES) => size_bytes,
-        _ if size >> 16 == 0x1603 => bail!("it began a TLS handshake, and this port speaks plain text"),
-        _ if matches!(&size.to_be_bytes(), b"GET " | b"POST" | b"HEAD") => {
-            bail!("it spoke HTTP, and this is the Kafka port")
-        }
-        _ => bail!("it announced a request of {size} bytes; the limits are {MIN_FRAME_BYTES} and {MAX_FRAME_BYTES}"),
-    };
+/// The next frame, or `None` if the client has left or been idle for long. The node's `arriving` is a budget for this
+/// alone, so that requests which have arrived never wait behind one that may not.
+pub(super) async fn read(socket: &mut (impl AsyncRead + Unpin), node: &Node) -> anyhow::Result<Option<Frame>> {
+    let Ok(Ok(size)) = timeout(node.limits.idle, socket.read_i32()).await else { return Ok(None) };
+    let (size_bytes, arriving) = (check_size(size, node.limits.request_bytes, "--max-request-size")?, &node.arriving);
     let first_bytes = if size_bytes <= TRUSTED_BYTES { size_bytes } else { EARNEST_BYTES };
     let mut bytes = Vec::with_capacity(first_bytes);
     fill(socket, &mut bytes, first_bytes, None).await?;
@@ -56,6 +47,24 @@ pub(super) async fn read(socket: &mut (impl AsyncRead + Unpin), arriving: &Budge
         fill(socket, &mut bytes, size_bytes, memory.as_ref()).await?;
     }
     Ok(Some(Frame { bytes: bytes.into(), memory }))
+}
+
+pub(super) async fn read_from_stranger(socket: &mut (impl AsyncRead + Unpin)) -> anyhow::Result<Option<Bytes>> {
+    let Ok(size) = socket.read_i32().await else { return Ok(None) };
+    let size_bytes = check_size(size, MAX_STRANGER_FRAME_BYTES, "limit before a login")?;
+    let mut bytes = Vec::with_capacity(size_bytes);
+    fill(socket, &mut bytes, size_bytes, None).await.map(|()| Some(bytes.into()))
+}
+
+fn check_size(size: i32, max_bytes: usize, limit: &str) -> anyhow::Result<usize> {
+    match usize::try_from(size) {
+        Ok(size_bytes) if size_bytes <= max_bytes => Ok(size_bytes),
+        _ if size >> 16 == 0x1603 => bail!("it began a TLS handshake, and this node has no --tls-cert"),
+        _ if matches!(&size.to_be_bytes(), b"GET " | b"POST" | b"HEAD") => {
+            bail!("it spoke HTTP, and this is the Kafka port")
+        }
+        _ => bail!("it announced a request of {size} bytes, and the {limit} is {max_bytes}"),
+    }
 }
 
 async fn fill(
@@ -90,5 +99,7 @@ pub(crate) async fn write(
             written => IoSlice::advance_slices(&mut rest, written),
         }
     }
-    Ok(())
+    // TLS holds back what the socket has not taken.
+    let flushed = unless_stalled(socket.flush(), WRITE_STALL, Instant::now(), memory).await;
+    Ok(flushed.context("it is not reading its answer")??)
 }

@@ -10,8 +10,8 @@ mod pulse;
 mod table;
 
 use std::sync::Arc;
-use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -20,6 +20,7 @@ pub(crate) use self::api::{answer_relayed, submit_relayed};
 pub use self::brokers::{MAX_LANES, broker_id};
 use self::pulse::Pulse;
 use crate::Node;
+use crate::porter::Porter;
 
 #[derive(Debug, Clone)]
 pub struct KafkaOptions {
@@ -41,19 +42,14 @@ pub async fn serve(listener: TcpListener, node: Node, options: KafkaOptions, sto
     let connections = TaskTracker::new();
     let (beating, until) = (door.clone(), stop.clone());
     connections.spawn(until.run_until_cancelled_owned(async move { beating.pulse.beat(&beating.node.manifest).await }));
-    while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
-        match accepted {
-            Ok((socket, peer)) => {
-                drop(connections.spawn(connection::serve(door.clone(), socket, peer, stop.child_token())))
-            }
-            Err(error) => {
-                // Most likely out of file descriptors, which trying again at once would not mend.
-                tracing::warn!("cannot accept a Kafka connection: {error}");
-                tokio::time::sleep(Duration::from_millis(200)).await;
-            }
+    let mut porter = Porter::new(listener, "Kafka", &door.node);
+    while let Some((socket, peer, seat)) = stop.run_until_cancelled(porter.next()).await {
+        // The protocol has no way to say why a connection is refused.
+        if let Ok(seat) = seat {
+            connections.spawn(connection::serve(door.clone(), socket, peer, stop.child_token()).map(|()| drop(seat)));
         }
     }
-    drop(listener);
+    drop(porter);
     connections.close();
     connections.wait().await;
 }

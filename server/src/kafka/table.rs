@@ -14,8 +14,13 @@ pub(super) struct Api {
 }
 
 impl Api {
-    pub fn with_key(key: i16) -> Option<&'static Self> {
-        APIS.iter().find(|api| api.key as i16 == key)
+    /// Those of a node with logins, or of one without.
+    pub fn all(has_logins: bool) -> impl Iterator<Item = &'static Self> {
+        APIS.iter().chain(LOGIN_APIS.iter().filter(move |_| has_logins))
+    }
+
+    pub fn with_key(key: i16, has_logins: bool) -> Option<&'static Self> {
+        Self::all(has_logins).find(|api| api.key as i16 == key)
     }
 
     /// Older librdkafka compresses only if Produce is listed from 0. Kafka too lists those versions and refuses them.
@@ -56,7 +61,7 @@ macro_rules! each {
 }
 
 #[rustfmt::skip]
-pub(super) const APIS: &[Api] = &[
+const APIS: &[Api] = &[
     api(ApiKey::Produce, 3..=13, &[
         all(Text), all(I16), all(I32),
         all(each![until(12, Text), since(13, UUID), all(each![all(I32), all(Blob)])]),
@@ -134,4 +139,21 @@ pub(super) const APIS: &[Api] = &[
     api(ApiKey::DescribeCluster, 0..=2, &[all(I8), since(1, I8), since(2, I8)]),
     api(ApiKey::ListConfigResources, 0..=1, &[since(1, Array(&I8))]),
     api(ApiKey::DescribeTopicPartitions, 0..=0, &[all(each![all(Text)]), all(I32), all(NullableStruct(&[all(Text), all(I32)]))]),
+];
+
+const ACL_FIELDS: &[Field] = &[all(I8), all(Text), all(I8), all(Text), all(Text), all(I8), all(I8)];
+
+/// Only with `--auth`. Otherwise anyone could set a password, and use it once logins are on.
+#[rustfmt::skip]
+const LOGIN_APIS: &[Api] = &[
+    api(ApiKey::SaslHandshake, 0..=1, &[all(Text)]),
+    api(ApiKey::SaslAuthenticate, 0..=2, &[all(Blob)]),
+    api(ApiKey::DescribeAcls, 1..=3, ACL_FIELDS),
+    api(ApiKey::CreateAcls, 1..=3, &[all(Array(&Struct(ACL_FIELDS)))]),
+    api(ApiKey::DeleteAcls, 1..=3, &[all(Array(&Struct(ACL_FIELDS)))]),
+    api(ApiKey::DescribeUserScramCredentials, 0..=0, &[all(each![all(Text)])]),
+    api(ApiKey::AlterUserScramCredentials, 0..=0, &[
+        all(each![all(Text), all(I8)]), all(each![all(Text), all(I8), all(I32), all(Blob), all(Blob)]),
+    ]),
+    api(ApiKey::DescribeClientQuotas, 0..=1, &[all(each![all(Text), all(I8), all(Text)]), all(I8)]),
 ];

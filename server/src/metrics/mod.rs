@@ -7,7 +7,9 @@ use std::iter::Sum;
 
 use bytes::Bytes;
 use prometheus::core::Collector;
-use prometheus::{Gauge, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry};
+use prometheus::{
+    Gauge, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+};
 use siltlog_reader::Fetched;
 use siltlog_segment::Batch;
 use tokio::time::Instant;
@@ -19,6 +21,8 @@ pub struct Meters {
     pub(crate) kafka: Traffic,
     pub(crate) http: Traffic,
     pub(crate) http_requests: IntCounterVec,
+    connections: IntGaugeVec,
+    refused_connections: IntCounterVec,
     passes: Outcomes,
     last_success: Gauge,
 }
@@ -72,6 +76,9 @@ impl Meters {
             fetch_seconds: fetch_seconds.with_label_values(&[door]),
         });
         let http_requests = counter("http_requests_total", "Answers of the HTTP door.", &["route", "status"]);
+        let connections = IntGaugeVec::new(Opts::new("siltlog_connections", "Those that are open."), &["door"]);
+        let connections = register(&registry, connections);
+        let refused_connections = counter("connections_refused_total", "Those that were past a limit.", &["door"]);
 
         let shown = if has_compactor { registry.clone() } else { Registry::new() };
         let passes = counters(&shown, "compactor_passes_total", "The compactor's passes.", &["outcome"]);
@@ -80,7 +87,7 @@ impl Meters {
             "When a pass last did all that was due; 0 before the first.",
         );
         let (passes, last_success) = (Outcomes::new(&passes, &[]), register(&shown, last_success));
-        Self { registry, kafka, http, http_requests, passes, last_success }
+        Self { registry, kafka, http, http_requests, connections, refused_connections, passes, last_success }
     }
 
     pub fn compacted(&self, is_success: bool, now_ms: i64) {
@@ -88,6 +95,11 @@ impl Meters {
         if is_success {
             self.last_success.set(now_ms as f64 / 1000.0);
         }
+    }
+
+    /// Those of a door that are open, and those that it has refused.
+    pub(crate) fn connections(&self, door: &str) -> (IntGauge, IntCounter) {
+        (self.connections.with_label_values(&[door]), self.refused_connections.with_label_values(&[door]))
     }
 
     pub(crate) fn fetched_bytes(&self) -> u64 {

@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 
 use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, TextEncoder};
 use siltlog_admin::{GroupReport, fresh_bytes};
-use siltlog_manifest::state::State;
+use siltlog_manifest::state::access::Operation::Describe;
+use siltlog_manifest::state::access::{Resource, Rights};
+use siltlog_manifest::state::{State, Topic};
 use siltlog_store::RequestKind;
 use siltlog_writer::MAX_UNSEALED_EXTENTS;
 
@@ -13,21 +15,22 @@ use crate::Node;
 
 struct Page {
     registry: Registry,
+    rights: Rights,
     max_partitions: usize,
     left_out: GaugeVec,
 }
 
 /// Prometheus's text format. `groups` are `None` if they could not be reported on.
-pub(crate) fn scrape(node: &Node, groups: Option<&[GroupReport]>, max_partitions: usize) -> String {
+pub(crate) fn scrape(node: &Node, rights: Rights, groups: Option<&[GroupReport]>, max_partitions: usize) -> String {
     let registry = Registry::new();
     let help = "Partitions that have no series because of --metrics-partitions.";
     let left_out = gauges(&registry, "partitions_left_out", help, &["of"]);
-    let (page, state) = (Page { registry, max_partitions, left_out }, node.manifest.snapshot());
+    let (page, state) = (Page { registry, rights, max_partitions, left_out }, node.manifest.snapshot());
     page.node(node, &state);
     page.topics(&state);
     page.partitions(&state);
     page.gauge("groups_reported", "1 if the series of groups could be worked out.", f64::from(groups.is_some()));
-    page.groups(groups.unwrap_or_default());
+    page.groups(&GroupReport::visible(groups.unwrap_or_default(), &page.rights));
     let mut families = node.meters.registry.gather();
     families.extend(page.registry.gather());
     TextEncoder::new().encode_to_string(&families).expect(SOUND)
@@ -47,6 +50,16 @@ impl Page {
         self.gauge("last_commit_timestamp_seconds", "The time of the newest commit that it knows.", last_commit);
         let is_sequencer = state.sequencer().is_some_and(|sequencer| sequencer.id == node.me.id);
         self.gauge("sequencer", "1 if this node is the sequencer.", f64::from(is_sequencer));
+
+        let logins = node.gate.logins();
+        self.counter("logins_failed_total", "Logins with a wrong name or password.", logins.failed);
+        self.counter(
+            "logins_throttled_total",
+            "Logins that were not judged, after too many failures.",
+            logins.throttled,
+        );
+        let help = "Idempotent producers that are remembered, each once for every partition that it has written to.";
+        self.gauge("producers", help, state.producer_count() as f64);
 
         let requests = self.counters("store_requests_total", "Requests to the store, failed ones too.", &["kind"]);
         let failures = self.counters("store_failures_total", "Requests to the store that failed.", &["kind"]);
@@ -75,12 +88,16 @@ impl Page {
         self.gauge("compactor_backlog_limit_extents", "At this many, producers wait.", MAX_UNSEALED_EXTENTS as f64);
     }
 
+    fn visible<'a>(&self, state: &'a State) -> impl Iterator<Item = &'a Topic> {
+        state.topics().filter(|topic| self.rights.may(Describe, Resource::Topic(&topic.name)))
+    }
+
     fn topics(&self, state: &State) {
         let stored = self.gauges("topic_stored_bytes", "What a topic takes in the bucket.", &["topic"]);
         let retained = self.gauges("topic_retained_bytes", "Its batches, at the size that consumers get.", &["topic"]);
         let produced = self.counters("topic_produced_bytes_total", "Every batch that it has ever taken.", &["topic"]);
         let partitions = self.gauges("topic_partitions", "Its number of partitions.", &["topic"]);
-        for topic in state.topics() {
+        for topic in self.visible(state) {
             let (name, all) = ([&*topic.name], || topic.partitions().map(|(_, partition)| partition));
             stored.with_label_values(&name).set(topic.stored_bytes() as f64);
             retained.with_label_values(&name).set(all().map(|one| one.totals().batch_bytes).sum::<u64>() as f64);
@@ -95,7 +112,7 @@ impl Page {
         let produced = self.counters("partition_produced_bytes_total", "Every batch that it has ever taken.", &labels);
         let start = self.gauges("partition_start_offset", "The oldest offset that a partition has.", &labels);
         let end = self.gauges("partition_end_offset", "The offset that its next record will get.", &labels);
-        let all = state.topics().flat_map(|topic| topic.partitions().map(move |(index, one)| (topic, index, one)));
+        let all = self.visible(state).flat_map(|topic| topic.partitions().map(move |(index, one)| (topic, index, one)));
         for (topic, index, partition) in self.cap("topics", all.collect(), |(_, _, one)| Reverse(one.produced_bytes()))
         {
             let values = [&*topic.name, &index.to_string()];

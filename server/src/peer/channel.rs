@@ -15,36 +15,38 @@ use tokio::net::TcpStream;
 use tokio::time::Instant;
 
 use super::{Desk, IDLE, Secret, framed, handshake, read};
+use crate::auth::{self, Socket};
 use crate::kafka::frame;
 
 #[derive(Clone)]
 pub struct Channel(Arc<Inner>);
 
 struct Inner {
-    secret: Secret,
+    /// `None` if this node has no peer channel.
+    secret: Option<Secret>,
     host: Host,
     /// Connections with no call on them, and since when.
-    idle: Mutex<Vec<(NodeId, TcpStream, Instant)>>,
+    idle: Mutex<Vec<(NodeId, Socket, Instant)>>,
 }
 
 impl Channel {
-    pub fn new(secret: Secret, host: Host) -> Self {
+    pub fn new(secret: Option<Secret>, host: Host) -> Self {
         Self(Arc::new(Inner { secret, host, idle: Mutex::default() }))
     }
 
-    pub(super) fn secret(&self) -> &Secret {
-        &self.0.secret
+    pub(super) fn secret(&self) -> Option<&Secret> {
+        self.0.secret.as_ref()
     }
 
     /// Calls over `used` if that still works, and otherwise over a new connection, so a call may arrive twice. Returns
     /// the connection too.
     pub(super) async fn exchange(
         &self,
-        used: Option<TcpStream>,
+        used: Option<Socket>,
         to: &Member,
         desk: Desk,
         message: Bytes,
-    ) -> Result<(TcpStream, Bytes), PeerError> {
+    ) -> Result<(Socket, Bytes), PeerError> {
         if let Some(socket) = used
             && let Ok(answered) = call_over(socket, desk, message.clone()).await
         {
@@ -62,28 +64,33 @@ impl Channel {
         call_over(socket, desk, message).await.map(|answered| self.keep_idle(to.id, answered))
     }
 
-    fn take_idle(&self, to: NodeId) -> Option<TcpStream> {
+    fn take_idle(&self, to: NodeId) -> Option<Socket> {
         let mut idle = self.0.idle.lock();
         idle.retain(|(_, _, since)| since.elapsed() < IDLE / 2);
         idle.iter().rposition(|(id, _, _)| *id == to).map(|at| idle.remove(at).1)
     }
 
-    fn keep_idle(&self, to: NodeId, (socket, answer): (TcpStream, Bytes)) -> Bytes {
+    fn keep_idle(&self, to: NodeId, (socket, answer): (Socket, Bytes)) -> Bytes {
         self.0.idle.lock().push((to, socket, Instant::now()));
         answer
     }
 
-    async fn connect(&self, to: &Member) -> Result<TcpStream, PeerError> {
+    async fn connect(&self, to: &Member) -> Result<Socket, PeerError> {
         let is_loopback = to.peer_address.parse().is_ok_and(|address: SocketAddr| address.ip().is_loopback());
-        if self.0.secret.is_none() && !is_loopback {
+        let Some(secret) = self.secret().filter(|_| !to.peer_address.is_empty()) else {
+            return Err(PeerError::Foreign("nodes with --auth talk to each other only with --peer-secret-file".into()));
+        };
+        if secret.is_none() && !is_loopback {
             return Err(PeerError::Foreign("it is not on loopback, and this node has no --peer-secret-file".into()));
         }
-        let mut socket = TcpStream::connect(&to.peer_address).await.map_err(|error| match error.kind() {
+        let socket = TcpStream::connect(&to.peer_address).await.map_err(|error| match error.kind() {
             std::io::ErrorKind::ConnectionRefused => PeerError::Gone(error.to_string()),
             _ => PeerError::Lost(error.to_string()),
         })?;
-        socket.set_nodelay(true).map_err(|error| PeerError::Lost(error.to_string()))?;
-        handshake::open(&mut socket, to.id, &self.0.secret, &self.0.host).await.map(|()| socket)
+        let lost = |error: std::io::Error| PeerError::Lost(error.to_string());
+        socket.set_nodelay(true).map_err(lost)?;
+        let mut socket = if to.has_tls { auth::connect(socket).await.map_err(lost)? } else { Socket::Left(socket) };
+        handshake::open(&mut socket, to.id, secret, &self.0.host).await.map(|()| socket)
     }
 }
 
@@ -98,7 +105,7 @@ impl Network for Channel {
     }
 }
 
-async fn call_over(mut socket: TcpStream, desk: Desk, message: Bytes) -> Result<(TcpStream, Bytes), PeerError> {
+async fn call_over(mut socket: Socket, desk: Desk, message: Bytes) -> Result<(Socket, Bytes), PeerError> {
     let mut call = Rope::default();
     call.push(message);
     let lost = |error: anyhow::Error| PeerError::Lost(error.to_string());

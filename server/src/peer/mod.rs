@@ -8,7 +8,7 @@ mod relay;
 
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::{BufMut, Bytes};
 use siltlog_reader::ReadAhead;
 use siltlog_segment::Rope;
@@ -20,7 +20,9 @@ pub use self::channel::Channel;
 pub use self::handshake::{MIN_SECRET_BYTES, Secret};
 pub(crate) use self::relay::Relay;
 use crate::Node;
+use crate::auth::Socket;
 use crate::kafka::{answer_relayed, frame, submit_relayed};
+use crate::porter::Porter;
 
 /// Whom a call is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,31 +40,30 @@ const IDLE: Duration = Duration::from_secs(120);
 
 /// Serves until it is dropped.
 pub async fn serve(listener: TcpListener, node: Node) {
+    let mut porter = Porter::new(listener, "peer", &node);
     loop {
-        match listener.accept().await {
-            Ok((socket, address)) => {
-                let node = node.clone();
-                tokio::spawn(async move {
-                    if let Err(error) = converse(socket, &node).await {
-                        tracing::debug!("closed the peer connection from {address}: {error:#}");
-                    }
-                });
+        let (socket, address, Ok(seat)) = porter.next().await else { continue };
+        let node = node.clone();
+        tokio::spawn(async move {
+            if let Err(error) = converse(socket, &node).await {
+                tracing::debug!("closed the peer connection from {address}: {error:#}");
             }
-            Err(error) => {
-                tracing::warn!("cannot accept a peer connection: {error}");
-                tokio::time::sleep(Duration::from_millis(200)).await;
-            }
-        }
+            drop(seat);
+        });
     }
 }
 
-async fn converse(mut socket: TcpStream, node: &Node) -> Result<()> {
-    socket.set_nodelay(true)?;
-    timeout(
-        HANDSHAKE_PATIENCE,
-        handshake::accept(&mut socket, node.me.id, node.channel.secret(), node.manifest.host()),
-    )
-    .await??;
+async fn greet(socket: TcpStream, node: &Node) -> Result<Socket> {
+    let secret = node.channel.secret().context("this node has no peer channel")?;
+    let mut socket = match &node.tls {
+        Some(tls) => Socket::Right(tls.accept(socket).await?),
+        None => Socket::Left(socket),
+    };
+    handshake::accept(&mut socket, node.me.id, secret, node.manifest.host()).await.map(|()| socket)
+}
+
+async fn converse(socket: TcpStream, node: &Node) -> Result<()> {
+    let mut socket = timeout(HANDSHAKE_PATIENCE, greet(socket, node)).await??;
     let mut ahead = ReadAhead::default();
     loop {
         match timeout(IDLE, read(&mut socket)).await?? {
@@ -91,7 +92,7 @@ fn framed(desk: Desk, message: Rope) -> Rope {
     frame
 }
 
-async fn read(socket: &mut TcpStream) -> Result<(Desk, Bytes)> {
+async fn read(socket: &mut Socket) -> Result<(Desk, Bytes)> {
     let mut header = [0; 5];
     socket.read_exact(&mut header).await?;
     let [desk, size @ ..] = header;

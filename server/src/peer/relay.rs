@@ -14,17 +14,17 @@ use siltlog_manifest::{NodeId, Slot, TopicId};
 use siltlog_reader::{Aborted, Fetch, Fetched, Isolation, Part, ReadAhead, Share, Shares, Want};
 use siltlog_segment::Rope;
 use siltlog_store::Grant;
-use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout};
 
 use super::Desk;
+use crate::auth::Socket;
 use crate::{Node, placement};
 
 /// For one consumer. It has its own connection to each reader, which reads ahead for that connection.
 #[derive(Default)]
 pub(crate) struct Relay {
     readers: Vec<Arc<Member>>,
-    connections: BTreeMap<NodeId, TcpStream>,
+    connections: BTreeMap<NodeId, Socket>,
     places: BTreeMap<TopicId, Vec<usize>>,
 }
 
@@ -141,12 +141,12 @@ impl Relay {
 
 async fn ask(
     node: &Node,
-    used: Option<TcpStream>,
+    used: Option<Socket>,
     reader: &Member,
     next_slot: Slot,
     isolation: Isolation,
     order: &[(usize, Line, usize)],
-) -> Option<(TcpStream, Vec<Option<Part>>)> {
+) -> Option<(Socket, Vec<Option<Part>>)> {
     let max_bytes = order.iter().map(|(_, _, size_bytes)| *size_bytes as u64).sum();
     let lines = order.iter().map(|(_, line, _)| *line).collect();
     let message = Order { next_slot, max_bytes, lines, is_committed: isolation == Isolation::Committed };

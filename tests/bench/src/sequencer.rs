@@ -79,7 +79,7 @@ fn run_once(load: Load) -> (f64, f64) {
 /// Returns the size of the facts. As in a server, readers still hold the state before, so nothing changes in place.
 fn commit(state: &mut State, submissions: &[Submission]) -> usize {
     let before = state.clone();
-    let decision = decide(state, submissions, Turn { now_ms: 1_800_000_000_000, volume_commits: 1000, claim: None });
+    let decision = decide(state, submissions, Turn::new(1_800_000_000_000, 1000));
     let link = Link::seal(Commit {
         id: (u128::from(before.last_commit()) + 1).into(),
         parent: before.last_commit(),

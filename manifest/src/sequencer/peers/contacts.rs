@@ -132,7 +132,8 @@ impl Contacts {
         if contact.misses < SILENT_MISSES || std::mem::replace(&mut contact.standing, standing) != Standing::Answers {
             return;
         }
-        let address = &contact.member.peer_address;
+        let address = Some(contact.member.peer_address.clone()).filter(|address| !address.is_empty());
+        let address = address.unwrap_or_else(|| contact.member.kafka_address());
         match error {
             PeerError::Refused(_) | PeerError::Foreign(_) => {
                 tracing::warn!("cannot work with the node at {address}: {error}")

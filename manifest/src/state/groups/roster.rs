@@ -9,6 +9,7 @@ use prost::{Enumeration, Message};
 use serde::{Serialize, Serializer};
 
 use super::Part;
+use crate::state::access::Login;
 use crate::state::{Refusal, Topic};
 
 #[derive(Debug, Default, Clone, PartialEq)]
@@ -101,6 +102,10 @@ pub struct GroupMember {
     /// What it is to have in the end. Sorted.
     #[prost(message, repeated, tag = "17")]
     pub target: Vec<Part>,
+    /// Its expression matches only the topics that this user may describe.
+    #[prost(message, optional, tag = "18")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub login: Option<Login>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Message)]

@@ -1,3 +1,4 @@
+mod access;
 mod groups;
 mod tickets;
 mod transactions;
@@ -70,11 +71,8 @@ impl Log {
     }
 
     fn draft(&self, submissions: &[Submission]) -> Commit {
-        let Decision { facts, closes_volume } = decide(
-            &self.state,
-            submissions,
-            Turn { now_ms: self.now_ms, volume_commits: self.volume_commits, claim: None },
-        );
+        let Decision { facts, closes_volume } =
+            decide(&self.state, submissions, Turn::new(self.now_ms, self.volume_commits));
         let id = CommitId::from(u128::from(self.state.last_commit()) + 1);
         Commit {
             committer: None,
@@ -514,7 +512,7 @@ fn the_role_passes_only_from_the_sequencer_and_only_to_a_listed_writer() {
     };
     let claim = |log: &mut Log, id, evicts| {
         let claim = Some(Claim { claimant: &member(id), evicts });
-        let facts = decide(&log.state, &[], Turn { now_ms: 0, volume_commits: 1000, claim }).facts;
+        let facts = decide(&log.state, &[], Turn { claim, ..Turn::new(0, 1000) }).facts;
         log.state.apply(&Commit { facts, ..log.draft(&[]) }, 0).unwrap();
     };
     let leave =

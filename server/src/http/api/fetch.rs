@@ -10,6 +10,8 @@ use futures_util::FutureExt;
 use serde::Deserialize;
 use siltlog_admin::record;
 use siltlog_manifest::state::TopicRef;
+use siltlog_manifest::state::access::Operation::Read;
+use siltlog_manifest::state::access::Resource;
 use siltlog_reader::{Fetch, Fetched, Isolation, Part, Place, Want};
 use siltlog_segment::BatchError;
 use tokio::time::{Instant, timeout_at};
@@ -17,6 +19,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{Shared, choose_partitions, find_topic};
 use crate::http::connection::Connection;
+use crate::http::login::Visitor;
 use crate::http::problem::{Code, Problem};
 use crate::http::{LIGHT_BYTES, answer};
 
@@ -104,10 +107,12 @@ const MAX_WAIT: Duration = Duration::from_secs(60);
 )]
 pub(super) async fn fetch(
     door: Shared,
+    visitor: Visitor,
     Extension(connection): Extension<Arc<Connection>>,
     Path(PartitionPath { topic, partition }): Path<PartitionPath>,
     Query(query): Query<FetchQuery>,
 ) -> Result<Response, Problem> {
+    visitor.check(Read, Resource::Topic(&topic)).await?;
     let from = query.from.map_or(Ok(Place::Start), |text| super::place("from", &text))?;
     let mut left = super::limit(query.limit, 1000, 100_000)?;
     let wait = query.wait.map_or(Ok(Duration::ZERO), |text| super::wait(&text, MAX_WAIT))?;
@@ -158,6 +163,8 @@ pub(super) async fn fetch(
             break;
         }
     }
+    // The right may have been taken away while it waited.
+    visitor.check(Read, Resource::Topic(&name)).await?;
     pieces.push(format!(r#"],"next_offset":{offset},"start_offset":{},"end_offset":{}}}"#, ends.0, ends.1).into());
     Ok(answer::json(pieces))
 }

@@ -9,11 +9,14 @@ use siltlog_admin::{
     AdminError, GroupReport, ResetPlan, check_group_name, hold_ms, must_evict, when, with_steady_index,
 };
 use siltlog_manifest::state::State;
+use siltlog_manifest::state::access::Operation::{AlterConfigs, Delete, Describe, Read};
+use siltlog_manifest::state::access::Resource;
 use siltlog_manifest::state::groups::request::Forgiveness;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{NoQuery, Shared, Whereabouts, choose_partitions, find_topic};
 use crate::http::body::Object;
+use crate::http::login::Visitor;
 use crate::http::problem::{Code, Problem};
 use crate::http::{answer, groups};
 
@@ -73,15 +76,20 @@ pub(super) struct HoldForm {
     get, path = "/v1/groups", tag = "groups", params(ListQuery),
     responses((status = 200, description = "The most endangered first.", body = Vec<GroupReport>)),
 )]
-pub(super) async fn list_groups(door: Shared, Query(query): Query<ListQuery>) -> Result<Response, Problem> {
+pub(super) async fn list_groups(
+    door: Shared,
+    visitor: Visitor,
+    Query(query): Query<ListQuery>,
+) -> Result<Response, Problem> {
     let narrow = |reports: &[GroupReport]| query.topic.as_ref().map(|topic| GroupReport::within(reports, topic));
     door.head().await?;
     if query.brief == Some(true) {
         let reports = door.groups.reports(&door.node).await?;
+        let reports = GroupReport::visible(&reports, &visitor.rights());
         let briefs = Vec::from_iter(narrow(&reports).as_deref().unwrap_or(&reports).iter().map(GroupReport::brief));
         return door.report(briefs).await;
     }
-    let reports = groups::all(&door.node).await?;
+    let reports = GroupReport::visible(&groups::all(&door.node).await?, &visitor.rights()).into_owned();
     door.report(narrow(&reports).unwrap_or(reports)).await
 }
 
@@ -97,13 +105,16 @@ pub(super) async fn list_groups(door: Shared, Query(query): Query<ListQuery>) ->
 )]
 pub(super) async fn describe_group(
     door: Shared,
+    visitor: Visitor,
     Path(path): Path<GroupPath>,
     _: Query<NoQuery>,
 ) -> Result<Response, Problem> {
+    visitor.check(Describe, Resource::Group(&path.group)).await?;
     door.head().await?;
     let (reader, name, now_ms) = (&door.node.reader, &*path.group, door.now_ms());
     let report = |state: Arc<State>| async move { GroupReport::named(reader, &state, name, now_ms).await };
     let report = with_steady_index(&door.node.manifest, report).await?;
+    let report = GroupReport::visible(report.as_slice(), &visitor.rights()).into_owned().pop();
     door.report(report.ok_or(AdminError::NoSuchGroup(path.group))?).await
 }
 
@@ -120,9 +131,11 @@ pub(super) async fn describe_group(
 )]
 pub(super) async fn delete_group(
     door: Shared,
+    visitor: Visitor,
     Path(path): Path<GroupPath>,
     Query(query): Query<DeleteQuery>,
 ) -> Result<StatusCode, Problem> {
+    visitor.check(Delete, Resource::Group(&path.group)).await?;
     door.check_writer()?;
     door.node.admin.delete_group(&path.group, query.force.unwrap_or(false)).await.map_err(with_help)?;
     Ok(StatusCode::NO_CONTENT)
@@ -141,10 +154,13 @@ pub(super) async fn delete_group(
 )]
 pub(super) async fn reset_group(
     door: Shared,
+    visitor: Visitor,
     Path(GroupPath { group: name }): Path<GroupPath>,
     _: Query<NoQuery>,
     Object(form): Object<ResetForm>,
 ) -> Result<Response, Problem> {
+    visitor.check(Read, Resource::Group(&name)).await?;
+    visitor.check(Read, Resource::Topic(&form.topic)).await?;
     door.check_writer()?;
     check_group_name(&name)?;
     let is_current = matches!(&form.to, Whereabouts::Text(text) if text == "current");
@@ -182,10 +198,12 @@ pub(super) async fn reset_group(
 )]
 pub(super) async fn hold_group(
     door: Shared,
+    visitor: Visitor,
     Path(path): Path<GroupPath>,
     _: Query<NoQuery>,
     Object(form): Object<HoldForm>,
 ) -> Result<StatusCode, Problem> {
+    visitor.check(AlterConfigs, Resource::Group(&path.group)).await?;
     door.check_writer()?;
     let most_ms = when::duration(&form.max).and_then(|most| Ok(hold_ms(most)?));
     let most_ms = most_ms.map_err(|help| Code::Invalid.because(format!("max: {help}")))?;
@@ -200,9 +218,11 @@ pub(super) async fn hold_group(
 )]
 pub(super) async fn release_group(
     door: Shared,
+    visitor: Visitor,
     Path(path): Path<GroupPath>,
     _: Query<NoQuery>,
 ) -> Result<StatusCode, Problem> {
+    visitor.check(AlterConfigs, Resource::Group(&path.group)).await?;
     door.check_writer()?;
     door.node.admin.hold_group(&path.group, None).await?;
     Ok(StatusCode::NO_CONTENT)

@@ -2,10 +2,13 @@ use std::time::Duration;
 
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
+use siltlog_manifest::state::access::Operation::Describe;
+use siltlog_manifest::state::access::Resource;
 
 use super::Shared;
-use crate::http::LIGHT_BYTES;
+use crate::http::login::Visitor;
 use crate::http::problem::{Code, Problem};
+use crate::http::{Door, LIGHT_BYTES};
 use crate::metrics::scrape;
 
 /// Longer than a read that is hedged takes, and short enough for a probe.
@@ -27,6 +30,14 @@ pub(super) async fn healthz() -> &'static str {
     responses((status = 200, description = "It can.", body = String), (status = 503, description = "It cannot, and says why.")),
 )]
 pub(super) async fn readyz(door: Shared) -> Result<&'static str, Problem> {
+    check_readiness(&door).await.map(|()| "ready\n").map_err(|problem| match door.node.gate.needs_login() {
+        // The cause may name the store and its objects, and anyone may ask.
+        true => Code::Unavailable.because("the store fails or does not answer; this node's log says how"),
+        false => problem,
+    })
+}
+
+async fn check_readiness(door: &Door) -> Result<(), Problem> {
     let manifest = &door.node.manifest;
     let head = tokio::time::timeout(READ_PATIENCE, door.head()).await;
     head.map_err(|_| Code::Unavailable.because("the store does not answer"))??;
@@ -34,7 +45,7 @@ pub(super) async fn readyz(door: Shared) -> Result<&'static str, Problem> {
     if manifest.waited().is_some_and(|waited| waited > COMMIT_PATIENCE + 2 * door.options.flush_interval) {
         return Err(Code::Unavailable.because(format!("commits do not land: {}", manifest.explain_delay())));
     }
-    Ok("ready\n")
+    Ok(())
 }
 
 /// Metrics, for Prometheus
@@ -42,9 +53,10 @@ pub(super) async fn readyz(door: Shared) -> Result<&'static str, Problem> {
     get, path = "/metrics", tag = "operations",
     responses((status = 200, description = "In Prometheus's text format.", body = String)),
 )]
-pub(super) async fn metrics(door: Shared) -> Result<Response, Problem> {
+pub(super) async fn metrics(door: Shared, visitor: Visitor) -> Result<Response, Problem> {
+    visitor.check(Describe, Resource::Cluster).await?;
     let (groups, scraped) = (door.groups.reports(&door.node).await.ok(), door.0.clone());
-    let page = move || scrape(&scraped.node, groups.as_deref(), scraped.options.metrics_partitions);
+    let page = move || scrape(&scraped.node, visitor.rights(), groups.as_deref(), scraped.options.metrics_partitions);
     let page = door.scraped.lodge(door.work(LIGHT_BYTES, page).await.into_bytes()).await?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page).into_response())
 }

@@ -4,6 +4,8 @@ use axum::extract::Query;
 use axum::response::Response;
 use serde::{Deserialize, Serialize};
 use siltlog_admin::{Prices, TopicUsage, fresh_bytes, month_of, with_steady_index};
+use siltlog_manifest::state::access::Operation::Describe;
+use siltlog_manifest::state::access::Resource;
 use siltlog_manifest::state::{Member, State};
 use siltlog_reader::ReadError;
 use utoipa::{IntoParams, ToSchema};
@@ -11,6 +13,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::{NoQuery, Shared, find_topic};
 use crate::Node;
 use crate::http::history::Sample;
+use crate::http::login::Visitor;
 use crate::http::problem::Problem;
 
 #[derive(Serialize, ToSchema)]
@@ -85,7 +88,8 @@ pub(super) struct UsageQuery {
     get, path = "/v1/overview", tag = "operations",
     responses((status = 200, description = "What the console's first page shows.", body = Overview)),
 )]
-pub(super) async fn overview(door: Shared, _: Query<NoQuery>) -> Result<Response, Problem> {
+pub(super) async fn overview(door: Shared, visitor: Visitor, _: Query<NoQuery>) -> Result<Response, Problem> {
+    visitor.check(Describe, Resource::Cluster).await?;
     let (node, (opening, samples)) = (&door.node, door.history.samples());
     let (state, usages) = (door.head().await?, all_usage(node).await?);
     let now = Sample::take(node, samples.last().unwrap_or(&opening).produced);
@@ -131,11 +135,21 @@ pub(super) async fn overview(door: Shared, _: Query<NoQuery>) -> Result<Response
         (status = 404, description = "There is no such topic."),
     ),
 )]
-pub(super) async fn usage(door: Shared, Query(query): Query<UsageQuery>) -> Result<Response, Problem> {
+pub(super) async fn usage(
+    door: Shared,
+    visitor: Visitor,
+    Query(query): Query<UsageQuery>,
+) -> Result<Response, Problem> {
     let head = door.head().await?;
     let usages = match query.topic {
-        Some(name) => vec![TopicUsage::new(&door.node.reader, find_topic(&head, &name)?, Prices::default()).await?],
-        None => all_usage(&door.node).await?,
+        Some(name) => {
+            visitor.check(Describe, Resource::Topic(&name)).await?;
+            vec![TopicUsage::new(&door.node.reader, find_topic(&head, &name)?, Prices::default()).await?]
+        }
+        None => {
+            let (usages, rights) = (all_usage(&door.node).await?, visitor.rights());
+            usages.into_iter().filter(|usage| rights.may(Describe, Resource::Topic(&usage.name))).collect()
+        }
     };
     door.report(usages).await
 }

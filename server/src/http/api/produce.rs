@@ -12,6 +12,7 @@ use sha2::{Digest, Sha256};
 use siltlog_admin::check_topic_name;
 use siltlog_admin::record::{BadField, RecordForm};
 use siltlog_admin::when::{TimeUnit, timestamp_ms};
+use siltlog_manifest::state::access::{Operation, Resource};
 use siltlog_manifest::state::{Start, State, Stub, Ticket, Topic, TopicConfig};
 use siltlog_segment::{Header, NO_TIMESTAMP, Record};
 use siltlog_store::Grant;
@@ -21,6 +22,7 @@ use utoipa::ToSchema;
 
 use super::{NoQuery, Shared, TopicPath, lacks_partition};
 use crate::http::answer::Berth;
+use crate::http::login::Visitor;
 use crate::http::problem::{Code, Problem};
 use crate::http::{Door, answer, body, forms, room};
 use crate::metrics::Volume;
@@ -107,6 +109,7 @@ const ATTEMPTS: usize = 4;
 )]
 pub(super) async fn produce(
     door: Shared,
+    visitor: Visitor,
     Path(TopicPath { topic }): Path<TopicPath>,
     _: Query<NoQuery>,
     headers: HeaderMap,
@@ -114,6 +117,7 @@ pub(super) async fn produce(
 ) -> Result<Response, Problem> {
     let (mut began_at, made_ms) = (Instant::now(), door.now_ms());
     let stored = async {
+        visitor.check(Operation::Write, Resource::Topic(&topic)).await?;
         door.check_writer()?;
         check_topic_name(&topic)?;
         let key = idempotency_key(&headers)?;
@@ -123,7 +127,7 @@ pub(super) async fn produce(
         drop(lodging);
         let (turn, hashed_bytes) = (door.node.manifest.host().random() as u32, key.as_ref().map_or(0, |_| text.len()));
         let parcel = door.work(hashed_bytes, move || Parcel::new(text, key, turn)).await;
-        store(&door, &topic, Arc::new(parcel), made_ms, began_at + PATIENCE, memory).await
+        store(&door, &visitor, &topic, Arc::new(parcel), made_ms, began_at + PATIENCE, memory).await
     };
     let stored = stored.await;
     let volume = stored.as_ref().ok().and_then(|stored| stored.volume);
@@ -151,6 +155,7 @@ async fn take_memory(door: &Door, text: &str) -> Result<Grant, Problem> {
 
 async fn store(
     door: &Door,
+    visitor: &Visitor,
     name: &str,
     parcel: Arc<Parcel>,
     made_ms: i64,
@@ -161,7 +166,7 @@ async fn store(
     for _ in 0..ATTEMPTS {
         let late = |_| Code::Unavailable.because("the store is too slow to answer; no record was stored");
         let (partitions, whole, ticket) =
-            match timeout_at(deadline, prepare(door, name, &parcel)).await.map_err(late)?? {
+            match timeout_at(deadline, prepare(door, visitor, name, &parcel)).await.map_err(late)?? {
                 Prepared::New { partitions, whole, ticket } => (partitions, whole, ticket),
                 Prepared::Repeat(stub) => return replay(door, &parcel, stub).await,
             };
@@ -188,7 +193,7 @@ async fn store(
 
 /// Only new records go ahead on what this node happens to know: their commit confirms it. For all else the topic may
 /// just have been made, changed or replaced, or another writer have taken the ticket.
-async fn prepare(door: &Door, name: &str, parcel: &Arc<Parcel>) -> Result<Prepared, Problem> {
+async fn prepare(door: &Door, visitor: &Visitor, name: &str, parcel: &Arc<Parcel>) -> Result<Prepared, Problem> {
     match prepare_at(door, &door.node.manifest.snapshot(), name, parcel).await {
         Ok(new @ Prepared::New { .. }) => return Ok(new),
         Err(problem) if problem.code == Code::Malformed => return Err(problem),
@@ -196,7 +201,7 @@ async fn prepare(door: &Door, name: &str, parcel: &Arc<Parcel>) -> Result<Prepar
     }
     let mut head = door.head().await?;
     if head.topic_named(name).is_none() {
-        head = create(door, name, parcel).await?;
+        head = create(door, visitor, name, parcel).await?;
     }
     prepare_at(door, &head, name, parcel).await
 }
@@ -216,10 +221,11 @@ async fn prepare_at(door: &Door, state: &State, name: &str, parcel: &Arc<Parcel>
 }
 
 /// Records that the new topic would refuse leave none behind.
-async fn create(door: &Door, name: &str, parcel: &Arc<Parcel>) -> Result<Arc<State>, Problem> {
+async fn create(door: &Door, visitor: &Visitor, name: &str, parcel: &Arc<Parcel>) -> Result<Arc<State>, Problem> {
     if !door.options.auto_create {
         return Err(Problem::no_such_topic(name));
     }
+    visitor.check_create(name).await?;
     let (packed, count, now_ms) = (parcel.clone(), door.node.admin.defaults().partitions, door.now_ms());
     door.work(parcel.text.len(), move || packed.pack(&TopicConfig::new(BTreeMap::new()), count, now_ms).map(drop))
         .await?;

@@ -5,6 +5,8 @@ use axum::response::Response;
 use serde::Deserialize;
 use siltlog_admin::record::whole_number;
 use siltlog_admin::{Bookmark, Filter, Findings, Order, Search, with_steady_index};
+use siltlog_manifest::state::access::Operation::Read;
+use siltlog_manifest::state::access::Resource;
 use siltlog_manifest::state::{State, TopicRef};
 use siltlog_reader::{Place, ReadError};
 use utoipa::ToSchema;
@@ -12,6 +14,7 @@ use utoipa::ToSchema;
 use super::fetch::StoredRecord;
 use super::{NoQuery, Shared, TopicPath, Whereabouts, choose_partitions, find_topic};
 use crate::http::body::Object;
+use crate::http::login::Visitor;
 use crate::http::problem::{Code, Problem};
 use crate::http::{answer, room};
 
@@ -61,10 +64,12 @@ struct Found {
 )]
 pub(super) async fn search(
     door: Shared,
+    visitor: Visitor,
     Path(TopicPath { topic }): Path<TopicPath>,
     _: Query<NoQuery>,
     Object(form): Object<SearchForm>,
 ) -> Result<Response, Problem> {
+    visitor.check(Read, Resource::Topic(&topic)).await?;
     let (order, limit) = (form.order.unwrap_or_default(), super::limit(form.limit, 50, 1000)?);
     let search = &Search { order, filter: Filter::new(form.key, form.text.as_deref()), limit };
     let from = match (form.from.map(|from| from.place("from")).transpose()?, order) {

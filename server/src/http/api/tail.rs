@@ -15,6 +15,8 @@ use futures_util::StreamExt;
 use serde::Deserialize;
 use siltlog_admin::{Bookmark, Filter, record};
 use siltlog_manifest::TopicId;
+use siltlog_manifest::state::access::Operation::Read;
+use siltlog_manifest::state::access::Resource;
 use siltlog_manifest::state::{Topic, TopicRef};
 use siltlog_reader::{Fetch, Fetched, Isolation, Part, Place, ReadError, Want};
 use tokio::time::{Instant, timeout_at};
@@ -23,6 +25,7 @@ use utoipa::IntoParams;
 use super::fetch::{FETCH_BYTES, unreadable};
 use super::{Shared, TopicPath, choose_partitions, find_topic};
 use crate::http::answer::to_json;
+use crate::http::login::Visitor;
 use crate::http::problem::{Code, Problem};
 use crate::http::{Door, LIGHT_BYTES};
 use crate::source::Source;
@@ -51,6 +54,7 @@ pub(super) struct TailQuery {
 
 struct Tail {
     door: Arc<Door>,
+    visitor: Visitor,
     source: Source,
     topic: TopicId,
     /// Whether partitions that are added join in.
@@ -100,10 +104,12 @@ const MAX_WAIT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 )]
 pub(super) async fn tail(
     door: Shared,
+    visitor: Visitor,
     Path(TopicPath { topic }): Path<TopicPath>,
     Query(query): Query<TailQuery>,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
+    visitor.check(Read, Resource::Topic(&topic)).await?;
     let from = query.from.map_or(Ok(Place::End), |text| super::place("from", &text))?;
     let wait = query.wait.map_or(Ok(MAX_WAIT), |text| super::wait(&text, MAX_WAIT))?;
     let records_left = query.limit.map_or(Ok(usize::MAX), |limit| super::limit(Some(limit), 1, i32::MAX as u32))?;
@@ -140,6 +146,7 @@ pub(super) async fn tail(
     let (now, is_whole) = (Instant::now(), query.partition.is_none());
     let tail = Tail {
         door: door.0,
+        visitor,
         source: Source::default(),
         topic: topic.id,
         is_whole,
@@ -181,6 +188,9 @@ impl Tail {
             let give_up = async { drop(timeout_at(deadline, door.stop.cancelled()).await) };
             let Fetched { parts, memory: _memory, .. } =
                 self.source.fetch(&door.node, &door.node.meters.http, &fetch, give_up).await;
+            // It may have been deleted and restored under another name.
+            let name = door.node.manifest.snapshot().topic(self.topic).map(|topic| topic.name.clone());
+            self.visitor.check(Read, Resource::Topic(&name.unwrap_or(self.pen.topic.clone()))).await?;
             let mut read = Vec::new();
             for (want, part) in fetch.wants.iter().zip(parts) {
                 let part = part.map_err(|error| Problem::from(error).of_partition(want.partition))?;

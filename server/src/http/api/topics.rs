@@ -11,6 +11,8 @@ use siltlog_admin::{
     AdminError, Alteration, ConfigEdit, EditOp, Mode, NewTopic, Outlook, TopicReport, with_steady_index,
 };
 use siltlog_manifest::TopicId;
+use siltlog_manifest::state::access::Operation::{Alter, AlterConfigs, Delete, Describe, Read};
+use siltlog_manifest::state::access::Resource;
 use siltlog_manifest::state::settings::SETTINGS;
 use siltlog_manifest::state::{State, Topic, TopicRef};
 use siltlog_reader::ReadError;
@@ -19,6 +21,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::{NoQuery, Shared, TopicPath, find_topic};
 use crate::http::answer::Berth;
 use crate::http::body::Object;
+use crate::http::login::Visitor;
 use crate::http::problem::{Code, Problem};
 use crate::http::{Door, LIGHT_BYTES, answer};
 
@@ -95,10 +98,13 @@ const PARTITION_REPORT_BYTES: usize = 128;
     get, path = "/v1/topics", tag = "topics",
     responses((status = 200, description = "By name.", body = Vec<TopicReport>)),
 )]
-pub(super) async fn list_topics(door: Shared, _: Query<NoQuery>) -> Result<Response, Problem> {
-    let head = door.head().await?;
-    let reports = door.work(LIGHT_BYTES, move || Vec::from_iter(head.topics().map(TopicReport::new))).await;
-    door.report(reports).await
+pub(super) async fn list_topics(door: Shared, visitor: Visitor, _: Query<NoQuery>) -> Result<Response, Problem> {
+    let (head, rights) = (door.head().await?, visitor.rights());
+    let list = move || {
+        let topics = head.topics().filter(|topic| rights.may(Describe, Resource::Topic(&topic.name)));
+        Vec::from_iter(topics.map(|topic| TopicReport::seen_with(topic, &rights)))
+    };
+    door.report(door.work(LIGHT_BYTES, list).await).await
 }
 
 /// Create a topic
@@ -111,16 +117,18 @@ pub(super) async fn list_topics(door: Shared, _: Query<NoQuery>) -> Result<Respo
 )]
 pub(super) async fn create_topic(
     door: Shared,
+    visitor: Visitor,
     _: Query<NoQuery>,
     Object(form): Object<CreateForm>,
 ) -> Result<Response, Problem> {
+    visitor.check_create(&form.name).await?;
     door.check_writer()?;
     let new =
         NewTopic { name: form.name, partitions: form.partitions, config: form.config.unwrap_or_default().edits() };
     let berth = berth_for(&door, new.partitions.unwrap_or(door.node.admin.defaults().partitions)).await?;
     let (id, ..) = door.node.admin.create(&new, Mode::Commit).await?;
     let location = [(header::LOCATION, format!("/v1/topics/{}", new.name))];
-    Ok((StatusCode::CREATED, location, changed(&door, id, berth)?).into_response())
+    Ok((StatusCode::CREATED, location, changed(&door, &visitor, id, berth)?).into_response())
 }
 
 /// Describe a topic
@@ -135,10 +143,12 @@ pub(super) async fn create_topic(
 )]
 pub(super) async fn describe_topic(
     door: Shared,
+    visitor: Visitor,
     Path(path): Path<TopicPath>,
     _: Query<NoQuery>,
 ) -> Result<Response, Problem> {
-    let report = TopicReport::new(find_topic(&*door.head().await?, &path.topic)?);
+    visitor.check(Describe, Resource::Topic(&path.topic)).await?;
+    let report = TopicReport::seen_with(find_topic(&*door.head().await?, &path.topic)?, &visitor.rights());
     door.report(report).await
 }
 
@@ -155,16 +165,18 @@ pub(super) async fn describe_topic(
 )]
 pub(super) async fn alter_topic(
     door: Shared,
+    visitor: Visitor,
     Path(path): Path<TopicPath>,
     _: Query<NoQuery>,
     Object(form): Object<AlterForm>,
 ) -> Result<Response, Problem> {
+    form.check_rights(&visitor, &path.topic).await?;
     door.check_writer()?;
     let (id, change) = form.alteration(&door, &path.topic).await?;
     let count = door.node.manifest.snapshot().topic(id).map_or(0, Topic::partition_count);
     let berth = berth_for(&door, change.partitions.unwrap_or(count)).await?;
     door.node.admin.alter(&TopicRef::Id(id), &change, Mode::Commit).await?;
-    changed(&door, id, berth)
+    changed(&door, &visitor, id, berth)
 }
 
 /// Preview a change
@@ -180,10 +192,12 @@ pub(super) async fn alter_topic(
 )]
 pub(super) async fn preview_topic(
     door: Shared,
+    visitor: Visitor,
     Path(path): Path<TopicPath>,
     _: Query<NoQuery>,
     Object(form): Object<AlterForm>,
 ) -> Result<Response, Problem> {
+    form.check_rights(&visitor, &path.topic).await?;
     let (id, change) = form.alteration(&door, &path.topic).await?;
     let config = &door.node.admin.alter(&TopicRef::Id(id), &change, Mode::Rehearse).await?;
     let (reader, now_ms) = (&door.node.reader, door.now_ms());
@@ -191,7 +205,9 @@ pub(super) async fn preview_topic(
         let topic = state.topic(id).ok_or(ReadError::NoSuchTopic(TopicRef::Id(id)))?;
         Outlook::of_retention(reader, &state, topic, config, now_ms).await
     };
-    door.report(with_steady_index(&door.node.manifest, look).await?).await
+    let (mut outlook, rights) = (with_steady_index(&door.node.manifest, look).await?, visitor.rights());
+    outlook.groups.retain(|group, _| rights.may(Describe, Resource::Group(group)));
+    door.report(outlook).await
 }
 
 /// Delete a topic
@@ -203,9 +219,11 @@ pub(super) async fn preview_topic(
 )]
 pub(super) async fn delete_topic(
     door: Shared,
+    visitor: Visitor,
     Path(path): Path<TopicPath>,
     Query(query): Query<DeleteQuery>,
 ) -> Result<StatusCode, Problem> {
+    visitor.check(Delete, Resource::Topic(&path.topic)).await?;
     door.check_writer()?;
     door.node.admin.delete(&TopicRef::Name(path.topic.into()), query.purge.unwrap_or(false)).await?;
     Ok(StatusCode::NO_CONTENT)
@@ -224,12 +242,20 @@ pub(super) async fn delete_topic(
 )]
 pub(super) async fn restore_topic(
     door: Shared,
+    visitor: Visitor,
     Path(path): Path<TopicPath>,
     _: Query<NoQuery>,
     Object(form): Object<RestoreForm>,
 ) -> Result<StatusCode, Problem> {
+    let new_name = form.new_name.as_ref().unwrap_or(&path.topic);
+    visitor.check(Delete, Resource::Topic(&path.topic)).await?;
+    visitor.check_create(new_name).await?;
+    if *new_name != path.topic {
+        // Under another name, its records are open to that name's readers.
+        visitor.check(Read, Resource::Topic(&path.topic)).await?;
+    }
     door.check_writer()?;
-    match door.node.admin.restore(&path.topic, form.new_name.as_ref().unwrap_or(&path.topic)).await {
+    match door.node.admin.restore(&path.topic, new_name).await {
         Err(AdminError::NothingToRestore(name)) if door.node.manifest.snapshot().topic_named(&name).is_some() => {
             Err(Code::TopicExists.because(format!("the topic {name:?} has not been deleted")))
         }
@@ -256,13 +282,22 @@ async fn berth_for(door: &Door, partitions: u32) -> Result<Berth, Problem> {
 }
 
 /// The topic after a change that has landed.
-fn changed(door: &Door, id: TopicId, berth: Berth) -> Result<Response, Problem> {
-    let report = door.node.manifest.snapshot().any_topic(id).map(TopicReport::new);
+fn changed(door: &Door, visitor: &Visitor, id: TopicId, berth: Berth) -> Result<Response, Problem> {
+    let report =
+        door.node.manifest.snapshot().any_topic(id).map(|topic| TopicReport::seen_with(topic, &visitor.rights()));
     let report = report.ok_or_else(|| Code::NoSuchTopic.because("the topic has been purged meanwhile"))?;
     Ok(answer::json(vec![berth.fill(answer::to_json(&report))]))
 }
 
 impl AlterForm {
+    async fn check_rights(&self, visitor: &Visitor, topic: &str) -> Result<(), Problem> {
+        let needed = [self.partitions.map(|_| Alter), self.config.as_ref().map(|_| AlterConfigs), Some(Describe)];
+        for operation in needed.into_iter().flatten() {
+            visitor.check(operation, Resource::Topic(topic)).await?;
+        }
+        Ok(())
+    }
+
     /// Asking for the partitions that it has is no error, so that a request can be sent twice.
     async fn alteration(self, door: &Door, name: &str) -> Result<(TopicId, Alteration), Problem> {
         let head = door.head().await?;

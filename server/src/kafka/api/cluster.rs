@@ -14,18 +14,15 @@ use kafka_protocol::messages::{
     ApiKey, ApiVersionsRequest, ApiVersionsResponse, DescribeClusterRequest, DescribeClusterResponse,
     DescribeLogDirsRequest, DescribeLogDirsResponse,
 };
+use siltlog_manifest::state::access::Operation::Describe;
+use siltlog_manifest::state::access::Resource;
 
+use super::rights::operations;
 use super::{Client, text, topic_name};
 use crate::kafka::brokers::{Broker, wants_lanes};
-use crate::kafka::table::{APIS, Api};
+use crate::kafka::table::Api;
 
-/// Create, alter, describe, cluster action, describe and alter settings, and idempotent write: all that there are.
-pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 const BROKER_ENDPOINTS: i8 = 1;
-
-pub(super) fn operations(asked: bool, all: i32) -> i32 {
-    if asked { all } else { i32::MIN }
-}
 
 fn advertised(api: &Api) -> ApiVersion {
     ApiVersion::default()
@@ -48,7 +45,8 @@ pub(super) async fn api_versions(
     if version >= 3 && !(is_word(&request.client_software_name) && is_word(&request.client_software_version)) {
         return Ok(ApiVersionsResponse::default().with_error_code(Code::InvalidRequest.code()));
     }
-    let response = ApiVersionsResponse::default().with_api_keys(APIS.iter().map(advertised).collect());
+    let response = ApiVersionsResponse::default()
+        .with_api_keys(Api::all(client.node().gate.needs_login()).map(advertised).collect());
     if version < 3 {
         return Ok(response);
     }
@@ -74,7 +72,7 @@ fn is_word(text: &str) -> bool {
 
 /// Tells a client that is too new which version to ask in.
 pub(super) fn unsupported_api_versions() -> ApiVersionsResponse {
-    let ours = Api::with_key(ApiKey::ApiVersions as i16).map(advertised);
+    let ours = Api::with_key(ApiKey::ApiVersions as i16, false).map(advertised);
     ApiVersionsResponse::default()
         .with_error_code(Code::UnsupportedVersion.code())
         .with_api_keys(ours.into_iter().collect())
@@ -93,7 +91,8 @@ pub(super) async fn describe_cluster(
             .with_error_code(code.code())
             .with_error_message(Some(text("this is a broker, and there are no controllers"))));
     }
-    let brokers = client.brokers();
+    let (brokers, asks) = (client.brokers(), request.include_cluster_authorized_operations);
+    let rights = if asks { client.head_rights().await } else { client.known_rights() };
     let broker = |(id, node): (_, &Broker)| {
         DescribeClusterBroker::default().with_broker_id(id).with_host(node.host.clone()).with_port(node.port)
     };
@@ -101,18 +100,18 @@ pub(super) async fn describe_cluster(
         .with_cluster_id(text(&client.node().manifest.cluster().to_string()))
         .with_controller_id(brokers.nearest().0)
         .with_brokers(brokers.all().map(broker).collect())
-        .with_cluster_authorized_operations(operations(
-            request.include_cluster_authorized_operations,
-            CLUSTER_OPERATIONS,
-        )))
+        .with_cluster_authorized_operations(operations(asks, &rights, Resource::Cluster)))
 }
 
 /// The bucket is the one log directory.
 pub(super) async fn describe_log_dirs(
     client: &Client,
     request: DescribeLogDirsRequest,
-    _: i16,
+    version: i16,
 ) -> Result<DescribeLogDirsResponse> {
+    if let Err(code) = client.allow(Describe, Resource::Cluster).await {
+        return Ok(DescribeLogDirsResponse::default().with_error_code(if version >= 3 { code.code() } else { 0 }));
+    }
     let manifest = &client.node().manifest;
     let directory = DescribeLogDirsResult::default().with_log_dir(text(manifest.store().url()));
     let answer = |directory| Ok(DescribeLogDirsResponse::default().with_results(vec![directory]));

@@ -18,6 +18,8 @@ use kafka_protocol::messages::{
 };
 use siltlog_admin::{AdminError, Alteration, ConfigEdit, EditOp, Mode, check_config, check_topic_name};
 use siltlog_groups::{MAX_MEMBERS, SESSION_TIMEOUTS};
+use siltlog_manifest::state::access::Operation::{AlterConfigs, DescribeConfigs};
+use siltlog_manifest::state::access::Resource;
 use siltlog_manifest::state::settings::{Kind, SETTINGS, Setting};
 use siltlog_manifest::state::transactions::{MAX_TIMEOUT_MS, TRANSACTOR_EXPIRY_MS};
 use siltlog_manifest::state::{PRODUCER_EXPIRY_MS, State, TopicConfig};
@@ -25,7 +27,6 @@ use siltlog_manifest::state::{PRODUCER_EXPIRY_MS, State, TopicConfig};
 use super::groups::offsets::MAX_METADATA_BYTES;
 use super::{Client, by_name, repeated, text};
 use crate::kafka::codes::{self, Failure};
-use crate::kafka::frame::MAX_FRAME_BYTES;
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
@@ -44,6 +45,14 @@ pub(super) fn source(config: &TopicConfig, setting: &Setting) -> i8 {
 
 pub(super) fn mode(validate_only: bool) -> Mode {
     if validate_only { Mode::Rehearse } else { Mode::Commit }
+}
+
+fn guarded(kind: i8, name: &str) -> Resource<'_> {
+    match kind {
+        TOPIC => Resource::Topic(name),
+        GROUP => Resource::Group(name),
+        _ => Resource::Cluster,
+    }
 }
 
 fn edit(name: &str, operation: i8, value: Option<&str>) -> Result<ConfigEdit, Failure> {
@@ -66,11 +75,14 @@ pub(super) async fn describe_configs(
     let head = client.node().manifest.sync().await.map_err(|error| Failure::from(AdminError::from(error)));
     let odd = request.resources.iter().map(|resource| resource.resource_type).find(|kind| !KINDS.contains(kind));
     let head = odd.map_or(head, |kind| Err(Failure::invalid_request(format!("{kind} is not a type of resource"))));
-    let mut seen = BTreeSet::new();
+    let (mut seen, rights) = (BTreeSet::new(), client.known_rights());
     let resources =
         request.resources.iter().filter(|resource| seen.insert((resource.resource_type, &resource.resource_name)));
     let results = resources.map(|resource| {
-        let entries = head.clone().and_then(|state| entries(client, &state, resource));
+        let entries = head.clone().and_then(|state| {
+            rights.check(DescribeConfigs, guarded(resource.resource_type, &resource.resource_name))?;
+            entries(client, &state, resource)
+        });
         let (code, message) = codes::fields(&entries);
         let mut entries = entries.unwrap_or_default();
         if let Some(keys) = resource.configuration_keys.as_ref().filter(|keys| !keys.is_empty()) {
@@ -134,8 +146,14 @@ fn broker_entries(client: &Client, id: &str) -> Vec<DescribeConfigsResourceResul
     let (defaults, brokers) = (client.node().admin.defaults(), client.brokers());
     let ((_, node), groups) = (brokers.nearest(), client.node().groups.options());
     let (int, long) = (Kind::Int(0, 0), Kind::Long(0));
+    let protocol = match (client.node().gate.needs_login(), client.node().tls.is_some()) {
+        (true, true) => "SASL_SSL",
+        (true, false) => "SASL_PLAINTEXT",
+        (false, true) => "SSL",
+        (false, false) => "PLAINTEXT",
+    };
     let own = [
-        ("advertised.listeners", format!("PLAINTEXT://{}:{}", node.host.as_str(), node.port), Kind::ListOf(&[])),
+        ("advertised.listeners", format!("{protocol}://{}:{}", node.host.as_str(), node.port), Kind::ListOf(&[])),
         ("auto.create.topics.enable", client.door.options.auto_create.to_string(), Kind::Bool),
         ("broker.id", id.to_owned(), int),
         ("default.replication.factor", "1".into(), int),
@@ -150,7 +168,7 @@ fn broker_entries(client: &Client, id: &str) -> Vec<DescribeConfigsResourceResul
         ("num.partitions", defaults.partitions.to_string(), int),
         ("offset.metadata.max.bytes", MAX_METADATA_BYTES.to_string(), int),
         ("producer.id.expiration.ms", PRODUCER_EXPIRY_MS.to_string(), int),
-        ("socket.request.max.bytes", MAX_FRAME_BYTES.to_string(), int),
+        ("socket.request.max.bytes", client.node().limits.request_bytes.to_string(), int),
         ("transaction.max.timeout.ms", MAX_TIMEOUT_MS.to_string(), int),
         ("transactional.id.expiration.ms", TRANSACTOR_EXPIRY_MS.to_string(), int),
     ];
@@ -205,11 +223,12 @@ async fn alter(
     mode: Mode,
 ) -> Vec<Result<TopicConfig, Failure>> {
     let twice = repeated(changes.iter().map(|change| (change.kind, change.name)));
-    let mut alterations = Vec::new();
+    let (mut alterations, rights) = (Vec::new(), &client.head_rights().await);
     for Change { kind, name, edits } in changes {
         let is_repeated = twice.contains(&(kind, name));
         alterations.push(async move {
             let mut edits = edits?;
+            rights.check(AlterConfigs, guarded(kind, name))?;
             if kind != TOPIC {
                 return Err(Failure::invalid_request(
                     "only a topic's settings can be altered; a node's are flags of `siltlog serve`",
@@ -287,6 +306,9 @@ pub(super) async fn list_config_resources(
     version: i16,
 ) -> Result<ListConfigResourcesResponse> {
     let response = ListConfigResourcesResponse::default();
+    if let Err(code) = client.allow(DescribeConfigs, Resource::Cluster).await {
+        return Ok(response.with_error_code(code.code()));
+    }
     let kinds = &request.resource_types;
     if kinds.iter().any(|kind| !KINDS.contains(kind)) {
         return Ok(response.with_error_code(Code::UnsupportedVersion.code()));

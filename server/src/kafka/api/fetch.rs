@@ -5,11 +5,14 @@ use std::time::Duration;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::FetchTopic;
+use siltlog_manifest::state::access::Operation::Read;
+use siltlog_manifest::state::access::Rights;
 use siltlog_manifest::state::{State, TopicRef};
 use siltlog_reader::{Fetch, Isolation, Part, ReadError, Want};
 use siltlog_segment::{LEADER_EPOCH, Rope};
 use siltlog_store::Grant;
 
+use super::rights::check_topic;
 use super::{Client, by_id, by_name, partition_index};
 use crate::kafka::codes;
 use crate::source::Source;
@@ -38,16 +41,22 @@ pub(super) async fn fetch(client: &Client, request: FetchRequest, version: i16) 
         return (out.rope, None);
     }
     let named = |topic: &FetchTopic| if version >= 13 { by_id(topic.topic_id) } else { by_name(&topic.topic) };
+    let (node, topics) = (client.node(), Vec::from_iter(request.topics.iter().map(named)));
+    let denials = |rights: Rights| {
+        let state = node.manifest.snapshot();
+        Vec::from_iter(topics.iter().map(|topic| Some(check_topic(&rights, &state, Read, topic).err()?.code)))
+    };
+    let denied = denials(client.rights_on(Read, &topics).await);
     let mut wants = Vec::new();
     let mut wait = Duration::from_millis(request.max_wait_ms.max(0) as u64).min(MAX_WAIT);
-    for topic in &request.topics {
+    for (at, topic) in request.topics.iter().enumerate().filter(|(at, _)| denied[*at].is_none()) {
         for partition in &topic.partitions {
             if partition.current_leader_epoch > LEADER_EPOCH {
                 wait = Duration::ZERO;
                 continue;
             }
             wants.push(Want {
-                topic: named(topic),
+                topic: topics[at].clone(),
                 partition: partition_index(partition.partition),
                 offset: partition.fetch_offset,
                 max_bytes: partition.partition_max_bytes.max(0) as usize,
@@ -59,12 +68,12 @@ pub(super) async fn fetch(client: &Client, request: FetchRequest, version: i16) 
     let fetch = Fetch { wants, max_bytes: request.max_bytes.max(0) as usize, min_bytes, isolation };
     let mut history = client.fetching.lock().await;
     let give_up = async { drop(tokio::time::timeout(wait, client.closing.cancelled()).await) };
-    let node = client.node();
     let fetched = history.source.fetch(node, &node.meters.kafka, &fetch, give_up).await;
 
-    let mut parts = fetched.parts.into_iter();
+    // A right may have been taken away while it waited.
+    let (mut parts, revoked) = (fetched.parts.into_iter(), denials(client.known_rights()));
     out.begin(0, request.topics.len());
-    for topic in &request.topics {
+    for (at, topic) in request.topics.iter().enumerate() {
         if version >= 13 {
             out.put(topic.topic_id.as_bytes());
         } else {
@@ -72,11 +81,12 @@ pub(super) async fn fetch(client: &Client, request: FetchRequest, version: i16) 
         }
         out.length(Some(topic.partitions.len()));
         for partition in &topic.partitions {
-            let part = match partition.current_leader_epoch > LEADER_EPOCH {
-                true => Err(refuse_epoch(&node.manifest.snapshot(), &named(topic), partition.partition)),
-                false => parts.next().expect("one for each want").map_err(|error| history.note(error)),
+            let part = match (denied[at], partition.current_leader_epoch > LEADER_EPOCH) {
+                (Some(code), _) => Err(code),
+                (None, true) => Err(refuse_epoch(&node.manifest.snapshot(), &topics[at], partition.partition)),
+                (None, false) => parts.next().expect("one for each want").map_err(|error| history.note(error)),
             };
-            out.partition(partition.partition, part, isolation);
+            out.partition(partition.partition, denied[at].or(revoked[at]).map_or(part, Err), isolation);
         }
         out.tagged_fields();
     }

@@ -17,22 +17,27 @@ use kafka_protocol::messages::{
     DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, MetadataRequest, MetadataResponse,
 };
 use siltlog_admin::{AdminError, check_topic_name};
+use siltlog_manifest::state::access::Operation::Describe;
+use siltlog_manifest::state::access::{Resource, Rights};
 use siltlog_manifest::state::{State, Topic, TopicRef};
 use siltlog_segment::LEADER_EPOCH;
 
-use super::cluster::{CLUSTER_OPERATIONS, operations};
+use super::rights::operations;
 use super::{Client, by_id, by_name, text, topic_name, uuid};
 use crate::kafka::brokers::{Broker, Brokers};
 use crate::kafka::codes::{self, Failure};
 
-/// Read, write, create, delete, alter, describe, and describe and alter settings: all that there are.
-const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
 /// How long topics that are already known wait for the head. A slow store must not stop clients from finding them.
 const KNOWN_TOPICS_PATIENCE: Duration = Duration::from_secs(1);
 /// Tools would take an ordinary topic of one of these names for what Kafka keeps there.
 const KAFKAS_OWN: [&str; 3] = ["__consumer_offsets", "__transaction_state", "__share_group_state"];
 /// Kafka's `max.request.partition.size.limit`.
 const PAGE_PARTITIONS: i32 = 2000;
+const DENIED: Code = Code::TopicAuthorizationFailed;
+
+fn sees(rights: &Rights, topic: &str) -> bool {
+    rights.may(Describe, Resource::Topic(topic))
+}
 
 pub(super) async fn metadata(client: &Client, request: MetadataRequest, version: i16) -> Result<MetadataResponse> {
     let asked = request.topics.as_deref().unwrap_or_default();
@@ -45,10 +50,17 @@ pub(super) async fn metadata(client: &Client, request: MetadataRequest, version:
         return Ok(MetadataResponse::default().with_topics(refusals.collect()));
     }
     let (manifest, brokers) = (&client.node().manifest, client.brokers());
-    let rights = operations(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
-    let describe = |topic: &Topic| describe(topic, &brokers).with_topic_authorized_operations(rights);
+    let bits = |rights: &Rights, name: &str| {
+        operations(request.include_topic_authorized_operations, rights, Resource::Topic(name))
+    };
+    let describe = |rights: &Rights, topic: &Topic| {
+        describe(topic, &brokers).with_topic_authorized_operations(bits(rights, &topic.name))
+    };
     let topics = match request.topics.filter(|topics| version > 0 || !topics.is_empty()) {
-        None => manifest.sync().await.context("cannot list the topics")?.topics().map(describe).collect(),
+        None => {
+            let (head, rights) = (manifest.sync().await.context("cannot list the topics")?, client.known_rights());
+            head.topics().filter(|topic| sees(&rights, &topic.name)).map(|topic| describe(&rights, topic)).collect()
+        }
         Some(topics) => {
             let mut seen = BTreeSet::new();
             let named = topics.iter().map(|topic| match &topic.name {
@@ -57,12 +69,21 @@ pub(super) async fn metadata(client: &Client, request: MetadataRequest, version:
             });
             let asked: Vec<TopicRef> = named.filter(|topic| seen.insert(topic.clone())).collect();
             let (state, absent) = resolve(client, &asked, request.allow_auto_topic_creation).await;
-            let answer = |topic: &TopicRef| {
-                state.find(topic).map_or_else(|| refusal(topic, absent.get(topic), rights), describe)
+            let rights = client.known_rights();
+            let answer = |topic: &TopicRef| match (topic, state.find(topic), absent.get(topic).copied()) {
+                (_, Some(found), _) if sees(&rights, &found.name) => describe(&rights, found),
+                (_, Some(_), _) | (_, _, Some(Code::TopicAuthorizationFailed)) => refusal(topic, DENIED),
+                (TopicRef::Name(name), ..) if !sees(&rights, name) => refusal(topic, DENIED),
+                (TopicRef::Name(name), None, code) => {
+                    refusal(topic, code.unwrap_or(absence(topic))).with_topic_authorized_operations(bits(&rights, name))
+                }
+                (TopicRef::Id(_), None, code) => refusal(topic, code.unwrap_or(absence(topic))),
             };
             asked.iter().map(answer).collect()
         }
     };
+    let of_cluster =
+        operations(request.include_cluster_authorized_operations, &client.known_rights(), Resource::Cluster);
     let broker = |(id, node): (_, &Broker)| {
         MetadataResponseBroker::default().with_node_id(id).with_host(node.host.clone()).with_port(node.port)
     };
@@ -70,10 +91,7 @@ pub(super) async fn metadata(client: &Client, request: MetadataRequest, version:
         .with_brokers(brokers.all().map(broker).collect())
         .with_cluster_id(Some(text(&manifest.cluster().to_string())))
         .with_controller_id(brokers.nearest().0)
-        .with_cluster_authorized_operations(operations(
-            request.include_cluster_authorized_operations,
-            CLUSTER_OPERATIONS,
-        ))
+        .with_cluster_authorized_operations(of_cluster)
         .with_topics(topics))
 }
 
@@ -91,9 +109,13 @@ async fn resolve(client: &Client, asked: &[TopicRef], may_create: bool) -> (Arc<
         return (known, asked.iter().map(|topic| (topic.clone(), Code::LeaderNotAvailable)).collect());
     };
     let creates = may_create && client.door.options.auto_create;
+    let rights = &client.known_rights();
     let missing = asked.iter().filter(|topic| creates && head.find(topic).is_none());
     let failures = missing.map(|topic| async move {
         let TopicRef::Name(name) = topic else { return None };
+        if !sees(rights, name) || rights.check_create(name).is_err() {
+            return Some((topic.clone(), DENIED));
+        }
         if KAFKAS_OWN.contains(&&**name) {
             return None;
         }
@@ -122,10 +144,10 @@ fn describe(topic: &Topic, brokers: &Brokers) -> MetadataResponseTopic {
         .with_partitions(partitions.collect())
 }
 
-fn refusal(topic: &TopicRef, code: Option<&Code>, rights: i32) -> MetadataResponseTopic {
-    let response = MetadataResponseTopic::default().with_error_code(code.copied().unwrap_or(absence(topic)).code());
+fn refusal(topic: &TopicRef, code: Code) -> MetadataResponseTopic {
+    let response = MetadataResponseTopic::default().with_error_code(code.code());
     match topic {
-        TopicRef::Name(name) => response.with_name(Some(topic_name(name))).with_topic_authorized_operations(rights),
+        TopicRef::Name(name) => response.with_name(Some(topic_name(name))),
         TopicRef::Id(id) => response.with_topic_id(uuid(*id)).with_name(None),
     }
 }
@@ -143,13 +165,13 @@ pub(super) async fn describe_topic_partitions(
     _: i16,
 ) -> Result<DescribeTopicPartitionsResponse> {
     let state = client.node().manifest.sync().await.context("cannot describe the topics")?;
-    let brokers = client.brokers();
+    let (brokers, rights) = (client.brokers(), client.known_rights());
     let mut names: BTreeSet<&str> = request.topics.iter().map(|topic| topic.name.as_str()).collect();
     let (from_name, from_index) =
         request.cursor.as_ref().map_or(("", 0), |at| (at.topic_name.as_str(), at.partition_index));
     let is_stray = request.cursor.is_some() && !names.is_empty() && !names.contains(from_name);
     if names.is_empty() {
-        names = state.topics().map(|topic| &*topic.name).collect();
+        names = state.topics().map(|topic| &*topic.name).filter(|name| sees(&rights, name)).collect();
     }
     let mut room = request.response_partition_limit.clamp(1, PAGE_PARTITIONS) as u32;
     let mut response = DescribeTopicPartitionsResponse::default();
@@ -164,8 +186,12 @@ pub(super) async fn describe_topic_partitions(
         if room == 0 {
             return Ok(response.with_next_cursor(cursor(name, 0)));
         }
+        if !sees(&rights, name) {
+            response.topics.push(entry(name).with_error_code(DENIED.code()));
+            continue;
+        }
+        let entry = entry(name).with_topic_authorized_operations(rights.bits(Resource::Topic(name)));
         let Some(topic) = state.topic_named(name) else {
-            let entry = entry(name).with_topic_authorized_operations(TOPIC_OPERATIONS);
             response.topics.push(entry.with_error_code(absence(&by_name(name)).code()));
             continue;
         };
@@ -184,8 +210,7 @@ pub(super) async fn describe_topic_partitions(
                 .with_eligible_leader_replicas(Some(Vec::new()))
                 .with_last_known_elr(Some(Vec::new()))
         });
-        let entry = entry(name).with_topic_id(uuid(topic.id)).with_topic_authorized_operations(TOPIC_OPERATIONS);
-        response.topics.push(entry.with_partitions(partitions.collect()));
+        response.topics.push(entry.with_topic_id(uuid(topic.id)).with_partitions(partitions.collect()));
         if end < topic.partition_count() {
             return Ok(response.with_next_cursor(cursor(name, end)));
         }

@@ -1,25 +1,30 @@
 //! Requests, from frame to handler to frame.
 
+mod acls;
 mod cluster;
 mod configs;
 mod fetch;
 mod groups;
+mod login;
 mod metadata;
 mod offsets;
 mod produce;
+mod rights;
 mod topics;
 mod transactions;
+mod users;
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::{Buf, BufMut, Bytes};
 use kafka_protocol::messages::{ApiKey, RequestHeader, TopicName};
 use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
 use siltlog_manifest::state::TopicRef;
+use siltlog_manifest::state::access::Caller;
 use siltlog_manifest::{Arrival, Slot, TopicId};
 use siltlog_segment::Rope;
 use siltlog_store::Grant;
@@ -28,21 +33,26 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 pub(crate) use self::groups::answer_relayed;
+pub(super) use self::login::log_in;
 pub(super) use self::produce::produce;
 pub(crate) use self::transactions::submit_relayed;
 use super::brokers::Brokers;
+use super::frame::MIN_FRAME_BYTES;
 use super::table::Api;
 use super::{Door, guard};
 use crate::Node;
 
 /// What a connection's requests share.
 pub(super) struct Client {
-    door: Arc<Door>,
+    pub door: Arc<Door>,
     local: SocketAddr,
     /// Where it connects from.
+    pub peer: SocketAddr,
     host: IpAddr,
+    /// Set once it is in.
+    caller: OnceLock<Caller>,
     /// Once cancelled, no more requests are read, and none waits for records.
-    closing: CancellationToken,
+    pub closing: CancellationToken,
     has_lanes: AtomicBool,
     /// Unlike the others, Java's producer does not wait for its batches at a partition's old node before it sends to the
     /// new one. In Kafka the old node would refuse them.
@@ -87,9 +97,12 @@ pub(super) struct Reply {
 impl Client {
     pub fn new(door: Arc<Door>, local: SocketAddr, peer: SocketAddr, closing: CancellationToken) -> Self {
         let host = peer.ip().to_canonical();
+        let anyone = (!door.node.gate.needs_login()).then_some(Caller { login: None, address: host });
         Self {
+            caller: anyone.map(OnceLock::from).unwrap_or_default(),
             door,
             local,
+            peer,
             host,
             closing,
             has_lanes: false.into(),
@@ -115,13 +128,18 @@ impl Client {
 }
 
 impl Call {
-    /// `frame` has at least the eight bytes that every header begins with.
     pub fn parse(client: Arc<Client>, mut frame: Bytes, seen: Slot) -> Result<Self> {
+        ensure!(
+            frame.len() >= MIN_FRAME_BYTES,
+            "it sent a request of {} bytes, which cannot hold a header",
+            frame.len()
+        );
         let mut start = &frame[..];
         let (key, version, correlation_id) = (start.get_i16(), start.get_i16(), start.get_i32());
-        let Some(api) = Api::with_key(key) else {
+        let Some(api) = Api::with_key(key, client.node().gate.needs_login()) else {
             let name = ApiKey::try_from(key).map_or(format!("API key {key}"), |known| format!("{known:?}"));
-            bail!("it sent {name}, which is not supported");
+            let unless = if Api::with_key(key, true).is_some() { " without --auth" } else { "" };
+            bail!("it sent {name}, which is not supported{unless}");
         };
         let (key, arrival) = (api.key, client.node().manifest.arrival());
         if !api.versions.contains(&version) {
@@ -151,9 +169,14 @@ impl Call {
         match self.key {
             Produce => Turn::AtOnce,
             OffsetCommit => Turn::Together,
-            CreateTopics | DeleteTopics | CreatePartitions | DeleteRecords | AlterConfigs | IncrementalAlterConfigs => {
-                Turn::Alone
-            }
+            CreateTopics
+            | DeleteTopics
+            | CreatePartitions
+            | DeleteRecords
+            | AlterConfigs
+            | IncrementalAlterConfigs
+            | CreateAcls
+            | DeleteAcls => Turn::Alone,
             _ => Turn::InOrder,
         }
     }
@@ -204,6 +227,14 @@ impl Call {
             ApiKey::AlterConfigs => handle!(configs::alter_configs),
             ApiKey::IncrementalAlterConfigs => handle!(configs::incremental_alter_configs),
             ApiKey::ListConfigResources => handle!(configs::list_config_resources),
+            ApiKey::SaslHandshake => handle!(login::sasl_handshake),
+            ApiKey::SaslAuthenticate => handle!(login::sasl_authenticate),
+            ApiKey::DescribeAcls => handle!(acls::describe_acls),
+            ApiKey::CreateAcls => handle!(acls::create_acls),
+            ApiKey::DeleteAcls => handle!(acls::delete_acls),
+            ApiKey::DescribeUserScramCredentials => handle!(users::describe_credentials),
+            ApiKey::AlterUserScramCredentials => handle!(users::alter_credentials),
+            ApiKey::DescribeClientQuotas => handle!(users::describe_client_quotas),
             key => bail!("{key:?} has no handler"),
         }
     }

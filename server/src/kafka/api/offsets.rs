@@ -13,10 +13,13 @@ use kafka_protocol::messages::{
     ListOffsetsRequest, ListOffsetsResponse, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse,
 };
 use siltlog_manifest::Arrival;
+use siltlog_manifest::state::access::Operation::{ClusterAction, Describe};
+use siltlog_manifest::state::access::Resource;
 use siltlog_manifest::state::{Partition, State};
 use siltlog_reader::{Found, Isolation, TimeQuery};
 use siltlog_segment::{LEADER_EPOCH, NO_TIMESTAMP};
 
+use super::rights::allow;
 use super::{Client, by_name, fetch, partition_index, repeated};
 use crate::kafka::codes;
 
@@ -35,7 +38,7 @@ pub(super) async fn list_offsets(
     version: i16,
     arrival: Arrival,
 ) -> Result<ListOffsetsResponse> {
-    let head = head(client, arrival).await;
+    let (head, rights) = (head(client, arrival).await, &client.known_rights());
     let asked = || {
         request
             .topics
@@ -47,10 +50,10 @@ pub(super) async fn list_offsets(
     for (name, partition) in asked() {
         let (head, is_repeated) = (&head, twice.contains(&(name, partition.partition_index)));
         searches.push(async move {
-            let found = if is_repeated {
-                Err(Code::InvalidRequest)
-            } else {
-                look_up(client, head, name, partition, isolation, version).await
+            let found = match allow(rights, Describe, Resource::Topic(name)) {
+                Err(code) => Err(code),
+                Ok(()) if is_repeated => Err(Code::InvalidRequest),
+                Ok(()) => look_up(client, head, name, partition, isolation, version).await,
             };
             let none = ListOffsetsPartitionResponse::default().with_partition_index(partition.partition_index);
             match found {
@@ -113,11 +116,16 @@ pub(super) async fn offset_for_leader_epoch(
     _: i16,
     arrival: Arrival,
 ) -> Result<OffsetForLeaderEpochResponse> {
-    let head = head(client, arrival).await;
+    let (head, rights) = (head(client, arrival).await, client.known_rights());
     let topics = request.topics.into_iter().map(|topic| {
+        let allowed = allow(&rights, ClusterAction, Resource::Cluster).or(allow(
+            &rights,
+            Describe,
+            Resource::Topic(&topic.topic),
+        ));
         let partitions = topic.partitions.iter().map(|asked| {
             let undefined = EpochEndOffset::default().with_partition(asked.partition);
-            match partition(&head, &topic.topic, asked.partition, asked.current_leader_epoch) {
+            match allowed.and(partition(&head, &topic.topic, asked.partition, asked.current_leader_epoch)) {
                 Ok((_, partition)) if asked.leader_epoch == LEADER_EPOCH => {
                     undefined.with_leader_epoch(LEADER_EPOCH).with_end_offset(partition.end_offset())
                 }

@@ -4,16 +4,20 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use bytes::{Buf, Bytes};
 use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::produce_request::TopicProduceData;
 use kafka_protocol::messages::produce_response::{
     BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
 };
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TransactionalId};
+use siltlog_manifest::state::access::Operation::Write;
+use siltlog_manifest::state::access::Resource;
 use siltlog_manifest::state::{Enlistment, Member, Partition, TopicRef};
 use siltlog_segment::{Batch, BatchError, Codec};
 use siltlog_store::Budget;
 use siltlog_writer::{AppendError, Appended, Incoming, Stream, Within};
 use tokio::time::Instant;
 
+use super::rights::check_topic;
 use super::{Call, Reply, by_id, by_name, partition_index, text};
 use crate::Node;
 use crate::kafka::codes::{self, Failure};
@@ -36,6 +40,8 @@ const LEAST_LENGTH: i32 = 14;
 struct Topic {
     topic: TopicRef,
     response: TopicProduceResponse,
+    /// If so, the client is not told whether it exists.
+    is_denied: bool,
     /// Each partition, with the reason if it never reached the writer.
     partitions: Vec<(i32, Option<Failure>)>,
 }
@@ -50,6 +56,13 @@ pub(in crate::kafka) async fn produce(
     let began_at = Instant::now();
     let body_bytes = call.body.as_ref().map_or(0, Bytes::len);
     let ProduceRequest { transactional_id, acks, timeout_ms, topic_data, .. } = call.request()?;
+    let named = |data: &TopicProduceData| if call.version >= 13 { by_id(data.topic_id) } else { by_name(&data.name) };
+    let named = Vec::from_iter(topic_data.iter().map(named));
+    let may_transact = match &transactional_id {
+        Some(id) => call.client.check(Write, Resource::TransactionalId(id)).await.map_err(Failure::from),
+        None => Ok(()),
+    };
+    let rights = call.client.rights_on(Write, &named).await;
     let entries: usize = topic_data.iter().map(|topic| 1 + topic.partition_data.len()).sum();
     let bookkeeping_bytes = (1 + entries) * ENTRY_BYTES;
     let answer_room = owed.take(bookkeeping_bytes).await;
@@ -59,12 +72,16 @@ pub(in crate::kafka) async fn produce(
     let wrong_role = role_fault(call.client.node());
     let mut incoming = Vec::new();
     let mut topics = Vec::with_capacity(topic_data.len());
-    for data in topic_data {
-        let topic = if call.version >= 13 { by_id(data.topic_id) } else { by_name(&data.name) };
+    for (data, topic) in topic_data.into_iter().zip(named) {
+        let allowed = || check_topic(&rights, &call.client.node().manifest.snapshot(), Write, &topic);
+        let denial = may_transact.clone().and_then(|()| allowed()).err();
         let partitions = data.partition_data.into_iter().map(|partition| {
             let batch = partition.records.unwrap_or_default();
-            let failure =
-                wrong_role.clone().or_else(|| protocol_fault(acks, call.version, transactional_id.as_ref(), &batch));
+            let failure = denial
+                .as_ref()
+                .or(wrong_role.as_ref())
+                .cloned()
+                .or_else(|| protocol_fault(acks, call.version, transactional_id.as_ref(), &batch));
             if failure.is_none() {
                 incoming.push(Incoming { topic: topic.clone(), partition: partition_index(partition.index), batch });
             }
@@ -73,7 +90,7 @@ pub(in crate::kafka) async fn produce(
         let partitions = partitions.collect();
         // The name is copied, or the answer would keep the whole request in memory.
         let response = TopicProduceResponse::default().with_name(text(&data.name).into()).with_topic_id(data.topic_id);
-        topics.push(Topic { topic, response, partitions });
+        topics.push(Topic { topic, response, is_denied: denial.is_some(), partitions });
     }
     let is_roaming = call.client.is_roaming.load(Relaxed);
     stream.set_roaming(is_roaming);
@@ -97,11 +114,12 @@ pub(in crate::kafka) async fn produce(
         call.client.node().meters.kafka.produced(began_at, stored, is_success);
         let mut outcomes = outcomes.into_iter();
         let mut responses = Vec::with_capacity(topics.len());
-        for Topic { topic, mut response, partitions } in topics {
+        for Topic { topic, mut response, is_denied, partitions } in topics {
             let found = state.find(&topic);
             for (index, failure) in partitions {
                 let partition = found.and_then(|topic| topic.partition(partition_index(index)));
                 response.partition_responses.push(match failure {
+                    Some(failure) if is_denied => refusal(index, failure),
                     Some(_) if is_writer && found.is_none() => {
                         refusal(index, AppendError::NoSuchTopic(topic.clone()).into())
                     }

@@ -17,10 +17,15 @@ use kafka_protocol::messages::{
     DeleteRecordsRequest, DeleteRecordsResponse, DeleteTopicsRequest, DeleteTopicsResponse,
 };
 use siltlog_admin::{AdminError, Alteration, ConfigEdit, EditOp, Mode, NewTopic};
+use siltlog_manifest::state::TopicRef;
+use siltlog_manifest::state::access::Operation::{Alter, Delete, Describe, DescribeConfigs};
+use siltlog_manifest::state::access::Resource;
 use siltlog_manifest::state::settings::SETTINGS;
 
 use super::configs::{mode, source};
+use super::rights::check_topic;
 use super::{Client, by_id, by_name, partition_index, repeated, text, topic_name, uuid};
+use crate::Node;
 use crate::kafka::codes::{self, Failure};
 
 /// What DeleteRecords gives as the offset to mean the end.
@@ -33,11 +38,13 @@ fn once_only(is_repeated: bool) -> Result<(), Failure> {
 pub(super) async fn create_topics(
     client: &Client,
     request: CreateTopicsRequest,
-    _: i16,
+    version: i16,
 ) -> Result<CreateTopicsResponse> {
     let twice = repeated(request.topics.iter().map(|topic| &topic.name));
+    let rights = client.head_rights().await;
     let create = async |topic: &CreatableTopic| -> Result<_, Failure> {
         once_only(twice.contains(&topic.name))?;
+        rights.check_create(&topic.name)?;
         let mut new = NewTopic { name: topic.name.to_string(), partitions: None, config: Vec::new() };
         let shaped = shape(&mut new, topic);
         // What is wrong with the name or the settings is told first.
@@ -52,6 +59,10 @@ pub(super) async fn create_topics(
             .with_error_code(code)
             .with_error_message(message);
         let Ok((id, partitions, config)) = created else { return result };
+        if !rights.may(DescribeConfigs, Resource::Topic(&topic.name)) {
+            let code = if version >= 5 { Code::TopicAuthorizationFailed.code() } else { 0 };
+            return result.with_topic_id(uuid(id)).with_topic_config_error_code(code);
+        }
         let configs = SETTINGS.iter().map(|setting| {
             CreatableTopicConfigs::default()
                 .with_name(setting.name.into())
@@ -112,6 +123,7 @@ pub(super) async fn delete_topics(
     let mut topics = request.topics;
     topics.extend(request.topic_names.into_iter().map(|name| DeleteTopicState::default().with_name(Some(name))));
     let twice = repeated(topics.iter().map(|topic| (&topic.name, topic.topic_id)));
+    let (rights, state) = (client.head_rights().await, client.node().manifest.snapshot());
     let delete = async |topic: &DeleteTopicState| -> Result<_, Failure> {
         once_only(twice.contains(&(&topic.name, topic.topic_id)))?;
         let topic = match (&topic.name, topic.topic_id.is_nil()) {
@@ -119,6 +131,9 @@ pub(super) async fn delete_topics(
             (None, false) => by_id(topic.topic_id),
             _ => return Err(Failure::invalid_request("give either a topic's name or its id")),
         };
+        // As in Kafka, whoever may not see a topic may not learn that it is gone either.
+        check_topic(&rights, &state, Describe, &topic)?;
+        check_topic(&rights, &state, Delete, &topic)?;
         Ok(client.node().admin.delete(&topic, false).await?)
     };
     let deleted = join_all(topics.iter().map(delete).collect::<Vec<_>>()).await;
@@ -142,12 +157,13 @@ pub(super) async fn create_partitions(
     _: i16,
 ) -> Result<CreatePartitionsResponse> {
     let twice = repeated(request.topics.iter().map(|topic| &topic.name));
-    let mut growths = Vec::new();
+    let (mut growths, rights) = (Vec::new(), &client.head_rights().await);
     for topic in &request.topics {
         let is_repeated = twice.contains(&topic.name);
         growths.push(async move {
             let grown = async {
                 once_only(is_repeated)?;
+                rights.check(Alter, Resource::Topic(&topic.name))?;
                 grow(client, topic, request.validate_only).await
             }
             .await;
@@ -186,25 +202,33 @@ pub(super) async fn delete_records(
         let offsets = topic.partitions.iter().map(|one| (one.partition_index, one.offset));
         asked.entry(topic.name).or_default().extend(offsets);
     }
+    let rights = &client.head_rights().await;
     let trims = asked.into_iter().map(|(name, offsets)| async move {
         let cut =
             |(index, offset): (&i32, &i64)| (partition_index(*index), (*offset != HIGH_WATERMARK).then_some(*offset));
         let (node, topic, cuts) = (client.node(), by_name(&name), Vec::from_iter(offsets.iter().map(cut)));
-        let starts = node.admin.trim(&node.reader, &topic, &cuts).await.unwrap_or_else(|error| {
-            let state = node.manifest.snapshot();
-            let is_absent = |index| state.find(&topic).is_some_and(|topic| topic.partition(index).is_none());
-            let error = |index| match error {
-                AdminError::NotTrimmable if is_absent(index) => AdminError::NoSuchPartition,
-                _ => error.clone(),
-            };
-            cuts.iter().map(|(index, _)| Err(error(*index))).collect()
-        });
+        let starts = match rights.check(Delete, Resource::Topic(&name)) {
+            Ok(()) => trim(node, &topic, &cuts).await,
+            Err(denied) => vec![Err(denied.into()); cuts.len()],
+        };
         let results = offsets.into_keys().zip(starts).map(|(index, start)| {
-            let start = start.map_err(Failure::from);
             let result = DeleteRecordsPartitionResult::default().with_partition_index(index);
             result.with_error_code(codes::fields(&start).0).with_low_watermark(start.unwrap_or(-1))
         });
         DeleteRecordsTopicResult::default().with_partitions(results.collect()).with_name(name)
     });
     Ok(DeleteRecordsResponse::default().with_topics(join_all(trims).await))
+}
+
+async fn trim(node: &Node, topic: &TopicRef, cuts: &[(u32, Option<i64>)]) -> Vec<Result<i64, Failure>> {
+    let starts = node.admin.trim(&node.reader, topic, cuts).await.unwrap_or_else(|error| {
+        let state = node.manifest.snapshot();
+        let is_absent = |index| state.find(topic).is_some_and(|topic| topic.partition(index).is_none());
+        let error = |index| match error {
+            AdminError::NotTrimmable if is_absent(index) => AdminError::NoSuchPartition,
+            _ => error.clone(),
+        };
+        cuts.iter().map(|(index, _)| Err(error(*index))).collect()
+    });
+    starts.into_iter().map(|start| Ok(start?)).collect()
 }

@@ -16,14 +16,13 @@ use kafka_protocol::protocol::StrBytes;
 use siltlog_groups::GroupError;
 use siltlog_manifest::Arrival;
 use siltlog_manifest::state::State;
+use siltlog_manifest::state::access::Operation::Describe;
+use siltlog_manifest::state::access::{Resource, Rights};
 use siltlog_manifest::state::groups::{Part, Phase, Roster};
 
-use super::super::cluster::operations;
+use super::super::rights::operations;
 use super::super::{Client, text, topic_name, uuid};
 use crate::kafka::codes::{self, Failure};
-
-/// Read, delete, describe, and describe and alter settings: all that there are.
-const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
 
 fn phase(roster: &Roster) -> StrBytes {
     text(&format!("{:?}", roster.phase()))
@@ -48,26 +47,48 @@ pub(in crate::kafka::api) async fn list_groups(
         |filter: &BTreeSet<String>, word: &str| filter.is_empty() || filter.contains(&word.to_ascii_lowercase());
     let phases = words(&request.states_filter).iter().map(|word| word.trim().to_owned()).collect();
     let (brokers, kinds) = (client.brokers(), words(&request.types_filter));
-    let groups = state.groups().filter(|group| brokers.lists_group(&state, &group.name)).filter_map(|group| {
-        let (phase, kind) = (phase(&group.roster), kind(group.roster.charter.is_server_assigned));
-        (passes(&phases, &phase) && passes(&kinds, kind)).then(|| {
-            ListedGroup::default()
-                .with_group_id(text(&group.name).into())
-                .with_protocol_type(text(&group.roster.charter.protocol_type))
-                .with_group_state(if version >= 4 { phase } else { StrBytes::default() })
-                .with_group_type(if version >= 5 { kind.into() } else { StrBytes::default() })
-        })
-    });
+    let rights = client.known_rights();
+    let sees = |name: &str| rights.may(Describe, Resource::Cluster) || rights.may(Describe, Resource::Group(name));
+    let groups = state
+        .groups()
+        .filter(|group| brokers.lists_group(&state, &group.name) && sees(&group.name))
+        .filter_map(|group| {
+            let (phase, kind) = (phase(&group.roster), kind(group.roster.charter.is_server_assigned));
+            (passes(&phases, &phase) && passes(&kinds, kind)).then(|| {
+                ListedGroup::default()
+                    .with_group_id(text(&group.name).into())
+                    .with_protocol_type(text(&group.roster.charter.protocol_type))
+                    .with_group_state(if version >= 4 { phase } else { StrBytes::default() })
+                    .with_group_type(if version >= 5 { kind.into() } else { StrBytes::default() })
+            })
+        });
     Ok(ListGroupsResponse::default().with_groups(groups.collect()))
 }
 
 /// A client that does not find a group with one API tries the other.
-fn find<'a>(head: Option<&'a State>, name: &str, is_server_assigned: bool) -> Result<&'a Roster, Failure> {
+fn find<'a>(
+    head: Option<&'a State>,
+    rights: &Rights,
+    name: &str,
+    is_server_assigned: bool,
+) -> Result<&'a Roster, Failure> {
+    rights.check(Describe, Resource::Group(name))?;
     let state = head.ok_or_else(|| Failure::new(Code::CoordinatorLoadInProgress, "the store cannot be read"))?;
     let missing = |why: String| Failure::new(Code::GroupIdNotFound, format!("Group {name} {why}."));
     let roster = &state.group(name).ok_or_else(|| missing("not found".into()))?.roster;
     let is_of_kind = roster.charter.is_server_assigned == is_server_assigned;
     is_of_kind.then_some(roster).ok_or_else(|| missing(format!("is not a {} group", kind(is_server_assigned))))
+}
+
+/// The answer would name the topics that its members have.
+fn check_topics<'a>(head: Option<&State>, rights: &Rights, roster: &'a Roster) -> Result<&'a Roster, Failure> {
+    let parts = roster.members().flat_map(|one| {
+        one.parts().chain(one.target.iter().copied()).chain(one.revoking.iter().map(|holding| holding.part))
+    });
+    let mut topics = BTreeSet::from_iter(parts.map(|part| part.topic)).into_iter().filter_map(|id| head?.topic(id));
+    let why = "the group has topics that the user may not describe";
+    let sees_all = topics.all(|topic| rights.may(Describe, Resource::Topic(&topic.name)));
+    sees_all.then_some(roster).ok_or_else(|| Failure::new(Code::TopicAuthorizationFailed, why))
 }
 
 fn distinct(groups: Vec<GroupId>) -> impl Iterator<Item = GroupId> {
@@ -81,15 +102,20 @@ pub(in crate::kafka::api) async fn describe_groups(
     version: i16,
     arrival: Arrival,
 ) -> Result<DescribeGroupsResponse> {
-    let head = client.node().manifest.sync_since(arrival).await.ok();
+    let (head, rights) = (client.node().manifest.sync_since(arrival).await.ok(), client.known_rights());
     let describe = |name: GroupId| {
-        let found = find(head.as_deref(), &name, false);
+        let found = find(head.as_deref(), &rights, &name, false);
+        let bits = operations(request.include_authorized_operations, &rights, Resource::Group(&name));
         let (code, message) = codes::fields(&found);
         let group = DescribedGroup::default().with_group_id(name).with_error_message(message.filter(|_| version >= 6));
         let Ok(roster) = found else {
             let is_no_error = version < 6 && code == Code::GroupIdNotFound.code();
-            let rights = operations(request.include_authorized_operations && is_no_error, GROUP_OPERATIONS);
-            let group = group.with_group_state("Dead".into()).with_authorized_operations(rights);
+            let phase = if code == Code::GroupAuthorizationFailed.code() { "" } else { "Dead" };
+            let group = group.with_group_state(phase.into()).with_authorized_operations(if is_no_error {
+                bits
+            } else {
+                i32::MIN
+            });
             return group.with_error_code(if is_no_error { 0 } else { code });
         };
         let protocol = Some(&*roster.charter.protocol).filter(|_| roster.phase() == Phase::Stable);
@@ -108,7 +134,7 @@ pub(in crate::kafka::api) async fn describe_groups(
             .with_protocol_type(text(&roster.charter.protocol_type))
             .with_protocol_data(text(protocol.unwrap_or_default()))
             .with_members(members.collect())
-            .with_authorized_operations(operations(request.include_authorized_operations, GROUP_OPERATIONS))
+            .with_authorized_operations(bits)
     };
     Ok(DescribeGroupsResponse::default().with_groups(distinct(request.groups).map(describe).collect()))
 }
@@ -119,7 +145,7 @@ pub(in crate::kafka::api) async fn consumer_group_describe(
     version: i16,
     arrival: Arrival,
 ) -> Result<ConsumerGroupDescribeResponse> {
-    let head = client.node().manifest.sync_since(arrival).await.ok();
+    let (head, rights) = (client.node().manifest.sync_since(arrival).await.ok(), client.known_rights());
     let assignment = |parts: &[Part]| {
         let topics = parts.chunk_by(|a, b| a.topic == b.topic).filter_map(|parts| {
             let topic = head.as_ref()?.topic(parts[0].topic)?;
@@ -130,8 +156,12 @@ pub(in crate::kafka::api) async fn consumer_group_describe(
         Assignment::default().with_topic_partitions(topics.collect())
     };
     let describe = |name: GroupId| {
-        let found =
-            if name.is_empty() { Err(GroupError::InvalidGroupId.into()) } else { find(head.as_deref(), &name, true) };
+        let found = match find(head.as_deref(), &rights, &name, true) {
+            Err(failure) if failure.code == Code::GroupAuthorizationFailed => Err(failure),
+            _ if name.is_empty() => Err(GroupError::InvalidGroupId.into()),
+            found => found.and_then(|roster| check_topics(head.as_deref(), &rights, roster)),
+        };
+        let bits = operations(request.include_authorized_operations, &rights, Resource::Group(&name));
         let (code, message) = codes::fields(&found);
         let group =
             modern::DescribedGroup::default().with_group_id(name).with_error_code(code).with_error_message(message);
@@ -158,7 +188,7 @@ pub(in crate::kafka::api) async fn consumer_group_describe(
             .with_assignment_epoch(roster.charter.generation)
             .with_assignor_name(text(&roster.charter.protocol))
             .with_members(members.collect())
-            .with_authorized_operations(operations(request.include_authorized_operations, GROUP_OPERATIONS))
+            .with_authorized_operations(bits)
     };
     Ok(ConsumerGroupDescribeResponse::default().with_groups(distinct(request.group_ids).map(describe).collect()))
 }

@@ -12,9 +12,10 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
 use prost::Message;
-use siltlog_groups::{Answer, GroupError, Origin};
+use siltlog_groups::{Answer, Beat, GroupError, Origin};
 use siltlog_manifest::Slot;
 use siltlog_manifest::state::Member;
+use siltlog_manifest::state::access::{Caller, Login, Operation, Resource, Rights};
 use siltlog_segment::Rope;
 use tokio_util::sync::CancellationToken;
 
@@ -36,6 +37,9 @@ struct Errand {
     /// The first request's.
     #[prost(message, required, tag = "5")]
     seen: Slot,
+    /// The coordinator checks the rights.
+    #[prost(message, optional, tag = "6")]
+    login: Option<Login>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -57,6 +61,7 @@ struct Responses {
 pub(super) struct Desk<'a> {
     pub node: &'a Node,
     pub origin: Origin,
+    caller: Caller,
     pub seen: Slot,
     /// If set, nothing is done and this is the answer.
     pub excuse: Option<GroupError>,
@@ -91,7 +96,8 @@ pub(in crate::kafka::api) async fn run(client: &Client, mut calls: Vec<Call>) ->
             .with_context(|| format!("its {:?} v{} request is malformed", call.key, call.version))?;
         let (errand, places) = errands.entry(group).or_insert_with(|| {
             let (client_id, client_host) = (call.client_id.to_string(), client.host.to_string());
-            (Errand { key: call.key as i32, client_id, client_host, requests: Vec::new(), seen: call.seen }, Vec::new())
+            let (key, seen, login) = (call.key as i32, call.seen, client.caller().login.clone());
+            (Errand { key, client_id, client_host, requests: Vec::new(), seen, login }, Vec::new())
         });
         errand.requests.push(body);
         places.push(place);
@@ -157,9 +163,14 @@ impl Errand {
     }
 
     async fn run(&self, node: &Node, excuse: Option<GroupError>, closing: &CancellationToken) -> Result<Vec<Bytes>> {
-        let origin = Origin { client_id: self.client_id.clone(), client_host: self.client_host.clone() };
+        let origin = Origin {
+            client_id: self.client_id.clone(),
+            client_host: self.client_host.clone(),
+            login: self.login.clone(),
+        };
+        let caller = Caller::recall(self.login.clone(), &self.client_host);
         let (desk, first) = (
-            &Desk { node, origin, seen: self.seen, excuse, closing },
+            &Desk { node, origin, caller, seen: self.seen, excuse, closing },
             self.requests.first().context("an errand is empty")?,
         );
         macro_rules! handle {
@@ -212,12 +223,24 @@ impl Body {
 }
 
 impl Desk<'_> {
-    pub fn check(&self) -> Result<(), GroupError> {
+    /// Whether the errand may go ahead.
+    pub async fn check(&self, operation: Operation, group: &str) -> Result<(), GroupError> {
+        self.node.gate.check(&self.caller, operation, Resource::Group(group)).await?;
         self.excuse.clone().map_or(Ok(()), Err)
     }
 
+    pub async fn rights_on(&self, operation: Operation, topics: &[&str]) -> Rights {
+        let has_all = |rights: &Rights| topics.iter().all(|topic| rights.may(operation, Resource::Topic(topic)));
+        self.node.gate.rights(&self.caller, has_all).await
+    }
+
     pub async fn call(&self, group: &str, call: siltlog_groups::Call) -> Result<Answer, GroupError> {
-        self.check()?;
+        self.check(Operation::Read, group).await?;
+        if let siltlog_groups::Call::Beat(Beat { topics: Some(topics), .. }) = &call {
+            let topics = Vec::from_iter(topics.iter().map(String::as_str));
+            let rights = self.rights_on(Operation::Describe, &topics).await;
+            topics.iter().try_for_each(|topic| rights.check(Operation::Describe, Resource::Topic(topic)))?;
+        }
         let is_parked = matches!(call, siltlog_groups::Call::Join(_) | siltlog_groups::Call::Sync(_));
         tokio::select! {
             biased;

@@ -10,10 +10,13 @@ use anyhow::Result;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
+use siltlog_manifest::state::access::Operation::Describe;
+use siltlog_manifest::state::access::{Resource, Rights};
 
 pub(crate) use self::errand::answer_relayed;
 pub(super) use self::errand::{is_errand, run};
 use super::Client;
+use super::rights::allow;
 
 const GROUP_KEY: i8 = 0;
 const TRANSACTION_KEY: i8 = 1;
@@ -24,10 +27,18 @@ pub(super) async fn find_coordinator(
     request: FindCoordinatorRequest,
     version: i16,
 ) -> Result<FindCoordinatorResponse> {
+    let allowed = |rights: &Rights, key: &str| match request.key_type {
+        GROUP_KEY => allow(rights, Describe, Resource::Group(key)),
+        TRANSACTION_KEY => allow(rights, Describe, Resource::TransactionalId(key)),
+        _ => Err(Code::InvalidRequest),
+    };
+    let keys = if version < 4 { std::slice::from_ref(&request.key) } else { &request.coordinator_keys };
+    let has_all = |rights: &Rights| keys.iter().all(|key| allowed(rights, key).is_ok());
+    let rights = client.node().gate.rights(client.caller(), has_all).await;
     let (brokers, state) = (client.brokers(), client.node().manifest.snapshot());
     let find = |key: &str| {
-        if ![GROUP_KEY, TRANSACTION_KEY].contains(&request.key_type) {
-            let refusal = Coordinator::default().with_error_code(Code::InvalidRequest.code());
+        if let Err(code) = allowed(&rights, key) {
+            let refusal = Coordinator::default().with_error_code(code.code());
             return refusal.with_node_id((-1).into()).with_port(-1).with_error_message(None);
         }
         let (id, node) = brokers.coordinator(&state, key);

@@ -23,8 +23,11 @@ use kafka_protocol::messages::{
 use siltlog_admin::AdminError;
 use siltlog_groups::{Commit, GroupError};
 use siltlog_manifest::state::State;
+use siltlog_manifest::state::access::Operation::{Delete, Describe, Read};
+use siltlog_manifest::state::access::{Resource, Rights};
 use siltlog_manifest::state::groups::{Offset, Part};
 
+use super::super::rights::allow;
 use super::super::{Client, partition_index, text, topic_name};
 use super::errand::Desk;
 use super::members::identity;
@@ -68,7 +71,9 @@ pub(super) async fn offset_commit(
     desk: &Desk<'_>,
     requests: Vec<(OffsetCommitRequest, i16)>,
 ) -> Vec<OffsetCommitResponse> {
-    let mut state = desk.check().map(|()| desk.node.manifest.snapshot());
+    let mut state = desk.check(Read, &requests[0].0.group_id).await.map(|()| desk.node.manifest.snapshot());
+    let names = Vec::from_iter(requests.iter().flat_map(|(request, _)| &request.topics).map(|one| one.name.as_str()));
+    let rights = desk.rights_on(Read, &names).await;
     let mut topics = requests.iter().flat_map(|(request, _)| &request.topics);
     let lacks = |state: &Arc<State>| {
         topics.any(|topic| topic.partitions.iter().any(|one| find(state, &topic.name, one.partition_index).is_err()))
@@ -77,7 +82,8 @@ pub(super) async fn offset_commit(
         state = desk.node.manifest.sync().await.map_err(GroupError::from);
     }
     let offset = |topic: &str, one: &OffsetCommitRequestPartition| {
-        let part = find(state.as_ref().map_err(codes::of_group)?, topic, one.partition_index)?;
+        let state = state.as_ref().map_err(codes::of_group)?;
+        let part = allow(&rights, Read, Resource::Topic(topic)).and(find(state, topic, one.partition_index))?;
         checked_offset(part, one.committed_offset, one.committed_leader_epoch, one.committed_metadata.as_deref())
     };
     // An older version cannot tell such a member that its epoch is stale.
@@ -125,9 +131,11 @@ pub(in crate::kafka::api) async fn offset_fetch(
 ) -> Result<OffsetFetchResponse> {
     // A read from before its turn could miss a commit that was ahead of it on the connection, and was relayed.
     let head = client.node().manifest.sync().await.map_err(|_| Code::CoordinatorLoadInProgress);
-    let needs_stable = request.require_stable;
-    let fetch =
-        |asked: &OffsetFetchRequestGroup| head.clone().and_then(|state| fetch(&state, asked, needs_stable, version));
+    let (needs_stable, rights) = (request.require_stable, client.known_rights());
+    let fetch = |asked: &OffsetFetchRequestGroup| {
+        allow(&rights, Describe, Resource::Group(&asked.group_id))?;
+        fetch(&*head.clone()?, &rights, asked, needs_stable, version)
+    };
     if version >= 8 {
         let mut seen = BTreeSet::new();
         let groups = request.groups.iter().filter(|asked| seen.insert(&asked.group_id)).map(|asked| {
@@ -148,7 +156,7 @@ pub(in crate::kafka::api) async fn offset_fetch(
         Ok(topics) => (topics, 0),
         // Version 1 has errors only for partitions.
         Err(code) if version < 2 => {
-            (self::fetch(&State::default(), &asked, false, version).unwrap_or_default(), code.code())
+            (self::fetch(&State::default(), &rights, &asked, false, version).unwrap_or_default(), code.code())
         }
         Err(code) => return Ok(OffsetFetchResponse::default().with_error_code(code.code())),
     };
@@ -168,6 +176,7 @@ pub(in crate::kafka::api) async fn offset_fetch(
 
 fn fetch(
     state: &State,
+    rights: &Rights,
     asked: &OffsetFetchRequestGroup,
     needs_stable: bool,
     version: i16,
@@ -199,7 +208,8 @@ fn fetch(
         let all = Vec::from_iter(all.map(|position| &position.committed));
         let topics = all.chunk_by(|a, b| a.part.topic == b.part.topic).filter_map(|offsets| {
             let partitions = offsets.iter().map(|found| partition(found.part.partition as i32, Some(found.part)));
-            Some(topic(topic_name(&state.topic(offsets[0].part.topic)?.name), partitions.collect()))
+            let name = &state.topic(offsets[0].part.topic)?.name;
+            rights.may(Describe, Resource::Topic(name)).then(|| topic(topic_name(name), partitions.collect()))
         });
         return Ok(topics.collect());
     };
@@ -207,10 +217,12 @@ fn fetch(
     let mut seen = BTreeSet::new();
     let topics = topics.iter().map(|asked| {
         let indexes = asked.partition_indexes.iter().filter(|index| seen.insert((&asked.name, **index)));
-        topic(
-            asked.name.clone(),
-            indexes.map(|index| partition(*index, find(state, &asked.name, *index).ok())).collect(),
-        )
+        let allowed = allow(rights, Describe, Resource::Topic(&asked.name));
+        let partitions = indexes.map(|index| match allowed {
+            Ok(()) => partition(*index, find(state, &asked.name, *index).ok()),
+            Err(code) => partition(*index, None).with_error_code(code.code()),
+        });
+        topic(asked.name.clone(), partitions.collect())
     });
     Ok(topics.collect())
 }
@@ -225,7 +237,8 @@ fn of_admin(error: AdminError) -> Code {
 
 pub(super) async fn offset_delete(desk: &Desk<'_>, request: OffsetDeleteRequest, _: i16) -> OffsetDeleteResponse {
     let deleting = async {
-        desk.check().map_err(|error| codes::of_group(&error))?;
+        desk.check(Delete, &request.group_id).await.map_err(|error| codes::of_group(&error))?;
+        let rights = desk.rights_on(Read, &Vec::from_iter(request.topics.iter().map(|one| one.name.as_str()))).await;
         let state = desk.node.manifest.sync().await.map_err(|_| Code::CoordinatorNotAvailable)?;
         if request.group_id.is_empty() {
             return Err(Code::InvalidGroupId);
@@ -238,7 +251,11 @@ pub(super) async fn offset_delete(desk: &Desk<'_>, request: OffsetDeleteRequest,
         for topic in &request.topics {
             let is_read = state.topic_named(&topic.name).is_some_and(|topic| roster.may_read(topic));
             let partitions = topic.partitions.iter().map(|one| {
-                let part = find(&state, &topic.name, one.partition_index);
+                let part = allow(&rights, Read, Resource::Topic(&topic.name)).and(find(
+                    &state,
+                    &topic.name,
+                    one.partition_index,
+                ));
                 let part = part.and_then(|part| if is_read { Err(Code::GroupSubscribedToTopic) } else { Ok(part) });
                 let code = number(part.map(|part| doomed.push(part)));
                 OffsetDeleteResponsePartition::default().with_partition_index(one.partition_index).with_error_code(code)
@@ -259,7 +276,7 @@ pub(super) async fn offset_delete(desk: &Desk<'_>, request: OffsetDeleteRequest,
 
 pub(super) async fn delete_groups(desk: &Desk<'_>, request: DeleteGroupsRequest, _: i16) -> DeleteGroupsResponse {
     let delete = async |group: GroupId| {
-        let outcome = match desk.check() {
+        let outcome = match desk.check(Delete, &group).await {
             Ok(()) => desk.node.admin.delete_group(&group, false).await.map_err(of_admin),
             Err(error) => Err(codes::of_group(&error)),
         };

@@ -17,12 +17,15 @@ use kafka_protocol::messages::{
 };
 use siltlog_admin::check_topic_name;
 use siltlog_manifest::Arrival;
+use siltlog_manifest::state::access::Operation::{Alter, ClusterAction, Describe, Read};
+use siltlog_manifest::state::access::Resource;
 use siltlog_manifest::state::transactions::Transactor;
 use siltlog_manifest::state::transactions::request::Step;
 use siltlog_manifest::state::{Partition, Producer, State};
 use siltlog_writer::Petition;
 
 use super::super::groups::offsets::{find, number};
+use super::super::rights::allow;
 use super::super::{Client, partition_index, text, topic_name};
 use super::run;
 use crate::kafka::codes::of_transaction;
@@ -60,9 +63,10 @@ pub(in crate::kafka::api) async fn list_transactions(
     };
     let stages = BTreeSet::from_iter(request.state_filters.iter().map(|name| name.as_str()));
     let producers = BTreeSet::from_iter(request.producer_id_filters.iter().map(|id| id.0));
-    let (brokers, now_ms) = (client.brokers(), manifest.host().now_ms());
+    let (brokers, now_ms, rights) = (client.brokers(), manifest.host().now_ms(), client.known_rights());
     let is_wanted = |one: &&Transactor| {
         brokers.lists_group(&state, &one.id)
+            && rights.may(Describe, Resource::TransactionalId(&one.id))
             && (stages.is_empty() || stages.contains(stage(one)))
             && (producers.is_empty() || producers.contains(&one.standing.producer.producer_id))
             && (request.duration_filter < 0 || now_ms - one.began.map_or(-1, |began| began.0) > request.duration_filter)
@@ -85,13 +89,17 @@ pub(in crate::kafka::api) async fn describe_transactions(
     arrival: Arrival,
 ) -> Result<DescribeTransactionsResponse> {
     let head = client.node().manifest.sync_since(arrival).await.map_err(|_| Code::CoordinatorLoadInProgress);
+    let rights = client.known_rights();
     let describe = |id: &str| {
+        allow(&rights, Describe, Resource::TransactionalId(id))?;
         let state = head.as_ref().map_err(|code| *code)?;
         let missing = if id.is_empty() { Code::InvalidRequest } else { Code::TransactionalIdNotFound };
         let transactor = state.transactor(id).ok_or(missing)?;
         let parts = Vec::from_iter(transactor.parts());
         let topics = parts.chunk_by(|a, b| a.topic == b.topic).filter_map(|parts| {
-            let topic = TopicData::default().with_topic(topic_name(&state.topic(parts[0].topic)?.name));
+            let topic =
+                state.topic(parts[0].topic).filter(|topic| rights.may(Describe, Resource::Topic(&topic.name)))?;
+            let topic = TopicData::default().with_topic(topic_name(&topic.name));
             Some(topic.with_partitions(parts.iter().map(|part| part.partition as i32).collect()))
         });
         Ok(TransactionState::default()
@@ -119,8 +127,10 @@ pub(in crate::kafka::api) async fn describe_producers(
     arrival: Arrival,
 ) -> Result<DescribeProducersResponse> {
     let head = client.node().manifest.sync_since(arrival).await.map_err(|_| Code::KafkaStorageError);
+    let rights = client.known_rights();
     let describe = |topic: &str, index: i32| {
         check_topic_name(topic).map_err(|_| Code::InvalidTopicException)?;
+        allow(&rights, Read, Resource::Topic(topic))?;
         let topic = head.as_ref().map_err(|code| *code)?.topic_named(topic);
         let partition = topic.and_then(|topic| topic.partition(partition_index(index)));
         let partition = partition.ok_or(Code::UnknownTopicOrPartition)?;
@@ -162,9 +172,13 @@ pub(in crate::kafka::api) async fn write_txn_markers(
     request: WriteTxnMarkersRequest,
     _: i16,
 ) -> Result<WriteTxnMarkersResponse> {
-    let mut results = Vec::new();
+    let (mut results, rights) = (Vec::new(), client.head_rights().await);
+    let allowed = allow(&rights, Alter, Resource::Cluster).or(allow(&rights, ClusterAction, Resource::Cluster));
     for marker in &request.markers {
-        let head = client.node().manifest.sync().await.map_err(|_| Code::KafkaStorageError);
+        let head = match allowed {
+            Ok(()) => client.node().manifest.sync().await.map_err(|_| Code::KafkaStorageError),
+            Err(code) => Err(code),
+        };
         let outcome = match &head {
             Ok(state) => abort(client, state, marker).await,
             Err(code) => Err(*code),

@@ -14,13 +14,16 @@ use kafka_protocol::messages::{
     EndTxnRequest, EndTxnResponse, InitProducerIdRequest, InitProducerIdResponse, ProducerId, TxnOffsetCommitRequest,
     TxnOffsetCommitResponse,
 };
+use siltlog_manifest::state::access::Operation::{IdempotentWrite, Read, Write};
+use siltlog_manifest::state::access::{Kind, Resource, Rights};
 use siltlog_manifest::state::transactions::Incarnation;
 use siltlog_manifest::state::transactions::request::{Ending, Staging, Step};
 use siltlog_writer::{Petition, TransactionError};
 
-use super::super::Client;
 use super::super::groups::members::identity;
 use super::super::groups::offsets::{checked_offset, commit_code, find, number};
+use super::super::rights::allow;
+use super::super::{Client, by_name};
 use super::{run, state_for};
 use crate::kafka::codes::of_transaction;
 
@@ -30,13 +33,33 @@ fn incarnation(producer_id: ProducerId, epoch: i16) -> Option<Incarnation> {
     Some(Incarnation { producer_id: producer_id.0, epoch: epoch.into() })
 }
 
+async fn may_transact(client: &Client, id: &str) -> Result<(), Code> {
+    client.allow(Write, Resource::TransactionalId(id)).await
+}
+
+async fn may_commit_for(client: &Client, id: &str, group: &str) -> Result<(), Code> {
+    may_transact(client, id).await?;
+    client.allow(Read, Resource::Group(group)).await
+}
+
+async fn may_be_idempotent(client: &Client) -> Result<(), Code> {
+    let may =
+        |rights: &Rights| rights.may(IdempotentWrite, Resource::Cluster) || rights.may_on_some(Write, Kind::Topic);
+    may(&client.node().gate.rights(client.caller(), may).await).then_some(()).ok_or(Code::ClusterAuthorizationFailed)
+}
+
 pub(in crate::kafka::api) async fn init_producer_id(
     client: &Client,
     request: InitProducerIdRequest,
     version: i16,
 ) -> Result<InitProducerIdResponse> {
     let producer = incarnation(request.producer_id, request.producer_epoch).filter(|producer| *producer != NOBODY);
+    let allowed = match &request.transactional_id {
+        Some(id) => may_transact(client, id).await,
+        None => may_be_idempotent(client).await,
+    };
     let outcome = match &request.transactional_id {
+        _ if allowed.is_err() => allowed.map(|()| NOBODY),
         _ if (request.producer_id == -1) != (request.producer_epoch == -1) => Err(Code::InvalidRequest),
         None => Ok(Incarnation { producer_id: Incarnation::draw_id(client.node().manifest.host()), epoch: 0 }),
         Some(id) => {
@@ -66,17 +89,23 @@ pub(in crate::kafka::api) async fn add_partitions(
     let asked = Vec::from_iter(
         topics.iter().flat_map(|topic| topic.partitions.iter().map(|index| (topic.name.as_str(), *index))),
     );
-    let state = state_for(client, asked.iter().copied()).await;
-    let part = |topic: &str, index: i32| find(state.as_ref().map_err(|code| *code)?, topic, index);
-    let outcome = match asked.iter().map(|(topic, index)| part(topic, *index)).collect::<Result<Vec<_>, _>>() {
-        Ok(parts) => {
-            let producer = incarnation(request.v3_and_below_producer_id, request.v3_and_below_producer_epoch);
-            let petition =
-                Petition { id: &request.v3_and_below_transactional_id, producer, step: Step::add_parts(parts) };
-            run(client, petition).await.map(drop).map_err(|error| of_transaction(&error, version >= 2))
-        }
-        Err(_) => Err(Code::OperationNotAttempted),
+    let allowed = may_transact(client, &request.v3_and_below_transactional_id).await;
+    let rights = client.rights_on(Write, &Vec::from_iter(topics.iter().map(|topic| by_name(&topic.name)))).await;
+    let state = allowed.and(state_for(client, asked.iter().copied()).await);
+    let part = |topic: &str, index: i32| {
+        let state = state.as_ref().map_err(|code| *code)?;
+        allow(&rights, Write, Resource::Topic(topic)).and(find(state, topic, index))
     };
+    let outcome =
+        match allowed.and(asked.iter().map(|(topic, index)| part(topic, *index)).collect::<Result<Vec<_>, _>>()) {
+            Ok(parts) => {
+                let producer = incarnation(request.v3_and_below_producer_id, request.v3_and_below_producer_epoch);
+                let petition =
+                    Petition { id: &request.v3_and_below_transactional_id, producer, step: Step::add_parts(parts) };
+                run(client, petition).await.map(drop).map_err(|error| of_transaction(&error, version >= 2))
+            }
+            Err(_) => Err(Code::OperationNotAttempted),
+        };
     let results = topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|index| {
             let code = number(part(&topic.name, *index).and(outcome));
@@ -94,6 +123,9 @@ pub(in crate::kafka::api) async fn add_offsets(
     request: AddOffsetsToTxnRequest,
     version: i16,
 ) -> Result<AddOffsetsToTxnResponse> {
+    if let Err(code) = may_commit_for(client, &request.transactional_id, &request.group_id).await {
+        return Ok(AddOffsetsToTxnResponse::default().with_error_code(code.code()));
+    }
     let (producer, step) =
         (incarnation(request.producer_id, request.producer_epoch), Step::AddGroup(request.group_id.to_string()));
     let outcome = run(client, Petition { id: &request.transactional_id, producer, step }).await;
@@ -110,9 +142,12 @@ pub(in crate::kafka::api) async fn txn_offset_commit(
         request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|one| (topic.name.as_str(), one))),
     );
     let names = Vec::from_iter(asked.iter().map(|(topic, one)| (*topic, one.partition_index)));
-    let state = state_for(client, names.into_iter()).await;
+    let allowed = may_commit_for(client, &request.transactional_id, &request.group_id).await;
+    let rights = client.rights_on(Read, &Vec::from_iter(request.topics.iter().map(|topic| by_name(&topic.name)))).await;
+    let state = allowed.and(state_for(client, names.into_iter()).await);
     let offset = |topic: &str, one: &TxnOffsetCommitRequestPartition| {
-        let part = find(state.as_ref().map_err(|code| *code)?, topic, one.partition_index)?;
+        let state = state.as_ref().map_err(|code| *code)?;
+        let part = allow(&rights, Read, Resource::Topic(topic)).and(find(state, topic, one.partition_index))?;
         checked_offset(part, one.committed_offset, one.committed_leader_epoch, one.committed_metadata.as_deref())
     };
     let keep = client.node().groups.options().offsets_retention;
@@ -153,6 +188,9 @@ pub(in crate::kafka::api) async fn end_txn(
     let producer = incarnation(request.producer_id, request.producer_epoch);
     let step = Step::End(Ending { commits: request.committed, bumps_epoch: version >= 5 });
     let response = EndTxnResponse::default();
+    if let Err(code) = may_transact(client, &request.transactional_id).await {
+        return Ok(response.with_error_code(code.code()));
+    }
     Ok(match run(client, Petition { id: &request.transactional_id, producer, step }).await {
         Ok(next) if version >= 5 => {
             response.with_producer_id(ProducerId(next.producer_id)).with_producer_epoch(next.epoch as i16)

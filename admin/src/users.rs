@@ -1,0 +1,85 @@
+//! Adding, changing and deleting users.
+
+use serde::Serialize;
+use siltlog_manifest::state::Refusal;
+use siltlog_manifest::state::access::{ANY, Access, Change, Mechanism, Pepper, User, UserChange, Verifier};
+
+use crate::{Admin, AdminError, Mode};
+
+#[derive(Debug, Default, Clone)]
+pub struct UserEdit {
+    /// Whether the user must exist, or must not.
+    pub exists: Option<bool>,
+    pub is_admin: Option<bool>,
+    pub verifiers: Vec<Verifier>,
+    pub dropped: Vec<Mechanism>,
+}
+
+/// The field names are part of the product's interface.
+#[derive(Debug, Serialize)]
+pub struct UserReport {
+    pub name: String,
+    pub admin: bool,
+    pub mechanisms: Vec<&'static str>,
+    /// Those that name the user.
+    pub acls: usize,
+}
+
+const MAX_NAME_BYTES: usize = 255;
+pub const MAX_PASSWORD_BYTES: usize = 1024;
+
+impl Admin {
+    pub async fn edit_user(&self, name: &str, edit: UserEdit) -> Result<(), AdminError> {
+        check_user_name(name)?;
+        let UserEdit { exists, is_admin, verifiers, dropped } = edit;
+        let pepper = Pepper { bytes: [(); 2].map(|()| self.manifest.host().random().to_be_bytes()).concat() };
+        let dropped = dropped.into_iter().map(i32::from).collect();
+        let change = UserChange { name: name.into(), exists, is_admin, verifiers, dropped, pepper };
+        self.change_access(name, Change::User(change)).await
+    }
+
+    /// With the ACLs that name the user.
+    pub async fn delete_user(&self, name: &str) -> Result<(), AdminError> {
+        self.change_access(name, Change::DeleteUser(name.into())).await
+    }
+
+    pub(crate) async fn change_access(&self, user: &str, change: Change) -> Result<(), AdminError> {
+        let refused = |refusal| match refusal {
+            Refusal::NoSuchUser => AdminError::NoSuchUser(user.to_owned()),
+            Refusal::UserExists => AdminError::UserExists(user.to_owned()),
+            Refusal::AccessFull => AdminError::AccessFull,
+            _ => AdminError::OutcomeUnknown("the commits that would tell are gone".into()),
+        };
+        self.run(&*self.manifest.sync().await?, change.into(), Mode::Commit, refused).await
+    }
+}
+
+impl UserReport {
+    pub fn new(access: &Access, user: &User) -> Self {
+        Self {
+            name: user.name.clone(),
+            admin: user.is_admin,
+            mechanisms: user.verifiers.iter().map(|verifier| verifier.mechanism().name()).collect(),
+            acls: access.acls_of(&user.name).count(),
+        }
+    }
+}
+
+/// HTTP's Basic login has no way to send a colon in a name.
+pub fn check_user_name(name: &str) -> Result<(), AdminError> {
+    Err(AdminError::InvalidAccess(match name {
+        _ if !(1..=MAX_NAME_BYTES).contains(&name.len()) => "a user's name must be from 1 to 255 bytes long",
+        _ if name.contains(|c: char| c == ':' || c.is_control()) => "a user's name has no colon or control character",
+        ANY => "* stands for every user, and cannot be the name of one",
+        _ => return Ok(()),
+    }))
+}
+
+/// SASL's PLAIN has no way to send anything else.
+pub fn check_password(password: &[u8]) -> Result<(), AdminError> {
+    Err(AdminError::InvalidAccess(match str::from_utf8(password) {
+        _ if !(1..=MAX_PASSWORD_BYTES).contains(&password.len()) => "a password must be from 1 to 1,024 bytes long",
+        Ok(text) if !text.contains(char::is_control) => return Ok(()),
+        _ => "a password must be one line of UTF-8, with no control character",
+    }))
+}

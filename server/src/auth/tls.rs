@@ -1,0 +1,197 @@
+//! TLS, with a certificate that follows its files.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use parking_lot::RwLock;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+use rustls::{ClientConfig, DigitallySignedStruct, ServerConfig, SignatureScheme};
+use siltlog_store::Host;
+use tokio::net::TcpStream;
+use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
+use tokio_util::either::Either;
+
+/// With TLS or without.
+pub(crate) type Socket = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+
+#[derive(Clone)]
+pub struct Tls {
+    acceptor: TlsAcceptor,
+    current: Arc<Current>,
+    files: Files,
+    /// What they held when they were loaded.
+    loaded: Arc<[Vec<u8>; 2]>,
+}
+
+#[derive(Debug)]
+struct Current(RwLock<Arc<CertifiedKey>>);
+
+#[derive(Clone)]
+struct Files {
+    certificate: PathBuf,
+    key: PathBuf,
+}
+
+/// For the peer channel, whose own handshake is bound to the TLS session and proves more than a certificate would.
+#[derive(Debug)]
+struct AnyCertificate;
+
+static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| rustls::crypto::aws_lc_rs::default_provider().into());
+const RELOAD_SPACING: Duration = Duration::from_secs(1);
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const HANDSHAKE_RECORD: u8 = 0x16;
+
+impl Tls {
+    pub fn load(certificate: &Path, key: &Path) -> Result<Self> {
+        let files = Files { certificate: certificate.into(), key: key.into() };
+        let loaded = files.read()?;
+        let current = Arc::new(Current(RwLock::new(files.parse(&loaded)?)));
+        let config = ServerConfig::builder_with_provider(PROVIDER.clone()).with_safe_default_protocol_versions()?;
+        let acceptor = Arc::new(config.with_no_client_auth().with_cert_resolver(current.clone())).into();
+        Ok(Self { acceptor, current, files, loaded: loaded.into() })
+    }
+
+    /// Serves whatever the files hold to new connections, as long as it can be used.
+    pub async fn follow_files(self, host: Host) {
+        let (mut loaded, mut complaints) = (self.loaded, Vec::new());
+        loop {
+            tokio::time::sleep(RELOAD_SPACING).await;
+            let (files, old) = (self.files.clone(), loaded.clone());
+            let reload = move || {
+                let new = Some(files.read()?).filter(|new| *new != *old);
+                new.map(|new| anyhow::Ok((files.parse(&new)?, new))).transpose()
+            };
+            match host.offload(reload).await {
+                Ok(None) => complaints.clear(),
+                Ok(Some((key, new))) => {
+                    (*self.current.0.write(), loaded, complaints) = (key, new.into(), Vec::new());
+                    tracing::info!("serving the new certificate in {}", self.files.certificate.display());
+                }
+                Err(error) => {
+                    // Not at once, since one file may have been replaced and the other not yet; and then only once.
+                    let complaint = format!("{error:#}");
+                    complaints.retain(|earlier| *earlier == complaint);
+                    if complaints.len() == 1 {
+                        tracing::warn!("the present certificate stays in use: {complaint}");
+                    }
+                    complaints.extend((complaints.len() < 2).then_some(complaint));
+                }
+            }
+        }
+    }
+
+    /// Whether the client has begun a handshake. It waits for the first byte.
+    pub(crate) async fn is_spoken(socket: &TcpStream) -> std::io::Result<bool> {
+        let mut first = [HANDSHAKE_RECORD];
+        socket.peek(&mut first).await.map(|_| first == [HANDSHAKE_RECORD])
+    }
+
+    /// An error is an I/O error only if the client merely went away.
+    pub(crate) async fn accept(&self, socket: TcpStream) -> Result<Box<TlsStream<TcpStream>>> {
+        ensure!(Self::is_spoken(&socket).await?, "it spoke plain text, and this port speaks TLS");
+        match Box::pin(self.acceptor.accept(socket)).await {
+            Ok(stream) => Ok(Box::new(stream.into())),
+            Err(error) if error.kind() == std::io::ErrorKind::InvalidData => bail!("its TLS handshake failed: {error}"),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+impl Files {
+    fn read(&self) -> Result<[Vec<u8>; 2]> {
+        let read = |path: &Path, flag: &str| {
+            let mut bytes = Vec::new();
+            let file = std::fs::File::open(path).map(|file| std::io::Read::take(file, MAX_FILE_BYTES));
+            let read = file.and_then(|mut file| std::io::Read::read_to_end(&mut file, &mut bytes));
+            read.map(|_| bytes).with_context(|| format!("cannot read the {flag} {}", path.display()))
+        };
+        Ok([read(&self.certificate, "--tls-cert")?, read(&self.key, "--tls-key")?])
+    }
+
+    /// The parser's own errors can quote a line of the file, so they are not passed on.
+    fn parse(&self, [chain, key]: &[Vec<u8>; 2]) -> Result<Arc<CertifiedKey>> {
+        let (chain_path, key_path) = (self.certificate.display(), self.key.display());
+        let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<Vec<_>, _>>().unwrap_or_default();
+        ensure!(!chain.is_empty(), "the --tls-cert {chain_path} does not hold certificates in PEM");
+        let key = PrivateKeyDer::from_pem_slice(key)
+            .map_err(|_| anyhow!("the --tls-key {key_path} does not hold a private key in PEM, with no passphrase"))?;
+        match CertifiedKey::from_der(chain, key, &PROVIDER) {
+            Ok(certified) => Ok(certified.into()),
+            Err(rustls::Error::InconsistentKeys(_)) => {
+                bail!("the --tls-key {key_path} is not the key of the first certificate in {chain_path}")
+            }
+            Err(error) => bail!("cannot use {chain_path} with {key_path}: {error}"),
+        }
+    }
+}
+
+impl ResolvesServerCert for Current {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        Some(self.0.read().clone())
+    }
+}
+
+/// To another node. Nothing is to be trusted on it before the peer channel's handshake.
+pub(crate) async fn connect(socket: TcpStream) -> std::io::Result<Socket> {
+    static CONNECTOR: LazyLock<TlsConnector> = LazyLock::new(|| {
+        let config =
+            ClientConfig::builder_with_provider(PROVIDER.clone()).with_protocol_versions(&[&rustls::version::TLS13]);
+        let config = config.expect("the provider has TLS 1.3").dangerous();
+        Arc::new(config.with_custom_certificate_verifier(Arc::new(AnyCertificate)).with_no_client_auth()).into()
+    });
+    let name = ServerName::from(socket.peer_addr()?.ip());
+    Ok(Either::Right(Box::new(Box::pin(CONNECTOR.connect(name, socket)).await?.into())))
+}
+
+/// What only the two ends of one TLS session know (RFC 9266), or nothing without TLS.
+pub(crate) fn binding(socket: &Socket) -> std::io::Result<Vec<u8>> {
+    const LABEL: &[u8] = b"EXPORTER-Channel-Binding";
+    let Either::Right(stream) = socket else { return Ok(Vec::new()) };
+    let exported = match &**stream {
+        TlsStream::Client(stream) => stream.get_ref().1.export_keying_material(vec![0; 32], LABEL, None),
+        TlsStream::Server(stream) => stream.get_ref().1.export_keying_material(vec![0; 32], LABEL, None),
+    };
+    exported.map_err(std::io::Error::other)
+}
+
+impl ServerCertVerifier for AnyCertificate {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls12_signature(message, certificate, signed, &PROVIDER.signature_verification_algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls13_signature(message, certificate, signed, &PROVIDER.signature_verification_algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        PROVIDER.signature_verification_algorithms.supported_schemes()
+    }
+}

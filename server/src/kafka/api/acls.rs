@@ -1,0 +1,168 @@
+//! Describing, creating and deleting ACLs.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use kafka_protocol::messages::create_acls_request::AclCreation;
+use kafka_protocol::messages::create_acls_response::AclCreationResult;
+use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
+use kafka_protocol::messages::delete_acls_response::{DeleteAclsFilterResult, DeleteAclsMatchingAcl};
+use kafka_protocol::messages::describe_acls_response::{AclDescription, DescribeAclsResource};
+use kafka_protocol::messages::{
+    CreateAclsRequest, CreateAclsResponse, DeleteAclsRequest, DeleteAclsResponse, DescribeAclsRequest,
+    DescribeAclsResponse,
+};
+use kafka_protocol::protocol::StrBytes;
+use siltlog_admin::check_acl;
+use siltlog_manifest::state::State;
+use siltlog_manifest::state::access::Operation::{Alter, Describe};
+use siltlog_manifest::state::access::{ANY, Acl, Kind, MAX_ACLS, Operation, Resource};
+
+use super::{Client, text};
+use crate::kafka::codes::{self, Failure};
+
+/// In a filter, as a type of resource or of pattern, an operation or a permission.
+const WHICHEVER: i8 = 1;
+/// As a filter's type of pattern: all that apply to the name.
+const MATCH: i8 = 2;
+const LITERAL: i8 = 3;
+const PREFIXED: i8 = 4;
+const DENY: i8 = 2;
+const ALLOW: i8 = 3;
+const PRINCIPAL_TYPE: &str = "User:";
+/// Each goes through every ACL.
+const MAX_FILTERS: usize = 1000;
+
+fn pattern_type(acl: &Acl) -> i8 {
+    if acl.is_prefixed { PREFIXED } else { LITERAL }
+}
+
+fn permission(acl: &Acl) -> i8 {
+    if acl.denies { DENY } else { ALLOW }
+}
+
+fn principal(acl: &Acl) -> StrBytes {
+    text(&format!("{PRINCIPAL_TYPE}{}", acl.user))
+}
+
+fn find<'a>(state: &'a State, filter: &DeleteAclsFilter) -> Result<Vec<&'a Acl>, Failure> {
+    let DeleteAclsFilter { resource_type_filter: kind, pattern_type_filter: pattern, .. } = *filter;
+    if [kind, pattern, filter.operation, filter.permission_type].iter().any(|number| *number < WHICHEVER) {
+        return Err(Failure::invalid_request("the filter has a type, an operation or a permission that is unknown"));
+    }
+    let is = |asked: i8, held: i8| [WHICHEVER, held].contains(&asked);
+    let has_name = |acl: &Acl, name: &str| match (pattern, acl.is_prefixed) {
+        (MATCH, true) => name.starts_with(&acl.name),
+        (MATCH, false) => [name, ANY].contains(&&*acl.name),
+        _ => name == acl.name,
+    };
+    let matches = |acl: &&Acl| {
+        is(kind, acl.kind as i8)
+            && (pattern == MATCH || is(pattern, pattern_type(acl)))
+            && is(filter.operation, acl.operation as i8)
+            && is(filter.permission_type, permission(acl))
+            && filter.resource_name_filter.as_deref().is_none_or(|name| has_name(acl, name))
+            && filter.principal_filter.as_deref().is_none_or(|one| one.strip_prefix(PRINCIPAL_TYPE) == Some(&acl.user))
+            && filter.host_filter.as_deref().is_none_or(|host| host == acl.host)
+    };
+    Ok(state.access().acls().filter(matches).collect())
+}
+
+pub(super) async fn describe_acls(
+    client: &Client,
+    request: DescribeAclsRequest,
+    _: i16,
+) -> Result<DescribeAclsResponse> {
+    let filter = DeleteAclsFilter::default()
+        .with_resource_type_filter(request.resource_type_filter)
+        .with_resource_name_filter(request.resource_name_filter)
+        .with_pattern_type_filter(request.pattern_type_filter)
+        .with_principal_filter(request.principal_filter)
+        .with_host_filter(request.host_filter)
+        .with_operation(request.operation)
+        .with_permission_type(request.permission_type);
+    let head = client.head_for(Describe).await;
+    let found = head.as_ref().map_err(Failure::clone).and_then(|state| find(state, &filter));
+    let (code, message) = codes::fields(&found);
+    let mut resources = BTreeMap::<_, Vec<_>>::new();
+    for acl in found.unwrap_or_default() {
+        let description = AclDescription::default().with_principal(principal(acl)).with_host(text(&acl.host));
+        let description = description.with_operation(acl.operation as i8).with_permission_type(permission(acl));
+        resources.entry((acl.kind as i8, &acl.name, pattern_type(acl))).or_default().push(description);
+    }
+    let resources = resources.into_iter().map(|((kind, name, pattern), acls)| {
+        let resource = DescribeAclsResource::default().with_resource_type(kind).with_resource_name(text(name));
+        resource.with_pattern_type(pattern).with_acls(acls)
+    });
+    let response = DescribeAclsResponse::default().with_error_code(code).with_error_message(message);
+    Ok(response.with_resources(resources.collect()))
+}
+
+fn parse(creation: &AclCreation) -> Result<Acl, Failure> {
+    let (kind, operation) = (creation.resource_type.into(), creation.operation.into());
+    let user = creation.principal.strip_prefix(PRINCIPAL_TYPE);
+    let why = match user {
+        None => "a principal must be User:NAME, or User:* for every user",
+        _ if Kind::try_from(kind).is_err() => "a resource must be a topic, a group, a transactional id or the cluster",
+        _ if Operation::try_from(operation).is_err() => "the operation is not one that can be granted here",
+        _ if ![LITERAL, PREFIXED].contains(&creation.resource_pattern_type) => "a pattern must be literal or prefixed",
+        _ if ![ALLOW, DENY].contains(&creation.permission_type) => "an ACL must allow or deny",
+        Some(user) => {
+            let (name, host) = (creation.resource_name.to_string(), creation.host.to_string());
+            let (is_prefixed, denies) = (creation.resource_pattern_type == PREFIXED, creation.permission_type == DENY);
+            let acl = Acl { user: user.into(), kind, name, is_prefixed, operation, denies, host };
+            return Ok(check_acl(&acl).map(|()| acl)?);
+        }
+    };
+    Err(Failure::invalid_request(why))
+}
+
+pub(super) async fn create_acls(client: &Client, request: CreateAclsRequest, _: i16) -> Result<CreateAclsResponse> {
+    let allowed = client.check(Alter, Resource::Cluster).await.map_err(Failure::from);
+    let parsed = Vec::from_iter(request.creations.iter().map(|one| allowed.clone().and_then(|()| parse(one))));
+    let added = match Vec::from_iter(parsed.iter().flatten().cloned()) {
+        acls if acls.is_empty() => Ok(()),
+        acls => client.node().admin.add_acls(acls).await.map_err(Failure::from),
+    };
+    let results = parsed.into_iter().map(|acl| {
+        let (code, message) = codes::fields(&acl.and_then(|_| added.clone()));
+        AclCreationResult::default().with_error_code(code).with_error_message(message)
+    });
+    Ok(CreateAclsResponse::default().with_results(results.collect()))
+}
+
+pub(super) async fn delete_acls(client: &Client, request: DeleteAclsRequest, _: i16) -> Result<DeleteAclsResponse> {
+    let (head, mut listed) = (client.head_for(Alter).await, 0);
+    let too_many =
+        || Failure::invalid_request(format!("a request has at most {MAX_FILTERS} filters and {MAX_ACLS} matches"));
+    let mut found = Vec::new();
+    for (place, filter) in request.filters.iter().enumerate() {
+        let state = head.as_ref().map_err(Failure::clone);
+        let acls = state.and_then(|state| if place < MAX_FILTERS { find(state, filter) } else { Err(too_many()) });
+        listed += acls.as_ref().map_or(0, Vec::len);
+        found.push(acls.and_then(|acls| if listed <= MAX_ACLS { Ok(acls) } else { Err(too_many()) }));
+        tokio::task::yield_now().await;
+    }
+    let removed = match Vec::from_iter(found.iter().flatten().flatten().map(|acl| Acl::clone(acl))) {
+        acls if acls.is_empty() => Ok(()),
+        acls => client.node().admin.remove_acls(acls).await.map_err(Failure::from),
+    };
+    let results = found.into_iter().map(|acls| {
+        let acls = acls.and_then(|acls| removed.clone().map(|()| acls));
+        let (code, message) = codes::fields(&acls);
+        let matching = acls.unwrap_or_default().into_iter().map(|acl| {
+            DeleteAclsMatchingAcl::default()
+                .with_error_message(None)
+                .with_resource_type(acl.kind as i8)
+                .with_resource_name(text(&acl.name))
+                .with_pattern_type(pattern_type(acl))
+                .with_principal(principal(acl))
+                .with_host(text(&acl.host))
+                .with_operation(acl.operation as i8)
+                .with_permission_type(permission(acl))
+        });
+        let result = DeleteAclsFilterResult::default().with_error_code(code).with_error_message(message);
+        result.with_matching_acls(matching.collect())
+    });
+    Ok(DeleteAclsResponse::default().with_filter_results(results.collect()))
+}

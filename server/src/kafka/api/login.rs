@@ -1,0 +1,115 @@
+//! A stranger's requests, until it has logged in. They are few, small, and answered one at a time.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail};
+use bytes::Bytes;
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::{
+    ApiKey, SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,
+};
+use siltlog_manifest::Slot;
+use siltlog_manifest::state::access::Caller;
+use siltlog_segment::Rope;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use super::{Call, Client, text};
+use crate::auth::LoginError;
+use crate::auth::sasl::{Exchange, MECHANISMS, Progress};
+use crate::kafka::frame;
+
+/// A client may have to ask twice for the versions before its handshake.
+const MAX_GREETINGS: usize = 4;
+
+/// Returns whether the client is in. If it is not, it has left or has been told why.
+pub(in crate::kafka) async fn log_in(
+    client: &Arc<Client>,
+    input: &mut (impl AsyncRead + Unpin),
+    output: &mut (impl AsyncWrite + Unpin),
+) -> Result<bool> {
+    let Some((mut exchange, is_wrapped)) = handshake(client, input, output).await? else { return Ok(false) };
+    loop {
+        let Some(mut token) = frame::read_from_stranger(input).await? else { return Ok(false) };
+        // After version 0 of the handshake, SASL's messages come bare, and nothing can say why a login failed.
+        let mut call = is_wrapped.then(|| Call::parse(client.clone(), token.clone(), Slot::default())).transpose()?;
+        if let Some(call) = &mut call {
+            if call.key != ApiKey::SaslAuthenticate {
+                bail!("it sent {:?} in the middle of its login", call.key);
+            }
+            token = call.request::<SaslAuthenticateRequest>()?.auth_bytes;
+        }
+        let response = SaslAuthenticateResponse::default().with_error_message(None);
+        let (progress, answer) = match exchange.step(&client.node().gate, client.host, &token).await {
+            Ok(step) => step,
+            // Clients give up for good on a failed login, and come again after a closed connection.
+            Err(LoginError::Throttled) => return Ok(false),
+            Err(error) => {
+                if let Some(call) = call {
+                    let response = response.with_error_code(Code::SaslAuthenticationFailed.code());
+                    let reply = call.reply(response.with_error_message(Some(text(&error.to_string()))))?;
+                    frame::write(output, reply.frame, None).await?;
+                }
+                return if error == LoginError::Wrong { Ok(false) } else { Err(error.into()) };
+            }
+        };
+        let frame = match call {
+            Some(call) => call.reply(response.with_auth_bytes(answer.into()))?.frame,
+            None => bare(answer.into()),
+        };
+        frame::write(output, frame, None).await?;
+        match progress {
+            Progress::Awaits(next) => exchange = next,
+            Progress::Done(login) => {
+                return Ok(client.caller.set(Caller { login: Some(login), address: client.host }).is_ok());
+            }
+        }
+    }
+}
+
+/// Also returns whether SASL's messages will come inside requests.
+async fn handshake(
+    client: &Arc<Client>,
+    input: &mut (impl AsyncRead + Unpin),
+    output: &mut (impl AsyncWrite + Unpin),
+) -> Result<Option<(Exchange, bool)>> {
+    for _ in 0..MAX_GREETINGS {
+        let Some(bytes) = frame::read_from_stranger(input).await? else { return Ok(None) };
+        let mut call = Call::parse(client.clone(), bytes, Slot::default())?;
+        match call.key {
+            ApiKey::ApiVersions => frame::write(output, call.answer().await?.frame, None).await?,
+            ApiKey::SaslHandshake => {
+                let exchange = Exchange::begin(&call.request::<SaslHandshakeRequest>()?.mechanism);
+                let code = if exchange.is_some() { 0 } else { Code::UnsupportedSaslMechanism.code() };
+                let response = SaslHandshakeResponse::default().with_mechanisms(MECHANISMS.map(Into::into).into());
+                frame::write(output, call.reply(response.with_error_code(code))?.frame, None).await?;
+                let unknown = || format!("its sasl.mechanism is none of {}", MECHANISMS.join(", "));
+                return Ok(Some((exchange.with_context(unknown)?, call.version > 0)));
+            }
+            key => {
+                bail!("it sent {key:?} without logging in; its security.protocol must be SASL_SSL or SASL_PLAINTEXT")
+            }
+        }
+    }
+    Err(anyhow!("it keeps asking for the versions, and does not log in"))
+}
+
+fn bare(token: Bytes) -> Rope {
+    let mut frame = Rope::default();
+    frame.push_slice(&(token.len() as u32).to_be_bytes());
+    frame.push_slice(&token);
+    frame
+}
+
+/// From a client that is in. A login never expires, so none has a reason to log in again.
+pub(super) async fn sasl_handshake(_: &Client, _: SaslHandshakeRequest, _: i16) -> Result<SaslHandshakeResponse> {
+    Ok(SaslHandshakeResponse::default().with_error_code(Code::IllegalSaslState.code()))
+}
+
+pub(super) async fn sasl_authenticate(
+    _: &Client,
+    _: SaslAuthenticateRequest,
+    _: i16,
+) -> Result<SaslAuthenticateResponse> {
+    let response = SaslAuthenticateResponse::default().with_error_code(Code::IllegalSaslState.code());
+    Ok(response.with_error_message(Some("this connection has logged in already".into())))
+}

@@ -1,0 +1,85 @@
+//! How handlers ask what their client may do. A denial always comes from the head, if the store answers.
+
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError as Code;
+use siltlog_admin::AdminError;
+use siltlog_manifest::state::access::{Caller, Denied, Operation, Resource, Rights};
+use siltlog_manifest::state::{State, TopicRef};
+
+use super::Client;
+use crate::kafka::codes::{self, Failure};
+
+impl Client {
+    pub fn caller(&self) -> &Caller {
+        self.caller.get().expect("only ApiVersions is answered before a login")
+    }
+
+    /// For a handler that has just read the head.
+    pub(super) fn known_rights(&self) -> Rights {
+        self.caller().rights(&self.node().manifest.snapshot())
+    }
+
+    /// For a rare request that names many resources.
+    pub(super) async fn head_rights(&self) -> Rights {
+        self.node().gate.rights(self.caller(), |_| false).await
+    }
+
+    pub(super) async fn check(&self, operation: Operation, on: Resource<'_>) -> Result<(), Denied> {
+        self.node().gate.check(self.caller(), operation, on).await
+    }
+
+    pub(super) async fn allow(&self, operation: Operation, on: Resource<'_>) -> Result<(), Code> {
+        self.check(operation, on).await.map_err(|denied| codes::of_denial(&denied))
+    }
+
+    /// The head, for a client that has this right on the cluster.
+    pub(super) async fn head_for(&self, operation: Operation) -> Result<Arc<State>, Failure> {
+        let head = self.node().manifest.sync().await;
+        self.known_rights().check(operation, Resource::Cluster)?;
+        Ok(head.map_err(AdminError::from)?)
+    }
+
+    /// For a frequent request. It reads nothing if all of `topics` are allowed.
+    pub(super) async fn rights_on(&self, operation: Operation, topics: &[TopicRef]) -> Rights {
+        let manifest = &self.node().manifest;
+        let has_all = |rights: &Rights| {
+            let state = manifest.snapshot();
+            topics.iter().all(|topic| check_topic(rights, &state, operation, topic).is_ok())
+        };
+        self.node().gate.rights(self.caller(), has_all).await
+    }
+}
+
+pub(super) fn allow(rights: &Rights, operation: Operation, on: Resource<'_>) -> Result<(), Code> {
+    rights.check(operation, on).map_err(|denied| codes::of_denial(&denied))
+}
+
+/// An id that `state` lacks is refused too, since nobody can say whose topic it will turn out to be.
+pub(super) fn check_topic(
+    rights: &Rights,
+    state: &State,
+    operation: Operation,
+    topic: &TopicRef,
+) -> Result<(), Failure> {
+    match (topic, state.find(topic)) {
+        _ if rights.is_unlimited() => Ok(()),
+        (TopicRef::Name(name), _) => Ok(rights.check(operation, Resource::Topic(name))?),
+        (TopicRef::Id(_), Some(found)) if rights.may(operation, Resource::Topic(&found.name)) => Ok(()),
+        // Its name is not for this client to learn.
+        (TopicRef::Id(_), Some(_)) => Err(Failure::new(
+            Code::TopicAuthorizationFailed,
+            format!("the user lacks the right {} on the topic {topic}", operation.name()),
+        )),
+        (TopicRef::Id(_), None) => Err(Failure::new(Code::UnknownTopicId, format!("there is no topic {topic}"))),
+    }
+}
+
+/// Kafka's field of authorized operations.
+pub(super) fn operations(asked: bool, rights: &Rights, on: Resource<'_>) -> i32 {
+    match asked {
+        true if on == Resource::Cluster && !rights.may(Operation::Describe, on) => 0,
+        true => rights.bits(on),
+        false => i32::MIN,
+    }
+}

@@ -1,0 +1,127 @@
+//! Describing and altering users' SCRAM credentials.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use futures_util::future::join_all;
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::alter_user_scram_credentials_request::ScramCredentialUpsertion;
+use kafka_protocol::messages::alter_user_scram_credentials_response::AlterUserScramCredentialsResult;
+use kafka_protocol::messages::describe_user_scram_credentials_response::{
+    CredentialInfo, DescribeUserScramCredentialsResult,
+};
+use kafka_protocol::messages::{
+    AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse, DescribeClientQuotasRequest,
+    DescribeClientQuotasResponse, DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse,
+};
+use siltlog_admin::{AdminError, UserEdit, scram};
+use siltlog_manifest::state::access::Operation::{Alter, Describe, DescribeConfigs};
+use siltlog_manifest::state::access::{Mechanism, Resource, Verifier};
+
+use super::{Client, repeated, text};
+use crate::kafka::codes::{self, Failure};
+
+const MAX_SALT_BYTES: usize = 256;
+
+pub(super) async fn describe_credentials(
+    client: &Client,
+    request: DescribeUserScramCredentialsRequest,
+    _: i16,
+) -> Result<DescribeUserScramCredentialsResponse> {
+    let head = client.head_for(Describe).await;
+    let asked = Vec::from_iter(request.users.iter().flatten().map(|user| user.name.as_str()));
+    let (twice, mut names) = (repeated(asked.iter().copied()), BTreeSet::from_iter(asked));
+    if let (true, Ok(state)) = (names.is_empty(), &head) {
+        names = state.access().users().map(|user| user.name.as_str()).collect();
+    }
+    let results = names.into_iter().map(|name| {
+        let user = head.as_ref().map_err(Failure::clone).and_then(|state| match twice.contains(name) {
+            true => Err(Failure::new(Code::DuplicateResource, "the request names the user twice")),
+            false => Ok(state.access().user(name).ok_or_else(|| AdminError::NoSuchUser(name.into()))?),
+        });
+        let (code, message) = codes::fields(&user);
+        let infos = user.iter().flat_map(|user| &user.verifiers).map(|verifier| {
+            CredentialInfo::default()
+                .with_mechanism(verifier.mechanism as i8)
+                .with_iterations(verifier.iterations as i32)
+        });
+        let result = DescribeUserScramCredentialsResult::default().with_user(text(name)).with_error_code(code);
+        result.with_error_message(message).with_credential_infos(infos.collect())
+    });
+    let (code, message) = codes::fields(&head);
+    let response = DescribeUserScramCredentialsResponse::default().with_error_code(code).with_error_message(message);
+    Ok(response.with_results(results.collect()))
+}
+
+fn mechanism(number: i8) -> Result<Mechanism, Failure> {
+    let unknown =
+        |_| Failure::new(Code::UnsupportedSaslMechanism, "the mechanisms are SCRAM-SHA-256 and SCRAM-SHA-512");
+    Mechanism::try_from(i32::from(number)).map_err(unknown)
+}
+
+fn verifier(given: &ScramCredentialUpsertion) -> Result<Verifier, Failure> {
+    let (mechanism, iterations) = (mechanism(given.mechanism)?, given.iterations as u32);
+    let why = match () {
+        () if !Verifier::ITERATIONS.contains(&iterations) => "the iterations must be from 4096 to 16384",
+        () if !(1..=MAX_SALT_BYTES).contains(&given.salt.len()) => "the salt must be from 1 to 256 bytes long",
+        () if given.salted_password.len() != scram::key_bytes(mechanism) => "the salted password has the wrong size",
+        () => return Ok(scram::from_salted(mechanism, iterations, &given.salt, &given.salted_password)),
+    };
+    Err(Failure::new(Code::UnacceptableCredential, why))
+}
+
+/// Each user's changes are made together or not at all.
+pub(super) async fn alter_credentials(
+    client: &Client,
+    request: AlterUserScramCredentialsRequest,
+    _: i16,
+) -> Result<AlterUserScramCredentialsResponse> {
+    let allowed = client.check(Alter, Resource::Cluster).await.map_err(Failure::from);
+    let deletions = request.deletions.iter().map(|one| (&one.name, one.mechanism, None));
+    let upsertions = request.upsertions.iter().map(|one| (&one.name, one.mechanism, Some(one)));
+    let (mut edits, mut seen) = (BTreeMap::new(), BTreeSet::new());
+    for (name, number, upsertion) in deletions.chain(upsertions) {
+        let so_far = edits.remove(name).unwrap_or_else(|| allowed.clone().map(|()| UserEdit::default()));
+        let edit = so_far.and_then(|mut edit: UserEdit| {
+            match upsertion {
+                _ if !seen.insert((name, number)) => {
+                    return Err(Failure::new(Code::DuplicateResource, "the request alters a credential twice"));
+                }
+                Some(given) => edit.verifiers.push(verifier(given)?),
+                None => edit.dropped.push(mechanism(number)?),
+            }
+            Ok(edit)
+        });
+        edits.insert(name, edit);
+    }
+    let mut alterations = Vec::new();
+    for (name, edit) in edits {
+        alterations.push(async move {
+            let altering = async {
+                client.node().admin.edit_user(name, edit?).await.map_err(|error| match error {
+                    AdminError::InvalidAccess(why) => Failure::new(Code::UnacceptableCredential, why),
+                    AdminError::NoSuchUser(_) => {
+                        Failure::new(Code::ResourceNotFound, "the user has no such credential")
+                    }
+                    error => error.into(),
+                })
+            };
+            let (code, message) = codes::fields(&altering.await);
+            let result = AlterUserScramCredentialsResult::default().with_user(name.clone());
+            result.with_error_code(code).with_error_message(message)
+        });
+    }
+    Ok(AlterUserScramCredentialsResponse::default().with_results(join_all(alterations).await))
+}
+
+/// There are none. Kafka's tool asks for a user's quotas before it shows their credentials.
+pub(super) async fn describe_client_quotas(
+    client: &Client,
+    _: DescribeClientQuotasRequest,
+    _: i16,
+) -> Result<DescribeClientQuotasResponse> {
+    let allowed = client.check(DescribeConfigs, Resource::Cluster).await.map_err(Failure::from);
+    let (code, message) = codes::fields(&allowed);
+    let response = DescribeClientQuotasResponse::default().with_error_code(code).with_error_message(message);
+    Ok(response.with_entries(allowed.ok().map(|()| Vec::new())))
+}

@@ -1,0 +1,103 @@
+//! Takes a door's connections, as many as its limits allow.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use prometheus::{IntCounter, IntGauge};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::Instant;
+
+use crate::Node;
+
+/// What a node's flags limit at its doors.
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    /// At each door, so that a crowd at one leaves the others open.
+    pub connections: usize,
+    pub connections_per_host: usize,
+    pub request_bytes: usize,
+    pub idle: Duration,
+}
+
+pub(crate) struct Porter {
+    listener: TcpListener,
+    door: &'static str,
+    limits: Limits,
+    seats: Arc<Seats>,
+    refused: IntCounter,
+    warned_at: Option<Instant>,
+}
+
+struct Seats {
+    by_host: Mutex<HashMap<IpAddr, usize>>,
+    taken: IntGauge,
+}
+
+/// A connection counts until this is dropped.
+pub(crate) struct Seat(Arc<Seats>, IpAddr);
+
+const WARNING_SPACING: Duration = Duration::from_secs(1);
+
+impl Limits {
+    pub const CONNECTIONS: usize = 20_000;
+    /// Kafka's `socket.request.max.bytes`.
+    pub const REQUEST_BYTES: usize = 100 << 20;
+}
+
+impl Porter {
+    pub fn new(listener: TcpListener, door: &'static str, node: &Node) -> Self {
+        let (taken, refused) = node.meters.connections(&door.to_ascii_lowercase());
+        let seats = Arc::new(Seats { by_host: Mutex::default(), taken });
+        Self { listener, door, limits: node.limits, seats, refused, warned_at: None }
+    }
+
+    /// The next connection, with its seat or the reason that it gets none.
+    pub async fn next(&mut self) -> (TcpStream, SocketAddr, Result<Seat, String>) {
+        loop {
+            match self.listener.accept().await {
+                Ok((socket, from)) if socket.set_nodelay(true).is_ok() => return (socket, from, self.seat(from)),
+                Ok(_) => {}
+                Err(error) => {
+                    // Most likely out of file descriptors, which trying again at once would not mend.
+                    tracing::warn!("cannot accept a connection at the {} port: {error}", self.door);
+                    tokio::time::sleep(Duration::from_millis(200)).await;
+                }
+            }
+        }
+    }
+
+    fn seat(&mut self, from: SocketAddr) -> Result<Seat, String> {
+        let (host, mut by_host) = (from.ip().to_canonical(), self.seats.by_host.lock());
+        let (door, Limits { connections, connections_per_host, .. }) = (self.door, self.limits);
+        let why = if self.seats.taken.get() as usize >= connections {
+            format!("the {door} port has its --max-connections of {connections}")
+        } else if by_host.get(&host).is_some_and(|count| *count >= connections_per_host) {
+            format!("the {door} port has its --max-connections-per-host of {connections_per_host} from {host}")
+        } else {
+            *by_host.entry(host).or_default() += 1;
+            self.seats.taken.inc();
+            return Ok(Seat(self.seats.clone(), host));
+        };
+        self.refused.inc();
+        if self.warned_at.is_none_or(|at| at.elapsed() >= WARNING_SPACING) {
+            self.warned_at = Some(Instant::now());
+            tracing::warn!("refused a connection from {from}: {why}");
+        }
+        Err(why)
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        let Self(seats, host) = self;
+        let mut by_host = seats.by_host.lock();
+        match by_host.get_mut(host) {
+            Some(count @ 2..) => *count -= 1,
+            _ => _ = by_host.remove(host),
+        }
+        seats.taken.dec();
+    }
+}
