@@ -11,7 +11,7 @@ use siltlog_manifest::state::{State, Topic};
 use siltlog_reader::{Place, Reader};
 use siltlog_store::Access;
 
-use crate::store::{MEMORY_BYTES, PATIENCE, StoreArgs, admin, choose_partitions, find_group, find_topic};
+use crate::store::{MEMORY_BYTES, StoreArgs, admin, choose_partitions, find_group, find_topic};
 use crate::terminal::{confirm, count, note, or_dash, plain, table};
 use crate::values::show_span;
 use crate::{lag, stakes, values};

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::BoolishValueParser;
+use siltlog_groups::MAX_MEMBERS;
 use siltlog_manifest::state::MAX_PRODUCERS;
 use siltlog_server::Limits;
 use siltlog_server::auth::Tls;
@@ -44,6 +45,9 @@ pub struct SafetyArgs {
     /// The idempotent producers that the store remembers, each counted once for every partition that it has written to
     #[arg(long, env = "SILTLOG_MAX_PRODUCERS", default_value_t = MAX_PRODUCERS, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     pub max_producers: u64,
+    /// In one consumer group that this node coordinates; Kafka's group.max.size
+    #[arg(long, env = "SILTLOG_MAX_GROUP_MEMBERS", default_value_t = MAX_MEMBERS as u32, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_group_members: u32,
 }
 
 pub struct Safety {

@@ -323,6 +323,7 @@ async fn start(store: &StoreArgs, args: &Args, Safety { tls, limits }: Safety, d
         initial_delay: args.group_initial_delay,
         session_timeout: args.group_session_timeout,
         offsets_retention: args.offsets_retention.0,
+        max_members: args.safety.max_group_members as usize,
         ..GroupOptions::new(flush_interval)
     };
     let (writer, groups) =

@@ -1,7 +1,9 @@
+use std::ffi::OsStr;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use clap::builder::BoolishValueParser;
+use clap::builder::{BoolishValueParser, TypedValueParser};
+use clap::{Arg, Command};
 use siltlog_admin::{Admin, TopicDefaults};
 use siltlog_manifest::state::groups::Group;
 use siltlog_manifest::state::{State, Topic};
@@ -12,11 +14,29 @@ use siltlog_store::{Access, Host, Location, OpenOptions, Store};
 #[command(next_help_heading = "Global options")]
 pub struct StoreArgs {
     /// A directory, or s3://bucket/prefix. S3 settings come from the AWS_* variables and profiles
-    #[arg(long, global = true, env = "SILTLOG_STORE", default_value = "./siltlog-data", value_name = "URL")]
+    #[arg(long, global = true, env = "SILTLOG_STORE", default_value = "./siltlog-data", value_name = "URL", value_parser = StoreUrl, hide_env_values = true)]
     store: Location,
     /// Allow asking the EC2 instance metadata service for credentials and the region
     #[arg(long, global = true, env = "SILTLOG_INSTANCE_CREDENTIALS", value_parser = BoolishValueParser::new())]
     instance_credentials: bool,
+}
+
+/// Clap would quote a value that it refuses, and people do put keys in URLs.
+#[derive(Clone)]
+struct StoreUrl;
+
+impl TypedValueParser for StoreUrl {
+    type Value = Location;
+
+    fn parse_ref(&self, command: &Command, arg: Option<&Arg>, value: &OsStr) -> Result<Location, clap::Error> {
+        let text = value.to_string_lossy();
+        let after_scheme = text.split_once("://").filter(|(scheme, _)| *scheme != "file").map_or("", |(_, rest)| rest);
+        if after_scheme.split_once('@').is_some_and(|(login, _)| login.contains(':')) {
+            let why = "--store has a login in it; keys go in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY\n";
+            return Err(clap::Error::raw(clap::error::ErrorKind::ValueValidation, why));
+        }
+        str::parse::<Location>.parse_ref(command, arg, value)
+    }
 }
 
 /// How long a one-off command waits for a commit, or tries a failing read, before it gives up.

@@ -11,7 +11,7 @@ use siltlog_reader::{Place, Reader};
 use siltlog_store::Access;
 
 use crate::stakes;
-use crate::store::{MEMORY_BYTES, PATIENCE, StoreArgs, admin, choose_partitions, find_topic};
+use crate::store::{MEMORY_BYTES, StoreArgs, admin, choose_partitions, find_topic};
 use crate::terminal::{self, confirm, count, note, size, table};
 use crate::values::{self, key_value, show_time};
 

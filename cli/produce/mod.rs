@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use siltlog_admin::{Admin, check_topic_name};
+use siltlog_admin::check_topic_name;
 use siltlog_store::Access;
 use siltlog_writer::{AppendError, Receipt, Writer, WriterOptions};
 use tokio::sync::mpsc;

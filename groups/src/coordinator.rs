@@ -32,6 +32,7 @@ pub struct GroupOptions {
     pub patience: Duration,
     /// The least time between reads of the bucket on behalf of offsets that have not changed.
     pub confirm_spacing: Duration,
+    pub max_members: usize,
 }
 
 pub(crate) struct Shared {
@@ -57,6 +58,7 @@ impl GroupOptions {
             session_timeout: Duration::from_secs(45),
             offsets_retention: None,
             patience: Duration::from_secs(10),
+            max_members: crate::MAX_MEMBERS,
             confirm_spacing: (flush_interval * 6).min(Duration::from_millis(600)),
         }
     }

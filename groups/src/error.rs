@@ -3,7 +3,7 @@ use siltlog_manifest::state::access::Denied;
 use siltlog_manifest::state::groups::{MAX_GROUPS, MAX_GROUPS_BYTES};
 use siltlog_manifest::{ManifestError, SubmitError};
 
-use crate::machine::{MAX_MEMBERS, MAX_ROSTER_BYTES};
+use crate::machine::MAX_ROSTER_BYTES;
 
 /// With every error but the last two, nothing was changed.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -40,7 +40,7 @@ pub enum GroupError {
     StaleEpoch,
     #[error("the group is rebalancing")]
     Rebalancing,
-    #[error("a group has at most {MAX_MEMBERS} members, with {} MiB of subscriptions and assignments", MAX_ROSTER_BYTES >> 20)]
+    #[error("the group has as many members as --max-group-members allows, or {} MiB of subscriptions and assignments", MAX_ROSTER_BYTES >> 20)]
     GroupFull,
     #[error("a store has at most {MAX_GROUPS} groups, with {} MiB of members and offsets", MAX_GROUPS_BYTES >> 20)]
     StoreFull,

@@ -16,6 +16,7 @@ use siltlog_manifest::ClusterId;
 use siltlog_store::{Budget, Grant};
 
 use crate::cache::BlockKey;
+use crate::space::Space;
 
 /// A cache directory, locked for this process.
 pub struct DiskCache {
@@ -26,6 +27,7 @@ pub struct DiskCache {
     queue: Budget,
     /// Set while the disk does not keep up at all, so that reads from the bucket stop waiting for it.
     is_stalled: Arc<AtomicBool>,
+    space: Space,
     _lock: File,
 }
 
@@ -83,7 +85,8 @@ impl DiskCache {
             .build()
             .await
             .map_err(|error| unusable(&error))?;
-        Ok(Self { foyer, queue: Budget::new(buffer_bytes), is_stalled: Arc::default(), _lock: lock })
+        let space = Space::new(files, size_bytes, buffer_bytes as u64);
+        Ok(Self { foyer, space, queue: Budget::new(buffer_bytes), is_stalled: Arc::default(), _lock: lock })
     }
 
     pub(crate) async fn read(&self, cluster: ClusterId, key: BlockKey, size_bytes: usize) -> Option<Bytes> {
@@ -128,6 +131,9 @@ impl DiskCache {
     }
 
     fn enqueue(&self, key: Vec<u8>, bytes: Bytes, room: Grant) {
+        if !self.space.has_room() {
+            return;
+        }
         self.foyer.insert(key, bytes);
         let (storage, is_stalled) = (self.foyer.storage().clone(), self.is_stalled.clone());
         tokio::spawn(async move {

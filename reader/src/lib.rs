@@ -19,6 +19,7 @@ mod plan;
 mod progress;
 mod retention;
 mod shares;
+mod space;
 mod survey;
 mod tails;
 #[cfg(test)]

@@ -1,4 +1,4 @@
-import { call, messageOf } from "./api.js";
+import { Problem, call, messageOf } from "./api.js";
 import { rateChart } from "./chart.js";
 import { h, redraw } from "./dom.js";
 import { NONE, bytes, dollars, plural, rough, span, time } from "./format.js";
@@ -41,7 +41,12 @@ export async function overviewPage(visit) {
     if (!danger.contains(endangered.element)) danger.replaceChildren(endangered.element);
   }
 
-  await watch(visit, () => call("GET", "v1/overview", visit), draw);
+  try {
+    await watch(visit, () => call("GET", "v1/overview", visit), draw);
+  } catch (error) {
+    if (!(error instanceof Problem && error.code === "denied")) throw error;
+    return [heading("Overview", null), empty(error.message, h("a", { href: "#/topics" }, "Go to your topics"))];
+  }
   // They can take long, or fail, and the rest is worth seeing meanwhile.
   const loadGroups = () => call("GET", "v1/groups?brief=true", visit);
   watch(visit, loadGroups, drawGroups, (error) => danger.replaceChildren(empty(messageOf(error))));

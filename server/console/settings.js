@@ -5,7 +5,7 @@ import { ask } from "./dialog.js";
 import { h } from "./dom.js";
 import { bytes, gloss, plainValue, plural } from "./format.js";
 import { table } from "./table.js";
-import { badge, button, field, input } from "./widgets.js";
+import { badge, button, empty, field, input } from "./widgets.js";
 
 /** The server says this of a setting that it only accepts. */
 const NO_MEANING = "has no meaning here";
@@ -20,6 +20,8 @@ export async function settingsTab(visit, name) {
     call("GET", url`v1/topics/${name}`, visit),
     call("GET", "v1/settings", visit),
   ]);
+  // A topic always shows its retention, to those who may see it.
+  if (Object.keys(config).length === 0) return empty("Seeing these takes the right describe-configs on the topic.");
   const valueOf = (/** @type {Setting} */ one) => config[one.name] ?? one.default;
 
   /** @type {(one: Setting) => Child} */

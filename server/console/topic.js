@@ -1,4 +1,4 @@
-import { call, url } from "./api.js";
+import { Problem, call, url } from "./api.js";
 import { skewChart } from "./chart.js";
 import { ask } from "./dialog.js";
 import { h, redraw } from "./dom.js";
@@ -47,7 +47,11 @@ export async function topicPage(visit, name) {
     button("Delete", () => remove(usage)),
   ];
   const tabs = h("nav", { class: "tabs", "aria-label": "Views of the topic" }, links);
-  return [heading(name, about, actions), tiles, tabs, await TABS[tab](visit, name)];
+  const content = await TABS[tab](visit, name).catch((error) => {
+    if (error instanceof Problem && error.code === "denied") return empty(error.message);
+    throw error;
+  });
+  return [heading(name, about, actions), tiles, tabs, content];
 }
 
 /** @type {(tier: Tier) => [string, string]} */

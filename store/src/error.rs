@@ -22,6 +22,8 @@ pub enum Trouble {
     Denied,
     /// As `Denied`, on a directory.
     NoPermission,
+    /// The credentials have run out.
+    Expired,
     NoBucket,
     /// The directory has been moved, deleted or unmounted.
     Moved,
@@ -55,6 +57,7 @@ impl Trouble {
             Self::Passing | Self::TimedOut | Self::NoCredentials | Self::NoSuchUpload => "",
             Self::NoSuchClass => "; change the topic's siltlog.storage.class",
             Self::Denied => "; check the credentials, and that they may list, read, write and delete here",
+            Self::Expired => "; the credentials have expired, so renew them",
             Self::NoBucket => "; create the bucket, or check its name and AWS_ENDPOINT_URL",
             Self::NoPermission => {
                 "; this user must be allowed to read the directory, and to write to it for any change"
@@ -72,6 +75,7 @@ impl StoreError {
         let trouble = match (error, io_kind) {
             _ if is_missing_bucket(error) => Trouble::NoBucket,
             (object_store::Error::Generic { store: crate::credentials::SOURCE, .. }, _) => Trouble::NoCredentials,
+            _ if ["ExpiredToken", "TokenRefreshRequired"].iter().any(|code| cause.contains(code)) => Trouble::Expired,
             (object_store::Error::PermissionDenied { .. } | object_store::Error::Unauthenticated { .. }, _) => {
                 Trouble::Denied
             }

@@ -66,6 +66,11 @@ impl Store {
                     .with_client_options(client)
                     .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() });
                 if let Some(endpoint) = settings.endpoint {
+                    if endpoint.contains('@') {
+                        let cause =
+                            "the endpoint has a login in it; keys go in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY";
+                        return Err(OpenError::Unusable { url, cause: cause.into() });
+                    }
                     if !is_endpoint(&endpoint) {
                         let cause = format!("the endpoint {endpoint:?} is not a URL such as http://127.0.0.1:9000");
                         return Err(OpenError::Unusable { url, cause });

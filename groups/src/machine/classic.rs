@@ -8,7 +8,7 @@ use siltlog_manifest::state::State;
 use siltlog_manifest::state::groups::{GroupMember, Holding, Identity, Phase, Protocol};
 use uuid::Builder;
 
-use super::{MAX_MEMBERS, MAX_ROSTER_BYTES, Machine, SESSION_TIMEOUTS, Ticket, Turn};
+use super::{MAX_ROSTER_BYTES, Machine, SESSION_TIMEOUTS, Ticket, Turn};
 use crate::embedded::{Assignment, CONSUMER, Subscription};
 use crate::{Answer, GroupError, Join, Joined, Sync, Synced};
 
@@ -38,7 +38,7 @@ impl Machine {
         let suffix = Builder::from_random_bytes(turn.random.to_be_bytes()).into_uuid();
         let fresh_id = format!("{}-{suffix}", &prefix[..prefix.floor_char_boundary(MAX_PREFIX_BYTES)]);
         if join.member_id.is_empty() && join.instance_id.is_none() && join.takes_id_first {
-            if self.roster.len() + self.expected.len() >= MAX_MEMBERS {
+            if self.roster.len() + self.expected.len() >= self.options.max_members {
                 return Err(GroupError::GroupFull);
             }
             self.expected.insert(fresh_id.clone(), self.now + session_timeout);

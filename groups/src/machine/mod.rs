@@ -222,7 +222,7 @@ impl Machine {
     /// Whether there is room for `member`, in the place of `old`.
     fn check_room(&self, member: &GroupMember, old: Option<&GroupMember>) -> Result<(), GroupError> {
         let size_bytes = self.roster.size_bytes() + member.size_bytes() - old.map_or(0, GroupMember::size_bytes);
-        let is_full = old.is_none() && self.roster.len() >= MAX_MEMBERS;
+        let is_full = old.is_none() && self.roster.len() >= self.options.max_members;
         let grows = size_bytes > self.roster.size_bytes();
         if is_full || (grows && size_bytes > MAX_ROSTER_BYTES) { Err(GroupError::GroupFull) } else { Ok(()) }
     }

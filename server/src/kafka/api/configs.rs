@@ -17,7 +17,7 @@ use kafka_protocol::messages::{
     ListConfigResourcesResponse, alter_configs_response, incremental_alter_configs_response,
 };
 use siltlog_admin::{AdminError, Alteration, ConfigEdit, EditOp, Mode, check_config, check_topic_name};
-use siltlog_groups::{MAX_MEMBERS, SESSION_TIMEOUTS};
+use siltlog_groups::SESSION_TIMEOUTS;
 use siltlog_manifest::state::access::Operation::{AlterConfigs, DescribeConfigs};
 use siltlog_manifest::state::access::Resource;
 use siltlog_manifest::state::settings::{Kind, SETTINGS, Setting};
@@ -161,7 +161,7 @@ fn broker_entries(client: &Client, id: &str) -> Vec<DescribeConfigsResourceResul
         ("group.consumer.session.timeout.ms", groups.session_timeout.as_millis().to_string(), int),
         ("group.initial.rebalance.delay.ms", groups.initial_delay.as_millis().to_string(), int),
         ("group.max.session.timeout.ms", SESSION_TIMEOUTS.end().as_millis().to_string(), int),
-        ("group.max.size", MAX_MEMBERS.to_string(), int),
+        ("group.max.size", groups.max_members.to_string(), int),
         ("group.min.session.timeout.ms", SESSION_TIMEOUTS.start().as_millis().to_string(), int),
         ("log.retention.ms", defaults.retention.map_or("-1".into(), |keep| keep.as_millis().to_string()), long),
         ("node.id", id.to_owned(), int),
