@@ -25,6 +25,7 @@ mod margins;
 mod protocol;
 mod rebuild;
 mod requests;
+mod security;
 mod tools;
 mod transactions;
 mod transactor;

@@ -7,7 +7,7 @@ use siltlog_rig::{Node, Siltlog, Store, wait_until};
 use siltlog_segment::{Codec, MAX_DECOMPRESSED_BYTES};
 
 use crate::BINARY;
-use crate::requests::Tour;
+use crate::requests::{Sent, Tour};
 use crate::wire::{self, Wire, batch, batch_of};
 
 struct Scene {
@@ -69,7 +69,7 @@ fn no_cut_or_mangling_of_any_request_harms_the_node() {
     let toured = Scene::new(&["--default-partitions", "3", "--group-initial-delay", "0s"]);
     let mut rng = StdRng::seed_from_u64(1);
     let mut answered = 0;
-    for frame in Tour::take(toured.node.address()).frames {
+    for Sent { frame, .. } in Tour::take(toured.node.address()).sent {
         // Wherever a count lies, in either encoding, it is made absurd.
         let absurd = (8..frame.len().min(90)).map(|at| {
             let count: &[u8] = if rng.random() { b"\x7f\xff\xff\xff" } else { b"\xff\xff\xff\xff\x07" };

@@ -17,18 +17,23 @@ fn cells<'a>(page: &'a str, heading: &str) -> Vec<&'a str> {
 
 #[test]
 fn the_table_of_apis_is_what_every_role_advertises() {
-    let cells = cells(include_str!("../../docs/kafka.md"), "## APIs");
-    let documented = BTreeMap::from_iter(cells.chunks(2).map(|pair| (pair[0].to_owned(), pair[1].to_owned())));
-    assert_eq!(documented.len() * 2, cells.len(), "an API is listed twice");
-    let store = Store::directory();
-    for role in ["writer", "reader"] {
-        let node = Siltlog::new(BINARY, &store).serve(&["--roles", role]);
+    let documented = |page, heading| {
+        let cells = cells(page, heading);
+        let apis = BTreeMap::from_iter(cells.chunks(2).map(|pair| (pair[0].to_owned(), pair[1].to_owned())));
+        assert_eq!(apis.len() * 2, cells.len(), "an API is listed twice");
+        apis
+    };
+    let (store, page) = (Store::directory(), include_str!("../../docs/kafka.md"));
+    for flags in [&["--roles", "writer"][..], &["--roles", "reader"], &["--auth"]] {
+        let node = Siltlog::new(BINARY, &store).serve(flags);
         let apis = Wire::connect(node.address()).call(&ApiVersionsRequest::default(), 0).api_keys;
         let advertised = apis.iter().map(|api| {
             let (first, last) = (api.min_version, api.max_version);
             let versions = if first == last { first.to_string() } else { format!("{first}–{last}") };
             (format!("{:?}", ApiKey::try_from(api.api_key).unwrap()), versions)
         });
-        assert_eq!(BTreeMap::from_iter(advertised), documented);
+        let mut expected = documented(page, "## APIs");
+        expected.extend(documented(page, "### With `--auth`").into_iter().filter(|_| flags == ["--auth"]));
+        assert_eq!(BTreeMap::from_iter(advertised), expected);
     }
 }

@@ -28,7 +28,10 @@ pub struct Wire {
 
 impl Wire {
     pub fn connect(address: &str) -> Self {
-        let socket = TcpStream::connect(address).unwrap();
+        Self::over(TcpStream::connect(address).unwrap())
+    }
+
+    pub fn over(socket: TcpStream) -> Self {
         socket.set_nodelay(true).unwrap();
         socket.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
         Self { socket, sent: 0, last_answered: 0 }

@@ -63,29 +63,37 @@ impl Client {
         parse_records(self.try_consume(address, topic))
     }
 
+    /// [`Self::consume`] with settings.
+    pub fn consume_with(self, address: &str, topic: &str, settings: &[&str]) -> Vec<(Position, Record)> {
+        parse_records(self.run_consumer(address, topic, None, settings))
+    }
+
     /// [`Self::consume`] at an isolation level, `read_committed` or `read_uncommitted`. For Java and confluent-kafka.
     pub fn consume_at(self, address: &str, topic: &str, level: &str) -> Vec<(Position, Record)> {
-        parse_records(Process::run(self.program("consume", address, topic).arg(format!("isolation.level={level}")), []))
+        self.consume_with(address, topic, &[&format!("isolation.level={level}")])
     }
 
     /// Reads every partition from `offset` to its end.
     pub fn consume_from(self, address: &str, topic: &str, offset: i64) -> Vec<(Position, Record)> {
-        parse_records(self.run_consumer(address, topic, Some(offset)))
+        parse_records(self.run_consumer(address, topic, Some(offset), &[]))
     }
 
     /// [`Self::consume`] for when it may fail.
     pub fn try_consume(self, address: &str, topic: &str) -> Outcome {
-        self.run_consumer(address, topic, None)
+        self.run_consumer(address, topic, None, &[])
     }
 
-    fn run_consumer(self, address: &str, topic: &str, offset: Option<i64>) -> Outcome {
+    fn run_consumer(self, address: &str, topic: &str, offset: Option<i64>, settings: &[&str]) -> Outcome {
         if self == Self::Kcat {
             let from = offset.map_or("beginning".into(), |offset| offset.to_string());
             let flags = ["-C", "-e", "-q", "-Z", "-o", &from, "-X", "check.crcs=true"];
+            let flags = flags.into_iter().chain(settings.iter().flat_map(|setting| ["-X", setting]));
             Process::run(kcat(address, topic).args(flags).args(["-f", r"%p\t%o\t%T\t%k\t%h\t%s\n"]), [])
         } else {
             Process::run(
-                self.program("consume", address, topic).args(offset.map(|offset| format!("from={offset}"))),
+                self.program("consume", address, topic)
+                    .args(offset.map(|offset| format!("from={offset}")))
+                    .args(settings),
                 [],
             )
         }

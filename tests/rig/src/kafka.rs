@@ -79,6 +79,7 @@ impl Kafka {
 /// What the script `kafka-NAME.sh` runs, or for a tool of Kafka's system tests would run.
 pub fn kafka_tool(name: &str) -> Command {
     let class = match name {
+        "acls" => "org.apache.kafka.tools.AclCommand",
         "broker-api-versions" => "org.apache.kafka.tools.BrokerApiVersionsCommand",
         "cluster" => "org.apache.kafka.tools.ClusterTool",
         "configs" => "org.apache.kafka.tools.ConfigCommand",

@@ -17,6 +17,7 @@ mod proxy;
 mod record;
 mod siltlog;
 mod store;
+mod tls;
 mod tools;
 mod wait;
 
@@ -33,8 +34,9 @@ pub use node::Node;
 pub use process::{Outcome, Process, Usage};
 pub use proxy::{Fault, Faults, Kind, Multipart, Proxy, Request, Tally};
 pub use record::{Position, Record, assert_each_stored_once, assert_keys_kept_order, flights, last_flights};
-pub use siltlog::Siltlog;
+pub use siltlog::{Siltlog, skipped_without_disks};
 pub use store::Store;
+pub use tls::Certificates;
 pub use tools::{Tool, chromium, flights_json, franz_flood, java, python, skipped_without};
 pub use wait::{heavy_turn, wait_for, wait_until};
 

@@ -40,6 +40,14 @@ impl Minio {
         entries(self.home.path().join("drive/.minio.sys/multipart")).flat_map(|key| entries(key.path())).count()
     }
 
+    pub fn delete_bucket(&self) {
+        let mut curl = isolated(installed("bin/curl"));
+        curl.args(["--disable", "--silent", "--fail-with-body", "-X", "DELETE", "-H", "x-minio-force-delete: true"]);
+        curl.args(["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", "--aws-sigv4", &format!("aws:amz:{REGION}:s3")]);
+        curl.args(["--user", &format!("{ACCESS_KEY}:{SECRET_KEY}"), &format!("http://{}/{BUCKET}", self.address)]);
+        Process::run(&mut curl, []).success();
+    }
+
     pub fn kill(&mut self) {
         self.process.kill();
     }

@@ -62,6 +62,11 @@ impl Node {
         self.process.memory_bytes("VmRSS:").expect("the node is running")
     }
 
+    /// A path as the process sees it.
+    pub fn view_of(&self, path: &Path) -> PathBuf {
+        format!("/proc/{}/root{}", self.process.id(), path.display()).into()
+    }
+
     pub fn is_running(&mut self) -> bool {
         self.process.is_running()
     }

@@ -63,6 +63,10 @@ impl Process {
         self.read("stderr")
     }
 
+    pub(crate) fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().expect("poll a child").is_none()
     }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::env;
-use std::path::PathBuf;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -19,6 +20,8 @@ pub struct Siltlog {
     home: PathBuf,
     env: BTreeMap<String, String>,
     pub(crate) store_url: String,
+    /// A folder, and the size of the file system that each process finds there.
+    disk: Option<(PathBuf, usize)>,
 }
 
 impl Siltlog {
@@ -28,12 +31,19 @@ impl Siltlog {
             home: store.scratch().to_owned(),
             env: store.env().into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
             store_url: store.url().to_owned(),
+            disk: None,
         }
     }
 
     pub fn with_env(mut self, name: &str, value: &str) -> Self {
         self.env.insert(name.to_owned(), value.to_owned());
         self
+    }
+
+    /// Each process gets an empty disk of its own at `folder`, which [`Node::view_of`] reaches.
+    pub fn with_disk(self, folder: &Path, size_bytes: usize) -> Self {
+        std::fs::create_dir_all(folder).expect("create a mount point");
+        Self { disk: Some((folder.to_owned(), size_bytes)), ..self }
     }
 
     /// The same, reaching the store through `proxy`.
@@ -48,7 +58,8 @@ impl Siltlog {
 
     /// The store is named by `SILTLOG_STORE`, so a `--store` among `args` overrides it.
     pub fn command(&self, args: &[&str]) -> Command {
-        self.surround(isolated(&self.binary), args)
+        let on_disk = self.disk.as_ref().map(|(folder, size_bytes)| on_disk(folder, *size_bytes, &self.binary));
+        self.surround(on_disk.unwrap_or_else(|| isolated(&self.binary)), args)
     }
 
     /// Runs shell commands that find `siltlog` and the tools' Python programs on their path. The first failure ends them.
@@ -129,4 +140,25 @@ impl Siltlog {
     pub fn serve_until_refused(&self, flags: &[&str]) -> Outcome {
         Node::refusal(self, flags)
     }
+}
+
+/// Runs `program` in namespaces of its own, so that it needs no privilege and its mount ends with it.
+fn on_disk(folder: &Path, size_bytes: usize, program: &Path) -> Command {
+    let (mut command, script) =
+        (isolated("unshare"), format!(r#"mount -t tmpfs -o size={size_bytes} disk "$0" && exec "$@""#));
+    command.args(["--map-root-user", "--mount", "sh", "-c", &script]).args([folder, program]);
+    command
+}
+
+/// Whether the calling test must return early, because this kernel lets no process have a disk of its own. That is announced.
+#[must_use]
+pub fn skipped_without_disks() -> bool {
+    let folder = tempfile::TempDir::new().expect("create a mount point");
+    let works = on_disk(folder.path(), 4096, Path::new("true")).output().is_ok_and(|output| output.status.success());
+    if !works {
+        let test = std::thread::current().name().unwrap_or("a test").to_owned();
+        writeln!(std::io::stderr(), "\n*** SKIPPED {test}: `unshare --map-root-user --mount` is refused ***")
+            .expect("write");
+    }
+    !works
 }

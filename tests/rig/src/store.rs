@@ -103,6 +103,11 @@ impl Store {
         Arc::new(PrefixStore::new(minio::connect(self.s3_address().expect("the store is on MinIO")), PREFIX))
     }
 
+    /// With all that is in it. Needs [`Tool::Curl`](crate::Tool::Curl).
+    pub fn delete_bucket(&self) {
+        self.minio.as_ref().expect("the store is on MinIO").delete_bucket();
+    }
+
     pub fn kill_minio(&mut self) {
         self.minio.as_mut().expect("the store is on MinIO").kill();
     }

@@ -25,6 +25,8 @@ pub enum Tool {
     Node,
     /// The browser that Playwright drives.
     Chromium,
+    /// With `openssl`.
+    Curl,
     /// Kafka Connect and MirrorMaker 2. `tests/run` installs this and the next only with `--full`.
     Connect,
     /// PySpark and its Kafka source.

@@ -20,7 +20,7 @@ mod intended;
 mod pair;
 mod scenes;
 mod stage;
-mod tree;
+pub mod tree;
 
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
 use siltlog_rig::{Kafka, Siltlog, Store, Tool, heavy_turn, skipped_without};

@@ -1,47 +1,80 @@
 //! Every advertised version of every API, with a request that fills each of its arrays.
 
+mod access;
 mod groups;
 mod transactions;
 
+use std::collections::BTreeSet;
+use std::fmt::Debug;
+
 use kafka_protocol::messages::*;
-use kafka_protocol::protocol::Request;
+use kafka_protocol::protocol::{Decodable, Request};
+use serde_json::Value;
 use siltlog_rig::{Siltlog, Store};
 
+pub use self::access::acl;
 use crate::BINARY;
+use crate::differential::tree;
 use crate::wire::{self, Wire, batch, name, text};
 
 /// Makes each call, and keeps the frames that it sent.
 pub struct Tour {
     wire: Wire,
     version: i16,
-    pub frames: Vec<Vec<u8>>,
+    pub sent: Vec<Sent>,
+    /// Of the topics that it has made, and the groups and users that are named after them.
+    pub names: BTreeSet<String>,
+}
+
+pub struct Sent {
+    pub key: ApiKey,
+    pub version: i16,
+    pub frame: Vec<u8>,
+    read: fn(&mut bytes::Bytes, i16) -> Value,
+}
+
+impl Sent {
+    /// `None` if the connection is closed instead.
+    pub fn again(&self, wire: &mut Wire) -> Option<Value> {
+        wire.write_frame(&self.frame);
+        let mut answer = wire.read_frame()?;
+        ResponseHeader::decode(&mut answer, self.key.response_header_version(self.version)).unwrap();
+        Some((self.read)(&mut answer, self.version))
+    }
 }
 
 #[test]
 fn every_advertised_version_of_every_api_works() {
     let store = Store::directory();
     let node = Siltlog::new(BINARY, &store).serve(&["--default-partitions", "3", "--group-initial-delay", "0s"]);
-    assert!(Tour::take(node.address()).frames.len() > 140);
+    assert!(Tour::take(node.address()).sent.len() > 140);
 }
 
 impl Tour {
     /// The node must give new topics three partitions, and had best not delay new groups.
     pub fn take(address: &str) -> Self {
-        let mut tour = Self { wire: Wire::connect(address), version: 0, frames: Vec::new() };
+        Self::take_on(Wire::connect(address))
+    }
+
+    pub fn take_on(wire: Wire) -> Self {
+        let mut tour = Self { wire, version: 0, sent: Vec::new(), names: BTreeSet::new() };
         for api in tour.call(ApiVersionsRequest::default()).api_keys {
             let key = ApiKey::try_from(api.api_key).unwrap();
             let first = if key == ApiKey::Produce { 3 } else { api.min_version };
             for version in first..=api.max_version {
                 println!("{key:?} v{version}");
                 tour.version = version;
+                tour.names.insert(format!("{key:?}{version}"));
                 tour.visit(key, &format!("{key:?}{version}"));
             }
         }
         tour
     }
 
-    fn call<R: Request>(&mut self, request: R) -> R::Response {
-        self.frames.push(wire::frame(&request, self.version, 1));
+    fn call<R: Request<Response: Debug>>(&mut self, request: R) -> R::Response {
+        let (key, frame) = (ApiKey::try_from(R::KEY).unwrap(), wire::frame(&request, self.version, 1));
+        let read = |answer: &mut _, version| tree::of(&R::Response::decode(answer, version).unwrap());
+        self.sent.push(Sent { key, version: self.version, frame, read });
         self.wire.call(&request, self.version)
     }
 
@@ -130,6 +163,14 @@ impl Tour {
             | ApiKey::DescribeProducers
             | ApiKey::DescribeTransactions
             | ApiKey::ListTransactions => self.visit_transaction(key, topic),
+            ApiKey::SaslHandshake
+            | ApiKey::SaslAuthenticate
+            | ApiKey::DescribeAcls
+            | ApiKey::CreateAcls
+            | ApiKey::DeleteAcls
+            | ApiKey::DescribeUserScramCredentials
+            | ApiKey::AlterUserScramCredentials
+            | ApiKey::DescribeClientQuotas => self.visit_access(key, topic),
             ApiKey::DescribeCluster => {
                 assert_eq!(Some(self.call(DescribeClusterRequest::default()).cluster_id), known.cluster_id)
             }

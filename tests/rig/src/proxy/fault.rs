@@ -15,6 +15,7 @@ pub struct Faults {
     pub conflict_puts: f64,
     pub outage: bool,
     pub deny: bool,
+    pub expired: bool,
     /// As credentials that may only read and list.
     pub deny_writes: bool,
     pub ignore_if_none_match: bool,
@@ -32,6 +33,8 @@ pub enum Fault {
     Outage,
     /// Answered 403.
     Denied,
+    /// Answered as S3 answers a session token that has run out.
+    Expired,
     /// A conditional PUT is stored whether or not the object exists.
     ConditionIgnored,
 }
@@ -40,6 +43,9 @@ impl Faults {
     pub(super) fn draw(&self, request: &Request, rng: &mut impl Rng) -> Option<Fault> {
         if self.outage {
             return Some(Fault::Outage);
+        }
+        if self.expired {
+            return Some(Fault::Expired);
         }
         if self.deny || (self.deny_writes && matches!(request.kind, Kind::Put | Kind::Delete)) {
             return Some(Fault::Denied);

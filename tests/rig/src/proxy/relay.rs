@@ -102,6 +102,7 @@ impl Relay {
             }
             Some(Fault::Conflict) => refuse(inbound, 409, "ConditionalRequestConflict").await,
             Some(Fault::Denied) => refuse(inbound, 403, "AccessDenied").await,
+            Some(Fault::Expired) => refuse(inbound, 400, "ExpiredToken").await,
             Some(Fault::ConditionIgnored) => self.overwrite(&request.key, inbound).await,
         }
     }

@@ -1,0 +1,94 @@
+//! What a stranger can learn, and how fast it can guess.
+
+use std::thread;
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::SaslHandshakeRequest;
+use siltlog_rig::{Node, wait_until};
+
+use super::{PASSWORD, Realm, http_as, wire_as, with_login};
+use crate::wire::{Wire, batch, text};
+
+/// The salt and iterations that it is told, and then the verdict on a wrong proof.
+fn guess_by_scram(node: &Node, user: &str) -> (String, String) {
+    let mut wire = Wire::connect(node.address());
+    let challenge = wire.begin_login("SCRAM-SHA-512", &format!("n,,n={user},r=mine")).unwrap().auth_bytes;
+    let (nonce, salt) = str::from_utf8(&challenge).unwrap().split_once(',').unwrap();
+    let verdict = wire.go_on(&format!("c=biws,{nonce},p={}==", "A".repeat(86))).unwrap();
+    assert_eq!((verdict.error_code, wire.read_frame()), (Code::SaslAuthenticationFailed.code(), None));
+    (salt.to_owned(), format!("{verdict:?}"))
+}
+
+#[test]
+fn a_failed_login_is_logged_and_does_not_tell_whether_the_user_exists() {
+    let realm = Realm::new();
+    let nodes = [realm.serve(&[]), realm.serve(&[])];
+    let [ann, nobody, another] = ["ann", "nobody", "another"].map(|user| guess_by_scram(&nodes[0], user));
+    assert_eq!(guess_by_scram(&nodes[1], "nobody"), nobody, "a real user's salt is the same at every node");
+    assert!(
+        ann.1 == nobody.1
+            && ann.0.len() == nobody.0.len()
+            && ann.0.ends_with(",i=4096")
+            && nobody.0.ends_with(",i=4096")
+    );
+    assert_ne!(nobody.0, another.0);
+
+    let by_password = |user| {
+        let plain = Wire::connect(nodes[0].address()).log_in(user, "guess");
+        format!("{plain:?} {}", with_login(&nodes[0].http(), user, "guess").get("/").body)
+    };
+    assert_eq!(by_password("ann"), by_password("nobody"));
+    let log = nodes[0].log();
+    assert_eq!(log.matches("a login from 127.0.0.1 failed: the password of \"ann\" was wrong").count(), 3, "{log}");
+    assert!(log.matches("it named no user that exists").count() == 4 && !log.contains("nobody"), "{log}");
+    assert!(http_as("root", &nodes[0]).get("/metrics").body.contains("siltlog_logins_failed_total 7\n"));
+}
+
+#[test]
+fn a_crowd_of_guesses_is_mostly_not_judged_and_others_still_get_in() {
+    let realm = Realm::new();
+    let node = realm.serve(&[]);
+    let mut root = wire_as("root", &node);
+    let guesses =
+        Vec::from_iter((0..60).map(|n| with_login(&node.http(), "ann", &n.to_string()).begin("GET", "/", "").unwrap()));
+    assert_eq!(root.produce("t", batch("v")).error_code, 0);
+    wire_as("root", &node);
+    let statuses = thread::scope(|scope| {
+        let answers = Vec::from_iter(guesses.into_iter().map(|guess| scope.spawn(|| guess.answer().unwrap().status)));
+        Vec::from_iter(answers.into_iter().map(|answer| answer.join().unwrap()))
+    });
+    assert!(statuses.contains(&429) && statuses.iter().all(|status| [401, 429].contains(status)), "{statuses:?}");
+    wait_until("the user gets in again", || http_as("ann", &node).get("/").status == 200);
+}
+
+#[test]
+fn a_login_that_breaks_the_protocol_is_told_why() {
+    let realm = Realm::new();
+    let node = realm.serve(&[]);
+    let connect = || Wire::connect(node.address());
+    let unknown = connect().call(&SaslHandshakeRequest::default().with_mechanism(text("GSSAPI")), 1);
+    assert_eq!((unknown.error_code, unknown.mechanisms.len()), (Code::UnsupportedSaslMechanism.code(), 3));
+    for (mechanism, message, cause) in [
+        ("PLAIN", format!("root\0ann\0{PASSWORD}"), "as another"),
+        ("PLAIN", "ann".into(), "three parts"),
+        ("SCRAM-SHA-256", "n,a=root,n=ann,r=x".into(), "as another"),
+        ("SCRAM-SHA-256", "p=tls-unique,,n=ann,r=x".into(), "channel binding"),
+        ("SCRAM-SHA-256", "n,,n=ann,r=x,tokenauth=true".into(), "delegation tokens"),
+    ] {
+        let mut wire = connect();
+        assert!(wire.begin_login(mechanism, &message).unwrap().error_message.unwrap().contains(cause), "{cause}");
+        assert_eq!(wire.read_frame(), None);
+    }
+
+    let mut old = connect();
+    old.call(&SaslHandshakeRequest::default().with_mechanism(text("PLAIN")), 0);
+    old.write_frame(format!("\0root\0{PASSWORD}").as_bytes());
+    assert_eq!(old.read_frame().unwrap(), "");
+    assert_eq!(old.produce("t", batch("after a bare login")).error_code, 0);
+
+    let without = realm.siltlog.serve(&[]);
+    let mut wire = Wire::connect(without.address());
+    wire.send(&SaslHandshakeRequest::default(), 1);
+    assert_eq!(wire.read_frame(), None);
+    wait_until("the log says why", || without.log().contains("not supported without --auth"));
+}

@@ -1,0 +1,55 @@
+//! A right or a user that is taken away is gone at every node, on open connections too.
+
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::FetchResponse;
+use siltlog_rig::wait_until;
+
+use super::{Realm, http_as, wire_as};
+use crate::wire::{self, batch};
+
+#[test]
+fn a_right_counts_at_once_and_ends_under_those_who_are_waiting_for_records() {
+    let realm = Realm::new();
+    let nodes = [realm.serve(&["--roles", "writer"]), realm.serve(&["--roles", "reader"])];
+    let [mut producer, mut consumer] = nodes.each_ref().map(|node| wire_as("ann", node));
+    let (denied, http) = (Code::TopicAuthorizationFailed.code(), http_as("ann", &nodes[1]));
+    assert_eq!(producer.produce("t", batch("v")).error_code, denied);
+    realm.run("acl add ann --topic t --group g --allow read,write");
+    assert_eq!([producer.produce("t", batch("v")).error_code, consumer.fetch("t", 0).error_code], [0, 0]);
+    assert_eq!(consumer.commit("g", None, "t", 1), 0);
+
+    consumer.send(&wire::fetch("t", &[(0, 1)]).with_max_wait_ms(200_000), wire::FETCH);
+    let poll = http.begin("GET", "/v1/topics/t/partitions/0/records?from=1&wait=1m", "").unwrap();
+    let mut tail = http.events("/v1/topics/t/tail");
+    realm.run("acl add * --topic t --group g --deny all");
+    wait_until("the writer has noticed", || producer.produce("t", bytes::Bytes::new()).error_code == denied);
+    assert_eq!(wire_as("root", &nodes[0]).produce("t", batch("secret")).base_offset, 1);
+
+    let fetched = consumer.receive::<FetchResponse>(wire::FETCH).responses.remove(0).partitions.remove(0);
+    assert_eq!((fetched.error_code, fetched.records.unwrap().len()), (denied, 0));
+    poll.answer().unwrap().assert_problem(403, "read");
+    let last = tail.find(|event| event.data.is_some()).unwrap();
+    assert_eq!((last.name.as_deref(), tail.next()), (Some("problem"), None));
+    assert_eq!(consumer.commit("g", None, "t", 2), Code::GroupAuthorizationFailed.code());
+}
+
+#[test]
+fn a_deleted_users_connections_close_even_if_the_name_is_taken_again() {
+    let realm = Realm::new();
+    realm.run("acl add * --topic t --allow read");
+    let mut nodes = [realm.serve(&[]), realm.serve(&["--roles", "reader"])];
+    let wires = nodes.each_ref().map(|node| wire_as("ann", node));
+    let (mut root, mut tail) = (wire_as("root", &nodes[0]), http_as("ann", &nodes[1]).events("/v1/topics/t/tail"));
+    realm.run("user alter root --password");
+    nodes[1].pause_during(|| {
+        realm.run("user delete ann");
+        realm.run("user add ann");
+    });
+    assert!(wires.into_iter().all(|mut wire| wire.read_frame().is_none()));
+    assert_eq!(tail.find_map(|event| event.name).as_deref(), Some("problem"));
+    assert_eq!(root.produce("t", batch("a new password closes nothing")).error_code, 0);
+
+    assert_eq!(http_as("ann", &nodes[1]).get("/v1/topics/t").status, 200);
+    realm.run("user delete ann");
+    wait_until("a password that was good is refused", || http_as("ann", &nodes[1]).get("/v1/topics/t").status == 401);
+}

@@ -1,0 +1,95 @@
+//! Every route of the OpenAPI document, called by strangers and by users who lack rights.
+
+use serde_json::Value;
+
+use super::{Realm, http_as, with_login};
+
+/// A body for each route, and what it needs as terms of `siltlog acl add`. A listing needs nothing, and shows nothing.
+fn needs(route: &str) -> (&'static str, &'static [&'static str]) {
+    const READ: &[&str] = &["--topic t --allow read"];
+    const ALTER: &[&str] = &["--topic t --allow alter", "--topic t --allow alter-configs"];
+    const HOLD: &[&str] = &["--group g --allow alter-configs"];
+    match route {
+        "get /v1/topics" | "get /v1/usage" | "get /v1/groups" | "get /v1/settings" => ("", &[]),
+        "get /v1/overview" | "get /metrics" => ("", &["--cluster --allow describe"]),
+        "post /v1/topics" => (r#"{"name": "new"}"#, &["--topic new --allow create"]),
+        "get /v1/topics/{topic}" => ("", &["--topic t --allow describe"]),
+        "patch /v1/topics/{topic}" | "post /v1/topics/{topic}/preview" => (r#"{"partitions": 2, "config": {}}"#, ALTER),
+        "delete /v1/topics/{topic}" => ("", &["--topic t --allow delete"]),
+        "post /v1/topics/{topic}/restore" => (
+            r#"{"as": "mine"}"#,
+            &["--topic t --allow delete", "--topic t --allow read", "--topic mine --allow create"],
+        ),
+        "post /v1/topics/{topic}/records" => ("{}", &["--topic t --allow write"]),
+        "get /v1/topics/{topic}/partitions/{partition}/records" | "get /v1/topics/{topic}/tail" => ("", READ),
+        "post /v1/topics/{topic}/search" => ("{}", READ),
+        "get /v1/groups/{group}" => ("", &["--group g --allow describe"]),
+        "delete /v1/groups/{group}" => ("", &["--group g --allow delete"]),
+        "post /v1/groups/{group}/offsets" => {
+            (r#"{"topic": "t", "to": 0}"#, &["--group g --allow read", "--topic t --allow read"])
+        }
+        "put /v1/groups/{group}/hold" => (r#"{"max": "1d"}"#, HOLD),
+        "delete /v1/groups/{group}/hold" => ("", HOLD),
+        _ => panic!("{route} is in the document, so it needs rights here"),
+    }
+}
+
+#[test]
+fn every_route_refuses_a_stranger_and_needs_each_of_its_rights_and_no_other() {
+    let realm = Realm::new();
+    realm.run("group reset g --topic t --to start --yes");
+    let node = realm.serve(&["--roles", "writer,reader"]);
+    let (stranger, ann) = (node.http(), http_as("ann", &node));
+    for path in ["/", "/console/main.js", "/openapi.json", "/no/such/route"] {
+        let refusal = stranger.get(path);
+        assert_eq!(refusal.assert_problem(401, "log in")["code"], "login_needed");
+        assert!(refusal.headers["www-authenticate"].starts_with("Basic "));
+    }
+    with_login(&stranger, "ann", "guess").get("/v1/topics").assert_problem(401, "wrong");
+    stranger.with("authorization", "Bearer ann").get("/v1/topics").assert_problem(401, "Basic");
+
+    let document = ann.get("/openapi.json").ok();
+    let head = || serde_json::from_str::<Value>(&realm.run("inspect")).unwrap()["head"].clone();
+    let mut open = Vec::new();
+    for (pattern, methods) in document["paths"].as_object().unwrap() {
+        for (method, operation) in methods.as_object().unwrap() {
+            let path = pattern
+                .replace("{topic}", "t")
+                .replace("{group}", "g")
+                .replace("{partition}", "0")
+                .replace("/tail", "/tail?wait=0s");
+            if operation["security"].is_null() {
+                open.push((pattern.as_str(), stranger.get(&path).status));
+                continue;
+            }
+            let (route, verb) = (format!("{method} {pattern}"), method.to_uppercase());
+            let ((body, needs), before) = (needs(&route), head());
+            stranger.send(&verb, &path, body).assert_problem(401, "");
+            // A new user each time, since a right that is granted counts at once and one that is taken need not.
+            let attempt = |lacking: Option<usize>| {
+                let user = format!("{method}{pattern}{lacking:?}");
+                realm.run(&format!("user add {user}"));
+                let granted = needs.iter().enumerate().filter(|(place, _)| Some(*place) != lacking);
+                granted.for_each(|(_, terms)| drop(realm.run(&format!("acl add {user} {terms}"))));
+                http_as(&user, &node).send(&verb, &path, body)
+            };
+            let nothing = ann.send(&verb, &path, body);
+            match route.as_str() {
+                "get /v1/settings" => assert_eq!(nothing.status, 200),
+                _ if needs.is_empty() => assert_eq!(nothing.body, "[]", "{route}"),
+                _ => assert_eq!(nothing.assert_problem(403, "\"ann\" lacks the right")["code"], "denied"),
+            }
+            assert_eq!(head(), before, "{route} has committed something");
+            (0..needs.len())
+                .filter(|_| needs.len() > 1)
+                .for_each(|place| drop(attempt(Some(place)).assert_problem(403, "lacks")));
+            let allowed = attempt(None);
+            // An earlier route may have deleted what this one is about.
+            assert!(allowed.status < 300 || allowed.status == 404, "{route}: {allowed:?}");
+        }
+    }
+    open.sort();
+    assert_eq!(open, [("/healthz", 200), ("/readyz", 200)]);
+    realm.run("acl add ann --topic fresh --allow write");
+    ann.post("/v1/topics/fresh/records", "{}").assert_problem(403, "create");
+}
