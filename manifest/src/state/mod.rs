@@ -21,7 +21,7 @@ mod swap;
 mod tests;
 mod tickets;
 pub mod transactions;
-pub(crate) mod wire;
+pub mod wire;
 
 use std::sync::Arc;
 

@@ -118,7 +118,7 @@ fn check_size(size_bytes: usize, max_bytes: usize) -> Result<(), Problem> {
 }
 
 /// UTF-8, or UTF-16 with a byte order mark.
-fn decode(bytes: Vec<u8>) -> Result<String, Problem> {
+pub(super) fn decode(bytes: Vec<u8>) -> Result<String, Problem> {
     let malformed = |why: &str| Code::Malformed.because(format!("the body {why}"));
     let unit: fn([u8; 2]) -> u16 = match bytes[..] {
         [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => return Err(malformed("is UTF-32; send it as UTF-8")),

@@ -6,6 +6,8 @@ mod body;
 mod connection;
 mod console;
 mod forms;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod groups;
 mod guard;
 mod history;

@@ -5,6 +5,8 @@ mod brokers;
 mod codes;
 mod connection;
 pub(crate) mod frame;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod guard;
 mod pulse;
 mod table;

@@ -1,0 +1,51 @@
+//! A batch as a producer sends it. One that passes the check must read, and thin, as it said it would.
+
+use bytes::Bytes;
+use siltlog_segment::{
+    BatchBuilder, CheckedBatch, Codec, HEADER_BYTES, Header, Placed, Record, Sequence, Thinned, checksum,
+};
+
+const LIMIT_BYTES: usize = 1 << 20;
+const LENGTH: std::ops::Range<usize> = 8..12;
+const CRC: std::ops::Range<usize> = 17..21;
+
+/// With a length and a checksum that fit.
+pub fn mend(input: &[u8]) -> Bytes {
+    let mut bytes = input.to_vec();
+    if bytes.len() >= HEADER_BYTES {
+        bytes[LENGTH].copy_from_slice(&((input.len() - LENGTH.end) as u32).to_be_bytes());
+        bytes[CRC].copy_from_slice(&checksum(&input[CRC.end..]).to_be_bytes());
+    }
+    bytes.into()
+}
+
+pub fn run(input: &[u8]) -> bool {
+    let Ok(checked) = CheckedBatch::check(mend(input), LIMIT_BYTES) else { return false };
+    let placed = Placed { base_offset: 0, batch: checked.as_sent().clone() };
+    let read = |placed: &Placed| {
+        let mut records = Vec::new();
+        let keep = |offset, record: &Record<'_>| records.push((offset, format!("{record:?}")));
+        placed.for_each(keep).expect("a batch that was acknowledged cannot be read");
+        records
+    };
+    let mut records = read(&placed);
+    assert!(records.iter().map(|(offset, _)| *offset).eq(0..placed.end_offset()));
+    records.retain(|(offset, _)| offset % 2 == 0);
+    if let Thinned::Changed(thinned) = placed.thin(Some(5), |offset, _| offset % 2 == 0).expect("it cannot be thinned")
+    {
+        assert_eq!(read(&thinned), records);
+    }
+    true
+}
+
+pub fn small(codec: Codec) -> Bytes {
+    let mut builder = BatchBuilder::default();
+    let headers = vec![Header { key: b"h", value: None }];
+    builder.push(&Record { timestamp_ms: 1000, key: Some(b"k"), value: None, headers });
+    builder.push(&Record { timestamp_ms: 900, key: None, value: Some(b"aaaaaaaaaaaa"), headers: Vec::new() });
+    builder.finish(codec, (codec == Codec::Gzip).then_some(Sequence { producer_id: 1, producer_epoch: 0, first: 0 }))
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd].map(|codec| small(codec).into()).into()
+}

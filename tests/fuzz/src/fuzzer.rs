@@ -1,0 +1,21 @@
+//! Runs the target that `SILTLOG_FUZZ_TARGET` names, having put its seeds in the folder `SILTLOG_FUZZ_CORPUS`.
+#![no_main]
+
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use siltlog_fuzz::{TARGETS, Target};
+
+static TARGET: LazyLock<&Target> = LazyLock::new(|| {
+    let name = std::env::var("SILTLOG_FUZZ_TARGET").unwrap_or_default();
+    TARGETS.iter().find(|target| target.name == name).expect("SILTLOG_FUZZ_TARGET names a target")
+});
+
+fn sow() {
+    let Some(corpus) = std::env::var_os("SILTLOG_FUZZ_CORPUS").map(PathBuf::from) else { return };
+    for (number, seed) in (TARGET.seeds)().iter().enumerate() {
+        std::fs::write(corpus.join(format!("seed-{number}")), seed).expect("write a seed");
+    }
+}
+
+libfuzzer_sys::fuzz_target!(init: sow(), |input: &[u8]| _ = (TARGET.run)(input));

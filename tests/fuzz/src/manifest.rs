@@ -1,0 +1,80 @@
+//! A commit, a checkpoint or a parcel from the inbox, as the first byte says. The second chooses the state that a commit
+//! meets.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use prost::Message;
+use siltlog_compactor::{Compactor, Options};
+use siltlog_manifest::chain::{Chain, envelope};
+use siltlog_manifest::state::wire::{Handed, Parcel};
+use siltlog_manifest::state::{Checkpoint, Commit, Request, Session, State, Submission};
+use siltlog_store::Store;
+
+use crate::{kafka, node};
+
+/// What a node makes of a request of every kind, and a compactor of that.
+pub struct History {
+    /// Each with the state before it.
+    commits: Vec<(State, Commit)>,
+    pub last: Arc<State>,
+    pub store: Store,
+}
+
+const COMMIT: u8 = 0;
+const CHECKPOINT: u8 = 1;
+const PARCEL: u8 = 2;
+
+pub static HISTORY: LazyLock<History> = LazyLock::new(|| {
+    node::block_on(async {
+        let node = node::start(node::bucket(), false).await;
+        // It would take the records with it.
+        let deletes_topic = |frame: &Vec<u8>| frame[5] == 20;
+        for frame in kafka::requests(1).iter().chain(&kafka::requests(0)).filter(|frame| !deletes_topic(frame)) {
+            kafka::send(&node, frame).await;
+        }
+        kafka::send(&node, &kafka::requests(1)[..8].concat()).await;
+        let compactor = Compactor::new(node.manifest.clone(), Options::new(16 << 20, Duration::from_secs(3600)));
+        tokio::select! {
+            () = compactor.run_for_ever(Duration::from_millis(1)) => {}
+            () = tokio::time::sleep(Duration::from_millis(100)) => {}
+        }
+        let store = node.manifest.store().clone();
+        let (chain, mut state, mut commits) = (Chain::new(store.clone()), State::default(), Vec::new());
+        while let Some(link) = chain.read_commit(state.next_slot()).await.expect("read a commit") {
+            commits.push((state.clone(), link.commit.clone()));
+            link.apply_to(&mut state).expect("apply a commit");
+        }
+        History { commits, last: Arc::new(state), store }
+    })
+});
+
+pub fn run(input: &[u8]) -> bool {
+    let [kind, place, message @ ..] = input else { return false };
+    let _ = envelope::open::<Commit>("key", envelope::COMMIT_MAGIC, input);
+    let state = match kind % 3 {
+        COMMIT => Commit::decode(message).ok().and_then(|commit| {
+            let mut state = HISTORY.commits[usize::from(*place) % HISTORY.commits.len()].0.clone();
+            let commit = Commit { slot: state.next_slot(), parent: state.last_commit(), ..commit };
+            state.apply(&commit, 0).ok().map(|()| state)
+        }),
+        CHECKPOINT => Checkpoint::decode(message).ok().and_then(|checkpoint| State::try_from(checkpoint).ok()),
+        _ => return Parcel::decode(message).is_ok_and(|parcel| parcel.unpack().is_ok()),
+    };
+    let is_small = |state: &&State| state.all_topics().all(|topic| topic.partition_count() < 100);
+    state.iter().filter(is_small).for_each(|state| drop(State::try_from(Checkpoint::from(state))));
+    state.is_some()
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let seed = |kind: u8, place: usize, message: Vec<u8>| [&[kind, place as u8], &message[..]].concat();
+    let commits =
+        HISTORY.commits.iter().enumerate().map(|(place, (_, commit))| seed(COMMIT, place, commit.encode_to_vec()));
+    let states = HISTORY.commits.iter().step_by(8).map(|(state, _)| state).chain([&*HISTORY.last]);
+    let checkpoints = states.map(|state| seed(CHECKPOINT, 0, Checkpoint::from(state).encode_to_vec()));
+    let (session, request) = (Session { id: 1.into(), epoch: 0 }, Arc::new(Request::RaiseFloor(1)));
+    let submission = Submission { session, number: 0, request, rides_at: None, in_doubt: false };
+    let parcel = Parcel::pack(&[Handed { submission, records: Bytes::new() }]);
+    commits.chain(checkpoints).chain([seed(PARCEL, 0, parcel.encode_to_vec())]).collect()
+}

@@ -1,0 +1,102 @@
+//! A node on a bucket in memory, in virtual time, so that an input always does the same.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use object_store::memory::InMemory;
+use siltlog_admin::{Admin, TopicDefaults, UserEdit, scram};
+use siltlog_groups::{Coordinator, GroupOptions};
+use siltlog_manifest::state::access::{ANY, Acl, Kind, Operation};
+use siltlog_manifest::state::{Member, Request};
+use siltlog_manifest::{Manifest, ManifestOptions, NodeId};
+use siltlog_reader::Reader;
+use siltlog_server::auth::Gate;
+use siltlog_server::metrics::Meters;
+use siltlog_server::peer::Channel;
+use siltlog_server::{Limits, Node};
+use siltlog_store::{Access, Budget, Host, Store};
+use siltlog_writer::{Writer, WriterOptions};
+
+/// The name of a topic, of an admin and of that one's password.
+pub const NAME: &str = "t";
+/// A user with the same password, who may read and write topics and do nothing else.
+pub const LIMITED: &str = "u";
+
+const MEMORY_BYTES: usize = 16 << 20;
+const NOW_MS: i64 = 1_800_000_000_000;
+const ME: u128 = 7;
+
+static FURNISHED: LazyLock<InMemory> = LazyLock::new(|| {
+    let bucket = Arc::new(InMemory::new());
+    // On a thread of its own, since whoever needs it first may be inside a runtime.
+    std::thread::scope(|scope| _ = scope.spawn(|| block_on(furnish(bucket.clone()))));
+    bucket.fork()
+});
+
+pub fn block_on<T>(work: impl Future<Output = T>) -> T {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    runtime.expect("start a runtime").block_on(work)
+}
+
+pub fn store(bucket: Arc<InMemory>, seed: u64) -> Store {
+    Store::over(bucket, Host::simulated(seed, || NOW_MS))
+}
+
+fn me() -> Member {
+    Member { id: NodeId::from(ME), lanes: 2, is_writer: true, is_reader: true, ..Member::default() }
+}
+
+async fn furnish(bucket: Arc<InMemory>) {
+    let manifest = Manifest::open(store(bucket, 1), ManifestOptions::new(Access::Create)).await.expect("make a store");
+    let topic = Request::CreateTopic { topic: 1.into(), name: NAME.into(), partitions: 2, config: BTreeMap::new() };
+    for request in [topic, Request::Join(me())] {
+        manifest.submit(request).await.expect("commit");
+    }
+    let admin = Admin::new(manifest.clone(), TopicDefaults::default(), Duration::from_secs(1));
+    for (name, is_admin) in [(NAME, true), (LIMITED, false)] {
+        let verifiers = scram::verifiers(NAME.as_bytes(), manifest.host());
+        let edit = UserEdit { is_admin: Some(is_admin), verifiers, ..UserEdit::default() };
+        admin.edit_user(name, edit).await.expect("add a user");
+    }
+    let acl = |operation: Operation| Acl {
+        user: LIMITED.into(),
+        kind: Kind::Topic.into(),
+        name: ANY.into(),
+        operation: operation.into(),
+        host: ANY.into(),
+        ..Acl::default()
+    };
+    admin.add_acls([Operation::Read, Operation::Write].map(acl).into()).await.expect("add ACLs");
+    manifest.close().await;
+}
+
+/// A copy of the same bucket each time.
+pub fn bucket() -> Arc<InMemory> {
+    Arc::new(FURNISHED.fork())
+}
+
+pub async fn start(bucket: Arc<InMemory>, needs_login: bool) -> Node {
+    let options = ManifestOptions { probes_late: true, ..ManifestOptions::new(Access::Write) };
+    let manifest = Manifest::open(store(bucket, 2), options).await.expect("open the store");
+    let groups = GroupOptions { initial_delay: Duration::ZERO, ..GroupOptions::new(Duration::ZERO) };
+    Node {
+        admin: Admin::new(manifest.clone(), TopicDefaults::default(), Duration::from_secs(1)),
+        writer: Writer::start(manifest.clone(), WriterOptions::new(Duration::ZERO, MEMORY_BYTES)),
+        reader: Reader::new(manifest.clone(), MEMORY_BYTES, None),
+        groups: Coordinator::start(manifest.clone(), NodeId::from(ME), groups),
+        me: Arc::new(me()),
+        channel: Channel::new(None, manifest.host().clone()),
+        arriving: Budget::new(MEMORY_BYTES),
+        meters: Arc::new(Meters::new(false)),
+        gate: Arc::new(Gate::start(manifest.clone(), needs_login)),
+        tls: None,
+        limits: Limits {
+            connections: 1,
+            connections_per_host: 1,
+            request_bytes: 1 << 20,
+            idle: Duration::from_secs(1),
+        },
+        manifest,
+    }
+}

@@ -1,0 +1,94 @@
+//! A part of a sealed segment or of a page, as the first byte says.
+
+use std::sync::Arc;
+
+use bytes::{BufMut, Bytes};
+use object_store::memory::InMemory;
+use prost::Message;
+use siltlog_manifest::chain::keys;
+use siltlog_manifest::state::{Block, Extent};
+use siltlog_reader::{encode_contents, read_contents};
+use siltlog_segment::{Batches, Placed, checksum, compress_block, decompress_block};
+
+use crate::manifest::HISTORY;
+use crate::{batch, node};
+
+const CONTENTS: u8 = 0;
+const LIST: u8 = 1;
+const BLOCK: u8 = 2;
+const COMPRESSED_BLOCK: u8 = 3;
+const TRAILER_BYTES: usize = 20;
+
+pub fn run(input: &[u8]) -> bool {
+    match input.split_first().map(|(part, bytes)| (part % 4, bytes)) {
+        Some((CONTENTS, bytes)) => contents(bytes),
+        Some((LIST, bytes)) => {
+            let leaves = leaves();
+            let block = Arc::new(Block::clone(&leaves[0].block));
+            Extent::over(&leaves, 1, block, 0..bytes.len() as u32).children(bytes).is_ok()
+        }
+        Some((BLOCK, bytes)) => block(Bytes::copy_from_slice(bytes)),
+        Some((_, [high, low, bytes @ ..])) => {
+            decompress_block(bytes, u16::from_be_bytes([*high, *low]).into()).is_ok_and(|plain| block(plain.into()))
+        }
+        _ => false,
+    }
+}
+
+/// Its trailer's sizes are the input's own.
+fn contents(bytes: &[u8]) -> bool {
+    let Some((table, trailer)) = bytes.split_last_chunk::<TRAILER_BYTES>() else { return false };
+    let is_plain = trailer[..4] == trailer[4..8];
+    let mut object = table.to_vec();
+    object.put_u32(table.len() as u32);
+    object.put_slice(&if is_plain { (table.len() as u32).to_be_bytes() } else { [0, 0, trailer[6], trailer[7]] });
+    object.put_u32(checksum(table));
+    object.put_slice(&trailer[12..16]);
+    object.put_u32(checksum(&object[table.len()..]));
+    let (size_bytes, host) = (object.len() as u64, leaves().remove(0).block);
+    node::block_on(async {
+        let store = node::store(Arc::new(InMemory::new()), 0);
+        store.upload("object", &[object.into()]).await.expect("memory takes any write");
+        let Ok(contents) = read_contents(&store, "object", size_bytes).await else { return false };
+        let blocks = contents.catalog.open(Some((host.segment, &host.home)));
+        blocks.is_ok_and(|blocks| contents.extents.iter().all(|owned| blocks.extent(&owned.extent).is_ok()))
+    })
+}
+
+/// As a reader meets it: no producer's check stands before it.
+fn block(bytes: Bytes) -> bool {
+    Batches(bytes).all(|batch| {
+        batch.is_ok_and(|batch| {
+            let placed = Placed { base_offset: 0, batch };
+            let _ = (placed.records_end_offset(), placed.thin(Some(1), |offset, _| offset % 2 == 0));
+            placed.for_each(|_, _| ()).is_ok()
+        })
+    })
+}
+
+/// Sealed ones.
+fn leaves() -> Vec<Extent> {
+    let partitions = HISTORY.last.topics().flat_map(|topic| topic.partitions());
+    let extents = partitions.map(|(_, partition)| Vec::from_iter(partition.extents().cloned()));
+    extents.into_iter().find(|extents| extents.first().is_some_and(|first| !first.is_fresh())).expect("some are sealed")
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let (leaves, store) = (leaves(), &HISTORY.store);
+    let contents = node::block_on(async {
+        let key = keys::block(&leaves[0].block).0;
+        let size_bytes = store.size(&key).await.expect("memory answers").expect("the segment is there");
+        read_contents(store, &key, size_bytes).await.expect("read a table of contents")
+    });
+    let (encoded, block) = (encode_contents(&contents), batch::seeds().concat());
+    let plain_trailer = [&[0; 12], &encoded[encoded.len() - 8..]].concat();
+    let doubled = block.repeat(2);
+    let compressed = compress_block(&doubled).expect("a repeat compresses");
+    vec![
+        [&[CONTENTS], &encoded[..]].concat(),
+        [&[CONTENTS], &contents.encode_to_vec()[..], &plain_trailer].concat(),
+        [&[LIST], &Extent::encode_list(&leaves, leaves[0].block.segment)[..]].concat(),
+        [&[BLOCK], &block[..]].concat(),
+        [&[COMPRESSED_BLOCK], &(doubled.len() as u16).to_be_bytes()[..], &compressed].concat(),
+    ]
+}
