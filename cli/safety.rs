@@ -66,13 +66,19 @@ impl SafetyArgs {
         ensure!(!(self.auth && self.allow_anonymous), BadUsage(both.into()));
         let files = rlimit::increase_nofile_limit(u64::MAX);
         let files = files.inspect_err(|error| tracing::warn!("cannot raise the limit on open files: {error}")).ok();
-        let affordable = files.map_or(u64::MAX, |files| files - KEPT_FILES.min(files / 2));
-        let usual = affordable.min(Limits::CONNECTIONS as u64) as usize;
+        let sockets = files.map_or(u64::MAX, |files| files - KEPT_FILES.min(files / 2)) as usize;
+        // One port leaves some for the others.
+        let usual = (sockets - sockets / 8).min(Limits::CONNECTIONS);
         let connections = self.max_connections.map_or(usual, |count| count as usize);
         let connections_per_host =
             self.max_connections_per_host.map_or(connections - connections / 4, |count| count as usize);
-        let limits =
-            Limits { connections, connections_per_host, request_bytes: self.max_request_size, idle: self.idle_timeout };
+        let limits = Limits {
+            connections,
+            connections_per_host,
+            sockets,
+            request_bytes: self.max_request_size,
+            idle: self.idle_timeout,
+        };
         let files = self.tls_cert.as_ref().zip(self.tls_key.as_ref());
         Ok(Safety { tls: files.map(|(certificate, key)| Tls::load(certificate, key)).transpose()?, limits })
     }

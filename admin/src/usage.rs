@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveTime};
 use serde::Serialize;
+use siltlog_manifest::state::access::{Operation, Resource, Rights};
 use siltlog_manifest::state::{Partition, StorageClass, Topic};
 use siltlog_reader::{ReadError, Reader};
 use utoipa::ToSchema;
@@ -26,9 +27,15 @@ pub struct TopicUsage {
     pub tiers: Vec<Tier>,
     /// At S3's prices in us-east-1.
     pub dollars_per_month: f64,
-    pub retention_ms: Option<i64>,
-    pub retention_bytes: Option<u64>,
-    pub compacts: bool,
+    /// Like the next two, it is absent for a user who may not see the topic's settings.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<i64>)]
+    pub retention_ms: Option<Option<i64>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<u64>)]
+    pub retention_bytes: Option<Option<u64>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compacts: Option<bool>,
     /// For a deleted topic that can be restored.
     pub deleted_at: Option<i64>,
 }
@@ -77,11 +84,21 @@ impl TopicUsage {
             skew: (retained_bytes > 0).then(|| largest_bytes as f64 / mean_bytes),
             dollars_per_month: tiers.iter().fold(0.0, |sum, tier| sum + tier.dollars_per_month),
             tiers,
-            retention_ms: topic.config.retention_ms,
-            retention_bytes: topic.config.retention_bytes,
-            compacts: topic.config.compacts,
+            retention_ms: Some(topic.config.retention_ms),
+            retention_bytes: Some(topic.config.retention_bytes),
+            compacts: Some(topic.config.compacts),
             deleted_at: topic.deleted_at_ms,
         })
+    }
+
+    /// What of it a user with these rights may see.
+    pub fn seen_with(self, rights: &Rights) -> Option<Self> {
+        let may = |operation| rights.may(operation, Resource::Topic(&self.name));
+        match (may(Operation::Describe), may(Operation::DescribeConfigs)) {
+            (false, _) => None,
+            (true, true) => Some(self),
+            (true, false) => Some(Self { retention_ms: None, retention_bytes: None, compacts: None, ..self }),
+        }
     }
 }
 

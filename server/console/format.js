@@ -66,6 +66,7 @@ export function time(timeMs) {
 
 /** @type {(usage: Usage) => string} */
 export function retention({ compacts, retention_ms: ms, retention_bytes: size }) {
+  if (ms === undefined || size === undefined) return NONE;
   const limits = [
     compacts && "latest per key",
     ms !== null && span(ms / 1000),

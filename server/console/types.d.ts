@@ -67,9 +67,9 @@ interface Usage {
   skew: number | null;
   tiers: Tier[];
   dollars_per_month: number;
-  retention_ms: number | null;
-  retention_bytes: number | null;
-  compacts: boolean;
+  retention_ms?: number | null;
+  retention_bytes?: number | null;
+  compacts?: boolean;
   deleted_at: number | null;
 }
 

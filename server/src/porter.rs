@@ -11,6 +11,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::Instant;
 
 use crate::Node;
+use crate::metrics::Meters;
 
 /// What a node's flags limit at its doors.
 #[derive(Debug, Clone, Copy)]
@@ -18,6 +19,8 @@ pub struct Limits {
     /// At each door, so that a crowd at one leaves the others open.
     pub connections: usize,
     pub connections_per_host: usize,
+    /// At all doors together, so that the store and the cache can still open files.
+    pub sockets: usize,
     pub request_bytes: usize,
     pub idle: Duration,
 }
@@ -28,6 +31,7 @@ pub(crate) struct Porter {
     limits: Limits,
     seats: Arc<Seats>,
     refused: IntCounter,
+    meters: Arc<Meters>,
     warned_at: Option<Instant>,
 }
 
@@ -51,7 +55,7 @@ impl Porter {
     pub fn new(listener: TcpListener, door: &'static str, node: &Node) -> Self {
         let (taken, refused) = node.meters.connections(&door.to_ascii_lowercase());
         let seats = Arc::new(Seats { by_host: Mutex::default(), taken });
-        Self { listener, door, limits: node.limits, seats, refused, warned_at: None }
+        Self { listener, door, limits: node.limits, seats, refused, meters: node.meters.clone(), warned_at: None }
     }
 
     /// The next connection, with its seat or the reason that it gets none.
@@ -71,11 +75,13 @@ impl Porter {
 
     fn seat(&mut self, from: SocketAddr) -> Result<Seat, String> {
         let (host, mut by_host) = (from.ip().to_canonical(), self.seats.by_host.lock());
-        let (door, Limits { connections, connections_per_host, .. }) = (self.door, self.limits);
+        let (door, Limits { connections, connections_per_host, sockets, .. }) = (self.door, self.limits);
         let why = if self.seats.taken.get() as usize >= connections {
             format!("the {door} port has its --max-connections of {connections}")
         } else if by_host.get(&host).is_some_and(|count| *count >= connections_per_host) {
             format!("the {door} port has its --max-connections-per-host of {connections_per_host} from {host}")
+        } else if self.meters.open_connections() >= sockets {
+            format!("the node has the {sockets} connections that its limit on open files allows")
         } else {
             *by_host.entry(host).or_default() += 1;
             self.seats.taken.inc();

@@ -24,6 +24,8 @@ pub enum Trouble {
     NoPermission,
     /// The credentials have run out.
     Expired,
+    /// A HEAD has been refused, and the answer to one has no body to say why.
+    Unexplained,
     NoBucket,
     /// The directory has been moved, deleted or unmounted.
     Moved,
@@ -54,7 +56,7 @@ impl Trouble {
 
     fn advice(self) -> &'static str {
         match self {
-            Self::Passing | Self::TimedOut | Self::NoCredentials | Self::NoSuchUpload => "",
+            Self::Passing | Self::TimedOut | Self::Unexplained | Self::NoCredentials | Self::NoSuchUpload => "",
             Self::NoSuchClass => "; change the topic's siltlog.storage.class",
             Self::Denied => "; check the credentials, and that they may list, read, write and delete here",
             Self::Expired => "; the credentials have expired, so renew them",
@@ -76,6 +78,7 @@ impl StoreError {
             _ if is_missing_bucket(error) => Trouble::NoBucket,
             (object_store::Error::Generic { store: crate::credentials::SOURCE, .. }, _) => Trouble::NoCredentials,
             _ if ["ExpiredToken", "TokenRefreshRequired"].iter().any(|code| cause.contains(code)) => Trouble::Expired,
+            _ if kind == RequestKind::Head && cause.contains("400 Bad Request") => Trouble::Unexplained,
             (object_store::Error::PermissionDenied { .. } | object_store::Error::Unauthenticated { .. }, _) => {
                 Trouble::Denied
             }

@@ -136,7 +136,12 @@ impl Store {
 
     pub async fn size(&self, key: &str) -> Result<Option<u64>, StoreError> {
         let head = || async { Ok(found(self.0.objects.head(&Path::from(key)).await)?.map(|object| object.size)) };
-        self.persist_hedged(RequestKind::Head, key, 0, READ_PATIENCE, head).await
+        match self.persist_hedged(RequestKind::Head, key, 0, READ_PATIENCE, head).await {
+            Err(error) if error.trouble == Trouble::Unexplained => {
+                Err(self.get_range(key, 0..1).await.err().unwrap_or(error))
+            }
+            outcome => outcome,
+        }
     }
 
     /// The keys under `prefix` that sort after `after`, in order. A listing is not a snapshot.

@@ -220,7 +220,8 @@ impl Stream {
         self.has_failed
     }
 
-    fn turn_away(&mut self, mut one: Incoming) {
+    /// Notes a refused batch, so that its producer's later ones cannot land before it has been sent again.
+    pub fn turn_away(&mut self, mut one: Incoming) {
         let Some(sequence) = Batch::split_from(&mut one.batch).ok().and_then(|batch| batch.sequence()) else { return };
         if self.turned_away.len() >= MAX_TURNED_AWAY {
             self.turned_away.pop_first();

@@ -14,11 +14,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use siltlog_admin::scram;
-use siltlog_manifest::Manifest;
-use siltlog_manifest::state::State;
-use siltlog_manifest::state::access::{Caller, Denied, Login, Mechanism, Operation, Resource, Rights, User, Verifier};
-use tokio::sync::{Semaphore, watch};
-use tokio::time::{Instant, sleep_until, timeout};
+use siltlog_manifest::state::access::{Caller, Login, Mechanism, Rights, Verifier};
+use siltlog_manifest::{Arrival, Manifest, ManifestError};
+use tokio::sync::{Semaphore, oneshot, watch};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use self::throttle::Throttle;
 pub use self::tls::Tls;
@@ -32,7 +31,7 @@ pub struct Gate {
     /// Each user's last good password, as a digest with its verifier. HTTP brings a password with every request.
     known: Mutex<HashMap<String, Vec<u8>>>,
     /// Turns at salting a password, so that strangers cannot take every core.
-    salting: Arc<Semaphore>,
+    salting: Semaphore,
     /// Woken by a change of users or ACLs, and not by every commit.
     changes: watch::Sender<()>,
     counts: Mutex<Logins>,
@@ -51,8 +50,16 @@ pub(crate) enum LoginError {
     Wrong,
     #[error("too many logins from this address have failed lately")]
     Throttled,
+    #[error("the login cannot be checked, since the store does not answer")]
+    Unconfirmed,
     #[error("the login is malformed: {0}")]
     Malformed(&'static str),
+}
+
+/// It has been logged and counted, and may be told from `due_at` on.
+struct Verdict {
+    outcome: Result<Login, LoginError>,
+    due_at: Instant,
 }
 
 /// For a stranger to get through TLS and the login.
@@ -75,7 +82,7 @@ impl Gate {
             });
         }
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let (salting, throttle) = (Arc::new(Semaphore::new(cores.div_ceil(2))), Throttle::new(manifest.host()));
+        let (salting, throttle) = (Semaphore::new(cores.div_ceil(2)), Throttle::new(manifest.host()));
         Self { manifest, needs_login, throttle, known: Mutex::default(), salting, changes, counts: Mutex::default() }
     }
 
@@ -88,15 +95,15 @@ impl Gate {
     }
 
     /// If what this node knows does not give enough, the bucket is asked: a right may just have been granted.
-    pub(crate) async fn rights(&self, caller: &Caller, is_enough: impl FnOnce(&Rights) -> bool) -> Rights {
+    pub(crate) async fn rights(
+        &self,
+        caller: &Caller,
+        is_enough: impl FnOnce(&Rights) -> bool,
+    ) -> Result<Rights, ManifestError> {
         match caller.rights(&self.manifest.snapshot()) {
-            rights if rights.is_unlimited() || is_enough(&rights) => rights,
-            _ => caller.rights(&*self.head().await),
+            rights if rights.is_unlimited() || is_enough(&rights) => Ok(rights),
+            _ => Ok(caller.rights(&*self.manifest.sync().await?)),
         }
-    }
-
-    pub(crate) async fn check(&self, caller: &Caller, operation: Operation, on: Resource<'_>) -> Result<(), Denied> {
-        self.rights(caller, |rights| rights.may(operation, on)).await.check(operation, on)
     }
 
     /// Resolves once the caller's user has been deleted.
@@ -106,65 +113,96 @@ impl Gate {
     }
 
     /// For SASL's PLAIN and HTTP's Basic.
-    pub(crate) async fn check_password(&self, from: IpAddr, name: &str, password: &[u8]) -> Result<Login, LoginError> {
-        let began_at = Instant::now();
-        let digest = |verifier: &Verifier| scram::sign(Mechanism::Sha256, &verifier.server_key, password);
-        let is_known = |user: &&User| self.known.lock().get(name) == user.verifiers.first().map(digest).as_ref();
-        if self.throttle.is_shut(from, name) {
-            return self.turn_away(began_at).await;
-        }
-        let mut login = self.manifest.snapshot().access().user(name).filter(is_known).map(Login::of);
-        if login.is_none() {
-            let head = self.head().await;
-            let user = head.access().user(name);
-            let decoy = || scram::decoy(Mechanism::Sha256, name, head.access().pepper());
-            let verifier = user.and_then(|user| user.verifiers.first().cloned()).unwrap_or_else(decoy);
-            let (turn, tried, given) =
-                (self.salting.clone().acquire_owned().await, verifier.clone(), password.to_vec());
-            if self.manifest.host().offload(move || (scram::matches(&tried, &given), turn).0).await {
-                login = user.map(Login::of);
-                let mut known = self.known.lock();
-                known.retain(|name, _| head.access().user(name).is_some());
-                known.insert(name.to_owned(), digest(&verifier));
-            }
-        }
-        self.pronounce(from, name, login, began_at).await
-    }
-
-    /// Gives a verdict in its turn. A good one waits too, or a guesser would need only to see that it was kept waiting.
-    async fn pronounce(
-        &self,
+    ///
+    /// A known password is answered sooner than a wrong one. So an address has one checked at a time, and to the end even
+    /// if its caller hangs up; otherwise guesses would cost nothing.
+    pub(crate) async fn check_password(
+        self: &Arc<Self>,
         from: IpAddr,
         name: &str,
-        login: Option<Login>,
-        began_at: Instant,
+        password: &[u8],
     ) -> Result<Login, LoginError> {
-        let Some(mut turn) = self.throttle.turn(from, name, login.is_some()) else {
-            return self.turn_away(began_at).await;
+        let (began_at, arrival) = (Instant::now(), self.manifest.arrival());
+        let place = self.throttle.queue(from).await;
+        let verdict = if self.throttle.is_shut(from, name) {
+            drop(place);
+            self.turn_away(began_at)
+        } else if let Some(login) = self.recall(name, password) {
+            drop(place);
+            self.judge(from, name, Ok(login), began_at)
+        } else {
+            let (gate, name, password) = (self.clone(), name.to_owned(), password.to_vec());
+            let (sender, verdict) = oneshot::channel();
+            self.manifest.host().spawn(async move {
+                let failure = gate.confirm(arrival, began_at).await;
+                let outcome = gate.salt(&name, password).await.ok_or(failure);
+                let _ = sender.send(gate.judge(from, &name, outcome, began_at));
+                drop(place);
+            });
+            verdict.await.map_err(|_| LoginError::Unconfirmed)?
         };
-        if login.is_none() {
+        verdict.tell().await
+    }
+
+    fn recall(&self, name: &str, password: &[u8]) -> Option<Login> {
+        let state = self.manifest.snapshot();
+        let user = state.access().user(name)?;
+        let given = digest(user.verifiers.first()?, password);
+        (self.known.lock().get(name) == Some(&given)).then(|| Login::of(user))
+    }
+
+    async fn salt(&self, name: &str, password: Vec<u8>) -> Option<Login> {
+        let state = self.manifest.snapshot();
+        let user = state.access().user(name);
+        let decoy = || scram::decoy(Mechanism::Sha256, name, state.access().pepper());
+        let verifier = user.and_then(|user| user.verifiers.first().cloned()).unwrap_or_else(decoy);
+        let _turn = self.salting.acquire().await;
+        let check = move || scram::matches(&verifier, &password).then(|| digest(&verifier, &password));
+        let good = self.manifest.host().offload(check).await?;
+        let mut known = self.known.lock();
+        known.retain(|name, _| state.access().user(name).is_some());
+        known.insert(name.to_owned(), good);
+        user.map(Login::of)
+    }
+
+    /// A good one waits for its turn too, or a guesser would need only to see that it was kept waiting.
+    fn judge(&self, from: IpAddr, name: &str, outcome: Result<Login, LoginError>, began_at: Instant) -> Verdict {
+        let Some(mut due_at) = self.throttle.turn(from, name, outcome.is_ok()) else { return self.turn_away(began_at) };
+        if outcome.is_err() {
             self.counts.lock().failed += 1;
-            turn = turn.max(began_at + FAILURE_DELAY);
+            due_at = due_at.max(began_at + FAILURE_DELAY);
             // A name that is nobody's may be a password in the wrong field.
             match self.manifest.snapshot().access().user(name) {
                 Some(_) => tracing::warn!("a login from {from} failed: the password of {name:?} was wrong"),
                 None => tracing::warn!("a login from {from} failed: it named no user that exists"),
             }
         }
-        if turn > Instant::now() {
-            sleep_until(turn).await;
-        }
-        login.ok_or(LoginError::Wrong)
+        Verdict { outcome, due_at }
     }
 
-    async fn turn_away(&self, began_at: Instant) -> Result<Login, LoginError> {
+    fn turn_away(&self, began_at: Instant) -> Verdict {
         self.counts.lock().throttled += 1;
-        sleep_until(began_at + FAILURE_DELAY).await;
-        Err(LoginError::Throttled)
+        Verdict { outcome: Err(LoginError::Throttled), due_at: began_at + FAILURE_DELAY }
     }
 
-    async fn head(&self) -> Arc<State> {
-        let _ = timeout(HEAD_PATIENCE, self.manifest.sync()).await;
-        self.manifest.snapshot()
+    /// Reads the head, and gives what a login that fails on the state that follows is to be told.
+    async fn confirm(&self, arrival: Arrival, began_at: Instant) -> LoginError {
+        match timeout_at(began_at + HEAD_PATIENCE, self.manifest.sync_since(arrival)).await {
+            Ok(Ok(_)) => LoginError::Wrong,
+            _ => LoginError::Unconfirmed,
+        }
     }
+}
+
+impl Verdict {
+    async fn tell(self) -> Result<Login, LoginError> {
+        if self.due_at > Instant::now() {
+            sleep_until(self.due_at).await;
+        }
+        self.outcome
+    }
+}
+
+fn digest(verifier: &Verifier, password: &[u8]) -> Vec<u8> {
+    scram::sign(Mechanism::Sha256, &verifier.server_key, password)
 }

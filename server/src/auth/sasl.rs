@@ -1,6 +1,7 @@
 //! The server's side of SASL: PLAIN (RFC 4616) and SCRAM (RFC 5802, with no channel binding).
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use base64_simd::STANDARD;
 use siltlog_admin::scram;
@@ -14,7 +15,8 @@ use super::LoginError::{self, Malformed};
 pub(crate) enum Exchange {
     Plain,
     Greeting(Mechanism),
-    Proof(Challenge),
+    /// With what to say if it fails.
+    Proof(Challenge, LoginError),
 }
 
 pub(crate) struct Challenge {
@@ -42,7 +44,7 @@ impl Exchange {
     }
 
     /// Also returns what to send back.
-    pub async fn step(self, gate: &Gate, from: IpAddr, token: &[u8]) -> Result<(Progress, String), LoginError> {
+    pub async fn step(self, gate: &Arc<Gate>, from: IpAddr, token: &[u8]) -> Result<(Progress, String), LoginError> {
         let (began_at, text) = (Instant::now(), str::from_utf8(token).map_err(|_| Malformed("it is not UTF-8"))?);
         match self {
             Self::Plain => match Vec::from_iter(text.split('\0'))[..] {
@@ -53,19 +55,20 @@ impl Exchange {
                 _ => Err(Malformed("it does not have PLAIN's three parts")),
             },
             Self::Greeting(mechanism) => {
-                let (head, nonce) = (gate.head().await, format!("{:032x}", gate.manifest.host().random()));
+                let failure = gate.confirm(gate.manifest.arrival(), began_at).await;
+                let (head, nonce) = (gate.manifest.snapshot(), format!("{:032x}", gate.manifest.host().random()));
                 let (challenge, answer) = Challenge::new(text, &nonce, |user| {
                     let verifier = head.access().user(user).and_then(|user| user.verifier(mechanism));
                     verifier.cloned().unwrap_or(scram::decoy(mechanism, user, head.access().pepper()))
                 })?;
-                Ok((Progress::Awaits(Self::Proof(challenge)), answer))
+                Ok((Progress::Awaits(Self::Proof(challenge, failure)), answer))
             }
-            Self::Proof(challenge) => {
+            Self::Proof(challenge, failure) => {
                 let (answer, state) = (challenge.judge(text)?, gate.manifest.snapshot());
                 let user =
                     state.access().user(&challenge.user).filter(|user| user.verifiers.contains(&challenge.verifier));
                 let login = user.filter(|_| answer.is_some()).map(Login::of);
-                let login = gate.pronounce(from, &challenge.user, login, began_at).await?;
+                let login = gate.judge(from, &challenge.user, login.ok_or(failure), began_at).tell().await?;
                 Ok((Progress::Done(login), answer.unwrap_or_default()))
             }
         }

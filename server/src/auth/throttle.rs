@@ -1,21 +1,25 @@
 //! Slows the guessing of passwords, over any number of connections. Each failure puts its address in debt of some time,
 //! and more of it for the user that it named. A verdict waits until the debt is small.
 
-use std::hash::{BuildHasher, DefaultHasher, Hash};
+use std::hash::{BuildHasher, DefaultHasher};
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use siltlog_store::Host;
+use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 
 pub(super) struct Throttle {
     salt: u128,
     /// When each debt is paid. Keys that collide share one, so a crowd of strangers takes no more memory.
     paid_at: Mutex<Vec<Instant>>,
+    queues: Vec<Arc<tokio::sync::Mutex<()>>>,
 }
 
 const SLOTS: usize = 1 << 16;
+const QUEUES: usize = 256;
 /// For an address, and for a user at an address.
 const COSTS: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(1)];
 const FREE: Duration = Duration::from_secs(5);
@@ -23,7 +27,12 @@ const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
 impl Throttle {
     pub fn new(host: &Host) -> Self {
-        Self { salt: host.random(), paid_at: Mutex::default() }
+        Self { salt: host.random(), paid_at: Mutex::default(), queues: (0..QUEUES).map(|_| Arc::default()).collect() }
+    }
+
+    /// Waits until no other caller from there holds one of these.
+    pub async fn queue(&self, from: IpAddr) -> OwnedMutexGuard<()> {
+        self.queues[self.slot(from, None) % QUEUES].clone().lock_owned().await
     }
 
     pub fn is_shut(&self, from: IpAddr, user: &str) -> bool {
@@ -32,10 +41,7 @@ impl Throttle {
 
     /// When the verdict may be given; `None` if it must not be given at all.
     pub fn turn(&self, from: IpAddr, user: &str, is_good: bool) -> Option<Instant> {
-        // One machine usually has a whole /64.
-        let network = if let IpAddr::V6(address) = from { (address.to_bits() >> 64, 6) } else { (0, 4) };
-        let from = (network, from.is_ipv4().then_some(from));
-        let slots = [None, Some(user)].map(|user| self.slot((from, user)));
+        let slots = [None, Some(user)].map(|user| self.slot(from, user));
         let (mut paid_at, now) = (self.paid_at.lock(), Instant::now());
         let debt = slots.iter().filter_map(|slot| paid_at.get(*slot)).max().map_or(Duration::ZERO, |at| *at - now);
         let wait = Some(debt.saturating_sub(FREE)).filter(|wait| *wait <= LONGEST_WAIT)?;
@@ -46,7 +52,10 @@ impl Throttle {
         Some(now + wait)
     }
 
-    fn slot(&self, key: impl Hash) -> usize {
+    fn slot(&self, from: IpAddr, user: Option<&str>) -> usize {
+        // One machine usually has a whole /64.
+        let network = if let IpAddr::V6(address) = from { Some(address.to_bits() >> 64) } else { None };
+        let key = (network, from.is_ipv4().then_some(from), user);
         std::hash::BuildHasherDefault::<DefaultHasher>::new().hash_one((self.salt, key)) as usize % SLOTS
     }
 }

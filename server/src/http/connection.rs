@@ -14,8 +14,9 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpStream;
-use tokio::sync::Mutex;
-use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tokio::sync::{Mutex, Notify};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use tokio_util::io::InspectReader;
 
 use super::Door;
 use super::problem::{Code, Problem};
@@ -39,6 +40,9 @@ const IDLE: Duration = Duration::from_secs(120);
 const LINGER: Duration = Duration::from_secs(2);
 /// Before a connection is closed from this side, for a client to take the end of its answer.
 const LAST_CALL: Duration = Duration::from_secs(10);
+/// Hyper holds up to 408 KiB of headers. Only so many strangers at once may send more than a little.
+pub(super) const WORDY_STRANGERS: usize = 256;
+const STRANGER_BYTES: usize = 32 << 10;
 
 pub(super) async fn serve(door: Arc<Door>, socket: TcpStream, from: SocketAddr, router: Router) {
     let Ok(local) = socket.local_addr() else { return };
@@ -55,16 +59,33 @@ pub(super) async fn serve(door: Arc<Door>, socket: TcpStream, from: SocketAddr, 
         request.extensions_mut().insert(passed.clone());
         router.call(request)
     });
-    let stays_a_stranger = async {
-        sleep_until(deadline).await;
-        if shared.is_known.load(Relaxed) || !door.node.gate.needs_login() {
+    let is_stranger = || door.node.gate.needs_login() && !shared.is_known.load(Relaxed);
+    let (wordy, mut heard_bytes) = (Notify::new(), 0);
+    let hear = |bytes: &[u8]| {
+        heard_bytes += bytes.len();
+        if heard_bytes > STRANGER_BYTES && is_stranger() {
+            wordy.notify_one();
+        }
+    };
+    let finds_no_room = async {
+        wordy.notified().await;
+        if let Ok(turn) = door.wordy_strangers.try_acquire() {
+            sleep(LOGIN_PATIENCE + LAST_CALL).await;
+            drop(turn);
             std::future::pending().await
         }
     };
-    {
+    let stays_a_stranger = async {
+        sleep_until(deadline).await;
+        if !is_stranger() {
+            std::future::pending().await
+        }
+    };
+    let conversation = async {
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(IDLE.min(door.node.limits.idle));
-        let mut serving = std::pin::pin!(builder.serve_connection(TokioIo::new(&mut socket), service));
+        let heard = TokioIo::new(InspectReader::new(&mut socket, hear));
+        let mut serving = std::pin::pin!(builder.serve_connection(heard, service));
         let is_over = tokio::select! {
             _ = serving.as_mut() => true,
             () = stop.cancelled() => false,
@@ -73,6 +94,14 @@ pub(super) async fn serve(door: Arc<Door>, socket: TcpStream, from: SocketAddr, 
         if !is_over {
             serving.as_mut().graceful_shutdown();
             let _ = timeout(LAST_CALL, serving).await;
+        }
+    };
+    tokio::select! {
+        biased;
+        () = conversation => {}
+        () = finds_no_room => {
+            let why = format!("{WORDY_STRANGERS} others too have sent over {STRANGER_BYTES} bytes before a login");
+            return tracing::warn!("closed the HTTP connection from {from}: {why}");
         }
     }
     let _ = timeout(if stop.is_cancelled() { LINGER / 20 } else { LINGER }, drain(&mut socket)).await;

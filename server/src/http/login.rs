@@ -10,7 +10,7 @@ use axum::http::{HeaderMap, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use base64_simd::STANDARD;
-use siltlog_manifest::state::access::{Caller, Login, Operation, Resource, Rights};
+use siltlog_manifest::state::access::{Caller, Denied, Login, Operation, Resource, Rights};
 
 use super::Door;
 use super::connection::Connection;
@@ -55,6 +55,7 @@ async fn check(door: &Door, connection: &Connection, headers: &HeaderMap) -> Res
     let (user, password) = pair.ok_or_else(|| Code::LoginNeeded.because("log in with Basic, as curl's --user does"))?;
     door.node.gate.check_password(connection.address, user, password.as_bytes()).await.map_err(|error| match error {
         LoginError::Throttled => Code::Overloaded.because(error),
+        LoginError::Unconfirmed => Code::Unavailable.because(error),
         _ => Code::LoginNeeded.because(error),
     })
 }
@@ -70,12 +71,19 @@ impl FromRequestParts<Arc<Door>> for Visitor {
 
 impl Visitor {
     pub async fn check(&self, operation: Operation, on: Resource<'_>) -> Result<(), Problem> {
-        Ok(self.door.node.gate.check(&self.caller, operation, on).await?)
+        self.require(|rights| rights.check(operation, on)).await
     }
 
     pub async fn check_create(&self, topic: &str) -> Result<(), Problem> {
-        let rights = self.door.node.gate.rights(&self.caller, |rights| rights.check_create(topic).is_ok()).await;
-        Ok(rights.check_create(topic)?)
+        self.require(|rights| rights.check_create(topic)).await
+    }
+
+    /// A denial comes from the head, since the right may just have been granted.
+    async fn require(&self, check: impl Fn(&Rights) -> Result<(), Denied>) -> Result<(), Problem> {
+        if check(&self.rights()).is_ok() {
+            return Ok(());
+        }
+        Ok(check(&self.caller.rights(&*self.door.head().await?))?)
     }
 
     /// As far as this node knows. They narrow a listing, which follows a read of the head.

@@ -57,6 +57,7 @@ struct Door {
     /// Turns at the cores, so that JSON does not take every thread from the store's files.
     working: Arc<Semaphore>,
     starters: Semaphore,
+    wordy_strangers: Semaphore,
     /// Turns at holding what has been unzipped, until it has room in a budget.
     unzipping: Arc<Semaphore>,
     /// Turns at searching, which has no budget but its own limits.
@@ -120,6 +121,7 @@ impl Door {
             scraped: Outbox::new(options.leaving_bytes / 4),
             working: Arc::new(Semaphore::new(cores)),
             starters: Semaphore::new(body::STARTERS),
+            wordy_strangers: Semaphore::new(connection::WORDY_STRANGERS),
             unzipping: Arc::new(Semaphore::new(2)),
             searching: Semaphore::new(2),
             groups: GroupWatch::default(),

@@ -97,6 +97,11 @@ impl Meters {
         }
     }
 
+    pub(crate) fn open_connections(&self) -> usize {
+        let doors = prometheus::core::Collector::collect(&self.connections);
+        doors.iter().flat_map(|doors| doors.get_metric()).map(|door| door.get_gauge().get_value() as usize).sum()
+    }
+
     /// Those of a door that are open, and those that it has refused.
     pub(crate) fn connections(&self, door: &str) -> (IntGauge, IntCounter) {
         (self.connections.with_label_values(&[door]), self.refused_connections.with_label_values(&[door]))

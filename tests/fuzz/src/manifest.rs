@@ -36,10 +36,7 @@ pub static HISTORY: LazyLock<History> = LazyLock::new(|| {
         }
         kafka::send(&node, &kafka::requests(1)[..8].concat()).await;
         let compactor = Compactor::new(node.manifest.clone(), Options::new(16 << 20, Duration::from_secs(3600)));
-        tokio::select! {
-            () = compactor.run_for_ever(Duration::from_millis(1)) => {}
-            () = tokio::time::sleep(Duration::from_millis(100)) => {}
-        }
+        compactor.run_once().await.expect("compact");
         let store = node.manifest.store().clone();
         let (chain, mut state, mut commits) = (Chain::new(store.clone()), State::default(), Vec::new());
         while let Some(link) = chain.read_commit(state.next_slot()).await.expect("read a commit") {

@@ -94,6 +94,7 @@ pub async fn start(bucket: Arc<InMemory>, needs_login: bool) -> Node {
         limits: Limits {
             connections: 1,
             connections_per_host: 1,
+            sockets: 1,
             request_bytes: 1 << 20,
             idle: Duration::from_secs(1),
         },

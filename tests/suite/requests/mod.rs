@@ -233,7 +233,7 @@ impl Tour {
                         .with_topics(vec![delete_topics_request::DeleteTopicState::default().with_topic_id(id)]),
                     _ => DeleteTopicsRequest::default().with_topic_names(vec![name(topic)]),
                 };
-                assert_eq!(self.call(request).responses[0].name, Some(name(topic)));
+                assert_eq!(self.call(request.with_timeout_ms(30_000)).responses[0].name, Some(name(topic)));
                 assert_eq!(partition_count(self, topic), 0);
             }
             ApiKey::CreatePartitions => {

@@ -250,6 +250,11 @@ fn listings_and_patterns_have_only_what_the_user_may_describe() {
         assert!(listing.contains("\"open\"") && !listing.contains("secret"), "{listing}");
     }
     assert_eq!(http.get("/v1/topics/open").ok()["config"], serde_json::json!({}));
+    assert_eq!(http.get("/v1/usage").ok()[0].get("retention_ms"), None);
+    let denied = ann.call(&wire::produce("secret", &vec![(0, batch("v")); 5000]), wire::PRODUCE).responses.remove(0);
+    let messages =
+        denied.partition_responses.iter().filter(|one| one.error_message.as_ref().is_some_and(|why| !why.is_empty()));
+    assert_eq!(messages.count(), 1000, "the answer is not many times the request");
     assert_eq!(ann.call(&wire::metadata("new"), 12).topics[0].error_code, Code::TopicAuthorizationFailed.code());
     assert!(!realm.run("topic list").contains("new"), "it may create the topic, but not name it");
 

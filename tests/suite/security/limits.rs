@@ -162,6 +162,27 @@ fn http_bodies_and_what_is_in_them() {
 }
 
 #[test]
+fn http_headers() {
+    play(&[], |scene| {
+        let status =
+            |size| scene.http.with("padding", &"x".repeat(size)).try_send("GET", "/", "").map(|one| one.status);
+        assert_eq!(status(400 << 10).unwrap(), 200);
+        // It may close before it has taken them all.
+        assert_eq!(status(1 << 20).unwrap_or(431), 431);
+
+        let unfinished = format!("GET / HTTP/1.1\r\nPadding: {}", "x".repeat(33 << 10));
+        let stranger = || {
+            let mut wire = Wire::connect(scene.node.http_address());
+            wire.write(unfinished.as_bytes());
+            wire
+        };
+        let _crowd = Vec::from_iter((0..257).map(|_| stranger()));
+        wait_until("the log says why", || scene.node.log().contains("256 others too have sent over 32768 bytes"));
+        assert_eq!(status(30 << 10).unwrap(), 200);
+    });
+}
+
+#[test]
 fn names_and_passwords() {
     play(&[], |scene| {
         let long = |size: usize| "n".repeat(size);

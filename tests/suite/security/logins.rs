@@ -4,10 +4,10 @@ use std::thread;
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::SaslHandshakeRequest;
-use siltlog_rig::{Node, wait_until};
+use siltlog_rig::{Faults, Node, Store, Tool, skipped_without, wait_until};
 
-use super::{PASSWORD, Realm, http_as, wire_as, with_login};
-use crate::wire::{Wire, batch, text};
+use super::{PASSWORD, Realm, basic, http_as, wire_as, with_login};
+use crate::wire::{self, Wire, batch, text};
 
 /// The salt and iterations that it is told, and then the verdict on a wrong proof.
 fn guess_by_scram(node: &Node, user: &str) -> (String, String) {
@@ -59,6 +59,44 @@ fn a_crowd_of_guesses_is_mostly_not_judged_and_others_still_get_in() {
     });
     assert!(statuses.contains(&429) && statuses.iter().all(|status| [401, 429].contains(status)), "{statuses:?}");
     wait_until("the user gets in again", || http_as("ann", &node).get("/").status == 200);
+}
+
+#[test]
+fn a_guess_counts_even_if_the_guesser_hangs_up() {
+    if skipped_without(&[Tool::Minio]) {
+        return;
+    }
+    let realm = Realm::on(Store::proxied());
+    let node = realm.serve(&[]);
+    // So that the guess is still being checked.
+    realm.store.proxy().inject(Faults { outage: true, ..Faults::default() });
+    let mut guesser = Wire::connect(node.http_address());
+    let login = basic("root", "guess");
+    guesser.write(format!("GET / HTTP/1.1\r\nHost: localhost\r\nAuthorization: {login}\r\n\r\n").as_bytes());
+    guesser.stop_writing();
+    wait_until("it is logged", || node.log().contains("the password of \"root\" was wrong"));
+}
+
+#[test]
+fn a_node_that_cannot_read_the_store_lets_in_those_it_knows_and_refuses_nobody_for_good() {
+    if skipped_without(&[Tool::Minio]) {
+        return;
+    }
+    let realm = Realm::on(Store::proxied());
+    let node = realm.serve(&[]);
+    let [mut producer, mut consumer, mut asker] = [(); 3].map(|()| wire_as("ann", &node));
+    realm.store.proxy().inject(Faults { deny: true, ..Faults::default() });
+    assert_eq!(http_as("root", &node).get("/v1/settings").status, 200);
+    http_as("new", &node).get("/").assert_problem(503, "cannot be checked");
+    assert_eq!(Wire::connect(node.address()).log_in("new", PASSWORD), None);
+
+    assert_eq!(http_as("ann", &node).post("/v1/topics/t/records", "{}").status, 503);
+    producer.send(&wire::produce("t", &[(0, batch("v"))]), wire::PRODUCE);
+    consumer.send(&wire::fetch("t", &[(0, 0)]), wire::FETCH);
+    assert_eq!([producer.read_frame(), consumer.read_frame()], [None, None]);
+    assert_eq!(asker.call(&wire::metadata("t"), 12).topics[0].error_code, Code::LeaderNotAvailable.code());
+    assert_eq!(asker.commit("g", None, "t", 0), Code::CoordinatorNotAvailable.code());
+    wait_until("the log says why", || node.log().contains("its rights cannot be confirmed"));
 }
 
 #[test]

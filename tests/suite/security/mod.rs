@@ -29,7 +29,10 @@ struct Realm {
 
 impl Realm {
     fn new() -> Self {
-        let store = Store::directory();
+        Self::on(Store::directory())
+    }
+
+    fn on(store: Store) -> Self {
         let secret_flag = format!("--peer-secret-file={}", store.scratch_file("secret", "a secret of some length"));
         let realm = Self { siltlog: Siltlog::new(BINARY, &store), store, secret_flag };
         realm.siltlog.create_topic("t", 1);
@@ -60,7 +63,11 @@ fn http_as(user: &str, node: &Node) -> Http {
 }
 
 fn with_login(http: &Http, user: &str, password: &str) -> Http {
-    http.with("authorization", &format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))))
+    http.with("authorization", &basic(user, password))
+}
+
+fn basic(user: &str, password: &str) -> String {
+    format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))
 }
 
 impl Wire {

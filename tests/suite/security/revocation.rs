@@ -1,10 +1,13 @@
 //! A right or a user that is taken away is gone at every node, on open connections too.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::FetchResponse;
 use siltlog_rig::wait_until;
 
-use super::{Realm, http_as, wire_as};
+use super::{PASSWORD, Realm, basic, http_as, wire_as};
 use crate::wire::{self, batch};
 
 #[test]
@@ -52,4 +55,21 @@ fn a_deleted_users_connections_close_even_if_the_name_is_taken_again() {
     assert_eq!(http_as("ann", &nodes[1]).get("/v1/topics/t").status, 200);
     realm.run("user delete ann");
     wait_until("a password that was good is refused", || http_as("ann", &nodes[1]).get("/v1/topics/t").status == 401);
+}
+
+#[test]
+fn a_body_that_comes_after_its_right_has_gone_is_not_stored() {
+    let realm = Realm::new();
+    realm.run("acl add ann --topic t --allow write");
+    let node = realm.serve(&[]);
+    let mut socket = TcpStream::connect(node.http_address()).unwrap();
+    let (login, rest) = (basic("ann", PASSWORD), "Expect: 100-continue\r\nContent-Length: 2\r\nHost: localhost");
+    write!(socket, "POST /v1/topics/t/records HTTP/1.1\r\nAuthorization: {login}\r\n{rest}\r\n\r\n").unwrap();
+    let mut lines = BufReader::new(&socket).lines().map(Result::unwrap).filter(|line| line.starts_with("HTTP"));
+    assert_eq!(lines.next().unwrap(), "HTTP/1.1 100 Continue");
+    realm.run("acl delete ann");
+    wait_until("the node has noticed", || http_as("ann", &node).get("/v1/topics/t").status == 403);
+    (&socket).write_all(b"{}").unwrap();
+    assert_eq!(lines.next().unwrap(), "HTTP/1.1 403 Forbidden");
+    assert_eq!(realm.run("consume t"), "");
 }

@@ -84,8 +84,11 @@ fn every_route_refuses_a_stranger_and_needs_each_of_its_rights_and_no_other() {
                 .filter(|_| needs.len() > 1)
                 .for_each(|place| drop(attempt(Some(place)).assert_problem(403, "lacks")));
             let allowed = attempt(None);
-            // An earlier route may have deleted what this one is about.
-            assert!(allowed.status < 300 || allowed.status == 404, "{route}: {allowed:?}");
+            assert!(allowed.status < 300, "{route}: {allowed:?}");
+            if route == "delete /v1/topics/{topic}" {
+                realm.siltlog.create_topic("t", 1);
+            }
+            realm.run("group reset g --topic t --to start --yes");
         }
     }
     open.sort();

@@ -151,7 +151,10 @@ impl fmt::Display for Resource<'_> {
         match self.parts() {
             (Kind::Cluster, _) => out.write_str("the cluster"),
             // An error may be repeated for each partition of a request.
-            (kind, name) => write!(out, "{} {:?}", kind.name(), &name[..name.floor_char_boundary(256)]),
+            (kind, name) => {
+                let quoted = format!("{:?}", &name[..name.floor_char_boundary(256)]);
+                write!(out, "{} {quoted:.258}", kind.name())
+            }
         }
     }
 }

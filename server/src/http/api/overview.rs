@@ -146,12 +146,10 @@ pub(super) async fn usage(
             visitor.check(Describe, Resource::Topic(&name)).await?;
             vec![TopicUsage::new(&door.node.reader, find_topic(&head, &name)?, Prices::default()).await?]
         }
-        None => {
-            let (usages, rights) = (all_usage(&door.node).await?, visitor.rights());
-            usages.into_iter().filter(|usage| rights.may(Describe, Resource::Topic(&usage.name))).collect()
-        }
+        None => all_usage(&door.node).await?,
     };
-    door.report(usages).await
+    let rights = visitor.rights();
+    door.report(Vec::from_iter(usages.into_iter().filter_map(|usage| usage.seen_with(&rights)))).await
 }
 
 async fn all_usage(node: &Node) -> Result<Vec<TopicUsage>, ReadError> {

@@ -176,6 +176,8 @@ async fn store(
             Some(memory) => memory,
             None => take_memory(door, &parcel.text).await?,
         };
+        // The body may have taken any time to come.
+        visitor.check(Operation::Write, Resource::Topic(name)).await?;
         let dated = ticket.map(|ticket| Dated { ticket, made_ms });
         match door.node.writer.append_whole(whole, dated, memory, sleep_until(deadline)).await {
             Ok(starts) => return Ok(Stored { partitions, starts, volume, berth }),

@@ -98,6 +98,8 @@ pub(super) async fn search(
         search.run(&node.reader, node.manifest.host(), topic, from).await
     };
     let Findings { records, rest, searched, unsearched } = with_steady_index(&node.manifest, run).await?;
+    // The right may have been taken away meanwhile.
+    visitor.check(Read, Resource::Topic(&topic.name)).await?;
     let cursor = rest.map_or("null".into(), |rest| format!("\"{rest}\""));
     let end = format!(r#"],"cursor":{cursor},"searched":{searched},"unsearched":{unsearched}}}"#);
     let json = [br#"{"records":["#, &records.join(&b',')[..], end.as_bytes()].concat();

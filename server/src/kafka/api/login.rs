@@ -42,7 +42,7 @@ pub(in crate::kafka) async fn log_in(
         let (progress, answer) = match exchange.step(&client.node().gate, client.host, &token).await {
             Ok(step) => step,
             // Clients give up for good on a failed login, and come again after a closed connection.
-            Err(LoginError::Throttled) => return Ok(false),
+            Err(LoginError::Throttled | LoginError::Unconfirmed) => return Ok(false),
             Err(error) => {
                 if let Some(call) = call {
                     let response = response.with_error_code(Code::SaslAuthenticationFailed.code());

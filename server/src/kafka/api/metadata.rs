@@ -72,6 +72,7 @@ pub(super) async fn metadata(client: &Client, request: MetadataRequest, version:
             let rights = client.known_rights();
             let answer = |topic: &TopicRef| match (topic, state.find(topic), absent.get(topic).copied()) {
                 (_, Some(found), _) if sees(&rights, &found.name) => describe(&rights, found),
+                (_, _, Some(code @ Code::LeaderNotAvailable)) => refusal(topic, code),
                 (_, Some(_), _) | (_, _, Some(Code::TopicAuthorizationFailed)) => refusal(topic, DENIED),
                 (TopicRef::Name(name), ..) if !sees(&rights, name) => refusal(topic, DENIED),
                 (TopicRef::Name(name), None, code) => {
@@ -98,8 +99,8 @@ pub(super) async fn metadata(client: &Client, request: MetadataRequest, version:
 /// A state to answer from, and the topics that it lacks for a reason other than that they do not exist.
 async fn resolve(client: &Client, asked: &[TopicRef], may_create: bool) -> (Arc<State>, BTreeMap<TopicRef, Code>) {
     let node = client.node();
-    let known = node.manifest.snapshot();
-    if asked.iter().all(|topic| known.find(topic).is_some()) {
+    let (known, rights) = (node.manifest.snapshot(), client.known_rights());
+    if asked.iter().all(|topic| known.find(topic).is_some_and(|found| sees(&rights, &found.name))) {
         if !asked.is_empty() {
             let _ = tokio::time::timeout(KNOWN_TOPICS_PATIENCE, node.manifest.sync()).await;
         }

@@ -25,7 +25,7 @@ use kafka_protocol::messages::{ApiKey, RequestHeader, TopicName};
 use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
 use siltlog_manifest::state::TopicRef;
 use siltlog_manifest::state::access::Caller;
-use siltlog_manifest::{Arrival, Slot, TopicId};
+use siltlog_manifest::{Arrival, ManifestError, Slot, TopicId};
 use siltlog_segment::Rope;
 use siltlog_store::Grant;
 use tokio::sync::Mutex;
@@ -51,6 +51,8 @@ pub(super) struct Client {
     host: IpAddr,
     /// Set once it is in.
     caller: OnceLock<Caller>,
+    /// Set once it has been judged by rights that may be stale.
+    doubt: OnceLock<ManifestError>,
     /// Once cancelled, no more requests are read, and none waits for records.
     pub closing: CancellationToken,
     has_lanes: AtomicBool,
@@ -100,6 +102,7 @@ impl Client {
         let anyone = (!door.node.gate.needs_login()).then_some(Caller { login: None, address: host });
         Self {
             caller: anyone.map(OnceLock::from).unwrap_or_default(),
+            doubt: OnceLock::new(),
             door,
             local,
             peer,
@@ -189,12 +192,14 @@ impl Call {
         macro_rules! handle {
             ($handler:path $(, $more:expr)?) => {{
                 let response = $handler(client, self.request()?, version $(, $more)?).await?;
+                client.check_sure()?;
                 self.reply(response)
             }};
         }
         match self.key {
             ApiKey::Fetch => {
                 let (body, memory) = fetch::fetch(client, self.request()?, version).await;
+                client.check_sure()?;
                 Ok(Reply { memory, ..self.frame(body) })
             }
             ApiKey::ApiVersions => handle!(cluster::api_versions),

@@ -51,7 +51,7 @@ pub(super) async fn list_offsets(
         let (head, is_repeated) = (&head, twice.contains(&(name, partition.partition_index)));
         searches.push(async move {
             let found = match allow(rights, Describe, Resource::Topic(name)) {
-                Err(code) => Err(code),
+                Err(code) => head.clone().and(Err(code)),
                 Ok(()) if is_repeated => Err(Code::InvalidRequest),
                 Ok(()) => look_up(client, head, name, partition, isolation, version).await,
             };
@@ -118,11 +118,8 @@ pub(super) async fn offset_for_leader_epoch(
 ) -> Result<OffsetForLeaderEpochResponse> {
     let (head, rights) = (head(client, arrival).await, client.known_rights());
     let topics = request.topics.into_iter().map(|topic| {
-        let allowed = allow(&rights, ClusterAction, Resource::Cluster).or(allow(
-            &rights,
-            Describe,
-            Resource::Topic(&topic.topic),
-        ));
+        let on_topic = allow(&rights, Describe, Resource::Topic(&topic.topic));
+        let allowed = head.clone().and(allow(&rights, ClusterAction, Resource::Cluster).or(on_topic));
         let partitions = topic.partitions.iter().map(|asked| {
             let undefined = EpochEndOffset::default().with_partition(asked.partition);
             match allowed.and(partition(&head, &topic.topic, asked.partition, asked.current_leader_epoch)) {

@@ -34,6 +34,8 @@ const FRESH: Duration = Duration::from_secs(1);
 
 /// About what each topic and partition of a request takes in memory, beside its records, until it is answered.
 const ENTRY_BYTES: usize = 384;
+/// Only so many refusals in one answer say why, since the messages could outweigh the request many times.
+const MAX_MESSAGES: usize = 1000;
 /// The least that the length field of a batch can say, in any of Kafka's formats.
 const LEAST_LENGTH: i32 = 14;
 
@@ -63,6 +65,7 @@ pub(in crate::kafka) async fn produce(
         None => Ok(()),
     };
     let rights = call.client.rights_on(Write, &named).await;
+    call.client.check_sure()?;
     let entries: usize = topic_data.iter().map(|topic| 1 + topic.partition_data.len()).sum();
     let bookkeeping_bytes = (1 + entries) * ENTRY_BYTES;
     let answer_room = owed.take(bookkeeping_bytes).await;
@@ -70,20 +73,31 @@ pub(in crate::kafka) async fn produce(
     let patience = Duration::from_millis(timeout_ms.max(0) as u64).saturating_sub(ANSWER_EARLY).max(LEAST_PATIENCE);
     let deadline = Instant::now() + patience;
     let wrong_role = role_fault(call.client.node());
-    let mut incoming = Vec::new();
+    let (mut incoming, mut refused) = (Vec::new(), 0);
     let mut topics = Vec::with_capacity(topic_data.len());
     for (data, topic) in topic_data.into_iter().zip(named) {
         let allowed = || check_topic(&rights, &call.client.node().manifest.snapshot(), Write, &topic);
         let denial = may_transact.clone().and_then(|()| allowed()).err();
         let partitions = data.partition_data.into_iter().map(|partition| {
             let batch = partition.records.unwrap_or_default();
-            let failure = denial
+            let mut failure = denial
                 .as_ref()
                 .or(wrong_role.as_ref())
                 .cloned()
                 .or_else(|| protocol_fault(acks, call.version, transactional_id.as_ref(), &batch));
-            if failure.is_none() {
-                incoming.push(Incoming { topic: topic.clone(), partition: partition_index(partition.index), batch });
+            let one = Incoming { topic: topic.clone(), partition: partition_index(partition.index), batch };
+            match &mut failure {
+                None => incoming.push(one),
+                Some(failure) => {
+                    refused += 1;
+                    if refused > MAX_MESSAGES {
+                        failure.message = String::new();
+                    }
+                    // The client will send it again.
+                    if failure.code == Code::UnknownTopicId {
+                        stream.turn_away(one);
+                    }
+                }
             }
             (partition.index, failure)
         });

@@ -1,7 +1,8 @@
-//! How handlers ask what their client may do. A denial always comes from the head, if the store answers.
+//! How handlers ask what their client may do. A denial always comes from the head: clients take it as final.
 
 use std::sync::Arc;
 
+use anyhow::bail;
 use kafka_protocol::ResponseError as Code;
 use siltlog_admin::AdminError;
 use siltlog_manifest::state::access::{Caller, Denied, Operation, Resource, Rights};
@@ -20,13 +21,26 @@ impl Client {
         self.caller().rights(&self.node().manifest.snapshot())
     }
 
+    /// If they are not enough and the head cannot be read, the request gets no answer: see [`Self::check_sure`].
+    pub(super) async fn rights(&self, is_enough: impl FnOnce(&Rights) -> bool) -> Rights {
+        self.node().gate.rights(self.caller(), is_enough).await.unwrap_or_else(|error| {
+            let _ = self.doubt.set(error);
+            self.known_rights()
+        })
+    }
+
+    /// No one error code makes every client try every request again, in order. A closed connection does.
+    pub(super) fn check_sure(&self) -> anyhow::Result<()> {
+        self.doubt.get().map_or(Ok(()), |error| bail!("its rights cannot be confirmed: {error}"))
+    }
+
     /// For a rare request that names many resources.
     pub(super) async fn head_rights(&self) -> Rights {
-        self.node().gate.rights(self.caller(), |_| false).await
+        self.rights(|_| false).await
     }
 
     pub(super) async fn check(&self, operation: Operation, on: Resource<'_>) -> Result<(), Denied> {
-        self.node().gate.check(self.caller(), operation, on).await
+        self.rights(|rights| rights.may(operation, on)).await.check(operation, on)
     }
 
     pub(super) async fn allow(&self, operation: Operation, on: Resource<'_>) -> Result<(), Code> {
@@ -35,9 +49,9 @@ impl Client {
 
     /// The head, for a client that has this right on the cluster.
     pub(super) async fn head_for(&self, operation: Operation) -> Result<Arc<State>, Failure> {
-        let head = self.node().manifest.sync().await;
+        let head = self.node().manifest.sync().await.map_err(AdminError::from)?;
         self.known_rights().check(operation, Resource::Cluster)?;
-        Ok(head.map_err(AdminError::from)?)
+        Ok(head)
     }
 
     /// For a frequent request. It reads nothing if all of `topics` are allowed.
@@ -47,7 +61,7 @@ impl Client {
             let state = manifest.snapshot();
             topics.iter().all(|topic| check_topic(rights, &state, operation, topic).is_ok())
         };
-        self.node().gate.rights(self.caller(), has_all).await
+        self.rights(has_all).await
     }
 }
 

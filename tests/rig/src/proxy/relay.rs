@@ -126,6 +126,8 @@ impl Relay {
 async fn refuse(inbound: Inbound, status: u16, code: &str) -> Answer {
     // A client that is still sending would see a reset, not the status.
     inbound.into_body().collect().await?;
-    let body = format!("<Error><Code>{code}</Code><Message>Injected by the test proxy</Message></Error>");
+    let body = format!(
+        "<?xml version=\"1.0\"?><Error><Code>{code}</Code><Message>Injected by the test proxy</Message></Error>"
+    );
     Ok(hyper::Response::builder().status(status).body(Full::from(body).boxed())?)
 }

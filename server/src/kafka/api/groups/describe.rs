@@ -72,8 +72,8 @@ fn find<'a>(
     name: &str,
     is_server_assigned: bool,
 ) -> Result<&'a Roster, Failure> {
-    rights.check(Describe, Resource::Group(name))?;
     let state = head.ok_or_else(|| Failure::new(Code::CoordinatorLoadInProgress, "the store cannot be read"))?;
+    rights.check(Describe, Resource::Group(name))?;
     let missing = |why: String| Failure::new(Code::GroupIdNotFound, format!("Group {name} {why}."));
     let roster = &state.group(name).ok_or_else(|| missing("not found".into()))?.roster;
     let is_of_kind = roster.charter.is_server_assigned == is_server_assigned;

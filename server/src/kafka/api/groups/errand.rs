@@ -225,20 +225,21 @@ impl Body {
 impl Desk<'_> {
     /// Whether the errand may go ahead.
     pub async fn check(&self, operation: Operation, group: &str) -> Result<(), GroupError> {
-        self.node.gate.check(&self.caller, operation, Resource::Group(group)).await?;
+        let on = Resource::Group(group);
+        self.node.gate.rights(&self.caller, |rights| rights.may(operation, on)).await?.check(operation, on)?;
         self.excuse.clone().map_or(Ok(()), Err)
     }
 
-    pub async fn rights_on(&self, operation: Operation, topics: &[&str]) -> Rights {
+    pub async fn rights_on(&self, operation: Operation, topics: &[&str]) -> Result<Rights, GroupError> {
         let has_all = |rights: &Rights| topics.iter().all(|topic| rights.may(operation, Resource::Topic(topic)));
-        self.node.gate.rights(&self.caller, has_all).await
+        Ok(self.node.gate.rights(&self.caller, has_all).await?)
     }
 
     pub async fn call(&self, group: &str, call: siltlog_groups::Call) -> Result<Answer, GroupError> {
         self.check(Operation::Read, group).await?;
         if let siltlog_groups::Call::Beat(Beat { topics: Some(topics), .. }) = &call {
             let topics = Vec::from_iter(topics.iter().map(String::as_str));
-            let rights = self.rights_on(Operation::Describe, &topics).await;
+            let rights = self.rights_on(Operation::Describe, &topics).await?;
             topics.iter().try_for_each(|topic| rights.check(Operation::Describe, Resource::Topic(topic)))?;
         }
         let is_parked = matches!(call, siltlog_groups::Call::Join(_) | siltlog_groups::Call::Sync(_));

@@ -34,7 +34,7 @@ pub(super) async fn find_coordinator(
     };
     let keys = if version < 4 { std::slice::from_ref(&request.key) } else { &request.coordinator_keys };
     let has_all = |rights: &Rights| keys.iter().all(|key| allowed(rights, key).is_ok());
-    let rights = client.node().gate.rights(client.caller(), has_all).await;
+    let rights = client.rights(has_all).await;
     let (brokers, state) = (client.brokers(), client.node().manifest.snapshot());
     let find = |key: &str| {
         if let Err(code) = allowed(&rights, key) {

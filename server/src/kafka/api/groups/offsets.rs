@@ -83,7 +83,8 @@ pub(super) async fn offset_commit(
     }
     let offset = |topic: &str, one: &OffsetCommitRequestPartition| {
         let state = state.as_ref().map_err(codes::of_group)?;
-        let part = allow(&rights, Read, Resource::Topic(topic)).and(find(state, topic, one.partition_index))?;
+        let rights = rights.as_ref().map_err(codes::of_group)?;
+        let part = allow(rights, Read, Resource::Topic(topic)).and(find(state, topic, one.partition_index))?;
         checked_offset(part, one.committed_offset, one.committed_leader_epoch, one.committed_metadata.as_deref())
     };
     // An older version cannot tell such a member that its epoch is stale.
@@ -133,8 +134,9 @@ pub(in crate::kafka::api) async fn offset_fetch(
     let head = client.node().manifest.sync().await.map_err(|_| Code::CoordinatorLoadInProgress);
     let (needs_stable, rights) = (request.require_stable, client.known_rights());
     let fetch = |asked: &OffsetFetchRequestGroup| {
+        let state = head.clone()?;
         allow(&rights, Describe, Resource::Group(&asked.group_id))?;
-        fetch(&*head.clone()?, &rights, asked, needs_stable, version)
+        fetch(&state, &rights, asked, needs_stable, version)
     };
     if version >= 8 {
         let mut seen = BTreeSet::new();
@@ -239,6 +241,7 @@ pub(super) async fn offset_delete(desk: &Desk<'_>, request: OffsetDeleteRequest,
     let deleting = async {
         desk.check(Delete, &request.group_id).await.map_err(|error| codes::of_group(&error))?;
         let rights = desk.rights_on(Read, &Vec::from_iter(request.topics.iter().map(|one| one.name.as_str()))).await;
+        let rights = rights.map_err(|error| codes::of_group(&error))?;
         let state = desk.node.manifest.sync().await.map_err(|_| Code::CoordinatorNotAvailable)?;
         if request.group_id.is_empty() {
             return Err(Code::InvalidGroupId);

@@ -91,8 +91,8 @@ pub(in crate::kafka::api) async fn describe_transactions(
     let head = client.node().manifest.sync_since(arrival).await.map_err(|_| Code::CoordinatorLoadInProgress);
     let rights = client.known_rights();
     let describe = |id: &str| {
-        allow(&rights, Describe, Resource::TransactionalId(id))?;
         let state = head.as_ref().map_err(|code| *code)?;
+        allow(&rights, Describe, Resource::TransactionalId(id))?;
         let missing = if id.is_empty() { Code::InvalidRequest } else { Code::TransactionalIdNotFound };
         let transactor = state.transactor(id).ok_or(missing)?;
         let parts = Vec::from_iter(transactor.parts());
@@ -130,8 +130,9 @@ pub(in crate::kafka::api) async fn describe_producers(
     let rights = client.known_rights();
     let describe = |topic: &str, index: i32| {
         check_topic_name(topic).map_err(|_| Code::InvalidTopicException)?;
+        let state = head.as_ref().map_err(|code| *code)?;
         allow(&rights, Read, Resource::Topic(topic))?;
-        let topic = head.as_ref().map_err(|code| *code)?.topic_named(topic);
+        let topic = state.topic_named(topic);
         let partition = topic.and_then(|topic| topic.partition(partition_index(index)));
         let partition = partition.ok_or(Code::UnknownTopicOrPartition)?;
         Ok(Vec::from_iter(partition.producers().filter_map(|producer| producer_state(partition, producer))))

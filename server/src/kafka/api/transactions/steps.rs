@@ -45,7 +45,7 @@ async fn may_commit_for(client: &Client, id: &str, group: &str) -> Result<(), Co
 async fn may_be_idempotent(client: &Client) -> Result<(), Code> {
     let may =
         |rights: &Rights| rights.may(IdempotentWrite, Resource::Cluster) || rights.may_on_some(Write, Kind::Topic);
-    may(&client.node().gate.rights(client.caller(), may).await).then_some(()).ok_or(Code::ClusterAuthorizationFailed)
+    may(&client.rights(may).await).then_some(()).ok_or(Code::ClusterAuthorizationFailed)
 }
 
 pub(in crate::kafka::api) async fn init_producer_id(
