@@ -206,3 +206,31 @@ impl Verdict {
 fn digest(verifier: &Verifier, password: &[u8]) -> Vec<u8> {
     scram::sign(Mechanism::Sha256, &verifier.server_key, password)
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use futures_util::future::try_join_all;
+    use siltlog_admin::{Admin, TopicDefaults, UserEdit};
+    use siltlog_manifest::ManifestOptions;
+    use siltlog_store::Access;
+    use siltlog_store::faulty::Bucket;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_guess_counts_even_if_the_guesser_hangs_up_and_a_crowd_with_the_password_all_get_in() {
+        let store = Bucket::default().client(1).store;
+        let manifest = Manifest::open(store, ManifestOptions::new(Access::Create)).await.unwrap();
+        let ann = UserEdit { verifiers: scram::verifiers(b"right", manifest.host()), ..UserEdit::default() };
+        Admin::new(manifest.clone(), TopicDefaults::default(), HEAD_PATIENCE).edit_user("ann", ann).await.unwrap();
+        let (gate, from) = (Arc::new(Gate::start(manifest, true)), IpAddr::from([10, 0, 0, 1]));
+        let log_in = |password| gate.check_password(from, "ann", password);
+        try_join_all((0..100).map(|_| log_in(b"right"))).await.unwrap();
+
+        assert_eq!(log_in(b"guess").now_or_never(), None);
+        assert_eq!(log_in(b"right").now_or_never(), None, "it waits behind the guess");
+        log_in(b"right").await.unwrap();
+        assert_eq!(gate.logins().failed, 1);
+    }
+}

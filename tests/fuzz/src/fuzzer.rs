@@ -18,4 +18,6 @@ fn sow() {
     }
 }
 
-libfuzzer_sys::fuzz_target!(init: sow(), |input: &[u8]| _ = (TARGET.run)(input));
+libfuzzer_sys::fuzz_target!(init: sow(), |input: &[u8]| {
+    (TARGET.run)(input);
+});

@@ -6,7 +6,7 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::SaslHandshakeRequest;
 use siltlog_rig::{Faults, Node, Store, Tool, skipped_without, wait_until};
 
-use super::{PASSWORD, Realm, basic, http_as, wire_as, with_login};
+use super::{PASSWORD, Realm, http_as, wire_as, with_login};
 use crate::wire::{self, Wire, batch, text};
 
 /// The salt and iterations that it is told, and then the verdict on a wrong proof.
@@ -59,22 +59,6 @@ fn a_crowd_of_guesses_is_mostly_not_judged_and_others_still_get_in() {
     });
     assert!(statuses.contains(&429) && statuses.iter().all(|status| [401, 429].contains(status)), "{statuses:?}");
     wait_until("the user gets in again", || http_as("ann", &node).get("/").status == 200);
-}
-
-#[test]
-fn a_guess_counts_even_if_the_guesser_hangs_up() {
-    if skipped_without(&[Tool::Minio]) {
-        return;
-    }
-    let realm = Realm::on(Store::proxied());
-    let node = realm.serve(&[]);
-    // So that the guess is still being checked.
-    realm.store.proxy().inject(Faults { outage: true, ..Faults::default() });
-    let mut guesser = Wire::connect(node.http_address());
-    let login = basic("root", "guess");
-    guesser.write(format!("GET / HTTP/1.1\r\nHost: localhost\r\nAuthorization: {login}\r\n\r\n").as_bytes());
-    guesser.stop_writing();
-    wait_until("it is logged", || node.log().contains("the password of \"root\" was wrong"));
 }
 
 #[test]
