@@ -20,7 +20,7 @@ pub struct PeerArgs {
     #[arg(long, env = "SILTLOG_PEER_ADVERTISE", value_name = "HOST:PORT", value_parser = reachable_address)]
     peer_advertise: Option<String>,
     /// A file with the secret that all nodes share, of at least 16 bytes. Keep it out of the store
-    #[arg(long, env = "SILTLOG_PEER_SECRET_FILE", value_name = "FILE")]
+    #[arg(long, env = "SILTLOG_PEER_SECRET_FILE", hide_env_values = true, value_name = "FILE")]
     peer_secret_file: Option<PathBuf>,
 }
 
@@ -45,7 +45,8 @@ impl PeerArgs {
         };
         let mut bytes = Vec::new();
         let read = std::fs::File::open(path).and_then(|file| file.take(MAX_SECRET_BYTES + 1).read_to_end(&mut bytes));
-        read.with_context(|| format!("cannot read the --peer-secret-file {}", path.display()))?;
+        // Not with its name, which may be the secret itself.
+        read.context("cannot read the --peer-secret-file, which must be a file's path")?;
         Secret::new(&bytes).filter(|_| bytes.len() as u64 <= MAX_SECRET_BYTES).map(Some).ok_or_else(|| {
             anyhow!(
                 "the --peer-secret-file {} must hold {MIN_SECRET_BYTES} to {MAX_SECRET_BYTES} bytes; make one with \

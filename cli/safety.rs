@@ -25,10 +25,10 @@ pub struct SafetyArgs {
     #[arg(long, env = "SILTLOG_ALLOW_ANONYMOUS", value_parser = BoolishValueParser::new())]
     allow_anonymous: bool,
     /// Speak TLS on every port, with this chain in PEM. New connections get a changed file within seconds
-    #[arg(long, env = "SILTLOG_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    #[arg(long, env = "SILTLOG_TLS_CERT", hide_env_values = true, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
     /// Its private key, in PEM with no passphrase
-    #[arg(long, env = "SILTLOG_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    #[arg(long, env = "SILTLOG_TLS_KEY", hide_env_values = true, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
     /// At each port [default: 20000, or as many as the limit on open files allows]
     #[arg(long, env = "SILTLOG_MAX_CONNECTIONS", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]

@@ -302,8 +302,14 @@ async fn start(store: &StoreArgs, args: &Args, Safety { tls, limits }: Safety, d
             .await?;
     let topics = terminal::count(manifest.snapshot().topics().count(), "topic");
     tracing::info!("opened {}: cluster {}, {topics}", manifest.store().url(), manifest.cluster());
-    if args.safety.auth && manifest.snapshot().access().users().next().is_none() {
-        tracing::warn!("there are no users, so nobody can log in; add one with `siltlog user add NAME --admin`");
+    match (args.safety.auth, manifest.snapshot().access().users().next().is_some()) {
+        (true, false) => {
+            tracing::warn!("there are no users, so nobody can log in; add one with `siltlog user add NAME --admin`")
+        }
+        (false, true) => {
+            tracing::warn!("the store has users, but without --auth this node lets its clients do anything")
+        }
+        _ => {}
     }
 
     let reader = Reader::new(manifest.clone(), reader_bytes, disk);

@@ -49,6 +49,9 @@ pub async fn run(store: &StoreArgs, command: Command) -> Result<()> {
             edit(store, Access::Create, &name, new).await?;
             let advice = if admin { ", an admin" } else { "; `siltlog acl add` grants rights" };
             note(format_args!("added user {name:?}{advice}"));
+            if name.trim() != name || name.contains([',', '=']) {
+                note("warning: some clients cannot log in with a name that has , or = or a space at an end");
+            }
         }
         Command::Alter { name, password, admin } => {
             let verifiers = if password { new_verifiers()? } else { Vec::new() };

@@ -69,6 +69,7 @@ impl UserReport {
 pub fn check_user_name(name: &str) -> Result<(), AdminError> {
     Err(AdminError::InvalidAccess(match name {
         _ if !(1..=MAX_NAME_BYTES).contains(&name.len()) => "a user's name must be from 1 to 255 bytes long",
+        _ if name.starts_with("User:") => "give the user's name without Kafka's `User:`",
         _ if name.contains(|c: char| c == ':' || c.is_control()) => "a user's name has no colon or control character",
         ANY => "* stands for every user, and cannot be the name of one",
         _ => return Ok(()),

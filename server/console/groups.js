@@ -3,6 +3,7 @@ import { h, redraw } from "./dom.js";
 import { count, plural, span } from "./format.js";
 import { groupLink } from "./route.js";
 import { numbers, table } from "./table.js";
+import { noneVisible } from "./user.js";
 import { watch } from "./watch.js";
 import { badge, empty, heading } from "./widgets.js";
 
@@ -16,7 +17,7 @@ export async function groupsPage(visit) {
     h("code", {}, "group.id"),
     " joins, or commits an offset.",
   );
-  const none = () => empty("There are no consumer groups yet.", help);
+  const none = () => empty(noneVisible("consumer groups"), help);
   const rows = table(visit, { name: "groups", columns: groupColumns(), none, text: (one) => one.group });
   await watch(
     visit,

@@ -9,6 +9,7 @@ import { go, here } from "./route.js";
 import { setUpTheme } from "./theme.js";
 import { topicPage } from "./topic.js";
 import { topicsPage } from "./topics.js";
+import { findUser, user } from "./user.js";
 import { button, empty, heading } from "./widgets.js";
 
 /** @type {(id: string) => HTMLElement} */
@@ -52,6 +53,8 @@ async function show() {
   const { signal } = (stay = new AbortController());
   const { section, name, params } = here();
   page.setAttribute("aria-busy", "true");
+  await findUser();
+  byId("user").textContent = user.name;
   const content = await build(section, name, { params, signal }).catch((error) => failure(error, section));
   if (signal.aborted) return;
 

@@ -5,6 +5,7 @@ import { NONE, bytes, dollars, plural, rough, span, time } from "./format.js";
 import { groupColumns, isInDanger } from "./groups.js";
 import { table } from "./table.js";
 import { firstTopic } from "./topics.js";
+import { noneVisible } from "./user.js";
 import { watch } from "./watch.js";
 import { badge, empty, heading, section, tile } from "./widgets.js";
 
@@ -96,7 +97,7 @@ function billNote({ bill, is_directory: isDirectory }) {
 
 /** @type {(groups: number) => Child} */
 function noDanger(groups) {
-  if (groups === 0) return empty("There are no consumer groups yet.");
+  if (groups === 0) return empty(noneVisible("consumer groups"));
   const why = "None has lost a record, and none is nearer to retention's edge than to the head.";
   return empty(why, h("a", { href: "#/groups" }, `See ${plural(groups, "group")}`));
 }

@@ -10,6 +10,7 @@ import { topicLink } from "./route.js";
 import { settingsTab } from "./settings.js";
 import { numbers, table } from "./table.js";
 import { skewOf, tierName, tierTone } from "./topics.js";
+import { user } from "./user.js";
 import { watch } from "./watch.js";
 import { button, empty, field, heading, input, legend, section, tile } from "./widgets.js";
 
@@ -88,7 +89,8 @@ async function partitionsTab(visit, name) {
 
 /** @type {(visit: Visit, name: string) => Promise<Child>} */
 async function groupsTab(visit, name) {
-  const none = () => empty("No consumer group has an offset or a member in this topic.");
+  const which = user.limited ? "consumer group that you may see" : "consumer group";
+  const none = () => empty(`No ${which} has an offset or a member in this topic.`);
   const rows = table(visit, { name: "groups", columns: groupColumns(), none, text: (one) => one.group });
   await watch(visit, () => call("GET", url`v1/groups?brief=true&topic=${name}`, visit), rows.show);
   return section("Lag and margin in this topic", rows.element);

@@ -5,6 +5,7 @@ import { h, redraw } from "./dom.js";
 import { NONE, bytes, count, dollars, plainValue, plural, retention, time } from "./format.js";
 import { topicLink } from "./route.js";
 import { numbers, table } from "./table.js";
+import { noneVisible, user } from "./user.js";
 import { watch } from "./watch.js";
 import { button, command, empty, field, heading, input, legend, section, select } from "./widgets.js";
 
@@ -94,13 +95,15 @@ const DELETED_COLUMNS = [
 
 /** @type {(topic: string) => HTMLElement} */
 export function curlExample(topic) {
+  const login = user.name === null ? "" : "--user NAME ";
   return command(
-    `curl ${new URL(url`v1/topics/${topic}/records`, location.href)} \\\n  -d '{"key": "a", "value": {"hello": "world"}}'`,
+    `curl ${login}${new URL(url`v1/topics/${topic}/records`, location.href)} \\\n  -d '{"key": "a", "value": {"hello": "world"}}'`,
   );
 }
 
 /** @type {(kafkaAddress: string | null) => HTMLElement} */
 export function firstTopic(kafkaAddress) {
+  if (user.limited) return empty(noneVisible("topics"), h("p", {}, "An admin grants rights with siltlog acl add."));
   const client = kafkaAddress && h("p", {}, "Kafka clients connect to ", h("code", {}, kafkaAddress), ".");
   return empty(
     "There are no topics yet. Create one, or send a first record:",

@@ -118,7 +118,7 @@ impl Manifest {
             return Err(OpenError::NoStore(store.url().to_owned()).into());
         }
         if options.access == Access::Read {
-            manifest.head.queue.lock().stop("the store was opened for reading only".into());
+            manifest.head.queue.lock().stop("this node only reads; send changes to a writer".into());
             return Ok(manifest);
         }
         let options = ManifestOptions { probes_late: options.probes_late && !is_new, ..options };

@@ -3,6 +3,7 @@
 //! Invariant: until a login has succeeded, nothing that a caller is told, or the time that it takes, says whether the
 //! user exists.
 
+pub(crate) mod audit;
 pub(crate) mod sasl;
 mod throttle;
 mod tls;
@@ -48,7 +49,7 @@ pub(crate) struct Logins {
 pub(crate) enum LoginError {
     #[error("the user's name or the password is wrong")]
     Wrong,
-    #[error("too many logins from this address have failed lately")]
+    #[error("too many logins from this address, or for this user from it, have failed lately")]
     Throttled,
     #[error("the login cannot be checked, since the store does not answer")]
     Unconfirmed,
@@ -126,7 +127,7 @@ impl Gate {
         let place = self.throttle.queue(from).await;
         let verdict = if self.throttle.is_shut(from, name) {
             drop(place);
-            self.turn_away(began_at)
+            self.turn_away(from, began_at)
         } else if let Some(login) = self.recall(name, password) {
             drop(place);
             self.judge(from, name, Ok(login), began_at)
@@ -167,7 +168,9 @@ impl Gate {
 
     /// A good one waits for its turn too, or a guesser would need only to see that it was kept waiting.
     fn judge(&self, from: IpAddr, name: &str, outcome: Result<Login, LoginError>, began_at: Instant) -> Verdict {
-        let Some(mut due_at) = self.throttle.turn(from, name, outcome.is_ok()) else { return self.turn_away(began_at) };
+        let Some(mut due_at) = self.throttle.turn(from, name, outcome.is_ok()) else {
+            return self.turn_away(from, began_at);
+        };
         if outcome.is_err() {
             self.counts.lock().failed += 1;
             due_at = due_at.max(began_at + FAILURE_DELAY);
@@ -180,7 +183,8 @@ impl Gate {
         Verdict { outcome, due_at }
     }
 
-    fn turn_away(&self, began_at: Instant) -> Verdict {
+    fn turn_away(&self, from: IpAddr, began_at: Instant) -> Verdict {
+        audit::warn(format!("logins from {from} are being turned away, right or wrong, after too many that failed"));
         self.counts.lock().throttled += 1;
         Verdict { outcome: Err(LoginError::Throttled), due_at: began_at + FAILURE_DELAY }
     }

@@ -8,8 +8,8 @@ use siltlog_admin::scram;
 use siltlog_manifest::state::access::{Login, Mechanism, Verifier};
 use tokio::time::Instant;
 
-use super::Gate;
 use super::LoginError::{self, Malformed};
+use super::{Gate, audit};
 
 /// What is expected of the client next.
 pub(crate) enum Exchange {
@@ -67,6 +67,10 @@ impl Exchange {
                 let (answer, state) = (challenge.judge(text)?, gate.manifest.snapshot());
                 let user =
                     state.access().user(&challenge.user).filter(|user| user.verifiers.contains(&challenge.verifier));
+                let (name, mechanism) = (&challenge.user, challenge.verifier.mechanism());
+                if state.access().user(name).is_some_and(|user| user.verifier(mechanism).is_none()) {
+                    audit::warn(format!("{name:?} tried {}, and has no verifier for it", mechanism.name()));
+                }
                 let login = user.filter(|_| answer.is_some()).map(Login::of);
                 let login = gate.judge(from, &challenge.user, login.ok_or(failure), began_at).tell().await?;
                 Ok((Progress::Done(login), answer.unwrap_or_default()))

@@ -7,12 +7,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use parking_lot::RwLock;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::verify_server_cert_signed_by_trust_anchor;
 use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
-use rustls::{ClientConfig, DigitallySignedStruct, ServerConfig, SignatureScheme};
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme};
 use siltlog_store::Host;
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
@@ -52,7 +53,10 @@ impl Tls {
     pub fn load(certificate: &Path, key: &Path) -> Result<Self> {
         let files = Files { certificate: certificate.into(), key: key.into() };
         let loaded = files.read()?;
-        let current = Arc::new(Current(RwLock::new(files.parse(&loaded)?)));
+        let certified = files.parse(&loaded)?;
+        // Only this machine's clock may be wrong, and there is no other certificate to serve.
+        files.check_date(&certified).unwrap_or_else(|error| tracing::warn!("{error}"));
+        let current = Arc::new(Current(RwLock::new(certified)));
         let config = ServerConfig::builder_with_provider(PROVIDER.clone()).with_safe_default_protocol_versions()?;
         let acceptor = Arc::new(config.with_no_client_auth().with_cert_resolver(current.clone())).into();
         Ok(Self { acceptor, current, files, loaded: loaded.into() })
@@ -65,8 +69,9 @@ impl Tls {
             tokio::time::sleep(RELOAD_SPACING).await;
             let (files, old) = (self.files.clone(), loaded.clone());
             let reload = move || {
-                let new = Some(files.read()?).filter(|new| *new != *old);
-                new.map(|new| anyhow::Ok((files.parse(&new)?, new))).transpose()
+                let Some(new) = Some(files.read()?).filter(|new| *new != *old) else { return Ok(None) };
+                let certified = files.parse(&new)?;
+                files.check_date(&certified).map(|()| Some((certified, new)))
             };
             match host.offload(reload).await {
                 Ok(None) => complaints.clear(),
@@ -85,6 +90,11 @@ impl Tls {
                 }
             }
         }
+    }
+
+    /// Of the certificate that is being served, in seconds since 1970.
+    pub(crate) fn expires_at(&self) -> Option<u64> {
+        expiry(&self.current.0.read()).map(|time| time.as_secs())
     }
 
     /// Whether the client has begun a handshake. It waits for the first byte.
@@ -110,16 +120,24 @@ impl Files {
             let mut bytes = Vec::new();
             let file = std::fs::File::open(path).map(|file| std::io::Read::take(file, MAX_FILE_BYTES));
             let read = file.and_then(|mut file| std::io::Read::read_to_end(&mut file, &mut bytes));
-            read.map(|_| bytes).with_context(|| format!("cannot read the {flag} {}", path.display()))
+            // Not with its name, which may be the key itself.
+            read.map(|_| bytes).with_context(|| format!("cannot read the {flag}, which must be a file's path"))
         };
         Ok([read(&self.certificate, "--tls-cert")?, read(&self.key, "--tls-key")?])
+    }
+
+    fn check_date(&self, certified: &CertifiedKey) -> Result<()> {
+        let has_expired = expiry(certified).is_some_and(|time| time < UnixTime::now());
+        ensure!(!has_expired, "the certificate in {} has expired", self.certificate.display());
+        Ok(())
     }
 
     /// The parser's own errors can quote a line of the file, so they are not passed on.
     fn parse(&self, [chain, key]: &[Vec<u8>; 2]) -> Result<Arc<CertifiedKey>> {
         let (chain_path, key_path) = (self.certificate.display(), self.key.display());
+        let hint = if PrivateKeyDer::from_pem_slice(chain).is_ok() { ", but a key" } else { "" };
         let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<Vec<_>, _>>().unwrap_or_default();
-        ensure!(!chain.is_empty(), "the --tls-cert {chain_path} does not hold certificates in PEM");
+        ensure!(!chain.is_empty(), "the --tls-cert {chain_path} does not hold certificates in PEM{hint}");
         let key = PrivateKeyDer::from_pem_slice(key)
             .map_err(|_| anyhow!("the --tls-key {key_path} does not hold a private key in PEM, with no passphrase"))?;
         match CertifiedKey::from_der(chain, key, &PROVIDER) {
@@ -129,6 +147,16 @@ impl Files {
             }
             Err(error) => bail!("cannot use {chain_path} with {key_path}: {error}"),
         }
+    }
+}
+
+/// rustls gives a certificate's dates only in its reason for refusing it, so it is asked about the end of time.
+fn expiry(certified: &CertifiedKey) -> Option<UnixTime> {
+    let parsed = ParsedCertificate::try_from(certified.end_entity_cert().ok()?).ok()?;
+    let never = UnixTime::since_unix_epoch(Duration::MAX);
+    match verify_server_cert_signed_by_trust_anchor(&parsed, &RootCertStore::empty(), &[], never, &[]) {
+        Err(rustls::Error::InvalidCertificate(CertificateError::ExpiredContext { not_after, .. })) => Some(not_after),
+        _ => None,
     }
 }
 

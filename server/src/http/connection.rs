@@ -20,7 +20,7 @@ use tokio_util::io::InspectReader;
 
 use super::Door;
 use super::problem::{Code, Problem};
-use crate::auth::{LOGIN_PATIENCE, Socket, Tls};
+use crate::auth::{LOGIN_PATIENCE, Socket, Tls, audit};
 use crate::source::Source;
 
 /// What a connection's requests share.
@@ -87,7 +87,12 @@ pub(super) async fn serve(door: Arc<Door>, socket: TcpStream, from: SocketAddr, 
         let heard = TokioIo::new(InspectReader::new(&mut socket, hear));
         let mut serving = std::pin::pin!(builder.serve_connection(heard, service));
         let is_over = tokio::select! {
-            _ = serving.as_mut() => true,
+            outcome = serving.as_mut() => {
+                if outcome.is_err_and(|error| error.is_parse() && !error.is_parse_too_large()) {
+                    audit::warn(format!("{} sent the HTTP port something else; Kafka clients use --kafka-listen", from.ip()));
+                }
+                true
+            }
             () = stop.cancelled() => false,
             () = stays_a_stranger => false,
         };

@@ -37,6 +37,7 @@ const FILES: &[(&str, &str)] = files![
     "theme.js",
     "topic.js",
     "topics.js",
+    "user.js",
     "watch.js",
     "widgets.js",
 ];

@@ -86,6 +86,10 @@ impl Visitor {
         Ok(check(&self.caller.rights(&*self.door.head().await?))?)
     }
 
+    pub fn name(&self) -> Option<&str> {
+        self.caller.login.as_ref().map(|login| login.user.as_str())
+    }
+
     /// As far as this node knows. They narrow a listing, which follows a read of the head.
     pub fn rights(&self) -> Rights {
         self.caller.rights(&self.door.node.manifest.snapshot())

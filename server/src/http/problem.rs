@@ -168,6 +168,7 @@ pub(super) async fn dress(response: Response) -> Response {
 
 impl From<Denied> for Problem {
     fn from(denied: Denied) -> Self {
+        crate::auth::audit::denial(&denied);
         Code::Denied.because(denied)
     }
 }

@@ -64,7 +64,9 @@ pub(super) fn of_read(error: &ReadError) -> Code {
     }
 }
 
+/// It is logged too, since few of Kafka's answers have room to say which right is missing.
 pub(super) fn of_denial(denied: &Denied) -> Code {
+    crate::auth::audit::denial(denied);
     match denied.kind {
         Kind::Topic => Code::TopicAuthorizationFailed,
         Kind::Group => Code::GroupAuthorizationFailed,

@@ -12,6 +12,7 @@ use siltlog_writer::MAX_UNSEALED_EXTENTS;
 
 use super::{SOUND, counters, register};
 use crate::Node;
+use crate::auth::Tls;
 
 struct Page {
     registry: Registry,
@@ -51,6 +52,9 @@ impl Page {
         let is_sequencer = state.sequencer().is_some_and(|sequencer| sequencer.id == node.me.id);
         self.gauge("sequencer", "1 if this node is the sequencer.", f64::from(is_sequencer));
 
+        if let Some(time) = node.tls.as_ref().and_then(Tls::expires_at) {
+            self.gauge("certificate_expiry_timestamp_seconds", "Of the certificate that it serves.", time as f64);
+        }
         let logins = node.gate.logins();
         self.counter("logins_failed_total", "Logins with a wrong name or password.", logins.failed);
         self.counter(

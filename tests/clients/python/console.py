@@ -293,6 +293,23 @@ def markup(console: Console, kafka: str) -> None:
     assert console.call("GET", "groups") == []
 
 
+def limited(console: Console, _kafka: str) -> None:
+    """The user may only describe the topic `open`, and both the user's name and the password are `<b>ann`."""
+    page = console.page
+    page.context.set_extra_http_headers({"authorization": "Basic PGI+YW5uOjxiPmFubg=="})
+    console.open("", "Overview")
+    expect(page.locator("#page")).to_contain_text("lacks the right describe on the cluster")
+    expect(page.locator("#user")).to_have_text("<b>ann")
+    console.open("topics", "Topics")
+    expect(console.rows("topics")).to_have_count(1)
+    console.open("topics/open", "open")
+    expect(page.locator("#page")).to_contain_text("lacks the right read")
+    expect(page.locator("#page")).not_to_contain_text("for ever")
+    console.look("limited")
+    console.open("groups", "Groups")
+    expect(page.locator("#page")).to_contain_text("no consumer groups that you may see")
+
+
 class BlankPage(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         self.send_response(200)
@@ -328,4 +345,4 @@ def stranger(console: Console, _kafka: str) -> None:
 if __name__ == "__main__":
     chromium, http_address, kafka_address, walk, *directory = sys.argv[1:]
     with visit(chromium, http_address, Path(directory[0]) if directory else None) as opened:
-        {one.__name__: one for one in (flights, forms, slips, markup, stranger)}[walk](opened, kafka_address)
+        {one.__name__: one for one in (flights, forms, slips, markup, limited, stranger)}[walk](opened, kafka_address)

@@ -7,6 +7,10 @@ use siltlog_rig::{Process, Siltlog, Store, Tool, chromium, flights_json, heavy_t
 use crate::BINARY;
 
 fn walk(name: &str, prepare: impl FnOnce(&Siltlog)) {
+    walk_with(&[], name, prepare);
+}
+
+fn walk_with(flags: &[&str], name: &str, prepare: impl FnOnce(&Siltlog)) {
     if skipped_without(&[Tool::Python, Tool::Chromium, Tool::Flights]) {
         return;
     }
@@ -15,7 +19,7 @@ fn walk(name: &str, prepare: impl FnOnce(&Siltlog)) {
     let siltlog = Siltlog::new(BINARY, &store);
     prepare(&siltlog);
     // With no compactor, retention takes nothing from under a walk.
-    let node = siltlog.serve(&["--roles", "writer,reader"]);
+    let node = siltlog.serve(&[&["--roles", "writer,reader"], flags].concat());
     let mut walk = python("console.py");
     walk.arg(chromium()).args([node.http_address(), node.address(), name]).args(env::var_os("SILTLOG_SCREENSHOTS"));
     Process::run(&mut walk, []).success();
@@ -51,6 +55,16 @@ fn a_slip_of_the_hand_or_a_lost_answer_does_no_harm_unannounced() {
 #[test]
 fn markup_in_keys_values_headers_and_names_stays_text() {
     walk("markup", |_| {});
+}
+
+#[test]
+fn a_user_with_few_rights_is_told_what_is_hidden() {
+    walk_with(&["--auth"], "limited", |siltlog| {
+        ["open", "secret"].into_iter().for_each(|topic| siltlog.create_topic(topic, 1));
+        siltlog.run(&["group", "reset", "g", "--topic", "open", "--to", "start", "--yes"]).success();
+        siltlog.run_with_input(&["user", "add", "<b>ann"], "<b>ann").success();
+        siltlog.run(&["acl", "add", "<b>ann", "--topic", "open", "--allow", "describe"]).success();
+    });
 }
 
 #[test]

@@ -109,6 +109,9 @@ fn a_login_that_breaks_the_protocol_is_told_why() {
     assert_eq!(old.produce("t", batch("after a bare login")).error_code, 0);
 
     let without = realm.siltlog.serve(&[]);
+    assert!(without.log().contains("the store has users"));
+    Wire::connect(without.http_address()).send(&wire::hello(), 3);
+    wait_until("the log says why", || without.log().contains("Kafka clients use --kafka-listen"));
     let mut wire = Wire::connect(without.address());
     wire.send(&SaslHandshakeRequest::default(), 1);
     assert_eq!(wire.read_frame(), None);

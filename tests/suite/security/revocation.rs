@@ -17,6 +17,9 @@ fn a_right_counts_at_once_and_ends_under_those_who_are_waiting_for_records() {
     let [mut producer, mut consumer] = nodes.each_ref().map(|node| wire_as("ann", node));
     let (denied, http) = (Code::TopicAuthorizationFailed.code(), http_as("ann", &nodes[1]));
     assert_eq!(producer.produce("t", batch("v")).error_code, denied);
+    assert_eq!(producer.produce("t", batch("v")).error_code, denied);
+    let line = "denied a request from 127.0.0.1: user \"ann\" lacks the right write on topic \"t\"";
+    assert_eq!(nodes[0].log().matches(line).count(), 1);
     realm.run("acl add ann --topic t --group g --allow read,write");
     assert_eq!([producer.produce("t", batch("v")).error_code, consumer.fetch("t", 0).error_code], [0, 0]);
     assert_eq!(consumer.commit("g", None, "t", 1), 0);

@@ -10,7 +10,7 @@ fn needs(route: &str) -> (&'static str, &'static [&'static str]) {
     const ALTER: &[&str] = &["--topic t --allow alter", "--topic t --allow alter-configs"];
     const HOLD: &[&str] = &["--group g --allow alter-configs"];
     match route {
-        "get /v1/topics" | "get /v1/usage" | "get /v1/groups" | "get /v1/settings" => ("", &[]),
+        "get /v1/topics" | "get /v1/usage" | "get /v1/groups" | "get /v1/settings" | "get /v1/user" => ("", &[]),
         "get /v1/overview" | "get /metrics" => ("", &["--cluster --allow describe"]),
         "post /v1/topics" => (r#"{"name": "new"}"#, &["--topic new --allow create"]),
         "get /v1/topics/{topic}" => ("", &["--topic t --allow describe"]),
@@ -76,6 +76,7 @@ fn every_route_refuses_a_stranger_and_needs_each_of_its_rights_and_no_other() {
             let nothing = ann.send(&verb, &path, body);
             match route.as_str() {
                 "get /v1/settings" => assert_eq!(nothing.status, 200),
+                "get /v1/user" => assert_eq!(nothing.body, r#"{"name":"ann","limited":true}"#),
                 _ if needs.is_empty() => assert_eq!(nothing.body, "[]", "{route}"),
                 _ => assert_eq!(nothing.assert_problem(403, "\"ann\" lacks the right")["code"], "denied"),
             }

@@ -36,6 +36,14 @@ fn a_new_certificate_is_served_without_a_restart_and_a_broken_one_is_not() {
     wait_until("the new one is served", || is_trusted(&new, &node));
     assert!(!is_trusted(&old, &node));
     post(&new);
+    let metrics = Process::run(new.curl().arg(format!("https://{}/metrics", node.http_address())), []).success();
+    let expiry = metrics.lines().find_map(|line| line.strip_prefix("siltlog_certificate_expiry_timestamp_seconds "));
+    assert!(expiry.unwrap().parse::<u64>().unwrap() > std::time::UNIX_EPOCH.elapsed().unwrap().as_secs());
+
+    new.expire();
+    old.replace("node.pem", &new);
+    wait_until("the node complains", || node.log().contains("node.pem has expired"));
+    assert!(is_trusted(&new, &node));
     assert_eq!(tail.finish().success().matches("data:").count(), 2, "an open connection carries on");
 }
 
@@ -50,10 +58,10 @@ fn files_that_cannot_be_used_and_clients_that_speak_plain_text_are_told_so() {
     let cut = store.scratch_file("cut", std::fs::read_to_string(&key).unwrap().replacen("-----\n", "", 1));
     let secret = std::fs::read_to_string(&key).unwrap().lines().nth(1).unwrap().to_owned();
     for (certificate, key, cause) in [
-        (&*key, &*key, "does not hold certificates"),
+        (&*key, &*key, "does not hold certificates in PEM, but a key"),
         (&certificate, &cut, "does not hold a private key"),
         (&certificate, &tls.path("authority.key"), "is not the key of"),
-        (&certificate, "missing", "cannot read the --tls-key missing"),
+        (&certificate, &secret, "cannot read the --tls-key, which must be a file's path"),
     ] {
         let refusal = siltlog.serve_until_refused(&["--tls-cert", certificate, "--tls-key", key]);
         refusal.assert_fails(1, cause);

@@ -41,6 +41,8 @@ struct Limited {
 #[error("{message}")]
 pub struct Denied {
     pub kind: Kind,
+    /// The caller's.
+    pub address: IpAddr,
     message: String,
 }
 
@@ -87,9 +89,9 @@ impl Rights {
     pub fn check(&self, operation: Operation, resource: Resource<'_>) -> Result<(), Denied> {
         match self.0.as_ref().filter(|_| !self.may(operation, resource)) {
             None => Ok(()),
-            Some(Limited { user, .. }) => {
+            Some(Limited { user, address, .. }) => {
                 let message = format!("user {user:?} lacks the right {} on {resource}", operation.name());
-                Err(Denied { kind: resource.parts().0, message })
+                Err(Denied { kind: resource.parts().0, address: *address, message })
             }
         }
     }

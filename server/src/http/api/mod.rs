@@ -8,6 +8,7 @@ mod produce;
 mod search;
 mod tail;
 mod topics;
+mod user;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -43,6 +44,7 @@ pub(super) fn routes() -> OpenApiRouter<Arc<Door>> {
         .routes(routes!(groups::hold_group, groups::release_group))
         .routes(routes!(overview::overview))
         .routes(routes!(overview::usage))
+        .routes(routes!(user::user))
         .routes(routes!(health::healthz))
         .routes(routes!(health::readyz))
         .routes(routes!(health::metrics))

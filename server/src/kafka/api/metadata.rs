@@ -22,7 +22,7 @@ use siltlog_manifest::state::access::{Resource, Rights};
 use siltlog_manifest::state::{State, Topic, TopicRef};
 use siltlog_segment::LEADER_EPOCH;
 
-use super::rights::operations;
+use super::rights::{allow, operations};
 use super::{Client, by_id, by_name, text, topic_name, uuid};
 use crate::kafka::brokers::{Broker, Brokers};
 use crate::kafka::codes::{self, Failure};
@@ -73,8 +73,10 @@ pub(super) async fn metadata(client: &Client, request: MetadataRequest, version:
             let answer = |topic: &TopicRef| match (topic, state.find(topic), absent.get(topic).copied()) {
                 (_, Some(found), _) if sees(&rights, &found.name) => describe(&rights, found),
                 (_, _, Some(code @ Code::LeaderNotAvailable)) => refusal(topic, code),
+                (TopicRef::Name(name), ..) if allow(&rights, Describe, Resource::Topic(name)).is_err() => {
+                    refusal(topic, DENIED)
+                }
                 (_, Some(_), _) | (_, _, Some(Code::TopicAuthorizationFailed)) => refusal(topic, DENIED),
-                (TopicRef::Name(name), ..) if !sees(&rights, name) => refusal(topic, DENIED),
                 (TopicRef::Name(name), None, code) => {
                     refusal(topic, code.unwrap_or(absence(topic))).with_topic_authorized_operations(bits(&rights, name))
                 }
@@ -114,8 +116,8 @@ async fn resolve(client: &Client, asked: &[TopicRef], may_create: bool) -> (Arc<
     let missing = asked.iter().filter(|topic| creates && head.find(topic).is_none());
     let failures = missing.map(|topic| async move {
         let TopicRef::Name(name) = topic else { return None };
-        if !sees(rights, name) || rights.check_create(name).is_err() {
-            return Some((topic.clone(), DENIED));
+        if let Err(denied) = rights.check(Describe, Resource::Topic(name)).and(rights.check_create(name)) {
+            return Some((topic.clone(), codes::of_denial(&denied)));
         }
         if KAFKAS_OWN.contains(&&**name) {
             return None;

@@ -118,8 +118,10 @@ pub(super) async fn offset_for_leader_epoch(
 ) -> Result<OffsetForLeaderEpochResponse> {
     let (head, rights) = (head(client, arrival).await, client.known_rights());
     let topics = request.topics.into_iter().map(|topic| {
-        let on_topic = allow(&rights, Describe, Resource::Topic(&topic.topic));
-        let allowed = head.clone().and(allow(&rights, ClusterAction, Resource::Cluster).or(on_topic));
+        let allowed = head.clone().and_then(|_| match rights.may(ClusterAction, Resource::Cluster) {
+            true => Ok(()),
+            false => allow(&rights, Describe, Resource::Topic(&topic.topic)),
+        });
         let partitions = topic.partitions.iter().map(|asked| {
             let undefined = EpochEndOffset::default().with_partition(asked.partition);
             match allowed.and(partition(&head, &topic.topic, asked.partition, asked.current_leader_epoch)) {

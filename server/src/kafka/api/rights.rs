@@ -59,7 +59,9 @@ impl Client {
         let manifest = &self.node().manifest;
         let has_all = |rights: &Rights| {
             let state = manifest.snapshot();
-            topics.iter().all(|topic| check_topic(rights, &state, operation, topic).is_ok())
+            topics
+                .iter()
+                .all(|topic| name_of(&state, topic).is_some_and(|name| rights.may(operation, Resource::Topic(name))))
         };
         self.rights(has_all).await
     }
@@ -76,16 +78,25 @@ pub(super) fn check_topic(
     operation: Operation,
     topic: &TopicRef,
 ) -> Result<(), Failure> {
-    match (topic, state.find(topic)) {
-        _ if rights.is_unlimited() => Ok(()),
-        (TopicRef::Name(name), _) => Ok(rights.check(operation, Resource::Topic(name))?),
-        (TopicRef::Id(_), Some(found)) if rights.may(operation, Resource::Topic(&found.name)) => Ok(()),
+    if rights.is_unlimited() {
+        return Ok(());
+    }
+    let unknown = || Failure::new(Code::UnknownTopicId, format!("there is no topic {topic}"));
+    let checked = rights.check(operation, Resource::Topic(name_of(state, topic).ok_or_else(unknown)?));
+    checked.map_err(|denied| match topic {
+        TopicRef::Name(_) => denied.into(),
         // Its name is not for this client to learn.
-        (TopicRef::Id(_), Some(_)) => Err(Failure::new(
-            Code::TopicAuthorizationFailed,
+        TopicRef::Id(_) => Failure::new(
+            codes::of_denial(&denied),
             format!("the user lacks the right {} on the topic {topic}", operation.name()),
-        )),
-        (TopicRef::Id(_), None) => Err(Failure::new(Code::UnknownTopicId, format!("there is no topic {topic}"))),
+        ),
+    })
+}
+
+fn name_of<'a>(state: &'a State, topic: &'a TopicRef) -> Option<&'a str> {
+    match topic {
+        TopicRef::Name(name) => Some(name),
+        TopicRef::Id(_) => state.find(topic).map(|found| &*found.name),
     }
 }
 

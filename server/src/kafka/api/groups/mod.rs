@@ -27,17 +27,17 @@ pub(super) async fn find_coordinator(
     request: FindCoordinatorRequest,
     version: i16,
 ) -> Result<FindCoordinatorResponse> {
-    let allowed = |rights: &Rights, key: &str| match request.key_type {
-        GROUP_KEY => allow(rights, Describe, Resource::Group(key)),
-        TRANSACTION_KEY => allow(rights, Describe, Resource::TransactionalId(key)),
-        _ => Err(Code::InvalidRequest),
+    let resource = |key| match request.key_type {
+        GROUP_KEY => Some(Resource::Group(key)),
+        TRANSACTION_KEY => Some(Resource::TransactionalId(key)),
+        _ => None,
     };
     let keys = if version < 4 { std::slice::from_ref(&request.key) } else { &request.coordinator_keys };
-    let has_all = |rights: &Rights| keys.iter().all(|key| allowed(rights, key).is_ok());
+    let has_all = |rights: &Rights| keys.iter().all(|key| resource(key).is_none_or(|on| rights.may(Describe, on)));
     let rights = client.rights(has_all).await;
     let (brokers, state) = (client.brokers(), client.node().manifest.snapshot());
-    let find = |key: &str| {
-        if let Err(code) = allowed(&rights, key) {
+    let find = |key| {
+        if let Err(code) = resource(key).ok_or(Code::InvalidRequest).and_then(|on| allow(&rights, Describe, on)) {
             let refusal = Coordinator::default().with_error_code(code.code());
             return refusal.with_node_id((-1).into()).with_port(-1).with_error_message(None);
         }
