@@ -22,6 +22,7 @@ pub struct Siltlog {
     pub(crate) store_url: String,
     /// A folder, and the size of the file system that each process finds there.
     disk: Option<(PathBuf, usize)>,
+    file_limit: Option<usize>,
 }
 
 impl Siltlog {
@@ -32,12 +33,18 @@ impl Siltlog {
             env: store.env().into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
             store_url: store.url().to_owned(),
             disk: None,
+            file_limit: None,
         }
     }
 
     pub fn with_env(mut self, name: &str, value: &str) -> Self {
         self.env.insert(name.to_owned(), value.to_owned());
         self
+    }
+
+    /// On open files, which no process can raise.
+    pub fn with_file_limit(self, count: usize) -> Self {
+        Self { file_limit: Some(count), ..self }
     }
 
     /// Each process gets an empty disk of its own at `folder`, which [`Node::view_of`] reaches.
@@ -59,7 +66,12 @@ impl Siltlog {
     /// The store is named by `SILTLOG_STORE`, so a `--store` among `args` overrides it.
     pub fn command(&self, args: &[&str]) -> Command {
         let on_disk = self.disk.as_ref().map(|(folder, size_bytes)| on_disk(folder, *size_bytes, &self.binary));
-        self.surround(on_disk.unwrap_or_else(|| isolated(&self.binary)), args)
+        let limited = self.file_limit.map(|count| {
+            let mut command = isolated("sh");
+            command.args(["-c", &format!(r#"ulimit -n {count} && exec "$0" "$@""#)]).arg(&self.binary);
+            command
+        });
+        self.surround(on_disk.or(limited).unwrap_or_else(|| isolated(&self.binary)), args)
     }
 
     /// Runs shell commands that find `siltlog` and the tools' Python programs on their path. The first failure ends them.

@@ -38,9 +38,9 @@ impl Certificates {
         [format!("--tls-cert={}", self.path("node.pem")), format!("--tls-key={}", self.path("node.key"))]
     }
 
-    /// Signs the node's key again, for a time that is over.
+    /// Has the node sign its own certificate, for a time that is over.
     pub fn expire(&self) {
-        let words = "x509 -in node.pem -CA authority.pem -CAkey authority.key -days -1 -out node.pem".split(' ');
+        let words = "x509 -in node.pem -key node.key -days -1 -out node.pem".split(' ');
         Process::run(isolated(installed("bin/openssl")).args(words).current_dir(&self.0), []).success();
     }
 

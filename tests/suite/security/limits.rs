@@ -346,6 +346,21 @@ fn connections_in_all_and_from_one_host() {
 }
 
 #[test]
+fn connections_at_all_ports_leave_files_for_the_store() {
+    let realm = Realm::new();
+    let node = realm.siltlog.clone().with_file_limit(200).serve(&[]);
+    let greet = |mut wire: Wire| {
+        wire.send(&wire::hello(), 3);
+        wire.try_receive::<ApiVersionsResponse>(3).map(|_| wire)
+    };
+    let _tails = Vec::from_iter((0..50).map(|_| node.http().events("/v1/topics/t/tail")));
+    let mut crowd = Vec::from_iter((0..50).map(|_| greet(Wire::connect(node.address())).unwrap()));
+    assert!(greet(Wire::connect(node.address())).is_none());
+    wait_until("the log says why", || node.log().contains("100 connections that its limit on open files allows"));
+    assert_eq!(crowd[0].produce("t", batch("v")).base_offset, 0);
+}
+
+#[test]
 fn idle_clients_slow_clients_and_strangers_who_linger() {
     play(&["--idle-timeout", "3s"], |scene| {
         let mut patient = wire_as("root", scene.node);
