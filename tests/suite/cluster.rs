@@ -299,7 +299,7 @@ fn the_peer_channel_needs_its_secret_and_nodes_without_it_still_meet_in_the_buck
     let refusal = |flags: &[&str], text| siltlog.serve_until_refused(flags).assert_fails(1, text);
     refusal(&["--peer-listen", "0.0.0.0:0"], "needs --peer-secret-file");
     refusal(&["--peer-secret-file", &short], "must hold 16 to 4096 bytes");
-    refusal(&["--peer-secret-file", "no-such-file"], "no-such-file");
+    refusal(&["--peer-secret-file", "no-such-file"], "cannot read the --peer-secret-file");
 
     siltlog.create_topic(TOPIC, 1);
     let cable = Cable::lay();
