@@ -156,6 +156,10 @@ fn expiry(certified: &CertifiedKey) -> Option<UnixTime> {
     let never = UnixTime::since_unix_epoch(Duration::MAX);
     match verify_server_cert_signed_by_trust_anchor(&parsed, &RootCertStore::empty(), &[], never, &[]) {
         Err(rustls::Error::InvalidCertificate(CertificateError::ExpiredContext { not_after, .. })) => Some(not_after),
+        // It ends before it begins.
+        Err(rustls::Error::InvalidCertificate(CertificateError::Expired)) => {
+            Some(UnixTime::since_unix_epoch(Duration::ZERO))
+        }
         _ => None,
     }
 }
