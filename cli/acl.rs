@@ -1,6 +1,6 @@
 //! `siltlog acl`.
 
-use std::io::{Write, stderr, stdout};
+use std::io::stdout;
 
 use anyhow::{Result, bail, ensure};
 use siltlog_admin::{AclReport, check_acl, check_topic_name};
@@ -8,7 +8,7 @@ use siltlog_manifest::state::access::{ANY, Acl, CLUSTER_NAME, Kind, Operation};
 use siltlog_store::Access;
 
 use crate::store::{StoreArgs, admin};
-use crate::terminal::{BadUsage, count, note, plain, print_json, table};
+use crate::terminal::{BadUsage, count, note, note_table, plain, print_json, table};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -73,7 +73,7 @@ pub async fn run(store: &StoreArgs, command: Command) -> Result<()> {
             let state = store.manifest(Access::Read).await?.snapshot();
             let is_wanted = |acl: &&Acl| user.as_ref().is_none_or(|user| acl.user == *user) && terms.cover(acl);
             let acls = state.access().acls().filter(is_wanted);
-            if json { print_json(&Vec::from_iter(acls.map(AclReport::from))) } else { show(stdout(), acls) }
+            if json { print_json(&Vec::from_iter(acls.map(AclReport::from))) } else { Ok(table(stdout(), rows(acls))?) }
         }
         Command::Delete { user, terms } => delete(store, &user, &terms).await,
     }
@@ -84,7 +84,7 @@ async fn add(store: &StoreArgs, user: &str, acls: Vec<Acl>) -> Result<()> {
     let outcome = admin(&manifest).add_acls(acls.clone()).await;
     manifest.close().await;
     outcome?;
-    show(stderr(), acls.iter())?;
+    note_table(rows(acls.iter()));
     match manifest.snapshot().access().user(user) {
         None if user != ANY => note(format_args!("warning: there is no user {user:?} yet; see `siltlog user list`")),
         Some(found) if found.is_admin => note(format_args!("warning: {user:?} is an admin, whom no ACL binds")),
@@ -101,18 +101,18 @@ async fn delete(store: &StoreArgs, user: &str, terms: &Terms) -> Result<()> {
     let outcome = admin(&manifest).remove_acls(acls.clone()).await;
     manifest.close().await;
     outcome?;
-    show(stderr(), acls.iter())?;
+    note_table(rows(acls.iter()));
     note(format_args!("deleted {}", count(acls.len(), "ACL")));
     Ok(())
 }
 
-fn show<'a>(out: impl Write, acls: impl Iterator<Item = &'a Acl>) -> Result<()> {
+fn rows<'a>(acls: impl Iterator<Item = &'a Acl>) -> impl Iterator<Item = String> {
     let rows = acls.map(AclReport::from).map(|acl| {
         let AclReport { user, permission, operation, resource, name, pattern, host } = acl;
         format!("{}\t{permission}\t{operation}\t{resource}\t{}\t{pattern}\t{host}", plain(&user), plain(&name))
     });
     let header = "USER\tPERMISSION\tOPERATION\tRESOURCE\tNAME\tPATTERN\tHOST".to_owned();
-    Ok(table(out, [header].into_iter().chain(rows))?)
+    [header].into_iter().chain(rows)
 }
 
 impl Terms {

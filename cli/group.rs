@@ -1,9 +1,9 @@
 //! `siltlog group`.
 
-use std::io::stderr;
-
 use anyhow::{Result, anyhow, bail};
-use siltlog_admin::{Admin, AdminError, PartitionReset, ResetPlan, check_group_name, hold_ms, must_evict};
+use siltlog_admin::{
+    Admin, AdminError, Outlook, PartitionReset, ResetPlan, check_group_name, hold_ms, lost_in, must_evict,
+};
 use siltlog_manifest::Manifest;
 use siltlog_manifest::state::groups::request::Forgiveness;
 use siltlog_manifest::state::groups::{Group, Position};
@@ -12,9 +12,9 @@ use siltlog_reader::{Place, Reader};
 use siltlog_store::Access;
 
 use crate::store::{MEMORY_BYTES, StoreArgs, admin, choose_partitions, find_group, find_topic};
-use crate::terminal::{confirm, count, note, or_dash, plain, table};
+use crate::terminal::{confirm, count, note, note_table, or_dash, plain};
 use crate::values::show_span;
-use crate::{lag, stakes, values};
+use crate::{lag, values};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -126,7 +126,7 @@ impl Groups {
                 or_dash(one.offset)
             )
         });
-        table(stderr(), ["PARTITION\tSTART\tCOMMITTED\tNEW\tEND\tLOST".to_owned()].into_iter().chain(rows))?;
+        note_table(["PARTITION\tSTART\tCOMMITTED\tNEW\tEND\tLOST".to_owned()].into_iter().chain(rows));
         let (offsets, skipped, repeated) = (plan.offsets(topic.id), plan.skipped, plan.repeated);
         let question = match group {
             Some(_) => {
@@ -216,7 +216,7 @@ impl Groups {
     }
 
     async fn warn_of_due(&self, name: &str) {
-        match stakes::due(&self.reader, &self.manifest.snapshot(), name, self.manifest.host().now_ms()).await {
+        match Outlook::due(&self.reader, &self.manifest.snapshot(), name, self.manifest.host().now_ms()).await {
             Ok(0) => {}
             Ok(due) => note(format_args!(
                 "warning: the compactor's next pass will drop {} that it has not read, unless a longer hold comes first",
@@ -235,7 +235,7 @@ impl Groups {
             let remark = if topic.deleted_at_ms.is_some() { " (deleted)" } else { "" };
             (offsets > 0).then(|| format!("{}{remark}\t{offsets}", topic.name))
         });
-        table(stderr(), ["TOPIC\tOFFSETS".to_owned()].into_iter().chain(rows))?;
+        note_table(["TOPIC\tOFFSETS".to_owned()].into_iter().chain(rows));
         if group.hold_ms.is_some() {
             note("its hold ends with it, so retention may drop what it has not read");
         }
@@ -244,14 +244,6 @@ impl Groups {
         note(format_args!("deleted group {}", plain(name)));
         Ok(())
     }
-}
-
-fn lost_in(state: &State, group: &str, topic: &Topic, only: Option<u32>) -> u64 {
-    let positions = state.group(group).into_iter().flat_map(|group| group.positions_in(topic.id));
-    positions
-        .filter(|one| only.is_none_or(|only| only == one.committed.part.partition))
-        .map(|one| one.lost_records)
-        .sum()
 }
 
 fn names<'a>(topics: impl Iterator<Item = &'a Topic>) -> String {

@@ -1,12 +1,10 @@
 //! `siltlog group list` and `describe`.
 
 use std::io::stdout;
-use std::sync::Arc;
 
 use anyhow::Result;
-use siltlog_admin::{GroupReport, with_steady_index};
+use siltlog_admin::GroupReport;
 use siltlog_manifest::Manifest;
-use siltlog_manifest::state::State;
 use siltlog_reader::Reader;
 
 use crate::store::no_such_group;
@@ -14,9 +12,7 @@ use crate::terminal::{self, count, note, or_dash, plain, table};
 use crate::values::{show_span, show_time};
 
 pub async fn list(manifest: &Manifest, reader: &Reader, json: bool) -> Result<()> {
-    let now_ms = manifest.host().now_ms();
-    let report = |state: Arc<State>| async move { GroupReport::all(reader, &state, now_ms).await };
-    let reports = with_steady_index(manifest, report).await?;
+    let reports = GroupReport::all(manifest, reader).await?;
     if json {
         return terminal::print_json(&reports);
     }
@@ -38,9 +34,7 @@ pub async fn list(manifest: &Manifest, reader: &Reader, json: bool) -> Result<()
 }
 
 pub async fn describe(manifest: &Manifest, reader: &Reader, name: &str, json: bool) -> Result<()> {
-    let now_ms = manifest.host().now_ms();
-    let report = |state: Arc<State>| async move { GroupReport::named(reader, &state, name, now_ms).await };
-    let group = with_steady_index(manifest, report).await?.ok_or_else(|| no_such_group(name))?;
+    let group = GroupReport::named(manifest, reader, name).await?.ok_or_else(|| no_such_group(name))?;
     let beyond = group.partitions.iter().filter(|one| one.committed > Some(one.end_offset)).count();
     if beyond > 0 {
         let partitions = count(beyond, "partition");

@@ -9,6 +9,7 @@ mod cost;
 mod estimate;
 mod export;
 mod group;
+mod init;
 mod inspect;
 mod lag;
 mod peers;
@@ -65,6 +66,7 @@ enum LogFormat {
 #[derive(Subcommand)]
 enum Command {
     Serve(Box<serve::Args>),
+    Init(init::Args),
     /// Create, list, describe, alter, trim, delete and restore topics
     #[command(subcommand)]
     Topic(topic::Command),
@@ -139,6 +141,7 @@ fn start_runtime(is_compact: bool) -> std::io::Result<tokio::runtime::Runtime> {
 async fn run(cli: Cli) -> anyhow::Result<()> {
     match cli.command {
         Command::Serve(args) => serve::run(&cli.store, *args).await,
+        Command::Init(args) => init::run(&cli.store, args).await,
         Command::Topic(command) => topic::run(&cli.store, command).await,
         Command::Group(command) => group::run(&cli.store, command).await,
         Command::Transaction(command) => transaction::run(&cli.store, command).await,

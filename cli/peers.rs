@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use siltlog_manifest::state::show_address;
 use siltlog_server::peer::{MIN_SECRET_BYTES, Secret};
 use tokio::net::TcpListener;
 
@@ -71,7 +72,7 @@ impl PeerArgs {
         let address = match (&self.peer_advertise, advertised_host) {
             (Some(address), _) => address.clone(),
             (None, _) if !bound.ip().is_unspecified() => bound.to_string(),
-            (None, Some(host)) => values::show_address(host, bound.port()),
+            (None, Some(host)) => show_address(host, bound.port()),
             (None, None) => anyhow::bail!(
                 "other nodes cannot connect to {}; name this machine with --advertise, or give --peer-listen one of its \
                  addresses",
@@ -91,9 +92,7 @@ impl PeerArgs {
 fn reachable_address(text: &str) -> Result<String, &'static str> {
     match values::host_and_port(text) {
         // Without a secret, only an address that is plainly loopback is called.
-        Ok((host, Some(port @ 1..))) => {
-            Ok(values::show_address(if host == "localhost" { "127.0.0.1" } else { &host }, port))
-        }
+        Ok((host, Some(port @ 1..))) => Ok(show_address(if host == "localhost" { "127.0.0.1" } else { &host }, port)),
         _ => Err("write it as HOST:PORT, with a port other than 0"),
     }
 }

@@ -1,20 +1,18 @@
 //! Tells an operator what a step means for the groups that have not read everything.
 
-use std::io::stderr;
-
 use anyhow::Result;
 use siltlog_admin::Outlook;
 use siltlog_manifest::state::{State, Topic, TopicConfig};
 use siltlog_reader::{ReadError, Reader};
 
-use crate::terminal::{count, note, plain, table};
+use crate::terminal::{count, note, note_table, plain};
 use crate::values::show_span;
 
 /// Hardly enough to bring a stopped consumer back.
 const SOON_MS: i64 = 10 * 60 * 1000;
 
 /// Shows which groups would lose what. Damage is no reason to refuse a step, which may be how it is to go.
-pub fn show(outlook: &Result<Outlook, ReadError>) -> Result<()> {
+pub fn show(outlook: &Result<Outlook, ReadError>) {
     match outlook {
         Ok(outlook) if outlook.groups.is_empty() => {}
         Ok(outlook) => {
@@ -22,11 +20,10 @@ pub fn show(outlook: &Result<Outlook, ReadError>) -> Result<()> {
                 format!("{}\t{}\t{}\t{}", plain(group), stake.partitions, stake.lost_records, stake.held_records)
             });
             note("these groups have not read all that goes:");
-            table(stderr(), ["GROUP\tPARTITIONS\tRECORDS LOST\tRECORDS HELD".to_owned()].into_iter().chain(rows))?;
+            note_table(["GROUP\tPARTITIONS\tRECORDS LOST\tRECORDS HELD".to_owned()].into_iter().chain(rows));
         }
         Err(error) => note(format_args!("warning: cannot tell what groups would lose: {error}")),
     }
-    Ok(())
 }
 
 /// Names the groups that would lose more under `config` in the next minutes than `now` says.
@@ -46,14 +43,4 @@ pub async fn show_soon(
             note(format_args!("warning: unless it reads on, group {group} will lose {more} within the next {span}"));
         }
     }
-}
-
-/// How many of the group's unread records a compactor's pass would take now.
-pub async fn due(reader: &Reader, state: &State, group: &str, now_ms: i64) -> Result<u64, ReadError> {
-    let mut records = 0;
-    for topic in state.group(group).into_iter().flat_map(|group| state.topics_of(group)) {
-        let outlook = Outlook::of_retention(reader, state, topic, &topic.config, now_ms).await?;
-        records += outlook.groups.get(group).map_or(0, |stake| stake.lost_records);
-    }
-    Ok(records)
 }

@@ -15,10 +15,10 @@ use siltlog_store::{Access, Host, Location, OpenOptions, Store};
 pub struct StoreArgs {
     /// A directory, or s3://bucket/prefix. S3 settings come from the AWS_* variables and profiles
     #[arg(long, global = true, env = "SILTLOG_STORE", default_value = "./siltlog-data", value_name = "URL", value_parser = StoreUrl, hide_env_values = true)]
-    store: Location,
+    pub store: Location,
     /// Allow asking the EC2 instance metadata service for credentials and the region
     #[arg(long, global = true, env = "SILTLOG_INSTANCE_CREDENTIALS", value_parser = BoolishValueParser::new())]
-    instance_credentials: bool,
+    pub instance_credentials: bool,
 }
 
 /// Clap would quote a value that it refuses, and people do put keys in URLs.
@@ -90,12 +90,8 @@ pub fn no_such_group(name: &str) -> anyhow::Error {
 
 /// The partition that was asked for, or all of them.
 pub fn choose_partitions(topic: &Topic, asked: Option<u32>) -> Result<std::ops::Range<u32>> {
-    let count = topic.partition_count();
-    match asked {
-        None => Ok(0..count),
-        Some(index) if index < count => Ok(index..index + 1),
-        Some(index) => {
-            Err(anyhow!("topic {:?} has no partition {index}; its partitions are 0 to {}", topic.name, count - 1))
-        }
-    }
+    topic.choose(asked).ok_or_else(|| {
+        let (index, last) = (asked.unwrap_or_default(), topic.partition_count() - 1);
+        anyhow!("topic {:?} has no partition {index}; its partitions are 0 to {last}", topic.name)
+    })
 }

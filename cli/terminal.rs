@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use siltlog_reader::{Progress, Watcher};
 use tokio::signal::unix::{SignalKind, signal};
@@ -39,6 +39,11 @@ pub fn table(out: impl Write, rows: impl IntoIterator<Item = String>) -> std::io
     out.flush()
 }
 
+/// On stderr. A command that shows what it is about to do must not end, with success, because nobody is reading.
+pub fn note_table(rows: impl IntoIterator<Item = String>) {
+    let _ = table(std::io::stderr(), rows);
+}
+
 pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
     Ok(writeln!(std::io::stdout(), "{}", serde_json::to_string_pretty(value)?)?)
 }
@@ -69,7 +74,7 @@ pub fn confirm(question: &str, yes: bool) -> Result<()> {
     if !std::io::stdin().is_terminal() {
         bail!(BadUsage("nothing was changed; there is no terminal to ask on, so pass --yes to go ahead".into()));
     }
-    write!(std::io::stderr(), "{question} [y/N] ")?;
+    write!(std::io::stderr(), "{question} [y/N] ").ok().context("nothing was changed; there is nowhere to ask")?;
     let mut answer = String::new();
     std::io::stdin().read_line(&mut answer)?;
     if !["y", "yes"].contains(&answer.trim().to_ascii_lowercase().as_str()) {

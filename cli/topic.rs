@@ -1,9 +1,9 @@
-use std::io::{stderr, stdout};
+use std::io::stdout;
 
 use anyhow::{Result, bail};
 use siltlog_admin::{
-    Admin, AdminError, Alteration, ConfigEdit, EditOp, Mode, NewTopic, Outlook, TopicReport, check_config,
-    check_topic_name, check_trimmable,
+    Admin, AdminError, Alteration, ConfigEdit, EditOp, Mode, NewTopic, Outlook, ResetPlan, TopicReport, check_config,
+    check_partition_count, check_topic_name, check_trimmable,
 };
 use siltlog_manifest::Manifest;
 use siltlog_manifest::state::{TopicConfig, TopicRef};
@@ -12,7 +12,7 @@ use siltlog_store::Access;
 
 use crate::stakes;
 use crate::store::{MEMORY_BYTES, StoreArgs, admin, choose_partitions, find_topic};
-use crate::terminal::{self, confirm, count, note, size, table};
+use crate::terminal::{self, confirm, count, note, note_table, size, table};
 use crate::values::{self, key_value, show_time};
 
 #[derive(clap::Subcommand)]
@@ -99,8 +99,9 @@ pub enum Command {
 pub async fn run(store: &StoreArgs, command: Command) -> Result<()> {
     let access = match &command {
         // A request that is wrong in itself must not leave a new store behind.
-        Command::Create { name, config, .. } => {
+        Command::Create { name, partitions, config, .. } => {
             check_topic_name(name)?;
+            check_partition_count(*partitions)?;
             check_config(&edits(config.clone(), Vec::new()))?;
             Access::Create
         }
@@ -215,13 +216,13 @@ impl Topics {
             .map(|((setting, old), (_, new))| format!("{setting}\t{}\t{new}", show_limit(old)))
             .collect();
         if !lowered.is_empty() {
-            table(stderr(), ["SETTING\tBEFORE\tAFTER".to_owned()].into_iter().chain(lowered))?;
+            note_table(["SETTING\tBEFORE\tAFTER".to_owned()].into_iter().chain(lowered));
             let now_ms = self.manifest.host().now_ms();
             let outlook = Outlook::of_retention(&self.reader, &state, topic, &after, now_ms).await;
             let going =
                 outlook.as_ref().map_or("those beyond the new limit".into(), |one| count(one.offsets, "offset"));
             note(format_args!("{}; the compactor's next pass will drop {going}", holds(&TopicReport::new(topic))));
-            stakes::show(&outlook)?;
+            stakes::show(&outlook);
             if let Ok(outlook) = outlook {
                 stakes::show_soon(&self.reader, &state, topic, &after, &outlook, now_ms).await;
             }
@@ -248,19 +249,16 @@ impl Topics {
         check_trimmable(topic)?;
         let chosen = choose_partitions(topic, partition)?;
         let partitions = || topic.partitions().filter(|(index, _)| chosen.contains(index));
-        let last_end = partitions().map(|(_, partition)| partition.end_offset()).max().unwrap_or(0);
-        if matches!(before, Place::Offset(offset) if offset > last_end) {
+        if let Some(last_end) = ResetPlan::overshoot(topic, &chosen, before) {
             bail!("the offset is past the end of the topic, which is {last_end}; to drop everything, use --before end");
         }
         let now_ms = self.manifest.host().now_ms();
         let (mut cuts, mut rows, mut total) =
             (Vec::new(), vec!["PARTITION\tSTART\tNEW START\tEND\tDROPPED".to_owned()], 0);
-        for (index, partition) in partitions() {
+        let offsets = self.reader.offsets_of(&state, topic, chosen.clone(), before, now_ms).await?;
+        for ((index, partition), offset) in partitions().zip(offsets) {
             let (start, end) = (partition.start_offset(), partition.end_offset());
-            let cut = match before {
-                Place::End => end,
-                _ => self.reader.offset_of(&state, topic, index, before, now_ms).await?.clamp(start, end),
-            };
+            let cut = if before == Place::End { end } else { offset };
             rows.push(format!("{index}\t{start}\t{cut}\t{end}\t{}", cut - start));
             cuts.push((index, cut));
             total += cut - start;
@@ -269,8 +267,8 @@ impl Topics {
             note(format_args!("topic {name} has no records before that"));
             return Ok(());
         }
-        table(stderr(), rows)?;
-        stakes::show(&Outlook::of_trim(&self.reader, &state, topic, &cuts).await)?;
+        note_table(rows);
+        stakes::show(&Outlook::of_trim(&self.reader, &state, topic, &cuts).await);
         let has_gaps = partitions().any(|(_, partition)| partition.plain_from() > partition.start_offset());
         let going = count(total, if has_gaps { "offset" } else { "record" });
         confirm(&format!("Drop {going} for good?"), yes)?;
@@ -290,7 +288,7 @@ impl Topics {
             find_topic(&state, name).or_else(|error| state.last_deleted(name).filter(|_| purge).ok_or(error))?;
         note(holds(&TopicReport::new(topic)));
         let ends = Vec::from_iter(topic.partitions().map(|(index, partition)| (index, partition.end_offset())));
-        stakes::show(&Outlook::of_trim(&self.reader, &state, topic, &ends).await)?;
+        stakes::show(&Outlook::of_trim(&self.reader, &state, topic, &ends).await);
         confirm(if purge { "Delete it for good?" } else { "Delete it?" }, yes)?;
         self.admin.delete(&TopicRef::Id(topic.id), purge).await?;
         let afterwards =

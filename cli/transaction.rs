@@ -1,6 +1,6 @@
 //! `siltlog transaction`.
 
-use std::io::{stderr, stdout};
+use std::io::stdout;
 
 use anyhow::{Context, Result};
 use siltlog_admin::{AdminError, TransactionReport};
@@ -9,7 +9,7 @@ use siltlog_reader::Place;
 use siltlog_store::Access;
 
 use crate::store::{StoreArgs, admin};
-use crate::terminal::{confirm, count, note, or_dash, plain, print_json, table};
+use crate::terminal::{confirm, count, note, note_table, or_dash, plain, print_json, table};
 use crate::values::show_span;
 
 #[derive(clap::Subcommand)]
@@ -72,7 +72,7 @@ async fn abort(store: &StoreArgs, id: &str, yes: bool) -> Result<()> {
         .partitions
         .iter()
         .map(|one| format!("{}\t{}\t{}\t{}", one.topic, one.partition, or_dash(one.first_offset), one.records));
-    table(stderr(), ["TOPIC\tPARTITION\tFIRST OFFSET\tRECORDS".to_owned()].into_iter().chain(rows))?;
+    note_table(["TOPIC\tPARTITION\tFIRST OFFSET\tRECORDS".to_owned()].into_iter().chain(rows));
     confirm(&format!("Abort it, with its {}?", count(report.records, "record")), yes)?;
     let outcome = admin(&manifest).abort_transaction(transactor).await;
     manifest.close().await;

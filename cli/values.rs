@@ -77,7 +77,3 @@ pub fn address(text: &str) -> Result<String, &'static str> {
         _ => Err("write it as HOST:PORT, such as 127.0.0.1:9092"),
     }
 }
-
-pub fn show_address(host: &str, port: u16) -> String {
-    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
-}

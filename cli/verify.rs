@@ -50,12 +50,17 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
         Manifest::open(store.clone(), ManifestOptions { probes_late: true, ..ManifestOptions::new(access) }).await;
     let (progress, watcher) = terminal::watch();
     let options = Options { watcher: Some(watcher), ..Options::new(MEMORY_BYTES, Duration::ZERO) };
-    let compactor = match opened {
-        Ok(manifest) => Ok(Compactor::new(manifest, options)),
-        Err(ref error @ (ManifestError::Corrupt { ref key, .. } | ManifestError::Missing { ref key, .. })) => {
+    let compactor = match &opened {
+        Ok(manifest) => Ok(Compactor::new(manifest.clone(), options)),
+        Err(error @ (ManifestError::Corrupt { key, .. } | ManifestError::Missing { key, .. })) => {
             Err(Damage { key: key.clone(), problem: error.to_string(), lost: Vec::new(), is_repairable: false })
         }
-        Err(error) => return Err(error.into()),
+        Err(error) => return Err(error.clone().into()),
+    };
+    let close = async || {
+        if let Ok(manifest) = &opened {
+            manifest.close().await;
+        }
     };
     let (mut chain_damage, commits_and_checkpoints) = verify_chain(&store).await?;
     let mut verdict = Verdict::default();
@@ -65,6 +70,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
             if repairs {
                 let found = verdict.damage.clone();
                 verdict = compactor.repair(verdict).await?;
+                close().await;
                 let mended = found.iter().filter(|one| verdict.damage.iter().all(|left| left.key != one.key));
                 progress.suspend(|| {
                     mended.for_each(|one| note(format_args!("repaired, with nothing lost: {}", one.problem)))
@@ -113,6 +119,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     }
     confirm(&format!("Drop whatever cannot be found of {offsets}, for good?"), args.yes)?;
     let dropped = count(compactor.drop_lost(&report.verdict).await?, "record");
+    close().await;
     note(format_args!("dropped {dropped}; `siltlog compact --gc-grace 0s` rewrites what is left of their objects"));
     Ok(())
 }

@@ -47,7 +47,7 @@ impl From<&Acl> for AclReport {
     }
 }
 
-/// Refuses one that could never apply, since a denial that does nothing is a hole.
+/// Checks the user's name, the resource's name and the host.
 pub fn check_acl(acl: &Acl) -> Result<(), AdminError> {
     if acl.user != ANY {
         check_user_name(&acl.user)?;

@@ -121,7 +121,7 @@ impl CostReport {
                 None => Outlook::default(),
             };
             let cost = topics.get(&topic.id).map(|(cost, _)| *cost).unwrap_or_default();
-            let retained_bytes: u64 = topic.partitions().map(|(_, partition)| partition.totals().batch_bytes).sum();
+            let retained_bytes = topic.retained_bytes();
             for (group, stake) in &outlook.groups {
                 if let Some(hold) = holds.get_mut(group) {
                     hold.held_bytes += stake.held_bytes;
@@ -133,7 +133,7 @@ impl CostReport {
                 name: topic.name.to_string(),
                 id: topic.id,
                 deleted: topic.deleted_at_ms.is_some(),
-                produced_bytes: topic.partitions().map(|(_, partition)| partition.produced_bytes()).sum(),
+                produced_bytes: topic.produced_bytes(),
                 retained_bytes,
                 held_bytes: outlook.held_bytes,
                 cost,

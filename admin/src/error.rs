@@ -54,6 +54,16 @@ pub enum AdminError {
 }
 
 impl AdminError {
+    pub(crate) fn untold() -> Self {
+        Self::OutcomeUnknown("the commits that would tell are gone".into())
+    }
+
+    pub(crate) fn too_many_partitions() -> Self {
+        Self::InvalidPartitions(format!(
+            "a topic has at most {MAX_PARTITIONS_PER_TOPIC} partitions, and a store at most {MAX_PARTITIONS}"
+        ))
+    }
+
     pub(crate) fn refused(refusal: Refusal, topic: &TopicRef) -> Self {
         match refusal {
             Refusal::NoSuchTopic => Self::NoSuchTopic(topic.clone()),
@@ -62,13 +72,11 @@ impl AdminError {
             Refusal::PartitionsNotMore => {
                 Self::InvalidPartitions("the topic already has at least that many partitions".into())
             }
-            Refusal::TooManyPartitions => Self::InvalidPartitions(format!(
-                "a topic has at most {MAX_PARTITIONS_PER_TOPIC} partitions, and a store at most {MAX_PARTITIONS}"
-            )),
+            Refusal::TooManyPartitions => Self::too_many_partitions(),
             Refusal::TooManyTopics => Self::TooManyTopics,
             Refusal::Changed => Self::Changed,
             Refusal::OffsetOutOfRange => Self::OffsetOutOfRange,
-            _ => Self::OutcomeUnknown("the commits that would tell are gone".into()),
+            _ => Self::untold(),
         }
     }
 }

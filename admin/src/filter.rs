@@ -14,7 +14,7 @@ impl Filter {
         Self { key, text: text.filter(|text| !text.is_empty()).map(|text| Finder::new(text).into_owned()) }
     }
 
-    pub fn takes_all(&self) -> bool {
+    pub(crate) fn takes_all(&self) -> bool {
         self.key.is_none() && self.text.is_none()
     }
 

@@ -44,7 +44,7 @@ impl Admin {
             Refusal::GroupActive => AdminError::GroupActive(group.to_owned()),
             Refusal::GroupsFull => AdminError::TooManyGroups,
             Refusal::NoSuchTopic => AdminError::Changed,
-            _ => AdminError::OutcomeUnknown("the commits that would tell are gone".into()),
+            _ => AdminError::untold(),
         };
         self.run(&*self.manifest.sync().await?, action.of(group), Mode::Commit, refused).await
     }

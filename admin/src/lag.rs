@@ -2,15 +2,19 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt};
 use serde::Serialize;
+use siltlog_manifest::Manifest;
 use siltlog_manifest::state::access::Operation::Describe;
 use siltlog_manifest::state::access::{Resource, Rights};
-use siltlog_manifest::state::groups::{Group, GroupMember, Loss, Part, Phase, Position};
+use siltlog_manifest::state::groups::{CONSUMER, Group, GroupMember, Loss, Part, Phase, Position};
 use siltlog_manifest::state::{State, Topic};
 use siltlog_reader::{ReadError, Reader};
 use utoipa::ToSchema;
+
+use crate::with_steady_index;
 
 /// Its lag leaves out partitions with no commit.
 #[derive(Debug, Clone, Serialize, ToSchema)]
@@ -79,16 +83,24 @@ const PARALLEL_PARTITIONS: usize = 16;
 
 impl GroupReport {
     /// The most endangered first.
-    pub async fn all(reader: &Reader, state: &State, now_ms: i64) -> Result<Vec<Self>, ReadError> {
-        let reports = Vec::from_iter(state.groups().map(|group| Self::new(reader, state, group, now_ms)));
-        let mut reports: Vec<_> = futures_util::stream::iter(reports).buffered(PARALLEL_GROUPS).try_collect().await?;
+    pub async fn all(manifest: &Manifest, reader: &Reader) -> Result<Vec<Self>, ReadError> {
+        let now_ms = manifest.host().now_ms();
+        let report = |state: Arc<State>| async move {
+            let reports = Vec::from_iter(state.groups().map(|group| Self::new(reader, &state, group, now_ms)));
+            futures_util::stream::iter(reports).buffered(PARALLEL_GROUPS).try_collect().await
+        };
+        let mut reports: Vec<_> = with_steady_index(manifest, report).await?;
         reports.sort_by_key(Self::danger);
         Ok(reports)
     }
 
-    pub async fn named(reader: &Reader, state: &State, name: &str, now_ms: i64) -> Result<Option<Self>, ReadError> {
-        let Some(group) = state.group(name) else { return Ok(None) };
-        Self::new(reader, state, group, now_ms).await.map(Some)
+    pub async fn named(manifest: &Manifest, reader: &Reader, name: &str) -> Result<Option<Self>, ReadError> {
+        let now_ms = manifest.host().now_ms();
+        let report = |state: Arc<State>| async move {
+            let Some(group) = state.group(name) else { return Ok(None) };
+            Self::new(reader, &state, group, now_ms).await.map(Some)
+        };
+        with_steady_index(manifest, report).await
     }
 
     /// Has every partition of the topics in which the group has an offset or an assignment.
@@ -107,7 +119,7 @@ impl GroupReport {
             futures_util::stream::iter(reports).buffered(PARALLEL_PARTITIONS).try_collect().await?;
         partitions.sort_by(|a, b| (a.danger(), &a.topic, a.partition).cmp(&(b.danger(), &b.topic, b.partition)));
         // What members of another kind hold, such as Kafka Connect's workers, is not partitions.
-        let is_idle = |one: &GroupMember| charter.protocol_type == "consumer" && one.assigned.is_empty();
+        let is_idle = |one: &GroupMember| charter.protocol_type == CONSUMER && one.assigned.is_empty();
         let report = Self {
             group: group.name.to_string(),
             state: roster.phase(),

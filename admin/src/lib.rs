@@ -1,8 +1,10 @@
 //! The operations and reports that every door shares.
 //!
-//! Invariant: a refusal, a no-op or a report comes from a state confirmed to be the head, and costs no write.
+//! Invariant: a refusal or a no-op comes from a state confirmed to be the head, and costs no write. A report is as
+//! fresh as the state that it is made from.
 
 mod acls;
+mod admin;
 mod bookmark;
 mod config;
 mod cost;
@@ -28,6 +30,7 @@ mod users;
 pub mod when;
 
 pub use acls::{AclReport, check_acl};
+pub use admin::{Admin, Mode};
 pub use bookmark::Bookmark;
 pub use config::{ConfigEdit, EditOp, check_config};
 pub use cost::{Cost, CostReport, HoldCost, Prices, TopicCost};
@@ -39,10 +42,10 @@ pub use inspect::{StoreReport, inspect_object};
 pub use lag::{GroupReport, LagReport, MemberReport};
 pub use outlook::{Outlook, Stake};
 pub use report::{PartitionReport, TopicReport};
-pub use reset::{PartitionReset, ResetPlan};
+pub use reset::{PartitionReset, ResetPlan, lost_in};
 pub use search::{Findings, Order, Search};
 pub use steady::with_steady_index;
-pub use topics::{Admin, Alteration, Mode, NewTopic, TopicDefaults, check_topic_name, check_trimmable};
+pub use topics::{Alteration, NewTopic, TopicDefaults, check_partition_count, check_topic_name, check_trimmable};
 pub use transactions::{TransactionPart, TransactionReport};
 pub use usage::{Tier, TopicUsage, fresh_bytes, month_of};
 pub use users::{MAX_PASSWORD_BYTES, UserEdit, UserReport, check_password, check_user_name};

@@ -33,6 +33,16 @@ pub struct Stake {
 const PARALLEL_PARTITIONS: usize = 16;
 
 impl Outlook {
+    /// How many of the group's unread records a compactor's pass would take now.
+    pub async fn due(reader: &Reader, state: &State, group: &str, now_ms: i64) -> Result<u64, ReadError> {
+        let mut records = 0;
+        for topic in state.group(group).into_iter().flat_map(|group| state.topics_of(group)) {
+            let outlook = Self::of_retention(reader, state, topic, &topic.config, now_ms).await?;
+            records += outlook.groups.get(group).map_or(0, |stake| stake.lost_records);
+        }
+        Ok(records)
+    }
+
     /// If `config` were the topic's settings, and a compactor made a pass now.
     pub async fn of_retention(
         reader: &Reader,

@@ -77,3 +77,12 @@ impl ResetPlan {
         self.partitions.iter().filter_map(offset).collect()
     }
 }
+
+/// The records of a topic, or of one partition, that retention took before the group had read them.
+pub fn lost_in(state: &State, group: &str, topic: &Topic, only: Option<u32>) -> u64 {
+    let positions = state.group(group).into_iter().flat_map(|group| group.positions_in(topic.id));
+    positions
+        .filter(|one| only.is_none_or(|only| only == one.committed.part.partition))
+        .map(|one| one.lost_records)
+        .sum()
+}

@@ -2,21 +2,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use siltlog_manifest::TopicId;
 use siltlog_manifest::state::groups::Part;
-use siltlog_manifest::state::{Refusal, Request, State, Topic, TopicConfig, TopicRef};
-use siltlog_manifest::{Manifest, TopicId};
+use siltlog_manifest::state::{MAX_PARTITIONS_PER_TOPIC, Request, State, Topic, TopicConfig, TopicRef};
 use siltlog_reader::Reader;
 
-use crate::{AdminError, ConfigEdit, config};
-
-/// Creates, changes and deletes topics and groups.
-#[derive(Clone)]
-pub struct Admin {
-    pub(crate) manifest: Manifest,
-    defaults: TopicDefaults,
-    /// How long to wait for a commit before calling its outcome unknown.
-    patience: Duration,
-}
+use crate::{Admin, AdminError, ConfigEdit, Mode, config};
 
 /// For topics that are created without saying.
 #[derive(Debug, Clone, Copy)]
@@ -42,13 +33,6 @@ pub struct Alteration {
     pub replaces: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
-    Commit,
-    /// Gives the answer that committing would, and changes nothing.
-    Rehearse,
-}
-
 const MAX_NAME_CHARS: usize = 249;
 /// Up to this many dots and underscores, looking up every spelling beats going through every topic.
 const MAX_TRIED_MARKS: usize = 8;
@@ -61,14 +45,6 @@ impl Default for TopicDefaults {
 }
 
 impl Admin {
-    pub fn new(manifest: Manifest, defaults: TopicDefaults, patience: Duration) -> Self {
-        Self { manifest, defaults, patience }
-    }
-
-    pub fn defaults(&self) -> TopicDefaults {
-        self.defaults
-    }
-
     /// Returns the topic's id, partition count and settings.
     pub async fn create(&self, new: &NewTopic, mode: Mode) -> Result<(TopicId, u32, TopicConfig), AdminError> {
         check_topic_name(&new.name)?;
@@ -77,19 +53,14 @@ impl Admin {
         if head.find(&name).is_some() {
             return Err(AdminError::TopicExists(name));
         }
-        if has_lookalike(&head, &new.name) {
-            let why = "another topic's name differs from it only in '.' and '_', which Kafka takes for the same";
-            return Err(AdminError::InvalidName { name: new.name.clone(), why });
-        }
+        check_no_lookalike(&head, &new.name)?;
         let retention = self
             .defaults
             .retention
             .map(|keep| ("retention.ms".into(), keep.as_millis().min(i64::MAX as u128).to_string()));
         let config = config::edit(retention.into_iter().collect(), &new.config)?;
         let partitions = new.partitions.unwrap_or(self.defaults.partitions);
-        if partitions == 0 {
-            return Err(AdminError::InvalidPartitions("a topic needs at least one partition".into()));
-        }
+        check_partition_count(partitions)?;
         let topic = TopicId::random(self.manifest.host());
         let request = Request::CreateTopic { topic, name: new.name.clone(), partitions, config: config.clone() };
         self.run_on(&head, &name, request, mode).await?;
@@ -177,27 +148,15 @@ impl Admin {
         check_topic_name(new_name)?;
         let state = self.manifest.sync().await?;
         let topic = state.last_deleted(name).ok_or_else(|| AdminError::NothingToRestore(name.into()))?.id;
+        if state.topic_named(new_name).is_none() {
+            check_no_lookalike(&state, new_name)?;
+        }
         let request = Request::RestoreTopic { topic, name: new_name.into() };
         self.run_on(&state, &TopicRef::Name(new_name.into()), request, Mode::Commit).await
     }
 
     async fn run_on(&self, head: &State, topic: &TopicRef, request: Request, mode: Mode) -> Result<(), AdminError> {
         self.run(head, request, mode, |refusal| AdminError::refused(refusal, topic)).await
-    }
-
-    /// `head` must be confirmed, since it alone answers whatever would change nothing.
-    pub(crate) async fn run(
-        &self,
-        head: &State,
-        request: Request,
-        mode: Mode,
-        refused: impl Fn(Refusal) -> AdminError,
-    ) -> Result<(), AdminError> {
-        if head.effects(&request).map_err(&refused)?.is_empty() || mode == Mode::Rehearse {
-            return Ok(());
-        }
-        let decided = self.manifest.within(self.patience, self.manifest.submit(request)).await?;
-        decided.refusal().map_or(Ok(()), |refusal| Err(refused(refusal)))
     }
 }
 
@@ -206,6 +165,11 @@ fn find<'a>(state: &'a State, topic: &TopicRef) -> Result<&'a Topic, AdminError>
 }
 
 /// For a name that no topic has.
+fn check_no_lookalike(state: &State, name: &str) -> Result<(), AdminError> {
+    let why = "another topic's name differs from it only in '.' and '_', which Kafka takes for the same";
+    if has_lookalike(state, name) { Err(AdminError::InvalidName { name: name.into(), why }) } else { Ok(()) }
+}
+
 fn has_lookalike(state: &State, name: &str) -> bool {
     let marks = Vec::from_iter(name.match_indices(['.', '_']).map(|(at, _)| at));
     if marks.len() > MAX_TRIED_MARKS {
@@ -233,6 +197,14 @@ pub fn check_topic_name(name: &str) -> Result<(), AdminError> {
         return Ok(());
     };
     Err(AdminError::InvalidName { name: name.chars().take(MAX_NAME_CHARS + 1).collect(), why })
+}
+
+pub fn check_partition_count(count: u32) -> Result<(), AdminError> {
+    match count {
+        0 => Err(AdminError::InvalidPartitions("a topic needs at least one partition".into())),
+        1..=MAX_PARTITIONS_PER_TOPIC => Ok(()),
+        _ => Err(AdminError::too_many_partitions()),
+    }
 }
 
 pub fn check_trimmable(topic: &Topic) -> Result<(), AdminError> {

@@ -60,7 +60,7 @@ impl Admin {
         let not_open = || AdminError::NoOpenTransaction(transactor.id.to_string());
         let request = transactor.abort_request(self.manifest.host()).ok_or_else(not_open)?;
         let refused = |refusal| match refusal {
-            Refusal::OutcomeUnknown => AdminError::OutcomeUnknown("the commits that would tell are gone".into()),
+            Refusal::OutcomeUnknown => AdminError::untold(),
             _ => not_open(),
         };
         self.run(&*self.manifest.sync().await?, request.into(), Mode::Commit, refused).await

@@ -7,7 +7,7 @@ use std::ops::Range;
 use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveTime};
 use serde::Serialize;
 use siltlog_manifest::state::access::{Operation, Resource, Rights};
-use siltlog_manifest::state::{Partition, StorageClass, Topic};
+use siltlog_manifest::state::{State, StorageClass, Topic};
 use siltlog_reader::{ReadError, Reader};
 use utoipa::ToSchema;
 
@@ -103,8 +103,10 @@ impl TopicUsage {
 }
 
 /// What the compactor has yet to seal.
-pub fn fresh_bytes(partition: &Partition) -> u64 {
-    partition.extents().rev().take_while(|extent| extent.is_fresh()).map(|extent| extent.totals.stored_bytes).sum()
+pub fn fresh_bytes(state: &State) -> u64 {
+    let partitions = state.all_topics().flat_map(|topic| topic.partitions());
+    let fresh = partitions.flat_map(|(_, partition)| partition.extents().rev().take_while(|extent| extent.is_fresh()));
+    fresh.map(|extent| extent.totals.stored_bytes).sum()
 }
 
 /// The month of a bill that holds the time, in UTC.

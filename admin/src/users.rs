@@ -48,7 +48,7 @@ impl Admin {
             Refusal::NoSuchUser => AdminError::NoSuchUser(user.to_owned()),
             Refusal::UserExists => AdminError::UserExists(user.to_owned()),
             Refusal::AccessFull => AdminError::AccessFull,
-            _ => AdminError::OutcomeUnknown("the commits that would tell are gone".into()),
+            _ => AdminError::untold(),
         };
         self.run(&*self.manifest.sync().await?, change.into(), Mode::Commit, refused).await
     }

@@ -7,9 +7,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 use siltlog_manifest::state::{Topic, TopicRef};
-use siltlog_segment::{BLOCK_BYTES, HEADER_BYTES, NO_TIMESTAMP};
+use siltlog_segment::{BLOCK_BYTES, HEADER_BYTES};
 use siltlog_store::Host;
-use siltlog_writer::{Incoming, Packing, check_key, check_timestamp, partition_of};
+use siltlog_writer::{Incoming, Packing, check_record, partition_of};
 use tokio::sync::mpsc;
 
 use super::lines::{Lines, doubt};
@@ -106,10 +106,7 @@ impl Packer {
         let Some(parsed) = parse(&self.args, line)? else { return Ok(()) };
         let now_ms = self.host.now_ms();
         let record = parsed.record(&self.args.header, now_ms);
-        check_key(&self.topic.config, record.key.is_none().then_some(0))?;
-        if record.timestamp_ms != NO_TIMESTAMP {
-            check_timestamp(&self.topic.config, record.timestamp_ms, now_ms)?;
-        }
+        check_record(&self.topic.config, &record, now_ms)?;
         if let Some(retention_ms) = self.topic.config.retention_ms.filter(|_| !self.topic.config.log_append_time)
             && (0..now_ms.saturating_sub(retention_ms)).contains(&record.timestamp_ms)
             && !std::mem::replace(&mut open.has_warned_of_age, true)

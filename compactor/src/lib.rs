@@ -7,6 +7,7 @@ mod census;
 mod clean;
 mod collect;
 mod error;
+mod expire;
 mod feed;
 mod merge;
 mod notes;
@@ -21,6 +22,7 @@ mod seal;
 mod shape;
 mod summary;
 mod swap;
+mod sweep;
 #[cfg(test)]
 mod tests;
 mod verify;
@@ -28,7 +30,7 @@ mod verify;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use siltlog_manifest::state::fact::Decided;
+use siltlog_manifest::state::Decided;
 use siltlog_manifest::state::{Refusal, Request};
 use siltlog_manifest::{Manifest, TopicId};
 use siltlog_reader::{Progress, Reader, Watcher};

@@ -29,7 +29,7 @@ impl Compactor {
                 let merges =
                     segments.iter().map(|(_, one)| one.merges + u32::from(one.size_bytes >= shape.crumb_bytes));
                 let purpose = Purpose { merges: merges.max().unwrap_or(0), is_final: zeal == Zeal::Thorough };
-                if self.finish_rewrite(self.begin_rewrite(inputs, self.window_bytes()).await, purpose).await? {
+                if self.rewrite(inputs, purpose).await? {
                     self.summary.lock().merged_segments += segments.len() as u64;
                 }
             }

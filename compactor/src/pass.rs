@@ -126,5 +126,5 @@ impl Compactor {
 }
 
 fn produced_bytes(state: &State) -> u64 {
-    state.all_topics().flat_map(|topic| topic.partitions()).map(|(_, partition)| partition.produced_bytes()).sum()
+    state.all_topics().map(|topic| topic.produced_bytes()).sum()
 }

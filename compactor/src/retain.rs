@@ -1,53 +1,18 @@
-//! Retain: moves partitions' starts past the batches that are too old or too many, as far as holds allow. Also purges
-//! deleted topics, groups' offsets that were asked to expire, and transactions and their ids that have run out.
+//! Retain: moves partitions' starts past the batches that are too old or too many, as far as holds allow.
 
 use futures_util::StreamExt;
-use siltlog_manifest::state::groups::request::Action;
 use siltlog_manifest::state::groups::{self, Cut, Holds};
-use siltlog_manifest::state::transactions::TRANSACTOR_EXPIRY_MS;
 use siltlog_manifest::state::{Expiry, Partition, Request, State, Topic};
 use siltlog_reader::ReadError;
 
 use crate::notes::Edge;
-use crate::{CompactError, Compactor, DAY_MS, Part, Zeal};
+use crate::{CompactError, Compactor, Part, Zeal};
 
-/// How long a deleted topic can be restored.
-const RESTORABLE_MS: i64 = DAY_MS;
 /// Finding a boundary takes a read, so a server lets a partition pass its limit by one part in this many.
 const SLACK: u64 = 100;
 const PARALLEL_PARTITIONS: usize = 16;
 
 impl Compactor {
-    pub(crate) async fn purge(&self) -> Result<(), CompactError> {
-        let (state, now_ms) = (self.manifest.snapshot(), self.now_ms());
-        let purges = state.deleted_topics().filter_map(|topic| {
-            let deleted_at_ms = topic.deleted_at_ms.filter(|at| now_ms.saturating_sub(*at) >= RESTORABLE_MS)?;
-            Some(self.submit(Request::PurgeTopic { topic: topic.id, deleted_at_ms }))
-        });
-        let purged = futures_util::future::try_join_all(purges).await?;
-        self.summary.lock().purged_topics += purged.iter().filter(|decided| decided.refusal().is_none()).count() as u64;
-        Ok(())
-    }
-
-    pub(crate) async fn expire_offsets(&self) -> Result<(), CompactError> {
-        let (state, now_ms) = (self.manifest.snapshot(), self.now_ms());
-        let requests = state.groups().map(|group| Action::Expire(now_ms).of(&group.name));
-        let due = requests.filter(|request| state.effects(request).is_ok_and(|facts| !facts.is_empty()));
-        futures_util::future::try_join_all(due.map(|request| self.submit(request))).await.map(drop)
-    }
-
-    /// A server times transactions itself. A command aborts those that are overdue, in case none is up.
-    pub(crate) async fn expire_transactions(&self, zeal: Zeal) -> Result<(), CompactError> {
-        let (state, now_ms) = (self.manifest.snapshot(), self.now_ms());
-        let overdue =
-            state.open_transactions().filter(|one| one.is_overdue(now_ms) && !matches!(zeal, Zeal::Lazy { .. }));
-        let aborts = overdue.filter_map(|transactor| transactor.abort_request(self.manifest.host()));
-        let forget = Some(Request::ExpireTransactors(now_ms.saturating_sub(TRANSACTOR_EXPIRY_MS)));
-        let forget = forget.filter(|request| state.effects(request).is_ok_and(|facts| !facts.is_empty()));
-        let requests = aborts.map(Request::from).chain(forget);
-        futures_util::future::try_join_all(requests.map(|request| self.submit(request))).await.map(drop)
-    }
-
     pub(crate) async fn retain(&self, zeal: Zeal) -> Result<(), CompactError> {
         let state = self.manifest.snapshot();
         let limited = state.all_topics().filter(|topic| topic.config.deletes);
@@ -148,7 +113,7 @@ impl Compactor {
 
 /// How many of a partition's records in one state lie before its start in a later one.
 fn dropped(before: &State, after: &State, (topic, index): Part) -> Option<u64> {
-    let [before, after] = [before, after].map(|state| state.any_topic(topic)?.partition(index));
+    let [before, after] = [before, after].map(|state| state.any_partition(topic, index));
     let (before, start_offset) = (before?, after?.start_offset());
     Some(before.records_in(before.start_offset()..start_offset.clamp(before.start_offset(), before.end_offset())))
 }

@@ -22,6 +22,11 @@ pub(crate) struct Rewrite<'a> {
 }
 
 impl Compactor {
+    /// Both halves at once.
+    pub(crate) async fn rewrite(&self, inputs: Vec<Held<'_>>, purpose: Purpose) -> Result<bool, CompactError> {
+        self.finish_rewrite(self.begin_rewrite(inputs, self.window_bytes()).await, purpose).await
+    }
+
     pub(crate) async fn begin_rewrite<'a>(
         &self,
         inputs: Vec<Held<'a>>,

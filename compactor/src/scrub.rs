@@ -97,7 +97,7 @@ impl Compactor {
         for (job, inputs) in jobs.iter().zip(inputs) {
             self.seal_if_pressed(zeal).await?;
             let purpose = Purpose { merges: job.merges, is_final: zeal == Zeal::Thorough || job.usage.is_misclassed };
-            if self.finish_rewrite(self.begin_rewrite(inputs, self.window_bytes()).await, purpose).await? {
+            if self.rewrite(inputs, purpose).await? {
                 self.summary.lock().rewritten_segments += job.segments.len() as u64;
             }
         }

@@ -76,7 +76,7 @@ impl<'a> Swap<'a> {
         let (compactor, state) = (self.compactor, self.compactor.manifest.snapshot());
         let (mut replacements, mut left_out) = (Vec::new(), BTreeSet::new());
         for (part, change) in std::mem::take(&mut self.changes) {
-            let replacement = match state.any_topic(part.0).and_then(|topic| topic.partition(part.1)) {
+            let replacement = match state.any_partition(part.0, part.1) {
                 Some(partition) => self.replacement(part, partition, change).await?,
                 None => None,
             };

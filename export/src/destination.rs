@@ -102,8 +102,9 @@ impl Destination {
     /// After an error of the store, the run may or may not have been committed.
     pub async fn commit(&self, ledger: &Ledger) -> Result<(), ExportError> {
         let (key, body, mut backoff) = (ledger_key(ledger.run), encode(ledger), Backoff::default());
+        let mut timeouts = 0;
         loop {
-            let answer = self.0.create(&key, &body, backoff.attempts()).await;
+            let answer = self.0.create(&key, &body, timeouts).await;
             if matches!(answer, Ok(Created::Yes)) {
                 return Ok(());
             }
@@ -116,9 +117,11 @@ impl Destination {
                 Some(_) => return Err(ExportError::Outrun),
                 None => {}
             }
-            let is_hopeless = |error: &StoreError| !matches!(error.trouble, Trouble::Passing | Trouble::TimedOut);
+            timeouts += u32::from(answer.as_ref().is_err_and(|error| error.trouble == Trouble::TimedOut));
             match answer {
-                Err(error) if is_hopeless(&error) || backoff.attempts() >= COMMIT_TRIES => return Err(error.into()),
+                Err(error) if !error.trouble.may_pass() || backoff.attempts() >= COMMIT_TRIES => {
+                    return Err(error.into());
+                }
                 _ if backoff.attempts() >= COMMIT_TRIES => return Err(ExportError::Outrun),
                 _ => backoff.pause(self.0.host()).await,
             }

@@ -5,7 +5,6 @@ use bytes::{Buf, BufMut};
 use siltlog_manifest::state::State;
 use siltlog_manifest::state::groups::Part;
 
-pub(crate) const CONSUMER: &str = "consumer";
 const NEWEST_VERSION: i16 = 3;
 
 #[derive(Debug, Default, PartialEq)]

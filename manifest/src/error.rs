@@ -13,6 +13,8 @@ pub enum ManifestError {
     Missing { key: String, proof: String },
     #[error("{key} was written by a newer Siltlog (it has {what}); upgrade this one")]
     Upgrade { key: String, what: String },
+    #[error("{}", OpenError::NoStore(url.clone()))]
+    NoStore { url: String },
     #[error("{0}")]
     Unusable(String),
 }

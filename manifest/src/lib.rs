@@ -8,6 +8,7 @@
 //! Invariant: a submission lands at most once, in order, and its submitter hears of it only from the chain.
 
 pub mod chain;
+mod draws;
 mod error;
 mod ids;
 mod sequencer;

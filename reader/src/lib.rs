@@ -11,6 +11,7 @@ mod count;
 mod disk;
 mod error;
 mod fetch;
+mod forecast;
 mod load;
 mod measure;
 mod parked;

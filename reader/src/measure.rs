@@ -25,10 +25,10 @@ impl Reader {
         let mut walk = self.walk(partition, offset);
         while let Some(leaf) = walk.next_where(0, |extent| extent.latest_ms() >= cutoff_ms).await? {
             let batches = self.batches(&leaf).await?;
-            let mut dated = batches.iter().filter(|placed| placed.records_end_offset() > offset).map(|placed| {
-                let time_ms = Some(placed.batch.max_timestamp_ms()).filter(|time_ms| *time_ms >= 0);
-                Dated { offset: placed.base_offset.max(offset), time_ms: time_ms.unwrap_or(leaf.written_ms) }
-            });
+            let mut dated = batches
+                .iter()
+                .filter(|placed| placed.records_end_offset() > offset)
+                .map(|placed| Dated { offset: placed.base_offset.max(offset), time_ms: time_ms(placed, &leaf) });
             if let Some(found) = dated.find(|dated| dated.time_ms >= cutoff_ms) {
                 return Ok(Some(found));
             }
@@ -108,4 +108,9 @@ impl Reader {
 
 fn size(placed: &Placed) -> u64 {
     placed.batch.bytes().len() as u64
+}
+
+/// What a batch ages from: its greatest timestamp, or its commit if it has none.
+pub(crate) fn time_ms(placed: &Placed, leaf: &Extent) -> i64 {
+    Some(placed.batch.max_timestamp_ms()).filter(|time_ms| *time_ms >= 0).unwrap_or(leaf.written_ms)
 }

@@ -179,3 +179,12 @@ pub(crate) fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
 pub(crate) fn set(bytes: &mut [u8], at: usize, value: &[u8]) {
     bytes[at..at + value.len()].copy_from_slice(value);
 }
+
+/// Sets the length, the count of records and the checksum, so it comes last.
+pub(crate) fn frame(bytes: &mut [u8], record_count: i32) {
+    let length = (bytes.len() - at::LEADER_EPOCH) as u32;
+    set(bytes, at::LENGTH, &length.to_be_bytes());
+    set(bytes, at::RECORD_COUNT, &record_count.to_be_bytes());
+    let crc = crate::checksum(&bytes[at::ATTRIBUTES..]);
+    set(bytes, at::CRC, &crc.to_be_bytes());
+}

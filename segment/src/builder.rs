@@ -1,7 +1,7 @@
 use bytes::Bytes;
 
-use crate::batch::{at, flag, set};
-use crate::{Codec, HEADER_BYTES, Record, Sequence, checksum};
+use crate::batch::{at, flag, frame, set};
+use crate::{Codec, HEADER_BYTES, Record, Sequence};
 
 /// Encodes records as a batch, for the doors that do not receive batches ready made.
 #[derive(Debug)]
@@ -55,8 +55,6 @@ impl BatchBuilder {
             bytes = compressed;
         }
         let sequence = sequence.unwrap_or(Sequence { producer_id: -1, producer_epoch: -1, first: -1 });
-        let length = (bytes.len() - at::LEADER_EPOCH) as u32;
-        set(&mut bytes, at::LENGTH, &length.to_be_bytes());
         bytes[at::MAGIC] = 2;
         set(&mut bytes, at::ATTRIBUTES, &(codec as u16 | flags).to_be_bytes());
         set(&mut bytes, at::LAST_OFFSET_DELTA, &(self.record_count - 1).to_be_bytes());
@@ -65,9 +63,7 @@ impl BatchBuilder {
         set(&mut bytes, at::PRODUCER_ID, &sequence.producer_id.to_be_bytes());
         set(&mut bytes, at::PRODUCER_EPOCH, &sequence.producer_epoch.to_be_bytes());
         set(&mut bytes, at::BASE_SEQUENCE, &sequence.first.to_be_bytes());
-        set(&mut bytes, at::RECORD_COUNT, &self.record_count.to_be_bytes());
-        let crc = checksum(&bytes[at::ATTRIBUTES..]);
-        set(&mut bytes, at::CRC, &crc.to_be_bytes());
+        frame(&mut bytes, self.record_count);
         bytes.into()
     }
 }

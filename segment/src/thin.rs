@@ -2,9 +2,9 @@
 
 use std::ops::ControlFlow;
 
-use crate::batch::{at, field, flag, set};
+use crate::batch::{at, field, flag, frame, set};
 use crate::record::{self, Record};
-use crate::{Batch, BatchError, HEADER_BYTES, MAX_DECOMPRESSED_BYTES, NO_TIMESTAMP, checksum};
+use crate::{Batch, BatchError, HEADER_BYTES, MAX_DECOMPRESSED_BYTES, NO_TIMESTAMP};
 
 /// A stored batch and its place in its partition.
 #[derive(Debug, Clone)]
@@ -121,10 +121,6 @@ impl Placed {
 }
 
 fn finish(mut bytes: Vec<u8>, record_count: i32) -> Batch {
-    let length = (bytes.len() - at::LEADER_EPOCH) as u32;
-    set(&mut bytes, at::LENGTH, &length.to_be_bytes());
-    set(&mut bytes, at::RECORD_COUNT, &record_count.to_be_bytes());
-    let crc = checksum(&bytes[at::ATTRIBUTES..]);
-    set(&mut bytes, at::CRC, &crc.to_be_bytes());
+    frame(&mut bytes, record_count);
     Batch::split_from(&mut bytes.into()).expect("it was framed just now")
 }

@@ -1,8 +1,12 @@
 //! How long a door waits for a client that has stopped sending or reading.
 
+use std::io::IoSlice;
 use std::time::Duration;
 
+use anyhow::Context;
+use siltlog_segment::Rope;
 use siltlog_store::Grant;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep_until, timeout};
 
 /// A request of up to this size is read on trust.
@@ -38,4 +42,25 @@ pub(crate) async fn unless_stalled<T>(
         done = timeout(patience, step) => done.ok(),
         () = wanted => None,
     }
+}
+
+/// `memory` is what the frames hold of a budget, if anything.
+pub(crate) async fn write(
+    socket: &mut (impl AsyncWrite + Unpin),
+    frames: Rope,
+    memory: Option<&Grant>,
+) -> anyhow::Result<()> {
+    let pieces = frames.into_pieces();
+    let mut slices: Vec<IoSlice<'_>> = pieces.iter().map(|piece| IoSlice::new(piece)).collect();
+    let mut rest = &mut slices[..];
+    while !rest.is_empty() {
+        let written = unless_stalled(socket.write_vectored(rest), WRITE_STALL, Instant::now(), memory).await;
+        match written.context("it is not reading its answer")?? {
+            0 => return Err(std::io::Error::from(std::io::ErrorKind::WriteZero).into()),
+            written => IoSlice::advance_slices(&mut rest, written),
+        }
+    }
+    // TLS holds back what the socket has not taken.
+    let flushed = unless_stalled(socket.flush(), WRITE_STALL, Instant::now(), memory).await;
+    Ok(flushed.context("it is not reading its answer")??)
 }

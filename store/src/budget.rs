@@ -33,7 +33,7 @@ impl Budget {
         self.free.available_permits()
     }
 
-    /// Waits for room. Something larger than the whole budget waits until it has it all.
+    /// Waits for room. Something larger than the whole budget waits until it has it all, or 4 GiB of it.
     pub async fn take(&self, bytes: usize) -> Grant {
         if let Some(grant) = self.try_take(bytes) {
             return grant;

@@ -29,14 +29,16 @@ const RENEW_SPACING_MS: i64 = 10_000;
 const REREAD_AFTER_MS: i64 = 5 * 60_000;
 const LOOK_UP_TIMEOUT: Duration = Duration::from_secs(8);
 
-pub(crate) struct AwsSettings {
+/// Where S3 is, and how to log in to it.
+pub struct AwsSettings {
     pub region: String,
+    /// None for AWS itself.
     pub endpoint: Option<String>,
-    pub credentials: Arc<Credentials>,
+    pub(crate) credentials: Arc<Credentials>,
 }
 
 impl AwsSettings {
-    pub async fn load(instance_credentials: bool, host: &Host) -> Self {
+    pub async fn load(instance_credentials: bool, host: &Host) -> Result<Self, String> {
         let mut regions = RegionProviderChain::first_try(EnvironmentVariableRegionProvider::new())
             .or_else(ProfileFileRegionProvider::new());
         if instance_credentials {
@@ -48,12 +50,27 @@ impl AwsSettings {
         let config = ProviderConfig::without_region().with_region(Some(region.clone()));
         let credentials =
             Credentials { chain: chain(&config, instance_credentials), host: host.clone(), held: Default::default() };
-        Self {
-            region: region.to_string(),
-            endpoint: endpoint(|name| std::env::var_os(name), shared.service_config()),
-            credentials: Arc::new(credentials),
-        }
+        let endpoint = endpoint(|name| std::env::var_os(name), shared.service_config());
+        endpoint.as_deref().map(check_endpoint).transpose()?;
+        Ok(Self { region: region.to_string(), endpoint, credentials: Arc::new(credentials) })
     }
+
+    /// The present keys, for a client that ends long before they do.
+    pub async fn keys(&self) -> Result<aws_credential_types::Credentials, String> {
+        self.credentials.look_up().await
+    }
+}
+
+/// object_store panics on an endpoint that does not parse.
+fn check_endpoint(endpoint: &str) -> Result<(), String> {
+    if endpoint.contains('@') {
+        return Err("the endpoint has a login in it; keys go in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY".into());
+    }
+    let is_http = url::Url::parse(endpoint).is_ok_and(|url| ["http", "https"].contains(&url.scheme()));
+    if !is_http || !endpoint.bytes().all(|c| c.is_ascii_graphic()) {
+        return Err(format!("the endpoint {endpoint:?} is not a URL such as http://127.0.0.1:9000"));
+    }
+    Ok(())
 }
 
 /// The endpoint as the user wrote it. aws-config's own answer leaves out one that does not parse, which would send a
@@ -99,17 +116,21 @@ struct Held {
 }
 
 impl Credentials {
-    async fn look_up(&self, now_ms: i64) -> Result<Held, String> {
-        let found = match tokio::time::timeout(LOOK_UP_TIMEOUT, self.chain.provide_credentials()).await {
-            Ok(Ok(found)) => found,
+    async fn look_up(&self) -> Result<aws_credential_types::Credentials, String> {
+        match tokio::time::timeout(LOOK_UP_TIMEOUT, self.chain.provide_credentials()).await {
+            Ok(Ok(found)) => Ok(found),
             Ok(Err(CredentialsError::CredentialsNotLoaded(_))) => {
-                return Err("no AWS credentials were found; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or \
-                            AWS_PROFILE, or pass --instance-credentials on EC2"
-                    .into());
+                Err("no AWS credentials were found; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or \
+                     AWS_PROFILE, or pass --instance-credentials on EC2"
+                    .into())
             }
-            Ok(Err(error)) => return Err(describe(&error)),
-            Err(_) => return Err("the look-up of AWS credentials timed out".into()),
-        };
+            Ok(Err(error)) => Err(describe(&error)),
+            Err(_) => Err("the look-up of AWS credentials timed out".into()),
+        }
+    }
+
+    async fn renew(&self, now_ms: i64) -> Result<Held, String> {
+        let found = self.look_up().await?;
         let expiry = found.expiry().map(|at| at.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64);
         Ok(Held {
             credential: Arc::new(AwsCredential {
@@ -134,7 +155,7 @@ impl object_store::CredentialProvider for Credentials {
         if let Some(held) = held.as_ref().filter(|held| now_ms < held.renew_at_ms) {
             return Ok(held.credential.clone());
         }
-        match (self.look_up(now_ms).await, held.as_mut()) {
+        match (self.renew(now_ms).await, held.as_mut()) {
             (Ok(fresh), _) => Ok(held.insert(fresh).credential.clone()),
             (Err(cause), Some(old)) if now_ms < old.expires_at_ms => {
                 tracing::warn!("cannot renew the AWS credentials, so the present ones stay in use: {cause}");
@@ -155,7 +176,6 @@ impl std::fmt::Debug for Credentials {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::open::is_endpoint;
 
     #[derive(Debug)]
     struct Profile;
@@ -173,7 +193,7 @@ mod tests {
             [(endpoint(variables, None), "127.0.0.1:9000"), (endpoint(|_| None, Some(&Profile)), "minio:9000")]
         {
             assert_eq!(found.as_deref(), Some(written));
-            assert!(!is_endpoint(written) && is_endpoint(&format!("http://{written}")));
+            assert!(check_endpoint(written).is_err() && check_endpoint(&format!("http://{written}")).is_ok());
         }
     }
 }

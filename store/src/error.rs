@@ -41,16 +41,14 @@ pub enum Trouble {
 pub enum OpenError {
     #[error("cannot use {url:?}: {why}; give a directory, or s3://bucket/prefix")]
     BadUrl { url: String, why: &'static str },
-    #[error(
-        "there is no Siltlog store at {0}; check --store, or create one with `siltlog serve` or `siltlog topic create`"
-    )]
+    #[error("there is no Siltlog store at {0}; check --store, or create one with `siltlog init` or `siltlog serve`")]
     NoStore(String),
     #[error("cannot open {url}: {cause}")]
     Unusable { url: String, cause: String },
 }
 
 impl Trouble {
-    pub(crate) fn may_pass(self) -> bool {
+    pub fn may_pass(self) -> bool {
         matches!(self, Self::Passing | Self::TimedOut)
     }
 
@@ -58,9 +56,11 @@ impl Trouble {
         match self {
             Self::Passing | Self::TimedOut | Self::Unexplained | Self::NoCredentials | Self::NoSuchUpload => "",
             Self::NoSuchClass => "; change the topic's siltlog.storage.class",
-            Self::Denied => "; check the credentials, and that they may list, read, write and delete here",
+            Self::Denied => "; check the credentials, and that they have the policy that `siltlog init` prints",
             Self::Expired => "; the credentials have expired, so renew them",
-            Self::NoBucket => "; create the bucket, or check its name and AWS_ENDPOINT_URL",
+            Self::NoBucket => {
+                "; check its name and AWS_ENDPOINT_URL, or create the bucket with `siltlog init --create-bucket`"
+            }
             Self::NoPermission => {
                 "; this user must be allowed to read the directory, and to write to it for any change"
             }
@@ -85,8 +85,8 @@ impl StoreError {
             (_, Some(ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem)) => Trouble::NoPermission,
             _ if cause.contains("InvalidStorageClass") => Trouble::NoSuchClass,
             _ if cause.contains("NoSuchUpload") => Trouble::NoSuchUpload,
-            // A failed listing keeps its status only in its text.
-            _ if cause.contains("403 Forbidden") => Trouble::Denied,
+            // A failed listing keeps its status only in its text, and a bulk delete refuses key by key.
+            _ if cause.contains("403 Forbidden") || cause.contains("(code: AccessDenied)") => Trouble::Denied,
             (_, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded)) => Trouble::Full,
             _ => Trouble::Passing,
         };
@@ -100,7 +100,7 @@ pub(crate) fn is_missing_bucket(error: &object_store::Error) -> bool {
 }
 
 /// The error with its causes on one line, each said once.
-pub(crate) fn describe(error: &(dyn Error + 'static)) -> String {
+pub fn describe(error: &(dyn Error + 'static)) -> String {
     let mut text = String::new();
     for part in chain(error).map(|error| error.to_string()) {
         if !text.contains(&part) {

@@ -23,7 +23,8 @@ mod store;
 mod upload;
 
 pub use budget::{Budget, Grant};
-pub use error::{OpenError, StoreError, Trouble};
+pub use credentials::AwsSettings;
+pub use error::{OpenError, StoreError, Trouble, describe};
 pub use guard::Guard;
 pub use host::{Clock, Host, Spawner};
 pub use location::Location;

@@ -54,6 +54,7 @@ impl Store {
             }
             Location::S3 { bucket, prefix } => {
                 let settings = AwsSettings::load(options.instance_credentials, &host).await;
+                let settings = settings.map_err(|cause| OpenError::Unusable { url: url.clone(), cause })?;
                 // Deadlines and retries are ours, so that they suit each request and every attempt is metered.
                 let client = ClientOptions::new()
                     .with_allow_http(true)
@@ -66,15 +67,6 @@ impl Store {
                     .with_client_options(client)
                     .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() });
                 if let Some(endpoint) = settings.endpoint {
-                    if endpoint.contains('@') {
-                        let cause =
-                            "the endpoint has a login in it; keys go in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY";
-                        return Err(OpenError::Unusable { url, cause: cause.into() });
-                    }
-                    if !is_endpoint(&endpoint) {
-                        let cause = format!("the endpoint {endpoint:?} is not a URL such as http://127.0.0.1:9000");
-                        return Err(OpenError::Unusable { url, cause });
-                    }
                     builder = builder.with_endpoint(endpoint);
                 }
                 let s3 = builder.build().map_err(|error| unusable(&error))?;
@@ -84,10 +76,4 @@ impl Store {
             }
         }
     }
-}
-
-/// object_store panics on an endpoint that does not parse.
-pub(crate) fn is_endpoint(endpoint: &str) -> bool {
-    let parsed = url::Url::parse(endpoint);
-    parsed.is_ok_and(|url| ["http", "https"].contains(&url.scheme())) && endpoint.bytes().all(|c| c.is_ascii_graphic())
 }

@@ -2,9 +2,8 @@
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use futures_util::{StreamExt, TryStreamExt};
 
-use crate::{Backoff, Created, Store, StoreError, Trouble};
+use crate::{Backoff, Created, Store, StoreError};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ProbeDepth {
@@ -37,6 +36,11 @@ pub fn is_probe(key: &str) -> bool {
 }
 
 impl Store {
+    /// A new key for a trial. The collector deletes any that is left behind.
+    pub fn probe_key(&self) -> String {
+        format!("{PROBES}/{:032x}", self.host().random())
+    }
+
     pub async fn probe(&self, depth: ProbeDepth) -> Result<(), ProbeError> {
         let (key_count, racers) = match depth {
             ProbeDepth::Brief => (1, 1),
@@ -44,9 +48,14 @@ impl Store {
             ProbeDepth::Thorough if self.is_directory() => (4, 4),
             ProbeDepth::Thorough => (32, 8),
         };
-        let keys: Vec<String> = (0..key_count).map(|_| format!("{PROBES}/{:032x}", self.host().random())).collect();
-        let races: Vec<_> = keys.iter().map(|key| self.race(key, racers)).collect();
-        let mut verdict = futures_util::stream::iter(races).buffer_unordered(8).try_collect::<()>().await;
+        let keys: Vec<String> = (0..key_count).map(|_| self.probe_key()).collect();
+        let mut verdict = Ok(());
+        // Each wave runs to its end, or a write that was abandoned could land after the keys have been deleted.
+        for wave in keys.chunks(8) {
+            if verdict.is_ok() {
+                verdict = join_all(wave.iter().map(|key| self.race(key, racers))).await.into_iter().collect();
+            }
+        }
         if verdict.is_ok() {
             verdict = self.write_again(&keys[0]).await;
         }
@@ -88,7 +97,7 @@ impl Store {
     }
 
     async fn pause(&self, backoff: &mut Backoff, error: Option<StoreError>) -> Result<(), ProbeError> {
-        if backoff.attempts() >= ATTEMPTS || error.as_ref().is_some_and(|error| error.trouble != Trouble::Passing) {
+        if backoff.attempts() >= ATTEMPTS || error.as_ref().is_some_and(|error| !error.trouble.may_pass()) {
             return Err(error.map_or(ProbeError::Inconclusive, ProbeError::Store));
         }
         backoff.pause(self.host()).await;
@@ -126,8 +135,10 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_sound_store_passes_through_errors_and_lost_replies() {
-        for fault in [Fault::Refuse, Fault::LoseReply, Fault::Conflict] {
+    async fn a_sound_store_passes_through_errors_silence_and_lost_replies() {
+        for fault in
+            [Fault::Refuse, Fault::LoseReply, Fault::Conflict, Fault::Delay(std::time::Duration::from_secs(60))]
+        {
             probe_with(ProbeDepth::Thorough, fault, 3).await.unwrap();
         }
     }

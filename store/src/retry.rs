@@ -1,6 +1,10 @@
+//! Deadlines for requests, and trying them again.
+
 use std::time::Duration;
 
-use crate::Host;
+use tokio::time::Instant;
+
+use crate::{Host, RequestKind, Store, StoreError, Trouble, Usage};
 
 /// Growing, jittered pauses between attempts. The cap is low so that the end of an outage is noticed soon.
 #[derive(Debug, Default)]
@@ -8,6 +12,8 @@ pub struct Backoff {
     attempts: u32,
 }
 
+/// A request gets this long, and a second more for each MiB; after timeouts, up to eight times that.
+const DEADLINE: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
@@ -21,5 +27,76 @@ impl Backoff {
         let full = (FIRST_PAUSE * (1 << self.attempts.min(10))).min(LONGEST_PAUSE);
         self.attempts = self.attempts.saturating_add(1);
         tokio::time::sleep(full / 2 + full * u32::from(host.random() as u8) / 512).await;
+    }
+}
+
+impl Store {
+    pub(crate) async fn persist<T, F: Future<Output = object_store::Result<T>>>(
+        &self,
+        kind: RequestKind,
+        key: &str,
+        size_bytes: u64,
+        patience: Duration,
+        request: impl Fn() -> F,
+    ) -> Result<T, StoreError> {
+        self.retry(patience, |timeouts| self.attempt(kind, key, size_bytes, timeouts, request())).await
+    }
+
+    pub(crate) async fn persist_hedged<T, F: Future<Output = object_store::Result<T>>>(
+        &self,
+        kind: RequestKind,
+        key: &str,
+        size_bytes: u64,
+        patience: Duration,
+        request: impl Fn() -> F,
+    ) -> Result<T, StoreError> {
+        self.retry(patience, |timeouts| self.attempt_hedged(kind, key, size_bytes, timeouts, &request)).await
+    }
+
+    /// `attempt` is told how many of its earlier tries timed out.
+    async fn retry<T, F: Future<Output = Result<T, StoreError>>>(
+        &self,
+        patience: Duration,
+        attempt: impl Fn(u32) -> F,
+    ) -> Result<T, StoreError> {
+        let give_up_at = Instant::now() + patience;
+        let (mut backoff, mut timeouts) = (Backoff::default(), 0);
+        loop {
+            let error = match attempt(timeouts).await {
+                Ok(answer) => return Ok(answer),
+                Err(error) => error,
+            };
+            timeouts += u32::from(error.trouble == Trouble::TimedOut);
+            let may_pass = error.trouble.may_pass() && Instant::now() < give_up_at;
+            // One retry is always due: the first attempt may have used up the patience on a dead connection.
+            if backoff.attempts() >= 1 && !may_pass {
+                return Err(error);
+            }
+            tracing::debug!("{error}; trying again");
+            backoff.pause(self.host()).await;
+        }
+    }
+
+    pub(crate) async fn attempt<T>(
+        &self,
+        kind: RequestKind,
+        key: &str,
+        size_bytes: u64,
+        timeouts: u32,
+        request: impl Future<Output = object_store::Result<T>>,
+    ) -> Result<T, StoreError> {
+        self.check_directory(kind, key)?;
+        self.count(kind, Usage { requests: 1, ..Usage::default() });
+        let deadline = (DEADLINE + Duration::from_secs(size_bytes >> 20)) * (1 << timeouts.min(3));
+        let error = match tokio::time::timeout(deadline, request).await {
+            Ok(Ok(answer)) => return self.check_directory(kind, key).map(|()| answer),
+            Ok(Err(error)) => StoreError::new(kind, key, &error),
+            Err(_) => {
+                let cause = format!("no answer in {} s", deadline.as_secs());
+                StoreError { kind, key: key.to_owned(), trouble: Trouble::TimedOut, cause }
+            }
+        };
+        self.count(kind, Usage { failures: 1, ..Usage::default() });
+        Err(error)
     }
 }

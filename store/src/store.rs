@@ -6,12 +6,11 @@ use futures_util::{StreamExt, TryStreamExt};
 use object_store::multipart::MultipartStore;
 use object_store::path::Path;
 use object_store::{Attribute, Attributes, ObjectStore, ObjectStoreExt, PutMode, PutOptions, PutPayload};
-use tokio::time::Instant;
 
 use crate::directory::Directory;
 use crate::error::is_missing_bucket;
 use crate::hedge::Hedges;
-use crate::{Backoff, Host, Meter, RequestKind, StoreError, Trouble, Usage};
+use crate::{Host, Meter, RequestKind, StoreError, Trouble, Usage};
 
 /// A bucket, or a prefix or directory that stands for one. Keys are relative to it.
 #[derive(Clone)]
@@ -44,8 +43,6 @@ pub struct Listed {
     pub modified_ms: i64,
 }
 
-/// A request gets this long, and a second more for each MiB; after timeouts, up to eight times that.
-const DEADLINE: Duration = Duration::from_secs(10);
 /// Reads are tried again for this long. Callers pass the error on to a client that will ask again.
 pub(crate) const READ_PATIENCE: Duration = Duration::from_secs(3);
 pub(crate) const UPLOAD_PATIENCE: Duration = Duration::from_secs(30);
@@ -203,9 +200,8 @@ impl Store {
         self.on_directory(RequestKind::Get, key, move |directory| directory.sync_above(&owned_key)).await
     }
 
-    /// Clears what writes under `prefix` have left in a directory: the staging files of the keys that `is_dead` accepts
-    /// (it is also told when the file was last changed),
-    /// and folders that it accepts and that are empty. Returns the keys of the other staging files, and the bytes freed.
+    /// Clears what writes under `prefix` have left in a directory: the staging files and empty folders that `is_dead`
+    /// accepts, given the key and when it last changed. Returns the keys of the other staging files, and the bytes freed.
     ///
     /// A staging file's name is used again once it is free, so a live writer could publish a rival's half-written
     /// file. Accept only keys whose contents can no longer matter.
@@ -248,76 +244,7 @@ impl Store {
         Ok(Some(bytes))
     }
 
-    pub(crate) async fn persist<T, F: Future<Output = object_store::Result<T>>>(
-        &self,
-        kind: RequestKind,
-        key: &str,
-        size_bytes: u64,
-        patience: Duration,
-        request: impl Fn() -> F,
-    ) -> Result<T, StoreError> {
-        self.retry(patience, |timeouts| self.attempt(kind, key, size_bytes, timeouts, request())).await
-    }
-
-    pub(crate) async fn persist_hedged<T, F: Future<Output = object_store::Result<T>>>(
-        &self,
-        kind: RequestKind,
-        key: &str,
-        size_bytes: u64,
-        patience: Duration,
-        request: impl Fn() -> F,
-    ) -> Result<T, StoreError> {
-        self.retry(patience, |timeouts| self.attempt_hedged(kind, key, size_bytes, timeouts, &request)).await
-    }
-
-    /// `attempt` is told how many of its earlier tries timed out.
-    async fn retry<T, F: Future<Output = Result<T, StoreError>>>(
-        &self,
-        patience: Duration,
-        attempt: impl Fn(u32) -> F,
-    ) -> Result<T, StoreError> {
-        let give_up_at = Instant::now() + patience;
-        let (mut backoff, mut timeouts) = (Backoff::default(), 0);
-        loop {
-            let error = match attempt(timeouts).await {
-                Ok(answer) => return Ok(answer),
-                Err(error) => error,
-            };
-            timeouts += u32::from(error.trouble == Trouble::TimedOut);
-            let may_pass = error.trouble.may_pass() && Instant::now() < give_up_at;
-            // One retry is always due: the first attempt may have used up the patience on a dead connection.
-            if backoff.attempts() >= 1 && !may_pass {
-                return Err(error);
-            }
-            tracing::debug!("{error}; trying again");
-            backoff.pause(&self.0.host).await;
-        }
-    }
-
-    pub(crate) async fn attempt<T>(
-        &self,
-        kind: RequestKind,
-        key: &str,
-        size_bytes: u64,
-        timeouts: u32,
-        request: impl Future<Output = object_store::Result<T>>,
-    ) -> Result<T, StoreError> {
-        self.check_directory(kind, key)?;
-        self.count(kind, Usage { requests: 1, ..Usage::default() });
-        let deadline = (DEADLINE + Duration::from_secs(size_bytes >> 20)) * (1 << timeouts.min(3));
-        let error = match tokio::time::timeout(deadline, request).await {
-            Ok(Ok(answer)) => return self.check_directory(kind, key).map(|()| answer),
-            Ok(Err(error)) => StoreError::new(kind, key, &error),
-            Err(_) => {
-                let cause = format!("no answer in {} s", deadline.as_secs());
-                StoreError { kind, key: key.to_owned(), trouble: Trouble::TimedOut, cause }
-            }
-        };
-        self.count(kind, Usage { failures: 1, ..Usage::default() });
-        Err(error)
-    }
-
-    fn check_directory(&self, kind: RequestKind, key: &str) -> Result<(), StoreError> {
+    pub(crate) fn check_directory(&self, kind: RequestKind, key: &str) -> Result<(), StoreError> {
         if self.0.directory.as_ref().is_none_or(Directory::is_in_place) {
             return Ok(());
         }

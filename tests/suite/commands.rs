@@ -32,7 +32,27 @@ fn only_commands_that_create_a_topic_create_a_store() {
         siltlog.run(command).assert_fails(1, "there is no Siltlog store at absent");
     }
     siltlog.run(&["topic", "create", "no good"]).assert_fails(1, "cannot be a topic's name");
+    siltlog.run(&["topic", "create", "t", "-p", "1000000"]).assert_fails(1, "a topic has at most");
     assert!(!store.scratch().join("absent").exists());
+}
+
+#[test]
+fn a_step_is_taken_even_if_nobody_reads_what_it_shows() {
+    let store = Store::directory();
+    let siltlog = with_five_days(&store);
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut trim = siltlog.command(&["topic", "trim", "t", "--before", "end", "--yes"]);
+    assert!(trim.stderr(writer).status().unwrap().success());
+    assert_eq!(siltlog.run(&["consume", "t"]).success(), "");
+}
+
+#[test]
+fn a_topic_is_not_restored_beside_one_that_kafka_would_take_for_it() {
+    let store = Store::directory();
+    let script =
+        "siltlog topic create a.b; siltlog topic delete a.b -y; siltlog topic create a_b; siltlog topic restore a.b";
+    Siltlog::new(BINARY, &store).run_script(script).assert_fails(1, "differs from it only in '.' and '_'");
 }
 
 #[test]

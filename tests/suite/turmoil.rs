@@ -1,5 +1,6 @@
 //! Three writers, two readers and a compactor on MinIO, under real producers and consumers, while things go wrong.
 
+use std::net::TcpStream;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use siltlog_rig::{
@@ -184,6 +185,37 @@ fn a_rolling_restart_hands_the_role_over_and_fails_and_repeats_no_record() {
     let acknowledged: Vec<_> = traffic.producers.into_iter().flat_map(Producer::finish).collect();
     assert_each_stored_once(&acknowledged, &consumer.finish(acknowledged.len()));
     assert_each_stored_once(&acknowledged, &Client::Confluent.consume(writers[1].address(), TOPIC));
+}
+
+/// librdkafka hangs up on a node that has left Metadata, and sends its unanswered requests again elsewhere.
+#[test]
+fn a_stopping_writer_stays_in_metadata_until_it_has_answered() {
+    if skipped_without(&[Tool::Minio]) {
+        return;
+    }
+    let _turn = heavy_turn();
+    let store = Store::proxied();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic(TOPIC, 1);
+    let [mut leaver, stayer] = [(); 2].map(|()| siltlog.serve(&["--roles", "writer"]));
+    let mut watcher = Wire::connect(stayer.address());
+    let mut listed = || watcher.call(&wire::metadata(TOPIC), 12).brokers.len();
+    wait_until("both are listed", || listed() == 2);
+    store.proxy().model_slow_s3(1, 8);
+    store.proxy().clear();
+    let socket = TcpStream::connect(leaver.address()).unwrap();
+    let mut producer = Wire::over(socket.try_clone().unwrap());
+    producer.send(&wire::produce(TOPIC, &[(0, wire::batch("last"))]), PRODUCE);
+    wait_until("its commit is on its way", || store.proxy().requests().iter().any(|one| one.kind == Kind::Put));
+
+    std::thread::scope(|scope| {
+        scope.spawn(|| assert!(leaver.terminate().success()));
+        wait_until("it is listed no more", || listed() == 1);
+        socket.set_nonblocking(true).unwrap();
+        assert_eq!(socket.peek(&mut [0]).ok(), Some(1), "it left before it had answered");
+    });
+    socket.set_nonblocking(false).unwrap();
+    assert_eq!(producer.produced().error_code, 0);
 }
 
 #[test]

@@ -27,7 +27,7 @@ pub use backlog::MAX_UNSEALED_EXTENTS;
 pub use batcher::{FreshBlock, Witness};
 pub use error::AppendError;
 pub use packing::{Packing, partition_of};
-pub use rules::{check_key, check_size, check_timestamp};
+pub use rules::{check_record, check_size};
 pub use stream::{Appended, Incoming, Receipt, Stream, Within};
 pub use timeouts::abort_overdue_for_ever;
 pub use transaction::{Petition, TransactionError};
@@ -78,7 +78,11 @@ impl Writer {
 
     /// Waits until every append has an outcome, those whose clients have left included.
     pub async fn drain(&self) {
-        self.budget.take(self.budget.total_bytes()).await;
+        let (mut held, mut left_bytes) = (Vec::new(), self.budget.total_bytes());
+        // One grant holds at most 4 GiB.
+        while left_bytes > 0 {
+            left_bytes -= held.push_mut(self.budget.take(left_bytes).await).size_bytes();
+        }
     }
 
     pub fn stream(&self) -> Stream {

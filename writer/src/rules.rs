@@ -1,7 +1,7 @@
 //! What a topic's settings demand of records.
 
 use siltlog_manifest::state::{State, Topic, TopicConfig, TopicRef};
-use siltlog_segment::{CheckedBatch, Codec, NO_TIMESTAMP};
+use siltlog_segment::{CheckedBatch, Codec, NO_TIMESTAMP, Record};
 
 use crate::{AppendError, Within};
 
@@ -67,11 +67,17 @@ pub fn check_size(config: &TopicConfig, size_bytes: usize) -> Result<(), AppendE
 }
 
 /// `keyless` is the index of a record that has no key, if there is one.
-pub fn check_key(config: &TopicConfig, keyless: Option<i32>) -> Result<(), AppendError> {
+/// For a record that is not in a batch yet.
+pub fn check_record(config: &TopicConfig, record: &Record<'_>, now_ms: i64) -> Result<(), AppendError> {
+    check_key(config, record.key.is_none().then_some(0))?;
+    if record.timestamp_ms == NO_TIMESTAMP { Ok(()) } else { check_timestamp(config, record.timestamp_ms, now_ms) }
+}
+
+fn check_key(config: &TopicConfig, keyless: Option<i32>) -> Result<(), AppendError> {
     keyless.filter(|_| config.compacts).map_or(Ok(()), |record| Err(AppendError::KeyNeeded { records: vec![record] }))
 }
 
-pub fn check_timestamp(config: &TopicConfig, timestamp_ms: i64, now_ms: i64) -> Result<(), AppendError> {
+fn check_timestamp(config: &TopicConfig, timestamp_ms: i64, now_ms: i64) -> Result<(), AppendError> {
     check_date(config, 0, timestamp_ms, now_ms)
 }
 

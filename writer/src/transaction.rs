@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use siltlog_manifest::state::fact::Decided;
+use siltlog_manifest::state::Decided;
 use siltlog_manifest::state::transactions::request::{Step, TransactionRequest};
 use siltlog_manifest::state::transactions::{Incarnation, MAX_TIMEOUT_MS, MAX_TRANSACTIONS_BYTES, Ruling};
 use siltlog_manifest::state::{Refusal, State};

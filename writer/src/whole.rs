@@ -44,10 +44,6 @@ impl Whole {
     pub fn size_bytes(&self) -> usize {
         self.batches.iter().map(|one| one.batch.size_bytes()).sum()
     }
-
-    pub fn batch_count(&self) -> usize {
-        self.batches.len()
-    }
 }
 
 impl Writer {

@@ -24,7 +24,7 @@ impl<'a> Source<'a> {
         let (state, room_bytes) = (compactor.manifest.snapshot(), compactor.options.memory_bytes / 8);
         let (mut wanted, mut size_bytes, mut count) = (Vec::new(), 0, 0);
         for dirty in partitions {
-            if let Some(partition) = state.any_topic(dirty.part.0).and_then(|topic| topic.partition(dirty.part.1)) {
+            if let Some(partition) = state.any_partition(dirty.part.0, dirty.part.1) {
                 size_bytes += partition.totals().batch_bytes as usize + EXTENT_BYTES / 2 * partition.extents().count();
                 if size_bytes > room_bytes {
                     break;

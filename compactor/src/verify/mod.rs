@@ -115,7 +115,7 @@ impl Compactor {
 
     async fn still_holds(&self, head: &State, finding: &Finding) -> Result<bool, CompactError> {
         let (topic, index) = finding.part;
-        let Some(partition) = head.any_topic(topic).and_then(|topic| topic.partition(index)) else { return Ok(false) };
+        let Some(partition) = head.any_partition(topic, index) else { return Ok(false) };
         let mut walk = self.reader.walk(partition, finding.extent.offsets.end - 1);
         while let Some(extent) = walk.next() {
             if extent == finding.extent || extent.height <= finding.extent.height {

@@ -38,7 +38,7 @@ impl Compactor {
         let (mut gaps_until, mut dropped) = (BTreeMap::<Part, i64>::new(), 0);
         for (finding, mut found) in lost.iter().zip(self.salvage(&state, &lost).await?) {
             let Finding { part, extent, .. } = finding;
-            let partition = state.any_topic(part.0).and_then(|topic| topic.partition(part.1));
+            let partition = state.any_partition(part.0, part.1);
             // Segments that were replaced by key compaction look just like those that the page listed.
             if extent.is_page()
                 && partition.is_none_or(|partition| partition.cleaning().until_offset > extent.offsets.start)
@@ -70,7 +70,7 @@ impl Compactor {
         let lists: Vec<&Finding> =
             findings.iter().filter(|finding| finding.is_lost && finding.extent.height > 0).collect();
         for (Finding { part, extent, .. }, found) in lists.iter().zip(self.salvage(&state, &lists).await?) {
-            let Some(partition) = state.any_topic(part.0).and_then(|topic| topic.partition(part.1)) else { continue };
+            let Some(partition) = state.any_partition(part.0, part.1) else { continue };
             // What lay before the start need not be found. Only where there are no gaps is it known how much that was.
             let skipped = found.first().map_or(0, |first| first.offsets.start - extent.offsets.start);
             let is_dense = extent.totals.records == (extent.offsets.end - extent.offsets.start) as u64;
@@ -108,7 +108,7 @@ impl Compactor {
         for inputs in extents.chunk_by(|a, b| a.extent.block.segment == b.extent.block.segment) {
             let purpose =
                 Purpose { merges: inputs[0].extent.sealed().map_or(0, |sealed| sealed.merges), is_final: false };
-            self.finish_rewrite(self.begin_rewrite(inputs.to_vec(), self.window_bytes()).await, purpose).await?;
+            self.rewrite(inputs.to_vec(), purpose).await?;
         }
         Ok(has_work)
     }

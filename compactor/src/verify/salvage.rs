@@ -56,7 +56,7 @@ impl Compactor {
             let (size_bytes, merges) = (listed.size_bytes, u8::MAX.into());
             let home = Home::Sealed(Arc::new(Sealed { epoch, size_bytes, batch_bytes, merges, ..Sealed::default() }));
             for (part, extent) in extents(&contents, id, &home).into_iter().flatten() {
-                let partition = state.any_topic(part.0).and_then(|topic| topic.partition(part.1));
+                let partition = state.any_partition(part.0, part.1);
                 let is_live = partition.is_some_and(|partition| extent.offsets.end > partition.start_offset());
                 for &at in pages.get(&part).into_iter().flatten().filter(|_| is_live) {
                     let (page, Range { start, end }) = (&findings[at].extent.offsets, extent.offsets.clone());

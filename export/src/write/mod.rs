@@ -6,25 +6,24 @@
 mod file;
 mod piles;
 mod rows;
+mod sorter;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use siltlog_reader::Progress;
-use siltlog_store::{Budget, Host};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-use tokio::task::JoinSet;
+use siltlog_store::Budget;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::file::File;
-use self::piles::{Group, Piles};
+use self::piles::Group;
 use self::rows::Rows;
+use self::sorter::Sorter;
 use crate::ExportError;
 use crate::destination::{Attempt, Destination};
 use crate::scan::{OnGap, Pass, Source, Wanted};
-use crate::scratch::Scratch;
 use crate::shape::Shape;
 use crate::table::{Day, Encoder, Leftovers, RowGroup};
 
@@ -48,19 +47,6 @@ pub(crate) struct Written {
     pub leftovers: Leftovers,
 }
 
-struct Sorter {
-    outlet: Arc<Outlet>,
-    host: Host,
-    piles: Option<Piles>,
-    /// For each date, at most how many rows are still to come. Empty if they were not counted.
-    rows_left: BTreeMap<Day, u64>,
-    total_rows: BTreeMap<Day, u64>,
-    open: BTreeMap<Day, mpsc::UnboundedSender<Encoding>>,
-    workers: Arc<Semaphore>,
-    dates: JoinSet<Result<Written, ExportError>>,
-    written: Written,
-}
-
 /// A row group on its way. It keeps its worker until it has left memory, which is what bounds the queues.
 struct Encoding {
     group: AbortOnDropHandle<Result<Vec<RowGroup>, ExportError>>,
@@ -82,18 +68,8 @@ impl Outlet {
         counts: BTreeMap<Day, u64>,
         folder: &Path,
     ) -> Result<Written, ExportError> {
-        let mut sorter = Sorter {
-            workers: Arc::new(Semaphore::new(self.shape.workers)),
-            outlet: self.clone(),
-            host: source.manifest.host().clone(),
-            piles: Some(Piles::new(Scratch::new(folder))),
-            rows_left: counts.clone(),
-            total_rows: counts,
-            open: BTreeMap::new(),
-            dates: JoinSet::new(),
-            written: Written::default(),
-        };
-        let piece_bytes = 2 * sorter.outlet.shape.job_bytes;
+        let mut sorter = Sorter::new(self.clone(), source.manifest.host().clone(), counts, folder);
+        let piece_bytes = 2 * self.shape.job_bytes;
         let blank = move || Rows { bytes: Vec::with_capacity(piece_bytes), runs: Vec::new() };
         let take = async |rows| sorter.add(rows).await;
         let mut outcome = source.scan(("exporting", Pass::Records), scope, on_gap, blank, take).await;
@@ -169,83 +145,6 @@ impl Outlet {
                 return Ok(written);
             }
         }
-    }
-}
-
-impl Sorter {
-    async fn add(&mut self, rows: Rows) -> Result<(), ExportError> {
-        let (shape, mut days) = (self.outlet.shape, BTreeSet::new());
-        for run in rows.runs {
-            self.piles().add(run.day, &rows.bytes[run.bytes]);
-            self.rows_left.entry(run.day).and_modify(|left| *left = left.saturating_sub(run.count));
-            days.insert(run.day);
-        }
-        drop(rows.bytes);
-        for day in days {
-            if self.rows_left.get(&day) == Some(&0) {
-                self.rows_left.remove(&day);
-                self.close(day).await?;
-            } else if self.open.contains_key(&day) || self.open.len() < shape.open_dates {
-                while self.piles().size_bytes(day) >= shape.group_bytes {
-                    self.send(day, shape.group_bytes, false).await?;
-                }
-            }
-        }
-        if self.piles().memory_bytes() > shape.piles_bytes {
-            let mut piles = self.piles.take().expect("they are put back");
-            self.piles = Some(self.host.offload(move || piles.spill(shape.piles_bytes / 2).map(|()| piles)).await?);
-        }
-        Ok(())
-    }
-
-    async fn finish(&mut self, source: &Source<'_>) -> Result<(), ExportError> {
-        let total_bytes = self.piles().total_bytes();
-        (source.tell)(Progress::Began { job: "writing the last dates", total_bytes: Some(total_bytes) });
-        while let Some(day) = self.piles().first_day() {
-            let bytes = self.piles().size_bytes(day) as u64;
-            self.close(day).await?;
-            (source.tell)(Progress::Advanced { bytes });
-        }
-        self.open.clear();
-        self.written.spilled_bytes = self.piles().spilled_bytes();
-        while let Some(written) = self.dates.join_next().await {
-            self.written.merge(written.expect("writing does not panic")?);
-        }
-        self.written.files.sort_unstable();
-        Ok(())
-    }
-
-    async fn close(&mut self, day: Day) -> Result<(), ExportError> {
-        // Groups of one size, so that the last is no crumb.
-        let mut count = self.piles().size_bytes(day).div_ceil(self.outlet.shape.group_bytes);
-        while let size_bytes @ 1.. = self.piles().size_bytes(day) {
-            self.send(day, size_bytes.div_ceil(count), true).await?;
-            count = (count - 1).max(1);
-        }
-        self.open.remove(&day);
-        Ok(())
-    }
-
-    async fn send(&mut self, day: Day, size_bytes: usize, is_complete: bool) -> Result<(), ExportError> {
-        let worker = self.workers.clone().acquire_owned().await.expect("the semaphore is never closed");
-        while let Some(written) = self.dates.try_join_next() {
-            self.written.merge(written.expect("writing does not panic")?);
-        }
-        let (group, outlet, host) = (self.piles().take(day, size_bytes), self.outlet.clone(), self.host.clone());
-        let is_last = is_complete && self.piles().size_bytes(day) == 0;
-        let group = tokio::spawn(async move { host.offload(move || outlet.encode(group)).await });
-        let groups = self.open.entry(day).or_insert_with(|| {
-            let (sender, groups) = mpsc::unbounded_channel();
-            self.dates.spawn(self.outlet.clone().write_date(day, self.total_rows.remove(&day), groups));
-            sender
-        });
-        // If the date has failed, its error is among `dates`.
-        let _ = groups.send(Encoding { group: AbortOnDropHandle::new(group), is_last, worker });
-        Ok(())
-    }
-
-    fn piles(&mut self) -> &mut Piles {
-        self.piles.as_mut().expect("they are put back")
     }
 }
 

@@ -9,8 +9,9 @@ use siltlog_manifest::state::State;
 use siltlog_manifest::state::groups::{GroupMember, Holding, Part, Phase};
 
 use super::Machine;
-use crate::embedded::{Assignment, CONSUMER, Subscription, encode_assignment};
+use crate::embedded::{Assignment, Subscription, encode_assignment};
 use crate::{GroupError, Joined, Synced};
+use siltlog_manifest::state::groups::CONSUMER;
 
 impl Machine {
     pub(super) fn upgrade(&mut self, state: &State) -> Result<(), GroupError> {

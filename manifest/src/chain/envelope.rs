@@ -9,10 +9,10 @@ use crc_fast::crc32_iscsi as crc32c;
 use crate::ManifestError;
 
 pub const COMMIT_MAGIC: [u8; 4] = *b"SLCM";
-pub const CHECKPOINT_MAGIC: [u8; 4] = *b"SLCP";
-pub const PARCEL_MAGIC: [u8; 4] = *b"SLPA";
-pub const PEER_MAGIC: [u8; 4] = *b"SLPM";
-pub const FORMAT_VERSION: u32 = 1;
+pub(crate) const CHECKPOINT_MAGIC: [u8; 4] = *b"SLCP";
+pub(crate) const PARCEL_MAGIC: [u8; 4] = *b"SLPA";
+pub(crate) const PEER_MAGIC: [u8; 4] = *b"SLPM";
+pub(crate) const FORMAT_VERSION: u32 = 1;
 const HEADER_BYTES: usize = 24;
 
 pub fn seal(magic: [u8; 4], message: &impl prost::Message) -> Bytes {

@@ -5,6 +5,7 @@ use std::ops::Range;
 use crate::state::{Block, Home};
 use crate::{SegmentId, Slot};
 
+pub const MANIFEST: &str = "manifest";
 pub const COMMITS: &str = "manifest/commits";
 pub const CHECKPOINTS: &str = "manifest/checkpoints";
 pub const RETIRED: &str = "manifest/retired";

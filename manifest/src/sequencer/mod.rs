@@ -35,7 +35,7 @@ pub use self::queue::{Line, RIDE_BYTES};
 pub use self::rhythm::echo;
 use self::route::Route;
 use crate::chain::Chain;
-use crate::state::fact::Decided;
+use crate::state::Decided;
 use crate::state::{Request, SegmentInfo, State};
 use crate::{ClusterId, ManifestError, SubmitError};
 
@@ -115,7 +115,7 @@ impl Manifest {
         }
         let is_new = manifest.snapshot().cluster().is_none();
         if is_new && options.access != Access::Create {
-            return Err(OpenError::NoStore(store.url().to_owned()).into());
+            return Err(ManifestError::NoStore { url: store.url().to_owned() });
         }
         if options.access == Access::Read {
             manifest.head.queue.lock().stop("this node only reads; send changes to a writer".into());

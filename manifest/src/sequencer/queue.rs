@@ -11,7 +11,8 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use crate::chain::keys;
-use crate::state::fact::{Decided, Fact};
+use crate::state::Decided;
+use crate::state::fact::Fact;
 use crate::state::wire::Handed;
 use crate::state::{Commit, Request, Session, State, Submission};
 use crate::{CommitId, SessionId, Slot, SubmitError};

@@ -29,20 +29,27 @@ impl Manifest {
         async { _ = is_settled.await }
     }
 
-    /// Answers what another server has sent through its [`Network`].
+    /// Answers what another server has sent through its [`crate::Network`].
     pub async fn answer(&self, message: Bytes) -> Bytes {
         peers::answer(&self.head, message).await
     }
 
-    /// The servers that clients may be sent to: those that this one can reach, and itself unless it is leaving.
+    /// The servers that clients may be sent to: those that this one can reach, and itself unless it is closed.
     pub fn servers(&self) -> Vec<Arc<Member>> {
         let Some(peers) = self.head.peers.get() else { return Vec::new() };
         let (state, contacts) = (self.snapshot(), peers.contacts.lock());
         let others = contacts.reachable().filter(|member| !member.is_writer || state.lists(member.id));
-        Some(&peers.me).filter(|_| !peers.is_leaving()).into_iter().chain(others).cloned().collect()
+        Some(&peers.me).filter(|_| !peers.is_closed()).into_iter().chain(others).cloned().collect()
     }
 
     /// Tells the other servers to stop sending clients here. Submissions still land.
+    pub async fn announce_closed(&self) {
+        if let Some(peers) = self.head.peers.get() {
+            greeter::announce_closed(&self.head, peers).await;
+        }
+    }
+
+    /// Hurries what is in flight, here and at the sequencer. Clients are still sent here.
     pub async fn announce_leaving(&self) {
         if let Some(peers) = self.head.peers.get() {
             greeter::announce_leaving(&self.head, peers).await;

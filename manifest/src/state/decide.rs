@@ -2,8 +2,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use siltlog_store::Guard;
 
+use super::Decided;
 use super::apply::Stamp;
-use super::fact::{Decided, Fact, StoredFact, TopicConfigured, TopicCreated, TopicGrown, TopicRestored};
+use super::fact::{Fact, StoredFact, TopicConfigured, TopicCreated, TopicGrown, TopicRestored};
 use super::{Member, Refusal, Request, Session, State, Submission, append, swap};
 use crate::SessionId;
 

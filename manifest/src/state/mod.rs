@@ -12,6 +12,8 @@ mod extents;
 pub mod fact;
 pub mod groups;
 mod marker;
+mod member;
+mod outcome;
 mod partition;
 mod producer;
 mod request;
@@ -23,6 +25,7 @@ mod tickets;
 pub mod transactions;
 pub mod wire;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use imbl::{OrdMap, Vector};
@@ -36,8 +39,10 @@ pub use decide::{
     decide,
 };
 pub use extent::{Block, Extent, Home, Sealed, Totals};
-pub use fact::{BatchOutcome, Cleaning, Commit, Member, Refusal};
+pub use fact::{Cleaning, Commit};
 pub use marker::{Abort, Aborts, MARKER_BYTES, Marker};
+pub use member::{Member, show_address};
+pub use outcome::{BatchOutcome, Decided, Refusal};
 pub use partition::{Open, Partition};
 pub use producer::Producer;
 pub use request::{
@@ -45,7 +50,7 @@ pub use request::{
     Submission, Swap,
 };
 pub use settings::TopicConfig;
-pub use tickets::{MAX_STUB_BYTES, Start, Stub, TICKET_LIFE_MS, Ticket, Ticketed};
+pub use tickets::{MAX_STUB_BYTES, Start, Stub, Ticket, Ticketed};
 
 use crate::{ClusterId, CommitId, NodeId, SessionId, Slot, TopicId};
 
@@ -152,7 +157,7 @@ impl State {
     }
 
     /// Whether the commit `id`, which was sent for `slot`, is in the chain; `None` if that is too long ago to tell.
-    pub fn has_commit(&self, slot: Slot, id: CommitId) -> Option<bool> {
+    pub(crate) fn has_commit(&self, slot: Slot, id: CommitId) -> Option<bool> {
         (slot >= self.recent_commits.front()?.0).then(|| self.recent_commits.contains(&(slot, id)))
     }
 
@@ -246,6 +251,10 @@ impl State {
         self.topics.get(&id).map(Arc::as_ref)
     }
 
+    pub fn any_partition(&self, topic: TopicId, index: u32) -> Option<&Partition> {
+        self.any_topic(topic)?.partition(index)
+    }
+
     /// The live topics and the deleted ones, by id.
     pub fn all_topics(&self) -> impl Iterator<Item = &Topic> + Send {
         self.topics.values().map(Arc::as_ref)
@@ -273,6 +282,21 @@ impl Topic {
 
     pub fn partitions(&self) -> impl Iterator<Item = (u32, &Partition)> {
         (0..).zip(self.partitions.iter().map(Arc::as_ref))
+    }
+
+    /// The partition that was asked for, or all of them; `None` if there is no such partition.
+    pub fn choose(&self, asked: Option<u32>) -> Option<Range<u32>> {
+        asked.map_or(Some(0..self.partition_count()), |index| self.partition(index).map(|_| index..index + 1))
+    }
+
+    /// Of every batch that it has ever taken.
+    pub fn produced_bytes(&self) -> u64 {
+        self.partitions.iter().map(|partition| partition.produced_bytes()).sum()
+    }
+
+    /// Of the batches that it still has, as consumers get them.
+    pub fn retained_bytes(&self) -> u64 {
+        self.partitions.iter().map(|partition| partition.totals().batch_bytes).sum()
     }
 
     pub fn stored_bytes(&self) -> u64 {

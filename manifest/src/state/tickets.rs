@@ -14,7 +14,7 @@ use super::{BatchInfo, BatchOutcome, Contradiction, Refusal, SegmentInfo, State}
 use crate::TicketId;
 
 /// The least time for which a stub is kept.
-pub const TICKET_LIFE_MS: i64 = 30 * 60 * 1000;
+pub(crate) const TICKET_LIFE_MS: i64 = 30 * 60 * 1000;
 /// Stubs go this much at a time, so that few commits have to say so.
 const EXPIRY_STEP_MS: i64 = 60 * 1000;
 pub const MAX_STUB_BYTES: u64 = 128 << 20;

@@ -22,7 +22,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use self::throttle::Throttle;
 pub use self::tls::Tls;
-pub(crate) use self::tls::{Socket, binding, connect};
+pub(crate) use self::tls::{PROVIDER, Socket};
 
 /// Checks logins, and gives the rights of those who are in.
 pub struct Gate {
@@ -176,6 +176,9 @@ impl Gate {
             due_at = due_at.max(began_at + FAILURE_DELAY);
             // A name that is nobody's may be a password in the wrong field.
             match self.manifest.snapshot().access().user(name) {
+                _ if matches!(outcome, Err(LoginError::Unconfirmed)) => {
+                    tracing::warn!("a login from {from} failed, but may be new: the store does not answer")
+                }
                 Some(_) => tracing::warn!("a login from {from} failed: the password of {name:?} was wrong"),
                 None => tracing::warn!("a login from {from} failed: it named no user that exists"),
             }

@@ -6,17 +6,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use parking_lot::RwLock;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::verify_server_cert_signed_by_trust_anchor;
-use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
 use rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme};
+use rustls::{CertificateError, RootCertStore, ServerConfig};
 use siltlog_store::Host;
 use tokio::net::TcpStream;
-use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
+use tokio_rustls::{TlsAcceptor, TlsStream};
 use tokio_util::either::Either;
 
 /// With TLS or without.
@@ -40,11 +39,8 @@ struct Files {
     key: PathBuf,
 }
 
-/// For the peer channel, whose own handshake is bound to the TLS session and proves more than a certificate would.
-#[derive(Debug)]
-struct AnyCertificate;
-
-static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| rustls::crypto::aws_lc_rs::default_provider().into());
+pub(crate) static PROVIDER: LazyLock<Arc<CryptoProvider>> =
+    LazyLock::new(|| rustls::crypto::aws_lc_rs::default_provider().into());
 const RELOAD_SPACING: Duration = Duration::from_secs(1);
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const HANDSHAKE_RECORD: u8 = 0x16;
@@ -167,63 +163,5 @@ fn expiry(certified: &CertifiedKey) -> Option<UnixTime> {
 impl ResolvesServerCert for Current {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         Some(self.0.read().clone())
-    }
-}
-
-/// To another node. Nothing is to be trusted on it before the peer channel's handshake.
-pub(crate) async fn connect(socket: TcpStream) -> std::io::Result<Socket> {
-    static CONNECTOR: LazyLock<TlsConnector> = LazyLock::new(|| {
-        let config =
-            ClientConfig::builder_with_provider(PROVIDER.clone()).with_protocol_versions(&[&rustls::version::TLS13]);
-        let config = config.expect("the provider has TLS 1.3").dangerous();
-        Arc::new(config.with_custom_certificate_verifier(Arc::new(AnyCertificate)).with_no_client_auth()).into()
-    });
-    let name = ServerName::from(socket.peer_addr()?.ip());
-    Ok(Either::Right(Box::new(Box::pin(CONNECTOR.connect(name, socket)).await?.into())))
-}
-
-/// What only the two ends of one TLS session know (RFC 9266), or nothing without TLS.
-pub(crate) fn binding(socket: &Socket) -> std::io::Result<Vec<u8>> {
-    const LABEL: &[u8] = b"EXPORTER-Channel-Binding";
-    let Either::Right(stream) = socket else { return Ok(Vec::new()) };
-    let exported = match &**stream {
-        TlsStream::Client(stream) => stream.get_ref().1.export_keying_material(vec![0; 32], LABEL, None),
-        TlsStream::Server(stream) => stream.get_ref().1.export_keying_material(vec![0; 32], LABEL, None),
-    };
-    exported.map_err(std::io::Error::other)
-}
-
-impl ServerCertVerifier for AnyCertificate {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signed, &PROVIDER.signature_verification_algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signed, &PROVIDER.signature_verification_algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        PROVIDER.signature_verification_algorithms.supported_schemes()
     }
 }

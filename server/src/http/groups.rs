@@ -4,9 +4,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use siltlog_admin::{GroupReport, with_steady_index};
+use siltlog_admin::GroupReport;
 use siltlog_manifest::Slot;
-use siltlog_manifest::state::State;
 use siltlog_reader::ReadError;
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
@@ -46,7 +45,7 @@ impl GroupWatch {
                 let (node, sender) = (node.clone(), self.latest.clone());
                 tokio::spawn(async move {
                     let began = Instant::now();
-                    let reports = all(&node).await.map(Arc::from);
+                    let reports = GroupReport::all(&node.manifest, &node.reader).await.map(Arc::from);
                     drop(turn);
                     sender.send_replace(Some(Made { reports, next_slot, at: Instant::now(), took: began.elapsed() }));
                 });
@@ -59,10 +58,4 @@ impl GroupWatch {
             |made| made.reports,
         )
     }
-}
-
-pub(super) async fn all(node: &Node) -> Result<Vec<GroupReport>, ReadError> {
-    let now_ms = node.manifest.host().now_ms();
-    let report = |state: Arc<State>| async move { GroupReport::all(&node.reader, &state, now_ms).await };
-    with_steady_index(&node.manifest, report).await
 }

@@ -86,7 +86,7 @@ impl Tally {
             return;
         }
         let sum = |topic: &Topic| Produced {
-            size_bytes: topic.partitions().map(|(_, partition)| partition.produced_bytes()).sum(),
+            size_bytes: topic.produced_bytes(),
             offsets: topic.partitions().map(|(_, partition)| partition.end_offset() as u64).sum(),
         };
         let before = std::mem::replace(&mut self.topics, state.all_topics().map(|one| (one.id, sum(one))).collect());

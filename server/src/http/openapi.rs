@@ -51,7 +51,7 @@ pub(super) fn with_document(routes: OpenApiRouter<Arc<Door>>, needs_login: bool)
     let paths = document["paths"].as_object_mut().into_iter().flatten();
     for (path, methods) in paths {
         for (method, operation) in methods.as_object_mut().into_iter().flatten() {
-            add_problems(method, operation);
+            add_problems(operation, method != "get" && !path.ends_with("/search") && !path.ends_with("/preview"));
             if needs_login && !OPEN_PATHS.contains(&path.as_str()) {
                 operation["security"] = json!([{ "basic": [] }]);
             }
@@ -64,10 +64,10 @@ pub(super) fn with_document(routes: OpenApiRouter<Arc<Door>>, needs_login: bool)
     router.route("/openapi.json", get(async move || ([(header::CONTENT_TYPE, "application/json")], document.clone())))
 }
 
-fn add_problems(method: &str, operation: &mut Value) {
+fn add_problems(operation: &mut Value, is_change: bool) {
     let of_body = OF_BODIES.iter().filter(|_| operation.get("requestBody").is_some());
     for (status, description) in
-        Vec::from_iter(OF_ALL.iter().chain(of_body).chain(OF_CHANGES.iter().filter(|_| method != "get")))
+        Vec::from_iter(OF_ALL.iter().chain(of_body).chain(OF_CHANGES.iter().filter(|_| is_change)))
     {
         let response = &mut operation["responses"][*status];
         if response.is_null() {

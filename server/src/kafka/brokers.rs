@@ -20,7 +20,7 @@ pub const MAX_LANES: u8 = 64;
 pub(super) struct Brokers {
     /// Never empty.
     nodes: Vec<Broker>,
-    /// This one, unless it is leaving.
+    /// This one, unless it is closed.
     nearest: usize,
     /// At a writer's door, the other writers in the chain. This node cannot reach them, and the client may.
     beyond: Vec<Broker>,

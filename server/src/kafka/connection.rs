@@ -24,6 +24,7 @@ use super::api::{self, Call, Client, Reply, Turn};
 use super::frame::{self, Frame};
 use super::pulse::Horizon;
 use crate::auth::LOGIN_PATIENCE;
+use crate::stall;
 
 /// An answer in the making; `None` if the request gets none.
 type Job = BoxFuture<'static, anyhow::Result<Option<Reply>>>;
@@ -186,7 +187,7 @@ async fn answer(output: &mut (impl AsyncWrite + Unpin), mut queue: mpsc::Unbound
             std::task::Poll::Ready(next) => next,
             std::task::Poll::Pending => {
                 // The next answer keeps moving meanwhile: it may hold a place in a queue that other connections share.
-                tokio::try_join!(biased; frame::write(output, std::mem::take(&mut unsent), None), next.map(Ok))?.1
+                tokio::try_join!(biased; stall::write(output, std::mem::take(&mut unsent), None), next.map(Ok))?.1
             }
         };
         match next {
@@ -194,11 +195,11 @@ async fn answer(output: &mut (impl AsyncWrite + Unpin), mut queue: mpsc::Unbound
             Some(Ok(Some(Reply { frame, memory }))) => {
                 unsent.append(frame);
                 if memory.is_some() || unsent.len() >= COALESCE_BYTES {
-                    frame::write(output, std::mem::take(&mut unsent), memory.as_ref()).await?;
+                    stall::write(output, std::mem::take(&mut unsent), memory.as_ref()).await?;
                 }
             }
             last => {
-                frame::write(output, unsent, None).await?;
+                stall::write(output, unsent, None).await?;
                 return last.transpose().map(drop);
             }
         }

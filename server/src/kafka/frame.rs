@@ -1,17 +1,14 @@
-//! Length-prefixed frames, in and out.
-
-use std::io::IoSlice;
+//! Length-prefixed frames, as they arrive.
 
 use anyhow::{Context, bail, ensure};
 use bytes::{BufMut, Bytes};
 use kafka_protocol::messages::ApiKey;
-use siltlog_segment::Rope;
 use siltlog_store::Grant;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::{Instant, timeout};
 
 use crate::Node;
-use crate::stall::{self, EARNEST_BYTES, READ_STALL, TRUSTED_BYTES, WRITE_STALL, unless_stalled};
+use crate::stall::{self, EARNEST_BYTES, READ_STALL, TRUSTED_BYTES, unless_stalled};
 
 /// An API key, a version and a correlation id.
 pub(super) const MIN_FRAME_BYTES: usize = 8;
@@ -81,25 +78,4 @@ async fn fill(
         ensure!(read.context("it stalled in the middle of a request")?? > 0, "it left in the middle of a request");
     }
     Ok(())
-}
-
-/// `memory` is what the frames hold of a budget, if anything.
-pub(crate) async fn write(
-    socket: &mut (impl AsyncWrite + Unpin),
-    frames: Rope,
-    memory: Option<&Grant>,
-) -> anyhow::Result<()> {
-    let pieces = frames.into_pieces();
-    let mut slices: Vec<IoSlice<'_>> = pieces.iter().map(|piece| IoSlice::new(piece)).collect();
-    let mut rest = &mut slices[..];
-    while !rest.is_empty() {
-        let written = unless_stalled(socket.write_vectored(rest), WRITE_STALL, Instant::now(), memory).await;
-        match written.context("it is not reading its answer")?? {
-            0 => return Err(std::io::Error::from(std::io::ErrorKind::WriteZero).into()),
-            written => IoSlice::advance_slices(&mut rest, written),
-        }
-    }
-    // TLS holds back what the socket has not taken.
-    let flushed = unless_stalled(socket.flush(), WRITE_STALL, Instant::now(), memory).await;
-    Ok(flushed.context("it is not reading its answer")??)
 }

@@ -4,7 +4,7 @@ mod api;
 mod brokers;
 mod codes;
 mod connection;
-pub(crate) mod frame;
+mod frame;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
 mod guard;

@@ -85,9 +85,7 @@ impl Page {
             misses.with_label_values(&[tier]).inc_by(missed);
         }
 
-        let partitions = state.all_topics().flat_map(|topic| topic.partitions());
-        let backlog_bytes: u64 = partitions.map(|(_, partition)| fresh_bytes(partition)).sum();
-        self.gauge("compactor_backlog_bytes", "The size of what is not sealed yet.", backlog_bytes as f64);
+        self.gauge("compactor_backlog_bytes", "The size of what is not sealed yet.", fresh_bytes(state) as f64);
         self.gauge("compactor_backlog_extents", "Extents that are not sealed yet.", state.fresh_count() as f64);
         self.gauge("compactor_backlog_limit_extents", "At this many, producers wait.", MAX_UNSEALED_EXTENTS as f64);
     }
@@ -102,10 +100,10 @@ impl Page {
         let produced = self.counters("topic_produced_bytes_total", "Every batch that it has ever taken.", &["topic"]);
         let partitions = self.gauges("topic_partitions", "Its number of partitions.", &["topic"]);
         for topic in self.visible(state) {
-            let (name, all) = ([&*topic.name], || topic.partitions().map(|(_, partition)| partition));
+            let name = [&*topic.name];
             stored.with_label_values(&name).set(topic.stored_bytes() as f64);
-            retained.with_label_values(&name).set(all().map(|one| one.totals().batch_bytes).sum::<u64>() as f64);
-            produced.with_label_values(&name).inc_by(all().map(|one| one.produced_bytes()).sum());
+            retained.with_label_values(&name).set(topic.retained_bytes() as f64);
+            produced.with_label_values(&name).inc_by(topic.produced_bytes());
             partitions.with_label_values(&name).set(topic.partition_count().into());
         }
     }
@@ -129,7 +127,9 @@ impl Page {
     fn groups(&self, groups: &[GroupReport]) {
         let members = self.gauges("group_members", "A group's members.", &["group"]);
         let of_groups = self.lag_gauges("group", &["group"]);
-        let of_partitions = self.lag_gauges("group_partition", &["group", "topic", "partition"]);
+        let labels = ["group", "topic", "partition"];
+        let of_partitions = self.lag_gauges("group_partition", &labels);
+        let committed = self.gauges("group_partition_committed_offset", "The next that the group reads.", &labels);
         let set = |gauges: &[GaugeVec; 5], labels: &[&str], values: [Option<f64>; 5]| {
             for (gauge, value) in gauges.iter().zip(values) {
                 value.inspect(|value| gauge.with_label_values(labels).set(*value));
@@ -146,7 +146,9 @@ impl Page {
         for (group, one) in self.cap("groups", all.collect(), |(_, one)| one.danger()) {
             let values =
                 [count(one.lag), one.lag_seconds, count(one.margin), one.margin_seconds, count(Some(one.lost))];
-            set(&of_partitions, &[&group.group, &one.topic, &one.partition.to_string()], values);
+            let labels = [&group.group[..], &one.topic, &one.partition.to_string()];
+            set(&of_partitions, &labels, values);
+            one.committed.inspect(|offset| committed.with_label_values(&labels).set(*offset as f64));
         }
     }
 

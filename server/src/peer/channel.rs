@@ -14,9 +14,9 @@ use siltlog_store::Host;
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
-use super::{Desk, IDLE, Secret, framed, handshake, read};
-use crate::auth::{self, Socket};
-use crate::kafka::frame;
+use super::{Desk, IDLE, Secret, framed, handshake, read, tls};
+use crate::auth::Socket;
+use crate::stall;
 
 #[derive(Clone)]
 pub struct Channel(Arc<Inner>);
@@ -89,7 +89,7 @@ impl Channel {
         })?;
         let lost = |error: std::io::Error| PeerError::Lost(error.to_string());
         socket.set_nodelay(true).map_err(lost)?;
-        let mut socket = if to.has_tls { auth::connect(socket).await.map_err(lost)? } else { Socket::Left(socket) };
+        let mut socket = if to.has_tls { tls::connect(socket).await.map_err(lost)? } else { Socket::Left(socket) };
         handshake::open(&mut socket, to.id, secret, &self.0.host).await.map(|()| socket)
     }
 }
@@ -109,6 +109,6 @@ async fn call_over(mut socket: Socket, desk: Desk, message: Bytes) -> Result<(So
     let mut call = Rope::default();
     call.push(message);
     let lost = |error: anyhow::Error| PeerError::Lost(error.to_string());
-    frame::write(&mut socket, framed(desk, call), None).await.map_err(lost)?;
+    stall::write(&mut socket, framed(desk, call), None).await.map_err(lost)?;
     read(&mut socket).await.map(|(_, answer)| (socket, answer)).map_err(lost)
 }

@@ -9,7 +9,8 @@ use siltlog_manifest::{NodeId, PeerError};
 use siltlog_store::Host;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::auth::{Socket, binding};
+use super::tls::binding;
+use crate::auth::Socket;
 
 pub const MIN_SECRET_BYTES: usize = 16;
 

@@ -5,6 +5,7 @@
 mod channel;
 mod handshake;
 mod relay;
+mod tls;
 
 use std::time::Duration;
 
@@ -19,10 +20,10 @@ use tokio::time::timeout;
 pub use self::channel::Channel;
 pub use self::handshake::{MIN_SECRET_BYTES, Secret};
 pub(crate) use self::relay::Relay;
-use crate::Node;
 use crate::auth::Socket;
-use crate::kafka::{answer_relayed, frame, submit_relayed};
+use crate::kafka::{answer_relayed, submit_relayed};
 use crate::porter::Porter;
+use crate::{Node, stall};
 
 /// Whom a call is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,11 +75,11 @@ async fn converse(socket: TcpStream, node: &Node) -> Result<()> {
                     Desk::Transactions => submit_relayed(node, message).await?,
                     _ => node.manifest.answer(message).await,
                 });
-                frame::write(&mut socket, framed(desk, answer), None).await?;
+                stall::write(&mut socket, framed(desk, answer), None).await?;
             }
             (desk @ Desk::Reader, message) => {
                 let (answer, memory) = relay::answer(node, message, &mut ahead).await?;
-                frame::write(&mut socket, framed(desk, answer), Some(&memory)).await?;
+                stall::write(&mut socket, framed(desk, answer), Some(&memory)).await?;
             }
         }
     }

@@ -173,7 +173,7 @@ impl Node {
     /// As SIGTERM.
     pub async fn terminate(self) {
         let draining = async {
-            self.manifest.announce_leaving().await;
+            self.manifest.announce_closed().await;
             self.writer.drain().await;
             let _ = self.manifest.leave().await;
             self.manifest.close().await;

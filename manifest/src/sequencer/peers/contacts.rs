@@ -94,7 +94,7 @@ impl Contacts {
             && let Some(contact) = self.entry(&card.member)
         {
             contact.absences = 0;
-            contact.is_willing = !card.is_leaving && (card.lists_you || !are_writers);
+            contact.is_willing = !card.is_closed && (card.lists_you || !are_writers);
         }
         card.readers.iter().filter(|reader| !reader.is_writer).for_each(|reader| _ = self.entry(reader));
     }

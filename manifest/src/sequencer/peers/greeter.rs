@@ -114,13 +114,18 @@ fn card(head: &Head, peers: &Peers, to: &Member) -> Card {
     Card {
         member: Member::clone(&peers.me),
         mark: Mark::of(&state),
+        is_closed: peers.is_closed(),
         is_leaving: peers.is_leaving(),
         lists_you: state.lists(to.id),
         readers: contacts.reachable().filter(|member| !member.is_writer).map(|member| Member::clone(member)).collect(),
     }
 }
 
-/// Tells the others to stop sending clients here.
+pub async fn announce_closed(head: &Head, peers: &Peers) {
+    peers.is_closed.store(true, SeqCst);
+    announce_leaving(head, peers).await;
+}
+
 pub async fn announce_leaving(head: &Head, peers: &Peers) {
     peers.is_leaving.store(true, SeqCst);
     head.rhythm.lock().hurry();

@@ -44,13 +44,17 @@ pub struct Card {
     pub member: Member,
     #[prost(message, required, tag = "2")]
     pub mark: Mark,
+    /// No client is to be sent to it.
     #[prost(bool, tag = "3")]
-    pub is_leaving: bool,
+    pub is_closed: bool,
     #[prost(bool, tag = "4")]
     pub lists_you: bool,
     /// Those without the writer role, which the chain does not list.
     #[prost(message, repeated, tag = "5")]
     pub readers: Vec<Member>,
+    /// Its last submissions are not to wait out the spacing of commits.
+    #[prost(bool, tag = "6")]
+    pub is_leaving: bool,
 }
 
 /// A server's last confirmed commit, by which another can tell whether the two have the same bucket.

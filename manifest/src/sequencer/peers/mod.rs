@@ -65,6 +65,7 @@ pub(super) struct Peers {
     /// Wakes the greeter.
     introduced: Notify,
     is_leaving: AtomicBool,
+    is_closed: AtomicBool,
     network: Arc<dyn Network>,
     follower: Follower,
 }
@@ -85,12 +86,17 @@ impl Peers {
             joined_at: Instant::now(),
             introduced: Notify::new(),
             is_leaving: AtomicBool::new(false),
+            is_closed: AtomicBool::new(false),
             me,
             flush_interval,
             guest_bytes,
             network,
             follower,
         }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed.load(SeqCst)
     }
 
     pub fn is_leaving(&self) -> bool {

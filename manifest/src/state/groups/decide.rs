@@ -185,9 +185,7 @@ impl State {
     /// The last one for each partition that exists.
     fn latest<'a>(&'a self, offsets: &'a [Offset]) -> impl Iterator<Item = (&'a Offset, &'a Partition)> {
         let latest = BTreeMap::from_iter(offsets.iter().map(|offset| (offset.part, offset)));
-        latest
-            .into_values()
-            .filter_map(|one| Some((one, self.any_topic(one.part.topic)?.partition(one.part.partition)?)))
+        latest.into_values().filter_map(|one| Some((one, self.any_partition(one.part.topic, one.part.partition)?)))
     }
 
     /// `offsets` are sorted.

@@ -17,7 +17,7 @@ use siphasher::sip::SipHasher13;
 pub(super) use self::apply::StoredGroup;
 pub use self::position::{Loss, Offset, Part, Position};
 pub use self::retention::{Cut, Holds, Overdue, Tally};
-pub use self::roster::{Charter, GroupMember, Holding, Identity, Phase, Protocol, Roster};
+pub use self::roster::{CONSUMER, Charter, GroupMember, Holding, Identity, Phase, Protocol, Roster};
 use super::{Member, State, Topic};
 use crate::{NodeId, Slot, TopicId};
 
@@ -60,7 +60,7 @@ impl State {
     }
 
     /// Those that have an offset in `topic`.
-    pub fn groups_of(&self, topic: TopicId) -> impl Iterator<Item = &Group> + Send {
+    pub(crate) fn groups_of(&self, topic: TopicId) -> impl Iterator<Item = &Group> + Send {
         let entries = self.groups.by_topic.range((topic, Arc::from(""))..).take_while(move |entry| entry.0 == topic);
         entries.map(|(_, name)| self.groups.by_name[name].as_ref())
     }

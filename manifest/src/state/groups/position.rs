@@ -69,7 +69,7 @@ pub struct Loss {
     pub from_offset: i64,
     #[prost(int64, tag = "2")]
     pub until_offset: i64,
-    /// Fewer than its offsets where key compaction had left gaps.
+    /// Fewer than its offsets where there are gaps, markers or aborted records.
     #[prost(uint64, tag = "3")]
     pub records: u64,
     /// When the last of them went.

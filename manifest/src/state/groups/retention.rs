@@ -88,7 +88,7 @@ impl State {
 
     /// The offsets that each group will never read if `part` comes to start at `before`.
     pub fn unread(&self, part: Part, before: i64) -> impl Iterator<Item = (&Group, Range<i64>)> + Send {
-        let partition = self.any_topic(part.topic).and_then(|topic| topic.partition(part.partition));
+        let partition = self.any_partition(part.topic, part.partition);
         let start_offset = partition.map_or(before, Partition::start_offset);
         self.groups_of(part.topic).filter_map(move |group| {
             Some((group, group.unread_from(part)?.max(start_offset)..before)).filter(|(_, offsets)| !offsets.is_empty())
@@ -149,7 +149,7 @@ impl Group {
 
     /// Whether its members, present or last, are consumers.
     pub fn subscribes(&self) -> bool {
-        self.roster.charter.protocol_type == "consumer"
+        self.roster.charter.protocol_type == super::CONSUMER
     }
 }
 

@@ -12,6 +12,9 @@ use super::Part;
 use crate::state::access::Login;
 use crate::state::{Refusal, Topic};
 
+/// The protocol type of consumers, as against Kafka Connect's workers and the like.
+pub const CONSUMER: &str = "consumer";
+
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Roster {
     pub charter: Charter,
@@ -191,7 +194,7 @@ impl Roster {
     /// Whether a member may be reading `topic`. What those of another protocol than the consumers' read is not known.
     pub fn may_read(&self, topic: &Topic) -> bool {
         self.members().any(|member| {
-            self.charter.protocol_type != "consumer"
+            self.charter.protocol_type != CONSUMER
                 || member.topics.iter().any(|name| **name == *topic.name)
                 || member.parts().chain(member.target.iter().copied()).any(|part| part.topic == topic.id)
         })

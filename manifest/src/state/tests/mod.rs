@@ -9,7 +9,7 @@ use std::sync::Arc;
 use prost::Message;
 use rand::prelude::*;
 
-use super::fact::{Decided, Fact};
+use super::fact::Fact;
 use super::settings::SETTINGS;
 use super::*;
 use crate::{CommitId, SegmentId};

@@ -1,4 +1,5 @@
 use super::*;
+use crate::state::tickets::TICKET_LIFE_MS;
 
 const MINUTE_MS: i64 = 60_000;
 

@@ -171,7 +171,7 @@ impl State {
     /// A deleted topic gets them too, since it may be restored.
     fn markers(&self, transactor: &Transactor, commits: bool, epoch: i32) -> Option<Fact> {
         let place = |part: Part| {
-            Some(MarkerPlace { part, offset: self.any_topic(part.topic)?.partition(part.partition)?.end_offset() })
+            Some(MarkerPlace { part, offset: self.any_partition(part.topic, part.partition)?.end_offset() })
         };
         let places: Vec<_> = transactor.parts().filter_map(place).collect();
         let producer = Incarnation { epoch, ..transactor.standing.producer };

@@ -162,10 +162,3 @@ impl Transactor {
         self.is_open() && self.began.is_some_and(has_run_out)
     }
 }
-
-impl Incarnation {
-    /// One of 2^62, so that drawing it costs no commit.
-    pub fn draw_id(host: &siltlog_store::Host) -> i64 {
-        (host.random() >> 66) as i64
-    }
-}

@@ -2,7 +2,7 @@
 
 use prost::{Message, Oneof};
 
-use super::{Incarnation, Transactor};
+use super::Incarnation;
 use crate::Slot;
 use crate::state::Request;
 use crate::state::groups::request::Parts;
@@ -72,20 +72,6 @@ pub struct Ending {
 impl Step {
     pub fn add_parts(parts: impl IntoIterator<Item = Part>) -> Self {
         Self::AddParts(Parts { parts: parts.into_iter().collect() })
-    }
-}
-
-impl Transactor {
-    /// The request that aborts its open transaction, and no later one.
-    pub fn abort_request(&self, host: &siltlog_store::Host) -> Option<TransactionRequest> {
-        let (_, began_in) = self.began.filter(|_| self.is_open())?;
-        Some(TransactionRequest {
-            id: self.id.to_string(),
-            producer: Some(self.standing.producer),
-            seen: began_in,
-            spare_producer_id: Incarnation::draw_id(host),
-            step: Some(Step::Abort(began_in)),
-        })
     }
 }
 

@@ -1,24 +1,19 @@
-use std::sync::Arc;
-
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use axum::response::Response;
 use serde::Deserialize;
 use siltlog_admin::record::whole_number;
-use siltlog_admin::{
-    AdminError, GroupReport, ResetPlan, check_group_name, hold_ms, must_evict, when, with_steady_index,
-};
-use siltlog_manifest::state::State;
+use siltlog_admin::{AdminError, GroupReport, ResetPlan, check_group_name, hold_ms, must_evict, when};
 use siltlog_manifest::state::access::Operation::{AlterConfigs, Delete, Describe, Read};
 use siltlog_manifest::state::access::Resource;
 use siltlog_manifest::state::groups::request::Forgiveness;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{NoQuery, Shared, Whereabouts, choose_partitions, find_topic};
+use crate::http::answer;
 use crate::http::body::Object;
 use crate::http::login::Visitor;
 use crate::http::problem::{Code, Problem};
-use crate::http::{answer, groups};
 
 #[derive(Deserialize, IntoParams)]
 pub(super) struct GroupPath {
@@ -89,7 +84,9 @@ pub(super) async fn list_groups(
         let briefs = Vec::from_iter(narrow(&reports).as_deref().unwrap_or(&reports).iter().map(GroupReport::brief));
         return door.report(briefs).await;
     }
-    let reports = GroupReport::visible(&groups::all(&door.node).await?, &visitor.rights()).into_owned();
+    let reports =
+        GroupReport::visible(&GroupReport::all(&door.node.manifest, &door.node.reader).await?, &visitor.rights())
+            .into_owned();
     door.report(narrow(&reports).unwrap_or(reports)).await
 }
 
@@ -111,9 +108,7 @@ pub(super) async fn describe_group(
 ) -> Result<Response, Problem> {
     visitor.check(Describe, Resource::Group(&path.group)).await?;
     door.head().await?;
-    let (reader, name, now_ms) = (&door.node.reader, &*path.group, door.now_ms());
-    let report = |state: Arc<State>| async move { GroupReport::named(reader, &state, name, now_ms).await };
-    let report = with_steady_index(&door.node.manifest, report).await?;
+    let report = GroupReport::named(&door.node.manifest, &door.node.reader, &path.group).await?;
     let report = GroupReport::visible(report.as_slice(), &visitor.rights()).into_owned().pop();
     door.report(report.ok_or(AdminError::NoSuchGroup(path.group))?).await
 }

@@ -110,11 +110,8 @@ fn find_topic<'a>(head: &'a State, name: &str) -> Result<&'a Topic, Problem> {
 
 /// The partition that was asked for, or all of them.
 fn choose_partitions(topic: &Topic, asked: Option<u32>) -> Result<Range<u32>, Problem> {
-    match asked {
-        None => Ok(0..topic.partition_count()),
-        Some(index) if index < topic.partition_count() => Ok(index..index + 1),
-        Some(index) => Err(Code::NoSuchPartition.because(lacks_partition(index, topic.partition_count()))),
-    }
+    let lack = || lacks_partition(asked.unwrap_or_default(), topic.partition_count());
+    topic.choose(asked).ok_or_else(|| Code::NoSuchPartition.because(lack()))
 }
 
 fn lacks_partition(index: u32, count: u32) -> String {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use siltlog_admin::{Prices, TopicUsage, fresh_bytes, month_of, with_steady_index};
 use siltlog_manifest::state::access::Operation::Describe;
 use siltlog_manifest::state::access::Resource;
-use siltlog_manifest::state::{Member, State};
+use siltlog_manifest::state::{Member, State, TopicRef};
 use siltlog_reader::ReadError;
 use utoipa::{IntoParams, ToSchema};
 
@@ -108,7 +108,6 @@ pub(super) async fn overview(door: Shared, visitor: Visitor, _: Query<NoQuery>) 
     let hits = |sample: Sample| sample.cache.memory_hits + sample.cache.disk_hits;
     let look_ups = |sample: Sample| sample.cache.memory_hits + sample.cache.memory_misses;
     let (hits, look_ups) = (hits(now) - hits(first), look_ups(now) - look_ups(first));
-    let partitions = state.all_topics().flat_map(|topic| topic.partitions());
     let overview = Overview {
         version: env!("CARGO_PKG_VERSION"),
         store: node.manifest.store().url().to_owned(),
@@ -118,7 +117,7 @@ pub(super) async fn overview(door: Shared, visitor: Visitor, _: Query<NoQuery>) 
         partitions: state.topics().map(|topic| u64::from(topic.partition_count())).sum(),
         groups: state.groups().count(),
         stored_bytes: usages.iter().map(|usage| usage.stored_bytes).sum(),
-        fresh_bytes: partitions.map(|(_, partition)| fresh_bytes(partition)).sum(),
+        fresh_bytes: fresh_bytes(&state),
         nodes: nodes(node, &state),
         throughput: samples.windows(2).map(|pair| Rates::between(pair[0], pair[1])).collect(),
         cache_hit_rate: (look_ups > 0).then(|| (hits as f64 / look_ups as f64).min(1.0)),
@@ -144,7 +143,12 @@ pub(super) async fn usage(
     let usages = match query.topic {
         Some(name) => {
             visitor.check(Describe, Resource::Topic(&name)).await?;
-            vec![TopicUsage::new(&door.node.reader, find_topic(&head, &name)?, Prices::default()).await?]
+            let (reader, id) = (&door.node.reader, find_topic(&head, &name)?.id);
+            let report = |state: Arc<State>| async move {
+                let topic = state.topic(id).ok_or(ReadError::NoSuchTopic(TopicRef::Id(id)))?;
+                TopicUsage::new(reader, topic, Prices::default()).await
+            };
+            vec![with_steady_index(&door.node.manifest, report).await?]
         }
         None => all_usage(&door.node).await?,
     };

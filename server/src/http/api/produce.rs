@@ -14,9 +14,9 @@ use siltlog_admin::record::{BadField, RecordForm};
 use siltlog_admin::when::{TimeUnit, timestamp_ms};
 use siltlog_manifest::state::access::{Operation, Resource};
 use siltlog_manifest::state::{Start, State, Stub, Ticket, Topic, TopicConfig};
-use siltlog_segment::{Header, NO_TIMESTAMP, Record};
+use siltlog_segment::{Header, Record};
 use siltlog_store::Grant;
-use siltlog_writer::{AppendError, Dated, Packing, Whole, check_key, check_timestamp, partition_of};
+use siltlog_writer::{AppendError, Dated, Packing, Whole, check_record, partition_of};
 use tokio::time::{Instant, sleep_until, timeout_at};
 use utoipa::ToSchema;
 
@@ -287,10 +287,7 @@ impl Parcel {
                 value: value.as_deref(),
                 headers,
             };
-            check_key(config, record.key.is_none().then_some(0))?;
-            if record.timestamp_ms != NO_TIMESTAMP {
-                check_timestamp(config, record.timestamp_ms, now_ms)?;
-            }
+            check_record(config, &record, now_ms)?;
             let partition = self.aim(form.partition, record.key, count)?;
             partitions.push(partition);
             Ok(packing.push(config, partition, &record)?)

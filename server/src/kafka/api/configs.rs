@@ -27,6 +27,7 @@ use siltlog_manifest::state::{PRODUCER_EXPIRY_MS, State, TopicConfig};
 use super::groups::offsets::MAX_METADATA_BYTES;
 use super::{Client, by_name, repeated, text};
 use crate::kafka::codes::{self, Failure};
+use siltlog_manifest::state::show_address;
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
@@ -153,7 +154,7 @@ fn broker_entries(client: &Client, id: &str) -> Vec<DescribeConfigsResourceResul
         (false, false) => "PLAINTEXT",
     };
     let own = [
-        ("advertised.listeners", format!("{protocol}://{}:{}", node.host.as_str(), node.port), Kind::ListOf(&[])),
+        ("advertised.listeners", format!("{protocol}://{}", show_address(&node.host, node.port)), Kind::ListOf(&[])),
         ("auto.create.topics.enable", client.door.options.auto_create.to_string(), Kind::Bool),
         ("broker.id", id.to_owned(), int),
         ("default.replication.factor", "1".into(), int),

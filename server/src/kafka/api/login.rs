@@ -17,6 +17,7 @@ use super::{Call, Client, text};
 use crate::auth::LoginError;
 use crate::auth::sasl::{Exchange, MECHANISMS, Progress};
 use crate::kafka::frame;
+use crate::stall;
 
 /// A client may have to ask twice for the versions before its handshake.
 const MAX_GREETINGS: usize = 4;
@@ -47,7 +48,7 @@ pub(in crate::kafka) async fn log_in(
                 if let Some(call) = call {
                     let response = response.with_error_code(Code::SaslAuthenticationFailed.code());
                     let reply = call.reply(response.with_error_message(Some(text(&error.to_string()))))?;
-                    frame::write(output, reply.frame, None).await?;
+                    stall::write(output, reply.frame, None).await?;
                 }
                 return if error == LoginError::Wrong { Ok(false) } else { Err(error.into()) };
             }
@@ -56,7 +57,7 @@ pub(in crate::kafka) async fn log_in(
             Some(call) => call.reply(response.with_auth_bytes(answer.into()))?.frame,
             None => bare(answer.into()),
         };
-        frame::write(output, frame, None).await?;
+        stall::write(output, frame, None).await?;
         match progress {
             Progress::Awaits(next) => exchange = next,
             Progress::Done(login) => {
@@ -76,12 +77,12 @@ async fn handshake(
         let Some(bytes) = frame::read_from_stranger(input).await? else { return Ok(None) };
         let mut call = Call::parse(client.clone(), bytes, Slot::default())?;
         match call.key {
-            ApiKey::ApiVersions => frame::write(output, call.answer().await?.frame, None).await?,
+            ApiKey::ApiVersions => stall::write(output, call.answer().await?.frame, None).await?,
             ApiKey::SaslHandshake => {
                 let exchange = Exchange::begin(&call.request::<SaslHandshakeRequest>()?.mechanism);
                 let code = if exchange.is_some() { 0 } else { Code::UnsupportedSaslMechanism.code() };
                 let response = SaslHandshakeResponse::default().with_mechanisms(MECHANISMS.map(Into::into).into());
-                frame::write(output, call.reply(response.with_error_code(code))?.frame, None).await?;
+                stall::write(output, call.reply(response.with_error_code(code))?.frame, None).await?;
                 let unknown = || format!("its sasl.mechanism is none of {}", MECHANISMS.join(", "));
                 return Ok(Some((exchange.with_context(unknown)?, call.version > 0)));
             }

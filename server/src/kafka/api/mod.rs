@@ -206,7 +206,7 @@ impl Call {
             ApiKey::DescribeCluster => handle!(cluster::describe_cluster),
             ApiKey::DescribeLogDirs => handle!(cluster::describe_log_dirs),
             ApiKey::FindCoordinator => handle!(groups::find_coordinator),
-            ApiKey::OffsetFetch => handle!(groups::offsets::offset_fetch),
+            ApiKey::OffsetFetch => handle!(groups::positions::offset_fetch),
             ApiKey::ListGroups => handle!(groups::describe::list_groups, self.arrival),
             ApiKey::DescribeGroups => handle!(groups::describe::describe_groups, self.arrival),
             ApiKey::ConsumerGroupDescribe => handle!(groups::describe::consumer_group_describe, self.arrival),

@@ -20,7 +20,7 @@ use siltlog_segment::Rope;
 use tokio_util::sync::CancellationToken;
 
 use super::super::{Call, Client, Reply};
-use super::{members, offsets};
+use super::{delete, members, offsets};
 use crate::{Node, peer};
 
 /// One request for a group, or several of its offset commits, in order.
@@ -184,8 +184,8 @@ impl Errand {
             ApiKey::Heartbeat => handle!(members::heartbeat),
             ApiKey::LeaveGroup => handle!(members::leave_group),
             ApiKey::ConsumerGroupHeartbeat => handle!(members::consumer_group_heartbeat),
-            ApiKey::OffsetDelete => handle!(offsets::offset_delete),
-            ApiKey::DeleteGroups => handle!(offsets::delete_groups),
+            ApiKey::OffsetDelete => handle!(delete::offset_delete),
+            ApiKey::DeleteGroups => handle!(delete::delete_groups),
             ApiKey::OffsetCommit => {
                 let requests = self.requests.iter().map(|body| Ok((body.request()?, body.version as i16)));
                 let responses = offsets::offset_commit(desk, requests.collect::<Result<_>>()?).await;

@@ -1,10 +1,12 @@
 //! The group APIs. Any node answers those that only read, from the chain. The others are errands for the group's
 //! coordinator, and reach it as they came, over the peer channel if it is another node.
 
+mod delete;
 pub(super) mod describe;
 mod errand;
 pub(super) mod members;
 pub(super) mod offsets;
+pub(super) mod positions;
 
 use anyhow::Result;
 use kafka_protocol::ResponseError as Code;

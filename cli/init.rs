@@ -1,0 +1,95 @@
+use std::io::Write;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use serde_json::{Map, Value, json};
+use siltlog_setup::{Options, Verdict, policy, prepare};
+use siltlog_store::{AwsSettings, Host, Location};
+
+use crate::store::StoreArgs;
+use crate::terminal::{self, BadUsage};
+
+/// Prepare a bucket or a directory, check that it is safe for a log, and print each role's IAM policy
+///
+/// On S3 it blocks public access to the whole bucket, and adds a rule that aborts unfinished uploads. It is safe to
+/// run again, beside running nodes too.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  siltlog init --store s3://my-bucket/events --create-bucket
+  siltlog init --store s3://my-bucket/events --dry-run
+  siltlog init --store s3://my-bucket/events --policy reader > reader.json")]
+pub struct Args {
+    /// Create the bucket if there is none, in AWS_REGION
+    #[arg(long, conflicts_with = "dry_run")]
+    create_bucket: bool,
+    /// Only report: change no setting, and create no log
+    #[arg(long)]
+    dry_run: bool,
+    /// Print only this role's policy, with no request to the bucket
+    #[arg(long, value_enum, value_name = "ROLE", conflicts_with_all = ["create_bucket", "dry_run"])]
+    policy: Option<Role>,
+    /// Print the checks and the policies as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Role {
+    /// Also for the commands that only read
+    Reader,
+    /// Also for the commands that produce, or change topics, groups and users
+    Writer,
+    /// Also for `compact`, repairs, and a node that has this role among others
+    Compactor,
+    /// For this command
+    Init,
+}
+
+pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
+    if let Some(role) = args.policy {
+        let Some(policy) = policy_of(role, store).await? else {
+            bail!(BadUsage(format!("{} is a directory; policies are for --store s3://bucket/prefix", store.store)));
+        };
+        return terminal::print_json(&policy);
+    }
+    let options = Options {
+        creates_bucket: args.create_bucket,
+        is_dry_run: args.dry_run,
+        instance_credentials: store.instance_credentials,
+    };
+    let findings = prepare(&store.store, options, Host::system()).await?;
+    let mut policies = Map::new();
+    for (name, role) in [("reader", Role::Reader), ("writer", Role::Writer), ("compactor", Role::Compactor)] {
+        policies.extend(policy_of(role, store).await?.map(|policy| (name.to_owned(), policy)));
+    }
+    let dangers = findings.iter().filter(|finding| finding.status == Verdict::Danger).count();
+    let printed = if args.json {
+        let url = store.store.to_string();
+        terminal::print_json(&json!({"store": url, "ok": dangers == 0, "checks": findings, "policies": policies}))
+    } else {
+        // The checks come last, so that they are what stays on the screen.
+        let mut out = std::io::stdout();
+        let rows = findings.iter().map(|finding| {
+            let detail: String = finding.detail.chars().map(|c| if c.is_control() { ' ' } else { c }).collect();
+            format!("{}\t{}\t{detail}", finding.check, <&str>::from(finding.status))
+        });
+        let shown = policies.iter().try_for_each(|(name, policy)| writeln!(out, "Policy for a {name}:\n{policy:#}\n"));
+        let rows = ["CHECK\tSTATUS\tDETAIL".to_owned()].into_iter().chain(rows);
+        shown.and_then(|()| terminal::table(out, rows)).map_err(Into::into)
+    };
+    // Before a closed pipe, which would end the command with success.
+    ensure!(dangers == 0, "{} has {}; mend that, and run this again", store.store, terminal::count(dangers, "danger"));
+    printed
+}
+
+/// `None` for a directory.
+async fn policy_of(role: Role, store: &StoreArgs) -> Result<Option<Value>> {
+    let Location::S3 { bucket, prefix } = &store.store else { return Ok(None) };
+    let settings = AwsSettings::load(store.instance_credentials, &Host::system()).await.map_err(|why| anyhow!(why))?;
+    let role = match role {
+        Role::Reader => siltlog_setup::Role::Reader,
+        Role::Writer => siltlog_setup::Role::Writer,
+        Role::Compactor => siltlog_setup::Role::Compactor,
+        Role::Init => siltlog_setup::Role::Init,
+    };
+    Ok(Some(policy(role, &settings.region, settings.endpoint.as_deref(), bucket, prefix)))
+}

@@ -1,0 +1,156 @@
+//! Opens the store, and wires a node together.
+
+use super::COURTESY_PATIENCE;
+use super::flags::{Args, Role};
+use crate::peers::PeerDoor;
+use crate::safety::Safety;
+use crate::store::StoreArgs;
+use crate::terminal;
+use anyhow::Result;
+use siltlog_admin::{Admin, TopicDefaults};
+use siltlog_groups::{Coordinator, GroupOptions};
+use siltlog_manifest::state::Member;
+use siltlog_manifest::{Manifest, ManifestOptions, Membership, NodeId};
+use siltlog_reader::{DiskCache, Reader};
+use siltlog_server::auth::Gate;
+use siltlog_server::kafka::broker_id;
+use siltlog_server::metrics::Meters;
+use siltlog_server::peer::{Channel, Secret};
+use siltlog_server::{Node, peer};
+use siltlog_store::{Access, Budget, Store};
+use siltlog_writer::{FreshBlock, Writer, WriterOptions, abort_overdue_for_ever};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::time::timeout;
+
+/// A compactor alone has only the HTTP one.
+pub(super) struct Doors {
+    pub kafka: Option<SocketAddr>,
+    pub http_port: u16,
+    pub peer: Option<PeerDoor>,
+    pub secret: Option<Secret>,
+}
+
+const DEFAULT_CACHE_BYTES: u64 = 10 << 30;
+/// Shorter than the 30 s after which Kafka's admin clients give up.
+const ADMIN_PATIENCE: Duration = Duration::from_secs(25);
+
+pub(super) async fn start(
+    store: &StoreArgs,
+    args: &Args,
+    Safety { tls, limits }: Safety,
+    doors: Doors,
+) -> Result<Node> {
+    let access = if args.has(Role::Writer) || args.has(Role::Compactor) { Access::Create } else { Access::Read };
+    let store = store.open(access).await?;
+    let shares = args.shares();
+    let disk = if doors.kafka.is_some() { open_cache(&store, args, shares.disk).await? } else { None };
+    let flush_interval = args.flush_interval(&store);
+    let (volume_commits, max_producers) = (args.volume_commits, args.safety.max_producers);
+    let manifest =
+        Manifest::open(store, ManifestOptions { volume_commits, max_producers, ..ManifestOptions::new(access) })
+            .await?;
+    let topics = terminal::count(manifest.snapshot().topics().count(), "topic");
+    tracing::info!("opened {}: cluster {}, {topics}", manifest.store().url(), manifest.cluster());
+    match (args.safety.auth, manifest.snapshot().access().users().next().is_some()) {
+        (true, false) => {
+            tracing::warn!("there are no users, so nobody can log in; add one with `siltlog user add NAME --admin`")
+        }
+        (false, true) => {
+            tracing::warn!("the store has users, but without --auth this node lets its clients do anything")
+        }
+        _ => {}
+    }
+
+    let reader = Reader::new(manifest.clone(), shares.reader, disk);
+    let witness = {
+        let reader = reader.clone();
+        move |block: FreshBlock<'_>| reader.offer(block.segment, block.position, block.info, block.bytes)
+    };
+    let options =
+        WriterOptions { witness: Some(Box::new(witness)), ..WriterOptions::new(flush_interval, shares.writer) };
+    let defaults = TopicDefaults { partitions: args.default_partitions, retention: args.default_retention.0 };
+    let admin = Admin::new(manifest.clone(), defaults, ADMIN_PATIENCE);
+    let me = args.member(NodeId::random(manifest.host()), &doors, tls.is_some());
+    let channel = Channel::new(doors.secret, manifest.host().clone());
+    let (network, guest_bytes) = (Arc::new(channel.clone()), shares.guests);
+    let joined = manifest.join(Membership { me: me.clone(), network, flush_interval, guest_bytes });
+    let group_options = GroupOptions {
+        initial_delay: args.group_initial_delay,
+        session_timeout: args.group_session_timeout,
+        offsets_retention: args.offsets_retention.0,
+        max_members: args.safety.max_group_members as usize,
+        ..GroupOptions::new(flush_interval)
+    };
+    let (writer, groups) =
+        (Writer::start(manifest.clone(), options), Coordinator::start(manifest.clone(), me.id, group_options));
+    let (arriving, meters) = (Budget::new(shares.arriving), Meters::new(args.has(Role::Compactor)));
+    let (me, meters, gate) =
+        (Arc::new(me), Arc::new(meters), Arc::new(Gate::start(manifest.clone(), args.safety.auth)));
+    let node = Node { writer, groups, admin, reader, manifest, me, channel, arriving, meters, gate, tls, limits };
+    if let Some(tls) = &node.tls {
+        tokio::spawn(tls.clone().follow_files(node.manifest.host().clone()));
+    }
+    if let Some(door) = doors.peer {
+        tracing::info!("other nodes reach this one at {}", door.address);
+        tokio::spawn(peer::serve(door.listener, node.clone()));
+    } else if doors.kafka.is_some() {
+        tracing::info!("there is no peer channel; to run several nodes with --auth, give each --peer-secret-file");
+    }
+    if access != Access::Read {
+        tokio::spawn(abort_overdue_for_ever(node.manifest.clone(), node.me.id));
+    }
+    let _ = timeout(COURTESY_PATIENCE, joined).await;
+    Ok(node)
+}
+
+async fn open_cache(store: &Store, args: &Args, memory_bytes: usize) -> Result<Option<DiskCache>> {
+    let open = async |directory: &PathBuf| -> Result<DiskCache> {
+        let size_bytes = args.cache_size.unwrap_or(DEFAULT_CACHE_BYTES);
+        let cache = DiskCache::open(directory, size_bytes, memory_bytes).await?;
+        tracing::info!("caching up to {} in {}", terminal::size(size_bytes), directory.display());
+        Ok(cache)
+    };
+    if let Some(directory) = &args.cache_dir {
+        return open(directory).await.map(Some);
+    }
+    // A directory is already on a local disk.
+    if store.is_directory() && args.cache_size.is_none() {
+        return Ok(None);
+    }
+    let caches = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let opened = match caches.or_else(|| Some(std::env::home_dir()?.join(".cache"))) {
+        Some(caches) => open(&caches.join("siltlog")).await,
+        None => Err(anyhow::anyhow!("there is no home directory; pass --cache-dir")),
+    };
+    Ok(opened.inspect_err(|error| tracing::warn!("caching in memory only: {error}")).ok())
+}
+
+impl Args {
+    /// How the other nodes, and through them clients, will know this one.
+    fn member(&self, id: NodeId, doors: &Doors, has_tls: bool) -> Member {
+        let (http_port, peer) = (doors.http_port.into(), doors.peer.as_ref());
+        let Some(kafka) = doors.kafka else { return Member { id, http_port, ..Member::default() } };
+        let bound_host = Some(kafka.ip().to_string()).filter(|_| !kafka.ip().is_unspecified());
+        let host = self
+            .advertised_host()
+            .map(str::to_owned)
+            .or(bound_host)
+            .or(peer.and_then(|peer| peer.outside_host.clone()));
+        let port = self.advertise.as_ref().and_then(|(_, port)| *port).unwrap_or(kafka.port());
+        Member {
+            id,
+            peer_address: peer.map(|peer| peer.address.clone()).unwrap_or_default(),
+            has_tls,
+            broker_id: broker_id(&host.clone().unwrap_or(kafka.ip().to_string()), port),
+            kafka_host: host.unwrap_or_default(),
+            kafka_port: port.into(),
+            http_port,
+            lanes: self.lanes.into(),
+            is_writer: self.has(Role::Writer),
+            is_reader: self.has(Role::Reader),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Deleting a group's offsets, and deleting them all with the group.
+
+use super::super::rights::allow;
+use super::errand::Desk;
+use super::offsets::{find, number};
+use crate::kafka::codes::{self, Failure};
+use futures_util::future::join_all;
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
+use kafka_protocol::messages::offset_delete_response::{OffsetDeleteResponsePartition, OffsetDeleteResponseTopic};
+use kafka_protocol::messages::{
+    DeleteGroupsRequest, DeleteGroupsResponse, GroupId, OffsetDeleteRequest, OffsetDeleteResponse,
+};
+use siltlog_admin::AdminError;
+use siltlog_manifest::state::access::Operation::{Delete, Read};
+use siltlog_manifest::state::access::Resource;
+use siltlog_manifest::state::groups::CONSUMER;
+use std::collections::BTreeSet;
+
+/// A client that hears of the store's trouble in the coordinator's terms tries again.
+fn of_admin(error: AdminError) -> Code {
+    match error {
+        AdminError::Unavailable(_) | AdminError::OutcomeUnknown(_) => Code::CoordinatorNotAvailable,
+        error => Failure::from(error).code,
+    }
+}
+
+pub(super) async fn offset_delete(desk: &Desk<'_>, request: OffsetDeleteRequest, _: i16) -> OffsetDeleteResponse {
+    let deleting = async {
+        desk.check(Delete, &request.group_id).await.map_err(|error| codes::of_group(&error))?;
+        let rights = desk.rights_on(Read, &Vec::from_iter(request.topics.iter().map(|one| one.name.as_str()))).await;
+        let rights = rights.map_err(|error| codes::of_group(&error))?;
+        let state = desk.node.manifest.sync().await.map_err(|_| Code::CoordinatorNotAvailable)?;
+        if request.group_id.is_empty() {
+            return Err(Code::InvalidGroupId);
+        }
+        let roster = &state.group(&request.group_id).ok_or(Code::GroupIdNotFound)?.roster;
+        if !roster.is_empty() && roster.charter.protocol_type != CONSUMER {
+            return Err(Code::NonEmptyGroup);
+        }
+        let (mut doomed, mut topics) = (Vec::new(), Vec::new());
+        for topic in &request.topics {
+            let is_read = state.topic_named(&topic.name).is_some_and(|topic| roster.may_read(topic));
+            let partitions = topic.partitions.iter().map(|one| {
+                let part = allow(&rights, Read, Resource::Topic(&topic.name)).and(find(
+                    &state,
+                    &topic.name,
+                    one.partition_index,
+                ));
+                let part = part.and_then(|part| if is_read { Err(Code::GroupSubscribedToTopic) } else { Ok(part) });
+                let code = number(part.map(|part| doomed.push(part)));
+                OffsetDeleteResponsePartition::default().with_partition_index(one.partition_index).with_error_code(code)
+            });
+            topics.push(
+                OffsetDeleteResponseTopic::default()
+                    .with_name(topic.name.clone())
+                    .with_partitions(partitions.collect()),
+            );
+        }
+        desk.node.admin.delete_offsets(&request.group_id, doomed).await.map_err(of_admin).map(|()| topics)
+    };
+    match deleting.await {
+        Ok(topics) => OffsetDeleteResponse::default().with_topics(topics),
+        Err(code) => OffsetDeleteResponse::default().with_error_code(code.code()),
+    }
+}
+
+pub(super) async fn delete_groups(desk: &Desk<'_>, request: DeleteGroupsRequest, _: i16) -> DeleteGroupsResponse {
+    let delete = async |group: GroupId| {
+        let outcome = match desk.check(Delete, &group).await {
+            Ok(()) => desk.node.admin.delete_group(&group, false).await.map_err(of_admin),
+            Err(error) => Err(codes::of_group(&error)),
+        };
+        DeletableGroupResult::default().with_group_id(group).with_error_code(number(outcome))
+    };
+    let mut deletions = Vec::new();
+    BTreeSet::from_iter(request.groups_names).into_iter().for_each(|group| deletions.push(delete(group)));
+    DeleteGroupsResponse::default().with_results(join_all(deletions).await)
+}

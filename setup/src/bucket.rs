@@ -1,0 +1,165 @@
+//! The S3 client, and what its errors mean.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use aws_sdk_s3::Client;
+use aws_sdk_s3::config::interceptors::BeforeDeserializationInterceptorContextRef;
+use aws_sdk_s3::config::retry::RetryConfig;
+use aws_sdk_s3::config::timeout::TimeoutConfig;
+use aws_sdk_s3::config::{BehaviorVersion, ConfigBag, Intercept, Region, RuntimeComponents};
+use aws_sdk_s3::error::{BoxError, ProvideErrorMetadata, SdkError};
+use aws_sdk_s3::types::CreateBucketConfiguration;
+use siltlog_manifest::chain::keys::{MANIFEST, SEGMENTS};
+use siltlog_store::{AwsSettings, describe};
+
+use crate::{Finding, Options, SetupError, Verdict};
+
+pub(crate) struct Bucket {
+    pub client: Client,
+    pub name: String,
+    /// What every key of the log begins with: nothing, or a folder and its slash.
+    pub root: String,
+    region: String,
+    server: Server,
+}
+
+/// Why a request was not carried out.
+#[derive(Debug)]
+pub(crate) enum Refusal {
+    /// There is no such setting, or no such upload.
+    Absent,
+    NoBucket,
+    Denied,
+    Unsupported,
+    /// The bucket is in this other region.
+    Elsewhere(String),
+    Failed {
+        code: String,
+        cause: String,
+    },
+}
+
+/// What the store calls itself in its answers.
+#[derive(Debug, Clone, Default)]
+struct Server(Arc<OnceLock<String>>);
+
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(10);
+
+impl Bucket {
+    pub async fn connect(settings: &AwsSettings, name: &str, prefix: &str) -> Result<Self, String> {
+        let server = Server::default();
+        let mut config = aws_sdk_s3::Config::builder()
+            .behavior_version(BehaviorVersion::latest())
+            .region(Region::new(settings.region.clone()))
+            .credentials_provider(settings.keys().await?)
+            // As object_store addresses it.
+            .force_path_style(true)
+            .retry_config(RetryConfig::standard())
+            .timeout_config(TimeoutConfig::builder().operation_attempt_timeout(ATTEMPT_TIMEOUT).build())
+            .interceptor(server.clone());
+        config.set_endpoint_url(settings.endpoint.clone());
+        let root = if prefix.is_empty() { String::new() } else { format!("{prefix}/") };
+        let (client, region) = (Client::from_conf(config.build()), settings.region.clone());
+        Ok(Self { client, name: name.to_owned(), root, region, server })
+    }
+
+    /// Known once it has answered a request.
+    pub fn is_minio(&self) -> bool {
+        self.server.0.get().is_some_and(|server| server.starts_with("MinIO"))
+    }
+
+    pub fn maker(&self) -> &'static str {
+        if self.is_minio() { "MinIO" } else { "this store" }
+    }
+
+    /// Whether a rule for the keys that begin with `prefix` applies to any record or any part of the manifest.
+    pub fn is_touched_by(&self, prefix: &str) -> bool {
+        let folders = [MANIFEST, SEGMENTS].map(|folder| format!("{}{folder}/", self.root));
+        folders.iter().any(|folder| folder.starts_with(prefix) || prefix.starts_with(folder))
+    }
+
+    /// Finds the bucket, or makes it. This is the first request, and so where a wrong endpoint, region or key shows.
+    pub async fn find(&self, options: Options) -> Result<Finding, SetupError> {
+        let listing = self.client.list_objects_v2().bucket(&self.name).prefix(&self.root).max_keys(1);
+        let unusable = |cause| Err(SetupError::Unusable { bucket: self.name.clone(), cause });
+        match listing.send().await.map_err(Refusal::from) {
+            Ok(_) => Ok(Verdict::Ok.of("bucket", format!("{} exists", self.name))),
+            Err(Refusal::NoBucket) if options.creates_bucket && !options.is_dry_run => self.create().await,
+            Err(Refusal::NoBucket) => Err(SetupError::NoBucket(self.name.clone())),
+            Err(refusal) => unusable(refusal.explain("s3:ListBucket")),
+        }
+    }
+
+    async fn create(&self) -> Result<Finding, SetupError> {
+        // S3 refuses to be told its default region.
+        let place = CreateBucketConfiguration::builder().location_constraint(self.region.as_str().into()).build();
+        let place = Some(place).filter(|_| self.region != "us-east-1");
+        let creation = self.client.create_bucket().bucket(&self.name).set_create_bucket_configuration(place);
+        match creation.send().await.map_err(Refusal::from) {
+            Ok(_) => Ok(Verdict::Changed.of("bucket", format!("created {} in {}", self.name, self.region))),
+            Err(Refusal::Failed { code, .. }) if code == "BucketAlreadyOwnedByYou" => {
+                Ok(Verdict::Ok.of("bucket", format!("{} exists", self.name)))
+            }
+            Err(refusal) => {
+                Err(SetupError::NotCreated { bucket: self.name.clone(), cause: refusal.explain("s3:CreateBucket") })
+            }
+        }
+    }
+}
+
+impl Refusal {
+    /// `action` is the permission that the request needs.
+    pub fn explain(&self, action: &str) -> String {
+        match self {
+            Self::Absent => "the store answers 404; check AWS_ENDPOINT_URL".into(),
+            Self::NoBucket => "the bucket is gone".into(),
+            Self::Denied => format!("these credentials lack {action}"),
+            Self::Unsupported => "the store does not support it".into(),
+            Self::Elsewhere(region) => format!("it is in {region}; set AWS_REGION={region}"),
+            Self::Failed { cause, .. } => cause.clone(),
+        }
+    }
+
+    /// For a setting that could not be read.
+    pub fn unchecked(&self, check: &'static str, action: &str) -> Finding {
+        let verdict = if matches!(self, Self::Unsupported) { Verdict::Unsupported } else { Verdict::Warning };
+        verdict.of(check, format!("not checked: {}", self.explain(action)))
+    }
+}
+
+impl<E: ProvideErrorMetadata + std::error::Error + 'static> From<SdkError<E>> for Refusal {
+    fn from(error: SdkError<E>) -> Self {
+        let answer = error.raw_response();
+        let status = answer.map(|answer| answer.status().as_u16());
+        let region = answer.and_then(|answer| answer.headers().get("x-amz-bucket-region"));
+        match (error.code().unwrap_or_default(), status, region) {
+            ("NoSuchBucket", ..) => Self::NoBucket,
+            ("AccessDenied", ..) => Self::Denied,
+            ("PermanentRedirect" | "AuthorizationHeaderMalformed", _, Some(region)) => Self::Elsewhere(region.into()),
+            ("NotImplemented", ..) | (_, Some(405 | 501), _) => Self::Unsupported,
+            (_, Some(404), _) => Self::Absent,
+            ("", ..) => Self::Failed { code: String::new(), cause: describe(&error) },
+            (code, ..) => Self::Failed {
+                code: code.into(),
+                cause: format!("{code} ({})", error.message().unwrap_or("no message")),
+            },
+        }
+    }
+}
+
+impl Intercept for Server {
+    fn name(&self) -> &'static str {
+        "Server"
+    }
+
+    fn read_before_deserialization(
+        &self,
+        context: &BeforeDeserializationInterceptorContextRef<'_>,
+        _: &RuntimeComponents,
+        _: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        self.0.get_or_init(|| context.response().headers().get("server").unwrap_or_default().to_owned());
+        Ok(())
+    }
+}

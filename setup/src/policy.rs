@@ -1,0 +1,85 @@
+//! The least that each role must be allowed to do.
+
+use serde_json::{Value, json};
+use siltlog_manifest::chain::keys::{CHECKPOINTS, COMMITS, INBOX, PAGES, RETIRED, SEGMENTS, SPARES};
+use siltlog_store::{PROBES, UPLOADS};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Reader,
+    Writer,
+    /// It includes the others', so it also serves a node with several roles.
+    Compactor,
+    /// Whoever runs `init`.
+    Init,
+}
+
+const WRITTEN_BY_ALL: [&str; 5] = [COMMITS, CHECKPOINTS, INBOX, SEGMENTS, PROBES];
+const WRITTEN_BY_COMPACTORS: [&str; 4] = [PAGES, RETIRED, SPARES, UPLOADS];
+const DELETED_BY_ALL: [&str; 2] = [INBOX, PROBES];
+/// Never the `retired` markers: without one, a paused writer could acknowledge a commit that nobody reads.
+const DELETED_BY_COMPACTORS: [&str; 6] = [COMMITS, CHECKPOINTS, SEGMENTS, PAGES, SPARES, UPLOADS];
+const UPLOADED_IN_PARTS: [&str; 2] = [SEGMENTS, PAGES];
+
+const SETTINGS: [&str; 6] = [
+    "s3:CreateBucket",
+    "s3:GetBucketPolicy",
+    "s3:GetBucketVersioning",
+    "s3:GetEncryptionConfiguration",
+    "s3:GetLifecycleConfiguration",
+    "s3:PutLifecycleConfiguration",
+];
+/// MinIO refuses a policy that names any of these.
+const SETTINGS_OF_AWS: [&str; 3] =
+    ["s3:GetBucketPublicAccessBlock", "s3:GetIntelligentTieringConfiguration", "s3:PutBucketPublicAccessBlock"];
+
+/// The IAM policy for a log under `prefix`, which has no slash at its ends. AWS itself needs no `endpoint`.
+pub fn policy(role: Role, region: &str, endpoint: Option<&str>, bucket: &str, prefix: &str) -> Value {
+    let is_aws = endpoint.is_none_or(|endpoint| endpoint.contains(".amazonaws."));
+    let bucket = format!("arn:{}:s3:::{bucket}", if is_aws { partition(region) } else { "aws" });
+    let root = if prefix.is_empty() { bucket.clone() } else { format!("{bucket}/{}", literal(prefix)) };
+    let under = |lists: &[&[&str]]| Vec::from_iter(lists.concat().iter().map(|folder| format!("{root}/{folder}/*")));
+    let allow = |name: &str, actions: &[&str], resources: Vec<String>| json!({"Sid": name, "Effect": "Allow", "Action": actions, "Resource": resources});
+    let mut statements = vec![
+        // With no condition on the prefix: this right also decides whether a missing key is a 404 or a 403.
+        allow("List", &["s3:ListBucket"], vec![bucket.clone()]),
+        allow("Read", &["s3:GetObject"], vec![format!("{root}/*")]),
+    ];
+    let (written, deleted): (&[&str], &[&str]) =
+        if role == Role::Compactor { (&WRITTEN_BY_COMPACTORS, &DELETED_BY_COMPACTORS) } else { (&[], &[]) };
+    if role != Role::Reader {
+        statements.push(allow("Write", &["s3:PutObject"], under(&[&WRITTEN_BY_ALL, written])));
+        statements.push(allow("Delete", &["s3:DeleteObject"], under(&[&DELETED_BY_ALL, deleted])));
+    }
+    if matches!(role, Role::Compactor | Role::Init) {
+        statements.push(allow("Abort", &["s3:AbortMultipartUpload"], under(&[&UPLOADED_IN_PARTS])));
+    }
+    if role == Role::Init {
+        let actions = [&SETTINGS[..], if is_aws { &SETTINGS_OF_AWS } else { &[] }].concat();
+        statements.push(allow("Settings", &actions, vec![bucket]));
+    }
+    json!({"Version": "2012-10-17", "Statement": statements})
+}
+
+fn partition(region: &str) -> &'static str {
+    let partitions = [("cn-", "aws-cn"), ("us-gov-", "aws-us-gov"), ("eusc-", "aws-eusc")];
+    partitions.into_iter().find(|(start, _)| region.starts_with(start)).map_or("aws", |(_, partition)| partition)
+}
+
+/// IAM would read these characters as wildcards and variables, and so grant more than the one prefix.
+fn literal(prefix: &str) -> String {
+    prefix.chars().map(|c| if "*?$".contains(c) { format!("${{{c}}}") } else { c.to_string() }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_prefix_is_never_read_as_a_pattern() {
+        let resource =
+            |region, prefix| policy(Role::Reader, region, None, "b", prefix)["Statement"][1]["Resource"][0].take();
+        assert_eq!(resource("eu-west-1", "a*/${b}?"), "arn:aws:s3:::b/a${*}/${$}{b}${?}/*");
+        assert_eq!(resource("cn-north-1", ""), "arn:aws-cn:s3:::b/*");
+    }
+}
