@@ -18,4 +18,5 @@ mod network;
 mod node;
 mod run;
 mod seeds;
+mod specimen;
 mod world;

@@ -1,0 +1,324 @@
+//! Writes two small stores that between them have every kind of fact and of object. With `SILTLOG_NEW_FIXTURE=NAME` they are
+//! kept in `tests/fixtures/NAME`, for every later version to open.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
+
+use bytes::Bytes;
+use prost::Message;
+use siltlog_admin::{Admin, TopicDefaults, UserEdit, scram};
+use siltlog_compactor::{Compactor, Options, Shape};
+use siltlog_manifest::chain::{Chain, keys};
+use siltlog_manifest::state::access::{Acl, Kind, Operation};
+use siltlog_manifest::state::fact::StoredFact;
+use siltlog_manifest::state::groups::fact::RosterChange;
+use siltlog_manifest::state::groups::request::{Action, Amendment, Forgiveness, OffsetCommit};
+use siltlog_manifest::state::groups::{CONSUMER, Charter, GroupMember, Holding, Identity, Offset, Part, Phase};
+use siltlog_manifest::state::transactions::Incarnation;
+use siltlog_manifest::state::transactions::request::{Ending, Staging, Step};
+use siltlog_manifest::state::{Enlistment, Member, Request, Ticket, TopicRef};
+use siltlog_manifest::{Manifest, ManifestOptions, Membership, Network, PeerError, TopicId};
+use siltlog_reader::Reader;
+use siltlog_segment::{BatchBuilder, Codec, Header, Record, Sequence};
+use siltlog_store::faulty::{Bucket, Client, Fault};
+use siltlog_store::{Access, Host, RequestKind, UPLOADS};
+use siltlog_writer::{Dated, Incoming, Petition, Whole, Within, Writer, WriterOptions};
+
+/// 2026-01-01.
+const START_MS: i64 = 1_767_225_600_000;
+const DAY_MS: i64 = 86_400_000;
+const MEMORY_BYTES: usize = 64 << 20;
+const PATIENCE: Duration = Duration::from_secs(60);
+const ORDERS: u128 = 1;
+const ACCOUNTS: u128 = 2;
+const SPARE: u128 = 3;
+
+/// A few dozen records fill several segments and two levels of pages.
+const TINY: Shape = Shape {
+    segment_bytes: 3000,
+    closed_bytes: 300,
+    exclusive_bytes: 1500,
+    crumb_bytes: 100,
+    block_bytes: 600,
+    merge_count: 3,
+    loose_extents: 2,
+    list_extents: 2,
+    max_keys: 100,
+};
+
+#[derive(Default)]
+struct World {
+    bucket: Bucket,
+    elapsed_ms: Arc<AtomicI64>,
+    count: AtomicU64,
+}
+
+struct Process<'a> {
+    world: &'a World,
+    client: Client,
+    manifest: Manifest,
+    writer: Writer,
+    admin: Admin,
+}
+
+struct Alone;
+
+impl Network for Alone {
+    fn call(&self, _: &Member, _: Bytes) -> futures_util::future::BoxFuture<'static, Result<Bytes, PeerError>> {
+        Box::pin(async { Err(PeerError::Gone("there is no network".into())) })
+    }
+}
+
+fn part(topic: u128, partition: u32) -> Part {
+    Part { topic: topic.into(), partition }
+}
+
+impl World {
+    async fn start(&self) -> Process<'_> {
+        let elapsed_ms = self.elapsed_ms.clone();
+        let host = Host::simulated(self.count.fetch_add(1, SeqCst), move || START_MS + elapsed_ms.load(SeqCst));
+        let client = self.bucket.client_on(host);
+        let options = ManifestOptions { ride_bytes: 1000, ..ManifestOptions::new(Access::Create) };
+        let manifest = Manifest::open(client.store.clone(), options).await.unwrap();
+        let writer = Writer::start(manifest.clone(), WriterOptions::new(Duration::ZERO, MEMORY_BYTES));
+        let admin = Admin::new(manifest.clone(), TopicDefaults::default(), PATIENCE);
+        Process { world: self, client, manifest, writer, admin }
+    }
+
+    /// Records unlike any other.
+    fn batch(&self, count: usize, key: &str) -> BatchBuilder {
+        let mut builder = BatchBuilder::default();
+        for _ in 0..count {
+            let number = self.count.fetch_add(1, SeqCst);
+            let value =
+                [format!("record {number} {}", "silt ".repeat(8)).as_bytes(), &[0xff][..number as usize % 2]].concat();
+            let headers = vec![Header { key: b"h", value: (!number.is_multiple_of(3)).then_some(b"v") }];
+            let (timestamp_ms, key) = (START_MS + number as i64, Some(key.as_bytes()).filter(|key| !key.is_empty()));
+            builder.push(&Record { timestamp_ms, key, value: Some(&value), headers });
+        }
+        builder
+    }
+}
+
+impl Process<'_> {
+    async fn run(&self, request: Request) {
+        assert_eq!(self.manifest.submit(request.clone()).await.unwrap().refusal(), None, "{request:?}");
+    }
+
+    /// As the only writer, and so the sequencer.
+    async fn join(&self, id: u128) {
+        let me = Member { id: id.into(), kafka_host: "127.0.0.1".into(), is_writer: true, ..Member::default() };
+        let (network, flush_interval) = (Arc::new(Alone), Duration::ZERO);
+        self.manifest.join(Membership { me, network, flush_interval, guest_bytes: 1 << 20 }).await;
+    }
+
+    async fn create(&self, topic: u128, name: &str, partitions: u32, config: &[(&str, &str)]) {
+        let config = config.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
+        self.run(Request::CreateTopic { topic: topic.into(), name: name.into(), partitions, config }).await;
+    }
+
+    async fn send(&self, to: Part, batch: Bytes, within: Option<Within<'_>>) {
+        let incoming = vec![Incoming { topic: TopicRef::Id(to.topic), partition: to.partition, batch }];
+        let receipt = self.writer.stream().append_within(within, incoming, self.writer.budget().take(0).await).await;
+        receipt.outcomes(std::future::pending::<()>()).await.remove(0).unwrap();
+    }
+
+    async fn compact(&self, gc_grace: Duration) {
+        let options = Options { shape: TINY, ..Options::new(MEMORY_BYTES, gc_grace) };
+        Compactor::new(self.manifest.clone(), options).run_once().await.unwrap();
+    }
+
+    async fn ask(&self, id: &str, producer: Option<Incarnation>, step: Step) -> Incarnation {
+        let submit = |request| self.manifest.submit(Request::Transaction(request));
+        Petition { id, producer, step }.run(&self.manifest, PATIENCE, |_| true, submit).await.unwrap()
+    }
+
+    /// With no outcome, it is left open.
+    async fn transact(&self, id: &str, commits: Option<bool>) {
+        let (to, producer) = (part(ORDERS, 1), self.ask(id, None, Step::Init(900_000)).await);
+        self.ask(id, Some(producer), Step::add_parts([to])).await;
+        let sequence = Sequence { producer_id: producer.producer_id, producer_epoch: producer.epoch as i16, first: 0 };
+        let within = Within { id, enlistment: Enlistment::Joins, fresh_until: tokio::time::Instant::now() };
+        self.send(to, self.world.batch(2, id).finish_transactional(Codec::None, sequence), Some(within)).await;
+        let (by, offsets) = (Identity { generation: -1, ..Identity::default() }, vec![Offset::bare(to, 2)]);
+        let staging = Staging { group: "audit".into(), by, offsets, keep_ms: None, joins: true };
+        self.ask(id, Some(producer), Step::Stage(staging)).await;
+        if let Some(commits) = commits {
+            self.ask(id, Some(producer), Step::End(Ending { commits, bumps_epoch: true })).await;
+        }
+    }
+
+    /// Batches of every codec, in commits and in fresh segments, from every kind of producer.
+    async fn produce(&self, round: u128) {
+        let codecs = [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
+        for (codec, first) in codecs.into_iter().zip((0..).step_by(2)) {
+            let sequence = Sequence { producer_id: round as i64, producer_epoch: 0, first };
+            self.send(part(ORDERS, 0), self.world.batch(2, "k").finish(codec, Some(sequence)), None).await;
+        }
+        self.send(part(ORDERS, 0), self.world.batch(16, "").finish(Codec::None, None), None).await;
+        self.transact(&format!("committed-{round}"), Some(true)).await;
+        self.transact(&format!("aborted-{round}"), Some(false)).await;
+        let (state, made_ms) = (self.manifest.snapshot(), self.manifest.host().now_ms());
+        let batches = vec![(1, self.world.batch(1, "posted").finish(Codec::None, None))];
+        let whole = Whole::new(state.topic(ORDERS.into()).unwrap(), batches, made_ms).unwrap();
+        let ticket = Dated { ticket: Ticket { id: round.into(), digest: 7, partitions: 3 }, made_ms };
+        let memory = self.writer.budget().take(0).await;
+        self.writer.append_whole(whole, Some(ticket), memory, std::future::pending::<()>()).await.unwrap();
+    }
+
+    async fn manage_topics(&self) {
+        self.create(ORDERS, "orders", 1, &[]).await;
+        let config = [BTreeMap::new(), BTreeMap::from([("max.message.bytes".into(), "2000000".into())])];
+        self.run(Request::AlterTopic { topic: ORDERS.into(), partitions: Some(3), config: Some(config) }).await;
+        let compacts = [("cleanup.policy", "compact"), ("delete.retention.ms", "3000000000000")];
+        self.create(ACCOUNTS, "accounts", 1, &compacts).await;
+        for key in ["a", "b", "a", "gone"] {
+            self.send(part(ACCOUNTS, 0), self.world.batch(2, key).finish(Codec::Lz4, None), None).await;
+        }
+        let mut tombstone = BatchBuilder::default();
+        tombstone.push(&Record { timestamp_ms: START_MS, key: Some(b"gone"), value: None, headers: Vec::new() });
+        self.send(part(ACCOUNTS, 0), tombstone.finish(Codec::None, None), None).await;
+        self.create(SPARE, "purged", 1, &[]).await;
+        self.run(Request::DeleteTopic { topic: SPARE.into(), purge: false }).await;
+        self.run(Request::RestoreTopic { topic: SPARE.into(), name: "restored".into() }).await;
+        self.run(Request::DeleteTopic { topic: SPARE.into(), purge: true }).await;
+    }
+
+    async fn manage_users(&self) {
+        for name in ["root", "ann", "gone"] {
+            let verifiers = scram::verifiers(b"password", self.manifest.host());
+            let edit = UserEdit { verifiers, is_admin: Some(name == "root"), ..UserEdit::default() };
+            self.admin.edit_user(name, edit).await.unwrap();
+            let (kind, operation, host) = (Kind::Topic as i32, Operation::Read as i32, "10.0.0.0/8".into());
+            let acl =
+                Acl { user: name.into(), kind, name: "ord".into(), is_prefixed: true, operation, denies: false, host };
+            self.admin.add_acls(vec![acl]).await.unwrap();
+        }
+        self.admin.delete_user("gone").await.unwrap();
+    }
+
+    async fn manage_groups(&self) {
+        let (coordinator, seen, read) = (SERVER.into(), self.manifest.snapshot().next_slot(), part(ORDERS, 0));
+        let (by, offsets) = (Identity { generation: -1, ..Identity::default() }, vec![Offset::bare(read, 1)]);
+        let commit = OffsetCommit { coordinator, seen, by, keep_ms: None, now_ms: START_MS, offsets };
+        self.run(Action::Commit(commit).of("billing")).await;
+        let assigned = vec![Holding { part: read, since_epoch: 1 }];
+        let members =
+            vec![GroupMember { id: "m".into(), topics: vec!["orders".into()], assigned, ..GroupMember::default() }];
+        let (phase, protocol_type) = (Phase::Stable as i32, CONSUMER.into());
+        let charter = Charter { stamp: 1, phase, generation: 1, protocol_type, ..Charter::default() };
+        let change = RosterChange { charter, members, gone: Vec::new() };
+        self.run(Action::Amend(Amendment { coordinator, replaces: 0, change }).of("billing")).await;
+        self.admin.hold_group("billing", Some(DAY_MS)).await.unwrap();
+
+        self.admin.reset_group("gone", &[(read, 0)], false).await.unwrap();
+        let reader = Reader::new(self.manifest.clone(), MEMORY_BYTES, None);
+        self.admin.trim(&reader, &TopicRef::Id(read.topic), &[(0, Some(3))]).await.unwrap();
+        self.admin.forgive_group("gone", Forgiveness { topic: read.topic, partition: None }).await.unwrap();
+        self.admin.delete_offsets("gone", vec![read]).await.unwrap();
+        self.admin.delete_group("gone", false).await.unwrap();
+    }
+
+    /// What processes leave when they are killed: a letter, a note of an upload, and a probe.
+    async fn litter(&self) {
+        self.join(SERVER + 1).await;
+        self.client.inject(|_, key| key.starts_with(&format!("{}/", keys::INBOX)).then_some(Fault::Refuse));
+        let (store, late) = (&self.client.store, self.world.start().await);
+        let is_commit = |kind, key: &str| kind == RequestKind::Put && key.starts_with(keys::COMMITS);
+        late.client.inject(move |kind, key| is_commit(kind, key).then_some(Fault::Delay(Duration::from_secs(1))));
+        let (topic, config) = (TopicId::from(9), BTreeMap::new());
+        let _pending =
+            late.manifest.submit(Request::CreateTopic { topic, name: "posted".into(), partitions: 1, config });
+        for _ in 0..100 {
+            if !store.list(keys::INBOX, "").await.unwrap().is_empty() {
+                break;
+            }
+            self.send(part(ORDERS, 0), self.world.batch(1, "").finish(Codec::None, None), None).await;
+            tokio::time::sleep(Duration::from_millis(400)).await;
+        }
+        late.client.inject(|_, _| Some(Fault::Refuse));
+        let segment = keys::segment(self.manifest.snapshot().epoch(), 5.into());
+        store.upload(&format!("{UPLOADS}/{segment}"), &["an upload's id".into()]).await.unwrap();
+        store.upload(&store.probe_key(), &[Bytes::from_static(&[0])]).await.unwrap();
+    }
+
+    async fn objects(&self) -> BTreeMap<String, Bytes> {
+        self.manifest.close().await;
+        let (store, mut objects) = (self.world.bucket.client(0).store, BTreeMap::new());
+        for key in store.list("", "").await.unwrap() {
+            objects.insert(key.clone(), store.get(&key).await.unwrap().unwrap());
+        }
+        objects
+    }
+}
+
+const SERVER: u128 = 77;
+
+/// How many kinds of fact this version can decode.
+fn known_kinds() -> usize {
+    let decodes = |tag: u64| {
+        // Its payload is either a number or has a length, and may be 0 either way.
+        [0, 2].into_iter().any(|wire_type| {
+            let mut bytes = Vec::new();
+            [tag << 3 | wire_type, 0].into_iter().for_each(|number| prost::encoding::encode_varint(number, &mut bytes));
+            StoredFact::decode(&bytes[..]).is_ok_and(|stored| stored.fact.is_some())
+        })
+    };
+    (1..1000).filter(|tag| decodes(*tag)).count()
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_stores_have_every_kind_of_fact_and_object() {
+    let (world, for_ever) = (World::default(), Duration::from_secs(1000 * 86_400));
+    let server = world.start().await;
+    server.join(SERVER).await;
+    server.manage_topics().await;
+    server.manage_users().await;
+    server.produce(1).await;
+    server.manage_groups().await;
+    server.manifest.announce_closed().await;
+    server.manifest.leave().await.unwrap();
+    server.manifest.close().await;
+    drop(server);
+
+    let process = world.start().await;
+    world.elapsed_ms.store(30 * DAY_MS, SeqCst);
+    process.compact(for_ever).await;
+    process.produce(2).await;
+    process.compact(for_ever).await;
+    process.run(Request::RaiseFloor(1)).await;
+    let young = process.objects().await;
+    let (chain, mut kinds) = (Chain::new(process.client.store.clone()), HashSet::new());
+    for slot in young.keys().filter_map(|key| keys::parse_commit(key)) {
+        let link = chain.read_commit(slot).await.unwrap().unwrap();
+        kinds.extend(link.commit.facts.iter().map(|stored| std::mem::discriminant(stored.fact.as_ref().unwrap())));
+    }
+    assert_eq!(kinds.len(), known_kinds(), "a new kind of fact needs a place in this story, and a new fixture");
+
+    process.create(SPARE + 1, "deleted", 1, &[]).await;
+    process.send(part(SPARE + 1, 0), world.batch(1, "").finish(Codec::None, None), None).await;
+    process.run(Request::DeleteTopic { topic: (SPARE + 1).into(), purge: false }).await;
+    process.transact("open", None).await;
+    process.compact(Duration::ZERO).await;
+    process.send(part(ORDERS, 0), world.batch(16, "").finish(Codec::None, None), None).await;
+    process.litter().await;
+    let collected = process.objects().await;
+    let folders =
+        [keys::COMMITS, keys::CHECKPOINTS, keys::RETIRED, keys::SPARES, keys::PAGES, keys::INBOX, keys::SEGMENTS];
+    for folder in folders.into_iter().chain([UPLOADS, siltlog_store::PROBES]) {
+        assert!(collected.keys().any(|key| key.starts_with(folder)), "there is nothing in {folder}");
+    }
+
+    if let Some(name) = std::env::var_os("SILTLOG_NEW_FIXTURE") {
+        let home = Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures").join(name);
+        assert!(!home.exists(), "a fixture is never written again; choose another name");
+        for (store, objects) in [("young", young), ("collected", collected)] {
+            for (path, bytes) in objects.into_iter().map(|(key, bytes)| (home.join(store).join(key), bytes)) {
+                std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(path, bytes)).unwrap();
+            }
+        }
+    }
+}
