@@ -31,13 +31,14 @@ pub use kafka::{Kafka, kafka_tool};
 pub use members::{Library, Members, Transcript};
 pub use minio::{ACCESS_KEY, SECRET_KEY};
 pub use node::Node;
-pub use process::{Outcome, Process, Usage};
+pub use port::unused_host;
+pub use process::{Outcome, Parent, Process, Usage};
 pub use proxy::{Fault, Faults, Kind, Multipart, Proxy, Request, Tally};
 pub use record::{Position, Record, assert_each_stored_once, assert_keys_kept_order, flights, last_flights};
 pub use siltlog::{Siltlog, skipped_without_disks};
 pub use store::Store;
 pub use tls::Certificates;
-pub use tools::{Tool, chromium, flights_json, franz_flood, java, python, skipped_without};
+pub use tools::{Tool, chromium, flights_json, franz_flood, java, python, repository, skipped_without};
 pub use wait::{heavy_turn, wait_for, wait_until};
 
 /// Runs the proxies and the S3 clients behind the blocking API.

@@ -18,3 +18,10 @@ pub(crate) fn unused_address() -> String {
         .find(|address| TcpListener::bind(address).is_ok())
         .expect("a free port on loopback")
 }
+
+/// A loopback address of its own, for programs whose ports are fixed.
+pub fn unused_host() -> String {
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    let (process, number) = (std::process::id(), TAKEN.fetch_add(1, Ordering::Relaxed));
+    format!("127.{}.{}.{}", 1 + process % 250, process / 250 % 250, 1 + number % 250)
+}

@@ -200,6 +200,15 @@ pub struct Usage {
     pub peak_rss_bytes: u64,
 }
 
+/// A process with children of its own, which it stops if it is asked to end and would leave behind if it were killed.
+pub struct Parent(pub Process);
+
+impl Drop for Parent {
+    fn drop(&mut self) {
+        self.0.terminate();
+    }
+}
+
 /// How a process ended. Output that is not UTF-8 is converted lossily.
 #[must_use]
 pub struct Outcome {

@@ -74,12 +74,19 @@ impl Siltlog {
         self.surround(on_disk.or(limited).unwrap_or_else(|| isolated(&self.binary)), args)
     }
 
-    /// Runs shell commands that find `siltlog` and the tools' Python programs on their path. The first failure ends them.
+    /// Runs shell commands that find `siltlog` and the tools on their path. The first failure ends them.
     pub fn run_script(&self, script: &str) -> Outcome {
-        let ours = [self.binary.parent().expect("the binary is in a folder").to_owned(), installed("venv/bin")];
-        let inherited = env::var_os("PATH").unwrap_or_default();
-        let path = env::join_paths(ours.into_iter().chain(env::split_paths(&inherited))).expect("a path");
-        Process::run(self.surround(isolated("bash"), &["-euo", "pipefail", "-c", script]).env("PATH", path), [])
+        Process::run(&mut self.program("bash", &["-euo", "pipefail", "-c", script]), [])
+    }
+
+    /// Another program, with the same variables, and with `siltlog` and the tools on its path.
+    pub fn program(&self, program: &str, args: &[&str]) -> Command {
+        let binaries = self.binary.parent().expect("the binary is in a folder").to_owned();
+        let (ours, inherited) = ([binaries, installed("bin"), installed("venv/bin")], env::var_os("PATH"));
+        let path = env::join_paths(ours.into_iter().chain(env::split_paths(&inherited.unwrap_or_default())));
+        let mut command = self.surround(isolated(program), args);
+        command.env("PATH", path.expect("a path"));
+        command
     }
 
     /// Runs a command `count` times. Every third finishes; the others are killed at a random point of about such a life.

@@ -11,11 +11,13 @@ use std::process::Command;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool {
     Minio,
+    /// MinIO's client.
+    Mc,
     /// Kafka's broker, tools and client, and our programs round them.
     Java,
     /// Kafka Streams, and our application of it.
     Streams,
-    /// confluent-kafka, kafka-python, aiokafka, DuckDB, pyarrow, Playwright, Schemathesis and Prometheus's parser.
+    /// confluent-kafka, kafka-python, aiokafka, DuckDB, pyarrow, Playwright, Schemathesis, moto and Prometheus's parser.
     Python,
     Flights,
     Kcat,
@@ -25,17 +27,29 @@ pub enum Tool {
     Node,
     /// The browser that Playwright drives.
     Chromium,
-    /// With `openssl`.
+    /// With `jq` and `openssl`.
     Curl,
-    /// Kafka Connect and MirrorMaker 2. `tests/run` installs this and the next only with `--full`.
+    Helm,
+    Compose,
+    Promtool,
+    /// Kafka Connect and MirrorMaker 2. `tests/run` installs this and the rest only with `--full`.
     Connect,
     /// PySpark and its Kafka source.
     Spark,
+    /// OpenTofu and its provider for AWS.
+    Tofu,
+    /// The API server, etcd and kubectl.
+    Kubernetes,
 }
 
 impl Tool {
     pub fn is_installed(self) -> bool {
         installed("ready").join(self.name()).exists()
+    }
+
+    /// The folder that it was installed into.
+    pub fn home(self) -> PathBuf {
+        installed(&self.name())
     }
 
     fn name(self) -> String {
@@ -107,7 +121,10 @@ pub(crate) fn isolated(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     for (name, _) in env::vars_os() {
         let upper = name.to_string_lossy().to_uppercase();
-        let prefixes = ["AWS_", "SILTLOG_", "MINIO_", "KCAT_", "KAFKA", "SPARK_", "PYSPARK_"];
+        let prefixes = [
+            "AWS_", "SILTLOG_", "MINIO_", "KCAT_", "KAFKA", "SPARK_", "PYSPARK_", "MC_", "KUBE", "HELM_", "TF_",
+            "COMPOSE_", "DOCKER_",
+        ];
         if prefixes.iter().any(|prefix| upper.starts_with(prefix)) || upper.ends_with("_PROXY") {
             command.env_remove(name);
         }
@@ -117,6 +134,11 @@ pub(crate) fn isolated(program: impl AsRef<OsStr>) -> Command {
 
 pub(crate) fn installed(path: &str) -> PathBuf {
     env::var_os("SILTLOG_TOOLS").map_or_else(|| tests_directory().join("../.tools"), PathBuf::from).join(path)
+}
+
+/// A file of the repository.
+pub fn repository(path: &str) -> String {
+    tests_directory().parent().expect("tests/ lies in the repository").join(path).display().to_string()
 }
 
 pub(crate) fn tests_directory() -> &'static Path {

@@ -1,0 +1,83 @@
+{{/* Short enough that the CronJob's name stays within its 52 characters. */}}
+{{- define "siltlog.name" -}}
+{{ contains "siltlog" .Release.Name | ternary .Release.Name (printf "%s-siltlog" .Release.Name) | trunc 42 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "siltlog.selector" -}}
+app.kubernetes.io/name: siltlog
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{/* Of (list $ ROLE). */}}
+{{- define "siltlog.labels" -}}
+{{- $root := first . -}}
+{{ include "siltlog.selector" $root }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{/* Of (list $ SUFFIX). */}}
+{{- define "siltlog.metadata" -}}
+{{- $root := first . -}}
+name: {{ include "siltlog.name" $root }}-{{ last . }}
+namespace: {{ $root.Release.Namespace | quote }}
+labels:
+  {{- include "siltlog.labels" . | nindent 2 }}
+  app.kubernetes.io/managed-by: {{ $root.Release.Service }}
+{{- end }}
+
+{{/* What every role's pod has, of (list $ ROLE). */}}
+{{- define "siltlog.pod" -}}
+{{- $root := first . -}}
+{{- $own := get $root.Values (last .) -}}
+serviceAccountName: {{ include "siltlog.name" $root }}-{{ last . }}
+automountServiceAccountToken: false
+# They would add variables that begin SILTLOG_.
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile: { type: RuntimeDefault }
+{{- with $root.Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+nodeSelector: {{ toJson $own.nodeSelector }}
+tolerations: {{ toJson $own.tolerations }}
+affinity: {{ toJson $own.affinity }}
+{{- end }}
+
+{{/* What every role's container has, of (list $ ROLE VARIABLES). The role's own `env` wins over the rest. */}}
+{{- define "siltlog.container" -}}
+{{- $values := (first .).Values -}}
+{{- $own := get $values (index . 1) -}}
+{{- $env := dict "SILTLOG_STORE" (required "set store to s3://bucket/prefix" $values.store) "SILTLOG_LOG_FORMAT" "json" "AWS_REGION" $values.s3.region -}}
+{{- with $values.s3.endpoint }}{{ $_ := set $env "AWS_ENDPOINT_URL" . }}{{ end -}}
+{{- if $values.s3.instanceCredentials }}{{ $_ := set $env "SILTLOG_INSTANCE_CREDENTIALS" "true" }}{{ end -}}
+{{- range $name, $value := last . }}{{ $_ := set $env $name $value }}{{ end -}}
+{{- range $name, $value := $own.env }}{{ $_ := set $env $name $value }}{{ end -}}
+name: siltlog
+image: "{{ required "set image.repository to where you have pushed the image" $values.image.repository }}:{{ $values.image.tag | default (first .).Chart.AppVersion }}"
+imagePullPolicy: {{ $values.image.pullPolicy }}
+resources: {{ toJson $own.resources }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: { drop: [ALL] }
+terminationMessagePolicy: FallbackToLogsOnError
+{{- with $own.credentialsSecret }}
+envFrom:
+  - secretRef: { name: {{ quote . }} }
+{{- end }}
+env:
+  - name: POD_IP
+    valueFrom: { fieldRef: { fieldPath: status.podIP } }
+  {{- range $name, $value := $env }}
+  - name: {{ quote $name }}
+    {{- /* Helm would write a large number from a file of values as 1e+06. */}}
+    value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}
+  {{- end }}
+{{- end }}

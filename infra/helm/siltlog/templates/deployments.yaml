@@ -1,0 +1,103 @@
+{{- $name := include "siltlog.name" . }}
+{{- $domain := printf "%s.svc.%s" .Release.Namespace .Values.clusterDomain }}
+{{- $scheme := empty .Values.tlsSecret | ternary "HTTP" "HTTPS" }}
+{{- range $role := list "writer" "reader" }}
+{{- $own := get $.Values $role }}
+{{- $service := printf "%s-%s" $name $role }}
+{{- $hosts := list $service (printf "%s.%s" $service $.Release.Namespace) (printf "%s.%s.svc" $service $.Release.Namespace) (printf "%s.%s" $service $domain) }}
+{{- $env := dict
+  "SILTLOG_ROLES" $role
+  "SILTLOG_KAFKA_LISTEN" "0.0.0.0:9092"
+  "SILTLOG_HTTP_LISTEN" "0.0.0.0:8080"
+  "SILTLOG_HTTP_HOSTS" (concat $hosts $.Values.httpHosts | join ",")
+  "SILTLOG_PEER_LISTEN" "$(POD_IP):9099"
+  "SILTLOG_PEER_SECRET_FILE" "/run/peer/secret"
+  "SILTLOG_MEMORY" $own.memory
+  "SILTLOG_CACHE_DIR" "/var/cache/siltlog"
+  "SILTLOG_CACHE_SIZE" $own.cache.size
+  ($.Values.auth | ternary "SILTLOG_AUTH" "SILTLOG_ALLOW_ANONYMOUS") "true" }}
+{{- if $.Values.tlsSecret }}
+{{- $_ := merge $env (dict "SILTLOG_TLS_CERT" "/run/tls/tls.crt" "SILTLOG_TLS_KEY" "/run/tls/tls.key") }}
+{{- else }}
+{{- /* Never the Service: a client must be able to reach the one node that Metadata names. */}}
+{{- $_ := set $env "SILTLOG_ADVERTISE" "$(POD_IP)" }}
+{{- end }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "siltlog.metadata" (list $ $role) | nindent 2 }}
+spec:
+  {{- if not (kindIs "invalid" $own.replicas) }}
+  replicas: {{ $own.replicas }}
+  {{- end }}
+  strategy:
+    rollingUpdate: { maxSurge: 1, maxUnavailable: 0 }
+  selector:
+    matchLabels:
+      {{- include "siltlog.labels" (list $ $role) | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "siltlog.labels" (list $ $role) | nindent 8 }}
+        siltlog/node: "true"
+      annotations: {{ toJson $own.podAnnotations }}
+    spec:
+      {{- include "siltlog.pod" (list $ $role) | nindent 6 }}
+      # The pause below, and then up to 20 s for what is in flight.
+      terminationGracePeriodSeconds: 35
+      topologySpreadConstraints:
+        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "siltlog.labels" (list $ $role) | nindent 14 }}
+        {{- end }}
+      containers:
+        - {{- include "siltlog.container" (list $ $role $env) | nindent 10 }}
+          {{- if and $.Values.tlsSecret (not (hasKey $own.env "SILTLOG_ADVERTISE")) }}
+          # No certificate can list the pods' addresses, but a wildcard covers their names under the headless Service.
+          command:
+            - sh
+            - -c
+            - exec siltlog serve --advertise "`echo "$POD_IP" | tr . -`.{{ $name }}-nodes.{{ $domain }}"
+          {{- else }}
+          args: [serve]
+          {{- end }}
+          ports:
+            - { name: kafka, containerPort: 9092 }
+            - { name: http, containerPort: 8080 }
+            - { name: peer, containerPort: 9099 }
+          startupProbe:
+            httpGet: { path: /healthz, port: http, scheme: {{ $scheme }} }
+            periodSeconds: 2
+            failureThreshold: 150
+          livenessProbe:
+            httpGet: { path: /healthz, port: http, scheme: {{ $scheme }} }
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: { path: /readyz, port: http, scheme: {{ $scheme }} }
+            timeoutSeconds: 5
+          lifecycle:
+            # Until the Service has stopped sending new connections here.
+            preStop:
+              exec: { command: [sleep, "5"] }
+          volumeMounts:
+            - { name: cache, mountPath: /var/cache/siltlog }
+            - { name: peer, mountPath: /run/peer, readOnly: true }
+            {{- if $.Values.tlsSecret }}
+            - { name: tls, mountPath: /run/tls, readOnly: true }
+            {{- end }}
+      volumes:
+        - name: cache
+          {{- $own.cache.volume | default (dict "emptyDir" dict) | toYaml | nindent 10 }}
+        - name: peer
+          secret: { secretName: {{ $.Values.peerSecret | default (printf "%s-peer" $name) | quote }} }
+        {{- with $.Values.tlsSecret }}
+        - name: tls
+          secret: { secretName: {{ quote . }} }
+        {{- end }}
+{{- end }}

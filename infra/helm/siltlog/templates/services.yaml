@@ -1,0 +1,28 @@
+{{- range $role := list "writer" "reader" }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "siltlog.metadata" (list $ $role) | nindent 2 }}
+  annotations: {{ toJson (get $.Values $role).serviceAnnotations }}
+spec:
+  selector:
+    {{- include "siltlog.labels" (list $ $role) | nindent 4 }}
+  ports:
+    - { name: kafka, port: 9092, targetPort: kafka }
+    - { name: http, port: 8080, targetPort: http }
+{{- end }}
+---
+# Gives each pod a name in DNS. Nodes list each other before Kubernetes finds them ready.
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "siltlog.metadata" (list $ "nodes") | nindent 2 }}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    {{- include "siltlog.selector" $ | nindent 4 }}
+    siltlog/node: "true"
+  ports:
+    - { name: kafka, port: 9092, targetPort: kafka }

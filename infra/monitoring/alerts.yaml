@@ -1,0 +1,87 @@
+# Prometheus rules. Give each cluster a `job` of its own. Every node shows the cluster's figures, so they take the
+# greatest or the least, never the sum.
+groups:
+  - name: siltlog-groups
+    rules:
+      # Margin and lag add up to the retention, so these two fit a topic of any retention.
+      - alert: SiltlogMarginHalfGone
+        expr: min by (job, group) (siltlog_group_margin_seconds) < max by (job, group) (siltlog_group_lag_seconds)
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Retention takes records that {{ $labels.group }} has not read in {{ $value | humanizeDuration }}"
+      - alert: SiltlogMarginNearlyGone
+        expr: min by (job, group) (siltlog_group_margin_seconds) < max by (job, group) (siltlog_group_lag_seconds) / 9
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Retention takes records that {{ $labels.group }} has not read in {{ $value | humanizeDuration }}"
+          description: "`siltlog group hold` makes retention wait."
+      - alert: SiltlogRecordsLost
+        expr: max by (job, group) (siltlog_group_lost_records) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $value }} records were removed before {{ $labels.group }} had read them"
+          description: "`siltlog group describe` has the offsets, and `siltlog group reset --to current` clears this."
+      - alert: SiltlogPartitionLagging
+        expr: max by (job, group, topic, partition) (siltlog_group_partition_lag_seconds) > 900
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.group }} is {{ $value | humanizeDuration }} behind in {{ $labels.topic }}/{{ $labels.partition }}"
+      - alert: SiltlogGroupStalled
+        expr: |
+          count by (job, group) (
+            max by (job, group, topic, partition) (siltlog_group_partition_lag_records) > 0
+            and max by (job, group, topic, partition) (changes(siltlog_group_partition_committed_offset[10m])) == 0
+          )
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.group }} has records waiting, and has not moved, in {{ $value }} of its partitions"
+      - alert: SiltlogGroupsNotReported
+        expr: max by (job) (siltlog_groups_reported) == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "No node can work out the groups' lag, so their alerts are blind"
+
+  - name: siltlog-compactor
+    rules:
+      # The backlog also shows a compactor that runs from cron, and so has no metrics of its own.
+      - alert: SiltlogCompactorStalled
+        expr: |
+          max by (job) (siltlog_compactor_backlog_bytes) > 0
+            and max by (job) (resets(siltlog_compactor_backlog_bytes[30m])) == 0
+          or time() - max by (job) (siltlog_compactor_last_success_timestamp_seconds) > 1800
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "The compactor has not finished its work for half an hour or more"
+      - alert: SiltlogBacklogNearLimit
+        expr: max by (job) (siltlog_compactor_backlog_extents / siltlog_compactor_backlog_limit_extents) > 0.75
+        labels: { severity: critical }
+        annotations:
+          summary: "What is not yet sealed is at {{ $value | humanizePercentage }} of the limit at which producers wait"
+
+  - name: siltlog-nodes
+    rules:
+      - alert: SiltlogStoreErrors
+        expr: |
+          sum by (job, instance, kind) (rate(siltlog_store_failures_total[5m]))
+            / sum by (job, instance, kind) (rate(siltlog_store_requests_total[5m])) > 0.05
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the {{ $labels.kind }} requests of {{ $labels.instance }} fail"
+      - alert: SiltlogWritesWaiting
+        expr: siltlog_commit_wait_seconds > 10
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "A write at {{ $labels.instance }} has waited {{ $value | humanizeDuration }}; its log has the cause"
+      - alert: SiltlogCertificateExpiring
+        expr: min by (job) (siltlog_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
+        labels: { severity: warning }
+        annotations:
+          summary: "A node's certificate has less than a week left"

@@ -1,0 +1,93 @@
+# The policies are those that `siltlog init` prints; a test holds the two together.
+
+data "aws_partition" "current" {}
+
+locals {
+  bucket_arn = "arn:${data.aws_partition.current.partition}:s3:::${var.bucket}"
+  root_arn   = trimsuffix("${local.bucket_arn}/${var.prefix}", "/")
+
+  written_by_all = ["manifest/commits", "manifest/checkpoints", "manifest/inbox", "segments", "probe"]
+  deleted_by_all = ["manifest/inbox", "probe"]
+  changes = {
+    reader = []
+    writer = [
+      { name = "Write", action = "s3:PutObject", folders = local.written_by_all },
+      { name = "Delete", action = "s3:DeleteObject", folders = local.deleted_by_all },
+    ]
+    compactor = [
+      {
+        name    = "Write"
+        action  = "s3:PutObject"
+        folders = concat(local.written_by_all, ["manifest/pages", "manifest/retired", "manifest/spares", "uploads"])
+      },
+      {
+        name   = "Delete"
+        action = "s3:DeleteObject"
+        folders = concat(local.deleted_by_all, [
+          "manifest/commits", "manifest/checkpoints", "segments", "manifest/pages", "manifest/spares", "uploads",
+        ])
+      },
+      { name = "Abort", action = "s3:AbortMultipartUpload", folders = ["segments", "manifest/pages"] },
+    ]
+  }
+
+  policies = { for role, changes in local.changes : role => jsonencode({
+    Version = "2012-10-17"
+    Statement = concat(
+      [
+        { Sid = "List", Effect = "Allow", Action = ["s3:ListBucket"], Resource = [local.bucket_arn] },
+        { Sid = "Read", Effect = "Allow", Action = ["s3:GetObject"], Resource = ["${local.root_arn}/*"] },
+      ],
+      [for change in changes : {
+        Sid      = change.name
+        Effect   = "Allow"
+        Action   = [change.action]
+        Resource = [for folder in change.folders : "${local.root_arn}/${folder}/*"]
+      }],
+    )
+  }) }
+
+  clusters = [for eks in [var.eks] : merge(eks, { issuer = split(":oidc-provider/", eks.oidc_provider_arn)[1] }) if eks != null]
+}
+
+resource "aws_iam_role" "role" {
+  for_each = local.changes
+  name     = "${var.name}-${each.key}"
+  tags     = var.tags
+
+  assume_role_policy = jsonencode({
+    Version = "2012-10-17"
+    Statement = concat(
+      [for service in var.trusted_services : {
+        Effect    = "Allow"
+        Action    = "sts:AssumeRole"
+        Principal = { Service = service }
+      }],
+      [for eks in local.clusters : {
+        Effect    = "Allow"
+        Action    = "sts:AssumeRoleWithWebIdentity"
+        Principal = { Federated = eks.oidc_provider_arn }
+        Condition = {
+          StringEquals = {
+            "${eks.issuer}:aud" = "sts.amazonaws.com"
+            "${eks.issuer}:sub" = "system:serviceaccount:${eks.namespace}:${eks.name}-${each.key}"
+          }
+        }
+      }],
+    )
+  })
+
+  lifecycle {
+    precondition {
+      condition     = var.eks != null || length(var.trusted_services) > 0
+      error_message = "Nobody could assume the roles: set eks or trusted_services."
+    }
+  }
+}
+
+resource "aws_iam_role_policy" "role" {
+  for_each = local.changes
+  name     = "siltlog"
+  role     = aws_iam_role.role[each.key].name
+  policy   = local.policies[each.key]
+}

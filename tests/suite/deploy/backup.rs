@@ -1,0 +1,48 @@
+//! The manual's way to back up, while writers are at work.
+
+use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+
+use siltlog_rig::{Store, Tool, skipped_without, wait_until};
+
+use super::with_mc;
+use crate::wire::{Wire, batch};
+
+#[test]
+fn a_backup_beside_a_busy_writer_is_whole_and_can_be_brought_up_to_date_after_a_collection() {
+    if skipped_without(&[Tool::Minio, Tool::Mc]) {
+        return;
+    }
+    let store = Store::minio();
+    let siltlog = with_mc(&store);
+    siltlog.create_topic("t", 1);
+    let node = siltlog.serve(&["--roles", "writer", "--volume-commits", "5", "--flush-interval", "20ms"]);
+    let section = include_str!("../../../docs/operations.md").split("\n## Back up").nth(1).unwrap();
+    let steps = section
+        .split("```")
+        .nth(1)
+        .unwrap()
+        .strip_prefix("sh")
+        .unwrap()
+        .replace("my-bucket/events", "bucket/logs/main");
+    let acknowledged = AtomicI64::new(0);
+
+    let rounds = || {
+        for _ in 0..3 {
+            let wanted = acknowledged.load(SeqCst) + 12;
+            wait_until("more has been stored", || acknowledged.load(SeqCst) >= wanted);
+            siltlog.run_script(&steps).success();
+            let saved = siltlog.run(&["consume", "t", "--store", "backup"]).success();
+            assert!(saved.lines().count() as i64 >= wanted);
+            assert!(saved.lines().zip(0..).all(|(line, number)| line == number.to_string()));
+            siltlog.run(&["compact", "--gc-grace", "0s"]).success();
+        }
+    };
+    std::thread::scope(|scope| {
+        let backups = scope.spawn(rounds);
+        let mut wire = Wire::connect(node.address());
+        while !backups.is_finished() {
+            assert_eq!(wire.produce("t", batch(&acknowledged.load(SeqCst).to_string())).error_code, 0);
+            acknowledged.fetch_add(1, SeqCst);
+        }
+    });
+}

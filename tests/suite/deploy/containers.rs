@@ -1,0 +1,274 @@
+//! The chart and the Compose file. Each container's command runs as a process, with its variables and files, at a loopback
+//! address of its own.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use base64::prelude::*;
+use serde_json::Value;
+use siltlog_rig::{
+    Certificates, Client, Http, Parent, Process, Record, Siltlog, Store, Tool, heavy_turn, repository, skipped_without,
+    unused_host, wait_until,
+};
+
+use super::{each, parse, text, yaml};
+use crate::BINARY;
+use crate::wire::{self, Wire};
+
+const VALUES: &str = "store=s3://bucket/logs/main,image.repository=siltlog";
+/// With all that is optional.
+const EVERYTHING: &str = "tlsSecret=tls,peerSecret=own,httpHosts={log.example.com},image.pullSecrets={pull},\
+    writer.credentialsSecret=keys,writer.env.SILTLOG_MAX_PRODUCERS=2000000,reader.cache.volume.hostPath.path=/mnt";
+
+#[derive(Default)]
+struct Container {
+    host: String,
+    /// With its entry point.
+    command: Vec<String>,
+    env: BTreeMap<String, String>,
+    /// Pieces of its variables, and what stands for them here.
+    stand_ins: Vec<(String, String)>,
+}
+
+impl Container {
+    fn start(&self, siltlog: &Siltlog) -> Process {
+        let help =
+            siltlog.run(&[if self.command.join(" ").contains("serve") { "serve" } else { "init" }, "--help"]).success();
+        let mut command = siltlog.program(&self.command[0], &[]);
+        command.args(&self.command[1..]);
+        for (name, value) in &self.env {
+            let is_aws =
+                ["AWS_REGION", "AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"].contains(&&**name);
+            assert!(is_aws || name == "POD_IP" || help.contains(&format!("[env: {name}")), "nothing reads {name}");
+            let value = self.stand_ins.iter().fold(value.clone(), |value, (theirs, ours)| value.replace(theirs, ours));
+            command.env(name, value.replace("0.0.0.0", &self.host).replace("$(POD_IP)", &self.host));
+        }
+        Process::spawn(&mut command)
+    }
+
+    fn serve(&self, siltlog: &Siltlog) -> Process {
+        let mut process = self.start(siltlog);
+        process.wait_for("it listens", |process| process.stdout().contains("http listening on").then_some(()));
+        process
+    }
+
+    fn of_pod(pod: &Value, store: &Store, secrets: &BTreeMap<&str, Vec<(&str, Vec<u8>)>>) -> Self {
+        let (spec, host) = (&pod["containers"][0], unused_host());
+        let entry =
+            if spec["command"].is_null() { vec!["siltlog"] } else { each(&spec["command"]).iter().map(text).collect() };
+        let command = entry.into_iter().chain(each(&spec["args"]).iter().map(text)).map(str::to_owned).collect();
+        assert_eq!(spec["env"][0]["name"], "POD_IP", "a variable can refer only to those before it");
+        let env = each(&spec["env"])
+            .iter()
+            .map(|one| (text(&one["name"]).into(), one["value"].as_str().unwrap_or(&host).into()));
+        let mount = |mount: &Value| {
+            let volume = each(&pod["volumes"]).iter().find(|volume| volume["name"] == mount["name"]).unwrap();
+            let folder = store.scratch().join(&host).join(text(&mount["name"]));
+            std::fs::create_dir_all(&folder).unwrap();
+            for (name, bytes) in volume["secret"]["secretName"].as_str().into_iter().flat_map(|name| &secrets[name]) {
+                std::fs::write(folder.join(name), bytes).unwrap();
+            }
+            (text(&mount["mountPath"]).to_owned(), folder.display().to_string())
+        };
+        let (env, stand_ins) = (env.collect(), each(&spec["volumeMounts"]).iter().map(mount).collect());
+        Self { host, command, env, stand_ins }
+    }
+}
+
+fn render(siltlog: &Siltlog, values: &str) -> Vec<Value> {
+    let chart = repository("infra/helm/siltlog");
+    yaml(siltlog, &format!("helm template siltlog '{chart}' --namespace data --set '{VALUES},{values}'"))
+}
+
+fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> &'a Value {
+    let is_it = |object: &&Value| object["kind"] == kind && object["metadata"]["name"] == format!("siltlog-{name}");
+    objects.iter().find(is_it).unwrap_or_else(|| panic!("there is no {kind} {name}"))
+}
+
+fn advertised(address: &str) -> BTreeSet<String> {
+    let brokers = Wire::connect(address).call(&wire::metadata("t"), 12).brokers;
+    brokers.iter().map(|broker| format!("{}:{}", broker.host.as_str(), broker.port)).collect()
+}
+
+#[test]
+fn the_charts_pods_form_a_cluster_and_advertise_their_own_addresses() {
+    if skipped_without(&[Tool::Helm, Tool::Minio, Tool::Python]) {
+        return;
+    }
+    let _turn = heavy_turn();
+    let store = Store::minio();
+    let siltlog = Siltlog::new(BINARY, &store).with_env("SILTLOG_STORE", "unset");
+    let objects = render(&siltlog, &format!("auth=false,s3.endpoint=http://{}", store.s3_address().unwrap()));
+    let secret = BASE64_STANDARD.decode(text(&find(&objects, "Secret", "peer")["data"]["secret"])).unwrap();
+    let secrets = BTreeMap::from([("siltlog-peer", vec![("secret", secret)])]);
+    let mut running = Vec::new();
+    let [writer, reader] = ["writer", "reader"].map(|role| {
+        let deployment = &find(&objects, "Deployment", role)["spec"];
+        let (pod, labels) = (&deployment["template"]["spec"], &deployment["template"]["metadata"]["labels"]);
+        let selectors = [("Service", role), ("Service", "nodes"), ("PodDisruptionBudget", role)].map(|(kind, name)| {
+            let selector = &find(&objects, kind, name)["spec"]["selector"];
+            selector.get("matchLabels").unwrap_or(selector).as_object().unwrap()
+        });
+        assert!(selectors.into_iter().flatten().all(|(name, value)| labels[name] == *value));
+        find(&objects, "ServiceAccount", text(&pod["serviceAccountName"]).strip_prefix("siltlog-").unwrap());
+
+        let pods = Vec::from_iter(
+            (0..deployment["replicas"].as_u64().unwrap()).map(|_| Container::of_pod(pod, &store, &secrets)),
+        );
+        running.extend(pods.iter().map(|pod| pod.serve(&siltlog)));
+        let port = |name: &Value| {
+            &each(&pod["containers"][0]["ports"]).iter().find(|port| port["name"] == *name).unwrap()["containerPort"]
+        };
+        let http = |name: &Value| Http::new(&format!("{}:{}", pods[0].host, port(name)));
+        for probe in
+            ["startupProbe", "livenessProbe", "readinessProbe"].map(|probe| &pod["containers"][0][probe]["httpGet"])
+        {
+            wait_until("the probe passes", || http(&probe["port"]).get(text(&probe["path"])).status == 200);
+        }
+        http(&"http".into()).with("host", &format!("siltlog-{role}.data.svc:8080")).get("/v1/topics").ok();
+        let addresses = BTreeSet::from_iter(pods.iter().map(|pod| format!("{}:{}", pod.host, port(&"kafka".into()))));
+        wait_until("each lists the pods of its role", || {
+            addresses.iter().all(|address| advertised(address) == addresses)
+        });
+        addresses.into_iter().next().unwrap()
+    });
+
+    Client::Confluent.produce(&writer, "t", &[], &Record::series("order", 100));
+    let job = &find(&objects, "CronJob", "compactor")["spec"]["jobTemplate"]["spec"]["template"]["spec"];
+    Container::of_pod(job, &store, &secrets).start(&siltlog).finish().success();
+    assert!(!store.list("segments").is_empty());
+    assert_eq!(Client::Confluent.consume(&reader, "t").len(), 100);
+    assert!(running.iter_mut().all(|process| process.terminate().success()));
+}
+
+#[test]
+fn with_tls_a_pod_advertises_its_name_under_the_headless_service_and_asks_for_a_login() {
+    if skipped_without(&[Tool::Helm, Tool::Minio, Tool::Python, Tool::Curl]) {
+        return;
+    }
+    let (store, certificates) = (Store::minio(), Certificates::issue());
+    let siltlog = Siltlog::new(BINARY, &store);
+    let monitor = "podMonitor.enabled=true,podMonitor.loginSecret=login,podMonitor.labels.release=prometheus";
+    let objects = render(&siltlog, &format!("{EVERYTHING},{monitor},s3.instanceCredentials=true"));
+    assert_eq!(find(&objects, "PodMonitor", "nodes")["spec"]["podMetricsEndpoints"][0]["scheme"], "https");
+    let read = |name| std::fs::read(certificates.path(name)).unwrap();
+    let secrets = BTreeMap::from([
+        ("own", vec![("secret", b"a secret of some length".to_vec())]),
+        ("tls", vec![("tls.crt", read("node.pem")), ("tls.key", read("node.key"))]),
+    ]);
+    let pod = Container::of_pod(&find(&objects, "Deployment", "writer")["spec"]["template"]["spec"], &store, &secrets);
+    let mut process = pod.serve(&siltlog);
+    let name = format!("{}.siltlog-nodes.data.svc.cluster.local:9092", pod.host.replace('.', "-"));
+    wait_until("it is listed under its name", || siltlog.writers() == [name.clone()]);
+    let status = |path: &str| {
+        let route = format!("127.0.0.1:8080:{}:8080", pod.host);
+        let options = ["--connect-to", &route, "--output", "/dev/null", "--write-out", "%{http_code}"];
+        Process::run(certificates.curl().args(options).arg(format!("https://127.0.0.1:8080{path}")), []).stdout
+    };
+    assert_eq!([status("/healthz"), status("/v1/topics")], ["200", "401"]);
+    assert!(process.terminate().success(), "the shell must hand its process over");
+}
+
+#[test]
+fn the_chart_refuses_slips_and_has_the_binarys_version() {
+    if skipped_without(&[Tool::Helm]) {
+        return;
+    }
+    let (store, chart) = (Store::directory(), repository("infra/helm/siltlog"));
+    let template =
+        |values: &str| Siltlog::new(BINARY, &store).run_script(&format!("helm template '{chart}' --set {values}"));
+    template("image.repository=siltlog").assert_fails(1, "set store to s3://");
+    template(&format!("{VALUES},writer.replica=3")).assert_fails(1, "replica");
+    template(&format!("{VALUES},podMonitor.enabled=true")).assert_fails(1, "loginSecret");
+    assert!(template(VALUES).success().contains(concat!("image: \"siltlog:", env!("CARGO_PKG_VERSION"), "\"")));
+}
+
+#[test]
+#[ignore = "needs Kubernetes's API server"]
+fn kubernetes_takes_the_chart_and_an_upgrade_keeps_the_peer_secret() {
+    if skipped_without(&[Tool::Helm, Tool::Kubernetes, Tool::Curl]) {
+        return;
+    }
+    let _turn = heavy_turn();
+    let (store, host) = (Store::directory(), unused_host());
+    let siltlog = Siltlog::new(BINARY, &store);
+    let spawn = |line: String| Parent(Process::spawn(&mut siltlog.program("sh", &["-c", &format!("exec {line}")])));
+    let _etcd = spawn(format!(
+        "etcd --listen-client-urls http://{host}:2379 --advertise-client-urls http://{host}:2379 --listen-peer-urls http://{host}:2380"
+    ));
+    let (tokens, key) = (store.scratch_file("tokens", "token,admin,1,system:masters"), "accounts.key");
+    siltlog.run_script(&format!("openssl genrsa -out {key}")).success();
+    let mut api = spawn(format!(
+        "kube-apiserver --etcd-servers http://{host}:2379 --bind-address {host} --advertise-address {host} \
+         --endpoint-reconciler-type none --cert-dir certificates --token-auth-file {tokens} --service-account-issuer local \
+         --service-account-key-file {key} --service-account-signing-key-file {key} --service-cluster-ip-range 10.0.0.0/24"
+    ));
+    let login = format!(
+        "kubectl config set-cluster c --server https://{host}:6443 --certificate-authority \"$PWD/certificates/apiserver.crt\"
+        kubectl config set-credentials u --token token; kubectl config set-context x --cluster c --user u
+        kubectl config use-context x; kubectl get --raw /readyz"
+    );
+    api.0.wait_for("it is ready", |_| siltlog.run_script(&login).status.success().then_some(()));
+    let chart = repository("infra/helm/siltlog");
+    let script = format!(
+        "kubectl create namespace data; kubectl label namespace data pod-security.kubernetes.io/warn=restricted
+        helm template siltlog '{chart}' -n data --set '{VALUES},{EVERYTHING}' --set reader.cache.volume.hostPath=null |
+            kubectl apply --dry-run=server --validate=strict --warnings-as-errors -f -
+        secret() {{ kubectl -n data get secret siltlog-peer -o jsonpath='{{.data.secret}}'; }}
+        helm install siltlog '{chart}' -n data --set {VALUES}; before=$(secret)
+        helm upgrade siltlog '{chart}' -n data --reuse-values --set reader.replicas=5
+        [[ -n $before && $before == \"$(secret)\" ]]"
+    );
+    siltlog.run_script(&script).success();
+}
+
+#[test]
+fn the_compose_files_services_form_a_cluster_for_clients_on_the_host() {
+    if skipped_without(&[Tool::Compose, Tool::Minio]) {
+        return;
+    }
+    let _turn = heavy_turn();
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    let render = format!("docker-compose --file '{}' config --format json", repository("infra/compose.yaml"));
+    let file = parse(siltlog.run_script(&render).success());
+    let services = file["services"].as_object().unwrap();
+    let hosts = BTreeMap::from_iter(services.keys().map(|name| (&**name, unused_host())));
+    let container = |name: &str| {
+        let (service, host) = (&services[name], hosts[name].clone());
+        let words = each(&service["command"]).iter().map(|word| text(word).replace("/data", "data"));
+        let mut stand_ins = Vec::from_iter(hosts.iter().map(|(name, host)| (format!("{name}:"), format!("{host}:"))));
+        stand_ins.extend(each(&service["configs"]).iter().map(|config| {
+            let contents = text(&file["configs"][text(&config["source"])]["content"]);
+            (text(&config["target"]).to_owned(), store.scratch_file(&host, contents))
+        }));
+        let env =
+            service["environment"].as_object().unwrap().iter().map(|(name, value)| (name.clone(), text(value).into()));
+        Container {
+            host,
+            command: ["siltlog".into()].into_iter().chain(words).collect(),
+            env: env.collect(),
+            stand_ins,
+        }
+    };
+
+    let (minio, address) = (container("minio"), format!("{}:9000", hosts["minio"]));
+    let mut command = siltlog.program("minio", &[]);
+    command.args(&minio.command[1..]).args(["--address", &address]).envs(&minio.env).env("MINIO_BROWSER", "off");
+    let mut minio = Process::spawn(&mut command);
+    let is_up = || Http::new(&address).try_send("GET", "/minio/health/cluster", "").is_ok_and(|one| one.status == 200);
+    minio.wait_for("MinIO is up", |_| std::net::TcpStream::connect(&address).ok().filter(|_| is_up()));
+    container("init").start(&siltlog).finish().success();
+    let names = ["writer-1", "writer-2", "reader-1", "reader-2", "compactor"];
+    assert_eq!(services.len(), names.len() + 2);
+    let own_cache = |name| siltlog.clone().with_env("HOME", &store.scratch().join(name).display().to_string());
+    let _running = names.map(|name| container(name).serve(&own_cache(name)));
+
+    for role in names[..4].chunks(2) {
+        let kafka = |name: &&str| each(&services[*name]["ports"]).iter().find(|port| port["target"] == 9092).unwrap();
+        let published =
+            BTreeSet::from_iter(role.iter().map(|name| format!("localhost:{}", text(&kafka(name)["published"]))));
+        let inside = |name: &&str| format!("{}:9092", hosts[name]);
+        wait_until("each lists the published ports", || role.iter().all(|name| advertised(&inside(name)) == published));
+    }
+    assert!(services.values().flat_map(|service| each(&service["ports"])).all(|port| port["host_ip"] == "127.0.0.1"));
+}

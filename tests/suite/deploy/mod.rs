@@ -1,0 +1,39 @@
+//! `siltlog init`, and what is in `infra/`.
+
+mod backup;
+mod containers;
+mod init;
+mod local;
+mod monitoring;
+mod roles;
+mod tofu;
+
+use serde_json::Value;
+use siltlog_rig::{ACCESS_KEY, SECRET_KEY, Siltlog, Store};
+
+use crate::BINARY;
+
+/// Its scripts know the store's MinIO as `minio`.
+fn with_mc(store: &Store) -> Siltlog {
+    let alias = format!("http://{ACCESS_KEY}:{SECRET_KEY}@{}", store.s3_address().unwrap());
+    Siltlog::new(BINARY, store).with_env("MC_HOST_minio", &alias)
+}
+
+fn parse(text: String) -> Value {
+    serde_json::from_str(&text).unwrap_or_else(|error| panic!("{error} in {text}"))
+}
+
+fn each(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
+}
+
+/// The documents that `script` prints as YAML.
+fn yaml(siltlog: &Siltlog, script: &str) -> Vec<Value> {
+    let convert =
+        "import json, sys, yaml; json.dump([one for one in yaml.safe_load_all(sys.stdin) if one], sys.stdout)";
+    each(&parse(siltlog.run_script(&format!("{script} | python -c '{convert}'")).success())).to_vec()
+}

@@ -1,0 +1,129 @@
+//! Each role on MinIO, as a user who has the policy that `init` prints and nothing more.
+
+use rand::prelude::*;
+use siltlog_rig::{Multipart, Process, Siltlog, Store, Tool, heavy_turn, skipped_without, wait_until};
+
+use super::{parse, with_mc};
+use crate::wire::{Wire, batch};
+
+fn as_role(root: &Siltlog, role: &str) -> Siltlog {
+    let script = format!(
+        "siltlog init --policy {role} >{role}.json
+        mc admin user add minio {role} secret-of-{role}
+        mc admin policy create minio {role} {role}.json
+        mc admin policy attach minio {role} --user {role}"
+    );
+    root.run_script(&script).success();
+    let host = root.run_script("echo -n ${AWS_ENDPOINT_URL#http://}").success();
+    let secret = format!("secret-of-{role}");
+    let user = root.clone().with_env("AWS_ACCESS_KEY_ID", role).with_env("AWS_SECRET_ACCESS_KEY", &secret);
+    user.with_env("MC_HOST_minio", &format!("http://{role}:{secret}@{host}"))
+}
+
+#[test]
+fn each_role_does_all_its_work_under_its_policy() {
+    if skipped_without(&[Tool::Minio, Tool::Mc]) {
+        return;
+    }
+    let _turn = heavy_turn();
+    let store = Store::proxied();
+    let [init, reader, writer, compactor] =
+        ["init", "reader", "writer", "compactor"].map(|role| as_role(&with_mc(&store), role));
+    store.proxy().clear();
+    let report = init.run(&["init"]).success();
+    assert!(report.contains("created cluster") && !report.contains(" warning "), "{report}");
+
+    writer.create_topic("t", 1);
+    let mut nodes =
+        [writer.serve(&["--roles", "writer", "--volume-commits", "2"]), reader.serve(&["--roles", "reader"])];
+    let mut wire = Wire::connect(nodes[0].address());
+    (0..5).for_each(|_| assert_eq!(wire.produce("t", batch("small")).error_code, 0));
+    let mut rng = StdRng::seed_from_u64(1);
+    let mut noise = |count| {
+        let line = |_| Vec::from_iter((0..100_000).map(|_| rng.random_range(32..=255u8)).chain([b'\n']));
+        Vec::from_iter((0..count).map(line)).concat()
+    };
+    // Enough that it rides in no commit, and is sealed in parts.
+    writer.run_with_input(&["produce", "large"], noise(400)).success();
+    assert_eq!(Wire::connect(nodes[1].address()).fetch("t", 0).high_watermark, 5);
+
+    // A command that is never first at a slot uses the inbox.
+    assert!(nodes[0].terminate().success());
+    assert!(!store.list("manifest/checkpoints").is_empty());
+    nodes[0] = writer.serve(&["--roles", "writer"]);
+    let mut wire = Wire::connect(nodes[0].address());
+    store.proxy().model_s3(1);
+    let has_put =
+        |folder: &str| store.proxy().requests().iter().any(|one| one.key.starts_with(folder) && one.bytes > 0);
+    let slow = store.another_proxy();
+    slow.model_slow_s3(1, 5);
+    let mut late = Process::spawn(&mut writer.through(&slow).command(&["topic", "create", "late"]));
+    wait_until("the command has landed", || wire.produce("t", batch("small")).error_code == 0 && !late.is_running());
+    late.finish().success();
+    assert!(has_put("manifest/inbox/"));
+
+    let fast = store.another_proxy();
+    let compactor = compactor.through(&fast);
+    writer.run(&["topic", "alter", "t", "-c", "siltlog.storage.class=REDUCED_REDUNDANCY"]).success();
+    assert!(nodes.iter_mut().all(|node| node.terminate().success()));
+    // In a class, each of these is a finished segment, and eight of those make a page.
+    for _ in 0..9 {
+        writer.through(&fast).run_with_input(&["produce", "t"], noise(2)).success();
+        compactor.run(&["compact", "--gc-grace", "0s"]).success();
+    }
+    assert!(!store.list("manifest/pages").is_empty());
+    assert!(fast.requests().iter().any(|request| request.multipart == Some(Multipart::Complete)));
+    // What a compactor leaves if it is killed in mid-upload.
+    store.write(&format!("uploads/segments/0000000000-{:032x}", 1), "gone");
+    let mut server = compactor.serve_compactor(&["--compact-interval", "100ms", "--gc-grace", "0s"]);
+    server.wait_for("it has aborted the upload", |_| store.list("uploads").is_empty().then_some(()));
+    assert!(server.terminate().success());
+    assert!(!store.list("manifest/retired").is_empty() && !store.list("manifest/spares").is_empty());
+
+    let reads =
+        "siltlog verify --deep; siltlog cost; siltlog group list; siltlog export t --to parquet; siltlog inspect";
+    reader.through(&fast).run_script(reads).success();
+    assert_eq!(reader.through(&fast).run_script("siltlog consume large | wc -l").success(), "400\n");
+    let requests = [store.proxy(), &slow, &fast].into_iter().flat_map(|proxy| proxy.requests());
+    assert_eq!(Vec::from_iter(requests.filter(|one| one.status == Some(403)).map(|one| one.key)), [""; 0]);
+    assert_eq!(store.list("probe"), [""; 0], "a denied delete is answered with 200");
+}
+
+#[test]
+fn a_reader_changes_nothing_a_writer_deletes_no_record_and_nobody_leaves_the_prefix() {
+    if skipped_without(&[Tool::Minio, Tool::Mc]) {
+        return;
+    }
+    let store = Store::minio();
+    let root = with_mc(&store);
+    let script =
+        "echo x | siltlog produce t; siltlog compact --gc-grace 0s; echo x >x; mc cp x minio/bucket/logs/main-2/x";
+    root.run_script(script).success();
+    let [reader, writer, compactor] = ["reader", "writer", "compactor"].map(|role| as_role(&root, role));
+    let (objects, log) = (store.sizes(""), "minio/bucket/logs/main");
+
+    reader.run_with_input(&["produce", "t"], "y").assert_fails(1, "AccessDenied");
+    reader.serve_until_refused(&["--roles", "writer"]).assert_fails(1, "siltlog init");
+    let report = parse(reader.run(&["init", "--json"]).stdout)["checks"].to_string();
+    for lack in ["s3:PutObject", "s3:DeleteObject", "s3:AbortMultipartUpload", "s3:GetLifecycleConfiguration"] {
+        assert!(report.contains(&format!("lack {lack}")), "{lack} in {report}");
+    }
+    let [segment, commit, marker] =
+        ["segments", "manifest/checkpoints", "manifest/retired"].map(|at| store.list(at).remove(0));
+    for (who, step) in [
+        (&reader, format!("cp x {log}/segments/new")),
+        (&reader, format!("cp x {log}/manifest/inbox/new")),
+        (&reader, format!("rm {log}/{segment}")),
+        (&writer, format!("rm {log}/{segment}")),
+        (&writer, format!("rm {log}/{commit}")),
+        (&compactor, format!("rm {log}/{marker}")),
+        (&compactor, format!("cat {log}-2/x")),
+        (&compactor, format!("cp x {log}-2/segments/new")),
+    ] {
+        let outcome = who.run_script(&format!("mc {step}"));
+        let is_denied =
+            ["Access Denied", "Insufficient permissions"].iter().any(|words| outcome.stderr.contains(words));
+        assert!(!outcome.status.success() && is_denied, "{outcome:?}");
+    }
+    assert_eq!(store.sizes(""), objects);
+}

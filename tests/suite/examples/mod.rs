@@ -1,0 +1,91 @@
+//! Runs the `sh` blocks of the README and the manual: each page's in order, in one shell, in an empty directory.
+
+use siltlog_rig::{Siltlog, Store, Tool, heavy_turn, repository, skipped_without, unused_host};
+
+use crate::BINARY;
+
+/// What a page takes for granted, as (page, the heading before whose blocks it is done, commands of `shell.sh`).
+const STAGING: &[(&str, &str, &str)] = &[
+    ("README.md", "# ", "with_minio"),
+    (
+        "cluster.md",
+        "## Across",
+        "stop_all; with_minio; with_certificate; siltlog init --store s3://my-bucket --create-bucket",
+    ),
+    ("commands.md", "# ", "with_minio; siltlog init --store s3://lake/other --create-bucket"),
+    (
+        "commands.md",
+        "## produce",
+        r#"with_orders; echo '{"tailnum": "N1", "time_hour": "2013-01-01T10:00:00Z"}' >flights.jsonl"#,
+    ),
+    ("compactor.md", "# ", "with_orders"),
+    ("deploy.md", "## A bucket", "stop_all; with_minio"),
+    ("groups.md", "# ", "with_orders"),
+    ("http.md", "# ", "siltlog serve"),
+    ("operations.md", "# ", "with_minio; with_orders; siltlog compact"),
+    (
+        "operations.md",
+        "## Recover",
+        "mc rm --recursive --force minio/my-bucket/restored/segments; if siltlog verify; then false; fi",
+    ),
+    (
+        "operations.md",
+        END,
+        "[[ $(siltlog consume orders-tuesday | wc -l) == 1 && $(siltlog consume orders | wc -l) == 10 ]]",
+    ),
+    ("security.md", "# ", "with_certificate"),
+    ("stores.md", "# ", "with_minio"),
+    ("transactions.md", "# ", OPEN_A_TRANSACTION),
+];
+const END: &str = "# The end";
+const OPEN_A_TRANSACTION: &str = r#"siltlog serve; python -c "import os, confluent_kafka
+producer = confluent_kafka.Producer({'bootstrap.servers': '$HOST', 'transactional.id': 'billing-3'})
+producer.init_transactions(); producer.begin_transaction(); producer.produce('orders', b'x'); producer.flush(); os._exit(0)""#;
+
+/// The page's commands, at a loopback address of their own; `None` if it has none.
+fn script(name: &str, page: &str, host: &str) -> Option<String> {
+    let mut staging = Vec::from_iter(STAGING.iter().filter(|(page, ..)| *page == name));
+    let (mut script, mut fence, mut has_commands) = (String::new(), None, false);
+    for line in page.lines().chain([END]) {
+        match (fence, line.strip_prefix("```")) {
+            (None, Some(language)) => fence = Some(language),
+            (Some(_), Some(_)) => fence = None,
+            (Some("sh"), None) => {
+                let line = line.strip_suffix(" &").unwrap_or(line).replace("infra/local-cluster", "local_cluster");
+                let is_script = ["tests/", ".ci/", "infra/"].iter().any(|folder| line.starts_with(folder));
+                script += &format!("{}{line}\n", if is_script { "script " } else { "" });
+                has_commands = true;
+            }
+            (Some(language), None) => assert!(!["bash", "shell", "console"].contains(&language), "{name}: write sh"),
+            (None, None) => {
+                let due = staging.extract_if(.., |(_, heading, _)| line.starts_with(heading));
+                due.for_each(|(.., commands)| script += &format!("{commands}\n"));
+            }
+        }
+    }
+    assert!(staging.is_empty(), "{name} lacks the headings of {staging:?}");
+    let hosts = ["127.0.0.1", "localhost", "log.example.com", "writer-1.example.com"];
+    let script = script.replace("0.0.0.0:", "localhost:");
+    has_commands.then(|| hosts.iter().fold(script, |script, theirs| script.replace(theirs, host)))
+}
+
+#[test]
+fn every_shell_example_runs() {
+    if skipped_without(&[Tool::Minio, Tool::Mc, Tool::Python, Tool::Curl, Tool::Helm, Tool::Compose]) {
+        return;
+    }
+    let _turn = heavy_turn();
+    let pages = std::fs::read_dir(repository("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let pages = pages.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
+    let (mut count, mut failures) = (0, Vec::new());
+    for path in pages.chain([repository("README.md").into()]) {
+        let (name, host, home) = (path.file_name().unwrap().to_str().unwrap(), unused_host(), Store::directory());
+        let Some(script) = script(name, &std::fs::read_to_string(&path).unwrap(), &host) else { continue };
+        let siltlog = Siltlog::new(BINARY, &home).with_env("HOST", &host).with_env("REPOSITORY", &repository(""));
+        let page = home.scratch_file("page.sh", format!("{}\nset -v\n{script}", include_str!("shell.sh")));
+        let outcome = siltlog.run_script(&format!(". {page}"));
+        failures.extend((!outcome.status.success()).then(|| format!("{name}: {outcome:?}")));
+        count += 1;
+    }
+    assert!(count >= 12 && failures.is_empty(), "{}", failures.join("\n\n"));
+}

@@ -1,0 +1,109 @@
+# shellcheck shell=bash
+# Stands in for the reader of a page: answers questions, gives servers terminals of their own, and stops them at the end.
+# What needs Docker, Kubernetes, AWS or a release build is checked as far as it can be without.
+
+unset SILTLOG_STORE
+export SILTLOG_KAFKA_LISTEN=$HOST:9092 SILTLOG_HTTP_LISTEN=$HOST:8080 AWS_ENDPOINT_URL=http://$HOST:9000
+export AWS_ACCESS_KEY_ID=minioadmin AWS_SECRET_ACCESS_KEY=minioadmin
+ln -s "$REPOSITORY/infra" infra
+binary=$(command -v siltlog)
+started=()
+
+stop_all() {
+  local index
+  for ((index = ${#started[@]} - 1; index >= 0; index--)); do
+    kill "${started[index]}"
+    wait "${started[index]}" || true
+  done
+  started=() usual=
+}
+trap stop_all EXIT
+
+# Starts a command, and waits until it has printed a word: WORD COMMAND...
+launch() {
+  local output
+  output=$(mktemp -p "$HOME")
+  "${@:2}" >"$output" 2>&1 &
+  until grep -q "$1" "$output"; do
+    kill -0 "$!" || { cat "$output" >&2 && return 1; }
+    sleep 0.05
+  done
+  started+=("$!")
+}
+
+siltlog() {
+  case " $* " in
+    " serve "*)
+      # Ctrl-C in the terminal of the server that has the port.
+      if [[ $* != *--http-listen* && -n ${usual:-} ]]; then
+        kill "$usual" && wait "$usual"
+        mapfile -t started < <(printf '%s\n' "${started[@]}" | grep -vx "$usual")
+      fi
+      launch 'http listening' "$binary" "$@"
+      [[ $* == *--http-listen* ]] || usual=${started[-1]}
+      ;;
+    *" --follow "*) launch . "$binary" "$@" ;;
+    " user add "* | " user alter "*) "$binary" "$@" <<<password ;;
+    *" --yes "*) "$binary" "$@" ;;
+    " topic alter "* | " topic trim "* | " topic delete "* | " group reset "* | \
+      " group delete "* | " transaction abort "* | *" --drop-damaged "*) "$binary" "$@" --yes ;;
+    *) "$binary" "$@" ;;
+  esac
+}
+
+curl() {
+  if [[ $1 == --user ]]; then set -- --user "$2:password" "${@:3}"; fi
+  command curl --silent --show-error --fail-with-body "$@"
+}
+
+cargo() {
+  case $* in
+    "run --release -- "*) siltlog "${@:4}" ;;
+    "install --locked --path ." | "install --locked --git "*" siltlog") ;;
+    *) return 1 ;;
+  esac
+}
+
+docker() {
+  case $* in
+    "compose "*" up --build") docker-compose "${@:2:2}" config --quiet ;;
+    "build --file "*) test -f "$3" ;;
+    "push "*) ;;
+    *) return 1 ;;
+  esac
+}
+
+helm() {
+  [[ "$1 $2" == "upgrade --install" ]]
+  command helm template "${@:3}" >/dev/null
+}
+
+# These tests are what they would run.
+script() {
+  test -x "$REPOSITORY/$1"
+}
+
+local_cluster() {
+  launch '^commands' infra/local-cluster siltlog-cluster "$HOST"
+}
+
+with_minio() {
+  MINIO_UPDATE=off MINIO_BROWSER=off launch API minio server "$HOME/minio" --address "$HOST:9000"
+  until curl "http://$HOST:9000/minio/health/cluster" 2>/dev/null; do sleep 0.05; done
+}
+
+with_certificate() {
+  openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -config /dev/null -subj /CN=node \
+    -addext "subjectAltName=IP:$HOST" -keyout node.key -out node.pem
+  export CURL_CA_BUNDLE=$PWD/node.pem
+}
+
+# With an order on each of the last ten days, which the group `billing` has yet to read.
+with_orders() {
+  local age
+  siltlog topic create orders -p 6 --if-not-exists
+  for age in {9..0}; do
+    echo "{\"id\": \"o-$age\", \"at\": \"$(date -ud "-$age days" +%FT%TZ)\"}"
+  done | siltlog produce orders --key-field id --timestamp-field at -p 3
+  siltlog group reset billing --topic orders --to start
+}
