@@ -10,8 +10,8 @@ use crate::terminal::{self, BadUsage};
 
 /// Prepare a bucket or a directory, check that it is safe for a log, and print each role's IAM policy
 ///
-/// On S3 it blocks public access to the whole bucket, and adds a rule that aborts unfinished uploads. It is safe to
-/// run again, beside running nodes too.
+/// If it finds no danger, it blocks public access to the whole bucket, unless the bucket's policy serves the public, and
+/// adds a rule that aborts unfinished uploads. It is safe to run again, beside running nodes too.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   siltlog init --store s3://my-bucket/events --create-bucket
@@ -50,6 +50,9 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
             bail!(BadUsage(format!("{} is a directory; policies are for --store s3://bucket/prefix", store.store)));
         };
         return terminal::print_json(&policy);
+    }
+    if args.create_bucket && matches!(store.store, Location::Directory(_)) {
+        bail!(BadUsage(format!("{} is a directory; a bucket is --store s3://bucket/prefix", store.store)));
     }
     let options = Options {
         creates_bucket: args.create_bucket,

@@ -23,7 +23,7 @@ pub struct StoreArgs {
 
 /// Clap would quote a value that it refuses, and people do put keys in URLs.
 #[derive(Clone)]
-struct StoreUrl;
+pub struct StoreUrl;
 
 impl TypedValueParser for StoreUrl {
     type Value = Location;
@@ -32,7 +32,7 @@ impl TypedValueParser for StoreUrl {
         let text = value.to_string_lossy();
         let after_scheme = text.split_once("://").filter(|(scheme, _)| *scheme != "file").map_or("", |(_, rest)| rest);
         if after_scheme.split_once('@').is_some_and(|(login, _)| login.contains(':')) {
-            let why = "--store has a login in it; keys go in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY\n";
+            let why = "the store's URL has a login in it; keys go in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY\n";
             return Err(clap::Error::raw(clap::error::ErrorKind::ValueValidation, why));
         }
         str::parse::<Location>.parse_ref(command, arg, value)

@@ -2,12 +2,13 @@ use std::io::{Write, stdout};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use siltlog_compactor::{Compactor, Damage, Depth, Lost, Options, Verdict, verify_chain};
+use siltlog_compactor::{Compactor, Damage, Depth, Kinship, Lost, Options, Verdict, kinship, verify_chain};
 use siltlog_manifest::{Manifest, ManifestError, ManifestOptions};
-use siltlog_store::Access;
+use siltlog_store::{Access, Host, Location};
 
-use crate::store::{MEMORY_BYTES, StoreArgs};
+use crate::store::{MEMORY_BYTES, StoreArgs, StoreUrl};
 use crate::terminal::{self, confirm, count, note, size, table};
+use crate::values::show_time;
 
 /// Check the chain, the offsets, and that every object which the log refers to exists
 #[derive(clap::Args)]
@@ -15,12 +16,16 @@ use crate::terminal::{self, confirm, count, note, size, table};
 
 Examples:
   siltlog verify --deep
+  siltlog verify --store backup --copy-of s3://my-bucket/events
   siltlog verify --repair
   siltlog verify --drop-damaged")]
 pub struct Args {
     /// Also read every byte, and check every checksum
     #[arg(long)]
     deep: bool,
+    /// Also check that this store is that one as it is or once was, and has not gone its own way
+    #[arg(long, value_name = "URL", value_parser = StoreUrl, conflicts_with_all = ["repair", "drop_damaged"])]
+    copy_of: Option<Location>,
     /// Rebuild damaged indexes from the segments, and move intact records out of damaged objects. Loses nothing. Implies --deep
     #[arg(long)]
     repair: bool,
@@ -42,12 +47,15 @@ struct Report {
     verdict: Verdict,
 }
 
-pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
+pub async fn run(stores: &StoreArgs, args: Args) -> Result<()> {
     let repairs = args.repair || args.drop_damaged;
     let (is_deep, access) = (args.deep || repairs, if repairs { Access::Write } else { Access::Read });
-    let store = store.open(access).await?;
+    let store = stores.open(access).await?;
     let opened =
         Manifest::open(store.clone(), ManifestOptions { probes_late: true, ..ManifestOptions::new(access) }).await;
+    if let (Some(original), Ok(copy)) = (&args.copy_of, &opened) {
+        check_copy(stores, copy, original).await?;
+    }
     let (progress, watcher) = terminal::watch();
     let options = Options { watcher: Some(watcher), ..Options::new(MEMORY_BYTES, Duration::ZERO) };
     let compactor = match &opened {
@@ -122,6 +130,22 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     close().await;
     note(format_args!("dropped {dropped}; `siltlog compact --gc-grace 0s` rewrites what is left of their objects"));
     Ok(())
+}
+
+async fn check_copy(stores: &StoreArgs, copy: &Manifest, url: &Location) -> Result<()> {
+    let original = stores.open_at(url, Host::system(), Access::Read).await?;
+    let (original, state) = (Manifest::open(original, ManifestOptions::new(Access::Read)).await?, copy.snapshot());
+    let why = match kinship(&state, &original).await? {
+        Kinship::Copy => {
+            let [ours, theirs] = [state, original.snapshot()].map(|state| show_time(state.last_commit_ms()));
+            note(format_args!("it is a copy of {url} up to its commit of {ours}; the last one there is of {theirs}"));
+            return Ok(());
+        }
+        Kinship::OtherCluster => "it is another log",
+        Kinship::Parted => "it has commits of its own, since it was written to or the original was restored",
+        Kinship::TooOld => "the commits that would show it to be one have been collected",
+    };
+    bail!("{} is no up-to-date copy of {url}: {why}; copy again, to an empty place", copy.store().url())
 }
 
 fn print(report: &Report, is_deep: bool) -> Result<()> {

@@ -2,7 +2,8 @@
 #
 #   docker compose --file infra/compose.yaml up --build
 #
-# Its keys are public and it has no logins, so its ports are published on loopback alone.
+# Its keys are public and it has no logins, so its ports are published on loopback alone. Nodes advertise localhost by
+# name: one that advertises a loopback address is not shown to clients that come through a port mapping.
 name: siltlog
 
 x-store: &store

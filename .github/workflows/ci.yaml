@@ -31,7 +31,7 @@ jobs:
       - uses: actions/cache@v4
         with:
           path: |
-            ~/.cache/siltlog-ci
+            ~/.cache/siltlog-ci/tools
             /usr/local/cargo/registry
           key: ci-${{ hashFiles('Cargo.lock', '.ci/run', 'tests/install') }}
           restore-keys: ci-

@@ -1,7 +1,9 @@
-use crate::{AdminError, TopicDefaults};
+use std::time::Duration;
+
 use siltlog_manifest::Manifest;
 use siltlog_manifest::state::{Refusal, Request, State};
-use std::time::Duration;
+
+use crate::{AdminError, TopicDefaults};
 
 /// Changes topics, groups, transactions, users and ACLs.
 #[derive(Clone)]

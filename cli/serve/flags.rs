@@ -1,8 +1,6 @@
-use super::memory::Shares;
-use crate::peers::PeerArgs;
-use crate::safety::SafetyArgs;
-use crate::values;
-use anyhow::Result;
+use std::path::PathBuf;
+use std::time::Duration;
+
 use clap::builder::BoolishValueParser;
 use siltlog_groups::SESSION_TIMEOUTS;
 use siltlog_manifest::ManifestOptions;
@@ -10,8 +8,11 @@ use siltlog_manifest::state::MAX_PARTITIONS_PER_TOPIC;
 use siltlog_reader::MIN_DISK_BYTES;
 use siltlog_server::kafka::MAX_LANES;
 use siltlog_store::Store;
-use std::path::PathBuf;
-use std::time::Duration;
+
+use super::memory::Shares;
+use crate::peers::PeerArgs;
+use crate::safety::SafetyArgs;
+use crate::values;
 
 /// Serve Kafka clients from the store
 #[derive(clap::Args)]

@@ -27,6 +27,8 @@ use crate::terminal;
 const DRAIN_PATIENCE: Duration = Duration::from_secs(20);
 /// For joining the cluster and for leaving it. A node works without either, and the others find out for themselves.
 const COURTESY_PATIENCE: Duration = Duration::from_secs(5);
+/// Clients cannot move on while the node is listed, so one that does not read its answers must not keep it so for long.
+const ANSWER_PATIENCE: Duration = Duration::from_secs(3);
 const GREETING_PATIENCE: Duration = Duration::from_millis(500);
 
 pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
@@ -77,18 +79,18 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     tracing::info!("stopping once the requests in flight are answered");
     let drained = async {
         stop.cancel();
-        let mut answered = std::pin::pin!(async { _ = tokio::join!(kafka, http) });
         // librdkafka hangs up on a node that has left Metadata, and sends again what that has stored and not yet
         // answered. So a writer stays listed until its answers are out.
         let mut is_answered = false;
         if args.has(Role::Writer) {
             let _ = timeout(GREETING_PATIENCE, node.manifest.announce_leaving()).await;
-            is_answered = timeout(COURTESY_PATIENCE, &mut answered).await.is_ok();
+            is_answered = timeout(ANSWER_PATIENCE, &mut kafka).await.is_ok();
         }
         let _ = timeout(GREETING_PATIENCE, node.manifest.announce_closed()).await;
         if !is_answered {
-            answered.await;
+            let _ = kafka.await;
         }
+        let _ = http.await;
         node.writer.drain().await;
         if !matches!(timeout(COURTESY_PATIENCE, node.manifest.leave()).await, Ok(Ok(()))) && outcome.is_ok() {
             tracing::warn!("this writer stays listed until another finds that it has gone");

@@ -1,11 +1,10 @@
 //! Opens the store, and wires a node together.
 
-use super::COURTESY_PATIENCE;
-use super::flags::{Args, Role};
-use crate::peers::PeerDoor;
-use crate::safety::Safety;
-use crate::store::StoreArgs;
-use crate::terminal;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
 use anyhow::Result;
 use siltlog_admin::{Admin, TopicDefaults};
 use siltlog_groups::{Coordinator, GroupOptions};
@@ -19,11 +18,14 @@ use siltlog_server::peer::{Channel, Secret};
 use siltlog_server::{Node, peer};
 use siltlog_store::{Access, Budget, Store};
 use siltlog_writer::{FreshBlock, Writer, WriterOptions, abort_overdue_for_ever};
-use std::net::SocketAddr;
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::Duration;
 use tokio::time::timeout;
+
+use super::COURTESY_PATIENCE;
+use super::flags::{Args, Role};
+use crate::peers::PeerDoor;
+use crate::safety::Safety;
+use crate::store::StoreArgs;
+use crate::terminal;
 
 /// A compactor alone has only the HTTP one.
 pub(super) struct Doors {

@@ -1,9 +1,10 @@
 //! Expire: purges deleted topics, and ends the offsets, transactions and transactional ids that have run out.
 
-use crate::{CompactError, Compactor, DAY_MS, Zeal};
 use siltlog_manifest::state::Request;
 use siltlog_manifest::state::groups::request::Action;
 use siltlog_manifest::state::transactions::TRANSACTOR_EXPIRY_MS;
+
+use crate::{CompactError, Compactor, DAY_MS, Zeal};
 
 /// How long a deleted topic can be restored.
 const RESTORABLE_MS: i64 = DAY_MS;

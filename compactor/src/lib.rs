@@ -29,17 +29,16 @@ mod verify;
 
 use std::time::Duration;
 
+pub use error::CompactError;
 use parking_lot::Mutex;
+pub use shape::Shape;
 use siltlog_manifest::state::Decided;
 use siltlog_manifest::state::{Refusal, Request};
 use siltlog_manifest::{Manifest, TopicId};
 use siltlog_reader::{Progress, Reader, Watcher};
 use siltlog_store::Budget;
-
-pub use error::CompactError;
-pub use shape::Shape;
 pub use summary::Summary;
-pub use verify::{Damage, Depth, Lost, Verdict, verify_chain};
+pub use verify::{Damage, Depth, Kinship, Lost, Verdict, kinship, verify_chain};
 
 use crate::notes::Notes;
 

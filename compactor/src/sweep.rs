@@ -1,11 +1,13 @@
 //! Sweep: lists the bucket, and deletes what lies below the fences and is not referred to.
 
-use crate::{CompactError, Compactor};
+use std::collections::BTreeSet;
+
 use siltlog_manifest::chain::keys;
 use siltlog_manifest::chain::keys::Object;
 use siltlog_manifest::state::State;
 use siltlog_store::{Guard, Listed, PROBES, UPLOADS, is_probe};
-use std::collections::BTreeSet;
+
+use crate::{CompactError, Compactor};
 
 /// Whatever lies below these, and is not referred to, is dead.
 #[derive(Clone, Copy, Default)]

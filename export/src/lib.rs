@@ -22,13 +22,12 @@ mod write;
 
 use std::path::PathBuf;
 
-use siltlog_manifest::{Manifest, TopicId};
-use siltlog_reader::{Place, Progress};
-use siltlog_store::Store;
-
 pub use destination::LEDGERS;
 pub use error::{ExportError, Gap, Gaps};
 pub use shape::{MIN_MEMORY_BYTES, TIGHT_MEMORY_BYTES};
+use siltlog_manifest::{Manifest, TopicId};
+use siltlog_reader::{Place, Progress};
+use siltlog_store::Store;
 pub use summary::{Leftover, Summary};
 pub use table::{MAX_COLUMNS, MAX_SCHEMA_BYTES, Pins, SchemaError, Values};
 

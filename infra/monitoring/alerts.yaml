@@ -3,15 +3,15 @@
 groups:
   - name: siltlog-groups
     rules:
-      # Margin and lag add up to the retention, so these two fit a topic of any retention.
+      # A partition's margin and lag add up to its retention, so these two fit any. A group's may be of different topics.
       - alert: SiltlogMarginHalfGone
-        expr: min by (job, group) (siltlog_group_margin_seconds) < max by (job, group) (siltlog_group_lag_seconds)
+        expr: min by (job, group) (siltlog_group_partition_margin_seconds < siltlog_group_partition_lag_seconds)
         for: 10m
         labels: { severity: warning }
         annotations:
           summary: "Retention takes records that {{ $labels.group }} has not read in {{ $value | humanizeDuration }}"
       - alert: SiltlogMarginNearlyGone
-        expr: min by (job, group) (siltlog_group_margin_seconds) < max by (job, group) (siltlog_group_lag_seconds) / 9
+        expr: min by (job, group) (siltlog_group_partition_margin_seconds < siltlog_group_partition_lag_seconds / 9)
         for: 1m
         labels: { severity: critical }
         annotations:

@@ -1,8 +1,9 @@
 //! When retention will take a record.
 
+use siltlog_manifest::state::{Partition, TopicConfig};
+
 use crate::measure::time_ms;
 use crate::{ReadError, Reader};
-use siltlog_manifest::state::{Partition, TopicConfig};
 
 /// The span over which a partition's present rate of growth is taken.
 const LATELY_MS: i64 = 3_600_000;

@@ -30,12 +30,6 @@ mod walk;
 
 use std::sync::Arc;
 
-use siltlog_manifest::state::{BlockInfo, Partition, State, Topic, TopicRef};
-use siltlog_manifest::{Manifest, SegmentId};
-use siltlog_segment::Rope;
-use siltlog_store::Budget;
-use tokio::sync::Semaphore;
-
 pub use aborted::Aborted;
 pub use ahead::ReadAhead;
 pub use cache::{BlockKey, CacheCounts};
@@ -48,8 +42,13 @@ pub use measure::Dated;
 pub use place::Place;
 pub use progress::{Progress, Watcher};
 pub use shares::{Share, Shares};
+use siltlog_manifest::state::{BlockInfo, Partition, State, Topic, TopicRef};
+use siltlog_manifest::{Manifest, SegmentId};
+use siltlog_segment::Rope;
+use siltlog_store::Budget;
 pub use survey::{Held, Unreadable};
 pub use time::{Found, TimeQuery};
+use tokio::sync::Semaphore;
 pub use walk::{Walk, batches, batches_in};
 
 use crate::ahead::Window;

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -11,7 +12,6 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::Instant;
 
 use crate::Node;
-use crate::metrics::Meters;
 
 /// What a node's flags limit at its doors.
 #[derive(Debug, Clone, Copy)]
@@ -31,13 +31,13 @@ pub(crate) struct Porter {
     limits: Limits,
     seats: Arc<Seats>,
     refused: IntCounter,
-    meters: Arc<Meters>,
     warned_at: Option<Instant>,
 }
 
 struct Seats {
     by_host: Mutex<HashMap<IpAddr, usize>>,
     taken: IntGauge,
+    at_all_doors: Arc<AtomicUsize>,
 }
 
 /// A connection counts until this is dropped.
@@ -54,8 +54,8 @@ impl Limits {
 impl Porter {
     pub fn new(listener: TcpListener, door: &'static str, node: &Node) -> Self {
         let (taken, refused) = node.meters.connections(&door.to_ascii_lowercase());
-        let seats = Arc::new(Seats { by_host: Mutex::default(), taken });
-        Self { listener, door, limits: node.limits, seats, refused, meters: node.meters.clone(), warned_at: None }
+        let seats = Arc::new(Seats { by_host: Mutex::default(), taken, at_all_doors: node.meters.sockets.clone() });
+        Self { listener, door, limits: node.limits, seats, refused, warned_at: None }
     }
 
     /// The next connection, with its seat or the reason that it gets none.
@@ -80,11 +80,12 @@ impl Porter {
             format!("the {door} port has its --max-connections of {connections}")
         } else if by_host.get(&host).is_some_and(|count| *count >= connections_per_host) {
             format!("the {door} port has its --max-connections-per-host of {connections_per_host} from {host}")
-        } else if self.meters.open_connections() >= sockets {
+        } else if self.seats.at_all_doors.load(Relaxed) >= sockets {
             format!("the node has the {sockets} connections that its limit on open files allows")
         } else {
             *by_host.entry(host).or_default() += 1;
             self.seats.taken.inc();
+            self.seats.at_all_doors.fetch_add(1, Relaxed);
             return Ok(Seat(self.seats.clone(), host));
         };
         self.refused.inc();
@@ -105,5 +106,6 @@ impl Drop for Seat {
             _ => _ = by_host.remove(host),
         }
         seats.taken.dec();
+        seats.at_all_doors.fetch_sub(1, Relaxed);
     }
 }

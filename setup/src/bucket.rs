@@ -87,6 +87,10 @@ impl Bucket {
             Ok(_) => Ok(Verdict::Ok.of("bucket", format!("{} exists", self.name))),
             Err(Refusal::NoBucket) if options.creates_bucket && !options.is_dry_run => self.create().await,
             Err(Refusal::NoBucket) => Err(SetupError::NoBucket(self.name.clone())),
+            Err(refusal @ (Refusal::Denied | Refusal::Elsewhere(_))) => unusable(format!(
+                "{}. If it is not yours, choose another name: all accounts share them",
+                refusal.explain("s3:ListBucket")
+            )),
             Err(refusal) => unusable(refusal.explain("s3:ListBucket")),
         }
     }

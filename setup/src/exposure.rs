@@ -9,37 +9,61 @@ use crate::{Finding, Verdict};
 const PUBLIC: &str = "public-access";
 const ENCRYPTION: &str = "encryption";
 
-pub(crate) async fn block_public_access(bucket: &Bucket, is_dry_run: bool) -> Vec<Finding> {
-    let all = PublicAccessBlockConfiguration::builder()
+/// What is known of a bucket before anything is changed.
+pub(crate) struct Exposure {
+    is_blocked: Result<bool, Refusal>,
+    /// Its policy opens other objects than the log's to anyone, as a web site's does.
+    serves_others: bool,
+}
+
+fn all_blocks() -> PublicAccessBlockConfiguration {
+    PublicAccessBlockConfiguration::builder()
         .block_public_acls(true)
         .ignore_public_acls(true)
         .block_public_policy(true)
         .restrict_public_buckets(true)
-        .build();
-    let present = bucket.client.get_public_access_block().bucket(&bucket.name).send().await.map_err(Refusal::from);
-    let unblocked = match present {
-        Ok(present) if present.public_access_block_configuration() == Some(&all) => {
-            return vec![Verdict::Ok.of(PUBLIC, "blocked")];
-        }
-        Err(Refusal::Unsupported) => Verdict::Unsupported
-            .of(PUBLIC, format!("{} cannot block public access; only the bucket's policy decides", bucket.maker())),
-        Err(refusal) if is_dry_run && !matches!(refusal, Refusal::Absent) => {
-            refusal.unchecked(PUBLIC, "s3:GetBucketPublicAccessBlock")
-        }
-        _ if is_dry_run => Verdict::Warning.of(PUBLIC, "not blocked; without --dry-run it would be"),
-        _ => {
-            let block = bucket.client.put_public_access_block().bucket(&bucket.name);
-            match block.public_access_block_configuration(all).send().await.map_err(Refusal::from) {
-                Ok(_) => return vec![Verdict::Changed.of(PUBLIC, "blocked, for the whole bucket")],
-                Err(refusal) => Verdict::Warning
-                    .of(PUBLIC, format!("could not block it: {}", refusal.explain("s3:PutBucketPublicAccessBlock"))),
-            }
-        }
-    };
-    vec![unblocked, review_policy(bucket).await]
+        .build()
 }
 
-async fn review_policy(bucket: &Bucket) -> Finding {
+impl Exposure {
+    pub async fn review(bucket: &Bucket, findings: &mut Vec<Finding>) -> Self {
+        let present = bucket.client.get_public_access_block().bucket(&bucket.name).send().await;
+        let is_blocked = match present.map_err(Refusal::from) {
+            Ok(present) => Ok(present.public_access_block_configuration == Some(all_blocks())),
+            Err(Refusal::Absent) => Ok(false),
+            Err(refusal) => Err(refusal),
+        };
+        let mut serves_others = false;
+        if !matches!(is_blocked, Ok(true)) {
+            findings.push(review_policy(bucket, &mut serves_others).await);
+        }
+        findings.extend(review_encryption(bucket).await);
+        Self { is_blocked, serves_others }
+    }
+
+    /// `obstacle` says why nothing may be changed.
+    pub async fn block(self, bucket: &Bucket, obstacle: Option<&str>) -> Finding {
+        match (self.is_blocked, obstacle) {
+            (Ok(true), _) => Verdict::Ok.of(PUBLIC, "blocked"),
+            (Err(Refusal::Unsupported), _) => Verdict::Unsupported
+                .of(PUBLIC, format!("{} cannot block public access; only the bucket's policy decides", bucket.maker())),
+            _ if self.serves_others => Verdict::Warning
+                .of(PUBLIC, "not blocked, since the bucket's policy serves other objects to anyone; give the log a bucket of its own"),
+            (Err(refusal), Some(_)) => refusal.unchecked(PUBLIC, "s3:GetBucketPublicAccessBlock"),
+            (Ok(false), Some(obstacle)) => Verdict::Warning.of(PUBLIC, format!("not blocked, and left so {obstacle}")),
+            (_, None) => {
+                let block = bucket.client.put_public_access_block().bucket(&bucket.name);
+                match block.public_access_block_configuration(all_blocks()).send().await.map_err(Refusal::from) {
+                    Ok(_) => Verdict::Changed.of(PUBLIC, "blocked, for the whole bucket"),
+                    Err(refusal) => Verdict::Warning
+                        .of(PUBLIC, format!("could not block it: {}", refusal.explain("s3:PutBucketPublicAccessBlock"))),
+                }
+            }
+        }
+    }
+}
+
+async fn review_policy(bucket: &Bucket, serves_others: &mut bool) -> Finding {
     const CHECK: &str = "bucket-policy";
     let text = match bucket.client.get_bucket_policy().bucket(&bucket.name).send().await.map_err(Refusal::from) {
         Ok(found) => found.policy.unwrap_or_default(),
@@ -56,11 +80,10 @@ async fn review_policy(bucket: &Bucket) -> Finding {
         start.split_once('/').map_or(is_pattern, |(_, prefix)| bucket.is_touched_by(prefix))
     };
     let is_anyone = |principal: &Value| principal == "*" || each(&principal["AWS"]).iter().any(|who| who == "*");
-    let open = Vec::from_iter(each(&policy["Statement"]).iter().filter(|statement| {
-        statement["Effect"] == "Allow"
-            && is_anyone(&statement["Principal"])
-            && each(&statement["Resource"]).iter().any(is_ours)
-    }));
+    let public =
+        each(&policy["Statement"]).iter().filter(|one| one["Effect"] == "Allow" && is_anyone(&one["Principal"]));
+    let (open, others): (Vec<_>, Vec<_>) = public.partition(|one| each(&one["Resource"]).iter().any(is_ours));
+    *serves_others = !others.is_empty();
     let actions = open.iter().flat_map(|statement| each(&statement["Action"])).filter_map(Value::as_str);
     let grant = format!("it allows anyone, with no login, {} on the log", Vec::from_iter(actions).join(", "));
     match open.iter().map(|statement| statement["Condition"].is_null()).max() {
@@ -76,7 +99,7 @@ fn each(value: &Value) -> &[Value] {
 }
 
 /// Says nothing unless it asks something of the user.
-pub(crate) async fn review_encryption(bucket: &Bucket) -> Option<Finding> {
+async fn review_encryption(bucket: &Bucket) -> Option<Finding> {
     let rules = match bucket.client.get_bucket_encryption().bucket(&bucket.name).send().await.map_err(Refusal::from) {
         Ok(found) => found.server_side_encryption_configuration?.rules,
         Err(Refusal::Absent | Refusal::Unsupported) => return None,

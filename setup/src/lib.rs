@@ -1,6 +1,6 @@
 //! Prepares a bucket for a log, reviews its settings, and writes each role's IAM policy.
 //!
-//! Invariant: it adds to a bucket's settings and takes nothing from them, so it is safe to run twice.
+//! Invariant: it changes no setting of a bucket that it refuses, and keeps the rules that are there.
 
 mod bucket;
 mod exposure;

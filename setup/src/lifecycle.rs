@@ -24,21 +24,17 @@ struct Lifecycle {
     least_moved_size: Option<TransitionDefaultMinimumObjectSize>,
 }
 
-pub(crate) async fn review(bucket: &Bucket, is_dry_run: bool) -> Vec<Finding> {
+pub(crate) async fn review(bucket: &Bucket) -> Vec<Finding> {
     let (rules, mut findings) = match read(bucket).await {
-        Ok(lifecycle) => {
-            let mut findings = Vec::from_iter(lifecycle.rules.iter().flat_map(|rule| harms(bucket, rule)));
-            if findings.is_empty() {
-                findings.push(Verdict::Ok.of(RULES, "no rule expires or archives the log's objects"));
-            }
-            findings.push(abort_uploads(bucket, &lifecycle, is_dry_run).await);
-            (lifecycle.rules, findings)
+        Ok(Lifecycle { rules, .. }) => {
+            let findings = Vec::from_iter(rules.iter().flat_map(|rule| harms(bucket, rule)));
+            (rules, findings)
         }
-        // Rules are written as a whole, so none can be added to those that were not read.
-        Err(refusal) => {
-            (Vec::new(), [RULES, UPLOADS].map(|check| refusal.unchecked(check, "s3:GetLifecycleConfiguration")).into())
-        }
+        Err(refusal) => (Vec::new(), vec![refusal.unchecked(RULES, "s3:GetLifecycleConfiguration")]),
     };
+    if findings.is_empty() {
+        findings.push(Verdict::Ok.of(RULES, "no rule expires or archives the log's objects"));
+    }
     findings.extend(review_archive_tiers(bucket).await);
     findings.push(review_versioning(bucket, &rules).await);
     findings
@@ -101,7 +97,13 @@ fn harms(bucket: &Bucket, rule: &LifecycleRule) -> Vec<Finding> {
     expiry.into_iter().chain(moves).collect()
 }
 
-async fn abort_uploads(bucket: &Bucket, lifecycle: &Lifecycle, is_dry_run: bool) -> Finding {
+/// `obstacle` says why nothing may be changed.
+pub(crate) async fn abort_uploads(bucket: &Bucket, obstacle: Option<&str>) -> Finding {
+    // Rules are written as a whole, so they are read just before, and none is added to those that cannot be.
+    let lifecycle = match read(bucket).await {
+        Ok(lifecycle) => lifecycle,
+        Err(refusal) => return refusal.unchecked(UPLOADS, "s3:GetLifecycleConfiguration"),
+    };
     let aborting = lifecycle.rules.iter().filter(|rule| covers(bucket, rule));
     let mut aborting = aborting.filter_map(|rule| {
         Some((rule.id().unwrap_or_default(), rule.abort_incomplete_multipart_upload()?.days_after_initiation()?))
@@ -114,8 +116,8 @@ async fn abort_uploads(bucket: &Bucket, lifecycle: &Lifecycle, is_dry_run: bool)
     if bucket.is_minio() {
         return Verdict::Unsupported.of(UPLOADS, "MinIO takes no rule to abort them, and does so itself after a day");
     }
-    if is_dry_run {
-        return Verdict::Warning.of(UPLOADS, "no rule aborts them; without --dry-run one would be added");
+    if let Some(obstacle) = obstacle {
+        return Verdict::Warning.of(UPLOADS, format!("no rule aborts them, and none is added {obstacle}"));
     }
     let rule = abort_rule(&bucket.root, &lifecycle.rules);
     let added = format!("new {}", says(rule.id().unwrap_or_default(), ABORT_AFTER_DAYS));

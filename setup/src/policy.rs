@@ -33,6 +33,9 @@ const SETTINGS: [&str; 6] = [
 const SETTINGS_OF_AWS: [&str; 3] =
     ["s3:GetBucketPublicAccessBlock", "s3:GetIntelligentTieringConfiguration", "s3:PutBucketPublicAccessBlock"];
 
+/// IAM would read these as wildcards and variables, and so grant more than the one prefix.
+pub(crate) const RESERVED: [char; 3] = ['*', '?', '$'];
+
 /// The IAM policy for a log under `prefix`, which has no slash at its ends. AWS itself needs no `endpoint`.
 pub fn policy(role: Role, region: &str, endpoint: Option<&str>, bucket: &str, prefix: &str) -> Value {
     let is_aws = endpoint.is_none_or(|endpoint| endpoint.contains(".amazonaws."));
@@ -66,9 +69,8 @@ fn partition(region: &str) -> &'static str {
     partitions.into_iter().find(|(start, _)| region.starts_with(start)).map_or("aws", |(_, partition)| partition)
 }
 
-/// IAM would read these characters as wildcards and variables, and so grant more than the one prefix.
 fn literal(prefix: &str) -> String {
-    prefix.chars().map(|c| if "*?$".contains(c) { format!("${{{c}}}") } else { c.to_string() }).collect()
+    prefix.chars().map(|c| if RESERVED.contains(&c) { format!("${{{c}}}") } else { c.to_string() }).collect()
 }
 
 #[cfg(test)]

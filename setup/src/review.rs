@@ -4,7 +4,9 @@ use siltlog_manifest::{Manifest, ManifestError, ManifestOptions};
 use siltlog_store::{Access, AwsSettings, Host, Location, OpenError, OpenOptions, Store};
 
 use crate::bucket::Bucket;
-use crate::{Finding, Verdict, exposure, lifecycle, trial};
+use crate::exposure::Exposure;
+use crate::policy::RESERVED;
+use crate::{Finding, Verdict, lifecycle, trial};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Options {
@@ -27,33 +29,48 @@ pub enum SetupError {
     Open(#[from] OpenError),
 }
 
-/// Makes `location` fit for a log, and creates the log unless something there endangers it.
+const LOG: &str = "log";
+const DRY_RUN: &str = "with --dry-run";
+
+/// Reviews `location`, and then, unless something there endangers a log, makes it fit for one and creates that.
 pub async fn prepare(location: &Location, options: Options, host: Host) -> Result<Vec<Finding>, SetupError> {
     let (Options { is_dry_run, instance_credentials, .. }, mut findings) = (options, Vec::new());
     let access = if is_dry_run { Access::Write } else { Access::Create };
-    let store = Store::open(location, OpenOptions { access, instance_credentials }, host.clone()).await?;
-    let mut can_write = true;
+    let store = match Store::open(location, OpenOptions { access, instance_credentials }, host.clone()).await {
+        Err(OpenError::NoStore(_)) => return Ok(vec![no_log(DRY_RUN)]),
+        opened => opened?,
+    };
+    let (mut reviewed, mut can_write) = (None, true);
     if let Location::S3 { bucket: name, prefix } = location {
         let unusable = |cause| SetupError::Unusable { bucket: name.clone(), cause };
         let settings = AwsSettings::load(instance_credentials, &host).await.map_err(unusable)?;
         let bucket = Bucket::connect(&settings, name, prefix).await.map_err(unusable)?;
         findings.push(bucket.find(options).await?);
-        findings.extend(exposure::block_public_access(&bucket, is_dry_run).await);
-        findings.extend(exposure::review_encryption(&bucket).await);
-        findings.extend(lifecycle::review(&bucket, is_dry_run).await);
+        let exposure = Exposure::review(&bucket, &mut findings).await;
+        findings.extend(lifecycle::review(&bucket).await);
+        if bucket.is_minio() && prefix.contains(RESERVED) {
+            let why = "MinIO cannot match a prefix with *, ? or $ in it as text, so it would refuse every role";
+            findings.push(Verdict::Warning.of("policies", why));
+        }
         let permissions = trial::permissions(&bucket, &store).await;
         can_write = !has_danger(&permissions);
         findings.extend(permissions);
+        reviewed = Some((bucket, exposure));
     }
     if can_write {
         findings.push(trial::put_if_absent(&store).await);
     }
-    let obstacle = match has_danger(&findings) {
-        true => Some("while there is a danger"),
-        false => is_dry_run.then_some("with --dry-run"),
-    };
+    let obstacle = if has_danger(&findings) { Some("while there is a danger") } else { is_dry_run.then_some(DRY_RUN) };
+    if let Some((bucket, exposure)) = reviewed {
+        findings.push(exposure.block(&bucket, obstacle).await);
+        findings.push(lifecycle::abort_uploads(&bucket, obstacle).await);
+    }
     findings.push(open_log(store, obstacle).await);
     Ok(findings)
+}
+
+fn no_log(obstacle: &str) -> Finding {
+    Verdict::Warning.of(LOG, format!("there is none, and none is created {obstacle}"))
 }
 
 fn has_danger(findings: &[Finding]) -> bool {
@@ -61,11 +78,10 @@ fn has_danger(findings: &[Finding]) -> bool {
 }
 
 async fn open_log(store: Store, obstacle: Option<&str>) -> Finding {
-    const CHECK: &str = "log";
     let open = async |access| Manifest::open(store.clone(), ManifestOptions::new(access)).await;
     let opened = match (open(Access::Read).await, obstacle) {
         (Err(ManifestError::NoStore { .. }), Some(obstacle)) => {
-            return Verdict::Warning.of(CHECK, format!("there is none, and none is created {obstacle}"));
+            return no_log(obstacle);
         }
         (Err(ManifestError::NoStore { .. }), None) => {
             open(Access::Create).await.map(|manifest| (manifest, Verdict::Changed, "created"))
@@ -75,8 +91,8 @@ async fn open_log(store: Store, obstacle: Option<&str>) -> Finding {
     match opened {
         Ok((manifest, verdict, verb)) => {
             manifest.close().await;
-            verdict.of(CHECK, format!("{verb} cluster {} at {}", manifest.cluster(), store.url()))
+            verdict.of(LOG, format!("{verb} cluster {} at {}", manifest.cluster(), store.url()))
         }
-        Err(error) => Verdict::Danger.of(CHECK, error.to_string()),
+        Err(error) => Verdict::Danger.of(LOG, error.to_string()),
     }
 }

@@ -19,17 +19,16 @@ mod window;
 use std::sync::Arc;
 use std::time::Duration;
 
-use siltlog_manifest::Manifest;
-use siltlog_store::Budget;
-use tokio::sync::Semaphore;
-
 pub use backlog::MAX_UNSEALED_EXTENTS;
 pub use batcher::{FreshBlock, Witness};
 pub use error::AppendError;
 pub use packing::{Packing, partition_of};
 pub use rules::{check_record, check_size};
+use siltlog_manifest::Manifest;
+use siltlog_store::Budget;
 pub use stream::{Appended, Incoming, Receipt, Stream, Within};
 pub use timeouts::abort_overdue_for_ever;
+use tokio::sync::Semaphore;
 pub use transaction::{Petition, TransactionError};
 pub use whole::{Dated, Whole};
 

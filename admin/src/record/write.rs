@@ -1,6 +1,7 @@
+use std::io::{self, Write};
+
 use base64_simd::STANDARD;
 use siltlog_segment::Record;
-use std::io::{self, Write};
 
 pub fn write(out: &mut impl Write, topic: &str, partition: u32, offset: i64, record: &Record<'_>) -> io::Result<()> {
     out.write_all(b"{")?;

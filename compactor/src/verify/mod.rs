@@ -1,6 +1,7 @@
 //! Finds damage, says which offsets it affects, and on request mends it or gives those offsets up.
 
 mod chain;
+mod copy;
 mod objects;
 mod repair;
 mod salvage;
@@ -15,6 +16,7 @@ use siltlog_manifest::state::{Extent, State};
 use siltlog_reader::{Held, ReadError};
 
 pub use self::chain::verify_chain;
+pub use self::copy::{Kinship, kinship};
 use crate::{CompactError, Compactor, Part};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,5 +1,15 @@
 //! Gathers rows by date, and hands each date its row groups.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use siltlog_reader::Progress;
+use siltlog_store::Host;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
+
 use super::piles::Piles;
 use super::rows::Rows;
 use super::{Encoding, Outlet, Written};
@@ -7,14 +17,6 @@ use crate::ExportError;
 use crate::scan::Source;
 use crate::scratch::Scratch;
 use crate::table::Day;
-use siltlog_reader::Progress;
-use siltlog_store::Host;
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
-use std::sync::Arc;
-use tokio::sync::{Semaphore, mpsc};
-use tokio::task::JoinSet;
-use tokio_util::task::AbortOnDropHandle;
 
 pub(super) struct Sorter {
     outlet: Arc<Outlet>,

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use siltlog_manifest::state::State;
+use siltlog_manifest::state::groups::CONSUMER;
 use siltlog_manifest::state::groups::{GroupMember, Holding, Identity, Phase, Protocol};
 use uuid::Builder;
 
 use super::{MAX_ROSTER_BYTES, Machine, SESSION_TIMEOUTS, Ticket, Turn};
 use crate::embedded::{Assignment, Subscription};
 use crate::{Answer, GroupError, Join, Joined, Sync, Synced};
-use siltlog_manifest::state::groups::CONSUMER;
 
 /// Of a client's or an instance's id, in a member's.
 const MAX_PREFIX_BYTES: usize = 250;

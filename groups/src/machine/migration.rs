@@ -6,12 +6,12 @@
 use std::sync::Arc;
 
 use siltlog_manifest::state::State;
+use siltlog_manifest::state::groups::CONSUMER;
 use siltlog_manifest::state::groups::{GroupMember, Holding, Part, Phase};
 
 use super::Machine;
 use crate::embedded::{Assignment, Subscription, encode_assignment};
 use crate::{GroupError, Joined, Synced};
-use siltlog_manifest::state::groups::CONSUMER;
 
 impl Machine {
     pub(super) fn upgrade(&mut self, state: &State) -> Result<(), GroupError> {

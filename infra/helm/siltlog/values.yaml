@@ -72,15 +72,16 @@ reader:
 
 compactor:
   schedule: "*/5 * * * *"
-  # For the time of a backup.
+  # For the time of a backup. It does not stop a Job that is running, so wait for that.
   suspend: false
   gcGrace: 10m
   # A run that hangs would keep all later ones from starting. One that is killed loses only its present job.
   deadlineSeconds: 3600
   memory: 1GiB
+  # The index of what is not yet sealed comes on top of `memory`, and is largest after an outage.
   resources:
     requests: { cpu: "1", memory: 1280Mi }
-    limits: { memory: 1280Mi }
+    limits: { memory: 2560Mi }
   credentialsSecret: ""
   serviceAccountAnnotations: {}
   env: {}

@@ -36,7 +36,7 @@ impl State {
     pub fn apply(&mut self, commit: &Commit, records_position: u64) -> Result<(), Contradiction> {
         require(commit.slot == self.next_slot, "it was written for another slot")?;
         let follows = commit.parent == self.last_commit || !Guard::ChecksParent.is_on();
-        require(follows, "its parent is not the commit before it")?;
+        require(follows, "its parent is not the commit before it, as when two logs are copied into one place")?;
         let stamp = Stamp { slot: commit.slot, time_ms: commit.time_ms, records_position };
         for stored in &commit.facts {
             self.apply_fact(stored.fact.as_ref().ok_or(Contradiction("it has an unknown fact"))?, stamp)?;

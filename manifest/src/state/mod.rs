@@ -28,9 +28,6 @@ pub mod wire;
 use std::ops::Range;
 use std::sync::Arc;
 
-use imbl::{OrdMap, Vector};
-use siltlog_store::Guard;
-
 pub use apply::Contradiction;
 pub use checkpoint::Checkpoint;
 pub use class::StorageClass;
@@ -40,6 +37,7 @@ pub use decide::{
 };
 pub use extent::{Block, Extent, Home, Sealed, Totals};
 pub use fact::{Cleaning, Commit};
+use imbl::{OrdMap, Vector};
 pub use marker::{Abort, Aborts, MARKER_BYTES, Marker};
 pub use member::{Member, show_address};
 pub use outcome::{BatchOutcome, Decided, Refusal};
@@ -50,6 +48,7 @@ pub use request::{
     Submission, Swap,
 };
 pub use settings::TopicConfig;
+use siltlog_store::Guard;
 pub use tickets::{MAX_STUB_BYTES, Start, Stub, Ticket, Ticketed};
 
 use crate::{ClusterId, CommitId, NodeId, SessionId, Slot, TopicId};
@@ -157,7 +156,7 @@ impl State {
     }
 
     /// Whether the commit `id`, which was sent for `slot`, is in the chain; `None` if that is too long ago to tell.
-    pub(crate) fn has_commit(&self, slot: Slot, id: CommitId) -> Option<bool> {
+    pub fn has_commit(&self, slot: Slot, id: CommitId) -> Option<bool> {
         (slot >= self.recent_commits.front()?.0).then(|| self.recent_commits.contains(&(slot, id)))
     }
 

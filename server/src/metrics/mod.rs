@@ -4,6 +4,8 @@
 mod scrape;
 
 use std::iter::Sum;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use bytes::Bytes;
 use prometheus::core::Collector;
@@ -21,6 +23,8 @@ pub struct Meters {
     pub(crate) kafka: Traffic,
     pub(crate) http: Traffic,
     pub(crate) http_requests: IntCounterVec,
+    /// At all doors together.
+    pub(crate) sockets: Arc<AtomicUsize>,
     connections: IntGaugeVec,
     refused_connections: IntCounterVec,
     passes: Outcomes,
@@ -87,7 +91,17 @@ impl Meters {
             "When a pass last did all that was due; 0 before the first.",
         );
         let (passes, last_success) = (Outcomes::new(&passes, &[]), register(&shown, last_success));
-        Self { registry, kafka, http, http_requests, connections, refused_connections, passes, last_success }
+        Self {
+            registry,
+            kafka,
+            http,
+            http_requests,
+            sockets: Arc::default(),
+            connections,
+            refused_connections,
+            passes,
+            last_success,
+        }
     }
 
     pub fn compacted(&self, is_success: bool, now_ms: i64) {
@@ -95,11 +109,6 @@ impl Meters {
         if is_success {
             self.last_success.set(now_ms as f64 / 1000.0);
         }
-    }
-
-    pub(crate) fn open_connections(&self) -> usize {
-        let doors = prometheus::core::Collector::collect(&self.connections);
-        doors.iter().flat_map(|doors| doors.get_metric()).map(|door| door.get_gauge().get_value() as usize).sum()
     }
 
     /// Those of a door that are open, and those that it has refused.

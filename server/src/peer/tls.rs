@@ -1,11 +1,11 @@
 //! TLS between nodes, which trust each other for the shared secret and not for a certificate.
 
-use anyhow::Result;
+use std::sync::{Arc, LazyLock};
+
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme};
-use std::sync::{Arc, LazyLock};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, TlsStream};
 use tokio_util::either::Either;

@@ -44,7 +44,6 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::Parser;
-
 use options::{Options, Workload};
 use report::{Page, Section};
 use server::Lab;

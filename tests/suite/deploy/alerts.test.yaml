@@ -6,15 +6,15 @@ tests:
   - name: margins
     interval: 1m
     input_series:
-      - { series: 'siltlog_group_margin_seconds{job="j",instance="a",group="brief"}', values: "3000x20" }
-      - { series: 'siltlog_group_lag_seconds{job="j",instance="a",group="brief"}', values: "600x20" }
-      - { series: 'siltlog_group_margin_seconds{job="j",instance="a",group="slow"}', values: "259200x20" }
-      - { series: 'siltlog_group_lag_seconds{job="j",instance="a",group="slow"}', values: "345600x20" }
-      - { series: 'siltlog_group_margin_seconds{job="j",instance="a",group="doomed"}', values: "3600x20" }
-      - { series: 'siltlog_group_lag_seconds{job="j",instance="a",group="doomed"}', values: "601200x20" }
-      - { series: 'siltlog_group_lag_seconds{job="j",instance="a",group="kept"}', values: "601200x20" }
+      - { series: 'siltlog_group_partition_margin_seconds{job="j",group="brief",topic="t"}', values: "3000x20" }
+      - { series: 'siltlog_group_partition_lag_seconds{job="j",group="brief",topic="t"}', values: "600x20" }
+      - { series: 'siltlog_group_partition_margin_seconds{job="j",group="slow",topic="t"}', values: "259200x20" }
+      - { series: 'siltlog_group_partition_lag_seconds{job="j",group="slow",topic="t"}', values: "345600x20" }
+      - { series: 'siltlog_group_partition_margin_seconds{job="j",group="doomed",topic="t"}', values: "3600x20" }
+      - { series: 'siltlog_group_partition_lag_seconds{job="j",group="doomed",topic="t"}', values: "601200x20" }
+      - { series: 'siltlog_group_partition_lag_seconds{job="j",group="brief",topic="for-ever"}', values: "601200x20" }
     promql_expr_test:
-      - expr: count by (alertname, group) (ALERTS{alertstate="firing"})
+      - expr: count by (alertname, group) (ALERTS{alertstate="firing",alertname=~".*Margin.*"})
         eval_time: 15m
         exp_samples:
           - { labels: '{alertname="SiltlogMarginHalfGone",group="slow"}', value: 1 }

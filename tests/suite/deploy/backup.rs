@@ -2,9 +2,10 @@
 
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 
-use siltlog_rig::{Store, Tool, skipped_without, wait_until};
+use siltlog_rig::{Siltlog, Store, Tool, skipped_without, wait_until};
 
 use super::with_mc;
+use crate::BINARY;
 use crate::wire::{Wire, batch};
 
 #[test]
@@ -45,4 +46,25 @@ fn a_backup_beside_a_busy_writer_is_whole_and_can_be_brought_up_to_date_after_a_
             acknowledged.fetch_add(1, SeqCst);
         }
     });
+}
+
+#[test]
+fn a_copy_that_is_whole_but_has_gone_its_own_way_is_told_from_one_that_is_behind() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    let script = r#"echo a | siltlog produce t; cp -R "$SILTLOG_STORE" behind; cp -R behind parted
+        echo b | siltlog produce t --store parted; siltlog init --store other"#;
+    siltlog.run_script(script).success();
+    let verify = |copy| siltlog.run(&["verify", "--store", copy, "--copy-of", store.url()]);
+    verify("other").assert_fails(1, "another log");
+    // First from the commits that the state remembers, and then from the bucket.
+    let node = siltlog.serve(&["--roles", "writer"]);
+    let mut wire = Wire::connect(node.address());
+    for commits in [0, 300] {
+        (0..commits).for_each(|_| assert_eq!(wire.produce("t", batch("c")).error_code, 0));
+        verify("behind").success();
+        verify("parted").assert_fails(1, "commits of its own");
+    }
+    siltlog.run(&["compact", "--gc-grace", "0s"]).success();
+    verify("behind").assert_fails(1, "have been collected");
 }

@@ -84,6 +84,9 @@ fn on_a_directory_it_creates_a_log_once_and_has_no_policies() {
     assert_eq!(store.list(""), objects);
     siltlog.run(&["topic", "list"]).success();
     siltlog.run(&["init", "--policy", "reader"]).assert_fails(2, "is a directory");
+    siltlog.run(&["init", "--store", "bucket/log", "--create-bucket"]).assert_fails(2, "s3://bucket/prefix");
+    Report::of(&siltlog, &["--store", "bucket/log", "--dry-run"]).assert_says("log", "warning", "there is none");
+    assert!(!store.scratch().join("bucket").exists());
 }
 
 #[test]
@@ -100,6 +103,8 @@ fn on_minio_it_creates_a_bucket_if_asked_and_says_what_minio_lacks() {
     report.assert_says("unfinished-uploads", "unsupported", "MinIO");
     let again = Report::of(&siltlog, &["--create-bucket"]);
     assert_eq!((again.with("changed"), again.with("warning")), (vec![], vec![]));
+
+    assert_eq!(Report::of(&siltlog, &["--store", "s3://another/a*b"]).with("warning"), ["policies"]);
 
     store.proxy().clear();
     assert_eq!(parse(siltlog.run(&["init", "--policy", "writer"]).success()), report.0["policies"]["writer"]);
@@ -190,5 +195,28 @@ fn the_rules_that_are_there_are_kept_and_judged() {
     report.assert_says("lifecycle", "danger", r#""cold" moves the log's objects to GLACIER"#);
     report.assert_says("lifecycle", "warning", "STANDARD_IA");
     report.assert_says("encryption", "warning", "bucket key");
-    assert_eq!(model.rules()[2]["Prefix"], "logs/main/", "S3 refuses a mix of the old form of rule and the new");
+    assert_eq!((report.with("changed"), model.rules().len()), (vec![], 2), "a bucket that is refused is left alone");
+    Report::of(&model.siltlog, &["--store", "s3://bucket/other"]).assert_says(
+        "unfinished-uploads",
+        "changed",
+        "7 days",
+    );
+    assert_eq!(model.rules()[2]["Prefix"], "other/", "S3 refuses a mix of the old form of rule and the new");
+}
+
+#[test]
+fn a_web_site_in_the_same_bucket_is_not_shut() {
+    if skipped_without(&[Tool::Python]) {
+        return;
+    }
+    let model = Model::with_bucket();
+    let site =
+        json!({"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject", "Resource": "arn:aws:s3:::bucket/www/*"});
+    model.call(
+        "put_bucket_policy",
+        json!({"Policy": json!({"Version": "2012-10-17", "Statement": [site]}).to_string()}),
+    );
+    let report = Report::of(&model.siltlog, &[]);
+    report.assert_says("public-access", "warning", "serves other objects");
+    assert_eq!(report.with("changed"), ["unfinished-uploads", "log"]);
 }

@@ -21,6 +21,8 @@ spec:
         spec:
           {{- include "siltlog.pod" (list $ "compactor") | nindent 10 }}
           restartPolicy: Never
+          # The command has no handler for SIGTERM, which as process 1 it would therefore ignore.
+          shareProcessNamespace: true
           containers:
             - {{- include "siltlog.container" (list $ "compactor" dict) | nindent 14 }}
               args: [compact, --gc-grace, {{ quote $own.gcGrace }}, --memory, {{ quote $own.memory }}]

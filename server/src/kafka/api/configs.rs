@@ -21,13 +21,13 @@ use siltlog_groups::SESSION_TIMEOUTS;
 use siltlog_manifest::state::access::Operation::{AlterConfigs, DescribeConfigs};
 use siltlog_manifest::state::access::Resource;
 use siltlog_manifest::state::settings::{Kind, SETTINGS, Setting};
+use siltlog_manifest::state::show_address;
 use siltlog_manifest::state::transactions::{MAX_TIMEOUT_MS, TRANSACTOR_EXPIRY_MS};
 use siltlog_manifest::state::{PRODUCER_EXPIRY_MS, State, TopicConfig};
 
 use super::groups::offsets::MAX_METADATA_BYTES;
 use super::{Client, by_name, repeated, text};
 use crate::kafka::codes::{self, Failure};
-use siltlog_manifest::state::show_address;
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;

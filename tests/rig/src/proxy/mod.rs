@@ -9,14 +9,13 @@ mod tests;
 
 use std::sync::Arc;
 
+pub use fault::{Fault, Faults};
 use parking_lot::Mutex;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
+pub use request::{Kind, Multipart, Request, Tally};
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
-
-pub use fault::{Fault, Faults};
-pub use request::{Kind, Multipart, Request, Tally};
 
 use crate::RUNTIME;
 

@@ -11,9 +11,8 @@ mod offsets;
 mod scripted;
 mod transactions;
 
-use super::stage::Scene;
-
 pub use self::scripted::SCRIPTED;
+use super::stage::Scene;
 
 pub const SEEDED: &[(&str, Scene)] = &[
     ("admin", admin::play),

@@ -1,9 +1,7 @@
 //! Deleting a group's offsets, and deleting them all with the group.
 
-use super::super::rights::allow;
-use super::errand::Desk;
-use super::offsets::{find, number};
-use crate::kafka::codes::{self, Failure};
+use std::collections::BTreeSet;
+
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
@@ -15,7 +13,11 @@ use siltlog_admin::AdminError;
 use siltlog_manifest::state::access::Operation::{Delete, Read};
 use siltlog_manifest::state::access::Resource;
 use siltlog_manifest::state::groups::CONSUMER;
-use std::collections::BTreeSet;
+
+use super::super::rights::allow;
+use super::errand::Desk;
+use super::offsets::{find, number};
+use crate::kafka::codes::{self, Failure};
 
 /// A client that hears of the store's trouble in the coordinator's terms tries again.
 fn of_admin(error: AdminError) -> Code {

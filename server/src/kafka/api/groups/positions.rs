@@ -1,8 +1,7 @@
 //! Fetching a group's offsets, which any node answers.
 
-use super::super::rights::allow;
-use super::super::{Client, text, topic_name};
-use super::offsets::find;
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::offset_fetch_request::{OffsetFetchRequestGroup, OffsetFetchRequestTopics};
@@ -15,7 +14,10 @@ use siltlog_manifest::state::State;
 use siltlog_manifest::state::access::Operation::Describe;
 use siltlog_manifest::state::access::{Resource, Rights};
 use siltlog_manifest::state::groups::Part;
-use std::collections::BTreeSet;
+
+use super::super::rights::allow;
+use super::super::{Client, text, topic_name};
+use super::offsets::find;
 
 pub(in crate::kafka::api) async fn offset_fetch(
     client: &Client,
