@@ -4,8 +4,8 @@ use std::net::TcpStream;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use siltlog_rig::{
-    Cable, Client, Kind, Node, Position, Process, Producer, Record, Siltlog, Store, Tool, assert_each_stored_once,
-    assert_keys_kept_order, heavy_turn, python, skipped_without, wait_for, wait_until,
+    Cable, Client, Fault, Faults, Kind, Node, Position, Process, Producer, Record, Siltlog, Store, Tool,
+    assert_each_stored_once, assert_keys_kept_order, heavy_turn, python, skipped_without, wait_for, wait_until,
 };
 use siltlog_segment::Codec;
 
@@ -197,25 +197,25 @@ fn a_stopping_writer_stays_in_metadata_until_it_has_answered() {
     let store = Store::proxied();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic(TOPIC, 1);
-    let [mut leaver, stayer] = [(); 2].map(|()| siltlog.serve(&["--roles", "writer"]));
+    let own = store.another_proxy();
+    let mut leaver = siltlog.through(&own).serve(&["--roles", "writer"]);
+    let (address, stayer) = (leaver.address().to_owned(), siltlog.serve(&["--roles", "writer"]));
     let mut watcher = Wire::connect(stayer.address());
     let mut listed = || watcher.call(&wire::metadata(TOPIC), 12).brokers.len();
     wait_until("both are listed", || listed() == 2);
-    store.proxy().model_slow_s3(1, 8);
-    store.proxy().clear();
-    let socket = TcpStream::connect(leaver.address()).unwrap();
-    let mut producer = Wire::over(socket.try_clone().unwrap());
+    own.inject(Faults { refuse_puts: 1.0, ..Faults::default() });
+    let mut producer = Wire::connect(&address);
     producer.send(&wire::produce(TOPIC, &[(0, wire::batch("last"))]), PRODUCE);
-    wait_until("its commit is on its way", || store.proxy().requests().iter().any(|one| one.kind == Kind::Put));
+    wait_until("its commit has been refused", || own.injected(Fault::Refused) > 0);
 
     std::thread::scope(|scope| {
         scope.spawn(|| assert!(leaver.terminate().success()));
-        wait_until("it is listed no more", || listed() == 1);
-        socket.set_nonblocking(true).unwrap();
-        assert_eq!(socket.peek(&mut [0]).ok(), Some(1), "it left before it had answered");
+        wait_until("it has closed its port", || TcpStream::connect(&address).is_err());
+        let while_owing = listed();
+        own.heal();
+        assert_eq!((while_owing, producer.produced().error_code), (2, 0));
     });
-    socket.set_nonblocking(false).unwrap();
-    assert_eq!(producer.produced().error_code, 0);
+    wait_until("it is listed no more", || listed() == 1);
 }
 
 #[test]
