@@ -20,6 +20,7 @@ STUCK_SECONDS = 5
 # librdkafka marks errors as retriable only in its calls for transactions. A consumer's calls end in these when a
 # broker comes or goes.
 TRANSIENT = {
+    KafkaError._DESTROY_BROKER,
     KafkaError._TRANSPORT,
     KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
     KafkaError.COORDINATOR_NOT_AVAILABLE,

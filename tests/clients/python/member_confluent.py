@@ -48,7 +48,8 @@ def settings_of(member: Member) -> dict[str, Any]:
     return settings
 
 
-def poll(member: Member, consumer: Consumer) -> None:
+def poll(member: Member, consumer: Consumer, last: dict[Partition, int]) -> None:
+    """`last` has the latest offset polled from each partition since it was assigned."""
     # One at a time: consume() hides which of its records came before a rebalance callback that it ran.
     for index in range(BATCH_RECORDS):
         message = consumer.poll(0 if index else BACKOFF_SECONDS)
@@ -56,7 +57,14 @@ def poll(member: Member, consumer: Consumer) -> None:
             return
         error = message.error()
         if error is None:
-            member.polled(cast(Partition, (message.topic(), message.partition())), cast(int, message.offset()))
+            partition, offset = cast(Partition, (message.topic(), message.partition())), cast(int, message.offset())
+            # librdkafka pauses the partitions that it keeps through a rebalance, and a pause that meets a poll makes it
+            # fetch that one record again. No offset of the group's has a part in that.
+            if last.get(partition) == offset:
+                member.note("polled twice", (partition, offset))
+            else:
+                member.polled(partition, offset)
+            last[partition] = offset
         elif error.fatal() or error.code() == KafkaError._FATAL:
             raise KafkaException(error)
         else:
@@ -78,17 +86,21 @@ def commit(member: Member, consumer: Consumer, ends: dict[Partition, int]) -> No
 
 
 def run(member: Member) -> None:
+    last: dict[Partition, int] = {}
+
     def assigned(_: Consumer, partitions: list[TopicPartition]) -> None:
         if partitions:
             member.print("assigned", len(partitions))
 
     def revoked(_: Consumer, partitions: list[TopicPartition]) -> None:
         member.forget(partitions)
+        for one in partitions:
+            last.pop((one.topic, one.partition), None)
 
     consumer = Consumer(settings_of(member))
     consumer.subscribe([member.topic], on_assign=assigned, on_revoke=revoked, on_lost=revoked)
     while not input_ended.is_set():
-        poll(member, consumer)
+        poll(member, consumer, last)
         if ends := member.finish_batch():
             commit(member, consumer, ends)
     consumer.close()
