@@ -69,10 +69,6 @@ impl Bucket {
         self.server.0.get().is_some_and(|server| server.starts_with("MinIO"))
     }
 
-    pub fn maker(&self) -> &'static str {
-        if self.is_minio() { "MinIO" } else { "this store" }
-    }
-
     /// Whether a rule for the keys that begin with `prefix` applies to any record or any part of the manifest.
     pub fn is_touched_by(&self, prefix: &str) -> bool {
         let folders = [MANIFEST, SEGMENTS].map(|folder| format!("{}{folder}/", self.root));

@@ -7,13 +7,16 @@ use crate::bucket::{Bucket, Refusal};
 use crate::{Finding, Verdict};
 
 const PUBLIC: &str = "public-access";
+const POLICY: &str = "bucket-policy";
 const ENCRYPTION: &str = "encryption";
+const SERVES_OTHERS: &str = "the bucket's policy serves other objects to anyone; give the log a bucket of its own";
+const UNKNOWN: &str = "the bucket's policy could not be read, and may serve other objects to anyone";
 
 /// What is known of a bucket before anything is changed.
 pub(crate) struct Exposure {
     is_blocked: Result<bool, Refusal>,
-    /// Its policy opens other objects than the log's to anyone, as a web site's does.
-    serves_others: bool,
+    /// Why a block might shut out others who use the bucket, as a web site's visitors do.
+    reason_to_spare: Option<&'static str>,
 }
 
 fn all_blocks() -> PublicAccessBlockConfiguration {
@@ -33,64 +36,87 @@ impl Exposure {
             Err(Refusal::Absent) => Ok(false),
             Err(refusal) => Err(refusal),
         };
-        let mut serves_others = false;
+        let mut reason_to_spare = None;
         if !matches!(is_blocked, Ok(true)) {
-            findings.push(review_policy(bucket, &mut serves_others).await);
+            let (finding, reason) = review_policy(bucket).await;
+            findings.push(finding);
+            reason_to_spare = reason;
         }
         findings.extend(review_encryption(bucket).await);
-        Self { is_blocked, serves_others }
+        Self { is_blocked, reason_to_spare }
     }
 
     /// `obstacle` says why nothing may be changed.
     pub async fn block(self, bucket: &Bucket, obstacle: Option<&str>) -> Finding {
-        match (self.is_blocked, obstacle) {
-            (Ok(true), _) => Verdict::Ok.of(PUBLIC, "blocked"),
-            (Err(Refusal::Unsupported), _) => Verdict::Unsupported
-                .of(PUBLIC, format!("{} cannot block public access; only the bucket's policy decides", bucket.maker())),
-            _ if self.serves_others => Verdict::Warning
-                .of(PUBLIC, "not blocked, since the bucket's policy serves other objects to anyone; give the log a bucket of its own"),
-            (Err(refusal), Some(_)) => refusal.unchecked(PUBLIC, "s3:GetBucketPublicAccessBlock"),
-            (Ok(false), Some(obstacle)) => Verdict::Warning.of(PUBLIC, format!("not blocked, and left so {obstacle}")),
-            (_, None) => {
+        match (self.is_blocked, obstacle, self.reason_to_spare) {
+            (Ok(true), ..) => Verdict::Ok.of(PUBLIC, "blocked"),
+            (Err(Refusal::Unsupported), ..) => {
+                let maker = if bucket.is_minio() { "MinIO" } else { "this store" };
+                Verdict::Unsupported
+                    .of(PUBLIC, format!("{maker} cannot block public access; only the bucket's policy decides"))
+            }
+            (Err(refusal), Some(_), _) | (Err(refusal), _, Some(_)) => {
+                refusal.unchecked(PUBLIC, "s3:GetBucketPublicAccessBlock")
+            }
+            (Ok(false), _, Some(reason)) => Verdict::Warning.of(PUBLIC, format!("not blocked, since {reason}")),
+            (Ok(false), Some(obstacle), None) => {
+                Verdict::Warning.of(PUBLIC, format!("not blocked, and left so {obstacle}"))
+            }
+            (_, None, None) => {
                 let block = bucket.client.put_public_access_block().bucket(&bucket.name);
                 match block.public_access_block_configuration(all_blocks()).send().await.map_err(Refusal::from) {
                     Ok(_) => Verdict::Changed.of(PUBLIC, "blocked, for the whole bucket"),
-                    Err(refusal) => Verdict::Warning
-                        .of(PUBLIC, format!("could not block it: {}", refusal.explain("s3:PutBucketPublicAccessBlock"))),
+                    Err(refusal) => Verdict::Warning.of(
+                        PUBLIC,
+                        format!("could not block it: {}", refusal.explain("s3:PutBucketPublicAccessBlock")),
+                    ),
                 }
             }
         }
     }
 }
 
-async fn review_policy(bucket: &Bucket, serves_others: &mut bool) -> Finding {
-    const CHECK: &str = "bucket-policy";
+/// What the policy means for the log, and why public access must be left as it is, if it must.
+async fn review_policy(bucket: &Bucket) -> (Finding, Option<&'static str>) {
     let text = match bucket.client.get_bucket_policy().bucket(&bucket.name).send().await.map_err(Refusal::from) {
         Ok(found) => found.policy.unwrap_or_default(),
-        Err(Refusal::Absent) => return Verdict::Ok.of(CHECK, "there is none"),
-        Err(refusal) => return refusal.unchecked(CHECK, "s3:GetBucketPolicy"),
+        Err(Refusal::Absent) => return (Verdict::Ok.of(POLICY, "there is none"), None),
+        Err(refusal) => {
+            let may_have_one = !matches!(refusal, Refusal::Unsupported);
+            return (refusal.unchecked(POLICY, "s3:GetBucketPolicy"), may_have_one.then_some(UNKNOWN));
+        }
     };
     let Ok(policy) = serde_json::from_str::<Value>(&text) else {
-        return Verdict::Warning.of(CHECK, "not checked: it is not JSON");
-    };
-    let is_ours = |resource: &Value| {
-        let keys = resource.as_str().and_then(|resource| resource.split_once(":::")).map_or("*", |(_, keys)| keys);
-        // A pattern is taken to match all that begins as it does.
-        let (start, is_pattern) = keys.split_once(['*', '?']).map_or((keys, false), |(start, _)| (start, true));
-        start.split_once('/').map_or(is_pattern, |(_, prefix)| bucket.is_touched_by(prefix))
+        return (Verdict::Warning.of(POLICY, "not checked: it is not JSON"), Some(UNKNOWN));
     };
     let is_anyone = |principal: &Value| principal == "*" || each(&principal["AWS"]).iter().any(|who| who == "*");
     let public =
         each(&policy["Statement"]).iter().filter(|one| one["Effect"] == "Allow" && is_anyone(&one["Principal"]));
-    let (open, others): (Vec<_>, Vec<_>) = public.partition(|one| each(&one["Resource"]).iter().any(is_ours));
-    *serves_others = !others.is_empty();
-    let actions = open.iter().flat_map(|statement| each(&statement["Action"])).filter_map(Value::as_str);
+    let touches_log = |statement: &&Value| key_prefixes(statement).any(|prefix| bucket.is_touched_by(prefix));
+    let is_wider = |prefix: &str| !(prefix.starts_with(&bucket.root) && bucket.is_touched_by(prefix));
+    let serves_others = public.clone().any(|one| !touches_log(&one) || key_prefixes(one).any(is_wider));
+    let open = public.filter(touches_log);
+    let actions = open.clone().flat_map(|statement| each(&statement["Action"])).filter_map(Value::as_str);
     let grant = format!("it allows anyone, with no login, {} on the log", Vec::from_iter(actions).join(", "));
-    match open.iter().map(|statement| statement["Condition"].is_null()).max() {
-        None => Verdict::Ok.of(CHECK, "it opens nothing of the log to strangers"),
-        Some(false) => Verdict::Warning.of(CHECK, format!("{grant}, under conditions; check them")),
-        Some(true) => Verdict::Danger.of(CHECK, format!("{grant}; take that out of it")),
-    }
+    let finding = match open.map(|statement| statement["Condition"].is_null()).max() {
+        None => Verdict::Ok.of(POLICY, "it opens nothing of the log to strangers"),
+        Some(false) => Verdict::Warning.of(POLICY, format!("{grant}, under conditions; check them")),
+        Some(true) => Verdict::Danger.of(POLICY, format!("{grant}; take that out of it")),
+    };
+    (finding, serves_others.then_some(SERVES_OTHERS))
+}
+
+/// What the keys that a resource names begin with, or `None` for the bucket itself.
+fn key_prefix(resource: &Value) -> Option<&str> {
+    let keys = resource.as_str().and_then(|resource| resource.split_once(":::")).map_or("*", |(_, keys)| keys);
+    // A pattern is taken to match all that begins as it does.
+    let (start, is_pattern) = keys.split_once(['*', '?']).map_or((keys, false), |(start, _)| (start, true));
+    start.split_once('/').map(|(_, prefix)| prefix).or(is_pattern.then_some(""))
+}
+
+/// The same for each resource of a statement.
+fn key_prefixes(statement: &Value) -> impl Iterator<Item = &str> {
+    each(&statement["Resource"]).iter().filter_map(key_prefix)
 }
 
 /// A policy writes one value either bare or as a list.

@@ -219,4 +219,19 @@ fn a_web_site_in_the_same_bucket_is_not_shut() {
     let report = Report::of(&model.siltlog, &[]);
     report.assert_says("public-access", "warning", "serves other objects");
     assert_eq!(report.with("changed"), ["unfinished-uploads", "log"]);
+
+    let open_to_office = |keys: &[&str]| {
+        let resources = Vec::from_iter(keys.iter().map(|keys| format!("arn:aws:s3:::bucket/{keys}")));
+        let statement = json!({"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject", "Resource": resources,
+            "Condition": {"IpAddress": {"aws:SourceIp": "192.0.2.0/24"}}});
+        let policy = json!({"Version": "2012-10-17", "Statement": [statement]});
+        model.call("put_bucket_policy", json!({"Policy": policy.to_string()}));
+        Report::of(&model.siltlog, &[])
+    };
+    for keys in [&["www/*", "logs/main/*"][..], &["*"]] {
+        let report = open_to_office(keys);
+        report.assert_says("bucket-policy", "warning", "under conditions");
+        report.assert_says("public-access", "warning", "serves other objects");
+    }
+    assert_eq!(open_to_office(&["logs/main/*"]).with("changed"), ["public-access"]);
 }
