@@ -10,7 +10,7 @@ use crate::terminal::{self, BadUsage};
 
 /// Prepare a bucket or a directory, check that it is safe for a log, and print each role's IAM policy
 ///
-/// If it finds no danger, it blocks public access to the whole bucket, unless the bucket's policy serves the public, and
+/// If it finds no danger, it blocks public access to the whole bucket, unless the bucket's policy may serve the public, and
 /// adds a rule that aborts unfinished uploads. It is safe to run again, beside running nodes too.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -45,8 +45,9 @@ enum Role {
 }
 
 pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
+    let policy_of = policies_of(store).await?;
     if let Some(role) = args.policy {
-        let Some(policy) = policy_of(role, store).await? else {
+        let Some(policy) = policy_of(role) else {
             bail!(BadUsage(format!("{} is a directory; policies are for --store s3://bucket/prefix", store.store)));
         };
         return terminal::print_json(&policy);
@@ -62,7 +63,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let findings = prepare(&store.store, options, Host::system()).await?;
     let mut policies = Map::new();
     for (name, role) in [("reader", Role::Reader), ("writer", Role::Writer), ("compactor", Role::Compactor)] {
-        policies.extend(policy_of(role, store).await?.map(|policy| (name.to_owned(), policy)));
+        policies.extend(policy_of(role).map(|policy| (name.to_owned(), policy)));
     }
     let dangers = findings.iter().filter(|finding| finding.status == Verdict::Danger).count();
     let printed = if args.json {
@@ -84,15 +85,23 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     printed
 }
 
-/// `None` for a directory.
-async fn policy_of(role: Role, store: &StoreArgs) -> Result<Option<Value>> {
-    let Location::S3 { bucket, prefix } = &store.store else { return Ok(None) };
-    let settings = AwsSettings::load(store.instance_credentials, &Host::system()).await.map_err(|why| anyhow!(why))?;
-    let role = match role {
-        Role::Reader => siltlog_setup::Role::Reader,
-        Role::Writer => siltlog_setup::Role::Writer,
-        Role::Compactor => siltlog_setup::Role::Compactor,
-        Role::Init => siltlog_setup::Role::Init,
+/// Each role's policy, which is `None` for a directory.
+async fn policies_of(store: &StoreArgs) -> Result<impl Fn(Role) -> Option<Value>> {
+    let place = match &store.store {
+        Location::S3 { bucket, prefix } => {
+            let settings = AwsSettings::load(store.instance_credentials, &Host::system()).await;
+            Some((settings.map_err(|why| anyhow!(why))?, bucket, prefix))
+        }
+        _ => None,
     };
-    Ok(Some(policy(role, &settings.region, settings.endpoint.as_deref(), bucket, prefix)))
+    Ok(move |role| {
+        let (settings, bucket, prefix) = place.as_ref()?;
+        let role = match role {
+            Role::Reader => siltlog_setup::Role::Reader,
+            Role::Writer => siltlog_setup::Role::Writer,
+            Role::Compactor => siltlog_setup::Role::Compactor,
+            Role::Init => siltlog_setup::Role::Init,
+        };
+        Some(policy(role, &settings.region, settings.endpoint.as_deref(), bucket, prefix))
+    })
 }

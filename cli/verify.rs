@@ -4,7 +4,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use siltlog_compactor::{Compactor, Damage, Depth, Kinship, Lost, Options, Verdict, kinship, verify_chain};
 use siltlog_manifest::{Manifest, ManifestError, ManifestOptions};
-use siltlog_store::{Access, Host, Location};
+use siltlog_store::{Access, Host, Location, Store};
 
 use crate::store::{MEMORY_BYTES, StoreArgs, StoreUrl};
 use crate::terminal::{self, confirm, count, note, size, table};
@@ -39,6 +39,12 @@ pub struct Args {
     json: bool,
 }
 
+impl Args {
+    fn repairs(&self) -> bool {
+        self.repair || self.drop_damaged
+    }
+}
+
 #[derive(serde::Serialize)]
 struct Report {
     ok: bool,
@@ -48,29 +54,37 @@ struct Report {
 }
 
 pub async fn run(stores: &StoreArgs, args: Args) -> Result<()> {
-    let repairs = args.repair || args.drop_damaged;
-    let (is_deep, access) = (args.deep || repairs, if repairs { Access::Write } else { Access::Read });
+    let access = if args.repairs() { Access::Write } else { Access::Read };
     let store = stores.open(access).await?;
     let opened =
         Manifest::open(store.clone(), ManifestOptions { probes_late: true, ..ManifestOptions::new(access) }).await;
-    if let (Some(original), Ok(copy)) = (&args.copy_of, &opened) {
+    let outcome = verify(stores, &store, &opened, &args).await;
+    if let Ok(manifest) = &opened {
+        manifest.close().await;
+    }
+    outcome
+}
+
+async fn verify(
+    stores: &StoreArgs,
+    store: &Store,
+    opened: &Result<Manifest, ManifestError>,
+    args: &Args,
+) -> Result<()> {
+    let (repairs, is_deep) = (args.repairs(), args.deep || args.repairs());
+    if let (Some(original), Ok(copy)) = (&args.copy_of, opened) {
         check_copy(stores, copy, original).await?;
     }
     let (progress, watcher) = terminal::watch();
     let options = Options { watcher: Some(watcher), ..Options::new(MEMORY_BYTES, Duration::ZERO) };
-    let compactor = match &opened {
+    let compactor = match opened {
         Ok(manifest) => Ok(Compactor::new(manifest.clone(), options)),
         Err(error @ (ManifestError::Corrupt { key, .. } | ManifestError::Missing { key, .. })) => {
             Err(Damage { key: key.clone(), problem: error.to_string(), lost: Vec::new(), is_repairable: false })
         }
         Err(error) => return Err(error.clone().into()),
     };
-    let close = async || {
-        if let Ok(manifest) = &opened {
-            manifest.close().await;
-        }
-    };
-    let (mut chain_damage, commits_and_checkpoints) = verify_chain(&store).await?;
+    let (mut chain_damage, commits_and_checkpoints) = verify_chain(store).await?;
     let mut verdict = Verdict::default();
     match &compactor {
         Ok(compactor) => {
@@ -78,7 +92,6 @@ pub async fn run(stores: &StoreArgs, args: Args) -> Result<()> {
             if repairs {
                 let found = verdict.damage.clone();
                 verdict = compactor.repair(verdict).await?;
-                close().await;
                 let mended = found.iter().filter(|one| verdict.damage.iter().all(|left| left.key != one.key));
                 progress.suspend(|| {
                     mended.for_each(|one| note(format_args!("repaired, with nothing lost: {}", one.problem)))
@@ -127,7 +140,6 @@ pub async fn run(stores: &StoreArgs, args: Args) -> Result<()> {
     }
     confirm(&format!("Drop whatever cannot be found of {offsets}, for good?"), args.yes)?;
     let dropped = count(compactor.drop_lost(&report.verdict).await?, "record");
-    close().await;
     note(format_args!("dropped {dropped}; `siltlog compact --gc-grace 0s` rewrites what is left of their objects"));
     Ok(())
 }

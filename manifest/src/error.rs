@@ -36,7 +36,10 @@ fn remedy(key: &str, exists: bool) -> String {
 
 impl From<OpenError> for ManifestError {
     fn from(error: OpenError) -> Self {
-        Self::Unusable(error.to_string())
+        match error {
+            OpenError::NoStore(url) => Self::NoStore { url },
+            error => Self::Unusable(error.to_string()),
+        }
     }
 }
 
