@@ -10,7 +10,7 @@ use crate::terminal::{self, BadUsage};
 
 /// Prepare a bucket or a directory, check that it is safe for a log, and print each role's IAM policy
 ///
-/// If it finds no danger, it blocks public access to the whole bucket, unless the bucket's policy may serve the public, and
+/// If it finds no danger, it blocks public access to the whole bucket, unless the bucket may serve the public, and
 /// adds a rule that aborts unfinished uploads. It is safe to run again, beside running nodes too.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

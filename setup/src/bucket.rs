@@ -69,10 +69,14 @@ impl Bucket {
         self.server.0.get().is_some_and(|server| server.starts_with("MinIO"))
     }
 
+    /// They hold the records and all parts of the manifest.
+    pub fn folders(&self) -> [String; 2] {
+        [MANIFEST, SEGMENTS].map(|folder| format!("{}{folder}/", self.root))
+    }
+
     /// Whether a rule for the keys that begin with `prefix` applies to any record or any part of the manifest.
     pub fn is_touched_by(&self, prefix: &str) -> bool {
-        let folders = [MANIFEST, SEGMENTS].map(|folder| format!("{}{folder}/", self.root));
-        folders.iter().any(|folder| folder.starts_with(prefix) || prefix.starts_with(folder))
+        self.folders().iter().any(|folder| folder.starts_with(prefix) || prefix.starts_with(folder))
     }
 
     /// Finds the bucket, or makes it. This is the first request, and so where a wrong endpoint, region or key shows.

@@ -1,16 +1,20 @@
 //! Who else can read the bucket, and how it is encrypted.
 
-use aws_sdk_s3::types::{PublicAccessBlockConfiguration, ServerSideEncryption, ServerSideEncryptionRule};
+use aws_sdk_s3::types::{
+    Grant, Permission, PublicAccessBlockConfiguration, ServerSideEncryption, ServerSideEncryptionRule,
+};
 use serde_json::Value;
 
 use crate::bucket::{Bucket, Refusal};
+use crate::grants::{Grants, Openness};
 use crate::{Finding, Verdict};
 
 const PUBLIC: &str = "public-access";
 const POLICY: &str = "bucket-policy";
+const ACL: &str = "bucket-acl";
 const ENCRYPTION: &str = "encryption";
-const SERVES_OTHERS: &str = "the bucket's policy serves other objects to anyone; give the log a bucket of its own";
-const UNKNOWN: &str = "the bucket's policy could not be read, and may serve other objects to anyone";
+const SERVES_OTHERS: &str = "the bucket serves other objects to anyone; give the log a bucket of its own";
+const UNKNOWN: &str = "the bucket's policy or ACL could not be read, and it may serve other objects to anyone";
 
 /// What is known of a bucket before anything is changed.
 pub(crate) struct Exposure {
@@ -41,6 +45,12 @@ impl Exposure {
             let (finding, reason) = review_policy(bucket).await;
             findings.push(finding);
             reason_to_spare = reason;
+        }
+        // A store that cannot block public access has no ACLs to speak of.
+        if !matches!(is_blocked, Ok(true) | Err(Refusal::Unsupported)) {
+            let (finding, reason) = review_acl(bucket).await;
+            findings.extend(finding);
+            reason_to_spare = reason_to_spare.or(reason);
         }
         findings.extend(review_encryption(bucket).await);
         Self { is_blocked, reason_to_spare }
@@ -89,39 +99,31 @@ async fn review_policy(bucket: &Bucket) -> (Finding, Option<&'static str>) {
     let Ok(policy) = serde_json::from_str::<Value>(&text) else {
         return (Verdict::Warning.of(POLICY, "not checked: it is not JSON"), Some(UNKNOWN));
     };
-    let is_anyone = |principal: &Value| principal == "*" || each(&principal["AWS"]).iter().any(|who| who == "*");
-    let public =
-        each(&policy["Statement"]).iter().filter(|one| one["Effect"] == "Allow" && is_anyone(&one["Principal"]));
-    let touches_log = |statement: &&Value| key_prefixes(statement).any(|prefix| bucket.is_touched_by(prefix));
-    let is_wider = |prefix: &str| !(prefix.starts_with(&bucket.root) && bucket.is_touched_by(prefix));
-    let serves_others = public.clone().any(|one| !touches_log(&one) || key_prefixes(one).any(is_wider));
-    let open = public.filter(touches_log);
-    let actions = open.clone().flat_map(|statement| each(&statement["Action"])).filter_map(Value::as_str);
-    let grant = format!("it allows anyone, with no login, {} on the log", Vec::from_iter(actions).join(", "));
-    let finding = match open.map(|statement| statement["Condition"].is_null()).max() {
-        None => Verdict::Ok.of(POLICY, "it opens nothing of the log to strangers"),
-        Some(false) => Verdict::Warning.of(POLICY, format!("{grant}, under conditions; check them")),
-        Some(true) => Verdict::Danger.of(POLICY, format!("{grant}; take that out of it")),
+    let grants = Grants::of(&policy, &bucket.root, &bucket.folders());
+    let grant = format!("it allows anyone, with no login, {} on the log", grants.actions.join(", "));
+    let finding = match grants.log {
+        Openness::Closed => Verdict::Ok.of(POLICY, "it opens nothing of the log to strangers"),
+        Openness::Qualified => Verdict::Warning.of(POLICY, format!("{grant}, under conditions or denials; check them")),
+        Openness::Open => Verdict::Danger.of(POLICY, format!("{grant}; take that out of it")),
     };
-    (finding, serves_others.then_some(SERVES_OTHERS))
+    (finding, grants.serves_others.then_some(SERVES_OTHERS))
 }
 
-/// What the keys that a resource names begin with, or `None` for the bucket itself.
-fn key_prefix(resource: &Value) -> Option<&str> {
-    let keys = resource.as_str().and_then(|resource| resource.split_once(":::")).map_or("*", |(_, keys)| keys);
-    // A pattern is taken to match all that begins as it does.
-    let (start, is_pattern) = keys.split_once(['*', '?']).map_or((keys, false), |(start, _)| (start, true));
-    start.split_once('/').map(|(_, prefix)| prefix).or(is_pattern.then_some(""))
-}
-
-/// The same for each resource of a statement.
-fn key_prefixes(statement: &Value) -> impl Iterator<Item = &str> {
-    each(&statement["Resource"]).iter().filter_map(key_prefix)
-}
-
-/// A policy writes one value either bare or as a list.
-fn each(value: &Value) -> &[Value] {
-    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+/// The same for the bucket's ACL, in which the right to read is only the right to list.
+async fn review_acl(bucket: &Bucket) -> (Option<Finding>, Option<&'static str>) {
+    let acl = match bucket.client.get_bucket_acl().bucket(&bucket.name).send().await.map_err(Refusal::from) {
+        Ok(acl) => acl,
+        Err(Refusal::Absent | Refusal::Unsupported) => return (None, None),
+        Err(refusal) => return (Some(refusal.unchecked(ACL, "s3:GetBucketAcl")), Some(UNKNOWN)),
+    };
+    let is_public =
+        |grant: &&Grant| grant.grantee().and_then(|who| who.uri()).is_some_and(|uri| uri.contains("/groups/global/"));
+    let public = Vec::from_iter(acl.grants().iter().filter(is_public).filter_map(Grant::permission));
+    let danger = public.iter().find(|right| !matches!(right, Permission::Read | Permission::ReadAcp));
+    let finding = danger.map(|right| {
+        Verdict::Danger.of(ACL, format!("it grants anyone {right}, so anyone can delete the log; take that out of it"))
+    });
+    (finding, (!public.is_empty()).then_some(SERVES_OTHERS))
 }
 
 /// Says nothing unless it asks something of the user.

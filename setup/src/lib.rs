@@ -5,6 +5,7 @@
 mod bucket;
 mod exposure;
 mod finding;
+mod grants;
 mod lifecycle;
 mod policy;
 mod review;

@@ -29,9 +29,13 @@ const SETTINGS: [&str; 6] = [
     "s3:GetLifecycleConfiguration",
     "s3:PutLifecycleConfiguration",
 ];
-/// MinIO refuses a policy that names any of these.
-const SETTINGS_OF_AWS: [&str; 3] =
-    ["s3:GetBucketPublicAccessBlock", "s3:GetIntelligentTieringConfiguration", "s3:PutBucketPublicAccessBlock"];
+/// MinIO lacks these, and refuses a policy that names an action it does not know.
+const SETTINGS_OF_AWS: [&str; 4] = [
+    "s3:GetBucketAcl",
+    "s3:GetBucketPublicAccessBlock",
+    "s3:GetIntelligentTieringConfiguration",
+    "s3:PutBucketPublicAccessBlock",
+];
 
 /// IAM would read these as wildcards and variables, and so grant more than the one prefix.
 pub(crate) const RESERVED: [char; 3] = ['*', '?', '$'];

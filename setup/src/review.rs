@@ -60,12 +60,18 @@ pub async fn prepare(location: &Location, options: Options, host: Host) -> Resul
     if can_write {
         findings.push(trial::put_if_absent(&store).await);
     }
-    let obstacle = if has_danger(&findings) { Some("while there is a danger") } else { is_dry_run.then_some(DRY_RUN) };
+    let log = open_log(&store, Access::Read).await;
+    let is_in_danger = has_danger(&findings) || has_danger(log.as_slice());
+    let obstacle = if is_in_danger { Some("while there is a danger") } else { is_dry_run.then_some(DRY_RUN) };
     if let Some((bucket, exposure)) = reviewed {
         findings.push(exposure.block(&bucket, obstacle).await);
         findings.push(lifecycle::abort_uploads(&bucket, obstacle).await);
     }
-    findings.push(open_log(store, obstacle).await);
+    let log = match (log, obstacle) {
+        (None, None) => open_log(&store, Access::Create).await,
+        (log, _) => log,
+    };
+    findings.extend(log.or(obstacle.map(no_log)));
     Ok(findings)
 }
 
@@ -77,22 +83,16 @@ fn has_danger(findings: &[Finding]) -> bool {
     findings.iter().any(|finding| finding.status == Verdict::Danger)
 }
 
-async fn open_log(store: Store, obstacle: Option<&str>) -> Finding {
-    let open = async |access| Manifest::open(store.clone(), ManifestOptions::new(access)).await;
-    let opened = match (open(Access::Read).await, obstacle) {
-        (Err(ManifestError::NoStore { .. }), Some(obstacle)) => {
-            return no_log(obstacle);
-        }
-        (Err(ManifestError::NoStore { .. }), None) => {
-            open(Access::Create).await.map(|manifest| (manifest, Verdict::Changed, "created"))
-        }
-        (opened, _) => opened.map(|manifest| (manifest, Verdict::Ok, "found")),
-    };
-    match opened {
-        Ok((manifest, verdict, verb)) => {
+/// `None` if there is none, and `access` creates none.
+async fn open_log(store: &Store, access: Access) -> Option<Finding> {
+    match Manifest::open(store.clone(), ManifestOptions::new(access)).await {
+        Ok(manifest) => {
             manifest.close().await;
-            verdict.of(LOG, format!("{verb} cluster {} at {}", manifest.cluster(), store.url()))
+            let (verdict, verb) =
+                if access == Access::Create { (Verdict::Changed, "created") } else { (Verdict::Ok, "found") };
+            Some(verdict.of(LOG, format!("{verb} cluster {} at {}", manifest.cluster(), store.url())))
         }
-        Err(error) => Verdict::Danger.of(LOG, error.to_string()),
+        Err(ManifestError::NoStore { .. }) => None,
+        Err(error) => Some(Verdict::Danger.of(LOG, error.to_string())),
     }
 }

@@ -136,6 +136,12 @@ fn no_log_is_created_where_records_would_be_lost_or_laid_open() {
     report.assert_says("lifecycle", "danger", "after 30 days");
     report.assert_says("bucket-policy", "danger", "s3:GetObject");
     report.assert_says("versioning", "warning", "for ever");
+    let all_but = json!({"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Principal": "*",
+        "Action": ["s3:GetObject"], "NotResource": ["arn:aws:s3:::bucket/private/*"]}]});
+    siltlog
+        .run_script(&format!("echo '{all_but}' > open.json; mc anonymous set-json open.json minio/bucket"))
+        .success();
+    Report::of(&siltlog, &[]).assert_says("bucket-policy", "danger", "s3:GetObject");
     assert_eq!(store.list(""), [""; 0]);
 }
 
@@ -202,6 +208,29 @@ fn the_rules_that_are_there_are_kept_and_judged() {
         "7 days",
     );
     assert_eq!(model.rules()[2]["Prefix"], "other/", "S3 refuses a mix of the old form of rule and the new");
+}
+
+#[test]
+fn a_public_acl_is_left_alone_and_one_that_lets_anyone_write_is_a_danger() {
+    if skipped_without(&[Tool::Python]) {
+        return;
+    }
+    let model = Model::with_bucket();
+    model.call("put_bucket_acl", json!({"GrantWrite": "uri=http://acs.amazonaws.com/groups/global/AllUsers"}));
+    Report::of(&model.siltlog, &[]).assert_says("bucket-acl", "danger", "WRITE");
+    model.call("put_bucket_acl", json!({"ACL": "public-read"}));
+    Report::of(&model.siltlog, &[]).assert_says("public-access", "warning", "serves other objects");
+}
+
+#[test]
+fn nothing_is_changed_beside_a_log_that_does_not_open() {
+    if skipped_without(&[Tool::Python]) {
+        return;
+    }
+    let model = Model::with_bucket();
+    model.call("put_object", json!({"Key": "logs/main/manifest/commits/0000000000/0000000000", "Body": "damaged"}));
+    let report = Report::of(&model.siltlog, &[]);
+    assert_eq!((report.with("danger"), report.with("changed")), (vec!["log"], vec![]));
 }
 
 #[test]
