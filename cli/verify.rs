@@ -1,13 +1,13 @@
 use std::io::{Write, stdout};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use siltlog_compactor::{Compactor, Damage, Depth, Kinship, Lost, Options, Verdict, kinship, verify_chain};
 use siltlog_manifest::{Manifest, ManifestError, ManifestOptions};
 use siltlog_store::{Access, Host, Location, Store};
 
 use crate::store::{MEMORY_BYTES, StoreArgs, StoreUrl};
-use crate::terminal::{self, confirm, count, note, size, table};
+use crate::terminal::{self, BadUsage, confirm, count, note, size, table};
 use crate::values::show_time;
 
 /// Check the chain, the offsets, and that every object which the log refers to exists
@@ -49,8 +49,18 @@ impl Args {
 struct Report {
     ok: bool,
     commits_and_checkpoints: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    copy: Option<Age>,
     #[serde(flatten)]
     verdict: Verdict,
+}
+
+/// Of a copy, beside its original.
+#[derive(serde::Serialize)]
+struct Age {
+    is_up_to_date: bool,
+    last_commit_ms: i64,
+    original_last_commit_ms: i64,
 }
 
 pub async fn run(stores: &StoreArgs, args: Args) -> Result<()> {
@@ -72,9 +82,10 @@ async fn verify(
     args: &Args,
 ) -> Result<()> {
     let (repairs, is_deep) = (args.repairs(), args.deep || args.repairs());
-    if let (Some(original), Ok(copy)) = (&args.copy_of, opened) {
-        check_copy(stores, copy, original).await?;
-    }
+    let copy = match (&args.copy_of, opened) {
+        (Some(original), Ok(copy)) => Some(check_copy(stores, copy, original).await?),
+        _ => None,
+    };
     let (progress, watcher) = terminal::watch();
     let options = Options { watcher: Some(watcher), ..Options::new(MEMORY_BYTES, Duration::ZERO) };
     let compactor = match opened {
@@ -104,13 +115,18 @@ async fn verify(
     progress.finish_and_clear();
     let can_repair = !repairs && verdict.damage.iter().any(|damage| damage.is_repairable);
     verdict.damage.splice(..0, chain_damage);
-    let report = Report { ok: verdict.damage.is_empty(), commits_and_checkpoints, verdict };
+    let report = Report { ok: verdict.damage.is_empty(), commits_and_checkpoints, copy, verdict };
     // With nobody reading, the exit status must still tell.
     let _ = if args.json { terminal::print_json(&report) } else { print(&report, is_deep) };
     if report.ok {
         return Ok(());
     }
     let found = format!("found {}", count(report.verdict.damage.len(), "damaged or missing object"));
+    // The remedies below write, and would part a copy from its original.
+    ensure!(
+        args.copy_of.is_none(),
+        "{found} in the copy; delete them there, and copy again. If that does not mend it, copy to an empty place"
+    );
     let Ok(compactor) = compactor else {
         bail!("{found}, and the store does not open, so no offset can be read until that is mended as it says above");
     };
@@ -141,17 +157,39 @@ async fn verify(
     confirm(&format!("Drop whatever cannot be found of {offsets}, for good?"), args.yes)?;
     let dropped = count(compactor.drop_lost(&report.verdict).await?, "record");
     note(format_args!("dropped {dropped}; `siltlog compact --gc-grace 0s` rewrites what is left of their objects"));
+    let left = report.verdict.damage.iter().filter(|damage| damage.lost.is_empty()).count();
+    ensure!(
+        left == 0,
+        "that leaves {}, which dropping does not mend; see above",
+        count(left, "damaged or missing object")
+    );
     Ok(())
 }
 
-async fn check_copy(stores: &StoreArgs, copy: &Manifest, url: &Location) -> Result<()> {
-    let original = stores.open_at(url, Host::system(), Access::Read).await?;
-    let (original, state) = (Manifest::open(original, ManifestOptions::new(Access::Read)).await?, copy.snapshot());
-    let why = match kinship(&state, &original).await? {
+async fn check_copy(stores: &StoreArgs, copy: &Manifest, url: &Location) -> Result<Age> {
+    const CANNOT: &str = "cannot open the store that --copy-of names";
+    let original = stores.open_at(url, Host::system(), Access::Read).await.context(CANNOT)?;
+    ensure!(
+        original.url() != copy.store().url(),
+        BadUsage(format!("--copy-of names {url}, the store itself; name the copy with --store"))
+    );
+    let original = Manifest::open(original, ManifestOptions::new(Access::Read)).await.context(CANNOT)?;
+    let ours = copy.snapshot();
+    let why = match kinship(&ours, &original).await? {
         Kinship::Copy => {
-            let [ours, theirs] = [state, original.snapshot()].map(|state| show_time(state.last_commit_ms()));
-            note(format_args!("it is a copy of {url} up to its commit of {ours}; the last one there is of {theirs}"));
-            return Ok(());
+            let theirs = original.snapshot();
+            let age = Age {
+                is_up_to_date: ours.last_commit() == theirs.last_commit(),
+                last_commit_ms: ours.last_commit_ms(),
+                original_last_commit_ms: theirs.last_commit_ms(),
+            };
+            if age.is_up_to_date {
+                note(format_args!("it is up to date with {url}"));
+            } else {
+                let [ours, theirs] = [age.last_commit_ms, age.original_last_commit_ms].map(show_time);
+                note(format_args!("it is behind {url}: it lacks what was stored there after {ours}, up to {theirs}"));
+            }
+            return Ok(age);
         }
         Kinship::OtherCluster => "it is another log",
         Kinship::Parted => "it has commits of its own, since it was written to or the original was restored",

@@ -73,6 +73,18 @@ fn verify_names_the_damage_its_offsets_and_the_way_out() {
 }
 
 #[test]
+fn dropping_records_does_not_pass_for_mending_a_lost_marker() {
+    let store = Store::directory();
+    let siltlog = sealed(&store);
+    let marker = store.list("manifest/retired").remove(0);
+    siltlog.run_script(&format!(r#"cd "$SILTLOG_STORE"; rm {marker} segments/*"#)).success();
+
+    siltlog.run(&["verify", "--drop-damaged", "--yes"]).assert_fails(1, "dropping does not mend");
+    store.write(&marker, Vec::new());
+    siltlog.run(&["verify"]).success();
+}
+
+#[test]
 fn verify_works_on_a_store_that_does_not_open() {
     let store = Store::directory();
     let siltlog = sealed(&store);

@@ -150,6 +150,6 @@ fn report(state: &State, findings: &[Finding]) -> Damage {
     let is_repairable = findings.iter().all(|finding| finding.is_repairable);
     let reasons: BTreeSet<&str> = findings.iter().map(|finding| finding.why.as_str()).collect();
     let (key, first) = (findings[0].key.clone(), &findings[0].why);
-    let more = if reasons.len() > 1 { format!(", and {} more faults", reasons.len() - 1) } else { String::new() };
+    let more = if reasons.len() > 1 { format!(", and {} more", reasons.len() - 1) } else { String::new() };
     Damage { problem: format!("{key} is damaged: {first}{more}"), key, lost: lost.collect(), is_repairable }
 }

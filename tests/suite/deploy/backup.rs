@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 
 use siltlog_rig::{Siltlog, Store, Tool, skipped_without, wait_until};
 
-use super::with_mc;
+use super::{parse, with_mc};
 use crate::BINARY;
 use crate::wire::{Wire, batch};
 
@@ -57,14 +57,30 @@ fn a_copy_that_is_whole_but_has_gone_its_own_way_is_told_from_one_that_is_behind
     siltlog.run_script(script).success();
     let verify = |copy| siltlog.run(&["verify", "--store", copy, "--copy-of", store.url()]);
     verify("other").assert_fails(1, "another log");
+    verify(store.url()).assert_fails(2, "the store itself");
+    let is_up_to_date = || {
+        let report = siltlog.run(&["verify", "--json", "--store", "behind", "--copy-of", store.url()]).success();
+        parse(report)["copy"]["is_up_to_date"].take()
+    };
+    assert_eq!(is_up_to_date(), true);
     // First from the commits that the state remembers, and then from the bucket.
     let node = siltlog.serve(&["--roles", "writer"]);
     let mut wire = Wire::connect(node.address());
     for commits in [0, 300] {
         (0..commits).for_each(|_| assert_eq!(wire.produce("t", batch("c")).error_code, 0));
-        verify("behind").success();
+        assert_eq!(is_up_to_date(), false);
         verify("parted").assert_fails(1, "commits of its own");
     }
     siltlog.run(&["compact", "--gc-grace", "0s"]).success();
     verify("behind").assert_fails(1, "have been collected");
+}
+
+#[test]
+fn a_damaged_copy_is_to_be_copied_again_and_not_repaired() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    let script =
+        r#"echo a | siltlog produce t; siltlog compact --gc-grace 0s; cp -R "$SILTLOG_STORE" copy; rm copy/segments/*"#;
+    siltlog.run_script(script).success();
+    siltlog.run(&["verify", "--store", "copy", "--copy-of", store.url()]).assert_fails(1, "copy again");
 }
