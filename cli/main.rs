@@ -21,6 +21,7 @@ mod store;
 mod terminal;
 mod topic;
 mod transaction;
+mod upgrade;
 mod user;
 mod values;
 mod verify;
@@ -87,6 +88,7 @@ enum Command {
     Compact(compact::Args),
     Export(export::Args),
     Verify(verify::Args),
+    Upgrade(upgrade::Args),
     Cost(cost::Args),
     Inspect(inspect::Args),
     /// Print a completion script for a shell
@@ -152,6 +154,7 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Compact(args) => compact::run(&cli.store, args).await,
         Command::Export(args) => export::run(&cli.store, args).await,
         Command::Verify(args) => verify::run(&cli.store, args).await,
+        Command::Upgrade(args) => upgrade::run(&cli.store, args).await,
         Command::Cost(args) => cost::run(&cli.store, args).await,
         Command::Inspect(args) => inspect::run(&cli.store, args).await,
         Command::Completions { shell } => {

@@ -1,6 +1,6 @@
 use siltlog_manifest::state::access::{MAX_ACLS, MAX_USERS};
 use siltlog_manifest::state::groups::{MAX_GROUPS, MAX_GROUPS_BYTES};
-use siltlog_manifest::state::{MAX_PARTITIONS, MAX_PARTITIONS_PER_TOPIC, MAX_TOPICS, Refusal, TopicRef};
+use siltlog_manifest::state::{FormatLevel, MAX_PARTITIONS, MAX_PARTITIONS_PER_TOPIC, MAX_TOPICS, Refusal, TopicRef};
 use siltlog_manifest::{ManifestError, SubmitError};
 
 /// With every error but the last, nothing was changed.
@@ -45,6 +45,14 @@ pub enum AdminError {
     UserExists(String),
     #[error("a store holds at most {MAX_USERS} users and {MAX_ACLS} ACLs")]
     AccessFull,
+    #[error("this needs a newer format than the store has; run `siltlog upgrade`")]
+    NeedsUpgrade,
+    #[error(
+        "the store stays as it is, because these writers do not read format level {level}: {}. Restart them with this \
+         version first. One that was killed stays listed until another writer is running",
+        addresses.join(", ")
+    )]
+    WritersBehind { level: FormatLevel, addresses: Vec<String> },
     #[error("the topic keeps being changed by someone else; try again")]
     Changed,
     #[error("nothing was changed: {0}")]
@@ -60,7 +68,8 @@ impl AdminError {
 
     pub(crate) fn too_many_partitions() -> Self {
         Self::InvalidPartitions(format!(
-            "a topic has at most {MAX_PARTITIONS_PER_TOPIC} partitions, and a store at most {MAX_PARTITIONS}"
+            "a topic has at most {MAX_PARTITIONS_PER_TOPIC} partitions, and a store at most {MAX_PARTITIONS}; those of \
+             deleted topics count until they are purged, which `siltlog topic delete --purge` does at once"
         ))
     }
 
@@ -76,6 +85,7 @@ impl AdminError {
             Refusal::TooManyTopics => Self::TooManyTopics,
             Refusal::Changed => Self::Changed,
             Refusal::OffsetOutOfRange => Self::OffsetOutOfRange,
+            Refusal::NeedsUpgrade => Self::NeedsUpgrade,
             _ => Self::untold(),
         }
     }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 use siltlog_manifest::chain::{Chain, keys};
-use siltlog_manifest::state::State;
+use siltlog_manifest::state::{FormatLevel, State};
 use siltlog_manifest::{ClusterId, CommitId, ManifestError, NodeId, Slot};
 use siltlog_reader::{ReadError, Reader, read_contents};
 use siltlog_store::Store;
@@ -12,6 +12,7 @@ use siltlog_store::Store;
 pub struct StoreReport {
     pub store: String,
     pub cluster_id: Option<ClusterId>,
+    pub format_level: FormatLevel,
     pub head: Head,
     /// The id of one of the writers.
     pub sequencer: Option<NodeId>,
@@ -42,6 +43,8 @@ pub struct WriterReport {
     pub kafka_address: String,
     pub peer_address: String,
     pub is_sequencer: bool,
+    /// The highest that it reads.
+    pub format_level: FormatLevel,
 }
 
 #[derive(Debug, Serialize)]
@@ -71,12 +74,14 @@ impl StoreReport {
             kafka_address: writer.kafka_address(),
             peer_address: writer.peer_address.clone(),
             is_sequencer: sequencer == Some(writer.id),
+            format_level: writer.id.format_level(),
         });
         Self {
             sequencer,
             writers: writers.collect(),
             store: store.url().to_owned(),
             cluster_id: state.cluster(),
+            format_level: state.format_level(),
             head: Head { key, id: state.last_commit(), time_ms: state.last_commit_ms(), next_slot },
             epoch: state.epoch(),
             floor: state.floor(),

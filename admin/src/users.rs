@@ -48,6 +48,7 @@ impl Admin {
             Refusal::NoSuchUser => AdminError::NoSuchUser(user.to_owned()),
             Refusal::UserExists => AdminError::UserExists(user.to_owned()),
             Refusal::AccessFull => AdminError::AccessFull,
+            Refusal::Invalid => AdminError::InvalidAccess("the user or the ACL is not valid"),
             _ => AdminError::untold(),
         };
         self.run(&*self.manifest.sync().await?, change.into(), Mode::Commit, refused).await

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use siltlog_admin::{Admin, TopicDefaults};
 use siltlog_groups::{Coordinator, GroupOptions};
-use siltlog_manifest::state::Member;
+use siltlog_manifest::state::{FormatLevel, Member};
 use siltlog_manifest::{Manifest, ManifestOptions, Membership, NodeId};
 use siltlog_reader::{DiskCache, Reader};
 use siltlog_server::auth::Gate;
@@ -75,7 +75,7 @@ pub(super) async fn start(
         WriterOptions { witness: Some(Box::new(witness)), ..WriterOptions::new(flush_interval, shares.writer) };
     let defaults = TopicDefaults { partitions: args.default_partitions, retention: args.default_retention.0 };
     let admin = Admin::new(manifest.clone(), defaults, ADMIN_PATIENCE);
-    let me = args.member(NodeId::random(manifest.host()), &doors, tls.is_some());
+    let me = args.member(NodeId::announcing(FormatLevel::NEWEST, manifest.host()), &doors, tls.is_some());
     let channel = Channel::new(doors.secret, manifest.host().clone());
     let (network, guest_bytes) = (Arc::new(channel.clone()), shares.guests);
     let joined = manifest.join(Membership { me: me.clone(), network, flush_interval, guest_bytes });

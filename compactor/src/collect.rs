@@ -4,6 +4,8 @@
 //! a grace later, raises the floor, retires the volumes up to that checkpoint, and deletes what is wanted neither now
 //! nor by the checkpoint. The state says where the cycle stands, so any compactor can take the next step.
 
+use std::time::Duration;
+
 use siltlog_manifest::ManifestError;
 use siltlog_manifest::chain::keys::Object;
 use siltlog_manifest::chain::{Chain, keys};
@@ -19,30 +21,43 @@ const WORTHWHILE_VOLUMES: u64 = 2;
 const CHECKPOINT_LOOKS: u32 = 6;
 
 impl Compactor {
+    /// The grace only spares readers and uploads a second try, which matters less than a store that takes no writes.
+    fn grace(&self) -> Duration {
+        if self.notes.lock().is_full { Duration::ZERO } else { self.options.gc_grace }
+    }
+
+    /// Deletes all that is dead from a store that has no room for a job's output. Returns whether there was any.
+    pub(crate) async fn free_space(&self) -> Result<bool, CompactError> {
+        self.notes.lock().is_full = true;
+        let deleted_bytes = self.summary.lock().deleted_bytes;
+        self.collect(true).await?;
+        Ok(self.summary.lock().deleted_bytes > deleted_bytes)
+    }
+
     /// Whether this round should go through the whole index and list the bucket.
     pub(crate) fn wants_survey(&self, zeal: Zeal) -> bool {
         let state = self.manifest.snapshot();
         !matches!(zeal, Zeal::Lazy { .. })
             || !self.notes.lock().has_surveyed
             || self.is_ripe(&state)
-            || (self.options.gc_grace.is_zero() && has_garbage(&state))
+            || (self.grace().is_zero() && has_garbage(&state))
     }
 
     /// When the cycle that is under way can end.
     pub(crate) fn collect_at(&self, state: &State) -> Option<i64> {
         let began_ms = state.present_epoch().began_ms;
-        (state.floor() < state.epoch()).then(|| began_ms.saturating_add(millis(self.options.gc_grace)))
+        (state.floor() < state.epoch()).then(|| began_ms.saturating_add(millis(self.grace())))
     }
 
     /// An epoch that a clock dated far ahead must not hold up collection until that date.
     fn is_ripe(&self, state: &State) -> bool {
         let age_ms = self.now_ms().abs_diff(state.present_epoch().began_ms);
-        state.floor() < state.epoch() && age_ms >= millis(self.options.gc_grace) as u64
+        state.floor() < state.epoch() && age_ms >= millis(self.grace()) as u64
     }
 
     pub(crate) async fn collect(&self, wants_survey: bool) -> Result<(), CompactError> {
         let state = self.manifest.snapshot();
-        let (is_hasty, mut has_strays) = (self.options.gc_grace.is_zero(), false);
+        let (is_hasty, mut has_strays) = (self.grace().is_zero(), false);
         if state.floor() < state.epoch() && !self.is_ripe(&state) {
             // The end of the cycle lists the bucket soon enough.
             self.notes.lock().has_surveyed = true;
@@ -92,10 +107,10 @@ impl Compactor {
         let (fences, base) = match ripe.present_epoch().closed_volume {
             None => (Fences::default(), None),
             Some(volume) => match self.retire(volume).await? {
-                Some((fences, base)) => (fences, Some(base).filter(|_| !self.options.gc_grace.is_zero())),
+                Some((fences, base)) => (fences, Some(base).filter(|_| !self.grace().is_zero())),
                 // A new cycle brings a new checkpoint.
                 None => {
-                    self.notes.lock().needs_round |= self.options.gc_grace.is_zero();
+                    self.notes.lock().needs_round |= self.grace().is_zero();
                     return Ok(true);
                 }
             },

@@ -20,6 +20,8 @@ pub(crate) struct Notes {
     pub has_surveyed: bool,
     /// Something was left for another round, which must begin at the head.
     pub needs_round: bool,
+    /// A write of this pass has found the store full, so what is dead gets no grace.
+    pub is_full: bool,
     /// Objects that could not be read. A rival may just have replaced and deleted them.
     suspects: BTreeSet<String>,
     /// Suspects from before the state was last confirmed. If that state leads to one again, it is damaged.

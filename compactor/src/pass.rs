@@ -55,6 +55,7 @@ impl Compactor {
     pub(crate) async fn pass(&self, zeal: Zeal) -> Result<Summary, CompactError> {
         self.notes.lock().expire();
         *self.summary.lock() = Summary::default();
+        self.notes.lock().is_full = false;
         let (mut setbacks, mut rounds) = (Backoff::default(), 0);
         let produced_bytes_before = produced_bytes(&self.manifest.snapshot());
         loop {
@@ -70,6 +71,12 @@ impl Compactor {
                 Err(CompactError::Overtaken) => true,
                 // A rival may have replaced and deleted a page that a swap was going through.
                 Err(CompactError::Read(error)) if !self.blame(error.clone())? => true,
+                Err(CompactError::Store(error)) if error.trouble == Trouble::Full => {
+                    if !self.free_space().await? {
+                        return Err(error.into());
+                    }
+                    true
+                }
                 // A rival's collector takes away the uploads that the floor has passed, finished or not.
                 Err(CompactError::Store(error)) => {
                     let is_ours = error.trouble == Trouble::NoSuchClass;

@@ -5,6 +5,8 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Serialize, Serializer};
 use siltlog_store::Host;
 
+use crate::state::FormatLevel;
+
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident, $show:ident) => {
         $(#[$doc])*
@@ -92,6 +94,27 @@ id!(
     TicketId,
     hex
 );
+
+impl NodeId {
+    /// Set in the first byte of an id if the rest of that byte is a format level. No random id has it.
+    const HAS_LEVEL: u8 = 0x80;
+
+    /// A new id for a server that reads the format up to `level`.
+    ///
+    /// The id carries the level because a binary of level 1 drops every field that it does not know when it lists a
+    /// writer or writes a checkpoint, but passes ids on unchanged.
+    pub fn announcing(level: FormatLevel, host: &Host) -> Self {
+        let mut bytes = host.random().to_be_bytes();
+        bytes[0] = Self::HAS_LEVEL | level.0 as u8;
+        u128::from_be_bytes(bytes).into()
+    }
+
+    /// The highest level that the server reads. One that announces none reads only the first.
+    pub fn format_level(self) -> FormatLevel {
+        let announced = self.high.to_be_bytes()[0].checked_sub(Self::HAS_LEVEL);
+        announced.map_or(FormatLevel::FIRST, |level| FormatLevel(level.into()))
+    }
+}
 
 /// A place in the chain.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, prost::Message)]

@@ -1,6 +1,6 @@
 use siltlog_manifest::ManifestError;
-use siltlog_manifest::chain::keys;
-use siltlog_manifest::state::{Block, TopicRef};
+use siltlog_manifest::chain::{envelope, keys};
+use siltlog_manifest::state::{Block, Contradiction, TopicRef};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ReadError {
@@ -23,6 +23,14 @@ pub enum ReadError {
 impl ReadError {
     pub fn damaged(block: &Block, why: impl ToString) -> Self {
         Self::Damaged { key: keys::block(block).0, why: why.to_string() }
+    }
+
+    /// For a list that passes its checksum and cannot be used. A newer Siltlog's is not damage, which could be dropped.
+    pub(crate) fn rejected(block: &Block, why: Contradiction) -> Self {
+        match why {
+            Contradiction::UNKNOWN_KIND => envelope::rejected(&keys::block(block).0, why).into(),
+            why => Self::damaged(block, why),
+        }
     }
 }
 

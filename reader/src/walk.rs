@@ -69,7 +69,8 @@ impl Reader {
             return Ok(list);
         }
         let block = self.cache.get(&parent.block, Heat::History).await?;
-        let list: Arc<[Extent]> = parent.children(&block).map_err(|why| ReadError::damaged(&parent.block, why))?.into();
+        let list: Arc<[Extent]> =
+            parent.children(&block).map_err(|why| ReadError::rejected(&parent.block, why))?.into();
         self.lists.0.insert(Lists::key(parent), list.clone());
         Ok(list)
     }

@@ -10,8 +10,9 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use siltlog_store::{Backoff, Created, Guard, Store, StoreError, Trouble};
 
-use self::envelope::{CHECKPOINT_MAGIC, COMMIT_MAGIC, corrupt};
-use crate::state::{Checkpoint, Commit, State};
+use self::envelope::{CHECKPOINT_MAGIC, COMMIT_MAGIC, corrupt, rejected};
+use crate::state::fact::Fact;
+use crate::state::{Checkpoint, Commit, FormatLevel, State};
 use crate::{ManifestError, Slot};
 
 #[derive(Clone)]
@@ -47,8 +48,11 @@ const PARALLEL_READS: usize = 64;
 const CHECKPOINT_LOOKS: u32 = 5;
 
 impl Link {
-    pub fn seal(commit: Commit) -> Self {
-        Self { envelope: envelope::seal(COMMIT_MAGIC, &commit), commit }
+    /// `level` is the store's before this commit.
+    pub fn seal(commit: Commit, level: FormatLevel) -> Self {
+        let raised = |fact: &Fact| if let Fact::FormatLevelRaised(level) = fact { Some(*level) } else { None };
+        let level = commit.known_facts().filter_map(raised).fold(level.0, u32::max);
+        Self { envelope: envelope::seal(COMMIT_MAGIC, level, &commit), commit }
     }
 
     /// Reads the commit for `slot` from the start of `bytes`.
@@ -72,7 +76,7 @@ impl Link {
 
     pub fn apply_to(&self, state: &mut State) -> Result<(), ManifestError> {
         let key = keys::commit(state.next_slot());
-        state.apply(&self.commit, self.records_position()).map_err(|why| corrupt(&key, why))
+        state.apply(&self.commit, self.records_position()).map_err(|why| rejected(&key, why))
     }
 }
 
@@ -205,7 +209,7 @@ impl Chain {
         let decode = move || {
             let checkpoint: Checkpoint = envelope::open(&owned_key, CHECKPOINT_MAGIC, &bytes)?;
             drop(bytes);
-            State::try_from(checkpoint).map_err(|why| corrupt(&owned_key, why))
+            State::try_from(checkpoint).map_err(|why| rejected(&owned_key, why))
         };
         let state = self.store.host().offload(decode).await?;
         if state.next_slot() != (Slot { volume: volume + 1, index: 0 }) {
@@ -253,8 +257,8 @@ impl Chain {
     }
 
     pub async fn write_state(&self, key: &str, state: State) -> Result<(), StoreError> {
-        let bytes =
-            self.store.host().offload(move || envelope::seal(CHECKPOINT_MAGIC, &Checkpoint::from(&state))).await;
+        let seal = move || envelope::seal(CHECKPOINT_MAGIC, state.format_level().0, &Checkpoint::from(&state));
+        let bytes = self.store.host().offload(seal).await;
         self.store.upload(key, &[bytes]).await
     }
 }

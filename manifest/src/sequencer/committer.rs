@@ -108,7 +108,7 @@ async fn commit(head: Arc<Head>, follower: Follower, wins: mpsc::Sender<Won>, op
             committer: me.map(|me| me.id),
         };
         head.queue.lock().attempt(&commit);
-        let link = Link::seal(commit);
+        let link = Link::seal(commit, tip.format_level());
         let mut after = tip.clone();
         link.apply_to(Arc::make_mut(&mut after)).expect("about to commit facts that contradict the state");
         let body: Vec<_> = [link.envelope.clone()].into_iter().chain(records).collect();

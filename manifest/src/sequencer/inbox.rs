@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::head::Head;
 use crate::ManifestError;
-use crate::chain::envelope::{self, PARCEL_MAGIC, corrupt};
+use crate::chain::envelope::{self, PARCEL_MAGIC, rejected};
 use crate::chain::keys;
 use crate::state::wire::Parcel;
 use crate::state::{Session, Submission};
@@ -33,7 +33,7 @@ const PARALLEL_LETTERS: usize = 4;
 /// Returns whether the letter is in the bucket. `last` is the last submission in it.
 pub(super) async fn post(head: &Head, last: &Submission, parcel: Parcel) -> bool {
     let key = keys::letter(last.session.epoch, head.host().random());
-    let body = [envelope::seal(PARCEL_MAGIC, &parcel)];
+    let body = [envelope::seal(PARCEL_MAGIC, head.snapshot().format_level().0, &parcel)];
     let (store, letter) =
         (head.chain.store(), Letter { key: key.clone(), session: last.session, last_number: last.number });
     let posting = async {
@@ -88,10 +88,15 @@ async fn empty(head: &Head) -> Result<bool, StoreError> {
 async fn take(head: &Head, key: &str) -> bool {
     let Ok(Some(bytes)) = head.chain.store().get(key).await else { return false };
     let parcel: Result<Parcel, ManifestError> = envelope::open(key, PARCEL_MAGIC, &bytes);
-    match parcel.and_then(|parcel| parcel.unpack().map_err(|why| corrupt(key, why))) {
+    match parcel.and_then(|parcel| parcel.unpack().map_err(|why| rejected(key, why))) {
         Ok(handed) => head.admit(handed),
-        Err(_) => {
-            tracing::warn!("{key} is damaged or from a newer Siltlog; its sender will have to commit for itself");
+        Err(error) => {
+            let why = if matches!(error, ManifestError::Upgrade { .. }) {
+                error.to_string()
+            } else {
+                format!("{key} is damaged")
+            };
+            tracing::warn!("{why}; its sender will have to commit for itself");
             true
         }
     }

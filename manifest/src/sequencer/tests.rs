@@ -496,20 +496,26 @@ async fn any_damage_to_a_commit_or_checkpoint_is_named() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_unknown_fact_or_version_stops_a_process_and_says_upgrade() {
+async fn an_unknown_level_or_kind_stops_a_process_and_says_upgrade() {
+    use crate::state::access::{Acl, Acls};
+    use crate::state::fact::Fact;
     let (bucket, a, b) = two_processes().await;
     let (slot, parent) = (a.manifest.snapshot().next_slot(), a.manifest.snapshot().last_commit());
     let commit = Commit { slot, parent, facts: vec![StoredFact { fact: None }], ..Commit::default() };
-    let mut object = envelope::seal(envelope::COMMIT_MAGIC, &commit).to_vec();
-    b.client.store.upload(&keys::commit(slot), &[object.clone().into()]).await.unwrap();
+    let object = envelope::seal(envelope::COMMIT_MAGIC, 1, &commit);
+    b.client.store.upload(&keys::commit(slot), &[object]).await.unwrap();
     assert!(a.send(1).await.unwrap_err().to_string().contains("upgrade"));
     assert!(matches!(a.manifest.failed().await, ManifestError::Upgrade { .. }));
 
-    object[7] = 2;
-    let header_crc = crc_fast::crc32_iscsi(&object[..20]);
-    object[20..24].copy_from_slice(&header_crc.to_be_bytes());
-    b.client.store.upload(&keys::commit(slot), &[object.into()]).await.unwrap();
-    assert!(refusal_to_open(&bucket).await.contains("format version 2); upgrade"));
+    let object = envelope::seal(envelope::COMMIT_MAGIC, 100, &commit);
+    b.client.store.upload(&keys::commit(slot), &[object]).await.unwrap();
+    assert!(refusal_to_open(&bucket).await.contains("format level 100); upgrade"));
+
+    let acl = Acl { user: "u".into(), name: "n".into(), host: "*".into(), kind: 100, ..Acl::default() };
+    let facts = vec![StoredFact { fact: Some(Fact::AclsAdded(Acls { acls: vec![acl] })) }];
+    let object = envelope::seal(envelope::COMMIT_MAGIC, 1, &Commit { facts, ..commit });
+    b.client.store.upload(&keys::commit(slot), &[object]).await.unwrap();
+    assert!(refusal_to_open(&bucket).await.contains("does not know); upgrade"));
 }
 
 #[tokio::test(start_paused = true)]

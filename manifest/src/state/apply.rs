@@ -7,8 +7,8 @@ use super::groups::Part;
 use super::producer::Producer;
 use super::transactions::fact::Marked;
 use super::{
-    Block, Commit, Epoch, Extent, Home, MAX_PARTITIONS_PER_TOPIC, Marker, Partition, REMEMBERED_COMMITS, Session,
-    SessionState, State, Topic, TopicConfig, Totals,
+    Block, Commit, Epoch, Extent, FormatLevel, Home, MAX_PARTITIONS_PER_TOPIC, Marker, Partition, REMEMBERED_COMMITS,
+    Session, SessionState, State, Topic, TopicConfig, Totals,
 };
 use crate::{Slot, TopicId};
 
@@ -16,6 +16,11 @@ use crate::{Slot, TopicId};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Contradiction(pub &'static str);
+
+impl Contradiction {
+    /// The checksums hold, so this is the work of a newer Siltlog, and must never be treated as damage.
+    pub const UNKNOWN_KIND: Self = Self("something of a kind that this version does not know");
+}
 
 /// What facts take from the commit around them.
 #[derive(Clone, Copy)]
@@ -29,6 +34,11 @@ pub(super) fn require(holds: bool, otherwise: &'static str) -> Result<(), Contra
     if holds { Ok(()) } else { Err(Contradiction(otherwise)) }
 }
 
+/// Checks that this version knows `number` as a value of the enumeration `T`.
+pub(super) fn known<T: TryFrom<i32>>(number: i32) -> Result<(), Contradiction> {
+    T::try_from(number).map(drop).map_err(|_| Contradiction::UNKNOWN_KIND)
+}
+
 const UNKNOWN_TOPIC: Contradiction = Contradiction("it names a topic that does not exist");
 
 impl State {
@@ -39,7 +49,7 @@ impl State {
         require(follows, "its parent is not the commit before it, as when two logs are copied into one place")?;
         let stamp = Stamp { slot: commit.slot, time_ms: commit.time_ms, records_position };
         for stored in &commit.facts {
-            self.apply_fact(stored.fact.as_ref().ok_or(Contradiction("it has an unknown fact"))?, stamp)?;
+            self.apply_fact(stored.fact.as_ref().ok_or(Contradiction::UNKNOWN_KIND)?, stamp)?;
         }
         self.next_slot = commit.slot.next(commit.closes_volume);
         self.last_commit = commit.id;
@@ -179,6 +189,7 @@ impl State {
             Fact::UserDeleted(name) => self.access.delete_user(name)?,
             Fact::AclsAdded(added) => self.access.add_acls(&added.acls)?,
             Fact::AclsRemoved(removed) => self.access.remove_acls(&removed.acls)?,
+            Fact::FormatLevelRaised(level) => self.raise_level(FormatLevel(*level))?,
         }
         Ok(())
     }

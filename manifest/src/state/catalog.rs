@@ -7,7 +7,7 @@ use std::sync::Arc;
 use prost::{Message, Oneof};
 use serde::Serialize;
 
-use super::apply::require;
+use super::apply::{known, require};
 use super::{Aborts, Block, Contradiction, Extent, Home, Marker, Sealed, StorageClass, Totals};
 use crate::{SegmentId, Slot, TopicId};
 
@@ -219,7 +219,13 @@ impl Catalog {
     /// `host` is the object that the catalog was read from, unless that is a commit or a checkpoint.
     pub fn open(&self, host: Option<(SegmentId, &Home)>) -> Result<Blocks, Contradiction> {
         let mut objects = vec![host.map(|(id, home)| (id, home.clone()))];
-        objects.extend(self.objects.iter().map(|object| Some((object.id, object.home.as_ref()?.into()))));
+        for object in &self.objects {
+            let home = object.home.as_ref().ok_or(Contradiction::UNKNOWN_KIND)?;
+            if let StoredHome::Sealed(sealed) = home {
+                known::<StorageClass>(sealed.class)?;
+            }
+            objects.push(Some((object.id, home.into())));
+        }
         let block = |&StoredBlock { object, position, size_bytes, crc32c, plain_bytes }: &StoredBlock| {
             let object = objects.get(object as usize).and_then(Clone::clone);
             let (segment, home) = object.ok_or(Contradiction("it has a block in no known object"))?;

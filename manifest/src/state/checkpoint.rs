@@ -1,4 +1,4 @@
-//! The stored form of a whole state. A new field here needs a new format version, or an older node would overlook it.
+//! The stored form of a whole state. A new field here needs a new format level, or an older node would drop it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,7 +13,9 @@ use super::groups::StoredGroup;
 use super::producer::Producer;
 use super::tickets::Stub;
 use super::transactions::{StoredTransactions, Transactions};
-use super::{Cleaning, Contradiction, Epoch, Member, Open, Partition, SessionState, State, Topic, TopicConfig};
+use super::{
+    Cleaning, Contradiction, Epoch, FormatLevel, Member, Open, Partition, SessionState, State, Topic, TopicConfig,
+};
 use crate::{ClusterId, CommitId, NodeId, SessionId, Slot, TopicId};
 
 #[derive(Clone, PartialEq, Serialize, Message)]
@@ -52,6 +54,9 @@ pub struct Checkpoint {
     stubs: Vec<Stub>,
     #[prost(message, required, tag = "17")]
     access: StoredAccess,
+    /// Absent at the first level.
+    #[prost(uint32, optional, tag = "18")]
+    format_level: Option<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Message)]
@@ -159,6 +164,7 @@ impl From<&State> for Checkpoint {
             transactions: state.transactions.store(),
             stubs: state.stubs.store(),
             access: state.access.store(),
+            format_level: (state.format_level > FormatLevel::FIRST).then_some(state.format_level.0),
         }
     }
 }
@@ -186,6 +192,7 @@ impl TryFrom<Checkpoint> for State {
             access: Access::restore(stored.access)?,
             ..Self::default()
         };
+        stored.format_level.map_or(Ok(()), |level| state.raise_level(FormatLevel(level)))?;
         stored.groups.into_iter().for_each(|group| state.groups.restore(group));
         stored.stubs.into_iter().try_for_each(|stub| state.stubs.keep(stub))?;
         let blocks = stored.catalog.open(None)?;

@@ -5,7 +5,7 @@ use siltlog_store::Guard;
 use super::Decided;
 use super::apply::Stamp;
 use super::fact::{Fact, StoredFact, TopicConfigured, TopicCreated, TopicGrown, TopicRestored};
-use super::{Member, Refusal, Request, Session, State, Submission, append, swap};
+use super::{FormatLevel, Member, Refusal, Request, Session, State, Submission, append, swap};
 use crate::SessionId;
 
 pub const MAX_TOPICS: usize = 100_000;
@@ -16,9 +16,14 @@ pub const MAX_PRODUCERS: u64 = 2_000_000;
 
 /// Kafka's `producer.id.expiration.ms`.
 pub const PRODUCER_EXPIRY_MS: i64 = 24 * 60 * 60 * 1000;
-/// A volume has at least one commit for this many extents and stubs of the state. Otherwise the bytes written as checkpoints
-/// would grow with the square of the log's length.
+/// A volume has at least one commit for this many extents, partitions and stubs of the state. Otherwise the bytes written
+/// as checkpoints would grow with the square of the log's length.
 const EXTENTS_PER_COMMIT: u64 = 200;
+/// The same for producers, groups' offsets, transactional ids, users and ACLs. Each takes several times the bytes of an
+/// extent, and sealing and paging never take them out of the state.
+const ENTRIES_PER_COMMIT: u64 = 25;
+/// About what one such entry takes in memory, for the parts of the state that count only their bytes.
+const ENTRY_BYTES: u64 = 256;
 
 /// What the committer brings to a decision.
 #[derive(Debug, Clone, Copy)]
@@ -73,6 +78,7 @@ pub fn decide(state: &State, submissions: &[Submission], turn: Turn<'_>) -> Deci
         *next_number = number + 1;
         let mut decided = Decided { session: id, epoch, number, ..Decided::default() };
         let effects = match &*submission.request {
+            request if request.required_level() > draft.format_level => Err(Refusal::NeedsUpgrade),
             Request::Append(segment) => {
                 Ok(append::decide(&draft, &mut partitions, submission, segment, turn, &mut decided.batches))
             }
@@ -93,7 +99,7 @@ pub fn decide(state: &State, submissions: &[Submission], turn: Turn<'_>) -> Deci
     if !facts.is_empty() {
         facts.extend(state.stubs.due_expiry(turn.now_ms));
     }
-    let volume_commits = turn.volume_commits.max((state.extent_count + state.stubs.count()) / EXTENTS_PER_COMMIT);
+    let volume_commits = turn.volume_commits.max(state.commits_per_checkpoint());
     // The checkpoint tells the collector what was dead when the epoch began, and lets it retire the commits before.
     let begins_epoch = facts.iter().any(|fact| matches!(fact, Fact::EpochAdvanced(_)));
     let closes_volume = begins_epoch || (!facts.is_empty() && state.next_slot.index + 1 >= volume_commits);
@@ -121,11 +127,17 @@ impl Claim<'_> {
 impl State {
     /// What `request` would change here, which may be nothing. Appends and swaps are judged part by part, and not here.
     pub fn effects(&self, request: &Request) -> Result<Vec<Fact>, Refusal> {
+        if request.required_level() > self.format_level {
+            return Err(Refusal::NeedsUpgrade);
+        }
         let live = |topic| self.topic(topic).ok_or(Refusal::NoSuchTopic);
         let mut facts = Vec::new();
         match *request {
             Request::Append(_) | Request::Swap(_) => {}
-            Request::CreateCluster(id) => facts.extend(self.cluster.is_none().then_some(Fact::ClusterCreated(id))),
+            Request::CreateCluster(_) if self.cluster.is_some() => {}
+            Request::CreateCluster(id) => {
+                facts.extend([Fact::ClusterCreated(id), Fact::FormatLevelRaised(FormatLevel::NEWEST.0)])
+            }
             Request::CreateTopic { topic, ref name, partitions, ref config } => {
                 if self.names.contains_key(name.as_str()) || self.topics.contains_key(&topic) {
                     return Err(Refusal::TopicExists);
@@ -202,8 +214,17 @@ impl State {
             Request::Transaction(ref request) => facts = self.rule_on(request)?.facts,
             Request::ExpireTransactors(before_ms) => facts.extend(self.forget_transactors(before_ms)),
             Request::Access(ref request) => facts = self.access_effects(request)?,
+            Request::RaiseFormatLevel(level) => facts.extend(self.decide_level(level)?),
         }
         Ok(facts)
+    }
+
+    /// How many commits it takes to be worth a checkpoint of this state.
+    fn commits_per_checkpoint(&self) -> u64 {
+        let extents = self.extent_count + self.partition_count + self.stubs.count();
+        let sized = (self.groups.size_bytes() + self.transactions.size_bytes()) / ENTRY_BYTES;
+        let entries = self.producer_count + self.access.entry_count() + sized;
+        extents / EXTENTS_PER_COMMIT + entries / ENTRIES_PER_COMMIT
     }
 
     fn allow_growth(&self, from: u32, to: u32) -> Result<(), Refusal> {

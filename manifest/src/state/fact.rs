@@ -1,7 +1,7 @@
 //! The stored form of a commit. Tags are part of the format: never change or reuse one.
 //!
-//! Protocol Buffers drops fields that it does not know. So anything that an older node must not overlook is a new kind
-//! of fact, or a new format version; both make that node stop.
+//! Protocol Buffers drops fields that it does not know. So a new kind of fact, or a field that an older node must not
+//! overlook, is stored only from a new [`super::FormatLevel`] on.
 
 use std::collections::BTreeMap;
 
@@ -42,7 +42,7 @@ pub struct Commit {
 pub struct StoredFact {
     #[prost(
         oneof = "Fact",
-        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32, 33, 34, 35"
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32, 33, 34, 35, 36"
     )]
     pub fact: Option<Fact>,
 }
@@ -127,6 +127,9 @@ pub enum Fact {
     AclsAdded(Acls),
     #[prost(message, tag = "35")]
     AclsRemoved(Acls),
+    /// Its own commit is stamped with the new level.
+    #[prost(uint32, tag = "36")]
+    FormatLevelRaised(u32),
 }
 
 /// Parts of a fresh segment have joined their partitions.

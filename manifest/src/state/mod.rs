@@ -11,6 +11,7 @@ mod extent;
 mod extents;
 pub mod fact;
 pub mod groups;
+mod level;
 mod marker;
 mod member;
 mod outcome;
@@ -38,6 +39,7 @@ pub use decide::{
 pub use extent::{Block, Extent, Home, Sealed, Totals};
 pub use fact::{Cleaning, Commit};
 use imbl::{OrdMap, Vector};
+pub use level::FormatLevel;
 pub use marker::{Abort, Aborts, MARKER_BYTES, Marker};
 pub use member::{Member, show_address};
 pub use outcome::{BatchOutcome, Decided, Refusal};
@@ -57,6 +59,7 @@ use crate::{ClusterId, CommitId, NodeId, SessionId, Slot, TopicId};
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct State {
     cluster: Option<ClusterId>,
+    format_level: FormatLevel,
     next_slot: Slot,
     last_commit: CommitId,
     last_commit_ms: i64,

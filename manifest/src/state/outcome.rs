@@ -90,6 +90,12 @@ pub enum Refusal {
     UserExists = 28,
     AccessFull = 29,
     ProducersFull = 30,
+    /// The request needs a higher format level than the store has.
+    NeedsUpgrade = 31,
+    /// A listed writer, or the process that decided, does not read the format level that was asked for.
+    WriterBehind = 32,
+    /// The request holds a user or an ACL that could not be used.
+    Invalid = 33,
 }
 
 impl Refusal {

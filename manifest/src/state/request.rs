@@ -8,7 +8,7 @@ use super::fact::Cleaning;
 use super::groups::Cut;
 use super::groups::request::{Action, GroupRequest};
 use super::transactions::request::TransactionRequest;
-use super::{Extent, Member, Ticketed, TopicConfig};
+use super::{Extent, FormatLevel, Member, Ticketed, TopicConfig};
 use crate::{ClusterId, NodeId, SegmentId, SessionId, Slot, TopicId};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -30,7 +30,7 @@ pub struct Session {
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Request {
-    /// Does nothing if the cluster exists.
+    /// Makes a cluster at the newest format level. Does nothing if the cluster exists.
     CreateCluster(ClusterId),
     Append(SegmentInfo),
     CreateTopic {
@@ -81,6 +81,8 @@ pub enum Request {
     /// Forgets the transactional ids that have been idle since before this time.
     ExpireTransactors(i64),
     Access(AccessRequest),
+    /// Does nothing if the store is at that level or a higher one.
+    RaiseFormatLevel(FormatLevel),
 }
 
 impl Request {

@@ -15,8 +15,8 @@ use super::groups::Cut;
 use super::groups::request::GroupRequest;
 use super::transactions::request::TransactionRequest;
 use super::{
-    BatchInfo, BlockInfo, Cleaning, Contradiction, Enlistment, Expiry, Member, ProducerSequence, Removal, Replacement,
-    Request, SegmentInfo, Session, Submission, Swap, Ticketed, TopicConfig,
+    BatchInfo, BlockInfo, Cleaning, Contradiction, Enlistment, Expiry, FormatLevel, Member, ProducerSequence, Removal,
+    Replacement, Request, SegmentInfo, Session, Submission, Swap, Ticketed, TopicConfig,
 };
 use crate::{ClusterId, NodeId, SegmentId, SessionId, Slot, TopicId};
 
@@ -46,7 +46,7 @@ struct Item {
     in_doubt: bool,
     #[prost(bytes = "bytes", tag = "2")]
     records: Bytes,
-    #[prost(oneof = "Asked", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20")]
+    #[prost(oneof = "Asked", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21")]
     request: Option<Asked>,
 }
 
@@ -88,6 +88,8 @@ enum Asked {
     ExpireTransactors(i64),
     #[prost(message, tag = "20")]
     Access(AccessRequest),
+    #[prost(uint32, tag = "21")]
+    RaiseFormatLevel(u32),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -232,8 +234,6 @@ struct Departure {
     successor: Option<NodeId>,
 }
 
-const UNKNOWN_REQUEST: Contradiction = Contradiction("it has an unknown kind of request");
-
 impl Parcel {
     /// `handed` is not empty.
     pub fn pack(handed: &[Handed]) -> Self {
@@ -250,7 +250,7 @@ impl Parcel {
     pub fn unpack(self) -> Result<Vec<Handed>, Contradiction> {
         let session = Session { id: self.session, epoch: self.epoch };
         let unpack = |(item, place): (Item, u64)| {
-            let request = item.request.ok_or(UNKNOWN_REQUEST)?.open()?;
+            let request = item.request.ok_or(Contradiction::UNKNOWN_KIND)?.open()?;
             let size_bytes = if let Request::Append(segment) = &request { segment.size_bytes() } else { 0 };
             require([0, size_bytes].contains(&(item.records.len() as u64)), "its records are not its segment's")?;
             let (number, request) = (self.first_number.saturating_add(place), Arc::new(request));
@@ -309,6 +309,7 @@ impl From<&Request> for Asked {
             Request::Transaction(ref request) => Self::Transaction(request.clone()),
             Request::ExpireTransactors(before_ms) => Self::ExpireTransactors(before_ms),
             Request::Access(ref request) => Self::Access(request.clone()),
+            Request::RaiseFormatLevel(level) => Self::RaiseFormatLevel(level.0),
         }
     }
 }
@@ -351,13 +352,14 @@ impl Asked {
             Self::RaiseFloor(floor) => Request::RaiseFloor(floor),
             Self::Join(member) => Request::Join(member),
             Self::Leave(Departure { writer, successor }) => Request::Leave { writer, successor },
-            Self::Group(request) if request.action.is_none() => return Err(UNKNOWN_REQUEST),
+            Self::Group(request) if request.action.is_none() => return Err(Contradiction::UNKNOWN_KIND),
             Self::Group(request) => Request::Group(request),
-            Self::Transaction(request) if request.step.is_none() => return Err(UNKNOWN_REQUEST),
+            Self::Transaction(request) if request.step.is_none() => return Err(Contradiction::UNKNOWN_KIND),
             Self::Transaction(request) => Request::Transaction(request),
             Self::ExpireTransactors(before_ms) => Request::ExpireTransactors(before_ms),
-            Self::Access(request) if !request.is_sound() => return Err(UNKNOWN_REQUEST),
+            Self::Access(request) if request.change.is_none() => return Err(Contradiction::UNKNOWN_KIND),
             Self::Access(request) => Request::Access(request),
+            Self::RaiseFormatLevel(level) => Request::RaiseFormatLevel(FormatLevel(level)),
         })
     }
 }

@@ -200,6 +200,8 @@ impl From<AdminError> for Problem {
             | AdminError::UserExists(_)
             | AdminError::InvalidGroupName
             | AdminError::OffsetOutOfRange
+            | AdminError::NeedsUpgrade
+            | AdminError::WritersBehind { .. }
             | AdminError::NotTrimmable => Code::Invalid,
             AdminError::NoSuchTopic(_) | AdminError::NothingToRestore(_) => Code::NoSuchTopic,
             AdminError::NoSuchPartition => Code::NoSuchPartition,

@@ -175,6 +175,8 @@ impl From<AdminError> for Failure {
             AdminError::NotTrimmable
             | AdminError::TooManyTopics
             | AdminError::TooManyGroups
+            | AdminError::NeedsUpgrade
+            | AdminError::WritersBehind { .. }
             | AdminError::AccessFull => Code::PolicyViolation,
             AdminError::InvalidAccess(_) => Code::InvalidRequest,
             AdminError::NoSuchUser(_) => Code::ResourceNotFound,

@@ -80,7 +80,7 @@ fn run_once(load: Load) -> (f64, f64) {
 fn commit(state: &mut State, submissions: &[Submission]) -> usize {
     let before = state.clone();
     let decision = decide(state, submissions, Turn::new(1_800_000_000_000, 1000));
-    let link = Link::seal(Commit {
+    let commit = Commit {
         id: (u128::from(before.last_commit()) + 1).into(),
         parent: before.last_commit(),
         slot: before.next_slot(),
@@ -88,7 +88,8 @@ fn commit(state: &mut State, submissions: &[Submission]) -> usize {
         closes_volume: decision.closes_volume,
         facts: decision.facts,
         committer: None,
-    });
+    };
+    let link = Link::seal(commit, before.format_level());
     link.apply_to(state).expect("the facts apply");
     link.envelope.len()
 }

@@ -13,7 +13,7 @@ use object_store::{
     ObjectStoreExt, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 use siltlog_manifest::chain::{Link, keys};
-use siltlog_manifest::state::Commit;
+use siltlog_manifest::state::{Commit, FormatLevel};
 
 use crate::executor::{OUTSIDE, Pid};
 use crate::nemesis;
@@ -119,7 +119,8 @@ impl Bucket {
                 ((meta, range), Bytes::from(bytes))
             }
             (Err(Error::NotFound { .. }), Some(slot)) if self.world.chance(0.1) => {
-                let bytes = Link::seal(Commit { id: 1.into(), parent: 2.into(), slot, ..Commit::default() }).envelope;
+                let commit = Commit { id: 1.into(), parent: 2.into(), slot, ..Commit::default() };
+                let bytes = Link::seal(commit, FormatLevel::FIRST).envelope;
                 self.lies.about_commits.store(true, SeqCst);
                 let size = bytes.len() as u64;
                 let last_modified = Default::default();

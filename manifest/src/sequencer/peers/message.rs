@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use prost::{Message, Oneof};
 
-use crate::chain::envelope::{self, PEER_MAGIC};
+use crate::chain::envelope::{self, PEER_MAGIC, PEER_VERSION};
 use crate::state::wire::Parcel;
 use crate::state::{Member, State};
 use crate::{CommitId, NodeId, Slot};
@@ -92,7 +92,7 @@ pub struct Feed {
 
 impl Speech {
     pub fn seal(self) -> Bytes {
-        envelope::seal(PEER_MAGIC, &Frame { speech: Some(self) })
+        envelope::seal(PEER_MAGIC, PEER_VERSION, &Frame { speech: Some(self) })
     }
 
     pub fn open(bytes: &[u8]) -> Option<Self> {

@@ -13,7 +13,7 @@ use serde::Serialize;
 pub use self::acl::{ANY, Acl, Acls, CLUSTER_NAME, Kind, Operation, Resource};
 pub use self::rights::{Caller, Denied, Login, Rights};
 pub use self::user::{Mechanism, Pepper, User, Verifier};
-use super::apply::require;
+use super::apply::{known, require};
 use super::fact::Fact;
 use super::{Contradiction, Refusal, State};
 
@@ -90,6 +90,9 @@ impl State {
     }
 
     pub(super) fn access_effects(&self, request: &AccessRequest) -> Result<Vec<Fact>, Refusal> {
+        if !request.is_sound() {
+            return Err(Refusal::Invalid);
+        }
         let access = &self.access;
         let unless_empty = |acls: Vec<Acl>| Some(Acls { acls }).filter(|acls| !acls.acls.is_empty());
         let choose = |Acls { acls }: &Acls, is_held: bool| {
@@ -174,6 +177,11 @@ impl Access {
         self.acls.get(user).into_iter().flat_map(OrdMap::values).flat_map(OrdMap::values).flatten()
     }
 
+    /// Its users and its ACLs.
+    pub(super) fn entry_count(&self) -> u64 {
+        (self.users.len() + self.acl_count) as u64
+    }
+
     fn names(&self, user: &str, kind: i32, is_prefixed: bool) -> Option<&Names> {
         self.acls.get(user)?.get(&(kind, is_prefixed))
     }
@@ -188,6 +196,7 @@ impl Access {
     }
 
     pub(super) fn put_user(&mut self, user: &User) -> Result<(), Contradiction> {
+        user.verifiers.iter().try_for_each(|verifier| known::<Mechanism>(verifier.mechanism))?;
         require(user.verifiers.iter().all(Verifier::is_sound), "it has a verifier that cannot be used")?;
         self.users.insert(user.name.as_str().into(), Arc::new(user.clone()));
         self.revision = self.revision.wrapping_add(1);
@@ -202,6 +211,7 @@ impl Access {
     pub(super) fn add_acls(&mut self, acls: &[Acl]) -> Result<(), Contradiction> {
         self.revision = self.revision.wrapping_add(1);
         acls.iter().try_for_each(|acl| {
+            known::<Kind>(acl.kind).and(known::<Operation>(acl.operation))?;
             require(acl.is_sound(), "it has an ACL that cannot be read")?;
             let kinds = self.acls.entry(acl.user.as_str().into()).or_default();
             let held =
@@ -251,7 +261,7 @@ impl Access {
 
 impl AccessRequest {
     /// Whether its facts could be applied.
-    pub(super) fn is_sound(&self) -> bool {
+    fn is_sound(&self) -> bool {
         match &self.change {
             None => false,
             Some(Change::User(change)) => change.verifiers.iter().all(Verifier::is_sound),

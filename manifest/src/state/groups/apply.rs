@@ -39,6 +39,10 @@ const GROUP_BYTES: u64 = 1024;
 const UNKNOWN_POSITION: Contradiction = Contradiction("it names an offset that a group does not have");
 
 impl Groups {
+    pub fn size_bytes(&self) -> u64 {
+        self.size_bytes
+    }
+
     pub fn change_roster(&mut self, changed: &RosterChanged, stamp: Stamp) {
         let group = self.open(&changed.group, stamp.time_ms);
         let before = group.roster.size_bytes();

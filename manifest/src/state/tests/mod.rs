@@ -1,5 +1,7 @@
 mod access;
 mod groups;
+mod growth;
+mod levels;
 mod tickets;
 mod transactions;
 

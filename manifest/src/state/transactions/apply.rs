@@ -58,6 +58,10 @@ pub(super) const ENTRY_BYTES: u64 = 64;
 const UNKNOWN_TRANSACTOR: Contradiction = Contradiction("it names a transactional id that does not exist");
 
 impl Transactions {
+    pub fn size_bytes(&self) -> u64 {
+        self.size_bytes
+    }
+
     pub fn change(&mut self, changed: &TransactorChanged, stamp: Stamp) -> Result<(), Contradiction> {
         let (standing, old) = (changed.standing, self.remove(&changed.id));
         require(standing.stage() != Stage::Ongoing, "it opens a transaction without its contents")?;

@@ -1,0 +1,31 @@
+//! Raises the store's format level.
+
+use serde::Serialize;
+use siltlog_manifest::state::{FormatLevel, Refusal, Request, State};
+
+use crate::{Admin, AdminError, Mode};
+
+/// The field names are part of the product's interface.
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct Upgrade {
+    pub from_level: FormatLevel,
+    pub to_level: FormatLevel,
+}
+
+impl Admin {
+    /// Raises the store to the newest level that this binary reads.
+    pub async fn upgrade(&self, mode: Mode) -> Result<Upgrade, AdminError> {
+        let (head, to_level) = (self.manifest.sync().await?, FormatLevel::NEWEST);
+        let refused = |refusal| match refusal {
+            Refusal::WriterBehind => writers_behind(&self.manifest.snapshot(), to_level),
+            _ => AdminError::untold(),
+        };
+        self.run(&head, Request::RaiseFormatLevel(to_level), mode, refused).await?;
+        Ok(Upgrade { from_level: head.format_level(), to_level })
+    }
+}
+
+fn writers_behind(state: &State, level: FormatLevel) -> AdminError {
+    let addresses = state.writers_below(level).map(|writer| writer.kafka_address()).collect();
+    AdminError::WritersBehind { level, addresses }
+}
