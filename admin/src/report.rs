@@ -6,7 +6,7 @@ use serde::Serialize;
 use siltlog_manifest::TopicId;
 use siltlog_manifest::state::Topic;
 use siltlog_manifest::state::access::{Operation, Resource, Rights};
-use siltlog_manifest::state::settings::SETTINGS;
+use siltlog_manifest::state::settings::{REPLICATION_FACTOR_KEY, SETTINGS};
 use utoipa::ToSchema;
 
 #[derive(Debug, Clone, Serialize, ToSchema)]
@@ -51,6 +51,7 @@ impl TopicReport {
         let mut config: BTreeMap<_, _> =
             shown.map(|setting| (setting.name.to_owned(), setting.default.to_owned())).collect();
         config.extend(topic.config.overrides().clone());
+        config.remove(REPLICATION_FACTOR_KEY);
         let partitions = topic.partitions().map(|(partition, state)| PartitionReport {
             partition,
             start_offset: state.start_offset(),

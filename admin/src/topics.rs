@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use siltlog_manifest::TopicId;
 use siltlog_manifest::state::groups::Part;
+use siltlog_manifest::state::settings::REPLICATION_FACTOR_KEY;
 use siltlog_manifest::state::{MAX_PARTITIONS_PER_TOPIC, Request, State, Topic, TopicConfig, TopicRef};
 use siltlog_reader::Reader;
 
@@ -47,6 +48,16 @@ impl Default for TopicDefaults {
 impl Admin {
     /// Returns the topic's id, partition count and settings.
     pub async fn create(&self, new: &NewTopic, mode: Mode) -> Result<(TopicId, u32, TopicConfig), AdminError> {
+        self.create_with_replication_factor(new, None, mode).await
+    }
+
+    /// As [`Self::create`], for a Kafka client that may have chosen the topic's [`TopicConfig::replication_factor`].
+    pub async fn create_with_replication_factor(
+        &self,
+        new: &NewTopic,
+        factor: Option<u16>,
+        mode: Mode,
+    ) -> Result<(TopicId, u32, TopicConfig), AdminError> {
         check_topic_name(&new.name)?;
         let (head, name) = (self.manifest.sync().await?, TopicRef::Name(new.name.as_str().into()));
         // Before any other refusal, since clients that create a topic at every start ignore only this one.
@@ -58,7 +69,7 @@ impl Admin {
             .defaults
             .retention
             .map(|keep| ("retention.ms".into(), keep.as_millis().min(i64::MAX as u128).to_string()));
-        let config = config::edit(retention.into_iter().collect(), &new.config)?;
+        let config = config::edit(retention.into_iter().chain(factor.map(stored_factor)).collect(), &new.config)?;
         let partitions = new.partitions.unwrap_or(self.defaults.partitions);
         check_partition_count(partitions)?;
         let topic = TopicId::random(self.manifest.host());
@@ -77,23 +88,39 @@ impl Admin {
 
     /// Returns the settings that the topic has afterwards.
     pub async fn alter(&self, topic: &TopicRef, change: &Alteration, mode: Mode) -> Result<TopicConfig, AdminError> {
+        let edit = |mut config: BTreeMap<String, String>| {
+            config.retain(|name, _| !change.replaces || name == REPLICATION_FACTOR_KEY);
+            config::edit(config, &change.edits)
+        };
+        self.alter_with(topic, change.partitions, edit, mode).await
+    }
+
+    /// Changes the topic's [`TopicConfig::replication_factor`]. No record is moved or copied.
+    pub async fn set_replication_factor(&self, topic: &TopicRef, factor: u16) -> Result<(), AdminError> {
+        let edit = |config: BTreeMap<_, _>| Ok(config.into_iter().chain([stored_factor(factor)]).collect());
+        self.alter_with(topic, None, edit, Mode::Commit).await.map(drop)
+    }
+
+    async fn alter_with(
+        &self,
+        topic: &TopicRef,
+        partitions: Option<u32>,
+        edit: impl Fn(BTreeMap<String, String>) -> Result<BTreeMap<String, String>, AdminError>,
+        mode: Mode,
+    ) -> Result<TopicConfig, AdminError> {
         for _ in 0..ALTER_ATTEMPTS {
             let state = self.manifest.sync().await?;
             let found = find(&state, topic)?;
             let count = found.partition_count();
-            if let Some(wanted) = change.partitions.filter(|wanted| *wanted <= count) {
+            if let Some(wanted) = partitions.filter(|wanted| *wanted <= count) {
                 let message = format!(
                     "the topic has {count} partitions; {wanted} is no increase, and partitions cannot be removed"
                 );
                 return Err(AdminError::InvalidPartitions(message));
             }
             let old = found.config.overrides().clone();
-            let new = config::edit(if change.replaces { BTreeMap::new() } else { old.clone() }, &change.edits)?;
-            let request = Request::AlterTopic {
-                topic: found.id,
-                partitions: change.partitions,
-                config: Some([old, new.clone()]),
-            };
+            let new = edit(old.clone())?;
+            let request = Request::AlterTopic { topic: found.id, partitions, config: Some([old, new.clone()]) };
             match self.run_on(&state, topic, request, mode).await {
                 Err(AdminError::Changed) => {}
                 done => return done.map(|()| TopicConfig::new(new)),
@@ -158,6 +185,10 @@ impl Admin {
     async fn run_on(&self, head: &State, topic: &TopicRef, request: Request, mode: Mode) -> Result<(), AdminError> {
         self.run(head, request, mode, |refusal| AdminError::refused(refusal, topic)).await
     }
+}
+
+fn stored_factor(factor: u16) -> (String, String) {
+    (REPLICATION_FACTOR_KEY.into(), factor.to_string())
 }
 
 fn find<'a>(state: &'a State, topic: &TopicRef) -> Result<&'a Topic, AdminError> {

@@ -59,6 +59,8 @@ pub struct Part {
     pub batches: Rope,
     /// Where to fetch from next.
     pub next_offset: i64,
+    /// Whether `next_offset` lies beyond the batches, because the partition's last records have been removed.
+    pub ends_vacant: bool,
 }
 
 /// Kafka's `fetch.max.bytes` on the broker.
@@ -89,13 +91,9 @@ impl Reader {
         }
     }
 
-    /// Returns the state to answer from, and whether the head has been confirmed since the fetch arrived.
-    pub(crate) async fn wait(
-        &self,
-        fetch: &Fetch,
-        give_up: impl Future<Output = ()>,
-        will_read: bool,
-    ) -> (Arc<State>, bool) {
+    /// Waits as [`Self::fetch`] does. Returns the state to answer from, and whether the head has been confirmed since the
+    /// fetch arrived.
+    pub async fn wait(&self, fetch: &Fetch, give_up: impl Future<Output = ()>, will_read: bool) -> (Arc<State>, bool) {
         let mut give_up = std::pin::pin!(give_up);
         let (mut is_confirmed, mut spot) = (false, None::<Spot>);
         loop {
@@ -229,6 +227,7 @@ impl Part {
             aborted: Aborted::default(),
             batches: Rope::default(),
             next_offset,
+            ends_vacant: false,
         }
     }
 
@@ -244,7 +243,7 @@ impl Part {
         }
         // So would one whose position could not reach the end, where the last records have been removed.
         if run.is_all? && self.next_offset < run.until_offset {
-            self.push(&Placed::filler(run.until_offset - 1), max_bytes, is_first);
+            (self.next_offset, self.ends_vacant) = (run.until_offset, true);
         }
         Ok(())
     }

@@ -67,7 +67,8 @@ impl Fetched {
         let (mut bytes_left, mut is_first) = (fetch.max_bytes.min(MAX_ANSWER_BYTES), true);
         let parts = fetch.wants.iter().zip(parts).map(|(want, mut part)| {
             if !is_first && part.batches.len() > want.max_bytes.min(bytes_left) {
-                (part.batches, part.aborted, part.next_offset) = (Rope::default(), Aborted::default(), want.offset);
+                (part.batches, part.aborted) = (Rope::default(), Aborted::default());
+                (part.next_offset, part.ends_vacant) = (want.offset, false);
             }
             is_first &= part.batches.is_empty();
             bytes_left = bytes_left.saturating_sub(part.batches.len());

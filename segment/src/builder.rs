@@ -1,7 +1,7 @@
 use bytes::Bytes;
 
 use crate::batch::{at, flag, frame, set};
-use crate::{Codec, HEADER_BYTES, Record, Sequence};
+use crate::{Batch, Codec, HEADER_BYTES, NO_TIMESTAMP, Record, Sequence};
 
 /// Encodes records as a batch, for the doors that do not receive batches ready made.
 #[derive(Debug)]
@@ -65,5 +65,17 @@ impl BatchBuilder {
         set(&mut bytes, at::BASE_SEQUENCE, &sequence.first.to_be_bytes());
         frame(&mut bytes, self.record_count);
         bytes.into()
+    }
+}
+
+impl Batch {
+    /// A batch that takes up one offset and has no records, like the one that Kafka's cleaner leaves at the end of a log.
+    pub fn empty() -> Self {
+        let builder =
+            BatchBuilder { base_timestamp_ms: NO_TIMESTAMP, max_timestamp_ms: NO_TIMESTAMP, ..Default::default() };
+        let mut bytes = builder.finish(Codec::None, None).to_vec();
+        set(&mut bytes, at::LAST_OFFSET_DELTA, &0i32.to_be_bytes());
+        frame(&mut bytes, 0);
+        Self::split_from(&mut bytes.into()).expect("it was framed just now")
     }
 }

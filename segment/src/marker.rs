@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::batch::{at, field, flag, set};
-use crate::{Batch, BatchBuilder, Codec, NO_TIMESTAMP, Placed, Record, Sequence};
+use crate::{Batch, BatchBuilder, Codec, Placed, Record, Sequence};
 
 impl Batch {
     pub fn marker(producer_id: i64, producer_epoch: i16, commits: bool, timestamp_ms: i64) -> Bytes {
@@ -26,12 +26,6 @@ impl Batch {
 }
 
 impl Placed {
-    /// A marker of no producer, which moves a consumer past `offset`. A batch with no records would not move kafkajs.
-    pub fn filler(offset: i64) -> Self {
-        let batch = Batch::split_from(&mut Batch::marker(-1, -1, true, NO_TIMESTAMP)).expect("it is one whole batch");
-        Self { base_offset: offset, batch }
-    }
-
     /// As [`Self::seal_into`], for the marker that aborts the records from `first_offset` on. How far back that is goes where
     /// the leader epoch would, outside the CRC, so that the index can be rebuilt from the batches.
     pub fn seal_abort_into(&self, first_offset: i64, block: &mut Vec<u8>) {

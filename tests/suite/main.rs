@@ -27,6 +27,7 @@ mod manual;
 mod margins;
 mod protocol;
 mod rebuild;
+mod replicas;
 mod requests;
 mod security;
 mod tools;
@@ -34,6 +35,8 @@ mod transactions;
 mod transactor;
 mod turmoil;
 mod upkeep;
+mod vacant;
+mod waking;
 mod wire;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_siltlog");

@@ -9,10 +9,16 @@ use siltlog_rig::{
 };
 
 use crate::BINARY;
+use crate::wire::Wire;
 
 #[test]
 fn the_topics_tool_creates_describes_widens_and_deletes() {
     on_siltlog(|tools| topics(tools, 3));
+}
+
+#[test]
+fn the_topics_and_reassignment_tools_find_nothing_wrong_with_a_topics_replicas() {
+    on_siltlog(replicas);
 }
 
 #[test]
@@ -85,6 +91,28 @@ fn topics(tools: &Tools, replicas: u32) {
 
     tools.output("topics --delete --topic orders");
     assert_eq!(tools.output("topics --list").trim(), "");
+}
+
+/// Not for a lone Kafka broker, whose topics do have too few replicas.
+fn replicas(tools: &Tools) {
+    tools.output("topics --create --topic chosen --replication-factor 3 --config min.insync.replicas=2");
+    tools.output("topics --create --topic strict --config min.insync.replicas=3");
+
+    // The tool lists the partitions that any of these is true of.
+    let troubles = ["under-replicated", "under-min-isr", "at-min-isr", "unavailable"];
+    let flags = troubles.map(|trouble| format!("--{trouble}-partitions")).join(" ");
+    assert_eq!(tools.output(&format!("topics --describe {flags}")), "");
+
+    let plan = tempfile::NamedTempFile::new().unwrap();
+    let leader = Wire::connect(tools.address).replicas("chosen")[0][0].0;
+    let json = format!(r#"{{"version":1,"partitions":[{{"topic":"chosen","partition":0,"replicas":[{leader}]}}]}}"#);
+    fs::write(&plan, json).unwrap();
+    let reassign = |step: &str| {
+        let mut command = tools.command(&format!("reassign-partitions {step} --reassignment-json-file"));
+        Process::run(command.arg(plan.path()), []).success()
+    };
+    assert_has(&reassign("--execute"), &["Successfully started partition reassignment for chosen-0"]);
+    assert_has(&reassign("--verify"), &["Reassignment of partition chosen-0 is completed"]);
 }
 
 fn configs(tools: &Tools) {

@@ -42,8 +42,16 @@ pub enum Kind {
     ListOf(&'static [&'static str]),
 }
 
+/// Where a topic's stored settings hold the replication factor that a Kafka client asked for. It is not one of
+/// [`SETTINGS`], because a tool that manages a topic's settings would take it for one that it must remove.
+pub const REPLICATION_FACTOR_KEY: &str = "siltlog.replication.factor";
+pub const DEFAULT_REPLICATION_FACTOR: u16 = 3;
+/// Every Metadata answer lists this many brokers twice for each partition, so it must be bounded.
+pub const MAX_REPLICATION_FACTOR: u16 = 64;
+
 const NEVER: &str = "9223372036854775807";
 const NO_MEANING: &str = "Accepted for Kafka's tools and libraries; has no meaning here.";
+const MIN_IN_SYNC: &str = "Has no effect on writes, whose durability is the bucket's. A topic that was given no replication factor reports more replicas than this.";
 const MAX_VALUE_BYTES: usize = 16 << 10;
 
 const fn setting(name: &'static str, default: &'static str, kind: Kind, meaning: &'static str) -> Setting {
@@ -76,7 +84,7 @@ pub const SETTINGS: &[Setting] = &[
     setting("message.timestamp.type", "CreateTime", Kind::OneOf(&["CreateTime", "LogAppendTime"]), "Whether records keep the producer's timestamp or get the writer's."),
     setting("min.cleanable.dirty.ratio", "0.5", Kind::Ratio, "How much of a partition must be new before key compaction runs."),
     setting("min.compaction.lag.ms", "0", Kind::Long(0), "How old a record must be before it takes part in key compaction."),
-    setting("min.insync.replicas", "1", Kind::Int(1, i32::MAX), NO_MEANING),
+    setting("min.insync.replicas", "1", Kind::Int(1, i32::MAX), MIN_IN_SYNC),
     setting("preallocate", "false", Kind::Bool, NO_MEANING),
     setting("remote.copy.lag.bytes", "-1", Kind::Long(-1), NO_MEANING),
     setting("remote.copy.lag.ms", "0", Kind::Long(-1), NO_MEANING),
@@ -174,7 +182,7 @@ impl TopicConfig {
         }
     }
 
-    /// The settings that were set on this topic.
+    /// The settings that were set on this topic, and its [`REPLICATION_FACTOR_KEY`] if it has one.
     pub fn overrides(&self) -> &BTreeMap<String, String> {
         &self.overrides
     }
@@ -182,6 +190,14 @@ impl TopicConfig {
     /// The value in force of one of [`SETTINGS`].
     pub fn value(&self, name: &str) -> &str {
         effective(&self.overrides, name)
+    }
+
+    /// How many replicas Kafka clients are told that each partition has. Durability is the bucket's whatever this says, so
+    /// unless a client has chosen the number, it is one at which tools find the topic safe.
+    pub fn replication_factor(&self) -> u16 {
+        let chosen = self.overrides.get(REPLICATION_FACTOR_KEY).and_then(|factor| factor.parse().ok());
+        let safe = || self.number("min.insync.replicas").saturating_add(1).max(DEFAULT_REPLICATION_FACTOR.into());
+        chosen.unwrap_or_else(safe).clamp(1, MAX_REPLICATION_FACTOR.into()) as u16
     }
 
     pub fn min_dirty_ratio(&self) -> f64 {

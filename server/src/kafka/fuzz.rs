@@ -20,7 +20,12 @@ use crate::auth::LOGIN_PATIENCE;
 pub async fn converse(node: Node, input: impl AsyncRead + Unpin) -> Vec<u8> {
     let (pulse, options) = (Pulse::new(&node.manifest), KafkaOptions { advertised_host: None, auto_create: true });
     let (address, mut output) = (SocketAddr::from((Ipv4Addr::LOCALHOST, 0)), Vec::new());
-    let client = Client::new(Arc::new(Door { node, options, pulse }), address, address, CancellationToken::new());
+    let client = Client::new(
+        Arc::new(Door { node, options, pulse, stuck_producers: Default::default() }),
+        address,
+        address,
+        CancellationToken::new(),
+    );
     connection::converse(&Arc::new(client), input, &mut output, Instant::now() + LOGIN_PATIENCE).await;
     output
 }

@@ -35,12 +35,13 @@ struct Door {
     node: Node,
     options: KafkaOptions,
     pulse: Pulse,
+    stuck_producers: api::StuckProducers,
 }
 
 /// Serves until `stop`, then answers the requests that it has already read.
 pub async fn serve(listener: TcpListener, node: Node, options: KafkaOptions, stop: CancellationToken) {
     let pulse = Pulse::new(&node.manifest);
-    let door = Arc::new(Door { pulse, node, options });
+    let door = Arc::new(Door { pulse, node, options, stuck_producers: Default::default() });
     let connections = TaskTracker::new();
     let (beating, until) = (door.clone(), stop.clone());
     connections.spawn(until.run_until_cancelled_owned(async move { beating.pulse.beat(&beating.node.manifest).await }));

@@ -139,6 +139,13 @@ const APIS: &[Api] = &[
     api(ApiKey::DescribeCluster, 0..=2, &[all(I8), since(1, I8), since(2, I8)]),
     api(ApiKey::ListConfigResources, 0..=1, &[since(1, Array(&I8))]),
     api(ApiKey::DescribeTopicPartitions, 0..=0, &[all(each![all(Text)]), all(I32), all(NullableStruct(&[all(Text), all(I32)]))]),
+    api(ApiKey::AlterPartitionReassignments, 0..=1, &[
+        all(I32), since(1, I8), all(each![all(Text), all(each![all(I32), all(INTS)])]),
+    ]),
+    api(ApiKey::ListPartitionReassignments, 0..=0, &[all(I32), all(each![all(Text), all(INTS)])]),
+    api(ApiKey::DescribeAcls, 1..=3, ACL_FIELDS),
+    api(ApiKey::CreateAcls, 1..=3, &[all(Array(&Struct(ACL_FIELDS)))]),
+    api(ApiKey::DeleteAcls, 1..=3, &[all(Array(&Struct(ACL_FIELDS)))]),
 ];
 
 const ACL_FIELDS: &[Field] = &[all(I8), all(Text), all(I8), all(Text), all(Text), all(I8), all(I8)];
@@ -148,9 +155,6 @@ const ACL_FIELDS: &[Field] = &[all(I8), all(Text), all(I8), all(Text), all(Text)
 const LOGIN_APIS: &[Api] = &[
     api(ApiKey::SaslHandshake, 0..=1, &[all(Text)]),
     api(ApiKey::SaslAuthenticate, 0..=2, &[all(Blob)]),
-    api(ApiKey::DescribeAcls, 1..=3, ACL_FIELDS),
-    api(ApiKey::CreateAcls, 1..=3, &[all(Array(&Struct(ACL_FIELDS)))]),
-    api(ApiKey::DeleteAcls, 1..=3, &[all(Array(&Struct(ACL_FIELDS)))]),
     api(ApiKey::DescribeUserScramCredentials, 0..=0, &[all(each![all(Text)])]),
     api(ApiKey::AlterUserScramCredentials, 0..=0, &[
         all(each![all(Text), all(I8)]), all(each![all(Text), all(I8), all(I32), all(Blob), all(Blob)]),

@@ -68,6 +68,8 @@ struct Label {
     stable_offset: i64,
     #[prost(message, repeated, tag = "6")]
     aborts: Vec<Abort>,
+    #[prost(bool, tag = "7")]
+    ends_vacant: bool,
 }
 
 const READER_PATIENCE: Duration = Duration::from_secs(5);
@@ -154,12 +156,19 @@ async fn ask(
     let (connection, mut answer) = timeout(READER_PATIENCE, exchange).await.ok()?.ok()?;
     let mut parts = Vec::with_capacity(order.len());
     for _ in order {
-        let Label { start_offset, end_offset, next_offset, size_bytes, stable_offset, aborts } =
+        let Label { start_offset, end_offset, next_offset, size_bytes, stable_offset, aborts, ends_vacant } =
             Label::decode_length_delimited(&mut answer).ok().filter(|label| label.size_bytes <= answer.len() as u64)?;
         let mut batches = Rope::default();
         batches.push(answer.split_to(size_bytes as usize));
-        let part =
-            Part { start_offset, stable_offset, end_offset, aborted: Aborted::new(aborts), batches, next_offset };
+        let part = Part {
+            start_offset,
+            stable_offset,
+            end_offset,
+            aborted: Aborted::new(aborts),
+            batches,
+            next_offset,
+            ends_vacant,
+        };
         parts.push((end_offset > 0).then_some(part));
     }
     Some((connection, parts))
@@ -190,9 +199,12 @@ pub(super) async fn answer(node: &Node, message: Bytes, ahead: &mut ReadAhead) -
     for part in parts {
         let (label, batches) = part.map_or_else(
             |_| Default::default(),
-            |Part { start_offset, stable_offset, end_offset, aborted, batches, next_offset }| {
+            |Part { start_offset, stable_offset, end_offset, aborted, batches, next_offset, ends_vacant }| {
                 let (size_bytes, aborts) = (batches.len() as u64, aborted.all().to_vec());
-                (Label { start_offset, end_offset, next_offset, size_bytes, stable_offset, aborts }, batches)
+                (
+                    Label { start_offset, end_offset, next_offset, size_bytes, stable_offset, aborts, ends_vacant },
+                    batches,
+                )
             },
         );
         answer.push_slice(&label.encode_length_delimited_to_vec());

@@ -1,4 +1,4 @@
-// Members of groups: franz-go|sarama BOOTSTRAP TOPIC GROUP:COUNT[,GROUP:COUNT]... [protocol=NAME]
+// Members of groups: franz-go|sarama|kafka-go BOOTSTRAP TOPIC GROUP:COUNT[,GROUP:COUNT]... [protocol=NAME]
 //
 // ../README.md describes them.
 package main
@@ -64,9 +64,11 @@ func parseGroup(text string) (string, int, error) {
 }
 
 func main() {
-	libraries := map[string]func(context.Context, member) error{"franz-go": runFranz, "sarama": runSarama}
+	libraries := map[string]func(context.Context, member) error{
+		"franz-go": runFranz, "sarama": runSarama, "kafka-go": runKafkaGo,
+	}
 	if len(os.Args) < 5 || libraries[os.Args[1]] == nil {
-		log.Fatal("usage: franz-go|sarama BOOTSTRAP TOPIC GROUP:COUNT[,GROUP:COUNT]... [protocol=NAME]")
+		log.Fatal("usage: franz-go|sarama|kafka-go BOOTSTRAP TOPIC GROUP:COUNT[,GROUP:COUNT]... [protocol=NAME]")
 	}
 	protocol := "eager"
 	for _, option := range os.Args[5:] {

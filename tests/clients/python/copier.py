@@ -5,10 +5,8 @@ end of the input. Its group and its transactional id are named after the input.
 """
 
 import json
-import os
 import random
 import sys
-import threading
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
@@ -16,7 +14,6 @@ from typing import TypeVar
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
 TIMEOUT_SECONDS = 60
-STUCK_SECONDS = 5
 # librdkafka marks errors as retriable only in its calls for transactions. A consumer's calls end in these when a
 # broker comes or goes.
 TRANSIENT = {
@@ -54,7 +51,7 @@ class Copier:
         ranges = [retry(partial(self.consumer.get_watermark_offsets, one, TIMEOUT_SECONDS)) for one in self.partitions]
         self.total = sum(end for _, end in ranges)
         self.remaining = 0
-        self.processed = int(os.environ.get("COPIER_PROCESSED", "0"))
+        self.processed = 0
         self.rewind()
 
     def rewind(self) -> None:
@@ -65,17 +62,6 @@ class Copier:
                 raise KafkaException(one.error)
         self.remaining = self.total - sum(max(one.offset, 0) for one in committed)
         self.consumer.assign([TopicPartition(one.topic, one.partition, max(one.offset, 0)) for one in committed])
-
-    def send_offsets(self, ends: list[TopicPartition]) -> None:
-        # librdkafka blocks here, whatever the timeout, once the group's coordinator that it has cached has left the
-        # metadata. Only a new producer helps, and the old one cannot be closed while it blocks.
-        environment = os.environ | {"COPIER_PROCESSED": str(self.processed)}
-        restart = threading.Timer(STUCK_SECONDS, os.execve, [sys.executable, sys.orig_argv, environment])
-        restart.start()
-        try:
-            retry(lambda: self.producer.send_offsets_to_transaction(ends, self.consumer.consumer_group_metadata()))
-        finally:
-            restart.cancel()
 
     def copy(self, size: int) -> None:
         messages = self.consumer.consume(min(size, self.remaining), 0.2)
@@ -90,7 +76,8 @@ class Copier:
                     raise RuntimeError(message.error())
                 self.producer.produce(self.target, message.value(), message.key(), partition)
                 ends[partition] = TopicPartition(topic, partition, offset + 1)
-            self.send_offsets([*ends.values()])
+            group = self.consumer.consumer_group_metadata()
+            retry(lambda: self.producer.send_offsets_to_transaction([*ends.values()], group))
             if random.randrange(3):
                 retry(self.producer.commit_transaction)
                 self.remaining -= len(messages)

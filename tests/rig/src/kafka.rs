@@ -91,6 +91,7 @@ pub fn kafka_tool(name: &str) -> Command {
         "get-offsets" => "org.apache.kafka.tools.GetOffsetShell",
         "log-dirs" => "org.apache.kafka.tools.LogDirsCommand",
         "producer-perf-test" => "org.apache.kafka.tools.ProducerPerformance",
+        "reassign-partitions" => "org.apache.kafka.tools.reassign.ReassignPartitionsCommand",
         "storage" => "kafka.tools.StorageTool",
         "topics" => "org.apache.kafka.tools.TopicCommand",
         "transactions" => "org.apache.kafka.tools.TransactionsCommand",

@@ -17,6 +17,8 @@ pub enum Library {
     Kafkajs,
     FranzGo,
     Sarama,
+    /// Segment's kafka-go.
+    KafkaGo,
 }
 
 /// One process, with some members of some groups.
@@ -32,7 +34,7 @@ impl Library {
             Self::Java => Tool::Java,
             Self::Confluent | Self::KafkaPython | Self::Aiokafka => Tool::Python,
             Self::Kafkajs => Tool::Node,
-            Self::FranzGo | Self::Sarama => Tool::Go,
+            Self::FranzGo | Self::Sarama | Self::KafkaGo => Tool::Go,
         }
     }
 
@@ -46,6 +48,7 @@ impl Library {
             Self::Kafkajs => (isolated("node"), Some(tests_directory().join("clients/node/members.js"))),
             Self::FranzGo => (isolated(installed("bin/go-members")), Some("franz-go".into())),
             Self::Sarama => (isolated(installed("bin/go-members")), Some("sarama".into())),
+            Self::KafkaGo => (isolated(installed("bin/go-members")), Some("kafka-go".into())),
         };
         let groups = Vec::from_iter(groups.iter().map(|(group, count)| format!("{group}:{count}"))).join(",");
         program.env("NODE_PATH", installed("node/node_modules")).args(first).args([bootstrap, topic, &groups]);
@@ -105,6 +108,11 @@ impl Transcript {
             }
         }
         assert!(!committed.is_empty(), "{group} committed nothing");
+    }
+
+    /// The offsets in one partition's lines that begin with `verb`, each as often as it was printed.
+    pub fn offsets(&self, verb: &str, group: &str, topic: &str, partition: usize) -> Vec<i64> {
+        self.runs(verb, group, topic).remove(&partition).into_iter().flatten().flatten().collect()
     }
 
     /// For each partition, in order of their starts.

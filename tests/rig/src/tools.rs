@@ -21,7 +21,7 @@ pub enum Tool {
     Python,
     Flights,
     Kcat,
-    /// franz-go and sarama.
+    /// franz-go, sarama and kafka-go.
     Go,
     /// kafkajs.
     Node,

@@ -36,7 +36,7 @@ const fn parts(what: &'static str, is_met: fn(&Case<'_>) -> bool) -> Intended {
 #[rustfmt::skip]
 pub const INTENDED: &[Intended] = &[
     // The cluster.
-    differs("It has fewer APIs, versions and features: none for replicas, controllers, security, share or streams groups",
+    differs("It has fewer APIs, versions and features: none for replication, controllers, logins, share or streams groups",
         |c| c.api == ApiVersions && (c.is_missing() || c.ends("_epoch") || c.ends("max_version") && c.is_less())),
     differs("Its transactions are always at version 2",
         |c| c.at("supported_features.min_version") && *c.siltlog() == 2 || c.at("supported_features") && c.siltlog()["min_version"] == 2),
@@ -55,6 +55,8 @@ pub const INTENDED: &[Intended] = &[
     // Topics and settings.
     differs("It takes any replication factor, since durability is the bucket's",
         |c| c.codes(Some(Code::InvalidReplicationFactor), None) && c.request["topics"][0]["replication_factor"] == 3),
+    differs("A topic that is given no replication factor reports several replicas, or tools would take it for unsafe",
+        |c| c.ends("replication_factor") && *c.kafka() == 1 && c.siltlog().as_i64() >= Some(3) && tree::has(c.request, "replication_factor", -1)),
     differs("It takes remote.storage.enable, since all of its storage is remote",
         |c| c.ends("error_code") && *c.kafka() == Code::InvalidConfig.code() && tree::has(c.request, "name", "remote.storage.enable")),
     differs("It keeps records for ever by default, since they may be the only copy",

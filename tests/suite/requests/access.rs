@@ -1,4 +1,4 @@
-//! The tour's calls that only a node with logins answers. Each is about a user who is named as its topic is.
+//! The tour's calls about users and ACLs. Each is about a user who is named as its topic is.
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError as Code;
@@ -25,6 +25,22 @@ pub fn acl(user: &str, kind: Kind, name: &str, operation: Operation) -> AclCreat
 }
 
 impl Tour {
+    /// At a node without logins.
+    pub(super) fn visit_disabled_acls(&mut self, key: ApiKey, user: &str) {
+        let code = match key {
+            ApiKey::DescribeAcls => self.call(DescribeAclsRequest::default()).error_code,
+            ApiKey::CreateAcls => {
+                let grant = acl(user, Kind::Topic, "x", Operation::Read);
+                self.call(CreateAclsRequest::default().with_creations(vec![grant])).results[0].error_code
+            }
+            _ => {
+                let request = DeleteAclsRequest::default().with_filters(vec![Default::default()]);
+                self.call(request).filter_results[0].error_code
+            }
+        };
+        assert_eq!(code, Code::SecurityDisabled.code());
+    }
+
     pub(super) fn visit_access(&mut self, key: ApiKey, user: &str) {
         let grant =
             |name| CreateAclsRequest::default().with_creations(vec![acl(user, Kind::Topic, name, Operation::Read)]);

@@ -15,12 +15,14 @@ use siltlog_rig::{Siltlog, Store};
 pub use self::access::acl;
 use crate::BINARY;
 use crate::differential::tree;
+use crate::replicas::reassignment;
 use crate::wire::{self, Wire, batch, name, text};
 
 /// Makes each call, and keeps the frames that it sent.
 pub struct Tour {
     wire: Wire,
     version: i16,
+    has_logins: bool,
     pub sent: Vec<Sent>,
     /// Of the topics that it has made, and the groups and users that are named after them.
     pub names: BTreeSet<String>,
@@ -57,8 +59,10 @@ impl Tour {
     }
 
     pub fn take_on(wire: Wire) -> Self {
-        let mut tour = Self { wire, version: 0, sent: Vec::new(), names: BTreeSet::new() };
-        for api in tour.call(ApiVersionsRequest::default()).api_keys {
+        let mut tour = Self { wire, version: 0, has_logins: false, sent: Vec::new(), names: BTreeSet::new() };
+        let apis = tour.call(ApiVersionsRequest::default()).api_keys;
+        tour.has_logins = apis.iter().any(|api| api.api_key == ApiKey::SaslHandshake as i16);
+        for api in apis {
             let key = ApiKey::try_from(api.api_key).unwrap();
             let first = if key == ApiKey::Produce { 3 } else { api.min_version };
             for version in first..=api.max_version {
@@ -163,6 +167,9 @@ impl Tour {
             | ApiKey::DescribeProducers
             | ApiKey::DescribeTransactions
             | ApiKey::ListTransactions => self.visit_transaction(key, topic),
+            ApiKey::DescribeAcls | ApiKey::CreateAcls | ApiKey::DeleteAcls if !self.has_logins => {
+                self.visit_disabled_acls(key, topic)
+            }
             ApiKey::SaslHandshake
             | ApiKey::SaslAuthenticate
             | ApiKey::DescribeAcls
@@ -245,6 +252,17 @@ impl Tour {
                     CreatePartitionsRequest::default().with_topics(vec![grown.with_assignments(Some(vec![placed]))]),
                 );
                 assert_eq!(partition_count(self, topic), 4);
+            }
+            ApiKey::AlterPartitionReassignments => {
+                let leaders = Vec::from_iter(self.wire.replicas(topic).iter().map(|ids| vec![ids[0]]));
+                assert_eq!(self.call(reassignment(topic, &leaders)).responses[0].partitions[2].error_code, 0);
+                assert_eq!(self.wire.replicas(topic), leaders);
+            }
+            ApiKey::ListPartitionReassignments => {
+                let asked = list_partition_reassignments_request::ListPartitionReassignmentsTopics::default();
+                let asked = asked.with_name(name(topic)).with_partition_indexes(vec![0]);
+                let listed = self.call(ListPartitionReassignmentsRequest::default().with_topics(Some(vec![asked])));
+                assert_eq!((listed.error_code, listed.topics.len()), (0, 0));
             }
             ApiKey::DeleteRecords => {
                 let all = delete_records_request::DeleteRecordsPartition::default().with_offset(-1);

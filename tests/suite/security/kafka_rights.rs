@@ -50,6 +50,8 @@ fn needs(key: ApiKey) -> &'static [(Operation, Kind)] {
         K::DescribeTransactions | K::ListTransactions => &[(Describe, TransactionalId)],
         K::DescribeLogDirs | K::DescribeAcls | K::DescribeUserScramCredentials => &[(Describe, Cluster)],
         K::WriteTxnMarkers | K::CreateAcls | K::DeleteAcls | K::AlterUserScramCredentials => &[(Alter, Cluster)],
+        K::ListPartitionReassignments => &[(Describe, Cluster)],
+        K::AlterPartitionReassignments => &[(Alter, Cluster)],
         K::ListConfigResources | K::DescribeClientQuotas => &[(DescribeConfigs, Cluster)],
         _ => panic!("{key:?} is advertised, so it needs rights here"),
     }

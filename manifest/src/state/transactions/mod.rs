@@ -117,6 +117,12 @@ impl State {
         !self.transactions.staged.is_empty() && self.transactions.staged.contains_key(&(Arc::from(group), part))
     }
 
+    /// The offsets that its open transaction would commit, by group and partition.
+    pub fn offsets_staged_by<'a>(&'a self, transactor: &'a Transactor) -> impl Iterator<Item = &'a Offset> {
+        let staged = transactor.staged.iter().filter_map(|key| self.transactions.staged.get(key)).flatten();
+        staged.filter(|staged| transactor.knows(staged.producer_id)).map(|staged| &staged.offset)
+    }
+
     pub(super) fn has_staged_offsets(&self, group: &str) -> bool {
         self.transactions.staged_in(group).next().is_some()
     }

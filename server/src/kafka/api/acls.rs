@@ -1,8 +1,10 @@
 //! Describing, creating and deleting ACLs.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::Result;
+use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::create_acls_response::AclCreationResult;
 use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
@@ -32,6 +34,17 @@ const ALLOW: i8 = 3;
 const PRINCIPAL_TYPE: &str = "User:";
 /// Each goes through every ACL.
 const MAX_FILTERS: usize = 1000;
+
+/// Without logins no ACL binds anyone, and whoever connects could write the ACLs that will bind them once logins are on.
+fn check_enabled(client: &Client) -> Result<(), Failure> {
+    let why = "this node has no ACLs, because it runs without --auth";
+    client.node().gate.needs_login().then_some(()).ok_or_else(|| Failure::new(Code::SecurityDisabled, why))
+}
+
+async fn head_for(client: &Client, operation: Operation) -> Result<Arc<State>, Failure> {
+    check_enabled(client)?;
+    client.head_for(operation).await
+}
 
 fn pattern_type(acl: &Acl) -> i8 {
     if acl.is_prefixed { PREFIXED } else { LITERAL }
@@ -81,7 +94,7 @@ pub(super) async fn describe_acls(
         .with_host_filter(request.host_filter)
         .with_operation(request.operation)
         .with_permission_type(request.permission_type);
-    let head = client.head_for(Describe).await;
+    let head = head_for(client, Describe).await;
     let found = head.as_ref().map_err(Failure::clone).and_then(|state| find(state, &filter));
     let (code, message) = codes::fields(&found);
     let mut resources = BTreeMap::<_, Vec<_>>::new();
@@ -118,7 +131,7 @@ fn parse(creation: &AclCreation) -> Result<Acl, Failure> {
 }
 
 pub(super) async fn create_acls(client: &Client, request: CreateAclsRequest, _: i16) -> Result<CreateAclsResponse> {
-    let allowed = client.check(Alter, Resource::Cluster).await.map_err(Failure::from);
+    let allowed = check_enabled(client).and(client.check(Alter, Resource::Cluster).await.map_err(Failure::from));
     let parsed = Vec::from_iter(request.creations.iter().map(|one| allowed.clone().and_then(|()| parse(one))));
     let added = match Vec::from_iter(parsed.iter().flatten().cloned()) {
         acls if acls.is_empty() => Ok(()),
@@ -132,7 +145,7 @@ pub(super) async fn create_acls(client: &Client, request: CreateAclsRequest, _: 
 }
 
 pub(super) async fn delete_acls(client: &Client, request: DeleteAclsRequest, _: i16) -> Result<DeleteAclsResponse> {
-    let (head, mut listed) = (client.head_for(Alter).await, 0);
+    let (head, mut listed) = (head_for(client, Alter).await, 0);
     let too_many =
         || Failure::invalid_request(format!("a request has at most {MAX_FILTERS} filters and {MAX_ACLS} matches"));
     let mut found = Vec::new();

@@ -18,7 +18,8 @@ use siltlog_manifest::state::access::Operation::Describe;
 use siltlog_manifest::state::access::Resource;
 
 use super::rights::operations;
-use super::{Client, text, topic_name};
+use super::transactions::wake;
+use super::{Call, Client, text, topic_name};
 use crate::kafka::brokers::{Broker, wants_lanes};
 use crate::kafka::table::Api;
 
@@ -35,9 +36,12 @@ pub(super) async fn api_versions(
     client: &Client,
     request: ApiVersionsRequest,
     version: i16,
+    call: &Call,
 ) -> Result<ApiVersionsResponse> {
-    if wants_lanes(&request.client_software_name, &request.client_software_version) {
-        client.has_lanes.store(true, Relaxed);
+    if wants_lanes(&request.client_software_name, &request.client_software_version)
+        && !client.has_lanes.swap(true, Relaxed)
+    {
+        wake::watch_new_connection(call);
     }
     if request.client_software_name.as_str() == "apache-kafka-java" {
         client.is_roaming.store(true, Relaxed);

@@ -20,7 +20,7 @@ use siltlog_admin::{AdminError, Alteration, ConfigEdit, EditOp, Mode, check_conf
 use siltlog_groups::SESSION_TIMEOUTS;
 use siltlog_manifest::state::access::Operation::{AlterConfigs, DescribeConfigs};
 use siltlog_manifest::state::access::Resource;
-use siltlog_manifest::state::settings::{Kind, SETTINGS, Setting};
+use siltlog_manifest::state::settings::{DEFAULT_REPLICATION_FACTOR, Kind, SETTINGS, Setting};
 use siltlog_manifest::state::show_address;
 use siltlog_manifest::state::transactions::{MAX_TIMEOUT_MS, TRANSACTOR_EXPIRY_MS};
 use siltlog_manifest::state::{PRODUCER_EXPIRY_MS, State, TopicConfig};
@@ -35,6 +35,13 @@ const LOGGER: i8 = 8;
 const CLIENT_METRICS: i8 = 16;
 const GROUP: i8 = 32;
 const KINDS: [i8; 5] = [TOPIC, BROKER, LOGGER, CLIENT_METRICS, GROUP];
+
+/// Kafka's reassignment tool ends by removing these from every broker. No node has them, so that succeeds.
+const THROTTLES: [&str; 3] = [
+    "leader.replication.throttled.rate",
+    "follower.replication.throttled.rate",
+    "replica.alter.log.dirs.io.max.bytes.per.second",
+];
 
 const SET_ON_TOPIC: i8 = 1;
 const SET_AT_START: i8 = 4;
@@ -157,7 +164,7 @@ fn broker_entries(client: &Client, id: &str) -> Vec<DescribeConfigsResourceResul
         ("advertised.listeners", format!("{protocol}://{}", show_address(&node.host, node.port)), Kind::ListOf(&[])),
         ("auto.create.topics.enable", client.door.options.auto_create.to_string(), Kind::Bool),
         ("broker.id", id.to_owned(), int),
-        ("default.replication.factor", "1".into(), int),
+        ("default.replication.factor", DEFAULT_REPLICATION_FACTOR.to_string(), int),
         ("delete.topic.enable", "true".into(), Kind::Bool),
         ("group.consumer.session.timeout.ms", groups.session_timeout.as_millis().to_string(), int),
         ("group.initial.rebalance.delay.ms", groups.initial_delay.as_millis().to_string(), int),
@@ -217,12 +224,7 @@ struct Change<'a> {
     edits: Result<Vec<ConfigEdit>, Failure>,
 }
 
-async fn alter(
-    client: &Client,
-    changes: Vec<Change<'_>>,
-    replaces: bool,
-    mode: Mode,
-) -> Vec<Result<TopicConfig, Failure>> {
+async fn alter(client: &Client, changes: Vec<Change<'_>>, replaces: bool, mode: Mode) -> Vec<Result<(), Failure>> {
     let twice = repeated(changes.iter().map(|change| (change.kind, change.name)));
     let (mut alterations, rights) = (Vec::new(), &client.head_rights().await);
     for Change { kind, name, edits } in changes {
@@ -230,6 +232,10 @@ async fn alter(
         alterations.push(async move {
             let mut edits = edits?;
             rights.check(AlterConfigs, guarded(kind, name))?;
+            let unthrottles = |edit: &ConfigEdit| edit.op == EditOp::Unset && THROTTLES.contains(&&*edit.name);
+            if kind == BROKER && !edits.is_empty() && edits.iter().all(unthrottles) {
+                return Ok(());
+            }
             if kind != TOPIC {
                 return Err(Failure::invalid_request(
                     "only a topic's settings can be altered; a node's are flags of `siltlog serve`",
@@ -248,7 +254,7 @@ async fn alter(
             if let Err(AdminError::NoSuchTopic(_)) = altered {
                 check_config(&change.edits)?;
             }
-            Ok(altered?)
+            Ok(altered.map(drop)?)
         });
     }
     join_all(alterations).await

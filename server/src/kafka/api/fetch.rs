@@ -11,8 +11,10 @@ use siltlog_manifest::state::{State, TopicRef};
 use siltlog_reader::{Fetch, Isolation, Part, ReadError, Want};
 use siltlog_segment::{LEADER_EPOCH, Rope};
 use siltlog_store::Grant;
+use tokio::time::{Instant, timeout_at};
 
 use super::rights::check_topic;
+use super::vacant::{self, VacantEnds};
 use super::{Client, by_id, by_name, partition_index};
 use crate::kafka::codes;
 use crate::source::Source;
@@ -21,6 +23,7 @@ use crate::source::Source;
 #[derive(Default)]
 pub(super) struct History {
     source: Source,
+    vacant_ends: VacantEnds,
     /// A client repeats a failing fetch many times a second.
     last_logged: Option<ReadError>,
 }
@@ -67,8 +70,13 @@ pub(super) async fn fetch(client: &Client, request: FetchRequest, version: i16) 
     let isolation = isolation(request.isolation_level);
     let fetch = Fetch { wants, max_bytes: request.max_bytes.max(0) as usize, min_bytes, isolation };
     let mut history = client.fetching.lock().await;
-    let give_up = async { drop(tokio::time::timeout(wait, client.closing.cancelled()).await) };
-    let fetched = history.source.fetch(node, &node.meters.kafka, &fetch, give_up).await;
+    let deadline = Instant::now() + wait;
+    let give_up = || async move { drop(timeout_at(deadline, client.closing.cancelled()).await) };
+    if let Some(beyond) = history.vacant_ends.skip(&fetch) {
+        node.reader.wait(&beyond, give_up(), node.me.is_reader).await;
+    }
+    let mut fetched = history.source.fetch(node, &node.meters.kafka, &fetch, give_up()).await;
+    history.vacant_ends.answer(&fetch, &mut fetched.parts, vacant::takes_empty_batches(&request, version));
 
     // A right may have been taken away while it waited.
     let (mut parts, revoked) = (fetched.parts.into_iter(), denials(client.known_rights()));

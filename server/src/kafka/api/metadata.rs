@@ -22,6 +22,7 @@ use siltlog_manifest::state::access::{Resource, Rights};
 use siltlog_manifest::state::{State, Topic, TopicRef};
 use siltlog_segment::LEADER_EPOCH;
 
+use super::replicas::Replicas;
 use super::rights::{allow, operations};
 use super::{Client, by_id, by_name, text, topic_name, uuid};
 use crate::kafka::brokers::{Broker, Brokers};
@@ -133,13 +134,14 @@ async fn resolve(client: &Client, asked: &[TopicRef], may_create: bool) -> (Arc<
 }
 
 fn describe(topic: &Topic, brokers: &Brokers) -> MetadataResponseTopic {
+    let replicas = Replicas::new(topic, brokers);
     let partitions = brokers.leaders(topic).into_iter().zip(0..).map(|(leader, index)| {
         MetadataResponsePartition::default()
             .with_partition_index(index)
             .with_leader_id(leader)
             .with_leader_epoch(LEADER_EPOCH)
-            .with_replica_nodes(vec![leader])
-            .with_isr_nodes(vec![leader])
+            .with_replica_nodes(replicas.led_by(leader))
+            .with_isr_nodes(replicas.led_by(leader))
     });
     MetadataResponseTopic::default()
         .with_name(Some(topic_name(&topic.name)))
@@ -201,15 +203,15 @@ pub(super) async fn describe_topic_partitions(
         let first = if name == from_name { (from_index as u32).min(topic.partition_count()) } else { 0 };
         let end = topic.partition_count().min(first + room);
         room -= end - first;
-        let leaders = brokers.leaders(topic);
+        let (leaders, replicas) = (brokers.leaders(topic), Replicas::new(topic, &brokers));
         let partitions = (first..end).map(|index| {
             let leader = leaders[index as usize];
             DescribeTopicPartitionsResponsePartition::default()
                 .with_partition_index(index as i32)
                 .with_leader_id(leader)
                 .with_leader_epoch(LEADER_EPOCH)
-                .with_replica_nodes(vec![leader])
-                .with_isr_nodes(vec![leader])
+                .with_replica_nodes(replicas.led_by(leader))
+                .with_isr_nodes(replicas.led_by(leader))
                 .with_eligible_leader_replicas(Some(Vec::new()))
                 .with_last_known_elr(Some(Vec::new()))
         });

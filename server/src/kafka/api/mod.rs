@@ -9,10 +9,12 @@ mod login;
 mod metadata;
 mod offsets;
 mod produce;
+mod replicas;
 mod rights;
 mod topics;
 mod transactions;
 mod users;
+mod vacant;
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
@@ -36,6 +38,7 @@ pub(crate) use self::groups::answer_relayed;
 pub(super) use self::login::log_in;
 pub(super) use self::produce::produce;
 pub(crate) use self::transactions::submit_relayed;
+pub(super) use self::transactions::wake::StuckProducers;
 use super::brokers::Brokers;
 use super::frame::MIN_FRAME_BYTES;
 use super::table::Api;
@@ -61,6 +64,7 @@ pub(super) struct Client {
     is_roaming: AtomicBool,
     fetching: Mutex<fetch::History>,
     transacting: transactions::Witnessed,
+    other_use: transactions::wake::OtherUse,
 }
 
 /// A request whose frame is safe to decode.
@@ -112,6 +116,7 @@ impl Client {
             is_roaming: false.into(),
             fetching: Mutex::default(),
             transacting: Default::default(),
+            other_use: Default::default(),
         }
     }
 
@@ -145,6 +150,7 @@ impl Call {
             bail!("it sent {name}, which is not supported{unless}");
         };
         let (key, arrival) = (api.key, client.node().manifest.arrival());
+        client.other_use.note(key);
         if !api.versions.contains(&version) {
             if key == ApiKey::ApiVersions {
                 return Ok(Self {
@@ -178,6 +184,7 @@ impl Call {
             | DeleteRecords
             | AlterConfigs
             | IncrementalAlterConfigs
+            | AlterPartitionReassignments
             | CreateAcls
             | DeleteAcls => Turn::Alone,
             _ => Turn::InOrder,
@@ -202,10 +209,10 @@ impl Call {
                 client.check_sure()?;
                 Ok(Reply { memory, ..self.frame(body) })
             }
-            ApiKey::ApiVersions => handle!(cluster::api_versions),
+            ApiKey::ApiVersions => handle!(cluster::api_versions, &self),
             ApiKey::DescribeCluster => handle!(cluster::describe_cluster),
             ApiKey::DescribeLogDirs => handle!(cluster::describe_log_dirs),
-            ApiKey::FindCoordinator => handle!(groups::find_coordinator),
+            ApiKey::FindCoordinator => handle!(groups::find_coordinator, &self),
             ApiKey::OffsetFetch => handle!(groups::positions::offset_fetch),
             ApiKey::ListGroups => handle!(groups::describe::list_groups, self.arrival),
             ApiKey::DescribeGroups => handle!(groups::describe::describe_groups, self.arrival),
@@ -215,7 +222,7 @@ impl Call {
             ApiKey::DescribeTopicPartitions => handle!(metadata::describe_topic_partitions),
             ApiKey::InitProducerId => handle!(transactions::steps::init_producer_id),
             ApiKey::AddPartitionsToTxn => handle!(transactions::steps::add_partitions),
-            ApiKey::AddOffsetsToTxn => handle!(transactions::steps::add_offsets),
+            ApiKey::AddOffsetsToTxn => handle!(transactions::steps::add_offsets, &self),
             ApiKey::TxnOffsetCommit => handle!(transactions::steps::txn_offset_commit),
             ApiKey::EndTxn => handle!(transactions::steps::end_txn),
             ApiKey::WriteTxnMarkers => handle!(transactions::operate::write_txn_markers),
@@ -228,6 +235,8 @@ impl Call {
             ApiKey::DeleteTopics => handle!(topics::delete_topics),
             ApiKey::CreatePartitions => handle!(topics::create_partitions),
             ApiKey::DeleteRecords => handle!(topics::delete_records),
+            ApiKey::AlterPartitionReassignments => handle!(replicas::alter_reassignments),
+            ApiKey::ListPartitionReassignments => handle!(replicas::list_reassignments),
             ApiKey::DescribeConfigs => handle!(configs::describe_configs),
             ApiKey::AlterConfigs => handle!(configs::alter_configs),
             ApiKey::IncrementalAlterConfigs => handle!(configs::incremental_alter_configs),

@@ -23,6 +23,7 @@ use siltlog_manifest::state::access::Resource;
 use siltlog_manifest::state::settings::SETTINGS;
 
 use super::configs::{mode, source};
+use super::replicas::check_factor;
 use super::rights::check_topic;
 use super::{Client, by_id, by_name, partition_index, repeated, text, topic_name, uuid};
 use crate::Node;
@@ -48,8 +49,9 @@ pub(super) async fn create_topics(
         let mut new = NewTopic { name: topic.name.to_string(), partitions: None, config: Vec::new() };
         let shaped = shape(&mut new, topic);
         // What is wrong with the name or the settings is told first.
-        let created = client.node().admin.create(&new, mode(request.validate_only || shaped.is_err())).await?;
-        shaped.map(|()| created)
+        let (factor, mode) = (shaped.clone().unwrap_or_default(), mode(request.validate_only || shaped.is_err()));
+        let created = client.node().admin.create_with_replication_factor(&new, factor, mode).await?;
+        shaped.map(|_| created)
     };
     let created = join_all(request.topics.iter().map(create).collect::<Vec<_>>()).await;
     let results = request.topics.iter().zip(created).map(|(topic, created)| {
@@ -70,13 +72,14 @@ pub(super) async fn create_topics(
                 .with_config_source(source(&config, setting))
         });
         let result = result.with_topic_id(uuid(id)).with_num_partitions(partitions as i32);
-        result.with_replication_factor(1).with_configs(Some(configs.collect()))
+        result.with_replication_factor(config.replication_factor() as i16).with_configs(Some(configs.collect()))
     });
     Ok(CreateTopicsResponse::default().with_topics(results.collect()))
 }
 
-/// Durability is the bucket's, so any replication factor or placement will do; only the partition count is kept.
-fn shape(new: &mut NewTopic, topic: &CreatableTopic) -> Result<(), Failure> {
+/// Returns the replication factor, unless the client leaves that open. Of an assignment only the counts are kept, since
+/// any node serves any partition.
+fn shape(new: &mut NewTopic, topic: &CreatableTopic) -> Result<Option<u16>, Failure> {
     let mut settings = BTreeMap::new();
     for config in &topic.configs {
         let null = || Failure::new(Code::InvalidConfig, format!("{} cannot be null", config.name));
@@ -84,8 +87,9 @@ fn shape(new: &mut NewTopic, topic: &CreatableTopic) -> Result<(), Failure> {
     }
     new.config = settings.into_iter().map(|(name, op)| ConfigEdit { name, op }).collect();
     let mut partitions = (topic.num_partitions != -1).then_some(topic.num_partitions.max(0) as u32);
-    if !topic.assignments.is_empty() {
-        if partitions.is_some() || topic.replication_factor != -1 {
+    let mut factor = (topic.replication_factor != -1).then_some(topic.replication_factor.max(0) as usize);
+    if let Some(first) = topic.assignments.first() {
+        if partitions.is_some() || factor.is_some() {
             return Err(Failure::invalid_request(
                 "with an assignment, the partition count and replication factor must be -1",
             ));
@@ -99,12 +103,11 @@ fn shape(new: &mut NewTopic, topic: &CreatableTopic) -> Result<(), Failure> {
             ));
         }
         check_replicas(topic.assignments.iter().map(|assignment| &assignment.broker_ids[..]))?;
-        partitions = Some(indexes.len() as u32);
-    } else if topic.replication_factor < 1 && topic.replication_factor != -1 {
-        return Err(Failure::new(Code::InvalidReplicationFactor, "the replication factor must be at least 1, or -1"));
+        (partitions, factor) = (Some(indexes.len() as u32), Some(first.broker_ids.len()));
     }
+    let factor = factor.map(check_factor).transpose()?;
     new.partitions = partitions;
-    Ok(())
+    Ok(factor)
 }
 
 fn check_replicas<'a>(mut lists: impl Iterator<Item = &'a [BrokerId]>) -> Result<(), Failure> {

@@ -17,8 +17,9 @@ use siltlog_manifest::state::access::{Resource, Rights};
 
 pub(crate) use self::errand::answer_relayed;
 pub(super) use self::errand::{is_errand, run};
-use super::Client;
 use super::rights::allow;
+use super::transactions::wake;
+use super::{Call, Client};
 
 const GROUP_KEY: i8 = 0;
 const TRANSACTION_KEY: i8 = 1;
@@ -28,6 +29,7 @@ pub(super) async fn find_coordinator(
     client: &Client,
     request: FindCoordinatorRequest,
     version: i16,
+    call: &Call,
 ) -> Result<FindCoordinatorResponse> {
     let resource = |key| match request.key_type {
         GROUP_KEY => Some(Resource::Group(key)),
@@ -43,7 +45,13 @@ pub(super) async fn find_coordinator(
             let refusal = Coordinator::default().with_error_code(code.code());
             return refusal.with_node_id((-1).into()).with_port(-1).with_error_message(None);
         }
-        let (id, node) = brokers.coordinator(&state, key);
+        let (mut id, mut node) = brokers.coordinator(&state, key);
+        // Any node coordinates any transaction, and librdkafka will not use one that Metadata does not list.
+        if request.key_type == TRANSACTION_KEY
+            && (wake::adopt(call, &state, key) || brokers.all().all(|(listed, _)| listed != id))
+        {
+            (id, node) = brokers.nearest();
+        }
         Coordinator::default()
             .with_node_id(id)
             .with_host(node.host.clone())

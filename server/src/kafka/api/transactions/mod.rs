@@ -2,6 +2,7 @@
 
 pub(super) mod operate;
 pub(super) mod steps;
+pub(super) mod wake;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -23,8 +23,8 @@ use siltlog_writer::{Petition, TransactionError};
 use super::super::groups::members::identity;
 use super::super::groups::offsets::{checked_offset, commit_code, find, number};
 use super::super::rights::allow;
-use super::super::{Client, by_name};
-use super::{run, state_for};
+use super::super::{Call, Client, by_name};
+use super::{run, state_for, wake};
 use crate::kafka::codes::of_transaction;
 
 const NOBODY: Incarnation = Incarnation { producer_id: -1, epoch: -1 };
@@ -122,6 +122,7 @@ pub(in crate::kafka::api) async fn add_offsets(
     client: &Client,
     request: AddOffsetsToTxnRequest,
     version: i16,
+    call: &Call,
 ) -> Result<AddOffsetsToTxnResponse> {
     if let Err(code) = may_commit_for(client, &request.transactional_id, &request.group_id).await {
         return Ok(AddOffsetsToTxnResponse::default().with_error_code(code.code()));
@@ -129,6 +130,9 @@ pub(in crate::kafka::api) async fn add_offsets(
     let (producer, step) =
         (incarnation(request.producer_id, request.producer_epoch), Step::AddGroup(request.group_id.to_string()));
     let outcome = run(client, Petition { id: &request.transactional_id, producer, step }).await;
+    if outcome.is_ok() {
+        wake::expect_offsets(call, &request.transactional_id).await;
+    }
     let code = number(outcome.map(drop).map_err(|error| of_transaction(&error, version >= 2)));
     Ok(AddOffsetsToTxnResponse::default().with_error_code(code))
 }

@@ -1,5 +1,6 @@
 //! Differences after which a seeded scene could not go on, or which it would seldom meet. Each is brought about here, once.
 
+mod cluster;
 mod groups;
 mod records;
 mod transactions;
@@ -9,6 +10,8 @@ use crate::differential::stage::Scene;
 pub const SCRIPTED: &[(&str, Scene)] = &[
     ("rehearsals", records::rehearsals),
     ("producers", records::producers),
+    ("reassignments", cluster::reassignments),
+    ("acls", cluster::acls_without_an_authorizer),
     ("unborn", groups::an_invited_member_of_no_group),
     ("invited", groups::an_invited_member_leaves),
     ("successor", groups::a_static_successor_subscribes_to_another_topic),

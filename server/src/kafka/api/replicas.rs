@@ -1,0 +1,159 @@
+//! The replicas that clients are told of, and the requests that reassign them.
+//!
+//! The bucket holds the records, and any node serves any partition. But tools judge a topic by its replicas, and some
+//! destroy one whose count they cannot put right. So a partition lists as many as its topic's replication factor, all of them
+//! live and in sync, and a reassignment can change that number.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use futures_util::future::join_all;
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic};
+use kafka_protocol::messages::alter_partition_reassignments_response::{
+    ReassignablePartitionResponse, ReassignableTopicResponse,
+};
+use kafka_protocol::messages::{
+    AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse, BrokerId,
+    ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
+};
+use siltlog_admin::AdminError;
+use siltlog_manifest::state::access::Operation::{Alter, Describe};
+use siltlog_manifest::state::access::Resource;
+use siltlog_manifest::state::settings::MAX_REPLICATION_FACTOR;
+use siltlog_manifest::state::{State, Topic, TopicRef};
+
+use super::{Client, by_name, partition_index, repeated};
+use crate::kafka::brokers::Brokers;
+use crate::kafka::codes::{self, Failure};
+
+/// One topic's replicas, as one client sees them.
+pub(super) struct Replicas {
+    brokers: Vec<BrokerId>,
+    factor: usize,
+}
+
+impl Replicas {
+    pub fn new(topic: &Topic, brokers: &Brokers) -> Self {
+        Self { brokers: brokers.all().map(|(id, _)| id).collect(), factor: topic.config.replication_factor().into() }
+    }
+
+    /// The leader and the brokers after it. Where there are too few, some are listed again, because tools take an id that is
+    /// not a broker's for a replica that is down.
+    pub fn led_by(&self, leader: BrokerId) -> Vec<BrokerId> {
+        let first = self.brokers.iter().position(|id| *id == leader).unwrap_or(0);
+        self.brokers.iter().copied().cycle().skip(first).take(self.factor).collect()
+    }
+
+    /// Returns the replicas that the partition is to have, if they are a list that Kafka would take or that we might give.
+    fn check<'a>(&self, partition: &'a ReassignablePartition) -> Result<&'a [BrokerId], Failure> {
+        let none = || Failure::new(Code::NoReassignmentInProgress, "the partition has no reassignment to cancel");
+        let ids = partition.replicas.as_deref().ok_or_else(none)?;
+        if ids.is_empty() || !ids.iter().all(|id| self.brokers.contains(id)) {
+            return Err(invalid("a partition needs at least one replica, and each must be one of the brokers"));
+        }
+        if BTreeSet::from_iter(ids).len() < ids.len().min(self.brokers.len()) {
+            return Err(invalid("a broker may be listed twice only if there are more replicas than brokers"));
+        }
+        Ok(ids)
+    }
+}
+
+fn invalid(why: &str) -> Failure {
+    Failure::new(Code::InvalidReplicaAssignment, why)
+}
+
+pub(super) fn check_factor(factor: usize) -> Result<u16, Failure> {
+    let why = || format!("the replication factor must be from 1 to {MAX_REPLICATION_FACTOR}");
+    let factor = u16::try_from(factor).ok().filter(|factor| (1..=MAX_REPLICATION_FACTOR).contains(factor));
+    factor.ok_or_else(|| Failure::new(Code::InvalidReplicationFactor, why()))
+}
+
+pub(super) async fn alter_reassignments(
+    client: &Client,
+    request: AlterPartitionReassignmentsRequest,
+    _: i16,
+) -> Result<AlterPartitionReassignmentsResponse> {
+    let (head, may_change) = (client.head_for(Alter).await, request.allow_replication_factor_change);
+    // One topic's partitions are judged together, so it cannot be done in two parts.
+    let head = head.and_then(|head| match repeated(request.topics.iter().map(|topic| &topic.name)).is_empty() {
+        true => Ok(head),
+        false => Err(Failure::invalid_request("the request names a topic twice")),
+    });
+    let answer = async |topic: &ReassignableTopic| {
+        let outcomes = match &head {
+            Ok(head) => reassign(client, head, topic, may_change).await,
+            Err(failure) => vec![Err(failure.clone()); topic.partitions.len()],
+        };
+        let partitions = topic.partitions.iter().zip(outcomes).map(|(partition, outcome)| {
+            let (code, message) = codes::fields(&outcome);
+            let response = ReassignablePartitionResponse::default().with_partition_index(partition.partition_index);
+            response.with_error_code(code).with_error_message(message)
+        });
+        ReassignableTopicResponse::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
+    };
+    let responses = join_all(request.topics.iter().map(answer).collect::<Vec<_>>()).await;
+    let (code, message) = codes::fields(&head);
+    Ok(AlterPartitionReassignmentsResponse::default()
+        .with_allow_replication_factor_change(may_change)
+        .with_error_code(code)
+        .with_error_message(message)
+        .with_responses(responses))
+}
+
+/// Returns an outcome for each partition that was named.
+async fn reassign(
+    client: &Client,
+    head: &State,
+    asked: &ReassignableTopic,
+    may_change_factor: bool,
+) -> Vec<Result<(), Failure>> {
+    let Some(topic) = head.topic_named(&asked.name) else {
+        return vec![Err(AdminError::NoSuchTopic(by_name(&asked.name)).into()); asked.partitions.len()];
+    };
+    let brokers = client.brokers();
+    let (leaders, replicas) = (brokers.leaders(topic), Replicas::new(topic, &brokers));
+    // `None` if the partition is to stay as it is.
+    let new_factor = |partition: &ReassignablePartition| -> Result<Option<u16>, Failure> {
+        let leader = leaders.get(partition_index(partition.partition_index) as usize);
+        let (leader, ids) = (*leader.ok_or(AdminError::NoSuchPartition)?, replicas.check(partition)?);
+        if ids == replicas.led_by(leader) {
+            Ok(None)
+        } else if ids.len() == replicas.factor {
+            Err(invalid("partitions are spread over the nodes automatically; only their number of replicas can change"))
+        } else if may_change_factor {
+            check_factor(ids.len()).map(Some)
+        } else {
+            Err(Failure::new(
+                Code::InvalidReplicationFactor,
+                "the request does not allow the replication factor to change",
+            ))
+        }
+    };
+    let factors = Vec::from_iter(asked.partitions.iter().map(new_factor));
+    let change = match factors.iter().flatten().flatten().next() {
+        None => Ok(()),
+        Some(&factor) => {
+            let named = BTreeSet::from_iter(asked.partitions.iter().map(|partition| partition.partition_index));
+            if named.len() == leaders.len() && factors.iter().all(|one| matches!(one, Ok(Some(own)) if *own == factor))
+            {
+                client.node().admin.set_replication_factor(&TopicRef::Id(topic.id), factor).await.map_err(Failure::from)
+            } else {
+                Err(invalid(
+                    "a topic has one replication factor, so give all its partitions the new one in one request",
+                ))
+            }
+        }
+    };
+    factors.into_iter().map(|factor| factor?.map_or(Ok(()), |_| change.clone())).collect()
+}
+
+/// A reassignment is complete when it is acknowledged, so none is ever in progress.
+pub(super) async fn list_reassignments(
+    client: &Client,
+    _: ListPartitionReassignmentsRequest,
+    _: i16,
+) -> Result<ListPartitionReassignmentsResponse> {
+    let (code, message) = codes::fields(&client.check(Describe, Resource::Cluster).await.map_err(Failure::from));
+    Ok(ListPartitionReassignmentsResponse::default().with_error_code(code).with_error_message(message))
+}

@@ -1,0 +1,128 @@
+//! A transactional librdkafka producer goes on when its coordinators leave Metadata.
+
+use std::time::Duration;
+
+use kafka_protocol::messages::FindCoordinatorRequest;
+use siltlog_rig::{Cable, Client, Node, Process, Siltlog, Store, Tool, python, skipped_without, wait_for, wait_until};
+
+use crate::BINARY;
+use crate::groups::coordinator_of;
+use crate::transactor::{Protocol, Transactor};
+use crate::wire::{self, Wire, batch, text};
+
+const TOPIC: &str = "transfers";
+/// Well short of the ten minutes after which a node closes an idle connection, which would wake the producer too.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// The name of a group, or a transactional id, whose coordinator is `node`.
+fn name_at(node: &Node, stem: &str) -> String {
+    (0..).map(|n| format!("{stem}{n}")).find(|name| coordinator_of(node, name) == node.address()).unwrap()
+}
+
+fn wait_for_listing(node: &Node, count: usize) {
+    let mut wire = Wire::connect(node.address());
+    wait_until(&format!("{count} nodes are listed"), || wire.call(&wire::metadata(TOPIC), 12).brokers.len() == count);
+}
+
+fn transfers(node: &Node, id: &str, group: &str) -> Process {
+    let names = [format!("transactional.id={id}"), format!("group={group}")];
+    let mut program = python("transfers.py");
+    program.args([node.address(), TOPIC, "topic.metadata.refresh.interval.ms=200", "debug=broker"]).args(names);
+    Process::spawn(&mut program).with_patience(PATIENCE)
+}
+
+fn commit(producer: &mut Process, number: usize) {
+    producer.feed("\n");
+    assert_eq!(producer.wait_for_line(number), format!("committed {number}"));
+}
+
+fn assert_stored_once(node: &Node, group: &str, count: usize) {
+    let read = Client::Confluent.consume_at(node.address(), TOPIC, "read_uncommitted");
+    let values = Vec::from_iter(read.into_iter().map(|(_, record)| record.value.unwrap()));
+    assert_eq!(values, Vec::from_iter((0..count).map(|number| number.to_string())));
+    assert_eq!(Wire::connect(node.address()).committed(group, TOPIC), count as i64 - 1);
+}
+
+#[test]
+fn librdkafka_sends_offsets_after_its_groups_coordinator_has_left() {
+    if skipped_without(&[Tool::Python]) {
+        return;
+    }
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic(TOPIC, 1);
+    let [stayer, mut leaver] = [(); 2].map(|()| siltlog.serve(&["--roles", "writer,reader", "--lanes", "1"]));
+    [&stayer, &leaver].into_iter().for_each(|node| wait_for_listing(node, 2));
+    let group = name_at(&leaver, "group");
+    let mut producer = transfers(&stayer, &name_at(&stayer, "id"), &group);
+    commit(&mut producer, 0);
+
+    assert!(leaver.terminate().success());
+    let dropped = format!("Sending TERMINATE to {}/", leaver.address());
+    producer.wait_for("it has dropped the node", |producer| producer.stderr().contains(&dropped).then_some(()));
+    commit(&mut producer, 1);
+
+    assert_stored_once(&stayer, &group, 2);
+}
+
+#[test]
+fn librdkafka_transacts_at_a_node_that_is_cut_off_from_its_coordinators() {
+    if skipped_without(&[Tool::Python]) {
+        return;
+    }
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic(TOPIC, 1);
+    let cables = [(); 2].map(|()| Cable::lay());
+    let serve = |cable: &Cable| siltlog.serve(&[&["--roles", "writer,reader"][..], &cable.peer_flags()].concat());
+    let mut nodes = cables.each_ref().map(serve);
+    nodes.iter().for_each(|node| wait_for_listing(node, 2));
+    cables.iter().for_each(Cable::cut);
+    nodes.iter().for_each(|node| wait_for_listing(node, 1));
+    // The one writer that the chain still lists coordinates everything.
+    let listed = wait_for("one has dropped the other", || Some(siltlog.writers()).filter(|writers| writers.len() == 1));
+    nodes.sort_by_key(|node| node.address() == listed[0]);
+    let [dropped, coordinator] = &nodes;
+    wait_until("it knows", || coordinator_of(dropped, "group") == coordinator.address());
+
+    let mut producer = transfers(dropped, "id", "group");
+    (0..2).for_each(|number| commit(&mut producer, number));
+
+    assert_stored_once(coordinator, "group", 2);
+}
+
+#[test]
+fn waking_goes_on_until_the_offsets_come_and_spares_connections_that_carry_records() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic(TOPIC, 1);
+    let (writer, reader) = (siltlog.serve(&["--roles", "writer"]), siltlog.serve(&["--roles", "reader"]));
+    let as_librdkafka = |node: &Node| {
+        let mut wire = Wire::connect(node.address());
+        let hello = wire::hello().with_client_software_name(text("librdkafka"));
+        wire.call(&hello.with_client_software_version(text("2.12.0")), 3);
+        wire
+    };
+    let (mut first, mut of_another_library) = (as_librdkafka(&reader), Wire::connect(writer.address()));
+    let mut producer = Transactor::start(&mut first, "id", Protocol::Old);
+    assert_eq!(first.call(&producer.add_group("g"), 3).error_code, 0);
+    assert_eq!(first.read_frame(), None);
+
+    // It may come back to the same node, or ask another for its coordinator.
+    let mut second = as_librdkafka(&reader);
+    let mut producing = as_librdkafka(&writer);
+    assert_eq!(producing.produce(TOPIC, batch("before")).base_offset, 0);
+    producing.call(&FindCoordinatorRequest::default().with_key_type(1).with_key(text("id")), 3);
+    let mut third = as_librdkafka(&writer);
+    assert_eq!((second.read_frame(), third.read_frame()), (None, None));
+
+    assert_eq!(producing.produce(TOPIC, batch("after")).base_offset, 1);
+    assert_eq!(producing.call(&producer.offset("g", TOPIC, 7), 3).topics[0].partitions[0].error_code, 0);
+    // A new connection is now left alone, for as long as it takes another producer to be woken.
+    let mut fourth = as_librdkafka(&writer);
+    let mut witness = as_librdkafka(&reader);
+    let stuck = Transactor::start(&mut witness, "witness", Protocol::Old);
+    assert_eq!((witness.call(&stuck.add_group("h"), 3).error_code, witness.read_frame()), (0, None));
+    assert_eq!(producer.end(&mut fourth, true), 0);
+    assert_eq!(of_another_library.committed("g", TOPIC), 7);
+}
