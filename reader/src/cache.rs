@@ -9,9 +9,9 @@ use foyer::{Cache, CacheBuilder, CacheProperties, Hint, LruConfig};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Either, Shared, join_all, ready};
 use parking_lot::Mutex;
+use siltlog_manifest::SegmentId;
 use siltlog_manifest::chain::keys::{self, Object};
 use siltlog_manifest::state::{Block, Marker};
-use siltlog_manifest::{ClusterId, SegmentId};
 use siltlog_segment::{Batch, Rope, checksum, decompress_block};
 use siltlog_store::{Guard, Piece, Store};
 
@@ -25,7 +25,6 @@ pub(crate) struct BlockCache {
 
 struct Below {
     store: Store,
-    cluster: ClusterId,
     disk: Option<DiskCache>,
     loading: Mutex<BTreeSet<BlockKey>>,
     counts: Mutex<CacheCounts>,
@@ -90,20 +89,21 @@ impl From<&Block> for BlockKey {
 }
 
 impl BlockCache {
-    pub fn new(store: Store, cluster: ClusterId, memory_bytes: usize, disk: Option<DiskCache>) -> Self {
+    pub fn new(store: Store, memory_bytes: usize, disk: Option<DiskCache>) -> Self {
         let memory = CacheBuilder::new(memory_bytes)
             .with_shards(1)
             .with_eviction_config(LruConfig { high_priority_pool_ratio: TAIL_SHARE })
             .with_weighter(|_: &BlockKey, bytes: &Bytes| bytes.len() + ENTRY_BYTES)
             .build();
-        Self {
-            memory,
-            below: Arc::new(Below { store, cluster, disk, loading: Mutex::default(), counts: Mutex::default() }),
-        }
+        Self { memory, below: Arc::new(Below { store, disk, loading: Mutex::default(), counts: Mutex::default() }) }
     }
 
     pub fn counts(&self) -> CacheCounts {
         *self.below.counts.lock()
+    }
+
+    pub fn disk(&self) -> Option<&DiskCache> {
+        self.below.disk.as_ref()
     }
 
     pub fn is_in_memory(&self, block: &Block) -> bool {
@@ -170,7 +170,7 @@ impl BlockCache {
         };
         let bytes = bytes.to_bytes();
         if let Some((disk, room)) = disk {
-            disk.write_reserved(self.below.cluster, key, &bytes, room);
+            disk.write_reserved(key, &bytes, room);
         }
         self.memory.insert(key, bytes);
     }
@@ -237,8 +237,7 @@ impl Below {
         let key = BlockKey::from(block);
         let size_bytes = block.size_bytes as usize;
         if let Some(disk) = &self.disk
-            && let Some(bytes) = disk.read(self.cluster, key, size_bytes).await
-            && checksum(&bytes) == block.crc32c
+            && let Some(bytes) = disk.read(key).await
         {
             self.counts.lock().disk_hits += 1;
             return Ok(bytes);
@@ -255,7 +254,7 @@ impl Below {
             return Err(ReadError::damaged(block, format_args!("bytes {range:?} fail their checksum")));
         }
         if let Some(disk) = &self.disk {
-            disk.write(self.cluster, key, &bytes).await;
+            disk.write(key, &bytes).await;
         }
         Ok(bytes)
     }

@@ -1,34 +1,48 @@
 //! The SSD tier. Anything wrong with it is a miss, never an error.
+//!
+//! Each block is a file, so that a block which leaves the cache leaves the disk too. A cache library that packs its entries
+//! into large files keeps their bytes until it happens to write over them.
 
-use std::fs::{File, TryLockError};
-use std::io::{Read, Seek, Write};
+use std::collections::BTreeSet;
+use std::fs::TryLockError;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
-use foyer::{
-    BlockEngineConfig, DeviceBuilder, FsDeviceBuilder, HybridCache, HybridCacheBuilder, HybridCachePolicy, Load,
-    PsyncIoEngineConfig, RecoverMode,
-};
-use siltlog_manifest::ClusterId;
+use parking_lot::Mutex;
+use siltlog_segment::checksum;
 use siltlog_store::{Budget, Grant};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::cache::BlockKey;
+use crate::disk_files::Files;
+use crate::disk_index::Index;
 use crate::space::Space;
 
 /// A cache directory, locked for this process.
 pub struct DiskCache {
-    /// Only its storage half is used. Its own look-up would write an entry again on each hit in memory, and would
-    /// pass the disk's errors on.
-    foyer: HybridCache<Vec<u8>, Bytes>,
-    /// foyer silently drops what overflows its write buffer, so writers wait for room here instead.
+    shared: Arc<Shared>,
+    /// To the thread that changes the files. Each job is sent under the index's lock, so the two agree on their order.
+    jobs: mpsc::UnboundedSender<Job>,
+    /// For the blocks that are waiting to be written.
     queue: Budget,
+    is_closed: watch::Sender<bool>,
+}
+
+struct Shared {
+    files: Files,
+    index: Mutex<Index>,
     /// Set while the disk does not keep up at all, so that reads from the bucket stop waiting for it.
-    is_stalled: Arc<AtomicBool>,
-    space: Space,
-    _lock: File,
+    is_stalled: AtomicBool,
+}
+
+enum Job {
+    Write(BlockKey, Bytes, Grant),
+    Remove(BlockKey),
+    /// Answered once the jobs before it are done.
+    Flush(oneshot::Sender<()>),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -40,144 +54,149 @@ pub enum DiskError {
 }
 
 pub const MIN_DISK_BYTES: u64 = 32 << 20;
-/// A block is stored in pieces of at most this size, since an entry must fit in one of foyer's files.
-const PIECE_BYTES: usize = 2 << 20;
-/// foyer pads each entry to a page, after a header.
-const PADDING_BYTES: usize = 8 << 10;
-/// foyer keeps each of its files open.
-const MAX_FILES: u64 = 512;
+const MIN_QUEUE_BYTES: usize = 4 << 20;
+/// What a waiting block costs beside its bytes.
+const JOB_BYTES: usize = 1 << 10;
 const QUEUE_PATIENCE: Duration = Duration::from_secs(5);
 
 impl DiskCache {
-    /// `memory_bytes` is for its write buffers.
+    /// `memory_bytes` is for the blocks that are waiting to be written.
     pub async fn open(directory: &Path, size_bytes: u64, memory_bytes: usize) -> Result<Self, DiskError> {
         let unusable = |cause: &dyn std::fmt::Display| DiskError::Unusable {
             directory: directory.into(),
             cause: cause.to_string(),
         };
-        let file_bytes = (size_bytes / MAX_FILES).max(4 << 20).next_multiple_of(4 << 20);
-        let files = directory.join("siltlog-blocks");
-        let lock = match claim(directory, &files, &format!("{size_bytes} bytes in files of {file_bytes}\n")) {
-            Ok(lock) => lock,
+        let path = directory.to_owned();
+        let scan = move || {
+            let files = Files::claim(&path)?;
+            files.scan().map(|blocks| (files, blocks)).map_err(TryLockError::Error)
+        };
+        let (files, blocks) = match tokio::task::spawn_blocking(scan).await.map_err(|error| unusable(&error))? {
+            Ok(found) => found,
             Err(TryLockError::WouldBlock) => return Err(DiskError::InUse(directory.into())),
             Err(TryLockError::Error(error)) => return Err(unusable(&error)),
         };
-        // One buffer fills while the other is written.
-        let buffer_bytes = (memory_bytes / 2).max(2 * PIECE_BYTES).next_multiple_of(1 << 20);
-        let device = FsDeviceBuilder::new(&files)
-            .with_capacity(size_bytes as usize)
-            .build()
-            .map_err(|error| unusable(&error))?;
-        let engine = BlockEngineConfig::new(device)
-            .with_block_size(file_bytes as usize)
-            .with_flushers(1)
-            .with_buffer_pool_size(buffer_bytes)
-            .with_submit_queue_size_threshold(usize::MAX);
-        let foyer = HybridCacheBuilder::new()
-            .with_policy(HybridCachePolicy::WriteOnInsertion)
-            .with_flush_on_close(false)
-            .memory(1)
-            .with_shards(1)
-            .storage()
-            .with_io_engine_config(PsyncIoEngineConfig::new())
-            .with_engine_config(engine)
-            .with_recover_mode(RecoverMode::Quiet)
-            .build()
-            .await
-            .map_err(|error| unusable(&error))?;
-        let space = Space::new(files, size_bytes, buffer_bytes as u64);
-        Ok(Self { foyer, space, queue: Budget::new(buffer_bytes), is_stalled: Arc::default(), _lock: lock })
-    }
-
-    pub(crate) async fn read(&self, cluster: ClusterId, key: BlockKey, size_bytes: usize) -> Option<Bytes> {
-        let mut pieces = Vec::new();
-        for piece in 0..size_bytes.div_ceil(PIECE_BYTES) {
-            pieces.push(match self.foyer.storage().load(&piece_key(cluster, key, piece)).await {
-                Ok(Load::Entry { value, .. }) => value,
-                Ok(Load::Piece { piece, .. }) => piece.value().clone(),
-                Ok(Load::Miss | Load::Throttled) => return None,
-                Err(error) => {
-                    tracing::debug!("the disk cache could not be read: {error}");
-                    return None;
-                }
-            });
+        let (mut index, (jobs, queued)) = (Index::new(size_bytes), mpsc::unbounded_channel());
+        for evicted in blocks.into_iter().flat_map(|(key, size_bytes)| index.insert(key, size_bytes, None)) {
+            let _ = jobs.send(Job::Remove(evicted));
         }
-        Some(if pieces.len() == 1 { pieces.remove(0) } else { pieces.concat().into() })
+        let shared = Arc::new(Shared { files, index: Mutex::new(index), is_stalled: AtomicBool::new(false) });
+        let (thread, worker) = (std::thread::Builder::new().name("disk-cache".into()), shared.clone());
+        thread.spawn(move || worker.run_jobs(queued)).map_err(|error| unusable(&error))?;
+        let queue = Budget::new((memory_bytes / 2).max(MIN_QUEUE_BYTES));
+        Ok(Self { shared, jobs, queue, is_closed: watch::Sender::new(false) })
     }
 
-    pub(crate) async fn write(&self, cluster: ClusterId, key: BlockKey, bytes: &Bytes) {
-        for (piece, start) in (0..bytes.len()).step_by(PIECE_BYTES).enumerate() {
-            let bytes = bytes.slice(start..bytes.len().min(start + PIECE_BYTES));
-            let patience = if self.is_stalled.load(Relaxed) { Duration::ZERO } else { QUEUE_PATIENCE };
-            let Ok(room) = tokio::time::timeout(patience, self.queue.take(bytes.len() + PADDING_BYTES)).await else {
-                if !self.is_stalled.swap(true, Relaxed) {
-                    tracing::warn!(
-                        "the disk cache is not taking writes, so some blocks will be read from the bucket again"
-                    );
-                }
-                return;
-            };
-            self.enqueue(piece_key(cluster, key, piece), bytes, room);
+    /// The block, if it is here and has the checksum that is in its key.
+    pub(crate) async fn read(&self, key: BlockKey) -> Option<Bytes> {
+        let entry = self.shared.index.lock().get(key)?;
+        if entry.unwritten.is_some() {
+            return entry.unwritten;
+        }
+        let shared = self.shared.clone();
+        let read = move || shared.files.read(key, entry.size_bytes).ok().filter(|bytes| checksum(bytes) == key.crc32c);
+        let bytes = tokio::task::spawn_blocking(read).await.ok()?;
+        if bytes.is_none() {
+            self.remove(&mut self.shared.index.lock(), key);
+        }
+        bytes.map(Bytes::from)
+    }
+
+    pub(crate) async fn write(&self, key: BlockKey, bytes: &Bytes) {
+        let patience = if self.shared.is_stalled.load(Relaxed) { Duration::ZERO } else { QUEUE_PATIENCE };
+        if let Ok(room) = tokio::time::timeout(patience, self.queue.take(bytes.len() + JOB_BYTES)).await {
+            self.write_reserved(key, bytes, room);
+        } else if !self.shared.is_stalled.swap(true, Relaxed) {
+            tracing::warn!("the disk cache is not taking writes, so some blocks will be read from the bucket again");
         }
     }
 
-    /// Room for a block of one piece, if there is room now.
+    /// Room in the queue for a block, if there is room now.
     pub(crate) fn try_reserve(&self, size_bytes: usize) -> Option<Grant> {
-        self.queue.try_take(size_bytes + PADDING_BYTES).filter(|_| size_bytes <= PIECE_BYTES)
+        self.queue.try_take(size_bytes + JOB_BYTES)
     }
 
-    pub(crate) fn write_reserved(&self, cluster: ClusterId, key: BlockKey, bytes: &Bytes, room: Grant) {
-        self.enqueue(piece_key(cluster, key, 0), bytes.clone(), room);
-    }
-
-    fn enqueue(&self, key: Vec<u8>, bytes: Bytes, room: Grant) {
-        if !self.space.has_room() {
-            return;
+    pub(crate) fn write_reserved(&self, key: BlockKey, bytes: &Bytes, room: Grant) {
+        let (mut index, size_bytes) = (self.shared.index.lock(), bytes.len() as u64);
+        if index.wants(key, size_bytes) {
+            let removals = index.insert(key, size_bytes, Some(bytes.clone())).into_iter().map(Job::Remove);
+            removals.chain([Job::Write(key, bytes.clone(), room)]).for_each(|job| drop(self.jobs.send(job)));
         }
-        self.foyer.insert(key, bytes);
-        let (storage, is_stalled) = (self.foyer.storage().clone(), self.is_stalled.clone());
-        tokio::spawn(async move {
-            storage.wait().await;
-            is_stalled.store(false, Relaxed);
-            drop(room);
-        });
+    }
+
+    /// The blocks that are here, and those that are barred.
+    pub(crate) fn keys(&self) -> BTreeSet<BlockKey> {
+        let index = self.shared.index.lock();
+        index.keys().chain(index.barred.iter().copied()).collect()
+    }
+
+    /// Deletes blocks that nothing will read again.
+    pub(crate) fn discard(&self, keys: impl IntoIterator<Item = BlockKey>) {
+        for key in keys {
+            let mut index = self.shared.index.lock();
+            index.barred.remove(&key);
+            self.remove(&mut index, key);
+        }
+    }
+
+    /// Deletes blocks that may still be read, and keeps them out until they are discarded.
+    pub(crate) fn bar(&self, keys: impl IntoIterator<Item = BlockKey>) {
+        for key in keys {
+            let mut index = self.shared.index.lock();
+            index.barred.insert(key);
+            self.remove(&mut index, key);
+        }
+    }
+
+    fn remove(&self, index: &mut Index, key: BlockKey) {
+        if index.remove(key) {
+            let _ = self.jobs.send(Job::Remove(key));
+        }
     }
 
     pub(crate) async fn close(&self) {
-        if !matches!(tokio::time::timeout(QUEUE_PATIENCE, self.foyer.close()).await, Ok(Ok(()))) {
+        self.is_closed.send_replace(true);
+        let (flush, flushed) = oneshot::channel();
+        let _ = self.jobs.send(Job::Flush(flush));
+        if !matches!(tokio::time::timeout(QUEUE_PATIENCE, flushed).await, Ok(Ok(()))) {
             tracing::warn!("the disk cache did not finish its writes");
         }
     }
+
+    pub(crate) async fn closed(&self) {
+        let _ = self.is_closed.subscribe().wait_for(|is_closed| *is_closed).await;
+    }
 }
 
-/// Locks the directory, which foyer does not do. What was laid out for another size, or is not plain files, is thrown away.
-fn claim(directory: &Path, files: &Path, layout: &str) -> Result<File, TryLockError> {
-    let open = || {
-        std::fs::create_dir_all(directory)?;
-        File::options().read(true).write(true).create(true).truncate(false).open(directory.join("siltlog.lock"))
-    };
-    let mut lock = open().map_err(TryLockError::Error)?;
-    lock.try_lock()?;
-    let mut reset = || {
-        let mut found = Vec::new();
-        lock.read_to_end(&mut found)?;
-        let is_file = |entry: std::io::Result<std::fs::DirEntry>| entry.is_ok_and(|entry| entry.path().is_file());
-        if found != layout.as_bytes() || !files.read_dir().is_ok_and(|mut entries| entries.all(is_file)) {
-            if files.exists() {
-                std::fs::remove_dir_all(files).or_else(|_| std::fs::remove_file(files))?;
+impl Shared {
+    fn run_jobs(&self, mut jobs: mpsc::UnboundedReceiver<Job>) {
+        let (mut space, mut last_failure) = (Space::default(), None);
+        while let Some(job) = jobs.blocking_recv() {
+            let outcome = match job {
+                Job::Write(key, bytes, _room) => self.write(key, &bytes, &mut space),
+                Job::Remove(key) => self.files.remove(key),
+                Job::Flush(flushed) => {
+                    let _ = flushed.send(());
+                    continue;
+                }
+            };
+            self.is_stalled.store(false, Relaxed);
+            if let Err(error) = outcome
+                && last_failure.replace(error.kind()) != Some(error.kind())
+            {
+                tracing::warn!("cannot change the cache at {}: {error}", self.files.folder().display());
             }
-            lock.set_len(0)?;
-            lock.rewind()?;
-            lock.write_all(layout.as_bytes())?;
         }
-        std::fs::create_dir_all(files)
-    };
-    reset().map_err(TryLockError::Error)?;
-    Ok(lock)
-}
+    }
 
-/// The directory may have served another cluster before.
-fn piece_key(cluster: ClusterId, key: BlockKey, piece: usize) -> Vec<u8> {
-    let ids = [u128::from(cluster), u128::from(key.segment)].map(u128::to_be_bytes);
-    [ids.as_flattened(), &key.position.to_be_bytes(), &key.crc32c.to_be_bytes(), &(piece as u32).to_be_bytes()].concat()
+    fn write(&self, key: BlockKey, bytes: &[u8], space: &mut Space) -> std::io::Result<()> {
+        let has_room = space.has_room(self.files.folder(), bytes.len() as u64);
+        let written = if has_room { self.files.write(key, bytes) } else { Ok(()) };
+        if has_room && written.is_ok() && self.index.lock().mark_written(key) {
+            return Ok(());
+        }
+        // No sweep would ever remove a file that the index does not have.
+        self.index.lock().remove(key);
+        written.and(self.files.remove(key))
+    }
 }

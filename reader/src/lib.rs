@@ -9,6 +9,8 @@ mod cache;
 mod contents;
 mod count;
 mod disk;
+mod disk_files;
+mod disk_index;
 mod error;
 mod fetch;
 mod forecast;
@@ -22,6 +24,7 @@ mod retention;
 mod shares;
 mod space;
 mod survey;
+mod sweep;
 mod tails;
 #[cfg(test)]
 mod tests;
@@ -76,8 +79,8 @@ pub struct Reader {
 impl Reader {
     pub fn new(manifest: Manifest, memory_bytes: usize, disk: Option<DiskCache>) -> Self {
         let cache_bytes = memory_bytes / 2;
-        Self {
-            cache: BlockCache::new(manifest.store().clone(), manifest.cluster(), cache_bytes, disk),
+        let reader = Self {
+            cache: BlockCache::new(manifest.store().clone(), cache_bytes, disk),
             lists: Lists::new(memory_bytes / 32),
             manifest,
             answers: Budget::new(memory_bytes / 3),
@@ -86,7 +89,11 @@ impl Reader {
             scans: Arc::new(Semaphore::new(2)),
             parked: Parked::default(),
             tails: Tails::default(),
+        };
+        if reader.cache.disk().is_some() {
+            reader.manifest.host().spawn(sweep::run(reader.clone()));
         }
+        reader
     }
 
     /// Caches a block that this process is writing, if a consumer is likely to ask for it.
@@ -100,7 +107,7 @@ impl Reader {
         self.cache.counts()
     }
 
-    /// Finishes writing the disk cache.
+    /// Finishes writing the disk cache, and stops sweeping it.
     pub async fn close(&self) {
         self.cache.close().await;
     }

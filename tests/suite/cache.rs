@@ -1,10 +1,15 @@
 //! A node reads each record from the bucket once, as counted at the proxy, and never trusts its cache over it.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
-use siltlog_rig::{Client, Kind, Node, Request, Siltlog, Store, Tally, Tool, skipped_without};
+use rand::prelude::*;
+use siltlog_rig::{Client, Kind, Node, Process, Request, Siltlog, Store, Tally, Tool, skipped_without, wait_until};
+use siltlog_segment::Codec;
 
 use crate::BINARY;
+use crate::wire::{self, Wire};
 
 #[test]
 fn a_second_replay_reads_no_records_from_the_bucket() {
@@ -53,6 +58,143 @@ fn a_corrupt_cache_costs_only_a_re_read() {
         assert!(log.replay().requests > 0, "the damage missed the cached records");
         assert_eq!(log.replay(), Tally::default());
     }
+}
+
+#[test]
+fn a_cache_is_private_whatever_the_umask_and_whatever_made_it() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.run_with_input(&["produce", "t"], "a record\n").success();
+    let [new, old] = ["new/cache", "old"].map(|name| store.scratch().join(name));
+    // As the first release left it.
+    let layout = "mkdir -p old/siltlog-blocks && echo purged > old/siltlog-blocks/foyer-storage-direct-fs-00000000";
+    siltlog.run_script(&format!("umask 0 && {layout} && touch old/siltlog.lock")).success();
+
+    for cache in [new, old] {
+        let serve = "umask 0 && exec siltlog serve --kafka-listen 127.0.0.1:0 --http-listen 127.0.0.1:0 --cache-dir $0";
+        let mut command = siltlog.program("sh", &["-c", serve, cache.to_str().unwrap()]);
+        let mut node = Process::spawn(command.env("SILTLOG_CACHE_SIZE", "32MiB"));
+        Wire::connect(node.wait_for_line(0).rsplit_once(' ').unwrap().1).fetch("t", 0);
+        assert!(node.terminate().success());
+
+        assert!(holds(&cache, b"a record") && !holds(&cache, b"purged"));
+        for path in paths_under(&cache) {
+            assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "{}", path.display());
+        }
+    }
+}
+
+#[test]
+fn a_purged_topic_leaves_the_cache_even_if_its_blocks_are_shared_and_the_rest_stays() {
+    for is_sealed in [false, true] {
+        let mut log = CachedLog::start(&["purged", "neighbour"]);
+        if is_sealed {
+            log.siltlog.run(&["compact"]).success();
+            log.restart();
+        }
+        log.siltlog.create_topic("apart", 1);
+        log.write(&["apart"]);
+        ["purged", "neighbour", "apart"].into_iter().for_each(|topic| log.read(topic));
+        wait_until("they are cached", || log.holds("purged") && log.holds("apart"));
+
+        assert!(log.node.terminate().success());
+        log.siltlog.run(&["topic", "delete", "purged", "--purge", "--yes"]).success();
+        log.node.restart();
+        wait_until("the purged records are gone", || !log.holds("purged"));
+
+        log.read("neighbour");
+        assert!(log.node.terminate().success());
+        assert!(!log.holds("purged") && log.holds("apart"));
+    }
+}
+
+#[test]
+fn expired_trimmed_compacted_and_purged_records_leave_the_cache_of_a_running_node() {
+    let topics = ["expired", "trimmed", "compacted", "purged"];
+    let log = CachedLog::start(&topics);
+    let run = |line: &str| log.siltlog.run(&Vec::from_iter(line.split(' '))).success();
+    run("compact");
+    topics.into_iter().for_each(|topic| log.read(topic));
+    wait_until("they are cached", || topics.iter().all(|topic| log.holds(topic)));
+
+    run("topic alter expired -c retention.ms=1 --yes");
+    run("topic trim trimmed --before 1 --yes");
+    run("topic alter compacted -c cleanup.policy=compact --yes");
+    run("topic delete purged --purge --yes");
+    run("compact --gc-grace 0s");
+
+    wait_until("they are gone", || !topics.iter().any(|topic| log.holds(topic)));
+}
+
+/// Topics with one record each, all in one block, and a node that has a cache and no compactor.
+struct CachedLog {
+    node: Node,
+    siltlog: Siltlog,
+    cache: PathBuf,
+    _store: Store,
+}
+
+impl CachedLog {
+    fn start(topics: &[&str]) -> Self {
+        let store = Store::directory();
+        let (siltlog, cache) = (Siltlog::new(BINARY, &store), store.scratch().join("cache"));
+        topics.iter().for_each(|topic| siltlog.create_topic(topic, 1));
+        let node = siltlog.serve(&[
+            "--roles",
+            "writer,reader",
+            "--cache-dir",
+            cache.to_str().unwrap(),
+            "--cache-size",
+            "32MiB",
+        ]);
+        let log = Self { node, siltlog, cache, _store: store };
+        log.write(topics);
+        log
+    }
+
+    fn write(&self, topics: &[&str]) {
+        let now_ms = siltlog_store::Host::system().now_ms();
+        let batch = |topic| wire::batch_of(&[(now_ms, &value(topic)[..])], Codec::None, None);
+        let all = topics.iter().flat_map(|topic| wire::produce(topic, &[(0, batch(topic))]).topic_data);
+        Wire::connect(self.node.address()).call(&wire::produce("", &[]).with_topic_data(all.collect()), wire::PRODUCE);
+    }
+
+    fn restart(&mut self) {
+        assert!(self.node.terminate().success());
+        self.node.restart();
+    }
+
+    fn read(&self, topic: &str) {
+        let records = Wire::connect(self.node.address()).fetch(topic, 0).records.unwrap();
+        assert!(contains(&records, &value(topic)));
+    }
+
+    fn holds(&self, topic: &str) -> bool {
+        holds(&self.cache, &value(topic))
+    }
+}
+
+/// It does not compress, so it can be found in a sealed block too.
+fn value(topic: &str) -> Vec<u8> {
+    let mut value = vec![0; 4000];
+    StdRng::seed_from_u64(siltlog_segment::checksum(topic.as_bytes()).into()).fill_bytes(&mut value);
+    value
+}
+
+fn contains(bytes: &[u8], part: &[u8]) -> bool {
+    let starts = bytes.iter().enumerate().filter(|(_, byte)| **byte == part[0]);
+    starts.map(|(at, _)| &bytes[at..]).any(|rest| rest.starts_with(part))
+}
+
+fn holds(cache: &Path, value: &[u8]) -> bool {
+    let mut files = paths_under(cache).into_iter().filter_map(|path| fs::read(path).ok());
+    files.any(|bytes| contains(&bytes, value))
+}
+
+/// With `path` itself.
+fn paths_under(path: &Path) -> Vec<PathBuf> {
+    let inner = path.read_dir().into_iter().flatten().flatten().flat_map(|entry| paths_under(&entry.path()));
+    inner.chain([path.to_owned()]).collect()
 }
 
 /// A topic with records both in segments and inside commits, and a node that has seen none of them.
