@@ -60,7 +60,7 @@ impl UserReport {
         Self {
             name: user.name.clone(),
             admin: user.is_admin,
-            mechanisms: user.verifiers.iter().map(|verifier| verifier.mechanism().name()).collect(),
+            mechanisms: user.verifiers_by_mechanism().map(|verifier| verifier.mechanism().name()).collect(),
             acls: access.acls_of(&user.name).count(),
         }
     }

@@ -15,12 +15,13 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use siltlog_admin::scram;
+use siltlog_manifest::state::State;
 use siltlog_manifest::state::access::{Caller, Login, Mechanism, Rights, Verifier};
 use siltlog_manifest::{Arrival, Manifest, ManifestError};
 use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use self::throttle::Throttle;
+use self::throttle::{Attempt, Throttle};
 pub use self::tls::Tls;
 pub(crate) use self::tls::{PROVIDER, Socket};
 
@@ -124,25 +125,58 @@ impl Gate {
         password: &[u8],
     ) -> Result<Login, LoginError> {
         let (began_at, arrival) = (Instant::now(), self.manifest.arrival());
+        let has_failed =
+            || self.throttle.has_failed(from, &password_verifier(&self.manifest.snapshot(), name), password);
+        if has_failed() {
+            // It may have become the user's password since.
+            let failure = self.confirm(arrival, began_at).await;
+            if has_failed() {
+                // In the queue, so that being answered outside it does not tell a guesser what others have tried.
+                drop(self.throttle.queue(from).await);
+                return self.judge(from, name, Attempt::RepeatedPassword, Err(failure), began_at).tell().await;
+            }
+        }
         let place = self.throttle.queue(from).await;
         let verdict = if self.throttle.is_shut(from, name) {
             drop(place);
             self.turn_away(from, began_at)
         } else if let Some(login) = self.recall(name, password) {
             drop(place);
-            self.judge(from, name, Ok(login), began_at)
+            self.judge(from, name, Attempt::Password, Ok(login), began_at)
         } else {
             let (gate, name, password) = (self.clone(), name.to_owned(), password.to_vec());
             let (sender, verdict) = oneshot::channel();
             self.manifest.host().spawn(async move {
-                let failure = gate.confirm(arrival, began_at).await;
-                let outcome = gate.salt(&name, password).await.ok_or(failure);
-                let _ = sender.send(gate.judge(from, &name, outcome, began_at));
+                let _ = sender.send(gate.check_unknown_password(from, &name, password, arrival, began_at).await);
                 drop(place);
             });
             verdict.await.map_err(|_| LoginError::Unconfirmed)?
         };
         verdict.tell().await
+    }
+
+    async fn check_unknown_password(
+        &self,
+        from: IpAddr,
+        name: &str,
+        password: Vec<u8>,
+        arrival: Arrival,
+        began_at: Instant,
+    ) -> Verdict {
+        let failure = self.confirm(arrival, began_at).await;
+        let state = self.manifest.snapshot();
+        let verifier = password_verifier(&state, name);
+        // A program's threads all send the same password, and this one may have waited behind another.
+        if self.throttle.has_failed(from, &verifier, &password) {
+            return self.judge(from, name, Attempt::RepeatedPassword, Err(failure), began_at);
+        }
+        let outcome = self.salt(&state, name, verifier.clone(), password.clone()).await.ok_or(failure);
+        let verdict = self.judge(from, name, Attempt::Password, outcome, began_at);
+        // A guess that has cost nothing, because it was not judged, must not be answered for nothing later.
+        if verdict.outcome.as_ref().is_err_and(|error| *error != LoginError::Throttled) {
+            self.throttle.note_failed(from, &verifier, &password);
+        }
+        verdict
     }
 
     fn recall(&self, name: &str, password: &[u8]) -> Option<Login> {
@@ -152,36 +186,41 @@ impl Gate {
         (self.known.lock().get(name) == Some(&given)).then(|| Login::of(user))
     }
 
-    async fn salt(&self, name: &str, password: Vec<u8>) -> Option<Login> {
-        let state = self.manifest.snapshot();
-        let user = state.access().user(name);
-        let decoy = || scram::decoy(Mechanism::Sha256, name, state.access().pepper());
-        let verifier = user.and_then(|user| user.verifiers.first().cloned()).unwrap_or_else(decoy);
+    async fn salt(&self, state: &State, name: &str, verifier: Verifier, password: Vec<u8>) -> Option<Login> {
         let _turn = self.salting.acquire().await;
         let check = move || scram::matches(&verifier, &password).then(|| digest(&verifier, &password));
         let good = self.manifest.host().offload(check).await?;
         let mut known = self.known.lock();
         known.retain(|name, _| state.access().user(name).is_some());
         known.insert(name.to_owned(), good);
-        user.map(Login::of)
+        state.access().user(name).map(Login::of)
     }
 
     /// A good one waits for its turn too, or a guesser would need only to see that it was kept waiting.
-    fn judge(&self, from: IpAddr, name: &str, outcome: Result<Login, LoginError>, began_at: Instant) -> Verdict {
-        let Some(mut due_at) = self.throttle.turn(from, name, outcome.is_ok()) else {
+    fn judge(
+        &self,
+        from: IpAddr,
+        name: &str,
+        attempt: Attempt<'_>,
+        outcome: Result<Login, LoginError>,
+        began_at: Instant,
+    ) -> Verdict {
+        let Some(mut due_at) = self.throttle.turn(from, name, attempt, outcome.is_ok()) else {
             return self.turn_away(from, began_at);
         };
         if outcome.is_err() {
             self.counts.lock().failed += 1;
             due_at = due_at.max(began_at + FAILURE_DELAY);
             // A name that is nobody's may be a password in the wrong field.
-            match self.manifest.snapshot().access().user(name) {
+            let line = match self.manifest.snapshot().access().user(name) {
                 _ if matches!(outcome, Err(LoginError::Unconfirmed)) => {
-                    tracing::warn!("a login from {from} failed, but may be new: the store does not answer")
+                    format!("a login from {from} failed, but may be new: the store does not answer")
                 }
-                Some(_) => tracing::warn!("a login from {from} failed: the password of {name:?} was wrong"),
-                None => tracing::warn!("a login from {from} failed: it named no user that exists"),
-            }
+                Some(_) => format!("a login from {from} failed: the password of {name:?} was wrong"),
+                None => format!("a login from {from} failed: it named no user that exists"),
+            };
+            // Nothing limits how often a password is repeated.
+            if attempt == Attempt::RepeatedPassword { audit::warn(line) } else { tracing::warn!("{line}") }
         }
         Verdict { outcome, due_at }
     }
@@ -210,6 +249,12 @@ impl Verdict {
     }
 }
 
+/// The one that PLAIN and Basic go by, which is the one that was set last.
+fn password_verifier(state: &State, name: &str) -> Verifier {
+    let decoy = || scram::decoy(Mechanism::Sha256, name, state.access().pepper());
+    state.access().user(name).and_then(|user| user.verifiers.first().cloned()).unwrap_or_else(decoy)
+}
+
 fn digest(verifier: &Verifier, password: &[u8]) -> Vec<u8> {
     scram::sign(Mechanism::Sha256, &verifier.server_key, password)
 }
@@ -217,7 +262,7 @@ fn digest(verifier: &Verifier, password: &[u8]) -> Vec<u8> {
 #[cfg(test)]
 mod tests {
     use futures_util::FutureExt;
-    use futures_util::future::try_join_all;
+    use futures_util::future::{join_all, try_join_all};
     use siltlog_admin::{Admin, TopicDefaults, UserEdit};
     use siltlog_manifest::ManifestOptions;
     use siltlog_store::Access;
@@ -239,5 +284,26 @@ mod tests {
         assert_eq!(log_in(b"right").now_or_never(), None, "it waits behind the guess");
         log_in(b"right").await.unwrap();
         assert_eq!(gate.logins().failed, 1);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_repeated_password_is_no_new_guess_and_works_once_it_is_right() {
+        let (bucket, options) = (Bucket::default(), ManifestOptions::new(Access::Create));
+        let elsewhere = Manifest::open(bucket.client(1).store, options).await.unwrap();
+        let admin = Admin::new(elsewhere.clone(), TopicDefaults::default(), HEAD_PATIENCE);
+        let edit =
+            |password| UserEdit { verifiers: scram::verifiers(password, elsewhere.host()), ..UserEdit::default() };
+        admin.edit_user("ann", edit(b"right")).await.unwrap();
+        let manifest = Manifest::open(bucket.client(2).store, options).await.unwrap();
+        let (gate, from) = (Arc::new(Gate::start(manifest, true)), IpAddr::from([10, 0, 0, 1]));
+        gate.check_password(from, "ann", b"right").await.unwrap();
+
+        for name in ["ann", "nobody", "ann"] {
+            let outcomes = join_all((0..200).map(|_| gate.check_password(from, name, b"other"))).await;
+            assert!(outcomes.iter().all(|outcome| *outcome == Err(LoginError::Wrong)));
+        }
+        assert!(matches!(gate.check_password(from, "ann", b"right").now_or_never(), Some(Ok(_))));
+        admin.edit_user("ann", edit(b"other")).await.unwrap();
+        gate.check_password(from, "ann", b"other").await.unwrap();
     }
 }

@@ -9,6 +9,7 @@ use siltlog_manifest::state::access::{Login, Mechanism, Verifier};
 use tokio::time::Instant;
 
 use super::LoginError::{self, Malformed};
+use super::throttle::Attempt;
 use super::{Gate, audit};
 
 /// What is expected of the client next.
@@ -44,7 +45,13 @@ impl Exchange {
     }
 
     /// Also returns what to send back.
-    pub async fn step(self, gate: &Arc<Gate>, from: IpAddr, token: &[u8]) -> Result<(Progress, String), LoginError> {
+    pub async fn step(
+        self,
+        gate: &Arc<Gate>,
+        from: IpAddr,
+        client_id: &str,
+        token: &[u8],
+    ) -> Result<(Progress, String), LoginError> {
         let (began_at, text) = (Instant::now(), str::from_utf8(token).map_err(|_| Malformed("it is not UTF-8"))?);
         match self {
             Self::Plain => match Vec::from_iter(text.split('\0'))[..] {
@@ -72,7 +79,8 @@ impl Exchange {
                     audit::warn(format!("{name:?} tried {}, and has no verifier for it", mechanism.name()));
                 }
                 let login = user.filter(|_| answer.is_some()).map(Login::of);
-                let login = gate.judge(from, &challenge.user, login.ok_or(failure), began_at).tell().await?;
+                let verdict = gate.judge(from, name, Attempt::Scram { client_id }, login.ok_or(failure), began_at);
+                let login = verdict.tell().await?;
                 Ok((Progress::Done(login), answer.unwrap_or_default()))
             }
         }

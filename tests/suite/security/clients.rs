@@ -126,7 +126,7 @@ fn kafkas_tools_manage_users_and_rights() {
     run("acls --remove --force --topic t --resource-pattern-type prefixed");
     assert_eq!(listed("acl").as_array().unwrap().len(), 2, "the group's and the denial are left");
     run("configs --entity-type users --entity-name ann --alter --add-config SCRAM-SHA-512=[password=new]");
-    assert!(node.log().contains("\"ann\" is given a password for one mechanism, and keeps the one for SCRAM-SHA-256"));
+    assert_eq!(listed("user")[0]["mechanisms"], json!(["SCRAM-SHA-512"]), "the old password still has a verifier");
     run(&format!("{bob} --alter --delete-config SCRAM-SHA-512"));
     let refused = run_as("bob", "bobs", "topics --list");
     assert!(!refused.status.success() && format!("{refused:?}").contains("the password is wrong"), "{refused:?}");

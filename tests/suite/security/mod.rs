@@ -5,6 +5,7 @@ mod commands;
 mod kafka_rights;
 mod limits;
 mod logins;
+mod passwords;
 mod revocation;
 mod routes;
 mod tls;

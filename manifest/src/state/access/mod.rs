@@ -4,6 +4,7 @@ mod acl;
 mod rights;
 mod user;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use imbl::OrdMap;
@@ -74,6 +75,7 @@ pub struct UserChange {
     pub exists: Option<bool>,
     #[prost(bool, optional, tag = "3")]
     pub is_admin: Option<bool>,
+    /// If one of these replaces a verifier, the user is left with only these.
     #[prost(message, repeated, tag = "4")]
     pub verifiers: Vec<Verifier>,
     /// The user must have a verifier for each of these.
@@ -129,11 +131,14 @@ impl State {
             let place = user.verifiers.iter().position(|verifier| verifier.mechanism == *mechanism);
             user.verifiers.remove(place.ok_or(Refusal::NoSuchUser)?);
         }
-        for new in &change.verifiers {
-            user.verifiers.retain(|verifier| verifier.mechanism != new.mechanism);
-            user.verifiers.push(new.clone());
+        // Replacing a verifier changes the password, and the other mechanism's would keep the old one working. Adding one
+        // takes nothing away, so that both can be set in two steps.
+        let is_replaced = |held: &Verifier| change.verifiers.iter().any(|new| new.mechanism == held.mechanism);
+        if user.verifiers.iter().any(is_replaced) {
+            user.verifiers.clear();
         }
-        user.verifiers.sort_by_key(|verifier| verifier.mechanism);
+        let given = BTreeMap::from_iter(change.verifiers.iter().map(|new| (new.mechanism, new.clone())));
+        user.verifiers = given.into_values().chain(user.verifiers).collect();
         user.is_admin = change.is_admin.unwrap_or(user.is_admin);
         match old {
             _ if user.verifiers.is_empty() => Ok(Vec::from_iter(old.map(|_| Fact::UserDeleted(user.name)))),

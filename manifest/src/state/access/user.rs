@@ -16,7 +16,7 @@ pub struct User {
     /// May do anything, whatever the ACLs say.
     #[prost(bool, tag = "3")]
     pub is_admin: bool,
-    /// At least one, and at most one for a mechanism.
+    /// At least one, and at most one for a mechanism. The one that was set last comes first.
     #[prost(message, repeated, tag = "4")]
     pub verifiers: Vec<Verifier>,
 }
@@ -59,6 +59,10 @@ pub struct Pepper {
 impl User {
     pub fn verifier(&self, mechanism: Mechanism) -> Option<&Verifier> {
         self.verifiers.iter().find(|verifier| verifier.mechanism() == mechanism)
+    }
+
+    pub fn verifiers_by_mechanism(&self) -> impl Iterator<Item = &Verifier> {
+        Mechanism::ALL.into_iter().filter_map(|mechanism| self.verifier(mechanism))
     }
 }
 

@@ -28,7 +28,7 @@ pub(in crate::kafka) async fn log_in(
     input: &mut (impl AsyncRead + Unpin),
     output: &mut (impl AsyncWrite + Unpin),
 ) -> Result<bool> {
-    let Some((mut exchange, is_wrapped)) = handshake(client, input, output).await? else { return Ok(false) };
+    let Some((mut exchange, is_wrapped, client_id)) = handshake(client, input, output).await? else { return Ok(false) };
     loop {
         let Some(mut token) = frame::read_from_stranger(input).await? else { return Ok(false) };
         // After version 0 of the handshake, SASL's messages come bare, and nothing can say why a login failed.
@@ -40,7 +40,7 @@ pub(in crate::kafka) async fn log_in(
             token = call.request::<SaslAuthenticateRequest>()?.auth_bytes;
         }
         let response = SaslAuthenticateResponse::default().with_error_message(None);
-        let (progress, answer) = match exchange.step(&client.node().gate, client.host, &token).await {
+        let (progress, answer) = match exchange.step(&client.node().gate, client.host, &client_id, &token).await {
             Ok(step) => step,
             // Clients give up for good on a failed login, and come again after a closed connection.
             Err(LoginError::Throttled | LoginError::Unconfirmed) => return Ok(false),
@@ -67,12 +67,12 @@ pub(in crate::kafka) async fn log_in(
     }
 }
 
-/// Also returns whether SASL's messages will come inside requests.
+/// Also returns whether SASL's messages will come inside requests, and the client's id.
 async fn handshake(
     client: &Arc<Client>,
     input: &mut (impl AsyncRead + Unpin),
     output: &mut (impl AsyncWrite + Unpin),
-) -> Result<Option<(Exchange, bool)>> {
+) -> Result<Option<(Exchange, bool, String)>> {
     for _ in 0..MAX_GREETINGS {
         let Some(bytes) = frame::read_from_stranger(input).await? else { return Ok(None) };
         let mut call = Call::parse(client.clone(), bytes, Slot::default())?;
@@ -84,7 +84,7 @@ async fn handshake(
                 let response = SaslHandshakeResponse::default().with_mechanisms(MECHANISMS.map(Into::into).into());
                 stall::write(output, call.reply(response.with_error_code(code))?.frame, None).await?;
                 let unknown = || format!("its sasl.mechanism is none of {}", MECHANISMS.join(", "));
-                return Ok(Some((exchange.with_context(unknown)?, call.version > 0)));
+                return Ok(Some((exchange.with_context(unknown)?, call.version > 0, call.client_id.to_string())));
             }
             key => {
                 bail!("it sent {key:?} without logging in; its security.protocol must be SASL_SSL or SASL_PLAINTEXT")

@@ -40,7 +40,7 @@ pub(super) async fn describe_credentials(
             false => Ok(state.access().user(name).ok_or_else(|| AdminError::NoSuchUser(name.into()))?),
         });
         let (code, message) = codes::fields(&user);
-        let infos = user.iter().flat_map(|user| &user.verifiers).map(|verifier| {
+        let infos = user.iter().flat_map(|user| user.verifiers_by_mechanism()).map(|verifier| {
             CredentialInfo::default()
                 .with_mechanism(verifier.mechanism as i8)
                 .with_iterations(verifier.iterations as i32)
@@ -98,9 +98,7 @@ pub(super) async fn alter_credentials(
     for (name, edit) in edits {
         alterations.push(async move {
             let altering = async {
-                let edit = edit?;
-                warn_of_other_password(client, name, &edit);
-                client.node().admin.edit_user(name, edit).await.map_err(|error| match error {
+                client.node().admin.edit_user(name, edit?).await.map_err(|error| match error {
                     AdminError::InvalidAccess(why) => Failure::new(Code::UnacceptableCredential, why),
                     AdminError::NoSuchUser(_) => {
                         Failure::new(Code::ResourceNotFound, "the user has no such credential")
@@ -114,16 +112,6 @@ pub(super) async fn alter_credentials(
         });
     }
     Ok(AlterUserScramCredentialsResponse::default().with_results(join_all(alterations).await))
-}
-
-fn warn_of_other_password(client: &Client, name: &str, edit: &UserEdit) {
-    let state = client.node().manifest.snapshot();
-    let held = state.access().user(name).into_iter().flat_map(|user| &user.verifiers).map(Verifier::mechanism);
-    let is_edited =
-        |held: &Mechanism| edit.dropped.contains(held) || edit.verifiers.iter().any(|new| new.mechanism() == *held);
-    for kept in held.filter(|held| !edit.verifiers.is_empty() && !is_edited(held)) {
-        tracing::warn!("{name:?} is given a password for one mechanism, and keeps the one for {}", kept.name());
-    }
 }
 
 /// There are none. Kafka's tool asks for a user's quotas before it shows their credentials.
