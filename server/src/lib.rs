@@ -55,7 +55,7 @@ impl Node {
             Vec::from_iter(writers.iter().take(NAMED_WRITERS).map(|writer| address(writer))).join(" or ")
         };
         let reachable = name(self.manifest.servers().iter().filter(|server| server.is_writer).collect());
-        let advice = match (reachable.as_str(), name(self.manifest.snapshot().writers().collect()).as_str()) {
+        let advice = match (reachable.as_str(), name(self.manifest.writers().iter().collect()).as_str()) {
             ("", "") => "none is running, so start one with --roles writer".to_owned(),
             ("", listed) => format!("none answers it, so try {listed}, or start one with --roles writer"),
             (reachable, _) => format!("{verb} {reachable}"),

@@ -158,30 +158,6 @@ impl Chain {
         self.store.exists(&keys::retired(volume)).await
     }
 
-    /// Looks for damage that a commit at `slot` would build on: a parent that is gone, as when the store has been
-    /// emptied, or a successor that shows the slot to be a hole.
-    pub(crate) async fn audit(&self, slot: Slot) -> Result<(), ManifestError> {
-        let exists = async |slot: Option<Slot>| match slot {
-            Some(slot) => self.store.exists(&keys::commit(slot)).await,
-            None => Ok(true),
-        };
-        // The parent of a volume's first commit may rightly have been retired.
-        let parent = slot.index.checked_sub(1).map(|index| Slot { index, ..slot });
-        let (has_parent, has_successor) = tokio::try_join!(biased; exists(parent), exists(Some(slot.next(false))))?;
-        let (missing, proof) = match parent {
-            Some(parent) if !has_parent => (parent, "this process has read it".into()),
-            _ if has_successor && !exists(Some(slot)).await? => {
-                (slot, format!("{} exists", keys::commit(slot.next(false))))
-            }
-            _ => return Ok(()),
-        };
-        if self.is_retired(slot.volume).await? {
-            Ok(())
-        } else {
-            Err(ManifestError::Missing { key: keys::commit(missing), proof })
-        }
-    }
-
     /// The greatest slot that a listing shows, in `volume` or later.
     pub(crate) async fn last_listed(&self, volume: u64) -> Result<Option<Slot>, StoreError> {
         let listed = self.store.list(keys::COMMITS, &keys::volume(volume)).await?;

@@ -4,18 +4,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use siltlog_store::{Backoff, Guard, ProbeDepth, StoreError};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
+use super::audit::{self, NextSlot};
 use super::follower::Follower;
 use super::head::Head;
 use super::queue::Load;
 use super::route::Route;
 use crate::chain::{Link, Race, keys};
 use crate::state::{Claim, Commit, State, Turn, decide};
-use crate::{CommitId, ManifestError, ManifestOptions, Slot};
+use crate::{CommitId, ManifestError, ManifestOptions};
 
 /// A commit that won its slot, and the state that it leads to. Neither is true until the volume is seen not to be retired.
 struct Won {
@@ -25,8 +25,10 @@ struct Won {
 
 /// How many won commits may await their check before the next PUT waits too.
 const UNCHECKED_COMMITS: usize = 16;
-/// Deleting commits from outside is no fault that the protocol can survive, but it should not go unnoticed for long.
+/// The protocol cannot survive a commit that is deleted or overwritten, but that should not go unnoticed for long.
 const AUDIT_SPACING: Duration = Duration::from_secs(1);
+/// By then a rival that had not seen our commit has audited the slot, or has sent its own and been answered.
+const LAST_AUDIT_DELAY: Duration = Duration::from_secs(2);
 /// A process without the role that has won this many slots back to back leaves a gap, or it could starve the sequencer.
 const WINS_BEFORE_GAP: u32 = 4;
 
@@ -89,13 +91,17 @@ async fn commit(head: Arc<Head>, follower: Follower, wins: mpsc::Sender<Won>, op
         }
         if audited_at.elapsed() > AUDIT_SPACING {
             audited_at = Instant::now();
-            let audit = audit(head.clone(), tip.next_slot());
             // A process that keeps winning cannot have missed a commit, so its acknowledgements need not wait.
             let is_winning = head.rhythm.lock().won_at.is_some_and(|at| at.elapsed() < AUDIT_SPACING);
             if is_winning {
-                head.spawn(audit.map(drop));
-            } else if audit.await.is_err() {
-                return;
+                head.spawn(audit::beside_commit(head.clone(), tip.clone()));
+            } else {
+                let Ok(next_slot) = audit::before_commit(&head, &tip).await else { return };
+                if next_slot == NextSlot::Taken {
+                    streak = 0;
+                    lose_slot(&head, &follower).await;
+                    continue;
+                }
             }
         }
         let commit = Commit {
@@ -115,10 +121,8 @@ async fn commit(head: Arc<Head>, follower: Follower, wins: mpsc::Sender<Won>, op
         let sent_at = *head.rhythm.lock().sent_at.insert(Instant::now());
         if head.chain.race(&link.commit, &body, |error| head.report(error)).await == Race::Lost {
             streak = 0;
-            head.rhythm.lock().losses += 1;
             head.commits.lock().lost += 1;
-            head.stir();
-            catch_up(&head, &follower).await;
+            lose_slot(&head, &follower).await;
             continue;
         }
         let closes_volume = link.commit.closes_volume;
@@ -156,21 +160,26 @@ fn set_free(head: &Head) {
     head.is_free.send_if_modified(|is_free| !std::mem::replace(is_free, true));
 }
 
-/// Stops the process if the chain has lost commits. The store's own errors are left for the commit to meet.
-async fn audit(head: Arc<Head>, slot: Slot) -> Result<(), ManifestError> {
-    match head.chain.audit(slot).await {
-        Ok(()) | Err(ManifestError::Store(_)) => Ok(()),
-        Err(damage) => {
-            head.fail(damage.clone());
-            Err(damage)
-        }
-    }
+async fn lose_slot(head: &Head, follower: &Follower) {
+    head.rhythm.lock().losses += 1;
+    head.stir();
+    catch_up(head, follower).await;
 }
 
 async fn confirm(head: Arc<Head>, follower: Follower, mut unchecked: mpsc::Receiver<Won>) {
-    let mut wins = Vec::new();
-    while unchecked.recv_many(&mut wins, UNCHECKED_COMMITS).await > 0 {
-        let after = wins[wins.len() - 1].after.clone();
+    let (mut wins, mut last_won) = (Vec::new(), None);
+    loop {
+        tokio::select! {
+            biased;
+            _ = unchecked.recv_many(&mut wins, UNCHECKED_COMMITS) => {}
+            () = tokio::time::sleep(LAST_AUDIT_DELAY), if last_won.is_some() => {
+                if let Some((slot, id)) = last_won.take() {
+                    head.spawn(audit::after_last_commit(head.clone(), slot, id));
+                }
+                continue;
+            }
+        }
+        let Some(after) = wins.last().map(|won| won.after.clone()) else { return };
         let links: Vec<Link> = wins.drain(..).map(|won| won.link).collect();
         let mut backoff = Backoff::default();
         let stands = loop {
@@ -184,6 +193,7 @@ async fn confirm(head: Arc<Head>, follower: Follower, mut unchecked: mpsc::Recei
             catch_up(&head, &follower).await;
             continue;
         }
+        last_won = Some((after.last_slot(), after.last_commit()));
         head.commits.lock().won += links.len() as u64;
         if after.next_slot().index == 0 {
             head.write_checkpoint(&after);

@@ -1,6 +1,7 @@
 //! One process's part in the chain. Any number of processes may run this on one store. Writers send their submissions to
 //! one of their number, the sequencer; whoever cannot, races for the next slot or uses the inbox.
 
+mod audit;
 mod committer;
 mod courier;
 mod follower;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio::sync::oneshot;
 
-use super::peers::{self, Membership, Peers, feed, greeter};
+use super::peers::{self, Membership, PeerError, Peers, feed, greeter};
 use super::{Manifest, inbox};
 use crate::SubmitError;
 use crate::state::Member;
@@ -14,7 +14,7 @@ impl Manifest {
     /// Makes this process one of the cluster's servers. What it returns resolves once the others know of it; it works
     /// before that, and whether or not that is awaited.
     pub fn join(&self, membership: Membership) -> impl Future<Output = ()> + use<> {
-        let (head, peers) = (&self.head, Arc::new(Peers::new(membership, self.follower.clone())));
+        let (head, peers) = (&self.head, Arc::new(Peers::new(membership, self.follower.clone(), &self.snapshot())));
         head.rhythm.lock().spacing = peers.flush_interval;
         assert!(head.peers.set(peers.clone()).is_ok(), "a process joins once");
         let (settled, is_settled) = oneshot::channel();
@@ -40,6 +40,23 @@ impl Manifest {
         let (state, contacts) = (self.snapshot(), peers.contacts.lock());
         let others = contacts.reachable().filter(|member| !member.is_writer || state.lists(member.id));
         Some(&peers.me).filter(|_| !peers.is_closed()).into_iter().chain(others).cloned().collect()
+    }
+
+    /// The listed writers, without those that are known to have another store. A copy of a store lists the original's.
+    pub fn writers(&self) -> Vec<Arc<Member>> {
+        let is_foreign = |id| self.head.peers.get().is_some_and(|peers| peers.contacts.lock().is_foreign(id));
+        self.snapshot().writers().filter(|writer| !is_foreign(writer.id)).cloned().collect()
+    }
+
+    /// Whether a listed writer is known to have this store, so that clients may be sent to it.
+    pub fn shares_store_with(&self, writer: &Member) -> bool {
+        self.head.peers.get().is_some_and(|peers| peers.contacts.lock().shares_store(writer))
+    }
+
+    /// Succeeds if `peer` has this store, so that a client's request may be relayed to it. It waits for the test if the
+    /// two have only just met.
+    pub async fn confirm_same_store(&self, peer: &Member) -> Result<(), PeerError> {
+        peers::confirm_same_store(&self.head, peer).await
     }
 
     /// Tells the other servers to stop sending clients here. Submissions still land.

@@ -59,6 +59,7 @@ impl Brokers {
         let nearest = fellows.iter().position(|server| server.id == me.id).unwrap_or(0);
         let is_listed = |writer: &Member| fellows.iter().any(|fellow| fellow.broker_id == writer.broker_id);
         let beyond = state.writers().filter(|writer| me.is_writer && is_visible(writer) && !is_listed(writer));
+        let beyond = beyond.filter(|writer| door.node.manifest.shares_store_with(writer));
         let beyond = beyond.map(|writer| broker(writer)).collect();
         Self { nodes: fellows.iter().map(|server| broker(server)).collect(), nearest, beyond }
     }

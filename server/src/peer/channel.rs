@@ -55,8 +55,8 @@ impl Channel {
         call_over(self.connect(to).await?, desk, message).await
     }
 
-    /// Brings a request about a group or a transaction to a writer. It arrives at most once, since a second answer could differ.
-    pub(crate) async fn errand(&self, to: &Member, desk: Desk, message: Bytes) -> Result<Bytes, PeerError> {
+    /// The call arrives at most once, since a second answer could differ.
+    pub(super) async fn errand(&self, to: &Member, desk: Desk, message: Bytes) -> Result<Bytes, PeerError> {
         let socket = match self.take_idle(to.id) {
             Some(socket) => socket,
             None => self.connect(to).await?,

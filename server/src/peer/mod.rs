@@ -11,6 +11,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::{BufMut, Bytes};
+use siltlog_manifest::PeerError;
+use siltlog_manifest::state::Member;
 use siltlog_reader::ReadAhead;
 use siltlog_segment::Rope;
 use tokio::io::AsyncReadExt;
@@ -52,6 +54,12 @@ pub async fn serve(listener: TcpListener, node: Node) {
             drop(seat);
         });
     }
+}
+
+/// Brings a request about a group or a transaction to a writer, unless that is listed only because this store is a copy.
+pub(crate) async fn forward(node: &Node, to: &Member, desk: Desk, message: Bytes) -> Result<Bytes, PeerError> {
+    node.manifest.confirm_same_store(to).await?;
+    node.channel.errand(to, desk, message).await
 }
 
 async fn greet(socket: TcpStream, node: &Node) -> Result<Socket> {

@@ -2,19 +2,21 @@
 //!
 //! It counts missed calls and not time, so that a process that wakes from a pause does not find everyone dead.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::PeerError;
-use super::message::Card;
+use super::message::{Card, StoreMatch};
+use super::{OTHER_BUCKET, PeerError};
 use crate::NodeId;
-use crate::state::{Member, State};
+use crate::state::{FormatLevel, Member, State};
 
 pub struct Contacts {
     me: Arc<Member>,
     all: BTreeMap<NodeId, Contact>,
+    /// The writers that were listed when this node started. If its store is a copy, they are the original's.
+    earlier_writers: BTreeSet<NodeId>,
 }
 
 struct Contact {
@@ -29,6 +31,18 @@ struct Contact {
     is_reported: bool,
     /// Its last card says that it is staying, and, if both are writers, that its chain lists us.
     is_willing: bool,
+    store_match: StoreMatch,
+    /// Its last call or answer showed that it has another store.
+    is_foreign: bool,
+    /// How often the store has been tested through the bucket alone, since the two cannot talk.
+    bucket_tests: u32,
+}
+
+/// What a writer does to learn whether another, which it cannot talk to, has its store.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum BucketTest {
+    LeaveProbe,
+    LookForProbe,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -46,10 +60,14 @@ pub enum Standing {
 const SILENT_MISSES: u32 = 2;
 const DEAD_ABSENCES: u32 = 6;
 const MAX_CONTACTS: usize = 1000;
+/// A live writer on our store has left its probe within this many rounds.
+const PROBE_ROUNDS: u32 = 10;
+/// After that its probe is looked for only once in this many misses, which is less than the time for which it stays.
+const LATE_PROBE_MISSES: u32 = 20;
 
 impl Contacts {
-    pub fn new(me: Arc<Member>) -> Self {
-        Self { me, all: BTreeMap::new() }
+    pub fn new(me: Arc<Member>, state: &State) -> Self {
+        Self { me, all: BTreeMap::new(), earlier_writers: state.writers().map(|writer| writer.id).collect() }
     }
 
     /// Takes the list of writers from the chain, and forgets the readers that are gone.
@@ -58,6 +76,7 @@ impl Contacts {
             true => state.lists(*id),
             false => contact.absences < DEAD_ABSENCES,
         });
+        self.earlier_writers.retain(|id| state.lists(*id));
         state.writers().for_each(|writer| _ = self.entry(writer));
     }
 
@@ -75,6 +94,9 @@ impl Contacts {
             is_greeted: false,
             is_reported: false,
             is_willing: false,
+            store_match: StoreMatch::Untested,
+            is_foreign: false,
+            bucket_tests: 0,
         }))
     }
 
@@ -87,16 +109,69 @@ impl Contacts {
         self.all.values().map(|contact| contact.member.clone()).collect()
     }
 
-    /// Notes a card from a server that has our bucket.
-    pub fn met(&mut self, card: &Card, state: &State) {
-        let are_writers = self.me.is_writer && card.member.is_writer;
-        if (!card.member.is_writer || state.lists(card.member.id))
-            && let Some(contact) = self.entry(&card.member)
-        {
-            contact.absences = 0;
-            contact.is_willing = !card.is_closed && (card.lists_you || !are_writers);
+    /// Notes a card whose mark is in our bucket. Returns what is known of its sender's store after that.
+    pub fn met(&mut self, card: &Card, state: &State) -> StoreMatch {
+        let (id, are_writers) = (card.member.id, self.me.is_writer && card.member.is_writer);
+        let known = Some(self.store_match(id)).filter(|known| *known != StoreMatch::Untested);
+        let store_match = known.unwrap_or(card.verdict());
+        let is_member = if card.member.is_writer { state.lists(id) } else { store_match == StoreMatch::Same };
+        if is_member && let Some(contact) = self.entry(&card.member) {
+            (contact.store_match, contact.is_foreign) = (store_match, store_match == StoreMatch::Different);
+            if !contact.is_foreign {
+                contact.absences = 0;
+                contact.is_willing = !card.is_closed && (card.lists_you || !are_writers);
+            }
         }
-        card.readers.iter().filter(|reader| !reader.is_writer).for_each(|reader| _ = self.entry(reader));
+        // Readers cannot write a probe, so they take the word of a node that is known to have their store.
+        for reader in card.readers.iter().filter(|reader| store_match == StoreMatch::Same && !reader.is_writer) {
+            self.entry(reader);
+            self.tested(reader.id, StoreMatch::Same);
+        }
+        store_match
+    }
+
+    /// The first verdict stands, since neither node changes its store.
+    pub fn tested(&mut self, id: NodeId, verdict: StoreMatch) {
+        if let Some(contact) = self.all.get_mut(&id).filter(|contact| contact.store_match == StoreMatch::Untested) {
+            (contact.store_match, contact.is_foreign) = (verdict, verdict == StoreMatch::Different);
+        }
+    }
+
+    pub fn store_match(&self, id: NodeId) -> StoreMatch {
+        self.all.get(&id).map_or(StoreMatch::Untested, |contact| contact.store_match)
+    }
+
+    pub fn is_foreign(&self, id: NodeId) -> bool {
+        self.all.get(&id).is_some_and(|contact| contact.is_foreign)
+    }
+
+    /// Whether clients may be sent to a listed writer, even if this node cannot reach it. One that joined after this node
+    /// started has written to this very store.
+    pub fn shares_store(&self, writer: &Member) -> bool {
+        let needs_test = self.earlier_writers.contains(&writer.id) && leaves_probes(writer);
+        !self.is_foreign(writer.id) && (!needs_test || self.store_match(writer.id) == StoreMatch::Same)
+    }
+
+    /// What to do in this round about a peer that has not answered its greeting.
+    pub fn due_bucket_test(&mut self, id: NodeId, state: &State) -> Option<BucketTest> {
+        let contact = self.all.get_mut(&id).filter(|contact| contact.store_match == StoreMatch::Untested)?;
+        if !state.lists(self.me.id) || !leaves_probes(&contact.member) {
+            None
+        } else if self.earlier_writers.contains(&id) {
+            let is_due = contact.bucket_tests < PROBE_ROUNDS || contact.misses % LATE_PROBE_MISSES < SILENT_MISSES;
+            is_due.then_some(BucketTest::LookForProbe)
+        } else {
+            (std::mem::replace(&mut contact.bucket_tests, 1) == 0).then_some(BucketTest::LeaveProbe)
+        }
+    }
+
+    /// Notes a look for the probe that an earlier writer would have left.
+    pub fn looked_for_probe(&mut self, id: NodeId, is_found: bool) {
+        if is_found {
+            self.tested(id, StoreMatch::Same);
+        } else if let Some(contact) = self.all.get_mut(&id) {
+            contact.bucket_tests = contact.bucket_tests.saturating_add(1);
+        }
     }
 
     /// Notes that it has called us.
@@ -121,7 +196,11 @@ impl Contacts {
 
     pub fn missed(&mut self, id: NodeId, error: &PeerError) {
         let Some(contact) = self.all.get_mut(&id) else { return };
+        contact.is_foreign |= matches!(error, PeerError::Foreign(why) if why == OTHER_BUCKET);
+        // Otherwise a copy that is served with another secret would leave its groups to the original's writers for ever.
+        let is_absent = contact.store_match == StoreMatch::Untested && contact.bucket_tests >= PROBE_ROUNDS;
         let (count, standing) = match error {
+            PeerError::Refused(_) if is_absent => (SILENT_MISSES, Standing::Silent),
             PeerError::Lost(_) => (1, Standing::Silent),
             PeerError::Foreign(_) => (SILENT_MISSES, Standing::Silent),
             PeerError::Gone(_) => (SILENT_MISSES, Standing::Gone),
@@ -157,7 +236,9 @@ impl Contacts {
 
     /// Those that clients may be sent to.
     pub fn reachable(&self) -> impl Iterator<Item = &Arc<Member>> {
-        let is_reachable = |contact: &&Contact| contact.is_willing && contact.standing == Standing::Answers;
+        let is_reachable = |contact: &&Contact| {
+            contact.is_willing && contact.standing == Standing::Answers && contact.store_match == StoreMatch::Same
+        };
         self.all.values().filter(is_reachable).map(|contact| &contact.member)
     }
 
@@ -165,4 +246,9 @@ impl Contacts {
         let is_dead = |contact: &&Contact| contact.member.is_writer && contact.absences >= DEAD_ABSENCES;
         self.all.values().filter(is_dead).map(|contact| contact.member.id)
     }
+}
+
+/// Writers of the first release do not, and announce no format level.
+fn leaves_probes(member: &Member) -> bool {
+    member.is_writer && member.id.format_level() > FormatLevel::FIRST
 }

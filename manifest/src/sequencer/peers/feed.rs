@@ -8,8 +8,8 @@ use bytes::Bytes;
 use siltlog_store::Backoff;
 use tokio::time::{Instant, timeout};
 
-use super::message::{Feed, Mark, Speech};
-use super::{CALL_PATIENCE, PeerError, Peers, not_understood};
+use super::message::{Feed, Mark, Speech, StoreMatch};
+use super::{CALL_PATIENCE, PeerError, Peers, not_understood, other_store};
 use crate::Slot;
 use crate::chain::Link;
 use crate::sequencer::head::Head;
@@ -86,6 +86,9 @@ async fn follow(head: &Arc<Head>, peers: &Peers, sequencer: &Member) {
 }
 
 async fn poll(head: &Arc<Head>, peers: &Peers, sequencer: &Member, is_vetted: &mut bool) -> Result<(), PeerError> {
+    if peers.contacts.lock().store_match(sequencer.id) == StoreMatch::Different {
+        return Err(other_store());
+    }
     let mut slot = head.snapshot().next_slot();
     let Speech::Feed(feed) = peers.call(sequencer, Speech::Follow(slot), HOLD + CALL_PATIENCE).await? else {
         return Err(not_understood());
@@ -93,7 +96,7 @@ async fn poll(head: &Arc<Head>, peers: &Peers, sequencer: &Member, is_vetted: &m
     let beat_at = Instant::now() + Duration::from_micros(feed.beat_in_us.into());
     if feed.is_behind {
         let state = peers.follower.sync().await.map_err(|error| PeerError::Lost(error.to_string()))?;
-        return if state.next_slot() > slot { Ok(()) } else { Err(PeerError::Foreign(super::OTHER_BUCKET.into())) };
+        return if state.next_slot() > slot { Ok(()) } else { Err(other_store()) };
     }
     let mut links = Vec::new();
     for envelope in &feed.commits {

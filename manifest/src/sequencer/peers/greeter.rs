@@ -9,8 +9,9 @@ use futures_util::future::join_all;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::message::{Card, Mark, Speech};
-use super::{CALL_PATIENCE, PeerError, Peers, not_understood};
+use super::contacts::BucketTest;
+use super::message::{Card, Mark, Speech, StoreMatch};
+use super::{CALL_PATIENCE, PeerError, Peers, not_understood, other_store, probes};
 use crate::sequencer::Pending;
 use crate::sequencer::head::Head;
 use crate::sequencer::route::Route;
@@ -26,6 +27,7 @@ pub async fn run(head: Arc<Head>, peers: Arc<Peers>, settled: oneshot::Sender<()
     loop {
         let (began_at, was_listed) = (Instant::now(), is_listed(&head.snapshot()));
         greet_all(&head, &peers).await;
+        probes::expire(&head, &peers);
         if was_listed
             && !peers.contacts.lock().has_newcomer()
             && let Some(settled) = settled.take()
@@ -81,35 +83,80 @@ async fn greet_all(head: &Head, peers: &Peers) {
 }
 
 async fn greet(head: &Head, peers: &Peers, member: &Member) {
-    let exchange = async {
-        let answer = peers.call(member, Speech::Card(card(head, peers, member)), CALL_PATIENCE).await?;
-        let Speech::Card(card) = answer else { return Err(not_understood()) };
-        peers.vet(head, card.mark).await.map(|()| card)
+    let greeting = async {
+        if peers.contacts.lock().store_match(member.id) == StoreMatch::Different {
+            return Err(other_store());
+        }
+        let asked_at = Instant::now();
+        let Some(probe) = exchange(head, peers, member, None).await?.probe else { return Ok(()) };
+        let verdict = probes::look_for(head, &probe, asked_at).await;
+        if verdict != StoreMatch::Untested {
+            peers.contacts.lock().tested(member.id, verdict);
+            exchange(head, peers, member, Some(probe)).await?;
+        }
+        Ok(())
     };
-    match exchange.await {
-        Ok(card) => {
-            let mut contacts = peers.contacts.lock();
-            contacts.met(&card, &head.snapshot());
-            contacts.answered(member.id);
+    match greeting.await {
+        Ok(()) => {
+            peers.contacts.lock().answered(member.id);
             head.stir();
         }
-        Err(error) => peers.missed(head, member, &error),
+        Err(error) => {
+            peers.missed(head, member, &error);
+            test_through_bucket(head, peers, member).await;
+        }
+    }
+}
+
+/// Sends our card, and notes and returns the peer's.
+async fn exchange(head: &Head, peers: &Peers, member: &Member, probe: Option<String>) -> Result<Card, PeerError> {
+    let answer = peers.call(member, Speech::Card(card(head, peers, member, probe)), CALL_PATIENCE).await?;
+    let Speech::Card(card) = answer else { return Err(not_understood()) };
+    meet(head, peers, &card).await.map(|_| card)
+}
+
+/// Fails if the card's sender has another store.
+async fn meet(head: &Head, peers: &Peers, card: &Card) -> Result<StoreMatch, PeerError> {
+    peers.vet(head, card.mark).await?;
+    let store_match = peers.contacts.lock().met(card, &head.snapshot());
+    if store_match == StoreMatch::Different { Err(other_store()) } else { Ok(store_match) }
+}
+
+async fn test_through_bucket(head: &Head, peers: &Peers, member: &Member) {
+    let due = peers.contacts.lock().due_bucket_test(member.id, &head.snapshot());
+    match due {
+        Some(BucketTest::LeaveProbe) => probes::leave_for(head, peers, member.id),
+        Some(BucketTest::LookForProbe) => {
+            if let Some(is_found) = probes::was_left_by(head, peers, member.id).await {
+                peers.contacts.lock().looked_for_probe(member.id, is_found);
+            }
+        }
+        None => {}
     }
 }
 
 pub(super) async fn receive(head: &Head, peers: &Peers, theirs: Card) -> Result<Card, PeerError> {
-    peers.vet(head, theirs.mark).await?;
-    peers.contacts.lock().met(&theirs, &head.snapshot());
+    if let Some(probe) = &theirs.probe {
+        probes::withdraw(head, peers, probe);
+        if theirs.verdict() == StoreMatch::Different {
+            tracing::warn!("cannot work with the node at {}: {}", theirs.member.kafka_address(), other_store());
+        }
+    }
+    let store_match = meet(head, peers, &theirs).await?;
     peers.contacts.lock().heard(theirs.member.id);
     peers.introduced.notify_one();
     if theirs.is_leaving {
         head.rhythm.lock().hurry();
+    }
+    if theirs.is_leaving || theirs.probe.is_some() {
         head.stir();
     }
-    Ok(card(head, peers, &theirs.member))
+    let needs_probe = store_match == StoreMatch::Untested && peers.me.is_writer;
+    let probe = if needs_probe { probes::offer(head, peers, theirs.member.id).await } else { None };
+    Ok(card(head, peers, &theirs.member, probe))
 }
 
-fn card(head: &Head, peers: &Peers, to: &Member) -> Card {
+fn card(head: &Head, peers: &Peers, to: &Member, probe: Option<String>) -> Card {
     let (state, contacts) = (head.snapshot(), peers.contacts.lock());
     Card {
         member: Member::clone(&peers.me),
@@ -117,6 +164,8 @@ fn card(head: &Head, peers: &Peers, to: &Member) -> Card {
         is_closed: peers.is_closed(),
         is_leaving: peers.is_leaving(),
         lists_you: state.lists(to.id),
+        store_match: Some(contacts.store_match(to.id).into()),
+        probe,
         readers: contacts.reachable().filter(|member| !member.is_writer).map(|member| Member::clone(member)).collect(),
     }
 }

@@ -1,7 +1,7 @@
 //! What servers say to each other. Each message is in an envelope, as stored metadata is.
 
 use bytes::Bytes;
-use prost::{Message, Oneof};
+use prost::{Enumeration, Message, Oneof};
 
 use crate::chain::envelope::{self, PEER_MAGIC, PEER_VERSION};
 use crate::state::wire::Parcel;
@@ -55,9 +55,24 @@ pub struct Card {
     /// Its last submissions are not to wait out the spacing of commits.
     #[prost(bool, tag = "6")]
     pub is_leaving: bool,
+    /// What the sender knows of the receiver's store. A node of the first release leaves it out, and cannot be tested.
+    #[prost(enumeration = "StoreMatch", optional, tag = "16")]
+    pub store_match: Option<i32>,
+    /// In an answer, the key of a probe to look for. In a greeting, that of one which has been looked for.
+    #[prost(string, optional, tag = "17")]
+    pub probe: Option<String>,
 }
 
-/// A server's last confirmed commit, by which another can tell whether the two have the same bucket.
+/// Whether two nodes have the same store.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Enumeration)]
+pub enum StoreMatch {
+    /// In a greeting to a writer, this asks for a probe.
+    Untested = 0,
+    Same = 1,
+    Different = 2,
+}
+
+/// A server's last confirmed commit. Another that does not find it has another store, and needs no probe to know that.
 #[derive(Clone, Copy, PartialEq, Message)]
 pub struct Mark {
     #[prost(message, required, tag = "1")]
@@ -97,6 +112,13 @@ impl Speech {
 
     pub fn open(bytes: &[u8]) -> Option<Self> {
         envelope::open::<Frame>("", PEER_MAGIC, bytes).ok()?.speech
+    }
+}
+
+impl Card {
+    /// A node that cannot be tested is judged by its mark alone, so that a cluster can be upgraded node by node.
+    pub fn verdict(&self) -> StoreMatch {
+        if self.store_match.is_some() { self.store_match() } else { StoreMatch::Same }
     }
 }
 

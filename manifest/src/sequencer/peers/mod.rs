@@ -4,6 +4,7 @@ mod contacts;
 pub(super) mod feed;
 pub(super) mod greeter;
 mod message;
+mod probes;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -17,11 +18,12 @@ use tokio::time::{Instant, timeout};
 
 use self::contacts::Contacts;
 pub(super) use self::contacts::Standing;
-use self::message::{Forward, Mark, Speech};
+use self::message::{Forward, Mark, Speech, StoreMatch};
+use self::probes::Probes;
 use super::follower::Follower;
 use super::head::Head;
-use crate::state::Member;
 use crate::state::wire::Parcel;
+use crate::state::{Member, State};
 
 /// The peer channel, as a caller sees it.
 pub trait Network: Send + Sync {
@@ -62,6 +64,7 @@ pub(super) struct Peers {
     pub joined_at: Instant,
     pub contacts: Mutex<Contacts>,
     pub backlog: Mutex<feed::Backlog>,
+    probes: Mutex<Probes>,
     /// Wakes the greeter.
     introduced: Notify,
     is_leaving: AtomicBool,
@@ -77,11 +80,12 @@ const OTHER_BUCKET: &str = "one of the two has a copy of the other's store, or a
 const NOT_UNDERSTOOD: &str = "a message was not understood; the two may be different versions of Siltlog";
 
 impl Peers {
-    pub fn new(membership: Membership, follower: Follower) -> Self {
+    pub fn new(membership: Membership, follower: Follower, state: &State) -> Self {
         let Membership { me, network, flush_interval, guest_bytes } = membership;
         let me = Arc::new(me);
         Self {
-            contacts: Mutex::new(Contacts::new(me.clone())),
+            contacts: Mutex::new(Contacts::new(me.clone(), state)),
+            probes: Mutex::default(),
             backlog: Mutex::default(),
             joined_at: Instant::now(),
             introduced: Notify::new(),
@@ -136,9 +140,36 @@ impl Peers {
     }
 }
 
-fn verdict(state: &crate::state::State, mark: Mark) -> Result<(), PeerError> {
+fn verdict(state: &State, mark: Mark) -> Result<(), PeerError> {
     let is_ours = state.has_commit(mark.slot, mark.commit) != Some(false);
-    if is_ours { Ok(()) } else { Err(PeerError::Foreign(OTHER_BUCKET.into())) }
+    if is_ours { Ok(()) } else { Err(other_store()) }
+}
+
+fn other_store() -> PeerError {
+    PeerError::Foreign(OTHER_BUCKET.into())
+}
+
+/// Waits, if the two have only just met, until `peer` is known to have our store.
+pub(super) async fn confirm_same_store(head: &Head, peer: &Member) -> Result<(), PeerError> {
+    let untested = || PeerError::Lost("it is not known yet to have this node's store".into());
+    let (peers, mut stirred) = (head.peers.get().ok_or_else(untested)?, head.stirred.subscribe());
+    let verdict = || {
+        let contacts = peers.contacts.lock();
+        match contacts.store_match(peer.id) {
+            _ if contacts.is_foreign(peer.id) => Some(Err(other_store())),
+            StoreMatch::Same => Some(Ok(())),
+            _ => (contacts.standing(peer.id) != Standing::Answers).then(|| Err(untested())),
+        }
+    };
+    let decided = async {
+        loop {
+            if let Some(verdict) = verdict() {
+                return verdict;
+            }
+            let _ = stirred.changed().await;
+        }
+    };
+    timeout(CALL_PATIENCE, decided).await.unwrap_or_else(|_| Err(untested()))
 }
 
 fn not_understood() -> PeerError {

@@ -140,7 +140,7 @@ async fn relay(client: &Client, to: &Member, group: &str, errand: &Errand, key: 
         async { drop(states.wait_for(|state| state.coordinator(group).is_none_or(|now| now.id != to.id)).await) };
     let answer = tokio::select! {
         biased;
-        answer = node.channel.errand(to, peer::Desk::Groups, errand.encode_to_vec().into()) => answer.ok()?,
+        answer = peer::forward(node, to, peer::Desk::Groups, errand.encode_to_vec().into()) => answer.ok()?,
         () = deposed => return None,
         () = client.closing.cancelled(), if is_parked => return None,
         () = tokio::time::sleep(RELAY_PATIENCE), if !is_parked => return None,

@@ -22,7 +22,7 @@ use siltlog_writer::{Petition, TransactionError};
 use super::Client;
 use super::groups::offsets::find;
 use crate::Node;
-use crate::peer::Desk;
+use crate::peer::{self, Desk};
 
 /// The transaction that a connection last added to and has not ended: its producer, and the commit in which it began.
 #[derive(Default)]
@@ -60,7 +60,7 @@ async fn submit(node: &Node, request: TransactionRequest) -> Result<Decided, Sub
     }
     let writer = node.manifest.snapshot().coordinator(&request.id).cloned();
     let writer = writer.ok_or_else(|| SubmitError::NotStored("no writer is up".into()))?;
-    let answer = node.channel.errand(&writer, Desk::Transactions, request.encode_to_vec().into()).await;
+    let answer = peer::forward(node, &writer, Desk::Transactions, request.encode_to_vec().into()).await;
     let decided = answer.ok().and_then(|answer| Decided::decode(answer).ok());
     decided.ok_or_else(|| SubmitError::OutcomeUnknown("the writer did not answer".into()))
 }

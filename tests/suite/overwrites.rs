@@ -1,0 +1,65 @@
+//! A store that ignores put-if-absent for a while, as MinIO on several drives can.
+
+use siltlog_rig::{Faults, Kind, Node, Proxy, Siltlog, Store, Tool, skipped_without, wait_until};
+
+use crate::BINARY;
+use crate::copies::copy_objects;
+use crate::wire::{self, Wire, batch};
+
+const NO_COMPACTOR: [&str; 2] = ["--roles", "writer,reader"];
+
+fn wait_for_polls(node: &mut Node, proxy: &Proxy, count: usize) {
+    proxy.clear();
+    let polls = || proxy.requests().iter().filter(|one| one.kind == Kind::Get && one.status == Some(404)).count();
+    wait_until("the node has been idle for a while", || !node.is_running() || polls() >= count);
+}
+
+#[test]
+fn a_writer_that_has_been_idle_does_not_overwrite_a_commit_that_it_has_not_seen() {
+    if skipped_without(&[Tool::Minio]) {
+        return;
+    }
+    let store = Store::minio();
+    let (siltlog, careless) = (Siltlog::new(BINARY, &store), store.another_proxy());
+    siltlog.create_topic("t", 1);
+    let mut node = siltlog.through(&careless).serve(&NO_COMPACTOR);
+    let mut wire = Wire::connect(node.address());
+    wait_for_polls(&mut node, &careless, 3);
+
+    // The node misses the command's commit, since it cannot read the store meanwhile.
+    careless.inject(Faults { deny: true, ..Faults::default() });
+    siltlog.run_with_input(&["produce", "t"], "first\n").success();
+    careless.inject(Faults { ignore_if_none_match: true, ..Faults::default() });
+
+    assert_eq!(wire.produce("t", batch("second")).base_offset, 1);
+    assert_eq!(siltlog.run(&["consume", "t"]).success(), "first\nsecond\n");
+}
+
+#[test]
+fn a_writer_whose_last_commit_is_overwritten_stops_and_says_so() {
+    if skipped_without(&[Tool::Minio]) {
+        return;
+    }
+    let (store, rival) = (Store::proxied(), Store::directory());
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic("t", 1);
+    let mut node = siltlog.serve(&NO_COMPACTOR);
+    copy_objects(&store, &rival);
+    Siltlog::new(BINARY, &rival).run_with_input(&["produce", "t"], "the rival's\n").success();
+    let (key, mut wire) = (rival.list("manifest/commits").pop().unwrap(), Wire::connect(node.address()));
+
+    assert_eq!(wire.produce("t", batch("acknowledged")).error_code, 0);
+    store.write(&key, rival.read(&key));
+
+    wait_for_polls(&mut node, store.proxy(), 5);
+    if node.is_running() {
+        // On a busy machine the node may have looked before the commit was overwritten. It looks again before its next.
+        wire.send(&wire::produce("t", &[(0, batch("next"))]), wire::PRODUCE);
+        assert!(
+            wire.try_receive::<kafka_protocol::messages::ProduceResponse>(wire::PRODUCE)
+                .is_none_or(|answer| { answer.responses[0].partition_responses[0].error_code != 0 }),
+            "it acknowledged a record on top of an overwritten commit"
+        );
+    }
+    wait_until("it stops", || !node.is_running() && node.log().contains(&format!("{key} has been overwritten")));
+}
