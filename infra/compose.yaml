@@ -8,7 +8,7 @@ name: siltlog
 
 x-store: &store
   SILTLOG_STORE: s3://siltlog/log
-  AWS_ENDPOINT_URL: http://minio:9000
+  AWS_ENDPOINT_URL_S3: http://minio:9000
   AWS_ACCESS_KEY_ID: minioadmin
   AWS_SECRET_ACCESS_KEY: minioadmin
 

@@ -18,7 +18,7 @@ image:
 
 # Without logins, whoever reaches a pod can read and delete everything.
 auth: true
-# A Secret of type kubernetes.io/tls. It turns TLS on at every port, and has pods advertise names, not addresses.
+# A Secret of type kubernetes.io/tls. It turns TLS on at every port.
 tlsSecret: ""
 # A Secret with the key `secret`. By default the chart makes one, and keeps it through upgrades; give your own
 # where manifests are rendered without the cluster, as Argo CD does.

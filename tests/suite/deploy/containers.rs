@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use base64::prelude::*;
 use serde_json::Value;
 use siltlog_rig::{
-    Certificates, Client, Http, Parent, Process, Record, Siltlog, Store, Tool, heavy_turn, repository, skipped_without,
+    Certificates, Faults, Http, Parent, Process, Siltlog, Store, Tool, heavy_turn, repository, skipped_without,
     unused_host, wait_until,
 };
 
@@ -22,6 +22,7 @@ const EVERYTHING: &str = "tlsSecret=tls,peerSecret=own,httpHosts={log.example.co
 #[derive(Default)]
 struct Container {
     host: String,
+    pod_name: String,
     /// With its entry point.
     command: Vec<String>,
     env: BTreeMap<String, String>,
@@ -37,9 +38,13 @@ impl Container {
         command.args(&self.command[1..]);
         for (name, value) in &self.env {
             let is_aws =
-                ["AWS_REGION", "AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"].contains(&&**name);
-            assert!(is_aws || name == "POD_IP" || help.contains(&format!("[env: {name}")), "nothing reads {name}");
+                ["AWS_REGION", "AWS_ENDPOINT_URL_S3", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"].contains(&&**name);
+            assert!(
+                is_aws || name.starts_with("POD_") || help.contains(&format!("[env: {name}")),
+                "nothing reads {name}"
+            );
             let value = self.stand_ins.iter().fold(value.clone(), |value, (theirs, ours)| value.replace(theirs, ours));
+            let value = value.replace("$(POD_NAME)", &self.pod_name);
             command.env(name, value.replace("0.0.0.0", &self.host).replace("$(POD_IP)", &self.host));
         }
         Process::spawn(&mut command)
@@ -51,12 +56,13 @@ impl Container {
         process
     }
 
-    fn of_pod(pod: &Value, store: &Store, secrets: &BTreeMap<&str, Vec<(&str, Vec<u8>)>>) -> Self {
+    fn of_pod(pod: &Value, name: &str, store: &Store, secrets: &BTreeMap<&str, Vec<(&str, Vec<u8>)>>) -> Self {
         let (spec, host) = (&pod["containers"][0], unused_host());
         let entry =
             if spec["command"].is_null() { vec!["siltlog"] } else { each(&spec["command"]).iter().map(text).collect() };
         let command = entry.into_iter().chain(each(&spec["args"]).iter().map(text)).map(str::to_owned).collect();
-        assert_eq!(spec["env"][0]["name"], "POD_IP", "a variable can refer only to those before it");
+        let first = [0, 1].map(|at| text(&spec["env"][at]["name"]));
+        assert_eq!(first, ["POD_IP", "POD_NAME"], "a variable can refer only to those before it");
         let env = each(&spec["env"])
             .iter()
             .map(|one| (text(&one["name"]).into(), one["value"].as_str().unwrap_or(&host).into()));
@@ -70,7 +76,7 @@ impl Container {
             (text(&mount["mountPath"]).to_owned(), folder.display().to_string())
         };
         let (env, stand_ins) = (env.collect(), each(&spec["volumeMounts"]).iter().map(mount).collect());
-        Self { host, command, env, stand_ins }
+        Self { host, pod_name: format!("siltlog-{name}"), command, env, stand_ins }
     }
 }
 
@@ -90,20 +96,21 @@ fn advertised(address: &str) -> BTreeSet<String> {
 }
 
 #[test]
-fn the_charts_pods_form_a_cluster_and_advertise_their_own_addresses() {
+fn the_charts_pods_form_a_cluster_and_keep_their_names_through_a_rollout() {
     if skipped_without(&[Tool::Helm, Tool::Minio, Tool::Python]) {
         return;
     }
     let _turn = heavy_turn();
-    let store = Store::minio();
+    let store = Store::proxied();
     let siltlog = Siltlog::new(BINARY, &store).with_env("SILTLOG_STORE", "unset");
     let objects = render(&siltlog, &format!("auth=false,s3.endpoint=http://{}", store.s3_address().unwrap()));
     let secret = BASE64_STANDARD.decode(text(&find(&objects, "Secret", "peer")["data"]["secret"])).unwrap();
     let secrets = BTreeMap::from([("siltlog-peer", vec![("secret", secret)])]);
     let mut running = Vec::new();
     let [writer, reader] = ["writer", "reader"].map(|role| {
-        let deployment = &find(&objects, "Deployment", role)["spec"];
-        let (pod, labels) = (&deployment["template"]["spec"], &deployment["template"]["metadata"]["labels"]);
+        let set = &find(&objects, "StatefulSet", role)["spec"];
+        assert_eq!(set["serviceName"], "siltlog-nodes");
+        let (pod, labels) = (&set["template"]["spec"], &set["template"]["metadata"]["labels"]);
         let selectors = [("Service", role), ("Service", "nodes"), ("PodDisruptionBudget", role)].map(|(kind, name)| {
             let selector = &find(&objects, kind, name)["spec"]["selector"];
             selector.get("matchLabels").unwrap_or(selector).as_object().unwrap()
@@ -111,10 +118,16 @@ fn the_charts_pods_form_a_cluster_and_advertise_their_own_addresses() {
         assert!(selectors.into_iter().flatten().all(|(name, value)| labels[name] == *value));
         find(&objects, "ServiceAccount", text(&pod["serviceAccountName"]).strip_prefix("siltlog-").unwrap());
 
-        let pods = Vec::from_iter(
-            (0..deployment["replicas"].as_u64().unwrap()).map(|_| Container::of_pod(pod, &store, &secrets)),
-        );
-        running.extend(pods.iter().map(|pod| pod.serve(&siltlog)));
+        let new_pod = |ordinal| Container::of_pod(pod, &format!("{role}-{ordinal}"), &store, &secrets);
+        let mut pods = Vec::from_iter((0..set["replicas"].as_u64().unwrap() as usize).map(new_pod));
+        let mut processes = Vec::from_iter(pods.iter().map(|pod| pod.serve(&siltlog)));
+        // In a rollout each pod comes back under its name, at another address.
+        for ordinal in (0..pods.len()).rev() {
+            assert!(processes[ordinal].terminate().success());
+            pods[ordinal] = new_pod(ordinal);
+            processes[ordinal] = pods[ordinal].serve(&siltlog);
+        }
+        running.extend(processes);
         let port = |name: &Value| {
             &each(&pod["containers"][0]["ports"]).iter().find(|port| port["name"] == *name).unwrap()["containerPort"]
         };
@@ -126,17 +139,24 @@ fn the_charts_pods_form_a_cluster_and_advertise_their_own_addresses() {
         }
         http(&"http".into()).with("host", &format!("siltlog-{role}.data.svc:8080")).get("/v1/topics").ok();
         let addresses = BTreeSet::from_iter(pods.iter().map(|pod| format!("{}:{}", pod.host, port(&"kafka".into()))));
-        wait_until("each lists the pods of its role", || {
-            addresses.iter().all(|address| advertised(address) == addresses)
-        });
-        addresses.into_iter().next().unwrap()
+        let names = [0, 1].map(|ordinal| format!("siltlog-{role}-{ordinal}.siltlog-nodes.data.svc.cluster.local:9092"));
+        let names = BTreeSet::from(names);
+        wait_until("each lists the pods of its role", || addresses.iter().all(|address| advertised(address) == names));
+        (http(&"http".into()), text(&pod["containers"][0]["readinessProbe"]["httpGet"]["path"]))
     });
 
-    Client::Confluent.produce(&writer, "t", &[], &Record::series("order", 100));
+    // The pods' names resolve only in Kubernetes, so no Kafka client could follow them here.
+    writer.0.post("/v1/topics/t/records", r#"{"value": "an order"}"#).ok();
     let job = &find(&objects, "CronJob", "compactor")["spec"]["jobTemplate"]["spec"]["template"]["spec"];
-    Container::of_pod(job, &store, &secrets).start(&siltlog).finish().success();
+    Container::of_pod(job, "compactor", &store, &secrets).start(&siltlog).finish().success();
     assert!(!store.list("segments").is_empty());
-    assert_eq!(Client::Confluent.consume(&reader, "t").len(), 100);
+    assert!(reader.0.get("/v1/topics/t/partitions/0/records").body.contains("an order"));
+
+    store.proxy().inject(Faults { outage: true, ..Faults::default() });
+    for (http, readiness) in [writer, reader] {
+        assert_eq!(http.get(readiness).status, 200, "an outage would empty the Service");
+    }
+    store.proxy().heal();
     assert!(running.iter_mut().all(|process| process.terminate().success()));
 }
 
@@ -155,17 +175,18 @@ fn with_tls_a_pod_advertises_its_name_under_the_headless_service_and_asks_for_a_
         ("own", vec![("secret", b"a secret of some length".to_vec())]),
         ("tls", vec![("tls.crt", read("node.pem")), ("tls.key", read("node.key"))]),
     ]);
-    let pod = Container::of_pod(&find(&objects, "Deployment", "writer")["spec"]["template"]["spec"], &store, &secrets);
+    let template = &find(&objects, "StatefulSet", "writer")["spec"]["template"]["spec"];
+    let pod = Container::of_pod(template, "writer-0", &store, &secrets);
     let mut process = pod.serve(&siltlog);
-    let name = format!("{}.siltlog-nodes.data.svc.cluster.local:9092", pod.host.replace('.', "-"));
-    wait_until("it is listed under its name", || siltlog.writers() == [name.clone()]);
+    let name = "siltlog-writer-0.siltlog-nodes.data.svc.cluster.local:9092";
+    wait_until("it is listed under its name", || siltlog.writers() == [name]);
     let status = |path: &str| {
         let route = format!("127.0.0.1:8080:{}:8080", pod.host);
         let options = ["--connect-to", &route, "--output", "/dev/null", "--write-out", "%{http_code}"];
         Process::run(certificates.curl().args(options).arg(format!("https://127.0.0.1:8080{path}")), []).stdout
     };
     assert_eq!([status("/healthz"), status("/v1/topics")], ["200", "401"]);
-    assert!(process.terminate().success(), "the shell must hand its process over");
+    assert!(process.terminate().success());
 }
 
 #[test]
@@ -245,6 +266,7 @@ fn the_compose_files_services_form_a_cluster_for_clients_on_the_host() {
             service["environment"].as_object().unwrap().iter().map(|(name, value)| (name.clone(), text(value).into()));
         Container {
             host,
+            pod_name: String::new(),
             command: ["siltlog".into()].into_iter().chain(words).collect(),
             env: env.collect(),
             stand_ins,

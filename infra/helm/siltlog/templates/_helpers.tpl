@@ -55,7 +55,8 @@ affinity: {{ toJson $own.affinity }}
 {{- $values := (first .).Values -}}
 {{- $own := get $values (index . 1) -}}
 {{- $env := dict "SILTLOG_STORE" (required "set store to s3://bucket/prefix" $values.store) "SILTLOG_LOG_FORMAT" "json" "AWS_REGION" $values.s3.region -}}
-{{- with $values.s3.endpoint }}{{ $_ := set $env "AWS_ENDPOINT_URL" . }}{{ end -}}
+{{- /* AWS_ENDPOINT_URL would send requests for STS there too. */ -}}
+{{- with $values.s3.endpoint }}{{ $_ := set $env "AWS_ENDPOINT_URL_S3" . }}{{ end -}}
 {{- if $values.s3.instanceCredentials }}{{ $_ := set $env "SILTLOG_INSTANCE_CREDENTIALS" "true" }}{{ end -}}
 {{- range $name, $value := last . }}{{ $_ := set $env $name $value }}{{ end -}}
 {{- range $name, $value := $own.env }}{{ $_ := set $env $name $value }}{{ end -}}
@@ -75,6 +76,8 @@ envFrom:
 env:
   - name: POD_IP
     valueFrom: { fieldRef: { fieldPath: status.podIP } }
+  - name: POD_NAME
+    valueFrom: { fieldRef: { fieldPath: metadata.name } }
   {{- range $name, $value := $env }}
   - name: {{ quote $name }}
     {{- /* Helm would write a large number from a file of values as 1e+06. */}}

@@ -10,6 +10,7 @@
   "SILTLOG_KAFKA_LISTEN" "0.0.0.0:9092"
   "SILTLOG_HTTP_LISTEN" "0.0.0.0:8080"
   "SILTLOG_HTTP_HOSTS" (concat $hosts $.Values.httpHosts | join ",")
+  "SILTLOG_ADVERTISE" (printf "$(POD_NAME).%s-nodes.%s" $name $domain)
   "SILTLOG_PEER_LISTEN" "$(POD_IP):9099"
   "SILTLOG_PEER_SECRET_FILE" "/run/peer/secret"
   "SILTLOG_MEMORY" $own.memory
@@ -18,21 +19,21 @@
   ($.Values.auth | ternary "SILTLOG_AUTH" "SILTLOG_ALLOW_ANONYMOUS") "true" }}
 {{- if $.Values.tlsSecret }}
 {{- $_ := merge $env (dict "SILTLOG_TLS_CERT" "/run/tls/tls.crt" "SILTLOG_TLS_KEY" "/run/tls/tls.key") }}
-{{- else }}
-{{- /* Never the Service: a client must be able to reach the one node that Metadata names. */}}
-{{- $_ := set $env "SILTLOG_ADVERTISE" "$(POD_IP)" }}
 {{- end }}
 ---
 apiVersion: apps/v1
-kind: Deployment
+# A pod keeps its name when it is replaced. Many clients never go back to their bootstrap address, and would be
+# stranded by a rollout that changed every address they know.
+kind: StatefulSet
 metadata:
   {{- include "siltlog.metadata" (list $ $role) | nindent 2 }}
 spec:
   {{- if not (kindIs "invalid" $own.replicas) }}
   replicas: {{ $own.replicas }}
   {{- end }}
-  strategy:
-    rollingUpdate: { maxSurge: 1, maxUnavailable: 0 }
+  serviceName: {{ $name }}-nodes
+  # Nodes start in any order. A rollout still replaces one at a time.
+  podManagementPolicy: Parallel
   selector:
     matchLabels:
       {{- include "siltlog.labels" (list $ $role) | nindent 6 }}
@@ -57,29 +58,24 @@ spec:
         {{- end }}
       containers:
         - {{- include "siltlog.container" (list $ $role $env) | nindent 10 }}
-          {{- if and $.Values.tlsSecret (not (hasKey $own.env "SILTLOG_ADVERTISE")) }}
-          # No certificate can list the pods' addresses, but a wildcard covers their names under the headless Service.
-          command:
-            - sh
-            - -c
-            - exec siltlog serve --advertise "`echo "$POD_IP" | tr . -`.{{ $name }}-nodes.{{ $domain }}"
-          {{- else }}
           args: [serve]
-          {{- end }}
           ports:
             - { name: kafka, containerPort: 9092 }
             - { name: http, containerPort: 8080 }
             - { name: peer, containerPort: 9099 }
+          # A rollout goes on only once the new pod has read the store.
           startupProbe:
-            httpGet: { path: /healthz, port: http, scheme: {{ $scheme }} }
+            httpGet: { path: /readyz, port: http, scheme: {{ $scheme }} }
+            timeoutSeconds: 5
             periodSeconds: 2
             failureThreshold: 150
           livenessProbe:
             httpGet: { path: /healthz, port: http, scheme: {{ $scheme }} }
             timeoutSeconds: 5
             failureThreshold: 6
+          # Not /readyz: an outage of the store would empty the Services, and nobody could reach the cached records.
           readinessProbe:
-            httpGet: { path: /readyz, port: http, scheme: {{ $scheme }} }
+            httpGet: { path: /healthz, port: http, scheme: {{ $scheme }} }
             timeoutSeconds: 5
           lifecycle:
             # Until the Service has stopped sending new connections here.
