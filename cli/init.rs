@@ -3,7 +3,7 @@ use std::io::Write;
 use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::{Map, Value, json};
 use siltlog_setup::{Options, Verdict, policy, prepare};
-use siltlog_store::{AwsSettings, Host, Location};
+use siltlog_store::{Access, AwsSettings, Host, Location};
 
 use crate::store::StoreArgs;
 use crate::terminal::{self, BadUsage};
@@ -24,8 +24,11 @@ pub struct Args {
     /// Only report: change no setting, and create no log
     #[arg(long)]
     dry_run: bool,
+    /// Accept MinIO on several drives, which can lose acknowledged records while too few of them answer
+    #[arg(long)]
+    allow_multi_drive_minio: bool,
     /// Print only this role's policy, with no request to the bucket
-    #[arg(long, value_enum, value_name = "ROLE", conflicts_with_all = ["create_bucket", "dry_run"])]
+    #[arg(long, value_enum, value_name = "ROLE", conflicts_with_all = ["create_bucket", "dry_run", "allow_multi_drive_minio"])]
     policy: Option<Role>,
     /// Print the checks and the policies as JSON
     #[arg(long)]
@@ -59,7 +62,9 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
         creates_bucket: args.create_bucket,
         is_dry_run: args.dry_run,
         instance_credentials: store.instance_credentials,
+        allows_multi_drive_minio: args.allow_multi_drive_minio,
     };
+    store.restrict_permissions(if args.dry_run { Access::Write } else { Access::Create })?;
     let findings = prepare(&store.store, options, Host::system()).await?;
     let mut policies = Map::new();
     for (name, role) in [("reader", Role::Reader), ("writer", Role::Writer), ("compactor", Role::Compactor)] {

@@ -13,6 +13,7 @@ mod init;
 mod inspect;
 mod lag;
 mod peers;
+mod permissions;
 mod produce;
 mod safety;
 mod serve;

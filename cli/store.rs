@@ -5,10 +5,13 @@ use anyhow::{Result, anyhow};
 use clap::builder::{BoolishValueParser, TypedValueParser};
 use clap::{Arg, Command};
 use siltlog_admin::{Admin, TopicDefaults};
+use siltlog_manifest::chain::keys;
 use siltlog_manifest::state::groups::Group;
 use siltlog_manifest::state::{State, Topic};
 use siltlog_manifest::{Manifest, ManifestOptions};
-use siltlog_store::{Access, Host, Location, OpenOptions, Store};
+use siltlog_store::{Access, Host, Location, OpenOptions, PROBES, Store};
+
+use crate::permissions;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
@@ -50,7 +53,21 @@ impl StoreArgs {
     }
 
     pub async fn open_on(&self, host: Host, access: Access) -> Result<Store> {
-        self.open_at(&self.store, host, access).await.inspect(Store::hedge)
+        self.restrict_permissions(access)?;
+        let store = self.open_at(&self.store, host, access).await?;
+        store.hedge();
+        if access != Access::Read {
+            store.keep_reserve(&[keys::MANIFEST, PROBES]);
+        }
+        Ok(store)
+    }
+
+    /// A process calls this before it writes to the log.
+    pub fn restrict_permissions(&self, access: Access) -> Result<()> {
+        match &self.store {
+            Location::Directory(root) => permissions::restrict(root, access),
+            Location::S3 { .. } => Ok(()),
+        }
     }
 
     /// Another place, with the same credentials.

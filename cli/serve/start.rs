@@ -9,14 +9,14 @@ use anyhow::Result;
 use siltlog_admin::{Admin, TopicDefaults};
 use siltlog_groups::{Coordinator, GroupOptions};
 use siltlog_manifest::state::{FormatLevel, Member};
-use siltlog_manifest::{Manifest, ManifestOptions, Membership, NodeId};
+use siltlog_manifest::{Manifest, ManifestError, ManifestOptions, Membership, NodeId};
 use siltlog_reader::{DiskCache, Reader};
 use siltlog_server::auth::Gate;
 use siltlog_server::kafka::broker_id;
 use siltlog_server::metrics::Meters;
 use siltlog_server::peer::{Channel, Secret};
 use siltlog_server::{Node, peer};
-use siltlog_store::{Access, Budget, Store};
+use siltlog_store::{Access, Budget, Location, OpenError, Store};
 use siltlog_writer::{FreshBlock, Writer, WriterOptions, abort_overdue_for_ever};
 use tokio::time::timeout;
 
@@ -25,7 +25,7 @@ use super::flags::{Args, Role};
 use crate::peers::PeerDoor;
 use crate::safety::Safety;
 use crate::store::StoreArgs;
-use crate::terminal;
+use crate::{permissions, terminal};
 
 /// A compactor alone has only the HTTP one.
 pub(super) struct Doors {
@@ -38,6 +38,9 @@ pub(super) struct Doors {
 const DEFAULT_CACHE_BYTES: u64 = 10 << 30;
 /// Shorter than the 30 s after which Kafka's admin clients give up.
 const ADMIN_PATIENCE: Duration = Duration::from_secs(25);
+/// Between a reader's looks for a store that does not exist yet. They grow, since S3 bills each look.
+const FIRST_LOOK_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_LOOK_PAUSE: Duration = Duration::from_secs(10);
 
 pub(super) async fn start(
     store: &StoreArgs,
@@ -46,14 +49,12 @@ pub(super) async fn start(
     doors: Doors,
 ) -> Result<Node> {
     let access = if args.has(Role::Writer) || args.has(Role::Compactor) { Access::Create } else { Access::Read };
-    let store = store.open(access).await?;
+    let manifest = open_log(store, args, access).await?;
+    let store = manifest.store();
+    store.begin_serving();
     let shares = args.shares();
-    let disk = if doors.kafka.is_some() { open_cache(&store, args, shares.disk).await? } else { None };
-    let flush_interval = args.flush_interval(&store);
-    let (volume_commits, max_producers) = (args.volume_commits, args.safety.max_producers);
-    let manifest =
-        Manifest::open(store, ManifestOptions { volume_commits, max_producers, ..ManifestOptions::new(access) })
-            .await?;
+    let disk = if doors.kafka.is_some() { open_cache(store, args, shares.disk).await? } else { None };
+    let flush_interval = args.flush_interval(store);
     let topics = terminal::count(manifest.snapshot().topics().count(), "topic");
     tracing::info!("opened {}: cluster {}, {topics}", manifest.store().url(), manifest.cluster());
     match (args.safety.auth, manifest.snapshot().access().users().next().is_some()) {
@@ -106,6 +107,43 @@ pub(super) async fn start(
     }
     let _ = timeout(COURTESY_PATIENCE, joined).await;
     Ok(node)
+}
+
+/// A reader cannot create the log, so it waits until a writer or `init` has.
+async fn open_log(store: &StoreArgs, args: &Args, access: Access) -> Result<Manifest> {
+    let (volume_commits, max_producers) = (args.volume_commits, args.safety.max_producers);
+    let options = ManifestOptions { volume_commits, max_producers, ..ManifestOptions::new(access) };
+    let open = async || -> Result<Manifest> { Ok(Manifest::open(store.open(access).await?, options).await?) };
+    let mut pause = FIRST_LOOK_PAUSE;
+    let manifest = loop {
+        match open().await {
+            Err(error) if access == Access::Read && is_absent(&error) => {
+                if pause == FIRST_LOOK_PAUSE {
+                    tracing::warn!("waiting until the store exists: {error}");
+                }
+                tokio::time::sleep(pause).await;
+                pause = (pause * 5 / 4).min(LONGEST_LOOK_PAUSE);
+            }
+            opened => break opened?,
+        }
+    };
+    if let Location::Directory(root) = &store.store
+        && permissions::is_open_to_all(root)
+    {
+        tracing::warn!(
+            "every user of this machine can read the store; to stop that, run `chmod 700 {}`",
+            root.display()
+        );
+    }
+    Ok(manifest)
+}
+
+fn is_absent(error: &anyhow::Error) -> bool {
+    match error.downcast_ref() {
+        Some(ManifestError::NoStore { .. }) => true,
+        Some(ManifestError::Unusable(cause)) => cause.contains("NoSuchBucket"),
+        _ => matches!(error.downcast_ref(), Some(OpenError::NoStore(_))),
+    }
 }
 
 async fn open_cache(store: &Store, args: &Args, memory_bytes: usize) -> Result<Option<DiskCache>> {

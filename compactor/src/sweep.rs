@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use siltlog_manifest::chain::keys;
 use siltlog_manifest::chain::keys::Object;
+use siltlog_manifest::chain::{Chain, keys};
 use siltlog_manifest::state::State;
 use siltlog_store::{Guard, Listed, PROBES, UPLOADS, is_probe};
 
@@ -19,14 +19,19 @@ pub(crate) struct Fences {
 
 /// A probe takes seconds.
 const PROBE_LIFETIME_MS: i64 = 3_600_000;
+/// A paused writer can fill a slot of any retired volume, so now and then all of them are listed.
+const EPOCHS_PER_FULL_LISTING: u64 = 128;
 
 impl Compactor {
     /// Returns whether it met an orphan that is not yet below the fences.
     pub(crate) async fn sweep(&self, fences: Fences, base: Option<State>) -> Result<bool, CompactError> {
         let store = self.manifest.store();
+        // They are deleted in this order. `first_unswept_volume` needs the checkpoints to outlast the commits.
         let prefixes =
             [keys::COMMITS, keys::SEGMENTS, keys::PAGES, keys::CHECKPOINTS, keys::SPARES, keys::INBOX, UPLOADS, PROBES];
-        let listed = futures_util::future::try_join_all(prefixes.map(|prefix| store.inventory(prefix))).await?;
+        let commits_after = self.first_unswept_volume().await?.map(keys::volume).unwrap_or_default();
+        let list = |prefix| store.inventory_after(prefix, if prefix == keys::COMMITS { &commits_after } else { "" });
+        let listed = futures_util::future::try_join_all(prefixes.map(list)).await?;
         // The floor and the references come from one state, in which nothing below the floor can gain a reference.
         let head = self.manifest.sync().await?;
         let fences = Fences { floor: head.floor(), ..fences };
@@ -83,6 +88,29 @@ impl Compactor {
         summary.deleted_objects += count;
         summary.deleted_bytes += size_bytes + staged_bytes;
         Ok(has_strays)
+    }
+
+    /// Where the listing of commits can begin, or `None` for the start. A bucket with versions keeps a marker for each
+    /// deleted commit, and takes minutes to list past millions of them.
+    ///
+    /// The sweep that left the oldest checkpoint deleted every earlier commit that this checkpoint does not refer to.
+    async fn first_unswept_volume(&self) -> Result<Option<u64>, CompactError> {
+        let chain = Chain::new(self.manifest.store().clone());
+        let lists_all = self.manifest.snapshot().epoch().is_multiple_of(EPOCHS_PER_FULL_LISTING);
+        if !chain.store().is_versioned() || lists_all || self.options.gc_grace.is_zero() {
+            return Ok(None);
+        }
+        let listed = chain.store().list(keys::CHECKPOINTS, "").await?;
+        let Some(volume) = listed.iter().find_map(|key| keys::parse_checkpoint(key)) else { return Ok(None) };
+        // Damage to the checkpoint is for other jobs to report.
+        let Ok(Some(state)) = chain.read_state(&keys::checkpoint(volume), volume).await else { return Ok(None) };
+        // Extents in commits are fresh, and so never in a page.
+        let extents = state.all_topics().flat_map(|topic| topic.partitions()).flat_map(|(_, one)| one.extents());
+        let volumes = extents.filter_map(|extent| match Object::of(&extent.block) {
+            Object::Commit(slot) => Some(slot.volume),
+            _ => None,
+        });
+        Ok(Some(volumes.fold(volume, u64::min)))
     }
 }
 

@@ -38,6 +38,13 @@ locals {
         { Sid = "List", Effect = "Allow", Action = ["s3:ListBucket"], Resource = [local.bucket_arn] },
         { Sid = "Read", Effect = "Allow", Action = ["s3:GetObject"], Resource = ["${local.root_arn}/*"] },
       ],
+      # A bucket's policy may deny uploads that do not name its encryption.
+      [for action in ["s3:GetEncryptionConfiguration"] : {
+        Sid      = "Encryption"
+        Effect   = "Allow"
+        Action   = [action]
+        Resource = [local.bucket_arn]
+      } if role != "reader"],
       [for change in changes : {
         Sid      = change.name
         Effect   = "Allow"
@@ -59,8 +66,9 @@ resource "aws_iam_role" "role" {
     Version = "2012-10-17"
     Statement = concat(
       [for service in var.trusted_services : {
-        Effect    = "Allow"
-        Action    = "sts:AssumeRole"
+        Effect = "Allow"
+        # EKS Pod Identity tags each session, and is refused without the second action.
+        Action    = ["sts:AssumeRole", "sts:TagSession"]
         Principal = { Service = service }
       }],
       [for eks in local.clusters : {

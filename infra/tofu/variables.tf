@@ -44,7 +44,7 @@ variable "eks" {
 }
 
 variable "trusted_services" {
-  description = "The services that may assume the roles, such as ecs-tasks.amazonaws.com. EC2 also needs an instance profile for each."
+  description = "The services that may assume the roles, such as ecs-tasks.amazonaws.com, or pods.eks.amazonaws.com for EKS Pod Identity. EC2 also needs an instance profile for each."
   type        = list(string)
   default     = []
 }

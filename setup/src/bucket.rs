@@ -47,21 +47,23 @@ struct Server(Arc<OnceLock<String>>);
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Bucket {
-    pub async fn connect(settings: &AwsSettings, name: &str, prefix: &str) -> Result<Self, String> {
+    pub async fn connect(settings: &AwsSettings, region: String, name: &str, prefix: &str) -> Result<Self, String> {
         let server = Server::default();
         let mut config = aws_sdk_s3::Config::builder()
             .behavior_version(BehaviorVersion::latest())
-            .region(Region::new(settings.region.clone()))
+            .region(Region::new(region.clone()))
             .credentials_provider(settings.keys().await?)
-            // As object_store addresses it.
-            .force_path_style(true)
+            // As the store addresses it.
+            .force_path_style(settings.host_options.has_bucket_in_path())
+            .use_fips(settings.host_options.uses_fips)
+            .use_dual_stack(settings.host_options.uses_dual_stack)
             .retry_config(RetryConfig::standard())
             .timeout_config(TimeoutConfig::builder().operation_attempt_timeout(ATTEMPT_TIMEOUT).build())
             .interceptor(server.clone());
         config.set_endpoint_url(settings.endpoint.clone());
+        config.set_http_client(settings.sdk_client.clone());
         let root = if prefix.is_empty() { String::new() } else { format!("{prefix}/") };
-        let (client, region) = (Client::from_conf(config.build()), settings.region.clone());
-        Ok(Self { client, name: name.to_owned(), root, region, server })
+        Ok(Self { client: Client::from_conf(config.build()), name: name.to_owned(), root, region, server })
     }
 
     /// Known once it has answered a request.
@@ -79,7 +81,7 @@ impl Bucket {
         self.folders().iter().any(|folder| folder.starts_with(prefix) || prefix.starts_with(folder))
     }
 
-    /// Finds the bucket, or makes it. This is the first request, and so where a wrong endpoint, region or key shows.
+    /// Finds the bucket, or makes it. This is where a wrong endpoint or key is reported.
     pub async fn find(&self, options: Options) -> Result<Finding, SetupError> {
         let listing = self.client.list_objects_v2().bucket(&self.name).prefix(&self.root).max_keys(1);
         let unusable = |cause| Err(SetupError::Unusable { bucket: self.name.clone(), cause });
@@ -165,5 +167,33 @@ impl Intercept for Server {
     ) -> Result<(), BoxError> {
         self.0.get_or_init(|| context.response().headers().get("server").unwrap_or_default().to_owned());
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use aws_sdk_s3::config::endpoint::{DefaultResolver, Params, ResolveEndpoint};
+    use siltlog_store::HostOptions;
+
+    #[tokio::test]
+    async fn the_store_addresses_a_bucket_as_the_sdk_does_in_every_partition() {
+        let regions = "us-east-1 eu-west-1 us-gov-west-1 cn-north-1 eusc-de-east-1 us-iso-east-1 us-isob-east-1 \
+                       us-isof-south-1 eu-isoe-west-1";
+        for region in regions.split(' ') {
+            for (uses_fips, uses_dual_stack) in [(false, false), (false, true), (true, false), (true, true)] {
+                // China has no FIPS hosts.
+                if uses_fips && region.starts_with("cn-") {
+                    continue;
+                }
+                let options = HostOptions { uses_fips, uses_dual_stack };
+                let params = Params::builder().bucket("bucket").region(region).use_fips(uses_fips);
+                let params = params.use_dual_stack(uses_dual_stack).force_path_style(options.has_bucket_in_path());
+                let (resolver, params) = (DefaultResolver::new(), params.build().unwrap());
+                assert_eq!(
+                    options.bucket_url("bucket", region),
+                    resolver.resolve_endpoint(&params).await.unwrap().url()
+                );
+            }
+        }
     }
 }

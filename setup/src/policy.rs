@@ -21,11 +21,10 @@ const DELETED_BY_ALL: [&str; 2] = [INBOX, PROBES];
 const DELETED_BY_COMPACTORS: [&str; 6] = [COMMITS, CHECKPOINTS, SEGMENTS, PAGES, SPARES, UPLOADS];
 const UPLOADED_IN_PARTS: [&str; 2] = [SEGMENTS, PAGES];
 
-const SETTINGS: [&str; 6] = [
+const SETTINGS: [&str; 5] = [
     "s3:CreateBucket",
     "s3:GetBucketPolicy",
     "s3:GetBucketVersioning",
-    "s3:GetEncryptionConfiguration",
     "s3:GetLifecycleConfiguration",
     "s3:PutLifecycleConfiguration",
 ];
@@ -55,6 +54,8 @@ pub fn policy(role: Role, region: &str, endpoint: Option<&str>, bucket: &str, pr
     let (written, deleted): (&[&str], &[&str]) =
         if role == Role::Compactor { (&WRITTEN_BY_COMPACTORS, &DELETED_BY_COMPACTORS) } else { (&[], &[]) };
     if role != Role::Reader {
+        // A bucket's policy may deny uploads that do not name its encryption.
+        statements.push(allow("Encryption", &["s3:GetEncryptionConfiguration"], vec![bucket.clone()]));
         statements.push(allow("Write", &["s3:PutObject"], under(&[&WRITTEN_BY_ALL, written])));
         statements.push(allow("Delete", &["s3:DeleteObject"], under(&[&DELETED_BY_ALL, deleted])));
     }
@@ -69,7 +70,15 @@ pub fn policy(role: Role, region: &str, endpoint: Option<&str>, bucket: &str, pr
 }
 
 fn partition(region: &str) -> &'static str {
-    let partitions = [("cn-", "aws-cn"), ("us-gov-", "aws-us-gov"), ("eusc-", "aws-eusc")];
+    let partitions = [
+        ("cn-", "aws-cn"),
+        ("us-gov-", "aws-us-gov"),
+        ("eusc-", "aws-eusc"),
+        ("us-iso-", "aws-iso"),
+        ("us-isob-", "aws-iso-b"),
+        ("us-isof-", "aws-iso-f"),
+        ("eu-isoe-", "aws-iso-e"),
+    ];
     partitions.into_iter().find(|(start, _)| region.starts_with(start)).map_or("aws", |(_, partition)| partition)
 }
 

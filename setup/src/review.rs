@@ -14,6 +14,7 @@ pub struct Options {
     /// Changes no setting, and creates nothing but the trials' objects, which it deletes.
     pub is_dry_run: bool,
     pub instance_credentials: bool,
+    pub allows_multi_drive_minio: bool,
 }
 
 /// There is nothing to review.
@@ -40,11 +41,17 @@ pub async fn prepare(location: &Location, options: Options, host: Host) -> Resul
         Err(OpenError::NoStore(_)) => return Ok(vec![no_log(DRY_RUN)]),
         opened => opened?,
     };
+    if options.allows_multi_drive_minio {
+        store.allow_multi_drive_minio();
+    }
     let (mut reviewed, mut can_write) = (None, true);
     if let Location::S3 { bucket: name, prefix } = location {
         let unusable = |cause| SetupError::Unusable { bucket: name.clone(), cause };
         let settings = AwsSettings::load(instance_credentials, &host).await.map_err(unusable)?;
-        let bucket = Bucket::connect(&settings, name, prefix).await.map_err(unusable)?;
+        // This read finds the bucket's region, and waits while the store is busy. Any other error is explained below.
+        let _ = store.get(&store.probe_key()).await;
+        let region = store.region().unwrap_or_else(|| settings.region.clone());
+        let bucket = Bucket::connect(&settings, region, name, prefix).await.map_err(unusable)?;
         findings.push(bucket.find(options).await?);
         let exposure = Exposure::review(&bucket, &mut findings).await;
         findings.extend(lifecycle::review(&bucket).await);
@@ -52,6 +59,7 @@ pub async fn prepare(location: &Location, options: Options, host: Host) -> Resul
             let why = "MinIO cannot match a prefix with *, ? or $ in it as text, so it would refuse every role";
             findings.push(Verdict::Warning.of("policies", why));
         }
+        findings.extend(trial::minio_drives(&bucket, &store, options.allows_multi_drive_minio).await);
         let permissions = trial::permissions(&bucket, &store).await;
         can_write = !has_danger(&permissions);
         findings.extend(permissions);

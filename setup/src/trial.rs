@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use siltlog_manifest::chain::keys::SEGMENTS;
-use siltlog_store::{ProbeDepth, Store, StoreError, Trouble};
+use siltlog_store::{ProbeDepth, ProbeError, RequestKind, Store, StoreError, Trouble};
 
 use crate::bucket::{Bucket, Refusal};
 use crate::{Finding, Verdict};
@@ -18,6 +18,10 @@ pub(crate) async fn permissions(bucket: &Bucket, store: &Store) -> Vec<Finding> 
         ("s3:DeleteObject", store.delete(std::slice::from_ref(&key)).await),
     ];
     let failure = |action: &str, error: StoreError| match error.trouble {
+        Trouble::Denied if error.kind == RequestKind::Put => {
+            let other_cause = "or the bucket's policy demands an encryption that is not the bucket's default";
+            Verdict::Danger.of(PERMISSIONS, format!("{}, {other_cause}", Refusal::Denied.explain(action)))
+        }
         Trouble::Denied => Verdict::Danger.of(PERMISSIONS, Refusal::Denied.explain(action)),
         _ => Verdict::Danger.of(PERMISSIONS, error.to_string()),
     };
@@ -36,9 +40,26 @@ pub(crate) async fn permissions(bucket: &Bucket, store: &Store) -> Vec<Finding> 
     findings
 }
 
+/// `None` for a store that is not MinIO. A proxy before it may hide its name, so the health route is asked anyway.
+pub(crate) async fn minio_drives(bucket: &Bucket, store: &Store, allows_several: bool) -> Option<Finding> {
+    const DRIVES: &str = "drives";
+    match store.minio_write_quorum().await {
+        Some(..=1) => Some(Verdict::Ok.of(DRIVES, "MinIO has one drive")),
+        Some(_) if allows_several => Some(Verdict::Warning.of(
+            DRIVES,
+            "MinIO has several drives, as allowed; acknowledged records can be lost while too few of them answer",
+        )),
+        Some(quorum) => Some(Verdict::Danger.of(DRIVES, ProbeError::MultiDriveMinio(quorum).to_string())),
+        None => bucket.is_minio().then(|| {
+            let why = "not checked: /minio/health/cluster gives no write quorum; MinIO is safe only on one drive";
+            Verdict::Warning.of(DRIVES, why)
+        }),
+    }
+}
+
 pub(crate) async fn put_if_absent(store: &Store) -> Finding {
-    match store.probe(ProbeDepth::Thorough).await {
-        Ok(()) => Verdict::Ok.of("put-if-absent", "each race of writes had one winner"),
+    match store.test_consistency(ProbeDepth::Thorough).await {
+        Ok(()) => Verdict::Ok.of("put-if-absent", "each race of writes had one winner, which reads then showed"),
         Err(error) => Verdict::Danger.of("put-if-absent", error.to_string()),
     }
 }

@@ -5,7 +5,7 @@ use crate::RequestKind;
 
 /// A request failed. If it was a write, it may still have taken effect, or take effect later.
 #[derive(Debug, Clone, thiserror::Error)]
-#[error("{} {key} failed: {cause}{}", kind.name(), trouble.advice())]
+#[error("{} {key} failed: {cause}{}", kind.name(), trouble.advice(*kind))]
 pub struct StoreError {
     pub kind: RequestKind,
     pub key: String,
@@ -19,6 +19,8 @@ pub enum Trouble {
     Passing,
     /// As `Passing`; a retry gets longer, in case the link is merely slow.
     TimedOut,
+    /// As `Passing`; the store is there and asks for another try, as S3 does while it scales.
+    Busy,
     Denied,
     /// As `Denied`, on a directory.
     NoPermission,
@@ -47,15 +49,28 @@ pub enum OpenError {
     Unusable { url: String, cause: String },
 }
 
+/// What object_store puts before the status and the body of a refusal.
+pub(crate) const STATUS_PREFIX: &str = "Server returned non-2xx status code: ";
+const BUSY_STATUSES: [&str; 5] = ["429 ", "500 ", "502 ", "503 ", "504 "];
+
 impl Trouble {
     pub fn may_pass(self) -> bool {
-        matches!(self, Self::Passing | Self::TimedOut)
+        matches!(self, Self::Passing | Self::TimedOut | Self::Busy)
     }
 
-    fn advice(self) -> &'static str {
+    fn advice(self, kind: RequestKind) -> &'static str {
         match self {
-            Self::Passing | Self::TimedOut | Self::Unexplained | Self::NoCredentials | Self::NoSuchUpload => "",
+            Self::Passing
+            | Self::TimedOut
+            | Self::Busy
+            | Self::Unexplained
+            | Self::NoCredentials
+            | Self::NoSuchUpload => "",
             Self::NoSuchClass => "; change the topic's siltlog.storage.class",
+            Self::Denied if kind == RequestKind::Put => {
+                "; check the credentials, that they have the policy that `siltlog init` prints, and that any \
+                 encryption which the bucket's policy demands is the bucket's default"
+            }
             Self::Denied => "; check the credentials, and that they have the policy that `siltlog init` prints",
             Self::Expired => "; the credentials have expired, so renew them",
             Self::NoBucket => {
@@ -76,7 +91,7 @@ impl StoreError {
         let io_kind = chain(error).find_map(|error| error.downcast_ref::<std::io::Error>()).map(std::io::Error::kind);
         let trouble = match (error, io_kind) {
             _ if is_missing_bucket(error) => Trouble::NoBucket,
-            (object_store::Error::Generic { store: crate::credentials::SOURCE, .. }, _) => Trouble::NoCredentials,
+            (object_store::Error::Generic { store: crate::s3::credentials::SOURCE, .. }, _) => Trouble::NoCredentials,
             _ if ["ExpiredToken", "TokenRefreshRequired"].iter().any(|code| cause.contains(code)) => Trouble::Expired,
             _ if kind == RequestKind::Head && cause.contains("400 Bad Request") => Trouble::Unexplained,
             (object_store::Error::PermissionDenied { .. } | object_store::Error::Unauthenticated { .. }, _) => {
@@ -87,6 +102,10 @@ impl StoreError {
             _ if cause.contains("NoSuchUpload") => Trouble::NoSuchUpload,
             // A failed listing keeps its status only in its text, and a bulk delete refuses key by key.
             _ if cause.contains("403 Forbidden") || cause.contains("(code: AccessDenied)") => Trouble::Denied,
+            _ if cause.contains("InvalidToken") => Trouble::Denied,
+            _ if BUSY_STATUSES.iter().any(|status| cause.starts_with(status)) || cause.contains("SlowDown") => {
+                Trouble::Busy
+            }
             (_, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded)) => Trouble::Full,
             _ => Trouble::Passing,
         };
@@ -112,7 +131,7 @@ pub fn describe(error: &(dyn Error + 'static)) -> String {
         text = format!("{before}{code} ({})", element("Message").unwrap_or("no message"));
     }
     // The request's URL and timing add nothing to the server's own words.
-    if let Some((_, answer)) = text.split_once("Server returned non-2xx status code: ") {
+    if let Some((_, answer)) = text.split_once(STATUS_PREFIX) {
         text = answer.to_owned();
     }
     text.split_whitespace().collect::<Vec<_>>().join(" ")

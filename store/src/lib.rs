@@ -4,7 +4,6 @@
 //! Invariant: no request goes to an instance metadata address unless the user asked for it.
 
 mod budget;
-mod credentials;
 mod directory;
 mod error;
 #[cfg(any(test, feature = "faulty"))]
@@ -12,26 +11,30 @@ pub mod faulty;
 mod guard;
 mod hedge;
 mod host;
+mod listing;
 mod location;
 mod meter;
 mod open;
 mod pieces;
 mod probe;
 mod rename;
+mod reserve;
 mod retry;
+mod s3;
 mod store;
 mod upload;
 
 pub use budget::{Budget, Grant};
-pub use credentials::AwsSettings;
 pub use error::{OpenError, StoreError, Trouble, describe};
 pub use guard::Guard;
 pub use host::{Clock, Host, Spawner};
+pub use listing::Listed;
 pub use location::Location;
 pub use meter::{Meter, RequestKind, Usage};
 pub use open::{Access, OpenOptions};
 pub use pieces::Piece;
 pub use probe::{PROBES, ProbeDepth, ProbeError, is_probe};
 pub use retry::Backoff;
-pub use store::{Created, Listed, Store};
+pub use s3::{AwsSettings, HostOptions};
+pub use store::{Created, Store};
 pub use upload::{MIN_PART_BYTES, UPLOADS, Upload};

@@ -1,14 +1,10 @@
 use std::sync::Arc;
-use std::time::Duration;
 
-use object_store::aws::AmazonS3Builder;
 use object_store::local::LocalFileSystem;
-use object_store::prefix::PrefixStore;
-use object_store::{ClientOptions, RetryConfig};
 
-use crate::credentials::AwsSettings;
 use crate::directory::Directory;
 use crate::error::describe;
+use crate::s3::{AwsSettings, S3};
 use crate::{Host, Location, OpenError, Store};
 
 #[derive(Debug, Clone, Copy)]
@@ -55,24 +51,8 @@ impl Store {
             Location::S3 { bucket, prefix } => {
                 let settings = AwsSettings::load(options.instance_credentials, &host).await;
                 let settings = settings.map_err(|cause| OpenError::Unusable { url: url.clone(), cause })?;
-                // Deadlines and retries are ours, so that they suit each request and every attempt is metered.
-                let client = ClientOptions::new()
-                    .with_allow_http(true)
-                    .with_timeout_disabled()
-                    .with_pool_idle_timeout(Duration::from_secs(15));
-                let mut builder = AmazonS3Builder::new()
-                    .with_bucket_name(bucket)
-                    .with_region(settings.region)
-                    .with_credentials(settings.credentials)
-                    .with_client_options(client)
-                    .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() });
-                if let Some(endpoint) = settings.endpoint {
-                    builder = builder.with_endpoint(endpoint);
-                }
-                let s3 = builder.build().map_err(|error| unusable(&error))?;
-                let prefix = object_store::path::Path::parse(prefix).map_err(|error| unusable(&error))?;
-                let s3 = Arc::new(PrefixStore::new(s3, prefix));
-                Ok(Self::assemble(s3.clone(), Some(s3), url, None, host))
+                let s3 = S3::new(settings, bucket, prefix, host.clone()).map_err(|error| unusable(&error))?;
+                Ok(Self::assemble(s3.objects.clone(), Some(s3), url, None, host))
             }
         }
     }

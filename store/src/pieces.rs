@@ -12,6 +12,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{GetOptions, GetResultPayload, ObjectStoreExt};
 
+use crate::error::describe;
 use crate::store::{READ_PATIENCE, found};
 use crate::{RequestKind, Store, StoreError, Usage};
 
@@ -42,7 +43,7 @@ impl Store {
         let get = || async {
             match self.read_pieces(key, span.clone(), ranges, checksum).await {
                 // A range past the end is an error like any other, but there the object is short, not the store down.
-                Err(error @ object_store::Error::Generic { .. }) => {
+                Err(error @ object_store::Error::Generic { .. }) if is_about_range(&error) => {
                     self.count(RequestKind::Head, Usage { requests: 1, ..Usage::default() });
                     match self.0.objects.head(&Path::from(key)).await {
                         Ok(found) if found.size <= span.start => {
@@ -84,6 +85,11 @@ impl Piece {
     fn new(bytes: Vec<u8>, checksum: Checksum) -> Self {
         Self { checksum: checksum(&bytes), bytes: bytes.into() }
     }
+}
+
+/// Only then is a HEAD worth its while. After any other error it would add to the load of a store that is struggling.
+fn is_about_range(error: &object_store::Error) -> bool {
+    describe(error).to_ascii_lowercase().contains("range")
 }
 
 fn buffer(range: &Range<u64>) -> Vec<u8> {
@@ -131,6 +137,15 @@ mod tests {
     use futures_util::stream;
 
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_read_that_the_store_refuses_costs_no_head() {
+        let client = crate::faulty::Bucket::default().client(1);
+        client.store.upload("k", &["v".into()]).await.unwrap();
+        client.inject_once(RequestKind::Get, "", crate::faulty::Fault::Refuse);
+        assert_eq!(client.store.get_range("k", 0..1).await.unwrap().unwrap(), "v");
+        assert_eq!(client.store.meter().usage(RequestKind::Head).requests, 0);
+    }
 
     #[tokio::test]
     async fn pieces_are_the_same_however_the_body_is_chunked() {

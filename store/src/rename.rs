@@ -8,7 +8,7 @@ use object_store::path::Path;
 
 use crate::directory::Directory;
 use crate::store::{UPLOAD_PATIENCE, found};
-use crate::{RequestKind, Store, StoreError};
+use crate::{RequestKind, Store, StoreError, Usage};
 
 const PARALLEL_REQUESTS: usize = 32;
 /// A copy gets the deadline of an upload this large.
@@ -21,14 +21,28 @@ impl Store {
         if self.is_directory() {
             return self.rename_files(moves).await;
         }
-        let rename = async |(from, to): (String, String)| {
+        let copy = async |(from, to): (String, String)| {
             let (from_path, to_path) = (Path::from(from.as_str()), Path::from(to.as_str()));
-            let rename = || async { Ok(found(self.0.objects.rename(&from_path, &to_path).await)?.is_some()) };
-            let is_moved = self.persist(RequestKind::Put, &to, LARGEST_BYTES, UPLOAD_PATIENCE, rename).await?;
-            Ok((!is_moved && !self.exists(&to).await?).then_some(from))
+            let copy = || async {
+                let is_copied = found(self.0.objects.copy(&from_path, &to_path).await)?.is_some();
+                // S3 sends its 200 before it copies, and a copy that then fails may end with an empty body.
+                self.count(RequestKind::Head, Usage { requests: 1, ..Usage::default() });
+                match found(self.0.objects.head(&to_path).await)? {
+                    None if is_copied => {
+                        let source = "the store answered a copy with success, and made none".into();
+                        Err(object_store::Error::Generic { store: "S3", source })
+                    }
+                    copy => Ok(copy.is_some()),
+                }
+            };
+            let is_in_place = self.persist(RequestKind::Put, &to, LARGEST_BYTES, UPLOAD_PATIENCE, copy).await?;
+            Ok::<_, StoreError>((from, is_in_place))
         };
-        let lost: Vec<_> = stream::iter(moves).map(rename).buffer_unordered(PARALLEL_REQUESTS).try_collect().await?;
-        Ok(lost.into_iter().flatten().collect())
+        let copies: Vec<_> = stream::iter(moves).map(copy).buffer_unordered(PARALLEL_REQUESTS).try_collect().await?;
+        let sources =
+            |wanted: bool| Vec::from_iter(copies.iter().filter(|one| one.1 == wanted).map(|one| one.0.clone()));
+        self.delete(&sources(true)).await?;
+        Ok(sources(false))
     }
 
     /// object_store would sync up to four folders for each file. Here each is synced once, whoever did the moving.

@@ -1,5 +1,6 @@
 //! Deadlines for requests, and trying them again.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -16,6 +17,8 @@ pub struct Backoff {
 const DEADLINE: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// How long a start-up or a command keeps trying a store that is busy. No client would ask again for them.
+pub(crate) const BUSY_PATIENCE: Duration = Duration::from_secs(60);
 
 impl Backoff {
     /// How many pauses there have been.
@@ -31,6 +34,11 @@ impl Backoff {
 }
 
 impl Store {
+    /// From now on, requests to a busy store fail as soon as any others, since clients wait for them and ask again.
+    pub fn begin_serving(&self) {
+        self.0.is_serving.store(true, Relaxed);
+    }
+
     pub(crate) async fn persist<T, F: Future<Output = object_store::Result<T>>>(
         &self,
         kind: RequestKind,
@@ -59,7 +67,7 @@ impl Store {
         patience: Duration,
         attempt: impl Fn(u32) -> F,
     ) -> Result<T, StoreError> {
-        let give_up_at = Instant::now() + patience;
+        let began = Instant::now();
         let (mut backoff, mut timeouts) = (Backoff::default(), 0);
         loop {
             let error = match attempt(timeouts).await {
@@ -67,7 +75,9 @@ impl Store {
                 Err(error) => error,
             };
             timeouts += u32::from(error.trouble == Trouble::TimedOut);
-            let may_pass = error.trouble.may_pass() && Instant::now() < give_up_at;
+            let waits_longer = error.trouble == Trouble::Busy && !self.0.is_serving.load(Relaxed);
+            let patience = if waits_longer { patience.max(BUSY_PATIENCE) } else { patience };
+            let may_pass = error.trouble.may_pass() && began.elapsed() < patience;
             // One retry is always due: the first attempt may have used up the patience on a dead connection.
             if backoff.attempts() >= 1 && !may_pass {
                 return Err(error);
@@ -97,6 +107,9 @@ impl Store {
             }
         };
         self.count(kind, Usage { failures: 1, ..Usage::default() });
+        if let (Some(s3), Trouble::Denied | Trouble::Expired | Trouble::Unexplained) = (&self.0.s3, error.trouble) {
+            s3.credentials().renew_after_refusal().await;
+        }
         Err(error)
     }
 }

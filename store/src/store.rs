@@ -1,15 +1,17 @@
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
-use object_store::multipart::MultipartStore;
 use object_store::path::Path;
 use object_store::{Attribute, Attributes, ObjectStore, ObjectStoreExt, PutMode, PutOptions, PutPayload};
 
 use crate::directory::Directory;
 use crate::error::is_missing_bucket;
 use crate::hedge::Hedges;
+use crate::reserve::Reserve;
+use crate::s3::S3;
 use crate::{Host, Meter, RequestKind, StoreError, Trouble, Usage};
 
 /// A bucket, or a prefix or directory that stands for one. Keys are relative to it.
@@ -18,11 +20,13 @@ pub struct Store(pub(crate) Arc<Inner>);
 
 pub(crate) struct Inner {
     pub objects: Arc<dyn ObjectStore>,
-    /// The same store, if its uploads in parts have ids that outlive the process.
-    pub parts: Option<Arc<dyn MultipartStore>>,
+    pub s3: Option<S3>,
+    pub directory: Option<Directory>,
+    pub reserve: OnceLock<Reserve>,
+    pub is_serving: AtomicBool,
+    pub allows_multi_drive_minio: AtomicBool,
     pub hedges: OnceLock<Hedges>,
     url: String,
-    directory: Option<Directory>,
     meter: Meter,
     host: Host,
 }
@@ -35,22 +39,12 @@ pub enum Created {
     SaidToExist,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Listed {
-    pub key: String,
-    pub size_bytes: u64,
-    /// By the store's clock.
-    pub modified_ms: i64,
-}
-
 /// Reads are tried again for this long. Callers pass the error on to a client that will ask again.
 pub(crate) const READ_PATIENCE: Duration = Duration::from_secs(3);
 pub(crate) const UPLOAD_PATIENCE: Duration = Duration::from_secs(30);
 /// Requests of unknown size get the deadline of one this large.
 pub(crate) const UNKNOWN_SIZE_BYTES: u64 = 64 << 20;
-/// A listing of every segment can take thousands of requests.
-const INVENTORY_SIZE_BYTES: u64 = 1 << 30;
-const KEYS_PER_REQUEST: usize = 1000;
+pub(crate) const KEYS_PER_REQUEST: usize = 1000;
 
 impl Store {
     /// A store over any object_store implementation, such as a simulated one.
@@ -61,12 +55,23 @@ impl Store {
 
     pub(crate) fn assemble(
         objects: Arc<dyn ObjectStore>,
-        parts: Option<Arc<dyn MultipartStore>>,
+        s3: Option<S3>,
         url: String,
         directory: Option<Directory>,
         host: Host,
     ) -> Self {
-        Self(Arc::new(Inner { objects, parts, hedges: OnceLock::new(), url, directory, meter: Meter::default(), host }))
+        Self(Arc::new(Inner {
+            objects,
+            s3,
+            reserve: OnceLock::new(),
+            is_serving: AtomicBool::new(false),
+            allows_multi_drive_minio: AtomicBool::new(false),
+            hedges: OnceLock::new(),
+            url,
+            directory,
+            meter: Meter::default(),
+            host,
+        }))
     }
 
     pub fn url(&self) -> &str {
@@ -141,45 +146,6 @@ impl Store {
         }
     }
 
-    /// The keys under `prefix` that sort after `after`, in order. A listing is not a snapshot.
-    pub async fn list(&self, prefix: &str, after: &str) -> Result<Vec<String>, StoreError> {
-        Ok(self.listing(prefix, after, UNKNOWN_SIZE_BYTES).await?.into_iter().map(|object| object.key).collect())
-    }
-
-    /// All the objects under `prefix`, in order, however many there are.
-    pub async fn inventory(&self, prefix: &str) -> Result<Vec<Listed>, StoreError> {
-        self.listing(prefix, "", INVENTORY_SIZE_BYTES).await
-    }
-
-    async fn listing(&self, prefix: &str, after: &str, size_bytes: u64) -> Result<Vec<Listed>, StoreError> {
-        let list = || {
-            let prefix = Path::from(prefix);
-            let listing = match after {
-                "" => self.0.objects.list(Some(&prefix)),
-                after => self.0.objects.list_with_offset(Some(&prefix), &Path::from(after)),
-            };
-            let listed = listing.map_ok(|object| Listed {
-                key: object.location.into(),
-                size_bytes: object.size,
-                modified_ms: object.last_modified.timestamp_millis(),
-            });
-            listed.try_collect::<Vec<_>>()
-        };
-        let mut all = self.persist(RequestKind::List, prefix, size_bytes, READ_PATIENCE, list).await?;
-        self.count(RequestKind::List, Usage { requests: (all.len() / KEYS_PER_REQUEST) as u64, ..Usage::default() });
-        all.sort_unstable_by(|a, b| a.key.cmp(&b.key));
-        Ok(all)
-    }
-
-    /// Some key that `is_wanted` accepts. It stops at the first, however many objects there are.
-    pub async fn find_key(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Option<String>, StoreError> {
-        let find = || async {
-            let keys = self.0.objects.list(None).map_ok(|object| String::from(object.location));
-            keys.try_filter(|key| std::future::ready(is_wanted(key))).try_next().await
-        };
-        self.persist(RequestKind::List, "/", UNKNOWN_SIZE_BYTES, READ_PATIENCE, find).await
-    }
-
     /// Deletes those of `keys` that exist.
     pub async fn delete(&self, keys: &[String]) -> Result<(), StoreError> {
         for keys in keys.chunks(KEYS_PER_REQUEST) {
@@ -189,6 +155,10 @@ impl Store {
                 deleted.map(found).try_for_each(|_| async { Ok(()) })
             };
             self.persist(RequestKind::Delete, &keys[0], UNKNOWN_SIZE_BYTES, READ_PATIENCE, delete).await?;
+        }
+        // The reserve takes back what it has released before another program can use the freed space.
+        if let Some(reserve) = self.0.reserve.get() {
+            reserve.refill();
         }
         Ok(())
     }
@@ -234,7 +204,9 @@ impl Store {
     async fn put(&self, key: &str, body: &[Bytes], options: PutOptions) -> object_store::Result<()> {
         self.count(RequestKind::Put, Usage { bytes: size_bytes(body), ..Usage::default() });
         let payload = PutPayload::from_iter(body.iter().cloned());
-        self.0.objects.put_opts(&Path::from(key), payload, options).await.map(drop)
+        let path = Path::from(key);
+        let put = || self.0.objects.put_opts(&path, payload.clone(), options.clone());
+        self.write_with_reserve(key, size_bytes(body), put).await.map(drop)
     }
 
     async fn read(&self, key: &str) -> object_store::Result<Option<Bytes>> {

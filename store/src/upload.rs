@@ -52,15 +52,16 @@ impl Store {
     ) -> Result<Upload, StoreError> {
         let (path, note) = (Path::from(key), format!("{notes}/{key}"));
         let options = || PutMultipartOptions { attributes: attributes(class), ..PutMultipartOptions::default() };
-        let way = match self.0.parts.clone() {
-            Some(parts) => {
+        let way = match &self.0.s3 {
+            Some(s3) => {
+                let parts: Arc<dyn MultipartStore> = s3.objects.clone();
                 let create = || parts.create_multipart_opts(&path, options());
                 let id = self.persist(RequestKind::Put, key, 0, UPLOAD_PATIENCE, create).await?;
                 self.upload(&note, &[id.clone().into()]).await?;
                 Way::ById { parts, id, count: 0, sent: Arc::default() }
             }
             None => {
-                let create = || self.0.objects.put_multipart_opts(&path, options());
+                let create = || self.write_with_reserve(key, 0, || self.0.objects.put_multipart_opts(&path, options()));
                 Way::Staged(self.persist(RequestKind::Put, key, 0, UPLOAD_PATIENCE, create).await?)
             }
         };
@@ -70,9 +71,9 @@ impl Store {
     /// Throws away the parts of an unfinished upload of `key`, and then its note.
     pub async fn abandon_upload(&self, notes: &str, key: &str) -> Result<(), StoreError> {
         let note = format!("{notes}/{key}");
-        if let (Some(parts), Some(id)) = (&self.0.parts, self.get(&note).await?) {
+        if let (Some(s3), Some(id)) = (&self.0.s3, self.get(&note).await?) {
             let (path, id) = (Path::from(key), String::from_utf8_lossy(&id).into_owned());
-            let abort = || async { found(parts.abort_multipart(&path, &id).await) };
+            let abort = || async { found(s3.objects.abort_multipart(&path, &id).await) };
             self.persist(RequestKind::Delete, key, 0, UPLOAD_PATIENCE, abort).await?;
         }
         self.delete(&[note]).await
@@ -105,7 +106,11 @@ impl Upload {
             Way::Staged(upload) => {
                 store.count(RequestKind::Put, bytes_sent);
                 let put = upload.put_part(payload);
-                async move { store.attempt(RequestKind::Put, &key, UNKNOWN_SIZE_BYTES, 0, put).await }.boxed()
+                async move {
+                    store.check_room(size_bytes)?;
+                    store.attempt(RequestKind::Put, &key, UNKNOWN_SIZE_BYTES, 0, put).await
+                }
+                .boxed()
             }
         }
     }

@@ -32,6 +32,7 @@ mod rebuild;
 mod replicas;
 mod requests;
 mod security;
+mod stores;
 mod tools;
 mod transactions;
 mod transactor;

@@ -159,7 +159,6 @@ fn a_server_applies_a_retention_that_is_changed_while_it_runs() {
 fn each_role_does_only_its_own_work() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store).with_env("SILTLOG_COMPACT_INTERVAL", "1ms");
-    siltlog.serve_until_refused(&["--roles", "reader"]).assert_fails(1, "there is no Siltlog store");
     siltlog.serve_until_refused(&["--roles", "cook"]).assert_fails(2, "writer, reader, compactor");
     siltlog.create_topic("t", 1);
     let [writer, reader] = ["writer", "reader"].map(|role| siltlog.serve(&["--roles", role]));

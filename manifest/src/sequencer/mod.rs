@@ -188,11 +188,27 @@ impl Manifest {
     /// As [`Self::submit`], but it waits up to about a flush interval to share a commit. Whatever is submitted next takes
     /// it along.
     pub fn ride(&self, request: Request) -> Pending {
-        riders::ride(&self.head, request)
+        match self.store().check_reserve() {
+            Ok(()) => riders::ride(&self.head, request),
+            Err(error) => self.refuse(&error),
+        }
+    }
+
+    /// The outcome of a request that is not queued, because the store is full.
+    fn refuse(&self, error: &siltlog_store::StoreError) -> Pending {
+        self.head.report(error);
+        let (reply, outcome) = oneshot::channel();
+        let _ = reply.send(Err(SubmitError::NotStored(error.to_string())));
+        Pending(outcome)
     }
 
     /// Queues a fresh segment, whose bytes are `body`, on behalf of `lines`.
     pub fn append(&self, segment: SegmentInfo, body: Vec<Bytes>, lines: Vec<Line>) -> Pending {
+        // A commit is tried until it lands, so one whose records do not fit would hold up those that free space.
+        if let Err(error) = self.store().check_room(queue::size_bytes(&body) as u64) {
+            lines.iter().for_each(Line::break_off);
+            return self.refuse(&error);
+        }
         let state = self.snapshot();
         let rides = queue::size_bytes(&body) <= self.ride_bytes_by(&self.head.route(&state));
         self.head.rhythm.lock().flushed_before = Some(state.next_slot());

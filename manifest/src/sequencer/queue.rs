@@ -32,7 +32,7 @@ impl Line {
         self.0.load(Relaxed)
     }
 
-    fn break_off(&self) {
+    pub fn break_off(&self) {
         self.0.store(true, Relaxed);
     }
 }

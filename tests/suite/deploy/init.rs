@@ -101,6 +101,7 @@ fn on_minio_it_creates_a_bucket_if_asked_and_says_what_minio_lacks() {
     assert_eq!(report.with("changed"), ["bucket", "log"]);
     assert_eq!(report.with("unsupported"), ["public-access", "unfinished-uploads"]);
     report.assert_says("unfinished-uploads", "unsupported", "MinIO");
+    report.assert_says("drives", "ok", "one drive");
     let again = Report::of(&siltlog, &["--create-bucket"]);
     assert_eq!((again.with("changed"), again.with("warning")), (vec![], vec![]));
 
@@ -263,4 +264,20 @@ fn a_web_site_in_the_same_bucket_is_not_shut() {
         report.assert_says("public-access", "warning", "serves other objects");
     }
     assert_eq!(open_to_office(&["logs/main/*"]).with("changed"), ["public-access"]);
+}
+
+#[test]
+fn keys_that_siltlog_would_never_write_do_not_stop_a_listing() {
+    if skipped_without(&[Tool::Python]) {
+        return;
+    }
+    let model = Model::with_bucket();
+    model.siltlog.run_with_input(&["produce", "t"], "one\n").success();
+    for key in ["segments//stray", "manifest/commits/x//y", "a b+c/../d"] {
+        model.call("put_object", json!({"Key": format!("logs/main/{key}"), "Body": "foreign"}));
+    }
+    let script = "siltlog compact --gc-grace 0s; siltlog verify >&2; siltlog cost >&2; siltlog consume t";
+    assert_eq!(model.siltlog.run_script(script).success(), "one\n");
+    let left = model.call("list_objects_v2", json!({}));
+    assert_eq!(each(&left["Contents"]).iter().filter(|object| object["Size"] == 7).count(), 3);
 }

@@ -46,9 +46,13 @@ run "at_the_top_of_the_bucket" {
 
   variables {
     prefix           = ""
-    trusted_services = ["ecs-tasks.amazonaws.com"]
+    trusted_services = ["pods.eks.amazonaws.com"]
   }
 
+  assert {
+    condition     = contains(jsondecode(aws_iam_role.role["writer"].assume_role_policy).Statement[0].Action, "sts:TagSession")
+    error_message = "EKS Pod Identity could not assume the role."
+  }
   assert {
     condition     = jsondecode(output.policies.reader).Statement[1].Resource[0] == "arn:aws:s3:::bucket/*"
     error_message = "An empty prefix has left a slash."

@@ -86,7 +86,8 @@ fn each_role_does_all_its_work_under_its_policy() {
     assert_eq!(reader.through(&fast).run_script("siltlog consume large | wc -l").success(), "400\n");
     let requests = [store.proxy(), &slow, &fast].into_iter().flat_map(|proxy| proxy.requests());
     assert_eq!(Vec::from_iter(requests.filter(|one| one.status == Some(403)).map(|one| one.key)), [""; 0]);
-    assert_eq!(store.list("probe"), [""; 0], "a denied delete is answered with 200");
+    let left = store.list("probe");
+    assert!(left.iter().all(|key| key.starts_with("probe/passed-")), "a denied delete is answered with 200: {left:?}");
 }
 
 #[test]

@@ -24,7 +24,7 @@ pub(super) async fn healthz() -> &'static str {
 
 /// Whether the node can serve
 ///
-/// It has just read the head of the manifest from the bucket, and none of its writes is stuck.
+/// It has just read the head of the manifest from the bucket, none of its writes is stuck, and its store is not full.
 #[utoipa::path(
     get, path = "/readyz", tag = "operations",
     responses((status = 200, description = "It can.", body = String), (status = 503, description = "It cannot, and says why.")),
@@ -41,6 +41,7 @@ async fn check_readiness(door: &Door) -> Result<(), Problem> {
     let manifest = &door.node.manifest;
     let head = tokio::time::timeout(READ_PATIENCE, door.head()).await;
     head.map_err(|_| Code::Unavailable.because("the store does not answer"))??;
+    manifest.store().check_room(0).map_err(|error| Code::Unavailable.because(error.to_string()))?;
     // With nothing wrong, a submission may wait for two flush intervals.
     if manifest.waited().is_some_and(|waited| waited > COMMIT_PATIENCE + 2 * door.options.flush_interval) {
         return Err(Code::Unavailable.because(format!("commits do not land: {}", manifest.explain_delay())));

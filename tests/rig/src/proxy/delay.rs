@@ -47,6 +47,7 @@ mod tests {
             let request = Request {
                 kind,
                 key: String::new(),
+                query: String::new(),
                 range: None,
                 if_none_match: false,
                 storage_class: None,

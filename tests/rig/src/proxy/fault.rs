@@ -1,8 +1,13 @@
 //! The ways in which the proxy misbehaves.
 
+use std::collections::BTreeSet;
+
+use hyper::HeaderMap;
 use rand::Rng;
 
-use super::{Kind, Request};
+use super::{Kind, Multipart, Request};
+
+const COPY_SOURCE: &str = "x-amz-copy-source";
 
 /// Which faults are in force. Shares lie between 0 and 1, and a request meets one fault at most.
 #[derive(Clone, Copy, Debug, Default)]
@@ -19,6 +24,30 @@ pub struct Faults {
     /// As credentials that may only read and list.
     pub deny_writes: bool,
     pub ignore_if_none_match: bool,
+    /// Only for a PUT that arrives while another of its key is under way.
+    pub ignore_if_none_match_in_races: bool,
+    /// The share of copies that meet [`Fault::CopyLost`].
+    pub lose_copies: f64,
+    /// Every request meets [`Fault::Refused`].
+    pub slow_down: bool,
+    /// Every page of a listing but the first meets [`Fault::Refused`].
+    pub refuse_later_pages: bool,
+    /// A key that was once read as absent meets [`Fault::Stale`] from then on.
+    pub cache_absence: bool,
+    /// As a bucket policy that denies a new object with no encryption header.
+    pub demand_encryption: bool,
+    /// As Object Lock, which takes no upload without a checksum.
+    pub demand_checksum: bool,
+    /// A request that is signed for another region meets [`Fault::Redirected`].
+    pub region: Option<&'static str>,
+}
+
+/// What the faults need to know of earlier requests.
+#[derive(Default)]
+pub(super) struct History {
+    /// The key of each conditional PUT that has no answer yet.
+    racing: Vec<String>,
+    absent: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,10 +66,56 @@ pub enum Fault {
     Expired,
     /// A conditional PUT is stored whether or not the object exists.
     ConditionIgnored,
+    /// A copy is answered 200 with no body, and not made.
+    CopyLost,
+    /// Answered 404, whether or not the object exists.
+    Stale,
+    /// Answered as a bucket with Object Lock answers an upload that has no checksum.
+    NoChecksum,
+    /// Answered 301, with the bucket's region.
+    Redirected,
+}
+
+impl History {
+    pub fn begin(&mut self, request: &Request) {
+        self.racing.extend(request.if_none_match.then(|| request.key.clone()));
+    }
+
+    pub fn end(&mut self, request: &Request, faults: &Faults) {
+        if let Some(at) = self.racing.iter().position(|key| request.if_none_match && *key == request.key) {
+            self.racing.swap_remove(at);
+        }
+        if faults.cache_absence && request.status == Some(404) && !request.key.is_empty() {
+            self.absent.insert(request.key.clone());
+        }
+    }
 }
 
 impl Faults {
-    pub(super) fn draw(&self, request: &Request, rng: &mut impl Rng) -> Option<Fault> {
+    /// The fault of a request that lacks what the bucket demands.
+    fn unmet_demand(&self, request: &Request, headers: &HeaderMap) -> Option<Fault> {
+        let signature = headers.get("authorization")?.to_str().ok()?;
+        if self.region.is_some_and(|region| !signature.contains(&format!("/{region}/s3/"))) {
+            return Some(Fault::Redirected);
+        }
+        let is_whole = request.kind == Kind::Put && request.query.is_empty();
+        let creates = is_whole || request.multipart == Some(Multipart::Begin);
+        if self.demand_encryption && creates && !headers.contains_key("x-amz-server-side-encryption") {
+            return Some(Fault::Denied);
+        }
+        let uploads = (is_whole && !headers.contains_key(COPY_SOURCE)) || request.multipart == Some(Multipart::Part);
+        let has_checksum =
+            headers.keys().any(|name| name == "content-md5" || name.as_str().starts_with("x-amz-checksum-"));
+        (self.demand_checksum && uploads && !has_checksum).then_some(Fault::NoChecksum)
+    }
+
+    pub(super) fn draw(
+        &self,
+        request: &Request,
+        headers: &HeaderMap,
+        history: &History,
+        rng: &mut impl Rng,
+    ) -> Option<Fault> {
         if self.outage {
             return Some(Fault::Outage);
         }
@@ -50,8 +125,18 @@ impl Faults {
         if self.deny || (self.deny_writes && matches!(request.kind, Kind::Put | Kind::Delete)) {
             return Some(Fault::Denied);
         }
+        if self.slow_down || (self.refuse_later_pages && request.query.contains("continuation-token")) {
+            return Some(Fault::Refused);
+        }
+        if let Some(fault) = self.unmet_demand(request, headers) {
+            return Some(fault);
+        }
         if request.kind != Kind::Put {
-            return None;
+            let is_read = matches!(request.kind, Kind::Get | Kind::Head);
+            return (self.cache_absence && is_read && history.absent.contains(&request.key)).then_some(Fault::Stale);
+        }
+        if self.lose_copies > 0.0 && headers.contains_key(COPY_SOURCE) && rng.random_bool(self.lose_copies) {
+            return Some(Fault::CopyLost);
         }
         let draw: f64 = rng.random();
         if draw < self.refuse_puts {
@@ -63,7 +148,8 @@ impl Faults {
         } else if draw < self.refuse_puts + self.lose_put_replies + self.conflict_puts {
             Some(Fault::Conflict)
         } else {
-            (self.ignore_if_none_match && request.multipart.is_none()).then_some(Fault::ConditionIgnored)
+            let is_racing = self.ignore_if_none_match_in_races && history.racing.contains(&request.key);
+            ((self.ignore_if_none_match || is_racing) && request.multipart.is_none()).then_some(Fault::ConditionIgnored)
         }
     }
 }

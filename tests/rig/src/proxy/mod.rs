@@ -34,14 +34,22 @@ struct State {
     /// How many times longer than the model's a request takes.
     slowness: u32,
     requests: Vec<Request>,
+    history: fault::History,
 }
 
 impl Proxy {
-    pub(crate) fn start(minio_address: &str) -> Self {
+    pub fn start(minio_address: &str) -> Self {
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).expect("bind the proxy");
         let address = listener.local_addr().expect("the proxy's address").to_string();
         let fault_rng = StdRng::seed_from_u64(0);
-        let state = State { faults: Faults::default(), fault_rng, delay_rng: None, slowness: 1, requests: Vec::new() };
+        let state = State {
+            faults: Faults::default(),
+            fault_rng,
+            delay_rng: None,
+            slowness: 1,
+            requests: Vec::new(),
+            history: Default::default(),
+        };
         let state = Arc::new(Mutex::new(state));
         let server = RUNTIME.spawn(relay::Relay::new(minio_address, state.clone()).serve(listener));
         Self { address, state, server }

@@ -67,7 +67,9 @@ impl Relay {
         let mut request = Request::unanswered(&head);
         request.fault = {
             let state = &mut *self.state.lock();
-            state.faults.draw(&request, &mut state.fault_rng)
+            let fault = state.faults.draw(&request, &head.headers, &state.history, &mut state.fault_rng);
+            state.history.begin(&request);
+            fault
         };
 
         let answer = self.answer(&request, Inbound::from_parts(head, body)).await;
@@ -80,6 +82,7 @@ impl Relay {
 
         let modelled = {
             let state = &mut *self.state.lock();
+            state.history.end(&request, &state.faults);
             state.delay_rng.as_mut().map(|rng| delay::draw(&request, rng) * state.slowness)
         };
         if let Some(total) = modelled {
@@ -103,6 +106,18 @@ impl Relay {
             Some(Fault::Conflict) => refuse(inbound, 409, "ConditionalRequestConflict").await,
             Some(Fault::Denied) => refuse(inbound, 403, "AccessDenied").await,
             Some(Fault::Expired) => refuse(inbound, 400, "ExpiredToken").await,
+            Some(Fault::CopyLost) => Ok(Response::default()),
+            Some(Fault::Stale) => refuse(inbound, 404, "NoSuchKey").await,
+            Some(Fault::NoChecksum) => {
+                let message = "Content-MD5 OR x-amz-checksum- HTTP header is required with Object Lock parameters";
+                refuse_saying(inbound, 400, "InvalidRequest", message).await
+            }
+            Some(Fault::Redirected) => {
+                let region = self.state.lock().faults.region.unwrap_or_default();
+                let mut response = refuse(inbound, 301, "PermanentRedirect").await?;
+                response.headers_mut().insert("x-amz-bucket-region", region.parse()?);
+                Ok(response)
+            }
             Some(Fault::ConditionIgnored) => self.overwrite(&request.key, inbound).await,
         }
     }
@@ -124,10 +139,12 @@ impl Relay {
 }
 
 async fn refuse(inbound: Inbound, status: u16, code: &str) -> Answer {
+    refuse_saying(inbound, status, code, "Injected by the test proxy").await
+}
+
+async fn refuse_saying(inbound: Inbound, status: u16, code: &str, message: &str) -> Answer {
     // A client that is still sending would see a reset, not the status.
     inbound.into_body().collect().await?;
-    let body = format!(
-        "<?xml version=\"1.0\"?><Error><Code>{code}</Code><Message>Injected by the test proxy</Message></Error>"
-    );
+    let body = format!("<?xml version=\"1.0\"?><Error><Code>{code}</Code><Message>{message}</Message></Error>");
     Ok(hyper::Response::builder().status(status).body(Full::from(body).boxed())?)
 }

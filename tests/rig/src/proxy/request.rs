@@ -12,6 +12,8 @@ pub struct Request {
     pub kind: Kind,
     /// Relative to the store, as in `segments/…`; empty for a listing or a bulk delete.
     pub key: String,
+    /// As it was sent, without the `?`.
+    pub query: String,
     /// The `Range` header without its unit, as in `0-4095`.
     pub range: Option<String>,
     pub if_none_match: bool,
@@ -73,6 +75,7 @@ impl Request {
         Self {
             kind,
             key: head.uri.path().strip_prefix(&format!("/{BUCKET}/{PREFIX}/")).unwrap_or_default().to_owned(),
+            query: head.uri.query().unwrap_or_default().to_owned(),
             range: range.map(str::to_owned),
             if_none_match: head.headers.contains_key(IF_NONE_MATCH),
             storage_class: header("x-amz-storage-class").map(str::to_owned),

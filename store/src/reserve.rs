@@ -1,0 +1,139 @@
+//! Disk space that a directory holds back from records. Freeing space takes commits and a checkpoint, so without it a
+//! full store could never free itself.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{FallocateFlags, fallocate, statvfs};
+
+use crate::{RequestKind, Store, StoreError, Trouble};
+
+/// The blocks of one file, which all processes on the directory share. They lie beyond the file's end, so a copy of the
+/// store does not carry them.
+pub(crate) struct Reserve {
+    root: PathBuf,
+    size_bytes: u64,
+    /// Only objects in these folders may use it.
+    folders: &'static [&'static str],
+}
+
+/// Listings hide a name of this form, as they do a staging file's.
+const FILE_NAME: &str = "reserve#0";
+/// A small disk reserves a quarter of itself instead.
+const MAX_SIZE_BYTES: u64 = 64 << 20;
+/// What a write needs beyond its own bytes, for its folders and the file system's records.
+const OVERHEAD_BYTES: u64 = 64 << 10;
+
+impl Store {
+    /// From now on a directory keeps a reserve, which only writes to `folders` may use. A bucket needs none.
+    pub fn keep_reserve(&self, folders: &'static [&'static str]) {
+        if let Some(reserve) = self.0.directory.as_ref().and_then(|directory| Reserve::new(directory.root(), folders)) {
+            self.0.reserve.get_or_init(|| reserve);
+        }
+    }
+
+    /// Fails unless this many bytes of records fit beside a whole reserve.
+    pub fn check_room(&self, size_bytes: u64) -> Result<(), StoreError> {
+        if self.0.reserve.get().is_none_or(|reserve| reserve.has_room(size_bytes)) { Ok(()) } else { Err(full()) }
+    }
+
+    /// Fails once half of the reserve is used, so that frequent small commits leave the rest to those that free space.
+    pub fn check_reserve(&self) -> Result<(), StoreError> {
+        let is_low =
+            |reserve: &Reserve| reserve.held_bytes().saturating_add(reserve.free_bytes()) < reserve.size_bytes / 2;
+        if self.0.reserve.get().is_some_and(is_low) { Err(full()) } else { Ok(()) }
+    }
+
+    /// Makes a write of `size_bytes` to `key`. If the key may use the reserve, a full disk does not stop it; if it may
+    /// not, it takes no space that the reserve has released.
+    pub(crate) async fn write_with_reserve<T, F: Future<Output = object_store::Result<T>>>(
+        &self,
+        key: &str,
+        size_bytes: u64,
+        write: impl Fn() -> F,
+    ) -> object_store::Result<T> {
+        let Some(reserve) = self.0.reserve.get() else { return write().await };
+        if !reserve.folders.iter().any(|folder| Path::new(key).starts_with(folder)) {
+            if !reserve.has_room(size_bytes) {
+                let source = io::Error::new(ErrorKind::StorageFull, full().cause).into();
+                return Err(object_store::Error::Generic { store: "directory", source });
+            }
+            return write().await;
+        }
+        // Another program may be filling the disk, and would take whatever is released and not used at once.
+        let mut release_bytes = size_bytes + OVERHEAD_BYTES;
+        loop {
+            let answer = write().await;
+            let is_full = |error| StoreError::new(RequestKind::Put, key, error).trouble == Trouble::Full;
+            if !answer.as_ref().is_err_and(is_full) || release_bytes == u64::MAX || !reserve.release(release_bytes) {
+                return answer;
+            }
+            release_bytes = if release_bytes < reserve.size_bytes { release_bytes * 2 } else { u64::MAX };
+        }
+    }
+}
+
+impl Reserve {
+    /// `None` on a file system that does not say how large it is.
+    fn new(root: &Path, folders: &'static [&'static str]) -> Option<Self> {
+        let disk = statvfs(root).ok()?;
+        let size_bytes = (disk.f_blocks.saturating_mul(disk.f_frsize) / 4).min(MAX_SIZE_BYTES);
+        (size_bytes > 0).then(|| Self { root: root.to_owned(), size_bytes, folders })
+    }
+
+    /// Takes back what was released, if that much is free.
+    pub fn refill(&self) {
+        self.has_room(0);
+    }
+
+    /// Whether `size_bytes` fit beside a whole reserve. If they do, it is made whole first.
+    fn has_room(&self, size_bytes: u64) -> bool {
+        let missing_bytes = self.size_bytes.saturating_sub(self.held_bytes());
+        if self.free_bytes() < missing_bytes + size_bytes + OVERHEAD_BYTES {
+            return false;
+        }
+        // Where blocks cannot be allocated ahead, the test above still keeps that much free of records.
+        let is_full = |error: io::Error| matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
+        missing_bytes == 0 || !self.open().and_then(|file| allocate(&file, self.size_bytes)).is_err_and(is_full)
+    }
+
+    /// Returns whether there was anything to release.
+    fn release(&self, size_bytes: u64) -> bool {
+        let held_bytes = self.held_bytes();
+        let Some(file) = (held_bytes > 0).then(|| self.open().ok()).flatten() else { return false };
+        // Blocks beyond a file's end can be freed only all together.
+        let is_released = file.set_len(0).is_ok();
+        if held_bytes > size_bytes {
+            // If this fails the space stays free, and records are refused until the reserve is whole again.
+            let _ = allocate(&file, held_bytes - size_bytes);
+        }
+        is_released
+    }
+
+    fn open(&self) -> io::Result<File> {
+        File::options().write(true).create(true).truncate(false).open(self.root.join(FILE_NAME))
+    }
+
+    fn held_bytes(&self) -> u64 {
+        self.root.join(FILE_NAME).metadata().map_or(0, |found| found.blocks() * 512)
+    }
+
+    /// If the disk cannot be asked, the write goes ahead and reports why.
+    fn free_bytes(&self) -> u64 {
+        statvfs(&self.root).map_or(u64::MAX, |disk| {
+            let blocks = if rustix::process::geteuid().is_root() { disk.f_bfree } else { disk.f_bavail };
+            blocks.saturating_mul(disk.f_frsize)
+        })
+    }
+}
+
+fn allocate(file: &File, size_bytes: u64) -> io::Result<()> {
+    Ok(fallocate(file, FallocateFlags::KEEP_SIZE, 0, size_bytes)?)
+}
+
+fn full() -> StoreError {
+    let cause = "the disk is full, apart from the store's reserve".into();
+    StoreError { kind: RequestKind::Put, key: "records".into(), trouble: Trouble::Full, cause }
+}

@@ -1,0 +1,89 @@
+//! What a bucket needs beyond object_store.
+
+pub(crate) mod credentials;
+mod list;
+mod settings;
+mod transport;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use object_store::aws::{AmazonS3, AmazonS3Builder};
+use object_store::client::{HttpConnector, ReqwestConnector};
+use object_store::path::Path;
+use object_store::prefix::PrefixStore;
+use object_store::{ClientOptions, RetryConfig};
+use siphasher::sip::SipHasher13;
+
+use self::credentials::Credentials;
+pub use self::settings::{AwsSettings, HostOptions};
+use self::transport::Transport;
+use crate::store::READ_PATIENCE;
+use crate::{Host, RequestKind, Store};
+
+pub(crate) struct S3 {
+    pub objects: Arc<PrefixStore<AmazonS3>>,
+    transport: Transport,
+    /// What every key begins with in the bucket: nothing, or a folder and its slash.
+    root: String,
+}
+
+impl S3 {
+    /// Makes no request.
+    pub fn new(settings: AwsSettings, bucket: &str, prefix: &str, host: Host) -> object_store::Result<Self> {
+        // Deadlines and retries are ours, so that they suit each request and every attempt is metered.
+        let options = ClientOptions::new()
+            .with_allow_http(true)
+            .with_timeout_disabled()
+            .with_pool_idle_timeout(Duration::from_secs(15));
+        let options = settings.ca_bundle.iter().cloned().fold(options, ClientOptions::with_root_certificate);
+        let transport = Transport::new(ReqwestConnector::default().connect(&options)?, settings, bucket.into(), host);
+        let objects = AmazonS3Builder::new()
+            .with_bucket_name(bucket)
+            .with_region(&transport.settings().region)
+            .with_credentials(Arc::new(transport.settings().credentials.clone()))
+            // This style makes object_store use the URL as it is, which has the bucket in it either way.
+            .with_virtual_hosted_style_request(true)
+            .with_endpoint(transport.bucket_url())
+            .with_client_options(options)
+            .with_http_connector(transport.clone())
+            .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() })
+            .build()?;
+        let root = if prefix.is_empty() { String::new() } else { format!("{prefix}/") };
+        Ok(Self { objects: Arc::new(PrefixStore::new(objects, Path::parse(prefix)?)), transport, root })
+    }
+
+    pub fn credentials(&self) -> &Credentials {
+        &self.transport.settings().credentials
+    }
+
+    /// Differs for a copy of the store at another endpoint, or in another bucket.
+    pub fn fingerprint(&self) -> u64 {
+        SipHasher13::new().hash(self.transport.bucket_url().as_bytes())
+    }
+}
+
+impl Store {
+    /// The bucket's region, as its answers so far have shown it. A directory has none.
+    pub fn region(&self) -> Option<String> {
+        self.0.s3.as_ref().map(|s3| s3.transport.region())
+    }
+
+    /// Whether the answers so far have shown that the bucket keeps versions, and so a marker for each deleted object.
+    pub fn is_versioned(&self) -> bool {
+        self.0.s3.as_ref().is_some_and(|s3| s3.transport.is_versioned())
+    }
+
+    /// How many drives must take a write, if the store is MinIO and its health route says.
+    pub async fn minio_write_quorum(&self) -> Option<u32> {
+        let transport = &self.0.s3.as_ref()?.transport;
+        let endpoint = transport.settings().endpoint.as_ref().filter(|endpoint| !endpoint.contains(".amazonaws."))?;
+        let url = format!("{}/minio/health/cluster", endpoint.trim_end_matches('/'));
+        let ask = || async {
+            let answer = transport.get_anonymously(&url).await;
+            answer.map_err(|error| object_store::Error::Generic { store: "S3", source: error.into() })
+        };
+        let answer = self.persist(RequestKind::Get, &url, 0, READ_PATIENCE, ask).await.ok()?;
+        answer.headers().get("x-minio-write-quorum")?.to_str().ok()?.parse().ok()
+    }
+}
