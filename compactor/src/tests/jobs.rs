@@ -258,16 +258,15 @@ async fn a_consumer_inside_a_gap_gets_the_next_record_or_reaches_the_end() {
         }
         a.write(&[tombstone("b"), tombstone("e")]).await;
         a.scour().await;
-        for offset in 0..8 {
+        for offset in 0..5 {
             let batches = served(&a.fetch(1, 0, offset, 1).await.unwrap());
             let found = (brief(&rows(&batches[0])), batches[0].base_offset, batches[0].end_offset());
-            let expected = match offset {
-                0 => ("a=1".into(), 0, 3),
-                1..=4 => ("d=2".into(), 3, 6),
-                _ => (String::new(), 7, 8),
-            };
-            assert_eq!((found, batches.len()), (expected, 1));
-            assert!(offset > 4 || batches[0].batch.codec() == Ok(codec));
+            let expected = if offset == 0 { ("a=1".into(), 0, 3) } else { ("d=2".into(), 3, 6) };
+            assert_eq!((found, batches.len(), batches[0].batch.codec()), (expected, 1, Ok(codec)));
+        }
+        for offset in 5..8 {
+            let part = a.fetch(1, 0, offset, 1).await.unwrap();
+            assert_eq!((part.batches.len(), part.next_offset, part.ends_vacant), (0, 8, true));
         }
     }
 }
