@@ -27,8 +27,6 @@ use crate::terminal;
 const DRAIN_PATIENCE: Duration = Duration::from_secs(20);
 /// For joining the cluster and for leaving it. A node works without either, and the others find out for themselves.
 const COURTESY_PATIENCE: Duration = Duration::from_secs(5);
-/// Clients cannot move on while the node is listed, so one that does not read its answers must not keep it so for long.
-const ANSWER_PATIENCE: Duration = Duration::from_secs(3);
 const GREETING_PATIENCE: Duration = Duration::from_millis(500);
 
 pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
@@ -49,10 +47,11 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
         node = start(store, &args, safety, doors) => node?,
         () = &mut signalled => return Ok(()),
     };
-    let stop = CancellationToken::new();
+    let (stop, closed) = (CancellationToken::new(), CancellationToken::new());
     let mut kafka = match kafka_listener.zip(kafka_address) {
         Some((listener, address)) => {
-            let serving = tokio::spawn(kafka::serve(listener, node.clone(), kafka_options(&args), stop.clone()));
+            let options = kafka_options(&args);
+            let serving = tokio::spawn(kafka::serve(listener, node.clone(), options, stop.clone(), closed.clone()));
             // Nobody may be reading these lines, and that is no reason to stop.
             let _ = writeln!(std::io::stdout(), "kafka listening on {address}");
             serving
@@ -79,17 +78,17 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     tracing::info!("stopping once the requests in flight are answered");
     let drained = async {
         stop.cancel();
-        // librdkafka hangs up on a node that has left Metadata, and sends again what that has stored and not yet
-        // answered. So a writer stays listed until its answers are out.
-        let mut is_answered = false;
+        // A writer stays in Metadata until its clients have their answers, or they would send the same records elsewhere.
         if args.has(Role::Writer) {
-            let _ = timeout(GREETING_PATIENCE, node.manifest.announce_leaving()).await;
-            is_answered = timeout(ANSWER_PATIENCE, &mut kafka).await.is_ok();
+            // A hung peer must not delay the next step, since clients have nowhere to go between the two.
+            let leaving = async {
+                node.manifest.announce_leaving().await;
+                std::future::pending::<()>().await;
+            };
+            closed.run_until_cancelled(leaving).await;
         }
         let _ = timeout(GREETING_PATIENCE, node.manifest.announce_closed()).await;
-        if !is_answered {
-            let _ = kafka.await;
-        }
+        let _ = kafka.await;
         let _ = http.await;
         node.writer.drain().await;
         if !matches!(timeout(COURTESY_PATIENCE, node.manifest.leave()).await, Ok(Ok(()))) && outcome.is_ok() {

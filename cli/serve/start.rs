@@ -92,7 +92,9 @@ pub(super) async fn start(
     let (arriving, meters) = (Budget::new(shares.arriving), Meters::new(args.has(Role::Compactor)));
     let (me, meters, gate) =
         (Arc::new(me), Arc::new(meters), Arc::new(Gate::start(manifest.clone(), args.safety.auth)));
-    let node = Node { writer, groups, admin, reader, manifest, me, channel, arriving, meters, gate, tls, limits };
+    let producers = Arc::default();
+    let node =
+        Node { writer, groups, admin, reader, manifest, me, channel, producers, arriving, meters, gate, tls, limits };
     if let Some(tls) = &node.tls {
         tokio::spawn(tls.clone().follow_files(node.manifest.host().clone()));
     }

@@ -27,6 +27,7 @@ mod malformed;
 mod manual;
 mod margins;
 mod overwrites;
+mod producers;
 mod protocol;
 mod rebuild;
 mod replicas;

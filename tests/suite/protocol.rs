@@ -97,7 +97,7 @@ fn in_an_outage_a_produce_promises_nothing_and_its_resend_lands_once() {
     let answer = wire.produced();
     assert_eq!((answer.error_code, answer.base_offset), (Code::RequestTimedOut.code(), -1));
     assert!(answer.error_message.unwrap().contains("403"));
-    assert_eq!(wire.list_offset("t", LATEST).error_code, Code::KafkaStorageError.code());
+    assert_eq!(wire.list_offset("t", LATEST).error_code, Code::NotLeaderOrFollower.code());
     assert_eq!(wire.call(&wire::metadata("other"), 12).topics[0].error_code, Code::LeaderNotAvailable.code());
 
     store.proxy().heal();

@@ -88,7 +88,7 @@ fn records_that_lay_in_a_paused_node_do_not_join_the_next_transaction() {
         wait_until("a client might have given up", || began.elapsed() > Duration::from_secs(1));
     });
     let answer = abandoned.receive::<ProduceResponse>(9);
-    assert_eq!(answer.responses[0].partition_responses[0].error_code, Code::KafkaStorageError.code());
+    assert_eq!(answer.responses[0].partition_responses[0].error_code, Code::NotLeaderOrFollower.code());
     // It has the late batch's sequence number.
     producer.transact(&mut wire, "t", &["c=kept"], true);
     assert_eq!(wire.all_committed("t"), ["c=kept"]);

@@ -199,18 +199,18 @@ fn a_stopping_writer_stays_in_metadata_until_it_has_answered() {
     siltlog.create_topic(TOPIC, 1);
     let own = store.another_proxy();
     let mut leaver = siltlog.through(&own).serve(&["--roles", "writer"]);
-    let (address, stayer) = (leaver.address().to_owned(), siltlog.serve(&["--roles", "writer"]));
+    let (address, stayer) = (leaver.http_address().to_owned(), siltlog.serve(&["--roles", "writer"]));
     let mut watcher = Wire::connect(stayer.address());
     let mut listed = || watcher.call(&wire::metadata(TOPIC), 12).brokers.len();
     wait_until("both are listed", || listed() == 2);
     own.inject(Faults { refuse_puts: 1.0, ..Faults::default() });
-    let mut producer = Wire::connect(&address);
+    let mut producer = Wire::connect(leaver.address());
     producer.send(&wire::produce(TOPIC, &[(0, wire::batch("last"))]), PRODUCE);
     wait_until("its commit has been refused", || own.injected(Fault::Refused) > 0);
 
     std::thread::scope(|scope| {
         scope.spawn(|| assert!(leaver.terminate().success()));
-        wait_until("it has closed its port", || TcpStream::connect(&address).is_err());
+        wait_until("it has closed its HTTP port", || TcpStream::connect(&address).is_err());
         let while_owing = listed();
         own.heal();
         assert_eq!((while_owing, producer.produced().error_code), (2, 0));

@@ -24,8 +24,9 @@ impl Backlog {
         Self { max_extents, warned_at: Mutex::new(None) }
     }
 
-    /// Waits until the store has room for more, and warns from a quarter of the way there.
-    pub async fn room(&self, manifest: &Manifest) -> Result<(), AppendError> {
+    /// Waits until the store has room for more, and warns from a quarter of the way there. `max_wait` shortens the wait for a
+    /// producer that would give up first.
+    pub async fn room(&self, manifest: &Manifest, max_wait: Option<Duration>) -> Result<(), AppendError> {
         let (count, max) = (manifest.snapshot().fresh_count(), self.max_extents);
         if count < max / 4 {
             return Ok(());
@@ -34,7 +35,8 @@ impl Backlog {
             tracing::warn!("{count} extents are not sealed, and at {max} producers will wait; {ADVICE}");
         }
         let mut states = manifest.subscribe();
-        let has_room = tokio::time::timeout(PATIENCE, states.wait_for(|state| state.fresh_count() < max)).await.is_ok();
+        let patience = max_wait.unwrap_or(PATIENCE).min(PATIENCE);
+        let has_room = tokio::time::timeout(patience, states.wait_for(|state| state.fresh_count() < max)).await.is_ok();
         let cause = || format!("the store has reached its limit of {max} extents that are not sealed; {ADVICE}");
         if has_room { Ok(()) } else { Err(AppendError::NotStored(cause())) }
     }

@@ -1,6 +1,7 @@
 //! Gathers the batches of all streams and partitions into one segment, and decides when to cut it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use siltlog_manifest::state::{BatchInfo, BatchOutcome, BlockInfo, ProducerSequence, SegmentInfo, Ticketed};
@@ -11,11 +12,18 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
 use crate::WriterOptions;
+use crate::queued::Origin;
 use crate::whole::Dated;
-use crate::window::{Place, Window};
+use crate::window::Place;
 
 /// A segment this large is cut without waiting for the flush interval.
 const FULL_BYTES: usize = 8 << 20;
+/// What has gathered during a stall is cut into segments of about this size.
+const MAX_SEGMENT_BYTES: usize = 4 * FULL_BYTES;
+/// The writer is stalled once its oldest submission has been next to land for this long and a flush interval.
+const STALL: Duration = Duration::from_secs(1);
+/// A stall can also end with no commit, when its submissions fail.
+const STALL_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(crate) struct Batcher {
     shared: Arc<Shared>,
@@ -45,20 +53,24 @@ pub struct FreshBlock<'a> {
 struct Shared {
     open: Mutex<Open>,
     grown: Notify,
+    manifest: Manifest,
+    flush_interval: Duration,
 }
 
 #[derive(Default)]
 struct Open {
-    batches: Vec<Admitted>,
     waiters: Vec<Waiter>,
-    lines: Vec<Line>,
     size_bytes: usize,
     /// The size that the flusher is waiting for.
     wake_at_bytes: usize,
 }
 
 struct Waiter {
+    /// They move into the segment when it is cut.
+    batches: Vec<Admitted>,
     batch_count: usize,
+    size_bytes: usize,
+    line: Line,
     ticket: Option<Dated>,
     reply: oneshot::Sender<Result<Vec<BatchOutcome>, SubmitError>>,
     place: Place,
@@ -67,7 +79,8 @@ struct Waiter {
 
 impl Batcher {
     pub fn start(manifest: Manifest, options: WriterOptions) -> Self {
-        let shared = Arc::new(Shared { open: Mutex::default(), grown: Notify::new() });
+        let (open, grown, flush_interval) = (Mutex::default(), Notify::new(), options.flush_interval);
+        let shared = Arc::new(Shared { open, grown, manifest: manifest.clone(), flush_interval });
         let (alive, dropped) = oneshot::channel();
         let flusher = flush_for_ever(shared.clone(), manifest.clone(), options);
         manifest.host().spawn(async {
@@ -80,30 +93,57 @@ impl Batcher {
         Self { shared, _alive: alive }
     }
 
-    pub fn push(
-        &self,
-        batches: Vec<Admitted>,
-        ticket: Option<Dated>,
-        line: Line,
-        window: &Window,
-        memory: Grant,
-    ) -> Outcomes {
+    pub fn push(&self, batches: Vec<Admitted>, ticket: Option<Dated>, origin: &Origin, memory: Grant) -> Outcomes {
         let (reply, outcomes) = oneshot::channel();
         let size_bytes = batches.iter().map(|one| one.batch.size_bytes()).sum();
         let mut open = self.shared.open.lock();
-        let place = window.enter(size_bytes);
+        let place = origin.window.enter(size_bytes);
         open.size_bytes += size_bytes;
         if open.size_bytes >= open.wake_at_bytes || place.is_in_full_window() {
             self.shared.grown.notify_one();
         }
-        open.waiters.push(Waiter { batch_count: batches.len(), ticket, reply, place, _memory: memory });
-        open.batches.extend(batches);
-        open.lines.push(line);
+        let (batch_count, line) = (batches.len(), origin.line.clone());
+        open.waiters.push(Waiter { batches, batch_count, size_bytes, line, ticket, reply, place, _memory: memory });
         outcomes
+    }
+
+    /// Refuses the appends on `line` that are not in a segment yet. Returns whether there were any.
+    pub fn withdraw(&self, line: &Line, cause: &str) -> bool {
+        self.shared.open.lock().refuse(|waiter| waiter.line == *line, cause)
+    }
+
+    /// How long the store has kept this writer's submissions waiting, if that is longer than a commit should take.
+    pub fn stalled_for(&self) -> Option<Duration> {
+        self.shared.stalled_for()
     }
 }
 
 impl Open {
+    /// Also breaks their lines, so that nothing overtakes their resends.
+    fn refuse(&mut self, is_refused: impl Fn(&Waiter) -> bool, cause: &str) -> bool {
+        let count = self.waiters.len();
+        for waiter in self.waiters.extract_if(.., |waiter| is_refused(waiter)) {
+            self.size_bytes -= waiter.size_bytes;
+            waiter.line.break_off();
+            let _ = waiter.reply.send(Err(SubmitError::NotStored(cause.into())));
+        }
+        self.waiters.len() < count
+    }
+
+    /// Takes the appends for the next segment.
+    fn cut(&mut self) -> Vec<Waiter> {
+        // In the segment, they would make it fail for all the other producers too.
+        self.refuse(|waiter| waiter.line.is_broken(), "an earlier write failed");
+        let mut size_bytes = 0;
+        let last = self.waiters.iter().position(|waiter| {
+            size_bytes += waiter.size_bytes;
+            size_bytes >= MAX_SEGMENT_BYTES
+        });
+        let rest = self.waiters.split_off(last.map_or(self.waiters.len(), |last| last + 1));
+        self.size_bytes -= size_bytes;
+        std::mem::replace(&mut self.waiters, rest)
+    }
+
     /// Whether none of its producers can send more until it is answered.
     fn is_stalled(&self) -> bool {
         self.waiters.iter().all(|waiter| waiter.place.is_in_full_window())
@@ -111,6 +151,10 @@ impl Open {
 }
 
 impl Shared {
+    fn stalled_for(&self) -> Option<Duration> {
+        self.manifest.waited().filter(|waited| *waited > STALL + self.flush_interval)
+    }
+
     async fn holds(&self, size_bytes: usize) {
         self.holds_or(size_bytes, |_| false).await;
     }
@@ -170,15 +214,22 @@ async fn flush_for_ever(shared: Arc<Shared>, manifest: Manifest, options: Writer
                 () = gathered => {}
             }
         }
-        due_at = Instant::now() + options.flush_interval;
-        let open = std::mem::take(&mut *shared.open.lock());
-        last_flush = Some(flush(&manifest, open, options.witness.as_ref()));
+        // A segment could go to the sequencer at once, and its batches could then no longer be withdrawn.
+        while shared.stalled_for().is_some() {
+            let _ = tokio::time::timeout(STALL_CHECK_INTERVAL, manifest.subscribe().changed()).await;
+        }
+        let waiters = shared.open.lock().cut();
+        if !waiters.is_empty() {
+            due_at = Instant::now() + options.flush_interval;
+            last_flush = Some(flush(&manifest, waiters, options.witness.as_ref()));
+        }
     }
 }
 
 /// Submits the segment. What it returns says when the producers were told.
-fn flush(manifest: &Manifest, open: Open, witness: Option<&Witness>) -> oneshot::Receiver<Instant> {
-    let Open { batches, waiters, lines, .. } = open;
+fn flush(manifest: &Manifest, mut waiters: Vec<Waiter>, witness: Option<&Witness>) -> oneshot::Receiver<Instant> {
+    let batches = Vec::from_iter(waiters.iter_mut().flat_map(|waiter| std::mem::take(&mut waiter.batches)));
+    let lines = waiters.iter().map(|waiter| waiter.line.clone()).collect();
     // The sort is stable, so each partition's batches stay in order of arrival.
     let mut order: Vec<usize> = (0..batches.len()).collect();
     order.sort_by_key(|&at| (batches[at].topic, batches[at].partition));

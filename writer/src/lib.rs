@@ -7,6 +7,7 @@ mod backlog;
 mod batcher;
 mod error;
 mod packing;
+mod queued;
 mod rules;
 mod stream;
 #[cfg(test)]

@@ -1,23 +1,26 @@
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use bytes::Bytes;
 use siltlog_manifest::state::groups::Part;
 use siltlog_manifest::state::{Enlistment, ProducerSequence, State, TopicRef};
-use siltlog_manifest::{Line, Manifest, Slot, SubmitError, TopicId};
+use siltlog_manifest::{Slot, TopicId};
 use siltlog_segment::{Batch, BatchError, CheckedBatch, MAX_DECOMPRESSED_BYTES, Sequence};
 use siltlog_store::{Budget, Grant};
 use tokio::time::Instant;
 
-use crate::batcher::{Admitted, Outcomes};
-use crate::window::Window;
+use crate::batcher::Admitted;
+use crate::queued::{Origin, Queued};
 use crate::{AppendError, Writer, rules};
 
 /// One client's way in. Its appends land in the order of the calls, without waiting for one another.
 pub struct Stream {
     writer: Writer,
-    line: Line,
-    window: Window,
+    origin: Arc<Origin>,
+    /// How long an append may stay queued while the store is stalled.
+    max_wait: Option<Duration>,
     /// The topic that each name last stood for, in an idempotent batch.
     named: BTreeMap<TopicRef, TopicId>,
     /// An append was turned away here that the client will send again.
@@ -61,11 +64,10 @@ pub struct Appended {
     pub log_append_time_ms: Option<i64>,
 }
 
-/// The outcomes to come of one append. Dropping it withdraws nothing.
+/// The outcomes to come of one append. Dropping it withdraws nothing, unless its stream has a timeout and the store is stalled.
 pub struct Receipt {
-    manifest: Manifest,
     slips: Vec<Result<Slip, AppendError>>,
-    outcomes: Option<Outcomes>,
+    queued: Option<Queued>,
     _blamed: Vec<Grant>,
     /// For batches that may be refused as late: their stream's `kept` and `seen`.
     pinned: Option<(Kept, Arc<Slot>)>,
@@ -85,11 +87,11 @@ const MAX_TURNED_AWAY: usize = 10_000;
 
 impl Stream {
     pub(crate) fn new(writer: Writer) -> Self {
-        let (line, named, turned_away) = Default::default();
+        let (origin, named, turned_away) = Default::default();
         Self {
             writer,
-            line,
-            window: Window::default(),
+            origin,
+            max_wait: None,
             named,
             has_failed: false,
             is_roaming: false,
@@ -106,9 +108,21 @@ impl Stream {
         self.is_roaming = is_roaming;
     }
 
+    /// For a client that gives up on an append after `timeout`, and sends it again. While the store is stalled, such an
+    /// append is withdrawn in time, and so is one whose stream has been dropped.
+    pub fn set_timeout(&mut self, timeout: Option<Duration>) {
+        // The last third is left for the commit, in case the stall ends just before.
+        self.max_wait = timeout.map(|timeout| timeout - timeout / 3);
+    }
+
+    /// Refuses all further appends, because the client has to send earlier batches again first.
+    pub fn break_off(&mut self) {
+        self.has_failed = true;
+    }
+
     /// Whether one of its appends may have to be sent again. All later ones then fail, since they might overtake a resend.
     pub fn is_broken(&self) -> bool {
-        self.line.is_broken() || self.has_failed
+        self.origin.line.is_broken() || self.has_failed
     }
 
     /// Checks the batches and queues the good ones. `memory` is held until they have an outcome.
@@ -126,12 +140,12 @@ impl Stream {
         let manifest = self.writer.manifest.clone();
         let room = match self.is_broken() {
             true => Err(AppendError::NotStored("an earlier write failed".into())),
-            false => self.writer.backlog.room(&manifest).await,
+            false => self.writer.backlog.room(&manifest, self.max_wait).await,
         };
         if let Err(error) = room {
             self.has_failed = true;
             let slips = incoming.iter().map(|_| Err(error.clone())).collect();
-            return Receipt { manifest, slips, outcomes: None, _blamed: Vec::new(), pinned: None };
+            return Receipt { slips, queued: None, _blamed: Vec::new(), pinned: None };
         }
         let mut checked = Vec::with_capacity(incoming.len());
         for one in &incoming {
@@ -186,9 +200,11 @@ impl Stream {
                 }
             });
         }
-        let outcomes = (!admitted.is_empty())
-            .then(|| self.writer.batcher.push(admitted, None, self.line.clone(), &self.window, memory));
-        Receipt { manifest, slips, outcomes, _blamed: blamed, pinned }
+        let queued = (!admitted.is_empty()).then(|| {
+            let outcomes = self.writer.batcher.push(admitted, None, &self.origin, memory);
+            Queued::new(self.writer.clone(), self.origin.clone(), outcomes, self.max_wait)
+        });
+        Receipt { slips, queued, _blamed: blamed, pinned }
     }
 
     /// Settles which transactions the batches may land in, where they do not say.
@@ -250,6 +266,12 @@ impl Stream {
     }
 }
 
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.origin.is_closed.store(true, Relaxed);
+    }
+}
+
 impl Within<'_> {
     /// Whether the producer had to add the partition, and has not as far as `state` knows.
     fn lacks(self, state: &State, part: Part) -> bool {
@@ -258,15 +280,12 @@ impl Within<'_> {
 }
 
 impl Receipt {
-    /// One outcome for each batch, in order. Those still undecided when `give_up` resolves are unknown, and may yet land.
+    /// One outcome for each batch, in order. When `give_up` resolves, the batches are withdrawn, with the stream's later
+    /// ones. If it is too late for that, their outcome is unknown and they may yet land.
     pub async fn outcomes(self, give_up: impl Future) -> Vec<Result<Appended, AppendError>> {
-        let mut decided = match self.outcomes {
+        let mut decided = match self.queued {
             None => Ok(Vec::new()),
-            Some(outcomes) => tokio::select! {
-                biased;
-                decided = outcomes => decided.unwrap_or_else(|_| Err(SubmitError::OutcomeUnknown("the node is stopping".into()))),
-                _ = give_up => Err(SubmitError::OutcomeUnknown(self.manifest.explain_delay())),
-            },
+            Some(queued) => queued.outcomes(give_up).await,
         }
         .map(Vec::into_iter);
         let outcome = |slip: Result<Slip, AppendError>| {

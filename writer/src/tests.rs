@@ -217,6 +217,30 @@ async fn in_an_outage_memory_fills_the_outcome_is_unknown_and_afterwards_it_land
 }
 
 #[tokio::test(start_paused = true)]
+async fn in_an_outage_what_is_behind_the_commit_is_withdrawn_when_its_client_times_out_or_hangs_up() {
+    // A small batch waits in the open segment, and a large one in the queue behind its upload.
+    for (size_bytes, hangs_up) in [(1, false), (1, true), (3 << 20, false), (3 << 20, true)] {
+        let node = Node::with_topic(&[("max.message.bytes", "9000000")]).await;
+        node.client.inject(|_, _| Some(Fault::Refuse));
+        let in_flight = node.send(&mut node.writer.stream(), 0, batch(1, None)).await;
+        sleep(2 * INTERVAL).await;
+        let (mut stream, timeout, began) = (node.writer.stream(), Duration::from_secs(9), Instant::now());
+        stream.set_timeout(Some(timeout));
+        let first = node.send(&mut stream, 0, batch(size_bytes, None)).await;
+        sleep(2 * INTERVAL).await;
+        let second = node.send(&mut stream, 0, batch(1, None)).await;
+        let stream = Some(stream).filter(|_| !hangs_up);
+        assert!(matches!(offset(first).await, Err(AppendError::NotStored(_))));
+        assert!(began.elapsed() < timeout && (began.elapsed() < timeout / 2) == hangs_up);
+        assert!(stream.is_none_or(|stream| stream.is_broken()));
+        node.client.heal();
+        assert!(matches!(offset(second).await, Err(AppendError::NotStored(_))));
+        assert_eq!(offset(in_flight).await, Ok(0));
+        assert_eq!(node.store(batch(1, None)).await.unwrap().base_offset, 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_topics_settings_are_enforced() {
     let limits = [
         ("cleanup.policy", "compact"),

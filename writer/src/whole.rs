@@ -2,14 +2,16 @@
 //!
 //! They share a segment, and so a submission. Having no sequences, they can be refused only for what holds for them all.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use bytes::Bytes;
 use siltlog_manifest::state::{BatchOutcome, Refusal, Start, Ticket, Topic, TopicRef};
-use siltlog_manifest::{Line, SubmitError};
 use siltlog_segment::{CheckedBatch, MAX_DECOMPRESSED_BYTES};
 use siltlog_store::Grant;
 
 use crate::batcher::Admitted;
-use crate::window::Window;
+use crate::queued::{Origin, Queued};
 use crate::{AppendError, Writer};
 
 /// Batches that have been checked, for [`Writer::append_whole`].
@@ -62,15 +64,13 @@ impl Writer {
         tokio::select! {
             biased;
             _ = &mut give_up => Err(AppendError::NotStored("the request waited too long for its turn".into())),
-            room = self.backlog.room(&self.manifest) => room,
+            room = self.backlog.room(&self.manifest, None) => room,
         }?;
         let partitions = Vec::from_iter(whole.batches.iter().map(|one| one.partition));
-        let outcomes = self.batcher.push(whole.batches, ticket, Line::default(), &Window::default(), memory);
-        let outcomes: Vec<BatchOutcome> = tokio::select! {
-            biased;
-            decided = outcomes => decided.unwrap_or_else(|_| Err(SubmitError::OutcomeUnknown("the node is stopping".into()))),
-            _ = give_up => Err(SubmitError::OutcomeUnknown(self.manifest.explain_delay())),
-        }?;
+        let origin = Arc::<Origin>::default();
+        let outcomes = self.batcher.push(whole.batches, ticket, &origin, memory);
+        // It is withdrawn at `give_up`, or if its caller goes away during a stall.
+        let outcomes = Queued::new(self.clone(), origin, outcomes, Some(Duration::MAX)).outcomes(give_up).await?;
         match outcomes.iter().find_map(BatchOutcome::refusal) {
             None => Ok(Start::gather(partitions.into_iter().zip(outcomes.iter().map(|one| one.base_offset)))),
             Some(Refusal::LateTicket) => Err(AppendError::NotStored(

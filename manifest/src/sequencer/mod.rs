@@ -215,6 +215,14 @@ impl Manifest {
         self.head.enqueue(Request::Append(segment), Cargo { body, rides, lines })
     }
 
+    /// Fails the segments on `line` that have not left this process, and all that is queued behind them. Returns whether
+    /// there were any.
+    pub fn withdraw(&self, line: &Line, cause: &str) -> bool {
+        let is_withdrawn = self.head.queue.lock().withdraw(line, cause);
+        self.head.stir();
+        is_withdrawn
+    }
+
     /// The size up to which a segment rides inside its commit.
     pub fn ride_bytes(&self) -> usize {
         self.ride_bytes_by(&self.head.route(&self.snapshot()))

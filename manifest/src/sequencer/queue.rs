@@ -37,6 +37,12 @@ impl Line {
     }
 }
 
+impl PartialEq for Line {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
 pub(super) struct Queue {
     host: Host,
     entries: VecDeque<Entry>,
@@ -150,11 +156,22 @@ impl Queue {
         let Some(at) = self.entries.iter().position(is_it) else { return };
         match outcome {
             Ok(()) => self.entries[at].ready_at = Some(Instant::now()),
-            Err(cause) => {
-                self.entries.drain(at..).for_each(|entry| entry.fail(&cause));
-                self.current = None;
-            }
+            Err(cause) => self.fail_from(at, &cause),
         }
+    }
+
+    /// Fails the first submission on `line` that nobody else can have seen, and everything behind it, as a failed upload
+    /// does. Returns whether there was one.
+    pub fn withdraw(&mut self, line: &Line, cause: &str) -> bool {
+        let first = self.entries.iter().rposition(Entry::may_land).map_or(0, |at| at + 1);
+        let found = (first..self.entries.len()).find(|at| self.entries[*at].lines.contains(line));
+        found.inspect(|at| self.fail_from(*at, cause)).is_some()
+    }
+
+    /// The session ends, because its numbers may have no gap.
+    fn fail_from(&mut self, at: usize, cause: &str) {
+        self.entries.drain(at..).for_each(|entry| entry.fail(cause));
+        self.current = None;
     }
 
     pub fn is_empty(&self) -> bool {
@@ -293,6 +310,11 @@ impl Entry {
         (self.submission.session.id, self.submission.number) == (decided.session, decided.number)
     }
 
+    /// Whether it may be in the chain, now or later, whatever this process does.
+    fn may_land(&self) -> bool {
+        self.has_left || self.submission.in_doubt
+    }
+
     fn is_stranded(&self, state: &State) -> bool {
         state.has_passed(self.submission.session, self.submission.number)
     }
@@ -317,8 +339,7 @@ impl Entry {
 
     fn fail(mut self, cause: &str) {
         self.lines.iter().for_each(Line::break_off);
-        let may_have_landed = self.has_left || self.submission.in_doubt;
-        let error = if may_have_landed { SubmitError::OutcomeUnknown } else { SubmitError::NotStored };
+        let error = if self.may_land() { SubmitError::OutcomeUnknown } else { SubmitError::NotStored };
         self.tell(Err(error(cause.to_owned())));
     }
 }

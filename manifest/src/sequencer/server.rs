@@ -59,6 +59,14 @@ impl Manifest {
         peers::confirm_same_store(&self.head, peer).await
     }
 
+    /// The writers that have dropped out of [`Self::servers`] in the last few seconds, and are not known to have stopped.
+    pub fn recently_lost_writers(&self) -> Vec<Arc<Member>> {
+        let Some(peers) = self.head.peers.get() else { return Vec::new() };
+        let servers = self.servers();
+        let is_lost = |writer: &&Arc<Member>| servers.iter().all(|server| server.id != writer.id);
+        peers.contacts.lock().running_writers().filter(is_lost).cloned().collect()
+    }
+
     /// Tells the other servers to stop sending clients here. Submissions still land.
     pub async fn announce_closed(&self) {
         if let Some(peers) = self.head.peers.get() {

@@ -37,6 +37,8 @@ impl Brokers {
     pub fn new(door: &Door, local: IpAddr, has_lanes: bool) -> Self {
         let me = &door.node.me;
         let (mut servers, state) = (door.node.manifest.servers(), door.node.manifest.snapshot());
+        // librdkafka hangs up on a node that leaves Metadata, and resends what a writer that was only paused will still store.
+        servers.extend(door.node.manifest.recently_lost_writers());
         let is_inside = |server: &Member| server.kafka_host.parse().is_ok_and(|host: IpAddr| host.is_loopback());
         let is_visible = |server: &Member| server.id == me.id || local.is_loopback() || !is_inside(server);
         servers.retain(|server| is_visible(server));

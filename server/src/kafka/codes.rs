@@ -17,6 +17,10 @@ pub(super) struct Failure {
     pub message: String,
 }
 
+/// For records that the store could not take or give. KAFKA_STORAGE_ERROR would fit, but sarama before 2024 and aiokafka before
+/// 2025 do not retry it. Kafka itself sends this code instead to clients that are too old to know that one.
+pub(super) const STORE_UNAVAILABLE: Code = Code::NotLeaderOrFollower;
+
 /// A string that quotes the client must still fit in a response.
 const MAX_MESSAGE_CHARS: usize = 2000;
 
@@ -60,7 +64,7 @@ pub(super) fn of_read(error: &ReadError) -> Code {
         ReadError::NoSuchPartition => Code::UnknownTopicOrPartition,
         ReadError::OutOfRange { .. } => Code::OffsetOutOfRange,
         ReadError::Damaged { .. } => Code::CorruptMessage,
-        ReadError::Unavailable(_) => Code::KafkaStorageError,
+        ReadError::Unavailable(_) => STORE_UNAVAILABLE,
     }
 }
 
@@ -155,7 +159,7 @@ impl From<AppendError> for Failure {
             }
             AppendError::OutOfOrderSequence | AppendError::OldRepeat => Code::OutOfOrderSequenceNumber,
             AppendError::StaleProducerEpoch => Code::InvalidProducerEpoch,
-            AppendError::NotStored(_) => Code::KafkaStorageError,
+            AppendError::NotStored(_) => STORE_UNAVAILABLE,
             AppendError::OutcomeUnknown(_) => Code::RequestTimedOut,
         };
         Self::new(code, error)

@@ -22,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 use super::Door;
 use super::api::{self, Call, Client, Reply, Turn};
 use super::frame::{self, Frame};
+use super::handover::{Reading, Tracker};
 use super::pulse::Horizon;
 use crate::auth::LOGIN_PATIENCE;
 use crate::stall;
@@ -38,6 +39,9 @@ const OWED_BYTES: usize = 16 << 20;
 const WAITING_BYTES: usize = 4 << 10;
 /// Answers that are ready together go out together, up to about this size.
 const COALESCE_BYTES: usize = 64 << 10;
+/// kafka-python discards an answer that it reads together with the close, and sends the records again. So a producer gets
+/// this long to read its last answer.
+const READ_GRACE: Duration = Duration::from_millis(500);
 const LINGER: Duration = Duration::from_millis(500);
 
 pub(super) async fn serve(door: Arc<Door>, mut socket: TcpStream, peer: SocketAddr, closing: CancellationToken) {
@@ -75,6 +79,8 @@ pub(super) async fn converse(
     login_deadline: Instant,
 ) {
     let mut input = BufReader::with_capacity(16 << 10, input);
+    let (answering, open) = client.door.shutdown.register();
+    let (tracker, mut is_interrupted) = (client.node().producers.track(client.closing.clone()), false);
     let conversation = async {
         if client.node().gate.needs_login() {
             let login = Box::pin(api::log_in(client, &mut input, &mut output));
@@ -86,9 +92,14 @@ pub(super) async fn converse(
         let reading = async {
             let outcome = tokio::select! {
                 biased;
-                () = closing.cancelled() => Ok(()),
+                () = closing.cancelled() => {
+                    is_interrupted = true;
+                    Ok(())
+                }
                 () = client.node().gate.revoked(client.caller()) => Err(anyhow!("its user has been deleted")),
-                outcome = read_requests(client, &mut input, jobs) => outcome,
+                outcome = read_requests(client, &mut input, jobs, &tracker) => {
+                    outcome.inspect(|()| tracker.set_reading(Reading::Finished))
+                }
             };
             closing.cancel();
             outcome
@@ -97,12 +108,21 @@ pub(super) async fn converse(
         let (read, answered) = tokio::join!(biased; reading, answering);
         read.and(answered)
     };
-    if let Err(error) = conversation.await {
-        report(client.peer, &error);
+    match conversation.await {
+        Ok(()) if is_interrupted && tracker.has_produced() => tokio::time::sleep(READ_GRACE).await,
+        Ok(()) => {}
+        Err(error) => report(client.peer, &error),
     }
+    drop(answering);
+    client.door.shutdown.may_close().await;
     // Closing over unread requests would reset the connection, and could take the last answers with it.
     let lingering = async {
         output.shutdown().await?;
+        let has_unread = input.fill_buf().now_or_never().is_some();
+        let _open = has_unread.then_some(open);
+        if !input.fill_buf().await?.is_empty() {
+            tracker.set_reading(Reading::Busy);
+        }
         tokio::io::copy(&mut input, &mut tokio::io::sink()).await
     };
     let _ = tokio::time::timeout(LINGER, lingering).await;
@@ -119,6 +139,7 @@ async fn read_requests(
     client: &Arc<Client>,
     input: &mut BufReader<impl AsyncRead + Unpin>,
     jobs: mpsc::UnboundedSender<Job>,
+    tracker: &Tracker,
 ) -> anyhow::Result<()> {
     let (door, mut stream) = (&*client.door, client.node().writer.stream());
     // This bounds the queue of jobs.
@@ -127,8 +148,9 @@ async fn read_requests(
     // Not taken as each request is read, since that may have lain in the socket all through a pause of this process.
     let mut seen = manifest.snapshot().next_slot();
     let mut horizon = door.pulse.horizon();
-    while let Some(frame) = next_frame(door, input, &mut horizon).await? {
+    while let Some(frame) = next_frame(door, input, &mut horizon, tracker).await? {
         let size_bytes = frame.bytes.len();
+        tracker.read(size_bytes);
         let call = Call::parse(client.clone(), frame.bytes, seen)?;
         if input.buffer().is_empty() {
             seen = manifest.snapshot().next_slot();
@@ -139,7 +161,7 @@ async fn read_requests(
         }
         // A job that cannot be queued is for a connection that is closing anyway.
         if turn == Turn::AtOnce {
-            let _ = jobs.send(api::produce(call, horizon, &mut stream, &owed).await?.boxed());
+            let _ = jobs.send(api::produce(call, horizon, &mut stream, &owed, tracker).await?.boxed());
             continue;
         }
         drop(frame.memory);
@@ -165,10 +187,13 @@ async fn next_frame(
     door: &Door,
     input: &mut BufReader<impl AsyncRead + Unpin>,
     horizon: &mut Horizon,
+    tracker: &Tracker,
 ) -> anyhow::Result<Option<Frame>> {
     // Unconstrained, or a task that has only used up its turn would seem to have found nothing.
     if tokio::task::coop::unconstrained(input.fill_buf()).now_or_never().is_none() {
+        tracker.set_reading(Reading::Idle);
         let Ok(Ok(_)) = tokio::time::timeout(door.node.limits.idle, input.fill_buf()).await else { return Ok(None) };
+        tracker.set_reading(Reading::Busy);
         *horizon = door.pulse.horizon();
     }
     frame::read(input, &door.node).await

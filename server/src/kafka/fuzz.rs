@@ -10,7 +10,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::api::Client;
 use super::guard::Shape;
-use super::pulse::Pulse;
 use super::table::Api;
 use super::{Door, KafkaOptions, connection};
 use crate::Node;
@@ -18,14 +17,9 @@ use crate::auth::LOGIN_PATIENCE;
 
 /// Serves one connection, and gives all that it was sent.
 pub async fn converse(node: Node, input: impl AsyncRead + Unpin) -> Vec<u8> {
-    let (pulse, options) = (Pulse::new(&node.manifest), KafkaOptions { advertised_host: None, auto_create: true });
+    let door = Door::new(node, KafkaOptions { advertised_host: None, auto_create: true }, CancellationToken::new());
     let (address, mut output) = (SocketAddr::from((Ipv4Addr::LOCALHOST, 0)), Vec::new());
-    let client = Client::new(
-        Arc::new(Door { node, options, pulse, stuck_producers: Default::default() }),
-        address,
-        address,
-        CancellationToken::new(),
-    );
+    let client = Client::new(Arc::new(door), address, address, CancellationToken::new());
     connection::converse(&Arc::new(client), input, &mut output, Instant::now() + LOGIN_PATIENCE).await;
     output
 }

@@ -8,7 +8,9 @@ mod frame;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
 mod guard;
+mod handover;
 mod pulse;
+mod shutdown;
 mod table;
 
 use std::sync::Arc;
@@ -20,7 +22,10 @@ use tokio_util::task::TaskTracker;
 
 pub(crate) use self::api::{answer_relayed, submit_relayed};
 pub use self::brokers::{MAX_LANES, broker_id};
+pub use self::handover::ProducerConnections;
+pub(crate) use self::handover::answer_handover;
 use self::pulse::Pulse;
+use self::shutdown::Shutdown;
 use crate::Node;
 use crate::porter::Porter;
 
@@ -36,12 +41,31 @@ struct Door {
     options: KafkaOptions,
     pulse: Pulse,
     stuck_producers: api::StuckProducers,
+    shutdown: Shutdown,
 }
 
-/// Serves until `stop`, then answers the requests that it has already read.
-pub async fn serve(listener: TcpListener, node: Node, options: KafkaOptions, stop: CancellationToken) {
-    let pulse = Pulse::new(&node.manifest);
-    let door = Arc::new(Door { pulse, node, options, stuck_producers: Default::default() });
+impl Door {
+    fn new(node: Node, options: KafkaOptions, stop: CancellationToken) -> Self {
+        Self {
+            pulse: Pulse::new(&node.manifest),
+            shutdown: Shutdown::new(stop),
+            node,
+            options,
+            stuck_producers: Default::default(),
+        }
+    }
+}
+
+/// Serves until `stop`, then answers the requests that it has already read. It cancels `closed` once the node may leave
+/// Metadata.
+pub async fn serve(
+    listener: TcpListener,
+    node: Node,
+    options: KafkaOptions,
+    stop: CancellationToken,
+    closed: CancellationToken,
+) {
+    let door = Arc::new(Door::new(node, options, stop.clone()));
     let connections = TaskTracker::new();
     let (beating, until) = (door.clone(), stop.clone());
     connections.spawn(until.run_until_cancelled_owned(async move { beating.pulse.beat(&beating.node.manifest).await }));
@@ -52,7 +76,10 @@ pub async fn serve(listener: TcpListener, node: Node, options: KafkaOptions, sto
             connections.spawn(connection::serve(door.clone(), socket, peer, stop.child_token()).map(|()| drop(seat)));
         }
     }
+    door.shutdown.answered(&door.node.writer).await;
     drop(porter);
+    door.shutdown.close().await;
+    closed.cancel();
     connections.close();
     connections.wait().await;
 }

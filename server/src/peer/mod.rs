@@ -23,7 +23,7 @@ pub use self::channel::Channel;
 pub use self::handshake::{MIN_SECRET_BYTES, Secret};
 pub(crate) use self::relay::Relay;
 use crate::auth::Socket;
-use crate::kafka::{answer_relayed, submit_relayed};
+use crate::kafka::{answer_handover, answer_relayed, submit_relayed};
 use crate::porter::Porter;
 use crate::{Node, stall};
 
@@ -34,6 +34,7 @@ pub(crate) enum Desk {
     Reader = 2,
     Groups = 3,
     Transactions = 4,
+    Handover = 5,
 }
 
 /// Above the largest answer to a fetch.
@@ -76,11 +77,12 @@ async fn converse(socket: TcpStream, node: &Node) -> Result<()> {
     let mut ahead = ReadAhead::default();
     loop {
         match timeout(IDLE, read(&mut socket)).await?? {
-            (desk @ (Desk::Manifest | Desk::Groups | Desk::Transactions), message) => {
+            (desk @ (Desk::Manifest | Desk::Groups | Desk::Transactions | Desk::Handover), message) => {
                 let mut answer = Rope::default();
                 answer.push(match desk {
                     Desk::Groups => answer_relayed(node, message).await?,
                     Desk::Transactions => submit_relayed(node, message).await?,
+                    Desk::Handover => answer_handover(node, message).await?,
                     _ => node.manifest.answer(message).await,
                 });
                 stall::write(&mut socket, framed(desk, answer), None).await?;
@@ -105,8 +107,9 @@ async fn read(socket: &mut Socket) -> Result<(Desk, Bytes)> {
     let mut header = [0; 5];
     socket.read_exact(&mut header).await?;
     let [desk, size @ ..] = header;
-    let Some(desk) =
-        [Desk::Manifest, Desk::Reader, Desk::Groups, Desk::Transactions].into_iter().find(|known| *known as u8 == desk)
+    let Some(desk) = [Desk::Manifest, Desk::Reader, Desk::Groups, Desk::Transactions, Desk::Handover]
+        .into_iter()
+        .find(|known| *known as u8 == desk)
     else {
         bail!("it sent an unknown kind of message");
     };

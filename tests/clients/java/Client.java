@@ -44,13 +44,16 @@ public final class Client {
     private static void produce(String topic, Properties settings) throws IOException {
         var input = new BufferedReader(new InputStreamReader(System.in, UTF_8));
         var inFlight = new AtomicLong();
+        boolean printsFailures = settings.remove("failures") != null;
         try (var producer = Settings.producer(settings)) {
             long count = 0;
             for (String line = input.readLine(); line != null; line = input.readLine()) {
                 long index = count++;
                 inFlight.incrementAndGet();
                 producer.send(parse(topic, line), (stored, error) -> {
-                    Settings.exitOn(error);
+                    if (!printsFailures) {
+                        Settings.exitOn(error);
+                    }
                     OUT.print(index + "\t" + stored.partition() + "\t" + stored.offset() + "\n");
                     if (inFlight.decrementAndGet() == 0) {
                         OUT.flush();

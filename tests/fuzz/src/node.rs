@@ -86,6 +86,7 @@ pub async fn start(bucket: Arc<InMemory>, needs_login: bool) -> Node {
         reader: Reader::new(manifest.clone(), MEMORY_BYTES, None),
         groups: Coordinator::start(manifest.clone(), NodeId::from(ME), groups),
         me: Arc::new(me()),
+        producers: Default::default(),
         channel: Channel::new(None, manifest.host().clone()),
         arriving: Budget::new(MEMORY_BYTES),
         meters: Arc::new(Meters::new(false)),

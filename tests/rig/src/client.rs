@@ -14,6 +14,8 @@ pub enum Client {
     KafkaPython,
     /// With the system's librdkafka, which is often years old.
     Kcat,
+    /// Only as a producer, and with no settings.
+    Sarama,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -30,6 +32,7 @@ impl Client {
             Self::Java => Tool::Java,
             Self::Confluent | Self::KafkaPython => Tool::Python,
             Self::Kcat => Tool::Kcat,
+            Self::Sarama => Tool::Go,
         }
     }
 
@@ -128,6 +131,7 @@ impl Client {
             Self::Java => java(BRIEF_JVM, "Client"),
             Self::Confluent => python("confluent.py"),
             Self::KafkaPython => python("kafka_python.py"),
+            Self::Sarama => isolated(installed("bin/go-producer")),
             Self::Kcat => panic!("kcat cannot {command} in this way"),
         };
         program.args([command, address, topic]);

@@ -16,6 +16,7 @@ mod ledger;
 mod nemesis;
 mod network;
 mod node;
+mod outage;
 mod run;
 mod seeds;
 mod specimen;

@@ -30,6 +30,7 @@ fn settings(client: Client, tls: &Certificates, mechanism: &str, user: &str, pas
             format!("sasl.username={user}"),
             format!("sasl.password={password}"),
         ],
+        Client::Sarama => panic!("the sarama program takes no settings"),
     };
     own.into_iter().chain(["security.protocol=SASL_SSL".into(), format!("sasl.mechanism={mechanism}")]).collect()
 }

@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -17,6 +18,8 @@ pub struct Contacts {
     all: BTreeMap<NodeId, Contact>,
     /// The writers that were listed when this node started. If its store is a copy, they are the original's.
     earlier_writers: BTreeSet<NodeId>,
+    /// The writers that have been reachable and are not known to have stopped, each with the time when it was lost, if it was.
+    running: BTreeMap<NodeId, (Arc<Member>, Option<Instant>)>,
 }
 
 struct Contact {
@@ -31,6 +34,8 @@ struct Contact {
     is_reported: bool,
     /// Its last card says that it is staying, and, if both are writers, that its chain lists us.
     is_willing: bool,
+    /// It has said that it is closed. A card that says otherwise is an older one that was overtaken.
+    is_closed: bool,
     store_match: StoreMatch,
     /// Its last call or answer showed that it has another store.
     is_foreign: bool,
@@ -59,6 +64,8 @@ pub enum Standing {
 /// A call that times out counts as one, and any plainer failure as all of these.
 const SILENT_MISSES: u32 = 2;
 const DEAD_ABSENCES: u32 = 6;
+/// How long a writer that may only be paused stays in Metadata. It is Kafka's `broker.session.timeout.ms`.
+const SESSION_TIMEOUT: Duration = Duration::from_secs(9);
 const MAX_CONTACTS: usize = 1000;
 /// A live writer on our store has left its probe within this many rounds.
 const PROBE_ROUNDS: u32 = 10;
@@ -67,7 +74,8 @@ const LATE_PROBE_MISSES: u32 = 20;
 
 impl Contacts {
     pub fn new(me: Arc<Member>, state: &State) -> Self {
-        Self { me, all: BTreeMap::new(), earlier_writers: state.writers().map(|writer| writer.id).collect() }
+        let earlier_writers = state.writers().map(|writer| writer.id).collect();
+        Self { me, all: BTreeMap::new(), earlier_writers, running: BTreeMap::new() }
     }
 
     /// Takes the list of writers from the chain, and forgets the readers that are gone.
@@ -78,6 +86,11 @@ impl Contacts {
         });
         self.earlier_writers.retain(|id| state.lists(*id));
         state.writers().for_each(|writer| _ = self.entry(writer));
+        let reachable = Vec::from_iter(self.reachable().map(|member| member.id));
+        self.running.retain(|id, (_, lost_at)| {
+            *lost_at = (!reachable.contains(id)).then(|| lost_at.unwrap_or_else(Instant::now));
+            lost_at.is_none_or(|at| at.elapsed() < SESSION_TIMEOUT)
+        });
     }
 
     fn entry(&mut self, member: &Member) -> Option<&mut Contact> {
@@ -94,6 +107,7 @@ impl Contacts {
             is_greeted: false,
             is_reported: false,
             is_willing: false,
+            is_closed: false,
             store_match: StoreMatch::Untested,
             is_foreign: false,
             bucket_tests: 0,
@@ -119,8 +133,15 @@ impl Contacts {
             (contact.store_match, contact.is_foreign) = (store_match, store_match == StoreMatch::Different);
             if !contact.is_foreign {
                 contact.absences = 0;
-                contact.is_willing = !card.is_closed && (card.lists_you || !are_writers);
+                contact.is_closed |= card.is_closed;
+                contact.is_willing = !contact.is_closed && (card.lists_you || !are_writers);
             }
+        }
+        let is_willing = self.all.get(&id).is_some_and(|contact| contact.is_willing);
+        if card.is_closed {
+            self.running.remove(&id);
+        } else if card.member.is_writer && is_willing && store_match == StoreMatch::Same {
+            self.running.insert(id, (Arc::new(card.member.clone()), None));
         }
         // Readers cannot write a probe, so they take the word of a node that is known to have their store.
         for reader in card.readers.iter().filter(|reader| store_match == StoreMatch::Same && !reader.is_writer) {
@@ -195,6 +216,9 @@ impl Contacts {
     }
 
     pub fn missed(&mut self, id: NodeId, error: &PeerError) {
+        if !matches!(error, PeerError::Lost(_)) {
+            self.running.remove(&id);
+        }
         let Some(contact) = self.all.get_mut(&id) else { return };
         contact.is_foreign |= matches!(error, PeerError::Foreign(why) if why == OTHER_BUCKET);
         // Otherwise a copy that is served with another secret would leave its groups to the original's writers for ever.
@@ -240,6 +264,11 @@ impl Contacts {
             contact.is_willing && contact.standing == Standing::Answers && contact.store_match == StoreMatch::Same
         };
         self.all.values().filter(is_reachable).map(|contact| &contact.member)
+    }
+
+    /// The writers that are reachable, or were so until lately and may only be paused.
+    pub fn running_writers(&self) -> impl Iterator<Item = &Arc<Member>> {
+        self.running.values().map(|(member, _)| member)
     }
 
     pub fn dead_writers(&self) -> impl Iterator<Item = NodeId> {

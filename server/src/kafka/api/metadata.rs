@@ -1,7 +1,7 @@
 //! Metadata and DescribeTopicPartitions.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -50,7 +50,8 @@ pub(super) async fn metadata(client: &Client, request: MetadataRequest, version:
         });
         return Ok(MetadataResponse::default().with_topics(refusals.collect()));
     }
-    let (manifest, brokers) = (&client.node().manifest, client.brokers());
+    // They are listed after the wait for the head. A list from before could lack a new node that the client already uses.
+    let (manifest, brokers) = (&client.node().manifest, LazyLock::new(|| client.brokers()));
     let bits = |rights: &Rights, name: &str| {
         operations(request.include_topic_authorized_operations, rights, Resource::Topic(name))
     };

@@ -59,8 +59,9 @@ pub(super) struct Client {
     /// Once cancelled, no more requests are read, and none waits for records.
     pub closing: CancellationToken,
     has_lanes: AtomicBool,
-    /// Unlike the others, Java's producer does not wait for its batches at a partition's old node before it sends to the
-    /// new one. In Kafka the old node would refuse them.
+    /// Unlike other idempotent producers, Java's sends to a partition's new node while batches are unanswered at the old one.
+    /// A handover keeps their order only if the old node answers. The stricter check of sequences that covers a dead node
+    /// cannot be for every client, because librdkafka takes its refusal for a fatal error.
     is_roaming: AtomicBool,
     fetching: Mutex<fetch::History>,
     transacting: transactions::Witnessed,

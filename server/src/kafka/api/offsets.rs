@@ -143,7 +143,7 @@ pub(super) async fn offset_for_leader_epoch(
 
 /// librdkafka sends a request for each partition, and they must not take a read of the bucket each.
 async fn head(client: &Client, arrival: Arrival) -> Head {
-    client.node().manifest.sync_since(arrival).await.map_err(|_| Code::KafkaStorageError)
+    client.node().manifest.sync_since(arrival).await.map_err(|_| codes::STORE_UNAVAILABLE)
 }
 
 fn partition<'a>(

@@ -21,6 +21,7 @@ use super::rights::check_topic;
 use super::{Call, Reply, by_id, by_name, partition_index, text};
 use crate::Node;
 use crate::kafka::codes::{self, Failure};
+use crate::kafka::handover::{self, Tracker};
 use crate::kafka::pulse::Horizon;
 use crate::metrics::Volume;
 
@@ -54,6 +55,7 @@ pub(in crate::kafka) async fn produce(
     horizon: Horizon,
     stream: &mut Stream,
     owed: &Budget,
+    tracker: &Tracker,
 ) -> Result<impl Future<Output = Result<Option<Reply>>> + use<>> {
     let began_at = Instant::now();
     let body_bytes = call.body.as_ref().map_or(0, Bytes::len);
@@ -69,9 +71,7 @@ pub(in crate::kafka) async fn produce(
     let entries: usize = topic_data.iter().map(|topic| 1 + topic.partition_data.len()).sum();
     let bookkeeping_bytes = (1 + entries) * ENTRY_BYTES;
     let answer_room = owed.take(bookkeeping_bytes).await;
-    let memory = call.client.node().writer.budget().take(body_bytes + bookkeeping_bytes).await;
     let patience = Duration::from_millis(timeout_ms.max(0) as u64).saturating_sub(ANSWER_EARLY).max(LEAST_PATIENCE);
-    let deadline = Instant::now() + patience;
     let wrong_role = role_fault(call.client.node());
     let (mut incoming, mut refused) = (Vec::new(), 0);
     let mut topics = Vec::with_capacity(topic_data.len());
@@ -106,6 +106,14 @@ pub(in crate::kafka) async fn produce(
         let response = TopicProduceResponse::default().with_name(text(&data.name).into()).with_topic_id(data.topic_id);
         topics.push(Topic { topic, response, is_denied: denial.is_some(), partitions });
     }
+    let unanswered = handover::wait(call.client.node(), tracker, &call.client_id, &incoming, patience / 2).await;
+    if unanswered.is_none() {
+        stream.break_off();
+    }
+    let memory = call.client.node().writer.budget().take(body_bytes + bookkeeping_bytes).await;
+    // A client that expects no answer never sends again, so its batches wait for as long as the store takes.
+    let deadline = (acks != 0).then(|| Instant::now() + patience);
+    stream.set_timeout(deadline.and(Some(patience)));
     let is_roaming = call.client.is_roaming.load(Relaxed);
     stream.set_roaming(is_roaming);
     let enlistment = if call.version >= 12 { Enlistment::Joins } else { Enlistment::Added { seen: horizon.seen } };
@@ -115,8 +123,14 @@ pub(in crate::kafka) async fn produce(
     let receipt = stream.append_within(within, incoming, memory).await;
 
     Ok(async move {
-        let _answer_room = answer_room;
-        let outcomes = receipt.outcomes(tokio::time::sleep_until(deadline)).await;
+        let _held = (answer_room, unanswered);
+        let give_up = async {
+            match deadline {
+                Some(deadline) => tokio::time::sleep_until(deadline).await,
+                None => std::future::pending().await,
+            }
+        };
+        let outcomes = receipt.outcomes(give_up).await;
         if outcomes.iter().any(|outcome| matches!(outcome, Err(AppendError::NotStored(_)))) {
             // On a new connection the client sends everything again, in order.
             call.client.closing.cancel();

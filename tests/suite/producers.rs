@@ -1,0 +1,264 @@
+//! Producers repeat and reorder nothing when writers restart or pause, and little when the store is down.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use siltlog_rig::{
+    Client, Fault, Faults, Node, Position, Producer, Record, Siltlog, Store, Tool, assert_each_stored_once,
+    assert_keys_kept_order, heavy_turn, skipped_without, wait_until,
+};
+
+use crate::BINARY;
+use crate::wire::{self, PRODUCE, Wire};
+
+const TOPIC: &str = "orders";
+const WITHOUT_IDEMPOTENCE: &[&str] = &["enable.idempotence=false"];
+/// Makes librdkafka see a change of Metadata at once, as it does by default whenever a connection closes.
+const EAGER_METADATA: &[&str] = &["topic.metadata.refresh.interval.ms=200"];
+
+fn addresses(nodes: &[Node]) -> String {
+    nodes.iter().map(Node::address).collect::<Vec<_>>().join(",")
+}
+
+/// Hands each producer `count` records of its own.
+fn send(producers: &mut [Producer], label: &str, count: usize) {
+    for (number, producer) in producers.iter_mut().enumerate() {
+        producer.send(&Record::series(&format!("{label}{number}"), count));
+    }
+}
+
+/// Keeps requests in flight while `story` runs, each producer's to the same 16 keys.
+fn under_load(producers: &mut [Producer], story: impl FnOnce()) {
+    let is_over = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            for round in (0..).take_while(|_| !is_over.load(SeqCst)) {
+                for (number, producer) in producers.iter_mut().enumerate() {
+                    let mut records = Record::series(&format!("producer{number}"), 16);
+                    records.iter_mut().for_each(|record| record.value = Some(round.to_string()));
+                    producer.send(&records[round % 4 * 4..][..4]);
+                }
+                std::thread::sleep(Duration::from_millis(20));
+            }
+        });
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(story));
+        is_over.store(true, SeqCst);
+        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    });
+}
+
+fn assert_stored_once_and_in_order(producer: Producer, node: &Node) {
+    let acknowledged = producer.finish();
+    assert_each_stored_once(&acknowledged, &Client::Confluent.consume(node.address(), TOPIC));
+    assert_keys_kept_order(&acknowledged);
+}
+
+#[test]
+fn rolling_restarts_repeat_and_reorder_nothing() {
+    restart_writers(4);
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn twenty_rolling_restarts_repeat_and_reorder_nothing() {
+    restart_writers(20 * 3);
+}
+
+fn restart_writers(restarts: usize) {
+    if skipped_without(&[Tool::Minio, Tool::Java, Tool::Python, Tool::Go]) {
+        return;
+    }
+    let _turn = heavy_turn();
+    let store = Store::proxied();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic(TOPIC, 12);
+    store.proxy().model_s3(1);
+    let mut writers: Vec<Node> = (0..3).map(|_| siltlog.serve(&["--roles", "writer,reader"])).collect();
+    let defaults = [Client::Confluent, Client::Sarama, Client::KafkaPython, Client::Java].map(|one| (one, &[][..]));
+    let others = [(Client::Confluent, EAGER_METADATA), (Client::KafkaPython, WITHOUT_IDEMPOTENCE)];
+    let start = |(client, settings): (Client, _)| client.producer(&addresses(&writers), TOPIC, settings);
+    let mut producers = Vec::from_iter(defaults.into_iter().chain(others).map(start));
+    send(&mut producers, "first", 16);
+    producers.iter_mut().for_each(Producer::flush);
+
+    under_load(&mut producers, || {
+        for leaver in (0..3).cycle().take(restarts) {
+            assert!(writers[leaver].terminate().success());
+            writers[leaver].restart();
+            let mut wire = Wire::connect(writers[leaver].address());
+            let start = wire.list_offset(TOPIC, wire::LATEST).offset;
+            wait_until("records flow again", || wire.list_offset(TOPIC, wire::LATEST).offset > start + 20);
+        }
+    });
+
+    let acknowledged = Vec::from_iter(producers.into_iter().map(Producer::finish));
+    // Without idempotence, kafka-python sends a closed connection's requests again in reverse order, to Kafka too.
+    assert_keys_kept_order(&acknowledged[..acknowledged.len() - 1].concat());
+    assert_each_stored_once(&acknowledged.concat(), &Client::Confluent.consume(writers[0].address(), TOPIC));
+}
+
+#[test]
+fn a_batch_at_a_partitions_new_node_does_not_overtake_one_at_its_old_node() {
+    if skipped_without(&[Tool::Minio]) {
+        return;
+    }
+    let store = Store::proxied();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic(TOPIC, 2);
+    // The first is the sequencer, so the others upload a large batch themselves.
+    let (sequencer, proxies) = (siltlog.serve(&[]), [(); 2].map(|()| store.another_proxy()));
+    let nodes = proxies.each_ref().map(|proxy| siltlog.through(proxy).serve(&[]));
+    let mut wires = nodes.each_ref().map(|node| Wire::connect(node.address()));
+
+    // The second time, the partition goes back to a connection that has carried it before.
+    for (old, new) in [(0, 1), (1, 0)] {
+        proxies[old].inject(Faults { refuse_puts: 1.0, ..Faults::default() });
+        wires[old].send(&wire::produce(TOPIC, &[(0, wire::batch(&"x".repeat(500_000)))]), PRODUCE);
+        wait_until("its upload has been refused", || proxies[old].injected(Fault::Refused) > 0);
+        wires[new].send(&wire::produce(TOPIC, &[(0, wire::batch("later"))]), PRODUCE);
+        // The batch would have landed by the time that these have.
+        let mut other = Wire::connect(nodes[new].address());
+        for _ in 0..2 {
+            other.send(&wire::produce(TOPIC, &[(1, wire::batch("other"))]), PRODUCE);
+            assert_eq!(other.produced().error_code, 0);
+        }
+        proxies[old].heal();
+        let first = 2 * old as i64;
+        assert_eq!([wires[old].produced().base_offset, wires[new].produced().base_offset], [first, first + 1]);
+    }
+    drop(sequencer);
+}
+
+#[test]
+fn a_writer_that_stops_while_the_store_stalls_repeats_nothing() {
+    if skipped_without(&[Tool::Minio, Tool::Python]) {
+        return;
+    }
+    let store = Store::proxied();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic(TOPIC, 6);
+    let own = store.another_proxy();
+    let mut leaver = siltlog.through(&own).serve(&[]);
+    let clients = [(Client::Confluent, EAGER_METADATA), (Client::KafkaPython, WITHOUT_IDEMPOTENCE)];
+    let stayer = siltlog.serve(&[]);
+    let mut producers = clients.map(|(client, settings)| client.producer(stayer.address(), TOPIC, settings));
+    send(&mut producers, "before", 16);
+    producers.iter_mut().for_each(Producer::flush);
+
+    let proxies = [&own, store.proxy()];
+    proxies.iter().for_each(|proxy| proxy.inject(Faults { refuse_puts: 1.0, ..Faults::default() }));
+    send(&mut producers, "during", 16);
+    wait_until("the leaver's commit is stuck", || own.injected(Fault::Refused) > 3);
+    std::thread::scope(|scope| {
+        scope.spawn(|| assert!(leaver.terminate().success()));
+        std::thread::sleep(Duration::from_millis(4500));
+        proxies.iter().for_each(|proxy| proxy.heal());
+    });
+
+    let acknowledged = producers.map(Producer::finish);
+    assert_keys_kept_order(&acknowledged[0]);
+    assert_each_stored_once(&acknowledged.concat(), &Client::Confluent.consume(stayer.address(), TOPIC));
+}
+
+#[test]
+fn kafka_python_gets_the_last_answer_of_a_writer_that_stops() {
+    if skipped_without(&[Tool::Minio, Tool::Python]) {
+        return;
+    }
+    let store = Store::proxied();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic(TOPIC, 1);
+    let mut node = siltlog.serve(&[]);
+    let mut producer = Client::KafkaPython.producer(node.address(), TOPIC, WITHOUT_IDEMPOTENCE);
+    for round in 0..3 {
+        producer.send(&Record::series(&format!("before{round}"), 1));
+        producer.flush();
+        store.proxy().clear();
+        store.proxy().inject(Faults { refuse_puts: 1.0, ..Faults::default() });
+        producer.send(&Record::series(&format!("last{round}"), 1));
+        wait_until("its commit is stuck", || store.proxy().injected(Fault::Refused) > 0);
+        let http = node.http_address().to_owned();
+        std::thread::scope(|scope| {
+            scope.spawn(|| assert!(node.terminate().success()));
+            wait_until("it is stopping", || std::net::TcpStream::connect(&http).is_err());
+            store.proxy().heal();
+        });
+        node.restart();
+    }
+    assert_stored_once_and_in_order(producer, &node);
+}
+
+#[test]
+fn a_writer_that_is_paused_for_seconds_repeats_nothing() {
+    if skipped_without(&[Tool::Minio, Tool::Python]) {
+        return;
+    }
+    let store = Store::minio();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic(TOPIC, 6);
+    let [mut paused, other] = [(); 2].map(|()| siltlog.serve(&[]));
+    let mut producer = Client::Confluent.producer(other.address(), TOPIC, EAGER_METADATA);
+    producer.send(&Record::series("before", 16));
+    producer.flush();
+
+    paused.pause_during(|| {
+        producer.send(&Record::series("during", 16));
+        wait_until("the other writer misses it", || other.log().contains("is out of reach"));
+        std::thread::sleep(Duration::from_millis(1500));
+    });
+
+    wait_until("it is listed again", || siltlog.writers().len() == 2);
+    producer.send(&Record::series("after", 16));
+    assert_stored_once_and_in_order(producer, &other);
+}
+
+#[test]
+fn an_outage_repeats_only_what_was_in_flight_and_stores_nothing_else_that_failed() {
+    let java = ["failures=print", "request.timeout.ms=6000", "delivery.timeout.ms=22000"];
+    outlast_the_timeouts(&java, &["request.timeout.ms=5000"]);
+}
+
+#[test]
+#[ignore = "waits for Java's default delivery timeout of two minutes"]
+fn so_does_an_outage_that_outlasts_the_default_timeouts() {
+    outlast_the_timeouts(&["failures=print"], &[]);
+}
+
+fn outlast_the_timeouts(java: &[&str], librdkafka: &[&str]) {
+    if skipped_without(&[Tool::Minio, Tool::Java, Tool::Python]) {
+        return;
+    }
+    let store = Store::proxied();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic(TOPIC, 3);
+    let node = siltlog.serve(&[]);
+    let clients = [(Client::Java, java), (Client::Confluent, librdkafka)];
+    let mut producers = clients.map(|(client, settings)| client.producer(node.address(), TOPIC, settings));
+    send(&mut producers, "before", 16);
+    producers.iter_mut().for_each(Producer::flush);
+
+    store.proxy().inject(Faults { refuse_puts: 1.0, ..Faults::default() });
+    send(&mut producers, "in flight", 16);
+    wait_until("a commit is stuck", || store.proxy().injected(Fault::Refused) > 3);
+    send(&mut producers, "during", 200);
+    // Java reports all of them as failed, while librdkafka goes on trying.
+    producers[0].flush();
+    store.proxy().heal();
+    producers[1].flush();
+    send(&mut producers, "after", 16);
+
+    let reported = Vec::from_iter(producers.into_iter().flat_map(Producer::finish));
+    let mut copies = HashMap::<_, usize>::new();
+    for (_, record) in Client::Confluent.consume(node.address(), TOPIC) {
+        *copies.entry(record.value).or_default() += 1;
+    }
+    for (Position { offset, .. }, record) in reported {
+        let (stored, acknowledged) = (copies.get(&record.value).copied().unwrap_or(0), usize::from(offset >= 0));
+        let most = acknowledged + usize::from(record.headers.contains("in flight"));
+        assert!(
+            (acknowledged..=most).contains(&stored),
+            "{record:?} was told offset {offset}, and has {stored} copies"
+        );
+    }
+}
