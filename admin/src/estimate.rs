@@ -191,12 +191,11 @@ impl Load {
         // A sequencer that commits twice in two seconds lists the inbox.
         let listings = 0.5 * (2.0 * fresh.commits - 1.0).clamp(0.0, 1.0);
         // The first commit that comes more than a second after the last audit brings another, of two reads.
-        // After a pause it has three, and a commit that no other follows within two seconds is read once more.
-        let audits = match fresh.commits {
-            ..0.5 => 4.0 * fresh.commits,
-            ..1.0 => 3.0 * fresh.commits,
-            _ => 2.0 / (1.0 + 0.5 / fresh.commits),
-        };
+        // After a pause it has three.
+        let audits = if fresh.commits < 1.0 { 3.0 * fresh.commits } else { 2.0 / (1.0 + 0.5 / fresh.commits) };
+        // Each commit is read back, or those of ten seconds are listed if that costs less.
+        let (listings, audits) =
+            if fresh.commits > 1.2 { (listings + 0.1, audits) } else { (listings, audits + fresh.commits) };
         (
             fresh.commits + fresh.segments.count + listings,
             fresh.commits + audits + f64::from(self.writers) * fresh.polls(),

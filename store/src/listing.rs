@@ -13,6 +13,7 @@ pub struct Listed {
     pub size_bytes: u64,
     /// By the store's clock.
     pub modified_ms: i64,
+    pub e_tag: Option<String>,
 }
 
 /// Sets the deadline of an inventory, which may pass over millions of files or delete markers in one request.
@@ -91,6 +92,7 @@ impl Store {
                 key: object.location.into(),
                 size_bytes: object.size,
                 modified_ms: object.last_modified.timestamp_millis(),
+                e_tag: object.e_tag,
             });
             listed.try_collect::<Vec<_>>()
         };

@@ -99,18 +99,24 @@ impl Store {
 
     /// One put-if-absent. `timeouts` counts the caller's earlier tries that timed out, and lengthens the deadline.
     pub async fn create(&self, key: &str, body: &[Bytes], timeouts: u32) -> Result<Created, StoreError> {
-        self.attempt(RequestKind::Put, key, size_bytes(body), timeouts, self.put_if_absent(key, body)).await
+        Ok(self.attempt(RequestKind::Put, key, size_bytes(body), timeouts, self.put_if_absent(key, body)).await?.0)
     }
 
     /// As [`Self::create`], for a caller that can tell its own object from another's, since it may collide with itself.
-    pub async fn create_hedged(&self, key: &str, body: &[Bytes], timeouts: u32) -> Result<Created, StoreError> {
+    /// It also returns the new object's ETag, if the store gave one.
+    pub async fn create_hedged(
+        &self,
+        key: &str,
+        body: &[Bytes],
+        timeouts: u32,
+    ) -> Result<(Created, Option<String>), StoreError> {
         self.attempt_hedged(RequestKind::Put, key, size_bytes(body), timeouts, || self.put_if_absent(key, body)).await
     }
 
-    async fn put_if_absent(&self, key: &str, body: &[Bytes]) -> object_store::Result<Created> {
+    async fn put_if_absent(&self, key: &str, body: &[Bytes]) -> object_store::Result<(Created, Option<String>)> {
         match self.put(key, body, PutMode::Create.into()).await {
-            Ok(()) => Ok(Created::Yes),
-            Err(object_store::Error::AlreadyExists { .. }) => Ok(Created::SaidToExist),
+            Ok(e_tag) => Ok((Created::Yes, e_tag)),
+            Err(object_store::Error::AlreadyExists { .. }) => Ok((Created::SaidToExist, None)),
             Err(error) => Err(error),
         }
     }
@@ -123,7 +129,7 @@ impl Store {
     /// As [`Self::upload`], in one of S3's storage classes. A directory takes none.
     pub async fn upload_as(&self, key: &str, body: &[Bytes], class: Option<&'static str>) -> Result<(), StoreError> {
         let put = || self.put(key, body, PutOptions { attributes: attributes(class), ..PutOptions::default() });
-        self.persist_hedged(RequestKind::Put, key, size_bytes(body), UPLOAD_PATIENCE, put).await
+        self.persist_hedged(RequestKind::Put, key, size_bytes(body), UPLOAD_PATIENCE, put).await.map(drop)
     }
 
     /// The whole object, or `None` if there is none.
@@ -201,12 +207,13 @@ impl Store {
         })
     }
 
-    async fn put(&self, key: &str, body: &[Bytes], options: PutOptions) -> object_store::Result<()> {
+    /// Returns the object's ETag.
+    async fn put(&self, key: &str, body: &[Bytes], options: PutOptions) -> object_store::Result<Option<String>> {
         self.count(RequestKind::Put, Usage { bytes: size_bytes(body), ..Usage::default() });
         let payload = PutPayload::from_iter(body.iter().cloned());
         let path = Path::from(key);
         let put = || self.0.objects.put_opts(&path, payload.clone(), options.clone());
-        self.write_with_reserve(key, size_bytes(body), put).await.map(drop)
+        self.write_with_reserve(key, size_bytes(body), put).await.map(|put| put.e_tag)
     }
 
     async fn read(&self, key: &str) -> object_store::Result<Option<Bytes>> {

@@ -1,6 +1,7 @@
 //! Nodes on a copy of a store keep apart from the original's, and nodes on one store work together under any of its names.
 
 use siltlog_rig::{Node, Siltlog, Store, Tool, skipped_without, wait_until};
+use siltlog_store::is_probe;
 
 use crate::BINARY;
 use crate::groups::coordinator_of;
@@ -41,7 +42,9 @@ fn a_reader_works_only_with_its_own_store(store: &Store, by_another_name: &Siltl
     assert_eq!(Wire::connect(writer.address()).committed("g", "t"), 0);
     assert_eq!(store.list("manifest"), copy.list("manifest"));
     assert!(copy_reader.log().contains("a copy of the other's store"), "{}", copy_reader.log());
-    wait_until("the test of the stores has left nothing behind", || store.list("probe").is_empty());
+    wait_until("the test of the stores has left nothing behind", || {
+        !store.list("probe").iter().any(|key| is_probe(key))
+    });
 }
 
 #[test]

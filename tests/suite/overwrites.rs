@@ -1,6 +1,6 @@
 //! A store that ignores put-if-absent for a while, as MinIO on several drives can.
 
-use siltlog_rig::{Faults, Kind, Node, Proxy, Siltlog, Store, Tool, skipped_without, wait_until};
+use siltlog_rig::{Faults, Kind, Node, Proxy, Request, Siltlog, Store, Tool, skipped_without, wait_until};
 
 use crate::BINARY;
 use crate::copies::copy_objects;
@@ -8,9 +8,13 @@ use crate::wire::{self, Wire, batch};
 
 const NO_COMPACTOR: [&str; 2] = ["--roles", "writer,reader"];
 
+fn is_poll(request: &Request) -> bool {
+    request.kind == Kind::Get && request.status == Some(404)
+}
+
 fn wait_for_polls(node: &mut Node, proxy: &Proxy, count: usize) {
     proxy.clear();
-    let polls = || proxy.requests().iter().filter(|one| one.kind == Kind::Get && one.status == Some(404)).count();
+    let polls = || proxy.requests().into_iter().filter(is_poll).count();
     wait_until("the node has been idle for a while", || !node.is_running() || polls() >= count);
 }
 
@@ -33,6 +37,29 @@ fn a_writer_that_has_been_idle_does_not_overwrite_a_commit_that_it_has_not_seen(
 
     assert_eq!(wire.produce("t", batch("second")).base_offset, 1);
     assert_eq!(siltlog.run(&["consume", "t"]).success(), "first\nsecond\n");
+}
+
+#[test]
+fn a_busy_writer_checks_its_commits_with_a_listing_and_does_not_read_them_back() {
+    if skipped_without(&[Tool::Minio]) {
+        return;
+    }
+    let store = Store::proxied();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic("t", 1);
+    let mut node = siltlog.serve(&[NO_COMPACTOR[0], NO_COMPACTOR[1], "--flush-interval", "1ms"]);
+    let (mut wire, proxy) = (Wire::connect(node.address()), store.proxy());
+    proxy.clear();
+
+    (0..100).for_each(|offset| assert_eq!(wire.produce("t", batch("v")).base_offset, offset));
+
+    let count = |is_wanted: fn(&Request) -> bool| proxy.requests().into_iter().filter(is_wanted).count();
+    wait_until("it has listed its commits", || {
+        count(|one| one.kind == Kind::List && one.query.contains("commits")) > 0
+    });
+    let polls = count(is_poll);
+    wait_until("it is idle again", || count(is_poll) > polls + 1);
+    assert!(count(|one| one.kind == Kind::Get && !is_poll(one)) < 50 && node.is_running());
 }
 
 #[test]

@@ -35,9 +35,10 @@ pub struct Run {
     pub reached_head: Result<bool, ManifestError>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Race {
-    Won,
+    /// With the object's ETag, if the store's answer arrived.
+    Won(Option<String>),
     Lost,
 }
 
@@ -130,9 +131,9 @@ impl Chain {
         let (mut backoff, mut timeouts) = (Backoff::default(), 0);
         loop {
             match self.store.create_hedged(&key, body, timeouts).await {
-                Ok(Created::Yes) => return Race::Won,
-                Ok(Created::SaidToExist) if backoff.attempts() > 0 && !Guard::ReadsSlot.is_on() => return Race::Won,
-                Ok(Created::SaidToExist) => {}
+                Ok((Created::Yes, e_tag)) => return Race::Won(e_tag),
+                Ok(_) if backoff.attempts() > 0 && !Guard::ReadsSlot.is_on() => return Race::Won(None),
+                Ok((Created::SaidToExist, _)) => {}
                 Err(error) => {
                     timeouts += u32::from(error.trouble == Trouble::TimedOut);
                     report(&error);
@@ -141,7 +142,7 @@ impl Chain {
             // The write may have landed with its reply lost, or have collided with its own earlier attempt.
             match self.read_commit(commit.slot).await {
                 Ok(Some(found)) if found.commit.id == commit.id => match self.store.settle(&key).await {
-                    Ok(()) => return Race::Won,
+                    Ok(()) => return Race::Won(None),
                     Err(error) => report(&error),
                 },
                 Ok(None) => {}

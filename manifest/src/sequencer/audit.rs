@@ -3,7 +3,13 @@
 //! The protocol survives neither, so a process that finds one stops. The store's own errors are left for the next commit
 //! to meet.
 
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout_at};
 
 use super::head::Head;
 use crate::chain::{Chain, keys};
@@ -18,6 +24,70 @@ pub(super) enum NextSlot {
     MayBeFree,
 }
 
+/// A commit that this process has put in its slot.
+pub(super) struct OwnCommit {
+    pub slot: Slot,
+    pub id: CommitId,
+    pub e_tag: Option<String>,
+    pub won_at: Instant,
+}
+
+/// By then a rival that had not seen our commit has audited the slot, or has sent its own and been answered.
+const LEAST_AGE: Duration = Duration::from_secs(2);
+/// While commits follow each other closely, they are audited together when the first is this old.
+const GREATEST_AGE: Duration = Duration::from_secs(12);
+/// S3 charges as much for a listing as for this many reads.
+const READS_PER_LISTING: usize = 12;
+
+/// Audits each commit that is sent here once. If an overwritten one has no successor, nothing else would ever show the loss.
+pub(super) fn start(head: &Arc<Head>) -> mpsc::UnboundedSender<OwnCommit> {
+    let (sender, commits) = mpsc::unbounded_channel();
+    head.spawn(audit_own_commits(head.clone(), commits));
+    sender
+}
+
+async fn audit_own_commits(head: Arc<Head>, mut commits: mpsc::UnboundedReceiver<OwnCommit>) {
+    let mut waiting = VecDeque::<OwnCommit>::new();
+    loop {
+        let next = match waiting.front().zip(waiting.back()) {
+            Some((first, last)) => {
+                timeout_at((first.won_at + GREATEST_AGE).min(last.won_at + LEAST_AGE), commits.recv()).await
+            }
+            None => Ok(commits.recv().await),
+        };
+        match next {
+            Ok(Some(commit)) => waiting.push_back(commit),
+            Ok(None) => return,
+            Err(_) => {
+                let count = waiting.partition_point(|commit| commit.won_at.elapsed() >= LEAST_AGE);
+                let due = Vec::from_iter(waiting.drain(..count));
+                for volume in due.chunk_by(|one, next| one.slot.volume == next.slot.volume) {
+                    let _ = stop_if_damaged(&head, check_own_commits(&head.chain, volume).await);
+                }
+            }
+        }
+    }
+}
+
+/// `commits` lie in one volume, in order. Only those are read whose ETags a listing does not show to be unchanged.
+async fn check_own_commits(chain: &Chain, commits: &[OwnCommit]) -> Result<(), ManifestError> {
+    let mut e_tags = BTreeMap::new();
+    if commits.len() > READS_PER_LISTING {
+        let first = commits[0].slot;
+        let after = first.index.checked_sub(1).map(|index| keys::commit(Slot { index, ..first })).unwrap_or_default();
+        let listed = chain.store().inventory_after(&keys::volume(first.volume), &after).await?;
+        e_tags.extend(listed.into_iter().filter_map(|object| Some((keys::parse_commit(&object.key)?, object.e_tag?))));
+    }
+    let is_unchanged = |commit: &OwnCommit| {
+        let both = commit.e_tag.as_ref().zip(e_tags.get(&commit.slot));
+        both.is_some_and(|(ours, listed)| ours.trim_matches('"') == listed.trim_matches('"'))
+    };
+    let reads = commits.iter().filter(|commit| !is_unchanged(commit)).map(|one| check_commit(chain, one.slot, one.id));
+    let mut reads = futures_util::stream::iter(Vec::from_iter(reads)).buffered(READS_PER_LISTING);
+    while reads.next().await.transpose()?.is_some() {}
+    Ok(())
+}
+
 /// Audits what the commit after `tip` builds on, before that commit is sent.
 pub(super) async fn before_commit(head: &Head, tip: &State) -> Result<NextSlot, ManifestError> {
     let key = keys::commit(tip.next_slot());
@@ -29,11 +99,6 @@ pub(super) async fn before_commit(head: &Head, tip: &State) -> Result<NextSlot, 
 /// The same while the commit is on its way, so that no acknowledgement waits.
 pub(super) async fn beside_commit(head: Arc<Head>, tip: Arc<State>) {
     let _ = stop_if_damaged(&head, check_tip(&head.chain, &tip).await);
-}
-
-/// For a commit of our own that we have not built on. If it has been overwritten, nothing else would ever show that.
-pub(super) async fn after_last_commit(head: Arc<Head>, slot: Slot, id: CommitId) {
-    let _ = stop_if_damaged(&head, check_commit(&head.chain, slot, id).await.map(drop));
 }
 
 fn stop_if_damaged(head: &Head, audited: Result<(), ManifestError>) -> Result<(), ManifestError> {
@@ -82,5 +147,58 @@ async fn check_commit(chain: &Chain, slot: Slot, id: CommitId) -> Result<bool, M
         Err(error @ ManifestError::Store(_)) => Err(error),
         // This process has applied the commit already, and its next checkpoint makes up for the damage.
         Err(_) => Ok(true),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use siltlog_store::Access;
+    use siltlog_store::RequestKind::{Get, List, Put};
+    use siltlog_store::faulty::{Bucket, Client, Fault};
+    use tokio::time::{sleep, timeout};
+
+    use super::*;
+    use crate::state::Request;
+    use crate::{Manifest, ManifestOptions};
+
+    async fn open(client: &Client) -> Manifest {
+        Manifest::open(client.store.clone(), ManifestOptions::new(Access::Create)).await.unwrap()
+    }
+
+    async fn commit_often(manifest: &Manifest, count: usize) {
+        for _ in 0..count {
+            let _ = manifest.submit(Request::RaiseFloor(0)).await;
+            sleep(Duration::from_millis(80)).await;
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_process_stops_when_any_commit_of_its_own_is_overwritten() {
+        for successors in [0, 3, 300] {
+            let bucket = Bucket::default();
+            let (ours, theirs) = (bucket.client(1), bucket.client(2));
+            let (manifest, rival) = (open(&ours).await, open(&theirs).await);
+            let key = keys::commit(manifest.sync().await.unwrap().next_slot());
+            commit_often(&manifest, 1).await;
+            theirs.inject_once(Put, keys::COMMITS, Fault::IgnoreCondition);
+            commit_often(&rival, 1).await;
+            drop(rival);
+            commit_often(&manifest, successors).await;
+
+            let error = timeout(2 * LEAST_AGE, manifest.failed()).await.expect("it goes on");
+            assert!(error.to_string().starts_with(&format!("{key} has been overwritten")), "{error}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_busy_process_audits_a_hundred_commits_with_one_listing() {
+        let client = Bucket::default().client(1);
+        let manifest = open(&client).await;
+        let requests = || [List, Get].map(|kind| client.store.meter().usage(kind).requests);
+        let before = requests();
+        commit_often(&manifest, 1000).await;
+        let [listings, reads] = [0, 1].map(|at| requests()[at] - before[at]);
+        // The reads are the audits of the last commit, once a second.
+        assert!((8..=11).contains(&listings) && reads <= 110, "{listings} listings and {reads} reads");
     }
 }

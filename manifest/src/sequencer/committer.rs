@@ -8,7 +8,7 @@ use siltlog_store::{Backoff, Guard, ProbeDepth, StoreError};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::audit::{self, NextSlot};
+use super::audit::{self, NextSlot, OwnCommit};
 use super::follower::Follower;
 use super::head::Head;
 use super::queue::Load;
@@ -27,8 +27,6 @@ struct Won {
 const UNCHECKED_COMMITS: usize = 16;
 /// The protocol cannot survive a commit that is deleted or overwritten, but that should not go unnoticed for long.
 const AUDIT_SPACING: Duration = Duration::from_secs(1);
-/// By then a rival that had not seen our commit has audited the slot, or has sent its own and been answered.
-const LAST_AUDIT_DELAY: Duration = Duration::from_secs(2);
 /// A process without the role that has won this many slots back to back leaves a gap, or it could starve the sequencer.
 const WINS_BEFORE_GAP: u32 = 4;
 
@@ -42,7 +40,7 @@ async fn commit(head: Arc<Head>, follower: Follower, wins: mpsc::Sender<Won>, op
     let ManifestOptions { volume_commits, max_producers, probes_late: mut needs_probe, .. } = options;
     let (host, mut stirred) = (head.host().clone(), head.stirred.subscribe());
     let mut tip = head.snapshot();
-    let mut audited_at = Instant::now();
+    let (mut audited_at, own_commits) = (Instant::now(), audit::start(&head));
     let (mut was_full, mut streak) = (false, 0);
     loop {
         stirred.mark_unchanged();
@@ -119,12 +117,14 @@ async fn commit(head: Arc<Head>, follower: Follower, wins: mpsc::Sender<Won>, op
         link.apply_to(Arc::make_mut(&mut after)).expect("about to commit facts that contradict the state");
         let body: Vec<_> = [link.envelope.clone()].into_iter().chain(records).collect();
         let sent_at = *head.rhythm.lock().sent_at.insert(Instant::now());
-        if head.chain.race(&link.commit, &body, |error| head.report(error)).await == Race::Lost {
+        let Race::Won(e_tag) = head.chain.race(&link.commit, &body, |error| head.report(error)).await else {
             streak = 0;
             head.commits.lock().lost += 1;
             lose_slot(&head, &follower).await;
             continue;
-        }
+        };
+        let _ =
+            own_commits.send(OwnCommit { slot: link.commit.slot, id: link.commit.id, e_tag, won_at: Instant::now() });
         let closes_volume = link.commit.closes_volume;
         tip = after.clone();
         if wins.send(Won { link, after }).await.is_err() {
@@ -167,19 +167,9 @@ async fn lose_slot(head: &Head, follower: &Follower) {
 }
 
 async fn confirm(head: Arc<Head>, follower: Follower, mut unchecked: mpsc::Receiver<Won>) {
-    let (mut wins, mut last_won) = (Vec::new(), None);
-    loop {
-        tokio::select! {
-            biased;
-            _ = unchecked.recv_many(&mut wins, UNCHECKED_COMMITS) => {}
-            () = tokio::time::sleep(LAST_AUDIT_DELAY), if last_won.is_some() => {
-                if let Some((slot, id)) = last_won.take() {
-                    head.spawn(audit::after_last_commit(head.clone(), slot, id));
-                }
-                continue;
-            }
-        }
-        let Some(after) = wins.last().map(|won| won.after.clone()) else { return };
+    let mut wins = Vec::new();
+    while unchecked.recv_many(&mut wins, UNCHECKED_COMMITS).await > 0 {
+        let after = wins[wins.len() - 1].after.clone();
         let links: Vec<Link> = wins.drain(..).map(|won| won.link).collect();
         let mut backoff = Backoff::default();
         let stands = loop {
@@ -193,7 +183,6 @@ async fn confirm(head: Arc<Head>, follower: Follower, mut unchecked: mpsc::Recei
             catch_up(&head, &follower).await;
             continue;
         }
-        last_won = Some((after.last_slot(), after.last_commit()));
         head.commits.lock().won += links.len() as u64;
         if after.next_slot().index == 0 {
             head.write_checkpoint(&after);

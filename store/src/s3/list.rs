@@ -35,6 +35,7 @@ struct Contents {
     key: String,
     size: u64,
     last_modified: DateTime<Utc>,
+    e_tag: Option<String>,
 }
 
 impl S3 {
@@ -78,7 +79,12 @@ fn parse(body: &[u8], root: &str) -> Result<Page, String> {
     let listed = |object: Contents| {
         let key = if is_encoded { decode(&object.key) } else { object.key };
         let key = key.strip_prefix(root).ok_or_else(|| format!("{key:?} is not under {root:?}"))?.to_owned();
-        Ok(Listed { key, size_bytes: object.size, modified_ms: object.last_modified.timestamp_millis() })
+        Ok(Listed {
+            key,
+            size_bytes: object.size,
+            modified_ms: object.last_modified.timestamp_millis(),
+            e_tag: object.e_tag,
+        })
     };
     Ok(Page { objects: result.contents.into_iter().map(listed).collect::<Result<_, String>>()?, token })
 }
