@@ -68,7 +68,12 @@ pub async fn send(
 
 /// Sends up to `count` batches, each once, without waiting between them for an answer. Runs in the node's process.
 pub async fn send_plainly(world: Arc<World>, node: Node, count: usize) {
-    let connect = || (node.writer.stream(), world.draw(0..u64::MAX));
+    let connect = || {
+        let (mut stream, line) = (node.writer.stream(), world.draw(0..u64::MAX));
+        // Half of the streams have their batches withdrawn when the writer stalls.
+        stream.set_timeout((line % 2 == 0).then_some(Duration::from_millis(line % 6000)));
+        (stream, line)
+    };
     let ((mut stream, mut line), mut waiting) = (connect(), VecDeque::new());
     let longest_lull_ms = world.draw(100..800);
     for _ in (0..count).take_while(|_| world.is_stormy()) {
