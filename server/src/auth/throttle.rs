@@ -99,7 +99,8 @@ impl Throttle {
             slots.into_iter().zip(COSTS).for_each(|(slot, cost)| paid_at[slot] = paid_at[slot].max(now) + cost);
             if let Some(client) = client {
                 failed_clients.insert(client, (now, (failures + 1).min(HOLDS.len() - 1)));
-                wait = wait.max(HOLDS[failures]);
+                // The debt slows down a program too that takes a new client id for each try.
+                wait = wait.max(debts[1].clamp(HOLDS[failures], HOLDS[HOLDS.len() - 1]));
             }
         }
         Some(now + wait)
@@ -186,6 +187,21 @@ mod tests {
                 }
                 tokio::time::advance(Duration::from_millis(50)).await;
             }
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn nor_do_those_that_take_a_new_client_id_each_time() {
+        let (from, throttle) = (IpAddr::from([10, 0, 0, 1]), Throttle::new(&Host::simulated(1, || 0)));
+        let mut answered_at = [Instant::now(); 8];
+        for step in 0..3000 {
+            let now = Instant::now();
+            for (client, at) in answered_at.iter_mut().enumerate().filter(|(_, at)| **at <= now) {
+                let client_id = &format!("consumer-{client}-{step}");
+                *at = throttle.turn(from, "ann", Attempt::Scram { client_id }, false).unwrap();
+            }
+            assert_eq!(throttle.turn(from, "ann", Attempt::Password, true), Some(now));
+            tokio::time::advance(Duration::from_millis(50)).await;
         }
     }
 }
