@@ -15,7 +15,7 @@ use crate::{RequestKind, Store, StoreError, Trouble};
 pub(crate) struct Reserve {
     root: PathBuf,
     size_bytes: u64,
-    /// Only objects in these folders may use it.
+    /// Objects in these folders may use all of it.
     folders: &'static [&'static str],
 }
 
@@ -27,7 +27,7 @@ const MAX_SIZE_BYTES: u64 = 64 << 20;
 const OVERHEAD_BYTES: u64 = 64 << 10;
 
 impl Store {
-    /// From now on a directory keeps a reserve, which only writes to `folders` may use. A bucket needs none.
+    /// From now on a directory keeps a reserve, all of which writes to `folders` may use. A bucket needs none.
     pub fn keep_reserve(&self, folders: &'static [&'static str]) {
         if let Some(reserve) = self.0.directory.as_ref().and_then(|directory| Reserve::new(directory.root(), folders)) {
             self.0.reserve.get_or_init(|| reserve);
@@ -39,29 +39,40 @@ impl Store {
         if self.0.reserve.get().is_none_or(|reserve| reserve.has_room(size_bytes)) { Ok(()) } else { Err(full()) }
     }
 
-    /// Fails once half of the reserve is used, so that frequent small commits leave the rest to those that free space.
+    /// Fails once a quarter of the reserve is used, so that frequent small commits leave the rest to work that frees space.
     pub fn check_reserve(&self) -> Result<(), StoreError> {
-        let is_low =
-            |reserve: &Reserve| reserve.held_bytes().saturating_add(reserve.free_bytes()) < reserve.size_bytes / 2;
+        let is_low = |reserve: &Reserve| reserve.available_bytes() < reserve.size_bytes / 4 * 3;
         if self.0.reserve.get().is_some_and(is_low) { Err(full()) } else { Ok(()) }
     }
 
-    /// Makes a write of `size_bytes` to `key`. If the key may use the reserve, a full disk does not stop it; if it may
-    /// not, it takes no space that the reserve has released.
+    /// Makes room for `size_bytes` of a copy, from up to half of the reserve. An object that has both live and dead
+    /// records can be deleted only after the live ones have been copied.
+    pub(crate) fn make_room_for_copy(&self, size_bytes: u64) -> Result<(), StoreError> {
+        let Some(reserve) = self.0.reserve.get() else { return Ok(()) };
+        let (needed_bytes, kept_bytes) = (size_bytes + OVERHEAD_BYTES, reserve.size_bytes / 2);
+        if reserve.available_bytes() < needed_bytes + kept_bytes {
+            return Err(full());
+        }
+        if reserve.free_bytes() < needed_bytes && reserve.held_bytes() > kept_bytes {
+            // All at once, because the parts of an upload are written side by side and cannot be tried again.
+            reserve.release(reserve.held_bytes().saturating_sub(kept_bytes));
+        }
+        Ok(())
+    }
+
+    /// The reserve, if `key` may use all of it.
+    pub(crate) fn reserve_for(&self, key: &str) -> Option<&Reserve> {
+        self.0.reserve.get().filter(|reserve| reserve.folders.iter().any(|folder| Path::new(key).starts_with(folder)))
+    }
+
+    /// Makes a write of `size_bytes` to `key`. If the key may use all of the reserve, a full disk does not stop it.
     pub(crate) async fn write_with_reserve<T, F: Future<Output = object_store::Result<T>>>(
         &self,
         key: &str,
         size_bytes: u64,
         write: impl Fn() -> F,
     ) -> object_store::Result<T> {
-        let Some(reserve) = self.0.reserve.get() else { return write().await };
-        if !reserve.folders.iter().any(|folder| Path::new(key).starts_with(folder)) {
-            if !reserve.has_room(size_bytes) {
-                let source = io::Error::new(ErrorKind::StorageFull, full().cause).into();
-                return Err(object_store::Error::Generic { store: "directory", source });
-            }
-            return write().await;
-        }
+        let Some(reserve) = self.reserve_for(key) else { return write().await };
         // Another program may be filling the disk, and would take whatever is released and not used at once.
         let mut release_bytes = size_bytes + OVERHEAD_BYTES;
         loop {
@@ -118,6 +129,10 @@ impl Reserve {
 
     fn held_bytes(&self) -> u64 {
         self.root.join(FILE_NAME).metadata().map_or(0, |found| found.blocks() * 512)
+    }
+
+    fn available_bytes(&self) -> u64 {
+        self.held_bytes().saturating_add(self.free_bytes())
     }
 
     /// If the disk cannot be asked, the write goes ahead and reports why.

@@ -123,11 +123,22 @@ impl Store {
 
     /// Writes an object whose key only ever gets these bytes, riding out passing trouble.
     pub async fn upload(&self, key: &str, body: &[Bytes]) -> Result<(), StoreError> {
-        self.upload_as(key, body, None).await
+        if self.reserve_for(key).is_none() {
+            self.check_room(size_bytes(body))?;
+        }
+        self.put_persistently(key, body, None).await
     }
 
-    /// As [`Self::upload`], in one of S3's storage classes. A directory takes none.
+    /// As [`Self::upload`], for a copy of records that are in the store already, in one of S3's storage classes. A
+    /// directory takes none.
     pub async fn upload_as(&self, key: &str, body: &[Bytes], class: Option<&'static str>) -> Result<(), StoreError> {
+        if self.reserve_for(key).is_none() {
+            self.make_room_for_copy(size_bytes(body))?;
+        }
+        self.put_persistently(key, body, class).await
+    }
+
+    async fn put_persistently(&self, key: &str, body: &[Bytes], class: Option<&'static str>) -> Result<(), StoreError> {
         let put = || self.put(key, body, PutOptions { attributes: attributes(class), ..PutOptions::default() });
         self.persist_hedged(RequestKind::Put, key, size_bytes(body), UPLOAD_PATIENCE, put).await.map(drop)
     }

@@ -61,7 +61,7 @@ impl Store {
                 Way::ById { parts, id, count: 0, sent: Arc::default() }
             }
             None => {
-                let create = || self.write_with_reserve(key, 0, || self.0.objects.put_multipart_opts(&path, options()));
+                let create = || self.0.objects.put_multipart_opts(&path, options());
                 Way::Staged(self.persist(RequestKind::Put, key, 0, UPLOAD_PATIENCE, create).await?)
             }
         };
@@ -107,7 +107,7 @@ impl Upload {
                 store.count(RequestKind::Put, bytes_sent);
                 let put = upload.put_part(payload);
                 async move {
-                    store.check_room(size_bytes)?;
+                    store.make_room_for_copy(size_bytes)?;
                     store.attempt(RequestKind::Put, &key, UNKNOWN_SIZE_BYTES, 0, put).await
                 }
                 .boxed()

@@ -3,6 +3,7 @@
 mod buckets;
 mod credentials;
 mod directories;
+mod full_disk;
 mod probe;
 
 use std::net::TcpStream;

@@ -1,0 +1,149 @@
+//! A directory store that a producer has filled frees itself, or lets its operator free it.
+
+use std::fs;
+
+use base64::prelude::*;
+use rand::prelude::*;
+use siltlog_rig::{Answer, Node, Process, Siltlog, Store, skipped_without_disks, wait_until};
+use siltlog_segment::Codec;
+
+use crate::BINARY;
+use crate::wire::{self, Wire, batch, batch_of};
+
+const COMPACTS: [&str; 4] = ["--compact-interval", "200ms", "--gc-grace", "1s"];
+
+/// A store on a disk of 24 MiB that outlasts the processes which use it. It has one record in the topic `kept`.
+struct SmallDisk {
+    siltlog: Siltlog,
+    /// The disk as this process reaches it.
+    view: String,
+    _mount: Process,
+    _store: Store,
+}
+
+impl SmallDisk {
+    fn new() -> Self {
+        let store = Store::directory();
+        let shell = Siltlog::new(BINARY, &store);
+        let hold = r#"mount -t tmpfs -o size=24m disk "$SILTLOG_STORE" && echo $$ && exec cat"#;
+        let mut mount =
+            Process::spawn(&mut shell.program("unshare", &["--map-root-user", "--mount", "sh", "-c", hold]));
+        let id = mount.wait_for_line(0);
+        let enter =
+            format!("#!/bin/sh\nexec nsenter -t {id} --user --mount --preserve-credentials '{BINARY}' \"$@\"\n");
+        shell.run_script(&format!("install {} on-disk", store.scratch_file("enter", enter))).success();
+        let siltlog = Siltlog::new(store.scratch().join("on-disk"), &store);
+        siltlog.run_with_input(&["produce", "kept"], "precious\n").success();
+        Self { siltlog, view: format!("/proc/{id}/root{}", store.url()), _mount: mount, _store: store }
+    }
+
+    /// Produces to `bulk` until it is refused, and then has another program take whatever is left.
+    fn fill(&self, node: &Node) {
+        let refusal = (0..200).map(|_| produce(node)).find(|answer| answer.status != 200).expect("the disk fills");
+        refusal.assert_problem(503, "free some space");
+        assert!(refusal.body.contains("nothing was stored"), "{}", refusal.body);
+        let failure = fs::write(format!("{}/ballast", self.view), vec![1; 32 << 20]).unwrap_err();
+        assert_eq!(failure.kind(), std::io::ErrorKind::StorageFull);
+    }
+
+    fn expire_bulk(&self) {
+        self.siltlog.run(&["topic", "alter", "bulk", "-c", "retention.ms=1", "--yes"]).success();
+    }
+
+    fn assert_recovers(&self, node: &Node) {
+        // The producer keeps trying meanwhile, and must not take the space that the compactor needs.
+        for _ in 0..5 {
+            wait_until("records are taken again", || produce(node).status == 200);
+        }
+        assert_eq!(self.siltlog.run(&["consume", "kept"]).success(), "precious\n");
+        self.siltlog.run(&["verify", "--deep"]).success();
+    }
+}
+
+/// A value that does not compress, and is small enough to be stored inside its commit.
+fn noise() -> Vec<u8> {
+    let mut value = vec![0; 400_000];
+    StdRng::from_os_rng().fill_bytes(&mut value);
+    value
+}
+
+fn produce(node: &Node) -> Answer {
+    node.http().post("/v1/topics/bulk/records", format!(r#"{{"value_base64": "{}"}}"#, BASE64_STANDARD.encode(noise())))
+}
+
+#[test]
+fn a_running_node_frees_a_full_store_by_retention() {
+    if skipped_without_disks() {
+        return;
+    }
+    let disk = SmallDisk::new();
+    let node = disk.siltlog.serve(&COMPACTS);
+    disk.fill(&node);
+
+    disk.expire_bulk();
+
+    disk.assert_recovers(&node);
+}
+
+#[test]
+fn a_node_restarts_on_a_full_store_and_frees_it_by_retention() {
+    if skipped_without_disks() {
+        return;
+    }
+    let disk = SmallDisk::new();
+    let mut writer = disk.siltlog.serve(&["--roles", "writer"]);
+    disk.fill(&writer);
+    writer.kill();
+
+    let node = disk.siltlog.serve(&COMPACTS);
+    disk.expire_bulk();
+
+    disk.assert_recovers(&node);
+}
+
+#[test]
+fn a_purge_and_a_compaction_free_a_full_store_each_time_that_it_fills() {
+    if skipped_without_disks() {
+        return;
+    }
+    let disk = SmallDisk::new();
+    let mut node = disk.siltlog.serve(&["--roles", "writer"]);
+    for is_restarted in [false, true] {
+        disk.fill(&node);
+        if is_restarted {
+            node.kill();
+            node.restart();
+        }
+
+        disk.siltlog.run(&["topic", "delete", "bulk", "--purge", "--yes"]).success();
+        disk.siltlog.run(&["compact", "--gc-grace", "0s"]).success();
+
+        disk.assert_recovers(&node);
+    }
+}
+
+#[test]
+fn a_full_store_is_freed_even_if_every_object_also_holds_live_records() {
+    if skipped_without_disks() {
+        return;
+    }
+    let disk = SmallDisk::new();
+    disk.siltlog.create_topic("bulk", 1);
+    disk.siltlog.create_topic("mixed", 1);
+    let node = disk.siltlog.serve(&["--roles", "writer"]);
+    let mut request = wire::produce("bulk", &[(0, batch_of(&[(1000, &noise())], Codec::None, None))]);
+    request.topic_data.extend(wire::produce("mixed", &[(0, batch("live"))]).topic_data);
+    let mut wire = Wire::connect(node.address());
+    let mut is_stored = || {
+        let topics = wire.call(&request, wire::PRODUCE).responses;
+        topics.iter().any(|topic| &**topic.name == "mixed" && topic.partition_responses[0].error_code == 0)
+    };
+    let stored = (0..200).take_while(|_| is_stored()).count();
+    disk.fill(&node);
+
+    disk.siltlog.run(&["topic", "delete", "bulk", "--purge", "--yes"]).success();
+    disk.siltlog.run(&["compact", "--gc-grace", "0s"]).success();
+
+    disk.assert_recovers(&node);
+    assert_eq!(disk.siltlog.run(&["consume", "mixed"]).success(), "live\n".repeat(stored));
+}
