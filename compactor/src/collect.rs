@@ -122,17 +122,14 @@ impl Compactor {
 
     /// Retires the volumes up to `volume`, if a checkpoint can take their place. Returns that checkpoint's state.
     async fn retire(&self, volume: u64) -> Result<Option<(Fences, State)>, CompactError> {
-        let (store, chain) = (self.manifest.store(), Chain::new(self.manifest.store().clone()));
+        let chain = Chain::new(self.manifest.store().clone());
         let Some((kept, state)) = self.whole_checkpoint(&chain, volume).await? else {
             if !Guard::CheckpointBeforeMarker.is_on() {
                 mark_retired(&chain, volume).await?;
             }
             return Ok(None);
         };
-        store.settle(&keys::checkpoint(kept)).await?;
-        if !store.exists(&keys::spare(kept)).await? {
-            chain.write_state(&keys::spare(kept), state.clone()).await?;
-        }
+        write_spare(&chain, &state).await?;
         // Before any commit is deleted, since its name is then free for a paused writer to fill and believe in.
         if Guard::MarkerBeforeDelete.is_on() {
             mark_retired(&chain, volume).await?;
@@ -163,8 +160,18 @@ impl Compactor {
     }
 }
 
+/// Makes the checkpoint that holds `state` durable and gives it a second copy, before the commits that led to it go.
+pub(crate) async fn write_spare(chain: &Chain, state: &State) -> Result<(), CompactError> {
+    let volume = state.next_slot().volume - 1;
+    chain.store().settle(&keys::checkpoint(volume)).await?;
+    if !chain.store().exists(&keys::spare(volume)).await? {
+        chain.write_state(&keys::spare(volume), state.clone()).await?;
+    }
+    Ok(())
+}
+
 /// Marks every volume up to `last`. In order, since a process that finds its own volume unmarked trusts all later ones.
-async fn mark_retired(chain: &Chain, last: u64) -> Result<(), CompactError> {
+pub(crate) async fn mark_retired(chain: &Chain, last: u64) -> Result<(), CompactError> {
     let first = if Guard::MarkersInOrder.is_on() { chain.retired_count(last + 1).await? } else { last };
     for volume in first..=last {
         chain.store().upload(&keys::retired(volume), &[]).await?;

@@ -10,8 +10,26 @@ use crate::{CompactError, Compactor, DAY_MS, Zeal};
 const RESTORABLE_MS: i64 = DAY_MS;
 
 impl Compactor {
+    /// Lets whatever a wrong clock has dated in the future expire again.
+    pub(crate) async fn clamp_times(&self) -> Result<(), CompactError> {
+        let state = self.manifest.snapshot();
+        if !state.has_future_times(self.now_ms()) {
+            return Ok(());
+        }
+        if state.format_level() >= Request::ClampTimes.required_level() {
+            return self.submit(Request::ClampTimes).await.map(drop);
+        }
+        if !std::mem::replace(&mut self.notes.lock().has_asked_for_upgrade, true) {
+            tracing::warn!(
+                "a wrong clock has dated idempotency keys, deleted topics, producers or groups in the future, so they do \
+                 not expire; `siltlog upgrade` lets the compactor correct that"
+            );
+        }
+        Ok(())
+    }
+
     pub(crate) async fn purge(&self) -> Result<(), CompactError> {
-        let (state, now_ms) = (self.manifest.snapshot(), self.now_ms());
+        let (state, now_ms) = (self.manifest.snapshot(), self.removal_ms());
         let purges = state.deleted_topics().filter_map(|topic| {
             let deleted_at_ms = topic.deleted_at_ms.filter(|at| now_ms.saturating_sub(*at) >= RESTORABLE_MS)?;
             Some(self.submit(Request::PurgeTopic { topic: topic.id, deleted_at_ms }))
@@ -22,7 +40,7 @@ impl Compactor {
     }
 
     pub(crate) async fn expire_offsets(&self) -> Result<(), CompactError> {
-        let (state, now_ms) = (self.manifest.snapshot(), self.now_ms());
+        let (state, now_ms) = (self.manifest.snapshot(), self.removal_ms());
         let requests = state.groups().map(|group| Action::Expire(now_ms).of(&group.name));
         let due = requests.filter(|request| state.effects(request).is_ok_and(|facts| !facts.is_empty()));
         futures_util::future::try_join_all(due.map(|request| self.submit(request))).await.map(drop)
@@ -30,7 +48,7 @@ impl Compactor {
 
     /// A server times transactions itself. A command aborts those that are overdue, in case none is up.
     pub(crate) async fn expire_transactions(&self, zeal: Zeal) -> Result<(), CompactError> {
-        let (state, now_ms) = (self.manifest.snapshot(), self.now_ms());
+        let (state, now_ms) = (self.manifest.snapshot(), self.removal_ms());
         let overdue =
             state.open_transactions().filter(|one| one.is_overdue(now_ms) && !matches!(zeal, Zeal::Lazy { .. }));
         let aborts = overdue.filter_map(|transactor| transactor.abort_request(self.manifest.host()));

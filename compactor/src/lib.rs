@@ -36,9 +36,9 @@ use siltlog_manifest::state::Decided;
 use siltlog_manifest::state::{Refusal, Request};
 use siltlog_manifest::{Manifest, TopicId};
 use siltlog_reader::{Progress, Reader, Watcher};
-use siltlog_store::Budget;
+use siltlog_store::{Budget, CLOCK_TOLERANCE_MS};
 pub use summary::Summary;
-pub use verify::{Damage, Depth, Kinship, Lost, Verdict, kinship, verify_chain};
+pub use verify::{Damage, Depth, Kinship, Lost, LostCommit, Rebuild, Verdict, kinship, repair_chain, verify_chain};
 
 use crate::notes::Notes;
 
@@ -109,6 +109,16 @@ impl Compactor {
 
     fn now_ms(&self) -> i64 {
         self.manifest.host().now_ms()
+    }
+
+    /// What decides whether something is old enough to be removed. While the clocks disagree, it is the earliest of them.
+    fn removal_ms(&self) -> i64 {
+        self.manifest.host().now().removal_ms
+    }
+
+    /// Whether only a wrong clock can have given this time.
+    fn is_future(&self, time_ms: i64) -> bool {
+        time_ms > self.now_ms().saturating_add(CLOCK_TOLERANCE_MS)
     }
 
     fn tell(&self, progress: Progress) {

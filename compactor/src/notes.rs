@@ -20,6 +20,7 @@ pub(crate) struct Notes {
     pub has_surveyed: bool,
     /// Something was left for another round, which must begin at the head.
     pub needs_round: bool,
+    pub has_asked_for_upgrade: bool,
     /// A write of this pass has found the store full, so what is dead gets no grace.
     pub is_full: bool,
     /// Objects that could not be read. A rival may just have replaced and deleted them.
@@ -93,7 +94,10 @@ impl Compactor {
             return Ok(first);
         }
         let first = self.reader.first_batch_since(partition, offset, i64::MIN).await?;
-        self.notes.lock().first_batches.insert((part, edge), (offset, block, first));
+        // The time of a batch that a wrong clock has dated changes as more is known of it.
+        if !self.is_future(extent.written_ms) {
+            self.notes.lock().first_batches.insert((part, edge), (offset, block, first));
+        }
         Ok(first)
     }
 }

@@ -61,7 +61,7 @@ impl<'a> Output<'a> {
     /// Says which extent the next batches come from. `adjoins` if it follows the last one in its partition.
     pub async fn begin(&mut self, part: Part, old: &Extent, adjoins: bool) -> Result<(), StoreError> {
         let born_ms = old.sealed().map_or(old.written_ms, |sealed| sealed.born_ms);
-        self.sealed.born_ms = self.sealed.born_ms.min(born_ms);
+        self.sealed.born_ms = self.sealed.born_ms.min(born_ms).min(self.sealed.made_ms);
         if let Some(run) = self.runs.last_mut().filter(|run| adjoins && run.part == part) {
             run.old.push(old.clone());
             return Ok(());

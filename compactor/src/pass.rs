@@ -109,6 +109,7 @@ impl Compactor {
     }
 
     async fn round(&self, zeal: Zeal) -> Result<(), CompactError> {
+        self.clamp_times().await?;
         self.purge().await?;
         self.expire_transactions(zeal).await?;
         self.expire_offsets().await?;

@@ -2,7 +2,7 @@
 
 use futures_util::StreamExt;
 use siltlog_manifest::state::groups::{self, Cut, Holds};
-use siltlog_manifest::state::{Expiry, Partition, Request, State, Topic};
+use siltlog_manifest::state::{Expiry, Extent, Partition, Request, State, Topic};
 use siltlog_reader::ReadError;
 
 use crate::notes::Edge;
@@ -56,7 +56,8 @@ impl Compactor {
     ) -> Result<Option<Cut>, ReadError> {
         let partition = topic.partition(index).ok_or(ReadError::NoSuchPartition)?;
         let Some(wanted) = self.new_start(zeal, topic, index, partition).await? else { return Ok(None) };
-        let cut = self.reader.hold_back((index, wanted).into(), holds, partition, &topic.config, self.now_ms()).await?;
+        let cut =
+            self.reader.hold_back((index, wanted).into(), holds, partition, &topic.config, self.removal_ms()).await?;
         if cut.before <= partition.start_offset() {
             return Ok(None);
         }
@@ -73,7 +74,7 @@ impl Compactor {
         let slack = |limit: u64| if matches!(zeal, Zeal::Lazy { .. }) { limit / SLACK } else { 0 };
         let mut start_offset = partition.start_offset();
         if let Some(retention_ms) = topic.config.retention_ms {
-            let cutoff_ms = self.now_ms().saturating_sub(retention_ms);
+            let cutoff_ms = self.removal_ms().saturating_sub(retention_ms);
             let overdue_ms = cutoff_ms.saturating_sub_unsigned(slack(retention_ms as u64));
             if self.begins_before(overdue_ms, (topic.id, index), partition).await? {
                 let kept = self.reader.first_batch_since(partition, start_offset, cutoff_ms).await?;
@@ -100,9 +101,8 @@ impl Compactor {
 
     /// Whether the partition's first batch is older than `time_ms`.
     async fn begins_before(&self, time_ms: i64, part: Part, partition: &Partition) -> Result<bool, ReadError> {
-        let Some(first) = partition.extents().next().filter(|first| first.min_timestamp_ms < time_ms) else {
-            return Ok(false);
-        };
+        let may_begin = |first: &&Extent| first.min_timestamp_ms < time_ms || self.is_future(first.written_ms);
+        let Some(first) = partition.extents().next().filter(may_begin) else { return Ok(false) };
         if first.latest_ms() < time_ms {
             return Ok(true);
         }

@@ -27,6 +27,8 @@ struct Usage {
     /// How long retention may take to move through it.
     span_ms: i64,
     is_misclassed: bool,
+    /// A wrong clock has dated the segment in the future, so it would never grow old.
+    is_misdated: bool,
     is_damaged: bool,
 }
 
@@ -116,6 +118,7 @@ impl Compactor {
         let span_ms = span_ms(config).unwrap_or(0);
         let expires_at_ms = config.retention_ms.map(|retention_ms| extent.latest_ms().saturating_add(retention_ms));
         usage.is_lasting |= expires_at_ms.is_none_or(|at_ms| at_ms > now_ms.saturating_add(2 * span_ms));
+        usage.is_misdated |= usage.extent_count == 1 && self.is_future(sealed.made_ms);
         usage.is_limited_by_size |= config.retention_bytes.is_some();
         usage.span_ms = usage.span_ms.max(span_ms);
         usage.is_misclassed |= sealed.class != config.storage_class
@@ -144,7 +147,7 @@ impl Usage {
         let patience_ms = if dropped_bytes > 0 { DAY_MS } else { self.span_ms.max(DAY_MS) };
         let is_old = now_ms.saturating_sub(sealed.made_ms) >= patience_ms;
         let is_worthwhile = zeal == Zeal::Thorough || (self.is_lasting && (is_half_dead || is_old));
-        !self.is_damaged && (self.is_misclassed || (has_dead && is_worthwhile))
+        !self.is_damaged && (self.is_misclassed || self.is_misdated || (has_dead && is_worthwhile))
     }
 }
 

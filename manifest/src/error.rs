@@ -7,9 +7,9 @@ use crate::chain::keys;
 pub enum ManifestError {
     #[error(transparent)]
     Store(#[from] StoreError),
-    #[error("{key} is corrupt: {why}; {}", remedy(key, true))]
+    #[error("{key} is corrupt: {why}; {}", remedy(key))]
     Corrupt { key: String, why: String },
-    #[error("{key} is missing, though {proof}; {}", remedy(key, false))]
+    #[error("{key} is missing, though {proof}; {}", remedy(key))]
     Missing { key: String, proof: String },
     #[error("{key} was written by a newer Siltlog (it has {what}); upgrade this one")]
     Upgrade { key: String, what: String },
@@ -19,18 +19,20 @@ pub enum ManifestError {
     Unusable(String),
 }
 
-fn remedy(key: &str, exists: bool) -> String {
+fn remedy(key: &str) -> String {
     const RESTORE: &str = "restore it from a backup or an earlier version of the object";
-    match keys::parse_checkpoint(key).map(keys::spare) {
-        Some(spare) if exists => format!(
-            "copy {spare} over it, or if there is no such object move it out of the bucket, and it is rebuilt from the \
-             commits"
-        ),
-        Some(spare) => format!("copy {spare} there, or {RESTORE}"),
-        None if keys::parse_spare(key).is_some() => "copy the checkpoint of the same number over it".into(),
-        None if keys::parse_retired(key).is_some() => "create an empty object of that name".into(),
-        None if key.ends_with('/') => "restore it from a backup, or use another --store for a new log".into(),
-        None => RESTORE.into(),
+    if keys::parse_checkpoint(key).or(keys::parse_spare(key)).is_some() {
+        format!(
+            "`siltlog verify --repair` writes it again from its other copy or from the commits; failing that, {RESTORE}"
+        )
+    } else if keys::parse_commit(key).is_some() {
+        format!("{RESTORE}, or see what `siltlog verify --repair` can mend")
+    } else if keys::parse_retired(key).is_some() {
+        "create an empty object of that name".into()
+    } else if key.ends_with('/') {
+        "restore it from a backup, or use another --store for a new log".into()
+    } else {
+        RESTORE.into()
     }
 }
 

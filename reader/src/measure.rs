@@ -2,6 +2,7 @@
 
 use siltlog_manifest::state::{Extent, Partition};
 use siltlog_segment::Placed;
+use siltlog_store::CLOCK_TOLERANCE_MS;
 
 use crate::{ReadError, Reader};
 
@@ -9,7 +10,8 @@ use crate::{ReadError, Reader};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Dated {
     pub offset: i64,
-    /// Its greatest timestamp, or when it was written if it has none.
+    /// Its greatest timestamp, or when it was written if it has none. If a wrong clock has put both in the future, it is
+    /// the earliest time by which the batch is known to have been written.
     pub time_ms: i64,
 }
 
@@ -23,17 +25,45 @@ impl Reader {
     ) -> Result<Option<Dated>, ReadError> {
         let offset = offset.max(partition.start_offset());
         let mut walk = self.walk(partition, offset);
+        let (future_ms, mut successor) = (self.manifest.host().now_ms() + CLOCK_TOLERANCE_MS, None);
         while let Some(leaf) = walk.next_where(0, |extent| extent.latest_ms() >= cutoff_ms).await? {
             let batches = self.batches(&leaf).await?;
+            // A producer may date its records in the future on purpose, but only a wrong clock dates their commit so.
+            let written_by_ms = match leaf.written_ms > future_ms {
+                true => Some(self.written_by_ms(partition, &leaf, future_ms, &mut successor).await?),
+                false => None,
+            };
+            let time_ms = |placed| match time_ms(placed, &leaf) {
+                time_ms if time_ms > future_ms => written_by_ms.unwrap_or(time_ms),
+                time_ms => time_ms,
+            };
             let mut dated = batches
                 .iter()
                 .filter(|placed| placed.records_end_offset() > offset)
-                .map(|placed| Dated { offset: placed.base_offset.max(offset), time_ms: time_ms(placed, &leaf) });
+                .map(|placed| Dated { offset: placed.base_offset.max(offset), time_ms: time_ms(placed) });
             if let Some(found) = dated.find(|dated| dated.time_ms >= cutoff_ms) {
                 return Ok(Some(found));
             }
         }
         Ok(None)
+    }
+
+    /// A time by which `leaf` had surely been written, though its commit is dated after `future_ms`. `successor` keeps the
+    /// next extent with a sound date from one leaf to the next.
+    async fn written_by_ms(
+        &self,
+        partition: &Partition,
+        leaf: &Extent,
+        future_ms: i64,
+        successor: &mut Option<(i64, i64)>,
+    ) -> Result<i64, ReadError> {
+        if successor.is_none_or(|(offset, _)| offset < leaf.offsets.end) {
+            let mut later = self.walk(partition, leaf.offsets.end);
+            let found = later.next_where(0, |extent| extent.height > 0 || extent.written_ms <= future_ms).await?;
+            *successor = Some(found.map_or((i64::MAX, future_ms), |found| (found.offsets.start, found.written_ms)));
+        }
+        let bounds = successor.map(|(_, written_ms)| written_ms).into_iter();
+        Ok(bounds.chain(leaf.sealed().map(|sealed| sealed.made_ms)).fold(future_ms, i64::min))
     }
 
     /// The size of the batches that have records at `offset` or later.

@@ -61,7 +61,7 @@ impl Placed {
     }
 
     /// Keeps the records that `keep` wants, at their offsets and in the batch's own codec. If tombstones remain and the
-    /// batch has no [`Self::tombstones_since_ms`] yet, it gets `mark_ms`.
+    /// batch has no earlier [`Self::tombstones_since_ms`], it gets `mark_ms`.
     pub fn thin(
         &self,
         mark_ms: Option<i64>,
@@ -83,7 +83,7 @@ impl Placed {
                 last_delta = delta;
             }
         }
-        let since_ms = self.tombstones_since_ms().or(mark_ms).filter(|_| has_tombstones);
+        let since_ms = self.tombstones_since_ms().into_iter().chain(mark_ms).min().filter(|_| has_tombstones);
         if kept.is_empty() {
             return Ok(Thinned::Emptied);
         }

@@ -48,6 +48,10 @@ pub enum Guard {
     RefusesLateRequests,
     /// Key compaction stops at the first record whose transaction is still open.
     CompactsOnlyStable,
+    /// The date is held against the store's clock and the monotonic one before it stamps or removes anything.
+    ChecksClock,
+    /// The format level is not raised while a listed writer is behind.
+    WaitsForWriters,
 }
 
 #[cfg(feature = "faulty")]

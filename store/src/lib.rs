@@ -4,7 +4,9 @@
 //! Invariant: no request goes to an instance metadata address unless the user asked for it.
 
 mod budget;
+mod clock;
 mod directory;
+mod directory_clock;
 mod error;
 #[cfg(any(test, feature = "faulty"))]
 pub mod faulty;
@@ -25,9 +27,10 @@ mod store;
 mod upload;
 
 pub use budget::{Budget, Grant};
+pub use clock::{Baseline, CLOCK_TOLERANCE_MS, Clock, Now, StoreClock};
 pub use error::{OpenError, StoreError, Trouble, describe};
 pub use guard::Guard;
-pub use host::{Clock, Host, Spawner};
+pub use host::{Host, Spawner};
 pub use listing::Listed;
 pub use location::Location;
 pub use meter::{Meter, RequestKind, Usage};

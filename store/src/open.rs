@@ -3,6 +3,7 @@ use std::sync::Arc;
 use object_store::local::LocalFileSystem;
 
 use crate::directory::Directory;
+use crate::directory_clock::DirectoryClock;
 use crate::error::describe;
 use crate::s3::{AwsSettings, S3};
 use crate::{Host, Location, OpenError, Store};
@@ -46,6 +47,9 @@ impl Store {
                 let files = LocalFileSystem::new_with_prefix(directory.root())
                     .map_err(|error| unusable(&error))?
                     .with_fsync(true);
+                // Reading its clock touches the directory, and a process that only reads neither stamps nor removes.
+                let clock = Arc::new(DirectoryClock::open(directory.root()).map_err(|error| unusable(&error))?);
+                let host = if options.access == Access::Read { host } else { host.with_store_clock(clock) };
                 Ok(Self::assemble(Arc::new(files), None, url, Some(directory), host))
             }
             Location::S3 { bucket, prefix } => {

@@ -71,7 +71,7 @@ fn any_corrupt_commit_is_named_and_stops_a_node_from_starting() {
 }
 
 #[test]
-fn a_corrupt_checkpoint_is_named_and_stops_a_node_from_starting() {
+fn a_corrupt_checkpoint_is_named_and_passed_over() {
     if skipped_without(&[Tool::Python]) {
         return;
     }
@@ -90,8 +90,89 @@ fn a_corrupt_checkpoint_is_named_and_stops_a_node_from_starting() {
     let key = store.list("manifest/checkpoints").pop().unwrap();
     store.flip_byte(&key, store.read(&key).len() / 2);
 
-    siltlog.run(&["consume", "history"]).assert_fails(1, &key);
-    siltlog.serve_until_refused(&[]).assert_fails(1, &key);
+    let read = siltlog.run(&["consume", "history"]);
+    assert!(read.stderr.contains(&key), "{}", read.stderr);
+    assert_eq!(read.success().lines().count(), 10);
+    siltlog.run(&["verify"]).assert_fails(1, "--repair");
+    siltlog.run_script("siltlog verify --repair; siltlog verify").success();
+
+    // Once its commits are collected, only the spare has what it held.
+    siltlog.run(&["compact", "--gc-grace", "0s"]).success();
+    let key = store.list("manifest/checkpoints").pop().unwrap();
+    store.flip_byte(&key, store.read(&key).len() / 2);
+    let node = siltlog.serve(&[]);
+    assert_eq!(Client::Confluent.consume(node.address(), "history").len(), 10);
+}
+
+/// Two topics, and the key of the commit that holds the second of three records in `history`.
+fn three_commits(siltlog: &Siltlog, store: &Store) -> String {
+    siltlog.run_script("echo other | siltlog produce other; echo one | siltlog produce history").success();
+    siltlog.run_with_input(&["produce", "history"], "two").success();
+    let key = store.list("manifest/commits").pop().unwrap();
+    siltlog.run_with_input(&["produce", "history"], "three").success();
+    key
+}
+
+#[test]
+fn one_flipped_bit_in_a_commit_is_repaired_with_nothing_lost() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    let key = three_commits(&siltlog, &store);
+    let whole = store.read(&key);
+    let mut damaged = whole.clone();
+    damaged[IN_THE_FACTS] ^= 4;
+    store.write(&key, damaged);
+
+    siltlog.run(&["consume", "other"]).assert_fails(1, "verify --repair");
+    siltlog.run(&["verify"]).assert_fails(1, "with nothing lost");
+    siltlog.run(&["verify", "--repair"]).success();
+
+    assert_eq!(store.read(&key), whole);
+    assert_eq!(siltlog.run(&["consume", "history"]).success(), "one\ntwo\nthree\n");
+}
+
+#[test]
+fn a_commit_that_is_ruined_or_missing_costs_only_its_own_records() {
+    for is_missing in [false, true] {
+        let store = Store::directory();
+        let siltlog = Siltlog::new(BINARY, &store);
+        let key = three_commits(&siltlog, &store);
+        if is_missing {
+            store.delete(&key)
+        } else {
+            store.write(&key, vec![0; 300])
+        }
+
+        let report = siltlog.run(&["verify", "--repair", "--json"]);
+        report.assert_fails(1, "--drop-damaged");
+        let lost = &serde_json::from_str::<serde_json::Value>(&report.stdout).unwrap()["damage"][0]["lost"];
+        assert_eq!(
+            format!("{} {} {}", lost[0]["topic"], lost[0]["start_offset"], lost[0]["end_offset"]),
+            r#""history" 1 2"#
+        );
+        assert!(!siltlog.run(&["verify", "--drop-damaged"]).status.success(), "it did not ask");
+        siltlog.run(&["verify", "--drop-damaged", "--yes"]).success();
+
+        siltlog
+            .run_script("echo four | siltlog produce history; siltlog compact --gc-grace 0s; siltlog verify --deep")
+            .success();
+        assert_eq!(siltlog.run(&["consume", "history"]).success(), "one\nthree\nfour\n");
+        assert_eq!(siltlog.run(&["consume", "history", "--from", "2", "-n", "1"]).success(), "three\n");
+        assert_eq!(siltlog.run(&["consume", "other"]).success(), "other\n");
+    }
+}
+
+#[test]
+fn a_node_that_has_read_a_ruined_commit_saves_what_it_knows() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    let key = three_commits(&siltlog, &store);
+    let _node = siltlog.serve(&[]);
+    (IN_THE_FACTS..IN_THE_FACTS + 4).for_each(|position| store.flip_byte(&key, position));
+
+    siltlog.run(&["verify", "--repair"]).success();
+
+    assert_eq!(siltlog.run(&["consume", "history"]).success(), "one\ntwo\nthree\n");
 }
 
 /// Stores three records of about `record_bytes`, and gives them as lines.

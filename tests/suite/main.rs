@@ -3,6 +3,7 @@
 mod admin_apis;
 mod bills;
 mod cache;
+mod clocks;
 mod cluster;
 mod codecs;
 mod commands;
@@ -38,6 +39,7 @@ mod tools;
 mod transactions;
 mod transactor;
 mod turmoil;
+mod upgrade;
 mod upkeep;
 mod vacant;
 mod waking;

@@ -24,7 +24,7 @@ const ABORTS_AT_ONCE: usize = 1024;
 
 pub async fn abort_overdue_for_ever(manifest: Manifest, me: NodeId) {
     let (mut states, host) = (manifest.subscribe(), manifest.host());
-    let mut deadlines = review(&manifest.snapshot(), &Deadlines::new(), Some(host.now_ms()));
+    let mut deadlines = review(&manifest.snapshot(), &Deadlines::new(), Some(host.now().removal_ms));
     loop {
         tokio::time::sleep(TICK).await;
         drop(states.wait_for(|state| state.open_transactions().next().is_some()).await);

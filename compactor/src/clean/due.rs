@@ -61,7 +61,7 @@ impl Compactor {
         index: u32,
         partition: &Partition,
     ) -> Result<Option<Dirty>, ReadError> {
-        let (part, config, now_ms) = ((topic.id, index), &topic.config, self.now_ms());
+        let (part, config, now_ms) = ((topic.id, index), &topic.config, self.removal_ms());
         let rest = self.notes.lock().resting.get(&part).cloned();
         let rest_until_ms = rest.filter(|(rested, _)| rested == config).map_or(i64::MIN, |(_, until_ms)| until_ms);
         if rest_until_ms == i64::MAX {
@@ -71,7 +71,8 @@ impl Compactor {
         let keep_ms = config.number("delete.retention.ms");
         let keep_ms = keep_ms.saturating_add(if matches!(zeal, Zeal::Lazy { .. }) { keep_ms / SLACK } else { 0 });
         let oldest_ms = partition.extents().filter_map(|extent| extent.tombstones_since_ms).min();
-        if offsets.is_none() && oldest_ms.is_none_or(|since_ms| since_ms.saturating_add(keep_ms) > now_ms) {
+        let is_due = |since_ms: i64| since_ms.saturating_add(keep_ms) <= now_ms || self.is_future(since_ms);
+        if offsets.is_none() && !oldest_ms.is_some_and(is_due) {
             return Ok(None);
         }
         let totals = partition.totals();
@@ -95,7 +96,7 @@ impl Compactor {
         partition: &Partition,
         is_resting: bool,
     ) -> Result<Option<Range<i64>>, ReadError> {
-        let (cleaning, now_ms, total_bytes) = (partition.cleaning(), self.now_ms(), partition.totals().batch_bytes);
+        let (cleaning, now_ms, total_bytes) = (partition.cleaning(), self.removal_ms(), partition.totals().batch_bytes);
         let [dirty_from, inexact_from] =
             [cleaning.until_offset, cleaning.exact_until_offset].map(|offset| offset.max(partition.start_offset()));
         let (min_lag_ms, max_lag_ms) = (config.number("min.compaction.lag.ms"), config.number("max.compaction.lag.ms"));

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use siltlog_reader::Aborted;
 use siltlog_segment::{BatchError, Placed, Record, Thinned};
+use siltlog_store::{CLOCK_TOLERANCE_MS, Now};
 
 use super::keys::{KeyMap, Latest};
 
@@ -15,7 +16,7 @@ pub(super) struct Judge {
     pub start_offset: i64,
     /// Every record before this is in `keys`, or was in an earlier pass's. Later ones are not touched.
     pub until_offset: i64,
-    pub now_ms: i64,
+    pub now: Now,
     pub delete_retention_ms: i64,
 }
 
@@ -99,7 +100,13 @@ impl KeyMap {
 
 impl Judge {
     pub fn is_expired(&self, tombstones_since_ms: Option<i64>) -> bool {
-        tombstones_since_ms.is_some_and(|since_ms| since_ms.saturating_add(self.delete_retention_ms) <= self.now_ms)
+        tombstones_since_ms
+            .is_some_and(|since_ms| since_ms.saturating_add(self.delete_retention_ms) <= self.now.removal_ms)
+    }
+
+    /// Whether a wrong clock began the tombstones' wait, which then begins again.
+    pub fn is_future(&self, tombstones_since_ms: Option<i64>) -> bool {
+        tombstones_since_ms.is_some_and(|since_ms| since_ms > self.now.stamp_ms + CLOCK_TOLERANCE_MS)
     }
 
     pub fn weigh(&self, batches: &[Placed], trail: &mut Trail) -> Result<Gain, BatchError> {
@@ -111,7 +118,8 @@ impl Judge {
                 trail.note(placed, fate == Fate::Kept);
                 continue;
             }
-            let needs_mark = placed.tombstones_since_ms().is_none() && self.mark_ms(placed).is_some();
+            let since_ms = placed.tombstones_since_ms();
+            let needs_mark = (since_ms.is_none() || self.is_future(since_ms)) && self.mark_ms(placed).is_some();
             let (mut removed, mut stays) = (0, false);
             placed.for_each(|offset, record| match self.fate(placed, offset, record) {
                 _ if offset < self.start_offset => {}
@@ -169,7 +177,7 @@ impl Judge {
 
     /// A tombstone's time begins only when all that it deletes is gone, which a pass can say of whole batches alone.
     fn mark_ms(&self, placed: &Placed) -> Option<i64> {
-        (placed.records_end_offset() <= self.until_offset).then_some(self.now_ms)
+        (placed.records_end_offset() <= self.until_offset).then_some(self.now.stamp_ms)
     }
 
     fn fate(&self, placed: &Placed, offset: i64, record: &Record<'_>) -> Fate {

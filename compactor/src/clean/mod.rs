@@ -131,7 +131,7 @@ impl<'a> Cleaner<'a> {
             keys,
             start_offset: partition.start_offset(),
             until_offset: if has_keys { reached } else { before.until_offset },
-            now_ms: compactor.now_ms(),
+            now: compactor.manifest.host().now(),
             delete_retention_ms: dirty.config.number("delete.retention.ms"),
         });
         let until_offset = judge.until_offset.max(before.until_offset);
@@ -144,7 +144,8 @@ impl<'a> Cleaner<'a> {
         let (mut walk, mut adjoins, mut stale_bytes) = (compactor.reader.walk(partition, 0), false, 0);
         let mut trail = Trail::default();
         while let Some(extent) = walk.next() {
-            let has_expired = judge.is_expired(extent.tombstones_since_ms);
+            let has_expired =
+                judge.is_expired(extent.tombstones_since_ms) || judge.is_future(extent.tombstones_since_ms);
             let is_affected = has_expired || (has_keys && extent.offsets.start < reached);
             if is_affected && extent.is_page() {
                 walk.enter(&extent).await?;

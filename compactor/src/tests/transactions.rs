@@ -14,7 +14,7 @@ use super::*;
 const PLAIN: u128 = 1;
 const KEYED: u128 = 2;
 
-struct Producer {
+pub(super) struct Producer {
     id: &'static str,
     now: Incarnation,
     /// The offsets of its open transaction, by topic.
@@ -35,11 +35,11 @@ async fn ask(process: &Process, id: &str, producer: Option<Incarnation>, step: S
 }
 
 impl Producer {
-    async fn start(process: &Process, id: &'static str) -> Self {
+    pub async fn start(process: &Process, id: &'static str) -> Self {
         Self { id, now: ask(process, id, None, Step::Init(900_000)).await, open: BTreeMap::new() }
     }
 
-    async fn send(&mut self, process: &Process, number: u128, rows: &[Row]) -> i64 {
+    pub async fn send(&mut self, process: &Process, number: u128, rows: &[Row]) -> i64 {
         let sent = self.open.entry(number).or_default();
         let sequence = Sequence {
             producer_id: self.now.producer_id,
@@ -56,14 +56,14 @@ impl Producer {
         base_offset
     }
 
-    async fn end(&mut self, process: &Process, commits: bool) -> BTreeMap<u128, Vec<i64>> {
+    pub async fn end(&mut self, process: &Process, commits: bool) -> BTreeMap<u128, Vec<i64>> {
         self.now = ask(process, self.id, Some(self.now), Step::End(Ending { commits, bumps_epoch: true })).await;
         std::mem::take(&mut self.open)
     }
 }
 
 /// What a consumer of committed records gets from `offset` on.
-async fn committed(process: &Process, number: u128, mut offset: i64, max_bytes: usize) -> Vec<Row> {
+pub(super) async fn committed(process: &Process, number: u128, mut offset: i64, max_bytes: usize) -> Vec<Row> {
     let (stable_offset, mut found) = (process.partition(number, 0).await.stable_offset(), Vec::new());
     while offset < stable_offset {
         let part = process.fetch(number, 0, offset, max_bytes).await.unwrap();

@@ -116,10 +116,10 @@ async fn damage_behind_the_newest_checkpoint_is_found_and_a_spare_mends_the_only
     a.scour().await;
     let [checkpoint, spare] = [a.list(keys::CHECKPOINTS).await.remove(0), a.list(keys::SPARES).await.remove(0)];
     store.delete(std::slice::from_ref(&checkpoint)).await.unwrap();
-    let refusal = Manifest::open(cluster.client().store, ManifestOptions::new(Access::Create)).await.err().unwrap();
-    assert!(refusal.to_string().starts_with(&checkpoint) && refusal.to_string().contains(&format!("copy {spare}")));
+    assert_eq!(cluster.start().await.manifest.snapshot(), a.manifest.snapshot());
     assert_eq!(verify_chain(store).await.unwrap().0[0].key, checkpoint);
-    store.upload(&checkpoint, &[store.get(&spare).await.unwrap().unwrap()]).await.unwrap();
+    assert_eq!(repair_chain(store).await.unwrap()[0].key, checkpoint);
+    assert_eq!(store.get(&checkpoint).await.unwrap(), store.get(&spare).await.unwrap());
     cluster.assert_whole().await;
 }
 

@@ -17,6 +17,11 @@ const ATTEMPTS: u32 = 20;
 /// Returns what is wrong, and how many commits and checkpoints were read.
 pub async fn verify_chain(store: &Store) -> Result<(Vec<Damage>, u64), ManifestError> {
     let chain = Chain::new(store.clone());
+    check_chain(&chain).await.map(|check| (check.damage, check.read_count))
+}
+
+pub(super) async fn check_chain(chain: &Chain) -> Result<Check<'_>, ManifestError> {
+    let store = chain.store();
     let mut attempts = 0;
     loop {
         let listed = futures_util::future::try_join3(
@@ -35,7 +40,7 @@ pub async fn verify_chain(store: &Store) -> Result<(Vec<Damage>, u64), ManifestE
         let has_begun = |volume: u64| commits.binary_search(&keys::commit(Slot { volume, index: 0 })).is_ok();
         let collected = (0..spares.last().map_or(0, |volume| volume + 1)).rfind(|volume| !has_begun(*volume));
         let retired = markers.last().copied().max(collected).map_or(0, |volume| volume + 1);
-        let mut check = Check { chain: &chain, damage: Vec::new(), read_count: 0 };
+        let mut check = Check { chain, damage: Vec::new(), rebuilt: Vec::new(), read_count: 0 };
         for volume in (0..retired).filter(|volume| !markers.contains(volume)).take(MAX_MARKERS) {
             // A listing is no snapshot.
             if !chain.is_retired(volume).await? {
@@ -46,14 +51,16 @@ pub async fn verify_chain(store: &Store) -> Result<(Vec<Damage>, u64), ManifestE
         check.run(retired, &checkpoints, &spares, last).await?;
         attempts += 1;
         if check.damage.is_empty() || attempts == ATTEMPTS || !chain.is_retired(retired).await? {
-            return Ok((check.damage, check.read_count));
+            return Ok(check);
         }
     }
 }
 
-struct Check<'a> {
+pub(super) struct Check<'a> {
     chain: &'a Chain,
-    damage: Vec<Damage>,
+    pub damage: Vec<Damage>,
+    /// Checkpoints and spares that cannot be read, each with the state that it should hold.
+    pub rebuilt: Vec<(String, State)>,
     read_count: u64,
 }
 
@@ -71,8 +78,10 @@ impl Check<'_> {
         let mut volumes: Vec<u64> = checkpoints.iter().chain(spares).filter(is_kept).copied().collect();
         volumes.sort_unstable();
         volumes.dedup();
+        let mut unreadable = Vec::new();
         if retired > 0 && !checkpoints.iter().any(|volume| is_kept(&volume)) {
             let key = keys::checkpoint(volumes.first().copied().unwrap_or(retired - 1));
+            unreadable.push(key.clone());
             self.note(ManifestError::Missing { key, proof: format!("{} exists", keys::retired(retired - 1)) })?;
         }
         for volume in volumes {
@@ -84,8 +93,18 @@ impl Check<'_> {
                     Ok(Some(stored)) if state.as_ref().is_some_and(|replayed| *replayed != stored) => self
                         .note(ManifestError::Corrupt { key, why: "it disagrees with the commits before it".into() })?,
                     Ok(stored) => state = stored.or(state),
-                    Err(error) => self.note(error)?,
+                    Err(error) => {
+                        self.note(error)?;
+                        unreadable.push(key);
+                    }
                 }
+            }
+            for (key, state) in unreadable.drain(..).filter_map(|key| Some((key, state.clone()?))) {
+                self.damage
+                    .iter_mut()
+                    .filter(|damage| damage.key == key)
+                    .for_each(|damage| damage.is_repairable = true);
+                self.rebuilt.push((key, state));
             }
         }
         if let Some(last) = last {

@@ -2,7 +2,9 @@
 
 mod chain;
 mod copy;
+mod mend;
 mod objects;
+mod rebuild;
 mod repair;
 mod salvage;
 
@@ -17,6 +19,8 @@ use siltlog_reader::{Held, ReadError};
 
 pub use self::chain::verify_chain;
 pub use self::copy::{Kinship, kinship};
+pub use self::mend::repair_chain;
+pub use self::rebuild::{LostCommit, Rebuild};
 use crate::{CompactError, Compactor, Part};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -66,6 +66,32 @@ pub fn open<M: prost::Message + Default>(key: &str, magic: [u8; 4], bytes: &[u8]
     M::decode(body).map_err(|error| corrupt(key, error))
 }
 
+/// Flips one bit of the envelope, if that makes it pass its checksums. Returns whether it did.
+///
+/// CRC32C tells any single flipped bit of such a message from every other, and from any two.
+pub fn correct_bit(magic: [u8; 4], bytes: &mut [u8]) -> bool {
+    const POLYNOMIAL: u32 = 0x82f6_3b78;
+    let correct = |covered: &mut [u8], crc: u32| {
+        // What a bit's flip does to the checksum depends only on how far the bit is from the end.
+        let effects = std::iter::successors(Some(POLYNOMIAL), |effect| Some(effect >> 1 ^ ((effect & 1) * POLYNOMIAL)));
+        let difference = crc32c(covered) ^ crc;
+        let from_end = effects.take(covered.len() * 8).position(|effect| effect == difference);
+        from_end.inspect(|bit| covered[covered.len() - 1 - bit / 8] ^= 0x80 >> (bit % 8)).is_some()
+    };
+    if bytes.len() < HEADER_BYTES {
+        return false;
+    }
+    let (header_crc, body_crc, true_header_crc) = (word(bytes, 20), word(bytes, 16), crc32c(&bytes[..20]));
+    if (true_header_crc ^ header_crc).is_power_of_two() {
+        bytes[20..HEADER_BYTES].copy_from_slice(&true_header_crc.to_be_bytes());
+        return true;
+    }
+    match size_bytes("", magic, bytes) {
+        Ok(end) => bytes.get_mut(HEADER_BYTES..end as usize).is_some_and(|body| correct(body, body_crc)),
+        Err(_) => correct(&mut bytes[..20], header_crc),
+    }
+}
+
 pub fn corrupt(key: &str, why: impl ToString) -> ManifestError {
     ManifestError::Corrupt { key: key.to_owned(), why: why.to_string() }
 }
@@ -80,4 +106,21 @@ pub fn rejected(key: &str, why: Contradiction) -> ManifestError {
 
 fn word(bytes: &[u8], at: usize) -> u32 {
     u32::from_be_bytes(bytes[at..at + 4].try_into().expect("the slice has four bytes"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_one_flipped_bit_is_corrected_and_no_two_are() {
+        let whole = [&seal(COMMIT_MAGIC, 1, &"some facts of a commit".to_owned())[..], b"records"].concat();
+        let bits = (whole.len() - b"records".len()) * 8;
+        for (first, second) in (0..bits).flat_map(|first| [(first, None), (first, Some((first * 7 + 1) % bits))]) {
+            let mut bytes = whole.clone();
+            [first].into_iter().chain(second).for_each(|bit| bytes[bit / 8] ^= 1 << (bit % 8));
+            let is_mended = correct_bit(COMMIT_MAGIC, &mut bytes) && open::<String>("", COMMIT_MAGIC, &bytes).is_ok();
+            assert_eq!((is_mended, bytes == whole), (second.is_none(), second.is_none()), "{first} and {second:?}");
+        }
+    }
 }

@@ -71,6 +71,11 @@ impl Link {
         Ok(Self { commit, envelope })
     }
 
+    /// The store's, after this commit.
+    pub fn format_level(&self) -> FormatLevel {
+        FormatLevel(envelope::version(&self.envelope))
+    }
+
     pub fn records_position(&self) -> u64 {
         self.envelope.len() as u64
     }
@@ -160,7 +165,7 @@ impl Chain {
     }
 
     /// The greatest slot that a listing shows, in `volume` or later.
-    pub(crate) async fn last_listed(&self, volume: u64) -> Result<Option<Slot>, StoreError> {
+    pub async fn last_listed(&self, volume: u64) -> Result<Option<Slot>, StoreError> {
         let listed = self.store.list(keys::COMMITS, &keys::volume(volume)).await?;
         Ok(listed.iter().filter_map(|key| keys::parse_commit(key)).max())
     }
@@ -171,12 +176,27 @@ impl Chain {
         self.store.host().offload(move || envelope::open(&key, CHECKPOINT_MAGIC, &bytes).map(Some)).await
     }
 
-    /// The state in the newest checkpoint of `volume` or later, if the listing shows one that can still be read.
-    pub(crate) async fn newest_checkpoint(&self, volume: u64) -> Result<Option<State>, ManifestError> {
+    /// The state in the newest checkpoint of `volume` or later, if the listing shows one that can still be read. For a
+    /// damaged one it takes the spare, or else an older one, from which the commits lead to the same state.
+    pub async fn newest_checkpoint(&self, volume: u64) -> Result<Option<State>, ManifestError> {
         let after = volume.checked_sub(1).map(keys::checkpoint).unwrap_or_default();
         let listed = self.store.list(keys::CHECKPOINTS, &after).await?;
-        let Some(volume) = listed.iter().filter_map(|key| keys::parse_checkpoint(key)).max() else { return Ok(None) };
-        self.read_state(&keys::checkpoint(volume), volume).await
+        let volumes = listed.iter().rev().filter_map(|key| keys::parse_checkpoint(key));
+        self.first_whole(
+            volumes.flat_map(|volume| [(keys::checkpoint(volume), volume), (keys::spare(volume), volume)]).collect(),
+        )
+        .await
+    }
+
+    async fn first_whole(&self, copies: Vec<(String, u64)>) -> Result<Option<State>, ManifestError> {
+        for (key, volume) in copies {
+            match self.read_state(&key, volume).await {
+                Ok(None) => {}
+                Err(error @ ManifestError::Corrupt { .. }) => tracing::warn!("going on without a checkpoint: {error}"),
+                read => return read,
+            }
+        }
+        Ok(None)
     }
 
     /// The state at the end of `volume`, from its checkpoint or its spare.
@@ -223,9 +243,14 @@ impl Chain {
             backoff.pause(self.store.host()).await;
         }
         let spares = self.store.list(keys::SPARES, "").await?;
-        let spare = spares.iter().filter_map(|key| keys::parse_spare(key)).max();
-        let key = keys::checkpoint(spare.unwrap_or(volume).max(volume));
-        Err(ManifestError::Missing { key, proof: format!("{} exists", keys::retired(volume)) })
+        let spares = spares.into_iter().rev().filter_map(|key| keys::parse_spare(&key).map(|spare| (key, spare)));
+        let spares = Vec::from_iter(spares.filter(|(_, spare)| *spare >= volume));
+        let wanted = spares.first().map_or(volume, |(_, spare)| *spare);
+        if let Some(state) = self.first_whole(spares).await? {
+            return Ok(state);
+        }
+        let (key, proof) = (keys::checkpoint(wanted), format!("{} exists", keys::retired(volume)));
+        self.read_state(&key, wanted).await?.ok_or(ManifestError::Missing { key, proof })
     }
 
     /// Stores `state`, which is the state at the end of a volume. Whoever writes it writes the same thing.

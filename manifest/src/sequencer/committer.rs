@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use siltlog_store::{Backoff, Guard, ProbeDepth, StoreError};
+use siltlog_store::{Backoff, Guard, Now, ProbeDepth, StoreError};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
@@ -67,7 +67,7 @@ async fn commit(head: Arc<Head>, follower: Follower, wins: mpsc::Sender<Won>, op
         head.rhythm.lock().hurried_to = None;
         let Load { submissions, records, is_full, .. } = load(&head, &mut tip);
         was_full = is_full;
-        let (now_ms, me) = (host.now_ms(), head.peers.get().map(|peers| &*peers.me));
+        let (Now { stamp_ms: now_ms, removal_ms }, me) = (host.now(), head.peers.get().map(|peers| &*peers.me));
         let claim = match route {
             Route::Claim { evicts } => me.map(|claimant| Claim { claimant, evicts }),
             _ => None,
@@ -76,7 +76,7 @@ async fn commit(head: Arc<Head>, follower: Follower, wins: mpsc::Sender<Won>, op
         if claim.is_some() && head.route(&tip) != route {
             continue;
         }
-        let decision = decide(&tip, &submissions, Turn { now_ms, volume_commits, max_producers, claim });
+        let decision = decide(&tip, &submissions, Turn { now_ms, removal_ms, volume_commits, max_producers, claim });
         if decision.facts.is_empty() {
             streak = 0;
             head.rest(&mut stirred).await;

@@ -202,6 +202,12 @@ impl Head {
                 queue.decided(decided);
             }
         }
+        // A repair closes the volume with an empty commit when it cannot read an earlier one, which we still know.
+        if news.last().is_some_and(|last| last.commit.closes_volume && last.commit.facts.is_empty())
+            && !queue.is_stopped()
+        {
+            self.write_checkpoint(&state);
+        }
         self.observe(news, &state);
         self.carry_on(&mut queue, &old, &state);
         drop((queue, old));

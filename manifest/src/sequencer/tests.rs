@@ -477,7 +477,7 @@ async fn a_running_process_does_not_commit_into_a_hole_or_an_emptied_store() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn any_damage_to_a_commit_or_checkpoint_is_named() {
+async fn any_damage_to_a_commit_is_named_and_any_to_a_checkpoint_is_passed_over() {
     let (bucket, a, _) = two_processes().await;
     a.advance_to(1).await;
     a.manifest.submit(Request::RaiseFloor(0)).await.unwrap();
@@ -489,7 +489,12 @@ async fn any_damage_to_a_commit_or_checkpoint_is_named() {
         let cut = (0..whole.len()).map(|len| whole.slice(..len));
         for damaged in flipped.chain(cut).chain([Bytes::from(vec![0; whole.len()])]) {
             store.upload(&key, &[damaged]).await.unwrap();
-            assert!(refusal_to_open(&bucket).await.starts_with(&format!("{key} is corrupt")));
+            if key == keys::checkpoint(0) {
+                let opened = Manifest::open(bucket.client(9).store, ManifestOptions::new(Access::Read)).await;
+                assert_eq!(opened.unwrap().snapshot(), a.manifest.snapshot());
+            } else {
+                assert!(refusal_to_open(&bucket).await.starts_with(&format!("{key} is corrupt")));
+            }
         }
         store.upload(&key, &[whole]).await.unwrap();
     }

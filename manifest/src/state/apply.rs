@@ -51,6 +51,12 @@ impl State {
         for stored in &commit.facts {
             self.apply_fact(stored.fact.as_ref().ok_or(Contradiction::UNKNOWN_KIND)?, stamp)?;
         }
+        self.follow(commit);
+        Ok(())
+    }
+
+    /// Makes `commit`, whose facts have been applied, the last one.
+    pub(super) fn follow(&mut self, commit: &Commit) {
         self.next_slot = commit.slot.next(commit.closes_volume);
         self.last_commit = commit.id;
         self.recent_commits.push_back((commit.slot, commit.id));
@@ -58,7 +64,6 @@ impl State {
             self.recent_commits.pop_front();
         }
         self.last_commit_ms = commit.time_ms;
-        Ok(())
     }
 
     pub(super) fn apply_fact(&mut self, fact: &Fact, stamp: Stamp) -> Result<(), Contradiction> {
@@ -190,6 +195,7 @@ impl State {
             Fact::AclsAdded(added) => self.access.add_acls(&added.acls)?,
             Fact::AclsRemoved(removed) => self.access.remove_acls(&removed.acls)?,
             Fact::FormatLevelRaised(level) => self.raise_level(FormatLevel(*level))?,
+            Fact::TimesClamped(now_ms) => self.clamp_times(*now_ms),
         }
         Ok(())
     }
@@ -316,7 +322,7 @@ impl State {
         self.topics.get_mut(&id).map(Arc::make_mut).ok_or(UNKNOWN_TOPIC)
     }
 
-    fn partition_mut(&mut self, topic: TopicId, index: u32) -> Result<&mut Partition, Contradiction> {
+    pub(super) fn partition_mut(&mut self, topic: TopicId, index: u32) -> Result<&mut Partition, Contradiction> {
         let partition = self.topic_mut(topic)?.partitions.get_mut(index as usize);
         partition.map(Arc::make_mut).ok_or(Contradiction("it names a partition that does not exist"))
     }

@@ -28,7 +28,10 @@ const ENTRY_BYTES: u64 = 256;
 /// What the committer brings to a decision.
 #[derive(Debug, Clone, Copy)]
 pub struct Turn<'a> {
+    /// The commit's time.
     pub now_ms: i64,
+    /// What idempotency keys and producers expire by. It is earlier while the committer's clocks disagree.
+    pub removal_ms: i64,
     /// The least number of commits in a volume.
     pub volume_commits: u64,
     /// Past this [`State::producer_count`], a partition takes no producer that it does not know.
@@ -83,6 +86,10 @@ pub fn decide(state: &State, submissions: &[Submission], turn: Turn<'_>) -> Deci
                 Ok(append::decide(&draft, &mut partitions, submission, segment, turn, &mut decided.batches))
             }
             _ if submission.in_doubt => Err(Refusal::OutcomeUnknown),
+            // By the committer's time: the submitter's may be from long before the times that it would change.
+            Request::ClampTimes => {
+                Ok(Vec::from_iter(draft.has_future_times(turn.now_ms).then_some(Fact::TimesClamped(turn.now_ms))))
+            }
             Request::Swap(swap) => swap::decide(&draft, swap, &mut decided.left_out),
             Request::Transaction(request) => draft.rule_on(request).map(|ruling| {
                 decided.producer = Some(ruling.producer);
@@ -97,21 +104,21 @@ pub fn decide(state: &State, submissions: &[Submission], turn: Turn<'_>) -> Deci
         facts.push(Fact::Decided(decided));
     }
     if !facts.is_empty() {
-        facts.extend(state.stubs.due_expiry(turn.now_ms));
+        facts.extend(state.stubs.due_expiry(turn.removal_ms));
     }
     let volume_commits = turn.volume_commits.max(state.commits_per_checkpoint());
     // The checkpoint tells the collector what was dead when the epoch began, and lets it retire the commits before.
     let begins_epoch = facts.iter().any(|fact| matches!(fact, Fact::EpochAdvanced(_)));
     let closes_volume = begins_epoch || (!facts.is_empty() && state.next_slot.index + 1 >= volume_commits);
     if closes_volume {
-        facts.push(Fact::ProducersExpired(turn.now_ms - PRODUCER_EXPIRY_MS));
+        facts.push(Fact::ProducersExpired(turn.removal_ms - PRODUCER_EXPIRY_MS));
     }
     Decision { facts: facts.into_iter().map(|fact| StoredFact { fact: Some(fact) }).collect(), closes_volume }
 }
 
 impl Turn<'_> {
     pub fn new(now_ms: i64, volume_commits: u64) -> Self {
-        Self { now_ms, volume_commits, max_producers: MAX_PRODUCERS, claim: None }
+        Self { now_ms, removal_ms: now_ms, volume_commits, max_producers: MAX_PRODUCERS, claim: None }
     }
 }
 
@@ -125,7 +132,7 @@ impl Claim<'_> {
 }
 
 impl State {
-    /// What `request` would change here, which may be nothing. Appends and swaps are judged part by part, and not here.
+    /// What `request` would change here, which may be nothing. Appends, swaps and clamps are judged only in [`decide`].
     pub fn effects(&self, request: &Request) -> Result<Vec<Fact>, Refusal> {
         if request.required_level() > self.format_level {
             return Err(Refusal::NeedsUpgrade);
@@ -133,7 +140,7 @@ impl State {
         let live = |topic| self.topic(topic).ok_or(Refusal::NoSuchTopic);
         let mut facts = Vec::new();
         match *request {
-            Request::Append(_) | Request::Swap(_) => {}
+            Request::Append(_) | Request::Swap(_) | Request::ClampTimes => {}
             Request::CreateCluster(_) if self.cluster.is_some() => {}
             Request::CreateCluster(id) => {
                 facts.extend([Fact::ClusterCreated(id), Fact::FormatLevelRaised(FormatLevel::NEWEST.0)])

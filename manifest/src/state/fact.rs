@@ -42,7 +42,7 @@ pub struct Commit {
 pub struct StoredFact {
     #[prost(
         oneof = "Fact",
-        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32, 33, 34, 35, 36"
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32, 33, 34, 35, 36, 37"
     )]
     pub fact: Option<Fact>,
 }
@@ -130,6 +130,9 @@ pub enum Fact {
     /// Its own commit is stamped with the new level.
     #[prost(uint32, tag = "36")]
     FormatLevelRaised(u32),
+    /// Whatever expires from a later time than this one expires from this one. From level 2.
+    #[prost(int64, tag = "37")]
+    TimesClamped(i64),
 }
 
 /// Parts of a fresh segment have joined their partitions.

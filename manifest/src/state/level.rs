@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use serde::Serialize;
+use siltlog_store::Guard;
 
 use super::apply::require;
 use super::fact::Fact;
@@ -36,7 +37,10 @@ impl std::fmt::Display for FormatLevel {
 impl Request {
     /// The level that the store must have before `decide` takes this request.
     pub fn required_level(&self) -> FormatLevel {
-        FormatLevel::FIRST
+        match self {
+            Self::ClampTimes => FormatLevel::SECOND,
+            _ => FormatLevel::FIRST,
+        }
     }
 }
 
@@ -53,7 +57,9 @@ impl State {
     pub(super) fn decide_level(&self, level: FormatLevel) -> Result<Option<Fact>, Refusal> {
         if level <= self.format_level {
             Ok(None)
-        } else if level > FormatLevel::NEWEST || self.writers_below(level).next().is_some() {
+        } else if level > FormatLevel::NEWEST
+            || (self.writers_below(level).next().is_some() && Guard::WaitsForWriters.is_on())
+        {
             Err(Refusal::WriterBehind)
         } else {
             Ok(Some(Fact::FormatLevelRaised(level.0)))

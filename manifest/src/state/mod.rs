@@ -5,6 +5,7 @@ mod append;
 mod apply;
 pub mod catalog;
 mod checkpoint;
+mod clamp;
 mod class;
 mod decide;
 mod extent;
@@ -18,6 +19,7 @@ mod outcome;
 mod partition;
 mod producer;
 mod request;
+mod salvage;
 pub mod settings;
 mod swap;
 #[cfg(test)]
@@ -49,6 +51,7 @@ pub use request::{
     BatchInfo, BlockInfo, Enlistment, Expiry, ProducerSequence, Removal, Replacement, Request, SegmentInfo, Session,
     Submission, Swap,
 };
+pub use salvage::{Salvage, Salvaged};
 pub use settings::TopicConfig;
 use siltlog_store::Guard;
 pub use tickets::{MAX_STUB_BYTES, Start, Stub, Ticket, Ticketed};

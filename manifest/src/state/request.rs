@@ -83,6 +83,8 @@ pub enum Request {
     Access(AccessRequest),
     /// Does nothing if the store is at that level or a higher one.
     RaiseFormatLevel(FormatLevel),
+    /// Brings the state's times back from the future, to that of the commit.
+    ClampTimes,
 }
 
 impl Request {

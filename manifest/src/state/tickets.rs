@@ -133,6 +133,17 @@ impl Stubs {
         }
     }
 
+    pub fn times(&self) -> impl Iterator<Item = i64> {
+        self.queue.iter().map(|stub| stub.time_ms)
+    }
+
+    pub fn clamp_times(&mut self, now_ms: i64) {
+        for stub in self.queue.iter_mut().filter(|stub| stub.time_ms > now_ms) {
+            Arc::make_mut(stub).time_ms = now_ms;
+            self.by_id.insert(stub.ticket.id, stub.clone());
+        }
+    }
+
     pub fn count(&self) -> u64 {
         self.queue.len() as u64
     }

@@ -46,7 +46,7 @@ struct Item {
     in_doubt: bool,
     #[prost(bytes = "bytes", tag = "2")]
     records: Bytes,
-    #[prost(oneof = "Asked", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21")]
+    #[prost(oneof = "Asked", tags = "3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22")]
     request: Option<Asked>,
 }
 
@@ -90,6 +90,8 @@ enum Asked {
     Access(AccessRequest),
     #[prost(uint32, tag = "21")]
     RaiseFormatLevel(u32),
+    #[prost(message, tag = "22")]
+    ClampTimes(()),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -310,6 +312,7 @@ impl From<&Request> for Asked {
             Request::ExpireTransactors(before_ms) => Self::ExpireTransactors(before_ms),
             Request::Access(ref request) => Self::Access(request.clone()),
             Request::RaiseFormatLevel(level) => Self::RaiseFormatLevel(level.0),
+            Request::ClampTimes => Self::ClampTimes(()),
         }
     }
 }
@@ -360,6 +363,7 @@ impl Asked {
             Self::Access(request) if request.change.is_none() => return Err(Contradiction::UNKNOWN_KIND),
             Self::Access(request) => Request::Access(request),
             Self::RaiseFormatLevel(level) => Request::RaiseFormatLevel(FormatLevel(level)),
+            Self::ClampTimes(()) => Request::ClampTimes,
         })
     }
 }

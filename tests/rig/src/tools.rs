@@ -32,6 +32,8 @@ pub enum Tool {
     Helm,
     Compose,
     Promtool,
+    /// libfaketime, which gives one process a wrong clock.
+    Faketime,
     /// Kafka Connect and MirrorMaker 2. `tests/run` installs this and the rest only with `--full`.
     Connect,
     /// PySpark and its Kafka source.
@@ -40,6 +42,8 @@ pub enum Tool {
     Tofu,
     /// The API server, etcd and kubectl.
     Kubernetes,
+    /// The last release's binary, built from this repository's history.
+    Released,
 }
 
 impl Tool {

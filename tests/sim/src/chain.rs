@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use siltlog_manifest::chain::keys::Object;
 use siltlog_manifest::chain::{Link, keys};
-use siltlog_manifest::state::State;
 use siltlog_manifest::state::fact::Fact;
+use siltlog_manifest::state::{FormatLevel, State};
 use siltlog_manifest::{Slot, TicketId};
 
-use crate::history::KEYED;
+use crate::history::{KEYED, PLAIN};
 use crate::journal::Journal;
 use crate::ledger::Ledger;
 
@@ -20,6 +20,8 @@ pub struct TrueChain {
     states: BTreeMap<Slot, State>,
     compacted_records: u64,
     pub puts: u64,
+    /// The greatest time of any commit.
+    pub latest_ms: i64,
     pub ledger: Ledger,
     pub journal: Journal,
     /// How often each has been taken.
@@ -32,7 +34,31 @@ impl TrueChain {
         let Some(slot) = keys::parse_commit(key).filter(|slot| *slot == self.head.next_slot()) else { return };
         let link = Link::open(slot, bytes).unwrap();
         assert_eq!(link.commit.parent, self.head.last_commit(), "the chain has forked at {key}");
+        let level = self.head.format_level();
         link.apply_to(&mut self.head).unwrap();
+        assert_eq!(
+            link.format_level(),
+            self.head.format_level(),
+            "{key} is stamped with another level than the store's"
+        );
+        for fact in link.commit.known_facts() {
+            match fact {
+                Fact::FormatLevelRaised(raised) => {
+                    // A writer that joins later in the same commit has not begun to serve.
+                    let before = self.states.last_key_value().map(|(_, state)| state);
+                    let mut behind = before.into_iter().flat_map(|state| state.writers_below(FormatLevel(*raised)));
+                    assert!(!behind.any(|writer| self.head.lists(writer.id)), "the level was raised over a writer");
+                }
+                Fact::TimesClamped(_) => {
+                    assert!(self.head.format_level() > FormatLevel::FIRST, "{key} is above level {level}")
+                }
+                // No run lasts as long as this topic's retention, or as a deleted topic is kept.
+                Fact::Trimmed(trimmed) if trimmed.topic != PLAIN[0].topic() => {}
+                Fact::Trimmed(_) | Fact::TopicPurged(_) => panic!("records were removed before their time"),
+                _ => {}
+            }
+        }
+        self.latest_ms = self.latest_ms.max(link.commit.time_ms);
         link.commit.known_facts().for_each(|fact| self.ledger.read(fact));
         link.commit.known_facts().for_each(|fact| self.journal.read(fact));
         for fact in link.commit.known_facts() {

@@ -9,6 +9,7 @@
 mod bucket;
 mod chain;
 mod clients;
+mod clocks;
 mod executor;
 mod history;
 mod journal;
@@ -20,4 +21,5 @@ mod outage;
 mod run;
 mod seeds;
 mod specimen;
+mod upgrade;
 mod world;

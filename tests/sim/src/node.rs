@@ -9,14 +9,14 @@ use siltlog_groups::{Coordinator, GroupOptions};
 use siltlog_manifest::state::Member;
 use siltlog_manifest::{Manifest, ManifestError, ManifestOptions, Membership, NodeId};
 use siltlog_reader::Reader;
-use siltlog_store::faulty::START_MS;
-use siltlog_store::{Access, Host, Store};
+use siltlog_store::{Access, Store};
 use siltlog_writer::{FreshBlock, Writer, WriterOptions, abort_overdue_for_ever};
 
 use crate::bucket::{Bucket, Lies};
 use crate::clients::{consumer, producer, transactor};
 use crate::executor::Pid;
 use crate::network::Wires;
+use crate::upgrade;
 use crate::world::World;
 
 #[derive(Debug, Clone, Copy)]
@@ -38,7 +38,6 @@ pub struct Node {
 }
 
 const MEMORY_BYTES: usize = 64 << 20;
-const MAX_SKEW_MS: i64 = 2 * 3_600_000;
 
 /// A few dozen records fill segments, tiers and pages.
 const TINY: Shape = Shape {
@@ -56,10 +55,7 @@ const TINY: Shape = Shape {
 impl Node {
     /// Must run in `pid`. `None` if the store was not to be had.
     pub async fn open(world: &Arc<World>, pid: Pid, place: Option<usize>, access: Access) -> Option<Self> {
-        let skew_ms = if world.chance(0.3) { world.draw(-MAX_SKEW_MS..MAX_SKEW_MS) } else { 0 };
-        let began_at = world.began_at;
-        let clock = move || START_MS + skew_ms + began_at.elapsed().as_millis() as i64;
-        let host = Host::simulated(world.draw(0..u64::MAX), clock).with_spawner(Arc::new(move |task| pid.spawn(task)));
+        let host = world.clocks.host(world).with_spawner(Arc::new(move |task| pid.spawn(task)));
         let (is_read_only, lies) = (access == Access::Read, Arc::<Lies>::default());
         let bucket = Bucket { world: world.clone(), pid, place, is_read_only, lies: lies.clone() };
         let (store, plan) = (Store::over(Arc::new(bucket), host), &world.plan);
@@ -81,7 +77,7 @@ impl Node {
         };
         let roles = place.map(|place| plan.servers[place]);
         let me = Arc::new(Member {
-            id: NodeId::random(manifest.host()),
+            id: NodeId::announcing(upgrade::draw_level(world), manifest.host()),
             peer_address: place.map(|place| place.to_string()).unwrap_or_default(),
             is_writer: roles.is_some_and(|roles| roles.writes),
             is_reader: roles.is_some_and(|roles| roles.reads),
@@ -140,7 +136,11 @@ impl Node {
                 (node.compactor(world.plan.gc_grace), Duration::from_millis(world.draw(500..3000)));
             pid.spawn(async move { compactor.run_for_ever(interval).await });
         }
-        node.manifest.failed().await;
+        tokio::select! {
+            biased;
+            _ = node.manifest.failed() => {}
+            () = upgrade::outgrown(&node.manifest, node.me.id.format_level()) => {}
+        }
     }
 
     /// Holds every state that the process shows against the true chain.

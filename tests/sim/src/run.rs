@@ -6,17 +6,18 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use siltlog_compactor::{Depth, verify_chain};
+use siltlog_manifest::state::FormatLevel;
 use siltlog_manifest::state::groups::{Group, Phase};
-use siltlog_store::{Access, Guard};
+use siltlog_store::{Access, CLOCK_TOLERANCE_MS, Guard};
 use tokio::time::{sleep, timeout};
 
 use crate::clients::{consumer, member, operator, poster, producer, transactor};
 use crate::executor::{self, OUTSIDE};
 use crate::history::{PARTS, PLAIN};
 use crate::ledger::SHARED;
-use crate::nemesis;
 use crate::node::{Node, one_off};
-use crate::world::World;
+use crate::world::{Plan, World};
+use crate::{clocks, nemesis, upgrade};
 
 const STORM_SECONDS: u32 = 20;
 const MEMBERS: usize = 3;
@@ -26,10 +27,10 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const REST: Duration = Duration::from_secs(15);
 
 /// Panics if something does not hold. Returns the fingerprint of all that happened.
-pub fn run(seed: u64, off: Option<Guard>) -> u64 {
+pub fn run(seed: u64, adjust: fn(&mut Plan), off: Option<Guard>) -> u64 {
     Guard::switch_off(off);
     let (fingerprint, world) = executor::block_on(seed, async move {
-        let world = World::new(seed);
+        let world = World::with_plan(seed, adjust);
         // The servers refer to the world, and so would keep it for ever.
         struct Ending(Arc<World>);
         impl Drop for Ending {
@@ -39,6 +40,9 @@ pub fn run(seed: u64, off: Option<Guard>) -> u64 {
         }
         let _ending = Ending(world.clone());
         world.note(format!("{:?}", world.plan));
+        if world.plan.starts_at_first_level {
+            upgrade::create_at_first_level(&world).await;
+        }
         one_off(&world, Access::Create, operator::create_topics).await.unwrap();
         storm(&world, seed % 7 == 5).await;
         make_progress(&world).await;
@@ -76,7 +80,9 @@ async fn storm(world: &Arc<World>, has_poster: bool) {
         OUTSIDE.run(transactor::live(world.clone(), "two")),
         OUTSIDE.run(operator::meddle(world.clone())),
         OUTSIDE.run(operator::run_commands(world.clone())),
+        OUTSIDE.run(upgrade::operate(world.clone())),
     ];
+    clients.extend(world.plan.has_store_clock.then(|| OUTSIDE.run(clocks::disturb(world.clone()))));
     clients.extend(has_poster.then(|| OUTSIDE.run(poster::live(world.clone()))));
     // In steps, so that a leap of an hour does not end it.
     for _ in 0..STORM_SECONDS {
@@ -144,6 +150,13 @@ async fn audit(world: &Arc<World>) {
         }
         poster::audit(&world);
         node.compact(world.plan.gc_grace).await.expect("a compactor fails after the faults");
+        if world.plan.has_store_clock {
+            let (head, now_ms) = (node.manifest.snapshot(), world.clocks.true_ms());
+            let is_future = world.chain.lock().latest_ms > now_ms + CLOCK_TOLERANCE_MS;
+            assert!(world.plan.all_clocks_jump || !is_future, "a commit is dated in the future");
+            let is_stuck = head.format_level() > FormatLevel::FIRST && head.has_future_times(now_ms);
+            assert!(!is_stuck, "something is still dated in the future, and cannot expire");
+        }
         transactor::read_all(&world, &node).await;
         let damage = node.compactor(Duration::ZERO).verify(Depth::Deep).await.unwrap().damage;
         assert!(damage.is_empty(), "verify finds damage: {damage:?}");

@@ -285,6 +285,9 @@ async fn two_stores_have_every_kind_of_fact_and_object() {
     drop(server);
 
     let process = world.start().await;
+    // A clock that is wrong for a moment leaves a time for the compactor to bring back.
+    world.elapsed_ms.store(400 * DAY_MS, SeqCst);
+    process.admin.reset_group("early", &[(part(ORDERS, 0), 3)], false).await.unwrap();
     world.elapsed_ms.store(30 * DAY_MS, SeqCst);
     process.compact(for_ever).await;
     process.produce(2).await;

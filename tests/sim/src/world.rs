@@ -15,12 +15,14 @@ use tokio::time::Instant;
 
 use crate::chain::TrueChain;
 use crate::clients::poster::Post;
+use crate::clocks::Clocks;
 use crate::history::History;
 use crate::node::{Node, Roles};
 
 pub struct World {
     pub plan: Plan,
     pub objects: InMemory,
+    pub clocks: Arc<Clocks>,
     pub chain: Mutex<TrueChain>,
     pub history: Mutex<History>,
     pub posts: Mutex<Vec<Post>>,
@@ -30,7 +32,7 @@ pub struct World {
     pub cuts: Mutex<BTreeSet<(usize, usize)>>,
     /// Servers that cannot reach the store.
     pub outages: Mutex<BTreeSet<usize>>,
-    pub began_at: Instant,
+    began_at: Instant,
     is_stormy: AtomicBool,
     rng: Mutex<StdRng>,
     trace: Mutex<DefaultHasher>,
@@ -64,6 +66,11 @@ pub struct Plan {
     pub stays_cut: bool,
     /// The chance that a group's member speaks the classic protocol.
     pub classic_members: f64,
+    /// Without one, processes' clocks stay wrong, though by less.
+    pub has_store_clock: bool,
+    /// The store's clock jumps too, along with every machine's.
+    pub all_clocks_jump: bool,
+    pub starts_at_first_level: bool,
 }
 
 impl Plan {
@@ -94,15 +101,26 @@ impl Plan {
             hedges: rng.random(),
             stays_cut: rng.random_bool(0.1),
             classic_members: *[0.0, 0.5, 1.0].choose(rng).unwrap(),
+            has_store_clock: rng.random_bool(0.6),
+            all_clocks_jump: rng.random(),
+            starts_at_first_level: rng.random_bool(0.3),
         }
     }
 }
 
 impl World {
     pub fn new(seed: u64) -> Arc<Self> {
+        Self::with_plan(seed, |_| {})
+    }
+
+    /// `adjust` changes the plan that the seed has drawn.
+    pub fn with_plan(seed: u64, adjust: impl FnOnce(&mut Plan)) -> Arc<Self> {
         let mut rng = StdRng::seed_from_u64(seed);
+        let mut plan = Plan::draw(&mut rng);
+        adjust(&mut plan);
         Arc::new(Self {
-            plan: Plan::draw(&mut rng),
+            plan,
+            clocks: Clocks::new(),
             objects: InMemory::new(),
             chain: Mutex::default(),
             posts: Mutex::default(),

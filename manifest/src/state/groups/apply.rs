@@ -128,6 +128,15 @@ impl Groups {
         }
     }
 
+    pub fn clamp_times(&mut self, now_ms: i64) {
+        for old in self.by_name.clone().values().filter(|group| group.times().any(|time_ms| time_ms > now_ms)) {
+            self.open(&old.name, now_ms).changed_ms = old.changed_ms.min(now_ms);
+            for position in old.positions().filter(|position| position.committed_ms > now_ms) {
+                self.put(&old.name, position.redated(now_ms));
+            }
+        }
+    }
+
     pub fn store(&self) -> Vec<StoredGroup> {
         let store = |group: &Arc<Group>| StoredGroup {
             name: group.name.to_string(),
@@ -192,5 +201,12 @@ impl Groups {
         if group.positions_in(part.topic).next().is_none() {
             self.by_topic.remove(&(part.topic, group.name.clone()));
         }
+    }
+}
+
+impl Group {
+    /// The times from which the group and its offsets expire.
+    pub(in crate::state) fn times(&self) -> impl Iterator<Item = i64> {
+        self.positions().map(|position| position.committed_ms).chain([self.changed_ms])
     }
 }

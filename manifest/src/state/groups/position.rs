@@ -123,6 +123,11 @@ impl Position {
         (self.committed, self.keep_ms, self.committed_ms) = (committed, keep_ms, time_ms);
     }
 
+    /// As if it had been committed at `time_ms`. Its rate was measured by the wrong clock, and is forgotten.
+    pub(super) fn redated(&self, time_ms: i64) -> Self {
+        Self { committed_ms: time_ms, marks: Vec::new(), ..self.clone() }
+    }
+
     /// Forgets its rate and its losses.
     pub(super) fn start_afresh(&mut self) {
         (self.marks, self.losses, self.lost_records) = (Vec::new(), Vec::new(), 0);

@@ -44,3 +44,11 @@ fn a_commit_is_stamped_with_the_level_that_it_leads_to() {
     assert_eq!(stamp(Request::AdvanceEpoch), 1);
     assert_eq!(stamp(Request::RaiseFormatLevel(FormatLevel::SECOND)), 2);
 }
+
+#[test]
+fn a_request_of_a_higher_level_is_refused() {
+    let mut log = Log::with_topic();
+    assert_eq!(log.run(Request::ClampTimes).refusal(), Some(Refusal::NeedsUpgrade));
+    log.run(Request::RaiseFormatLevel(FormatLevel::SECOND));
+    assert_eq!(log.run(Request::ClampTimes).refusal(), None);
+}

@@ -126,6 +126,23 @@ impl Transactions {
         }
     }
 
+    /// Forgets the transactional id that has this producer, unless that is `id`.
+    pub fn release_producer(&mut self, producer_id: i64, id: &str) {
+        if let Some(other) = self.by_producer.get(&producer_id).filter(|other| ***other != *id).cloned() {
+            self.remove(&other);
+        }
+    }
+
+    pub fn clamp_times(&mut self, now_ms: i64) {
+        for (id, old) in &self.by_id.clone() {
+            let began = old.began.map(|(began_ms, slot)| (began_ms.min(now_ms), slot));
+            if old.changed_ms > now_ms || began != old.began {
+                let transactor = Arc::make_mut(&mut self.by_id[id]);
+                (transactor.changed_ms, transactor.began) = (old.changed_ms.min(now_ms), began);
+            }
+        }
+    }
+
     pub fn store(&self) -> StoredTransactions {
         let store = |transactor: &Arc<Transactor>| StoredTransactor {
             id: transactor.id.to_string(),

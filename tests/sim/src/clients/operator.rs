@@ -20,7 +20,7 @@ use crate::world::World;
 pub async fn create_topics(node: Node) {
     let compacted = [("cleanup.policy", "compact"), ("min.cleanable.dirty.ratio", "0.1")];
     for (part, partitions, config) in [
-        (PLAIN[0], 2, &[][..]),
+        (PLAIN[0], 2, &[("retention.ms", "2592000000")][..]),
         (KEYED, 1, &compacted),
         (FICKLE, 1, &[]),
         (AGED, 1, &[("retention.bytes", "400")]),

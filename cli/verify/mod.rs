@@ -1,8 +1,12 @@
+mod commits;
+
 use std::io::{Write, stdout};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use siltlog_compactor::{Compactor, Damage, Depth, Kinship, Lost, Options, Verdict, kinship, verify_chain};
+use siltlog_compactor::{
+    Compactor, Damage, Depth, Kinship, Lost, Options, Verdict, kinship, repair_chain, verify_chain,
+};
 use siltlog_manifest::{Manifest, ManifestError, ManifestOptions};
 use siltlog_store::{Access, Host, Location, Store};
 
@@ -26,10 +30,10 @@ pub struct Args {
     /// Also check that this store is that one as it is or once was, and has not gone its own way
     #[arg(long, value_name = "URL", value_parser = StoreUrl, conflicts_with_all = ["repair", "drop_damaged"])]
     copy_of: Option<Location>,
-    /// Rebuild damaged indexes from the segments, and move intact records out of damaged objects. Loses nothing. Implies --deep
+    /// Mend damaged commits, checkpoints and indexes where that can be done, and move intact records out of damaged objects. Loses nothing. Implies --deep
     #[arg(long)]
     repair: bool,
-    /// Give up the records that are still unreadable then, so that consumers pass over their offsets. Implies --repair
+    /// Give up the commits and records that are still unreadable then, so that consumers pass over their offsets. Implies --repair
     #[arg(long)]
     drop_damaged: bool,
     /// Do not ask before dropping
@@ -66,6 +70,9 @@ struct Age {
 pub async fn run(stores: &StoreArgs, args: Args) -> Result<()> {
     let access = if args.repairs() { Access::Write } else { Access::Read };
     let store = stores.open(access).await?;
+    if args.repairs() {
+        repair_chain(&store).await?.iter().for_each(note_repair);
+    }
     let opened =
         Manifest::open(store.clone(), ManifestOptions { probes_late: true, ..ManifestOptions::new(access) }).await;
     let outcome = verify(stores, &store, &opened, &args).await;
@@ -104,17 +111,16 @@ async fn verify(
                 let found = verdict.damage.clone();
                 verdict = compactor.repair(verdict).await?;
                 let mended = found.iter().filter(|one| verdict.damage.iter().all(|left| left.key != one.key));
-                progress.suspend(|| {
-                    mended.for_each(|one| note(format_args!("repaired, with nothing lost: {}", one.problem)))
-                });
+                progress.suspend(|| mended.for_each(note_repair));
             }
         }
         Err(damage) if chain_damage.iter().any(|found| found.key == damage.key) => {}
         Err(damage) => chain_damage.insert(0, damage.clone()),
     }
     progress.finish_and_clear();
-    let can_repair = !repairs && verdict.damage.iter().any(|damage| damage.is_repairable);
+    let rebuild = if compactor.is_err() { commits::plan(store, &mut chain_damage).await? } else { None };
     verdict.damage.splice(..0, chain_damage);
+    let can_repair = !repairs && verdict.damage.iter().any(|damage| damage.is_repairable);
     let report = Report { ok: verdict.damage.is_empty(), commits_and_checkpoints, copy, verdict };
     // With nobody reading, the exit status must still tell.
     let _ = if args.json { terminal::print_json(&report) } else { print(&report, is_deep) };
@@ -127,13 +133,11 @@ async fn verify(
         args.copy_of.is_none(),
         "{found} in the copy; delete them there, and copy again. If that does not mend it, copy to an empty place"
     );
-    let Ok(compactor) = compactor else {
-        bail!("{found}, and the store does not open, so no offset can be read until that is mended as it says above");
-    };
+    let Ok(compactor) = compactor else { return commits::resolve(store, rebuild, &found, args).await };
     let lost: Vec<&Lost> = report.verdict.damage.iter().flat_map(|damage| &damage.lost).collect();
     let offsets = count(lost.iter().map(|lost| lost.end_offset - lost.start_offset).sum::<i64>(), "offset");
     let repair = if can_repair {
-        "\n  - mend damaged indexes and dead bytes, which loses nothing: siltlog verify --repair"
+        "\n  - mend damaged checkpoints, indexes and dead bytes, which loses nothing: siltlog verify --repair"
     } else {
         ""
     };
@@ -164,6 +168,12 @@ async fn verify(
         count(left, "damaged or missing object")
     );
     Ok(())
+}
+
+fn note_repair(damage: &Damage) {
+    // A problem in the chain ends with advice, which has now been followed.
+    let problem = damage.problem.split_once("; ").map_or(&*damage.problem, |(problem, _)| problem);
+    note(format_args!("repaired, with nothing lost: {problem}"));
 }
 
 async fn check_copy(stores: &StoreArgs, copy: &Manifest, url: &Location) -> Result<Age> {
