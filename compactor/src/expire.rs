@@ -13,18 +13,20 @@ impl Compactor {
     /// Lets whatever a wrong clock has dated in the future expire again.
     pub(crate) async fn clamp_times(&self) -> Result<(), CompactError> {
         let state = self.manifest.snapshot();
-        if !state.has_future_times(self.now_ms()) {
+        if self.notes.lock().cannot_clamp || !state.has_future_times(self.now_ms()) {
             return Ok(());
         }
         if state.format_level() >= Request::ClampTimes.required_level() {
-            return self.submit(Request::ClampTimes).await.map(drop);
-        }
-        if !std::mem::replace(&mut self.notes.lock().has_asked_for_upgrade, true) {
+            self.submit(Request::ClampTimes).await?;
+        } else {
             tracing::warn!(
                 "a wrong clock has dated idempotency keys, deleted topics, producers or groups in the future, so they do \
                  not expire; `siltlog upgrade` lets the compactor correct that"
             );
         }
+        // The sequencer's clock decides. If ours is the one that is behind, asking at every pass would never end.
+        let is_left = self.manifest.snapshot().has_future_times(self.now_ms());
+        self.notes.lock().cannot_clamp = is_left;
         Ok(())
     }
 

@@ -20,7 +20,8 @@ pub(crate) struct Notes {
     pub has_surveyed: bool,
     /// Something was left for another round, which must begin at the head.
     pub needs_round: bool,
-    pub has_asked_for_upgrade: bool,
+    /// Times in the future have outlasted an attempt to bring them back.
+    pub cannot_clamp: bool,
     /// A write of this pass has found the store full, so what is dead gets no grace.
     pub is_full: bool,
     /// Objects that could not be read. A rival may just have replaced and deleted them.
