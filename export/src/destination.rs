@@ -41,6 +41,11 @@ impl Attempt {
 }
 
 impl Destination {
+    /// The date, held against the destination's own clock.
+    pub fn now(&self) -> siltlog_store::Now {
+        self.0.host().now()
+    }
+
     pub fn new(store: Store) -> Self {
         Self(store)
     }

@@ -47,7 +47,9 @@ impl Run<'_> {
         let staged_ms = self.destination.tidy(last_run).await?;
         let host = self.manifest.host();
         let attempt = Attempt { run: last_run + 1, id: format!("{:016x}", host.random() as u64) };
-        let plan = Plan::new(topic, self.options, &before, host.now_ms())?;
+        // The ledger keeps what a relative time has meant, so a wrong clock would stay with the destination for good.
+        let now = self.destination.now();
+        let plan = Plan::new(topic, self.options, &before, now.stamp_ms)?;
         let settled = self.settled_fields(&before)?;
         let mut ledger = Ledger {
             format: FORMAT,
@@ -60,7 +62,7 @@ impl Run<'_> {
             is_published: false,
         };
         // Runs that are killed time after time must not fill the disk.
-        if staged_ms.is_some_and(|staged_ms| host.now_ms().saturating_sub(staged_ms) > ABANDONED_MS) {
+        if staged_ms.is_some_and(|staged_ms| now.removal_ms.saturating_sub(staged_ms) > ABANDONED_MS) {
             self.commit(&mut ledger, &attempt).await?;
             return Err(ExportError::Outrun);
         }

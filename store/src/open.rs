@@ -56,6 +56,7 @@ impl Store {
                 let settings = AwsSettings::load(options.instance_credentials, &host).await;
                 let settings = settings.map_err(|cause| OpenError::Unusable { url: url.clone(), cause })?;
                 let s3 = S3::new(settings, bucket, prefix, host.clone()).map_err(|error| unusable(&error))?;
+                let host = host.with_store_clock(s3.clock());
                 Ok(Self::assemble(s3.objects.clone(), Some(s3), url, None, host))
             }
         }

@@ -1,5 +1,6 @@
 //! What a bucket needs beyond object_store.
 
+mod clock;
 pub(crate) mod credentials;
 mod list;
 mod settings;
@@ -19,7 +20,7 @@ use self::credentials::Credentials;
 pub use self::settings::{AwsSettings, HostOptions};
 use self::transport::Transport;
 use crate::store::READ_PATIENCE;
-use crate::{Host, RequestKind, Store};
+use crate::{Host, RequestKind, Store, StoreClock};
 
 pub(crate) struct S3 {
     pub objects: Arc<PrefixStore<AmazonS3>>,
@@ -51,6 +52,10 @@ impl S3 {
             .build()?;
         let root = if prefix.is_empty() { String::new() } else { format!("{prefix}/") };
         Ok(Self { objects: Arc::new(PrefixStore::new(objects, Path::parse(prefix)?)), transport, root })
+    }
+
+    pub fn clock(&self) -> Arc<dyn StoreClock> {
+        self.transport.clock()
     }
 
     pub fn credentials(&self) -> &Credentials {

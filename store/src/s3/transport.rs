@@ -19,6 +19,7 @@ use serde::Deserialize;
 use tokio::time::Instant;
 
 use super::AwsSettings;
+use super::clock::BucketClock;
 use crate::Host;
 
 #[derive(Clone)]
@@ -29,6 +30,7 @@ struct Shared {
     settings: AwsSettings,
     bucket: String,
     host: Host,
+    clock: Arc<BucketClock>,
     required: Mutex<Requirements>,
     /// The bucket's default encryption, and when it was read.
     default_encryption: tokio::sync::Mutex<Option<(Instant, Option<Encryption>)>>,
@@ -60,7 +62,12 @@ const MAX_RESENDS: usize = 3;
 impl Transport {
     pub fn new(http: HttpClient, settings: AwsSettings, bucket: String, host: Host) -> Self {
         let (required, default_encryption, is_versioned) = Default::default();
-        Self(Arc::new(Shared { http, settings, bucket, host, required, default_encryption, is_versioned }))
+        let clock = Arc::new(BucketClock::new(host.monotonic_clock()));
+        Self(Arc::new(Shared { http, settings, bucket, host, clock, required, default_encryption, is_versioned }))
+    }
+
+    pub fn clock(&self) -> Arc<BucketClock> {
+        self.0.clock.clone()
     }
 
     pub fn settings(&self) -> &AwsSettings {
@@ -91,7 +98,12 @@ impl Transport {
             self.amend(&mut request, required).await?;
             self.sign(&mut request, required.region.as_deref().unwrap_or(&self.0.settings.region)).await?;
         }
-        self.0.http.execute(request).await
+        let note_date = self.0.clock.begin_request();
+        let response = self.0.http.execute(request).await?;
+        if let Some(date) = response.headers().get("date").and_then(|date| date.to_str().ok()) {
+            note_date(date);
+        }
+        Ok(response)
     }
 
     async fn amend(&self, request: &mut HttpRequest, required: &Requirements) -> Result<(), HttpError> {
