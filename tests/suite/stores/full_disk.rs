@@ -147,3 +147,32 @@ fn a_full_store_is_freed_even_if_every_object_also_holds_live_records() {
     disk.assert_recovers(&node);
     assert_eq!(disk.siltlog.run(&["consume", "mixed"]).success(), "live\n".repeat(stored));
 }
+
+#[test]
+fn a_seal_that_does_not_fit_keeps_neither_a_node_nor_a_command_from_freeing_a_full_store() {
+    if skipped_without_disks() {
+        return;
+    }
+    let disk = SmallDisk::new();
+    let writer = disk.siltlog.serve(&["--roles", "writer"]);
+    // These are more than the half of the reserve that a seal may use.
+    let mut wire = Wire::connect(writer.address());
+    let mut add_live_records = |topic: &str| {
+        disk.siltlog.create_topic(topic, 1);
+        for _ in 0..10 {
+            assert_eq!(wire.produce(topic, batch_of(&[(1000, &noise())], Codec::None, None)).error_code, 0);
+        }
+    };
+    add_live_records("first");
+    disk.fill(&writer);
+
+    disk.siltlog.run(&["topic", "delete", "bulk", "--purge", "--yes"]).success();
+    disk.siltlog.run(&["compact", "--gc-grace", "0s"]).success();
+
+    disk.assert_recovers(&writer);
+    add_live_records("second");
+    disk.fill(&writer);
+    disk.expire_bulk();
+
+    disk.assert_recovers(&disk.siltlog.serve(&COMPACTS));
+}
