@@ -73,7 +73,8 @@ impl Bucket {
     ) -> Result<T> {
         assert!(!self.is_read_only, "a reader tried to {kind} {path}");
         let (world, plan, bucket, path) = (&self.world, &self.world.plan, self.clone(), path.clone());
-        if self.is_refused() {
+        let is_checkpoint = kind == "PUT" && path.as_ref().starts_with(keys::CHECKPOINTS);
+        if self.is_refused() || (is_checkpoint && plan.refuses_checkpoints && world.is_stormy()) {
             self.travel().await;
             return Err(injected());
         }

@@ -19,19 +19,19 @@ type Adjust = fn(&mut Plan);
 const GUARDS: [(Guard, Adjust, &str); 24] = [
     (Guard::ReadsSlot, usual, "a commit that is not in the chain"),
     (Guard::WinnerChecksMarker, retiring, "two records have one offset"),
-    (Guard::FollowerChecksMarker, usual, "two records have one offset"),
+    (Guard::FollowerChecksMarker, retiring, "a commit that is not in the chain"),
     (Guard::ChecksParent, lying, "a commit that is not in the chain"),
     (Guard::TakesInTurn, usual, "a batch is at two offsets"),
-    (Guard::RefusalIsFact, usual, "a batch was refused and yet stored"),
+    (Guard::RefusalIsFact, racing, "a batch was refused and yet stored"),
     (Guard::RefusesBelowFloor, usual, "a consumer cannot read"),
-    (Guard::NewSessionWaits, usual, "a batch has overtaken another"),
-    (Guard::DoubtsMissedCommits, usual, "a batch is at two offsets"),
+    (Guard::NewSessionWaits, retiring, "a batch has overtaken another"),
+    (Guard::DoubtsMissedCommits, retiring, "a batch is at two offsets"),
     (Guard::ChecksBlocks, lying, "damaged records were served"),
     (Guard::ChecksSwapInputs, usual, "it replaces offsets that are not whole extents"),
     (Guard::KeepsDeletedTopics, usual, "was deleted while it held records"),
     (Guard::CollectsBelowFloor, usual, "was deleted while it held records"),
-    (Guard::CheckpointBeforeMarker, usual, "a process cannot open the store"),
-    (Guard::MarkersInOrder, retiring, "two records have one offset"),
+    (Guard::CheckpointBeforeMarker, unsaved, "is missing, though manifest/retired"),
+    (Guard::MarkersInOrder, retiring, "a commit that is not in the chain"),
     (Guard::MarkerBeforeDelete, retiring, "an acknowledged record is past a node's latest offset"),
     (Guard::FencesMembers, usual, "a member committed after its partition was another's"),
     (Guard::FencesCoordinators, usual, "an offset has gone back"),
@@ -51,6 +51,15 @@ fn usual(_: &mut Plan) {}
 fn retiring(plan: &mut Plan) {
     (plan.gc_grace, plan.volume_commits, plan.untimely_pauses) = (Duration::ZERO, 3, 0.04);
     plan.servers.push(Roles { writes: false, reads: false, compacts: true });
+}
+
+fn unsaved(plan: &mut Plan) {
+    (plan.gc_grace, plan.refuses_checkpoints) = (Duration::ZERO, true);
+}
+
+/// Writers cannot rely on the sequencer, and so commit against each other.
+fn racing(plan: &mut Plan) {
+    (plan.bad_calls, plan.latency_ms) = (0.8, 30);
 }
 
 fn lying(plan: &mut Plan) {
@@ -88,9 +97,11 @@ fn in_parallel(numbers: Range<u64>, check: impl Fn(u64) -> Option<String> + Sync
 fn every_seed_keeps_the_invariants_and_makes_progress() {
     let named = |name: String| GUARDS.into_iter().find(|row| format!("{:?}", row.0) == name).expect("a guard");
     let (seeds, row) = (seeds(0..30), std::env::var("SILTLOG_GUARD_OFF").ok().map(named));
-    let (off, adjust) = (row.map(|row| row.0), row.map_or(usual as Adjust, |row| row.1));
+    let adjusts: [Adjust; 10] = [usual, usual, usual, usual, usual, retiring, unsaved, racing, lying, upgrading];
+    let (off, adjust) =
+        (row.map(|row| row.0), |seed: u64| row.map_or(adjusts[seed as usize % adjusts.len()], |row| row.1));
     in_parallel(seeds.clone(), |seed| {
-        failure(seed, adjust, off).map(|text| format!("`tests/simulate {seed}` fails: {text}"))
+        failure(seed, adjust(seed), off).map(|text| format!("`tests/simulate {seed}` fails: {text}"))
     });
     println!("{} seeds passed", seeds.end - seeds.start);
 }

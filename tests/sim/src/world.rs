@@ -71,6 +71,8 @@ pub struct Plan {
     /// The store's clock jumps too, along with every machine's.
     pub all_clocks_jump: bool,
     pub starts_at_first_level: bool,
+    /// No checkpoint can be written while the faults last.
+    pub refuses_checkpoints: bool,
 }
 
 impl Plan {
@@ -104,6 +106,7 @@ impl Plan {
             has_store_clock: rng.random_bool(0.6),
             all_clocks_jump: rng.random(),
             starts_at_first_level: rng.random_bool(0.3),
+            refuses_checkpoints: rng.random_bool(0.05),
         }
     }
 }
