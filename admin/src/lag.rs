@@ -209,7 +209,9 @@ impl LagReport {
             let unread = reader.first_record_from(partition, from).await?;
             let age = unread.map_or(0.0, |unread| seconds(now_ms.saturating_sub(unread.timestamp_ms)));
             lag_seconds = committed.map(|_| age);
-            if let Some(lag) = lag.as_mut().filter(|_| has_markers) {
+            // Most clients commit the offset after their last record, and so stop before those that compaction has emptied.
+            let is_at_vacant_end = unread.is_none() && from < partition.gaps_until();
+            if let Some(lag) = lag.as_mut().filter(|_| has_markers || is_at_vacant_end) {
                 let held = match unread {
                     Some(_) => reader.count_records(partition, from.max(start_offset)..stable_offset).await?.max(1),
                     None => 0,

@@ -7,7 +7,7 @@ mod start;
 use std::io::Write;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use siltlog_compactor::{Compactor, Options};
 use siltlog_server::http::HttpOptions;
 use siltlog_server::kafka::KafkaOptions;
@@ -43,8 +43,14 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let http_address = http_listener.local_addr()?;
     let kafka_address = kafka_listener.as_ref().map(TcpListener::local_addr).transpose()?;
     let doors = Doors { kafka: kafka_address, http_port: http_address.port(), peer: peer_door, secret };
+    let (waiting, tls) = (CancellationToken::new(), safety.tls.clone());
+    let answering = async {
+        waiting.cancelled().await;
+        http::answer_while_waiting(&http_listener, tls).await
+    };
     let node = tokio::select! {
-        node = start(store, &args, safety, doors) => node?,
+        node = start(store, &args, safety, doors, &waiting) => node?,
+        () = answering => bail!("the HTTP listener failed"),
         () = &mut signalled => return Ok(()),
     };
     let (stop, closed) = (CancellationToken::new(), CancellationToken::new());

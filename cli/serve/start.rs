@@ -19,6 +19,7 @@ use siltlog_server::{Node, peer};
 use siltlog_store::{Access, Budget, Location, OpenError, Store};
 use siltlog_writer::{FreshBlock, Writer, WriterOptions, abort_overdue_for_ever};
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use super::COURTESY_PATIENCE;
 use super::flags::{Args, Role};
@@ -42,16 +43,21 @@ const ADMIN_PATIENCE: Duration = Duration::from_secs(25);
 const FIRST_LOOK_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_LOOK_PAUSE: Duration = Duration::from_secs(10);
 
+/// `waiting` is cancelled if the node has to wait for its store.
 pub(super) async fn start(
     store: &StoreArgs,
     args: &Args,
     Safety { tls, limits }: Safety,
     doors: Doors,
+    waiting: &CancellationToken,
 ) -> Result<Node> {
     let access = if args.has(Role::Writer) || args.has(Role::Compactor) { Access::Create } else { Access::Read };
-    let manifest = open_log(store, args, access).await?;
+    let manifest = open_log(store, args, access, waiting).await?;
     let store = manifest.store();
     store.begin_serving();
+    if access != Access::Read {
+        store.warn_of_multi_drive_minio().await;
+    }
     let shares = args.shares();
     let disk = if doors.kafka.is_some() { open_cache(store, args, shares.disk).await? } else { None };
     let flush_interval = args.flush_interval(store);
@@ -112,7 +118,7 @@ pub(super) async fn start(
 }
 
 /// A reader cannot create the log, so it waits until a writer or `init` has.
-async fn open_log(store: &StoreArgs, args: &Args, access: Access) -> Result<Manifest> {
+async fn open_log(store: &StoreArgs, args: &Args, access: Access, waiting: &CancellationToken) -> Result<Manifest> {
     let (volume_commits, max_producers) = (args.volume_commits, args.safety.max_producers);
     let options = ManifestOptions { volume_commits, max_producers, ..ManifestOptions::new(access) };
     let open = async || -> Result<Manifest> { Ok(Manifest::open(store.open(access).await?, options).await?) };
@@ -122,6 +128,7 @@ async fn open_log(store: &StoreArgs, args: &Args, access: Access) -> Result<Mani
             Err(error) if access == Access::Read && is_absent(&error) => {
                 if pause == FIRST_LOOK_PAUSE {
                     tracing::warn!("waiting until the store exists: {error}");
+                    waiting.cancel();
                 }
                 tokio::time::sleep(pause).await;
                 pause = (pause * 5 / 4).min(LONGEST_LOOK_PAUSE);

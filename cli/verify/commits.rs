@@ -44,7 +44,9 @@ pub async fn resolve(store: &Store, rebuild: Option<Rebuild>, found: &str, args:
     let stored = rebuild.store(store).await?;
     let offsets = count(stored.lost.iter().map(|lost| lost.end_offset - lost.start_offset).sum::<i64>(), "offset");
     note(format_args!(
-        "the store opens again, with {offsets} dropped; restart any node that is running, and run `siltlog verify --deep`"
+        "the store opens again. It has lost {offsets} that later commits name, and any records at the end of a partition \
+         that nothing has touched since, which cannot be counted. Restart any node that is running, and run \
+         `siltlog verify --deep`"
     ));
     Ok(())
 }

@@ -26,14 +26,6 @@ impl Compactor {
         if self.notes.lock().is_full { Duration::ZERO } else { self.options.gc_grace }
     }
 
-    /// Deletes all that is dead from a store that has no room for a job's output. Returns whether there was any.
-    pub(crate) async fn free_space(&self) -> Result<bool, CompactError> {
-        self.notes.lock().is_full = true;
-        let deleted_bytes = self.summary.lock().deleted_bytes;
-        self.collect(true).await?;
-        Ok(self.summary.lock().deleted_bytes > deleted_bytes)
-    }
-
     /// Whether this round should go through the whole index and list the bucket.
     pub(crate) fn wants_survey(&self, zeal: Zeal) -> bool {
         let state = self.manifest.snapshot();

@@ -13,7 +13,7 @@ impl Compactor {
     /// Lets whatever a wrong clock has dated in the future expire again.
     pub(crate) async fn clamp_times(&self) -> Result<(), CompactError> {
         let state = self.manifest.snapshot();
-        if self.notes.lock().cannot_clamp || !state.has_future_times(self.now_ms()) {
+        if self.notes.lock().cannot_clamp_at == Some(state.format_level()) || !state.has_future_times(self.now_ms()) {
             return Ok(());
         }
         if state.format_level() >= Request::ClampTimes.required_level() {
@@ -26,7 +26,7 @@ impl Compactor {
         }
         // The sequencer's clock decides. If ours is the one that is behind, asking at every pass would never end.
         let is_left = self.manifest.snapshot().has_future_times(self.now_ms());
-        self.notes.lock().cannot_clamp = is_left;
+        self.notes.lock().cannot_clamp_at = is_left.then_some(state.format_level());
         Ok(())
     }
 

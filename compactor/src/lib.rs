@@ -9,6 +9,7 @@ mod collect;
 mod error;
 mod expire;
 mod feed;
+mod full;
 mod merge;
 mod notes;
 mod output;

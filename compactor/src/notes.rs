@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use siltlog_manifest::chain::keys::Object;
-use siltlog_manifest::state::{Extent, Partition, StorageClass, TopicConfig};
+use siltlog_manifest::state::{Extent, FormatLevel, Partition, StorageClass, TopicConfig};
 use siltlog_reader::{BlockKey, Dated, ReadError};
 use tokio::time::Instant;
 
+use crate::full::Shortage;
 use crate::{CompactError, Compactor, Part};
 
 #[derive(Default)]
@@ -20,10 +21,12 @@ pub(crate) struct Notes {
     pub has_surveyed: bool,
     /// Something was left for another round, which must begin at the head.
     pub needs_round: bool,
-    /// Times in the future have outlasted an attempt to bring them back.
-    pub cannot_clamp: bool,
-    /// A write of this pass has found the store full, so what is dead gets no grace.
+    /// Times in the future have outlasted an attempt to bring them back at this format level.
+    pub cannot_clamp_at: Option<FormatLevel>,
+    /// The compactor is freeing space in a full store, so what is dead gets no grace.
     pub is_full: bool,
+    /// Set when the store is full and nothing more could be freed.
+    pub shortage: Option<Shortage>,
     /// Objects that could not be read. A rival may just have replaced and deleted them.
     suspects: BTreeSet<String>,
     /// Suspects from before the state was last confirmed. If that state leads to one again, it is damaged.

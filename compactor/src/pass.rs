@@ -5,6 +5,7 @@ use std::time::Duration;
 use siltlog_manifest::state::State;
 use siltlog_store::{Backoff, Trouble};
 
+use crate::full::{Shortage, WORTHWHILE_ROOM_BYTES};
 use crate::seal::PRESSING_EXTENTS;
 use crate::{CompactError, Compactor, Summary, Zeal};
 
@@ -55,7 +56,7 @@ impl Compactor {
     pub(crate) async fn pass(&self, zeal: Zeal) -> Result<Summary, CompactError> {
         self.notes.lock().expire();
         *self.summary.lock() = Summary::default();
-        self.notes.lock().is_full = false;
+        let mut last_room_bytes = None::<u64>;
         let (mut setbacks, mut rounds) = (Backoff::default(), 0);
         let produced_bytes_before = produced_bytes(&self.manifest.snapshot());
         loop {
@@ -72,7 +73,14 @@ impl Compactor {
                 // A rival may have replaced and deleted a page that a swap was going through.
                 Err(CompactError::Read(error)) if !self.blame(error.clone())? => true,
                 Err(CompactError::Store(error)) if error.trouble == Trouble::Full => {
-                    if !self.free_space().await? {
+                    if self.notes.lock().shortage.is_some() {
+                        return Err(error.into());
+                    }
+                    self.free_space(zeal).await?;
+                    let (room_bytes, next_slot) = (self.room_bytes(), self.manifest.snapshot().next_slot());
+                    let last = last_room_bytes.replace(room_bytes);
+                    if last.is_some_and(|last_bytes| room_bytes < last_bytes.saturating_add(WORTHWHILE_ROOM_BYTES)) {
+                        self.notes.lock().shortage = Some(Shortage { error: error.clone(), room_bytes, next_slot });
                         return Err(error.into());
                     }
                     true
@@ -114,6 +122,7 @@ impl Compactor {
         self.expire_transactions(zeal).await?;
         self.expire_offsets().await?;
         self.retain(zeal).await?;
+        self.check_shortage()?;
         let dirty = self.dirty_partitions(zeal).await?;
         if dirty.iter().any(|dirty| dirty.has_fresh) || self.is_time_to_seal(zeal) {
             self.seal(zeal, self.window_bytes()).await?;
@@ -133,6 +142,6 @@ impl Compactor {
     }
 }
 
-fn produced_bytes(state: &State) -> u64 {
+pub(crate) fn produced_bytes(state: &State) -> u64 {
     state.all_topics().map(|topic| topic.produced_bytes()).sum()
 }

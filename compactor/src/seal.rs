@@ -37,6 +37,16 @@ impl Compactor {
 
     /// Each job takes the oldest window of fresh blocks, so that every block is read once however many topics share it.
     pub(crate) async fn seal(&self, zeal: Zeal, window_bytes: usize) -> Result<(), CompactError> {
+        self.seal_windows(zeal, window_bytes, usize::MAX).await
+    }
+
+    /// Stops after `count` jobs.
+    pub(crate) async fn seal_windows(
+        &self,
+        zeal: Zeal,
+        window_bytes: usize,
+        mut count: usize,
+    ) -> Result<(), CompactError> {
         let state = self.manifest.snapshot();
         let mut fresh = self.fresh(&state);
         if fresh.is_empty() {
@@ -47,6 +57,7 @@ impl Compactor {
         self.tell(Progress::Began { job: "sealing", total_bytes: Some(total_bytes) });
         let mut rest = &fresh[..];
         let mut begin_next = async || {
+            count = count.checked_sub(1)?;
             let inputs: Vec<Held<'_>> =
                 take_window(&mut rest, window_bytes)?.iter().map(|one| one.held(&state)).collect();
             let size_bytes: u64 = inputs.iter().map(|input| input.extent.totals.batch_bytes).sum();

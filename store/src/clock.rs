@@ -20,6 +20,9 @@ const FORWARD_STEP_TIMEOUT_MS: i64 = 24 * 3_600_000;
 /// The same for a step back, which until then dates no record in the past, where retention would take it.
 const BACKWARD_STEP_TIMEOUT_MS: i64 = 3_600_000;
 
+/// A machine may well have been off for this long. A longer gap is taken for a step of its clock.
+pub const LONGEST_SHUTDOWN_MS: i64 = 30 * 24 * 3_600_000;
+
 /// A count of milliseconds: since 1970 (UTC) for a date, and since the machine started for a monotonic clock.
 pub trait Clock: Send + Sync {
     fn now_ms(&self) -> i64;
@@ -36,13 +39,22 @@ pub trait StoreClock: Send + Sync {
     /// `None` if it cannot be read at present.
     fn now_ms(&self) -> Option<i64>;
 
-    /// What processes have saved since this machine started. A local directory has the machine's own clock, so only this
-    /// shows a new process that the date has jumped.
-    fn load_baseline(&self) -> Option<Baseline> {
+    /// What the last process has saved. A local directory has the machine's own clock, so only this shows a new process
+    /// that the date has jumped.
+    fn load_baseline(&self) -> Option<SavedBaseline> {
         None
     }
 
-    fn save_baseline(&self, _: Baseline) {}
+    /// `at_ms` is by the monotonic clock.
+    fn save_baseline(&self, _: Baseline, _at_ms: i64) {}
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct SavedBaseline {
+    pub baseline: Baseline,
+    pub at_ms: i64,
+    /// If not, its monotonic times are those of a clock that has since started again.
+    pub is_of_this_boot: bool,
 }
 
 /// How the store's clock has stood to the monotonic one.
@@ -112,10 +124,10 @@ impl CheckedClock {
         let store_offset_ms = self.read_store_offset().or(last.and_then(|last| last.store_offset_ms));
         let offset_ms = store_offset_ms.unwrap_or(wall_offset_ms);
         let saved = self.store.as_ref().and_then(|store| store.load_baseline());
-        let known = saved.or(last.map(|last| last.baseline));
+        let known = saved.and_then(|saved| saved.carry_over(offset_ms, at_ms)).or(last.map(|last| last.baseline));
         let baseline = known.map_or(Baseline { offset_ms, step: None }, |known| known.after(offset_ms, at_ms));
-        if let Some(store) = self.store.as_ref().filter(|_| saved != Some(baseline)) {
-            store.save_baseline(baseline);
+        if let Some(store) = &self.store {
+            store.save_baseline(baseline, at_ms);
         }
         let check = Check { at_ms, wall_offset_ms, store_offset_ms, baseline };
         check.report(last);
@@ -127,6 +139,23 @@ impl CheckedClock {
         let (store_ms, after_ms) = (store.now_ms()?, self.monotonic.now_ms());
         // A process that was paused meanwhile does not know when the reading was taken.
         (after_ms - before_ms < CLOCK_TOLERANCE_MS / 2).then_some(store_ms - after_ms)
+    }
+}
+
+impl SavedBaseline {
+    /// The baseline for a store whose clock is at `offset_ms` now. `None` if the date is simply to be believed.
+    fn carry_over(self, offset_ms: i64, at_ms: i64) -> Option<Baseline> {
+        if self.is_of_this_boot {
+            return Some(self.baseline);
+        }
+        // As if the restart had taken no time.
+        let old_offset_ms = self.baseline.offset_ms + self.at_ms - at_ms;
+        let is_plausible = (-CLOCK_TOLERANCE_MS..=LONGEST_SHUTDOWN_MS).contains(&(offset_ms - old_offset_ms));
+        // A step keeps the time that it has stood, or a machine that is restarted daily would never believe it.
+        let is_same_way = |step: &ClockStep| (step.offset_ms > self.baseline.offset_ms) == (offset_ms > old_offset_ms);
+        let stood_ms = self.baseline.step.filter(is_same_way).map_or(0, |step| self.at_ms - step.seen_at_ms);
+        let step = Some(ClockStep { offset_ms, seen_at_ms: at_ms - stood_ms });
+        (!is_plausible).then_some(Baseline { offset_ms: old_offset_ms, step })
     }
 }
 
@@ -207,7 +236,8 @@ mod tests {
         uptime_ms: AtomicI64,
         wall_error_ms: AtomicI64,
         store_error_ms: AtomicI64,
-        saved: Mutex<Option<Baseline>>,
+        off_ms: AtomicI64,
+        saved: Mutex<Option<SavedBaseline>>,
     }
 
     impl StoreClock for Machine {
@@ -215,18 +245,23 @@ mod tests {
             Some(self.date_ms() + self.store_error_ms.load(SeqCst))
         }
 
-        fn load_baseline(&self) -> Option<Baseline> {
+        fn load_baseline(&self) -> Option<SavedBaseline> {
             *self.saved.lock()
         }
 
-        fn save_baseline(&self, baseline: Baseline) {
-            *self.saved.lock() = Some(baseline);
+        fn save_baseline(&self, baseline: Baseline, at_ms: i64) {
+            *self.saved.lock() = Some(SavedBaseline { baseline, at_ms, is_of_this_boot: true });
         }
     }
 
     impl Machine {
         fn date_ms(&self) -> i64 {
-            DATE_MS + self.uptime_ms.load(SeqCst)
+            DATE_MS + self.off_ms.load(SeqCst) + self.uptime_ms.load(SeqCst)
+        }
+
+        fn restart_after(&self, pause_ms: i64) {
+            self.off_ms.fetch_add(self.uptime_ms.swap(0, SeqCst) + pause_ms, SeqCst);
+            self.saved.lock().iter_mut().for_each(|saved| saved.is_of_this_boot = false);
         }
 
         fn process(self: &Arc<Self>) -> CheckedClock {
@@ -267,6 +302,32 @@ mod tests {
         for (step_ms, errors) in [(YEAR_MS, [YEAR_MS, 0]), (-YEAR_MS, [0, -YEAR_MS]), (0, [0, 0])] {
             machine.set_errors(step_ms, step_ms);
             assert_eq!([machine.errors(&running), machine.errors(&machine.process())], [errors; 2]);
+        }
+    }
+
+    #[test]
+    fn a_machine_that_starts_with_a_wrong_date_loses_nothing() {
+        for (error_ms, errors) in [(YEAR_MS, [YEAR_MS, 0]), (-60_000, [0, -60_000])] {
+            let machine = Arc::<Machine>::default();
+            machine.process().now();
+            machine.restart_after(0);
+            machine.set_errors(error_ms, error_ms);
+            assert_eq!(machine.errors(&machine.process()), errors);
+            machine.restart_after(FORWARD_STEP_TIMEOUT_MS);
+            machine.set_errors(0, 0);
+            assert_eq!(machine.errors(&machine.process()), [0, 0]);
+        }
+    }
+
+    #[test]
+    fn a_long_shutdown_is_believed_after_a_day_of_running_however_that_is_split() {
+        let machine = Arc::<Machine>::default();
+        machine.process().now();
+        for is_believed in [false, true] {
+            machine.restart_after(YEAR_MS);
+            assert_ne!(machine.errors(&machine.process()), [0, 0]);
+            machine.uptime_ms.fetch_add(FORWARD_STEP_TIMEOUT_MS / 2, SeqCst);
+            assert_eq!(machine.errors(&machine.process()) == [0, 0], is_believed);
         }
     }
 

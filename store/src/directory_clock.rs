@@ -6,11 +6,11 @@ use std::path::Path;
 
 use rustix::fs::{Timespec, Timestamps, UTIME_NOW, XattrFlags};
 
-use crate::clock::{Baseline, ClockStep, StoreClock};
+use crate::clock::{Baseline, ClockStep, SavedBaseline, StoreClock};
 
 pub(crate) struct DirectoryClock {
     root: File,
-    /// A baseline means nothing after a restart of the machine, or on another one.
+    /// Tells a baseline from before a restart of the machine, or from another machine.
     boot_id: String,
 }
 
@@ -33,20 +33,20 @@ impl StoreClock for DirectoryClock {
         Some(touched.mtime().saturating_mul(1000) + touched.mtime_nsec() / 1_000_000)
     }
 
-    fn load_baseline(&self) -> Option<Baseline> {
+    fn load_baseline(&self) -> Option<SavedBaseline> {
         let mut value = [0; 128];
         let length = rustix::fs::fgetxattr(&self.root, BASELINE_ATTRIBUTE, &mut value).ok()?;
         let mut words = str::from_utf8(&value[..length]).ok()?.split(' ');
-        words.next().filter(|boot_id| !boot_id.is_empty() && *boot_id == self.boot_id)?;
+        let is_of_this_boot = words.next()? == self.boot_id && !self.boot_id.is_empty();
         let mut number = || words.next()?.parse().ok();
-        let offset_ms = number()?;
+        let (at_ms, offset_ms) = (number()?, number()?);
         let step = number().zip(number()).map(|(offset_ms, seen_at_ms)| ClockStep { offset_ms, seen_at_ms });
-        Some(Baseline { offset_ms, step })
+        Some(SavedBaseline { baseline: Baseline { offset_ms, step }, at_ms, is_of_this_boot })
     }
 
-    fn save_baseline(&self, Baseline { offset_ms, step }: Baseline) {
+    fn save_baseline(&self, Baseline { offset_ms, step }: Baseline, at_ms: i64) {
         let step = step.map(|step| format!(" {} {}", step.offset_ms, step.seen_at_ms)).unwrap_or_default();
-        let value = format!("{} {offset_ms}{step}", self.boot_id);
+        let value = format!("{} {at_ms} {offset_ms}{step}", self.boot_id);
         if let Err(error) = rustix::fs::fsetxattr(&self.root, BASELINE_ATTRIBUTE, value.as_bytes(), XattrFlags::empty())
         {
             tracing::debug!("later processes will not know where the clock stood: {error}");

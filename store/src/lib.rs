@@ -27,7 +27,7 @@ mod store;
 mod upload;
 
 pub use budget::{Budget, Grant};
-pub use clock::{Baseline, CLOCK_TOLERANCE_MS, Clock, Now, StoreClock};
+pub use clock::{Baseline, CLOCK_TOLERANCE_MS, Clock, LONGEST_SHUTDOWN_MS, Now, SavedBaseline, StoreClock};
 pub use error::{OpenError, StoreError, Trouble, describe};
 pub use guard::Guard;
 pub use host::{Host, Spawner};

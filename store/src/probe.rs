@@ -95,6 +95,13 @@ impl Store {
         Ok(())
     }
 
+    /// For a server, since the probe says this only once, and perhaps to a command that nobody watches.
+    pub async fn warn_of_multi_drive_minio(&self) {
+        if let Some(quorum) = self.minio_write_quorum().await.filter(|quorum| *quorum > 1) {
+            tracing::warn!("{}", ProbeError::MultiDriveMinio(quorum));
+        }
+    }
+
     /// The requests of a probe, which leave nothing in the store.
     pub async fn test_consistency(&self, depth: ProbeDepth) -> Result<(), ProbeError> {
         let (key_count, racers) = match depth {

@@ -45,6 +45,13 @@ impl Store {
         if self.0.reserve.get().is_some_and(is_low) { Err(full()) } else { Ok(()) }
     }
 
+    /// How many bytes the compactor's copies may take at present. It is 0 where that is not known.
+    pub fn room_for_copy(&self) -> u64 {
+        let room =
+            |reserve: &Reserve| reserve.available_bytes().saturating_sub(reserve.size_bytes / 2 + OVERHEAD_BYTES);
+        self.0.reserve.get().map_or(0, room)
+    }
+
     /// Makes room for `size_bytes` of a copy, from up to half of the reserve. An object that has both live and dead
     /// records can be deleted only after the live ones have been copied.
     pub(crate) fn make_room_for_copy(&self, size_bytes: u64) -> Result<(), StoreError> {

@@ -131,6 +131,20 @@ fn a_batch_at_a_partitions_new_node_does_not_overtake_one_at_its_old_node() {
 }
 
 #[test]
+fn a_batch_that_is_never_sent_again_is_stored_though_another_writer_hangs() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic(TOPIC, 1);
+    let (node, mut other) = (siltlog.serve(&[]), siltlog.serve(&[]));
+    let mut wire = Wire::connect(node.address());
+
+    other.pause_during(|| {
+        wire.send(&wire::produce(TOPIC, &[(0, wire::batch("once"))]).with_acks(0).with_timeout_ms(200), PRODUCE);
+        wait_until("it is stored", || siltlog.run(&["consume", TOPIC]).success() == "once\n");
+    });
+}
+
+#[test]
 fn a_writer_that_stops_while_the_store_stalls_repeats_nothing() {
     if skipped_without(&[Tool::Minio, Tool::Python]) {
         return;

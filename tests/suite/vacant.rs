@@ -119,3 +119,13 @@ fn a_vacant_end_is_an_empty_batch_and_asking_for_it_again_waits_for_records() {
         assert_eq!(receive(&mut wire, version), (5, vec![(4, 1)]));
     }
 }
+
+#[test]
+fn a_group_that_has_read_every_record_before_a_vacant_end_has_no_lag() {
+    let store = Store::directory();
+    let siltlog = with_vacant_ends(&store);
+    siltlog.run(&["group", "reset", "g", "--topic", TOPIC, "--to", "2", "--yes"]).success();
+    let report: serde_json::Value =
+        serde_json::from_str(&siltlog.run(&["group", "describe", "g", "--json"]).success()).unwrap();
+    assert_eq!(report["lag"], 0);
+}

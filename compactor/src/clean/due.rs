@@ -8,6 +8,7 @@ use siltlog_manifest::state::{Partition, Topic, TopicConfig};
 use siltlog_reader::ReadError;
 use siltlog_store::Guard;
 
+use super::judge::is_misdated;
 use crate::notes::Edge;
 use crate::shape::Pool;
 use crate::{CompactError, Compactor, Part, Zeal};
@@ -71,7 +72,7 @@ impl Compactor {
         let keep_ms = config.number("delete.retention.ms");
         let keep_ms = keep_ms.saturating_add(if matches!(zeal, Zeal::Lazy { .. }) { keep_ms / SLACK } else { 0 });
         let oldest_ms = partition.extents().filter_map(|extent| extent.tombstones_since_ms).min();
-        let is_due = |since_ms: i64| since_ms.saturating_add(keep_ms) <= now_ms || self.is_future(since_ms);
+        let is_due = |since_ms: i64| since_ms.saturating_add(keep_ms) <= now_ms || is_misdated(since_ms, self.now_ms());
         if offsets.is_none() && !oldest_ms.is_some_and(is_due) {
             return Ok(None);
         }

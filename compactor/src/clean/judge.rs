@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use siltlog_reader::Aborted;
 use siltlog_segment::{BatchError, Placed, Record, Thinned};
-use siltlog_store::{CLOCK_TOLERANCE_MS, Now};
+use siltlog_store::{LONGEST_SHUTDOWN_MS, Now};
 
 use super::keys::{KeyMap, Latest};
 
@@ -104,9 +104,8 @@ impl Judge {
             .is_some_and(|since_ms| since_ms.saturating_add(self.delete_retention_ms) <= self.now.removal_ms)
     }
 
-    /// Whether a wrong clock began the tombstones' wait, which then begins again.
     pub fn is_future(&self, tombstones_since_ms: Option<i64>) -> bool {
-        tombstones_since_ms.is_some_and(|since_ms| since_ms > self.now.stamp_ms + CLOCK_TOLERANCE_MS)
+        tombstones_since_ms.is_some_and(|since_ms| is_misdated(since_ms, self.now.stamp_ms))
     }
 
     pub fn weigh(&self, batches: &[Placed], trail: &mut Trail) -> Result<Gain, BatchError> {
@@ -177,7 +176,8 @@ impl Judge {
 
     /// A tombstone's time begins only when all that it deletes is gone, which a pass can say of whole batches alone.
     fn mark_ms(&self, placed: &Placed) -> Option<i64> {
-        (placed.records_end_offset() <= self.until_offset).then_some(self.now.stamp_ms)
+        let since_ms = placed.tombstones_since_ms().filter(|since_ms| !is_misdated(*since_ms, self.now.stamp_ms));
+        (placed.records_end_offset() <= self.until_offset).then_some(since_ms.unwrap_or(self.now.stamp_ms))
     }
 
     fn fate(&self, placed: &Placed, offset: i64, record: &Record<'_>) -> Fate {
@@ -196,4 +196,10 @@ impl Judge {
             Some(_) => Fate::Superseded,
         }
     }
+}
+
+/// Whether a wrong clock began a tombstone's wait, which then begins again. Within this margin it may be the present clock
+/// that is behind, and whose correction would be believed at once.
+pub(super) fn is_misdated(since_ms: i64, now_ms: i64) -> bool {
+    since_ms > now_ms.saturating_add(LONGEST_SHUTDOWN_MS)
 }

@@ -84,3 +84,18 @@ async fn future_keys_deleted_topics_and_tombstones_expire_after_their_usual_time
     assert!(!cluster.replay().await.contains("gone"));
     cluster.assert_whole().await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_clock_that_is_days_behind_shortens_no_wait() {
+    let (cluster, process) = Cluster::with_topic(TINY, &[COMPACT]).await;
+    process.create(2, 1, &[]).await;
+    process.write(&[tombstone("gone"), set("a", "1")]).await;
+    process.run(Request::DeleteTopic { topic: topic(2), purge: false }).await;
+    process.scour().await;
+    cluster.step(-3 * DAY_MS);
+    process.write(&[Row { timestamp_ms: cluster.now_ms(), ..set("a", "2") }]).await;
+    process.scour().await;
+    cluster.step(3 * DAY_MS);
+    assert_eq!(process.scour().await.purged_topics, 0);
+    assert_eq!(cluster.replay().await, "gone a=2");
+}

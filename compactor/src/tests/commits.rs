@@ -108,6 +108,23 @@ async fn a_transaction_whose_end_is_lost_does_not_commit_with_the_next() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_transaction_that_may_have_ended_in_the_last_commit_is_aborted_and_its_producer_fenced() {
+    let (cluster, process) = Cluster::with_topic(TINY, &[]).await;
+    let mut producer = Producer::start(&process, "p").await;
+    producer.send(&process, 1, &[set("aborted", "1")]).await;
+    let epoch = process.manifest.snapshot().transactor("p").unwrap().standing.producer.epoch;
+    producer.end(&process, false).await;
+    process.wipe(&process.last_key()).await;
+
+    cluster.rebuild().await;
+
+    // The process that knew the lost commit goes on from the rebuilt state.
+    process.write(&[set("plain", "2")]).await;
+    assert_eq!(process.manifest.snapshot().transactor("p").unwrap().standing.producer.epoch, epoch + 1);
+    assert_eq!(brief(&committed(&cluster.start().await, 1, 0, 1 << 20).await), "plain=2");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_process_that_runs_through_a_rebuild_loses_nothing_that_it_acknowledges() {
     let (cluster, process) = Cluster::with_topic(TINY, &[]).await;
     process.write(&[set("lost", "1")]).await;

@@ -2,6 +2,7 @@
 //! done, and the offsets that they gave out become gaps.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::access::Acls;
 use super::apply::Stamp;
@@ -9,7 +10,7 @@ use super::fact::{Appended, Fact, Swapped, TopicCreated, TopicGrown, TopicRestor
 use super::groups::Part;
 use super::transactions::fact::{Marked, MarkerPlace, TransactorChanged};
 use super::transactions::{Incarnation, MAX_TIMEOUT_MS, Stage, Standing, Transactor};
-use super::{Commit, Contradiction, FormatLevel, SessionState, State};
+use super::{Commit, Contradiction, Epoch, FormatLevel, SessionState, State};
 use crate::{ClusterId, Slot, TopicId};
 
 /// A state that is being put together from a damaged chain.
@@ -18,6 +19,8 @@ pub struct Salvage {
     /// Offsets that a lost commit gave out, and whose records no later commit has pointed at.
     gaps: Vec<(Part, Range<i64>)>,
     notes: Vec<String>,
+    /// The transactional ids whose open transaction may or may not have ended in a lost commit.
+    undecided: Vec<Arc<str>>,
     has_lost: bool,
 }
 
@@ -31,23 +34,18 @@ pub struct Salvaged {
 
 impl Salvage {
     pub fn new(state: State) -> Self {
-        Self { state, gaps: Vec::new(), notes: Vec::new(), has_lost: false }
+        Self { state, gaps: Vec::new(), notes: Vec::new(), undecided: Vec::new(), has_lost: false }
     }
 
     /// Passes over a lost commit. `later` are the commits after it that can be read.
     pub fn skip<'a>(&mut self, later: impl Iterator<Item = &'a Commit> + Clone) {
         self.has_lost = true;
-        let stamp = Stamp { slot: self.state.next_slot, time_ms: self.state.last_commit_ms, records_position: 0 };
         for open in Vec::from_iter(self.state.open_transactions().cloned()) {
             let mut facts = later.clone().flat_map(Commit::known_facts);
             match facts.find_map(|fact| is_still_open(&open, fact)) {
                 Some(true) => {}
-                Some(false) => self.abort(&open, stamp),
-                None => self.notes.push(format!(
-                    "the transaction of {:?} was open, and may have ended in the lost commit; it stays open until its \
-                     producer or its timeout ends it",
-                    open.id
-                )),
+                Some(false) => self.abort(&open, open.standing.producer),
+                None => self.undecided.push(open.id),
             }
         }
     }
@@ -72,9 +70,21 @@ impl Salvage {
 
     /// Ends the state with `volume`. It gets `spare_cluster` as its id if the first commit is lost.
     pub fn finish(mut self, volume: u64, spare_cluster: ClusterId) -> Salvaged {
+        for id in std::mem::take(&mut self.undecided) {
+            if let Some(open) = self.state.transactor(&id).filter(|one| one.is_open()).cloned() {
+                // If it had not ended, its producer must not go on to commit the rest of it.
+                let producer = open.standing.producer;
+                self.abort(&open, Incarnation { epoch: producer.epoch + 1, ..producer });
+            }
+        }
         self.state.cluster.get_or_insert(spare_cluster);
         self.state.next_slot = Slot { volume: volume + 1, index: 0 };
-        self.state.epoch.has_garbage = true;
+        // A running process numbers its submissions on from the lost ones, so it must start a new session. Its own may be
+        // of an epoch that a lost commit began.
+        let (number, began_ms) = (self.state.epoch.number + 2, self.state.last_commit_ms);
+        self.state.epoch = Epoch { number, began_ms, closed_volume: Some(volume), has_garbage: true };
+        self.state.floor = number;
+        self.state.sessions.clear();
         let retained = |(part, offsets): (Part, Range<i64>)| {
             let start_offset = self.state.any_partition(part.topic, part.partition)?.start_offset;
             Some((part, offsets.start.max(start_offset)..offsets.end)).filter(|(_, offsets)| !offsets.is_empty())
@@ -202,17 +212,19 @@ impl Salvage {
         }
     }
 
-    /// Left open, its records would share the outcome of the producer's next transaction.
-    fn abort(&mut self, open: &Transactor, stamp: Stamp) {
+    /// Left open, its records would share the outcome of the producer's next transaction. The id belongs to `producer`
+    /// afterwards.
+    fn abort(&mut self, open: &Transactor, producer: Incarnation) {
+        let stamp = Stamp { slot: self.state.next_slot, time_ms: self.state.last_commit_ms, records_position: 0 };
         let place = |part: Part| {
             Some(MarkerPlace { part, offset: self.state.any_partition(part.topic, part.partition)?.end_offset })
         };
         let places = open.parts().filter_map(place).collect();
-        self.assume(Fact::Marked(Marked { producer: open.standing.producer, commits: false, places }), stamp);
-        let standing = Standing { stage: Stage::CompleteAbort.into(), ..open.standing };
+        self.assume(Fact::Marked(Marked { producer, commits: false, places }), stamp);
+        let standing = Standing { producer, previous: None, stage: Stage::CompleteAbort.into(), ..open.standing };
         self.assume(Fact::TransactorChanged(TransactorChanged { id: open.id.to_string(), standing }), stamp);
         self.notes.push(format!(
-            "a transaction of {:?} ended in the lost commit, and counts as aborted; consumers of uncommitted records still \
+            "a transaction of {:?} may have ended in the lost commit, and counts as aborted; consumers of uncommitted records still \
              get its records",
             open.id
         ));

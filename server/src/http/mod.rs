@@ -14,6 +14,7 @@ mod history;
 mod login;
 mod openapi;
 mod problem;
+mod waiting;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,6 +34,7 @@ use self::answer::Outbox;
 use self::groups::GroupWatch;
 use self::history::History;
 use self::problem::{Code, Problem};
+pub use self::waiting::answer_while_waiting;
 use crate::Node;
 use crate::porter::Porter;
 

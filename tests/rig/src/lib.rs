@@ -31,7 +31,7 @@ pub use kafka::{Kafka, kafka_tool};
 pub use members::{Library, Members, Transcript};
 pub use minio::{ACCESS_KEY, SECRET_KEY};
 pub use node::Node;
-pub use port::unused_host;
+pub use port::{unused_address, unused_host};
 pub use process::{Outcome, Parent, Process, Usage};
 pub use proxy::{Fault, Faults, Kind, Multipart, Proxy, Request, Tally};
 pub use record::{Position, Record, assert_each_stored_once, assert_keys_kept_order, flights, last_flights};

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 const PORTS: Range<u32> = 20_000..32_000;
 
 /// A loopback address that is free now, and that this process has not given out before.
-pub(crate) fn unused_address() -> String {
+pub fn unused_address() -> String {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
     // Test processes that run side by side start far apart.
     let first = std::process::id() % 1000 * 499;

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 use siltlog_store::faulty::START_MS;
-use siltlog_store::{Baseline, Host, StoreClock};
+use siltlog_store::{Baseline, Host, SavedBaseline, StoreClock};
 use tokio::time::Instant;
 
 use crate::world::World;
@@ -14,7 +14,7 @@ use crate::world::World;
 pub struct Clocks {
     began_at: Instant,
     jump_ms: AtomicI64,
-    baseline: Mutex<Option<Baseline>>,
+    baseline: Mutex<Option<SavedBaseline>>,
     /// How far each process's own clock is off.
     errors_ms: Mutex<Vec<Arc<AtomicI64>>>,
 }
@@ -52,12 +52,12 @@ impl StoreClock for Clocks {
         Some(self.true_ms() + self.jump_ms.load(SeqCst))
     }
 
-    fn load_baseline(&self) -> Option<Baseline> {
+    fn load_baseline(&self) -> Option<SavedBaseline> {
         *self.baseline.lock()
     }
 
-    fn save_baseline(&self, baseline: Baseline) {
-        *self.baseline.lock() = Some(baseline);
+    fn save_baseline(&self, baseline: Baseline, at_ms: i64) {
+        *self.baseline.lock() = Some(SavedBaseline { baseline, at_ms, is_of_this_boot: true });
     }
 }
 

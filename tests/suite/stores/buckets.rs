@@ -147,6 +147,16 @@ fn with_versions_the_collector_does_not_list_past_the_commits_that_it_has_delete
 }
 
 #[test]
+fn a_reader_that_is_waiting_is_alive_and_not_ready() {
+    let (store, address) = (Store::directory(), siltlog_rig::unused_address());
+    let flags = ["serve", "--roles", "reader", "--kafka-listen", "127.0.0.1:0", "--http-listen", &address];
+    let mut reader = siltlog_rig::Process::spawn(&mut Siltlog::new(BINARY, &store).command(&flags));
+    reader.wait_for("it says so", |reader| reader.stderr().contains("waiting until the store").then_some(()));
+    let http = siltlog_rig::Http::new(&address);
+    assert_eq!([http.get("/healthz").status, http.get("/readyz").status], [200, 503]);
+}
+
+#[test]
 fn a_reader_waits_for_its_directory_or_bucket_and_then_for_the_log_in_it() {
     if skipped_without(&[Tool::Minio]) {
         return;

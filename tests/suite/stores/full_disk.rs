@@ -8,7 +8,7 @@ use siltlog_rig::{Answer, Node, Process, Siltlog, Store, skipped_without_disks, 
 use siltlog_segment::Codec;
 
 use crate::BINARY;
-use crate::wire::{self, Wire, batch, batch_of};
+use crate::wire::{self, Wire, batch_of};
 
 const COMPACTS: [&str; 4] = ["--compact-interval", "200ms", "--gc-grace", "1s"];
 
@@ -132,7 +132,9 @@ fn a_full_store_is_freed_even_if_every_object_also_holds_live_records() {
     disk.siltlog.create_topic("mixed", 1);
     let node = disk.siltlog.serve(&["--roles", "writer"]);
     let mut request = wire::produce("bulk", &[(0, batch_of(&[(1000, &noise())], Codec::None, None))]);
-    request.topic_data.extend(wire::produce("mixed", &[(0, batch("live"))]).topic_data);
+    // Together the live records are far more than the reserve.
+    let live = batch_of(&[(1000, &noise()[..300_000])], Codec::None, None);
+    request.topic_data.extend(wire::produce("mixed", &[(0, live)]).topic_data);
     let mut wire = Wire::connect(node.address());
     let mut is_stored = || {
         let topics = wire.call(&request, wire::PRODUCE).responses;
@@ -145,7 +147,29 @@ fn a_full_store_is_freed_even_if_every_object_also_holds_live_records() {
     disk.siltlog.run(&["compact", "--gc-grace", "0s"]).success();
 
     disk.assert_recovers(&node);
-    assert_eq!(disk.siltlog.run(&["consume", "mixed"]).success(), "live\n".repeat(stored));
+    assert_eq!(disk.siltlog.run(&["consume", "mixed", "--format", "json"]).success().lines().count(), stored);
+}
+
+#[test]
+fn a_node_on_a_store_that_is_full_of_live_records_says_so_and_comes_to_rest() {
+    if skipped_without_disks() {
+        return;
+    }
+    let disk = SmallDisk::new();
+    disk.fill(&disk.siltlog.serve(&["--roles", "writer"]));
+    let node = disk.siltlog.serve(&[&COMPACTS[..], &["--log", "debug"]].concat());
+    let passes =
+        || ["made a pass", "will try again"].map(|words| node.log().matches(words).count()).iter().sum::<usize>();
+    let head = || {
+        serde_json::from_str::<serde_json::Value>(&disk.siltlog.run(&["inspect"]).success()).unwrap()["head"].clone()
+    };
+
+    wait_until("ten passes in a row write nothing", || {
+        let (before, count) = (head(), passes());
+        wait_until("the compactor makes ten passes", || passes() >= count + 10);
+        head() == before
+    });
+    assert_eq!(node.http().get("/readyz").status, 503);
 }
 
 #[test]

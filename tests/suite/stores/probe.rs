@@ -27,6 +27,8 @@ fn no_log_is_made_on_minio_with_several_drives_unless_init_is_told() {
     siltlog.run_script("mc rm --recursive --force minio/bucket/logs/main/probe").success();
     let opened = siltlog.run(&["topic", "create", "u"]);
     assert!(opened.status.success() && opened.stderr.contains("several drives"), "{opened:?}");
+    let mut node = super::spawn_node(siltlog, &[]);
+    node.wait_for("a server says so too", |node| node.stderr().contains("several drives").then_some(()));
 }
 
 #[test]

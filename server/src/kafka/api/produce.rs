@@ -106,7 +106,8 @@ pub(in crate::kafka) async fn produce(
         let response = TopicProduceResponse::default().with_name(text(&data.name).into()).with_topic_id(data.topic_id);
         topics.push(Topic { topic, response, is_denied: denial.is_some(), partitions });
     }
-    let unanswered = handover::wait(call.client.node(), tracker, &call.client_id, &incoming, patience / 2).await;
+    let unanswered =
+        handover::wait(call.client.node(), tracker, &call.client_id, &incoming, patience / 2, acks != 0).await;
     if unanswered.is_none() {
         stream.break_off();
     }

@@ -98,7 +98,9 @@ pub(super) async fn alter_credentials(
     for (name, edit) in edits {
         alterations.push(async move {
             let altering = async {
-                client.node().admin.edit_user(name, edit?).await.map_err(|error| match error {
+                let edit = edit?;
+                warn_of_other_password(client, name, &edit);
+                client.node().admin.edit_user(name, edit).await.map_err(|error| match error {
                     AdminError::InvalidAccess(why) => Failure::new(Code::UnacceptableCredential, why),
                     AdminError::NoSuchUser(_) => {
                         Failure::new(Code::ResourceNotFound, "the user has no such credential")
@@ -112,6 +114,18 @@ pub(super) async fn alter_credentials(
         });
     }
     Ok(AlterUserScramCredentialsResponse::default().with_results(join_all(alterations).await))
+}
+
+/// Whether the two passwords are one cannot be told from their verifiers.
+fn warn_of_other_password(client: &Client, name: &str, edit: &UserEdit) {
+    let state = client.node().manifest.snapshot();
+    if let ([held], [new], []) =
+        (state.access().user(name).map_or(&[][..], |user| &user.verifiers), &edit.verifiers[..], &edit.dropped[..])
+        && held.mechanism != new.mechanism
+    {
+        let (held, new) = (held.mechanism().name(), new.mechanism().name());
+        tracing::warn!("{name:?} is given a password for {new}, and keeps the one for {held}");
+    }
 }
 
 /// There are none. Kafka's tool asks for a user's quotas before it shows their credentials.

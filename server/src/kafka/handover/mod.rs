@@ -51,13 +51,15 @@ const MAX_WAIT: Duration = Duration::from_secs(30);
 const REACHABILITY_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Waits until `batches` cannot overtake their producer's earlier ones at another writer. `None` means that they must be
-/// refused, so that the client sends them again behind those.
+/// refused, so that the client sends them again behind those. That is never asked of a client that `resends` nothing,
+/// for which a refusal would be a loss.
 pub(super) async fn wait(
     node: &Node,
     tracker: &Tracker,
     client_id: &str,
     batches: &[Incoming],
     patience: Duration,
+    resends: bool,
 ) -> Option<Unanswered> {
     let keys = Vec::from_iter(batches.iter().map(|one| key(client_id, one)));
     let writer_set = || node.manifest.snapshot().writers().fold(0, |set, writer| set ^ u128::from(writer.id));
@@ -74,7 +76,9 @@ pub(super) async fn wait(
         };
         let answers = timeout(patience.min(MAX_WAIT), asking).await;
         tracker.set_reading(Reading::Busy);
-        answers.ok().filter(|answers| !answers.contains(&true))?;
+        if resends && !answers.is_ok_and(|answers| !answers.contains(&true)) {
+            return None;
+        }
     }
     Some(tracker.queue(&keys))
 }
