@@ -180,3 +180,13 @@ fn each_role_does_only_its_own_work() {
     wait_until("the records are sealed", || json(&siltlog, &["inspect"])["unsealed_extents"] == 0);
     assert!(compactor.terminate().success());
 }
+
+#[test]
+fn a_store_at_its_limit_on_partitions_says_that_deleted_topics_count() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    (0..10).for_each(|number| siltlog.create_topic(&format!("t{number}"), 100_000));
+    siltlog.run(&["topic", "delete", "t0", "--yes"]).success();
+    siltlog.run(&["topic", "create", "more"]).assert_fails(1, "deleted topics count until they are purged");
+    siltlog.run_script("siltlog topic delete t0 --purge --yes; siltlog topic create more").success();
+}
