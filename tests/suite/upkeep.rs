@@ -90,12 +90,15 @@ fn verify_works_on_a_store_that_does_not_open() {
     let siltlog = sealed(&store);
     let (checkpoint, spare) = (store.list("manifest/checkpoints").remove(0), store.list("manifest/spares").remove(0));
     store.flip_byte(&checkpoint, 40);
+    store.flip_byte(&spare, 40);
 
     let outcome = siltlog.run(&["verify"]);
     outcome.assert_fails(1, "the store does not open");
-    assert!(outcome.stdout.starts_with(&checkpoint) && outcome.stdout.contains(&format!("copy {spare} over it")));
+    assert!(outcome.stdout.starts_with(&checkpoint) && outcome.stdout.contains(&format!("{spare} is corrupt")));
+    siltlog.run(&["verify", "--drop-damaged", "--yes"]).assert_fails(1, "the store does not open");
 
-    store.write(&checkpoint, store.read(&spare));
+    store.flip_byte(&spare, 40);
+    siltlog.run(&["verify", "--repair"]).success();
     siltlog.run(&["verify", "--deep"]).success();
 }
 
