@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
+use kafka_protocol::messages::MetadataRequest;
 use siltlog_rig::{
     Client, Fault, Faults, Node, Position, Producer, Record, Siltlog, Store, Tool, assert_each_stored_once,
     assert_keys_kept_order, heavy_turn, skipped_without, wait_until,
@@ -128,6 +129,34 @@ fn a_batch_at_a_partitions_new_node_does_not_overtake_one_at_its_old_node() {
         assert_eq!([wires[old].produced().base_offset, wires[new].produced().base_offset], [first, first + 1]);
     }
     drop(sequencer);
+}
+
+#[test]
+fn a_batch_does_not_overtake_one_that_a_stopping_writer_has_left_unread() {
+    // A stopping writer keeps a closed connection for only half a second, which a busy machine can miss.
+    wait_until("the later batch is refused", refuses_a_batch_ahead_of_an_unread_one);
+}
+
+fn refuses_a_batch_ahead_of_an_unread_one() -> bool {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic(TOPIC, 1);
+    let (stayer, mut leaver) = (siltlog.serve(&[]), siltlog.serve(&[]));
+    let (mut old, mut new) = (Wire::connect(leaver.address()), Wire::connect(stayer.address()));
+    let port = leaver.address().rsplit(':').next().unwrap().parse::<i32>().unwrap();
+    let request = |value: &str| wire::produce(TOPIC, &[(0, wire::batch(value))]);
+    assert_eq!(old.produce(TOPIC, wire::batch("first")).error_code, 0);
+
+    std::thread::scope(|scope| {
+        scope.spawn(|| assert!(leaver.terminate().success()));
+        // This client is slow to notice that its connection has closed, and still holds it when Metadata changes.
+        let brokers = |wire: &mut Wire| wire.call(&MetadataRequest::default(), 12).brokers;
+        wait_until("it leaves Metadata", || brokers(&mut new).iter().all(|broker| broker.port != port));
+        old.send(&request("second"), PRODUCE);
+        new.send(&request("third"), PRODUCE);
+        // It has to send the third again, behind the second.
+        new.produced().error_code != 0 && siltlog.run(&["consume", TOPIC]).success() == "first\n"
+    })
 }
 
 #[test]

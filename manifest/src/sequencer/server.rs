@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio::sync::oneshot;
 
-use super::peers::{self, Membership, PeerError, Peers, feed, greeter};
+use super::peers::{self, Membership, PeerError, Peers, Standing, feed, greeter};
 use super::{Manifest, inbox};
 use crate::SubmitError;
 use crate::state::Member;
@@ -46,6 +46,15 @@ impl Manifest {
     pub fn writers(&self) -> Vec<Arc<Member>> {
         let is_foreign = |id| self.head.peers.get().is_some_and(|peers| peers.contacts.lock().is_foreign(id));
         self.snapshot().writers().filter(|writer| !is_foreign(writer.id)).cloned().collect()
+    }
+
+    /// The other listed writers that answer this node. One that is joining or has closed is among them, though no client is
+    /// sent to it from here.
+    pub fn answering_writers(&self) -> Vec<Arc<Member>> {
+        let Some(peers) = self.head.peers.get() else { return Vec::new() };
+        let (state, contacts) = (self.snapshot(), peers.contacts.lock());
+        let answers = |id| id != peers.me.id && !contacts.is_foreign(id) && contacts.standing(id) == Standing::Answers;
+        state.writers().filter(|writer| answers(writer.id)).cloned().collect()
     }
 
     /// Whether a listed writer is known to have this store, so that clients may be sent to it.

@@ -65,8 +65,9 @@ pub(super) async fn wait(
     let writer_set = || node.manifest.snapshot().writers().fold(0, |set, writer| set ^ u128::from(writer.id));
     let arrived = tracker.arrived(&keys, writer_set);
     if !arrived.is_empty() {
-        let mut writers = node.manifest.servers();
-        writers.retain(|server| server.is_writer && server.id != node.me.id);
+        // Not only those in our Metadata: the client may not yet have noticed that a stopping writer has closed its
+        // connection, or may have heard of a new writer from another node.
+        let writers = node.manifest.answering_writers();
         let (time_ms, broker_id) = (node.manifest.host().now_ms(), node.me.broker_id);
         let request = Bytes::from(HandoverRequest { keys: arrived, time_ms, broker_id }.encode_to_vec());
         tracker.set_reading(Reading::Waiting((time_ms, broker_id)));
@@ -86,7 +87,7 @@ pub(super) async fn wait(
 /// A writer that cannot be asked is taken for dead, or it would stop every new producer.
 async fn must_resend(node: &Node, writer: &Member, request: Bytes) -> bool {
     let unreachable = async {
-        while node.manifest.servers().iter().any(|server| server.id == writer.id) {
+        while node.manifest.answering_writers().iter().any(|other| other.id == writer.id) {
             sleep(REACHABILITY_INTERVAL).await;
         }
     };
