@@ -191,8 +191,17 @@ async fn next_frame(
 ) -> anyhow::Result<Option<Frame>> {
     // Unconstrained, or a task that has only used up its turn would seem to have found nothing.
     if tokio::task::coop::unconstrained(input.fill_buf()).now_or_never().is_none() {
-        tracker.set_reading(Reading::Idle);
-        let Ok(Ok(_)) = tokio::time::timeout(door.node.limits.idle, input.fill_buf()).await else { return Ok(None) };
+        let arrival = async {
+            loop {
+                tracker.set_reading(Reading::Idle);
+                tokio::select! {
+                    biased;
+                    filled = input.fill_buf() => return filled.map(drop),
+                    () = tracker.recheck() => {}
+                }
+            }
+        };
+        let Ok(Ok(())) = tokio::time::timeout(door.node.limits.idle, arrival).await else { return Ok(None) };
         tracker.set_reading(Reading::Busy);
         *horizon = door.pulse.horizon();
     }

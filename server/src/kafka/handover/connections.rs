@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use super::Rank;
@@ -45,6 +45,8 @@ pub(in crate::kafka) enum Reading {
 struct Connection {
     number: u64,
     closing: CancellationToken,
+    /// Has an idle connection look at its socket again.
+    recheck: Notify,
     progress: Mutex<Progress>,
 }
 
@@ -65,10 +67,12 @@ struct Partition {
     last_request: u64,
     /// Another writer has taken it over since its last batch here.
     has_moved: bool,
-    /// The set of writers when it last came back.
-    returned_in: Option<u128>,
+    /// The set of writers when it last came back, and how often it has come back in that set.
+    returns: (u128, u32),
 }
 
+/// A partition goes back and forth while the nodes that a client asks disagree about one that is joining or leaving.
+const MAX_RETURNS: u32 = 8;
 const MAX_CALLS: usize = 32;
 /// A connection that has carried more keys than this forgets them, and asks for their handovers again.
 const MAX_KEYS: usize = 20_000;
@@ -84,7 +88,12 @@ impl Default for ProducerConnections {
 
 impl ProducerConnections {
     pub(in crate::kafka) fn track(self: &Arc<Self>, closing: CancellationToken) -> Tracker {
-        let connection = Connection { number: self.count.fetch_add(1, Relaxed), closing, progress: Mutex::default() };
+        let connection = Connection {
+            number: self.count.fetch_add(1, Relaxed),
+            closing,
+            recheck: Notify::new(),
+            progress: Mutex::default(),
+        };
         Tracker { all: self.clone(), connection: Arc::new(connection) }
     }
 
@@ -102,11 +111,13 @@ impl ProducerConnections {
 
 impl Connection {
     async fn hand_over(&self, keys: &[u64], rank: Rank) -> bool {
-        // A connection that seems idle may have been woken by a request, and not have run yet.
+        // A connection that seems idle may have been woken by a request, and on a busy machine not run for a long time.
+        // So it has to find its socket empty once more, after the runtime has had a turn to notice what has arrived.
         tokio::time::sleep(POLL_INTERVAL).await;
         let (idle_count, read_bytes) = self.with(|now| (now.idle_count, now.read_bytes));
+        self.recheck.notify_one();
         self.until(|now| match now.reading {
-            Reading::Idle | Reading::Finished => true,
+            Reading::Finished => true,
             Reading::Waiting(own) if own > rank => true,
             _ => now.idle_count > idle_count || now.read_bytes > read_bytes + SOCKET_BYTES,
         })
@@ -147,6 +158,11 @@ impl Tracker {
         progress.idle_count += u64::from(reading == Reading::Idle);
     }
 
+    /// Resolves when a handover wants to know that the socket is still empty.
+    pub async fn recheck(&self) {
+        self.connection.recheck.notified().await;
+    }
+
     pub fn read(&self, size_bytes: usize) {
         self.connection.progress.lock().read_bytes += size_bytes as u64;
     }
@@ -169,11 +185,13 @@ impl Tracker {
                     arrived.push(key);
                 }
                 // Two producers that share a key and send to different nodes would take it from each other for ever. So it
-                // counts as coming back only once until a writer joins or leaves.
+                // counts as coming back only a few times until a writer joins or leaves.
                 Some(partition) if partition.has_moved => {
                     let set = writer_set();
                     partition.has_moved = false;
-                    arrived.extend((partition.returned_in.replace(set) != Some(set)).then_some(key));
+                    let count = if partition.returns.0 == set { partition.returns.1.saturating_add(1) } else { 1 };
+                    partition.returns = (set, count);
+                    arrived.extend((count <= MAX_RETURNS).then_some(key));
                 }
                 Some(_) => {}
             }
