@@ -28,18 +28,30 @@ fn distinct<'a>(servers: impl Iterator<Item = &'a Arc<Member>>) -> Vec<Arc<Membe
     servers
 }
 
-/// For each partition, the place in `brokers` of the one that it goes to. Their shares differ by one at most.
+/// How well a broker suits a partition. It depends on nothing else, so every node and client has the same order of brokers.
+pub(crate) fn score(topic: TopicId, partition: u32, broker_id: i32) -> u64 {
+    mix(mix(u128::from(topic) as u64 ^ u64::from(partition)) ^ broker_id as u64)
+}
+
+/// For each partition, the place in `brokers` of the writer with the highest score. This is rendezvous hashing.
 ///
-/// Each pair of partition and broker has a score that depends on nothing else, and a partition goes to its best broker
-/// that has room, the keenest partitions first. So few move when a broker comes or goes.
-pub(crate) fn spread(topic: TopicId, partition_count: u32, brokers: &[i32]) -> Vec<usize> {
+/// Shares are even only on average, but a partition leaves a live writer only for one that has joined with a higher score.
+/// Handovers rely on that: they never wait for each other, and no partition comes back to a connection that has carried it.
+pub(crate) fn among_writers(topic: TopicId, partition_count: u32, brokers: &[i32]) -> Vec<usize> {
+    let best = |partition| (0..brokers.len()).max_by_key(|place| score(topic, partition, brokers[*place]));
+    Vec::from_iter((0..partition_count).map(|partition| best(partition).expect("there is a writer")))
+}
+
+/// For each partition, the place in `brokers` of the reader that it goes to. Their shares differ by one at most.
+///
+/// A partition goes to the reader with the highest score that has room, the keenest partitions first. So few move when a
+/// reader comes or goes.
+pub(crate) fn among_readers(topic: TopicId, partition_count: u32, brokers: &[i32]) -> Vec<usize> {
     let mut places = vec![0; partition_count as usize];
     if brokers.len() < 2 {
         return places;
     }
-    let score = |partition: u32, place: usize| {
-        mix(mix(u128::from(topic) as u64 ^ u64::from(partition)) ^ brokers[place] as u64)
-    };
+    let score = |partition: u32, place: usize| score(topic, partition, brokers[place]);
     let mut partitions: Vec<u32> = (0..partition_count).collect();
     partitions.sort_by_cached_key(|partition| (0..brokers.len()).map(|place| !score(*partition, place)).min());
     let (share, mut spare) = (places.len() / brokers.len(), places.len() % brokers.len());
@@ -66,11 +78,26 @@ mod tests {
     use super::*;
 
     fn owners(topic: u64, partition_count: u32, brokers: &[i32]) -> Vec<i32> {
-        spread(u128::from(mix(topic)).into(), partition_count, brokers).into_iter().map(|at| brokers[at]).collect()
+        among_readers(u128::from(mix(topic)).into(), partition_count, brokers)
+            .into_iter()
+            .map(|at| brokers[at])
+            .collect()
     }
 
     #[test]
-    fn shares_are_even_and_few_partitions_move_when_a_broker_joins() {
+    fn a_partition_moves_only_to_a_writer_that_joins_and_shares_are_even_on_average() {
+        let (brokers, mut loads) = ([0, 700, 1400, 2100], [0; 4]);
+        for topic in (0..200).map(|topic| u128::from(mix(topic)).into()) {
+            let [before, after] = [&brokers[..3], &brokers].map(|brokers| among_writers(topic, 24, brokers));
+            assert!(before.iter().zip(&after).all(|(before, after)| after == before || *after == 3));
+            assert_eq!(among_writers(topic, 30, &brokers)[..24], after, "more partitions moved some");
+            after.iter().for_each(|place| loads[*place] += 1);
+        }
+        assert!(loads.iter().all(|load| (1100..1300).contains(load)), "{loads:?}");
+    }
+
+    #[test]
+    fn shares_are_even_and_few_partitions_move_when_a_reader_joins() {
         for (partition_count, broker_count) in [(1, 3), (5, 8), (24, 2), (24, 7), (100, 3), (2400, 8)] {
             let brokers: Vec<i32> = (0..=broker_count).map(|number| number * 700).collect();
             let mut moved = 0;

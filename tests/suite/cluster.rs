@@ -17,7 +17,7 @@ use crate::wire::{self, FETCH, LATEST, Wire, batch};
 const TOPIC: &str = "orders";
 
 /// The addresses that a door lists, and that of each partition's leader.
-fn metadata(node: &Node) -> (BTreeSet<String>, Vec<String>) {
+pub fn metadata(node: &Node) -> (BTreeSet<String>, Vec<String>) {
     let answer = Wire::connect(node.address()).call(&wire::metadata(TOPIC), 12);
     let brokers: BTreeMap<_, _> =
         answer.brokers.iter().map(|broker| (broker.node_id, format!("{}:{}", broker.host, broker.port))).collect();
@@ -49,12 +49,12 @@ fn segment_bytes(proxy: &Proxy) -> u64 {
 }
 
 #[test]
-fn each_door_lists_its_own_role_and_partitions_spread_evenly_and_move_little() {
+fn each_door_lists_its_own_role_and_partitions_spread_evenly_over_readers_and_move_little() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic(TOPIC, 240);
     let (writers, mut readers) = (serve(&siltlog, "writer", 2), serve(&siltlog, "reader", 3));
-    assert_eq!(shares(&agreed_leaders(&writers)), [120; 2]);
+    assert_eq!(shares(&agreed_leaders(&writers)).len(), 2);
     let before = agreed_leaders(&readers);
     assert_eq!(shares(&before), [80; 3]);
 
@@ -68,6 +68,37 @@ fn each_door_lists_its_own_role_and_partitions_spread_evenly_and_move_little() {
     let refusal = Wire::connect(readers[0].address()).produce(TOPIC, batch("no"));
     let message = refusal.error_message.unwrap().to_string();
     assert!(writers.iter().all(|writer| message.contains(writer.address())), "{message}");
+}
+
+#[test]
+fn a_partition_moves_only_to_a_writer_that_joins_and_metadata_never_goes_back() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic(TOPIC, 240);
+    let writers = serve(&siltlog, "writer", 2);
+    let before = agreed_leaders(&writers);
+
+    let mut joiner = std::thread::scope(|scope| {
+        let joining = scope.spawn(|| siltlog.serve(&["--roles", "writer"]));
+        let mut turns = writers.iter().cycle();
+        wait_until("one lists it", || metadata(turns.next().unwrap()).0.len() == 3);
+        assert_eq!(metadata(turns.next().unwrap()).0.len(), 3);
+        joining.join().unwrap()
+    });
+    let after = metadata(&writers[0]).1;
+    assert!(before.iter().zip(&after).all(|(before, after)| after == before || after == joiner.address()));
+    assert_eq!(shares(&after).len(), 3);
+
+    // A client asks as soon as its connection closes, here with a request that it will have to send again.
+    let (mut wire, http) = (Wire::connect(joiner.address()), joiner.http_address().to_owned());
+    assert_eq!(wire.produce(TOPIC, batch("first")).error_code, 0);
+    std::thread::scope(|scope| {
+        scope.spawn(|| assert!(joiner.terminate().success()));
+        wait_until("it is stopping", || std::net::TcpStream::connect(&http).is_err());
+        wire.send(&wire::produce(TOPIC, &[(0, batch("second"))]), wire::PRODUCE);
+        assert_eq!(wire.read_frame(), None);
+        assert_eq!(metadata(&writers[0]).1, before);
+    });
 }
 
 #[test]

@@ -22,6 +22,7 @@ mod faults;
 mod fixtures;
 mod flights;
 mod groups;
+mod handovers;
 mod http;
 mod input;
 mod malformed;

@@ -4,14 +4,13 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use kafka_protocol::messages::MetadataRequest;
 use siltlog_rig::{
     Client, Fault, Faults, Node, Position, Producer, Record, Siltlog, Store, Tool, assert_each_stored_once,
     assert_keys_kept_order, heavy_turn, skipped_without, wait_until,
 };
 
 use crate::BINARY;
-use crate::wire::{self, PRODUCE, Wire};
+use crate::wire::{self, Wire};
 
 const TOPIC: &str = "orders";
 const WITHOUT_IDEMPOTENCE: &[&str] = &["enable.idempotence=false"];
@@ -73,10 +72,13 @@ fn restart_writers(restarts: usize) {
     let _turn = heavy_turn();
     let store = Store::proxied();
     let siltlog = Siltlog::new(BINARY, &store);
-    siltlog.create_topic(TOPIC, 12);
+    siltlog.create_topic(TOPIC, 24);
     store.proxy().model_s3(1);
     let mut writers: Vec<Node> = (0..3).map(|_| siltlog.serve(&["--roles", "writer,reader"])).collect();
-    let defaults = [Client::Confluent, Client::Sarama, Client::KafkaPython, Client::Java].map(|one| (one, &[][..]));
+    // Those of librdkafka all have the same client id, and hear of each change at different times.
+    let defaults =
+        [Client::Confluent, Client::Confluent, Client::Confluent, Client::Sarama, Client::KafkaPython, Client::Java];
+    let defaults = defaults.map(|one| (one, &[][..]));
     let others = [(Client::Confluent, EAGER_METADATA), (Client::KafkaPython, WITHOUT_IDEMPOTENCE)];
     let start = |(client, settings): (Client, _)| client.producer(&addresses(&writers), TOPIC, settings);
     let mut producers = Vec::from_iter(defaults.into_iter().chain(others).map(start));
@@ -97,80 +99,6 @@ fn restart_writers(restarts: usize) {
     // Without idempotence, kafka-python sends a closed connection's requests again in reverse order, to Kafka too.
     assert_keys_kept_order(&acknowledged[..acknowledged.len() - 1].concat());
     assert_each_stored_once(&acknowledged.concat(), &Client::Confluent.consume(writers[0].address(), TOPIC));
-}
-
-#[test]
-fn a_batch_at_a_partitions_new_node_does_not_overtake_one_at_its_old_node() {
-    if skipped_without(&[Tool::Minio]) {
-        return;
-    }
-    let store = Store::proxied();
-    let siltlog = Siltlog::new(BINARY, &store);
-    siltlog.create_topic(TOPIC, 2);
-    // The first is the sequencer, so the others upload a large batch themselves.
-    let (sequencer, proxies) = (siltlog.serve(&[]), [(); 2].map(|()| store.another_proxy()));
-    let nodes = proxies.each_ref().map(|proxy| siltlog.through(proxy).serve(&[]));
-    let mut wires = nodes.each_ref().map(|node| Wire::connect(node.address()));
-
-    // The second time, the partition goes back to a connection that has carried it before.
-    for (old, new) in [(0, 1), (1, 0)] {
-        proxies[old].inject(Faults { refuse_puts: 1.0, ..Faults::default() });
-        wires[old].send(&wire::produce(TOPIC, &[(0, wire::batch(&"x".repeat(500_000)))]), PRODUCE);
-        wait_until("its upload has been refused", || proxies[old].injected(Fault::Refused) > 0);
-        wires[new].send(&wire::produce(TOPIC, &[(0, wire::batch("later"))]), PRODUCE);
-        // The batch would have landed by the time that these have.
-        let mut other = Wire::connect(nodes[new].address());
-        for _ in 0..2 {
-            other.send(&wire::produce(TOPIC, &[(1, wire::batch("other"))]), PRODUCE);
-            assert_eq!(other.produced().error_code, 0);
-        }
-        proxies[old].heal();
-        let first = 2 * old as i64;
-        assert_eq!([wires[old].produced().base_offset, wires[new].produced().base_offset], [first, first + 1]);
-    }
-    drop(sequencer);
-}
-
-#[test]
-fn a_batch_does_not_overtake_one_that_a_stopping_writer_has_left_unread() {
-    // A stopping writer keeps a closed connection for only half a second, which a busy machine can miss.
-    wait_until("the later batch is refused", refuses_a_batch_ahead_of_an_unread_one);
-}
-
-fn refuses_a_batch_ahead_of_an_unread_one() -> bool {
-    let store = Store::directory();
-    let siltlog = Siltlog::new(BINARY, &store);
-    siltlog.create_topic(TOPIC, 1);
-    let (stayer, mut leaver) = (siltlog.serve(&[]), siltlog.serve(&[]));
-    let (mut old, mut new) = (Wire::connect(leaver.address()), Wire::connect(stayer.address()));
-    let port = leaver.address().rsplit(':').next().unwrap().parse::<i32>().unwrap();
-    let request = |value: &str| wire::produce(TOPIC, &[(0, wire::batch(value))]);
-    assert_eq!(old.produce(TOPIC, wire::batch("first")).error_code, 0);
-
-    std::thread::scope(|scope| {
-        scope.spawn(|| assert!(leaver.terminate().success()));
-        // This client is slow to notice that its connection has closed, and still holds it when Metadata changes.
-        let brokers = |wire: &mut Wire| wire.call(&MetadataRequest::default(), 12).brokers;
-        wait_until("it leaves Metadata", || brokers(&mut new).iter().all(|broker| broker.port != port));
-        old.send(&request("second"), PRODUCE);
-        new.send(&request("third"), PRODUCE);
-        // It has to send the third again, behind the second.
-        new.produced().error_code != 0 && siltlog.run(&["consume", TOPIC]).success() == "first\n"
-    })
-}
-
-#[test]
-fn a_batch_that_is_never_sent_again_is_stored_though_another_writer_hangs() {
-    let store = Store::directory();
-    let siltlog = Siltlog::new(BINARY, &store);
-    siltlog.create_topic(TOPIC, 1);
-    let (node, mut other) = (siltlog.serve(&[]), siltlog.serve(&[]));
-    let mut wire = Wire::connect(node.address());
-
-    other.pause_during(|| {
-        wire.send(&wire::produce(TOPIC, &[(0, wire::batch("once"))]).with_acks(0).with_timeout_ms(200), PRODUCE);
-        wait_until("it is stored", || siltlog.run(&["consume", TOPIC]).success() == "once\n");
-    });
 }
 
 #[test]

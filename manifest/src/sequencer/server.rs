@@ -57,6 +57,13 @@ impl Manifest {
         state.writers().filter(|writer| answers(writer.id)).cloned().collect()
     }
 
+    /// Whether one of [`Self::answering_writers`] is joining or leaving. Until that is over, [`Self::servers`] may differ
+    /// from node to node.
+    pub fn are_writers_changing(&self) -> bool {
+        let Some(peers) = self.head.peers.get() else { return false };
+        self.answering_writers().iter().any(|writer| peers.contacts.lock().is_joining_or_leaving(writer.id))
+    }
+
     /// Whether a listed writer is known to have this store, so that clients may be sent to it.
     pub fn shares_store_with(&self, writer: &Member) -> bool {
         self.head.peers.get().is_some_and(|peers| peers.contacts.lock().shares_store(writer))

@@ -5,16 +5,23 @@
 
 use std::net::IpAddr;
 use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
 
 use kafka_protocol::messages::BrokerId;
 use kafka_protocol::protocol::StrBytes;
+use siltlog_manifest::Manifest;
 use siltlog_manifest::state::groups::affinity;
 use siltlog_manifest::state::{Member, State, Topic};
+use tokio::time::{Instant, sleep};
 
 use super::Door;
 use crate::placement;
 
 pub const MAX_LANES: u8 = 64;
+/// A writer takes longer than this to join or leave only if the store is slow, or a node hangs.
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(2);
+const SETTLE_POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// The nodes as one client sees them. Any of their ids answers for any partition.
 pub(super) struct Brokers {
@@ -24,6 +31,7 @@ pub(super) struct Brokers {
     nearest: usize,
     /// At a writer's door, the other writers in the chain. This node cannot reach them, and the client may.
     beyond: Vec<Broker>,
+    are_writers: bool,
 }
 
 pub(super) struct Broker {
@@ -33,12 +41,21 @@ pub(super) struct Broker {
 }
 
 impl Brokers {
+    /// Waits while another writer is joining or leaving, so that every writer knows of a partition's move before any
+    /// client does. Otherwise a client that asked twice could be sent there and back, or away from a stopping writer that
+    /// has yet to close a connection with unanswered requests. A node that is itself stopping does not wait for the others.
+    pub async fn settle(door: &Door) {
+        let deadline = Instant::now() + SETTLE_TIMEOUT;
+        let may_wait = || door.node.me.is_writer && !door.shutdown.has_begun() && Instant::now() < deadline;
+        while may_wait() && door.node.manifest.are_writers_changing() {
+            sleep(SETTLE_POLL_INTERVAL).await;
+        }
+    }
+
     /// For a client that reached this node at `local`.
     pub fn new(door: &Door, local: IpAddr, has_lanes: bool) -> Self {
         let me = &door.node.me;
-        let (mut servers, state) = (door.node.manifest.servers(), door.node.manifest.snapshot());
-        // librdkafka hangs up on a node that leaves Metadata, and resends what a writer that was only paused will still store.
-        servers.extend(door.node.manifest.recently_lost_writers());
+        let (mut servers, state) = (shown_servers(&door.node.manifest), door.node.manifest.snapshot());
         let is_inside = |server: &Member| server.kafka_host.parse().is_ok_and(|host: IpAddr| host.is_loopback());
         let is_visible = |server: &Member| server.id == me.id || local.is_loopback() || !is_inside(server);
         servers.retain(|server| is_visible(server));
@@ -63,7 +80,12 @@ impl Brokers {
         let beyond = state.writers().filter(|writer| me.is_writer && is_visible(writer) && !is_listed(writer));
         let beyond = beyond.filter(|writer| door.node.manifest.shares_store_with(writer));
         let beyond = beyond.map(|writer| broker(writer)).collect();
-        Self { nodes: fellows.iter().map(|server| broker(server)).collect(), nearest, beyond }
+        Self {
+            nodes: fellows.iter().map(|server| broker(server)).collect(),
+            nearest,
+            beyond,
+            are_writers: me.is_writer,
+        }
     }
 
     pub fn all(&self) -> impl Iterator<Item = (BrokerId, &Broker)> {
@@ -102,8 +124,15 @@ impl Brokers {
             let (ids, turn) = (&self.nodes[place].ids, u64::from(u128::from(topic.id) as u32) + partition);
             BrokerId(ids.start + (turn % ids.len() as u64) as i32)
         };
-        placement::spread(topic.id, topic.partition_count(), &firsts).into_iter().zip(0..).map(leader).collect()
+        let place = if self.are_writers { placement::among_writers } else { placement::among_readers };
+        place(topic.id, topic.partition_count(), &firsts).into_iter().zip(0..).map(leader).collect()
     }
+}
+
+/// The servers that Metadata may name. librdkafka hangs up on a node that leaves Metadata, and resends what a writer that
+/// was only paused will still store, so a lost writer stays for a while.
+pub(super) fn shown_servers(manifest: &Manifest) -> Vec<Arc<Member>> {
+    [manifest.servers(), manifest.recently_lost_writers()].concat()
 }
 
 /// Drawn from the address, so that it outlasts a restart and differs between nodes, with nothing stored.

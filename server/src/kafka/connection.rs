@@ -1,7 +1,4 @@
-//! One client's connection.
-//!
-//! Produce requests are read ahead and queued with the writer at once, so that they share a commit. Every other request
-//! runs when its turn to be answered comes, so it sees the effects of those before it. Answers go out in order.
+//! One client's connection, from its login to its close. Answers go out in the order of the requests.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -9,34 +6,21 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-use parking_lot::Mutex;
+use futures_util::future::FusedFuture;
 use siltlog_segment::Rope;
-use siltlog_store::{Budget, Grant};
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::Door;
-use super::api::{self, Call, Client, Reply, Turn};
-use super::frame::{self, Frame};
-use super::handover::{Reading, Tracker};
-use super::pulse::Horizon;
+use super::api::{self, Client, Reply};
+use super::handover::Tracker;
+use super::requests::{self, Job, Requests};
 use crate::auth::LOGIN_PATIENCE;
 use crate::stall;
 
-/// An answer in the making; `None` if the request gets none.
-type Job = BoxFuture<'static, anyhow::Result<Option<Reply>>>;
-
-/// Requests that will be answered together. It is empty once their turn has come.
-type Party = Arc<Mutex<Vec<(Call, Grant)>>>;
-
-/// For one connection's unanswered requests, but for their records. A client that does not read is made to wait.
-const OWED_BYTES: usize = 16 << 20;
-/// What a request that waits its turn takes in memory, beside its frame.
-const WAITING_BYTES: usize = 4 << 10;
 /// Answers that are ready together go out together, up to about this size.
 const COALESCE_BYTES: usize = 64 << 10;
 /// kafka-python discards an answer that it reads together with the close, and sends the records again. So a producer gets
@@ -80,52 +64,73 @@ pub(super) async fn converse(
 ) {
     let mut input = BufReader::with_capacity(16 << 10, input);
     let (answering, open) = client.door.shutdown.register();
-    let (tracker, mut is_interrupted) = (client.node().producers.track(client.closing.clone()), false);
-    let conversation = async {
-        if client.node().gate.needs_login() {
-            let login = Box::pin(api::log_in(client, &mut input, &mut output));
-            if before_login(client, login_deadline, login).await? != Some(true) {
-                return Ok(());
-            }
-        }
-        let ((jobs, queue), closing) = (mpsc::unbounded_channel(), &client.closing);
-        let reading = async {
-            let outcome = tokio::select! {
-                biased;
-                () = closing.cancelled() => {
-                    is_interrupted = true;
-                    Ok(())
-                }
-                () = client.node().gate.revoked(client.caller()) => Err(anyhow!("its user has been deleted")),
-                outcome = read_requests(client, &mut input, jobs, &tracker) => {
-                    outcome.inspect(|()| tracker.set_reading(Reading::Finished))
-                }
-            };
-            closing.cancel();
-            outcome
-        };
-        let answering = answer(&mut output, queue).inspect(|_| closing.cancel());
-        let (read, answered) = tokio::join!(biased; reading, answering);
-        read.and(answered)
+    let tracker = client.node().producers.track();
+    let is_admitted = !client.node().gate.needs_login() || {
+        let login = Box::pin(api::log_in(client, &mut input, &mut output));
+        before_login(client, login_deadline, login).await.inspect_err(|error| report(client.peer, error)).ok()
+            == Some(Some(true))
     };
-    match conversation.await {
+    {
+        let (sender, requests) = mpsc::unbounded_channel();
+        let reading = async {
+            if is_admitted {
+                requests::read(client, &mut input, sender, &tracker).await;
+            }
+            // Closing over unread bytes would reset the connection, and could take the last answers with it.
+            let _ = tokio::io::copy(&mut input, &mut tokio::io::sink()).await;
+        };
+        let serving = async {
+            if is_admitted {
+                serve_requests(client, requests, &mut output, &tracker).await;
+            }
+            drop(answering);
+            client.door.shutdown.may_close().await;
+        };
+        let mut reading = std::pin::pin!(reading.fuse());
+        tokio::select! {
+            biased;
+            () = (&mut reading).then(|()| std::future::pending()) => {}
+            () = serving => {}
+        }
+        let _open = tracker.has_unanswered().then_some(open);
+        let lingering = async {
+            if output.shutdown().await.is_ok() && !reading.is_terminated() {
+                reading.await;
+            }
+        };
+        let _ = tokio::time::timeout(LINGER, lingering).await;
+    }
+    tracker.close();
+}
+
+/// Ends when every request that was started has its answer, and the client has had time to read that.
+async fn serve_requests(
+    client: &Arc<Client>,
+    requests: Requests,
+    output: &mut (impl AsyncWrite + Unpin),
+    tracker: &Tracker,
+) {
+    let ((jobs, queue), closing, mut is_interrupted) = (mpsc::unbounded_channel(), &client.closing, false);
+    let starting = async {
+        let outcome = tokio::select! {
+            biased;
+            () = closing.cancelled() => {
+                is_interrupted = true;
+                Ok(())
+            }
+            () = client.node().gate.revoked(client.caller()) => Err(anyhow!("its user has been deleted")),
+            outcome = requests::start(client, requests, jobs) => outcome,
+        };
+        closing.cancel();
+        outcome
+    };
+    let answering = answer(output, queue).inspect(|_| closing.cancel());
+    let (started, answered) = tokio::join!(biased; starting, answering);
+    match started.and(answered) {
         Ok(()) if is_interrupted && tracker.has_produced() => tokio::time::sleep(READ_GRACE).await,
         Ok(()) => {}
         Err(error) => report(client.peer, &error),
     }
-    drop(answering);
-    client.door.shutdown.may_close().await;
-    // Closing over unread requests would reset the connection, and could take the last answers with it.
-    let lingering = async {
-        output.shutdown().await?;
-        let has_unread = input.fill_buf().now_or_never().is_some();
-        let _open = has_unread.then_some(open);
-        if !input.fill_buf().await?.is_empty() {
-            tracker.set_reading(Reading::Busy);
-        }
-        tokio::io::copy(&mut input, &mut tokio::io::sink()).await
-    };
-    let _ = tokio::time::timeout(LINGER, lingering).await;
 }
 
 fn report(peer: SocketAddr, error: &anyhow::Error) {
@@ -133,84 +138,6 @@ fn report(peer: SocketAddr, error: &anyhow::Error) {
         Some(error) => tracing::debug!("lost the Kafka connection from {peer}: {error}"),
         None => tracing::warn!("closed the Kafka connection from {peer}: {error:#}"),
     }
-}
-
-async fn read_requests(
-    client: &Arc<Client>,
-    input: &mut BufReader<impl AsyncRead + Unpin>,
-    jobs: mpsc::UnboundedSender<Job>,
-    tracker: &Tracker,
-) -> anyhow::Result<()> {
-    let (door, mut stream) = (&*client.door, client.node().writer.stream());
-    // This bounds the queue of jobs.
-    let owed = Budget::new(OWED_BYTES);
-    let (mut party, manifest) = (Party::default(), &client.node().manifest);
-    // Not taken as each request is read, since that may have lain in the socket all through a pause of this process.
-    let mut seen = manifest.snapshot().next_slot();
-    let mut horizon = door.pulse.horizon();
-    while let Some(frame) = next_frame(door, input, &mut horizon, tracker).await? {
-        let size_bytes = frame.bytes.len();
-        tracker.read(size_bytes);
-        let call = Call::parse(client.clone(), frame.bytes, seen)?;
-        if input.buffer().is_empty() {
-            seen = manifest.snapshot().next_slot();
-        }
-        let turn = call.turn();
-        if turn != Turn::Together && Arc::strong_count(&party) > 1 {
-            party = Party::default();
-        }
-        // A job that cannot be queued is for a connection that is closing anyway.
-        if turn == Turn::AtOnce {
-            let _ = jobs.send(api::produce(call, horizon, &mut stream, &owed, tracker).await?.boxed());
-            continue;
-        }
-        drop(frame.memory);
-        let place = owed.take(size_bytes + WAITING_BYTES).await;
-        if turn == Turn::Together {
-            let mut waiting = party.lock();
-            waiting.push((call, place));
-            if waiting.len() == 1 {
-                let _ = jobs.send(answer_together(client.clone(), party.clone()).boxed());
-            }
-            continue;
-        }
-        let _ = jobs.send(call.answer().map(|reply| reply.map(Some)).inspect(|_| drop(place)).boxed());
-        if turn == Turn::Alone {
-            drop(owed.take(OWED_BYTES).await);
-        }
-    }
-    Ok(())
-}
-
-/// Moves `horizon` on only if nothing was waiting in the socket.
-async fn next_frame(
-    door: &Door,
-    input: &mut BufReader<impl AsyncRead + Unpin>,
-    horizon: &mut Horizon,
-    tracker: &Tracker,
-) -> anyhow::Result<Option<Frame>> {
-    // Unconstrained, or a task that has only used up its turn would seem to have found nothing.
-    if tokio::task::coop::unconstrained(input.fill_buf()).now_or_never().is_none() {
-        let arrival = async {
-            loop {
-                tracker.set_reading(Reading::Idle);
-                tokio::select! {
-                    biased;
-                    filled = input.fill_buf() => return filled.map(drop),
-                    () = tracker.recheck() => {}
-                }
-            }
-        };
-        let Ok(Ok(())) = tokio::time::timeout(door.node.limits.idle, arrival).await else { return Ok(None) };
-        tracker.set_reading(Reading::Busy);
-        *horizon = door.pulse.horizon();
-    }
-    frame::read(input, &door.node).await
-}
-
-async fn answer_together(client: Arc<Client>, party: Party) -> anyhow::Result<Option<Reply>> {
-    let (calls, _places): (_, Vec<_>) = std::mem::take(&mut *party.lock()).into_iter().unzip();
-    client.answer_together(calls).await.map(Some)
 }
 
 async fn answer(output: &mut (impl AsyncWrite + Unpin), mut queue: mpsc::UnboundedReceiver<Job>) -> anyhow::Result<()> {

@@ -46,6 +46,11 @@ pub(super) async fn read(socket: &mut (impl AsyncRead + Unpin), node: &Node) -> 
     Ok(Some(Frame { bytes: bytes.into(), memory }))
 }
 
+/// Whether `buffer` begins with a whole frame.
+pub(super) fn is_whole(buffer: &[u8]) -> bool {
+    buffer.split_first_chunk().is_some_and(|(size, rest)| rest.len() >= u32::from_be_bytes(*size) as usize)
+}
+
 pub(super) async fn read_from_stranger(socket: &mut (impl AsyncRead + Unpin)) -> anyhow::Result<Option<Bytes>> {
     let Ok(size) = socket.read_i32().await else { return Ok(None) };
     let size_bytes = check_size(size, MAX_STRANGER_FRAME_BYTES, "limit before a login")?;

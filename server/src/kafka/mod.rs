@@ -10,6 +10,7 @@ pub mod fuzz;
 mod guard;
 mod handover;
 mod pulse;
+mod requests;
 mod shutdown;
 mod table;
 
@@ -56,7 +57,7 @@ impl Door {
     }
 }
 
-/// Serves until `stop`, then answers the requests that it has already read. It cancels `closed` once the node may leave
+/// Serves until `stop`, then answers the requests that it has already started. It cancels `closed` once the node may leave
 /// Metadata.
 pub async fn serve(
     listener: TcpListener,

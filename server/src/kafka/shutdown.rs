@@ -1,10 +1,10 @@
 //! The order in which a stopping node lets its Kafka clients go, so that they repeat, reorder and fail no record.
 //!
-//! 1. Connections stop reading, and answer what they have read. They stay open, and so does the port: while the node is
+//! 1. Connections start no more requests, and answer those that they have started. They stay open, and so does the port: while the node is
 //!    in Metadata, a client that lost its connection would use up its retries here, and sarama has only three.
-//! 2. All connections close together, and clients queue their unread requests again.
+//! 2. All connections close together, and clients queue their unanswered requests again.
 //! 3. Only then may the node leave Metadata. librdkafka hangs up on a node that is not listed and resends what that has
-//!    not answered, and any client would send newer records to a partition's new node ahead of its unread ones.
+//!    not answered, and any client would send newer records to a partition's new node ahead of those.
 
 use std::time::Duration;
 
@@ -31,10 +31,14 @@ impl Shutdown {
         Self { stop, answering: TaskTracker::new(), close: CancellationToken::new(), open: TaskTracker::new() }
     }
 
-    /// A connection holds the first token until its client has its answers, and the second until the client has no unread
+    /// A connection holds the first token until its client has its answers, and the second until the client has no unanswered
     /// requests here.
     pub fn register(&self) -> (TaskTrackerToken, TaskTrackerToken) {
         (self.answering.token(), self.open.token())
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.stop.is_cancelled()
     }
 
     /// Waits for step 2, if the node is stopping.

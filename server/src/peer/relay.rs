@@ -135,7 +135,7 @@ impl Relay {
         let places = self.places.entry(topic).or_default();
         if places.len() != count as usize {
             let brokers: Vec<i32> = self.readers.iter().map(|reader| reader.broker_id).collect();
-            *places = placement::spread(topic, count, &brokers);
+            *places = placement::among_readers(topic, count, &brokers);
         }
         places[partition as usize]
     }

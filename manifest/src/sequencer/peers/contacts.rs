@@ -36,6 +36,10 @@ struct Contact {
     is_willing: bool,
     /// It has said that it is closed. A card that says otherwise is an older one that was overtaken.
     is_closed: bool,
+    /// It has said that it is stopping, which it does before it closes.
+    is_leaving: bool,
+    /// It has said that every other node knows of it.
+    has_joined: bool,
     store_match: StoreMatch,
     /// Its last call or answer showed that it has another store.
     is_foreign: bool,
@@ -108,6 +112,8 @@ impl Contacts {
             is_reported: false,
             is_willing: false,
             is_closed: false,
+            is_leaving: false,
+            has_joined: false,
             store_match: StoreMatch::Untested,
             is_foreign: false,
             bucket_tests: 0,
@@ -134,6 +140,8 @@ impl Contacts {
             if !contact.is_foreign {
                 contact.absences = 0;
                 contact.is_closed |= card.is_closed;
+                contact.is_leaving |= card.is_leaving;
+                contact.has_joined |= !card.is_joining;
                 contact.is_willing = !contact.is_closed && (card.lists_you || !are_writers);
             }
         }
@@ -247,6 +255,10 @@ impl Contacts {
 
     pub fn standing(&self, id: NodeId) -> Standing {
         self.all.get(&id).map_or(Standing::Answers, |contact| contact.standing)
+    }
+
+    pub fn is_joining_or_leaving(&self, id: NodeId) -> bool {
+        self.all.get(&id).is_none_or(|contact| !contact.has_joined || contact.is_leaving)
     }
 
     /// Whether it has answered, and not failed to since.

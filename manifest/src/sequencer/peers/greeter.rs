@@ -28,10 +28,11 @@ pub async fn run(head: Arc<Head>, peers: Arc<Peers>, settled: oneshot::Sender<()
         let (began_at, was_listed) = (Instant::now(), is_listed(&head.snapshot()));
         greet_all(&head, &peers).await;
         probes::expire(&head, &peers);
-        if was_listed
-            && !peers.contacts.lock().has_newcomer()
-            && let Some(settled) = settled.take()
-        {
+        let is_known = was_listed && !peers.contacts.lock().has_newcomer();
+        // The others hold their Metadata answers until they hear this, so it does not wait for the next round.
+        let has_joined = is_known && peers.is_joining.swap(false, SeqCst) && peers.me.is_writer;
+        peers.is_joining.fetch_or(!was_listed, SeqCst);
+        if is_known && let Some(settled) = settled.take() {
             let _ = settled.send(());
         }
         if change.as_mut().is_none_or(|pending| pending.now_or_never().is_some()) {
@@ -42,7 +43,7 @@ pub async fn run(head: Arc<Head>, peers: Arc<Peers>, settled: oneshot::Sender<()
                 let state = states.borrow_and_update().clone();
                 let mut contacts = peers.contacts.lock();
                 contacts.review(&state);
-                contacts.has_newcomer() || (is_listed(&state) && !was_listed)
+                has_joined || contacts.has_newcomer() || (is_listed(&state) && !was_listed)
             };
             tokio::select! {
                 biased;
@@ -163,6 +164,7 @@ fn card(head: &Head, peers: &Peers, to: &Member, probe: Option<String>) -> Card 
         mark: Mark::of(&state),
         is_closed: peers.is_closed(),
         is_leaving: peers.is_leaving(),
+        is_joining: peers.is_joining.load(SeqCst),
         lists_you: state.lists(to.id),
         store_match: Some(contacts.store_match(to.id).into()),
         probe,

@@ -61,6 +61,9 @@ pub struct Card {
     /// In an answer, the key of a probe to look for. In a greeting, that of one which has been looked for.
     #[prost(string, optional, tag = "17")]
     pub probe: Option<String>,
+    /// It has not yet greeted every other node since the chain listed it.
+    #[prost(bool, tag = "18")]
+    pub is_joining: bool,
 }
 
 /// Whether two nodes have the same store.

@@ -68,6 +68,7 @@ pub(super) struct Peers {
     /// Wakes the greeter.
     introduced: Notify,
     is_leaving: AtomicBool,
+    is_joining: AtomicBool,
     is_closed: AtomicBool,
     network: Arc<dyn Network>,
     follower: Follower,
@@ -90,6 +91,7 @@ impl Peers {
             joined_at: Instant::now(),
             introduced: Notify::new(),
             is_leaving: AtomicBool::new(false),
+            is_joining: AtomicBool::new(true),
             is_closed: AtomicBool::new(false),
             me,
             flush_interval,

@@ -61,6 +61,7 @@ pub(super) async fn metadata(client: &Client, request: MetadataRequest, version:
     let topics = match request.topics.filter(|topics| version > 0 || !topics.is_empty()) {
         None => {
             let (head, rights) = (manifest.sync().await.context("cannot list the topics")?, client.known_rights());
+            Brokers::settle(&client.door).await;
             head.topics().filter(|topic| sees(&rights, &topic.name)).map(|topic| describe(&rights, topic)).collect()
         }
         Some(topics) => {
@@ -72,6 +73,7 @@ pub(super) async fn metadata(client: &Client, request: MetadataRequest, version:
             let asked: Vec<TopicRef> = named.filter(|topic| seen.insert(topic.clone())).collect();
             let (state, absent) = resolve(client, &asked, request.allow_auto_topic_creation).await;
             let rights = client.known_rights();
+            Brokers::settle(&client.door).await;
             let answer = |topic: &TopicRef| match (topic, state.find(topic), absent.get(topic).copied()) {
                 (_, Some(found), _) if sees(&rights, &found.name) => describe(&rights, found),
                 (_, _, Some(code @ Code::LeaderNotAvailable)) => refusal(topic, code),

@@ -36,7 +36,7 @@ use uuid::Uuid;
 
 pub(crate) use self::groups::answer_relayed;
 pub(super) use self::login::log_in;
-pub(super) use self::produce::produce;
+pub(super) use self::produce::Produce;
 pub(crate) use self::transactions::submit_relayed;
 pub(super) use self::transactions::wake::StuckProducers;
 use super::brokers::Brokers;
@@ -56,7 +56,7 @@ pub(super) struct Client {
     caller: OnceLock<Caller>,
     /// Set once it has been judged by rights that may be stale.
     doubt: OnceLock<ManifestError>,
-    /// Once cancelled, no more requests are read, and none waits for records.
+    /// Once cancelled, no more requests are started, and none waits for records.
     pub closing: CancellationToken,
     has_lanes: AtomicBool,
     /// Unlike other idempotent producers, Java's sends to a partition's new node while batches are unanswered at the old one.
@@ -91,7 +91,7 @@ pub(super) enum Turn {
     /// After those before it, with any of its kind that have queued up behind it. Otherwise a consumer that does not wait
     /// for its offset commits could make only one for each of ours.
     Together,
-    /// After those before it, and before the next is read, since it changes what a Produce would find.
+    /// After those before it, and before the next is started, since it changes what a Produce would find.
     Alone,
 }
 
@@ -177,7 +177,7 @@ impl Call {
     pub fn turn(&self) -> Turn {
         use ApiKey::*;
         match self.key {
-            Produce => Turn::AtOnce,
+            ApiKey::Produce => Turn::AtOnce,
             OffsetCommit => Turn::Together,
             CreateTopics
             | DeleteTopics

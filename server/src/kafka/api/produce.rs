@@ -21,7 +21,7 @@ use super::rights::check_topic;
 use super::{Call, Reply, by_id, by_name, partition_index, text};
 use crate::Node;
 use crate::kafka::codes::{self, Failure};
-use crate::kafka::handover::{self, Tracker};
+use crate::kafka::handover::{self, Tracker, Unanswered};
 use crate::kafka::pulse::Horizon;
 use crate::metrics::Volume;
 
@@ -49,131 +49,177 @@ struct Topic {
     partitions: Vec<(i32, Option<Failure>)>,
 }
 
-/// Queues the request's batches, and returns its answer to come.
-pub(in crate::kafka) async fn produce(
-    mut call: Call,
+/// A Produce request that has been read, and has yet to be queued with the writer.
+pub(in crate::kafka) struct Produce {
+    call: Call,
+    request: ProduceRequest,
+    /// The request's topics, in its order.
+    named: Vec<TopicRef>,
+    began_at: Instant,
     horizon: Horizon,
-    stream: &mut Stream,
-    owed: &Budget,
-    tracker: &Tracker,
-) -> Result<impl Future<Output = Result<Option<Reply>>> + use<>> {
-    let began_at = Instant::now();
-    let body_bytes = call.body.as_ref().map_or(0, Bytes::len);
-    let ProduceRequest { transactional_id, acks, timeout_ms, topic_data, .. } = call.request()?;
-    let named = |data: &TopicProduceData| if call.version >= 13 { by_id(data.topic_id) } else { by_name(&data.name) };
-    let named = Vec::from_iter(topic_data.iter().map(named));
-    let may_transact = match &transactional_id {
-        Some(id) => call.client.check(Write, Resource::TransactionalId(id)).await.map_err(Failure::from),
-        None => Ok(()),
-    };
-    let rights = call.client.rights_on(Write, &named).await;
-    call.client.check_sure()?;
-    let entries: usize = topic_data.iter().map(|topic| 1 + topic.partition_data.len()).sum();
-    let bookkeeping_bytes = (1 + entries) * ENTRY_BYTES;
-    let answer_room = owed.take(bookkeeping_bytes).await;
-    let patience = Duration::from_millis(timeout_ms.max(0) as u64).saturating_sub(ANSWER_EARLY).max(LEAST_PATIENCE);
-    let wrong_role = role_fault(call.client.node());
-    let (mut incoming, mut refused) = (Vec::new(), 0);
-    let mut topics = Vec::with_capacity(topic_data.len());
-    for (data, topic) in topic_data.into_iter().zip(named) {
-        let allowed = || check_topic(&rights, &call.client.node().manifest.snapshot(), Write, &topic);
-        let denial = may_transact.clone().and_then(|()| allowed()).err();
-        let partitions = data.partition_data.into_iter().map(|partition| {
-            let batch = partition.records.unwrap_or_default();
-            let mut failure = denial
-                .as_ref()
-                .or(wrong_role.as_ref())
-                .cloned()
-                .or_else(|| protocol_fault(acks, call.version, transactional_id.as_ref(), &batch));
-            let one = Incoming { topic: topic.clone(), partition: partition_index(partition.index), batch };
-            match &mut failure {
-                None => incoming.push(one),
-                Some(failure) => {
-                    refused += 1;
-                    if refused > MAX_MESSAGES {
-                        failure.message = String::new();
-                    }
-                    // The client will send it again.
-                    if failure.code == Code::UnknownTopicId {
-                        stream.turn_away(one);
+    body_bytes: usize,
+    unanswered: Unanswered,
+}
+
+impl Produce {
+    /// Decodes the request, and notes its partitions, which other writers may ask about.
+    pub fn read(mut call: Call, horizon: Horizon, tracker: &Tracker) -> Result<Self> {
+        let (began_at, body_bytes) = (Instant::now(), call.body.as_ref().map_or(0, Bytes::len));
+        let request: ProduceRequest = call.request()?;
+        let name =
+            |data: &TopicProduceData| if call.version >= 13 { by_id(data.topic_id) } else { by_name(&data.name) };
+        let named = Vec::from_iter(request.topic_data.iter().map(name));
+        let batches = named.iter().zip(&request.topic_data).flat_map(|(topic, data)| {
+            data.partition_data
+                .iter()
+                .filter_map(move |one| Some((topic, partition_index(one.index), one.records.as_ref()?)))
+        });
+        let unanswered =
+            handover::note(call.client.node(), tracker, call.client.caller(), &call.client_id, batches, horizon.at);
+        Ok(Self { call, request, named, began_at, horizon, body_bytes, unanswered })
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.body_bytes + bookkeeping_bytes(&self.request)
+    }
+
+    /// Queues the request's batches, and returns its answer to come.
+    pub async fn queue(
+        self,
+        stream: &mut Stream,
+        owed: &Budget,
+    ) -> Result<impl Future<Output = Result<Option<Reply>>> + use<>> {
+        let Self { call, request, named, began_at, horizon, body_bytes, unanswered } = self;
+        let bookkeeping_bytes = bookkeeping_bytes(&request);
+        let ProduceRequest { transactional_id, acks, timeout_ms, topic_data, .. } = request;
+        let may_transact = match &transactional_id {
+            Some(id) => call.client.check(Write, Resource::TransactionalId(id)).await.map_err(Failure::from),
+            None => Ok(()),
+        };
+        let rights = call.client.rights_on(Write, &named).await;
+        call.client.check_sure()?;
+        let answer_room = owed.take(bookkeeping_bytes).await;
+        let patience = Duration::from_millis(timeout_ms.max(0) as u64).saturating_sub(ANSWER_EARLY).max(LEAST_PATIENCE);
+        let wrong_role = role_fault(call.client.node());
+        let (mut incoming, mut refused) = (Vec::new(), 0);
+        let mut topics = Vec::with_capacity(topic_data.len());
+        for (data, topic) in topic_data.into_iter().zip(named) {
+            let allowed = || check_topic(&rights, &call.client.node().manifest.snapshot(), Write, &topic);
+            let denial = may_transact.clone().and_then(|()| allowed()).err();
+            let partitions = data.partition_data.into_iter().map(|partition| {
+                let batch = partition.records.unwrap_or_default();
+                let mut failure = denial
+                    .as_ref()
+                    .or(wrong_role.as_ref())
+                    .cloned()
+                    .or_else(|| protocol_fault(acks, call.version, transactional_id.as_ref(), &batch));
+                let one = Incoming { topic: topic.clone(), partition: partition_index(partition.index), batch };
+                match &mut failure {
+                    None => incoming.push(one),
+                    Some(failure) => {
+                        refused += 1;
+                        if refused > MAX_MESSAGES {
+                            failure.message = String::new();
+                        }
+                        // The client will send it again.
+                        if failure.code == Code::UnknownTopicId {
+                            stream.turn_away(one);
+                        }
                     }
                 }
-            }
-            (partition.index, failure)
-        });
-        let partitions = partitions.collect();
-        // The name is copied, or the answer would keep the whole request in memory.
-        let response = TopicProduceResponse::default().with_name(text(&data.name).into()).with_topic_id(data.topic_id);
-        topics.push(Topic { topic, response, is_denied: denial.is_some(), partitions });
-    }
-    let unanswered =
-        handover::wait(call.client.node(), tracker, &call.client_id, &incoming, patience / 2, acks != 0).await;
-    if unanswered.is_none() {
-        stream.break_off();
-    }
-    let memory = call.client.node().writer.budget().take(body_bytes + bookkeeping_bytes).await;
-    // A client that expects no answer never sends again, so its batches wait for as long as the store takes.
-    let deadline = (acks != 0).then(|| Instant::now() + patience);
-    stream.set_timeout(deadline.and(Some(patience)));
-    let is_roaming = call.client.is_roaming.load(Relaxed);
-    stream.set_roaming(is_roaming);
-    let enlistment = if call.version >= 12 { Enlistment::Joins } else { Enlistment::Added { seen: horizon.seen } };
-    let within = transactional_id.as_ref().map(|id| Within { id, enlistment, fresh_until: horizon.at + FRESH });
-    let transactional_version = within.map(|_| call.version);
-    let sizes = Vec::from_iter(incoming.iter().map(|one| Volume::of_batch(&one.batch)));
-    let receipt = stream.append_within(within, incoming, memory).await;
+                (partition.index, failure)
+            });
+            let partitions = partitions.collect();
+            // The name is copied, or the answer would keep the whole request in memory.
+            let response =
+                TopicProduceResponse::default().with_name(text(&data.name).into()).with_topic_id(data.topic_id);
+            topics.push(Topic { topic, response, is_denied: denial.is_some(), partitions });
+        }
+        if incoming.is_empty() {
+            unanswered.skip_handover();
+        }
+        // A client that expects no answer never sends again, so a refusal would be a loss.
+        if !handover::wait(call.client.node(), &unanswered, patience / 2).await && acks != 0 {
+            stream.break_off();
+        }
+        let memory = call.client.node().writer.budget().take(body_bytes + bookkeeping_bytes).await;
+        // A client that expects no answer never sends again, so its batches wait for as long as the store takes.
+        let deadline = (acks != 0).then(|| Instant::now() + patience);
+        stream.set_timeout(deadline.and(Some(patience)));
+        let is_roaming = call.client.is_roaming.load(Relaxed);
+        stream.set_roaming(is_roaming);
+        let enlistment = if call.version >= 12 { Enlistment::Joins } else { Enlistment::Added { seen: horizon.seen } };
+        let within = transactional_id.as_ref().map(|id| Within { id, enlistment, fresh_until: horizon.at + FRESH });
+        let transactional_version = within.map(|_| call.version);
+        let sizes = Vec::from_iter(incoming.iter().map(|one| Volume::of_batch(&one.batch)));
+        let receipt = stream.append_within(within, incoming, memory).await;
 
-    Ok(async move {
-        let _held = (answer_room, unanswered);
-        let give_up = async {
-            match deadline {
-                Some(deadline) => tokio::time::sleep_until(deadline).await,
-                None => std::future::pending().await,
+        Ok(async move {
+            let _held = answer_room;
+            let give_up = async {
+                match deadline {
+                    Some(deadline) => tokio::time::sleep_until(deadline).await,
+                    None => std::future::pending().await,
+                }
+            };
+            let outcomes = receipt.outcomes(give_up).await;
+            if outcomes.iter().any(|outcome| matches!(outcome, Err(AppendError::NotStored(_)))) {
+                // On a new connection the client sends everything again, in order.
+                call.client.closing.cancel();
+            } else {
+                unanswered.answer();
             }
-        };
-        let outcomes = receipt.outcomes(give_up).await;
-        if outcomes.iter().any(|outcome| matches!(outcome, Err(AppendError::NotStored(_)))) {
-            // On a new connection the client sends everything again, in order.
-            call.client.closing.cancel();
-        }
-        let (state, is_writer) = (call.client.node().manifest.snapshot(), call.client.node().me.is_writer);
-        let stored = sizes.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok()).map(|(size, _)| *size).sum();
-        let is_success = outcomes.iter().all(Result::is_ok)
-            && topics.iter().flat_map(|topic| &topic.partitions).all(|(_, failure)| failure.is_none());
-        call.client.node().meters.kafka.produced(began_at, stored, is_success);
-        let mut outcomes = outcomes.into_iter();
-        let mut responses = Vec::with_capacity(topics.len());
-        for Topic { topic, mut response, is_denied, partitions } in topics {
-            let found = state.find(&topic);
-            for (index, failure) in partitions {
-                let partition = found.and_then(|topic| topic.partition(partition_index(index)));
-                response.partition_responses.push(match failure {
-                    Some(failure) if is_denied => refusal(index, failure),
-                    Some(_) if is_writer && found.is_none() => {
-                        refusal(index, AppendError::NoSuchTopic(topic.clone()).into())
-                    }
-                    Some(_) if is_writer && partition.is_none() => refusal(index, AppendError::NoSuchPartition.into()),
-                    Some(failure) => refusal(index, failure),
-                    None => answer(
-                        index,
-                        outcomes.next().expect("one for each batch"),
-                        partition,
-                        is_roaming,
-                        transactional_version,
-                    ),
-                });
+            let (state, is_writer) = (call.client.node().manifest.snapshot(), call.client.node().me.is_writer);
+            let stored =
+                sizes.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok()).map(|(size, _)| *size).sum();
+            let is_success = outcomes.iter().all(Result::is_ok)
+                && topics.iter().flat_map(|topic| &topic.partitions).all(|(_, failure)| failure.is_none());
+            call.client.node().meters.kafka.produced(began_at, stored, is_success);
+            let mut outcomes = outcomes.into_iter();
+            let mut responses = Vec::with_capacity(topics.len());
+            for Topic { topic, mut response, is_denied, partitions } in topics {
+                let found = state.find(&topic);
+                for (index, failure) in partitions {
+                    let partition = found.and_then(|topic| topic.partition(partition_index(index)));
+                    response.partition_responses.push(match failure {
+                        Some(failure) if is_denied => refusal(index, failure),
+                        Some(_) if is_writer && found.is_none() => {
+                            refusal(index, AppendError::NoSuchTopic(topic.clone()).into())
+                        }
+                        Some(_) if is_writer && partition.is_none() => {
+                            refusal(index, AppendError::NoSuchPartition.into())
+                        }
+                        Some(failure) => refusal(index, failure),
+                        None => answer(
+                            index,
+                            outcomes.next().expect("one for each batch"),
+                            partition,
+                            is_roaming,
+                            transactional_version,
+                        ),
+                    });
+                }
+                responses.push(response);
             }
-            responses.push(response);
-        }
-        if acks != 0 {
-            return call.reply(ProduceResponse::default().with_responses(responses)).map(Some);
-        }
-        // With no answer to carry an error, closing is the only way to tell the client.
-        match responses.iter().flat_map(|topic| &topic.partition_responses).find_map(|one| one.error_message.as_ref()) {
-            Some(message) => bail!("its produce with acks=0 failed: {}", message.as_str()),
-            None => Ok(None),
-        }
-    })
+            if acks != 0 {
+                return call.reply(ProduceResponse::default().with_responses(responses)).map(Some);
+            }
+            // With no answer to carry an error, closing is the only way to tell the client.
+            match responses
+                .iter()
+                .flat_map(|topic| &topic.partition_responses)
+                .find_map(|one| one.error_message.as_ref())
+            {
+                Some(message) => bail!("its produce with acks=0 failed: {}", message.as_str()),
+                None => Ok(None),
+            }
+        })
+    }
+}
+
+fn bookkeeping_bytes(request: &ProduceRequest) -> usize {
+    let entries: usize = request.topic_data.iter().map(|topic| 1 + topic.partition_data.len()).sum();
+    (1 + entries) * ENTRY_BYTES
 }
 
 fn role_fault(node: &Node) -> Option<Failure> {

@@ -1,20 +1,22 @@
 //! Which of a node's connections have carried each producer's partitions, and how far each has got with its requests.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
+use siltlog_manifest::state::{Member, TopicRef};
 use tokio::sync::{Notify, Semaphore};
-use tokio_util::sync::CancellationToken;
+use tokio::time::{Instant, sleep};
 
-use super::Rank;
+use super::Key;
 
 pub struct ProducerConnections {
-    /// By key, and then by the connection's number.
-    by_key: Mutex<BTreeMap<(u64, u64), Arc<Connection>>>,
+    /// By a key's `producer_topic`, and then by the connection's number.
+    by_producer_topic: Mutex<BTreeMap<(u64, u64), Arc<Connection>>>,
     count: AtomicU64,
     /// Limits the handovers that are asked for at once, since each takes a socket to every other writer.
     pub(super) calls: Semaphore,
@@ -26,25 +28,31 @@ pub(in crate::kafka) struct Tracker {
     connection: Arc<Connection>,
 }
 
-/// A Produce request counts as unanswered until this is dropped.
-pub(in crate::kafka) struct Unanswered(Arc<Connection>, u64);
+/// A Produce request that has been read. If it is dropped unanswered, its client will send it again.
+pub(in crate::kafka) struct Unanswered {
+    connection: Arc<Connection>,
+    number: u64,
+}
 
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(in crate::kafka) enum Reading {
-    /// A request is being read, or will never be read because the connection is closing.
-    #[default]
-    Busy,
-    /// The socket is empty.
-    Idle,
-    /// A request is waiting for a handover.
-    Waiting(Rank),
-    /// The client has sent its last request, and all have been read.
-    Finished,
+/// A handover that one or more of a connection's requests wait for.
+pub(super) struct Pending {
+    pub batches: Vec<FirstBatch>,
+    /// A moment before the first of the requests arrived.
+    pub arrived_after: Instant,
+    /// The servers that were in Metadata when it was read.
+    pub servers: Vec<Arc<Member>>,
+    pub last_request: u64,
+}
+
+/// A connection's first batch with this key.
+#[derive(Clone)]
+pub(super) struct FirstBatch {
+    pub key: Key,
+    pub topic: TopicRef,
 }
 
 struct Connection {
     number: u64,
-    closing: CancellationToken,
     /// Has an idle connection look at its socket again.
     recheck: Notify,
     progress: Mutex<Progress>,
@@ -52,91 +60,80 @@ struct Connection {
 
 #[derive(Default)]
 struct Progress {
-    partitions: HashMap<u64, Partition>,
-    reading: Reading,
+    /// For each key, the number of the last request that had it.
+    last_requests: HashMap<Key, u64>,
+    /// Produce requests are numbered from 1. This is the number of the last to have been read.
+    last_request: u64,
+    /// Every Produce request up to this one has its final outcome.
+    answered: u64,
+    /// One for each request that waits for a handover, in order.
+    waiting: VecDeque<Pending>,
+    /// How often the socket has been found empty.
     idle_count: u64,
     read_bytes: u64,
-    /// The numbers of the last Produce requests to have been queued and answered, counting from 1.
-    queued: u64,
-    answered: u64,
-    is_closed: bool,
+    /// Nothing more will be read.
+    is_finished: bool,
+    closed_at: Option<Instant>,
 }
 
-#[derive(Default)]
-struct Partition {
-    last_request: u64,
-    /// Another writer has taken it over since its last batch here.
-    has_moved: bool,
-    /// The set of writers when it last came back, and how often it has come back in that set.
-    returns: (u128, u32),
-}
-
-/// A partition goes back and forth while the nodes that a client asks disagree about one that is joining or leaving.
-const MAX_RETURNS: u32 = 8;
 const MAX_CALLS: usize = 32;
 /// A connection that has carried more keys than this forgets them, and asks for their handovers again.
 const MAX_KEYS: usize = 20_000;
 /// More than the kernels at both ends buffer, so a connection that has read this much has read all that had been sent.
 const SOCKET_BYTES: u64 = 16 << 20;
+/// How long a connection that has not carried a key may take to show that its first batch with the key is not in its socket.
+/// It may be waiting for a handover of its own, with no room to read on.
+const FIRST_BATCH_TIMEOUT: Duration = Duration::from_millis(100);
+/// How long a closed connection's unanswered requests are remembered.
+const CLOSED_RETENTION: Duration = Duration::from_secs(5);
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
+const MAX_POLL_INTERVAL: Duration = Duration::from_millis(16);
 
 impl Default for ProducerConnections {
     fn default() -> Self {
-        Self { by_key: Mutex::default(), count: AtomicU64::new(0), calls: Semaphore::new(MAX_CALLS) }
+        Self { by_producer_topic: Mutex::default(), count: AtomicU64::new(0), calls: Semaphore::new(MAX_CALLS) }
     }
 }
 
 impl ProducerConnections {
-    pub(in crate::kafka) fn track(self: &Arc<Self>, closing: CancellationToken) -> Tracker {
-        let connection = Connection {
-            number: self.count.fetch_add(1, Relaxed),
-            closing,
-            recheck: Notify::new(),
-            progress: Mutex::default(),
-        };
-        Tracker { all: self.clone(), connection: Arc::new(connection) }
+    pub(in crate::kafka) fn track(self: &Arc<Self>) -> Tracker {
+        let (number, progress) = (self.count.fetch_add(1, Relaxed), Mutex::default());
+        Tracker { all: self.clone(), connection: Arc::new(Connection { number, recheck: Notify::new(), progress }) }
     }
 
-    /// Waits until the batches that have arrived under `keys` are answered. Returns whether any may have to be sent again.
-    pub(super) async fn hand_over(&self, keys: &[u64], rank: Rank) -> bool {
-        let mut found = BTreeMap::<u64, (Arc<Connection>, Vec<u64>)>::new();
-        for &key in keys {
-            for (&(_, number), connection) in self.by_key.lock().range((key, 0)..=(key, u64::MAX)) {
-                found.entry(number).or_insert_with(|| (connection.clone(), Vec::new())).1.push(key);
-            }
+    /// Waits until the batches that have arrived under `keys` are answered. Returns whether any has to be sent again, and
+    /// could be overtaken by one that reached another writer after `arrived_after`.
+    pub(super) async fn hand_over(&self, keys: &[Key], arrived_after: Instant) -> bool {
+        // The runtime gets a turn to notice what has arrived, in case this process has only just been woken.
+        sleep(POLL_INTERVAL).await;
+        let mut found = BTreeMap::new();
+        for prefix in BTreeSet::from_iter(keys.iter().map(|key| key.producer_topic)) {
+            let all = self.by_producer_topic.lock();
+            found.extend(all.range((prefix, 0)..=(prefix, u64::MAX)).map(|(_, one)| (one.number, one.clone())));
         }
-        join_all(found.values().map(|(connection, keys)| connection.hand_over(keys, rank))).await.contains(&true)
+        // A client learns from the close that it has to send its unanswered requests again, and sends those first.
+        let closes = join_all(found.values().map(|connection| connection.hand_over(keys))).await;
+        closes.into_iter().flatten().any(|closed_at| closed_at > arrived_after)
     }
 }
 
 impl Connection {
-    async fn hand_over(&self, keys: &[u64], rank: Rank) -> bool {
+    /// Returns when the connection closed, if it left a request with one of `keys` unanswered.
+    async fn hand_over(&self, keys: &[Key]) -> Option<Instant> {
+        let last_request = |now: &Progress| keys.iter().filter_map(|key| now.last_requests.get(key).copied()).max();
         // A connection that seems idle may have been woken by a request, and on a busy machine not run for a long time.
-        // So it has to find its socket empty once more, after the runtime has had a turn to notice what has arrived.
-        tokio::time::sleep(POLL_INTERVAL).await;
-        let (idle_count, read_bytes) = self.with(|now| (now.idle_count, now.read_bytes));
+        // So it has to find its socket empty once more.
+        let (began_at, (idle_count, read_bytes)) = (Instant::now(), self.with(|now| (now.idle_count, now.read_bytes)));
         self.recheck.notify_one();
-        self.until(|now| match now.reading {
-            Reading::Finished => true,
-            Reading::Waiting(own) if own > rank => true,
-            _ => now.idle_count > idle_count || now.read_bytes > read_bytes + SOCKET_BYTES,
+        self.until(|now| {
+            let has_caught_up =
+                now.is_finished || now.idle_count > idle_count || now.read_bytes > read_bytes + SOCKET_BYTES;
+            has_caught_up || (began_at.elapsed() > FIRST_BATCH_TIMEOUT && last_request(now).is_none())
         })
         .await;
-        let last = self.with(|now| keys.iter().filter_map(|key| Some(now.partitions.get(key)?.last_request)).max());
-        let was_unanswered = self.with(|now| Some(now.answered) < last);
-        self.until(|now| Some(now.answered) >= last).await;
-        if self.closing.is_cancelled() && self.with(|now| now.reading != Reading::Finished) {
-            // The client learns only from the close that it has to send its last requests again.
-            self.until(|_| false).await;
-            if was_unanswered || self.with(|now| now.reading != Reading::Idle) {
-                return true;
-            }
-        }
-        let mut progress = self.progress.lock();
-        for key in keys {
-            progress.partitions.entry(*key).and_modify(|partition| partition.has_moved = true);
-        }
-        false
+        let last = self.with(|now| last_request(now))?;
+        self.until(|now| now.answered >= last).await;
+        self.with(|now| now.closed_at.filter(|_| now.answered < last))
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut Progress) -> T) -> T {
@@ -145,17 +142,18 @@ impl Connection {
 
     /// Also ends when the connection has closed. It polls, so that the usual request has nobody to wake.
     async fn until(&self, condition: impl Fn(&Progress) -> bool) {
-        while !self.with(|now| now.is_closed || condition(now)) {
-            tokio::time::sleep(POLL_INTERVAL).await;
+        let mut interval = POLL_INTERVAL;
+        while !self.with(|now| now.closed_at.is_some() || condition(now)) {
+            sleep(interval).await;
+            interval = (interval * 2).min(MAX_POLL_INTERVAL);
         }
     }
 }
 
 impl Tracker {
-    pub fn set_reading(&self, reading: Reading) {
-        let mut progress = self.connection.progress.lock();
-        progress.reading = reading;
-        progress.idle_count += u64::from(reading == Reading::Idle);
+    /// Notes that the socket is empty.
+    pub fn set_idle(&self) {
+        self.connection.progress.lock().idle_count += 1;
     }
 
     /// Resolves when a handover wants to know that the socket is still empty.
@@ -167,53 +165,69 @@ impl Tracker {
         self.connection.progress.lock().read_bytes += size_bytes as u64;
     }
 
-    pub fn has_produced(&self) -> bool {
-        self.connection.progress.lock().queued > 0
+    pub fn set_finished(&self) {
+        self.connection.progress.lock().is_finished = true;
     }
 
-    /// Notes a request's keys, and returns those whose earlier batches may be at another writer.
-    pub(super) fn arrived(&self, keys: &[u64], writer_set: impl Fn() -> u128) -> Vec<u64> {
-        let (mut progress, mut arrived) = (self.connection.progress.lock(), Vec::new());
-        if progress.partitions.len() > MAX_KEYS {
-            self.forget(&mut progress);
+    pub fn has_produced(&self) -> bool {
+        self.connection.progress.lock().last_request > 0
+    }
+
+    pub fn has_unanswered(&self) -> bool {
+        self.connection.with(|now| now.answered < now.last_request)
+    }
+
+    /// Whether one of its requests waits for a handover.
+    pub fn is_waiting(&self) -> bool {
+        !self.connection.progress.lock().waiting.is_empty()
+    }
+
+    /// If the connection leaves requests unanswered, its record stays for the handovers that are on their way.
+    pub fn close(self) {
+        self.connection.progress.lock().closed_at = Some(Instant::now());
+        if self.has_unanswered() {
+            tokio::spawn(sleep(CLOSED_RETENTION).map(|()| drop(self)));
         }
-        for &key in keys.iter().take(MAX_KEYS) {
-            match progress.partitions.get_mut(&key) {
-                None => {
-                    progress.partitions.insert(key, Partition::default());
-                    self.all.by_key.lock().insert((key, self.connection.number), self.connection.clone());
-                    arrived.push(key);
-                }
-                // Two producers that share a key and send to different nodes would take it from each other for ever. So it
-                // counts as coming back only a few times until a writer joins or leaves.
-                Some(partition) if partition.has_moved => {
-                    let set = writer_set();
-                    partition.has_moved = false;
-                    let count = if partition.returns.0 == set { partition.returns.1.saturating_add(1) } else { 1 };
-                    partition.returns = (set, count);
-                    arrived.extend((count <= MAX_RETURNS).then_some(key));
-                }
-                Some(_) => {}
+    }
+
+    /// Notes a request by the key and the topic of each batch. It waits for a handover if any key is new here.
+    pub(super) fn note<'a>(
+        &self,
+        batches: impl Iterator<Item = (Key, &'a TopicRef)>,
+        arrived_after: Instant,
+        servers: impl FnOnce() -> Vec<Arc<Member>>,
+    ) -> Unanswered {
+        let (mut progress, mut firsts) = (self.connection.progress.lock(), Vec::new());
+        if progress.last_requests.len() > MAX_KEYS {
+            self.unlist(&progress);
+            progress.last_requests.clear();
+        }
+        progress.last_request += 1;
+        let number = progress.last_request;
+        for (key, topic) in batches.take(MAX_KEYS) {
+            if progress.last_requests.insert(key, number).is_none() {
+                self.all
+                    .by_producer_topic
+                    .lock()
+                    .insert((key.producer_topic, self.connection.number), self.connection.clone());
+                firsts.push(FirstBatch { key, topic: topic.clone() });
             }
         }
-        arrived
-    }
-
-    /// Notes that the request is going to the writer.
-    pub(super) fn queue(&self, keys: &[u64]) -> Unanswered {
-        let mut progress = self.connection.progress.lock();
-        progress.queued += 1;
-        let number = progress.queued;
-        for key in keys {
-            progress.partitions.entry(*key).and_modify(|partition| partition.last_request = number);
+        if !firsts.is_empty() {
+            progress.waiting.push_back(Pending {
+                batches: firsts,
+                arrived_after,
+                servers: servers(),
+                last_request: number,
+            });
         }
-        Unanswered(self.connection.clone(), number)
+        Unanswered { connection: self.connection.clone(), number }
     }
 
-    fn forget(&self, progress: &mut Progress) {
-        let mut by_key = self.all.by_key.lock();
-        for (key, _) in progress.partitions.drain() {
-            by_key.remove(&(key, self.connection.number));
+    fn unlist(&self, progress: &Progress) {
+        let mut by_producer_topic = self.all.by_producer_topic.lock();
+        for key in progress.last_requests.keys() {
+            by_producer_topic.remove(&(key.producer_topic, self.connection.number));
         }
     }
 }
@@ -221,13 +235,38 @@ impl Tracker {
 impl Drop for Tracker {
     fn drop(&mut self) {
         let mut progress = self.connection.progress.lock();
-        progress.is_closed = true;
-        self.forget(&mut progress);
+        progress.closed_at.get_or_insert_with(Instant::now);
+        self.unlist(&progress);
+    }
+}
+
+impl Unanswered {
+    /// The handover that it waits for, if any. That also covers the requests that have been read behind it.
+    pub(super) fn pending_handover(&self) -> Option<Pending> {
+        let waiting = &self.connection.progress.lock().waiting;
+        let first = waiting.front().filter(|first| first.last_request == self.number)?;
+        let batches = waiting.iter().flat_map(|one| &one.batches).cloned().collect();
+        Some(Pending { batches, last_request: waiting.back()?.last_request, servers: first.servers.clone(), ..*first })
+    }
+
+    pub(super) fn end_handover(&self, last_request: u64) {
+        self.connection.with(|now| now.waiting.retain(|one| one.last_request > last_request));
+    }
+
+    /// For a request that has nothing to store.
+    pub fn skip_handover(&self) {
+        self.end_handover(self.number);
+    }
+
+    /// Notes that the client will not send it again. That does not count if it has to send an earlier one again.
+    pub fn answer(self) {
+        self.connection.with(|now| now.answered += u64::from(now.answered + 1 == self.number));
     }
 }
 
 impl Drop for Unanswered {
+    /// A request that is discarded waits for nothing.
     fn drop(&mut self) {
-        self.0.with(|now| now.answered = now.answered.max(self.1));
+        self.connection.with(|now| now.waiting.retain(|one| one.last_request != self.number));
     }
 }

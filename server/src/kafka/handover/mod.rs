@@ -2,120 +2,162 @@
 //!
 //! Most clients send to a partition's new node at once, while earlier batches are still at the old one. Any node takes
 //! any partition, so the later batches could land first. Therefore, before a connection's first batch for a partition
-//! is queued, the other writers are asked to finish what they have received for it from the same producer.
+//! is queued, the writers that it may have come from are asked to finish what they have received for it from the same
+//! producer.
 //!
 //! Having the old node refuse, as Kafka does, would not be enough: its refusals would wait behind answers that each take
 //! a commit, and the client would go on at the new node meanwhile.
 
 mod connections;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
 use prost::Message;
+use siltlog_manifest::state::access::Caller;
 use siltlog_manifest::state::{Member, TopicRef};
 use siltlog_segment::{Batch, checksum};
-use siltlog_writer::Incoming;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 pub use self::connections::ProducerConnections;
-pub(super) use self::connections::{Reading, Tracker, Unanswered};
-use crate::Node;
+use self::connections::{FirstBatch, Pending};
+pub(super) use self::connections::{Tracker, Unanswered};
+use super::brokers::shown_servers;
 use crate::peer::{self, Desk};
+use crate::{Node, placement};
+
+/// Names a producer's partition in the same way on every node.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Message)]
+struct Key {
+    /// A hash of the producer and the topic.
+    #[prost(fixed64, tag = "1")]
+    producer_topic: u64,
+    #[prost(uint32, tag = "2")]
+    partition: u32,
+}
 
 /// Asks a writer to answer once it has finished the batches that it has received under these keys.
 #[derive(Clone, PartialEq, Message)]
 struct HandoverRequest {
-    #[prost(fixed64, repeated, tag = "1")]
-    keys: Vec<u64>,
-    #[prost(int64, tag = "2")]
-    time_ms: i64,
-    #[prost(int32, tag = "3")]
-    broker_id: i32,
+    #[prost(message, repeated, tag = "1")]
+    keys: Vec<Key>,
+    /// None of the batches that wait for the answer arrived longer ago than this.
+    #[prost(uint32, tag = "2")]
+    age_ms: u32,
 }
 
 #[derive(Clone, PartialEq, Message)]
 struct HandoverResponse {
-    /// The writer has closed a connection on which such batches may have been unread or refused.
+    /// The writer has closed a connection without storing such batches, so their client will send them again.
     #[prost(bool, tag = "1")]
     must_resend: bool,
 }
-
-/// When a connection began to wait for a handover, and its node's broker id. A connection waits only for those that began
-/// earlier, so two can never wait for each other, whatever the clocks say.
-type Rank = (i64, i32);
 
 /// The longest that a peer's call is kept waiting. Its caller gives up no later.
 const MAX_WAIT: Duration = Duration::from_secs(30);
 const REACHABILITY_INTERVAL: Duration = Duration::from_millis(50);
 
-/// Waits until `batches` cannot overtake their producer's earlier ones at another writer. `None` means that they must be
-/// refused, so that the client sends them again behind those. That is never asked of a client that `resends` nothing,
-/// for which a refusal would be a loss.
-pub(super) async fn wait(
+/// Notes a Produce request's batches, each with its topic and partition, as soon as it has been read.
+pub(super) fn note<'a>(
     node: &Node,
     tracker: &Tracker,
+    caller: &Caller,
     client_id: &str,
-    batches: &[Incoming],
-    patience: Duration,
-    resends: bool,
-) -> Option<Unanswered> {
-    let keys = Vec::from_iter(batches.iter().map(|one| key(client_id, one)));
-    let writer_set = || node.manifest.snapshot().writers().fold(0, |set, writer| set ^ u128::from(writer.id));
-    let arrived = tracker.arrived(&keys, writer_set);
-    if !arrived.is_empty() {
-        // Not only those in our Metadata: the client may not yet have noticed that a stopping writer has closed its
-        // connection, or may have heard of a new writer from another node.
-        let writers = node.manifest.answering_writers();
-        let (time_ms, broker_id) = (node.manifest.host().now_ms(), node.me.broker_id);
-        let request = Bytes::from(HandoverRequest { keys: arrived, time_ms, broker_id }.encode_to_vec());
-        tracker.set_reading(Reading::Waiting((time_ms, broker_id)));
-        let asking = async {
-            let _permit = node.producers.calls.acquire().await;
-            join_all(writers.iter().map(|writer| must_resend(node, writer, request.clone()))).await
-        };
-        let answers = timeout(patience.min(MAX_WAIT), asking).await;
-        tracker.set_reading(Reading::Busy);
-        if resends && !answers.is_ok_and(|answers| !answers.contains(&true)) {
-            return None;
-        }
-    }
-    Some(tracker.queue(&keys))
+    batches: impl Iterator<Item = (&'a TopicRef, u32, &'a Bytes)>,
+    arrived_after: Instant,
+) -> Unanswered {
+    let user = caller.login.as_ref().map_or("", |login| &login.user);
+    let keyed = |(topic, partition, batch)| (key(user, client_id, topic, partition, batch), topic);
+    tracker.note(batches.map(keyed), arrived_after, || shown_servers(&node.manifest))
 }
 
-/// A writer that cannot be asked is taken for dead, or it would stop every new producer.
-async fn must_resend(node: &Node, writer: &Member, request: Bytes) -> bool {
+/// Waits until the request's batches cannot overtake their producer's earlier ones at another writer. Returns false if they
+/// still could, and so must be refused.
+pub(super) async fn wait(node: &Node, request: &Unanswered, patience: Duration) -> bool {
+    let Some(pending) = request.pending_handover() else { return true };
+    let questions = questions(node, &pending);
+    if questions.is_empty() {
+        request.end_handover(pending.last_request);
+        return true;
+    }
+    let asking = async {
+        let _permit = node.producers.calls.acquire().await;
+        join_all(questions.into_iter().map(|(writer, keys)| must_resend(node, writer, keys, &pending))).await
+    };
+    let answers = timeout(patience.min(MAX_WAIT), asking).await;
+    request.end_handover(pending.last_request);
+    answers.is_ok_and(|answers| !answers.contains(&true))
+}
+
+/// The writers to ask, each with the keys of the partitions that may have come here from it. A partition leaves a writer
+/// that is in Metadata only for one with a higher score. It goes anywhere from one that has closed, and its client may not
+/// yet have noticed the close.
+fn questions(node: &Node, pending: &Pending) -> Vec<(Arc<Member>, Vec<Key>)> {
+    let (state, shown, mut writers) =
+        (node.manifest.snapshot(), shown_servers(&node.manifest), node.manifest.answering_writers());
+    let has_left = |one: &&Arc<Member>| {
+        one.is_writer && one.id != node.me.id && !is_among(one, &shown) && !is_among(one, &writers)
+    };
+    writers.extend(Vec::from_iter(pending.servers.iter().filter(has_left).cloned()));
+    let question = |writer: Arc<Member>| {
+        let has_lower_score = |one: &FirstBatch| {
+            state.find(&one.topic).is_some_and(|topic| {
+                let score = |broker_id| placement::score(topic.id, one.key.partition, broker_id);
+                score(writer.broker_id) < score(node.me.broker_id)
+            })
+        };
+        let was_shown = is_among(&writer, &pending.servers);
+        let keys =
+            Vec::from_iter(pending.batches.iter().filter(|one| !was_shown || has_lower_score(one)).map(|one| one.key));
+        (!keys.is_empty()).then_some((writer, keys))
+    };
+    writers.into_iter().filter_map(question).collect()
+}
+
+/// A writer that cannot be asked is taken for dead, or it would stop every new producer. But if it was in Metadata when the
+/// batches were read and has left since, it may have dropped earlier ones as it closed.
+async fn must_resend(node: &Node, writer: Arc<Member>, keys: Vec<Key>, pending: &Pending) -> bool {
+    let request = HandoverRequest { keys, age_ms: pending.arrived_after.elapsed().min(MAX_WAIT).as_millis() as u32 };
     let unreachable = async {
         while node.manifest.answering_writers().iter().any(|other| other.id == writer.id) {
             sleep(REACHABILITY_INTERVAL).await;
         }
     };
-    tokio::select! {
-        answer = peer::forward(node, writer, Desk::Handover, request) => {
-            answer.ok().and_then(|answer| HandoverResponse::decode(answer).ok()).is_some_and(|one| one.must_resend)
-        }
-        () = unreachable => false,
+    let answer = tokio::select! {
+        answer = peer::forward(node, &writer, Desk::Handover, request.encode_to_vec().into()) => answer.ok(),
+        () = unreachable => None,
+    };
+    match answer.and_then(|answer| HandoverResponse::decode(answer).ok()) {
+        Some(answer) => answer.must_resend,
+        None => is_among(&writer, &pending.servers) && !is_among(&writer, &shown_servers(&node.manifest)),
     }
+}
+
+fn is_among(writer: &Member, servers: &[Arc<Member>]) -> bool {
+    servers.iter().any(|server| server.id == writer.id)
 }
 
 /// The old writer's side.
 pub(crate) async fn answer_handover(node: &Node, message: Bytes) -> anyhow::Result<Bytes> {
-    let HandoverRequest { keys, time_ms, broker_id } = HandoverRequest::decode(message)?;
-    let must_resend = timeout(MAX_WAIT, node.producers.hand_over(&keys, (time_ms, broker_id))).await.unwrap_or(true);
+    let HandoverRequest { keys, age_ms } = HandoverRequest::decode(message)?;
+    let arrived_after = Instant::now() - Duration::from_millis(age_ms.into());
+    let must_resend = timeout(MAX_WAIT, node.producers.hand_over(&keys, arrived_after)).await.unwrap_or(true);
     Ok(HandoverResponse { must_resend }.encode_to_vec().into())
 }
 
-/// Names a producer's partition in the same way on every node and in every version. A producer without idempotence is known
-/// only by its client id. Producers that share a key wait for each other, which costs only time.
-fn key(client_id: &str, one: &Incoming) -> u64 {
-    let producer = match Batch::split_from(&mut one.batch.clone()).ok().and_then(|batch| batch.sequence()) {
+/// A producer without idempotence is known only by its user and its client id. All of a program's instances usually share
+/// those, and then a new writer waits for the other instances' batches too.
+fn key(user: &str, client_id: &str, topic: &TopicRef, partition: u32, batch: &Bytes) -> Key {
+    let producer = match Batch::split_from(&mut batch.clone()).ok().and_then(|batch| batch.sequence()) {
         Some(sequence) => checksum(&sequence.producer_id.to_be_bytes()),
         None => checksum(client_id.as_bytes()),
     };
-    let topic = match &one.topic {
+    let topic = match topic {
         TopicRef::Name(name) => checksum(name.as_bytes()),
         TopicRef::Id(id) => checksum(&u128::from(*id).to_be_bytes()),
     };
-    (u64::from(producer) << 32) | u64::from(topic.wrapping_add(one.partition))
+    let producer = producer.wrapping_add(checksum(user.as_bytes()));
+    Key { producer_topic: (u64::from(producer) << 32) | u64::from(topic), partition }
 }

@@ -1,0 +1,113 @@
+//! A producer's batch at a partition's new writer never overtakes its earlier one at the old writer.
+
+use siltlog_rig::{Fault, Faults, Node, Proxy, Siltlog, Store, Tool, skipped_without, wait_until};
+
+use crate::BINARY;
+use crate::cluster::metadata;
+use crate::wire::{self, PRODUCE, Wire};
+
+const TOPIC: &str = "orders";
+/// So many that every writer leads some.
+const PARTITIONS: u32 = 200;
+
+/// The partitions that Metadata gives to `node`.
+fn led_by(node: &Node) -> Vec<i32> {
+    let leaders = metadata(node).1;
+    (0..).zip(leaders).filter(|(_, leader)| leader == node.address()).map(|(partition, _)| partition).collect()
+}
+
+fn send(wire: &mut Wire, partition: i32, value: &str) {
+    wire.send(&wire::produce(TOPIC, &[(partition, wire::batch(value))]), PRODUCE);
+}
+
+/// Sends a batch that stays at its writer until the proxy is healed. It is so large that a writer uploads it itself.
+fn send_stuck(wire: &mut Wire, proxy: &Proxy, partition: i32) {
+    proxy.inject(Faults { refuse_puts: 1.0, ..Faults::default() });
+    send(wire, partition, &"x".repeat(500_000));
+    wait_until("its upload has been refused", || proxy.injected(Fault::Refused) > 0);
+}
+
+/// Returns when anything that `node` has been sent, and has not held back, would have landed.
+fn let_others_land(node: &Node) {
+    let mut wire = Wire::connect(node.address());
+    for _ in 0..2 {
+        assert_eq!(wire.produce("other", wire::batch("other")).error_code, 0);
+    }
+}
+
+/// Makes the topics, and starts the sequencer.
+fn begin(siltlog: &Siltlog) -> Node {
+    siltlog.create_topic(TOPIC, PARTITIONS);
+    siltlog.create_topic("other", 1);
+    siltlog.serve(&[])
+}
+
+#[test]
+fn a_batch_waits_for_one_that_is_stuck_and_for_one_that_is_behind_a_waiting_request() {
+    if skipped_without(&[Tool::Minio]) {
+        return;
+    }
+    let store = Store::proxied();
+    let (siltlog, proxy) = (Siltlog::new(BINARY, &store), store.another_proxy());
+    let (_sequencer, oldest) = (begin(&siltlog), siltlog.through(&proxy).serve(&[]));
+    let middle = siltlog.serve(&[]);
+    let moved_once = led_by(&middle);
+    let newest = siltlog.serve(&[]);
+    let moved_again = led_by(&newest).into_iter().find(|partition| moved_once[1..].contains(partition)).unwrap();
+    let mut wires = [&oldest, &middle, &newest].map(|node| Wire::connect(node.address()));
+
+    send_stuck(&mut wires[0], &proxy, moved_once[0]);
+    send(&mut wires[1], moved_once[0], "waits for the stuck one");
+    send(&mut wires[1], moved_again, "is behind that");
+    let_others_land(&middle);
+    send(&mut wires[2], moved_again, "is last");
+    let_others_land(&newest);
+    proxy.heal();
+
+    assert_eq!([0, 1, 1, 2].map(|at| wires[at].produced().base_offset), [0, 1, 0, 1]);
+}
+
+#[test]
+fn a_batch_is_refused_if_a_stopping_writer_drops_an_earlier_one() {
+    if skipped_without(&[Tool::Minio]) {
+        return;
+    }
+    let store = Store::proxied();
+    let (siltlog, proxy) = (Siltlog::new(BINARY, &store), store.another_proxy());
+    let (_sequencer, mut leaver) = (begin(&siltlog), siltlog.through(&proxy).serve(&[]));
+    let stayer = siltlog.serve(&[]);
+    let (moved, http) = (led_by(&stayer), leaver.http_address().to_owned());
+    let (mut old, mut new) = (Wire::connect(leaver.address()), Wire::connect(stayer.address()));
+    send_stuck(&mut old, &proxy, moved[0]);
+
+    std::thread::scope(|scope| {
+        scope.spawn(|| assert!(leaver.terminate().success()));
+        wait_until("it is stopping", || std::net::TcpStream::connect(&http).is_err());
+        // The connection has not carried this partition before.
+        send(&mut old, moved[1], "dropped");
+        let_others_land(&stayer);
+        send(&mut new, moved[1], "later");
+        let_others_land(&stayer);
+        proxy.heal();
+    });
+
+    assert_eq!((old.produced().error_code, old.read_frame()), (0, None));
+    assert_ne!(new.produced().error_code, 0);
+    let mut again = Wire::connect(stayer.address());
+    send(&mut again, moved[1], "dropped");
+    assert_eq!(again.produced().base_offset, 0);
+}
+
+#[test]
+fn a_batch_that_is_never_sent_again_is_stored_though_another_writer_hangs() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    let (node, mut other) = (begin(&siltlog), siltlog.serve(&[]));
+    let (mut wire, partition) = (Wire::connect(node.address()), led_by(&node)[0]);
+
+    other.pause_during(|| {
+        let request = wire::produce(TOPIC, &[(partition, wire::batch("once"))]);
+        wire.send(&request.with_acks(0).with_timeout_ms(200), PRODUCE);
+        wait_until("it is stored", || siltlog.run(&["consume", TOPIC]).success() == "once\n");
+    });
+}
