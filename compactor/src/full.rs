@@ -9,13 +9,13 @@ use crate::{CompactError, Compactor, Zeal};
 /// A full store, as it was when the compactor could free no more of it.
 #[derive(Clone)]
 pub(crate) struct Shortage {
-    pub error: StoreError,
-    pub room_bytes: u64,
-    pub next_slot: Slot,
+    error: StoreError,
+    room_bytes: u64,
+    next_slot: Slot,
 }
 
 /// The manifest's own objects come and go by less than this.
-pub(crate) const WORTHWHILE_ROOM_BYTES: u64 = 1 << 20;
+const WORTHWHILE_ROOM_BYTES: u64 = 1 << 20;
 
 impl Compactor {
     pub(crate) fn room_bytes(&self) -> u64 {
@@ -32,9 +32,30 @@ impl Compactor {
         Err(self.notes.lock().shortage.insert(shortage).error.clone().into())
     }
 
+    /// Frees space after a job has failed with `error`. Fails with it if that has gained nothing over `last_room_bytes`,
+    /// which is the room that the pass's last attempt left.
+    pub(crate) async fn make_room(
+        &self,
+        zeal: Zeal,
+        error: StoreError,
+        last_room_bytes: &mut Option<u64>,
+    ) -> Result<(), CompactError> {
+        if self.notes.lock().shortage.is_some() {
+            return Err(error.into());
+        }
+        self.free_space(zeal).await?;
+        let (room_bytes, next_slot) = (self.room_bytes(), self.manifest.snapshot().next_slot());
+        let last = last_room_bytes.replace(room_bytes);
+        if last.is_some_and(|last_bytes| room_bytes < last_bytes.saturating_add(WORTHWHILE_ROOM_BYTES)) {
+            self.notes.lock().shortage = Some(Shortage { error: error.clone(), room_bytes, next_slot });
+            return Err(error.into());
+        }
+        Ok(())
+    }
+
     /// Deletes what is dead, with no grace. Live records are copied out of their objects a little at a time, since each
     /// copy must fit in the room that the last one has left.
-    pub(crate) async fn free_space(&self, zeal: Zeal) -> Result<(), CompactError> {
+    async fn free_space(&self, zeal: Zeal) -> Result<(), CompactError> {
         self.notes.lock().is_full = true;
         let outcome = self.copy_and_collect(zeal).await;
         self.notes.lock().is_full = false;

@@ -5,7 +5,6 @@ use std::time::Duration;
 use siltlog_manifest::state::State;
 use siltlog_store::{Backoff, Trouble};
 
-use crate::full::{Shortage, WORTHWHILE_ROOM_BYTES};
 use crate::seal::PRESSING_EXTENTS;
 use crate::{CompactError, Compactor, Summary, Zeal};
 
@@ -73,16 +72,7 @@ impl Compactor {
                 // A rival may have replaced and deleted a page that a swap was going through.
                 Err(CompactError::Read(error)) if !self.blame(error.clone())? => true,
                 Err(CompactError::Store(error)) if error.trouble == Trouble::Full => {
-                    if self.notes.lock().shortage.is_some() {
-                        return Err(error.into());
-                    }
-                    self.free_space(zeal).await?;
-                    let (room_bytes, next_slot) = (self.room_bytes(), self.manifest.snapshot().next_slot());
-                    let last = last_room_bytes.replace(room_bytes);
-                    if last.is_some_and(|last_bytes| room_bytes < last_bytes.saturating_add(WORTHWHILE_ROOM_BYTES)) {
-                        self.notes.lock().shortage = Some(Shortage { error: error.clone(), room_bytes, next_slot });
-                        return Err(error.into());
-                    }
+                    self.make_room(zeal, error, &mut last_room_bytes).await?;
                     true
                 }
                 // A rival's collector takes away the uploads that the floor has passed, finished or not.
