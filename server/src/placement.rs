@@ -36,7 +36,8 @@ pub(crate) fn score(topic: TopicId, partition: u32, broker_id: i32) -> u64 {
 /// For each partition, the place in `brokers` of the writer with the highest score. This is rendezvous hashing.
 ///
 /// Shares are even only on average, but a partition leaves a live writer only for one that has joined with a higher score.
-/// Handovers rely on that: they never wait for each other, and no partition comes back to a connection that has carried it.
+/// Handovers rely on that: they never wait for each other, and a partition comes back to a connection that has carried it
+/// only after its other writer has closed, when it needs none.
 pub(crate) fn among_writers(topic: TopicId, partition_count: u32, brokers: &[i32]) -> Vec<usize> {
     let best = |partition| (0..brokers.len()).max_by_key(|place| score(topic, partition, brokers[*place]));
     Vec::from_iter((0..partition_count).map(|partition| best(partition).expect("there is a writer")))

@@ -16,7 +16,7 @@ pub(crate) const EARNEST_BYTES: usize = 8 << 10;
 pub(crate) const READ_STALL: Duration = Duration::from_secs(10);
 pub(crate) const WRITE_STALL: Duration = Duration::from_secs(60);
 /// A stalled client gets only this long if it holds memory that others are waiting for.
-const STALL_WHEN_WANTED: Duration = Duration::from_secs(2);
+pub(crate) const STALL_WHEN_WANTED: Duration = Duration::from_secs(2);
 /// A request that comes slower than this counts as stalled, for that purpose.
 const SLOW_BYTES_PER_SECOND: f64 = 64.0 * 1024.0;
 

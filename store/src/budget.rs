@@ -49,6 +49,11 @@ impl Budget {
         Some(Grant { permit, waiters: self.waiters.clone() })
     }
 
+    /// Resolves when somebody is waiting for room.
+    pub async fn wanted(&self) {
+        let _ = self.waiters.subscribe().wait_for(|count| *count > 0).await;
+    }
+
     fn permits(&self, bytes: usize) -> u32 {
         u32::try_from(bytes.min(self.total_bytes)).unwrap_or(u32::MAX)
     }

@@ -92,10 +92,32 @@ fn a_batch_is_refused_if_a_stopping_writer_drops_an_earlier_one() {
     });
 
     assert_eq!((old.produced().error_code, old.read_frame()), (0, None));
-    assert_ne!(new.produced().error_code, 0);
+    assert_eq!(new.read_frame(), None);
     let mut again = Wire::connect(stayer.address());
     send(&mut again, moved[1], "dropped");
     assert_eq!(again.produced().base_offset, 0);
+}
+
+#[test]
+fn a_stopping_writer_does_not_keep_open_a_connection_whose_batches_are_never_sent_again() {
+    if skipped_without(&[Tool::Minio]) {
+        return;
+    }
+    let store = Store::proxied();
+    let (siltlog, proxy) = (Siltlog::new(BINARY, &store), store.another_proxy());
+    let (_sequencer, mut leaver) = (begin(&siltlog), siltlog.through(&proxy).serve(&[]));
+    let [mut without_acks, mut with_acks] = [(); 2].map(|()| Wire::connect(leaver.address()));
+    without_acks.send(&wire::produce(TOPIC, &[(0, wire::batch("once"))]).with_acks(0), PRODUCE);
+    without_acks.call(&wire::hello(), 3);
+    send_stuck(&mut with_acks, &proxy, 1);
+
+    std::thread::scope(|scope| {
+        scope.spawn(|| assert!(leaver.terminate().success()));
+        assert_eq!(without_acks.read_frame(), None);
+        proxy.heal();
+    });
+
+    assert_eq!(with_acks.produced().error_code, 0);
 }
 
 #[test]

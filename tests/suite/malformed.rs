@@ -1,7 +1,7 @@
 //! Bad bytes cost at most their own connection. In each story a well-behaved client stays connected throughout.
 
 use kafka_protocol::ResponseError as Code;
-use kafka_protocol::messages::ApiKey;
+use kafka_protocol::messages::{ApiKey, DeleteTopicsRequest};
 use rand::prelude::*;
 use siltlog_rig::{Node, Siltlog, Store, wait_until};
 use siltlog_segment::{Codec, MAX_DECOMPRESSED_BYTES};
@@ -98,6 +98,21 @@ fn requests_that_are_announced_and_never_sent_hold_nobody_up() {
     scene.assert_unharmed();
     assert!(stalled.into_iter().all(|mut wire| wire.read_frame().is_none()));
     scene.assert_unharmed();
+}
+
+#[test]
+fn large_requests_that_wait_behind_their_clients_own_long_poll_hold_nobody_up() {
+    let mut scene = Scene::new(&["--memory", "16MiB"]);
+    let mut waiting = [(); 4].map(|()| scene.connect());
+    for wire in &mut waiting {
+        wire.send(&wire::fetch("bystander", &[(0, 0)]).with_min_bytes(i32::MAX).with_max_wait_ms(300_000), wire::FETCH);
+        // The first must run alone, and the second makes the node read on.
+        wire.send(&DeleteTopicsRequest::default().with_topic_names(vec![wire::name("absent")]), 4);
+        for value in ["small".to_owned(), "x".repeat(900_000)] {
+            wire.send(&wire::produce("absent", &[(0, batch(&value))]), wire::PRODUCE);
+        }
+    }
+    (0..3).for_each(|_| scene.assert_unharmed());
 }
 
 #[test]

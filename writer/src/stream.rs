@@ -115,11 +115,6 @@ impl Stream {
         self.max_wait = timeout.map(|timeout| timeout - timeout / 3);
     }
 
-    /// Refuses all further appends, because the client has to send earlier batches again first.
-    pub fn break_off(&mut self) {
-        self.has_failed = true;
-    }
-
     /// Whether one of its appends may have to be sent again. All later ones then fail, since they might overtake a resend.
     pub fn is_broken(&self) -> bool {
         self.origin.line.is_broken() || self.has_failed

@@ -44,8 +44,8 @@ impl Brokers {
     /// Waits while another writer is joining or leaving, so that every writer knows of a partition's move before any
     /// client does. Otherwise a client that asked twice could be sent there and back, or away from a stopping writer that
     /// has yet to close a connection with unanswered requests. A node that is itself stopping does not wait for the others.
-    pub async fn settle(door: &Door) {
-        let deadline = Instant::now() + SETTLE_TIMEOUT;
+    pub async fn settle(door: &Door, asked_at: Instant) {
+        let deadline = asked_at + SETTLE_TIMEOUT;
         let may_wait = || door.node.me.is_writer && !door.shutdown.has_begun() && Instant::now() < deadline;
         while may_wait() && door.node.manifest.are_writers_changing() {
             sleep(SETTLE_POLL_INTERVAL).await;

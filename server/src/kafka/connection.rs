@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::anyhow;
@@ -16,7 +17,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::Door;
 use super::api::{self, Client, Reply};
-use super::handover::Tracker;
 use super::requests::{self, Job, Requests};
 use crate::auth::LOGIN_PATIENCE;
 use crate::stall;
@@ -81,10 +81,13 @@ pub(super) async fn converse(
         };
         let serving = async {
             if is_admitted {
-                serve_requests(client, requests, &mut output, &tracker).await;
+                serve_requests(client, requests, &mut output).await;
             }
             drop(answering);
-            client.door.shutdown.may_close().await;
+            // Batches without acks are never sent again, so all would be lost that came while the connection stayed open.
+            if !client.produces_without_acks.load(Relaxed) {
+                client.door.shutdown.may_close().await;
+            }
         };
         let mut reading = std::pin::pin!(reading.fuse());
         tokio::select! {
@@ -104,12 +107,7 @@ pub(super) async fn converse(
 }
 
 /// Ends when every request that was started has its answer, and the client has had time to read that.
-async fn serve_requests(
-    client: &Arc<Client>,
-    requests: Requests,
-    output: &mut (impl AsyncWrite + Unpin),
-    tracker: &Tracker,
-) {
+async fn serve_requests(client: &Arc<Client>, requests: Requests, output: &mut (impl AsyncWrite + Unpin)) {
     let ((jobs, queue), closing, mut is_interrupted) = (mpsc::unbounded_channel(), &client.closing, false);
     let starting = async {
         let outcome = tokio::select! {
@@ -127,7 +125,7 @@ async fn serve_requests(
     let answering = answer(output, queue).inspect(|_| closing.cancel());
     let (started, answered) = tokio::join!(biased; starting, answering);
     match started.and(answered) {
-        Ok(()) if is_interrupted && tracker.has_produced() => tokio::time::sleep(READ_GRACE).await,
+        Ok(()) if is_interrupted && client.produces_with_acks.load(Relaxed) => tokio::time::sleep(READ_GRACE).await,
         Ok(()) => {}
         Err(error) => report(client.peer, &error),
     }

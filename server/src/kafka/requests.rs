@@ -9,7 +9,7 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -22,6 +22,7 @@ use super::api::{Call, Client, Produce, Reply, Turn};
 use super::frame::{self, Frame};
 use super::handover::Tracker;
 use super::pulse::Horizon;
+use crate::stall::STALL_WHEN_WANTED;
 
 /// An answer in the making; `None` if the request gets none.
 pub(super) type Job = BoxFuture<'static, Result<Option<Reply>>>;
@@ -36,7 +37,7 @@ pub(super) type Requests = mpsc::UnboundedReceiver<Result<Unstarted>>;
 pub(super) struct Unstarted {
     request: Request,
     size_bytes: usize,
-    frame_memory: Option<Grant>,
+    frame_memory: Option<Arc<Grant>>,
     _read_ahead: Grant,
 }
 
@@ -78,6 +79,8 @@ async fn try_read(
     while let Some(frame) = next_frame(door, input, &mut horizon, tracker).await? {
         let size_bytes = frame.bytes.len();
         tracker.read(size_bytes);
+        let frame_memory =
+            frame.memory.map(Arc::new).inspect(|memory| *client.unstarted_frame.lock() = Arc::downgrade(memory));
         let call = Call::parse(client.clone(), frame.bytes, seen)?;
         if input.buffer().is_empty() {
             seen = manifest.snapshot().next_slot();
@@ -90,7 +93,7 @@ async fn try_read(
             (Request::Other(call), size_bytes + WAITING_BYTES)
         };
         let _read_ahead = read_ahead.take(held_bytes).await;
-        let _ = unstarted.send(Ok(Unstarted { request, size_bytes, frame_memory: frame.memory, _read_ahead }));
+        let _ = unstarted.send(Ok(Unstarted { request, size_bytes, frame_memory, _read_ahead }));
         // Waiting for it to start lets the writer's budget set the client's pace.
         if !frame::is_whole(input.buffer()) && !tracker.is_waiting() {
             drop(read_ahead.take(READ_AHEAD_BYTES).await);
@@ -100,13 +103,37 @@ async fn try_read(
 }
 
 /// Ends when the client's last request has been started.
-pub(super) async fn start(
+pub(super) async fn start(client: &Arc<Client>, requests: Requests, jobs: mpsc::UnboundedSender<Job>) -> Result<()> {
+    // This bounds the queue of jobs.
+    let owed = Budget::new(OWED_BYTES);
+    tokio::select! {
+        biased;
+        outcome = start_each(client, requests, jobs, &owed) => outcome,
+        () = holds_up_others(client, &owed) => bail!("its large request waits for its own earlier ones, with memory that others need"),
+    }
+}
+
+/// Resolves when a large request has stalled behind the client's unanswered ones, which a long poll can keep for minutes,
+/// while other clients wait for its memory.
+async fn holds_up_others(client: &Client, owed: &Budget) {
+    loop {
+        owed.wanted().await;
+        tokio::time::sleep(STALL_WHEN_WANTED).await;
+        let memory = client.unstarted_frame.lock().upgrade();
+        if owed.wanted().now_or_never().is_some()
+            && memory.is_some_and(|memory| memory.wanted().now_or_never().is_some())
+        {
+            return;
+        }
+    }
+}
+
+async fn start_each(
     client: &Arc<Client>,
     mut requests: Requests,
     jobs: mpsc::UnboundedSender<Job>,
+    owed: &Budget,
 ) -> Result<()> {
-    // This bounds the queue of jobs.
-    let owed = Budget::new(OWED_BYTES);
     let (mut stream, mut party) = (client.node().writer.stream(), Party::default());
     while let Some(Unstarted { request, size_bytes, frame_memory, _read_ahead }) = requests.recv().await.transpose()? {
         let is_together = matches!(&request, Request::Other(call) if call.turn() == Turn::Together);
@@ -116,7 +143,7 @@ pub(super) async fn start(
         // A job that cannot be queued is for a connection that is closing anyway.
         let call = match request {
             Request::Produce(produce) => {
-                let _ = jobs.send(produce.queue(&mut stream, &owed).await?.boxed());
+                let _ = jobs.send(produce.queue(&mut stream, owed).await?.boxed());
                 continue;
             }
             Request::Other(call) => call,

@@ -34,8 +34,8 @@ struct Contact {
     is_reported: bool,
     /// Its last card says that it is staying, and, if both are writers, that its chain lists us.
     is_willing: bool,
-    /// It has said that it is closed. A card that says otherwise is an older one that was overtaken.
-    is_closed: bool,
+    /// When it first said that it is closed. A card that says otherwise is an older one that was overtaken.
+    closed_at: Option<Instant>,
     /// It has said that it is stopping, which it does before it closes.
     is_leaving: bool,
     /// It has said that every other node knows of it.
@@ -70,6 +70,9 @@ const SILENT_MISSES: u32 = 2;
 const DEAD_ABSENCES: u32 = 6;
 /// How long a writer that may only be paused stays in Metadata. It is Kafka's `broker.session.timeout.ms`.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(9);
+/// By this long after a writer has closed, the other nodes have heard so and its producers' connections have ended. It stays
+/// listed for longer if a client is slow to read an answer.
+const CLOSING_TIME: Duration = Duration::from_secs(1);
 const MAX_CONTACTS: usize = 1000;
 /// A live writer on our store has left its probe within this many rounds.
 const PROBE_ROUNDS: u32 = 10;
@@ -111,7 +114,7 @@ impl Contacts {
             is_greeted: false,
             is_reported: false,
             is_willing: false,
-            is_closed: false,
+            closed_at: None,
             is_leaving: false,
             has_joined: false,
             store_match: StoreMatch::Untested,
@@ -139,10 +142,10 @@ impl Contacts {
             (contact.store_match, contact.is_foreign) = (store_match, store_match == StoreMatch::Different);
             if !contact.is_foreign {
                 contact.absences = 0;
-                contact.is_closed |= card.is_closed;
+                contact.closed_at = contact.closed_at.or(card.is_closed.then(Instant::now));
                 contact.is_leaving |= card.is_leaving;
                 contact.has_joined |= !card.is_joining;
-                contact.is_willing = !contact.is_closed && (card.lists_you || !are_writers);
+                contact.is_willing = contact.closed_at.is_none() && (card.lists_you || !are_writers);
             }
         }
         let is_willing = self.all.get(&id).is_some_and(|contact| contact.is_willing);
@@ -258,7 +261,10 @@ impl Contacts {
     }
 
     pub fn is_joining_or_leaving(&self, id: NodeId) -> bool {
-        self.all.get(&id).is_none_or(|contact| !contact.has_joined || contact.is_leaving)
+        self.all.get(&id).is_none_or(|contact| match contact.closed_at {
+            Some(closed_at) => closed_at.elapsed() < CLOSING_TIME,
+            None => !contact.has_joined || contact.is_leaving,
+        })
     }
 
     /// Whether it has answered, and not failed to since.

@@ -21,6 +21,7 @@ use siltlog_manifest::state::access::Operation::Describe;
 use siltlog_manifest::state::access::{Resource, Rights};
 use siltlog_manifest::state::{State, Topic, TopicRef};
 use siltlog_segment::LEADER_EPOCH;
+use tokio::time::Instant;
 
 use super::replicas::Replicas;
 use super::rights::{allow, operations};
@@ -40,7 +41,12 @@ fn sees(rights: &Rights, topic: &str) -> bool {
     rights.may(Describe, Resource::Topic(topic))
 }
 
-pub(super) async fn metadata(client: &Client, request: MetadataRequest, version: i16) -> Result<MetadataResponse> {
+pub(super) async fn metadata(
+    client: &Client,
+    request: MetadataRequest,
+    version: i16,
+    read_at: Instant,
+) -> Result<MetadataResponse> {
     let asked = request.topics.as_deref().unwrap_or_default();
     // These versions have the fields, and Kafka refuses them.
     if version < 12 && asked.iter().any(|topic| topic.name.is_none() || !topic.topic_id.is_nil()) {
@@ -61,7 +67,7 @@ pub(super) async fn metadata(client: &Client, request: MetadataRequest, version:
     let topics = match request.topics.filter(|topics| version > 0 || !topics.is_empty()) {
         None => {
             let (head, rights) = (manifest.sync().await.context("cannot list the topics")?, client.known_rights());
-            Brokers::settle(&client.door).await;
+            Brokers::settle(&client.door, read_at).await;
             head.topics().filter(|topic| sees(&rights, &topic.name)).map(|topic| describe(&rights, topic)).collect()
         }
         Some(topics) => {
@@ -73,7 +79,7 @@ pub(super) async fn metadata(client: &Client, request: MetadataRequest, version:
             let asked: Vec<TopicRef> = named.filter(|topic| seen.insert(topic.clone())).collect();
             let (state, absent) = resolve(client, &asked, request.allow_auto_topic_creation).await;
             let rights = client.known_rights();
-            Brokers::settle(&client.door).await;
+            Brokers::settle(&client.door, read_at).await;
             let answer = |topic: &TopicRef| match (topic, state.find(topic), absent.get(topic).copied()) {
                 (_, Some(found), _) if sees(&rights, &found.name) => describe(&rights, found),
                 (_, _, Some(code @ Code::LeaderNotAvailable)) => refusal(topic, code),

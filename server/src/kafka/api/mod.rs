@@ -19,7 +19,7 @@ mod vacant;
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::{Buf, BufMut, Bytes};
@@ -31,6 +31,7 @@ use siltlog_manifest::{Arrival, ManifestError, Slot, TopicId};
 use siltlog_segment::Rope;
 use siltlog_store::Grant;
 use tokio::sync::Mutex;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
@@ -58,6 +59,10 @@ pub(super) struct Client {
     doubt: OnceLock<ManifestError>,
     /// Once cancelled, no more requests are started, and none waits for records.
     pub closing: CancellationToken,
+    /// The memory of its newest large request, until that has been started.
+    pub unstarted_frame: parking_lot::Mutex<Weak<Grant>>,
+    pub produces_with_acks: AtomicBool,
+    pub produces_without_acks: AtomicBool,
     has_lanes: AtomicBool,
     /// Unlike other idempotent producers, Java's sends to a partition's new node while batches are unanswered at the old one.
     /// A handover keeps their order only if the old node answers. The stricter check of sequences that covers a dead node
@@ -75,6 +80,7 @@ pub(super) struct Call {
     version: i16,
     correlation_id: i32,
     client_id: StrBytes,
+    read_at: Instant,
     arrival: Arrival,
     /// Every commit before this one was in the chain before the request came.
     seen: Slot,
@@ -113,6 +119,9 @@ impl Client {
             peer,
             host,
             closing,
+            unstarted_frame: Default::default(),
+            produces_with_acks: false.into(),
+            produces_without_acks: false.into(),
             has_lanes: false.into(),
             is_roaming: false.into(),
             fetching: Mutex::default(),
@@ -150,7 +159,7 @@ impl Call {
             let unless = if Api::with_key(key, true).is_some() { " without --auth" } else { "" };
             bail!("it sent {name}, which is not supported{unless}");
         };
-        let (key, arrival) = (api.key, client.node().manifest.arrival());
+        let (key, read_at, arrival) = (api.key, Instant::now(), client.node().manifest.arrival());
         client.other_use.note(key);
         if !api.versions.contains(&version) {
             if key == ApiKey::ApiVersions {
@@ -160,6 +169,7 @@ impl Call {
                     version: 0,
                     correlation_id,
                     client_id: StrBytes::default(),
+                    read_at,
                     arrival,
                     seen,
                     body: None,
@@ -171,7 +181,7 @@ impl Call {
             .and_then(|()| RequestHeader::decode(&mut frame, key.request_header_version(version)))
             .with_context(|| format!("its {key:?} v{version} request is malformed"))?;
         let client_id = header.client_id.unwrap_or_default();
-        Ok(Self { client, key, version, correlation_id, client_id, arrival, seen, body: Some(frame) })
+        Ok(Self { client, key, version, correlation_id, client_id, read_at, arrival, seen, body: Some(frame) })
     }
 
     pub fn turn(&self) -> Turn {
@@ -219,7 +229,7 @@ impl Call {
             ApiKey::DescribeGroups => handle!(groups::describe::describe_groups, self.arrival),
             ApiKey::ConsumerGroupDescribe => handle!(groups::describe::consumer_group_describe, self.arrival),
             key if groups::is_errand(key) => groups::run(client, vec![self]).await,
-            ApiKey::Metadata => handle!(metadata::metadata),
+            ApiKey::Metadata => handle!(metadata::metadata, self.read_at),
             ApiKey::DescribeTopicPartitions => handle!(metadata::describe_topic_partitions),
             ApiKey::InitProducerId => handle!(transactions::steps::init_producer_id),
             ApiKey::AddPartitionsToTxn => handle!(transactions::steps::add_partitions),

@@ -55,7 +55,6 @@ pub(in crate::kafka) struct Produce {
     request: ProduceRequest,
     /// The request's topics, in its order.
     named: Vec<TopicRef>,
-    began_at: Instant,
     horizon: Horizon,
     body_bytes: usize,
     unanswered: Unanswered,
@@ -64,8 +63,11 @@ pub(in crate::kafka) struct Produce {
 impl Produce {
     /// Decodes the request, and notes its partitions, which other writers may ask about.
     pub fn read(mut call: Call, horizon: Horizon, tracker: &Tracker) -> Result<Self> {
-        let (began_at, body_bytes) = (Instant::now(), call.body.as_ref().map_or(0, Bytes::len));
+        let body_bytes = call.body.as_ref().map_or(0, Bytes::len);
         let request: ProduceRequest = call.request()?;
+        let produces =
+            if request.acks == 0 { &call.client.produces_without_acks } else { &call.client.produces_with_acks };
+        produces.store(true, Relaxed);
         let name =
             |data: &TopicProduceData| if call.version >= 13 { by_id(data.topic_id) } else { by_name(&data.name) };
         let named = Vec::from_iter(request.topic_data.iter().map(name));
@@ -76,7 +78,7 @@ impl Produce {
         });
         let unanswered =
             handover::note(call.client.node(), tracker, call.client.caller(), &call.client_id, batches, horizon.at);
-        Ok(Self { call, request, named, began_at, horizon, body_bytes, unanswered })
+        Ok(Self { call, request, named, horizon, body_bytes, unanswered })
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -89,7 +91,7 @@ impl Produce {
         stream: &mut Stream,
         owed: &Budget,
     ) -> Result<impl Future<Output = Result<Option<Reply>>> + use<>> {
-        let Self { call, request, named, began_at, horizon, body_bytes, unanswered } = self;
+        let Self { call, request, named, horizon, body_bytes, unanswered } = self;
         let bookkeeping_bytes = bookkeeping_bytes(&request);
         let ProduceRequest { transactional_id, acks, timeout_ms, topic_data, .. } = request;
         let may_transact = match &transactional_id {
@@ -140,7 +142,10 @@ impl Produce {
         }
         // A client that expects no answer never sends again, so a refusal would be a loss.
         if !handover::wait(call.client.node(), &unanswered, patience / 2).await && acks != 0 {
-            stream.break_off();
+            // The close alone makes the client send everything again. An error first would cost it a second retry, on a
+            // connection that starts nothing more, and sarama has only three.
+            call.client.closing.cancel();
+            return std::future::pending().await;
         }
         let memory = call.client.node().writer.budget().take(body_bytes + bookkeeping_bytes).await;
         // A client that expects no answer never sends again, so its batches wait for as long as the store takes.
@@ -174,7 +179,7 @@ impl Produce {
                 sizes.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok()).map(|(size, _)| *size).sum();
             let is_success = outcomes.iter().all(Result::is_ok)
                 && topics.iter().flat_map(|topic| &topic.partitions).all(|(_, failure)| failure.is_none());
-            call.client.node().meters.kafka.produced(began_at, stored, is_success);
+            call.client.node().meters.kafka.produced(call.read_at, stored, is_success);
             let mut outcomes = outcomes.into_iter();
             let mut responses = Vec::with_capacity(topics.len());
             for Topic { topic, mut response, is_denied, partitions } in topics {

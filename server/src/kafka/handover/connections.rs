@@ -169,10 +169,6 @@ impl Tracker {
         self.connection.progress.lock().is_finished = true;
     }
 
-    pub fn has_produced(&self) -> bool {
-        self.connection.progress.lock().last_request > 0
-    }
-
     pub fn has_unanswered(&self) -> bool {
         self.connection.with(|now| now.answered < now.last_request)
     }

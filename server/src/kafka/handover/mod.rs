@@ -43,7 +43,7 @@ struct Key {
 struct HandoverRequest {
     #[prost(message, repeated, tag = "1")]
     keys: Vec<Key>,
-    /// None of the batches that wait for the answer arrived longer ago than this.
+    /// A connection that closed longer ago than this did so before the waiting batches arrived.
     #[prost(uint32, tag = "2")]
     age_ms: u32,
 }
@@ -119,7 +119,10 @@ fn questions(node: &Node, pending: &Pending) -> Vec<(Arc<Member>, Vec<Key>)> {
 /// A writer that cannot be asked is taken for dead, or it would stop every new producer. But if it was in Metadata when the
 /// batches were read and has left since, it may have dropped earlier ones as it closed.
 async fn must_resend(node: &Node, writer: Arc<Member>, keys: Vec<Key>, pending: &Pending) -> bool {
-    let request = HandoverRequest { keys, age_ms: pending.arrived_after.elapsed().min(MAX_WAIT).as_millis() as u32 };
+    // What a closed writer dropped has been sent again by now, unless its client still holds the connection.
+    let was_shown = is_among(&writer, &pending.servers);
+    let age = if was_shown { pending.arrived_after.elapsed().min(MAX_WAIT) } else { Duration::ZERO };
+    let request = HandoverRequest { keys, age_ms: age.as_millis() as u32 };
     let unreachable = async {
         while node.manifest.answering_writers().iter().any(|other| other.id == writer.id) {
             sleep(REACHABILITY_INTERVAL).await;
@@ -131,7 +134,7 @@ async fn must_resend(node: &Node, writer: Arc<Member>, keys: Vec<Key>, pending: 
     };
     match answer.and_then(|answer| HandoverResponse::decode(answer).ok()) {
         Some(answer) => answer.must_resend,
-        None => is_among(&writer, &pending.servers) && !is_among(&writer, &shown_servers(&node.manifest)),
+        None => was_shown && !is_among(&writer, &shown_servers(&node.manifest)),
     }
 }
 
