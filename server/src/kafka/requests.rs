@@ -3,9 +3,9 @@
 //! Produce requests are queued with the writer at once, so that they share a commit. Every other request runs when its
 //! turn to be answered comes, so it sees the effects of those before it.
 //!
-//! Requests are usually started before more is read from the socket. While one waits for a handover, reading goes on: other writers
-//! must know which partitions the requests behind it carry, and then one more handover covers them all. For the first
-//! of those reasons it also goes on while the connection is closing, when no request is started any more.
+//! Requests are usually started before more is read from the socket. But reading goes on while one waits for a handover,
+//! and while the connection is closing, because other writers must know which partitions the later requests carry. One
+//! more handover then covers all those that have been read meanwhile.
 
 use std::sync::Arc;
 

@@ -1,10 +1,11 @@
 //! The order in which a stopping node lets its Kafka clients go, so that they repeat, reorder and fail no record.
 //!
-//! 1. Connections start no more requests, and answer those that they have started. They stay open, and so does the port: while the node is
-//!    in Metadata, a client that lost its connection would use up its retries here, and sarama has only three.
+//! 1. Connections start no more requests, and answer those that they have started. They stay open, and so does the port:
+//!    while the node is in Metadata, a client that lost its connection would use up its retries here, and sarama has only
+//!    three.
 //! 2. All connections close together, and clients queue their unanswered requests again.
 //! 3. Only then may the node leave Metadata. librdkafka hangs up on a node that is not listed and resends what that has
-//!    not answered, and any client would send newer records to a partition's new node ahead of those.
+//!    not answered, and any client would send newer records to a partition's new node ahead of the unanswered ones.
 
 use std::time::Duration;
 
