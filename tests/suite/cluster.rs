@@ -126,18 +126,27 @@ fn inspect_follows_the_writers_and_the_sequencer_as_they_come_and_go() {
 fn a_writer_that_is_stopped_does_not_wait_out_a_long_flush_interval() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
-    siltlog.create_topic(TOPIC, 1);
-    let mut writers = [(); 3].map(|()| siltlog.serve(&["--roles", "writer", "--flush-interval", "20s"]));
-    for (leaver, offset) in [(2, 0), (0, 1)] {
-        let mut wire = Wire::connect(writers[leaver].address());
-        wire.send(&wire::metadata(TOPIC), 12);
-        wire.send(&wire::produce(TOPIC, &[(0, batch("last"))]), wire::PRODUCE);
+    siltlog.create_topic(TOPIC, 64);
+    let serve = || siltlog.serve(&["--roles", "writer", "--flush-interval", "20s"]);
+    let stop = |mut leaver: Node, stayer: &Node| {
+        // The leaver has the lower score for this partition, so the batch is queued at once and waits for no handover.
+        let partition = metadata(&leaver).1.iter().position(|leader| leader == stayer.address()).unwrap() as i32;
+        let produce = wire::produce(TOPIC, &[(partition, batch("last"))]);
+        let frames = [wire::frame(&wire::metadata(TOPIC), 12, 1), wire::frame(&produce, wire::PRODUCE, 2)];
+        let mut wire = Wire::connect(leaver.address());
+        // They arrive together, so the first answer shows that the second has been read.
+        wire.write(&frames.map(|frame| [&(frame.len() as u32).to_be_bytes(), &frame[..]].concat()).concat());
         wire.receive::<kafka_protocol::messages::MetadataResponse>(12);
-        assert!(writers[leaver].terminate().success());
-        assert_eq!(wire.produced().base_offset, offset);
-        assert!(!writers[leaver].log().contains("WARN"), "{}", writers[leaver].log());
-    }
-    assert_eq!(siltlog.sequencer().as_deref(), Some(writers[1].address()));
+        assert!(leaver.terminate().success());
+        assert_eq!(wire.produced().error_code, 0);
+        assert!(!leaver.log().contains("WARN"), "{}", leaver.log());
+    };
+    let sequencer = serve();
+    stop(serve(), &sequencer);
+    let successor = serve();
+    stop(sequencer, &successor);
+    assert_eq!(siltlog.sequencer().as_deref(), Some(successor.address()));
+    assert_eq!(siltlog.run(&["consume", TOPIC]).success(), "last\nlast\n");
 }
 
 #[test]
