@@ -16,9 +16,9 @@ use siltlog_segment::Record;
 
 use super::column::Column;
 use super::fill::{Filler, Leftovers, Rest};
-use super::json::{Kind, Parser};
 use super::schema::{Field, Type, Values, own};
 use super::time::readable_ms;
+use siltlog_records::json::{Kind, Parser};
 
 /// Makes row groups, any number at once, and the files that they go in.
 pub(crate) struct Encoder {

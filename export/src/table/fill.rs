@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::column::Column;
-use super::json::{Json, Kind};
 use super::names::Names;
 use super::schema::{Field, MAX_NAME_BYTES, Type};
 use super::{number, time};
+use siltlog_records::json::{Json, Kind};
 
 /// Fills the columns of one kind of object.
 pub(super) struct Filler<'a> {

@@ -6,7 +6,6 @@
 mod column;
 mod encode;
 mod fill;
-mod json;
 mod names;
 mod number;
 mod pins;
@@ -16,11 +15,11 @@ mod time;
 
 pub(crate) use encode::{Encoder, RowGroup};
 pub(crate) use fill::Leftovers;
-pub(crate) use json::Parser;
 pub use pins::{MAX_SCHEMA_BYTES, Pins, SchemaError};
 #[cfg(test)]
 pub(crate) use schema::Type;
 pub(crate) use schema::{Field, count_columns};
 pub use schema::{MAX_COLUMNS, Values};
+pub(crate) use siltlog_records::json::Parser;
 pub(crate) use survey::Survey;
 pub(crate) use time::Day;

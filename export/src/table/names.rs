@@ -1,6 +1,6 @@
 use std::collections::HashMap;
 
-use super::json::Json;
+use siltlog_records::json::Json;
 
 /// The field names of one kind of object, numbered in the order in which they were added.
 #[derive(Default, Clone)]

@@ -2,10 +2,10 @@
 
 use std::cmp::Reverse;
 
-use super::json::{Json, Kind};
 use super::names::Names;
 use super::number::{Decimal, MAX_EXACT_INTEGER, MAX_PRECISION};
 use super::schema::{Field, MAX_COLUMNS, MAX_DEPTH, Type, can_name_a_column, count_columns, name_columns};
+use siltlog_records::json::{Json, Kind};
 
 #[derive(Default)]
 pub(crate) struct Survey {

@@ -1,29 +1,43 @@
 //! A JSON value as places in its own text, so that any part can be kept exactly as it was written.
 //!
 //! The scanner is our own because every record goes through it twice, and must yield both the text of each value and
-//! its parts in one pass. It accepts what serde_json does, and leaves escapes to it.
+//! its parts in one pass. It accepts what serde_json does, and also what common encoders write beyond that: Python's
+//! `NaN`, `Infinity` and `-Infinity`, JavaScript's half surrogate pairs, and .NET's byte order mark.
+
+mod escapes;
 
 use std::borrow::Cow;
 use std::ops::Range;
 
+use self::escapes::unescape;
+
 /// Checks a value whole before anything is taken from it.
 #[derive(Default)]
-pub(crate) struct Parser {
+pub struct Parser {
     /// Each value, and then those inside it.
     tokens: Vec<Token>,
     /// The bytes of all the strings, or-ed together.
     string_bits: u64,
+    has_half_pair: bool,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Json<'a> {
+pub struct Json<'a> {
     source: &'a [u8],
     /// Its own token, and those of all that it holds.
     tokens: &'a [Token],
 }
 
+/// A whole value that has been read.
+#[derive(Clone, Copy)]
+pub struct Document<'a> {
+    pub root: Json<'a>,
+    /// A string or a name has half a surrogate pair, which UTF-8 cannot hold, and so reads as U+FFFD.
+    pub has_half_pair: bool,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub enum Kind {
     Null,
     Boolean,
     Number,
@@ -51,11 +65,17 @@ const EACH_BYTE: u64 = u64::MAX / 0xff;
 
 impl Parser {
     pub fn parse<'a>(&'a mut self, source: &'a [u8]) -> Option<Json<'a>> {
+        self.parse_document(source).map(|document| document.root)
+    }
+
+    pub fn parse_document<'a>(&'a mut self, source: &'a [u8]) -> Option<Document<'a>> {
         self.tokens.clear();
-        self.string_bits = 0;
+        (self.string_bits, self.has_half_pair) = (0, false);
+        let source = source.strip_prefix("\u{feff}".as_bytes()).unwrap_or(source);
         let end = self.value(source, skip_space(source, 0), 0..0, 0)?;
         let is_text = self.string_bits & (EACH_BYTE * 0x80) == 0 || str::from_utf8(source).is_ok();
-        (is_text && skip_space(source, end) == source.len()).then_some(Json { source, tokens: &self.tokens })
+        let document = Document { root: Json { source, tokens: &self.tokens }, has_half_pair: self.has_half_pair };
+        (is_text && skip_space(source, end) == source.len()).then_some(document)
     }
 
     /// Like the others here, it returns where what it has read ends.
@@ -64,11 +84,12 @@ impl Parser {
         let word = |word: &[u8]| source[start..].starts_with(word).then_some((start + word.len(), false, 0));
         let (kind, (end, is_plain, integer)) = match source.get(start)? {
             b'"' => (Kind::String, self.string(source, start).map(|(end, is_plain)| (end, is_plain, 0))?),
-            b'-' | b'0'..=b'9' => (Kind::Number, number(source, start)?),
+            b'-' | b'0'..=b'9' => (Kind::Number, number(source, start).or_else(|| word(b"-Infinity"))?),
             b'{' | b'[' => return self.container(source, start, name, level),
             b'n' => (Kind::Null, word(b"null")?),
             b't' => (Kind::Boolean, word(b"true")?),
-            _ => (Kind::Boolean, word(b"false")?),
+            b'f' => (Kind::Boolean, word(b"false")?),
+            _ => (Kind::Number, word(b"NaN").or_else(|| word(b"Infinity"))?),
         };
         self.tokens.push(Token { kind, is_plain, integer, name, text: start as u32..end as u32, token_count: 1 });
         Some(end)
@@ -125,7 +146,10 @@ impl Parser {
                 byte => (at, self.string_bits) = (at + 1, self.string_bits | u64::from(byte)),
             }
         }
-        (is_plain || unescape(&source[start..=at]).is_some()).then_some((at + 1, is_plain))
+        if !is_plain {
+            self.has_half_pair |= unescape(&source[start..=at])?.has_half_pair;
+        }
+        Some((at + 1, is_plain))
     }
 }
 
@@ -182,11 +206,6 @@ fn value_of_digits(digits: u64) -> u64 {
     (fours & 0xffff) * 10_000 + (fours >> 32)
 }
 
-#[cold]
-fn unescape(quoted: &[u8]) -> Option<String> {
-    serde_json::from_slice(quoted).ok()
-}
-
 impl<'a> Json<'a> {
     /// How many values it holds at any depth, with itself.
     pub fn weight(self) -> usize {
@@ -213,7 +232,7 @@ impl<'a> Json<'a> {
     pub fn name(self) -> Option<Cow<'a, str>> {
         let (name, written) = (&self.tokens[0].name, self.written_name());
         match written.contains(&b'\\') {
-            true => unescape(self.slice(&(name.start - 1..name.end + 1))).map(Cow::Owned),
+            true => unescape(self.slice(&(name.start - 1..name.end + 1))).map(|name| name.text.into()),
             false => str::from_utf8(written).ok().map(Cow::Borrowed),
         }
     }
@@ -223,7 +242,7 @@ impl<'a> Json<'a> {
     pub fn string(self) -> Option<Cow<'a, [u8]>> {
         match (self.kind(), self.text()) {
             (Kind::String, [_, inner @ .., _]) if self.tokens[0].is_plain => Some(inner.into()),
-            (Kind::String, quoted) => unescape(quoted).map(|text| text.into_bytes().into()),
+            (Kind::String, quoted) => unescape(quoted).map(|string| string.text.into_bytes().into()),
             _ => None,
         }
     }
@@ -233,6 +252,11 @@ impl<'a> Json<'a> {
     pub fn integer(self) -> Option<i64> {
         let token = &self.tokens[0];
         (token.kind == Kind::Number && token.is_plain).then_some(token.integer)
+    }
+
+    /// `NaN`, `Infinity` or `-Infinity`.
+    pub fn is_non_finite(self) -> bool {
+        matches!(self.text(), b"NaN" | b"Infinity" | b"-Infinity")
     }
 
     /// Null, `[]` or `{}`.
@@ -289,16 +313,29 @@ mod tests {
                     _ => text.get_mut(at).into_iter().for_each(|old| *old = byte),
                 }
             }
-            match (parser.parse(&text), serde_json::from_slice::<Value>(&text)) {
+            match (parser.parse_document(&text), serde_json::from_slice::<Value>(&text)) {
                 // To us, a number that no double holds is still a number.
                 (_, Err(error)) if error.to_string().contains("number out of range") => {}
+                (Some(Document { has_half_pair: true, .. }), Err(_)) => {}
                 (ours, theirs) => {
                     accepted += usize::from(ours.is_some());
-                    assert_eq!(ours.map(value_of), theirs.ok(), "{}", String::from_utf8_lossy(&text));
+                    assert_eq!(ours.map(|ours| value_of(ours.root)), theirs.ok(), "{}", String::from_utf8_lossy(&text));
                 }
             }
         }
         assert!((30_000..70_000).contains(&accepted), "{accepted}");
+    }
+
+    #[test]
+    fn it_reads_what_python_javascript_and_dotnet_write() {
+        let mut parser = Parser::default();
+        let numbers = parser.parse("\u{feff}[NaN, Infinity,-Infinity]".as_bytes()).unwrap();
+        assert_eq!(numbers.parts().filter(|one| one.kind() == Kind::Number && one.is_non_finite()).count(), 3);
+        let cut = parser.parse_document(br#""ab\ud83d""#).unwrap();
+        assert!(cut.has_half_pair && *cut.root.string().unwrap() == *"ab\u{fffd}".as_bytes());
+        for other in ["nan", "-NaN", "Inf", "+Infinity", "NaN1"] {
+            assert!(parser.parse(other.as_bytes()).is_none(), "{other}");
+        }
     }
 
     #[test]
