@@ -2,6 +2,7 @@ use std::fmt;
 use std::ops::Range;
 use std::path::PathBuf;
 
+use parquet::errors::ParquetError;
 use serde::Serialize;
 use siltlog_manifest::ManifestError;
 use siltlog_reader::ReadError;
@@ -9,7 +10,7 @@ use siltlog_store::StoreError;
 
 use crate::coverage::Area;
 
-/// After any of these but [`Self::Destination`], the files at the destination are as they were.
+/// After any of these, the destination has every record that it had, once.
 #[derive(Debug, thiserror::Error)]
 pub enum ExportError {
     #[error(transparent)]
@@ -39,18 +40,40 @@ pub enum ExportError {
          out, or give {earliest} or later; a topic's min.compaction.lag.ms keeps its recent history"
     )]
     Compacted { partition: u32, earliest: String },
+    #[error(
+        "the topic's history is not the one that was exported: offset {offset} of partition {partition} is now another \
+         record. If the store was restored from a backup, it has given out the same offsets again. Nothing was added; \
+         choose another --to"
+    )]
+    OtherHistory { partition: u32, offset: i64 },
     /// Start again from a newer point.
     #[error("key compaction kept passing the point that was being read; give the compactor a longer --gc-grace")]
     Passed,
     /// Start again from the other run's end.
     #[error("other exports to this destination kept finishing first")]
     Outrun,
+    /// Start again, or go on to the next file.
+    #[error("other exports to this destination kept replacing the files that this one was reading")]
+    Replaced,
+    #[error("cannot read its rows: {0}")]
+    Rows(ParquetError),
+    #[error("cannot read {key} at the destination: {cause}. Put a whole copy in its place, or move it away")]
+    Unreadable { key: String, cause: ParquetError },
     #[error("the offsets of the latest records take more than an eighth of --memory; give it more")]
     TooManyKeys,
     #[error("cannot use a temporary file in {}: {error}; choose another folder with --temp-dir", folder.display())]
     Scratch { folder: PathBuf, error: std::io::Error },
     #[error("cannot encode Parquet: {0}")]
-    Parquet(#[from] parquet::errors::ParquetError),
+    Parquet(#[from] ParquetError),
+}
+
+impl ExportError {
+    pub(crate) fn in_file(self, key: &str) -> Self {
+        match self {
+            Self::Rows(cause) => Self::Unreadable { key: key.to_owned(), cause },
+            other => other,
+        }
+    }
 }
 
 /// Offsets that have left the log, and may have had records that belong in the export.

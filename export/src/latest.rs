@@ -1,22 +1,40 @@
 //! Finds the record that each key's row comes from, by sorting hashes of the keys: in memory while they fit, and
 //! otherwise in runs on the disk that are then merged.
 //!
-//! In a partition the highest offset wins. Partitions have no common order, so between them the later timestamp does.
+//! In a partition the [`Order`] decides. Partitions have no common offsets, so between them the later timestamp wins.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, VecDeque};
-use std::path::Path;
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
 use roaring::RoaringTreemap;
+use serde::{Deserialize, Serialize};
 use siltlog_segment::Record;
 use siphasher::sip128::SipHasher13;
 
-use crate::ExportError;
 use crate::coverage::Area;
 use crate::scan::{Pass, Piece, Source, Wanted};
 use crate::scratch::{Scratch, Spilled};
+use crate::{ExportError, Options};
+
+/// What makes one of a key's records the latest in its partition.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Order {
+    /// The highest offset, as in key compaction.
+    #[default]
+    Offset,
+    /// The latest timestamp, and among equal ones the highest offset.
+    Time,
+}
+
+#[derive(Default)]
+pub(crate) struct KeyCounts {
+    pub keyless_records: u64,
+    /// Those for which the other [`Order`] would choose another record.
+    pub keys_out_of_order: u64,
+}
 
 /// In the order of sorting, which puts a key's latest record in each partition before its others there.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,13 +42,16 @@ struct Entry {
     /// Keyed at random, so that nobody can make two keys collide.
     hash: [u64; 2],
     partition: u32,
-    offset: Reverse<i64>,
-    timestamp_ms: i64,
+    /// The record's offset and timestamp, arranged by [`Order::arrange`].
+    rank: Reverse<[i64; 2]>,
+    /// The greatest second half of a rank, among this record and those that it supersedes.
+    greatest_second: i64,
     makes_row: bool,
 }
 
 struct Keys {
     hasher: SipHasher13,
+    order: Order,
     asked: Arc<[Area]>,
     entries: Vec<Entry>,
     keyless_count: u64,
@@ -53,16 +74,16 @@ struct Run {
 const CHUNK_ENTRIES: usize = 1024;
 const CHECK_EVERY: u64 = 1 << 16;
 
-/// Narrows `scope` to the latest record of each key, if that is in `asked` and no tombstone. Returns how many of the
-/// records in `asked` had no key.
+/// Narrows `scope` to the latest record of each key, if that is in `asked` and no tombstone.
 pub(crate) async fn narrow(
     source: &Source<'_>,
     asked: &[Area],
     scope: &mut Vec<Wanted>,
-    folder: &Path,
-) -> Result<u64, ExportError> {
+    options: &Options,
+) -> Result<KeyCounts, ExportError> {
+    let (order, folder) = (options.order, &options.temp_dir);
     if scope.is_empty() {
-        return Ok(0);
+        return Ok(KeyCounts::default());
     }
     // A record from before --from still supersedes others: one with an earlier time, those at lower offsets; and one at
     // a lower offset, those with earlier times in other partitions.
@@ -78,7 +99,7 @@ pub(crate) async fn narrow(
     let (host, shape) = (source.manifest.host(), source.shape);
     let hasher = SipHasher13::new_with_key(&host.random().to_le_bytes());
     let asked = Arc::<[Area]>::from(asked);
-    let blank = move || Keys { hasher, asked: asked.clone(), entries: Vec::new(), keyless_count: 0 };
+    let blank = move || Keys { hasher, order, asked: asked.clone(), entries: Vec::new(), keyless_count: 0 };
     let capacity = shape.keys_bytes / size_of::<Entry>();
     let mut sorter = Some(Sorter { entries: Vec::new(), capacity, scratch: Scratch::new(folder), runs: Vec::new() });
     let mut keyless_count = 0;
@@ -90,15 +111,23 @@ pub(crate) async fn narrow(
     };
     source.scan(("finding the latest of each key", Pass::Records), &history, &mut |_, _| Ok(()), blank, take).await?;
     let sorter = sorter.expect("it is put back");
-    let mut survivors = host.offload(move || sorter.survivors(shape.survivors_bytes)).await?;
+    let (mut survivors, keys_out_of_order) =
+        host.offload(move || sorter.survivors(order, shape.survivors_bytes)).await?;
     scope.iter_mut().for_each(|wanted| wanted.only = survivors.remove(&wanted.partition));
     scope.retain(|wanted| wanted.only.is_some());
-    Ok(keyless_count)
+    Ok(KeyCounts { keyless_records: keyless_count, keys_out_of_order })
 }
 
 /// For each partition of a narrowed scope, the lowest offset that makes a row.
 pub(crate) fn first_rows(scope: &[Wanted]) -> BTreeMap<u32, i64> {
     scope.iter().filter_map(|wanted| Some((wanted.partition, wanted.only.as_ref()?.min()? as i64))).collect()
+}
+
+impl Order {
+    /// Puts the one that decides first. Applied to its own result, it gives back the offset and the timestamp.
+    fn arrange(self, [offset, timestamp_ms]: [i64; 2]) -> [i64; 2] {
+        if self == Self::Offset { [offset, timestamp_ms] } else { [timestamp_ms, offset] }
+    }
 }
 
 impl Piece for Keys {
@@ -107,7 +136,8 @@ impl Piece for Keys {
         let is_asked = area.offsets.contains(&offset) && area.has_time(timestamp_ms);
         let Some(key) = record.key else { return self.keyless_count += u64::from(is_asked) };
         let (hash, makes_row) = (self.hasher.hash(key).as_u64().into(), is_asked && record.value.is_some());
-        self.entries.push(Entry { hash, partition, offset: Reverse(offset), timestamp_ms, makes_row });
+        let rank = self.order.arrange([offset, timestamp_ms]);
+        self.entries.push(Entry { hash, partition, rank: Reverse(rank), greatest_second: rank[1], makes_row });
     }
 
     fn end(&mut self) {
@@ -117,7 +147,18 @@ impl Piece for Keys {
 
 fn keep_latest(entries: &mut Vec<Entry>) {
     entries.sort_unstable();
-    entries.dedup_by_key(|entry| (entry.hash, entry.partition));
+    entries.dedup_by(|earlier, latest| latest.absorb(earlier));
+}
+
+impl Entry {
+    /// Takes in a record that sorts after it, if that is of the same key and partition.
+    fn absorb(&mut self, earlier: &Self) -> bool {
+        let is_same = (self.hash, self.partition) == (earlier.hash, earlier.partition);
+        if is_same {
+            self.greatest_second = self.greatest_second.max(earlier.greatest_second);
+        }
+        is_same
+    }
 }
 
 impl Sorter {
@@ -138,27 +179,36 @@ impl Sorter {
         Ok(())
     }
 
-    fn survivors(mut self, limit_bytes: usize) -> Result<BTreeMap<u32, RoaringTreemap>, ExportError> {
+    /// The offsets that make rows, by partition, and how many keys are out of order.
+    fn survivors(
+        mut self,
+        order: Order,
+        limit_bytes: usize,
+    ) -> Result<(BTreeMap<u32, RoaringTreemap>, u64), ExportError> {
         keep_latest(&mut self.entries);
         self.runs.push(Run { spilled: VecDeque::new(), ready: self.entries.into_iter() });
         let mut heads = BinaryHeap::new();
         for (at, run) in self.runs.iter_mut().enumerate() {
             heads.extend(run.next()?.map(|entry| Reverse((entry, at))));
         }
-        let (mut survivors, mut count) = (BTreeMap::<u32, RoaringTreemap>::new(), 0);
-        while let Some(&Reverse((mut best, _))) = heads.peek() {
-            let mut partition = best.partition;
-            while let Some(&Reverse((entry, at))) = heads.peek().filter(|Reverse((next, _))| next.hash == best.hash) {
+        let (mut survivors, mut count, mut out_of_order) = (BTreeMap::<u32, RoaringTreemap>::new(), 0, 0);
+        let mut by_partition = Vec::<Entry>::new();
+        while let Some(&Reverse((first, _))) = heads.peek() {
+            by_partition.clear();
+            while let Some(&Reverse((entry, at))) = heads.peek().filter(|Reverse((next, _))| next.hash == first.hash) {
                 heads.pop();
                 heads.extend(self.runs[at].next()?.map(|entry| Reverse((entry, at))));
-                if std::mem::replace(&mut partition, entry.partition) != entry.partition
-                    && entry.timestamp_ms >= best.timestamp_ms
-                {
-                    best = entry;
+                if !by_partition.last_mut().is_some_and(|latest| latest.absorb(&entry)) {
+                    by_partition.push(entry);
                 }
             }
+            let best = by_partition.iter().max_by_key(|entry| order.arrange(entry.rank.0)[1]).unwrap_or(&first);
+            // Offsets can be compared only within a partition.
+            let mut rivals =
+                by_partition.iter().filter(|one| order == Order::Offset || one.partition == best.partition);
+            out_of_order += u64::from(rivals.any(|one| one.greatest_second > best.rank.0[1]));
             if best.makes_row {
-                survivors.entry(best.partition).or_default().insert(best.offset.0 as u64);
+                survivors.entry(best.partition).or_default().insert(order.arrange(best.rank.0)[0] as u64);
                 count += 1;
                 if count % CHECK_EVERY == 0
                     && survivors.values().map(RoaringTreemap::serialized_size).sum::<usize>() > limit_bytes
@@ -167,7 +217,7 @@ impl Sorter {
                 }
             }
         }
-        Ok(survivors)
+        Ok((survivors, out_of_order))
     }
 }
 
@@ -187,8 +237,8 @@ fn encode(entries: &[Entry]) -> Vec<u8> {
     for entry in entries {
         entry.hash.iter().for_each(|half| bytes.put_u64_le(*half));
         bytes.put_u32_le(entry.partition);
-        bytes.put_i64_le(entry.offset.0);
-        bytes.put_i64_le(entry.timestamp_ms);
+        entry.rank.0.iter().for_each(|half| bytes.put_i64_le(*half));
+        bytes.put_i64_le(entry.greatest_second);
         bytes.put_u8(entry.makes_row.into());
     }
     bytes
@@ -199,8 +249,8 @@ fn decode(mut bytes: &[u8]) -> Vec<Entry> {
         bytes.has_remaining().then(|| Entry {
             hash: [bytes.get_u64_le(), bytes.get_u64_le()],
             partition: bytes.get_u32_le(),
-            offset: Reverse(bytes.get_i64_le()),
-            timestamp_ms: bytes.get_i64_le(),
+            rank: Reverse([bytes.get_i64_le(), bytes.get_i64_le()]),
+            greatest_second: bytes.get_i64_le(),
             makes_row: bytes.get_u8() != 0,
         })
     };

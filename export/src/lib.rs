@@ -2,18 +2,25 @@
 //!
 //! Invariant: however runs on one destination are killed, repeated or overlapped, no record is in its files twice, and
 //! after a run that succeeds none of that run's range is missing without its saying so.
+//!
+//! Invariant: unless it is told to rewrite nothing, a run that succeeds leaves all the files with the columns and the rows
+//! that one fresh export of their records would have.
 
 mod census;
 mod coverage;
 mod destination;
 mod error;
+mod evolve;
+mod history;
 mod latest;
 mod ledger;
 mod plan;
+mod publish;
 mod run;
 mod scan;
 mod scratch;
 mod shape;
+mod stage;
 mod summary;
 mod table;
 #[cfg(test)]
@@ -22,16 +29,16 @@ mod write;
 
 use std::path::PathBuf;
 
-pub use destination::LEDGERS;
+pub use destination::{Destination, LEDGERS, LockedDirectory};
 pub use error::{ExportError, Gap, Gaps};
+pub use evolve::Drift;
+pub use latest::Order;
 pub use shape::{MIN_MEMORY_BYTES, TIGHT_MEMORY_BYTES};
 use siltlog_manifest::{Manifest, TopicId};
 use siltlog_reader::{Place, Progress};
-use siltlog_store::Store;
-pub use summary::{Leftover, Summary};
-pub use table::{MAX_COLUMNS, MAX_SCHEMA_BYTES, Pins, SchemaError, Values};
+pub use summary::{Leftover, Rewrite, Summary};
+pub use table::{MAX_COLUMNS, MAX_SCHEMA_BYTES, Partitioning, Pins, Prefix, RowReader, SchemaError, Values};
 
-use crate::destination::Destination;
 use crate::run::Run;
 use crate::shape::Shape;
 
@@ -43,9 +50,14 @@ pub struct Options {
     pub until: Place,
     pub values: Values,
     pub pins: Pins,
-    /// Lets a later run have more columns than the files that are there.
-    pub add_columns: bool,
+    pub drift: Drift,
+    /// For each of these two, `None` is the destination's own, or the default for a new one.
+    pub partitioning: Option<Partitioning>,
+    pub prefix: Option<Prefix>,
+    /// The folders such as `region=eu` in the path of the destination, of which engines make columns.
+    pub outer_folders: Vec<String>,
     pub latest_per_key: bool,
+    pub order: Order,
     /// Go on if retention has removed records that no run had read.
     pub allow_gaps: bool,
     pub memory_bytes: usize,
@@ -67,12 +79,13 @@ const MAX_ATTEMPTS: u32 = 20;
 pub async fn export(
     manifest: &Manifest,
     topic: TopicId,
-    destination: Store,
+    destination: Destination,
     options: &Options,
     tell: &dyn Fn(Progress),
+    announce: &dyn Fn(&Rewrite),
 ) -> Result<Summary, ExportError> {
     let shape = Shape::new(options.memory_bytes, options.cores, manifest.store().is_directory());
-    Run { manifest, topic, destination: Destination::new(destination), options, shape, tell }.complete().await
+    Run { manifest, topic, destination, options, shape, tell, announce }.complete().await
 }
 
 impl Run<'_> {
@@ -81,7 +94,9 @@ impl Run<'_> {
         for _ in 1..MAX_ATTEMPTS {
             match self.attempt(&mut summary).await {
                 Err(ExportError::Passed) => tracing::info!("key compaction has passed this point; starting again"),
-                Err(ExportError::Outrun) => tracing::info!("the destination has moved on; starting again from there"),
+                Err(ExportError::Outrun | ExportError::Replaced) => {
+                    tracing::info!("the destination has moved on; starting again from there")
+                }
                 outcome => return outcome.map(|()| summary),
             }
         }

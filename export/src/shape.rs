@@ -13,17 +13,17 @@ pub(crate) struct Shape {
     pub jobs_ahead: usize,
     /// For blocks that jobs share, and for the index.
     pub reader_bytes: usize,
-    /// For rows that wait for the rest of their date. A range no larger than this is also read only once.
+    /// For rows that wait for the rest of their period. A range no larger than this is also read only once.
     pub piles_bytes: usize,
     /// Of the records in a row group.
     pub group_bytes: usize,
     /// A row group ends early at this many JSON values, since one of two bytes takes over twenty while it is encoded.
     pub group_values: usize,
-    /// How many dates may be written while more of their rows are still to come.
-    pub open_dates: usize,
+    /// How many periods may be written while more of their rows are still to come.
+    pub open_periods: usize,
     pub upload_bytes: usize,
     pub part_bytes: usize,
-    /// A file ends here, unless less than half as much is left of its date.
+    /// A file ends here, unless less than half as much is left of its period.
     pub file_bytes: usize,
     /// A file's footer, which has an entry for each column of each row group, is in memory until it ends.
     pub file_chunks: usize,
@@ -56,7 +56,7 @@ impl Shape {
             piles_bytes: memory_bytes / 4,
             group_bytes,
             group_values: group_bytes / 16,
-            open_dates: (total_bytes / (128 * MIB)).clamp(1, 8),
+            open_periods: (total_bytes / (128 * MIB)).clamp(1, 8),
             upload_bytes: (memory_bytes / 12).min(256 * MIB),
             part_bytes: if memory_bytes < 256 * MIB { siltlog_store::MIN_PART_BYTES } else { 8 * MIB },
             file_bytes: 256 * MIB,

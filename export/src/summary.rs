@@ -1,6 +1,7 @@
 use serde::Serialize;
 
 use crate::Gap;
+use crate::table::{Counts, Leftovers};
 use crate::write::Written;
 
 /// What a run did. The field names are part of the product's interface.
@@ -11,21 +12,30 @@ pub struct Summary {
     pub bytes: u64,
     /// For JSON fields, counting each field of a struct.
     pub columns: u64,
-    /// Whether they were taken as an earlier run left them, without looking for new fields.
+    /// Whether they were taken as an earlier run left them, whatever fields there were.
     pub kept_columns: bool,
     /// Whether the files took the place of an earlier table of latest values.
     pub replaced: bool,
+    /// Earlier files that were given the new columns.
+    pub rewritten_files: u64,
     /// Those whose value is in `_value`.
     pub raw_records: u64,
+    /// Those, in new and rewritten files, whose value is neither null nor a JSON object that could be taken apart.
+    pub records_without_columns: u64,
     /// Left out of a table of latest values.
     pub keyless_records: u64,
-    /// The most common first.
+    /// In a table of latest values, the keys whose highest offset and latest timestamp belong to different records.
+    pub keys_out_of_order: u64,
+    /// In new and rewritten files. The most common come first.
     pub rest: Vec<Leftover>,
     pub gaps: Vec<Gap>,
     /// An interrupted run's files that this one put in place. The other counts leave them out.
     pub finished_files: u64,
-    /// Written to temporary files while rows waited for the rest of their date.
+    /// Written to temporary files while rows waited for the rest of their period.
     pub spilled_bytes: u64,
+    /// What the counts do not show.
+    #[serde(skip)]
+    pub warnings: Vec<String>,
 }
 
 /// A field with values that are only in `_rest`.
@@ -35,12 +45,41 @@ pub struct Leftover {
     pub values: u64,
 }
 
+/// A rewrite of earlier files that is about to begin.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Rewrite {
+    pub files: u64,
+    pub bytes: u64,
+    /// In words.
+    pub reasons: Vec<String>,
+}
+
 impl Summary {
-    pub(crate) fn note(&mut self, written: &Written) {
-        (self.records, self.files, self.bytes) = (written.row_count, written.files.len() as u64, written.size_bytes);
-        (self.raw_records, self.spilled_bytes) = (written.raw_count, written.spilled_bytes);
-        self.rest =
-            written.leftovers.0.iter().map(|(field, &values)| Leftover { field: field.clone(), values }).collect();
+    pub(crate) fn note(&mut self, written: Written) -> Vec<String> {
+        let Written { files, size_bytes, spilled_bytes, counts } = written;
+        (self.records, self.files, self.bytes) = (counts.rows, files.len() as u64, size_bytes);
+        (self.raw_records, self.spilled_bytes) = (counts.raw, spilled_bytes);
+        self.note_counts(counts);
+        files
+    }
+
+    pub(crate) fn note_rewritten(&mut self, counts: Counts) {
+        self.rewritten_files += 1;
+        self.note_counts(counts);
+    }
+
+    fn note_counts(&mut self, counts: Counts) {
+        self.records_without_columns += counts.columnless;
+        let mut leftovers = Leftovers(self.rest.drain(..).map(|one| (one.field, one.values)).collect());
+        leftovers.merge(counts.leftovers);
+        self.rest = leftovers.0.into_iter().map(|(field, values)| Leftover { field, values }).collect();
         self.rest.sort_by_key(|leftover| std::cmp::Reverse(leftover.values));
+    }
+}
+
+impl Rewrite {
+    /// `files` come with their sizes.
+    pub(crate) fn new(files: &[(String, u64)], reasons: Vec<String>) -> Self {
+        Self { files: files.len() as u64, bytes: files.iter().map(|(_, bytes)| bytes).sum(), reasons }
     }
 }

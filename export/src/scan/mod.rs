@@ -28,6 +28,7 @@ use self::work::{Input, Job};
 use crate::coverage::Area;
 use crate::plan::is_compacted_past;
 use crate::shape::Shape;
+use crate::table::Partitioning;
 use crate::{ExportError, Gap};
 
 pub(crate) struct Source<'a> {
@@ -44,8 +45,8 @@ pub(crate) struct Source<'a> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Pass {
     Records,
-    /// Leaves out the extents whose records the index can count for their date.
-    Uncounted,
+    /// Leaves out the extents whose records the index can count for their period.
+    Uncounted(Partitioning),
 }
 
 /// Is told of wanted offsets that retention took during the pass, and whether the pass had begun on their partition.
@@ -65,7 +66,7 @@ impl Pass {
     fn reads(self, wanted: &Wanted, extent: &Extent) -> bool {
         wanted.meets(extent)
             && extent.block.marker().is_none()
-            && !(self == Self::Uncounted && wanted.sole_day(extent).is_some())
+            && !matches!(self, Self::Uncounted(by) if wanted.sole_period(extent, by).is_some())
     }
 }
 
@@ -114,7 +115,7 @@ impl Source<'_> {
     pub async fn measure(&self, scope: &[Wanted], pass: Pass) -> Result<u64, ExportError> {
         let is_whole = |wanted: &Wanted, extent: &Extent| match pass {
             Pass::Records => wanted.holds(extent),
-            Pass::Uncounted => wanted.sole_day(extent).is_some(),
+            Pass::Uncounted(by) => wanted.sole_period(extent, by).is_some(),
         };
         let add = |sum: &mut u64, wanted: &Wanted, extent: &Extent| {
             *sum += if pass.reads(wanted, extent) { extent.totals.batch_bytes } else { 0 };

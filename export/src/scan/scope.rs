@@ -4,7 +4,7 @@ use roaring::RoaringTreemap;
 use siltlog_manifest::state::Extent;
 
 use crate::coverage::Area;
-use crate::table::Day;
+use crate::table::{Partitioning, Period};
 
 /// The records of one partition that a pass is to see.
 #[derive(Debug, Clone)]
@@ -63,11 +63,11 @@ impl Wanted {
         self.only.is_none() && self.areas_in(extent.offsets.clone()).any(holds)
     }
 
-    /// The date of all the extent's records, if they are all wanted and have the same.
-    pub fn sole_day(&self, extent: &Extent) -> Option<Day> {
-        let day = Day::of(extent.min_timestamp_ms);
+    /// The period of all the extent's records, if they are all wanted and have the same.
+    pub fn sole_period(&self, extent: &Extent, partitioning: Partitioning) -> Option<Period> {
+        let period = partitioning.period(extent.min_timestamp_ms);
         let is_plain = extent.offsets.start >= self.markers_until;
-        (is_plain && day == Day::of(extent.max_timestamp_ms) && self.holds(extent)).then_some(day)
+        (is_plain && period == partitioning.period(extent.max_timestamp_ms) && self.holds(extent)).then_some(period)
     }
 
     fn areas_in(&self, offsets: Range<i64>) -> impl Iterator<Item = &Area> {

@@ -8,17 +8,20 @@ use parquet::arrow::ArrowSchemaConverter;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::{Compression, Encoding, Type as Physical, ZstdLevel};
 use parquet::errors::Result;
-use parquet::file::metadata::KeyValue;
+use parquet::file::metadata::{KeyValue, ParquetMetaData};
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesPtr};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::TypePtr;
+use serde_json::json;
+use siltlog_records::json::{Document, Kind, Parser};
 use siltlog_segment::Record;
 
+use super::canonical::Canonical;
 use super::column::Column;
-use super::fill::{Filler, Leftovers, Rest};
-use super::schema::{Field, Type, Values, own};
+use super::fill::{Filler, Leftovers};
+use super::layout::{FAR_TIMESTAMP, Prefix, REST, TOMBSTONE, VALUE};
+use super::schema::{Field, Type, Values};
 use super::time::readable_ms;
-use siltlog_records::json::{Kind, Parser};
 
 /// Makes row groups, any number at once, and the files that they go in.
 pub(crate) struct Encoder {
@@ -42,46 +45,43 @@ pub(crate) struct Rows<'a> {
     columns: Vec<Column>,
     filler: Filler<'a>,
     parser: Parser,
-    rest: Rest,
+    rest: Canonical,
     count: u32,
+    columnless_count: u64,
     value_count: usize,
 }
 
 pub(crate) struct RowGroup {
     pub columns: Vec<ArrowColumnChunk>,
-    pub row_count: u64,
+    pub counts: Counts,
+}
+
+/// What became of some records.
+#[derive(Default)]
+pub(crate) struct Counts {
+    pub rows: u64,
     /// The rows that have a `_value`.
-    pub raw_count: u64,
+    pub raw: u64,
+    /// The rows whose value is neither null nor a JSON object that could be taken apart.
+    pub columnless: u64,
     pub leftovers: Leftovers,
 }
 
 /// Under this key each file says which JSON field each column holds.
-const FIELDS_KEY: &str = "siltlog.fields";
+pub(super) const FIELDS_KEY: &str = "siltlog.fields";
+/// The files of format 1 lack this key.
+pub(super) const FORMAT_KEY: &str = "siltlog.format";
 const FEW_ROWS: u32 = 4096;
 const ZSTD_LEVEL: i32 = 3;
 /// Deltas are packed already, and leave little for a search to find.
 const DELTAS_ZSTD_LEVEL: i32 = 1;
 
 impl Encoder {
-    pub fn new(values: Values, fields: Vec<Field>) -> Result<Self> {
-        let bytes = |name| ArrowField::new(name, DataType::Binary, true);
-        let header = DataType::Struct(vec![bytes("key"), bytes("value")].into());
-        let mut columns = vec![
-            ArrowField::new(own::PARTITION, DataType::Int32, false),
-            ArrowField::new(own::OFFSET, DataType::Int64, false),
-            ArrowField::new(own::TIMESTAMP, timestamp(TimeUnit::Millisecond), false),
-            bytes(own::KEY),
-        ];
-        columns.extend(fields.iter().map(arrow_field));
-        columns.extend((values != Values::Raw).then(|| ArrowField::new(own::REST, DataType::Utf8, true)));
-        columns.extend([
-            bytes(own::VALUE),
-            ArrowField::new(own::TOMBSTONE, DataType::Boolean, false),
-            ArrowField::new(own::HEADERS, list(header), false),
-            ArrowField::new(own::FAR_TIMESTAMP, DataType::Int64, true),
-        ]);
-        let schema = Arc::new(Schema::new(columns));
+    pub fn new(values: Values, fields: Vec<Field>, prefix: &Prefix) -> Result<Self> {
+        let schema = Arc::new(arrow_schema(values, &fields, prefix));
+        let [_, offset, ..] = prefix.names();
         let described = serde_json::to_string(&fields).expect("fields are plain data");
+        let metadata = [(FIELDS_KEY, described), (FORMAT_KEY, "2".into()), ("pandas", pandas_types(&fields))];
         let common = WriterProperties::builder()
             .set_compression(Compression::ZSTD(ZstdLevel::try_new(ZSTD_LEVEL)?))
             .set_statistics_enabled(EnabledStatistics::Chunk)
@@ -92,8 +92,8 @@ impl Encoder {
             .set_dictionary_enabled(false)
             .set_encoding(Encoding::DELTA_BINARY_PACKED);
         let usual = common
-            .set_column_dictionary_enabled(own::VALUE.into(), false)
-            .set_key_value_metadata(Some(vec![KeyValue::new(FIELDS_KEY.into(), described)]));
+            .set_column_dictionary_enabled(VALUE.into(), false)
+            .set_key_value_metadata(Some(metadata.map(|(key, value)| KeyValue::new(key.into(), value)).into()));
         let [properties, deltas] = [usual, deltas].map(|builder| Arc::new(builder.build()));
         let (file_schema, mut writers) = (ArrowSchemaConverter::new().convert(&schema)?.root_schema_ptr(), Vec::new());
         for field in schema.fields() {
@@ -106,7 +106,7 @@ impl Encoder {
                     let model = SerializedFileWriter::new(std::io::sink(), converted.root_schema_ptr(), properties);
                     model.map(|model| ArrowRowGroupWriterFactory::new(&model, alone.clone()))
                 };
-                writers.push(Writers { few: factory(is_integer)?, many: factory(field.name() == own::OFFSET)? });
+                writers.push(Writers { few: factory(is_integer)?, many: factory(*field.name() == offset)? });
                 Ok(())
             })?;
         }
@@ -120,8 +120,8 @@ impl Encoder {
     pub fn begin_rows(&self) -> Rows<'_> {
         let columns = self.schema.fields().iter().map(Column::new).collect();
         let filler = Filler::new(&self.fields);
-        let (parser, rest) = (Parser::default(), Rest::default());
-        Rows { encoder: self, columns, filler, parser, rest, count: 0, value_count: 0 }
+        let (parser, rest) = (Parser::default(), Canonical::default());
+        Rows { encoder: self, columns, filler, parser, rest, count: 0, columnless_count: 0, value_count: 0 }
     }
 }
 
@@ -155,19 +155,25 @@ impl Rows<'_> {
 
         let Some(value) = record.value else { return };
         let [typed @ .., rests] = typed else { return raw.push_bytes(row, value) };
-        match self.parser.parse(value) {
-            Some(object) if object.kind() == Kind::Object => {
-                self.value_count += object.weight();
-                self.rest.json.clear();
-                if self.filler.fill(typed, row, object, &mut self.rest) {
-                    rests.push_bytes(row, &self.rest.json);
+        match self.parser.parse_document(value) {
+            Some(Document { root, has_half_pair }) if root.kind() == Kind::Object => {
+                self.value_count += root.weight();
+                self.rest.text.clear();
+                if self.filler.fill(typed, row, root, &mut self.rest) {
+                    rests.push_bytes(row, &self.rest.text);
                 }
-                if std::mem::take(&mut self.rest.has_repeats) {
+                // No column can show a name that comes twice, or half a surrogate pair.
+                if std::mem::take(&mut self.rest.has_repeats) || has_half_pair {
                     raw.push_bytes(row, value);
                 }
             }
-            Some(other) if values == Values::Json => rests.push_bytes(row, other.text()),
-            _ => raw.push_bytes(row, value),
+            other => {
+                self.columnless_count += 1;
+                match other.filter(|other| values == Values::Json && !other.has_half_pair) {
+                    Some(other) => rests.push_bytes(row, other.root.text()),
+                    None => raw.push_bytes(row, value),
+                }
+            }
         }
     }
 
@@ -176,7 +182,7 @@ impl Rows<'_> {
         let (mut leftovers, mut chunks) = (Leftovers::default(), Vec::new());
         self.filler.report("", &mut leftovers);
         let [.., raw, _, _, _] = &self.columns[..] else { unreachable!("every table has a row's own columns") };
-        let raw_count = raw.len() as u64;
+        let (rows, raw, columnless) = (self.count.into(), raw.len() as u64, self.columnless_count);
         for column in self.columns {
             column.into_leaves(self.count as usize, &mut |field, array| {
                 let Writers { few, many } = &self.encoder.writers[chunks.len()];
@@ -186,8 +192,50 @@ impl Rows<'_> {
                 Ok(())
             })?;
         }
-        Ok(RowGroup { columns: chunks, row_count: self.count.into(), raw_count, leftovers })
+        Ok(RowGroup { columns: chunks, counts: Counts { rows, raw, columnless, leftovers } })
     }
+}
+
+impl Counts {
+    pub fn merge(&mut self, other: Self) {
+        self.rows += other.rows;
+        self.raw += other.raw;
+        self.columnless += other.columnless;
+        self.leftovers.merge(other.leftovers);
+    }
+}
+
+pub(crate) fn metadata_value<'a>(metadata: &'a ParquetMetaData, key: &str) -> Option<&'a str> {
+    metadata.file_metadata().key_value_metadata()?.iter().find(|pair| pair.key == key)?.value.as_deref()
+}
+
+pub(super) fn arrow_schema(values: Values, fields: &[Field], prefix: &Prefix) -> Schema {
+    let [partition, offset, time, key, headers] = prefix.names();
+    let bytes = |name: &str| ArrowField::new(name, DataType::Binary, true);
+    let header = DataType::Struct(vec![bytes("key"), bytes("value")].into());
+    let mut columns = vec![
+        ArrowField::new(partition, DataType::Int32, false),
+        ArrowField::new(offset, DataType::Int64, false),
+        ArrowField::new(time, timestamp(TimeUnit::Millisecond), false),
+        bytes(&key),
+    ];
+    columns.extend(fields.iter().map(arrow_field));
+    columns.extend((values != Values::Raw).then(|| ArrowField::new(REST, DataType::Utf8, true)));
+    columns.extend([
+        bytes(VALUE),
+        ArrowField::new(TOMBSTONE, DataType::Boolean, false),
+        ArrowField::new(headers, list(header), false),
+        ArrowField::new(FAR_TIMESTAMP, DataType::Int64, true),
+    ]);
+    Schema::new(columns)
+}
+
+/// Unless it is told to use its nullable type, pandas turns integers into floats as soon as one is null, and rounds ids.
+fn pandas_types(fields: &[Field]) -> String {
+    let integers = fields.iter().filter(|field| field.kind == Type::Int64).map(|Field { column, .. }| {
+        json!({"name": column, "field_name": column, "pandas_type": "int64", "numpy_type": "Int64", "metadata": null})
+    });
+    json!({"index_columns": [], "columns": Vec::from_iter(integers)}).to_string()
 }
 
 fn arrow_field(field: &Field) -> ArrowField {
@@ -203,7 +251,12 @@ fn data_type(kind: &Type) -> DataType {
         Type::Decimal { precision, scale } => DataType::Decimal128(*precision, *scale as i8),
         Type::String | Type::Json => DataType::Utf8,
         Type::Date => DataType::Date32,
-        Type::Timestamp | Type::EpochS | Type::EpochMs | Type::EpochUs => timestamp(TimeUnit::Microsecond),
+        Type::Timestamp
+        | Type::TruncatedTimestamp
+        | Type::EpochS
+        | Type::EpochMs
+        | Type::EpochUs
+        | Type::TruncatedEpochNs => timestamp(TimeUnit::Microsecond),
         Type::TimestampNs | Type::EpochNs => timestamp(TimeUnit::Nanosecond),
         Type::List(element) => list(data_type(element)),
         Type::Struct(fields) => DataType::Struct(fields.iter().map(arrow_field).collect()),

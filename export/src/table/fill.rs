@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use siltlog_records::json::{Json, Kind};
+
+use super::canonical::Canonical;
+use super::cell::{Cell, convert};
 use super::column::Column;
 use super::names::Names;
 use super::schema::{Field, MAX_NAME_BYTES, Type};
-use super::{number, time};
-use siltlog_records::json::{Json, Kind};
 
 /// Fills the columns of one kind of object.
 pub(super) struct Filler<'a> {
@@ -29,14 +31,6 @@ enum Shape<'a> {
     Struct(Filler<'a>),
 }
 
-/// What the columns do not hold of one record.
-#[derive(Default)]
-pub(super) struct Rest {
-    pub json: Vec<u8>,
-    /// An object has two members of one name, which no row can show.
-    pub has_repeats: bool,
-}
-
 /// How many values of each field its column could not take, for the first fields that had any.
 #[derive(Debug, Default)]
 pub(crate) struct Leftovers(pub BTreeMap<String, u64>);
@@ -44,7 +38,7 @@ pub(crate) struct Leftovers(pub BTreeMap<String, u64>);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Fit {
     Whole,
-    /// The column has the value, but not how it was written.
+    /// The column has the value, but not enough to rebuild it from.
     Respelled,
     /// The column has a null for it, or for a part of it.
     Not,
@@ -63,12 +57,8 @@ impl<'a> Filler<'a> {
     }
 
     /// Adds an object to `rest`, unless it would be empty. Returns whether it did.
-    pub fn fill(&mut self, columns: &mut [Column], place: u32, object: Json<'_>, rest: &mut Rest) -> bool {
-        let (start, mut guess) = (rest.json.len(), 0);
-        let begin = |member: Json<'_>, json: &mut Vec<u8>| {
-            let opening = if json.len() == start { b"{\"" } else { b",\"" };
-            [opening, member.written_name(), b"\":"].iter().for_each(|part| json.extend_from_slice(part));
-        };
+    pub fn fill(&mut self, columns: &mut [Column], place: u32, object: Json<'_>, rest: &mut Canonical) -> bool {
+        let (start, mut guess) = (rest.mark(), 0);
         for member in object.parts() {
             let number = self.names.find(member, guess);
             let mut fit = Fit::Not;
@@ -82,10 +72,10 @@ impl<'a> Filler<'a> {
                 fit = match &mut target.shape {
                     Shape::Plain(kind) => put(kind, column, place, member),
                     Shape::Struct(filler) if member.kind() == Kind::Object => {
-                        let mark = rest.json.len();
-                        begin(member, &mut rest.json);
+                        let mark = rest.mark();
+                        rest.name(start, member);
                         if !filler.fill(column.push_struct(place), place, member, rest) {
-                            rest.json.truncate(mark);
+                            rest.rewind(mark);
                         }
                         continue;
                     }
@@ -93,16 +83,14 @@ impl<'a> Filler<'a> {
                 };
             }
             if fit != Fit::Whole {
-                begin(member, &mut rest.json);
-                rest.json.extend_from_slice(member.text());
+                rest.name(start, member);
+                rest.value(member);
                 if fit == Fit::Not && !member.is_blank() {
                     self.count_left(number, member);
                 }
             }
         }
-        let has_rest = rest.json.len() > start;
-        rest.json.extend(has_rest.then_some(b'}'));
-        has_rest
+        rest.close(start)
     }
 
     fn count_left(&mut self, number: Option<usize>, member: Json<'_>) {
@@ -142,8 +130,8 @@ impl<'a> Shape<'a> {
         }
     }
 
-    /// Leaves `rest.json` as it was: a list goes there whole or not at all.
-    fn put(&mut self, column: &mut Column, place: u32, value: Json<'_>, rest: &mut Rest) -> Fit {
+    /// Leaves the text of `rest` as it was: a list goes there whole or not at all.
+    fn put(&mut self, column: &mut Column, place: u32, value: Json<'_>, rest: &mut Canonical) -> Fit {
         match (self, value.kind()) {
             (Self::Plain(kind), _) => put(kind, column, place, value),
             (Self::List(shape), Kind::Array) => {
@@ -155,9 +143,9 @@ impl<'a> Shape<'a> {
                 fits.max().unwrap_or(Fit::Whole)
             }
             (Self::Struct(filler), Kind::Object) => {
-                let mark = rest.json.len();
+                let mark = rest.mark();
                 let has_rest = filler.fill(column.push_struct(place), place, value, rest);
-                rest.json.truncate(mark);
+                rest.rewind(mark);
                 // Its own filler has counted what did not fit.
                 if has_rest { Fit::Respelled } else { Fit::Whole }
             }
@@ -171,51 +159,21 @@ fn put(kind: &Type, column: &mut Column, place: u32, value: Json<'_>) -> Fit {
     match (kind, value.integer(), value.kind()) {
         (Type::Int64, Some(integer), _) => column.push_integer(place, integer),
         (Type::String, _, Kind::String) if let Some(text) = value.string() => column.push_bytes(place, &text),
-        _ => return convert(kind, column, place, value),
+        _ => return put_converted(kind, column, place, value),
     }
     Fit::Whole
 }
 
-fn convert(kind: &Type, column: &mut Column, place: u32, value: Json<'_>) -> Fit {
-    let text = value.text();
-    let mut integer = |found: Option<i64>| found.map(|integer| column.push_integer(place, integer)).map(|()| true);
-    let whole = || value.integer().or_else(|| number::scaled(text, 0)?.try_into().ok());
-    let is_as_written = match (kind, value.kind()) {
-        (_, Kind::Null) => None,
-        (Type::Int64, Kind::Number) => integer(whole()),
-        (Type::Int32, Kind::Number) => integer(whole().filter(|whole| i32::try_from(*whole).is_ok())),
-        (Type::EpochS, Kind::Number) => integer(time::epoch_micros(text, 6)),
-        (Type::EpochMs, Kind::Number) => integer(time::epoch_micros(text, 3)),
-        (Type::EpochUs, Kind::Number) => integer(time::epoch_micros(text, 0)),
-        (Type::EpochNs, Kind::Number) => integer(time::epoch_nanos(text)),
-        (Type::Date, _) => {
-            integer(value.string().and_then(|text| time::date(str::from_utf8(&text).ok()?)).map(i64::from))
-        }
-        (Type::Timestamp | Type::TimestampNs, _) => {
-            let read = if *kind == Type::Timestamp { time::micros } else { time::nanos };
-            let found = value.string().and_then(|text| read(str::from_utf8(&text).ok()?));
-            found.and_then(|(time, is_usual)| integer(Some(time)).and(Some(is_usual)))
-        }
-        (Type::Double, Kind::Number) => number::double(text).map(|(double, is_same)| {
-            column.push_double(place, double);
-            is_same
-        }),
-        (Type::Decimal { precision, scale }, Kind::Number | Kind::String) => {
-            let digits = if value.kind() == Kind::String { &text[1..text.len() - 1] } else { text };
-            let found = number::scaled(digits, *scale).filter(|found| found.abs() < 10i128.pow((*precision).into()));
-            found.map(|found| column.push_decimal(place, found)).map(|()| value.kind() == Kind::Number)
-        }
-        (Type::Boolean, Kind::Boolean) => {
-            column.push_boolean(place, text == b"true");
-            Some(true)
-        }
-        (Type::Json, _) => {
-            column.push_bytes(place, text);
-            Some(true)
-        }
-        _ => None,
-    };
-    is_as_written.map_or(Fit::Not, |is_as_written| if is_as_written { Fit::Whole } else { Fit::Respelled })
+fn put_converted(kind: &Type, column: &mut Column, place: u32, value: Json<'_>) -> Fit {
+    let Some((cell, is_exact)) = convert(kind, value) else { return Fit::Not };
+    match cell {
+        Cell::Boolean(value) => column.push_boolean(place, value),
+        Cell::Integer(value) => column.push_integer(place, value),
+        Cell::Double(value) => column.push_double(place, value),
+        Cell::Decimal(value) => column.push_decimal(place, value),
+        Cell::Text(value) => column.push_bytes(place, &value),
+    }
+    if is_exact { Fit::Whole } else { Fit::Respelled }
 }
 
 impl Leftovers {

@@ -1,25 +1,35 @@
-//! From records to the columns of a table. No I/O.
+//! From records to the columns of a table, and back. No I/O.
 //!
-//! Invariant: a row holds its whole record. What a column cannot hold exactly is kept, as it was written, in `_rest` or
-//! `_value`.
+//! Invariant: a row holds its whole record. What a column cannot hold exactly is kept in `_rest` or `_value`.
+//!
+//! Invariant: a row depends on what its JSON means and not on how it was spelled. So a record that is taken out of one
+//! table and put into another gets the row that it would have got straight from the log.
 
+mod canonical;
+mod cell;
 mod column;
+mod decode;
 mod encode;
 mod fill;
+mod layout;
 mod names;
 mod number;
+mod pin_check;
 mod pins;
 mod schema;
 mod survey;
 mod time;
 
-pub(crate) use encode::{Encoder, RowGroup};
+pub(crate) use canonical::Canonical;
+pub use decode::RowReader;
+pub(crate) use encode::{Counts, Encoder, RowGroup, metadata_value};
 pub(crate) use fill::Leftovers;
+pub(crate) use layout::{Layout, Period};
+pub use layout::{Partitioning, Prefix};
+pub(crate) use pin_check::{PinCheck, PinCounter};
 pub use pins::{MAX_SCHEMA_BYTES, Pins, SchemaError};
 #[cfg(test)]
 pub(crate) use schema::Type;
 pub(crate) use schema::{Field, count_columns};
 pub use schema::{MAX_COLUMNS, Values};
-pub(crate) use siltlog_records::json::Parser;
 pub(crate) use survey::Survey;
-pub(crate) use time::Day;

@@ -1,9 +1,11 @@
 use std::collections::HashMap;
 
+use serde::{Deserialize, Serialize};
 use siltlog_records::json::Json;
 
 /// The field names of one kind of object, numbered in the order in which they were added.
-#[derive(Default, Clone)]
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Vec<String>", into = "Vec<String>")]
 pub(super) struct Names {
     /// Each name, and how JSON spells it.
     spellings: Vec<(String, String)>,
@@ -42,6 +44,22 @@ impl Names {
     #[inline(never)]
     fn look_up(&self, member: Json<'_>) -> Option<usize> {
         self.number(&member.name()?)
+    }
+}
+
+impl From<Vec<String>> for Names {
+    fn from(list: Vec<String>) -> Self {
+        let mut names = Self::default();
+        for name in list {
+            names.add(&name);
+        }
+        names
+    }
+}
+
+impl From<Names> for Vec<String> {
+    fn from(names: Names) -> Self {
+        names.spellings.into_iter().map(|(name, _)| name).collect()
     }
 }
 

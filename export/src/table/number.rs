@@ -1,5 +1,9 @@
 //! What JSON numbers can be stored as without rounding.
 
+use std::io::Write;
+
+use siltlog_records::json::{Json, Kind};
+
 /// A number as `digits` times ten to the `exponent`, with no zeros at the end of `digits`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Decimal {
@@ -16,6 +20,43 @@ const SAFE_DIGITS: i32 = 15;
 /// No program needs more than this many to write a double.
 const DOUBLE_DIGITS: i32 = 17;
 
+/// The text of a number, or of a string that spells one. `"007"` and `"12e45"` do not, since they are more likely codes.
+#[inline]
+pub(super) fn text_of(value: Json<'_>) -> Option<&[u8]> {
+    let text = match (value.kind(), value.text()) {
+        (Kind::Number, text) => return Some(text),
+        (Kind::String, [_, text @ .., _]) => text,
+        _ => return None,
+    };
+    let unsigned = text.strip_prefix(b"-").unwrap_or(text);
+    let (whole, rest) = unsigned.split_at(unsigned.iter().take_while(|byte| byte.is_ascii_digit()).count());
+    let is_number = match (whole, rest) {
+        ([], _) => non_finite(text).is_some(),
+        ([b'0', _, ..], _) => false,
+        (_, [b'.', fraction @ ..]) => !fraction.is_empty() && fraction.iter().all(u8::is_ascii_digit),
+        (_, rest) => rest.is_empty(),
+    };
+    is_number.then_some(text)
+}
+
+pub(super) fn non_finite(text: &[u8]) -> Option<f64> {
+    match text {
+        b"NaN" => Some(f64::NAN),
+        b"Infinity" => Some(f64::INFINITY),
+        b"-Infinity" => Some(f64::NEG_INFINITY),
+        _ => None,
+    }
+}
+
+/// A whole double keeps its `.0`, so that a survey still takes it for a double.
+pub(super) fn write_double(value: f64, out: &mut Vec<u8>) {
+    match value {
+        f64::INFINITY => out.extend_from_slice(b"Infinity"),
+        f64::NEG_INFINITY => out.extend_from_slice(b"-Infinity"),
+        _ => out.extend_from_slice(zmij::Buffer::new().format(value).as_bytes()),
+    }
+}
+
 /// The number times ten to the `scale`, if that is an integer.
 pub(super) fn scaled(text: &[u8], scale: u8) -> Option<i128> {
     let Decimal { is_negative, digits, exponent } = Decimal::parse(text)?;
@@ -26,13 +67,21 @@ pub(super) fn scaled(text: &[u8], scale: u8) -> Option<i128> {
 
 /// The double that the number stands for, and whether writing that out gives the same number again.
 pub(super) fn double(text: &[u8]) -> Option<(f64, bool)> {
-    let decimal = Decimal::parse(text).filter(|decimal| decimal.may_be_double(text))?;
+    let Some(decimal) = Decimal::parse(text) else { return non_finite(text).map(|value| (value, true)) };
     let value: f64 = str::from_utf8(text).ok()?.parse().ok()?;
-    let is_same = || Decimal::parse(zmij::Buffer::new().format_finite(value).as_bytes()) == Some(decimal);
-    Some((value, decimal.digit_count() <= SAFE_DIGITS || is_same()))
+    decimal.may_be_double(text).then(|| (value, decimal.is_given_back_by(value)))
 }
 
 impl Decimal {
+    /// `value` divided by ten to the `scale`.
+    pub fn from_scaled(value: i128, scale: i32) -> Self {
+        let (mut digits, mut exponent) = (value.unsigned_abs(), if value == 0 { 0 } else { -scale });
+        while digits != 0 && digits.is_multiple_of(10) {
+            (digits, exponent) = (digits / 10, exponent + 1);
+        }
+        Self { is_negative: value < 0, digits, exponent }
+    }
+
     /// `None` if it is no number, or has more digits than any column.
     pub fn parse(text: &[u8]) -> Option<Self> {
         let (is_negative, text) = text.strip_prefix(b"-").map_or((false, text), |text| (true, text));
@@ -65,16 +114,38 @@ impl Decimal {
         [(self.digit_count() + self.exponent).max(0), (-self.exponent).max(0)]
     }
 
-    /// An integer is never taken for a nearby one, and a fraction only if it is no longer than a double is written.
+    /// An integer that could be an id is never taken for a nearby one, and any other number only if it is no longer than
+    /// a double is written. `text` is how this one was written, which makes no difference.
     pub fn may_be_double(self, text: &[u8]) -> bool {
-        if !text.iter().any(|byte| matches!(byte, b'.' | b'e' | b'E')) {
-            return self.digits == 0 || scaled(text, 0).is_some_and(|value| value.abs() <= MAX_EXACT_INTEGER.into());
+        let value = || str::from_utf8(text).ok().and_then(|text| text.parse::<f64>().ok());
+        let whole_places = self.digit_count() + self.exponent;
+        match self.digit_count() {
+            count if count > DOUBLE_DIGITS => false,
+            count if count > SAFE_DIGITS && self.exponent >= 0 && whole_places <= MAX_PRECISION.into() => {
+                value().is_some_and(|value| self.is_given_back_by(value))
+            }
+            _ => (-306..=308).contains(&whole_places) || value().is_some_and(f64::is_normal),
         }
-        let is_in_range = match self.digit_count() + self.exponent {
-            -306..=308 => true,
-            _ => str::from_utf8(text).is_ok_and(|text| text.parse().is_ok_and(f64::is_normal)),
+    }
+
+    fn is_given_back_by(self, value: f64) -> bool {
+        self.digit_count() <= SAFE_DIGITS
+            || Self::parse(zmij::Buffer::new().format_finite(value).as_bytes()) == Some(self)
+    }
+
+    /// With an exponent only if no decimal column could hold it.
+    pub fn write(self, out: &mut Vec<u8>) {
+        let (digits, [whole_places, scale]) = (self.digits, self.places());
+        out.extend(self.is_negative.then_some(b'-'));
+        let written = if whole_places + scale > MAX_PRECISION.into() {
+            write!(out, "{digits}e{}", self.exponent)
+        } else if scale == 0 {
+            write!(out, "{}", digits * 10u128.pow(self.exponent as u32))
+        } else {
+            let unit = 10u128.pow(scale as u32);
+            write!(out, "{}.{:02$}", digits / unit, digits % unit, scale as usize)
         };
-        self.digit_count() <= DOUBLE_DIGITS && is_in_range
+        written.expect("a vector takes any write");
     }
 
     fn digit_count(self) -> i32 {
@@ -98,7 +169,7 @@ mod tests {
             assert_eq!(double(same.as_bytes()), Some((same.parse().unwrap(), true)), "{same}");
         }
         assert_eq!(double(b"0.10000000000000001"), Some((0.1, false)));
-        for other in ["9007199254740993", "0.123456789012345678", "1e309", "1e-400", "5e-324"] {
+        for other in ["9007199254740993", "9007199254740993.0", "0.123456789012345678", "1e309", "1e-400", "5e-324"] {
             assert_eq!(double(other.as_bytes()), None, "{other}");
         }
     }

@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::number::MAX_PRECISION;
@@ -10,8 +11,13 @@ use super::schema::{
 };
 
 /// Shaped like the records, with a type in place of each value: `{"total": "decimal(12,2)", "tags": ["string"]}`.
-#[derive(Debug, Default, Clone)]
-pub struct Pins(Vec<Field>);
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
+#[serde(try_from = "Map<String, Value>", into = "Map<String, Value>")]
+pub struct Pins {
+    document: Map<String, Value>,
+    /// Without those that the document leaves to inference.
+    fields: Vec<Field>,
+}
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -19,34 +25,79 @@ pub struct SchemaError(String);
 
 pub const MAX_SCHEMA_BYTES: u64 = 1 << 20;
 
+/// The word that takes back an earlier pin.
+const AUTO: &str = "auto";
 const EXAMPLE: &str = r#"{"total": "decimal(12,2)", "paid_at": "timestamp", "items": [{"count": "int32"}]}"#;
 
 impl FromStr for Pins {
     type Err = SchemaError;
 
     fn from_str(text: &str) -> Result<Self, SchemaError> {
-        let fields = match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
-            Ok(Value::Object(members)) => fields(&members, "", 0)?,
-            Ok(_) => return Err(SchemaError(format!("it must be a JSON object such as {EXAMPLE}"))),
-            Err(error) => return Err(SchemaError(format!("it must be JSON such as {EXAMPLE}: {error}"))),
-        };
-        match count_columns(&fields) {
-            count if count > MAX_COLUMNS => {
-                Err(SchemaError(format!("it has {count} columns; the limit is {MAX_COLUMNS}")))
-            }
-            _ => Ok(Self(fields)),
+        match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
+            Ok(Value::Object(document)) => document.try_into(),
+            Ok(_) => Err(SchemaError(format!("it must be a JSON object such as {EXAMPLE}"))),
+            Err(error) => Err(SchemaError(format!("it must be JSON such as {EXAMPLE}: {error}"))),
         }
     }
 }
 
+impl TryFrom<Map<String, Value>> for Pins {
+    type Error = SchemaError;
+
+    fn try_from(document: Map<String, Value>) -> Result<Self, SchemaError> {
+        let fields = fields(&document, "", 0)?;
+        match count_columns(&fields) {
+            count if count > MAX_COLUMNS => {
+                Err(SchemaError(format!("it has {count} columns; the limit is {MAX_COLUMNS}")))
+            }
+            _ => Ok(Self { document, fields }),
+        }
+    }
+}
+
+impl From<Pins> for Map<String, Value> {
+    fn from(pins: Pins) -> Self {
+        pins.document
+    }
+}
+
+impl PartialEq for Pins {
+    fn eq(&self, other: &Self) -> bool {
+        self.document == other.document
+    }
+}
+
 impl Pins {
+    pub(crate) fn fields(&self) -> &[Field] {
+        &self.fields
+    }
+
+    /// These pins, and those of `earlier` for the fields that these do not name.
+    pub(crate) fn over(&self, earlier: &Self) -> Result<Self, SchemaError> {
+        let mut document = earlier.document.clone();
+        overlay_members(&mut document, &self.document);
+        document.try_into()
+    }
+
     /// `fields`, with the pinned ones that it lacks. Fails if it has one with another type.
     pub(crate) fn add_to(&self, mut fields: Vec<Field>) -> Result<Vec<Field>, SchemaError> {
-        add(&mut fields, &self.0, "")?;
+        add(&mut fields, &self.fields, "")?;
         if count_columns(&fields) > MAX_COLUMNS {
             return Err(SchemaError(format!("there would be more than {MAX_COLUMNS} columns")));
         }
         Ok(fields)
+    }
+}
+
+fn overlay_members(earlier: &mut Map<String, Value>, later: &Map<String, Value>) {
+    later.iter().for_each(|(name, pin)| overlay(earlier.entry(name).or_insert(Value::Null), pin));
+}
+
+fn overlay(earlier: &mut Value, later: &Value) {
+    match (earlier, later) {
+        (Value::Object(earlier), Value::Object(later)) => overlay_members(earlier, later),
+        (Value::Array(earlier), Value::Array(later)) => earlier.iter_mut().zip(later).for_each(|(a, b)| overlay(a, b)),
+        (earlier, later) => earlier.clone_from(later),
     }
 }
 
@@ -63,7 +114,7 @@ fn add(fields: &mut Vec<Field>, pins: &[Field], prefix: &str) -> Result<(), Sche
         }
         match pair {
             (Type::Struct(fields), Type::Struct(pins)) => add(fields, pins, &format!("{path}."))?,
-            (has, pinned) if has == pinned => {}
+            (has, pinned) if has.to_string() == pinned.to_string() => {}
             _ => return Err(SchemaError(format!("{path:?} is already {had} there, not {}", pin.kind))),
         }
     }
@@ -78,24 +129,31 @@ fn fields(members: &Map<String, Value>, prefix: &str, depth: usize) -> Result<Ve
                 "{path:?}: a name has 1 to {MAX_NAME_BYTES} bytes and no control characters"
             )));
         }
-        Ok(Field::new(name, kind(value, &path, depth)?))
+        Ok(kind(value, &path, depth)?.map(|kind| Field::new(name, kind)))
     };
-    members.iter().map(field).collect()
+    members.iter().map(field).filter_map(Result::transpose).collect()
 }
 
-fn kind(value: &Value, path: &str, depth: usize) -> Result<Type, SchemaError> {
+/// `None` if all of it is left to inference.
+fn kind(value: &Value, path: &str, depth: usize) -> Result<Option<Type>, SchemaError> {
     let bad = |why: &str| SchemaError(format!("{path:?}: {why}"));
     match value {
-        Value::String(word) => named(word).ok_or_else(|| {
+        Value::String(word) if word.eq_ignore_ascii_case(AUTO) => Ok(None),
+        Value::String(word) => named(word).map(Some).ok_or_else(|| {
             let words = PLAIN_TYPES.map(|(word, _)| word).join(", ");
-            bad(&format!("there is no type {word:?}; use {words}, or decimal(P,S) with S <= P <= {MAX_PRECISION}"))
+            bad(&format!(
+                "there is no type {word:?}; use {words}, {AUTO}, or decimal(P,S) with S <= P <= {MAX_PRECISION}"
+            ))
         }),
         Value::Array(_) | Value::Object(_) if depth == MAX_DEPTH => {
             Err(bad(&format!("the limit is {MAX_DEPTH} levels")))
         }
-        Value::Array(elements) if elements.len() == 1 => Ok(Type::List(kind(&elements[0], path, depth + 1)?.into())),
+        Value::Array(elements) if elements.len() == 1 => {
+            Ok(kind(&elements[0], path, depth + 1)?.map(|element| Type::List(element.into())))
+        }
         Value::Object(members) if !members.is_empty() => {
-            Ok(Type::Struct(fields(members, &format!("{path}."), depth + 1)?))
+            let fields = fields(members, &format!("{path}."), depth + 1)?;
+            Ok((!fields.is_empty()).then_some(Type::Struct(fields)))
         }
         _ => Err(bad(&format!("give a type's name, a list of one type, or an object of types, as in {EXAMPLE}"))),
     }

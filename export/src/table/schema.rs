@@ -41,10 +41,14 @@ pub(crate) enum Type {
     Json,
     Date,
     Timestamp,
-    TimestampNs,
     EpochS,
     EpochMs,
     EpochUs,
+    /// The column has microseconds, since Spark refuses a table that has nanoseconds. `_rest` keeps any further digits.
+    TruncatedTimestamp,
+    TruncatedEpochNs,
+    /// The column has nanoseconds. Only exports that began with a ledger of format 1 have these two.
+    TimestampNs,
     EpochNs,
     List(Box<Type>),
     Struct(Vec<Field>),
@@ -56,36 +60,6 @@ pub const MAX_COLUMNS: usize = 1000;
 pub(super) const MAX_DEPTH: usize = 16;
 pub(super) const MAX_NAME_BYTES: usize = 255;
 
-pub(super) mod own {
-    pub const PARTITION: &str = "_partition";
-    pub const OFFSET: &str = "_offset";
-    pub const TIMESTAMP: &str = "_timestamp";
-    pub const KEY: &str = "_key";
-    pub const REST: &str = "_rest";
-    pub const VALUE: &str = "_value";
-    pub const TOMBSTONE: &str = "_tombstone";
-    pub const HEADERS: &str = "_headers";
-    pub const FAR_TIMESTAMP: &str = "_far_timestamp";
-}
-
-/// A row's own columns, the one that engines make from the folders' names, and those that pyarrow adds while it reads.
-const RESERVED: [&str; 14] = [
-    own::PARTITION,
-    own::OFFSET,
-    own::TIMESTAMP,
-    own::KEY,
-    own::REST,
-    own::VALUE,
-    own::TOMBSTONE,
-    own::HEADERS,
-    own::FAR_TIMESTAMP,
-    "date",
-    "__batch_index",
-    "__filename",
-    "__fragment_index",
-    "__last_in_fragment",
-];
-
 /// The types that a word names.
 pub(super) const PLAIN_TYPES: [(&str, Type); 13] = [
     ("boolean", Type::Boolean),
@@ -96,11 +70,11 @@ pub(super) const PLAIN_TYPES: [(&str, Type); 13] = [
     ("json", Type::Json),
     ("date", Type::Date),
     ("timestamp", Type::Timestamp),
-    ("timestamp_ns", Type::TimestampNs),
+    ("timestamp_ns", Type::TruncatedTimestamp),
     ("epoch_s", Type::EpochS),
     ("epoch_ms", Type::EpochMs),
     ("epoch_us", Type::EpochUs),
-    ("epoch_ns", Type::EpochNs),
+    ("epoch_ns", Type::TruncatedEpochNs),
 ];
 
 pub(super) fn can_name_a_column(name: &str) -> bool {
@@ -112,13 +86,9 @@ pub(crate) fn count_columns(fields: &[Field]) -> usize {
 }
 
 /// Gives a column to each field that has none, at every level. Engines ignore the case of names.
-pub(super) fn name_columns(fields: &mut [Field]) {
-    name_among(fields, &RESERVED);
-}
-
-fn name_among(fields: &mut [Field], reserved: &[&str]) {
-    let named = fields.iter().map(|field| field.column.as_str()).chain(reserved.iter().copied());
-    let mut taken: HashSet<String> = named.map(str::to_lowercase).collect();
+pub(super) fn name_columns(fields: &mut [Field], reserved: &[String]) {
+    let named = fields.iter().map(|field| &field.column).chain(reserved);
+    let mut taken: HashSet<String> = named.map(|name| name.to_lowercase()).collect();
     // Those that can have their own names come first, so that no altered name takes one.
     for field in fields.iter_mut().filter(|field| field.column.is_empty()) {
         if taken.insert(field.name.to_lowercase()) {
@@ -137,7 +107,7 @@ fn name_among(fields: &mut [Field], reserved: &[&str]) {
             kind = element;
         }
         if let Type::Struct(fields) = kind {
-            name_among(fields, &[]);
+            name_columns(fields, &[]);
         }
     }
 }
@@ -150,6 +120,24 @@ impl Field {
 }
 
 impl Type {
+    /// The fields of a struct, or of one inside lists.
+    pub fn inner_fields(&self) -> Option<&[Field]> {
+        match self {
+            Self::List(element) => element.inner_fields(),
+            Self::Struct(fields) => Some(fields),
+            _ => None,
+        }
+    }
+
+    /// The same, but for the fields of a struct.
+    pub fn is_alike(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::List(ours), Self::List(its)) => ours.is_alike(its),
+            (Self::Struct(_), Self::Struct(_)) => true,
+            _ => self == other,
+        }
+    }
+
     fn column_count(&self) -> usize {
         match self {
             Self::List(element) => element.column_count(),
@@ -165,6 +153,8 @@ impl fmt::Display for Type {
             Self::Decimal { precision, scale } => write!(out, "decimal({precision},{scale})"),
             Self::List(element) => write!(out, "[{element}]"),
             Self::Struct(_) => out.write_str("an object"),
+            Self::TimestampNs => Self::TruncatedTimestamp.fmt(out),
+            Self::EpochNs => Self::TruncatedEpochNs.fmt(out),
             plain => out.write_str(PLAIN_TYPES.iter().find(|(_, kind)| kind == plain).map_or("", |(word, _)| word)),
         }
     }

@@ -1,9 +1,11 @@
 //! The rules by which fields get columns. That every record can be rebuilt is shown in the suite, by another reader.
 
+use arrow_array::types::Float64Type;
 use arrow_schema::DataType;
+use siltlog_records::json::Parser;
 
 use super::*;
-use crate::table::{Field, Parser, Survey, Type, count_columns};
+use crate::table::{Field, Layout, Survey, Type, count_columns};
 
 fn describe(fields: &[Field]) -> String {
     fn kind(of: &Type) -> String {
@@ -19,23 +21,17 @@ fn describe(fields: &[Field]) -> String {
 /// Surveyed in pieces, as a pass does.
 fn infer(values: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<Field> {
     let (mut whole, mut parser) = (Survey::default(), Parser::default());
-    for values in Vec::from_iter(values).chunks(2) {
+    for values in Vec::from_iter((0..).zip(values)).chunks(2) {
         let mut piece = Survey::default();
-        values.iter().for_each(|value| piece.add(parser.parse(value.as_ref().as_bytes()).unwrap()));
+        values
+            .iter()
+            .for_each(|(offset, value)| piece.add(0, *offset, parser.parse(value.as_ref().as_bytes()).unwrap()));
         whole.merge(piece);
     }
-    whole.fields(Vec::new())
-}
-
-fn typed(pins: &str) -> Options {
-    Options { values: Values::Auto, pins: pins.parse().unwrap(), ..options() }
+    whole.fields(Vec::new(), &Layout::default())
 }
 
 impl World {
-    async fn write_json(&self, values: &[&str]) {
-        self.write(0, &Vec::from_iter(values.iter().map(|value| row(PAST_MS, "k", Some(value))))).await;
-    }
-
     /// Of the newest file.
     async fn table(&self) -> RecordBatch {
         self.files().await.pop_last().unwrap().1.remove(0)
@@ -47,8 +43,8 @@ impl World {
 }
 
 #[test]
-fn a_field_takes_the_kind_of_most_of_its_values_and_numbers_widen_until_all_fit() {
-    let cases: [(&[&str], &str); 15] = [
+fn a_field_takes_the_narrowest_type_that_holds_all_its_values_but_a_stray() {
+    let cases: [(&[&str], &str); 26] = [
         (&["1", "null", "-2"], "a:int64"),
         (&["1", "2", "2.5"], "a:double"),
         (&["1e3"], "a:double"),
@@ -58,7 +54,18 @@ fn a_field_takes_the_kind_of_most_of_its_values_and_numbers_widen_until_all_fit(
         (&["1", "2", "1e999"], "a:int64"),
         (&["1.5", "1e300", "9007199254740993"], "a:double"),
         (&["1", "\"x\"", "\"2026-01-01T00:00:00Z\""], "a:string"),
-        (&["true", "1"], "a:int64"),
+        (&["true", "1"], "a:string"),
+        (&["1", "2", "\"n/a\""], "a:int64"),
+        (&["1", "2", "\"a-3\"", "\"a-4\""], "a:string"),
+        (&["1", "\"2\"", "\"19.99\""], "a:double"),
+        (&["1", "\"007\"", "\"12e3\""], "a:string"),
+        (&["\"1\"", "\"2\""], "a:string"),
+        (&["true", "\"false\""], "a:boolean"),
+        (&["1", "NaN", "-Infinity"], "a:double"),
+        (&["1", "1e999", "2e999"], "a:string"),
+        (&["{\"b\":1}", "\"x\""], "a:string"),
+        (&["{\"b\":1}", "[]", "[]"], "a:{b:int64}"),
+        (&["[1]", "[\"x\"]"], "a:[string]"),
         (&["[1]", "[]", "[null,2.5]"], "a:[double]"),
         (&["{\"b\":[{\"c\":true}]}", "7", "{\"d\":1}"], "a:{b:[{c:boolean}] d:int64}"),
         (&["null"], ""),
@@ -67,6 +74,63 @@ fn a_field_takes_the_kind_of_most_of_its_values_and_numbers_widen_until_all_fit(
     ];
     for (values, expected) in cases {
         assert_eq!(describe(&infer(values.iter().map(|value| format!("{{\"a\":{value}}}")))), expected, "{values:?}");
+    }
+}
+
+#[test]
+fn strays_are_few_both_in_number_and_in_spellings() {
+    let among_numbers = |count: usize, stray: fn(usize) -> String| {
+        describe(&infer(
+            (0..10_000).map(|at| format!(r#"{{"a":{}}}"#, if at < count { stray(at) } else { at.to_string() })),
+        ))
+    };
+    assert_eq!(among_numbers(100, |_| r#""n/a""#.into()), "a:int64");
+    assert_eq!(among_numbers(101, |_| r#""n/a""#.into()), "a:string");
+    assert_eq!(among_numbers(20, |at| format!(r#""id-{at}""#)), "a:string");
+    assert_eq!(among_numbers(9_999, |at| format!(r#""{at}""#)), "a:string");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_column_holds_values_of_other_kinds_and_what_python_javascript_and_dotnet_write() {
+    let world = World::new(1, &[]).await;
+    let values =
+        [r#"{"id":1,"n":NaN}"#, "\u{feff}{\"id\":{\"x\":1.50},\"n\":\"2.5\"}", r#"{"id":"cut \ud83d","n":3}"#, "text"];
+    world.write_json(&values).await;
+    let summary = world.export(&typed("{}")).await.unwrap();
+    assert_eq!((summary.rest.len(), summary.raw_records, summary.records_without_columns), (0, 2, 1));
+    let table = world.table().await;
+    assert!(table["id"].as_string::<i32>().iter().eq([Some("1"), Some(r#"{"x":1.5}"#), Some("cut \u{fffd}"), None]));
+    let numbers = Vec::from_iter(table["n"].as_primitive::<Float64Type>());
+    assert_eq!(format!("{numbers:?}"), "[Some(NaN), Some(2.5), Some(3.0), None]");
+    assert_eq!(world.rests().await, [r#"{"id":1}"#, r#"{"id":{"x":1.5},"n":"2.5"}"#, "", ""]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pin_stays_until_it_is_taken_back_and_one_that_fits_almost_nothing_changes_nothing() {
+    let world = World::new(1, &[]).await;
+    let type_after = async |pins| {
+        world.export(&typed(pins)).await.map(drop)?;
+        Ok::<_, ExportError>(world.table().await["a"].data_type().to_string())
+    };
+    world
+        .write_json(
+            &["1234", "B9A=", "AQ==", "Ag==", "Aw=="]
+                .map(|b| format!(r#"{{"a":1,"b":"{b}"}}"#))
+                .each_ref()
+                .map(String::as_str),
+        )
+        .await;
+    for is_first in [true, false] {
+        let keys = world.keys("").await;
+        let error = type_after(r#"{"b":"decimal(10,2)"}"#).await.unwrap_err().to_string();
+        assert!(error.contains(r#""b" fits only 1 of its 5 values, and not "B9A=""#), "{error}");
+        assert!(world.keys("").await == keys && keys.is_empty() == is_first);
+        assert_eq!(type_after("{}").await.unwrap(), "Int64");
+    }
+    for (pins, kind) in
+        [(r#"{"a":"int32"}"#, "Int32"), (r#"{"b":"json"}"#, "Int32"), ("{}", "Int32"), (r#"{"a":"auto"}"#, "Int64")]
+    {
+        assert_eq!(type_after(pins).await.unwrap(), kind, "{pins}");
     }
 }
 
@@ -108,7 +172,7 @@ async fn alternating_shapes_and_tombstones_share_one_file_and_a_changed_type_goe
 }
 
 #[tokio::test(start_paused = true)]
-async fn later_runs_keep_the_first_runs_columns_unless_told_to_add_more() {
+async fn runs_that_keep_or_add_columns_rewrite_nothing_and_a_usual_run_then_catches_up() {
     let world = World::new(1, &[]).await;
     world.export(&typed("{}")).await.unwrap();
     world.write_json(&[r#"{"a":1,"s":{"x":1}}"#]).await;
@@ -116,18 +180,27 @@ async fn later_runs_keep_the_first_runs_columns_unless_told_to_add_more() {
     let first = world.table().await.schema();
     let drifted = [r#"{"b":1,"a":1.5,"s":{"y":1}}"#, r#"{"a":2.0}"#];
     world.write_json(&drifted).await;
-    assert!(world.export(&typed(r#"{"a":"int64"}"#)).await.unwrap().kept_columns);
+    let keeping = |pins| Options { drift: Drift::KeepColumns, ..typed(pins) };
+    let first_file = world.files().await.pop_first().unwrap();
+    assert!(world.export(&keeping(r#"{"a":"int64"}"#)).await.unwrap().kept_columns);
     assert_eq!(world.table().await.schema(), first);
-    assert_eq!(world.rests().await, [drifted[0], ""]);
+    assert_eq!(world.rests().await, [r#"{"a":1.5,"b":1,"s":{"y":1}}"#, ""]);
 
     world.write_json(&drifted).await;
-    for (pins, why) in [(r#"{"s":{"x":"double"}}"#, r#""s.x" is already int64"#), (r#"{"c":"date"}"#, "--add-columns")]
-    {
-        assert!(world.export(&typed(pins)).await.unwrap_err().to_string().contains(why));
+    for (pins, why) in [(r#"{"s":{"x":"double"}}"#, r#""s.x" is already int64"#), (r#"{"c":"date"}"#, "cannot add")] {
+        assert!(world.export(&keeping(pins)).await.unwrap_err().to_string().contains(why));
     }
-    assert_eq!(world.export(&Options { add_columns: true, ..typed(r#"{"c":"date"}"#) }).await.unwrap().columns, 5);
+    assert_eq!(
+        world.export(&Options { drift: Drift::AddColumns, ..typed(r#"{"c":"date"}"#) }).await.unwrap().columns,
+        5
+    );
     assert_eq!(world.rests().await, [r#"{"a":1.5}"#, ""]);
     assert_eq!(world.table().await["c"].data_type(), &DataType::Date32);
+    assert_eq!(world.files().await.pop_first().unwrap(), first_file);
+
+    let summary = world.export(&typed(r#"{"a":"auto"}"#)).await.unwrap();
+    assert_eq!((summary.records, summary.rewritten_files, summary.columns, summary.rest.len()), (0, 3, 5, 0));
+    assert_eq!(world.export(&typed("{}")).await.unwrap(), Summary { columns: 5, ..Summary::default() });
 }
 
 #[tokio::test(start_paused = true)]
@@ -140,7 +213,10 @@ async fn a_pinned_column_takes_a_value_only_exactly_and_rest_keeps_an_unusual_sp
         ("timestamp", r#""2026-01-01T00:00:00.1234567Z""#, false, true),
         ("timestamp", r#""2016-12-31T23:59:60Z""#, false, true),
         ("timestamp", "1767225600", false, true),
-        ("timestamp_ns", r#""2026-01-01T00:00:00.123456789Z""#, true, false),
+        ("timestamp_ns", r#""2026-01-01T00:00:00.123456789Z""#, true, true),
+        ("timestamp_ns", r#""2026-01-01T00:00:00.123456Z""#, true, false),
+        ("timestamp", r#""2026-01-01T02:00:00+0200""#, true, true),
+        ("epoch_ns", "1767225600123456789", true, true),
         ("timestamp_ns", r#""2026-01-01T00:00:00.1234567891Z""#, false, true),
         ("epoch_s", "1767225600.25", true, false),
         ("epoch_s", "1767225600000000", false, true),
@@ -182,7 +258,7 @@ fn a_bad_schema_file_names_the_field_and_the_cause() {
 #[test]
 fn a_struct_that_is_in_files_already_gains_any_field_but_a_struct() {
     let (mut later, mut parser) = (Survey::default(), Parser::default());
-    later.add(parser.parse(br#"{"s":{"b":{"c":1},"d":[{"e":1}]},"t":{"u":{"v":1}}}"#).unwrap());
-    let fields = later.fields(infer([r#"{"s":{"a":1}}"#]));
+    later.add(0, 1, parser.parse(br#"{"s":{"b":{"c":1},"d":[{"e":1}]},"t":{"u":{"v":1}}}"#).unwrap());
+    let fields = later.fields(infer([r#"{"s":{"a":1}}"#]), &Layout::default());
     assert_eq!(describe(&fields), "s:{a:int64 d:[{e:int64}]} t:{u:{v:int64}}");
 }

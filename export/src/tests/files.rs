@@ -30,7 +30,7 @@ async fn times_in_order_need_no_disk_even_with_strays_among_them() {
         world.step(1);
         world.write(turn as u32 % 2, &[noise(&mut rng, timestamp_ms)]).await;
     }
-    let exporter = Exporter { shape: Shape { open_dates: 2, piles_bytes: 3000, ..TINY }, ..world.exporter() };
+    let exporter = Exporter { shape: Shape { open_periods: 2, piles_bytes: 3000, ..TINY }, ..world.exporter() };
     let summary = exporter.run(&Options { temp_dir: "/nowhere".into(), ..options() }).await.unwrap();
     assert_eq!((summary.records, summary.files, summary.spilled_bytes), (200, 11, 0));
 }

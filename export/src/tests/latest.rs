@@ -128,3 +128,18 @@ async fn a_table_is_not_replaced_by_one_of_other_partitions_and_takes_no_copies_
     world.export(&latest(Place::End)).await.unwrap();
     assert_eq!(world.keys("date=2022-01-08").await, copies);
 }
+
+#[tokio::test(start_paused = true)]
+async fn after_a_backfill_the_two_orders_disagree_and_say_so() {
+    let world = World::new(1, &[]).await;
+    let round =
+        |keys, time_ms, value| Vec::from_iter((0..keys).map(|key| row(PAST_MS + time_ms, &format!("k{key}"), value)));
+    world.write(0, &round(100, 9, Some("tied"))).await;
+    let live = world.write(0, &round(100, 9, Some("live"))).await;
+    let backfilled = world.write(0, &round(60, 1, Some("archive"))).await;
+    assert_eq!(world.export(&latest(Place::End)).await.unwrap().keys_out_of_order, 60);
+    assert_eq!(world.rows().await, [&live[60..], &backfilled].concat());
+    let by_time = Options { order: Order::Time, ..latest(Place::End) };
+    assert_eq!(world.export(&by_time).await.unwrap().keys_out_of_order, 60);
+    assert_eq!(world.rows().await, live);
+}

@@ -1,7 +1,9 @@
 //! The real writer, compactor and export on faulty buckets, in virtual time and under a clock that the test moves.
 
 mod columns;
+mod drift;
 mod files;
+mod history;
 mod latest;
 mod model;
 mod runs;
@@ -24,7 +26,6 @@ use siltlog_store::{Access, Host, RequestKind};
 use siltlog_writer::{Incoming, Writer, WriterOptions};
 use tokio::time::sleep;
 
-use crate::table::Day;
 use crate::*;
 
 const DAY_MS: i64 = 86_400_000;
@@ -41,7 +42,7 @@ const TINY: Shape = Shape {
     piles_bytes: 1500,
     group_bytes: 600,
     group_values: 40,
-    open_dates: 1,
+    open_periods: 1,
     upload_bytes: 8000,
     part_bytes: 2000,
     file_bytes: 1 << 20,
@@ -97,13 +98,21 @@ fn options() -> Options {
         until: Place::End,
         values: Values::Raw,
         pins: Pins::default(),
-        add_columns: false,
+        drift: Drift::Rewrite,
+        partitioning: None,
+        prefix: None,
+        outer_folders: Vec::new(),
+        order: Order::Offset,
         latest_per_key: false,
         allow_gaps: false,
         memory_bytes: 0,
         cores: 0,
         temp_dir: std::env::temp_dir(),
     }
+}
+
+fn typed(pins: &str) -> Options {
+    Options { values: Values::Auto, pins: pins.parse().unwrap(), ..options() }
 }
 
 fn row(timestamp_ms: i64, key: &str, value: Option<&str>) -> Row {
@@ -166,6 +175,10 @@ impl World {
         written
     }
 
+    async fn write_json(&self, values: &[&str]) {
+        self.write(0, &Vec::from_iter(values.iter().map(|value| row(PAST_MS, "k", Some(value))))).await;
+    }
+
     /// Rewrites what it can, and deletes every object that is dead then.
     async fn scour(&self) {
         let options = siltlog_compactor::Options::new(64 << 20, Duration::ZERO);
@@ -189,7 +202,7 @@ impl World {
     async fn files(&self) -> BTreeMap<String, Vec<RecordBatch>> {
         let (store, mut files) = (self.client(&self.lake).store, BTreeMap::new());
         let mut keys = self.keys("").await;
-        keys.retain(|key| !key.starts_with('_') || key.ends_with(".parquet"));
+        keys.retain(|key| !key.starts_with('_'));
         let reads = keys.iter().map(|key| store.get(key));
         for (key, bytes) in keys.iter().zip(futures_util::future::try_join_all(reads).await.unwrap()) {
             let reader = bytes.map(|bytes| ParquetRecordBatchReaderBuilder::try_new(bytes).unwrap().build().unwrap());
@@ -203,7 +216,8 @@ impl World {
         let mut all = Vec::new();
         for (key, batches) in self.files().await {
             let rows: Vec<Row> = batches.iter().flat_map(rows).collect();
-            assert!(rows.iter().all(|row| key.starts_with(&format!("date={}/", Day::of(row.timestamp_ms)))), "{key}");
+            let folder = |row: &Row| Partitioning::Day.folder(Partitioning::Day.period(row.timestamp_ms));
+            assert!(rows.iter().all(|row| key.starts_with(&folder(row))), "{key}");
             let mut last_offsets = BTreeMap::new();
             assert!(rows.iter().all(|row| last_offsets.insert(row.partition, row.offset) < Some(row.offset)), "{key}");
             all.extend(rows);
@@ -242,10 +256,15 @@ fn rows(batch: &RecordBatch) -> Vec<Row> {
 }
 
 impl Exporter {
+    fn destination(&self) -> Destination {
+        Destination::new(self.lake.store.clone(), None)
+    }
+
     async fn run(&self, options: &Options) -> Result<Summary, ExportError> {
         let manifest = Manifest::open(self.log.store.clone(), ManifestOptions::new(Access::Read)).await?;
-        let (destination, topic, shape) = (Destination::new(self.lake.store.clone()), self.topic, self.shape);
-        let outcome = Run { manifest: &manifest, topic, destination, options, shape, tell: &|_| {} }.complete().await;
+        let (destination, topic, shape) = (self.destination(), self.topic, self.shape);
+        let run = Run { manifest: &manifest, topic, destination, options, shape, tell: &|_| {}, announce: &|_| {} };
+        let outcome = run.complete().await;
         assert_eq!(self.log.store.meter().usage(RequestKind::Put).requests, 0);
         outcome
     }

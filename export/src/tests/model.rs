@@ -53,8 +53,8 @@ fn flaky(world: &World, seed: u64) -> Exporter {
 }
 
 /// Returns whether it came to its end.
-async fn run_or_die(world: &World, options: &Options, seed: u64) -> bool {
-    let life = Duration::from_millis(StdRng::seed_from_u64(seed).random_range(0..900));
+pub async fn run_or_die(world: &World, options: &Options, seed: u64, longest_life_ms: u64) -> bool {
+    let life = Duration::from_millis(StdRng::seed_from_u64(seed).random_range(0..longest_life_ms));
     tokio::time::timeout(life, flaky(world, seed).run(options)).await.map(Result::unwrap).is_ok()
 }
 
@@ -74,8 +74,8 @@ async fn no_record_is_ever_there_twice_and_a_run_that_ends_leaves_none_of_its_ra
             });
             let (seeds, scours): ([u64; 2], bool) = rng.random();
             let (first, second, (), ()) = tokio::join!(
-                run_or_die(&world, &pair[0], seeds[0]),
-                run_or_die(&world, &pair[1], seeds[1]),
+                run_or_die(&world, &pair[0], seeds[0], 1200),
+                run_or_die(&world, &pair[1], seeds[1], 1200),
                 produce(&world, &mut rng, &log),
                 async {
                     if scours {
@@ -125,7 +125,7 @@ async fn a_table_of_latest_values_is_the_state_at_one_point_or_is_refused() {
             let options = Options { until: place(&mut rng, Place::End), latest_per_key: true, ..options() };
             let (least_count, (seed, scours)) = (log.borrow().len(), rng.random());
             let killed = Options { until: Place::End, ..options.clone() };
-            run_or_die(&world, &killed, seed).await;
+            run_or_die(&world, &killed, seed, 1200).await;
             let (outcome, ()) = tokio::join!(world.export(&options), async {
                 produce(&mut rng).await;
                 if scours {

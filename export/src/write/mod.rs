@@ -1,10 +1,11 @@
-//! Sorts rows by date and writes each date's files.
+//! Sorts rows by period and writes each period's files.
 //!
-//! A date is written from its first file to its last without a break, so only the last can be small. A few dates are
+//! A period is written from its first file to its last without a break, so only the last can be small. A few periods are
 //! written while their rows are still coming; the others wait in memory, or on the disk if times are in no order.
 
 mod file;
 mod piles;
+mod rewrite;
 mod rows;
 mod sorter;
 
@@ -23,15 +24,18 @@ use self::rows::Rows;
 use self::sorter::Sorter;
 use crate::ExportError;
 use crate::destination::{Attempt, Destination};
+use crate::ledger::Origin;
+use crate::run::Run;
 use crate::scan::{OnGap, Pass, Source, Wanted};
 use crate::shape::Shape;
-use crate::table::{Day, Encoder, Leftovers, RowGroup};
+use crate::table::{Counts, Encoder, Field, Partitioning, Period, RowGroup};
 
 /// Where a run's row groups go.
 pub(crate) struct Outlet {
     destination: Destination,
     attempt: Attempt,
     encoder: Encoder,
+    partitioning: Partitioning,
     shape: Shape,
     uploads: Budget,
     file_count: AtomicU32,
@@ -41,10 +45,8 @@ pub(crate) struct Outlet {
 pub(crate) struct Written {
     pub files: Vec<String>,
     pub size_bytes: u64,
-    pub row_count: u64,
-    pub raw_count: u64,
     pub spilled_bytes: u64,
-    pub leftovers: Leftovers,
+    pub counts: Counts,
 }
 
 /// A row group on its way. It keeps its worker until it has left memory, which is what bounds the queues.
@@ -55,8 +57,16 @@ struct Encoding {
 }
 
 impl Outlet {
-    pub fn new(destination: Destination, attempt: Attempt, encoder: Encoder, shape: Shape) -> Self {
-        Self { destination, attempt, encoder, shape, uploads: Budget::new(shape.upload_bytes), file_count: 0.into() }
+    pub fn new(run: &Run<'_>, origin: &Origin, attempt: Attempt, fields: Vec<Field>) -> Result<Self, ExportError> {
+        Ok(Self {
+            destination: run.destination.clone(),
+            attempt,
+            encoder: Encoder::new(origin.values, fields, &origin.layout.prefix)?,
+            partitioning: origin.layout.partitioning,
+            shape: run.shape,
+            uploads: Budget::new(run.shape.upload_bytes),
+            file_count: 0.into(),
+        })
     }
 
     /// Stages the files for `scope`. `counts` only saves memory and disk: if they are wrong, no row is lost.
@@ -65,26 +75,30 @@ impl Outlet {
         source: &Source<'_>,
         scope: &Arc<[Wanted]>,
         on_gap: OnGap<'_>,
-        counts: BTreeMap<Day, u64>,
+        counts: BTreeMap<Period, u64>,
         folder: &Path,
     ) -> Result<Written, ExportError> {
         let mut sorter = Sorter::new(self.clone(), source.manifest.host().clone(), counts, folder);
-        let piece_bytes = 2 * self.shape.job_bytes;
-        let blank = move || Rows { bytes: Vec::with_capacity(piece_bytes), runs: Vec::new() };
+        let (piece_bytes, partitioning) = (2 * self.shape.job_bytes, self.partitioning);
+        let blank = move || Rows { partitioning, bytes: Vec::with_capacity(piece_bytes), runs: Vec::new() };
         let take = async |rows| sorter.add(rows).await;
         let mut outcome = source.scan(("exporting", Pass::Records), scope, on_gap, blank, take).await;
         if outcome.is_ok() {
             outcome = sorter.finish(source).await;
         }
         // Nothing may be staged after the caller has cleaned up.
-        sorter.dates.shutdown().await;
+        sorter.periods.shutdown().await;
         outcome.map(|()| sorter.written)
     }
 
     /// Stages a file with no rows: engines take a folder with no file for an error, not for an empty table.
     pub async fn write_empty(&self) -> Result<Written, ExportError> {
-        let (key, size_bytes) = File::new(self, self.attempt.file_key(Day::of(0), 0))?.finish(()).await?;
+        let (key, size_bytes) = File::new(self, self.next_key(self.partitioning.period(0)))?.finish(()).await?;
         Ok(Written { files: vec![key], size_bytes, ..Written::default() })
+    }
+
+    fn next_key(&self, period: Period) -> String {
+        self.attempt.file_key(self.partitioning, period, self.file_count.fetch_add(1, Ordering::Relaxed))
     }
 
     /// Blocks. Gives one row group, or several if the records are dense with values.
@@ -100,9 +114,9 @@ impl Outlet {
         Ok(groups)
     }
 
-    async fn write_date(
+    async fn write_period(
         self: Arc<Self>,
-        day: Day,
+        period: Period,
         total_rows: Option<u64>,
         mut groups: mpsc::UnboundedReceiver<Encoding>,
     ) -> Result<Written, ExportError> {
@@ -115,19 +129,14 @@ impl Outlet {
                 let encoded = encoding.group.await.expect("encoding does not panic")?;
                 let file = match &mut open {
                     Some(file) => file,
-                    none => none.insert(File::new(
-                        &self,
-                        self.attempt.file_key(day, self.file_count.fetch_add(1, Ordering::Relaxed)),
-                    )?),
+                    none => none.insert(File::new(&self, self.next_key(period))?),
                 };
                 for group in encoded {
                     file.add(group.columns).await?;
-                    file_rows += group.row_count;
-                    written.row_count += group.row_count;
-                    written.raw_count += group.raw_count;
-                    written.leftovers.merge(group.leftovers);
+                    file_rows += group.counts.rows;
+                    written.counts.merge(group.counts);
                 }
-                let rows_left = total_rows.map(|total| total.saturating_sub(written.row_count));
+                let rows_left = total_rows.map(|total| total.saturating_sub(written.counts.rows));
                 let bytes_left =
                     rows_left.map_or(0.0, |rows| rows as f64 / file_rows as f64 * file.size_bytes() as f64);
                 let limit_bytes = if bytes_left < file_bytes as f64 / 2.0 { file_bytes / 4 * 7 } else { file_bytes };
@@ -152,8 +161,6 @@ impl Written {
     fn merge(&mut self, other: Self) {
         self.files.extend(other.files);
         self.size_bytes += other.size_bytes;
-        self.row_count += other.row_count;
-        self.raw_count += other.raw_count;
-        self.leftovers.merge(other.leftovers);
+        self.counts.merge(other.counts);
     }
 }

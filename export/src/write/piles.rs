@@ -1,4 +1,4 @@
-//! Rows by date, in the order in which they came, until there are enough for a row group or their date is complete.
+//! Rows by period, in the order in which they came, until there are enough for a row group or their period is complete.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
@@ -6,10 +6,10 @@ use std::collections::{BTreeMap, VecDeque};
 use super::rows::RUN_BYTES;
 use crate::ExportError;
 use crate::scratch::{Scratch, Spilled};
-use crate::table::Day;
+use crate::table::Period;
 
 pub(super) struct Piles {
-    piles: BTreeMap<Day, Pile>,
+    piles: BTreeMap<Period, Pile>,
     memory_bytes: usize,
     scratch: Scratch,
 }
@@ -46,30 +46,30 @@ impl Piles {
         self.scratch.total_bytes()
     }
 
-    pub fn first_day(&self) -> Option<Day> {
+    pub fn first_period(&self) -> Option<Period> {
         self.piles.keys().next().copied()
     }
 
-    pub fn size_bytes(&self, day: Day) -> usize {
-        self.piles.get(&day).map_or(0, |pile| pile.size_bytes)
+    pub fn size_bytes(&self, period: Period) -> usize {
+        self.piles.get(&period).map_or(0, |pile| pile.size_bytes)
     }
 
-    pub fn add(&mut self, day: Day, rows: &[u8]) {
-        let pile = self.piles.entry(day).or_default();
+    pub fn add(&mut self, period: Period, rows: &[u8]) {
+        let pile = self.piles.entry(period).or_default();
         pile.size_bytes += rows.len();
         if let Some(last) = pile.in_memory.back_mut().filter(|last| last.capacity() - last.len() >= rows.len()) {
             return last.extend_from_slice(rows);
         }
-        // With thousands of dates, most hold little.
+        // With thousands of periods, most hold little.
         let room_bytes = pile.in_memory.back().map_or(0, |last| (2 * last.capacity()).min(RUN_BYTES)).max(rows.len());
         let chunk = pile.in_memory.push_back_mut(Vec::with_capacity(room_bytes));
         chunk.extend_from_slice(rows);
         self.memory_bytes += chunk.capacity();
     }
 
-    /// The date's first rows, up to `size_bytes` or a little more.
-    pub fn take(&mut self, day: Day, size_bytes: usize) -> Group {
-        let (mut group, pile) = (Group::default(), self.piles.entry(day).or_default());
+    /// The period's first rows, up to `size_bytes` or a little more.
+    pub fn take(&mut self, period: Period, size_bytes: usize) -> Group {
+        let (mut group, pile) = (Group::default(), self.piles.entry(period).or_default());
         let keep_bytes = pile.size_bytes.saturating_sub(size_bytes);
         while pile.size_bytes > keep_bytes {
             if let Some(spilled) = pile.spilled.pop_front() {
@@ -80,7 +80,7 @@ impl Piles {
             }
         }
         if pile.size_bytes == 0 {
-            self.piles.remove(&day);
+            self.piles.remove(&period);
         }
         group
     }

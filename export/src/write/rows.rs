@@ -6,16 +6,17 @@ use bytes::{Buf, BufMut};
 use siltlog_segment::{Header, Record};
 
 use crate::scan::Piece;
-use crate::table::Day;
+use crate::table::{Partitioning, Period};
 
 pub(super) struct Rows {
+    pub partitioning: Partitioning,
     pub bytes: Vec<u8>,
     pub runs: Vec<Run>,
 }
 
-/// Rows of one date.
+/// Rows of one period.
 pub(super) struct Run {
-    pub day: Day,
+    pub period: Period,
     pub bytes: Range<usize>,
     pub count: u64,
 }
@@ -25,7 +26,7 @@ pub(super) const RUN_BYTES: usize = 64 << 10;
 
 impl Piece for Rows {
     fn add(&mut self, partition: u32, offset: i64, record: &Record<'_>) {
-        let (day, out) = (Day::of(record.timestamp_ms), &mut self.bytes);
+        let (period, out) = (self.partitioning.period(record.timestamp_ms), &mut self.bytes);
         let start = out.len();
         out.put_u32_le(partition);
         out.put_i64_le(offset);
@@ -37,9 +38,9 @@ impl Piece for Rows {
             put(Some(header.key), out);
             put(header.value, out);
         }
-        match self.runs.last_mut().filter(|run| run.day == day && out.len() - run.bytes.start <= RUN_BYTES) {
+        match self.runs.last_mut().filter(|run| run.period == period && out.len() - run.bytes.start <= RUN_BYTES) {
             Some(run) => (run.bytes.end, run.count) = (out.len(), run.count + 1),
-            None => self.runs.push(Run { day, bytes: start..out.len(), count: 1 }),
+            None => self.runs.push(Run { period, bytes: start..out.len(), count: 1 }),
         }
     }
 }

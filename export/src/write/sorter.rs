@@ -1,4 +1,4 @@
-//! Gathers rows by date, and hands each date its row groups.
+//! Gathers rows by period, and hands each period its row groups.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -16,23 +16,23 @@ use super::{Encoding, Outlet, Written};
 use crate::ExportError;
 use crate::scan::Source;
 use crate::scratch::Scratch;
-use crate::table::Day;
+use crate::table::Period;
 
 pub(super) struct Sorter {
     outlet: Arc<Outlet>,
     host: Host,
     piles: Option<Piles>,
-    /// For each date, at most how many rows are still to come. Empty if they were not counted.
-    rows_left: BTreeMap<Day, u64>,
-    total_rows: BTreeMap<Day, u64>,
-    pub open: BTreeMap<Day, mpsc::UnboundedSender<Encoding>>,
+    /// For each period, at most how many rows are still to come. Empty if they were not counted.
+    rows_left: BTreeMap<Period, u64>,
+    total_rows: BTreeMap<Period, u64>,
+    pub open: BTreeMap<Period, mpsc::UnboundedSender<Encoding>>,
     workers: Arc<Semaphore>,
-    pub dates: JoinSet<Result<Written, ExportError>>,
+    pub periods: JoinSet<Result<Written, ExportError>>,
     pub written: Written,
 }
 
 impl Sorter {
-    pub fn new(outlet: Arc<Outlet>, host: Host, counts: BTreeMap<Day, u64>, folder: &Path) -> Self {
+    pub fn new(outlet: Arc<Outlet>, host: Host, counts: BTreeMap<Period, u64>, folder: &Path) -> Self {
         Self {
             workers: Arc::new(Semaphore::new(outlet.shape.workers)),
             outlet,
@@ -41,26 +41,26 @@ impl Sorter {
             rows_left: counts.clone(),
             total_rows: counts,
             open: BTreeMap::new(),
-            dates: JoinSet::new(),
+            periods: JoinSet::new(),
             written: Written::default(),
         }
     }
 
     pub async fn add(&mut self, rows: Rows) -> Result<(), ExportError> {
-        let (shape, mut days) = (self.outlet.shape, BTreeSet::new());
+        let (shape, mut periods) = (self.outlet.shape, BTreeSet::new());
         for run in rows.runs {
-            self.piles().add(run.day, &rows.bytes[run.bytes]);
-            self.rows_left.entry(run.day).and_modify(|left| *left = left.saturating_sub(run.count));
-            days.insert(run.day);
+            self.piles().add(run.period, &rows.bytes[run.bytes]);
+            self.rows_left.entry(run.period).and_modify(|left| *left = left.saturating_sub(run.count));
+            periods.insert(run.period);
         }
         drop(rows.bytes);
-        for day in days {
-            if self.rows_left.get(&day) == Some(&0) {
-                self.rows_left.remove(&day);
-                self.close(day).await?;
-            } else if self.open.contains_key(&day) || self.open.len() < shape.open_dates {
-                while self.piles().size_bytes(day) >= shape.group_bytes {
-                    self.send(day, shape.group_bytes, false).await?;
+        for period in periods {
+            if self.rows_left.get(&period) == Some(&0) {
+                self.rows_left.remove(&period);
+                self.close(period).await?;
+            } else if self.open.contains_key(&period) || self.open.len() < shape.open_periods {
+                while self.piles().size_bytes(period) >= shape.group_bytes {
+                    self.send(period, shape.group_bytes, false).await?;
                 }
             }
         }
@@ -73,46 +73,46 @@ impl Sorter {
 
     pub async fn finish(&mut self, source: &Source<'_>) -> Result<(), ExportError> {
         let total_bytes = self.piles().total_bytes();
-        (source.tell)(Progress::Began { job: "writing the last dates", total_bytes: Some(total_bytes) });
-        while let Some(day) = self.piles().first_day() {
-            let bytes = self.piles().size_bytes(day) as u64;
-            self.close(day).await?;
+        (source.tell)(Progress::Began { job: "writing the last periods", total_bytes: Some(total_bytes) });
+        while let Some(period) = self.piles().first_period() {
+            let bytes = self.piles().size_bytes(period) as u64;
+            self.close(period).await?;
             (source.tell)(Progress::Advanced { bytes });
         }
         self.open.clear();
         self.written.spilled_bytes = self.piles().spilled_bytes();
-        while let Some(written) = self.dates.join_next().await {
+        while let Some(written) = self.periods.join_next().await {
             self.written.merge(written.expect("writing does not panic")?);
         }
         self.written.files.sort_unstable();
         Ok(())
     }
 
-    async fn close(&mut self, day: Day) -> Result<(), ExportError> {
+    async fn close(&mut self, period: Period) -> Result<(), ExportError> {
         // Groups of one size, so that the last is no crumb.
-        let mut count = self.piles().size_bytes(day).div_ceil(self.outlet.shape.group_bytes);
-        while let size_bytes @ 1.. = self.piles().size_bytes(day) {
-            self.send(day, size_bytes.div_ceil(count), true).await?;
+        let mut count = self.piles().size_bytes(period).div_ceil(self.outlet.shape.group_bytes);
+        while let size_bytes @ 1.. = self.piles().size_bytes(period) {
+            self.send(period, size_bytes.div_ceil(count), true).await?;
             count = (count - 1).max(1);
         }
-        self.open.remove(&day);
+        self.open.remove(&period);
         Ok(())
     }
 
-    async fn send(&mut self, day: Day, size_bytes: usize, is_complete: bool) -> Result<(), ExportError> {
+    async fn send(&mut self, period: Period, size_bytes: usize, is_complete: bool) -> Result<(), ExportError> {
         let worker = self.workers.clone().acquire_owned().await.expect("the semaphore is never closed");
-        while let Some(written) = self.dates.try_join_next() {
+        while let Some(written) = self.periods.try_join_next() {
             self.written.merge(written.expect("writing does not panic")?);
         }
-        let (group, outlet, host) = (self.piles().take(day, size_bytes), self.outlet.clone(), self.host.clone());
-        let is_last = is_complete && self.piles().size_bytes(day) == 0;
+        let (group, outlet, host) = (self.piles().take(period, size_bytes), self.outlet.clone(), self.host.clone());
+        let is_last = is_complete && self.piles().size_bytes(period) == 0;
         let group = tokio::spawn(async move { host.offload(move || outlet.encode(group)).await });
-        let groups = self.open.entry(day).or_insert_with(|| {
+        let groups = self.open.entry(period).or_insert_with(|| {
             let (sender, groups) = mpsc::unbounded_channel();
-            self.dates.spawn(self.outlet.clone().write_date(day, self.total_rows.remove(&day), groups));
+            self.periods.spawn(self.outlet.clone().write_period(period, self.total_rows.remove(&period), groups));
             sender
         });
-        // If the date has failed, its error is among `dates`.
+        // If the period has failed, its error is among `periods`.
         let _ = groups.send(Encoding { group: AbortOnDropHandle::new(group), is_last, worker });
         Ok(())
     }

@@ -1,29 +1,33 @@
+//! `siltlog export`.
+
+mod destination;
+mod report;
+
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use siltlog_export::{
-    Gaps, LEDGERS, MAX_COLUMNS, MAX_SCHEMA_BYTES, MIN_MEMORY_BYTES, Options, Pins, Summary, TIGHT_MEMORY_BYTES, Values,
+    Drift, MAX_SCHEMA_BYTES, MIN_MEMORY_BYTES, Options, Order, Partitioning, Pins, Prefix, Rewrite, TIGHT_MEMORY_BYTES,
+    Values,
 };
 use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_reader::Place;
 use siltlog_store::{Access, Host, Location};
 
 use crate::store::{StoreArgs, choose_partitions, find_topic};
-use crate::terminal::{self, BadUsage, count, note, size};
+use crate::terminal::{self, BadUsage, note, size};
 use crate::values;
 
-/// Write a range of a topic as Parquet files, one folder for each date
+/// Write a range of a topic as Parquet files
 #[derive(clap::Args)]
-#[command(
-    after_help = "Run again on the same destination, it adds what is new, exactly once; it may be killed at any \
-moment. A TIME is RFC 3339, a date (UTC), or a span back from now.
+#[command(after_help = "Run again on the same destination, it adds what is new, exactly once, and rewrites the \
+earlier files if the new records need other columns; it may be killed at any moment. A TIME is RFC 3339, a date (UTC), or a span back from now.
 
 Examples:
   siltlog export orders --to orders --from -14d
   duckdb -c \"SELECT date, count(*) FROM 'orders/*/*.parquet' GROUP BY date\"
-  siltlog export customers --to s3://lake/customers --latest-per-key"
-)]
+  siltlog export customers --to s3://lake/customers --latest-per-key")]
 pub struct Args {
     topic: String,
     /// A directory, or s3://bucket/prefix: new, empty, or an earlier export of this topic
@@ -44,13 +48,25 @@ pub struct Args {
     /// A JSON file that gives fields their types: {"total": "decimal(12,2)", "paid_at": "timestamp"}
     #[arg(long, value_name = "FILE")]
     schema: Option<PathBuf>,
-    /// Give new fields columns even though the files at the destination lack them. Readers must then merge the files'
-    /// columns by name
+    /// Keep the destination's columns whatever fields come, and rewrite no file. What does not fit goes to _rest
+    #[arg(long, conflicts_with_all = ["latest_per_key", "add_columns"])]
+    keep_columns: bool,
+    /// Give new fields columns in new files only, and rewrite no file. Readers must then merge the files' columns by name
     #[arg(long, conflicts_with = "latest_per_key")]
     add_columns: bool,
+    /// Which rows share a folder, by their timestamps in UTC [default: the destination's, or day]
+    #[arg(long, value_enum, value_name = "PERIOD")]
+    partition_by: Option<Period>,
+    /// What the columns for a record's partition, offset, timestamp, key and headers begin with [default: the
+    /// destination's, or _]
+    #[arg(long, value_name = "TEXT")]
+    prefix: Option<Prefix>,
     /// Write one row for each key that is not deleted, as of --until. A later run replaces the table
     #[arg(long)]
     latest_per_key: bool,
+    /// What makes a record the latest of its key [default: offset]
+    #[arg(long, value_enum, value_name = "ORDER", requires = "latest_per_key")]
+    order_by: Option<OrderBy>,
     /// Go on even if retention has removed records that no run had exported, or that a table of latest values has rows from
     #[arg(long)]
     allow_gaps: bool,
@@ -75,7 +91,25 @@ enum ValueForm {
     Json,
 }
 
-const SHOWN_FIELDS: usize = 10;
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Period {
+    /// date=2026-01-31/
+    Day,
+    /// date=2026-01-31/hour=08/
+    Hour,
+    /// month=2026-01/
+    Month,
+    /// No folders
+    None,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum OrderBy {
+    /// The highest offset, as in key compaction
+    Offset,
+    /// The latest timestamp, which is right after a backfill
+    Time,
+}
 
 pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let options = args.options()?;
@@ -97,35 +131,21 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     }
     let partitions = topic.partitions().filter(|(index, _)| chosen.contains(index));
     crate::transaction::warn_if_open(&state, partitions, Some(args.until));
-    if let Some(outer) = export_around(&args.to) {
-        bail!(
-            "{} lies inside the export at {}, whose readers would mix the two; choose another --to",
-            args.to,
-            outer.display()
-        );
-    }
-    let destination = store.open_at(&args.to, Host::system(), Access::Create).await.context("cannot use --to")?;
+    let destination = destination::open(store, &args.to, args.latest_per_key).await?;
     let (progress, watcher) = terminal::watch();
+    let announce = |rewrite: &Rewrite| progress.suspend(|| note(report::rewrite(rewrite, &args.to)));
     let outcome = tokio::select! {
-        outcome = siltlog_export::export(&manifest, topic.id, destination, &options, &watcher) => outcome,
+        outcome = siltlog_export::export(&manifest, topic.id, destination, &options, &watcher, &announce) => outcome,
         error = manifest.failed() => Err(error.into()),
     };
     progress.finish_and_clear();
     tracing::info!("requests to the store: {}", manifest.store().meter());
     let summary = outcome?;
-    warnings(&summary, &args).iter().for_each(|warning| note(format_args!("warning: {warning}")));
+    report::warnings(&summary, &options).iter().for_each(|warning| note(format_args!("warning: {warning}")));
     if args.json {
         return terminal::print_json(&summary);
     }
-    if summary.finished_files > 0 {
-        note(format_args!("put {} of an interrupted run in place", count(summary.finished_files, "file")));
-    }
-    let (records, files) = (count(summary.records, "record"), count(summary.files, "file"));
-    note(match (summary.files, summary.replaced) {
-        (0, false) => format!("nothing new to export to {}", args.to),
-        (_, false) => format!("exported {records} to {} in {files} ({})", args.to, size(summary.bytes)),
-        (_, true) => format!("replaced the table at {} with {records} in {files} ({})", args.to, size(summary.bytes)),
-    });
+    report::outcome(&summary, &args.to).into_iter().for_each(note);
     Ok(())
 }
 
@@ -153,7 +173,20 @@ impl Args {
             until: self.until,
             values,
             pins: pins.transpose()?.unwrap_or_default(),
-            add_columns: self.add_columns,
+            drift: match (self.keep_columns, self.add_columns) {
+                (true, _) => Drift::KeepColumns,
+                (_, true) => Drift::AddColumns,
+                _ => Drift::Rewrite,
+            },
+            partitioning: self.partition_by.map(|period| match period {
+                Period::Day => Partitioning::Day,
+                Period::Hour => Partitioning::Hour,
+                Period::Month => Partitioning::Month,
+                Period::None => Partitioning::None,
+            }),
+            prefix: self.prefix.clone(),
+            outer_folders: destination::outer_folders(&self.to),
+            order: if self.order_by == Some(OrderBy::Time) { Order::Time } else { Order::Offset },
             latest_per_key: self.latest_per_key,
             allow_gaps: self.allow_gaps,
             memory_bytes: self.memory as usize,
@@ -163,46 +196,9 @@ impl Args {
     }
 }
 
-/// On S3 the credentials may reach no higher than the destination, so only directories are looked at.
-fn export_around(to: &Location) -> Option<PathBuf> {
-    let Location::Directory(path) = to else { return None };
-    let path = std::path::absolute(path).ok()?;
-    let nearest = path.ancestors().find_map(|folder| folder.canonicalize().ok())?;
-    let mut above = nearest.ancestors().skip(usize::from(path.exists()));
-    above.find(|folder| folder.join(LEDGERS).is_dir()).map(Path::to_owned)
-}
-
 fn read_pins(path: &Path) -> Result<Pins> {
     let mut text = String::new();
     std::fs::File::open(path)?.take(MAX_SCHEMA_BYTES + 1).read_to_string(&mut text)?;
     ensure!(text.len() as u64 <= MAX_SCHEMA_BYTES, "it is larger than {}", size(MAX_SCHEMA_BYTES));
     Ok(text.parse()?)
-}
-
-fn warnings(summary: &Summary, args: &Args) -> Vec<String> {
-    let mut warnings = Vec::new();
-    if !summary.gaps.is_empty() {
-        warnings
-            .push(format!("retention or a trim removed records that this export may lack: {}", Gaps(&summary.gaps)));
-    }
-    if !summary.rest.is_empty() {
-        let shown = summary.rest.iter().take(SHOWN_FIELDS).map(|one| format!("{:?} ({})", one.field, one.values));
-        let more = (summary.rest.len() > SHOWN_FIELDS).then(|| "and more".to_owned());
-        let advice = if summary.columns >= MAX_COLUMNS as u64 {
-            format!("; a table has at most {MAX_COLUMNS} columns")
-        } else if !summary.kept_columns {
-            String::new()
-        } else {
-            "; the first run chose the columns. --add-columns adds new fields; another type needs a new --to".into()
-        };
-        let fields = shown.chain(more).collect::<Vec<_>>().join(", ");
-        warnings.push(format!("values that fit no column are in _rest: {fields}{advice}"));
-    }
-    if args.values == ValueForm::Json && summary.raw_records > 0 {
-        warnings.push(format!("{} could not be taken apart as JSON; see _value", count(summary.raw_records, "value")));
-    }
-    if summary.keyless_records > 0 {
-        warnings.push(format!("left out {} with no key", count(summary.keyless_records, "record")));
-    }
-    warnings
 }

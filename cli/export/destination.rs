@@ -1,0 +1,85 @@
+//! Opens an export's destination, unless it lies where it would harm the store or mislead readers.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use siltlog_export::{Destination, LEDGERS, LockedDirectory};
+use siltlog_store::{Access, Host, Location};
+
+use crate::store::StoreArgs;
+use crate::terminal::note;
+
+/// With `is_replaced`, a directory is locked, so that its table can be replaced at once.
+pub async fn open(store: &StoreArgs, to: &Location, is_replaced: bool) -> Result<Destination> {
+    let open = async |access| store.open_at(to, Host::system(), access).await.context("cannot use --to");
+    let real = resolve(to);
+    if let Some(outer) = export_around(&real) {
+        bail!(
+            "{to} lies inside the export at {}, whose readers would mix the two; choose another --to",
+            outer.display()
+        );
+    }
+    if is_within(&real, &resolve(&store.store)) {
+        let why =
+            format!("{to} lies inside the store, where copies of the store take it along and its upkeep may delete it");
+        match open(Access::Read).await {
+            Ok(existing) if !existing.list(LEDGERS, "").await?.is_empty() => {
+                note(format_args!("warning: {why}; move it"))
+            }
+            _ => bail!("{why}; choose another --to"),
+        }
+    }
+    let mut opened = open(Access::Create).await?;
+    let mut directory = None;
+    if let (Location::Directory(path), true) = (real, is_replaced) {
+        let lock = move || LockedDirectory::lock(&path, || note("waiting for another export to this destination"));
+        match tokio::task::spawn_blocking(lock).await? {
+            Ok(locked) => directory = Some(locked),
+            Err(error) => {
+                note(format_args!("warning: cannot lock {to}, so its table is replaced file by file: {error}"))
+            }
+        }
+        // The other export may have had its copy under this name when the directory was first opened.
+        opened = open(Access::Create).await?;
+    }
+    Ok(Destination::new(opened, directory))
+}
+
+/// The folders in its path that are named like `region=eu`, as it was given and as it really is.
+pub fn outer_folders(to: &Location) -> Vec<String> {
+    let paths = [to.to_string(), resolve(to).to_string()];
+    let mut folders = Vec::from_iter(paths.iter().flat_map(|path| path.split('/')).filter(|name| name.contains('=')));
+    folders.sort_unstable();
+    folders.dedup();
+    folders.into_iter().map(Into::into).collect()
+}
+
+/// A directory's path with no links or `..` in it, though its last folders may not exist yet.
+fn resolve(location: &Location) -> Location {
+    let Location::Directory(path) = location else { return location.clone() };
+    let mut real = PathBuf::new();
+    for part in std::path::absolute(path).unwrap_or_else(|_| path.clone()).components() {
+        match part {
+            std::path::Component::ParentDir => drop(real.pop()),
+            _ => real.push(part),
+        }
+        real = real.canonicalize().unwrap_or(real);
+    }
+    Location::Directory(real)
+}
+
+fn is_within(inner: &Location, outer: &Location) -> bool {
+    match (inner, outer) {
+        (Location::Directory(inner), Location::Directory(outer)) => inner.starts_with(outer),
+        (Location::S3 { bucket, prefix: inner }, Location::S3 { bucket: its_bucket, prefix: outer }) => {
+            bucket == its_bucket && Path::new(inner).starts_with(outer)
+        }
+        _ => false,
+    }
+}
+
+/// On S3 the credentials may reach no higher than the destination, so only directories are looked at.
+fn export_around(to: &Location) -> Option<&Path> {
+    let Location::Directory(path) = to else { return None };
+    path.ancestors().skip(1).find(|folder| folder.join(LEDGERS).is_dir())
+}

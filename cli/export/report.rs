@@ -1,0 +1,89 @@
+//! What an export tells its user.
+
+use siltlog_export::{Gaps, MAX_COLUMNS, Options, Order, Rewrite, Summary, Values};
+use siltlog_store::Location;
+
+use crate::terminal::{count, size};
+
+const SHOWN_FIELDS: usize = 10;
+/// For a small file: its footer is read five times, and it is then staged, checked, copied and deleted.
+const REQUESTS_FOR_EACH_FILE: u64 = 13;
+
+/// What a rewrite will cost, and how to do without it.
+pub fn rewrite(rewrite: &Rewrite, to: &Location) -> String {
+    let reasons = match rewrite.reasons.is_empty() {
+        true => "they lack columns, or values that their columns can hold".into(),
+        false => list(rewrite.reasons.iter().cloned()),
+    };
+    let requests = match to {
+        Location::S3 { .. } => format!(", in about {} requests", rewrite.files * REQUESTS_FOR_EACH_FILE),
+        Location::Directory(_) => String::new(),
+    };
+    format!(
+        "rewriting {} ({} to read, and about as much to write{requests}): {reasons}. It is safe to interrupt; \
+         --keep-columns exports without a rewrite",
+        count(rewrite.files, "earlier file"),
+        size(rewrite.bytes)
+    )
+}
+
+pub fn outcome(summary: &Summary, to: &Location) -> Vec<String> {
+    let mut lines = Vec::new();
+    if summary.finished_files > 0 {
+        lines.push(format!("put {} of an interrupted run in place", count(summary.finished_files, "file")));
+    }
+    if summary.rewritten_files > 0 {
+        lines.push(format!("rewrote {}", count(summary.rewritten_files, "earlier file")));
+    }
+    let (records, files) = (count(summary.records, "record"), count(summary.files, "file"));
+    lines.push(match (summary.files, summary.replaced) {
+        (0, false) => format!("nothing new to export to {to}"),
+        (_, false) => format!("exported {records} to {to} in {files} ({})", size(summary.bytes)),
+        (_, true) => format!("replaced the table at {to} with {records} in {files} ({})", size(summary.bytes)),
+    });
+    lines
+}
+
+pub fn warnings(summary: &Summary, options: &Options) -> Vec<String> {
+    let mut warnings = summary.warnings.clone();
+    if !summary.gaps.is_empty() {
+        warnings
+            .push(format!("retention or a trim removed records that this export may lack: {}", Gaps(&summary.gaps)));
+    }
+    if !summary.rest.is_empty() {
+        let advice = if summary.columns >= MAX_COLUMNS as u64 {
+            format!("; a table has at most {MAX_COLUMNS} columns")
+        } else if summary.kept_columns {
+            "; a run without --keep-columns gives all the files columns that fit".into()
+        } else {
+            String::new()
+        };
+        let fields = list(summary.rest.iter().map(|one| format!("{:?} ({})", one.field, one.values)));
+        warnings.push(format!("values that fit no column are in _rest: {fields}{advice}"));
+    }
+    if summary.columns > 0 && summary.records_without_columns > 0 {
+        let place = if options.values == Values::Json { "_value and _rest" } else { "_value" };
+        let values = count(summary.records_without_columns, "value");
+        warnings
+            .push(format!("{values} could not be taken apart as JSON objects, so no columns have them; see {place}"));
+    } else if options.values == Values::Json && summary.records_without_columns.min(summary.raw_records) > 0 {
+        warnings.push(format!("{} could not be taken apart as JSON; see _value", count(summary.raw_records, "value")));
+    }
+    if summary.keyless_records > 0 {
+        warnings.push(format!("left out {} with no key", count(summary.keyless_records, "record")));
+    }
+    if summary.keys_out_of_order > 0 {
+        let outcome = match options.order {
+            Order::Offset => "The highest offset won; after a backfill, pass --order-by time",
+            Order::Time => "The latest timestamp won",
+        };
+        let keys = count(summary.keys_out_of_order, "key");
+        warnings.push(format!("for {keys}, offsets and timestamps disagree about the latest record. {outcome}"));
+    }
+    warnings
+}
+
+fn list(items: impl ExactSizeIterator<Item = String>) -> String {
+    let more = items.len().checked_sub(SHOWN_FIELDS).filter(|more| *more > 0).map(|more| format!("and {more} more"));
+    Vec::from_iter(items.take(SHOWN_FIELDS).chain(more)).join(", ")
+}

@@ -1,0 +1,150 @@
+//! Reads a file that is at the destination, one row group at a time. Another run may replace the file at any moment.
+
+use bytes::{Buf, Bytes};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::ParquetMetaData;
+use parquet::file::reader::{ChunkReader, Length};
+use siltlog_segment::Record;
+use siltlog_store::Store;
+
+use crate::ExportError;
+use crate::table::{Field, RowReader};
+
+pub(crate) struct StoredFile {
+    store: Store,
+    pub key: String,
+    /// The end of the file, with all of its footer.
+    tail: Window,
+    metadata: ArrowReaderMetadata,
+}
+
+/// The bytes of one row group.
+pub(crate) struct StoredGroup {
+    key: String,
+    index: usize,
+    bytes: Window,
+    metadata: ArrowReaderMetadata,
+}
+
+/// A part of a file.
+#[derive(Clone)]
+struct Window {
+    position: u64,
+    bytes: Bytes,
+}
+
+/// Most footers, and the whole of a small file, come with the first read.
+const TAIL_BYTES: u64 = 64 << 10;
+const BATCH_ROWS: usize = 256;
+
+impl StoredFile {
+    /// `None` if there is no such file.
+    pub(super) async fn open(store: &Store, key: &str) -> Result<Option<Self>, ExportError> {
+        let mut tail_bytes = TAIL_BYTES;
+        while let Some(size_bytes) = store.size(key).await? {
+            let position = size_bytes.saturating_sub(tail_bytes);
+            // The byte beyond the end shows a larger file that has taken this one's place.
+            let bytes = store.get_range(key, position..size_bytes + 1).await?;
+            let Some(bytes) = bytes.filter(|bytes| position + bytes.len() as u64 == size_bytes) else { continue };
+            let footer_bytes = bytes.last_chunk::<8>().map_or(0, |end| 8 + u64::from((&end[..]).get_u32_le()));
+            if (bytes.len() as u64 + 1..=size_bytes).contains(&footer_bytes) {
+                tail_bytes = footer_bytes;
+                continue;
+            }
+            let tail = Window { position, bytes };
+            let metadata = ArrowReaderMetadata::load(&tail, ArrowReaderOptions::new());
+            let metadata = metadata.map_err(|error| ExportError::Rows(error).in_file(key))?;
+            return Ok(Some(Self { store: store.clone(), key: key.to_owned(), tail, metadata }));
+        }
+        Ok(None)
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.tail.len()
+    }
+
+    pub fn metadata(&self) -> &ParquetMetaData {
+        self.metadata.metadata()
+    }
+
+    /// Whether it has other columns than `fields`, or is of format 1 and `has_leftovers`.
+    pub fn is_stale(&self, fields: &[Field], has_leftovers: bool) -> Result<bool, ExportError> {
+        let reader = reader(&self.key, self.metadata())?;
+        Ok(reader.fields() != fields || (has_leftovers && reader.is_format_1()))
+    }
+
+    /// Fails with [`ExportError::Replaced`] unless the file is still the one that was opened.
+    pub async fn group(&self, index: usize) -> Result<StoredGroup, ExportError> {
+        let chunks = self.metadata().row_group(index).columns().iter().map(|column| column.byte_range());
+        let (start, end) = chunks.fold((u64::MAX, 0), |(start, end), (at, size)| (start.min(at), end.max(at + size)));
+        let mut bytes = self.tail.clone();
+        if start < self.tail.position {
+            let read = self.store.get_range(&self.key, start..end).await?;
+            // Read afterwards, the same footer shows that those bytes were this file's.
+            let tail = self.store.get_range(&self.key, self.tail.position..self.size_bytes() + 1).await?;
+            let read = read.filter(|_| tail.as_ref() == Some(&self.tail.bytes)).ok_or(ExportError::Replaced)?;
+            bytes = Window { position: start, bytes: read };
+        }
+        Ok(StoredGroup { key: self.key.clone(), index, bytes, metadata: self.metadata.clone() })
+    }
+}
+
+impl StoredGroup {
+    /// Blocks. Gives `visit` each row's partition, offset and record, and returns the reader that has read them.
+    pub fn for_each(
+        self,
+        mut visit: impl FnMut(u32, i64, &Record<'_>) -> Result<(), ExportError>,
+    ) -> Result<RowReader, ExportError> {
+        let Self { key, index, bytes, metadata } = self;
+        let mut rows = reader(&key, metadata.metadata())?;
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, metadata);
+        let read = || {
+            for batch in
+                builder.with_row_groups(vec![index]).with_batch_size(BATCH_ROWS).build().map_err(ExportError::Rows)?
+            {
+                rows.for_each(&batch.map_err(|error| ExportError::Rows(error.into()))?, &mut visit)?;
+            }
+            Ok::<_, ExportError>(())
+        };
+        read().map_err(|error| error.in_file(&key))?;
+        Ok(rows)
+    }
+}
+
+fn reader(key: &str, metadata: &ParquetMetaData) -> Result<RowReader, ExportError> {
+    let foreign = || Err(ExportError::Rows(ParquetError::General("Siltlog did not write it".into())));
+    RowReader::of(metadata).unwrap_or_else(foreign).map_err(|error| error.in_file(key))
+}
+
+impl Window {
+    fn from(&self, position: u64) -> Option<Bytes> {
+        let start = usize::try_from(position.checked_sub(self.position)?).ok()?;
+        (start <= self.bytes.len()).then(|| self.bytes.slice(start..))
+    }
+}
+
+impl Length for Window {
+    fn len(&self) -> u64 {
+        self.position + self.bytes.len() as u64
+    }
+}
+
+impl ChunkReader for Window {
+    type T = bytes::buf::Reader<Bytes>;
+
+    fn get_read(&self, position: u64) -> Result<Self::T, ParquetError> {
+        self.from(position).map(Buf::reader).ok_or_else(misplaced)
+    }
+
+    fn get_bytes(&self, position: u64, length: usize) -> Result<Bytes, ParquetError> {
+        self.from(position)
+            .filter(|bytes| bytes.len() >= length)
+            .map(|bytes| bytes.slice(..length))
+            .ok_or_else(misplaced)
+    }
+}
+
+fn misplaced() -> ParquetError {
+    ParquetError::EOF("its footer points outside the data".into())
+}

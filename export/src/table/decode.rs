@@ -1,0 +1,222 @@
+//! Turns the rows of an exported file back into records.
+
+use std::io::Write;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Date32Type, Decimal128Type, Float64Type, Int32Type, Int64Type};
+use arrow_array::types::{TimestampMicrosecondType, TimestampMillisecondType, TimestampNanosecondType};
+use arrow_array::{Array, ArrayRef, RecordBatch};
+use chrono::{DateTime, NaiveDate};
+use parquet::arrow::parquet_to_arrow_schema;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::ParquetMetaData;
+use siltlog_records::json::{Json, Kind, Parser};
+use siltlog_segment::{Header, Record};
+
+use super::canonical::quote;
+use super::encode::{FIELDS_KEY, FORMAT_KEY, arrow_schema, metadata_value};
+use super::layout::Prefix;
+use super::number::{Decimal, write_double};
+use super::schema::{Field, Type, Values};
+use super::time::usual_text;
+use crate::ExportError;
+
+/// Gives back a record's partition, offset, timestamp, key and headers as they were, and the same JSON as its value.
+pub struct RowReader {
+    fields: Vec<Field>,
+    has_rest: bool,
+    is_format_1: bool,
+    parser: Parser,
+    value: ValueWriter,
+}
+
+#[derive(Default)]
+struct ValueWriter {
+    text: Vec<u8>,
+    /// Some row has had a value in `_rest` or `_value` that a column might hold.
+    has_met_leftovers: bool,
+}
+
+impl RowReader {
+    /// `None` if the file is no export's.
+    pub fn of(metadata: &ParquetMetaData) -> Option<Result<Self, ExportError>> {
+        metadata_value(metadata, FIELDS_KEY).map(|described| Self::new(metadata, described))
+    }
+
+    fn new(metadata: &ParquetMetaData, described: &str) -> Result<Self, ExportError> {
+        let fields: Vec<Field> = serde_json::from_str(described).map_err(|error| damaged(&error.to_string()))?;
+        let file = metadata.file_metadata();
+        let found =
+            parquet_to_arrow_schema(file.schema_descr(), file.key_value_metadata()).map_err(ExportError::Rows)?;
+        let is_laid_out_for = |values: &Values| {
+            let expected = arrow_schema(*values, &fields, &Prefix::default());
+            let mut pairs = expected.fields().iter().zip(found.fields());
+            expected.fields().len() == found.fields().len()
+                && pairs.all(|(ours, its)| ours.data_type().equals_datatype(its.data_type()))
+        };
+        let values = [Values::Auto, Values::Raw].into_iter().find(is_laid_out_for);
+        let has_rest = values.ok_or_else(|| damaged("its columns are not those that it describes"))? == Values::Auto;
+        let is_format_1 = metadata_value(metadata, FORMAT_KEY).is_none();
+        Ok(Self { fields, has_rest, is_format_1, parser: Parser::default(), value: ValueWriter::default() })
+    }
+
+    pub(crate) fn fields(&self) -> &[Field] {
+        &self.fields
+    }
+
+    /// Whether the file was filled by rules that left more values out of their columns than today's do.
+    pub(crate) fn is_format_1(&self) -> bool {
+        self.is_format_1
+    }
+
+    pub(crate) fn has_met_leftovers(&self) -> bool {
+        self.value.has_met_leftovers
+    }
+
+    /// `batch` has all of the file's columns. `visit` gets each row's partition, offset and record.
+    pub fn for_each<E: From<ExportError>>(
+        &mut self,
+        batch: &RecordBatch,
+        mut visit: impl FnMut(u32, i64, &Record<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let [partitions, offsets, times, keys, typed @ .., raw, tombstones, headers, far_times] = batch.columns()
+        else {
+            return Err(damaged("it lacks a row's own columns").into());
+        };
+        let rests = typed.last().filter(|_| self.has_rest).map(|rests| rests.as_string::<i32>());
+        let headers = headers.as_list::<i32>();
+        let pairs = headers.values().as_struct();
+        for row in 0..batch.num_rows() {
+            let value = if tombstones.as_boolean().value(row) {
+                None
+            } else if let Some(raw) = bytes(raw, row) {
+                self.value.has_met_leftovers |= self.parser.parse(raw).is_some_and(|json| json.kind() == Kind::Object);
+                Some(raw)
+            } else {
+                let rest = rests.filter(|rests| rests.is_valid(row)).map(|rests| rests.value(row).as_bytes());
+                match rest
+                    .map(|rest| self.parser.parse(rest).ok_or_else(|| damaged("_rest is not JSON")))
+                    .transpose()?
+                {
+                    Some(other) if other.kind() != Kind::Object => rest,
+                    rest => {
+                        self.value.text.clear();
+                        self.value.object(&self.fields, typed, row, rest)?;
+                        Some(&self.value.text[..])
+                    }
+                }
+            };
+            let header =
+                |at| Header { key: bytes(pairs.column(0), at).unwrap_or_default(), value: bytes(pairs.column(1), at) };
+            let [first, end] = [row, row + 1].map(|row| headers.value_offsets()[row] as usize);
+            let timestamp_ms = match far_times.is_valid(row) {
+                true => far_times.as_primitive::<Int64Type>().value(row),
+                false => times.as_primitive::<TimestampMillisecondType>().value(row),
+            };
+            let record =
+                Record { timestamp_ms, key: bytes(keys, row), value, headers: (first..end).map(header).collect() };
+            let partition = partitions.as_primitive::<Int32Type>().value(row) as u32;
+            visit(partition, offsets.as_primitive::<Int64Type>().value(row), &record)?;
+        }
+        Ok(())
+    }
+}
+
+impl ValueWriter {
+    /// The columns that are not null, with `rest` laid over them.
+    fn object(
+        &mut self,
+        fields: &[Field],
+        columns: &[ArrayRef],
+        row: usize,
+        rest: Option<Json<'_>>,
+    ) -> Result<(), ExportError> {
+        let mut others = Vec::from_iter(rest.into_iter().flat_map(Json::parts).map(|member| (member.name(), member)));
+        self.text.push(b'{');
+        for (field, column) in fields.iter().zip(columns) {
+            let at = others.iter().position(|(name, _)| name.as_deref() == Some(&field.name));
+            let (other, is_held) = (at.map(|at| others.remove(at).1), column.is_valid(row));
+            match (other, &field.kind) {
+                (None, _) if !is_held => {}
+                (None, kind) => self.name(&field.name).cell(kind, column, row)?,
+                (Some(other), Type::Struct(fields)) if is_held && other.kind() == Kind::Object => {
+                    self.name(&field.name).object(fields, column.as_struct().columns(), row, Some(other))?;
+                }
+                (Some(other), _) => {
+                    self.has_met_leftovers |= !other.is_blank() && (!is_held || other.kind() == Kind::Array);
+                    self.name(&field.name).text.extend_from_slice(other.text());
+                }
+            }
+        }
+        for (name, other) in others {
+            self.has_met_leftovers |= !other.is_blank();
+            self.name(&name.unwrap_or_default()).text.extend_from_slice(other.text());
+        }
+        self.text.push(b'}');
+        Ok(())
+    }
+
+    fn name(&mut self, name: &str) -> &mut Self {
+        if self.text.last() != Some(&b'{') {
+            self.text.push(b',');
+        }
+        quote(name, &mut self.text);
+        self.text.push(b':');
+        self
+    }
+
+    fn cell(&mut self, kind: &Type, column: &ArrayRef, row: usize) -> Result<(), ExportError> {
+        let out = &mut self.text;
+        let micros = || column.as_primitive::<TimestampMicrosecondType>().value(row);
+        let nanos = || column.as_primitive::<TimestampNanosecondType>().value(row);
+        let number = |out: &mut Vec<u8>, value: i64, scale| Decimal::from_scaled(value.into(), scale).write(out);
+        let out_of_range = || damaged("a date or a time is out of range");
+        match kind {
+            _ if column.is_null(row) => out.extend_from_slice(b"null"),
+            Type::Boolean => out.extend_from_slice(if column.as_boolean().value(row) { b"true" } else { b"false" }),
+            Type::Int32 => number(out, column.as_primitive::<Int32Type>().value(row).into(), 0),
+            Type::Int64 => {
+                write!(out, "{}", column.as_primitive::<Int64Type>().value(row)).expect("a vector takes any write")
+            }
+            Type::Double => write_double(column.as_primitive::<Float64Type>().value(row), out),
+            Type::Decimal { scale, .. } => {
+                Decimal::from_scaled(column.as_primitive::<Decimal128Type>().value(row), (*scale).into()).write(out);
+            }
+            Type::String => quote(column.as_string::<i32>().value(row), out),
+            Type::Json => out.extend_from_slice(column.as_string::<i32>().value(row).as_bytes()),
+            Type::Date => {
+                let date = NaiveDate::from_epoch_days(column.as_primitive::<Date32Type>().value(row));
+                quote(&date.ok_or_else(out_of_range)?.to_string(), out);
+            }
+            Type::Timestamp | Type::TruncatedTimestamp => {
+                quote(&usual_text(DateTime::from_timestamp_micros(micros()).ok_or_else(out_of_range)?), out);
+            }
+            Type::TimestampNs => quote(&usual_text(DateTime::from_timestamp_nanos(nanos())), out),
+            Type::EpochS => number(out, micros(), 6),
+            Type::EpochMs => number(out, micros(), 3),
+            Type::EpochUs => number(out, micros(), 0),
+            Type::TruncatedEpochNs => number(out, micros(), -3),
+            Type::EpochNs => number(out, nanos(), 0),
+            Type::List(element) => {
+                let lists = column.as_list::<i32>();
+                let [first, end] = [row, row + 1].map(|row| lists.value_offsets()[row] as usize);
+                out.push(b'[');
+                for at in first..end {
+                    self.text.extend((at > first).then_some(b','));
+                    self.cell(element, lists.values(), at)?;
+                }
+                self.text.push(b']');
+            }
+            Type::Struct(fields) => self.object(fields, column.as_struct().columns(), row, None)?,
+        }
+        Ok(())
+    }
+}
+
+fn bytes(column: &ArrayRef, row: usize) -> Option<&[u8]> {
+    column.is_valid(row).then(|| column.as_binary::<i32>().value(row))
+}
+
+fn damaged(why: &str) -> ExportError {
+    ExportError::Rows(ParquetError::General(why.into()))
+}

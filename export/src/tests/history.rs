@@ -1,0 +1,49 @@
+//! A store that has been restored from a backup gives out the same offsets again.
+
+use super::*;
+
+/// Exports `exported` from one store, and returns what the next run makes of another whose log is `now`.
+async fn run_after(
+    exported: &[Row],
+    now: &[Row],
+    config: &[(&str, &str)],
+    options: &Options,
+) -> Result<u64, ExportError> {
+    let (original, mut restored) = (World::new(1, config).await, World::new(1, config).await);
+    original.write_each(0, exported).await;
+    original.export(options).await.unwrap();
+    restored.write_each(0, now).await;
+    restored.scour().await;
+    restored.lake = original.lake;
+    let keys = restored.keys("").await;
+    let outcome = restored.export(options).await;
+    assert!(outcome.is_ok() || restored.keys("").await == keys);
+    outcome.map(|summary| summary.records)
+}
+
+#[tokio::test(start_paused = true)]
+async fn other_records_at_exported_offsets_are_noticed_however_far_the_topic_has_come() {
+    let exported = daily(0..8);
+    for options in [options(), typed("{}"), Options { latest_per_key: true, ..options() }] {
+        for now in [[daily(0..5), daily(20..23)], [daily(0..5), daily(20..24)], [daily(0..5), daily(20..90)]] {
+            let outcome = run_after(&exported, &now.concat(), &[], &options).await;
+            assert!(matches!(outcome, Err(ExportError::OtherHistory { partition: 0, offset: 5 })), "{outcome:?}");
+        }
+    }
+    let same_end = [daily(0..5), daily(20..21), daily(6..9)].concat();
+    assert!(run_after(&exported, &same_end, &[], &options()).await.is_err());
+    assert_eq!(run_after(&exported, &daily(0..12), &[], &options()).await.unwrap(), 4);
+    let behind = run_after(&exported, &daily(0..5), &[], &options()).await;
+    assert!(behind.unwrap_err().to_string().contains("put back to an earlier state"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_files_are_asked_when_key_compaction_has_removed_the_last_records() {
+    let hot = |count| vec![row(PAST_MS, "hot", Some(r#"{ "n": 1.50 }"#)); count];
+    let exported = [daily(0..3), hot(40)].concat();
+    let same = [daily(0..3), hot(41)].concat();
+    assert_eq!(run_after(&exported, &same, &[COMPACT], &typed("{}")).await.unwrap(), 1);
+    let other = [daily(0..3), daily(9..10), hot(40)].concat();
+    let outcome = run_after(&exported, &other, &[COMPACT], &typed("{}")).await;
+    assert!(matches!(outcome, Err(ExportError::OtherHistory { partition: 0, offset: 3 })), "{outcome:?}");
+}
