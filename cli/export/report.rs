@@ -6,7 +6,7 @@ use siltlog_store::Location;
 use crate::terminal::{count, size};
 
 const SHOWN_FIELDS: usize = 10;
-/// For a small file: its footer is read five times, and it is then staged, checked, copied and deleted.
+/// For a small file: its footer is read four times, and it is then staged, checked, copied and deleted.
 const REQUESTS_FOR_EACH_FILE: u64 = 13;
 
 /// What a rewrite will cost, and how to do without it.

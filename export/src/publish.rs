@@ -1,5 +1,6 @@
 //! Takes a run from its commit to its end. Whoever finds a run that was killed on the way takes the same steps.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use siltlog_reader::Progress;
@@ -11,7 +12,7 @@ use crate::write::Outlet;
 use crate::{ExportError, Rewrite, Summary};
 
 /// A file is rewritten again if another run replaced it meanwhile, or if the store only said that it had.
-const REWRITE_ROUNDS: u32 = 4;
+const REWRITE_ROUNDS: u32 = 30;
 
 impl Run<'_> {
     /// Commits the run, and publishes it.
@@ -73,6 +74,7 @@ impl Run<'_> {
             return Ok(());
         }
         let outlet = Arc::new(Outlet::new(self, &ledger.origin, next.clone(), ledger.contents.fields().to_vec())?);
+        let mut counted = BTreeSet::new();
         for _ in 0..REWRITE_ROUNDS {
             let total_bytes = Some(left.iter().map(|(_, bytes)| bytes).sum());
             (self.tell)(Progress::Began { job: "rewriting the earlier files", total_bytes });
@@ -81,7 +83,8 @@ impl Run<'_> {
                     && file.is_stale(ledger.contents.fields(), true)?
                 {
                     match outlet.rewrite(&file).await {
-                        Ok(counts) => summary.note_rewritten(counts),
+                        Ok(counts) if counted.insert(key) => summary.note_rewritten(counts),
+                        Ok(_) => {}
                         Err(ExportError::Replaced) => self.discard(next).await,
                         Err(error) => return Err(error),
                     }

@@ -1,4 +1,4 @@
-//! Every store under `tests/fixtures/` was written by some version, and this one must open it whole and go on with it.
+//! Every store under `tests/fixtures/format-*/` was written by some version, and this one must open it whole and go on with it.
 
 use std::path::{Path, PathBuf};
 
@@ -27,7 +27,8 @@ const PASSING: [&str; 4] = ["lag_seconds", "margin_seconds", "commit_rate", "ope
 fn stores() -> Vec<PathBuf> {
     let folders =
         |path: PathBuf| path.read_dir().unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_dir());
-    Vec::from_iter(folders(repository("tests/fixtures").into()).flat_map(folders))
+    let has_stores = |path: &PathBuf| path.file_name().unwrap().to_string_lossy().starts_with("format-");
+    Vec::from_iter(folders(repository("tests/fixtures").into()).filter(has_stores).flat_map(folders))
 }
 
 fn copy(from: &Path) -> (Store, Siltlog) {

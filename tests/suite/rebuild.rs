@@ -98,7 +98,7 @@ const NOT_OBJECTS: &[&[u8]] = &[
 ];
 const TIMESTAMPS_MS: &[i64] = &[-1, 0, 86_399_999, 253_402_300_800_000, i64::MAX];
 const PINS: &str = r#"{"price":"decimal(12,2)","at":"timestamp","day":"date","blob":"json","b":"double",
-    "items":[{"id":"int32","at":"epoch_ms"}]}"#;
+    "items":[{"id":"int32","at":"epoch_ms"}],"ID":"epoch_ns","tags":["timestamp_ns"]}"#;
 
 /// What the values of a field mostly look like.
 enum Habit {
@@ -200,15 +200,15 @@ fn any_record_is_rebuilt_from_its_row_however_the_values_drift_between_runs() {
         let (siltlog, pins) = (Siltlog::new(BINARY, &store), store.scratch_file("pins.json", PINS));
         let any_time = format!("message.timestamp.after.max.ms={}", i64::MAX);
         siltlog.run(&["topic", "create", "t", "-p", "2", "-c", &any_time]).success();
-        let ways: [&[&str]; 6] = [
-            &[],
-            &["--values", "json"],
-            &["--schema", &pins],
-            &["--add-columns"],
-            &["--add-columns", "--schema", &pins],
-            &["--values", "raw"],
-        ];
+        let ways: [&[&str]; 5] =
+            [&[], &["--values", "json"], &["--add-columns"], &["--keep-columns"], &["--values", "raw"]];
         let flags = ways[seed as usize % ways.len()];
+        // Few of the records will fit the pins, so only this first run is given them. The destination remembers.
+        let has_pins = seed % 2 == 0 && !flags.contains(&"raw");
+        if has_pins {
+            siltlog.run_with_input(&["produce", "t"], "{}").success();
+            siltlog.run(&[&["export", "t", "--to", "out", "--schema", &pins], flags].concat()).success();
+        }
         for _ in 0..3 {
             let most = rng.random_range(2..=NAMES.len());
             let habits = [(); 2].map(|()| Habit::object(&mut rng, most, 0));
@@ -218,7 +218,7 @@ fn any_record_is_rebuilt_from_its_row_however_the_values_drift_between_runs() {
         }
         let by_name: &[&str] = if flags.contains(&"--add-columns") { &["by-name"] } else { &[] };
         let [count, typed] = assert_agrees(&store, "t", store.scratch().join("out"), by_name);
-        assert_eq!(count, 1200);
+        assert_eq!(count, 1200 + usize::from(has_pins));
         typed_count += typed;
     }
     assert!(typed_count > 100, "only {typed_count} rows were wholly in typed columns");

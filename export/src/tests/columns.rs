@@ -148,7 +148,7 @@ fn the_most_common_fields_get_the_columns_and_names_that_are_ids_get_none() {
     let names = Vec::from_iter((0..900).chain(1400..1500).map(|at| format!("f{at}")));
     assert!(count_columns(&fields) == MAX_COLUMNS && fields.iter().map(|field| &field.name).eq(&names));
 
-    let maps = (0..12_000).map(|at| format!(r#"{{"seen":{{"all":1,"u{at}":1}},"f{}":1}}"#, at / 11_999));
+    let maps = (0..12_000).map(|at| format!(r#"{{"seen":{{"all":1,"u{at}":1}},"f{}":1}}"#, at.min(1)));
     assert_eq!(describe(&infer(maps)), "seen:{all:int64} f0:int64 f1:int64");
 
     let nested = |depth| infer([format!("{{\"a\":{}1{}}}", "[".repeat(depth), "]".repeat(depth))]).len();

@@ -73,7 +73,7 @@ impl Sorter {
 
     pub async fn finish(&mut self, source: &Source<'_>) -> Result<(), ExportError> {
         let total_bytes = self.piles().total_bytes();
-        (source.tell)(Progress::Began { job: "writing the last periods", total_bytes: Some(total_bytes) });
+        (source.tell)(Progress::Began { job: "writing the last files", total_bytes: Some(total_bytes) });
         while let Some(period) = self.piles().first_period() {
             let bytes = self.piles().size_bytes(period) as u64;
             self.close(period).await?;

@@ -82,21 +82,32 @@ fn rates(options: &Options, subject: &Subject<'_>, input_mib: f64, section: &Sec
 
 /// Each copy of the flights goes through the year again, so no date ends before the last copy.
 fn memory(options: &Options, subject: &Subject<'_>, input_mib: f64, section: &Section) {
+    let pins = subject.store.scratch_file("pins.json", r#"{"distance":"double"}"#);
     let results = alternate(options.rounds, &MEMORY_MIB, |memory_mib, round| {
         let (target, memory) = (format!("tenfold-{memory_mib}-{round}"), format!("{memory_mib}MiB"));
         settle_disk();
         let run = subject.measure(&["export", "tenfold", "--to", &target, "--memory", &memory]);
-        eprintln!("{:.1} s", run.seconds);
-        run
+        settle_disk();
+        let rewrite = subject.measure(&["export", "tenfold", "--to", &target, "--memory", &memory, "--schema", &pins]);
+        eprintln!("{:.1} s, and {:.1} s to rewrite", run.seconds, rewrite.seconds);
+        [run, rewrite]
     });
     let mut rows = Vec::new();
     for (memory_mib, runs) in results {
-        let peak_mib = runs.iter().map(|run| run.usage.peak_rss_bytes).max().map(|bytes| bytes as f64 / MIB);
-        let rate = median(runs.iter().map(|run| input_mib / run.seconds));
+        let peak_mib = runs.iter().flatten().map(|run| run.usage.peak_rss_bytes).max().map(|bytes| bytes as f64 / MIB);
+        let [rate, rewrite] = [0, 1].map(|at| cell(median(runs.iter().map(|run| input_mib / run[at].seconds)), 0));
         let (what, most) = (format!("Peak RSS within --memory {memory_mib}MiB"), 1.25 * f64::from(memory_mib));
-        rows.push([count(memory_mib), cell(rate, 0), section.target(&what, Bound::AtMost(most), peak_mib, 0)]);
+        rows.push([count(memory_mib), rate, rewrite, section.target(&what, Bound::AtMost(most), peak_mib, 0)]);
     }
-    section.table(["Ten times the flights: `--memory`, MiB", "MiB/s", "Peak RSS of all rounds, MiB"], rows);
+    section.table(
+        [
+            "Ten times the flights: `--memory`, MiB",
+            "MiB/s",
+            "Rewritten for a new pin, MiB/s",
+            "Peak RSS of all rounds, MiB",
+        ],
+        rows,
+    );
 }
 
 fn parquet_sizes(path: &Path) -> Vec<u64> {

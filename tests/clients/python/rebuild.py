@@ -19,12 +19,12 @@ import pyarrow.parquet
 Json = Any
 Cell = Any
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-MICROS_PER_UNIT = {"epoch_s": 10**6, "epoch_ms": 10**3, "epoch_us": 1}
+MICROS_PER_UNIT: dict[str, int | Decimal] = {"epoch_s": 10**6, "epoch_ms": 10**3, "epoch_us": 1, "truncated_epoch_ns": Decimal("0.001")}
 
 
 def parse(text: str | bytes) -> Json:
     """With every number exact."""
-    return json.loads(text, parse_float=Decimal, parse_int=Decimal)
+    return json.loads(text, parse_float=Decimal, parse_int=Decimal, parse_constant=Decimal)
 
 
 def from_column(cell: Cell, kind: Json) -> Json:
@@ -42,10 +42,10 @@ def from_column(cell: Cell, kind: Json) -> Json:
             return parse(cell)
         case "date":
             return cell.isoformat()
-        case "timestamp":
+        case "timestamp" | "truncated_timestamp":
             digits = "microseconds" if cell.microsecond % 1000 else "milliseconds" if cell.microsecond else "seconds"
             return cell.replace(tzinfo=None).isoformat(timespec=digits) + "Z"
-        case "epoch_s" | "epoch_ms" | "epoch_us":
+        case "epoch_s" | "epoch_ms" | "epoch_us" | "truncated_epoch_ns":
             return Decimal((cell - EPOCH) // timedelta(microseconds=1)) / MICROS_PER_UNIT[kind]
         case _:
             return cell
@@ -65,6 +65,8 @@ def is_same(left: Json, right: Json) -> bool:
         return left.keys() == right.keys() and all(is_same(left[name], right[name]) for name in left)
     if isinstance(left, list):
         return len(left) == len(right) and all(map(is_same, left, right))
+    if isinstance(left, Decimal) and left.is_nan():
+        return bool(right.is_nan())
     return bool(left == right) and (not isinstance(left, Decimal) or left.is_signed() == right.is_signed())
 
 

@@ -4,32 +4,22 @@ A stream cannot be given an end, and stops at the topic's.
 """
 
 import sys
-from pathlib import Path
-
-from pyspark.sql import SparkSession
 
 from lines import Record, print_record
+from spark_session import session
 
 RECORDS_PER_TRIGGER = 20_000
 
 
 def main() -> None:
     jars, how, bootstrap, topic, start, until = sys.argv[1:]
-    settings = {
-        "spark.driver.extraClassPath": f"{jars}/*",
-        "spark.driver.extraJavaOptions": f"-XX:TieredStopAtLevel=1 -Djava.io.tmpdir={Path.cwd()}",
-        "spark.driver.bindAddress": "127.0.0.1",
-        "spark.driver.host": "127.0.0.1",
-        "spark.ui.enabled": "false",
-        "spark.ui.showConsoleProgress": "false",
-    }
     source = {
         "kafka.bootstrap.servers": bootstrap,
         "subscribe": topic,
         "startingTimestamp": start,
         "includeHeaders": "true",
     }
-    with SparkSession.builder.master("local[2]").config(map=settings).getOrCreate() as spark:
+    with session({"spark.driver.extraClassPath": f"{jars}/*"}) as spark:
         if how == "batch":
             table = spark.read.format("kafka").options(**source, endingTimestamp=until).load()
         else:

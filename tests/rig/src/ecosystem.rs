@@ -26,13 +26,20 @@ pub fn streams_counts(input: &str, output: &str, state: &TempDir) -> Command {
 pub fn spark_replay(address: &str, topic: &str, times_ms: Range<i64>) -> [Vec<(Position, Record)>; 2] {
     ["batch", "stream"].map(|how| {
         let home = TempDir::new().expect("create Spark's directory");
-        let mut spark = python_of(&installed("spark/venv"), "spark_replay.py");
-        spark.current_dir(&home).env("SPARK_LOCAL_IP", "127.0.0.1").env("SPARK_LOCAL_HOSTNAME", "localhost");
-        // Spark's scripts find their own home by running a Python, which must be the one that has PySpark.
-        spark.env("PYSPARK_PYTHON", installed("spark/venv/bin/python")).arg(installed("spark/jars"));
+        let mut spark = spark("spark_replay.py", home.path());
+        spark.arg(installed("spark/jars"));
         spark.args([how, address, topic]).args([times_ms.start, times_ms.end].map(|time| time.to_string()));
         parse_records(Process::run(&mut spark, []))
     })
+}
+
+/// A script of `tests/clients/python` that uses PySpark, which leaves its files in `home`. Needs [`Tool::Spark`].
+pub fn spark(script: &str, home: &std::path::Path) -> Command {
+    let mut spark = python_of(&installed("spark/venv"), script);
+    spark.current_dir(home).env("SPARK_LOCAL_IP", "127.0.0.1").env("SPARK_LOCAL_HOSTNAME", "localhost");
+    // Spark's scripts find their own home by running a Python, which must be the one that has PySpark.
+    spark.env("PYSPARK_PYTHON", installed("spark/venv/bin/python"));
+    spark
 }
 
 /// A process of Connect's runtime, with its REST server on loopback. Needs [`Tool::Connect`].

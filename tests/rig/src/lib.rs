@@ -25,7 +25,7 @@ use std::sync::LazyLock;
 
 pub use cable::Cable;
 pub use client::{Broker, Client, Consumer, Producer, kcat};
-pub use ecosystem::{Worker, spark_replay, streams_counts};
+pub use ecosystem::{Worker, spark, spark_replay, streams_counts};
 pub use http::{Answer, Event, Events, Http, Pending};
 pub use kafka::{Kafka, kafka_tool};
 pub use members::{Library, Members, Transcript};

@@ -50,6 +50,20 @@ impl Store {
         Self { proxy: store.minio.as_ref().map(|minio| Proxy::start(&minio.address)), ..store }
     }
 
+    /// A place for an export, beside this one in its folder or bucket. It lasts as long as this one does.
+    pub fn beside(&self, name: &str) -> Self {
+        let (url, objects): (_, Box<dyn ObjectStore>) = match &self.minio {
+            Some(minio) => {
+                (format!("s3://{BUCKET}/{name}"), Box::new(PrefixStore::new(minio::connect(&minio.address), name)))
+            }
+            None => {
+                let files = LocalFileSystem::new_with_prefix(self.scratch()).expect("open the scratch directory");
+                (self.scratch().join(name).display().to_string(), Box::new(PrefixStore::new(files, name)))
+            }
+        };
+        Self { url, objects, proxy: None, minio: None, scratch: TempDir::new().expect("create a directory") }
+    }
+
     /// The value for `--store`.
     pub fn url(&self) -> &str {
         &self.url

@@ -21,11 +21,16 @@ fn an_export_keeps_every_file_when_copies_are_answered_with_success_and_not_made
     siltlog.run_with_input(&["produce", "t", "--format", "json"], days).success();
     store.proxy().inject(Faults { lose_copies: 0.5, ..Faults::default() });
 
-    siltlog.run(&["export", "t", "--to", &format!("{}/lake", store.url())]).success();
+    let lake = store.beside("lake");
+    siltlog.run(&["export", "t", "--to", lake.url()]).success();
+    // Here a copy that is lost leaves the old file under the name.
+    siltlog.run_with_input(&["produce", "t", "--format", "json"], r#"{"timestamp":0,"value":{"a":1}}"#).success();
+    let rewritten = siltlog.run(&["export", "t", "--to", lake.url()]);
 
     assert!(store.proxy().injected(Fault::CopyLost) > 0);
-    assert_eq!(store.list("lake").iter().filter(|key| key.ends_with(".parquet")).count(), 12);
-    assert_eq!(store.list("lake/_siltlog/staged"), [""; 0]);
+    rewritten.assert_fails(0, "rewrote 12 earlier files");
+    assert_eq!(lake.list("").iter().filter(|key| key.starts_with("date=")).count(), 13);
+    assert_eq!(lake.list("_siltlog/staged"), [""; 0]);
 }
 
 #[test]
@@ -114,7 +119,7 @@ fn a_bucket_that_demands_an_encryption_header_and_a_checksum_gets_them() {
 
     assert!(proxy.requests().iter().any(|one| one.multipart == Some(Multipart::Complete)));
     assert!(proxy.injected(Fault::Denied) > 0 && proxy.injected(Fault::NoChecksum) > 0);
-    assert_eq!(siltlog.run_script("mc find minio/bucket/lake --name '*.parquet' | wc -l").success(), "1\n");
+    assert_eq!(siltlog.run_script("mc find minio/bucket/lake --name 'part-*.parquet' | wc -l").success(), "1\n");
     siltlog.run(&["verify", "--deep"]).success();
 }
 

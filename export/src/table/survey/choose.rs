@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Object, Seen, Survey};
+use super::{Object, RARE_SHARE, Seen, Survey};
 use crate::table::layout::Layout;
 use crate::table::schema::{Field, MAX_COLUMNS, Type, count_columns, name_columns};
 
@@ -23,9 +23,6 @@ pub(super) enum Choice {
     List,
     Plain(Type),
 }
-
-/// A value is rare if it is at most one of this many, and a field of a crowded object is common if it is in at least one.
-const RARE_SHARE: u64 = 100;
 
 impl Survey {
     /// `settled`, whose types stand, with columns for the most common of the other fields.
@@ -85,7 +82,7 @@ impl Chooser {
             if let Some(field) = fields.iter_mut().find(|field| field.name == name) {
                 self.extend(&mut field.kind, seen);
             } else if (takes_structs || seen.choice() != Some(Choice::Struct))
-                && (!object.is_crowded || seen.value_count() >= object.count.div_ceil(RARE_SHARE).max(2))
+                && seen.value_count() >= object.least_values()
             {
                 fields.extend(self.kind(seen).map(|kind| Field::new(name, kind)));
             }

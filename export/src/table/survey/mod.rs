@@ -69,6 +69,8 @@ struct Walk {
 
 /// Keeps the memory bounded when field names are really data. It is checked as places are added, and when surveys merge.
 const MAX_SIZE: usize = 5 * MAX_COLUMNS;
+/// A value is rare if it is at most one of this many, and a field of a crowded object is common if it is in at least one.
+const RARE_SHARE: u64 = 100;
 /// Placeholders such as "n/a" come in few spellings. More different strings than this are the field's real values.
 const FEW_TEXTS: u32 = 10;
 
@@ -81,13 +83,15 @@ impl Survey {
 
     pub fn merge(&mut self, other: Self) {
         self.top.merge(other.top);
-        let mut least_values = 0;
-        loop {
-            self.size = self.top.prune(least_values);
-            if self.size <= 2 * MAX_SIZE {
-                return;
-            }
-            least_values = (least_values * 2).max(2);
+        self.size = self.top.prune(&|_| 0);
+        // Names that are ids go first, so that a rare field elsewhere keeps its column.
+        if self.size > 2 * MAX_SIZE {
+            self.size = self.top.prune(&Object::least_values);
+        }
+        let mut least_values = 2;
+        while self.size > 2 * MAX_SIZE {
+            self.size = self.top.prune(&|_| least_values);
+            least_values *= 2;
         }
     }
 }
@@ -144,9 +148,15 @@ impl Object {
         self.is_crowded |= other.is_crowded || self.members.len() > MAX_COLUMNS;
     }
 
-    /// Forgets the fields with fewer than `least_values`. Returns how many are left, at all levels.
-    fn prune(&mut self, least_values: u64) -> usize {
-        let is_kept = |(_, seen): &(Position, Seen)| seen.value_count() >= least_values;
+    /// How many values one of its fields needs to get a column.
+    fn least_values(&self) -> u64 {
+        if self.is_crowded { self.count.div_ceil(RARE_SHARE).max(2) } else { 0 }
+    }
+
+    /// Forgets each object's fields that have fewer than its `least_values`. Returns how many are left, at all levels.
+    fn prune(&mut self, least_values: &dyn Fn(&Self) -> u64) -> usize {
+        let least = least_values(self);
+        let is_kept = |(_, seen): &(Position, Seen)| seen.value_count() >= least;
         if !self.members.iter().all(is_kept) {
             let (names, members) = (std::mem::take(&mut self.names), std::mem::take(&mut self.members));
             for (number, member) in members.into_iter().enumerate().filter(|(_, member)| is_kept(member)) {
@@ -193,7 +203,7 @@ impl Seen {
         }
     }
 
-    fn prune(&mut self, least_values: u64) -> usize {
+    fn prune(&mut self, least_values: &dyn Fn(&Object) -> u64) -> usize {
         let elements = self.elements.as_mut().map_or(0, |elements| elements.prune(least_values));
         1 + elements + self.object.as_mut().map_or(0, |object| object.prune(least_values))
     }

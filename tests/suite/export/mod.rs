@@ -1,5 +1,8 @@
 //! Exports as analysts meet them: read by DuckDB and pyarrow, run again, and killed.
 
+mod answers;
+mod released;
+
 use std::fs;
 use std::path::PathBuf;
 
@@ -14,20 +17,20 @@ use siltlog_rig::{
 use crate::BINARY;
 use crate::compaction::SCOUR;
 
-/// A destination of the same kind as the store, where the tests can look at it.
-fn lake(store: &Store, name: &str) -> String {
-    format!("{}/lake/{name}", store.url())
-}
-
 /// A copy on the local disk, of everything that is there.
-fn download(store: &Store, name: &str) -> PathBuf {
-    let folder = tempfile::tempdir_in(store.scratch()).unwrap().keep();
-    for key in store.list(&format!("lake/{name}")) {
-        let path = folder.join(key.splitn(3, '/').last().unwrap());
+fn download(lake: &Store) -> PathBuf {
+    let folder = tempfile::tempdir_in(lake.scratch()).unwrap().keep();
+    for key in lake.list("") {
+        let path = folder.join(&key);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, store.read(&key)).unwrap();
+        fs::write(path, lake.read(&key)).unwrap();
     }
     folder
+}
+
+/// DuckDB's answer, as CSV.
+fn query(siltlog: &Siltlog, sql: &str) -> String {
+    Process::run(&mut siltlog.program("duckdb", &["-csv", "-noheader", "-c", sql]), []).success()
 }
 
 /// Has pyarrow rebuild each record that `consume` prints. Returns how many there are, and how many are wholly typed.
@@ -60,9 +63,10 @@ fn flights_answer_as_their_source_does(store: &Store, flags: &[&str]) {
     siltlog.run(&["produce", "flights", &source, "--key-field", "tailnum", "--timestamp-field", "time_hour"]).success();
     let answers = |args: &[&str]| Process::run(python("flight_answers.py").args(args), []).success();
     let export = |name: &str, range: &[&str]| {
-        let to = lake(store, name);
-        let summary = siltlog.run(&[&["export", "flights", "--json", "--to", &to], range, flags].concat()).success();
-        let folder = download(store, name).display().to_string();
+        let lake = store.beside(name);
+        let summary =
+            siltlog.run(&[&["export", "flights", "--json", "--to", lake.url()], range, flags].concat()).success();
+        let folder = download(&lake).display().to_string();
         let [duckdb, pyarrow] = ["duckdb", "pyarrow"].map(|engine| answers(&[engine, &folder]));
         assert!(duckdb == pyarrow, "the engines differ on {name}");
         (serde_json::from_str::<Value>(&summary).unwrap(), duckdb)
@@ -100,12 +104,12 @@ fn killed_and_doubled_exports_to_minio_end_with_each_record_once() {
 }
 
 fn killed_exports_end_with_each_record_once(store: &Store) {
-    let (siltlog, to) = (Siltlog::new(BINARY, store), lake(store, "events"));
+    let (siltlog, lake) = (Siltlog::new(BINARY, store), store.beside("lake"));
     siltlog.create_topic("events", 4);
     let node = siltlog.serve(&["--compact-interval", "200ms", "--gc-grace", "0s", "--flush-interval", "20ms"]);
     let settings = &["enable.idempotence=true"];
     let mut producers = [Client::Java, Client::Confluent].map(|one| one.producer(node.address(), "events", settings));
-    let (mut rng, export) = (StdRng::seed_from_u64(1), ["export", "events", "--to", &to]);
+    let (mut rng, export) = (StdRng::seed_from_u64(1), ["export", "events", "--to", lake.url()]);
     let mut produce = || {
         for producer in &mut producers {
             let mut records = Record::series("event", 50);
@@ -129,12 +133,12 @@ fn killed_exports_end_with_each_record_once(store: &Store) {
     });
     let count: usize = producers.map(|producer| producer.finish().len()).iter().sum();
     siltlog.run(&export).success();
-    assert_eq!(assert_agrees(store, "events", download(store, "events"), &[]), [count; 2]);
-    let mut others = store.list("lake/events");
-    others.retain(|key| !key.ends_with(".parquet") && !key.contains("/_siltlog/runs/"));
+    assert_eq!(assert_agrees(store, "events", download(&lake), &[]), [count; 2]);
+    let mut others = lake.list("");
+    others.retain(|key| !key.ends_with(".parquet") && !key.starts_with("_siltlog/runs/"));
     assert_eq!(others, [""; 0]);
     if store.s3_address().is_none() {
-        assert_eq!(fs::read_dir(format!("{to}/_siltlog/staged")).unwrap().count(), 0);
+        assert_eq!(fs::read_dir(format!("{}/_siltlog/staged", lake.url())).unwrap().count(), 0);
     }
 }
 
@@ -145,14 +149,14 @@ fn a_file_in_parts_rides_out_faults_and_a_killed_runs_parts_are_thrown_away() {
     }
     let _turn = heavy_turn();
     let store = Store::proxied();
-    let (siltlog, proxy, to) = (Siltlog::new(BINARY, &store), store.proxy(), lake(&store, "bulk"));
+    let (siltlog, proxy, lake) = (Siltlog::new(BINARY, &store), store.proxy(), store.beside("lake"));
     let mut bytes = vec![0; 24 << 20];
     StdRng::seed_from_u64(1).fill_bytes(&mut bytes);
     let line = |chunk| format!("{{\"timestamp\":0,\"value_base64\":\"{}\"}}\n", BASE64_STANDARD.encode(chunk));
     siltlog
         .run_with_input(&["produce", "bulk", "--format", "json"], String::from_iter(bytes.chunks(3000).map(line)))
         .success();
-    let export = ["export", "bulk", "--to", &to, "--memory", "64MiB"];
+    let export = ["export", "bulk", "--to", lake.url(), "--memory", "64MiB"];
     proxy.model_s3(1);
     let mut doomed = Process::spawn(&mut siltlog.command(&export));
     wait_until("a part is stored", || proxy.requests().iter().any(|one| one.multipart == Some(Multipart::Part)));
@@ -161,42 +165,46 @@ fn a_file_in_parts_rides_out_faults_and_a_killed_runs_parts_are_thrown_away() {
 
     proxy.inject(Faults { refuse_puts: 0.3, conflict_puts: 0.3, ..Faults::default() });
     siltlog.run(&export).success();
-    assert_eq!((store.unfinished_uploads(), store.list("lake/bulk").len()), (0, 2));
-    assert_eq!(assert_agrees(&store, "bulk", download(&store, "bulk"), &[])[0], 8389);
+    assert_eq!((store.unfinished_uploads(), lake.list("").len()), (0, 3));
+    assert_eq!(assert_agrees(&store, "bulk", download(&lake), &[])[0], 8389);
 }
 
 #[test]
 fn a_destination_that_holds_anything_else_is_refused_and_left_as_it_is() {
     let (store, other) = (Store::directory(), Store::directory());
-    let (siltlog, to) = (Siltlog::new(BINARY, &store), lake(&store, "t"));
+    let (siltlog, lake, to) = (Siltlog::new(BINARY, &store), store.beside("lake"), "lake/t");
     for (siltlog, topic) in [(&siltlog, "t"), (&siltlog, "u"), (&Siltlog::new(BINARY, &other), "t")] {
         siltlog.run_with_input(&["produce", topic, "-K", ":"], "k:{\"a\":1}\n").success();
     }
-    store.write("lake/t/.DS_Store", "");
-    store.write("lake/spark/date=2026-01-01/part-00000-1.parquet", "theirs");
-    siltlog.run(&["export", "t", "--to", &to]).success();
+    lake.write("t/.DS_Store", "");
+    lake.write("spark/date=2026-01-01/part-00000-1.parquet", "theirs");
+    siltlog.run(&["export", "t", "--to", to]).success();
     let refused = |args: &[&str], why: &str| {
-        let before = store.sizes("");
+        let before = [store.sizes(""), lake.sizes("")];
         siltlog.run(&[&["export"], args].concat()).assert_fails(1, why);
-        assert_eq!(store.sizes(""), before);
+        assert_eq!([store.sizes(""), lake.sizes("")], before);
     };
-    refused(&["u", "--to", &to], "holds an export of topic \"t\"");
-    refused(&["t", "--to", &to, "--store", other.url()], "in another store");
-    refused(&["t", "--to", &to, "--latest-per-key"], "made without --latest-per-key");
-    refused(&["t", "--to", &to, "--values", "raw"], "made with --values auto");
-    refused(
-        &["t", "--to", &lake(&store, "spark")],
-        "no Siltlog export, such as \"date=2026-01-01/part-00000-1.parquet\"",
-    );
-    refused(&["u", "--to", &lake(&store, "t/date=2026-01-01/u")], "inside the export at");
-    refused(&["t", "--to", store.url()], "no Siltlog export");
+    refused(&["u", "--to", to], "holds an export of topic \"t\"");
+    refused(&["t", "--to", to, "--store", other.url()], "in another store");
+    refused(&["t", "--to", to, "--latest-per-key"], "made without --latest-per-key");
+    refused(&["t", "--to", to, "--values", "raw"], "made with --values auto");
+    refused(&["t", "--to", "lake/spark"], "no Siltlog export, such as \"date=2026-01-01/part-00000-1.parquet\"");
+    refused(&["u", "--to", "lake/t/date=2026-01-01/u"], "inside the export at");
+    std::os::unix::fs::symlink(store.url(), store.scratch().join("link")).unwrap();
+    for inside in [store.url(), "store/segments/t", "lake/none/../../store/t", "link/t"] {
+        refused(&["t", "--to", inside], "lies inside the store");
+    }
+    for shadowed in ["lake/A=eu/t", "lake/date=2026-01-01"] {
+        refused(&["t", "--to", shadowed], "DuckDB shows in place of the column");
+    }
+    siltlog.run(&["export", "t", "--to", "lake/env=prod/t"]).success();
     siltlog.run(&["topic", "delete", "t", "--yes"]).success();
-    refused(&["t", "--to", &to], "topic restore");
+    refused(&["t", "--to", to], "topic restore");
     siltlog.create_topic("t", 1);
-    refused(&["t", "--to", &to], "an earlier topic that was also named");
-    for (ledger, why) in [("{\"format\":2}", "upgrade"), ("{", "is damaged"), ("", "is empty")] {
-        store.write("lake/t/_siltlog/runs/0000000002.json", ledger);
-        refused(&["t", "--to", &to], why);
+    refused(&["t", "--to", to], "an earlier topic that was also named");
+    for (ledger, why) in [("{\"format\":3}", "upgrade"), ("{", "is damaged"), ("", "is empty")] {
+        lake.write("t/_siltlog/runs/0000000002.json", ledger);
+        refused(&["t", "--to", to], why);
     }
 }
 
@@ -236,8 +244,8 @@ fn records_that_retention_took_between_runs_fail_the_run_until_it_is_told_to_go_
     siltlog.run(SCOUR).success();
     siltlog.run_with_input(&["produce", "t"], "{\"new\":1}\n").success();
     siltlog.run(&["export", "t", "--to", "out"]).assert_fails(1, "partition 0 offsets 1 to 2");
-    let allowed = siltlog.run(&["export", "t", "--to", "out", "--allow-gaps"]);
-    for text in ["offsets 1 to 2", "exported 1 record", "in _rest: \"new\" (1)", "--add-columns"] {
+    let allowed = siltlog.run(&["export", "t", "--to", "out", "--allow-gaps", "--keep-columns"]);
+    for text in ["offsets 1 to 2", "exported 1 record", "in _rest: \"new\" (1)", "without --keep-columns"] {
         allowed.assert_fails(0, text);
     }
     siltlog.run(&["export", "t", "--to", "out"]).assert_fails(0, "nothing new");
@@ -270,7 +278,7 @@ fn the_guide_prints_what_it_says() {
     if skipped_without(&[Tool::Python]) {
         return;
     }
-    let guide = include_str!("../../docs/export.md").split("\n## ").nth(1).unwrap();
+    let guide = include_str!("../../../docs/export.md").split("\n## ").nth(1).unwrap();
     let blocks: Vec<_> = guide.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap()).collect();
     let store = Store::directory();
     assert!(blocks.len() >= 4);

@@ -1,0 +1,17 @@
+"""A small Spark that stays on loopback, and in the working directory."""
+
+from pathlib import Path
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+
+def session(more_settings: dict[str, str]) -> Any:
+    settings = {
+        "spark.driver.extraJavaOptions": f"-XX:TieredStopAtLevel=1 -Djava.io.tmpdir={Path.cwd()}",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.driver.host": "127.0.0.1",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+    }
+    return SparkSession.builder.master("local[2]").config(map=settings | more_settings).getOrCreate()

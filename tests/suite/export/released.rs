@@ -1,0 +1,82 @@
+//! Destinations that the released version wrote carry on.
+//!
+//! In the fixture, `store` has been exported twice to each destination, and `backup` is the store between the two runs.
+
+use std::fs;
+
+use siltlog_rig::{Siltlog, Store, Tool, repository, skipped_without};
+
+use super::{assert_agrees, query};
+use crate::BINARY;
+
+fn fixture() -> (Store, Siltlog) {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.run_script(&format!("cp -R '{}'/. .", repository("tests/fixtures/export-format-1"))).success();
+    assert_eq!(store.url(), store.scratch().join("store").to_str().unwrap());
+    (store, siltlog)
+}
+
+#[test]
+fn the_first_run_mends_the_values_that_were_left_out_and_keeps_the_pins() {
+    if skipped_without(&[Tool::Python]) {
+        return;
+    }
+    let (store, siltlog) = fixture();
+    let totals = |name| {
+        query(&siltlog, &format!("SELECT sum(amount)::DOUBLE::DECIMAL(9,2), count(id) FROM '{name}/*/*.parquet'"))
+    };
+    assert_eq!(totals("drifted"), "35.00,3\n");
+    // As if the second run had been killed before it put its file in place.
+    let unpublish = r#"
+        file=$(echo added/date=2026-01-06/*); mkdir added/_siltlog/staged; mv $file added/_siltlog/staged/$(basename $file .parquet)
+        sed -i 's/"is_published":true/"is_published":false/' added/_siltlog/runs/0000000002.json
+    "#;
+    siltlog.run_script(unpublish).success();
+    for name in ["drifted", "pinned", "added"] {
+        siltlog.run(&["export", "orders", "--to", name]).assert_fails(0, "rewrote 2 earlier files");
+        assert_eq!(totals(name), "55.99,4\n", "{name}");
+    }
+    siltlog.run(&["export", "orders", "--to", "latest", "--latest-per-key"]).success();
+    assert_eq!(totals("latest"), "45.99,3\n");
+    let types = "SELECT DISTINCT typeof(amount), typeof(\"at\"), typeof(ref), typeof(note) FROM read_parquet('pinned')";
+    assert_eq!(query(&siltlog, types), "\"DECIMAL(12,2)\",TIMESTAMP WITH TIME ZONE,VARCHAR,VARCHAR\n");
+
+    siltlog.run_with_input(&["produce", "orders"], r#"{"amount":0.01,"id":6}"#).success();
+    for (name, values) in [("drifted", "auto"), ("pinned", "auto"), ("added", "auto"), ("raw", "raw")] {
+        assert!(!siltlog.run(&["export", "orders", "--to", name, "--values", values]).stderr.contains("rewr"));
+        assert_eq!(assert_agrees(&store, "orders", store.scratch().join(name), &[])[0], 6);
+    }
+}
+
+#[test]
+fn files_that_fit_and_files_that_a_loader_watches_are_left_as_they_are() {
+    let (store, siltlog) = fixture();
+    let pins = store.scratch_file("pins.json", r#"{"amount":"decimal(12,2)","at":"timestamp_ns"}"#);
+    let sums = || siltlog.run_script("cksum */date=2026-01-0[56]/*").success();
+    let before = sums();
+    siltlog.run_with_input(&["produce", "orders"], r#"{"at":"2026-01-07T00:00:00.000000001Z","more":1}"#).success();
+    siltlog.run(&["export", "steady", "--to", "steady"]).assert_fails(0, "nothing new");
+    siltlog
+        .run(&["export", "orders", "--to", "pinned", "--keep-columns", "--schema", &pins])
+        .assert_fails(0, "\"more\" (1)");
+    siltlog.run(&["export", "orders", "--to", "added", "--add-columns"]).assert_fails(0, "exported 1 record");
+    assert_eq!(sums(), before);
+    let ledgers = fs::read_dir(store.scratch().join("steady/_siltlog/runs")).unwrap();
+    assert_eq!(Vec::from_iter(ledgers.map(|ledger| ledger.unwrap().metadata().unwrap().len())), [0; 3]);
+}
+
+#[test]
+fn a_restored_store_is_noticed_from_the_files_alone() {
+    let (_store, siltlog) = fixture();
+    siltlog.run_script("for p in 0 1; do seq 4 | siltlog produce orders -p $p --store backup; done").success();
+    siltlog.run(&["export", "orders", "--to", "drifted", "--store", "backup"]).assert_fails(1, "is now another record");
+}
+
+#[test]
+fn one_that_lies_where_no_new_one_may_goes_on_with_a_warning() {
+    let (_store, siltlog) = fixture();
+    siltlog.run_script("mkdir id=7; mv drifted id=7; mv steady store").success();
+    siltlog.run(&["export", "orders", "--to", "id=7/drifted"]).assert_fails(0, "warning: the destination lies under");
+    siltlog.run(&["export", "steady", "--to", "store/steady"]).assert_fails(0, "lies inside the store");
+}
