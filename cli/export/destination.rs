@@ -3,14 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use siltlog_export::{Destination, LEDGERS, LockedDirectory};
+use siltlog_export::{Destination, LEDGERS, LockedDirectory, Options};
 use siltlog_store::{Access, Host, Location};
 
 use crate::store::StoreArgs;
 use crate::terminal::note;
 
-/// With `is_replaced`, a directory is locked, so that its table can be replaced at once.
-pub async fn open(store: &StoreArgs, to: &Location, is_replaced: bool) -> Result<Destination> {
+/// For a table of latest values a directory is locked, so that the table can be replaced at once.
+pub async fn open(store: &StoreArgs, to: &Location, options: &Options) -> Result<Destination> {
     let open = async |access| store.open_at(to, Host::system(), access).await.context("cannot use --to");
     let real = resolve(to);
     if let Some(outer) = export_around(&real) {
@@ -29,9 +29,16 @@ pub async fn open(store: &StoreArgs, to: &Location, is_replaced: bool) -> Result
             _ => bail!("{why}; choose another --to"),
         }
     }
+    if options.latest_per_key && is_within(&resolve(&store.store), &real) {
+        bail!("the store lies inside {to}, which is replaced as a whole; choose another --to");
+    }
+    if options.dry_run {
+        let existing = open(Access::Read).await.with_context(|| format!("--dry-run needs an export at {to}"))?;
+        return Ok(Destination::new(existing, None));
+    }
     let mut opened = open(Access::Create).await?;
     let mut directory = None;
-    if let (Location::Directory(path), true) = (real, is_replaced) {
+    if let (Location::Directory(path), true) = (real, options.latest_per_key) {
         let lock = move || LockedDirectory::lock(&path, || note("waiting for another export to this destination"));
         match tokio::task::spawn_blocking(lock).await? {
             Ok(locked) => directory = Some(locked),

@@ -48,12 +48,15 @@ pub struct Args {
     /// A JSON file that gives fields their types: {"total": "decimal(12,2)", "paid_at": "timestamp"}
     #[arg(long, value_name = "FILE")]
     schema: Option<PathBuf>,
-    /// Keep the destination's columns whatever fields come, and rewrite no file. What does not fit goes to _rest
+    /// Keep the destination's columns whatever fields come, and begin no rewrite. What does not fit goes to _rest
     #[arg(long, conflicts_with_all = ["latest_per_key", "add_columns"])]
     keep_columns: bool,
-    /// Give new fields columns in new files only, and rewrite no file. Readers must then merge the files' columns by name
+    /// Give new fields columns in new files only, and begin no rewrite. Readers must then merge the files' columns by name
     #[arg(long, conflicts_with = "latest_per_key")]
     add_columns: bool,
+    /// Say which earlier files a run would rewrite, and why, and change nothing
+    #[arg(long, conflicts_with = "latest_per_key")]
+    dry_run: bool,
     /// Which rows share a folder, by their timestamps in UTC [default: the destination's, or day]
     #[arg(long, value_enum, value_name = "PERIOD")]
     partition_by: Option<Period>,
@@ -64,7 +67,7 @@ pub struct Args {
     /// Write one row for each key that is not deleted, as of --until. A later run replaces the table
     #[arg(long)]
     latest_per_key: bool,
-    /// What makes a record the latest of its key [default: offset]
+    /// What makes a record the latest of its key [default: as in the destination's last table, or offset]
     #[arg(long, value_enum, value_name = "ORDER", requires = "latest_per_key")]
     order_by: Option<OrderBy>,
     /// Go on even if retention has removed records that no run had exported, or that a table of latest values has rows from
@@ -95,7 +98,7 @@ enum ValueForm {
 enum Period {
     /// date=2026-01-31/
     Day,
-    /// date=2026-01-31/hour=08/
+    /// date=2026-01-31/hour=8/
     Hour,
     /// month=2026-01/
     Month,
@@ -131,9 +134,9 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     }
     let partitions = topic.partitions().filter(|(index, _)| chosen.contains(index));
     crate::transaction::warn_if_open(&state, partitions, Some(args.until));
-    let destination = destination::open(store, &args.to, args.latest_per_key).await?;
+    let destination = destination::open(store, &args.to, &options).await?;
     let (progress, watcher) = terminal::watch();
-    let announce = |rewrite: &Rewrite| progress.suspend(|| note(report::rewrite(rewrite, &args.to)));
+    let announce = |rewrite: &Rewrite| progress.suspend(|| note(report::rewrite(rewrite, &args.to, args.dry_run)));
     let outcome = tokio::select! {
         outcome = siltlog_export::export(&manifest, topic.id, destination, &options, &watcher, &announce) => outcome,
         error = manifest.failed() => Err(error.into()),
@@ -145,7 +148,11 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     if args.json {
         return terminal::print_json(&summary);
     }
-    report::outcome(&summary, &args.to).into_iter().for_each(note);
+    match args.dry_run {
+        true if summary.rewritten_files == 0 => note("a run would rewrite no file"),
+        true => {}
+        false => report::outcome(&summary, &args.to).into_iter().for_each(note),
+    }
     Ok(())
 }
 
@@ -186,7 +193,8 @@ impl Args {
             }),
             prefix: self.prefix.clone(),
             outer_folders: destination::outer_folders(&self.to),
-            order: if self.order_by == Some(OrderBy::Time) { Order::Time } else { Order::Offset },
+            order: self.order_by.map(|by| if by == OrderBy::Time { Order::Time } else { Order::Offset }),
+            dry_run: self.dry_run,
             latest_per_key: self.latest_per_key,
             allow_gaps: self.allow_gaps,
             memory_bytes: self.memory as usize,

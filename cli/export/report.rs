@@ -1,6 +1,6 @@
 //! What an export tells its user.
 
-use siltlog_export::{Gaps, MAX_COLUMNS, Options, Order, Rewrite, Summary, Values};
+use siltlog_export::{Cause, Gaps, MAX_COLUMNS, Options, Order, Rewrite, Summary, Values};
 use siltlog_store::Location;
 
 use crate::terminal::{count, size};
@@ -9,19 +9,28 @@ const SHOWN_FIELDS: usize = 10;
 /// For a small file: its footer is read four times, and it is then staged, checked, copied and deleted.
 const REQUESTS_FOR_EACH_FILE: u64 = 13;
 
-/// What a rewrite will cost, and how to do without it.
-pub fn rewrite(rewrite: &Rewrite, to: &Location) -> String {
-    let reasons = match rewrite.reasons.is_empty() {
-        true => "they lack columns, or values that their columns can hold".into(),
-        false => list(rewrite.reasons.iter().cloned()),
+/// What a rewrite will cost.
+pub fn rewrite(rewrite: &Rewrite, to: &Location, is_dry: bool) -> String {
+    let cause = match &rewrite.cause {
+        Cause::Columns(changes) if changes.is_empty() => {
+            "they lack columns, or values that their columns can hold".into()
+        }
+        Cause::Columns(changes) => list(changes.iter().cloned()),
+        Cause::Unfinished => "an earlier run was interrupted".into(),
+    };
+    let (verb, advice) = match (is_dry, &rewrite.cause) {
+        (true, Cause::Columns(_)) => ("a run would rewrite", "With --keep-columns it would rewrite none"),
+        (true, Cause::Unfinished) => ("a run would rewrite", "Any run finishes this first"),
+        (false, _) => {
+            ("rewriting", "It is safe to interrupt; once files are being rewritten, the next run finishes them")
+        }
     };
     let requests = match to {
         Location::S3 { .. } => format!(", in about {} requests", rewrite.files * REQUESTS_FOR_EACH_FILE),
         Location::Directory(_) => String::new(),
     };
     format!(
-        "rewriting {} ({} to read, and about as much to write{requests}): {reasons}. It is safe to interrupt; \
-         --keep-columns exports without a rewrite",
+        "{verb} {} ({} to read, and about as much to write{requests}): {cause}. {advice}",
         count(rewrite.files, "earlier file"),
         size(rewrite.bytes)
     )
@@ -73,7 +82,7 @@ pub fn warnings(summary: &Summary, options: &Options) -> Vec<String> {
         warnings.push(format!("left out {} with no key", count(summary.keyless_records, "record")));
     }
     if summary.keys_out_of_order > 0 {
-        let outcome = match options.order {
+        let outcome = match summary.order {
             Order::Offset => "The highest offset won; after a backfill, pass --order-by time",
             Order::Time => "The latest timestamp won",
         };

@@ -16,7 +16,6 @@ use crate::scan::{Pass, Piece, Source, Wanted};
 use crate::table::{Partitioning, Period, PinCheck, PinCounter, Survey};
 
 /// What is known of the fields of some records.
-#[derive(Default)]
 pub(crate) struct Findings {
     pub survey: Survey,
     pub pin_check: PinCheck,

@@ -41,8 +41,8 @@ pub enum ExportError {
     )]
     Compacted { partition: u32, earliest: String },
     #[error(
-        "the topic's history is not the one that was exported: offset {offset} of partition {partition} is now another \
-         record. If the store was restored from a backup, it has given out the same offsets again. Nothing was added; \
+        "the topic's history is not the one that was exported: offset {offset} of partition {partition} has been \
+         written again. If the store was restored from a backup, it gives out the same offsets twice. Nothing was added; \
          choose another --to"
     )]
     OtherHistory { partition: u32, offset: i64 },

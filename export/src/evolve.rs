@@ -7,7 +7,7 @@ use crate::census::{self, Findings};
 use crate::destination::Destination;
 use crate::ledger::Contents;
 use crate::scan::{Source, Wanted};
-use crate::table::{Field, Layout, Period, PinCheck, Pins, SchemaError};
+use crate::table::{Field, Layout, Period, PinCheck, Pins, SchemaError, Survey};
 use crate::{ExportError, Options};
 
 /// What a later run does about fields that the destination's columns do not fit.
@@ -36,63 +36,100 @@ pub(crate) struct Chosen {
     pub rows: BTreeMap<Period, u64>,
     /// The earlier files to rewrite, with their sizes.
     pub rewrites: Vec<(String, u64)>,
+    pub warnings: Vec<String>,
+}
+
+/// What is known of the records that a destination has.
+struct Earlier {
+    /// `None` for an export that began in format 1, until a run that may rewrite its files has read them.
+    survey: Option<Survey>,
+    /// With those that this run is given.
+    pins: Pins,
+    pin_check: PinCheck,
+    /// The files that need rewriting whatever the columns are, in order.
+    outdated: Vec<String>,
+    warnings: Vec<String>,
 }
 
 impl Evolution<'_> {
     /// Surveys the records of `scope`, and keeps in `after` what the next run needs to know.
     pub async fn choose(&self, scope: &Arc<[Wanted]>, after: &mut Contents) -> Result<Chosen, ExportError> {
         let Self { options, before, layout, .. } = *self;
-        let (given, drift) = (&options.pins, before.fields.as_ref().map_or(Drift::Rewrite, |_| options.drift));
-        let kept = before.fields.clone().filter(|_| drift != Drift::Rewrite).map(|fields| self.with_pins(fields));
-        let kept = kept.transpose()?;
-        let Earlier { mut findings, pins, outdated } = self.earlier(drift).await?;
-        let survey_before = std::mem::take(&mut findings.survey);
-        let rows = census::of_log(self.source, scope, layout.partitioning, Some(&mut findings)).await?;
-        let Findings { mut survey, mut pin_check } = findings;
-        pin_check.judge()?;
-        let added = kept.clone().filter(|_| drift == Drift::AddColumns).map(|kept| survey.fields(kept, layout));
-        survey.merge(survey_before);
+        // The first files have no earlier columns to keep.
+        let drift = before.fields.as_ref().map_or(Drift::Rewrite, |_| options.drift);
+        let kept = if drift == Drift::Rewrite { Vec::new() } else { self.with_pins(before.fields().to_vec())? };
+        let Earlier { survey, pins, pin_check, outdated, mut warnings } = self.earlier(drift).await?;
+        let mut new = Findings { survey: Survey::default(), pin_check };
+        let rows = census::of_log(self.source, scope, layout.partitioning, Some(&mut new)).await?;
+        new.pin_check.judge()?;
+        if new.pin_check.pins != before.pin_check.pins {
+            warnings.extend(
+                new.pin_check.unused().map(|path| format!("--schema pins {path:?}, which no record has a value for")),
+            );
+        }
 
-        let pins = pins.map(|earlier| given.over(&earlier)).transpose().map_err(|error| self.misfit(error))?;
-        let fields = added.or(kept).unwrap_or_else(|| {
-            let fields = survey.fields(pins.as_ref().unwrap_or(given).fields().to_vec(), layout);
-            before.fields.clone().filter(|earlier| is_same_in_any_order(earlier, &fields)).unwrap_or(fields)
-        });
-        let is_mixed = before.has_mixed_columns || before.fields.as_ref().is_some_and(|earlier| *earlier != fields);
+        let is_surveyed = survey.is_some();
+        let mut whole = survey.unwrap_or_default();
+        whole.merge(new.survey.clone());
+        let fields = match drift {
+            Drift::KeepColumns => kept,
+            Drift::AddColumns => new.survey.fields(kept, layout),
+            Drift::Rewrite => {
+                let fields = whole.fields(pins.fields().to_vec(), layout);
+                // Queries go by name, so another order alone is not worth a rewrite.
+                before.fields.clone().filter(|earlier| changes(earlier, &fields).is_empty()).unwrap_or(fields)
+            }
+        };
+        warnings.extend(whole.newly_mixed(&fields, &[before.fields(), pins.fields()]).iter().map(|path| {
+            format!("{path:?} has values of several kinds, so its column is text; --schema can give it another type")
+        }));
         let mut rewrites = Vec::new();
-        if drift == Drift::Rewrite && (is_mixed || outdated.is_some()) {
-            let keys = self.destination.data_files(layout.partitioning).await?;
-            let outdated = outdated.unwrap_or_default();
-            rewrites = self.destination.stale_files(&keys, &fields, |key| outdated.binary_search(key).is_ok()).await?;
-        }
         if !options.latest_per_key {
-            after.has_mixed_columns = is_mixed && drift != Drift::Rewrite;
-            after.survey = pins.is_some().then_some(survey);
-            after.pins = pins.unwrap_or_default();
-            after.pin_check = if given.fields().is_empty() { before.pin_check.clone() } else { pin_check };
+            after.listing_digest = None;
+            if drift == Drift::Rewrite {
+                after.listing_digest = Some(self.destination.listing_digest(layout.partitioning).await?);
+                if after.listing_digest != before.listing_digest || fields != before.fields() || !outdated.is_empty() {
+                    let keys = self.destination.data_files(layout.partitioning).await?;
+                    rewrites = self.destination.stale_files(&keys, &fields, &outdated).await?;
+                }
+            }
+            (after.survey, after.pins) = (is_surveyed.then_some(whole), pins);
+            if !options.pins.fields().is_empty() {
+                after.pin_check = new.pin_check;
+            }
         }
-        Ok(Chosen { fields, rows, rewrites })
+        Ok(Chosen { fields, rows, rewrites, warnings })
     }
 
     /// From the ledger, and from the files where that does not say.
     async fn earlier(&self, drift: Drift) -> Result<Earlier, ExportError> {
         let (before, given) = (self.before, &self.options.pins);
         let is_checked = before.pin_check.pins == *given;
-        let pin_check = if is_checked { before.pin_check.clone() } else { PinCheck::new(given.clone()) };
-        let mut findings = Findings { pin_check, ..Findings::default() };
-        let mut pins = (before.fields.is_none() || before.survey.is_some()).then(|| before.pins.clone());
-        let mut outdated = None;
-        let must_read = pins.is_none() || !(is_checked || given.fields().is_empty());
-        if let Some(fields) = before.fields.as_ref().filter(|_| must_read && drift == Drift::Rewrite) {
-            let keys = self.destination.data_files(self.layout.partitioning).await?;
-            outdated = Some(census::of_files(self.source, self.destination, &keys, &mut findings).await?);
-            if pins.is_none() {
-                pins = Some(findings.survey.recover(fields).map_err(|error| self.misfit(error))?);
-            }
+        let mut earlier = Earlier {
+            survey: before.survey.clone().or(before.fields.is_none().then(Survey::default)),
+            pins: given.over(&before.pins).map_err(|error| self.misfit(error))?,
+            pin_check: if is_checked { before.pin_check.clone() } else { PinCheck::new(given.clone()) },
+            outdated: Vec::new(),
+            warnings: Vec::new(),
+        };
+        let is_known = earlier.survey.is_some() && (is_checked || given.fields().is_empty());
+        if is_known || before.fields.is_none() || drift != Drift::Rewrite {
+            return Ok(earlier);
         }
-        // The ledger's survey also has the files that were moved away, and knows how their numbers were written.
-        findings.survey = before.survey.clone().unwrap_or(findings.survey);
-        Ok(Earlier { findings, pins, outdated })
+        let keys = self.destination.data_files(self.layout.partitioning).await?;
+        let mut stored = Findings { survey: Survey::default(), pin_check: PinCheck::new(given.clone()) };
+        earlier.outdated = census::of_files(self.source, self.destination, &keys, &mut stored).await?;
+        earlier.pin_check = stored.pin_check;
+        // A survey in the ledger is better: it has the files that were moved away, and knows how numbers were written.
+        if earlier.survey.is_none() {
+            let recovered = stored.survey.recover(before.fields()).map_err(|error| self.misfit(error))?;
+            let pins = earlier.pins.over(&recovered).map_err(|error| self.misfit(error))?;
+            if pins != earlier.pins {
+                earlier.warnings.push(format!("going by its columns, the destination has these pins: {pins}"));
+            }
+            (earlier.survey, earlier.pins) = (Some(stored.survey), pins);
+        }
+        Ok(earlier)
     }
 
     /// For a run that rewrites nothing, and so cannot change a column's type.
@@ -112,20 +149,6 @@ impl Evolution<'_> {
         };
         ExportError::Refused(format!("--schema does not fit the destination: {error}{advice}; nothing was changed"))
     }
-}
-
-/// What is known of the records that a destination has.
-struct Earlier {
-    findings: Findings,
-    /// `None` if the ledger is from format 1 and the files were not read. The survey is then unknown too.
-    pins: Option<Pins>,
-    /// If the files were read, those that need rewriting whatever the columns are, in order.
-    outdated: Option<Vec<String>>,
-}
-
-/// Queries go by name, so another order alone is not worth a rewrite.
-fn is_same_in_any_order(earlier: &[Field], later: &[Field]) -> bool {
-    changes(earlier, later).is_empty()
 }
 
 /// How each column differs, in words.

@@ -1,7 +1,8 @@
 //! Notices that a topic's history is not the one that a destination has exported, as after a restore from a backup. The
 //! store then gives out the same offsets again, and going by offsets alone would skip their new records for good.
 //!
-//! Nothing in a store says that it is a copy, so this compares records: the last ones below the exported offsets.
+//! Nothing in a store says that it is a copy, so this compares records: the last ones below the exported offsets. While
+//! the store still knows whether it has the last run's commit, that also shows records which were redone all but alike.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hasher;
@@ -9,6 +10,10 @@ use std::sync::Arc;
 
 use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::statistics::Statistics;
+use serde::{Deserialize, Serialize};
+use siltlog_manifest::Slot;
+use siltlog_manifest::state::{State, Topic};
+use siltlog_reader::ReadError;
 use siltlog_records::json::Parser;
 use siltlog_segment::Record;
 use siphasher::sip::SipHasher13;
@@ -16,12 +21,26 @@ use siphasher::sip::SipHasher13;
 use crate::ExportError;
 use crate::coverage::{ALL_TIMES, Area, Coverage};
 use crate::destination::{Destination, run_of_file};
-use crate::ledger::Contents;
 use crate::scan::{Pass, Piece, Source, Wanted};
 use crate::table::{Canonical, Partitioning};
 
+/// What a run saw of the store, for the next run to compare.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct History {
+    last_commit: Option<Commit>,
+    last_records: LastRecords,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct Commit {
+    volume: u64,
+    index: u64,
+    id: u128,
+    time_ms: i64,
+}
+
 /// By partition and offset, the digests of each partition's last records. No record lies between or after them.
-pub(crate) type LastRecords = BTreeMap<u32, BTreeMap<i64, u64>>;
+type LastRecords = BTreeMap<u32, BTreeMap<i64, u64>>;
 
 #[derive(Default)]
 struct Digests {
@@ -32,18 +51,19 @@ struct Digests {
 
 const LAST_RECORDS: usize = 16;
 
-/// Fails if the log's records are not the ones that `before` was exported from. Returns the last records for `after`.
+/// Fails if the log's records are not the ones that `before` was exported from. Returns the history of `after`.
 pub(crate) async fn check(
     source: &Source<'_>,
     (destination, partitioning): (&Destination, Partitioning),
-    before: &Contents,
+    (before, history): (&[Coverage], &History),
     after: &[Coverage],
-) -> Result<LastRecords, ExportError> {
-    let mut now = last_records(source, (0..).zip(&before.exported)).await?;
+) -> Result<History, ExportError> {
+    let state = source.state.borrow().clone();
+    let mut now = last_records(source, (0..).zip(before)).await?;
     let mut unsure = LastRecords::new();
     for (partition, records) in &now {
         // Records may have gone since, but none can have come.
-        let then = before.last_records.get(partition).and_then(|then| Some((then, *then.keys().next()?)));
+        let then = history.last_records.get(partition).and_then(|then| Some((then, *then.keys().next()?)));
         match then.filter(|(_, first)| records.range(first..).next().is_some()) {
             Some((then, first)) => {
                 if let Some((offset, _)) = records.range(first..).find(|(at, digest)| then.get(at) != Some(digest)) {
@@ -57,9 +77,43 @@ pub(crate) async fn check(
     if !unsure.is_empty() {
         check_files(source, destination, partitioning, unsure).await?;
     }
-    let end_before = |partition: u32| before.exported.get(partition as usize).map_or(0, Coverage::end_offset);
+    if let Some(lost) = history.last_commit.filter(|commit| commit.is_lost_from(&state)) {
+        check_written_before(source, &now, lost.time_ms).await?;
+    }
+    let end_before = |partition: u32| before.get(partition as usize).map_or(0, Coverage::end_offset);
     now.extend(last_records(source, (0..).zip(after).filter(|(at, one)| one.end_offset() > end_before(*at))).await?);
-    Ok(now)
+    Ok(History { last_commit: Some(Commit::last_of(&state)), last_records: now })
+}
+
+/// For a store that has been restored: the exported records are its own only if they are as old as the export.
+async fn check_written_before(source: &Source<'_>, records: &LastRecords, time_ms: i64) -> Result<(), ExportError> {
+    let last = |(partition, records): (&u32, &BTreeMap<i64, u64>)| {
+        let offset = *records.keys().last()?;
+        Some(Wanted::new(*partition, [Area { offsets: offset..offset + 1, times_ms: ALL_TIMES }]))
+    };
+    let is_later = async |_: &State, topic: &Topic, wanted: &Wanted| {
+        let partition = topic.partition(wanted.partition).ok_or(ReadError::NoSuchPartition)?;
+        let leaf = source.reader.walk(partition, wanted.start_offset()).next_leaf().await?;
+        Ok(leaf.is_some_and(|leaf| leaf.offsets.contains(&wanted.start_offset()) && leaf.written_ms > time_ms))
+    };
+    let scope = Vec::from_iter(records.iter().filter_map(last));
+    match source.ask(&scope, is_later).await?.into_iter().zip(&scope).find(|(is_later, _)| *is_later) {
+        Some((_, wanted)) => {
+            Err(ExportError::OtherHistory { partition: wanted.partition, offset: wanted.start_offset() })
+        }
+        None => Ok(()),
+    }
+}
+
+impl Commit {
+    fn last_of(state: &State) -> Self {
+        let Slot { volume, index } = state.last_slot();
+        Self { volume, index, id: state.last_commit().into(), time_ms: state.last_commit_ms() }
+    }
+
+    fn is_lost_from(self, state: &State) -> bool {
+        state.has_commit(Slot { volume: self.volume, index: self.index }, self.id.into()) == Some(false)
+    }
 }
 
 /// Looks ever further back from the end of each coverage, until it finds a record or reaches the partition's start.

@@ -5,6 +5,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, VecDeque};
+use std::path::Path;
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
@@ -13,10 +14,10 @@ use serde::{Deserialize, Serialize};
 use siltlog_segment::Record;
 use siphasher::sip128::SipHasher13;
 
+use crate::ExportError;
 use crate::coverage::Area;
 use crate::scan::{Pass, Piece, Source, Wanted};
 use crate::scratch::{Scratch, Spilled};
-use crate::{ExportError, Options};
 
 /// What makes one of a key's records the latest in its partition.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,9 +80,9 @@ pub(crate) async fn narrow(
     source: &Source<'_>,
     asked: &[Area],
     scope: &mut Vec<Wanted>,
-    options: &Options,
+    order: Order,
+    folder: &Path,
 ) -> Result<KeyCounts, ExportError> {
-    let (order, folder) = (options.order, &options.temp_dir);
     if scope.is_empty() {
         return Ok(KeyCounts::default());
     }

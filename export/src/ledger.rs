@@ -8,7 +8,7 @@ use parquet::file::metadata::{KeyValue, ParquetMetaData};
 use serde::{Deserialize, Serialize};
 
 use crate::coverage::{Area, Coverage};
-use crate::history::LastRecords;
+use crate::history::History;
 use crate::table::{Encoder, Field, Layout, PinCheck, Pins, Survey, Values, metadata_value};
 use crate::{ExportError, Order};
 
@@ -20,6 +20,8 @@ pub(crate) struct Ledger {
     pub attempt: String,
     pub origin: Origin,
     pub contents: Contents,
+    #[serde(default)]
+    pub history: History,
     /// The keys of the run's files.
     pub files: Vec<String>,
     /// The keys of the earlier files that are to be given its columns.
@@ -51,13 +53,12 @@ pub(crate) struct Origin {
 pub(crate) struct Contents {
     /// By partition. Empty until a run has come to its end.
     pub exported: Vec<Coverage>,
-    pub last_records: LastRecords,
     /// One for each such `--from` that has been given.
     pub anchors: Vec<Anchor>,
     /// `None` until there is a file.
     pub fields: Option<Vec<Field>>,
-    /// Whether `--add-columns` has left some files with fewer.
-    pub has_mixed_columns: bool,
+    /// Of the data files' names and sizes, if they all have those columns. It shows a file that has been put back since.
+    pub listing_digest: Option<u64>,
     /// Of all the records that have been exported. An export that began in format 1 has none until its files are read.
     pub survey: Option<Survey>,
     /// Those of all runs so far.

@@ -36,7 +36,7 @@ pub use latest::Order;
 pub use shape::{MIN_MEMORY_BYTES, TIGHT_MEMORY_BYTES};
 use siltlog_manifest::{Manifest, TopicId};
 use siltlog_reader::{Place, Progress};
-pub use summary::{Leftover, Rewrite, Summary};
+pub use summary::{Cause, Leftover, Rewrite, Summary};
 pub use table::{MAX_COLUMNS, MAX_SCHEMA_BYTES, Partitioning, Pins, Prefix, RowReader, SchemaError, Values};
 
 use crate::run::Run;
@@ -57,7 +57,10 @@ pub struct Options {
     /// The folders such as `region=eu` in the path of the destination, of which engines make columns.
     pub outer_folders: Vec<String>,
     pub latest_per_key: bool,
-    pub order: Order,
+    /// `None` is that of the destination's last table, or the default for a new one.
+    pub order: Option<Order>,
+    /// Finds what would be rewritten, and changes nothing.
+    pub dry_run: bool,
     /// Go on if retention has removed records that no run had read.
     pub allow_gaps: bool,
     pub memory_bytes: usize,

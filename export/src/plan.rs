@@ -69,7 +69,7 @@ impl Plan {
         }
         scope.retain(|wanted| !wanted.areas.is_empty());
         contents.sources = if options.latest_per_key { asked.clone() } else { Vec::new() };
-        contents.order = options.order;
+        contents.order = options.order.unwrap_or(before.order);
         Ok(Self { asked, scope, gaps, contents })
     }
 }

@@ -9,7 +9,7 @@ use crate::destination::Attempt;
 use crate::ledger::Ledger;
 use crate::run::Run;
 use crate::write::Outlet;
-use crate::{ExportError, Rewrite, Summary};
+use crate::{Cause, ExportError, Rewrite, Summary};
 
 /// A file is rewritten again if another run replaced it meanwhile, or if the store only said that it had.
 const REWRITE_ROUNDS: u32 = 30;
@@ -40,7 +40,11 @@ impl Run<'_> {
     pub async fn finish(&self, ledger: &mut Ledger, summary: &mut Summary) -> Result<(), ExportError> {
         let (left, file_count) = (self.files_to_rewrite(ledger).await?, ledger.files.len() as u64);
         if !left.is_empty() {
-            (self.announce)(&Rewrite::new(&left, vec!["an earlier run has not finished its rewrite".into()]));
+            (self.announce)(&Rewrite::new(&left, Cause::Unfinished));
+        }
+        if self.options.dry_run {
+            summary.note_due(&left);
+            return Ok(());
         }
         self.publish(ledger, summary).await?;
         summary.finished_files += file_count;
@@ -80,10 +84,10 @@ impl Run<'_> {
             (self.tell)(Progress::Began { job: "rewriting the earlier files", total_bytes });
             for (key, bytes) in left {
                 if let Some(file) = self.destination.open(&key).await?
-                    && file.is_stale(ledger.contents.fields(), true)?
+                    && file.is_stale(ledger.contents.fields(), &ledger.rewrites)?
                 {
                     match outlet.rewrite(&file).await {
-                        Ok(counts) if counted.insert(key) => summary.note_rewritten(counts),
+                        Ok(counts) if counted.insert(key) => summary.note_rewritten(bytes, counts),
                         Ok(_) => {}
                         Err(ExportError::Replaced) => self.discard(next).await,
                         Err(error) => return Err(error),
@@ -100,7 +104,7 @@ impl Run<'_> {
     }
 
     async fn files_to_rewrite(&self, ledger: &Ledger) -> Result<Vec<(String, u64)>, ExportError> {
-        self.destination.stale_files(&ledger.rewrites, ledger.contents.fields(), |_| true).await
+        self.destination.stale_files(&ledger.rewrites, ledger.contents.fields(), &ledger.rewrites).await
     }
 
     pub async fn discard(&self, attempt: &Attempt) {

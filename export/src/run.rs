@@ -5,7 +5,7 @@ use siltlog_manifest::{Manifest, TopicId};
 use siltlog_reader::{Progress, ReadError};
 
 use crate::destination::{Attempt, Destination};
-use crate::ledger::{Contents, FORMAT, Ledger, Origin};
+use crate::ledger::{FORMAT, Ledger, Origin};
 use crate::plan::Plan;
 use crate::shape::Shape;
 use crate::table::{Layout, count_columns};
@@ -37,10 +37,13 @@ impl Run<'_> {
         }
         if let Some(head) = head.as_mut().filter(|head| !head.is_published) {
             self.finish(head, summary).await?;
+            if self.options.dry_run {
+                return Ok(());
+            }
         }
         let is_format_1 = head.as_ref().is_some_and(|head| head.format < FORMAT);
-        let (last_run, before) = head.map_or((0, Contents::default()), |head| (head.run, head.contents));
-        let staged_ms = self.destination.tidy(last_run).await?;
+        let (last_run, before, history) = head.map(|head| (head.run, head.contents, head.history)).unwrap_or_default();
+        let staged_ms = if self.options.dry_run { None } else { self.destination.tidy(last_run).await? };
         let attempt = self.new_attempt(last_run + 1);
         // The ledger keeps what a relative time has meant, so a wrong clock would stay with the destination for good.
         let now = self.destination.host().now();
@@ -51,6 +54,7 @@ impl Run<'_> {
             attempt: attempt.id.clone(),
             origin,
             contents: before,
+            history,
             files: Vec::new(),
             rewrites: Vec::new(),
             is_replacement: false,
@@ -71,7 +75,7 @@ impl Run<'_> {
             }
         };
         // Taking the number is what makes it safe to delete what a killed run staged for it.
-        if has_changed || staged_ms.is_some() || is_format_1 {
+        if (has_changed || staged_ms.is_some() || is_format_1) && !self.options.dry_run {
             self.commit(&mut ledger, &attempt, &mut added).await?;
         }
         added.columns = count_columns(ledger.contents.fields()) as u64;

@@ -8,13 +8,14 @@ use siltlog_reader::{Progress, ReadError, Reader, TimeQuery};
 use crate::coverage::{ALL_TIMES, Area};
 use crate::destination::Attempt;
 use crate::evolve::{self, Chosen, Evolution};
+use crate::history::{self, History};
 use crate::ledger::{Contents, Ledger};
 use crate::plan::{Plan, check_outlived};
 use crate::run::Run;
 use crate::scan::{Pass, Source, Wanted};
 use crate::table::{Field, Layout, Values};
 use crate::write::Outlet;
-use crate::{Drift, ExportError, Gap, Order, Rewrite, Summary, census, history, latest};
+use crate::{Cause, Drift, ExportError, Gap, Order, Rewrite, Summary, census, latest};
 
 impl Run<'_> {
     /// Turns `ledger`, which has the destination's contents, into this run's. Returns whether it is worth committing.
@@ -39,12 +40,12 @@ impl Run<'_> {
         };
         (self.tell)(Progress::Began { job: "reading the index", total_bytes: None });
         cover_vacant_times(&source, &asked, &mut contents).await?;
-        let last_records =
-            history::check(&source, (&self.destination, layout.partitioning), before, &contents.exported).await?;
+        let (files, seen) = ((&self.destination, layout.partitioning), (&before.exported[..], &ledger.history));
+        let history = history::check(&source, files, seen, &contents.exported).await?;
         skip_ruled_out(&source, &mut scope).await?;
 
         let is_idle = match options.latest_per_key {
-            true => self.is_table_current(before, &contents),
+            true => self.is_table_current(ledger, &contents),
             false => scope.is_empty() && before.fields.is_none(),
         };
         if !is_idle {
@@ -55,17 +56,25 @@ impl Run<'_> {
                 source.reader = Reader::new(self.manifest.clone(), memory_bytes, None);
             }
             if options.latest_per_key {
+                summary.order = contents.order;
                 self.narrow(&source, &asked, &mut scope, summary).await?;
+                contents.pins = options.pins.clone();
                 contents.first_rows = latest::first_rows(&scope);
                 // Only now, since retention may have come during that pass.
                 gaps.extend(check_outlived(source.topic_in(&source.state.borrow())?, before, options)?);
             }
             let scope = Arc::from(scope);
-            let Chosen { fields, rows, rewrites } =
+            let Chosen { fields, rows, rewrites, warnings } =
                 self.choose(&source, &scope, is_small, ledger, &mut contents).await?;
+            summary.warnings.extend(warnings);
             self.check_names(layout, before, &fields, summary)?;
             if !rewrites.is_empty() {
-                (self.announce)(&Rewrite::new(&rewrites, evolve::changes(before.fields(), &fields)));
+                (self.announce)(&Rewrite::new(&rewrites, Cause::Columns(evolve::changes(before.fields(), &fields))));
+            }
+            if options.dry_run {
+                summary.note_due(&rewrites);
+                ledger.contents.fields = Some(fields);
+                return Ok(false);
             }
 
             let mut on_gap = |gap: Gap, has_begun: bool| {
@@ -93,16 +102,16 @@ impl Run<'_> {
         }
         summary.gaps = gaps;
         let has_changed = contents != ledger.contents || !ledger.files.is_empty() || !ledger.rewrites.is_empty();
-        ledger.contents = Contents { last_records, ..contents };
+        (ledger.contents, ledger.history) = (contents, history);
         Ok(has_changed)
     }
 
     /// Whether a table of latest values would come out as it is.
-    fn is_table_current(&self, before: &Contents, after: &Contents) -> bool {
-        // Only a table of format 1 has rows and no last records, and today's rules may give it other columns.
-        let is_format_1 = before.last_records.is_empty() && !before.first_rows.is_empty();
-        (&after.sources, after.order) == (&before.sources, before.order)
-            && before.fields.as_ref().is_none_or(|fields| self.has_pins(fields))
+    fn is_table_current(&self, last: &Ledger, after: &Contents) -> bool {
+        let before = &last.contents;
+        // A table of format 1 has no history, and today's rules may give it other columns.
+        let is_format_1 = before.fields.is_some() && last.history == History::default();
+        (&after.sources, after.order, &self.options.pins) == (&before.sources, before.order, &before.pins)
             && !is_format_1
     }
 
@@ -119,11 +128,11 @@ impl Run<'_> {
     ) -> Result<(), ExportError> {
         let state = source.state.borrow().clone();
         let is_compacted = source.topic_in(&state)?.partitions().any(|(_, one)| one.compacted_ms().is_some());
-        if is_compacted && self.options.order == Order::Time {
+        if is_compacted && summary.order == Order::Time {
             let warning = "key compaction keeps each key's highest offset, so records with later times may be gone";
             summary.warnings.push(warning.into());
         }
-        let counts = latest::narrow(source, asked, scope, self.options).await?;
+        let counts = latest::narrow(source, asked, scope, summary.order, &self.options.temp_dir).await?;
         (summary.keyless_records, summary.keys_out_of_order) = (counts.keyless_records, counts.keys_out_of_order);
         Ok(())
     }
@@ -160,7 +169,8 @@ impl Run<'_> {
         fields: &[Field],
         summary: &mut Summary,
     ) -> Result<(), ExportError> {
-        let is_new = |field: &&Field| before.fields().iter().all(|earlier| earlier.column != field.column);
+        let is_new =
+            |field: &&Field| before.fields().iter().all(|was| (&was.name, &was.column) != (&field.name, &field.column));
         for Field { name, column, .. } in fields.iter().filter(|field| field.name != field.column).filter(is_new) {
             summary.warnings.push(format!("the field {name:?} is in the column {column:?}, since its name is taken"));
         }

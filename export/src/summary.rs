@@ -1,8 +1,8 @@
 use serde::Serialize;
 
-use crate::Gap;
 use crate::table::{Counts, Leftovers};
 use crate::write::Written;
+use crate::{Gap, Order};
 
 /// What a run did. The field names are part of the product's interface.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize)]
@@ -16,8 +16,10 @@ pub struct Summary {
     pub kept_columns: bool,
     /// Whether the files took the place of an earlier table of latest values.
     pub replaced: bool,
-    /// Earlier files that were given the new columns.
+    /// Earlier files that were given the new columns, or in a dry run would be.
     pub rewritten_files: u64,
+    /// Their size before that.
+    pub rewritten_bytes: u64,
     /// Those whose value is in `_value`.
     pub raw_records: u64,
     /// Those, in new and rewritten files, whose value is neither null nor a JSON object that could be taken apart.
@@ -26,6 +28,9 @@ pub struct Summary {
     pub keyless_records: u64,
     /// In a table of latest values, the keys whose highest offset and latest timestamp belong to different records.
     pub keys_out_of_order: u64,
+    /// The one that chose between those.
+    #[serde(skip)]
+    pub order: Order,
     /// In new and rewritten files. The most common come first.
     pub rest: Vec<Leftover>,
     pub gaps: Vec<Gap>,
@@ -50,8 +55,15 @@ pub struct Leftover {
 pub struct Rewrite {
     pub files: u64,
     pub bytes: u64,
-    /// In words.
-    pub reasons: Vec<String>,
+    pub cause: Cause,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Cause {
+    /// How the columns change, in words. With none, some files have fallen behind the others.
+    Columns(Vec<String>),
+    /// An earlier run has begun it.
+    Unfinished,
 }
 
 impl Summary {
@@ -63,9 +75,15 @@ impl Summary {
         files
     }
 
-    pub(crate) fn note_rewritten(&mut self, counts: Counts) {
+    pub(crate) fn note_rewritten(&mut self, size_bytes: u64, counts: Counts) {
         self.rewritten_files += 1;
+        self.rewritten_bytes += size_bytes;
         self.note_counts(counts);
+    }
+
+    /// For a dry run. `files` come with their sizes.
+    pub(crate) fn note_due(&mut self, files: &[(String, u64)]) {
+        (self.rewritten_files, self.rewritten_bytes) = (files.len() as u64, files.iter().map(|(_, size)| size).sum());
     }
 
     fn note_counts(&mut self, counts: Counts) {
@@ -79,7 +97,7 @@ impl Summary {
 
 impl Rewrite {
     /// `files` come with their sizes.
-    pub(crate) fn new(files: &[(String, u64)], reasons: Vec<String>) -> Self {
-        Self { files: files.len() as u64, bytes: files.iter().map(|(_, bytes)| bytes).sum(), reasons }
+    pub(crate) fn new(files: &[(String, u64)], cause: Cause) -> Self {
+        Self { files: files.len() as u64, bytes: files.iter().map(|(_, bytes)| bytes).sum(), cause }
     }
 }

@@ -9,12 +9,14 @@ mod publish;
 mod stored;
 mod swap;
 
+use std::hash::Hasher;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
 use serde::Deserialize;
 use siltlog_store::{Backoff, Created, Host, Store, StoreError, Trouble, Upload};
+use siphasher::sip::SipHasher13;
 
 pub use self::keys::LEDGERS;
 pub(crate) use self::keys::{Attempt, run_of_file};
@@ -149,20 +151,31 @@ impl Destination {
         Ok(self.store.list("", "").await?.into_iter().filter(|key| is_data(key, partitioning)).collect())
     }
 
+    /// Changes when a data file comes, goes, or is replaced by one of another size.
+    pub(crate) async fn listing_digest(&self, partitioning: Partitioning) -> Result<u64, StoreError> {
+        let mut hasher = SipHasher13::new();
+        for file in self.store.inventory("").await?.iter().filter(|file| is_data(&file.key, partitioning)) {
+            hasher.write(file.key.as_bytes());
+            hasher.write(&file.size_bytes.to_le_bytes());
+        }
+        Ok(hasher.finish())
+    }
+
     pub(crate) async fn open(&self, key: &str) -> Result<Option<StoredFile>, ExportError> {
         StoredFile::open(&self.store, key).await
     }
 
-    /// Those of `keys` that must be rewritten to have `fields`, with their sizes.
+    /// Those of `keys` that must be rewritten to have `fields`, with their sizes. `outdated` is in order, and names the
+    /// files that must be rewritten even if they have those fields, as long as they are of format 1.
     pub(crate) async fn stale_files(
         &self,
         keys: &[String],
         fields: &[Field],
-        has_leftovers: impl Fn(&String) -> bool,
+        outdated: &[String],
     ) -> Result<Vec<(String, u64)>, ExportError> {
         let look = async |key: &String| {
             let Some(file) = self.open(key).await? else { return Ok(None) };
-            Ok(file.is_stale(fields, has_leftovers(key))?.then(|| (key.clone(), file.size_bytes())))
+            Ok(file.is_stale(fields, outdated)?.then(|| (key.clone(), file.size_bytes())))
         };
         let found = futures_util::stream::iter(keys).map(look).buffered(PARALLEL_FOOTERS);
         found.try_filter_map(async |stale| Ok(stale)).try_collect().await

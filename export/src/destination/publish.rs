@@ -62,6 +62,9 @@ impl Destination {
         ledger.is_published = true;
         ledger.rewrites.clear();
         let partitioning = ledger.origin.layout.partitioning;
+        if let Some(digest) = &mut ledger.contents.listing_digest {
+            *digest = self.listing_digest(partitioning).await?;
+        }
         let staged = next.file_key(partitioning, partitioning.period(0), 0);
         self.stage(&staged, &[ledger.to_parquet()?]).await?;
         self.replace(next, &staged, &keys::published_key(ledger.run, partitioning)).await?;

@@ -68,10 +68,10 @@ impl StoredFile {
         self.metadata.metadata()
     }
 
-    /// Whether it has other columns than `fields`, or is of format 1 and `has_leftovers`.
-    pub fn is_stale(&self, fields: &[Field], has_leftovers: bool) -> Result<bool, ExportError> {
+    /// Whether it has other columns than `fields`, or is of format 1 and among `outdated`, which is in order.
+    pub fn is_stale(&self, fields: &[Field], outdated: &[String]) -> Result<bool, ExportError> {
         let reader = reader(&self.key, self.metadata())?;
-        Ok(reader.fields() != fields || (has_leftovers && reader.is_format_1()))
+        Ok(reader.fields() != fields || (reader.is_format_1() && outdated.binary_search(&self.key).is_ok()))
     }
 
     /// Fails with [`ExportError::Replaced`] unless the file is still the one that was opened.

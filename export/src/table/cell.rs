@@ -68,6 +68,12 @@ pub(super) fn boolean(value: Json<'_>) -> Option<bool> {
     }
 }
 
+/// A string that people write for a missing value.
+pub(super) fn is_placeholder(value: Json<'_>) -> bool {
+    const PLACEHOLDERS: [&[u8]; 6] = [b"", b"-", b"n/a", b"na", b"none", b"null"];
+    matches!(value.text(), [b'"', text @ .., _] if PLACEHOLDERS.iter().any(|one| one.eq_ignore_ascii_case(text)))
+}
+
 fn timestamp(kind: &Type, text: &[u8]) -> Option<(Cell<'static>, bool)> {
     let instant = time::instant(str::from_utf8(text).ok()?)?;
     let is_usual = time::usual_text(instant).as_bytes() == text;

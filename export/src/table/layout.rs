@@ -78,7 +78,8 @@ impl Partitioning {
     pub(crate) fn folder(self, Period(count): Period) -> String {
         match self {
             Self::Day => format!("date={}/", date(count)),
-            Self::Hour => format!("date={}/hour={:02}/", date(count.div_euclid(24)), count.rem_euclid(24)),
+            // With a leading zero, DuckDB would take the hour for text.
+            Self::Hour => format!("date={}/hour={}/", date(count.div_euclid(24)), count.rem_euclid(24)),
             Self::Month => format!("month={:04}-{:02}/", count / 12, count % 12 + 1),
             Self::None => String::new(),
         }
@@ -152,7 +153,7 @@ mod tests {
         assert_eq!(folders(Partitioning::Month), "month=0001-01/month=1969-12/month=1970-01/month=9999-12/");
         assert_eq!(
             folders(Partitioning::Hour),
-            "date=0001-01-01/hour=00/date=1969-12-31/hour=23/date=1970-01-01/hour=23/date=9999-12-31/hour=23/"
+            "date=0001-01-01/hour=0/date=1969-12-31/hour=23/date=1970-01-01/hour=23/date=9999-12-31/hour=23/"
         );
     }
 }

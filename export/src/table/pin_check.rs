@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use siltlog_records::json::{Json, Kind};
 
-use super::cell::convert;
+use super::cell::{convert, is_placeholder};
 use super::names::Names;
 use super::pins::Pins;
 use super::schema::{Field, Type};
@@ -23,7 +23,7 @@ pub(crate) struct PinCheck {
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 struct Fits {
     held: u64,
-    /// Null, `[]` and `{}` count for neither.
+    /// Null, `[]`, `{}` and placeholders count for neither.
     others: u64,
     #[serde(skip)]
     example: Option<String>,
@@ -66,9 +66,15 @@ impl PinCheck {
         }
     }
 
+    /// The pinned fields that have had no value, which may be misspelt.
+    pub fn unused(&self) -> impl Iterator<Item = &String> {
+        self.fits.iter().filter(|(_, fits)| fits.held + fits.others == 0).map(|(path, _)| path)
+    }
+
     pub fn judge(&mut self) -> Result<(), ExportError> {
         for (path, Fits { held, others, example }) in &mut self.fits {
-            let example = example.take().map_or(String::new(), |example| format!(", and not {example}"));
+            let example =
+                example.take().map_or(String::new(), |example| format!("; one that it does not fit is {example}"));
             if *others >= LEAST_MISFITS.max(*held * MISFITS_FOR_EACH_HELD) {
                 return Err(ExportError::Refused(format!(
                     "the type that --schema gives to {path:?} fits only {held} of its {} values{example}. Nothing was \
@@ -115,6 +121,7 @@ fn count(kind: &Type, value: Json<'_>, inner: &mut Option<PinCounter>, fits: &mu
             inner.iter_mut().for_each(|inner| inner.add(value));
         }
         _ if convert(kind, value).is_some() => fits.held += 1,
+        _ if is_placeholder(value) => {}
         _ => {
             fits.others += 1;
             fits.example.get_or_insert_with(|| {

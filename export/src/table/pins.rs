@@ -61,6 +61,12 @@ impl From<Pins> for Map<String, Value> {
     }
 }
 
+impl std::fmt::Display for Pins {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        Value::from(self.document.clone()).fmt(out)
+    }
+}
+
 impl PartialEq for Pins {
     fn eq(&self, other: &Self) -> bool {
         self.document == other.document

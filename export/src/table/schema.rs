@@ -1,6 +1,5 @@
 //! The columns that JSON fields go to. An export's ledger and its files both store them.
 
-use std::collections::HashSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -83,33 +82,6 @@ pub(super) fn can_name_a_column(name: &str) -> bool {
 
 pub(crate) fn count_columns(fields: &[Field]) -> usize {
     fields.iter().map(|field| field.kind.column_count()).sum()
-}
-
-/// Gives a column to each field that has none, at every level. Engines ignore the case of names.
-pub(super) fn name_columns(fields: &mut [Field], reserved: &[String]) {
-    let named = fields.iter().map(|field| &field.column).chain(reserved);
-    let mut taken: HashSet<String> = named.map(|name| name.to_lowercase()).collect();
-    // Those that can have their own names come first, so that no altered name takes one.
-    for field in fields.iter_mut().filter(|field| field.column.is_empty()) {
-        if taken.insert(field.name.to_lowercase()) {
-            field.column.clone_from(&field.name);
-        }
-    }
-    for field in fields {
-        if field.column.is_empty() {
-            field.column = format!("{}_", field.name);
-            while !taken.insert(field.column.to_lowercase()) {
-                field.column.push('_');
-            }
-        }
-        let mut kind = &mut field.kind;
-        while let Type::List(element) = kind {
-            kind = element;
-        }
-        if let Type::Struct(fields) = kind {
-            name_columns(fields, &[]);
-        }
-    }
 }
 
 impl Field {

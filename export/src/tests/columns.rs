@@ -84,8 +84,10 @@ fn strays_are_few_both_in_number_and_in_spellings() {
             (0..10_000).map(|at| format!(r#"{{"a":{}}}"#, if at < count { stray(at) } else { at.to_string() })),
         ))
     };
-    assert_eq!(among_numbers(100, |_| r#""n/a""#.into()), "a:int64");
-    assert_eq!(among_numbers(101, |_| r#""n/a""#.into()), "a:string");
+    assert_eq!(among_numbers(100, |_| r#""free""#.into()), "a:int64");
+    assert_eq!(among_numbers(101, |_| r#""free""#.into()), "a:string");
+    assert_eq!(among_numbers(1000, |_| r#""N/A""#.into()), "a:int64");
+    assert_eq!(among_numbers(2000, |_| r#""n/a""#.into()), "a:string");
     assert_eq!(among_numbers(20, |at| format!(r#""id-{at}""#)), "a:string");
     assert_eq!(among_numbers(9_999, |at| format!(r#""{at}""#)), "a:string");
 }
@@ -123,7 +125,7 @@ async fn a_pin_stays_until_it_is_taken_back_and_one_that_fits_almost_nothing_cha
     for is_first in [true, false] {
         let keys = world.keys("").await;
         let error = type_after(r#"{"b":"decimal(10,2)"}"#).await.unwrap_err().to_string();
-        assert!(error.contains(r#""b" fits only 1 of its 5 values, and not "B9A=""#), "{error}");
+        assert!(error.contains(r#""b" fits only 1 of its 5 values; one that it does not fit is "B9A=""#), "{error}");
         assert!(world.keys("").await == keys && keys.is_empty() == is_first);
         assert_eq!(type_after("{}").await.unwrap(), "Int64");
     }
@@ -139,6 +141,24 @@ fn a_name_that_an_engine_would_take_for_another_column_is_altered() {
     let fields = infer([r#"{"date":1,"date_":1,"_Offset":1,"id":1,"ID":1,"a.b c":{"date":1,"x":1,"X":1},"\u0000":1}"#]);
     let expected = "date__:int64 date_:int64 _Offset_:int64 id:int64 ID_:int64 a.b c:{date:int64 x:int64 X_:int64}";
     assert_eq!(describe(&fields), expected);
+    assert_eq!(describe(&infer([r#"{"N":1}"#, r#"{"n":1}"#, r#"{"n":1}"#])), "N_:int64 n:int64");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_warns_once_of_a_column_that_has_become_text_and_of_a_pin_that_no_record_has() {
+    let (world, options) = (World::new(1, &[]).await, typed(r#"{"amuont":"int64","until":"timestamp"}"#));
+    world.write_json(&[r#"{"s":[{"id":1}],"until":"2026-01-01"}"#]).await;
+    assert_eq!(
+        world.export(&options).await.unwrap().warnings,
+        [r#"--schema pins "amuont", which no record has a value for"#]
+    );
+    for expected in [1, 0] {
+        world.write_json(&[r#"{"s":[{"id":"x"}],"until":""}"#; 9]).await;
+        let warnings = world.export(&options).await.unwrap().warnings;
+        assert!(
+            warnings.len() == expected && warnings.iter().all(|one| one.starts_with(r#""s.id" has values of several"#))
+        );
+    }
 }
 
 #[test]

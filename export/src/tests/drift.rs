@@ -243,3 +243,25 @@ async fn a_damaged_file_stops_a_rewrite_by_name_until_it_is_moved_away() {
     lake.delete(&[key]).await.unwrap();
     assert_eq!(world.export(&options).await.unwrap().records, 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_file_that_was_away_during_a_rewrite_is_rewritten_when_it_is_back() {
+    let (world, options) = (World::new(1, &[]).await, typed("{}"));
+    world.write_json(&[r#"{"a":1}"#]).await;
+    world.export(&options).await.unwrap();
+    let (key, lake) = (world.files().await.pop_first().unwrap().0, world.client(&world.lake).store);
+    let away = lake.get(&key).await.unwrap().unwrap();
+    lake.delete(std::slice::from_ref(&key)).await.unwrap();
+    world.write_json(&[r#"{"a":1.5}"#]).await;
+    world.export(&options).await.unwrap();
+    lake.upload(&key, &[away]).await.unwrap();
+    for (dry_run, rewritten_files, writes) in [(true, 1, false), (false, 1, true), (false, 0, false)] {
+        let exporter = world.exporter();
+        assert_eq!(
+            exporter.run(&Options { dry_run, ..options.clone() }).await.unwrap().rewritten_files,
+            rewritten_files
+        );
+        assert_eq!(exporter.lake.store.meter().usage(RequestKind::Put).requests > 0, writes);
+    }
+    assert_eq!(world.cells().await.1.len(), 2);
+}

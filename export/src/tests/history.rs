@@ -47,3 +47,29 @@ async fn the_files_are_asked_when_key_compaction_has_removed_the_last_records() 
     let outcome = run_after(&exported, &other, &[COMPACT], &typed("{}")).await;
     assert!(matches!(outcome, Err(ExportError::OtherHistory { partition: 0, offset: 3 })), "{outcome:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_restore_is_noticed_when_the_last_records_are_redone_alike_and_is_harmless_if_they_were_in_the_backup() {
+    for (is_redone, expected) in [(true, None), (false, Some(1))] {
+        let (original, mut restored) = (World::new(1, &[]).await, World::new(1, &[]).await);
+        for world in [&original, &restored] {
+            world.write(0, &daily(0..if is_redone { 5 } else { 40 })).await;
+        }
+        original
+            .submit(Request::CreateTopic {
+                topic: 2.into(),
+                name: "u".into(),
+                partitions: 1,
+                config: Default::default(),
+            })
+            .await;
+        if is_redone {
+            original.write(0, &daily(5..40)).await;
+        }
+        original.export(&options()).await.unwrap();
+        restored.step(1000);
+        restored.write(0, &if is_redone { [daily(0..1), daily(6..41)].concat() } else { daily(40..41) }).await;
+        restored.lake = original.lake;
+        assert_eq!(restored.export(&options()).await.ok().map(|summary| summary.records), expected);
+    }
+}

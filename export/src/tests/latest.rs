@@ -139,7 +139,20 @@ async fn after_a_backfill_the_two_orders_disagree_and_say_so() {
     let backfilled = world.write(0, &round(60, 1, Some("archive"))).await;
     assert_eq!(world.export(&latest(Place::End)).await.unwrap().keys_out_of_order, 60);
     assert_eq!(world.rows().await, [&live[60..], &backfilled].concat());
-    let by_time = Options { order: Order::Time, ..latest(Place::End) };
+    let by_time = Options { order: Some(Order::Time), ..latest(Place::End) };
     assert_eq!(world.export(&by_time).await.unwrap().keys_out_of_order, 60);
     assert_eq!(world.rows().await, live);
+    world.write(0, &round(1, 2, Some("archive"))).await;
+    assert!(world.export(&latest(Place::End)).await.unwrap().replaced);
+    assert_eq!(world.rows().await, live);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_table_has_only_the_pins_that_its_run_is_given() {
+    let world = World::new(1, &[]).await;
+    world.write_json(&[r#"{"a":1}"#]).await;
+    for (pins, kind) in [(r#"{"a":"string"}"#, "Utf8"), ("{}", "Int64")] {
+        world.export(&Options { latest_per_key: true, ..typed(pins) }).await.unwrap();
+        assert_eq!(world.files().await.pop_last().unwrap().1[0]["a"].data_type().to_string(), kind);
+    }
 }

@@ -157,7 +157,7 @@ fn every_layout_reads_as_one_table_and_stays_with_its_destination() {
     }
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
-    let layouts = [("hour", "date=2026-03-01/hour=09", 3), ("month", "month=2026-03", 2), ("none", "", 1)];
+    let layouts = [("hour", "date=2026-03-01/hour=9", 3), ("month", "month=2026-03", 2), ("none", "", 1)];
     let produce = |lines| siltlog.run_with_input(&["produce", "t", "--timestamp-field", "at"], lines).success();
     produce(String::from_iter(
         ["03-01T09", "03-01T10", "04-01T09"].map(|hour| format!("{{\"at\":\"2026-{hour}:30Z\",\"n\":1}}\n")),

@@ -197,6 +197,7 @@ fn a_destination_that_holds_anything_else_is_refused_and_left_as_it_is() {
     for shadowed in ["lake/A=eu/t", "lake/date=2026-01-01"] {
         refused(&["t", "--to", shadowed], "DuckDB shows in place of the column");
     }
+    refused(&["t", "--to", ".", "--latest-per-key"], "the store lies inside");
     siltlog.run(&["export", "t", "--to", "lake/env=prod/t"]).success();
     siltlog.run(&["topic", "delete", "t", "--yes"]).success();
     refused(&["t", "--to", to], "topic restore");

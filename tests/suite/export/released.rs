@@ -33,6 +33,15 @@ fn the_first_run_mends_the_values_that_were_left_out_and_keeps_the_pins() {
         sed -i 's/"is_published":true/"is_published":false/' added/_siltlog/runs/0000000002.json
     "#;
     siltlog.run_script(unpublish).success();
+    let sums = || siltlog.run_script("find drifted added -type f | sort | xargs cksum").success();
+    let before = sums();
+    let dry = siltlog.run(&["export", "orders", "--to", "drifted", "--dry-run"]);
+    dry.assert_fails(
+        0,
+        r#"a run would rewrite 2 earlier files (6.0 KiB to read, and about as much to write): "amount" goes"#,
+    );
+    siltlog.run(&["export", "orders", "--to", "added", "--dry-run"]).success();
+    assert_eq!(sums(), before);
     for name in ["drifted", "pinned", "added"] {
         siltlog.run(&["export", "orders", "--to", name]).assert_fails(0, "rewrote 2 earlier files");
         assert_eq!(totals(name), "55.99,4\n", "{name}");
@@ -70,7 +79,9 @@ fn files_that_fit_and_files_that_a_loader_watches_are_left_as_they_are() {
 fn a_restored_store_is_noticed_from_the_files_alone() {
     let (_store, siltlog) = fixture();
     siltlog.run_script("for p in 0 1; do seq 4 | siltlog produce orders -p $p --store backup; done").success();
-    siltlog.run(&["export", "orders", "--to", "drifted", "--store", "backup"]).assert_fails(1, "is now another record");
+    siltlog
+        .run(&["export", "orders", "--to", "drifted", "--store", "backup"])
+        .assert_fails(1, "has been written again");
 }
 
 #[test]

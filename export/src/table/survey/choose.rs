@@ -1,10 +1,11 @@
 //! Chooses a table's columns from a survey.
 
 use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
 
 use super::{Object, RARE_SHARE, Seen, Survey};
 use crate::table::layout::Layout;
-use crate::table::schema::{Field, MAX_COLUMNS, Type, count_columns, name_columns};
+use crate::table::schema::{Field, MAX_COLUMNS, Type, count_columns};
 
 /// Chooses among the fields that could have columns.
 struct Chooser {
@@ -18,11 +19,14 @@ struct Chooser {
 
 /// The kind of column that a field's values call for.
 #[derive(PartialEq)]
-pub(super) enum Choice {
+enum Choice {
     Struct,
     List,
     Plain(Type),
 }
+
+/// Placeholders such as "n/a" mean what null does, so they are rare up to one value in this many.
+const PLACEHOLDER_SHARE: u64 = 10;
 
 impl Survey {
     /// `settled`, whose types stand, with columns for the most common of the other fields.
@@ -36,14 +40,77 @@ impl Survey {
             let places_at_least = room - all.chosen.partition_point(|values| *values > least_values);
             fields = Chooser { least_values, places_at_least, chosen: Vec::new() }.fields(&self.top, settled, true);
         }
-        name_columns(&mut fields, &layout.reserved_names());
+        name_columns(&mut fields, Some(&self.top), &layout.reserved_names());
         fields
+    }
+
+    /// The paths of the string columns that hold other kinds of values too, unless one of `known` has them as strings.
+    pub fn newly_mixed(&self, fields: &[Field], known: &[&[Field]]) -> Vec<String> {
+        self.top.newly_mixed(fields, known)
+    }
+}
+
+/// Gives a column to each field that has none, at every level. Engines ignore the case of names.
+fn name_columns(fields: &mut [Field], object: Option<&Object>, reserved: &[String]) {
+    let seen = |field: &Field| object.and_then(|object| object.member(&field.name));
+    let named = fields.iter().map(|field| &field.column).chain(reserved);
+    let mut taken: HashSet<String> = named.map(|name| name.to_lowercase()).collect();
+    let mut most_values = HashMap::new();
+    for field in &*fields {
+        let most = most_values.entry(field.name.to_lowercase()).or_insert(0);
+        *most = seen(field).map_or(0, Seen::value_count).max(*most);
+    }
+    // Those that can have their own names come first, so that no altered name takes one. A rare spelling of a name never
+    // has it, or one stray record in a quiet partition could take the column of years of others.
+    for field in fields.iter_mut().filter(|field| field.column.is_empty()) {
+        let (values, most) = (seen(field).map_or(0, Seen::value_count), most_values[&field.name.to_lowercase()]);
+        if (values == most || values > (most / RARE_SHARE).max(1)) && taken.insert(field.name.to_lowercase()) {
+            field.column.clone_from(&field.name);
+        }
+    }
+    for field in fields {
+        if field.column.is_empty() {
+            field.column = format!("{}_", field.name);
+            while !taken.insert(field.column.to_lowercase()) {
+                field.column.push('_');
+            }
+        }
+        let (mut seen, mut kind) = (seen(field), &mut field.kind);
+        while let Type::List(element) = kind {
+            (seen, kind) = (seen.and_then(|seen| seen.elements.as_deref()), element);
+        }
+        if let Type::Struct(fields) = kind {
+            name_columns(fields, seen.and_then(|seen| seen.object.as_deref()), &[]);
+        }
+    }
+}
+
+impl Object {
+    fn newly_mixed(&self, fields: &[Field], known: &[&[Field]]) -> Vec<String> {
+        let mut paths = Vec::new();
+        for (field, mut seen) in fields.iter().filter_map(|field| Some((field, self.member(&field.name)?))) {
+            let known = known.iter().copied().flatten().filter(|other| other.name == field.name);
+            let mut kind = &field.kind;
+            while let (Type::List(element), Some(elements)) = (kind, &seen.elements) {
+                (kind, seen) = (element, elements);
+            }
+            if let (Type::Struct(fields), Some(object)) = (kind, &seen.object) {
+                let known = Vec::from_iter(known.filter_map(|other| other.kind.inner_fields()));
+                paths.extend(object.newly_mixed(fields, &known).iter().map(|inner| format!("{}.{inner}", field.name)));
+            } else if *kind == Type::String
+                && seen.strings.count < seen.value_count()
+                && known.into_iter().all(|other| other.kind != field.kind)
+            {
+                paths.push(field.name.clone());
+            }
+        }
+        paths
     }
 }
 
 impl Seen {
     /// The narrowest column that holds all the values but for rare strays. A string column holds any.
-    pub(super) fn choice(&self) -> Option<Choice> {
+    fn choice(&self) -> Option<Choice> {
         let total = self.value_count();
         // One number among many strings of digits, such as postal codes, does not make them all numbers.
         let unless_rare = |own: u64, held: u64| if own > total / RARE_SHARE { held } else { 0 };
@@ -58,7 +125,8 @@ impl Seen {
         ];
         let leaves_only_strays = |held: u64| {
             let strays = total - held;
-            strays < held && strays <= (total / RARE_SHARE).max(1) && self.strings.has_few_texts()
+            let most = (total / RARE_SHARE + self.strings.placeholders.min(total / PLACEHOLDER_SHARE)).max(1);
+            strays < held && strays <= most && self.strings.has_few_texts()
         };
         let found = candidates.into_iter().find(|(_, held)| leaves_only_strays(*held));
         (total > 0).then(|| found.map_or(Choice::Plain(Type::String), |(choice, _)| choice))

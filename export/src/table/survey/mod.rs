@@ -53,6 +53,7 @@ struct Strings {
     /// Those that spell a boolean, and those that spell a number.
     booleans: u64,
     numbers: Numbers,
+    placeholders: u64,
     /// A bit for the hash of each of the others, until there are more than [`FEW_TEXTS`].
     texts: u64,
 }
@@ -71,7 +72,7 @@ struct Walk {
 const MAX_SIZE: usize = 5 * MAX_COLUMNS;
 /// A value is rare if it is at most one of this many, and a field of a crowded object is common if it is in at least one.
 const RARE_SHARE: u64 = 100;
-/// Placeholders such as "n/a" come in few spellings. More different strings than this are the field's real values.
+/// Strays come in few spellings. More different strings than this are the field's real values.
 const FEW_TEXTS: u32 = 10;
 
 impl Survey {
@@ -226,6 +227,8 @@ impl Strings {
                 .add(text, str::from_utf8(text).ok().filter(|text| *text != "-0").and_then(|text| text.parse().ok()));
         } else if cell::boolean(string).is_some() {
             self.booleans += 1;
+        } else if cell::is_placeholder(string) {
+            self.placeholders += 1;
         } else if self.has_few_texts() {
             // FNV-1a, which must never change, since ledgers keep these bits. Ids differ most at their ends.
             let mix = |hash: u32, byte: &u8| (hash ^ u32::from(*byte)).wrapping_mul(0x0100_0193);
@@ -237,6 +240,7 @@ impl Strings {
         self.count += other.count;
         self.booleans += other.booleans;
         self.numbers.merge(other.numbers);
+        self.placeholders += other.placeholders;
         self.texts |= other.texts;
     }
 

@@ -47,6 +47,11 @@ impl Numbers {
         self.places = [self.places[0].max(other.places[0]), self.places[1].max(other.places[1])];
     }
 
+    /// Whether neither int64 nor double holds them all.
+    pub fn needs_decimal(&self) -> bool {
+        self.integers.max(self.doubles) < self.count
+    }
+
     /// The first of int64, double and decimal that holds the most, and how many that is.
     pub fn best(&self) -> (Type, u64) {
         let [whole_places, scale] = self.places;

@@ -4,8 +4,8 @@
 use serde_json::{Map, Value, json};
 use siltlog_records::json::Parser;
 
-use super::choose::Choice;
 use super::{Object, Seen, Survey};
+use crate::table::number::MAX_PRECISION;
 use crate::table::pins::{Pins, SchemaError};
 use crate::table::schema::{Field, Type};
 
@@ -47,9 +47,9 @@ fn pin(kind: &Type, seen: Option<&Seen>) -> Option<Value> {
     let is_inferred = match kind {
         Type::Boolean | Type::Int64 | Type::Double => true,
         Type::String => seen.is_none_or(|seen| seen.strings.count > 0),
-        Type::Decimal { precision, .. } => seen.is_some_and(|seen| {
-            matches!(seen.choice(), Some(Choice::Plain(Type::Decimal { precision: chosen, .. })) if chosen == *precision)
-        }),
+        Type::Decimal { precision, .. } => {
+            *precision == MAX_PRECISION && seen.is_some_and(|seen| seen.numbers.needs_decimal())
+        }
         _ => false,
     };
     (!is_inferred).then(|| kind.to_string().into())
