@@ -265,3 +265,16 @@ async fn a_file_that_was_away_during_a_rewrite_is_rewritten_when_it_is_back() {
     }
     assert_eq!(world.cells().await.1.len(), 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_run_deletes_a_paused_rewrites_file_before_it_rewrites_any() {
+    let (world, options) = (World::new(1, &[]).await, typed("{}"));
+    world.write_json(&[r#"{"a":1}"#]).await;
+    world.export(&options).await.unwrap();
+    let paused = "_siltlog/staged/part-000002-0123456789abcdef-00000";
+    world.client(&world.lake).store.upload(paused, &["older columns".into()]).await.unwrap();
+    world.write_json(&[r#"{"a":1.5}"#]).await;
+    let exporter = world.exporter();
+    let look = async { assert!(!world.keys("_siltlog/staged").await.contains(&paused.to_owned())) };
+    exporter.run_held(&options, (&exporter.lake, RequestKind::Put, "date="), look).await.unwrap();
+}
