@@ -19,7 +19,12 @@ import pyarrow.parquet
 Json = Any
 Cell = Any
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-MICROS_PER_UNIT: dict[str, int | Decimal] = {"epoch_s": 10**6, "epoch_ms": 10**3, "epoch_us": 1, "truncated_epoch_ns": Decimal("0.001")}
+MICROS_PER_UNIT: dict[str, int | Decimal] = {
+    "epoch_s": 10**6,
+    "epoch_ms": 10**3,
+    "epoch_us": 1,
+    "truncated_epoch_ns": Decimal("0.001"),
+}
 
 
 def parse(text: str | bytes) -> Json:

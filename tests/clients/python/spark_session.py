@@ -1,12 +1,11 @@
 """A small Spark that stays on loopback, and in the working directory."""
 
 from pathlib import Path
-from typing import Any
 
 from pyspark.sql import SparkSession
 
 
-def session(more_settings: dict[str, str]) -> Any:
+def session(more_settings: dict[str, str]) -> SparkSession:
     settings = {
         "spark.driver.extraJavaOptions": f"-XX:TieredStopAtLevel=1 -Djava.io.tmpdir={Path.cwd()}",
         "spark.driver.bindAddress": "127.0.0.1",

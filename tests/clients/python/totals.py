@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-# How many rows there are, how many ids, different ids and coupons, the sums of amount and fee, and the greatest account.
+# The counts of rows, ids, different ids and coupons, the sums of amount and fee, and the greatest account.
 Totals = Iterable[Any]
 SQL = "SELECT count(*), count(id), count(DISTINCT id), count(coupon), sum(amount), sum(ship.fee), max(account) FROM t"
 
@@ -32,7 +32,8 @@ def in_duckdb(path: str) -> Totals:
     import duckdb
 
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-        return connection.read_parquet(path).query("t", SQL).fetchall()[0]
+        connection.read_parquet(path).create_view("t")
+        return connection.execute(SQL).fetchall()[0]
 
 
 def in_polars(path: str) -> Totals:
