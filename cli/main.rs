@@ -101,7 +101,9 @@ enum Command {
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    if matches!(&cli.command, Command::Export(args) if args.is_memory_tight()) {
+    if matches!(&cli.command, Command::Export(args) if args.is_memory_tight())
+        || matches!(&cli.command, Command::Produce(args) if args.is_memory_tight())
+    {
         stop_keeping_freed_memory();
     }
     let is_server = matches!(cli.command, Command::Serve(_));

@@ -1,24 +1,29 @@
 //! Reads the input on a thread of its own, and packs its records into batches.
 
-use std::io::Read;
-use std::sync::Arc;
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::ops::ControlFlow;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use indicatif::ProgressBar;
 use siltlog_manifest::state::{Topic, TopicRef};
-use siltlog_segment::{BLOCK_BYTES, HEADER_BYTES};
+use siltlog_records::json::Parser;
+use siltlog_segment::{HEADER_BYTES, Record};
 use siltlog_store::Host;
-use siltlog_writer::{Incoming, Packing, check_record, partition_of};
+use siltlog_writer::{Incoming, Packing, check_record};
 use tokio::sync::mpsc;
 
-use super::lines::{Lines, doubt};
-use super::parse::parse;
-use super::{Args, Input};
-use crate::terminal;
-use crate::values::show_time;
+use super::args::Args;
+use super::input::{Entry, Input, Opened, Position};
+use super::keys::MissingKey;
+use super::parse::{Parsed, parse};
+use super::placement::Placement;
+use super::resume::{Fingerprint, History, Replay, RunId};
+use super::survey::Survey;
+use super::{MAX_RECORD_BYTES, max_entry_bytes, retention};
+use crate::terminal::{self, BadUsage, count};
 
-/// The records of a run of lines. They are committed together.
+/// The records of a run of entries. They are committed together.
 pub struct Chunk {
     pub batches: Vec<Incoming>,
     pub span: Span,
@@ -30,24 +35,12 @@ pub struct Span {
     pub last: Position,
 }
 
-#[derive(Clone)]
-pub struct Position {
-    input: Arc<str>,
-    line: u64,
-}
-
-impl std::fmt::Display for Position {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(out, "line {} of {}", self.line, self.input)
-    }
-}
-
 pub struct Packer {
     pub args: Args,
     pub topic: Topic,
     pub host: Host,
     pub progress: ProgressBar,
-    /// Chunks in order, then an error if a line was bad.
+    /// Chunks in order, then an error if an entry was bad.
     pub out: mpsc::Sender<Result<Chunk>>,
 }
 
@@ -56,110 +49,214 @@ struct Open {
     packing: Packing,
     span: Option<Span>,
     size_bytes: usize,
-    /// Records with no key stay on one partition for a chunk, then move on.
-    keyless_turn: u32,
-    has_warned_of_key: bool,
-    has_warned_of_partition: bool,
-    has_warned_of_age: bool,
+    has_sent: bool,
+    /// The first input's name, and what the topic holds if an earlier run is to be resumed. The first record takes them.
+    origin: (Option<String>, Option<History>),
+    run: Option<(RunId, Placement)>,
+    /// How many records the run has in each partition, without those in `packing`.
+    record_counts: BTreeMap<u32, u64>,
+    /// While there is one, the input has yet to match what is stored, and nothing is sent.
+    replay: Option<Replay>,
+    /// While there is one, no record has had the key, and nothing is sent.
+    missing_key: Option<MissingKey>,
+    takes_expired: bool,
+    /// The last offset that an export has given for each of its partitions.
+    exported_offsets: BTreeMap<u32, i64>,
+    warned: BTreeSet<Warning>,
 }
 
-const CHUNK_BYTES: usize = 4 << 20;
-/// JSON escapes can make a line six times as long as its record.
-const LINE_TO_RECORD_RATIO: usize = 8;
-const MAX_RECORD_BYTES: usize = 100 << 20;
+/// Each is given once.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Warning {
+    Key,
+    Partition,
+    Order,
+}
+
+const MAX_CHUNK_BYTES: usize = 4 << 20;
+const CANNOT_RESUME: &str = "cannot resume";
 
 impl Packer {
-    pub fn run(self, inputs: Vec<Input>) {
-        let mut open = Open { keyless_turn: self.host.random() as u32, ..Open::default() };
-        let outcome = inputs.into_iter().try_for_each(|input| self.pack(input, &mut open));
-        // The lines before a bad one are stored, so that the user can carry on from it.
+    /// With a `history`, it passes over what an earlier run stored.
+    pub fn run(self, survey: Survey, history: Option<History>) {
+        let mut open = Open {
+            origin: (survey.inputs.first().and_then(|(input, _)| input.lasting_name()), history),
+            missing_key: (!survey.has_key).then(MissingKey::default),
+            takes_expired: survey.takes_expired,
+            ..Open::default()
+        };
+        let outcome = survey.inputs.into_iter().try_for_each(|(input, opened)| self.pack(input, opened, &mut open));
+        let outcome = outcome.and_then(|()| match (&open.replay, &open.missing_key) {
+            (Some(replay), _) => Err(replay.mismatch().context(CANNOT_RESUME)),
+            (_, Some(missing)) if missing.record_count > 0 => {
+                Err(anyhow!(missing.explain(&self.args, "no record has")))
+            }
+            _ => Ok(()),
+        });
+        // The entries before a bad one are stored, so that the user can carry on from it.
         if let Err(error) = self.send(&mut open).and(outcome) {
             let _ = self.out.blocking_send(Err(error));
         }
     }
 
-    fn pack(&self, input: Input, open: &mut Open) -> Result<()> {
-        let name = input.name();
-        let max_line_bytes = self.max_batch_bytes().max(BLOCK_BYTES) * LINE_TO_RECORD_RATIO;
-        let bytes: Box<dyn Read> = input.open()?;
-        let mut lines = Lines::new(self.progress.wrap_read(bytes), max_line_bytes).with_context(|| name.clone())?;
-        let mut position = Position { input: name.into(), line: 0 };
-        let mut line = Vec::new();
-        loop {
-            position.line += 1;
-            if open.size_bytes >= CHUNK_BYTES || !lines.has_line_ready() {
+    fn pack(&self, input: Input, opened: Option<Opened>, open: &mut Open) -> Result<()> {
+        let opened = opened.map_or_else(|| input.open(&self.args, &self.progress), Ok)?;
+        if let Some(warning) = &opened.warning {
+            self.note(format_args!("warning: {} {warning}", input.name()));
+        }
+        let (chunk_bytes, mut parser) = (MAX_CHUNK_BYTES.min(self.args.memory_bytes() / 64), Parser::default());
+        let flow = opened.for_each(max_entry_bytes(self.topic.config.max_batch_bytes), |entry, position| {
+            let is_waiting = matches!(entry, Entry::Waiting);
+            if let Entry::Exported { partition, offset, .. } = entry {
+                self.check_order(partition, offset, position, open);
+            }
+            if let Some(parsed) = parse(&self.args, &mut parser, entry)? {
+                self.add(&parsed, position, open)?;
+            }
+            if is_waiting || open.size_bytes >= chunk_bytes {
                 self.send(open)?;
             }
-            if !lines.read(&mut line).with_context(|| position.to_string())? {
-                return Ok(());
-            }
-            if position.line == 1
-                && let Some(doubt) = doubt(&line)
-            {
-                self.warn(format_args!("{} {doubt}", position.input));
-            }
-            self.add(&line, &position, open).with_context(|| position.to_string())?;
-        }
+            Ok(ControlFlow::Continue(()))
+        });
+        flow.map(drop)
     }
 
-    fn add(&self, line: &[u8], position: &Position, open: &mut Open) -> Result<()> {
-        let Some(parsed) = parse(&self.args, line)? else { return Ok(()) };
+    fn add(&self, parsed: &Parsed<'_>, position: &Position, open: &mut Open) -> Result<()> {
         let now_ms = self.host.now_ms();
         let record = parsed.record(&self.args.header, now_ms);
+        self.check_key(parsed, position, open);
+        let (_, placement) = match &mut open.run {
+            Some(run) => run,
+            None => {
+                let run = self.begin(&record, open)?;
+                let placement =
+                    Placement::new(self.topic.partition_count(), self.args.partition, run.first_keyless_turn());
+                open.run.insert((run, placement))
+            }
+        };
+        let partition = placement.place(&record, parsed.partition);
+        if self.is_stored(partition, &record, position, open).context(CANNOT_RESUME)? {
+            return Ok(());
+        }
         check_record(&self.topic.config, &record, now_ms)?;
-        if let Some(retention_ms) = self.topic.config.retention_ms.filter(|_| !self.topic.config.log_append_time)
-            && (0..now_ms.saturating_sub(retention_ms)).contains(&record.timestamp_ms)
-            && !std::mem::replace(&mut open.has_warned_of_age, true)
-        {
-            self.warn(format_args!(
-                "{position} is dated {}, which is already older than the topic's retention of {}; the compactor will \
-                 remove it and any like it. To keep them: siltlog topic alter {} -c retention.ms=-1",
-                show_time(record.timestamp_ms),
-                humantime::format_duration(Duration::from_millis(retention_ms as u64)),
-                self.topic.name
+        if parsed.timestamp_ms.is_some() && !open.takes_expired {
+            self.check_age(record.timestamp_ms, now_ms, position, open)?;
+        }
+        let is_elsewhere = parsed.partition.is_some_and(|named| named != partition) && self.args.partition.is_none();
+        if is_elsewhere && open.warned.insert(Warning::Partition) {
+            self.note(format_args!(
+                "warning: {position} names a partition that the topic lacks; it and any like it are placed by key"
             ));
         }
-        if parsed.lacks_key && !std::mem::replace(&mut open.has_warned_of_key, true) {
-            self.warn(format_args!("{position} has no key separator or key field; it and any like it get a null key"));
-        }
-        let count = self.topic.partition_count();
-        let own = parsed.partition.filter(|partition| *partition < count);
-        if own != parsed.partition
-            && self.args.partition.is_none()
-            && !std::mem::replace(&mut open.has_warned_of_partition, true)
-        {
-            self.warn(format_args!(
-                "{position} names a partition that the topic lacks; it and any like it are placed by key"
-            ));
-        }
-        let partition = self.args.partition.or(own).unwrap_or_else(|| match record.key {
-            Some(key) => partition_of(key, count),
-            None => parsed.partition.unwrap_or(open.keyless_turn) % count,
-        });
         let largest_bytes = (HEADER_BYTES + record.max_encoded_bytes()).min(self.topic.config.max_batch_bytes);
         ensure!(largest_bytes <= MAX_RECORD_BYTES, "a record has at most {MAX_RECORD_BYTES} bytes");
         open.packing.push(&self.topic.config, partition, &record)?;
         open.size_bytes += record.max_encoded_bytes();
         let record_count = open.span.as_ref().map_or(0, |span| span.record_count) + 1;
         open.span = Some(Span { record_count, last: position.clone() });
-        Ok(())
+        match (&open.replay, &open.missing_key) {
+            _ if open.size_bytes <= self.args.memory_bytes() / 4 => Ok(()),
+            (Some(replay), _) => Err(replay.mismatch().context(CANNOT_RESUME)),
+            (_, Some(missing)) => bail!(missing.explain(&self.args, "no record up to here has")),
+            (None, None) => Ok(()),
+        }
+    }
+
+    /// Takes up the earlier run of the input that begins with `first`, or starts a new one.
+    fn begin(&self, first: &Record<'_>, open: &mut Open) -> Result<RunId> {
+        let (name, history) = std::mem::take(&mut open.origin);
+        let fingerprint = Fingerprint::new(name.as_deref(), first.value.unwrap_or_default());
+        let replay = history.map(|history| Replay::begin(history, fingerprint)).transpose().context(CANNOT_RESUME)?;
+        if matches!(replay, Some(None)) {
+            self.note("no earlier run of this input has stored anything, so all of it will be stored");
+        }
+        open.replay = replay.flatten();
+        let run = open.replay.as_ref().map_or_else(|| fingerprint.draw(&self.topic, &self.host), |replay| replay.run);
+        open.replay.take_if(|replay| replay.is_complete());
+        Ok(run)
+    }
+
+    fn is_stored(&self, partition: u32, record: &Record<'_>, position: &Position, open: &mut Open) -> Result<bool> {
+        let Some(replay) = &mut open.replay else { return Ok(false) };
+        let is_stored = replay.is_stored(partition, record)?;
+        if let Some(replay) = open.replay.take_if(|replay| replay.is_complete()) {
+            open.record_counts.extend(replay.record_counts());
+            let skipped = count(replay.skipped_count, "record");
+            self.note(format_args!("an earlier run stored {skipped}, the last of them from {position}"));
+            if replay.unverified_count > 0 {
+                self.note(format_args!(
+                    "warning: the topic no longer has {} of those, so a change to them in the input would go unnoticed",
+                    replay.unverified_count
+                ));
+            }
+        }
+        Ok(is_stored)
+    }
+
+    fn check_key(&self, parsed: &Parsed<'_>, position: &Position, open: &mut Open) {
+        if !parsed.lacks_key {
+            open.missing_key = None;
+            return;
+        }
+        if let Some(missing) = &mut open.missing_key {
+            missing.note(&self.args, parsed.value.as_deref().unwrap_or_default());
+        }
+        if open.warned.insert(Warning::Key) {
+            self.note(match &open.missing_key {
+                Some(missing) => format!(
+                    "warning: {}\nnothing is stored until a record has it; those that lack it then get a null key",
+                    missing.explain(&self.args, &format!("{position} lacks"))
+                ),
+                None => {
+                    format!("warning: {position} has no key separator or key field; it and any like it get a null key")
+                }
+            });
+        }
+    }
+
+    fn check_age(&self, timestamp_ms: i64, now_ms: i64, position: &Position, open: &mut Open) -> Result<()> {
+        if !retention::is_expired(&self.topic, timestamp_ms, now_ms) {
+            return Ok(());
+        }
+        self.note(retention::warning(&self.topic, position, timestamp_ms));
+        let answer = self.progress.suspend(|| retention::confirm(self.args.yes));
+        open.takes_expired = answer.is_ok();
+        match answer {
+            // The question's own error says that nothing was changed.
+            Err(_) if open.has_sent => bail!(BadUsage("to store it and the rest, add --resume --yes".into())),
+            // With nothing stored, the command can simply be repeated with --yes.
+            Err(_) => open.span = None,
+            Ok(()) => {}
+        }
+        answer
+    }
+
+    /// An export's files are by date, so records whose times were out of order come back in another order.
+    fn check_order(&self, partition: u32, offset: i64, position: &Position, open: &mut Open) {
+        let goes_back = open.exported_offsets.insert(partition, offset).is_some_and(|last| last >= offset);
+        if goes_back && open.warned.insert(Warning::Order) {
+            self.note(format_args!(
+                "warning: {position} came before rows of an earlier file in its partition; records are stored in the \
+                 order of the files, which may change a key's last value"
+            ));
+        }
     }
 
     fn send(&self, open: &mut Open) -> Result<()> {
-        let Some(span) = open.span.take() else { return Ok(()) };
+        let is_held = open.replay.is_some() || open.missing_key.is_some();
+        let (Some(span), Some((run, _))) = (open.span.take_if(|_| !is_held), &open.run) else { return Ok(()) };
+        let batches = std::mem::take(&mut open.packing).finish_with(|partition, record_count| {
+            let earlier = open.record_counts.entry(partition).or_default();
+            Some(run.sequence(std::mem::replace(earlier, *earlier + record_count as u64)))
+        });
         let topic = TopicRef::Id(self.topic.id);
-        let batches = std::mem::take(&mut open.packing).finish();
         let batches = batches.map(|(partition, batch)| Incoming { topic: topic.clone(), partition, batch });
         let chunk = Chunk { batches: batches.collect(), span };
-        (open.size_bytes, open.keyless_turn) = (0, open.keyless_turn.wrapping_add(1));
+        (open.size_bytes, open.has_sent) = (0, true);
         self.out.blocking_send(Ok(chunk)).ok().context("the command has stopped")
     }
 
-    fn max_batch_bytes(&self) -> usize {
-        self.topic.config.max_batch_bytes.min(MAX_RECORD_BYTES)
-    }
-
-    fn warn(&self, warning: std::fmt::Arguments<'_>) {
-        self.progress.suspend(|| terminal::note(format_args!("warning: {warning}")));
+    fn note(&self, line: impl Display) {
+        self.progress.suspend(|| terminal::note(line));
     }
 }

@@ -1,4 +1,4 @@
-//! Turns one line into a record.
+//! Turns one entry of the input into a record.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -8,71 +8,70 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use siltlog_admin::record::{Field, RecordForm, bytes_of};
 use siltlog_admin::when::{self, TimeUnit};
+use siltlog_records::json::{Json, Kind, Parser};
 use siltlog_segment::{Header, Record};
 
-use super::lines::UTF8_BOM;
-use super::{Args, Format, Unit};
+use super::args::{Args, Unit};
+use super::input::Entry;
 
 #[derive(Default)]
 pub struct Parsed<'a> {
     pub partition: Option<u32>,
-    timestamp_ms: Option<i64>,
+    pub timestamp_ms: Option<i64>,
     key: Field<'a>,
-    value: Field<'a>,
+    pub value: Field<'a>,
     headers: Vec<(Cow<'a, [u8]>, Field<'a>)>,
-    /// A key was to be taken from the line, but it has no such separator or field.
+    /// A key was to be taken from the entry, but it has no such separator or field.
     pub lacks_key: bool,
 }
 
-/// Borrowed from the line unless it has escapes.
-#[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+/// A JSON object whose fields are to be read.
+enum Object<'a> {
+    Ours(Json<'a>),
+    /// It is too deep or too large for our parser.
+    Serde(BTreeMap<String, &'a RawValue>),
+}
 
-type Object<'a> = BTreeMap<Name<'a>, &'a RawValue>;
-
-/// `None` for a blank line.
-pub fn parse<'a>(args: &Args, line: &'a [u8]) -> Result<Option<Parsed<'a>>> {
-    let reads_fields = args.key_field.is_some() || args.timestamp_field.is_some();
-    let is_json = reads_fields || args.format == Format::Json;
-    // Files joined with cat have a mark at the start of each.
-    let line = if is_json { line.strip_prefix(UTF8_BOM).unwrap_or(line) } else { line };
-    if line.is_empty() || (is_json && line.trim_ascii().is_empty()) {
+/// `None` for a blank line, and for what is no record.
+pub fn parse<'a>(args: &Args, parser: &'a mut Parser, entry: Entry<'a>) -> Result<Option<Parsed<'a>>> {
+    let text = match entry {
+        Entry::Waiting => return Ok(None),
+        Entry::Exported { partition, record, .. } => return Ok(Some(exported(args, partition, record))),
+        Entry::Text(text) => text,
+    };
+    let is_json = args.reads_fields() || args.has_whole_records();
+    // Files joined with cat have a byte order mark at the start of each.
+    let text = if is_json { text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text) } else { text };
+    if is_json && text.trim_ascii().is_empty() {
         return Ok(None);
     }
-    if args.format == Format::Json {
-        let form: RecordForm<'_> =
-            json(line).context("it is not a record; to store JSON lines as values, leave out --format json")?;
-        return Ok(Some(Parsed {
-            partition: form.partition.filter(|_| !args.repartition),
-            timestamp_ms: form
-                .timestamp
-                .map(|time| timestamp_ms(time, args.timestamp_unit.or(Some(Unit::Ms))))
-                .transpose()?,
-            key: form.key()?,
-            value: form.value()?,
-            headers: form.headers()?,
-            lacks_key: false,
-        }));
+    if args.has_whole_records() {
+        return whole_record(args, text).map(Some);
     }
     let mut parsed = Parsed::default();
-    let mut value = line;
+    let mut value = text;
     if let Some(separator) = args.key_separator.as_ref().map(String::as_bytes) {
-        match line.windows(separator.len()).position(|window| window == separator) {
-            Some(at) => (parsed.key, value) = (Some(line[..at].into()), &line[at + separator.len()..]),
+        match memchr::memmem::find(text, separator) {
+            Some(at) => (parsed.key, value) = (Some(text[..at].into()), &text[at + separator.len()..]),
             None => parsed.lacks_key = true,
         }
     }
-    if reads_fields {
-        let object: Object<'_> = json(value).context("it is not a JSON object")?;
+    if args.reads_fields() {
+        let object = match parser.parse(value).filter(|json| json.kind() == Kind::Object) {
+            Some(json) => Object::Ours(json),
+            None => Object::Serde(json(value).context("it is not a JSON object")?),
+        };
         if let Some(name) = &args.key_field {
-            let key = field(&object, name);
+            let key = object.field(name);
             parsed.lacks_key = key.is_none();
-            parsed.key = key.filter(|key| key.get() != "null").map(bytes_of).transpose()?;
+            parsed.key = key.map(key_of).transpose().with_context(|| format!("its field {name:?}"))?.flatten();
         }
         if let Some(name) = &args.timestamp_field {
-            let time = field(&object, name).with_context(|| format!("it has no field {name:?}"))?;
-            parsed.timestamp_ms =
-                Some(timestamp_ms(time, args.timestamp_unit).with_context(|| format!("its field {name:?}"))?);
+            let time = object.field(name).with_context(|| format!("it has no field {name:?}"))?;
+            let time =
+                serde_json::from_slice(time).map_err(|_| anyhow!("{} is no time", String::from_utf8_lossy(time)));
+            let time_ms = time.and_then(|time| timestamp_ms(time, args.timestamp_unit));
+            parsed.timestamp_ms = Some(time_ms.with_context(|| format!("its field {name:?}"))?);
         }
     }
     Ok(Some(Parsed { value: Some(value.into()), ..parsed }))
@@ -88,20 +87,92 @@ impl Parsed<'_> {
     }
 }
 
-fn json<'a, T: Deserialize<'a>>(line: &'a [u8]) -> Result<T> {
+fn exported<'a>(args: &Args, partition: u32, record: &Record<'a>) -> Parsed<'a> {
+    Parsed {
+        partition: Some(partition).filter(|_| !args.repartition),
+        timestamp_ms: Some(record.timestamp_ms),
+        key: record.key.map(Cow::from),
+        value: record.value.map(Cow::from),
+        headers: record.headers.iter().map(|header| (header.key.into(), header.value.map(Cow::from))).collect(),
+        lacks_key: false,
+    }
+}
+
+fn whole_record<'a>(args: &Args, text: &'a [u8]) -> Result<Parsed<'a>> {
+    let form: RecordForm<'_> =
+        json(text).context("it is not a record; to store JSON lines as values, leave out --format json")?;
+    let unit = args.timestamp_unit.or(Some(Unit::Ms));
+    Ok(Parsed {
+        partition: form.partition.filter(|_| !args.repartition),
+        timestamp_ms: form.timestamp.map(|time| timestamp_ms(time, unit)).transpose()?,
+        key: form.key()?,
+        value: form.value()?,
+        headers: form.headers()?,
+        lacks_key: false,
+    })
+}
+
+fn json<'a, T: Deserialize<'a>>(text: &'a [u8]) -> Result<T> {
     // serde would also fill a struct from an array.
-    ensure!(line.trim_ascii_start().starts_with(b"{"), "each line must hold one object, in braces");
+    ensure!(text.trim_ascii_start().starts_with(b"{"), "each line must hold one object, in braces");
     // Its own "line 1" would contradict the line number that the caller gives.
-    serde_json::from_slice(line)
+    serde_json::from_slice(text)
         .map_err(|error| anyhow!(error.to_string().replace(" at line 1 column ", " at column ")))
 }
 
-/// The field of that name; failing that, dots lead into nested objects.
-fn field<'a>(object: &Object<'a>, name: &str) -> Option<&'a RawValue> {
-    let get = |name: &str| object.iter().find(|(Name(seen), _)| seen == name).map(|(_, value)| *value);
-    get(name).or_else(|| {
-        let (outer, inner) = name.split_once('.')?;
-        field(&serde_json::from_str(get(outer)?.get()).ok()?, inner)
+impl<'a> Object<'a> {
+    /// The field of that name as it was written; failing that, dots lead into nested objects.
+    fn field(&self, name: &str) -> Option<&'a [u8]> {
+        let nested = || {
+            let (outer, inner) = name.split_once('.')?;
+            let outer = match self {
+                Self::Ours(json) => Self::Ours(member(*json, outer).filter(|json| json.kind() == Kind::Object)?),
+                Self::Serde(members) => Self::Serde(serde_json::from_str(members.get(outer).copied()?.get()).ok()?),
+            };
+            outer.field(inner)
+        };
+        let own = match self {
+            Self::Ours(json) => member(*json, name).map(Json::text),
+            Self::Serde(members) => members.get(name).copied().map(|json| json.get().as_bytes()),
+        };
+        own.or_else(nested)
+    }
+}
+
+/// Of several with one name it is the last, as in most parsers.
+fn member<'a>(object: Json<'a>, name: &str) -> Option<Json<'a>> {
+    let is_named = |member: &Json<'_>| match member.written_name() {
+        written if written.contains(&b'\\') => member.name().is_some_and(|own| own == name),
+        written => written == name.as_bytes(),
+    };
+    object.parts().filter(is_named).last()
+}
+
+/// A string's text, and any other JSON but null as it was written.
+fn key_of(json: &[u8]) -> Result<Field<'_>> {
+    struct Wtf8;
+
+    impl serde::de::Visitor<'_> for Wtf8 {
+        type Value = Vec<u8>;
+
+        fn expecting(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            out.write_str("a string")
+        }
+
+        fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Vec<u8>, E> {
+            Ok(bytes.into())
+        }
+    }
+
+    Ok(match json {
+        b"null" => None,
+        [b'"', text @ .., b'"'] if !text.contains(&b'\\') => Some(text.into()),
+        // As bytes, half of a surrogate pair keeps its own three. As U+FFFD, different keys would become one.
+        [b'"', ..] => {
+            Some(serde::Deserializer::deserialize_bytes(&mut serde_json::Deserializer::from_slice(json), Wtf8)?.into())
+        }
+        // This refuses what is nested too deeply for a key. It is not given NaN, which is no JSON to serde.
+        _ => Some(serde_json::from_slice(json).map_or(Ok(json.into()), bytes_of)?),
     })
 }
 

@@ -33,6 +33,10 @@ impl BatchBuilder {
         self.record_count == 0
     }
 
+    pub fn record_count(&self) -> i32 {
+        self.record_count
+    }
+
     /// The batch's size before compression.
     pub fn size_bytes(&self) -> usize {
         self.bytes.len()

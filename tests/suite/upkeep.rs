@@ -129,7 +129,7 @@ fn cost_adds_up_to_the_bucket_at_the_prices_given() {
 fn produce_warns_of_records_that_are_already_too_old_and_alter_counts_what_will_go() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
-    let produce = |line: &str| siltlog.run_with_input(&["produce", "t", "--format", "json"], line).stderr;
+    let produce = |line: &str| siltlog.run_with_input(&["produce", "t", "--format", "json", "-y"], line).stderr;
     let old = r#"{"value":"v","timestamp":"2020-01-01"}"#;
     assert!(!produce(old).contains("warning"));
     produce(r#"{"value":"young"}"#);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use siltlog_manifest::state::TopicConfig;
-use siltlog_segment::{BLOCK_BYTES, BatchBuilder, Codec, Record};
+use siltlog_segment::{BLOCK_BYTES, BatchBuilder, Codec, Record, Sequence};
 
 use crate::{AppendError, check_size};
 
@@ -37,7 +37,17 @@ impl Packing {
 
     /// Uncompressed batches with their partitions, each partition's in order.
     pub fn finish(self) -> impl Iterator<Item = (u32, Bytes)> {
-        let builders = self.full.into_iter().chain(self.open);
-        builders.map(|(partition, builder)| (partition, builder.finish(Codec::None, None)))
+        self.finish_with(|_, _| None)
+    }
+
+    /// As [`Self::finish`], with the sequence that `sequence_of` gives for each batch's partition and count of records.
+    pub fn finish_with(
+        self,
+        mut sequence_of: impl FnMut(u32, i32) -> Option<Sequence>,
+    ) -> impl Iterator<Item = (u32, Bytes)> {
+        self.full.into_iter().chain(self.open).map(move |(partition, builder)| {
+            let sequence = sequence_of(partition, builder.record_count());
+            (partition, builder.finish(Codec::None, sequence))
+        })
     }
 }

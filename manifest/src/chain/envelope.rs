@@ -14,7 +14,7 @@ use crate::state::{Contradiction, FormatLevel};
 
 pub const COMMIT_MAGIC: [u8; 4] = *b"SLCM";
 pub(crate) const CHECKPOINT_MAGIC: [u8; 4] = *b"SLCP";
-pub(crate) const PARCEL_MAGIC: [u8; 4] = *b"SLPA";
+pub const PARCEL_MAGIC: [u8; 4] = *b"SLPA";
 pub(crate) const PEER_MAGIC: [u8; 4] = *b"SLPM";
 pub(crate) const PEER_VERSION: u32 = 1;
 const HEADER_BYTES: usize = 24;

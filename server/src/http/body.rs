@@ -6,6 +6,7 @@ use std::sync::Arc;
 use axum::body::Body;
 use axum::extract::{FromRequest, Request};
 use axum::http::{HeaderMap, header};
+use encoding_rs::{Encoding, UTF_8};
 use flate2::bufread::MultiGzDecoder;
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
@@ -117,26 +118,19 @@ fn check_size(size_bytes: usize, max_bytes: usize) -> Result<(), Problem> {
     if size_bytes > max_bytes { Err(refusal()) } else { Ok(()) }
 }
 
-/// UTF-8, or UTF-16 with a byte order mark.
+/// UTF-8, or UTF-16 with a byte order mark. The mark stays in the text, which an idempotency key's digest covers.
 pub(super) fn decode(bytes: Vec<u8>) -> Result<String, Problem> {
     let malformed = |why: &str| Code::Malformed.because(format!("the body {why}"));
-    let unit: fn([u8; 2]) -> u16 = match bytes[..] {
-        [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => return Err(malformed("is UTF-32; send it as UTF-8")),
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        [0, _, ..] | [_, 0, ..] => {
-            return Err(malformed("looks like UTF-16 with no byte order mark; send it as UTF-8"));
+    match Encoding::for_bom(&bytes).filter(|(encoding, _)| *encoding != UTF_8) {
+        Some((utf16, _)) => {
+            let text = utf16.decode_without_bom_handling_and_without_replacement(&bytes);
+            text.map(String::from).ok_or_else(|| malformed("begins as UTF-16, and is not that throughout"))
         }
-        _ => {
-            return String::from_utf8(bytes).map_err(|error| {
-                let line = line_at(error.as_bytes(), error.utf8_error().valid_up_to());
-                malformed(&format!("is not UTF-8, on line {line}; bytes that are not text go in value_base64"))
-            });
-        }
-    };
-    let (units, odd) = bytes.as_chunks();
-    let text = char::decode_utf16(units.iter().copied().map(unit)).collect::<Result<String, _>>();
-    text.ok().filter(|_| odd.is_empty()).ok_or_else(|| malformed("begins as UTF-16, and is not that throughout"))
+        None => String::from_utf8(bytes).map_err(|error| {
+            let line = line_at(error.as_bytes(), error.utf8_error().valid_up_to());
+            malformed(&format!("is not UTF-8, on line {line}; bytes that are not text go in value_base64"))
+        }),
+    }
 }
 
 /// From 1.

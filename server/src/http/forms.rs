@@ -7,7 +7,7 @@ use super::problem::{Code, Problem};
 
 pub(super) const MAX_RECORDS: usize = 500_000;
 
-const FORM: &str = r#"send records such as {"key":"k","value":"v"}, in an array or one to a line"#;
+const FORM: &str = r#"send records such as {"key":"k","value":"v"}, in an array or one to a line, in UTF-8"#;
 
 /// Shows `visit` each in turn. An error names the record and its line.
 pub(super) fn each<'a>(

@@ -3,6 +3,7 @@
 //! Times and rates are medians over rounds in which the rigs alternate. Requests are counted at the proxy, and CPU time
 //! and memory are read from `/proc`, so nothing rests on what a server says of itself. `tests/benchmark` runs this.
 
+mod backfill;
 mod bill;
 mod bulk;
 mod cleaner;
@@ -102,6 +103,7 @@ fn measure(workload: Workload, options: &Options, section: &Section) {
         Workload::Defaults => defaults::run(options, section),
         Workload::Warm => warm::run(options, section),
         Workload::Replay => replay::run(options, section),
+        Workload::Backfill => backfill::run(options, section),
         Workload::Export => export::run(options, section),
         Workload::Keys => keys::run(options, section),
         Workload::Rebalance => rebalance::run(&Lab::open(options), section),

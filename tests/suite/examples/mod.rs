@@ -16,7 +16,7 @@ const STAGING: &[(&str, &str, &str)] = &[
     (
         "commands.md",
         "## produce",
-        r#"with_orders; echo '{"tailnum": "N1", "time_hour": "2013-01-01T10:00:00Z"}' >flights.jsonl"#,
+        r#"with_orders; echo '{"tailnum": "N1", "time_hour": "2013-01-01T10:00:00Z"}' >flights.jsonl; printf 'id,total\no-1,5\n' >orders.csv"#,
     ),
     ("compactor.md", "# ", "with_orders"),
     ("deploy.md", "## A bucket", "stop_all; with_minio"),

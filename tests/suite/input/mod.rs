@@ -1,7 +1,14 @@
 //! `siltlog produce` takes files as people save them, and says exactly what it stored.
 
+mod formats;
+mod mistakes;
+mod parquet;
+mod resume;
+
+use std::io::Write;
+
 use serde_json::{Value, json};
-use siltlog_rig::{Client, Faults, Process, Record, Siltlog, Store, Tool, skipped_without, wait_until};
+use siltlog_rig::{Client, Faults, Process, Record, Siltlog, Store, Tool, python, skipped_without, wait_until};
 
 use crate::BINARY;
 
@@ -12,6 +19,21 @@ pub fn records(siltlog: &Siltlog, args: &[&str]) -> Vec<Value> {
 
 pub fn column(records: &[Value], field: &str) -> Value {
     records.iter().map(|record| record[field].clone()).collect()
+}
+
+fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
+    encoder.write_all(bytes.as_ref()).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn zstd(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    zstd::encode_all(bytes.as_ref(), 1).unwrap()
+}
+
+/// Has pyarrow and DuckDB write files where the commands run.
+fn write_inputs(store: &Store, args: &[&str]) {
+    Process::run(python("inputs.py").args(args).current_dir(store.scratch()), []).success();
 }
 
 #[test]
@@ -34,16 +56,6 @@ fn a_file_reads_the_same_however_it_was_saved() {
         assert_eq!(siltlog.run(&["consume", &topic]).success(), plain);
         assert_eq!(column(&records(&siltlog, &[&topic]), "key"), json!(["Ċ😀", "7"]));
     }
-}
-
-#[test]
-fn a_file_that_is_probably_not_lines_of_text_gets_a_warning() {
-    let store = Store::directory();
-    let siltlog = Siltlog::new(BINARY, &store);
-    for (input, warning) in [(&b"a\0\n\0"[..], "UTF-16"), (b"a\rb\r", "CR"), (b"\x1f\x8b\x08\0", "gzip")] {
-        assert!(siltlog.run_with_input(&["produce", "t"], input).stderr.contains(warning), "{warning}");
-    }
-    assert!(!siltlog.run_with_input(&["produce", "t"], "a\r\n").stderr.contains("warning"));
 }
 
 #[test]
@@ -123,13 +135,14 @@ fn produce_rides_out_an_outage() {
     let store = Store::proxied();
     let siltlog = Siltlog::new(BINARY, &store);
     let mut producer = Process::spawn(&mut siltlog.command(&["produce", "t"]));
+    producer.feed("first\n");
     producer.wait_for("the topic is created", |producer| producer.stderr().contains("created").then_some(()));
     store.proxy().inject(Faults { outage: true, ..Faults::default() });
     producer.feed("kept\n");
     wait_until("it warns", || producer.stderr().contains("failed"));
     store.proxy().heal();
     producer.finish().success();
-    assert_eq!(siltlog.run(&["consume", "t"]).success(), "kept\n");
+    assert_eq!(siltlog.run(&["consume", "t"]).success(), "first\nkept\n");
 }
 
 #[test]

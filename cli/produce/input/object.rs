@@ -1,0 +1,112 @@
+//! Reads an object in S3 by ranges, for a thread that may block.
+
+use std::collections::VecDeque;
+use std::io::{self, Read};
+use std::ops::Range;
+
+use bytes::{Buf, Bytes};
+use parking_lot::Mutex;
+use siltlog_store::{Backoff, Store};
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+
+use crate::store::PATIENCE;
+
+pub struct Object {
+    pub url: String,
+    pub size_bytes: u64,
+    store: Store,
+    key: String,
+    runtime: Handle,
+    /// Ranges by their starts, the most recently used first.
+    cache: Mutex<VecDeque<(u64, Bytes)>>,
+}
+
+/// The object from start to end. The next range is fetched while this one is read.
+pub struct ObjectStream {
+    object: Object,
+    current: Bytes,
+    next: Option<JoinHandle<io::Result<Bytes>>>,
+    requested_bytes: u64,
+}
+
+/// Ranges start small, since every input is opened once only to learn its format.
+const STREAM_RANGE_BYTES: Range<u64> = 256 << 10..4 << 20;
+/// Parquet's pages can be a few kilobytes each, and a request for each would take most of the time.
+const CACHED_RANGE_BYTES: u64 = 512 << 10;
+
+impl Object {
+    pub fn new(store: Store, key: String, url: String, size_bytes: u64) -> Self {
+        Self { url, size_bytes, store, key, runtime: Handle::current(), cache: Mutex::default() }
+    }
+
+    pub fn into_stream(self) -> ObjectStream {
+        ObjectStream { object: self, current: Bytes::new(), next: None, requested_bytes: 0 }
+    }
+
+    pub fn read_cached(&self, range: Range<u64>, cache_bytes: usize) -> io::Result<Bytes> {
+        let mut cache = self.cache.lock();
+        let has_range =
+            |(start, bytes): &(u64, Bytes)| *start <= range.start && range.end <= start + bytes.len() as u64;
+        let (start, bytes) = match cache.iter().position(has_range).and_then(|at| cache.remove(at)) {
+            Some(found) => found,
+            None if range.end - range.start >= CACHED_RANGE_BYTES => return self.runtime.block_on(self.fetch(range)),
+            None => {
+                let end = (range.start + CACHED_RANGE_BYTES).min(self.size_bytes).max(range.end);
+                (range.start, self.runtime.block_on(self.fetch(range.start..end))?)
+            }
+        };
+        cache.truncate(cache_bytes / CACHED_RANGE_BYTES as usize);
+        cache.push_front((start, bytes.clone()));
+        // A slice would keep the whole range in memory for as long as one of its pages is in use.
+        Ok(Bytes::copy_from_slice(&bytes[(range.start - start) as usize..(range.end - start) as usize]))
+    }
+
+    fn fetch(&self, range: Range<u64>) -> impl Future<Output = io::Result<Bytes>> + use<> {
+        let (store, key) = (self.store.clone(), self.key.clone());
+        async move {
+            let (began, mut backoff) = (Instant::now(), Backoff::default());
+            loop {
+                match store.get_range(&key, range.clone()).await {
+                    Ok(Some(bytes)) if bytes.len() as u64 == range.end - range.start => return Ok(bytes),
+                    Ok(_) => return Err(io::Error::other("it was replaced or deleted while it was being read")),
+                    Err(error) if error.trouble.may_pass() && began.elapsed() < PATIENCE => {
+                        backoff.pause(store.host()).await
+                    }
+                    Err(error) => return Err(io::Error::other(error)),
+                }
+            }
+        }
+    }
+}
+
+/// A copy starts with an empty cache, which goes when the copy is closed.
+impl Clone for Object {
+    fn clone(&self) -> Self {
+        let (url, store, key, runtime) = (self.url.clone(), self.store.clone(), self.key.clone(), self.runtime.clone());
+        Self { url, size_bytes: self.size_bytes, store, key, runtime, cache: Mutex::default() }
+    }
+}
+
+impl ObjectStream {
+    fn request(&mut self) -> Option<JoinHandle<io::Result<Bytes>>> {
+        let start = self.requested_bytes;
+        let size_bytes = start.clamp(STREAM_RANGE_BYTES.start, STREAM_RANGE_BYTES.end);
+        self.requested_bytes = (start + size_bytes).min(self.object.size_bytes);
+        (start < self.requested_bytes)
+            .then(|| self.object.runtime.spawn(self.object.fetch(start..self.requested_bytes)))
+    }
+}
+
+impl Read for ObjectStream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.current.is_empty() {
+            let is_first = self.requested_bytes == 0;
+            let Some(fetching) = self.next.take().or_else(|| self.request()) else { return Ok(0) };
+            self.next = if is_first { None } else { self.request() };
+            self.current = self.object.runtime.block_on(fetching)??;
+        }
+        (&mut self.current).reader().read(buffer)
+    }
+}

@@ -1,0 +1,209 @@
+//! Where an input's bytes come from: stdin, a file, or an object in S3.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use clap::builder::TypedValueParser;
+use siltlog_export::LEDGERS;
+use siltlog_store::{Access, Host, Location, Store};
+
+use super::Stream;
+use super::object::Object;
+use crate::store::{StoreArgs, StoreUrl};
+use crate::terminal::BadUsage;
+
+pub enum Input {
+    Stdin,
+    /// A pipe has no size, and can be read only once.
+    File {
+        path: PathBuf,
+        size_bytes: Option<u64>,
+    },
+    Object(Object),
+}
+
+/// Bytes that can be read in any order, as Parquet needs.
+pub enum Seekable {
+    File { file: File, size_bytes: u64 },
+    Object(Object),
+}
+
+/// Opens each bucket once, since that may ask for credentials.
+struct Buckets<'a> {
+    settings: &'a StoreArgs,
+    opened: BTreeMap<String, Store>,
+}
+
+impl Input {
+    /// Finds a misspelt name before anything is stored. The folder of an export stands for its data files.
+    pub async fn find_all(settings: &StoreArgs, names: &[PathBuf]) -> Result<Vec<Self>> {
+        let (mut inputs, mut buckets) = (Vec::new(), Buckets { settings, opened: BTreeMap::new() });
+        for name in names {
+            let is_url = name.to_str().is_some_and(|name| name.contains("://")) && !name.exists();
+            let parse = || StoreUrl.parse_ref(&clap::Command::default(), None, name.as_os_str());
+            // The error does not quote the URL, which may have keys in it.
+            let unreadable = |_| BadUsage("an input's URL must be s3://bucket/key; pipe in any other from curl".into());
+            let location = if is_url { parse().map_err(unreadable)? } else { Location::Directory(name.clone()) };
+            let found = match &location {
+                Location::Directory(path) if path.as_os_str() == "-" => Ok(vec![Self::Stdin]),
+                Location::Directory(path) => find_files(path),
+                Location::S3 { bucket, prefix } => buckets.find(bucket, prefix).await,
+            };
+            inputs.extend(found.with_context(|| format!("cannot read {location}"))?);
+        }
+        Ok(if names.is_empty() { vec![Self::Stdin] } else { inputs })
+    }
+
+    pub fn name(&self) -> String {
+        match self {
+            Self::Stdin => "stdin".into(),
+            Self::File { path, .. } => path.display().to_string(),
+            Self::Object(object) => object.url.clone(),
+        }
+    }
+
+    /// The name that it has from any working directory. That of a pipe says nothing of what comes through it.
+    pub fn lasting_name(&self) -> Option<String> {
+        match self {
+            Self::File { path, size_bytes: Some(_) } => Some(path.canonicalize().ok()?.display().to_string()),
+            Self::Object(object) => Some(object.url.clone()),
+            _ => None,
+        }
+    }
+
+    pub fn size_bytes(&self) -> Option<u64> {
+        match self {
+            Self::Stdin => None,
+            Self::File { size_bytes, .. } => *size_bytes,
+            Self::Object(object) => Some(object.size_bytes),
+        }
+    }
+
+    pub fn is_pipe(&self) -> bool {
+        self.size_bytes().is_none()
+    }
+
+    pub(super) fn stream(&self) -> io::Result<Stream> {
+        Ok(match self {
+            Self::Stdin => Box::new(io::stdin()),
+            Self::File { path, .. } => Box::new(File::open(path)?),
+            Self::Object(object) => Box::new(object.clone().into_stream()),
+        })
+    }
+
+    pub(super) fn seekable(&self) -> io::Result<Option<Seekable>> {
+        Ok(match self {
+            Self::File { path, size_bytes: Some(size_bytes) } => {
+                Some(Seekable::File { file: File::open(path)?, size_bytes: *size_bytes })
+            }
+            Self::Object(object) => Some(Seekable::Object(object.clone())),
+            _ => None,
+        })
+    }
+}
+
+impl Seekable {
+    /// The copy has no name, so nothing is left behind when the process is killed.
+    pub(super) fn spool(mut stream: Stream) -> Result<Self> {
+        let context = || format!("cannot copy it to a temporary file in {}", std::env::temp_dir().display());
+        let mut file = tempfile::tempfile().with_context(context)?;
+        let size_bytes = io::copy(&mut stream, &mut file).with_context(context)?;
+        Ok(Self::File { file, size_bytes })
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        match self {
+            Self::File { size_bytes, .. } => *size_bytes,
+            Self::Object(object) => object.size_bytes,
+        }
+    }
+
+    /// On S3, up to `cache_bytes` are kept of what lies around earlier reads.
+    pub fn read(&self, start: u64, size_bytes: usize, cache_bytes: usize) -> io::Result<Bytes> {
+        match self {
+            Self::File { file, .. } => {
+                let mut bytes = vec![0; size_bytes];
+                file.read_exact_at(&mut bytes, start).map(|()| bytes.into())
+            }
+            Self::Object(object) => object.read_cached(start..start + size_bytes as u64, cache_bytes),
+        }
+    }
+}
+
+const NOT_AN_EXPORT: &str = "it is a directory, and not that of an export; name the files in it";
+
+fn find_files(path: &Path) -> Result<Vec<Input>> {
+    let found = path.metadata()?;
+    let is_ledger = path.ancestors().any(|folder| folder.ends_with(private_folder()));
+    ensure!(!is_ledger, "it is an export's own bookkeeping; name the export's folder, or only its .parquet files");
+    if !found.is_dir() {
+        return Ok(vec![Input::File { path: path.to_owned(), size_bytes: found.is_file().then_some(found.len()) }]);
+    }
+    ensure!(path.join(LEDGERS).is_dir(), NOT_AN_EXPORT);
+    let (mut folders, mut files) = (vec![path.to_owned()], BTreeMap::new());
+    while let Some(folder) = folders.pop() {
+        for entry in folder.read_dir()? {
+            let entry = entry?;
+            let (name, found) = (entry.file_name().to_string_lossy().into_owned(), entry.path().metadata()?);
+            if found.is_dir() && !is_hidden(&name) {
+                folders.push(entry.path());
+            } else if is_data(&name) {
+                files.insert(entry.path(), found.len());
+            }
+        }
+    }
+    Ok(files.into_iter().map(|(path, size_bytes)| Input::File { path, size_bytes: Some(size_bytes) }).collect())
+}
+
+fn private_folder() -> &'static str {
+    LEDGERS.split('/').next().unwrap_or(LEDGERS)
+}
+
+fn is_hidden(name: &str) -> bool {
+    name == private_folder() || name.starts_with('.')
+}
+
+fn is_data(key: &str) -> bool {
+    key.ends_with(".parquet") && !key.split('/').any(is_hidden)
+}
+
+impl Buckets<'_> {
+    async fn find(&mut self, bucket: &str, key: &str) -> Result<Vec<Input>> {
+        let url = Location::S3 { bucket: bucket.into(), prefix: key.into() }.to_string();
+        // The store escapes other characters in a key, but takes its prefix as it is.
+        let is_plain = key.bytes().all(|c| c.is_ascii_alphanumeric() || b"/._-=".contains(&c));
+        let (prefix, rest) = if is_plain { ("", key) } else { (key, "") };
+        let store = self.open(bucket, prefix).await?;
+        if !key.is_empty()
+            && let Some(size_bytes) = store.size(rest).await?
+        {
+            return Ok(vec![Input::Object(Object::new(store, rest.into(), url, size_bytes))]);
+        }
+        let folder = self.open(bucket, key).await?;
+        let is_export = !folder.list(LEDGERS, "").await?.is_empty();
+        ensure!(is_export, "there is no such object, and no export under that prefix");
+        let mut listed = folder.inventory("").await?;
+        listed.retain(|object| is_data(&object.key));
+        listed.sort_by(|one, other| one.key.cmp(&other.key));
+        let inputs = listed.into_iter().map(|object| {
+            let url = format!("{url}/{}", object.key);
+            Input::Object(Object::new(folder.clone(), object.key, url, object.size_bytes))
+        });
+        Ok(inputs.collect())
+    }
+
+    async fn open(&mut self, bucket: &str, prefix: &str) -> Result<Store> {
+        let location = Location::S3 { bucket: bucket.into(), prefix: prefix.into() };
+        if let Some(store) = self.opened.get(&location.to_string()) {
+            return Ok(store.clone());
+        }
+        let store = self.settings.open_at(&location, Host::system(), Access::Read).await?;
+        self.opened.insert(location.to_string(), store.clone());
+        Ok(store)
+    }
+}

@@ -1,0 +1,107 @@
+//! Reads a Parquet file: the records of one of our exports, or the rows of any other as JSON objects.
+
+mod int96;
+mod json;
+mod limits;
+mod pages;
+
+use std::ops::ControlFlow;
+
+use anyhow::{Context, Result, ensure};
+use arrow_array::{RecordBatch, StructArray};
+use indicatif::ProgressBar;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::file::metadata::ParquetMetaDataReader;
+use siltlog_export::RowReader;
+
+use self::json::Encoder;
+use self::pages::Pages;
+use super::input::{Entry, Seekable};
+
+pub struct ParquetFile {
+    pages: Pages,
+    metadata: ArrowReaderMetadata,
+    rows: Rows,
+    /// For each row group, how many rows are decoded at once.
+    batch_rows: Vec<usize>,
+    progress: ProgressBar,
+}
+
+enum Rows {
+    Exported(Box<RowReader>),
+    Json(Encoder),
+}
+
+impl ParquetFile {
+    /// Refuses a codec or a type that cannot be read, and a bomb.
+    pub fn open(file: Seekable, memory_bytes: usize, progress: ProgressBar) -> Result<Self> {
+        let pages = Pages::new(file, memory_bytes);
+        let footer = ParquetMetaDataReader::new().parse_and_finish(&pages);
+        let footer = std::sync::Arc::new(footer.context("it begins as Parquet, and its footer cannot be read")?);
+        let batch_rows = limits::batch_rows(&pages, &footer, memory_bytes)?;
+        let (metadata, rows) = match RowReader::of(&footer).transpose()? {
+            Some(reader) => {
+                (ArrowReaderMetadata::try_new(footer, ArrowReaderOptions::new())?, Rows::Exported(Box::new(reader)))
+            }
+            None => {
+                // A writer's own Arrow schema would only bring more ways to hold the same values.
+                let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+                let metadata = int96::fit(&pages, ArrowReaderMetadata::try_new(footer, options)?)?;
+                let encoder = Encoder::of_rows(metadata.schema().fields(), metadata.parquet_schema())?;
+                (metadata, Rows::Json(encoder))
+            }
+        };
+        Ok(Self { pages, metadata, rows, batch_rows, progress })
+    }
+
+    pub fn is_export(&self) -> bool {
+        matches!(self.rows, Rows::Exported(_))
+    }
+
+    pub fn for_each(mut self, mut visit: impl FnMut(Entry<'_>) -> Result<ControlFlow<()>>) -> Result<ControlFlow<()>> {
+        for (index, group) in self.metadata.metadata().row_groups().iter().enumerate() {
+            let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(self.pages.clone(), self.metadata.clone());
+            let mut row_count = 0;
+            for batch in builder.with_row_groups(vec![index]).with_batch_size(self.batch_rows[index]).build()? {
+                let batch = batch?;
+                row_count += batch.num_rows() as i64;
+                self.progress
+                    .inc(group.compressed_size() as u64 * batch.num_rows() as u64 / group.num_rows().max(1) as u64);
+                if self.rows.for_each(batch, &mut visit)?.is_break() {
+                    return Ok(ControlFlow::Break(()));
+                }
+            }
+            ensure!(row_count == group.num_rows(), "a row group has {row_count} rows, not {}", group.num_rows());
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+}
+
+impl Rows {
+    fn for_each(
+        &mut self,
+        batch: RecordBatch,
+        visit: &mut impl FnMut(Entry<'_>) -> Result<ControlFlow<()>>,
+    ) -> Result<ControlFlow<()>> {
+        let mut flow = ControlFlow::Continue(());
+        match self {
+            Self::Exported(reader) => reader.for_each(&batch, |partition, offset, record| {
+                if flow.is_continue() {
+                    flow = visit(Entry::Exported { partition, offset, record })?;
+                }
+                anyhow::Ok(())
+            })?,
+            Self::Json(encoder) => {
+                let (row_count, rows, mut json) = (batch.num_rows(), StructArray::from(batch), Vec::new());
+                for row in 0..row_count {
+                    json.clear();
+                    encoder.write(&rows, row, &mut json)?;
+                    if visit(Entry::Text(&json))?.is_break() {
+                        return Ok(ControlFlow::Break(()));
+                    }
+                }
+            }
+        }
+        Ok(flow)
+    }
+}

@@ -1,0 +1,186 @@
+//! `--resume` stores exactly what is missing, or refuses.
+
+use std::ops::Range;
+
+use siltlog_manifest::state::Request;
+use siltlog_manifest::{Manifest, ManifestOptions};
+use siltlog_rig::{Fault, Faults, Process, Siltlog, Store, Tool, skipped_without, wait_until};
+use siltlog_store::{Access, Host, Location, OpenOptions};
+
+use super::gzip;
+use crate::BINARY;
+
+const KEYED: [&str; 6] = ["produce", "t", "a", "--key-field", "k", "--resume"];
+
+/// Every third has a null key, and so goes wherever the run puts it.
+fn lines(numbers: Range<usize>, width: usize) -> String {
+    let key = |n: usize| if n.is_multiple_of(3) { "null".into() } else { (n % 50).to_string() };
+    numbers.map(|n| format!("{{\"n\":\"{n:07}\",\"k\":{},\"pad\":\"{:width$}\"}}\n", key(n), "")).collect()
+}
+
+#[track_caller]
+fn assert_holds(siltlog: &Siltlog, expected: &str) {
+    let stored = siltlog.run(&["consume", "t"]).success();
+    let [stored, expected] = [&*stored, expected].map(|text| {
+        let mut lines = Vec::from_iter(text.lines());
+        lines.sort_unstable();
+        lines
+    });
+    assert!(stored == expected, "it holds {} records for {}", stored.len(), expected.len());
+}
+
+/// Commits as a process would two days from now, until the manifest has forgotten every producer.
+fn forget_producers(store: &Store) {
+    let forgetting = async {
+        let later_ms = Host::system().now_ms() + 2 * 86_400_000;
+        // Opened for reading, the store leaves the host its own clock.
+        let options = OpenOptions { access: Access::Read, instance_credentials: false };
+        let (location, host) = (Location::Directory(store.url().into()), Host::simulated(1, move || later_ms));
+        let opened = siltlog_store::Store::open(&location, options, host).await.unwrap();
+        let manifest = Manifest::open(opened, ManifestOptions::new(Access::Write)).await.unwrap();
+        for _ in 0..3 {
+            manifest.submit(Request::AdvanceEpoch).await.unwrap();
+        }
+        assert_eq!(manifest.sync().await.unwrap().producer_count(), 0);
+        manifest.close().await;
+    };
+    tokio::runtime::Runtime::new().unwrap().block_on(forgetting);
+}
+
+#[test]
+fn a_mended_file_is_resumed_among_other_producers_and_only_once() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic("t", 5);
+    store.scratch_file("a", gzip(lines(0..3000, 1000).replace("      ", " a bc ")));
+    store.scratch_file("b", lines(3000..3100, 0) + "{\"n\":\n" + &lines(3101..3200, 0));
+    let command = ["produce", "t", "a", "b", "--key-field", "k", "--resume"];
+    siltlog.run(&command[..6]).assert_fails(1, "repeat the command with --resume");
+    // These are the very records that are missing, and must not be taken for the run's own.
+    siltlog.run_with_input(&["produce", "t", "--key-field", "k"], lines(3100..3200, 0)).success();
+    siltlog.run(&["compact", "--gc-grace", "0s"]).success();
+    siltlog.run(&command).assert_fails(1, "line 101 of b");
+    store.scratch_file("b", lines(3000..3200, 0));
+
+    for stored in ["stored 100 records in t", "stored 0 records in t"] {
+        let outcome = siltlog.run(&command);
+        assert!(outcome.status.success() && outcome.stderr.contains(stored), "{outcome:?}");
+    }
+
+    let first = lines(0..3000, 1000).replace("      ", " a bc ");
+    assert_holds(&siltlog, &(first + &lines(3000..3200, 0) + &lines(3100..3200, 0)));
+    siltlog.run(&["verify", "--deep"]).success();
+}
+
+#[test]
+fn runs_that_are_killed_again_and_again_store_each_record_once() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic("t", 5);
+    let all = lines(0..12_000, 1000);
+    store.scratch_file("a", &all);
+    let commit_count = || store.list("manifest/commits").len();
+    for commits_to_live in [0, 1, 2, 2, 3, 2] {
+        let enough = commit_count() + commits_to_live;
+        let mut producer = Process::spawn(siltlog.command(&KEYED).args(["--memory", "64MiB"]));
+        wait_until("it has made some commits", || commit_count() >= enough || !producer.is_running());
+        producer.kill();
+    }
+    siltlog.run(&KEYED).success();
+    assert_holds(&siltlog, &all);
+}
+
+#[test]
+fn a_commit_whose_reply_was_lost_is_not_stored_again() {
+    if skipped_without(&[Tool::Minio]) {
+        return;
+    }
+    let store = Store::proxied();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic("t", 3);
+    let command = ["produce", "t", "--key-field", "k", "--resume"];
+    let mut producer = Process::spawn(&mut siltlog.command(&command[..4]));
+    producer.feed(lines(0..10, 0));
+    wait_until("they are stored", || siltlog.run(&["consume", "t"]).success().lines().count() == 10);
+    store.proxy().inject(Faults { lose_put_replies: 1.0, ..Faults::default() });
+    producer.feed(lines(10..20, 0));
+    wait_until("a reply is lost", || store.proxy().injected(Fault::ReplyLost) > 0);
+    producer.kill();
+    store.proxy().heal();
+
+    siltlog.run_with_input(&command, lines(0..30, 0)).success();
+
+    assert_holds(&siltlog, &lines(0..30, 0));
+}
+
+#[test]
+fn an_input_whose_stored_part_has_changed_is_refused() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic("t", 3);
+    store.scratch_file("a", lines(0..100, 0) + "bad\n");
+    siltlog.run(&KEYED[..5]).assert_fails(1, "stored: 100 records");
+    let all = lines(0..200, 0);
+    for (changed, cause) in [
+        (all.replace("0000050", "edited"), "are not those that the earlier run stored"),
+        (lines(0..50, 0) + &lines(51..200, 0), "are not those that the earlier run stored"),
+        (lines(0..99, 0), "the input lacks 1 of the records"),
+        (lines(1..200, 0), "began with another record"),
+    ] {
+        store.scratch_file("a", changed);
+        siltlog.run(&KEYED).assert_fails(1, cause);
+    }
+    store.scratch_file("a", &all);
+    siltlog.run(&["produce", "t", "a", "--key-field", "n", "--resume"]).assert_fails(1, "cannot resume");
+    assert_holds(&siltlog, &lines(0..100, 0));
+
+    store.scratch_file("mended copy", &all);
+    siltlog.run(&["produce", "t", "mended copy", "--key-field", "k", "--resume"]).success();
+    assert_holds(&siltlog, &all);
+    siltlog.run(&KEYED[..5]).success();
+    assert_holds(&siltlog, &all.repeat(2));
+}
+
+#[test]
+fn a_run_is_resumed_after_key_compaction_and_a_trim() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.run(&["topic", "create", "t", "-c", "cleanup.policy=compact,delete"]).success();
+    let pairs = |numbers: Range<usize>| String::from_iter(numbers.map(|n| format!("{}:{n}\n", n % 10)));
+    let resume = |until| siltlog.run_with_input(&["produce", "t", "-K", ":", "--resume"], pairs(0..until));
+    resume(100).success();
+    siltlog.run(&["compact", "--gc-grace", "0s"]).success();
+    assert!(resume(101).stderr.contains("no longer has 90 of those"));
+    assert_holds(&siltlog, &String::from_iter((90..101).map(|n| format!("{n}\n"))));
+
+    siltlog.run(&["topic", "trim", "t", "--before", "end", "--yes"]).success();
+    resume(102).success();
+    assert_holds(&siltlog, "101\n");
+    let other = siltlog.run_with_input(&["produce", "t", "-K", ":", "--resume"], "k:other\n");
+    other.assert_fails(1, "if the failed run was within the last day, leave out --resume");
+}
+
+#[test]
+fn a_run_that_the_manifest_has_forgotten_is_found_in_the_topic_unless_that_has_lost_records() {
+    for is_trimmed in [false, true] {
+        let store = Store::directory();
+        let siltlog = Siltlog::new(BINARY, &store);
+        siltlog.create_topic("t", 3);
+        store.scratch_file("a", lines(0..100, 0) + "bad\n");
+        siltlog.run(&KEYED[..5]).assert_fails(1, "stored: 100 records");
+        if is_trimmed {
+            siltlog.run(&["topic", "trim", "t", "--partition", "1", "--before", "end", "--yes"]).success();
+        }
+        forget_producers(&store);
+        // The first of these adds to one partition only, which is then the only one that remembers the run.
+        for count in [101, 200] {
+            store.scratch_file("a", lines(0..count, 0));
+            if is_trimmed {
+                siltlog.run(&KEYED).assert_fails(1, "partition 1 has since lost records");
+            } else {
+                siltlog.run(&KEYED).success();
+                assert_holds(&siltlog, &lines(0..count, 0));
+            }
+        }
+    }
+}
