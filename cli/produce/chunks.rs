@@ -14,7 +14,7 @@ use siltlog_writer::{Incoming, Packing, check_record};
 use tokio::sync::mpsc;
 
 use super::args::Args;
-use super::input::{Entry, Input, Opened, Position};
+use super::input::{Entry, Input, Opened, Position, check_json};
 use super::keys::MissingKey;
 use super::parse::{Parsed, parse};
 use super::placement::Placement;
@@ -68,6 +68,7 @@ struct Open {
 /// Each is given once.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Warning {
+    Json,
     Key,
     Partition,
     Order,
@@ -105,10 +106,19 @@ impl Packer {
             self.note(format_args!("warning: {} {warning}", input.name()));
         }
         let (chunk_bytes, mut parser) = (MAX_CHUNK_BYTES.min(self.args.memory_bytes() / 64), Parser::default());
+        // With a format or a field, either any bytes are meant or a line that is not JSON is an error.
+        let expects_json =
+            opened.is_json_lines() && self.args.format.is_none() && !self.args.wants_key() && !self.args.reads_fields();
         let flow = opened.for_each(max_entry_bytes(self.topic.config.max_batch_bytes), |entry, position| {
             let is_waiting = matches!(entry, Entry::Waiting);
             if let Entry::Exported { partition, offset, .. } = entry {
                 self.check_order(partition, offset, position, open);
+            }
+            if let (Entry::Text(line), true) = (&entry, expects_json)
+                && let Err(error) = check_json(&mut parser, line)
+                && open.warned.insert(Warning::Json)
+            {
+                self.note(format_args!("warning: {position}: {error}; it and any like it are stored as they are"));
             }
             if let Some(parsed) = parse(&self.args, &mut parser, entry)? {
                 self.add(&parsed, position, open)?;

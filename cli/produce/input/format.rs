@@ -151,15 +151,16 @@ impl Head {
             [b'[', ..] if args.reads_fields() || args.has_whole_records() => {
                 holds_objects(line) || line == b"[]" || extension == "json"
             }
-            [b'{', ..] => extension == "json",
             // Arrays of numbers or strings, one to a line, are rows of a table.
             [b'[', ..] if extension == "json" => holds_objects(line) || !is_whole || after.trim_ascii().is_empty(),
+            // Taken as lines, a comment before a document would have each line of that stored as a record.
+            _ if extension == "json" => true,
             _ => holds_objects(line) && !is_whole,
         };
         Ok(if is_values { Layout::Values } else { Layout::Lines })
     }
 
-    /// A value may hold any bytes, so these are only warnings.
+    /// A program may mean each of its lines to be an array, so this is only a warning.
     pub fn doubt(&self, layout: Layout, args: &Args) -> Option<&'static str> {
         let is_told = layout == Layout::Lines && args.format.is_none() && args.key_separator.is_none();
         (is_told && holds_objects(self.first_line().0)).then_some(
@@ -202,6 +203,11 @@ impl Head {
         let (line, after) = text.split_at(memchr::memchr(b'\n', text).unwrap_or(text.len()));
         (line.trim_ascii_end(), after)
     }
+}
+
+/// Whether the name promises a JSON value on each line.
+pub fn is_json_lines(name: &str, was_compressed: bool) -> bool {
+    ["jsonl", "ndjson"].contains(&&*extension(name, was_compressed))
 }
 
 /// Whether it begins as a JSON array of objects, which a log's `[INFO]` does not.

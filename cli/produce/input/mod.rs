@@ -20,7 +20,7 @@ use self::format::{Content, Head, Layout};
 use self::lines::Lines;
 pub use self::source::{Input, Seekable};
 use self::values::Values;
-pub use self::values::compact;
+pub use self::values::{check_json, compact};
 use super::args::{Args, Format};
 use super::parquet::ParquetFile;
 use crate::terminal::BadUsage;
@@ -120,6 +120,11 @@ impl Input {
 impl Opened {
     pub fn is_export(&self) -> bool {
         matches!(&self.body, Body::Parquet(file) if file.is_export())
+    }
+
+    /// Whether it is read as lines though its name says that each is JSON.
+    pub fn is_json_lines(&self) -> bool {
+        matches!(self.body, Body::Text(_, Layout::Lines)) && format::is_json_lines(&self.name, self.is_compressed)
     }
 
     /// Reads a compressed file to its end. Its checksum comes last, and damage before that decodes to wrong records.

@@ -73,11 +73,11 @@ impl Values {
                 continue;
             }
             let first_line = self.line;
-            let read = self.read_value(&mut value, &mut wait);
+            let read = self.read_value(&mut value, expected != Expected::Document, &mut wait);
             if read.is_ok() && value == BYTE_ORDER_MARK && expected == Expected::Document {
                 continue;
             }
-            read.and_then(|()| check(&mut parser, &value))
+            read.and_then(|()| check_json(&mut parser, &value))
                 .with_context(|| format!("it begins on line {first_line}"))?;
             if expected != Expected::Document || self.line > first_line {
                 compact(&mut value);
@@ -108,7 +108,12 @@ impl Values {
         }
     }
 
-    fn read_value(&mut self, value: &mut Vec<u8>, wait: &mut impl FnMut() -> Result<()>) -> Result<()> {
+    fn read_value(
+        &mut self,
+        value: &mut Vec<u8>,
+        is_element: bool,
+        wait: &mut impl FnMut() -> Result<()>,
+    ) -> Result<()> {
         value.clear();
         let mut nesting = Nesting::default();
         let is_bare = !matches!(self.text.buffer(), [b'{' | b'[' | b'"', ..]);
@@ -124,7 +129,8 @@ impl Values {
             check_length(value.len(), self.max_bytes)?;
             match (end, count) {
                 (Some(_), _) => return Ok(()),
-                // A number that ends with the input may have lost digits.
+                (None, 0) if is_bare && !is_element => return Ok(()),
+                // In an array, a number that ends with the input may have lost digits.
                 (None, 0) => bail!("the input ends in the middle of it"),
                 (None, _) => {}
             }
@@ -177,7 +183,7 @@ pub fn compact(json: &mut Vec<u8>) {
 }
 
 /// serde_json takes what is too deep or too large for our parser, and words the error.
-fn check(parser: &mut Parser, value: &[u8]) -> Result<()> {
+pub fn check_json(parser: &mut Parser, value: &[u8]) -> Result<()> {
     if parser.parse(value).is_none() {
         let text = str::from_utf8(value).ok().context("it is not UTF-8")?;
         if let Err(error) = serde_json::from_str::<IgnoredAny>(text) {

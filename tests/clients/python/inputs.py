@@ -1,4 +1,4 @@
-"""Writes inputs for `siltlog produce` as other tools do: flights JSON_LINES | types | bombs, in the working directory."""
+"""Writes inputs for `siltlog produce` in the working directory: flights JSON_LINES | types | bombs."""
 
 import datetime as dt
 import json
@@ -12,8 +12,9 @@ import pyarrow.parquet as pq
 
 CONFIG: dict[str, str | bool | int | float | list[str]] = {"autoinstall_known_extensions": False}
 DUCKDB_TYPES = """
-    SELECT '0e3f1c52-7f0b-4a52-9c3e-5d1b2a7c9e10'::UUID AS id, '{"a": [1, 2]}'::JSON AS doc, 'b'::ENUM('a', 'b') AS kind,
-        'infinity'::TIMESTAMP AS never, '-infinity'::DATE AS always, 1.5::DECIMAL(4, 2) AS small, MAP {'k': NULL} AS tags
+    SELECT '0e3f1c52-7f0b-4a52-9c3e-5d1b2a7c9e10'::UUID AS id, '{"a": [1, 2]}'::JSON AS doc,
+        'b'::ENUM('a', 'b') AS kind, 'infinity'::TIMESTAMP AS never, '-infinity'::DATE AS always,
+        1.5::DECIMAL(4, 2) AS small, MAP {'k': NULL} AS tags
 """
 
 

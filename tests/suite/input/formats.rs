@@ -88,7 +88,10 @@ fn json_documents_are_taken_apart_and_lines_that_only_look_like_them_are_not() {
         assert_eq!(siltlog.run(&["consume", &topic]).success(), values, "{text}");
     }
     assert!(siltlog.run_with_input(&["produce", "t"], "[{\"a\":1}]\n").stderr.contains("give --format array"));
+    store.scratch_file("a.jsonl", "{}\n// a comment\n");
+    assert!(siltlog.run(&["produce", "t", "a.jsonl"]).stderr.contains("warning: line 2 of a.jsonl: it is not JSON"));
     for (text, cause) in [
+        ("// a comment\n[\n{}\n]", "value 1 of a.json: it begins on line 1: it is not JSON"),
         ("[{},\n{\"a\":1", "value 2 of a.json: it begins on line 2: the input ends in the middle of it"),
         ("[{},12", "the input ends in the middle of it"),
         ("[{},{}", "the input ends before its array is closed"),

@@ -2,10 +2,18 @@
 
 use std::ops::Range;
 
-use siltlog_manifest::state::Request;
-use siltlog_manifest::{Manifest, ManifestOptions};
+use bytes::Bytes;
+use siltlog_manifest::chain::{envelope, keys};
+use siltlog_manifest::state::wire::{Handed, Parcel};
+use siltlog_manifest::state::{
+    BatchInfo, BlockInfo, ProducerSequence, Request, SegmentInfo, Session, Submission, TopicRef,
+};
+use siltlog_manifest::{Manifest, ManifestOptions, SegmentId, SessionId};
+use siltlog_reader::Reader;
 use siltlog_rig::{Fault, Faults, Process, Siltlog, Store, Tool, skipped_without, wait_until};
+use siltlog_segment::{Batch, Sequence};
 use siltlog_store::{Access, Host, Location, OpenOptions};
+use siltlog_writer::{Incoming, Writer, WriterOptions};
 
 use super::gzip;
 use crate::BINARY;
@@ -29,22 +37,52 @@ fn assert_holds(siltlog: &Siltlog, expected: &str) {
     assert!(stored == expected, "it holds {} records for {}", stored.len(), expected.len());
 }
 
-/// Commits as a process would two days from now, until the manifest has forgotten every producer.
-fn forget_producers(store: &Store) {
-    let forgetting = async {
-        let later_ms = Host::system().now_ms() + 2 * 86_400_000;
+/// Works on a directory as another process would, with a clock that is `ahead_ms` fast.
+fn with_manifest<T>(store: &Store, ahead_ms: i64, work: impl AsyncFnOnce(&Manifest) -> T) -> T {
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let system = Host::system();
+        let host = Host::simulated(system.random() as u64, move || system.now_ms() + ahead_ms);
         // Opened for reading, the store leaves the host its own clock.
         let options = OpenOptions { access: Access::Read, instance_credentials: false };
-        let (location, host) = (Location::Directory(store.url().into()), Host::simulated(1, move || later_ms));
-        let opened = siltlog_store::Store::open(&location, options, host).await.unwrap();
+        let opened = siltlog_store::Store::open(&Location::Directory(store.url().into()), options, host).await.unwrap();
         let manifest = Manifest::open(opened, ManifestOptions::new(Access::Write)).await.unwrap();
+        let outcome = work(&manifest).await;
+        manifest.close().await;
+        outcome
+    })
+}
+
+fn forget_producers(store: &Store) {
+    with_manifest(store, 2 * 86_400_000, async |manifest| {
         for _ in 0..3 {
             manifest.submit(Request::AdvanceEpoch).await.unwrap();
         }
         assert_eq!(manifest.sync().await.unwrap().producer_count(), 0);
-        manifest.close().await;
-    };
-    tokio::runtime::Runtime::new().unwrap().block_on(forgetting);
+    });
+}
+
+/// The batch for each of three partitions that a run of the file `a` sends. They are got by running it on another topic.
+fn batches_of_a_run(siltlog: &Siltlog, store: &Store) -> Vec<Batch> {
+    siltlog.create_topic("model", 3);
+    siltlog.run(&["produce", "model", "a", "--key-field", "k"]).success();
+    with_manifest(store, 0, async |manifest| {
+        let (state, reader, mut batches) =
+            (manifest.snapshot(), Reader::new(manifest.clone(), 16 << 20, None), Vec::new());
+        for (_, partition) in state.topic_named("model").unwrap().partitions() {
+            batches.push(reader.batches(partition.extents().next().unwrap()).await.unwrap().remove(0).batch);
+        }
+        batches
+    })
+}
+
+/// Lets one of a dead run's batches reach the topic `t`, which may refuse it.
+fn land(store: &Store, partition: u32, batch: &Batch) -> bool {
+    with_manifest(store, 0, async |manifest| {
+        let writer = Writer::start(manifest.clone(), WriterOptions::new(Default::default(), 16 << 20));
+        let incoming = Incoming { topic: TopicRef::Name("t".into()), partition, batch: batch.bytes().clone() };
+        let (mut stream, memory) = (writer.stream(), writer.budget().take(1).await);
+        stream.append(vec![incoming], memory).await.outcomes(std::future::pending::<()>()).await[0].is_ok()
+    })
 }
 
 #[test]
@@ -183,4 +221,56 @@ fn a_run_that_the_manifest_has_forgotten_is_found_in_the_topic_unless_that_has_l
             }
         }
     }
+}
+
+#[test]
+fn a_commit_that_was_stored_in_part_is_completed() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic("t", 3);
+    store.scratch_file("a", lines(0..100, 0));
+    assert!(land(&store, 1, &batches_of_a_run(&siltlog, &store)[1]));
+    siltlog.run(&KEYED).success();
+    assert_holds(&siltlog, &lines(0..100, 0));
+}
+
+#[test]
+fn what_a_killed_run_left_in_the_inbox_is_not_stored_again_when_it_lands_late() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic("t", 3);
+    store.scratch_file("a", lines(0..100, 0));
+    let batches = batches_of_a_run(&siltlog, &store);
+    let (key, letter) = with_manifest(&store, 0, async |manifest| {
+        let (state, host, batch) = (manifest.snapshot(), manifest.host(), &batches[0]);
+        let Sequence { producer_id, producer_epoch, first } = batch.sequence().unwrap();
+        let info = BatchInfo {
+            topic: state.topic_named("t").unwrap().id,
+            partition: 0,
+            size_bytes: batch.bytes().len() as u32,
+            record_count: batch.record_count() as u32,
+            min_timestamp_ms: 0,
+            max_timestamp_ms: batch.max_timestamp_ms(),
+            sequence: Some(ProducerSequence {
+                producer_id,
+                producer_epoch,
+                first,
+                must_start_at_zero: false,
+                transaction: None,
+            }),
+        };
+        let blocks = vec![BlockInfo { crc32c: siltlog_segment::checksum(batch.bytes()), batches: vec![info] }];
+        let request = Request::Append(SegmentInfo { id: SegmentId::random(host), blocks, tickets: Vec::new() }).into();
+        let session = Session { id: SessionId::random(host), epoch: state.epoch() };
+        let submission = Submission { session, number: 0, request, rides_at: None, in_doubt: false };
+        let parcel = Parcel::pack(&[Handed { submission, records: Bytes::new() }]);
+        (keys::letter(state.epoch(), 1), envelope::seal(envelope::PARCEL_MAGIC, 1, &parcel))
+    });
+    store.write(&key, letter);
+    store.scratch_file("a", lines(0..200, 0));
+
+    siltlog.run(&KEYED).success();
+    assert!(!land(&store, 0, &batches[0]));
+
+    assert_holds(&siltlog, &lines(0..200, 0));
 }
