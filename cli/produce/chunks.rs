@@ -50,7 +50,7 @@ struct Open {
     span: Option<Span>,
     size_bytes: usize,
     has_sent: bool,
-    /// The first input's name, and what the topic holds if an earlier run is to be resumed. The first record takes them.
+    /// The first input's name, and the topic's history if a run is to be resumed. The first record takes them.
     origin: (Option<String>, Option<History>),
     run: Option<(RunId, Placement)>,
     /// How many records the run has in each partition, without those in `packing`.

@@ -229,7 +229,7 @@ fn csv_recipe(name: &str, topic: &str) -> String {
     let name =
         ['\\', '"', '$', '`'].iter().fold(name.replace('\'', "''"), |name, c| name.replace(*c, &format!("\\{c}")));
     format!(
-        "To store its rows as JSON:\n  duckdb -c \"COPY (FROM read_csv('{name}')) TO '/dev/stdout' (FORMAT json)\" | siltlog \
-         produce {topic}"
+        "To store its rows as JSON:\n  duckdb -c \"COPY (FROM read_csv('{name}')) TO '/dev/stdout' (FORMAT json)\" \
+         | siltlog produce {topic}"
     )
 }

@@ -40,8 +40,8 @@ pub fn batch_rows(pages: &Pages, footer: &ParquetMetaData, memory_bytes: usize) 
         least_bytes = least_bytes.saturating_add(decoded.least_bytes);
         ensure!(
             least_bytes <= FREE_BYTES.max(pages.len().saturating_mul(MAX_RATIO)),
-            "it grows over {MAX_RATIO} times when decoded, which is taken for a decompression bomb; if it is none, have \
-             DuckDB pipe in its rows as JSON"
+            "it grows over {MAX_RATIO} times when decoded, which is taken for a decompression bomb; if it is none, \
+             have DuckDB pipe in its rows as JSON"
         );
         let row_bytes = decoded.least_bytes / row_count;
         ensure!(row_bytes <= memory_bytes / 4, "its rows take {} each, over a quarter of --memory", size(row_bytes));

@@ -46,7 +46,7 @@ type Candidate = (Likeness, i64, i64, RunId);
 impl History {
     pub async fn open(manifest: &Manifest, topic: &Topic, memory_bytes: usize) -> Result<Self> {
         let pending = pending_runs(manifest, topic).await?;
-        // This changes nothing, but its commit takes the slot that a killed run's last request may still be heading for.
+        // This changes nothing, but it takes the slot that a killed run's last commit may still be heading for.
         let barrier = manifest.submit(Request::RaiseFormatLevel(manifest.snapshot().format_level()));
         manifest.within(PATIENCE, barrier).await?;
         let topic = manifest.sync().await?.topic(topic.id).context("the topic has been deleted")?.clone();
@@ -69,8 +69,7 @@ impl History {
         };
         let pending = self.pending.iter().filter_map(|run| Some((fingerprint.likeness(*run)?, i64::MAX, 0, *run)));
         let mut best = remembered.filter_map(candidate).chain(pending).max();
-        let is_recent = best.is_some_and(|(likeness, ..)| likeness == Likeness::Same);
-        if !is_recent && best.is_none_or(|(likeness, ..)| likeness == Likeness::SameName) {
+        if best.is_none_or(|(likeness, ..)| likeness == Likeness::SameName) {
             best = best.max(self.runtime.block_on(self.search(fingerprint))?);
         }
         let Some((likeness, .., run)) = best else {
@@ -108,7 +107,8 @@ impl History {
             }
             _ if is_intact_from(partition, end_offset) => {}
             _ => bail!(
-                "the earlier run is over a day old, and partition {index} has since lost records that it may have stored"
+                "the earlier run is over a day old, and partition {index} has since lost records that it may \
+                 have stored"
             ),
         }
         Ok(stored)

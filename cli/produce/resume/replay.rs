@@ -7,11 +7,12 @@ use anyhow::{Result, ensure};
 use siltlog_segment::Record;
 
 use super::history::{History, Stored};
-use super::{Fingerprint, RunId, digest};
+use super::{Fingerprint, Likeness, RunId, digest};
 
 pub struct Replay {
     history: History,
     pub run: RunId,
+    has_same_name: bool,
     partitions: BTreeMap<u32, Progress>,
     /// How many of the stored records the input has not come to yet.
     awaited_count: u64,
@@ -36,7 +37,8 @@ impl Replay {
         let Some((run, stored)) = history.find(fingerprint)? else { return Ok(None) };
         let awaited_count = stored.values().map(|stored| stored.record_count).sum();
         let partitions = stored.into_iter().map(|(index, stored)| (index, Progress::new(stored))).collect();
-        Ok(Some(Self { history, run, partitions, awaited_count, skipped_count: 0, unverified_count: 0 }))
+        let has_same_name = fingerprint.likeness(run) == Some(Likeness::Same);
+        Ok(Some(Self { history, run, has_same_name, partitions, awaited_count, skipped_count: 0, unverified_count: 0 }))
     }
 
     /// Whether the input has had every stored record. Until then nothing may be sent, since it may yet prove to differ.
@@ -62,6 +64,12 @@ impl Replay {
         progress.seen_count += 1;
         (self.awaited_count, self.skipped_count) = (self.awaited_count - 1, self.skipped_count + 1);
         let Some(stretch) = progress.stored.stretches.last().filter(|next| next.sequences.contains(&sequence)) else {
+            // Another file that begins with the same value would have its records passed over, and so lost.
+            ensure!(
+                self.has_same_name,
+                "a run that began with the same value read an input of another name, and the topic has lost the \
+                 records that would tell whether it was this one; if it was, give it its old name"
+            );
             self.unverified_count += 1;
             return Ok(true);
         };

@@ -194,6 +194,8 @@ fn a_run_is_resumed_after_key_compaction_and_a_trim() {
     siltlog.run(&["topic", "trim", "t", "--before", "end", "--yes"]).success();
     resume(102).success();
     assert_holds(&siltlog, "101\n");
+    let renamed = store.scratch_file("a", pairs(0..103));
+    siltlog.run(&["produce", "t", &renamed, "-K", ":", "--resume"]).assert_fails(1, "an input of another name");
     let other = siltlog.run_with_input(&["produce", "t", "-K", ":", "--resume"], "k:other\n");
     other.assert_fails(1, "if the failed run was within the last day, leave out --resume");
 }
