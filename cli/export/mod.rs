@@ -206,7 +206,11 @@ impl Args {
 
 fn read_pins(path: &Path) -> Result<Pins> {
     let mut text = String::new();
-    std::fs::File::open(path)?.take(MAX_SCHEMA_BYTES + 1).read_to_string(&mut text)?;
+    encoding_rs_io::DecodeReaderBytesBuilder::new()
+        .strip_bom(true)
+        .build(std::fs::File::open(path)?)
+        .take(MAX_SCHEMA_BYTES + 1)
+        .read_to_string(&mut text)?;
     ensure!(text.len() as u64 <= MAX_SCHEMA_BYTES, "it is larger than {}", size(MAX_SCHEMA_BYTES));
     Ok(text.parse()?)
 }

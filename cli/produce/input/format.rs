@@ -3,10 +3,10 @@
 use std::io::{self, Cursor, Read};
 
 use anyhow::{Result, bail, ensure};
-use encoding_rs::{Encoding, UTF_8};
+use encoding_rs::Encoding;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::compression::Codec;
-use super::text::Decoded;
 use super::values::Nesting;
 use super::{BUFFER_BYTES, Stream};
 use crate::produce::args::{Args, Format};
@@ -122,15 +122,14 @@ impl Head {
     }
 
     /// As UTF-8, if it has a byte order mark, and without the mark. Any other bytes pass unchanged.
-    pub fn decoded(mut self) -> io::Result<Self> {
-        match Encoding::for_bom(&self.bytes) {
-            Some((encoding, mark_bytes)) if encoding == UTF_8 => drop(self.bytes.drain(..mark_bytes)),
-            Some((encoding, _)) if matches!(self.content(), Content::Other) => {
-                return Self::read(Box::new(Decoded::new(encoding, self.into_stream())));
-            }
-            _ => {}
+    pub fn decoded(self) -> io::Result<Self> {
+        // The decoder waits for three bytes, which a short line on a pipe does not have.
+        if Encoding::for_bom(&self.bytes).is_none() || !matches!(self.content(), Content::Other) {
+            return Ok(self);
         }
-        Ok(self)
+        Self::read(Box::new(
+            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(self.into_stream()),
+        ))
     }
 
     /// Refuses text that would be misread as lines.

@@ -5,7 +5,6 @@ mod format;
 mod lines;
 mod object;
 mod source;
-mod text;
 mod values;
 
 use std::io::{BufRead, BufReader, Read};

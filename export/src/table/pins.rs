@@ -33,7 +33,7 @@ impl FromStr for Pins {
     type Err = SchemaError;
 
     fn from_str(text: &str) -> Result<Self, SchemaError> {
-        match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
+        match serde_json::from_str(text) {
             Ok(Value::Object(document)) => document.try_into(),
             Ok(_) => Err(SchemaError(format!("it must be a JSON object such as {EXAMPLE}"))),
             Err(error) => Err(SchemaError(format!("it must be JSON such as {EXAMPLE}: {error}"))),
