@@ -52,7 +52,8 @@ pub struct Args {
     /// Store only what the last run of this command did not
     #[arg(long)]
     pub(super) resume: bool,
-    /// Do not ask before storing records that are already older than the topic's retention
+    /// Do not ask before storing records that are already older than the topic's retention, and with --resume pass over
+    /// stored records that cannot be compared
     #[arg(short, long)]
     pub(super) yes: bool,
     /// Memory for the input and for records on their way

@@ -189,6 +189,13 @@ impl Packer {
     fn is_stored(&self, partition: u32, record: &Record<'_>, position: &Position, open: &mut Open) -> Result<bool> {
         let Some(replay) = &mut open.replay else { return Ok(false) };
         let is_stored = replay.is_stored(partition, record)?;
+        // The replay stays, so that nothing is sent.
+        ensure!(
+            !replay.is_complete() || replay.unverified_count < replay.skipped_count || self.args.yes,
+            "a run that began with the same value stored {}, and the topic has none of them left to compare. If that \
+             run read this very input, add --yes to pass over them; otherwise leave out --resume",
+            count(replay.skipped_count, "record")
+        );
         if let Some(replay) = open.replay.take_if(|replay| replay.is_complete()) {
             open.record_counts.extend(replay.record_counts());
             let skipped = count(replay.skipped_count, "record");

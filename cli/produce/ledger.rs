@@ -17,7 +17,7 @@ pub struct Ledger {
     pub stored: Option<Span>,
     /// Entries after those, up to here, may be stored. No later one is.
     doubtful: Option<Position>,
-    pub failure: Option<AppendError>,
+    failure: Option<AppendError>,
     /// An earlier run may have stored some of the input, which this does not count.
     pub is_resumed: bool,
 }
@@ -41,15 +41,27 @@ pub async fn settle(
             continue;
         }
         failed.cancel();
-        // A sequence is refused when another run of this input has stored some of the same records meanwhile.
-        let may_be_stored = |error: &AppendError| {
-            matches!(error, AppendError::OutcomeUnknown(_) | AppendError::OldRepeat | AppendError::OutOfOrderSequence)
-        };
+        let may_be_stored =
+            |error: &AppendError| matches!(error, AppendError::OutcomeUnknown(_)) || is_overtaken(error);
         if outcomes.iter().any(|outcome| outcome.as_ref().err().is_none_or(may_be_stored)) {
             ledger.doubtful = Some(span.last);
         }
     }
     ledger
+}
+
+/// A sequence is refused when another run of this input has stored some of the same records meanwhile.
+fn is_overtaken(error: &AppendError) -> bool {
+    matches!(error, AppendError::OldRepeat | AppendError::OutOfOrderSequence)
+}
+
+impl Ledger {
+    pub fn error(&self) -> Option<anyhow::Error> {
+        self.failure.clone().map(|error| match is_overtaken(&error) {
+            true => anyhow::anyhow!("another run of this input is storing the same records"),
+            false => error.into(),
+        })
+    }
 }
 
 impl std::fmt::Display for Ledger {
@@ -71,7 +83,7 @@ impl std::fmt::Display for Ledger {
         let is_all = self.stored.is_none() && self.doubtful.is_none();
         write!(out, "\nnot stored: {}", if is_all { "all of the input" } else { "everything after that" })?;
         if !is_all {
-            write!(out, "\nto store the rest and nothing twice, repeat the command with --resume")?;
+            write!(out, "\nto store the rest and nothing twice, repeat the command with --resume and all its inputs")?;
         }
         Ok(())
     }

@@ -96,7 +96,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     progress.finish_and_clear();
     manifest.close().await;
     ledger.is_resumed = is_resumed;
-    if let Some(error) = ledger.failure.clone().map(anyhow::Error::from).or(sent.err()) {
+    if let Some(error) = ledger.error().or(sent.err()) {
         let account = format!("{}\n{ledger}", terminal::explain(&error));
         ensure!(!error.is::<BadUsage>(), BadUsage(account));
         bail!(account);

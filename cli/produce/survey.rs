@@ -46,7 +46,7 @@ impl Survey {
             if !input.is_pipe() {
                 let opened = input.open(args, &progress)?;
                 survey.has_export |= opened.is_export();
-                opened.verify()?;
+                opened.verify(args.memory_bytes() / 4)?;
             }
             survey.inputs.push((input, None));
         }

@@ -85,20 +85,25 @@ pub fn refusal(what: &str) -> String {
 impl Head {
     /// It reads no further than the first line that is not blank, so a line on a pipe does not wait for the next.
     pub fn read(stream: Stream) -> io::Result<Self> {
-        let (mut head, mut buffer) = (Self { bytes: Vec::new(), rest: Some(stream) }, vec![0; BUFFER_BYTES]);
-        while head.bytes.len() < MAX_HEAD_BYTES
-            && !head.text().contains(&b'\n')
-            && !matches!(head.content(), Content::Compressed(_))
-            && let Some(rest) = &mut head.rest
+        let mut head = Self { bytes: Vec::new(), rest: Some(stream) };
+        head.read_until(|head| head.text().contains(&b'\n') || matches!(head.content(), Content::Compressed(_)))?;
+        Ok(head)
+    }
+
+    fn read_until(&mut self, is_enough: impl Fn(&Self) -> bool) -> io::Result<()> {
+        let mut buffer = vec![0; BUFFER_BYTES];
+        while self.bytes.len() < MAX_HEAD_BYTES
+            && !is_enough(self)
+            && let Some(rest) = &mut self.rest
         {
             match rest.read(&mut buffer) {
-                Ok(0) => head.rest = None,
-                Ok(count) => head.bytes.extend(&buffer[..count]),
+                Ok(0) => self.rest = None,
+                Ok(count) => self.bytes.extend(&buffer[..count]),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) => return Err(error),
             }
         }
-        Ok(head)
+        Ok(())
     }
 
     pub fn into_stream(self) -> Stream {
@@ -133,7 +138,7 @@ impl Head {
     }
 
     /// Refuses text that would be misread as lines.
-    pub fn layout(&self, name: &str, was_compressed: bool, args: &Args) -> Result<Layout> {
+    pub fn layout(&mut self, name: &str, was_compressed: bool, args: &Args) -> Result<Layout> {
         match args.format {
             Some(Format::Lines) => return Ok(Layout::Lines),
             Some(Format::Array) => return Ok(Layout::Values),
@@ -141,6 +146,10 @@ impl Head {
         }
         let extension = extension(name, was_compressed);
         self.check_is_text(name, &extension, args)?;
+        if extension == "json" {
+            // Whether a second line follows must not depend on where a read happened to end.
+            self.read_until(|head| !head.first_line().1.trim_ascii().is_empty())?;
+        }
         let (line, after) = self.first_line();
         let is_whole = Nesting::default().end_of_value(line).is_some();
         let is_values = match line {
@@ -159,13 +168,22 @@ impl Head {
         Ok(if is_values { Layout::Values } else { Layout::Lines })
     }
 
-    /// A program may mean each of its lines to be an array, so this is only a warning.
+    /// A program may mean its lines to be as they are, so this is only a warning.
     pub fn doubt(&self, layout: Layout, args: &Args) -> Option<&'static str> {
-        let is_told = layout == Layout::Lines && args.format.is_none() && args.key_separator.is_none();
-        (is_told && holds_objects(self.first_line().0)).then_some(
-            "begins with a JSON array on one line, which is stored as one record; for a record of each element, give \
-             --format array",
-        )
+        let (line, _) = self.first_line();
+        if layout != Layout::Lines || args.format.is_some() || args.key_separator.is_some() {
+            None
+        } else if holds_objects(line) {
+            Some(
+                "begins with a JSON array on one line, which is stored as one record; for a record of each element, \
+                 give --format array",
+            )
+        } else {
+            (matches!(line, [b'{' | b'[', ..]) && Nesting::default().end_of_value(line).is_none()).then_some(
+                "begins with JSON that its first line does not close, and each line is stored as a record; for a record \
+                 of each JSON value, give --format array",
+            )
+        }
     }
 
     fn check_is_text(&self, name: &str, extension: &str, args: &Args) -> Result<()> {

@@ -102,12 +102,16 @@ impl Input {
                         Some(file) => (file, progress.clone()),
                         None => (Seekable::spool(head.into_stream())?, ProgressBar::hidden()),
                     };
-                    break Body::Parquet(Box::new(ParquetFile::open(file, args.memory_bytes(), progress)?));
+                    let file = ParquetFile::open(file, args.memory_bytes(), progress)?;
+                    let edited =
+                        "was an export, but its columns have been changed, so each row is stored as a JSON object";
+                    warning = file.is_edited_export.then(|| edited.into());
+                    break Body::Parquet(Box::new(file));
                 }
                 Content::Unreadable(what) if args.format != Some(Format::Lines) => bail!(format::refusal(what)),
                 Content::Unreadable(_) | Content::Other => {}
             }
-            let head = head.decoded()?;
+            let mut head = head.decoded()?;
             let layout = head.layout(&name, layers > 0, args)?;
             warning = warning.or_else(|| head.doubt(layout, args).map(String::from));
             break Body::Text(BufReader::with_capacity(BUFFER_BYTES, head.into_stream()), layout);
@@ -126,8 +130,12 @@ impl Opened {
         matches!(self.body, Body::Text(_, Layout::Lines)) && format::is_json_lines(&self.name, self.is_compressed)
     }
 
-    /// Reads a compressed file to its end. Its checksum comes last, and damage before that decodes to wrong records.
-    pub fn verify(self) -> Result<()> {
+    /// Reads a JSON document or a compressed file to its end. A document that is cut short is not JSON at all, and a
+    /// checksum comes last, so damage before it decodes to wrong records.
+    pub fn verify(self, max_entry_bytes: usize) -> Result<()> {
+        if matches!(self.body, Body::Text(_, Layout::Values)) {
+            return self.for_each(max_entry_bytes, |_, _| Ok(ControlFlow::Continue(()))).map(drop);
+        }
         let (Body::Text(mut text, _), true) = (self.body, self.is_compressed) else { return Ok(()) };
         let context = || format!("cannot read {}", self.name);
         while let size_bytes @ 1.. = text.fill_buf().with_context(context)?.len() {
@@ -151,7 +159,7 @@ impl Opened {
         let outcome = match self.body {
             Body::Text(text, Layout::Lines) => Lines::new(text, max_entry_bytes).for_each(&mut position, &mut show),
             Body::Text(text, Layout::Values) => Values::new(text, max_entry_bytes).for_each(&mut position, &mut show),
-            Body::Parquet(file) => {
+            Body::Parquet(mut file) => {
                 (position.unit, position.number) = ("row", 1);
                 file.for_each(|entry| {
                     let flow = show(entry, &position)?;

@@ -12,6 +12,14 @@ use parquet::file::serialized_reader::SerializedPageReader;
 use super::pages::Pages;
 use crate::terminal::size;
 
+/// What the footer says of a file's size once it is decoded.
+pub struct Estimate {
+    /// For each row group, how many rows may be decoded at once.
+    pub batch_rows: Vec<usize>,
+    /// Only decoding it can tell.
+    pub may_be_bomb: bool,
+}
+
 /// The decoded size of some columns. A dictionary's long entry takes its whole length in each row that has it.
 #[derive(Default)]
 struct DecodedSize {
@@ -23,32 +31,37 @@ struct DecodedSize {
 const MAX_RATIO: u64 = 10_000;
 /// Up to this size, any ratio passes.
 const FREE_BYTES: u64 = 256 << 20;
-/// What a value takes beside its bytes: an offset, its levels, and its name in JSON.
+/// What a value takes beside its bytes: an offset, its levels, and its punctuation in JSON.
 const VALUE_BYTES: u64 = 8;
 /// A column chunk this small is not worth a read to learn its dictionary's longest entry.
 const SMALL_CHUNK_BYTES: u64 = 1024;
 const MAX_BATCH_ROWS: u64 = 1024;
 
-/// For each row group, how many rows may be decoded at once.
-pub fn batch_rows(pages: &Pages, footer: &ParquetMetaData, memory_bytes: usize) -> Result<Vec<usize>> {
-    let (mut batch_rows, mut least_bytes, memory_bytes) = (Vec::new(), 0u64, memory_bytes as u64);
+pub fn check_growth(pages: &Pages, decoded_bytes: u64) -> Result<()> {
+    ensure!(
+        decoded_bytes <= FREE_BYTES.max(pages.len().saturating_mul(MAX_RATIO)),
+        "it grows over {MAX_RATIO} times when decoded, which is taken for a decompression bomb; if it is none, have \
+         DuckDB pipe in its rows as JSON"
+    );
+    Ok(())
+}
+
+pub fn estimate(pages: &Pages, footer: &ParquetMetaData, memory_bytes: usize) -> Result<Estimate> {
+    let (mut batch_rows, mut least_bytes, mut most_bytes, memory_bytes) = (Vec::new(), 0u64, 0u64, memory_bytes as u64);
     for group in footer.row_groups() {
         let (row_count, mut decoded) = (group.num_rows().max(1) as u64, DecodedSize::default());
         for column in group.columns() {
             decoded.add(pages, column, row_count).with_context(|| format!("its column {}", column.column_path()))?;
         }
         least_bytes = least_bytes.saturating_add(decoded.least_bytes);
-        ensure!(
-            least_bytes <= FREE_BYTES.max(pages.len().saturating_mul(MAX_RATIO)),
-            "it grows over {MAX_RATIO} times when decoded, which is taken for a decompression bomb; if it is none, \
-             have DuckDB pipe in its rows as JSON"
-        );
+        most_bytes = most_bytes.saturating_add(decoded.most_bytes);
+        check_growth(pages, least_bytes)?;
         let row_bytes = decoded.least_bytes / row_count;
         ensure!(row_bytes <= memory_bytes / 4, "its rows take {} each, over a quarter of --memory", size(row_bytes));
         batch_rows
             .push((memory_bytes / 32 / (decoded.most_bytes / row_count).max(1)).clamp(1, MAX_BATCH_ROWS) as usize);
     }
-    Ok(batch_rows)
+    Ok(Estimate { batch_rows, may_be_bomb: check_growth(pages, most_bytes).is_err() })
 }
 
 impl DecodedSize {
@@ -75,7 +88,8 @@ impl DecodedSize {
         let with_entries = |count: u64, length: u64| base_bytes.saturating_add(count.saturating_mul(length));
         let present_count = null_count.map_or(0, |null_count| value_count.saturating_sub(null_count));
         self.least_bytes = self.least_bytes.saturating_add(with_entries(present_count, shortest));
-        self.most_bytes = self.most_bytes.saturating_add(with_entries(value_count, longest));
+        let name_bytes: usize = column.column_path().parts().iter().map(String::len).sum();
+        self.most_bytes = self.most_bytes.saturating_add(with_entries(value_count, longest + name_bytes as u64));
         Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! Reads a Parquet file: the records of one of our exports, or the rows of any other as JSON objects.
 
+mod hidden_types;
 mod int96;
 mod json;
 mod limits;
@@ -15,6 +16,7 @@ use parquet::file::metadata::ParquetMetaDataReader;
 use siltlog_export::RowReader;
 
 use self::json::Encoder;
+use self::limits::Estimate;
 use self::pages::Pages;
 use super::input::{Entry, Seekable};
 
@@ -25,6 +27,8 @@ pub struct ParquetFile {
     /// For each row group, how many rows are decoded at once.
     batch_rows: Vec<usize>,
     progress: ProgressBar,
+    /// It says that it is an export, and has other columns than it says.
+    pub is_edited_export: bool,
 }
 
 enum Rows {
@@ -38,27 +42,45 @@ impl ParquetFile {
         let pages = Pages::new(file, memory_bytes);
         let footer = ParquetMetaDataReader::new().parse_and_finish(&pages);
         let footer = std::sync::Arc::new(footer.context("it begins as Parquet, and its footer cannot be read")?);
-        let batch_rows = limits::batch_rows(&pages, &footer, memory_bytes)?;
-        let (metadata, rows) = match RowReader::of(&footer).transpose()? {
-            Some(reader) => {
-                (ArrowReaderMetadata::try_new(footer, ArrowReaderOptions::new())?, Rows::Exported(Box::new(reader)))
-            }
+        let Estimate { batch_rows, may_be_bomb } = limits::estimate(&pages, &footer, memory_bytes)?;
+        // A writer's own Arrow schema would only bring more ways to hold the same values.
+        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+        let reader = RowReader::of(&footer);
+        let is_edited_export = matches!(reader, Some(Err(_)));
+        let (metadata, rows) = match reader.and_then(Result::ok) {
+            Some(reader) => (ArrowReaderMetadata::try_new(footer, options)?, Rows::Exported(Box::new(reader))),
             None => {
-                // A writer's own Arrow schema would only bring more ways to hold the same values.
-                let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+                hidden_types::check(&footer)?;
                 let metadata = int96::fit(&pages, ArrowReaderMetadata::try_new(footer, options)?)?;
                 let encoder = Encoder::of_rows(metadata.schema().fields(), metadata.parquet_schema())?;
                 (metadata, Rows::Json(encoder))
             }
         };
-        Ok(Self { pages, metadata, rows, batch_rows, progress })
+        let mut file = Self { pages, metadata, rows, batch_rows, progress: ProgressBar::hidden(), is_edited_export };
+        if may_be_bomb {
+            file.check_growth()?;
+        }
+        Ok(Self { progress, ..file })
+    }
+
+    fn check_growth(&mut self) -> Result<()> {
+        let (pages, mut decoded_bytes) = (self.pages.clone(), 0);
+        let count = |entry: Entry<'_>| {
+            decoded_bytes += match entry {
+                Entry::Text(json) => json.len(),
+                Entry::Exported { record, .. } => record.max_encoded_bytes(),
+                Entry::Waiting => 0,
+            } as u64;
+            limits::check_growth(&pages, decoded_bytes).map(ControlFlow::Continue)
+        };
+        self.for_each(count).map(drop)
     }
 
     pub fn is_export(&self) -> bool {
         matches!(self.rows, Rows::Exported(_))
     }
 
-    pub fn for_each(mut self, mut visit: impl FnMut(Entry<'_>) -> Result<ControlFlow<()>>) -> Result<ControlFlow<()>> {
+    pub fn for_each(&mut self, mut visit: impl FnMut(Entry<'_>) -> Result<ControlFlow<()>>) -> Result<ControlFlow<()>> {
         for (index, group) in self.metadata.metadata().row_groups().iter().enumerate() {
             let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(self.pages.clone(), self.metadata.clone());
             let mut row_count = 0;

@@ -46,9 +46,7 @@ type Candidate = (Likeness, i64, i64, RunId);
 impl History {
     pub async fn open(manifest: &Manifest, topic: &Topic, memory_bytes: usize) -> Result<Self> {
         let pending = pending_runs(manifest, topic).await?;
-        // This changes nothing, but it takes the slot that a killed run's last commit may still be heading for.
-        let barrier = manifest.submit(Request::RaiseFormatLevel(manifest.snapshot().format_level()));
-        manifest.within(PATIENCE, barrier).await?;
+        take_next_slot(manifest).await?;
         let topic = manifest.sync().await?.topic(topic.id).context("the topic has been deleted")?.clone();
         Ok(Self {
             topic,
@@ -84,6 +82,13 @@ impl History {
             likeness != Likeness::SameName,
             "the run that read a file of this name began with another record; if this is a new file, leave out --resume"
         );
+        // Only a file's name ties a run to an input. Without one, a later trial of the first lines looks like the input's
+        // last run, and resuming the trial would store the rest of the real run again.
+        ensure!(
+            (likeness == Likeness::Same && fingerprint.name.is_some()) || !self.has_longer_run(fingerprint, run),
+            "several runs began with the same value, and the last is not the longest, so it is unclear which one read \
+             this input; if that was a file, give it its old name"
+        );
         let knowing = self.topic.partitions().filter(|(_, partition)| producer(partition, run).is_some());
         let mut indexes = Vec::from_iter(knowing.map(|(index, _)| index));
         if indexes.is_empty() && !self.pending.contains(&run) {
@@ -91,6 +96,19 @@ impl History {
         }
         let stored = indexes.into_iter().map(|index| Ok((index, self.stored(run, index)?)));
         Ok(Some((run, stored.collect::<Result<_>>()?)))
+    }
+
+    /// Whether the manifest knows a run with the same first value that has stored more records than `run` has.
+    fn has_longer_run(&self, fingerprint: Fingerprint, run: RunId) -> bool {
+        let mut record_counts = BTreeMap::<RunId, u64>::new();
+        for producer in self.topic.partitions().flat_map(|(_, partition)| partition.producers()) {
+            if let Some(other) =
+                run_of(producer).filter(|other| fingerprint.likeness(*other) > Some(Likeness::SameName))
+            {
+                *record_counts.entry(other).or_default() += producer.record_count;
+            }
+        }
+        record_counts.values().max() > record_counts.get(&run)
     }
 
     pub fn stored(&self, run: RunId, index: u32) -> Result<Stored> {
@@ -162,6 +180,12 @@ impl History {
         }
         Ok((stored, end_offset))
     }
+}
+
+/// Commits something that changes nothing, so that a killed run's last commit cannot land after the topic has been read.
+async fn take_next_slot(manifest: &Manifest) -> Result<()> {
+    let no_change = manifest.submit(Request::RaiseFormatLevel(manifest.snapshot().format_level()));
+    Ok(manifest.within(PATIENCE, no_change).await.map(drop)?)
 }
 
 fn is_intact_from(partition: &Partition, offset: i64) -> bool {

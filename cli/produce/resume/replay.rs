@@ -29,7 +29,8 @@ struct Progress {
     digest: u64,
 }
 
-const CHANGED: &str = "only what had not been stored may change, and the flags and the topic's partitions may not";
+const CHANGED: &str = "only what had not been stored may change, and the flags and the topic's partitions may not. If \
+                       this input has had no run, leave out --resume";
 
 impl Replay {
     /// `None` if it is certain that no run of this input has stored anything.

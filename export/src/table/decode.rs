@@ -46,8 +46,7 @@ impl RowReader {
     fn new(metadata: &ParquetMetaData, described: &str) -> Result<Self, ExportError> {
         let fields: Vec<Field> = serde_json::from_str(described).map_err(|error| damaged(&error.to_string()))?;
         let file = metadata.file_metadata();
-        let found =
-            parquet_to_arrow_schema(file.schema_descr(), file.key_value_metadata()).map_err(ExportError::Rows)?;
+        let found = parquet_to_arrow_schema(file.schema_descr(), None).map_err(ExportError::Rows)?;
         let is_laid_out_for = |values: &Values| {
             let expected = arrow_schema(*values, &fields, &Prefix::default());
             let mut pairs = expected.fields().iter().zip(found.fields());

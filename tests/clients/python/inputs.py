@@ -7,6 +7,8 @@ from decimal import Decimal
 from pathlib import Path
 
 import duckdb
+import pandas
+import polars
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -59,12 +61,19 @@ def types() -> None:
     with duckdb.connect(config=CONFIG) as connection:
         connection.execute(f"COPY ({DUCKDB_TYPES}) TO 'duckdb.parquet'")
         connection.execute("COPY (SELECT INTERVAL 1 MONTH AS span) TO 'interval.parquet'")
+    pq.write_table(pa.table({"a": [dt.timedelta(seconds=1)]}), "duration.parquet")
+    pandas.DataFrame({"a": pandas.period_range("2026-01", periods=1, freq="M")}).to_parquet("period.parquet")
+    polars.DataFrame({"a": polars.Series([1], dtype=polars.Int128)}).write_parquet("int128.parquet")
+    pq.write_table(pa.table({"a": [1]}, metadata={"siltlog.fields": "[]"}), "edited.parquet")
 
 
 def bombs() -> None:
     indices = pa.repeat(pa.scalar(0, pa.int32()), 100_000)
     repeated = pa.DictionaryArray.from_arrays(indices, pa.array(["x" * 500_000]))
     pq.write_table(pa.table({"text": repeated}), "rows.parquet", compression="zstd")
+    mixed = pa.DictionaryArray.from_arrays(pa.array([0] + [1] * 100_000, pa.int32()), pa.array(["", "x" * 100_000]))
+    pq.write_table(pa.table({"text": mixed}), "mixed.parquet", compression="zstd", store_schema=False)
+    pq.write_table(pa.table({"x" * 10_000: pa.nulls(2_000_000, pa.int8())}), "name.parquet", store_schema=False)
     page = pa.table({"text": ["x" * 20_000] * 1000})
     pq.write_table(
         page, "page.parquet", compression="zstd", use_dictionary=False, data_page_size=1 << 30, write_statistics=False

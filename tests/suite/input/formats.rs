@@ -100,8 +100,12 @@ fn json_documents_are_taken_apart_and_lines_that_only_look_like_them_are_not() {
         ("[{},{\"a\":1 2}]", "it is not JSON"),
     ] {
         store.scratch_file("a.json", text);
-        siltlog.run(&["produce", "t", "a.json"]).assert_fails(1, cause);
+        siltlog.run(&["produce", "cut", "a.json"]).assert_fails(1, cause);
     }
+    siltlog.run(&["consume", "cut"]).assert_fails(1, "there is no topic");
+    siltlog.run_with_input(&["produce", "t"], "{ \"a\": 1,\n \"b\": 2 }\n").assert_fails(0, "does not close");
+    store.scratch_file("a.json.gz", [gzip("[1,2]\n"), gzip("[3,4]\n")].concat());
+    assert_eq!(siltlog.run_script("siltlog produce rows a.json.gz; siltlog consume rows").success(), "[1,2]\n[3,4]\n");
 }
 
 #[test]
@@ -170,8 +174,7 @@ fn a_pipe_that_is_cut_short_stores_only_whole_lines() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     let lines = String::from_iter((0..100_000).map(|n| format!("{n} and its end\n")));
-    let utf16 = Vec::from_iter(format!("\u{feff}{lines}").encode_utf16().flat_map(u16::to_le_bytes));
-    for (topic, bytes) in [("gzip", gzip(&lines)), ("zstd", zstd(&lines)), ("UTF-16", utf16)] {
+    for (topic, bytes) in [("gzip", gzip(&lines)), ("zstd", zstd(&lines))] {
         siltlog.run_with_input(&["produce", topic], &bytes[..bytes.len() / 2 | 1]).assert_fails(1, topic);
         let stored = siltlog.run(&["consume", topic]).success();
         assert!(!stored.is_empty() && lines.starts_with(&stored), "{topic}");

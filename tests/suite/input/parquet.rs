@@ -40,6 +40,10 @@ fn every_type_keeps_all_of_its_value() {
     siltlog.run(&["produce", "keyed", "types.parquet", "--key-field", "big"]).success();
     assert_eq!(column(&records(&siltlog, &["keyed"]), "key"), json!(["18446744073709551615", null]));
     siltlog.run(&["produce", "t", "interval.parquet"]).assert_fails(1, "its column \"span\" has the type Interval");
+    for (file, what) in [("duration", "durations"), ("period", "periods"), ("int128", "integers of 128 bits")] {
+        siltlog.run(&["produce", "t", &format!("{file}.parquet")]).assert_fails(1, &format!("\"a\" has {what}"));
+    }
+    siltlog.run(&["produce", "t", "edited.parquet"]).assert_fails(0, "was an export");
     siltlog.run(&["produce", "t", "types.parquet", "-K", ":"]).assert_fails(2, "--key-field");
 }
 
@@ -51,7 +55,9 @@ fn a_parquet_bomb_is_refused() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     write_inputs(&store, &["bombs"]);
-    siltlog.run(&["produce", "t", "rows.parquet"]).assert_fails(1, "decompression bomb");
+    for bomb in ["rows.parquet", "mixed.parquet", "name.parquet"] {
+        siltlog.run(&["produce", "t", bomb]).assert_fails(1, "decompression bomb");
+    }
     siltlog.run(&["produce", "t", "page.parquet", "--memory", "64MiB"]).assert_fails(1, "a quarter of --memory");
     assert_eq!(siltlog.run(&["consume", "t"]).success(), "");
 }

@@ -180,6 +180,21 @@ fn an_input_whose_stored_part_has_changed_is_refused() {
 }
 
 #[test]
+fn a_later_trial_of_the_first_lines_is_not_taken_for_the_run_to_resume() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    store.scratch_file("a", lines(0..3, 0) + "bad\n");
+    siltlog.run(&KEYED[..5]).assert_fails(1, "stored: 3 records");
+    siltlog.run_with_input(&["produce", "t", "--key-field", "k"], lines(0..1, 0)).success();
+    siltlog
+        .run_with_input(&["produce", "t", "--key-field", "k", "--resume"], lines(0..4, 0))
+        .assert_fails(1, "several runs");
+    store.scratch_file("a", lines(0..4, 0));
+    siltlog.run(&KEYED).success();
+    assert_holds(&siltlog, &(lines(0..4, 0) + &lines(0..1, 0)));
+}
+
+#[test]
 fn a_run_is_resumed_after_key_compaction_and_a_trim() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
@@ -192,7 +207,8 @@ fn a_run_is_resumed_after_key_compaction_and_a_trim() {
     assert_holds(&siltlog, &String::from_iter((90..101).map(|n| format!("{n}\n"))));
 
     siltlog.run(&["topic", "trim", "t", "--before", "end", "--yes"]).success();
-    resume(102).success();
+    resume(102).assert_fails(1, "has none of them left to compare");
+    siltlog.run_with_input(&["produce", "t", "-K", ":", "--resume", "--yes"], pairs(0..102)).success();
     assert_holds(&siltlog, "101\n");
     let renamed = store.scratch_file("a", pairs(0..103));
     siltlog.run(&["produce", "t", &renamed, "-K", ":", "--resume"]).assert_fails(1, "an input of another name");
