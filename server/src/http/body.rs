@@ -6,7 +6,7 @@ use std::sync::Arc;
 use axum::body::Body;
 use axum::extract::{FromRequest, Request};
 use axum::http::{HeaderMap, header};
-use encoding_rs::UTF_8;
+use encoding_rs::{Encoding, UTF_8};
 use flate2::bufread::MultiGzDecoder;
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
@@ -42,11 +42,12 @@ impl<T: DeserializeOwned> FromRequest<Arc<Door>> for Object<T> {
     async fn from_request(request: Request, door: &Arc<Door>) -> Result<Self, Problem> {
         let (parts, body) = request.into_parts();
         let Text { text, .. } = read(door, &parts.headers, body, MAX_OBJECT_BYTES).await?;
+        let text = text.trim_start_matches('\u{feff}');
         // serde would also fill a struct from an array.
         if !text.trim_ascii_start().starts_with('{') {
             return Err(Code::Malformed.because("the body must be a JSON object, in braces"));
         }
-        serde_json::from_str(&text).map(Self).map_err(|error| Code::Malformed.because(error))
+        serde_json::from_str(text).map(Self).map_err(|error| Code::Malformed.because(error))
     }
 }
 
@@ -117,16 +118,20 @@ fn check_size(size_bytes: usize, max_bytes: usize) -> Result<(), Problem> {
     if size_bytes > max_bytes { Err(refusal()) } else { Ok(()) }
 }
 
-/// UTF-8, or UTF-16 with a byte order mark.
+/// UTF-8, or UTF-16 with a byte order mark. The mark stays in the text, which an idempotency key's digest covers.
+/// `Encoding::decode` would copy every UTF-8 body, which costs an eighth of the route's CPU time.
 pub(super) fn decode(bytes: Vec<u8>) -> Result<String, Problem> {
-    let (text, encoding, is_broken) = UTF_8.decode(&bytes);
-    if !is_broken {
-        return Ok(text.into());
+    let malformed = |why: &str| Code::Malformed.because(format!("the body {why}"));
+    match Encoding::for_bom(&bytes).filter(|(encoding, _)| *encoding != UTF_8) {
+        Some((utf16, _)) => {
+            let text = utf16.decode_without_bom_handling_and_without_replacement(&bytes);
+            text.map(String::from).ok_or_else(|| malformed("begins as UTF-16, and is not that throughout"))
+        }
+        None => String::from_utf8(bytes).map_err(|error| {
+            let line = line_at(error.as_bytes(), error.utf8_error().valid_up_to());
+            malformed(&format!("is not UTF-8, on line {line}; bytes that are not text go in value_base64"))
+        }),
     }
-    let line = line_at(text.as_bytes(), text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0));
-    let why =
-        format!("the body is not {}, on line {line}; bytes that are not text go in value_base64", encoding.name());
-    Err(Code::Malformed.because(why))
 }
 
 /// From 1.

@@ -175,7 +175,7 @@ fn a_pipe_that_is_cut_short_stores_only_whole_lines() {
     let siltlog = Siltlog::new(BINARY, &store);
     let lines = String::from_iter((0..100_000).map(|n| format!("{n} and its end\n")));
     for (topic, bytes) in [("gzip", gzip(&lines)), ("zstd", zstd(&lines))] {
-        siltlog.run_with_input(&["produce", topic], &bytes[..bytes.len() / 2 | 1]).assert_fails(1, topic);
+        siltlog.run_with_input(&["produce", topic], &bytes[..bytes.len() / 2]).assert_fails(1, topic);
         let stored = siltlog.run(&["consume", topic]).success();
         assert!(!stored.is_empty() && lines.starts_with(&stored), "{topic}");
     }
