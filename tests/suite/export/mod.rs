@@ -234,7 +234,7 @@ fn records_that_retention_took_between_runs_fail_the_run_until_it_is_told_to_go_
     let siltlog = Siltlog::new(BINARY, &store);
     let produce = |time: &str| {
         siltlog
-            .run_with_input(&["produce", "t", "--timestamp-field", "at"], format!("{{\"at\":\"{time}\"}}\n"))
+            .run_with_input(&["produce", "t", "--timestamp-field", "at", "--yes"], format!("{{\"at\":\"{time}\"}}\n"))
             .success()
     };
     siltlog.run(&["topic", "create", "t", "-c", "retention.ms=86400000"]).success();
