@@ -145,7 +145,7 @@ fn find_files(path: &Path) -> Result<Vec<Input>> {
         return Ok(vec![Input::File { path: path.to_owned(), size_bytes: found.is_file().then_some(found.len()) }]);
     }
     ensure!(path.join(LEDGERS).is_dir(), NOT_AN_EXPORT);
-    let (mut folders, mut files) = (vec![path.to_owned()], BTreeMap::new());
+    let (mut folders, mut files) = (vec![path.to_owned()], Vec::new());
     while let Some(folder) = folders.pop() {
         for entry in folder.read_dir()? {
             let entry = entry?;
@@ -153,11 +153,17 @@ fn find_files(path: &Path) -> Result<Vec<Input>> {
             if found.is_dir() && !is_hidden(&name) {
                 folders.push(entry.path());
             } else if is_data(&name) {
-                files.insert(entry.path(), found.len());
+                files.push((entry.path(), found.len()));
             }
         }
     }
+    files.sort_by_cached_key(|(path, _)| time_order(&path.to_string_lossy()));
     Ok(files.into_iter().map(|(path, size_bytes)| Input::File { path, size_bytes: Some(size_bytes) }).collect())
+}
+
+/// Sorts an export's files by their times. As text, `hour=10` would come before `hour=2`.
+fn time_order(key: &str) -> Vec<(Option<u8>, String)> {
+    key.split('/').map(|name| (name.strip_prefix("hour=").and_then(|hour| hour.parse().ok()), name.into())).collect()
 }
 
 fn private_folder() -> &'static str {
@@ -189,7 +195,7 @@ impl Buckets<'_> {
         ensure!(is_export, "there is no such object, and no export under that prefix");
         let mut listed = folder.inventory("").await?;
         listed.retain(|object| is_data(&object.key));
-        listed.sort_by(|one, other| one.key.cmp(&other.key));
+        listed.sort_by_cached_key(|object| time_order(&object.key));
         let inputs = listed.into_iter().map(|object| {
             let url = format!("{url}/{}", object.key);
             Input::Object(Object::new(folder.clone(), object.key, url, object.size_bytes))

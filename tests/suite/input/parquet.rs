@@ -97,3 +97,13 @@ fn an_export_gives_back_its_records_in_their_partitions() {
     let reversed = siltlog.run_script("siltlog produce t $(ls -r lake/*/*.parquet) --repartition");
     assert!(reversed.stderr.contains("may change a key's last value"), "{reversed:?}");
 }
+
+#[test]
+fn an_export_by_hour_gives_back_its_records_in_order() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    let lines = ["02", "10"].map(|hour| format!("{{\"at\":\"2026-01-01T{hour}:00:00Z\"}}\n")).concat();
+    siltlog.run_with_input(&["produce", "t", "--timestamp-field", "at"], &*lines).success();
+    let script = "siltlog export t --to lake --partition-by hour; siltlog produce copy lake; siltlog consume copy";
+    assert_eq!(siltlog.run_script(script).success(), lines);
+}
