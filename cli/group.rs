@@ -2,10 +2,10 @@
 
 use anyhow::{Result, anyhow, bail};
 use siltlog_admin::{
-    Admin, AdminError, Outlook, PartitionReset, ResetPlan, check_group_name, hold_ms, lost_in, must_evict,
+    Admin, AdminError, AdminOperation, GroupChange, PartitionReset, ResetPlan, check_group_name, hold_ms, lost_in,
+    must_evict,
 };
 use siltlog_manifest::Manifest;
-use siltlog_manifest::state::groups::request::Forgiveness;
 use siltlog_manifest::state::groups::{Group, Position};
 use siltlog_manifest::state::{State, Topic};
 use siltlog_reader::{Place, Reader};
@@ -14,7 +14,7 @@ use siltlog_store::Access;
 use crate::store::{MEMORY_BYTES, StoreArgs, admin, choose_partitions, find_group, find_topic};
 use crate::terminal::{confirm, count, note, note_table, or_dash, plain};
 use crate::values::show_span;
-use crate::{lag, values};
+use crate::{lag, preview, values};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -53,9 +53,17 @@ pub enum Command {
         /// How much longer than its topic's retention a record is kept, at most
         #[arg(long, value_name = "DURATION", value_parser = hold)]
         max: i64,
+        /// Do not ask before a shorter hold lets records go
+        #[arg(short, long)]
+        yes: bool,
     },
     /// End a group's hold
-    Release { group: String },
+    Release {
+        group: String,
+        /// Do not ask before letting records go
+        #[arg(short, long)]
+        yes: bool,
+    },
     /// Delete a group, with its offsets and its hold
     Delete {
         group: String,
@@ -89,8 +97,8 @@ pub async fn run(store: &StoreArgs, command: Command) -> Result<()> {
         Command::Reset { group, topic, to, partition, consent } => {
             groups.reset(&group, &topic, to, partition, consent).await
         }
-        Command::Hold { group, max } => groups.hold(&group, max).await,
-        Command::Release { group } => groups.release(&group).await,
+        Command::Hold { group, max, yes } => groups.hold(&group, max, yes).await,
+        Command::Release { group, yes } => groups.release(&group, yes).await,
         Command::Delete { group, consent } => groups.delete(&group, consent).await,
     };
     groups.manifest.close().await;
@@ -127,10 +135,15 @@ impl Groups {
             )
         });
         note_table(["PARTITION\tSTART\tCOMMITTED\tNEW\tEND\tLOST".to_owned()].into_iter().chain(rows));
-        let (offsets, skipped, repeated) = (plan.offsets(topic.id), plan.skipped, plan.repeated);
+        let unkept = plan.partitions.iter().filter(|one| one.is_no_longer_kept).count();
+        if unkept > 0 {
+            let partitions = count(unkept, "partition");
+            note(format_args!("warning: in {partitions} that place is no longer kept, so the group goes to the start"));
+        }
         let question = match group {
             Some(_) => {
-                note(format_args!("the group will skip {}, and read {repeated} again", count(skipped, "offset")));
+                let (skipped, repeated) = (count(plan.skipped, "offset"), plan.repeated);
+                note(format_args!("the group will skip {skipped}, and read {repeated} again"));
                 "Reset its offsets?"
             }
             None => {
@@ -138,17 +151,19 @@ impl Groups {
                 "Make it, with these offsets?"
             }
         };
+        let operation = on_group(name, plan.change(topic, evicts));
+        self.show_preview(&operation).await?;
         let lost = lost_in(&state, name, topic, only);
         if lost > 0 {
             note(format_args!("its {} there will no longer be shown", count(lost, "lost record")));
         }
         confirm(question, consent.yes)?;
         self.check_no_new_loss(name, topic, only, lost, consent.yes).await?;
-        self.admin.reset_group(name, &offsets, evicts).await.map_err(with_help)?;
+        self.perform(&operation).await?;
         note(format_args!(
             "reset group {} in {} of topic {}",
             plain(name),
-            count(offsets.len(), "partition"),
+            count(plan.partitions.len(), "partition"),
             topic.name
         ));
         Ok(())
@@ -161,7 +176,7 @@ impl Groups {
         if lost > 0 {
             confirm("Stop showing that?", yes)?;
             self.check_no_new_loss(name, topic, only, lost, yes).await?;
-            self.admin.forgive_group(name, Forgiveness { topic: topic.id, partition: only }).await?;
+            self.perform(&on_group(name, GroupChange::ClearLosses { topic: topic.id, partition: only })).await?;
             note("cleared its losses; its offsets have not moved");
         }
         Ok(())
@@ -182,11 +197,11 @@ impl Groups {
         Ok(())
     }
 
-    async fn hold(&self, name: &str, hold_ms: i64) -> Result<()> {
+    async fn hold(&self, name: &str, hold_ms: i64, yes: bool) -> Result<()> {
         let state = self.manifest.sync().await?;
         let help = "to hold records for one that has not started, make it with `siltlog group reset`";
         let group = state.group(name).ok_or_else(|| anyhow!("there is no group {name:?}; {help}"))?;
-        self.admin.hold_group(name, Some(hold_ms)).await?;
+        self.change_hold(name, GroupChange::Hold { hold_ms }, yes).await?;
         let (topics, span) = (names(state.topics_of(group)), show_span(hold_ms as f64 / 1000.0));
         let before = group.hold_ms.map(|old| format!(", instead of {}", show_span(old as f64 / 1000.0)));
         note(format_args!("retention now waits up to {span} for group {}{}", plain(name), before.unwrap_or_default()));
@@ -200,30 +215,25 @@ impl Groups {
         if !left_out.is_empty() && group.subscribes() {
             note(format_args!("warning: it does not cover {left_out}, until the group commits an offset there"));
         }
-        self.warn_of_due(name).await;
         Ok(())
     }
 
-    async fn release(&self, name: &str) -> Result<()> {
+    async fn release(&self, name: &str, yes: bool) -> Result<()> {
         let was_held = find_group(&*self.manifest.sync().await?, name)?.hold_ms.is_some();
-        self.admin.hold_group(name, None).await?;
+        self.change_hold(name, GroupChange::Release, yes).await?;
         match was_held {
             true => note(format_args!("released group {}; retention no longer waits for it", plain(name))),
             false => note(format_args!("group {} has no hold", plain(name))),
         }
-        self.warn_of_due(name).await;
         Ok(())
     }
 
-    async fn warn_of_due(&self, name: &str) {
-        match Outlook::due(&self.reader, &self.manifest.snapshot(), name, self.manifest.host().now_ms()).await {
-            Ok(0) => {}
-            Ok(due) => note(format_args!(
-                "warning: the compactor's next pass will drop {} that it has not read, unless a longer hold comes first",
-                count(due, "record")
-            )),
-            Err(error) => note(format_args!("warning: cannot tell what it will lose: {error}")),
+    async fn change_hold(&self, name: &str, change: GroupChange, yes: bool) -> Result<()> {
+        let operation = on_group(name, change);
+        if self.show_preview(&operation).await? {
+            confirm("Let retention take them?", yes)?;
         }
+        self.perform(&operation).await
     }
 
     async fn delete(&self, name: &str, consent: Consent) -> Result<()> {
@@ -237,13 +247,28 @@ impl Groups {
         });
         note_table(["TOPIC\tOFFSETS".to_owned()].into_iter().chain(rows));
         if group.hold_ms.is_some() {
-            note("its hold ends with it, so retention may drop what it has not read");
+            note("its hold ends with it");
         }
+        let operation = on_group(name, GroupChange::Delete { evicts });
+        self.show_preview(&operation).await?;
         confirm("Delete the group and its offsets for good?", consent.yes)?;
-        self.admin.delete_group(name, evicts).await.map_err(with_help)?;
+        self.perform(&operation).await?;
         note(format_args!("deleted group {}", plain(name)));
         Ok(())
     }
+
+    /// Returns whether the operation is one to ask about.
+    async fn show_preview(&self, operation: &AdminOperation) -> Result<bool> {
+        preview::show(&self.admin, &self.reader, operation).await.map_err(with_help)
+    }
+
+    async fn perform(&self, operation: &AdminOperation) -> Result<()> {
+        self.admin.perform(&self.reader, operation).await.map_err(with_help)
+    }
+}
+
+fn on_group(name: &str, change: GroupChange) -> AdminOperation {
+    AdminOperation::ChangeGroup { group: name.to_owned(), change }
 }
 
 fn names<'a>(topics: impl Iterator<Item = &'a Topic>) -> String {

@@ -1,18 +1,18 @@
 use std::io::stdout;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use siltlog_admin::{
-    Admin, AdminError, Alteration, ConfigEdit, EditOp, Mode, NewTopic, Outlook, ResetPlan, TopicReport, check_config,
-    check_partition_count, check_topic_name, check_trimmable,
+    Admin, AdminError, AdminOperation, Alteration, ConfigEdit, EditOp, Mode, NewTopic, ResetPlan, TopicReport,
+    check_config, check_partition_count, check_topic_name, check_trimmable, find_deleted,
 };
 use siltlog_manifest::Manifest;
-use siltlog_manifest::state::{TopicConfig, TopicRef};
+use siltlog_manifest::state::{State, TopicConfig};
 use siltlog_reader::{Place, Reader};
 use siltlog_store::Access;
 
-use crate::stakes;
+use crate::preview;
 use crate::store::{MEMORY_BYTES, StoreArgs, admin, choose_partitions, find_topic};
-use crate::terminal::{self, confirm, count, note, note_table, size, table};
+use crate::terminal::{self, confirm, count, note, size, table};
 use crate::values::{self, key_value, show_time};
 
 #[derive(clap::Subcommand)]
@@ -57,7 +57,7 @@ pub enum Command {
         /// A setting to put back to its default; may be repeated
         #[arg(long, value_name = "KEY", group = "change")]
         unset: Vec<String>,
-        /// Do not ask before lowering retention
+        /// Do not ask before making retention or key compaction stricter
         #[arg(short, long)]
         yes: bool,
     },
@@ -83,18 +83,27 @@ pub enum Command {
         /// Make it impossible to restore. Also works on a topic that is already deleted
         #[arg(long)]
         purge: bool,
+        /// Purge the deleted topic with this id, which `topic list --deleted` shows
+        #[arg(long, requires = "purge", allow_hyphen_values = true)]
+        id: Option<String>,
         /// Do not ask
         #[arg(short, long)]
         yes: bool,
     },
-    /// Bring back the topic that was last deleted under a name
+    /// Bring back a deleted topic
     Restore {
         name: String,
+        /// Which of the topics that were deleted under the name, as `topic list --deleted` shows. By default, the last
+        #[arg(long, allow_hyphen_values = true)]
+        id: Option<String>,
         /// Another name for it
         #[arg(long = "as", value_name = "NAME")]
         new_name: Option<String>,
     },
 }
+
+/// Less than this is most likely a number of seconds or days.
+const SHORT_RETENTION_MS: i64 = 60_000;
 
 pub async fn run(store: &StoreArgs, command: Command) -> Result<()> {
     let access = match &command {
@@ -126,8 +135,10 @@ pub async fn run(store: &StoreArgs, command: Command) -> Result<()> {
             topics.alter(&name, Alteration { partitions, edits: edits(config, unset), replaces: false }, yes).await
         }
         Command::Trim { name, before, partition, yes } => topics.trim(&name, before, partition, yes).await,
-        Command::Delete { name, purge, yes } => topics.delete(&name, purge, yes).await,
-        Command::Restore { name, new_name } => topics.restore(&name, new_name.as_ref().unwrap_or(&name)).await,
+        Command::Delete { name, purge, id, yes } => topics.delete(&name, id.as_deref(), purge, yes).await,
+        Command::Restore { name, id, new_name } => {
+            topics.restore(&name, id.as_deref(), new_name.as_ref().unwrap_or(&name)).await
+        }
     };
     topics.manifest.close().await;
     outcome
@@ -147,8 +158,9 @@ struct Topics {
 impl Topics {
     async fn create(&self, new: NewTopic, if_not_exists: bool) -> Result<()> {
         match self.admin.create(&new, Mode::Commit).await {
-            Ok((_, partitions, _)) => {
-                note(format_args!("created topic {} with {}", new.name, count(partitions, "partition")))
+            Ok((_, partitions, config)) => {
+                note(format_args!("created topic {} with {}", new.name, count(partitions, "partition")));
+                warn_of_settings(&config, &new.config);
             }
             Err(error @ AdminError::TopicExists(_)) if if_not_exists => note(error),
             Err(error) => return Err(error.into()),
@@ -167,9 +179,10 @@ impl Topics {
         if json {
             return terminal::print_json(&reports);
         }
-        let header = format!("NAME\tPARTITIONS\tRECORDS\tSTORED{}", if deleted { "\tDELETED" } else { "" });
+        let header = format!("NAME\tPARTITIONS\tRECORDS\tSTORED{}", if deleted { "\tDELETED\tID" } else { "" });
         let rows = reports.iter().map(|topic| {
-            let deleted_at = topic.deleted_at.map(|at| format!("\t{}", show_time(at))).unwrap_or_default();
+            let deleted_at =
+                topic.deleted_at.map(|at| format!("\t{}\t{}", show_time(at), topic.id)).unwrap_or_default();
             format!(
                 "{}\t{}\t{}\t{}{deleted_at}",
                 topic.name,
@@ -195,7 +208,10 @@ impl Topics {
             ),
             "\nSETTING\tVALUE".into(),
         ];
-        rows.extend(topic.config.iter().map(|(name, value)| format!("{name}\t{}", value.escape_debug())));
+        rows.extend(topic.config.iter().map(|(name, value)| {
+            let remark = topic.not_in_force.get(name.as_str()).map(|policy| format!(" ({})", not_in_force(policy)));
+            format!("{name}\t{}{}", value.escape_debug(), remark.unwrap_or_default())
+        }));
         rows.push("\nPARTITION\tSTART\tEND\tSTORED".into());
         let partitions = topic.partitions.iter();
         rows.extend(partitions.map(|one| {
@@ -207,30 +223,14 @@ impl Topics {
     async fn alter(&self, name: &str, change: Alteration, yes: bool) -> Result<()> {
         let state = self.manifest.sync().await?;
         let topic = find_topic(&state, name)?;
-        let id = TopicRef::Id(topic.id);
-        let after = self.admin.alter(&id, &change, Mode::Rehearse).await?;
-        let lowered: Vec<_> = limits(&topic.config)
-            .into_iter()
-            .zip(limits(&after))
-            .filter(|((_, old), (_, new))| new < old)
-            .map(|((setting, old), (_, new))| format!("{setting}\t{}\t{new}", show_limit(old)))
-            .collect();
-        if !lowered.is_empty() {
-            note_table(["SETTING\tBEFORE\tAFTER".to_owned()].into_iter().chain(lowered));
-            let now_ms = self.manifest.host().now_ms();
-            let outlook = Outlook::of_retention(&self.reader, &state, topic, &after, now_ms).await;
-            let going =
-                outlook.as_ref().map_or("those beyond the new limit".into(), |one| count(one.offsets, "offset"));
-            note(format_args!("{}; the compactor's next pass will drop {going}", holds(&TopicReport::new(topic))));
-            stakes::show(&outlook);
-            if let Ok(outlook) = outlook {
-                stakes::show_soon(&self.reader, &state, topic, &after, &outlook, now_ms).await;
-            }
-            confirm("Lower its retention?", yes)?;
+        let operation = AdminOperation::AlterTopic { topic: topic.id, change: change.clone() };
+        if preview::show(&self.admin, &self.reader, &operation).await? {
+            note(holds(&TopicReport::new(topic)));
+            confirm("Change its settings?", yes)?;
         }
-        self.admin.alter(&id, &change, Mode::Commit).await?;
-        if after.compacts && !topic.config.compacts && topic.stored_bytes() > 0 {
-            note("warning: compaction will remove all but the latest record of each key, and any record with no key");
+        self.admin.perform(&self.reader, &operation).await?;
+        if let Some(altered) = self.manifest.snapshot().topic(topic.id) {
+            warn_of_settings(&altered.config, &change.edits);
         }
         if let Some(partitions) = change.partitions {
             note(format_args!(
@@ -248,77 +248,92 @@ impl Topics {
         let topic = find_topic(&state, name)?;
         check_trimmable(topic)?;
         let chosen = choose_partitions(topic, partition)?;
-        let partitions = || topic.partitions().filter(|(index, _)| chosen.contains(index));
         if let Some(last_end) = ResetPlan::overshoot(topic, &chosen, before) {
             bail!("the offset is past the end of the topic, which is {last_end}; to drop everything, use --before end");
         }
         let now_ms = self.manifest.host().now_ms();
-        let (mut cuts, mut rows, mut total) =
-            (Vec::new(), vec!["PARTITION\tSTART\tNEW START\tEND\tDROPPED".to_owned()], 0);
-        let offsets = self.reader.offsets_of(&state, topic, chosen.clone(), before, now_ms).await?;
-        for ((index, partition), offset) in partitions().zip(offsets) {
-            let (start, end) = (partition.start_offset(), partition.end_offset());
-            let cut = if before == Place::End { end } else { offset };
-            rows.push(format!("{index}\t{start}\t{cut}\t{end}\t{}", cut - start));
-            cuts.push((index, cut));
-            total += cut - start;
-        }
-        if total == 0 {
+        let offsets = match before {
+            // An open transaction's records go too.
+            Place::End => chosen.clone().filter_map(|index| Some(topic.partition(index)?.end_offset())).collect(),
+            _ => self.reader.offsets_of(&state, topic, chosen.clone(), before, now_ms).await?,
+        };
+        let operation = AdminOperation::TrimTopic { topic: topic.id, cuts: chosen.zip(offsets).collect() };
+        if !preview::show(&self.admin, &self.reader, &operation).await? {
             note(format_args!("topic {name} has no records before that"));
             return Ok(());
         }
-        note_table(rows);
-        stakes::show(&Outlook::of_trim(&self.reader, &state, topic, &cuts).await);
-        let has_gaps = partitions().any(|(_, partition)| partition.plain_from() > partition.start_offset());
-        let going = count(total, if has_gaps { "offset" } else { "record" });
-        confirm(&format!("Drop {going} for good?"), yes)?;
-        let cuts: Vec<_> = cuts.into_iter().map(|(index, cut)| (index, Some(cut))).collect();
-        self.admin
-            .trim(&self.reader, &TopicRef::Id(topic.id), &cuts)
-            .await?
-            .into_iter()
-            .try_for_each(|start| start.map(drop))?;
-        note(format_args!("dropped {going} from topic {name}"));
+        confirm("Drop them for good?", yes)?;
+        self.admin.perform(&self.reader, &operation).await?;
+        note(format_args!("trimmed topic {name}"));
         Ok(())
     }
 
-    async fn delete(&self, name: &str, purge: bool, yes: bool) -> Result<()> {
+    async fn delete(&self, name: &str, id: Option<&str>, purge: bool, yes: bool) -> Result<()> {
         let state = self.manifest.sync().await?;
-        let topic =
-            find_topic(&state, name).or_else(|error| state.last_deleted(name).filter(|_| purge).ok_or(error))?;
+        let topic = match find_topic(&state, name) {
+            _ if id.is_some() => find_deleted(&state, name, id).map_err(with_help)?,
+            Err(_) if purge && state.last_deleted(name).is_some() => {
+                note_others_deleted(&state, name, "purges");
+                find_deleted(&state, name, None)?
+            }
+            found => found?,
+        };
+        let operation = AdminOperation::DeleteTopic { topic: topic.id, purge };
         note(holds(&TopicReport::new(topic)));
-        let ends = Vec::from_iter(topic.partitions().map(|(index, partition)| (index, partition.end_offset())));
-        stakes::show(&Outlook::of_trim(&self.reader, &state, topic, &ends).await);
+        preview::show(&self.admin, &self.reader, &operation).await?;
         confirm(if purge { "Delete it for good?" } else { "Delete it?" }, yes)?;
-        self.admin.delete(&TopicRef::Id(topic.id), purge).await?;
+        self.admin.perform(&self.reader, &operation).await?;
         let afterwards =
             if purge { "it cannot be restored" } else { "for a day, `siltlog topic restore` brings it back" };
         note(format_args!("deleted topic {name}; {afterwards}"));
         Ok(())
     }
 
-    async fn restore(&self, name: &str, new_name: &str) -> Result<()> {
-        match self.admin.restore(name, new_name).await {
-            Ok(()) => note(format_args!("restored topic {new_name}")),
-            Err(error @ AdminError::TopicExists(_)) => bail!("{error}; give the restored one another name with --as"),
-            Err(error @ AdminError::NothingToRestore(_)) => bail!("{error}; see `siltlog topic list --deleted`"),
-            Err(error) => return Err(error.into()),
+    async fn restore(&self, name: &str, id: Option<&str>, new_name: &str) -> Result<()> {
+        if id.is_none() {
+            note_others_deleted(&*self.manifest.sync().await?, name, "restores");
         }
+        self.admin.restore(name, id, new_name).await.map_err(with_help)?;
+        note(format_args!("restored topic {new_name}"));
         Ok(())
     }
+}
+
+fn note_others_deleted(state: &State, name: &str, verb: &str) {
+    let deleted = state.deleted_topics().filter(|topic| *topic.name == *name).count();
+    if deleted > 1 {
+        note(format_args!(
+            "{deleted} topics were deleted under this name, and this {verb} the last; --id chooses another from `siltlog \
+             topic list --deleted`"
+        ));
+    }
+}
+
+fn with_help(error: AdminError) -> anyhow::Error {
+    match error {
+        AdminError::TopicExists(_) => anyhow!("{error}; give the restored one another name with --as"),
+        AdminError::NoSuchDeletedTopic { .. } => anyhow!("{error}; see `siltlog topic list --deleted`"),
+        error => error.into(),
+    }
+}
+
+/// Warns of those of `edits` that have no effect under `config`, or that look like a number in the wrong unit.
+fn warn_of_settings(config: &TopicConfig, edits: &[ConfigEdit]) {
+    for ConfigEdit { name, .. } in edits.iter().filter(|edit| edit.op != EditOp::Unset) {
+        let short_ms = config.retention_ms.filter(|ms| name == "retention.ms" && *ms < SHORT_RETENTION_MS);
+        if let Some(policy) = config.missing_policy(name) {
+            note(format_args!("warning: {name} is {}", not_in_force(policy)));
+        } else if let Some(short_ms) = short_ms {
+            note(format_args!("warning: {name} is only {short_ms}ms, so new records will be removed almost at once"));
+        }
+    }
+}
+
+fn not_in_force(policy: &str) -> String {
+    format!("not in force, because cleanup.policy lacks {policy}")
 }
 
 fn holds(topic: &TopicReport) -> String {
     let (records, partitions) = (count(topic.record_count(), "record"), count(topic.partitions.len(), "partition"));
     format!("topic {} holds {records} ({}) in {partitions}", topic.name, size(topic.stored_bytes))
-}
-
-/// The limits in force, with the greatest number for none.
-fn limits(config: &TopicConfig) -> [(&'static str, u64); 2] {
-    [("retention.ms", config.retention_ms.map(i64::cast_unsigned)), ("retention.bytes", config.retention_bytes)]
-        .map(|(setting, limit)| (setting, limit.unwrap_or(u64::MAX)))
-}
-
-fn show_limit(limit: u64) -> String {
-    if limit == u64::MAX { "no limit".into() } else { limit.to_string() }
 }

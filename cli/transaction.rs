@@ -3,13 +3,14 @@
 use std::io::stdout;
 
 use anyhow::{Context, Result};
-use siltlog_admin::{AdminError, TransactionReport};
+use siltlog_admin::{AdminError, AdminOperation, TransactionReport};
 use siltlog_manifest::state::{Partition, State};
-use siltlog_reader::Place;
+use siltlog_reader::{Place, Reader};
 use siltlog_store::Access;
 
-use crate::store::{StoreArgs, admin};
-use crate::terminal::{confirm, count, note, note_table, or_dash, plain, print_json, table};
+use crate::preview;
+use crate::store::{MEMORY_BYTES, StoreArgs, admin};
+use crate::terminal::{confirm, count, note, or_dash, plain, print_json, table};
 use crate::values::show_span;
 
 #[derive(clap::Subcommand)]
@@ -67,14 +68,11 @@ async fn abort(store: &StoreArgs, id: &str, yes: bool) -> Result<()> {
         .transactor(id)
         .with_context(|| format!("there is no transactional id {id:?}; see `siltlog transaction list`"))?;
     anyhow::ensure!(transactor.is_open(), AdminError::NoOpenTransaction(id.to_owned()));
-    let report = TransactionReport::new(&state, transactor, manifest.host().now_ms());
-    let rows = report
-        .partitions
-        .iter()
-        .map(|one| format!("{}\t{}\t{}\t{}", one.topic, one.partition, or_dash(one.first_offset), one.records));
-    note_table(["TOPIC\tPARTITION\tFIRST OFFSET\tRECORDS".to_owned()].into_iter().chain(rows));
-    confirm(&format!("Abort it, with its {}?", count(report.records, "record")), yes)?;
-    let outcome = admin(&manifest).abort_transaction(transactor).await;
+    let (admin, reader) = (admin(&manifest), Reader::new(manifest.clone(), MEMORY_BYTES, None));
+    let operation = AdminOperation::AbortTransaction(Box::new(transactor.clone()));
+    preview::show(&admin, &reader, &operation).await?;
+    confirm("Abort the transaction?", yes)?;
+    let outcome = admin.perform(&reader, &operation).await;
     manifest.close().await;
     outcome?;
     note(format_args!("aborted the transaction of {id:?}"));

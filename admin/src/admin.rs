@@ -1,7 +1,9 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use siltlog_manifest::Manifest;
 use siltlog_manifest::state::{Refusal, Request, State};
+use tokio::sync::Mutex;
 
 use crate::{AdminError, TopicDefaults};
 
@@ -12,6 +14,8 @@ pub struct Admin {
     pub(crate) defaults: TopicDefaults,
     /// How long to wait for a commit before calling its outcome unknown.
     patience: Duration,
+    /// Held by a preview while it counts what key compaction would remove.
+    pub(crate) compaction_count: Arc<Mutex<()>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,7 +27,7 @@ pub enum Mode {
 
 impl Admin {
     pub fn new(manifest: Manifest, defaults: TopicDefaults, patience: Duration) -> Self {
-        Self { manifest, defaults, patience }
+        Self { manifest, defaults, patience, compaction_count: Arc::default() }
     }
 
     pub fn defaults(&self) -> TopicDefaults {

@@ -10,7 +10,7 @@ use siltlog_manifest::state::{State, StorageClass};
 use siltlog_reader::{Held, ReadError, Reader};
 use siltlog_store::Store;
 
-use crate::Outlook;
+use crate::Preview;
 use crate::lag::seconds;
 
 /// Dollars for a GiB for a month, by the number of the storage class.
@@ -117,8 +117,8 @@ impl CostReport {
         let (mut holds, mut costs) = (BTreeMap::from_iter(state.groups().filter_map(hold)), Vec::new());
         for topic in state.topics().chain(state.deleted_topics()) {
             let outlook = match state.holds(topic.id).on(0).next() {
-                Some(_) => Outlook::of_retention(reader, state, topic, &topic.config, store.host().now_ms()).await?,
-                None => Outlook::default(),
+                Some(_) => Preview::of_retention(reader, state, topic, store.host().now_ms()).await?,
+                None => Preview::default(),
             };
             let cost = topics.get(&topic.id).map(|(cost, _)| *cost).unwrap_or_default();
             let retained_bytes = topic.retained_bytes();

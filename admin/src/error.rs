@@ -14,8 +14,8 @@ pub enum AdminError {
     InvalidPartitions(String),
     #[error("there is no topic {0}")]
     NoSuchTopic(TopicRef),
-    #[error("there is no deleted topic {0:?} to restore")]
-    NothingToRestore(String),
+    #[error("there is no deleted topic {name:?}{}", id.as_ref().map(|id| format!(" with the id {id:?}")).unwrap_or_default())]
+    NoSuchDeletedTopic { name: String, id: Option<String> },
     #[error("the topic has no such partition")]
     NoSuchPartition,
     #[error("topic {0} already exists")]

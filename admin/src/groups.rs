@@ -2,51 +2,88 @@
 
 use std::time::Duration;
 
+use siltlog_manifest::TopicId;
 use siltlog_manifest::state::groups::request::{Action, Forgiveness, Parts, Reset};
 use siltlog_manifest::state::groups::{Group, Offset, Part};
-use siltlog_manifest::state::{Refusal, State};
+use siltlog_manifest::state::{Refusal, Request, State};
 
 use crate::{Admin, AdminError, Mode};
+
+/// With `evicts`, the group's members are put out of it. Otherwise they make the change a refusal.
+#[derive(Debug, Clone)]
+pub enum GroupChange {
+    /// Sets offsets and clears their partitions' losses. It makes the group if there is none.
+    Reset {
+        offsets: Vec<(Part, i64)>,
+        evicts: bool,
+    },
+    /// Clears the losses in a topic, or in one partition of it, and moves no offset.
+    ClearLosses {
+        topic: TopicId,
+        partition: Option<u32>,
+    },
+    /// Makes retention wait up to this long for the group.
+    Hold {
+        hold_ms: i64,
+    },
+    Release,
+    /// Refused if a member may be reading one of their topics.
+    DeleteOffsets(Vec<Part>),
+    Delete {
+        evicts: bool,
+    },
+}
 
 /// What a Kafka client can name.
 const MAX_NAME_BYTES: usize = i16::MAX as usize;
 
 impl Admin {
-    /// Sets offsets and clears their partitions' losses. It makes the group if there is none.
-    pub async fn reset_group(&self, group: &str, offsets: &[(Part, i64)], evicts: bool) -> Result<(), AdminError> {
-        let offsets = offsets.iter().map(|&(part, offset)| Offset::bare(part, offset)).collect();
-        check_group_name(group)?;
-        self.change_group(group, Action::Reset(Reset { offsets, evicts })).await
+    pub async fn change_group(&self, group: &str, change: &GroupChange) -> Result<(), AdminError> {
+        let request = change.request(group)?;
+        self.run(&*self.manifest.sync().await?, request, Mode::Commit, |refusal| refused(refusal, group)).await
+    }
+}
+
+impl GroupChange {
+    /// The state that would follow from `state`.
+    pub(crate) fn rehearse(&self, state: &State, group: &str, now_ms: i64) -> Result<State, AdminError> {
+        state.after(&self.request(group)?, now_ms).map_err(|refusal| refused(refusal, group))
     }
 
-    /// Clears losses, and moves no offset.
-    pub async fn forgive_group(&self, group: &str, forgiveness: Forgiveness) -> Result<(), AdminError> {
-        self.change_group(group, Action::Forgive(forgiveness)).await
+    /// Whether it can change what the group reads of the topic, or what retention takes from it.
+    pub(crate) fn concerns(&self, topic: TopicId) -> bool {
+        match self {
+            Self::Reset { offsets, .. } => offsets.iter().any(|(part, _)| part.topic == topic),
+            Self::ClearLosses { topic: cleared, .. } => *cleared == topic,
+            Self::DeleteOffsets(parts) => parts.iter().any(|part| part.topic == topic),
+            Self::Hold { .. } | Self::Release | Self::Delete { .. } => true,
+        }
     }
 
-    /// Makes retention wait up to `hold_ms` for the group; with `None`, not at all.
-    pub async fn hold_group(&self, group: &str, hold_ms: Option<i64>) -> Result<(), AdminError> {
-        self.change_group(group, hold_ms.map_or(Action::Release(()), Action::Hold)).await
-    }
-
-    pub async fn delete_group(&self, group: &str, evicts: bool) -> Result<(), AdminError> {
-        self.change_group(group, Action::Delete(evicts)).await
-    }
-
-    /// Refused if a member may be reading one of their topics.
-    pub async fn delete_offsets(&self, group: &str, parts: Vec<Part>) -> Result<(), AdminError> {
-        self.change_group(group, Action::DeleteOffsets(Parts { parts })).await
-    }
-
-    async fn change_group(&self, group: &str, action: Action) -> Result<(), AdminError> {
-        let refused = |refusal| match refusal {
-            Refusal::NoSuchGroup => AdminError::NoSuchGroup(group.to_owned()),
-            Refusal::GroupActive => AdminError::GroupActive(group.to_owned()),
-            Refusal::GroupsFull => AdminError::TooManyGroups,
-            Refusal::NoSuchTopic => AdminError::Changed,
-            _ => AdminError::untold(),
+    fn request(&self, group: &str) -> Result<Request, AdminError> {
+        let action = match *self {
+            Self::Reset { ref offsets, evicts } => {
+                check_group_name(group)?;
+                let offsets = offsets.iter().map(|&(part, offset)| Offset::bare(part, offset)).collect();
+                Action::Reset(Reset { offsets, evicts })
+            }
+            Self::ClearLosses { topic, partition } => Action::Forgive(Forgiveness { topic, partition }),
+            Self::Hold { hold_ms } => Action::Hold(hold_ms),
+            Self::Release => Action::Release(()),
+            Self::DeleteOffsets(ref parts) => Action::DeleteOffsets(Parts { parts: parts.clone() }),
+            Self::Delete { evicts } => Action::Delete(evicts),
         };
-        self.run(&*self.manifest.sync().await?, action.of(group), Mode::Commit, refused).await
+        Ok(action.of(group))
+    }
+}
+
+fn refused(refusal: Refusal, group: &str) -> AdminError {
+    match refusal {
+        Refusal::NoSuchGroup => AdminError::NoSuchGroup(group.to_owned()),
+        Refusal::GroupActive => AdminError::GroupActive(group.to_owned()),
+        Refusal::GroupsFull => AdminError::TooManyGroups,
+        Refusal::NoSuchTopic => AdminError::Changed,
+        _ => AdminError::untold(),
     }
 }
 

@@ -6,7 +6,7 @@ use serde::Serialize;
 use siltlog_manifest::TopicId;
 use siltlog_manifest::state::Topic;
 use siltlog_manifest::state::access::{Operation, Resource, Rights};
-use siltlog_manifest::state::settings::{REPLICATION_FACTOR_KEY, SETTINGS};
+use siltlog_manifest::state::settings::{REPLICATION_FACTOR_KEY, SETTINGS, Setting};
 use utoipa::ToSchema;
 
 #[derive(Debug, Clone, Serialize, ToSchema)]
@@ -16,6 +16,8 @@ pub struct TopicReport {
     pub id: TopicId,
     /// The settings that were set, and those that decide how long records are kept.
     pub config: BTreeMap<String, String>,
+    /// The settings that have no effect on this topic, each with the word that its `cleanup.policy` lacks.
+    pub not_in_force: BTreeMap<&'static str, &'static str>,
     pub stored_bytes: u64,
     pub partitions: Vec<PartitionReport>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -42,6 +44,7 @@ impl TopicReport {
         let mut report = Self::new(topic);
         if !rights.may(Operation::DescribeConfigs, Resource::Topic(&topic.name)) {
             report.config.clear();
+            report.not_in_force.clear();
         }
         report
     }
@@ -52,6 +55,7 @@ impl TopicReport {
             shown.map(|setting| (setting.name.to_owned(), setting.default.to_owned())).collect();
         config.extend(topic.config.overrides().clone());
         config.remove(REPLICATION_FACTOR_KEY);
+        let missing_policy = |setting: &Setting| Some((setting.name, topic.config.missing_policy(setting.name)?));
         let partitions = topic.partitions().map(|(partition, state)| PartitionReport {
             partition,
             start_offset: state.start_offset(),
@@ -64,6 +68,7 @@ impl TopicReport {
             name: topic.name.to_string(),
             id: topic.id,
             config,
+            not_in_force: SETTINGS.iter().filter_map(missing_policy).collect(),
             stored_bytes: topic.stored_bytes(),
             partitions: partitions.collect(),
             deleted_at: topic.deleted_at_ms,

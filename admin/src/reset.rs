@@ -3,16 +3,17 @@
 use std::ops::Range;
 
 use serde::Serialize;
-use siltlog_manifest::TopicId;
 use siltlog_manifest::state::groups::{Part, Position};
-use siltlog_manifest::state::{State, Topic};
+use siltlog_manifest::state::{Partition, State, Topic};
 use siltlog_reader::{Place, ReadError, Reader};
 use utoipa::ToSchema;
+
+use crate::GroupChange;
 
 #[derive(Debug, Default, Serialize, ToSchema)]
 pub struct ResetPlan {
     pub partitions: Vec<PartitionReset>,
-    /// Offsets that the group passes over.
+    /// Offsets that the group passes over. Where it has no commit, they count from the partition's start.
     pub skipped: i64,
     /// Offsets that it reads again.
     pub repeated: i64,
@@ -29,6 +30,8 @@ pub struct PartitionReset {
     pub offset: Option<i64>,
     /// The count of lost records that it clears.
     pub lost: u64,
+    /// Whether records have been removed, and the place that was asked for lies before all that are left.
+    pub is_no_longer_kept: bool,
 }
 
 impl ResetPlan {
@@ -47,11 +50,11 @@ impl ResetPlan {
             None => Vec::new(),
         };
         let (mut plan, mut offsets, group) = (Self::default(), offsets.into_iter(), state.group(group));
-        for (index, partition) in topic.partitions().filter(|(index, _)| partitions.contains(index)) {
+        for (index, partition) in Vec::from_iter(topic.partitions().filter(|(index, _)| partitions.contains(index))) {
             let (start_offset, end_offset) = (partition.start_offset(), partition.end_offset());
             let position = group.and_then(|group| group.position(Part { topic: topic.id, partition: index }));
             let (committed, new) = (position.and_then(Position::offset), offsets.next());
-            let moved = new.zip(committed).map_or(0, |(new, old)| new - old.clamp(start_offset, end_offset));
+            let moved = new.map_or(0, |new| new - committed.unwrap_or(0).clamp(start_offset, end_offset));
             plan.skipped += moved.max(0);
             plan.repeated += (-moved).max(0);
             plan.partitions.push(PartitionReset {
@@ -61,6 +64,10 @@ impl ResetPlan {
                 committed,
                 offset: new.or(committed),
                 lost: position.map_or(0, |position| position.lost_records),
+                is_no_longer_kept: match to {
+                    Some(to) => is_no_longer_kept(reader, partition, to, now_ms).await?,
+                    None => false,
+                },
             });
         }
         Ok(plan)
@@ -72,10 +79,27 @@ impl ResetPlan {
         matches!(to, Place::Offset(offset) if offset > last_end).then_some(last_end)
     }
 
-    pub fn offsets(&self, topic: TopicId) -> Vec<(Part, i64)> {
-        let offset = |one: &PartitionReset| Some((Part { topic, partition: one.partition }, one.offset?));
-        self.partitions.iter().filter_map(offset).collect()
+    /// The change that carries it out.
+    pub fn change(&self, topic: &Topic, evicts: bool) -> GroupChange {
+        let offset = |one: &PartitionReset| Some((Part { topic: topic.id, partition: one.partition }, one.offset?));
+        GroupChange::Reset { offsets: self.partitions.iter().filter_map(offset).collect(), evicts }
     }
+}
+
+async fn is_no_longer_kept(
+    reader: &Reader,
+    partition: &Partition,
+    place: Place,
+    now_ms: i64,
+) -> Result<bool, ReadError> {
+    let start_offset = partition.start_offset();
+    Ok(match (place, place.time_ms(now_ms)) {
+        (Place::Offset(offset), _) => offset < start_offset,
+        (_, Some(time_ms)) if start_offset > 0 => {
+            reader.first_record_from(partition, start_offset).await?.is_none_or(|first| first.timestamp_ms > time_ms)
+        }
+        _ => false,
+    })
 }
 
 /// The records of a topic, or of one partition, that retention took before the group had read them.

@@ -45,6 +45,14 @@ impl Default for TopicDefaults {
     }
 }
 
+impl TopicDefaults {
+    /// The settings that a new topic is given before its own.
+    pub fn config(self) -> BTreeMap<String, String> {
+        let retention_ms = self.retention.map(|keep| keep.as_millis().min(i64::MAX as u128));
+        BTreeMap::from_iter(retention_ms.map(|retention_ms| ("retention.ms".into(), retention_ms.to_string())))
+    }
+}
+
 impl Admin {
     /// Returns the topic's id, partition count and settings.
     pub async fn create(&self, new: &NewTopic, mode: Mode) -> Result<(TopicId, u32, TopicConfig), AdminError> {
@@ -65,11 +73,8 @@ impl Admin {
             return Err(AdminError::TopicExists(name));
         }
         check_no_lookalike(&head, &new.name)?;
-        let retention = self
-            .defaults
-            .retention
-            .map(|keep| ("retention.ms".into(), keep.as_millis().min(i64::MAX as u128).to_string()));
-        let config = config::edit(retention.into_iter().chain(factor.map(stored_factor)).collect(), &new.config)?;
+        let defaults = self.defaults.config().into_iter().chain(factor.map(stored_factor));
+        let config = config::edit(defaults.collect(), &new.config)?;
         let partitions = new.partitions.unwrap_or(self.defaults.partitions);
         check_partition_count(partitions)?;
         let topic = TopicId::random(self.manifest.host());
@@ -170,11 +175,11 @@ impl Admin {
         Ok((found.id, found.name.clone()))
     }
 
-    /// Brings back the topic that was last deleted under `name`, as `new_name`.
-    pub async fn restore(&self, name: &str, new_name: &str) -> Result<(), AdminError> {
+    /// Brings back a topic that was deleted under `name`, as `new_name`; see [`find_deleted`].
+    pub async fn restore(&self, name: &str, id: Option<&str>, new_name: &str) -> Result<(), AdminError> {
         check_topic_name(new_name)?;
         let state = self.manifest.sync().await?;
-        let topic = state.last_deleted(name).ok_or_else(|| AdminError::NothingToRestore(name.into()))?.id;
+        let topic = find_deleted(&state, name, id)?.id;
         if state.topic_named(new_name).is_none() {
             check_no_lookalike(&state, new_name)?;
         }
@@ -193,6 +198,15 @@ fn stored_factor(factor: u16) -> (String, String) {
 
 fn find<'a>(state: &'a State, topic: &TopicRef) -> Result<&'a Topic, AdminError> {
     state.find(topic).ok_or_else(|| AdminError::NoSuchTopic(topic.clone()))
+}
+
+/// Of the topics that were deleted under `name`, the one with this id, or else the one that was deleted last.
+pub fn find_deleted<'a>(state: &'a State, name: &str, id: Option<&str>) -> Result<&'a Topic, AdminError> {
+    let found = match id {
+        Some(id) => state.deleted_topics().find(|topic| *topic.name == *name && topic.id.to_string() == id),
+        None => state.last_deleted(name),
+    };
+    found.ok_or_else(|| AdminError::NoSuchDeletedTopic { name: name.into(), id: id.map(str::to_owned) })
 }
 
 /// For a name that no topic has.

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveTime};
 use serde::Serialize;
+use siltlog_manifest::TopicId;
 use siltlog_manifest::state::access::{Operation, Resource, Rights};
 use siltlog_manifest::state::{State, StorageClass, Topic};
 use siltlog_reader::{ReadError, Reader};
@@ -16,6 +17,8 @@ use crate::Prices;
 #[derive(Debug, Serialize, ToSchema)]
 pub struct TopicUsage {
     pub name: String,
+    #[schema(value_type = String)]
+    pub id: TopicId,
     pub partitions: u32,
     pub records: u64,
     /// The batches that it has, at the size that consumers get.
@@ -77,6 +80,7 @@ impl TopicUsage {
         let mean_bytes = retained_bytes as f64 / f64::from(topic.partition_count());
         Ok(Self {
             name: topic.name.to_string(),
+            id: topic.id,
             partitions: topic.partition_count(),
             records,
             retained_bytes,

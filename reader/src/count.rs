@@ -1,9 +1,9 @@
-//! Counts records where offsets do not tell: among gaps, markers and aborted transactions.
+//! Counts and dates a stretch of records where offsets do not tell: among gaps, markers and aborted transactions.
 
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 
 use siltlog_manifest::state::{Abort, Extent, Partition};
-use siltlog_segment::Placed;
+use siltlog_segment::{NO_TIMESTAMP, Placed};
 
 use crate::{ReadError, Reader};
 
@@ -41,6 +41,43 @@ impl Reader {
             hidden += self.count_aborted(partition, abort, &offsets).await?;
         }
         Ok(records.saturating_sub(hidden))
+    }
+
+    /// No record among `offsets` has a later timestamp. A marker or an aborted record may be the one that has it.
+    pub async fn newest_timestamp_in(
+        &self,
+        partition: &Partition,
+        offsets: Range<i64>,
+    ) -> Result<Option<i64>, ReadError> {
+        let (mut walk, mut newest_ms) = (self.walk(partition, offsets.start), NO_TIMESTAMP);
+        while let Some(extent) = walk.next().filter(|extent| extent.offsets.start < offsets.end) {
+            if offsets.start <= extent.offsets.start && extent.offsets.end <= offsets.end {
+                newest_ms = newest_ms.max(extent.max_timestamp_ms);
+            } else if extent.height > 0 {
+                walk.enter(&extent).await?;
+            } else {
+                newest_ms = newest_ms.max(self.newest_in(&extent, &offsets).await?);
+            }
+        }
+        Ok(Some(newest_ms).filter(|newest_ms| *newest_ms >= 0))
+    }
+
+    async fn newest_in(&self, leaf: &Extent, offsets: &Range<i64>) -> Result<i64, ReadError> {
+        let mut newest_ms = NO_TIMESTAMP;
+        for placed in self.batches(leaf).await? {
+            if offsets.start <= placed.base_offset && placed.end_offset() <= offsets.end {
+                newest_ms = newest_ms.max(placed.batch.max_timestamp_ms());
+            } else if placed.base_offset < offsets.end && offsets.start < placed.end_offset() {
+                let visited = placed.batch.visit_times(|delta, timestamp_ms| {
+                    if offsets.contains(&(placed.base_offset + i64::from(delta))) {
+                        newest_ms = newest_ms.max(timestamp_ms);
+                    }
+                    ControlFlow::<()>::Continue(())
+                });
+                visited.map_err(|error| ReadError::damaged(&leaf.block, error))?;
+            }
+        }
+        Ok(newest_ms)
     }
 
     async fn count_aborted(&self, partition: &Partition, abort: Abort, offsets: &Range<i64>) -> Result<u64, ReadError> {

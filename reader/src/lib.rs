@@ -63,6 +63,7 @@ use crate::walk::Lists;
 #[derive(Clone)]
 pub struct Reader {
     manifest: Manifest,
+    memory_bytes: usize,
     cache: BlockCache,
     lists: Lists,
     /// For the blocks that answers are being cut from, or are waiting in to be sent.
@@ -83,6 +84,7 @@ impl Reader {
             cache: BlockCache::new(manifest.store().clone(), cache_bytes, disk),
             lists: Lists::new(memory_bytes / 32),
             manifest,
+            memory_bytes,
             answers: Budget::new(memory_bytes / 3),
             ahead: Budget::new(memory_bytes / 6),
             window: Arc::new(Window { size_bytes: cache_bytes / 2, consumers: Arc::default() }),
@@ -101,6 +103,10 @@ impl Reader {
         if self.tails.has_any(info.batches.iter().map(|batch| batch.topic)) {
             self.cache.insert(BlockKey { segment, position, crc32c: info.crc32c }, bytes);
         }
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.memory_bytes
     }
 
     pub fn cache_counts(&self) -> CacheCounts {

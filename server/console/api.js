@@ -30,7 +30,9 @@ export function url(parts, ...values) {
  */
 export async function call(method, path, { body, signal, headers } = {}) {
   const isChange =
-    method !== "GET" && !/\/(search|preview)$/.test(path) && !(body && "dry_run" in body && body.dry_run);
+    method !== "GET" &&
+    !/\/(search|preview)$|[?&]dry_run=true/.test(path) &&
+    !(body && "dry_run" in body && body.dry_run);
   const retry = headers?.["idempotency-key"] ? "sending it again from this form is safe" : "look before you try again";
   const doubt = isChange ? `, so this may or may not have been done; ${retry}` : "";
   let response, text;

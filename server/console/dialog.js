@@ -1,9 +1,14 @@
 // A form in a modal dialog. One that can take something away shows what, and asks again.
 
-import { messageOf } from "./api.js";
+import { Problem, messageOf } from "./api.js";
 import { h, redraw } from "./dom.js";
 import { go } from "./route.js";
 import { announce, button } from "./widgets.js";
+
+/** The button is disabled for this long once a preview appears, so that a double click cannot confirm it unread. */
+const READING_MS = 750;
+/** An older preview is made again before it is confirmed, and shown again if it has changed. */
+const PREVIEW_LIFE_MS = 60_000;
 
 /**
  * @param {object} plan
@@ -12,51 +17,75 @@ import { announce, button } from "./widgets.js";
  * @param {string} plan.action The button's label.
  * @param {() => Promise<string>} plan.submit Gives what to tell the user.
  * @param {() => Promise<Child>} [plan.preview] Gives what the user must see first, if anything.
+ * @param {boolean} [plan.previewsAtOnce] The preview does not depend on the fields, and is shown as the dialog opens.
+ * @param {[RegExp, string][]} [plan.wording] Puts the form's own words for the API's in an error.
  * @param {() => string} [plan.next] The page to go on to. By default, this one anew.
  * @param {boolean} [plan.isGrave]
  * @returns {void}
  */
-export function ask({ title, fields, action, submit, preview, next, isGrave }) {
+export function ask({ title, fields, action, submit, preview, previewsAtOnce, wording = [], next, isGrave }) {
   const outlook = h("div", { class: "outlook", role: "status", tabindex: -1 });
   const failure = h("p", { class: "failure", role: "alert" });
   const confirm = h("button", { class: isGrave ? "grave" : "primary" }, action);
-  let [edits, seenEdits, isBusy] = [0, -1, false];
+  let [edits, previewedAt, isBusy] = [0, -Infinity, false];
 
   const oninput = () => {
-    edits += 1;
+    if (previewsAtOnce) return;
+    [edits, previewedAt] = [edits + 1, -Infinity];
     redraw(outlook);
     confirm.textContent = action;
   };
 
-  /** @type {(event: Event) => Promise<void>} */
-  async function onsubmit(event) {
-    event.preventDefault();
+  /** @returns {Promise<boolean>} Whether the user has seen all that there is to see. */
+  async function showPreview() {
+    if (!preview || performance.now() - previewedAt < PREVIEW_LIFE_MS) return true;
+    const [asked, seen] = [edits, outlook.textContent];
+    confirm.textContent = "Checking…";
+    const warning = await preview()
+      .catch(warnOfDamage)
+      .finally(() => (confirm.textContent = action));
+    if (asked !== edits || !dialog.open) return false;
+    redraw(outlook, warning);
+    previewedAt = performance.now();
+    if (!warning || outlook.textContent === seen) return true;
+    confirm.textContent = previewsAtOnce ? action : "Confirm";
+    confirm.disabled = true;
+    setTimeout(() => (confirm.disabled = false), READING_MS);
+    // Off the field and the button, or a second Enter would confirm what has not been read.
+    outlook.focus();
+    return false;
+  }
+
+  /** @returns {Promise<void>} */
+  async function finish() {
+    if (!(await showPreview())) return;
+    announce(await submit());
+    dialog.close();
+    go(next?.());
+  }
+
+  /** @type {(step: () => Promise<unknown>) => Promise<void>} */
+  async function attempt(step) {
     if (isBusy) return;
     isBusy = true;
     failure.textContent = "";
     confirm.setAttribute("aria-disabled", "true");
     try {
-      const asked = edits;
-      const warning = seenEdits !== edits && (await preview?.());
-      if (asked !== edits || !dialog.open) return;
-      if (warning) {
-        redraw(outlook, warning);
-        seenEdits = edits;
-        confirm.textContent = "Confirm";
-        // Off the field and the button, or a second Enter would confirm what has not been read.
-        outlook.focus();
-        return;
-      }
-      announce(await submit());
-      dialog.close();
-      go(next?.());
+      await step();
     } catch (error) {
-      if (dialog.open) failure.textContent = messageOf(error);
-      else announce(messageOf(error));
+      const message = wording.reduce((text, [from, to]) => text.replace(from, to), messageOf(error));
+      if (dialog.open) failure.textContent = message;
+      else announce(message);
     } finally {
       isBusy = false;
       confirm.removeAttribute("aria-disabled");
     }
+  }
+
+  /** @type {(event: Event) => void} */
+  function onsubmit(event) {
+    event.preventDefault();
+    attempt(finish);
   }
 
   const actions = h(
@@ -69,4 +98,14 @@ export function ask({ title, fields, action, submit, preview, next, isGrave }) {
   const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, form);
   document.body.append(dialog);
   dialog.showModal();
+  if (previewsAtOnce) attempt(showPreview);
+}
+
+/**
+ * Damage is no reason to refuse a step, which may be how the damaged records are to go.
+ * @type {(error: unknown) => Child}
+ */
+function warnOfDamage(error) {
+  if (!(error instanceof Problem && error.code === "damaged")) throw error;
+  return h("p", {}, `Records may go, and it cannot be told which. ${error.message}`);
 }

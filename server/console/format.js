@@ -57,6 +57,19 @@ export function span(seconds) {
   return `${count(whole)}${name}${rest > 0 && whole < 100 ? ` ${rest}${next[0]}` : ""}`;
 }
 
+/**
+ * With every unit, such as `1d 45m`, for a setting or a field, where rounding would change what is meant.
+ * @type {(ms: number) => string}
+ */
+export function exactSpan(ms) {
+  const parts = [];
+  for (const [name, seconds] of [...SPANS, /** @type {const} */ (["ms", 0.001])]) {
+    if (ms >= seconds * 1000) parts.push(`${Math.floor(ms / (seconds * 1000))}${name}`);
+    ms %= seconds * 1000;
+  }
+  return parts.join(" ") || "0s";
+}
+
 /** @type {(timeMs: number) => string} */
 export function time(timeMs) {
   if (timeMs < 0) return NONE;
@@ -69,7 +82,7 @@ export function retention({ compacts, retention_ms: ms, retention_bytes: size })
   if (ms === undefined || size === undefined) return NONE;
   const limits = [
     compacts && "latest per key",
-    ms !== null && span(ms / 1000),
+    ms !== null && exactSpan(ms),
     size !== null && `${bytes(size)} a partition`,
   ];
   return limits.filter(Boolean).join(", ") || "for ever";
@@ -101,5 +114,5 @@ export function gloss(name, value) {
   if (!/\.(ms|bytes)$/.test(name)) return "";
   if (number >= 2 ** 63 || (number === -1 && name.startsWith("retention."))) return "no limit";
   if (!(number > 0)) return "";
-  return name.endsWith(".ms") ? span(number / 1000) : bytes(number);
+  return name.endsWith(".ms") ? exactSpan(number) : bytes(number);
 }

@@ -1,10 +1,12 @@
 // The dialogs that change a group.
 
-import { call, url } from "./api.js";
+import { Problem, call, url } from "./api.js";
 import { ask } from "./dialog.js";
 import { h } from "./dom.js";
-import { plural, span } from "./format.js";
-import { field, input, select, tick } from "./widgets.js";
+import { count, exactSpan, plural } from "./format.js";
+import { describe, paragraphs } from "./preview.js";
+import { atWriter } from "./user.js";
+import { button, field, input, select, tick } from "./widgets.js";
 
 /** @type {[string, string][]} */
 const PLACES = [
@@ -14,10 +16,42 @@ const PLACES = [
   ["current", "Where it is: only clear the losses"],
 ];
 
-/** @type {(group: Group) => {box: HTMLInputElement, element: Child}} */
+/** @type {[RegExp, string][]} */
+const WORDING = [
+  [/^To: /, "Offset or time: "],
+  [/^Max: /, "At most: "],
+  [/say end/, "move to the head"],
+  [/or use force/, "or tick the box that puts them out"],
+  [/^There is no group .*/s, "This group has been deleted."],
+];
+
+/** @type {(group: Group, caller: Caller) => Child} */
+export function groupButtons(group, caller) {
+  const may = (/** @type {string} */ operation) => caller.group_operations.includes(operation);
+  const isHeld = group.hold_seconds !== null;
+  return atWriter(
+    caller,
+    may("read") && button("Reset offsets", () => reset(group, null), { class: "primary" }),
+    may("alter-configs") && button(isHeld ? "Change hold" : "Hold", () => hold(group)),
+    may("alter-configs") && isHeld && button("Release", () => release(group)),
+    may("delete") && button("Delete", () => remove(group)),
+  );
+}
+
+/**
+ * A box to tick. It is hidden until the group is known to have members, which a refusal may be the first to show.
+ * @type {(group: Group) => {box: HTMLInputElement, element: HTMLElement, reveal: (error: unknown) => never}}
+ */
 function eviction({ members }) {
   const box = input({ type: "checkbox" });
-  return { box, element: members > 0 && tick(`Put its ${plural(members, "member")} out of the group first`, box) };
+  const element = tick(`Put its ${members > 0 ? plural(members, "member") : "members"} out of the group first`, box);
+  element.hidden = members === 0;
+  /** @type {(error: unknown) => never} */
+  function reveal(error) {
+    if (error instanceof Problem && error.code === "group_active") element.hidden = false;
+    throw error;
+  }
+  return { box, element, reveal };
 }
 
 /** @type {(group: Group, only: Lag | null) => void} */
@@ -40,8 +74,9 @@ export function reset(group, only) {
   /** @type {(isDry: boolean) => Promise<ResetPlan>} */
   function send(isDry) {
     const where = { topic: topic.value, partition: partition.value === "" ? null : partition.valueAsNumber };
-    const body = { ...where, to: to.value || place.value.trim(), force: force.box.checked, dry_run: isDry };
-    return call("POST", url`v1/groups/${group.group}/offsets`, { body });
+    const how = { force: force.box.checked, create: false, dry_run: isDry };
+    const body = { ...where, ...how, to: to.value || place.value.trim() };
+    return call("POST", url`v1/groups/${group.group}/offsets`, { body }).catch(force.reveal);
   }
 
   ask({
@@ -53,29 +88,48 @@ export function reset(group, only) {
       force.element,
     ],
     action: "Preview",
+    wording: WORDING,
     async preview() {
-      const { partitions, skipped, repeated } = await send(true);
-      const moved = partitions.filter((one) => one.offset !== one.committed).length;
+      const { partitions, repeated, preview } = await send(true);
+      const moved = partitions.filter((one) => one.offset !== one.committed);
+      const unkept = partitions.filter((one) => one.is_no_longer_kept).length;
       const lost = partitions.reduce((sum, one) => sum + one.lost, 0);
-      const lines = [
-        `${plural(moved, "partition")} of ${partitions.length} will move.`,
-        skipped > 0 && `The group will skip ${plural(skipped, "offset")} unread.`,
-        repeated > 0 && `It will read ${plural(repeated, "offset")} again.`,
-        lost > 0 && `Its count of ${plural(lost, "lost record")} will be cleared.`,
+      return [
+        paragraphs([
+          `${plural(moved.length, "partition")} of ${count(partitions.length)} will move.`,
+          unkept > 0 &&
+            `In ${plural(unkept, "partition")} that place is no longer kept, so the group goes to the oldest record.`,
+          repeated > 0 && `It will read ${plural(repeated, "offset")} again.`,
+          lost > 0 && `Its count of ${plural(lost, "lost record")} will be cleared.`,
+        ]),
+        describe(preview),
+        moved.length > 0 && offsetTable(moved),
       ];
-      return lines.map((line) => line && h("p", {}, line));
     },
     submit: async () => `Reset ${plural((await send(false)).partitions.length, "partition")}.`,
   });
 }
 
+/** @type {(partitions: PartitionReset[]) => HTMLElement} */
+function offsetTable(partitions) {
+  /** @type {(tag: "th" | "td", texts: string[]) => HTMLElement} */
+  const row = (tag, texts) => h("tr", {}, ...texts.map((text) => h(tag, { class: "number" }, text)));
+  const rows = partitions.map(({ partition, committed, offset, end_offset: end }) =>
+    row("td", [String(partition), committed === null ? "no commit" : count(committed), count(offset), count(end)]),
+  );
+  const head = h("thead", {}, row("th", ["Partition", "From", "To", "Head"]));
+  const table = h("table", { "aria-label": "new offsets" }, head, h("tbody", {}, rows));
+  return h("div", { class: "offsets", tabindex: 0 }, table);
+}
+
 /** @type {(group: Group) => void} */
-export function hold(group) {
-  const most = input({
-    required: true,
-    value: group.hold_seconds === null ? "7d" : span(group.hold_seconds).replaceAll(",", ""),
-  });
+function hold(group) {
+  const held = group.hold_seconds;
+  const most = input({ required: true, value: held === null ? "7d" : exactSpan(Math.round(held * 1000)) });
   const hasOffsets = group.partitions.some((one) => one.committed !== null);
+  /** @type {(isDry: boolean) => Promise<Preview>} */
+  const send = (isDry) =>
+    call("PUT", url`v1/groups/${group.group}/hold`, { body: { max: most.value.trim(), dry_run: isDry } });
   ask({
     title: "Make retention wait",
     fields: [
@@ -88,54 +142,57 @@ export function hold(group) {
       field("At most", most, "How much longer than the topic's retention, such as 12h or 30d."),
     ],
     action: "Hold",
+    wording: WORDING,
+    async preview() {
+      const lines = describe(await send(true));
+      return lines.length > 0 && lines;
+    },
     async submit() {
-      await call("PUT", url`v1/groups/${group.group}/hold`, { body: { max: most.value.trim() } });
+      await send(false);
       return `Retention waits for this group, by ${most.value.trim()} at most.`;
     },
   });
 }
 
-/** @type {(group: Group) => Child} */
-function heldWarning({ hold_seconds: held, margin_seconds: margin }) {
-  const isHolding = held !== null && margin !== null && margin <= held;
-  return (
-    isHolding &&
-    h(
-      "p",
-      { class: "failure" },
-      "Its hold is keeping unread records. Without it, the compactor's next pass may remove them for good.",
-    )
-  );
+/** @type {(path: string) => Promise<Child>} */
+async function previewDeletion(path) {
+  const lines = describe(await call("DELETE", path));
+  return lines.length > 0 ? lines : h("p", {}, "No record is removed or passed over by this.");
 }
 
 /** @type {(group: Group) => void} */
-export function release(group) {
+function release(group) {
+  const path = url`v1/groups/${group.group}/hold`;
   ask({
     title: "Release the hold",
-    fields: [h("p", {}, "Retention will no longer wait for this group."), heldWarning(group)],
+    fields: h("p", {}, "Retention will no longer wait for this group."),
     action: "Release",
     isGrave: true,
+    wording: WORDING,
+    previewsAtOnce: true,
+    preview: () => previewDeletion(`${path}?dry_run=true`),
     async submit() {
-      await call("DELETE", url`v1/groups/${group.group}/hold`);
+      await call("DELETE", path);
       return "The hold is released.";
     },
   });
 }
 
 /** @type {(group: Group) => void} */
-export function remove(group) {
-  const force = eviction(group);
+function remove(group) {
+  const [path, force] = [url`v1/groups/${group.group}`, eviction(group)];
+  const consequence =
+    "A consumer that comes back begins where its auto.offset.reset says, which by default is the head.";
   ask({
     title: "Delete the group",
-    fields: [
-      h("p", {}, "Its offsets and its hold go with it. This cannot be undone."),
-      heldWarning(group),
-      force.element,
-    ],
+    fields: [h("p", {}, `Its offsets and its hold go with it. This cannot be undone. ${consequence}`), force.element],
     action: "Delete",
     isGrave: true,
+    wording: WORDING,
+    previewsAtOnce: true,
+    preview: () => previewDeletion(`${path}?force=true&dry_run=true`),
     async submit() {
-      await call("DELETE", url`v1/groups/${group.group}?force=${String(force.box.checked)}`);
+      await call("DELETE", `${path}?force=${force.box.checked}`).catch(force.reveal);
       return "The group is deleted.";
     },
     next: () => "#/groups",

@@ -2,10 +2,11 @@ import { Problem, call, url } from "./api.js";
 import { strip } from "./chart.js";
 import { h, redraw, svg } from "./dom.js";
 import { NONE, count, plural, rough, span } from "./format.js";
-import { hold, release, remove, reset } from "./group-actions.js";
+import { groupButtons, reset } from "./group-actions.js";
 import { MARGIN_HINT, isInDanger, lostCell, marginCell, stateBadges } from "./groups.js";
 import { topicLink } from "./route.js";
 import { numbers, table } from "./table.js";
+import { findAbilities } from "./user.js";
 import { watch } from "./watch.js";
 import { button, empty, heading, legend, section, tile } from "./widgets.js";
 
@@ -18,11 +19,13 @@ export async function groupPage(visit, name) {
     throw new Problem("no_such_url", "a browser cannot put this name in a URL; use siltlog group describe");
   }
   const [about, actions, tiles] = [h("span"), h("div", { class: "actions" }), h("dl", { class: "tiles" })];
+  const caller = await findAbilities(visit, { group: name });
+  const mayReset = caller.node_is_writer && caller.group_operations.includes("read");
   /** @type {Group} */
   let group;
   const partitions = table(visit, {
     name: "partitions",
-    columns: partitionColumns((one) => reset(group, one)),
+    columns: partitionColumns((one) => reset(group, one)).filter((column) => mayReset || column.title !== "Action"),
     none: () => empty("It has no offsets yet. They appear when a member commits, or with Reset offsets."),
     text: (one) => `${one.topic} ${one.partition}`,
   });
@@ -41,13 +44,7 @@ export async function groupPage(visit, name) {
       group.members > 0 && ` ${group.type} protocol`,
       group.assignor && [", ", h("bdi", {}, group.assignor), " assignor"],
     );
-    redraw(
-      actions,
-      button("Reset offsets", () => reset(group, null), { class: "primary" }),
-      button(group.hold_seconds === null ? "Hold" : "Change hold", () => hold(group)),
-      group.hold_seconds !== null && button("Release", () => release(group)),
-      button("Delete", () => remove(group)),
-    );
+    redraw(actions, groupButtons(group, caller));
     redraw(tiles, tilesOf(group));
     partitions.show(group.partitions);
     members.show(group.member_details);

@@ -5,7 +5,7 @@ import { NONE, bytes, dollars, plural, rough, span, time } from "./format.js";
 import { groupColumns, isInDanger } from "./groups.js";
 import { table } from "./table.js";
 import { firstTopic } from "./topics.js";
-import { noneVisible } from "./user.js";
+import { findAbilities, noneVisible } from "./user.js";
 import { watch } from "./watch.js";
 import { badge, empty, heading, section, tile } from "./widgets.js";
 
@@ -13,6 +13,7 @@ const SAMPLE_SECONDS = 5;
 
 /** @type {(visit: Visit) => Promise<Child>} */
 export async function overviewPage(visit) {
+  const caller = await findAbilities(visit);
   const [about, start, tiles] = [h("span"), h("div"), h("dl", { class: "tiles" })];
   const [charts, smallPrint] = [h("div", { class: "pair" }), h("p", { class: "note" })];
   const danger = h("div", {}, empty("Looking at the groups…"));
@@ -24,7 +25,7 @@ export async function overviewPage(visit) {
   function draw(overview) {
     self = overview.nodes[0].id;
     redraw(about, h("code", {}, overview.store), ` · version ${overview.version}`);
-    redraw(start, overview.topics === 0 && firstTopic(overview.nodes[0].kafka_address));
+    redraw(start, overview.topics === 0 && firstTopic(visit, caller, overview.nodes[0].kafka_address));
     redraw(tiles, tilesOf(overview));
     redraw(
       charts,

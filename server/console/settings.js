@@ -3,8 +3,10 @@
 import { call, url } from "./api.js";
 import { ask } from "./dialog.js";
 import { h } from "./dom.js";
-import { bytes, gloss, plainValue, plural } from "./format.js";
+import { gloss, plainValue } from "./format.js";
+import { describe, paragraphs } from "./preview.js";
 import { table } from "./table.js";
+import { watch } from "./watch.js";
 import { badge, button, empty, field, input } from "./widgets.js";
 
 /** The server says this of a setting that it only accepts. */
@@ -13,21 +15,23 @@ const FIRST = ["retention.ms", "retention.bytes", "cleanup.policy"];
 /** @type {Record<string, number>} Less than this is most likely a number that lacks its unit. */
 const SUSPECT = { "retention.ms": 60_000, "retention.bytes": 1 << 20 };
 
-/** @type {(visit: Visit, name: string) => Promise<Child>} */
-export async function settingsTab(visit, name) {
-  /** @type {[Topic, Setting[]]} */
-  const [{ config }, settings] = await Promise.all([
-    call("GET", url`v1/topics/${name}`, visit),
-    call("GET", "v1/settings", visit),
-  ]);
-  // A topic always shows its retention, to those who may see it.
-  if (Object.keys(config).length === 0) return empty("Seeing these takes the right describe-configs on the topic.");
-  const valueOf = (/** @type {Setting} */ one) => config[one.name] ?? one.default;
+/** @type {(visit: Visit, name: string, caller: Caller) => Promise<Child>} */
+export async function settingsTab(visit, name, caller) {
+  if (!caller.topic_operations.includes("describe-configs")) {
+    return empty("Seeing these takes the right describe-configs on the topic.");
+  }
+  /** @type {Setting[]} */
+  const settings = await call("GET", "v1/settings", visit);
+  /** @type {Topic} */
+  let topic;
+  const valueOf = (/** @type {Setting} */ one) => topic.config[one.name] ?? one.default;
 
   /** @type {(one: Setting) => Child} */
   function valueCell(one) {
-    const [value, meaning] = [valueOf(one), gloss(one.name, valueOf(one))];
-    return [h("span", { title: value }, meaning || value), " ", value !== one.default && badge("set", "good")];
+    const [value, reason] = [valueOf(one), whyNotInForce(topic, one.name)];
+    const text = h("span", { title: value }, gloss(one.name, value) || value);
+    if (reason) return [h("s", {}, text), h("small", { class: "below" }, reason)];
+    return [text, " ", value !== one.default && badge("set", "good")];
   }
 
   /** @type {Column<Setting>[]} */
@@ -38,21 +42,42 @@ export async function settingsTab(visit, name) {
       style: "name",
     },
     { title: "Value", cell: valueCell },
-    {
-      title: "Action",
-      cell: (one) => button("Change", () => change(name, one, valueOf(one)), { "aria-label": `Change ${one.name}` }),
-      style: "number",
-    },
   ];
+  if (caller.node_is_writer && caller.topic_operations.includes("alter-configs")) {
+    /** @type {(one: Setting) => Child} */
+    const cell = (one) =>
+      button("Change", () => change(topic, one, valueOf(one)), { "aria-label": `Change ${one.name}` });
+    columns.push({ title: "Action", cell, style: "number" });
+  }
   const rank = (/** @type {Setting} */ one) => (FIRST.includes(one.name) ? FIRST.indexOf(one.name) : FIRST.length);
   const rows = table(visit, { name: "settings", columns, none: () => null, text: (one) => one.name });
-  rows.show(
-    settings.filter((one) => one.name in config || !one.meaning.includes(NO_MEANING)).sort((a, b) => rank(a) - rank(b)),
-  );
+
+  /** @type {(loaded: Topic) => void} */
+  function draw(loaded) {
+    topic = loaded;
+    const shown = settings.filter((one) => one.name in topic.config || !one.meaning.includes(NO_MEANING));
+    rows.show(shown.sort((a, b) => rank(a) - rank(b)));
+  }
+
+  await watch(visit, () => call("GET", url`v1/topics/${name}`, visit), draw);
   return rows.element;
 }
 
-/** @type {(topic: string, setting: Setting, before: string) => void} */
+/** @type {(topic: Topic, name: string) => string | false} */
+const whyNotInForce = ({ not_in_force: lacking }, name) =>
+  name in lacking && `Not in force, because cleanup.policy lacks ${lacking[name]}.`;
+
+/**
+ * A warning for a limit so low that it is most likely a slip.
+ * @type {(name: string, value: string | null) => string | false}
+ */
+export function warnOfLowLimit(name, value) {
+  const amount = Number(value || -1);
+  const isLow = amount >= 0 && amount < (SUSPECT[name] ?? 0);
+  return isLow && `That is only ${gloss(name, String(amount)) || 0}, so new records will be removed almost at once.`;
+}
+
+/** @type {(topic: Topic, setting: Setting, before: string) => void} */
 function change(topic, { name, meaning, default: standard }, before) {
   const value = input({ value: before, placeholder: standard });
   const units = name.endsWith(".ms")
@@ -62,39 +87,19 @@ function change(topic, { name, meaning, default: standard }, before) {
       : "";
   const plain = () => plainValue(name, value.value) || null;
   const body = () => ({ config: { [name]: plain() } });
+  const reason = whyNotInForce(topic, name);
   ask({
     title: `Change ${name}`,
-    fields: [h("p", {}, meaning), field("Value", value, `${units}Leave it empty for the default.`)],
+    fields: [paragraphs([meaning, reason]), field("Value", value, `${units}Leave it empty for the default.`)],
     action: "Change",
     async preview() {
-      if (!FIRST.includes(name)) return null;
-      const warnings = losses(await call("POST", url`v1/topics/${topic}/preview`, { body: body() }));
-      const amount = Number(plain() ?? -1);
-      if (amount >= 0 && amount < (SUSPECT[name] ?? 0)) {
-        warnings.push(
-          `That is only ${gloss(name, String(amount)) || 0}, so new records will be removed almost at once.`,
-        );
-      }
-      if (name === "cleanup.policy" && plain()?.includes("compact") && !before.includes("compact")) {
-        warnings.push("All but the latest record of each key will be removed for good.");
-      }
-      return warnings.length > 0 && warnings.map((text) => h("p", {}, text));
+      /** @type {Preview} */
+      const preview = await call("POST", url`v1/topics/${topic.name}/preview`, { body: body() });
+      return preview.needs_confirmation && [describe(preview), paragraphs([warnOfLowLimit(name, plain())])];
     },
     async submit() {
-      await call("PATCH", url`v1/topics/${topic}`, { body: body() });
-      return `${name} is now ${gloss(name, plain() ?? standard) || (plain() ?? standard)}.`;
+      await call("PATCH", url`v1/topics/${topic.name}`, { body: body() });
+      return `${name} is now ${gloss(name, plain() ?? standard) || (plain() ?? standard)}. ${reason || ""}`;
     },
   });
-}
-
-/** @type {(outlook: Outlook) => string[]} */
-function losses({ offsets, held_bytes: heldBytes, groups }) {
-  const lines = [
-    offsets > 0 && `The compactor's next pass will remove ${plural(offsets, "offset")} for good.`,
-    heldBytes > 0 && `Holds will keep ${bytes(heldBytes)} for now.`,
-    ...Object.entries(groups).map(
-      ([group, { lost_records: lost }]) => lost > 0 && `The group ${group} will lose ${plural(lost, "unread record")}.`,
-    ),
-  ];
-  return lines.filter((line) => line !== false);
 }

@@ -1,25 +1,30 @@
 import { Problem, call, url } from "./api.js";
 import { skewChart } from "./chart.js";
-import { ask } from "./dialog.js";
 import { h, redraw } from "./dom.js";
-import { bytes, count, dollars, plural, retention } from "./format.js";
+import { bytes, count, dollars, retention } from "./format.js";
 import { groupColumns } from "./groups.js";
 import { produce } from "./produce.js";
 import { recordsTab } from "./records.js";
 import { topicLink } from "./route.js";
 import { settingsTab } from "./settings.js";
 import { numbers, table } from "./table.js";
+import { addPartitions, remove } from "./topic-actions.js";
 import { skewOf, tierName, tierTone } from "./topics.js";
-import { user } from "./user.js";
+import { atWriter, findAbilities, user } from "./user.js";
 import { watch } from "./watch.js";
-import { button, empty, field, heading, input, legend, section, tile } from "./widgets.js";
+import { button, empty, heading, legend, section, tile } from "./widgets.js";
 
-/** @type {Record<string, (visit: Visit, name: string) => Promise<Child>>} */
+/** @type {Record<string, (visit: Visit, name: string, caller: Caller) => Promise<Child>>} */
 const TABS = { records: recordsTab, partitions: partitionsTab, groups: groupsTab, settings: settingsTab };
+/** @type {Record<string, string>} The right that a tab takes, where describe is not enough. */
+const TAB_RIGHTS = { records: "read", settings: "describe-configs" };
 
 /** @type {(visit: Visit, name: string) => Promise<Child>} */
 export async function topicPage(visit, name) {
-  const tab = Object.keys(TABS).find((one) => one === visit.params.get("tab")) ?? "records";
+  const caller = await findAbilities(visit, { topic: name });
+  const may = (/** @type {string} */ operation) => caller.topic_operations.includes(operation);
+  const offered = Object.keys(TABS).filter((one) => !(one in TAB_RIGHTS) || may(TAB_RIGHTS[one]));
+  const tab = Object.keys(TABS).find((one) => one === visit.params.get("tab")) ?? offered[0];
   const [about, tiles] = [h("span"), h("dl", { class: "tiles" })];
   /** @type {Usage} */
   let usage;
@@ -38,17 +43,18 @@ export async function topicPage(visit, name) {
   }
 
   await watch(visit, () => call("GET", url`v1/usage?topic=${name}`, visit), draw);
-  const links = Object.keys(TABS).map((one) => {
+  const links = offered.map((one) => {
     const href = topicLink(name, one === "records" ? {} : { tab: one });
     return h("a", { href, "aria-current": one === tab && "page" }, one[0].toUpperCase() + one.slice(1));
   });
-  const actions = [
-    button("Produce", () => produce(name, usage.partitions), { class: "primary" }),
-    button("Add partitions", () => addPartitions(usage)),
-    button("Delete", () => remove(usage)),
-  ];
+  const actions = atWriter(
+    caller,
+    may("write") && button("Produce", () => produce(name, usage.partitions), { class: "primary" }),
+    may("alter") && button("Add partitions", () => addPartitions(usage)),
+    may("delete") && button("Delete", () => remove(name)),
+  );
   const tabs = h("nav", { class: "tabs", "aria-label": "Views of the topic" }, links);
-  const content = await TABS[tab](visit, name).catch((error) => {
+  const content = await TABS[tab](visit, name, caller).catch((error) => {
     if (error instanceof Problem && error.code === "denied") return empty(error.message);
     throw error;
   });
@@ -94,44 +100,4 @@ async function groupsTab(visit, name) {
   const rows = table(visit, { name: "groups", columns: groupColumns(), none, text: (one) => one.group });
   await watch(visit, () => call("GET", url`v1/groups?brief=true&topic=${name}`, visit), rows.show);
   return section("Lag and margin in this topic", rows.element);
-}
-
-/** @type {(usage: Usage) => void} */
-function addPartitions({ name, partitions }) {
-  const total = input({ type: "number", required: true, min: partitions + 1, max: 100000 });
-  ask({
-    title: `Add partitions to ${name}`,
-    fields: [
-      field("New total", total, `It has ${count(partitions)} now.`),
-      h(
-        "p",
-        {},
-        "This cannot be undone. Keys will move to other partitions, so a key's new records may be read before its old ones.",
-      ),
-    ],
-    action: "Add",
-    async submit() {
-      await call("PATCH", url`v1/topics/${name}`, { body: { partitions: total.valueAsNumber } });
-      return `${name} has ${plural(total.valueAsNumber, "partition")}.`;
-    },
-  });
-}
-
-/** @type {(usage: Usage) => void} */
-function remove({ name, records }) {
-  ask({
-    title: `Delete ${name}`,
-    fields: h(
-      "p",
-      {},
-      `It has ${plural(records, "record")}. It can be restored from the list of topics for a day, and is then gone for good.`,
-    ),
-    action: "Delete",
-    isGrave: true,
-    async submit() {
-      await call("DELETE", url`v1/topics/${name}`);
-      return `Deleted ${name}.`;
-    },
-    next: () => "#/topics",
-  });
 }

@@ -1,24 +1,27 @@
 import { call, url } from "./api.js";
 import { strip } from "./chart.js";
-import { ask } from "./dialog.js";
 import { h, redraw } from "./dom.js";
-import { NONE, bytes, count, dollars, plainValue, plural, retention, time } from "./format.js";
+import { NONE, bytes, count, dollars, plural, retention, time } from "./format.js";
 import { topicLink } from "./route.js";
 import { numbers, table } from "./table.js";
-import { noneVisible, user } from "./user.js";
+import { create, restore } from "./topic-actions.js";
+import { atWriter, findAbilities, noneVisible, user } from "./user.js";
 import { watch } from "./watch.js";
-import { button, command, empty, field, heading, input, legend, section, select } from "./widgets.js";
+import { button, command, empty, heading, legend, section } from "./widgets.js";
 
 /** @type {(visit: Visit) => Promise<Child>} */
 export async function topicsPage(visit) {
   const [about, key, graves] = [h("span"), h("div"), h("div")];
+  const caller = await findAbilities(visit);
   const live = table(visit, {
     name: "topics",
     columns: COLUMNS,
-    none: () => firstTopic(null),
+    none: () => firstTopic(visit, caller, null),
     text: (usage) => usage.name,
   });
-  const deleted = table(visit, { name: "deleted", columns: DELETED_COLUMNS, none: () => null });
+  /** @type {Set<string>} */
+  const restorable = new Set();
+  const deleted = table(visit, { name: "deleted", columns: deletedColumns(restorable), none: () => null });
   graves.append(section("Deleted, and can be restored", deleted.element));
 
   /** @type {(usages: Usage[]) => void} */
@@ -38,8 +41,22 @@ export async function topicsPage(visit) {
     graves.hidden = topics.length === usages.length;
   }
 
-  await watch(visit, () => call("GET", "v1/usage", visit), draw);
-  return [heading("Topics", about, button("New topic", create, { class: "primary" })), live.element, key, graves];
+  /** @returns {Promise<Usage[]>} */
+  async function load() {
+    /** @type {Usage[]} */
+    const usages = await call("GET", "v1/usage", visit);
+    const mayRestoreSome = caller.node_is_writer && caller.may_create_topics;
+    for (const { name } of usages.filter((one) => mayRestoreSome && one.deleted_at !== null)) {
+      if (!user.limited || (await findAbilities(visit, { topic: name })).topic_operations.includes("delete")) {
+        restorable.add(name);
+      }
+    }
+    return usages;
+  }
+
+  await watch(visit, load, draw);
+  const creation = caller.may_create_topics && button("New topic", () => create(visit), { class: "primary" });
+  return [heading("Topics", about, atWriter(caller, creation)), live.element, key, graves];
 }
 
 /** @type {(tier: Tier) => string} */
@@ -81,14 +98,15 @@ const COLUMNS = [
   numbers("A month", (one) => one.dollars_per_month, dollars, { hint: "Storage, at S3's prices in us-east-1" }),
 ];
 
-/** @type {Column<Usage>[]} */
-const DELETED_COLUMNS = [
-  { title: "Topic", cell: (one) => one.name, style: "name" },
+/** @type {(restorable: Set<string>) => Column<Usage>[]} */
+const deletedColumns = (restorable) => [
+  { title: "Topic", cell: (one) => [one.name, h("small", { class: "below" }, one.id)], style: "name" },
   { title: "Deleted (UTC)", cell: (one) => time(one.deleted_at ?? -1).slice(0, 19), style: "minor" },
   numbers("Records", (one) => one.records, count),
   {
     title: "Action",
-    cell: (one) => button("Restore", () => restore(one.name), { "aria-label": `Restore ${one.name}` }),
+    cell: (one) =>
+      restorable.has(one.name) && button("Restore", () => restore(one), { "aria-label": `Restore ${one.name}` }),
     style: "number",
   },
 ];
@@ -101,61 +119,15 @@ export function curlExample(topic) {
   );
 }
 
-/** @type {(kafkaAddress: string | null) => HTMLElement} */
-export function firstTopic(kafkaAddress) {
+/** @type {(visit: Visit, caller: Caller, kafkaAddress: string | null) => HTMLElement} */
+export function firstTopic(visit, caller, kafkaAddress) {
   if (user.limited) return empty(noneVisible("topics"), h("p", {}, "An admin grants rights with siltlog acl add."));
+  if (!caller.node_is_writer) return empty("There are no topics yet. Create one at a node that is a writer.");
   const client = kafkaAddress && h("p", {}, "Kafka clients connect to ", h("code", {}, kafkaAddress), ".");
   return empty(
     "There are no topics yet. Create one, or send a first record:",
     curlExample("orders"),
     client,
-    button("Create a topic", create),
+    button("Create a topic", () => create(visit)),
   );
-}
-
-/** @returns {void} */
-function create() {
-  const name = input({ required: true, maxlength: 249 });
-  const partitions = input({ type: "number", min: 1, max: 100000, placeholder: "The node's default" });
-  const keep = input({ placeholder: "For ever" });
-  const policy = select([
-    ["delete", "Every record"],
-    ["compact", "The latest record of each key"],
-  ]);
-  ask({
-    title: "New topic",
-    fields: [
-      field("Name", name, "Letters, digits, dots, hyphens and underscores."),
-      field("Partitions", partitions, "They can be added later, but keys then move."),
-      field("Keep", policy),
-      field("Retention", keep, "Such as 90m, 12h or 14d."),
-    ],
-    action: "Create",
-    async submit() {
-      const limit = plainValue("retention.ms", keep.value);
-      if (limit && !/[a-z]$/.test(keep.value.trim())) throw new Error("Give the retention a unit, as in 14d.");
-      const compaction = policy.value === "compact" && { "cleanup.policy": limit ? "compact,delete" : "compact" };
-      const config = { ...compaction, ...(limit && { "retention.ms": limit }) };
-      await call("POST", "v1/topics", {
-        body: { name: name.value.trim(), partitions: partitions.valueAsNumber || null, config },
-      });
-      return `Created ${name.value.trim()}.`;
-    },
-    next: () => topicLink(name.value.trim()),
-  });
-}
-
-/** @type {(topic: string) => void} */
-function restore(topic) {
-  const name = input({ required: true, value: topic });
-  ask({
-    title: `Restore ${topic}`,
-    fields: field("Name", name, "If several were deleted under one name, the last comes back."),
-    action: "Restore",
-    async submit() {
-      await call("POST", url`v1/topics/${topic}/restore`, { body: { as: name.value.trim() } });
-      return `Restored ${name.value.trim()}.`;
-    },
-    next: () => topicLink(name.value.trim()),
-  });
 }

@@ -60,6 +60,7 @@ interface Rates {
 
 interface Usage {
   name: string;
+  id: string;
   partitions: number;
   records: number;
   retained_bytes: number;
@@ -83,6 +84,7 @@ interface Tier {
 interface Topic {
   name: string;
   config: Record<string, string>;
+  not_in_force: Record<string, string>;
   partitions: Partition[];
 }
 
@@ -97,13 +99,38 @@ interface Partition {
 interface Setting {
   name: string;
   default: string;
+  new_topic_default: string;
   meaning: string;
 }
 
-interface Outlook {
-  offsets: number;
+interface Caller {
+  node_is_writer: boolean;
+  may_create_topics: boolean;
+  topic_operations: string[];
+  group_operations: string[];
+}
+
+interface Preview {
+  needs_confirmation: boolean;
+  records: number;
+  superseded_records: number;
+  keyless_records: number;
+  expired_tombstones: number;
+  uncounted_records: number;
+  newest_timestamp: number | null;
   held_bytes: number;
-  groups: Record<string, { lost_records: number; held_records: number }>;
+  partitions: { topic: string }[];
+  groups: Record<string, GroupImpact>;
+  has_hidden_groups: boolean;
+  stricter_settings: { name: string }[];
+}
+
+interface GroupImpact {
+  lost_records: number;
+  soon_lost_records: number;
+  compacted_records: number;
+  skipped_records: number;
+  newest_skipped_timestamp: number | null;
 }
 
 interface Pair {
@@ -168,7 +195,16 @@ interface Member {
 }
 
 interface ResetPlan {
-  partitions: { partition: number; committed: number | null; offset: number | null; lost: number }[];
-  skipped: number;
+  partitions: PartitionReset[];
   repeated: number;
+  preview: Preview;
+}
+
+interface PartitionReset {
+  partition: number;
+  committed: number | null;
+  offset: number | null;
+  end_offset: number;
+  lost: number;
+  is_no_longer_kept: boolean;
 }

@@ -1,6 +1,7 @@
-// Who is looking.
+// Who is looking, and what they can do at this node.
 
 import { call } from "./api.js";
+import { h } from "./dom.js";
 
 /** @type {{name: string | null, limited: boolean}} */
 export let user = { name: null, limited: false };
@@ -20,3 +21,16 @@ export async function findUser() {
 /** What an empty listing says, since ACLs may be hiding things. @type {(things: string) => string} */
 export const noneVisible = (things) =>
   user.limited ? `There are no ${things} that you may see.` : `There are no ${things} yet.`;
+
+/**
+ * Asks afresh, since rights can change and a proxy may lead to another node.
+ * @type {(visit: Visit, about?: {topic?: string, group?: string}) => Promise<Caller>}
+ */
+export const findAbilities = (visit, about = {}) => call("GET", `v1/user?${new URLSearchParams(about)}`, visit);
+
+/**
+ * The buttons that change something, or at a node that changes nothing, a note in their place.
+ * @type {(caller: Caller, ...buttons: Child[]) => Child}
+ */
+export const atWriter = (caller, ...buttons) =>
+  caller.node_is_writer ? buttons : h("small", {}, "This node is not a writer, so nothing can be changed here.");

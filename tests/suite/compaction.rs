@@ -106,7 +106,7 @@ fn every_client_reads_thinned_batches_of_every_codec_and_passes_a_vacant_end() {
     siltlog.run(SCOUR).success();
     assert_all_clients_read(node.address(), "t", None, &expected);
 
-    siltlog.run(&["topic", "alter", "t", "-c", "delete.retention.ms=0"]).success();
+    siltlog.run(&["topic", "alter", "t", "-c", "delete.retention.ms=0", "--yes"]).success();
     siltlog.run(SCOUR).success();
     expected.retain(|(_, record)| record.value.is_some());
     // One inside the vacant tail of a batch, and one past the last record.
@@ -177,7 +177,9 @@ fn leaves_no_dead_byte(store: &Store) -> Siltlog {
     }
     produce("aged", r#"{"value":"LIVE-young"}"#);
     siltlog.run(&["topic", "alter", "aged", "-c", "retention.ms=86400000", "--yes"]).success();
-    siltlog.run(&["topic", "alter", "keyed", "-c", "cleanup.policy=compact", "-c", "delete.retention.ms=0"]).success();
+    siltlog
+        .run(&["topic", "alter", "keyed", "-c", "cleanup.policy=compact", "-c", "delete.retention.ms=0", "--yes"])
+        .success();
     siltlog.run(&["topic", "delete", "purged", "--purge", "--yes"]).success();
     siltlog.run(&["topic", "delete", "deleted", "--yes"]).success();
     siltlog.run(&["topic", "trim", "trimmed", "--before", "1", "--yes"]).success();

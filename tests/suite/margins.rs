@@ -83,7 +83,7 @@ fn a_stopped_group_goes_from_a_wide_margin_to_none_to_a_loss_that_outlasts_its_s
     desk.ok("group reset safe --topic t --to 90 --yes");
     let asked = desk.run(&format!("topic alter t -c retention.ms={}", 35 * HOUR_MS));
     asked.assert_fails(2, "--yes");
-    assert!(words(&asked.stderr).contains("RECORDS HELD g 1 25 0") && !asked.stderr.contains("safe"), "{asked:?}");
+    assert!(words(&asked.stderr).contains("COMPACTED g 1 25 0 0") && !asked.stderr.contains("safe"), "{asked:?}");
     desk.ok(&format!("topic alter t -c retention.ms={} --yes", 35 * HOUR_MS));
     assert_eq!(desk.standing(), (40, 5, Some(0), 0));
     desk.ok("compact");
@@ -116,7 +116,7 @@ fn a_hold_keeps_unread_records_for_at_most_so_much_longer() {
     desk.run("group hold nobody --max 1d").assert_fails(1, "there is no group");
     desk.ok("group hold g --max 50h");
     let asked = desk.run(&format!("topic alter t -c retention.ms={}", 35 * HOUR_MS));
-    assert!(words(&asked.stderr).contains("RECORDS HELD g 1 0 25"), "{asked:?}");
+    assert!(words(&asked.stderr).contains("COMPACTED g 1 0 25 0"), "{asked:?}");
     desk.retain_hours(35);
     assert_eq!(desk.standing(), (45, 0, Some(25), 0));
     assert_eq!(desk.ok("consume t").lines().count(), 55);
@@ -135,11 +135,11 @@ fn a_hold_keeps_unread_records_for_at_most_so_much_longer() {
     desk.ok("compact --gc-grace 0s");
     assert_eq!((desk.json("topic describe t"), desk.ok("inspect")), (head, commit));
 
-    let shorter = desk.run("group hold g --max 10h").stderr;
-    assert!(shorter.contains("instead of 2d2h\nthat covers t\n") && shorter.contains("drop 8 records"), "{shorter}");
+    let shorter = desk.run("group hold g --max 10h --yes").stderr;
+    assert!(shorter.contains("instead of 2d2h\nthat covers t\n") && shorter.contains("8 records will go"), "{shorter}");
     desk.ok("compact");
     assert_eq!(desk.standing(), (60, 0, Some(0), 8));
-    assert!(desk.run("group release g").stderr.contains("drop 10 records"));
+    assert!(desk.run("group release g --yes").stderr.contains("10 records will go"));
     desk.ok("compact");
     assert_eq!(desk.standing(), (70, 0, Some(0), 18));
     assert_eq!(desk.partition("g")["losses"].as_array().unwrap().len(), 1);
@@ -192,7 +192,7 @@ fn a_limit_on_size_has_a_margin_and_waits_for_a_hold_too() {
     desk.ok("topic alter t -c retention.bytes=2000 --yes");
     desk.ok("compact");
     assert_eq!(desk.standing(), (45, 0, Some(5), 0));
-    desk.ok("group hold g --max 1ms");
+    desk.ok("group hold g --max 1ms --yes");
     desk.ok("compact");
     assert_eq!(desk.standing(), (80, 0, Some(0), 35));
 }
@@ -215,7 +215,7 @@ fn a_trim_goes_through_a_hold_and_what_key_compaction_removed_is_no_loss() {
     assert_eq!(desk.standing(), (30, 0, None, 0));
 
     let trimmed = desk.run("topic trim t --before 55 --yes");
-    assert!(words(&trimmed.stderr).contains("RECORDS HELD g 1 6 0"), "{trimmed:?}");
+    assert!(words(&trimmed.stderr).contains("COMPACTED g 1 6 0 0"), "{trimmed:?}");
     assert_eq!(desk.standing(), (55, 0, Some(0), 6));
 }
 
@@ -228,7 +228,7 @@ fn destructive_steps_show_what_goes_and_ask_and_names_stay_text() {
     assert!(words(&preview.stderr).contains("LOST 0 0 45 80 100 0 the group will skip 35 offsets"), "{preview:?}");
     desk.run("group reset g --topic t --to 101 --yes").assert_fails(1, "past the end");
     desk.run("group reset g --topic none --to end --yes").assert_fails(1, "no topic");
-    assert!(words(&desk.run("topic delete t").stderr).contains("RECORDS HELD g 1 55 0"));
+    assert!(words(&desk.run("topic delete t").stderr).contains("COMPACTED g 1 55 0 0"));
     desk.run("group delete g").assert_fails(2, "--yes");
     assert_eq!(desk.partition("g")["committed"], 45);
     desk.ok("group delete g --yes");

@@ -135,7 +135,7 @@ fn produce_warns_of_records_that_are_already_too_old_and_alter_counts_what_will_
     produce(r#"{"value":"young"}"#);
 
     let lower = ["topic", "alter", "t", "-c", "retention.ms=86400000", "--yes"];
-    siltlog.run(&lower[..5]).assert_fails(2, "will drop 1 offset");
+    siltlog.run(&lower[..5]).assert_fails(2, "1 record will go");
     siltlog.run(&lower).success();
     assert!(
         produce(old).contains("dated 2020-01-01T00:00:00Z, which is already older than the topic's retention of 1day")

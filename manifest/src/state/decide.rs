@@ -132,6 +132,15 @@ impl Claim<'_> {
 }
 
 impl State {
+    /// The state that the [effects](Self::effects) of `request` would leave. Nothing is committed.
+    pub fn after(&self, request: &Request, now_ms: i64) -> Result<Self, Refusal> {
+        let (mut after, stamp) = (self.clone(), Stamp { slot: self.next_slot, time_ms: now_ms, records_position: 0 });
+        for fact in self.effects(request)? {
+            after.apply_fact(&fact, stamp).expect("a request's effects fit the state that they come from");
+        }
+        Ok(after)
+    }
+
     /// What `request` would change here, which may be nothing. Appends, swaps and clamps are judged only in [`decide`].
     pub fn effects(&self, request: &Request) -> Result<Vec<Fact>, Refusal> {
         if request.required_level() > self.format_level {

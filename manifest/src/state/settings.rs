@@ -192,6 +192,17 @@ impl TopicConfig {
         effective(&self.overrides, name)
     }
 
+    /// The word that `cleanup.policy` lacks for the setting `name` to have any effect.
+    pub fn missing_policy(&self, name: &str) -> Option<&'static str> {
+        match name {
+            "retention.ms" | "retention.bytes" => (!self.deletes).then_some("delete"),
+            "delete.retention.ms" | "max.compaction.lag.ms" | "min.cleanable.dirty.ratio" | "min.compaction.lag.ms" => {
+                (!self.compacts).then_some("compact")
+            }
+            _ => None,
+        }
+    }
+
     /// How many replicas Kafka clients are told that each partition has. Durability is the bucket's whatever this says, so
     /// unless a client has chosen the number, it is one at which tools find the topic safe.
     pub fn replication_factor(&self) -> u16 {

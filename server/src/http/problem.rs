@@ -4,7 +4,7 @@ use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
-use siltlog_admin::AdminError;
+use siltlog_admin::{AdminError, PreviewError};
 use siltlog_manifest::state::TopicRef;
 use siltlog_manifest::state::access::Denied;
 use siltlog_reader::ReadError;
@@ -203,17 +203,28 @@ impl From<AdminError> for Problem {
             | AdminError::NeedsUpgrade
             | AdminError::WritersBehind { .. }
             | AdminError::NotTrimmable => Code::Invalid,
-            AdminError::NoSuchTopic(_) | AdminError::NothingToRestore(_) => Code::NoSuchTopic,
+            AdminError::NoSuchTopic(_) | AdminError::NoSuchDeletedTopic { .. } => Code::NoSuchTopic,
             AdminError::NoSuchPartition => Code::NoSuchPartition,
             AdminError::NoSuchGroup(_) => Code::NoSuchGroup,
             AdminError::TopicExists(_) => Code::TopicExists,
-            AdminError::GroupActive(_) => Code::GroupActive,
+            AdminError::GroupActive(_) => {
+                return Code::GroupActive.because(format!("{error}; stop them first, or use force"));
+            }
             AdminError::TooManyTopics | AdminError::TooManyGroups | AdminError::AccessFull => Code::StoreFull,
             AdminError::NoOpenTransaction(_) | AdminError::Changed => Code::Changed,
             AdminError::Unavailable(_) => Code::Unavailable,
             AdminError::OutcomeUnknown(_) => Code::OutcomeUnknown,
         };
         code.because(error)
+    }
+}
+
+impl From<PreviewError> for Problem {
+    fn from(error: PreviewError) -> Self {
+        match error {
+            PreviewError::Refused(error) => error.into(),
+            PreviewError::Unreadable(error) => error.into(),
+        }
     }
 }
 

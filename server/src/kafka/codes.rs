@@ -173,7 +173,7 @@ impl From<AdminError> for Failure {
             AdminError::InvalidConfig(_) => Code::InvalidConfig,
             AdminError::InvalidPartitions(_) => Code::InvalidPartitions,
             AdminError::NoSuchTopic(topic) => no_such_topic(topic),
-            AdminError::NothingToRestore(_) | AdminError::NoSuchPartition => Code::UnknownTopicOrPartition,
+            AdminError::NoSuchDeletedTopic { .. } | AdminError::NoSuchPartition => Code::UnknownTopicOrPartition,
             AdminError::TopicExists(_) => Code::TopicAlreadyExists,
             AdminError::OffsetOutOfRange => Code::OffsetOutOfRange,
             AdminError::NotTrimmable

@@ -91,7 +91,7 @@ fn compact_on_directory(options: &Options, topic: &str, log: &DirtyLog) -> Run {
     log.load(&mut Wire::connect(node.address()), topic);
     drop(node);
     subject.compact_all();
-    subject.siltlog.run(&["topic", "alter", topic, "-c", "cleanup.policy=compact"]).success();
+    subject.siltlog.run(&["topic", "alter", topic, "-c", "cleanup.policy=compact", "--yes"]).success();
 
     settle_disk();
     let run = subject.compact(&["--memory", &format!("{MEMORY_MIB}MiB")]);

@@ -197,7 +197,7 @@ def forms(console: Console, kafka: str) -> None:
     console.press("Change retention.ms")
     console.control("Value").fill("1d")
     console.press("Change")
-    expect(page.locator("dialog")).to_contain_text("will remove 1 offset")
+    expect(page.locator("dialog")).to_contain_text("1 record in 1 partition of orders will be removed")
     assert console.call("GET", "topics/orders")["config"]["retention.ms"] == str(14 * 86_400_000)
     console.press("Confirm")
     console.expect_done("retention.ms is now")
@@ -228,6 +228,8 @@ def slips(console: Console, _kafka: str) -> None:
     page.keyboard.press("Enter")
     console.control("Value").fill("1 week 12h")
     console.press("Change")
+    expect(page.locator("dialog")).to_contain_text("No record goes yet")
+    console.press("Confirm")
     console.expect_done("retention.ms is now 7d 12h")
 
     def lose_answer(route: Route) -> None:
@@ -303,6 +305,8 @@ def limited(console: Console, _kafka: str) -> None:
     console.open("topics", "Topics")
     expect(console.rows("topics")).to_have_count(1)
     console.open("topics/open", "open")
+    expect(console.rows("partitions")).to_have_count(1)
+    console.open("topics/open?tab=records", "open")
     expect(page.locator("#page")).to_contain_text("lacks the right read")
     expect(page.locator("#page")).not_to_contain_text("for ever")
     console.look("limited")

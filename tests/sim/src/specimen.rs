@@ -9,13 +9,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use prost::Message;
-use siltlog_admin::{Admin, TopicDefaults, UserEdit, scram};
+use siltlog_admin::{Admin, GroupChange, TopicDefaults, UserEdit, scram};
 use siltlog_compactor::{Compactor, Options, Shape};
 use siltlog_manifest::chain::{Chain, keys};
 use siltlog_manifest::state::access::{Acl, Kind, Operation};
 use siltlog_manifest::state::fact::StoredFact;
 use siltlog_manifest::state::groups::fact::RosterChange;
-use siltlog_manifest::state::groups::request::{Action, Amendment, Forgiveness, OffsetCommit};
+use siltlog_manifest::state::groups::request::{Action, Amendment, OffsetCommit};
 use siltlog_manifest::state::groups::{CONSUMER, Charter, GroupMember, Holding, Identity, Offset, Part, Phase};
 use siltlog_manifest::state::transactions::Incarnation;
 use siltlog_manifest::state::transactions::request::{Ending, Staging, Step};
@@ -212,14 +212,17 @@ impl Process<'_> {
         let charter = Charter { stamp: 1, phase, generation: 1, protocol_type, ..Charter::default() };
         let change = RosterChange { charter, members, gone: Vec::new() };
         self.run(Action::Amend(Amendment { coordinator, replaces: 0, change }).of("billing")).await;
-        self.admin.hold_group("billing", Some(DAY_MS)).await.unwrap();
+        self.admin.change_group("billing", &GroupChange::Hold { hold_ms: DAY_MS }).await.unwrap();
 
-        self.admin.reset_group("gone", &[(read, 0)], false).await.unwrap();
+        self.admin.change_group("gone", &GroupChange::Reset { offsets: vec![(read, 0)], evicts: false }).await.unwrap();
         let reader = Reader::new(self.manifest.clone(), MEMORY_BYTES, None);
         self.admin.trim(&reader, &TopicRef::Id(read.topic), &[(0, Some(3))]).await.unwrap();
-        self.admin.forgive_group("gone", Forgiveness { topic: read.topic, partition: None }).await.unwrap();
-        self.admin.delete_offsets("gone", vec![read]).await.unwrap();
-        self.admin.delete_group("gone", false).await.unwrap();
+        self.admin
+            .change_group("gone", &GroupChange::ClearLosses { topic: read.topic, partition: None })
+            .await
+            .unwrap();
+        self.admin.change_group("gone", &GroupChange::DeleteOffsets(vec![read])).await.unwrap();
+        self.admin.change_group("gone", &GroupChange::Delete { evicts: false }).await.unwrap();
     }
 
     /// What processes leave when they are killed: a letter, a note of an upload, and a probe.
@@ -287,7 +290,8 @@ async fn two_stores_have_every_kind_of_fact_and_object() {
     let process = world.start().await;
     // A clock that is wrong for a moment leaves a time for the compactor to bring back.
     world.elapsed_ms.store(400 * DAY_MS, SeqCst);
-    process.admin.reset_group("early", &[(part(ORDERS, 0), 3)], false).await.unwrap();
+    let reset = GroupChange::Reset { offsets: vec![(part(ORDERS, 0), 3)], evicts: false };
+    process.admin.change_group("early", &reset).await.unwrap();
     world.elapsed_ms.store(30 * DAY_MS, SeqCst);
     process.compact(for_ever).await;
     process.produce(2).await;

@@ -46,7 +46,8 @@ siltlog() {
     " user add "* | " user alter "*) "$binary" "$@" <<<password ;;
     *" --yes "*) "$binary" "$@" ;;
     " topic alter "* | " topic trim "* | " topic delete "* | " group reset "* | \
-      " group delete "* | " transaction abort "* | *" --drop-damaged "*) "$binary" "$@" --yes ;;
+      " group delete "* | " group hold "* | " group release "* | \
+      " transaction abort "* | *" --drop-damaged "*) "$binary" "$@" --yes ;;
     *) "$binary" "$@" ;;
   esac
 }

@@ -2,10 +2,12 @@
 
 mod admin;
 mod console;
+mod console_changes;
 mod crossing;
 mod fetch;
 mod guard;
 mod operations;
+mod previews;
 mod produce;
 mod retries;
 mod tail;

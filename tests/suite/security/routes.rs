@@ -76,7 +76,7 @@ fn every_route_refuses_a_stranger_and_needs_each_of_its_rights_and_no_other() {
             let nothing = ann.send(&verb, &path, body);
             match route.as_str() {
                 "get /v1/settings" => assert_eq!(nothing.status, 200),
-                "get /v1/user" => assert_eq!(nothing.body, r#"{"name":"ann","limited":true}"#),
+                "get /v1/user" => assert!(nothing.body.starts_with(r#"{"name":"ann","limited":true,"#)),
                 _ if needs.is_empty() => assert_eq!(nothing.body, "[]", "{route}"),
                 _ => assert_eq!(nothing.assert_problem(403, "\"ann\" lacks the right")["code"], "denied"),
             }

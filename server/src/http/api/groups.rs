@@ -1,14 +1,16 @@
 use axum::extract::{Path, Query};
-use axum::http::StatusCode;
 use axum::response::Response;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use siltlog_admin::record::whole_number;
-use siltlog_admin::{AdminError, GroupReport, ResetPlan, check_group_name, hold_ms, must_evict, when};
+use siltlog_admin::{
+    AdminError, AdminOperation, GroupChange, GroupReport, Preview, ResetPlan, check_group_name, hold_ms, must_evict,
+    when,
+};
 use siltlog_manifest::state::access::Operation::{AlterConfigs, Delete, Describe, Read};
 use siltlog_manifest::state::access::Resource;
-use siltlog_manifest::state::groups::request::Forgiveness;
 use utoipa::{IntoParams, ToSchema};
 
+use super::operation::{DryRunQuery, preview, preview_or_perform};
 use super::{NoQuery, Shared, Whereabouts, choose_partitions, find_topic};
 use crate::http::answer;
 use crate::http::body::Object;
@@ -37,6 +39,8 @@ pub(super) struct ListQuery {
 pub(super) struct DeleteQuery {
     /// Put the group's members out of it.
     force: Option<bool>,
+    /// Give the preview, and change nothing.
+    dry_run: Option<bool>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -52,8 +56,19 @@ pub(super) struct ResetForm {
     partition: Option<u32>,
     /// Put the group's members out of it.
     force: Option<bool>,
-    /// Give the answer, and change nothing.
+    /// Whether to make the group if there is none, which is the default.
+    create: Option<bool>,
+    /// Give the answer with its preview, and change nothing.
     dry_run: Option<bool>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct ResetReport {
+    #[serde(flatten)]
+    plan: ResetPlan,
+    /// Only in a dry run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    preview: Option<Preview>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -62,6 +77,8 @@ pub(super) struct HoldForm {
     /// How much longer than its topic's retention a record is kept, at most.
     #[schema(example = "30d")]
     max: String,
+    /// Give the preview, and change nothing.
+    dry_run: Option<bool>,
 }
 
 /// List the groups
@@ -119,6 +136,7 @@ pub(super) async fn describe_group(
 #[utoipa::path(
     delete, path = "/v1/groups/{group}", tag = "groups", params(GroupPath, DeleteQuery),
     responses(
+        (status = 200, description = "With `dry_run`, what would go.", body = Preview),
         (status = 204, description = "It is deleted."),
         (status = 404, description = "There is no such group."),
         (status = 409, description = "It has members."),
@@ -129,11 +147,10 @@ pub(super) async fn delete_group(
     visitor: Visitor,
     Path(path): Path<GroupPath>,
     Query(query): Query<DeleteQuery>,
-) -> Result<StatusCode, Problem> {
+) -> Result<Response, Problem> {
     visitor.check(Delete, Resource::Group(&path.group)).await?;
-    door.check_writer()?;
-    door.node.admin.delete_group(&path.group, query.force.unwrap_or(false)).await.map_err(with_help)?;
-    Ok(StatusCode::NO_CONTENT)
+    let change = GroupChange::Delete { evicts: query.force.unwrap_or(false) };
+    preview_or_perform(&door, &visitor, &path.operation(change), query.dry_run).await
 }
 
 /// Reset a group's offsets
@@ -142,18 +159,19 @@ pub(super) async fn delete_group(
 #[utoipa::path(
     post, path = "/v1/groups/{group}/offsets", tag = "groups", params(GroupPath), request_body = ResetForm,
     responses(
-        (status = 200, description = "Where the offsets were, and are.", body = ResetPlan),
-        (status = 404, description = "There is no such topic or partition; or with `current`, no such group."),
+        (status = 200, description = "Where the offsets were, and are.", body = ResetReport),
+        (status = 404, description = "There is no such topic or partition; or with `current` or without `create`, no such group."),
         (status = 409, description = "The group has members, or the store has as many groups as it can."),
     ),
 )]
 pub(super) async fn reset_group(
     door: Shared,
     visitor: Visitor,
-    Path(GroupPath { group: name }): Path<GroupPath>,
+    Path(path): Path<GroupPath>,
     _: Query<NoQuery>,
     Object(form): Object<ResetForm>,
 ) -> Result<Response, Problem> {
+    let name = path.group.clone();
     visitor.check(Read, Resource::Group(&name)).await?;
     visitor.check(Read, Resource::Topic(&form.topic)).await?;
     door.check_writer()?;
@@ -169,24 +187,31 @@ pub(super) async fn reset_group(
         return Err(Code::Invalid.because(why));
     }
     let evicts = match (head.group(&name), to) {
-        (Some(group), Some(_)) => must_evict(&head, group, form.force.unwrap_or(false)).map_err(with_help)?,
-        (None, None) => return Err(AdminError::NoSuchGroup(name).into()),
+        (Some(group), Some(_)) => must_evict(&head, group, form.force.unwrap_or(false))?,
+        (None, _) if is_current || form.create == Some(false) => return Err(AdminError::NoSuchGroup(name).into()),
         _ => false,
     };
     let plan = ResetPlan::new(&node.reader, &head, &name, topic, partitions, to, door.now_ms()).await?;
-    let shown = door.leaving.lodge(answer::to_json(&plan)).await?;
-    match to {
-        _ if form.dry_run == Some(true) => {}
-        Some(_) => node.admin.reset_group(&name, &plan.offsets(topic.id), evicts).await.map_err(with_help)?,
-        None => node.admin.forgive_group(&name, Forgiveness { topic: topic.id, partition: form.partition }).await?,
+    let operation = path.operation(match to {
+        Some(_) => plan.change(topic, evicts),
+        None => GroupChange::ClearLosses { topic: topic.id, partition: form.partition },
+    });
+    if form.dry_run == Some(true) {
+        return door.report(ResetReport { plan, preview: Some(preview(&door, &visitor, &operation).await?) }).await;
     }
+    // The answer gets its memory first, so that a reset which has landed is never answered with a refusal.
+    let shown = door.leaving.lodge(answer::to_json(&ResetReport { plan, preview: None })).await?;
+    node.admin.perform(&node.reader, &operation).await?;
     Ok(answer::json(vec![shown]))
 }
 
 /// Make retention wait for a group
+///
+/// A shorter hold than before can let records go at the compactor's next pass.
 #[utoipa::path(
     put, path = "/v1/groups/{group}/hold", tag = "groups", params(GroupPath), request_body = HoldForm,
     responses(
+        (status = 200, description = "With `dry_run`, what would go.", body = Preview),
         (status = 204, description = "Retention waits, in the topics where the group has an offset."),
         (status = 404, description = "There is no such group."),
     ),
@@ -197,35 +222,34 @@ pub(super) async fn hold_group(
     Path(path): Path<GroupPath>,
     _: Query<NoQuery>,
     Object(form): Object<HoldForm>,
-) -> Result<StatusCode, Problem> {
+) -> Result<Response, Problem> {
     visitor.check(AlterConfigs, Resource::Group(&path.group)).await?;
-    door.check_writer()?;
-    let most_ms = when::duration(&form.max).and_then(|most| Ok(hold_ms(most)?));
-    let most_ms = most_ms.map_err(|help| Code::Invalid.because(format!("max: {help}")))?;
-    door.node.admin.hold_group(&path.group, Some(most_ms)).await?;
-    Ok(StatusCode::NO_CONTENT)
+    let hold_ms = when::duration(&form.max).and_then(|most| Ok(hold_ms(most)?));
+    let hold_ms = hold_ms.map_err(|help| Code::Invalid.because(format!("max: {help}")))?;
+    preview_or_perform(&door, &visitor, &path.operation(GroupChange::Hold { hold_ms }), form.dry_run).await
 }
 
 /// End a group's hold
 #[utoipa::path(
-    delete, path = "/v1/groups/{group}/hold", tag = "groups", params(GroupPath),
-    responses((status = 204, description = "It has no hold now."), (status = 404, description = "There is no such group.")),
+    delete, path = "/v1/groups/{group}/hold", tag = "groups", params(GroupPath, DryRunQuery),
+    responses(
+        (status = 200, description = "With `dry_run`, what would go.", body = Preview),
+        (status = 204, description = "It has no hold now."),
+        (status = 404, description = "There is no such group."),
+    ),
 )]
 pub(super) async fn release_group(
     door: Shared,
     visitor: Visitor,
     Path(path): Path<GroupPath>,
-    _: Query<NoQuery>,
-) -> Result<StatusCode, Problem> {
+    Query(query): Query<DryRunQuery>,
+) -> Result<Response, Problem> {
     visitor.check(AlterConfigs, Resource::Group(&path.group)).await?;
-    door.check_writer()?;
-    door.node.admin.hold_group(&path.group, None).await?;
-    Ok(StatusCode::NO_CONTENT)
+    preview_or_perform(&door, &visitor, &path.operation(GroupChange::Release), query.dry_run).await
 }
 
-fn with_help(error: AdminError) -> Problem {
-    match error {
-        AdminError::GroupActive(_) => Code::GroupActive.because(format!("{error}; stop them first, or use force")),
-        error => error.into(),
+impl GroupPath {
+    fn operation(self, change: GroupChange) -> AdminOperation {
+        AdminOperation::ChangeGroup { group: self.group, change }
     }
 }

@@ -3,6 +3,7 @@
 mod fetch;
 mod groups;
 mod health;
+mod operation;
 mod overview;
 mod produce;
 mod search;

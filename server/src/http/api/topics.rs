@@ -1,5 +1,4 @@
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Path, Query};
@@ -7,17 +6,15 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use siltlog_admin::record::whole_number;
-use siltlog_admin::{
-    AdminError, Alteration, ConfigEdit, EditOp, Mode, NewTopic, Outlook, TopicReport, with_steady_index,
-};
+use siltlog_admin::{AdminError, AdminOperation, Alteration, ConfigEdit, EditOp, Mode, NewTopic, Preview, TopicReport};
 use siltlog_manifest::TopicId;
 use siltlog_manifest::state::access::Operation::{Alter, AlterConfigs, Delete, Describe, Read};
 use siltlog_manifest::state::access::Resource;
-use siltlog_manifest::state::settings::SETTINGS;
-use siltlog_manifest::state::{State, Topic, TopicRef};
-use siltlog_reader::ReadError;
+use siltlog_manifest::state::settings::{SETTINGS, Setting};
+use siltlog_manifest::state::{Topic, TopicConfig, TopicRef};
 use utoipa::{IntoParams, ToSchema};
 
+use super::operation::{preview, preview_or_perform};
 use super::{NoQuery, Shared, TopicPath, find_topic};
 use crate::http::answer::Berth;
 use crate::http::body::Object;
@@ -71,6 +68,8 @@ pub(super) struct RestoreForm {
     /// Another name for it.
     #[serde(rename = "as")]
     new_name: Option<String>,
+    /// Which of the topics that were deleted under this name, by the `id` that `/v1/usage` gives. By default, the last.
+    id: Option<String>,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -79,12 +78,17 @@ pub(super) struct RestoreForm {
 pub(super) struct DeleteQuery {
     /// Make it impossible to restore.
     purge: Option<bool>,
+    /// Give the preview, and change nothing.
+    dry_run: Option<bool>,
 }
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct SettingReport {
     name: &'static str,
+    /// What a topic has where the setting is not set.
     default: &'static str,
+    /// What this node gives a topic that is created without the setting.
+    new_topic_default: String,
     meaning: &'static str,
 }
 
@@ -154,7 +158,7 @@ pub(super) async fn describe_topic(
 
 /// Add partitions or change settings
 ///
-/// Lower retention takes effect at the compactor's next pass, with no question; the preview shows what would go.
+/// Stricter retention or key compaction takes effect at the compactor's next pass, with no question; the preview shows what would go.
 #[utoipa::path(
     patch, path = "/v1/topics/{topic}", tag = "topics", params(TopicPath), request_body = AlterForm,
     responses(
@@ -181,12 +185,11 @@ pub(super) async fn alter_topic(
 
 /// Preview a change
 ///
-/// Checks it, and says what the compactor's next pass would then take, from the topic and from each group. It changes
-/// nothing.
+/// Checks it, and says what the compactor would then take, from the topic and from each group. It changes nothing.
 #[utoipa::path(
     post, path = "/v1/topics/{topic}/preview", tag = "topics", params(TopicPath), request_body = AlterForm,
     responses(
-        (status = 200, description = "What would go.", body = Outlook),
+        (status = 200, description = "What would go.", body = Preview),
         (status = 404, description = "There is no such topic."),
     ),
 )]
@@ -199,15 +202,7 @@ pub(super) async fn preview_topic(
 ) -> Result<Response, Problem> {
     form.check_rights(&visitor, &path.topic).await?;
     let (id, change) = form.alteration(&door, &path.topic).await?;
-    let config = &door.node.admin.alter(&TopicRef::Id(id), &change, Mode::Rehearse).await?;
-    let (reader, now_ms) = (&door.node.reader, door.now_ms());
-    let look = |state: Arc<State>| async move {
-        let topic = state.topic(id).ok_or(ReadError::NoSuchTopic(TopicRef::Id(id)))?;
-        Outlook::of_retention(reader, &state, topic, config, now_ms).await
-    };
-    let (mut outlook, rights) = (with_steady_index(&door.node.manifest, look).await?, visitor.rights());
-    outlook.groups.retain(|group, _| rights.may(Describe, Resource::Group(group)));
-    door.report(outlook).await
+    door.report(preview(&door, &visitor, &AdminOperation::AlterTopic { topic: id, change }).await?).await
 }
 
 /// Delete a topic
@@ -215,23 +210,28 @@ pub(super) async fn preview_topic(
 /// Its name is free at once, and it can be restored for a day.
 #[utoipa::path(
     delete, path = "/v1/topics/{topic}", tag = "topics", params(TopicPath, DeleteQuery),
-    responses((status = 204, description = "It is deleted."), (status = 404, description = "There is no such topic.")),
+    responses(
+        (status = 200, description = "With `dry_run`, what would go.", body = Preview),
+        (status = 204, description = "It is deleted."),
+        (status = 404, description = "There is no such topic."),
+    ),
 )]
 pub(super) async fn delete_topic(
     door: Shared,
     visitor: Visitor,
     Path(path): Path<TopicPath>,
     Query(query): Query<DeleteQuery>,
-) -> Result<StatusCode, Problem> {
+) -> Result<Response, Problem> {
     visitor.check(Delete, Resource::Topic(&path.topic)).await?;
     door.check_writer()?;
-    door.node.admin.delete(&TopicRef::Name(path.topic.into()), query.purge.unwrap_or(false)).await?;
-    Ok(StatusCode::NO_CONTENT)
+    let topic = find_topic(&*door.head().await?, &path.topic)?.id;
+    let operation = AdminOperation::DeleteTopic { topic, purge: query.purge.unwrap_or(false) };
+    preview_or_perform(&door, &visitor, &operation, query.dry_run).await
 }
 
 /// Restore a topic
 ///
-/// Brings back the one that was last deleted under this name.
+/// Brings back one that was deleted under this name.
 #[utoipa::path(
     post, path = "/v1/topics/{topic}/restore", tag = "topics", params(TopicPath), request_body = RestoreForm,
     responses(
@@ -255,8 +255,10 @@ pub(super) async fn restore_topic(
         visitor.check(Read, Resource::Topic(&path.topic)).await?;
     }
     door.check_writer()?;
-    match door.node.admin.restore(&path.topic, new_name).await {
-        Err(AdminError::NothingToRestore(name)) if door.node.manifest.snapshot().topic_named(&name).is_some() => {
+    match door.node.admin.restore(&path.topic, form.id.as_deref(), new_name).await {
+        Err(AdminError::NoSuchDeletedTopic { name, id: None })
+            if door.node.manifest.snapshot().topic_named(&name).is_some() =>
+        {
             Err(Code::TopicExists.because(format!("the topic {name:?} has not been deleted")))
         }
         restored => Ok(restored.map(|()| StatusCode::NO_CONTENT)?),
@@ -268,13 +270,15 @@ pub(super) async fn restore_topic(
     get, path = "/v1/settings", tag = "topics",
     responses((status = 200, description = "By name.", body = Vec<SettingReport>)),
 )]
-pub(super) async fn list_settings(_: Query<NoQuery>) -> Json<Vec<SettingReport>> {
-    Json(
-        SETTINGS
-            .iter()
-            .map(|one| SettingReport { name: one.name, default: one.default, meaning: one.meaning })
-            .collect(),
-    )
+pub(super) async fn list_settings(door: Shared, _: Query<NoQuery>) -> Json<Vec<SettingReport>> {
+    let new_topic = TopicConfig::new(door.node.admin.defaults().config());
+    let report = |&Setting { name, default, meaning, .. }| SettingReport {
+        name,
+        default,
+        new_topic_default: new_topic.value(name).to_owned(),
+        meaning,
+    };
+    Json(SETTINGS.iter().map(report).collect())
 }
 
 async fn berth_for(door: &Door, partitions: u32) -> Result<Berth, Problem> {

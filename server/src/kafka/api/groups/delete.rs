@@ -9,7 +9,7 @@ use kafka_protocol::messages::offset_delete_response::{OffsetDeleteResponseParti
 use kafka_protocol::messages::{
     DeleteGroupsRequest, DeleteGroupsResponse, GroupId, OffsetDeleteRequest, OffsetDeleteResponse,
 };
-use siltlog_admin::AdminError;
+use siltlog_admin::{AdminError, GroupChange};
 use siltlog_manifest::state::access::Operation::{Delete, Read};
 use siltlog_manifest::state::access::Resource;
 use siltlog_manifest::state::groups::CONSUMER;
@@ -59,7 +59,8 @@ pub(super) async fn offset_delete(desk: &Desk<'_>, request: OffsetDeleteRequest,
                     .with_partitions(partitions.collect()),
             );
         }
-        desk.node.admin.delete_offsets(&request.group_id, doomed).await.map_err(of_admin).map(|()| topics)
+        let change = GroupChange::DeleteOffsets(doomed);
+        desk.node.admin.change_group(&request.group_id, &change).await.map_err(of_admin).map(|()| topics)
     };
     match deleting.await {
         Ok(topics) => OffsetDeleteResponse::default().with_topics(topics),
@@ -70,7 +71,9 @@ pub(super) async fn offset_delete(desk: &Desk<'_>, request: OffsetDeleteRequest,
 pub(super) async fn delete_groups(desk: &Desk<'_>, request: DeleteGroupsRequest, _: i16) -> DeleteGroupsResponse {
     let delete = async |group: GroupId| {
         let outcome = match desk.check(Delete, &group).await {
-            Ok(()) => desk.node.admin.delete_group(&group, false).await.map_err(of_admin),
+            Ok(()) => {
+                desk.node.admin.change_group(&group, &GroupChange::Delete { evicts: false }).await.map_err(of_admin)
+            }
             Err(error) => Err(codes::of_group(&error)),
         };
         DeletableGroupResult::default().with_group_id(group).with_error_code(number(outcome))

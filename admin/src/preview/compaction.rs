@@ -1,0 +1,146 @@
+//! Counts what key compaction would remove from a partition, in one reading of it and with no write.
+
+use std::collections::{BTreeMap, HashMap};
+use std::hash::{DefaultHasher, Hasher};
+
+use futures_util::{StreamExt, TryStreamExt};
+use siltlog_manifest::state::TopicConfig;
+use siltlog_reader::ReadError;
+use siltlog_segment::{BatchError, Placed, Record};
+use siltlog_store::Host;
+use tokio::time::Instant;
+
+use super::report::{PartitionPreview, RemovedRecords};
+use super::start::PartitionView;
+
+/// What does not fit in these is reported as uncounted.
+#[derive(Clone, Copy)]
+pub(super) struct CountLimits {
+    pub deadline: Instant,
+    /// For each partition.
+    pub max_keys: usize,
+}
+
+/// Goes through a partition's committed records in order, and judges them by the compactor's rules.
+struct CompactionCount {
+    /// Retention takes the records before this offset, so they are counted elsewhere.
+    start_offset: i64,
+    /// The records from this offset on are too young to be removed, or to supersede others.
+    until_offset: i64,
+    now_ms: i64,
+    delete_retention_ms: i64,
+    /// The offset and the timestamp of each key's latest record so far, by the key's hash.
+    latest: HashMap<u64, (i64, i64)>,
+    max_keys: usize,
+    removed: RemovedRecords,
+    /// For each offset from which some group has not read: how many records go from there up to the next such offset.
+    removed_from: BTreeMap<i64, u64>,
+}
+
+/// What a key takes in a table that has just doubled, together with the one that it has outgrown.
+pub(super) const KEY_BYTES: usize = 86;
+const PARALLEL_BLOCKS: usize = 8;
+
+impl PartitionView<'_> {
+    /// Adds what key compaction under `config` removes from the records that `preview` leaves.
+    pub async fn add_compacted(
+        self,
+        preview: &mut PartitionPreview,
+        config: &TopicConfig,
+        host: &Host,
+        limits: CountLimits,
+    ) -> Result<(), ReadError> {
+        let (Self { reader, partition, .. }, start_offset) = (self, preview.impact.new_start_offset);
+        let (now_ms, stable_offset) = (host.now_ms(), partition.stable_offset());
+        let young = match config.number("min.compaction.lag.ms") {
+            0 => None,
+            lag_ms => {
+                let from_offset = partition.cleaning().exact_until_offset.max(start_offset);
+                reader.first_batch_since(partition, from_offset, now_ms.saturating_sub(lag_ms) + 1).await?
+            }
+        };
+        let unread = Vec::from_iter(self.state.unread(self.part(), stable_offset));
+        let mut count = CompactionCount {
+            start_offset,
+            until_offset: young.map_or(stable_offset, |young| young.offset.min(stable_offset)),
+            now_ms,
+            delete_retention_ms: config.number("delete.retention.ms"),
+            latest: HashMap::new(),
+            max_keys: limits.max_keys,
+            removed: RemovedRecords::default(),
+            removed_from: unread.iter().map(|(_, offsets)| (offsets.start, 0)).collect(),
+        };
+
+        let until_offset = count.until_offset;
+        let leaves = futures_util::stream::try_unfold(reader.walk(partition, start_offset), |mut walk| async move {
+            let leaf = walk.next_where(0, |extent| extent.offsets.start < until_offset).await?;
+            Ok::<_, ReadError>(leaf.map(|leaf| (leaf, walk)))
+        });
+        let blocks = leaves.map_ok(|leaf| async move { Ok((reader.committed_batches(partition, &leaf).await?, leaf)) });
+        let (mut blocks, mut reached) = (blocks.try_buffered(PARALLEL_BLOCKS).boxed(), start_offset);
+        while Instant::now() < limits.deadline {
+            let Some((batches, leaf)) = blocks.try_next().await? else {
+                reached = until_offset;
+                break;
+            };
+            let outcome;
+            (outcome, count) = host.offload(move || (batches.iter().try_for_each(|one| count.add(one)), count)).await;
+            outcome.map_err(|error| ReadError::damaged(&leaf.block, error))?;
+            reached = leaf.offsets.end;
+        }
+        if reached < until_offset {
+            count.removed.uncounted_records += partition.records_in(reached..until_offset);
+        }
+
+        preview.impact.removed += count.removed;
+        for (group, offsets) in unread {
+            let removed = count.removed_from.range(offsets.start..).map(|(_, records)| records);
+            preview.group(&group.name).compacted_records = removed.sum();
+        }
+        Ok(())
+    }
+}
+
+impl CompactionCount {
+    fn add(&mut self, placed: &Placed) -> Result<(), BatchError> {
+        // A tombstone that no pass has come to yet begins its wait with the next.
+        let since_ms = placed.tombstones_since_ms().unwrap_or(self.now_ms);
+        let tombstones_expire = since_ms.saturating_add(self.delete_retention_ms) <= self.now_ms;
+        placed.for_each(|offset, record| {
+            if (self.start_offset..self.until_offset).contains(&offset) {
+                self.judge(offset, record, tombstones_expire);
+            }
+        })
+    }
+
+    fn judge(&mut self, offset: i64, record: &Record<'_>, tombstones_expire: bool) {
+        let this = (offset, record.timestamp_ms);
+        let Some(key) = record.key else { return self.remove(this, |removed| &mut removed.keyless_records) };
+        let mut hasher = DefaultHasher::new();
+        hasher.write(key);
+        let hash = hasher.finish();
+        let earlier = if record.value.is_none() && tombstones_expire {
+            self.remove(this, |removed| &mut removed.expired_tombstones);
+            self.latest.remove(&hash)
+        } else if let Some(latest) = self.latest.get_mut(&hash) {
+            Some(std::mem::replace(latest, this))
+        } else if self.latest.len() < self.max_keys {
+            self.latest.insert(hash, this)
+        } else {
+            self.removed.uncounted_records += 1;
+            None
+        };
+        if let Some(earlier) = earlier {
+            self.remove(earlier, |removed| &mut removed.superseded_records);
+        }
+    }
+
+    fn remove(&mut self, (offset, timestamp_ms): (i64, i64), reason: fn(&mut RemovedRecords) -> &mut u64) {
+        *reason(&mut self.removed) += 1;
+        self.removed.records += 1;
+        self.removed.newest_timestamp = self.removed.newest_timestamp.max(Some(timestamp_ms).filter(|ms| *ms >= 0));
+        if let Some((_, records)) = self.removed_from.range_mut(..=offset).next_back() {
+            *records += 1;
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! Works out what an operation would take, without doing it. The commands, the API and the console all show this.
+//!
+//! Invariant: the records that a preview counts are those that are gone once the operation has been performed and a
+//! compactor has done all that is due.
+
+mod compaction;
+mod report;
+mod settings;
+mod start;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt};
+use siltlog_manifest::TopicId;
+use siltlog_manifest::state::transactions::Transactor;
+use siltlog_manifest::state::{State, Topic, TopicConfig, TopicRef};
+use siltlog_reader::{ReadError, Reader};
+use tokio::time::Instant;
+
+use self::compaction::{CountLimits, KEY_BYTES};
+use self::report::PartitionPreview;
+pub use self::report::{GroupImpact, PartitionImpact, Preview, RemovedRecords};
+pub use self::settings::StricterSetting;
+pub use self::start::SOON_MS;
+use self::start::{PartitionView, Retention};
+use crate::{Admin, AdminError, AdminOperation, GroupChange, Mode, check_trimmable, with_steady_index};
+
+#[derive(Debug, thiserror::Error)]
+pub enum PreviewError {
+    /// Performing the operation would fail in the same way.
+    #[error(transparent)]
+    Refused(#[from] AdminError),
+    /// The operation may still be performed, and may be how damaged records are to go.
+    #[error(transparent)]
+    Unreadable(#[from] ReadError),
+}
+
+const PARALLEL_PARTITIONS: usize = 16;
+/// How long key compaction's removals are counted. Proxies and browsers give up on a request not long after.
+const COUNT_TIMEOUT: Duration = Duration::from_secs(20);
+
+impl Admin {
+    pub async fn preview(&self, reader: &Reader, operation: &AdminOperation) -> Result<Preview, PreviewError> {
+        self.manifest.sync().await.map_err(AdminError::from)?;
+        let preview = |state: Arc<State>| async move {
+            match self.preview_in(reader, &state, operation).await {
+                Err(PreviewError::Unreadable(error)) => Err(error),
+                outcome => Ok(outcome),
+            }
+        };
+        with_steady_index(&self.manifest, preview).await?
+    }
+
+    async fn preview_in(
+        &self,
+        reader: &Reader,
+        state: &State,
+        operation: &AdminOperation,
+    ) -> Result<Preview, PreviewError> {
+        let find = |id: TopicId, may_be_deleted: bool| {
+            let topic = if may_be_deleted { state.any_topic(id) } else { state.topic(id) };
+            topic.ok_or(AdminError::NoSuchTopic(TopicRef::Id(id)))
+        };
+        match operation {
+            AdminOperation::AlterTopic { topic, change } => {
+                let config = self.alter(&TopicRef::Id(*topic), change, Mode::Rehearse).await?;
+                Ok(self.preview_settings(reader, state, find(*topic, false)?, &config).await?)
+            }
+            AdminOperation::TrimTopic { topic, cuts } => {
+                let topic = find(*topic, false)?;
+                check_trimmable(topic)?;
+                preview_trim(reader, state, topic, cuts).await
+            }
+            AdminOperation::DeleteTopic { topic, purge } => {
+                let topic = find(*topic, *purge)?;
+                let ends = Vec::from_iter(topic.partitions().map(|(index, one)| (index, one.end_offset())));
+                preview_trim(reader, state, topic, &ends).await
+            }
+            AdminOperation::ChangeGroup { group, change } => self.preview_group(reader, state, group, change).await,
+            AdminOperation::AbortTransaction(transactor) => Ok(preview_abort(state, transactor)),
+        }
+    }
+
+    /// Counts all that retention takes under `config`, and what key compaction removes if `config` makes it stricter.
+    async fn preview_settings(
+        &self,
+        reader: &Reader,
+        state: &State,
+        topic: &Topic,
+        config: &TopicConfig,
+    ) -> Result<Preview, ReadError> {
+        let (host, holds) = (self.manifest.host(), &state.holds(topic.id));
+        let (retention, views) =
+            (Retention { config, holds, now_ms: host.now_ms() }, PartitionView::all(reader, state, topic));
+        let mut partitions = in_parallel(&views, |view| async move {
+            let mut preview = view.retained(retention).await?;
+            view.add_soon_lost(&mut preview, retention).await.map(|()| preview)
+        })
+        .await?;
+
+        let mut stricter_settings = settings::stricter_retention(&topic.config, config);
+        let stricter_compaction = settings::stricter_compaction(&topic.config, config);
+        if !stricter_compaction.is_empty() && topic.retained_bytes() > 0 {
+            let deadline = Instant::now() + COUNT_TIMEOUT;
+            // One count at a time keeps the keys within their share of the memory.
+            let _turn = self.compaction_count.lock().await;
+            let limits = CountLimits { deadline, max_keys: reader.memory_bytes() / 4 / KEY_BYTES };
+            for (view, preview) in views.iter().zip(&mut partitions) {
+                view.add_compacted(preview, config, host, limits).await?;
+            }
+            stricter_settings.extend(stricter_compaction);
+        }
+        Ok(Preview { needs_confirmation: !stricter_settings.is_empty(), stricter_settings, ..sum(partitions) })
+    }
+
+    /// Counts what the group passes over, and what retention takes where the change lets it take more or the group loses
+    /// records. What retention would take anyway, and from nobody concerned, is left out.
+    async fn preview_group(
+        &self,
+        reader: &Reader,
+        before: &State,
+        name: &str,
+        change: &GroupChange,
+    ) -> Result<Preview, PreviewError> {
+        let now_ms = self.manifest.host().now_ms();
+        let after = &change.rehearse(before, name, now_ms)?;
+        let groups = [before, after].map(|state| state.group(name));
+        let is_concerned = |topic: &&Topic| {
+            change.concerns(topic.id) && groups.iter().flatten().any(|one| one.positions_in(topic.id).next().is_some())
+        };
+        let mut preview = Preview::default();
+        for topic in Vec::from_iter(after.all_topics().filter(is_concerned)) {
+            let holds = [before, after].map(|state| state.holds(topic.id));
+            let [old, new] = holds.each_ref().map(|holds| Retention { config: &topic.config, holds, now_ms });
+            let views = PartitionView::all(reader, after, topic);
+            let partitions = in_parallel(&views, |view| async move {
+                let mut one = view.retained(new).await?;
+                let takes_more =
+                    one.impact.removed.records > 0 && one.impact.new_start_offset > view.cut(old).await?.0.before;
+                if !takes_more && one.group(name).lost_records == 0 {
+                    one = view.unchanged();
+                }
+                view.add_soon_lost(&mut one, new).await?;
+                one.groups.retain(|group, _| takes_more || group == name);
+                view.add_skipped(&mut one, name, groups[0]).await?;
+                Ok((takes_more || one.group(name).skipped_records > 0, one))
+            });
+            for (is_a_loss, one) in partitions.await? {
+                preview.needs_confirmation |= is_a_loss;
+                preview.add(one);
+            }
+        }
+        Ok(preview)
+    }
+}
+
+impl Preview {
+    /// What a compactor's pass would take from the topic as it is, and what holds keep from it.
+    pub async fn of_retention(reader: &Reader, state: &State, topic: &Topic, now_ms: i64) -> Result<Self, ReadError> {
+        let retention = Retention { config: &topic.config, holds: &state.holds(topic.id), now_ms };
+        in_parallel(&PartitionView::all(reader, state, topic), |view| view.retained(retention)).await.map(sum)
+    }
+}
+
+async fn preview_trim(
+    reader: &Reader,
+    state: &State,
+    topic: &Topic,
+    cuts: &[(u32, i64)],
+) -> Result<Preview, PreviewError> {
+    let check = |&(index, offset): &(u32, i64)| {
+        let partition = topic.partition(index).ok_or(AdminError::NoSuchPartition)?;
+        let view = PartitionView { reader, state, topic, index, partition };
+        (0..=partition.end_offset()).contains(&offset).then_some((view, offset)).ok_or(AdminError::OffsetOutOfRange)
+    };
+    let cuts: Vec<_> = cuts.iter().map(check).collect::<Result<_, _>>()?;
+    let preview = sum(in_parallel(&cuts, |(view, offset)| view.trimmed(offset)).await?);
+    Ok(Preview { needs_confirmation: preview.offsets > 0, ..preview })
+}
+
+/// It reads no records, because consumers wait while a transaction hangs.
+fn preview_abort(state: &State, transactor: &Transactor) -> Preview {
+    let partitions = transactor.parts().filter_map(|part| {
+        let topic = state.topic(part.topic)?;
+        let partition = topic.partition(part.partition)?;
+        let records = partition.open_transaction(transactor.standing.producer.producer_id)?.records;
+        let mut preview = PartitionPreview::new(topic, part.partition, partition);
+        preview.impact.removed = RemovedRecords { records, aborted_records: records, ..RemovedRecords::default() };
+        Some(preview)
+    });
+    Preview { needs_confirmation: true, ..sum(partitions.collect()) }
+}
+
+async fn in_parallel<Item: Copy, Output, Work: Future<Output = Result<Output, ReadError>>>(
+    items: &[Item],
+    work: impl Fn(Item) -> Work,
+) -> Result<Vec<Output>, ReadError> {
+    let works = Vec::from_iter(items.iter().copied().map(work));
+    futures_util::stream::iter(works).buffered(PARALLEL_PARTITIONS).try_collect().await
+}
+
+fn sum(partitions: Vec<PartitionPreview>) -> Preview {
+    let mut preview = Preview::default();
+    partitions.into_iter().for_each(|one| preview.add(one));
+    preview
+}

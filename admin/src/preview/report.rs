@@ -1,0 +1,156 @@
+//! What a preview says. The field names are part of the product's interface.
+
+use std::collections::BTreeMap;
+use std::ops::AddAssign;
+
+use serde::Serialize;
+use siltlog_manifest::state::access::Operation::Describe;
+use siltlog_manifest::state::access::{Resource, Rights};
+use siltlog_manifest::state::{Partition, Topic};
+use utoipa::ToSchema;
+
+use super::StricterSetting;
+
+/// The records that an operation makes go, and the groups that have not read them.
+#[derive(Debug, Default, Clone, Serialize, ToSchema)]
+pub struct Preview {
+    /// Whether the operation itself makes records go, now or later, or makes a group pass over some.
+    pub needs_confirmation: bool,
+    #[serde(flatten)]
+    pub removed: RemovedRecords,
+    /// How far the partitions' starts move in all. It is more than their records where there are gaps or transactions.
+    pub offsets: u64,
+    /// The size of the batches that retention would take but for holds.
+    pub held_bytes: u64,
+    /// The partitions from which records go.
+    pub partitions: Vec<PartitionImpact>,
+    /// The groups that lose, skip or hold records, by name.
+    pub groups: BTreeMap<String, GroupImpact>,
+    /// Whether `groups` leaves out some that the caller may not describe.
+    pub has_hidden_groups: bool,
+    /// The settings that keep records for less long than before.
+    pub stricter_settings: Vec<StricterSetting>,
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
+pub struct RemovedRecords {
+    /// The records that go, for any reason. The next four are among them.
+    pub records: u64,
+    /// Key compaction removes these because a later record has the same key.
+    pub superseded_records: u64,
+    /// Key compaction removes these because they have no key.
+    pub keyless_records: u64,
+    /// Key compaction removes these because they have been kept for `delete.retention.ms`.
+    pub expired_tombstones: u64,
+    /// These belong to the transaction that is aborted.
+    pub aborted_records: u64,
+    /// The preview had no time or memory to judge these for key compaction, so more may go than it says.
+    pub uncounted_records: u64,
+    /// No record that goes is dated later than this. It is null if none has a timestamp, and for an abort.
+    pub newest_timestamp: Option<i64>,
+}
+
+#[derive(Debug, Clone, Serialize, ToSchema)]
+pub struct PartitionImpact {
+    pub topic: String,
+    pub partition: u32,
+    pub start_offset: i64,
+    pub new_start_offset: i64,
+    pub end_offset: i64,
+    #[serde(flatten)]
+    pub removed: RemovedRecords,
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
+pub struct GroupImpact {
+    /// In how many partitions any of the following applies.
+    pub partitions: u32,
+    /// Unread records that go from the start of their partitions.
+    pub lost_records: u64,
+    /// Further unread records that retention takes within ten minutes, unless the group reads on.
+    pub soon_lost_records: u64,
+    /// Unread records that key compaction removes.
+    pub compacted_records: u64,
+    /// Unread records that a hold keeps for the time being. The hold may be another group's.
+    pub held_records: u64,
+    /// The size of the batches that its own hold keeps.
+    pub held_bytes: u64,
+    /// Unread records that it passes over. If its offsets are deleted, a consumer that starts at the end passes over these.
+    pub skipped_records: u64,
+    /// No record that it passes over is dated later than this.
+    pub newest_skipped_timestamp: Option<i64>,
+}
+
+/// What an operation does in one partition.
+pub(super) struct PartitionPreview {
+    pub impact: PartitionImpact,
+    pub held_bytes: u64,
+    pub groups: BTreeMap<String, GroupImpact>,
+}
+
+impl Preview {
+    /// Leaves out the groups and the topics that `rights` do not allow to be seen. The totals stay whole.
+    pub fn seen_with(mut self, rights: &Rights) -> Self {
+        let group_count = self.groups.len();
+        self.groups.retain(|group, _| rights.may(Describe, Resource::Group(group)));
+        self.has_hidden_groups = self.groups.len() < group_count;
+        self.partitions.retain(|one| rights.may(Describe, Resource::Topic(&one.topic)));
+        self
+    }
+
+    pub(super) fn add(&mut self, PartitionPreview { impact, held_bytes, groups }: PartitionPreview) {
+        self.removed += impact.removed;
+        self.offsets += (impact.new_start_offset - impact.start_offset) as u64;
+        self.held_bytes += held_bytes;
+        for (group, one) in groups.into_iter().filter(|(_, one)| *one != GroupImpact::default()) {
+            *self.groups.entry(group).or_default() += GroupImpact { partitions: 1, ..one };
+        }
+        if impact.new_start_offset > impact.start_offset || impact.removed != RemovedRecords::default() {
+            self.partitions.push(impact);
+        }
+    }
+}
+
+impl PartitionPreview {
+    /// Nothing happens to the partition.
+    pub fn new(topic: &Topic, index: u32, partition: &Partition) -> Self {
+        let impact = PartitionImpact {
+            topic: topic.name.to_string(),
+            partition: index,
+            start_offset: partition.start_offset(),
+            new_start_offset: partition.start_offset(),
+            end_offset: partition.end_offset(),
+            removed: RemovedRecords::default(),
+        };
+        Self { impact, held_bytes: 0, groups: BTreeMap::new() }
+    }
+
+    pub fn group(&mut self, name: &str) -> &mut GroupImpact {
+        self.groups.entry(name.to_owned()).or_default()
+    }
+}
+
+impl AddAssign for RemovedRecords {
+    fn add_assign(&mut self, other: Self) {
+        self.records += other.records;
+        self.superseded_records += other.superseded_records;
+        self.keyless_records += other.keyless_records;
+        self.expired_tombstones += other.expired_tombstones;
+        self.aborted_records += other.aborted_records;
+        self.uncounted_records += other.uncounted_records;
+        self.newest_timestamp = self.newest_timestamp.max(other.newest_timestamp);
+    }
+}
+
+impl AddAssign for GroupImpact {
+    fn add_assign(&mut self, other: Self) {
+        self.partitions += other.partitions;
+        self.lost_records += other.lost_records;
+        self.soon_lost_records += other.soon_lost_records;
+        self.compacted_records += other.compacted_records;
+        self.held_records += other.held_records;
+        self.held_bytes += other.held_bytes;
+        self.skipped_records += other.skipped_records;
+        self.newest_skipped_timestamp = self.newest_skipped_timestamp.max(other.newest_skipped_timestamp);
+    }
+}

@@ -1,0 +1,121 @@
+//! What goes when a partition's start moves, by retention or by a trim, and what a group passes over when its offset does.
+
+use siltlog_manifest::state::groups::{Cut, Group, Holds, Part, Position};
+use siltlog_manifest::state::{Partition, State, Topic, TopicConfig};
+use siltlog_reader::{ReadError, Reader};
+
+use super::report::PartitionPreview;
+
+/// Ten minutes are hardly enough to bring a stopped consumer back.
+pub const SOON_MS: i64 = 10 * 60 * 1000;
+
+/// One partition, in the state whose groups are asked about.
+#[derive(Clone, Copy)]
+pub(super) struct PartitionView<'a> {
+    pub reader: &'a Reader,
+    pub state: &'a State,
+    pub topic: &'a Topic,
+    pub index: u32,
+    pub partition: &'a Partition,
+}
+
+/// The rules by which a compactor's pass would move the starts of a topic's partitions.
+#[derive(Clone, Copy)]
+pub(super) struct Retention<'a> {
+    pub config: &'a TopicConfig,
+    pub holds: &'a Holds<'a>,
+    pub now_ms: i64,
+}
+
+impl<'a> PartitionView<'a> {
+    pub fn all(reader: &'a Reader, state: &'a State, topic: &'a Topic) -> Vec<Self> {
+        topic.partitions().map(|(index, partition)| Self { reader, state, topic, index, partition }).collect()
+    }
+
+    pub fn part(self) -> Part {
+        Part { topic: self.topic.id, partition: self.index }
+    }
+
+    pub fn unchanged(self) -> PartitionPreview {
+        PartitionPreview::new(self.topic, self.index, self.partition)
+    }
+
+    /// The partition comes to start at `offset`.
+    pub async fn trimmed(self, offset: i64) -> Result<PartitionPreview, ReadError> {
+        let Self { reader, partition, .. } = self;
+        let (mut preview, offsets) = (self.unchanged(), partition.start_offset()..offset.max(partition.start_offset()));
+        preview.impact.new_start_offset = offsets.end;
+        preview.impact.removed.records = reader.count_records(partition, offsets.clone()).await?;
+        if preview.impact.removed.records > 0 {
+            preview.impact.removed.newest_timestamp = reader.newest_timestamp_in(partition, offsets.clone()).await?;
+        }
+        for (group, unread) in Vec::from_iter(self.state.unread(self.part(), offsets.end)) {
+            preview.group(&group.name).lost_records = reader.count_records(partition, unread).await?;
+        }
+        Ok(preview)
+    }
+
+    /// Where retention would move the start, and where it would but for holds.
+    pub async fn cut(self, Retention { config, holds, now_ms }: Retention<'_>) -> Result<(Cut, i64), ReadError> {
+        let wanted = self.reader.retained_from(self.partition, config, now_ms, 0).await?;
+        Ok((self.reader.hold_back((self.index, wanted).into(), holds, self.partition, config, now_ms).await?, wanted))
+    }
+
+    /// A compactor makes a pass.
+    pub async fn retained(self, retention: Retention<'_>) -> Result<PartitionPreview, ReadError> {
+        let (cut, wanted) = self.cut(retention).await?;
+        let mut preview = self.trimmed(cut.before).await?;
+        preview.held_bytes = self.batch_bytes(cut.before, wanted).await?;
+        for (group, unread) in Vec::from_iter(self.state.unread(self.part(), wanted)) {
+            let held = cut.before.max(unread.start)..unread.end;
+            preview.group(&group.name).held_records = self.reader.count_records(self.partition, held).await?;
+        }
+        for (group, hold_ms, unread_from) in Vec::from_iter(retention.holds.on(self.index)) {
+            let overdue = cut.overdue.iter().filter(|overdue| overdue.by_ms == hold_ms);
+            let kept_from = overdue.map(|overdue| overdue.before).fold(unread_from.max(cut.before), i64::max);
+            preview.group(&group.name).held_bytes = self.batch_bytes(kept_from, wanted).await?;
+        }
+        Ok(preview)
+    }
+
+    /// Adds what groups lose within [`SOON_MS`] beyond what `preview` has.
+    pub async fn add_soon_lost(self, preview: &mut PartitionPreview, now: Retention<'_>) -> Result<(), ReadError> {
+        let (cut, _) = self.cut(Retention { now_ms: now.now_ms + SOON_MS, ..now }).await?;
+        for (group, unread) in Vec::from_iter(self.state.unread(self.part(), cut.before)) {
+            let later = unread.start.max(preview.impact.new_start_offset)..unread.end;
+            preview.group(&group.name).soon_lost_records = self.reader.count_records(self.partition, later).await?;
+        }
+        Ok(())
+    }
+
+    /// Adds what the group `name` passes over as it changes from `before` to what it is in this state.
+    pub async fn add_skipped(
+        self,
+        preview: &mut PartitionPreview,
+        name: &str,
+        before: Option<&Group>,
+    ) -> Result<(), ReadError> {
+        let Self { reader, partition, .. } = self;
+        let committed = |group: Option<&Group>| group?.position(self.part()).and_then(Position::offset);
+        let (from_offset, until_offset) = match (committed(before), committed(self.state.group(name))) {
+            (None, None) => return Ok(()),
+            // With no commit it has read nothing; and a consumer that finds none starts at the end by default.
+            (from_offset, until_offset) => (from_offset.unwrap_or(0), until_offset.unwrap_or(i64::MAX)),
+        };
+        let offsets = from_offset.max(partition.start_offset())..until_offset.min(partition.stable_offset());
+        let impact = preview.group(name);
+        impact.skipped_records = reader.count_records(partition, offsets.clone()).await?;
+        if impact.skipped_records > 0 {
+            impact.newest_skipped_timestamp = reader.newest_timestamp_in(partition, offsets).await?;
+        }
+        Ok(())
+    }
+
+    async fn batch_bytes(self, from_offset: i64, until_offset: i64) -> Result<u64, ReadError> {
+        if from_offset >= until_offset {
+            return Ok(0);
+        }
+        let bytes_from = async |offset| self.reader.batch_bytes_from(self.partition, offset).await;
+        Ok(bytes_from(from_offset).await? - bytes_from(until_offset).await?)
+    }
+}

@@ -1,0 +1,286 @@
+//! Every kind of operation is previewed, performed and followed by the real compactor, over histories that a seed draws.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+
+use rand::prelude::*;
+use siltlog_compactor::{Compactor, Options, Shape};
+use siltlog_manifest::state::groups::{Part, Position};
+use siltlog_manifest::state::transactions::request::Step;
+use siltlog_manifest::state::{Enlistment, Request};
+use siltlog_manifest::{Manifest, ManifestOptions};
+use siltlog_segment::{BatchBuilder, Codec, Record, Sequence};
+use siltlog_store::faulty::{Bucket, START_MS, seeds};
+use siltlog_store::{Access, Host};
+use siltlog_writer::{Incoming, Petition, Within, Writer, WriterOptions};
+
+use super::*;
+use crate::{Alteration, ConfigEdit, EditOp, NewTopic, TopicDefaults};
+
+const MEMORY_BYTES: usize = 64 << 20;
+const PARTITIONS: u32 = 3;
+const GROUPS: [&str; 3] = ["a", "b", "c"];
+const TICK_MS: i64 = 60_000;
+
+struct World {
+    rng: StdRng,
+    clock_ms: Arc<AtomicI64>,
+    manifest: Manifest,
+    admin: Admin,
+    writer: Writer,
+    reader: Reader,
+    topic: TopicId,
+}
+
+/// The timestamp of each committed record, by partition and offset.
+type Records = BTreeMap<(u32, i64), i64>;
+
+/// A new kind of operation does not compile until it is named here, and fails the test until it is drawn and takes records.
+fn kind(operation: &AdminOperation) -> &'static str {
+    match operation {
+        AdminOperation::AlterTopic { .. } => "alter",
+        AdminOperation::TrimTopic { .. } => "trim",
+        AdminOperation::DeleteTopic { .. } => "delete topic",
+        AdminOperation::AbortTransaction(_) => "abort",
+        AdminOperation::ChangeGroup { change, .. } => match change {
+            GroupChange::Reset { .. } => "reset",
+            GroupChange::ClearLosses { .. } => "clear losses",
+            GroupChange::Hold { .. } => "hold",
+            GroupChange::Release => "release",
+            GroupChange::DeleteOffsets(_) => "delete offsets",
+            GroupChange::Delete { .. } => "delete group",
+        },
+    }
+}
+
+impl World {
+    async fn new(seed: u64) -> Self {
+        let clock_ms = Arc::new(AtomicI64::new(START_MS));
+        let clock = clock_ms.clone();
+        let store = Bucket::default().client_on(Host::simulated(seed, move || clock.load(SeqCst))).store;
+        let manifest = Manifest::open(store, ManifestOptions::new(Access::Create)).await.unwrap();
+        let admin = Admin::new(manifest.clone(), TopicDefaults::default(), Duration::from_secs(60));
+        let new = NewTopic { name: "t".into(), partitions: Some(PARTITIONS), config: Vec::new() };
+        Self {
+            rng: StdRng::seed_from_u64(seed),
+            topic: admin.create(&new, Mode::Commit).await.unwrap().0,
+            writer: Writer::start(manifest.clone(), WriterOptions::new(Duration::ZERO, MEMORY_BYTES)),
+            reader: Reader::new(manifest.clone(), MEMORY_BYTES, None),
+            clock_ms,
+            admin,
+            manifest,
+        }
+    }
+
+    /// Few keys, with tombstones, and records with no key while the topic takes them.
+    fn batch(&mut self) -> BatchBuilder {
+        let compacts = self.manifest.snapshot().topic(self.topic).unwrap().config.compacts;
+        let mut builder = BatchBuilder::default();
+        for _ in 0..self.rng.random_range(1..8) {
+            let key = [self.rng.random_range(b'a'..b'm')];
+            builder.push(&Record {
+                timestamp_ms: self.clock_ms.load(SeqCst) - self.rng.random_range(0..1000),
+                key: (compacts || self.rng.random_bool(0.8)).then_some(&key),
+                value: self.rng.random_bool(0.85).then_some(b"value"),
+                headers: Vec::new(),
+            });
+        }
+        builder
+    }
+
+    async fn append(&self, within: Option<Within<'_>>, incoming: Vec<Incoming>) {
+        let receipt = self.writer.stream().append_within(within, incoming, self.writer.budget().take(0).await).await;
+        assert!(receipt.outcomes(std::future::pending::<()>()).await.iter().all(Result::is_ok));
+    }
+
+    async fn produce(&mut self) {
+        let topic = TopicRef::Id(self.topic);
+        let batch =
+            |partition| Incoming { topic: topic.clone(), partition, batch: self.batch().finish(Codec::Lz4, None) };
+        let incoming = (0..PARTITIONS).map(batch).collect();
+        self.append(None, incoming).await;
+        self.clock_ms.fetch_add(TICK_MS, SeqCst);
+    }
+
+    async fn open_transaction(&mut self) -> Transactor {
+        let submit = |request| self.manifest.submit(Request::Transaction(request));
+        let init = Petition { id: "p", producer: None, step: Step::Init(900_000) };
+        let producer = init.run(&self.manifest, Duration::from_secs(8), |_| true, submit).await.unwrap();
+        let sequence = Sequence { producer_id: producer.producer_id, producer_epoch: producer.epoch as i16, first: 0 };
+        let batch = self.batch().finish_transactional(Codec::None, sequence);
+        let within = Within { id: "p", enlistment: Enlistment::Joins, fresh_until: Instant::now() };
+        self.append(Some(within), vec![Incoming { topic: TopicRef::Id(self.topic), partition: 0, batch }]).await;
+        self.manifest.snapshot().transactor("p").unwrap().clone()
+    }
+
+    /// A few dozen records fill segments and pages.
+    async fn compact(&self) {
+        let shape =
+            Shape { segment_bytes: 6000, closed_bytes: 700, block_bytes: 300, loose_extents: 2, ..Shape::default() };
+        let options = Options { shape, ..Options::new(MEMORY_BYTES, Duration::ZERO) };
+        Compactor::new(self.manifest.clone(), options).run_once().await.unwrap();
+    }
+
+    /// Those of an open transaction too.
+    async fn records(&self) -> Records {
+        let (state, mut records) = (self.manifest.sync().await.unwrap(), Records::new());
+        for (index, partition) in state.topic(self.topic).into_iter().flat_map(Topic::partitions) {
+            let mut walk = self.reader.walk(partition, 0);
+            while let Some(leaf) = walk.next_leaf().await.unwrap() {
+                let aborted = self.reader.aborted(partition, leaf.offsets.clone()).await.unwrap();
+                for placed in self.reader.batches(&leaf).await.unwrap().iter().filter(|one| !aborted.hides(one)) {
+                    placed.for_each(|offset, record| _ = records.insert((index, offset), record.timestamp_ms)).unwrap();
+                }
+            }
+            records.retain(|(other, offset), _| *other != index || *offset >= partition.start_offset());
+        }
+        records
+    }
+
+    /// Half way between two ticks, so that no batch is split by it.
+    fn span_ms(&mut self) -> i64 {
+        self.rng.random_range(0..10) * TICK_MS + TICK_MS / 2
+    }
+
+    fn places(&mut self) -> Vec<(u32, i64)> {
+        let state = self.manifest.snapshot();
+        let ends = state.topic(self.topic).unwrap().partitions().map(|(index, one)| (index, one.end_offset()));
+        let place =
+            |(index, end): (u32, i64)| self.rng.random_bool(0.7).then(|| (index, self.rng.random_range(0..=end)));
+        ends.filter_map(place).collect()
+    }
+
+    fn setting(&mut self) -> ConfigEdit {
+        let (name, value) = match self.rng.random_range(0..7) {
+            0..2 => ("retention.ms", self.span_ms().to_string()),
+            2 => ("retention.bytes", self.rng.random_range(300..3000).to_string()),
+            3 => ("min.compaction.lag.ms", (self.span_ms() * self.rng.random_range(0..2)).to_string()),
+            4 => ("delete.retention.ms", (self.span_ms() * self.rng.random_range(0..2)).to_string()),
+            _ => ("cleanup.policy", ["delete", "compact", "compact,delete"].choose(&mut self.rng).unwrap().to_string()),
+        };
+        ConfigEdit { name: name.into(), op: EditOp::Set(value) }
+    }
+
+    async fn draw(&mut self) -> AdminOperation {
+        let (topic, group) = (self.topic, GROUPS.choose(&mut self.rng).unwrap().to_string());
+        let offsets = self.places().into_iter().map(|(partition, offset)| (Part { topic, partition }, offset));
+        let change = match self.rng.random_range(0..24) {
+            0..7 => {
+                let change = Alteration { edits: vec![self.setting(), self.setting()], ..Alteration::default() };
+                return AdminOperation::AlterTopic { topic, change };
+            }
+            7 => return AdminOperation::TrimTopic { topic, cuts: self.places() },
+            8 => return AdminOperation::AbortTransaction(Box::new(self.open_transaction().await)),
+            9..14 => GroupChange::Reset { offsets: offsets.collect(), evicts: false },
+            14..19 => GroupChange::Hold { hold_ms: self.span_ms() * self.rng.random_range(1..20) },
+            19..21 => GroupChange::Release,
+            21 => GroupChange::DeleteOffsets(offsets.map(|(part, _)| part).collect()),
+            22 => GroupChange::ClearLosses { topic, partition: None },
+            _ => GroupChange::Delete { evicts: false },
+        };
+        AdminOperation::ChangeGroup { group, change }
+    }
+
+    /// Returns the preview, unless the operation is refused.
+    async fn check(&self, operation: &AdminOperation) -> Option<Preview> {
+        let (before, old) = (self.records().await, self.manifest.snapshot());
+        let preview = self.admin.preview(&self.reader, operation).await;
+        assert_eq!(self.manifest.sync().await.unwrap().next_slot(), old.next_slot(), "a preview writes nothing");
+        let preview = match (preview, self.admin.perform(&self.reader, operation).await) {
+            (Ok(preview), Ok(())) => preview,
+            (Err(PreviewError::Refused(foretold)), Err(refusal)) if foretold == refusal => return None,
+            outcomes => panic!("{operation:?} gave {outcomes:?}"),
+        };
+        let performed = self.manifest.snapshot();
+        self.compact().await;
+        let (after, new) = (self.records().await, self.manifest.snapshot());
+        let gone = Records::from_iter(before.clone().into_iter().filter(|(place, _)| !after.contains_key(place)));
+        let context = format!("{operation:?}\n{preview:?}\n{gone:?}");
+
+        assert_eq!((preview.removed.records, preview.removed.uncounted_records), (gone.len() as u64, 0), "{context}");
+        assert!(gone.is_empty() || preview.needs_confirmation, "{context}");
+        for one in &preview.partitions {
+            let times = Vec::from_iter(gone.iter().filter(|(place, _)| place.0 == one.partition).map(|(_, ms)| *ms));
+            assert_eq!(one.removed.records, times.len() as u64, "{context}");
+            if old.any_partition(self.topic, one.partition).unwrap().markers_until() == 0 && kind(operation) != "abort"
+            {
+                assert_eq!(one.removed.newest_timestamp, times.into_iter().max(), "{context}");
+            }
+            let first_left = after.keys().find(|place| place.0 == one.partition);
+            assert!(first_left.is_none_or(|place| place.1 >= one.new_start_offset), "{context}");
+        }
+        for group in GROUPS.into_iter().filter(|_| kind(operation) != "abort") {
+            let position = |state: &State, partition| {
+                state.group(group)?.position(Part { topic: self.topic, partition })?.offset()
+            };
+            let state = if kind(operation) == "delete topic" { &old } else { &performed };
+            let reads = state.group(group).filter(|one| one.positions_in(self.topic).next().is_some());
+            let is_unread = |&&(partition, offset): &&(u32, i64)| {
+                let part = Part { topic: self.topic, partition };
+                reads.and_then(|one| one.unread_from(part)).is_some_and(|from| from <= offset)
+            };
+            let is_skipped = |&&(index, offset): &&(u32, i64)| match (position(&old, index), position(state, index)) {
+                (None, None) => false,
+                (from, until) => (from.unwrap_or(0)..until.unwrap_or(i64::MAX)).contains(&offset),
+            };
+            let impact = preview.groups.get(group).copied().unwrap_or_default();
+            let unread = gone.keys().filter(is_unread).count() as u64;
+            assert_eq!(impact.lost_records + impact.compacted_records, unread, "{group}: {context}");
+            assert_eq!(impact.skipped_records, before.keys().filter(is_skipped).count() as u64, "{group}: {context}");
+            if kind(operation) == "alter" {
+                let lost = |state: &State| {
+                    let positions = state.group(group).into_iter().flat_map(|one| one.positions());
+                    positions.map(|one: &Position| one.lost_records).sum::<u64>()
+                };
+                assert_eq!(lost(&new) - lost(&old), impact.lost_records, "{group}: {context}");
+            }
+        }
+        Some(preview)
+    }
+}
+
+#[test]
+fn the_preview_of_every_operation_equals_what_then_goes() {
+    let (mut removing, mut reasons) = (BTreeSet::new(), RemovedRecords::default());
+    for seed in seeds(0..24) {
+        println!("seed {seed}");
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+        runtime.block_on(async {
+            let mut world = World::new(seed).await;
+            for step in (0..40).rev() {
+                world.produce().await;
+                world.compact().await;
+                let operation = match step {
+                    0 => AdminOperation::DeleteTopic { topic: world.topic, purge: seed % 2 == 0 },
+                    _ => world.draw().await,
+                };
+                if let Some(preview) = world.check(&operation).await.filter(|preview| preview.removed.records > 0) {
+                    removing.insert(kind(&operation));
+                    reasons += preview.removed;
+                }
+            }
+        });
+    }
+    let all = ["abort", "alter", "delete group", "delete offsets", "delete topic", "hold", "release", "reset", "trim"];
+    assert_eq!(Vec::from_iter(removing), all);
+    assert!(reasons.superseded_records > 0 && reasons.keyless_records > 0 && reasons.expired_tombstones > 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_count_that_runs_out_of_memory_or_time_says_so_and_never_overstates() {
+    let mut world = World::new(1).await;
+    for _ in 0..20 {
+        world.produce().await;
+    }
+    let state = world.manifest.snapshot();
+    let config = &TopicConfig::new([("cleanup.policy".into(), "compact".into())].into());
+    let view = PartitionView::all(&world.reader, &state, state.topic(world.topic).unwrap())[0];
+    let count = async |timeout, max_keys| {
+        let (mut preview, limits) = (view.unchanged(), CountLimits { deadline: Instant::now() + timeout, max_keys });
+        view.add_compacted(&mut preview, config, world.manifest.host(), limits).await.unwrap();
+        (preview.impact.removed.records, preview.impact.removed.uncounted_records)
+    };
+    let ((all, none), (some, uncounted)) = (count(COUNT_TIMEOUT, 100).await, count(COUNT_TIMEOUT, 3).await);
+    assert!(none == 0 && 0 < some && some < all && all <= some + uncounted, "{all} {some} {uncounted}");
+    assert_eq!(count(Duration::ZERO, 100).await, (0, view.partition.record_count()));
+}

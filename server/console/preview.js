@@ -1,0 +1,50 @@
+// Puts the node's preview of an operation into sentences.
+
+import { h } from "./dom.js";
+import { bytes, count, plural, time } from "./format.js";
+
+/** @type {(timeMs: number | null) => string} */
+const upTo = (timeMs) => (timeMs === null ? "" : `, dated up to ${time(timeMs).slice(0, 19)} UTC`);
+
+/** @type {(lines: Child[]) => HTMLElement[]} */
+export const paragraphs = (lines) => lines.filter(Boolean).map((line) => h("p", {}, line));
+
+/**
+ * @param {Preview} preview
+ * @param {string} [fate] What becomes of the records.
+ * @returns {HTMLElement[]} None if nothing goes and no group is affected.
+ */
+export function describe(preview, fate = "will be removed for good") {
+  const { records, uncounted_records: uncounted, stricter_settings: stricter } = preview;
+  const topics = [...new Set(preview.partitions.map((one) => one.topic))].join(", ");
+  const where = topics && ` in ${plural(preview.partitions.length, "partition")} of ${topics}`;
+  const going = `${plural(records, "record")}${where} ${fate}`;
+  /** @type {(number: number, noun: string, reason: string) => Child} */
+  const compacted = (number, noun, reason) => number > 0 && `Key compaction removes ${plural(number, noun)} ${reason}.`;
+  return paragraphs([
+    stricter.some((one) => one.name === "cleanup.policy") &&
+      "Key compaction keeps only the latest record of each key, and no record that lacks a key.",
+    uncounted > 0
+      ? `At least ${going}. The topic is too large to count, and ${count(uncounted)} more may go too.`
+      : records > 0 && `${going}${upTo(preview.newest_timestamp)}.`,
+    compacted(preview.superseded_records, "record", "that a later one with the same key replaces"),
+    compacted(preview.keyless_records, "record", "with no key"),
+    compacted(preview.expired_tombstones, "tombstone", "older than delete.retention.ms"),
+    records + uncounted === 0 && stricter.length > 0 && "No record goes yet, but from now on records go sooner.",
+    preview.held_bytes > 0 && `Holds will keep ${bytes(preview.held_bytes)} for now.`,
+    ...Object.entries(preview.groups).flatMap(([name, impact]) => groupLines(name, impact)),
+    preview.has_hidden_groups && "This also affects groups that you may not see.",
+  ]);
+}
+
+/** @type {(name: string, impact: GroupImpact) => Child[]} */
+function groupLines(name, impact) {
+  /** @type {(records: number, verb: string, ending?: string) => Child} */
+  const line = (records, verb, ending = "") =>
+    records > 0 && ["The group ", h("bdi", {}, name), ` will ${verb} ${plural(records, "unread record")}${ending}.`];
+  return [
+    line(impact.lost_records + impact.compacted_records, "lose"),
+    line(impact.skipped_records, "pass over", upTo(impact.newest_skipped_timestamp)),
+    line(impact.soon_lost_records, "lose", " within ten minutes, unless it reads on"),
+  ];
+}

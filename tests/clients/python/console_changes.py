@@ -1,0 +1,186 @@
+"""Walks through the console's dialogs that can take something away. `console_changes.rs` starts the nodes.
+
+console_changes.py CHROMIUM WALK HTTP_ADDRESS...
+"""
+
+import sys
+import time
+
+from playwright.sync_api import Locator, expect
+
+from browser import Console, visit
+
+HOUR_MS = 3_600_000
+DAY_MS = 24 * HOUR_MS
+
+
+def preview(console: Console) -> Locator:
+    return console.page.locator("dialog .outlook")
+
+
+def refusal(console: Console) -> Locator:
+    return console.page.locator("dialog [role=alert]")
+
+
+def losses(console: Console, _others: list[str]) -> None:
+    """The node has `--default-retention 30d`."""
+    for part in (new_topic, settings, holds, resets, restores):
+        part(console)
+
+
+def new_topic(console: Console) -> None:
+    console.open("topics", "Topics")
+    console.press("New topic")
+    expect(console.page.locator("dialog")).to_be_visible()
+    expect(console.control("Retention")).to_have_attribute("placeholder", "30d, this node's default")
+    console.control("Name").fill("t")
+    console.control("Partitions").fill("2")
+    console.control("Retention").fill("0d")
+    console.press("Create")
+    expect(preview(console)).to_contain_text("new records will be removed almost at once")
+    console.control("Retention").fill("for ever")
+    console.press("Create")
+    console.expect_page("t")
+    expect(console.page.locator(".heading")).to_contain_text("Kept: for ever")
+
+
+def settings(console: Console) -> None:
+    """Each partition gets 600 records that are three days old. A tenth have no key, and the others have nine."""
+    page, dated = console.page, int(time.time() * 1000) - 3 * DAY_MS
+    records = [
+        {"partition": n % 2, "key": str(n // 2 % 10) if n // 2 % 10 else None, "value": "v", "timestamp": dated}
+        for n in range(1200)
+    ]
+    console.call("POST", "topics/t/records", records)
+    console.call("POST", "groups/g/offsets", {"topic": "t", "to": 100, "partition": 0})
+    console.open("topics/t?tab=settings", "t")
+    console.press("Change cleanup.policy")
+    console.control("Value").fill("compact")
+    # The second click of a double click is made to land on Confirm, in the moment that it appears.
+    page.evaluate(
+        """() => new MutationObserver((_, observer) => {
+            const button = document.querySelector("dialog .actions button:last-child");
+            if (button.textContent !== "Confirm") return;
+            observer.disconnect();
+            button.click();
+        }).observe(document.querySelector("dialog"), { childList: true, subtree: true })"""
+    )
+    console.scope().get_by_role("button", name="Change").dblclick()
+    for said in ("1,182 records in 2 partitions of t", "120 records with no key", "g will lose 491 unread records"):
+        expect(preview(console)).to_contain_text(said)
+    expect(page.get_by_role("button", name="Confirm")).to_be_enabled()
+    assert console.call("GET", "topics/t")["config"]["cleanup.policy"] == "delete"
+    console.look("compaction-preview")
+    console.press("Cancel")
+
+    # Another operator changes the topic under the page.
+    config = {"cleanup.policy": "compact", "min.compaction.lag.ms": 7 * DAY_MS, "retention.ms": DAY_MS}
+    console.call("PATCH", "topics/t", {"config": config})
+    expect(console.rows("settings").first).to_contain_text("Not in force, because cleanup.policy lacks delete")
+    console.press("Change min.compaction.lag.ms")
+    console.control("Value").fill("1d")
+    console.press("Change")
+    expect(preview(console)).to_contain_text("1,062 records that a later one with the same key replaces")
+    console.press("Cancel")
+    console.call("PATCH", "topics/t", {"config": {"cleanup.policy": "delete"}})
+
+
+def holds(console: Console) -> None:
+    page, held_seconds = console.page, 3 * 86_400 + 45 * 60
+    console.call("PUT", "groups/g/hold", {"max": "3d 45m"})
+    console.open("groups/g", "g")
+    console.press("Change hold")
+    expect(console.control("At most")).to_have_value("3d 45m")
+    console.press("Hold")
+    console.expect_done("Retention waits")
+    assert console.call("GET", "groups/g")["hold_seconds"] == held_seconds
+
+    console.press("Change hold")
+    console.control("At most").fill("soon")
+    console.press("Hold")
+    expect(refusal(console)).to_contain_text("At most: ")
+    console.control("At most").fill("1d")
+    console.press("Hold")
+    expect(preview(console)).to_contain_text("The group g will lose 1,100 unread records")
+    assert console.call("GET", "groups/g")["hold_seconds"] == held_seconds
+    console.press("Cancel")
+    for action, said in (("Release", "g will lose 1,100 unread"), ("Delete", "1,200 records in 2 partitions of t")):
+        console.press(action)
+        expect(preview(console)).to_contain_text(said)
+        page.keyboard.press("Escape")
+        expect(page.locator("dialog")).to_have_count(0)
+
+
+def resets(console: Console) -> None:
+    console.call("PATCH", "topics/t", {"config": {"retention.ms": -1}})
+    console.press("Reset offsets")
+    console.control("Move to").select_option("end")
+    console.press("Preview")
+    expect(preview(console)).to_contain_text("The group g will pass over 1,100 unread records")
+    expect(console.rows("new offsets").nth(0).locator("td")).to_have_text(["0", "100", "600", "600"])
+    expect(console.rows("new offsets").nth(1).locator("td")).to_have_text(["1", "no commit", "600", "600"])
+    console.look("reset-preview")
+    console.control("Move to").select_option("")
+    console.control("Offset or time").fill("6,000")
+    console.press("Preview")
+    expect(refusal(console)).to_contain_text("Offset or time: the offset is past the end")
+    expect(refusal(console)).to_contain_text("move to the head")
+
+    console.control("Offset or time").fill("5")
+    console.press("Preview")
+    expect(preview(console)).to_contain_text("2 partitions of 2 will move")
+    console.call("DELETE", "groups/g")
+    console.press("Confirm")
+    expect(refusal(console)).to_have_text("This group has been deleted.")
+    assert [one["group"] for one in console.call("GET", "groups")] == ["late"]
+
+    console.open("groups/late", "late")
+    console.press("Reset offsets")
+    console.control("Move to").select_option("")
+    console.control("Offset or time").fill("2020-01-01")
+    console.press("Preview")
+    expect(preview(console)).to_contain_text("In 1 partition that place is no longer kept")
+
+
+def restores(console: Console) -> None:
+    console.open("topics/t", "t")
+    console.press("Delete")
+    expect(preview(console)).to_contain_text("1,200 records in 2 partitions of t will go with it")
+    console.press("Delete")
+    console.expect_page("Topics")
+    console.call("POST", "topics/t/records", {"value": "newer"})
+    console.call("DELETE", "topics/t")
+    console.open("topics", "Topics")
+    console.rows("deleted").filter(has_text="1,200").get_by_role("button").click()
+    console.press("Restore")
+    console.expect_page("t")
+    expect(console.page.locator(".tiles")).to_contain_text("1,200")
+
+
+def abilities(console: Console, others: list[str]) -> None:
+    """The user `ann` may read and write the topic `t` and read the group `g`, and `root` is an admin."""
+    page = console.page
+    buttons = page.locator("#page :is(.heading, tbody) button")
+    page.context.set_extra_http_headers({"authorization": "Basic YW5uOmFubg=="})
+    console.open("topics", "Topics")
+    expect(buttons).to_have_count(0)
+    console.open("topics/t", "t")
+    expect(buttons).to_have_text(["Produce"])
+    expect(page.locator("nav.tabs a")).to_have_text(["Records", "Partitions", "Groups"])
+    console.open("groups/g", "g")
+    expect(buttons).to_have_text(["Reset offsets", "Reset"])
+
+    page.context.set_extra_http_headers({"authorization": "Basic cm9vdDpyb290"})
+    console.open("topics", "Topics")
+    expect(buttons).to_have_text(["New topic", "Restore"])
+    console.origin = f"http://{others[0]}"
+    for place, title in (("topics", "Topics"), ("topics/t?tab=settings", "t"), ("groups/g", "g")):
+        console.open(place, title)
+        expect(page.locator(".heading")).to_contain_text("This node is not a writer")
+        expect(buttons).to_have_count(0)
+
+
+if __name__ == "__main__":
+    chromium, walk, address, *other_addresses = sys.argv[1:]
+    with visit(chromium, address) as opened:
+        {one.__name__: one for one in (losses, abilities)}[walk](opened, other_addresses)

@@ -1,0 +1,45 @@
+//! The console's dialogs in a real browser. The walks themselves are in `tests/clients/python/console_changes.py`.
+
+use siltlog_rig::{Node, Process, Siltlog, Store, Tool, chromium, heavy_turn, python, skipped_without};
+
+use crate::BINARY;
+
+/// `prepare` gives the nodes, of which the walk opens the first.
+fn walk(name: &str, prepare: impl FnOnce(&Siltlog) -> Vec<Node>) {
+    if skipped_without(&[Tool::Python, Tool::Chromium]) {
+        return;
+    }
+    let (_turn, store) = (heavy_turn(), Store::directory());
+    let nodes = prepare(&Siltlog::new(BINARY, &store));
+    let mut walk = python("console_changes.py");
+    Process::run(walk.arg(chromium()).arg(name).args(nodes.iter().map(Node::http_address)), []).success();
+}
+
+fn run(siltlog: &Siltlog, line: &str) {
+    siltlog.run(&Vec::from_iter(line.split(' '))).success();
+}
+
+#[test]
+fn each_dialog_shows_what_goes_and_acts_on_what_was_shown() {
+    walk("losses", |siltlog| {
+        siltlog.run_with_input(&["produce", "trimmed"], "a\nb\n").success();
+        run(siltlog, "topic trim trimmed --before 1 --yes");
+        run(siltlog, "group reset late --topic trimmed --to end --yes");
+        vec![siltlog.serve(&["--roles", "writer,reader", "--default-retention", "30d"])]
+    });
+}
+
+#[test]
+fn what_the_user_or_the_node_cannot_do_is_not_offered() {
+    walk("abilities", |siltlog| {
+        ["t", "gone"].into_iter().for_each(|topic| siltlog.create_topic(topic, 1));
+        siltlog.run_with_input(&["user", "add", "ann"], "ann").success();
+        siltlog.run_with_input(&["user", "add", "root", "--admin"], "root").success();
+        run(siltlog, "topic delete gone --yes");
+        run(siltlog, "group reset g --topic t --to start --yes");
+        run(siltlog, "acl add ann --topic t --allow read,write");
+        run(siltlog, "acl add ann --topic gone --allow describe");
+        run(siltlog, "acl add ann --group g --allow read");
+        ["writer", "reader"].map(|role| siltlog.serve(&["--roles", role, "--auth"])).into()
+    });
+}
