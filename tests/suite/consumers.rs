@@ -4,15 +4,15 @@ use std::fs;
 
 use serde_json::Value;
 use siltlog_rig::{
-    Library, Members, Node, Process, Siltlog, Store, Tool, Transcript, flights_json, heavy_turn, skipped_without,
-    wait_until,
+    Client, Library, Members, Node, Process, Siltlog, Store, Tool, Transcript, flights_json, heavy_turn,
+    skipped_without, wait_until,
 };
 
 use crate::BINARY;
 use crate::compaction::SCOUR;
 use crate::groups::coordinator_of;
 use crate::transactor::{Protocol, Transactor};
-use crate::wire::{LATEST, Wire};
+use crate::wire::{LATEST, Wire, batch};
 
 const TOPIC: &str = "flights";
 const QUICK: [&str; 4] = ["--group-session-timeout", "10s", "--group-initial-delay", "500ms"];
@@ -236,6 +236,34 @@ fn librdkafka_lists_each_group_once_from_nodes_with_one_lane() {
     }
     let listed = Process::run(siltlog_rig::python("confluent.py").args(["groups", first.address(), "t"]), []).success();
     assert_eq!(Vec::from_iter(listed.lines()), names);
+}
+
+/// librdkafka can deadlock if it drops a broker while an OffsetForLeaderEpoch request waits there. That is a rare race, so this
+/// test looks for the request.
+#[test]
+fn librdkafka_does_not_validate_its_position_after_dropping_a_leader() {
+    if skipped_without(&[Tool::Python]) {
+        return;
+    }
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    siltlog.create_topic("t", 1);
+    let mut node = siltlog.serve(&["--lanes", "1"]);
+    let mut consumer =
+        Client::Confluent.tail(node.address(), "t", &["debug=broker,protocol", "reconnect.backoff.max.ms=200"]);
+    assert_eq!(Wire::connect(node.address()).produce("t", batch("before")).error_code, 0);
+    consumer.wait_for_records(1);
+
+    node.kill();
+    wait_until("it has dropped the node", || consumer.log().contains("Starting re-bootstrap"));
+    node.restart();
+    assert_eq!(Wire::connect(node.address()).produce("t", batch("after")).error_code, 0);
+
+    let read = consumer.wait_for_records(2);
+    assert_eq!(Vec::from_iter(read.iter().map(|(position, _)| position.offset)), [0, 1]);
+    let log = consumer.log();
+    assert!(log.contains("Sent FetchRequest"), "the log does not show requests");
+    assert_eq!(log.lines().find(|line| line.contains("Sent OffsetForLeaderEpochRequest")), None);
 }
 
 /// A name that begins with `stem`, for a group whose coordinator is `node` as both nodes see it.

@@ -197,7 +197,9 @@ fn ids_leaders_and_the_one_epoch_outlast_a_restart_but_a_topics_id_not_its_delet
     node.restart();
     assert_eq!(with_lanes(node.address()), before);
 
-    let (mut wire, epoch) = (Wire::connect(node.address()), before.topics[0].partitions[0].leader_epoch);
+    let mut wire = Wire::connect(node.address());
+    let epoch = wire.call(&wire::metadata("t"), 12).topics[0].partitions[0].leader_epoch;
+    assert_eq!((epoch, before.topics[0].partitions[0].leader_epoch), (0, -1));
     let mut sent = batch("v").to_vec();
     sent[12..16].fill(0xff);
     wire.produce("t", sent.into());

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::*;
 use serde_json::{Value, json};
-use siltlog_rig::{Node, Process, Siltlog, Store, Tool, kafka_tool, skipped_without, wait_until};
+use siltlog_rig::{Node, Process, Siltlog, Store, Tool, kafka_tool, skipped_without, wait_for, wait_until};
 
 use crate::BINARY;
 use crate::compaction::SCOUR;
@@ -73,25 +73,74 @@ fn an_ending_that_lay_in_a_paused_node_is_dropped_with_its_connection() {
 #[test]
 fn records_that_lay_in_a_paused_node_do_not_join_the_next_transaction() {
     let store = Store::directory();
-    let siltlog = with_topics(&store);
+    let siltlog = Siltlog::new(BINARY, &store);
     let (other, mut paused) = (siltlog.serve(&WRITER), siltlog.serve(&WRITER));
+    // The other node then asks for no handover. The next test has the partition at the other node.
+    let topic = &create_topic_led_by(&siltlog, &paused);
     let (mut abandoned, mut wire) = (connect(&paused), connect(&other));
     let mut producer = Transactor::start(&mut abandoned, "p", Protocol::Old);
-    producer.send(&mut abandoned, "t", "a=aborted");
-    let late =
-        wire::produce("t", &[(0, producer.batch("t", "b=aborted"))]).with_transactional_id(Some(text("p").into()));
-    paused.pause_during(|| {
-        let began = Instant::now();
-        abandoned.send(&late, 9);
-        assert_eq!(producer.end(&mut wire, false), 0);
-        wire.call(&producer.add_partition("t"), 3);
-        wait_until("a client might have given up", || began.elapsed() > Duration::from_secs(1));
-    });
-    let answer = abandoned.receive::<ProduceResponse>(9);
-    assert_eq!(answer.responses[0].partition_responses[0].error_code, Code::NotLeaderOrFollower.code());
+    producer.send(&mut abandoned, topic, "a=aborted");
+    paused.pause_during(|| abort_behind_a_late_batch(&mut producer, topic, &mut abandoned, &mut wire));
+    assert_late_batch_is_refused(abandoned);
     // It has the late batch's sequence number.
-    producer.transact(&mut wire, "t", &["c=kept"], true);
-    assert_eq!(wire.all_committed("t"), ["c=kept"]);
+    producer.transact(&mut wire, topic, &["c=kept"], true);
+    assert_eq!(wire.all_committed(topic), ["c=kept"]);
+}
+
+#[test]
+fn a_partitions_new_leader_has_a_batch_sent_again_if_the_old_one_refuses_an_earlier_batch_as_late() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    let (leader, mut paused) = (siltlog.serve(&WRITER), siltlog.serve(&WRITER));
+    let topic = &create_topic_led_by(&siltlog, &leader);
+    let (mut abandoned, mut wire) = (connect(&paused), connect(&leader));
+    let mut producer = Transactor::start(&mut abandoned, "p", Protocol::Old);
+    producer.send(&mut abandoned, topic, "a=aborted");
+    let next = producer.produce_request(topic, "c=kept");
+    paused.pause_during(|| {
+        abort_behind_a_late_batch(&mut producer, topic, &mut abandoned, &mut wire);
+        wire.send(&next, 9);
+    });
+    assert_late_batch_is_refused(abandoned);
+    // The leader cannot tell that the producer has given the refused batch up.
+    assert_eq!(wire.read_frame(), None);
+
+    // A node knows only roughly when a request arrived, so one that comes just after the close may be turned away too.
+    let answer = wait_for("the batch is answered", || {
+        wire = connect(&leader);
+        wire.send(&next, 9);
+        wire.try_receive::<ProduceResponse>(9)
+    });
+    assert_eq!((answer.responses[0].partition_responses[0].error_code, producer.end(&mut wire, true)), (0, 0));
+    assert_eq!(wire.all_committed(topic), ["c=kept"]);
+}
+
+/// A topic's id is random and decides which of two writers leads it, so this creates topics until one is led by `node`.
+fn create_topic_led_by(siltlog: &Siltlog, node: &Node) -> String {
+    let mut wire = connect(node);
+    wait_until("both writers are listed", || wire.call(&MetadataRequest::default(), 12).brokers.len() == 2);
+    let is_led = |topic: &String| {
+        siltlog.create_topic(topic, 1);
+        let answer = wire.call(&wire::metadata(topic), 12);
+        let leader = answer.brokers.iter().find(|broker| broker.node_id == answer.topics[0].partitions[0].leader_id);
+        leader.is_some_and(|leader| format!("{}:{}", leader.host, leader.port) == node.address())
+    };
+    (0..).map(|number| format!("t{number}")).find(is_led).unwrap()
+}
+
+/// Leaves a batch in the socket of a paused node, aborts its transaction at another node, and begins the next there.
+fn abort_behind_a_late_batch(producer: &mut Transactor, topic: &str, paused: &mut Wire, other: &mut Wire) {
+    let began = Instant::now();
+    paused.send(&producer.produce_request(topic, "b=aborted"), 9);
+    assert_eq!(producer.end(other, false), 0);
+    other.call(&producer.add_partition(topic), 3);
+    wait_until("a client might have given up", || began.elapsed() > Duration::from_secs(1));
+}
+
+fn assert_late_batch_is_refused(mut wire: Wire) {
+    let answer = wire.receive::<ProduceResponse>(9);
+    assert_eq!(answer.responses[0].partition_responses[0].error_code, Code::NotLeaderOrFollower.code());
+    assert_eq!(wire.read_frame(), None);
 }
 
 #[test]

@@ -121,10 +121,13 @@ impl Transactor {
         )
     }
 
+    pub fn produce_request(&self, topic: &str, record: &str) -> ProduceRequest {
+        wire::produce(topic, &[(0, self.batch(topic, record))]).with_transactional_id(Some(text(&self.id).into()))
+    }
+
     /// Does not add the partition first.
     pub fn produce(&mut self, wire: &mut Wire, topic: &str, record: &str) -> i16 {
-        let request =
-            wire::produce(topic, &[(0, self.batch(topic, record))]).with_transactional_id(Some(text(&self.id).into()));
+        let request = self.produce_request(topic, record);
         let version = if self.protocol == Protocol::Old { 9 } else { 12 };
         let code = wire.call(&request, version).responses[0].partition_responses[0].error_code;
         self.sent.extend((code == 0).then(|| topic.to_owned()));

@@ -10,7 +10,7 @@ use siltlog_rig::{
 use siltlog_segment::Codec;
 
 use crate::BINARY;
-use crate::wire::{self, LATEST, PRODUCE, Wire};
+use crate::wire::{self, FETCH, LATEST, PRODUCE, Wire};
 
 const TOPIC: &str = "orders";
 const TRANSFERS: &str = "transfers";
@@ -33,6 +33,21 @@ fn assert_each_partition_has(values: &[&str], read: &[(Position, Record)]) {
     for partition in 0..3 {
         let own = read.iter().filter(|(position, _)| position.partition == partition);
         assert_eq!(Vec::from_iter(own.filter_map(|(_, record)| record.value.as_deref())), values);
+    }
+}
+
+/// Uses Fetch, because ListOffsets would make a reader catch up that had stopped following the chain.
+fn wait_until_caught_up(reader: &Node, acknowledged: &[(Position, Record)]) {
+    let mut wire = Wire::connect(reader.address());
+    for partition in 0..6 {
+        let end_offset = acknowledged.iter().filter(|(position, _)| position.partition == partition).count() as i64;
+        wait_until(
+            &format!("partition {partition} ends at {end_offset} at the reader at {}", reader.address()),
+            || {
+                let answer = wire.call(&wire::fetch(TOPIC, &[(partition, 0)]).with_max_bytes(1), FETCH);
+                answer.responses[0].partitions[0].high_watermark >= end_offset
+            },
+        );
     }
 }
 
@@ -140,6 +155,7 @@ fn nothing_is_lost_repeated_reordered_or_skipped_through_kills_pauses_cuts_and_a
 
     let acknowledged: Vec<_> = traffic.producers.into_iter().flat_map(Producer::finish).collect();
     assert_keys_kept_order(&acknowledged);
+    readers.iter().for_each(|reader| wait_until_caught_up(reader, &acknowledged));
     for consumer in consumers {
         assert_each_stored_once(&acknowledged, &consumer.finish(acknowledged.len()));
     }

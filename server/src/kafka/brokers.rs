@@ -141,8 +141,9 @@ pub fn broker_id(host: &str, port: u16) -> i32 {
     (hash % 10_000_000) as i32 * 100
 }
 
-/// Whether the software that ApiVersions names is built on librdkafka 2.10 or later.
-pub(super) fn wants_lanes(name: &str, version: &str) -> bool {
+/// Whether the software that ApiVersions names is built on librdkafka 2.10 or later. Those versions can use lanes, and drop a
+/// broker that has left Metadata.
+pub(super) fn is_recent_librdkafka(name: &str, version: &str) -> bool {
     // Bindings name themselves, and either quote librdkafka's version or share it.
     let version = match version.rsplit_once("rdkafka-") {
         Some((_, quoted)) => quoted,
@@ -158,14 +159,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_recent_librdkafka_gets_lanes() {
-        assert!(wants_lanes("librdkafka", "2.10.0"));
-        assert!(wants_lanes("librdkafka", "v3.0.1-RC1"));
-        assert!(wants_lanes("confluent-kafka-python", "2.16.2-rdkafka-2.16.2"));
-        assert!(wants_lanes("confluent-kafka-javascript", "1.4.0-librdkafka-2.11.0"));
-        assert!(!wants_lanes("librdkafka", "2.9.9"));
-        assert!(!wants_lanes("confluent-kafka-python", "2.12.0-rdkafka-2.3.0"));
-        assert!(!wants_lanes("apache-kafka-java", "4.4.0"));
-        assert!(!wants_lanes("librdkafka", ""));
+    fn librdkafka_is_recent_from_2_10_under_any_binding() {
+        assert!(is_recent_librdkafka("librdkafka", "2.10.0"));
+        assert!(is_recent_librdkafka("librdkafka", "v3.0.1-RC1"));
+        assert!(is_recent_librdkafka("confluent-kafka-python", "2.16.2-rdkafka-2.16.2"));
+        assert!(is_recent_librdkafka("confluent-kafka-javascript", "1.4.0-librdkafka-2.11.0"));
+        assert!(!is_recent_librdkafka("librdkafka", "2.9.9"));
+        assert!(!is_recent_librdkafka("confluent-kafka-python", "2.12.0-rdkafka-2.3.0"));
+        assert!(!is_recent_librdkafka("apache-kafka-java", "4.4.0"));
+        assert!(!is_recent_librdkafka("librdkafka", ""));
     }
 }

@@ -1,5 +1,6 @@
 //! Real Kafka clients, through the programs in `tests/clients`. Settings are `name=value`, spelt as in Java.
 
+use std::collections::BTreeMap;
 use std::process::Command;
 
 use crate::record::fields;
@@ -165,14 +166,44 @@ impl Consumer {
         lines.lines().map(parse_record).collect()
     }
 
-    /// Waits until it has read at least `count` records, and gives them all in the order read.
+    /// What the client library has logged so far.
+    pub fn log(&self) -> String {
+        self.process.stderr()
+    }
+
+    /// Waits as [`Self::wait_for_records`] does, and then stops the consumer.
     #[track_caller]
     pub fn finish(mut self, count: usize) -> Vec<(Position, Record)> {
+        self.wait_for_records(count)
+    }
+
+    /// Waits until it has read at least `count` records, and gives them all in the order read.
+    #[track_caller]
+    pub fn wait_for_records(&mut self, count: usize) -> Vec<(Position, Record)> {
         let has_all = |lines: &String| lines.ends_with('\n') && lines.lines().count() >= count;
         let lines = self
             .process
             .wait_for(&format!("{count} records are read"), |process| Some(process.stdout()).filter(has_all));
         lines.lines().map(parse_record).collect()
+    }
+}
+
+impl Drop for Consumer {
+    /// A failure shows which partitions are short, and whether the consumer stopped or skipped records.
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            return;
+        }
+        let (output, mut partitions) = (self.process.stdout(), BTreeMap::new());
+        for mut fields in output.lines().map(|line| line.split('\t')) {
+            if let Some((partition, offset)) = fields.next().zip(fields.next()) {
+                let (count, last_offset) = partitions.entry(partition).or_insert((0, offset));
+                (*count, *last_offset) = (*count + 1, offset);
+            }
+        }
+        for (partition, (count, last_offset)) in partitions {
+            eprintln!("a consumer read {count} records of partition {partition}, the last at offset {last_offset}");
+        }
     }
 }
 

@@ -20,7 +20,7 @@ use siltlog_manifest::state::access::Resource;
 use super::rights::operations;
 use super::transactions::wake;
 use super::{Call, Client, text, topic_name};
-use crate::kafka::brokers::{Broker, wants_lanes};
+use crate::kafka::brokers::{Broker, is_recent_librdkafka};
 use crate::kafka::table::Api;
 
 const BROKER_ENDPOINTS: i8 = 1;
@@ -38,8 +38,8 @@ pub(super) async fn api_versions(
     version: i16,
     call: &Call,
 ) -> Result<ApiVersionsResponse> {
-    if wants_lanes(&request.client_software_name, &request.client_software_version)
-        && !client.has_lanes.swap(true, Relaxed)
+    if is_recent_librdkafka(&request.client_software_name, &request.client_software_version)
+        && !client.is_recent_librdkafka.swap(true, Relaxed)
     {
         wake::watch_new_connection(call);
     }

@@ -1,6 +1,7 @@
 //! Metadata and DescribeTopicPartitions.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -36,6 +37,7 @@ const KAFKAS_OWN: [&str; 3] = ["__consumer_offsets", "__transaction_state", "__s
 /// Kafka's `max.request.partition.size.limit`.
 const PAGE_PARTITIONS: i32 = 2000;
 const DENIED: Code = Code::TopicAuthorizationFailed;
+const NO_LEADER_EPOCH: i32 = -1;
 
 fn sees(rights: &Rights, topic: &str) -> bool {
     rights.may(Describe, Resource::Topic(topic))
@@ -62,7 +64,7 @@ pub(super) async fn metadata(
         operations(request.include_topic_authorized_operations, rights, Resource::Topic(name))
     };
     let describe = |rights: &Rights, topic: &Topic| {
-        describe(topic, &brokers).with_topic_authorized_operations(bits(rights, &topic.name))
+        describe(topic, &brokers, leader_epoch(client)).with_topic_authorized_operations(bits(rights, &topic.name))
     };
     let topics = match request.topics.filter(|topics| version > 0 || !topics.is_empty()) {
         None => {
@@ -142,13 +144,21 @@ async fn resolve(client: &Client, asked: &[TopicRef], may_create: bool) -> (Arc<
     (node.manifest.snapshot(), failures)
 }
 
-fn describe(topic: &Topic, brokers: &Brokers) -> MetadataResponseTopic {
+/// librdkafka 2.10 and later forgets a partition's leader epoch when it drops the leader. It takes the next epoch that it is
+/// given for a new one, and validates its position with OffsetForLeaderEpoch. If it drops that leader too before the answer
+/// comes, two of its threads can deadlock, and the consumer stops for good with no error. It validates nothing if it is given
+/// no epoch, and it has no need to, because the log is never truncated.
+fn leader_epoch(client: &Client) -> i32 {
+    if client.is_recent_librdkafka.load(Relaxed) { NO_LEADER_EPOCH } else { LEADER_EPOCH }
+}
+
+fn describe(topic: &Topic, brokers: &Brokers, leader_epoch: i32) -> MetadataResponseTopic {
     let replicas = Replicas::new(topic, brokers);
     let partitions = brokers.leaders(topic).into_iter().zip(0..).map(|(leader, index)| {
         MetadataResponsePartition::default()
             .with_partition_index(index)
             .with_leader_id(leader)
-            .with_leader_epoch(LEADER_EPOCH)
+            .with_leader_epoch(leader_epoch)
             .with_replica_nodes(replicas.led_by(leader))
             .with_isr_nodes(replicas.led_by(leader))
     });
@@ -218,7 +228,7 @@ pub(super) async fn describe_topic_partitions(
             DescribeTopicPartitionsResponsePartition::default()
                 .with_partition_index(index as i32)
                 .with_leader_id(leader)
-                .with_leader_epoch(LEADER_EPOCH)
+                .with_leader_epoch(leader_epoch(client))
                 .with_replica_nodes(replicas.led_by(leader))
                 .with_isr_nodes(replicas.led_by(leader))
                 .with_eligible_leader_replicas(Some(Vec::new()))

@@ -63,7 +63,8 @@ pub(super) struct Client {
     pub unstarted_frame: parking_lot::Mutex<Weak<Grant>>,
     pub produces_with_acks: AtomicBool,
     pub produces_without_acks: AtomicBool,
-    has_lanes: AtomicBool,
+    /// Its ApiVersions request named librdkafka 2.10 or later.
+    is_recent_librdkafka: AtomicBool,
     /// Unlike other idempotent producers, Java's sends to a partition's new node while batches are unanswered at the old one.
     /// A handover keeps their order only if the old node answers. The stricter check of sequences that covers a dead node
     /// cannot be for every client, because librdkafka takes its refusal for a fatal error.
@@ -122,7 +123,7 @@ impl Client {
             unstarted_frame: Default::default(),
             produces_with_acks: false.into(),
             produces_without_acks: false.into(),
-            has_lanes: false.into(),
+            is_recent_librdkafka: false.into(),
             is_roaming: false.into(),
             fetching: Mutex::default(),
             transacting: Default::default(),
@@ -136,7 +137,7 @@ impl Client {
 
     fn brokers(&self) -> Brokers {
         // The same for every request: librdkafka drops a broker that any answer lacks, and fails what it has sent there.
-        Brokers::new(&self.door, self.local.ip().to_canonical(), self.has_lanes.load(Relaxed))
+        Brokers::new(&self.door, self.local.ip().to_canonical(), self.is_recent_librdkafka.load(Relaxed))
     }
 
     /// For calls whose turn is [`Turn::Together`].

@@ -89,9 +89,9 @@ impl StuckProducers {
     }
 }
 
-/// The versions of librdkafka that are given lanes are the ones that drop brokers.
+/// Earlier versions of librdkafka do not drop brokers.
 fn can_get_stuck(client: &Client) -> bool {
-    client.has_lanes.load(Relaxed)
+    client.is_recent_librdkafka.load(Relaxed)
 }
 
 /// For an AddOffsetsToTxn that has succeeded, before it is answered.
