@@ -1,13 +1,11 @@
-use std::collections::VecDeque;
-use std::io::{BufWriter, IsTerminal, Write};
-use std::ops::{ControlFlow, Range};
+use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 use siltlog_admin::record;
-use siltlog_manifest::state::{Partition, TopicRef};
-use siltlog_reader::{Fetch, Isolation, Part, Place, ReadAhead, ReadError, Reader, Want};
+use siltlog_manifest::state::{State, Topic};
+use siltlog_reader::{Cursor, Fetched, Place, RangeReader, ReadAhead, ReadError, Reader, Removed, Round, Sink, Times};
 use siltlog_segment::Record;
 use siltlog_store::{Access, Backoff};
 use tokio::time::Instant;
@@ -57,19 +55,12 @@ enum Format {
     Json,
 }
 
-struct Cursor {
-    partition: u32,
-    next_offset: i64,
-    /// The offsets to print.
-    offsets: Range<i64>,
-}
-
-struct Printer<'a, W> {
-    out: W,
-    args: &'a Args,
-    times_ms: Range<i64>,
+struct Printer {
+    out: BufWriter<Stdout>,
+    topic: String,
+    format: Format,
     records_left: u64,
-    progress: ProgressBar,
+    failure: Option<io::Error>,
 }
 
 const FETCH_BYTES: usize = 16 << 20;
@@ -81,106 +72,63 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let reader = Reader::new(manifest.clone(), MEMORY_BYTES, None);
     let (state, now_ms) = (manifest.snapshot(), manifest.host().now_ms());
     let topic = find_topic(&state, &args.topic)?;
-    let until_ms = args.until.and_then(|until| until.time_ms(now_ms)).unwrap_or(i64::MAX);
-    let is_following = || args.follow && manifest.host().now_ms() < until_ms;
-    let chosen = choose_partitions(topic, args.partition)?;
-    let mut cursors = VecDeque::new();
-    for (index, partition) in topic.partitions().filter(|(index, _)| chosen.contains(index)) {
-        let from = match args.last {
-            Some(last) => reader.offset_of_last_records(partition, last).await?,
-            None => reader.offset_of(&state, topic, index, args.from, now_ms).await?,
-        };
-        if from < partition.start_offset() {
-            terminal::note(format_args!(
-                "warning: partition {index} now starts at offset {}",
-                partition.start_offset()
-            ));
-        }
-        if from > partition.end_offset() {
-            terminal::note(format_args!(
-                "warning: offset {from} is past the end of partition {index}, {}",
-                partition.end_offset()
-            ));
-        }
-        let next_offset = from.clamp(partition.start_offset(), partition.end_offset());
-        cursors.push_back(Cursor {
-            partition: index,
-            next_offset,
-            offsets: from..stop_offset(&reader, partition, &args, until_ms, is_following()).await,
-        });
-    }
-
-    if !is_following() {
-        transaction::warn_if_open(&state, topic.partitions().filter(|(index, _)| chosen.contains(index)), args.until);
+    let times = Times::between(args.from, args.until.unwrap_or(Place::End), now_ms);
+    let is_following = || args.follow && times.until_ms.is_none_or(|until_ms| manifest.host().now_ms() < until_ms);
+    let mut was_following = is_following();
+    let cursors = place_cursors(&reader, &state, topic, &args, now_ms, was_following).await?;
+    let mut range = RangeReader::new(&reader, topic.id, times, cursors);
+    match args.until {
+        _ if !was_following || args.partition.is_some() => {}
+        Some(Place::End) => {}
+        Some(Place::Offset(until)) => range.include_new_partitions(0..until),
+        _ => range.include_new_partitions(0..i64::MAX),
     }
 
     // Records on a terminal are their own progress.
-    let progress = if args.follow || args.count.is_some() || std::io::stdout().is_terminal() {
+    let progress = if args.follow || args.count.is_some() || io::stdout().is_terminal() {
         ProgressBar::hidden()
     } else {
-        let total = cursors.iter().map(|cursor| (cursor.offsets.end - cursor.next_offset).max(0) as u64).sum();
-        terminal::progress(Some(total), "{wide_bar} {human_pos}/{human_len} offsets, {eta} left")
+        terminal::progress(Some(offsets_left(&range)), "{wide_bar} {human_pos}/{human_len} offsets, {eta} left")
     };
-    let out = BufWriter::with_capacity(256 << 10, std::io::stdout().lock());
-    let times_ms = args.from.time_ms(now_ms).unwrap_or(i64::MIN)..until_ms;
-    let mut printer = Printer { out, args: &args, times_ms, records_left: args.count.unwrap_or(u64::MAX), progress };
-    let (mut ahead, mut known_partitions, mut was_following) =
-        (ReadAhead::default(), topic.partition_count(), is_following());
-    let mut outage: Option<(Instant, Backoff)> = None;
+    let mut printer = Printer {
+        out: BufWriter::with_capacity(256 << 10, io::stdout()),
+        topic: args.topic.clone(),
+        format: args.format,
+        records_left: args.count.unwrap_or(u64::MAX),
+        failure: None,
+    };
+    let (mut ahead, mut outage) = (ReadAhead::default(), None::<(Instant, Backoff)>);
     loop {
         if was_following {
             was_following = is_following();
             let state = if was_following { manifest.snapshot() } else { manifest.sync().await? };
             let topic = state.topic(topic.id).with_context(|| format!("topic {} has been deleted", args.topic))?;
-            if args.partition.is_none() && args.until != Some(Place::End) {
-                let offsets = if let Some(Place::Offset(until)) = args.until { 0..until } else { 0..i64::MAX };
-                let added = known_partitions..topic.partition_count();
-                cursors.extend(added.map(|partition| Cursor { partition, next_offset: 0, offsets: offsets.clone() }));
-                known_partitions = topic.partition_count();
-            }
-            for cursor in cursors.iter_mut().filter(|_| !was_following) {
-                cursor.offsets.end = topic.partition(cursor.partition).map_or(0, Partition::stable_offset);
+            if !was_following {
+                range.end_with(topic);
             }
         }
-        cursors.retain(|cursor| cursor.next_offset < cursor.offsets.end);
-        if cursors.is_empty() || printer.records_left == 0 {
+        // For a few records, one block is enough to read.
+        let fetch = range.next_fetch(printer.records_left.saturating_mul(1 << 10).min(FETCH_BYTES as u64) as usize);
+        if fetch.wants.is_empty() || printer.is_full() {
             return Ok(());
         }
-        // Each partition gets its turn at the front, where an oversized batch is let through.
-        cursors.rotate_left(1);
-        // For a few records, one block is enough to read.
-        let max_bytes = (printer.records_left.saturating_mul(1 << 10)).min(FETCH_BYTES as u64) as usize;
-        let want = |cursor: &Cursor| Want {
-            topic: TopicRef::Id(topic.id),
-            partition: cursor.partition,
-            offset: cursor.next_offset,
-            max_bytes: (max_bytes / cursors.len()).max(1 << 20),
-        };
-        let fetch = Fetch {
-            wants: cursors.iter().map(want).collect(),
-            max_bytes,
-            min_bytes: 1,
-            isolation: Isolation::Committed,
-        };
-        let fetched = tokio::select! {
+        let Fetched { parts, memory: _blocks, .. } = tokio::select! {
             biased;
             error = manifest.failed() => return Err(error.into()),
             fetched = reader.fetch(&fetch, &mut ahead, tokio::time::sleep(FOLLOW_WAIT)) => fetched,
         };
-        let mut failure = None;
-        for (cursor, part) in cursors.iter_mut().zip(fetched.parts) {
-            match part {
-                Ok(part) => printer.print(cursor, part)?,
-                Err(error) => failure = Some((error, cursor.partition, cursor.next_offset)),
-            }
-        }
-        printer.out.flush()?;
-        let Some((error, partition, offset)) = failure.filter(|_| printer.records_left > 0) else {
+        let Round { sink, failure, .. } = range.read(&fetch, parts, printer).await;
+        printer = sink;
+        printer.failure.take().map_or_else(|| printer.out.flush(), Err)?;
+        progress.set_position(progress.length().unwrap_or(0).saturating_sub(offsets_left(&range)));
+        let Some((partition, error)) = failure.filter(|_| !printer.is_full()) else {
             outage = None;
             continue;
         };
         let (since, backoff) = outage.get_or_insert_with(|| (Instant::now(), Backoff::default()));
         if !matches!(error, ReadError::Unavailable(_)) || (!args.follow && since.elapsed() > PATIENCE) {
+            let cursor = range.cursors().iter().find(|cursor| cursor.partition == partition);
+            let offset = cursor.expect("only the range's partitions are read").next_offset;
             return Err(error)
                 .with_context(|| format!("cannot read partition {partition} of {} at offset {offset}", args.topic));
         }
@@ -188,54 +136,62 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     }
 }
 
-async fn stop_offset(reader: &Reader, partition: &Partition, args: &Args, until_ms: i64, is_following: bool) -> i64 {
-    let end_offset = if is_following { i64::MAX } else { partition.stable_offset() };
-    match args.until {
-        None => end_offset,
-        Some(Place::Start) => partition.start_offset(),
-        Some(Place::End) => partition.stable_offset(),
-        Some(Place::Offset(offset)) => offset.min(end_offset),
-        Some(Place::Time(_) | Place::Ago(_)) if is_following => end_offset,
-        // Timestamps are in no order, so the last record before the time may lie after others that are not.
-        Some(Place::Time(_) | Place::Ago(_)) => {
-            let last = reader.walk_back(partition).next_where(0, |extent| extent.min_timestamp_ms < until_ms).await;
-            // If the index cannot be read, the fetches will say so or find it replaced.
-            last.map_or(end_offset, |last| last.map_or(0, |extent| extent.offsets.end.min(end_offset)))
-        }
+/// Warns of each way in which the range differs from the one that was asked for.
+async fn place_cursors(
+    reader: &Reader,
+    state: &State,
+    topic: &Topic,
+    args: &Args,
+    now_ms: i64,
+    is_following: bool,
+) -> Result<Vec<Cursor>> {
+    let chosen = choose_partitions(topic, args.partition)?;
+    let partitions = || topic.partitions().filter(|(index, _)| chosen.contains(index));
+    for Removed { partition, start_offset, .. } in reader.removed(state, topic, chosen.clone(), args.from, now_ms).await? {
+        terminal::note(format_args!("warning: partition {partition} now starts at offset {start_offset}"));
     }
+    let mut cursors = Vec::new();
+    for (index, partition) in partitions() {
+        let from = match args.last {
+            Some(last) => reader.offset_of_last_records(partition, last).await?,
+            None => reader.offset_of(state, topic, index, args.from, now_ms).await?,
+        };
+        if from > partition.end_offset() {
+            terminal::note(format_args!(
+                "warning: offset {from} is past the end of partition {index}, {}",
+                partition.end_offset()
+            ));
+        }
+        let until = match args.until {
+            None | Some(Place::Time(_) | Place::Ago(_)) if is_following => i64::MAX,
+            Some(Place::Offset(offset)) if is_following => offset,
+            until => reader.offset_until(partition, until.unwrap_or(Place::End), now_ms).await,
+        };
+        let next_offset = from.clamp(partition.start_offset(), partition.end_offset());
+        cursors.push(Cursor { partition: index, next_offset, offsets: from..until });
+    }
+    if !is_following {
+        transaction::warn_if_open(state, partitions(), args.until);
+    }
+    Ok(cursors)
 }
 
-impl<W: Write> Printer<'_, W> {
-    fn print(&mut self, cursor: &mut Cursor, part: Part) -> Result<()> {
-        let stopped = part.visit_committed(cursor.next_offset, |offset, record| {
-            if self.records_left == 0 {
-                return ControlFlow::Break(Ok(()));
-            }
-            let is_wanted = cursor.offsets.contains(&offset) && self.is_in_time(record);
-            if is_wanted && let Err(error) = self.print_record(cursor.partition, offset, record) {
-                return ControlFlow::Break(Err(error));
-            }
-            ControlFlow::Continue(())
-        })?;
-        if let Some(stopped) = stopped {
-            return Ok(stopped?);
-        }
-        self.progress.inc((part.next_offset - cursor.next_offset) as u64);
-        cursor.next_offset = part.next_offset;
-        Ok(())
-    }
+fn offsets_left(range: &RangeReader) -> u64 {
+    let left = range.cursors().iter().map(|cursor| cursor.offsets.end.saturating_sub(cursor.next_offset).max(0) as u64);
+    left.fold(0, u64::saturating_add)
+}
 
-    fn is_in_time(&self, record: &Record<'_>) -> bool {
-        // With no --until, even the greatest timestamp there is must pass.
-        self.times_ms.contains(&record.timestamp_ms.min(i64::MAX - 1))
-    }
-
-    fn print_record(&mut self, partition: u32, offset: i64, record: &Record<'_>) -> std::io::Result<()> {
-        match self.args.format {
-            Format::Value => self.out.write_all(record.value.unwrap_or_default())?,
-            Format::Json => record::write(&mut self.out, &self.args.topic, partition, offset, record)?,
-        }
+impl Sink for Printer {
+    fn take(&mut self, partition: u32, offset: i64, record: &Record<'_>) {
+        let printed = match self.format {
+            Format::Value => self.out.write_all(record.value.unwrap_or_default()),
+            Format::Json => record::write(&mut self.out, &self.topic, partition, offset, record),
+        };
+        self.failure = printed.and_then(|()| self.out.write_all(b"\n")).err();
         self.records_left -= 1;
-        self.out.write_all(b"\n")
+    }
+
+    fn is_full(&self) -> bool {
+        self.records_left == 0 || self.failure.is_some()
     }
 }

@@ -22,13 +22,23 @@ pub fn place(text: &str) -> Result<Place, &'static str> {
         ("start", _) => Some(Place::Start),
         ("end", _) => Some(Place::End),
         (_, Some(span)) => duration(span).ok().map(Place::Ago),
-        (_, None) => text.parse().ok().map(Place::Offset).or_else(|| iso_time_ms(text).map(Place::Time)),
+        (_, None) => ungrouped(text).parse().ok().map(Place::Offset).or_else(|| iso_time_ms(text).map(Place::Time)),
     };
     place.ok_or("give start, end, an offset, a time (2026-01-31T08:00:00Z), a date, or a span back from now (-2h)")
 }
 
 pub fn duration(text: &str) -> Result<Duration, String> {
-    humantime::parse_duration(text).map_err(|error| format!("{error}; durations read like 100ms, 90m or 14d"))
+    humantime::parse_duration(&ungrouped(text)).map_err(|error| format!("{error}; durations read like 100ms, 90m or 14d"))
+}
+
+/// Drops the commas of the number with which `text` begins, if they group it in thousands as the console prints it. Any
+/// other comma stays and is refused, since `1,5` may be meant as one and a half.
+fn ungrouped(text: &str) -> String {
+    let (number, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != ',').unwrap_or(text.len()));
+    let is_grouped = number.split_once(',').is_some_and(|(first, others)| {
+        (1..=3).contains(&first.len()) && !first.starts_with('0') && others.split(',').all(|group| group.len() == 3)
+    });
+    if is_grouped { number.replace(',', "") + rest } else { text.to_owned() }
 }
 
 fn iso_time_ms(text: &str) -> Option<i64> {
@@ -83,5 +93,14 @@ mod tests {
         assert_eq!(place("2026"), Ok(Place::Offset(2026)));
         assert_eq!(place("-2h").unwrap().time_ms(NEW_YEAR_MS), Some(NEW_YEAR_MS - 7_200_000));
         assert!(place("-2").is_err());
+    }
+
+    #[test]
+    fn numbers_are_read_as_the_console_prints_them() {
+        assert_eq!(place("1,234,567"), Ok(Place::Offset(1_234_567)));
+        assert_eq!(duration("1,000d"), Ok(Duration::from_secs(86_400_000)));
+        for unclear in ["5,00", "5000,000", ",500", "5,000,", "0,500", "-1,5h"] {
+            assert!(place(unclear).is_err(), "{unclear}");
+        }
     }
 }

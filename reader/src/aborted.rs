@@ -1,11 +1,11 @@
 //! Which records belong to aborted transactions. The index says so, in the same state that leads to the records.
 
-use std::ops::{ControlFlow, Range};
+use std::ops::Range;
 
 use siltlog_manifest::state::{Abort, Extent, Partition};
-use siltlog_segment::{BatchError, Batches, Placed, Record};
+use siltlog_segment::Placed;
 
-use crate::{Part, ReadError, Reader};
+use crate::{ReadError, Reader};
 
 /// The aborted transactions that overlap some offsets of a partition.
 #[derive(Debug, Default, Clone)]
@@ -35,30 +35,6 @@ impl Aborted {
     /// Whether a reader of committed records passes over the batch.
     pub fn hides(&self, placed: &Placed) -> bool {
         placed.batch.is_marker() || self.of(placed).is_some()
-    }
-}
-
-impl Part {
-    /// Shows `visit` each committed record from `from_offset`, with its offset, until it breaks.
-    pub fn visit_committed<T>(
-        &self,
-        from_offset: i64,
-        mut visit: impl FnMut(i64, &Record<'_>) -> ControlFlow<T>,
-    ) -> Result<Option<T>, BatchError> {
-        for batch in Batches(self.batches.to_bytes()) {
-            let placed = batch.map(|batch| Placed { base_offset: batch.base_offset(), batch })?;
-            if self.aborted.hides(&placed) {
-                continue;
-            }
-            let stopped = placed.batch.visit(|delta, record| match placed.base_offset + i64::from(delta) {
-                offset if offset < from_offset => ControlFlow::Continue(()),
-                offset => visit(offset, record),
-            })?;
-            if stopped.is_some() {
-                return Ok(stopped);
-            }
-        }
-        Ok(None)
     }
 }
 

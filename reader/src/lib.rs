@@ -20,6 +20,7 @@ mod parked;
 mod place;
 mod plan;
 mod progress;
+mod range;
 mod retention;
 mod shares;
 mod space;
@@ -44,6 +45,7 @@ pub use load::Blocks;
 pub use measure::Dated;
 pub use place::Place;
 pub use progress::{Progress, Watcher};
+pub use range::{Cursor, Direction, Memory, RangeReader, Removed, Round, Sink, Step, Stepped, Times};
 pub use shares::{Share, Shares};
 use siltlog_manifest::state::{BlockInfo, Partition, State, Topic, TopicRef};
 use siltlog_manifest::{Manifest, SegmentId};
@@ -57,6 +59,7 @@ pub use walk::{Walk, batches, batches_in};
 use crate::ahead::Window;
 use crate::cache::BlockCache;
 use crate::parked::Parked;
+use crate::range::Decompression;
 use crate::tails::Tails;
 use crate::walk::Lists;
 
@@ -73,6 +76,7 @@ pub struct Reader {
     window: Arc<Window>,
     /// Limits how many look-ups by time decompress at once; each may need a large window.
     scans: Arc<Semaphore>,
+    decompression: Decompression,
     parked: Parked,
     tails: Tails,
 }
@@ -89,6 +93,7 @@ impl Reader {
             ahead: Budget::new(memory_bytes / 6),
             window: Arc::new(Window { size_bytes: cache_bytes / 2, consumers: Arc::default() }),
             scans: Arc::new(Semaphore::new(2)),
+            decompression: Decompression::new(memory_bytes / 6),
             parked: Parked::default(),
             tails: Tails::default(),
         };

@@ -2,8 +2,8 @@ use std::ops::ControlFlow;
 
 use bytes::Bytes;
 
-use crate::record::{self, Record, Skim};
-use crate::{BatchError, Codec, MAX_DECOMPRESSED_BYTES, Rope};
+use crate::record::{self, Record};
+use crate::{BatchError, Codec, Rope};
 
 /// A Kafka record batch (message format 2) whose framing is sound. Its records have not been looked at.
 #[derive(Debug, Clone)]
@@ -118,9 +118,17 @@ impl Batch {
 
     /// Shows `visit` each record with its offset delta, in order, until it breaks.
     pub fn visit<T>(&self, mut visit: impl FnMut(i32, &Record<'_>) -> ControlFlow<T>) -> Result<Option<T>, BatchError> {
-        let body = self.codec()?.decompress(self.body(), MAX_DECOMPRESSED_BYTES)?;
-        let mut rest = &body[..];
-        let mut record = Record::default();
+        if self.codec()? != Codec::None {
+            let mut records = self.records()?;
+            while let Some(next) = records.peek()? {
+                if let ControlFlow::Break(found) = visit(next.offset_delta, &records.read(next)?) {
+                    return Ok(Some(found));
+                }
+            }
+            return Ok(None);
+        }
+        // These records all borrow from the batch, so one list of headers serves for all of them.
+        let (mut rest, mut record) = (self.body(), Record::default());
         for _ in 0..self.record_count() {
             let offset_delta = record::read(&mut rest, self.base_timestamp_ms(), &mut record)?;
             record.timestamp_ms = self.as_read(record.timestamp_ms);
@@ -131,20 +139,20 @@ impl Batch {
         Ok(None)
     }
 
-    /// As [`Self::visit`], but shows only offset deltas and timestamps, and decompresses as a stream.
+    /// As [`Self::visit`], but shows only offset deltas and timestamps, and holds no record however large.
     pub fn visit_times<T>(&self, mut visit: impl FnMut(i32, i64) -> ControlFlow<T>) -> Result<Option<T>, BatchError> {
-        let mut source = Skim::new(self.codec()?.reader(self.body(), MAX_DECOMPRESSED_BYTES)?, MAX_DECOMPRESSED_BYTES);
-        for _ in 0..self.record_count() {
-            let record = record::parse(&mut source, self.base_timestamp_ms(), |(), _| {})?;
-            if let ControlFlow::Break(found) = visit(record.offset_delta, self.as_read(record.timestamp_ms)) {
+        let mut records = self.records()?;
+        while let Some(next) = records.peek()? {
+            if let ControlFlow::Break(found) = visit(next.offset_delta, next.timestamp_ms) {
                 return Ok(Some(found));
             }
+            records.skip(next)?;
         }
         Ok(None)
     }
 
     /// A record's timestamp as a consumer sees it.
-    fn as_read(&self, timestamp_ms: i64) -> i64 {
+    pub(crate) fn as_read(&self, timestamp_ms: i64) -> i64 {
         if self.attributes() & flag::LOG_APPEND_TIME != 0 { self.max_timestamp_ms() } else { timestamp_ms }
     }
 

@@ -1,5 +1,4 @@
-use std::borrow::Cow;
-use std::io::{self, BufReader, Cursor, Read, Write};
+use std::io::{self, BufReader, BufWriter, Cursor, Read, Write};
 
 use crate::BatchError;
 
@@ -19,6 +18,11 @@ const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 const XERIAL_HEADER_BYTES: usize = 16;
 /// Snappy's best case is a three-byte copy of 64 bytes.
 const SNAPPY_MAX_RATIO: usize = 22;
+const STREAM_BUFFER_BYTES: usize = 32 << 10;
+/// Records of up to this size are compressed in one call, which is quicker than a stream.
+const MAX_UNSTREAMED_BYTES: usize = 1 << 20;
+/// The decoder refuses a frame that asks for more.
+const ZSTD_MAX_WINDOW_BYTES: u64 = 128 << 20;
 
 impl Codec {
     pub const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
@@ -28,27 +32,63 @@ impl Codec {
     }
 
     /// Streams the records out of `body`.
-    pub(crate) fn reader(self, body: &[u8], limit_bytes: usize) -> Result<BufReader<Box<dyn Read + '_>>, BatchError> {
-        let stream: Box<dyn Read> = match self {
+    pub(crate) fn decoder(self, body: &[u8], limit_bytes: usize) -> Result<Box<dyn Read + '_>, BatchError> {
+        Ok(match self {
             Self::None => Box::new(body),
             Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(body)),
             Self::Snappy => Box::new(Cursor::new(unsnap(body, limit_bytes)?)),
             Self::Lz4 => Box::new(lz4_flex::frame::FrameDecoder::new(body)),
             Self::Zstd => Box::new(zstd::stream::read::Decoder::with_buffer(body)?),
-        };
-        Ok(BufReader::with_capacity(32 << 10, stream))
+        })
     }
 
-    pub(crate) fn decompress(self, body: &[u8], limit_bytes: usize) -> Result<Cow<'_, [u8]>, BatchError> {
-        if self == Self::None {
-            return Ok(body.into());
+    /// As [`Self::decoder`], for reading a byte at a time.
+    pub(crate) fn reader(self, body: &[u8], limit_bytes: usize) -> Result<BufReader<Box<dyn Read + '_>>, BatchError> {
+        Ok(BufReader::with_capacity(STREAM_BUFFER_BYTES, self.decoder(body, limit_bytes)?))
+    }
+
+    /// About how much memory the decoder of `body` takes, which the producer's settings decide.
+    pub(crate) fn decoder_bytes(self, body: &[u8]) -> Result<usize, BatchError> {
+        match self {
+            Self::None | Self::Gzip => Ok(0),
+            Self::Snappy => {
+                let mut total_bytes = 0;
+                each_snappy_block(body, |block| snappy_plain_bytes(block).map(|len| total_bytes += len))?;
+                Ok(total_bytes)
+            }
+            // The frame's sixth byte gives the size of its blocks, of which the decoder holds up to three.
+            Self::Lz4 => Ok(body.get(5).map_or(0, |descriptor| 3 << (8 + 2 * (descriptor >> 4 & 7)))),
+            Self::Zstd => Ok(zstd_window_bytes(body)),
         }
-        let mut records = Vec::new();
-        self.reader(body, limit_bytes)?.take(limit_bytes as u64 + 1).read_to_end(&mut records)?;
-        if records.len() > limit_bytes {
-            return Err(BatchError::TooLarge { limit_bytes });
+    }
+
+    /// As [`Self::compress`], for records that `write` gives piece by piece and that come to exactly `size_bytes`.
+    pub(crate) fn compress_stream(
+        self,
+        size_bytes: usize,
+        out: &mut Vec<u8>,
+        write: impl FnOnce(&mut dyn Write) -> Result<(), BatchError>,
+    ) -> Result<(), BatchError> {
+        if size_bytes <= MAX_UNSTREAMED_BYTES || self == Self::Snappy {
+            let mut records = Vec::with_capacity(size_bytes);
+            write(&mut records)?;
+            return Ok(self.compress(&records, out)?);
         }
-        Ok(records.into())
+        let mut encoder: Box<dyn Write> = match self {
+            Self::None | Self::Snappy => Box::new(out),
+            // Each of these encoders ends its stream when it is dropped, which cannot fail in memory.
+            Self::Gzip => Box::new(flate2::write::GzEncoder::new(out, flate2::Compression::default())),
+            Self::Lz4 => Box::new(lz4_encoder(out).auto_finish()),
+            Self::Zstd => {
+                let mut encoder = zstd::stream::write::Encoder::new(out, zstd::DEFAULT_COMPRESSION_LEVEL)?;
+                // Some clients cannot read a large frame that does not state its size.
+                encoder.set_pledged_src_size(Some(size_bytes as u64))?;
+                Box::new(encoder.on_finish(drop))
+            }
+        };
+        let mut buffered = BufWriter::with_capacity(STREAM_BUFFER_BYTES, &mut encoder);
+        write(&mut buffered)?;
+        Ok(buffered.into_inner().map(drop).map_err(io::IntoInnerError::into_error)?)
     }
 
     pub(crate) fn compress(self, records: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
@@ -61,8 +101,7 @@ impl Codec {
             }
             Self::Snappy => out.write_all(&snap::raw::Encoder::new().compress_vec(records)?),
             Self::Lz4 => {
-                let frame = lz4_flex::frame::FrameInfo::new().block_size(lz4_flex::frame::BlockSize::Max64KB);
-                let mut encoder = lz4_flex::frame::FrameEncoder::with_frame_info(frame, out);
+                let mut encoder = lz4_encoder(out);
                 encoder.write_all(records)?;
                 Ok(encoder.try_finish()?)
             }
@@ -71,12 +110,33 @@ impl Codec {
     }
 }
 
+fn lz4_encoder(out: &mut Vec<u8>) -> lz4_flex::frame::FrameEncoder<&mut Vec<u8>> {
+    let frame = lz4_flex::frame::FrameInfo::new().block_size(lz4_flex::frame::BlockSize::Max64KB);
+    lz4_flex::frame::FrameEncoder::with_frame_info(frame, out)
+}
+
+/// The largest window among the frames of `body` (RFC 8878, section 3.1.1.1).
+fn zstd_window_bytes(mut body: &[u8]) -> usize {
+    let mut largest_bytes = 0;
+    while let Ok(frame_bytes @ 1..) = zstd::zstd_safe::find_frame_compressed_size(body) {
+        let content_bytes = zstd::zstd_safe::get_frame_content_size(body).ok().flatten();
+        let window_bytes = match body {
+            [_, _, _, _, flags, descriptor, ..] if flags & 0x20 == 0 => {
+                (1u64 << (7 + (descriptor >> 3))) * u64::from(8 + (descriptor & 7))
+            }
+            // A frame of a single segment has its content for a window.
+            _ => u64::MAX,
+        };
+        largest_bytes = largest_bytes.max(window_bytes.min(content_bytes.unwrap_or(u64::MAX)));
+        body = body.get(frame_bytes..).unwrap_or_default();
+    }
+    largest_bytes.min(ZSTD_MAX_WINDOW_BYTES) as usize
+}
+
 /// Snappy comes as one raw block (librdkafka) or as length-prefixed blocks behind a header (Java).
-fn unsnap(body: &[u8], limit_bytes: usize) -> Result<Vec<u8>, BatchError> {
-    let mut records = Vec::new();
+fn each_snappy_block(body: &[u8], mut visit: impl FnMut(&[u8]) -> Result<(), BatchError>) -> Result<(), BatchError> {
     if !body.starts_with(XERIAL_MAGIC) {
-        unsnap_block(body, limit_bytes, &mut records)?;
-        return Ok(records);
+        return visit(body);
     }
     let cut_short = || BatchError::Decompress("a snappy block is cut short".into());
     let mut rest = body;
@@ -87,23 +147,30 @@ fn unsnap(body: &[u8], limit_bytes: usize) -> Result<Vec<u8>, BatchError> {
         }
         let (len, after) = rest.split_first_chunk().ok_or_else(cut_short)?;
         rest = after;
-        let block = rest.split_off(..u32::from_be_bytes(*len) as usize).ok_or_else(cut_short)?;
-        unsnap_block(block, limit_bytes, &mut records)?;
+        visit(rest.split_off(..u32::from_be_bytes(*len) as usize).ok_or_else(cut_short)?)?;
     }
-    Ok(records)
+    Ok(())
 }
 
-fn unsnap_block(block: &[u8], limit_bytes: usize, out: &mut Vec<u8>) -> Result<(), BatchError> {
+fn snappy_plain_bytes(block: &[u8]) -> Result<usize, BatchError> {
     let len = snap::raw::decompress_len(block).map_err(io::Error::from)?;
     // The length is the sender's word, and is allocated before the block proves it.
     if len > block.len() * SNAPPY_MAX_RATIO {
         return Err(BatchError::Decompress("a snappy block claims more than it can hold".into()));
     }
-    let start = out.len();
-    if start + len > limit_bytes {
-        return Err(BatchError::TooLarge { limit_bytes });
-    }
-    out.resize(start + len, 0);
-    snap::raw::Decoder::new().decompress(block, &mut out[start..]).map_err(io::Error::from)?;
-    Ok(())
+    Ok(len)
+}
+
+fn unsnap(body: &[u8], limit_bytes: usize) -> Result<Vec<u8>, BatchError> {
+    let mut records = Vec::new();
+    each_snappy_block(body, |block| {
+        let (start, len) = (records.len(), snappy_plain_bytes(block)?);
+        if start + len > limit_bytes {
+            return Err(BatchError::TooLarge { limit_bytes });
+        }
+        records.resize(start + len, 0);
+        snap::raw::Decoder::new().decompress(block, &mut records[start..]).map_err(io::Error::from)?;
+        Ok(())
+    })?;
+    Ok(records)
 }

@@ -11,6 +11,7 @@ mod error;
 mod layout;
 mod marker;
 mod record;
+mod records;
 mod rope;
 #[cfg(test)]
 mod tests;
@@ -24,6 +25,7 @@ pub use codec::Codec;
 pub use error::BatchError;
 pub use layout::{BLOCK_BYTES, BlockLayout, FreshSegment};
 pub use record::{Header, Record};
+pub use records::{RecordSummary, Records};
 pub use rope::Rope;
 pub use thin::{Placed, Thinned};
 

@@ -19,7 +19,8 @@ pub struct Header<'a> {
     pub value: Option<&'a [u8]>,
 }
 
-const CUT_SHORT: BatchError = BatchError::Invalid("it holds fewer bytes than its records need");
+pub(crate) const CUT_SHORT: BatchError = BatchError::Invalid("it holds fewer bytes than its records need");
+const WRONG_LENGTH: BatchError = BatchError::Invalid("a record's length disagrees with its contents");
 
 /// Where record bytes come from.
 pub(crate) trait Source {
@@ -104,6 +105,43 @@ impl<R: BufRead> Source for Skim<R> {
     }
 }
 
+/// The fields with which a record begins.
+pub(crate) struct Prefix {
+    /// Of the whole record, with its length.
+    pub size_bytes: usize,
+    pub timestamp_delta: i64,
+    pub offset_delta: i32,
+    /// Where the offset delta begins. Nothing from there on depends on the batch's base timestamp.
+    pub rest_at: usize,
+}
+
+/// A length, the attributes, a timestamp delta and an offset delta.
+pub(crate) const MAX_PREFIX_BYTES: usize = 5 + 1 + 10 + 5;
+
+impl Prefix {
+    pub fn parse(encoded: &[u8]) -> Result<Self, BatchError> {
+        let mut rest = encoded;
+        let length = usize::try_from(varint(&mut rest)?).map_err(|_| WRONG_LENGTH)?;
+        let size_bytes = encoded.len() - rest.len() + length;
+        rest.byte()?;
+        let timestamp_delta = zigzag(&mut rest, 10)?;
+        let rest_at = encoded.len() - rest.len();
+        let offset_delta = varint(&mut rest)?;
+        if size_bytes < encoded.len() - rest.len() {
+            return Err(WRONG_LENGTH);
+        }
+        Ok(Self { size_bytes, timestamp_delta, offset_delta, rest_at })
+    }
+
+    /// Writes what takes the place of the bytes before `rest_at` when the base timestamp becomes `shift_ms` earlier.
+    pub fn write_shifted(&self, shift_ms: i64, out: &mut Vec<u8>) {
+        let timestamp_delta = self.timestamp_delta.wrapping_add(shift_ms);
+        put_zigzag((1 + zigzag_bytes(timestamp_delta) + self.size_bytes - self.rest_at) as i64, out);
+        out.push(0);
+        put_zigzag(timestamp_delta, out);
+    }
+}
+
 pub(crate) struct Parsed<F> {
     pub size_bytes: usize,
     pub timestamp_ms: i64,
@@ -131,7 +169,7 @@ pub(crate) fn parse<S: Source>(
     }
     let size_bytes = source.position() - start;
     if usize::try_from(size) != Ok(size_bytes) {
-        return Err(BatchError::Invalid("a record's length disagrees with its contents"));
+        return Err(WRONG_LENGTH);
     }
     Ok(Parsed { size_bytes, timestamp_ms, offset_delta, key, value })
 }

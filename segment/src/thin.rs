@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use crate::batch::{at, field, flag, frame, set};
-use crate::record::{self, Record};
+use crate::record::{self, Prefix, Record};
 use crate::{Batch, BatchError, HEADER_BYTES, MAX_DECOMPRESSED_BYTES, NO_TIMESTAMP};
 
 /// A stored batch and its place in its partition.
@@ -67,47 +67,50 @@ impl Placed {
         mark_ms: Option<i64>,
         mut keep: impl FnMut(i64, &Record<'_>) -> bool,
     ) -> Result<Thinned, BatchError> {
-        let (codec, old_base_ms) = (self.batch.codec()?, self.batch.base_timestamp_ms());
-        let body = codec.decompress(self.batch.body(), MAX_DECOMPRESSED_BYTES)?;
-        let (mut rest, mut record) = (&body[..], Record::default());
-        let mut kept = Vec::new();
+        let old_base_ms = self.batch.base_timestamp_ms();
+        // As in Kafka, the mark takes the place of the base timestamp, and the records' deltas make up for it.
+        let marked_ms = self.tombstones_since_ms().into_iter().chain(mark_ms).min();
+        let shift_ms = marked_ms.map_or(0, |marked_ms| old_base_ms.wrapping_sub(marked_ms));
+        let (mut records, mut prefix) = (self.batch.records()?, Vec::new());
+        let (mut stays, mut kept_count, mut kept_bytes, mut shifted_bytes) = (Vec::new(), 0, 0, 0);
         let (mut last_delta, mut max_timestamp_ms, mut has_tombstones) = (0, NO_TIMESTAMP, false);
-        for _ in 0..self.batch.record_count() {
-            let before = rest;
-            let delta = record::read(&mut rest, old_base_ms, &mut record)?;
-            if keep(self.base_offset + i64::from(delta), &record) {
+        while let Some(next) = records.peek()? {
+            let (encoded, mut record) = (records.read_encoded(next)?, Record::default());
+            let delta = record::read(&mut &encoded[..], old_base_ms, &mut record)?;
+            if *stays.push_mut(keep(self.base_offset + i64::from(delta), &record)) {
                 max_timestamp_ms =
-                    if kept.is_empty() { record.timestamp_ms } else { max_timestamp_ms.max(record.timestamp_ms) };
-                kept.push(&before[..before.len() - rest.len()]);
+                    if kept_count == 0 { record.timestamp_ms } else { max_timestamp_ms.max(record.timestamp_ms) };
+                (kept_count, kept_bytes, last_delta) = (kept_count + 1, kept_bytes + encoded.len(), delta);
+                shifted_bytes += shift(encoded, shift_ms, &mut prefix)?.len() + prefix.len();
                 has_tombstones |= record.value.is_none();
-                last_delta = delta;
             }
         }
-        let since_ms = self.tombstones_since_ms().into_iter().chain(mark_ms).min().filter(|_| has_tombstones);
-        if kept.is_empty() {
+        // If longer deltas would make the batch too large to read back, it keeps the mark that it has, or goes unmarked.
+        let is_shifted = has_tombstones && shifted_bytes <= MAX_DECOMPRESSED_BYTES;
+        let since_ms = if is_shifted { marked_ms } else { self.tombstones_since_ms().filter(|_| has_tombstones) };
+        if kept_count == 0 {
             return Ok(Thinned::Emptied);
         }
-        if kept.len() == self.batch.record_count() as usize && since_ms == self.tombstones_since_ms() {
+        if kept_count == self.batch.record_count() && since_ms == self.tombstones_since_ms() {
             return Ok(Thinned::Unchanged);
         }
 
-        // As in Kafka, the mark takes the place of the base timestamp, and the records' deltas make up for it.
-        let base_ms = since_ms.unwrap_or(old_base_ms);
-        let mut records = Vec::with_capacity(kept.iter().map(|raw| raw.len()).sum());
-        for mut raw in kept.iter().copied() {
-            if base_ms == old_base_ms {
-                records.extend_from_slice(raw);
-            } else {
-                let delta = record::read(&mut raw, old_base_ms, &mut record)?;
-                record.write(base_ms, delta, &mut records);
+        let (shift_ms, size_bytes) = if is_shifted { (shift_ms, shifted_bytes) } else { (0, kept_bytes) };
+        let (base_ms, mut bytes) = (since_ms.unwrap_or(old_base_ms), self.batch.bytes()[..HEADER_BYTES].to_vec());
+        records.rewind()?;
+        self.batch.codec()?.compress_stream(size_bytes, &mut bytes, |out| {
+            for stays in stays {
+                let next = records.peek()?.expect("the records were counted");
+                if stays {
+                    let rest = shift(records.read_encoded(next)?, shift_ms, &mut prefix)?;
+                    out.write_all(&prefix)?;
+                    out.write_all(rest)?;
+                } else {
+                    records.skip(next)?;
+                }
             }
-        }
-        if records.len() > MAX_DECOMPRESSED_BYTES {
-            // Longer deltas would make it too large to read back, so it goes unmarked.
-            return self.thin(None, keep);
-        }
-        let mut bytes = self.batch.bytes()[..HEADER_BYTES].to_vec();
-        codec.compress(&records, &mut bytes)?;
+            Ok(())
+        })?;
         let mark = if since_ms.is_some() { flag::DELETE_HORIZON } else { 0 };
         set(&mut bytes, at::ATTRIBUTES, &(self.batch.attributes() & !flag::DELETE_HORIZON | mark).to_be_bytes());
         set(&mut bytes, at::BASE_TIMESTAMP, &base_ms.to_be_bytes());
@@ -116,8 +119,19 @@ impl Placed {
         }
         let vacant_tail = (self.batch.offset_count() - 1 - i64::from(last_delta)) as u32;
         set(&mut bytes, at::LEADER_EPOCH, &vacant_tail.to_be_bytes());
-        Ok(Thinned::Changed(Self { base_offset: self.base_offset, batch: finish(bytes, kept.len() as i32) }))
+        Ok(Thinned::Changed(Self { base_offset: self.base_offset, batch: finish(bytes, kept_count) }))
     }
+}
+
+/// Encodes a record for a base timestamp that is `shift_ms` earlier, as `prefix` followed by the bytes that are returned.
+fn shift<'a>(encoded: &'a [u8], shift_ms: i64, prefix: &mut Vec<u8>) -> Result<&'a [u8], BatchError> {
+    prefix.clear();
+    if shift_ms == 0 {
+        return Ok(encoded);
+    }
+    let old = Prefix::parse(encoded)?;
+    old.write_shifted(shift_ms, prefix);
+    Ok(&encoded[old.rest_at..])
 }
 
 fn finish(mut bytes: Vec<u8>, record_count: i32) -> Batch {

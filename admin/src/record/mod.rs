@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
-pub use self::write::write;
+pub use self::write::{append, write};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]

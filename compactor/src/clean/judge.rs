@@ -4,6 +4,7 @@
 //! its list of aborts come from one state, so no consumer can need it after that.
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 
 use siltlog_reader::Aborted;
 use siltlog_segment::{BatchError, Placed, Record, Thinned};
@@ -48,6 +49,9 @@ pub(super) struct Gain {
     pub is_needed: bool,
 }
 
+/// A compressed batch can have millions of records, so their hashes go into the map this many at a time.
+const MAX_HASHED_KEYS: usize = 4096;
+
 impl Trail {
     /// For batches that were only weighed.
     pub fn keep_from(&mut self, offset: i64) {
@@ -78,7 +82,8 @@ impl KeyMap {
         let mut found = Vec::new();
         let within = batches.iter().filter(|one| one.base_offset < offsets.end && one.end_offset() > offsets.start);
         for placed in within.filter(|placed| !aborted.hides(placed)) {
-            placed.for_each(|offset, record| {
+            let full_at = placed.batch.visit(|delta, record| {
+                let offset = placed.base_offset + i64::from(delta);
                 if let Some(key) = record.key.filter(|_| offsets.contains(&offset)) {
                     found.push((
                         self.hash(key),
@@ -86,15 +91,25 @@ impl KeyMap {
                         record.timestamp_ms,
                     ));
                 }
+                let full_at = if found.len() < MAX_HASHED_KEYS { None } else { self.insert_all(&mut found) };
+                full_at.map_or(ControlFlow::Continue(()), ControlFlow::Break)
             })?;
-            for (hash, latest, timestamp_ms) in found.drain(..) {
-                if !self.insert(hash, latest) {
-                    return Ok(Some(latest.offset));
-                }
-                self.max_timestamp_ms = self.max_timestamp_ms.max(Some(timestamp_ms));
+            if let Some(offset) = full_at.or_else(|| self.insert_all(&mut found)) {
+                return Ok(Some(offset));
             }
         }
         Ok(None)
+    }
+
+    /// Empties `found`. Returns the offset of the first key that there was no room for.
+    fn insert_all(&mut self, found: &mut Vec<(u128, Latest, i64)>) -> Option<i64> {
+        for (hash, latest, timestamp_ms) in found.drain(..) {
+            if !self.insert(hash, latest) {
+                return Some(latest.offset);
+            }
+            self.max_timestamp_ms = self.max_timestamp_ms.max(Some(timestamp_ms));
+        }
+        None
     }
 }
 

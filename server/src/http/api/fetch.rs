@@ -1,4 +1,3 @@
-use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,19 +8,18 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use serde::Deserialize;
 use siltlog_admin::record;
-use siltlog_manifest::state::TopicRef;
 use siltlog_manifest::state::access::Operation::Read;
 use siltlog_manifest::state::access::Resource;
-use siltlog_reader::{Fetch, Fetched, Isolation, Part, Place, Want};
-use siltlog_segment::BatchError;
+use siltlog_reader::{Cursor, Fetch, Fetched, Place, RangeReader, ReadError, Round, Sink, Times};
+use siltlog_segment::Record;
 use tokio::time::{Instant, timeout_at};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{Shared, choose_partitions, find_topic};
 use crate::http::connection::Connection;
 use crate::http::login::Visitor;
-use crate::http::problem::{Code, Problem};
-use crate::http::{LIGHT_BYTES, answer};
+use crate::http::problem::Problem;
+use crate::http::answer;
 
 #[derive(Deserialize, IntoParams)]
 pub(super) struct PartitionPath {
@@ -82,9 +80,11 @@ struct Pair {
 
 /// Some of a page's records as JSON, each after a comma.
 struct Piece {
+    topic: Arc<str>,
     json: Vec<u8>,
     count: usize,
-    next_offset: i64,
+    max_count: usize,
+    max_bytes: usize,
 }
 
 const PAGE_BYTES: usize = 8 << 20;
@@ -126,35 +126,42 @@ pub(super) async fn fetch(
     choose_partitions(topic, Some(partition))?;
     let mut offset = node.reader.offset_of(&state, topic, partition, from, door.now_ms()).await?;
     let name = topic.name.clone();
+    // A time only says where to begin, since the next request goes on from an offset.
+    let mut range = RangeReader::new(&node.reader, topic.id, Times::default(), vec![Cursor::endless(partition, offset)]);
     drop(state);
 
     let mut source = connection.source.lock().await;
     let (mut pieces, mut size_bytes, mut ends) = (vec![Bytes::from_static(br#"{"records":["#)], 0, (0, 0));
     for _ in 0..MAX_FETCHES {
         let may_wait = || Instant::now() < deadline && !door.stop.is_cancelled();
-        let want = Want { topic: TopicRef::Name(name.clone()), partition, offset, max_bytes: FETCH_BYTES };
-        let min_bytes = usize::from(size_bytes == 0 && may_wait());
-        let fetch = Fetch { wants: vec![want], max_bytes: FETCH_BYTES, min_bytes, isolation: Isolation::Committed };
+        let fetch = Fetch { min_bytes: usize::from(size_bytes == 0 && may_wait()), ..range.next_fetch(FETCH_BYTES) };
         let give_up = async { drop(timeout_at(deadline, door.stop.cancelled()).await) };
-        let Fetched { mut parts, memory: _memory, .. } = source.fetch(node, &node.meters.http, &fetch, give_up).await;
-        let part = match parts.remove(0) {
-            Ok(part) => part,
+        let Fetched { parts, memory: _blocks, .. } = source.fetch(node, &node.meters.http, &fetch, give_up).await;
+        let mut stable_offset = 0;
+        if let Ok(part) = &parts[0] {
+            (stable_offset, ends) = (part.stable_offset, (part.start_offset, part.end_offset));
+        }
+        let (topic, max_bytes) = (name.clone(), PAGE_BYTES - size_bytes);
+        let piece = Piece { topic, json: Vec::new(), count: 0, max_count: left, max_bytes };
+        let Round { sink: Piece { json, count, .. }, memory, failure, .. } = range.read(&fetch, parts, piece).await;
+        match failure {
+            None => {}
             // What comes before a failure is served; the next request then starts at the failure, and reports it.
-            Err(_) if size_bytes > 0 => break,
-            Err(error) => return Err(error.into()),
-        };
-        let stable_offset = part.stable_offset;
-        ends = (part.start_offset, part.end_offset);
-        let (name, weight) = (name.clone(), if part.batches.is_empty() { 0 } else { LIGHT_BYTES });
-        let write = move || Piece::write(&part, &name, partition, offset, left, PAGE_BYTES - size_bytes);
-        let Piece { json, count, next_offset } = door.work(weight, write).await.map_err(unreadable)?;
+            Some(_) if size_bytes > 0 => break,
+            Some((_, ReadError::NoSuchTopic(_))) => return Err(Problem::no_such_topic(&name)),
+            Some((_, error)) => return Err(error.into()),
+        }
+        let next_offset = range.cursors()[0].next_offset;
         // A page that holds memory ends rather than wait for more.
         let lodged = if size_bytes == 0 {
             Some(door.leaving.lodge(json).await)
         } else {
             door.leaving.lodge(json).now_or_never()
         };
-        let Some(json) = lodged.transpose()? else { break };
+        let Some(mut json) = lodged.transpose()? else { break };
+        if let Some(memory) = memory {
+            json = memory.release_with(json);
+        }
         if count > 0 {
             pieces.push(json.slice(usize::from(size_bytes == 0)..));
         }
@@ -169,30 +176,18 @@ pub(super) async fn fetch(
     Ok(answer::json(pieces))
 }
 
-impl Piece {
-    fn write(
-        part: &Part,
-        topic: &str,
-        partition: u32,
-        from: i64,
-        limit: usize,
-        room_bytes: usize,
-    ) -> Result<Self, BatchError> {
-        let (mut json, mut count) = (Vec::new(), 0);
-        let stopped = part.visit_committed(from, |offset, record| {
-            if count == limit || json.len() >= room_bytes {
-                return ControlFlow::Break(offset);
-            }
-            json.push(b',');
-            record::write(&mut json, topic, partition, offset, record).expect("memory takes any write");
-            count += 1;
-            ControlFlow::Continue(())
-        })?;
-        Ok(Self { json, count, next_offset: stopped.unwrap_or(part.next_offset) })
+impl Sink for Piece {
+    fn take(&mut self, partition: u32, offset: i64, record: &Record<'_>) {
+        self.json.push(b',');
+        record::append(&mut self.json, &self.topic, partition, offset, record);
+        self.count += 1;
     }
-}
 
-/// Its block has passed its checksum, so it was stored like this.
-pub(super) fn unreadable(error: BatchError) -> Problem {
-    Code::Damaged.because(format!("a batch cannot be read: {error}; see `siltlog verify --deep`"))
+    fn is_full(&self) -> bool {
+        self.count == self.max_count || self.json.len() >= self.max_bytes
+    }
+
+    fn output_bytes(&self) -> usize {
+        self.json.len()
+    }
 }

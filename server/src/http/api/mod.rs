@@ -6,6 +6,7 @@ mod health;
 mod operation;
 mod overview;
 mod produce;
+mod removed;
 mod search;
 mod tail;
 mod topics;

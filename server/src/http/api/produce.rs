@@ -8,6 +8,7 @@ use axum::extract::{Path, Query};
 use axum::http::{HeaderMap, HeaderValue};
 use axum::response::Response;
 use bytes::Bytes;
+use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use siltlog_admin::check_topic_name;
 use siltlog_admin::record::{BadField, RecordForm};
@@ -18,14 +19,23 @@ use siltlog_segment::{Header, Record};
 use siltlog_store::Grant;
 use siltlog_writer::{AppendError, Dated, Packing, Whole, check_record, partition_of};
 use tokio::time::{Instant, sleep_until, timeout_at};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
-use super::{NoQuery, Shared, TopicPath, lacks_partition};
+use super::{Shared, TopicPath, lacks_partition};
 use crate::http::answer::Berth;
 use crate::http::login::Visitor;
 use crate::http::problem::{Code, Problem};
 use crate::http::{Door, answer, body, forms, room};
 use crate::metrics::Volume;
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct ProduceQuery {
+    /// Store them only in the topic that has this `id`. If it has been deleted, no topic is created, and a newer one of
+    /// its name gets nothing.
+    topic_id: Option<String>,
+}
 
 #[derive(ToSchema)]
 #[expect(dead_code, reason = "it describes what is parsed piece by piece")]
@@ -56,6 +66,8 @@ struct Parcel {
     key: Option<(Vec<u8>, u64)>,
     /// Chooses the one partition of its records that have no key.
     turn: u32,
+    /// The id of the only topic that may take it.
+    topic_id: Option<String>,
 }
 
 enum Prepared {
@@ -89,6 +101,7 @@ const ATTEMPTS: usize = 4;
     post, path = "/v1/topics/{topic}/records", tag = "records",
     params(
         TopicPath,
+        ProduceQuery,
         (
             "Idempotency-Key" = Option<String>, Header, nullable = false, min_length = 1, max_length = 255,
             description = "For 30 minutes, the same body with the same key is stored once in this topic, at any writer.",
@@ -103,7 +116,7 @@ const ATTEMPTS: usize = 4;
             status = 200, description = "The records are in the bucket.", body = Produced,
             headers(("Idempotent-Replayed" = bool, description = "An earlier request with this key stored them.")),
         ),
-        (status = 404, description = "There is no such topic, and this node creates none."),
+        (status = 404, description = "There is no such topic and this node creates none, or it has another `topic_id`."),
         (status = 409, description = "The store has as many topics as it can, or the topic keeps changing."),
     ),
 )]
@@ -111,7 +124,7 @@ pub(super) async fn produce(
     door: Shared,
     visitor: Visitor,
     Path(TopicPath { topic }): Path<TopicPath>,
-    _: Query<NoQuery>,
+    Query(ProduceQuery { topic_id }): Query<ProduceQuery>,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Problem> {
@@ -126,7 +139,7 @@ pub(super) async fn produce(
         let memory = take_memory(&door, &text).await?;
         drop(lodging);
         let (turn, hashed_bytes) = (door.node.manifest.host().random() as u32, key.as_ref().map_or(0, |_| text.len()));
-        let parcel = door.work(hashed_bytes, move || Parcel::new(text, key, turn)).await;
+        let parcel = door.work(hashed_bytes, move || Parcel::new(text, key, turn, topic_id)).await;
         store(&door, &visitor, &topic, Arc::new(parcel), made_ms, began_at + PATIENCE, memory).await
     };
     let stored = stored.await;
@@ -202,7 +215,7 @@ async fn prepare(door: &Door, visitor: &Visitor, name: &str, parcel: &Arc<Parcel
         _ => {}
     }
     let mut head = door.head().await?;
-    if head.topic_named(name).is_none() {
+    if head.topic_named(name).is_none() && parcel.topic_id.is_none() {
         head = create(door, visitor, name, parcel).await?;
     }
     prepare_at(door, &head, name, parcel).await
@@ -210,6 +223,9 @@ async fn prepare(door: &Door, visitor: &Visitor, name: &str, parcel: &Arc<Parcel
 
 async fn prepare_at(door: &Door, state: &State, name: &str, parcel: &Arc<Parcel>) -> Result<Prepared, Problem> {
     let topic = state.topic_named(name).ok_or_else(|| Problem::no_such_topic(name))?.clone();
+    if let Some(id) = parcel.topic_id.as_ref().filter(|id| **id != topic.id.to_string()) {
+        return Err(Code::NoSuchTopic.because(format!("the topic that is now called {name:?} does not have the id {id}")));
+    }
     let ticket = parcel.ticket(&topic);
     if let Some(stub) = ticket.and_then(|ticket| state.stub(ticket.id)) {
         return Ok(Prepared::Repeat(stub.clone()));
@@ -255,9 +271,9 @@ async fn replay(door: &Door, parcel: &Arc<Parcel>, Stub { ticket, starts, .. }: 
 
 impl Parcel {
     /// With a key, where each record goes must follow from the request alone.
-    fn new(text: String, key: Option<Vec<u8>>, turn: u32) -> Self {
+    fn new(text: String, key: Option<Vec<u8>>, turn: u32, topic_id: Option<String>) -> Self {
         let turn = key.as_ref().map_or(turn, |key| hash(&[key]) as u32);
-        Self { key: key.map(|key| (key, hash(&[text.as_bytes()]) as u64)), text, turn }
+        Self { key: key.map(|key| (key, hash(&[text.as_bytes()]) as u64)), text, turn, topic_id }
     }
 
     fn ticket(&self, topic: &Topic) -> Option<Ticket> {

@@ -2,16 +2,18 @@ use std::sync::Arc;
 
 use axum::extract::{Path, Query};
 use axum::response::Response;
+use bytes::Bytes;
 use serde::Deserialize;
 use siltlog_admin::record::whole_number;
 use siltlog_admin::{Bookmark, Filter, Findings, Order, Search, with_steady_index};
 use siltlog_manifest::state::access::Operation::Read;
 use siltlog_manifest::state::access::Resource;
 use siltlog_manifest::state::{State, TopicRef};
-use siltlog_reader::{Place, ReadError};
+use siltlog_reader::ReadError;
 use utoipa::ToSchema;
 
 use super::fetch::StoredRecord;
+use super::removed::{self, RemovedForm};
 use super::{NoQuery, Shared, TopicPath, Whereabouts, choose_partitions, find_topic};
 use crate::http::body::Object;
 use crate::http::login::Visitor;
@@ -23,7 +25,7 @@ use crate::http::{answer, room};
 pub(super) struct SearchForm {
     /// `newest` by default.
     order: Option<Order>,
-    /// Where to begin. Going back from a time, the records are those before it.
+    /// Where to begin. A time selects exactly the records whose timestamps are at or after it, or going back, before it.
     from: Option<Whereabouts>,
     /// Only this one.
     #[schema(maximum = 2147483647)]
@@ -31,8 +33,10 @@ pub(super) struct SearchForm {
     partition: Option<u32>,
     /// Only records with this key.
     key: Option<String>,
-    /// Only records that have this in their key, their value or a header. Case matters.
+    /// Only records that have this in their key, their value or a header, even as JSON's escapes. Case matters.
     text: Option<String>,
+    /// Whether a `key` or `text` such as `ff 00 41` also matches those bytes in a binary field.
+    hex: Option<bool>,
     #[schema(minimum = 1, maximum = 1000, default = 50)]
     #[serde(default, deserialize_with = "whole_number")]
     limit: Option<u32>,
@@ -49,6 +53,8 @@ struct Found {
     /// The offsets that this answer covers.
     searched: u64,
     unsearched: u64,
+    /// The partitions that no longer have the place that `from` or `cursor` names.
+    removed: Vec<RemovedForm>,
 }
 
 /// Search a topic
@@ -71,37 +77,39 @@ pub(super) async fn search(
 ) -> Result<Response, Problem> {
     visitor.check(Read, Resource::Topic(&topic)).await?;
     let (order, limit) = (form.order.unwrap_or_default(), super::limit(form.limit, 50, 1000)?);
-    let search = &Search { order, filter: Filter::new(form.key, form.text.as_deref()), limit };
-    let from = match (form.from.map(|from| from.place("from")).transpose()?, order) {
-        (Some(Place::Offset(offset)), Order::Newest) => Place::Offset(offset.saturating_add(1)),
-        (Some(from), _) => from,
-        (None, Order::Newest) => Place::End,
-        (None, Order::Oldest) => Place::Start,
-    };
+    let filter = Filter::new(form.key, form.text.as_deref(), form.hex.unwrap_or_default());
+    let (search, from) = (&Search { order, filter, limit }, form.from.map(|from| from.place("from")).transpose()?);
     let (head, node) = (door.head().await?, &door.node);
     let topic = find_topic(&head, &topic)?;
     let partitions = choose_partitions(topic, form.partition)?;
     let _turn = room(door.searching.acquire()).await?;
-    let from = &match form.cursor {
+    let (from, mut gone) = match form.cursor {
         Some(cursor) => Bookmark::parse(&cursor)
             .filter(|bookmark| bookmark.fits(topic, &partitions))
+            .map(|bookmark| (bookmark, Vec::new()))
             .ok_or_else(|| Code::Invalid.because("cursor: it is not from a search of these partitions"))?,
-        None => Bookmark::new(
-            topic,
-            partitions.start,
-            node.reader.offsets_of(&head, topic, partitions, from, door.now_ms()).await?,
-        ),
+        None => search.begin(&node.reader, &head, topic, partitions, from, door.now_ms()).await?,
     };
-    let id = topic.id;
+    let (id, from) = (topic.id, &from);
     let run = |state: Arc<State>| async move {
-        let topic = state.topic(id).ok_or(ReadError::NoSuchTopic(TopicRef::Id(id)))?;
-        search.run(&node.reader, node.manifest.host(), topic, from).await
+        search.run(&node.reader, state.topic(id).ok_or(ReadError::NoSuchTopic(TopicRef::Id(id)))?, from).await
     };
-    let Findings { records, rest, searched, unsearched } = with_steady_index(&node.manifest, run).await?;
+    let Findings { records, memory, rest, searched, unsearched, removed } =
+        with_steady_index(&node.manifest, run).await?;
     // The right may have been taken away meanwhile.
     visitor.check(Read, Resource::Topic(&topic.name)).await?;
+    // Retention may have moved on since the place was found, and a partition is then listed with its newer start.
+    gone.splice(..0, removed);
+    gone.sort_by_key(|removed| removed.partition);
+    gone.dedup_by_key(|removed| removed.partition);
     let cursor = rest.map_or("null".into(), |rest| format!("\"{rest}\""));
-    let end = format!(r#"],"cursor":{cursor},"searched":{searched},"unsearched":{unsearched}}}"#);
-    let json = [br#"{"records":["#, &records.join(&b',')[..], end.as_bytes()].concat();
-    Ok(answer::json(vec![door.leaving.lodge(json).await?]))
+    let end = format!(r#"],"cursor":{cursor},"searched":{searched},"unsearched":{unsearched},"removed":"#);
+    let end = [end.as_bytes(), &removed::list(gone), b"}"].concat();
+    // A record that is alone may be very large, so it is not copied.
+    let records = <[_; 1]>::try_from(records).map_or_else(|records| records.join(&b','), |[only]| only);
+    let mut records = door.leaving.lodge(records).await?;
+    if let Some(memory) = memory {
+        records = memory.release_with(records);
+    }
+    Ok(answer::json(vec![Bytes::from_static(br#"{"records":["#), records, end.into()]))
 }

@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 use std::io::Write;
-use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,24 +16,26 @@ use siltlog_admin::{Bookmark, Filter, record};
 use siltlog_manifest::TopicId;
 use siltlog_manifest::state::access::Operation::Read;
 use siltlog_manifest::state::access::Resource;
-use siltlog_manifest::state::{Topic, TopicRef};
-use siltlog_reader::{Fetch, Fetched, Isolation, Part, Place, ReadError, Want};
+use siltlog_manifest::state::Topic;
+use siltlog_reader::{Cursor, Fetched, Place, RangeReader, ReadError, Round, Sink, Times};
+use siltlog_segment::Record;
 use tokio::time::{Instant, timeout_at};
 use utoipa::IntoParams;
 
-use super::fetch::{FETCH_BYTES, unreadable};
-use super::{Shared, TopicPath, choose_partitions, find_topic};
+use super::fetch::FETCH_BYTES;
+use super::{Shared, TopicPath, choose_partitions, find_topic, removed};
 use crate::http::answer::to_json;
 use crate::http::login::Visitor;
 use crate::http::problem::{Code, Problem};
-use crate::http::{Door, LIGHT_BYTES};
+use crate::http::Door;
 use crate::source::Source;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(super) struct TailQuery {
-    /// `end` (the default), `start`, an offset, a time in ISO 8601, or a span back from now such as `-2h`.
+    /// `end` (the default), `start`, an offset, a time in ISO 8601, or a span back from now such as `-2h`. A time selects
+    /// exactly the records whose timestamps are at or after it.
     #[param(example = "start")]
     from: Option<String>,
     /// Only this one.
@@ -42,8 +43,10 @@ pub(super) struct TailQuery {
     partition: Option<u32>,
     /// Only records with this key.
     key: Option<String>,
-    /// Only records that have this in their key, their value or a header. Case matters.
+    /// Only records that have this in their key, their value or a header, even as JSON's escapes. Case matters.
     text: Option<String>,
+    /// Whether a `key` or `text` such as `ff 00 41` also matches those bytes in a binary field.
+    hex: Option<bool>,
     /// End after this many records.
     #[param(minimum = 1, maximum = 2147483647)]
     limit: Option<u32>,
@@ -57,29 +60,30 @@ struct Tail {
     visitor: Visitor,
     source: Source,
     topic: TopicId,
-    /// Whether partitions that are added join in.
-    is_whole: bool,
-    pen: Pen,
+    range: RangeReader,
+    /// Holds no events between rounds.
+    events: Events,
     wait: Duration,
     read_at: Instant,
     sent_at: Instant,
-    round: usize,
+    /// Whether records have been sent since the client was last told that it has caught up.
+    is_behind: bool,
 }
 
 /// Writes events, and keeps their place.
 #[derive(Clone)]
-struct Pen {
+struct Events {
     topic: Arc<str>,
     filter: Filter,
     bookmark: Bookmark,
     records_left: usize,
+    text: Vec<u8>,
 }
 
 /// With more, an id would dwarf its record, so only the last of each run of events has one.
 const MAX_PARTITIONS_PER_EVENT: usize = 128;
 /// An id for more might not fit a request's headers.
 const MAX_PARTITIONS: usize = 20_000;
-const RUN_BYTES: usize = 4 << 20;
 /// How often it looks for new partitions.
 const ROUND: Duration = Duration::from_secs(1);
 /// Proxies close a connection that is silent for long.
@@ -90,7 +94,8 @@ const MAX_WAIT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 ///
 /// Each committed record is the data of one event, and each partition's come in order. Events carry ids; with
 /// `Last-Event-ID`, the stream goes on after that event and `from` is ignored. A failure after the stream has begun ends
-/// it with an event named `problem`.
+/// it with an event named `problem`. If some partitions no longer have the place `from`, an event named `removed` lists
+/// them first, as a search does. The comment `caught up` marks each point at which nothing more was there to send.
 #[utoipa::path(
     get, path = "/v1/topics/{topic}/tail", tag = "records",
     params(TopicPath, TailQuery, ("Last-Event-ID" = Option<String>, Header, nullable = false)),
@@ -119,42 +124,43 @@ pub(super) async fn tail(
     if partitions.len() > MAX_PARTITIONS {
         return Err(Code::Invalid.because(format!("a tail covers at most {MAX_PARTITIONS} partitions; name one")));
     }
-    let bookmark = match (headers.get("last-event-id").filter(|id| !id.is_empty()), from) {
+    let (bookmark, removed) = match (headers.get("last-event-id").filter(|id| !id.is_empty()), from) {
         (Some(id), _) => {
             let bookmark = id.to_str().ok().and_then(Bookmark::parse);
             let bookmark = bookmark.ok_or_else(|| Code::Invalid.because("Last-Event-ID is not the id of an event"))?;
             let foreign =
                 || Code::Changed.because("Last-Event-ID is of other partitions, or of an earlier topic of this name");
-            Some(bookmark).filter(|bookmark| bookmark.fits(topic, &partitions)).ok_or_else(foreign)?
+            (Some(bookmark).filter(|bookmark| bookmark.fits(topic, &partitions)).ok_or_else(foreign)?, Vec::new())
         }
-        (None, Place::Offset(offset)) if partitions.len() == 1 => Bookmark::new(topic, partitions.start, vec![offset]),
-        (None, from) => {
-            let offsets = door.node.reader.offsets_of(&head, topic, partitions.clone(), from, door.now_ms()).await?;
-            Bookmark::new(topic, partitions.start, offsets)
+        (None, Place::Offset(offset)) if partitions.len() == 1 => {
+            (Bookmark::new(topic, partitions.start, vec![offset], Times::default()), Vec::new())
         }
+        (None, from) => Bookmark::at(&door.node.reader, &head, topic, partitions, from, door.now_ms()).await?,
     };
     check_range(topic, &bookmark)?;
 
     // So a client that is cut off before its first record misses none.
-    let first = Bytes::from(format!("retry: 1000\nid: {bookmark}\n\n"));
-    let pen = Pen {
-        topic: topic.name.clone(),
-        filter: Filter::new(query.key, query.text.as_deref()),
-        bookmark,
-        records_left,
-    };
-    let (now, is_whole) = (Instant::now(), query.partition.is_none());
+    let mut first = format!("retry: 1000\nid: {bookmark}\n\n").into_bytes();
+    if !removed.is_empty() {
+        first.extend([b"event: removed\ndata: ", &removed::list(removed)[..], b"\n\n"].concat());
+    }
+    let cursors = bookmark.partitions().zip(&bookmark.offsets).map(|(index, offset)| Cursor::endless(index, *offset));
+    let mut range = RangeReader::new(&door.node.reader, topic.id, bookmark.times, cursors.collect());
+    if query.partition.is_none() {
+        range.include_new_partitions(0..i64::MAX);
+    }
+    let filter = Filter::new(query.key, query.text.as_deref(), query.hex.unwrap_or_default());
     let tail = Tail {
         door: door.0,
         visitor,
         source: Source::default(),
         topic: topic.id,
-        is_whole,
-        pen,
+        range,
+        events: Events { topic: topic.name.clone(), filter, bookmark, records_left, text: Vec::new() },
         wait,
-        read_at: now,
-        sent_at: now,
-        round: 0,
+        read_at: Instant::now(),
+        sent_at: Instant::now(),
+        is_behind: false,
     };
     let rest = futures_util::stream::unfold(Some(tail), |tail| async move {
         let mut tail = tail?;
@@ -163,7 +169,7 @@ pub(super) async fn tail(
             Err(problem) => Some(([b"event: problem\ndata: ", &to_json(&problem)[..], b"\n\n"].concat().into(), None)),
         }
     });
-    let events = futures_util::stream::iter([first]).chain(rest);
+    let events = futures_util::stream::iter([Bytes::from(first)]).chain(rest);
     let body = Body::from_stream(events.map(Ok::<_, Infallible>));
     Ok(([(header::CONTENT_TYPE.as_str(), "text/event-stream"), ("x-accel-buffering", "no")], body).into_response())
 }
@@ -183,86 +189,88 @@ impl Tail {
     /// Some whole events, or `None` at the end.
     async fn next(&mut self) -> Result<Option<Bytes>, Problem> {
         let door = self.door.clone();
-        while self.pen.records_left > 0 && !door.stop.is_cancelled() {
-            let (fetch, deadline) = (self.next_fetch(), (Instant::now() + ROUND).min(self.read_at + self.wait));
+        while !self.events.is_full() && !door.stop.is_cancelled() {
+            let fetch = self.range.next_fetch(FETCH_BYTES);
+            let deadline = (Instant::now() + ROUND).min(self.read_at + self.wait);
             let give_up = async { drop(timeout_at(deadline, door.stop.cancelled()).await) };
-            let Fetched { parts, memory: _memory, .. } =
+            let Fetched { parts, memory: _blocks, .. } =
                 self.source.fetch(&door.node, &door.node.meters.http, &fetch, give_up).await;
             // It may have been deleted and restored under another name.
             let name = door.node.manifest.snapshot().topic(self.topic).map(|topic| topic.name.clone());
-            self.visitor.check(Read, Resource::Topic(&name.unwrap_or(self.pen.topic.clone()))).await?;
-            let mut read = Vec::new();
-            for (want, part) in fetch.wants.iter().zip(parts) {
-                let part = part.map_err(|error| Problem::from(error).of_partition(want.partition))?;
-                read.extend((!part.batches.is_empty()).then_some((want.partition, part)));
+            self.visitor.check(Read, Resource::Topic(&name.unwrap_or(self.events.topic.clone()))).await?;
+            self.events.move_to(&self.range);
+            let Round { sink, memory, is_caught_up, failure } = self.range.read(&fetch, parts, self.events.clone()).await;
+            if let Some((partition, error)) = failure {
+                return Err(Problem::from(error).of_partition(partition));
             }
-            let mut events = Vec::new();
-            if !read.is_empty() {
-                let mut pen = self.pen.clone();
-                (events, self.pen) =
-                    door.work(LIGHT_BYTES, move || pen.write(&read).map(|events| (events, pen))).await?;
+            self.events = sink;
+            self.events.move_to(&self.range);
+            if memory.is_some() {
                 self.read_at = Instant::now();
             } else if self.read_at.elapsed() >= self.wait {
                 break;
             }
-            if events.is_empty() && self.sent_at.elapsed() >= HEARTBEAT {
-                // A filter may have passed over much, which a client that resumes need not wait for again.
-                events = format!("id: {}\n\n", self.pen.bookmark).into_bytes();
-            }
-            if !events.is_empty() {
+            self.is_behind |= !self.events.text.is_empty();
+            let has_caught_up = is_caught_up && std::mem::take(&mut self.is_behind);
+            if !self.events.text.is_empty() || has_caught_up || self.sent_at.elapsed() >= HEARTBEAT {
                 self.sent_at = Instant::now();
-                return door.leaving.lodge(events).await.map(Some);
+                let text = door.leaving.lodge(self.events.end_run(has_caught_up)).await?;
+                return Ok(Some(match memory {
+                    Some(memory) => memory.release_with(text),
+                    None => text,
+                }));
             }
         }
         Ok(None)
     }
+}
 
-    fn next_fetch(&mut self) -> Fetch {
-        let bookmark = &mut self.pen.bookmark;
-        if let Some(topic) = self.door.node.manifest.snapshot().topic(self.topic).filter(|_| self.is_whole) {
-            bookmark.offsets.resize(bookmark.offsets.len().max(topic.partition_count() as usize), 0);
+impl Events {
+    fn move_to(&mut self, range: &RangeReader) {
+        self.bookmark.offsets = range.cursors().iter().map(|cursor| cursor.next_offset).collect();
+    }
+
+    fn has_ids(&self) -> bool {
+        self.bookmark.offsets.len() <= MAX_PARTITIONS_PER_EVENT
+    }
+
+    fn write_id(&mut self) {
+        writeln!(self.text, "id: {}", self.bookmark).expect("memory takes any write");
+    }
+
+    /// Takes the events that have been written. With none it gives an id alone, since a filter may have passed over much
+    /// that a client which resumes need not wait for again.
+    fn end_run(&mut self, has_caught_up: bool) -> Vec<u8> {
+        // This opens the last event again.
+        if self.text.pop().is_none() || !self.has_ids() {
+            self.write_id();
         }
-        let want = |(partition, offset): (u32, &i64)| Want {
-            topic: TopicRef::Id(self.topic),
-            partition,
-            offset: *offset,
-            max_bytes: FETCH_BYTES,
-        };
-        let mut wants = Vec::from_iter(bookmark.partitions().zip(&bookmark.offsets).map(want));
-        // Each partition gets its turn at the front, where an oversized batch is let through.
-        self.round = (self.round + 1) % wants.len();
-        wants.rotate_left(self.round);
-        Fetch { wants, max_bytes: FETCH_BYTES, min_bytes: 1, isolation: Isolation::Committed }
+        self.text.extend(if has_caught_up { &b": caught up\n\n"[..] } else { b"\n" });
+        std::mem::take(&mut self.text)
     }
 }
 
-impl Pen {
-    fn write(&mut self, parts: &[(u32, Part)]) -> Result<Vec<u8>, Problem> {
-        const WHOLE: &str = "memory takes any write";
-        let (mut events, has_ids) = (Vec::new(), self.bookmark.offsets.len() <= MAX_PARTITIONS_PER_EVENT);
-        for (partition, part) in parts {
-            let at = (partition - self.bookmark.partitions().start) as usize;
-            let stopped = part.visit_committed(self.bookmark.offsets[at], |offset, record| {
-                if self.records_left == 0 || events.len() >= RUN_BYTES {
-                    return ControlFlow::Break(offset);
-                }
-                if self.filter.takes(record) {
-                    (self.bookmark.offsets[at], self.records_left) = (offset + 1, self.records_left - 1);
-                    events.extend(b"data: ");
-                    record::write(&mut events, &self.topic, *partition, offset, record).expect(WHOLE);
-                    if has_ids {
-                        write!(events, "\nid: {}", self.bookmark).expect(WHOLE);
-                    }
-                    events.extend(b"\n\n");
-                }
-                ControlFlow::Continue(())
-            });
-            self.bookmark.offsets[at] = stopped.map_err(unreadable)?.unwrap_or(part.next_offset);
+impl Sink for Events {
+    fn take(&mut self, partition: u32, offset: i64, record: &Record<'_>) {
+        if !self.filter.takes(record) {
+            return;
         }
-        if !has_ids && !events.is_empty() {
-            events.pop();
-            write!(events, "id: {}\n\n", self.bookmark).expect(WHOLE);
+        let at = (partition - self.bookmark.partitions().start) as usize;
+        (self.bookmark.offsets[at], self.records_left) = (offset + 1, self.records_left - 1);
+        self.text.extend(b"data: ");
+        record::append(&mut self.text, &self.topic, partition, offset, record);
+        self.text.push(b'\n');
+        if self.has_ids() {
+            self.write_id();
         }
-        Ok(events)
+        self.text.push(b'\n');
+    }
+
+    fn is_full(&self) -> bool {
+        self.records_left == 0
+    }
+
+    fn output_bytes(&self) -> usize {
+        self.text.len()
     }
 }

@@ -1,0 +1,69 @@
+//! Writes out the records that a search has chosen for a page.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt};
+use siltlog_manifest::state::Topic;
+use siltlog_reader::{Direction, Memory, ReadError, Reader, Sink, Step, Stepped, Times};
+use siltlog_segment::Record;
+
+use super::{PARALLEL_LANES, ROUND_BYTES};
+use crate::record;
+
+/// One partition's records on a page. Their size was bounded when they were chosen.
+struct Chosen {
+    topic: Arc<str>,
+    unwritten: BTreeSet<i64>,
+    written: Vec<((u32, i64), Vec<u8>)>,
+}
+
+/// The JSON of the record at each partition and offset. A record that is alone may be of any size, so it comes with its
+/// grant.
+pub(super) async fn write(
+    reader: &Reader,
+    topic: &Topic,
+    places: &[(u32, i64)],
+) -> Result<(Vec<Vec<u8>>, Option<Memory>), ReadError> {
+    let mut by_partition = BTreeMap::<u32, BTreeSet<i64>>::new();
+    for (partition, offset) in places {
+        by_partition.entry(*partition).or_default().insert(*offset);
+    }
+    let (max_bytes, is_alone) = (ROUND_BYTES / by_partition.len().clamp(1, PARALLEL_LANES), places.len() == 1);
+    let reads = by_partition.into_iter().map(|(index, unwritten)| async move {
+        let partition = topic.partition(index).ok_or(ReadError::NoSuchPartition)?;
+        let mut offsets = unwritten.first().zip(unwritten.last()).map_or(0..0, |(first, last)| *first..last + 1);
+        let (mut chosen, mut kept) = (Chosen { topic: topic.name.clone(), unwritten, written: Vec::new() }, None);
+        while !offsets.is_empty() && !chosen.is_full() {
+            let (times, direction) = (Times::default(), Direction::Forward);
+            let step = Step { partition: index, offsets, times, direction, max_bytes, max_records: u64::MAX };
+            let Stepped { sink, memory, unread, .. } = reader.step(partition, step, chosen).await?;
+            kept = memory.filter(|_| is_alone && sink.is_full());
+            (chosen, offsets) = (sink, unread);
+        }
+        Ok::<_, ReadError>((chosen.written, kept))
+    });
+    let reads = futures_util::stream::iter(Vec::from_iter(reads)).buffer_unordered(PARALLEL_LANES);
+    let (written, memory): (Vec<_>, Vec<_>) = reads.try_collect().await?;
+    let mut written = BTreeMap::from_iter(written.into_iter().flatten());
+    let records = places.iter().map(|place| written.remove(place).expect("it was found in this same state"));
+    Ok((records.collect(), memory.into_iter().flatten().next()))
+}
+
+impl Sink for Chosen {
+    fn take(&mut self, partition: u32, offset: i64, record: &Record<'_>) {
+        let mut json = Vec::new();
+        record::append(&mut json, &self.topic, partition, offset, record);
+        self.written.push(((partition, offset), json));
+        self.unwritten.remove(&offset);
+    }
+
+    fn is_full(&self) -> bool {
+        self.unwritten.is_empty()
+    }
+
+    fn wants(&self, offsets: Range<i64>) -> bool {
+        self.unwritten.range(offsets).next().is_some()
+    }
+}

@@ -1,0 +1,109 @@
+//! Where a range begins and ends, and whether retention has taken its beginning.
+
+use std::ops::Range;
+
+use futures_util::{StreamExt, TryStreamExt};
+use siltlog_manifest::state::{Extent, Partition, State, Topic, TopicRef};
+
+use crate::load::PARALLEL_READS;
+use crate::{Place, ReadError, Reader, TimeQuery};
+
+/// The timestamps that a range selects. By default it selects all.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub struct Times {
+    /// Inclusive.
+    pub from_ms: Option<i64>,
+    /// Exclusive.
+    pub until_ms: Option<i64>,
+}
+
+/// A partition that now starts after the place that was asked for, because its earlier records have been removed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Removed {
+    pub partition: u32,
+    pub start_offset: i64,
+    /// The timestamp of its first record, if the place was a time and it has a record.
+    pub start_ms: Option<i64>,
+}
+
+impl Times {
+    /// A place that is not a time sets no bound.
+    pub fn between(from: Place, until: Place, now_ms: i64) -> Self {
+        Self { from_ms: from.time_ms(now_ms), until_ms: until.time_ms(now_ms) }
+    }
+
+    pub(super) fn contains(self, timestamp_ms: i64) -> bool {
+        self.overlaps(timestamp_ms, timestamp_ms)
+    }
+
+    pub(super) fn overlaps(self, min_ms: i64, max_ms: i64) -> bool {
+        self.from_ms.is_none_or(|from_ms| max_ms >= from_ms) && self.until_ms.is_none_or(|until_ms| min_ms < until_ms)
+    }
+
+    pub(super) fn may_be_in(self, extent: &Extent) -> bool {
+        self.overlaps(extent.min_timestamp_ms, extent.max_timestamp_ms)
+    }
+}
+
+impl Reader {
+    /// An offset from which no committed record lies before `until`. It is at most the stable offset.
+    pub async fn offset_until(&self, partition: &Partition, until: Place, now_ms: i64) -> i64 {
+        let (start_offset, stable_offset) = (partition.start_offset(), partition.stable_offset());
+        let offset = match (until, until.time_ms(now_ms)) {
+            // Timestamps are in no order, so the last record before the time may lie after others that are not.
+            (_, Some(until_ms)) => {
+                let last = self.walk_back(partition).next_where(0, |extent| extent.min_timestamp_ms < until_ms).await;
+                // If the index cannot be read, the reads that follow will say so or find it replaced.
+                last.map_or(stable_offset, |last| last.map_or(start_offset, |extent| extent.offsets.end))
+            }
+            (Place::Offset(offset), _) => offset,
+            (Place::Start, _) => start_offset,
+            _ => stable_offset,
+        };
+        offset.min(stable_offset)
+    }
+
+    /// As [`Self::offset_until`] for each of `partitions`.
+    pub async fn offsets_until(
+        &self,
+        topic: &Topic,
+        partitions: Range<u32>,
+        until: Place,
+        now_ms: i64,
+    ) -> Result<Vec<i64>, ReadError> {
+        let offsets = partitions.map(|index| async move {
+            Ok(self.offset_until(topic.partition(index).ok_or(ReadError::NoSuchPartition)?, until, now_ms).await)
+        });
+        futures_util::stream::iter(offsets).buffered(PARALLEL_READS).try_collect().await
+    }
+
+    /// Those of `partitions` that have lost records and now start after `place`. The timestamps of removed records are
+    /// not kept, so a time is held against the first record that is left.
+    pub async fn removed(
+        &self,
+        state: &State,
+        topic: &Topic,
+        partitions: Range<u32>,
+        place: Place,
+        now_ms: i64,
+    ) -> Result<Vec<Removed>, ReadError> {
+        let checks = partitions.map(|index| async move {
+            let partition = topic.partition(index).ok_or(ReadError::NoSuchPartition)?;
+            let removed = Removed { partition: index, start_offset: partition.start_offset(), start_ms: None };
+            let Some(time_ms) = place.time_ms(now_ms).filter(|_| removed.start_offset > 0) else {
+                return Ok(matches!(place, Place::Offset(offset) if offset < removed.start_offset).then_some(removed));
+            };
+            // For a time well within the partition, the index answers without a read of records.
+            if let Ok(Some(first)) = self.walk(partition, 0).next_leaf().await
+                && first.max_timestamp_ms < time_ms
+            {
+                return Ok(None);
+            }
+            let first = self.find(state, &TopicRef::Id(topic.id), index, TimeQuery::Committed(i64::MIN)).await?;
+            let start_ms = first.map(|first| first.timestamp_ms);
+            Ok::<_, ReadError>((time_ms < start_ms.unwrap_or(now_ms)).then_some(Removed { start_ms, ..removed }))
+        });
+        let checks: Vec<_> = futures_util::stream::iter(checks).buffered(PARALLEL_READS).try_collect().await?;
+        Ok(checks.into_iter().flatten().collect())
+    }
+}

@@ -1,0 +1,23 @@
+//! The one way to read a range of committed records, for `consume` and for HTTP's fetch, tail and search.
+//!
+//! Invariant: the index only rules records out, and each record's own timestamp decides whether it is in the range. So
+//! a range is exact in whatever order its records were written.
+//!
+//! Invariant: a record is decompressed only under a grant that covers it, so memory does not depend on how well
+//! batches compress.
+//!
+//! `scan.rs` keeps both promises. `follow.rs` gives it the answers to fetches, and `step.rs` the extents of one
+//! partition in either direction.
+
+mod bounds;
+mod follow;
+mod memory;
+mod scan;
+mod step;
+
+pub use self::bounds::{Removed, Times};
+pub use self::follow::{Cursor, RangeReader, Round};
+pub(crate) use self::memory::Decompression;
+pub use self::memory::Memory;
+pub use self::scan::{Direction, Sink};
+pub use self::step::{Step, Stepped};

@@ -1,0 +1,200 @@
+//! Decompresses batches within the budget, and gives a sink exactly those of their records that are in a range.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use siltlog_manifest::state::Block;
+use siltlog_segment::{BatchError, Placed, Record};
+
+use super::Times;
+use super::memory::{Decompression, FIRST_GRANT_BYTES, Memory, OUTPUT_BYTES, needed_bytes};
+use crate::{ReadError, Reader};
+
+/// Takes the records of a range. It is called on a thread that may block.
+pub trait Sink: Send + 'static {
+    fn take(&mut self, partition: u32, offset: i64, record: &Record<'_>);
+
+    /// Whether it wants no more records. Going backward, this may become true only in [`Self::end_batch`].
+    fn is_full(&self) -> bool;
+
+    /// The size of the output that it holds. A scan ends once that passes a few megabytes.
+    fn output_bytes(&self) -> usize {
+        0
+    }
+
+    /// Whether it may want a record among these offsets. What it turns down is not read.
+    fn wants(&self, _offsets: Range<i64>) -> bool {
+        true
+    }
+
+    /// Follows the last record of each batch.
+    fn end_batch(&mut self) {}
+}
+
+/// The order of a partition's batches. The records within a batch always come in the order of their offsets.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    Forward,
+    Backward,
+}
+
+/// The committed batches that one partition has in some offsets.
+pub(super) struct Chunk {
+    pub partition: u32,
+    /// The offsets that have not been scanned.
+    pub offsets: Range<i64>,
+    /// In the order in which they are to be scanned.
+    pub batches: VecDeque<Placed>,
+    /// Where the batches lie, if that is known.
+    pub block: Option<Arc<Block>>,
+}
+
+pub(super) struct Scan<S> {
+    pub chunks: Vec<Chunk>,
+    pub sink: S,
+    times: Times,
+    direction: Direction,
+    /// No further batch is begun once this many decompressed bytes have been passed.
+    max_bytes: usize,
+    passed_bytes: usize,
+    /// Where to go on within the first batch, after a wait for memory.
+    resume_offset: Option<i64>,
+}
+
+enum Stop {
+    /// The chunks have ended, or the scan has done enough.
+    Done,
+    NeedsMemory { size_bytes: usize },
+}
+
+/// A sink that holds more than this ends its scan rather than wait for memory, since nothing would count its output.
+const MAX_WAITING_OUTPUT_BYTES: usize = 64 << 10;
+
+impl Reader {
+    /// Scans until the chunks end, or the sink or a limit says to stop. Unless the sink is full, it always gets further.
+    /// The scan is given back even after an error, with what came before the error.
+    pub(super) async fn scan<S: Sink>(&self, mut scan: Scan<S>) -> (Scan<S>, Memory, Result<(), (u32, ReadError)>) {
+        let mut size_bytes = FIRST_GRANT_BYTES;
+        loop {
+            let (decompression, mut memory) = (self.decompression.clone(), self.decompression.take(size_bytes).await);
+            let turn = decompression.turns.clone().acquire_owned().await;
+            // The work owns the grant and the turn, because it goes on if this future is dropped.
+            let work = move || (scan.run(&decompression, &mut memory), scan, memory, drop(turn));
+            let stop;
+            (stop, scan, memory, ()) = self.manifest.host().offload(work).await;
+            match stop {
+                Ok(Stop::NeedsMemory { size_bytes: needed }) if scan.sink.output_bytes() <= MAX_WAITING_OUTPUT_BYTES => {
+                    size_bytes = needed;
+                }
+                stop => return (scan, memory, stop.map(drop)),
+            }
+        }
+    }
+}
+
+impl<S: Sink> Scan<S> {
+    pub fn new(chunks: Vec<Chunk>, sink: S, times: Times, direction: Direction, max_bytes: usize) -> Self {
+        Self { chunks, sink, times, direction, max_bytes, passed_bytes: 0, resume_offset: None }
+    }
+
+    fn run(&mut self, decompression: &Decompression, memory: &mut Memory) -> Result<Stop, (u32, ReadError)> {
+        for at in 0..self.chunks.len() {
+            while let Some(placed) = self.chunks[at].batches.front().cloned() {
+                if self.is_sink_full() || (self.passed_bytes >= self.max_bytes && self.resume_offset.is_none()) {
+                    return Ok(Stop::Done);
+                }
+                match self.scan_batch(at, &placed, decompression, memory) {
+                    Ok(None) => self.end_batch(at, &placed),
+                    Ok(Some(stop)) => return Ok(stop),
+                    Err(error) => return Err((self.chunks[at].partition, self.chunks[at].damage(&placed, error))),
+                }
+            }
+            let offsets = &mut self.chunks[at].offsets;
+            offsets.start = offsets.start.max(offsets.end);
+        }
+        Ok(Stop::Done)
+    }
+
+    /// Returns why it stopped, if that was before the batch's end.
+    fn scan_batch(
+        &mut self,
+        at: usize,
+        placed: &Placed,
+        decompression: &Decompression,
+        memory: &mut Memory,
+    ) -> Result<Option<Stop>, BatchError> {
+        let Chunk { partition, ref offsets, .. } = self.chunks[at];
+        let from_offset = self.resume_offset.take().unwrap_or(offsets.start.max(placed.base_offset));
+        let offsets = from_offset..offsets.end.min(placed.records_end_offset());
+        let is_in_time = self.times.overlaps(i64::MIN, placed.batch.max_timestamp_ms());
+        if offsets.is_empty() || !is_in_time || !self.sink.wants(offsets.clone()) {
+            return Ok(None);
+        }
+        let decoder_bytes = placed.batch.decoder_bytes()?;
+        let size_bytes = needed_bytes(decoder_bytes, 0);
+        if !decompression.try_grow(memory, size_bytes) {
+            self.pause_at(at, from_offset);
+            return Ok(Some(Stop::NeedsMemory { size_bytes }));
+        }
+        let mut records = placed.batch.records()?;
+        while let Some(next) = records.peek()? {
+            let offset = placed.base_offset + i64::from(next.offset_delta);
+            if offset >= offsets.end {
+                break;
+            }
+            if offset < offsets.start || !self.times.contains(next.timestamp_ms) || !self.sink.wants(offset..offset + 1)
+            {
+                records.skip(next)?;
+                continue;
+            }
+            let size_bytes = needed_bytes(decoder_bytes, next.size_bytes);
+            if !decompression.try_grow(memory, size_bytes) {
+                self.pause_at(at, offset);
+                return Ok(Some(Stop::NeedsMemory { size_bytes }));
+            }
+            self.sink.take(partition, offset, &records.read(next)?);
+            if self.is_sink_full() && offset + 1 < offsets.end {
+                self.pause_at(at, offset + 1);
+                return Ok(Some(Stop::Done));
+            }
+        }
+        self.passed_bytes += records.passed_bytes();
+        Ok(None)
+    }
+
+    fn is_sink_full(&self) -> bool {
+        self.sink.is_full() || self.sink.output_bytes() >= OUTPUT_BYTES
+    }
+
+    fn pause_at(&mut self, at: usize, offset: i64) {
+        self.resume_offset = Some(offset);
+        if self.direction == Direction::Forward {
+            self.chunks[at].offsets.start = offset;
+        }
+    }
+
+    fn end_batch(&mut self, at: usize, placed: &Placed) {
+        let Chunk { offsets, batches, .. } = &mut self.chunks[at];
+        batches.pop_front();
+        match self.direction {
+            Direction::Forward => offsets.start = offsets.start.max(placed.end_offset().min(offsets.end)),
+            Direction::Backward => offsets.end = offsets.end.min(placed.base_offset.max(offsets.start)),
+        }
+        self.sink.end_batch();
+    }
+}
+
+impl Chunk {
+    /// Its block has passed its checksum, so the batch was stored like this.
+    fn damage(&self, placed: &Placed, error: BatchError) -> ReadError {
+        match &self.block {
+            Some(block) => ReadError::damaged(block, error),
+            None => unreadable(placed.base_offset, error),
+        }
+    }
+}
+
+pub(super) fn unreadable(offset: i64, error: BatchError) -> ReadError {
+    ReadError::Damaged { key: format!("the batch at offset {offset}"), why: error.to_string() }
+}

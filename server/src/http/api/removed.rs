@@ -1,0 +1,24 @@
+//! How a search and a tail say that the place which was asked for is no longer kept.
+
+use serde::Serialize;
+use siltlog_reader::Removed;
+use utoipa::ToSchema;
+
+use crate::http::answer::to_json;
+
+/// A partition that now starts after the place that was asked for, because retention or a trim has removed its earlier
+/// records.
+#[derive(Serialize, ToSchema)]
+#[schema(as = Removed)]
+pub(super) struct RemovedForm {
+    partition: u32,
+    start_offset: i64,
+    /// The timestamp of its first record. Null unless the place was a time, and the partition has a record.
+    start_timestamp: Option<i64>,
+}
+
+/// As a JSON array.
+pub(super) fn list(removed: impl IntoIterator<Item = Removed>) -> Vec<u8> {
+    let form = |Removed { partition, start_offset, start_ms }| RemovedForm { partition, start_offset, start_timestamp: start_ms };
+    to_json(&Vec::from_iter(removed.into_iter().map(form)))
+}
