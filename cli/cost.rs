@@ -1,24 +1,30 @@
 use std::io::stdout;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
-use siltlog_admin::{Cost, CostReport, Prices, with_steady_index};
+use siltlog_admin::{ClassComparison, Cost, CostReport, Prices, with_steady_index};
 use siltlog_manifest::state::{State, StorageClass};
 use siltlog_reader::Reader;
 use siltlog_store::Access;
 
 use crate::estimate;
 use crate::store::{MEMORY_BYTES, StoreArgs};
-use crate::terminal::{self, plain, size, table};
-use crate::values::{dollars, key_value, show_dollars, show_span};
+use crate::terminal::{self, note, plain, size, table};
+use crate::values::{dollars, duration, key_value, show_dollars, show_span};
 
 /// Show what each topic has taken in, what it stores, and what keeping that costs a month; or estimate a load's bill
 #[derive(clap::Args)]
-#[command(after_help = "The prices are S3's in us-east-1 unless flags say otherwise. Only --estimate counts requests.
+#[command(
+    after_help = "The prices are S3's in us-east-1 unless flags say otherwise. Only --estimate counts requests. \
+A storage class is billed for its minimum time even where retention is shorter, and $/REPLAY is what it charges for reading \
+everything once.
 
 Examples:
   siltlog cost --storage-price 0.015 --class-price GLACIER_IR=0.005
-  siltlog cost --estimate --rate 4.5MB --retention 14d --flush-interval 250ms")]
+  siltlog cost --estimate --rate 4.5MB --retention 14d --flush-interval 250ms
+  siltlog cost --estimate --rate 4.5MB --retention 1y --storage-class GLACIER_IR --replays 0.5"
+)]
 pub struct Args {
     /// Dollars for a GiB of STANDARD storage for a month [default: 0.023]
     #[arg(long, value_name = "DOLLARS", value_parser = dollars)]
@@ -26,33 +32,54 @@ pub struct Args {
     /// The same for another storage class; may be repeated
     #[arg(long, value_name = "CLASS=DOLLARS", value_parser = class_price)]
     class_price: Vec<(StorageClass, f64)>,
+    /// Dollars for reading a GiB from a class [default: 0.01 for STANDARD_IA and ONEZONE_IA, 0.03 for GLACIER_IR]
+    #[arg(long, value_name = "CLASS=DOLLARS", value_parser = |text: &str| other_class(text, |price| Ok(dollars(price)?)))]
+    retrieval_price: Vec<(StorageClass, f64)>,
+    /// The least time for which a class bills an object [default: 30d for STANDARD_IA and ONEZONE_IA, 90d for GLACIER_IR]
+    #[arg(long, value_name = "CLASS=DURATION", value_parser = |text: &str| other_class(text, duration))]
+    minimum_time: Vec<(StorageClass, Duration)>,
     #[arg(long)]
     json: bool,
     /// Work out the monthly bill for --rate and --retention, requests included, beside Kafka's. Needs no store
-    #[arg(long, requires_all = ["rate", "retention"], conflicts_with = "class_price")]
+    #[arg(long, requires_all = ["rate", "retention"])]
     estimate: bool,
     #[command(flatten)]
     load: estimate::Args,
 }
 
+const DAY_SECONDS: f64 = 86_400.0;
+
 pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let mut prices = Prices::default();
     let standard = args.storage_price.map(|dollars| (StorageClass::Standard, dollars));
-    standard.into_iter().chain(args.class_price).for_each(|(class, dollars)| prices.set(class, dollars));
+    for (class, dollars) in standard.into_iter().chain(args.class_price) {
+        prices.of_mut(class).dollars_per_gib_month = dollars;
+    }
+    for (class, dollars) in args.retrieval_price {
+        prices.of_mut(class).retrieval_dollars_per_gib = dollars;
+    }
+    for (class, least) in args.minimum_time {
+        prices.of_mut(class).minimum_days = least.as_secs_f64() / DAY_SECONDS;
+    }
     if args.estimate {
-        return estimate::run(&args.load, prices.of(StorageClass::Standard), args.json);
+        return estimate::run(&args.load, prices, args.json);
     }
     let manifest = store.manifest(Access::Read).await?;
     let reader = Reader::new(manifest.clone(), MEMORY_BYTES, None);
     let (store, reader) = (manifest.store(), &reader);
     let report = |state: Arc<State>| async move { CostReport::new(store, reader, &state, prices).await };
     let report = with_steady_index(&manifest, report).await?;
+    advise_on_classes(&report);
     if args.json {
         return terminal::print_json(&report);
     }
-    let cells =
-        |cost: Cost| format!("{}\t{}\t{}", size(cost.stored_bytes), cost.objects, show_dollars(cost.dollars_per_month));
-    let mut rows = vec!["TOPIC\tPRODUCED\tRETAINED\tSTORED\tOBJECTS\t$/MONTH".to_owned()];
+    let has_retrieval = report.total.retrieval_dollars > 0.0;
+    let cells = |cost: Cost| {
+        let replay = if has_retrieval { format!("\t{}", show_dollars(cost.retrieval_dollars)) } else { String::new() };
+        format!("{}\t{}\t{}{replay}", size(cost.stored_bytes), cost.objects, show_dollars(cost.dollars_per_month))
+    };
+    let replay = if has_retrieval { "\t$/REPLAY" } else { "" };
+    let mut rows = vec![format!("TOPIC\tPRODUCED\tRETAINED\tSTORED\tOBJECTS\t$/MONTH{replay}")];
     let (mut produced_bytes, mut retained_bytes) = (0, 0);
     for topic in &report.topics {
         let name = if topic.deleted { format!("{} (deleted)", topic.name) } else { topic.name.clone() };
@@ -77,9 +104,57 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     Ok(table(stdout(), rows)?)
 }
 
+fn advise_on_classes(report: &CostReport) {
+    for topic in report.topics.iter().filter(|topic| !topic.deleted) {
+        let (name, Some(class)) = (&topic.name, &topic.storage_class) else { continue };
+        if let Some((level, advice)) = class_advice(class, 0.0) {
+            note(format_args!("{level}: for {name}, {advice}"));
+        }
+        if topic.compacts && class.minimum_days > 0.0 {
+            let least = show_span(class.minimum_days * DAY_SECONDS);
+            note(format_args!(
+                "warning: {} bills {least} for each segment of {name} that key compaction rewrites, which is not counted here",
+                class.name
+            ));
+        }
+    }
+}
+
+/// Whether the class costs more than STANDARD with so many `replays` a month, or when it would: `warning` or `note`, and
+/// a sentence.
+pub fn class_advice(class: &ClassComparison, replays: f64) -> Option<(&'static str, String)> {
+    let ClassComparison { name, minimum_days, .. } = *class;
+    if class.costs_more_than_standard {
+        let [own, standard] = [class.dollars_per_gib_month, class.standard_dollars_per_gib_month].map(show_dollars);
+        let cause = class.kept_days.filter(|days| *days < minimum_days).map(|kept_days| {
+            let [least, kept] = [minimum_days, kept_days].map(|days| show_span(days * DAY_SECONDS));
+            format!(", since it bills {least} for records that are kept for {kept}")
+        });
+        let cause = cause.unwrap_or_default();
+        return Some((
+            "warning",
+            format!("{name} costs more than STANDARD: ${own} a GiB a month against ${standard}{cause}"),
+        ));
+    }
+    let most = class.break_even_replays?;
+    let level = if replays > most { "warning" } else { "note" };
+    Some((level, format!("{name} costs more than STANDARD if everything is read more than {most:.2} times a month")))
+}
+
+pub fn storage_class(name: &str) -> Result<StorageClass, String> {
+    StorageClass::named(name).ok_or_else(|| format!("the classes are {}", StorageClass::NAMES.join(", ")))
+}
+
 fn class_price(text: &str) -> Result<(StorageClass, f64), String> {
     let (name, price) = key_value(text)?;
-    let class =
-        StorageClass::named(&name).ok_or_else(|| format!("the classes are {}", StorageClass::NAMES.join(", ")))?;
-    Ok((class, dollars(&price)?))
+    Ok((storage_class(&name)?, dollars(&price)?))
+}
+
+/// Reads `CLASS=VALUE`, for a charge that STANDARD does not have.
+fn other_class<T>(text: &str, parse: fn(&str) -> Result<T, String>) -> Result<(StorageClass, T), String> {
+    let (name, value) = key_value(text)?;
+    match storage_class(&name)? {
+        StorageClass::Standard => Err("it is for the classes other than STANDARD".into()),
+        class => Ok((class, parse(&value)?)),
+    }
 }

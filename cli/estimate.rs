@@ -4,8 +4,10 @@ use std::io::stdout;
 use std::time::Duration;
 
 use anyhow::Result;
-use siltlog_admin::{Estimate, Load, Tariff};
+use siltlog_admin::{Estimate, Load, Prices, Tariff};
+use siltlog_manifest::state::StorageClass;
 
+use crate::cost::{class_advice, storage_class};
 use crate::terminal::{self, size, table};
 use crate::values::{self, dollars, show_dollars};
 
@@ -37,6 +39,9 @@ pub struct Args {
     /// How often in a month all that is retained is read from the bucket
     #[arg(long, default_value_t = 0.0, value_name = "N", value_parser = replays)]
     replays: f64,
+    /// The topics' siltlog.storage.class
+    #[arg(long, default_value = "STANDARD", value_name = "CLASS", value_parser = storage_class)]
+    storage_class: StorageClass,
     /// Dollars for a thousand PUTs or LISTs
     #[arg(long, default_value_t = Tariff::THOUSAND_WRITES, value_name = "DOLLARS", value_parser = dollars)]
     write_price: f64,
@@ -45,7 +50,7 @@ pub struct Args {
     read_price: f64,
 }
 
-pub fn run(args: &Args, gib_month: f64, json: bool) -> Result<()> {
+pub fn run(args: &Args, prices: Prices, json: bool) -> Result<()> {
     let (rate, retention) = args.rate.zip(args.retention).expect("--estimate requires them");
     let load = Load {
         bytes_per_second: rate as f64,
@@ -56,9 +61,13 @@ pub fn run(args: &Args, gib_month: f64, json: bool) -> Result<()> {
         readers: args.readers,
         stored_ratio: args.stored_ratio,
         replays: args.replays,
+        storage_class: prices.compare(args.storage_class, Some(retention.as_secs_f64() / 86_400.0)),
     };
+    let gib_month = prices.of(StorageClass::Standard).dollars_per_gib_month;
     let prices = Tariff { gib_month, thousand_writes: args.write_price, thousand_reads: args.read_price };
     let estimate = Estimate::new(load, prices);
+    let advice = load.storage_class.and_then(|class| class_advice(&class, args.replays));
+    advice.into_iter().for_each(|(level, advice)| terminal::note(format_args!("{level}: {advice}")));
     if json {
         return terminal::print_json(&estimate);
     }
@@ -67,6 +76,9 @@ pub fn run(args: &Args, gib_month: f64, json: bool) -> Result<()> {
         "SILTLOG\tSTORED\tWRITES/S\tREADS/S\t$/MONTH".to_owned(),
         format!("storage\t{}\t\t\t{}", size(*stored_bytes), show_dollars(estimate.storage_dollars_per_month)),
     ];
+    if estimate.retrieval_dollars_per_month > 0.0 {
+        rows.push(format!("retrieval\t\t\t\t{}", show_dollars(estimate.retrieval_dollars_per_month)));
+    }
     rows.extend(estimate.requests.iter().filter(|one| one.writes_per_second + one.reads_per_second > 0.0).map(|one| {
         let dollars = show_dollars(one.dollars_per_month);
         format!("{}\t\t{:.2}\t{:.2}\t{dollars}", one.purpose, one.writes_per_second, one.reads_per_second)

@@ -3,7 +3,7 @@
 use std::io::stdout;
 
 use anyhow::Result;
-use siltlog_admin::GroupReport;
+use siltlog_admin::{GroupReport, MemberReport};
 use siltlog_manifest::Manifest;
 use siltlog_reader::Reader;
 
@@ -13,6 +13,9 @@ use crate::values::{show_span, show_time};
 
 pub async fn list(manifest: &Manifest, reader: &Reader, json: bool) -> Result<()> {
     let reports = GroupReport::all(manifest, reader).await?;
+    for group in &reports {
+        caveats(group, &format!("group {}", plain(&group.group)));
+    }
     if json {
         return terminal::print_json(&reports);
     }
@@ -35,11 +38,7 @@ pub async fn list(manifest: &Manifest, reader: &Reader, json: bool) -> Result<()
 
 pub async fn describe(manifest: &Manifest, reader: &Reader, name: &str, json: bool) -> Result<()> {
     let group = GroupReport::named(manifest, reader, name).await?.ok_or_else(|| no_such_group(name))?;
-    let beyond = group.partitions.iter().filter(|one| one.committed > Some(one.end_offset)).count();
-    if beyond > 0 {
-        let partitions = count(beyond, "partition");
-        note(format_args!("warning: its offset is past the end of {partitions}, where it may skip records unnoticed"));
-    }
+    caveats(&group, "the group");
     if json {
         return terminal::print_json(&group);
     }
@@ -48,7 +47,7 @@ pub async fn describe(manifest: &Manifest, reader: &Reader, name: &str, json: bo
         format!("Group\t{}", plain(name)),
         format!("State\t{:?} ({}{assignor})", group.state, group.kind),
         format!("Members\t{} ({} idle)", group.members, group.idle_members),
-        format!("Lag\t{} ({})", group.lag, span(group.lag_seconds)),
+        format!("Lag\t{} ({})", group.lag, age(&group)),
         format!("Commit rate\t{:.1}/s", group.commit_rate),
         format!("Margin\t{}", span(group.margin_seconds)),
         format!("Hold\t{}", span(group.hold_seconds)),
@@ -80,18 +79,53 @@ pub async fn describe(manifest: &Manifest, reader: &Reader, name: &str, json: bo
         }
     }
     if group.members > 0 {
-        rows.push("\nMEMBER\tINSTANCE\tHOST\tPARTITIONS".into());
+        rows.push("\nMEMBER\tINSTANCE\tHOST\tPARTITIONS\tLAG\tLAG TIME\tRATE\tLAST COMMIT\tASSIGNMENT".into());
         rows.extend(group.member_details.iter().map(|one| {
             format!(
-                "{}\t{}\t{}\t{}",
+                "{}\t{}\t{}\t{}\t{}\t{}\t{:.1}/s\t{}\t{}",
                 plain(&one.id),
                 or_dash(one.instance_id.as_deref().map(plain)),
                 one.host,
-                one.partitions
+                one.partitions,
+                one.lag,
+                span(one.lag_seconds),
+                one.commit_rate,
+                or_dash(one.committed_at.map(show_time)),
+                assignment(one)
             )
         }));
     }
     Ok(table(stdout(), rows)?)
+}
+
+/// Says on stderr what the group's lag does not show. `subject` names the group.
+fn caveats(group: &GroupReport, subject: &str) {
+    if group.partitions_past_end > 0 {
+        let partitions = count(group.partitions_past_end, "partition");
+        note(format_args!(
+            "warning: the offset of {subject} is past the end of {partitions}, where it may skip records unnoticed"
+        ));
+    }
+    if group.uncounted > 0 {
+        let records = count(group.uncounted, "record");
+        note(format_args!("note: the lag of {subject} leaves out {records} in partitions where it has no commit"));
+    }
+}
+
+fn age(group: &GroupReport) -> String {
+    match group.lag_gone {
+        0 => span(group.lag_seconds),
+        gone if gone == group.lag => "all gone".into(),
+        gone => format!("{gone} gone, the rest up to {}", span(group.lag_seconds)),
+    }
+}
+
+/// As in `orders:0,2 refunds:1`.
+fn assignment(member: &MemberReport) -> String {
+    let topics = member.assignment.iter().map(|(topic, partitions)| {
+        format!("{topic}:{}", Vec::from_iter(partitions.iter().map(u32::to_string)).join(","))
+    });
+    or_dash(topics.reduce(|all, one| format!("{all} {one}")))
 }
 
 fn span(seconds: Option<f64>) -> String {

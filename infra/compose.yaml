@@ -17,12 +17,12 @@ x-server: &server
   SILTLOG_ALLOW_ANONYMOUS: "true"
   SILTLOG_HTTP_LISTEN: 0.0.0.0:8080
   SILTLOG_MEMORY: 512MiB
+  SILTLOG_PEER_SECRET_FILE: /run/peer-secret
 
 x-node: &node
   <<: *server
   SILTLOG_KAFKA_LISTEN: 0.0.0.0:9092
   SILTLOG_PEER_LISTEN: 0.0.0.0:9099
-  SILTLOG_PEER_SECRET_FILE: /run/peer-secret
   SILTLOG_CACHE_SIZE: 1GiB
 
 x-siltlog: &siltlog

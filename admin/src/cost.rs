@@ -10,12 +10,9 @@ use siltlog_manifest::state::{State, StorageClass};
 use siltlog_reader::{Held, ReadError, Reader};
 use siltlog_store::Store;
 
-use crate::Preview;
 use crate::lag::seconds;
-
-/// Dollars for a GiB for a month, by the number of the storage class.
-#[derive(Debug, Clone, Copy)]
-pub struct Prices([f64; StorageClass::NAMES.len()]);
+use crate::prices::{GIB, kept_days};
+use crate::{ClassComparison, Preview, Prices};
 
 /// The field names are part of the product's interface.
 #[derive(Debug, Serialize)]
@@ -41,6 +38,11 @@ pub struct TopicCost {
     pub retained_bytes: u64,
     /// Those of them that retention would have dropped, but for holds.
     pub held_bytes: u64,
+    /// The class that its settings name; null for STANDARD.
+    pub storage_class: Option<ClassComparison>,
+    /// Whether key compaction rewrites its segments, for which a class's minimum time is billed again.
+    #[serde(skip)]
+    pub compacts: bool,
     #[serde(flatten)]
     pub cost: Cost,
 }
@@ -60,56 +62,99 @@ pub struct Cost {
     /// An object that topics share counts for each of them.
     pub objects: u64,
     pub dollars_per_month: f64,
+    /// The part of that which is billed because retention deletes objects before their class's minimum time.
+    pub early_deletion_dollars_per_month: f64,
+    /// What the classes charge for reading it all once.
+    pub retrieval_dollars: f64,
 }
 
-impl Default for Prices {
-    /// S3's in us-east-1. Intelligent-Tiering is at the price of its first tier.
-    fn default() -> Self {
-        Self([0.023, 0.0125, 0.01, 0.023, 0.004, 0.024])
+/// What the index says of the bucket's objects.
+#[derive(Default)]
+struct Contents {
+    topics: BTreeMap<TopicId, TopicContents>,
+    /// The class of each object that holds records, and how many of its bytes are live.
+    used: BTreeMap<Object, (StorageClass, u64)>,
+}
+
+#[derive(Default)]
+struct TopicContents {
+    kept_days: Option<f64>,
+    cost: Cost,
+    objects: BTreeSet<Object>,
+}
+
+impl Cost {
+    /// The `total` of a [`CostReport`]. It needs far less memory, since it remembers only objects outside STANDARD.
+    pub async fn of_bucket(store: &Store, reader: &Reader, state: &State, prices: Prices) -> Result<Self, ReadError> {
+        let is_wanted = |class| class != StorageClass::Standard;
+        let contents = Contents::survey(reader, state, prices, store.host().now_ms(), is_wanted).await?;
+        Ok(contents.total_and_overhead(store, prices).await?.0)
+    }
+
+    /// Adds bytes that retention replaces every `kept_days`.
+    pub(crate) fn add(&mut self, prices: &Prices, class: StorageClass, size_bytes: u64, kept_days: Option<f64>) {
+        let (price, gib) = (prices.of(class), size_bytes as f64 / GIB);
+        let early_deletion = price.early_deletion_per_gib_month(kept_days) * gib;
+        self.stored_bytes += size_bytes;
+        self.dollars_per_month += price.dollars_per_gib_month * gib + early_deletion;
+        self.early_deletion_dollars_per_month += early_deletion;
+        self.retrieval_dollars += price.retrieval_dollars_per_gib * gib;
     }
 }
 
-impl Prices {
-    pub fn of(&self, class: StorageClass) -> f64 {
-        self.0[class as usize]
+impl Contents {
+    /// Leaves out the objects of the classes that `is_wanted` refuses.
+    async fn survey(
+        reader: &Reader,
+        state: &State,
+        prices: Prices,
+        now_ms: i64,
+        is_wanted: fn(StorageClass) -> bool,
+    ) -> Result<Self, ReadError> {
+        let mut contents = Self::default();
+        for topic in Vec::from_iter(state.all_topics()) {
+            contents.topics.entry(topic.id).or_default().kept_days = kept_days(reader, topic, now_ms).await?;
+        }
+        let visit = |held: &Held<'_>| {
+            let extent = &held.extent;
+            let class = extent.sealed().map(|sealed| sealed.class).unwrap_or_default();
+            if !extent.is_page() && extent.block.marker().is_none() && is_wanted(class) {
+                let (object, topic) = (Object::of(&extent.block), contents.topics.entry(held.topic.id).or_default());
+                topic.cost.add(&prices, class, extent.totals.stored_bytes, topic.kept_days);
+                topic.cost.objects += u64::from(topic.objects.insert(object));
+                contents.used.entry(object).or_insert((class, 0)).1 += extent.totals.stored_bytes;
+            }
+        };
+        match reader.survey(state, visit).await.pop() {
+            Some((_, error)) => Err(error),
+            None => Ok(contents),
+        }
     }
 
-    pub fn set(&mut self, class: StorageClass, dollars: f64) {
-        self.0[class as usize] = dollars;
-    }
-
-    fn add(&self, cost: &mut Cost, class: StorageClass, size_bytes: u64) {
-        cost.stored_bytes += size_bytes;
-        cost.dollars_per_month += self.0[class as usize] * size_bytes as f64 / f64::from(1 << 30);
+    /// Lists the bucket.
+    async fn total_and_overhead(&self, store: &Store, prices: Prices) -> Result<(Cost, Cost), ReadError> {
+        let (mut total, mut overhead) = (Cost::default(), Cost::default());
+        let listing = store.scan(|object| {
+            let usage = Object::parse(&object.key).and_then(|object| self.used.get(&object)).copied();
+            let (class, used_bytes) = usage.unwrap_or_default();
+            total.add(&prices, class, object.size_bytes, None);
+            overhead.add(&prices, class, object.size_bytes.saturating_sub(used_bytes), None);
+            total.objects += 1;
+            overhead.objects += u64::from(usage.is_none());
+        });
+        listing.await.map_err(|error| ReadError::Unavailable(error.to_string()))?;
+        for topic in self.topics.values() {
+            total.dollars_per_month += topic.cost.early_deletion_dollars_per_month;
+            total.early_deletion_dollars_per_month += topic.cost.early_deletion_dollars_per_month;
+        }
+        Ok((total, overhead))
     }
 }
 
 impl CostReport {
     pub async fn new(store: &Store, reader: &Reader, state: &State, prices: Prices) -> Result<Self, ReadError> {
-        let mut topics = BTreeMap::<TopicId, (Cost, BTreeSet<Object>)>::new();
-        let mut used = BTreeMap::<Object, (StorageClass, u64)>::new();
-        let visit = |held: &Held<'_>| {
-            let extent = &held.extent;
-            if !extent.is_page() && extent.block.marker().is_none() {
-                let (object, class) = (Object::of(&extent.block), extent.sealed().map(|sealed| sealed.class));
-                let (cost, objects) = topics.entry(held.topic.id).or_default();
-                prices.add(cost, class.unwrap_or_default(), extent.totals.stored_bytes);
-                cost.objects += u64::from(objects.insert(object));
-                used.entry(object).or_insert((class.unwrap_or_default(), 0)).1 += extent.totals.stored_bytes;
-            }
-        };
-        if let Some((_, error)) = reader.survey(state, visit).await.pop() {
-            return Err(error);
-        }
-        let (mut overhead, mut total) = (Cost::default(), Cost::default());
-        for object in store.inventory("").await.map_err(|error| ReadError::Unavailable(error.to_string()))? {
-            let usage = Object::parse(&object.key).and_then(|object| used.get(&object)).copied();
-            let (class, used_bytes) = usage.unwrap_or_default();
-            prices.add(&mut total, class, object.size_bytes);
-            prices.add(&mut overhead, class, object.size_bytes.saturating_sub(used_bytes));
-            total.objects += 1;
-            overhead.objects += u64::from(usage.is_none());
-        }
+        let contents = Contents::survey(reader, state, prices, store.host().now_ms(), |_| true).await?;
+        let (total, overhead) = contents.total_and_overhead(store, prices).await?;
         let hold = |group: &Group| {
             let (name, hold_seconds) = (group.name.to_string(), seconds(group.hold_ms?));
             Some((name.clone(), HoldCost { group: name, hold_seconds, held_bytes: 0, dollars_per_month: 0.0 }))
@@ -120,7 +165,7 @@ impl CostReport {
                 Some(_) => Preview::of_retention(reader, state, topic, store.host().now_ms()).await?,
                 None => Preview::default(),
             };
-            let cost = topics.get(&topic.id).map(|(cost, _)| *cost).unwrap_or_default();
+            let TopicContents { cost, kept_days, .. } = contents.topics[&topic.id];
             let retained_bytes = topic.retained_bytes();
             for (group, stake) in &outlook.groups {
                 if let Some(hold) = holds.get_mut(group) {
@@ -136,10 +181,12 @@ impl CostReport {
                 produced_bytes: topic.produced_bytes(),
                 retained_bytes,
                 held_bytes: outlook.held_bytes,
+                storage_class: prices.compare(topic.config.storage_class, kept_days),
+                compacts: topic.config.compacts,
                 cost,
             });
         }
-        let dollars_per_gib_month = StorageClass::NAMES.into_iter().zip(prices.0).collect();
+        let dollars_per_gib_month = prices.by_name().map(|(name, price)| (name, price.dollars_per_gib_month)).collect();
         Ok(Self { topics: costs, holds: holds.into_values().collect(), overhead, total, dollars_per_gib_month })
     }
 }

@@ -7,6 +7,9 @@ use std::time::Duration;
 use serde::Serialize;
 use siltlog_manifest::RIDE_BYTES;
 
+use crate::ClassComparison;
+use crate::prices::GIB;
+
 /// Records that come evenly, to nodes with default settings but for the flush interval.
 #[derive(Debug, Clone, Copy)]
 pub struct Load {
@@ -22,6 +25,8 @@ pub struct Load {
     pub stored_ratio: f64,
     /// How often in a month all that is retained is read from the bucket.
     pub replays: f64,
+    /// The class of sealed records, unless it is STANDARD.
+    pub storage_class: Option<ClassComparison>,
 }
 
 /// In dollars.
@@ -39,7 +44,11 @@ pub struct Tariff {
 pub struct Estimate {
     /// Once retention is reached.
     pub stored_bytes: u64,
+    /// With what a storage class bills for objects that go before its minimum time.
     pub storage_dollars_per_month: f64,
+    /// What a storage class charges for the replays.
+    pub retrieval_dollars_per_month: f64,
+    pub storage_class: Option<ClassComparison>,
     pub requests: Vec<RequestCost>,
     pub writes_per_second: f64,
     pub reads_per_second: f64,
@@ -81,7 +90,6 @@ struct Objects {
 }
 
 const MIB: f64 = (1 << 20) as f64;
-const GIB: f64 = (1 << 30) as f64;
 const MONTH_SECONDS: f64 = 730.0 * 3600.0;
 
 // S3 Standard's mean times, which limit how many commits can follow one another.
@@ -136,14 +144,23 @@ impl Estimate {
             RequestCost { purpose, writes_per_second, reads_per_second, dollars_per_month }
         }));
         let sum = |figure: fn(&RequestCost) -> f64| requests.iter().map(figure).sum::<f64>();
-        let storage_dollars_per_month = stored_bytes / GIB * prices.gib_month;
+        let (class_price, retrieval_price) = load
+            .storage_class
+            .map_or((prices.gib_month, 0.0), |class| (class.dollars_per_gib_month, class.retrieval_dollars_per_gib));
+        let storage_dollars_per_month =
+            (retained_bytes * class_price + (stored_bytes - retained_bytes) * prices.gib_month) / GIB;
+        let retrieval_dollars_per_month = load.replays * retained_bytes / GIB * retrieval_price;
         Self {
             stored_bytes: stored_bytes as u64,
             storage_dollars_per_month,
+            retrieval_dollars_per_month,
+            storage_class: load.storage_class,
             writes_per_second: sum(|one| one.writes_per_second),
             reads_per_second: sum(|one| one.reads_per_second),
             request_dollars_per_month: sum(|one| one.dollars_per_month),
-            dollars_per_month: storage_dollars_per_month + sum(|one| one.dollars_per_month),
+            dollars_per_month: storage_dollars_per_month
+                + retrieval_dollars_per_month
+                + sum(|one| one.dollars_per_month),
             kafka: KafkaCost::new(&load),
             requests,
             prices,

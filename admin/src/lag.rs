@@ -16,7 +16,7 @@ use utoipa::ToSchema;
 
 use crate::with_steady_index;
 
-/// Its lag leaves out partitions with no commit.
+/// Its figures are those of its `partitions`; `uncounted` and `hidden_topics` say what they leave out.
 #[derive(Debug, Clone, Serialize, ToSchema)]
 pub struct GroupReport {
     pub group: String,
@@ -33,14 +33,25 @@ pub struct GroupReport {
     pub idle_members: usize,
     pub hold_seconds: Option<f64>,
     pub lag: u64,
-    /// The greatest.
+    /// The greatest. Null if all of `lag` is gone.
     pub lag_seconds: Option<f64>,
+    /// The part of `lag` that has been removed, and can no longer be read.
+    pub lag_gone: u64,
+    /// Records that `lag` leaves out, in partitions with no commit.
+    pub uncounted: u64,
+    /// Those in which its offset is past the end, where it may skip records unnoticed.
+    pub partitions_past_end: usize,
+    /// How many of its topics the caller may not describe. No figure counts them.
+    pub hidden_topics: usize,
+    /// Whether those are all its topics, so that its figures say nothing.
+    pub is_all_hidden: bool,
     /// The least.
     pub margin_seconds: Option<f64>,
     pub lost: u64,
     pub commit_rate: f64,
     /// The most endangered first.
     pub partitions: Vec<LagReport>,
+    /// The one with the greatest lag first.
     pub member_details: Vec<MemberReport>,
 }
 
@@ -53,10 +64,16 @@ pub struct LagReport {
     pub start_offset: i64,
     pub stable_offset: i64,
     pub end_offset: i64,
-    /// Up to the stable offset, leaving out markers and aborted records.
+    /// Where `lag` begins: the committed offset, or with no commit the first that retention would count as lost.
+    pub unread_from: Option<i64>,
+    /// Up to the stable offset, leaving out markers and aborted records. Null with no commit and nothing to lose.
     pub lag: Option<u64>,
-    /// The age of the first unread record.
+    /// The age of the first unread record that is left. Null if all of `lag` is gone.
     pub lag_seconds: Option<f64>,
+    /// The part of `lag` that has been removed, and can no longer be read.
+    pub lag_gone: u64,
+    /// With no commit, the records that `lag` leaves out because the group may have chosen to skip them.
+    pub uncounted: u64,
     pub margin: Option<u64>,
     /// Until retention takes the first unread record; null if there is none, or it never will.
     pub margin_seconds: Option<f64>,
@@ -76,6 +93,21 @@ pub struct MemberReport {
     pub client_id: String,
     pub host: String,
     pub partitions: usize,
+    /// Its partitions by topic. The figures below are those of these partitions.
+    pub assignment: BTreeMap<String, BTreeSet<u32>>,
+    pub lag: u64,
+    pub lag_seconds: Option<f64>,
+    pub commit_rate: f64,
+    /// When the committed offset of one of them last changed.
+    pub committed_at: Option<i64>,
+}
+
+/// What a group has yet to read in one partition. The fields are those of [`LagReport`].
+struct Backlog {
+    lag: u64,
+    lag_gone: u64,
+    lag_seconds: Option<f64>,
+    margin_seconds: Option<f64>,
 }
 
 const PARALLEL_GROUPS: usize = 8;
@@ -131,6 +163,11 @@ impl GroupReport {
             hold_seconds: group.hold_ms.map(seconds),
             lag: 0,
             lag_seconds: None,
+            lag_gone: 0,
+            uncounted: 0,
+            partitions_past_end: 0,
+            hidden_topics: 0,
+            is_all_hidden: false,
             margin_seconds: None,
             lost: 0,
             commit_rate: 0.0,
@@ -141,9 +178,23 @@ impl GroupReport {
     }
 
     fn summing(self, partitions: Vec<LagReport>) -> Self {
+        let mut owned = BTreeMap::<&str, Vec<&LagReport>>::new();
+        for (member, one) in partitions.iter().filter_map(|one| Some((one.member.as_deref()?, one))) {
+            owned.entry(member).or_default().push(one);
+        }
+        let sum = |member: MemberReport| {
+            let partitions = owned.remove(member.id.as_str()).unwrap_or_default();
+            member.summing(&partitions)
+        };
+        let mut member_details = Vec::from_iter(self.member_details.into_iter().map(sum));
+        member_details.sort_by(|a, b| (b.lag, &a.id).cmp(&(a.lag, &b.id)));
         Self {
+            member_details,
             lag: partitions.iter().filter_map(|one| one.lag).sum(),
-            lag_seconds: partitions.iter().filter_map(|one| one.lag_seconds).reduce(f64::max),
+            lag_seconds: greatest_age(partitions.iter()),
+            lag_gone: partitions.iter().map(|one| one.lag_gone).sum(),
+            uncounted: partitions.iter().map(|one| one.uncounted).sum(),
+            partitions_past_end: partitions.iter().filter(|one| one.committed > Some(one.end_offset)).count(),
             margin_seconds: partitions.iter().filter_map(|one| one.margin_seconds).reduce(f64::min),
             lost: partitions.iter().map(|one| one.lost).sum(),
             commit_rate: partitions.iter().fold(0.0, |sum, one| sum + one.commit_rate),
@@ -156,6 +207,7 @@ impl GroupReport {
     pub fn within(reports: &[Self], topic: &str) -> Vec<Self> {
         let narrowed = reports.iter().map(|report| report.narrowed(|name| name == topic));
         let mut reports = Vec::from_iter(narrowed.filter(|report| !report.partitions.is_empty()));
+        reports.iter_mut().for_each(|report| report.hidden_topics = 0);
         reports.sort_by_key(Self::danger);
         reports
     }
@@ -166,7 +218,13 @@ impl GroupReport {
             return reports.into();
         }
         let groups = reports.iter().filter(|report| rights.may(Describe, Resource::Group(&report.group)));
-        let narrowed = groups.map(|report| report.narrowed(|name| rights.may(Describe, Resource::Topic(name))));
+        let narrowed = groups.map(|report| {
+            let mut hidden = BTreeSet::from_iter(report.partitions.iter().map(|one| one.topic.as_str()));
+            hidden.retain(|name| !rights.may(Describe, Resource::Topic(name)));
+            let shown = report.narrowed(|name| !hidden.contains(name));
+            let is_all_hidden = !hidden.is_empty() && shown.partitions.is_empty();
+            Self { hidden_topics: hidden.len(), is_all_hidden, ..shown }
+        });
         let mut reports = Vec::from_iter(narrowed);
         reports.sort_by_key(Self::danger);
         reports.into()
@@ -202,33 +260,15 @@ impl LagReport {
         let (start_offset, end_offset) = (partition.start_offset(), partition.end_offset());
         let position = group.position(part);
         let committed = position.and_then(Position::offset);
-        let (stable_offset, has_markers) = (partition.stable_offset(), partition.markers_until() > 0);
-        let (mut lag_seconds, mut margin_seconds) = (None, None);
-        let mut lag = committed.map(|committed| (stable_offset - committed).max(0) as u64);
-        if let Some(from) = group.unread_from(part).filter(|_| group.positions_in(part.topic).next().is_some()) {
-            let unread = reader.first_record_from(partition, from).await?;
-            let age = unread.map_or(0.0, |unread| seconds(now_ms.saturating_sub(unread.timestamp_ms)));
-            lag_seconds = committed.map(|_| age);
-            // Most clients commit the offset after their last record, and so stop before those that compaction has emptied.
-            let is_at_vacant_end = unread.is_none() && from < partition.gaps_until();
-            if let Some(lag) = lag.as_mut().filter(|_| has_markers || is_at_vacant_end) {
-                let held = match unread {
-                    Some(_) => reader.count_records(partition, from.max(start_offset)..stable_offset).await?.max(1),
-                    None => 0,
-                };
-                let ahead = |loss: &Loss| loss.records.min((loss.until_offset - from).max(0) as u64);
-                *lag = held + position.iter().flat_map(|position| &position.losses).map(ahead).sum::<u64>();
-            }
-            let is_behind = |loss: &Loss| loss.until_offset > from;
-            let is_gone = committed.is_some_and(|committed| committed.max(partition.plain_from()) < start_offset);
-            if is_gone || position.is_some_and(|position| position.losses.last().is_some_and(is_behind)) {
-                margin_seconds = Some(0.0);
-            } else if let Some(unread) = unread {
-                let doomsday_ms = reader.doomsday_ms(partition, &topic.config, unread.offset, now_ms).await?;
-                let held_until = doomsday_ms.map(|at| at.saturating_add(group.hold_ms.unwrap_or(0)));
-                margin_seconds = held_until.map(|at| seconds(at.saturating_sub(now_ms)));
-            }
-        }
+        let stable_offset = partition.stable_offset();
+        let from = group.unread_from(part).filter(|_| group.positions_in(part.topic).next().is_some());
+        let backlog = match from {
+            Some(from) => Some(Backlog::new(reader, group, topic, part, from, now_ms).await?),
+            None => None,
+        };
+        // With no commit, a lag of 0 would say that the group has read what came before it began.
+        let backlog = backlog.filter(|backlog| committed.is_some() || backlog.lag > 0);
+        let skipped = start_offset..from.unwrap_or(stable_offset).min(stable_offset).max(start_offset);
         Ok(Self {
             topic: topic.name.to_string(),
             partition: part.partition,
@@ -237,10 +277,13 @@ impl LagReport {
             start_offset,
             stable_offset,
             end_offset,
-            lag,
-            lag_seconds,
+            unread_from: from.filter(|_| backlog.is_some()),
+            lag: backlog.as_ref().map(|backlog| backlog.lag),
+            lag_seconds: backlog.as_ref().and_then(|backlog| backlog.lag_seconds),
+            lag_gone: backlog.as_ref().map_or(0, |backlog| backlog.lag_gone),
+            uncounted: if committed.is_none() { partition.records_in(skipped) } else { 0 },
             margin: committed.map(|committed| (committed - start_offset).max(0) as u64),
-            margin_seconds,
+            margin_seconds: backlog.and_then(|backlog| backlog.margin_seconds),
             lost: position.map_or(0, |position| position.lost_records),
             losses: position.map(|position| position.losses.clone()).unwrap_or_default(),
             commit_rate: position.map_or(0.0, |position| (position.rate(now_ms) * 100.0).round() / 100.0),
@@ -254,6 +297,52 @@ impl LagReport {
     }
 }
 
+impl Backlog {
+    /// `from` is the first offset that the group has not read, by the same rule that decides what it loses.
+    async fn new(
+        reader: &Reader,
+        group: &Group,
+        topic: &Topic,
+        part: Part,
+        from: i64,
+        now_ms: i64,
+    ) -> Result<Self, ReadError> {
+        let partition = topic.partition(part.partition).ok_or(ReadError::NoSuchPartition)?;
+        let (start_offset, stable_offset) = (partition.start_offset(), partition.stable_offset());
+        let position = group.position(part);
+        let committed = position.and_then(Position::offset);
+        let losses = position.map_or(&[][..], |position| &position.losses);
+        let unread = reader.first_record_from(partition, from).await?;
+        // Most clients commit the offset after their last record, and so stop before those that compaction has emptied.
+        let is_at_vacant_end = unread.is_none() && from < partition.gaps_until();
+        let counts_offsets = partition.markers_until() == 0 && !is_at_vacant_end;
+        let kept = match unread {
+            _ if counts_offsets => (stable_offset - from.max(start_offset)).max(0) as u64,
+            Some(_) => reader.count_records(partition, from.max(start_offset)..stable_offset).await?.max(1),
+            None => 0,
+        };
+        let lag_gone = match committed {
+            Some(committed) if counts_offsets => (start_offset.min(stable_offset) - committed).max(0) as u64,
+            _ => losses.iter().map(|loss| loss.records.min((loss.until_offset - from).max(0) as u64)).sum(),
+        };
+        let is_gone = committed.is_some_and(|committed| committed.max(partition.plain_from()) < start_offset);
+        let margin_seconds = match unread {
+            _ if is_gone || losses.last().is_some_and(|loss| loss.until_offset > from) => Some(0.0),
+            Some(unread) => {
+                let doomsday_ms = reader.doomsday_ms(partition, &topic.config, unread.offset, now_ms).await?;
+                doomsday_ms.map(|at| seconds(at.saturating_add(group.hold_ms.unwrap_or(0)).saturating_sub(now_ms)))
+            }
+            None => None,
+        };
+        let lag_seconds = match unread {
+            Some(unread) => Some(seconds(now_ms.saturating_sub(unread.timestamp_ms))),
+            // The timestamps of removed records went with them.
+            None => (lag_gone == 0).then_some(0.0),
+        };
+        Ok(Self { lag: kept + lag_gone, lag_gone, lag_seconds, margin_seconds })
+    }
+}
+
 impl MemberReport {
     fn new(member: &GroupMember) -> Self {
         Self {
@@ -262,8 +351,32 @@ impl MemberReport {
             client_id: member.client_id.clone(),
             host: member.client_host.clone(),
             partitions: member.assigned.len(),
+            assignment: BTreeMap::new(),
+            lag: 0,
+            lag_seconds: None,
+            commit_rate: 0.0,
+            committed_at: None,
         }
     }
+
+    fn summing(self, partitions: &[&LagReport]) -> Self {
+        let mut assignment = BTreeMap::<String, BTreeSet<u32>>::new();
+        partitions.iter().for_each(|one| _ = assignment.entry(one.topic.clone()).or_default().insert(one.partition));
+        Self {
+            assignment,
+            lag: partitions.iter().filter_map(|one| one.lag).sum(),
+            lag_seconds: greatest_age(partitions.iter().copied()),
+            commit_rate: partitions.iter().fold(0.0, |sum, one| sum + one.commit_rate),
+            committed_at: partitions.iter().filter_map(|one| one.committed_at).max(),
+            ..self
+        }
+    }
+}
+
+/// Partitions that are fully read count only if all are, or their 0 would pass for the age of records that are gone.
+fn greatest_age<'a>(partitions: impl Iterator<Item = &'a LagReport> + Clone) -> Option<f64> {
+    let is_behind = partitions.clone().any(|one| one.lag > Some(0));
+    partitions.filter(|one| !is_behind || one.lag > Some(0)).filter_map(|one| one.lag_seconds).reduce(f64::max)
 }
 
 /// Those that have lost records, then those that will soonest, then those that are furthest behind.

@@ -5,6 +5,7 @@
 
 mod acls;
 mod admin;
+mod bill;
 mod bookmark;
 mod config;
 mod cost;
@@ -16,6 +17,7 @@ mod inspect;
 mod lag;
 mod operation;
 mod preview;
+mod prices;
 pub mod record;
 mod report;
 mod reset;
@@ -33,9 +35,10 @@ pub mod when;
 
 pub use acls::{AclReport, check_acl};
 pub use admin::{Admin, Mode};
+pub use bill::{Bill, NodeRequests, RequestCounts, month_of};
 pub use bookmark::Bookmark;
 pub use config::{ConfigEdit, EditOp, check_config};
-pub use cost::{Cost, CostReport, HoldCost, Prices, TopicCost};
+pub use cost::{Cost, CostReport, HoldCost, TopicCost};
 pub use error::AdminError;
 pub use estimate::{Estimate, KafkaCost, Load, RequestCost, Tariff};
 pub use filter::Filter;
@@ -44,6 +47,7 @@ pub use inspect::{StoreReport, inspect_object};
 pub use lag::{GroupReport, LagReport, MemberReport};
 pub use operation::AdminOperation;
 pub use preview::{GroupImpact, PartitionImpact, Preview, PreviewError, RemovedRecords, SOON_MS, StricterSetting};
+pub use prices::{ClassComparison, ClassPrice, Prices};
 pub use report::{PartitionReport, TopicReport};
 pub use reset::{PartitionReset, ResetPlan, lost_in};
 pub use search::{Findings, Order, Search};
@@ -53,5 +57,5 @@ pub use topics::{
 };
 pub use transactions::{TransactionPart, TransactionReport};
 pub use upgrade::Upgrade;
-pub use usage::{Tier, TopicUsage, fresh_bytes, month_of};
+pub use usage::{Tier, TopicUsage, fresh_bytes};
 pub use users::{MAX_PASSWORD_BYTES, UserEdit, UserReport, check_password, check_user_name};

@@ -2,9 +2,7 @@
 //! topics that name a storage class. The field names are part of the product's interface.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
-use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveTime};
 use serde::Serialize;
 use siltlog_manifest::TopicId;
 use siltlog_manifest::state::access::{Operation, Resource, Rights};
@@ -12,7 +10,8 @@ use siltlog_manifest::state::{State, StorageClass, Topic};
 use siltlog_reader::{ReadError, Reader};
 use utoipa::ToSchema;
 
-use crate::Prices;
+use crate::prices::kept_days;
+use crate::{ClassComparison, Cost, Prices};
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct TopicUsage {
@@ -28,7 +27,7 @@ pub struct TopicUsage {
     pub skew: Option<f64>,
     /// Fresh bytes first, and then sealed ones by storage class.
     pub tiers: Vec<Tier>,
-    /// At S3's prices in us-east-1.
+    /// At S3's prices in us-east-1, with what a class bills for objects that go before its minimum time.
     pub dollars_per_month: f64,
     /// Like the next two, it is absent for a user who may not see the topic's settings.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -39,6 +38,9 @@ pub struct TopicUsage {
     pub retention_bytes: Option<Option<u64>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub compacts: Option<bool>,
+    /// The class that its settings name. Absent for STANDARD, and for a user who may not see the settings.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub storage_class: Option<ClassComparison>,
     /// For a deleted topic that can be restored.
     pub deleted_at: Option<i64>,
 }
@@ -52,7 +54,7 @@ pub struct Tier {
 }
 
 impl TopicUsage {
-    pub async fn new(reader: &Reader, topic: &Topic, prices: Prices) -> Result<Self, ReadError> {
+    pub async fn new(reader: &Reader, topic: &Topic, prices: Prices, now_ms: i64) -> Result<Self, ReadError> {
         let reads_pages = topic.config.overrides().contains_key("siltlog.storage.class");
         let mut sizes = BTreeMap::<(bool, StorageClass), u64>::new();
         let (mut records, mut retained_bytes, mut largest_bytes) = (0, 0, 0);
@@ -70,11 +72,11 @@ impl TopicUsage {
                 *sizes.entry((!extent.is_fresh(), class)).or_default() += extent.totals.stored_bytes;
             }
         }
-        let tier = |((sealed, class), stored_bytes): ((bool, StorageClass), u64)| Tier {
-            sealed,
-            storage_class: StorageClass::NAMES[class as usize],
-            stored_bytes,
-            dollars_per_month: prices.of(class) * stored_bytes as f64 / f64::from(1 << 30),
+        let kept_days = kept_days(reader, topic, now_ms).await?;
+        let tier = |((sealed, class), stored_bytes): ((bool, StorageClass), u64)| {
+            let mut cost = Cost::default();
+            cost.add(&prices, class, stored_bytes, kept_days);
+            Tier { sealed, storage_class: class.name(), stored_bytes, dollars_per_month: cost.dollars_per_month }
         };
         let tiers = Vec::from_iter(sizes.into_iter().filter(|(_, size_bytes)| *size_bytes > 0).map(tier));
         let mean_bytes = retained_bytes as f64 / f64::from(topic.partition_count());
@@ -91,6 +93,7 @@ impl TopicUsage {
             retention_ms: Some(topic.config.retention_ms),
             retention_bytes: Some(topic.config.retention_bytes),
             compacts: Some(topic.config.compacts),
+            storage_class: prices.compare(topic.config.storage_class, kept_days),
             deleted_at: topic.deleted_at_ms,
         })
     }
@@ -101,7 +104,9 @@ impl TopicUsage {
         match (may(Operation::Describe), may(Operation::DescribeConfigs)) {
             (false, _) => None,
             (true, true) => Some(self),
-            (true, false) => Some(Self { retention_ms: None, retention_bytes: None, compacts: None, ..self }),
+            (true, false) => {
+                Some(Self { retention_ms: None, retention_bytes: None, compacts: None, storage_class: None, ..self })
+            }
         }
     }
 }
@@ -111,12 +116,4 @@ pub fn fresh_bytes(state: &State) -> u64 {
     let partitions = state.all_topics().flat_map(|topic| topic.partitions());
     let fresh = partitions.flat_map(|(_, partition)| partition.extents().rev().take_while(|extent| extent.is_fresh()));
     fresh.map(|extent| extent.totals.stored_bytes).sum()
-}
-
-/// The month of a bill that holds the time, in UTC.
-pub fn month_of(time_ms: i64) -> Range<i64> {
-    let day = DateTime::from_timestamp_millis(time_ms).unwrap_or_default().date_naive();
-    let first = day.with_day(1).unwrap_or(day);
-    let midnight_ms = |day: NaiveDate| day.and_time(NaiveTime::MIN).and_utc().timestamp_millis();
-    midnight_ms(first)..midnight_ms(first + Months::new(1))
 }

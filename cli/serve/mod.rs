@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 use siltlog_compactor::{Compactor, Options};
 use siltlog_server::http::HttpOptions;
 use siltlog_server::kafka::KafkaOptions;
-use siltlog_server::{http, kafka};
+use siltlog_server::{http, kafka, peer};
 use siltlog_store::Store;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
@@ -42,7 +42,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     };
     let http_address = http_listener.local_addr()?;
     let kafka_address = kafka_listener.as_ref().map(TcpListener::local_addr).transpose()?;
-    let doors = Doors { kafka: kafka_address, http_port: http_address.port(), peer: peer_door, secret };
+    let doors = Doors { kafka: kafka_address, http: http_address, peer: peer_door, secret };
     let (waiting, tls) = (CancellationToken::new(), safety.tls.clone());
     let answering = async {
         waiting.cancelled().await;
@@ -101,6 +101,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
             tracing::warn!("this writer stays listed until another finds that it has gone");
         }
         node.manifest.close().await;
+        let _ = timeout(GREETING_PATIENCE, peer::report_stopped(&node)).await;
     };
     tokio::select! {
         () = drained => {}

@@ -31,7 +31,7 @@ use crate::{permissions, terminal};
 /// A compactor alone has only the HTTP one.
 pub(super) struct Doors {
     pub kafka: Option<SocketAddr>,
-    pub http_port: u16,
+    pub http: SocketAddr,
     pub peer: Option<PeerDoor>,
     pub secret: Option<Secret>,
 }
@@ -98,9 +98,23 @@ pub(super) async fn start(
     let (arriving, meters) = (Budget::new(shares.arriving), Meters::new(args.has(Role::Compactor)));
     let (me, meters, gate) =
         (Arc::new(me), Arc::new(meters), Arc::new(Gate::start(manifest.clone(), args.safety.auth)));
-    let producers = Arc::default();
-    let node =
-        Node { writer, groups, admin, reader, manifest, me, channel, producers, arriving, meters, gate, tls, limits };
+    let (producers, statuses) = (Arc::default(), Arc::default());
+    let node = Node {
+        writer,
+        groups,
+        admin,
+        reader,
+        manifest,
+        me,
+        channel,
+        statuses,
+        producers,
+        arriving,
+        meters,
+        gate,
+        tls,
+        limits,
+    };
     if let Some(tls) = &node.tls {
         tokio::spawn(tls.clone().follow_files(node.manifest.host().clone()));
     }
@@ -114,6 +128,7 @@ pub(super) async fn start(
         tokio::spawn(abort_overdue_for_ever(node.manifest.clone(), node.me.id));
     }
     let _ = timeout(COURTESY_PATIENCE, joined).await;
+    tokio::spawn(peer::report_for_ever(node.clone()));
     Ok(node)
 }
 
@@ -180,8 +195,12 @@ async fn open_cache(store: &Store, args: &Args, memory_bytes: usize) -> Result<O
 impl Args {
     /// How the other nodes, and through them clients, will know this one.
     fn member(&self, id: NodeId, doors: &Doors, has_tls: bool) -> Member {
-        let (http_port, peer) = (doors.http_port.into(), doors.peer.as_ref());
-        let Some(kafka) = doors.kafka else { return Member { id, http_port, ..Member::default() } };
+        let (http_port, peer) = (doors.http.port().into(), doors.peer.as_ref());
+        let Some(kafka) = doors.kafka else {
+            let bound_host = Some(doors.http.ip().to_string()).filter(|_| !doors.http.ip().is_unspecified());
+            let host = self.advertised_host().map(str::to_owned).or(bound_host);
+            return Member { id, kafka_host: host.unwrap_or_default(), http_port, ..Member::default() };
+        };
         let bound_host = Some(kafka.ip().to_string()).filter(|_| !kafka.ip().is_unspecified());
         let host = self
             .advertised_host()

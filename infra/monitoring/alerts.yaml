@@ -29,16 +29,31 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.group }} is {{ $value | humanizeDuration }} behind in {{ $labels.topic }}/{{ $labels.partition }}"
+      # A partition with no commit has no series of its offset, and has not moved either.
       - alert: SiltlogGroupStalled
         expr: |
           count by (job, group) (
             max by (job, group, topic, partition) (siltlog_group_partition_lag_records) > 0
-            and max by (job, group, topic, partition) (changes(siltlog_group_partition_committed_offset[10m])) == 0
+            unless max by (job, group, topic, partition) (changes(siltlog_group_partition_committed_offset[10m])) > 0
           )
         for: 10m
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.group }} has records waiting, and has not moved, in {{ $value }} of its partitions"
+      - alert: SiltlogOffsetPastEnd
+        expr: max by (job, group) (siltlog_group_partitions_past_end) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The offset of {{ $labels.group }} is past the end of {{ $value }} of its partitions"
+          description: "Its lag there is 0, and it may skip records unnoticed. `siltlog group reset` moves it."
+      - alert: SiltlogGroupsHidden
+        expr: min by (job) (siltlog_groups_hidden) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Prometheus's user may not see all of {{ $value }} groups, so their alerts are blind"
+          description: "Allow it `describe` on every topic and group."
       - alert: SiltlogGroupsNotReported
         expr: max by (job) (siltlog_groups_reported) == 0
         for: 10m

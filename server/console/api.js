@@ -1,5 +1,12 @@
 // Calls the node that served the page. URLs are relative, so a proxy may put it under any path.
 
+import { report } from "./trouble.js";
+
+/** After this long without an answer, the user is told. */
+const SLOW_MS = 5000;
+/** A connection can die without a word. Searches and previews have no such limit, since they may read a whole topic. */
+const TIMEOUT_MS = 120_000;
+
 export class Problem extends Error {
   /**
    * @param {string} code
@@ -35,14 +42,22 @@ export async function call(method, path, { body, signal, headers } = {}) {
     !(body && "dry_run" in body && body.dry_run);
   const retry = headers?.["idempotency-key"] ? "sending it again from this form is safe" : "look before you try again";
   const doubt = isChange ? `, so this may or may not have been done; ${retry}` : "";
+  const request = new AbortController();
+  const silence = `The node has not answered yet. Still waiting${isChange ? ", and the change may still be made" : ""}.`;
+  const timers = [setTimeout(() => report(request, silence, true), SLOW_MS)];
+  if (isChange || method === "GET") timers.push(setTimeout(() => request.abort(), TIMEOUT_MS));
   let response, text;
   try {
     headers = { ...headers, ...(body && { "content-type": "application/json" }) };
-    response = await fetch(path, { method, signal, headers, body: body && JSON.stringify(body) });
+    const either = AbortSignal.any(signal ? [signal, request.signal] : [request.signal]);
+    response = await fetch(path, { method, signal: either, headers, body: body && JSON.stringify(body) });
     text = await response.text();
   } catch {
     signal?.throwIfAborted();
     throw new Problem("unreachable", `the node does not answer${doubt}`);
+  } finally {
+    timers.forEach(clearTimeout);
+    report(request, null);
   }
   if (response.ok) return JSON.parse(text || "null");
   if (response.headers.get("content-type") !== "application/problem+json") {

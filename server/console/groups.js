@@ -1,6 +1,6 @@
 import { call } from "./api.js";
 import { h, redraw } from "./dom.js";
-import { count, plural, span } from "./format.js";
+import { NONE, count, plural, span } from "./format.js";
 import { groupLink } from "./route.js";
 import { numbers, table } from "./table.js";
 import { noneVisible } from "./user.js";
@@ -9,7 +9,7 @@ import { badge, empty, heading } from "./widgets.js";
 
 /** @type {(visit: Visit) => Promise<Child>} */
 export async function groupsPage(visit) {
-  const about = h("span");
+  const [about, gaps] = [h("span"), h("div")];
   const help = h(
     "p",
     {},
@@ -23,11 +23,14 @@ export async function groupsPage(visit) {
     visit,
     () => call("GET", "v1/groups?brief=true", visit),
     (/** @type {Group[]} */ groups) => {
-      redraw(about, `${plural(groups.length, "group")} · ${count(groups.filter(isInDanger).length)} in danger`);
+      const known = groups.some((group) => group.hidden_topics > 0) ? "known to be " : "";
+      const endangered = count(groups.filter(needsAttention).length);
+      redraw(about, `${plural(groups.length, "group")} · ${endangered} ${known}in danger`);
+      redraw(gaps, omissions(groups, 0));
       rows.show(groups);
     },
   );
-  return [heading("Groups", about), rows.element];
+  return [heading("Groups", about), gaps, rows.element];
 }
 
 /**
@@ -36,6 +39,34 @@ export async function groupsPage(visit) {
  */
 export const isInDanger = ({ lost, margin_seconds: margin, lag_seconds: lag }) =>
   lost > 0 || (margin !== null && margin <= (lag ?? 0));
+
+/**
+ * It is in danger from retention, or may skip records because an offset of its is past the end.
+ * @type {(group: Group) => boolean}
+ */
+export const needsAttention = (group) => isInDanger(group) || group.partitions_past_end > 0;
+
+/**
+ * Says what the user's rights leave out of a list of groups.
+ * @param {Group[]} groups
+ * @param {number} unseen How many more the cluster has.
+ * @returns {Child}
+ */
+export function omissions(groups, unseen) {
+  const partial = groups.filter((group) => group.hidden_topics > 0).length;
+  const sentences = [
+    partial > 0 &&
+      `${plural(partial, "group")} ${partial === 1 ? "reads" : "read"} topics that you may not see. Lag and losses there are left out.`,
+    unseen > 0 && `${plural(unseen, "group")} that you may not see ${unseen === 1 ? "is" : "are"} left out.`,
+  ].filter(Boolean);
+  return sentences.length > 0 && h("p", { class: "warning" }, sentences.join(" "));
+}
+
+/**
+ * The age of the oldest unread record. That of a removed record is not known.
+ * @type {(standing: Standing) => string}
+ */
+export const ageCell = (one) => (one.lag_gone > 0 && one.lag_gone === one.lag ? "all gone" : span(one.lag_seconds));
 
 /** @type {(standing: Standing) => Child} */
 export const marginCell = (one) =>
@@ -54,19 +85,26 @@ export const stateBadges = (group) => [
 
 /** @returns {Column<Group>[]} */
 export function groupColumns() {
-  const link = (/** @type {Group} */ one) => h("a", { href: groupLink(one.group) }, h("bdi", {}, one.group));
+  /** @type {(group: Group) => Child} */
+  const link = (one) => [
+    h("a", { href: groupLink(one.group) }, h("bdi", {}, one.group)),
+    one.partitions_past_end > 0 && h("small", { class: "below failure" }, "offset past the end"),
+    one.hidden_topics > 0 && h("small", { class: "below" }, `without ${plural(one.hidden_topics, "hidden topic")}`),
+    one.uncounted > 0 && h("small", { class: "below" }, `lag leaves out ${plural(one.uncounted, "record")}`),
+  ];
   return [
     { title: "Group", value: (one) => one.group, cell: link, style: "name" },
     { title: "State", value: (one) => one.state, cell: stateBadges, style: "minor" },
     numbers("Members", (one) => one.members, count, { style: "minor" }),
-    numbers("Lag", (one) => one.lag, count, { hint: "Records not yet read" }),
+    numbers("Lag", (one) => (one.is_all_hidden ? null : one.lag), count, { hint: "Records not yet read" }),
     numbers("Behind by", (one) => one.lag_seconds, span, {
+      cell: ageCell,
       style: "minor",
       hint: "The age of the oldest unread record",
     }),
     numbers("Margin", (one) => one.margin_seconds, span, { cell: marginCell, hint: MARGIN_HINT }),
     numbers("Lost", (one) => one.lost, count, {
-      cell: lostCell,
+      cell: (one) => (one.is_all_hidden ? NONE : lostCell(one)),
       hint: "Records that retention took before they were read",
     }),
   ];

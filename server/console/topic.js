@@ -1,4 +1,5 @@
 import { Problem, call, url } from "./api.js";
+import { costNote } from "./bill.js";
 import { skewChart } from "./chart.js";
 import { h, redraw } from "./dom.js";
 import { bytes, count, dollars, retention } from "./format.js";
@@ -38,7 +39,7 @@ export async function topicPage(visit, name) {
       tile("Records", count(usage.records), `${bytes(usage.retained_bytes)} as consumers get them`),
       tile("Partitions", count(usage.partitions), usage.skew !== null && `the largest is ${skewOf(usage)} the mean`),
       tile("Stored", bytes(usage.stored_bytes), legend(...usage.tiers.map(tierEntry))),
-      tile("A month", dollars(usage.dollars_per_month), "for storage on S3"),
+      tile("A month", dollars(usage.dollars_per_month), costNote(usage)),
     );
   }
 

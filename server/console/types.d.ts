@@ -32,21 +32,30 @@ interface Overview {
   nodes: NodeReport[];
   throughput: Rates[];
   cache_hit_rate: number | null;
-  bill: {
-    storage_so_far: number;
-    requests_so_far: number;
-    requests_since_ms: number;
-    storage_per_month: number;
-    requests_per_month: number;
-  };
+  bill: Bill;
+}
+
+interface Bill {
+  storage_so_far: number;
+  requests_so_far: number;
+  requests_since_ms: number;
+  write_requests: number;
+  read_requests: number;
+  storage_per_month: number;
+  storage_listed_ms: number | null;
+  requests_per_month: number;
+  pace_seconds: number;
+  nodes_left_out: number;
 }
 
 interface NodeReport {
   id: string;
   is_writer: boolean;
   is_reader: boolean;
+  is_compactor: boolean;
   is_sequencer: boolean;
   is_reachable: boolean;
+  is_in_bill: boolean;
   kafka_address: string | null;
   http_address: string | null;
 }
@@ -71,6 +80,7 @@ interface Usage {
   retention_ms?: number | null;
   retention_bytes?: number | null;
   compacts?: boolean;
+  storage_class?: { name: string; costs_more_than_standard: boolean };
   deleted_at: number | null;
 }
 
@@ -159,6 +169,8 @@ interface Found {
 interface Standing {
   lag: number | null;
   lag_seconds: number | null;
+  lag_gone: number;
+  uncounted: number;
   margin_seconds: number | null;
   lost: number;
   commit_rate: number;
@@ -171,6 +183,9 @@ interface Group extends Standing {
   assignor: string | null;
   members: number;
   idle_members: number;
+  partitions_past_end: number;
+  hidden_topics: number;
+  is_all_hidden: boolean;
   hold_seconds: number | null;
   partitions: Lag[];
   member_details: Member[];
@@ -182,6 +197,7 @@ interface Lag extends Standing {
   committed: number | null;
   start_offset: number;
   end_offset: number;
+  unread_from: number | null;
   margin: number | null;
   member: string | null;
 }
@@ -192,6 +208,11 @@ interface Member {
   client_id: string;
   host: string;
   partitions: number;
+  assignment: Record<string, number[]>;
+  lag: number;
+  lag_seconds: number | null;
+  commit_rate: number;
+  committed_at: number | null;
 }
 
 interface ResetPlan {

@@ -1,21 +1,9 @@
 // Keeps a page up to date while it is looked at, and says when it is not.
 
 import { messageOf } from "./api.js";
+import { report } from "./trouble.js";
 
 const REST_MS = { least: 5000, most: 30000 };
-const PATIENCE_MS = 10000;
-
-/** @type {Map<object, string>} What is wrong, for each watcher. */
-const troubles = new Map();
-
-/** @type {(watcher: object, text: string | null) => void} */
-function report(watcher, text) {
-  if (text === null) troubles.delete(watcher);
-  else troubles.set(watcher, text);
-  const banner = /** @type {HTMLElement} */ (document.getElementById("trouble"));
-  const [first = ""] = troubles.values();
-  if (banner.textContent !== first) banner.textContent = first;
-}
 
 /**
  * Draws what `load` gives, and again from time to time, less often the longer it takes.
@@ -41,8 +29,7 @@ export async function watch({ signal }, load, draw, drawFailure) {
 
   /** @returns {Promise<void>} */
   async function refresh() {
-    const late = setTimeout(() => hasDrawn && fail("The node is slow to answer."), PATIENCE_MS);
-    const loaded = await load().finally(() => clearTimeout(late));
+    const loaded = await load();
     // Drawing would take away what the user is about to copy.
     const isPaused = hasDrawn && getSelection()?.isCollapsed === false;
     say(isPaused ? "This page is not updated while text is selected." : null);

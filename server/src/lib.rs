@@ -37,6 +37,7 @@ pub struct Node {
     /// Its roles and addresses.
     pub me: Arc<Member>,
     pub channel: peer::Channel,
+    pub statuses: Arc<peer::Statuses>,
     pub producers: Arc<kafka::ProducerConnections>,
     /// For large requests that are still arriving, at either door.
     pub arriving: Budget,

@@ -1,5 +1,7 @@
 //! Lists objects. On S3 each page is a request with its own retries, so an error does not start a long listing again.
 
+use std::ops::ControlFlow;
+
 use futures_util::TryStreamExt;
 use object_store::path::Path;
 
@@ -35,11 +37,28 @@ impl Store {
         self.listing(prefix, after, INVENTORY_SIZE_BYTES).await
     }
 
+    /// Shows `visit` every object, in no order. On S3 it holds only one page of the listing at a time.
+    pub async fn scan(&self, mut visit: impl FnMut(Listed)) -> Result<(), StoreError> {
+        let Some(s3) = &self.0.s3 else {
+            return self.list_at_once("", "", INVENTORY_SIZE_BYTES).await.map(|all| all.into_iter().for_each(visit));
+        };
+        let take = |page: Vec<Listed>| {
+            page.into_iter().for_each(&mut visit);
+            ControlFlow::Continue(())
+        };
+        self.list_pages(s3, "", "", INVENTORY_SIZE_BYTES, take).await
+    }
+
     /// Some key that `is_wanted` accepts. It stops at the first, however many objects there are.
     pub async fn find_key(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Option<String>, StoreError> {
         if let Some(s3) = &self.0.s3 {
-            let listed = self.list_pages(s3, "", "", UNKNOWN_SIZE_BYTES, &is_wanted).await?;
-            return Ok(listed.into_iter().map(|object| object.key).find(|key| is_wanted(key)));
+            let mut found = None;
+            let take = |page: Vec<Listed>| {
+                found = page.into_iter().map(|object| object.key).find(|key| is_wanted(key));
+                if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            };
+            self.list_pages(s3, "", "", UNKNOWN_SIZE_BYTES, take).await?;
+            return Ok(found);
         }
         let find = || async {
             let keys = self.0.objects.list(None).map_ok(|object| String::from(object.location));
@@ -50,32 +69,38 @@ impl Store {
 
     async fn listing(&self, prefix: &str, after: &str, size_bytes: u64) -> Result<Vec<Listed>, StoreError> {
         let mut all = match &self.0.s3 {
-            Some(s3) => self.list_pages(s3, prefix, after, size_bytes, &never).await?,
+            Some(s3) => {
+                let mut all = Vec::new();
+                let take = |page| {
+                    all.extend(page);
+                    ControlFlow::Continue(())
+                };
+                self.list_pages(s3, prefix, after, size_bytes, take).await?;
+                all
+            }
             None => self.list_at_once(prefix, after, size_bytes).await?,
         };
         all.sort_unstable_by(|a, b| a.key.cmp(&b.key));
         Ok(all)
     }
 
-    /// Reads pages to the end, or up to the first that has a key which `is_enough` accepts.
+    /// Gives `take` each page, to the end or until it has had enough.
     async fn list_pages(
         &self,
         s3: &S3,
         prefix: &str,
         after: &str,
         size_bytes: u64,
-        is_enough: &impl Fn(&str) -> bool,
-    ) -> Result<Vec<Listed>, StoreError> {
-        let (mut all, mut token) = (Vec::new(), None::<String>);
+        mut take: impl FnMut(Vec<Listed>) -> ControlFlow<()>,
+    ) -> Result<(), StoreError> {
+        let mut token = None::<String>;
         loop {
             // Giving up on a later page would throw away all the earlier ones.
             let patience = if token.is_some() { UPLOAD_PATIENCE } else { READ_PATIENCE };
             let list = || s3.list_page(prefix, after, token.as_deref());
             let page = self.persist(RequestKind::List, prefix, size_bytes, patience, list).await?;
-            let is_done = page.token.is_none() || page.objects.iter().any(|object| is_enough(&object.key));
-            all.extend(page.objects);
-            if is_done {
-                return Ok(all);
+            if take(page.objects).is_break() || page.token.is_none() {
+                return Ok(());
             }
             token = page.token;
         }
@@ -100,8 +125,4 @@ impl Store {
         self.count(RequestKind::List, Usage { requests: (all.len() / KEYS_PER_REQUEST) as u64, ..Usage::default() });
         Ok(all)
     }
-}
-
-fn never(_: &str) -> bool {
-    false
 }

@@ -1,12 +1,13 @@
-//! What S3 would charge for: the requests of a flush, a replay and an idle node, counted at the proxy, and the estimate.
+//! What S3 would charge for: the requests of a flush, a replay and an idle node, counted at the proxy; the
+//! cluster's bill; storage classes; and the estimate.
 
 use std::collections::BTreeSet;
-use std::time::Instant;
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use rand::prelude::*;
-use serde_json::Value;
-use siltlog_rig::{Kind, Request, Siltlog, Store, Tool, skipped_without, wait_until};
+use serde_json::{Value, json};
+use siltlog_rig::{Http, Kind, Process, Request, Siltlog, Store, Tool, skipped_without, wait_for, wait_until};
 use siltlog_segment::Codec;
 
 use crate::BINARY;
@@ -106,6 +107,198 @@ fn an_idle_node_only_looks_for_the_next_commit() {
     assert!(requests.iter().all(is_poll), "{requests:?}");
     // A slow machine makes fewer, never more.
     assert!(requests.len() as u64 <= 2 * (began.elapsed().as_secs() + 2), "{requests:?}");
+}
+
+fn http_of(compactor: &mut Process) -> Http {
+    Http::new(compactor.wait_for_line(0).rsplit(' ').next().unwrap())
+}
+
+fn cost(siltlog: &Siltlog, flags: &[&str]) -> Value {
+    serde_json::from_str(&siltlog.run(&[&["cost", "--json"], flags].concat()).success()).unwrap()
+}
+
+#[track_caller]
+fn assert_near(figure: &Value, expected: f64) {
+    assert!((figure.as_f64().unwrap() - expected).abs() <= expected * 1e-9, "{figure} is not {expected}");
+}
+
+#[expect(clippy::disallowed_methods, reason = "real processes begin a new bill by the real clock")]
+fn today() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() / 86_400
+}
+
+#[test]
+fn every_node_has_the_same_bill_with_the_requests_that_minio_got_and_the_storage_of_cost() {
+    // A new month would begin a new bill, so a run that meets midnight is made again.
+    while !skipped_without(&[Tool::Minio]) && !holds_the_bill_against_the_proxy(today()) {}
+}
+
+/// Returns false if the day has ended meanwhile.
+fn holds_the_bill_against_the_proxy(day: u64) -> bool {
+    let store = Store::proxied();
+    let (servers, uncounted) = (Siltlog::new(BINARY, &store), store.another_proxy());
+    let commands = servers.through(&uncounted);
+    commands.create_topic("t", 1);
+    let mut nodes = ["writer", "writer", "reader"].map(|role| servers.serve(&["--roles", role]));
+    for (node, seed) in nodes[..2].iter().zip(0..) {
+        let mut wire = Wire::connect(node.address());
+        (0..5).for_each(|_| assert_eq!(wire.produce("t", random_batch(300_000, seed)).error_code, 0));
+    }
+    assert!(!Wire::connect(nodes[2].address()).fetch("t", 0).records.unwrap().is_empty());
+    let mut compactor = servers.serve_compactor(&["--compact-interval", "1d"]);
+    let at_compactor = http_of(&mut compactor);
+    wait_until("it has sealed", || at_compactor.get("/metrics").body.contains("passes_total{outcome=\"ok\"} 1"));
+
+    let counted = |kinds: [Kind; 2]| kinds.map(|kind| store.proxy().tally(kind).requests).iter().sum::<u64>();
+    // Idle nodes go on reading, so the bill's reads lie between an earlier count and a later one.
+    let agreed_bill = |asked: &[Http], listed: usize| {
+        let (earlier_reads, mut bills) = (counted([Kind::Get, Kind::Head]), Vec::new());
+        wait_until("every node's bill has all the requests", || {
+            let overviews = Vec::from_iter(asked.iter().map(|http| http.get("/v1/overview").ok()));
+            let (writes, reads) = (counted([Kind::Put, Kind::List]), counted([Kind::Get, Kind::Head]));
+            bills = Vec::from_iter(overviews.iter().map(|overview| overview["bill"].clone()));
+            let is_well = |node: &Value| node["is_reachable"] == true && node["is_in_bill"] == true;
+            let lists_all = |overview: &Value| {
+                overview["nodes"].as_array().is_some_and(|nodes| nodes.len() == listed && nodes.iter().all(is_well))
+            };
+            let figures = ["requests_so_far", "requests_since_ms", "requests_per_month", "storage_per_month"];
+            let is_whole = |bill: &Value| {
+                bill["write_requests"] == writes
+                    && (earlier_reads..=reads).contains(&bill["read_requests"].as_u64().unwrap())
+                    && figures.iter().all(|figure| bill[figure] == bills[0][figure])
+                    && bill["storage_listed_ms"].is_i64()
+            };
+            today() != day || (overviews.iter().all(lists_all) && bills.iter().all(is_whole))
+        });
+        bills.swap_remove(0)
+    };
+    let all = [nodes[0].http(), nodes[1].http(), nodes[2].http(), at_compactor.clone()];
+    let bill = agreed_bill(&all, 4);
+    let [writes, reads] = ["write_requests", "read_requests"].map(|field| bill[field].as_f64().unwrap());
+    assert_near(&bill["requests_so_far"], (writes * 0.005 + reads * 0.0004) / 1000.0);
+    let total = cost(&commands, &[])["total"].take();
+    assert!(total["stored_bytes"].as_u64().unwrap() > 3_000_000);
+    wait_until("its storage is that of cost", || {
+        let dollars = all[2].get("/v1/overview").ok()["bill"]["storage_per_month"].as_f64().unwrap();
+        (dollars / total["dollars_per_month"].as_f64().unwrap() - 1.0).abs() < 1e-9
+    });
+
+    // The requests of nodes that have stopped stay in it, and a node that starts later has them too.
+    assert!(compactor.terminate().success() && nodes[0].terminate().success());
+    nodes[0].restart();
+    assert!(nodes[1].terminate().success());
+    let later = agreed_bill(&[nodes[0].http(), nodes[2].http()], 2);
+    today() == day && {
+        assert_eq!(json!([later["requests_since_ms"], later["nodes_left_out"]]), json!([bill["requests_since_ms"], 0]));
+        true
+    }
+}
+
+#[test]
+fn a_compactor_on_a_copy_of_the_store_stays_out_of_the_originals_nodes_and_bill() {
+    let (store, copy) = (Store::directory(), Store::directory());
+    let siltlog = Siltlog::new(BINARY, &store);
+    let writer = siltlog.serve(&["--roles", "writer"]);
+    siltlog.run_script(&format!("cp -R \"$SILTLOG_STORE\"/. '{}'", copy.url())).success();
+    let mut stranger = Siltlog::new(BINARY, &copy).serve_compactor(&[]);
+    let nodes = |http: &Http| http.get("/v1/overview").ok()["nodes"].as_array().unwrap().clone();
+    let at_stranger = http_of(&mut stranger);
+    wait_until("it has found that the writer is not its own", || nodes(&at_stranger).len() == 1);
+
+    let mut own = siltlog.serve_compactor(&[]);
+    let own_id = nodes(&http_of(&mut own))[0]["id"].clone();
+    wait_until("the writer lists its own compactor", || nodes(&writer.http()).iter().any(|node| node["id"] == own_id));
+    assert_eq!(nodes(&writer.http()).len(), 2);
+}
+
+#[test]
+#[ignore = "builds the released commit"]
+fn beside_released_nodes_the_bill_says_that_it_leaves_them_out() {
+    if skipped_without(&[Tool::Released]) {
+        return;
+    }
+    let store = Store::directory();
+    let (old, new) = (Siltlog::new(Tool::Released.home().join("siltlog"), &store), Siltlog::new(BINARY, &store));
+    old.create_topic("t", 1);
+    let nodes = [(&old, "writer"), (&old, "reader"), (&new, "writer")].map(|(one, role)| one.serve(&["--roles", role]));
+    let mut compactor = new.serve_compactor(&[]);
+    for http in [nodes[2].http(), http_of(&mut compactor)] {
+        wait_until("it reaches all four, and has the requests of two", || {
+            let overview = http.get("/v1/overview").ok();
+            let reached = overview["nodes"].as_array().unwrap().iter().filter(|node| node["is_reachable"] == true);
+            reached.count() == 4 && overview["bill"]["nodes_left_out"] == 2
+        });
+    }
+    assert_eq!(Wire::connect(nodes[0].address()).produce("t", random_batch(1, 0)).error_code, 0);
+    assert_eq!(nodes[0].http().get("/v1/overview").ok()["nodes"].as_array().unwrap().len(), 3);
+    assert!(nodes.iter().all(|node| !node.log().contains("cannot work with")));
+}
+
+#[test]
+fn cost_bills_a_class_for_its_minimum_time_and_prices_a_replay() {
+    if skipped_without(&[Tool::Minio]) {
+        return;
+    }
+    let store = Store::minio();
+    let siltlog = Siltlog::new(BINARY, &store);
+    // MinIO has only this class, so the flags give it the terms of GLACIER_IR.
+    let script = "siltlog topic create t -c siltlog.storage.class=REDUCED_REDUNDANCY -c retention.ms=777600000
+        head -c 300000 /dev/urandom | base64 | siltlog produce t; siltlog compact --gc-grace 0s";
+    siltlog.run_script(script).success();
+    let terms = [
+        "--class-price=REDUCED_REDUNDANCY=0.004",
+        "--minimum-time=REDUCED_REDUNDANCY=90d",
+        "--retrieval-price=REDUCED_REDUNDANCY=0.03",
+    ];
+    let report = cost(&siltlog, &terms);
+    let topic = &report["topics"][0];
+    let gib = topic["stored_bytes"].as_f64().unwrap() / f64::from(1 << 30);
+    // Records that stay for 9 days are billed for 90.
+    assert_near(&topic["dollars_per_month"], gib * 0.004 * 10.0);
+    assert_near(&topic["early_deletion_dollars_per_month"], gib * 0.004 * 9.0);
+    assert_near(&topic["retrieval_dollars"], gib * 0.03);
+    let overhead = report["overhead"]["dollars_per_month"].as_f64().unwrap();
+    assert_near(&report["total"]["dollars_per_month"], gib * 0.004 * 10.0 + overhead);
+    assert!(siltlog.run(&[&["cost"][..], &terms].concat()).success().contains("$/REPLAY"));
+
+    let reader = siltlog.serve(&["--roles", "reader"]);
+    let bill = wait_for("it has listed the bucket", || {
+        Some(reader.http().get("/v1/overview").ok()["bill"].take()).filter(|bill| bill["storage_listed_ms"].is_i64())
+    });
+    assert_near(&bill["storage_per_month"], cost(&siltlog, &[])["total"]["dollars_per_month"].as_f64().unwrap());
+}
+
+#[test]
+fn cost_warns_of_a_class_that_costs_more_than_standard() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    let script = "create() { siltlog topic create $1 -c siltlog.storage.class=GLACIER_IR -c $2; }
+        create week retention.ms=604800000; create year retention.ms=31536000000; create keys cleanup.policy=compact
+        create small retention.bytes=1000; seq 100 | siltlog produce small";
+    siltlog.run_script(script).success();
+    let said = siltlog.run(&["cost"]).stderr;
+    for words in [
+        "warning: for week, GLACIER_IR costs more than STANDARD: $0.0514 a GiB a month against $0.0230, since it bills 90d",
+        "warning: for small, GLACIER_IR costs more than STANDARD",
+        "note: for year, GLACIER_IR costs more than STANDARD if everything is read more than 0.63 times a month",
+        "warning: GLACIER_IR bills 90d for each segment of keys that key compaction rewrites",
+    ] {
+        assert!(said.contains(words), "{said}");
+    }
+    siltlog.run(&["cost", "--minimum-time", "STANDARD=90d"]).assert_fails(2, "other than STANDARD");
+
+    let estimate = |line: &str| {
+        let flags =
+            Vec::from_iter(["cost", "--json", "--estimate", "--rate", "1MB"].into_iter().chain(line.split(' ')));
+        let outcome = siltlog.run(&flags);
+        let warns = outcome.stderr.contains("warning");
+        (serde_json::from_str::<Value>(&outcome.success()).unwrap()["dollars_per_month"].as_f64().unwrap(), warns)
+    };
+    for (load, is_dearer) in [("--retention 7d", true), ("--retention 1y", false), ("--retention 1y --replays 1", true)]
+    {
+        let (dollars, warns) = estimate(&format!("{load} --storage-class GLACIER_IR"));
+        assert_eq!((dollars > estimate(load).0, warns), (is_dearer, is_dearer), "{load}");
+    }
 }
 
 #[test]

@@ -43,6 +43,17 @@ fn ask(siltlog: &Siltlog, question: &str) -> Value {
     serde_json::Deserializer::from_str(&printed).into_iter::<Value>().map(Result::unwrap).collect()
 }
 
+/// The fixtures' answers are from before `lag` counted partitions with no commit, which the changelog announces.
+fn without_uncommitted_lag(mut answer: Value) -> Value {
+    for group in answer.as_array_mut().unwrap().iter_mut().filter(|one| one["lag"].is_u64()) {
+        let partitions = group["partitions"].as_array_mut().unwrap().iter_mut();
+        let lags = partitions.filter(|one| one["committed"].is_null()).filter_map(|one| one["lag"].take().as_u64());
+        let uncommitted: u64 = lags.sum();
+        group["lag"] = (group["lag"].as_u64().unwrap() - uncommitted).into();
+    }
+    answer
+}
+
 /// A later version may say more, and must say all that was said.
 fn includes(answer: &Value, recorded: &Value) -> bool {
     match (answer, recorded) {
@@ -60,7 +71,8 @@ fn answers(fixture: &Path, siltlog: &Siltlog) -> Map<String, Value> {
     let path = fixture.with_extension("json");
     if !path.exists() && std::env::var_os("SILTLOG_NEW_FIXTURE").is_some() {
         let entries = QUESTIONS.map(|question| {
-            let lines = Vec::from_iter(ask(siltlog, question).as_array().unwrap().iter().map(Value::to_string));
+            let answer = without_uncommitted_lag(ask(siltlog, question));
+            let lines = Vec::from_iter(answer.as_array().unwrap().iter().map(Value::to_string));
             format!("\"{question}\": [\n  {}\n]", lines.join(",\n  "))
         });
         std::fs::write(&path, format!("{{\n{}\n}}\n", entries.join(",\n"))).unwrap();
@@ -76,7 +88,7 @@ fn each_opens_whole_and_gives_the_answers_that_it_gave() {
         siltlog.run(&["verify", "--deep"]).success();
         let answers = answers(&fixture, &siltlog);
         for (question, recorded) in &answers {
-            let answer = ask(&siltlog, question);
+            let answer = without_uncommitted_lag(ask(&siltlog, question));
             assert!(includes(&answer, recorded), "{fixture:?}: {question}\n{answer}\nwas\n{recorded}");
         }
         for key in store.list("manifest").iter().filter(|key| !key.starts_with("manifest/inbox/")) {

@@ -100,6 +100,7 @@ fn a_stopped_group_goes_from_a_wide_margin_to_none_to_a_loss_that_outlasts_its_s
         group["lag"] == 0 && group["state"] == "Stable" && group["members"] == 2 && group["idle_members"] == 1
     });
     assert_eq!(desk.standing(), (70, 30, None, 25));
+    assert!(words(&desk.ok("group describe g")).contains("Z t:0"), "a member's row lacks its partition");
     let loss = &desk.partition("g")["losses"][0];
     assert_eq!((&loss["from_offset"], &loss["until_offset"]), (&json!(45), &json!(70)));
     assert!(words(&desk.ok("group describe g")).contains("RECORDS WHEN t 0 45 69 25 "));
@@ -169,14 +170,50 @@ fn where_a_subscriber_has_no_commit_it_loses_what_came_after_it_began() {
         soon.stderr.contains("group g will lose 320 records within") && !soon.stderr.contains("assigner"),
         "{soon:?}"
     );
-    assert!(desk.json("group describe g")["margin_seconds"].as_f64().unwrap() <= 300.0);
+    let group = desk.json("group describe g");
+    assert!(group["margin_seconds"].as_f64().unwrap() <= 300.0 && group["lag_seconds"].as_f64().unwrap() > 0.0);
+    // Its lag is what it stands to lose, and it says what that leaves out.
+    let figures = |group: &Value| json!([group["lag"], group["lag_gone"], group["uncounted"]]);
+    assert_eq!(figures(&group), json!([320, 0, 7]));
+    assert_eq!(figures(&desk.json("group describe assigner")), json!([0, 0, 327]));
+    assert!(desk.run("group list").stderr.contains("the lag of group assigner leaves out 327 records"));
+    let has_series = |series: &[&str]| {
+        let page = node.http().get("/metrics").body;
+        series.iter().all(|series| page.contains(&format!("\nsiltlog_group_{series}")))
+    };
+    wait_until("the metrics count the partitions with no commit", || {
+        has_series(&[
+            "lag_records{group=\"g\"} 320\n",
+            "uncounted_records{group=\"g\"} 7\n",
+            "partition_lag_records{group=\"g\",partition=\"2\",topic=\"t\"} 300\n",
+            "partition_lag_seconds{group=\"g\",partition=\"2\"",
+            "partition_margin_seconds{group=\"g\",partition=\"2\"",
+        ])
+    });
+
     desk.retain_hours(0);
     let group = desk.json("group describe g");
+    assert_eq!((figures(&group), &group["lag_seconds"]), (json!([320, 320, 0]), &Value::Null));
     let losses = group["partitions"].as_array().unwrap().iter().map(|one| json!([one["committed"], one["lost"]]));
     assert_eq!(json!(Vec::from_iter(losses)), json!([[null, 300], [null, 20], [0, 0]]));
     assert_eq!(desk.json("group describe assigner")["lost"], 0);
     let all = OffsetFetchRequest::default().with_group_id(text("g").into()).with_topics(None);
     assert_eq!(wire.call(&all, 7).topics[0].partitions.len(), 1);
+
+    assert_eq!(wire.commit("assigner", None, "t", 9), 0);
+    assert!(desk.run("group list").stderr.contains("the offset of group assigner is past the end of 1 partition"));
+    wait_until("the metrics show that", || has_series(&["partitions_past_end{group=\"assigner\"} 1\n"]));
+}
+
+#[test]
+fn records_that_are_gone_have_no_age() {
+    let store = Store::directory();
+    let desk = Desk::new(&store, 1000);
+    desk.ok("topic trim t --before 70 --yes");
+    assert!(words(&desk.ok("group describe g")).contains("Lag 55 (25 gone, the rest up to 1d6h)"));
+    desk.ok("topic trim t --before 100 --yes");
+    assert!(words(&desk.ok("group describe g")).contains("Lag 55 (all gone)"));
+    assert_eq!(desk.partition("g")["lag_seconds"], Value::Null);
 }
 
 #[test]

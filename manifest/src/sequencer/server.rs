@@ -22,9 +22,7 @@ impl Manifest {
         if peers.me.is_writer {
             head.spawn(inbox::empty_for_ever(head.clone()));
         }
-        if peers.me.is_writer || peers.me.is_reader {
-            head.spawn(greeter::run(head.clone(), peers, settled));
-        }
+        head.spawn(greeter::run(head.clone(), peers, settled));
         head.stir();
         async { _ = is_settled.await }
     }
@@ -34,12 +32,14 @@ impl Manifest {
         peers::answer(&self.head, message).await
     }
 
-    /// The servers that clients may be sent to: those that this one can reach, and itself unless it is closed.
+    /// The servers that clients may be sent to: those that this one can reach, and itself unless it is closed
+    /// or is only a compactor.
     pub fn servers(&self) -> Vec<Arc<Member>> {
         let Some(peers) = self.head.peers.get() else { return Vec::new() };
         let (state, contacts) = (self.snapshot(), peers.contacts.lock());
         let others = contacts.reachable().filter(|member| !member.is_writer || state.lists(member.id));
-        Some(&peers.me).filter(|_| !peers.is_closed()).into_iter().chain(others).cloned().collect()
+        let takes_clients = !peers.is_closed() && (peers.me.is_writer || peers.me.is_reader);
+        Some(&peers.me).filter(|_| takes_clients).into_iter().chain(others).cloned().collect()
     }
 
     /// The listed writers, without those that are known to have another store. A copy of a store lists the original's.

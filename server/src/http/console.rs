@@ -17,7 +17,9 @@ macro_rules! files {
 const PAGE: &str = include_str!("../../console/index.html");
 const FILES: &[(&str, &str)] = files![
     "api.js",
+    "bill.js",
     "chart.js",
+    "danger.js",
     "dialog.js",
     "dom.js",
     "format.js",
@@ -25,7 +27,9 @@ const FILES: &[(&str, &str)] = files![
     "group.js",
     "groups.js",
     "icon.svg",
+    "limited.js",
     "main.js",
+    "members.js",
     "overview.js",
     "payload.js",
     "preview.js",
@@ -39,6 +43,7 @@ const FILES: &[(&str, &str)] = files![
     "topic-actions.js",
     "topic.js",
     "topics.js",
+    "trouble.js",
     "user.js",
     "watch.js",
     "widgets.js",

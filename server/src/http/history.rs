@@ -4,21 +4,13 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use siltlog_admin::{Tariff, month_of};
 use siltlog_manifest::state::{State, Topic};
 use siltlog_manifest::{Slot, TopicId};
 use siltlog_reader::CacheCounts;
-use siltlog_store::RequestKind;
 
 use crate::Node;
 
-pub(super) struct History(Mutex<Kept>);
-
-struct Kept {
-    samples: VecDeque<Sample>,
-    /// The first of this month.
-    opening: Sample,
-}
+pub(super) struct History(Mutex<VecDeque<Sample>>);
 
 /// Each is a sum since some time.
 #[derive(Clone, Copy)]
@@ -27,7 +19,6 @@ pub(super) struct Sample {
     pub produced: Produced,
     pub fetched_bytes: u64,
     pub cache: CacheCounts,
-    pub request_dollars: f64,
 }
 
 /// Through every writer and command.
@@ -50,8 +41,7 @@ const SAMPLES: usize = 181;
 
 impl History {
     pub fn new(node: &Node) -> Self {
-        let first = Sample::take(node, Produced::default());
-        Self(Mutex::new(Kept { samples: [first].into(), opening: Sample { request_dollars: 0.0, ..first } }))
+        Self(Mutex::new([Sample::take(node, Produced::default())].into()))
     }
 
     pub async fn keep(&self, node: &Node) {
@@ -62,21 +52,17 @@ impl History {
             tokio::time::sleep(SPACING).await;
             tally.update(&node.manifest.snapshot());
             let sample = Sample::take(node, tally.gained);
-            let mut kept = self.0.lock();
-            if kept.samples.len() == SAMPLES {
-                kept.samples.pop_front();
+            let mut samples = self.0.lock();
+            if samples.len() == SAMPLES {
+                samples.pop_front();
             }
-            kept.samples.push_back(sample);
-            if !month_of(kept.opening.time_ms).contains(&sample.time_ms) {
-                kept.opening = sample;
-            }
+            samples.push_back(sample);
         }
     }
 
-    /// The month's first sample, and the recent ones, oldest first.
-    pub fn samples(&self) -> (Sample, Vec<Sample>) {
-        let kept = self.0.lock();
-        (kept.opening, kept.samples.iter().copied().collect())
+    /// The oldest first.
+    pub fn samples(&self) -> Vec<Sample> {
+        self.0.lock().iter().copied().collect()
     }
 }
 
@@ -100,15 +86,11 @@ impl Tally {
 
 impl Sample {
     pub fn take(node: &Node, produced: Produced) -> Self {
-        let count = |kind| node.manifest.store().meter().usage(kind).requests as f64;
-        let writes = count(RequestKind::Put) + count(RequestKind::List);
-        let reads = count(RequestKind::Get) + count(RequestKind::Head);
         Self {
             time_ms: node.manifest.host().now_ms(),
             produced,
             fetched_bytes: node.meters.fetched_bytes(),
             cache: node.reader.cache_counts(),
-            request_dollars: (writes * Tariff::THOUSAND_WRITES + reads * Tariff::THOUSAND_READS) / 1000.0,
         }
     }
 }

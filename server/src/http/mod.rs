@@ -14,6 +14,7 @@ mod history;
 mod login;
 mod openapi;
 mod problem;
+mod storage;
 mod waiting;
 
 use std::sync::Arc;
@@ -34,6 +35,7 @@ use self::answer::Outbox;
 use self::groups::GroupWatch;
 use self::history::History;
 use self::problem::{Code, Problem};
+use self::storage::StorageWatch;
 pub use self::waiting::answer_while_waiting;
 use crate::Node;
 use crate::porter::Porter;
@@ -66,6 +68,7 @@ struct Door {
     searching: Semaphore,
     groups: GroupWatch,
     history: History,
+    storage: StorageWatch,
     stop: CancellationToken,
 }
 
@@ -128,6 +131,7 @@ impl Door {
             searching: Semaphore::new(2),
             groups: GroupWatch::default(),
             history: History::new(&node),
+            storage: StorageWatch::default(),
             stop,
             node,
             options,

@@ -29,6 +29,7 @@ pub struct Meters {
     refused_connections: IntCounterVec,
     passes: Outcomes,
     last_success: Gauge,
+    pub(crate) has_compactor: bool,
 }
 
 /// What goes through one door.
@@ -101,6 +102,7 @@ impl Meters {
             refused_connections,
             passes,
             last_success,
+            has_compactor,
         }
     }
 

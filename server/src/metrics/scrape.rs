@@ -31,7 +31,12 @@ pub(crate) fn scrape(node: &Node, rights: Rights, groups: Option<&[GroupReport]>
     page.topics(&state);
     page.partitions(&state);
     page.gauge("groups_reported", "1 if the series of groups could be worked out.", f64::from(groups.is_some()));
-    page.groups(&GroupReport::visible(groups.unwrap_or_default(), &page.rights));
+    let visible = GroupReport::visible(groups.unwrap_or_default(), &page.rights);
+    let whole = visible.iter().filter(|group| group.hidden_topics == 0).count();
+    let help =
+        "Groups whose series are missing or partial, because the user may not describe them or a topic of theirs.";
+    page.gauge("groups_hidden", help, (groups.unwrap_or_default().len() - whole) as f64);
+    page.groups(&visible);
     let mut families = node.meters.registry.gather();
     families.extend(page.registry.gather());
     TextEncoder::new().encode_to_string(&families).expect(SOUND)
@@ -126,6 +131,10 @@ impl Page {
 
     fn groups(&self, groups: &[GroupReport]) {
         let members = self.gauges("group_members", "A group's members.", &["group"]);
+        let help = "Records that its lag leaves out, in partitions where it has no commit.";
+        let uncounted = self.gauges("group_uncounted_records", help, &["group"]);
+        let help = "Partitions in which its offset is past the end.";
+        let past_end = self.gauges("group_partitions_past_end", help, &["group"]);
         let of_groups = self.lag_gauges("group", &["group"]);
         let labels = ["group", "topic", "partition"];
         let of_partitions = self.lag_gauges("group_partition", &labels);
@@ -138,6 +147,12 @@ impl Page {
         let count = |count: Option<u64>| count.map(|count| count as f64);
         for group in groups {
             members.with_label_values(&[&group.group]).set(group.members as f64);
+            // A lag and a loss of 0 would be taken for good news.
+            if group.is_all_hidden {
+                continue;
+            }
+            uncounted.with_label_values(&[&group.group]).set(group.uncounted as f64);
+            past_end.with_label_values(&[&group.group]).set(group.partitions_past_end as f64);
             let margin = group.partitions.iter().filter_map(|one| one.margin).min();
             let (lag, lost) = (count(Some(group.lag)), count(Some(group.lost)));
             set(&of_groups, &[&group.group], [lag, group.lag_seconds, count(margin), group.margin_seconds, lost]);
@@ -155,7 +170,7 @@ impl Page {
     fn lag_gauges(&self, prefix: &str, labels: &[&str]) -> [GaugeVec; 5] {
         [
             ("lag_records", "Committed records that the group has not read."),
-            ("lag_seconds", "The age of the oldest of them."),
+            ("lag_seconds", "The age of the oldest of them that is left. Absent if all are gone."),
             ("margin_records", "Offsets between a partition's start and the group's place; the least."),
             ("margin_seconds", "Until retention takes an unread record. Absent if it never will."),
             ("lost_records", "Records that were removed before the group read them, until it is reset."),

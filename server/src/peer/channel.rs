@@ -64,6 +64,12 @@ impl Channel {
         call_over(socket, desk, message).await.map(|answered| self.keep_idle(to.id, answered))
     }
 
+    /// As [`Self::exchange`], over an idle connection if there is one.
+    pub(super) async fn ask(&self, to: &Member, desk: Desk, message: Bytes) -> Result<Bytes, PeerError> {
+        let answered = self.exchange(self.take_idle(to.id), to, desk, message).await?;
+        Ok(self.keep_idle(to.id, answered))
+    }
+
     fn take_idle(&self, to: NodeId) -> Option<Socket> {
         let mut idle = self.0.idle.lock();
         idle.retain(|(_, _, since)| since.elapsed() < IDLE / 2);
@@ -97,11 +103,7 @@ impl Channel {
 impl Network for Channel {
     fn call(&self, to: &Member, message: Bytes) -> BoxFuture<'static, Result<Bytes, PeerError>> {
         let (channel, to) = (self.clone(), to.clone());
-        let call = async move {
-            let answered = channel.exchange(channel.take_idle(to.id), &to, Desk::Manifest, message).await?;
-            Ok(channel.keep_idle(to.id, answered))
-        };
-        call.boxed()
+        async move { channel.ask(&to, Desk::Manifest, message).await }.boxed()
     }
 }
 

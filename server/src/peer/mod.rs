@@ -5,6 +5,7 @@
 mod channel;
 mod handshake;
 mod relay;
+mod status;
 mod tls;
 
 use std::time::Duration;
@@ -22,6 +23,8 @@ use tokio::time::timeout;
 pub use self::channel::Channel;
 pub use self::handshake::{MIN_SECRET_BYTES, Secret};
 pub(crate) use self::relay::Relay;
+pub(crate) use self::status::{NodeStatus, Storage};
+pub use self::status::{Statuses, report_for_ever, report_stopped};
 use crate::auth::Socket;
 use crate::kafka::{answer_handover, answer_relayed, submit_relayed};
 use crate::porter::Porter;
@@ -35,6 +38,7 @@ pub(crate) enum Desk {
     Groups = 3,
     Transactions = 4,
     Handover = 5,
+    Status = 6,
 }
 
 /// Above the largest answer to a fetch.
@@ -77,12 +81,13 @@ async fn converse(socket: TcpStream, node: &Node) -> Result<()> {
     let mut ahead = ReadAhead::default();
     loop {
         match timeout(IDLE, read(&mut socket)).await?? {
-            (desk @ (Desk::Manifest | Desk::Groups | Desk::Transactions | Desk::Handover), message) => {
+            (desk @ (Desk::Manifest | Desk::Groups | Desk::Transactions | Desk::Handover | Desk::Status), message) => {
                 let mut answer = Rope::default();
                 answer.push(match desk {
                     Desk::Groups => answer_relayed(node, message).await?,
                     Desk::Transactions => submit_relayed(node, message).await?,
                     Desk::Handover => answer_handover(node, message).await?,
+                    Desk::Status => status::answer(node, message)?,
                     _ => node.manifest.answer(message).await,
                 });
                 stall::write(&mut socket, framed(desk, answer), None).await?;
@@ -107,7 +112,7 @@ async fn read(socket: &mut Socket) -> Result<(Desk, Bytes)> {
     let mut header = [0; 5];
     socket.read_exact(&mut header).await?;
     let [desk, size @ ..] = header;
-    let Some(desk) = [Desk::Manifest, Desk::Reader, Desk::Groups, Desk::Transactions, Desk::Handover]
+    let Some(desk) = [Desk::Manifest, Desk::Reader, Desk::Groups, Desk::Transactions, Desk::Handover, Desk::Status]
         .into_iter()
         .find(|known| *known as u8 == desk)
     else {

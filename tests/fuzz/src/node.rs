@@ -87,6 +87,7 @@ pub async fn start(bucket: Arc<InMemory>, needs_login: bool) -> Node {
         groups: Coordinator::start(manifest.clone(), NodeId::from(ME), groups),
         me: Arc::new(me()),
         producers: Default::default(),
+        statuses: Default::default(),
         channel: Channel::new(None, manifest.host().clone()),
         arriving: Budget::new(MEMORY_BYTES),
         meters: Arc::new(Meters::new(false)),

@@ -59,12 +59,29 @@ tests:
       - { series: 'siltlog_group_partition_committed_offset{job="j",instance="b",group="behind",topic="t",partition="0"}', values: "_x35 35" }
       - { series: 'siltlog_group_partition_lag_records{job="j",instance="a",group="done",topic="t",partition="0"}', values: "0x40" }
       - { series: 'siltlog_group_partition_committed_offset{job="j",instance="a",group="done",topic="t",partition="0"}', values: "7x40" }
+      - { series: 'siltlog_group_partition_lag_records{job="j",instance="a",group="no-commit",topic="t",partition="1"}', values: "_x19 80x20" }
     promql_expr_test:
       - expr: count by (alertname, group) (ALERTS)
         eval_time: 15m
       - expr: count by (alertname, group, alertstate) (ALERTS)
         eval_time: 35m
-        exp_samples: [{ labels: '{alertname="SiltlogGroupStalled",group="stuck",alertstate="firing"}', value: 1 }]
+        exp_samples:
+          - { labels: '{alertname="SiltlogGroupStalled",group="stuck",alertstate="firing"}', value: 1 }
+          - { labels: '{alertname="SiltlogGroupStalled",group="no-commit",alertstate="firing"}', value: 1 }
+
+  - name: what the lag cannot show
+    interval: 1m
+    input_series:
+      - { series: 'siltlog_group_partitions_past_end{job="j",group="ahead"}', values: "1x20" }
+      - { series: 'siltlog_group_partitions_past_end{job="j",group="within"}', values: "0x20" }
+      - { series: 'siltlog_groups_hidden{job="limited"}', values: "2x20" }
+      - { series: 'siltlog_groups_hidden{job="j"}', values: "0x20" }
+    promql_expr_test:
+      - expr: count by (alertname, job, group) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples:
+          - { labels: '{alertname="SiltlogOffsetPastEnd",job="j",group="ahead"}', value: 1 }
+          - { labels: '{alertname="SiltlogGroupsHidden",job="limited"}', value: 1 }
 
   - name: compactors
     interval: 1m

@@ -3,6 +3,7 @@
 mod admin;
 mod console;
 mod console_changes;
+mod console_figures;
 mod crossing;
 mod fetch;
 mod guard;

@@ -75,7 +75,7 @@ async fn follow(head: &Arc<Head>, peers: &Peers, sequencer: &Member) {
             continue;
         };
         if backoff.attempts() == 0 {
-            // A compactor alone greets nobody, so this is its only way to hear that its secret is wrong.
+            // The greeter may not have seen this sequencer yet, and a miss is noted only for a known contact.
             peers.contacts.lock().review(&head.snapshot());
             peers.missed(head, sequencer, &error);
             // It may have handed the role over as it left.

@@ -1,4 +1,5 @@
 //! Membership. Every writer and reader greets every other once a second, and keeps the chain's list of writers true.
+//! A compactor alone greets them too, to learn which of them have its store. It has no port, so nobody greets it.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;

@@ -1,9 +1,10 @@
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::extract::Query;
 use axum::response::Response;
 use serde::{Deserialize, Serialize};
-use siltlog_admin::{Prices, TopicUsage, fresh_bytes, month_of, with_steady_index};
+use siltlog_admin::{Bill, Prices, TopicUsage, fresh_bytes, with_steady_index};
 use siltlog_manifest::state::access::Operation::Describe;
 use siltlog_manifest::state::access::Resource;
 use siltlog_manifest::state::{Member, State, TopicRef};
@@ -15,6 +16,7 @@ use crate::Node;
 use crate::http::history::Sample;
 use crate::http::login::Visitor;
 use crate::http::problem::Problem;
+use crate::peer::NodeStatus;
 
 #[derive(Serialize, ToSchema)]
 struct Overview {
@@ -29,7 +31,7 @@ struct Overview {
     stored_bytes: u64,
     /// What the compactor has yet to seal.
     fresh_bytes: u64,
-    /// The writers, and the readers that this node knows of. It is the first.
+    /// The writers, and the readers and compactors that this node knows of. It is the first.
     nodes: Vec<NodeReport>,
     /// Over the last 15 minutes, oldest first.
     throughput: Vec<Rates>,
@@ -43,9 +45,12 @@ struct NodeReport {
     id: String,
     is_writer: bool,
     is_reader: bool,
+    is_compactor: bool,
     is_sequencer: bool,
-    /// From this node.
+    /// From this node. A compactor alone takes no calls, and is reachable while its reports arrive.
     is_reachable: bool,
+    /// Whether it reports its requests to the store, so that the bill has them.
+    is_in_bill: bool,
     /// Null for a node that is only a compactor.
     kafka_address: Option<String>,
     http_address: Option<String>,
@@ -60,19 +65,6 @@ struct Rates {
     produced_records: f64,
     /// Through this node.
     fetched_bytes: f64,
-}
-
-/// In dollars, at S3's prices in us-east-1. Requests are this node's alone.
-#[derive(Serialize, ToSchema)]
-struct Bill {
-    /// For the part of this month (UTC) that has passed, had the store held all along what it holds now.
-    storage_so_far: f64,
-    requests_so_far: f64,
-    /// When the month began, or this node started if that was later.
-    requests_since_ms: i64,
-    storage_per_month: f64,
-    /// At the pace of the last 15 minutes.
-    requests_per_month: f64,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -90,21 +82,19 @@ pub(super) struct UsageQuery {
 )]
 pub(super) async fn overview(door: Shared, visitor: Visitor, _: Query<NoQuery>) -> Result<Response, Problem> {
     visitor.check(Describe, Resource::Cluster).await?;
-    let (node, (opening, samples)) = (&door.node, door.history.samples());
-    let (state, usages) = (door.head().await?, all_usage(node).await?);
-    let now = Sample::take(node, samples.last().unwrap_or(&opening).produced);
-    let (first, month) = (samples.first().copied().unwrap_or(now), month_of(now.time_ms));
-    let month_ms = (month.end - month.start) as f64;
-    let storage_per_month = usages.iter().fold(0.0, |sum, usage| sum + usage.dollars_per_month);
-    let recent_dollars = samples.last().unwrap_or(&now).request_dollars - first.request_dollars;
-    let recent_ms = (samples.last().unwrap_or(&now).time_ms - first.time_ms).max(1);
-    let bill = Bill {
-        storage_so_far: storage_per_month * (now.time_ms - month.start) as f64 / month_ms,
-        requests_so_far: now.request_dollars - opening.request_dollars,
-        requests_since_ms: opening.time_ms,
-        storage_per_month,
-        requests_per_month: recent_dollars * month_ms / recent_ms as f64,
-    };
+    let (node, state) = (&door.node, door.head().await?);
+    let (usages, storage) = (all_usage(node).await?, door.storage.latest(node).await);
+    let (samples, statuses) = (door.history.samples(), node.statuses.all());
+    let now = Sample::take(node, samples.last().map(|sample| sample.produced).unwrap_or_default());
+    let (first, nodes) = (samples.first().copied().unwrap_or(now), nodes(node, &state, &statuses));
+    let topics_per_month = || usages.iter().fold(0.0, |sum, usage| sum + usage.dollars_per_month);
+    let bill = Bill::new(
+        &Vec::from_iter(statuses.iter().map(NodeStatus::requests)),
+        nodes.iter().filter(|node| !node.is_in_bill).count(),
+        storage.map_or_else(topics_per_month, |storage| storage.dollars_per_month),
+        storage.map(|storage| storage.listed_ms),
+        now.time_ms,
+    );
     let hits = |sample: Sample| sample.cache.memory_hits + sample.cache.disk_hits;
     let look_ups = |sample: Sample| sample.cache.memory_hits + sample.cache.memory_misses;
     let (hits, look_ups) = (hits(now) - hits(first), look_ups(now) - look_ups(first));
@@ -118,7 +108,7 @@ pub(super) async fn overview(door: Shared, visitor: Visitor, _: Query<NoQuery>) 
         groups: state.groups().count(),
         stored_bytes: usages.iter().map(|usage| usage.stored_bytes).sum(),
         fresh_bytes: fresh_bytes(&state),
-        nodes: nodes(node, &state),
+        nodes,
         throughput: samples.windows(2).map(|pair| Rates::between(pair[0], pair[1])).collect(),
         cache_hit_rate: (look_ups > 0).then(|| (hits as f64 / look_ups as f64).min(1.0)),
         bill,
@@ -143,10 +133,10 @@ pub(super) async fn usage(
     let usages = match query.topic {
         Some(name) => {
             visitor.check(Describe, Resource::Topic(&name)).await?;
-            let (reader, id) = (&door.node.reader, find_topic(&head, &name)?.id);
+            let (reader, id, now_ms) = (&door.node.reader, find_topic(&head, &name)?.id, door.now_ms());
             let report = |state: Arc<State>| async move {
                 let topic = state.topic(id).ok_or(ReadError::NoSuchTopic(TopicRef::Id(id)))?;
-                TopicUsage::new(reader, topic, Prices::default()).await
+                TopicUsage::new(reader, topic, Prices::default(), now_ms).await
             };
             vec![with_steady_index(&door.node.manifest, report).await?]
         }
@@ -160,7 +150,7 @@ async fn all_usage(node: &Node) -> Result<Vec<TopicUsage>, ReadError> {
     let report = |state: Arc<State>| async move {
         let mut usages = Vec::new();
         for topic in Vec::from_iter(state.topics().chain(state.deleted_topics())) {
-            usages.push(TopicUsage::new(&node.reader, topic, Prices::default()).await?);
+            usages.push(TopicUsage::new(&node.reader, topic, Prices::default(), node.manifest.host().now_ms()).await?);
             tokio::task::coop::consume_budget().await;
         }
         Ok(usages)
@@ -168,21 +158,33 @@ async fn all_usage(node: &Node) -> Result<Vec<TopicUsage>, ReadError> {
     with_steady_index(&node.manifest, report).await
 }
 
-fn nodes(node: &Node, state: &State) -> Vec<NodeReport> {
-    let reachable = node.manifest.servers();
-    let mut members = Vec::from_iter(reachable.iter().chain(state.writers()).filter(|one| one.id != node.me.id));
-    members.sort_by_key(|one| (!one.is_writer, one.broker_id, one.id));
+fn nodes(node: &Node, state: &State, statuses: &[NodeStatus]) -> Vec<NodeReport> {
+    let statuses = BTreeMap::from_iter(statuses.iter().map(|status| (status.member.id, status)));
+    let (servers, writers) = (node.manifest.servers(), node.manifest.writers());
+    let reporters = statuses.values().filter(|status| status.is_listed()).map(|status| &status.member);
+    let mut members = Vec::from_iter(servers.iter().chain(&writers).map(Arc::as_ref).chain(reporters));
+    members.retain(|one| one.id != node.me.id);
+    members.sort_by_key(|one| (!one.is_writer, !one.is_reader, one.broker_id, one.id));
     members.dedup_by_key(|one| one.id);
-    let report = |member: &Arc<Member>| NodeReport {
-        id: member.id.to_string(),
-        is_writer: member.is_writer,
-        is_reader: member.is_reader,
-        is_sequencer: state.sequencer().is_some_and(|sequencer| sequencer.id == member.id),
-        is_reachable: member.id == node.me.id || reachable.iter().any(|one| one.id == member.id),
-        kafka_address: (member.kafka_port > 0).then(|| member.kafka_address()),
-        http_address: (member.kafka_port > 0 && member.http_port > 0).then(|| member.http_address()),
+    let report = |member: &Member| {
+        let (is_me, status) = (member.id == node.me.id, statuses.get(&member.id));
+        let is_reporting = status.is_some_and(|status| status.is_reporting());
+        let is_compactor_alone = !member.is_writer && !member.is_reader;
+        NodeReport {
+            id: member.id.to_string(),
+            is_writer: member.is_writer,
+            is_reader: member.is_reader,
+            is_compactor: is_compactor_alone || status.is_some_and(|status| status.is_compactor),
+            is_sequencer: state.sequencer().is_some_and(|sequencer| sequencer.id == member.id),
+            is_reachable: is_me
+                || servers.iter().any(|one| one.id == member.id)
+                || (is_compactor_alone && is_reporting),
+            is_in_bill: is_me || is_reporting || status.is_some_and(|status| status.has_stopped),
+            kafka_address: (member.kafka_port > 0).then(|| member.kafka_address()),
+            http_address: (member.http_port > 0).then(|| member.http_address()),
+        }
     };
-    [&node.me].into_iter().chain(members).map(report).collect()
+    [node.me.as_ref()].into_iter().chain(members).map(report).collect()
 }
 
 impl Rates {

@@ -1,0 +1,71 @@
+// The cluster's bill for the month, and what it leaves out.
+
+import { h } from "./dom.js";
+import { count, dollars, plural, span, time } from "./format.js";
+import { tile } from "./widgets.js";
+
+/** @type {(bill: Bill) => HTMLElement} */
+export function billTile(bill) {
+  const pace = `${dollars(bill.storage_per_month + bill.requests_per_month)} a month at this pace`;
+  const gap = bill.nodes_left_out > 0 ? `, without ${plural(bill.nodes_left_out, "node")}` : "";
+  return tile("This month so far", dollars(bill.storage_so_far + bill.requests_so_far), pace + gap);
+}
+
+/** @type {(overview: Overview) => Child} */
+export function billDetails({ bill, is_directory: isDirectory }) {
+  const minute = (/** @type {number} */ timeMs) => `${time(timeMs).slice(0, 16)} UTC`;
+  const listed = bill.storage_listed_ms;
+  const stored =
+    listed === null
+      ? "the topics' records, since the bucket has not been listed yet"
+      : `the whole bucket as of ${minute(listed)}, as siltlog cost has it`;
+  const requests = `${plural(bill.write_requests, "write")} and ${plural(bill.read_requests, "read")} since ${minute(bill.requests_since_ms)}`;
+  /** @type {(name: string, what: string, soFar: number, perMonth: number) => HTMLElement} */
+  const row = (name, what, soFar, perMonth) =>
+    h(
+      "tr",
+      {},
+      h("td", { class: "name" }, name, h("small", { class: "below" }, what)),
+      [soFar, perMonth].map((amount) => h("td", { class: "number" }, dollars(amount))),
+    );
+  const titles = ["So far", "A month"].map((title) => h("th", { scope: "col", class: "number" }, title));
+  const grid = h(
+    "table",
+    { "aria-label": "bill" },
+    h("thead", {}, h("tr", {}, h("th", { scope: "col" }, "The whole cluster's"), titles)),
+    h(
+      "tbody",
+      {},
+      row("Storage", stored, bill.storage_so_far, bill.storage_per_month),
+      row("Requests", requests, bill.requests_so_far, bill.requests_per_month),
+    ),
+  );
+  const silent = bill.nodes_left_out;
+  const notes = [
+    isDirectory
+      ? "A directory costs nothing; this is what S3 would charge in us-east-1."
+      : "These are S3's prices in us-east-1.",
+    "Storage so far is what keeping today's bytes since the month began would have cost.",
+    `A month of requests is at the pace of the last ${span(Math.round(bill.pace_seconds))}.`,
+    "Left out are requests before the time shown, those of commands such as siltlog compact, data transfer, and what colder storage classes charge extra for requests and retrieval.",
+  ];
+  return [
+    silent > 0 &&
+      h(
+        "p",
+        { class: "warning" },
+        `This leaves out requests of ${count(silent)} of the nodes below. A node reports none while it is out of reach or runs an older version.`,
+      ),
+    h("div", { class: "card scroll" }, grid),
+    h("p", { class: "note" }, notes.join(" ")),
+  ];
+}
+
+/**
+ * What goes under a topic's monthly cost.
+ * @type {(usage: Usage) => Child}
+ */
+export const costNote = ({ storage_class: chosen }) =>
+  chosen?.costs_more_than_standard
+    ? h("span", { class: "failure" }, `${chosen.name} costs more than STANDARD here`)
+    : "for storage on S3";

@@ -1,0 +1,130 @@
+//! The console's figures in a real browser. The walks themselves are in `tests/clients/python/console_figures.py`.
+
+use std::env;
+
+use siltlog_rig::{Node, Process, Siltlog, Store, Tool, chromium, heavy_turn, python, skipped_without};
+
+use crate::BINARY;
+
+const TOOLS: &[Tool] = &[Tool::Python, Tool::Chromium];
+
+struct Walk {
+    browser: Process,
+    steps: usize,
+}
+
+/// Two writers, a reader and a compactor.
+struct Cluster {
+    nodes: [Node; 3],
+    compactor: Process,
+}
+
+impl Walk {
+    fn begin(name: &str, kafka_address: &str, http_addresses: &[&str]) -> Self {
+        let mut walk = python("console_figures.py");
+        walk.arg(chromium()).args([name, kafka_address]).args(http_addresses);
+        walk.envs(env::var_os("SILTLOG_SCREENSHOTS").map(|directory| ("SCREENSHOTS", directory)));
+        Self { browser: Process::spawn(&mut walk), steps: 0 }
+    }
+
+    /// Waits until the walk asks for this step. It stands still until [`Self::go_on`].
+    fn wait_for(&mut self, step: &str) {
+        assert_eq!(self.browser.wait_for_line(self.steps), step);
+        self.steps += 1;
+    }
+
+    fn go_on(&self) {
+        self.browser.feed("\n");
+    }
+
+    fn finish(self) {
+        self.browser.finish().success();
+    }
+}
+
+impl Cluster {
+    fn start(siltlog: &Siltlog) -> Self {
+        let serve = |role| siltlog.serve(&["--roles", role, "--group-initial-delay", "0s"]);
+        Self { nodes: ["writer", "writer", "reader"].map(serve), compactor: siltlog.serve_compactor(&[]) }
+    }
+
+    fn walk(&mut self, name: &str) -> Walk {
+        let line = self.compactor.wait_for_line(0);
+        let addresses = Vec::from_iter(self.nodes.iter().map(Node::http_address).chain(line.rsplit(' ').next()));
+        Walk::begin(name, self.nodes[0].address(), &addresses)
+    }
+}
+
+#[test]
+fn every_node_shows_all_the_nodes_and_one_bill_and_says_whom_that_leaves_out() {
+    if skipped_without(TOOLS) {
+        return;
+    }
+    let (_turn, store) = (heavy_turn(), Store::directory());
+    let siltlog = Siltlog::new(BINARY, &store);
+    let mut cluster = Cluster::start(&siltlog);
+    let mut walk = cluster.walk("bill");
+    walk.wait_for("add a writer with another secret");
+    let secret = store.scratch_file("secret", "a secret of some length");
+    let _stranger = siltlog.serve(&["--roles", "writer", "--peer-secret-file", &secret]);
+    walk.go_on();
+    walk.finish();
+}
+
+#[test]
+fn a_quiet_partition_a_total_loss_a_stalled_member_and_an_offset_past_the_end_are_all_seen() {
+    if skipped_without(TOOLS) {
+        return;
+    }
+    let (_turn, store) = (heavy_turn(), Store::directory());
+    let siltlog = Siltlog::new(BINARY, &store);
+    let mut cluster = Cluster::start(&siltlog);
+    let mut walk = cluster.walk("groups");
+    walk.wait_for("trim the 80 records");
+    siltlog.run(&["topic", "trim", "t", "-p", "1", "--before", "80", "--yes"]).success();
+    walk.go_on();
+    walk.finish();
+}
+
+#[test]
+fn a_limited_user_gets_a_first_page_and_is_never_told_that_what_is_hidden_is_well() {
+    if skipped_without(TOOLS) {
+        return;
+    }
+    let (_turn, store) = (heavy_turn(), Store::directory());
+    let siltlog = Siltlog::new(BINARY, &store);
+    let script = "siltlog topic create open -c siltlog.storage.class=GLACIER_IR -c retention.ms=604800000
+        seq 10 | siltlog produce open; siltlog group reset own --topic open --to start --yes
+        seq 100 | siltlog produce secret; siltlog group reset blind --topic secret --to start --yes
+        siltlog topic trim open --before 3 --yes; siltlog topic trim secret --before 100 --yes
+        for user in ann bob; do echo $user | siltlog user add $user; done
+        siltlog acl add ann --cluster --group blind --allow describe
+        siltlog acl add bob --topic open --group own --allow describe
+        siltlog acl add bob --topic open --allow describe-configs";
+    siltlog.run_script(script).success();
+    let node = siltlog.serve(&["--roles", "writer,reader", "--auth"]);
+    Walk::begin("limited", node.address(), &[node.http_address()]).finish();
+
+    // ann:ann
+    let metrics = node.http().with("authorization", "Basic YW5uOmFubg==").get("/metrics").body;
+    assert!(metrics.contains("\nsiltlog_groups_hidden 2\n") && !metrics.contains("lost_records{"), "{metrics}");
+}
+
+#[test]
+fn a_node_that_hangs_is_said_to_on_a_first_load_on_the_way_to_a_page_and_in_a_dialog() {
+    if skipped_without(TOOLS) {
+        return;
+    }
+    let (_turn, store) = (heavy_turn(), Store::directory());
+    let mut node = Siltlog::new(BINARY, &store).serve(&[]);
+    let mut walk = Walk::begin("hang", node.address(), &[node.http_address()]);
+    for _ in 0..2 {
+        walk.wait_for("pause");
+        node.pause_during(|| {
+            walk.go_on();
+            walk.wait_for("resume");
+        });
+        walk.go_on();
+    }
+    walk.finish();
+}
