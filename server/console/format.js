@@ -29,6 +29,20 @@ const SIZE_UNITS = SIZES.map((unit, power) => [[unit], 1024 ** power]);
 /** @type {(number: number | null) => string} */
 export const count = (number) => (number === null ? NONE : WHOLE.format(number));
 
+/** @type {(text: string) => string} Takes the commas out of numbers that are written as `count` writes them. */
+const ungrouped = (text) => text.replace(/(?<![\d,.])\d{1,3}(,\d{3})+(?![\d,])/g, (one) => one.replaceAll(",", ""));
+
+/**
+ * What was typed in the field with this label, such as `1,485`. A blank gives null.
+ * @type {(text: string, label: string) => number | null}
+ */
+export function wholeNumber(text, label) {
+  const digits = ungrouped(text.trim());
+  if (digits === "") return null;
+  if (/^\d+$/.test(digits) && Number.isSafeInteger(Number(digits))) return Number(digits);
+  throw new Error(`${label} must be a whole number, such as 12 or 1,200.`);
+}
+
 /** @type {(number: number) => string} */
 export const rough = (number) => (number >= 100 ? WHOLE : SHORT).format(number);
 
@@ -90,9 +104,10 @@ export function retention({ compacts, retention_ms: ms, retention_bytes: size })
 
 /**
  * A setting's value as Kafka has it, from one that may have units: `14d`, `1d 12h`, `2 weeks`, `10GiB`.
- * @type {(name: string, text: string) => string}
+ * @type {(name: string, typed: string) => string}
  */
-export function plainValue(name, text) {
+export function plainValue(name, typed) {
+  const text = ungrouped(typed);
   const units = name.endsWith(".ms") ? TIME_UNITS : name.endsWith(".bytes") ? SIZE_UNITS : null;
   if (units === null || /^-?\d*$/.test(text.trim())) return text.trim();
   const parts = text.trim().split(/(?<=[a-z])\s*(?=\d)/i);

@@ -3,7 +3,7 @@
 import { Problem, call, url } from "./api.js";
 import { ask } from "./dialog.js";
 import { h } from "./dom.js";
-import { count, exactSpan, plural } from "./format.js";
+import { count, exactSpan, plural, wholeNumber } from "./format.js";
 import { describe, paragraphs } from "./preview.js";
 import { atWriter } from "./user.js";
 import { button, field, input, select, tick } from "./widgets.js";
@@ -64,7 +64,7 @@ export function reset(group, only) {
           only?.topic,
         )
       : input({ required: true });
-  const partition = input({ type: "number", min: 0, value: only?.partition, placeholder: "All" });
+  const partition = input({ inputmode: "numeric", value: only?.partition, placeholder: "All" });
   const place = input({ required: true, disabled: true });
   const placeField = field("Offset or time", place, "Such as 1200, 2026-01-31 08:00 (UTC) or -2h.");
   const to = select(PLACES, "start", { oninput: () => (place.disabled = placeField.hidden = to.value !== "") });
@@ -73,7 +73,7 @@ export function reset(group, only) {
 
   /** @type {(isDry: boolean) => Promise<ResetPlan>} */
   function send(isDry) {
-    const where = { topic: topic.value, partition: partition.value === "" ? null : partition.valueAsNumber };
+    const where = { topic: topic.value, partition: wholeNumber(partition.value, "Partition") };
     const how = { force: force.box.checked, create: false, dry_run: isDry };
     const body = { ...where, ...how, to: to.value || place.value.trim() };
     return call("POST", url`v1/groups/${group.group}/offsets`, { body }).catch(force.reveal);

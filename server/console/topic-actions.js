@@ -3,7 +3,7 @@
 import { call, messageOf, url } from "./api.js";
 import { ask } from "./dialog.js";
 import { h } from "./dom.js";
-import { count, gloss, plainValue, plural, time } from "./format.js";
+import { count, gloss, plainValue, plural, time, wholeNumber } from "./format.js";
 import { describe, paragraphs } from "./preview.js";
 import { topicLink } from "./route.js";
 import { warnOfLowLimit } from "./settings.js";
@@ -27,7 +27,7 @@ export async function create(visit) {
 /** @type {(defaultRetention: string) => void} */
 function askForTopic(defaultRetention) {
   const name = input({ required: true, maxlength: 249 });
-  const partitions = input({ type: "number", min: 1, max: 100000, placeholder: "The node's default" });
+  const partitions = input({ inputmode: "numeric", placeholder: "The node's default" });
   const standard =
     defaultRetention === "-1" ? "For ever" : `${gloss("retention.ms", defaultRetention)}, this node's default`;
   const keep = input({ placeholder: standard });
@@ -68,7 +68,7 @@ function askForTopic(defaultRetention) {
     },
     async submit() {
       await call("POST", "v1/topics", {
-        body: { name: name.value.trim(), partitions: partitions.valueAsNumber || null, config: config() },
+        body: { name: name.value.trim(), partitions: wholeNumber(partitions.value, "Partitions"), config: config() },
       });
       return `Created ${name.value.trim()}.`;
     },
@@ -98,7 +98,7 @@ export function restore({ name: topic, id, records, deleted_at: deletedAt }) {
 
 /** @type {(usage: Usage) => void} */
 export function addPartitions({ name, partitions }) {
-  const total = input({ type: "number", required: true, min: partitions + 1, max: 100000 });
+  const total = input({ inputmode: "numeric", required: true });
   ask({
     title: `Add partitions to ${name}`,
     fields: [
@@ -111,8 +111,10 @@ export function addPartitions({ name, partitions }) {
     ],
     action: "Add",
     async submit() {
-      await call("PATCH", url`v1/topics/${name}`, { body: { partitions: total.valueAsNumber } });
-      return `${name} has ${plural(total.valueAsNumber, "partition")}.`;
+      const wanted = wholeNumber(total.value, "New total") ?? 0;
+      if (wanted <= partitions) throw new Error(`New total must be more than the ${count(partitions)} that it has.`);
+      await call("PATCH", url`v1/topics/${name}`, { body: { partitions: wanted } });
+      return `${name} has ${plural(wanted, "partition")}.`;
     },
   });
 }

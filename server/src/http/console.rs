@@ -28,6 +28,7 @@ const FILES: &[(&str, &str)] = files![
     "groups.js",
     "icon.svg",
     "limited.js",
+    "live.js",
     "main.js",
     "members.js",
     "overview.js",

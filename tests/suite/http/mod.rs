@@ -4,12 +4,14 @@ mod admin;
 mod console;
 mod console_changes;
 mod console_figures;
+mod console_records;
 mod crossing;
 mod fetch;
 mod guard;
 mod operations;
 mod previews;
 mod produce;
+mod ranges;
 mod retries;
 mod tail;
 

@@ -1,0 +1,1 @@
+// The Live view of the record viewer.

@@ -1,0 +1,1 @@
+//! The records tab of the console.

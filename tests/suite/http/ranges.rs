@@ -1,0 +1,1 @@
+//! Search and tail against `consume`.
