@@ -1,5 +1,7 @@
 //! `siltlog group`.
 
+use std::io::{IsTerminal, stdin};
+
 use anyhow::{Result, anyhow, bail};
 use siltlog_admin::{
     Admin, AdminError, AdminOperation, GroupChange, PartitionReset, ResetPlan, check_group_name, hold_ms, lost_in,
@@ -230,7 +232,8 @@ impl Groups {
 
     async fn change_hold(&self, name: &str, change: GroupChange, yes: bool) -> Result<()> {
         let operation = on_group(name, change);
-        if self.show_preview(&operation).await? {
+        // A script that ends a hold means to let the records go, so only a person is asked.
+        if self.show_preview(&operation).await? && stdin().is_terminal() {
             confirm("Let retention take them?", yes)?;
         }
         self.perform(&operation).await

@@ -136,11 +136,11 @@ fn a_hold_keeps_unread_records_for_at_most_so_much_longer() {
     desk.ok("compact --gc-grace 0s");
     assert_eq!((desk.json("topic describe t"), desk.ok("inspect")), (head, commit));
 
-    let shorter = desk.run("group hold g --max 10h --yes").stderr;
+    let shorter = desk.run("group hold g --max 10h").stderr;
     assert!(shorter.contains("instead of 2d2h\nthat covers t\n") && shorter.contains("8 records will go"), "{shorter}");
     desk.ok("compact");
     assert_eq!(desk.standing(), (60, 0, Some(0), 8));
-    assert!(desk.run("group release g --yes").stderr.contains("10 records will go"));
+    assert!(desk.run("group release g").stderr.contains("10 records will go"));
     desk.ok("compact");
     assert_eq!(desk.standing(), (70, 0, Some(0), 18));
     assert_eq!(desk.partition("g")["losses"].as_array().unwrap().len(), 1);
@@ -229,7 +229,7 @@ fn a_limit_on_size_has_a_margin_and_waits_for_a_hold_too() {
     desk.ok("topic alter t -c retention.bytes=2000 --yes");
     desk.ok("compact");
     assert_eq!(desk.standing(), (45, 0, Some(5), 0));
-    desk.ok("group hold g --max 1ms --yes");
+    desk.ok("group hold g --max 1ms");
     desk.ok("compact");
     assert_eq!(desk.standing(), (80, 0, Some(0), 35));
 }

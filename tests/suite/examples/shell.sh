@@ -46,8 +46,7 @@ siltlog() {
     " user add "* | " user alter "*) "$binary" "$@" <<<password ;;
     *" --yes "*) "$binary" "$@" ;;
     " topic alter "* | " topic trim "* | " topic delete "* | " group reset "* | \
-      " group delete "* | " group hold "* | " group release "* | \
-      " transaction abort "* | *" --drop-damaged "*) "$binary" "$@" --yes ;;
+      " group delete "* | " transaction abort "* | *" --drop-damaged "*) "$binary" "$@" --yes ;;
     *) "$binary" "$@" ;;
   esac
 }

@@ -76,6 +76,12 @@ fn timestamps(site: &Site) -> BTreeMap<(u64, u64), u64> {
     records.iter().map(|one| ((number(one, "partition"), number(one, "offset")), number(one, "timestamp"))).collect()
 }
 
+/// What the command shows at a terminal, where its question gets this answer.
+fn at_terminal(site: &Site, command: &str, answer: &str) -> String {
+    let script = format!("echo {answer} | script --quiet --command 'siltlog {command}' /dev/null");
+    site.siltlog.run_script(&script).success().replace('\r', "")
+}
+
 fn dry_run(site: &Site, [method, path, body]: [&str; 3]) -> Value {
     let with_flag = body.replacen('{', r#"{"dry_run": true, "#, 1);
     match method {
@@ -114,14 +120,14 @@ fn the_command_and_the_dry_run_show_what_then_goes() {
     for (index, Removal { command, request, records, unread }) in REMOVALS.iter().enumerate() {
         let site = held_topic();
         let (before, head) = (timestamps(&site), site.run("inspect"));
-        let asked = site.siltlog.run(&Vec::from_iter(command.split(' ')));
-        asked.assert_fails(2, "--yes");
+        let asked = at_terminal(&site, command, "n");
+        assert!(asked.contains("? [y/N] ") && asked.contains("nothing was changed"), "{asked}");
         let preview = request.map(|request| dry_run(&site, request));
         assert_eq!(site.run("inspect"), head, "{command}");
 
         match request.filter(|_| index % 2 == 0) {
             Some([method, path, body]) => assert!(site.http.send(method, path, body).status < 300),
-            None => drop(site.run(&format!("{command} --yes"))),
+            None => drop(at_terminal(&site, command, "y")),
         }
         site.run("compact");
         let after = timestamps(&site);
@@ -131,8 +137,8 @@ fn the_command_and_the_dry_run_show_what_then_goes() {
         assert_eq!((gone.len() as u64, passed as u64), (*records, *unread), "{command}");
 
         let newest = chrono::DateTime::from_timestamp_millis(newest_ms as i64).unwrap().format("%FT%TZ");
-        assert!(asked.stderr.contains(&format!("\n{records} records will go, dated up to {newest}\n")), "{asked:?}");
-        let row = asked.stderr.lines().find(|line| line.starts_with("slow ")).unwrap();
+        assert!(asked.contains(&format!("\n{records} records will go, dated up to {newest}\n")), "{asked}");
+        let row = asked.lines().find(|line| line.starts_with("slow ")).unwrap();
         assert_eq!(row.split_whitespace().skip(2).map(|cell| cell.parse::<u64>().unwrap()).sum::<u64>(), *unread);
         if let Some(preview) = preview {
             let slow = |field: &str| preview["groups"]["slow"][field].as_u64().unwrap();
@@ -160,7 +166,9 @@ fn an_abort_shows_the_records_that_no_consumer_will_get() {
 fn only_a_change_that_keeps_records_for_less_long_is_asked_about() {
     let site = held_topic();
     let run = |line: &str| site.siltlog.run(&Vec::from_iter(line.split(' ')));
-    ["group hold held --max 200y", "group hold slow --max 1h", "group release slow"].map(|line| site.run(line));
+    for line in ["group hold held --max 200y", "group hold slow --max 1h", "group release slow"] {
+        assert!(!at_terminal(&site, line, "n").contains("[y/N]"), "{line}");
+    }
     site.run("topic alter t -c retention.ms=172800000 -c min.compaction.lag.ms=9000000000000");
     let young = run("topic alter t -c cleanup.policy=compact");
     young.assert_fails(2, "no record goes yet");
