@@ -4,6 +4,7 @@
 //! Every two seconds a node exchanges news with the server that has the lowest id among those that answer it. That server
 //! so hears from everyone, and everyone keeps a whole copy, so any server can take its place.
 
+mod exchange;
 mod own;
 mod table;
 
@@ -13,12 +14,11 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use prost::Message;
 use siltlog_admin::RequestCounts;
-use siltlog_manifest::NodeId;
 use siltlog_manifest::state::{FormatLevel, Member};
 use tokio::time::{sleep, timeout};
 
+use self::exchange::{Exchange, Replica};
 use self::own::OwnCounts;
-use self::table::Table;
 pub(crate) use self::table::{NodeStatus, Storage};
 use super::Desk;
 use crate::Node;
@@ -29,29 +29,9 @@ pub struct Statuses(Mutex<Inner>);
 
 #[derive(Default)]
 struct Inner {
-    table: Table,
+    replica: Replica,
     own: Option<OwnCounts>,
     has_stopped: bool,
-    /// The last server with which an exchange succeeded.
-    partner: Option<Partner>,
-}
-
-/// The versions of the two tables at their last exchange. The next one carries only what has changed since.
-#[derive(Clone, Copy)]
-struct Partner {
-    id: NodeId,
-    ours: u64,
-    theirs: u64,
-}
-
-/// A call, and the answer to one.
-#[derive(Clone, PartialEq, Message)]
-struct Exchange {
-    /// In a call, the version of the callee's table that the caller has seen. In an answer, its version now.
-    #[prost(uint64, tag = "1")]
-    version: u64,
-    #[prost(message, repeated, tag = "2")]
-    statuses: Vec<NodeStatus>,
 }
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(2);
@@ -60,12 +40,12 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(2);
 impl Statuses {
     /// By id.
     pub(crate) fn all(&self) -> Vec<NodeStatus> {
-        self.0.lock().table.changed_since(0)
+        self.0.lock().replica.table.changed_since(0)
     }
 
     /// The latest listing of the bucket that any node has made.
     pub(crate) fn storage(&self) -> Option<Storage> {
-        self.0.lock().table.storage()
+        self.0.lock().replica.table.storage()
     }
 
     pub(crate) fn note_storage(&self, node: &Node, storage: Storage) {
@@ -78,8 +58,8 @@ impl Inner {
     fn update_own(&mut self, node: &Node, storage: Option<Storage>) {
         let (now_ms, counts) = (node.manifest.host().now_ms(), RequestCounts::of(node.manifest.store().meter()));
         let requests = self.own.get_or_insert_with(|| OwnCounts::new(now_ms)).advance(counts, now_ms);
-        let last = self.table.get(node.me.id).unwrap_or_default();
-        self.table.merge(NodeStatus {
+        let last = self.replica.table.get(node.me.id).unwrap_or_default();
+        self.replica.table.merge(NodeStatus {
             member: Member::clone(&node.me),
             sequence: last.sequence + 1,
             is_compactor: node.meters.has_compactor,
@@ -87,7 +67,7 @@ impl Inner {
             storage: storage.or(last.storage),
             ..NodeStatus::counting(requests)
         });
-        self.table.expire(now_ms);
+        self.replica.table.expire(now_ms);
     }
 }
 
@@ -118,26 +98,14 @@ async fn report(node: &Node) {
 }
 
 async fn exchange(node: &Node, server: &Member) -> Option<()> {
-    let (call, ours) = {
-        let inner = node.statuses.0.lock();
-        let partner = inner.partner.filter(|partner| partner.id == server.id);
-        let (ours, theirs) = partner.map_or((0, 0), |partner| (partner.ours, partner.theirs));
-        (Exchange { version: theirs, statuses: inner.table.changed_since(ours) }, inner.table.version())
-    };
+    let (call, called) = node.statuses.0.lock().replica.call(server.id);
     let answer = timeout(CALL_TIMEOUT, node.channel.ask(server, Desk::Status, call.encode_to_vec().into())).await;
     let answer = Exchange::decode(answer.ok()?.ok()?).ok()?;
-    let mut inner = node.statuses.0.lock();
-    let is_unchanged = inner.table.version() == ours;
-    answer.statuses.into_iter().for_each(|status| inner.table.merge(status));
-    // What the server has just sent need not go back to it, unless that would also skip news that came meanwhile.
-    let ours = if is_unchanged { inner.table.version() } else { ours };
-    inner.partner = Some(Partner { id: server.id, ours, theirs: answer.version });
+    node.statuses.0.lock().replica.finish(called, answer);
     Some(())
 }
 
 pub(super) fn answer(node: &Node, message: Bytes) -> Result<Bytes, prost::DecodeError> {
-    let (call, mut inner) = (Exchange::decode(message)?, node.statuses.0.lock());
-    let statuses = inner.table.changed_since(call.version);
-    call.statuses.into_iter().for_each(|status| inner.table.merge(status));
-    Ok(Exchange { version: inner.table.version(), statuses }.encode_to_vec().into())
+    let call = Exchange::decode(message)?;
+    Ok(node.statuses.0.lock().replica.answer(call).encode_to_vec().into())
 }
