@@ -108,7 +108,7 @@ impl Reader {
             if offsets.start <= placed.base_offset && placed.end_offset() <= offsets.end {
                 count += placed.batch.record_count() as u64;
             } else if placed.base_offset < offsets.end && offsets.start < placed.end_offset() {
-                let counted = placed.for_each(|offset, _| count += u64::from(offsets.contains(&offset)));
+                let counted = placed.for_each_key(|offset, _| count += u64::from(offsets.contains(&offset)));
                 counted.map_err(|error| ReadError::damaged(&leaf.block, error))?;
             }
         }
@@ -130,9 +130,16 @@ impl Reader {
                     count = left;
                     continue;
                 }
-                let mut offsets = Vec::new();
-                placed.for_each(|at, _| offsets.push(at)).map_err(|error| ReadError::damaged(&leaf.block, error))?;
-                (offset, count) = (offsets[offsets.len() - count as usize], 0);
+                let mut earlier = placed.batch.record_count() as u64 - count;
+                let first = placed.batch.visit_times(|delta, _| match earlier.checked_sub(1) {
+                    None => ControlFlow::Break(placed.base_offset + i64::from(delta)),
+                    Some(left) => {
+                        earlier = left;
+                        ControlFlow::Continue(())
+                    }
+                });
+                let first = first.map_err(|error| ReadError::damaged(&leaf.block, error))?;
+                (offset, count) = (first.expect("the batch has more records than were passed"), 0);
                 break;
             }
         }

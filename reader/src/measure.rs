@@ -101,7 +101,7 @@ impl Reader {
         if partition.markers_until() > partition.start_offset() || !partition.open_transactions().is_empty() {
             return self.offset_of_last_committed(partition, count).await;
         }
-        let places = |placed: &Placed, places: &mut Vec<_>| placed.for_each(|offset, _| places.push((offset, 1)));
+        let places = |placed: &Placed, places: &mut Vec<_>| placed.for_each_key(|offset, _| places.push((offset, 1)));
         self.count_back(partition, count, |extent| extent.totals.records, places).await
     }
 

@@ -2,7 +2,7 @@ use std::ops::ControlFlow;
 
 use bytes::Bytes;
 
-use crate::record::{self, Record};
+use crate::record::{self, Record, RecordKey};
 use crate::{BatchError, Codec, Rope};
 
 /// A Kafka record batch (message format 2) whose framing is sound. Its records have not been looked at.
@@ -144,6 +144,21 @@ impl Batch {
         let mut records = self.records()?;
         while let Some(next) = records.peek()? {
             if let ControlFlow::Break(found) = visit(next.offset_delta, next.timestamp_ms) {
+                return Ok(Some(found));
+            }
+            records.skip(next)?;
+        }
+        Ok(None)
+    }
+
+    /// As [`Self::visit`], but shows only keys, and holds no large value.
+    pub fn visit_keys<T>(
+        &self,
+        mut visit: impl FnMut(i32, RecordKey<'_>) -> ControlFlow<T>,
+    ) -> Result<Option<T>, BatchError> {
+        let mut records = self.records()?;
+        while let Some(next) = records.peek()? {
+            if let ControlFlow::Break(found) = visit(next.offset_delta, records.peek_key(next)?) {
                 return Ok(Some(found));
             }
             records.skip(next)?;

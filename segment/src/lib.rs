@@ -24,7 +24,7 @@ pub use check::{CheckedBatch, MAX_DECOMPRESSED_BYTES};
 pub use codec::Codec;
 pub use error::BatchError;
 pub use layout::{BLOCK_BYTES, BlockLayout, FreshSegment};
-pub use record::{Header, Record};
+pub use record::{Header, Record, RecordKey};
 pub use records::{RecordSummary, Records};
 pub use rope::Rope;
 pub use thin::{Placed, Thinned};

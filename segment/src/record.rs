@@ -1,6 +1,7 @@
 //! One record's encoding. A single parser serves both checking, which streams and keeps nothing, and reading.
 
 use std::io::BufRead;
+use std::ops::Range;
 
 use crate::BatchError;
 
@@ -17,6 +18,15 @@ pub struct Record<'a> {
 pub struct Header<'a> {
     pub key: &'a [u8],
     pub value: Option<&'a [u8]>,
+}
+
+/// What key compaction needs to know of a record.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct RecordKey<'a> {
+    pub timestamp_ms: i64,
+    pub key: Option<&'a [u8]>,
+    /// Whether its value is null.
+    pub is_tombstone: bool,
 }
 
 pub(crate) const CUT_SHORT: BatchError = BatchError::Invalid("it holds fewer bytes than its records need");
@@ -106,6 +116,7 @@ impl<R: BufRead> Source for Skim<R> {
 }
 
 /// The fields with which a record begins.
+#[derive(Debug, Clone, Copy)]
 pub(crate) struct Prefix {
     /// Of the whole record, with its length.
     pub size_bytes: usize,
@@ -133,12 +144,27 @@ impl Prefix {
         Ok(Self { size_bytes, timestamp_delta, offset_delta, rest_at })
     }
 
-    /// Writes what takes the place of the bytes before `rest_at` when the base timestamp becomes `shift_ms` earlier.
-    pub fn write_shifted(&self, shift_ms: i64, out: &mut Vec<u8>) {
+    /// Where the key lies in `encoded`, and whether the value is null. It needs no byte after the value's length.
+    pub fn find_key(&self, encoded: &[u8]) -> Result<(Option<Range<usize>>, bool), BatchError> {
+        let mut rest = encoded.get(self.rest_at..).ok_or(CUT_SHORT)?;
+        varint(&mut rest)?;
+        let key = nullable(&mut rest)?;
+        let key_end = encoded.len() - rest.len();
+        Ok((key.map(|key| key_end - key.len()..key_end), varint(&mut rest)? == -1))
+    }
+
+    /// Fills `out` with the record's new beginning for a base timestamp that is `shift_ms` earlier. Returns how many of
+    /// the record's bytes that replaces.
+    pub fn shift(&self, shift_ms: i64, out: &mut Vec<u8>) -> usize {
+        out.clear();
+        if shift_ms == 0 {
+            return 0;
+        }
         let timestamp_delta = self.timestamp_delta.wrapping_add(shift_ms);
         put_zigzag((1 + zigzag_bytes(timestamp_delta) + self.size_bytes - self.rest_at) as i64, out);
         out.push(0);
         put_zigzag(timestamp_delta, out);
+        self.rest_at
     }
 }
 

@@ -1,9 +1,9 @@
 //! Reads a batch's records one at a time. A batch can decompress to 256 MiB, so it is never held whole.
 
 use std::borrow::Cow;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 
-use crate::record::{self, CUT_SHORT, MAX_PREFIX_BYTES, Prefix, Record};
+use crate::record::{self, CUT_SHORT, MAX_PREFIX_BYTES, Prefix, Record, RecordKey};
 use crate::{Batch, BatchError, Codec, MAX_DECOMPRESSED_BYTES};
 
 /// The records of a batch, in order. It holds about a megabyte of them, or one record if that is larger.
@@ -26,6 +26,7 @@ pub struct RecordSummary {
     pub timestamp_ms: i64,
     /// After decompression.
     pub size_bytes: usize,
+    pub(crate) prefix: Prefix,
 }
 
 /// Most batches fit, and are then decompressed only once even if they are read twice.
@@ -57,36 +58,29 @@ impl Records<'_> {
             return Ok(None);
         }
         self.fill(MAX_PREFIX_BYTES)?;
-        let Prefix { size_bytes, timestamp_delta, offset_delta, .. } = Prefix::parse(&self.buffer[self.position..])?;
+        let prefix = Prefix::parse(&self.buffer[self.position..])?;
+        let Prefix { size_bytes, timestamp_delta, offset_delta, .. } = prefix;
         if self.passed_bytes() + size_bytes > MAX_DECOMPRESSED_BYTES && self.stream.is_some() {
             return Err(BatchError::TooLarge { limit_bytes: MAX_DECOMPRESSED_BYTES });
         }
         let timestamp_ms = self.batch.as_read(self.batch.base_timestamp_ms().wrapping_add(timestamp_delta));
-        Ok(Some(RecordSummary { offset_delta, timestamp_ms, size_bytes }))
+        Ok(Some(RecordSummary { offset_delta, timestamp_ms, size_bytes, prefix }))
     }
 
     /// Takes the record that [`Self::peek`] has just described.
     pub fn read(&mut self, next: RecordSummary) -> Result<Record<'_>, BatchError> {
+        self.fill(next.size_bytes)?;
+        let mut encoded = self.buffer.get(self.position..self.position + next.size_bytes).ok_or(CUT_SHORT)?;
+        (self.position, self.records_left) = (self.position + next.size_bytes, self.records_left - 1);
         let mut record = Record::default();
-        record::read(&mut self.read_encoded(next)?, 0, &mut record)?;
+        record::read(&mut encoded, 0, &mut record)?;
         record.timestamp_ms = next.timestamp_ms;
         Ok(record)
     }
 
     /// Passes over the record that [`Self::peek`] has just described, in constant memory.
     pub fn skip(&mut self, next: RecordSummary) -> Result<(), BatchError> {
-        self.records_left -= 1;
-        let Some(beyond_bytes @ 1..) = (self.position + next.size_bytes).checked_sub(self.buffer.len()) else {
-            self.position += next.size_bytes;
-            return Ok(());
-        };
-        let stream = self.stream.as_mut().ok_or(CUT_SHORT)?;
-        if io::copy(&mut stream.take(beyond_bytes as u64), &mut io::sink())? < beyond_bytes as u64 {
-            return Err(CUT_SHORT);
-        }
-        (self.dropped_bytes, self.position) = (self.dropped_bytes + self.buffer.len() + beyond_bytes, 0);
-        self.buffer.to_mut().clear();
-        Ok(())
+        self.copy(next, 0, &mut io::sink())
     }
 
     /// The decompressed size of the records that have been read or skipped.
@@ -94,12 +88,47 @@ impl Records<'_> {
         self.dropped_bytes + self.position
     }
 
-    /// As [`Self::read`], but gives the record's bytes.
-    pub(crate) fn read_encoded(&mut self, next: RecordSummary) -> Result<&[u8], BatchError> {
-        self.fill(next.size_bytes)?;
-        let encoded = self.buffer.get(self.position..self.position + next.size_bytes).ok_or(CUT_SHORT)?;
-        (self.position, self.records_left) = (self.position + next.size_bytes, self.records_left - 1);
-        Ok(encoded)
+    /// The key of the record that [`Self::peek`] has just described. It stays before the record, and does not hold a
+    /// large value.
+    pub(crate) fn peek_key(&mut self, next: RecordSummary) -> Result<RecordKey<'_>, BatchError> {
+        let mut wanted_bytes = next.size_bytes.min(BUFFER_BYTES);
+        let (key, is_tombstone) = loop {
+            self.fill(wanted_bytes)?;
+            match next.prefix.find_key(self.buffered(next)) {
+                Err(_) if wanted_bytes < next.size_bytes => wanted_bytes = next.size_bytes.min(2 * wanted_bytes),
+                found => break found?,
+            }
+        };
+        Ok(RecordKey { timestamp_ms: next.timestamp_ms, key: key.map(|key| &self.buffered(next)[key]), is_tombstone })
+    }
+
+    /// As [`Self::skip`], but writes the record to `out`, less `omitted_bytes` of its prefix.
+    pub(crate) fn copy(
+        &mut self,
+        next: RecordSummary,
+        omitted_bytes: usize,
+        out: &mut (impl Write + ?Sized),
+    ) -> Result<(), BatchError> {
+        let buffered = self.buffered(next);
+        out.write_all(&buffered[omitted_bytes..])?;
+        let beyond_bytes = next.size_bytes - buffered.len();
+        self.records_left -= 1;
+        if beyond_bytes == 0 {
+            self.position += next.size_bytes;
+            return Ok(());
+        }
+        let stream = self.stream.as_mut().ok_or(CUT_SHORT)?;
+        if io::copy(&mut stream.take(beyond_bytes as u64), out)? < beyond_bytes as u64 {
+            return Err(CUT_SHORT);
+        }
+        (self.dropped_bytes, self.position) = (self.dropped_bytes + self.buffer.len() + beyond_bytes, 0);
+        self.buffer.to_mut().clear();
+        Ok(())
+    }
+
+    /// As much of the next record as the buffer has.
+    fn buffered(&self, next: RecordSummary) -> &[u8] {
+        &self.buffer[self.position..self.buffer.len().min(self.position + next.size_bytes)]
     }
 
     /// Goes back to the first record.

@@ -216,3 +216,30 @@ fn blocks_hold_whole_batches_in_order_and_large_ones_are_not_copied() {
         }
     }
 }
+
+#[test]
+fn records_that_are_larger_than_the_buffer_are_read_skipped_and_thinned_in_every_codec() {
+    let (large, pool) = (vec![7; 1_200_000], pool());
+    let mut records = random_records(&mut StdRng::seed_from_u64(3), &pool);
+    records.insert(0, Record { key: Some(b"k"), ..value(&large) });
+    records.extend([Record { timestamp_ms: 9, key: Some(&large), ..Record::default() }, value(&large), value(&large)]);
+    records.extend(std::iter::repeat_n(value(&pool), 70));
+    for codec in Codec::ALL {
+        let placed = Placed { base_offset: 0, batch: Batch::split_from(&mut encode(&records, codec)).unwrap() };
+        assert_holds(&placed.batch, &records);
+        // A mark moves the base timestamp, so every record that stays gets a new beginning.
+        for (mark_ms, parity) in [(None, 0), (Some(1 << 40), 1), (Some(1 << 40), 0)] {
+            let stays = |offset: i64| offset % 2 == parity || records[offset as usize].key == Some(&large);
+            let thinned = placed.thin(mark_ms, |offset, found| {
+                let Record { timestamp_ms, key, value, .. } = records[offset as usize];
+                assert!(found == RecordKey { timestamp_ms, key, is_tombstone: value.is_none() });
+                stays(offset)
+            });
+            let Ok(Thinned::Changed(thinned)) = thinned else { panic!("{codec:?} was not thinned") };
+            let mut expected = (0..).zip(&records).filter(|(offset, _)| stays(*offset));
+            thinned.for_each(|offset, record| assert!(expected.next() == Some((offset, record)), "{codec:?}")).unwrap();
+            assert!(expected.next().is_none() && thinned.batch.passes_crc());
+            assert_eq!(thinned.tombstones_since_ms(), mark_ms);
+        }
+    }
+}

@@ -3,8 +3,8 @@
 use std::ops::ControlFlow;
 
 use crate::batch::{at, field, flag, frame, set};
-use crate::record::{self, Prefix, Record};
-use crate::{Batch, BatchError, HEADER_BYTES, MAX_DECOMPRESSED_BYTES, NO_TIMESTAMP};
+use crate::record::{Record, RecordKey};
+use crate::{Batch, BatchError, HEADER_BYTES, MAX_DECOMPRESSED_BYTES};
 
 /// A stored batch and its place in its partition.
 #[derive(Debug, Clone)]
@@ -60,30 +60,41 @@ impl Placed {
         self.batch.visit(show).map(drop)
     }
 
+    /// As [`Self::for_each`], but shows only keys, and holds no large value.
+    pub fn for_each_key(&self, mut visit: impl FnMut(i64, RecordKey<'_>)) -> Result<(), BatchError> {
+        let show = |delta, record: RecordKey<'_>| {
+            visit(self.base_offset + i64::from(delta), record);
+            ControlFlow::<()>::Continue(())
+        };
+        self.batch.visit_keys(show).map(drop)
+    }
+
     /// Keeps the records that `keep` wants, at their offsets and in the batch's own codec. If tombstones remain and the
     /// batch has no earlier [`Self::tombstones_since_ms`], it gets `mark_ms`.
     pub fn thin(
         &self,
         mark_ms: Option<i64>,
-        mut keep: impl FnMut(i64, &Record<'_>) -> bool,
+        mut keep: impl FnMut(i64, RecordKey<'_>) -> bool,
     ) -> Result<Thinned, BatchError> {
         let old_base_ms = self.batch.base_timestamp_ms();
         // As in Kafka, the mark takes the place of the base timestamp, and the records' deltas make up for it.
         let marked_ms = self.tombstones_since_ms().into_iter().chain(mark_ms).min();
         let shift_ms = marked_ms.map_or(0, |marked_ms| old_base_ms.wrapping_sub(marked_ms));
         let (mut records, mut prefix) = (self.batch.records()?, Vec::new());
-        let (mut stays, mut kept_count, mut kept_bytes, mut shifted_bytes) = (Vec::new(), 0, 0, 0);
-        let (mut last_delta, mut max_timestamp_ms, mut has_tombstones) = (0, NO_TIMESTAMP, false);
+        let (mut stays, mut kept_count, mut kept_bytes, mut shifted_bytes) = (Bits::default(), 0, 0, 0);
+        let (mut last_delta, mut max_timestamp_ms, mut has_tombstones) = (0, i64::MIN, false);
         while let Some(next) = records.peek()? {
-            let (encoded, mut record) = (records.read_encoded(next)?, Record::default());
-            let delta = record::read(&mut &encoded[..], old_base_ms, &mut record)?;
-            if *stays.push_mut(keep(self.base_offset + i64::from(delta), &record)) {
-                max_timestamp_ms =
-                    if kept_count == 0 { record.timestamp_ms } else { max_timestamp_ms.max(record.timestamp_ms) };
-                (kept_count, kept_bytes, last_delta) = (kept_count + 1, kept_bytes + encoded.len(), delta);
-                shifted_bytes += shift(encoded, shift_ms, &mut prefix)?.len() + prefix.len();
-                has_tombstones |= record.value.is_none();
+            let record = records.peek_key(next)?;
+            let is_kept = keep(self.base_offset + i64::from(next.offset_delta), record);
+            if is_kept {
+                (kept_count, kept_bytes, last_delta) =
+                    (kept_count + 1, kept_bytes + next.size_bytes, next.offset_delta);
+                shifted_bytes += next.size_bytes - next.prefix.shift(shift_ms, &mut prefix) + prefix.len();
+                max_timestamp_ms = max_timestamp_ms.max(record.timestamp_ms);
+                has_tombstones |= record.is_tombstone;
             }
+            stays.push(is_kept);
+            records.skip(next)?;
         }
         // If longer deltas would make the batch too large to read back, it keeps the mark that it has, or goes unmarked.
         let is_shifted = has_tombstones && shifted_bytes <= MAX_DECOMPRESSED_BYTES;
@@ -99,12 +110,12 @@ impl Placed {
         let (base_ms, mut bytes) = (since_ms.unwrap_or(old_base_ms), self.batch.bytes()[..HEADER_BYTES].to_vec());
         records.rewind()?;
         self.batch.codec()?.compress_stream(size_bytes, &mut bytes, |out| {
-            for stays in stays {
+            for stays in stays.iter() {
                 let next = records.peek()?.expect("the records were counted");
                 if stays {
-                    let rest = shift(records.read_encoded(next)?, shift_ms, &mut prefix)?;
+                    let replaced_bytes = next.prefix.shift(shift_ms, &mut prefix);
                     out.write_all(&prefix)?;
-                    out.write_all(rest)?;
+                    records.copy(next, replaced_bytes, out)?;
                 } else {
                     records.skip(next)?;
                 }
@@ -123,15 +134,23 @@ impl Placed {
     }
 }
 
-/// Encodes a record for a base timestamp that is `shift_ms` earlier, as `prefix` followed by the bytes that are returned.
-fn shift<'a>(encoded: &'a [u8], shift_ms: i64, prefix: &mut Vec<u8>) -> Result<&'a [u8], BatchError> {
-    prefix.clear();
-    if shift_ms == 0 {
-        return Ok(encoded);
+/// A flag for each record of a batch, which can have tens of millions.
+#[derive(Default)]
+struct Bits {
+    words: Vec<u64>,
+    len: usize,
+}
+
+impl Bits {
+    fn push(&mut self, bit: bool) {
+        self.words.resize(self.len / 64 + 1, 0);
+        self.words[self.len / 64] |= u64::from(bit) << (self.len % 64);
+        self.len += 1;
     }
-    let old = Prefix::parse(encoded)?;
-    old.write_shifted(shift_ms, prefix);
-    Ok(&encoded[old.rest_at..])
+
+    fn iter(&self) -> impl Iterator<Item = bool> {
+        (0..self.len).map(|at| self.words[at / 64] >> (at % 64) & 1 == 1)
+    }
 }
 
 fn finish(mut bytes: Vec<u8>, record_count: i32) -> Batch {

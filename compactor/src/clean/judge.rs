@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use siltlog_reader::Aborted;
-use siltlog_segment::{BatchError, Placed, Record, Thinned};
+use siltlog_segment::{BatchError, Placed, RecordKey, Thinned};
 use siltlog_store::{LONGEST_SHUTDOWN_MS, Now};
 
 use super::keys::{KeyMap, Latest};
@@ -82,12 +82,12 @@ impl KeyMap {
         let mut found = Vec::new();
         let within = batches.iter().filter(|one| one.base_offset < offsets.end && one.end_offset() > offsets.start);
         for placed in within.filter(|placed| !aborted.hides(placed)) {
-            let full_at = placed.batch.visit(|delta, record| {
+            let full_at = placed.batch.visit_keys(|delta, record| {
                 let offset = placed.base_offset + i64::from(delta);
                 if let Some(key) = record.key.filter(|_| offsets.contains(&offset)) {
                     found.push((
                         self.hash(key),
-                        Latest { offset, is_tombstone: record.value.is_none() },
+                        Latest { offset, is_tombstone: record.is_tombstone },
                         record.timestamp_ms,
                     ));
                 }
@@ -135,10 +135,10 @@ impl Judge {
             let since_ms = placed.tombstones_since_ms();
             let needs_mark = (since_ms.is_none() || self.is_future(since_ms)) && self.mark_ms(placed).is_some();
             let (mut removed, mut stays) = (0, false);
-            placed.for_each(|offset, record| match self.fate(placed, offset, record) {
+            placed.for_each_key(|offset, record| match self.fate(placed, offset, record) {
                 _ if offset < self.start_offset => {}
                 Fate::Kept => {
-                    gain.is_needed |= needs_mark && record.value.is_none();
+                    gain.is_needed |= needs_mark && record.is_tombstone;
                     stays = true;
                 }
                 Fate::Superseded => removed += 1,
@@ -154,7 +154,7 @@ impl Judge {
     pub fn thin(&self, batches: Vec<Placed>, trail: &mut Trail) -> Result<Vec<Placed>, BatchError> {
         let mut kept = Vec::with_capacity(batches.len());
         for placed in batches {
-            let keep = |offset, record: &Record<'_>| self.fate(&placed, offset, record) == Fate::Kept;
+            let keep = |offset, record: RecordKey<'_>| self.fate(&placed, offset, record) == Fate::Kept;
             let thinned = match self.batch_fate(&placed, trail) {
                 Some(Fate::Kept) if placed.base_offset < self.start_offset => {
                     placed.thin(None, |at, _| at >= self.start_offset)?
@@ -195,9 +195,9 @@ impl Judge {
         (placed.records_end_offset() <= self.until_offset).then_some(since_ms.unwrap_or(self.now.stamp_ms))
     }
 
-    fn fate(&self, placed: &Placed, offset: i64, record: &Record<'_>) -> Fate {
+    fn fate(&self, placed: &Placed, offset: i64, record: RecordKey<'_>) -> Fate {
         let is_expired = || self.is_expired(placed.tombstones_since_ms().or(self.mark_ms(placed)));
-        if offset < self.start_offset || (record.value.is_none() && is_expired()) {
+        if offset < self.start_offset || (record.is_tombstone && is_expired()) {
             return Fate::Deleted;
         }
         if offset >= self.until_offset {
