@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
-use siltlog_admin::record;
+use siltlog_admin::{record, when};
 use siltlog_manifest::state::{State, Topic};
 use siltlog_reader::{Cursor, Fetched, Place, RangeReader, ReadAhead, ReadError, Reader, Removed, Round, Sink, Times};
 use siltlog_segment::Record;
@@ -26,7 +26,7 @@ Examples:
 pub struct Args {
     topic: String,
     /// Only this partition
-    #[arg(short, long, value_name = "N")]
+    #[arg(short, long, value_name = "N", value_parser = when::whole_number::<u32>)]
     partition: Option<u32>,
     /// Where to begin, inclusive
     #[arg(long, value_name = "start|end|OFFSET|TIME", default_value = "start", allow_hyphen_values = true, value_parser = values::place)]
@@ -35,10 +35,10 @@ pub struct Args {
     #[arg(long, value_name = "OFFSET|TIME", allow_hyphen_values = true, value_parser = values::place)]
     until: Option<Place>,
     /// Begin this many records before the end of each partition
-    #[arg(long, value_name = "N", conflicts_with = "from")]
+    #[arg(long, value_name = "N", conflicts_with = "from", value_parser = when::whole_number::<u64>)]
     last: Option<u64>,
     /// Stop after this many records in all
-    #[arg(short = 'n', long, value_name = "N")]
+    #[arg(short = 'n', long, value_name = "N", value_parser = when::whole_number::<u64>)]
     count: Option<u64>,
     /// At the end, wait for more
     #[arg(short, long)]
@@ -147,7 +147,9 @@ async fn place_cursors(
 ) -> Result<Vec<Cursor>> {
     let chosen = choose_partitions(topic, args.partition)?;
     let partitions = || topic.partitions().filter(|(index, _)| chosen.contains(index));
-    for Removed { partition, start_offset, .. } in reader.removed(state, topic, chosen.clone(), args.from, now_ms).await? {
+    for Removed { partition, start_offset, .. } in
+        reader.removed(state, topic, chosen.clone(), args.from, now_ms).await?
+    {
         terminal::note(format_args!("warning: partition {partition} now starts at offset {start_offset}"));
     }
     let mut cursors = Vec::new();

@@ -1,5 +1,6 @@
 //! Durations, times and places in a partition, as people write them.
 
+use std::str::FromStr;
 use std::time::Duration;
 
 use serde_json::value::RawValue;
@@ -18,17 +19,24 @@ pub enum TimeUnit {
 }
 
 pub fn place(text: &str) -> Result<Place, &'static str> {
+    let text = text.trim();
     let place = match (text, text.strip_prefix('-')) {
         ("start", _) => Some(Place::Start),
         ("end", _) => Some(Place::End),
         (_, Some(span)) => duration(span).ok().map(Place::Ago),
-        (_, None) => ungrouped(text).parse().ok().map(Place::Offset).or_else(|| iso_time_ms(text).map(Place::Time)),
+        (_, None) => whole_number(text).ok().map(Place::Offset).or_else(|| iso_time_ms(text).map(Place::Time)),
     };
     place.ok_or("give start, end, an offset, a time (2026-01-31T08:00:00Z), a date, or a span back from now (-2h)")
 }
 
 pub fn duration(text: &str) -> Result<Duration, String> {
-    humantime::parse_duration(&ungrouped(text)).map_err(|error| format!("{error}; durations read like 100ms, 90m or 14d"))
+    humantime::parse_duration(&ungrouped(text))
+        .map_err(|error| format!("{error}; durations read like 100ms, 90m or 14d"))
+}
+
+/// Such as `1485`, or `1,485` as the console prints it.
+pub fn whole_number<T: FromStr>(text: &str) -> Result<T, &'static str> {
+    ungrouped(text.trim()).parse().map_err(|_| "give a whole number, such as 12 or 1,200")
 }
 
 /// Drops the commas of the number with which `text` begins, if they group it in thousands as the console prints it. Any
@@ -99,6 +107,11 @@ mod tests {
     fn numbers_are_read_as_the_console_prints_them() {
         assert_eq!(place("1,234,567"), Ok(Place::Offset(1_234_567)));
         assert_eq!(duration("1,000d"), Ok(Duration::from_secs(86_400_000)));
+        assert_eq!(whole_number(" 1,485 "), Ok(1485));
+        assert_eq!(place("-1,000d 4h"), Ok(Place::Ago(Duration::from_secs(86_414_400))));
+        for time in ["2026-01-01 00:00:00.000", "2026-01-01 00:00:00 UTC", "2026-01-01 00:00 UTC", " 2026-01-01\t"] {
+            assert_eq!(place(time), Ok(Place::Time(NEW_YEAR_MS)), "{time}");
+        }
         for unclear in ["5,00", "5000,000", ",500", "5,000,", "0,500", "-1,5h"] {
             assert!(place(unclear).is_err(), "{unclear}");
         }

@@ -1,5 +1,6 @@
 //! A record as one line of JSON. Bytes that are not UTF-8 go under a `_base64` name; null is not empty.
 
+mod buffer;
 mod write;
 
 use std::borrow::Cow;
@@ -11,7 +12,8 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
-pub use self::write::{append, write};
+pub use self::buffer::{DeferredEscapes, JsonBuffer};
+pub use self::write::write;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]

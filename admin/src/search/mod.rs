@@ -19,6 +19,7 @@ use tokio::time::Instant;
 use utoipa::ToSchema;
 
 use self::hits::{Hit, Hits};
+use crate::record::JsonBuffer;
 use crate::{Bookmark, Filter};
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Deserialize, ToSchema)]
@@ -37,8 +38,8 @@ pub struct Search {
 }
 
 pub struct Findings {
-    /// Each as JSON.
-    pub records: Vec<Vec<u8>>,
+    /// With commas between them.
+    pub records: JsonBuffer,
     /// The grant under which the record was written, if the page has only one.
     pub memory: Option<Memory>,
     /// Where to go on from, unless everything has been looked at.
@@ -105,7 +106,8 @@ impl Search {
             let partition = topic.partition(index).ok_or(ReadError::NoSuchPartition)?;
             let (start, end) = (partition.start_offset(), partition.stable_offset().max(partition.start_offset()));
             let (unread, is_removed) = match self.order {
-                Order::Oldest => (offset.clamp(start, end)..end, offset < start),
+                // A place within an open transaction must not slip back to the stable offset.
+                Order::Oldest => (offset.max(start)..end.max(offset), offset < start),
                 Order::Newest => (start..offset.clamp(start, end), offset != EXHAUSTED && offset <= start),
             };
             removed.extend(is_removed.then_some(Removed { partition: index, start_offset: start, start_ms: None }));
@@ -119,7 +121,8 @@ impl Search {
             Order::Newest if self.left(lane) == 0 => EXHAUSTED,
             _ => self.place(lane),
         });
-        let rest = (unsearched > 0).then(|| Bookmark::new(topic, from.partitions().start, offsets.collect(), from.times));
+        let rest =
+            (unsearched > 0).then(|| Bookmark::new(topic, from.partitions().start, offsets.collect(), from.times));
         Ok(Findings { records, memory, rest, searched: before - unsearched, unsearched, removed })
     }
 
@@ -203,7 +206,8 @@ impl Search {
     ) -> Result<(VecDeque<Hit>, Range<i64>, usize), ReadError> {
         let direction = if self.order == Order::Oldest { Direction::Forward } else { Direction::Backward };
         let max_records = if self.filter.takes_all() { self.limit as u64 } else { u64::MAX };
-        let step = Step { partition: lane.index, offsets: lane.unread.clone(), times, direction, max_bytes, max_records };
+        let step =
+            Step { partition: lane.index, offsets: lane.unread.clone(), times, direction, max_bytes, max_records };
         let sink = Hits::new(self.filter.clone(), direction, self.limit);
         let Stepped { sink, unread, read_bytes, .. } = reader.step(lane.partition, step, sink).await?;
         let (hits, unread) = sink.finish(unread);

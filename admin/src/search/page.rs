@@ -10,22 +10,22 @@ use siltlog_reader::{Direction, Memory, ReadError, Reader, Sink, Step, Stepped, 
 use siltlog_segment::Record;
 
 use super::{PARALLEL_LANES, ROUND_BYTES};
-use crate::record;
+use crate::record::JsonBuffer;
 
 /// One partition's records on a page. Their size was bounded when they were chosen.
 struct Chosen {
     topic: Arc<str>,
     unwritten: BTreeSet<i64>,
-    written: Vec<((u32, i64), Vec<u8>)>,
+    written: Vec<((u32, i64), JsonBuffer)>,
 }
 
-/// The JSON of the record at each partition and offset. A record that is alone may be of any size, so it comes with its
-/// grant.
+/// The record at each partition and offset, with commas between them. A record that is alone may be of any size, so it
+/// comes with its grant.
 pub(super) async fn write(
     reader: &Reader,
     topic: &Topic,
     places: &[(u32, i64)],
-) -> Result<(Vec<Vec<u8>>, Option<Memory>), ReadError> {
+) -> Result<(JsonBuffer, Option<Memory>), ReadError> {
     let mut by_partition = BTreeMap::<u32, BTreeSet<i64>>::new();
     for (partition, offset) in places {
         by_partition.entry(*partition).or_default().insert(*offset);
@@ -47,14 +47,20 @@ pub(super) async fn write(
     let reads = futures_util::stream::iter(Vec::from_iter(reads)).buffer_unordered(PARALLEL_LANES);
     let (written, memory): (Vec<_>, Vec<_>) = reads.try_collect().await?;
     let mut written = BTreeMap::from_iter(written.into_iter().flatten());
-    let records = places.iter().map(|place| written.remove(place).expect("it was found in this same state"));
-    Ok((records.collect(), memory.into_iter().flatten().next()))
+    let mut records = JsonBuffer::default();
+    for place in places {
+        if !records.is_empty() {
+            records.push(b",");
+        }
+        records.append(written.remove(place).expect("it was found in this same state"));
+    }
+    Ok((records, memory.into_iter().flatten().next()))
 }
 
 impl Sink for Chosen {
     fn take(&mut self, partition: u32, offset: i64, record: &Record<'_>) {
-        let mut json = Vec::new();
-        record::append(&mut json, &self.topic, partition, offset, record);
+        let mut json = JsonBuffer::default();
+        json.push_record(&self.topic, partition, offset, record);
         self.written.push(((partition, offset), json));
         self.unwritten.remove(&offset);
     }

@@ -124,7 +124,7 @@ impl RangeReader {
             return round;
         }
         let scan = Scan::new(chunks, round.sink, self.times, Direction::Forward, ROUND_BYTES);
-        let (Scan { chunks, sink, .. }, memory, outcome) = self.reader.scan(scan).await;
+        let (Scan { chunks, sink, .. }, memory, outcome) = self.reader.run_scan(scan).await;
         for (Chunk { partition, offsets, .. }, end_offset) in chunks.into_iter().zip(ends) {
             round.is_caught_up &= offsets.is_empty();
             self.cursor(partition).next_offset = if offsets.is_empty() { end_offset } else { offsets.start };

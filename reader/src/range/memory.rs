@@ -31,10 +31,10 @@ struct Attached {
 
 /// A scan ends once its sink holds this much.
 pub(super) const OUTPUT_BYTES: usize = 4 << 20;
-/// What a scan asks for at first. It covers the output, a usual decoder, and records of up to 128 KiB.
+/// What a scan asks for at first. It covers the output, a usual decoder, and records of up to 256 KiB.
 pub(super) const FIRST_GRANT_BYTES: usize = OUTPUT_BYTES + (4 << 20);
-/// A record is held as it is, and as JSON, in which a byte can take six. A filter may make one more copy.
-const COPIES_PER_RECORD: usize = 8;
+/// A record is held as it is, and in the output at up to one and a half times its size. A filter's copy is gone by then.
+const COPIES_PER_RECORD: usize = 3;
 
 /// What a scan needs to read a record with a decoder. It grows in few steps, since each may start a batch again.
 pub(super) fn needed_bytes(decoder_bytes: usize, record_bytes: usize) -> usize {

@@ -65,7 +65,9 @@ pub(super) struct Scan<S> {
 enum Stop {
     /// The chunks have ended, or the scan has done enough.
     Done,
-    NeedsMemory { size_bytes: usize },
+    NeedsMemory {
+        size_bytes: usize,
+    },
 }
 
 /// A sink that holds more than this ends its scan rather than wait for memory, since nothing would count its output.
@@ -74,7 +76,7 @@ const MAX_WAITING_OUTPUT_BYTES: usize = 64 << 10;
 impl Reader {
     /// Scans until the chunks end, or the sink or a limit says to stop. Unless the sink is full, it always gets further.
     /// The scan is given back even after an error, with what came before the error.
-    pub(super) async fn scan<S: Sink>(&self, mut scan: Scan<S>) -> (Scan<S>, Memory, Result<(), (u32, ReadError)>) {
+    pub(super) async fn run_scan<S: Sink>(&self, mut scan: Scan<S>) -> (Scan<S>, Memory, Result<(), (u32, ReadError)>) {
         let mut size_bytes = FIRST_GRANT_BYTES;
         loop {
             let (decompression, mut memory) = (self.decompression.clone(), self.decompression.take(size_bytes).await);
@@ -84,7 +86,9 @@ impl Reader {
             let stop;
             (stop, scan, memory, ()) = self.manifest.host().offload(work).await;
             match stop {
-                Ok(Stop::NeedsMemory { size_bytes: needed }) if scan.sink.output_bytes() <= MAX_WAITING_OUTPUT_BYTES => {
+                Ok(Stop::NeedsMemory { size_bytes: needed })
+                    if scan.sink.output_bytes() <= MAX_WAITING_OUTPUT_BYTES =>
+                {
                     size_bytes = needed;
                 }
                 stop => return (scan, memory, stop.map(drop)),

@@ -65,7 +65,7 @@ impl Reader {
             chunks.push(Chunk { partition: step.partition, offsets, batches: VecDeque::from(batches), block });
         }
         let scan = Scan::new(chunks, sink, step.times, step.direction, step.max_bytes);
-        let (Scan { chunks, sink, .. }, memory, outcome) = self.scan(scan).await;
+        let (Scan { chunks, sink, .. }, memory, outcome) = self.run_scan(scan).await;
         outcome.map_err(|(_, error)| error)?;
         let unfinished = chunks.iter().map(|chunk| &chunk.offsets).find(|offsets| !offsets.is_empty());
         let edge = unfinished.map_or(far_edge, |offsets| if is_forward { offsets.start } else { offsets.end });
@@ -84,9 +84,11 @@ impl Reader {
             Direction::Forward => (self.walk(partition, start), true),
             Direction::Backward => (self.walk_back(partition), false),
         };
-        let is_beyond = |extent: &Extent| if is_forward { extent.offsets.start >= end } else { extent.offsets.end <= start };
+        let is_beyond =
+            |extent: &Extent| if is_forward { extent.offsets.start >= end } else { extent.offsets.end <= start };
         let (mut leaves, mut size_bytes, mut records) = (Vec::new(), 0, 0);
-        while leaves.is_empty() || (size_bytes < step.max_bytes && records < step.max_records && leaves.len() < MAX_LEAVES)
+        while leaves.is_empty()
+            || (size_bytes < step.max_bytes && records < step.max_records && leaves.len() < MAX_LEAVES)
         {
             let Some(extent) = walk.next().filter(|extent| !is_beyond(extent)) else { return Ok((leaves, true)) };
             let offsets = extent.offsets.start.max(start)..extent.offsets.end.min(end);

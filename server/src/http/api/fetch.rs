@@ -1,25 +1,28 @@
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Extension;
+use axum::body::Body;
 use axum::extract::{Path, Query};
-use axum::response::Response;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use serde::Deserialize;
-use siltlog_admin::record;
+use siltlog_admin::record::JsonBuffer;
 use siltlog_manifest::state::access::Operation::Read;
 use siltlog_manifest::state::access::Resource;
-use siltlog_reader::{Cursor, Fetch, Fetched, Place, RangeReader, ReadError, Round, Sink, Times};
+use siltlog_reader::{Cursor, Fetch, Fetched, Memory, Place, RangeReader, ReadError, Round, Sink, Times};
 use siltlog_segment::Record;
 use tokio::time::{Instant, timeout_at};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{Shared, choose_partitions, find_topic};
+use crate::http::Door;
 use crate::http::connection::Connection;
 use crate::http::login::Visitor;
 use crate::http::problem::Problem;
-use crate::http::answer;
 
 #[derive(Deserialize, IntoParams)]
 pub(super) struct PartitionPath {
@@ -78,13 +81,21 @@ struct Pair {
     value_base64: Option<String>,
 }
 
-/// Some of a page's records as JSON, each after a comma.
+/// Some of a page's records.
 struct Piece {
     topic: Arc<str>,
-    json: Vec<u8>,
+    json: JsonBuffer,
+    /// Whether the page has a record before the next one, which then needs a comma.
+    has_begun: bool,
     count: usize,
     max_count: usize,
     max_bytes: usize,
+}
+
+/// Part of an answer, which holds its memory until the socket has taken it.
+pub(super) struct Outgoing {
+    size_bytes: usize,
+    pub pieces: Box<dyn Iterator<Item = Bytes> + Send>,
 }
 
 const PAGE_BYTES: usize = 8 << 20;
@@ -127,11 +138,12 @@ pub(super) async fn fetch(
     let mut offset = node.reader.offset_of(&state, topic, partition, from, door.now_ms()).await?;
     let name = topic.name.clone();
     // A time only says where to begin, since the next request goes on from an offset.
-    let mut range = RangeReader::new(&node.reader, topic.id, Times::default(), vec![Cursor::endless(partition, offset)]);
+    let mut range =
+        RangeReader::new(&node.reader, topic.id, Times::default(), vec![Cursor::endless(partition, offset)]);
     drop(state);
 
     let mut source = connection.source.lock().await;
-    let (mut pieces, mut size_bytes, mut ends) = (vec![Bytes::from_static(br#"{"records":["#)], 0, (0, 0));
+    let (mut pieces, mut size_bytes, mut ends) = (Vec::new(), 0, (0, 0));
     for _ in 0..MAX_FETCHES {
         let may_wait = || Instant::now() < deadline && !door.stop.is_cancelled();
         let fetch = Fetch { min_bytes: usize::from(size_bytes == 0 && may_wait()), ..range.next_fetch(FETCH_BYTES) };
@@ -142,7 +154,14 @@ pub(super) async fn fetch(
             (stable_offset, ends) = (part.stable_offset, (part.start_offset, part.end_offset));
         }
         let (topic, max_bytes) = (name.clone(), PAGE_BYTES - size_bytes);
-        let piece = Piece { topic, json: Vec::new(), count: 0, max_count: left, max_bytes };
+        let piece = Piece {
+            topic,
+            json: JsonBuffer::default(),
+            has_begun: size_bytes > 0,
+            count: 0,
+            max_count: left,
+            max_bytes,
+        };
         let Round { sink: Piece { json, count, .. }, memory, failure, .. } = range.read(&fetch, parts, piece).await;
         match failure {
             None => {}
@@ -153,41 +172,68 @@ pub(super) async fn fetch(
         }
         let next_offset = range.cursors()[0].next_offset;
         // A page that holds memory ends rather than wait for more.
-        let lodged = if size_bytes == 0 {
-            Some(door.leaving.lodge(json).await)
-        } else {
-            door.leaving.lodge(json).now_or_never()
-        };
-        let Some(mut json) = lodged.transpose()? else { break };
-        if let Some(memory) = memory {
-            json = memory.release_with(json);
-        }
-        if count > 0 {
-            pieces.push(json.slice(usize::from(size_bytes == 0)..));
-        }
-        (offset, left, size_bytes) = (next_offset, left - count, size_bytes + json.len());
+        let outgoing = Outgoing::new(&door, json, memory);
+        let outgoing = if size_bytes == 0 { Some(outgoing.await) } else { outgoing.now_or_never() };
+        let Some(outgoing) = outgoing.transpose()? else { break };
+        (offset, left, size_bytes) = (next_offset, left - count, size_bytes + outgoing.size_bytes);
+        pieces.push(outgoing);
         if left == 0 || size_bytes >= PAGE_BYTES || (offset >= stable_offset && (size_bytes > 0 || !may_wait())) {
             break;
         }
     }
     // The right may have been taken away while it waited.
     visitor.check(Read, Resource::Topic(&name)).await?;
-    pieces.push(format!(r#"],"next_offset":{offset},"start_offset":{},"end_offset":{}}}"#, ends.0, ends.1).into());
-    Ok(answer::json(pieces))
+    let fields = format!(r#""next_offset":{offset},"start_offset":{},"end_offset":{}"#, ends.0, ends.1);
+    Ok(page(pieces, fields.as_bytes()))
+}
+
+/// A JSON object with these `records`, and then the other `fields`.
+pub(super) fn page(mut records: Vec<Outgoing>, fields: &[u8]) -> Response {
+    records.insert(0, Outgoing::from(br#"{"records":["#.to_vec()));
+    records.push(Outgoing::from([b"],", fields, b"}"].concat()));
+    let length = records.iter().map(|part| part.size_bytes).sum::<usize>().to_string();
+    let pieces = records.into_iter().flat_map(|part| part.pieces).map(Ok::<_, Infallible>);
+    let body = Body::from_stream(futures_util::stream::iter(pieces));
+    ([(header::CONTENT_TYPE, "application/json"), (header::CONTENT_LENGTH, &length)], body).into_response()
+}
+
+impl Outgoing {
+    /// Moves `json` from the `memory` under which it was written to the budget for answers, and waits for room there.
+    pub async fn new(door: &Door, json: JsonBuffer, memory: Option<Memory>) -> Result<Self, Problem> {
+        let (size_bytes, (bytes, escapes)) = (json.sent_bytes(), json.into_parts());
+        let mut bytes = door.leaving.lodge(bytes).await?;
+        if let Some(memory) = memory {
+            bytes = memory.release_with(bytes);
+        }
+        let pieces: Box<dyn Iterator<Item = Bytes> + Send> = match escapes.is_empty() {
+            true => Box::new(std::iter::once(bytes)),
+            false => Box::new(escapes.apply(bytes).map(Bytes::from)),
+        };
+        Ok(Self { size_bytes, pieces })
+    }
+}
+
+/// For what is too small to count in a budget.
+impl From<Vec<u8>> for Outgoing {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self { size_bytes: bytes.len(), pieces: Box::new(std::iter::once(bytes.into())) }
+    }
 }
 
 impl Sink for Piece {
     fn take(&mut self, partition: u32, offset: i64, record: &Record<'_>) {
-        self.json.push(b',');
-        record::append(&mut self.json, &self.topic, partition, offset, record);
+        if std::mem::replace(&mut self.has_begun, true) {
+            self.json.push(b",");
+        }
+        self.json.push_record(&self.topic, partition, offset, record);
         self.count += 1;
     }
 
     fn is_full(&self) -> bool {
-        self.count == self.max_count || self.json.len() >= self.max_bytes
+        self.count == self.max_count || self.json.sent_bytes() >= self.max_bytes
     }
 
     fn output_bytes(&self) -> usize {
-        self.json.len()
+        self.json.sent_bytes()
     }
 }

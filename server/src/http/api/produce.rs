@@ -224,7 +224,9 @@ async fn prepare(door: &Door, visitor: &Visitor, name: &str, parcel: &Arc<Parcel
 async fn prepare_at(door: &Door, state: &State, name: &str, parcel: &Arc<Parcel>) -> Result<Prepared, Problem> {
     let topic = state.topic_named(name).ok_or_else(|| Problem::no_such_topic(name))?.clone();
     if let Some(id) = parcel.topic_id.as_ref().filter(|id| **id != topic.id.to_string()) {
-        return Err(Code::NoSuchTopic.because(format!("the topic that is now called {name:?} does not have the id {id}")));
+        return Err(
+            Code::NoSuchTopic.because(format!("the topic that is now called {name:?} does not have the id {id}"))
+        );
     }
     let ticket = parcel.ticket(&topic);
     if let Some(stub) = ticket.and_then(|ticket| state.stub(ticket.id)) {

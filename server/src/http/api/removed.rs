@@ -19,6 +19,10 @@ pub(super) struct RemovedForm {
 
 /// As a JSON array.
 pub(super) fn list(removed: impl IntoIterator<Item = Removed>) -> Vec<u8> {
-    let form = |Removed { partition, start_offset, start_ms }| RemovedForm { partition, start_offset, start_timestamp: start_ms };
+    let form = |Removed { partition, start_offset, start_ms }| RemovedForm {
+        partition,
+        start_offset,
+        start_timestamp: start_ms,
+    };
     to_json(&Vec::from_iter(removed.into_iter().map(form)))
 }

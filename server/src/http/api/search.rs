@@ -2,7 +2,6 @@ use std::sync::Arc;
 
 use axum::extract::{Path, Query};
 use axum::response::Response;
-use bytes::Bytes;
 use serde::Deserialize;
 use siltlog_admin::record::whole_number;
 use siltlog_admin::{Bookmark, Filter, Findings, Order, Search, with_steady_index};
@@ -12,13 +11,13 @@ use siltlog_manifest::state::{State, TopicRef};
 use siltlog_reader::ReadError;
 use utoipa::ToSchema;
 
-use super::fetch::StoredRecord;
+use super::fetch::{Outgoing, StoredRecord, page};
 use super::removed::{self, RemovedForm};
 use super::{NoQuery, Shared, TopicPath, Whereabouts, choose_partitions, find_topic};
 use crate::http::body::Object;
 use crate::http::login::Visitor;
 use crate::http::problem::{Code, Problem};
-use crate::http::{answer, room};
+use crate::http::room;
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -103,13 +102,7 @@ pub(super) async fn search(
     gone.sort_by_key(|removed| removed.partition);
     gone.dedup_by_key(|removed| removed.partition);
     let cursor = rest.map_or("null".into(), |rest| format!("\"{rest}\""));
-    let end = format!(r#"],"cursor":{cursor},"searched":{searched},"unsearched":{unsearched},"removed":"#);
-    let end = [end.as_bytes(), &removed::list(gone), b"}"].concat();
-    // A record that is alone may be very large, so it is not copied.
-    let records = <[_; 1]>::try_from(records).map_or_else(|records| records.join(&b','), |[only]| only);
-    let mut records = door.leaving.lodge(records).await?;
-    if let Some(memory) = memory {
-        records = memory.release_with(records);
-    }
-    Ok(answer::json(vec![Bytes::from_static(br#"{"records":["#), records, end.into()]))
+    let fields = format!(r#""cursor":{cursor},"searched":{searched},"unsearched":{unsearched},"removed":"#);
+    let records = Outgoing::new(&door, records, memory).await?;
+    Ok(page(vec![records], &[fields.as_bytes(), &removed::list(gone)].concat()))
 }

@@ -1,7 +1,6 @@
 //! Server-sent events. An event's id says where every partition stands, so a client can resume at any node.
 
 use std::convert::Infallible;
-use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,25 +8,25 @@ use axum::body::Body;
 use axum::extract::{Path, Query};
 use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
-use bytes::Bytes;
 use futures_util::StreamExt;
 use serde::Deserialize;
-use siltlog_admin::{Bookmark, Filter, record};
+use siltlog_admin::record::JsonBuffer;
+use siltlog_admin::{Bookmark, Filter};
 use siltlog_manifest::TopicId;
+use siltlog_manifest::state::Topic;
 use siltlog_manifest::state::access::Operation::Read;
 use siltlog_manifest::state::access::Resource;
-use siltlog_manifest::state::Topic;
 use siltlog_reader::{Cursor, Fetched, Place, RangeReader, ReadError, Round, Sink, Times};
 use siltlog_segment::Record;
 use tokio::time::{Instant, timeout_at};
 use utoipa::IntoParams;
 
-use super::fetch::FETCH_BYTES;
+use super::fetch::{FETCH_BYTES, Outgoing};
 use super::{Shared, TopicPath, choose_partitions, find_topic, removed};
+use crate::http::Door;
 use crate::http::answer::to_json;
 use crate::http::login::Visitor;
 use crate::http::problem::{Code, Problem};
-use crate::http::Door;
 use crate::source::Source;
 
 #[derive(Deserialize, IntoParams)]
@@ -77,7 +76,8 @@ struct Events {
     filter: Filter,
     bookmark: Bookmark,
     records_left: usize,
-    text: Vec<u8>,
+    /// The last event is left open, so that the end of a run can add to it.
+    text: JsonBuffer,
 }
 
 /// With more, an id would dwarf its record, so only the last of each run of events has one.
@@ -156,7 +156,7 @@ pub(super) async fn tail(
         source: Source::default(),
         topic: topic.id,
         range,
-        events: Events { topic: topic.name.clone(), filter, bookmark, records_left, text: Vec::new() },
+        events: Events { topic: topic.name.clone(), filter, bookmark, records_left, text: JsonBuffer::default() },
         wait,
         read_at: Instant::now(),
         sent_at: Instant::now(),
@@ -169,7 +169,8 @@ pub(super) async fn tail(
             Err(problem) => Some(([b"event: problem\ndata: ", &to_json(&problem)[..], b"\n\n"].concat().into(), None)),
         }
     });
-    let events = futures_util::stream::iter([Bytes::from(first)]).chain(rest);
+    let events = futures_util::stream::iter([Outgoing::from(first)]).chain(rest);
+    let events = events.flat_map(|events| futures_util::stream::iter(events.pieces));
     let body = Body::from_stream(events.map(Ok::<_, Infallible>));
     Ok(([(header::CONTENT_TYPE.as_str(), "text/event-stream"), ("x-accel-buffering", "no")], body).into_response())
 }
@@ -187,7 +188,7 @@ fn check_range(topic: &Topic, bookmark: &Bookmark) -> Result<(), Problem> {
 
 impl Tail {
     /// Some whole events, or `None` at the end.
-    async fn next(&mut self) -> Result<Option<Bytes>, Problem> {
+    async fn next(&mut self) -> Result<Option<Outgoing>, Problem> {
         let door = self.door.clone();
         while !self.events.is_full() && !door.stop.is_cancelled() {
             let fetch = self.range.next_fetch(FETCH_BYTES);
@@ -199,7 +200,8 @@ impl Tail {
             let name = door.node.manifest.snapshot().topic(self.topic).map(|topic| topic.name.clone());
             self.visitor.check(Read, Resource::Topic(&name.unwrap_or(self.events.topic.clone()))).await?;
             self.events.move_to(&self.range);
-            let Round { sink, memory, is_caught_up, failure } = self.range.read(&fetch, parts, self.events.clone()).await;
+            let Round { sink, memory, is_caught_up, failure } =
+                self.range.read(&fetch, parts, self.events.clone()).await;
             if let Some((partition, error)) = failure {
                 return Err(Problem::from(error).of_partition(partition));
             }
@@ -214,11 +216,7 @@ impl Tail {
             let has_caught_up = is_caught_up && std::mem::take(&mut self.is_behind);
             if !self.events.text.is_empty() || has_caught_up || self.sent_at.elapsed() >= HEARTBEAT {
                 self.sent_at = Instant::now();
-                let text = door.leaving.lodge(self.events.end_run(has_caught_up)).await?;
-                return Ok(Some(match memory {
-                    Some(memory) => memory.release_with(text),
-                    None => text,
-                }));
+                return Outgoing::new(&door, self.events.end_run(has_caught_up), memory).await.map(Some);
             }
         }
         Ok(None)
@@ -235,17 +233,16 @@ impl Events {
     }
 
     fn write_id(&mut self) {
-        writeln!(self.text, "id: {}", self.bookmark).expect("memory takes any write");
+        self.text.push(format!("id: {}\n", self.bookmark).as_bytes());
     }
 
     /// Takes the events that have been written. With none it gives an id alone, since a filter may have passed over much
     /// that a client which resumes need not wait for again.
-    fn end_run(&mut self, has_caught_up: bool) -> Vec<u8> {
-        // This opens the last event again.
-        if self.text.pop().is_none() || !self.has_ids() {
+    fn end_run(&mut self, has_caught_up: bool) -> JsonBuffer {
+        if self.text.is_empty() || !self.has_ids() {
             self.write_id();
         }
-        self.text.extend(if has_caught_up { &b": caught up\n\n"[..] } else { b"\n" });
+        self.text.push(if has_caught_up { b": caught up\n\n" } else { b"\n" });
         std::mem::take(&mut self.text)
     }
 }
@@ -257,13 +254,12 @@ impl Sink for Events {
         }
         let at = (partition - self.bookmark.partitions().start) as usize;
         (self.bookmark.offsets[at], self.records_left) = (offset + 1, self.records_left - 1);
-        self.text.extend(b"data: ");
-        record::append(&mut self.text, &self.topic, partition, offset, record);
-        self.text.push(b'\n');
+        self.text.push(if self.text.is_empty() { b"data: " } else { b"\ndata: " });
+        self.text.push_record(&self.topic, partition, offset, record);
+        self.text.push(b"\n");
         if self.has_ids() {
             self.write_id();
         }
-        self.text.push(b'\n');
     }
 
     fn is_full(&self) -> bool {
@@ -271,6 +267,6 @@ impl Sink for Events {
     }
 
     fn output_bytes(&self) -> usize {
-        self.text.len()
+        self.text.sent_bytes()
     }
 }
