@@ -10,6 +10,19 @@ const READING_MS = 750;
 /** An older preview is made again before it is confirmed, and shown again if it has changed. */
 const PREVIEW_LIFE_MS = 60_000;
 
+/** @type {{signal: AbortSignal, update: () => boolean} | undefined} */
+let updater;
+
+/**
+ * Lets a page keep what it would lose if it were drawn anew after a dialog's action.
+ * @param {Visit} visit
+ * @param {() => boolean} update Brings the page up to date, or gives false to have it drawn anew.
+ * @returns {void}
+ */
+export function updateInPlace({ signal }, update) {
+  if (!signal.aborted) updater = { signal, update };
+}
+
 /**
  * @param {object} plan
  * @param {string} plan.title
@@ -61,7 +74,7 @@ export function ask({ title, fields, action, submit, preview, previewsAtOnce, wo
     if (!(await showPreview())) return;
     announce(await submit());
     dialog.close();
-    go(next?.());
+    if (next || !updater || updater.signal.aborted || !updater.update()) go(next?.());
   }
 
   /** @type {(step: () => Promise<unknown>) => Promise<void>} */

@@ -1,13 +1,15 @@
-// Shows a key or a value: as JSON laid out, as text, or as hex.
+// Shows a record, and its key, value and headers as JSON laid out, as text, or as hex.
 
 import { h, redraw } from "./dom.js";
-import { bytes, count } from "./format.js";
+import { bytes, count, plural, time } from "./format.js";
+import { topicLink } from "./route.js";
 import { button, switcher } from "./widgets.js";
 
 /** Of text, and of a dump. More is shown when asked for. */
 const SHOWN_CHARACTERS = 64 << 10;
 const SHOWN_BYTES = 4 << 10;
 const GLIMPSE_CHARACTERS = 240;
+const SHOWN_HEADERS = 100;
 const MAX_INDENT = 24;
 // eslint-disable-next-line no-control-regex -- they are what tells bytes from text
 const CONTROLS = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f]/;
@@ -15,8 +17,53 @@ const TOKENS = /"[^"\\]*(?:\\.[^"\\]*)*"(?:\s*:)?|\{\s*\}|\[\s*\]|[{}[\],]|[^\s{
 
 /** @typedef {{text: string | null, isBinary: boolean, raw: () => Uint8Array}} Payload */
 
+/** @type {(record: StoredRecord) => HTMLElement} */
+export function recordRow(record) {
+  const [key, value] = [payloadOf(record, "key"), payloadOf(record, "value")];
+  const cells = [time(record.timestamp), String(record.partition), count(record.offset), glimpse(key), glimpse(value)];
+  const row = h(
+    "details",
+    {},
+    h(
+      "summary",
+      {},
+      cells.map((cell) => h("span", {}, cell)),
+    ),
+  );
+  const open = () => {
+    const headers = record.headers
+      .slice(0, SHOWN_HEADERS)
+      .map((one) => payloadView(["Header ", glimpse(payloadOf(one, "key"))], payloadOf(one, "value")));
+    const unshown =
+      record.headers.length > SHOWN_HEADERS &&
+      h("p", {}, `And ${plural(record.headers.length - SHOWN_HEADERS, "more header")}.`);
+    const place = { view: "oldest", partition: String(record.partition), from: String(record.offset) };
+    const sought = keyToSearchBy(key);
+    const links = h(
+      "span",
+      {},
+      h("a", { href: topicLink(record.topic, place) }, "Read on from this record"),
+      sought && [" · ", h("a", { href: topicLink(record.topic, { key: sought }) }, "Find records with this key")],
+    );
+    row.append(
+      h("div", { class: "inside" }, payloadView("Key", key), payloadView("Value", value), headers, unshown, links),
+    );
+  };
+  row.addEventListener("toggle", open, { once: true });
+  return row;
+}
+
+/**
+ * What finds this key in the field Key. A row shows only the beginning of a long one, and a field takes no line break.
+ * @type {(key: Payload | null) => string | null}
+ */
+function keyToSearchBy(key) {
+  if (key === null || key.raw().length > SHOWN_BYTES) return null;
+  return key.text === null || key.isBinary || /[\r\n]/.test(key.text) ? hex(key.raw()) : key.text;
+}
+
 /** @type {(pair: Pair, name: "key" | "value") => Payload | null} */
-export function payloadOf(pair, name) {
+function payloadOf(pair, name) {
   const [text, base64] = [pair[name], pair[`${name}_base64`]];
   if (base64 !== undefined)
     return { text: null, isBinary: true, raw: () => Uint8Array.from(atob(base64), (one) => one.charCodeAt(0)) };
@@ -30,14 +77,14 @@ const hex = (raw) => Array.from(raw, (byte) => byte.toString(16).padStart(2, "0"
  * Its beginning, for one line.
  * @type {(payload: Payload | null) => Child}
  */
-export function glimpse(payload) {
+function glimpse(payload) {
   if (payload === null || payload.text === "") return h("em", {}, payload ? "empty" : "null");
   if (payload.text !== null && !payload.isBinary) return h("bdi", {}, payload.text.slice(0, GLIMPSE_CHARACTERS));
   return h("span", { class: "binary" }, hex(payload.raw().subarray(0, GLIMPSE_CHARACTERS / 3)));
 }
 
 /** @type {(label: Child, payload: Payload | null) => HTMLElement} */
-export function payloadView(label, payload) {
+function payloadView(label, payload) {
   if (payload === null || payload.text === "")
     return h("div", { class: "payload" }, h("header", {}, h("b", {}, label), glimpse(payload)));
   const [{ text }, raw, body] = [payload, payload.raw(), h("div")];
@@ -97,13 +144,19 @@ function layOut(json, end) {
   return pieces;
 }
 
-/** @type {(raw: Uint8Array) => string} */
+/**
+ * The positions and the letters cannot be selected, so a copy of several lines is hex that can be pasted into a field.
+ * @type {(raw: Uint8Array) => Child[]}
+ */
 function dump(raw) {
+  const aside = (/** @type {string} */ text) => h("span", { class: "aside" }, text);
+  /** @type {Child[]} */
   const lines = [];
   for (let at = 0; at < raw.length; at += 16) {
     const row = raw.subarray(at, at + 16);
     const letters = Array.from(row, (byte) => (byte >= 0x20 && byte < 0x7f ? String.fromCharCode(byte) : "·")).join("");
-    lines.push(`${at.toString(16).padStart(6, "0")}  ${hex(row).padEnd(47)}  ${letters}`);
+    const position = at.toString(16).padStart(6, "0");
+    lines.push([at > 0 && "\n", aside(`${position}  `), hex(row).padEnd(47), aside(`  ${letters}`)]);
   }
-  return lines.join("\n");
+  return lines;
 }

@@ -3,17 +3,45 @@
 import { call, url } from "./api.js";
 import { ask } from "./dialog.js";
 import { h } from "./dom.js";
-import { count } from "./format.js";
+import { count, wholeNumber } from "./format.js";
 import { button, field, input, select } from "./widgets.js";
 
-/** @type {(topic: string, partitions: number) => void} */
-export function produce(topic, partitions) {
+/** @type {[RegExp, string][]} */
+const WORDING = [
+  [/^The record at index 0, which begins on line 1: /, ""],
+  [/^key_base64 is not base64/, "Key is not Base64"],
+  [/^value_base64 is not base64/, "Value is not Base64"],
+  [/^the topic is compacted, .*/i, "Key must be filled in, since the topic is compacted."],
+  [/^the topic has no partition .* 0 to 0\.$/i, "Partition must be 0, since the topic has only one."],
+  [/^the topic has no partition .* 0 to (\d+)\.$/i, "Partition must be from 0 to $1."],
+  [
+    /^(?:a record of )?(\d+) bytes is more than the topic's (\S+) of (\d+)\.$/i,
+    "Key, Value and the headers make a record of $1 bytes, and $2 in the topic's Settings allows $3.",
+  ],
+  [/^a string has half of a surrogate pair.*/, "A field has half of a character, such as a piece of an emoji."],
+  [/^There is no topic .*/, "This topic has been deleted, so it takes no records."],
+  [
+    /^The topic that is now called .*/,
+    "This topic has been deleted, so it takes no records. A newer one has its name; reload the page to produce to that.",
+  ],
+  [
+    /^The outcome is unknown: .*/,
+    "The record may or may not have been stored; sending it again from this form is safe.",
+  ],
+];
+const MAX_PARTITION = 2 ** 31 - 1;
+
+/**
+ * The id keeps the record out of any other topic of this name, and keeps the node from creating one.
+ * @type {(topic: string, id: string) => void}
+ */
+export function produce(topic, id) {
   const key = bytesField("Key", input({ placeholder: "None" }), null);
   const value = bytesField("Value", h("textarea", { rows: 7, spellcheck: "false" }), "");
-  const partition = input({ type: "number", min: 0, max: partitions - 1, placeholder: "Chosen by the key" });
+  const partition = input({ inputmode: "numeric", placeholder: "Chosen by the key" });
   const headers = h("div");
   // The same form sent twice, as after an answer that was lost, is stored once.
-  let [sent, ticket] = ["", ""];
+  let [sent, idempotencyKey] = ["", ""];
 
   /** @returns {void} */
   function addHeader() {
@@ -33,20 +61,25 @@ export function produce(topic, partitions) {
     title: `Produce to ${topic}`,
     fields: [key.element, value.element, headers, button("Add a header", addHeader), field("Partition", partition)],
     action: "Produce",
+    wording: WORDING,
     async submit() {
+      const index = wholeNumber(partition.value, "Partition");
       const pairs = [...headers.children].map((row) => [...row.querySelectorAll("input")].map((one) => one.value));
       const body = {
         ...key.read(),
         ...value.read(),
         headers: pairs.map(([key, value]) => ({ key, value })),
-        partition: partition.value === "" ? null : partition.valueAsNumber,
+        partition: index === null ? null : Math.min(index, MAX_PARTITION),
       };
       if (JSON.stringify(body) !== sent)
-        [sent, ticket] = [JSON.stringify(body), crypto.getRandomValues(new Uint32Array(4)).join("-")];
+        [sent, idempotencyKey] = [JSON.stringify(body), crypto.getRandomValues(new Uint32Array(4)).join("-")];
       /** @type {{offsets: {partition: number, offset: number}[]}} */
       const {
         offsets: [landing],
-      } = await call("POST", url`v1/topics/${topic}/records`, { body, headers: { "idempotency-key": ticket } });
+      } = await call("POST", url`v1/topics/${topic}/records?topic_id=${id}`, {
+        body,
+        headers: { "idempotency-key": idempotencyKey },
+      });
       return `Stored in partition ${landing.partition} at offset ${count(landing.offset)}.`;
     },
   });
@@ -79,7 +112,7 @@ function bytesField(label, control, blank) {
     if (form.value === "text") return { [name]: control.value || blank };
     if (form.value === "base64") return { [`${name}_base64`]: packed };
     if (/[^0-9a-f]/i.test(packed) || packed.length % 2 === 1)
-      throw new Error(`The ${name} is not hex: each byte is two of 0–9 and a–f.`);
+      throw new Error(`${label} is not hex: each byte is two of 0–9 and a–f.`);
     return { [`${name}_base64`]: btoa(packed.replace(/../g, (pair) => String.fromCharCode(parseInt(pair, 16)))) };
   }
 

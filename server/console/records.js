@@ -2,20 +2,50 @@
 
 import { Problem, call, messageOf, url } from "./api.js";
 import { h, redraw } from "./dom.js";
-import { count, plural, time } from "./format.js";
-import { glimpse, payloadOf, payloadView } from "./payload.js";
-import { remember, topicLink } from "./route.js";
+import { count, plural, time, wholeNumber } from "./format.js";
+import { follow } from "./live.js";
+import { recordRow } from "./payload.js";
+import { remember } from "./route.js";
 import { curlExample } from "./topics.js";
-import { button, empty, field, input, switcher } from "./widgets.js";
+import { empty, field, input, switcher } from "./widgets.js";
 
-/** @typedef {{from?: string, partition?: string, key?: string, text?: string}} Query */
-/** @typedef {{topic: string, query: Query, signal: AbortSignal, list: HTMLElement, status: HTMLElement}} Viewing */
+/** @typedef {{from?: string, partition?: number, key?: string, text?: string, hex?: boolean}} Query */
+/** @typedef {{partition: number, start_offset: number, start_timestamp: number | null}} Removed */
+/** @typedef {keyof typeof REMOVALS} Removal */
+/**
+ * One press of Search.
+ * @typedef {object} Viewing
+ * @property {string} topic
+ * @property {Query} query
+ * @property {AbortSignal} signal
+ * @property {HTMLElement} list
+ * @property {HTMLElement} status
+ * @property {(removed: Removed[], what: Removal) => void} warnOfRemoved
+ * @property {typeof explain} explain
+ */
 
 const VIEWS = ["Newest", "Oldest", "Live"];
 const PAGE_RECORDS = 50;
-const LIVE_RECORDS = 200;
-const LIVE_FRAME_MS = 200;
-const SHOWN_HEADERS = 100;
+const MAX_PARTITION = 2 ** 31 - 1;
+const NAMED_PARTITIONS = 4;
+const REMOVALS = {
+  from: "The place in From is no longer kept: retention or a trim has removed the records there.",
+  unread: "Retention or a trim has removed records before this page could read them.",
+};
+/** @type {[RegExp, string][]} The API's errors that the same request would get again, and the page's words for them. */
+const WORDING = [
+  [
+    /^From: .*/,
+    "From must be an offset (1,485), a time (2026-01-31 08:00), a date, a span back from now (-2h), start or end.",
+  ],
+  [/^The topic has no partition .* 0 to 0\.$/, "Partition must be 0, since the topic has only one."],
+  [/^The topic has no partition .* 0 to (\d+)\.$/, "Partition must be from 0 to $1."],
+  [/^A tail covers at most (\d+) .*/, "Live follows at most $1 partitions, so fill in Partition."],
+  [
+    /^(Cursor:|Last-Event-ID) .*/,
+    "This topic has been deleted, and a newer one has its name. Press Search to read the newer one.",
+  ],
+];
 
 /** @type {(visit: Visit, topic: string) => Promise<Child>} */
 export async function recordsTab({ params, signal }, topic) {
@@ -25,11 +55,14 @@ export async function recordsTab({ params, signal }, topic) {
     text: input({ type: "search", value: params.get("text"), placeholder: "Anywhere; case matters" }),
     key: input({ value: params.get("key"), placeholder: "Exactly" }),
     from: input({ value: params.get("from"), placeholder: "Offset, 2026-01-31 08:00, -2h" }),
-    partition: input({ type: "number", min: 0, value: params.get("partition"), placeholder: "All" }),
+    partition: input({ inputmode: "numeric", value: params.get("partition"), placeholder: "All" }),
   };
   const typed = () =>
     Object.fromEntries(
-      Object.entries(inputs).map(([name, one]) => [name, name === "from" ? one.value.trim() : one.value]),
+      Object.entries(inputs).map(([name, one]) => [
+        name,
+        ["key", "text"].includes(name) ? one.value : one.value.trim(),
+      ]),
     );
   const results = h("div");
 
@@ -37,7 +70,6 @@ export async function recordsTab({ params, signal }, topic) {
   function run() {
     search.abort();
     search = new AbortController();
-    const query = Object.fromEntries(Object.entries(typed()).filter(([, value]) => value !== ""));
     const [list, status] = [h("div", { class: "list" }), h("div", { class: "status", role: "status" })];
     const titles = ["Time (UTC)", "Partition", "Offset", "Key", "Value"].map((title) => h("span", {}, title));
     const card = h(
@@ -46,8 +78,16 @@ export async function recordsTab({ params, signal }, topic) {
       h("div", { class: "titles", "aria-hidden": "true" }, titles),
       list,
     );
-    const viewing = { topic, query, signal: AbortSignal.any([signal, search.signal]), list, status };
-    results.replaceChildren(...(view === "Live" ? [status, card] : [card, status]));
+    const { warnings, warnOfRemoved } = removalWarnings();
+    results.replaceChildren(warnings, ...(view === "Live" ? [status, card] : [card, status]));
+    let query;
+    try {
+      query = queryOf(typed(), view);
+    } catch (error) {
+      return status.append(h("span", { class: "failure" }, messageOf(error)));
+    }
+    const either = AbortSignal.any([signal, search.signal]);
+    const viewing = { topic, query, signal: either, list, status, warnOfRemoved, explain };
     if (view === "Live") follow(viewing);
     else browse(viewing, view.toLowerCase(), null);
   }
@@ -78,12 +118,82 @@ export async function recordsTab({ params, signal }, topic) {
   ];
 }
 
+/** @type {(typed: Record<string, string>, view: string) => Query} */
+function queryOf({ text, key, from, partition }, view) {
+  const index = wholeNumber(partition, "Partition");
+  return {
+    ...(text && { text }),
+    ...(key && { key }),
+    // Binary fields are shown as hex, so that is what the user has to search by.
+    ...((text || key) && { hex: true }),
+    ...(from && { from: placeOf(from, view) }),
+    // The node answers a partition that it lacks with those that it has, unless the number is too large to parse.
+    ...(index !== null && { partition: Math.min(index, MAX_PARTITION) }),
+  };
+}
+
+/**
+ * The API's `from` for what is in From, which may have been copied from a page.
+ * @type {(typed: string, view: string) => string}
+ */
+function placeOf(typed, view) {
+  // Lag and retention are printed as spans with no sign.
+  if (/^[\d,]+(ms|[smhd])( \d+(ms|[smh]))*$/.test(typed)) return `-${typed}`;
+  // Going back, the API leaves out the time itself, but whoever pastes a record's time expects to find that record.
+  const printed = typed.replace(/ UTC$/, "");
+  const timeMs = Date.parse(`${printed.replace(" ", "T")}Z`);
+  return view === "Newest" && timeMs >= 0 && time(timeMs) === printed ? time(timeMs + 1) : typed;
+}
+
+/**
+ * An error in the page's words, and whether the same request may succeed later.
+ * @type {(error: unknown) => {message: string, mayPass: boolean}}
+ */
+function explain(error) {
+  const message = messageOf(error);
+  if (!(error instanceof Problem)) return { message, mayPass: false };
+  // It may be restored.
+  if (error.code === "no_such_topic") return { message: "This topic has been deleted.", mayPass: true };
+  const [from, to] = WORDING.find(([pattern]) => pattern.test(message)) ?? [];
+  return from && to ? { message: message.replace(from, to), mayPass: false } : { message, mayPass: true };
+}
+
+/** @returns {{warnings: HTMLElement, warnOfRemoved: Viewing["warnOfRemoved"]}} */
+function removalWarnings() {
+  const warnings = h("div", { role: "alert" });
+  /** @type {Map<Removal, Map<number, Removed>>} The latest start of each partition that has been reported. */
+  const reports = new Map();
+
+  /** @type {(one: Removed) => string} */
+  const startOf = ({ partition, start_offset: offset, start_timestamp: timeMs }) =>
+    `Partition ${partition} now starts at offset ${count(offset)}${timeMs === null ? "" : ` (${time(timeMs)} UTC)`}.`;
+
+  /** @type {(report: [Removal, Map<number, Removed>]) => HTMLElement} */
+  function warning([what, starts]) {
+    const named = [...starts.values()].sort((a, b) => a.partition - b.partition).slice(0, NAMED_PARTITIONS);
+    const others = starts.size - named.length;
+    const rest = others > 0 ? [`Records have also gone from ${plural(others, "more partition")}.`] : [];
+    return h("p", { class: "warning" }, [REMOVALS[what], ...named.map(startOf), ...rest].join(" "));
+  }
+
+  /** @type {Viewing["warnOfRemoved"]} */
+  function warnOfRemoved(removed, what) {
+    if (removed.length === 0) return;
+    const starts = reports.get(what) ?? new Map();
+    for (const one of removed) starts.set(one.partition, one);
+    reports.set(what, starts);
+    redraw(warnings, [...reports].map(warning));
+  }
+
+  return { warnings, warnOfRemoved };
+}
+
 /**
  * Adds a page of records, however many requests it takes to find them.
  * @type {(viewing: Viewing, order: string, cursor: string | null) => Promise<void>}
  */
 async function browse(viewing, order, cursor) {
-  const { topic, query, signal, list, status } = viewing;
+  const { topic, query, signal, list, status, warnOfRemoved } = viewing;
   const [wanted, progress] = [list.childElementCount + PAGE_RECORDS, h("span", {}, "Reading…")];
   let [isStopped, unsearched] = [false, 0];
   // One button throughout, so that the keyboard keeps its place.
@@ -95,17 +205,18 @@ async function browse(viewing, order, cursor) {
   else status.replaceChildren(progress, action);
   try {
     do {
-      const partition = query.partition === undefined ? null : Number(query.partition);
-      const body = { ...query, partition, order, cursor, limit: wanted - list.childElementCount };
-      /** @type {Found} */
+      const body = { ...query, order, cursor, limit: wanted - list.childElementCount };
+      /** @type {Found & {removed: Removed[]}} */
       const found = await call("POST", url`v1/topics/${topic}/search`, { body, signal });
       list.append(...found.records.map(recordRow));
+      warnOfRemoved(found.removed, cursor === null && query.from ? "from" : "unread");
       ({ cursor, unsearched } = found);
       progress.textContent = `Searching… ${plural(unsearched, "offset")} to go`;
     } while (cursor !== null && list.childElementCount < wanted && !isStopped);
   } catch (error) {
-    progress.replaceChildren(h("span", { class: "failure" }, messageOf(error)));
-    return offer("Try again", () => browse(viewing, order, cursor));
+    const { message, mayPass } = explain(error);
+    progress.replaceChildren(h("span", { class: "failure" }, message));
+    return mayPass ? offer("Try again", () => browse(viewing, order, cursor)) : action.remove();
   }
   const shown = plural(list.childElementCount, "record");
   if (cursor !== null) {
@@ -120,95 +231,4 @@ async function browse(viewing, order, cursor) {
       ? empty("This topic has no records. Press Produce, or send one:", curlExample(topic))
       : empty("No record matches."),
   );
-}
-
-/**
- * Shows the latest records as they come. The list stands still while one is open, or the user has paused it.
- * @type {(viewing: Viewing) => void}
- */
-function follow({ topic, query, signal, list, status }) {
-  const path = `${url`v1/topics/${topic}/tail`}?${new URLSearchParams(query)}`;
-  const [source, progress] = [new EventSource(path), h("span", { "aria-live": "off" }, "Connecting…")];
-  /** @type {string[]} */
-  let waiting = [];
-  let [seen, isPaused] = [0, false];
-  const pause = button("Pause", () => {
-    isPaused = !isPaused;
-    pause.textContent = isPaused ? "Resume" : "Pause";
-  });
-
-  /** @returns {void} */
-  function draw() {
-    const isStill = isPaused || list.querySelector("details[open]") !== null;
-    if (!isStill && waiting.length > 0) {
-      list.prepend(
-        ...waiting
-          .slice(-LIVE_RECORDS)
-          .reverse()
-          .map((json) => recordRow(JSON.parse(json))),
-      );
-      while (list.childElementCount > LIVE_RECORDS) list.lastElementChild?.remove();
-      waiting = [];
-    }
-    const state = source.readyState !== EventSource.OPEN ? "Connecting…" : isStill ? "Paused." : "Live.";
-    const kept = seen > LIVE_RECORDS ? `; the last ${LIVE_RECORDS} are kept` : "";
-    progress.textContent = `${state} ${seen === 0 ? "Waiting for records." : `${plural(seen, "record")} so far${kept}.`}`;
-  }
-
-  const timer = setInterval(draw, LIVE_FRAME_MS);
-  const end = () => {
-    source.close();
-    clearInterval(timer);
-  };
-  /** @type {(error: unknown) => void} */
-  const fail = (error) => {
-    draw();
-    end();
-    redraw(status, h("span", { class: "failure" }, messageOf(error)));
-  };
-  signal.addEventListener("abort", end);
-  source.addEventListener("message", ({ data }) => {
-    seen += 1;
-    if (waiting.push(data) >= 2 * LIVE_RECORDS) waiting = waiting.slice(-LIVE_RECORDS);
-  });
-  source.addEventListener("problem", ({ data }) => fail(new Problem("ended", JSON.parse(data).detail)));
-  source.addEventListener("error", () => {
-    // It reconnects by itself unless it was refused, and then does not tell why.
-    if (source.readyState !== EventSource.CLOSED) return;
-    const ended = () => fail("The stream has ended. Press Search to start it again.");
-    call("GET", `${path}&limit=1&wait=0`, { signal }).then(ended, (error) =>
-      error instanceof Problem ? fail(error) : ended(),
-    );
-  });
-  status.append(progress, pause);
-}
-
-/** @type {(record: StoredRecord) => HTMLElement} */
-function recordRow(record) {
-  const [key, value] = [payloadOf(record, "key"), payloadOf(record, "value")];
-  const cells = [time(record.timestamp), String(record.partition), count(record.offset), glimpse(key), glimpse(value)];
-  const row = h(
-    "details",
-    {},
-    h(
-      "summary",
-      {},
-      cells.map((cell) => h("span", {}, cell)),
-    ),
-  );
-  const open = () => {
-    const headers = record.headers
-      .slice(0, SHOWN_HEADERS)
-      .map((one) => payloadView(["Header ", glimpse(payloadOf(one, "key"))], payloadOf(one, "value")));
-    const unshown =
-      record.headers.length > SHOWN_HEADERS &&
-      h("p", {}, `And ${plural(record.headers.length - SHOWN_HEADERS, "more header")}.`);
-    const place = { view: "oldest", partition: String(record.partition), from: String(record.offset) };
-    const link = h("a", { href: topicLink(record.topic, place) }, "Read on from this record");
-    row.append(
-      h("div", { class: "inside" }, payloadView("Key", key), payloadView("Value", value), headers, unshown, link),
-    );
-  };
-  row.addEventListener("toggle", open, { once: true });
-  return row;
 }

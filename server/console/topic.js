@@ -1,12 +1,13 @@
 import { Problem, call, url } from "./api.js";
 import { costNote } from "./bill.js";
 import { skewChart } from "./chart.js";
+import { updateInPlace } from "./dialog.js";
 import { h, redraw } from "./dom.js";
 import { bytes, count, dollars, retention } from "./format.js";
 import { groupColumns } from "./groups.js";
 import { produce } from "./produce.js";
 import { recordsTab } from "./records.js";
-import { topicLink } from "./route.js";
+import { go, here, topicLink } from "./route.js";
 import { settingsTab } from "./settings.js";
 import { numbers, table } from "./table.js";
 import { addPartitions, remove } from "./topic-actions.js";
@@ -26,13 +27,17 @@ export async function topicPage(visit, name) {
   const may = (/** @type {string} */ operation) => caller.topic_operations.includes(operation);
   const offered = Object.keys(TABS).filter((one) => !(one in TAB_RIGHTS) || may(TAB_RIGHTS[one]));
   const tab = Object.keys(TABS).find((one) => one === visit.params.get("tab")) ?? offered[0];
-  const [about, tiles] = [h("span"), h("dl", { class: "tiles" })];
+  const [about, replaced, tiles] = [h("span"), h("div"), h("dl", { class: "tiles" })];
   /** @type {Usage} */
   let usage;
+  /** @type {string} The topic that the page was opened for. Another may take its name. */
+  let id;
 
   /** @type {(usages: Usage[]) => void} */
   function draw(usages) {
     [usage] = usages;
+    id ??= usage.id;
+    redraw(replaced, usage.id !== id && replacementWarning());
     redraw(about, `Kept: ${retention(usage)}`);
     redraw(
       tiles,
@@ -43,14 +48,23 @@ export async function topicPage(visit, name) {
     );
   }
 
-  await watch(visit, () => call("GET", url`v1/usage?topic=${name}`, visit), draw);
+  /** @type {() => Promise<Usage[]>} */
+  const load = () => call("GET", url`v1/usage?topic=${name}`, visit);
+  await watch(visit, load, draw);
+  // Drawing the page anew would start Live again, with no rows.
+  updateInPlace(visit, () => {
+    const isLive = tab === "records" && here().params.get("view") === "live";
+    // If this fails, the next refresh draws the figures or says why it cannot.
+    if (isLive) load().then(draw, () => {});
+    return isLive;
+  });
   const links = offered.map((one) => {
     const href = topicLink(name, one === "records" ? {} : { tab: one });
     return h("a", { href, "aria-current": one === tab && "page" }, one[0].toUpperCase() + one.slice(1));
   });
   const actions = atWriter(
     caller,
-    may("write") && button("Produce", () => produce(name, usage.partitions), { class: "primary" }),
+    may("write") && button("Produce", () => produce(name, id), { class: "primary" }),
     may("alter") && button("Add partitions", () => addPartitions(usage)),
     may("delete") && button("Delete", () => remove(name)),
   );
@@ -59,8 +73,17 @@ export async function topicPage(visit, name) {
     if (error instanceof Problem && error.code === "denied") return empty(error.message);
     throw error;
   });
-  return [heading(name, about, actions), tiles, tabs, content];
+  return [heading(name, about, actions), replaced, tiles, tabs, content];
 }
+
+/** @type {() => HTMLElement} */
+const replacementWarning = () =>
+  h(
+    "p",
+    { class: "warning" },
+    "This topic has been deleted since the page was opened, and the figures are those of a newer one of its name. ",
+    button("Show the newer topic", () => go()),
+  );
 
 /** @type {(tier: Tier) => [string, string]} */
 const tierEntry = (tier) => [

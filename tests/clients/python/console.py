@@ -236,7 +236,7 @@ def slips(console: Console, _kafka: str) -> None:
         route.fetch()
         route.abort()
 
-    page.route("**/v1/topics/t/records", lose_answer, times=1)
+    page.route("**/v1/topics/t/records?*", lose_answer, times=1)
     console.press("Produce")
     console.press("Produce")
     expect(page.locator("dialog")).to_contain_text("may or may not have been done")
