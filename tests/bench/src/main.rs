@@ -8,6 +8,7 @@ mod bill;
 mod bulk;
 mod cleaner;
 mod cluster;
+mod compressible;
 mod console;
 mod defaults;
 mod estimate;
@@ -118,6 +119,7 @@ fn measure(workload: Workload, options: &Options, section: &Section) {
         Workload::Console => console::run(options, section),
         Workload::Scale => scale::run(options, section),
         Workload::Overload => overload::run(options, section),
+        Workload::Compressible => compressible::run(options, section),
         Workload::Soak => soak::run(options, section),
     }
 }

@@ -155,6 +155,8 @@ pub enum Workload {
     Scale,
     /// Memory with a slow store and 1,000 connections
     Overload,
+    /// Memory for searches, tails and the compactor, with batches that decompress to 200 MiB
+    Compressible,
     /// Orders for 20 minutes with short retention, and the monthly bill
     Soak,
 }
