@@ -1,12 +1,12 @@
 // The cluster's bill for the month, and what it leaves out.
 
 import { h } from "./dom.js";
-import { count, dollars, plural, span, time } from "./format.js";
+import { aboutDollars, count, dollars, plural, span, time } from "./format.js";
 import { tile } from "./widgets.js";
 
 /** @type {(bill: Bill) => HTMLElement} */
 export function billTile(bill) {
-  const pace = `${dollars(bill.storage_per_month + bill.requests_per_month)} a month at this pace`;
+  const pace = `${aboutDollars(bill.storage_per_month + bill.requests_per_month)} a month at this pace`;
   const gap = bill.nodes_left_out > 0 ? `, without ${plural(bill.nodes_left_out, "node")}` : "";
   return tile("This month so far", dollars(bill.storage_so_far + bill.requests_so_far), pace + gap);
 }

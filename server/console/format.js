@@ -5,6 +5,7 @@ export const NONE = "–";
 const WHOLE = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
 const SHORT = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 3 });
 const CENTS = new Intl.NumberFormat("en-US", { style: "currency", currency: "USD" });
+const ABOUT = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 2 });
 const SIZES = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
 /** @type {[string, number][]} */
 const SPANS = [
@@ -51,6 +52,9 @@ export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 
 
 /** @type {(amount: number) => string} */
 export const dollars = (amount) => (amount > 0 && amount < 0.005 ? "< $0.01" : CENTS.format(amount));
+
+/** @type {(amount: number) => string} For a forecast, whose further digits change from one second to the next. */
+export const aboutDollars = (amount) => (amount < 10 ? dollars(amount) : `about $${ABOUT.format(amount)}`);
 
 /** @type {(size: number) => string} */
 export function bytes(size) {

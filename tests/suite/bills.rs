@@ -145,40 +145,35 @@ fn holds_the_bill_against_the_proxy(day: u64) -> bool {
         (0..5).for_each(|_| assert_eq!(wire.produce("t", random_batch(300_000, seed)).error_code, 0));
     }
     assert!(!Wire::connect(nodes[2].address()).fetch("t", 0).records.unwrap().is_empty());
-    let mut compactor = servers.serve_compactor(&["--compact-interval", "1d"]);
+    let mut compactor = servers.serve_compactor(&["--compact-interval", "500ms"]);
     let at_compactor = http_of(&mut compactor);
-    wait_until("it has sealed", || at_compactor.get("/metrics").body.contains("passes_total{outcome=\"ok\"} 1"));
+    wait_until("it has sealed", || at_compactor.get("/metrics").body.contains("compactor_backlog_bytes 0\n"));
 
     let counted = |kinds: [Kind; 2]| kinds.map(|kind| store.proxy().tally(kind).requests).iter().sum::<u64>();
-    // Idle nodes go on reading, so the bill's reads lie between an earlier count and a later one.
-    let agreed_bill = |asked: &[Http], listed: usize| {
-        let (earlier_reads, mut bills) = (counted([Kind::Get, Kind::Head]), Vec::new());
-        wait_until("every node's bill has all the requests", || {
-            let overviews = Vec::from_iter(asked.iter().map(|http| http.get("/v1/overview").ok()));
+    // A node's counts reach the others within seconds, while idle nodes go on reading. So each bill comes to have exactly
+    // the proxy's writes, and reads that lie between an earlier count and a later one.
+    let whole_bill = |http: &Http, listed: usize| {
+        let earlier_reads = counted([Kind::Get, Kind::Head]);
+        wait_for("the bill has all the requests", || {
+            let mut overview = http.get("/v1/overview").ok();
             let (writes, reads) = (counted([Kind::Put, Kind::List]), counted([Kind::Get, Kind::Head]));
-            bills = Vec::from_iter(overviews.iter().map(|overview| overview["bill"].clone()));
             let is_well = |node: &Value| node["is_reachable"] == true && node["is_in_bill"] == true;
-            let lists_all = |overview: &Value| {
-                overview["nodes"].as_array().is_some_and(|nodes| nodes.len() == listed && nodes.iter().all(is_well))
-            };
-            let figures = ["requests_so_far", "requests_since_ms", "requests_per_month", "storage_per_month"];
-            let is_whole = |bill: &Value| {
-                bill["write_requests"] == writes
-                    && (earlier_reads..=reads).contains(&bill["read_requests"].as_u64().unwrap())
-                    && figures.iter().all(|figure| bill[figure] == bills[0][figure])
-                    && bill["storage_listed_ms"].is_i64()
-            };
-            today() != day || (overviews.iter().all(lists_all) && bills.iter().all(is_whole))
-        });
-        bills.swap_remove(0)
+            let lists_all =
+                overview["nodes"].as_array().is_some_and(|nodes| nodes.len() == listed && nodes.iter().all(is_well));
+            let bill = overview["bill"].take();
+            let is_whole = bill["write_requests"] == writes
+                && (earlier_reads..=reads).contains(&bill["read_requests"].as_u64().unwrap());
+            (today() != day || (lists_all && is_whole)).then_some(bill)
+        })
     };
     let all = [nodes[0].http(), nodes[1].http(), nodes[2].http(), at_compactor.clone()];
-    let bill = agreed_bill(&all, 4);
+    let bills = all.each_ref().map(|http| whole_bill(http, 4));
+    let bill = &bills[0];
     let [writes, reads] = ["write_requests", "read_requests"].map(|field| bill[field].as_f64().unwrap());
     assert_near(&bill["requests_so_far"], (writes * 0.005 + reads * 0.0004) / 1000.0);
-    let total = cost(&commands, &[])["total"].take();
-    assert!(total["stored_bytes"].as_u64().unwrap() > 3_000_000);
     wait_until("its storage is that of cost", || {
+        let total = cost(&commands, &[])["total"].take();
+        assert!(total["stored_bytes"].as_u64().unwrap() > 3_000_000);
         let dollars = all[2].get("/v1/overview").ok()["bill"]["storage_per_month"].as_f64().unwrap();
         (dollars / total["dollars_per_month"].as_f64().unwrap() - 1.0).abs() < 1e-9
     });
@@ -187,9 +182,20 @@ fn holds_the_bill_against_the_proxy(day: u64) -> bool {
     assert!(compactor.terminate().success() && nodes[0].terminate().success());
     nodes[0].restart();
     assert!(nodes[1].terminate().success());
-    let later = agreed_bill(&[nodes[0].http(), nodes[2].http()], 2);
+    assert!(nodes[2].terminate().success());
+    let last = nodes[0].http();
+    let later = whole_bill(&last, 1);
+    wait_until("it lacks only the reads that the last node has made since it counted", || {
+        let reads = last.get("/v1/overview").ok()["bill"]["read_requests"].as_u64().unwrap();
+        today() != day || counted([Kind::Get, Kind::Head]) - reads <= 5
+    });
     today() == day && {
-        assert_eq!(json!([later["requests_since_ms"], later["nodes_left_out"]]), json!([bill["requests_since_ms"], 0]));
+        for other in bills.iter().chain([&later]) {
+            assert_eq!(
+                (&other["requests_since_ms"], &other["nodes_left_out"]),
+                (&bill["requests_since_ms"], &json!(0))
+            );
+        }
         true
     }
 }

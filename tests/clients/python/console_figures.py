@@ -57,10 +57,11 @@ def bill(console: Console, _kafka: str, addresses: list[str]) -> None:
         storage, requests = console.rows("bill").all_inner_texts()
         writes = re.findall(r"([\d,]+) writes and [\d,]+ reads since (.*) UTC", requests)
         assert "the whole bucket" in storage or "not been listed" in storage, storage
-        return (tile(console, "This month so far").inner_text(), storage, *writes[0])
+        expect(tile(console, "This month so far")).to_contain_text("a month at this pace")
+        return (tile(console, "This month so far").locator("strong").inner_text(), storage, *writes[0])
 
     def agree() -> bool:
-        # The pace moves every two seconds, so two nodes are compared at a time.
+        # Each listing of the bucket is one more request, so two nodes are compared at a time.
         first, other = figures_at(addresses[0]), figures_at(pending[-1])
         if first is not None and first == other and "the whole bucket" in first[1]:
             pending.pop()

@@ -81,7 +81,7 @@ fn a_quiet_partition_a_total_loss_a_stalled_member_and_an_offset_past_the_end_ar
     let mut cluster = Cluster::start(&siltlog);
     let mut walk = cluster.walk("groups");
     walk.wait_for("trim the 80 records");
-    siltlog.run(&["topic", "trim", "t", "-p", "1", "--before", "80", "--yes"]).success();
+    siltlog.run(&["topic", "trim", "t", "--partition", "1", "--before", "80", "--yes"]).success();
     walk.go_on();
     walk.finish();
 }

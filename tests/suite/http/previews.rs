@@ -139,7 +139,8 @@ fn the_command_and_the_dry_run_show_what_then_goes() {
         let newest = chrono::DateTime::from_timestamp_millis(newest_ms as i64).unwrap().format("%FT%TZ");
         assert!(asked.contains(&format!("\n{records} records will go, dated up to {newest}\n")), "{asked}");
         let row = asked.lines().find(|line| line.starts_with("slow ")).unwrap();
-        assert_eq!(row.split_whitespace().skip(2).map(|cell| cell.parse::<u64>().unwrap()).sum::<u64>(), *unread);
+        let [lost, compacted] = [2, 4].map(|at| row.split_whitespace().nth(at).unwrap().parse::<u64>().unwrap());
+        assert_eq!(lost + compacted, *unread, "{asked}");
         if let Some(preview) = preview {
             let slow = |field: &str| preview["groups"]["slow"][field].as_u64().unwrap();
             assert_eq!(
