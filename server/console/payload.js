@@ -149,7 +149,14 @@ function layOut(json, end) {
  * @type {(raw: Uint8Array) => Child[]}
  */
 function dump(raw) {
-  const aside = (/** @type {string} */ text) => h("span", { class: "aside" }, text);
+  /** @type {(text: string) => HTMLElement} */
+  function aside(text) {
+    const span = h("span", {}, text);
+    // Safari knows only the prefixed name, and every other browser knows that too.
+    span.style.setProperty("-webkit-user-select", "none");
+    return span;
+  }
+
   /** @type {Child[]} */
   const lines = [];
   for (let at = 0; at < raw.length; at += 16) {

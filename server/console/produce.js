@@ -25,8 +25,8 @@ const WORDING = [
     "This topic has been deleted, so it takes no records. A newer one has its name; reload the page to produce to that.",
   ],
   [
-    /^The outcome is unknown: .*/,
-    "The record may or may not have been stored; sending it again from this form is safe.",
+    /^The outcome is unknown: (.*)\.$/,
+    "The record may or may not have been stored ($1). Sending it again from this form is safe.",
   ],
 ];
 const MAX_PARTITION = 2 ** 31 - 1;

@@ -29,7 +29,7 @@ const PAGE_RECORDS = 50;
 const MAX_PARTITION = 2 ** 31 - 1;
 const NAMED_PARTITIONS = 4;
 const REMOVALS = {
-  from: "The place in From is no longer kept: retention or a trim has removed the records there.",
+  from: "The place in From is no longer kept, so records may be missing. Retention or a trim has removed earlier ones.",
   unread: "Retention or a trim has removed records before this page could read them.",
 };
 /** @type {[RegExp, string][]} The API's errors that the same request would get again, and the page's words for them. */
