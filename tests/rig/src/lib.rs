@@ -3,6 +3,7 @@
 //! Everything listens on loopback, blocks until it is ready, and is killed when dropped. What goes wrong panics, and
 //! a process that is dropped during a panic prints the end of its log. The rig knows Siltlog only as a binary.
 
+mod balancer;
 mod cable;
 mod client;
 mod ecosystem;
@@ -23,6 +24,7 @@ mod wait;
 
 use std::sync::LazyLock;
 
+pub use balancer::LoadBalancer;
 pub use cable::Cable;
 pub use client::{Broker, Client, Consumer, Producer, kcat};
 pub use ecosystem::{Worker, spark, spark_replay, streams_counts};

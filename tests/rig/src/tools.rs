@@ -27,6 +27,8 @@ pub enum Tool {
     Node,
     /// The browser that Playwright drives.
     Chromium,
+    /// The reverse proxy before the nodes' HTTP ports.
+    Haproxy,
     /// With `jq` and `openssl`.
     Curl,
     Helm,
