@@ -135,7 +135,9 @@ impl Admin {
         for topic in Vec::from_iter(after.all_topics().filter(is_concerned)) {
             let holds = [before, after].map(|state| state.holds(topic.id));
             let [old, new] = holds.each_ref().map(|holds| Retention { config: &topic.config, holds, now_ms });
-            let views = PartitionView::all(reader, after, topic);
+            // A hold makes a group wait for the whole of a partition with no commit, and its release takes that away.
+            let asked = if matches!(change, GroupChange::Release) { before } else { after };
+            let views = PartitionView::all(reader, asked, topic);
             let partitions = in_parallel(&views, |view| async move {
                 let mut one = view.retained(new).await?;
                 let takes_more =

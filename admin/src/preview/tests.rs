@@ -194,7 +194,12 @@ impl World {
         let performed = self.manifest.snapshot();
         self.compact().await;
         let (after, new) = (self.records().await, self.manifest.snapshot());
-        let gone = Records::from_iter(before.clone().into_iter().filter(|(place, _)| !after.contains_key(place)));
+        let mut gone = Records::from_iter(before.clone().into_iter().filter(|(place, _)| !after.contains_key(place)));
+        if kind(operation) == "abort" {
+            // The compactor's work waits for an open transaction, and would go on after a commit just the same.
+            let stable_offset = old.any_partition(self.topic, 0).unwrap().stable_offset();
+            gone.retain(|(_, offset), _| *offset >= stable_offset);
+        }
         let context = format!("{operation:?}\n{preview:?}\n{gone:?}");
 
         assert_eq!((preview.removed.records, preview.removed.uncounted_records), (gone.len() as u64, 0), "{context}");
@@ -213,7 +218,7 @@ impl World {
             let position = |state: &State, partition| {
                 state.group(group)?.position(Part { topic: self.topic, partition })?.offset()
             };
-            let state = if kind(operation) == "delete topic" { &old } else { &performed };
+            let state = if ["delete topic", "release"].contains(&kind(operation)) { &old } else { &performed };
             let reads = state.group(group).filter(|one| one.positions_in(self.topic).next().is_some());
             let is_unread = |&&(partition, offset): &&(u32, i64)| {
                 let part = Part { topic: self.topic, partition };
