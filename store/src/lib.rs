@@ -35,7 +35,7 @@ pub use listing::Listed;
 pub use location::Location;
 pub use meter::{Meter, RequestKind, Usage};
 pub use open::{Access, OpenOptions};
-pub use pieces::Piece;
+pub use pieces::{ObjectVersion, Piece};
 pub use probe::{PROBES, ProbeDepth, ProbeError, is_probe};
 pub use retry::Backoff;
 pub use s3::{AwsSettings, HostOptions};

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::path::Path;
-use object_store::{GetOptions, GetResultPayload, ObjectStoreExt};
+use object_store::{GetOptions, GetResultPayload, ObjectMeta, ObjectStoreExt};
 
 use crate::error::describe;
 use crate::store::{READ_PATIENCE, found};
@@ -22,13 +22,30 @@ pub struct Piece {
     pub checksum: u32,
 }
 
+/// What tells an object from another that has replaced it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ObjectVersion {
+    pub size_bytes: u64,
+    pub e_tag: Option<String>,
+}
+
 /// It is applied to each piece as that is complete, and so still in the processor's cache.
 type Checksum = fn(&[u8]) -> u32;
 
 impl Store {
     /// As much of `range` as the object has, or `None` if there is no object.
     pub async fn get_range(&self, key: &str, range: Range<u64>) -> Result<Option<Bytes>, StoreError> {
-        Ok(self.get_pieces(key, &[range], |_| 0).await?.map(|mut pieces| pieces.remove(0).bytes))
+        Ok(self.get_range_and_version(key, range).await?.map(|(bytes, _)| bytes))
+    }
+
+    /// As [`Self::get_range`], for an object that others may replace between two reads.
+    pub async fn get_range_and_version(
+        &self,
+        key: &str,
+        range: Range<u64>,
+    ) -> Result<Option<(Bytes, ObjectVersion)>, StoreError> {
+        let found = self.get_pieces_and_version(key, &[range], |_| 0).await?;
+        Ok(found.map(|(mut pieces, version)| (pieces.remove(0).bytes, version)))
     }
 
     /// As [`Self::get_range`], for one or more ranges that are in order and do not overlap.
@@ -38,6 +55,15 @@ impl Store {
         ranges: &[Range<u64>],
         checksum: Checksum,
     ) -> Result<Option<Vec<Piece>>, StoreError> {
+        Ok(self.get_pieces_and_version(key, ranges, checksum).await?.map(|(pieces, _)| pieces))
+    }
+
+    async fn get_pieces_and_version(
+        &self,
+        key: &str,
+        ranges: &[Range<u64>],
+        checksum: Checksum,
+    ) -> Result<Option<(Vec<Piece>, ObjectVersion)>, StoreError> {
         assert!(ranges.is_sorted_by(|one, next| one.end <= next.start), "the ranges of a read overlap");
         let span = ranges[0].start..ranges[ranges.len() - 1].end;
         let get = || async {
@@ -47,7 +73,7 @@ impl Store {
                     self.count(RequestKind::Head, Usage { requests: 1, ..Usage::default() });
                     match self.0.objects.head(&Path::from(key)).await {
                         Ok(found) if found.size <= span.start => {
-                            Ok(Some(vec![Piece::new(Vec::new(), checksum); ranges.len()]))
+                            Ok(Some((vec![Piece::new(Vec::new(), checksum); ranges.len()], found.into())))
                         }
                         _ => Err(error),
                     }
@@ -64,7 +90,7 @@ impl Store {
         span: Range<u64>,
         ranges: &[Range<u64>],
         checksum: Checksum,
-    ) -> object_store::Result<Option<Vec<Piece>>> {
+    ) -> object_store::Result<Option<(Vec<Piece>, ObjectVersion)>> {
         let options = GetOptions::new().with_range(Some(span));
         let Some(object) = found(self.0.objects.get_opts(&Path::from(key), options).await)? else { return Ok(None) };
         let sent = object.range;
@@ -77,7 +103,13 @@ impl Store {
             }
         };
         self.count(RequestKind::Get, Usage { bytes: sent.end - sent.start, ..Usage::default() });
-        Ok(Some(pieces))
+        Ok(Some((pieces, object.meta.into())))
+    }
+}
+
+impl From<ObjectMeta> for ObjectVersion {
+    fn from(object: ObjectMeta) -> Self {
+        Self { size_bytes: object.size, e_tag: object.e_tag }
     }
 }
 

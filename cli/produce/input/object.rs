@@ -3,10 +3,11 @@
 use std::collections::VecDeque;
 use std::io::{self, Read};
 use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
 use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
-use siltlog_store::{Backoff, Store};
+use siltlog_store::{Backoff, ObjectVersion, Store};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
@@ -18,6 +19,8 @@ pub struct Object {
     pub size_bytes: u64,
     store: Store,
     key: String,
+    /// The version of the first read. Ranges of two versions would join into records that nobody wrote.
+    version: Arc<OnceLock<ObjectVersion>>,
     runtime: Handle,
     /// Ranges by their starts, the most recently used first.
     cache: Mutex<VecDeque<(u64, Bytes)>>,
@@ -38,7 +41,15 @@ const CACHED_RANGE_BYTES: u64 = 512 << 10;
 
 impl Object {
     pub fn new(store: Store, key: String, url: String, size_bytes: u64) -> Self {
-        Self { url, size_bytes, store, key, runtime: Handle::current(), cache: Mutex::default() }
+        Self {
+            url,
+            size_bytes,
+            store,
+            key,
+            version: Arc::default(),
+            runtime: Handle::current(),
+            cache: Mutex::default(),
+        }
     }
 
     pub fn into_stream(self) -> ObjectStream {
@@ -64,12 +75,20 @@ impl Object {
     }
 
     fn fetch(&self, range: Range<u64>) -> impl Future<Output = io::Result<Bytes>> + use<> {
-        let (store, key) = (self.store.clone(), self.key.clone());
+        let (store, key, first, size_bytes) =
+            (self.store.clone(), self.key.clone(), self.version.clone(), self.size_bytes);
+        let is_same = move |version: &ObjectVersion| {
+            version.size_bytes == size_bytes && version == first.get_or_init(|| version.clone())
+        };
         async move {
             let (began, mut backoff) = (Instant::now(), Backoff::default());
             loop {
-                match store.get_range(&key, range.clone()).await {
-                    Ok(Some(bytes)) if bytes.len() as u64 == range.end - range.start => return Ok(bytes),
+                match store.get_range_and_version(&key, range.clone()).await {
+                    Ok(Some((bytes, version)))
+                        if is_same(&version) && bytes.len() as u64 == range.end - range.start =>
+                    {
+                        return Ok(bytes);
+                    }
                     Ok(_) => return Err(io::Error::other("it was replaced or deleted while it was being read")),
                     Err(error) if error.trouble.may_pass() && began.elapsed() < PATIENCE => {
                         backoff.pause(store.host()).await
@@ -85,7 +104,15 @@ impl Object {
 impl Clone for Object {
     fn clone(&self) -> Self {
         let (url, store, key, runtime) = (self.url.clone(), self.store.clone(), self.key.clone(), self.runtime.clone());
-        Self { url, size_bytes: self.size_bytes, store, key, runtime, cache: Mutex::default() }
+        Self {
+            url,
+            size_bytes: self.size_bytes,
+            store,
+            key,
+            version: self.version.clone(),
+            runtime,
+            cache: Mutex::default(),
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use siltlog_rig::{Process, Siltlog, Store, Tool, flights_json, heavy_turn, skipped_without};
+use siltlog_rig::{Process, Siltlog, Store, Tool, flights_json, heavy_turn, skipped_without, wait_until};
 
 use super::{column, gzip, records, write_inputs, zstd};
 use crate::BINARY;
@@ -106,6 +106,24 @@ fn json_documents_are_taken_apart_and_lines_that_only_look_like_them_are_not() {
     siltlog.run_with_input(&["produce", "t"], "{ \"a\": 1,\n \"b\": 2 }\n").assert_fails(0, "does not close");
     store.scratch_file("a.json.gz", [gzip("[1,2]\n"), gzip("[3,4]\n")].concat());
     assert_eq!(siltlog.run_script("siltlog produce rows a.json.gz; siltlog consume rows").success(), "[1,2]\n[3,4]\n");
+}
+
+#[test]
+fn an_object_that_is_replaced_between_two_reads_is_refused() {
+    if skipped_without(&[Tool::Minio]) {
+        return;
+    }
+    let store = Store::minio();
+    let (siltlog, lake) = (Siltlog::new(BINARY, &store), store.beside("lake"));
+    siltlog.create_topic("t", 1);
+    lake.write("events.txt", "old\n".repeat(100_000));
+    // It looks at the object's first bytes before it stores the pipe's line, and reads the rest once the pipe has ended.
+    let producer = Process::spawn(&mut siltlog.command(&["produce", "t", "-", &format!("{}/events.txt", lake.url())]));
+    producer.feed("first\n");
+    wait_until("the line is stored", || siltlog.run(&["consume", "t"]).success() == "first\n");
+    lake.write("events.txt", "new\n".repeat(100_000));
+    producer.finish().assert_fails(1, "it was replaced or deleted while it was being read");
+    assert!(!siltlog.run(&["consume", "t"]).success().contains("new"));
 }
 
 #[test]
