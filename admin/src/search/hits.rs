@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use siltlog_reader::{Direction, Sink};
-use siltlog_segment::Record;
+use siltlog_segment::{Record, RecordSummary};
 
 use crate::Filter;
 
@@ -37,14 +37,8 @@ impl Hits {
         let end = self.found.back().filter(|_| self.has_dropped).map_or(unread.end, |last| last.offset);
         (self.found, unread.start..end)
     }
-}
 
-impl Sink for Hits {
-    fn take(&mut self, _partition: u32, offset: i64, record: &Record<'_>) {
-        if !self.filter.takes(record) {
-            return;
-        }
-        let hit = Hit { offset, timestamp_ms: record.timestamp_ms, size_bytes: record.max_encoded_bytes() };
+    fn push(&mut self, hit: Hit) {
         if self.direction == Direction::Forward {
             return self.found.push_back(hit);
         }
@@ -53,6 +47,21 @@ impl Sink for Hits {
             self.has_dropped = true;
         }
         self.in_batch.push_back(hit);
+    }
+}
+
+impl Sink for Hits {
+    fn take(&mut self, _partition: u32, offset: i64, record: &Record<'_>) {
+        if self.filter.takes(record) {
+            self.push(Hit { offset, timestamp_ms: record.timestamp_ms, size_bytes: record.max_encoded_bytes() });
+        }
+    }
+
+    fn take_summary(&mut self, offset: i64, summary: &RecordSummary) -> bool {
+        if self.filter.takes_all() {
+            self.push(Hit { offset, timestamp_ms: summary.timestamp_ms, size_bytes: summary.size_bytes });
+        }
+        self.filter.takes_all()
     }
 
     fn is_full(&self) -> bool {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use siltlog_manifest::state::Block;
-use siltlog_segment::{BatchError, Placed, Record};
+use siltlog_segment::{BatchError, Placed, Record, RecordSummary};
 
 use super::Times;
 use super::memory::{Decompression, FIRST_GRANT_BYTES, Memory, OUTPUT_BYTES, needed_bytes};
@@ -14,6 +14,12 @@ use crate::{ReadError, Reader};
 /// Takes the records of a range. It is called on a thread that may block.
 pub trait Sink: Send + 'static {
     fn take(&mut self, partition: u32, offset: i64, record: &Record<'_>);
+
+    /// Is offered each record before [`Self::take`]. If it returns true, the summary was enough, and the record is passed
+    /// over without being held.
+    fn take_summary(&mut self, _offset: i64, _summary: &RecordSummary) -> bool {
+        false
+    }
 
     /// Whether it wants no more records. Going backward, this may become true only in [`Self::end_batch`].
     fn is_full(&self) -> bool;
@@ -153,11 +159,14 @@ impl<S: Sink> Scan<S> {
                 continue;
             }
             let size_bytes = needed_bytes(decoder_bytes, next.size_bytes);
-            if !decompression.try_grow(memory, size_bytes) {
+            if self.sink.take_summary(offset, &next) {
+                records.skip(next)?;
+            } else if decompression.try_grow(memory, size_bytes) {
+                self.sink.take(partition, offset, &records.read(next)?);
+            } else {
                 self.pause_at(at, offset);
                 return Ok(Some(Stop::NeedsMemory { size_bytes }));
             }
-            self.sink.take(partition, offset, &records.read(next)?);
             if self.is_sink_full() && offset + 1 < offsets.end {
                 self.pause_at(at, offset + 1);
                 return Ok(Some(Stop::Done));

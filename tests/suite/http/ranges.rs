@@ -356,6 +356,19 @@ fn a_time_misses_no_record_of_a_backfill_that_came_after_newer_ones() {
 }
 
 #[test]
+fn a_search_from_within_an_open_transaction_gives_nothing_before_its_place_after_the_commit() {
+    let site = Site::without_compactor(2);
+    let mut wire = Wire::connect(site.node.address());
+    let mut transactor = Transactor::start(&mut wire, "x", Protocol::Kip890);
+    ["k=0", "k=1", "k=2"].into_iter().for_each(|record| transactor.send(&mut wire, "t", record));
+    site.http.post(RECORDS, r#"{"partition": 1}"#.repeat(4)).ok();
+    let first = site.http.post(SEARCH, r#"{"order": "oldest", "from": 2, "limit": 1}"#).ok();
+    assert_eq!(transactor.end(&mut wire, true), 0);
+    let rest = site.search_all(json!({"order": "oldest", "cursor": first["cursor"]}));
+    assert_eq!(Vec::from_iter(rest.iter().map(position)), [(0, 2), (1, 3)]);
+}
+
+#[test]
 fn a_place_that_has_been_removed_is_said_to_be() {
     let site = Site::without_compactor(2);
     site.http.post(RECORDS, numbered(0..20, 2)).ok();
