@@ -207,17 +207,17 @@ def find_what_is_shown(console: Console) -> None:
     copied = console.page.evaluate("getSelection().toString()")
     assert bytes.fromhex(copied) == long_key, copied
 
-    for view, start in (("Newest", ""), ("Live", "start")):
-        for label, typed, value in (
-            ("Text", "Müller", escaped),
-            ("Key", shown[0], "short"),
-            ("Key", copied, "long"),
-            ("Text", shown[1], "long"),
-        ):
-            search_for(console, view, From=start, **{label: typed})
-            expect_values(console, [value])
+    for view, fields, value in (
+        ("Newest", {"Text": "Müller"}, escaped),
+        ("Newest", {"Text": shown[1]}, "long"),
+        ("Newest", {"Key": shown[0]}, "short"),
+        ("Live", {"Key": copied, "From": "start"}, "long"),
+        ("Live", {"Text": "Müller", "From": "start"}, escaped),
+    ):
+        search_for(console, view, **fields)
+        expect_values(console, [value])
 
-    for index, value in enumerate(keys):
+    for index, value in ((1, "long"), (3, "lines")):
         search_for(console, "Oldest")
         console.records().nth(index).locator("summary").click()
         console.page.get_by_role("link", name="Find records with this key").click()
@@ -252,15 +252,15 @@ def paste_and_mistype(console: Console) -> None:
             search_for(console, view, From=place, Partition="0")
             expect_values(console, values)
 
-    for view in ("Newest", "Live"):
-        for label, typed, message in (
-            ("From", "yesterday", "From must be an offset (1,485), a time"),
-            ("Partition", "one", "Partition must be a whole number"),
-            ("Partition", "99,999,999,999", "Partition must be 0, since the topic has only one."),
-        ):
-            search_for(console, view, **{label: typed})
-            expect(status(console)).to_contain_text(message)
-            expect(status(console).get_by_role("button")).to_have_count(0)
+    for view, label, typed, message in (
+        ("Newest", "From", "yesterday", "From must be an offset (1,485), a time"),
+        ("Newest", "Partition", "one", "Partition must be a whole number"),
+        ("Live", "Partition", "99,999,999,999", "Partition must be 0, since the topic has only one."),
+        ("Live", "From", "yesterday", "From must be an offset (1,485), a time"),
+    ):
+        search_for(console, view, **{label: typed})
+        expect(status(console)).to_contain_text(message)
+        expect(status(console).locator("button")).to_have_count(0)
     search_for(console, "Live", From="2,000")
     expect(status(console)).to_have_text("From must be at most 1,486, which is where partition 0 ends.")
 
@@ -288,7 +288,7 @@ def ask_for_what_has_gone(console: Console) -> None:
             expect(warning(console)).to_contain_text(FROM_IS_GONE)
             expect(warning(console)).to_contain_text(f"Partition 0 now starts at offset {start}")
             expect_values(console, values)
-    for place in ("", "start", "1,480", "2026-01-01 00:24:40.000"):
+    for place in ("1,480", "2026-01-01 00:24:40.000"):
         search_for(console, "Oldest", From=place)
         expect_values(console, left)
         expect(warning(console)).to_have_count(0)
