@@ -92,7 +92,7 @@ export function exactSpan(ms) {
 export function time(timeMs) {
   if (timeMs < 0) return NONE;
   const date = new Date(timeMs);
-  return date.getUTCFullYear() <= 9999 ? date.toISOString().slice(0, 23).replace("T", " ") : String(timeMs);
+  return date.getUTCFullYear() <= 9999 ? date.toISOString().slice(0, 23).replace("T", " ") : `@${timeMs}`;
 }
 
 /** @type {(usage: Usage) => string} */

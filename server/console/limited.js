@@ -7,6 +7,7 @@ import { bytes, count, dollars, plural } from "./format.js";
 import { topicLink } from "./route.js";
 import { numbers, table } from "./table.js";
 import { firstTopic } from "./topics.js";
+import { findAbilities } from "./user.js";
 import { watch } from "./watch.js";
 import { heading, section, tile } from "./widgets.js";
 
@@ -30,7 +31,9 @@ const COLUMNS = [
  */
 export async function limitedOverview(visit, denial) {
   const tiles = h("dl", { class: "tiles" });
-  const rows = table(visit, { name: "topics", columns: COLUMNS, none: () => firstTopic(null), text: (one) => one.name });
+  const caller = await findAbilities(visit);
+  const none = () => firstTopic(visit, caller, null);
+  const rows = table(visit, { name: "topics", columns: COLUMNS, none, text: (one) => one.name });
 
   /** @type {(usages: Usage[]) => void} */
   function draw(usages) {

@@ -46,7 +46,7 @@ def bill(console: Console, _kafka: str, addresses: list[str]) -> None:
     """The nodes are two writers, a reader and a compactor."""
     nodes = console.rows("nodes")
 
-    def figures_at(address: str) -> tuple[str, str, str, str] | None:
+    def figures_at(address: str) -> tuple[str, ...] | None:
         move_to(console, address)
         console.open("", "Overview")
         roles = sorted(nodes.locator(".badge:not(.good)").all_text_contents())
@@ -110,6 +110,7 @@ def stalled_member(console: Console, kafka: str, addresses: list[str]) -> None:
     move_to(console, addresses[2])
     console.open("groups/crew", "crew")
     first, last = owned["stuck"]
+    cells: list[str | re.Pattern[str]]
     cells = [re.compile("^stuck"), f"work {first}\N{EN DASH}{last}", "60", re.compile("^1h")]
     expect(console.rows("members").first.locator("td")).to_contain_text(cells)
     expect(console.rows("members").last.locator("td").nth(2)).to_have_text("0")
