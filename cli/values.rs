@@ -41,7 +41,7 @@ pub fn key_value(text: &str) -> Result<(String, String), &'static str> {
 
 pub fn show_time(time_ms: i64) -> String {
     DateTime::from_timestamp_millis(time_ms)
-        .map_or(time_ms.to_string(), |time| time.to_rfc3339_opts(SecondsFormat::Secs, true))
+        .map_or(format!("@{time_ms}"), |time| time.to_rfc3339_opts(SecondsFormat::Secs, true))
 }
 
 /// In its two greatest units: 3d4h, 12m5s.

@@ -24,6 +24,7 @@ pub fn place(text: &str) -> Result<Place, &'static str> {
         ("start", _) => Some(Place::Start),
         ("end", _) => Some(Place::End),
         (_, Some(span)) => duration(span).ok().map(Place::Ago),
+        _ if text.starts_with('@') => text[1..].parse().ok().filter(|time_ms| *time_ms >= 0).map(Place::Time),
         (_, None) => whole_number(text).ok().map(Place::Offset).or_else(|| iso_time_ms(text).map(Place::Time)),
     };
     place.ok_or("give start, end, an offset, a time (2026-01-31T08:00:00Z), a date, or a span back from now (-2h)")
@@ -101,6 +102,7 @@ mod tests {
         assert_eq!(place("2026"), Ok(Place::Offset(2026)));
         assert_eq!(place("-2h").unwrap().time_ms(NEW_YEAR_MS), Some(NEW_YEAR_MS - 7_200_000));
         assert!(place("-2").is_err());
+        assert_eq!(place("@1767225600000000"), Ok(Place::Time(1_767_225_600_000_000)));
     }
 
     #[test]

@@ -141,7 +141,7 @@ function placeOf(typed, view) {
   if (/^[\d,]+(ms|[smhd])( \d+(ms|[smh]))*$/.test(typed)) return `-${typed}`;
   // Going back, the API leaves out the time itself, but whoever pastes a record's time expects to find that record.
   const printed = typed.replace(/ UTC$/, "");
-  const timeMs = Date.parse(`${printed.replace(" ", "T")}Z`);
+  const timeMs = printed.startsWith("@") ? Number(printed.slice(1)) : Date.parse(`${printed.replace(" ", "T")}Z`);
   return view === "Newest" && timeMs >= 0 && time(timeMs) === printed ? time(timeMs + 1) : typed;
 }
 

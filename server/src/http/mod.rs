@@ -64,7 +64,7 @@ struct Door {
     wordy_strangers: Semaphore,
     /// Turns at holding what has been unzipped, until it has room in a budget.
     unzipping: Arc<Semaphore>,
-    /// Turns at searching, which has no budget but its own limits.
+    /// Turns at searching. They bound the matches and pages that searches hold outside the reader's budgets.
     searching: Semaphore,
     groups: GroupWatch,
     history: History,
