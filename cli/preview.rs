@@ -1,6 +1,7 @@
 //! Shows an operator what an operation would take, and from which groups.
 
 use siltlog_admin::{Admin, AdminError, AdminOperation, Preview, PreviewError, RemovedRecords, SOON_MS};
+use siltlog_manifest::state::access::Rights;
 use siltlog_reader::Reader;
 
 use crate::terminal::{count, note, note_table, or_dash, plain};
@@ -9,7 +10,7 @@ use crate::values::{show_span, show_time};
 /// Returns whether the operation is one to ask about. It is if the preview cannot be made, but damage is no reason to
 /// refuse an operation, which may be how the damaged records are to go.
 pub async fn show(admin: &Admin, reader: &Reader, operation: &AdminOperation) -> Result<bool, AdminError> {
-    let preview = match admin.preview(reader, operation).await {
+    let preview = match admin.preview(reader, operation, &Rights::UNLIMITED).await {
         Ok(preview) => preview,
         Err(PreviewError::Refused(error)) => return Err(error),
         Err(PreviewError::Unreadable(error)) => {
@@ -81,6 +82,10 @@ fn show_groups(preview: &Preview) {
         if one.skipped_records > 0 {
             let (skipped, until) = (count(one.skipped_records, "unread record"), up_to(one.newest_skipped_timestamp));
             note(format_args!("group {group} will pass over {skipped}{until}"));
+        }
+        if one.uncounted_records > 0 {
+            let uncounted = count(one.uncounted_records, "unread record");
+            note(format_args!("group {group} may lose up to {uncounted} among those that were not counted"));
         }
         if one.soon_lost_records > 0 {
             let (more, span) = (count(one.soon_lost_records, "record"), show_span(SOON_MS as f64 / 1000.0));

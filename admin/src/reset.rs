@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::Serialize;
 use siltlog_manifest::state::groups::{Part, Position};
-use siltlog_manifest::state::{Partition, State, Topic};
+use siltlog_manifest::state::{State, Topic};
 use siltlog_reader::{Place, ReadError, Reader};
 use utoipa::ToSchema;
 
@@ -45,12 +45,15 @@ impl ResetPlan {
         to: Option<Place>,
         now_ms: i64,
     ) -> Result<Self, ReadError> {
-        let offsets = match to {
-            Some(to) => reader.offsets_of(state, topic, partitions.clone(), to, now_ms).await?,
-            None => Vec::new(),
+        let (offsets, removed) = match to {
+            Some(to) => (
+                reader.offsets_of(state, topic, partitions.clone(), to, now_ms).await?,
+                reader.removed(state, topic, partitions.clone(), to, now_ms).await?,
+            ),
+            None => Default::default(),
         };
         let (mut plan, mut offsets, group) = (Self::default(), offsets.into_iter(), state.group(group));
-        for (index, partition) in Vec::from_iter(topic.partitions().filter(|(index, _)| partitions.contains(index))) {
+        for (index, partition) in topic.partitions().filter(|(index, _)| partitions.contains(index)) {
             let (start_offset, end_offset) = (partition.start_offset(), partition.end_offset());
             let position = group.and_then(|group| group.position(Part { topic: topic.id, partition: index }));
             let (committed, new) = (position.and_then(Position::offset), offsets.next());
@@ -64,10 +67,7 @@ impl ResetPlan {
                 committed,
                 offset: new.or(committed),
                 lost: position.map_or(0, |position| position.lost_records),
-                is_no_longer_kept: match to {
-                    Some(to) => is_no_longer_kept(reader, partition, to, now_ms).await?,
-                    None => false,
-                },
+                is_no_longer_kept: removed.binary_search_by_key(&index, |one| one.partition).is_ok(),
             });
         }
         Ok(plan)
@@ -84,22 +84,6 @@ impl ResetPlan {
         let offset = |one: &PartitionReset| Some((Part { topic: topic.id, partition: one.partition }, one.offset?));
         GroupChange::Reset { offsets: self.partitions.iter().filter_map(offset).collect(), evicts }
     }
-}
-
-async fn is_no_longer_kept(
-    reader: &Reader,
-    partition: &Partition,
-    place: Place,
-    now_ms: i64,
-) -> Result<bool, ReadError> {
-    let start_offset = partition.start_offset();
-    Ok(match (place, place.time_ms(now_ms)) {
-        (Place::Offset(offset), _) => offset < start_offset,
-        (_, Some(time_ms)) if start_offset > 0 => {
-            reader.first_record_from(partition, start_offset).await?.is_none_or(|first| first.timestamp_ms > time_ms)
-        }
-        _ => false,
-    })
 }
 
 /// The records of a topic, or of one partition, that retention took before the group had read them.

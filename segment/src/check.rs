@@ -16,6 +16,8 @@ pub struct CheckedBatch {
 
 /// The most that one batch's records may decompress to.
 pub const MAX_DECOMPRESSED_BYTES: usize = 256 << 20;
+/// For each record. An empty header is stored in two bytes, and takes over fifty in a reader's memory.
+pub const MAX_HEADERS: usize = 100_000;
 
 #[derive(Debug, Clone, Copy)]
 struct Times {
@@ -167,7 +169,11 @@ fn check_records(
     let mut contents = Contents::default();
     let base_timestamp_ms = batch.base_timestamp_ms();
     for index in 0..batch.record_count() {
-        let record = record::parse(&mut source, base_timestamp_ms, |_, _| {})?;
+        let mut header_count = 0;
+        let record = record::parse(&mut source, base_timestamp_ms, |_, _| header_count += 1)?;
+        if header_count > MAX_HEADERS {
+            return Err(BatchError::TooManyHeaders);
+        }
         if record.offset_delta != index {
             return Err(BatchError::Invalid("its records' offset deltas do not count up from 0"));
         }

@@ -13,6 +13,8 @@ pub enum BatchError {
     Decompress(String),
     #[error("the record batch decompresses to more than the limit of {limit_bytes} bytes")]
     TooLarge { limit_bytes: usize },
+    #[error("a record has more than the limit of {} headers", crate::MAX_HEADERS)]
+    TooManyHeaders,
     #[error("a producer must not mark its batch LogAppendTime")]
     ClaimsLogAppendTime,
     #[error("invalid record batch: {0}")]

@@ -20,7 +20,7 @@ mod thin;
 pub use batch::{Batch, Batches, HEADER_BYTES, LEADER_EPOCH, NO_TIMESTAMP, Sequence};
 pub use block::{compress_block, decompress_block};
 pub use builder::BatchBuilder;
-pub use check::{CheckedBatch, MAX_DECOMPRESSED_BYTES};
+pub use check::{CheckedBatch, MAX_DECOMPRESSED_BYTES, MAX_HEADERS};
 pub use codec::Codec;
 pub use error::BatchError;
 pub use layout::{BLOCK_BYTES, BlockLayout, FreshSegment};

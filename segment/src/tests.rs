@@ -152,6 +152,13 @@ fn a_bomb_stops_at_the_limit_in_every_codec() {
 }
 
 #[test]
+fn a_record_with_more_headers_than_a_reader_can_hold_is_refused() {
+    let with = |count| Record { headers: vec![Header { key: b"", value: None }; count], ..Record::default() };
+    assert!(check(encode(&[with(MAX_HEADERS), with(MAX_HEADERS)], Codec::Zstd)).is_ok());
+    assert_eq!(check(encode(&[with(MAX_HEADERS + 1)], Codec::Zstd)).unwrap_err(), BatchError::TooManyHeaders);
+}
+
+#[test]
 fn snappy_is_read_in_the_java_clients_framing_too() {
     let records = [value(b"one"), value(b"two")];
     let framed = edited(&encode(&records, Codec::None), |bytes| {

@@ -47,7 +47,7 @@ export function billDetails({ bill, is_directory: isDirectory }) {
       : "These are S3's prices in us-east-1.",
     "Storage so far is what keeping today's bytes since the month began would have cost.",
     `A month of requests is at the pace of the last ${span(Math.round(bill.pace_seconds))}.`,
-    "Left out are requests before the time shown, those of commands such as siltlog compact, data transfer, and what colder storage classes charge extra for requests and retrieval.",
+    "Left out are requests before the time shown, those of commands such as siltlog compact and of nodes that are not listed here, data transfer, and what colder storage classes charge extra for requests and retrieval.",
   ];
   return [
     silent > 0 &&

@@ -25,13 +25,19 @@ const WORDING = [
   [/^There is no group .*/s, "This group has been deleted."],
 ];
 
-/** @type {(group: Group, caller: Caller) => Child} */
-export function groupButtons(group, caller) {
+/**
+ * @param {Group} group
+ * @param {Caller} caller
+ * @param {string[]} topics Those of the group's topics that the caller may read, which a reset needs.
+ * @returns {Child}
+ */
+export function groupButtons(group, caller, topics) {
   const may = (/** @type {string} */ operation) => caller.group_operations.includes(operation);
   const isHeld = group.hold_seconds !== null;
+  const mayReset = may("read") && (topics.length > 0 || group.partitions.length === 0);
   return atWriter(
     caller,
-    may("read") && button("Reset offsets", () => reset(group, null), { class: "primary" }),
+    mayReset && button("Reset offsets", () => reset(group, topics, null), { class: "primary" }),
     may("alter-configs") && button(isHeld ? "Change hold" : "Hold", () => hold(group)),
     may("alter-configs") && isHeld && button("Release", () => release(group)),
     may("delete") && button("Delete", () => remove(group)),
@@ -54,9 +60,8 @@ function eviction({ members }) {
   return { box, element, reveal };
 }
 
-/** @type {(group: Group, only: Lag | null) => void} */
-export function reset(group, only) {
-  const topics = [...new Set(group.partitions.map((one) => one.topic))].sort();
+/** @type {(group: Group, topics: string[], only: Lag | null) => void} */
+export function reset(group, topics, only) {
   const topic =
     topics.length > 0
       ? select(
@@ -126,7 +131,7 @@ function offsetTable(partitions) {
 function hold(group) {
   const held = group.hold_seconds;
   const most = input({ required: true, value: held === null ? "7d" : exactSpan(Math.round(held * 1000)) });
-  const hasOffsets = group.partitions.some((one) => one.committed !== null);
+  const hasOffsets = group.hidden_topics > 0 || group.partitions.some((one) => one.committed !== null);
   /** @type {(isDry: boolean) => Promise<Preview>} */
   const send = (isDry) =>
     call("PUT", url`v1/groups/${group.group}/hold`, { body: { max: most.value.trim(), dry_run: isDry } });

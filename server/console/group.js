@@ -7,7 +7,7 @@ import { MARGIN_HINT, ageCell, isInDanger, lostCell, marginCell, stateBadges } f
 import { MEMBER_COLUMNS, memberName } from "./members.js";
 import { topicLink } from "./route.js";
 import { numbers, table } from "./table.js";
-import { findAbilities } from "./user.js";
+import { findAbilities, readableTopics } from "./user.js";
 import { watch } from "./watch.js";
 import { button, empty, heading, legend, section, tile } from "./widgets.js";
 
@@ -24,15 +24,22 @@ export async function groupPage(visit, name) {
   const mayReset = caller.node_is_writer && caller.group_operations.includes("read");
   /** @type {Group} */
   let group;
+  /** @type {string[]} Those of its topics that the caller may read. */
+  let topics = [];
+  const readable = readableTopics(visit);
+  const resetButton = (/** @type {Lag} */ one) =>
+    topics.includes(one.topic) &&
+    button("Reset", () => reset(group, topics, one), {
+      class: "quiet",
+      "aria-label": `Reset ${one.topic} ${one.partition}`,
+    });
   /** @type {Map<string | null, string>} The members' names, by their ids. */
   let names = new Map();
   const owner = (/** @type {Lag} */ one) => names.get(one.member) ?? null;
   const warnings = h("div");
   const partitions = table(visit, {
     name: "partitions",
-    columns: partitionColumns((one) => reset(group, one), owner).filter(
-      (column) => mayReset || column.title !== "Action",
-    ),
+    columns: partitionColumns(resetButton, owner).filter((column) => mayReset || column.title !== "Action"),
     none: () =>
       empty(
         group.is_all_hidden
@@ -47,6 +54,14 @@ export async function groupPage(visit, name) {
     none: () => empty("No consumer is connected."),
   });
 
+  /** @type {() => Promise<Group>} */
+  async function load() {
+    /** @type {Group} */
+    const loaded = await call("GET", url`v1/groups/${name}`, visit);
+    if (mayReset) topics = await readable(loaded.partitions.map((one) => one.topic));
+    return loaded;
+  }
+
   /** @type {(loaded: Group) => void} */
   function draw(loaded) {
     group = loaded;
@@ -57,14 +72,14 @@ export async function groupPage(visit, name) {
       group.members > 0 && ` ${group.type} protocol`,
       group.assignor && [", ", h("bdi", {}, group.assignor), " assignor"],
     );
-    redraw(actions, groupButtons(group, caller));
+    redraw(actions, groupButtons(group, caller, topics));
     redraw(warnings, warningsOf(group));
     redraw(tiles, tilesOf(group));
     partitions.show(group.partitions);
     members.show(group.member_details);
   }
 
-  await watch(visit, () => call("GET", url`v1/groups/${name}`, visit), draw);
+  await watch(visit, load, draw);
   const key = legend(
     ["lost", "Lost to retention"],
     ["read", "Margin: read, and still kept"],
@@ -155,8 +170,8 @@ function bar({ start_offset: start, end_offset: end, committed, unread_from: fro
   ];
 }
 
-/** @type {(resetOne: (lag: Lag) => void, owner: (lag: Lag) => string | null) => Column<Lag>[]} */
-function partitionColumns(resetOne, owner) {
+/** @type {(action: (lag: Lag) => Child, owner: (lag: Lag) => string | null) => Column<Lag>[]} */
+function partitionColumns(action, owner) {
   /** @type {(lag: Lag) => Child} */
   const link = ({ topic, partition, unread_from: from }) => {
     const place = {
@@ -176,8 +191,6 @@ function partitionColumns(resetOne, owner) {
     (one.committed ?? 0) > one.end_offset && h("small", { class: "below failure" }, "offset past the end"),
     one.member !== null && h("small", { class: "below" }, h("bdi", {}, owner(one))),
   ];
-  const action = (/** @type {Lag} */ one) =>
-    button("Reset", () => resetOne(one), { class: "quiet", "aria-label": `Reset ${one.topic} ${one.partition}` });
   return [
     { title: "Partition", value: (one) => `${one.topic} ${one.partition}`, cell: title, style: "name" },
     { title: "From retention's edge to the head", cell: bar, style: "bar" },

@@ -33,6 +33,8 @@ export function describe(preview, fate = "will be removed for good") {
     records + uncounted === 0 && stricter.length > 0 && "No record goes yet, but from now on records go sooner.",
     preview.held_bytes > 0 && `Holds will keep ${bytes(preview.held_bytes)} for now.`,
     ...Object.entries(preview.groups).flatMap(([name, impact]) => groupLines(name, impact)),
+    preview.has_hidden_topics &&
+      "In topics that you may not see, records will be removed or passed over. They are not counted here.",
     preview.has_hidden_groups && "This also affects groups that you may not see.",
   ]);
 }
@@ -41,10 +43,12 @@ export function describe(preview, fate = "will be removed for good") {
 function groupLines(name, impact) {
   /** @type {(records: number, verb: string, ending?: string) => Child} */
   const line = (records, verb, ending = "") =>
-    records > 0 && ["The group ", h("bdi", {}, name), ` will ${verb} ${plural(records, "unread record")}${ending}.`];
+    records > 0 && ["The group ", h("bdi", {}, name), ` ${verb} ${plural(records, "unread record")}${ending}.`];
   return [
-    line(impact.lost_records + impact.compacted_records, "lose"),
-    line(impact.skipped_records, "pass over", upTo(impact.newest_skipped_timestamp)),
-    line(impact.soon_lost_records, "lose", " within ten minutes, unless it reads on"),
+    line(impact.lost_records + impact.compacted_records, "will lose"),
+    line(impact.uncounted_records, "may lose up to", " among those that were not counted"),
+    line(impact.held_records, "has", " that only a hold keeps"),
+    line(impact.skipped_records, "will pass over", upTo(impact.newest_skipped_timestamp)),
+    line(impact.soon_lost_records, "will lose", " within ten minutes, unless it reads on"),
   ];
 }

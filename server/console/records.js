@@ -43,7 +43,7 @@ const WORDING = [
   [/^A tail covers at most (\d+) .*/, "Live follows at most $1 partitions, so fill in Partition."],
   [
     /^(Cursor:|Last-Event-ID) .*/,
-    "This topic has been deleted, and a newer one has its name. Press Search to read the newer one.",
+    "Reading cannot go on from here, usually because the topic has been deleted and a newer one has its name. Press Search to start again.",
   ],
 ];
 

@@ -132,6 +132,7 @@ interface Preview {
   partitions: { topic: string }[];
   groups: Record<string, GroupImpact>;
   has_hidden_groups: boolean;
+  has_hidden_topics: boolean;
   stricter_settings: { name: string }[];
 }
 
@@ -139,6 +140,8 @@ interface GroupImpact {
   lost_records: number;
   soon_lost_records: number;
   compacted_records: number;
+  uncounted_records: number;
+  held_records: number;
   skipped_records: number;
   newest_skipped_timestamp: number | null;
 }

@@ -29,6 +29,22 @@ export const noneVisible = (things) =>
 export const findAbilities = (visit, about = {}) => call("GET", `v1/user?${new URLSearchParams(about)}`, visit);
 
 /**
+ * Makes a function that gives those of some topics that the user may read, sorted. It asks about each topic once.
+ * @type {(visit: Visit) => (topics: string[]) => Promise<string[]>}
+ */
+export function readableTopics(visit) {
+  /** @type {Map<string, boolean>} */
+  const isReadable = new Map();
+  return async (topics) => {
+    const names = [...new Set(topics)].sort();
+    for (const topic of names.filter((name) => !isReadable.has(name))) {
+      isReadable.set(topic, !user.limited || (await findAbilities(visit, { topic })).topic_operations.includes("read"));
+    }
+    return names.filter((name) => isReadable.get(name));
+  };
+}
+
+/**
  * The buttons that change something, or at a node that changes nothing, a note in their place.
  * @type {(caller: Caller, ...buttons: Child[]) => Child}
  */

@@ -33,6 +33,23 @@ fn consume_names_corrupt_records(record_bytes: usize, folder: &str) {
 }
 
 #[test]
+fn a_group_is_reset_by_time_past_a_corrupt_segment() {
+    let store = Store::directory();
+    let siltlog = Siltlog::new(BINARY, &store);
+    produce(&siltlog, &store, TOO_LARGE_TO_RIDE);
+    siltlog.run_script("siltlog topic trim history --before 1 --yes").success();
+    for key in store.list("segments") {
+        let size = store.read(&key).len();
+        (1..8).for_each(|eighth| store.flip_byte(&key, size * eighth / 8));
+    }
+    siltlog.run(&["consume", "history", "-n", "1"]).assert_fails(1, "is damaged");
+
+    siltlog.run(&["group", "reset", "g", "--topic", "history", "--to", "2100-01-01", "--yes"]).success();
+
+    assert_eq!(siltlog.run_script("siltlog group describe g --json | jq .partitions[0].committed").success(), "3\n");
+}
+
+#[test]
 fn a_fetch_from_a_corrupt_segment_fails_until_it_is_repaired() {
     if skipped_without(&[Tool::Java]) {
         return;

@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hasher};
 use futures_util::{StreamExt, TryStreamExt};
 use siltlog_manifest::state::TopicConfig;
 use siltlog_reader::ReadError;
-use siltlog_segment::{BatchError, Placed, Record};
+use siltlog_segment::{BatchError, Placed, RecordKey};
 use siltlog_store::Host;
 use tokio::time::Instant;
 
@@ -95,7 +95,13 @@ impl PartitionView<'_> {
         preview.impact.removed += count.removed;
         for (group, offsets) in unread {
             let removed = count.removed_from.range(offsets.start..).map(|(_, records)| records);
-            preview.group(&group.name).compacted_records = removed.sum();
+            let impact = preview.group(&group.name);
+            impact.compacted_records = removed.sum();
+            if count.removed.uncounted_records > 0 {
+                let unread_records = partition.records_in(start_offset.clamp(offsets.start, offsets.end)..offsets.end);
+                let left_records = unread_records.saturating_sub(impact.compacted_records);
+                impact.uncounted_records = left_records.min(count.removed.uncounted_records);
+            }
         }
         Ok(())
     }
@@ -106,20 +112,20 @@ impl CompactionCount {
         // A tombstone that no pass has come to yet begins its wait with the next.
         let since_ms = placed.tombstones_since_ms().unwrap_or(self.now_ms);
         let tombstones_expire = since_ms.saturating_add(self.delete_retention_ms) <= self.now_ms;
-        placed.for_each(|offset, record| {
+        placed.for_each_key(|offset, record| {
             if (self.start_offset..self.until_offset).contains(&offset) {
                 self.judge(offset, record, tombstones_expire);
             }
         })
     }
 
-    fn judge(&mut self, offset: i64, record: &Record<'_>, tombstones_expire: bool) {
+    fn judge(&mut self, offset: i64, record: RecordKey<'_>, tombstones_expire: bool) {
         let this = (offset, record.timestamp_ms);
         let Some(key) = record.key else { return self.remove(this, |removed| &mut removed.keyless_records) };
         let mut hasher = DefaultHasher::new();
         hasher.write(key);
         let hash = hasher.finish();
-        let earlier = if record.value.is_none() && tombstones_expire {
+        let earlier = if record.is_tombstone && tombstones_expire {
             self.remove(this, |removed| &mut removed.expired_tombstones);
             self.latest.remove(&hash)
         } else if let Some(latest) = self.latest.get_mut(&hash) {

@@ -15,6 +15,8 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt};
 use siltlog_manifest::TopicId;
+use siltlog_manifest::state::access::Operation::Describe;
+use siltlog_manifest::state::access::{Resource, Rights};
 use siltlog_manifest::state::transactions::Transactor;
 use siltlog_manifest::state::{State, Topic, TopicConfig, TopicRef};
 use siltlog_reader::{ReadError, Reader};
@@ -43,12 +45,18 @@ const PARALLEL_PARTITIONS: usize = 16;
 const COUNT_TIMEOUT: Duration = Duration::from_secs(20);
 
 impl Admin {
-    pub async fn preview(&self, reader: &Reader, operation: &AdminOperation) -> Result<Preview, PreviewError> {
+    /// It leaves out the groups and the topics that `rights` do not allow to be seen, and says so.
+    pub async fn preview(
+        &self,
+        reader: &Reader,
+        operation: &AdminOperation,
+        rights: &Rights,
+    ) -> Result<Preview, PreviewError> {
         self.manifest.sync().await.map_err(AdminError::from)?;
         let preview = |state: Arc<State>| async move {
-            match self.preview_in(reader, &state, operation).await {
+            match self.preview_in(reader, &state, operation, rights).await {
                 Err(PreviewError::Unreadable(error)) => Err(error),
-                outcome => Ok(outcome),
+                outcome => Ok(outcome.map(|preview| preview.seen_with(rights))),
             }
         };
         with_steady_index(&self.manifest, preview).await?
@@ -59,6 +67,7 @@ impl Admin {
         reader: &Reader,
         state: &State,
         operation: &AdminOperation,
+        rights: &Rights,
     ) -> Result<Preview, PreviewError> {
         let find = |id: TopicId, may_be_deleted: bool| {
             let topic = if may_be_deleted { state.any_topic(id) } else { state.topic(id) };
@@ -79,7 +88,9 @@ impl Admin {
                 let ends = Vec::from_iter(topic.partitions().map(|(index, one)| (index, one.end_offset())));
                 preview_trim(reader, state, topic, &ends).await
             }
-            AdminOperation::ChangeGroup { group, change } => self.preview_group(reader, state, group, change).await,
+            AdminOperation::ChangeGroup { group, change } => {
+                self.preview_group(reader, state, group, change, rights).await
+            }
             AdminOperation::AbortTransaction(transactor) => Ok(preview_abort(state, transactor)),
         }
     }
@@ -124,6 +135,7 @@ impl Admin {
         before: &State,
         name: &str,
         change: &GroupChange,
+        rights: &Rights,
     ) -> Result<Preview, PreviewError> {
         let now_ms = self.manifest.host().now_ms();
         let after = &change.rehearse(before, name, now_ms)?;
@@ -150,9 +162,14 @@ impl Admin {
                 view.add_skipped(&mut one, name, groups[0]).await?;
                 Ok((takes_more || one.group(name).skipped_records > 0, one))
             });
+            let is_visible = rights.may(Describe, Resource::Topic(&topic.name));
             for (is_a_loss, one) in partitions.await? {
                 preview.needs_confirmation |= is_a_loss;
-                preview.add(one);
+                if is_visible {
+                    preview.add(one);
+                } else {
+                    preview.has_hidden_topics |= is_a_loss;
+                }
             }
         }
         Ok(preview)

@@ -28,6 +28,8 @@ pub struct Preview {
     pub groups: BTreeMap<String, GroupImpact>,
     /// Whether `groups` leaves out some that the caller may not describe.
     pub has_hidden_groups: bool,
+    /// Whether records also go, or are passed over, in topics that the caller may not describe. No figure counts them.
+    pub has_hidden_topics: bool,
     /// The settings that keep records for less long than before.
     pub stricter_settings: Vec<StricterSetting>,
 }
@@ -71,6 +73,8 @@ pub struct GroupImpact {
     pub soon_lost_records: u64,
     /// Unread records that key compaction removes.
     pub compacted_records: u64,
+    /// Further unread records that key compaction may remove, in partitions where not all were judged.
+    pub uncounted_records: u64,
     /// Unread records that a hold keeps for the time being. The hold may be another group's.
     pub held_records: u64,
     /// The size of the batches that its own hold keeps.
@@ -89,8 +93,9 @@ pub(super) struct PartitionPreview {
 }
 
 impl Preview {
-    /// Leaves out the groups and the topics that `rights` do not allow to be seen. The totals stay whole.
-    pub fn seen_with(mut self, rights: &Rights) -> Self {
+    /// Leaves out the groups and the partitions that `rights` do not allow to be seen. The totals stay, since whoever may
+    /// change a topic's settings must be told what that takes from it.
+    pub(super) fn seen_with(mut self, rights: &Rights) -> Self {
         let group_count = self.groups.len();
         self.groups.retain(|group, _| rights.may(Describe, Resource::Group(group)));
         self.has_hidden_groups = self.groups.len() < group_count;
@@ -148,6 +153,7 @@ impl AddAssign for GroupImpact {
         self.lost_records += other.lost_records;
         self.soon_lost_records += other.soon_lost_records;
         self.compacted_records += other.compacted_records;
+        self.uncounted_records += other.uncounted_records;
         self.held_records += other.held_records;
         self.held_bytes += other.held_bytes;
         self.skipped_records += other.skipped_records;

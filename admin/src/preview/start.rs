@@ -97,11 +97,16 @@ impl<'a> PartitionView<'a> {
     ) -> Result<(), ReadError> {
         let Self { reader, partition, .. } = self;
         let committed = |group: Option<&Group>| group?.position(self.part()).and_then(Position::offset);
-        let (from_offset, until_offset) = match (committed(before), committed(self.state.group(name))) {
-            (None, None) => return Ok(()),
-            // With no commit it has read nothing; and a consumer that finds none starts at the end by default.
-            (from_offset, until_offset) => (from_offset.unwrap_or(0), until_offset.unwrap_or(i64::MAX)),
+        let after = self.state.group(name);
+        let from_offset = match (committed(before), committed(after)) {
+            // A group that is deleted gives up the partitions that it has yet to commit in, too.
+            (None, None) => before.filter(|_| after.is_none()).and_then(|group| group.unread_from(self.part())),
+            // With no commit it has read nothing.
+            (from_offset, _) => from_offset.or(Some(0)),
         };
+        let Some(from_offset) = from_offset else { return Ok(()) };
+        // A consumer that finds no commit starts at the end by default.
+        let until_offset = committed(after).unwrap_or(i64::MAX);
         let offsets = from_offset.max(partition.start_offset())..until_offset.min(partition.stable_offset());
         let impact = preview.group(name);
         impact.skipped_records = reader.count_records(partition, offsets.clone()).await?;

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 
 use rand::prelude::*;
 use siltlog_compactor::{Compactor, Options, Shape};
-use siltlog_manifest::state::groups::{Part, Position};
+use siltlog_manifest::state::groups::{Group, Part, Position};
 use siltlog_manifest::state::transactions::request::Step;
 use siltlog_manifest::state::{Enlistment, Request};
 use siltlog_manifest::{Manifest, ManifestOptions};
@@ -184,7 +184,7 @@ impl World {
     /// Returns the preview, unless the operation is refused.
     async fn check(&self, operation: &AdminOperation) -> Option<Preview> {
         let (before, old) = (self.records().await, self.manifest.snapshot());
-        let preview = self.admin.preview(&self.reader, operation).await;
+        let preview = self.admin.preview(&self.reader, operation, &Rights::UNLIMITED).await;
         assert_eq!(self.manifest.sync().await.unwrap().next_slot(), old.next_slot(), "a preview writes nothing");
         let preview = match (preview, self.admin.perform(&self.reader, operation).await) {
             (Ok(preview), Ok(())) => preview,
@@ -225,7 +225,12 @@ impl World {
                 reads.and_then(|one| one.unread_from(part)).is_some_and(|from| from <= offset)
             };
             let is_skipped = |&&(index, offset): &&(u32, i64)| match (position(&old, index), position(state, index)) {
-                (None, None) => false,
+                (None, None) => {
+                    let had_offsets = |one: &&Group| one.positions_in(self.topic).next().is_some();
+                    let deleted = old.group(group).filter(had_offsets).filter(|_| state.group(group).is_none());
+                    let from = deleted.and_then(|one| one.unread_from(Part { topic: self.topic, partition: index }));
+                    from.is_some_and(|from| from <= offset)
+                }
                 (from, until) => (from.unwrap_or(0)..until.unwrap_or(i64::MAX)).contains(&offset),
             };
             let impact = preview.groups.get(group).copied().unwrap_or_default();
@@ -277,13 +282,18 @@ async fn a_count_that_runs_out_of_memory_or_time_says_so_and_never_overstates() 
     for _ in 0..20 {
         world.produce().await;
     }
+    let offsets = vec![(Part { topic: world.topic, partition: 0 }, 0)];
+    let change = GroupChange::Reset { offsets, evicts: false };
+    world.admin.perform(&world.reader, &AdminOperation::ChangeGroup { group: "g".into(), change }).await.unwrap();
     let state = world.manifest.snapshot();
     let config = &TopicConfig::new([("cleanup.policy".into(), "compact".into())].into());
     let view = PartitionView::all(&world.reader, &state, state.topic(world.topic).unwrap())[0];
     let count = async |timeout, max_keys| {
         let (mut preview, limits) = (view.unchanged(), CountLimits { deadline: Instant::now() + timeout, max_keys });
         view.add_compacted(&mut preview, config, world.manifest.host(), limits).await.unwrap();
-        (preview.impact.removed.records, preview.impact.removed.uncounted_records)
+        let (removed, unread) = (preview.impact.removed, preview.groups["g"]);
+        assert_eq!((unread.compacted_records, unread.uncounted_records), (removed.records, removed.uncounted_records));
+        (removed.records, removed.uncounted_records)
     };
     let ((all, none), (some, uncounted)) = (count(COUNT_TIMEOUT, 100).await, count(COUNT_TIMEOUT, 3).await);
     assert!(none == 0 && 0 < some && some < all && all <= some + uncounted, "{all} {some} {uncounted}");

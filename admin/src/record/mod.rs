@@ -10,6 +10,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
+use siltlog_segment::MAX_HEADERS;
 use utoipa::ToSchema;
 
 pub use self::buffer::{DeferredEscapes, JsonBuffer};
@@ -18,9 +19,6 @@ pub use self::write::write;
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct BadField(pub String);
-
-/// Each takes far more memory than its three bytes of JSON.
-const MAX_HEADERS: usize = 100_000;
 
 /// Of a key or a value that is given as JSON. Those who read it back have limits too, and few have a higher one.
 const MAX_DEPTH: usize = 1000;

@@ -129,7 +129,7 @@ impl RangeReader {
             round.is_caught_up &= offsets.is_empty();
             self.cursor(partition).next_offset = if offsets.is_empty() { end_offset } else { offsets.start };
         }
-        Round { sink, memory: Some(memory), is_caught_up: round.is_caught_up, failure: outcome.err().or(round.failure) }
+        Round { sink, memory, is_caught_up: round.is_caught_up, failure: outcome.err().or(round.failure) }
     }
 
     fn cursor(&mut self, partition: u32) -> &mut Cursor {

@@ -1,16 +1,21 @@
 //! The budget for decompressed records, and for what is made of them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use siltlog_store::{Budget, Grant};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
+
+use crate::ReadError;
 
 #[derive(Clone)]
 pub(crate) struct Decompression {
     budget: Budget,
     /// Lets in one scan at a time that needs more than the whole budget. It so holds up only others of its kind.
     oversized: Budget,
+    /// Whether the holder of `oversized` has ended its scan, and waits for a client to take the output.
+    is_sending: watch::Sender<bool>,
     /// Turns at the cores, so that scans do not take every thread from the store's files.
     pub(super) turns: Arc<Semaphore>,
 }
@@ -18,15 +23,17 @@ pub(crate) struct Decompression {
 /// A scan's grant. Hold it until the sink's output is counted in another budget.
 #[derive(Debug)]
 pub struct Memory {
-    _grant: Grant,
+    grant: Grant,
     size_bytes: usize,
-    is_oversized: bool,
+    /// Only an oversized grant has this.
+    is_sending: Option<watch::Sender<bool>>,
 }
 
 /// Bytes that keep a grant until the last of them is dropped.
 struct Attached {
     bytes: Bytes,
-    _memory: Memory,
+    is_sending: watch::Sender<bool>,
+    _grant: Grant,
 }
 
 /// A scan ends once its sink holds this much.
@@ -35,6 +42,8 @@ pub(super) const OUTPUT_BYTES: usize = 4 << 20;
 pub(super) const FIRST_GRANT_BYTES: usize = OUTPUT_BYTES + (4 << 20);
 /// A record is held as it is, and in the output at up to one and a half times its size. A filter's copy is gone by then.
 const COPIES_PER_RECORD: usize = 3;
+/// How long a scan waits behind one client's download. It holds fetched blocks, and maybe a turn at searching, meanwhile.
+const SEND_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What a scan needs to read a record with a decoder. It grows in few steps, since each may start a batch again.
 pub(super) fn needed_bytes(decoder_bytes: usize, record_bytes: usize) -> usize {
@@ -47,27 +56,47 @@ impl Decompression {
         Self {
             budget: Budget::new(memory_bytes.max(2 * FIRST_GRANT_BYTES)),
             oversized: Budget::new(1),
+            is_sending: watch::Sender::new(false),
             turns: Arc::new(Semaphore::new(cores)),
         }
     }
 
     /// The caller must hold no other [`Memory`], or two scans could wait for each other.
-    pub(super) async fn take(&self, size_bytes: usize) -> Memory {
-        let (budget, is_oversized) = self.budget_for(size_bytes);
-        Memory { _grant: budget.take(size_bytes).await, size_bytes, is_oversized }
+    pub(super) async fn take(&self, size_bytes: usize) -> Result<Memory, ReadError> {
+        let (budget, is_sending) = self.budget_for(size_bytes);
+        tokio::select! {
+            biased;
+            grant = budget.take(size_bytes) => Ok(Memory { grant, size_bytes, is_sending }),
+            () = self.slow_send(), if is_sending.is_some() => {
+                let why = "this node holds one very large record at a time, and is still sending one to a slow client";
+                Err(ReadError::Unavailable(why.to_owned()))
+            }
+        }
+    }
+
+    /// Resolves once one output has been waiting for its client for [`SEND_TIMEOUT`].
+    async fn slow_send(&self) {
+        let mut is_sending = self.is_sending.subscribe();
+        while is_sending.wait_for(|is_sending| *is_sending).await.is_ok()
+            && tokio::time::timeout(SEND_TIMEOUT, is_sending.changed()).await.is_ok()
+        {}
     }
 
     /// Makes `memory` cover `size_bytes` if that takes no wait, and returns whether it does.
     pub(super) fn try_grow(&self, memory: &mut Memory, size_bytes: usize) -> bool {
-        if size_bytes <= memory.size_bytes || memory.is_oversized {
+        if size_bytes <= memory.size_bytes || memory.is_sending.is_some() {
             return true;
         }
-        let (budget, is_oversized) = self.budget_for(size_bytes);
-        budget.try_take(size_bytes).map(|grant| *memory = Memory { _grant: grant, size_bytes, is_oversized }).is_some()
+        let (budget, is_sending) = self.budget_for(size_bytes);
+        budget.try_take(size_bytes).map(|grant| *memory = Memory { grant, size_bytes, is_sending }).is_some()
     }
 
-    fn budget_for(&self, size_bytes: usize) -> (&Budget, bool) {
-        if size_bytes <= self.budget.total_bytes() { (&self.budget, false) } else { (&self.oversized, true) }
+    fn budget_for(&self, size_bytes: usize) -> (&Budget, Option<watch::Sender<bool>>) {
+        if size_bytes <= self.budget.total_bytes() {
+            (&self.budget, None)
+        } else {
+            (&self.oversized, Some(self.is_sending.clone()))
+        }
     }
 }
 
@@ -75,15 +104,41 @@ impl Memory {
     /// Gives the grant back, unless `output` has a record that is too large for any budget to count. Then the grant
     /// lasts as long as `output`, so that there is only one such record in memory at a time.
     pub fn release_with(self, output: Bytes) -> Bytes {
-        if self.is_oversized && output.len() > 2 * OUTPUT_BYTES {
-            return Bytes::from_owner(Attached { bytes: output, _memory: self });
-        }
-        output
+        let Some(is_sending) = self.is_sending.filter(|_| output.len() > 2 * OUTPUT_BYTES) else { return output };
+        is_sending.send_replace(true);
+        Bytes::from_owner(Attached { bytes: output, is_sending, _grant: self.grant })
+    }
+}
+
+impl Drop for Attached {
+    fn drop(&mut self) {
+        self.is_sending.send_replace(false);
     }
 }
 
 impl AsRef<[u8]> for Attached {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn an_oversized_scan_waits_for_other_scans_but_not_for_a_slow_client() {
+        let (decompression, size_bytes) = (Decompression::new(0), 100 << 20);
+        let first = decompression.take(size_bytes).await.unwrap();
+        let mut second = Box::pin(decompression.take(size_bytes));
+        assert!(tokio::time::timeout(100 * SEND_TIMEOUT, &mut second).await.is_err());
+
+        let output = first.release_with(vec![0; 3 * OUTPUT_BYTES].into());
+        assert!(matches!(second.await, Err(ReadError::Unavailable(_))));
+        assert!(decompression.take(FIRST_GRANT_BYTES).now_or_never().unwrap().is_ok());
+        drop(output);
+        assert!(decompression.take(size_bytes).now_or_never().unwrap().is_ok());
     }
 }

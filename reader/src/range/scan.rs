@@ -82,10 +82,21 @@ const MAX_WAITING_OUTPUT_BYTES: usize = 64 << 10;
 impl Reader {
     /// Scans until the chunks end, or the sink or a limit says to stop. Unless the sink is full, it always gets further.
     /// The scan is given back even after an error, with what came before the error.
-    pub(super) async fn run_scan<S: Sink>(&self, mut scan: Scan<S>) -> (Scan<S>, Memory, Result<(), (u32, ReadError)>) {
+    pub(super) async fn run_scan<S: Sink>(
+        &self,
+        mut scan: Scan<S>,
+    ) -> (Scan<S>, Option<Memory>, Result<(), (u32, ReadError)>) {
         let mut size_bytes = FIRST_GRANT_BYTES;
         loop {
-            let (decompression, mut memory) = (self.decompression.clone(), self.decompression.take(size_bytes).await);
+            let decompression = self.decompression.clone();
+            let mut memory = match decompression.take(size_bytes).await {
+                Ok(memory) => memory,
+                Err(error) => {
+                    let waiting = scan.chunks.iter().find(|chunk| !chunk.batches.is_empty());
+                    let partition = waiting.expect("only a batch can need an oversized grant").partition;
+                    return (scan, None, Err((partition, error)));
+                }
+            };
             let turn = decompression.turns.clone().acquire_owned().await;
             // The work owns the grant and the turn, because it goes on if this future is dropped.
             let work = move || (scan.run(&decompression, &mut memory), scan, memory, drop(turn));
@@ -97,7 +108,7 @@ impl Reader {
                 {
                     size_bytes = needed;
                 }
-                stop => return (scan, memory, stop.map(drop)),
+                stop => return (scan, Some(memory), stop.map(drop)),
             }
         }
     }

@@ -69,7 +69,7 @@ impl Reader {
         outcome.map_err(|(_, error)| error)?;
         let unfinished = chunks.iter().map(|chunk| &chunk.offsets).find(|offsets| !offsets.is_empty());
         let edge = unfinished.map_or(far_edge, |offsets| if is_forward { offsets.start } else { offsets.end });
-        Ok(Stepped { sink, memory: Some(memory), unread: rest(edge), read_bytes })
+        Ok(Stepped { sink, memory, unread: rest(edge), read_bytes })
     }
 
     /// Also returns whether the range has no other leaf that could hold one of its records.

@@ -141,7 +141,8 @@ impl From<AppendError> for Failure {
         let code = match &error {
             AppendError::Batch(BatchError::Truncated | BatchError::BadCrc) => Code::CorruptMessage,
             AppendError::Batch(BatchError::UnknownCodec(_)) => Code::UnsupportedCompressionType,
-            AppendError::Batch(BatchError::TooLarge { .. }) | AppendError::TooLarge { .. } => Code::MessageTooLarge,
+            AppendError::Batch(BatchError::TooLarge { .. } | BatchError::TooManyHeaders)
+            | AppendError::TooLarge { .. } => Code::MessageTooLarge,
             AppendError::Batch(BatchError::ClaimsLogAppendTime) | AppendError::Timestamp { .. } => {
                 Code::InvalidTimestamp
             }

@@ -188,6 +188,11 @@ def limited(console: Console, _kafka: str, _addresses: list[str]) -> None:
     expect(tile(console, "Lost")).to_contain_text("hidden from you")
     expect(page.locator("#page")).not_to_contain_text("secret")
     console.look("hidden-group")
+    # She may delete it, and learns that it then passes over records, but not how many.
+    page.get_by_role("button", name="Delete").click()
+    expect(page.get_by_role("dialog")).to_contain_text("In topics that you may not see, records will be removed")
+    expect(page.get_by_role("dialog")).not_to_contain_text("50")
+    page.keyboard.press("Escape")
 
     # He may describe the topic `open` and the group `own`, which has lost 3 of its 10 records.
     log_in("bob")
@@ -197,6 +202,10 @@ def limited(console: Console, _kafka: str, _addresses: list[str]) -> None:
     console.look("limited-overview")
     page.get_by_role("link", name="open").click()
     expect(tile(console, "A month")).to_contain_text("GLACIER_IR costs more than STANDARD")
+    # He may read as the group, but a reset also needs the right to read the topic.
+    console.open("groups/own", "own")
+    expect(console.rows("partitions")).to_contain_text(["open 0"])
+    expect(page.get_by_role("button", name="Reset")).to_have_count(0)
 
 
 def hang(console: Console, _kafka: str, _addresses: list[str]) -> None:

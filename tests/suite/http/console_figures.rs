@@ -100,7 +100,9 @@ fn a_limited_user_gets_a_first_page_and_is_never_told_that_what_is_hidden_is_wel
         for user in ann bob; do echo $user | siltlog user add $user; done
         siltlog acl add ann --cluster --group blind --allow describe
         siltlog acl add bob --topic open --group own --allow describe
-        siltlog acl add bob --topic open --allow describe-configs";
+        siltlog acl add bob --topic open --allow describe-configs
+        siltlog acl add bob --group own --allow read
+        seq 50 | siltlog produce secret; siltlog acl add ann --group blind --allow delete";
     siltlog.run_script(script).success();
     let node = siltlog.serve(&["--roles", "writer,reader", "--auth"]);
     Walk::begin("limited", node.address(), &[node.http_address()]).finish();

@@ -76,6 +76,9 @@ impl Caller {
 }
 
 impl Rights {
+    /// Those of a command, which holds the keys to the bucket.
+    pub const UNLIMITED: Self = Self(None);
+
     pub fn is_unlimited(&self) -> bool {
         self.0.is_none()
     }

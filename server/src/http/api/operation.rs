@@ -21,7 +21,7 @@ pub(super) struct DryRunQuery {
 /// The operation's preview, as far as the visitor may see it.
 pub(super) async fn preview(door: &Door, visitor: &Visitor, operation: &AdminOperation) -> Result<Preview, Problem> {
     door.head().await?;
-    Ok(door.node.admin.preview(&door.node.reader, operation).await?.seen_with(&visitor.rights()))
+    Ok(door.node.admin.preview(&door.node.reader, operation, &visitor.rights()).await?)
 }
 
 /// Answers a dry run with the preview, and anything else with no content once it is done.

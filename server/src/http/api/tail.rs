@@ -124,7 +124,8 @@ pub(super) async fn tail(
     if partitions.len() > MAX_PARTITIONS {
         return Err(Code::Invalid.because(format!("a tail covers at most {MAX_PARTITIONS} partitions; name one")));
     }
-    let (bookmark, removed) = match (headers.get("last-event-id").filter(|id| !id.is_empty()), from) {
+    let last_id = headers.get("last-event-id").filter(|id| !id.is_empty());
+    let (bookmark, removed) = match (last_id, from) {
         (Some(id), _) => {
             let bookmark = id.to_str().ok().and_then(Bookmark::parse);
             let bookmark = bookmark.ok_or_else(|| Code::Invalid.because("Last-Event-ID is not the id of an event"))?;
@@ -160,7 +161,8 @@ pub(super) async fn tail(
         wait,
         read_at: Instant::now(),
         sent_at: Instant::now(),
-        is_behind: false,
+        // The last connection may have broken just before the client was to be told.
+        is_behind: last_id.is_some(),
     };
     let rest = futures_util::stream::unfold(Some(tail), |tail| async move {
         let mut tail = tail?;
