@@ -157,7 +157,7 @@ fn an_abort_shows_the_records_that_no_consumer_will_get() {
     let site = Site::new(1);
     let mut wire = Wire::connect(site.node.address());
     let mut producer = Transactor::start(&mut wire, "p", Protocol::Old);
-    ["a=1", "b=2"].into_iter().for_each(|record| _ = producer.send(&mut wire, "t", record));
+    ["a=1", "b=2"].into_iter().for_each(|record| producer.send(&mut wire, "t", record));
     site.siltlog.run(&["transaction", "abort", "p"]).assert_fails(2, "\n2 records will go\n");
     site.run("transaction abort p --yes");
     assert_eq!((site.consume("t").len(), site.end_offsets()), (0, vec![json!(3)]));
