@@ -64,6 +64,12 @@ fn show_records(preview: &Preview) {
     for (records, noun, reason) in reasons.into_iter().filter(|(records, ..)| *records > 0) {
         note(format_args!("key compaction removes {} {reason}", count(records, noun)));
     }
+    if preview.removed.unblocked_records > 0 {
+        let unblocked = count(preview.removed.unblocked_records, "old record");
+        note(format_args!(
+            "that includes {unblocked} that retention takes once the younger ones before them have gone"
+        ));
+    }
 }
 
 fn show_groups(preview: &Preview) {

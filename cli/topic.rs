@@ -2,7 +2,7 @@ use std::io::stdout;
 
 use anyhow::{Result, anyhow, bail};
 use siltlog_admin::{
-    Admin, AdminError, AdminOperation, Alteration, ConfigEdit, EditOp, Mode, NewTopic, ResetPlan, TopicReport,
+    Admin, AdminError, AdminOperation, Alteration, ConfigEdit, EditOp, Mode, NewTopic, Prices, ResetPlan, TopicReport,
     check_config, check_partition_count, check_topic_name, check_trimmable, find_deleted,
 };
 use siltlog_manifest::Manifest;
@@ -10,6 +10,7 @@ use siltlog_manifest::state::{State, TopicConfig};
 use siltlog_reader::{Place, Reader};
 use siltlog_store::Access;
 
+use crate::cost::class_advice;
 use crate::preview;
 use crate::store::{MEMORY_BYTES, StoreArgs, admin, choose_partitions, find_topic};
 use crate::terminal::{self, confirm, count, note, size, table};
@@ -317,7 +318,7 @@ fn with_help(error: AdminError) -> anyhow::Error {
     }
 }
 
-/// Warns of those of `edits` that have no effect under `config`, or that look like a number in the wrong unit.
+/// Warns of those of `edits` that have no effect under `config`, look like a number in the wrong unit, or raise the bill.
 fn warn_of_settings(config: &TopicConfig, edits: &[ConfigEdit]) {
     for ConfigEdit { name, .. } in edits.iter().filter(|edit| edit.op != EditOp::Unset) {
         let short_ms = config.retention_ms.filter(|ms| name == "retention.ms" && *ms < SHORT_RETENTION_MS);
@@ -326,6 +327,13 @@ fn warn_of_settings(config: &TopicConfig, edits: &[ConfigEdit]) {
         } else if let Some(short_ms) = short_ms {
             note(format_args!("warning: {name} is only {short_ms}ms, so new records will be removed almost at once"));
         }
+    }
+    let changes_price =
+        edits.iter().any(|edit| ["siltlog.storage.class", "retention.ms"].contains(&edit.name.as_str()));
+    let class =
+        Prices::default().compare_by_age(config).filter(|class| changes_price && class.costs_more_than_standard);
+    if let Some((level, advice)) = class.and_then(|class| class_advice(&class, 0.0)) {
+        note(format_args!("{level}: on S3, {advice}"));
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a storage class charges: for keeping bytes, for deleting them early, and for reading them.
 
 use serde::Serialize;
-use siltlog_manifest::state::{StorageClass, Topic};
+use siltlog_manifest::state::{StorageClass, Topic, TopicConfig};
 use siltlog_reader::{ReadError, Reader};
 use utoipa::ToSchema;
 
@@ -71,6 +71,11 @@ impl Prices {
 
     pub(crate) fn by_name(&self) -> impl Iterator<Item = (&'static str, ClassPrice)> {
         StorageClass::NAMES.into_iter().zip(self.0)
+    }
+
+    /// The comparison for a topic with these settings, if no limit on size takes its records sooner.
+    pub fn compare_by_age(&self, config: &TopicConfig) -> Option<ClassComparison> {
+        self.compare(config.storage_class, config.retention_ms.map(|retention_ms| retention_ms as f64 / DAY_MS))
     }
 
     /// `None` for STANDARD itself.

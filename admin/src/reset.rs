@@ -52,7 +52,40 @@ impl ResetPlan {
             ),
             None => Default::default(),
         };
-        let (mut plan, mut offsets, group) = (Self::default(), offsets.into_iter(), state.group(group));
+        let mut plan = Self::moving(state, group, topic, partitions, &offsets);
+        for one in &mut plan.partitions {
+            one.is_no_longer_kept = removed.binary_search_by_key(&one.partition, |other| other.partition).is_ok();
+        }
+        Ok(plan)
+    }
+
+    /// Each of `partitions` goes to its own offset, or to its start if that is later. An error says what is wrong.
+    pub fn to_offsets(
+        state: &State,
+        group: &str,
+        topic: &Topic,
+        partitions: Range<u32>,
+        offsets: &[i64],
+    ) -> Result<Self, String> {
+        if offsets.len() != partitions.len() {
+            return Err(format!("there must be one offset for each partition, which makes {}", partitions.len()));
+        }
+        let chosen = topic.partitions().filter(|(index, _)| partitions.contains(index));
+        let kept = chosen.zip(offsets).map(|((index, partition), &offset)| match partition.end_offset() {
+            end_offset if (0..=end_offset).contains(&offset) => Ok(offset.max(partition.start_offset())),
+            end_offset => Err(format!("partition {index} has no offset {offset}; its end is {end_offset}")),
+        });
+        let kept: Vec<_> = kept.collect::<Result<_, _>>()?;
+        let mut plan = Self::moving(state, group, topic, partitions, &kept);
+        for (one, offset) in plan.partitions.iter_mut().zip(offsets) {
+            one.is_no_longer_kept = *offset < one.start_offset;
+        }
+        Ok(plan)
+    }
+
+    /// With no `offsets`, nothing moves.
+    fn moving(state: &State, group: &str, topic: &Topic, partitions: Range<u32>, offsets: &[i64]) -> Self {
+        let (mut plan, mut offsets, group) = (Self::default(), offsets.iter().copied(), state.group(group));
         for (index, partition) in topic.partitions().filter(|(index, _)| partitions.contains(index)) {
             let (start_offset, end_offset) = (partition.start_offset(), partition.end_offset());
             let position = group.and_then(|group| group.position(Part { topic: topic.id, partition: index }));
@@ -67,10 +100,10 @@ impl ResetPlan {
                 committed,
                 offset: new.or(committed),
                 lost: position.map_or(0, |position| position.lost_records),
-                is_no_longer_kept: removed.binary_search_by_key(&index, |one| one.partition).is_ok(),
+                is_no_longer_kept: false,
             });
         }
-        Ok(plan)
+        plan
     }
 
     /// The furthest end of the partitions, if `to` is an offset beyond it. That is more likely a slip than a wish.

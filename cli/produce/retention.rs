@@ -22,7 +22,7 @@ pub fn retention_ms(topic: &Topic) -> Option<i64> {
 pub fn warning(topic: &Topic, position: &Position, timestamp_ms: i64) -> String {
     format!(
         "warning: {position} is dated {}, which is already older than the topic's retention of {}; the compactor will \
-         remove it and any like it. To keep them: siltlog topic alter {} -c retention.ms=-1",
+         remove it and any like it, unless a group's hold keeps them. To keep them: siltlog topic alter {} -c retention.ms=-1",
         show_time(timestamp_ms),
         humantime::format_duration(Duration::from_millis(retention_ms(topic).unwrap_or(0) as u64)),
         topic.name

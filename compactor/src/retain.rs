@@ -56,9 +56,12 @@ impl Compactor {
     ) -> Result<Option<Cut>, ReadError> {
         let partition = topic.partition(index).ok_or(ReadError::NoSuchPartition)?;
         let Some(wanted) = self.new_start(zeal, topic, index, partition).await? else { return Ok(None) };
-        let cut =
-            self.reader.hold_back((index, wanted).into(), holds, partition, &topic.config, self.removal_ms()).await?;
-        if cut.before <= partition.start_offset() {
+        let (start_offset, now_ms) = (partition.start_offset(), self.removal_ms());
+        let cut = self
+            .reader
+            .hold_back((index, wanted).into(), holds, partition, start_offset, &topic.config, now_ms)
+            .await?;
+        if cut.before <= start_offset {
             return Ok(None);
         }
         Ok(Some(self.reader.tally(cut, state, groups::Part { topic: topic.id, partition: index }, partition).await))

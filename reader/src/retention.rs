@@ -8,17 +8,19 @@ use siltlog_manifest::state::{Partition, State, TopicConfig};
 use crate::{ReadError, Reader};
 
 impl Reader {
-    /// Where the partition starts under `config`, if each record stays `delay_ms` longer than that says.
+    /// Where one pass under `config` moves a start that is at `start_offset`, if each record stays `delay_ms` longer
+    /// than `config` says.
     pub async fn retained_from(
         &self,
         partition: &Partition,
+        mut start_offset: i64,
         config: &TopicConfig,
         now_ms: i64,
         delay_ms: i64,
     ) -> Result<i64, ReadError> {
-        let (then_ms, mut start_offset) = (now_ms.saturating_sub(delay_ms), partition.start_offset());
+        let then_ms = now_ms.saturating_sub(delay_ms);
         if let Some(retention_ms) = config.retention_ms {
-            let kept = self.first_batch_since(partition, 0, then_ms.saturating_sub(retention_ms)).await?;
+            let kept = self.first_batch_since(partition, start_offset, then_ms.saturating_sub(retention_ms)).await?;
             start_offset = kept.map_or(partition.end_offset(), |kept| kept.offset);
         }
         if let Some(limit_bytes) = config.retention_bytes {
@@ -29,20 +31,22 @@ impl Reader {
         Ok(start_offset.min(partition.stable_offset()))
     }
 
-    /// Takes a cut that retention wants back to where `holds` allow it.
+    /// Takes a cut that retention wants back to where `holds` allow it, in a partition whose start is at `start_offset`.
     pub async fn hold_back(
         &self,
         mut cut: Cut,
         holds: &Holds<'_>,
         partition: &Partition,
+        start_offset: i64,
         config: &TopicConfig,
         now_ms: i64,
     ) -> Result<Cut, ReadError> {
         let in_the_way = holds.on(cut.partition).filter(|(_, _, unread_from)| *unread_from < cut.before);
         for by_ms in BTreeSet::from_iter(in_the_way.map(|(_, hold_ms, _)| hold_ms)) {
-            cut.overdue.push(Overdue { by_ms, before: self.retained_from(partition, config, now_ms, by_ms).await? });
+            let before = self.retained_from(partition, start_offset, config, now_ms, by_ms).await?;
+            cut.overdue.push(Overdue { by_ms, before });
         }
-        Ok(Cut { before: holds.allow(&cut).max(partition.start_offset()), ..cut })
+        Ok(Cut { before: holds.allow(&cut).max(start_offset), ..cut })
     }
 
     /// Counts what groups lose by `cut`, where the index cannot tell. Damage leaves the index's estimate, since a cut may be

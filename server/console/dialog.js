@@ -7,8 +7,14 @@ import { announce, button } from "./widgets.js";
 
 /** The button is disabled for this long once a preview appears, so that a double click cannot confirm it unread. */
 const READING_MS = 750;
-/** An older preview is made again before it is confirmed, and shown again if it has changed. */
+/**
+ * A preview is made again as it is confirmed, and shown again if it has changed. For this long, a change in its figures
+ * alone does not count, since on a busy topic they change all the time.
+ */
 const PREVIEW_LIFE_MS = 60_000;
+
+/** @type {(text: string | null) => string | undefined} */
+const withoutFigures = (text) => text?.replace(/\d[\d,.]*/g, "");
 
 /** @type {{signal: AbortSignal, update: () => boolean} | undefined} */
 let updater;
@@ -31,12 +37,14 @@ export function updateInPlace({ signal }, update) {
  * @param {() => Promise<string>} plan.submit Gives what to tell the user.
  * @param {() => Promise<Child>} [plan.preview] Gives what the user must see first, if anything.
  * @param {boolean} [plan.previewsAtOnce] The preview does not depend on the fields, and is shown as the dialog opens.
+ * @param {boolean} [plan.submitsPreview] What is submitted is the last preview itself, which cannot go out of date.
  * @param {[RegExp, string][]} [plan.wording] Puts the form's own words for the API's in an error.
  * @param {() => string} [plan.next] The page to go on to. By default, this one anew.
  * @param {boolean} [plan.isGrave]
  * @returns {void}
  */
-export function ask({ title, fields, action, submit, preview, previewsAtOnce, wording = [], next, isGrave }) {
+export function ask({ title, fields, action, submit, preview, wording = [], next, isGrave, ...plan }) {
+  const { previewsAtOnce, submitsPreview } = plan;
   const outlook = h("div", { class: "outlook", role: "status", tabindex: -1 });
   const failure = h("p", { class: "failure", role: "alert" });
   const confirm = h("button", { class: isGrave ? "grave" : "primary" }, action);
@@ -51,7 +59,8 @@ export function ask({ title, fields, action, submit, preview, previewsAtOnce, wo
 
   /** @returns {Promise<boolean>} Whether the user has seen all that there is to see. */
   async function showPreview() {
-    if (!preview || performance.now() - previewedAt < PREVIEW_LIFE_MS) return true;
+    const isRecent = performance.now() - previewedAt < PREVIEW_LIFE_MS;
+    if (!preview || (isRecent && submitsPreview)) return true;
     const [asked, seen] = [edits, outlook.textContent];
     confirm.textContent = "Checking…";
     const warning = await preview()
@@ -60,7 +69,9 @@ export function ask({ title, fields, action, submit, preview, previewsAtOnce, wo
     if (asked !== edits || !dialog.open) return false;
     redraw(outlook, warning);
     previewedAt = performance.now();
-    if (!warning || outlook.textContent === seen) return true;
+    const said = outlook.textContent;
+    if (!warning || said === seen || (isRecent && withoutFigures(said) === withoutFigures(seen))) return true;
+    if (seen) failure.textContent = "This has changed since it was shown, so nothing was done. Read it again.";
     confirm.textContent = previewsAtOnce ? action : "Confirm";
     confirm.disabled = true;
     setTimeout(() => (confirm.disabled = false), READING_MS);

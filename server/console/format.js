@@ -88,6 +88,9 @@ export function exactSpan(ms) {
   return parts.join(" ") || "0s";
 }
 
+/** @type {(typed: string) => string} Lag and retention are printed as spans with no sign, which a place needs. */
+export const signedSpan = (typed) => (/^[\d,]+(ms|[smhd])( \d+(ms|[smh]))*$/.test(typed) ? `-${typed}` : typed);
+
 /** @type {(timeMs: number) => string} */
 export function time(timeMs) {
   if (timeMs < 0) return NONE;

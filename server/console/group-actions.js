@@ -3,7 +3,7 @@
 import { Problem, call, url } from "./api.js";
 import { ask } from "./dialog.js";
 import { h } from "./dom.js";
-import { count, exactSpan, plural, wholeNumber } from "./format.js";
+import { count, exactSpan, plural, signedSpan, wholeNumber } from "./format.js";
 import { describe, paragraphs } from "./preview.js";
 import { atWriter } from "./user.js";
 import { button, field, input, select, tick } from "./widgets.js";
@@ -18,6 +18,7 @@ const PLACES = [
 
 /** @type {[RegExp, string][]} */
 const WORDING = [
+  [/^To: there must be one offset .*/, "The topic has gained partitions since the preview. Open this dialog again."],
   [/^To: /, "Offset or time: "],
   [/^Max: /, "At most: "],
   [/say end/, "move to the head"],
@@ -76,11 +77,15 @@ export function reset(group, topics, only) {
   const force = eviction(group);
   placeField.hidden = true;
 
+  /** @type {(number | null)[] | undefined} The head and a span back from now have moved on by the time of Confirm. */
+  let shown;
+
   /** @type {(isDry: boolean) => Promise<ResetPlan>} */
   function send(isDry) {
     const where = { topic: topic.value, partition: wholeNumber(partition.value, "Partition") };
     const how = { force: force.box.checked, create: false, dry_run: isDry };
-    const body = { ...where, ...how, to: to.value || place.value.trim() };
+    const asked = to.value || signedSpan(place.value.trim());
+    const body = { ...where, ...how, to: isDry || asked === "current" ? asked : (shown ?? asked) };
     return call("POST", url`v1/groups/${group.group}/offsets`, { body }).catch(force.reveal);
   }
 
@@ -94,8 +99,11 @@ export function reset(group, topics, only) {
     ],
     action: "Preview",
     wording: WORDING,
+    submitsPreview: true,
     async preview() {
+      shown = undefined;
       const { partitions, repeated, preview } = await send(true);
+      shown = partitions.map((one) => one.offset);
       const moved = partitions.filter((one) => one.offset !== one.committed);
       const unkept = partitions.filter((one) => one.is_no_longer_kept).length;
       const lost = partitions.reduce((sum, one) => sum + one.lost, 0);

@@ -60,6 +60,7 @@ export async function overviewPage(visit) {
 function tilesOf({ throughput, cache_hit_rate: hitRate, bill, ...overview }) {
   const now = throughput.at(-1);
   const hits = hitRate === null ? NONE : `${Math.floor(hitRate * 1000) / 10}%`;
+  const deleted = overview.deleted_topics > 0 ? `, and ${plural(overview.deleted_topics, "deleted topic")}` : "";
   const period = span(Math.round(((now?.time_ms ?? 0) - (throughput[0]?.time_ms ?? 0)) / 1000) + SAMPLE_SECONDS);
   return [
     tile(
@@ -70,7 +71,7 @@ function tilesOf({ throughput, cache_hit_rate: hitRate, bill, ...overview }) {
     tile(
       "Stored",
       bytes(overview.stored_bytes),
-      `${plural(overview.topics, "topic")}, ${plural(overview.partitions, "partition")}`,
+      `${plural(overview.topics, "topic")}, ${plural(overview.partitions, "partition")}${deleted}`,
     ),
     tile("Not yet sealed", bytes(overview.fresh_bytes), "awaits the compactor"),
     tile("Cache hit rate", hits, `${hitRate === null ? "no reads here in" : "at this node, over"} the last ${period}`),

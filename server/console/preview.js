@@ -30,6 +30,8 @@ export function describe(preview, fate = "will be removed for good") {
     compacted(preview.superseded_records, "record", "that a later one with the same key replaces"),
     compacted(preview.keyless_records, "record", "with no key"),
     compacted(preview.expired_tombstones, "tombstone", "older than delete.retention.ms"),
+    preview.unblocked_records > 0 &&
+      `That includes ${plural(preview.unblocked_records, "old record")} that retention takes once the younger ones before them have gone.`,
     records + uncounted === 0 && stricter.length > 0 && "No record goes yet, but from now on records go sooner.",
     preview.held_bytes > 0 && `Holds will keep ${bytes(preview.held_bytes)} for now.`,
     ...Object.entries(preview.groups).flatMap(([name, impact]) => groupLines(name, impact)),

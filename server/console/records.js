@@ -2,7 +2,7 @@
 
 import { Problem, call, messageOf, url } from "./api.js";
 import { h, redraw } from "./dom.js";
-import { count, plural, time, wholeNumber } from "./format.js";
+import { count, plural, signedSpan, time, wholeNumber } from "./format.js";
 import { follow } from "./live.js";
 import { recordRow } from "./payload.js";
 import { remember } from "./route.js";
@@ -137,12 +137,10 @@ function queryOf({ text, key, from, partition }, view) {
  * @type {(typed: string, view: string) => string}
  */
 function placeOf(typed, view) {
-  // Lag and retention are printed as spans with no sign.
-  if (/^[\d,]+(ms|[smhd])( \d+(ms|[smh]))*$/.test(typed)) return `-${typed}`;
   // Going back, the API leaves out the time itself, but whoever pastes a record's time expects to find that record.
   const printed = typed.replace(/ UTC$/, "");
   const timeMs = printed.startsWith("@") ? Number(printed.slice(1)) : Date.parse(`${printed.replace(" ", "T")}Z`);
-  return view === "Newest" && timeMs >= 0 && time(timeMs) === printed ? time(timeMs + 1) : typed;
+  return view === "Newest" && timeMs >= 0 && time(timeMs) === printed ? time(timeMs + 1) : signedSpan(typed);
 }
 
 /**

@@ -74,7 +74,9 @@ const whyNotInForce = ({ not_in_force: lacking }, name) =>
 export function warnOfLowLimit(name, value) {
   const amount = Number(value || -1);
   const isLow = amount >= 0 && amount < (SUSPECT[name] ?? 0);
-  return isLow && `That is only ${gloss(name, String(amount)) || 0}, so new records will be removed almost at once.`;
+  const size = amount === 0 ? "zero" : `only ${gloss(name, String(amount))}`;
+  const fate = name === "retention.ms" ? "almost at once" : "almost as soon as others follow them";
+  return isLow && `That is ${size}, so new records will be removed ${fate}.`;
 }
 
 /** @type {(topic: Topic, setting: Setting, before: string) => void} */
@@ -86,7 +88,7 @@ function change(topic, { name, meaning, default: standard }, before) {
       ? "Bytes, or such as 10GiB. "
       : "";
   const plain = () => plainValue(name, value.value) || null;
-  const body = () => ({ config: { [name]: plain() } });
+  const body = () => ({ id: topic.id, config: { [name]: plain() } });
   const reason = whyNotInForce(topic, name);
   ask({
     title: `Change ${name}`,

@@ -97,7 +97,7 @@ export function restore({ name: topic, id, records, deleted_at: deletedAt }) {
 }
 
 /** @type {(usage: Usage) => void} */
-export function addPartitions({ name, partitions }) {
+export function addPartitions({ name, id, partitions }) {
   const total = input({ inputmode: "numeric", required: true });
   ask({
     title: `Add partitions to ${name}`,
@@ -113,14 +113,15 @@ export function addPartitions({ name, partitions }) {
     async submit() {
       const wanted = wholeNumber(total.value, "New total") ?? 0;
       if (wanted <= partitions) throw new Error(`New total must be more than the ${count(partitions)} that it has.`);
-      await call("PATCH", url`v1/topics/${name}`, { body: { partitions: wanted } });
+      await call("PATCH", url`v1/topics/${name}`, { body: { id, partitions: wanted } });
       return `${name} has ${plural(wanted, "partition")}.`;
     },
   });
 }
 
-/** @type {(name: string) => void} */
-export function remove(name) {
+/** @type {(usage: Usage) => void} */
+export function remove({ name, id }) {
+  const path = url`v1/topics/${name}?id=${id}`;
   ask({
     title: `Delete ${name}`,
     fields: h("p", {}, "It can be restored from the list of topics for a day, and is then gone for good."),
@@ -128,11 +129,11 @@ export function remove(name) {
     isGrave: true,
     previewsAtOnce: true,
     async preview() {
-      const lines = describe(await call("DELETE", url`v1/topics/${name}?dry_run=true`), "will go with it");
+      const lines = describe(await call("DELETE", `${path}&dry_run=true`), "will go with it");
       return lines.length > 0 ? lines : h("p", {}, "It has no records.");
     },
     async submit() {
-      await call("DELETE", url`v1/topics/${name}`);
+      await call("DELETE", path);
       return `Deleted ${name}.`;
     },
     next: () => "#/topics",

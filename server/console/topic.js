@@ -66,7 +66,7 @@ export async function topicPage(visit, name) {
     caller,
     may("write") && button("Produce", () => produce(name, id), { class: "primary" }),
     may("alter") && button("Add partitions", () => addPartitions(usage)),
-    may("delete") && button("Delete", () => remove(name)),
+    may("delete") && button("Delete", () => remove(usage)),
   );
   const tabs = h("nav", { class: "tabs", "aria-label": "Views of the topic" }, links);
   const content = await TABS[tab](visit, name, caller).catch((error) => {

@@ -37,7 +37,8 @@ export async function topicsPage(visit) {
       topics.length > 0 && legend(["behind", "Fresh"], ["read", "Sealed"], ["cold", "Sealed, in a colder class"]),
     );
     live.show(topics);
-    deleted.show(usages.filter((usage) => usage.deleted_at !== null));
+    const gone = usages.filter((usage) => usage.deleted_at !== null);
+    deleted.show(gone.sort((a, b) => (b.deleted_at ?? 0) - (a.deleted_at ?? 0)));
     graves.hidden = topics.length === usages.length;
   }
 

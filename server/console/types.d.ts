@@ -27,6 +27,7 @@ interface Overview {
   topics: number;
   partitions: number;
   groups: number;
+  deleted_topics: number;
   stored_bytes: number;
   fresh_bytes: number;
   nodes: NodeReport[];
@@ -93,6 +94,7 @@ interface Tier {
 
 interface Topic {
   name: string;
+  id: string;
   config: Record<string, string>;
   not_in_force: Record<string, string>;
   partitions: Partition[];
@@ -126,6 +128,7 @@ interface Preview {
   superseded_records: number;
   keyless_records: number;
   expired_tombstones: number;
+  unblocked_records: number;
   uncounted_records: number;
   newest_timestamp: number | null;
   held_bytes: number;

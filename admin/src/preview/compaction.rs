@@ -4,14 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hasher};
 
 use futures_util::{StreamExt, TryStreamExt};
-use siltlog_manifest::state::TopicConfig;
 use siltlog_reader::ReadError;
 use siltlog_segment::{BatchError, Placed, RecordKey};
 use siltlog_store::Host;
 use tokio::time::Instant;
 
 use super::report::{PartitionPreview, RemovedRecords};
-use super::start::PartitionView;
+use super::start::{PartitionView, Retention};
 
 /// What does not fit in these is reported as uncounted.
 #[derive(Clone, Copy)]
@@ -29,29 +28,36 @@ struct CompactionCount {
     until_offset: i64,
     now_ms: i64,
     delete_retention_ms: i64,
-    /// The offset and the timestamp of each key's latest record so far, by the key's hash.
-    latest: HashMap<u64, (i64, i64)>,
+    /// Each key's latest record so far, by the key's hash.
+    latest: HashMap<u64, RecordPosition>,
     max_keys: usize,
     removed: RemovedRecords,
     /// For each offset from which some group has not read: how many records go from there up to the next such offset.
     removed_from: BTreeMap<i64, u64>,
 }
 
+#[derive(Clone, Copy)]
+struct RecordPosition {
+    offset: i64,
+    batch_offset: i64,
+    timestamp_ms: i64,
+}
+
 /// What a key takes in a table that has just doubled, together with the one that it has outgrown.
-pub(super) const KEY_BYTES: usize = 86;
+pub(super) const KEY_BYTES: usize = 114;
 const PARALLEL_BLOCKS: usize = 8;
 
 impl PartitionView<'_> {
-    /// Adds what key compaction under `config` removes from the records that `preview` leaves.
+    /// Adds what key compaction removes from the records that `preview` leaves, and what retention takes after that.
     pub async fn add_compacted(
         self,
         preview: &mut PartitionPreview,
-        config: &TopicConfig,
+        retention: Retention<'_>,
         host: &Host,
         limits: CountLimits,
     ) -> Result<(), ReadError> {
         let (Self { reader, partition, .. }, start_offset) = (self, preview.impact.new_start_offset);
-        let (now_ms, stable_offset) = (host.now_ms(), partition.stable_offset());
+        let (Retention { config, now_ms, .. }, stable_offset) = (retention, partition.stable_offset());
         let young = match config.number("min.compaction.lag.ms") {
             0 => None,
             lag_ms => {
@@ -92,11 +98,19 @@ impl PartitionView<'_> {
             count.removed.uncounted_records += partition.records_in(reached..until_offset);
         }
 
+        let unblocked =
+            if count.removed.uncounted_records == 0 { self.unblocked(&count.latest, retention) } else { Vec::new() };
+        for record in &unblocked {
+            count.removed.add(record, |removed| &mut removed.unblocked_records);
+            preview.impact.new_start_offset = record.offset + 1;
+        }
         preview.impact.removed += count.removed;
         for (group, offsets) in unread {
             let removed = count.removed_from.range(offsets.start..).map(|(_, records)| records);
             let impact = preview.group(&group.name);
             impact.compacted_records = removed.sum();
+            impact.lost_records +=
+                (unblocked.len() - unblocked.partition_point(|one| one.offset < offsets.start)) as u64;
             if count.removed.uncounted_records > 0 {
                 let unread_records = partition.records_in(start_offset.clamp(offsets.start, offsets.end)..offsets.end);
                 let left_records = unread_records.saturating_sub(impact.compacted_records);
@@ -104,6 +118,25 @@ impl PartitionView<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Those of the records that key compaction leaves which retention then takes, in order. A batch ages from the newest
+    /// record that is left in it, so old batches may no longer have a young one to wait behind.
+    fn unblocked(self, left: &HashMap<u64, RecordPosition>, retention: Retention<'_>) -> Vec<RecordPosition> {
+        let Some(retention_ms) = retention.config.retention_ms else { return Vec::new() };
+        let cutoff_ms = retention.now_ms.saturating_sub(retention_ms);
+        let holds = Vec::from_iter(retention.holds.on(self.index));
+        let mut left = Vec::from_iter(left.values().copied());
+        left.sort_unstable_by_key(|record| record.offset);
+        let is_expired = left.chunk_by(|a, b| a.batch_offset == b.batch_offset).flat_map(|batch| {
+            let time_ms = batch.iter().fold(i64::MIN, |newest_ms, record| newest_ms.max(record.timestamp_ms));
+            let holding = holds.iter().filter(|(_, hold_ms, _)| time_ms >= cutoff_ms.saturating_sub(*hold_ms));
+            let held_from = holding.fold(i64::MAX, |first, (_, _, unread_from)| first.min(*unread_from));
+            batch.iter().map(move |record| (0..cutoff_ms).contains(&time_ms) && record.offset < held_from)
+        });
+        let expired_count = is_expired.take_while(|is_expired| *is_expired).count();
+        left.truncate(expired_count);
+        left
     }
 }
 
@@ -114,13 +147,14 @@ impl CompactionCount {
         let tombstones_expire = since_ms.saturating_add(self.delete_retention_ms) <= self.now_ms;
         placed.for_each_key(|offset, record| {
             if (self.start_offset..self.until_offset).contains(&offset) {
-                self.judge(offset, record, tombstones_expire);
+                let this =
+                    RecordPosition { offset, batch_offset: placed.base_offset, timestamp_ms: record.timestamp_ms };
+                self.judge(this, record, tombstones_expire);
             }
         })
     }
 
-    fn judge(&mut self, offset: i64, record: RecordKey<'_>, tombstones_expire: bool) {
-        let this = (offset, record.timestamp_ms);
+    fn judge(&mut self, this: RecordPosition, record: RecordKey<'_>, tombstones_expire: bool) {
         let Some(key) = record.key else { return self.remove(this, |removed| &mut removed.keyless_records) };
         let mut hasher = DefaultHasher::new();
         hasher.write(key);
@@ -141,12 +175,18 @@ impl CompactionCount {
         }
     }
 
-    fn remove(&mut self, (offset, timestamp_ms): (i64, i64), reason: fn(&mut RemovedRecords) -> &mut u64) {
-        *reason(&mut self.removed) += 1;
-        self.removed.records += 1;
-        self.removed.newest_timestamp = self.removed.newest_timestamp.max(Some(timestamp_ms).filter(|ms| *ms >= 0));
-        if let Some((_, records)) = self.removed_from.range_mut(..=offset).next_back() {
+    fn remove(&mut self, record: RecordPosition, reason: fn(&mut RemovedRecords) -> &mut u64) {
+        self.removed.add(&record, reason);
+        if let Some((_, records)) = self.removed_from.range_mut(..=record.offset).next_back() {
             *records += 1;
         }
+    }
+}
+
+impl RemovedRecords {
+    fn add(&mut self, record: &RecordPosition, reason: fn(&mut Self) -> &mut u64) {
+        *reason(self) += 1;
+        self.records += 1;
+        self.newest_timestamp = self.newest_timestamp.max(Some(record.timestamp_ms).filter(|ms| *ms >= 0));
     }
 }

@@ -81,12 +81,12 @@ impl Admin {
             AdminOperation::TrimTopic { topic, cuts } => {
                 let topic = find(*topic, false)?;
                 check_trimmable(topic)?;
-                preview_trim(reader, state, topic, cuts).await
+                preview_trim(reader, state, topic, cuts, self.manifest.host().now_ms()).await
             }
             AdminOperation::DeleteTopic { topic, purge } => {
-                let topic = find(*topic, *purge)?;
-                let ends = Vec::from_iter(topic.partitions().map(|(index, one)| (index, one.end_offset())));
-                preview_trim(reader, state, topic, &ends).await
+                let views = PartitionView::all(reader, state, find(*topic, *purge)?);
+                let preview = sum(in_parallel(&views, |view| view.trimmed(view.partition.end_offset())).await?);
+                Ok(Preview { needs_confirmation: preview.offsets > 0, ..preview })
             }
             AdminOperation::ChangeGroup { group, change } => {
                 self.preview_group(reader, state, group, change, rights).await
@@ -120,7 +120,7 @@ impl Admin {
             let _turn = self.compaction_count.lock().await;
             let limits = CountLimits { deadline, max_keys: reader.memory_bytes() / 4 / KEY_BYTES };
             for (view, preview) in views.iter().zip(&mut partitions) {
-                view.add_compacted(preview, config, host, limits).await?;
+                view.add_compacted(preview, retention, host, limits).await?;
             }
             stricter_settings.extend(stricter_compaction);
         }
@@ -177,7 +177,7 @@ impl Admin {
 }
 
 impl Preview {
-    /// What a compactor's pass would take from the topic as it is, and what holds keep from it.
+    /// What a compactor would take from the topic as it is, and what holds keep from it.
     pub async fn of_retention(reader: &Reader, state: &State, topic: &Topic, now_ms: i64) -> Result<Self, ReadError> {
         let retention = Retention { config: &topic.config, holds: &state.holds(topic.id), now_ms };
         in_parallel(&PartitionView::all(reader, state, topic), |view| view.retained(retention)).await.map(sum)
@@ -189,14 +189,16 @@ async fn preview_trim(
     state: &State,
     topic: &Topic,
     cuts: &[(u32, i64)],
+    now_ms: i64,
 ) -> Result<Preview, PreviewError> {
+    let retention = Retention { config: &topic.config, holds: &state.holds(topic.id), now_ms };
     let check = |&(index, offset): &(u32, i64)| {
         let partition = topic.partition(index).ok_or(AdminError::NoSuchPartition)?;
         let view = PartitionView { reader, state, topic, index, partition };
         (0..=partition.end_offset()).contains(&offset).then_some((view, offset)).ok_or(AdminError::OffsetOutOfRange)
     };
     let cuts: Vec<_> = cuts.iter().map(check).collect::<Result<_, _>>()?;
-    let preview = sum(in_parallel(&cuts, |(view, offset)| view.trimmed(offset)).await?);
+    let preview = sum(in_parallel(&cuts, |(view, offset)| view.trimmed_then_retained(offset, retention)).await?);
     Ok(Preview { needs_confirmation: preview.offsets > 0, ..preview })
 }
 

@@ -36,7 +36,7 @@ pub struct Preview {
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
 pub struct RemovedRecords {
-    /// The records that go, for any reason. The next four are among them.
+    /// The records that go, for any reason. The next five are among them.
     pub records: u64,
     /// Key compaction removes these because a later record has the same key.
     pub superseded_records: u64,
@@ -44,6 +44,8 @@ pub struct RemovedRecords {
     pub keyless_records: u64,
     /// Key compaction removes these because they have been kept for `delete.retention.ms`.
     pub expired_tombstones: u64,
+    /// Retention takes these because a trim or key compaction removes the younger records that they have waited behind.
+    pub unblocked_records: u64,
     /// These belong to the transaction that is aborted.
     pub aborted_records: u64,
     /// The preview had no time or memory to judge these for key compaction, so more may go than it says.
@@ -141,6 +143,7 @@ impl AddAssign for RemovedRecords {
         self.superseded_records += other.superseded_records;
         self.keyless_records += other.keyless_records;
         self.expired_tombstones += other.expired_tombstones;
+        self.unblocked_records += other.unblocked_records;
         self.aborted_records += other.aborted_records;
         self.uncounted_records += other.uncounted_records;
         self.newest_timestamp = self.newest_timestamp.max(other.newest_timestamp);

@@ -19,7 +19,7 @@ pub(super) struct PartitionView<'a> {
     pub partition: &'a Partition,
 }
 
-/// The rules by which a compactor's pass would move the starts of a topic's partitions.
+/// The rules by which a compactor would move the starts of a topic's partitions.
 #[derive(Clone, Copy)]
 pub(super) struct Retention<'a> {
     pub config: &'a TopicConfig,
@@ -55,13 +55,43 @@ impl<'a> PartitionView<'a> {
         Ok(preview)
     }
 
-    /// Where retention would move the start, and where it would but for holds.
-    pub async fn cut(self, Retention { config, holds, now_ms }: Retention<'_>) -> Result<(Cut, i64), ReadError> {
-        let wanted = self.reader.retained_from(self.partition, config, now_ms, 0).await?;
-        Ok((self.reader.hold_back((self.index, wanted).into(), holds, self.partition, config, now_ms).await?, wanted))
+    /// An operator trims the partition to `offset`, and retention takes the old batches that waited behind what goes.
+    pub async fn trimmed_then_retained(
+        self,
+        offset: i64,
+        retention: Retention<'_>,
+    ) -> Result<PartitionPreview, ReadError> {
+        let mut until_offset = offset;
+        // What retention would take without the trim is no effect of it.
+        if offset > self.cut(retention).await?.0.before {
+            until_offset = self.cut_from(offset, retention).await?.0.before;
+        }
+        let mut preview = self.trimmed(until_offset).await?;
+        preview.impact.removed.unblocked_records =
+            self.reader.count_records(self.partition, offset..until_offset).await?;
+        Ok(preview)
     }
 
-    /// A compactor makes a pass.
+    /// Where retention would move the start, and where it would but for holds.
+    pub async fn cut(self, retention: Retention<'_>) -> Result<(Cut, i64), ReadError> {
+        self.cut_from(self.partition.start_offset(), retention).await
+    }
+
+    /// A pass that takes a young batch lets the next one take the old batches behind it, so this goes on until a pass
+    /// would take nothing.
+    async fn cut_from(self, mut start_offset: i64, retention: Retention<'_>) -> Result<(Cut, i64), ReadError> {
+        let (Self { reader, partition, index, .. }, Retention { config, holds, now_ms }) = (self, retention);
+        loop {
+            let wanted = reader.retained_from(partition, start_offset, config, now_ms, 0).await?;
+            let cut = reader.hold_back((index, wanted).into(), holds, partition, start_offset, config, now_ms).await?;
+            if cut.before == start_offset {
+                return Ok((cut, reader.retained_from(partition, wanted, config, now_ms, 0).await?));
+            }
+            start_offset = cut.before;
+        }
+    }
+
+    /// A compactor does all that is due.
     pub async fn retained(self, retention: Retention<'_>) -> Result<PartitionPreview, ReadError> {
         let (cut, wanted) = self.cut(retention).await?;
         let mut preview = self.trimmed(cut.before).await?;

@@ -24,6 +24,7 @@ const TICK_MS: i64 = 60_000;
 
 struct World {
     rng: StdRng,
+    backfill_share: f64,
     clock_ms: Arc<AtomicI64>,
     manifest: Manifest,
     admin: Admin,
@@ -63,6 +64,7 @@ impl World {
         let new = NewTopic { name: "t".into(), partitions: Some(PARTITIONS), config: Vec::new() };
         Self {
             rng: StdRng::seed_from_u64(seed),
+            backfill_share: if seed.is_multiple_of(3) { 0.0 } else { 0.5 },
             topic: admin.create(&new, Mode::Commit).await.unwrap().0,
             writer: Writer::start(manifest.clone(), WriterOptions::new(Duration::ZERO, MEMORY_BYTES)),
             reader: Reader::new(manifest.clone(), MEMORY_BYTES, None),
@@ -72,14 +74,15 @@ impl World {
         }
     }
 
-    /// Few keys, with tombstones, and records with no key while the topic takes them.
+    /// Few keys, with tombstones, and records with no key while the topic takes them. Some batches are backfilled.
     fn batch(&mut self) -> BatchBuilder {
         let compacts = self.manifest.snapshot().topic(self.topic).unwrap().config.compacts;
+        let age_ms = if self.rng.random_bool(self.backfill_share) { self.rng.random_range(1..30) * TICK_MS } else { 0 };
         let mut builder = BatchBuilder::default();
         for _ in 0..self.rng.random_range(1..8) {
             let key = [self.rng.random_range(b'a'..b'm')];
             builder.push(&Record {
-                timestamp_ms: self.clock_ms.load(SeqCst) - self.rng.random_range(0..1000),
+                timestamp_ms: self.clock_ms.load(SeqCst) - age_ms - self.rng.random_range(0..1000),
                 key: (compacts || self.rng.random_bool(0.8)).then_some(&key),
                 value: self.rng.random_bool(0.85).then_some(b"value"),
                 headers: Vec::new(),
@@ -274,6 +277,7 @@ fn the_preview_of_every_operation_equals_what_then_goes() {
     let all = ["abort", "alter", "delete group", "delete offsets", "delete topic", "hold", "release", "reset", "trim"];
     assert_eq!(Vec::from_iter(removing), all);
     assert!(reasons.superseded_records > 0 && reasons.keyless_records > 0 && reasons.expired_tombstones > 0);
+    assert!(reasons.unblocked_records > 0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -287,10 +291,11 @@ async fn a_count_that_runs_out_of_memory_or_time_says_so_and_never_overstates() 
     world.admin.perform(&world.reader, &AdminOperation::ChangeGroup { group: "g".into(), change }).await.unwrap();
     let state = world.manifest.snapshot();
     let config = &TopicConfig::new([("cleanup.policy".into(), "compact".into())].into());
+    let retention = Retention { config, holds: &state.holds(world.topic), now_ms: world.clock_ms.load(SeqCst) };
     let view = PartitionView::all(&world.reader, &state, state.topic(world.topic).unwrap())[0];
     let count = async |timeout, max_keys| {
         let (mut preview, limits) = (view.unchanged(), CountLimits { deadline: Instant::now() + timeout, max_keys });
-        view.add_compacted(&mut preview, config, world.manifest.host(), limits).await.unwrap();
+        view.add_compacted(&mut preview, retention, world.manifest.host(), limits).await.unwrap();
         let (removed, unread) = (preview.impact.removed, preview.groups["g"]);
         assert_eq!((unread.compacted_records, unread.uncounted_records), (removed.records, removed.uncounted_records));
         (removed.records, removed.uncounted_records)

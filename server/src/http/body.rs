@@ -29,6 +29,9 @@ pub(super) struct Text {
 /// A body that is one JSON object.
 pub(super) struct Object<T>(pub T);
 
+/// The body of a route that takes none. A `dry_run` in it must not pass for one that was heeded.
+pub(super) struct NoBody;
+
 /// Enough for a search's cursor over the most partitions that a topic can have.
 const MAX_OBJECT_BYTES: usize = 2 << 20;
 /// A body of unknown size first gets a little room, and holds it if it has to wait for more. This many such take half of
@@ -48,6 +51,21 @@ impl<T: DeserializeOwned> FromRequest<Arc<Door>> for Object<T> {
             return Err(Code::Malformed.because("the body must be a JSON object, in braces"));
         }
         serde_json::from_str(text).map(Self).map_err(|error| Code::Malformed.because(error))
+    }
+}
+
+impl FromRequest<Arc<Door>> for NoBody {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, door: &Arc<Door>) -> Result<Self, Problem> {
+        let (parts, body) = request.into_parts();
+        match read(door, &parts.headers, body, MAX_OBJECT_BYTES).await?.text.trim() {
+            "" | "{}" => Ok(Self),
+            _ => {
+                Err(Code::Malformed
+                    .because("this route takes no body; its options go in the query, as in ?dry_run=true"))
+            }
+        }
     }
 }
 

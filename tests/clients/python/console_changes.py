@@ -24,7 +24,7 @@ def refusal(console: Console) -> Locator:
 
 def losses(console: Console, _others: list[str]) -> None:
     """The node has `--default-retention 30d`."""
-    for part in (new_topic, settings, holds, resets, restores):
+    for part in (new_topic, settings, holds, resets, restores, changes_under_a_dialog):
         part(console)
 
 
@@ -155,6 +155,48 @@ def restores(console: Console) -> None:
     console.press("Restore")
     console.expect_page("t")
     expect(console.page.locator(".tiles")).to_contain_text("1,200")
+
+
+def changes_under_a_dialog(console: Console) -> None:
+    """Someone else acts between each preview and its confirmation."""
+    old = [{"value": "v", "timestamp": int(time.time() * 1000) - 3 * DAY_MS}] * 100
+    console.call("POST", "topics/busy/records", old)
+    console.call("POST", "groups/reader/offsets", {"topic": "busy", "to": "start"})
+    console.open("groups/reader", "reader")
+    console.press("Reset offsets")
+    console.control("Move to").select_option("")
+    console.control("Offset or time").fill("1d 4h")
+    console.press("Preview")
+    expect(preview(console)).to_contain_text("will pass over 100 unread records")
+    console.call("POST", "topics/busy/records", old)
+    console.press("Confirm")
+    console.expect_done("Reset")
+    assert console.call("GET", "groups/reader")["lag"] == 100
+
+    console.call("PUT", "groups/reader/hold", {"max": "30d"})
+    console.open("topics/busy?tab=settings", "busy")
+    console.press("Change retention.ms")
+    console.control("Value").fill("1d")
+    console.press("Change")
+    expect(preview(console)).to_contain_text("100 unread records that only a hold keeps")
+    console.call("DELETE", "groups/reader/hold")
+    console.press("Confirm")
+    expect(refusal(console)).to_contain_text("This has changed since it was shown")
+    expect(preview(console)).to_contain_text("reader will lose 100 unread records")
+
+    def replace_topic_and_press(action: str) -> None:
+        console.call("DELETE", "topics/busy")
+        console.call("POST", "topics/busy/records", old)
+        console.press(action)
+        expect(refusal(console)).to_contain_text("another has taken its name")
+        assert console.call("GET", "topics/busy")["config"]["retention.ms"] == str(30 * DAY_MS)
+        console.press("Cancel")
+
+    replace_topic_and_press("Confirm")
+    console.open("topics/busy", "busy")
+    console.press("Delete")
+    expect(preview(console)).to_contain_text("100 records")
+    replace_topic_and_press("Delete")
 
 
 def abilities(console: Console, others: list[str]) -> None:

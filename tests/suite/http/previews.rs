@@ -123,6 +123,9 @@ fn the_command_and_the_dry_run_show_what_then_goes() {
         let asked = at_terminal(&site, command, "n");
         assert!(asked.contains("? [y/N] ") && asked.contains("nothing was changed"), "{asked}");
         let preview = request.map(|request| dry_run(&site, request));
+        if let Some(["DELETE", path, _]) = request {
+            site.http.send("DELETE", path, r#"{"dry_run": true}"#).assert_problem(400, "?dry_run=true");
+        }
         assert_eq!(site.run("inspect"), head, "{command}");
 
         match request.filter(|_| index % 2 == 0) {
@@ -150,6 +153,22 @@ fn the_command_and_the_dry_run_show_what_then_goes() {
             );
         }
     }
+}
+
+#[test]
+fn a_trim_counts_the_backfill_that_waited_behind_what_it_drops() {
+    let site = Site::on(Store::directory(), 1, &["--roles", "writer,reader"]);
+    site.http.post(RECORDS, r#"{"value": "young"}"#).ok();
+    site.http.post(RECORDS, r#"{"value": "old", "timestamp": 1600000000000}"#.repeat(5)).ok();
+    site.run("group reset g --topic t --to 1 --yes");
+    site.run("topic alter t -c retention.ms=86400000 --yes");
+
+    let asked = at_terminal(&site, "topic trim t --before 1", "y");
+    site.run("compact");
+
+    assert!(asked.contains("\n6 records will go") && asked.contains("includes 5 old records"), "{asked}");
+    let row = asked.lines().find(|line| line.starts_with("g ")).unwrap();
+    assert_eq!((row.split_whitespace().nth(2), &site.json("group describe g")["lost"]), (Some("5"), &json!(5)));
 }
 
 #[test]
@@ -183,6 +202,7 @@ fn only_a_change_that_keeps_records_for_less_long_is_asked_about() {
     }
     run("topic alter t -c cleanup.policy=compact,delete").assert_fails(2, "no limit  1\n");
     assert!(run("topic create empty -c retention.ms=7").stderr.contains("retention.ms is only 7ms"));
+    assert!(run("topic alter empty -c siltlog.storage.class=GLACIER_IR").stderr.contains("costs more than STANDARD"));
     site.run("topic alter empty -c cleanup.policy=compact");
 }
 
@@ -194,6 +214,11 @@ fn a_reset_counts_partitions_with_no_commit_and_says_when_the_place_is_gone() {
     reset(json!({"topic": "t", "to": 10, "partition": 0})).ok();
     let plan = reset(json!({"topic": "t", "to": "end", "dry_run": true})).ok();
     assert_eq!([&plan["skipped"], &plan["preview"]["groups"]["one"]["skipped_records"]], [25, 25]);
+    reset(json!({"topic": "t", "to": [20]})).assert_problem(400, "one offset for each partition");
+    reset(json!({"topic": "t", "to": [20, 21]})).assert_problem(400, "partition 1 has no offset 21");
+    let plan = reset(json!({"topic": "t", "to": [12, 0], "dry_run": true})).ok();
+    let moves = [0, 1].map(|at| json!([plan["partitions"][at]["offset"], plan["partitions"][at]["is_no_longer_kept"]]));
+    assert_eq!(moves, [json!([12, false]), json!([5, true])]);
 
     for (to, partitions) in [("2020-01-01", 2), ("4", 2), ("2020-09-13T12:26:50Z", 1), ("5", 0), ("start", 0)] {
         let asked = site.siltlog.run(&["group", "reset", "one", "--topic", "t", "--to", to]).stderr;

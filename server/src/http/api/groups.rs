@@ -13,7 +13,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::operation::{DryRunQuery, preview, preview_or_perform};
 use super::{NoQuery, Shared, Whereabouts, choose_partitions, find_topic};
 use crate::http::answer;
-use crate::http::body::Object;
+use crate::http::body::{NoBody, Object};
 use crate::http::login::Visitor;
 use crate::http::problem::{Code, Problem};
 
@@ -48,8 +48,7 @@ pub(super) struct DeleteQuery {
 #[schema(example = json!({"topic": "orders", "to": "start"}))]
 pub(super) struct ResetForm {
     topic: String,
-    /// The next record to read. `current` moves nothing and only clears the losses, so members may be active.
-    to: Whereabouts,
+    to: ResetTarget,
     /// Only this one.
     #[schema(maximum = 2147483647)]
     #[serde(default, deserialize_with = "whole_number")]
@@ -60,6 +59,19 @@ pub(super) struct ResetForm {
     create: Option<bool>,
     /// Give the answer with its preview, and change nothing.
     dry_run: Option<bool>,
+}
+
+/// The next record to read.
+#[derive(Deserialize, ToSchema)]
+#[serde(
+    untagged,
+    expecting = "a place must be an offset, a list of offsets, or a string such as \"start\", \"end\" or \"-2h\""
+)]
+enum ResetTarget {
+    /// `current` moves nothing and only clears the losses, so members may be active.
+    Place(Whereabouts),
+    /// One offset for each partition in order, such as a dry run has given.
+    Offsets(Vec<i64>),
 }
 
 #[derive(Serialize, ToSchema)]
@@ -147,6 +159,7 @@ pub(super) async fn delete_group(
     visitor: Visitor,
     Path(path): Path<GroupPath>,
     Query(query): Query<DeleteQuery>,
+    _: NoBody,
 ) -> Result<Response, Problem> {
     visitor.check(Delete, Resource::Group(&path.group)).await?;
     let change = GroupChange::Delete { evicts: query.force.unwrap_or(false) };
@@ -176,8 +189,11 @@ pub(super) async fn reset_group(
     visitor.check(Read, Resource::Topic(&form.topic)).await?;
     door.check_writer()?;
     check_group_name(&name)?;
-    let is_current = matches!(&form.to, Whereabouts::Text(text) if text == "current");
-    let to = (!is_current).then(|| form.to.place("to")).transpose()?;
+    let is_current = matches!(&form.to, ResetTarget::Place(Whereabouts::Text(text)) if text == "current");
+    let to = match &form.to {
+        ResetTarget::Place(place) if !is_current => Some(place.place("to")?),
+        _ => None,
+    };
     let (head, node) = (door.head().await?, &door.node);
     let topic = find_topic(&head, &form.topic)?;
     let partitions = choose_partitions(topic, form.partition)?;
@@ -186,15 +202,21 @@ pub(super) async fn reset_group(
             format!("to: the offset is past the end of the topic, which is {last_end}; to skip everything, say end");
         return Err(Code::Invalid.because(why));
     }
-    let evicts = match (head.group(&name), to) {
-        (Some(group), Some(_)) => must_evict(&head, group, form.force.unwrap_or(false))?,
-        (None, _) if is_current || form.create == Some(false) => return Err(AdminError::NoSuchGroup(name).into()),
+    let evicts = match head.group(&name) {
+        Some(group) if !is_current => must_evict(&head, group, form.force.unwrap_or(false))?,
+        None if is_current || form.create == Some(false) => return Err(AdminError::NoSuchGroup(name).into()),
         _ => false,
     };
-    let plan = ResetPlan::new(&node.reader, &head, &name, topic, partitions, to, door.now_ms()).await?;
-    let operation = path.operation(match to {
-        Some(_) => plan.change(topic, evicts),
-        None => GroupChange::ClearLosses { topic: topic.id, partition: form.partition },
+    let plan = match &form.to {
+        ResetTarget::Place(_) => {
+            ResetPlan::new(&node.reader, &head, &name, topic, partitions, to, door.now_ms()).await?
+        }
+        ResetTarget::Offsets(offsets) => ResetPlan::to_offsets(&head, &name, topic, partitions, offsets)
+            .map_err(|why| Code::Invalid.because(format!("to: {why}")))?,
+    };
+    let operation = path.operation(match is_current {
+        false => plan.change(topic, evicts),
+        true => GroupChange::ClearLosses { topic: topic.id, partition: form.partition },
     });
     if form.dry_run == Some(true) {
         return door.report(ResetReport { plan, preview: Some(preview(&door, &visitor, &operation).await?) }).await;
@@ -243,6 +265,7 @@ pub(super) async fn release_group(
     visitor: Visitor,
     Path(path): Path<GroupPath>,
     Query(query): Query<DryRunQuery>,
+    _: NoBody,
 ) -> Result<Response, Problem> {
     visitor.check(AlterConfigs, Resource::Group(&path.group)).await?;
     preview_or_perform(&door, &visitor, &path.operation(GroupChange::Release), query.dry_run).await

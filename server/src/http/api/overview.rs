@@ -28,6 +28,8 @@ struct Overview {
     topics: usize,
     partitions: u64,
     groups: usize,
+    /// Those that can still be restored. `stored_bytes` includes them.
+    deleted_topics: usize,
     stored_bytes: u64,
     /// What the compactor has yet to seal.
     fresh_bytes: u64,
@@ -106,6 +108,7 @@ pub(super) async fn overview(door: Shared, visitor: Visitor, _: Query<NoQuery>) 
         topics: state.topics().count(),
         partitions: state.topics().map(|topic| u64::from(topic.partition_count())).sum(),
         groups: state.groups().count(),
+        deleted_topics: state.deleted_topics().count(),
         stored_bytes: usages.iter().map(|usage| usage.stored_bytes).sum(),
         fresh_bytes: fresh_bytes(&state),
         nodes,

@@ -11,13 +11,13 @@ use siltlog_manifest::TopicId;
 use siltlog_manifest::state::access::Operation::{Alter, AlterConfigs, Delete, Describe, Read};
 use siltlog_manifest::state::access::Resource;
 use siltlog_manifest::state::settings::{SETTINGS, Setting};
-use siltlog_manifest::state::{Topic, TopicConfig, TopicRef};
+use siltlog_manifest::state::{State, Topic, TopicConfig, TopicRef};
 use utoipa::{IntoParams, ToSchema};
 
 use super::operation::{preview, preview_or_perform};
 use super::{NoQuery, Shared, TopicPath, find_topic};
 use crate::http::answer::Berth;
-use crate::http::body::Object;
+use crate::http::body::{NoBody, Object};
 use crate::http::login::Visitor;
 use crate::http::problem::{Code, Problem};
 use crate::http::{Door, LIGHT_BYTES, answer};
@@ -46,6 +46,8 @@ pub(super) struct AlterForm {
     partitions: Option<u32>,
     /// The settings to change. Null puts one back to its default.
     config: Option<Config>,
+    /// Only if the topic of this name still has this `id`.
+    id: Option<String>,
 }
 
 #[derive(Default, Deserialize, ToSchema)]
@@ -78,6 +80,8 @@ pub(super) struct RestoreForm {
 pub(super) struct DeleteQuery {
     /// Make it impossible to restore.
     purge: Option<bool>,
+    /// Only if the topic of this name still has this `id`.
+    id: Option<String>,
     /// Give the preview, and change nothing.
     dry_run: Option<bool>,
 }
@@ -221,10 +225,11 @@ pub(super) async fn delete_topic(
     visitor: Visitor,
     Path(path): Path<TopicPath>,
     Query(query): Query<DeleteQuery>,
+    _: NoBody,
 ) -> Result<Response, Problem> {
     visitor.check(Delete, Resource::Topic(&path.topic)).await?;
     door.check_writer()?;
-    let topic = find_topic(&*door.head().await?, &path.topic)?.id;
+    let topic = find_same_topic(&*door.head().await?, &path.topic, query.id.as_deref())?.id;
     let operation = AdminOperation::DeleteTopic { topic, purge: query.purge.unwrap_or(false) };
     preview_or_perform(&door, &visitor, &operation, query.dry_run).await
 }
@@ -281,6 +286,14 @@ pub(super) async fn list_settings(door: Shared, _: Query<NoQuery>) -> Json<Vec<S
     Json(SETTINGS.iter().map(report).collect())
 }
 
+/// The topic with this name, unless it has taken the place of the one with `id`.
+fn find_same_topic<'a>(head: &'a State, name: &str, id: Option<&str>) -> Result<&'a Topic, Problem> {
+    let topic = Some(find_topic(head, name)?).filter(|topic| id.is_none_or(|id| topic.id.to_string() == id));
+    topic.ok_or_else(|| {
+        Code::NoSuchTopic.because(format!("the topic {name:?} is no longer the same one: another has taken its name"))
+    })
+}
+
 async fn berth_for(door: &Door, partitions: u32) -> Result<Berth, Problem> {
     door.leaving.reserve(partitions as usize * PARTITION_REPORT_BYTES).await
 }
@@ -305,7 +318,7 @@ impl AlterForm {
     /// Asking for the partitions that it has is no error, so that a request can be sent twice.
     async fn alteration(self, door: &Door, name: &str) -> Result<(TopicId, Alteration), Problem> {
         let head = door.head().await?;
-        let topic = find_topic(&head, name)?;
+        let topic = find_same_topic(&head, name, self.id.as_deref())?;
         let partitions = self.partitions.filter(|count| *count != topic.partition_count());
         Ok((topic.id, Alteration { partitions, edits: self.config.unwrap_or_default().edits(), replaces: false }))
     }
