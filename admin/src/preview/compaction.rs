@@ -48,6 +48,32 @@ pub(super) const KEY_BYTES: usize = 114;
 const PARALLEL_BLOCKS: usize = 8;
 
 impl PartitionView<'_> {
+    /// Whether `preview` takes the young batch that key compaction waits at, so that it gets to older ones behind it.
+    pub async fn unblocks_compaction(
+        self,
+        preview: &PartitionPreview,
+        retention: Retention<'_>,
+    ) -> Result<bool, ReadError> {
+        let (start_offset, new_start_offset) = (self.partition.start_offset(), preview.impact.new_start_offset);
+        if !retention.config.compacts || new_start_offset == start_offset {
+            return Ok(false);
+        }
+        Ok(self.compactable_until(start_offset, retention).await? < new_start_offset)
+    }
+
+    /// Key compaction stops at an open transaction, and at the first batch that is younger than `min.compaction.lag.ms`.
+    async fn compactable_until(self, start_offset: i64, retention: Retention<'_>) -> Result<i64, ReadError> {
+        let Self { reader, partition, .. } = self;
+        let young = match retention.config.number("min.compaction.lag.ms") {
+            0 => None,
+            lag_ms => {
+                let from_offset = partition.cleaning().exact_until_offset.max(start_offset);
+                reader.first_batch_since(partition, from_offset, retention.now_ms.saturating_sub(lag_ms) + 1).await?
+            }
+        };
+        Ok(young.map_or(i64::MAX, |young| young.offset).min(partition.stable_offset()))
+    }
+
     /// Adds what key compaction removes from the records that `preview` leaves, and what retention takes after that.
     pub async fn add_compacted(
         self,
@@ -58,17 +84,10 @@ impl PartitionView<'_> {
     ) -> Result<(), ReadError> {
         let (Self { reader, partition, .. }, start_offset) = (self, preview.impact.new_start_offset);
         let (Retention { config, now_ms, .. }, stable_offset) = (retention, partition.stable_offset());
-        let young = match config.number("min.compaction.lag.ms") {
-            0 => None,
-            lag_ms => {
-                let from_offset = partition.cleaning().exact_until_offset.max(start_offset);
-                reader.first_batch_since(partition, from_offset, now_ms.saturating_sub(lag_ms) + 1).await?
-            }
-        };
         let unread = Vec::from_iter(self.state.unread(self.part(), stable_offset));
         let mut count = CompactionCount {
             start_offset,
-            until_offset: young.map_or(stable_offset, |young| young.offset.min(stable_offset)),
+            until_offset: self.compactable_until(start_offset, retention).await?,
             now_ms,
             delete_retention_ms: config.number("delete.retention.ms"),
             latest: HashMap::new(),

@@ -81,7 +81,7 @@ impl Admin {
             AdminOperation::TrimTopic { topic, cuts } => {
                 let topic = find(*topic, false)?;
                 check_trimmable(topic)?;
-                preview_trim(reader, state, topic, cuts, self.manifest.host().now_ms()).await
+                self.preview_trim(reader, state, topic, cuts).await
             }
             AdminOperation::DeleteTopic { topic, purge } => {
                 let views = PartitionView::all(reader, state, find(*topic, *purge)?);
@@ -95,7 +95,7 @@ impl Admin {
         }
     }
 
-    /// Counts all that retention takes under `config`, and what key compaction removes if `config` makes it stricter.
+    /// Counts all that retention takes under `config`, and what key compaction removes because of it.
     async fn preview_settings(
         &self,
         reader: &Reader,
@@ -103,9 +103,8 @@ impl Admin {
         topic: &Topic,
         config: &TopicConfig,
     ) -> Result<Preview, ReadError> {
-        let (host, holds) = (self.manifest.host(), &state.holds(topic.id));
-        let (retention, views) =
-            (Retention { config, holds, now_ms: host.now_ms() }, PartitionView::all(reader, state, topic));
+        let retention = Retention { config, holds: &state.holds(topic.id), now_ms: self.manifest.host().now_ms() };
+        let views = PartitionView::all(reader, state, topic);
         let mut partitions = in_parallel(&views, |view| async move {
             let mut preview = view.retained(retention).await?;
             view.add_soon_lost(&mut preview, retention).await.map(|()| preview)
@@ -114,17 +113,44 @@ impl Admin {
 
         let mut stricter_settings = settings::stricter_retention(&topic.config, config);
         let stricter_compaction = settings::stricter_compaction(&topic.config, config);
-        if !stricter_compaction.is_empty() && topic.retained_bytes() > 0 {
-            let deadline = Instant::now() + COUNT_TIMEOUT;
-            // One count at a time keeps the keys within their share of the memory.
-            let _turn = self.compaction_count.lock().await;
-            let limits = CountLimits { deadline, max_keys: reader.memory_bytes() / 4 / KEY_BYTES };
-            for (view, preview) in views.iter().zip(&mut partitions) {
-                view.add_compacted(preview, retention, host, limits).await?;
+        let is_stricter = !stricter_compaction.is_empty() && topic.retained_bytes() > 0;
+        let deadline = Instant::now() + COUNT_TIMEOUT;
+        for (view, preview) in views.into_iter().zip(&mut partitions) {
+            if is_stricter || view.unblocks_compaction(preview, retention).await? {
+                self.count_compacted(view, preview, retention, deadline).await?;
             }
+        }
+        if is_stricter {
             stricter_settings.extend(stricter_compaction);
         }
         Ok(Preview { needs_confirmation: !stricter_settings.is_empty(), stricter_settings, ..sum(partitions) })
+    }
+
+    async fn preview_trim(
+        &self,
+        reader: &Reader,
+        state: &State,
+        topic: &Topic,
+        cuts: &[(u32, i64)],
+    ) -> Result<Preview, PreviewError> {
+        let now_ms = self.manifest.host().now_ms();
+        let retention = Retention { config: &topic.config, holds: &state.holds(topic.id), now_ms };
+        let check = |&(index, offset): &(u32, i64)| {
+            let partition = topic.partition(index).ok_or(AdminError::NoSuchPartition)?;
+            let view = PartitionView { reader, state, topic, index, partition };
+            (0..=partition.end_offset()).contains(&offset).then_some((view, offset)).ok_or(AdminError::OffsetOutOfRange)
+        };
+        let cuts: Vec<_> = cuts.iter().map(check).collect::<Result<_, _>>()?;
+        let deadline = Instant::now() + COUNT_TIMEOUT;
+        let partitions = in_parallel(&cuts, |(view, offset)| async move {
+            let mut one = view.trimmed_then_retained(offset, retention).await?;
+            if view.unblocks_compaction(&one, retention).await? {
+                self.count_compacted(view, &mut one, retention, deadline).await?;
+            }
+            Ok(one)
+        });
+        let preview = sum(partitions.await?);
+        Ok(Preview { needs_confirmation: preview.offsets > 0, ..preview })
     }
 
     /// Counts what the group passes over, and what retention takes where the change lets it take more or the group loses
@@ -137,7 +163,7 @@ impl Admin {
         change: &GroupChange,
         rights: &Rights,
     ) -> Result<Preview, PreviewError> {
-        let now_ms = self.manifest.host().now_ms();
+        let (now_ms, deadline) = (self.manifest.host().now_ms(), Instant::now() + COUNT_TIMEOUT);
         let after = &change.rehearse(before, name, now_ms)?;
         let groups = [before, after].map(|state| state.group(name));
         let is_concerned = |topic: &&Topic| {
@@ -158,6 +184,9 @@ impl Admin {
                     one = view.unchanged();
                 }
                 view.add_soon_lost(&mut one, new).await?;
+                if view.unblocks_compaction(&one, new).await? {
+                    self.count_compacted(view, &mut one, new, deadline).await?;
+                }
                 one.groups.retain(|group, _| takes_more || group == name);
                 view.add_skipped(&mut one, name, groups[0]).await?;
                 Ok((takes_more || one.group(name).skipped_records > 0, one))
@@ -174,6 +203,19 @@ impl Admin {
         }
         Ok(preview)
     }
+
+    async fn count_compacted(
+        &self,
+        view: PartitionView<'_>,
+        preview: &mut PartitionPreview,
+        retention: Retention<'_>,
+        deadline: Instant,
+    ) -> Result<(), ReadError> {
+        // One count at a time keeps the keys within their share of the memory.
+        let _turn = self.compaction_count.lock().await;
+        let limits = CountLimits { deadline, max_keys: view.reader.memory_bytes() / 4 / KEY_BYTES };
+        view.add_compacted(preview, retention, self.manifest.host(), limits).await
+    }
 }
 
 impl Preview {
@@ -182,24 +224,6 @@ impl Preview {
         let retention = Retention { config: &topic.config, holds: &state.holds(topic.id), now_ms };
         in_parallel(&PartitionView::all(reader, state, topic), |view| view.retained(retention)).await.map(sum)
     }
-}
-
-async fn preview_trim(
-    reader: &Reader,
-    state: &State,
-    topic: &Topic,
-    cuts: &[(u32, i64)],
-    now_ms: i64,
-) -> Result<Preview, PreviewError> {
-    let retention = Retention { config: &topic.config, holds: &state.holds(topic.id), now_ms };
-    let check = |&(index, offset): &(u32, i64)| {
-        let partition = topic.partition(index).ok_or(AdminError::NoSuchPartition)?;
-        let view = PartitionView { reader, state, topic, index, partition };
-        (0..=partition.end_offset()).contains(&offset).then_some((view, offset)).ok_or(AdminError::OffsetOutOfRange)
-    };
-    let cuts: Vec<_> = cuts.iter().map(check).collect::<Result<_, _>>()?;
-    let preview = sum(in_parallel(&cuts, |(view, offset)| view.trimmed_then_retained(offset, retention)).await?);
-    Ok(Preview { needs_confirmation: preview.offsets > 0, ..preview })
 }
 
 /// It reads no records, because consumers wait while a transaction hangs.
