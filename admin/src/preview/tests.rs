@@ -245,7 +245,9 @@ impl World {
                     let positions = state.group(group).into_iter().flat_map(|one| one.positions());
                     positions.map(|one: &Position| one.lost_records).sum::<u64>()
                 };
-                assert_eq!(lost(&new) - lost(&old), impact.lost_records, "{group}: {context}");
+                // A record that both retention and key compaction would take is recorded as lost only if retention is first.
+                let least = if new.topic(self.topic).unwrap().config.compacts { 0 } else { impact.lost_records };
+                assert!((least..=impact.lost_records).contains(&(lost(&new) - lost(&old))), "{group}: {context}");
             }
         }
         Some(preview)

@@ -275,7 +275,9 @@ def markup(console: Console, kafka: str) -> None:
     expect_text(0)
 
     console.call("POST", f"groups/{quote(MARKUP, safe='')}/offsets", {"topic": "t", "to": "start"})
-    member = Consumer({"bootstrap.servers": kafka, "group.id": MARKUP, "client.id": MARKUP})
+    # A commit would change the preview of the deletion, which the dialog then shows again.
+    names = {"group.id": MARKUP, "client.id": MARKUP}
+    member = Consumer({"bootstrap.servers": kafka, "enable.auto.commit": False, **names})
     member.subscribe(["t"])
     assert member.poll(120) is not None
     for place, title in (("topics/t?tab=groups", "t"), ("groups", "Groups")):
