@@ -216,7 +216,8 @@ fn a_reset_counts_partitions_with_no_commit_and_says_when_the_place_is_gone() {
     assert_eq!([&plan["skipped"], &plan["preview"]["groups"]["one"]["skipped_records"]], [25, 25]);
     reset(json!({"topic": "t", "to": [20]})).assert_problem(422, "one offset for each partition");
     reset(json!({"topic": "t", "to": [20, 21]})).assert_problem(422, "partition 1 has no offset 21");
-    let plan = reset(json!({"topic": "t", "to": [12, 0], "dry_run": true})).ok();
+    reset(json!({"topic": "t", "to": [20, 1.5]})).assert_problem(422, "1.5 is not an offset");
+    let plan = reset(json!({"topic": "t", "to": [12.0, 0], "dry_run": true})).ok();
     let moves = [0, 1].map(|at| json!([plan["partitions"][at]["offset"], plan["partitions"][at]["is_no_longer_kept"]]));
     assert_eq!(moves, [json!([12, false]), json!([5, true])]);
 

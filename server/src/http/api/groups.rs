@@ -71,7 +71,8 @@ enum ResetTarget {
     /// `current` moves nothing and only clears the losses, so members may be active.
     Place(Whereabouts),
     /// One offset for each partition in order, such as a dry run has given.
-    Offsets(Vec<i64>),
+    #[schema(value_type = Vec<i64>)]
+    Offsets(Vec<serde_json::Number>),
 }
 
 #[derive(Serialize, ToSchema)]
@@ -211,7 +212,8 @@ pub(super) async fn reset_group(
         ResetTarget::Place(_) => {
             ResetPlan::new(&node.reader, &head, &name, topic, partitions, to, door.now_ms()).await?
         }
-        ResetTarget::Offsets(offsets) => ResetPlan::to_offsets(&head, &name, topic, partitions, offsets)
+        ResetTarget::Offsets(numbers) => whole_offsets(numbers)
+            .and_then(|offsets| ResetPlan::to_offsets(&head, &name, topic, partitions, &offsets))
             .map_err(|why| Code::Invalid.because(format!("to: {why}")))?,
     };
     let operation = path.operation(match is_current {
@@ -275,4 +277,10 @@ impl GroupPath {
     fn operation(self, change: GroupChange) -> AdminOperation {
         AdminOperation::ChangeGroup { group: self.group, change }
     }
+}
+
+/// JSON Schema takes `5.0` for an integer.
+fn whole_offsets(numbers: &[serde_json::Number]) -> Result<Vec<i64>, String> {
+    let offset = |text: String| text.trim_end_matches(".0").parse().map_err(|_| format!("{text} is not an offset"));
+    numbers.iter().map(ToString::to_string).map(offset).collect()
 }

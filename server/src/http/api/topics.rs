@@ -168,7 +168,7 @@ pub(super) async fn describe_topic(
     responses(
         (status = 200, description = "The topic as it is now.", body = TopicReport),
         (status = 404, description = "There is no such topic."),
-        (status = 409, description = "The topic keeps being changed by someone else."),
+        (status = 409, description = "The topic has another `id`, or keeps being changed by someone else."),
     ),
 )]
 pub(super) async fn alter_topic(
@@ -195,6 +195,7 @@ pub(super) async fn alter_topic(
     responses(
         (status = 200, description = "What would go.", body = Preview),
         (status = 404, description = "There is no such topic."),
+        (status = 409, description = "The topic has another `id`."),
     ),
 )]
 pub(super) async fn preview_topic(
@@ -218,6 +219,7 @@ pub(super) async fn preview_topic(
         (status = 200, description = "With `dry_run`, what would go.", body = Preview),
         (status = 204, description = "It is deleted."),
         (status = 404, description = "There is no such topic."),
+        (status = 409, description = "The topic has another `id`."),
     ),
 )]
 pub(super) async fn delete_topic(
@@ -290,7 +292,7 @@ pub(super) async fn list_settings(door: Shared, _: Query<NoQuery>) -> Json<Vec<S
 fn find_same_topic<'a>(head: &'a State, name: &str, id: Option<&str>) -> Result<&'a Topic, Problem> {
     let topic = Some(find_topic(head, name)?).filter(|topic| id.is_none_or(|id| topic.id.to_string() == id));
     topic.ok_or_else(|| {
-        Code::NoSuchTopic.because(format!("the topic {name:?} is no longer the same one: another has taken its name"))
+        Code::Changed.because(format!("the topic {name:?} is no longer the same one: another has taken its name"))
     })
 }
 
