@@ -167,7 +167,7 @@ impl World {
     async fn draw(&mut self) -> AdminOperation {
         let (topic, group) = (self.topic, GROUPS.choose(&mut self.rng).unwrap().to_string());
         let offsets = self.places().into_iter().map(|(partition, offset)| (Part { topic, partition }, offset));
-        let change = match self.rng.random_range(0..24) {
+        let change = match self.rng.random_range(0..27) {
             0..7 => {
                 let change = Alteration { edits: vec![self.setting(), self.setting()], ..Alteration::default() };
                 return AdminOperation::AlterTopic { topic, change };
@@ -177,8 +177,8 @@ impl World {
             9..14 => GroupChange::Reset { offsets: offsets.collect(), evicts: false },
             14..19 => GroupChange::Hold { hold_ms: self.span_ms() * self.rng.random_range(1..20) },
             19..21 => GroupChange::Release,
-            21 => GroupChange::DeleteOffsets(offsets.map(|(part, _)| part).collect()),
-            22 => GroupChange::ClearLosses { topic, partition: None },
+            21..25 => GroupChange::DeleteOffsets(offsets.map(|(part, _)| part).collect()),
+            25 => GroupChange::ClearLosses { topic, partition: None },
             _ => GroupChange::Delete { evicts: false },
         };
         AdminOperation::ChangeGroup { group, change }
@@ -257,7 +257,7 @@ impl World {
 #[test]
 fn the_preview_of_every_operation_equals_what_then_goes() {
     let (mut removing, mut reasons) = (BTreeSet::new(), RemovedRecords::default());
-    for seed in seeds(0..24) {
+    for seed in seeds(0..32) {
         println!("seed {seed}");
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
         runtime.block_on(async {
