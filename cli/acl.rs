@@ -4,7 +4,7 @@ use std::io::stdout;
 
 use anyhow::{Result, bail, ensure};
 use siltlog_admin::{AclReport, check_acl, check_topic_name};
-use siltlog_manifest::state::access::{ANY, Acl, CLUSTER_NAME, Kind, Operation};
+use siltlog_metadata::access::{ANY, Acl, AclOperation, CLUSTER_NAME, ResourceType};
 use siltlog_store::Access;
 
 use crate::store::{StoreArgs, admin};
@@ -57,10 +57,10 @@ pub struct Terms {
     literal: bool,
     /// all, read, write, create, delete, alter, describe, describe-configs, alter-configs, idempotent-write or cluster-action
     #[arg(long, value_delimiter = ',', value_name = "OP,…", value_parser = operation)]
-    allow: Vec<Operation>,
+    allow: Vec<AclOperation>,
     /// The same. A denial beats any allowance
     #[arg(long, value_delimiter = ',', value_name = "OP,…", value_parser = operation)]
-    deny: Vec<Operation>,
+    deny: Vec<AclOperation>,
     /// Only from this address, or a block such as 10.0.0.0/8 [default: any]
     #[arg(long, value_name = "ADDRESS")]
     host: Option<String>,
@@ -117,20 +117,23 @@ fn rows<'a>(acls: impl Iterator<Item = &'a Acl>) -> impl Iterator<Item = String>
 
 impl Terms {
     /// Each with its name, and whether that is a prefix.
-    fn resources(&self) -> Vec<(Kind, &str, bool)> {
-        let named =
-            [(Kind::Topic, &self.topic), (Kind::Group, &self.group), (Kind::TransactionalId, &self.transactional_id)];
+    fn resources(&self) -> Vec<(ResourceType, &str, bool)> {
+        let named = [
+            (ResourceType::Topic, &self.topic),
+            (ResourceType::Group, &self.group),
+            (ResourceType::TransactionalId, &self.transactional_id),
+        ];
         let named = named.into_iter().flat_map(|(kind, patterns)| {
             patterns.iter().map(move |pattern| {
                 let prefix = pattern.strip_suffix('*').filter(|prefix| !prefix.is_empty() && !self.literal);
                 (kind, prefix.unwrap_or(pattern), prefix.is_some())
             })
         });
-        named.chain(self.cluster.then_some((Kind::Cluster, CLUSTER_NAME, false))).collect()
+        named.chain(self.cluster.then_some((ResourceType::Cluster, CLUSTER_NAME, false))).collect()
     }
 
     /// Each with whether it is denied.
-    fn operations(&self) -> Vec<(Operation, bool)> {
+    fn operations(&self) -> Vec<(AclOperation, bool)> {
         self.allow.iter().map(|one| (*one, false)).chain(self.deny.iter().map(|one| (*one, true))).collect()
     }
 
@@ -148,7 +151,8 @@ impl Terms {
         if resources.is_empty() || operations.is_empty() {
             return Err("give --topic, --group, --transactional-id or --cluster, and --allow or --deny".into());
         }
-        let fits = |kind: Kind, operation| operation == Operation::All || kind.operations().contains(&operation);
+        let fits =
+            |kind: ResourceType, operation| operation == AclOperation::All || kind.operations().contains(&operation);
         if let Some((idle, _)) =
             operations.iter().find(|(one, _)| !resources.iter().any(|(kind, ..)| fits(*kind, *one)))
         {
@@ -156,7 +160,7 @@ impl Terms {
         }
         let mut acls = Vec::new();
         for (kind, name, is_prefixed) in resources {
-            if kind == Kind::Topic && name != ANY && check_topic_name(name).is_err() {
+            if kind == ResourceType::Topic && name != ANY && check_topic_name(name).is_err() {
                 return Err(format!(
                     "no topic could match {name:?}; a pattern is a name, a prefix followed by *, or *"
                 ));
@@ -180,15 +184,15 @@ impl Terms {
     }
 }
 
-fn meanings(kind: Kind) -> String {
+fn meanings(kind: ResourceType) -> String {
     let names = Vec::from_iter(kind.operations().iter().map(|operation| operation.name()));
     format!("a {} has {}", kind.name(), names.join(", "))
 }
 
 /// Also as Kafka spells them, such as `DescribeConfigs` and `DESCRIBE_CONFIGS`.
-fn operation(text: &str) -> Result<Operation> {
+fn operation(text: &str) -> Result<AclOperation> {
     let bare = |name: &str| name.replace(['-', '_'], "").to_ascii_lowercase();
-    let known = Vec::from_iter((0..32).filter_map(|number| Operation::try_from(number).ok()));
+    let known = Vec::from_iter((0..32).filter_map(|number| AclOperation::try_from(number).ok()));
     match known.iter().find(|operation| bare(operation.name()) == bare(text)) {
         Some(operation) => Ok(*operation),
         None => bail!("the operations are {}", Vec::from_iter(known.iter().map(|one| one.name())).join(", ")),

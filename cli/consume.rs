@@ -4,8 +4,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 use siltlog_admin::{record, when};
-use siltlog_manifest::state::{State, Topic};
-use siltlog_reader::{Cursor, Fetched, Place, RangeReader, ReadAhead, ReadError, Reader, Removed, Round, Sink, Times};
+use siltlog_metadata::{State, Topic};
+use siltlog_reader::{
+    Fetched, PartitionCursor, Place, RangeReader, ReadAhead, ReadError, Reader, Removed, Round, Sink, Times,
+};
 use siltlog_segment::Record;
 use siltlog_store::{Access, Backoff};
 use tokio::time::Instant;
@@ -109,10 +111,10 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
         }
         // For a few records, one block is enough to read.
         let fetch = range.next_fetch(printer.records_left.saturating_mul(1 << 10).min(FETCH_BYTES as u64) as usize);
-        if fetch.wants.is_empty() || printer.is_full() {
+        if fetch.partitions.is_empty() || printer.is_full() {
             return Ok(());
         }
-        let Fetched { parts, memory: _blocks, .. } = tokio::select! {
+        let Fetched { partitions: parts, memory: _blocks, .. } = tokio::select! {
             biased;
             error = manifest.failed() => return Err(error.into()),
             fetched = reader.fetch(&fetch, &mut ahead, tokio::time::sleep(FOLLOW_WAIT)) => fetched,
@@ -144,7 +146,7 @@ async fn place_cursors(
     args: &Args,
     now_ms: i64,
     is_following: bool,
-) -> Result<Vec<Cursor>> {
+) -> Result<Vec<PartitionCursor>> {
     let chosen = choose_partitions(topic, args.partition)?;
     let partitions = || topic.partitions().filter(|(index, _)| chosen.contains(index));
     for Removed { partition, start_offset, .. } in
@@ -170,7 +172,7 @@ async fn place_cursors(
             until => reader.offset_until(partition, until.unwrap_or(Place::End), now_ms).await,
         };
         let next_offset = from.clamp(partition.start_offset(), partition.end_offset());
-        cursors.push(Cursor { partition: index, next_offset, offsets: from..until });
+        cursors.push(PartitionCursor { partition: index, next_offset, offsets: from..until });
     }
     if !is_following {
         transaction::warn_if_open(state, partitions(), args.until);

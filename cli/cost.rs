@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use siltlog_admin::{ClassComparison, Cost, CostReport, Prices, with_steady_index};
-use siltlog_manifest::state::{State, StorageClass};
+use siltlog_metadata::{State, StorageClass};
 use siltlog_reader::Reader;
 use siltlog_store::Access;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use siltlog_admin::{Estimate, Load, Prices, Tariff};
-use siltlog_manifest::state::StorageClass;
+use siltlog_metadata::StorageClass;
 
 use crate::cost::{class_advice, storage_class};
 use crate::terminal::{self, size, table};

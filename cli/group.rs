@@ -8,8 +8,8 @@ use siltlog_admin::{
     must_evict,
 };
 use siltlog_manifest::Manifest;
-use siltlog_manifest::state::groups::{Group, Position};
-use siltlog_manifest::state::{State, Topic};
+use siltlog_metadata::groups::{Group, Position};
+use siltlog_metadata::{State, Topic};
 use siltlog_reader::{Place, Reader};
 use siltlog_store::Access;
 
@@ -212,7 +212,7 @@ impl Groups {
             false => note(format_args!("that covers {topics}")),
         }
         let is_left_out =
-            |topic: &&Topic| group.roster.may_read(topic) && group.positions_in(topic.id).next().is_none();
+            |topic: &&Topic| group.membership.may_read(topic) && group.positions_in(topic.id).next().is_none();
         let left_out = names(state.topics().filter(is_left_out));
         if !left_out.is_empty() && group.subscribes() {
             note(format_args!("warning: it does not cover {left_out}, until the group commits an offset there"));
@@ -280,8 +280,8 @@ fn names<'a>(topics: impl Iterator<Item = &'a Topic>) -> String {
 
 fn evicts(state: &State, group: &Group, force: bool) -> Result<bool> {
     let evicts = must_evict(state, group, force).map_err(with_help)?;
-    if !group.roster.is_empty() {
-        note(format_args!("this puts {} out of the group", count(group.roster.len(), "member")));
+    if !group.membership.is_empty() {
+        note(format_args!("this puts {} out of the group", count(group.membership.len(), "member")));
     }
     Ok(evicts)
 }

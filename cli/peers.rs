@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use siltlog_manifest::state::show_address;
+use siltlog_metadata::show_address;
 use siltlog_server::peer::{MIN_SECRET_BYTES, Secret};
 use tokio::net::TcpListener;
 

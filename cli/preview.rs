@@ -1,7 +1,7 @@
 //! Shows an operator what an operation would take, and from which groups.
 
 use siltlog_admin::{Admin, AdminError, AdminOperation, Preview, PreviewError, RemovedRecords, SOON_MS};
-use siltlog_manifest::state::access::Rights;
+use siltlog_metadata::access::Authorizer;
 use siltlog_reader::Reader;
 
 use crate::terminal::{count, note, note_table, or_dash, plain};
@@ -10,7 +10,7 @@ use crate::values::{show_span, show_time};
 /// Returns whether the operation is one to ask about. It is if the preview cannot be made, but damage is no reason to
 /// refuse an operation, which may be how the damaged records are to go.
 pub async fn show(admin: &Admin, reader: &Reader, operation: &AdminOperation) -> Result<bool, AdminError> {
-    let preview = match admin.preview(reader, operation, &Rights::UNLIMITED).await {
+    let preview = match admin.preview(reader, operation, &Authorizer::UNLIMITED).await {
         Ok(preview) => preview,
         Err(PreviewError::Refused(error)) => return Err(error),
         Err(PreviewError::Unreadable(error)) => {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::builder::BoolishValueParser;
 use siltlog_groups::MAX_MEMBERS;
-use siltlog_manifest::state::MAX_PRODUCERS;
+use siltlog_metadata::MAX_PRODUCERS;
 use siltlog_server::Limits;
 use siltlog_server::auth::Tls;
 use tokio::net::TcpListener;

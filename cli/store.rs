@@ -6,9 +6,9 @@ use clap::builder::{BoolishValueParser, TypedValueParser};
 use clap::{Arg, Command};
 use siltlog_admin::{Admin, TopicDefaults};
 use siltlog_manifest::chain::keys;
-use siltlog_manifest::state::groups::Group;
-use siltlog_manifest::state::{State, Topic};
 use siltlog_manifest::{Manifest, ManifestOptions};
+use siltlog_metadata::groups::Group;
+use siltlog_metadata::{State, Topic};
 use siltlog_store::{Access, Host, Location, OpenOptions, PROBES, Store};
 
 use crate::permissions;

@@ -6,7 +6,7 @@ use siltlog_admin::{
     check_config, check_partition_count, check_topic_name, check_trimmable, find_deleted,
 };
 use siltlog_manifest::Manifest;
-use siltlog_manifest::state::{State, TopicConfig};
+use siltlog_metadata::{State, TopicConfig};
 use siltlog_reader::{Place, Reader};
 use siltlog_store::Access;
 

@@ -4,7 +4,7 @@ use std::io::stdout;
 
 use anyhow::{Context, Result};
 use siltlog_admin::{AdminError, AdminOperation, TransactionReport};
-use siltlog_manifest::state::{Partition, State};
+use siltlog_metadata::{Partition, State};
 use siltlog_reader::{Place, Reader};
 use siltlog_store::Access;
 
@@ -39,7 +39,7 @@ pub async fn run(store: &StoreArgs, command: Command) -> Result<()> {
 async fn list(store: &StoreArgs, json: bool) -> Result<()> {
     let manifest = store.manifest(Access::Read).await?;
     let (state, now_ms) = (manifest.snapshot(), manifest.host().now_ms());
-    let mut reports = Vec::from_iter(state.transactors().map(|one| TransactionReport::new(&state, one, now_ms)));
+    let mut reports = Vec::from_iter(state.transactions().map(|one| TransactionReport::new(&state, one, now_ms)));
     reports.sort_by(|a, b| b.open_seconds.unwrap_or(-1.0).total_cmp(&a.open_seconds.unwrap_or(-1.0)));
     if json {
         return print_json(&reports);
@@ -65,7 +65,7 @@ async fn abort(store: &StoreArgs, id: &str, yes: bool) -> Result<()> {
     let manifest = store.manifest(Access::Write).await?;
     let state = manifest.snapshot();
     let transactor = state
-        .transactor(id)
+        .transaction(id)
         .with_context(|| format!("there is no transactional id {id:?}; see `siltlog transaction list`"))?;
     anyhow::ensure!(transactor.is_open(), AdminError::NoOpenTransaction(id.to_owned()));
     let (admin, reader) = (admin(&manifest), Reader::new(manifest.clone(), MEMORY_BYTES, None));
@@ -90,7 +90,7 @@ pub fn warn_if_open<'a>(state: &State, partitions: impl Iterator<Item = (u32, &'
     let held: Vec<_> =
         partitions.filter_map(|(index, one)| Some((index, one, one.open_transactions().first()?))).collect();
     let Some((index, partition, open)) = held.first() else { return };
-    let id = state.transactor_of(open.producer_id).map_or("", |transactor| &transactor.id);
+    let id = state.transaction_of(open.producer_id).map_or("", |transactor| &transactor.id);
     let others = (held.len() > 1).then(|| format!(", and early in {} too", count(held.len() - 1, "more partition")));
     note(format_args!(
         "warning: stopping at offset {} of partition {index}, where the transaction of {id:?} is still open{}; see `siltlog \

@@ -1,7 +1,7 @@
 //! Adding and removing ACLs.
 
 use serde::Serialize;
-use siltlog_manifest::state::access::{ANY, Acl, Acls, CLUSTER_NAME, Change, Kind};
+use siltlog_metadata::access::{ANY, Acl, Acls, CLUSTER_NAME, Change, ResourceType};
 
 use crate::{Admin, AdminError, check_user_name};
 
@@ -55,7 +55,7 @@ pub fn check_acl(acl: &Acl) -> Result<(), AdminError> {
     Err(AdminError::InvalidAccess(match acl.kind() {
         _ if !(1..=MAX_NAME_BYTES).contains(&acl.name.len()) => "an ACL's resource must be 1 to 1,024 bytes long",
         _ if !Acl::is_host(&acl.host) => "an ACL's host must be *, an IP address, or a block such as 10.0.0.0/8",
-        Kind::Cluster if acl.name != CLUSTER_NAME => "the only cluster that an ACL can name is kafka-cluster",
+        ResourceType::Cluster if acl.name != CLUSTER_NAME => "the only cluster that an ACL can name is kafka-cluster",
         _ => return Ok(()),
     }))
 }

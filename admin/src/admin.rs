@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use siltlog_manifest::Manifest;
-use siltlog_manifest::state::{Refusal, Request, State};
+use siltlog_metadata::{Refusal, Request, State};
 use tokio::sync::Mutex;
 
 use crate::{AdminError, TopicDefaults};

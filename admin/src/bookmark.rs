@@ -1,13 +1,13 @@
 use std::fmt;
 use std::ops::Range;
 
-use siltlog_manifest::state::{State, Topic};
+use siltlog_metadata::{State, Topic};
 use siltlog_reader::{Place, ReadError, Reader, Removed, Times};
 
 /// Where a reading of neighbouring partitions stands, as text that a client hands back: `TOPIC_ID:FIRST:OFFSET,…`. If the
 /// reading selects by time, `:FROM..UNTIL` follows, where a bound that it lacks is empty.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Bookmark {
+pub struct Cursor {
     topic_id: String,
     first_partition: u32,
     pub offsets: Vec<i64>,
@@ -15,7 +15,7 @@ pub struct Bookmark {
     pub times: Times,
 }
 
-impl Bookmark {
+impl Cursor {
     pub fn new(topic: &Topic, first_partition: u32, offsets: Vec<i64>, times: Times) -> Self {
         Self { topic_id: topic.id.to_string(), first_partition, offsets, times }
     }
@@ -61,7 +61,7 @@ impl Bookmark {
     }
 }
 
-impl fmt::Display for Bookmark {
+impl fmt::Display for Cursor {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{}:{}", self.topic_id, self.first_partition)?;
         for (index, offset) in self.offsets.iter().enumerate() {

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
-use siltlog_manifest::state::TopicConfig;
-use siltlog_manifest::state::settings::{Kind, Setting, list_items};
+use siltlog_metadata::TopicConfig;
+use siltlog_metadata::settings::{Kind, Setting, list_items};
 
 use crate::AdminError;
 

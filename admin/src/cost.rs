@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
-use siltlog_manifest::TopicId;
 use siltlog_manifest::chain::keys::Object;
-use siltlog_manifest::state::groups::Group;
-use siltlog_manifest::state::{State, StorageClass};
+use siltlog_metadata::groups::Group;
+use siltlog_metadata::{State, StorageClass, TopicId};
 use siltlog_reader::{Held, ReadError, Reader};
 use siltlog_store::Store;
 

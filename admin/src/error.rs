@@ -1,7 +1,7 @@
-use siltlog_manifest::state::access::{MAX_ACLS, MAX_USERS};
-use siltlog_manifest::state::groups::{MAX_GROUPS, MAX_GROUPS_BYTES};
-use siltlog_manifest::state::{FormatLevel, MAX_PARTITIONS, MAX_PARTITIONS_PER_TOPIC, MAX_TOPICS, Refusal, TopicRef};
 use siltlog_manifest::{ManifestError, SubmitError};
+use siltlog_metadata::access::{MAX_ACLS, MAX_USERS};
+use siltlog_metadata::groups::{MAX_GROUPS, MAX_GROUPS_BYTES};
+use siltlog_metadata::{FormatLevel, MAX_PARTITIONS, MAX_PARTITIONS_PER_TOPIC, MAX_TOPICS, Refusal, TopicRef};
 
 /// With every error but the last, nothing was changed.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use serde::Serialize;
-use siltlog_manifest::RIDE_BYTES;
+use siltlog_manifest::MAX_INLINE_BYTES;
 
 use crate::ClassComparison;
 use crate::prices::GIB;
@@ -100,7 +100,7 @@ const TURN_SECONDS: f64 = 0.015;
 
 const FULL_SEGMENT_BYTES: f64 = 8.0 * MIB;
 const FULL_COMMIT_BYTES: f64 = 8.0 * MIB;
-const OWN_RIDE_BYTES: f64 = RIDE_BYTES as f64;
+const OWN_RIDE_BYTES: f64 = MAX_INLINE_BYTES as f64;
 const FORWARDED_RIDE_BYTES: f64 = OWN_RIDE_BYTES / 8.0;
 /// The most that is read with one GET.
 const STRETCH_BYTES: f64 = 4.0 * MIB;

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use siltlog_manifest::TopicId;
-use siltlog_manifest::state::groups::request::{Action, Forgiveness, Parts, Reset};
-use siltlog_manifest::state::groups::{Group, Offset, Part};
-use siltlog_manifest::state::{Refusal, Request, State};
+use siltlog_metadata::groups::request::{ClearLosses, GroupOperation, PartitionList, Reset};
+use siltlog_metadata::groups::{Group, OffsetAndMetadata, TopicIdPartition};
+use siltlog_metadata::{Refusal, Request, State, TopicId};
 
 use crate::{Admin, AdminError, Mode};
 
@@ -14,7 +13,7 @@ use crate::{Admin, AdminError, Mode};
 pub enum GroupChange {
     /// Sets offsets and clears their partitions' losses. It makes the group if there is none.
     Reset {
-        offsets: Vec<(Part, i64)>,
+        offsets: Vec<(TopicIdPartition, i64)>,
         evicts: bool,
     },
     /// Clears the losses in a topic, or in one partition of it, and moves no offset.
@@ -28,7 +27,7 @@ pub enum GroupChange {
     },
     Release,
     /// Refused if a member may be reading one of their topics.
-    DeleteOffsets(Vec<Part>),
+    DeleteOffsets(Vec<TopicIdPartition>),
     Delete {
         evicts: bool,
     },
@@ -64,14 +63,14 @@ impl GroupChange {
         let action = match *self {
             Self::Reset { ref offsets, evicts } => {
                 check_group_name(group)?;
-                let offsets = offsets.iter().map(|&(part, offset)| Offset::bare(part, offset)).collect();
-                Action::Reset(Reset { offsets, evicts })
+                let offsets = offsets.iter().map(|&(part, offset)| OffsetAndMetadata::bare(part, offset)).collect();
+                GroupOperation::Reset(Reset { offsets, evicts })
             }
-            Self::ClearLosses { topic, partition } => Action::Forgive(Forgiveness { topic, partition }),
-            Self::Hold { hold_ms } => Action::Hold(hold_ms),
-            Self::Release => Action::Release(()),
-            Self::DeleteOffsets(ref parts) => Action::DeleteOffsets(Parts { parts: parts.clone() }),
-            Self::Delete { evicts } => Action::Delete(evicts),
+            Self::ClearLosses { topic, partition } => GroupOperation::ClearLosses(ClearLosses { topic, partition }),
+            Self::Hold { hold_ms } => GroupOperation::Hold(hold_ms),
+            Self::Release => GroupOperation::Release(()),
+            Self::DeleteOffsets(ref parts) => GroupOperation::DeleteOffsets(PartitionList { parts: parts.clone() }),
+            Self::Delete { evicts } => GroupOperation::Delete(evicts),
         };
         Ok(action.of(group))
     }
@@ -93,7 +92,7 @@ pub fn check_group_name(name: &str) -> Result<(), AdminError> {
 
 /// Whether a reset or a deletion is to put the group's members out. Once every writer has stopped, none can be active.
 pub fn must_evict(state: &State, group: &Group, force: bool) -> Result<bool, AdminError> {
-    match force || group.roster.is_empty() {
+    match force || group.membership.is_empty() {
         true => Ok(force),
         false if state.writers().next().is_none() => Ok(true),
         false => Err(AdminError::GroupActive(group.name.to_string())),

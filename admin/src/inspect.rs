@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 use serde_json::{Value, json};
+use siltlog_manifest::ManifestError;
 use siltlog_manifest::chain::{Chain, keys};
-use siltlog_manifest::state::{FormatLevel, State};
-use siltlog_manifest::{ClusterId, CommitId, ManifestError, NodeId, Slot};
+use siltlog_metadata::{ClusterId, CommitId, FormatLevel, NodeId, Slot, State};
 use siltlog_reader::{ReadError, Reader, read_contents};
 use siltlog_store::Store;
 

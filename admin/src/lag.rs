@@ -7,10 +7,10 @@ use std::sync::Arc;
 use futures_util::{StreamExt, TryStreamExt};
 use serde::Serialize;
 use siltlog_manifest::Manifest;
-use siltlog_manifest::state::access::Operation::Describe;
-use siltlog_manifest::state::access::{Resource, Rights};
-use siltlog_manifest::state::groups::{CONSUMER, Group, GroupMember, Loss, Part, Phase, Position};
-use siltlog_manifest::state::{State, Topic};
+use siltlog_metadata::access::AclOperation::Describe;
+use siltlog_metadata::access::{Authorizer, Resource};
+use siltlog_metadata::groups::{CONSUMER, Group, GroupMember, GroupState, LostOffsets, Position, TopicIdPartition};
+use siltlog_metadata::{State, Topic};
 use siltlog_reader::{ReadError, Reader};
 use utoipa::ToSchema;
 
@@ -22,7 +22,7 @@ pub struct GroupReport {
     pub group: String,
     /// As Kafka names it, such as `Stable` or `Empty`.
     #[schema(value_type = String)]
-    pub state: Phase,
+    pub state: GroupState,
     /// `classic` or `consumer`.
     #[serde(rename = "type")]
     pub kind: &'static str,
@@ -80,7 +80,7 @@ pub struct LagReport {
     pub lost: u64,
     /// Each has `from_offset`, `until_offset`, `records` and `time_ms`.
     #[schema(value_type = Vec<Object>)]
-    pub losses: Vec<Loss>,
+    pub losses: Vec<LostOffsets>,
     /// Offsets a second.
     pub commit_rate: f64,
     pub member: Option<String>,
@@ -137,13 +137,13 @@ impl GroupReport {
 
     /// Has every partition of the topics in which the group has an offset or an assignment.
     async fn new(reader: &Reader, state: &State, group: &Group, now_ms: i64) -> Result<Self, ReadError> {
-        let (roster, charter) = (&group.roster, &group.roster.charter);
+        let (roster, charter) = (&group.membership, &group.membership.metadata);
         let owners = BTreeMap::from_iter(roster.members().flat_map(|one| one.parts().map(move |part| (part, &**one))));
         let parts = group.positions().map(|position| position.committed.part).chain(owners.keys().copied());
         let topics = BTreeSet::from_iter(parts.map(|part| part.topic));
         let mut reports = Vec::new();
         for topic in topics.into_iter().filter_map(|id| state.topic(id)) {
-            for part in (0..topic.partition_count()).map(|partition| Part { topic: topic.id, partition }) {
+            for part in (0..topic.partition_count()).map(|partition| TopicIdPartition { topic: topic.id, partition }) {
                 reports.push(LagReport::new(reader, group, topic, part, owners.get(&part).copied(), now_ms));
             }
         }
@@ -213,7 +213,7 @@ impl GroupReport {
     }
 
     /// What `rights` allow to be seen of them. The most endangered first.
-    pub fn visible<'a>(reports: &'a [Self], rights: &Rights) -> Cow<'a, [Self]> {
+    pub fn visible<'a>(reports: &'a [Self], rights: &Authorizer) -> Cow<'a, [Self]> {
         if rights.is_unlimited() {
             return reports.into();
         }
@@ -252,7 +252,7 @@ impl LagReport {
         reader: &Reader,
         group: &Group,
         topic: &Topic,
-        part: Part,
+        part: TopicIdPartition,
         owner: Option<&GroupMember>,
         now_ms: i64,
     ) -> Result<Self, ReadError> {
@@ -303,7 +303,7 @@ impl Backlog {
         reader: &Reader,
         group: &Group,
         topic: &Topic,
-        part: Part,
+        part: TopicIdPartition,
         from: i64,
         now_ms: i64,
     ) -> Result<Self, ReadError> {

@@ -36,7 +36,7 @@ pub mod when;
 pub use acls::{AclReport, check_acl};
 pub use admin::{Admin, Mode};
 pub use bill::{Bill, NodeRequests, RequestCounts, month_of};
-pub use bookmark::Bookmark;
+pub use bookmark::Cursor;
 pub use config::{ConfigEdit, EditOp, check_config};
 pub use cost::{Cost, CostReport, HoldCost, TopicCost};
 pub use error::AdminError;

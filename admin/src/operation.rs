@@ -1,8 +1,7 @@
 //! The operations that can make records go, or make a group pass over them. Each has a [preview](crate::Preview).
 
-use siltlog_manifest::TopicId;
-use siltlog_manifest::state::TopicRef;
-use siltlog_manifest::state::transactions::Transactor;
+use siltlog_metadata::transactions::TransactionMetadata;
+use siltlog_metadata::{TopicId, TopicRef};
 use siltlog_reader::Reader;
 
 use crate::{Admin, AdminError, Alteration, GroupChange, Mode};
@@ -29,7 +28,7 @@ pub enum AdminOperation {
         change: GroupChange,
     },
     /// Aborts the transaction that was open when this was read, and no later one.
-    AbortTransaction(Box<Transactor>),
+    AbortTransaction(Box<TransactionMetadata>),
 }
 
 impl Admin {

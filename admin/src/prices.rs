@@ -1,7 +1,7 @@
 //! What a storage class charges: for keeping bytes, for deleting them early, and for reading them.
 
 use serde::Serialize;
-use siltlog_manifest::state::{StorageClass, Topic, TopicConfig};
+use siltlog_metadata::{StorageClass, Topic, TopicConfig};
 use siltlog_reader::{ReadError, Reader};
 use utoipa::ToSchema;
 

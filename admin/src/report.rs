@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use siltlog_manifest::TopicId;
-use siltlog_manifest::state::Topic;
-use siltlog_manifest::state::access::{Operation, Resource, Rights};
-use siltlog_manifest::state::settings::{REPLICATION_FACTOR_KEY, SETTINGS, Setting};
+use siltlog_metadata::access::{AclOperation, Authorizer, Resource};
+use siltlog_metadata::settings::{REPLICATION_FACTOR_KEY, SETTINGS, Setting};
+use siltlog_metadata::{Topic, TopicId};
 use utoipa::ToSchema;
 
 #[derive(Debug, Clone, Serialize, ToSchema)]
@@ -40,9 +39,9 @@ const ALWAYS_SHOWN: [&str; 3] = ["cleanup.policy", "retention.bytes", "retention
 
 impl TopicReport {
     /// Its settings are left out for those who may not describe them.
-    pub fn seen_with(topic: &Topic, rights: &Rights) -> Self {
+    pub fn seen_with(topic: &Topic, rights: &Authorizer) -> Self {
         let mut report = Self::new(topic);
-        if !rights.may(Operation::DescribeConfigs, Resource::Topic(&topic.name)) {
+        if !rights.may(AclOperation::DescribeConfigs, Resource::Topic(&topic.name)) {
             report.config.clear();
             report.not_in_force.clear();
         }

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use serde::Serialize;
-use siltlog_manifest::state::groups::{Part, Position};
-use siltlog_manifest::state::{State, Topic};
+use siltlog_metadata::groups::{Position, TopicIdPartition};
+use siltlog_metadata::{State, Topic};
 use siltlog_reader::{Place, ReadError, Reader};
 use utoipa::ToSchema;
 
@@ -88,7 +88,8 @@ impl ResetPlan {
         let (mut plan, mut offsets, group) = (Self::default(), offsets.iter().copied(), state.group(group));
         for (index, partition) in topic.partitions().filter(|(index, _)| partitions.contains(index)) {
             let (start_offset, end_offset) = (partition.start_offset(), partition.end_offset());
-            let position = group.and_then(|group| group.position(Part { topic: topic.id, partition: index }));
+            let position =
+                group.and_then(|group| group.position(TopicIdPartition { topic: topic.id, partition: index }));
             let (committed, new) = (position.and_then(Position::offset), offsets.next());
             let moved = new.map_or(0, |new| new - committed.unwrap_or(0).clamp(start_offset, end_offset));
             plan.skipped += moved.max(0);
@@ -114,7 +115,8 @@ impl ResetPlan {
 
     /// The change that carries it out.
     pub fn change(&self, topic: &Topic, evicts: bool) -> GroupChange {
-        let offset = |one: &PartitionReset| Some((Part { topic: topic.id, partition: one.partition }, one.offset?));
+        let offset =
+            |one: &PartitionReset| Some((TopicIdPartition { topic: topic.id, partition: one.partition }, one.offset?));
         GroupChange::Reset { offsets: self.partitions.iter().filter_map(offset).collect(), evicts }
     }
 }

@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::{digest, hmac, pbkdf2};
-use siltlog_manifest::state::access::{Mechanism, Pepper, Verifier};
+use siltlog_metadata::access::{Mechanism, Pepper, Verifier};
 use siltlog_store::Host;
 
 /// What Kafka's tools choose, so that their users, ours and those who do not exist all look alike before a login.

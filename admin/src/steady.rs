@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use siltlog_manifest::Manifest;
-use siltlog_manifest::state::State;
+use siltlog_metadata::State;
 use siltlog_reader::ReadError;
 
 /// Makes a report, and again from a newer state if a compactor has collected what it was reading.

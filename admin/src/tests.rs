@@ -1,7 +1,7 @@
 use std::time::Duration;
 
-use siltlog_manifest::state::TopicRef;
 use siltlog_manifest::{Manifest, ManifestOptions};
+use siltlog_metadata::TopicRef;
 use siltlog_store::faulty::Bucket;
 use siltlog_store::{Access, RequestKind};
 

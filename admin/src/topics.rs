@@ -2,10 +2,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use siltlog_manifest::TopicId;
-use siltlog_manifest::state::groups::Part;
-use siltlog_manifest::state::settings::REPLICATION_FACTOR_KEY;
-use siltlog_manifest::state::{MAX_PARTITIONS_PER_TOPIC, Request, State, Topic, TopicConfig, TopicRef};
+use siltlog_metadata::groups::TopicIdPartition;
+use siltlog_metadata::settings::REPLICATION_FACTOR_KEY;
+use siltlog_metadata::{MAX_PARTITIONS_PER_TOPIC, Request, State, Topic, TopicConfig, TopicId, TopicRef};
 use siltlog_reader::Reader;
 
 use crate::{Admin, AdminError, ConfigEdit, Mode, config};
@@ -77,7 +76,7 @@ impl Admin {
         let config = config::edit(defaults.collect(), &new.config)?;
         let partitions = new.partitions.unwrap_or(self.defaults.partitions);
         check_partition_count(partitions)?;
-        let topic = TopicId::random(self.manifest.host());
+        let topic = TopicId::from_random(self.manifest.host().random());
         let request = Request::CreateTopic { topic, name: new.name.clone(), partitions, config: config.clone() };
         self.run_on(&head, &name, request, mode).await?;
         Ok((topic, partitions, TopicConfig::new(config)))
@@ -157,7 +156,7 @@ impl Admin {
         let mut before = Vec::new();
         for (&(index, _), start) in cuts.iter().zip(&starts) {
             if let (Ok(start), Some(partition)) = (start, found.partition(index)) {
-                let part = Part { topic: found.id, partition: index };
+                let part = TopicIdPartition { topic: found.id, partition: index };
                 before.push(reader.tally((index, *start).into(), &state, part, partition).await);
             }
         }

@@ -1,8 +1,8 @@
 //! What operators see of transactions, and do to them. The field names are part of the product's interface.
 
 use serde::Serialize;
-use siltlog_manifest::state::transactions::{Stage, Transactor};
-use siltlog_manifest::state::{Refusal, State};
+use siltlog_metadata::transactions::{TransactionMetadata, TransactionState};
+use siltlog_metadata::{Refusal, State};
 
 use crate::lag::seconds;
 use crate::{Admin, AdminError, Mode};
@@ -10,7 +10,7 @@ use crate::{Admin, AdminError, Mode};
 #[derive(Debug, Clone, Serialize)]
 pub struct TransactionReport {
     pub transactional_id: String,
-    pub state: Stage,
+    pub state: TransactionState,
     pub producer_id: i64,
     pub producer_epoch: i32,
     pub timeout_seconds: f64,
@@ -31,9 +31,9 @@ pub struct TransactionPart {
 }
 
 impl TransactionReport {
-    pub fn new(state: &State, transactor: &Transactor, now_ms: i64) -> Self {
-        let (standing, producer_id) = (transactor.standing, transactor.standing.producer.producer_id);
-        let partitions = Vec::from_iter(transactor.parts().filter_map(|part| {
+    pub fn new(state: &State, transactor: &TransactionMetadata, now_ms: i64) -> Self {
+        let (standing, producer_id) = (transactor.status, transactor.status.producer.producer_id);
+        let partitions = Vec::from_iter(transactor.partitions().filter_map(|part| {
             let topic = state.topic(part.topic)?;
             let open = topic.partition(part.partition)?.open_transaction(producer_id);
             let (first_offset, records) = (open.map(|open| open.first_offset), open.map_or(0, |open| open.records));
@@ -56,9 +56,9 @@ impl TransactionReport {
 
 impl Admin {
     /// Aborts the transaction that was open when `transactor` was read, and no later one, as its timeout would.
-    pub async fn abort_transaction(&self, transactor: &Transactor) -> Result<(), AdminError> {
+    pub async fn abort_transaction(&self, transactor: &TransactionMetadata) -> Result<(), AdminError> {
         let not_open = || AdminError::NoOpenTransaction(transactor.id.to_string());
-        let request = transactor.abort_request(self.manifest.host()).ok_or_else(not_open)?;
+        let request = transactor.abort_request(self.manifest.host().random()).ok_or_else(not_open)?;
         let refused = |refusal| match refusal {
             Refusal::OutcomeUnknown => AdminError::untold(),
             _ => not_open(),

@@ -1,7 +1,7 @@
 //! Raises the store's format level.
 
 use serde::Serialize;
-use siltlog_manifest::state::{FormatLevel, Refusal, Request, State};
+use siltlog_metadata::{FormatLevel, Refusal, Request, State};
 
 use crate::{Admin, AdminError, Mode};
 

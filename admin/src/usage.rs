@@ -4,9 +4,8 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use siltlog_manifest::TopicId;
-use siltlog_manifest::state::access::{Operation, Resource, Rights};
-use siltlog_manifest::state::{State, StorageClass, Topic};
+use siltlog_metadata::access::{AclOperation, Authorizer, Resource};
+use siltlog_metadata::{State, StorageClass, Topic, TopicId};
 use siltlog_reader::{ReadError, Reader};
 use utoipa::ToSchema;
 
@@ -99,9 +98,9 @@ impl TopicUsage {
     }
 
     /// What of it a user with these rights may see.
-    pub fn seen_with(self, rights: &Rights) -> Option<Self> {
+    pub fn seen_with(self, rights: &Authorizer) -> Option<Self> {
         let may = |operation| rights.may(operation, Resource::Topic(&self.name));
-        match (may(Operation::Describe), may(Operation::DescribeConfigs)) {
+        match (may(AclOperation::Describe), may(AclOperation::DescribeConfigs)) {
             (false, _) => None,
             (true, true) => Some(self),
             (true, false) => {

@@ -1,8 +1,8 @@
 //! Adding, changing and deleting users.
 
 use serde::Serialize;
-use siltlog_manifest::state::Refusal;
-use siltlog_manifest::state::access::{ANY, Access, Change, Mechanism, Pepper, User, UserChange, Verifier};
+use siltlog_metadata::Refusal;
+use siltlog_metadata::access::{ANY, Access, Change, Mechanism, Pepper, User, UserChange, Verifier};
 
 use crate::{Admin, AdminError, Mode};
 

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use indicatif::ProgressBar;
-use siltlog_manifest::state::{Topic, TopicRef};
+use siltlog_metadata::{Topic, TopicRef};
 use siltlog_records::json::Parser;
 use siltlog_segment::{HEADER_BYTES, Record};
 use siltlog_store::Host;

@@ -18,7 +18,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use indicatif::ProgressBar;
 use siltlog_manifest::Manifest;
-use siltlog_manifest::state::Topic;
+use siltlog_metadata::Topic;
 use siltlog_segment::BLOCK_BYTES;
 use siltlog_store::Access;
 use siltlog_writer::{Receipt, Writer, WriterOptions};

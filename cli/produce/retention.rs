@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use siltlog_manifest::state::Topic;
+use siltlog_metadata::Topic;
 
 use super::input::Position;
 use crate::terminal;

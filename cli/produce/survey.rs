@@ -7,7 +7,7 @@ use std::ops::ControlFlow;
 
 use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressDrawTarget};
-use siltlog_manifest::state::Topic;
+use siltlog_metadata::Topic;
 use siltlog_records::json::Parser;
 use siltlog_segment::BLOCK_BYTES;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 use clap::builder::BoolishValueParser;
 use siltlog_groups::SESSION_TIMEOUTS;
 use siltlog_manifest::ManifestOptions;
-use siltlog_manifest::state::MAX_PARTITIONS_PER_TOPIC;
+use siltlog_metadata::MAX_PARTITIONS_PER_TOPIC;
 use siltlog_reader::MIN_DISK_BYTES;
 use siltlog_server::kafka::MAX_LANES;
 use siltlog_store::Store;

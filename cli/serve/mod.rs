@@ -24,10 +24,10 @@ use crate::store::StoreArgs;
 use crate::terminal;
 
 /// Shorter than the 30 s after which supervisors usually kill.
-const DRAIN_PATIENCE: Duration = Duration::from_secs(20);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
 /// For joining the cluster and for leaving it. A node works without either, and the others find out for themselves.
-const COURTESY_PATIENCE: Duration = Duration::from_secs(5);
-const GREETING_PATIENCE: Duration = Duration::from_millis(500);
+const COURTESY_TIMEOUT: Duration = Duration::from_secs(5);
+const GREETING_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let mut signalled = std::pin::pin!(terminal::stop_signal()?);
@@ -93,20 +93,20 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
             };
             closed.run_until_cancelled(leaving).await;
         }
-        let _ = timeout(GREETING_PATIENCE, node.manifest.announce_closed()).await;
+        let _ = timeout(GREETING_TIMEOUT, node.manifest.announce_closed()).await;
         let _ = kafka.await;
         let _ = http.await;
         node.writer.drain().await;
-        if !matches!(timeout(COURTESY_PATIENCE, node.manifest.leave()).await, Ok(Ok(()))) && outcome.is_ok() {
+        if !matches!(timeout(COURTESY_TIMEOUT, node.manifest.leave()).await, Ok(Ok(()))) && outcome.is_ok() {
             tracing::warn!("this writer stays listed until another finds that it has gone");
         }
         node.manifest.close().await;
-        let _ = timeout(GREETING_PATIENCE, peer::report_stopped(&node)).await;
+        let _ = timeout(GREETING_TIMEOUT, peer::report_stopped(&node)).await;
     };
     tokio::select! {
         () = drained => {}
         () = terminal::stop_signal()? => tracing::warn!("stopping at once; unanswered writes may or may not be stored"),
-        () = tokio::time::sleep(DRAIN_PATIENCE) => tracing::warn!("gave up waiting; unanswered writes may or may not be stored"),
+        () = tokio::time::sleep(DRAIN_TIMEOUT) => tracing::warn!("gave up waiting; unanswered writes may or may not be stored"),
     }
     node.reader.close().await;
     tracing::info!("requests to the store: {}", node.manifest.store().meter());

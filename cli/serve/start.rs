@@ -8,10 +8,10 @@ use std::time::Duration;
 use anyhow::Result;
 use siltlog_admin::{Admin, TopicDefaults};
 use siltlog_groups::{Coordinator, GroupOptions};
-use siltlog_manifest::state::{FormatLevel, Member};
-use siltlog_manifest::{Manifest, ManifestError, ManifestOptions, Membership, NodeId};
+use siltlog_manifest::{Manifest, ManifestError, ManifestOptions, Membership};
+use siltlog_metadata::{FormatLevel, NodeId, NodeInfo};
 use siltlog_reader::{DiskCache, Reader};
-use siltlog_server::auth::Gate;
+use siltlog_server::auth::Authenticator;
 use siltlog_server::kafka::broker_id;
 use siltlog_server::metrics::Meters;
 use siltlog_server::peer::{Channel, Secret};
@@ -21,7 +21,7 @@ use siltlog_writer::{FreshBlock, Writer, WriterOptions, abort_overdue_for_ever};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::COURTESY_PATIENCE;
+use super::COURTESY_TIMEOUT;
 use super::flags::{Args, Role};
 use crate::peers::PeerDoor;
 use crate::safety::Safety;
@@ -38,7 +38,7 @@ pub(super) struct Doors {
 
 const DEFAULT_CACHE_BYTES: u64 = 10 << 30;
 /// Shorter than the 30 s after which Kafka's admin clients give up.
-const ADMIN_PATIENCE: Duration = Duration::from_secs(25);
+const ADMIN_TIMEOUT: Duration = Duration::from_secs(25);
 /// Between a reader's looks for a store that does not exist yet. They grow, since S3 bills each look.
 const FIRST_LOOK_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_LOOK_PAUSE: Duration = Duration::from_secs(10);
@@ -79,13 +79,13 @@ pub(super) async fn start(
         move |block: FreshBlock<'_>| reader.offer(block.segment, block.position, block.info, block.bytes)
     };
     let options =
-        WriterOptions { witness: Some(Box::new(witness)), ..WriterOptions::new(flush_interval, shares.writer) };
+        WriterOptions { block_observer: Some(Box::new(witness)), ..WriterOptions::new(flush_interval, shares.writer) };
     let defaults = TopicDefaults { partitions: args.default_partitions, retention: args.default_retention.0 };
-    let admin = Admin::new(manifest.clone(), defaults, ADMIN_PATIENCE);
-    let me = args.member(NodeId::announcing(FormatLevel::NEWEST, manifest.host()), &doors, tls.is_some());
+    let admin = Admin::new(manifest.clone(), defaults, ADMIN_TIMEOUT);
+    let me = args.member(NodeId::announcing(FormatLevel::NEWEST, manifest.host().random()), &doors, tls.is_some());
     let channel = Channel::new(doors.secret, manifest.host().clone());
     let (network, guest_bytes) = (Arc::new(channel.clone()), shares.guests);
-    let joined = manifest.join(Membership { me: me.clone(), network, flush_interval, guest_bytes });
+    let joined = manifest.join(Membership { me: me.clone(), network, flush_interval, forwarded_bytes: guest_bytes });
     let group_options = GroupOptions {
         initial_delay: args.group_initial_delay,
         session_timeout: args.group_session_timeout,
@@ -97,7 +97,7 @@ pub(super) async fn start(
         (Writer::start(manifest.clone(), options), Coordinator::start(manifest.clone(), me.id, group_options));
     let (arriving, meters) = (Budget::new(shares.arriving), Meters::new(args.has(Role::Compactor)));
     let (me, meters, gate) =
-        (Arc::new(me), Arc::new(meters), Arc::new(Gate::start(manifest.clone(), args.safety.auth)));
+        (Arc::new(me), Arc::new(meters), Arc::new(Authenticator::start(manifest.clone(), args.safety.auth)));
     let (producers, statuses) = (Arc::default(), Arc::default());
     let node = Node {
         writer,
@@ -111,7 +111,7 @@ pub(super) async fn start(
         producers,
         arriving,
         meters,
-        gate,
+        authenticator: gate,
         tls,
         limits,
     };
@@ -127,7 +127,7 @@ pub(super) async fn start(
     if access != Access::Read {
         tokio::spawn(abort_overdue_for_ever(node.manifest.clone(), node.me.id));
     }
-    let _ = timeout(COURTESY_PATIENCE, joined).await;
+    let _ = timeout(COURTESY_TIMEOUT, joined).await;
     tokio::spawn(peer::report_for_ever(node.clone()));
     Ok(node)
 }
@@ -194,12 +194,12 @@ async fn open_cache(store: &Store, args: &Args, memory_bytes: usize) -> Result<O
 
 impl Args {
     /// How the other nodes, and through them clients, will know this one.
-    fn member(&self, id: NodeId, doors: &Doors, has_tls: bool) -> Member {
+    fn member(&self, id: NodeId, doors: &Doors, has_tls: bool) -> NodeInfo {
         let (http_port, peer) = (doors.http.port().into(), doors.peer.as_ref());
         let Some(kafka) = doors.kafka else {
             let bound_host = Some(doors.http.ip().to_string()).filter(|_| !doors.http.ip().is_unspecified());
             let host = self.advertised_host().map(str::to_owned).or(bound_host);
-            return Member { id, kafka_host: host.unwrap_or_default(), http_port, ..Member::default() };
+            return NodeInfo { id, kafka_host: host.unwrap_or_default(), http_port, ..NodeInfo::default() };
         };
         let bound_host = Some(kafka.ip().to_string()).filter(|_| !kafka.ip().is_unspecified());
         let host = self
@@ -208,7 +208,7 @@ impl Args {
             .or(bound_host)
             .or(peer.and_then(|peer| peer.outside_host.clone()));
         let port = self.advertise.as_ref().and_then(|(_, port)| *port).unwrap_or(kafka.port());
-        Member {
+        NodeInfo {
             id,
             peer_address: peer.map(|peer| peer.address.clone()).unwrap_or_default(),
             has_tls,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use siltlog_compactor::{
-    Compactor, Damage, Depth, Kinship, Lost, Options, Verdict, kinship, repair_chain, verify_chain,
+    Compactor, CopyRelation, Damage, Depth, Lost, Options, VerifyReport, copy_relation, repair_chain, verify_chain,
 };
 use siltlog_manifest::{Manifest, ManifestError, ManifestOptions};
 use siltlog_store::{Access, Host, Location, Store};
@@ -56,7 +56,7 @@ struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     copy: Option<Age>,
     #[serde(flatten)]
-    verdict: Verdict,
+    verdict: VerifyReport,
 }
 
 /// Of a copy, beside its original.
@@ -103,7 +103,7 @@ async fn verify(
         Err(error) => return Err(error.clone().into()),
     };
     let (mut chain_damage, commits_and_checkpoints) = verify_chain(store).await?;
-    let mut verdict = Verdict::default();
+    let mut verdict = VerifyReport::default();
     match &compactor {
         Ok(compactor) => {
             verdict = compactor.verify(if is_deep { Depth::Deep } else { Depth::Shallow }).await?;
@@ -185,8 +185,8 @@ async fn check_copy(stores: &StoreArgs, copy: &Manifest, url: &Location) -> Resu
     );
     let original = Manifest::open(original, ManifestOptions::new(Access::Read)).await.context(CANNOT)?;
     let ours = copy.snapshot();
-    let why = match kinship(&ours, &original).await? {
-        Kinship::Copy => {
+    let why = match copy_relation(&ours, &original).await? {
+        CopyRelation::Copy => {
             let theirs = original.snapshot();
             let age = Age {
                 is_up_to_date: ours.last_commit() == theirs.last_commit(),
@@ -201,9 +201,9 @@ async fn check_copy(stores: &StoreArgs, copy: &Manifest, url: &Location) -> Resu
             }
             return Ok(age);
         }
-        Kinship::OtherCluster => "it is another log",
-        Kinship::Parted => "it has commits of its own, since it was written to or the original was restored",
-        Kinship::TooOld => "the commits that would show it to be one have been collected",
+        CopyRelation::OtherCluster => "it is another log",
+        CopyRelation::Parted => "it has commits of its own, since it was written to or the original was restored",
+        CopyRelation::TooOld => "the commits that would show it to be one have been collected",
     };
     bail!("{} is no up-to-date copy of {url}: {why}; copy again, to an empty place", copy.store().url())
 }

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use siltlog_guards::Guard;
 use siltlog_manifest::chain::keys::Object;
-use siltlog_manifest::state::{Home, Sealed, State};
+use siltlog_metadata::{BlockLocation, Sealed, State};
 use siltlog_reader::{Held, ReadError};
-use siltlog_store::Guard;
 
 use crate::Compactor;
 
@@ -37,7 +37,7 @@ impl Compactor {
     ) -> (BTreeMap<Object, (Arc<Sealed>, T)>, Vec<ReadError>) {
         let mut segments = BTreeMap::new();
         let visit = |held: &Held<'_>| {
-            if let Home::Sealed(sealed) = &held.extent.block.home {
+            if let BlockLocation::Sealed(sealed) = &held.extent.block.home {
                 let entry = segments.entry(Object::of(&held.extent.block));
                 add(&mut entry.or_insert_with(|| (sealed.clone(), T::default())).1, sealed, held);
             }

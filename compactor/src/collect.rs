@@ -6,14 +6,15 @@
 
 use std::time::Duration;
 
+use siltlog_guards::Guard;
 use siltlog_manifest::ManifestError;
 use siltlog_manifest::chain::keys::Object;
 use siltlog_manifest::chain::{Chain, keys};
-use siltlog_manifest::state::{Request, State};
-use siltlog_store::{Backoff, Guard};
+use siltlog_metadata::{Request, State};
+use siltlog_store::Backoff;
 
 use crate::sweep::Fences;
-use crate::{CompactError, Compactor, Progress, Zeal, millis};
+use crate::{CompactError, Compactor, PassMode, Progress, millis};
 
 /// Commits without records are worth a cycle once they fill this many volumes.
 const WORTHWHILE_VOLUMES: u64 = 2;
@@ -27,9 +28,9 @@ impl Compactor {
     }
 
     /// Whether this round should go through the whole index and list the bucket.
-    pub(crate) fn wants_survey(&self, zeal: Zeal) -> bool {
+    pub(crate) fn wants_survey(&self, zeal: PassMode) -> bool {
         let state = self.manifest.snapshot();
-        !matches!(zeal, Zeal::Lazy { .. })
+        !matches!(zeal, PassMode::Lazy { .. })
             || !self.notes.lock().has_surveyed
             || self.is_ripe(&state)
             || (self.grace().is_zero() && has_garbage(&state))

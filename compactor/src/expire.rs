@@ -1,10 +1,10 @@
 //! Expire: purges deleted topics, and ends the offsets, transactions and transactional ids that have run out.
 
-use siltlog_manifest::state::Request;
-use siltlog_manifest::state::groups::request::Action;
-use siltlog_manifest::state::transactions::TRANSACTOR_EXPIRY_MS;
+use siltlog_metadata::Request;
+use siltlog_metadata::groups::request::GroupOperation;
+use siltlog_metadata::transactions::TRANSACTIONAL_ID_EXPIRY_MS;
 
-use crate::{CompactError, Compactor, DAY_MS, Zeal};
+use crate::{CompactError, Compactor, DAY_MS, PassMode};
 
 /// How long a deleted topic can be restored.
 const RESTORABLE_MS: i64 = DAY_MS;
@@ -43,18 +43,18 @@ impl Compactor {
 
     pub(crate) async fn expire_offsets(&self) -> Result<(), CompactError> {
         let (state, now_ms) = (self.manifest.snapshot(), self.removal_ms());
-        let requests = state.groups().map(|group| Action::Expire(now_ms).of(&group.name));
+        let requests = state.groups().map(|group| GroupOperation::Expire(now_ms).of(&group.name));
         let due = requests.filter(|request| state.effects(request).is_ok_and(|facts| !facts.is_empty()));
         futures_util::future::try_join_all(due.map(|request| self.submit(request))).await.map(drop)
     }
 
     /// A server times transactions itself. A command aborts those that are overdue, in case none is up.
-    pub(crate) async fn expire_transactions(&self, zeal: Zeal) -> Result<(), CompactError> {
+    pub(crate) async fn expire_transactions(&self, zeal: PassMode) -> Result<(), CompactError> {
         let (state, now_ms) = (self.manifest.snapshot(), self.removal_ms());
         let overdue =
-            state.open_transactions().filter(|one| one.is_overdue(now_ms) && !matches!(zeal, Zeal::Lazy { .. }));
-        let aborts = overdue.filter_map(|transactor| transactor.abort_request(self.manifest.host()));
-        let forget = Some(Request::ExpireTransactors(now_ms.saturating_sub(TRANSACTOR_EXPIRY_MS)));
+            state.open_transactions().filter(|one| one.is_overdue(now_ms) && !matches!(zeal, PassMode::Lazy { .. }));
+        let aborts = overdue.filter_map(|transactor| transactor.abort_request(self.manifest.host().random()));
+        let forget = Some(Request::ExpireTransactionalIds(now_ms.saturating_sub(TRANSACTIONAL_ID_EXPIRY_MS)));
         let forget = forget.filter(|request| state.effects(request).is_ok_and(|facts| !facts.is_empty()));
         let requests = aborts.map(Request::from).chain(forget);
         futures_util::future::try_join_all(requests.map(|request| self.submit(request))).await.map(drop)

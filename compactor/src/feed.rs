@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
-use siltlog_manifest::state::Extent;
+use siltlog_metadata::Extent;
 use siltlog_reader::{ReadError, Reader, batches_in};
 use siltlog_segment::{BLOCK_BYTES, Placed};
 use tokio_util::task::AbortOnDropHandle;

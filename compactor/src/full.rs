@@ -1,10 +1,10 @@
 //! Frees space in a directory whose disk has no room for a job's output.
 
-use siltlog_manifest::Slot;
-use siltlog_store::{StoreError, Trouble};
+use siltlog_metadata::Slot;
+use siltlog_store::{StoreError, StoreErrorKind};
 
 use crate::pass::produced_bytes;
-use crate::{CompactError, Compactor, Zeal};
+use crate::{CompactError, Compactor, PassMode};
 
 /// A full store, as it was when the compactor could free no more of it.
 #[derive(Clone)]
@@ -36,7 +36,7 @@ impl Compactor {
     /// which is the room that the pass's last attempt left.
     pub(crate) async fn make_room(
         &self,
-        zeal: Zeal,
+        zeal: PassMode,
         error: StoreError,
         last_room_bytes: &mut Option<u64>,
     ) -> Result<(), CompactError> {
@@ -55,14 +55,14 @@ impl Compactor {
 
     /// Deletes what is dead, with no grace. Live records are copied out of their objects a little at a time, since each
     /// copy must fit in the room that the last one has left.
-    async fn free_space(&self, zeal: Zeal) -> Result<(), CompactError> {
+    async fn free_space(&self, zeal: PassMode) -> Result<(), CompactError> {
         self.notes.lock().is_full = true;
         let outcome = self.copy_and_collect(zeal).await;
         self.notes.lock().is_full = false;
         outcome
     }
 
-    async fn copy_and_collect(&self, zeal: Zeal) -> Result<(), CompactError> {
+    async fn copy_and_collect(&self, zeal: PassMode) -> Result<(), CompactError> {
         let copied = || {
             let summary = self.summary.lock();
             summary.sealed_bytes + summary.rewritten_segments
@@ -88,7 +88,7 @@ impl Compactor {
 
 fn unless_full(outcome: Result<(), CompactError>) -> Result<(), CompactError> {
     match outcome {
-        Err(CompactError::Store(error)) if error.trouble == Trouble::Full => Ok(()),
+        Err(CompactError::Store(error)) if error.trouble == StoreErrorKind::Full => Ok(()),
         outcome => outcome,
     }
 }

@@ -32,14 +32,16 @@ use std::time::Duration;
 
 pub use error::CompactError;
 use parking_lot::Mutex;
-pub use shape::Shape;
-use siltlog_manifest::state::Decided;
-use siltlog_manifest::state::{Refusal, Request};
-use siltlog_manifest::{Manifest, TopicId};
+pub use shape::SizeTargets;
+use siltlog_guards::CLOCK_TOLERANCE_MS;
+use siltlog_manifest::Manifest;
+use siltlog_metadata::{Decided, Refusal, Request, TopicId};
 use siltlog_reader::{Progress, Reader, Watcher};
-use siltlog_store::{Budget, CLOCK_TOLERANCE_MS};
+use siltlog_store::Budget;
 pub use summary::Summary;
-pub use verify::{Damage, Depth, Kinship, Lost, LostCommit, Rebuild, Verdict, kinship, repair_chain, verify_chain};
+pub use verify::{
+    CopyRelation, Damage, Depth, Lost, LostCommit, Rebuild, VerifyReport, copy_relation, repair_chain, verify_chain,
+};
 
 use crate::notes::Notes;
 
@@ -58,7 +60,7 @@ pub struct Options {
     pub memory_bytes: usize,
     /// How long an object outlasts the last reference to it, and how long an upload may take to be committed.
     pub gc_grace: Duration,
-    pub shape: Shape,
+    pub shape: SizeTargets,
     pub watcher: Option<Watcher>,
     /// Hears whether each pass of [`Compactor::run_for_ever`] did all that was due.
     pub on_pass: Option<Box<dyn Fn(bool) + Send + Sync>>,
@@ -69,7 +71,7 @@ type Part = (TopicId, u32);
 
 /// How much a pass insists on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Zeal {
+enum PassMode {
     /// Another pass comes after this long, so small jobs are left to grow.
     Lazy { interval: Duration },
     /// Everything that is due.
@@ -79,12 +81,12 @@ enum Zeal {
 }
 
 pub const MIN_MEMORY_BYTES: usize = 32 << 20;
-const COMMIT_PATIENCE: Duration = Duration::from_secs(120);
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(120);
 const DAY_MS: i64 = 24 * 60 * 60 * 1000;
 
 impl Options {
     pub fn new(memory_bytes: usize, gc_grace: Duration) -> Self {
-        Self { memory_bytes, gc_grace, shape: Shape::default(), watcher: None, on_pass: None }
+        Self { memory_bytes, gc_grace, shape: SizeTargets::default(), watcher: None, on_pass: None }
     }
 }
 
@@ -127,7 +129,7 @@ impl Compactor {
     }
 
     async fn submit(&self, request: Request) -> Result<Decided, CompactError> {
-        let decided = self.manifest.within(COMMIT_PATIENCE, self.manifest.submit(request)).await?;
+        let decided = self.manifest.within(COMMIT_TIMEOUT, self.manifest.submit(request)).await?;
         match decided.refusal() {
             // The state will show whether it landed.
             Some(Refusal::OutcomeUnknown) => Err(CompactError::Overtaken),

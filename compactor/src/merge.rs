@@ -3,18 +3,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use siltlog_manifest::SegmentId;
-use siltlog_manifest::state::{Sealed, State};
+use siltlog_metadata::{Sealed, SegmentId, State};
 use siltlog_reader::Held;
 
 use crate::output::Purpose;
-use crate::shape::{Pool, Shape};
-use crate::{CompactError, Compactor, Progress, Zeal};
+use crate::shape::{Pool, SizeTargets};
+use crate::{CompactError, Compactor, PassMode, Progress};
 
 type Candidate<'a> = (SegmentId, &'a Sealed);
 
 impl Compactor {
-    pub(crate) async fn merge(&self, zeal: Zeal) -> Result<(), CompactError> {
+    pub(crate) async fn merge(&self, zeal: PassMode) -> Result<(), CompactError> {
         loop {
             let state = self.manifest.snapshot();
             let shape = &self.options.shape;
@@ -28,7 +27,7 @@ impl Compactor {
                 self.seal_if_pressed(zeal).await?;
                 let merges =
                     segments.iter().map(|(_, one)| one.merges + u32::from(one.size_bytes >= shape.crumb_bytes));
-                let purpose = Purpose { merges: merges.max().unwrap_or(0), is_final: zeal == Zeal::Thorough };
+                let purpose = Purpose { merges: merges.max().unwrap_or(0), is_final: zeal == PassMode::Thorough };
                 if self.rewrite(inputs, purpose).await? {
                     self.summary.lock().merged_segments += segments.len() as u64;
                 }
@@ -76,7 +75,7 @@ fn inputs<'a>(state: &'a State, jobs: &[Vec<Candidate<'_>>]) -> Vec<Vec<Held<'a>
 }
 
 /// The oldest segments if they nearly fill one. Otherwise the most of the newest that would each grow enough.
-fn choose<'a>(shape: &Shape, segments: &[Candidate<'a>]) -> Option<Vec<Candidate<'a>>> {
+fn choose<'a>(shape: &SizeTargets, segments: &[Candidate<'a>]) -> Option<Vec<Candidate<'a>>> {
     let (mut size_bytes, mut batch_bytes) = (0, 0);
     let overflows = |(_, segment): &Candidate<'_>| {
         (size_bytes, batch_bytes) = (size_bytes + segment.size_bytes, batch_bytes + segment.batch_bytes);

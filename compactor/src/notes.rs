@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use siltlog_manifest::chain::keys::Object;
-use siltlog_manifest::state::{Extent, FormatLevel, Partition, StorageClass, TopicConfig};
+use siltlog_metadata::{Extent, FormatLevel, Partition, StorageClass, TopicConfig};
 use siltlog_reader::{BlockKey, Dated, ReadError};
 use tokio::time::Instant;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use siltlog_manifest::state::{Block, Extent, Home, Sealed, StorageClass, Totals};
+use siltlog_metadata::{Block, BlockLocation, Extent, Sealed, StorageClass, Totals};
 use siltlog_segment::Placed;
 use siltlog_store::StoreError;
 
@@ -46,7 +46,7 @@ impl<'a> Output<'a> {
         };
         let class_from_bytes = if purpose.is_final { MIN_CLASS_BYTES } else { compactor.options.shape.exclusive_bytes };
         let class = (compactor.usable_class(pool.class), class_from_bytes);
-        let pack = Pack::new(compactor, Home::Sealed(Arc::new(sealed.clone())), class);
+        let pack = Pack::new(compactor, BlockLocation::Sealed(Arc::new(sealed.clone())), class);
         Self { compactor, pack, sealed, runs: Vec::new() }
     }
 
@@ -118,7 +118,8 @@ impl<'a> Output<'a> {
         }
         let extents: Vec<_> = runs.iter().filter_map(|run| Some((run.part, run.new.first()?))).collect();
         let packed = pack.finish(&extents).await?;
-        let home = Home::Sealed(Arc::new(Sealed { size_bytes: packed.size_bytes, class: packed.class, ..sealed }));
+        let home =
+            BlockLocation::Sealed(Arc::new(Sealed { size_bytes: packed.size_bytes, class: packed.class, ..sealed }));
         let mut blocks = BTreeMap::new();
         for extent in runs.iter_mut().flat_map(|run| &mut run.new) {
             let described = || Arc::new(Block { home: home.clone(), ..Block::clone(&extent.block) });

@@ -5,13 +5,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use siltlog_manifest::SegmentId;
 use siltlog_manifest::chain::keys::Object;
-use siltlog_manifest::state::catalog::{Cataloguer, Contents, OwnedExtent};
-use siltlog_manifest::state::{Block, Extent, Home, StorageClass};
+use siltlog_metadata::catalog::{BlockTableBuilder, Contents, OwnedExtent};
+use siltlog_metadata::{Block, BlockLocation, Extent, SegmentId, StorageClass};
 use siltlog_reader::encode_contents;
 use siltlog_segment::{checksum, compress_block};
-use siltlog_store::{MIN_PART_BYTES, StoreError, Trouble, UPLOADS, Upload};
+use siltlog_store::{MIN_PART_BYTES, StoreError, StoreErrorKind, UPLOADS, Upload};
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -52,8 +51,8 @@ const LIST_BLOCK_BYTES: usize = 256 << 10;
 const PARALLEL_BLOCKS: usize = 3;
 
 impl<'a> Pack<'a> {
-    pub fn new(compactor: &'a Compactor, home: Home, class: (StorageClass, u64)) -> Self {
-        let segment = SegmentId::random(compactor.manifest.host());
+    pub fn new(compactor: &'a Compactor, home: BlockLocation, class: (StorageClass, u64)) -> Self {
+        let segment = SegmentId::from_random(compactor.manifest.host().random());
         Self {
             compactor,
             open_block: Arc::new(Block { segment, position: 0, size_bytes: 0, plain_bytes: None, crc32c: 0, home }),
@@ -142,7 +141,7 @@ impl<'a> Pack<'a> {
         while !self.compressing.is_empty() {
             self.place_next().await?;
         }
-        let mut cataloguer = Cataloguer::inside(self.open_block.segment);
+        let mut cataloguer = BlockTableBuilder::inside(self.open_block.segment);
         self.blocks.iter().for_each(|block| _ = cataloguer.block(block));
         let owned = |&((topic, partition), extent)| OwnedExtent { topic, partition, extent: cataloguer.extent(extent) };
         let extents = extents.iter().map(owned).collect();
@@ -220,7 +219,7 @@ impl<'a> Pack<'a> {
 
     /// Otherwise one topic's setting would stop all sealing, and in the end all producers.
     fn note_refusal(&self, error: &StoreError) {
-        if error.trouble == Trouble::NoSuchClass {
+        if error.trouble == StoreErrorKind::NoSuchClass {
             let (class, mut notes) = (self.class.0, self.compactor.notes.lock());
             notes.refused_classes.insert(class);
             notes.problems.insert(format!(

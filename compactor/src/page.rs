@@ -1,6 +1,6 @@
 //! Page: moves the extents of finished segments out of the state, into lists, and full lists into lists of lists.
 
-use siltlog_manifest::state::{Extent, Topic};
+use siltlog_metadata::{Extent, Topic};
 
 use crate::output::Edit;
 use crate::swap::Swap;

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use siltlog_manifest::state::State;
-use siltlog_store::{Backoff, Trouble};
+use siltlog_metadata::State;
+use siltlog_store::{Backoff, StoreErrorKind};
 
 use crate::seal::PRESSING_EXTENTS;
-use crate::{CompactError, Compactor, Summary, Zeal};
+use crate::{CompactError, Compactor, PassMode, Summary};
 
 /// Of rounds that something else cut short.
 const MAX_SETBACKS: u32 = 40;
@@ -20,7 +20,7 @@ impl Compactor {
     pub async fn run_once(&self) -> Result<Summary, CompactError> {
         *self.notes.lock() = Default::default();
         self.manifest.sync().await?;
-        self.pass(if self.options.gc_grace.is_zero() { Zeal::Thorough } else { Zeal::Due }).await
+        self.pass(if self.options.gc_grace.is_zero() { PassMode::Thorough } else { PassMode::Due }).await
     }
 
     /// Makes a pass after each `interval`, or sooner when fresh extents pile up. Drop it to stop it.
@@ -35,7 +35,7 @@ impl Compactor {
                 drop(states.wait_for(|state| state.fresh_count() >= PRESSING_EXTENTS).await);
             };
             let _ = tokio::time::timeout(pause, pressed).await;
-            let outcome = self.pass(Zeal::Lazy { interval }).await;
+            let outcome = self.pass(PassMode::Lazy { interval }).await;
             let is_success = outcome.as_ref().is_ok_and(|summary| summary.problems.is_empty());
             self.options.on_pass.iter().for_each(|on_pass| on_pass(is_success));
             match outcome {
@@ -52,7 +52,7 @@ impl Compactor {
         }
     }
 
-    pub(crate) async fn pass(&self, zeal: Zeal) -> Result<Summary, CompactError> {
+    pub(crate) async fn pass(&self, zeal: PassMode) -> Result<Summary, CompactError> {
         self.notes.lock().expire();
         *self.summary.lock() = Summary::default();
         let mut last_room_bytes = None::<u64>;
@@ -71,13 +71,13 @@ impl Compactor {
                 Err(CompactError::Overtaken) => true,
                 // A rival may have replaced and deleted a page that a swap was going through.
                 Err(CompactError::Read(error)) if !self.blame(error.clone())? => true,
-                Err(CompactError::Store(error)) if error.trouble == Trouble::Full => {
+                Err(CompactError::Store(error)) if error.trouble == StoreErrorKind::Full => {
                     self.make_room(zeal, error, &mut last_room_bytes).await?;
                     true
                 }
                 // A rival's collector takes away the uploads that the floor has passed, finished or not.
                 Err(CompactError::Store(error)) => {
-                    let is_ours = error.trouble == Trouble::NoSuchClass;
+                    let is_ours = error.trouble == StoreErrorKind::NoSuchClass;
                     if !is_ours && self.manifest.sync().await?.floor() <= epoch_before {
                         return Err(error.into());
                     }
@@ -99,14 +99,14 @@ impl Compactor {
             // Beside producers there is always more to do, and that is the next pass's.
             let is_quiet = produced_bytes(&after) <= produced_bytes_before;
             let has_changed = after.next_slot() != slot_before;
-            if matches!(zeal, Zeal::Lazy { .. }) || !is_quiet || !has_changed || rounds == MAX_ROUNDS {
+            if matches!(zeal, PassMode::Lazy { .. }) || !is_quiet || !has_changed || rounds == MAX_ROUNDS {
                 let problems = self.notes.lock().problems.iter().cloned().collect();
                 return Ok(Summary { problems, collect_at: self.collect_at(&after), ..self.summary.lock().clone() });
             }
         }
     }
 
-    async fn round(&self, zeal: Zeal) -> Result<(), CompactError> {
+    async fn round(&self, zeal: PassMode) -> Result<(), CompactError> {
         self.clamp_times().await?;
         self.purge().await?;
         self.expire_transactions(zeal).await?;

@@ -1,19 +1,19 @@
 //! Retain: moves partitions' starts past the batches that are too old or too many, as far as holds allow.
 
 use futures_util::StreamExt;
-use siltlog_manifest::state::groups::{self, Cut, Holds};
-use siltlog_manifest::state::{Expiry, Extent, Partition, Request, State, Topic};
+use siltlog_metadata::groups::{self, Cut, Holds};
+use siltlog_metadata::{Expiry, Extent, Partition, Request, State, Topic};
 use siltlog_reader::ReadError;
 
 use crate::notes::Edge;
-use crate::{CompactError, Compactor, Part, Zeal};
+use crate::{CompactError, Compactor, Part, PassMode};
 
 /// Finding a boundary takes a read, so a server lets a partition pass its limit by one part in this many.
 const SLACK: u64 = 100;
 const PARALLEL_PARTITIONS: usize = 16;
 
 impl Compactor {
-    pub(crate) async fn retain(&self, zeal: Zeal) -> Result<(), CompactError> {
+    pub(crate) async fn retain(&self, zeal: PassMode) -> Result<(), CompactError> {
         let state = self.manifest.snapshot();
         let limited = state.all_topics().filter(|topic| topic.config.deletes);
         let limited: Vec<_> = limited.map(|topic| (topic, state.holds(topic.id))).collect();
@@ -48,7 +48,7 @@ impl Compactor {
 
     async fn cut(
         &self,
-        zeal: Zeal,
+        zeal: PassMode,
         state: &State,
         topic: &Topic,
         holds: &Holds<'_>,
@@ -64,17 +64,21 @@ impl Compactor {
         if cut.before <= start_offset {
             return Ok(None);
         }
-        Ok(Some(self.reader.tally(cut, state, groups::Part { topic: topic.id, partition: index }, partition).await))
+        Ok(Some(
+            self.reader
+                .tally(cut, state, groups::TopicIdPartition { topic: topic.id, partition: index }, partition)
+                .await,
+        ))
     }
 
     async fn new_start(
         &self,
-        zeal: Zeal,
+        zeal: PassMode,
         topic: &Topic,
         index: u32,
         partition: &Partition,
     ) -> Result<Option<i64>, ReadError> {
-        let slack = |limit: u64| if matches!(zeal, Zeal::Lazy { .. }) { limit / SLACK } else { 0 };
+        let slack = |limit: u64| if matches!(zeal, PassMode::Lazy { .. }) { limit / SLACK } else { 0 };
         let mut start_offset = partition.start_offset();
         if let Some(retention_ms) = topic.config.retention_ms {
             let cutoff_ms = self.removal_ms().saturating_sub(retention_ms);

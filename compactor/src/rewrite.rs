@@ -3,8 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use siltlog_manifest::TopicId;
-use siltlog_manifest::state::{Extent, Topic};
+use siltlog_metadata::{Extent, Topic, TopicId};
 use siltlog_reader::{Held, ReadError};
 use siltlog_segment::{Placed, Thinned};
 

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use siltlog_manifest::chain::keys::Object;
-use siltlog_manifest::state::{Sealed, StorageClass};
+use siltlog_metadata::{Sealed, StorageClass};
 use siltlog_reader::Held;
 
 use crate::feed::EXTENT_BYTES;
 use crate::output::Purpose;
 use crate::shape::{MIN_CLASS_BYTES, span_ms};
 use crate::swap::Swap;
-use crate::{CompactError, Compactor, DAY_MS, Part, Progress, Zeal};
+use crate::{CompactError, Compactor, DAY_MS, Part, PassMode, Progress};
 
 /// What a segment's extents say of it.
 #[derive(Default)]
@@ -41,7 +41,7 @@ struct Job {
 }
 
 impl Compactor {
-    pub(crate) async fn scrub(&self, zeal: Zeal) -> Result<(), CompactError> {
+    pub(crate) async fn scrub(&self, zeal: PassMode) -> Result<(), CompactError> {
         self.tell(Progress::Began { job: "surveying", total_bytes: None });
         let (state, now_ms) = (self.manifest.snapshot(), self.now_ms());
         let mut overgrown = BTreeSet::<Part>::new();
@@ -89,7 +89,7 @@ impl Compactor {
         Ok(())
     }
 
-    async fn run_jobs(&self, zeal: Zeal, jobs: &[Job]) -> Result<(), CompactError> {
+    async fn run_jobs(&self, zeal: PassMode, jobs: &[Job]) -> Result<(), CompactError> {
         let state = self.manifest.snapshot();
         let owners = jobs.iter().enumerate().flat_map(|(at, job)| job.segments.iter().map(move |object| (*object, at)));
         let owners: BTreeMap<Object, usize> = owners.collect();
@@ -98,7 +98,8 @@ impl Compactor {
         extents.into_iter().for_each(|held| inputs[owners[&Object::of(&held.extent.block)]].push(held));
         for (job, inputs) in jobs.iter().zip(inputs) {
             self.seal_if_pressed(zeal).await?;
-            let purpose = Purpose { merges: job.merges, is_final: zeal == Zeal::Thorough || job.usage.is_misclassed };
+            let purpose =
+                Purpose { merges: job.merges, is_final: zeal == PassMode::Thorough || job.usage.is_misclassed };
             if self.rewrite(inputs, purpose).await? {
                 self.summary.lock().rewritten_segments += job.segments.len() as u64;
             }
@@ -106,7 +107,7 @@ impl Compactor {
         Ok(())
     }
 
-    fn count(&self, usage: &mut Usage, sealed: &Sealed, held: &Held<'_>, zeal: Zeal, now_ms: i64) {
+    fn count(&self, usage: &mut Usage, sealed: &Sealed, held: &Held<'_>, zeal: PassMode, now_ms: i64) {
         let (extent, config, start_offset) = (&held.extent, &held.topic.config, held.partition.start_offset());
         let batch_bytes = extent.totals.batch_bytes;
         usage.is_damaged |= usage.extent_count == 0 && self.is_damaged(extent);
@@ -126,7 +127,7 @@ impl Compactor {
             && sealed.class != self.usable_class(config.storage_class)
             && (sealed.class != StorageClass::Standard
                 || (sealed.size_bytes >= MIN_CLASS_BYTES
-                    && (zeal == Zeal::Thorough || !self.options.shape.is_open(sealed, config, now_ms))));
+                    && (zeal == PassMode::Thorough || !self.options.shape.is_open(sealed, config, now_ms))));
     }
 
     /// Segments that expire are rewritten one by one, since together they might span too much time.
@@ -139,14 +140,14 @@ impl Compactor {
 }
 
 impl Usage {
-    fn is_due(&self, sealed: &Sealed, zeal: Zeal, now_ms: i64) -> bool {
+    fn is_due(&self, sealed: &Sealed, zeal: PassMode, now_ms: i64) -> bool {
         let dropped_bytes = sealed.batch_bytes.saturating_sub(self.batch_bytes);
         let has_dead = dropped_bytes > 0 || self.has_trimmed;
         // A limit in bytes goes on to empty it, so a copy would be wasted.
         let is_half_dead = (dropped_bytes + self.trimmed_bytes) * 2 >= sealed.batch_bytes && !self.is_limited_by_size;
         let patience_ms = if dropped_bytes > 0 { DAY_MS } else { self.span_ms.max(DAY_MS) };
         let is_old = now_ms.saturating_sub(sealed.made_ms) >= patience_ms;
-        let is_worthwhile = zeal == Zeal::Thorough || (self.is_lasting && (is_half_dead || is_old));
+        let is_worthwhile = zeal == PassMode::Thorough || (self.is_lasting && (is_half_dead || is_old));
         !self.is_damaged && (self.is_misclassed || self.is_misdated || (has_dead && is_worthwhile))
     }
 }

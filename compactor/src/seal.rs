@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use siltlog_manifest::state::{Extent, State};
+use siltlog_metadata::{Extent, State};
 use siltlog_reader::{BlockKey, Held};
 
 use crate::feed::EXTENT_BYTES;
 use crate::output::Purpose;
-use crate::{CompactError, Compactor, Progress, Zeal, millis};
+use crate::{CompactError, Compactor, PassMode, Progress, millis};
 
 /// With this many fresh extents, sealing waits neither for the interval nor for a long job to end.
 pub(crate) const PRESSING_EXTENTS: u64 = 200_000;
@@ -16,8 +16,8 @@ const WORTHWHILE_BYTES: u64 = 1 << 20;
 const MAX_INTERVALS: u32 = 10;
 
 impl Compactor {
-    pub(crate) fn is_time_to_seal(&self, zeal: Zeal) -> bool {
-        let Zeal::Lazy { interval } = zeal else { return true };
+    pub(crate) fn is_time_to_seal(&self, zeal: PassMode) -> bool {
+        let PassMode::Lazy { interval } = zeal else { return true };
         let patience_ms = millis(interval.saturating_mul(MAX_INTERVALS).min(self.options.gc_grace)) as u64;
         let (state, now_ms, mut size_bytes) = (self.manifest.snapshot(), self.now_ms(), 0);
         let partitions = state.all_topics().flat_map(|topic| topic.partitions());
@@ -28,7 +28,7 @@ impl Compactor {
     }
 
     /// For the pauses of a long job, which may be using most of the memory.
-    pub(crate) async fn seal_if_pressed(&self, zeal: Zeal) -> Result<(), CompactError> {
+    pub(crate) async fn seal_if_pressed(&self, zeal: PassMode) -> Result<(), CompactError> {
         if self.manifest.snapshot().fresh_count() < PRESSING_EXTENTS {
             return Ok(());
         }
@@ -36,14 +36,14 @@ impl Compactor {
     }
 
     /// Each job takes the oldest window of fresh blocks, so that every block is read once however many topics share it.
-    pub(crate) async fn seal(&self, zeal: Zeal, window_bytes: usize) -> Result<(), CompactError> {
+    pub(crate) async fn seal(&self, zeal: PassMode, window_bytes: usize) -> Result<(), CompactError> {
         self.seal_windows(zeal, window_bytes, usize::MAX).await
     }
 
     /// Stops after `count` jobs.
     pub(crate) async fn seal_windows(
         &self,
-        zeal: Zeal,
+        zeal: PassMode,
         window_bytes: usize,
         mut count: usize,
     ) -> Result<(), CompactError> {
@@ -66,7 +66,7 @@ impl Compactor {
         let mut next = begin_next().await;
         while let Some((job, size_bytes)) = next {
             next = begin_next().await;
-            if self.finish_rewrite(job, Purpose { merges: 0, is_final: zeal == Zeal::Thorough }).await? {
+            if self.finish_rewrite(job, Purpose { merges: 0, is_final: zeal == PassMode::Thorough }).await? {
                 self.summary.lock().sealed_bytes += size_bytes;
             }
         }
@@ -88,7 +88,7 @@ impl Compactor {
 
 /// As small as it can be, since there may be millions.
 struct Fresh<'a> {
-    topic: &'a siltlog_manifest::TopicId,
+    topic: &'a siltlog_metadata::TopicId,
     index: u32,
     ordinal: u32,
     extent: &'a Extent,

@@ -1,14 +1,13 @@
 //! Which records share a segment, and when a segment has stopped growing. No I/O.
 
-use siltlog_manifest::TopicId;
-use siltlog_manifest::state::{Sealed, StorageClass, Topic, TopicConfig};
+use siltlog_metadata::{Sealed, StorageClass, Topic, TopicConfig, TopicId};
 use siltlog_segment::BLOCK_BYTES;
 
 use crate::DAY_MS;
 
 /// The sizes that the compactor aims for. Tests shrink them, to meet with a few records what takes years otherwise.
 #[derive(Debug, Clone, Copy)]
-pub struct Shape {
+pub struct SizeTargets {
     pub segment_bytes: u64,
     /// A segment this large is not merged again.
     pub closed_bytes: u64,
@@ -44,7 +43,7 @@ const MAX_WRITTEN_PERCENT: u128 = 390;
 /// Records that compress better than this count as if they did not, so that a segment's lists stay small.
 const MAX_RATIO: u64 = 16;
 
-impl Default for Shape {
+impl Default for SizeTargets {
     fn default() -> Self {
         Self {
             segment_bytes: 256 << 20,
@@ -60,7 +59,7 @@ impl Default for Shape {
     }
 }
 
-impl Shape {
+impl SizeTargets {
     /// Whether the segment may be merged again.
     pub(crate) fn is_open(&self, segment: &Sealed, config: &TopicConfig, now_ms: i64) -> bool {
         let class_span_ms = (config.storage_class != StorageClass::Standard).then_some(DAY_MS);

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use siltlog_manifest::state::{Extent, Home, Partition, Removal, Replacement, Request, Swap as SwapRequest};
+use siltlog_metadata::{BlockLocation, Extent, Partition, Removal, Replacement, Request, Swap as SwapRequest};
 use siltlog_store::StoreError;
 
 use crate::output::{Edit, Output, Purpose};
@@ -32,7 +32,7 @@ struct Change {
 impl<'a> Swap<'a> {
     pub fn new(compactor: &'a Compactor) -> Self {
         let epoch = compactor.manifest.snapshot().epoch();
-        let pages = Pack::new(compactor, Home::Page { epoch }, Default::default());
+        let pages = Pack::new(compactor, BlockLocation::Page { epoch }, Default::default());
         Self { compactor, epoch, pages, uploaded: Vec::new(), changes: BTreeMap::new(), abandoned: BTreeSet::new() }
     }
 

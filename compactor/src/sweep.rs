@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use siltlog_guards::Guard;
 use siltlog_manifest::chain::keys::Object;
 use siltlog_manifest::chain::{Chain, keys};
-use siltlog_manifest::state::State;
-use siltlog_store::{Guard, Listed, PROBES, UPLOADS, is_probe};
+use siltlog_metadata::State;
+use siltlog_store::{Listed, PROBES, UPLOADS, is_probe};
 
 use crate::{CompactError, Compactor};
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt};
-use siltlog_manifest::state::Extent;
+use siltlog_metadata::Extent;
 use siltlog_reader::Progress;
 use siltlog_records::json::{Kind, Parser};
 use siltlog_segment::Record;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use siltlog_manifest::state::{Partition, Topic};
+use siltlog_metadata::{Partition, Topic};
 use siltlog_reader::Place;
 
 use crate::coverage::{ALL_TIMES, Area, Coverage};

@@ -1,7 +1,7 @@
 //! One try at a run, from reading the destination's ledger to committing the next.
 
-use siltlog_manifest::state::{Topic, TopicRef};
-use siltlog_manifest::{Manifest, TopicId};
+use siltlog_manifest::Manifest;
+use siltlog_metadata::{Topic, TopicId, TopicRef};
 use siltlog_reader::{Progress, ReadError};
 
 use crate::destination::{Attempt, Destination};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use siltlog_manifest::state::{Extent, State, Topic, TopicRef};
+use siltlog_metadata::{Extent, State, Topic, TopicRef};
 use siltlog_reader::{Progress, ReadError, Reader, TimeQuery};
 
 use crate::coverage::{ALL_TIMES, Area};

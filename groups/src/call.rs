@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use siltlog_manifest::state::access::Login;
-use siltlog_manifest::state::groups::{GroupMember, Identity, Part, Protocol};
+use siltlog_metadata::access::Login;
+use siltlog_metadata::groups::{GroupMember, MemberIdentity, Protocol, TopicIdPartition};
 
 use crate::GroupError;
 
@@ -13,13 +13,13 @@ use crate::GroupError;
 pub enum Call {
     Join(Join),
     Sync(Sync),
-    Heartbeat(Identity),
+    Heartbeat(MemberIdentity),
     /// A sign of life from the member with this id, and no more.
     Touch(String),
     /// Their generations do not count. An instance id alone will do.
-    Leave(Vec<Identity>),
+    Leave(Vec<MemberIdentity>),
     /// KIP-848's heartbeat, which is all of that protocol.
-    Beat(Beat),
+    Beat(ConsumerHeartbeat),
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -28,7 +28,7 @@ pub enum Answer {
     Synced(Synced),
     Alive,
     Left(Vec<Result<(), GroupError>>),
-    Beaten(Beaten),
+    Beaten(ConsumerHeartbeatResult),
 }
 
 #[derive(Debug, Default, Clone)]
@@ -68,7 +68,7 @@ pub struct Joined {
 
 #[derive(Debug, Default, Clone)]
 pub struct Sync {
-    pub by: Identity,
+    pub by: MemberIdentity,
     pub protocol_type: Option<String>,
     pub protocol: Option<String>,
     /// From the leader, by member id.
@@ -84,10 +84,10 @@ pub struct Synced {
 
 /// What is `None` has not changed since the member's last.
 #[derive(Debug, Default, Clone)]
-pub struct Beat {
+pub struct ConsumerHeartbeat {
     pub origin: Origin,
     /// With epoch 0 it joins, with -1 it leaves, and with -2 a static member leaves for a while.
-    pub by: Identity,
+    pub by: MemberIdentity,
     /// Whether the coordinator may choose the member's id.
     pub may_lack_id: bool,
     pub rack_id: Option<String>,
@@ -96,15 +96,15 @@ pub struct Beat {
     /// Empty for none.
     pub regex: Option<String>,
     pub assignor: Option<String>,
-    pub owned: Option<BTreeSet<Part>>,
+    pub owned: Option<BTreeSet<TopicIdPartition>>,
 }
 
 #[derive(Debug, Default, Clone, PartialEq)]
-pub struct Beaten {
+pub struct ConsumerHeartbeatResult {
     pub member_id: String,
     pub epoch: i32,
     /// Until the next.
     pub interval: Duration,
     /// Sorted; absent if the member knows it.
-    pub assignment: Option<Vec<Part>>,
+    pub assignment: Option<Vec<TopicIdPartition>>,
 }

@@ -4,8 +4,8 @@ use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use siltlog_manifest::state::State;
-use siltlog_manifest::{Manifest, NodeId};
+use siltlog_manifest::Manifest;
+use siltlog_metadata::{NodeId, State};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -158,7 +158,8 @@ impl Shared {
     fn review(self: &Arc<Self>, state: &State) {
         let mut stewards = self.stewards.lock();
         stewards.retain(|group, steward| !steward.is_closed() && self.coordinates(state, group));
-        for group in state.groups().filter(|group| !group.roster.is_empty() && self.coordinates(state, &group.name)) {
+        for group in state.groups().filter(|group| !group.membership.is_empty() && self.coordinates(state, &group.name))
+        {
             self.steward(&mut stewards, &group.name);
         }
     }

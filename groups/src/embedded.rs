@@ -2,8 +2,8 @@
 //! of either only add fields at the end.
 
 use bytes::{Buf, BufMut};
-use siltlog_manifest::state::State;
-use siltlog_manifest::state::groups::Part;
+use siltlog_metadata::State;
+use siltlog_metadata::groups::TopicIdPartition;
 
 const NEWEST_VERSION: i16 = 3;
 
@@ -12,14 +12,14 @@ pub(crate) struct Subscription {
     pub version: i16,
     /// Sorted.
     pub topics: Vec<String>,
-    pub owned: Vec<Part>,
+    pub owned: Vec<TopicIdPartition>,
     pub rack_id: Option<String>,
 }
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Assignment {
     /// Sorted, and only those that exist.
-    pub parts: Vec<Part>,
+    pub parts: Vec<TopicIdPartition>,
     pub has_user_data: bool,
 }
 
@@ -52,7 +52,7 @@ impl Assignment {
 }
 
 /// `parts` are sorted. Those of deleted topics are left out.
-pub(crate) fn encode_assignment(version: i16, parts: &[Part], state: &State) -> Vec<u8> {
+pub(crate) fn encode_assignment(version: i16, parts: &[TopicIdPartition], state: &State) -> Vec<u8> {
     let topics = parts.chunk_by(|a, b| a.topic == b.topic);
     let topics: Vec<_> = topics.filter_map(|parts| Some((&state.topic(parts[0].topic)?.name, parts))).collect();
     let mut bytes = Vec::new();
@@ -68,14 +68,14 @@ pub(crate) fn encode_assignment(version: i16, parts: &[Part], state: &State) -> 
     bytes
 }
 
-fn parts(bytes: &mut &[u8], state: &State) -> Option<Vec<Part>> {
+fn parts(bytes: &mut &[u8], state: &State) -> Option<Vec<TopicIdPartition>> {
     let mut parts = Vec::new();
     for _ in 0..bytes.try_get_i32().ok()? {
         let topic = state.topic_named(text(bytes)??);
         for _ in 0..bytes.try_get_i32().ok()? {
             let partition = bytes.try_get_u32().ok()?;
             let topic = topic.filter(|topic| partition < topic.partition_count());
-            parts.extend(topic.map(|topic| Part { topic: topic.id, partition }));
+            parts.extend(topic.map(|topic| TopicIdPartition { topic: topic.id, partition }));
         }
     }
     parts.sort();

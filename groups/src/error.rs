@@ -1,7 +1,7 @@
-use siltlog_manifest::state::Refusal;
-use siltlog_manifest::state::access::Denied;
-use siltlog_manifest::state::groups::{MAX_GROUPS, MAX_GROUPS_BYTES};
 use siltlog_manifest::{ManifestError, SubmitError};
+use siltlog_metadata::Refusal;
+use siltlog_metadata::access::Denied;
+use siltlog_metadata::groups::{MAX_GROUPS, MAX_GROUPS_BYTES};
 
 use crate::machine::MAX_ROSTER_BYTES;
 

@@ -19,7 +19,7 @@ mod tests;
 mod traffic;
 
 pub use assign::compile as compile_pattern;
-pub use call::{Answer, Beat, Beaten, Call, Join, Joined, Origin, Sync, Synced};
+pub use call::{Answer, Call, ConsumerHeartbeat, ConsumerHeartbeatResult, Join, Joined, Origin, Sync, Synced};
 pub use coordinator::{Coordinator, GroupOptions};
 pub use error::GroupError;
 pub use machine::{MAX_MEMBERS, SESSION_TIMEOUTS};

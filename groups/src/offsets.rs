@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use siltlog_manifest::state::Request;
-use siltlog_manifest::state::groups::request::{Action, OffsetCommit};
-use siltlog_manifest::state::groups::{Identity, Offset};
-use siltlog_manifest::{Arrival, Slot, SubmitError};
+use siltlog_manifest::{Arrival, SubmitError};
+use siltlog_metadata::groups::request::{GroupOperation, OffsetCommit};
+use siltlog_metadata::groups::{MemberIdentity, OffsetAndMetadata};
+use siltlog_metadata::{Request, Slot};
 use tokio::sync::{Mutex, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -16,8 +16,8 @@ use crate::{Call, Coordinator, GroupError};
 
 #[derive(Debug, Clone)]
 pub struct Commit {
-    pub by: Identity,
-    pub offsets: Vec<Offset>,
+    pub by: MemberIdentity,
+    pub offsets: Vec<OffsetAndMetadata>,
     /// If the client asks for its offsets to expire.
     pub retention: Option<Duration>,
 }
@@ -78,7 +78,8 @@ impl Shared {
     }
 
     fn submit(&self, requests: Vec<Request>, mut batch: Batch) -> Result<oneshot::Receiver<Outcomes>, GroupError> {
-        let pending = batch.submit(|| join_all(requests.into_iter().map(|request| self.manifest.ride(request))))?;
+        let pending =
+            batch.submit(|| join_all(requests.into_iter().map(|request| self.manifest.submit_deferred(request))))?;
         let (reply, outcomes) = oneshot::channel();
         // It outlives the caller, since they may land after it has given up.
         self.spawn(async move {
@@ -100,7 +101,7 @@ impl Shared {
             now_ms: self.manifest.host().now_ms(),
             offsets: commit.offsets.clone(),
         };
-        Action::Commit(commit).of(group)
+        GroupOperation::Commit(commit).of(group)
     }
 
     /// Idle consumers commit the same offsets for ever, and must not keep the node reading the bucket.

@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
-use siltlog_manifest::state::groups::Roster;
-use siltlog_manifest::state::groups::request::{Action, Amendment};
+use siltlog_metadata::groups::GroupMembership;
+use siltlog_metadata::groups::request::{GroupOperation, MembershipUpdate};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
@@ -57,7 +57,7 @@ pub(crate) async fn run(shared: Arc<Shared>, group: Arc<str>, mut calls: Calls) 
                 return;
             }
         };
-        let roster = head.group(&group).map(|group| group.roster.clone()).unwrap_or_default();
+        let roster = head.group(&group).map(|group| group.membership.clone()).unwrap_or_default();
         drop(head);
         let mut steward = Steward {
             shared: &shared,
@@ -116,13 +116,13 @@ impl Steward<'_> {
     fn step(&mut self, call: Option<(Call, Reply)>) -> Result<(), GroupError> {
         let state = self.shared.manifest.snapshot();
         // An operator, or a coordinator before us whose commit was late, has changed it.
-        let stamp = state.group(self.group).map_or(0, |group| group.roster.charter.stamp);
+        let stamp = state.group(self.group).map_or(0, |group| group.membership.metadata.stamp);
         if self.saving.is_none() && stamp != self.machine.stamp() {
             // Deleting an empty group must not send the next caller off to look for its coordinator.
             if stamp != 0 || !self.machine.is_vacant() {
                 return Err(GroupError::NotCoordinator);
             }
-            self.machine = Machine::new(Roster::default(), self.shared.options, Instant::now());
+            self.machine = Machine::new(GroupMembership::default(), self.shared.options, Instant::now());
         }
         let turn = Turn { now: Instant::now(), state: &state, random: self.shared.manifest.host().random() };
         if self.stalled_at.is_some_and(|stalled_at| turn.now >= stalled_at) {
@@ -166,8 +166,8 @@ impl Steward<'_> {
             let (manifest, patience) = (self.shared.manifest.clone(), self.shared.options.patience);
             let replaces = self.machine.stamp();
             let change = self.machine.take_changes(manifest.host().random() as u64 | 1);
-            let amendment = Amendment { coordinator: self.shared.me, replaces, change };
-            let pending = manifest.submit(Action::Amend(amendment).of(self.group));
+            let amendment = MembershipUpdate { coordinator: self.shared.me, replaces, change };
+            let pending = manifest.submit(GroupOperation::UpdateMembership(amendment).of(self.group));
             let saving = async move {
                 let decided = manifest.within(patience, pending).await?;
                 decided.refusal().map_or(Ok(()), |refusal| Err(refusal.into()))

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use siltlog_manifest::state::groups::{Offset, Part};
+use siltlog_metadata::groups::{OffsetAndMetadata, TopicIdPartition};
 
 use crate::GroupError;
 
@@ -25,13 +25,13 @@ struct Board {
 #[derive(Default)]
 struct Road {
     batches: usize,
-    lanes: BTreeMap<Part, Lane>,
+    lanes: BTreeMap<TopicIdPartition, Lane>,
 }
 
 #[derive(Default)]
 struct Lane {
     /// By the number of their batch.
-    submitted: BTreeMap<u64, Vec<Offset>>,
+    submitted: BTreeMap<u64, Vec<OffsetAndMetadata>>,
     /// The greatest number that has been among them.
     last_number: u64,
 }
@@ -41,12 +41,12 @@ pub(crate) struct Batch {
     traffic: Traffic,
     group: String,
     number: u64,
-    offsets: Vec<Offset>,
+    offsets: Vec<OffsetAndMetadata>,
     submitted_bytes: u64,
 }
 
 impl Traffic {
-    pub fn admit(&self, group: &str, offsets: Vec<Offset>) -> Batch {
+    pub fn admit(&self, group: &str, offsets: Vec<OffsetAndMetadata>) -> Batch {
         let mut board = self.0.lock();
         board.last_number += 1;
         board.groups.entry(group.to_owned()).or_default().batches += 1;
@@ -79,7 +79,8 @@ impl Batch {
             lane.submitted.entry(self.number).or_default().push(offset.clone());
             lane.last_number = self.number;
         }
-        self.submitted_bytes = self.group.len() as u64 + self.offsets.iter().map(Offset::size_bytes).sum::<u64>();
+        self.submitted_bytes =
+            self.group.len() as u64 + self.offsets.iter().map(OffsetAndMetadata::size_bytes).sum::<u64>();
         board.submitted_bytes += self.submitted_bytes;
         Ok(submit())
     }

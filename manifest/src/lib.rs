@@ -8,14 +8,11 @@
 //! Invariant: a submission lands at most once, in order, and its submitter hears of it only from the chain.
 
 pub mod chain;
-mod draws;
 mod error;
-mod ids;
 mod sequencer;
-pub mod state;
 
 pub use error::{ManifestError, SubmitError};
-pub use ids::{ClusterId, CommitId, NodeId, SegmentId, SessionId, Slot, TicketId, TopicId};
 pub use sequencer::{
-    Arrival, Commits, Line, Manifest, ManifestOptions, Membership, Network, PeerError, Pending, RIDE_BYTES, echo,
+    Arrival, Commits, MAX_INLINE_BYTES, Manifest, ManifestOptions, Membership, Network, OrderingGroup, PeerError,
+    Pending, echo,
 };

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use siltlog_manifest::state::{Abort, Extent, Partition};
+use siltlog_metadata::{Abort, Extent, Partition};
 use siltlog_segment::Placed;
 
 use crate::{ReadError, Reader};

@@ -1,8 +1,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use siltlog_manifest::TopicId;
-use siltlog_manifest::state::{Extent, Partition};
+use siltlog_metadata::{Extent, Partition, TopicId};
 
 use crate::Reader;
 use crate::cache::{Heat, Stretch};

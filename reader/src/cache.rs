@@ -9,11 +9,11 @@ use foyer::{Cache, CacheBuilder, CacheProperties, Hint, LruConfig};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Either, Shared, join_all, ready};
 use parking_lot::Mutex;
-use siltlog_manifest::SegmentId;
+use siltlog_guards::Guard;
 use siltlog_manifest::chain::keys::{self, Object};
-use siltlog_manifest::state::{Block, Marker};
+use siltlog_metadata::{Block, Marker, SegmentId};
 use siltlog_segment::{Batch, Rope, checksum, decompress_block};
-use siltlog_store::{Guard, Piece, Store};
+use siltlog_store::{Piece, Store};
 
 use crate::{DiskCache, ReadError};
 

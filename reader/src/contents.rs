@@ -2,7 +2,7 @@
 
 use bytes::{Buf, BufMut};
 use prost::Message;
-use siltlog_manifest::state::catalog::Contents;
+use siltlog_metadata::catalog::Contents;
 use siltlog_segment::{checksum, compress_block, decompress_block};
 use siltlog_store::Store;
 

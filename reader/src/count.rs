@@ -2,7 +2,7 @@
 
 use std::ops::{ControlFlow, Range};
 
-use siltlog_manifest::state::{Abort, Extent, Partition};
+use siltlog_metadata::{Abort, Extent, Partition};
 use siltlog_segment::{NO_TIMESTAMP, Placed};
 
 use crate::{ReadError, Reader};

@@ -57,7 +57,7 @@ pub const MIN_DISK_BYTES: u64 = 32 << 20;
 const MIN_QUEUE_BYTES: usize = 4 << 20;
 /// What a waiting block costs beside its bytes.
 const JOB_BYTES: usize = 1 << 10;
-const QUEUE_PATIENCE: Duration = Duration::from_secs(5);
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl DiskCache {
     /// `memory_bytes` is for the blocks that are waiting to be written.
@@ -103,7 +103,7 @@ impl DiskCache {
     }
 
     pub(crate) async fn write(&self, key: BlockKey, bytes: &Bytes) {
-        let patience = if self.shared.is_stalled.load(Relaxed) { Duration::ZERO } else { QUEUE_PATIENCE };
+        let patience = if self.shared.is_stalled.load(Relaxed) { Duration::ZERO } else { QUEUE_TIMEOUT };
         if let Ok(room) = tokio::time::timeout(patience, self.queue.take(bytes.len() + JOB_BYTES)).await {
             self.write_reserved(key, bytes, room);
         } else if !self.shared.is_stalled.swap(true, Relaxed) {
@@ -158,7 +158,7 @@ impl DiskCache {
         self.is_closed.send_replace(true);
         let (flush, flushed) = oneshot::channel();
         let _ = self.jobs.send(Job::Flush(flush));
-        if !matches!(tokio::time::timeout(QUEUE_PATIENCE, flushed).await, Ok(Ok(()))) {
+        if !matches!(tokio::time::timeout(QUEUE_TIMEOUT, flushed).await, Ok(Ok(()))) {
             tracing::warn!("the disk cache did not finish its writes");
         }
     }

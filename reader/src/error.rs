@@ -1,6 +1,6 @@
 use siltlog_manifest::ManifestError;
 use siltlog_manifest::chain::{envelope, keys};
-use siltlog_manifest::state::{Block, Contradiction, TopicRef};
+use siltlog_metadata::{Block, Contradiction, TopicRef};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ReadError {

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use futures_util::future::join_all;
-use siltlog_manifest::state::{Abort, Extent, Partition, State, Topic, TopicRef};
+use siltlog_metadata::{Abort, Extent, Partition, State, Topic, TopicRef};
 use siltlog_segment::{HEADER_BYTES, Placed, Rope};
 use siltlog_store::Grant;
 use tokio::time::Instant;
@@ -16,7 +16,7 @@ use crate::{Aborted, Blocks, ReadAhead, ReadError, Reader, batches, locate};
 
 #[derive(Debug, Clone)]
 pub struct Fetch {
-    pub wants: Vec<Want>,
+    pub partitions: Vec<FetchPartition>,
     /// The answer's first batch is sent whole, whatever this and [`Want::max_bytes`] say.
     pub max_bytes: usize,
     /// How much there must be before the wait ends early.
@@ -32,7 +32,7 @@ pub enum Isolation {
 }
 
 #[derive(Debug, Clone)]
-pub struct Want {
+pub struct FetchPartition {
     pub topic: TopicRef,
     pub partition: u32,
     pub offset: i64,
@@ -41,7 +41,7 @@ pub struct Want {
 
 pub struct Fetched {
     /// One for each want, all from one state.
-    pub parts: Vec<Result<Part, ReadError>>,
+    pub partitions: Vec<Result<FetchedPartition, ReadError>>,
     /// Hold this for as long as the records.
     pub memory: Grant,
     /// When the wait for records ended, and the reading began.
@@ -49,7 +49,7 @@ pub struct Fetched {
 }
 
 #[derive(Debug)]
-pub struct Part {
+pub struct FetchedPartition {
     pub start_offset: i64,
     pub stable_offset: i64,
     pub end_offset: i64,
@@ -72,8 +72,9 @@ impl Reader {
         let (mut state, mut is_confirmed) = self.wait(fetch, give_up, true).await;
         loop {
             let (mut fetched, damaged) = self.read(&state, fetch, ahead).await;
-            let is_doubtful = |part: &Result<Part, ReadError>| !matches!(part, Ok(_) | Err(ReadError::Unavailable(_)));
-            if !fetched.parts.iter().any(is_doubtful) || (is_confirmed && damaged.is_empty()) {
+            let is_doubtful =
+                |part: &Result<FetchedPartition, ReadError>| !matches!(part, Ok(_) | Err(ReadError::Unavailable(_)));
+            if !fetched.partitions.iter().any(is_doubtful) || (is_confirmed && damaged.is_empty()) {
                 return fetched;
             }
             // Another process may have just written what we lack, or replaced the object that we could not read.
@@ -83,7 +84,7 @@ impl Reader {
                 }
                 Ok(head) => (state, is_confirmed) = (head, true),
                 Err(error) => {
-                    let doubtful = fetched.parts.iter_mut().filter(|part| is_doubtful(part));
+                    let doubtful = fetched.partitions.iter_mut().filter(|part| is_doubtful(part));
                     doubtful.for_each(|part| *part = Err(error.clone().into()));
                     return fetched;
                 }
@@ -108,8 +109,8 @@ impl Reader {
                 }
                 Err(_) => return (state, is_confirmed),
             }
-            let part = |want: &Want| Some((state.find(&want.topic)?.id, want.partition));
-            let parts = Vec::from_iter(fetch.wants.iter().filter_map(part));
+            let part = |want: &FetchPartition| Some((state.find(&want.topic)?.id, want.partition));
+            let parts = Vec::from_iter(fetch.partitions.iter().filter_map(part));
             drop(state);
             if will_read {
                 self.tails.note(parts.iter().map(|(topic, _)| *topic));
@@ -133,22 +134,22 @@ impl Reader {
         state: &State,
         fetch: &'a Fetch,
         ahead: &mut ReadAhead,
-    ) -> (Fetched, Vec<(&'a Want, Extent)>) {
+    ) -> (Fetched, Vec<(&'a FetchPartition, Extent)>) {
         let began_at = Instant::now();
         // Clients often leave an answer unread for a while. As memory runs short answers get smaller, down to one block.
         let max_cost = self.answers.free_bytes() / 12;
         let mut bytes_left = fetch.max_bytes.min(MAX_ANSWER_BYTES);
         let mut plan = Plan::new(bytes_left, max_cost);
-        let found: Vec<_> = fetch.wants.iter().map(|want| resolve(state, want)).collect();
+        let found: Vec<_> = fetch.partitions.iter().map(|want| resolve(state, want)).collect();
         // Planning goes partition by partition, and would wait for their lists one after another.
-        let openings = fetch.wants.iter().zip(&found).filter_map(|(want, found)| {
+        let openings = fetch.partitions.iter().zip(&found).filter_map(|(want, found)| {
             let (_, partition) = found.as_ref().ok()?;
             let is_list = partition.extents_from(want.offset).next()?.height > 0;
             is_list.then_some(async move { self.walk(partition, want.offset).next_leaf().await })
         });
         join_all(openings.take(PARALLEL_READS).collect::<Vec<_>>()).await;
         let mut planned = Vec::with_capacity(found.len());
-        for (want, found) in fetch.wants.iter().zip(found) {
+        for (want, found) in fetch.partitions.iter().zip(found) {
             planned.push(match found {
                 Ok((topic, partition)) => {
                     let offsets = want.offset..fetch.isolation.end_of(partition);
@@ -160,7 +161,7 @@ impl Reader {
         let memory = self.answers.take(plan.block_bytes).await;
         let wanted: Vec<_> = plan.blocks.values().map(|(block, _)| block.clone()).collect();
         let blocks = self.load_as(&wanted, |block| plan.blocks[&BlockKey::from(block)].1);
-        let searches = fetch.wants.iter().zip(&planned).map(|(want, planned)| async move {
+        let searches = fetch.partitions.iter().zip(&planned).map(|(want, planned)| async move {
             match planned {
                 Ok((_, partition, run)) if fetch.isolation == Isolation::Committed => {
                     self.aborted(partition, run.offsets(want.offset)).await
@@ -174,14 +175,14 @@ impl Reader {
         let mut parts = Vec::with_capacity(planned.len());
         let (mut served, mut damaged) = (Vec::new(), Vec::new());
         let mut is_first = true;
-        for ((want, planned), aborted) in fetch.wants.iter().zip(planned).zip(aborted) {
+        for ((want, planned), aborted) in fetch.partitions.iter().zip(planned).zip(aborted) {
             parts.push(planned.and_then(|(topic, partition, run)| {
                 let aborted = aborted.inspect_err(|error| {
                     let tops = partition.extents_aborting(run.offsets(want.offset));
                     let tops = tops.filter(|_| matches!(error, ReadError::Damaged { .. }));
                     damaged.extend(tops.map(|extent| (want, extent.clone())));
                 })?;
-                let mut part = Part::empty(partition, want.offset);
+                let mut part = FetchedPartition::empty(partition, want.offset);
                 // What comes before a failure is served; the next fetch then starts at the failure, and reports it.
                 if let Err(error) = part.fill(run, &blocks, want.max_bytes.min(bytes_left), is_first)
                     && part.batches.is_empty()
@@ -205,7 +206,7 @@ impl Reader {
             }));
         }
         ahead.advance(self, &served);
-        (Fetched { parts, memory, began_at }, damaged)
+        (Fetched { partitions: parts, memory, began_at }, damaged)
     }
 }
 
@@ -218,7 +219,7 @@ impl Isolation {
     }
 }
 
-impl Part {
+impl FetchedPartition {
     pub(crate) fn empty(partition: &Partition, next_offset: i64) -> Self {
         Self {
             start_offset: partition.start_offset(),
@@ -259,7 +260,7 @@ impl Part {
     }
 }
 
-pub(crate) fn resolve<'a>(state: &'a State, want: &Want) -> Result<(&'a Topic, &'a Partition), ReadError> {
+pub(crate) fn resolve<'a>(state: &'a State, want: &FetchPartition) -> Result<(&'a Topic, &'a Partition), ReadError> {
     let (topic, partition) = locate(state, &want.topic, want.partition)?;
     let (start_offset, end_offset) = (partition.start_offset(), partition.end_offset());
     if !(start_offset..=end_offset).contains(&want.offset) {
@@ -268,7 +269,7 @@ pub(crate) fn resolve<'a>(state: &'a State, want: &Want) -> Result<(&'a Topic, &
     Ok((topic, partition))
 }
 
-fn still_holds(state: &State, want: &Want, extent: &Extent) -> bool {
+fn still_holds(state: &State, want: &FetchPartition, extent: &Extent) -> bool {
     let last_offset = extent.offsets.end - 1;
     resolve(state, want).is_ok_and(|(_, partition)| partition.extents_from(last_offset).next() == Some(extent))
 }
@@ -276,7 +277,7 @@ fn still_holds(state: &State, want: &Want, extent: &Extent) -> bool {
 /// How much an answer would hold, counted no further than the fetch's minimum.
 fn ready_bytes(state: &State, fetch: &Fetch) -> Result<usize, ReadError> {
     let mut total_bytes = 0;
-    for want in &fetch.wants {
+    for want in &fetch.partitions {
         let limit_bytes = want.max_bytes.max(1).min(fetch.min_bytes.saturating_sub(total_bytes));
         let (partition, mut size_bytes) = (resolve(state, want)?.1, 0);
         let until_offset = fetch.isolation.end_of(partition);

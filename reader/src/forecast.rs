@@ -1,6 +1,6 @@
 //! When retention will take a record.
 
-use siltlog_manifest::state::{Partition, TopicConfig};
+use siltlog_metadata::{Partition, TopicConfig};
 
 use crate::measure::time_ms;
 use crate::{ReadError, Reader};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
-use siltlog_manifest::state::{Block, Extent};
+use siltlog_metadata::{Block, Extent};
 use siltlog_store::Budget;
 
 use crate::cache::{BlockKey, Heat, Stretch};

@@ -1,8 +1,8 @@
 //! Finds places in a partition by age, size and count, reading only the index and the block at the boundary.
 
-use siltlog_manifest::state::{Extent, Partition};
+use siltlog_guards::CLOCK_TOLERANCE_MS;
+use siltlog_metadata::{Extent, Partition};
 use siltlog_segment::Placed;
-use siltlog_store::CLOCK_TOLERANCE_MS;
 
 use crate::{ReadError, Reader};
 

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use siltlog_manifest::state::State;
-use siltlog_manifest::{Manifest, TopicId};
+use siltlog_manifest::Manifest;
+use siltlog_metadata::{State, TopicId};
 use tokio::sync::{Notify, watch};
 
 #[derive(Clone, Default)]

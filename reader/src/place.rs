@@ -2,7 +2,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt};
-use siltlog_manifest::state::{State, Topic, TopicRef};
+use siltlog_metadata::{State, Topic, TopicRef};
 
 use crate::load::PARALLEL_READS;
 use crate::{ReadError, Reader, TimeQuery};

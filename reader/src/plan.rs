@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use siltlog_manifest::state::{Block, Extent, Partition};
+use siltlog_metadata::{Block, Extent, Partition};
 
 use crate::cache::{BlockKey, Heat};
 use crate::{ReadError, Reader};

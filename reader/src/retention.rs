@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use siltlog_manifest::state::groups::{Cut, Holds, Overdue, Part, Tally};
-use siltlog_manifest::state::{Partition, State, TopicConfig};
+use siltlog_metadata::groups::{Cut, Holds, Overdue, Tally, TopicIdPartition};
+use siltlog_metadata::{Partition, State, TopicConfig};
 
 use crate::{ReadError, Reader};
 
@@ -51,7 +51,7 @@ impl Reader {
 
     /// Counts what groups lose by `cut`, where the index cannot tell. Damage leaves the index's estimate, since a cut may be
     /// how it is to go.
-    pub async fn tally(&self, mut cut: Cut, state: &State, part: Part, partition: &Partition) -> Cut {
+    pub async fn tally(&self, mut cut: Cut, state: &State, part: TopicIdPartition, partition: &Partition) -> Cut {
         let losses = state.unread(part, cut.before).map(|(_, offsets)| offsets.start);
         for from_offset in BTreeSet::from_iter(losses.filter(|from_offset| *from_offset < partition.plain_from())) {
             let records = self.count_records(partition, from_offset..cut.before).await;

@@ -2,19 +2,18 @@
 
 use std::sync::Arc;
 
-use siltlog_manifest::TopicId;
-use siltlog_manifest::state::{Partition, State};
+use siltlog_metadata::{Partition, State, TopicId};
 use siltlog_segment::Rope;
 use siltlog_store::Grant;
 use tokio::time::Instant;
 
 use crate::fetch::{MAX_ANSWER_BYTES, resolve};
-use crate::{Aborted, Fetch, Fetched, Part, Reader};
+use crate::{Aborted, Fetch, Fetched, FetchedPartition, Reader};
 
 /// What one of a fetch's wants needs.
 pub enum Share {
     /// There are no records for it, or there is no room for them in this answer.
-    Nothing(Part),
+    Nothing(FetchedPartition),
     /// About this much is to be read.
     Bytes { topic: TopicId, size_bytes: usize },
 }
@@ -31,11 +30,11 @@ impl Reader {
     pub async fn apportion(&self, fetch: &Fetch, give_up: impl Future<Output = ()>) -> Option<Shares> {
         let (state, _) = self.wait(fetch, give_up, false).await;
         let mut bytes_left = fetch.max_bytes.min(MAX_ANSWER_BYTES).min(self.answers.free_bytes() / 12).max(1);
-        let (mut shares, mut total_bytes) = (Vec::with_capacity(fetch.wants.len()), 0);
-        for want in &fetch.wants {
+        let (mut shares, mut total_bytes) = (Vec::with_capacity(fetch.partitions.len()), 0);
+        for want in &fetch.partitions {
             let (topic, partition) = resolve(&state, want).ok()?;
             if want.offset >= fetch.isolation.end_of(partition) || bytes_left == 0 {
-                shares.push(Share::Nothing(Part::empty(partition, want.offset)));
+                shares.push(Share::Nothing(FetchedPartition::empty(partition, want.offset)));
                 continue;
             }
             let size_bytes = estimate(partition, want.offset, want.max_bytes.min(bytes_left));
@@ -63,9 +62,9 @@ fn estimate(partition: &Partition, offset: i64, limit_bytes: usize) -> usize {
 
 impl Fetched {
     /// One answer from several nodes' parts. Each has sent its first batch whole, but only one may pass the limits.
-    pub fn join(fetch: &Fetch, parts: Vec<Part>, memory: Grant, began_at: Instant) -> Self {
+    pub fn join(fetch: &Fetch, parts: Vec<FetchedPartition>, memory: Grant, began_at: Instant) -> Self {
         let (mut bytes_left, mut is_first) = (fetch.max_bytes.min(MAX_ANSWER_BYTES), true);
-        let parts = fetch.wants.iter().zip(parts).map(|(want, mut part)| {
+        let parts = fetch.partitions.iter().zip(parts).map(|(want, mut part)| {
             if !is_first && part.batches.len() > want.max_bytes.min(bytes_left) {
                 (part.batches, part.aborted) = (Rope::default(), Aborted::default());
                 (part.next_offset, part.ends_vacant) = (want.offset, false);
@@ -74,6 +73,6 @@ impl Fetched {
             bytes_left = bytes_left.saturating_sub(part.batches.len());
             Ok(part)
         });
-        Self { parts: parts.collect(), memory, began_at }
+        Self { partitions: parts.collect(), memory, began_at }
     }
 }

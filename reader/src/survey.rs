@@ -3,7 +3,7 @@
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
-use siltlog_manifest::state::{Extent, Partition, State, Topic};
+use siltlog_metadata::{Extent, Partition, State, Topic};
 
 use crate::{ReadError, Reader};
 

@@ -8,8 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use siltlog_manifest::chain::keys::Object;
-use siltlog_manifest::state::{Block, Home, Sealed, State};
-use siltlog_manifest::{SegmentId, TopicId};
+use siltlog_metadata::{Block, BlockLocation, Sealed, SegmentId, State, TopicId};
 use tokio::time::{Instant, sleep};
 
 use crate::cache::BlockKey;
@@ -119,7 +118,7 @@ impl Sweeper<'_> {
         let key = Object::Segment { epoch: sealed.epoch, id }.key();
         let contents = read_contents(self.reader.manifest.store(), &key, sealed.size_bytes).await?;
         let damaged = |why| ReadError::Damaged { key: key.clone(), why: format!("{why}") };
-        let blocks = contents.catalog.open(Some((id, &Home::Sealed(sealed)))).map_err(damaged)?;
+        let blocks = contents.catalog.open(Some((id, &BlockLocation::Sealed(sealed)))).map_err(damaged)?;
         let mut owners = Owners::new();
         for owned in &contents.extents {
             let extent = blocks.extent(&owned.extent).map_err(damaged)?;
@@ -136,14 +135,14 @@ impl References {
     fn add(&mut self, Held { extent, .. }: &Held<'_>) {
         let block: &Block = &extent.block;
         match &block.home {
-            Home::Object { .. } | Home::Commit { .. } => {
+            BlockLocation::Object { .. } | BlockLocation::Commit { .. } => {
                 self.fresh.entry(block.into()).or_insert((0, block.size_bytes.into())).0 += extent.bytes.len() as u64;
             }
-            Home::Sealed(sealed) => {
+            BlockLocation::Sealed(sealed) => {
                 self.sealed.entry(block.segment).or_insert_with(|| (0, sealed.clone())).0 += extent.totals.batch_bytes;
             }
-            Home::Page { .. } => _ = self.pages.insert(block.segment),
-            Home::Marker(_) => {}
+            BlockLocation::Page { .. } => _ = self.pages.insert(block.segment),
+            BlockLocation::Marker(_) => {}
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use siltlog_manifest::TopicId;
+use siltlog_metadata::TopicId;
 use tokio::time::Instant;
 
 #[derive(Clone, Default)]

@@ -8,11 +8,11 @@ use std::time::Duration;
 use rand::prelude::*;
 use siltlog_manifest::ManifestOptions;
 use siltlog_manifest::chain::keys;
-use siltlog_manifest::state::Request;
+use siltlog_metadata::Request;
 use siltlog_segment::{BatchBuilder, Batches, Codec, Record};
 use siltlog_store::faulty::{Bucket, Client, Fault};
 use siltlog_store::{Access, RequestKind};
-use siltlog_writer::{FreshBlock, Incoming, Witness, Writer, WriterOptions};
+use siltlog_writer::{BlockObserver, FreshBlock, Incoming, Writer, WriterOptions};
 use tokio::time::{Instant, sleep};
 
 use super::*;
@@ -31,12 +31,12 @@ fn topic() -> TopicRef {
     TopicRef::Id(1.into())
 }
 
-fn want(partition: u32, offset: i64, max_bytes: usize) -> Want {
-    Want { topic: topic(), partition, offset, max_bytes }
+fn want(partition: u32, offset: i64, max_bytes: usize) -> FetchPartition {
+    FetchPartition { topic: topic(), partition, offset, max_bytes }
 }
 
 /// The offset and timestamp of each record.
-fn records(part: &Part) -> Vec<(i64, i64)> {
+fn records(part: &FetchedPartition) -> Vec<(i64, i64)> {
     let mut records = Vec::new();
     for batch in Batches(part.batches.to_bytes()).map(Result::unwrap) {
         let note = |delta, record: &Record<'_>| {
@@ -58,9 +58,10 @@ impl Node {
             .unwrap();
         let reader = Reader::new(manifest.clone(), MEMORY_BYTES, disk);
         let told = reader.clone();
-        let witness: Witness =
+        let witness: BlockObserver =
             Box::new(move |block: FreshBlock<'_>| told.offer(block.segment, block.position, block.info, block.bytes));
-        let options = WriterOptions { witness: Some(witness), ..WriterOptions::new(Duration::ZERO, MEMORY_BYTES) };
+        let options =
+            WriterOptions { block_observer: Some(witness), ..WriterOptions::new(Duration::ZERO, MEMORY_BYTES) };
         Self { writer: Writer::start(manifest.clone(), options), client, manifest, reader }
     }
 
@@ -100,13 +101,18 @@ impl Node {
         times
     }
 
-    async fn fetch_on(&self, ahead: &mut ReadAhead, want: Want, wait: Duration) -> Result<Part, ReadError> {
+    async fn fetch_on(
+        &self,
+        ahead: &mut ReadAhead,
+        want: FetchPartition,
+        wait: Duration,
+    ) -> Result<FetchedPartition, ReadError> {
         let fetch =
-            Fetch { max_bytes: want.max_bytes, wants: vec![want], min_bytes: 1, isolation: Isolation::Committed };
-        self.reader.fetch(&fetch, ahead, sleep(wait)).await.parts.remove(0)
+            Fetch { max_bytes: want.max_bytes, partitions: vec![want], min_bytes: 1, isolation: Isolation::Committed };
+        self.reader.fetch(&fetch, ahead, sleep(wait)).await.partitions.remove(0)
     }
 
-    async fn fetch(&self, want: Want) -> Result<Part, ReadError> {
+    async fn fetch(&self, want: FetchPartition) -> Result<FetchedPartition, ReadError> {
         self.fetch_on(&mut ReadAhead::default(), want, Duration::ZERO).await
     }
 
@@ -146,15 +152,22 @@ async fn whatever_the_limits_each_answer_is_an_unbroken_run_and_the_first_batch_
             let wants = (0..3)
                 .map(|index| want(index, rng.random_range(0..times[index as usize].len() as i64), limit(&mut rng)))
                 .collect();
-            let fetch = Fetch { wants, max_bytes: limit(&mut rng), min_bytes: 1, isolation: Isolation::Committed };
-            let parts: Vec<_> =
-                node.reader.fetch(&fetch, &mut ahead, async {}).await.parts.into_iter().map(Result::unwrap).collect();
+            let fetch =
+                Fetch { partitions: wants, max_bytes: limit(&mut rng), min_bytes: 1, isolation: Isolation::Committed };
+            let parts: Vec<_> = node
+                .reader
+                .fetch(&fetch, &mut ahead, async {})
+                .await
+                .partitions
+                .into_iter()
+                .map(Result::unwrap)
+                .collect();
             let first_bytes = Batches(parts[0].batches.to_bytes()).next().expect("progress").unwrap().bytes().len();
             assert!(
                 parts.iter().map(|part| part.batches.len()).sum::<usize>() <= fetch.max_bytes.max(first_bytes),
                 "seed {seed}"
             );
-            for (want, part) in fetch.wants.iter().zip(&parts) {
+            for (want, part) in fetch.partitions.iter().zip(&parts) {
                 let all = (0..).zip(times[want.partition as usize].iter().copied());
                 let expected: Vec<_> =
                     all.filter(|(offset, _)| (want.offset..part.next_offset).contains(offset)).collect();
@@ -222,9 +235,9 @@ async fn a_parked_fetch_sleeps_through_other_partitions_commits_but_not_its_topi
     let counted = polls.clone();
     let parked = tokio::spawn(async move {
         let wants = vec![want(0, 0, 1)];
-        let fetch = Fetch { max_bytes: 1, wants, min_bytes: 1, isolation: Isolation::Committed };
+        let fetch = Fetch { max_bytes: 1, partitions: wants, min_bytes: 1, isolation: Isolation::Committed };
         let never = std::future::poll_fn(|_| (counted.fetch_add(1, SeqCst), Poll::Pending).1);
-        waiting.fetch(&fetch, &mut ReadAhead::default(), never).await.parts.remove(0)
+        waiting.fetch(&fetch, &mut ReadAhead::default(), never).await.partitions.remove(0)
     });
     for _ in 0..20 {
         node.write(&[(1, vec![0])], 1, Codec::None).await;

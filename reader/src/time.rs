@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use siltlog_manifest::state::{Extent, Partition, State, TopicRef};
+use siltlog_metadata::{Extent, Partition, State, TopicRef};
 use siltlog_segment::{NO_TIMESTAMP, Placed};
 
 use crate::{ReadError, Reader, locate};

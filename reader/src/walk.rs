@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use foyer::{Cache, CacheBuilder};
-use siltlog_manifest::state::{Block, Extent, Partition};
+use siltlog_metadata::{Block, Extent, Partition};
 use siltlog_segment::{Batches, Placed};
 
 use crate::cache::{BlockKey, Heat};

@@ -17,12 +17,12 @@ use std::sync::Arc;
 use siltlog_admin::Admin;
 use siltlog_groups::Coordinator;
 use siltlog_manifest::Manifest;
-use siltlog_manifest::state::Member;
+use siltlog_metadata::NodeInfo;
 use siltlog_reader::Reader;
 use siltlog_store::Budget;
 use siltlog_writer::Writer;
 
-use crate::auth::{Gate, Tls};
+use crate::auth::{Authenticator, Tls};
 use crate::metrics::Meters;
 pub use crate::porter::Limits;
 
@@ -35,14 +35,14 @@ pub struct Node {
     pub reader: Reader,
     pub groups: Coordinator,
     /// Its roles and addresses.
-    pub me: Arc<Member>,
+    pub me: Arc<NodeInfo>,
     pub channel: peer::Channel,
     pub statuses: Arc<peer::Statuses>,
     pub producers: Arc<kafka::ProducerConnections>,
     /// For large requests that are still arriving, at either door.
     pub arriving: Budget,
     pub meters: Arc<Meters>,
-    pub gate: Arc<Gate>,
+    pub authenticator: Arc<Authenticator>,
     pub tls: Option<Tls>,
     pub limits: Limits,
 }
@@ -52,8 +52,8 @@ const NAMED_WRITERS: usize = 8;
 
 impl Node {
     /// What to tell a client that has brought a write to a node which is no writer.
-    fn not_a_writer(&self, verb: &str, address: fn(&Member) -> String) -> String {
-        let name = |writers: Vec<&Arc<Member>>| {
+    fn not_a_writer(&self, verb: &str, address: fn(&NodeInfo) -> String) -> String {
+        let name = |writers: Vec<&Arc<NodeInfo>>| {
             Vec::from_iter(writers.iter().take(NAMED_WRITERS).map(|writer| address(writer))).join(" or ")
         };
         let reachable = name(self.manifest.servers().iter().filter(|server| server.is_writer).collect());

@@ -3,25 +3,24 @@
 
 use std::sync::Arc;
 
-use siltlog_manifest::TopicId;
-use siltlog_manifest::state::Member;
+use siltlog_metadata::{NodeInfo, TopicId};
 
 /// The servers that a door lists, in order of broker id.
 ///
 /// A reader's door leaves out those that are writers too. Their doors list writers, and a client that asked each in turn
 /// would be sent back and forth.
-pub(crate) fn fellows(servers: &[Arc<Member>], are_writers: bool) -> Vec<Arc<Member>> {
+pub(crate) fn fellows(servers: &[Arc<NodeInfo>], are_writers: bool) -> Vec<Arc<NodeInfo>> {
     distinct(servers.iter().filter(|server| server.is_writer == are_writers))
 }
 
 /// Those that a writer relays fetches to.
-pub(crate) fn readers(servers: &[Arc<Member>]) -> Vec<Arc<Member>> {
+pub(crate) fn readers(servers: &[Arc<NodeInfo>]) -> Vec<Arc<NodeInfo>> {
     let dedicated = fellows(servers, false);
     if dedicated.is_empty() { distinct(servers.iter().filter(|server| server.is_reader)) } else { dedicated }
 }
 
 /// Servers behind one advertised address have one id, and the first stands for them all.
-fn distinct<'a>(servers: impl Iterator<Item = &'a Arc<Member>>) -> Vec<Arc<Member>> {
+fn distinct<'a>(servers: impl Iterator<Item = &'a Arc<NodeInfo>>) -> Vec<Arc<NodeInfo>> {
     let mut servers: Vec<_> = servers.cloned().collect();
     servers.sort_by_key(|server| server.broker_id);
     servers.dedup_by_key(|server| server.broker_id);

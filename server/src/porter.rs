@@ -25,23 +25,23 @@ pub struct Limits {
     pub idle: Duration,
 }
 
-pub(crate) struct Porter {
+pub(crate) struct Acceptor {
     listener: TcpListener,
     door: &'static str,
     limits: Limits,
-    seats: Arc<Seats>,
+    seats: Arc<ConnectionCounts>,
     refused: IntCounter,
     warned_at: Option<Instant>,
 }
 
-struct Seats {
+struct ConnectionCounts {
     by_host: Mutex<HashMap<IpAddr, usize>>,
     taken: IntGauge,
     at_all_doors: Arc<AtomicUsize>,
 }
 
 /// A connection counts until this is dropped.
-pub(crate) struct Seat(Arc<Seats>, IpAddr);
+pub(crate) struct ConnectionPermit(Arc<ConnectionCounts>, IpAddr);
 
 const WARNING_SPACING: Duration = Duration::from_secs(1);
 
@@ -51,15 +51,16 @@ impl Limits {
     pub const REQUEST_BYTES: usize = 100 << 20;
 }
 
-impl Porter {
+impl Acceptor {
     pub fn new(listener: TcpListener, door: &'static str, node: &Node) -> Self {
         let (taken, refused) = node.meters.connections(&door.to_ascii_lowercase());
-        let seats = Arc::new(Seats { by_host: Mutex::default(), taken, at_all_doors: node.meters.sockets.clone() });
+        let seats =
+            Arc::new(ConnectionCounts { by_host: Mutex::default(), taken, at_all_doors: node.meters.sockets.clone() });
         Self { listener, door, limits: node.limits, seats, refused, warned_at: None }
     }
 
     /// The next connection, with its seat or the reason that it gets none.
-    pub async fn next(&mut self) -> (TcpStream, SocketAddr, Result<Seat, String>) {
+    pub async fn next(&mut self) -> (TcpStream, SocketAddr, Result<ConnectionPermit, String>) {
         loop {
             match self.listener.accept().await {
                 Ok((socket, from)) if socket.set_nodelay(true).is_ok() => return (socket, from, self.seat(from)),
@@ -73,7 +74,7 @@ impl Porter {
         }
     }
 
-    fn seat(&mut self, from: SocketAddr) -> Result<Seat, String> {
+    fn seat(&mut self, from: SocketAddr) -> Result<ConnectionPermit, String> {
         let (host, mut by_host) = (from.ip().to_canonical(), self.seats.by_host.lock());
         let (door, Limits { connections, connections_per_host, sockets, .. }) = (self.door, self.limits);
         let why = if self.seats.taken.get() as usize >= connections {
@@ -86,7 +87,7 @@ impl Porter {
             *by_host.entry(host).or_default() += 1;
             self.seats.taken.inc();
             self.seats.at_all_doors.fetch_add(1, Relaxed);
-            return Ok(Seat(self.seats.clone(), host));
+            return Ok(ConnectionPermit(self.seats.clone(), host));
         };
         self.refused.inc();
         if self.warned_at.is_none_or(|at| at.elapsed() >= WARNING_SPACING) {
@@ -97,7 +98,7 @@ impl Porter {
     }
 }
 
-impl Drop for Seat {
+impl Drop for ConnectionPermit {
     fn drop(&mut self) {
         let Self(seats, host) = self;
         let mut by_host = seats.by_host.lock();

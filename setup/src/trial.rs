@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use siltlog_manifest::chain::keys::SEGMENTS;
-use siltlog_store::{ProbeDepth, ProbeError, RequestKind, Store, StoreError, Trouble};
+use siltlog_store::{ProbeDepth, ProbeError, RequestKind, Store, StoreError, StoreErrorKind};
 
 use crate::bucket::{Bucket, Refusal};
 use crate::{Finding, Verdict};
@@ -18,11 +18,11 @@ pub(crate) async fn permissions(bucket: &Bucket, store: &Store) -> Vec<Finding> 
         ("s3:DeleteObject", store.delete(std::slice::from_ref(&key)).await),
     ];
     let failure = |action: &str, error: StoreError| match error.trouble {
-        Trouble::Denied if error.kind == RequestKind::Put => {
+        StoreErrorKind::Denied if error.kind == RequestKind::Put => {
             let other_cause = "or the bucket's policy demands an encryption that is not the bucket's default";
             Verdict::Danger.of(PERMISSIONS, format!("{}, {other_cause}", Refusal::Denied.explain(action)))
         }
-        Trouble::Denied => Verdict::Danger.of(PERMISSIONS, Refusal::Denied.explain(action)),
+        StoreErrorKind::Denied => Verdict::Danger.of(PERMISSIONS, Refusal::Denied.explain(action)),
         _ => Verdict::Danger.of(PERMISSIONS, error.to_string()),
     };
     let mut findings = Vec::from_iter(tried.into_iter().filter_map(|(action, how)| Some(failure(action, how.err()?))));

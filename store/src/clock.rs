@@ -8,20 +8,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use siltlog_guards::{CLOCK_TOLERANCE_MS, Guard, LONGEST_SHUTDOWN_MS};
 
-use crate::Guard;
-
-/// Clocks that are this close agree.
-pub const CLOCK_TOLERANCE_MS: i64 = 10_000;
 const CHECK_SPACING_MS: i64 = 60_000;
 /// A step of the store's clock is believed once it has stood for as long as its own size, or at most for this long. Until
 /// then a step forward removes nothing early.
 const FORWARD_STEP_TIMEOUT_MS: i64 = 24 * 3_600_000;
 /// The same for a step back, which until then dates no record in the past, where retention would take it.
 const BACKWARD_STEP_TIMEOUT_MS: i64 = 3_600_000;
-
-/// A machine may well have been off for this long. A longer gap is taken for a step of its clock.
-pub const LONGEST_SHUTDOWN_MS: i64 = 30 * 24 * 3_600_000;
 
 /// A count of milliseconds: since 1970 (UTC) for a date, and since the machine started for a monotonic clock.
 pub trait Clock: Send + Sync {

@@ -9,12 +9,12 @@ use crate::RequestKind;
 pub struct StoreError {
     pub kind: RequestKind,
     pub key: String,
-    pub trouble: Trouble,
+    pub trouble: StoreErrorKind,
     pub cause: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Trouble {
+pub enum StoreErrorKind {
     /// May pass by itself.
     Passing,
     /// As `Passing`; a retry gets longer, in case the link is merely slow.
@@ -53,7 +53,7 @@ pub enum OpenError {
 pub(crate) const STATUS_PREFIX: &str = "Server returned non-2xx status code: ";
 const BUSY_STATUSES: [&str; 5] = ["429 ", "500 ", "502 ", "503 ", "504 "];
 
-impl Trouble {
+impl StoreErrorKind {
     pub fn may_pass(self) -> bool {
         matches!(self, Self::Passing | Self::TimedOut | Self::Busy)
     }
@@ -90,24 +90,28 @@ impl StoreError {
         let cause = describe(error);
         let io_kind = chain(error).find_map(|error| error.downcast_ref::<std::io::Error>()).map(std::io::Error::kind);
         let trouble = match (error, io_kind) {
-            _ if is_missing_bucket(error) => Trouble::NoBucket,
-            (object_store::Error::Generic { store: crate::s3::credentials::SOURCE, .. }, _) => Trouble::NoCredentials,
-            _ if ["ExpiredToken", "TokenRefreshRequired"].iter().any(|code| cause.contains(code)) => Trouble::Expired,
-            _ if kind == RequestKind::Head && cause.contains("400 Bad Request") => Trouble::Unexplained,
+            _ if is_missing_bucket(error) => StoreErrorKind::NoBucket,
+            (object_store::Error::Generic { store: crate::s3::credentials::SOURCE, .. }, _) => {
+                StoreErrorKind::NoCredentials
+            }
+            _ if ["ExpiredToken", "TokenRefreshRequired"].iter().any(|code| cause.contains(code)) => {
+                StoreErrorKind::Expired
+            }
+            _ if kind == RequestKind::Head && cause.contains("400 Bad Request") => StoreErrorKind::Unexplained,
             (object_store::Error::PermissionDenied { .. } | object_store::Error::Unauthenticated { .. }, _) => {
-                Trouble::Denied
+                StoreErrorKind::Denied
             }
-            (_, Some(ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem)) => Trouble::NoPermission,
-            _ if cause.contains("InvalidStorageClass") => Trouble::NoSuchClass,
-            _ if cause.contains("NoSuchUpload") => Trouble::NoSuchUpload,
+            (_, Some(ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem)) => StoreErrorKind::NoPermission,
+            _ if cause.contains("InvalidStorageClass") => StoreErrorKind::NoSuchClass,
+            _ if cause.contains("NoSuchUpload") => StoreErrorKind::NoSuchUpload,
             // A failed listing keeps its status only in its text, and a bulk delete refuses key by key.
-            _ if cause.contains("403 Forbidden") || cause.contains("(code: AccessDenied)") => Trouble::Denied,
-            _ if cause.contains("InvalidToken") => Trouble::Denied,
+            _ if cause.contains("403 Forbidden") || cause.contains("(code: AccessDenied)") => StoreErrorKind::Denied,
+            _ if cause.contains("InvalidToken") => StoreErrorKind::Denied,
             _ if BUSY_STATUSES.iter().any(|status| cause.starts_with(status)) || cause.contains("SlowDown") => {
-                Trouble::Busy
+                StoreErrorKind::Busy
             }
-            (_, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded)) => Trouble::Full,
-            _ => Trouble::Passing,
+            (_, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded)) => StoreErrorKind::Full,
+            _ => StoreErrorKind::Passing,
         };
         Self { kind, key: key.to_owned(), trouble, cause }
     }

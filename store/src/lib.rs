@@ -10,7 +10,6 @@ mod directory_clock;
 mod error;
 #[cfg(any(test, feature = "faulty"))]
 pub mod faulty;
-mod guard;
 mod hedge;
 mod host;
 mod listing;
@@ -27,9 +26,8 @@ mod store;
 mod upload;
 
 pub use budget::{Budget, Grant};
-pub use clock::{Baseline, CLOCK_TOLERANCE_MS, Clock, LONGEST_SHUTDOWN_MS, Now, SavedBaseline, StoreClock};
-pub use error::{OpenError, StoreError, Trouble, describe};
-pub use guard::Guard;
+pub use clock::{Baseline, Clock, Now, SavedBaseline, StoreClock};
+pub use error::{OpenError, StoreError, StoreErrorKind, describe};
 pub use host::{Host, Spawner};
 pub use listing::Listed;
 pub use location::Location;

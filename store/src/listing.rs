@@ -6,7 +6,7 @@ use futures_util::TryStreamExt;
 use object_store::path::Path;
 
 use crate::s3::S3;
-use crate::store::{KEYS_PER_REQUEST, READ_PATIENCE, UNKNOWN_SIZE_BYTES, UPLOAD_PATIENCE};
+use crate::store::{KEYS_PER_REQUEST, READ_TIMEOUT, UNKNOWN_SIZE_BYTES, UPLOAD_TIMEOUT};
 use crate::{RequestKind, Store, StoreError, Usage};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -64,7 +64,7 @@ impl Store {
             let keys = self.0.objects.list(None).map_ok(|object| String::from(object.location));
             keys.try_filter(|key| std::future::ready(is_wanted(key))).try_next().await
         };
-        self.persist(RequestKind::List, "/", UNKNOWN_SIZE_BYTES, READ_PATIENCE, find).await
+        self.persist(RequestKind::List, "/", UNKNOWN_SIZE_BYTES, READ_TIMEOUT, find).await
     }
 
     async fn listing(&self, prefix: &str, after: &str, size_bytes: u64) -> Result<Vec<Listed>, StoreError> {
@@ -96,7 +96,7 @@ impl Store {
         let mut token = None::<String>;
         loop {
             // Giving up on a later page would throw away all the earlier ones.
-            let patience = if token.is_some() { UPLOAD_PATIENCE } else { READ_PATIENCE };
+            let patience = if token.is_some() { UPLOAD_TIMEOUT } else { READ_TIMEOUT };
             let list = || s3.list_page(prefix, after, token.as_deref());
             let page = self.persist(RequestKind::List, prefix, size_bytes, patience, list).await?;
             if take(page.objects).is_break() || page.token.is_none() {
@@ -121,7 +121,7 @@ impl Store {
             });
             listed.try_collect::<Vec<_>>()
         };
-        let all = self.persist(RequestKind::List, prefix, size_bytes, READ_PATIENCE, list).await?;
+        let all = self.persist(RequestKind::List, prefix, size_bytes, READ_TIMEOUT, list).await?;
         self.count(RequestKind::List, Usage { requests: (all.len() / KEYS_PER_REQUEST) as u64, ..Usage::default() });
         Ok(all)
     }

@@ -13,7 +13,7 @@ use object_store::path::Path;
 use object_store::{GetOptions, GetResultPayload, ObjectMeta, ObjectStoreExt};
 
 use crate::error::describe;
-use crate::store::{READ_PATIENCE, found};
+use crate::store::{READ_TIMEOUT, found};
 use crate::{RequestKind, Store, StoreError, Usage};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -81,7 +81,7 @@ impl Store {
                 answer => answer,
             }
         };
-        self.persist_hedged(RequestKind::Get, key, span.end - span.start, READ_PATIENCE, get).await
+        self.persist_hedged(RequestKind::Get, key, span.end - span.start, READ_TIMEOUT, get).await
     }
 
     async fn read_pieces(

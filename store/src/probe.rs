@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 use futures_util::future::join_all;
 
-use crate::retry::BUSY_PATIENCE;
-use crate::{Backoff, Created, Store, StoreError, Trouble};
+use crate::retry::BUSY_TIMEOUT;
+use crate::{Backoff, Created, Store, StoreError, StoreErrorKind};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ProbeDepth {
@@ -73,7 +73,7 @@ impl Store {
         if depth == ProbeDepth::Brief && has_passed().await? {
             return match self.test_consistency(depth).await {
                 // Only a directory is ever full, and the commands that free its space must still run.
-                Err(ProbeError::Store(error)) if error.trouble == Trouble::Full => Ok(()),
+                Err(ProbeError::Store(error)) if error.trouble == StoreErrorKind::Full => Ok(()),
                 verdict => verdict,
             };
         }
@@ -171,8 +171,8 @@ impl Store {
 
     async fn pause(&self, backoff: &mut Backoff, error: Option<StoreError>) -> Result<(), ProbeError> {
         // The pauses grow to about a second.
-        let is_busy = error.as_ref().is_some_and(|error| error.trouble == Trouble::Busy);
-        let attempts = ATTEMPTS + if is_busy { BUSY_PATIENCE.as_secs() as u32 } else { 0 };
+        let is_busy = error.as_ref().is_some_and(|error| error.trouble == StoreErrorKind::Busy);
+        let attempts = ATTEMPTS + if is_busy { BUSY_TIMEOUT.as_secs() as u32 } else { 0 };
         if backoff.attempts() >= attempts || error.as_ref().is_some_and(|error| !error.trouble.may_pass()) {
             return Err(error.map_or(ProbeError::Inconclusive, ProbeError::Store));
         }

@@ -7,7 +7,7 @@ use object_store::ObjectStoreExt;
 use object_store::path::Path;
 
 use crate::directory::Directory;
-use crate::store::{UPLOAD_PATIENCE, found};
+use crate::store::{UPLOAD_TIMEOUT, found};
 use crate::{RequestKind, Store, StoreError, Usage};
 
 const PARALLEL_REQUESTS: usize = 32;
@@ -35,7 +35,7 @@ impl Store {
                     copy => Ok(copy.is_some()),
                 }
             };
-            let is_in_place = self.persist(RequestKind::Put, &to, LARGEST_BYTES, UPLOAD_PATIENCE, copy).await?;
+            let is_in_place = self.persist(RequestKind::Put, &to, LARGEST_BYTES, UPLOAD_TIMEOUT, copy).await?;
             Ok::<_, StoreError>((from, is_in_place))
         };
         let copies: Vec<_> = stream::iter(moves).map(copy).buffer_unordered(PARALLEL_REQUESTS).try_collect().await?;

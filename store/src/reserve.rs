@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{FallocateFlags, fallocate, statvfs};
 
-use crate::{RequestKind, Store, StoreError, Trouble};
+use crate::{RequestKind, Store, StoreError, StoreErrorKind};
 
 /// The blocks of one file, which all processes on the directory share. They lie beyond the file's end, so a copy of the
 /// store does not carry them.
@@ -84,7 +84,7 @@ impl Store {
         let mut release_bytes = size_bytes + OVERHEAD_BYTES;
         loop {
             let answer = write().await;
-            let is_full = |error| StoreError::new(RequestKind::Put, key, error).trouble == Trouble::Full;
+            let is_full = |error| StoreError::new(RequestKind::Put, key, error).trouble == StoreErrorKind::Full;
             if !answer.as_ref().is_err_and(is_full) || release_bytes == u64::MAX || !reserve.release(release_bytes) {
                 return answer;
             }
@@ -157,5 +157,5 @@ fn allocate(file: &File, size_bytes: u64) -> io::Result<()> {
 
 fn full() -> StoreError {
     let cause = "the disk is full, apart from the store's reserve".into();
-    StoreError { kind: RequestKind::Put, key: "records".into(), trouble: Trouble::Full, cause }
+    StoreError { kind: RequestKind::Put, key: "records".into(), trouble: StoreErrorKind::Full, cause }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::{Host, RequestKind, Store, StoreError, Trouble, Usage};
+use crate::{Host, RequestKind, Store, StoreError, StoreErrorKind, Usage};
 
 /// Growing, jittered pauses between attempts. The cap is low so that the end of an outage is noticed soon.
 #[derive(Debug, Default)]
@@ -18,7 +18,7 @@ const DEADLINE: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// How long a start-up or a command keeps trying a store that is busy. No client would ask again for them.
-pub(crate) const BUSY_PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Backoff {
     /// How many pauses there have been.
@@ -74,9 +74,9 @@ impl Store {
                 Ok(answer) => return Ok(answer),
                 Err(error) => error,
             };
-            timeouts += u32::from(error.trouble == Trouble::TimedOut);
-            let waits_longer = error.trouble == Trouble::Busy && !self.0.is_serving.load(Relaxed);
-            let patience = if waits_longer { patience.max(BUSY_PATIENCE) } else { patience };
+            timeouts += u32::from(error.trouble == StoreErrorKind::TimedOut);
+            let waits_longer = error.trouble == StoreErrorKind::Busy && !self.0.is_serving.load(Relaxed);
+            let patience = if waits_longer { patience.max(BUSY_TIMEOUT) } else { patience };
             let may_pass = error.trouble.may_pass() && began.elapsed() < patience;
             // One retry is always due: the first attempt may have used up the patience on a dead connection.
             if backoff.attempts() >= 1 && !may_pass {
@@ -103,11 +103,13 @@ impl Store {
             Ok(Err(error)) => StoreError::new(kind, key, &error),
             Err(_) => {
                 let cause = format!("no answer in {} s", deadline.as_secs());
-                StoreError { kind, key: key.to_owned(), trouble: Trouble::TimedOut, cause }
+                StoreError { kind, key: key.to_owned(), trouble: StoreErrorKind::TimedOut, cause }
             }
         };
         self.count(kind, Usage { failures: 1, ..Usage::default() });
-        if let (Some(s3), Trouble::Denied | Trouble::Expired | Trouble::Unexplained) = (&self.0.s3, error.trouble) {
+        if let (Some(s3), StoreErrorKind::Denied | StoreErrorKind::Expired | StoreErrorKind::Unexplained) =
+            (&self.0.s3, error.trouble)
+        {
             s3.credentials().renew_after_refusal().await;
         }
         Err(error)

@@ -12,7 +12,7 @@ use crate::error::is_missing_bucket;
 use crate::hedge::Hedges;
 use crate::reserve::Reserve;
 use crate::s3::S3;
-use crate::{Host, Meter, RequestKind, StoreError, Trouble, Usage};
+use crate::{Host, Meter, RequestKind, StoreError, StoreErrorKind, Usage};
 
 /// A bucket, or a prefix or directory that stands for one. Keys are relative to it.
 #[derive(Clone)]
@@ -40,8 +40,8 @@ pub enum Created {
 }
 
 /// Reads are tried again for this long. Callers pass the error on to a client that will ask again.
-pub(crate) const READ_PATIENCE: Duration = Duration::from_secs(3);
-pub(crate) const UPLOAD_PATIENCE: Duration = Duration::from_secs(30);
+pub(crate) const READ_TIMEOUT: Duration = Duration::from_secs(3);
+pub(crate) const UPLOAD_TIMEOUT: Duration = Duration::from_secs(30);
 /// Requests of unknown size get the deadline of one this large.
 pub(crate) const UNKNOWN_SIZE_BYTES: u64 = 64 << 20;
 pub(crate) const KEYS_PER_REQUEST: usize = 1000;
@@ -140,13 +140,13 @@ impl Store {
 
     async fn put_persistently(&self, key: &str, body: &[Bytes], class: Option<&'static str>) -> Result<(), StoreError> {
         let put = || self.put(key, body, PutOptions { attributes: attributes(class), ..PutOptions::default() });
-        self.persist_hedged(RequestKind::Put, key, size_bytes(body), UPLOAD_PATIENCE, put).await.map(drop)
+        self.persist_hedged(RequestKind::Put, key, size_bytes(body), UPLOAD_TIMEOUT, put).await.map(drop)
     }
 
     /// The whole object, or `None` if there is none.
     pub async fn get(&self, key: &str) -> Result<Option<Bytes>, StoreError> {
         let get = || self.read(key);
-        self.persist(RequestKind::Get, key, UNKNOWN_SIZE_BYTES, READ_PATIENCE, get).await
+        self.persist(RequestKind::Get, key, UNKNOWN_SIZE_BYTES, READ_TIMEOUT, get).await
     }
 
     pub async fn exists(&self, key: &str) -> Result<bool, StoreError> {
@@ -155,8 +155,8 @@ impl Store {
 
     pub async fn size(&self, key: &str) -> Result<Option<u64>, StoreError> {
         let head = || async { Ok(found(self.0.objects.head(&Path::from(key)).await)?.map(|object| object.size)) };
-        match self.persist_hedged(RequestKind::Head, key, 0, READ_PATIENCE, head).await {
-            Err(error) if error.trouble == Trouble::Unexplained => {
+        match self.persist_hedged(RequestKind::Head, key, 0, READ_TIMEOUT, head).await {
+            Err(error) if error.trouble == StoreErrorKind::Unexplained => {
                 Err(self.get_range(key, 0..1).await.err().unwrap_or(error))
             }
             outcome => outcome,
@@ -171,7 +171,7 @@ impl Store {
                 let deleted = self.0.objects.delete_stream(futures_util::stream::iter(paths).boxed());
                 deleted.map(found).try_for_each(|_| async { Ok(()) })
             };
-            self.persist(RequestKind::Delete, &keys[0], UNKNOWN_SIZE_BYTES, READ_PATIENCE, delete).await?;
+            self.persist(RequestKind::Delete, &keys[0], UNKNOWN_SIZE_BYTES, READ_TIMEOUT, delete).await?;
         }
         // The reserve takes back what it has released before another program can use the freed space.
         if let Some(reserve) = self.0.reserve.get() {
@@ -239,7 +239,7 @@ impl Store {
             return Ok(());
         }
         let cause = format!("{} is no longer the directory that was opened", self.0.url);
-        Err(StoreError { kind, key: key.to_owned(), trouble: Trouble::Moved, cause })
+        Err(StoreError { kind, key: key.to_owned(), trouble: StoreErrorKind::Moved, cause })
     }
 
     pub(crate) fn count(&self, kind: RequestKind, usage: Usage) {

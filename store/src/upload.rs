@@ -14,7 +14,7 @@ use object_store::path::Path;
 use object_store::{MultipartUpload, PutMultipartOptions, PutPayload};
 use parking_lot::Mutex;
 
-use crate::store::{UNKNOWN_SIZE_BYTES, UPLOAD_PATIENCE, attributes, found, size_bytes};
+use crate::store::{UNKNOWN_SIZE_BYTES, UPLOAD_TIMEOUT, attributes, found, size_bytes};
 use crate::{RequestKind, Store, StoreError, Usage};
 
 /// The folder in which a log's store keeps its notes. The note for `key` is `uploads/key`.
@@ -56,13 +56,13 @@ impl Store {
             Some(s3) => {
                 let parts: Arc<dyn MultipartStore> = s3.objects.clone();
                 let create = || parts.create_multipart_opts(&path, options());
-                let id = self.persist(RequestKind::Put, key, 0, UPLOAD_PATIENCE, create).await?;
+                let id = self.persist(RequestKind::Put, key, 0, UPLOAD_TIMEOUT, create).await?;
                 self.upload(&note, &[id.clone().into()]).await?;
                 Way::ById { parts, id, count: 0, sent: Arc::default() }
             }
             None => {
                 let create = || self.0.objects.put_multipart_opts(&path, options());
-                Way::Staged(self.persist(RequestKind::Put, key, 0, UPLOAD_PATIENCE, create).await?)
+                Way::Staged(self.persist(RequestKind::Put, key, 0, UPLOAD_TIMEOUT, create).await?)
             }
         };
         Ok(Upload { store: self.clone(), key: key.to_owned(), note, size_bytes: 0, way })
@@ -74,7 +74,7 @@ impl Store {
         if let (Some(s3), Some(id)) = (&self.0.s3, self.get(&note).await?) {
             let (path, id) = (Path::from(key), String::from_utf8_lossy(&id).into_owned());
             let abort = || async { found(s3.objects.abort_multipart(&path, &id).await) };
-            self.persist(RequestKind::Delete, key, 0, UPLOAD_PATIENCE, abort).await?;
+            self.persist(RequestKind::Delete, key, 0, UPLOAD_TIMEOUT, abort).await?;
         }
         self.delete(&[note]).await
     }
@@ -97,7 +97,7 @@ impl Upload {
                         store.count(RequestKind::Put, bytes_sent);
                         parts.put_part(&path, &id, index, payload.clone())
                     };
-                    let part = store.persist(RequestKind::Put, &key, size_bytes, UPLOAD_PATIENCE, put).await?;
+                    let part = store.persist(RequestKind::Put, &key, size_bytes, UPLOAD_TIMEOUT, put).await?;
                     sent.lock().insert(index, part);
                     Ok(())
                 }
@@ -124,7 +124,7 @@ impl Upload {
                 let path = Path::from(key.as_str());
                 let complete = || parts.complete_multipart(&path, &id, sent.clone());
                 // After a lost reply, the next try finds no such upload.
-                if let Err(error) = store.persist(RequestKind::Put, &key, size_bytes, UPLOAD_PATIENCE, complete).await
+                if let Err(error) = store.persist(RequestKind::Put, &key, size_bytes, UPLOAD_TIMEOUT, complete).await
                     && !store.exists(&key).await?
                 {
                     return Err(error);

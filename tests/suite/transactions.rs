@@ -262,7 +262,10 @@ fn a_groups_offsets_are_unstable_until_they_come_with_the_markers() {
         let seat = wire.found_group("g");
         wire.call(&producer.add_group("g"), 3);
         let mut stage = |generation| {
-            let request = producer.offset("g", "u", 9).with_member_id(seat.0.clone()).with_generation_id(generation);
+            let request = producer
+                .offset("g", "u", 9)
+                .with_member_id(seat.0.clone())
+                .with_generation_id_or_member_epoch(generation);
             wire.call(&request, producer.version()).topics[0].partitions[0].error_code
         };
         assert_eq!([stage(seat.1 - 1), stage(seat.1)], [Code::IllegalGeneration.code(), 0]);

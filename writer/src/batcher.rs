@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use siltlog_manifest::state::{BatchInfo, BatchOutcome, BlockInfo, ProducerSequence, SegmentInfo, Ticketed};
-use siltlog_manifest::{Line, Manifest, SegmentId, SubmitError, TopicId, echo};
+use siltlog_manifest::{Manifest, OrderingGroup, SubmitError, echo};
+use siltlog_metadata::{
+    BatchInfo, BatchOutcome, BlockInfo, IdempotentAppend, ProducerSequence, SegmentId, SegmentInfo, TopicId,
+};
 use siltlog_segment::{CheckedBatch, FreshSegment, Rope};
 use siltlog_store::Grant;
 use tokio::sync::{Notify, oneshot};
@@ -41,7 +43,7 @@ pub(crate) struct Admitted {
 pub(crate) type Outcomes = oneshot::Receiver<Result<Vec<BatchOutcome>, SubmitError>>;
 
 /// Sees each block before it is submitted, so that a reader in the same process need not fetch it back.
-pub type Witness = Box<dyn Fn(FreshBlock<'_>) + Send + Sync>;
+pub type BlockObserver = Box<dyn Fn(FreshBlock<'_>) + Send + Sync>;
 
 pub struct FreshBlock<'a> {
     pub segment: SegmentId,
@@ -70,7 +72,7 @@ struct Waiter {
     batches: Vec<Admitted>,
     batch_count: usize,
     size_bytes: usize,
-    line: Line,
+    line: OrderingGroup,
     ticket: Option<Dated>,
     reply: oneshot::Sender<Result<Vec<BatchOutcome>, SubmitError>>,
     place: Place,
@@ -108,7 +110,7 @@ impl Batcher {
     }
 
     /// Refuses the appends on `line` that are not in a segment yet. Returns whether there were any.
-    pub fn withdraw(&self, line: &Line, cause: &str) -> bool {
+    pub fn withdraw(&self, line: &OrderingGroup, cause: &str) -> bool {
         self.shared.open.lock().refuse(|waiter| waiter.line == *line, cause)
     }
 
@@ -189,13 +191,13 @@ async fn flush_for_ever(shared: Arc<Shared>, manifest: Manifest, options: Writer
             }
         };
         // A segment that will ride in a commit stays open until that commit can go, so late records go with it.
-        let outgrown = shared.holds(full_bytes.min(manifest.ride_bytes() + 1));
-        if manifest.has_company() {
+        let outgrown = shared.holds(full_bytes.min(manifest.inline_bytes() + 1));
+        if manifest.shares_commits() {
             // The sequencer spaces the commits, so only uploads need spacing here.
             tokio::select! {
                 biased;
                 () = outgrown => spaced.await,
-                () = manifest.beat() => {}
+                () = manifest.flush_deadline() => {}
             }
         } else {
             spaced.await;
@@ -221,13 +223,13 @@ async fn flush_for_ever(shared: Arc<Shared>, manifest: Manifest, options: Writer
         let waiters = shared.open.lock().cut();
         if !waiters.is_empty() {
             due_at = Instant::now() + options.flush_interval;
-            last_flush = Some(flush(&manifest, waiters, options.witness.as_ref()));
+            last_flush = Some(flush(&manifest, waiters, options.block_observer.as_ref()));
         }
     }
 }
 
 /// Submits the segment. What it returns says when the producers were told.
-fn flush(manifest: &Manifest, mut waiters: Vec<Waiter>, witness: Option<&Witness>) -> oneshot::Receiver<Instant> {
+fn flush(manifest: &Manifest, mut waiters: Vec<Waiter>, witness: Option<&BlockObserver>) -> oneshot::Receiver<Instant> {
     let batches = Vec::from_iter(waiters.iter_mut().flat_map(|waiter| std::mem::take(&mut waiter.batches)));
     let lines = waiters.iter().map(|waiter| waiter.line.clone()).collect();
     // The sort is stable, so each partition's batches stay in order of arrival.
@@ -237,7 +239,11 @@ fn flush(manifest: &Manifest, mut waiters: Vec<Waiter>, witness: Option<&Witness
         FreshSegment::lay_out(order.iter().map(|&at| &batches[at]).map(|one| ((one.topic, one.partition), &one.batch)));
 
     let tickets = tickets(&waiters, &order);
-    let mut segment = SegmentInfo { id: SegmentId::random(manifest.host()), blocks: Vec::new(), tickets };
+    let mut segment = SegmentInfo {
+        id: SegmentId::from_random(manifest.host().random()),
+        blocks: Vec::new(),
+        idempotent_appends: tickets,
+    };
     let mut body = Vec::new();
     let mut position = 0;
     for block in layout.blocks {
@@ -274,11 +280,15 @@ fn flush(manifest: &Manifest, mut waiters: Vec<Waiter>, witness: Option<&Witness
 }
 
 /// `order` has each batch's place of arrival, by its place in the segment.
-fn tickets(waiters: &[Waiter], order: &[usize]) -> Vec<Ticketed> {
+fn tickets(waiters: &[Waiter], order: &[usize]) -> Vec<IdempotentAppend> {
     let (mut tickets, mut owners) = (Vec::new(), Vec::with_capacity(order.len()));
     for waiter in waiters {
         owners.extend(std::iter::repeat_n(waiter.ticket.map(|_| tickets.len()), waiter.batch_count));
-        tickets.extend(waiter.ticket.map(|Dated { ticket, made_ms }| Ticketed { ticket, made_ms, places: Vec::new() }));
+        tickets.extend(waiter.ticket.map(|Dated { ticket, made_ms }| IdempotentAppend {
+            key: ticket,
+            made_ms,
+            places: Vec::new(),
+        }));
     }
     for (place, at) in (0..).zip(order) {
         owners[*at].inspect(|owner| tickets[*owner].places.push(place));

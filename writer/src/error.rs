@@ -1,5 +1,5 @@
 use siltlog_manifest::SubmitError;
-use siltlog_manifest::state::{MAX_STUB_BYTES, Refusal, TopicRef};
+use siltlog_metadata::{MAX_IDEMPOTENCY_RECORDS_BYTES, Refusal, TopicRef};
 use siltlog_segment::BatchError;
 
 use crate::TransactionError;
@@ -30,7 +30,7 @@ pub enum AppendError {
     NotInTransaction,
     #[error("{}", TransactionError::Full)]
     TransactionsFull,
-    #[error("the store remembers as many idempotency keys as it can, {} MiB of them", MAX_STUB_BYTES >> 20)]
+    #[error("the store remembers as many idempotency keys as it can, {} MiB of them", MAX_IDEMPOTENCY_RECORDS_BYTES >> 20)]
     TicketsFull,
     #[error("the store remembers as many idempotent producers as the writers' --max-producers allows")]
     ProducersFull,

@@ -21,17 +21,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use backlog::MAX_UNSEALED_EXTENTS;
-pub use batcher::{FreshBlock, Witness};
+pub use batcher::{BlockObserver, FreshBlock};
 pub use error::AppendError;
 pub use packing::{Packing, partition_of};
 pub use rules::{check_record, check_size};
 use siltlog_manifest::Manifest;
 use siltlog_store::Budget;
-pub use stream::{Appended, Incoming, Receipt, Stream, Within};
+pub use stream::{Appended, Incoming, Receipt, Stream, TxnContext};
 pub use timeouts::abort_overdue_for_ever;
 use tokio::sync::Semaphore;
-pub use transaction::{Petition, TransactionError};
-pub use whole::{Dated, Whole};
+pub use transaction::{TransactionError, TxnOperation};
+pub use whole::{AtomicAppend, Dated};
 
 use crate::backlog::Backlog;
 use crate::batcher::Batcher;
@@ -54,12 +54,12 @@ pub struct WriterOptions {
     pub memory_bytes: usize,
     /// Past this, producers wait for the compactor.
     pub max_unsealed_extents: u64,
-    pub witness: Option<Witness>,
+    pub block_observer: Option<BlockObserver>,
 }
 
 impl WriterOptions {
     pub fn new(flush_interval: Duration, memory_bytes: usize) -> Self {
-        Self { flush_interval, memory_bytes, max_unsealed_extents: MAX_UNSEALED_EXTENTS, witness: None }
+        Self { flush_interval, memory_bytes, max_unsealed_extents: MAX_UNSEALED_EXTENTS, block_observer: None }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use siltlog_manifest::state::TopicConfig;
+use siltlog_metadata::TopicConfig;
 use siltlog_segment::{BLOCK_BYTES, BatchBuilder, Codec, Record, Sequence};
 
 use crate::{AppendError, check_size};

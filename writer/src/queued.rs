@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use siltlog_manifest::state::BatchOutcome;
-use siltlog_manifest::{Line, SubmitError};
+use siltlog_manifest::{OrderingGroup, SubmitError};
+use siltlog_metadata::BatchOutcome;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::Writer;
@@ -29,7 +29,7 @@ pub(crate) struct Queued {
 /// What the appends of one stream share.
 #[derive(Default)]
 pub(crate) struct Origin {
-    pub line: Line,
+    pub line: OrderingGroup,
     pub window: Window,
     /// The stream has been dropped, as when its client has hung up.
     pub is_closed: AtomicBool,

@@ -1,9 +1,9 @@
 //! What a topic's settings demand of records.
 
-use siltlog_manifest::state::{State, Topic, TopicConfig, TopicRef};
+use siltlog_metadata::{State, Topic, TopicConfig, TopicRef};
 use siltlog_segment::{CheckedBatch, Codec, NO_TIMESTAMP, Record};
 
-use crate::{AppendError, Within};
+use crate::{AppendError, TxnContext};
 
 /// The topic that `batch` may join, as far as `state` knows.
 pub(crate) fn admit<'a>(
@@ -11,14 +11,14 @@ pub(crate) fn admit<'a>(
     topic: &TopicRef,
     partition: u32,
     batch: &Result<CheckedBatch, AppendError>,
-    within: Option<Within<'_>>,
+    within: Option<TxnContext<'_>>,
     now_ms: i64,
 ) -> Result<&'a Topic, AppendError> {
     let topic = state.find(topic).ok_or_else(|| AppendError::NoSuchTopic(topic.clone()))?;
     topic.partition(partition).ok_or(AppendError::NoSuchPartition)?;
     let batch = batch.as_ref().map_err(Clone::clone)?;
     if let Some(producer_id) = batch.as_sent().transactor() {
-        let transactor = state.transactor(within.ok_or(AppendError::NoTransactionalId)?.id);
+        let transactor = state.transaction(within.ok_or(AppendError::NoTransactionalId)?.id);
         transactor.filter(|transactor| transactor.knows(producer_id)).ok_or(AppendError::UnknownProducer)?;
     }
     check_size(&topic.config, batch.size_bytes())?;

@@ -4,9 +4,8 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
-use siltlog_manifest::state::groups::Part;
-use siltlog_manifest::state::{Enlistment, ProducerSequence, State, TopicRef};
-use siltlog_manifest::{Slot, TopicId};
+use siltlog_metadata::groups::TopicIdPartition;
+use siltlog_metadata::{ProducerSequence, Slot, State, TopicId, TopicRef, TxnVerification};
 use siltlog_segment::{Batch, BatchError, CheckedBatch, MAX_DECOMPRESSED_BYTES, Sequence};
 use siltlog_store::{Budget, Grant};
 use tokio::time::Instant;
@@ -49,9 +48,9 @@ pub struct Incoming {
 
 /// The transaction that an append's transactional batches are part of.
 #[derive(Debug, Clone, Copy)]
-pub struct Within<'a> {
+pub struct TxnContext<'a> {
     pub id: &'a str,
-    pub enlistment: Enlistment,
+    pub enlistment: TxnVerification,
     /// Until then its client is taken to be still in the transaction that it sent the batches for, so whichever is open is
     /// that one.
     pub fresh_until: Instant,
@@ -128,7 +127,7 @@ impl Stream {
     /// As [`Self::append`], for a producer that may have a transactional id.
     pub async fn append_within(
         &mut self,
-        mut within: Option<Within<'_>>,
+        mut within: Option<TxnContext<'_>>,
         incoming: Vec<Incoming>,
         memory: Grant,
     ) -> Receipt {
@@ -151,7 +150,9 @@ impl Stream {
         let is_refused = |state: &State, one: &Incoming, batch| {
             let topic = rules::admit(state, &one.topic, one.partition, batch, within, now_ms);
             topic.map_or(true, |topic| {
-                within.is_some_and(|within| within.lacks(state, Part { topic: topic.id, partition: one.partition }))
+                within.is_some_and(|within| {
+                    within.lacks(state, TopicIdPartition { topic: topic.id, partition: one.partition })
+                })
             })
         };
         let mut state = manifest.snapshot();
@@ -203,8 +204,8 @@ impl Stream {
     }
 
     /// Settles which transactions the batches may land in, where they do not say.
-    fn pin(&mut self, within: &mut Within<'_>, state: &State) -> Option<(Kept, Arc<Slot>)> {
-        let Enlistment::Added { seen } = &mut within.enlistment else { return None };
+    fn pin(&mut self, within: &mut TxnContext<'_>, state: &State) -> Option<(Kept, Arc<Slot>)> {
+        let TxnVerification::Added { seen } = &mut within.enlistment else { return None };
         let own = if Instant::now() < within.fresh_until { state.next_slot() } else { *seen };
         let pin = self.seen.upgrade().unwrap_or_else(|| Arc::new(own));
         (*seen, self.seen) = (*pin, Arc::downgrade(&pin));
@@ -243,7 +244,7 @@ impl Stream {
         }
     }
 
-    fn claim(&mut self, one: &Incoming, sequence: Sequence, transaction: Option<Enlistment>) -> ProducerSequence {
+    fn claim(&mut self, one: &Incoming, sequence: Sequence, transaction: Option<TxnVerification>) -> ProducerSequence {
         let Sequence { producer_id, producer_epoch, first } = sequence;
         let mut follows_failure = false;
         if !self.turned_away.is_empty() {
@@ -256,7 +257,7 @@ impl Stream {
             }
         }
         // Under KIP-890 each transaction has an epoch of its own, and so starts there.
-        let must_start_at_zero = follows_failure || self.is_roaming || transaction == Some(Enlistment::Joins);
+        let must_start_at_zero = follows_failure || self.is_roaming || transaction == Some(TxnVerification::Joins);
         ProducerSequence { producer_id, producer_epoch, first, must_start_at_zero, transaction }
     }
 }
@@ -267,10 +268,10 @@ impl Drop for Stream {
     }
 }
 
-impl Within<'_> {
+impl TxnContext<'_> {
     /// Whether the producer had to add the partition, and has not as far as `state` knows.
-    fn lacks(self, state: &State, part: Part) -> bool {
-        self.enlistment != Enlistment::Joins && state.transactor(self.id).is_some_and(|one| !one.has(part))
+    fn lacks(self, state: &State, part: TopicIdPartition) -> bool {
+        self.enlistment != TxnVerification::Joins && state.transaction(self.id).is_some_and(|one| !one.has(part))
     }
 }
 

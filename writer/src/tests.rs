@@ -2,10 +2,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
-use siltlog_manifest::state::groups::Part;
-use siltlog_manifest::state::transactions::request::{Step, TransactionRequest};
-use siltlog_manifest::state::{Enlistment, Request, TopicRef};
-use siltlog_manifest::{Manifest, ManifestOptions, TopicId};
+use siltlog_manifest::{Manifest, ManifestOptions};
+use siltlog_metadata::groups::TopicIdPartition;
+use siltlog_metadata::transactions::request::{TransactionRequest, TxnAction};
+use siltlog_metadata::{Request, TopicId, TopicRef, TxnVerification};
 use siltlog_segment::{BatchBuilder, BatchError, Codec, Record, Sequence};
 use siltlog_store::faulty::{Bucket, Client, Fault, START_MS};
 use siltlog_store::{Access, RequestKind};
@@ -40,7 +40,7 @@ impl Node {
 
     async fn create(&self, config: &[(&str, &str)]) {
         let config: BTreeMap<_, _> = config.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
-        let topic = TopicId::random(self.manifest.host());
+        let topic = TopicId::from_random(self.manifest.host().random());
         self.manifest.submit(Request::CreateTopic { topic, name: "t".into(), partitions: 1000, config }).await.unwrap();
     }
 
@@ -269,13 +269,13 @@ async fn a_batch_that_is_refused_as_late_takes_its_successors_along_and_nobody_e
     let node = Node::with_topic(&[]).await;
     let ask = async |producer, spare_producer_id, step| {
         let (seen, step) = (node.manifest.snapshot().next_slot(), Some(step));
-        let request = TransactionRequest { id: "p".into(), producer, seen, spare_producer_id, step };
+        let request = TransactionRequest { id: "p".into(), producer, seen, spare_producer_id, action: step };
         node.manifest.submit(request.into()).await.unwrap().producer.unwrap()
     };
-    let producer = ask(None, 7, Step::Init(900_000)).await;
+    let producer = ask(None, 7, TxnAction::Init(900_000)).await;
     let state = node.manifest.snapshot();
-    let part = Part { topic: state.find(&TopicRef::Name("t".into())).unwrap().id, partition: 0 };
-    ask(Some(producer), 8, Step::add_parts([part])).await;
+    let part = TopicIdPartition { topic: state.find(&TopicRef::Name("t".into())).unwrap().id, partition: 0 };
+    ask(Some(producer), 8, TxnAction::add_partitions([part])).await;
 
     let mut stream = node.writer.stream();
     let mut send = async |first, fresh_until| {
@@ -283,7 +283,8 @@ async fn a_batch_that_is_refused_as_late_takes_its_successors_along_and_nobody_e
         builder.push(&Record { timestamp_ms: START_MS, ..Record::default() });
         let batch = builder.finish_transactional(Codec::None, Sequence { producer_id: 7, producer_epoch: 0, first });
         let memory = node.writer.budget().take(batch.len()).await;
-        let within = Within { id: "p", enlistment: Enlistment::Added { seen: state.next_slot() }, fresh_until };
+        let within =
+            TxnContext { id: "p", enlistment: TxnVerification::Added { seen: state.next_slot() }, fresh_until };
         let incoming = vec![Incoming { topic: TopicRef::Name("t".into()), partition: 0, batch }];
         stream.append_within(Some(within), incoming, memory).await
     };

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use siltlog_manifest::state::State;
-use siltlog_manifest::state::transactions::request::TransactionRequest;
-use siltlog_manifest::{Manifest, NodeId, Slot};
+use siltlog_manifest::Manifest;
+use siltlog_metadata::transactions::request::TransactionRequest;
+use siltlog_metadata::{NodeId, Slot, State};
 use tokio::time::Instant;
 
 /// When each open transaction runs out, by its id and the commit in which it began.
@@ -33,7 +33,7 @@ pub async fn abort_overdue_for_ever(manifest: Manifest, me: NodeId) {
             deadlines = review(&state, &deadlines, None);
             let delay = if state.sequencer().is_none_or(|one| one.id == me) { Duration::ZERO } else { DEFERENCE };
             let overdue = deadlines.iter().filter(|(_, at)| **at + delay <= Instant::now()).take(ABORTS_AT_ONCE);
-            Vec::from_iter(overdue.filter_map(|((id, _), _)| state.transactor(id)?.abort_request(host)))
+            Vec::from_iter(overdue.filter_map(|((id, _), _)| state.transaction(id)?.abort_request(host.random())))
         };
         join_all(Vec::from_iter(requests.into_iter().map(|request| abort(&manifest, request)))).await;
     }
@@ -42,7 +42,7 @@ pub async fn abort_overdue_for_ever(manifest: Manifest, me: NodeId) {
 /// With `now_ms`, the time that transactions have already had counts.
 fn review(state: &State, known: &Deadlines, now_ms: Option<i64>) -> Deadlines {
     let deadlines = state.open_transactions().filter_map(|transactor| {
-        let ((began_ms, began_in), timeout_ms) = (transactor.began?, i64::from(transactor.standing.timeout_ms));
+        let ((began_ms, began_in), timeout_ms) = (transactor.began?, i64::from(transactor.status.timeout_ms));
         let had_ms = now_ms.map_or(0, |now_ms| now_ms.saturating_sub(began_ms).clamp(0, timeout_ms));
         let key = (transactor.id.clone(), began_in);
         let at = known.get(&key).copied();

@@ -2,19 +2,18 @@
 
 use std::time::Duration;
 
-use siltlog_manifest::state::Decided;
-use siltlog_manifest::state::transactions::request::{Step, TransactionRequest};
-use siltlog_manifest::state::transactions::{Incarnation, MAX_TIMEOUT_MS, MAX_TRANSACTIONS_BYTES, Ruling};
-use siltlog_manifest::state::{Refusal, State};
 use siltlog_manifest::{Manifest, ManifestError, SubmitError};
+use siltlog_metadata::transactions::request::{TransactionRequest, TxnAction};
+use siltlog_metadata::transactions::{MAX_TIMEOUT_MS, MAX_TRANSACTIONS_BYTES, ProducerIdAndEpoch, TxnDecision};
+use siltlog_metadata::{Decided, Refusal, State};
 
 /// What a producer asks.
 #[derive(Debug, Clone)]
-pub struct Petition<'a> {
+pub struct TxnOperation<'a> {
     pub id: &'a str,
     /// A new instance has none.
-    pub producer: Option<Incarnation>,
-    pub step: Step,
+    pub producer: Option<ProducerIdAndEpoch>,
+    pub step: TxnAction,
 }
 
 /// With every error but the last, nothing was changed.
@@ -50,7 +49,7 @@ const MAX_ID_BYTES: usize = i16::MAX as usize;
 /// A producer has a request or two in flight, and only those can overtake each other.
 const ATTEMPTS: usize = 8;
 
-impl Petition<'_> {
+impl TxnOperation<'_> {
     /// Returns who the producer is afterwards.
     ///
     /// `is_awaited` is asked, with the state that the request is about to be judged against, whether its client may still
@@ -62,11 +61,11 @@ impl Petition<'_> {
         patience: Duration,
         is_awaited: impl Fn(&State) -> bool,
         submit: impl Fn(TransactionRequest) -> F,
-    ) -> Result<Incarnation, TransactionError> {
+    ) -> Result<ProducerIdAndEpoch, TransactionError> {
         if !(1..=MAX_ID_BYTES).contains(&self.id.len()) {
             return Err(TransactionError::InvalidId);
         }
-        if matches!(self.step, Step::Init(timeout_ms) if !(1..=MAX_TIMEOUT_MS).contains(&timeout_ms)) {
+        if matches!(self.step, TxnAction::Init(timeout_ms) if !(1..=MAX_TIMEOUT_MS).contains(&timeout_ms)) {
             return Err(TransactionError::InvalidTimeout);
         }
         let running = async {
@@ -76,11 +75,11 @@ impl Petition<'_> {
                     id: self.id.to_owned(),
                     producer: self.producer,
                     seen: state.next_slot(),
-                    spare_producer_id: Incarnation::draw_id(manifest.host()),
-                    step: Some(self.step.clone()),
+                    spare_producer_id: ProducerIdAndEpoch::id_from_random(manifest.host().random()),
+                    action: Some(self.step.clone()),
                 };
-                match state.rule_on(&request) {
-                    Ok(Ruling { facts, .. }) if !facts.is_empty() => {
+                match state.decide_transaction(&request) {
+                    Ok(TxnDecision { facts, .. }) if !facts.is_empty() => {
                         if !is_awaited(&state) {
                             break;
                         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use siltlog_manifest::state::{BatchOutcome, Refusal, Start, Ticket, Topic, TopicRef};
+use siltlog_metadata::{BatchOutcome, FirstOffset, IdempotencyKey, Refusal, Topic, TopicRef};
 use siltlog_segment::{CheckedBatch, MAX_DECOMPRESSED_BYTES};
 use siltlog_store::Grant;
 
@@ -15,19 +15,19 @@ use crate::queued::{Origin, Queued};
 use crate::{AppendError, Writer};
 
 /// Batches that have been checked, for [`Writer::append_whole`].
-pub struct Whole {
+pub struct AtomicAppend {
     topic: TopicRef,
     batches: Vec<Admitted>,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub struct Dated {
-    pub ticket: Ticket,
+    pub ticket: IdempotencyKey,
     /// When the request began to arrive. Any pause of this node after that counts towards the ticket's life.
     pub made_ms: i64,
 }
 
-impl Whole {
+impl AtomicAppend {
     /// `batches` are uncompressed and have no sequence, and their records keep the topic's rules. Each comes with its
     /// partition.
     pub fn new(topic: &Topic, batches: Vec<(u32, Bytes)>, now_ms: i64) -> Result<Self, AppendError> {
@@ -52,11 +52,11 @@ impl Writer {
     /// Says where the records begin in each partition. With [`AppendError::OldRepeat`], the ticket's stub is in the state.
     pub async fn append_whole(
         &self,
-        whole: Whole,
+        whole: AtomicAppend,
         ticket: Option<Dated>,
         memory: Grant,
         give_up: impl Future,
-    ) -> Result<Vec<Start>, AppendError> {
+    ) -> Result<Vec<FirstOffset>, AppendError> {
         if whole.batches.is_empty() {
             return Ok(Vec::new());
         }
@@ -72,7 +72,7 @@ impl Writer {
         // It is withdrawn at `give_up`, or if its caller goes away during a stall.
         let outcomes = Queued::new(self.clone(), origin, outcomes, Some(Duration::MAX)).outcomes(give_up).await?;
         match outcomes.iter().find_map(BatchOutcome::refusal) {
-            None => Ok(Start::gather(partitions.into_iter().zip(outcomes.iter().map(|one| one.base_offset)))),
+            None => Ok(FirstOffset::gather(partitions.into_iter().zip(outcomes.iter().map(|one| one.base_offset)))),
             Some(Refusal::LateTicket) => Err(AppendError::NotStored(
                 "this node was paused for longer than an idempotency key lasts, or its clock is that far behind".into(),
             )),

@@ -14,11 +14,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt};
-use siltlog_manifest::TopicId;
-use siltlog_manifest::state::access::Operation::Describe;
-use siltlog_manifest::state::access::{Resource, Rights};
-use siltlog_manifest::state::transactions::Transactor;
-use siltlog_manifest::state::{State, Topic, TopicConfig, TopicRef};
+use siltlog_metadata::access::AclOperation::Describe;
+use siltlog_metadata::access::{Authorizer, Resource};
+use siltlog_metadata::transactions::TransactionMetadata;
+use siltlog_metadata::{State, Topic, TopicConfig, TopicId, TopicRef};
 use siltlog_reader::{ReadError, Reader};
 use tokio::time::Instant;
 
@@ -50,7 +49,7 @@ impl Admin {
         &self,
         reader: &Reader,
         operation: &AdminOperation,
-        rights: &Rights,
+        rights: &Authorizer,
     ) -> Result<Preview, PreviewError> {
         self.manifest.sync().await.map_err(AdminError::from)?;
         let preview = |state: Arc<State>| async move {
@@ -67,7 +66,7 @@ impl Admin {
         reader: &Reader,
         state: &State,
         operation: &AdminOperation,
-        rights: &Rights,
+        rights: &Authorizer,
     ) -> Result<Preview, PreviewError> {
         let find = |id: TopicId, may_be_deleted: bool| {
             let topic = if may_be_deleted { state.any_topic(id) } else { state.topic(id) };
@@ -161,7 +160,7 @@ impl Admin {
         before: &State,
         name: &str,
         change: &GroupChange,
-        rights: &Rights,
+        rights: &Authorizer,
     ) -> Result<Preview, PreviewError> {
         let (now_ms, deadline) = (self.manifest.host().now_ms(), Instant::now() + COUNT_TIMEOUT);
         let after = &change.rehearse(before, name, now_ms)?;
@@ -227,11 +226,11 @@ impl Preview {
 }
 
 /// It reads no records, because consumers wait while a transaction hangs.
-fn preview_abort(state: &State, transactor: &Transactor) -> Preview {
-    let partitions = transactor.parts().filter_map(|part| {
+fn preview_abort(state: &State, transactor: &TransactionMetadata) -> Preview {
+    let partitions = transactor.partitions().filter_map(|part| {
         let topic = state.topic(part.topic)?;
         let partition = topic.partition(part.partition)?;
-        let records = partition.open_transaction(transactor.standing.producer.producer_id)?.records;
+        let records = partition.open_transaction(transactor.status.producer.producer_id)?.records;
         let mut preview = PartitionPreview::new(topic, part.partition, partition);
         preview.impact.removed = RemovedRecords { records, aborted_records: records, ..RemovedRecords::default() };
         Some(preview)

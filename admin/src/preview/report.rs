@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
 use serde::Serialize;
-use siltlog_manifest::state::access::Operation::Describe;
-use siltlog_manifest::state::access::{Resource, Rights};
-use siltlog_manifest::state::{Partition, Topic};
+use siltlog_metadata::access::AclOperation::Describe;
+use siltlog_metadata::access::{Authorizer, Resource};
+use siltlog_metadata::{Partition, Topic};
 use utoipa::ToSchema;
 
 use super::StricterSetting;
@@ -97,7 +97,7 @@ pub(super) struct PartitionPreview {
 impl Preview {
     /// Leaves out the groups and the partitions that `rights` do not allow to be seen. The totals stay, since whoever may
     /// change a topic's settings must be told what that takes from it.
-    pub(super) fn seen_with(mut self, rights: &Rights) -> Self {
+    pub(super) fn seen_with(mut self, rights: &Authorizer) -> Self {
         let group_count = self.groups.len();
         self.groups.retain(|group, _| rights.may(Describe, Resource::Group(group)));
         self.has_hidden_groups = self.groups.len() < group_count;

@@ -1,7 +1,7 @@
 //! Which changes to a topic's settings keep its records for less long.
 
 use serde::Serialize;
-use siltlog_manifest::state::TopicConfig;
+use siltlog_metadata::TopicConfig;
 use utoipa::ToSchema;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, ToSchema)]

@@ -1,7 +1,7 @@
 //! What goes when a partition's start moves, by retention or by a trim, and what a group passes over when its offset does.
 
-use siltlog_manifest::state::groups::{Cut, Group, Holds, Part, Position};
-use siltlog_manifest::state::{Partition, State, Topic, TopicConfig};
+use siltlog_metadata::groups::{Cut, Group, Holds, Position, TopicIdPartition};
+use siltlog_metadata::{Partition, State, Topic, TopicConfig};
 use siltlog_reader::{ReadError, Reader};
 
 use super::report::PartitionPreview;
@@ -32,8 +32,8 @@ impl<'a> PartitionView<'a> {
         topic.partitions().map(|(index, partition)| Self { reader, state, topic, index, partition }).collect()
     }
 
-    pub fn part(self) -> Part {
-        Part { topic: self.topic.id, partition: self.index }
+    pub fn part(self) -> TopicIdPartition {
+        TopicIdPartition { topic: self.topic.id, partition: self.index }
     }
 
     pub fn unchanged(self) -> PartitionPreview {

@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 
 use rand::prelude::*;
-use siltlog_compactor::{Compactor, Options, Shape};
-use siltlog_manifest::state::groups::{Group, Part, Position};
-use siltlog_manifest::state::transactions::request::Step;
-use siltlog_manifest::state::{Enlistment, Request};
+use siltlog_compactor::{Compactor, Options, SizeTargets};
 use siltlog_manifest::{Manifest, ManifestOptions};
+use siltlog_metadata::groups::{Group, Position, TopicIdPartition};
+use siltlog_metadata::transactions::request::TxnAction;
+use siltlog_metadata::{Request, TxnVerification};
 use siltlog_segment::{BatchBuilder, Codec, Record, Sequence};
 use siltlog_store::faulty::{Bucket, START_MS, seeds};
 use siltlog_store::{Access, Host};
-use siltlog_writer::{Incoming, Petition, Within, Writer, WriterOptions};
+use siltlog_writer::{Incoming, TxnContext, TxnOperation, Writer, WriterOptions};
 
 use super::*;
 use crate::{Alteration, ConfigEdit, EditOp, NewTopic, TopicDefaults};
@@ -91,7 +91,7 @@ impl World {
         builder
     }
 
-    async fn append(&self, within: Option<Within<'_>>, incoming: Vec<Incoming>) {
+    async fn append(&self, within: Option<TxnContext<'_>>, incoming: Vec<Incoming>) {
         let receipt = self.writer.stream().append_within(within, incoming, self.writer.budget().take(0).await).await;
         assert!(receipt.outcomes(std::future::pending::<()>()).await.iter().all(Result::is_ok));
     }
@@ -105,21 +105,26 @@ impl World {
         self.clock_ms.fetch_add(TICK_MS, SeqCst);
     }
 
-    async fn open_transaction(&mut self) -> Transactor {
+    async fn open_transaction(&mut self) -> TransactionMetadata {
         let submit = |request| self.manifest.submit(Request::Transaction(request));
-        let init = Petition { id: "p", producer: None, step: Step::Init(900_000) };
+        let init = TxnOperation { id: "p", producer: None, step: TxnAction::Init(900_000) };
         let producer = init.run(&self.manifest, Duration::from_secs(8), |_| true, submit).await.unwrap();
         let sequence = Sequence { producer_id: producer.producer_id, producer_epoch: producer.epoch as i16, first: 0 };
         let batch = self.batch().finish_transactional(Codec::None, sequence);
-        let within = Within { id: "p", enlistment: Enlistment::Joins, fresh_until: Instant::now() };
+        let within = TxnContext { id: "p", enlistment: TxnVerification::Joins, fresh_until: Instant::now() };
         self.append(Some(within), vec![Incoming { topic: TopicRef::Id(self.topic), partition: 0, batch }]).await;
-        self.manifest.snapshot().transactor("p").unwrap().clone()
+        self.manifest.snapshot().transaction("p").unwrap().clone()
     }
 
     /// A few dozen records fill segments and pages.
     async fn compact(&self) {
-        let shape =
-            Shape { segment_bytes: 6000, closed_bytes: 700, block_bytes: 300, loose_extents: 2, ..Shape::default() };
+        let shape = SizeTargets {
+            segment_bytes: 6000,
+            closed_bytes: 700,
+            block_bytes: 300,
+            loose_extents: 2,
+            ..SizeTargets::default()
+        };
         let options = Options { shape, ..Options::new(MEMORY_BYTES, Duration::ZERO) };
         Compactor::new(self.manifest.clone(), options).run_once().await.unwrap();
     }
@@ -166,7 +171,8 @@ impl World {
 
     async fn draw(&mut self) -> AdminOperation {
         let (topic, group) = (self.topic, GROUPS.choose(&mut self.rng).unwrap().to_string());
-        let offsets = self.places().into_iter().map(|(partition, offset)| (Part { topic, partition }, offset));
+        let offsets =
+            self.places().into_iter().map(|(partition, offset)| (TopicIdPartition { topic, partition }, offset));
         let change = match self.rng.random_range(0..27) {
             0..7 => {
                 let change = Alteration { edits: vec![self.setting(), self.setting()], ..Alteration::default() };
@@ -187,7 +193,7 @@ impl World {
     /// Returns the preview, unless the operation is refused.
     async fn check(&self, operation: &AdminOperation) -> Option<Preview> {
         let (before, old) = (self.records().await, self.manifest.snapshot());
-        let preview = self.admin.preview(&self.reader, operation, &Rights::UNLIMITED).await;
+        let preview = self.admin.preview(&self.reader, operation, &Authorizer::UNLIMITED).await;
         assert_eq!(self.manifest.sync().await.unwrap().next_slot(), old.next_slot(), "a preview writes nothing");
         let preview = match (preview, self.admin.perform(&self.reader, operation).await) {
             (Ok(preview), Ok(())) => preview,
@@ -219,19 +225,20 @@ impl World {
         }
         for group in GROUPS.into_iter().filter(|_| kind(operation) != "abort") {
             let position = |state: &State, partition| {
-                state.group(group)?.position(Part { topic: self.topic, partition })?.offset()
+                state.group(group)?.position(TopicIdPartition { topic: self.topic, partition })?.offset()
             };
             let state = if ["delete topic", "release"].contains(&kind(operation)) { &old } else { &performed };
             let reads = state.group(group).filter(|one| one.positions_in(self.topic).next().is_some());
             let is_unread = |&&(partition, offset): &&(u32, i64)| {
-                let part = Part { topic: self.topic, partition };
+                let part = TopicIdPartition { topic: self.topic, partition };
                 reads.and_then(|one| one.unread_from(part)).is_some_and(|from| from <= offset)
             };
             let is_skipped = |&&(index, offset): &&(u32, i64)| match (position(&old, index), position(state, index)) {
                 (None, None) => {
                     let had_offsets = |one: &&Group| one.positions_in(self.topic).next().is_some();
                     let deleted = old.group(group).filter(had_offsets).filter(|_| state.group(group).is_none());
-                    let from = deleted.and_then(|one| one.unread_from(Part { topic: self.topic, partition: index }));
+                    let from = deleted
+                        .and_then(|one| one.unread_from(TopicIdPartition { topic: self.topic, partition: index }));
                     from.is_some_and(|from| from <= offset)
                 }
                 (from, until) => (from.unwrap_or(0)..until.unwrap_or(i64::MAX)).contains(&offset),
@@ -288,7 +295,7 @@ async fn a_count_that_runs_out_of_memory_or_time_says_so_and_never_overstates() 
     for _ in 0..20 {
         world.produce().await;
     }
-    let offsets = vec![(Part { topic: world.topic, partition: 0 }, 0)];
+    let offsets = vec![(TopicIdPartition { topic: world.topic, partition: 0 }, 0)];
     let change = GroupChange::Reset { offsets, evicts: false };
     world.admin.perform(&world.reader, &AdminOperation::ChangeGroup { group: "g".into(), change }).await.unwrap();
     let state = world.manifest.snapshot();

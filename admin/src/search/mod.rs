@@ -13,14 +13,14 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use serde::Deserialize;
-use siltlog_manifest::state::{Partition, State, Topic};
+use siltlog_metadata::{Partition, State, Topic};
 use siltlog_reader::{Direction, Memory, Place, ReadError, Reader, Removed, Step, Stepped, Times};
 use tokio::time::Instant;
 use utoipa::ToSchema;
 
 use self::hits::{Hit, Hits};
 use crate::record::JsonBuffer;
-use crate::{Bookmark, Filter};
+use crate::{Cursor, Filter};
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -43,7 +43,7 @@ pub struct Findings {
     /// The grant under which the record was written, if the page has only one.
     pub memory: Option<Memory>,
     /// Where to go on from, unless everything has been looked at.
-    pub rest: Option<Bookmark>,
+    pub rest: Option<Cursor>,
     /// The offsets that lie between where it began and that.
     pub searched: u64,
     pub unsearched: u64,
@@ -83,9 +83,9 @@ impl Search {
         partitions: Range<u32>,
         from: Option<Place>,
         now_ms: i64,
-    ) -> Result<(Bookmark, Vec<Removed>), ReadError> {
+    ) -> Result<(Cursor, Vec<Removed>), ReadError> {
         if self.order == Order::Oldest {
-            return Bookmark::at(reader, state, topic, partitions, from.unwrap_or(Place::Start), now_ms).await;
+            return Cursor::at(reader, state, topic, partitions, from.unwrap_or(Place::Start), now_ms).await;
         }
         let from = from.unwrap_or(Place::End);
         let until = if let Place::Offset(offset) = from { Place::Offset(offset.saturating_add(1)) } else { from };
@@ -95,12 +95,12 @@ impl Search {
                 *offset = EXHAUSTED;
             }
         }
-        let bookmark = Bookmark::new(topic, partitions.start, offsets, Times::between(Place::Start, until, now_ms));
+        let bookmark = Cursor::new(topic, partitions.start, offsets, Times::between(Place::Start, until, now_ms));
         Ok((bookmark, reader.removed(state, topic, partitions, from, now_ms).await?))
     }
 
     /// Reads on from `from`: the records at its offsets and after, or for [`Order::Newest`] those before them.
-    pub async fn run(&self, reader: &Reader, topic: &Topic, from: &Bookmark) -> Result<Findings, ReadError> {
+    pub async fn run(&self, reader: &Reader, topic: &Topic, from: &Cursor) -> Result<Findings, ReadError> {
         let (mut lanes, mut removed) = (Vec::with_capacity(from.offsets.len()), Vec::new());
         for (index, &offset) in from.partitions().zip(&from.offsets) {
             let partition = topic.partition(index).ok_or(ReadError::NoSuchPartition)?;
@@ -121,8 +121,7 @@ impl Search {
             Order::Newest if self.left(lane) == 0 => EXHAUSTED,
             _ => self.place(lane),
         });
-        let rest =
-            (unsearched > 0).then(|| Bookmark::new(topic, from.partitions().start, offsets.collect(), from.times));
+        let rest = (unsearched > 0).then(|| Cursor::new(topic, from.partitions().start, offsets.collect(), from.times));
         Ok(Findings { records, memory, rest, searched: before - unsearched, unsearched, removed })
     }
 

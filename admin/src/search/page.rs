@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt};
-use siltlog_manifest::state::Topic;
+use siltlog_metadata::Topic;
 use siltlog_reader::{Direction, Memory, ReadError, Reader, Sink, Step, Stepped, Times};
 use siltlog_segment::Record;
 

@@ -9,8 +9,8 @@ use std::ops::{ControlFlow, Range};
 use anyhow::{Context, Result, bail, ensure};
 use siltlog_manifest::Manifest;
 use siltlog_manifest::chain::{envelope, keys};
-use siltlog_manifest::state::wire::Parcel;
-use siltlog_manifest::state::{Partition, Producer, Request, Topic};
+use siltlog_metadata::wire::SubmissionBatch;
+use siltlog_metadata::{Partition, Producer, Request, Topic};
 use siltlog_reader::Reader;
 use tokio::runtime::Handle;
 
@@ -210,7 +210,7 @@ async fn pending_runs(manifest: &Manifest, topic: &Topic) -> Result<Vec<RunId>> 
         }
         let Some(bytes) = store.get(&key).await? else { continue };
         // No sequencer commits one that is damaged.
-        let parcel = envelope::open::<Parcel>(&key, envelope::PARCEL_MAGIC, &bytes).ok();
+        let parcel = envelope::open::<SubmissionBatch>(&key, envelope::PARCEL_MAGIC, &bytes).ok();
         for handed in parcel.and_then(|parcel| parcel.unpack().ok()).unwrap_or_default() {
             let Request::Append(segment) = &*handed.submission.request else { continue };
             let batches = segment.blocks.iter().flat_map(|block| &block.batches);

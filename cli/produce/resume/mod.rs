@@ -9,7 +9,7 @@ mod replay;
 
 use std::hash::{Hash, Hasher};
 
-use siltlog_manifest::state::Topic;
+use siltlog_metadata::Topic;
 use siltlog_segment::{Record, Sequence};
 use siltlog_store::Host;
 use siphasher::sip::SipHasher13;

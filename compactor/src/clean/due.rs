@@ -4,14 +4,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use futures_util::StreamExt;
-use siltlog_manifest::state::{Partition, Topic, TopicConfig};
+use siltlog_guards::Guard;
+use siltlog_metadata::{Partition, Topic, TopicConfig};
 use siltlog_reader::ReadError;
-use siltlog_store::Guard;
 
 use super::judge::is_misdated;
 use crate::notes::Edge;
 use crate::shape::Pool;
-use crate::{CompactError, Compactor, Part, Zeal};
+use crate::{CompactError, Compactor, Part, PassMode};
 
 pub(crate) struct Dirty {
     pub(super) part: Part,
@@ -34,7 +34,7 @@ const STALE_SHARE: u64 = 10;
 const PARALLEL_PARTITIONS: usize = 16;
 
 impl Compactor {
-    pub(crate) async fn dirty_partitions(&self, zeal: Zeal) -> Result<Vec<Dirty>, CompactError> {
+    pub(crate) async fn dirty_partitions(&self, zeal: PassMode) -> Result<Vec<Dirty>, CompactError> {
         let state = self.manifest.snapshot();
         let topics = state.all_topics().filter(|topic| topic.config.compacts);
         let partitions = topics.flat_map(|topic| {
@@ -56,7 +56,7 @@ impl Compactor {
 
     async fn dirt(
         &self,
-        zeal: Zeal,
+        zeal: PassMode,
         topic: &Topic,
         pool: Pool,
         index: u32,
@@ -70,7 +70,7 @@ impl Compactor {
         }
         let offsets = self.cleanable(zeal, part, config, partition, now_ms < rest_until_ms).await?;
         let keep_ms = config.number("delete.retention.ms");
-        let keep_ms = keep_ms.saturating_add(if matches!(zeal, Zeal::Lazy { .. }) { keep_ms / SLACK } else { 0 });
+        let keep_ms = keep_ms.saturating_add(if matches!(zeal, PassMode::Lazy { .. }) { keep_ms / SLACK } else { 0 });
         let oldest_ms = partition.extents().filter_map(|extent| extent.tombstones_since_ms).min();
         let is_due = |since_ms: i64| since_ms.saturating_add(keep_ms) <= now_ms || is_misdated(since_ms, self.now_ms());
         if offsets.is_none() && !oldest_ms.is_some_and(is_due) {
@@ -85,13 +85,13 @@ impl Compactor {
             size_bytes: totals.batch_bytes + offsets.as_ref().map_or(0, |_| dirty_bytes(partition)),
             offsets: offsets.unwrap_or(0..0),
             // Whoever sets a greatest lag wants old values gone by then.
-            is_exact: zeal == Zeal::Thorough || config.number("max.compaction.lag.ms") < i64::MAX,
+            is_exact: zeal == PassMode::Thorough || config.number("max.compaction.lag.ms") < i64::MAX,
         }))
     }
 
     async fn cleanable(
         &self,
-        zeal: Zeal,
+        zeal: PassMode,
         part: Part,
         config: &Arc<TopicConfig>,
         partition: &Partition,
@@ -101,7 +101,7 @@ impl Compactor {
         let [dirty_from, inexact_from] =
             [cleaning.until_offset, cleaning.exact_until_offset].map(|offset| offset.max(partition.start_offset()));
         let (min_lag_ms, max_lag_ms) = (config.number("min.compaction.lag.ms"), config.number("max.compaction.lag.ms"));
-        let mut is_forced = zeal == Zeal::Thorough || (max_lag_ms < i64::MAX && inexact_from < dirty_from);
+        let mut is_forced = zeal == PassMode::Thorough || (max_lag_ms < i64::MAX && inexact_from < dirty_from);
         let is_stale = cleaning.stale_bytes > (total_bytes - dirty_bytes(partition)) / STALE_SHARE;
         let from_offset = if is_forced || is_stale { inexact_from } else { dirty_from };
         if !is_forced && max_lag_ms < i64::MAX {

@@ -6,9 +6,10 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
+use siltlog_guards::LONGEST_SHUTDOWN_MS;
 use siltlog_reader::Aborted;
 use siltlog_segment::{BatchError, Placed, RecordKey, Thinned};
-use siltlog_store::{LONGEST_SHUTDOWN_MS, Now};
+use siltlog_store::Now;
 
 use super::keys::{KeyMap, Latest};
 

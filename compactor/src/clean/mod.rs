@@ -14,7 +14,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use siltlog_manifest::state::{Cleaning, Extent, Partition, Removal};
+use siltlog_metadata::{Cleaning, Extent, Partition, Removal};
 use siltlog_reader::ReadError;
 use tokio::time::Instant;
 
@@ -25,12 +25,12 @@ use self::source::Source;
 use crate::output::{Output, Purpose};
 use crate::shape::Pool;
 use crate::swap::Swap;
-use crate::{CompactError, Compactor, Part, Progress, Zeal};
+use crate::{CompactError, Compactor, Part, PassMode, Progress};
 
 /// Goes through partitions of one pool, which share its segments and commits.
 struct Cleaner<'a> {
     compactor: &'a Compactor,
-    zeal: Zeal,
+    zeal: PassMode,
     pool: Pool,
     swap: Swap<'a>,
     output: Output<'a>,
@@ -45,7 +45,7 @@ const WORTHWHILE_SHARE: u64 = 20;
 const MAX_OPEN: Duration = Duration::from_secs(60);
 
 impl Compactor {
-    pub(crate) async fn clean(&self, zeal: Zeal, mut partitions: Vec<Dirty>) -> Result<(), CompactError> {
+    pub(crate) async fn clean(&self, zeal: PassMode, mut partitions: Vec<Dirty>) -> Result<(), CompactError> {
         if partitions.is_empty() {
             return Ok(());
         }
@@ -71,9 +71,9 @@ impl Compactor {
 }
 
 impl<'a> Cleaner<'a> {
-    fn new(compactor: &'a Compactor, zeal: Zeal, pool: Pool) -> Self {
+    fn new(compactor: &'a Compactor, zeal: PassMode, pool: Pool) -> Self {
         let swap = Swap::new(compactor);
-        let output = swap.output(pool, Purpose { merges: 0, is_final: zeal == Zeal::Thorough });
+        let output = swap.output(pool, Purpose { merges: 0, is_final: zeal == PassMode::Thorough });
         Self { compactor, zeal, pool, swap, output, opened_at: Instant::now(), removed_records: BTreeMap::new() }
     }
 

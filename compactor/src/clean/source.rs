@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Bytes;
-use siltlog_manifest::state::Extent;
+use siltlog_metadata::Extent;
 use siltlog_reader::{BlockKey, ReadError};
 
 use super::Dirty;

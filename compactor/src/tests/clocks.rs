@@ -1,7 +1,7 @@
 //! What a clock that was a year ahead has left behind, once it is right again.
 
-use siltlog_manifest::state::Ticket;
-use siltlog_writer::{Dated, Whole};
+use siltlog_metadata::IdempotencyKey;
+use siltlog_writer::{AtomicAppend, Dated};
 
 use super::transactions::Producer;
 use super::*;
@@ -57,14 +57,14 @@ async fn future_keys_deleted_topics_and_tombstones_expire_after_their_usual_time
     let post = async |id: u128| {
         let (state, made_ms) = (process.manifest.snapshot(), cluster.now_ms());
         let batches = vec![(0, build(&[set("posted", "v")]).finish(Codec::None, None))];
-        let whole = Whole::new(state.topic(topic(1)).unwrap(), batches, made_ms).unwrap();
-        let ticket = Dated { ticket: Ticket { id: id.into(), digest: 0, partitions: 1 }, made_ms };
+        let whole = AtomicAppend::new(state.topic(topic(1)).unwrap(), batches, made_ms).unwrap();
+        let ticket = Dated { ticket: IdempotencyKey { id: id.into(), digest: 0, partitions: 1 }, made_ms };
         let memory = process.writer.budget().take(0).await;
         process.writer.append_whole(whole, Some(ticket), memory, std::future::pending::<()>()).await.unwrap();
     };
     let left = || {
         let state = process.manifest.snapshot();
-        ([1, 2].map(|id| state.stub(id.into()).is_some()), state.deleted_topics().count())
+        ([1, 2].map(|id| state.idempotency_record(id.into()).is_some()), state.deleted_topics().count())
     };
     process.create(2, 1, &[]).await;
     cluster.step(YEAR_MS);

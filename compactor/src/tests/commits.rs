@@ -1,6 +1,6 @@
 //! Commits and checkpoints that cannot be read.
 
-use siltlog_manifest::Slot;
+use siltlog_metadata::Slot;
 
 use super::transactions::{Producer, committed};
 use super::*;
@@ -78,7 +78,7 @@ async fn records_of_a_lost_commit_that_were_sealed_since_are_kept() {
     process.write(&[set("a", "1")]).await;
     let key = process.last_key();
     process.write(&[set("b", "2")]).await;
-    process.compactor(GRACE).seal(Zeal::Due, MEMORY_BYTES).await.unwrap();
+    process.compactor(GRACE).seal(PassMode::Due, MEMORY_BYTES).await.unwrap();
     process.wipe(&key).await;
     drop(process);
     assert_eq!(cluster.rebuild().await, []);
@@ -112,7 +112,7 @@ async fn a_transaction_that_may_have_ended_in_the_last_commit_is_aborted_and_its
     let (cluster, process) = Cluster::with_topic(TINY, &[]).await;
     let mut producer = Producer::start(&process, "p").await;
     producer.send(&process, 1, &[set("aborted", "1")]).await;
-    let epoch = process.manifest.snapshot().transactor("p").unwrap().standing.producer.epoch;
+    let epoch = process.manifest.snapshot().transaction("p").unwrap().status.producer.epoch;
     producer.end(&process, false).await;
     process.wipe(&process.last_key()).await;
 
@@ -120,7 +120,7 @@ async fn a_transaction_that_may_have_ended_in_the_last_commit_is_aborted_and_its
 
     // The process that knew the lost commit goes on from the rebuilt state.
     process.write(&[set("plain", "2")]).await;
-    assert_eq!(process.manifest.snapshot().transactor("p").unwrap().standing.producer.epoch, epoch + 1);
+    assert_eq!(process.manifest.snapshot().transaction("p").unwrap().status.producer.epoch, epoch + 1);
     assert_eq!(brief(&committed(&cluster.start().await, 1, 0, 1 << 20).await), "plain=2");
 }
 

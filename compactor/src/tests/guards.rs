@@ -13,7 +13,7 @@ async fn raise_floor(process: &Process) {
 
 #[tokio::test(start_paused = true)]
 async fn a_swap_whose_inputs_were_compacted_meanwhile_brings_nothing_back() {
-    let (cluster, a) = Cluster::with_topic(Shape::default(), &[]).await;
+    let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
     a.write(&[set("k", "secret"), set("other", "1")]).await;
     let (slow, b) = (cluster.start().await, cluster.start().await);
     slow.freeze_at(keys::COMMITS);
@@ -30,7 +30,7 @@ async fn a_swap_whose_inputs_were_compacted_meanwhile_brings_nothing_back() {
 
 #[tokio::test(start_paused = true)]
 async fn output_that_was_swept_as_an_orphan_is_never_committed() {
-    let (cluster, a) = Cluster::with_topic(Shape::default(), &[]).await;
+    let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
     a.write(&[set("k", "1")]).await;
     let slow = cluster.start().await;
     // The segment is uploaded, and the process stops before its commit has been made.
@@ -48,7 +48,7 @@ async fn output_that_was_swept_as_an_orphan_is_never_committed() {
 
 #[tokio::test(start_paused = true)]
 async fn an_upload_above_the_floor_is_no_orphan_however_long_it_waits() {
-    let (cluster, a) = Cluster::with_topic(Shape::default(), &[]).await;
+    let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
     let (b, rows) = (cluster.start().await, [set("k", &noise(1, LARGE))]);
     a.freeze_at(keys::COMMITS);
     let sent = during(a.send(&[(1, 0, &rows[..]); 3], Codec::None), async {
@@ -62,7 +62,7 @@ async fn an_upload_above_the_floor_is_no_orphan_however_long_it_waits() {
 
 #[tokio::test(start_paused = true)]
 async fn an_upload_that_lands_just_before_the_floor_rises_is_kept() {
-    let (cluster, a) = Cluster::with_topic(Shape::default(), &[]).await;
+    let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
     let (b, rows) = (cluster.start().await, [set("k", &noise(1, LARGE))]);
     a.client.inject_once(Put, keys::SEGMENTS, Fault::Delay(PAUSE / 4));
     let sent = during(a.send(&[(1, 0, &rows[..]); 3], Codec::None), async {
@@ -80,7 +80,7 @@ async fn an_upload_that_lands_just_before_the_floor_rises_is_kept() {
 
 #[tokio::test(start_paused = true)]
 async fn a_writer_paused_while_its_next_slot_is_used_and_collected_acknowledges_nothing_that_is_lost() {
-    let (cluster, a) = Cluster::with_topic(Shape::default(), &[]).await;
+    let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
     a.write(&[set("first", "1")]).await;
     let (b, slot) = (cluster.start().await, keys::commit(a.manifest.snapshot().next_slot()));
     a.freeze_at(keys::COMMITS);
@@ -101,7 +101,7 @@ async fn a_writer_paused_while_its_next_slot_is_used_and_collected_acknowledges_
 #[tokio::test(start_paused = true)]
 async fn markers_are_written_in_order_and_before_any_commit_is_deleted() {
     for failing in 0..4 {
-        let (cluster, a) = Cluster::with_topic(Shape::default(), &[]).await;
+        let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
         for _ in 0..3 {
             a.write(&[set("k", "1")]).await;
             a.run(Request::AdvanceEpoch).await;
@@ -123,7 +123,7 @@ async fn markers_are_written_in_order_and_before_any_commit_is_deleted() {
 #[tokio::test(start_paused = true)]
 async fn nothing_is_retired_on_the_word_of_a_checkpoint_that_is_missing_or_does_not_read_back() {
     for is_missing in [false, true] {
-        let (cluster, a) = Cluster::with_topic(Shape::default(), &[]).await;
+        let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
         a.write(&[set("k", "1")]).await;
         a.compact().await;
         a.manifest.close().await;
@@ -145,7 +145,7 @@ async fn nothing_is_retired_on_the_word_of_a_checkpoint_that_is_missing_or_does_
 
 #[tokio::test(start_paused = true)]
 async fn a_retired_commit_stays_while_an_extent_points_into_it() {
-    let (cluster, a) = Cluster::with_topic(Shape::default(), &[]).await;
+    let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
     a.write(&[set("k", "1")]).await;
     raise_floor(&a).await;
     a.compactor(Duration::ZERO).collect(true).await.unwrap();
@@ -155,7 +155,7 @@ async fn a_retired_commit_stays_while_an_extent_points_into_it() {
 
 #[tokio::test(start_paused = true)]
 async fn a_deleted_topic_can_be_restored_for_a_day_and_then_its_bytes_go() {
-    let (cluster, a) = Cluster::with_topic(Shape::default(), &[]).await;
+    let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
     a.write(&[set("k", "1")]).await;
     a.run(Request::DeleteTopic { topic: topic(1), purge: false }).await;
     cluster.step(DAY_MS - 1);
@@ -172,7 +172,7 @@ async fn a_deleted_topic_can_be_restored_for_a_day_and_then_its_bytes_go() {
 #[tokio::test(start_paused = true)]
 async fn a_purge_spares_a_topic_that_was_restored_meanwhile() {
     for is_deleted_again in [false, true] {
-        let (cluster, a) = Cluster::with_topic(Shape::default(), &[]).await;
+        let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
         a.run(Request::DeleteTopic { topic: topic(1), purge: false }).await;
         cluster.step(DAY_MS);
         let slow = cluster.start().await;
@@ -191,7 +191,7 @@ async fn a_purge_spares_a_topic_that_was_restored_meanwhile() {
 #[tokio::test(start_paused = true)]
 async fn a_setting_that_is_changed_in_time_saves_the_records() {
     for (name, dooming, saving) in [("retention.ms", "1", "-1"), ("cleanup.policy", "compact", "delete")] {
-        let (cluster, a) = Cluster::with_topic(Shape::default(), &[]).await;
+        let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
         a.write(&[set("k", "1"), set("k", "2")]).await;
         a.scour().await;
         a.configure(1, name, dooming).await;
@@ -205,7 +205,7 @@ async fn a_setting_that_is_changed_in_time_saves_the_records() {
 
 #[tokio::test(start_paused = true)]
 async fn a_reader_whose_objects_are_replaced_and_deleted_under_it_finds_the_new_ones() {
-    let (cluster, a) = Cluster::with_topic(Shape { closed_bytes: 0, ..TINY }, &[]).await;
+    let (cluster, a) = Cluster::with_topic(SizeTargets { closed_bytes: 0, ..TINY }, &[]).await;
     for round in 0..6 {
         a.write(&[set("same", &noise(round, 200)), set(&format!("k{round}"), "v")]).await;
         a.scour().await;
@@ -222,7 +222,7 @@ async fn a_reader_whose_objects_are_replaced_and_deleted_under_it_finds_the_new_
 
 #[tokio::test(start_paused = true)]
 async fn a_failed_read_ends_the_job_and_is_never_taken_for_an_empty_object() {
-    let (cluster, a) = Cluster::with_topic(Shape::default(), &[]).await;
+    let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
     for value in ["1", "2", "3"] {
         a.write(&[set("k", value)]).await;
     }
@@ -236,7 +236,7 @@ async fn a_failed_read_ends_the_job_and_is_never_taken_for_an_empty_object() {
 
 #[tokio::test(start_paused = true)]
 async fn no_segment_is_deleted_while_a_page_cannot_be_read() {
-    let (cluster, a) = Cluster::with_topic(Shape { closed_bytes: 0, ..TINY }, &[]).await;
+    let (cluster, a) = Cluster::with_topic(SizeTargets { closed_bytes: 0, ..TINY }, &[]).await;
     for _ in 0..2 {
         a.write(&[set("k", "1")]).await;
         a.scour().await;
@@ -252,7 +252,7 @@ async fn no_segment_is_deleted_while_a_page_cannot_be_read() {
 #[tokio::test(start_paused = true)]
 async fn a_job_whose_inputs_are_trimmed_or_purged_under_it_still_lands_for_the_others() {
     for prefix in [keys::SEGMENTS, keys::COMMITS] {
-        let (cluster, a) = Cluster::with_topic(Shape::default(), &[]).await;
+        let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
         a.create(2, 1, &[]).await;
         for value in ["1", "2", "3"] {
             a.send(&[(1, 0, &[set("k", value), set("l", value)]), (2, 0, &[set("gone", "x")])], Codec::None)
@@ -280,7 +280,7 @@ async fn a_job_whose_inputs_are_trimmed_or_purged_under_it_still_lands_for_the_o
 
 #[tokio::test(start_paused = true)]
 async fn a_compactor_that_loses_to_a_rival_drops_its_output() {
-    let (cluster, a) = Cluster::with_topic(Shape::default(), &[]).await;
+    let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
     a.write(&[set("k", "1")]).await;
     let slow = cluster.start().await;
     slow.freeze_at(keys::COMMITS);
@@ -291,7 +291,7 @@ async fn a_compactor_that_loses_to_a_rival_drops_its_output() {
 
 #[tokio::test(start_paused = true)]
 async fn a_tombstone_outlives_every_record_that_it_deletes_wherever_the_pass_stops() {
-    let shape = Shape { closed_bytes: 0, segment_bytes: 1, max_keys: 1000, ..TINY };
+    let shape = SizeTargets { closed_bytes: 0, segment_bytes: 1, max_keys: 1000, ..TINY };
     let first = Vec::from_iter((0..50).map(|key| set(&key.to_string(), &noise(key, 50))).chain([set("k", "1")]));
     for puts in 0.. {
         let (cluster, a) = Cluster::with_topic(shape, &[("delete.retention.ms", "0")]).await;
@@ -318,7 +318,7 @@ async fn a_tombstone_outlives_every_record_that_it_deletes_wherever_the_pass_sto
 
 #[tokio::test(start_paused = true)]
 async fn a_pass_stops_when_one_of_its_swaps_is_left_out() {
-    let cluster = Cluster::new(Shape { closed_bytes: 0, segment_bytes: 1, loose_extents: 100, ..TINY });
+    let cluster = Cluster::new(SizeTargets { closed_bytes: 0, segment_bytes: 1, loose_extents: 100, ..TINY });
     let a = cluster.start().await;
     a.create(1, 2, &[("delete.retention.ms", "0")]).await;
     a.send(&[(1, 0, &[tombstone("x")])], Codec::None).await.unwrap();
@@ -332,7 +332,7 @@ async fn a_pass_stops_when_one_of_its_swaps_is_left_out() {
     slow.freeze_at(keys::COMMITS);
     during(slow.compact(), async {
         a.trim(1, 1, 1).await;
-        a.compactor(GRACE).scrub(Zeal::Thorough).await.unwrap();
+        a.compactor(GRACE).scrub(PassMode::Thorough).await.unwrap();
     })
     .await;
     assert_eq!(brief(&a.read(1, 1).await), "l=1");
@@ -340,7 +340,7 @@ async fn a_pass_stops_when_one_of_its_swaps_is_left_out() {
 
 #[tokio::test(start_paused = true)]
 async fn a_collector_that_dies_before_its_deletes_is_finished_by_the_next() {
-    let (cluster, a) = Cluster::with_topic(Shape::default(), &[("retention.ms", "1")]).await;
+    let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[("retention.ms", "1")]).await;
     a.write(&[set("k", "1")]).await;
     cluster.step(2);
     a.client.inject(|kind, key| (kind == Delete && key.starts_with(keys::COMMITS)).then_some(Fault::Refuse));
@@ -351,7 +351,7 @@ async fn a_collector_that_dies_before_its_deletes_is_finished_by_the_next() {
 
 #[tokio::test(start_paused = true)]
 async fn a_tombstone_is_not_timed_by_a_pass_that_stops_short_of_it_in_its_batch() {
-    let (cluster, a) = Cluster::with_topic(Shape { max_keys: 2, ..Shape::default() }, &[COMPACT]).await;
+    let (cluster, a) = Cluster::with_topic(SizeTargets { max_keys: 2, ..SizeTargets::default() }, &[COMPACT]).await;
     a.configure(1, "delete.retention.ms", "0").await;
     a.write(&[set("k", "1")]).await;
     a.compact().await;
@@ -362,7 +362,7 @@ async fn a_tombstone_is_not_timed_by_a_pass_that_stops_short_of_it_in_its_batch(
 
 #[tokio::test(start_paused = true)]
 async fn segments_are_not_taken_for_orphans_when_their_manifest_is_missing_or_from_an_old_backup() {
-    let (cluster, a) = Cluster::with_topic(Shape::default(), &[]).await;
+    let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
     let (store, mut backup) = (cluster.client().store, Vec::new());
     for key in a.list("manifest").await {
         backup.push((store.get(&key).await.unwrap().unwrap(), key));

@@ -1,6 +1,6 @@
 //! What each job does, and what it leaves alone.
 
-use siltlog_manifest::state::StorageClass;
+use siltlog_metadata::StorageClass;
 use siltlog_store::RequestKind::{Get, Head, List, Put};
 
 use super::*;
@@ -13,7 +13,7 @@ fn dated(timestamp_ms: i64, value: &str) -> Row {
 
 #[tokio::test(start_paused = true)]
 async fn sealing_keeps_every_byte_that_consumers_get_and_stores_far_fewer() {
-    let (cluster, a) = Cluster::with_topic(Shape::default(), &[]).await;
+    let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
     let rows: Vec<Row> =
         (0..4000).map(|number| set(&format!("k{number}"), r#"{"carrier":"UA","origin":"EWR"}"#)).collect();
     for codec in [Codec::None; 20].into_iter().chain(Codec::ALL) {
@@ -30,7 +30,7 @@ async fn sealing_keeps_every_byte_that_consumers_get_and_stores_far_fewer() {
 
 #[tokio::test(start_paused = true)]
 async fn sealed_history_is_written_in_parts_and_replayed_in_a_few_large_reads() {
-    let (cluster, a) = Cluster::with_topic(Shape::default(), &[]).await;
+    let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
     let rows = [set("k", &noise(1, 900_000))];
     for _ in 0..40 {
         a.write(&rows).await;
@@ -46,15 +46,15 @@ async fn sealed_history_is_written_in_parts_and_replayed_in_a_few_large_reads() 
     });
     let (reader, mut ahead) = (Reader::new(b.manifest.clone(), 512 << 20, None), ReadAhead::default());
     for offset in 0..40 {
-        let wants = vec![Want { topic: TopicRef::Id(topic(1)), partition: 0, offset, max_bytes: 1 }];
+        let wants = vec![FetchPartition { topic: TopicRef::Id(topic(1)), partition: 0, offset, max_bytes: 1 }];
         let fetched = reader
             .fetch(
-                &Fetch { wants, max_bytes: 1, min_bytes: 1, isolation: Isolation::Committed },
+                &Fetch { partitions: wants, max_bytes: 1, min_bytes: 1, isolation: Isolation::Committed },
                 &mut ahead,
                 sleep(PAUSE),
             )
             .await;
-        assert_eq!(fetched.parts[0].as_ref().unwrap().next_offset, offset + 1);
+        assert_eq!(fetched.partitions[0].as_ref().unwrap().next_offset, offset + 1);
     }
     assert!(gets.load(SeqCst) <= 13, "{gets:?}");
 }
@@ -63,7 +63,7 @@ async fn sealed_history_is_written_in_parts_and_replayed_in_a_few_large_reads() 
 async fn thousands_of_trickling_topics_cost_the_puts_of_one() {
     let mut puts = Vec::new();
     for count in [1, 5000] {
-        let cluster = Cluster::new(Shape { closed_bytes: 0, loose_extents: 2, ..Shape::default() });
+        let cluster = Cluster::new(SizeTargets { closed_bytes: 0, loose_extents: 2, ..SizeTargets::default() });
         let a = cluster.start().await;
         futures_util::future::join_all((0..count).map(|number| a.create(number, 1, &[COMPACT][..number as usize % 2])))
             .await;
@@ -97,7 +97,8 @@ async fn a_topic_that_outgrows_the_shared_segment_gets_its_own() {
 
 #[tokio::test(start_paused = true)]
 async fn segments_merge_in_tiers_and_no_record_is_written_more_than_four_times_its_size() {
-    let shape = Shape { segment_bytes: 4 << 20, closed_bytes: 1 << 20, crumb_bytes: 4 << 10, ..Shape::default() };
+    let shape =
+        SizeTargets { segment_bytes: 4 << 20, closed_bytes: 1 << 20, crumb_bytes: 4 << 10, ..SizeTargets::default() };
     for is_compressible in [false, true] {
         let (cluster, a) = Cluster::with_topic(shape, &[]).await;
         for round in 0..300 {
@@ -119,7 +120,7 @@ async fn segments_merge_in_tiers_and_no_record_is_written_more_than_four_times_i
 
 #[tokio::test(start_paused = true)]
 async fn no_merge_spans_so_much_time_that_expired_bytes_would_linger() {
-    let (cluster, a) = Cluster::with_topic(Shape::default(), &[("retention.ms", "86400000")]).await;
+    let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[("retention.ms", "86400000")]).await;
     let compactor = a.compactor(GRACE);
     for step in 0..3 * 144 {
         a.write(&[dated(cluster.now_ms(), &step.to_string())]).await;
@@ -138,7 +139,7 @@ async fn no_merge_spans_so_much_time_that_expired_bytes_would_linger() {
 
 #[tokio::test(start_paused = true)]
 async fn a_storage_class_is_for_segments_that_will_not_be_merged_again() {
-    let (cluster, a) = Cluster::with_topic(Shape::default(), &[("siltlog.storage.class", "GLACIER_IR")]).await;
+    let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[("siltlog.storage.class", "GLACIER_IR")]).await;
     let classes = async || {
         let partition = a.partition(1, 0).await;
         let mut classes = Vec::new();
@@ -167,7 +168,7 @@ async fn a_storage_class_is_for_segments_that_will_not_be_merged_again() {
 
 #[tokio::test(start_paused = true)]
 async fn retention_goes_batch_by_batch_and_stops_at_the_first_that_is_young() {
-    let (cluster, a) = Cluster::with_topic(Shape::default(), &[]).await;
+    let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
     for batch in [&[(-9, "a")][..], &[(-8, "b"), (-5, "c")], &[(-3, "d")], &[(-9, "e")], &[(-1, "f")]] {
         a.write(&Vec::from_iter(batch.iter().map(|(hours, value)| dated(START_MS + hours * HOUR_MS, value)))).await;
     }
@@ -182,7 +183,7 @@ async fn retention_goes_batch_by_batch_and_stops_at_the_first_that_is_young() {
 
 #[tokio::test(start_paused = true)]
 async fn a_record_with_no_timestamp_ages_from_when_it_was_written() {
-    let (cluster, a) = Cluster::with_topic(Shape::default(), &[("retention.ms", "3600000")]).await;
+    let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[("retention.ms", "3600000")]).await;
     a.write(&[dated(-1, "undated")]).await;
     for (step_ms, left) in [(HOUR_MS, "k=undated"), (1, "")] {
         cluster.step(step_ms);
@@ -208,7 +209,7 @@ async fn retention_by_size_keeps_at_least_that_much_as_kafka_does() {
 
 #[tokio::test(start_paused = true)]
 async fn compaction_waits_for_the_dirty_ratio_or_the_greatest_lag() {
-    let (cluster, a) = Cluster::with_topic(Shape::default(), &[COMPACT]).await;
+    let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[COMPACT]).await;
     let pad = noise(1, 1000);
     a.write(&[set("k", "1"), set("pad", &pad)]).await;
     a.compact().await;
@@ -227,7 +228,8 @@ async fn compaction_waits_for_the_dirty_ratio_or_the_greatest_lag() {
 
 #[tokio::test(start_paused = true)]
 async fn a_least_lag_gives_full_recent_history_over_a_compacted_past() {
-    let (cluster, a) = Cluster::with_topic(Shape::default(), &[COMPACT, ("min.compaction.lag.ms", "7200000")]).await;
+    let (cluster, a) =
+        Cluster::with_topic(SizeTargets::default(), &[COMPACT, ("min.compaction.lag.ms", "7200000")]).await;
     for hours in [-5, -4, -3, -1, 0] {
         a.write(&[dated(START_MS + hours * HOUR_MS, &hours.to_string())]).await;
     }
@@ -240,7 +242,7 @@ async fn a_least_lag_gives_full_recent_history_over_a_compacted_past() {
 
 #[tokio::test(start_paused = true)]
 async fn a_tombstone_stays_for_its_time_from_the_pass_and_not_from_its_timestamp() {
-    let (cluster, a) = Cluster::with_topic(Shape::default(), &[COMPACT]).await;
+    let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[COMPACT]).await;
     a.write(&[set("k", "1"), tombstone("k")]).await;
     for (step_ms, left) in [(10 * DAY_MS, "k"), (DAY_MS - 1, "k"), (1, "")] {
         cluster.step(step_ms);
@@ -273,7 +275,7 @@ async fn a_consumer_inside_a_gap_gets_the_next_record_or_reaches_the_end() {
 
 #[tokio::test(start_paused = true)]
 async fn a_segment_that_would_barely_change_is_left_alone_until_that_adds_up() {
-    let shape = Shape { closed_bytes: 0, crumb_bytes: 0, ..Shape::default() };
+    let shape = SizeTargets { closed_bytes: 0, crumb_bytes: 0, ..SizeTargets::default() };
     let (_, a) = Cluster::with_topic(shape, &[COMPACT, ("min.cleanable.dirty.ratio", "0")]).await;
     let update = |key: u64| set(&key.to_string(), &noise(key, 500));
     a.write(&Vec::from_iter((0..100).map(update))).await;
@@ -289,7 +291,7 @@ async fn a_segment_that_would_barely_change_is_left_alone_until_that_adds_up() {
 
 #[tokio::test(start_paused = true)]
 async fn keys_that_outgrow_the_memory_take_several_passes_to_the_same_result() {
-    let (_, a) = Cluster::with_topic(Shape { max_keys: 7, ..Shape::default() }, &[COMPACT]).await;
+    let (_, a) = Cluster::with_topic(SizeTargets { max_keys: 7, ..SizeTargets::default() }, &[COMPACT]).await;
     for round in ["1", "2", "3"] {
         a.write(&Vec::from_iter((0..50).map(|key| set(&key.to_string(), round)))).await;
     }
@@ -299,7 +301,8 @@ async fn keys_that_outgrow_the_memory_take_several_passes_to_the_same_result() {
 
 #[tokio::test(start_paused = true)]
 async fn the_state_and_its_checkpoint_do_not_grow_with_history() {
-    let (cluster, a) = Cluster::with_topic(Shape { closed_bytes: 0, list_extents: 16, ..Shape::default() }, &[]).await;
+    let (cluster, a) =
+        Cluster::with_topic(SizeTargets { closed_bytes: 0, list_extents: 16, ..SizeTargets::default() }, &[]).await;
     let compactor = a.compactor(GRACE);
     for round in 0..1000 {
         a.write(&[dated(START_MS + round, &round.to_string())]).await;
@@ -321,7 +324,7 @@ async fn the_state_and_its_checkpoint_do_not_grow_with_history() {
 
 #[tokio::test(start_paused = true)]
 async fn a_dead_object_stays_for_the_grace_however_old_it_is() {
-    let (cluster, a) = Cluster::with_topic(Shape::default(), &[]).await;
+    let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
     a.write(&[set("k", "old")]).await;
     a.scour().await;
     let old = a.list(keys::SEGMENTS).await.pop().unwrap();
@@ -338,7 +341,7 @@ async fn a_dead_object_stays_for_the_grace_however_old_it_is() {
 
 #[tokio::test(start_paused = true)]
 async fn a_purged_topics_bytes_leave_a_shared_segment_within_a_day() {
-    let (cluster, a) = Cluster::with_topic(Shape::default(), &[]).await;
+    let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
     a.create(2, 1, &[]).await;
     let kept = noise(1, 1000);
     a.send(&[(1, 0, &[set("k", &kept)]), (2, 0, &[set("k", "secret")])], Codec::None).await.unwrap();
@@ -354,7 +357,7 @@ async fn a_purged_topics_bytes_leave_a_shared_segment_within_a_day() {
 
 #[tokio::test(start_paused = true)]
 async fn an_orphan_is_collected_and_an_object_that_is_not_ours_is_left() {
-    let (_, a) = Cluster::with_topic(Shape::default(), &[]).await;
+    let (_, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
     let foreign = [format!("{}/notes.txt", keys::SEGMENTS), "probe/notes.txt".into()];
     for key in foreign.iter().chain([&keys::segment(0, 1.into()), &keys::page(0, 1.into())]) {
         a.client.store.upload(key, &["bytes".into()]).await.unwrap();
@@ -366,7 +369,7 @@ async fn an_orphan_is_collected_and_an_object_that_is_not_ours_is_left() {
 
 #[tokio::test(start_paused = true)]
 async fn a_server_comes_to_rest_and_then_writes_nothing_and_reads_little() {
-    let cluster = Cluster::new(Shape::default());
+    let cluster = Cluster::new(SizeTargets::default());
     let a = cluster.start().await;
     let limits = [("retention.ms", "864000000"), ("retention.bytes", "150"), ("min.compaction.lag.ms", "86400000")];
     a.create(1, 100, &[&limits[..], &[("cleanup.policy", "compact,delete")]].concat()).await;
@@ -393,7 +396,7 @@ async fn a_server_comes_to_rest_and_then_writes_nothing_and_reads_little() {
 
 #[tokio::test(start_paused = true)]
 async fn past_the_budget_of_unsealed_extents_producers_wait_for_the_compactor() {
-    let (cluster, mut a) = Cluster::with_topic(Shape::default(), &[]).await;
+    let (cluster, mut a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
     let options = WriterOptions { max_unsealed_extents: 2, ..WriterOptions::new(Duration::ZERO, MEMORY_BYTES) };
     a.writer = Writer::start(a.manifest.clone(), options);
     for _ in 0..2 {
@@ -406,7 +409,7 @@ async fn past_the_budget_of_unsealed_extents_producers_wait_for_the_compactor() 
 
 #[tokio::test(start_paused = true)]
 async fn small_partitions_that_share_many_segments_are_merged_and_compacted_with_few_reads() {
-    let cluster = Cluster::new(Shape::default());
+    let cluster = Cluster::new(SizeTargets::default());
     let a = cluster.start().await;
     a.create(1, 200, &[]).await;
     let gets = async |process: &Process| {

@@ -15,9 +15,11 @@ use std::time::Duration;
 
 use siltlog_manifest::chain::keys::Object;
 use siltlog_manifest::chain::{Chain, keys};
-use siltlog_manifest::state::{Home, Partition, Request, Sealed, TopicRef};
-use siltlog_manifest::{Manifest, ManifestOptions, TopicId};
-use siltlog_reader::{Fetch, Isolation, Part as Fetched, ReadAhead, ReadError, Reader, Want, read_contents};
+use siltlog_manifest::{Manifest, ManifestOptions};
+use siltlog_metadata::{BlockLocation, Partition, Request, Sealed, TopicId, TopicRef};
+use siltlog_reader::{
+    Fetch, FetchPartition, FetchedPartition as Fetched, Isolation, ReadAhead, ReadError, Reader, read_contents,
+};
 use siltlog_segment::{BatchBuilder, Batches, Codec, Header, Placed, Record};
 use siltlog_store::faulty::{Bucket, Client, Fault, START_MS};
 use siltlog_store::{Access, Host, RequestKind};
@@ -31,11 +33,11 @@ const GRACE: Duration = Duration::from_secs(600);
 const GRACE_MS: i64 = 600_000;
 /// Shorter than a request's deadline.
 const PAUSE: Duration = Duration::from_secs(8);
-const LAZY: Zeal = Zeal::Lazy { interval: Duration::from_secs(60) };
+const LAZY: PassMode = PassMode::Lazy { interval: Duration::from_secs(60) };
 const COMPACT: (&str, &str) = ("cleanup.policy", "compact");
 
 /// A few dozen records fill segments, tiers and three levels of pages.
-const TINY: Shape = Shape {
+const TINY: SizeTargets = SizeTargets {
     segment_bytes: 6000,
     closed_bytes: 700,
     exclusive_bytes: 1500,
@@ -51,7 +53,7 @@ struct Cluster {
     bucket: Bucket,
     clock_ms: Arc<AtomicI64>,
     seeds: AtomicU64,
-    shape: Shape,
+    shape: SizeTargets,
 }
 
 struct Process {
@@ -59,7 +61,7 @@ struct Process {
     manifest: Manifest,
     writer: Writer,
     reader: Reader,
-    shape: Shape,
+    shape: SizeTargets,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -133,12 +135,12 @@ fn brief(rows: &[Row]) -> String {
 }
 
 impl Cluster {
-    fn new(shape: Shape) -> Self {
+    fn new(shape: SizeTargets) -> Self {
         Self { bucket: Bucket::default(), clock_ms: Arc::new(START_MS.into()), seeds: 0.into(), shape }
     }
 
     /// With topic 1, of one partition.
-    async fn with_topic(shape: Shape, config: &[(&str, &str)]) -> (Self, Process) {
+    async fn with_topic(shape: SizeTargets, config: &[(&str, &str)]) -> (Self, Process) {
         let cluster = Self::new(shape);
         let process = cluster.start().await;
         process.create(1, 1, config).await;
@@ -189,7 +191,7 @@ impl Cluster {
                 }
                 Some(Object::Segment { epoch, id }) => {
                     let contents = read_contents(&client.store, &listed.key, listed.size_bytes).await.unwrap();
-                    let home = Home::Sealed(Arc::new(Sealed { epoch, ..Sealed::default() }));
+                    let home = BlockLocation::Sealed(Arc::new(Sealed { epoch, ..Sealed::default() }));
                     let blocks = contents.catalog.open(Some((id, &home))).unwrap();
                     for extent in contents.extents.iter().map(|owned| blocks.extent(&owned.extent).unwrap()) {
                         let mut walk = reader.walk_within(&extent, 0);
@@ -266,9 +268,9 @@ impl Process {
     }
 
     async fn fetch(&self, number: u128, partition: u32, offset: i64, max_bytes: usize) -> Result<Fetched, ReadError> {
-        let wants = vec![Want { topic: TopicRef::Id(topic(number)), partition, offset, max_bytes }];
-        let fetch = Fetch { wants, max_bytes, min_bytes: 1, isolation: Isolation::Committed };
-        self.reader.fetch(&fetch, &mut ReadAhead::default(), sleep(PAUSE)).await.parts.remove(0)
+        let wants = vec![FetchPartition { topic: TopicRef::Id(topic(number)), partition, offset, max_bytes }];
+        let fetch = Fetch { partitions: wants, max_bytes, min_bytes: 1, isolation: Isolation::Committed };
+        self.reader.fetch(&fetch, &mut ReadAhead::default(), sleep(PAUSE)).await.partitions.remove(0)
     }
 
     async fn partition(&self, number: u128, index: u32) -> Partition {

@@ -1,7 +1,7 @@
 //! Random histories, held against a model that keeps every record and knows only the rules.
 
 use rand::prelude::*;
-use siltlog_manifest::state::TopicConfig;
+use siltlog_metadata::TopicConfig;
 use siltlog_reader::TimeQuery;
 use siltlog_store::faulty::seeds;
 
@@ -173,7 +173,7 @@ fn random_rows(rng: &mut StdRng, now_ms: i64, may_lack_key: bool) -> Vec<Row> {
 
 async fn random_history(seed: u64) -> Summary {
     let mut rng = StdRng::seed_from_u64(seed);
-    let shape = Shape {
+    let shape = SizeTargets {
         max_keys: *[3, 1000].choose(&mut rng).unwrap(),
         segment_bytes: *[900, 6000].choose(&mut rng).unwrap(),
         closed_bytes: *[0, 700].choose(&mut rng).unwrap(),

@@ -1,13 +1,13 @@
 //! Transactions in fresh, sealed, paged, trimmed, compacted and damaged data, held against a model that keeps every offset.
 
 use rand::prelude::*;
-use siltlog_manifest::state::transactions::Incarnation;
-use siltlog_manifest::state::transactions::request::{Ending, Step};
-use siltlog_manifest::state::{Abort, Enlistment, MARKER_BYTES};
+use siltlog_metadata::transactions::ProducerIdAndEpoch;
+use siltlog_metadata::transactions::request::{EndTxn, TxnAction};
+use siltlog_metadata::{Abort, MARKER_BYTES, TxnVerification};
 use siltlog_reader::TimeQuery;
 use siltlog_segment::{Batch, Sequence};
 use siltlog_store::faulty::seeds;
-use siltlog_writer::{Petition, Within};
+use siltlog_writer::{TxnContext, TxnOperation};
 
 use super::*;
 
@@ -16,7 +16,7 @@ const KEYED: u128 = 2;
 
 pub(super) struct Producer {
     id: &'static str,
-    now: Incarnation,
+    now: ProducerIdAndEpoch,
     /// The offsets of its open transaction, by topic.
     open: BTreeMap<u128, Vec<i64>>,
 }
@@ -29,14 +29,14 @@ struct Log {
     aborts: Vec<Abort>,
 }
 
-async fn ask(process: &Process, id: &str, producer: Option<Incarnation>, step: Step) -> Incarnation {
+async fn ask(process: &Process, id: &str, producer: Option<ProducerIdAndEpoch>, step: TxnAction) -> ProducerIdAndEpoch {
     let submit = |request| process.manifest.submit(Request::Transaction(request));
-    Petition { id, producer, step }.run(&process.manifest, PAUSE, |_| true, submit).await.unwrap()
+    TxnOperation { id, producer, step }.run(&process.manifest, PAUSE, |_| true, submit).await.unwrap()
 }
 
 impl Producer {
     pub async fn start(process: &Process, id: &'static str) -> Self {
-        Self { id, now: ask(process, id, None, Step::Init(900_000)).await, open: BTreeMap::new() }
+        Self { id, now: ask(process, id, None, TxnAction::Init(900_000)).await, open: BTreeMap::new() }
     }
 
     pub async fn send(&mut self, process: &Process, number: u128, rows: &[Row]) -> i64 {
@@ -48,7 +48,8 @@ impl Producer {
         };
         let batch = build(rows).finish_transactional(Codec::Lz4, sequence);
         let incoming = vec![Incoming { topic: TopicRef::Id(topic(number)), partition: 0, batch }];
-        let within = Within { id: self.id, enlistment: Enlistment::Joins, fresh_until: tokio::time::Instant::now() };
+        let within =
+            TxnContext { id: self.id, enlistment: TxnVerification::Joins, fresh_until: tokio::time::Instant::now() };
         let memory = process.writer.budget().take(0).await;
         let receipt = process.writer.stream().append_within(Some(within), incoming, memory).await;
         let base_offset = receipt.outcomes(std::future::pending::<()>()).await.remove(0).unwrap().base_offset;
@@ -57,7 +58,7 @@ impl Producer {
     }
 
     pub async fn end(&mut self, process: &Process, commits: bool) -> BTreeMap<u128, Vec<i64>> {
-        self.now = ask(process, self.id, Some(self.now), Step::End(Ending { commits, bumps_epoch: true })).await;
+        self.now = ask(process, self.id, Some(self.now), TxnAction::End(EndTxn { commits, bumps_epoch: true })).await;
         std::mem::take(&mut self.open)
     }
 }
@@ -122,7 +123,7 @@ impl Log {
 async fn random_history(seed: u64) -> bool {
     let mut rng = StdRng::seed_from_u64(seed);
     let (max_keys, segment_bytes) = (*[3, 1000].choose(&mut rng).unwrap(), *[900, 6000].choose(&mut rng).unwrap());
-    let cluster = Cluster::new(Shape { max_keys, segment_bytes, closed_bytes: 0, ..TINY });
+    let cluster = Cluster::new(SizeTargets { max_keys, segment_bytes, closed_bytes: 0, ..TINY });
     let (user, server) = (cluster.start().await, cluster.start().await);
     user.create(PLAIN, 1, &[]).await;
     let keep_ms = *["0", "3000"].choose(&mut rng).unwrap();
@@ -240,7 +241,7 @@ async fn markers_do_not_pile_up_in_a_compacted_partition() {
 #[tokio::test(start_paused = true)]
 async fn aborted_records_stay_hidden_when_their_index_is_rebuilt_or_their_marker_is_lost() {
     for is_footer in [true, false] {
-        let (cluster, a) = Cluster::with_topic(Shape { closed_bytes: 0, loose_extents: 9, ..TINY }, &[]).await;
+        let (cluster, a) = Cluster::with_topic(SizeTargets { closed_bytes: 0, loose_extents: 9, ..TINY }, &[]).await;
         let mut producer = Producer::start(&a, "p").await;
         producer.send(&a, 1, &[set("aborted", "0")]).await;
         a.scour().await;

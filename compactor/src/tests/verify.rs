@@ -4,7 +4,7 @@ use super::*;
 
 /// Twelve records of a block each, in three segments that a page lists; then one fresh record.
 async fn history() -> (Cluster, Process) {
-    let (cluster, a) = Cluster::with_topic(Shape { closed_bytes: 0, loose_extents: 3, ..TINY }, &[]).await;
+    let (cluster, a) = Cluster::with_topic(SizeTargets { closed_bytes: 0, loose_extents: 3, ..TINY }, &[]).await;
     for offset in 0..13 {
         a.write(&[set(&offset.to_string(), &noise(offset, 200))]).await;
         if offset % 4 == 3 {
@@ -195,7 +195,7 @@ async fn a_missing_marker_is_named_and_its_collected_commits_are_not() {
 
 #[tokio::test(start_paused = true)]
 async fn a_lost_segment_that_many_compacted_partitions_share_holds_up_nothing_else() {
-    let cluster = Cluster::new(Shape::default());
+    let cluster = Cluster::new(SizeTargets::default());
     let (a, rows) = (cluster.start().await, [set("k", "v")]);
     a.create(1, 100, &[COMPACT]).await;
     a.create(2, 1, &[COMPACT]).await;

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use siltlog_manifest::ManifestError;
 use siltlog_manifest::chain::{Chain, keys};
-use siltlog_manifest::state::State;
-use siltlog_manifest::{ManifestError, Slot};
+use siltlog_metadata::{Slot, State};
 use siltlog_store::Store;
 
 use super::Damage;

@@ -1,11 +1,11 @@
 //! Tells a backup that is merely behind from one that has gone its own way. Either is whole in itself.
 
 use siltlog_manifest::chain::Chain;
-use siltlog_manifest::state::State;
 use siltlog_manifest::{Manifest, ManifestError};
+use siltlog_metadata::State;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kinship {
+pub enum CopyRelation {
     /// The copy is the original as it is, or as it once was.
     Copy,
     OtherCluster,
@@ -16,10 +16,10 @@ pub enum Kinship {
 }
 
 /// Each commit names its parent, so a whole chain that ends in one of the original's commits is the original's throughout.
-pub async fn kinship(copy: &State, original: &Manifest) -> Result<Kinship, ManifestError> {
+pub async fn copy_relation(copy: &State, original: &Manifest) -> Result<CopyRelation, ManifestError> {
     let (head, slot) = (original.sync().await?, copy.last_slot());
     if head.cluster() != copy.cluster() {
-        return Ok(Kinship::OtherCluster);
+        return Ok(CopyRelation::OtherCluster);
     }
     let is_in_chain = match head.has_commit(slot, copy.last_commit()) {
         Some(is_in_chain) => is_in_chain,
@@ -27,10 +27,10 @@ pub async fn kinship(copy: &State, original: &Manifest) -> Result<Kinship, Manif
             let chain = Chain::new(original.store().clone());
             let found = chain.read_commit(slot).await?;
             if chain.is_retired(slot.volume).await? {
-                return Ok(Kinship::TooOld);
+                return Ok(CopyRelation::TooOld);
             }
             found.is_some_and(|link| link.commit.id == copy.last_commit())
         }
     };
-    Ok(if is_in_chain { Kinship::Copy } else { Kinship::Parted })
+    Ok(if is_in_chain { CopyRelation::Copy } else { CopyRelation::Parted })
 }

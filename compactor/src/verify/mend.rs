@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use siltlog_manifest::ManifestError;
 use siltlog_manifest::chain::envelope::{self, COMMIT_MAGIC};
 use siltlog_manifest::chain::{Chain, Link, keys};
-use siltlog_manifest::state::Commit;
-use siltlog_manifest::{CommitId, ManifestError, Slot};
+use siltlog_metadata::{Commit, CommitId, Slot};
 use siltlog_store::{Backoff, Created, Store};
 use tokio::time::timeout;
 
@@ -94,7 +94,7 @@ async fn close_volume(chain: &Chain, damaged: Slot) -> Result<bool, CompactError
     if chain.is_retired(slot.volume).await? {
         return Ok(false);
     }
-    let (id, time_ms) = (CommitId::random(host), host.now_ms());
+    let (id, time_ms) = (CommitId::from_random(host.random()), host.now_ms());
     let closing =
         Link::seal(Commit { id, parent, slot, time_ms, closes_volume: true, ..Commit::default() }, last.format_level());
     if store.create(&keys::commit(slot), &[closing.envelope], 0).await? == Created::SaidToExist {

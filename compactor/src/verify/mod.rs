@@ -12,13 +12,12 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use serde::Serialize;
-use siltlog_manifest::TopicId;
 use siltlog_manifest::chain::keys::Object;
-use siltlog_manifest::state::{Extent, State};
+use siltlog_metadata::{Extent, State, TopicId};
 use siltlog_reader::{Held, ReadError};
 
 pub use self::chain::verify_chain;
-pub use self::copy::{Kinship, kinship};
+pub use self::copy::{CopyRelation, copy_relation};
 pub use self::mend::repair_chain;
 pub use self::rebuild::{LostCommit, Rebuild};
 use crate::{CompactError, Compactor, Part};
@@ -33,7 +32,7 @@ pub enum Depth {
 
 /// The field names are part of the product's interface.
 #[derive(Debug, Default, Clone, Serialize)]
-pub struct Verdict {
+pub struct VerifyReport {
     pub objects: u64,
     pub extents: u64,
     pub records: u64,
@@ -74,7 +73,7 @@ struct Finding {
     is_repairable: bool,
 }
 
-impl Verdict {
+impl VerifyReport {
     /// Whether a lost list has taken with it the only word of aborts, some of whose records may be left.
     pub fn has_lost_aborts(&self) -> bool {
         self.findings.iter().any(|one| one.is_lost && one.extent.height > 0 && one.extent.aborts.is_some())
@@ -98,11 +97,15 @@ impl Finding {
 
 impl Compactor {
     /// Checks everything that the head refers to. Needs only read access.
-    pub async fn verify(&self, depth: Depth) -> Result<Verdict, CompactError> {
+    pub async fn verify(&self, depth: Depth) -> Result<VerifyReport, CompactError> {
         self.verify_some(depth, |_| true).await
     }
 
-    async fn verify_some(&self, depth: Depth, is_wanted: impl Fn(&Object) -> bool) -> Result<Verdict, CompactError> {
+    async fn verify_some(
+        &self,
+        depth: Depth,
+        is_wanted: impl Fn(&Object) -> bool,
+    ) -> Result<VerifyReport, CompactError> {
         let mut verdict = self.check_objects(&*self.manifest.sync().await?, depth, is_wanted).await?;
         // A compactor may have replaced and deleted objects meanwhile.
         let head = self.manifest.sync().await?;

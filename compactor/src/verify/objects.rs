@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt};
 use siltlog_manifest::chain::keys::{self, Object};
-use siltlog_manifest::state::{Block, Extent, State};
+use siltlog_metadata::{Block, Extent, State};
 use siltlog_reader::{BlockKey, Held, ReadError, batches, read_contents};
 
-use super::{Depth, Finding, Verdict};
+use super::{Depth, Finding, VerifyReport};
 use crate::feed::EXTENT_BYTES;
 use crate::{CompactError, Compactor, Part, Progress};
 
@@ -20,9 +20,9 @@ impl Compactor {
         state: &State,
         depth: Depth,
         is_wanted: impl Fn(&Object) -> bool,
-    ) -> Result<Verdict, CompactError> {
+    ) -> Result<VerifyReport, CompactError> {
         self.tell(Progress::Began { job: "checking the index", total_bytes: None });
-        let (mut verdict, mut counts) = (Verdict::default(), BTreeMap::<Object, usize>::new());
+        let (mut verdict, mut counts) = (VerifyReport::default(), BTreeMap::<Object, usize>::new());
         let mut ends = BTreeMap::<Part, i64>::new();
         let visit = |held: &Held<'_>| {
             let (extent, partition) = (&held.extent, held.partition);

@@ -1,9 +1,9 @@
 //! Rebuilds the state without the commits that cannot be read, and stores it as a checkpoint in their place.
 
 use futures_util::{StreamExt, TryStreamExt};
+use siltlog_manifest::ManifestError;
 use siltlog_manifest::chain::{Chain, Link, keys};
-use siltlog_manifest::state::{Salvage, Salvaged};
-use siltlog_manifest::{ClusterId, ManifestError, Slot};
+use siltlog_metadata::{ClusterId, Salvage, Salvaged, Slot};
 use siltlog_store::Store;
 
 use super::Lost;
@@ -87,7 +87,7 @@ impl Rebuild {
         // A running node may have moved on to the next volume, which then ends too, though it is empty.
         let may_have_closed = next < end;
         let last_volume = next.volume.max(end.volume + u64::from(may_have_closed)).max(retired.unwrap_or(0));
-        let mut salvaged = salvage.finish(last_volume, ClusterId::random(store.host()));
+        let mut salvaged = salvage.finish(last_volume, ClusterId::from_random(store.host().random()));
         let lost = salvaged.gaps.iter().filter_map(|(part, offsets)| {
             let (topic, partition) = (salvaged.state.any_topic(part.topic)?.name.to_string(), part.partition);
             Some(Lost { topic, topic_id: part.topic, partition, start_offset: offsets.start, end_offset: offsets.end })

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use siltlog_manifest::chain::keys::Object;
-use siltlog_manifest::state::{Abort, Extent, Marker, Removal, Totals};
+use siltlog_metadata::{Abort, Extent, Marker, Removal, Totals};
 
-use super::{Depth, Finding, Verdict};
+use super::{Depth, Finding, VerifyReport};
 use crate::output::{Edit, Purpose};
 use crate::swap::Swap;
 use crate::{CompactError, Compactor, Part};
@@ -15,7 +15,7 @@ const ROUNDS: usize = 8;
 
 impl Compactor {
     /// Rebuilds damaged lists, and moves what is live out of objects whose damage costs no record. Returns what remains.
-    pub async fn repair(&self, mut verdict: Verdict) -> Result<Verdict, CompactError> {
+    pub async fn repair(&self, mut verdict: VerifyReport) -> Result<VerifyReport, CompactError> {
         for _ in 0..ROUNDS {
             let has_new_lists = self.rebuild_lists(&verdict.findings).await?;
             if !has_new_lists && !self.evacuate(&verdict.findings).await? {
@@ -25,14 +25,14 @@ impl Compactor {
             let was_hidden = verdict.findings.iter().any(|finding| finding.is_lost && finding.extent.is_page());
             let damaged = objects(&verdict.findings);
             let again = self.verify_some(Depth::Deep, |object| was_hidden || damaged.contains(object)).await?;
-            verdict = Verdict { checked_bytes: verdict.checked_bytes.max(again.checked_bytes), ..again };
+            verdict = VerifyReport { checked_bytes: verdict.checked_bytes.max(again.checked_bytes), ..again };
         }
         Ok(verdict)
     }
 
     /// Takes the lost offsets out of their partitions, but for those whose records can still be found. Consumers then
     /// pass over them as over a gap left by compaction. Returns how many records that cost.
-    pub async fn drop_lost(&self, verdict: &Verdict) -> Result<u64, CompactError> {
+    pub async fn drop_lost(&self, verdict: &VerifyReport) -> Result<u64, CompactError> {
         let (state, mut swap) = (self.manifest.sync().await?, Swap::new(self));
         let lost: Vec<&Finding> = verdict.findings.iter().filter(|finding| finding.is_lost).collect();
         let (mut gaps_until, mut dropped) = (BTreeMap::<Part, i64>::new(), 0);

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use siltlog_manifest::chain::keys::{self, Object};
-use siltlog_manifest::state::catalog::Contents;
-use siltlog_manifest::state::{Abort, Block, Extent, Home, Sealed, State};
+use siltlog_metadata::catalog::Contents;
+use siltlog_metadata::{Abort, Block, BlockLocation, Extent, Sealed, State};
 use siltlog_reader::{ReadError, read_contents};
 use siltlog_segment::{Batches, Placed};
 
@@ -50,11 +50,12 @@ impl Compactor {
             else {
                 continue;
             };
-            let Some(unplaced) = extents(&contents, id, &Home::Sealed(Arc::default())) else { continue };
+            let Some(unplaced) = extents(&contents, id, &BlockLocation::Sealed(Arc::default())) else { continue };
             // It counts as old and finished. If it was in another storage class, it is rewritten in due course.
             let batch_bytes = unplaced.iter().map(|(_, extent)| extent.totals.batch_bytes).sum();
             let (size_bytes, merges) = (listed.size_bytes, u8::MAX.into());
-            let home = Home::Sealed(Arc::new(Sealed { epoch, size_bytes, batch_bytes, merges, ..Sealed::default() }));
+            let home =
+                BlockLocation::Sealed(Arc::new(Sealed { epoch, size_bytes, batch_bytes, merges, ..Sealed::default() }));
             for (part, extent) in extents(&contents, id, &home).into_iter().flatten() {
                 let partition = state.any_partition(part.0, part.1);
                 let is_live = partition.is_some_and(|partition| extent.offsets.end > partition.start_offset());
@@ -123,7 +124,7 @@ impl Compactor {
     }
 }
 
-fn extents(contents: &Contents, id: siltlog_manifest::SegmentId, home: &Home) -> Option<Vec<(Part, Extent)>> {
+fn extents(contents: &Contents, id: siltlog_metadata::SegmentId, home: &BlockLocation) -> Option<Vec<(Part, Extent)>> {
     let blocks = contents.catalog.open(Some((id, home))).ok()?;
     contents
         .extents

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
 use serde::Deserialize;
-use siltlog_store::{Backoff, Created, Host, Store, StoreError, Trouble, Upload};
+use siltlog_store::{Backoff, Created, Host, Store, StoreError, StoreErrorKind, Upload};
 use siphasher::sip::SipHasher13;
 
 pub use self::keys::LEDGERS;
@@ -135,7 +135,7 @@ impl Destination {
                 Some(_) => return Err(ExportError::Outrun),
                 None => {}
             }
-            timeouts += u32::from(answer.as_ref().is_err_and(|error| error.trouble == Trouble::TimedOut));
+            timeouts += u32::from(answer.as_ref().is_err_and(|error| error.trouble == StoreErrorKind::TimedOut));
             match answer {
                 Err(error) if !error.trouble.may_pass() || backoff.attempts() >= COMMIT_TRIES => {
                     return Err(error.into());

@@ -13,8 +13,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt};
-use siltlog_manifest::state::{Extent, State, Topic, TopicRef};
-use siltlog_manifest::{Manifest, TopicId};
+use siltlog_manifest::Manifest;
+use siltlog_metadata::{Extent, State, Topic, TopicId, TopicRef};
 use siltlog_reader::{Progress, ReadError, Reader, batches_in};
 use siltlog_store::Backoff;
 use tokio::sync::mpsc;

@@ -5,8 +5,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use futures_util::{StreamExt, TryStreamExt};
-use siltlog_manifest::SegmentId;
-use siltlog_manifest::state::{Extent, Topic};
+use siltlog_metadata::{Extent, SegmentId, Topic};
 use siltlog_reader::{ReadError, Reader, Walk};
 
 use super::{PARALLEL_PARTITIONS, Pass, Wanted};

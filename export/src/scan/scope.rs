@@ -1,7 +1,7 @@
 use std::ops::Range;
 
 use roaring::RoaringTreemap;
-use siltlog_manifest::state::Extent;
+use siltlog_metadata::Extent;
 
 use crate::coverage::Area;
 use crate::table::{Partitioning, Period};

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use siltlog_manifest::state::Block;
+use siltlog_metadata::Block;
 use siltlog_reader::ReadError;
 use siltlog_segment::{Placed, Record};
 use siltlog_store::Host;

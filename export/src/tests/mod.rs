@@ -19,7 +19,7 @@ use arrow_array::types::{Int32Type, Int64Type, TimestampMillisecondType};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use siltlog_compactor::Compactor;
 use siltlog_manifest::ManifestOptions;
-use siltlog_manifest::state::{Request, TopicRef};
+use siltlog_metadata::{Request, TopicRef};
 use siltlog_segment::{BatchBuilder, Codec, Record};
 use siltlog_store::faulty::{Bucket, Client, Fault, START_MS};
 use siltlog_store::{Access, Host, RequestKind};
@@ -51,7 +51,7 @@ const TINY: Shape = Shape {
     survivors_bytes: 1 << 20,
 };
 
-const TINY_SEGMENTS: siltlog_compactor::Shape = siltlog_compactor::Shape {
+const TINY_SEGMENTS: siltlog_compactor::SizeTargets = siltlog_compactor::SizeTargets {
     segment_bytes: 6000,
     closed_bytes: 700,
     exclusive_bytes: 1500,

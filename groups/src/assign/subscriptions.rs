@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use siltlog_manifest::TopicId;
-use siltlog_manifest::state::State;
-use siltlog_manifest::state::access::Operation::Describe;
-use siltlog_manifest::state::access::{Caller, Resource};
-use siltlog_manifest::state::groups::GroupMember;
+use siltlog_metadata::access::AclOperation::Describe;
+use siltlog_metadata::access::{Principal, Resource};
+use siltlog_metadata::groups::GroupMember;
+use siltlog_metadata::{State, TopicId};
 
 use super::{Wanted, compile};
 
@@ -37,7 +36,7 @@ impl Subscriptions {
                 &*self.matches.entry(regex.clone()).or_insert_with(find)
             });
             let named = member.topics.iter().filter_map(|name| state.topic_named(name));
-            let rights = Caller::recall(member.login.clone(), &member.client_host).rights(state);
+            let rights = Principal::recall(member.login.clone(), &member.client_host).authorizer(state);
             let matched = matched.into_iter().flatten().filter_map(|id| state.topic(*id));
             for topic in named.chain(matched.filter(|topic| rights.may(Describe, Resource::Topic(&topic.name)))) {
                 let none = || Wanted { partition_count: topic.partition_count(), subscribers: Vec::new() };

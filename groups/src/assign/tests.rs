@@ -5,7 +5,11 @@ use rand::prelude::*;
 use super::*;
 
 /// Each topic's partition count and subscribers.
-fn solve(assignor: &str, topics: &[(u32, Vec<usize>)], previous: &[Vec<Part>]) -> Vec<Vec<Part>> {
+fn solve(
+    assignor: &str,
+    topics: &[(u32, Vec<usize>)],
+    previous: &[Vec<TopicIdPartition>],
+) -> Vec<Vec<TopicIdPartition>> {
     let wanted = |((partition_count, subscribers), id): (&(u32, Vec<usize>), u128)| {
         (id.into(), Wanted { partition_count: *partition_count, subscribers: subscribers.clone() })
     };

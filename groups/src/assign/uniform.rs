@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use siltlog_manifest::state::groups::Part;
+use siltlog_metadata::groups::TopicIdPartition;
 
 use super::Problem;
 
@@ -13,11 +13,11 @@ use super::Problem;
 struct Pool<'a> {
     subscribers: &'a [usize],
     /// For each subscriber. Partitions are passed on from the end, so those that have moved already go first.
-    held: Vec<Vec<Part>>,
-    free: Vec<Part>,
+    held: Vec<Vec<TopicIdPartition>>,
+    free: Vec<TopicIdPartition>,
 }
 
-pub(super) fn solve(problem: &Problem<'_>) -> Vec<Vec<Part>> {
+pub(super) fn solve(problem: &Problem<'_>) -> Vec<Vec<TopicIdPartition>> {
     let mut owners = BTreeMap::new();
     for (member, parts) in problem.previous.iter().enumerate() {
         owners.extend(parts.iter().map(|part| (*part, member)));
@@ -27,7 +27,7 @@ pub(super) fn solve(problem: &Problem<'_>) -> Vec<Vec<Part>> {
         let subscribers = &wanted.subscribers[..];
         let empty = || Pool { subscribers, held: vec![Vec::new(); subscribers.len()], free: Vec::new() };
         let pool = pools.entry(subscribers).or_insert_with(empty);
-        for part in (0..wanted.partition_count).map(|partition| Part { topic, partition }) {
+        for part in (0..wanted.partition_count).map(|partition| TopicIdPartition { topic, partition }) {
             match owners.get(&part).and_then(|owner| subscribers.binary_search(owner).ok()) {
                 Some(at) => {
                     pool.held[at].push(part);

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use siltlog_manifest::state::groups::GroupMember;
+use siltlog_metadata::groups::GroupMember;
 use uuid::Builder;
 
 use super::{Machine, Turn};
 use crate::assign::{ASSIGNORS, compile};
-use crate::{Beat, Beaten, GroupError};
+use crate::{ConsumerHeartbeat, ConsumerHeartbeatResult, GroupError};
 
 const JOINS: i32 = 0;
 /// Also the epoch of a static member while it is away.
@@ -18,10 +18,14 @@ const STEPS_OUT: i32 = -2;
 const EAGER_INTERVAL: Duration = Duration::from_millis(250);
 
 impl Machine {
-    pub(super) fn beat(&mut self, beat: Beat, turn: Turn<'_>) -> Result<Beaten, GroupError> {
+    pub(super) fn beat(
+        &mut self,
+        beat: ConsumerHeartbeat,
+        turn: Turn<'_>,
+    ) -> Result<ConsumerHeartbeatResult, GroupError> {
         beat.check()?;
         let (epoch, instance_id) = (beat.by.generation, beat.by.instance_id.as_deref());
-        if epoch != JOINS && !self.roster.charter.is_server_assigned {
+        if epoch != JOINS && !self.roster.metadata.is_server_assigned {
             return Err(GroupError::NoSuchGroup("there is no such group of the consumer protocol"));
         }
         let mut old = match epoch {
@@ -64,7 +68,7 @@ impl Machine {
         let has_missed_one = epoch != before.epoch;
         let is_news = is_full || epoch == JOINS || has_missed_one || !before.parts().eq(after.parts());
         let is_waiting = after.revoking.is_empty() && after.assigned.len() < after.target.len();
-        Ok(Beaten {
+        Ok(ConsumerHeartbeatResult {
             member_id: after.id.clone(),
             epoch: after.epoch,
             interval: if is_waiting { EAGER_INTERVAL } else { self.options.heartbeat_interval() },
@@ -73,7 +77,7 @@ impl Machine {
     }
 
     /// The member whose place a joiner takes: itself, if it has been fenced, or the last one of its instance.
-    fn predecessor(&self, beat: &Beat) -> Result<Option<Arc<GroupMember>>, GroupError> {
+    fn predecessor(&self, beat: &ConsumerHeartbeat) -> Result<Option<Arc<GroupMember>>, GroupError> {
         let same = self.roster.member(&beat.by.member_id);
         match beat.by.instance_id.as_ref().and_then(|instance_id| self.roster.instance(instance_id)) {
             Some(old) if old.id == beat.by.member_id => Ok(Some(old.clone())),
@@ -85,18 +89,18 @@ impl Machine {
         }
     }
 
-    fn depart(&mut self, member: &GroupMember, epoch: i32) -> Beaten {
+    fn depart(&mut self, member: &GroupMember, epoch: i32) -> ConsumerHeartbeatResult {
         if epoch == STEPS_OUT {
             self.hear(member).duty_until = None;
             self.put(GroupMember { epoch, revoking: Vec::new(), ..member.clone() });
         } else {
             self.expel(&member.id);
         }
-        Beaten { member_id: member.id.clone(), epoch, ..Beaten::default() }
+        ConsumerHeartbeatResult { member_id: member.id.clone(), epoch, ..ConsumerHeartbeatResult::default() }
     }
 }
 
-impl Beat {
+impl ConsumerHeartbeat {
     fn subscribes(&self) -> bool {
         self.topics.is_some() || self.regex.is_some()
     }

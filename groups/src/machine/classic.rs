@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use siltlog_manifest::state::State;
-use siltlog_manifest::state::groups::CONSUMER;
-use siltlog_manifest::state::groups::{GroupMember, Holding, Identity, Phase, Protocol};
+use siltlog_metadata::State;
+use siltlog_metadata::groups::{AssignedPartition, CONSUMER, GroupMember, GroupState, MemberIdentity, Protocol};
 use uuid::Builder;
 
 use super::{MAX_ROSTER_BYTES, Machine, SESSION_TIMEOUTS, Ticket, Turn};
@@ -69,8 +68,8 @@ impl Machine {
             let owned = subscription.ok_or(GroupError::InconsistentProtocol)?.owned;
             return Ok(Some(Answer::Joined(self.join_as_guest(member, &owned, turn.state))));
         }
-        self.roster.charter.is_server_assigned = false;
-        self.roster.charter.protocol_type = join.protocol_type;
+        self.roster.metadata.is_server_assigned = false;
+        self.roster.metadata.protocol_type = join.protocol_type;
         Ok(self.admit(ticket, member, old, join.can_skip_assignment).map(Answer::Joined))
     }
 
@@ -79,7 +78,7 @@ impl Machine {
         let classic = || self.roster.members().filter(|member| member.is_classic());
         let is_common = |one: &Protocol| classic().all(|member| member.metadata(&one.name).is_some());
         !join.protocol_type.is_empty()
-            && (self.roster.is_empty() || self.roster.charter.protocol_type == join.protocol_type)
+            && (self.roster.is_empty() || self.roster.metadata.protocol_type == join.protocol_type)
             && join.protocols.len() <= MAX_PROTOCOLS
             && join.protocols.iter().any(is_common)
     }
@@ -92,7 +91,7 @@ impl Machine {
         old: Option<Arc<GroupMember>>,
         can_skip_assignment: bool,
     ) -> Option<Joined> {
-        let (phase, old_leader) = (self.roster.phase(), self.roster.charter.leader.clone());
+        let (phase, old_leader) = (self.roster.phase(), self.roster.metadata.leader.clone());
         let is_leader = old.as_ref().is_some_and(|old| old.id == old_leader);
         let is_successor = old.as_ref().is_some_and(|old| old.id != member.id);
         let is_unchanged = old.as_ref().is_some_and(|old| old.protocols == member.protocols);
@@ -103,12 +102,14 @@ impl Machine {
             None => self.gathering.iter_mut().for_each(|gathering| gathering.has_grown = true),
         }
         if is_leader {
-            self.roster.charter.leader = member.id.clone();
+            self.roster.metadata.leader = member.id.clone();
         }
         self.hear(&member);
         self.put(member.clone());
         match phase {
-            Phase::Stable if is_successor && keeps_topics && self.elect_protocol() == self.roster.charter.protocol => {
+            GroupState::Stable
+                if is_successor && keeps_topics && self.elect_protocol() == self.roster.metadata.protocol =>
+            {
                 let joined = self.joined(&member.id);
                 return Some(match can_skip_assignment {
                     true => Joined { skips_assignment: is_leader, ..joined },
@@ -117,8 +118,8 @@ impl Machine {
                 });
             }
             // It has missed its answer. A leader that joins a stable group wants to assign again.
-            Phase::CompletingRebalance if is_unchanged && !is_successor => return Some(self.joined(&member.id)),
-            Phase::Stable if is_unchanged && !is_successor && !is_leader => return Some(self.joined(&member.id)),
+            GroupState::CompletingRebalance if is_unchanged && !is_successor => return Some(self.joined(&member.id)),
+            GroupState::Stable if is_unchanged && !is_successor && !is_leader => return Some(self.joined(&member.id)),
             _ => {}
         }
         self.rebalance();
@@ -132,7 +133,7 @@ impl Machine {
     }
 
     pub(super) fn joined(&self, id: &str) -> Joined {
-        let charter = &self.roster.charter;
+        let charter = &self.roster.metadata;
         Joined {
             generation: charter.generation,
             protocol_type: charter.protocol_type.clone(),
@@ -145,9 +146,9 @@ impl Machine {
     }
 
     /// The classic member that `by` is, if it has the right generation.
-    fn caller(&self, by: &Identity) -> Result<Arc<GroupMember>, GroupError> {
+    fn caller(&self, by: &MemberIdentity) -> Result<Arc<GroupMember>, GroupError> {
         let member = self.roster.identify(&by.member_id, by.instance_id.as_deref())?;
-        let generation = if self.is_server_assigned() { member.epoch } else { self.roster.charter.generation };
+        let generation = if self.is_server_assigned() { member.epoch } else { self.roster.metadata.generation };
         match member.is_classic() {
             false => Err(GroupError::UnknownMember),
             true if by.generation != generation => Err(GroupError::IllegalGeneration),
@@ -156,7 +157,7 @@ impl Machine {
     }
 
     pub(super) fn sync(&mut self, ticket: Ticket, sync: Sync, state: &State) -> Parkable {
-        let (member, charter) = (self.caller(&sync.by)?, &self.roster.charter);
+        let (member, charter) = (self.caller(&sync.by)?, &self.roster.metadata);
         let protocol = if self.is_server_assigned() { &member.protocols[0].name } else { &charter.protocol };
         let differs = |said: &Option<String>, truth: &String| said.as_ref().is_some_and(|said| said != truth);
         if differs(&sync.protocol_type, &charter.protocol_type) || differs(&sync.protocol, protocol) {
@@ -170,15 +171,15 @@ impl Machine {
             return Ok(Some(Answer::Synced(self.sync_as_guest(&member, state))));
         }
         let (phase, is_leader) = (charter.phase(), charter.leader == member.id);
-        if phase == Phase::PreparingRebalance {
+        if phase == GroupState::PreparingRebalance {
             return Err(GroupError::Rebalancing);
         }
         let given_bytes: usize = sync.assignments.iter().map(|(_, assignment)| assignment.len()).sum();
-        if is_leader && phase != Phase::Stable && self.unassigned_bytes() + given_bytes as u64 > MAX_ROSTER_BYTES {
+        if is_leader && phase != GroupState::Stable && self.unassigned_bytes() + given_bytes as u64 > MAX_ROSTER_BYTES {
             return Err(GroupError::GroupFull);
         }
         self.hear(&member).duty_until = None;
-        if phase == Phase::Stable {
+        if phase == GroupState::Stable {
             return Ok(Some(self.synced(&member)));
         }
         self.park(&member, ticket);
@@ -193,13 +194,13 @@ impl Machine {
     }
 
     fn distribute(&mut self, mut assignments: BTreeMap<String, Vec<u8>>, state: &State) {
-        self.roster.charter.set_phase(Phase::Stable);
+        self.roster.metadata.set_phase(GroupState::Stable);
         let (since_epoch, are_consumers) =
-            (self.roster.charter.generation, self.roster.charter.protocol_type == CONSUMER);
+            (self.roster.metadata.generation, self.roster.metadata.protocol_type == CONSUMER);
         for member in self.members() {
             let assignment = assignments.remove(&member.id).unwrap_or_default();
             let parts = Assignment::decode(&assignment, state).filter(|_| are_consumers).unwrap_or_default().parts;
-            let assigned = parts.into_iter().map(|part| Holding { part, since_epoch }).collect();
+            let assigned = parts.into_iter().map(|part| AssignedPartition { part, since_epoch }).collect();
             let member = GroupMember { assignment, assigned, ..Arc::unwrap_or_clone(member) };
             self.unpark(&member, Ok(self.synced(&member)));
             self.put(member);
@@ -208,11 +209,11 @@ impl Machine {
 
     fn synced(&self, member: &GroupMember) -> Answer {
         let (protocol_type, protocol) =
-            (self.roster.charter.protocol_type.clone(), self.roster.charter.protocol.clone());
+            (self.roster.metadata.protocol_type.clone(), self.roster.metadata.protocol.clone());
         Answer::Synced(Synced { protocol_type, protocol, assignment: member.assignment.clone() })
     }
 
-    pub(super) fn heartbeat(&mut self, by: &Identity) -> Result<Answer, GroupError> {
+    pub(super) fn heartbeat(&mut self, by: &MemberIdentity) -> Result<Answer, GroupError> {
         let member = self.caller(by)?;
         self.hear(&member);
         if self.is_server_assigned() && self.must_rejoin(&member) {
@@ -222,7 +223,7 @@ impl Machine {
         if self.gathering.is_some() { Err(GroupError::Rebalancing) } else { Ok(Answer::Alive) }
     }
 
-    pub(super) fn leave(&mut self, leaver: &Identity) -> Result<(), GroupError> {
+    pub(super) fn leave(&mut self, leaver: &MemberIdentity) -> Result<(), GroupError> {
         if self.expected.remove(&leaver.member_id).is_some() {
             return Ok(());
         }

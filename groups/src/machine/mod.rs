@@ -11,9 +11,9 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use siltlog_manifest::state::State;
-use siltlog_manifest::state::groups::fact::RosterChange;
-use siltlog_manifest::state::groups::{Charter, GroupMember, Phase, Roster};
+use siltlog_metadata::State;
+use siltlog_metadata::groups::fact::MembershipChange;
+use siltlog_metadata::groups::{GroupMember, GroupMembership, GroupMetadata, GroupState};
 use tokio::time::Instant;
 
 use self::rebalance::Gathering;
@@ -22,9 +22,9 @@ use crate::{Answer, Call, GroupError, GroupOptions};
 
 pub(crate) struct Machine {
     options: GroupOptions,
-    roster: Roster,
+    roster: GroupMembership,
     /// As it was when its changes were last taken, and the members that have changed since.
-    taken: Charter,
+    taken: GroupMetadata,
     changed: BTreeSet<String>,
     /// One for each member.
     lives: BTreeMap<String, Life>,
@@ -68,10 +68,10 @@ pub(crate) const TICK: Duration = Duration::from_secs(1);
 
 impl Machine {
     /// Carries on from the chain's roster. Every member's time starts afresh.
-    pub fn new(roster: Roster, options: GroupOptions, now: Instant) -> Self {
+    pub fn new(roster: GroupMembership, options: GroupOptions, now: Instant) -> Self {
         let mut machine = Self {
             options,
-            taken: roster.charter.clone(),
+            taken: roster.metadata.clone(),
             roster: roster.clone(),
             changed: BTreeSet::new(),
             lives: BTreeMap::new(),
@@ -86,11 +86,11 @@ impl Machine {
         let phase = roster.phase();
         for member in roster.members() {
             machine.hear(member);
-            if !member.revoking.is_empty() || phase == Phase::CompletingRebalance {
+            if !member.revoking.is_empty() || phase == GroupState::CompletingRebalance {
                 machine.give_duty(member);
             }
         }
-        if phase == Phase::PreparingRebalance {
+        if phase == GroupState::PreparingRebalance {
             machine.gather();
         }
         machine
@@ -167,17 +167,17 @@ impl Machine {
 
     /// Whether the changes are worth a commit even if no answer waits for one.
     pub fn has_news(&self) -> bool {
-        self.roster.charter != self.taken
+        self.roster.metadata != self.taken
     }
 
     pub fn stamp(&self) -> u64 {
         self.taken.stamp
     }
 
-    pub fn take_changes(&mut self, stamp: u64) -> RosterChange {
-        self.roster.charter.stamp = stamp;
-        self.taken = self.roster.charter.clone();
-        let mut change = RosterChange { charter: self.taken.clone(), ..RosterChange::default() };
+    pub fn take_changes(&mut self, stamp: u64) -> MembershipChange {
+        self.roster.metadata.stamp = stamp;
+        self.taken = self.roster.metadata.clone();
+        let mut change = MembershipChange { charter: self.taken.clone(), ..MembershipChange::default() };
         for id in std::mem::take(&mut self.changed) {
             match self.roster.member(&id) {
                 Some(member) => change.members.push(GroupMember::clone(member)),
@@ -204,7 +204,7 @@ impl Machine {
 
     /// Takes the steps that the last one has made possible.
     fn move_on(&mut self, state: &State) {
-        if self.roster.charter.is_server_assigned {
+        if self.roster.metadata.is_server_assigned {
             self.reassign(state);
         } else {
             self.end_gathering_if_due();
@@ -212,7 +212,7 @@ impl Machine {
     }
 
     fn is_server_assigned(&self) -> bool {
-        self.roster.charter.is_server_assigned && !self.roster.is_empty()
+        self.roster.metadata.is_server_assigned && !self.roster.is_empty()
     }
 
     fn members(&self) -> Vec<Arc<GroupMember>> {
@@ -262,7 +262,7 @@ impl Machine {
 
     fn expel(&mut self, id: &str) {
         self.forget(id, GroupError::UnknownMember);
-        if self.roster.charter.is_server_assigned {
+        if self.roster.metadata.is_server_assigned {
             self.is_outdated = true;
         } else {
             self.rebalance();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use siltlog_manifest::state::groups::{GroupMember, Phase};
+use siltlog_metadata::groups::{GroupMember, GroupState};
 use tokio::time::Instant;
 
 use super::{Machine, Outcome};
@@ -31,10 +31,10 @@ impl Machine {
     pub(super) fn gather(&mut self) {
         let timeout_ms = self.roster.members().map(|member| member.rebalance_timeout_ms).max().unwrap_or(0);
         let last = self.now + Duration::from_millis(timeout_ms.into());
-        let open_until = (self.roster.charter.phase() == Phase::Empty).then_some(last);
+        let open_until = (self.roster.metadata.phase() == GroupState::Empty).then_some(last);
         let until = if open_until.is_some() { last.min(self.now + self.options.initial_delay) } else { last };
         self.gathering = Some(Gathering { until: self.wake_at(until), open_until, has_grown: false });
-        self.roster.charter.set_phase(Phase::PreparingRebalance);
+        self.roster.metadata.set_phase(GroupState::PreparingRebalance);
     }
 
     /// Answers the member's call, if it has one parked.
@@ -78,11 +78,11 @@ impl Machine {
             return;
         }
         let protocol = self.elect_protocol();
-        let charter = &mut self.roster.charter;
+        let charter = &mut self.roster.metadata;
         let leader = present.iter().find(|member| member.id == charter.leader).or(present.first());
         charter.leader = leader.map(|leader| leader.id.clone()).unwrap_or_default();
         (charter.generation, charter.protocol) = (charter.generation.checked_add(1).unwrap_or(1), protocol);
-        charter.set_phase(if present.is_empty() { Phase::Empty } else { Phase::CompletingRebalance });
+        charter.set_phase(if present.is_empty() { GroupState::Empty } else { GroupState::CompletingRebalance });
         self.gathering = None;
         for member in present {
             self.unpark(&member, Ok(Answer::Joined(self.joined(&member.id))));
@@ -102,7 +102,7 @@ impl Machine {
             }
         }
         // A tie must not upset a stable group.
-        let winner = votes.into_iter().max_by_key(|(name, count)| (*count, *name == self.roster.charter.protocol));
+        let winner = votes.into_iter().max_by_key(|(name, count)| (*count, *name == self.roster.metadata.protocol));
         winner.map(|(name, _)| name.to_owned()).unwrap_or_default()
     }
 }

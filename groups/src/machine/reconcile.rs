@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 use std::hash::Hasher;
 use std::sync::Arc;
 
-use siltlog_manifest::state::groups::{GroupMember, Holding, Part};
-use siltlog_manifest::state::{State, Topic};
+use siltlog_metadata::groups::{AssignedPartition, GroupMember, TopicIdPartition};
+use siltlog_metadata::{State, Topic};
 use siphasher::sip::SipHasher13;
 
 use super::Machine;
@@ -20,7 +20,7 @@ impl Machine {
     pub(super) fn take_part(
         &mut self,
         member: GroupMember,
-        owned: Option<&BTreeSet<Part>>,
+        owned: Option<&BTreeSet<TopicIdPartition>>,
         state: &State,
     ) -> (Arc<GroupMember>, GroupMember) {
         let of_instance = || self.roster.instance(member.instance_id.as_ref()?);
@@ -67,12 +67,12 @@ impl Machine {
             // A change of rights can take a topic from one member and leave it to another.
             topics.values().for_each(|wanted| hasher.write(format!("{:?}", wanted.subscribers).as_bytes()));
         }
-        if !std::mem::take(&mut self.is_outdated) && hasher.finish() == self.roster.charter.topics_hash {
+        if !std::mem::take(&mut self.is_outdated) && hasher.finish() == self.roster.metadata.topics_hash {
             return;
         }
         let votes = |name: &&str| members.iter().filter(|member| member.assignor.as_deref() == Some(*name)).count();
         let assignor = ASSIGNORS.into_iter().rev().max_by_key(votes).expect("there are assignors");
-        let charter = &mut self.roster.charter;
+        let charter = &mut self.roster.metadata;
         charter.generation = charter.generation.checked_add(1).unwrap_or(1);
         (charter.protocol, charter.topics_hash) = (assignor.to_owned(), hasher.finish());
         let previous = members.iter().map(|member| &member.target[..]).collect();
@@ -82,16 +82,22 @@ impl Machine {
         }
     }
 
-    fn reconcile(&self, mut member: GroupMember, owned: Option<&BTreeSet<Part>>, state: &State) -> GroupMember {
-        let generation = self.roster.charter.generation;
-        let has_any =
-            |holdings: &[Holding]| holdings.iter().any(|one| owned.is_none_or(|owned| owned.contains(&one.part)));
+    fn reconcile(
+        &self,
+        mut member: GroupMember,
+        owned: Option<&BTreeSet<TopicIdPartition>>,
+        state: &State,
+    ) -> GroupMember {
+        let generation = self.roster.metadata.generation;
+        let has_any = |holdings: &[AssignedPartition]| {
+            holdings.iter().any(|one| owned.is_none_or(|owned| owned.contains(&one.part)))
+        };
         if member.has_settled_in(generation) {
             return member;
         }
         if has_any(&member.revoking) {
             // Only a topic that it no longer subscribes to is taken from it before it has finished that.
-            let is_dropped = |holding: &mut Holding| {
+            let is_dropped = |holding: &mut AssignedPartition| {
                 let is_named = |topic: &Topic| member.topics.iter().any(|name| **name == *topic.name);
                 member.regex.is_none() && state.topic(holding.part.topic).is_some_and(|topic| !is_named(topic))
             };
@@ -99,7 +105,7 @@ impl Machine {
             member.revoking.sort();
             return member;
         }
-        let is_kept = |holding: &Holding| member.target.binary_search(&holding.part).is_ok();
+        let is_kept = |holding: &AssignedPartition| member.target.binary_search(&holding.part).is_ok();
         (member.assigned, member.revoking) = member.assigned.iter().partition(|holding| is_kept(holding));
         if has_any(&member.revoking) {
             // It stays in its epoch until it has let go, so that its last commits for those partitions count.
@@ -110,14 +116,14 @@ impl Machine {
             (member.previous_epoch, member.epoch) = (member.epoch, generation);
         }
         let (free, _) = self.missing(&member);
-        member.assigned.extend(free.into_iter().map(|part| Holding { part, since_epoch: generation }));
+        member.assigned.extend(free.into_iter().map(|part| AssignedPartition { part, since_epoch: generation }));
         member.assigned.sort();
         member
     }
 
     /// Of what the member lacks of its target: the partitions that are free, and whether another member has any.
-    pub(super) fn missing(&self, member: &GroupMember) -> (BTreeSet<Part>, bool) {
-        let mut free: BTreeSet<Part> =
+    pub(super) fn missing(&self, member: &GroupMember) -> (BTreeSet<TopicIdPartition>, bool) {
+        let mut free: BTreeSet<TopicIdPartition> =
             member.target.iter().copied().filter(|part| member.holding(*part).is_none()).collect();
         let wanted = free.len();
         for other in self.roster.members().take_while(|_| wanted > 0).filter(|other| other.id != member.id) {

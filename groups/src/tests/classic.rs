@@ -96,8 +96,8 @@ fn a_follower_that_joins_unchanged_is_answered_at_once_and_a_leader_starts_a_reb
     assert_eq!(scene.joined(last).members.len(), 1);
     scene.call(Call::Leave(vec![leader])).unwrap();
     assert_eq!(
-        (scene.roster().phase(), scene.roster().charter.generation, scene.machine.is_idle()),
-        (Phase::Empty, 3, true)
+        (scene.roster().phase(), scene.roster().metadata.generation, scene.machine.is_idle()),
+        (GroupState::Empty, 3, true)
     );
 }
 
@@ -109,7 +109,7 @@ fn the_protocol_is_the_common_one_that_most_prefer_and_a_stranger_is_refused() {
         Join { protocols, ..join("") }
     };
     scene.form([speaking(&["x", "a", "b"]), speaking(&["x", "b", "a"]), speaking(&["a", "b"])]);
-    assert_eq!(scene.roster().charter.protocol, "a");
+    assert_eq!(scene.roster().metadata.protocol, "a");
     for stranger in [speaking(&["x"]), speaking(&[]), Join { protocol_type: "connect".into(), ..speaking(&["a"]) }] {
         assert_eq!(scene.call(Call::Join(stranger)), Err(GroupError::InconsistentProtocol));
     }
@@ -117,7 +117,7 @@ fn the_protocol_is_the_common_one_that_most_prefer_and_a_stranger_is_refused() {
         scene.call(Call::Join(Join { session_timeout_ms: 5999, ..join("") })),
         Err(GroupError::InvalidSessionTimeout)
     );
-    assert_eq!(scene.roster().phase(), Phase::Stable);
+    assert_eq!(scene.roster().phase(), GroupState::Stable);
 }
 
 #[test]
@@ -129,7 +129,7 @@ fn a_static_member_returns_to_its_assignment_and_fences_its_predecessor() {
     assert_eq!((joined.generation, &joined.leader, joined.members.len()), (1, &old.member_id, 0));
     let ticket = scene.sync(&joined);
     assert_eq!((scene.synced(ticket), scene.heartbeat(&other)), (vec![part(0)], Ok(())));
-    let old = Identity { instance_id: Some("a".into()), ..old };
+    let old = MemberIdentity { instance_id: Some("a".into()), ..old };
     assert_eq!([scene.heartbeat(&old), scene.commit(&old, 0)], [const { Err(GroupError::FencedInstance) }; 2]);
 
     let back = scene.send(Call::Join(Join { can_skip_assignment: true, ..of_instance("a") }));
@@ -148,7 +148,7 @@ fn a_static_member_that_misses_a_rebalance_keeps_its_place_until_its_session_end
     scene.wait(seconds(69));
     assert!(scene.roster().instance("away").is_some());
     scene.wait(seconds(1));
-    assert_eq!(scene.roster().phase(), Phase::Empty);
+    assert_eq!(scene.roster().phase(), GroupState::Empty);
 }
 
 #[test]
@@ -175,7 +175,7 @@ fn a_roster_has_a_limit_on_its_size() {
     assert_eq!(scene.call(wordy()), Err(GroupError::GroupFull));
 
     scene.wait(seconds(6));
-    let leader = scene.roster().charter.leader;
+    let leader = scene.roster().metadata.leader;
     let (by, assignments) = (by(&leader, 1), vec![(leader, vec![0; 5 << 20])]);
     assert_eq!(scene.call(Call::Sync(Sync { by, assignments, ..Sync::default() })), Err(GroupError::GroupFull));
 }

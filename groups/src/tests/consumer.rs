@@ -2,13 +2,13 @@ use super::*;
 
 /// The member's epoch and partitions.
 #[track_caller]
-fn told(beaten: Result<Beaten, GroupError>) -> (i32, Vec<u32>) {
+fn told(beaten: Result<ConsumerHeartbeatResult, GroupError>) -> (i32, Vec<u32>) {
     let beaten = beaten.unwrap();
     (beaten.epoch, beaten.assignment.unwrap().iter().map(|part| part.partition).collect())
 }
 
-fn of_instance(beat: Beat) -> Beat {
-    Beat { by: Identity { instance_id: Some("i".into()), ..beat.by }, ..beat }
+fn of_instance(beat: ConsumerHeartbeat) -> ConsumerHeartbeat {
+    ConsumerHeartbeat { by: MemberIdentity { instance_id: Some("i".into()), ..beat.by }, ..beat }
 }
 
 #[test]
@@ -22,17 +22,17 @@ fn a_partition_passes_on_only_once_its_owner_has_let_go_and_the_owner_commits_un
         assert_eq!(told(scene.beat(beat("b", 3, &[]))), (3, vec![]));
         scene.fail_over();
     }
-    assert_eq!((scene.commit(&by("a", 2), 1), scene.roster().phase()), (Ok(()), Phase::Reconciling));
+    assert_eq!((scene.commit(&by("a", 2), 1), scene.roster().phase()), (Ok(()), GroupState::Reconciling));
 
     assert_eq!(told(scene.beat(beat("a", 2, &both[..1]))), (3, vec![0]));
     assert_eq!(told(scene.beat(beat("b", 3, &[]))), (3, vec![1]));
     assert_eq!([scene.commit(&by("a", 2), 0), scene.commit(&by("a", 2), 1)], [Ok(()), Err(GroupError::StaleEpoch)]);
 
     let commits = scene.commits;
-    let idle = scene.beat(Beat { by: by("a", 3), ..Beat::default() }).unwrap();
+    let idle = scene.beat(ConsumerHeartbeat { by: by("a", 3), ..ConsumerHeartbeat::default() }).unwrap();
     assert_eq!(
         (idle.assignment, idle.interval, scene.commits, scene.roster().phase()),
-        (None, seconds(5), commits, Phase::Stable)
+        (None, seconds(5), commits, GroupState::Stable)
     );
 }
 
@@ -85,10 +85,12 @@ fn a_static_member_steps_out_and_its_successor_has_its_partitions_with_no_new_ep
 #[test]
 fn an_expression_follows_the_topics_as_they_come_grow_and_go() {
     let mut scene = Scene::new(1);
-    let mut epoch =
-        scene.beat(Beat { topics: None, regex: Some(r"\Qa.\E\d+|t".into()), ..beat("m", 0, &[]) }).unwrap().epoch;
+    let mut epoch = scene
+        .beat(ConsumerHeartbeat { topics: None, regex: Some(r"\Qa.\E\d+|t".into()), ..beat("m", 0, &[]) })
+        .unwrap()
+        .epoch;
     let mut count = |scene: &mut Scene| {
-        let beaten = scene.beat(Beat { topics: Some(Vec::new()), ..beat("m", epoch, &[]) }).unwrap();
+        let beaten = scene.beat(ConsumerHeartbeat { topics: Some(Vec::new()), ..beat("m", epoch, &[]) }).unwrap();
         epoch = beaten.epoch;
         (epoch, beaten.assignment.unwrap().len())
     };
@@ -113,18 +115,18 @@ fn a_bad_heartbeat_says_what_is_wrong_and_changes_nothing() {
         (beat("m", -2, &[]), "only a static member"),
         (beat("m", -3, &[]), "below -2"),
         (beat("m", 1, &[]), "no such group"),
-        (Beat { topics: None, ..good() }, "must subscribe"),
-        (Beat { rebalance_timeout_ms: None, ..good() }, "rebalance timeout"),
-        (Beat { assignor: Some("sticky".into()), ..good() }, "uniform and range"),
-        (Beat { regex: Some("a)|(b".into()), ..good() }, "not a regular expression"),
-        (Beat { regex: Some("(a{1000}){1000}".into()), ..good() }, "not a regular expression"),
+        (ConsumerHeartbeat { topics: None, ..good() }, "must subscribe"),
+        (ConsumerHeartbeat { rebalance_timeout_ms: None, ..good() }, "rebalance timeout"),
+        (ConsumerHeartbeat { assignor: Some("sticky".into()), ..good() }, "uniform and range"),
+        (ConsumerHeartbeat { regex: Some("a)|(b".into()), ..good() }, "not a regular expression"),
+        (ConsumerHeartbeat { regex: Some("(a{1000}){1000}".into()), ..good() }, "not a regular expression"),
     ];
     for (beat, cause) in bad {
         let error = scene.beat(beat).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }
     assert_eq!(scene.commits, 0);
-    assert!(!scene.beat(Beat { may_lack_id: true, ..beat("", 0, &[]) }).unwrap().member_id.is_empty());
+    assert!(!scene.beat(ConsumerHeartbeat { may_lack_id: true, ..beat("", 0, &[]) }).unwrap().member_id.is_empty());
 }
 
 #[test]
@@ -137,12 +139,12 @@ fn a_classic_group_takes_a_new_kind_of_member_and_is_classic_again_when_that_has
     let joined = scene.joined(ticket);
     let ticket = scene.sync(&joined);
     assert_eq!((joined.generation, &*joined.leader, scene.synced(ticket)), (2, "", vec![part(0)]));
-    assert_eq!((scene.heartbeat(&by(&guest.member_id, 2)), scene.roster().phase()), (Ok(()), Phase::Stable));
+    assert_eq!((scene.heartbeat(&by(&guest.member_id, 2)), scene.roster().phase()), (Ok(()), GroupState::Stable));
 
     scene.beat(beat("new", -1, &[])).unwrap();
     assert_eq!(scene.heartbeat(&by(&guest.member_id, 2)), Err(GroupError::Rebalancing));
     let ticket = scene.send(Call::Join(join(&guest.member_id)));
-    assert_eq!((scene.joined(ticket).leader, scene.roster().charter.is_server_assigned), (guest.member_id, false));
+    assert_eq!((scene.joined(ticket).leader, scene.roster().metadata.is_server_assigned), (guest.member_id, false));
 }
 
 #[test]

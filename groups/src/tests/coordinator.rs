@@ -14,7 +14,7 @@ const PUT_TIME: Duration = Duration::from_millis(110);
 struct Alone;
 
 impl Network for Alone {
-    fn call(&self, _: &Member, _: bytes::Bytes) -> BoxFuture<'static, Result<bytes::Bytes, PeerError>> {
+    fn call(&self, _: &NodeInfo, _: bytes::Bytes) -> BoxFuture<'static, Result<bytes::Bytes, PeerError>> {
         unreachable!("it has no peers")
     }
 }
@@ -29,8 +29,8 @@ impl Node {
     async fn start() -> Self {
         let (client, flush_interval) = (Bucket::default().client(1), Duration::from_millis(100));
         let manifest = Manifest::open(client.store.clone(), ManifestOptions::new(Access::Create)).await.unwrap();
-        let me = Member { id: 1.into(), is_writer: true, ..Member::default() };
-        manifest.join(Membership { me, network: Arc::new(Alone), flush_interval, guest_bytes: 1 << 20 }).await;
+        let me = NodeInfo { id: 1.into(), is_writer: true, ..NodeInfo::default() };
+        manifest.join(Membership { me, network: Arc::new(Alone), flush_interval, forwarded_bytes: 1 << 20 }).await;
         let config = BTreeMap::new();
         manifest
             .submit(Request::CreateTopic { topic: 1.into(), name: "t".into(), partitions: 100, config })
@@ -46,13 +46,13 @@ impl Node {
         self.client.inject(move |kind, _| (kind == RequestKind::Put).then_some(Fault::Delay(delay)));
     }
 
-    async fn commit(&self, offsets: Vec<Offset>) -> Result<(), GroupError> {
+    async fn commit(&self, offsets: Vec<OffsetAndMetadata>) -> Result<(), GroupError> {
         let commit = crate::Commit { by: by("", -1), offsets, retention: None };
         self.groups.commit(GROUP, &[commit], self.manifest.snapshot().next_slot()).await.remove(0)
     }
 
     async fn move_to(&self, partition: u32, offset: i64) -> Result<(), GroupError> {
-        self.commit(vec![Offset::bare(part(partition), offset)]).await
+        self.commit(vec![OffsetAndMetadata::bare(part(partition), offset)]).await
     }
 
     fn committed(&self) -> i64 {
@@ -67,7 +67,7 @@ impl Node {
 #[tokio::test(start_paused = true)]
 async fn one_changed_offset_among_many_unchanged_ones_costs_one_put() {
     let node = &Node::start().await;
-    node.commit((0..100).map(|partition| Offset::bare(part(partition), 5)).collect()).await.unwrap();
+    node.commit((0..100).map(|partition| OffsetAndMetadata::bare(part(partition), 5)).collect()).await.unwrap();
     let before = node.puts();
     let commits = (0..1000).map(|turn| async move {
         sleep(Duration::from_millis(50) * turn).await;
@@ -93,7 +93,10 @@ async fn a_commit_that_looks_unchanged_neither_overtakes_a_later_one_nor_ignores
 async fn offsets_that_wait_for_the_store_have_a_budget() {
     let node = Node::start().await;
     let wordy = |offset| {
-        let one = |partition| Offset { metadata: "m".repeat(4096), ..Offset::bare(part(partition), offset) };
+        let one = |partition| OffsetAndMetadata {
+            metadata: "m".repeat(4096),
+            ..OffsetAndMetadata::bare(part(partition), offset)
+        };
         node.commit((0..100).map(one).collect())
     };
     let outcomes = join_all((0..200).map(wordy)).await;
@@ -128,5 +131,5 @@ async fn a_member_does_not_time_out_while_its_answer_waits_for_the_store() {
     let heartbeat = Call::Heartbeat(by(&joined.member_id, joined.generation));
     assert_eq!(node.groups.call(GROUP, heartbeat).await, Ok(Answer::Alive));
     sleep(seconds(8)).await;
-    assert!(node.manifest.snapshot().group(GROUP).unwrap().roster.is_empty());
+    assert!(node.manifest.snapshot().group(GROUP).unwrap().membership.is_empty());
 }

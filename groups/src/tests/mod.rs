@@ -10,14 +10,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BufMut;
-use siltlog_manifest::state::groups::request::{Action, Amendment, OffsetCommit};
-use siltlog_manifest::state::groups::{Identity, Offset, Part, Phase, Protocol, Roster};
-use siltlog_manifest::state::{self, Commit, Member, Request, Session, State, Submission, decide};
+use siltlog_metadata::groups::request::{GroupOperation, MembershipUpdate, OffsetCommit};
+use siltlog_metadata::groups::{
+    GroupMembership, GroupState, MemberIdentity, OffsetAndMetadata, Protocol, TopicIdPartition,
+};
+use siltlog_metadata::{self, Commit, NodeInfo, Request, Session, State, Submission, decide};
 use tokio::time::Instant;
 
 use crate::embedded::{Assignment, encode_assignment};
 use crate::machine::{Machine, Outcome, Ticket, Turn};
-use crate::{Answer, Beat, Beaten, Call, GroupError, GroupOptions, Join, Joined, Sync};
+use crate::{Answer, Call, ConsumerHeartbeat, ConsumerHeartbeatResult, GroupError, GroupOptions, Join, Joined, Sync};
 
 const GROUP: &str = "g";
 
@@ -40,16 +42,16 @@ fn options() -> GroupOptions {
     GroupOptions::new(Duration::ZERO)
 }
 
-fn part(partition: u32) -> Part {
-    Part { topic: 1.into(), partition }
+fn part(partition: u32) -> TopicIdPartition {
+    TopicIdPartition { topic: 1.into(), partition }
 }
 
-fn by(member_id: &str, generation: i32) -> Identity {
-    Identity { member_id: member_id.into(), instance_id: None, generation }
+fn by(member_id: &str, generation: i32) -> MemberIdentity {
+    MemberIdentity { member_id: member_id.into(), instance_id: None, generation }
 }
 
 /// To `t`, in version 1.
-fn subscription(owned: &[Part]) -> Vec<u8> {
+fn subscription(owned: &[TopicIdPartition]) -> Vec<u8> {
     let mut bytes = b"\0\x01\0\0\0\x01\0\x01t\xff\xff\xff\xff\0\0\0\x01\0\x01t".to_vec();
     bytes.put_u32(owned.len() as u32);
     owned.iter().for_each(|part| bytes.put_u32(part.partition));
@@ -69,22 +71,22 @@ fn join(member_id: &str) -> Join {
 }
 
 /// A full heartbeat, with 30 s for a rebalance.
-fn beat(member_id: &str, epoch: i32, owned: &[Part]) -> Beat {
-    Beat {
+fn beat(member_id: &str, epoch: i32, owned: &[TopicIdPartition]) -> ConsumerHeartbeat {
+    ConsumerHeartbeat {
         by: by(member_id, epoch),
         rebalance_timeout_ms: Some(30_000),
         topics: Some(vec!["t".into()]),
         owned: Some(owned.iter().copied().collect()),
-        ..Beat::default()
+        ..ConsumerHeartbeat::default()
     }
 }
 
 impl Scene {
     fn new(partitions: u32) -> Self {
         let (now, answers) = (Instant::now(), BTreeMap::new());
-        let machine = Machine::new(Roster::default(), options(), now);
+        let machine = Machine::new(GroupMembership::default(), options(), now);
         let mut scene = Self { state: State::default(), machine, now, count: 0, answers, commits: 0 };
-        scene.run(Request::Join(Member::default())).unwrap();
+        scene.run(Request::Join(NodeInfo::default())).unwrap();
         scene.create(1, "t", partitions);
         scene
     }
@@ -98,16 +100,16 @@ impl Scene {
         self.state.effects(&request)?;
         let session = Session { id: 0.into(), epoch: 0 };
         let number = self.state.next_number(session.id);
-        let submission = Submission { session, number, request: Arc::new(request), rides_at: None, in_doubt: false };
-        let decision = decide(&self.state, &[submission], state::Turn::new(0, u64::MAX));
+        let submission = Submission { session, number, request: Arc::new(request), inline_at: None, in_doubt: false };
+        let decision = decide(&self.state, &[submission], siltlog_metadata::CommitContext::new(0, u64::MAX));
         let commit = Commit { slot: self.state.next_slot(), facts: decision.facts, ..Commit::default() };
         self.state.apply(&commit, 0).unwrap();
         Ok(())
     }
 
     /// As the chain has it.
-    fn roster(&self) -> Roster {
-        self.state.group(GROUP).map(|group| group.roster.clone()).unwrap_or_default()
+    fn roster(&self) -> GroupMembership {
+        self.state.group(GROUP).map(|group| group.membership.clone()).unwrap_or_default()
     }
 
     fn step(&mut self, step: impl FnOnce(&mut Machine, Ticket, Turn<'_>)) -> Ticket {
@@ -118,7 +120,11 @@ impl Scene {
             answers.iter().any(|(_, outcome)| outcome.as_ref().is_ok_and(|answer| *answer != Answer::Alive));
         if self.machine.has_news() || (is_awaited && self.machine.has_changes()) {
             let (replaces, change) = (self.machine.stamp(), self.machine.take_changes(self.count));
-            self.run(Action::Amend(Amendment { coordinator: 0.into(), replaces, change }).of(GROUP)).unwrap();
+            self.run(
+                GroupOperation::UpdateMembership(MembershipUpdate { coordinator: 0.into(), replaces, change })
+                    .of(GROUP),
+            )
+            .unwrap();
             self.commits += 1;
         }
         for (ticket, outcome) in answers {
@@ -162,7 +168,7 @@ impl Scene {
     /// The leader gives each member the partition of its place in the list.
     fn sync(&mut self, joined: &Joined) -> Ticket {
         let assign = |(member, place): (&Arc<_>, u32)| {
-            let member: &state::groups::GroupMember = member;
+            let member: &siltlog_metadata::groups::GroupMember = member;
             (member.id.clone(), encode_assignment(0, &[part(place)], &self.state))
         };
         let assignments = joined.members.iter().zip(0..).map(assign).collect();
@@ -170,7 +176,7 @@ impl Scene {
     }
 
     #[track_caller]
-    fn synced(&mut self, ticket: Ticket) -> Vec<Part> {
+    fn synced(&mut self, ticket: Ticket) -> Vec<TopicIdPartition> {
         match self.answers.remove(&ticket) {
             Some(Ok(Answer::Synced(synced))) => Assignment::decode(&synced.assignment, &self.state).unwrap().parts,
             other => panic!("not synced: {other:?}"),
@@ -178,29 +184,32 @@ impl Scene {
     }
 
     /// A stable classic group. The first is the leader.
-    fn form<const N: usize>(&mut self, joins: [Join; N]) -> [Identity; N] {
+    fn form<const N: usize>(&mut self, joins: [Join; N]) -> [MemberIdentity; N] {
         let tickets = joins.map(|join| self.send(Call::Join(join)));
         self.wait(seconds(6));
         let joined = tickets.map(|ticket| self.joined(ticket));
         joined.each_ref().map(|joined| self.sync(joined)).into_iter().for_each(|ticket| drop(self.synced(ticket)));
-        assert_eq!((self.roster().phase(), &joined[0].leader), (Phase::Stable, &joined[0].member_id));
+        assert_eq!((self.roster().phase(), &joined[0].leader), (GroupState::Stable, &joined[0].member_id));
         joined.map(|joined| by(&joined.member_id, joined.generation))
     }
 
-    fn heartbeat(&mut self, by: &Identity) -> Result<(), GroupError> {
+    fn heartbeat(&mut self, by: &MemberIdentity) -> Result<(), GroupError> {
         self.call(Call::Heartbeat(by.clone())).map(drop)
     }
 
     #[track_caller]
-    fn beat(&mut self, beat: Beat) -> Result<Beaten, GroupError> {
+    fn beat(&mut self, beat: ConsumerHeartbeat) -> Result<ConsumerHeartbeatResult, GroupError> {
         self.call(Call::Beat(beat)).map(|answer| match answer {
             Answer::Beaten(beaten) => beaten,
             other => panic!("not a heartbeat's answer: {other:?}"),
         })
     }
 
-    fn commit(&mut self, by: &Identity, partition: u32) -> Result<(), GroupError> {
-        let (seen, offsets) = (self.state.next_slot(), vec![Offset::bare(part(partition), self.count as i64)]);
-        self.run(Action::Commit(OffsetCommit { seen, by: by.clone(), offsets, ..OffsetCommit::default() }).of(GROUP))
+    fn commit(&mut self, by: &MemberIdentity, partition: u32) -> Result<(), GroupError> {
+        let (seen, offsets) =
+            (self.state.next_slot(), vec![OffsetAndMetadata::bare(part(partition), self.count as i64)]);
+        self.run(
+            GroupOperation::Commit(OffsetCommit { seen, by: by.clone(), offsets, ..OffsetCommit::default() }).of(GROUP),
+        )
     }
 }

@@ -12,8 +12,8 @@ use super::*;
 struct Client {
     is_classic: bool,
     is_cooperative: bool,
-    by: Identity,
-    owned: Vec<Part>,
+    by: MemberIdentity,
+    owned: Vec<TopicIdPartition>,
     must_join: bool,
     waits_for: Option<Ticket>,
 }
@@ -63,10 +63,10 @@ impl Client {
 
 /// Round robin, less what another member still says that it has.
 fn lead(joined: &Joined, state: &State) -> Vec<(String, Vec<u8>)> {
-    let owned = |member: &Arc<state::groups::GroupMember>| {
+    let owned = |member: &Arc<siltlog_metadata::groups::GroupMember>| {
         crate::embedded::Subscription::decode(&member.protocols[0].metadata, state).unwrap().owned
     };
-    let share = |(place, member): (usize, &Arc<state::groups::GroupMember>)| {
+    let share = |(place, member): (usize, &Arc<siltlog_metadata::groups::GroupMember>)| {
         let taken = BTreeSet::from_iter(joined.members.iter().filter(|other| other.id != member.id).flat_map(owned));
         let all = (0..state.topic_named("t").unwrap().partition_count()).map(part);
         let parts = Vec::from_iter(all.skip(place).step_by(joined.members.len()).filter(|part| !taken.contains(part)));
@@ -118,6 +118,6 @@ fn no_two_members_can_commit_for_one_partition_and_the_group_settles_when_left_a
         let owned = Vec::from_iter(clients.iter().flat_map(|client| &client.owned));
         assert!(clients.is_empty() || (owned.len(), BTreeSet::from_iter(owned).len()) == (6, 6), "seed {seed}");
         assert_eq!(scene.roster().len(), clients.len(), "seed {seed}");
-        assert!([Phase::Stable, Phase::Empty].contains(&scene.roster().phase()), "seed {seed}");
+        assert!([GroupState::Stable, GroupState::Empty].contains(&scene.roster().phase()), "seed {seed}");
     }
 }

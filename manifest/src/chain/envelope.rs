@@ -8,9 +8,9 @@
 
 use bytes::{BufMut, Bytes};
 use crc_fast::crc32_iscsi as crc32c;
+use siltlog_metadata::{Contradiction, FormatLevel};
 
 use crate::ManifestError;
-use crate::state::{Contradiction, FormatLevel};
 
 pub const COMMIT_MAGIC: [u8; 4] = *b"SLCM";
 pub(crate) const CHECKPOINT_MAGIC: [u8; 4] = *b"SLCP";

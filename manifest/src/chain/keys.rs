@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use crate::state::{Block, Home};
-use crate::{SegmentId, Slot};
+use siltlog_metadata::{Block, BlockLocation, SegmentId, Slot};
 
 pub const MANIFEST: &str = "manifest";
 pub const COMMITS: &str = "manifest/commits";
@@ -75,11 +74,11 @@ pub enum Object {
 impl Object {
     pub fn of(block: &Block) -> Self {
         match block.home {
-            Home::Object { epoch } => Self::Segment { epoch, id: block.segment },
-            Home::Sealed(ref sealed) => Self::Segment { epoch: sealed.epoch, id: block.segment },
-            Home::Commit { slot, .. } => Self::Commit(slot),
-            Home::Page { epoch } => Self::Page { epoch, id: block.segment },
-            Home::Marker(_) => Self::Nowhere,
+            BlockLocation::Object { epoch } => Self::Segment { epoch, id: block.segment },
+            BlockLocation::Sealed(ref sealed) => Self::Segment { epoch: sealed.epoch, id: block.segment },
+            BlockLocation::Commit { slot, .. } => Self::Commit(slot),
+            BlockLocation::Page { epoch } => Self::Page { epoch, id: block.segment },
+            BlockLocation::Marker(_) => Self::Nowhere,
         }
     }
 
@@ -109,7 +108,7 @@ pub fn block(block: &Block) -> (String, Range<u64>) {
 }
 
 pub fn place(block: &Block) -> Range<u64> {
-    let start = block.position + if let Home::Commit { position, .. } = block.home { position } else { 0 };
+    let start = block.position + if let BlockLocation::Commit { position, .. } = block.home { position } else { 0 };
     start..start + u64::from(block.size_bytes)
 }
 

@@ -8,12 +8,13 @@ pub mod keys;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
-use siltlog_store::{Backoff, Created, Guard, Store, StoreError, Trouble};
+use siltlog_guards::Guard;
+use siltlog_metadata::fact::Fact;
+use siltlog_metadata::{Checkpoint, Commit, FormatLevel, Slot, State};
+use siltlog_store::{Backoff, Created, Store, StoreError, StoreErrorKind};
 
 use self::envelope::{CHECKPOINT_MAGIC, COMMIT_MAGIC, corrupt, rejected};
-use crate::state::fact::Fact;
-use crate::state::{Checkpoint, Commit, FormatLevel, State};
-use crate::{ManifestError, Slot};
+use crate::ManifestError;
 
 #[derive(Clone)]
 pub struct Chain {
@@ -140,7 +141,7 @@ impl Chain {
                 Ok(_) if backoff.attempts() > 0 && !Guard::ReadsSlot.is_on() => return Race::Won(None),
                 Ok((Created::SaidToExist, _)) => {}
                 Err(error) => {
-                    timeouts += u32::from(error.trouble == Trouble::TimedOut);
+                    timeouts += u32::from(error.trouble == StoreErrorKind::TimedOut);
                     report(&error);
                 }
             }
@@ -262,5 +263,21 @@ impl Chain {
         let seal = move || envelope::seal(CHECKPOINT_MAGIC, state.format_level().0, &Checkpoint::from(&state));
         let bytes = self.store.host().offload(seal).await;
         self.store.upload(key, &[bytes]).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_commit_is_stamped_with_the_level_that_it_leads_to() {
+        let stamp = |fact: Fact| {
+            let commit =
+                Commit { facts: vec![siltlog_metadata::fact::StoredFact { fact: Some(fact) }], ..Commit::default() };
+            envelope::version(&Link::seal(commit, FormatLevel::FIRST).envelope)
+        };
+        assert_eq!(stamp(Fact::EpochAdvanced(1)), 1);
+        assert_eq!(stamp(Fact::FormatLevelRaised(FormatLevel::SECOND.0)), 2);
     }
 }

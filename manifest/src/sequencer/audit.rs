@@ -8,13 +8,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use siltlog_metadata::{CommitId, Slot, State};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
 use super::head::Head;
+use crate::ManifestError;
 use crate::chain::{Chain, keys};
-use crate::state::State;
-use crate::{CommitId, ManifestError, Slot};
 
 /// What an audit has found in the slot of the next commit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -158,8 +158,8 @@ mod tests {
     use tokio::time::{sleep, timeout};
 
     use super::*;
-    use crate::state::Request;
     use crate::{Manifest, ManifestOptions};
+    use siltlog_metadata::Request;
 
     async fn open(client: &Client) -> Manifest {
         Manifest::open(client.store.clone(), ManifestOptions::new(Access::Create)).await.unwrap()

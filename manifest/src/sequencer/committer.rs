@@ -4,7 +4,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use siltlog_store::{Backoff, Guard, Now, ProbeDepth, StoreError};
+use siltlog_guards::Guard;
+use siltlog_metadata::{Claim, Commit, CommitContext, CommitId, State, decide};
+use siltlog_store::{Backoff, Now, ProbeDepth, StoreError};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
@@ -14,8 +16,7 @@ use super::head::Head;
 use super::queue::Load;
 use super::route::Route;
 use crate::chain::{Link, Race, keys};
-use crate::state::{Claim, Commit, State, Turn, decide};
-use crate::{CommitId, ManifestError, ManifestOptions};
+use crate::{ManifestError, ManifestOptions};
 
 /// A commit that won its slot, and the state that it leads to. Neither is true until the volume is seen not to be retired.
 struct Won {
@@ -76,7 +77,8 @@ async fn commit(head: Arc<Head>, follower: Follower, wins: mpsc::Sender<Won>, op
         if claim.is_some() && head.route(&tip) != route {
             continue;
         }
-        let decision = decide(&tip, &submissions, Turn { now_ms, removal_ms, volume_commits, max_producers, claim });
+        let decision =
+            decide(&tip, &submissions, CommitContext { now_ms, removal_ms, volume_commits, max_producers, claim });
         if decision.facts.is_empty() {
             streak = 0;
             head.rest(&mut stirred).await;
@@ -103,7 +105,7 @@ async fn commit(head: Arc<Head>, follower: Follower, wins: mpsc::Sender<Won>, op
             }
         }
         let commit = Commit {
-            id: CommitId::random(&host),
+            id: CommitId::from_random(host.random()),
             parent: tip.last_commit(),
             slot: tip.next_slot(),
             time_ms: now_ms,

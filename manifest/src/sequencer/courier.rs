@@ -3,18 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use siltlog_metadata::wire::SubmissionBatch;
+use siltlog_metadata::{NodeId, NodeInfo, SessionId};
 use siltlog_store::Backoff;
 use tokio::time::Instant;
 
 use super::head::Head;
 use super::route::Route;
 use super::{inbox, peers};
-use crate::state::Member;
-use crate::state::wire::Parcel;
-use crate::{NodeId, SessionId};
 
 enum Way {
-    Peer(Arc<Member>),
+    Peer(Arc<NodeInfo>),
     Inbox,
 }
 
@@ -65,7 +64,7 @@ pub(super) async fn run(head: Arc<Head>) {
             head.rest(&mut stirred).await;
             continue;
         };
-        let parcel = Parcel::pack(&handed);
+        let parcel = SubmissionBatch::pack(&handed);
         let is_taken = match way {
             Way::Peer(sequencer) => peers::forward(&head, &sequencer, parcel).await,
             Way::Inbox => inbox::post(&head, &last, parcel).await,

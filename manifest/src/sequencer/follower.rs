@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use siltlog_store::Guard;
+use siltlog_guards::Guard;
+use siltlog_metadata::{Slot, State};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 
 use super::head::Head;
+use crate::ManifestError;
 use crate::chain::keys;
-use crate::state::State;
-use crate::{ManifestError, Slot};
 
 /// Two reads each time: about $2 a month on S3.
 const IDLE_POLL: Duration = Duration::from_secs(1);

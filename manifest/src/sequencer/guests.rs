@@ -5,13 +5,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use siltlog_store::Guard;
+use siltlog_guards::Guard;
+use siltlog_metadata::wire::ForwardedSubmission;
+use siltlog_metadata::{Request, SessionId, State};
 use tokio::time::Instant;
 
 use super::queue::Load;
-use crate::SessionId;
-use crate::state::wire::Handed;
-use crate::state::{Request, State};
 
 #[derive(Default)]
 pub(super) struct Guests {
@@ -21,7 +20,7 @@ pub(super) struct Guests {
 }
 
 struct Guest {
-    handed: Handed,
+    handed: ForwardedSubmission,
     came_at: Instant,
     size_bytes: usize,
 }
@@ -36,7 +35,7 @@ const PART_BYTES: usize = 160;
 
 impl Guests {
     /// Returns whether there was room. The last parcel may pass the budget.
-    pub fn admit(&mut self, parcel: Vec<Handed>, state: &State, budget_bytes: usize) -> bool {
+    pub fn admit(&mut self, parcel: Vec<ForwardedSubmission>, state: &State, budget_bytes: usize) -> bool {
         self.prune(state);
         if self.size_bytes >= budget_bytes {
             return false;

@@ -2,6 +2,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use siltlog_metadata::fact::Fact;
+use siltlog_metadata::wire::ForwardedSubmission;
+use siltlog_metadata::{NodeId, Request, State};
 use siltlog_store::{Host, StoreError};
 use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
@@ -16,11 +19,8 @@ use super::rhythm::Rhythm;
 use super::riders::Riders;
 use super::route::{Outlook, Route};
 use super::{Commits, Pending};
+use crate::ManifestError;
 use crate::chain::{Chain, Link};
-use crate::state::fact::Fact;
-use crate::state::wire::Handed;
-use crate::state::{Request, State};
-use crate::{ManifestError, NodeId};
 
 /// The newest confirmed state, and the submissions that wait on it. The follower, the feed and the committer move it on.
 pub(super) struct Head {
@@ -175,7 +175,7 @@ impl Head {
     }
 
     /// Takes other processes' submissions, if we are the sequencer and have room.
-    pub fn admit(&self, parcel: Vec<Handed>) -> bool {
+    pub fn admit(&self, parcel: Vec<ForwardedSubmission>) -> bool {
         let state = self.snapshot();
         let Some(peers) = self.peers.get().filter(|_| self.is_sequencer(&state)) else { return false };
         self.rhythm.lock().guest_at = Some(Instant::now());

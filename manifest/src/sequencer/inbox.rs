@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use siltlog_metadata::wire::SubmissionBatch;
+use siltlog_metadata::{Session, Submission};
 use siltlog_store::StoreError;
 use tokio::time::Instant;
 
@@ -11,8 +13,6 @@ use super::head::Head;
 use crate::ManifestError;
 use crate::chain::envelope::{self, PARCEL_MAGIC, rejected};
 use crate::chain::keys;
-use crate::state::wire::Parcel;
-use crate::state::{Session, Submission};
 
 /// One that this process has posted.
 pub(super) struct Letter {
@@ -31,7 +31,7 @@ const BUSY_WINS: u32 = 2;
 const PARALLEL_LETTERS: usize = 4;
 
 /// Returns whether the letter is in the bucket. `last` is the last submission in it.
-pub(super) async fn post(head: &Head, last: &Submission, parcel: Parcel) -> bool {
+pub(super) async fn post(head: &Head, last: &Submission, parcel: SubmissionBatch) -> bool {
     let key = keys::letter(last.session.epoch, head.host().random());
     let body = [envelope::seal(PARCEL_MAGIC, head.snapshot().format_level().0, &parcel)];
     let (store, letter) =
@@ -87,7 +87,7 @@ async fn empty(head: &Head) -> Result<bool, StoreError> {
 /// Returns whether the letter is done with. Its sender posts another if no outcome follows.
 async fn take(head: &Head, key: &str) -> bool {
     let Ok(Some(bytes)) = head.chain.store().get(key).await else { return false };
-    let parcel: Result<Parcel, ManifestError> = envelope::open(key, PARCEL_MAGIC, &bytes);
+    let parcel: Result<SubmissionBatch, ManifestError> = envelope::open(key, PARCEL_MAGIC, &bytes);
     match parcel.and_then(|parcel| parcel.unpack().map_err(|why| rejected(key, why))) {
         Ok(handed) => head.admit(handed),
         Err(error) => {

@@ -23,6 +23,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
+use siltlog_metadata::{ClusterId, Decided, Request, SegmentInfo, State};
 use siltlog_store::{Access, Host, OpenError, ProbeDepth, Store};
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::DropGuard;
@@ -32,13 +33,11 @@ use self::follower::Follower;
 use self::head::Head;
 pub use self::peers::{Membership, Network, PeerError};
 use self::queue::Cargo;
-pub use self::queue::{Line, RIDE_BYTES};
+pub use self::queue::{MAX_INLINE_BYTES, OrderingGroup};
 pub use self::rhythm::echo;
 use self::route::Route;
 use crate::chain::Chain;
-use crate::state::Decided;
-use crate::state::{Request, SegmentInfo, State};
-use crate::{ClusterId, ManifestError, SubmitError};
+use crate::{ManifestError, SubmitError};
 
 /// A process's handle on the log. Dropping the last clone stops its tasks.
 #[derive(Clone)]
@@ -59,7 +58,7 @@ pub struct ManifestOptions {
     /// Puts the probe off until the first commit, for a process that may well find nothing to write.
     pub probes_late: bool,
     /// A larger segment is uploaded as an object. At most [`RIDE_BYTES`].
-    pub ride_bytes: usize,
+    pub inline_bytes: usize,
 }
 
 /// What became of the commits that a process has sent.
@@ -76,7 +75,7 @@ pub struct Pending(oneshot::Receiver<Result<Decided, SubmitError>>);
 /// A segment that is forwarded rides only up to this fraction of the usual size: above that, a PUT costs less than
 /// crossing zones.
 const FORWARDED_RIDE_DIVISOR: usize = 8;
-const CREATE_PATIENCE: Duration = Duration::from_secs(60);
+const CREATE_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl ManifestOptions {
     pub const VOLUME_COMMITS: u64 = 1000;
@@ -85,9 +84,9 @@ impl ManifestOptions {
         Self {
             access,
             volume_commits: Self::VOLUME_COMMITS,
-            max_producers: crate::state::MAX_PRODUCERS,
+            max_producers: siltlog_metadata::MAX_PRODUCERS,
             probes_late: false,
-            ride_bytes: RIDE_BYTES,
+            inline_bytes: MAX_INLINE_BYTES,
         }
     }
 }
@@ -106,7 +105,7 @@ impl Manifest {
         let head = Head::new(chain, checkpoint.unwrap_or_default());
         let stop = Arc::new(head.stop.clone().drop_guard());
         let (follower, unsaved) = Follower::start(head.clone()).await?;
-        let manifest = Self { head, follower, ride_bytes: options.ride_bytes.min(RIDE_BYTES), _stop: stop };
+        let manifest = Self { head, follower, ride_bytes: options.inline_bytes.min(MAX_INLINE_BYTES), _stop: stop };
         // A new cluster would take the old one's segments for orphans, and delete them. A rival may have just made both.
         if manifest.snapshot().cluster().is_none()
             && let Some(segment) = manifest.head.chain.segment_from(0).await?
@@ -132,8 +131,8 @@ impl Manifest {
             manifest.head.write_checkpoint(&state);
         }
         if is_new {
-            let created = manifest.submit(Request::CreateCluster(ClusterId::random(store.host())));
-            let created = manifest.within(CREATE_PATIENCE, created).await;
+            let created = manifest.submit(Request::CreateCluster(ClusterId::from_random(store.host().random())));
+            let created = manifest.within(CREATE_TIMEOUT, created).await;
             created.map_err(|error| ManifestError::Unusable(format!("cannot create the store: {error}")))?;
         }
         Ok(manifest)
@@ -187,7 +186,7 @@ impl Manifest {
 
     /// As [`Self::submit`], but it waits up to about a flush interval to share a commit. Whatever is submitted next takes
     /// it along.
-    pub fn ride(&self, request: Request) -> Pending {
+    pub fn submit_deferred(&self, request: Request) -> Pending {
         match self.store().check_reserve() {
             Ok(()) => riders::ride(&self.head, request),
             Err(error) => self.refuse(&error),
@@ -203,10 +202,10 @@ impl Manifest {
     }
 
     /// Queues a fresh segment, whose bytes are `body`, on behalf of `lines`.
-    pub fn append(&self, segment: SegmentInfo, body: Vec<Bytes>, lines: Vec<Line>) -> Pending {
+    pub fn append(&self, segment: SegmentInfo, body: Vec<Bytes>, lines: Vec<OrderingGroup>) -> Pending {
         // A commit is tried until it lands, so one whose records do not fit would hold up those that free space.
         if let Err(error) = self.store().check_room(queue::size_bytes(&body) as u64) {
-            lines.iter().for_each(Line::break_off);
+            lines.iter().for_each(OrderingGroup::break_off);
             return self.refuse(&error);
         }
         let state = self.snapshot();
@@ -217,14 +216,14 @@ impl Manifest {
 
     /// Fails the segments on `line` that have not left this process, and all that is queued behind them. Returns whether
     /// there were any.
-    pub fn withdraw(&self, line: &Line, cause: &str) -> bool {
+    pub fn withdraw(&self, line: &OrderingGroup, cause: &str) -> bool {
         let is_withdrawn = self.head.queue.lock().withdraw(line, cause);
         self.head.stir();
         is_withdrawn
     }
 
     /// The size up to which a segment rides inside its commit.
-    pub fn ride_bytes(&self) -> usize {
+    pub fn inline_bytes(&self) -> usize {
         self.ride_bytes_by(&self.head.route(&self.snapshot()))
     }
 
@@ -233,7 +232,7 @@ impl Manifest {
     }
 
     /// Whether commits are shared with other writers, so that segments are best cut on the [`Self::beat`].
-    pub fn has_company(&self) -> bool {
+    pub fn shares_commits(&self) -> bool {
         match self.head.route(&self.snapshot()) {
             Route::Forward(_) => true,
             Route::Sequence => self.head.rhythm.lock().has_company(),
@@ -242,7 +241,7 @@ impl Manifest {
     }
 
     /// Waits for the last moment at which a segment still makes the sequencer's next commit.
-    pub async fn beat(&self) {
+    pub async fn flush_deadline(&self) {
         let mut stirred = self.head.stirred.subscribe();
         while !self.head.is_leaving() {
             let (is_idle, next_slot) = (self.head.queue.lock().is_empty(), self.snapshot().next_slot());

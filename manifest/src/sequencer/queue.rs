@@ -6,28 +6,28 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
-use siltlog_store::{Guard, Host};
+use siltlog_guards::Guard;
+use siltlog_metadata::fact::Fact;
+use siltlog_metadata::wire::ForwardedSubmission;
+use siltlog_metadata::{Commit, CommitId, Decided, Request, Session, SessionId, Slot, State, Submission};
+use siltlog_store::Host;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use crate::SubmitError;
 use crate::chain::keys;
-use crate::state::Decided;
-use crate::state::fact::Fact;
-use crate::state::wire::Handed;
-use crate::state::{Commit, Request, Session, State, Submission};
-use crate::{CommitId, SessionId, Slot, SubmitError};
 
 /// The most of its own record bytes that a process lets ride inside one commit. A larger segment is uploaded first.
-pub const RIDE_BYTES: usize = 2 << 20;
+pub const MAX_INLINE_BYTES: usize = 2 << 20;
 /// Keeps a commit's facts to a size that followers read quickly.
 const SUBMISSIONS_PER_COMMIT: usize = 1024;
 
 /// Submissions that must not overtake one another, such as those of one connection. Once one has failed, all that
 /// follow on its line fail too, even those that were not yet submitted.
 #[derive(Debug, Default, Clone)]
-pub struct Line(Arc<AtomicBool>);
+pub struct OrderingGroup(Arc<AtomicBool>);
 
-impl Line {
+impl OrderingGroup {
     pub fn is_broken(&self) -> bool {
         self.0.load(Relaxed)
     }
@@ -37,7 +37,7 @@ impl Line {
     }
 }
 
-impl PartialEq for Line {
+impl PartialEq for OrderingGroup {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
@@ -57,7 +57,7 @@ pub(super) struct Queue {
 struct Entry {
     submission: Submission,
     segment: Vec<Bytes>,
-    lines: Vec<Line>,
+    lines: Vec<OrderingGroup>,
     rides: bool,
     queued_at: Instant,
     /// Since when it could land; `None` while its segment is being uploaded.
@@ -77,7 +77,7 @@ pub(super) type Reply = oneshot::Sender<Result<Decided, SubmitError>>;
 pub(super) struct Cargo {
     pub body: Vec<Bytes>,
     pub rides: bool,
-    pub lines: Vec<Line>,
+    pub lines: Vec<OrderingGroup>,
 }
 
 /// A segment that must be in the bucket before its submission may leave.
@@ -105,7 +105,7 @@ impl Load {
     pub fn push(&mut self, submission: &Submission, records: &[Bytes]) {
         let size_bytes = size_bytes(records);
         let rides_at = (size_bytes > 0).then_some(self.riding_bytes as u64);
-        self.submissions.push(Submission { rides_at, ..submission.clone() });
+        self.submissions.push(Submission { inline_at: rides_at, ..submission.clone() });
         self.records.extend(records.iter().filter(|piece| !piece.is_empty()).cloned());
         self.riding_bytes += size_bytes;
     }
@@ -122,10 +122,10 @@ impl Queue {
 
     /// Numbers a submission, which fixes its place before its upload begins.
     pub fn push(&mut self, state: &State, request: Request, cargo: Cargo, reply: Reply) -> Option<Upload> {
-        let fresh = || (Session { id: SessionId::random(&self.host), epoch: state.epoch() }, 0);
+        let fresh = || (Session { id: SessionId::from_random(self.host.random()), epoch: state.epoch() }, 0);
         let (session, number) =
             self.current.filter(|(session, _)| session.epoch == state.epoch()).unwrap_or_else(fresh);
-        let submission = Submission { session, number, request: Arc::new(request), rides_at: None, in_doubt: false };
+        let submission = Submission { session, number, request: Arc::new(request), inline_at: None, in_doubt: false };
         let mut entry = Entry {
             submission,
             segment: cargo.body,
@@ -138,7 +138,7 @@ impl Queue {
             attempt: None,
             reply: Some(reply),
         };
-        let behind_failure = entry.lines.iter().any(Line::is_broken).then_some("an earlier write failed");
+        let behind_failure = entry.lines.iter().any(OrderingGroup::is_broken).then_some("an earlier write failed");
         if let Some(cause) = self.stopped.as_deref().or(behind_failure) {
             entry.fail(cause);
             return None;
@@ -162,7 +162,7 @@ impl Queue {
 
     /// Fails the first submission on `line` that nobody else can have seen, and everything behind it, as a failed upload
     /// does. Returns whether there was one.
-    pub fn withdraw(&mut self, line: &Line, cause: &str) -> bool {
+    pub fn withdraw(&mut self, line: &OrderingGroup, cause: &str) -> bool {
         let first = self.entries.iter().rposition(Entry::may_land).map_or(0, |at| at + 1);
         let found = (first..self.entries.len()).find(|at| self.entries[*at].lines.contains(line));
         found.inspect(|at| self.fail_from(*at, cause)).is_some()
@@ -196,12 +196,15 @@ impl Queue {
     }
 
     /// What can go to the sequencer, from the submission `from` on.
-    pub fn hand_over(&mut self, state: &State, from: Option<(SessionId, u64)>) -> Vec<Handed> {
-        let mut handed = Vec::<Handed>::new();
+    pub fn hand_over(&mut self, state: &State, from: Option<(SessionId, u64)>) -> Vec<ForwardedSubmission> {
+        let mut handed = Vec::<ForwardedSubmission>::new();
         self.send(state, from, |entry| {
             if handed.first().is_none_or(|first| first.submission.session == entry.submission.session) {
                 entry.is_handed_over = true;
-                handed.push(Handed { submission: entry.submission.clone(), records: entry.riding().concat().into() });
+                handed.push(ForwardedSubmission {
+                    submission: entry.submission.clone(),
+                    records: entry.riding().concat().into(),
+                });
             }
         });
         handed
@@ -226,7 +229,7 @@ impl Queue {
                 continue;
             }
             (count, riding_bytes) = (count + 1, riding_bytes + size_bytes(entry.riding()));
-            if riding_bytes > RIDE_BYTES || count > SUBMISSIONS_PER_COMMIT {
+            if riding_bytes > MAX_INLINE_BYTES || count > SUBMISSIONS_PER_COMMIT {
                 return false;
             }
             entry.has_left = true;
@@ -282,7 +285,7 @@ impl Queue {
         if stranded == 0 {
             return Vec::new();
         }
-        let session = Session { id: SessionId::random(&self.host), epoch: state.epoch() };
+        let session = Session { id: SessionId::from_random(self.host.random()), epoch: state.epoch() };
         let renewed = self.entries.iter_mut().take(stranded).zip(0..).filter_map(|(entry, number)| {
             (entry.submission.session, entry.submission.number) = (session, number);
             (entry.has_left, entry.is_handed_over, entry.attempt) = (false, false, None);
@@ -338,7 +341,7 @@ impl Entry {
     }
 
     fn fail(mut self, cause: &str) {
-        self.lines.iter().for_each(Line::break_off);
+        self.lines.iter().for_each(OrderingGroup::break_off);
         let error = if self.may_land() { SubmitError::OutcomeUnknown } else { SubmitError::NotStored };
         self.tell(Err(error(cause.to_owned())));
     }

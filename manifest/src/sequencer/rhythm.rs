@@ -5,11 +5,10 @@
 
 use std::time::Duration;
 
+use siltlog_metadata::{Request, Slot};
 use tokio::time::Instant;
 
 use super::riders;
-use crate::Slot;
-use crate::state::Request;
 
 pub(super) struct Rhythm {
     /// The sequencer's `--flush-interval`, or ours until it has told us.

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use siltlog_metadata::Request;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::Pending;
 use super::head::Head;
 use super::queue::Reply;
-use crate::state::Request;
 
 #[derive(Default)]
 pub(super) struct Riders {

@@ -5,8 +5,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use siltlog_metadata::{NodeInfo, State};
+
 use super::peers::Standing;
-use crate::state::{Member, State};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Route {
@@ -16,7 +17,7 @@ pub(super) enum Route {
     Claim {
         evicts: bool,
     },
-    Forward(Arc<Member>),
+    Forward(Arc<NodeInfo>),
     /// Leave them for a sequencer that is at work but out of reach.
     Inbox,
     /// Commit without the role. After a few losses, use the inbox as well.
@@ -25,7 +26,7 @@ pub(super) enum Route {
 
 /// What a server has seen of the sequencer.
 pub(super) struct Outlook<'a> {
-    pub me: &'a Member,
+    pub me: &'a NodeInfo,
     pub is_leaving: bool,
     pub standing: Standing,
     /// It has answered since it took the role, or it had the role when we started.

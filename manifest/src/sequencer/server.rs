@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use siltlog_metadata::NodeInfo;
 use tokio::sync::oneshot;
 
 use super::peers::{self, Membership, PeerError, Peers, Standing, feed, greeter};
 use super::{Manifest, inbox};
 use crate::SubmitError;
-use crate::state::Member;
 
 impl Manifest {
     /// Makes this process one of the cluster's servers. What it returns resolves once the others know of it; it works
@@ -34,7 +34,7 @@ impl Manifest {
 
     /// The servers that clients may be sent to: those that this one can reach, and itself unless it is closed
     /// or is only a compactor.
-    pub fn servers(&self) -> Vec<Arc<Member>> {
+    pub fn servers(&self) -> Vec<Arc<NodeInfo>> {
         let Some(peers) = self.head.peers.get() else { return Vec::new() };
         let (state, contacts) = (self.snapshot(), peers.contacts.lock());
         let others = contacts.reachable().filter(|member| !member.is_writer || state.lists(member.id));
@@ -43,14 +43,14 @@ impl Manifest {
     }
 
     /// The listed writers, without those that are known to have another store. A copy of a store lists the original's.
-    pub fn writers(&self) -> Vec<Arc<Member>> {
+    pub fn writers(&self) -> Vec<Arc<NodeInfo>> {
         let is_foreign = |id| self.head.peers.get().is_some_and(|peers| peers.contacts.lock().is_foreign(id));
         self.snapshot().writers().filter(|writer| !is_foreign(writer.id)).cloned().collect()
     }
 
     /// The other listed writers that answer this node. One that is joining or has closed is among them, though no client is
     /// sent to it from here.
-    pub fn answering_writers(&self) -> Vec<Arc<Member>> {
+    pub fn answering_writers(&self) -> Vec<Arc<NodeInfo>> {
         let Some(peers) = self.head.peers.get() else { return Vec::new() };
         let (state, contacts) = (self.snapshot(), peers.contacts.lock());
         let answers = |id| id != peers.me.id && !contacts.is_foreign(id) && contacts.standing(id) == Standing::Answers;
@@ -65,21 +65,21 @@ impl Manifest {
     }
 
     /// Whether a listed writer is known to have this store, so that clients may be sent to it.
-    pub fn shares_store_with(&self, writer: &Member) -> bool {
+    pub fn shares_store_with(&self, writer: &NodeInfo) -> bool {
         self.head.peers.get().is_some_and(|peers| peers.contacts.lock().shares_store(writer))
     }
 
     /// Succeeds if `peer` has this store, so that a client's request may be relayed to it. It waits for the test if the
     /// two have only just met.
-    pub async fn confirm_same_store(&self, peer: &Member) -> Result<(), PeerError> {
+    pub async fn confirm_same_store(&self, peer: &NodeInfo) -> Result<(), PeerError> {
         peers::confirm_same_store(&self.head, peer).await
     }
 
     /// The writers that have dropped out of [`Self::servers`] in the last few seconds, and are not known to have stopped.
-    pub fn recently_lost_writers(&self) -> Vec<Arc<Member>> {
+    pub fn recently_lost_writers(&self) -> Vec<Arc<NodeInfo>> {
         let Some(peers) = self.head.peers.get() else { return Vec::new() };
         let servers = self.servers();
-        let is_lost = |writer: &&Arc<Member>| servers.iter().all(|server| server.id != writer.id);
+        let is_lost = |writer: &&Arc<NodeInfo>| servers.iter().all(|server| server.id != writer.id);
         peers.contacts.lock().running_writers().filter(is_lost).cloned().collect()
     }
 

@@ -5,6 +5,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rand::prelude::*;
+use siltlog_metadata::fact::StoredFact;
+use siltlog_metadata::{
+    BatchInfo, BlockInfo, Commit, ProducerSequence, REMEMBERED_COMMITS, Refusal, SegmentId, Slot, TopicId,
+};
 use siltlog_store::RequestKind::{Get, Head, Put};
 use siltlog_store::faulty::{Bucket, Client, Fault};
 use siltlog_store::{Access, RequestKind};
@@ -12,12 +16,9 @@ use tokio::time::sleep;
 
 use super::*;
 use crate::chain::{envelope, keys};
-use crate::state::fact::StoredFact;
-use crate::state::{BatchInfo, BlockInfo, Commit, ProducerSequence, REMEMBERED_COMMITS, Refusal};
-use crate::{SegmentId, Slot, TopicId};
 
 const VOLUME_COMMITS: u64 = 5;
-const LARGE: usize = RIDE_BYTES + 1;
+const LARGE: usize = MAX_INLINE_BYTES + 1;
 /// Shorter than a request's deadline.
 const PAUSE: Duration = Duration::from_secs(8);
 
@@ -56,7 +57,7 @@ async fn two_processes() -> (Bucket, Process, Process) {
 
 impl Process {
     /// One record, whose bytes begin with `mark`.
-    fn send_as(&self, mark: u16, size_bytes: usize, sequence: Option<i32>, lines: Vec<Line>) -> Pending {
+    fn send_as(&self, mark: u16, size_bytes: usize, sequence: Option<i32>, lines: Vec<OrderingGroup>) -> Pending {
         let mut body = vec![0; size_bytes];
         body[..2].copy_from_slice(&mark.to_be_bytes());
         let sequence = sequence.map(|first| ProducerSequence {
@@ -78,7 +79,11 @@ impl Process {
         };
         let blocks = vec![BlockInfo { crc32c: 0, batches: vec![batch] }];
         self.manifest.append(
-            SegmentInfo { id: SegmentId::random(self.manifest.host()), blocks, tickets: Vec::new() },
+            SegmentInfo {
+                id: SegmentId::from_random(self.manifest.host().random()),
+                blocks,
+                idempotent_appends: Vec::new(),
+            },
             vec![body.into()],
             lines,
         )
@@ -210,7 +215,7 @@ async fn an_error_is_not_taken_for_a_win_when_a_rival_has_the_slot() {
 async fn a_small_segment_costs_one_put_and_a_large_one_two() {
     let (_, a, _) = two_processes().await;
     let before = a.requests(Put);
-    offset(a.send_as(1, RIDE_BYTES, None, Vec::new())).await.unwrap();
+    offset(a.send_as(1, MAX_INLINE_BYTES, None, Vec::new())).await.unwrap();
     assert_eq!(a.requests(Put) - before, 1);
     offset(a.send_large(2)).await.unwrap();
     assert_eq!(a.requests(Put) - before, 3);
@@ -344,7 +349,7 @@ async fn a_commit_that_was_retired_only_lately_has_a_known_outcome_whether_it_la
 async fn an_upload_that_fails_for_good_fails_all_behind_it_and_the_process_carries_on() {
     let (bucket, a, _) = two_processes().await;
     a.client.inject(|_, key| key.starts_with(keys::SEGMENTS).then_some(Fault::Refuse));
-    let line = Line::default();
+    let line = OrderingGroup::default();
     let (before, failing, behind) = (a.send(1), a.send_large(2), a.send_as(3, 2, None, vec![line.clone()]));
     assert_eq!(offset(before).await, Ok(0));
     for pending in [failing, behind] {
@@ -502,8 +507,8 @@ async fn any_damage_to_a_commit_is_named_and_any_to_a_checkpoint_is_passed_over(
 
 #[tokio::test(start_paused = true)]
 async fn an_unknown_level_or_kind_stops_a_process_and_says_upgrade() {
-    use crate::state::access::{Acl, Acls};
-    use crate::state::fact::Fact;
+    use siltlog_metadata::access::{Acl, Acls};
+    use siltlog_metadata::fact::Fact;
     let (bucket, a, b) = two_processes().await;
     let (slot, parent) = (a.manifest.snapshot().next_slot(), a.manifest.snapshot().last_commit());
     let commit = Commit { slot, parent, facts: vec![StoredFact { fact: None }], ..Commit::default() };

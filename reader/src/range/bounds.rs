@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use futures_util::{StreamExt, TryStreamExt};
-use siltlog_manifest::state::{Extent, Partition, State, Topic, TopicRef};
+use siltlog_metadata::{Extent, Partition, State, Topic, TopicRef};
 
 use crate::load::PARALLEL_READS;
 use crate::{Place, ReadError, Reader, TimeQuery};

@@ -3,20 +3,19 @@
 
 use std::ops::Range;
 
-use siltlog_manifest::TopicId;
-use siltlog_manifest::state::{Partition, Topic, TopicRef};
+use siltlog_metadata::{Partition, Topic, TopicId, TopicRef};
 use siltlog_segment::{BLOCK_BYTES, Batches, Placed};
 
 use super::scan::{Chunk, Scan, unreadable};
 use super::{Direction, Memory, Sink, Times};
-use crate::{Fetch, Isolation, Part, ReadError, Reader, Want};
+use crate::{Fetch, FetchPartition, FetchedPartition, Isolation, ReadError, Reader};
 
 pub struct RangeReader {
     reader: Reader,
     topic: TopicId,
     times: Times,
     /// For neighbouring partitions, in order.
-    cursors: Vec<Cursor>,
+    cursors: Vec<PartitionCursor>,
     /// The offsets that are read of a partition that is added, if such partitions join in.
     added: Option<Range<i64>>,
     rounds: usize,
@@ -24,7 +23,7 @@ pub struct RangeReader {
 
 /// Where a range stands in one partition.
 #[derive(Debug, Clone)]
-pub struct Cursor {
+pub struct PartitionCursor {
     pub partition: u32,
     /// Where the next fetch begins. It is before `offsets` while the partition has not reached them.
     pub next_offset: i64,
@@ -46,7 +45,7 @@ pub struct Round<S> {
 /// A round ends after decompressing this much, so that a filter which takes nothing does not keep a core to itself.
 const ROUND_BYTES: usize = 256 << 20;
 
-impl Cursor {
+impl PartitionCursor {
     /// From `offset` on, with no end.
     pub fn endless(partition: u32, offset: i64) -> Self {
         Self { partition, next_offset: offset, offsets: offset..i64::MAX }
@@ -58,7 +57,7 @@ impl Cursor {
 }
 
 impl RangeReader {
-    pub fn new(reader: &Reader, topic: TopicId, times: Times, cursors: Vec<Cursor>) -> Self {
+    pub fn new(reader: &Reader, topic: TopicId, times: Times, cursors: Vec<PartitionCursor>) -> Self {
         assert!(cursors.is_sorted_by(|a, b| a.partition + 1 == b.partition), "the partitions are not neighbours");
         Self { reader: reader.clone(), topic, times, cursors, added: None, rounds: 0 }
     }
@@ -72,12 +71,12 @@ impl RangeReader {
     pub fn end_with(&mut self, topic: &Topic) {
         self.add_partitions(topic);
         self.added = None;
-        for Cursor { partition, offsets, .. } in &mut self.cursors {
+        for PartitionCursor { partition, offsets, .. } in &mut self.cursors {
             offsets.end = offsets.end.min(topic.partition(*partition).map_or(0, Partition::stable_offset));
         }
     }
 
-    pub fn cursors(&self) -> &[Cursor] {
+    pub fn cursors(&self) -> &[PartitionCursor] {
         &self.cursors
     }
 
@@ -87,7 +86,7 @@ impl RangeReader {
             self.add_partitions(topic);
         }
         let open = Vec::from_iter(self.cursors.iter().filter(|cursor| !cursor.has_ended()));
-        let want = |cursor: &&Cursor| Want {
+        let want = |cursor: &&PartitionCursor| FetchPartition {
             topic: TopicRef::Id(self.topic),
             partition: cursor.partition,
             offset: cursor.next_offset,
@@ -97,15 +96,20 @@ impl RangeReader {
         // Each partition gets its turn at the front, where an oversized batch is let through.
         self.rounds += 1;
         wants.rotate_left(self.rounds % open.len().max(1));
-        Fetch { wants, max_bytes, min_bytes: 1, isolation: Isolation::Committed }
+        Fetch { partitions: wants, max_bytes, min_bytes: 1, isolation: Isolation::Committed }
     }
 
     /// Gives `sink` the range's records among `parts`, which answer `fetch`, and moves the cursors past them. What the
     /// sink or the budget had no room for comes again with the next fetch.
-    pub async fn read<S: Sink>(&mut self, fetch: &Fetch, parts: Vec<Result<Part, ReadError>>, sink: S) -> Round<S> {
+    pub async fn read<S: Sink>(
+        &mut self,
+        fetch: &Fetch,
+        parts: Vec<Result<FetchedPartition, ReadError>>,
+        sink: S,
+    ) -> Round<S> {
         let mut round = Round { sink, memory: None, is_caught_up: true, failure: None };
         let (mut chunks, mut ends) = (Vec::new(), Vec::new());
-        for (want, part) in fetch.wants.iter().zip(parts) {
+        for (want, part) in fetch.partitions.iter().zip(parts) {
             let cursor = self.cursor(want.partition);
             match part.and_then(|part| Ok((chunk_of(cursor, &part)?, part))) {
                 Ok((chunk, part)) => {
@@ -132,7 +136,7 @@ impl RangeReader {
         Round { sink, memory, is_caught_up: round.is_caught_up, failure: outcome.err().or(round.failure) }
     }
 
-    fn cursor(&mut self, partition: u32) -> &mut Cursor {
+    fn cursor(&mut self, partition: u32) -> &mut PartitionCursor {
         let first = self.cursors[0].partition;
         &mut self.cursors[(partition - first) as usize]
     }
@@ -140,11 +144,15 @@ impl RangeReader {
     fn add_partitions(&mut self, topic: &Topic) {
         let Some(offsets) = &self.added else { return };
         let added = self.cursors.len() as u32..topic.partition_count();
-        self.cursors.extend(added.map(|partition| Cursor { partition, next_offset: 0, offsets: offsets.clone() }));
+        self.cursors.extend(added.map(|partition| PartitionCursor {
+            partition,
+            next_offset: 0,
+            offsets: offsets.clone(),
+        }));
     }
 }
 
-fn chunk_of(cursor: &Cursor, part: &Part) -> Result<Chunk, ReadError> {
+fn chunk_of(cursor: &PartitionCursor, part: &FetchedPartition) -> Result<Chunk, ReadError> {
     let offsets = cursor.next_offset.max(cursor.offsets.start)..part.next_offset.min(cursor.offsets.end);
     let mut chunk = Chunk { partition: cursor.partition, offsets, batches: Default::default(), block: None };
     for batch in Batches(part.batches.to_bytes()) {

@@ -16,7 +16,7 @@ mod scan;
 mod step;
 
 pub use self::bounds::{Removed, Times};
-pub use self::follow::{Cursor, RangeReader, Round};
+pub use self::follow::{PartitionCursor, RangeReader, Round};
 pub(crate) use self::memory::Decompression;
 pub use self::memory::Memory;
 pub use self::scan::{Direction, Sink};

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use siltlog_manifest::state::Block;
+use siltlog_metadata::Block;
 use siltlog_segment::{BatchError, Placed, Record, RecordSummary};
 
 use super::Times;

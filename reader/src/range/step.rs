@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use siltlog_manifest::state::{Extent, Partition};
+use siltlog_metadata::{Extent, Partition};
 use siltlog_segment::BLOCK_BYTES;
 
 use super::scan::{Chunk, Scan};

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use siltlog_manifest::state::access::Denied;
+use siltlog_metadata::access::Denied;
 
 /// When this minute began, and its lines. There is one for the process, as there is one log.
 static WRITTEN: Mutex<Option<(Instant, BTreeSet<String>)>> = Mutex::new(None);

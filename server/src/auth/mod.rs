@@ -15,9 +15,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use siltlog_admin::scram;
-use siltlog_manifest::state::State;
-use siltlog_manifest::state::access::{Caller, Login, Mechanism, Rights, Verifier};
 use siltlog_manifest::{Arrival, Manifest, ManifestError};
+use siltlog_metadata::State;
+use siltlog_metadata::access::{Authorizer, Login, Mechanism, Principal, Verifier};
 use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -26,7 +26,7 @@ pub use self::tls::Tls;
 pub(crate) use self::tls::{PROVIDER, Socket};
 
 /// Checks logins, and gives the rights of those who are in.
-pub struct Gate {
+pub struct Authenticator {
     manifest: Manifest,
     needs_login: bool,
     throttle: Throttle,
@@ -65,13 +65,13 @@ struct Verdict {
 }
 
 /// For a stranger to get through TLS and the login.
-pub(crate) const LOGIN_PATIENCE: Duration = Duration::from_secs(15);
+pub(crate) const LOGIN_TIMEOUT: Duration = Duration::from_secs(15);
 /// A slow store must not keep out those who are already known.
-const HEAD_PATIENCE: Duration = Duration::from_secs(2);
+const HEAD_TIMEOUT: Duration = Duration::from_secs(2);
 /// Longer than any verdict takes.
 const FAILURE_DELAY: Duration = Duration::from_millis(250);
 
-impl Gate {
+impl Authenticator {
     pub fn start(manifest: Manifest, needs_login: bool) -> Self {
         let (changes, mut states) = (watch::Sender::new(()), manifest.subscribe());
         let (sender, mut revision) = (changes.clone(), manifest.snapshot().access().revision());
@@ -99,17 +99,17 @@ impl Gate {
     /// If what this node knows does not give enough, the bucket is asked: a right may just have been granted.
     pub(crate) async fn rights(
         &self,
-        caller: &Caller,
-        is_enough: impl FnOnce(&Rights) -> bool,
-    ) -> Result<Rights, ManifestError> {
-        match caller.rights(&self.manifest.snapshot()) {
+        caller: &Principal,
+        is_enough: impl FnOnce(&Authorizer) -> bool,
+    ) -> Result<Authorizer, ManifestError> {
+        match caller.authorizer(&self.manifest.snapshot()) {
             rights if rights.is_unlimited() || is_enough(&rights) => Ok(rights),
-            _ => Ok(caller.rights(&*self.manifest.sync().await?)),
+            _ => Ok(caller.authorizer(&*self.manifest.sync().await?)),
         }
     }
 
     /// Resolves once the caller's user has been deleted.
-    pub(crate) async fn revoked(&self, caller: &Caller) {
+    pub(crate) async fn revoked(&self, caller: &Principal) {
         let Some(login) = &caller.login else { return std::future::pending().await };
         let _ = self.changes.subscribe().wait_for(|()| login.find(&self.manifest.snapshot()).is_none()).await;
     }
@@ -233,7 +233,7 @@ impl Gate {
 
     /// Reads the head, and gives what a login that fails on the state that follows is to be told.
     async fn confirm(&self, arrival: Arrival, began_at: Instant) -> LoginError {
-        match timeout_at(began_at + HEAD_PATIENCE, self.manifest.sync_since(arrival)).await {
+        match timeout_at(began_at + HEAD_TIMEOUT, self.manifest.sync_since(arrival)).await {
             Ok(Ok(_)) => LoginError::Wrong,
             _ => LoginError::Unconfirmed,
         }
@@ -275,8 +275,8 @@ mod tests {
         let store = Bucket::default().client(1).store;
         let manifest = Manifest::open(store, ManifestOptions::new(Access::Create)).await.unwrap();
         let ann = UserEdit { verifiers: scram::verifiers(b"right", manifest.host()), ..UserEdit::default() };
-        Admin::new(manifest.clone(), TopicDefaults::default(), HEAD_PATIENCE).edit_user("ann", ann).await.unwrap();
-        let (gate, from) = (Arc::new(Gate::start(manifest, true)), IpAddr::from([10, 0, 0, 1]));
+        Admin::new(manifest.clone(), TopicDefaults::default(), HEAD_TIMEOUT).edit_user("ann", ann).await.unwrap();
+        let (gate, from) = (Arc::new(Authenticator::start(manifest, true)), IpAddr::from([10, 0, 0, 1]));
         let log_in = |password| gate.check_password(from, "ann", password);
         try_join_all((0..100).map(|_| log_in(b"right"))).await.unwrap();
 
@@ -290,12 +290,12 @@ mod tests {
     async fn a_repeated_password_is_no_new_guess_and_works_once_it_is_right() {
         let (bucket, options) = (Bucket::default(), ManifestOptions::new(Access::Create));
         let elsewhere = Manifest::open(bucket.client(1).store, options).await.unwrap();
-        let admin = Admin::new(elsewhere.clone(), TopicDefaults::default(), HEAD_PATIENCE);
+        let admin = Admin::new(elsewhere.clone(), TopicDefaults::default(), HEAD_TIMEOUT);
         let edit =
             |password| UserEdit { verifiers: scram::verifiers(password, elsewhere.host()), ..UserEdit::default() };
         admin.edit_user("ann", edit(b"right")).await.unwrap();
         let manifest = Manifest::open(bucket.client(2).store, options).await.unwrap();
-        let (gate, from) = (Arc::new(Gate::start(manifest, true)), IpAddr::from([10, 0, 0, 1]));
+        let (gate, from) = (Arc::new(Authenticator::start(manifest, true)), IpAddr::from([10, 0, 0, 1]));
         gate.check_password(from, "ann", b"right").await.unwrap();
 
         for name in ["ann", "nobody", "ann"] {

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use base64_simd::STANDARD;
 use siltlog_admin::scram;
-use siltlog_manifest::state::access::{Login, Mechanism, Verifier};
+use siltlog_metadata::access::{Login, Mechanism, Verifier};
 use tokio::time::Instant;
 
 use super::LoginError::{self, Malformed};
 use super::throttle::Attempt;
-use super::{Gate, audit};
+use super::{Authenticator, audit};
 
 /// What is expected of the client next.
 pub(crate) enum Exchange {
@@ -47,7 +47,7 @@ impl Exchange {
     /// Also returns what to send back.
     pub async fn step(
         self,
-        gate: &Arc<Gate>,
+        gate: &Arc<Authenticator>,
         from: IpAddr,
         client_id: &str,
         token: &[u8],

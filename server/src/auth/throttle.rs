@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use siltlog_admin::scram;
-use siltlog_manifest::state::access::{Mechanism, Verifier};
+use siltlog_metadata::access::{Mechanism, Verifier};
 use siltlog_store::Host;
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;

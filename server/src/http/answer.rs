@@ -16,7 +16,7 @@ use super::{Door, LIGHT_BYTES};
 pub(super) struct Outbox(Budget);
 
 /// Room for an answer. A request that changes something takes it first, since afterwards it cannot be told to come again.
-pub(super) struct Berth(Option<Grant>);
+pub(super) struct ResponsePermit(Option<Grant>);
 
 /// Holds its room until the socket has taken the last of it.
 struct Lodged {
@@ -38,13 +38,15 @@ impl Outbox {
         Self(Budget::new(total_bytes))
     }
 
-    pub async fn reserve(&self, size_bytes: usize) -> Result<Berth, Problem> {
+    pub async fn reserve(&self, size_bytes: usize) -> Result<ResponsePermit, Problem> {
         if size_bytes < LIGHT_BYTES {
-            return Ok(Berth(None));
+            return Ok(ResponsePermit(None));
         }
         // However large, one answer leaves room for others.
         let memory = tokio::time::timeout(PATIENCE, self.0.take(size_bytes.min(self.0.total_bytes() / 4))).await;
-        Ok(Berth(Some(memory.map_err(|_| Code::Overloaded.because("too many answers are waiting to be read"))?)))
+        Ok(ResponsePermit(Some(
+            memory.map_err(|_| Code::Overloaded.because("too many answers are waiting to be read"))?,
+        )))
     }
 
     pub async fn lodge(&self, bytes: Vec<u8>) -> Result<Bytes, Problem> {
@@ -52,7 +54,7 @@ impl Outbox {
     }
 }
 
-impl Berth {
+impl ResponsePermit {
     pub fn fill(self, bytes: Vec<u8>) -> Bytes {
         Bytes::from_owner(Lodged { bytes, _memory: self.0 })
     }

@@ -20,7 +20,7 @@ use tokio_util::io::InspectReader;
 
 use super::Door;
 use super::problem::{Code, Problem};
-use crate::auth::{LOGIN_PATIENCE, Socket, Tls, audit};
+use crate::auth::{LOGIN_TIMEOUT, Socket, Tls, audit};
 use crate::source::Source;
 
 /// What a connection's requests share.
@@ -49,7 +49,7 @@ pub(super) async fn serve(door: Arc<Door>, socket: TcpStream, from: SocketAddr, 
     // An answer that nobody reads would hold its memory for ever.
     #[cfg(target_os = "linux")]
     let _ = socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(crate::stall::WRITE_STALL));
-    let (stop, deadline) = (&door.stop, Instant::now() + LOGIN_PATIENCE);
+    let (stop, deadline) = (&door.stop, Instant::now() + LOGIN_TIMEOUT);
     let Some(Ok(Some(mut socket))) = stop.run_until_cancelled(timeout_at(deadline, open(&door, socket))).await else {
         return;
     };
@@ -59,7 +59,7 @@ pub(super) async fn serve(door: Arc<Door>, socket: TcpStream, from: SocketAddr, 
         request.extensions_mut().insert(passed.clone());
         router.call(request)
     });
-    let is_stranger = || door.node.gate.needs_login() && !shared.is_known.load(Relaxed);
+    let is_stranger = || door.node.authenticator.needs_login() && !shared.is_known.load(Relaxed);
     let (wordy, mut heard_bytes) = (Notify::new(), 0);
     let hear = |bytes: &[u8]| {
         heard_bytes += bytes.len();
@@ -70,7 +70,7 @@ pub(super) async fn serve(door: Arc<Door>, socket: TcpStream, from: SocketAddr, 
     let finds_no_room = async {
         wordy.notified().await;
         if let Ok(turn) = door.wordy_strangers.try_acquire() {
-            sleep(LOGIN_PATIENCE + LAST_CALL).await;
+            sleep(LOGIN_TIMEOUT + LAST_CALL).await;
             drop(turn);
             std::future::pending().await
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use siltlog_admin::GroupReport;
-use siltlog_manifest::Slot;
+use siltlog_metadata::Slot;
 use siltlog_reader::ReadError;
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;

@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use siltlog_manifest::state::{State, Topic};
-use siltlog_manifest::{Slot, TopicId};
+use siltlog_metadata::{Slot, State, Topic, TopicId};
 use siltlog_reader::CacheCounts;
 
 use crate::Node;

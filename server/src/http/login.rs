@@ -10,7 +10,7 @@ use axum::http::{HeaderMap, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use base64_simd::STANDARD;
-use siltlog_manifest::state::access::{Caller, Denied, Login, Operation, Resource, Rights};
+use siltlog_metadata::access::{AclOperation, Authorizer, Denied, Login, Principal, Resource};
 
 use super::Door;
 use super::connection::Connection;
@@ -18,9 +18,9 @@ use super::problem::{Code, Problem};
 use crate::auth::LoginError;
 
 #[derive(Clone)]
-pub(super) struct Visitor {
+pub(super) struct AuthContext {
     door: Arc<Door>,
-    caller: Caller,
+    caller: Principal,
 }
 
 /// For probes, which have no login.
@@ -35,12 +35,12 @@ pub(super) async fn log_in(
     next: Next,
 ) -> Result<Response, Problem> {
     if !OPEN_PATHS.contains(&request.uri().path()) {
-        let login = match door.node.gate.needs_login() {
+        let login = match door.node.authenticator.needs_login() {
             true => Some(check(&door, &connection, request.headers()).await?),
             false => None,
         };
         connection.is_known.store(true, Relaxed);
-        request.extensions_mut().insert(Caller { login, address: connection.address });
+        request.extensions_mut().insert(Principal { login, address: connection.address });
     }
     Ok(next.run(request).await)
 }
@@ -53,14 +53,16 @@ async fn check(door: &Door, connection: &Connection, headers: &HeaderMap) -> Res
     });
     let pair = decoded.as_deref().and_then(|decoded| str::from_utf8(decoded).ok()?.split_once(':'));
     let (user, password) = pair.ok_or_else(|| Code::LoginNeeded.because("log in with Basic, as curl's --user does"))?;
-    door.node.gate.check_password(connection.address, user, password.as_bytes()).await.map_err(|error| match error {
-        LoginError::Throttled => Code::Overloaded.because(error),
-        LoginError::Unconfirmed => Code::Unavailable.because(error),
-        _ => Code::LoginNeeded.because(error),
+    door.node.authenticator.check_password(connection.address, user, password.as_bytes()).await.map_err(|error| {
+        match error {
+            LoginError::Throttled => Code::Overloaded.because(error),
+            LoginError::Unconfirmed => Code::Unavailable.because(error),
+            _ => Code::LoginNeeded.because(error),
+        }
     })
 }
 
-impl FromRequestParts<Arc<Door>> for Visitor {
+impl FromRequestParts<Arc<Door>> for AuthContext {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, door: &Arc<Door>) -> Result<Self, Problem> {
@@ -69,8 +71,8 @@ impl FromRequestParts<Arc<Door>> for Visitor {
     }
 }
 
-impl Visitor {
-    pub async fn check(&self, operation: Operation, on: Resource<'_>) -> Result<(), Problem> {
+impl AuthContext {
+    pub async fn check(&self, operation: AclOperation, on: Resource<'_>) -> Result<(), Problem> {
         self.require(|rights| rights.check(operation, on)).await
     }
 
@@ -79,11 +81,11 @@ impl Visitor {
     }
 
     /// A denial comes from the head, since the right may just have been granted.
-    async fn require(&self, check: impl Fn(&Rights) -> Result<(), Denied>) -> Result<(), Problem> {
+    async fn require(&self, check: impl Fn(&Authorizer) -> Result<(), Denied>) -> Result<(), Problem> {
         if check(&self.rights()).is_ok() {
             return Ok(());
         }
-        Ok(check(&self.caller.rights(&*self.door.head().await?))?)
+        Ok(check(&self.caller.authorizer(&*self.door.head().await?))?)
     }
 
     pub fn name(&self) -> Option<&str> {
@@ -91,7 +93,7 @@ impl Visitor {
     }
 
     /// As far as this node knows. They narrow a listing, which follows a read of the head.
-    pub fn rights(&self) -> Rights {
-        self.caller.rights(&self.door.node.manifest.snapshot())
+    pub fn rights(&self) -> Authorizer {
+        self.caller.authorizer(&self.door.node.manifest.snapshot())
     }
 }

@@ -25,7 +25,7 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum::{Router, middleware};
 use futures_util::FutureExt;
-use siltlog_manifest::state::{self, Member};
+use siltlog_metadata::{self, NodeInfo};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -38,7 +38,7 @@ use self::problem::{Code, Problem};
 use self::storage::StorageWatch;
 pub use self::waiting::answer_while_waiting;
 use crate::Node;
-use crate::porter::Porter;
+use crate::porter::Acceptor;
 
 #[derive(Debug, Clone)]
 pub struct HttpOptions {
@@ -73,8 +73,8 @@ struct Door {
 }
 
 /// For memory or a turn, after which a request is told to come again.
-const ROOM_PATIENCE: Duration = Duration::from_secs(10);
-const SYNC_PATIENCE: Duration = Duration::from_secs(10);
+const ROOM_TIMEOUT: Duration = Duration::from_secs(10);
+const SYNC_TIMEOUT: Duration = Duration::from_secs(10);
 /// Connections past a limit that are being told so. Any more are only closed.
 const MAX_REFUSING: usize = 64;
 /// Work on less than this is done sooner than it is handed to another thread.
@@ -85,7 +85,7 @@ pub async fn serve(listener: TcpListener, node: Node, options: HttpOptions, stop
     let door = Door::new(node, options, stop.clone());
     let (router, tasks, sampled) = (router(door.clone()), TaskTracker::new(), door.clone());
     tasks.spawn(stop.clone().run_until_cancelled_owned(async move { sampled.history.keep(&sampled.node).await }));
-    let (mut porter, refusing) = (Porter::new(listener, "HTTP", &door.node), Arc::new(Semaphore::new(MAX_REFUSING)));
+    let (mut porter, refusing) = (Acceptor::new(listener, "HTTP", &door.node), Arc::new(Semaphore::new(MAX_REFUSING)));
     while let Some((socket, from, seat)) = stop.run_until_cancelled(porter.next()).await {
         let (door, router) = (door.clone(), router.clone());
         match (seat, refusing.clone().try_acquire_owned()) {
@@ -100,7 +100,7 @@ pub async fn serve(listener: TcpListener, node: Node, options: HttpOptions, stop
 }
 
 fn router(door: Arc<Door>) -> Router {
-    openapi::with_document(api::routes(), door.node.gate.needs_login())
+    openapi::with_document(api::routes(), door.node.authenticator.needs_login())
         .merge(console::routes())
         .layer(middleware::map_response(problem::dress))
         .layer(from_fn_with_state(door.clone(), login::log_in))
@@ -139,8 +139,8 @@ impl Door {
     }
 
     /// A state that holds everything committed before this call.
-    async fn head(&self) -> Result<Arc<state::State>, Problem> {
-        let synced = tokio::time::timeout(SYNC_PATIENCE, self.node.manifest.sync()).await;
+    async fn head(&self) -> Result<Arc<siltlog_metadata::State>, Problem> {
+        let synced = tokio::time::timeout(SYNC_TIMEOUT, self.node.manifest.sync()).await;
         let synced = synced.map_err(|_| Code::Unavailable.because("the store does not answer"))?;
         synced.map_err(|error| Code::Unavailable.because(error))
     }
@@ -152,7 +152,7 @@ impl Door {
     fn check_writer(&self) -> Result<(), Problem> {
         match self.node.me.is_writer {
             true => Ok(()),
-            false => Err(Code::NotAWriter.because(self.node.not_a_writer("send this to", Member::http_address))),
+            false => Err(Code::NotAWriter.because(self.node.not_a_writer("send this to", NodeInfo::http_address))),
         }
     }
 
@@ -168,6 +168,6 @@ impl Door {
 
 /// Waits for memory or a turn.
 async fn room<T>(wait: impl Future<Output = T>) -> Result<T, Problem> {
-    let room = tokio::time::timeout(ROOM_PATIENCE, wait).await;
+    let room = tokio::time::timeout(ROOM_TIMEOUT, wait).await;
     room.map_err(|_| Code::Overloaded.because("this node has as much in hand as its memory allows, and did nothing"))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use siltlog_admin::{Cost, Prices, with_steady_index};
-use siltlog_manifest::state::State;
+use siltlog_metadata::State;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 

@@ -11,8 +11,8 @@ use std::time::Duration;
 use kafka_protocol::messages::BrokerId;
 use kafka_protocol::protocol::StrBytes;
 use siltlog_manifest::Manifest;
-use siltlog_manifest::state::groups::affinity;
-use siltlog_manifest::state::{Member, State, Topic};
+use siltlog_metadata::groups::affinity;
+use siltlog_metadata::{NodeInfo, State, Topic};
 use tokio::time::{Instant, sleep};
 
 use super::Door;
@@ -56,14 +56,14 @@ impl Brokers {
     pub fn new(door: &Door, local: IpAddr, has_lanes: bool) -> Self {
         let me = &door.node.me;
         let (mut servers, state) = (shown_servers(&door.node.manifest), door.node.manifest.snapshot());
-        let is_inside = |server: &Member| server.kafka_host.parse().is_ok_and(|host: IpAddr| host.is_loopback());
-        let is_visible = |server: &Member| server.id == me.id || local.is_loopback() || !is_inside(server);
+        let is_inside = |server: &NodeInfo| server.kafka_host.parse().is_ok_and(|host: IpAddr| host.is_loopback());
+        let is_visible = |server: &NodeInfo| server.id == me.id || local.is_loopback() || !is_inside(server);
         servers.retain(|server| is_visible(server));
         let mut fellows = placement::fellows(&servers, me.is_writer);
         if fellows.is_empty() {
             fellows.push(me.clone());
         }
-        let broker = |server: &Member| {
+        let broker = |server: &NodeInfo| {
             let host = match server.id == me.id {
                 true => door.options.advertised_host.clone(),
                 false => Some(server.kafka_host.clone()).filter(|host| !host.is_empty()),
@@ -76,7 +76,7 @@ impl Brokers {
             }
         };
         let nearest = fellows.iter().position(|server| server.id == me.id).unwrap_or(0);
-        let is_listed = |writer: &Member| fellows.iter().any(|fellow| fellow.broker_id == writer.broker_id);
+        let is_listed = |writer: &NodeInfo| fellows.iter().any(|fellow| fellow.broker_id == writer.broker_id);
         let beyond = state.writers().filter(|writer| me.is_writer && is_visible(writer) && !is_listed(writer));
         let beyond = beyond.filter(|writer| door.node.manifest.shares_store_with(writer));
         let beyond = beyond.map(|writer| broker(writer)).collect();
@@ -131,7 +131,7 @@ impl Brokers {
 
 /// The servers that Metadata may name. librdkafka hangs up on a node that leaves Metadata, and resends what a writer that
 /// was only paused will still store, so a lost writer stays for a while.
-pub(super) fn shown_servers(manifest: &Manifest) -> Vec<Arc<Member>> {
+pub(super) fn shown_servers(manifest: &Manifest) -> Vec<Arc<NodeInfo>> {
     [manifest.servers(), manifest.recently_lost_writers()].concat()
 }
 

@@ -4,8 +4,8 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::protocol::StrBytes;
 use siltlog_admin::AdminError;
 use siltlog_groups::GroupError;
-use siltlog_manifest::state::TopicRef;
-use siltlog_manifest::state::access::{Denied, Kind};
+use siltlog_metadata::TopicRef;
+use siltlog_metadata::access::{Denied, ResourceType};
 use siltlog_reader::ReadError;
 use siltlog_segment::{BatchError, LEADER_EPOCH};
 use siltlog_writer::{AppendError, TransactionError};
@@ -72,10 +72,10 @@ pub(super) fn of_read(error: &ReadError) -> Code {
 pub(super) fn of_denial(denied: &Denied) -> Code {
     crate::auth::audit::denial(denied);
     match denied.kind {
-        Kind::Topic => Code::TopicAuthorizationFailed,
-        Kind::Group => Code::GroupAuthorizationFailed,
-        Kind::Cluster => Code::ClusterAuthorizationFailed,
-        Kind::TransactionalId => Code::TransactionalIdAuthorizationFailed,
+        ResourceType::Topic => Code::TopicAuthorizationFailed,
+        ResourceType::Group => Code::GroupAuthorizationFailed,
+        ResourceType::Cluster => Code::ClusterAuthorizationFailed,
+        ResourceType::TransactionalId => Code::TransactionalIdAuthorizationFailed,
     }
 }
 

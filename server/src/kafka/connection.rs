@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use super::Door;
 use super::api::{self, Client, Reply};
 use super::requests::{self, Job, Requests};
-use crate::auth::LOGIN_PATIENCE;
+use crate::auth::LOGIN_TIMEOUT;
 use crate::stall;
 
 /// Answers that are ready together go out together, up to about this size.
@@ -31,7 +31,7 @@ const LINGER: Duration = Duration::from_millis(500);
 pub(super) async fn serve(door: Arc<Door>, mut socket: TcpStream, peer: SocketAddr, closing: CancellationToken) {
     let Ok(local) = socket.local_addr() else { return };
     let client = Arc::new(Client::new(door.clone(), local, peer, closing.clone()));
-    let deadline = Instant::now() + LOGIN_PATIENCE;
+    let deadline = Instant::now() + LOGIN_TIMEOUT;
     let Some(tls) = &door.node.tls else {
         let (input, output) = socket.split();
         return converse(&client, input, output, deadline).await;
@@ -52,7 +52,7 @@ async fn before_login<T>(
     deadline: Instant,
     step: impl Future<Output = anyhow::Result<T>>,
 ) -> anyhow::Result<Option<T>> {
-    let late = |_| anyhow!("it did not get through TLS and its login in {} s", LOGIN_PATIENCE.as_secs());
+    let late = |_| anyhow!("it did not get through TLS and its login in {} s", LOGIN_TIMEOUT.as_secs());
     timeout_at(deadline, client.closing.run_until_cancelled(step)).await.map_err(late)?.transpose()
 }
 
@@ -65,7 +65,7 @@ pub(super) async fn converse(
     let mut input = BufReader::with_capacity(16 << 10, input);
     let (answering, open) = client.door.shutdown.register();
     let tracker = client.node().producers.track();
-    let is_admitted = !client.node().gate.needs_login() || {
+    let is_admitted = !client.node().authenticator.needs_login() || {
         let login = Box::pin(api::log_in(client, &mut input, &mut output));
         before_login(client, login_deadline, login).await.inspect_err(|error| report(client.peer, error)).ok()
             == Some(Some(true))
@@ -116,7 +116,7 @@ async fn serve_requests(client: &Arc<Client>, requests: Requests, output: &mut (
                 is_interrupted = true;
                 Ok(())
             }
-            () = client.node().gate.revoked(client.caller()) => Err(anyhow!("its user has been deleted")),
+            () = client.node().authenticator.revoked(client.caller()) => Err(anyhow!("its user has been deleted")),
             outcome = requests::start(client, requests, jobs) => outcome,
         };
         closing.cancel();

@@ -13,14 +13,14 @@ use super::guard::Shape;
 use super::table::Api;
 use super::{Door, KafkaOptions, connection};
 use crate::Node;
-use crate::auth::LOGIN_PATIENCE;
+use crate::auth::LOGIN_TIMEOUT;
 
 /// Serves one connection, and gives all that it was sent.
 pub async fn converse(node: Node, input: impl AsyncRead + Unpin) -> Vec<u8> {
     let door = Door::new(node, KafkaOptions { advertised_host: None, auto_create: true }, CancellationToken::new());
     let (address, mut output) = (SocketAddr::from((Ipv4Addr::LOCALHOST, 0)), Vec::new());
     let client = Client::new(Arc::new(door), address, address, CancellationToken::new());
-    connection::converse(&Arc::new(client), input, &mut output, Instant::now() + LOGIN_PATIENCE).await;
+    connection::converse(&Arc::new(client), input, &mut output, Instant::now() + LOGIN_TIMEOUT).await;
     output
 }
 

@@ -25,10 +25,10 @@ pub(crate) use self::api::{answer_relayed, submit_relayed};
 pub use self::brokers::{MAX_LANES, broker_id};
 pub use self::handover::ProducerConnections;
 pub(crate) use self::handover::answer_handover;
-use self::pulse::Pulse;
+use self::pulse::PauseDetector;
 use self::shutdown::Shutdown;
 use crate::Node;
-use crate::porter::Porter;
+use crate::porter::Acceptor;
 
 #[derive(Debug, Clone)]
 pub struct KafkaOptions {
@@ -40,7 +40,7 @@ pub struct KafkaOptions {
 struct Door {
     node: Node,
     options: KafkaOptions,
-    pulse: Pulse,
+    pulse: PauseDetector,
     stuck_producers: api::StuckProducers,
     shutdown: Shutdown,
 }
@@ -48,7 +48,7 @@ struct Door {
 impl Door {
     fn new(node: Node, options: KafkaOptions, stop: CancellationToken) -> Self {
         Self {
-            pulse: Pulse::new(&node.manifest),
+            pulse: PauseDetector::new(&node.manifest),
             shutdown: Shutdown::new(stop),
             node,
             options,
@@ -70,7 +70,7 @@ pub async fn serve(
     let connections = TaskTracker::new();
     let (beating, until) = (door.clone(), stop.clone());
     connections.spawn(until.run_until_cancelled_owned(async move { beating.pulse.beat(&beating.node.manifest).await }));
-    let mut porter = Porter::new(listener, "Kafka", &door.node);
+    let mut porter = Acceptor::new(listener, "Kafka", &door.node);
     while let Some((socket, peer, seat)) = stop.run_until_cancelled(porter.next()).await {
         // The protocol has no way to say why a connection is refused.
         if let Ok(seat) = seat {

@@ -21,7 +21,7 @@ use super::Door;
 use super::api::{Call, Client, Produce, Reply, Turn};
 use super::frame::{self, Frame};
 use super::handover::Tracker;
-use super::pulse::Horizon;
+use super::pulse::ArrivalBound;
 use crate::stall::STALL_WHEN_WANTED;
 
 /// An answer in the making; `None` if the request gets none.
@@ -170,7 +170,7 @@ async fn start_each(
 async fn next_frame(
     door: &Door,
     input: &mut BufReader<impl AsyncRead + Unpin>,
-    horizon: &mut Horizon,
+    horizon: &mut ArrivalBound,
     tracker: &Tracker,
 ) -> Result<Option<Frame>> {
     // Unconstrained, or a task that has only used up its turn would seem to have found nothing.

@@ -132,8 +132,8 @@ impl Traffic {
     }
 
     pub fn fetched(&self, fetched: &Fetched) {
-        let size_bytes: usize = fetched.parts.iter().flatten().map(|part| part.batches.len()).sum();
-        self.fetches.count(fetched.parts.iter().all(Result::is_ok));
+        let size_bytes: usize = fetched.partitions.iter().flatten().map(|part| part.batches.len()).sum();
+        self.fetches.count(fetched.partitions.iter().all(Result::is_ok));
         if size_bytes > 0 {
             self.fetched_bytes.inc_by(size_bytes as u64);
             self.fetch_seconds.observe(fetched.began_at.elapsed().as_secs_f64());

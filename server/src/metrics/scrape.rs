@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 
 use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, TextEncoder};
 use siltlog_admin::{GroupReport, fresh_bytes};
-use siltlog_manifest::state::access::Operation::Describe;
-use siltlog_manifest::state::access::{Resource, Rights};
-use siltlog_manifest::state::{State, Topic};
+use siltlog_metadata::access::AclOperation::Describe;
+use siltlog_metadata::access::{Authorizer, Resource};
+use siltlog_metadata::{State, Topic};
 use siltlog_store::RequestKind;
 use siltlog_writer::MAX_UNSEALED_EXTENTS;
 
@@ -16,13 +16,13 @@ use crate::auth::Tls;
 
 struct Page {
     registry: Registry,
-    rights: Rights,
+    rights: Authorizer,
     max_partitions: usize,
     left_out: GaugeVec,
 }
 
 /// Prometheus's text format. `groups` are `None` if they could not be reported on.
-pub(crate) fn scrape(node: &Node, rights: Rights, groups: Option<&[GroupReport]>, max_partitions: usize) -> String {
+pub(crate) fn scrape(node: &Node, rights: Authorizer, groups: Option<&[GroupReport]>, max_partitions: usize) -> String {
     let registry = Registry::new();
     let help = "Partitions that have no series because of --metrics-partitions.";
     let left_out = gauges(&registry, "partitions_left_out", help, &["of"]);
@@ -60,7 +60,7 @@ impl Page {
         if let Some(time) = node.tls.as_ref().and_then(Tls::expires_at) {
             self.gauge("certificate_expiry_timestamp_seconds", "Of the certificate that it serves.", time as f64);
         }
-        let logins = node.gate.logins();
+        let logins = node.authenticator.logins();
         self.counter("logins_failed_total", "Logins with a wrong name or password.", logins.failed);
         self.counter(
             "logins_throttled_total",

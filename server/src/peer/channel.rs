@@ -7,14 +7,14 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use siltlog_manifest::state::Member;
-use siltlog_manifest::{Network, NodeId, PeerError};
+use siltlog_manifest::{Network, PeerError};
+use siltlog_metadata::{NodeId, NodeInfo};
 use siltlog_segment::Rope;
 use siltlog_store::Host;
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
-use super::{Desk, IDLE, Secret, framed, handshake, read, tls};
+use super::{IDLE, PeerApi, Secret, framed, handshake, read, tls};
 use crate::auth::Socket;
 use crate::stall;
 
@@ -43,8 +43,8 @@ impl Channel {
     pub(super) async fn exchange(
         &self,
         used: Option<Socket>,
-        to: &Member,
-        desk: Desk,
+        to: &NodeInfo,
+        desk: PeerApi,
         message: Bytes,
     ) -> Result<(Socket, Bytes), PeerError> {
         if let Some(socket) = used
@@ -56,7 +56,7 @@ impl Channel {
     }
 
     /// The call arrives at most once, since a second answer could differ.
-    pub(super) async fn errand(&self, to: &Member, desk: Desk, message: Bytes) -> Result<Bytes, PeerError> {
+    pub(super) async fn errand(&self, to: &NodeInfo, desk: PeerApi, message: Bytes) -> Result<Bytes, PeerError> {
         let socket = match self.take_idle(to.id) {
             Some(socket) => socket,
             None => self.connect(to).await?,
@@ -65,7 +65,7 @@ impl Channel {
     }
 
     /// As [`Self::exchange`], over an idle connection if there is one.
-    pub(super) async fn ask(&self, to: &Member, desk: Desk, message: Bytes) -> Result<Bytes, PeerError> {
+    pub(super) async fn ask(&self, to: &NodeInfo, desk: PeerApi, message: Bytes) -> Result<Bytes, PeerError> {
         let answered = self.exchange(self.take_idle(to.id), to, desk, message).await?;
         Ok(self.keep_idle(to.id, answered))
     }
@@ -81,7 +81,7 @@ impl Channel {
         answer
     }
 
-    async fn connect(&self, to: &Member) -> Result<Socket, PeerError> {
+    async fn connect(&self, to: &NodeInfo) -> Result<Socket, PeerError> {
         let is_loopback = to.peer_address.parse().is_ok_and(|address: SocketAddr| address.ip().is_loopback());
         let Some(secret) = self.secret().filter(|_| !to.peer_address.is_empty()) else {
             return Err(PeerError::Foreign("nodes with --auth talk to each other only with --peer-secret-file".into()));
@@ -101,13 +101,13 @@ impl Channel {
 }
 
 impl Network for Channel {
-    fn call(&self, to: &Member, message: Bytes) -> BoxFuture<'static, Result<Bytes, PeerError>> {
+    fn call(&self, to: &NodeInfo, message: Bytes) -> BoxFuture<'static, Result<Bytes, PeerError>> {
         let (channel, to) = (self.clone(), to.clone());
-        async move { channel.ask(&to, Desk::Manifest, message).await }.boxed()
+        async move { channel.ask(&to, PeerApi::Manifest, message).await }.boxed()
     }
 }
 
-async fn call_over(mut socket: Socket, desk: Desk, message: Bytes) -> Result<(Socket, Bytes), PeerError> {
+async fn call_over(mut socket: Socket, desk: PeerApi, message: Bytes) -> Result<(Socket, Bytes), PeerError> {
     let mut call = Rope::default();
     call.push(message);
     let lost = |error: anyhow::Error| PeerError::Lost(error.to_string());

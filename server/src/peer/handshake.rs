@@ -5,7 +5,8 @@
 use anyhow::{Result, ensure};
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
-use siltlog_manifest::{NodeId, PeerError};
+use siltlog_manifest::PeerError;
+use siltlog_metadata::NodeId;
 use siltlog_store::Host;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 

@@ -13,7 +13,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use bytes::{BufMut, Bytes};
 use siltlog_manifest::PeerError;
-use siltlog_manifest::state::Member;
+use siltlog_metadata::NodeInfo;
 use siltlog_reader::ReadAhead;
 use siltlog_segment::Rope;
 use tokio::io::AsyncReadExt;
@@ -27,12 +27,12 @@ pub(crate) use self::status::{NodeStatus, Storage};
 pub use self::status::{Statuses, report_for_ever, report_stopped};
 use crate::auth::Socket;
 use crate::kafka::{answer_handover, answer_relayed, submit_relayed};
-use crate::porter::Porter;
+use crate::porter::Acceptor;
 use crate::{Node, stall};
 
 /// Whom a call is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Desk {
+pub(crate) enum PeerApi {
     Manifest = 1,
     Reader = 2,
     Groups = 3,
@@ -43,12 +43,12 @@ pub(crate) enum Desk {
 
 /// Above the largest answer to a fetch.
 const MAX_MESSAGE_BYTES: usize = 256 << 20;
-const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(5);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 const IDLE: Duration = Duration::from_secs(120);
 
 /// Serves until it is dropped.
 pub async fn serve(listener: TcpListener, node: Node) {
-    let mut porter = Porter::new(listener, "peer", &node);
+    let mut porter = Acceptor::new(listener, "peer", &node);
     loop {
         let (socket, address, Ok(seat)) = porter.next().await else { continue };
         let node = node.clone();
@@ -62,7 +62,7 @@ pub async fn serve(listener: TcpListener, node: Node) {
 }
 
 /// Brings a request about a group or a transaction to a writer, unless that is listed only because this store is a copy.
-pub(crate) async fn forward(node: &Node, to: &Member, desk: Desk, message: Bytes) -> Result<Bytes, PeerError> {
+pub(crate) async fn forward(node: &Node, to: &NodeInfo, desk: PeerApi, message: Bytes) -> Result<Bytes, PeerError> {
     node.manifest.confirm_same_store(to).await?;
     node.channel.errand(to, desk, message).await
 }
@@ -77,22 +77,29 @@ async fn greet(socket: TcpStream, node: &Node) -> Result<Socket> {
 }
 
 async fn converse(socket: TcpStream, node: &Node) -> Result<()> {
-    let mut socket = timeout(HANDSHAKE_PATIENCE, greet(socket, node)).await??;
+    let mut socket = timeout(HANDSHAKE_TIMEOUT, greet(socket, node)).await??;
     let mut ahead = ReadAhead::default();
     loop {
         match timeout(IDLE, read(&mut socket)).await?? {
-            (desk @ (Desk::Manifest | Desk::Groups | Desk::Transactions | Desk::Handover | Desk::Status), message) => {
+            (
+                desk @ (PeerApi::Manifest
+                | PeerApi::Groups
+                | PeerApi::Transactions
+                | PeerApi::Handover
+                | PeerApi::Status),
+                message,
+            ) => {
                 let mut answer = Rope::default();
                 answer.push(match desk {
-                    Desk::Groups => answer_relayed(node, message).await?,
-                    Desk::Transactions => submit_relayed(node, message).await?,
-                    Desk::Handover => answer_handover(node, message).await?,
-                    Desk::Status => status::answer(node, message)?,
+                    PeerApi::Groups => answer_relayed(node, message).await?,
+                    PeerApi::Transactions => submit_relayed(node, message).await?,
+                    PeerApi::Handover => answer_handover(node, message).await?,
+                    PeerApi::Status => status::answer(node, message)?,
                     _ => node.manifest.answer(message).await,
                 });
                 stall::write(&mut socket, framed(desk, answer), None).await?;
             }
-            (desk @ Desk::Reader, message) => {
+            (desk @ PeerApi::Reader, message) => {
                 let (answer, memory) = relay::answer(node, message, &mut ahead).await?;
                 stall::write(&mut socket, framed(desk, answer), Some(&memory)).await?;
             }
@@ -100,7 +107,7 @@ async fn converse(socket: TcpStream, node: &Node) -> Result<()> {
     }
 }
 
-fn framed(desk: Desk, message: Rope) -> Rope {
+fn framed(desk: PeerApi, message: Rope) -> Rope {
     let mut frame = Rope::default();
     frame.push_slice(&[desk as u8]);
     frame.push_slice(&(message.len() as u32).to_be_bytes());
@@ -108,14 +115,20 @@ fn framed(desk: Desk, message: Rope) -> Rope {
     frame
 }
 
-async fn read(socket: &mut Socket) -> Result<(Desk, Bytes)> {
+async fn read(socket: &mut Socket) -> Result<(PeerApi, Bytes)> {
     let mut header = [0; 5];
     socket.read_exact(&mut header).await?;
     let [desk, size @ ..] = header;
-    let Some(desk) = [Desk::Manifest, Desk::Reader, Desk::Groups, Desk::Transactions, Desk::Handover, Desk::Status]
-        .into_iter()
-        .find(|known| *known as u8 == desk)
-    else {
+    let Some(desk) = [
+        PeerApi::Manifest,
+        PeerApi::Reader,
+        PeerApi::Groups,
+        PeerApi::Transactions,
+        PeerApi::Handover,
+        PeerApi::Status,
+    ]
+    .into_iter()
+    .find(|known| *known as u8 == desk) else {
         bail!("it sent an unknown kind of message");
     };
     let size_bytes = u32::from_be_bytes(size) as usize;

@@ -9,21 +9,20 @@ use anyhow::Result;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use prost::Message;
-use siltlog_manifest::state::{Abort, Member, State, TopicRef};
-use siltlog_manifest::{NodeId, Slot, TopicId};
-use siltlog_reader::{Aborted, Fetch, Fetched, Isolation, Part, ReadAhead, Share, Shares, Want};
+use siltlog_metadata::{Abort, NodeId, NodeInfo, Slot, State, TopicId, TopicRef};
+use siltlog_reader::{Aborted, Fetch, FetchPartition, Fetched, FetchedPartition, Isolation, ReadAhead, Share, Shares};
 use siltlog_segment::Rope;
 use siltlog_store::Grant;
 use tokio::time::{Instant, timeout};
 
-use super::Desk;
+use super::PeerApi;
 use crate::auth::Socket;
 use crate::{Node, placement};
 
 /// For one consumer. It has its own connection to each reader, which reads ahead for that connection.
 #[derive(Default)]
 pub(crate) struct Relay {
-    readers: Vec<Arc<Member>>,
+    readers: Vec<Arc<NodeInfo>>,
     connections: BTreeMap<NodeId, Socket>,
     places: BTreeMap<TopicId, Vec<usize>>,
 }
@@ -72,9 +71,9 @@ struct Label {
     ends_vacant: bool,
 }
 
-const READER_PATIENCE: Duration = Duration::from_secs(5);
+const READER_TIMEOUT: Duration = Duration::from_secs(5);
 /// For the commit that the writer has seen to reach the reader by itself.
-const FEED_PATIENCE: Duration = Duration::from_millis(100);
+const FEED_TIMEOUT: Duration = Duration::from_millis(100);
 
 impl Relay {
     /// As [`siltlog_reader::Reader::fetch`].
@@ -100,11 +99,11 @@ impl Relay {
         self.meet(Some(placement::readers(&node.manifest.servers())).filter(|readers| !readers.is_empty())?);
         let mut orders = vec![Vec::new(); self.readers.len()];
         let mut parts = Vec::with_capacity(shares.len());
-        for (at, (want, share)) in fetch.wants.iter().zip(shares).enumerate() {
+        for (at, (want, share)) in fetch.partitions.iter().zip(shares).enumerate() {
             parts.push(match share {
                 Share::Nothing(part) => Some(part),
                 Share::Bytes { topic, size_bytes } => {
-                    let Want { partition, offset, max_bytes, .. } = *want;
+                    let FetchPartition { partition, offset, max_bytes, .. } = *want;
                     let line = Line { topic, partition, offset, max_bytes: max_bytes as u64 };
                     orders[self.place(&state, topic, partition)].push((at, line, size_bytes));
                     None
@@ -123,7 +122,7 @@ impl Relay {
         Some(Fetched::join(fetch, parts.into_iter().collect::<Option<_>>()?, memory, began_at))
     }
 
-    fn meet(&mut self, readers: Vec<Arc<Member>>) {
+    fn meet(&mut self, readers: Vec<Arc<NodeInfo>>) {
         if readers != self.readers {
             self.connections.retain(|id, _| readers.iter().any(|reader| reader.id == *id));
             (self.readers, self.places) = (readers, BTreeMap::new());
@@ -144,23 +143,23 @@ impl Relay {
 async fn ask(
     node: &Node,
     used: Option<Socket>,
-    reader: &Member,
+    reader: &NodeInfo,
     next_slot: Slot,
     isolation: Isolation,
     order: &[(usize, Line, usize)],
-) -> Option<(Socket, Vec<Option<Part>>)> {
+) -> Option<(Socket, Vec<Option<FetchedPartition>>)> {
     let max_bytes = order.iter().map(|(_, _, size_bytes)| *size_bytes as u64).sum();
     let lines = order.iter().map(|(_, line, _)| *line).collect();
     let message = Order { next_slot, max_bytes, lines, is_committed: isolation == Isolation::Committed };
-    let exchange = node.channel.exchange(used, reader, Desk::Reader, message.encode_to_vec().into());
-    let (connection, mut answer) = timeout(READER_PATIENCE, exchange).await.ok()?.ok()?;
+    let exchange = node.channel.exchange(used, reader, PeerApi::Reader, message.encode_to_vec().into());
+    let (connection, mut answer) = timeout(READER_TIMEOUT, exchange).await.ok()?.ok()?;
     let mut parts = Vec::with_capacity(order.len());
     for _ in order {
         let Label { start_offset, end_offset, next_offset, size_bytes, stable_offset, aborts, ends_vacant } =
             Label::decode_length_delimited(&mut answer).ok().filter(|label| label.size_bytes <= answer.len() as u64)?;
         let mut batches = Rope::default();
         batches.push(answer.split_to(size_bytes as usize));
-        let part = Part {
+        let part = FetchedPartition {
             start_offset,
             stable_offset,
             end_offset,
@@ -178,10 +177,10 @@ async fn ask(
 pub(super) async fn answer(node: &Node, message: Bytes, ahead: &mut ReadAhead) -> Result<(Rope, Grant)> {
     let order = Order::decode(message)?;
     let mut states = node.manifest.subscribe();
-    if timeout(FEED_PATIENCE, states.wait_for(|state| state.next_slot() >= order.next_slot)).await.is_err() {
+    if timeout(FEED_TIMEOUT, states.wait_for(|state| state.next_slot() >= order.next_slot)).await.is_err() {
         anyhow::ensure!(node.manifest.sync().await?.next_slot() >= order.next_slot, "it has another store");
     }
-    let want = |&Line { topic, partition, offset, max_bytes }: &Line| Want {
+    let want = |&Line { topic, partition, offset, max_bytes }: &Line| FetchPartition {
         topic: TopicRef::Id(topic),
         partition,
         offset,
@@ -189,17 +188,25 @@ pub(super) async fn answer(node: &Node, message: Bytes, ahead: &mut ReadAhead) -
     };
     let isolation = if order.is_committed { Isolation::Committed } else { Isolation::Uncommitted };
     let fetch = Fetch {
-        wants: order.lines.iter().map(want).collect(),
+        partitions: order.lines.iter().map(want).collect(),
         max_bytes: order.max_bytes as usize,
         min_bytes: 0,
         isolation,
     };
-    let Fetched { parts, memory, .. } = node.reader.fetch(&fetch, ahead, async {}).await;
+    let Fetched { partitions: parts, memory, .. } = node.reader.fetch(&fetch, ahead, async {}).await;
     let mut answer = Rope::default();
     for part in parts {
         let (label, batches) = part.map_or_else(
             |_| Default::default(),
-            |Part { start_offset, stable_offset, end_offset, aborted, batches, next_offset, ends_vacant }| {
+            |FetchedPartition {
+                 start_offset,
+                 stable_offset,
+                 end_offset,
+                 aborted,
+                 batches,
+                 next_offset,
+                 ends_vacant,
+             }| {
                 let (size_bytes, aborts) = (batches.len() as u64, aborted.all().to_vec());
                 (
                     Label { start_offset, end_offset, next_offset, size_bytes, stable_offset, aborts, ends_vacant },

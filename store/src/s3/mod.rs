@@ -19,7 +19,7 @@ use siphasher::sip::SipHasher13;
 use self::credentials::Credentials;
 pub use self::settings::{AwsSettings, HostOptions};
 use self::transport::Transport;
-use crate::store::READ_PATIENCE;
+use crate::store::READ_TIMEOUT;
 use crate::{Host, RequestKind, Store, StoreClock};
 
 pub(crate) struct S3 {
@@ -88,7 +88,7 @@ impl Store {
             let answer = transport.get_anonymously(&url).await;
             answer.map_err(|error| object_store::Error::Generic { store: "S3", source: error.into() })
         };
-        let answer = self.persist(RequestKind::Get, &url, 0, READ_PATIENCE, ask).await.ok()?;
+        let answer = self.persist(RequestKind::Get, &url, 0, READ_TIMEOUT, ask).await.ok()?;
         answer.headers().get("x-minio-write-quorum")?.to_str().ok()?.parse().ok()
     }
 }

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use siltlog_compactor::{Compactor, Options, Shape};
-use siltlog_manifest::state::{Request, TopicRef};
-use siltlog_manifest::{Manifest, ManifestOptions, TopicId};
+use siltlog_compactor::{Compactor, Options, SizeTargets};
+use siltlog_manifest::{Manifest, ManifestOptions};
+use siltlog_metadata::{Request, TopicId, TopicRef};
 use siltlog_store::{Access, Host, Store};
 use siltlog_writer::{Incoming, Writer, WriterOptions};
 use tokio::runtime::Runtime;
@@ -20,14 +20,14 @@ pub const TOPIC: &str = "history";
 const VALUE_BYTES: usize = 16;
 const MEMORY_BYTES: usize = 1 << 30;
 const COMPACT_INTERVAL: Duration = Duration::from_millis(5);
-const SEAL_PATIENCE: Duration = Duration::from_secs(300);
+const SEAL_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// Leaves [`TOPIC`] with `extents_each` sealed extents, of one record, in each partition.
 pub fn build(bucket: &siltlog_rig::Store, partitions: u32, extents_each: u32) {
     Runtime::new().expect("start a runtime").block_on(async {
         let store = Store::over(bucket.s3_client(), Host::system());
         let manifest = Manifest::open(store, ManifestOptions::new(Access::Create)).await.expect("create the store");
-        let topic = TopicId::random(manifest.host());
+        let topic = TopicId::from_random(manifest.host().random());
         let create = Request::CreateTopic { topic, name: TOPIC.into(), partitions, config: BTreeMap::new() };
         manifest.submit(create).await.expect("create the topic");
 
@@ -47,7 +47,7 @@ pub fn build(bucket: &siltlog_rig::Store, partitions: u32, extents_each: u32) {
 
 /// Every segment counts as full, as most of a year's would be, so none is merged and each round leaves its extents.
 fn compactor(manifest: &Manifest, gc_grace: Duration) -> Compactor {
-    let shape = Shape { closed_bytes: 0, ..Shape::default() };
+    let shape = SizeTargets { closed_bytes: 0, ..SizeTargets::default() };
     Compactor::new(manifest.clone(), Options { shape, ..Options::new(MEMORY_BYTES, gc_grace) })
 }
 
@@ -63,7 +63,7 @@ async fn feed(manifest: &Manifest, writer: &Writer, topic: TopicId, partitions: 
             outcome.expect("append a batch");
         }
         manifest.sync().await.expect("read the head");
-        let sealed = timeout(SEAL_PATIENCE, states.wait_for(|state| state.fresh_count() == 0)).await;
+        let sealed = timeout(SEAL_TIMEOUT, states.wait_for(|state| state.fresh_count() == 0)).await;
         drop(sealed.expect("a round is sealed in time").expect("the manifest is open"));
     }
 }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use siltlog_manifest::TopicId;
 use siltlog_manifest::chain::Link;
-use siltlog_manifest::state::{
-    BatchInfo, BlockInfo, Commit, ProducerSequence, Request, SegmentInfo, Session, State, Submission, Turn, decide,
+use siltlog_metadata::{
+    BatchInfo, BlockInfo, Commit, CommitContext, ProducerSequence, Request, SegmentInfo, Session, State, Submission,
+    TopicId, decide,
 };
 
 use crate::options::Options;
@@ -79,7 +79,7 @@ fn run_once(load: Load) -> (f64, f64) {
 /// Returns the size of the facts. As in a server, readers still hold the state before, so nothing changes in place.
 fn commit(state: &mut State, submissions: &[Submission]) -> usize {
     let before = state.clone();
-    let decision = decide(state, submissions, Turn::new(1_800_000_000_000, 1000));
+    let decision = decide(state, submissions, CommitContext::new(1_800_000_000_000, 1000));
     let commit = Commit {
         id: (u128::from(before.last_commit()) + 1).into(),
         parent: before.last_commit(),
@@ -96,7 +96,7 @@ fn commit(state: &mut State, submissions: &[Submission]) -> usize {
 
 fn submission(writer: u32, number: u32, request: Request) -> Submission {
     let session = Session { id: u128::from(writer).into(), epoch: 0 };
-    Submission { session, number: number.into(), request: Arc::new(request), rides_at: None, in_doubt: false }
+    Submission { session, number: number.into(), request: Arc::new(request), inline_at: None, in_doubt: false }
 }
 
 fn segment(load: Load, topic: TopicId, writer: u32, number: u32) -> SegmentInfo {
@@ -118,5 +118,9 @@ fn segment(load: Load, topic: TopicId, writer: u32, number: u32) -> SegmentInfo 
     let partitions = (writer..load.partitions).step_by(load.writers as usize);
     let batches = partitions.flat_map(|partition| (0..load.producers).map(move |producer| batch(partition, producer)));
     let id = (u128::from(writer) << 64 | u128::from(number)).into();
-    SegmentInfo { id, blocks: vec![BlockInfo { crc32c: 0, batches: batches.collect() }], tickets: Vec::new() }
+    SegmentInfo {
+        id,
+        blocks: vec![BlockInfo { crc32c: 0, batches: batches.collect() }],
+        idempotent_appends: Vec::new(),
+    }
 }

@@ -1,6 +1,6 @@
 //! All that a client sends on one connection, through the real handlers. The first byte says who the client is.
 
-use siltlog_manifest::state::{Checkpoint, State};
+use siltlog_metadata::{Checkpoint, State};
 use siltlog_segment::Codec;
 use siltlog_server::Node;
 use siltlog_server::kafka::fuzz::{converse, frames};

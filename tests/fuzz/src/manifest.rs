@@ -8,8 +8,8 @@ use bytes::Bytes;
 use prost::Message;
 use siltlog_compactor::{Compactor, Options};
 use siltlog_manifest::chain::{Chain, envelope};
-use siltlog_manifest::state::wire::{Handed, Parcel};
-use siltlog_manifest::state::{Checkpoint, Commit, Request, Session, State, Submission};
+use siltlog_metadata::wire::{ForwardedSubmission, SubmissionBatch};
+use siltlog_metadata::{Checkpoint, Commit, Request, Session, State, Submission};
 use siltlog_store::Store;
 
 use crate::{kafka, node};
@@ -57,7 +57,7 @@ pub fn run(input: &[u8]) -> bool {
             state.apply(&commit, 0).ok().map(|()| state)
         }),
         CHECKPOINT => Checkpoint::decode(message).ok().and_then(|checkpoint| State::try_from(checkpoint).ok()),
-        _ => return Parcel::decode(message).is_ok_and(|parcel| parcel.unpack().is_ok()),
+        _ => return SubmissionBatch::decode(message).is_ok_and(|parcel| parcel.unpack().is_ok()),
     };
     let is_small = |state: &&State| state.all_topics().all(|topic| topic.partition_count() < 100);
     state.iter().filter(is_small).for_each(|state| drop(State::try_from(Checkpoint::from(state))));
@@ -71,7 +71,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let states = HISTORY.commits.iter().step_by(8).map(|(state, _)| state).chain([&*HISTORY.last]);
     let checkpoints = states.map(|state| seed(CHECKPOINT, 0, Checkpoint::from(state).encode_to_vec()));
     let (session, request) = (Session { id: 1.into(), epoch: 0 }, Arc::new(Request::RaiseFloor(1)));
-    let submission = Submission { session, number: 0, request, rides_at: None, in_doubt: false };
-    let parcel = Parcel::pack(&[Handed { submission, records: Bytes::new() }]);
+    let submission = Submission { session, number: 0, request, inline_at: None, in_doubt: false };
+    let parcel = SubmissionBatch::pack(&[ForwardedSubmission { submission, records: Bytes::new() }]);
     commits.chain(checkpoints).chain([seed(PARCEL, 0, parcel.encode_to_vec())]).collect()
 }

@@ -7,11 +7,11 @@ use std::time::Duration;
 use object_store::memory::InMemory;
 use siltlog_admin::{Admin, TopicDefaults, UserEdit, scram};
 use siltlog_groups::{Coordinator, GroupOptions};
-use siltlog_manifest::state::access::{ANY, Acl, Kind, Operation};
-use siltlog_manifest::state::{Member, Request};
-use siltlog_manifest::{Manifest, ManifestOptions, NodeId};
+use siltlog_manifest::{Manifest, ManifestOptions};
+use siltlog_metadata::access::{ANY, Acl, AclOperation, ResourceType};
+use siltlog_metadata::{NodeId, NodeInfo, Request};
 use siltlog_reader::Reader;
-use siltlog_server::auth::Gate;
+use siltlog_server::auth::Authenticator;
 use siltlog_server::metrics::Meters;
 use siltlog_server::peer::Channel;
 use siltlog_server::{Limits, Node};
@@ -43,8 +43,8 @@ pub fn store(bucket: Arc<InMemory>, seed: u64) -> Store {
     Store::over(bucket, Host::simulated(seed, || NOW_MS))
 }
 
-fn me() -> Member {
-    Member { id: NodeId::from(ME), lanes: 2, is_writer: true, is_reader: true, ..Member::default() }
+fn me() -> NodeInfo {
+    NodeInfo { id: NodeId::from(ME), lanes: 2, is_writer: true, is_reader: true, ..NodeInfo::default() }
 }
 
 async fn furnish(bucket: Arc<InMemory>) {
@@ -59,15 +59,15 @@ async fn furnish(bucket: Arc<InMemory>) {
         let edit = UserEdit { is_admin: Some(is_admin), verifiers, ..UserEdit::default() };
         admin.edit_user(name, edit).await.expect("add a user");
     }
-    let acl = |operation: Operation| Acl {
+    let acl = |operation: AclOperation| Acl {
         user: LIMITED.into(),
-        kind: Kind::Topic.into(),
+        kind: ResourceType::Topic.into(),
         name: ANY.into(),
         operation: operation.into(),
         host: ANY.into(),
         ..Acl::default()
     };
-    admin.add_acls([Operation::Read, Operation::Write].map(acl).into()).await.expect("add ACLs");
+    admin.add_acls([AclOperation::Read, AclOperation::Write].map(acl).into()).await.expect("add ACLs");
     manifest.close().await;
 }
 
@@ -91,7 +91,7 @@ pub async fn start(bucket: Arc<InMemory>, needs_login: bool) -> Node {
         channel: Channel::new(None, manifest.host().clone()),
         arriving: Budget::new(MEMORY_BYTES),
         meters: Arc::new(Meters::new(false)),
-        gate: Arc::new(Gate::start(manifest.clone(), needs_login)),
+        authenticator: Arc::new(Authenticator::start(manifest.clone(), needs_login)),
         tls: None,
         limits: Limits {
             connections: 1,

@@ -6,7 +6,7 @@ use bytes::{BufMut, Bytes};
 use object_store::memory::InMemory;
 use prost::Message;
 use siltlog_manifest::chain::keys;
-use siltlog_manifest::state::{Block, Extent};
+use siltlog_metadata::{Block, Extent};
 use siltlog_reader::{encode_contents, read_contents};
 use siltlog_segment::{Batches, Placed, checksum, compress_block, decompress_block};
 

@@ -13,7 +13,7 @@ use object_store::{
     ObjectStoreExt, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 use siltlog_manifest::chain::{Link, keys};
-use siltlog_manifest::state::{Commit, FormatLevel};
+use siltlog_metadata::{Commit, FormatLevel};
 
 use crate::executor::{OUTSIDE, Pid};
 use crate::nemesis;

@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use siltlog_manifest::chain::keys::Object;
 use siltlog_manifest::chain::{Link, keys};
-use siltlog_manifest::state::fact::Fact;
-use siltlog_manifest::state::{FormatLevel, State};
-use siltlog_manifest::{Slot, TicketId};
+use siltlog_metadata::fact::Fact;
+use siltlog_metadata::{FormatLevel, IdempotencyKeyId, Slot, State};
 
 use crate::history::{KEYED, PLAIN};
 use crate::journal::Journal;
@@ -25,7 +24,7 @@ pub struct TrueChain {
     pub ledger: Ledger,
     pub journal: Journal,
     /// How often each has been taken.
-    pub tickets: BTreeMap<TicketId, usize>,
+    pub tickets: BTreeMap<IdempotencyKeyId, usize>,
 }
 
 impl TrueChain {
@@ -63,7 +62,7 @@ impl TrueChain {
         link.commit.known_facts().for_each(|fact| self.journal.read(fact));
         for fact in link.commit.known_facts() {
             if let Fact::TicketTaken(stub) = fact {
-                *self.tickets.entry(stub.ticket.id).or_default() += 1;
+                *self.tickets.entry(stub.key.id).or_default() += 1;
             }
         }
         self.ledger.assert_agrees_with(&self.head);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use siltlog_manifest::TopicId;
+use siltlog_metadata::TopicId;
 use siltlog_writer::AppendError;
 
 use crate::executor::Pid;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use siltlog_manifest::state::fact::Fact;
-use siltlog_manifest::state::transactions::{Incarnation, Stage};
+use siltlog_metadata::fact::Fact;
+use siltlog_metadata::transactions::{ProducerIdAndEpoch, TransactionState};
 
 use crate::history::Part;
 
@@ -48,7 +48,7 @@ impl Journal {
         &mut self.transactions[number]
     }
 
-    pub fn sending(&mut self, number: usize, producer: Incarnation, part: Part, first: i32, keys: &[u8]) {
+    pub fn sending(&mut self, number: usize, producer: ProducerIdAndEpoch, part: Part, first: i32, keys: &[u8]) {
         let label = (producer.producer_id, producer.epoch, part, first);
         assert!(self.sent.insert(label, (number, keys.to_vec())).is_none(), "two instances were given one epoch");
         self.transactions[number].batches.insert(label);
@@ -89,7 +89,8 @@ impl Journal {
             Fact::TransactorChanged(changed) => {
                 let [records, offsets] = std::mem::take(&mut self.pending);
                 assert!(
-                    changed.standing.stage() == Stage::CompleteCommit || (records.is_empty() && offsets.is_empty())
+                    changed.standing.stage() == TransactionState::CompleteCommit
+                        || (records.is_empty() && offsets.is_empty())
                 );
                 let expected = records.iter().copied().filter(|number| self.transactions[*number].has_offset);
                 assert!(offsets.into_iter().eq(expected), "a transaction's offsets did not come with its records");

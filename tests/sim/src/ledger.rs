@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use siltlog_manifest::state::State;
-use siltlog_manifest::state::fact::Fact;
-use siltlog_manifest::state::groups::{Offset, Part};
+use siltlog_metadata::State;
+use siltlog_metadata::fact::Fact;
+use siltlog_metadata::groups::{OffsetAndMetadata, TopicIdPartition};
 
 use crate::history::AGED;
 
@@ -19,10 +19,10 @@ pub const SPAN: i64 = 1_000_000;
 pub struct Ledger {
     numbers: i64,
     /// The latest generation in which a member was told that it has the partition.
-    granted: BTreeMap<Part, i64>,
-    committed: BTreeMap<Part, i64>,
+    granted: BTreeMap<TopicIdPartition, i64>,
+    committed: BTreeMap<TopicIdPartition, i64>,
     /// Those that have had an acknowledged commit since this was last cleared.
-    pub heard: BTreeSet<Part>,
+    pub heard: BTreeSet<TopicIdPartition>,
     is_held: bool,
     kept_from: i64,
     start_offset: i64,
@@ -35,12 +35,12 @@ impl Ledger {
         self.numbers
     }
 
-    pub fn granted(&mut self, part: Part, generation: i32) {
+    pub fn granted(&mut self, part: TopicIdPartition, generation: i32) {
         let latest = self.granted.entry(part).or_default();
         *latest = i64::from(generation).max(*latest);
     }
 
-    pub fn acknowledged(&mut self, offset: &Offset) {
+    pub fn acknowledged(&mut self, offset: &OffsetAndMetadata) {
         assert!(self.committed.get(&offset.part) >= Some(&offset.offset), "an acknowledged offset is not in the chain");
         self.heard.insert(offset.part);
     }
@@ -48,7 +48,7 @@ impl Ledger {
     pub fn read(&mut self, fact: &Fact) {
         match fact {
             Fact::OffsetsCommitted(committed) if committed.group == SHARED => {
-                for Offset { part, offset, .. } in &committed.offsets {
+                for OffsetAndMetadata { part, offset, .. } in &committed.offsets {
                     assert!(
                         offset / SPAN >= self.granted[part],
                         "a member committed after its partition was another's"

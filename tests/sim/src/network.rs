@@ -5,8 +5,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use siltlog_manifest::state::Member;
-use siltlog_manifest::{Network, NodeId, PeerError};
+use siltlog_manifest::{Network, PeerError};
+use siltlog_metadata::{NodeId, NodeInfo};
 
 use crate::executor::OUTSIDE;
 use crate::world::World;
@@ -18,7 +18,7 @@ pub struct Wires {
 }
 
 impl Network for Wires {
-    fn call(&self, to: &Member, message: Bytes) -> BoxFuture<'static, Result<Bytes, PeerError>> {
+    fn call(&self, to: &NodeInfo, message: Bytes) -> BoxFuture<'static, Result<Bytes, PeerError>> {
         let (world, id) = (self.world.clone(), to.id);
         let way = (self.from, to.peer_address.parse().unwrap());
         let is_bad = |world: &World| world.meets_fault(world.plan.bad_calls / 3.0);

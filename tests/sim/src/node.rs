@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use siltlog_compactor::{CompactError, Compactor, Options, Shape};
+use siltlog_compactor::{CompactError, Compactor, Options, SizeTargets};
 use siltlog_groups::{Coordinator, GroupOptions};
-use siltlog_manifest::state::Member;
-use siltlog_manifest::{Manifest, ManifestError, ManifestOptions, Membership, NodeId};
+use siltlog_manifest::{Manifest, ManifestError, ManifestOptions, Membership};
+use siltlog_metadata::{NodeId, NodeInfo};
 use siltlog_reader::Reader;
 use siltlog_store::{Access, Store};
 use siltlog_writer::{FreshBlock, Writer, WriterOptions, abort_overdue_for_ever};
@@ -29,7 +29,7 @@ pub struct Roles {
 #[derive(Clone)]
 pub struct Node {
     pub pid: Pid,
-    pub me: Arc<Member>,
+    pub me: Arc<NodeInfo>,
     pub manifest: Manifest,
     pub writer: Writer,
     pub reader: Reader,
@@ -40,7 +40,7 @@ pub struct Node {
 const MEMORY_BYTES: usize = 64 << 20;
 
 /// A few dozen records fill segments, tiers and pages.
-const TINY: Shape = Shape {
+const TINY: SizeTargets = SizeTargets {
     segment_bytes: 20_000,
     closed_bytes: 4000,
     exclusive_bytes: 3000,
@@ -63,7 +63,7 @@ impl Node {
             store.hedge();
         }
         let (volume_commits, ride_bytes) = (plan.volume_commits, plan.ride_bytes);
-        let options = ManifestOptions { volume_commits, ride_bytes, ..ManifestOptions::new(access) };
+        let options = ManifestOptions { volume_commits, inline_bytes: ride_bytes, ..ManifestOptions::new(access) };
         let manifest = match Manifest::open(store, options).await {
             Ok(manifest) => manifest,
             Err(_) if lies.about_commits.load(SeqCst) => return None,
@@ -76,18 +76,19 @@ impl Node {
             Err(error) => panic!("a process cannot open the store: {error}"),
         };
         let roles = place.map(|place| plan.servers[place]);
-        let me = Arc::new(Member {
-            id: NodeId::announcing(upgrade::draw_level(world), manifest.host()),
+        let me = Arc::new(NodeInfo {
+            id: NodeId::announcing(upgrade::draw_level(world), manifest.host().random()),
             peer_address: place.map(|place| place.to_string()).unwrap_or_default(),
             is_writer: roles.is_some_and(|roles| roles.writes),
             is_reader: roles.is_some_and(|roles| roles.reads),
-            ..Member::default()
+            ..NodeInfo::default()
         });
         let reader = Reader::new(manifest.clone(), MEMORY_BYTES, None);
         let cache = reader.clone();
         let witness = move |block: FreshBlock<'_>| cache.offer(block.segment, block.position, block.info, block.bytes);
         let options = WriterOptions::new(plan.flush_interval, MEMORY_BYTES);
-        let writer = Writer::start(manifest.clone(), WriterOptions { witness: Some(Box::new(witness)), ..options });
+        let writer =
+            Writer::start(manifest.clone(), WriterOptions { block_observer: Some(Box::new(witness)), ..options });
         let (initial_delay, session_timeout) = (Duration::from_millis(300), Duration::from_secs(6));
         let options = GroupOptions { initial_delay, session_timeout, ..GroupOptions::new(plan.flush_interval) };
         let groups = Coordinator::start(manifest.clone(), me.id, options);
@@ -115,10 +116,10 @@ impl Node {
         world.note((place, "serves", node.me.id.to_string()));
         world.nodes.lock().insert(place, node.clone());
         let joined = node.manifest.join(Membership {
-            me: Member::clone(&node.me),
+            me: NodeInfo::clone(&node.me),
             network: Arc::new(Wires { world: world.clone(), from: place }),
             flush_interval: world.plan.flush_interval,
-            guest_bytes: if world.chance(0.2) { 2000 } else { MEMORY_BYTES },
+            forwarded_bytes: if world.chance(0.2) { 2000 } else { MEMORY_BYTES },
         });
         let _ = tokio::time::timeout(Duration::from_secs(5), joined).await;
         if roles.writes {

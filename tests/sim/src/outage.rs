@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use siltlog_manifest::state::TopicRef;
+use siltlog_metadata::TopicRef;
 use siltlog_store::Access;
 use siltlog_store::faulty::seeds;
 use siltlog_writer::Incoming;

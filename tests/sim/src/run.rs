@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use siltlog_compactor::{Depth, verify_chain};
-use siltlog_manifest::state::FormatLevel;
-use siltlog_manifest::state::groups::{Group, Phase};
-use siltlog_store::{Access, CLOCK_TOLERANCE_MS, Guard};
+use siltlog_guards::{CLOCK_TOLERANCE_MS, Guard};
+use siltlog_metadata::FormatLevel;
+use siltlog_metadata::groups::{Group, GroupState};
+use siltlog_store::Access;
 use tokio::time::{sleep, timeout};
 
 use crate::clients::{consumer, member, operator, poster, producer, transactor};
@@ -128,7 +129,8 @@ async fn make_progress(world: &Arc<World>) {
     until("every node hears of it unasked", || world.live_nodes().iter().all(has_all)).await;
     // With the channel cut, a dead writer may stay listed, and its groups wait for it.
     if !world.plan.stays_cut {
-        let is_whole = |group: &Group| group.roster.phase() == Phase::Stable && group.roster.len() == MEMBERS;
+        let is_whole =
+            |group: &Group| group.membership.phase() == GroupState::Stable && group.membership.len() == MEMBERS;
         until("the group settles", || world.chain.lock().head.group(SHARED).is_some_and(is_whole)).await;
         world.chain.lock().ledger.heard.clear();
         until("every partition is committed", || world.chain.lock().ledger.heard.len() == PLAIN.len()).await;

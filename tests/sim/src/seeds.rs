@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use siltlog_store::Guard;
+use siltlog_guards::Guard;
 use siltlog_store::faulty::seeds;
 
 use crate::node::Roles;

@@ -10,22 +10,25 @@ use std::time::Duration;
 use bytes::Bytes;
 use prost::Message;
 use siltlog_admin::{Admin, GroupChange, TopicDefaults, UserEdit, scram};
-use siltlog_compactor::{Compactor, Options, Shape};
+use siltlog_compactor::{Compactor, Options, SizeTargets};
 use siltlog_manifest::chain::{Chain, keys};
-use siltlog_manifest::state::access::{Acl, Kind, Operation};
-use siltlog_manifest::state::fact::StoredFact;
-use siltlog_manifest::state::groups::fact::RosterChange;
-use siltlog_manifest::state::groups::request::{Action, Amendment, OffsetCommit};
-use siltlog_manifest::state::groups::{CONSUMER, Charter, GroupMember, Holding, Identity, Offset, Part, Phase};
-use siltlog_manifest::state::transactions::Incarnation;
-use siltlog_manifest::state::transactions::request::{Ending, Staging, Step};
-use siltlog_manifest::state::{Enlistment, Member, Request, Ticket, TopicRef};
-use siltlog_manifest::{Manifest, ManifestOptions, Membership, Network, PeerError, TopicId};
+use siltlog_manifest::{Manifest, ManifestOptions, Membership, Network, PeerError};
+use siltlog_metadata::access::{Acl, AclOperation, ResourceType};
+use siltlog_metadata::fact::StoredFact;
+use siltlog_metadata::groups::fact::MembershipChange;
+use siltlog_metadata::groups::request::{GroupOperation, MembershipUpdate, OffsetCommit};
+use siltlog_metadata::groups::{
+    AssignedPartition, CONSUMER, GroupMember, GroupMetadata, GroupState, MemberIdentity, OffsetAndMetadata,
+    TopicIdPartition,
+};
+use siltlog_metadata::transactions::ProducerIdAndEpoch;
+use siltlog_metadata::transactions::request::{EndTxn, TxnAction, TxnOffsetCommit};
+use siltlog_metadata::{IdempotencyKey, NodeInfo, Request, TopicId, TopicRef, TxnVerification};
 use siltlog_reader::Reader;
 use siltlog_segment::{BatchBuilder, Codec, Header, Record, Sequence};
 use siltlog_store::faulty::{Bucket, Client, Fault};
 use siltlog_store::{Access, Host, RequestKind, UPLOADS};
-use siltlog_writer::{Dated, Incoming, Petition, Whole, Within, Writer, WriterOptions};
+use siltlog_writer::{AtomicAppend, Dated, Incoming, TxnContext, TxnOperation, Writer, WriterOptions};
 
 /// 2026-01-01.
 const START_MS: i64 = 1_767_225_600_000;
@@ -37,7 +40,7 @@ const ACCOUNTS: u128 = 2;
 const SPARE: u128 = 3;
 
 /// A few dozen records fill several segments and two levels of pages.
-const TINY: Shape = Shape {
+const TINY: SizeTargets = SizeTargets {
     segment_bytes: 3000,
     closed_bytes: 300,
     exclusive_bytes: 1500,
@@ -67,13 +70,13 @@ struct Process<'a> {
 struct Alone;
 
 impl Network for Alone {
-    fn call(&self, _: &Member, _: Bytes) -> futures_util::future::BoxFuture<'static, Result<Bytes, PeerError>> {
+    fn call(&self, _: &NodeInfo, _: Bytes) -> futures_util::future::BoxFuture<'static, Result<Bytes, PeerError>> {
         Box::pin(async { Err(PeerError::Gone("there is no network".into())) })
     }
 }
 
-fn part(topic: u128, partition: u32) -> Part {
-    Part { topic: topic.into(), partition }
+fn part(topic: u128, partition: u32) -> TopicIdPartition {
+    TopicIdPartition { topic: topic.into(), partition }
 }
 
 impl World {
@@ -81,7 +84,7 @@ impl World {
         let elapsed_ms = self.elapsed_ms.clone();
         let host = Host::simulated(self.count.fetch_add(1, SeqCst), move || START_MS + elapsed_ms.load(SeqCst));
         let client = self.bucket.client_on(host);
-        let options = ManifestOptions { ride_bytes: 1000, ..ManifestOptions::new(Access::Create) };
+        let options = ManifestOptions { inline_bytes: 1000, ..ManifestOptions::new(Access::Create) };
         let manifest = Manifest::open(client.store.clone(), options).await.unwrap();
         let writer = Writer::start(manifest.clone(), WriterOptions::new(Duration::ZERO, MEMORY_BYTES));
         let admin = Admin::new(manifest.clone(), TopicDefaults::default(), PATIENCE);
@@ -110,9 +113,9 @@ impl Process<'_> {
 
     /// As the only writer, and so the sequencer.
     async fn join(&self, id: u128) {
-        let me = Member { id: id.into(), kafka_host: "127.0.0.1".into(), is_writer: true, ..Member::default() };
+        let me = NodeInfo { id: id.into(), kafka_host: "127.0.0.1".into(), is_writer: true, ..NodeInfo::default() };
         let (network, flush_interval) = (Arc::new(Alone), Duration::ZERO);
-        self.manifest.join(Membership { me, network, flush_interval, guest_bytes: 1 << 20 }).await;
+        self.manifest.join(Membership { me, network, flush_interval, forwarded_bytes: 1 << 20 }).await;
     }
 
     async fn create(&self, topic: u128, name: &str, partitions: u32, config: &[(&str, &str)]) {
@@ -120,7 +123,7 @@ impl Process<'_> {
         self.run(Request::CreateTopic { topic: topic.into(), name: name.into(), partitions, config }).await;
     }
 
-    async fn send(&self, to: Part, batch: Bytes, within: Option<Within<'_>>) {
+    async fn send(&self, to: TopicIdPartition, batch: Bytes, within: Option<TxnContext<'_>>) {
         let incoming = vec![Incoming { topic: TopicRef::Id(to.topic), partition: to.partition, batch }];
         let receipt = self.writer.stream().append_within(within, incoming, self.writer.budget().take(0).await).await;
         receipt.outcomes(std::future::pending::<()>()).await.remove(0).unwrap();
@@ -131,23 +134,24 @@ impl Process<'_> {
         Compactor::new(self.manifest.clone(), options).run_once().await.unwrap();
     }
 
-    async fn ask(&self, id: &str, producer: Option<Incarnation>, step: Step) -> Incarnation {
+    async fn ask(&self, id: &str, producer: Option<ProducerIdAndEpoch>, step: TxnAction) -> ProducerIdAndEpoch {
         let submit = |request| self.manifest.submit(Request::Transaction(request));
-        Petition { id, producer, step }.run(&self.manifest, PATIENCE, |_| true, submit).await.unwrap()
+        TxnOperation { id, producer, step }.run(&self.manifest, PATIENCE, |_| true, submit).await.unwrap()
     }
 
     /// With no outcome, it is left open.
     async fn transact(&self, id: &str, commits: Option<bool>) {
-        let (to, producer) = (part(ORDERS, 1), self.ask(id, None, Step::Init(900_000)).await);
-        self.ask(id, Some(producer), Step::add_parts([to])).await;
+        let (to, producer) = (part(ORDERS, 1), self.ask(id, None, TxnAction::Init(900_000)).await);
+        self.ask(id, Some(producer), TxnAction::add_partitions([to])).await;
         let sequence = Sequence { producer_id: producer.producer_id, producer_epoch: producer.epoch as i16, first: 0 };
-        let within = Within { id, enlistment: Enlistment::Joins, fresh_until: tokio::time::Instant::now() };
+        let within = TxnContext { id, enlistment: TxnVerification::Joins, fresh_until: tokio::time::Instant::now() };
         self.send(to, self.world.batch(2, id).finish_transactional(Codec::None, sequence), Some(within)).await;
-        let (by, offsets) = (Identity { generation: -1, ..Identity::default() }, vec![Offset::bare(to, 2)]);
-        let staging = Staging { group: "audit".into(), by, offsets, keep_ms: None, joins: true };
-        self.ask(id, Some(producer), Step::Stage(staging)).await;
+        let (by, offsets) =
+            (MemberIdentity { generation: -1, ..MemberIdentity::default() }, vec![OffsetAndMetadata::bare(to, 2)]);
+        let staging = TxnOffsetCommit { group: "audit".into(), by, offsets, keep_ms: None, joins: true };
+        self.ask(id, Some(producer), TxnAction::CommitOffsets(staging)).await;
         if let Some(commits) = commits {
-            self.ask(id, Some(producer), Step::End(Ending { commits, bumps_epoch: true })).await;
+            self.ask(id, Some(producer), TxnAction::End(EndTxn { commits, bumps_epoch: true })).await;
         }
     }
 
@@ -163,8 +167,8 @@ impl Process<'_> {
         self.transact(&format!("aborted-{round}"), Some(false)).await;
         let (state, made_ms) = (self.manifest.snapshot(), self.manifest.host().now_ms());
         let batches = vec![(1, self.world.batch(1, "posted").finish(Codec::None, None))];
-        let whole = Whole::new(state.topic(ORDERS.into()).unwrap(), batches, made_ms).unwrap();
-        let ticket = Dated { ticket: Ticket { id: round.into(), digest: 7, partitions: 3 }, made_ms };
+        let whole = AtomicAppend::new(state.topic(ORDERS.into()).unwrap(), batches, made_ms).unwrap();
+        let ticket = Dated { ticket: IdempotencyKey { id: round.into(), digest: 7, partitions: 3 }, made_ms };
         let memory = self.writer.budget().take(0).await;
         self.writer.append_whole(whole, Some(ticket), memory, std::future::pending::<()>()).await.unwrap();
     }
@@ -192,7 +196,7 @@ impl Process<'_> {
             let verifiers = scram::verifiers(b"password", self.manifest.host());
             let edit = UserEdit { verifiers, is_admin: Some(name == "root"), ..UserEdit::default() };
             self.admin.edit_user(name, edit).await.unwrap();
-            let (kind, operation, host) = (Kind::Topic as i32, Operation::Read as i32, "10.0.0.0/8".into());
+            let (kind, operation, host) = (ResourceType::Topic as i32, AclOperation::Read as i32, "10.0.0.0/8".into());
             let acl =
                 Acl { user: name.into(), kind, name: "ord".into(), is_prefixed: true, operation, denies: false, host };
             self.admin.add_acls(vec![acl]).await.unwrap();
@@ -202,16 +206,18 @@ impl Process<'_> {
 
     async fn manage_groups(&self) {
         let (coordinator, seen, read) = (SERVER.into(), self.manifest.snapshot().next_slot(), part(ORDERS, 0));
-        let (by, offsets) = (Identity { generation: -1, ..Identity::default() }, vec![Offset::bare(read, 1)]);
+        let (by, offsets) =
+            (MemberIdentity { generation: -1, ..MemberIdentity::default() }, vec![OffsetAndMetadata::bare(read, 1)]);
         let commit = OffsetCommit { coordinator, seen, by, keep_ms: None, now_ms: START_MS, offsets };
-        self.run(Action::Commit(commit).of("billing")).await;
-        let assigned = vec![Holding { part: read, since_epoch: 1 }];
+        self.run(GroupOperation::Commit(commit).of("billing")).await;
+        let assigned = vec![AssignedPartition { part: read, since_epoch: 1 }];
         let members =
             vec![GroupMember { id: "m".into(), topics: vec!["orders".into()], assigned, ..GroupMember::default() }];
-        let (phase, protocol_type) = (Phase::Stable as i32, CONSUMER.into());
-        let charter = Charter { stamp: 1, phase, generation: 1, protocol_type, ..Charter::default() };
-        let change = RosterChange { charter, members, gone: Vec::new() };
-        self.run(Action::Amend(Amendment { coordinator, replaces: 0, change }).of("billing")).await;
+        let (phase, protocol_type) = (GroupState::Stable as i32, CONSUMER.into());
+        let charter = GroupMetadata { stamp: 1, phase, generation: 1, protocol_type, ..GroupMetadata::default() };
+        let change = MembershipChange { charter, members, gone: Vec::new() };
+        self.run(GroupOperation::UpdateMembership(MembershipUpdate { coordinator, replaces: 0, change }).of("billing"))
+            .await;
         self.admin.change_group("billing", &GroupChange::Hold { hold_ms: DAY_MS }).await.unwrap();
 
         self.admin.change_group("gone", &GroupChange::Reset { offsets: vec![(read, 0)], evicts: false }).await.unwrap();

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use object_store::ObjectStoreExt;
+use siltlog_manifest::Manifest;
 use siltlog_manifest::chain::{Link, keys};
-use siltlog_manifest::state::fact::{Fact, StoredFact};
-use siltlog_manifest::state::{Commit, FormatLevel, Request};
-use siltlog_manifest::{Manifest, Slot};
+use siltlog_metadata::fact::{Fact, StoredFact};
+use siltlog_metadata::{Commit, FormatLevel, Request, Slot};
 
 use crate::world::World;
 

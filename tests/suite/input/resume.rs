@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use siltlog_manifest::chain::{envelope, keys};
-use siltlog_manifest::state::wire::{Handed, Parcel};
-use siltlog_manifest::state::{
-    BatchInfo, BlockInfo, ProducerSequence, Request, SegmentInfo, Session, Submission, TopicRef,
+use siltlog_manifest::{Manifest, ManifestOptions};
+use siltlog_metadata::wire::{ForwardedSubmission, SubmissionBatch};
+use siltlog_metadata::{
+    BatchInfo, BlockInfo, ProducerSequence, Request, SegmentId, SegmentInfo, Session, SessionId, Submission, TopicRef,
 };
-use siltlog_manifest::{Manifest, ManifestOptions, SegmentId, SessionId};
 use siltlog_reader::Reader;
 use siltlog_rig::{Fault, Faults, Process, Siltlog, Store, Tool, skipped_without, wait_until};
 use siltlog_segment::{Batch, Sequence};
@@ -278,10 +278,15 @@ fn what_a_killed_run_left_in_the_inbox_is_not_stored_again_when_it_lands_late() 
             }),
         };
         let blocks = vec![BlockInfo { crc32c: siltlog_segment::checksum(batch.bytes()), batches: vec![info] }];
-        let request = Request::Append(SegmentInfo { id: SegmentId::random(host), blocks, tickets: Vec::new() }).into();
-        let session = Session { id: SessionId::random(host), epoch: state.epoch() };
-        let submission = Submission { session, number: 0, request, rides_at: None, in_doubt: false };
-        let parcel = Parcel::pack(&[Handed { submission, records: Bytes::new() }]);
+        let request = Request::Append(SegmentInfo {
+            id: SegmentId::from_random(host.random()),
+            blocks,
+            idempotent_appends: Vec::new(),
+        })
+        .into();
+        let session = Session { id: SessionId::from_random(host.random()), epoch: state.epoch() };
+        let submission = Submission { session, number: 0, request, inline_at: None, in_doubt: false };
+        let parcel = SubmissionBatch::pack(&[ForwardedSubmission { submission, records: Bytes::new() }]);
         (keys::letter(state.epoch(), 1), envelope::seal(envelope::PARCEL_MAGIC, 1, &parcel))
     });
     store.write(&key, letter);

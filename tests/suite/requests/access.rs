@@ -7,13 +7,13 @@ use kafka_protocol::messages::alter_user_scram_credentials_request::{
 };
 use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::*;
-use siltlog_manifest::state::access::{Kind, Operation};
+use siltlog_metadata::access::{AclOperation, ResourceType};
 
 use super::Tour;
 use crate::wire::text;
 
 /// It allows, from any host.
-pub fn acl(user: &str, kind: Kind, name: &str, operation: Operation) -> AclCreation {
+pub fn acl(user: &str, kind: ResourceType, name: &str, operation: AclOperation) -> AclCreation {
     AclCreation::default()
         .with_principal(text(&format!("User:{user}")))
         .with_resource_type(kind as i8)
@@ -30,7 +30,7 @@ impl Tour {
         let code = match key {
             ApiKey::DescribeAcls => self.call(DescribeAclsRequest::default()).error_code,
             ApiKey::CreateAcls => {
-                let grant = acl(user, Kind::Topic, "x", Operation::Read);
+                let grant = acl(user, ResourceType::Topic, "x", AclOperation::Read);
                 self.call(CreateAclsRequest::default().with_creations(vec![grant])).results[0].error_code
             }
             _ => {
@@ -42,8 +42,9 @@ impl Tour {
     }
 
     pub(super) fn visit_access(&mut self, key: ApiKey, user: &str) {
-        let grant =
-            |name| CreateAclsRequest::default().with_creations(vec![acl(user, Kind::Topic, name, Operation::Read)]);
+        let grant = |name| {
+            CreateAclsRequest::default().with_creations(vec![acl(user, ResourceType::Topic, name, AclOperation::Read)])
+        };
         self.wire.call(&grant("*"), 3);
         let credential = |mechanism, size| {
             let credential = ScramCredentialUpsertion::default().with_name(text(user)).with_mechanism(mechanism);

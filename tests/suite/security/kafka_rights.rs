@@ -7,8 +7,9 @@ use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
 use kafka_protocol::messages::*;
 use serde_json::Value;
-use siltlog_manifest::state::access::Kind::{self, Cluster, Group, Topic, TransactionalId};
-use siltlog_manifest::state::access::Operation::{self, *};
+use siltlog_metadata::access::AclOperation;
+use siltlog_metadata::access::AclOperation::*;
+use siltlog_metadata::access::ResourceType::{self, Cluster, Group, Topic, TransactionalId};
 use siltlog_rig::{Kafka, Node, Tool, heavy_turn, skipped_without, wait_until};
 
 use super::{Realm, http_as, wire_as};
@@ -24,7 +25,7 @@ const DENIALS: [Code; 4] = [
 ];
 
 /// What the tour's requests need, each on every resource of its kind.
-fn needs(key: ApiKey) -> &'static [(Operation, Kind)] {
+fn needs(key: ApiKey) -> &'static [(AclOperation, ResourceType)] {
     use ApiKey as K;
     match key {
         K::ApiVersions | K::SaslHandshake | K::SaslAuthenticate | K::DescribeCluster => &[],
@@ -131,7 +132,7 @@ fn every_api_refuses_a_stranger_and_gives_a_user_with_no_rights_nothing() {
 fn every_api_needs_each_of_its_rights_and_no_other() {
     let (_realm, node, tour) = take_tour();
     let (mut root, mut ann) = (wire_as("root", &node), wire_as("ann", &node));
-    let mut grant = |rights: Vec<(Operation, Kind)>| {
+    let mut grant = |rights: Vec<(AclOperation, ResourceType)>| {
         let everything = DeleteAclsFilter::default().with_resource_name_filter(None).with_host_filter(None);
         let everything = everything.with_resource_type_filter(1).with_pattern_type_filter(1).with_operation(1);
         let everything = everything.with_permission_type(1).with_principal_filter(Some(text("User:ann")));
@@ -146,7 +147,7 @@ fn every_api_needs_each_of_its_rights_and_no_other() {
         let (key, needs) = (all[0].key, needs(all[0].key));
         for lacking in needs {
             // Every other right there is, but for those that imply this one or stand in for it.
-            let stands_in = |&(operation, kind): &(Operation, Kind)| match (lacking.0, key) {
+            let stands_in = |&(operation, kind): &(AclOperation, ResourceType)| match (lacking.0, key) {
                 _ if (operation, kind) == *lacking => true,
                 (Describe, _) if kind == lacking.1 => [Read, Write, Delete, Alter].contains(&operation),
                 (DescribeConfigs, _) if kind == lacking.1 => operation == AlterConfigs,

@@ -10,7 +10,7 @@ use kafka_protocol::messages::alter_user_scram_credentials_request::ScramCredent
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::*;
 use serde_json::json;
-use siltlog_manifest::state::access::{Kind, Operation};
+use siltlog_metadata::access::{AclOperation, ResourceType};
 use siltlog_rig::{Http, Node, heavy_turn, wait_for, wait_until};
 use siltlog_segment::{BatchBuilder, Codec, MAX_DECOMPRESSED_BYTES, Record, Sequence};
 
@@ -272,7 +272,7 @@ fn users_and_acls() {
         assert_eq!(add(2..10_000), None);
         assert!(add(0..1).unwrap().contains("at most 10000 users"));
         let mut grant = |names: std::ops::Range<u32>| {
-            let acls = names.map(|n| acl("ann", Kind::Topic, &n.to_string(), Operation::Read)).collect();
+            let acls = names.map(|n| acl("ann", ResourceType::Topic, &n.to_string(), AclOperation::Read)).collect();
             scene.wire.call(&CreateAclsRequest::default().with_creations(acls), 3).results.remove(0).error_message
         };
         assert_eq!(grant(0..100_000), None);

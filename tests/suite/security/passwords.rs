@@ -7,7 +7,7 @@ use base64::prelude::*;
 use kafka_protocol::messages::AlterUserScramCredentialsRequest;
 use kafka_protocol::messages::alter_user_scram_credentials_request::ScramCredentialUpsertion;
 use siltlog_admin::scram;
-use siltlog_manifest::state::access::Mechanism::{self, Sha256, Sha512};
+use siltlog_metadata::access::Mechanism::{self, Sha256, Sha512};
 use siltlog_rig::{Node, wait_until};
 
 use super::{PASSWORD, Realm, http_as, wire_as, with_login};

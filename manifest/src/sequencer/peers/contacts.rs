@@ -6,24 +6,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use siltlog_metadata::{FormatLevel, NodeId, NodeInfo, State};
 use tokio::time::Instant;
 
 use super::message::{Card, StoreMatch};
 use super::{OTHER_BUCKET, PeerError};
-use crate::NodeId;
-use crate::state::{FormatLevel, Member, State};
 
 pub struct Contacts {
-    me: Arc<Member>,
+    me: Arc<NodeInfo>,
     all: BTreeMap<NodeId, Contact>,
     /// The writers that were listed when this node started. If its store is a copy, they are the original's.
     earlier_writers: BTreeSet<NodeId>,
     /// The writers that have been reachable and are not known to have stopped, each with the time when it was lost, if it was.
-    running: BTreeMap<NodeId, (Arc<Member>, Option<Instant>)>,
+    running: BTreeMap<NodeId, (Arc<NodeInfo>, Option<Instant>)>,
 }
 
 struct Contact {
-    member: Arc<Member>,
+    member: Arc<NodeInfo>,
     standing: Standing,
     /// Since it last answered.
     misses: u32,
@@ -80,7 +79,7 @@ const PROBE_ROUNDS: u32 = 10;
 const LATE_PROBE_MISSES: u32 = 20;
 
 impl Contacts {
-    pub fn new(me: Arc<Member>, state: &State) -> Self {
+    pub fn new(me: Arc<NodeInfo>, state: &State) -> Self {
         let earlier_writers = state.writers().map(|writer| writer.id).collect();
         Self { me, all: BTreeMap::new(), earlier_writers, running: BTreeMap::new() }
     }
@@ -100,7 +99,7 @@ impl Contacts {
         });
     }
 
-    fn entry(&mut self, member: &Member) -> Option<&mut Contact> {
+    fn entry(&mut self, member: &NodeInfo) -> Option<&mut Contact> {
         let is_ignored = member.id == self.me.id || !(member.is_writer || member.is_reader);
         if is_ignored || (self.all.len() >= MAX_CONTACTS && !self.all.contains_key(&member.id)) {
             return None;
@@ -127,7 +126,7 @@ impl Contacts {
         self.all.values().any(|contact| !contact.is_greeted)
     }
 
-    pub fn begin_round(&mut self) -> Vec<Arc<Member>> {
+    pub fn begin_round(&mut self) -> Vec<Arc<NodeInfo>> {
         self.all.values_mut().for_each(|contact| contact.is_greeted = true);
         self.all.values().map(|contact| contact.member.clone()).collect()
     }
@@ -179,7 +178,7 @@ impl Contacts {
 
     /// Whether clients may be sent to a listed writer, even if this node cannot reach it. One that joined after this node
     /// started has written to this very store.
-    pub fn shares_store(&self, writer: &Member) -> bool {
+    pub fn shares_store(&self, writer: &NodeInfo) -> bool {
         let needs_test = self.earlier_writers.contains(&writer.id) && leaves_probes(writer);
         !self.is_foreign(writer.id) && (!needs_test || self.store_match(writer.id) == StoreMatch::Same)
     }
@@ -277,7 +276,7 @@ impl Contacts {
     }
 
     /// Those that clients may be sent to.
-    pub fn reachable(&self) -> impl Iterator<Item = &Arc<Member>> {
+    pub fn reachable(&self) -> impl Iterator<Item = &Arc<NodeInfo>> {
         let is_reachable = |contact: &&Contact| {
             contact.is_willing && contact.standing == Standing::Answers && contact.store_match == StoreMatch::Same
         };
@@ -285,7 +284,7 @@ impl Contacts {
     }
 
     /// The writers that are reachable, or were so until lately and may only be paused.
-    pub fn running_writers(&self) -> impl Iterator<Item = &Arc<Member>> {
+    pub fn running_writers(&self) -> impl Iterator<Item = &Arc<NodeInfo>> {
         self.running.values().map(|(member, _)| member)
     }
 
@@ -296,6 +295,6 @@ impl Contacts {
 }
 
 /// Writers of the first release do not, and announce no format level.
-fn leaves_probes(member: &Member) -> bool {
+fn leaves_probes(member: &NodeInfo) -> bool {
     member.is_writer && member.id.format_level() > FormatLevel::FIRST
 }

@@ -5,15 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use siltlog_metadata::{NodeInfo, Slot};
 use siltlog_store::Backoff;
 use tokio::time::{Instant, timeout};
 
 use super::message::{Feed, Mark, Speech, StoreMatch};
-use super::{CALL_PATIENCE, PeerError, Peers, not_understood, other_store};
-use crate::Slot;
+use super::{CALL_TIMEOUT, PeerError, Peers, not_understood, other_store};
 use crate::chain::Link;
 use crate::sequencer::head::Head;
-use crate::state::Member;
 
 /// The envelopes of the latest confirmed commits, with no gap.
 #[derive(Default)]
@@ -67,7 +66,7 @@ pub async fn follow_for_ever(head: Arc<Head>, peers: Arc<Peers>) {
     }
 }
 
-async fn follow(head: &Arc<Head>, peers: &Peers, sequencer: &Member) {
+async fn follow(head: &Arc<Head>, peers: &Peers, sequencer: &NodeInfo) {
     let (mut backoff, mut is_vetted) = (Backoff::default(), false);
     loop {
         let Err(error) = poll(head, peers, sequencer, &mut is_vetted).await else {
@@ -85,12 +84,12 @@ async fn follow(head: &Arc<Head>, peers: &Peers, sequencer: &Member) {
     }
 }
 
-async fn poll(head: &Arc<Head>, peers: &Peers, sequencer: &Member, is_vetted: &mut bool) -> Result<(), PeerError> {
+async fn poll(head: &Arc<Head>, peers: &Peers, sequencer: &NodeInfo, is_vetted: &mut bool) -> Result<(), PeerError> {
     if peers.contacts.lock().store_match(sequencer.id) == StoreMatch::Different {
         return Err(other_store());
     }
     let mut slot = head.snapshot().next_slot();
-    let Speech::Feed(feed) = peers.call(sequencer, Speech::Follow(slot), HOLD + CALL_PATIENCE).await? else {
+    let Speech::Feed(feed) = peers.call(sequencer, Speech::Follow(slot), HOLD + CALL_TIMEOUT).await? else {
         return Err(not_understood());
     };
     let beat_at = Instant::now() + Duration::from_micros(feed.beat_in_us.into());

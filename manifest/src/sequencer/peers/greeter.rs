@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
+use siltlog_metadata::{NodeInfo, Request, State};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::contacts::BucketTest;
 use super::message::{Card, Mark, Speech, StoreMatch};
-use super::{CALL_PATIENCE, PeerError, Peers, not_understood, other_store, probes};
+use super::{CALL_TIMEOUT, PeerError, Peers, not_understood, other_store, probes};
 use crate::sequencer::Pending;
 use crate::sequencer::head::Head;
 use crate::sequencer::route::Route;
-use crate::state::{Member, Request, State};
 
 const ROUND_SPACING: Duration = Duration::from_secs(1);
 
@@ -72,7 +72,7 @@ fn correction(head: &Head, peers: &Peers, is_new: bool) -> Option<Request> {
     // One that the sequencer cannot hear would only be found dead again, and an idle cluster would write for ever.
     let is_heard = state.sequencer().is_some_and(|sequencer| contacts.answers(sequencer.id));
     let joins = is_missing && (is_new || is_heard) && !matches!(route, Route::Claim { .. });
-    joins.then(|| Request::Join(Member::clone(&peers.me)))
+    joins.then(|| Request::Join(NodeInfo::clone(&peers.me)))
 }
 
 async fn greet_all(head: &Head, peers: &Peers) {
@@ -84,7 +84,7 @@ async fn greet_all(head: &Head, peers: &Peers) {
     join_all(members.iter().map(|member| greet(head, peers, member))).await;
 }
 
-async fn greet(head: &Head, peers: &Peers, member: &Member) {
+async fn greet(head: &Head, peers: &Peers, member: &NodeInfo) {
     let greeting = async {
         if peers.contacts.lock().store_match(member.id) == StoreMatch::Different {
             return Err(other_store());
@@ -111,8 +111,8 @@ async fn greet(head: &Head, peers: &Peers, member: &Member) {
 }
 
 /// Sends our card, and notes and returns the peer's.
-async fn exchange(head: &Head, peers: &Peers, member: &Member, probe: Option<String>) -> Result<Card, PeerError> {
-    let answer = peers.call(member, Speech::Card(card(head, peers, member, probe)), CALL_PATIENCE).await?;
+async fn exchange(head: &Head, peers: &Peers, member: &NodeInfo, probe: Option<String>) -> Result<Card, PeerError> {
+    let answer = peers.call(member, Speech::Card(card(head, peers, member, probe)), CALL_TIMEOUT).await?;
     let Speech::Card(card) = answer else { return Err(not_understood()) };
     meet(head, peers, &card).await.map(|_| card)
 }
@@ -124,7 +124,7 @@ async fn meet(head: &Head, peers: &Peers, card: &Card) -> Result<StoreMatch, Pee
     if store_match == StoreMatch::Different { Err(other_store()) } else { Ok(store_match) }
 }
 
-async fn test_through_bucket(head: &Head, peers: &Peers, member: &Member) {
+async fn test_through_bucket(head: &Head, peers: &Peers, member: &NodeInfo) {
     let due = peers.contacts.lock().due_bucket_test(member.id, &head.snapshot());
     match due {
         Some(BucketTest::LeaveProbe) => probes::leave_for(head, peers, member.id),
@@ -158,10 +158,10 @@ pub(super) async fn receive(head: &Head, peers: &Peers, theirs: Card) -> Result<
     Ok(card(head, peers, &theirs.member, probe))
 }
 
-fn card(head: &Head, peers: &Peers, to: &Member, probe: Option<String>) -> Card {
+fn card(head: &Head, peers: &Peers, to: &NodeInfo, probe: Option<String>) -> Card {
     let (state, contacts) = (head.snapshot(), peers.contacts.lock());
     Card {
-        member: Member::clone(&peers.me),
+        member: NodeInfo::clone(&peers.me),
         mark: Mark::of(&state),
         is_closed: peers.is_closed(),
         is_leaving: peers.is_leaving(),
@@ -169,7 +169,11 @@ fn card(head: &Head, peers: &Peers, to: &Member, probe: Option<String>) -> Card 
         lists_you: state.lists(to.id),
         store_match: Some(contacts.store_match(to.id).into()),
         probe,
-        readers: contacts.reachable().filter(|member| !member.is_writer).map(|member| Member::clone(member)).collect(),
+        readers: contacts
+            .reachable()
+            .filter(|member| !member.is_writer)
+            .map(|member| NodeInfo::clone(member))
+            .collect(),
     }
 }
 

@@ -2,11 +2,10 @@
 
 use bytes::Bytes;
 use prost::{Enumeration, Message, Oneof};
+use siltlog_metadata::wire::SubmissionBatch;
+use siltlog_metadata::{CommitId, NodeId, NodeInfo, Slot, State};
 
 use crate::chain::envelope::{self, PEER_MAGIC, PEER_VERSION};
-use crate::state::wire::Parcel;
-use crate::state::{Member, State};
-use crate::{CommitId, NodeId, Slot};
 
 #[derive(Clone, PartialEq, Message)]
 struct Frame {
@@ -41,7 +40,7 @@ pub enum Speech {
 #[derive(Clone, PartialEq, Message)]
 pub struct Card {
     #[prost(message, required, tag = "1")]
-    pub member: Member,
+    pub member: NodeInfo,
     #[prost(message, required, tag = "2")]
     pub mark: Mark,
     /// No client is to be sent to it.
@@ -51,7 +50,7 @@ pub struct Card {
     pub lists_you: bool,
     /// Those without the writer role, which the chain does not list.
     #[prost(message, repeated, tag = "5")]
-    pub readers: Vec<Member>,
+    pub readers: Vec<NodeInfo>,
     /// Its last submissions are not to wait out the spacing of commits.
     #[prost(bool, tag = "6")]
     pub is_leaving: bool,
@@ -91,7 +90,7 @@ pub struct Forward {
     #[prost(message, required, tag = "2")]
     pub mark: Mark,
     #[prost(message, required, tag = "3")]
-    pub parcel: Parcel,
+    pub parcel: SubmissionBatch,
 }
 
 #[derive(Clone, PartialEq, Message)]

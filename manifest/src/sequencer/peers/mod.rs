@@ -13,6 +13,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
+use siltlog_metadata::wire::SubmissionBatch;
+use siltlog_metadata::{NodeInfo, State};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
@@ -22,13 +24,11 @@ use self::message::{Forward, Mark, Speech, StoreMatch};
 use self::probes::Probes;
 use super::follower::Follower;
 use super::head::Head;
-use crate::state::wire::Parcel;
-use crate::state::{Member, State};
 
 /// The peer channel, as a caller sees it.
 pub trait Network: Send + Sync {
     /// Brings `message` to that very node's [`crate::Manifest::answer`], and returns what that gives.
-    fn call(&self, to: &Member, message: Bytes) -> BoxFuture<'static, Result<Bytes, PeerError>>;
+    fn call(&self, to: &NodeInfo, message: Bytes) -> BoxFuture<'static, Result<Bytes, PeerError>>;
 }
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -49,16 +49,16 @@ pub enum PeerError {
 
 /// What makes a process a server.
 pub struct Membership {
-    pub me: Member,
+    pub me: NodeInfo,
     pub network: Arc<dyn Network>,
     /// The time between its commits when it is the sequencer for others.
     pub flush_interval: Duration,
     /// For the submissions that others send it.
-    pub guest_bytes: usize,
+    pub forwarded_bytes: usize,
 }
 
 pub(super) struct Peers {
-    pub me: Arc<Member>,
+    pub me: Arc<NodeInfo>,
     pub flush_interval: Duration,
     pub guest_bytes: usize,
     pub joined_at: Instant,
@@ -74,15 +74,15 @@ pub(super) struct Peers {
     follower: Follower,
 }
 
-const CALL_PATIENCE: Duration = Duration::from_secs(2);
+const CALL_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a peer that is ahead of us is waited for, before the bucket is asked.
-const FEED_PATIENCE: Duration = Duration::from_millis(100);
+const FEED_TIMEOUT: Duration = Duration::from_millis(100);
 const OTHER_BUCKET: &str = "one of the two has a copy of the other's store, or another store";
 const NOT_UNDERSTOOD: &str = "a message was not understood; the two may be different versions of Siltlog";
 
 impl Peers {
     pub fn new(membership: Membership, follower: Follower, state: &State) -> Self {
-        let Membership { me, network, flush_interval, guest_bytes } = membership;
+        let Membership { me, network, flush_interval, forwarded_bytes: guest_bytes } = membership;
         let me = Arc::new(me);
         Self {
             contacts: Mutex::new(Contacts::new(me.clone(), state)),
@@ -109,7 +109,7 @@ impl Peers {
         self.is_leaving.load(SeqCst)
     }
 
-    async fn call(&self, to: &Member, speech: Speech, patience: Duration) -> Result<Speech, PeerError> {
+    async fn call(&self, to: &NodeInfo, speech: Speech, patience: Duration) -> Result<Speech, PeerError> {
         let message = speech.seal();
         let patience = patience + Duration::from_millis(message.len() as u64 >> 13);
         let answer = timeout(patience, self.network.call(to, message)).await;
@@ -122,7 +122,7 @@ impl Peers {
         }
     }
 
-    fn missed(&self, head: &Head, peer: &Member, error: &PeerError) {
+    fn missed(&self, head: &Head, peer: &NodeInfo, error: &PeerError) {
         self.contacts.lock().missed(peer.id, error);
         head.stir();
     }
@@ -131,7 +131,7 @@ impl Peers {
     /// writers, and a server on it must not be mixed up with theirs.
     async fn vet(&self, head: &Head, mark: Mark) -> Result<(), PeerError> {
         let mut states = head.state.subscribe();
-        if timeout(FEED_PATIENCE, states.wait_for(|state| state.next_slot() > mark.slot)).await.is_err() {
+        if timeout(FEED_TIMEOUT, states.wait_for(|state| state.next_slot() > mark.slot)).await.is_err() {
             return self.vet_in_bucket(mark).await;
         }
         verdict(&head.snapshot(), mark)
@@ -152,7 +152,7 @@ fn other_store() -> PeerError {
 }
 
 /// Waits, if the two have only just met, until `peer` is known to have our store.
-pub(super) async fn confirm_same_store(head: &Head, peer: &Member) -> Result<(), PeerError> {
+pub(super) async fn confirm_same_store(head: &Head, peer: &NodeInfo) -> Result<(), PeerError> {
     let untested = || PeerError::Lost("it is not known yet to have this node's store".into());
     let (peers, mut stirred) = (head.peers.get().ok_or_else(untested)?, head.stirred.subscribe());
     let verdict = || {
@@ -171,7 +171,7 @@ pub(super) async fn confirm_same_store(head: &Head, peer: &Member) -> Result<(),
             let _ = stirred.changed().await;
         }
     };
-    timeout(CALL_PATIENCE, decided).await.unwrap_or_else(|_| Err(untested()))
+    timeout(CALL_TIMEOUT, decided).await.unwrap_or_else(|_| Err(untested()))
 }
 
 fn not_understood() -> PeerError {
@@ -179,10 +179,10 @@ fn not_understood() -> PeerError {
 }
 
 /// Returns whether the sequencer took the parcel.
-pub(super) async fn forward(head: &Head, sequencer: &Member, parcel: Parcel) -> bool {
+pub(super) async fn forward(head: &Head, sequencer: &NodeInfo, parcel: SubmissionBatch) -> bool {
     let Some(peers) = head.peers.get() else { return false };
     let speech = Speech::Forward(Forward { sender: peers.me.id, mark: Mark::of(&head.snapshot()), parcel });
-    match head.unless_deposed(sequencer.id, peers.call(sequencer, speech, CALL_PATIENCE)).await {
+    match head.unless_deposed(sequencer.id, peers.call(sequencer, speech, CALL_TIMEOUT)).await {
         Some(Ok(answer)) => answer == Speech::Taken(true),
         Some(Err(error)) => {
             peers.missed(head, sequencer, &error);

@@ -7,13 +7,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use siltlog_metadata::NodeId;
 use siltlog_store::{PROBES, is_probe};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Peers;
 use super::message::StoreMatch;
-use crate::NodeId;
 use crate::sequencer::head::Head;
 
 /// The probes that this writer has put in its store, by the node that asked for each.

@@ -11,9 +11,9 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use serde::Deserialize;
 use siltlog_admin::record::JsonBuffer;
-use siltlog_manifest::state::access::Operation::Read;
-use siltlog_manifest::state::access::Resource;
-use siltlog_reader::{Cursor, Fetch, Fetched, Memory, Place, RangeReader, ReadError, Round, Sink, Times};
+use siltlog_metadata::access::AclOperation::Read;
+use siltlog_metadata::access::Resource;
+use siltlog_reader::{Fetch, Fetched, Memory, PartitionCursor, Place, RangeReader, ReadError, Round, Sink, Times};
 use siltlog_segment::Record;
 use tokio::time::{Instant, timeout_at};
 use utoipa::{IntoParams, ToSchema};
@@ -21,7 +21,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::{Shared, choose_partitions, find_topic};
 use crate::http::Door;
 use crate::http::connection::Connection;
-use crate::http::login::Visitor;
+use crate::http::login::AuthContext;
 use crate::http::problem::Problem;
 
 #[derive(Deserialize, IntoParams)]
@@ -118,7 +118,7 @@ const MAX_WAIT: Duration = Duration::from_secs(60);
 )]
 pub(super) async fn fetch(
     door: Shared,
-    visitor: Visitor,
+    visitor: AuthContext,
     Extension(connection): Extension<Arc<Connection>>,
     Path(PartitionPath { topic, partition }): Path<PartitionPath>,
     Query(query): Query<FetchQuery>,
@@ -139,7 +139,7 @@ pub(super) async fn fetch(
     let name = topic.name.clone();
     // A time only says where to begin, since the next request goes on from an offset.
     let mut range =
-        RangeReader::new(&node.reader, topic.id, Times::default(), vec![Cursor::endless(partition, offset)]);
+        RangeReader::new(&node.reader, topic.id, Times::default(), vec![PartitionCursor::endless(partition, offset)]);
     drop(state);
 
     let mut source = connection.source.lock().await;
@@ -148,7 +148,8 @@ pub(super) async fn fetch(
         let may_wait = || Instant::now() < deadline && !door.stop.is_cancelled();
         let fetch = Fetch { min_bytes: usize::from(size_bytes == 0 && may_wait()), ..range.next_fetch(FETCH_BYTES) };
         let give_up = async { drop(timeout_at(deadline, door.stop.cancelled()).await) };
-        let Fetched { parts, memory: _blocks, .. } = source.fetch(node, &node.meters.http, &fetch, give_up).await;
+        let Fetched { partitions: parts, memory: _blocks, .. } =
+            source.fetch(node, &node.meters.http, &fetch, give_up).await;
         let mut stable_offset = 0;
         if let Ok(part) = &parts[0] {
             (stable_offset, ends) = (part.stable_offset, (part.start_offset, part.end_offset));

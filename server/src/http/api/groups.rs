@@ -6,15 +6,15 @@ use siltlog_admin::{
     AdminError, AdminOperation, GroupChange, GroupReport, Preview, ResetPlan, check_group_name, hold_ms, must_evict,
     when,
 };
-use siltlog_manifest::state::access::Operation::{AlterConfigs, Delete, Describe, Read};
-use siltlog_manifest::state::access::Resource;
+use siltlog_metadata::access::AclOperation::{AlterConfigs, Delete, Describe, Read};
+use siltlog_metadata::access::Resource;
 use utoipa::{IntoParams, ToSchema};
 
 use super::operation::{DryRunQuery, preview, preview_or_perform};
 use super::{NoQuery, Shared, Whereabouts, choose_partitions, find_topic};
 use crate::http::answer;
 use crate::http::body::{NoBody, Object};
-use crate::http::login::Visitor;
+use crate::http::login::AuthContext;
 use crate::http::problem::{Code, Problem};
 
 #[derive(Deserialize, IntoParams)]
@@ -103,7 +103,7 @@ pub(super) struct HoldForm {
 )]
 pub(super) async fn list_groups(
     door: Shared,
-    visitor: Visitor,
+    visitor: AuthContext,
     Query(query): Query<ListQuery>,
 ) -> Result<Response, Problem> {
     let narrow = |reports: &[GroupReport]| query.topic.as_ref().map(|topic| GroupReport::within(reports, topic));
@@ -132,7 +132,7 @@ pub(super) async fn list_groups(
 )]
 pub(super) async fn describe_group(
     door: Shared,
-    visitor: Visitor,
+    visitor: AuthContext,
     Path(path): Path<GroupPath>,
     _: Query<NoQuery>,
 ) -> Result<Response, Problem> {
@@ -157,7 +157,7 @@ pub(super) async fn describe_group(
 )]
 pub(super) async fn delete_group(
     door: Shared,
-    visitor: Visitor,
+    visitor: AuthContext,
     Path(path): Path<GroupPath>,
     Query(query): Query<DeleteQuery>,
     _: NoBody,
@@ -180,7 +180,7 @@ pub(super) async fn delete_group(
 )]
 pub(super) async fn reset_group(
     door: Shared,
-    visitor: Visitor,
+    visitor: AuthContext,
     Path(path): Path<GroupPath>,
     _: Query<NoQuery>,
     Object(form): Object<ResetForm>,
@@ -242,7 +242,7 @@ pub(super) async fn reset_group(
 )]
 pub(super) async fn hold_group(
     door: Shared,
-    visitor: Visitor,
+    visitor: AuthContext,
     Path(path): Path<GroupPath>,
     _: Query<NoQuery>,
     Object(form): Object<HoldForm>,
@@ -264,7 +264,7 @@ pub(super) async fn hold_group(
 )]
 pub(super) async fn release_group(
     door: Shared,
-    visitor: Visitor,
+    visitor: AuthContext,
     Path(path): Path<GroupPath>,
     Query(query): Query<DryRunQuery>,
     _: NoBody,

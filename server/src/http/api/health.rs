@@ -2,19 +2,19 @@ use std::time::Duration;
 
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use siltlog_manifest::state::access::Operation::Describe;
-use siltlog_manifest::state::access::Resource;
+use siltlog_metadata::access::AclOperation::Describe;
+use siltlog_metadata::access::Resource;
 
 use super::Shared;
-use crate::http::login::Visitor;
+use crate::http::login::AuthContext;
 use crate::http::problem::{Code, Problem};
 use crate::http::{Door, LIGHT_BYTES};
 use crate::metrics::scrape;
 
 /// Longer than a read that is hedged takes, and short enough for a probe.
-const READ_PATIENCE: Duration = Duration::from_secs(3);
+const READ_TIMEOUT: Duration = Duration::from_secs(3);
 /// Longer than any failover.
-const COMMIT_PATIENCE: Duration = Duration::from_secs(10);
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Whether the process is alive
 #[utoipa::path(get, path = "/healthz", tag = "operations", responses((status = 200, description = "It is.", body = String)))]
@@ -30,7 +30,7 @@ pub(super) async fn healthz() -> &'static str {
     responses((status = 200, description = "It can.", body = String), (status = 503, description = "It cannot, and says why.")),
 )]
 pub(super) async fn readyz(door: Shared) -> Result<&'static str, Problem> {
-    check_readiness(&door).await.map(|()| "ready\n").map_err(|problem| match door.node.gate.needs_login() {
+    check_readiness(&door).await.map(|()| "ready\n").map_err(|problem| match door.node.authenticator.needs_login() {
         // The cause may name the store and its objects, and anyone may ask.
         true => Code::Unavailable.because("the store fails or does not answer; this node's log says how"),
         false => problem,
@@ -39,11 +39,11 @@ pub(super) async fn readyz(door: Shared) -> Result<&'static str, Problem> {
 
 async fn check_readiness(door: &Door) -> Result<(), Problem> {
     let manifest = &door.node.manifest;
-    let head = tokio::time::timeout(READ_PATIENCE, door.head()).await;
+    let head = tokio::time::timeout(READ_TIMEOUT, door.head()).await;
     head.map_err(|_| Code::Unavailable.because("the store does not answer"))??;
     manifest.store().check_room(0).map_err(|error| Code::Unavailable.because(error.to_string()))?;
     // With nothing wrong, a submission may wait for two flush intervals.
-    if manifest.waited().is_some_and(|waited| waited > COMMIT_PATIENCE + 2 * door.options.flush_interval) {
+    if manifest.waited().is_some_and(|waited| waited > COMMIT_TIMEOUT + 2 * door.options.flush_interval) {
         return Err(Code::Unavailable.because(format!("commits do not land: {}", manifest.explain_delay())));
     }
     Ok(())
@@ -54,7 +54,7 @@ async fn check_readiness(door: &Door) -> Result<(), Problem> {
     get, path = "/metrics", tag = "operations",
     responses((status = 200, description = "In Prometheus's text format.", body = String)),
 )]
-pub(super) async fn metrics(door: Shared, visitor: Visitor) -> Result<Response, Problem> {
+pub(super) async fn metrics(door: Shared, visitor: AuthContext) -> Result<Response, Problem> {
     visitor.check(Describe, Resource::Cluster).await?;
     let (groups, scraped) = (door.groups.reports(&door.node).await.ok(), door.0.clone());
     let page = move || scrape(&scraped.node, visitor.rights(), groups.as_deref(), scraped.options.metrics_partitions);

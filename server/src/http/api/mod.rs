@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use siltlog_admin::when;
-use siltlog_manifest::state::{State, Topic};
+use siltlog_metadata::{State, Topic};
 use siltlog_reader::Place;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;

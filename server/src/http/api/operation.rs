@@ -7,7 +7,7 @@ use siltlog_admin::{AdminOperation, Preview};
 use utoipa::IntoParams;
 
 use crate::http::Door;
-use crate::http::login::Visitor;
+use crate::http::login::AuthContext;
 use crate::http::problem::Problem;
 
 #[derive(Deserialize, IntoParams)]
@@ -19,7 +19,11 @@ pub(super) struct DryRunQuery {
 }
 
 /// The operation's preview, as far as the visitor may see it.
-pub(super) async fn preview(door: &Door, visitor: &Visitor, operation: &AdminOperation) -> Result<Preview, Problem> {
+pub(super) async fn preview(
+    door: &Door,
+    visitor: &AuthContext,
+    operation: &AdminOperation,
+) -> Result<Preview, Problem> {
     door.head().await?;
     Ok(door.node.admin.preview(&door.node.reader, operation, &visitor.rights()).await?)
 }
@@ -27,7 +31,7 @@ pub(super) async fn preview(door: &Door, visitor: &Visitor, operation: &AdminOpe
 /// Answers a dry run with the preview, and anything else with no content once it is done.
 pub(super) async fn preview_or_perform(
     door: &Door,
-    visitor: &Visitor,
+    visitor: &AuthContext,
     operation: &AdminOperation,
     dry_run: Option<bool>,
 ) -> Result<Response, Problem> {

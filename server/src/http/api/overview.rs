@@ -5,16 +5,16 @@ use axum::extract::Query;
 use axum::response::Response;
 use serde::{Deserialize, Serialize};
 use siltlog_admin::{Bill, Prices, TopicUsage, fresh_bytes, with_steady_index};
-use siltlog_manifest::state::access::Operation::Describe;
-use siltlog_manifest::state::access::Resource;
-use siltlog_manifest::state::{Member, State, TopicRef};
+use siltlog_metadata::access::AclOperation::Describe;
+use siltlog_metadata::access::Resource;
+use siltlog_metadata::{NodeInfo, State, TopicRef};
 use siltlog_reader::ReadError;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{NoQuery, Shared, find_topic};
 use crate::Node;
 use crate::http::history::Sample;
-use crate::http::login::Visitor;
+use crate::http::login::AuthContext;
 use crate::http::problem::Problem;
 use crate::peer::NodeStatus;
 
@@ -82,7 +82,7 @@ pub(super) struct UsageQuery {
     get, path = "/v1/overview", tag = "operations",
     responses((status = 200, description = "What the console's first page shows.", body = Overview)),
 )]
-pub(super) async fn overview(door: Shared, visitor: Visitor, _: Query<NoQuery>) -> Result<Response, Problem> {
+pub(super) async fn overview(door: Shared, visitor: AuthContext, _: Query<NoQuery>) -> Result<Response, Problem> {
     visitor.check(Describe, Resource::Cluster).await?;
     let (node, state) = (&door.node, door.head().await?);
     let (usages, storage) = (all_usage(node).await?, door.storage.latest(node).await);
@@ -129,7 +129,7 @@ pub(super) async fn overview(door: Shared, visitor: Visitor, _: Query<NoQuery>) 
 )]
 pub(super) async fn usage(
     door: Shared,
-    visitor: Visitor,
+    visitor: AuthContext,
     Query(query): Query<UsageQuery>,
 ) -> Result<Response, Problem> {
     let head = door.head().await?;
@@ -169,7 +169,7 @@ fn nodes(node: &Node, state: &State, statuses: &[NodeStatus]) -> Vec<NodeReport>
     members.retain(|one| one.id != node.me.id);
     members.sort_by_key(|one| (!one.is_writer, !one.is_reader, one.broker_id, one.id));
     members.dedup_by_key(|one| one.id);
-    let report = |member: &Member| {
+    let report = |member: &NodeInfo| {
         let (is_me, status) = (member.id == node.me.id, statuses.get(&member.id));
         let is_reporting = status.is_some_and(|status| status.is_reporting());
         let is_compactor_alone = !member.is_writer && !member.is_reader;

@@ -13,17 +13,17 @@ use sha2::{Digest, Sha256};
 use siltlog_admin::check_topic_name;
 use siltlog_admin::record::{BadField, RecordForm};
 use siltlog_admin::when::{TimeUnit, timestamp_ms};
-use siltlog_manifest::state::access::{Operation, Resource};
-use siltlog_manifest::state::{Start, State, Stub, Ticket, Topic, TopicConfig};
+use siltlog_metadata::access::{AclOperation, Resource};
+use siltlog_metadata::{FirstOffset, IdempotencyKey, IdempotencyRecord, State, Topic, TopicConfig};
 use siltlog_segment::{Header, Record};
 use siltlog_store::Grant;
-use siltlog_writer::{AppendError, Dated, Packing, Whole, check_record, partition_of};
+use siltlog_writer::{AppendError, AtomicAppend, Dated, Packing, check_record, partition_of};
 use tokio::time::{Instant, sleep_until, timeout_at};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{Shared, TopicPath, lacks_partition};
-use crate::http::answer::Berth;
-use crate::http::login::Visitor;
+use crate::http::answer::ResponsePermit;
+use crate::http::login::AuthContext;
 use crate::http::problem::{Code, Problem};
 use crate::http::{Door, answer, body, forms, room};
 use crate::metrics::Volume;
@@ -71,17 +71,17 @@ struct Parcel {
 }
 
 enum Prepared {
-    New { partitions: Vec<u32>, whole: Whole, ticket: Option<Ticket> },
-    Repeat(Stub),
+    New { partitions: Vec<u32>, whole: AtomicAppend, ticket: Option<IdempotencyKey> },
+    Repeat(IdempotencyRecord),
 }
 
 struct Stored {
     /// Each record's.
     partitions: Vec<u32>,
-    starts: Vec<Start>,
+    starts: Vec<FirstOffset>,
     /// `None` if an earlier request stored them.
     volume: Option<Volume>,
-    berth: Berth,
+    berth: ResponsePermit,
 }
 
 const MAX_BODY_BYTES: usize = 64 << 20;
@@ -122,7 +122,7 @@ const ATTEMPTS: usize = 4;
 )]
 pub(super) async fn produce(
     door: Shared,
-    visitor: Visitor,
+    visitor: AuthContext,
     Path(TopicPath { topic }): Path<TopicPath>,
     Query(ProduceQuery { topic_id }): Query<ProduceQuery>,
     headers: HeaderMap,
@@ -130,7 +130,7 @@ pub(super) async fn produce(
 ) -> Result<Response, Problem> {
     let (mut began_at, made_ms) = (Instant::now(), door.now_ms());
     let stored = async {
-        visitor.check(Operation::Write, Resource::Topic(&topic)).await?;
+        visitor.check(AclOperation::Write, Resource::Topic(&topic)).await?;
         door.check_writer()?;
         check_topic_name(&topic)?;
         let key = idempotency_key(&headers)?;
@@ -168,7 +168,7 @@ async fn take_memory(door: &Door, text: &str) -> Result<Grant, Problem> {
 
 async fn store(
     door: &Door,
-    visitor: &Visitor,
+    visitor: &AuthContext,
     name: &str,
     parcel: Arc<Parcel>,
     made_ms: i64,
@@ -190,13 +190,14 @@ async fn store(
             None => take_memory(door, &parcel.text).await?,
         };
         // The body may have taken any time to come.
-        visitor.check(Operation::Write, Resource::Topic(name)).await?;
+        visitor.check(AclOperation::Write, Resource::Topic(name)).await?;
         let dated = ticket.map(|ticket| Dated { ticket, made_ms });
         match door.node.writer.append_whole(whole, dated, memory, sleep_until(deadline)).await {
             Ok(starts) => return Ok(Stored { partitions, starts, volume, berth }),
             Err(error @ AppendError::OldRepeat) => {
                 drop(berth);
-                let stub = ticket.and_then(|ticket| door.node.manifest.snapshot().stub(ticket.id).cloned());
+                let stub =
+                    ticket.and_then(|ticket| door.node.manifest.snapshot().idempotency_record(ticket.id).cloned());
                 return replay(door, &parcel, stub.ok_or(error)?).await;
             }
             Err(AppendError::NoSuchTopic(_)) => {}
@@ -208,7 +209,7 @@ async fn store(
 
 /// Only new records go ahead on what this node happens to know: their commit confirms it. For all else the topic may
 /// just have been made, changed or replaced, or another writer have taken the ticket.
-async fn prepare(door: &Door, visitor: &Visitor, name: &str, parcel: &Arc<Parcel>) -> Result<Prepared, Problem> {
+async fn prepare(door: &Door, visitor: &AuthContext, name: &str, parcel: &Arc<Parcel>) -> Result<Prepared, Problem> {
     match prepare_at(door, &door.node.manifest.snapshot(), name, parcel).await {
         Ok(new @ Prepared::New { .. }) => return Ok(new),
         Err(problem) if problem.code == Code::Malformed => return Err(problem),
@@ -229,19 +230,19 @@ async fn prepare_at(door: &Door, state: &State, name: &str, parcel: &Arc<Parcel>
         );
     }
     let ticket = parcel.ticket(&topic);
-    if let Some(stub) = ticket.and_then(|ticket| state.stub(ticket.id)) {
+    if let Some(stub) = ticket.and_then(|ticket| state.idempotency_record(ticket.id)) {
         return Ok(Prepared::Repeat(stub.clone()));
     }
     let (packed, now_ms) = (parcel.clone(), door.now_ms());
     let pack = move || {
         let (partitions, packing) = packed.pack(&topic.config, topic.partition_count(), now_ms)?;
-        Ok(Prepared::New { partitions, whole: Whole::new(&topic, packing.finish().collect(), now_ms)?, ticket })
+        Ok(Prepared::New { partitions, whole: AtomicAppend::new(&topic, packing.finish().collect(), now_ms)?, ticket })
     };
     door.work(parcel.text.len(), pack).await
 }
 
 /// Records that the new topic would refuse leave none behind.
-async fn create(door: &Door, visitor: &Visitor, name: &str, parcel: &Arc<Parcel>) -> Result<Arc<State>, Problem> {
+async fn create(door: &Door, visitor: &AuthContext, name: &str, parcel: &Arc<Parcel>) -> Result<Arc<State>, Problem> {
     if !door.options.auto_create {
         return Err(Problem::no_such_topic(name));
     }
@@ -253,7 +254,11 @@ async fn create(door: &Door, visitor: &Visitor, name: &str, parcel: &Arc<Parcel>
 }
 
 /// The outcome of the earlier request with the same key.
-async fn replay(door: &Door, parcel: &Arc<Parcel>, Stub { ticket, starts, .. }: Stub) -> Result<Stored, Problem> {
+async fn replay(
+    door: &Door,
+    parcel: &Arc<Parcel>,
+    IdempotencyRecord { key: ticket, starts, .. }: IdempotencyRecord,
+) -> Result<Stored, Problem> {
     if parcel.key.as_ref().is_none_or(|(_, digest)| *digest != ticket.digest) {
         return Err(Code::KeyReused.because("this Idempotency-Key has been used in this topic with another body"));
     }
@@ -278,10 +283,10 @@ impl Parcel {
         Self { key: key.map(|key| (key, hash(&[text.as_bytes()]) as u64)), text, turn, topic_id }
     }
 
-    fn ticket(&self, topic: &Topic) -> Option<Ticket> {
+    fn ticket(&self, topic: &Topic) -> Option<IdempotencyKey> {
         let (key, digest) = self.key.as_ref()?;
         let id = hash(&[&u128::from(topic.id).to_be_bytes(), key]).into();
-        Some(Ticket { id, digest: *digest, partitions: topic.partition_count() })
+        Some(IdempotencyKey { id, digest: *digest, partitions: topic.partition_count() })
     }
 
     fn aim(&self, named: Option<u32>, key: Option<&[u8]>, count: u32) -> Result<u32, Problem> {

@@ -4,10 +4,10 @@ use axum::extract::{Path, Query};
 use axum::response::Response;
 use serde::Deserialize;
 use siltlog_admin::record::whole_number;
-use siltlog_admin::{Bookmark, Filter, Findings, Order, Search, with_steady_index};
-use siltlog_manifest::state::access::Operation::Read;
-use siltlog_manifest::state::access::Resource;
-use siltlog_manifest::state::{State, TopicRef};
+use siltlog_admin::{Cursor, Filter, Findings, Order, Search, with_steady_index};
+use siltlog_metadata::access::AclOperation::Read;
+use siltlog_metadata::access::Resource;
+use siltlog_metadata::{State, TopicRef};
 use siltlog_reader::ReadError;
 use utoipa::ToSchema;
 
@@ -15,7 +15,7 @@ use super::fetch::{Outgoing, StoredRecord, page};
 use super::removed::{self, RemovedForm};
 use super::{NoQuery, Shared, TopicPath, Whereabouts, choose_partitions, find_topic};
 use crate::http::body::Object;
-use crate::http::login::Visitor;
+use crate::http::login::AuthContext;
 use crate::http::problem::{Code, Problem};
 use crate::http::room;
 
@@ -69,7 +69,7 @@ struct Found {
 )]
 pub(super) async fn search(
     door: Shared,
-    visitor: Visitor,
+    visitor: AuthContext,
     Path(TopicPath { topic }): Path<TopicPath>,
     _: Query<NoQuery>,
     Object(form): Object<SearchForm>,
@@ -83,7 +83,7 @@ pub(super) async fn search(
     let partitions = choose_partitions(topic, form.partition)?;
     let _turn = room(door.searching.acquire()).await?;
     let (from, mut gone) = match form.cursor {
-        Some(cursor) => Bookmark::parse(&cursor)
+        Some(cursor) => Cursor::parse(&cursor)
             .filter(|bookmark| bookmark.fits(topic, &partitions))
             .map(|bookmark| (bookmark, Vec::new()))
             .ok_or_else(|| Code::Invalid.because("cursor: it is not from a search of these partitions"))?,

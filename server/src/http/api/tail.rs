@@ -11,12 +11,11 @@ use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
 use serde::Deserialize;
 use siltlog_admin::record::JsonBuffer;
-use siltlog_admin::{Bookmark, Filter};
-use siltlog_manifest::TopicId;
-use siltlog_manifest::state::Topic;
-use siltlog_manifest::state::access::Operation::Read;
-use siltlog_manifest::state::access::Resource;
-use siltlog_reader::{Cursor, Fetched, Place, RangeReader, ReadError, Round, Sink, Times};
+use siltlog_admin::{Cursor, Filter};
+use siltlog_metadata::access::AclOperation::Read;
+use siltlog_metadata::access::Resource;
+use siltlog_metadata::{Topic, TopicId};
+use siltlog_reader::{Fetched, PartitionCursor, Place, RangeReader, ReadError, Round, Sink, Times};
 use siltlog_segment::Record;
 use tokio::time::{Instant, timeout_at};
 use utoipa::IntoParams;
@@ -25,7 +24,7 @@ use super::fetch::{FETCH_BYTES, Outgoing};
 use super::{Shared, TopicPath, choose_partitions, find_topic, removed};
 use crate::http::Door;
 use crate::http::answer::to_json;
-use crate::http::login::Visitor;
+use crate::http::login::AuthContext;
 use crate::http::problem::{Code, Problem};
 use crate::source::Source;
 
@@ -56,7 +55,7 @@ pub(super) struct TailQuery {
 
 struct Tail {
     door: Arc<Door>,
-    visitor: Visitor,
+    visitor: AuthContext,
     source: Source,
     topic: TopicId,
     range: RangeReader,
@@ -74,7 +73,7 @@ struct Tail {
 struct Events {
     topic: Arc<str>,
     filter: Filter,
-    bookmark: Bookmark,
+    bookmark: Cursor,
     records_left: usize,
     /// The last event is left open, so that the end of a run can add to it.
     text: JsonBuffer,
@@ -109,7 +108,7 @@ const MAX_WAIT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 )]
 pub(super) async fn tail(
     door: Shared,
-    visitor: Visitor,
+    visitor: AuthContext,
     Path(TopicPath { topic }): Path<TopicPath>,
     Query(query): Query<TailQuery>,
     headers: HeaderMap,
@@ -127,16 +126,16 @@ pub(super) async fn tail(
     let last_id = headers.get("last-event-id").filter(|id| !id.is_empty());
     let (bookmark, removed) = match (last_id, from) {
         (Some(id), _) => {
-            let bookmark = id.to_str().ok().and_then(Bookmark::parse);
+            let bookmark = id.to_str().ok().and_then(Cursor::parse);
             let bookmark = bookmark.ok_or_else(|| Code::Invalid.because("Last-Event-ID is not the id of an event"))?;
             let foreign =
                 || Code::Changed.because("Last-Event-ID is of other partitions, or of an earlier topic of this name");
             (Some(bookmark).filter(|bookmark| bookmark.fits(topic, &partitions)).ok_or_else(foreign)?, Vec::new())
         }
         (None, Place::Offset(offset)) if partitions.len() == 1 => {
-            (Bookmark::new(topic, partitions.start, vec![offset], Times::default()), Vec::new())
+            (Cursor::new(topic, partitions.start, vec![offset], Times::default()), Vec::new())
         }
-        (None, from) => Bookmark::at(&door.node.reader, &head, topic, partitions, from, door.now_ms()).await?,
+        (None, from) => Cursor::at(&door.node.reader, &head, topic, partitions, from, door.now_ms()).await?,
     };
     check_range(topic, &bookmark)?;
 
@@ -145,7 +144,8 @@ pub(super) async fn tail(
     if !removed.is_empty() {
         first.extend([b"event: removed\ndata: ", &removed::list(removed)[..], b"\n\n"].concat());
     }
-    let cursors = bookmark.partitions().zip(&bookmark.offsets).map(|(index, offset)| Cursor::endless(index, *offset));
+    let cursors =
+        bookmark.partitions().zip(&bookmark.offsets).map(|(index, offset)| PartitionCursor::endless(index, *offset));
     let mut range = RangeReader::new(&door.node.reader, topic.id, bookmark.times, cursors.collect());
     if query.partition.is_none() {
         range.include_new_partitions(0..i64::MAX);
@@ -177,7 +177,7 @@ pub(super) async fn tail(
     Ok(([(header::CONTENT_TYPE.as_str(), "text/event-stream"), ("x-accel-buffering", "no")], body).into_response())
 }
 
-fn check_range(topic: &Topic, bookmark: &Bookmark) -> Result<(), Problem> {
+fn check_range(topic: &Topic, bookmark: &Cursor) -> Result<(), Problem> {
     for (index, offset) in bookmark.partitions().zip(&bookmark.offsets) {
         let partition = topic.partition(index).ok_or(ReadError::NoSuchPartition)?;
         let (start_offset, end_offset) = (partition.start_offset(), partition.end_offset());
@@ -196,7 +196,7 @@ impl Tail {
             let fetch = self.range.next_fetch(FETCH_BYTES);
             let deadline = (Instant::now() + ROUND).min(self.read_at + self.wait);
             let give_up = async { drop(timeout_at(deadline, door.stop.cancelled()).await) };
-            let Fetched { parts, memory: _blocks, .. } =
+            let Fetched { partitions: parts, memory: _blocks, .. } =
                 self.source.fetch(&door.node, &door.node.meters.http, &fetch, give_up).await;
             // It may have been deleted and restored under another name.
             let name = door.node.manifest.snapshot().topic(self.topic).map(|topic| topic.name.clone());

@@ -7,18 +7,17 @@ use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use siltlog_admin::record::whole_number;
 use siltlog_admin::{AdminError, AdminOperation, Alteration, ConfigEdit, EditOp, Mode, NewTopic, Preview, TopicReport};
-use siltlog_manifest::TopicId;
-use siltlog_manifest::state::access::Operation::{Alter, AlterConfigs, Delete, Describe, Read};
-use siltlog_manifest::state::access::Resource;
-use siltlog_manifest::state::settings::{SETTINGS, Setting};
-use siltlog_manifest::state::{State, Topic, TopicConfig, TopicRef};
+use siltlog_metadata::access::AclOperation::{Alter, AlterConfigs, Delete, Describe, Read};
+use siltlog_metadata::access::Resource;
+use siltlog_metadata::settings::{SETTINGS, Setting};
+use siltlog_metadata::{State, Topic, TopicConfig, TopicId, TopicRef};
 use utoipa::{IntoParams, ToSchema};
 
 use super::operation::{preview, preview_or_perform};
 use super::{NoQuery, Shared, TopicPath, find_topic};
-use crate::http::answer::Berth;
+use crate::http::answer::ResponsePermit;
 use crate::http::body::{NoBody, Object};
-use crate::http::login::Visitor;
+use crate::http::login::AuthContext;
 use crate::http::problem::{Code, Problem};
 use crate::http::{Door, LIGHT_BYTES, answer};
 
@@ -106,7 +105,7 @@ const PARTITION_REPORT_BYTES: usize = 128;
     get, path = "/v1/topics", tag = "topics",
     responses((status = 200, description = "By name.", body = Vec<TopicReport>)),
 )]
-pub(super) async fn list_topics(door: Shared, visitor: Visitor, _: Query<NoQuery>) -> Result<Response, Problem> {
+pub(super) async fn list_topics(door: Shared, visitor: AuthContext, _: Query<NoQuery>) -> Result<Response, Problem> {
     let (head, rights) = (door.head().await?, visitor.rights());
     let list = move || {
         let topics = head.topics().filter(|topic| rights.may(Describe, Resource::Topic(&topic.name)));
@@ -125,7 +124,7 @@ pub(super) async fn list_topics(door: Shared, visitor: Visitor, _: Query<NoQuery
 )]
 pub(super) async fn create_topic(
     door: Shared,
-    visitor: Visitor,
+    visitor: AuthContext,
     _: Query<NoQuery>,
     Object(form): Object<CreateForm>,
 ) -> Result<Response, Problem> {
@@ -151,7 +150,7 @@ pub(super) async fn create_topic(
 )]
 pub(super) async fn describe_topic(
     door: Shared,
-    visitor: Visitor,
+    visitor: AuthContext,
     Path(path): Path<TopicPath>,
     _: Query<NoQuery>,
 ) -> Result<Response, Problem> {
@@ -173,7 +172,7 @@ pub(super) async fn describe_topic(
 )]
 pub(super) async fn alter_topic(
     door: Shared,
-    visitor: Visitor,
+    visitor: AuthContext,
     Path(path): Path<TopicPath>,
     _: Query<NoQuery>,
     Object(form): Object<AlterForm>,
@@ -200,7 +199,7 @@ pub(super) async fn alter_topic(
 )]
 pub(super) async fn preview_topic(
     door: Shared,
-    visitor: Visitor,
+    visitor: AuthContext,
     Path(path): Path<TopicPath>,
     _: Query<NoQuery>,
     Object(form): Object<AlterForm>,
@@ -224,7 +223,7 @@ pub(super) async fn preview_topic(
 )]
 pub(super) async fn delete_topic(
     door: Shared,
-    visitor: Visitor,
+    visitor: AuthContext,
     Path(path): Path<TopicPath>,
     Query(query): Query<DeleteQuery>,
     _: NoBody,
@@ -249,7 +248,7 @@ pub(super) async fn delete_topic(
 )]
 pub(super) async fn restore_topic(
     door: Shared,
-    visitor: Visitor,
+    visitor: AuthContext,
     Path(path): Path<TopicPath>,
     _: Query<NoQuery>,
     Object(form): Object<RestoreForm>,
@@ -296,12 +295,12 @@ fn find_same_topic<'a>(head: &'a State, name: &str, id: Option<&str>) -> Result<
     })
 }
 
-async fn berth_for(door: &Door, partitions: u32) -> Result<Berth, Problem> {
+async fn berth_for(door: &Door, partitions: u32) -> Result<ResponsePermit, Problem> {
     door.leaving.reserve(partitions as usize * PARTITION_REPORT_BYTES).await
 }
 
 /// The topic after a change that has landed.
-fn changed(door: &Door, visitor: &Visitor, id: TopicId, berth: Berth) -> Result<Response, Problem> {
+fn changed(door: &Door, visitor: &AuthContext, id: TopicId, berth: ResponsePermit) -> Result<Response, Problem> {
     let report =
         door.node.manifest.snapshot().any_topic(id).map(|topic| TopicReport::seen_with(topic, &visitor.rights()));
     let report = report.ok_or_else(|| Code::NoSuchTopic.because("the topic has been purged meanwhile"))?;
@@ -309,7 +308,7 @@ fn changed(door: &Door, visitor: &Visitor, id: TopicId, berth: Berth) -> Result<
 }
 
 impl AlterForm {
-    async fn check_rights(&self, visitor: &Visitor, topic: &str) -> Result<(), Problem> {
+    async fn check_rights(&self, visitor: &AuthContext, topic: &str) -> Result<(), Problem> {
         let needed = [self.partitions.map(|_| Alter), self.config.as_ref().map(|_| AlterConfigs), Some(Describe)];
         for operation in needed.into_iter().flatten() {
             visitor.check(operation, Resource::Topic(topic)).await?;

@@ -3,11 +3,11 @@
 use axum::Json;
 use axum::extract::Query;
 use serde::{Deserialize, Serialize};
-use siltlog_manifest::state::access::{Kind, Operation, Resource};
+use siltlog_metadata::access::{AclOperation, Resource, ResourceType};
 use utoipa::{IntoParams, ToSchema};
 
 use super::Shared;
-use crate::http::login::Visitor;
+use crate::http::login::AuthContext;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -40,7 +40,7 @@ pub(super) struct CallerReport {
     get, path = "/v1/user", tag = "operations", params(UserQuery),
     responses((status = 200, description = "The caller.", body = CallerReport)),
 )]
-pub(super) async fn user(door: Shared, visitor: Visitor, Query(query): Query<UserQuery>) -> Json<CallerReport> {
+pub(super) async fn user(door: Shared, visitor: AuthContext, Query(query): Query<UserQuery>) -> Json<CallerReport> {
     let rights = visitor.rights();
     let operations = |resource: Resource<'_>| {
         let allowed = resource.parts().0.operations().iter().filter(|operation| rights.may(**operation, resource));
@@ -50,8 +50,8 @@ pub(super) async fn user(door: Shared, visitor: Visitor, Query(query): Query<Use
         name: visitor.name().map(str::to_owned),
         limited: !rights.is_unlimited(),
         node_is_writer: door.node.me.is_writer,
-        may_create_topics: rights.may(Operation::Create, Resource::Cluster)
-            || rights.may_on_some(Operation::Create, Kind::Topic),
+        may_create_topics: rights.may(AclOperation::Create, Resource::Cluster)
+            || rights.may_on_some(AclOperation::Create, ResourceType::Topic),
         topic_operations: query.topic.as_deref().map(Resource::Topic).map(operations).unwrap_or_default(),
         group_operations: query.group.as_deref().map(Resource::Group).map(operations).unwrap_or_default(),
     })

@@ -16,9 +16,9 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 use siltlog_admin::check_acl;
-use siltlog_manifest::state::State;
-use siltlog_manifest::state::access::Operation::{Alter, Describe};
-use siltlog_manifest::state::access::{ANY, Acl, Kind, MAX_ACLS, Operation, Resource};
+use siltlog_metadata::State;
+use siltlog_metadata::access::AclOperation::{Alter, Describe};
+use siltlog_metadata::access::{ANY, Acl, AclOperation, MAX_ACLS, Resource, ResourceType};
 
 use super::{Client, text};
 use crate::kafka::codes::{self, Failure};
@@ -38,10 +38,10 @@ const MAX_FILTERS: usize = 1000;
 /// Without logins no ACL binds anyone, and whoever connects could write the ACLs that will bind them once logins are on.
 fn check_enabled(client: &Client) -> Result<(), Failure> {
     let why = "this node has no ACLs, because it runs without --auth";
-    client.node().gate.needs_login().then_some(()).ok_or_else(|| Failure::new(Code::SecurityDisabled, why))
+    client.node().authenticator.needs_login().then_some(()).ok_or_else(|| Failure::new(Code::SecurityDisabled, why))
 }
 
-async fn head_for(client: &Client, operation: Operation) -> Result<Arc<State>, Failure> {
+async fn head_for(client: &Client, operation: AclOperation) -> Result<Arc<State>, Failure> {
     check_enabled(client)?;
     client.head_for(operation).await
 }
@@ -116,8 +116,10 @@ fn parse(creation: &AclCreation) -> Result<Acl, Failure> {
     let user = creation.principal.strip_prefix(PRINCIPAL_TYPE);
     let why = match user {
         None => "a principal must be User:NAME, or User:* for every user",
-        _ if Kind::try_from(kind).is_err() => "a resource must be a topic, a group, a transactional id or the cluster",
-        _ if Operation::try_from(operation).is_err() => "the operation is not one that can be granted here",
+        _ if ResourceType::try_from(kind).is_err() => {
+            "a resource must be a topic, a group, a transactional id or the cluster"
+        }
+        _ if AclOperation::try_from(operation).is_err() => "the operation is not one that can be granted here",
         _ if ![LITERAL, PREFIXED].contains(&creation.resource_pattern_type) => "a pattern must be literal or prefixed",
         _ if ![ALLOW, DENY].contains(&creation.permission_type) => "an ACL must allow or deny",
         Some(user) => {

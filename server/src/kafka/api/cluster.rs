@@ -14,8 +14,8 @@ use kafka_protocol::messages::{
     ApiKey, ApiVersionsRequest, ApiVersionsResponse, DescribeClusterRequest, DescribeClusterResponse,
     DescribeLogDirsRequest, DescribeLogDirsResponse,
 };
-use siltlog_manifest::state::access::Operation::Describe;
-use siltlog_manifest::state::access::Resource;
+use siltlog_metadata::access::AclOperation::Describe;
+use siltlog_metadata::access::Resource;
 
 use super::rights::operations;
 use super::transactions::wake;
@@ -50,7 +50,7 @@ pub(super) async fn api_versions(
         return Ok(ApiVersionsResponse::default().with_error_code(Code::InvalidRequest.code()));
     }
     let response = ApiVersionsResponse::default()
-        .with_api_keys(Api::all(client.node().gate.needs_login()).map(advertised).collect());
+        .with_api_keys(Api::all(client.node().authenticator.needs_login()).map(advertised).collect());
     if version < 3 {
         return Ok(response);
     }

@@ -18,12 +18,11 @@ use kafka_protocol::messages::{
 };
 use siltlog_admin::{AdminError, Alteration, ConfigEdit, EditOp, Mode, check_config, check_topic_name};
 use siltlog_groups::SESSION_TIMEOUTS;
-use siltlog_manifest::state::access::Operation::{AlterConfigs, DescribeConfigs};
-use siltlog_manifest::state::access::Resource;
-use siltlog_manifest::state::settings::{DEFAULT_REPLICATION_FACTOR, Kind, SETTINGS, Setting};
-use siltlog_manifest::state::show_address;
-use siltlog_manifest::state::transactions::{MAX_TIMEOUT_MS, TRANSACTOR_EXPIRY_MS};
-use siltlog_manifest::state::{PRODUCER_EXPIRY_MS, State, TopicConfig};
+use siltlog_metadata::access::AclOperation::{AlterConfigs, DescribeConfigs};
+use siltlog_metadata::access::Resource;
+use siltlog_metadata::settings::{DEFAULT_REPLICATION_FACTOR, Kind, SETTINGS, Setting};
+use siltlog_metadata::transactions::{MAX_TIMEOUT_MS, TRANSACTIONAL_ID_EXPIRY_MS};
+use siltlog_metadata::{PRODUCER_EXPIRY_MS, State, TopicConfig, show_address};
 
 use super::groups::offsets::MAX_METADATA_BYTES;
 use super::{Client, by_name, repeated, text};
@@ -154,7 +153,7 @@ fn broker_entries(client: &Client, id: &str) -> Vec<DescribeConfigsResourceResul
     let (defaults, brokers) = (client.node().admin.defaults(), client.brokers());
     let ((_, node), groups) = (brokers.nearest(), client.node().groups.options());
     let (int, long) = (Kind::Int(0, 0), Kind::Long(0));
-    let protocol = match (client.node().gate.needs_login(), client.node().tls.is_some()) {
+    let protocol = match (client.node().authenticator.needs_login(), client.node().tls.is_some()) {
         (true, true) => "SASL_SSL",
         (true, false) => "SASL_PLAINTEXT",
         (false, true) => "SSL",
@@ -178,7 +177,7 @@ fn broker_entries(client: &Client, id: &str) -> Vec<DescribeConfigsResourceResul
         ("producer.id.expiration.ms", PRODUCER_EXPIRY_MS.to_string(), int),
         ("socket.request.max.bytes", client.node().limits.request_bytes.to_string(), int),
         ("transaction.max.timeout.ms", MAX_TIMEOUT_MS.to_string(), int),
-        ("transactional.id.expiration.ms", TRANSACTOR_EXPIRY_MS.to_string(), int),
+        ("transactional.id.expiration.ms", TRANSACTIONAL_ID_EXPIRY_MS.to_string(), int),
     ];
     let topic_defaults = [
         ("compression.type", "compression.type"),

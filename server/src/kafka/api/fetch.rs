@@ -5,10 +5,10 @@ use std::time::Duration;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::FetchTopic;
-use siltlog_manifest::state::access::Operation::Read;
-use siltlog_manifest::state::access::Rights;
-use siltlog_manifest::state::{State, TopicRef};
-use siltlog_reader::{Fetch, Isolation, Part, ReadError, Want};
+use siltlog_metadata::access::AclOperation::Read;
+use siltlog_metadata::access::Authorizer;
+use siltlog_metadata::{State, TopicRef};
+use siltlog_reader::{Fetch, FetchPartition, FetchedPartition, Isolation, ReadError};
 use siltlog_segment::{LEADER_EPOCH, Rope};
 use siltlog_store::Grant;
 use tokio::time::{Instant, timeout_at};
@@ -45,7 +45,7 @@ pub(super) async fn fetch(client: &Client, request: FetchRequest, version: i16) 
     }
     let named = |topic: &FetchTopic| if version >= 13 { by_id(topic.topic_id) } else { by_name(&topic.topic) };
     let (node, topics) = (client.node(), Vec::from_iter(request.topics.iter().map(named)));
-    let denials = |rights: Rights| {
+    let denials = |rights: Authorizer| {
         let state = node.manifest.snapshot();
         Vec::from_iter(topics.iter().map(|topic| Some(check_topic(&rights, &state, Read, topic).err()?.code)))
     };
@@ -58,7 +58,7 @@ pub(super) async fn fetch(client: &Client, request: FetchRequest, version: i16) 
                 wait = Duration::ZERO;
                 continue;
             }
-            wants.push(Want {
+            wants.push(FetchPartition {
                 topic: topics[at].clone(),
                 partition: partition_index(partition.partition),
                 offset: partition.fetch_offset,
@@ -68,7 +68,7 @@ pub(super) async fn fetch(client: &Client, request: FetchRequest, version: i16) 
     }
     let min_bytes = if wants.is_empty() || wait.is_zero() { 0 } else { request.min_bytes.max(0) as usize };
     let isolation = isolation(request.isolation_level);
-    let fetch = Fetch { wants, max_bytes: request.max_bytes.max(0) as usize, min_bytes, isolation };
+    let fetch = Fetch { partitions: wants, max_bytes: request.max_bytes.max(0) as usize, min_bytes, isolation };
     let mut history = client.fetching.lock().await;
     let deadline = Instant::now() + wait;
     let give_up = || async move { drop(timeout_at(deadline, client.closing.cancelled()).await) };
@@ -76,10 +76,10 @@ pub(super) async fn fetch(client: &Client, request: FetchRequest, version: i16) 
         node.reader.wait(&beyond, give_up(), node.me.is_reader).await;
     }
     let mut fetched = history.source.fetch(node, &node.meters.kafka, &fetch, give_up()).await;
-    history.vacant_ends.answer(&fetch, &mut fetched.parts, vacant::takes_empty_batches(&request, version));
+    history.vacant_ends.answer(&fetch, &mut fetched.partitions, vacant::takes_empty_batches(&request, version));
 
     // A right may have been taken away while it waited.
-    let (mut parts, revoked) = (fetched.parts.into_iter(), denials(client.known_rights()));
+    let (mut parts, revoked) = (fetched.partitions.into_iter(), denials(client.known_rights()));
     out.begin(0, request.topics.len());
     for (at, topic) in request.topics.iter().enumerate() {
         if version >= 13 {
@@ -140,7 +140,7 @@ impl Encoder {
         self.length(Some(topic_count));
     }
 
-    fn partition(&mut self, index: i32, part: Result<Part, Code>, isolation: Isolation) {
+    fn partition(&mut self, index: i32, part: Result<FetchedPartition, Code>, isolation: Isolation) {
         let (code, [start_offset, last_stable_offset, end_offset], mut aborts, batches) = match part {
             Ok(part) => {
                 (0, [part.start_offset, part.stable_offset, part.end_offset], part.aborted.all().to_vec(), part.batches)

@@ -8,8 +8,8 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{
     ApiKey, SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,
 };
-use siltlog_manifest::Slot;
-use siltlog_manifest::state::access::Caller;
+use siltlog_metadata::Slot;
+use siltlog_metadata::access::Principal;
 use siltlog_segment::Rope;
 use tokio::io::{AsyncRead, AsyncWrite};
 
@@ -40,19 +40,20 @@ pub(in crate::kafka) async fn log_in(
             token = call.request::<SaslAuthenticateRequest>()?.auth_bytes;
         }
         let response = SaslAuthenticateResponse::default().with_error_message(None);
-        let (progress, answer) = match exchange.step(&client.node().gate, client.host, &client_id, &token).await {
-            Ok(step) => step,
-            // Clients give up for good on a failed login, and come again after a closed connection.
-            Err(LoginError::Throttled | LoginError::Unconfirmed) => return Ok(false),
-            Err(error) => {
-                if let Some(call) = call {
-                    let response = response.with_error_code(Code::SaslAuthenticationFailed.code());
-                    let reply = call.reply(response.with_error_message(Some(text(&error.to_string()))))?;
-                    stall::write(output, reply.frame, None).await?;
+        let (progress, answer) =
+            match exchange.step(&client.node().authenticator, client.host, &client_id, &token).await {
+                Ok(step) => step,
+                // Clients give up for good on a failed login, and come again after a closed connection.
+                Err(LoginError::Throttled | LoginError::Unconfirmed) => return Ok(false),
+                Err(error) => {
+                    if let Some(call) = call {
+                        let response = response.with_error_code(Code::SaslAuthenticationFailed.code());
+                        let reply = call.reply(response.with_error_message(Some(text(&error.to_string()))))?;
+                        stall::write(output, reply.frame, None).await?;
+                    }
+                    return if error == LoginError::Wrong { Ok(false) } else { Err(error.into()) };
                 }
-                return if error == LoginError::Wrong { Ok(false) } else { Err(error.into()) };
-            }
-        };
+            };
         let frame = match call {
             Some(call) => call.reply(response.with_auth_bytes(answer.into()))?.frame,
             None => bare(answer.into()),
@@ -61,7 +62,7 @@ pub(in crate::kafka) async fn log_in(
         match progress {
             Progress::Awaits(next) => exchange = next,
             Progress::Done(login) => {
-                return Ok(client.caller.set(Caller { login: Some(login), address: client.host }).is_ok());
+                return Ok(client.caller.set(Principal { login: Some(login), address: client.host }).is_ok());
             }
         }
     }

@@ -18,9 +18,9 @@ use kafka_protocol::messages::{
     DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, MetadataRequest, MetadataResponse,
 };
 use siltlog_admin::{AdminError, check_topic_name};
-use siltlog_manifest::state::access::Operation::Describe;
-use siltlog_manifest::state::access::{Resource, Rights};
-use siltlog_manifest::state::{State, Topic, TopicRef};
+use siltlog_metadata::access::AclOperation::Describe;
+use siltlog_metadata::access::{Authorizer, Resource};
+use siltlog_metadata::{State, Topic, TopicRef};
 use siltlog_segment::LEADER_EPOCH;
 use tokio::time::Instant;
 
@@ -31,7 +31,7 @@ use crate::kafka::brokers::{Broker, Brokers};
 use crate::kafka::codes::{self, Failure};
 
 /// How long topics that are already known wait for the head. A slow store must not stop clients from finding them.
-const KNOWN_TOPICS_PATIENCE: Duration = Duration::from_secs(1);
+const KNOWN_TOPICS_TIMEOUT: Duration = Duration::from_secs(1);
 /// Tools would take an ordinary topic of one of these names for what Kafka keeps there.
 const KAFKAS_OWN: [&str; 3] = ["__consumer_offsets", "__transaction_state", "__share_group_state"];
 /// Kafka's `max.request.partition.size.limit`.
@@ -39,7 +39,7 @@ const PAGE_PARTITIONS: i32 = 2000;
 const DENIED: Code = Code::TopicAuthorizationFailed;
 const NO_LEADER_EPOCH: i32 = -1;
 
-fn sees(rights: &Rights, topic: &str) -> bool {
+fn sees(rights: &Authorizer, topic: &str) -> bool {
     rights.may(Describe, Resource::Topic(topic))
 }
 
@@ -60,10 +60,10 @@ pub(super) async fn metadata(
     }
     // They are listed after the wait for the head. A list from before could lack a new node that the client already uses.
     let (manifest, brokers) = (&client.node().manifest, LazyLock::new(|| client.brokers()));
-    let bits = |rights: &Rights, name: &str| {
+    let bits = |rights: &Authorizer, name: &str| {
         operations(request.include_topic_authorized_operations, rights, Resource::Topic(name))
     };
-    let describe = |rights: &Rights, topic: &Topic| {
+    let describe = |rights: &Authorizer, topic: &Topic| {
         describe(topic, &brokers, leader_epoch(client)).with_topic_authorized_operations(bits(rights, &topic.name))
     };
     let topics = match request.topics.filter(|topics| version > 0 || !topics.is_empty()) {
@@ -116,7 +116,7 @@ async fn resolve(client: &Client, asked: &[TopicRef], may_create: bool) -> (Arc<
     let (known, rights) = (node.manifest.snapshot(), client.known_rights());
     if asked.iter().all(|topic| known.find(topic).is_some_and(|found| sees(&rights, &found.name))) {
         if !asked.is_empty() {
-            let _ = tokio::time::timeout(KNOWN_TOPICS_PATIENCE, node.manifest.sync()).await;
+            let _ = tokio::time::timeout(KNOWN_TOPICS_TIMEOUT, node.manifest.sync()).await;
         }
         return (node.manifest.snapshot(), BTreeMap::new());
     }

@@ -25,9 +25,9 @@ use anyhow::{Context, Result, bail, ensure};
 use bytes::{Buf, BufMut, Bytes};
 use kafka_protocol::messages::{ApiKey, RequestHeader, TopicName};
 use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
-use siltlog_manifest::state::TopicRef;
-use siltlog_manifest::state::access::Caller;
-use siltlog_manifest::{Arrival, ManifestError, Slot, TopicId};
+use siltlog_manifest::{Arrival, ManifestError};
+use siltlog_metadata::access::Principal;
+use siltlog_metadata::{Slot, TopicId, TopicRef};
 use siltlog_segment::Rope;
 use siltlog_store::Grant;
 use tokio::sync::Mutex;
@@ -54,7 +54,7 @@ pub(super) struct Client {
     pub peer: SocketAddr,
     host: IpAddr,
     /// Set once it is in.
-    caller: OnceLock<Caller>,
+    caller: OnceLock<Principal>,
     /// Set once it has been judged by rights that may be stale.
     doubt: OnceLock<ManifestError>,
     /// Once cancelled, no more requests are started, and none waits for records.
@@ -111,7 +111,7 @@ pub(super) struct Reply {
 impl Client {
     pub fn new(door: Arc<Door>, local: SocketAddr, peer: SocketAddr, closing: CancellationToken) -> Self {
         let host = peer.ip().to_canonical();
-        let anyone = (!door.node.gate.needs_login()).then_some(Caller { login: None, address: host });
+        let anyone = (!door.node.authenticator.needs_login()).then_some(Principal { login: None, address: host });
         Self {
             caller: anyone.map(OnceLock::from).unwrap_or_default(),
             doubt: OnceLock::new(),
@@ -155,7 +155,7 @@ impl Call {
         );
         let mut start = &frame[..];
         let (key, version, correlation_id) = (start.get_i16(), start.get_i16(), start.get_i32());
-        let Some(api) = Api::with_key(key, client.node().gate.needs_login()) else {
+        let Some(api) = Api::with_key(key, client.node().authenticator.needs_login()) else {
             let name = ApiKey::try_from(key).map_or(format!("API key {key}"), |known| format!("{known:?}"));
             let unless = if Api::with_key(key, true).is_some() { " without --auth" } else { "" };
             bail!("it sent {name}, which is not supported{unless}");

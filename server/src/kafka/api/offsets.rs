@@ -13,9 +13,9 @@ use kafka_protocol::messages::{
     ListOffsetsRequest, ListOffsetsResponse, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse,
 };
 use siltlog_manifest::Arrival;
-use siltlog_manifest::state::access::Operation::{ClusterAction, Describe};
-use siltlog_manifest::state::access::Resource;
-use siltlog_manifest::state::{Partition, State};
+use siltlog_metadata::access::AclOperation::{ClusterAction, Describe};
+use siltlog_metadata::access::Resource;
+use siltlog_metadata::{Partition, State};
 use siltlog_reader::{Found, Isolation, TimeQuery};
 use siltlog_segment::{LEADER_EPOCH, NO_TIMESTAMP};
 

@@ -9,12 +9,12 @@ use kafka_protocol::messages::produce_response::{
     BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
 };
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TransactionalId};
-use siltlog_manifest::state::access::Operation::Write;
-use siltlog_manifest::state::access::Resource;
-use siltlog_manifest::state::{Enlistment, Member, Partition, TopicRef};
+use siltlog_metadata::access::AclOperation::Write;
+use siltlog_metadata::access::Resource;
+use siltlog_metadata::{NodeInfo, Partition, TopicRef, TxnVerification};
 use siltlog_segment::{Batch, BatchError, Codec};
 use siltlog_store::Budget;
-use siltlog_writer::{AppendError, Appended, Incoming, Stream, Within};
+use siltlog_writer::{AppendError, Appended, Incoming, Stream, TxnContext};
 use tokio::time::Instant;
 
 use super::rights::check_topic;
@@ -22,11 +22,11 @@ use super::{Call, Reply, by_id, by_name, partition_index, text};
 use crate::Node;
 use crate::kafka::codes::{self, Failure};
 use crate::kafka::handover::{self, Tracker, Unanswered};
-use crate::kafka::pulse::Horizon;
+use crate::kafka::pulse::ArrivalBound;
 use crate::metrics::Volume;
 
 /// Kafka's timeout covers only replication, so clients may set it lower than any commit takes.
-const LEAST_PATIENCE: Duration = Duration::from_secs(5);
+const LEAST_TIMEOUT: Duration = Duration::from_secs(5);
 /// The client gives up at the same moment; answering a little earlier tells it why.
 const ANSWER_EARLY: Duration = Duration::from_millis(500);
 /// A client that waits for its answers does not give up on a request, and go on to another transaction, this soon after
@@ -55,14 +55,14 @@ pub(in crate::kafka) struct Produce {
     request: ProduceRequest,
     /// The request's topics, in its order.
     named: Vec<TopicRef>,
-    horizon: Horizon,
+    horizon: ArrivalBound,
     body_bytes: usize,
     unanswered: Unanswered,
 }
 
 impl Produce {
     /// Decodes the request, and notes its partitions, which other writers may ask about.
-    pub fn read(mut call: Call, horizon: Horizon, tracker: &Tracker) -> Result<Self> {
+    pub fn read(mut call: Call, horizon: ArrivalBound, tracker: &Tracker) -> Result<Self> {
         let body_bytes = call.body.as_ref().map_or(0, Bytes::len);
         let request: ProduceRequest = call.request()?;
         let produces =
@@ -101,7 +101,7 @@ impl Produce {
         let rights = call.client.rights_on(Write, &named).await;
         call.client.check_sure()?;
         let answer_room = owed.take(bookkeeping_bytes).await;
-        let patience = Duration::from_millis(timeout_ms.max(0) as u64).saturating_sub(ANSWER_EARLY).max(LEAST_PATIENCE);
+        let patience = Duration::from_millis(timeout_ms.max(0) as u64).saturating_sub(ANSWER_EARLY).max(LEAST_TIMEOUT);
         let wrong_role = role_fault(call.client.node());
         let (mut incoming, mut refused) = (Vec::new(), 0);
         let mut topics = Vec::with_capacity(topic_data.len());
@@ -153,8 +153,9 @@ impl Produce {
         stream.set_timeout(deadline.and(Some(patience)));
         let is_roaming = call.client.is_roaming.load(Relaxed);
         stream.set_roaming(is_roaming);
-        let enlistment = if call.version >= 12 { Enlistment::Joins } else { Enlistment::Added { seen: horizon.seen } };
-        let within = transactional_id.as_ref().map(|id| Within { id, enlistment, fresh_until: horizon.at + FRESH });
+        let enlistment =
+            if call.version >= 12 { TxnVerification::Joins } else { TxnVerification::Added { seen: horizon.seen } };
+        let within = transactional_id.as_ref().map(|id| TxnContext { id, enlistment, fresh_until: horizon.at + FRESH });
         let transactional_version = within.map(|_| call.version);
         let sizes = Vec::from_iter(incoming.iter().map(|one| Volume::of_batch(&one.batch)));
         let receipt = stream.append_within(within, incoming, memory).await;
@@ -228,7 +229,7 @@ fn bookkeeping_bytes(request: &ProduceRequest) -> usize {
 }
 
 fn role_fault(node: &Node) -> Option<Failure> {
-    let advice = || node.not_a_writer("produce to", Member::kafka_address);
+    let advice = || node.not_a_writer("produce to", NodeInfo::kafka_address);
     (!node.me.is_writer).then(|| Failure::new(Code::PolicyViolation, advice()))
 }
 

@@ -18,10 +18,10 @@ use kafka_protocol::messages::{
     ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
 };
 use siltlog_admin::AdminError;
-use siltlog_manifest::state::access::Operation::{Alter, Describe};
-use siltlog_manifest::state::access::Resource;
-use siltlog_manifest::state::settings::MAX_REPLICATION_FACTOR;
-use siltlog_manifest::state::{State, Topic, TopicRef};
+use siltlog_metadata::access::AclOperation::{Alter, Describe};
+use siltlog_metadata::access::Resource;
+use siltlog_metadata::settings::MAX_REPLICATION_FACTOR;
+use siltlog_metadata::{State, Topic, TopicRef};
 
 use super::{Client, by_name, partition_index, repeated};
 use crate::kafka::brokers::Brokers;

@@ -5,25 +5,25 @@ use std::sync::Arc;
 use anyhow::bail;
 use kafka_protocol::ResponseError as Code;
 use siltlog_admin::AdminError;
-use siltlog_manifest::state::access::{Caller, Denied, Operation, Resource, Rights};
-use siltlog_manifest::state::{State, TopicRef};
+use siltlog_metadata::access::{AclOperation, Authorizer, Denied, Principal, Resource};
+use siltlog_metadata::{State, TopicRef};
 
 use super::Client;
 use crate::kafka::codes::{self, Failure};
 
 impl Client {
-    pub fn caller(&self) -> &Caller {
+    pub fn caller(&self) -> &Principal {
         self.caller.get().expect("only ApiVersions is answered before a login")
     }
 
     /// For a handler that has just read the head.
-    pub(super) fn known_rights(&self) -> Rights {
-        self.caller().rights(&self.node().manifest.snapshot())
+    pub(super) fn known_rights(&self) -> Authorizer {
+        self.caller().authorizer(&self.node().manifest.snapshot())
     }
 
     /// If they are not enough and the head cannot be read, the request gets no answer: see [`Self::check_sure`].
-    pub(super) async fn rights(&self, is_enough: impl FnOnce(&Rights) -> bool) -> Rights {
-        self.node().gate.rights(self.caller(), is_enough).await.unwrap_or_else(|error| {
+    pub(super) async fn rights(&self, is_enough: impl FnOnce(&Authorizer) -> bool) -> Authorizer {
+        self.node().authenticator.rights(self.caller(), is_enough).await.unwrap_or_else(|error| {
             let _ = self.doubt.set(error);
             self.known_rights()
         })
@@ -35,29 +35,29 @@ impl Client {
     }
 
     /// For a rare request that names many resources.
-    pub(super) async fn head_rights(&self) -> Rights {
+    pub(super) async fn head_rights(&self) -> Authorizer {
         self.rights(|_| false).await
     }
 
-    pub(super) async fn check(&self, operation: Operation, on: Resource<'_>) -> Result<(), Denied> {
+    pub(super) async fn check(&self, operation: AclOperation, on: Resource<'_>) -> Result<(), Denied> {
         self.rights(|rights| rights.may(operation, on)).await.check(operation, on)
     }
 
-    pub(super) async fn allow(&self, operation: Operation, on: Resource<'_>) -> Result<(), Code> {
+    pub(super) async fn allow(&self, operation: AclOperation, on: Resource<'_>) -> Result<(), Code> {
         self.check(operation, on).await.map_err(|denied| codes::of_denial(&denied))
     }
 
     /// The head, for a client that has this right on the cluster.
-    pub(super) async fn head_for(&self, operation: Operation) -> Result<Arc<State>, Failure> {
+    pub(super) async fn head_for(&self, operation: AclOperation) -> Result<Arc<State>, Failure> {
         let head = self.node().manifest.sync().await.map_err(AdminError::from)?;
         self.known_rights().check(operation, Resource::Cluster)?;
         Ok(head)
     }
 
     /// For a frequent request. It reads nothing if all of `topics` are allowed.
-    pub(super) async fn rights_on(&self, operation: Operation, topics: &[TopicRef]) -> Rights {
+    pub(super) async fn rights_on(&self, operation: AclOperation, topics: &[TopicRef]) -> Authorizer {
         let manifest = &self.node().manifest;
-        let has_all = |rights: &Rights| {
+        let has_all = |rights: &Authorizer| {
             let state = manifest.snapshot();
             topics
                 .iter()
@@ -67,15 +67,15 @@ impl Client {
     }
 }
 
-pub(super) fn allow(rights: &Rights, operation: Operation, on: Resource<'_>) -> Result<(), Code> {
+pub(super) fn allow(rights: &Authorizer, operation: AclOperation, on: Resource<'_>) -> Result<(), Code> {
     rights.check(operation, on).map_err(|denied| codes::of_denial(&denied))
 }
 
 /// An id that `state` lacks is refused too, since nobody can say whose topic it will turn out to be.
 pub(super) fn check_topic(
-    rights: &Rights,
+    rights: &Authorizer,
     state: &State,
-    operation: Operation,
+    operation: AclOperation,
     topic: &TopicRef,
 ) -> Result<(), Failure> {
     if rights.is_unlimited() {
@@ -101,9 +101,9 @@ fn name_of<'a>(state: &'a State, topic: &'a TopicRef) -> Option<&'a str> {
 }
 
 /// Kafka's field of authorized operations.
-pub(super) fn operations(asked: bool, rights: &Rights, on: Resource<'_>) -> i32 {
+pub(super) fn operations(asked: bool, rights: &Authorizer, on: Resource<'_>) -> i32 {
     match asked {
-        true if on == Resource::Cluster && !rights.may(Operation::Describe, on) => 0,
+        true if on == Resource::Cluster && !rights.may(AclOperation::Describe, on) => 0,
         true => rights.bits(on),
         false => i32::MIN,
     }

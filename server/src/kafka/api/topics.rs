@@ -17,10 +17,10 @@ use kafka_protocol::messages::{
     DeleteRecordsRequest, DeleteRecordsResponse, DeleteTopicsRequest, DeleteTopicsResponse,
 };
 use siltlog_admin::{AdminError, Alteration, ConfigEdit, EditOp, Mode, NewTopic};
-use siltlog_manifest::state::TopicRef;
-use siltlog_manifest::state::access::Operation::{Alter, Delete, Describe, DescribeConfigs};
-use siltlog_manifest::state::access::Resource;
-use siltlog_manifest::state::settings::SETTINGS;
+use siltlog_metadata::TopicRef;
+use siltlog_metadata::access::AclOperation::{Alter, Delete, Describe, DescribeConfigs};
+use siltlog_metadata::access::Resource;
+use siltlog_metadata::settings::SETTINGS;
 
 use super::configs::{mode, source};
 use super::replicas::check_factor;

@@ -15,8 +15,8 @@ use kafka_protocol::messages::{
     DescribeClientQuotasResponse, DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse,
 };
 use siltlog_admin::{AdminError, UserEdit, scram};
-use siltlog_manifest::state::access::Operation::{Alter, Describe, DescribeConfigs};
-use siltlog_manifest::state::access::{Mechanism, Resource, Verifier};
+use siltlog_metadata::access::AclOperation::{Alter, Describe, DescribeConfigs};
+use siltlog_metadata::access::{Mechanism, Resource, Verifier};
 
 use super::{Client, repeated, text};
 use crate::kafka::codes::{self, Failure};

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use kafka_protocol::messages::FetchRequest;
-use siltlog_manifest::state::TopicRef;
-use siltlog_reader::{Fetch, Part, ReadError, Want};
+use siltlog_metadata::TopicRef;
+use siltlog_reader::{Fetch, FetchPartition, FetchedPartition, ReadError};
 use siltlog_segment::Batch;
 
 /// The partitions for which a connection's last answer had nothing but vacant offsets, with those offsets.
@@ -28,21 +28,29 @@ impl VacantEnds {
     /// If `fetch` asks again for offsets that were vacant, returns one that asks for what follows them. That one only says
     /// how long to wait. Reading by it could skip records, since the name may by now be another topic's.
     pub fn skip(&self, fetch: &Fetch) -> Option<Fetch> {
-        let end_of = |want: &Want| {
+        let end_of = |want: &FetchPartition| {
             let vacant = self.0.get(&(want.topic.clone(), want.partition))?;
             (vacant.start == want.offset).then_some(vacant.end)
         };
-        if self.0.is_empty() || fetch.wants.iter().all(|want| end_of(want).is_none()) {
+        if self.0.is_empty() || fetch.partitions.iter().all(|want| end_of(want).is_none()) {
             return None;
         }
-        let wants = fetch.wants.iter().map(|want| Want { offset: end_of(want).unwrap_or(want.offset), ..want.clone() });
-        Some(Fetch { wants: wants.collect(), ..*fetch })
+        let wants = fetch
+            .partitions
+            .iter()
+            .map(|want| FetchPartition { offset: end_of(want).unwrap_or(want.offset), ..want.clone() });
+        Some(Fetch { partitions: wants.collect(), ..*fetch })
     }
 
     /// Completes the parts that end in vacant offsets, and remembers those that have nothing else.
-    pub fn answer(&mut self, fetch: &Fetch, parts: &mut [Result<Part, ReadError>], takes_empty_batches: bool) {
+    pub fn answer(
+        &mut self,
+        fetch: &Fetch,
+        parts: &mut [Result<FetchedPartition, ReadError>],
+        takes_empty_batches: bool,
+    ) {
         self.0.clear();
-        for (want, part) in fetch.wants.iter().zip(parts) {
+        for (want, part) in fetch.partitions.iter().zip(parts) {
             let Some(part) = part.as_mut().ok().filter(|part| part.ends_vacant) else { continue };
             if part.batches.is_empty() {
                 self.0.insert((want.topic.clone(), want.partition), want.offset..part.next_offset);

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use siltlog_manifest::state::{Member, TopicRef};
+use siltlog_metadata::{NodeInfo, TopicRef};
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, sleep};
 
@@ -40,7 +40,7 @@ pub(super) struct Pending {
     /// A moment before the first of the requests arrived.
     pub arrived_after: Instant,
     /// The servers that were in Metadata when it was read.
-    pub servers: Vec<Arc<Member>>,
+    pub servers: Vec<Arc<NodeInfo>>,
     pub last_request: u64,
 }
 
@@ -191,7 +191,7 @@ impl Tracker {
         &self,
         batches: impl Iterator<Item = (Key, &'a TopicRef)>,
         arrived_after: Instant,
-        servers: impl FnOnce() -> Vec<Arc<Member>>,
+        servers: impl FnOnce() -> Vec<Arc<NodeInfo>>,
     ) -> Unanswered {
         let (mut progress, mut firsts) = (self.connection.progress.lock(), Vec::new());
         if progress.last_requests.len() > MAX_KEYS {

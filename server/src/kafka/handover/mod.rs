@@ -16,8 +16,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use prost::Message;
-use siltlog_manifest::state::access::Caller;
-use siltlog_manifest::state::{Member, TopicRef};
+use siltlog_metadata::access::Principal;
+use siltlog_metadata::{NodeInfo, TopicRef};
 use siltlog_segment::{Batch, checksum};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -25,7 +25,7 @@ pub use self::connections::ProducerConnections;
 use self::connections::{FirstBatch, Pending};
 pub(super) use self::connections::{Tracker, Unanswered};
 use super::brokers::shown_servers;
-use crate::peer::{self, Desk};
+use crate::peer::{self, PeerApi};
 use crate::{Node, placement};
 
 /// Names a producer's partition in the same way on every node.
@@ -63,7 +63,7 @@ const REACHABILITY_INTERVAL: Duration = Duration::from_millis(50);
 pub(super) fn note<'a>(
     node: &Node,
     tracker: &Tracker,
-    caller: &Caller,
+    caller: &Principal,
     client_id: &str,
     batches: impl Iterator<Item = (&'a TopicRef, u32, &'a Bytes)>,
     arrived_after: Instant,
@@ -94,14 +94,14 @@ pub(super) async fn wait(node: &Node, request: &Unanswered, patience: Duration) 
 /// The writers to ask, each with the keys of the partitions that may have come here from it. A partition leaves a writer
 /// that is in Metadata only for one with a higher score. It goes anywhere from one that has closed, and its client may not
 /// yet have noticed the close.
-fn questions(node: &Node, pending: &Pending) -> Vec<(Arc<Member>, Vec<Key>)> {
+fn questions(node: &Node, pending: &Pending) -> Vec<(Arc<NodeInfo>, Vec<Key>)> {
     let (state, shown, mut writers) =
         (node.manifest.snapshot(), shown_servers(&node.manifest), node.manifest.answering_writers());
-    let has_left = |one: &&Arc<Member>| {
+    let has_left = |one: &&Arc<NodeInfo>| {
         one.is_writer && one.id != node.me.id && !is_among(one, &shown) && !is_among(one, &writers)
     };
     writers.extend(Vec::from_iter(pending.servers.iter().filter(has_left).cloned()));
-    let question = |writer: Arc<Member>| {
+    let question = |writer: Arc<NodeInfo>| {
         let has_lower_score = |one: &FirstBatch| {
             state.find(&one.topic).is_some_and(|topic| {
                 let score = |broker_id| placement::score(topic.id, one.key.partition, broker_id);
@@ -118,7 +118,7 @@ fn questions(node: &Node, pending: &Pending) -> Vec<(Arc<Member>, Vec<Key>)> {
 
 /// A writer that cannot be asked is taken for dead, or it would stop every new producer. But if it was in Metadata when the
 /// batches were read and has left since, it may have dropped earlier ones as it closed.
-async fn must_resend(node: &Node, writer: Arc<Member>, keys: Vec<Key>, pending: &Pending) -> bool {
+async fn must_resend(node: &Node, writer: Arc<NodeInfo>, keys: Vec<Key>, pending: &Pending) -> bool {
     // What a closed writer dropped has been sent again by now, unless its client still holds the connection.
     let was_shown = is_among(&writer, &pending.servers);
     let age = if was_shown { pending.arrived_after.elapsed().min(MAX_WAIT) } else { Duration::ZERO };
@@ -129,7 +129,7 @@ async fn must_resend(node: &Node, writer: Arc<Member>, keys: Vec<Key>, pending: 
         }
     };
     let answer = tokio::select! {
-        answer = peer::forward(node, &writer, Desk::Handover, request.encode_to_vec().into()) => answer.ok(),
+        answer = peer::forward(node, &writer, PeerApi::Handover, request.encode_to_vec().into()) => answer.ok(),
         () = unreachable => None,
     };
     match answer.and_then(|answer| HandoverResponse::decode(answer).ok()) {
@@ -138,7 +138,7 @@ async fn must_resend(node: &Node, writer: Arc<Member>, keys: Vec<Key>, pending: 
     }
 }
 
-fn is_among(writer: &Member, servers: &[Arc<Member>]) -> bool {
+fn is_among(writer: &NodeInfo, servers: &[Arc<NodeInfo>]) -> bool {
     servers.iter().any(|server| server.id == writer.id)
 }
 

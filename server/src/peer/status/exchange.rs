@@ -1,7 +1,7 @@
 //! What two nodes send each other to bring their tables level. No I/O.
 
 use prost::Message;
-use siltlog_manifest::NodeId;
+use siltlog_metadata::NodeId;
 
 use super::table::{NodeStatus, Table};
 
@@ -57,7 +57,7 @@ impl Replica {
 #[cfg(test)]
 mod tests {
     use rand::prelude::*;
-    use siltlog_manifest::state::Member;
+    use siltlog_metadata::NodeInfo;
 
     use super::*;
 
@@ -77,7 +77,7 @@ mod tests {
                 let (node, server) = (rng.random_range(0..NODES), rng.random_range(0..2));
                 if rng.random_bool(0.3) {
                     sequences[node] += 1;
-                    let member = Member { id: id(node), ..Member::default() };
+                    let member = NodeInfo { id: id(node), ..NodeInfo::default() };
                     replicas[node].table.merge(NodeStatus { member, sequence: sequences[node], ..Default::default() });
                 } else if let Some((called, answer)) = answers[node].take() {
                     replicas[node].finish(called, answer);

@@ -14,13 +14,13 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use prost::Message;
 use siltlog_admin::RequestCounts;
-use siltlog_manifest::state::{FormatLevel, Member};
+use siltlog_metadata::{FormatLevel, NodeInfo};
 use tokio::time::{sleep, timeout};
 
 use self::exchange::{Exchange, Replica};
 use self::own::OwnCounts;
 pub(crate) use self::table::{NodeStatus, Storage};
-use super::Desk;
+use super::PeerApi;
 use crate::Node;
 
 /// What this node knows of every node, itself included.
@@ -60,7 +60,7 @@ impl Inner {
         let requests = self.own.get_or_insert_with(|| OwnCounts::new(now_ms)).advance(counts, now_ms);
         let last = self.replica.table.get(node.me.id).unwrap_or_default();
         self.replica.table.merge(NodeStatus {
-            member: Member::clone(&node.me),
+            member: NodeInfo::clone(&node.me),
             sequence: last.sequence + 1,
             is_compactor: node.meters.has_compactor,
             has_stopped: self.has_stopped,
@@ -97,9 +97,9 @@ async fn report(node: &Node) {
     }
 }
 
-async fn exchange(node: &Node, server: &Member) -> Option<()> {
+async fn exchange(node: &Node, server: &NodeInfo) -> Option<()> {
     let (call, called) = node.statuses.0.lock().replica.call(server.id);
-    let answer = timeout(CALL_TIMEOUT, node.channel.ask(server, Desk::Status, call.encode_to_vec().into())).await;
+    let answer = timeout(CALL_TIMEOUT, node.channel.ask(server, PeerApi::Status, call.encode_to_vec().into())).await;
     let answer = Exchange::decode(answer.ok()?.ok()?).ok()?;
     node.statuses.0.lock().replica.finish(called, answer);
     Some(())

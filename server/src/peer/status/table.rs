@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use prost::Message;
 use siltlog_admin::{Bill, NodeRequests, RequestCounts, month_of};
-use siltlog_manifest::NodeId;
-use siltlog_manifest::state::Member;
+use siltlog_metadata::{NodeId, NodeInfo};
 use tokio::time::Instant;
 
 #[derive(Default)]
@@ -29,7 +28,7 @@ struct Entry {
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct NodeStatus {
     #[prost(message, required, tag = "1")]
-    pub member: Member,
+    pub member: NodeInfo,
     /// A status with a greater one is newer.
     #[prost(uint64, tag = "2")]
     pub sequence: u64,
@@ -187,7 +186,7 @@ mod tests {
     const NEW_YEAR_MS: i64 = 1_798_761_600_000;
 
     fn status(id: u128, sequence: u64) -> NodeStatus {
-        let member = Member { id: id.into(), ..Member::default() };
+        let member = NodeInfo { id: id.into(), ..NodeInfo::default() };
         NodeStatus { member, sequence, since_ms: NEW_YEAR_MS - 1, writes: id as u64, ..NodeStatus::default() }
     }
 

@@ -3,8 +3,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use siltlog_manifest::state::TopicRef;
-use siltlog_reader::{Fetch, Isolation, ReadAhead, ReadError, Want};
+use siltlog_metadata::TopicRef;
+use siltlog_reader::{Fetch, FetchPartition, Isolation, ReadAhead, ReadError};
 use siltlog_segment::{Batches, Placed};
 
 use super::{mark, value};
@@ -46,13 +46,13 @@ async fn read(
 ) -> Result<Vec<i64>, ReadError> {
     let (topic, max_bytes) = (TopicRef::Id(part.topic()), world.draw(1..20_000));
     let fetch = Fetch {
-        wants: vec![Want { topic, partition: part.1, offset: *position, max_bytes }],
+        partitions: vec![FetchPartition { topic, partition: part.1, offset: *position, max_bytes }],
         max_bytes,
         min_bytes: 1,
         isolation: Isolation::Committed,
     };
     let fetched =
-        node.reader.fetch(&fetch, ahead, tokio::time::sleep(Duration::from_millis(200))).await.parts.remove(0);
+        node.reader.fetch(&fetch, ahead, tokio::time::sleep(Duration::from_millis(200))).await.partitions.remove(0);
     let fetched = fetched.inspect_err(|error| match error {
         ReadError::Unavailable(_) => {}
         ReadError::Damaged { .. } if node.lies.about_records.load(SeqCst) => {}

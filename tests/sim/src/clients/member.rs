@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use siltlog_groups::{Answer, Beat, Call, Commit, GroupError, Join, Sync};
-use siltlog_manifest::NodeId;
-use siltlog_manifest::state::groups::{Identity, Offset, Part, Protocol};
+use siltlog_groups::{Answer, Call, Commit, ConsumerHeartbeat, GroupError, Join, Sync};
+use siltlog_metadata::NodeId;
+use siltlog_metadata::groups::{MemberIdentity, OffsetAndMetadata, Protocol, TopicIdPartition};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
@@ -24,9 +24,9 @@ const NO_USER_DATA: [u8; 4] = [255; 4];
 struct Member {
     world: Arc<World>,
     is_classic: bool,
-    by: Identity,
+    by: MemberIdentity,
     /// With the last offset sent for each.
-    owned: BTreeMap<Part, i64>,
+    owned: BTreeMap<TopicIdPartition, i64>,
     /// The node that it takes for its coordinator.
     coordinator: Option<NodeId>,
     /// A commit that it gave up on would be overtaken by the next at the same node, as on a second connection.
@@ -38,7 +38,7 @@ pub async fn live(world: Arc<World>) {
     loop {
         let is_classic = world.chance(world.plan.classic_members);
         let member_id = if is_classic { String::new() } else { world.draw(0..u64::MAX).to_string() };
-        let by = Identity { member_id, instance_id: None, generation: 0 };
+        let by = MemberIdentity { member_id, instance_id: None, generation: 0 };
         let (owned, abandoned) = (BTreeMap::new(), BTreeMap::new());
         let mut member = Member { world: world.clone(), is_classic, by, owned, coordinator: None, abandoned };
         while !world.meets_fault(0.03) {
@@ -55,7 +55,10 @@ pub async fn live(world: Arc<World>) {
             }
         }
         if world.chance(0.7) {
-            let leave = Beat { by: Identity { generation: -1, ..member.by.clone() }, ..Beat::default() };
+            let leave = ConsumerHeartbeat {
+                by: MemberIdentity { generation: -1, ..member.by.clone() },
+                ..ConsumerHeartbeat::default()
+            };
             let _ =
                 member.call(if is_classic { Call::Leave(vec![member.by.clone()]) } else { Call::Beat(leave) }).await;
         }
@@ -115,29 +118,32 @@ impl Member {
             let numbers = [own.len() as u32].into_iter().chain(own).flat_map(u32::to_be_bytes);
             (member.id.clone(), ONE_TOPIC.into_iter().chain(numbers).chain(NO_USER_DATA).collect())
         });
-        let by = Identity { generation: joined.generation, ..self.by.clone() };
+        let by = MemberIdentity { generation: joined.generation, ..self.by.clone() };
         let sync = Sync { by: by.clone(), assignments: assignments.collect(), ..Sync::default() };
         let Answer::Synced(synced) = self.call(Call::Sync(sync)).await? else { panic!("not a sync's answer") };
         let numbers = synced.assignment.get(ONE_TOPIC.len() + 4..).unwrap_or_default().chunks(4);
         let partitions = numbers.filter(|number| *number != NO_USER_DATA).map(|number| u32::from(number[3]));
-        self.take(by.generation, partitions.map(|partition| Part { topic: PLAIN[0].topic(), partition }).collect());
+        self.take(
+            by.generation,
+            partitions.map(|partition| TopicIdPartition { topic: PLAIN[0].topic(), partition }).collect(),
+        );
         Ok(())
     }
 
     async fn beat(&mut self) -> Result<(), GroupError> {
-        let beat = Beat {
+        let beat = ConsumerHeartbeat {
             by: self.by.clone(),
             rebalance_timeout_ms: Some(REBALANCE_MS as u32),
             topics: Some(vec!["t1".into()]),
             owned: Some(self.owned.keys().copied().collect()),
-            ..Beat::default()
+            ..ConsumerHeartbeat::default()
         };
         let Answer::Beaten(beaten) = self.call(Call::Beat(beat)).await? else { panic!("not a heartbeat's answer") };
         self.take(beaten.epoch, beaten.assignment.expect("a full heartbeat gets the assignment").into_iter().collect());
         Ok(())
     }
 
-    fn take(&mut self, generation: i32, parts: BTreeSet<Part>) {
+    fn take(&mut self, generation: i32, parts: BTreeSet<TopicIdPartition>) {
         self.by.generation = generation;
         self.owned.retain(|part, _| parts.contains(part));
         for part in parts {
@@ -160,7 +166,7 @@ impl Member {
             for offset in self.owned.values_mut().filter(|_| self.world.meets_fault(0.7)) {
                 *offset += self.world.chain.lock().ledger.next_number() - *offset % SPAN;
             }
-            let offsets = self.owned.iter().map(|(part, offset)| Offset::bare(*part, *offset)).collect();
+            let offsets = self.owned.iter().map(|(part, offset)| OffsetAndMetadata::bare(*part, *offset)).collect();
             Commit { by: self.by.clone(), offsets, retention: None }
         }));
         let (id, sent, seen) = (node.me.id, commits.clone(), node.manifest.snapshot().next_slot());

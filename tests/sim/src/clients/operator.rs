@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use siltlog_groups::Commit;
-use siltlog_manifest::state::Request;
-use siltlog_manifest::state::groups::request::{Action, Reset};
-use siltlog_manifest::state::groups::{Identity, Offset, Part};
+use siltlog_metadata::Request;
+use siltlog_metadata::groups::request::{GroupOperation, Reset};
+use siltlog_metadata::groups::{MemberIdentity, OffsetAndMetadata, TopicIdPartition};
 use siltlog_store::Access;
 
 use super::producer;
@@ -31,12 +31,12 @@ pub async fn create_topics(node: Node) {
         let create = Request::CreateTopic { topic: part.topic(), name: format!("t{}", part.0), partitions, config };
         assert_eq!(node.manifest.submit(create).await.unwrap().refusal(), None);
     }
-    let reset = Action::Reset(Reset { offsets: vec![aged(0)], evicts: false });
+    let reset = GroupOperation::Reset(Reset { offsets: vec![aged(0)], evicts: false });
     assert_eq!(node.manifest.submit(reset.of(KEEPER)).await.unwrap().refusal(), None);
 }
 
-fn aged(offset: i64) -> Offset {
-    Offset::bare(Part { topic: AGED.topic(), partition: AGED.1 }, offset)
+fn aged(offset: i64) -> OffsetAndMetadata {
+    OffsetAndMetadata::bare(TopicIdPartition { topic: AGED.topic(), partition: AGED.1 }, offset)
 }
 
 /// Holds and releases the aged partition, and moves the holder's offset either way, under the compactors' feet.
@@ -51,8 +51,9 @@ pub async fn keep(world: Arc<World>) {
             )
         };
         let offsets = vec![aged(start_offset + if world.chance(0.5) { 0 } else { world.draw(0..30) })];
-        let commit = Commit { by: Identity { generation: -1, ..Identity::default() }, offsets, retention: None };
-        let hold = if world.chance(0.6) { Action::Hold(i64::MAX) } else { Action::Release(()) };
+        let commit =
+            Commit { by: MemberIdentity { generation: -1, ..MemberIdentity::default() }, offsets, retention: None };
+        let hold = if world.chance(0.6) { GroupOperation::Hold(i64::MAX) } else { GroupOperation::Release(()) };
         if let Some(node) = world.any_writer().filter(|_| world.chance(0.5)) {
             node.pid.spawn(async move { _ = node.manifest.submit(hold.of(KEEPER)).await });
         } else if let Some(node) = world.live_nodes().into_iter().find(|node| Some(&node.me) == coordinator.as_ref()) {

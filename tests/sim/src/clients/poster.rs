@@ -3,9 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use siltlog_manifest::TicketId;
-use siltlog_manifest::state::{Start, Ticket};
-use siltlog_writer::{AppendError, Dated, Whole};
+use siltlog_metadata::{FirstOffset, IdempotencyKey, IdempotencyKeyId};
+use siltlog_writer::{AppendError, AtomicAppend, Dated};
 
 use super::producer::{compose, encode};
 use crate::history::{PLAIN, Sending};
@@ -37,7 +36,7 @@ pub async fn live(world: Arc<World>) {
     }
 }
 
-fn ticket_id(number: usize) -> TicketId {
+fn ticket_id(number: usize) -> IdempotencyKeyId {
     (number as u128).into()
 }
 
@@ -52,15 +51,15 @@ async fn attempt(world: Arc<World>, node: Node, number: usize) {
     });
     world.posts.lock()[number].attempts.push(ids);
     let made_ms = node.manifest.host().now_ms();
-    let whole = Whole::new(&topic, batches, made_ms).unwrap();
-    let ticket = Ticket { id: ticket_id(number), digest: 0, partitions: 2 };
+    let whole = AtomicAppend::new(&topic, batches, made_ms).unwrap();
+    let ticket = IdempotencyKey { id: ticket_id(number), digest: 0, partitions: 2 };
     let memory = node.writer.budget().take(whole.size_bytes()).await;
     let outcome =
         node.writer.append_whole(whole, Some(Dated { ticket, made_ms }), memory, std::future::pending::<()>()).await;
     world.note(("post", number, ids, format!("{outcome:?}")));
     world.posts.lock()[number].is_acknowledged |= matches!(outcome, Ok(_) | Err(AppendError::OldRepeat));
     for (place, id) in ids.into_iter().enumerate() {
-        let offset = |starts: &Vec<Start>| starts[place].offset;
+        let offset = |starts: &Vec<FirstOffset>| starts[place].offset;
         let outcome = outcome.as_ref().map(offset).map_err(|error| match error {
             // Either this attempt or another has taken the ticket.
             AppendError::OldRepeat | AppendError::OutcomeUnknown(_) => AppendError::OutcomeUnknown(String::new()),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use siltlog_manifest::state::TopicRef;
+use siltlog_metadata::TopicRef;
 use siltlog_segment::{BatchBuilder, Codec, Record, Sequence};
 use siltlog_store::faulty::START_MS;
 use siltlog_writer::{AppendError, Incoming, Stream};

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use siltlog_manifest::state::groups::{self, Identity, Offset};
-use siltlog_manifest::state::transactions::Incarnation;
-use siltlog_manifest::state::transactions::request::{Ending, Staging, Step};
-use siltlog_manifest::state::{Enlistment, Request, TopicRef};
-use siltlog_reader::{Fetch, Isolation, ReadAhead, ReadError, Want};
+use siltlog_metadata::groups::{self, MemberIdentity, OffsetAndMetadata};
+use siltlog_metadata::transactions::ProducerIdAndEpoch;
+use siltlog_metadata::transactions::request::{EndTxn, TxnAction, TxnOffsetCommit};
+use siltlog_metadata::{Request, TopicRef, TxnVerification};
+use siltlog_reader::{Fetch, FetchPartition, Isolation, ReadAhead, ReadError};
 use siltlog_segment::{BatchBuilder, Batches, Codec, Placed, Record, Sequence};
 use siltlog_store::faulty::START_MS;
-use siltlog_writer::{AppendError, Incoming, Petition, TransactionError, Within};
+use siltlog_writer::{AppendError, Incoming, TransactionError, TxnContext, TxnOperation};
 use tokio::time::{Instant, timeout};
 
 use crate::executor::OUTSIDE;
@@ -25,7 +25,7 @@ struct Instance {
     world: Arc<World>,
     id: &'static str,
     bumps_epoch: bool,
-    producer: Option<Incarnation>,
+    producer: Option<ProducerIdAndEpoch>,
     /// The next in each partition.
     sequences: BTreeMap<Part, i32>,
 }
@@ -51,8 +51,8 @@ pub async fn commit_one(world: &Arc<World>) {
     while !matches!(instance.work().await, Ok(true)) {}
 }
 
-fn place(part: Part) -> groups::Part {
-    groups::Part { topic: part.topic(), partition: part.1 }
+fn place(part: Part) -> groups::TopicIdPartition {
+    groups::TopicIdPartition { topic: part.topic(), partition: part.1 }
 }
 
 impl Instance {
@@ -69,7 +69,7 @@ impl Instance {
             return Ok(is_committed);
         }
         let timeout_ms = if self.world.meets_fault(0.3) { self.world.draw(100..2000) } else { 20_000 };
-        let producer = self.ask(Step::Init(timeout_ms)).await?;
+        let producer = self.ask(TxnAction::Init(timeout_ms)).await?;
         assert_ne!(self.producer, Some(producer), "an instance was given the epoch that it had");
         (self.producer, self.sequences) = (Some(producer), BTreeMap::new());
         Ok(false)
@@ -81,23 +81,30 @@ impl Instance {
         for _ in 0..world.draw(1..4) {
             let part = world.pick(TRANSACTED).unwrap();
             if !joins {
-                self.ask(Step::add_parts([place(part)])).await?;
+                self.ask(TxnAction::add_partitions([place(part)])).await?;
             }
             self.send(number, part).await?;
             world.sleep_ms(0..if world.chance(0.1) { 3000 } else { 100 }).await;
         }
         if world.chance(0.5) {
             if !joins {
-                self.ask(Step::AddGroup(self.id.into())).await?;
+                self.ask(TxnAction::AddGroup(self.id.into())).await?;
             }
             world.chain.lock().journal.transaction(number).has_offset = true;
-            let offsets = vec![Offset::bare(place(TRANSACTED[0]), number as i64)];
-            let by = Identity { generation: -1, ..Identity::default() };
-            self.ask(Step::Stage(Staging { group: self.id.into(), by, offsets, keep_ms: None, joins })).await?;
+            let offsets = vec![OffsetAndMetadata::bare(place(TRANSACTED[0]), number as i64)];
+            let by = MemberIdentity { generation: -1, ..MemberIdentity::default() };
+            self.ask(TxnAction::CommitOffsets(TxnOffsetCommit {
+                group: self.id.into(),
+                by,
+                offsets,
+                keep_ms: None,
+                joins,
+            }))
+            .await?;
         }
         let commits = world.chance(0.7);
         world.chain.lock().journal.transaction(number).is_to_commit = commits;
-        let next = self.ask(Step::End(Ending { commits, bumps_epoch: self.bumps_epoch })).await?;
+        let next = self.ask(TxnAction::End(EndTxn { commits, bumps_epoch: self.bumps_epoch })).await?;
         world.chain.lock().journal.told(number, commits);
         if self.bumps_epoch {
             (self.producer, self.sequences) = (Some(next), BTreeMap::new());
@@ -106,7 +113,7 @@ impl Instance {
     }
 
     /// Asks one writer after another, and closes each connection as it gives up on it.
-    async fn ask(&self, step: Step) -> Result<Incarnation, Fenced> {
+    async fn ask(&self, step: TxnAction) -> Result<ProducerIdAndEpoch, Fenced> {
         struct Connection(Arc<AtomicBool>);
         impl Drop for Connection {
             fn drop(&mut self) {
@@ -118,7 +125,7 @@ impl Instance {
             // As when a reader passes it to a writer.
             let delay = Duration::from_millis(if self.world.meets_fault(0.2) { self.world.draw(0..2000) } else { 0 });
             let (is_open, petition) =
-                (connection.0.clone(), Petition { id: self.id, producer: self.producer, step: step.clone() });
+                (connection.0.clone(), TxnOperation { id: self.id, producer: self.producer, step: step.clone() });
             let outcome = self.at_any_writer(async move |Node { manifest, .. }| {
                 let submit = async |request| {
                     tokio::time::sleep(delay).await;
@@ -168,9 +175,10 @@ impl Instance {
         loop {
             let incoming = vec![incoming.clone()];
             let outcome = self.at_any_writer(async move |Node { writer, manifest, .. }| {
-                let added = Enlistment::Added { seen: manifest.snapshot().next_slot() };
+                let added = TxnVerification::Added { seen: manifest.snapshot().next_slot() };
                 let fresh_until = Instant::now() + Duration::from_secs(1);
-                let within = Within { id, enlistment: if joins { Enlistment::Joins } else { added }, fresh_until };
+                let within =
+                    TxnContext { id, enlistment: if joins { TxnVerification::Joins } else { added }, fresh_until };
                 let receipt =
                     writer.stream().append_within(Some(within), incoming, writer.budget().take(0).await).await;
                 receipt.outcomes(std::future::pending::<()>()).await.remove(0)
@@ -222,10 +230,10 @@ pub async fn read_all(world: &World, node: &Node) {
 /// One fetch, read as Kafka's consumer does.
 async fn read(world: &World, node: &Node, part: Part, position: &mut i64) {
     let (topic, max_bytes) = (TopicRef::Id(part.topic()), world.draw(1..5000));
-    let wants = vec![Want { topic, partition: part.1, offset: *position, max_bytes }];
-    let fetch = Fetch { wants, max_bytes, min_bytes: 1, isolation: Isolation::Committed };
+    let wants = vec![FetchPartition { topic, partition: part.1, offset: *position, max_bytes }];
+    let fetch = Fetch { partitions: wants, max_bytes, min_bytes: 1, isolation: Isolation::Committed };
     let give_up = tokio::time::sleep(Duration::from_millis(200));
-    let fetched = match node.reader.fetch(&fetch, &mut ReadAhead::default(), give_up).await.parts.remove(0) {
+    let fetched = match node.reader.fetch(&fetch, &mut ReadAhead::default(), give_up).await.partitions.remove(0) {
         Ok(fetched) => fetched,
         Err(ReadError::Unavailable(_)) => return,
         Err(ReadError::Damaged { .. }) if node.lies.about_records.load(SeqCst) => return,

@@ -3,7 +3,7 @@
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::{alter_configs_request as whole, incremental_alter_configs_request as partial, *};
 use kafka_protocol::protocol::StrBytes;
-use siltlog_manifest::state::settings::{Kind, SETTINGS};
+use siltlog_metadata::settings::{Kind, SETTINGS};
 
 use super::super::draw::Draw;
 use super::super::stage::{Played, Stage};

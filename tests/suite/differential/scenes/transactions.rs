@@ -210,7 +210,7 @@ impl Producer {
                 group_id: d.own("g").into(),
                 producer_id: id,
                 producer_epoch: epoch,
-                generation_id[3..]: by.generation,
+                generation_id_or_member_epoch[3..]: by.generation,
                 member_id[3..]: d.member(&by.id),
                 group_instance_id[3..]: by.instance,
                 topics: d.spread(partition, |name, all| new!(d, TxnOffsetCommitRequestTopic { name: name, partitions: all })),

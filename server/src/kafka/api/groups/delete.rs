@@ -10,12 +10,12 @@ use kafka_protocol::messages::{
     DeleteGroupsRequest, DeleteGroupsResponse, GroupId, OffsetDeleteRequest, OffsetDeleteResponse,
 };
 use siltlog_admin::{AdminError, GroupChange};
-use siltlog_manifest::state::access::Operation::{Delete, Read};
-use siltlog_manifest::state::access::Resource;
-use siltlog_manifest::state::groups::CONSUMER;
+use siltlog_metadata::access::AclOperation::{Delete, Read};
+use siltlog_metadata::access::Resource;
+use siltlog_metadata::groups::CONSUMER;
 
 use super::super::rights::allow;
-use super::errand::Desk;
+use super::errand::RequestContext;
 use super::offsets::{find, number};
 use crate::kafka::codes::{self, Failure};
 
@@ -27,7 +27,11 @@ fn of_admin(error: AdminError) -> Code {
     }
 }
 
-pub(super) async fn offset_delete(desk: &Desk<'_>, request: OffsetDeleteRequest, _: i16) -> OffsetDeleteResponse {
+pub(super) async fn offset_delete(
+    desk: &RequestContext<'_>,
+    request: OffsetDeleteRequest,
+    _: i16,
+) -> OffsetDeleteResponse {
     let deleting = async {
         desk.check(Delete, &request.group_id).await.map_err(|error| codes::of_group(&error))?;
         let rights = desk.rights_on(Read, &Vec::from_iter(request.topics.iter().map(|one| one.name.as_str()))).await;
@@ -36,8 +40,8 @@ pub(super) async fn offset_delete(desk: &Desk<'_>, request: OffsetDeleteRequest,
         if request.group_id.is_empty() {
             return Err(Code::InvalidGroupId);
         }
-        let roster = &state.group(&request.group_id).ok_or(Code::GroupIdNotFound)?.roster;
-        if !roster.is_empty() && roster.charter.protocol_type != CONSUMER {
+        let roster = &state.group(&request.group_id).ok_or(Code::GroupIdNotFound)?.membership;
+        if !roster.is_empty() && roster.metadata.protocol_type != CONSUMER {
             return Err(Code::NonEmptyGroup);
         }
         let (mut doomed, mut topics) = (Vec::new(), Vec::new());
@@ -68,7 +72,11 @@ pub(super) async fn offset_delete(desk: &Desk<'_>, request: OffsetDeleteRequest,
     }
 }
 
-pub(super) async fn delete_groups(desk: &Desk<'_>, request: DeleteGroupsRequest, _: i16) -> DeleteGroupsResponse {
+pub(super) async fn delete_groups(
+    desk: &RequestContext<'_>,
+    request: DeleteGroupsRequest,
+    _: i16,
+) -> DeleteGroupsResponse {
     let delete = async |group: GroupId| {
         let outcome = match desk.check(Delete, &group).await {
             Ok(()) => {

@@ -15,16 +15,16 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 use siltlog_groups::GroupError;
 use siltlog_manifest::Arrival;
-use siltlog_manifest::state::State;
-use siltlog_manifest::state::access::Operation::Describe;
-use siltlog_manifest::state::access::{Resource, Rights};
-use siltlog_manifest::state::groups::{Part, Phase, Roster};
+use siltlog_metadata::State;
+use siltlog_metadata::access::AclOperation::Describe;
+use siltlog_metadata::access::{Authorizer, Resource};
+use siltlog_metadata::groups::{GroupMembership, GroupState, TopicIdPartition};
 
 use super::super::rights::operations;
 use super::super::{Client, text, topic_name, uuid};
 use crate::kafka::codes::{self, Failure};
 
-fn phase(roster: &Roster) -> StrBytes {
+fn phase(roster: &GroupMembership) -> StrBytes {
     text(&format!("{:?}", roster.phase()))
 }
 
@@ -53,11 +53,11 @@ pub(in crate::kafka::api) async fn list_groups(
         .groups()
         .filter(|group| brokers.lists_group(&state, &group.name) && sees(&group.name))
         .filter_map(|group| {
-            let (phase, kind) = (phase(&group.roster), kind(group.roster.charter.is_server_assigned));
+            let (phase, kind) = (phase(&group.membership), kind(group.membership.metadata.is_server_assigned));
             (passes(&phases, &phase) && passes(&kinds, kind)).then(|| {
                 ListedGroup::default()
                     .with_group_id(text(&group.name).into())
-                    .with_protocol_type(text(&group.roster.charter.protocol_type))
+                    .with_protocol_type(text(&group.membership.metadata.protocol_type))
                     .with_group_state(if version >= 4 { phase } else { StrBytes::default() })
                     .with_group_type(if version >= 5 { kind.into() } else { StrBytes::default() })
             })
@@ -68,20 +68,24 @@ pub(in crate::kafka::api) async fn list_groups(
 /// A client that does not find a group with one API tries the other.
 fn find<'a>(
     head: Option<&'a State>,
-    rights: &Rights,
+    rights: &Authorizer,
     name: &str,
     is_server_assigned: bool,
-) -> Result<&'a Roster, Failure> {
+) -> Result<&'a GroupMembership, Failure> {
     let state = head.ok_or_else(|| Failure::new(Code::CoordinatorLoadInProgress, "the store cannot be read"))?;
     rights.check(Describe, Resource::Group(name))?;
     let missing = |why: String| Failure::new(Code::GroupIdNotFound, format!("Group {name} {why}."));
-    let roster = &state.group(name).ok_or_else(|| missing("not found".into()))?.roster;
-    let is_of_kind = roster.charter.is_server_assigned == is_server_assigned;
+    let roster = &state.group(name).ok_or_else(|| missing("not found".into()))?.membership;
+    let is_of_kind = roster.metadata.is_server_assigned == is_server_assigned;
     is_of_kind.then_some(roster).ok_or_else(|| missing(format!("is not a {} group", kind(is_server_assigned))))
 }
 
 /// The answer would name the topics that its members have.
-fn check_topics<'a>(head: Option<&State>, rights: &Rights, roster: &'a Roster) -> Result<&'a Roster, Failure> {
+fn check_topics<'a>(
+    head: Option<&State>,
+    rights: &Authorizer,
+    roster: &'a GroupMembership,
+) -> Result<&'a GroupMembership, Failure> {
     let parts = roster.members().flat_map(|one| {
         one.parts().chain(one.target.iter().copied()).chain(one.revoking.iter().map(|holding| holding.part))
     });
@@ -118,7 +122,7 @@ pub(in crate::kafka::api) async fn describe_groups(
             });
             return group.with_error_code(if is_no_error { 0 } else { code });
         };
-        let protocol = Some(&*roster.charter.protocol).filter(|_| roster.phase() == Phase::Stable);
+        let protocol = Some(&*roster.metadata.protocol).filter(|_| roster.phase() == GroupState::Stable);
         let members = roster.members().map(|member| {
             let metadata = protocol.and_then(|protocol| member.metadata(protocol));
             DescribedGroupMember::default()
@@ -131,7 +135,7 @@ pub(in crate::kafka::api) async fn describe_groups(
         });
         group
             .with_group_state(phase(roster))
-            .with_protocol_type(text(&roster.charter.protocol_type))
+            .with_protocol_type(text(&roster.metadata.protocol_type))
             .with_protocol_data(text(protocol.unwrap_or_default()))
             .with_members(members.collect())
             .with_authorized_operations(bits)
@@ -146,7 +150,7 @@ pub(in crate::kafka::api) async fn consumer_group_describe(
     arrival: Arrival,
 ) -> Result<ConsumerGroupDescribeResponse> {
     let (head, rights) = (client.node().manifest.sync_since(arrival).await.ok(), client.known_rights());
-    let assignment = |parts: &[Part]| {
+    let assignment = |parts: &[TopicIdPartition]| {
         let topics = parts.chunk_by(|a, b| a.topic == b.topic).filter_map(|parts| {
             let topic = head.as_ref()?.topic(parts[0].topic)?;
             let named =
@@ -184,9 +188,9 @@ pub(in crate::kafka::api) async fn consumer_group_describe(
         });
         group
             .with_group_state(phase(roster))
-            .with_group_epoch(roster.charter.generation)
-            .with_assignment_epoch(roster.charter.generation)
-            .with_assignor_name(text(&roster.charter.protocol))
+            .with_group_epoch(roster.metadata.generation)
+            .with_assignment_epoch(roster.metadata.generation)
+            .with_assignor_name(text(&roster.metadata.protocol))
             .with_members(members.collect())
             .with_authorized_operations(bits)
     };

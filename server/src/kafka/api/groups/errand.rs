@@ -12,10 +12,9 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
 use prost::Message;
-use siltlog_groups::{Answer, Beat, GroupError, Origin};
-use siltlog_manifest::Slot;
-use siltlog_manifest::state::Member;
-use siltlog_manifest::state::access::{Caller, Login, Operation, Resource, Rights};
+use siltlog_groups::{Answer, ConsumerHeartbeat, GroupError, Origin};
+use siltlog_metadata::access::{AclOperation, Authorizer, Login, Principal, Resource};
+use siltlog_metadata::{NodeInfo, Slot};
 use siltlog_segment::Rope;
 use tokio_util::sync::CancellationToken;
 
@@ -25,7 +24,7 @@ use crate::{Node, peer};
 
 /// One request for a group, or several of its offset commits, in order.
 #[derive(Clone, PartialEq, Message)]
-struct Errand {
+struct ForwardedRequest {
     #[prost(int32, tag = "1")]
     key: i32,
     #[prost(string, tag = "2")]
@@ -58,10 +57,10 @@ struct Responses {
 }
 
 /// Where an errand is run.
-pub(super) struct Desk<'a> {
+pub(super) struct RequestContext<'a> {
     pub node: &'a Node,
     pub origin: Origin,
-    caller: Caller,
+    caller: Principal,
     pub seen: Slot,
     /// If set, nothing is done and this is the answer.
     pub excuse: Option<GroupError>,
@@ -69,7 +68,7 @@ pub(super) struct Desk<'a> {
 }
 
 /// For what does not wait on other members. Longer than the coordinator waits for the store.
-const RELAY_PATIENCE: Duration = Duration::from_secs(15);
+const RELAY_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub(in crate::kafka::api) fn is_errand(key: ApiKey) -> bool {
     use ApiKey::*;
@@ -88,7 +87,7 @@ pub(in crate::kafka::api) fn is_errand(key: ApiKey) -> bool {
 
 /// Answers one request, or a run of offset commits, which then share a commit and a trip.
 pub(in crate::kafka::api) async fn run(client: &Client, mut calls: Vec<Call>) -> Result<Reply> {
-    let mut errands = BTreeMap::<StrBytes, (Errand, Vec<usize>)>::new();
+    let mut errands = BTreeMap::<StrBytes, (ForwardedRequest, Vec<usize>)>::new();
     for (place, call) in calls.iter_mut().enumerate() {
         let body = Body { version: call.version.into(), bytes: call.body.take().unwrap_or_default() };
         let group = body
@@ -97,7 +96,7 @@ pub(in crate::kafka::api) async fn run(client: &Client, mut calls: Vec<Call>) ->
         let (errand, places) = errands.entry(group).or_insert_with(|| {
             let (client_id, client_host) = (call.client_id.to_string(), client.host.to_string());
             let (key, seen, login) = (call.key as i32, call.seen, client.caller().login.clone());
-            (Errand { key, client_id, client_host, requests: Vec::new(), seen, login }, Vec::new())
+            (ForwardedRequest { key, client_id, client_host, requests: Vec::new(), seen, login }, Vec::new())
         });
         errand.requests.push(body);
         places.push(place);
@@ -115,7 +114,7 @@ pub(in crate::kafka::api) async fn run(client: &Client, mut calls: Vec<Call>) ->
     Ok(Reply { frame, memory: None })
 }
 
-async fn deliver(client: &Client, group: &str, errand: Errand) -> Result<Vec<Bytes>> {
+async fn deliver(client: &Client, group: &str, errand: ForwardedRequest) -> Result<Vec<Bytes>> {
     let (node, key) = (client.node(), errand.key()?);
     let coordinator = node.manifest.snapshot().coordinator(group).cloned();
     let excuse = match coordinator {
@@ -133,17 +132,23 @@ async fn deliver(client: &Client, group: &str, errand: Errand) -> Result<Vec<Byt
     errand.run(node, excuse, &client.closing).await
 }
 
-async fn relay(client: &Client, to: &Member, group: &str, errand: &Errand, key: ApiKey) -> Option<Vec<Bytes>> {
+async fn relay(
+    client: &Client,
+    to: &NodeInfo,
+    group: &str,
+    errand: &ForwardedRequest,
+    key: ApiKey,
+) -> Option<Vec<Bytes>> {
     let (node, is_parked) = (client.node(), matches!(key, ApiKey::JoinGroup | ApiKey::SyncGroup));
     let mut states = node.manifest.subscribe();
     let deposed =
         async { drop(states.wait_for(|state| state.coordinator(group).is_none_or(|now| now.id != to.id)).await) };
     let answer = tokio::select! {
         biased;
-        answer = peer::forward(node, to, peer::Desk::Groups, errand.encode_to_vec().into()) => answer.ok()?,
+        answer = peer::forward(node, to, peer::PeerApi::Groups, errand.encode_to_vec().into()) => answer.ok()?,
         () = deposed => return None,
         () = client.closing.cancelled(), if is_parked => return None,
-        () = tokio::time::sleep(RELAY_PATIENCE), if !is_parked => return None,
+        () = tokio::time::sleep(RELAY_TIMEOUT), if !is_parked => return None,
     };
     Responses::decode(answer)
         .ok()
@@ -153,11 +158,11 @@ async fn relay(client: &Client, to: &Member, group: &str, errand: &Errand, key: 
 
 /// The coordinator's side. It never relays in turn.
 pub(crate) async fn answer_relayed(node: &Node, message: Bytes) -> Result<Bytes> {
-    let bodies = Errand::decode(message)?.run(node, None, &CancellationToken::new()).await?;
+    let bodies = ForwardedRequest::decode(message)?.run(node, None, &CancellationToken::new()).await?;
     Ok(Responses { bodies }.encode_to_vec().into())
 }
 
-impl Errand {
+impl ForwardedRequest {
     fn key(&self) -> Result<ApiKey> {
         ApiKey::try_from(self.key as i16).ok().context("an errand has an unknown API key")
     }
@@ -168,9 +173,9 @@ impl Errand {
             client_host: self.client_host.clone(),
             login: self.login.clone(),
         };
-        let caller = Caller::recall(self.login.clone(), &self.client_host);
+        let caller = Principal::recall(self.login.clone(), &self.client_host);
         let (desk, first) = (
-            &Desk { node, origin, caller, seen: self.seen, excuse, closing },
+            &RequestContext { node, origin, caller, seen: self.seen, excuse, closing },
             self.requests.first().context("an errand is empty")?,
         );
         macro_rules! handle {
@@ -222,25 +227,25 @@ impl Body {
     }
 }
 
-impl Desk<'_> {
+impl RequestContext<'_> {
     /// Whether the errand may go ahead.
-    pub async fn check(&self, operation: Operation, group: &str) -> Result<(), GroupError> {
+    pub async fn check(&self, operation: AclOperation, group: &str) -> Result<(), GroupError> {
         let on = Resource::Group(group);
-        self.node.gate.rights(&self.caller, |rights| rights.may(operation, on)).await?.check(operation, on)?;
+        self.node.authenticator.rights(&self.caller, |rights| rights.may(operation, on)).await?.check(operation, on)?;
         self.excuse.clone().map_or(Ok(()), Err)
     }
 
-    pub async fn rights_on(&self, operation: Operation, topics: &[&str]) -> Result<Rights, GroupError> {
-        let has_all = |rights: &Rights| topics.iter().all(|topic| rights.may(operation, Resource::Topic(topic)));
-        Ok(self.node.gate.rights(&self.caller, has_all).await?)
+    pub async fn rights_on(&self, operation: AclOperation, topics: &[&str]) -> Result<Authorizer, GroupError> {
+        let has_all = |rights: &Authorizer| topics.iter().all(|topic| rights.may(operation, Resource::Topic(topic)));
+        Ok(self.node.authenticator.rights(&self.caller, has_all).await?)
     }
 
     pub async fn call(&self, group: &str, call: siltlog_groups::Call) -> Result<Answer, GroupError> {
-        self.check(Operation::Read, group).await?;
-        if let siltlog_groups::Call::Beat(Beat { topics: Some(topics), .. }) = &call {
+        self.check(AclOperation::Read, group).await?;
+        if let siltlog_groups::Call::Beat(ConsumerHeartbeat { topics: Some(topics), .. }) = &call {
             let topics = Vec::from_iter(topics.iter().map(String::as_str));
-            let rights = self.rights_on(Operation::Describe, &topics).await?;
-            topics.iter().try_for_each(|topic| rights.check(Operation::Describe, Resource::Topic(topic)))?;
+            let rights = self.rights_on(AclOperation::Describe, &topics).await?;
+            topics.iter().try_for_each(|topic| rights.check(AclOperation::Describe, Resource::Topic(topic)))?;
         }
         let is_parked = matches!(call, siltlog_groups::Call::Join(_) | siltlog_groups::Call::Sync(_));
         tokio::select! {

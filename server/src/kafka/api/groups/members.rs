@@ -9,19 +9,19 @@ use kafka_protocol::messages::{
     JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, LeaveGroupResponse, SyncGroupRequest, SyncGroupResponse,
 };
 use kafka_protocol::protocol::StrBytes;
-use siltlog_groups::{Answer, Beat, Call, GroupError, Join, Sync};
-use siltlog_manifest::state::groups::{Identity, Part, Protocol};
+use siltlog_groups::{Answer, Call, ConsumerHeartbeat, GroupError, Join, Sync};
+use siltlog_metadata::groups::{MemberIdentity, Protocol, TopicIdPartition};
 
 use super::super::{partition_index, text, uuid};
-use super::errand::Desk;
+use super::errand::RequestContext;
 use crate::kafka::codes::{self, Failure};
 
 pub(in crate::kafka::api) fn identity(
     member_id: &StrBytes,
     instance_id: &Option<StrBytes>,
     generation: i32,
-) -> Identity {
-    Identity { member_id: member_id.to_string(), instance_id: owned(instance_id), generation }
+) -> MemberIdentity {
+    MemberIdentity { member_id: member_id.to_string(), instance_id: owned(instance_id), generation }
 }
 
 fn owned(text: &Option<StrBytes>) -> Option<String> {
@@ -33,7 +33,11 @@ fn code(outcome: &Result<Answer, GroupError>) -> i16 {
     outcome.as_ref().err().map_or(0, |error| codes::of_group(error).code())
 }
 
-pub(super) async fn join_group(desk: &Desk<'_>, request: JoinGroupRequest, version: i16) -> JoinGroupResponse {
+pub(super) async fn join_group(
+    desk: &RequestContext<'_>,
+    request: JoinGroupRequest,
+    version: i16,
+) -> JoinGroupResponse {
     let protocols =
         request.protocols.iter().map(|one| Protocol { name: one.name.to_string(), metadata: one.metadata.to_vec() });
     let join = Join {
@@ -69,7 +73,11 @@ pub(super) async fn join_group(desk: &Desk<'_>, request: JoinGroupRequest, versi
         .with_members(members.collect())
 }
 
-pub(super) async fn sync_group(desk: &Desk<'_>, request: SyncGroupRequest, version: i16) -> SyncGroupResponse {
+pub(super) async fn sync_group(
+    desk: &RequestContext<'_>,
+    request: SyncGroupRequest,
+    version: i16,
+) -> SyncGroupResponse {
     if version >= 5 && (request.protocol_type.is_none() || request.protocol_name.is_none()) {
         return SyncGroupResponse::default().with_error_code(codes::of_group(&GroupError::InconsistentProtocol).code());
     }
@@ -92,12 +100,16 @@ pub(super) async fn sync_group(desk: &Desk<'_>, request: SyncGroupRequest, versi
         .with_assignment(synced.assignment.into())
 }
 
-pub(super) async fn heartbeat(desk: &Desk<'_>, request: HeartbeatRequest, _: i16) -> HeartbeatResponse {
+pub(super) async fn heartbeat(desk: &RequestContext<'_>, request: HeartbeatRequest, _: i16) -> HeartbeatResponse {
     let by = identity(&request.member_id, &request.group_instance_id, request.generation_id);
     HeartbeatResponse::default().with_error_code(code(&desk.call(&request.group_id, Call::Heartbeat(by)).await))
 }
 
-pub(super) async fn leave_group(desk: &Desk<'_>, request: LeaveGroupRequest, version: i16) -> LeaveGroupResponse {
+pub(super) async fn leave_group(
+    desk: &RequestContext<'_>,
+    request: LeaveGroupRequest,
+    version: i16,
+) -> LeaveGroupResponse {
     let leavers = match version {
         ..3 => vec![identity(&request.member_id, &None, -1)],
         _ => request.members.iter().map(|one| identity(&one.member_id, &one.group_instance_id, -1)).collect(),
@@ -119,15 +131,17 @@ pub(super) async fn leave_group(desk: &Desk<'_>, request: LeaveGroupRequest, ver
 }
 
 pub(super) async fn consumer_group_heartbeat(
-    desk: &Desk<'_>,
+    desk: &RequestContext<'_>,
     request: ConsumerGroupHeartbeatRequest,
     version: i16,
 ) -> ConsumerGroupHeartbeatResponse {
     let held = request.topic_partitions.as_ref().map(|topics| {
         let parts = topics.iter().flat_map(|one| one.partitions.iter().map(|index| (one.topic_id, *index)));
-        parts.map(|(id, index)| Part { topic: id.as_u128().into(), partition: partition_index(index) }).collect()
+        parts
+            .map(|(id, index)| TopicIdPartition { topic: id.as_u128().into(), partition: partition_index(index) })
+            .collect()
     });
-    let beat = Beat {
+    let beat = ConsumerHeartbeat {
         origin: desk.origin.clone(),
         by: identity(&request.member_id, &request.instance_id, request.member_epoch),
         may_lack_id: version == 0,

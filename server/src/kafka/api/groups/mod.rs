@@ -12,8 +12,8 @@ use anyhow::Result;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
-use siltlog_manifest::state::access::Operation::Describe;
-use siltlog_manifest::state::access::{Resource, Rights};
+use siltlog_metadata::access::AclOperation::Describe;
+use siltlog_metadata::access::{Authorizer, Resource};
 
 pub(crate) use self::errand::answer_relayed;
 pub(super) use self::errand::{is_errand, run};
@@ -37,7 +37,7 @@ pub(super) async fn find_coordinator(
         _ => None,
     };
     let keys = if version < 4 { std::slice::from_ref(&request.key) } else { &request.coordinator_keys };
-    let has_all = |rights: &Rights| keys.iter().all(|key| resource(key).is_none_or(|on| rights.may(Describe, on)));
+    let has_all = |rights: &Authorizer| keys.iter().all(|key| resource(key).is_none_or(|on| rights.may(Describe, on)));
     let rights = client.rights(has_all).await;
     let (brokers, state) = (client.brokers(), client.node().manifest.snapshot());
     let find = |key| {

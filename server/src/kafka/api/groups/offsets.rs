@@ -9,23 +9,25 @@ use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestPartitio
 use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 use siltlog_groups::{Commit, GroupError};
-use siltlog_manifest::state::State;
-use siltlog_manifest::state::access::Operation::Read;
-use siltlog_manifest::state::access::Resource;
-use siltlog_manifest::state::groups::{Offset, Part};
+use siltlog_metadata::State;
+use siltlog_metadata::access::AclOperation::Read;
+use siltlog_metadata::access::Resource;
+use siltlog_metadata::groups::{OffsetAndMetadata, TopicIdPartition};
 
 use super::super::partition_index;
 use super::super::rights::allow;
-use super::errand::Desk;
+use super::errand::RequestContext;
 use super::members::identity;
-use crate::kafka::codes::{self};
+use crate::kafka::codes;
 
 /// Kafka's `offset.metadata.max.bytes`, which counts Java's characters.
 pub(in crate::kafka::api) const MAX_METADATA_BYTES: usize = 4096;
 
-pub(in crate::kafka::api) fn find(state: &State, topic: &str, index: i32) -> Result<Part, Code> {
+pub(in crate::kafka::api) fn find(state: &State, topic: &str, index: i32) -> Result<TopicIdPartition, Code> {
     let topic = state.topic_named(topic).filter(|topic| topic.partition(partition_index(index)).is_some());
-    topic.map(|topic| Part { topic: topic.id, partition: partition_index(index) }).ok_or(Code::UnknownTopicOrPartition)
+    topic
+        .map(|topic| TopicIdPartition { topic: topic.id, partition: partition_index(index) })
+        .ok_or(Code::UnknownTopicOrPartition)
 }
 
 pub(in crate::kafka::api) fn number(outcome: Result<(), Code>) -> i16 {
@@ -33,20 +35,20 @@ pub(in crate::kafka::api) fn number(outcome: Result<(), Code>) -> i16 {
 }
 
 pub(in crate::kafka::api) fn checked_offset(
-    part: Part,
+    part: TopicIdPartition,
     offset: i64,
     leader_epoch: i32,
     metadata: Option<&str>,
-) -> Result<Offset, Code> {
+) -> Result<OffsetAndMetadata, Code> {
     let metadata = metadata.unwrap_or_default();
     if metadata.encode_utf16().count() > MAX_METADATA_BYTES {
         return Err(Code::OffsetMetadataTooLarge);
     }
-    Ok(Offset { part, offset, leader_epoch, metadata: metadata.into() })
+    Ok(OffsetAndMetadata { part, offset, leader_epoch, metadata: metadata.into() })
 }
 
 /// That the committer is fenced matters more than that one offset's metadata is too long.
-pub(in crate::kafka::api) fn commit_code(offset: Result<Offset, Code>, outcome: Result<(), Code>) -> i16 {
+pub(in crate::kafka::api) fn commit_code(offset: Result<OffsetAndMetadata, Code>, outcome: Result<(), Code>) -> i16 {
     number(match offset {
         Err(code @ Code::OffsetMetadataTooLarge) => outcome.and(Err(code)),
         offset => offset.and(outcome),
@@ -55,7 +57,7 @@ pub(in crate::kafka::api) fn commit_code(offset: Result<Offset, Code>, outcome: 
 
 /// The requests are one group's, each with its version.
 pub(super) async fn offset_commit(
-    desk: &Desk<'_>,
+    desk: &RequestContext<'_>,
     requests: Vec<(OffsetCommitRequest, i16)>,
 ) -> Vec<OffsetCommitResponse> {
     let mut state = desk.check(Read, &requests[0].0.group_id).await.map(|()| desk.node.manifest.snapshot());
@@ -78,7 +80,7 @@ pub(super) async fn offset_commit(
     let is_too_old = |(request, version): &(OffsetCommitRequest, i16)| {
         let group = state.as_ref().ok().and_then(|state| state.group(&request.group_id));
         *version < 9
-            && group.and_then(|group| group.roster.member(&request.member_id)).is_some_and(|one| !one.is_classic())
+            && group.and_then(|group| group.membership.member(&request.member_id)).is_some_and(|one| !one.is_classic())
     };
     let commit = |asked @ (request, _): &(OffsetCommitRequest, i16)| {
         let all = request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|one| offset(&topic.name, one)));

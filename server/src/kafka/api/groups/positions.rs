@@ -10,10 +10,10 @@ use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseTopics,
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
-use siltlog_manifest::state::State;
-use siltlog_manifest::state::access::Operation::Describe;
-use siltlog_manifest::state::access::{Resource, Rights};
-use siltlog_manifest::state::groups::Part;
+use siltlog_metadata::State;
+use siltlog_metadata::access::AclOperation::Describe;
+use siltlog_metadata::access::{Authorizer, Resource};
+use siltlog_metadata::groups::TopicIdPartition;
 
 use super::super::rights::allow;
 use super::super::{Client, text, topic_name};
@@ -72,13 +72,13 @@ pub(in crate::kafka::api) async fn offset_fetch(
 
 fn fetch(
     state: &State,
-    rights: &Rights,
+    rights: &Authorizer,
     asked: &OffsetFetchRequestGroup,
     needs_stable: bool,
     version: i16,
 ) -> Result<Vec<OffsetFetchResponseTopics>, Code> {
     let group = state.group(&asked.group_id);
-    if let Some(roster) = group.map(|group| &group.roster).filter(|roster| roster.charter.is_server_assigned)
+    if let Some(roster) = group.map(|group| &group.membership).filter(|roster| roster.metadata.is_server_assigned)
         && version >= 9
         && (asked.member_id.is_some() || asked.member_epoch >= 0)
     {
@@ -87,7 +87,7 @@ fn fetch(
             return Err(if member.is_classic() { Code::IllegalGeneration } else { Code::StaleMemberEpoch });
         }
     }
-    let partition = |index: i32, part: Option<Part>| {
+    let partition = |index: i32, part: Option<TopicIdPartition>| {
         let is_unstable = needs_stable && part.is_some_and(|part| state.is_unstable(&asked.group_id, part));
         let found = part.filter(|_| !is_unstable).and_then(|part| Some(&group?.position(part)?.committed));
         OffsetFetchResponsePartitions::default()

@@ -12,17 +12,16 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError as Code;
 use parking_lot::Mutex;
 use prost::Message;
-use siltlog_manifest::state::Decided;
-use siltlog_manifest::state::State;
-use siltlog_manifest::state::transactions::Incarnation;
-use siltlog_manifest::state::transactions::request::{Step, TransactionRequest};
-use siltlog_manifest::{Slot, SubmitError};
-use siltlog_writer::{Petition, TransactionError};
+use siltlog_manifest::SubmitError;
+use siltlog_metadata::transactions::ProducerIdAndEpoch;
+use siltlog_metadata::transactions::request::{TransactionRequest, TxnAction};
+use siltlog_metadata::{Decided, Slot, State};
+use siltlog_writer::{TransactionError, TxnOperation};
 
 use super::Client;
 use super::groups::offsets::find;
 use crate::Node;
-use crate::peer::{self, Desk};
+use crate::peer::{self, PeerApi};
 
 /// The transaction that a connection last added to and has not ended: its producer, and the commit in which it began.
 #[derive(Default)]
@@ -32,15 +31,15 @@ pub(super) struct Witnessed(Mutex<Option<(i64, Slot)>>);
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Returns who the producer is afterwards.
-async fn run(client: &Client, petition: Petition<'_>) -> Result<Incarnation, TransactionError> {
+async fn run(client: &Client, petition: TxnOperation<'_>) -> Result<ProducerIdAndEpoch, TransactionError> {
     let (node, id) = (client.node(), petition.id);
-    let is_addition = matches!(petition.step, Step::AddParts(_) | Step::AddGroup(_));
-    let is_old_ending = matches!(petition.step, Step::End(ending) if !ending.bumps_epoch);
-    let is_last = matches!(petition.step, Step::End(_) | Step::Init(_));
+    let is_addition = matches!(petition.step, TxnAction::AddPartitions(_) | TxnAction::AddGroup(_));
+    let is_old_ending = matches!(petition.step, TxnAction::End(ending) if !ending.bumps_epoch);
+    let is_last = matches!(petition.step, TxnAction::End(_) | TxnAction::Init(_));
     let witnessed = client.transacting.0.lock().take_if(|_| is_last).filter(|_| is_old_ending);
     let open = |state: &State| {
-        let transactor = state.transactor(id).filter(|transactor| transactor.is_open())?;
-        Some((transactor.standing.producer.producer_id, transactor.began?.1))
+        let transactor = state.transaction(id).filter(|transactor| transactor.is_open())?;
+        Some((transactor.status.producer.producer_id, transactor.began?.1))
     };
     // Before KIP-890 nothing in an EndTxn says which transaction it is for. One that has crawled here while its client went on
     // over another connection is turned away; if it was meant after all, the client sends it again.
@@ -60,7 +59,7 @@ async fn submit(node: &Node, request: TransactionRequest) -> Result<Decided, Sub
     }
     let writer = node.manifest.snapshot().coordinator(&request.id).cloned();
     let writer = writer.ok_or_else(|| SubmitError::NotStored("no writer is up".into()))?;
-    let answer = peer::forward(node, &writer, Desk::Transactions, request.encode_to_vec().into()).await;
+    let answer = peer::forward(node, &writer, PeerApi::Transactions, request.encode_to_vec().into()).await;
     let decided = answer.ok().and_then(|answer| Decided::decode(answer).ok());
     decided.ok_or_else(|| SubmitError::OutcomeUnknown("the writer did not answer".into()))
 }
@@ -68,7 +67,7 @@ async fn submit(node: &Node, request: TransactionRequest) -> Result<Decided, Sub
 /// The writer's side.
 pub(crate) async fn submit_relayed(node: &Node, message: Bytes) -> Result<Bytes> {
     let request = TransactionRequest::decode(message)?;
-    ensure!(request.step.is_some(), "it sent an unknown kind of request");
+    ensure!(request.action.is_some(), "it sent an unknown kind of request");
     Ok(node.manifest.submit(request.into()).await?.encode_to_vec().into())
 }
 

@@ -17,12 +17,12 @@ use kafka_protocol::messages::{
 };
 use siltlog_admin::check_topic_name;
 use siltlog_manifest::Arrival;
-use siltlog_manifest::state::access::Operation::{Alter, ClusterAction, Describe, Read};
-use siltlog_manifest::state::access::Resource;
-use siltlog_manifest::state::transactions::Transactor;
-use siltlog_manifest::state::transactions::request::Step;
-use siltlog_manifest::state::{Partition, Producer, State};
-use siltlog_writer::Petition;
+use siltlog_metadata::access::AclOperation::{Alter, ClusterAction, Describe, Read};
+use siltlog_metadata::access::Resource;
+use siltlog_metadata::transactions::TransactionMetadata;
+use siltlog_metadata::transactions::request::TxnAction;
+use siltlog_metadata::{Partition, Producer, State};
+use siltlog_writer::TxnOperation;
 
 use super::super::groups::offsets::{find, number};
 use super::super::rights::allow;
@@ -42,8 +42,8 @@ const KAFKA_STATES: [&str; 8] = [
     "Dead",
 ];
 
-fn stage(transactor: &Transactor) -> &'static str {
-    KAFKA_STATES[transactor.standing.stage() as usize]
+fn stage(transactor: &TransactionMetadata) -> &'static str {
+    KAFKA_STATES[transactor.status.stage() as usize]
 }
 
 /// Clients ask every node that they are shown, so each id is listed by one.
@@ -64,18 +64,18 @@ pub(in crate::kafka::api) async fn list_transactions(
     let stages = BTreeSet::from_iter(request.state_filters.iter().map(|name| name.as_str()));
     let producers = BTreeSet::from_iter(request.producer_id_filters.iter().map(|id| id.0));
     let (brokers, now_ms, rights) = (client.brokers(), manifest.host().now_ms(), client.known_rights());
-    let is_wanted = |one: &&Transactor| {
+    let is_wanted = |one: &&TransactionMetadata| {
         brokers.lists_group(&state, &one.id)
             && rights.may(Describe, Resource::TransactionalId(&one.id))
             && (stages.is_empty() || stages.contains(stage(one)))
-            && (producers.is_empty() || producers.contains(&one.standing.producer.producer_id))
+            && (producers.is_empty() || producers.contains(&one.status.producer.producer_id))
             && (request.duration_filter < 0 || now_ms - one.began.map_or(-1, |began| began.0) > request.duration_filter)
             && pattern.as_ref().is_none_or(|pattern| pattern.is_match(&one.id))
     };
-    let listed = state.transactors().filter(is_wanted).map(|one| {
+    let listed = state.transactions().filter(is_wanted).map(|one| {
         list_transactions_response::TransactionState::default()
             .with_transactional_id(TransactionalId(text(&one.id)))
-            .with_producer_id(ProducerId(one.standing.producer.producer_id))
+            .with_producer_id(ProducerId(one.status.producer.producer_id))
             .with_transaction_state(text(stage(one)))
     });
     let unknown = stages.iter().filter(|name| !KAFKA_STATES.contains(name)).map(|name| text(name));
@@ -94,8 +94,8 @@ pub(in crate::kafka::api) async fn describe_transactions(
         let state = head.as_ref().map_err(|code| *code)?;
         allow(&rights, Describe, Resource::TransactionalId(id))?;
         let missing = if id.is_empty() { Code::InvalidRequest } else { Code::TransactionalIdNotFound };
-        let transactor = state.transactor(id).ok_or(missing)?;
-        let parts = Vec::from_iter(transactor.parts());
+        let transactor = state.transaction(id).ok_or(missing)?;
+        let parts = Vec::from_iter(transactor.partitions());
         let topics = parts.chunk_by(|a, b| a.topic == b.topic).filter_map(|parts| {
             let topic =
                 state.topic(parts[0].topic).filter(|topic| rights.may(Describe, Resource::Topic(&topic.name)))?;
@@ -104,10 +104,10 @@ pub(in crate::kafka::api) async fn describe_transactions(
         });
         Ok(TransactionState::default()
             .with_transaction_state(text(stage(transactor)))
-            .with_transaction_timeout_ms(transactor.standing.timeout_ms)
+            .with_transaction_timeout_ms(transactor.status.timeout_ms)
             .with_transaction_start_time_ms(transactor.began.map_or(-1, |began| began.0))
-            .with_producer_id(ProducerId(transactor.standing.producer.producer_id))
-            .with_producer_epoch(transactor.standing.producer.epoch as i16)
+            .with_producer_id(ProducerId(transactor.status.producer.producer_id))
+            .with_producer_epoch(transactor.status.producer.epoch as i16)
             .with_topics(topics.collect()))
     };
     // Each may bring a long list for a few bytes.
@@ -205,8 +205,8 @@ async fn abort(client: &Client, state: &State, marker: &WritableTxnMarker) -> Re
         // Only its producer knows whether a transaction is complete.
         return Err(Code::InvalidRequest);
     }
-    let transactor = state.transactor_of(marker.producer_id.0).ok_or(Code::InvalidProducerIdMapping)?;
-    let producer = transactor.standing.producer;
+    let transactor = state.transaction_of(marker.producer_id.0).ok_or(Code::InvalidProducerIdMapping)?;
+    let producer = transactor.status.producer;
     if producer.epoch != i32::from(marker.producer_epoch) {
         return Err(Code::InvalidProducerEpoch);
     }
@@ -215,8 +215,8 @@ async fn abort(client: &Client, state: &State, marker: &WritableTxnMarker) -> Re
         .iter()
         .flat_map(|topic| topic.partition_indexes.iter().flat_map(|index| find(state, &topic.name, *index)));
     let named = BTreeSet::from_iter(named);
-    let began = transactor.began.filter(|_| transactor.parts().any(|part| named.contains(&part)));
+    let began = transactor.began.filter(|_| transactor.partitions().any(|part| named.contains(&part)));
     let (_, began_in) = began.ok_or(Code::InvalidTxnState)?;
-    let petition = Petition { id: &transactor.id, producer: Some(producer), step: Step::Abort(began_in) };
+    let petition = TxnOperation { id: &transactor.id, producer: Some(producer), step: TxnAction::Abort(began_in) };
     run(client, petition).await.map(drop).map_err(|error| of_transaction(&error, false))
 }

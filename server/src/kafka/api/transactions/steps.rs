@@ -14,11 +14,11 @@ use kafka_protocol::messages::{
     EndTxnRequest, EndTxnResponse, InitProducerIdRequest, InitProducerIdResponse, ProducerId, TxnOffsetCommitRequest,
     TxnOffsetCommitResponse,
 };
-use siltlog_manifest::state::access::Operation::{IdempotentWrite, Read, Write};
-use siltlog_manifest::state::access::{Kind, Resource, Rights};
-use siltlog_manifest::state::transactions::Incarnation;
-use siltlog_manifest::state::transactions::request::{Ending, Staging, Step};
-use siltlog_writer::{Petition, TransactionError};
+use siltlog_metadata::access::AclOperation::{IdempotentWrite, Read, Write};
+use siltlog_metadata::access::{Authorizer, Resource, ResourceType};
+use siltlog_metadata::transactions::ProducerIdAndEpoch;
+use siltlog_metadata::transactions::request::{EndTxn, TxnAction, TxnOffsetCommit};
+use siltlog_writer::{TransactionError, TxnOperation};
 
 use super::super::groups::members::identity;
 use super::super::groups::offsets::{checked_offset, commit_code, find, number};
@@ -27,10 +27,10 @@ use super::super::{Call, Client, by_name};
 use super::{run, state_for, wake};
 use crate::kafka::codes::of_transaction;
 
-const NOBODY: Incarnation = Incarnation { producer_id: -1, epoch: -1 };
+const NOBODY: ProducerIdAndEpoch = ProducerIdAndEpoch { producer_id: -1, epoch: -1 };
 
-fn incarnation(producer_id: ProducerId, epoch: i16) -> Option<Incarnation> {
-    Some(Incarnation { producer_id: producer_id.0, epoch: epoch.into() })
+fn incarnation(producer_id: ProducerId, epoch: i16) -> Option<ProducerIdAndEpoch> {
+    Some(ProducerIdAndEpoch { producer_id: producer_id.0, epoch: epoch.into() })
 }
 
 async fn may_transact(client: &Client, id: &str) -> Result<(), Code> {
@@ -43,8 +43,9 @@ async fn may_commit_for(client: &Client, id: &str, group: &str) -> Result<(), Co
 }
 
 async fn may_be_idempotent(client: &Client) -> Result<(), Code> {
-    let may =
-        |rights: &Rights| rights.may(IdempotentWrite, Resource::Cluster) || rights.may_on_some(Write, Kind::Topic);
+    let may = |rights: &Authorizer| {
+        rights.may(IdempotentWrite, Resource::Cluster) || rights.may_on_some(Write, ResourceType::Topic)
+    };
     may(&client.rights(may).await).then_some(()).ok_or(Code::ClusterAuthorizationFailed)
 }
 
@@ -61,10 +62,13 @@ pub(in crate::kafka::api) async fn init_producer_id(
     let outcome = match &request.transactional_id {
         _ if allowed.is_err() => allowed.map(|()| NOBODY),
         _ if (request.producer_id == -1) != (request.producer_epoch == -1) => Err(Code::InvalidRequest),
-        None => Ok(Incarnation { producer_id: Incarnation::draw_id(client.node().manifest.host()), epoch: 0 }),
+        None => Ok(ProducerIdAndEpoch {
+            producer_id: ProducerIdAndEpoch::id_from_random(client.node().manifest.host().random()),
+            epoch: 0,
+        }),
         Some(id) => {
             let outcome =
-                run(client, Petition { id, producer, step: Step::Init(request.transaction_timeout_ms) }).await;
+                run(client, TxnOperation { id, producer, step: TxnAction::Init(request.transaction_timeout_ms) }).await;
             // The answer has no room for a message.
             if let Err(error @ TransactionError::Full) = &outcome {
                 tracing::warn!("refused a transactional producer: {error}");
@@ -100,8 +104,11 @@ pub(in crate::kafka::api) async fn add_partitions(
         match allowed.and(asked.iter().map(|(topic, index)| part(topic, *index)).collect::<Result<Vec<_>, _>>()) {
             Ok(parts) => {
                 let producer = incarnation(request.v3_and_below_producer_id, request.v3_and_below_producer_epoch);
-                let petition =
-                    Petition { id: &request.v3_and_below_transactional_id, producer, step: Step::add_parts(parts) };
+                let petition = TxnOperation {
+                    id: &request.v3_and_below_transactional_id,
+                    producer,
+                    step: TxnAction::add_partitions(parts),
+                };
                 run(client, petition).await.map(drop).map_err(|error| of_transaction(&error, version >= 2))
             }
             Err(_) => Err(Code::OperationNotAttempted),
@@ -128,8 +135,8 @@ pub(in crate::kafka::api) async fn add_offsets(
         return Ok(AddOffsetsToTxnResponse::default().with_error_code(code.code()));
     }
     let (producer, step) =
-        (incarnation(request.producer_id, request.producer_epoch), Step::AddGroup(request.group_id.to_string()));
-    let outcome = run(client, Petition { id: &request.transactional_id, producer, step }).await;
+        (incarnation(request.producer_id, request.producer_epoch), TxnAction::AddGroup(request.group_id.to_string()));
+    let outcome = run(client, TxnOperation { id: &request.transactional_id, producer, step }).await;
     if outcome.is_ok() {
         wake::expect_offsets(call, &request.transactional_id).await;
     }
@@ -155,9 +162,9 @@ pub(in crate::kafka::api) async fn txn_offset_commit(
         checked_offset(part, one.committed_offset, one.committed_leader_epoch, one.committed_metadata.as_deref())
     };
     let keep = client.node().groups.options().offsets_retention;
-    let staging = Staging {
+    let staging = TxnOffsetCommit {
         group: request.group_id.to_string(),
-        by: identity(&request.member_id, &request.group_instance_id, request.generation_id),
+        by: identity(&request.member_id, &request.group_instance_id, request.generation_id_or_member_epoch),
         offsets: asked.iter().flat_map(|(topic, one)| offset(topic, one)).collect(),
         keep_ms: keep.map(|keep| keep.as_millis().try_into().unwrap_or(i64::MAX)),
         joins: version >= 5,
@@ -167,8 +174,9 @@ pub(in crate::kafka::api) async fn txn_offset_commit(
     } else if staging.offsets.is_empty() {
         Ok(())
     } else {
-        let (producer, step) = (incarnation(request.producer_id, request.producer_epoch), Step::Stage(staging));
-        let outcome = run(client, Petition { id: &request.transactional_id, producer, step }).await;
+        let (producer, step) =
+            (incarnation(request.producer_id, request.producer_epoch), TxnAction::CommitOffsets(staging));
+        let outcome = run(client, TxnOperation { id: &request.transactional_id, producer, step }).await;
         outcome.map(drop).map_err(|error| match error {
             TransactionError::NotInTransaction if version >= 4 => Code::TransactionAbortable,
             error => of_transaction(&error, false),
@@ -190,12 +198,12 @@ pub(in crate::kafka::api) async fn end_txn(
     version: i16,
 ) -> Result<EndTxnResponse> {
     let producer = incarnation(request.producer_id, request.producer_epoch);
-    let step = Step::End(Ending { commits: request.committed, bumps_epoch: version >= 5 });
+    let step = TxnAction::End(EndTxn { commits: request.committed, bumps_epoch: version >= 5 });
     let response = EndTxnResponse::default();
     if let Err(code) = may_transact(client, &request.transactional_id).await {
         return Ok(response.with_error_code(code.code()));
     }
-    Ok(match run(client, Petition { id: &request.transactional_id, producer, step }).await {
+    Ok(match run(client, TxnOperation { id: &request.transactional_id, producer, step }).await {
         Ok(next) if version >= 5 => {
             response.with_producer_id(ProducerId(next.producer_id)).with_producer_epoch(next.epoch as i16)
         }

@@ -15,9 +15,8 @@ use std::time::Duration;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::StrBytes;
 use parking_lot::Mutex;
-use siltlog_manifest::Slot;
-use siltlog_manifest::state::State;
-use siltlog_manifest::state::groups::Offset;
+use siltlog_metadata::groups::OffsetAndMetadata;
+use siltlog_metadata::{Slot, State};
 
 use super::super::{Call, Client};
 
@@ -40,7 +39,7 @@ struct Origin {
 struct Progress {
     id: Arc<str>,
     began_in: Slot,
-    offsets: Vec<Offset>,
+    offsets: Vec<OffsetAndMetadata>,
 }
 
 /// Whether a connection has carried a request that librdkafka does not send to its transaction coordinator.
@@ -65,7 +64,7 @@ impl Origin {
 
 impl Progress {
     fn of(state: &State, id: &str) -> Option<Self> {
-        let transactor = state.transactor(id).filter(|one| one.is_open() && one.groups().next().is_some())?;
+        let transactor = state.transaction(id).filter(|one| one.is_open() && one.groups().next().is_some())?;
         let offsets = state.offsets_staged_by(transactor).cloned().collect();
         Some(Self { id: transactor.id.clone(), began_in: transactor.began?.1, offsets })
     }

@@ -4,7 +4,7 @@ use kafka_protocol::messages::alter_partition_reassignments_request::{Reassignab
 use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
 use kafka_protocol::messages::list_partition_reassignments_request::ListPartitionReassignmentsTopics;
 use kafka_protocol::messages::*;
-use siltlog_manifest::state::access::{Kind, Operation};
+use siltlog_metadata::access::{AclOperation, ResourceType};
 
 use crate::differential::stage::{Played, Stage};
 use crate::requests::acl;
@@ -44,7 +44,7 @@ pub fn acls_without_an_authorizer(stage: &mut Stage<'_>) -> Played {
             request.with_operation(ANY).with_permission_type(ANY)
         })?;
         stage.ask_in(version..=version, |_| {
-            CreateAclsRequest::default().with_creations(vec![acl("ann", Kind::Topic, "a", Operation::Read)])
+            CreateAclsRequest::default().with_creations(vec![acl("ann", ResourceType::Topic, "a", AclOperation::Read)])
         })?;
         stage.ask_in(version..=version, |_| {
             let filter = DeleteAclsFilter::default().with_resource_type_filter(ANY).with_pattern_type_filter(ANY);

@@ -1,0 +1,1 @@
+//! How nodes find each other, and what they say to each other.

@@ -1,0 +1,185 @@
+use super::*;
+use crate::groups::fact::MembershipChange;
+use crate::groups::request::{GroupOperation, MembershipUpdate, OffsetCommit, Reset};
+use crate::groups::{
+    Cut, GroupMember, GroupMetadata, MemberIdentity, OffsetAndMetadata, Overdue, Position, TopicIdPartition,
+};
+
+const MINUTE_MS: i64 = 60_000;
+
+fn part() -> TopicIdPartition {
+    TopicIdPartition { topic: topic(1), partition: 0 }
+}
+
+impl Log {
+    /// With 1,000 records, and writer 1 as the coordinator.
+    fn with_records() -> Self {
+        let mut log = Self::with_topic();
+        log.run(Request::Join(member(1)));
+        log.send(batch(1000, None)).unwrap();
+        log
+    }
+
+    fn offset_commit(&self, coordinator: u128, offset: i64) -> OffsetCommit {
+        let (by, offsets) = (
+            MemberIdentity { generation: -1, ..MemberIdentity::default() },
+            vec![OffsetAndMetadata::bare(part(), offset)],
+        );
+        OffsetCommit {
+            coordinator: coordinator.into(),
+            seen: self.state.next_slot(),
+            by,
+            keep_ms: None,
+            now_ms: self.now_ms,
+            offsets,
+        }
+    }
+
+    /// Also checks that a checkpoint has all of the result.
+    fn act(&mut self, action: GroupOperation) -> Option<Refusal> {
+        let refusal = self.run(action.of("g")).refusal();
+        let stored = Checkpoint::decode(&Checkpoint::from(&self.state).encode_to_vec()[..]).unwrap();
+        assert_eq!(State::try_from(stored).unwrap(), self.state);
+        refusal
+    }
+
+    fn move_to(&mut self, offset: i64) {
+        assert_eq!(self.act(GroupOperation::Commit(self.offset_commit(1, offset))), None);
+    }
+
+    /// Returns the start offset afterwards.
+    fn expire(&mut self, cut: Cut) -> i64 {
+        let config = self.state.topic(topic(1)).unwrap().config.clone();
+        self.run(Request::Expire(vec![Expiry { topic: topic(1), config, before: vec![cut] }]));
+        self.state.topic(topic(1)).unwrap().partition(0).unwrap().start_offset()
+    }
+
+    fn position(&self) -> &Position {
+        self.state.group("g").unwrap().position(part()).unwrap()
+    }
+
+    fn losses(&self) -> Vec<(i64, i64)> {
+        self.position().losses.iter().map(|loss| (loss.from_offset, loss.until_offset)).collect()
+    }
+}
+
+fn enrol(coordinator: u128, replaces: u64, stamp: u64) -> GroupOperation {
+    let members = vec![GroupMember { id: "m".into(), topics: vec!["t".into()], ..GroupMember::default() }];
+    let change =
+        MembershipChange { charter: GroupMetadata { stamp, ..GroupMetadata::default() }, members, gone: Vec::new() };
+    GroupOperation::UpdateMembership(MembershipUpdate { coordinator: coordinator.into(), replaces, change })
+}
+
+#[test]
+fn only_the_coordinator_changes_a_roster_and_only_the_one_that_it_saw() {
+    let mut log = Log::with_records();
+    assert_eq!(log.act(enrol(2, 0, 7)), Some(Refusal::NotCoordinator));
+    assert_eq!(log.act(enrol(1, 0, 7)), None);
+    assert_eq!(log.act(enrol(1, 0, 8)), Some(Refusal::Changed));
+    let reset = |evicts| GroupOperation::Reset(Reset { offsets: vec![OffsetAndMetadata::bare(part(), 5)], evicts });
+    assert_eq!([log.act(reset(false)), log.act(GroupOperation::Delete(false))], [Some(Refusal::GroupActive); 2]);
+    assert_eq!([log.act(reset(true)), log.act(enrol(1, 7, 8))], [None, Some(Refusal::Changed)]);
+    assert_eq!(log.act(GroupOperation::Delete(false)), None);
+    assert_eq!(log.state.groups, Default::default());
+}
+
+#[test]
+fn a_late_commit_is_refused_even_if_its_coordinator_has_the_role_again() {
+    let mut log = Log::with_records();
+    let late = log.offset_commit(1, 10);
+    let pass = |log: &mut Log, from: u128, to: u128| {
+        log.run(Request::Leave { writer: from.into(), successor: None });
+        log.run(Request::Join(member(to)));
+    };
+    pass(&mut log, 1, 2);
+    assert_eq!(log.act(GroupOperation::Commit(late.clone())), Some(Refusal::NotCoordinator));
+    assert_eq!(log.act(GroupOperation::Commit(log.offset_commit(2, 20))), None);
+    pass(&mut log, 2, 1);
+    assert_eq!(log.act(GroupOperation::Commit(late.clone())), Some(Refusal::NotCoordinator));
+    log.move_to(30);
+    assert_eq!(
+        (log.act(GroupOperation::Commit(late)), log.position().committed.offset),
+        (Some(Refusal::NotCoordinator), 30)
+    );
+}
+
+#[test]
+fn a_hold_stops_a_compactor_that_knew_nothing_of_it_or_of_a_longer_one_or_of_a_rewind() {
+    let mut log = Log::with_records();
+    log.move_to(100);
+    log.act(GroupOperation::Hold(5000));
+    assert_eq!(log.expire((0, 90).into()), 90);
+    log.move_to(95);
+    assert_eq!(log.expire((0, 500).into()), 95);
+    let overdue = |by_ms| Cut { overdue: vec![Overdue { by_ms, before: 200 }], ..(0, 500).into() };
+    assert_eq!((log.expire(overdue(4999)), log.position().lost_records), (95, 0));
+    assert_eq!((log.expire(overdue(5000)), log.losses()), (200, vec![(95, 200)]));
+    log.act(GroupOperation::Release(()));
+    assert_eq!((log.expire((0, 500).into()), log.losses()), (500, vec![(95, 500)]));
+}
+
+#[test]
+fn losses_are_counted_once_and_all_of_them_though_only_the_last_are_listed() {
+    let mut log = Log::with_records();
+    log.expire((0, 10).into());
+    log.move_to(4);
+    log.move_to(2);
+    assert_eq!(log.losses(), [(4, 10)]);
+    for turn in 3..150 {
+        log.move_to(turn * 5);
+        log.expire((0, turn * 5 + 2).into());
+    }
+    assert_eq!((log.position().lost_records, log.losses().len(), log.losses()[99]), (6 + 147 * 2, 100, (745, 747)));
+    log.act(GroupOperation::Reset(Reset { offsets: vec![OffsetAndMetadata::bare(part(), 0)], evicts: false }));
+    assert_eq!((log.position().committed.offset, log.position().lost_records), (747, 0));
+}
+
+#[test]
+fn the_rate_is_of_the_last_minute_or_two_and_ends_with_a_standstill() {
+    let mut log = Log::with_records();
+    for second in 0..300 {
+        log.now_ms = second * 1000;
+        log.move_to(if second < 150 { second * 1000 } else { 150_000 + second * 10 });
+    }
+    assert_eq!([0, 10].map(|minutes| log.position().rate(log.now_ms + minutes * MINUTE_MS)), [10.0, 0.0]);
+}
+
+#[test]
+fn an_offset_expires_only_if_asked_and_unused_and_a_group_with_nothing_is_forgotten() {
+    let mut log = Log::with_records();
+    let brief = |log: &Log| GroupOperation::Commit(OffsetCommit { keep_ms: Some(DAY_MS), ..log.offset_commit(1, 5) });
+    let expire = |log: &mut Log, after_ms| {
+        log.act(GroupOperation::Expire(log.now_ms + after_ms));
+        log.state.group("g").map(|group| group.positions().count())
+    };
+    log.move_to(5);
+    assert_eq!(expire(&mut log, 1000 * DAY_MS), Some(1));
+    log.act(brief(&log));
+    log.now_ms = DAY_MS / 3;
+    assert_eq!(log.state.effects(&brief(&log).of("g")), Ok(Vec::new()));
+    log.now_ms = DAY_MS / 2;
+    log.act(brief(&log));
+    assert_eq!(expire(&mut log, DAY_MS - 1), Some(1));
+    log.act(GroupOperation::Hold(1));
+    assert_eq!(expire(&mut log, DAY_MS), Some(1));
+    log.act(GroupOperation::Release(()));
+    assert_eq!([expire(&mut log, DAY_MS), expire(&mut log, DAY_MS)], [Some(0), None]);
+}
+
+#[test]
+fn an_offset_with_a_loss_does_not_expire() {
+    let mut log = Log::with_records();
+    log.act(GroupOperation::Commit(OffsetCommit { keep_ms: Some(1), ..log.offset_commit(1, 5) }));
+    log.expire((0, 10).into());
+    log.act(GroupOperation::Expire(DAY_MS));
+    assert_eq!(log.losses(), [(5, 10)]);
+}
+
+#[test]
+fn a_purged_topic_takes_its_offsets_along() {
+    let mut log = Log::with_records();
+    log.move_to(5);
+    log.run(Request::DeleteTopic { topic: topic(1), purge: true });
+    assert_eq!((log.act(GroupOperation::Release(())), log.state.groups_of(topic(1)).count()), (None, 0));
+    assert_eq!(log.state.group("g").unwrap().positions().count(), 0);
+}

@@ -1,0 +1,42 @@
+use super::*;
+use crate::NodeId;
+
+fn writer(level: Option<FormatLevel>, random: u128) -> NodeInfo {
+    NodeInfo {
+        id: level.map_or_else(|| NodeId::from_random(random), |level| NodeId::announcing(level, random)),
+        ..member(0)
+    }
+}
+
+#[test]
+fn a_new_store_starts_at_the_newest_level() {
+    let mut log = Log::default();
+    log.run(Request::CreateCluster(1.into()));
+    assert_eq!(log.state.format_level(), FormatLevel::NEWEST);
+    assert_eq!(State::try_from(Checkpoint::from(&log.state)).unwrap(), log.state);
+}
+
+#[test]
+fn the_level_is_raised_only_when_no_listed_writer_is_behind() {
+    let (mut log, raise) = (Log::with_topic(), Request::RaiseFormatLevel(FormatLevel::NEWEST));
+    let (old, new) = (writer(None, 1), writer(Some(FormatLevel::NEWEST), 2));
+    log.run(Request::Join(old.clone()));
+    log.run(Request::Join(new));
+    assert_eq!(log.run(raise.clone()).refusal(), Some(Refusal::WriterBehind));
+    assert_eq!(log.state.format_level(), FormatLevel::FIRST);
+
+    log.run(Request::Leave { writer: old.id, successor: None });
+    let unknown = Request::RaiseFormatLevel(FormatLevel(FormatLevel::NEWEST.0 + 1));
+    assert_eq!(log.run(unknown).refusal(), Some(Refusal::WriterBehind));
+    assert_eq!(log.run(raise.clone()).refusal(), None);
+    assert_eq!(log.state.format_level(), FormatLevel::NEWEST);
+    assert_eq!(log.state.effects(&raise), Ok(Vec::new()));
+}
+
+#[test]
+fn a_request_of_a_higher_level_is_refused() {
+    let mut log = Log::with_topic();
+    assert_eq!(log.run(Request::ClampTimes).refusal(), Some(Refusal::NeedsUpgrade));
+    log.run(Request::RaiseFormatLevel(FormatLevel::SECOND));
+    assert_eq!(log.run(Request::ClampTimes).refusal(), None);
+}
