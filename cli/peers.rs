@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use siltlog_metadata::show_address;
-use siltlog_server::peer::{MIN_SECRET_BYTES, Secret};
+use siltlog_cluster::protocol::handshake::{MIN_SECRET_BYTES, Secret};
 use tokio::net::TcpListener;
 
 use crate::values;
@@ -26,7 +26,7 @@ pub struct PeerArgs {
 }
 
 /// A peer channel that listens, and does not answer yet.
-pub struct PeerDoor {
+pub struct PeerListener {
     pub listener: TcpListener,
     /// As the others are told it.
     pub address: String,
@@ -57,7 +57,7 @@ impl PeerArgs {
         })
     }
 
-    pub async fn listen(&self, secret: &Secret, advertised_host: Option<&str>) -> Result<PeerDoor> {
+    pub async fn listen(&self, secret: &Secret, advertised_host: Option<&str>) -> Result<PeerListener> {
         let asked = self.peer_listen.as_deref().unwrap_or("127.0.0.1:0");
         let failure = || format!("cannot listen on {asked} (choose another with --peer-listen)");
         let wanted: Vec<SocketAddr> = tokio::net::lookup_host(asked).await.with_context(failure)?.collect();
@@ -85,7 +85,7 @@ impl PeerArgs {
             "without --peer-secret-file, nodes connect only to loopback, and --peer-advertise {address} is not that"
         );
         let outside_host = values::host_and_port(&address).ok().filter(|_| !is_inside).map(|(host, _)| host);
-        Ok(PeerDoor { listener, address, outside_host })
+        Ok(PeerListener { listener, address, outside_host })
     }
 }
 

@@ -121,11 +121,11 @@ impl Args {
     }
 
     pub(super) fn shares(&self) -> Shares {
-        Shares::of(self.memory, self.has_door(), self.has(Role::Compactor))
+        Shares::of(self.memory, self.serves_kafka(), self.has(Role::Compactor))
     }
 
     /// Whether it serves Kafka clients.
-    pub(super) fn has_door(&self) -> bool {
+    pub(super) fn serves_kafka(&self) -> bool {
         self.has(Role::Writer) || self.has(Role::Reader)
     }
 }

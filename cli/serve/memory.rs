@@ -9,7 +9,7 @@ pub(super) struct Shares {
     pub leaving: usize,
     pub writer: usize,
     /// Other writers' submissions, at the sequencer.
-    pub guests: usize,
+    pub forwarded: usize,
     pub reader: usize,
     /// The SSD cache's buffers.
     pub disk: usize,
@@ -22,16 +22,16 @@ const LEAST_SHARED_BYTES: u64 = 128 << 20;
 const COMPACTOR_PERCENT: u64 = 25;
 
 impl Shares {
-    pub fn of(memory_bytes: u64, has_door: bool, has_compactor: bool) -> Self {
+    pub fn of(memory_bytes: u64, serves_kafka: bool, has_compactor: bool) -> Self {
         let shared_bytes = memory_bytes - memory_bytes.saturating_sub(LEAST_SHARED_BYTES).min(RESERVE_BYTES);
-        let door_bytes = shared_bytes * (100 - if has_compactor { COMPACTOR_PERCENT } else { 0 }) / 100;
-        let percent = |percent: u64| (door_bytes * percent / 100) as usize;
+        let serving_bytes = shared_bytes * (100 - if has_compactor { COMPACTOR_PERCENT } else { 0 }) / 100;
+        let percent = |percent: u64| (serving_bytes * percent / 100) as usize;
         Self {
-            compactor: if has_door { shared_bytes * COMPACTOR_PERCENT / 100 } else { memory_bytes } as usize,
+            compactor: if serves_kafka { shared_bytes * COMPACTOR_PERCENT / 100 } else { memory_bytes } as usize,
             arriving: percent(10),
             leaving: percent(3),
             writer: percent(28),
-            guests: percent(4),
+            forwarded: percent(4),
             reader: percent(45),
             disk: percent(8).min(64 << 20),
         }

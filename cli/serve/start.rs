@@ -1,44 +1,31 @@
-//! Opens the store, and wires a node together.
+//! Opens the store, and starts a node on it.
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use siltlog_admin::{Admin, TopicDefaults};
-use siltlog_groups::{Coordinator, GroupOptions};
-use siltlog_manifest::{Manifest, ManifestError, ManifestOptions, Membership};
+use siltlog_admin::TopicDefaults;
+use siltlog_cluster::protocol::handshake::Secret;
+use siltlog_groups::GroupOptions;
+use siltlog_manifest::{Manifest, ManifestError, ManifestOptions};
 use siltlog_metadata::{FormatLevel, NodeId, NodeInfo};
-use siltlog_reader::{DiskCache, Reader};
+use siltlog_node::{Node, NodeOptions};
+use siltlog_reader::DiskCache;
 use siltlog_server::auth::Authenticator;
-use siltlog_server::kafka::broker_id;
 use siltlog_server::metrics::Meters;
-use siltlog_server::peer::{Channel, Secret};
-use siltlog_server::{Node, peer};
+use siltlog_server::peer::Channel;
+use siltlog_server::{Frontend, kafka, peer};
 use siltlog_store::{Access, Budget, Location, OpenError, Store};
-use siltlog_writer::{FreshBlock, Writer, WriterOptions, abort_overdue_for_ever};
-use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::COURTESY_TIMEOUT;
 use super::flags::{Args, Role};
-use crate::peers::PeerDoor;
+use crate::peers::PeerListener;
 use crate::safety::Safety;
 use crate::store::StoreArgs;
 use crate::{permissions, terminal};
 
-/// A compactor alone has only the HTTP one.
-pub(super) struct Doors {
-    pub kafka: Option<SocketAddr>,
-    pub http: SocketAddr,
-    pub peer: Option<PeerDoor>,
-    pub secret: Option<Secret>,
-}
-
 const DEFAULT_CACHE_BYTES: u64 = 10 << 30;
-/// Shorter than the 30 s after which Kafka's admin clients give up.
-const ADMIN_TIMEOUT: Duration = Duration::from_secs(25);
 /// Between a reader's looks for a store that does not exist yet. They grow, since S3 bills each look.
 const FIRST_LOOK_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_LOOK_PAUSE: Duration = Duration::from_secs(10);
@@ -48,9 +35,7 @@ pub(super) async fn start(
     store: &StoreArgs,
     args: &Args,
     Safety { tls, limits }: Safety,
-    doors: Doors,
-    waiting: &CancellationToken,
-) -> Result<Node> {
+    me: NodeInfo, secret: Option<Secret>, peer: Option<PeerListener>, waiting: &CancellationToken) -> Result<Frontend> {
     let access = if args.has(Role::Writer) || args.has(Role::Compactor) { Access::Create } else { Access::Read };
     let manifest = open_log(store, args, access, waiting).await?;
     let store = manifest.store();
@@ -59,7 +44,7 @@ pub(super) async fn start(
         store.warn_of_multi_drive_minio().await;
     }
     let shares = args.shares();
-    let disk = if doors.kafka.is_some() { open_cache(store, args, shares.disk).await? } else { None };
+    let disk_cache = if args.serves_kafka() { open_cache(store, args, shares.disk).await? } else { None };
     let flush_interval = args.flush_interval(store);
     let topics = terminal::count(manifest.snapshot().topics().count(), "topic");
     tracing::info!("opened {}: cluster {}, {topics}", manifest.store().url(), manifest.cluster());
@@ -73,63 +58,41 @@ pub(super) async fn start(
         _ => {}
     }
 
-    let reader = Reader::new(manifest.clone(), shares.reader, disk);
-    let witness = {
-        let reader = reader.clone();
-        move |block: FreshBlock<'_>| reader.offer(block.segment, block.position, block.info, block.bytes)
+    let (host, is_compactor) = (manifest.host().clone(), args.has(Role::Compactor));
+    let channel = Channel::new(secret, host.clone());
+    let options = NodeOptions {
+        me: NodeInfo { id: NodeId::announcing(FormatLevel::NEWEST, host.random()), ..me },
+        is_compactor,
+        network: Arc::new(channel.clone()),
+        flush_interval,
+        writer_bytes: shares.writer,
+        reader_bytes: shares.reader,
+        forwarded_bytes: shares.forwarded,
+        disk_cache,
+        topic_defaults: TopicDefaults { partitions: args.default_partitions, retention: args.default_retention.0 },
+        groups: GroupOptions {
+            initial_delay: args.group_initial_delay,
+            session_timeout: args.group_session_timeout,
+            offsets_retention: args.offsets_retention.0,
+            max_members: args.safety.max_group_members as usize,
+            ..GroupOptions::new(flush_interval)
+        },
     };
-    let options =
-        WriterOptions { block_observer: Some(Box::new(witness)), ..WriterOptions::new(flush_interval, shares.writer) };
-    let defaults = TopicDefaults { partitions: args.default_partitions, retention: args.default_retention.0 };
-    let admin = Admin::new(manifest.clone(), defaults, ADMIN_TIMEOUT);
-    let me = args.member(NodeId::announcing(FormatLevel::NEWEST, manifest.host().random()), &doors, tls.is_some());
-    let channel = Channel::new(doors.secret, manifest.host().clone());
-    let (network, guest_bytes) = (Arc::new(channel.clone()), shares.guests);
-    let joined = manifest.join(Membership { me: me.clone(), network, flush_interval, forwarded_bytes: guest_bytes });
-    let group_options = GroupOptions {
-        initial_delay: args.group_initial_delay,
-        session_timeout: args.group_session_timeout,
-        offsets_retention: args.offsets_retention.0,
-        max_members: args.safety.max_group_members as usize,
-        ..GroupOptions::new(flush_interval)
-    };
-    let (writer, groups) =
-        (Writer::start(manifest.clone(), options), Coordinator::start(manifest.clone(), me.id, group_options));
-    let (arriving, meters) = (Budget::new(shares.arriving), Meters::new(args.has(Role::Compactor)));
-    let (me, meters, gate) =
-        (Arc::new(me), Arc::new(meters), Arc::new(Authenticator::start(manifest.clone(), args.safety.auth)));
-    let (producers, statuses) = (Arc::default(), Arc::default());
-    let node = Node {
-        writer,
-        groups,
-        admin,
-        reader,
-        manifest,
-        me,
-        channel,
-        statuses,
-        producers,
-        arriving,
-        meters,
-        authenticator: gate,
-        tls,
-        limits,
-    };
-    if let Some(tls) = &node.tls {
-        tokio::spawn(tls.clone().follow_files(node.manifest.host().clone()));
+    let authenticator = Arc::new(Authenticator::start(manifest.clone(), args.safety.auth));
+    let (node, joined) = Node::start(manifest, options);
+    let (receive_budget, meters) = (Budget::new(shares.arriving), Arc::new(Meters::new(is_compactor)));
+    let frontend = Frontend { node, channel, receive_budget, meters, authenticator, tls, limits };
+    if let Some(tls) = &frontend.tls {
+        tokio::spawn(tls.clone().follow_files(host));
     }
-    if let Some(door) = doors.peer {
-        tracing::info!("other nodes reach this one at {}", door.address);
-        tokio::spawn(peer::serve(door.listener, node.clone()));
-    } else if doors.kafka.is_some() {
+    if let Some(peer) = peer {
+        tracing::info!("other nodes reach this one at {}", peer.address);
+        tokio::spawn(peer::serve(peer.listener, frontend.clone(), kafka::answer_forwarded));
+    } else if args.serves_kafka() {
         tracing::info!("there is no peer channel; to run several nodes with --auth, give each --peer-secret-file");
     }
-    if access != Access::Read {
-        tokio::spawn(abort_overdue_for_ever(node.manifest.clone(), node.me.id));
-    }
-    let _ = timeout(COURTESY_TIMEOUT, joined).await;
-    tokio::spawn(peer::report_for_ever(node.clone()));
-    Ok(node)
+    joined.await;
+    Ok(frontend)
 }
 
 /// A reader cannot create the log, so it waits until a writer or `init` has.
@@ -190,35 +153,4 @@ async fn open_cache(store: &Store, args: &Args, memory_bytes: usize) -> Result<O
         None => Err(anyhow::anyhow!("there is no home directory; pass --cache-dir")),
     };
     Ok(opened.inspect_err(|error| tracing::warn!("caching in memory only: {error}")).ok())
-}
-
-impl Args {
-    /// How the other nodes, and through them clients, will know this one.
-    fn member(&self, id: NodeId, doors: &Doors, has_tls: bool) -> NodeInfo {
-        let (http_port, peer) = (doors.http.port().into(), doors.peer.as_ref());
-        let Some(kafka) = doors.kafka else {
-            let bound_host = Some(doors.http.ip().to_string()).filter(|_| !doors.http.ip().is_unspecified());
-            let host = self.advertised_host().map(str::to_owned).or(bound_host);
-            return NodeInfo { id, kafka_host: host.unwrap_or_default(), http_port, ..NodeInfo::default() };
-        };
-        let bound_host = Some(kafka.ip().to_string()).filter(|_| !kafka.ip().is_unspecified());
-        let host = self
-            .advertised_host()
-            .map(str::to_owned)
-            .or(bound_host)
-            .or(peer.and_then(|peer| peer.outside_host.clone()));
-        let port = self.advertise.as_ref().and_then(|(_, port)| *port).unwrap_or(kafka.port());
-        NodeInfo {
-            id,
-            peer_address: peer.map(|peer| peer.address.clone()).unwrap_or_default(),
-            has_tls,
-            broker_id: broker_id(&host.clone().unwrap_or(kafka.ip().to_string()), port),
-            kafka_host: host.unwrap_or_default(),
-            kafka_port: port.into(),
-            http_port,
-            lanes: self.lanes.into(),
-            is_writer: self.has(Role::Writer),
-            is_reader: self.has(Role::Reader),
-        }
-    }
 }

@@ -15,9 +15,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use siltlog_admin::scram;
-use siltlog_manifest::{Arrival, Manifest, ManifestError};
+use siltlog_manifest::{Arrival, Manifest};
 use siltlog_metadata::State;
-use siltlog_metadata::access::{Authorizer, Login, Mechanism, Principal, Verifier};
+use siltlog_metadata::access::{Login, Mechanism, Principal, Verifier};
 use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -25,7 +25,7 @@ use self::throttle::{Attempt, Throttle};
 pub use self::tls::Tls;
 pub(crate) use self::tls::{PROVIDER, Socket};
 
-/// Checks logins, and gives the rights of those who are in.
+/// Checks logins.
 pub struct Authenticator {
     manifest: Manifest,
     needs_login: bool,
@@ -94,18 +94,6 @@ impl Authenticator {
 
     pub(crate) fn logins(&self) -> Logins {
         *self.counts.lock()
-    }
-
-    /// If what this node knows does not give enough, the bucket is asked: a right may just have been granted.
-    pub(crate) async fn rights(
-        &self,
-        caller: &Principal,
-        is_enough: impl FnOnce(&Authorizer) -> bool,
-    ) -> Result<Authorizer, ManifestError> {
-        match caller.authorizer(&self.manifest.snapshot()) {
-            rights if rights.is_unlimited() || is_enough(&rights) => Ok(rights),
-            _ => Ok(caller.authorizer(&*self.manifest.sync().await?)),
-        }
     }
 
     /// Resolves once the caller's user has been deleted.

@@ -13,11 +13,11 @@ use hyper::body::Body as _;
 use serde::de::DeserializeOwned;
 use siltlog_store::Grant;
 use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::Instant;
+
 
 use super::problem::{Code, Problem};
 use super::{Door, LIGHT_BYTES, room};
-use crate::stall::{self, EARNEST_BYTES, READ_STALL, TRUSTED_BYTES, unless_stalled};
+use crate::receive::Receiver;
 
 /// A body that has arrived.
 pub(super) struct Text {
@@ -71,7 +71,7 @@ impl FromRequest<Arc<Door>> for NoBody {
 
 /// `max_bytes` holds both as it is sent and once it is unzipped.
 pub(super) async fn read(door: &Door, headers: &HeaderMap, body: Body, max_bytes: usize) -> Result<Text, Problem> {
-    let max_bytes = max_bytes.min(door.node.limits.request_bytes);
+    let max_bytes = max_bytes.min(door.frontend.limits.request_bytes);
     let is_gzip =
         match headers.get(header::CONTENT_ENCODING).map(|name| name.as_bytes().to_ascii_lowercase()).as_deref() {
             None | Some(b"identity") => false,
@@ -98,31 +98,24 @@ pub(super) async fn read(door: &Door, headers: &HeaderMap, body: Body, max_bytes
 async fn receive(door: &Door, mut body: Body, max_bytes: usize) -> Result<(Vec<u8>, Option<Grant>), Problem> {
     let announced = body.size_hint().exact().map(|size| usize::try_from(size).unwrap_or(usize::MAX));
     check_size(announced.unwrap_or(0), max_bytes)?;
-    let trusted_bytes = if announced.is_some_and(|size| size > TRUSTED_BYTES) { EARNEST_BYTES } else { TRUSTED_BYTES };
-    let arriving = &door.node.arriving;
-    let (mut bytes, mut memory, mut began) = (Vec::new(), None, Instant::now());
-    let (mut room_bytes, mut _starter) = (trusted_bytes, None);
+    let budget = &door.frontend.receive_budget;
+    let (mut receiver, mut bytes, mut _starter) = (Receiver::new(budget, announced), Vec::new(), None);
     loop {
-        let frame = unless_stalled(body.frame(), READ_STALL, stall::due(began, bytes.len()), memory.as_ref()).await;
+        let frame = receiver.read(bytes.len(), body.frame()).await;
         let Some(frame) = frame.ok_or_else(|| Code::TooSlow.because("the body stopped coming"))? else {
-            return Ok((bytes, memory));
+            return Ok((bytes, receiver.into_memory()));
         };
         let frame = frame.map_err(|error| Code::Malformed.because(format!("the body was cut short: {error}")))?;
         let Ok(data) = frame.into_data() else { continue };
         let size_bytes = bytes.len() + data.len();
         check_size(size_bytes, max_bytes)?;
-        if size_bytes > room_bytes {
-            let (starter_bytes, asked_at) = (arriving.total_bytes() / 2 / STARTERS, Instant::now());
+        if size_bytes > receiver.room_bytes() {
+            let starter_bytes = budget.total_bytes() / 2 / STARTERS;
             let is_starting = announced.is_none() && size_bytes <= starter_bytes;
-            room_bytes = if is_starting { starter_bytes } else { announced.unwrap_or(max_bytes) };
-            let waiting = async {
-                let starter = if is_starting { door.starters.acquire().await.ok() } else { None };
-                // However large, one request leaves room for others.
-                (Some(arriving.take(room_bytes.min(arriving.total_bytes() / 4)).await), starter)
-            };
-            (memory, _starter) = room(waiting).await?;
+            let room_bytes = if is_starting { starter_bytes } else { announced.unwrap_or(max_bytes) };
+            let starter = async { if is_starting { door.starters.acquire().await.ok() } else { None } };
+            _starter = room(receiver.grow(room_bytes, starter)).await?;
             bytes.reserve_exact(announced.unwrap_or(0).saturating_sub(bytes.len()));
-            began += asked_at.elapsed();
         }
         bytes.extend_from_slice(&data);
     }

@@ -20,6 +20,7 @@ mod waiting;
 use std::sync::Arc;
 use std::time::Duration;
 
+use siltlog_node::Node;
 use axum::extract::{MatchedPath, Request, State};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
@@ -37,8 +38,8 @@ use self::history::History;
 use self::problem::{Code, Problem};
 use self::storage::StorageWatch;
 pub use self::waiting::answer_while_waiting;
-use crate::Node;
-use crate::porter::Acceptor;
+use crate::acceptor::Acceptor;
+use crate::frontend::Frontend;
 
 #[derive(Debug, Clone)]
 pub struct HttpOptions {
@@ -53,6 +54,7 @@ pub struct HttpOptions {
 }
 
 struct Door {
+    frontend: Frontend,
     node: Node,
     options: HttpOptions,
     leaving: Outbox,
@@ -80,27 +82,28 @@ const MAX_REFUSING: usize = 64;
 /// Work on less than this is done sooner than it is handed to another thread.
 const LIGHT_BYTES: usize = 64 << 10;
 
-/// Serves until `stop`, then answers the requests that it has already read.
-pub async fn serve(listener: TcpListener, node: Node, options: HttpOptions, stop: CancellationToken) {
-    let door = Door::new(node, options, stop.clone());
+/// Serves until the node shuts down, and then answers the requests that it has already read.
+pub async fn serve(listener: TcpListener, frontend: Frontend, options: HttpOptions) {
+let stop = frontend.node.shutdown.token();
+let door = Door::new(frontend, options, stop.clone());
     let (router, tasks, sampled) = (router(door.clone()), TaskTracker::new(), door.clone());
-    tasks.spawn(stop.clone().run_until_cancelled_owned(async move { sampled.history.keep(&sampled.node).await }));
-    let (mut porter, refusing) = (Acceptor::new(listener, "HTTP", &door.node), Arc::new(Semaphore::new(MAX_REFUSING)));
-    while let Some((socket, from, seat)) = stop.run_until_cancelled(porter.next()).await {
+    tasks.spawn(stop.clone().run_until_cancelled_owned(async move { sampled.history.keep(&sampled.frontend).await }));
+    let (mut acceptor, refusing) = (Acceptor::new(listener, "HTTP", &door.frontend), Arc::new(Semaphore::new(MAX_REFUSING)));
+    while let Some((socket, from, permit)) = stop.run_until_cancelled(acceptor.next()).await {
         let (door, router) = (door.clone(), router.clone());
-        match (seat, refusing.clone().try_acquire_owned()) {
-            (Ok(seat), _) => drop(tasks.spawn(connection::serve(door, socket, from, router).map(|()| drop(seat)))),
+        match (permit, refusing.clone().try_acquire_owned()) {
+            (Ok(permit), _) => drop(tasks.spawn(connection::serve(door, socket, from, router).map(|()| drop(permit)))),
             (Err(why), Ok(turn)) => drop(tasks.spawn(connection::refuse(door, socket, why).map(|()| drop(turn)))),
             (Err(_), Err(_)) => {}
         }
     }
-    drop(porter);
+    drop(acceptor);
     tasks.close();
     tasks.wait().await;
 }
 
 fn router(door: Arc<Door>) -> Router {
-    openapi::with_document(api::routes(), door.node.authenticator.needs_login())
+    openapi::with_document(api::routes(), door.frontend.authenticator.needs_login())
         .merge(console::routes())
         .layer(middleware::map_response(problem::dress))
         .layer(from_fn_with_state(door.clone(), login::log_in))
@@ -114,12 +117,12 @@ async fn count(State(door): State<Arc<Door>>, request: Request, next: Next) -> R
     let response = next.run(request).await;
     let status = response.status();
     let labels = [route.as_ref().map_or("other", MatchedPath::as_str), status.as_str()];
-    door.node.meters.http_requests.with_label_values(&labels).inc();
+    door.frontend.meters.http_requests.with_label_values(&labels).inc();
     response
 }
 
 impl Door {
-    fn new(node: Node, options: HttpOptions, stop: CancellationToken) -> Arc<Self> {
+    fn new(frontend: Frontend, options: HttpOptions, stop: CancellationToken) -> Arc<Self> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Arc::new(Self {
             leaving: Outbox::new(options.leaving_bytes),
@@ -130,11 +133,9 @@ impl Door {
             unzipping: Arc::new(Semaphore::new(2)),
             searching: Semaphore::new(2),
             groups: GroupWatch::default(),
-            history: History::new(&node),
+            history: History::new(&frontend),
             storage: StorageWatch::default(),
-            stop,
-            node,
-            options,
+            stop, node: frontend.node.clone(), frontend, options,
         })
     }
 
@@ -152,7 +153,7 @@ impl Door {
     fn check_writer(&self) -> Result<(), Problem> {
         match self.node.me.is_writer {
             true => Ok(()),
-            false => Err(Code::NotAWriter.because(self.node.not_a_writer("send this to", NodeInfo::http_address))),
+            false => Err(Code::NotAWriter.because(self.frontend.not_a_writer("send this to", NodeInfo::http_address))),
         }
     }
 

@@ -1,22 +1,21 @@
-//! How a node shows itself and its fellows.
+//! How a node shows itself and its peers to a client, as brokers.
 //!
 //! Idempotent librdkafka sends one partition per request and five requests per broker, which a commit of 100 ms would
 //! throttle. So it is shown several brokers at one address: lanes. Versions before 2.10 stall on a shared address.
 
 use std::net::IpAddr;
 use std::ops::Range;
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use kafka_protocol::messages::BrokerId;
 use kafka_protocol::protocol::StrBytes;
-use siltlog_manifest::Manifest;
+use siltlog_cluster::placement;
 use siltlog_metadata::groups::affinity;
 use siltlog_metadata::{NodeInfo, State, Topic};
 use tokio::time::{Instant, sleep};
 
-use super::Door;
-use crate::placement;
+use super::server::KafkaServer;
 
 pub const MAX_LANES: u8 = 64;
 /// A writer takes longer than this to join or leave only if the store is slow, or a node hangs.
@@ -44,44 +43,44 @@ impl Brokers {
     /// Waits while another writer is joining or leaving, so that every writer knows of a partition's move before any
     /// client does. Otherwise a client that asked twice could be sent there and back, or away from a stopping writer that
     /// has yet to close a connection with unanswered requests. A node that is itself stopping does not wait for the others.
-    pub async fn settle(door: &Door, asked_at: Instant) {
+    pub async fn settle(server: &KafkaServer, asked_at: Instant) {
         let deadline = asked_at + SETTLE_TIMEOUT;
-        let may_wait = || door.node.me.is_writer && !door.shutdown.has_begun() && Instant::now() < deadline;
-        while may_wait() && door.node.manifest.are_writers_changing() {
+        let may_wait = || server.node().me.is_writer && !server.node().shutdown.has_begun() && Instant::now() < deadline;
+        while may_wait() && server.node().cluster.are_writers_changing() {
             sleep(SETTLE_POLL_INTERVAL).await;
         }
     }
 
     /// For a client that reached this node at `local`.
-    pub fn new(door: &Door, local: IpAddr, has_lanes: bool) -> Self {
-        let me = &door.node.me;
-        let (mut servers, state) = (shown_servers(&door.node.manifest), door.node.manifest.snapshot());
-        let is_inside = |server: &NodeInfo| server.kafka_host.parse().is_ok_and(|host: IpAddr| host.is_loopback());
-        let is_visible = |server: &NodeInfo| server.id == me.id || local.is_loopback() || !is_inside(server);
-        servers.retain(|server| is_visible(server));
-        let mut fellows = placement::fellows(&servers, me.is_writer);
-        if fellows.is_empty() {
-            fellows.push(me.clone());
+    pub fn new(server: &KafkaServer, local: IpAddr, has_lanes: bool) -> Self {
+        let me = &server.node().me;
+        let (mut nodes, state) = (server.node().advertised_nodes(), server.node().manifest.snapshot());
+        let is_inside = |node: &NodeInfo| node.kafka_host.parse().is_ok_and(|host: IpAddr| host.is_loopback());
+        let is_visible = |node: &NodeInfo| node.id == me.id || local.is_loopback() || !is_inside(node);
+        nodes.retain(|node| is_visible(node));
+        let mut listed = placement::brokers(&nodes, me.is_writer);
+        if listed.is_empty() {
+            listed.push(me.clone());
         }
-        let broker = |server: &NodeInfo| {
-            let host = match server.id == me.id {
-                true => door.options.advertised_host.clone(),
-                false => Some(server.kafka_host.clone()).filter(|host| !host.is_empty()),
+        let broker = |node: &NodeInfo| {
+            let host = match node.id == me.id {
+                true => server.options.advertised_host.clone(),
+                false => Some(node.kafka_host.clone()).filter(|host| !host.is_empty()),
             };
-            let lanes = if has_lanes { server.lanes.clamp(1, MAX_LANES.into()) as i32 } else { 1 };
+            let lanes = if has_lanes { node.lanes.clamp(1, MAX_LANES.into()) as i32 } else { 1 };
             Broker {
                 host: StrBytes::from_string(host.unwrap_or_else(|| local.to_string())),
-                port: server.kafka_port as i32,
-                ids: server.broker_id..server.broker_id + lanes,
+                port: node.kafka_port as i32,
+                ids: node.broker_id..node.broker_id + lanes,
             }
         };
-        let nearest = fellows.iter().position(|server| server.id == me.id).unwrap_or(0);
-        let is_listed = |writer: &NodeInfo| fellows.iter().any(|fellow| fellow.broker_id == writer.broker_id);
+        let nearest = listed.iter().position(|node| node.id == me.id).unwrap_or(0);
+        let is_listed = |writer: &NodeInfo| listed.iter().any(|node| node.broker_id == writer.broker_id);
         let beyond = state.writers().filter(|writer| me.is_writer && is_visible(writer) && !is_listed(writer));
-        let beyond = beyond.filter(|writer| door.node.manifest.shares_store_with(writer));
+        let beyond = beyond.filter(|writer| server.node().cluster.shares_store_with(writer));
         let beyond = beyond.map(|writer| broker(writer)).collect();
         Self {
-            nodes: fellows.iter().map(|server| broker(server)).collect(),
+            nodes: listed.iter().map(|node| broker(node)).collect(),
             nearest,
             beyond,
             are_writers: me.is_writer,
@@ -127,12 +126,6 @@ impl Brokers {
         let place = if self.are_writers { placement::among_writers } else { placement::among_readers };
         place(topic.id, topic.partition_count(), &firsts).into_iter().zip(0..).map(leader).collect()
     }
-}
-
-/// The servers that Metadata may name. librdkafka hangs up on a node that leaves Metadata, and resends what a writer that
-/// was only paused will still store, so a lost writer stays for a while.
-pub(super) fn shown_servers(manifest: &Manifest) -> Vec<Arc<NodeInfo>> {
-    [manifest.servers(), manifest.recently_lost_writers()].concat()
 }
 
 /// Drawn from the address, so that it outlasts a restart and differs between nodes, with nothing stored.

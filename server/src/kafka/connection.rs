@@ -13,11 +13,12 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
-use tokio_util::sync::CancellationToken;
 
-use super::Door;
-use super::api::{self, Client, Reply};
-use super::requests::{self, Job, Requests};
+use super::client::Client;
+use super::context::Reply;
+use super::login;
+use super::pipeline::{self, PendingReply, UnstartedRequests};
+use super::server::KafkaServer;
 use crate::auth::LOGIN_TIMEOUT;
 use crate::stall;
 
@@ -28,18 +29,18 @@ const COALESCE_BYTES: usize = 64 << 10;
 const READ_GRACE: Duration = Duration::from_millis(500);
 const LINGER: Duration = Duration::from_millis(500);
 
-pub(super) async fn serve(door: Arc<Door>, mut socket: TcpStream, peer: SocketAddr, closing: CancellationToken) {
+pub(super) async fn serve(server: Arc<KafkaServer>, mut socket: TcpStream, peer: SocketAddr) {
     let Ok(local) = socket.local_addr() else { return };
-    let client = Arc::new(Client::new(door.clone(), local, peer, closing.clone()));
+    let client = Arc::new(Client::new(server.clone(), local, peer));
     let deadline = Instant::now() + LOGIN_TIMEOUT;
-    let Some(tls) = &door.node.tls else {
+    let Some(tls) = &server.frontend.tls else {
         let (input, output) = socket.split();
-        return converse(&client, input, output, deadline).await;
+        return serve_stream(&client, input, output, deadline).await;
     };
     match before_login(&client, deadline, tls.accept(socket)).await {
         Ok(Some(stream)) => {
             let (input, output) = tokio::io::split(stream);
-            Box::pin(converse(&client, input, output, deadline)).await;
+            Box::pin(serve_stream(&client, input, output, deadline)).await;
         }
         Ok(None) => {}
         Err(error) => report(peer, &error),
@@ -56,17 +57,17 @@ async fn before_login<T>(
     timeout_at(deadline, client.closing.run_until_cancelled(step)).await.map_err(late)?.transpose()
 }
 
-pub(super) async fn converse(
+pub(super) async fn serve_stream(
     client: &Arc<Client>,
     input: impl AsyncRead + Unpin,
     mut output: impl AsyncWrite + Unpin,
     login_deadline: Instant,
 ) {
     let mut input = BufReader::with_capacity(16 << 10, input);
-    let (answering, open) = client.door.shutdown.register();
-    let tracker = client.node().producers.track();
-    let is_admitted = !client.node().authenticator.needs_login() || {
-        let login = Box::pin(api::log_in(client, &mut input, &mut output));
+    let (answering, open) = client.node().shutdown.register_connection();
+    let producer = client.node().track_producer_connection();
+    let is_admitted = !client.server.frontend.authenticator.needs_login() || {
+        let login = Box::pin(login::log_in(client, &mut input, &mut output));
         before_login(client, login_deadline, login).await.inspect_err(|error| report(client.peer, error)).ok()
             == Some(Some(true))
     };
@@ -74,7 +75,7 @@ pub(super) async fn converse(
         let (sender, requests) = mpsc::unbounded_channel();
         let reading = async {
             if is_admitted {
-                requests::read(client, &mut input, sender, &tracker).await;
+                pipeline::read(client, &mut input, sender, &producer).await;
             }
             // Closing over unread bytes would reset the connection, and could take the last answers with it.
             let _ = tokio::io::copy(&mut input, &mut tokio::io::sink()).await;
@@ -86,7 +87,7 @@ pub(super) async fn converse(
             drop(answering);
             // Batches without acks are never sent again, so all would be lost that came while the connection stayed open.
             if !client.produces_without_acks.load(Relaxed) {
-                client.door.shutdown.may_close().await;
+                client.node().shutdown.may_close_connection().await;
             }
         };
         let mut reading = std::pin::pin!(reading.fuse());
@@ -95,7 +96,7 @@ pub(super) async fn converse(
             () = (&mut reading).then(|()| std::future::pending()) => {}
             () = serving => {}
         }
-        let _open = tracker.has_unanswered().then_some(open);
+        let _open = producer.has_unanswered().then_some(open);
         let lingering = async {
             if output.shutdown().await.is_ok() && !reading.is_terminated() {
                 reading.await;
@@ -103,12 +104,12 @@ pub(super) async fn converse(
         };
         let _ = tokio::time::timeout(LINGER, lingering).await;
     }
-    tracker.close();
+    producer.close();
 }
 
 /// Ends when every request that was started has its answer, and the client has had time to read that.
-async fn serve_requests(client: &Arc<Client>, requests: Requests, output: &mut (impl AsyncWrite + Unpin)) {
-    let ((jobs, queue), closing, mut is_interrupted) = (mpsc::unbounded_channel(), &client.closing, false);
+async fn serve_requests(client: &Arc<Client>, requests: UnstartedRequests, output: &mut (impl AsyncWrite + Unpin)) {
+    let ((replies, queue), closing, mut is_interrupted) = (mpsc::unbounded_channel(), &client.closing, false);
     let starting = async {
         let outcome = tokio::select! {
             biased;
@@ -116,8 +117,8 @@ async fn serve_requests(client: &Arc<Client>, requests: Requests, output: &mut (
                 is_interrupted = true;
                 Ok(())
             }
-            () = client.node().authenticator.revoked(client.caller()) => Err(anyhow!("its user has been deleted")),
-            outcome = requests::start(client, requests, jobs) => outcome,
+            () = client.server.frontend.authenticator.revoked(client.principal()) => Err(anyhow!("its user has been deleted")),
+            outcome = pipeline::start(client, requests, replies) => outcome,
         };
         closing.cancel();
         outcome
@@ -138,7 +139,7 @@ fn report(peer: SocketAddr, error: &anyhow::Error) {
     }
 }
 
-async fn answer(output: &mut (impl AsyncWrite + Unpin), mut queue: mpsc::UnboundedReceiver<Job>) -> anyhow::Result<()> {
+async fn answer(output: &mut (impl AsyncWrite + Unpin), mut queue: mpsc::UnboundedReceiver<PendingReply>) -> anyhow::Result<()> {
     let mut unsent = Rope::default();
     loop {
         let mut next = std::pin::pin!(async { Some(queue.recv().await?.await) });

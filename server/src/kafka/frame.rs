@@ -5,17 +5,17 @@ use bytes::{BufMut, Bytes};
 use kafka_protocol::messages::ApiKey;
 use siltlog_store::Grant;
 use tokio::io::{AsyncRead, AsyncReadExt};
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
-use crate::Node;
-use crate::stall::{self, EARNEST_BYTES, READ_STALL, TRUSTED_BYTES, unless_stalled};
+use crate::frontend::Frontend;
+use crate::receive::Receiver;
 
 /// An API key, a version and a correlation id.
 pub(super) const MIN_FRAME_BYTES: usize = 8;
 /// No other kind of request has a use for more.
 const MAX_OTHER_FRAME_BYTES: usize = 16 << 20;
 /// Before a login. The longest name and password take a tenth of it.
-const MAX_STRANGER_FRAME_BYTES: usize = 16 << 10;
+const MAX_LOGIN_FRAME_BYTES: usize = 16 << 10;
 
 pub(super) struct Frame {
     pub bytes: Bytes,
@@ -23,27 +23,22 @@ pub(super) struct Frame {
     pub memory: Option<Grant>,
 }
 
-/// The next frame, or `None` if the client has left or been idle for long. The node's `arriving` is a budget for this
-/// alone, so that requests which have arrived never wait behind one that may not.
-pub(super) async fn read(socket: &mut (impl AsyncRead + Unpin), node: &Node) -> anyhow::Result<Option<Frame>> {
-    let Ok(Ok(size)) = timeout(node.limits.idle, socket.read_i32()).await else { return Ok(None) };
-    let (size_bytes, arriving) = (check_size(size, node.limits.request_bytes, "--max-request-size")?, &node.arriving);
-    let first_bytes = if size_bytes <= TRUSTED_BYTES { size_bytes } else { EARNEST_BYTES };
-    let mut bytes = Vec::with_capacity(first_bytes);
-    fill(socket, &mut bytes, first_bytes, None).await?;
+/// The next frame, or `None` if the client has left or has been idle for too long.
+pub(super) async fn read(socket: &mut (impl AsyncRead + Unpin), frontend: &Frontend) -> anyhow::Result<Option<Frame>> {
+    let Ok(Ok(size)) = timeout(frontend.limits.idle, socket.read_i32()).await else { return Ok(None) };
+    let size_bytes = check_size(size, frontend.limits.request_bytes, "--max-request-size")?;
+    let (mut receiver, mut bytes) = (Receiver::new(&frontend.receive_budget, Some(size_bytes)), Vec::new());
+    fill(socket, &mut bytes, size_bytes.min(receiver.room_bytes()), &receiver).await?;
     let is_produce = bytes.starts_with(&(ApiKey::Produce as i16).to_be_bytes());
     ensure!(
         is_produce || size_bytes <= MAX_OTHER_FRAME_BYTES,
         "only a Produce request may be over {MAX_OTHER_FRAME_BYTES} bytes"
     );
-    let mut memory = None;
-    if size_bytes > TRUSTED_BYTES {
-        // However large, one frame leaves room for others.
-        memory = Some(arriving.take(size_bytes.min(arriving.total_bytes() / 4)).await);
-        bytes.reserve_exact(size_bytes - bytes.len());
-        fill(socket, &mut bytes, size_bytes, memory.as_ref()).await?;
+    if size_bytes > receiver.room_bytes() {
+        receiver.grow(size_bytes, async {}).await;
+        fill(socket, &mut bytes, size_bytes, &receiver).await?;
     }
-    Ok(Some(Frame { bytes: bytes.into(), memory }))
+    Ok(Some(Frame { bytes: bytes.into(), memory: receiver.into_memory() }))
 }
 
 /// Whether `buffer` begins with a whole frame.
@@ -51,11 +46,15 @@ pub(super) fn is_whole(buffer: &[u8]) -> bool {
     buffer.split_first_chunk().is_some_and(|(size, rest)| rest.len() >= u32::from_be_bytes(*size) as usize)
 }
 
-pub(super) async fn read_from_stranger(socket: &mut (impl AsyncRead + Unpin)) -> anyhow::Result<Option<Bytes>> {
+/// As [`read`], for a client that has not logged in yet. Its frames are too small to need memory from the budget.
+pub(super) async fn read_before_login(
+    socket: &mut (impl AsyncRead + Unpin),
+    frontend: &Frontend,
+) -> anyhow::Result<Option<Bytes>> {
     let Ok(size) = socket.read_i32().await else { return Ok(None) };
-    let size_bytes = check_size(size, MAX_STRANGER_FRAME_BYTES, "limit before a login")?;
-    let mut bytes = Vec::with_capacity(size_bytes);
-    fill(socket, &mut bytes, size_bytes, None).await.map(|()| Some(bytes.into()))
+    let size_bytes = check_size(size, MAX_LOGIN_FRAME_BYTES, "limit before a login")?;
+    let (receiver, mut bytes) = (Receiver::new(&frontend.receive_budget, Some(size_bytes)), Vec::new());
+    fill(socket, &mut bytes, size_bytes, &receiver).await.map(|()| Some(bytes.into()))
 }
 
 fn check_size(size: i32, max_bytes: usize, limit: &str) -> anyhow::Result<usize> {
@@ -73,13 +72,12 @@ async fn fill(
     socket: &mut (impl AsyncRead + Unpin),
     bytes: &mut Vec<u8>,
     size_bytes: usize,
-    memory: Option<&Grant>,
+    receiver: &Receiver<'_>,
 ) -> anyhow::Result<()> {
-    let began = Instant::now();
+    bytes.reserve_exact(size_bytes - bytes.len());
     while bytes.len() < size_bytes {
-        let due = stall::due(began, bytes.len());
-        let left = size_bytes - bytes.len();
-        let read = unless_stalled(socket.read_buf(&mut bytes.limit(left)), READ_STALL, due, memory).await;
+        let (received_bytes, missing_bytes) = (bytes.len(), size_bytes - bytes.len());
+        let read = receiver.read(received_bytes, socket.read_buf(&mut bytes.limit(missing_bytes))).await;
         ensure!(read.context("it stalled in the middle of a request")?? > 0, "it left in the middle of a request");
     }
     Ok(())

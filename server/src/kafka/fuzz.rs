@@ -1,4 +1,4 @@
-//! The door with no socket, for the fuzzer.
+//! The Kafka API with no socket, for the fuzzer.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -6,40 +6,40 @@ use std::sync::Arc;
 use bytes::BufMut;
 use tokio::io::AsyncRead;
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 
-use super::api::Client;
-use super::guard::Shape;
-use super::table::Api;
-use super::{Door, KafkaOptions, connection};
-use crate::Node;
+use super::client::Client;
+use super::layout::FieldType;
+use super::route::Api;
+use super::server::KafkaOptions;
+use super::{apis, connection, listener};
 use crate::auth::LOGIN_TIMEOUT;
+use crate::frontend::Frontend;
 
 /// Serves one connection, and gives all that it was sent.
-pub async fn converse(node: Node, input: impl AsyncRead + Unpin) -> Vec<u8> {
-    let door = Door::new(node, KafkaOptions { advertised_host: None, auto_create: true }, CancellationToken::new());
+pub async fn converse(frontend: Frontend, input: impl AsyncRead + Unpin) -> Vec<u8> {
+    let server = listener::new_server(frontend, KafkaOptions { advertised_host: None, auto_create: true });
     let (address, mut output) = (SocketAddr::from((Ipv4Addr::LOCALHOST, 0)), Vec::new());
-    let client = Client::new(Arc::new(door), address, address, CancellationToken::new());
-    connection::converse(&Arc::new(client), input, &mut output, Instant::now() + LOGIN_TIMEOUT).await;
+    let client = Client::new(server, address, address);
+    connection::serve_stream(&Arc::new(client), input, &mut output, Instant::now() + LOGIN_TIMEOUT).await;
     output
 }
 
 /// A frame for each version of each API. Every string in it is `name`, every array has one element, every id is
 /// `number`, and so is every other number.
 pub fn frames(name: &str, number: u8, blob: &[u8]) -> Vec<Vec<u8>> {
-    let versions = Api::all(true).flat_map(|api| api.versions.clone().map(move |version| (api, version)));
+    let versions = apis::all(true).flat_map(|api| api.info.versions.clone().map(move |version| (api, version)));
     let frame = |(api, version): (&Api, i16)| {
-        let mut pen = Pen { bytes: Vec::new(), version, is_flexible: false, name, number, blob };
-        [api.key as i16, version, 0, 1].into_iter().for_each(|word| pen.bytes.put_i16(word));
-        pen.write(Shape::Text);
-        pen.is_flexible = api.is_flexible(version);
-        [&[][..], api.request].into_iter().for_each(|fields| pen.write(Shape::Struct(fields)));
-        [&(pen.bytes.len() as u32).to_be_bytes()[..], &pen.bytes].concat()
+        let mut writer = FrameWriter { bytes: Vec::new(), version, is_flexible: false, name, number, blob };
+        [api.info.key as i16, version, 0, 1].into_iter().for_each(|word| writer.bytes.put_i16(word));
+        writer.write(FieldType::Text);
+        writer.is_flexible = api.info.is_flexible(version);
+        [&[][..], api.info.layout].into_iter().for_each(|fields| writer.write(FieldType::Struct(fields)));
+        [&(writer.bytes.len() as u32).to_be_bytes()[..], &writer.bytes].concat()
     };
     versions.map(frame).collect()
 }
 
-struct Pen<'a> {
+struct FrameWriter<'a> {
     bytes: Vec<u8>,
     version: i16,
     is_flexible: bool,
@@ -49,17 +49,17 @@ struct Pen<'a> {
     blob: &'a [u8],
 }
 
-impl Pen<'_> {
-    fn write(&mut self, shape: Shape) {
+impl FrameWriter<'_> {
+    fn write(&mut self, shape: FieldType) {
         match shape {
-            Shape::Fixed(size_bytes) => self.bytes.extend(vec![0; size_bytes - 1].into_iter().chain([self.number])),
-            Shape::Text => self.sized(2, self.name.len(), self.name.as_bytes()),
-            Shape::Blob => self.sized(4, self.blob.len(), self.blob),
-            Shape::Array(element) => {
+            FieldType::Fixed(size_bytes) => self.bytes.extend(vec![0; size_bytes - 1].into_iter().chain([self.number])),
+            FieldType::Text => self.sized(2, self.name.len(), self.name.as_bytes()),
+            FieldType::Blob => self.sized(4, self.blob.len(), self.blob),
+            FieldType::Array(element) => {
                 self.sized(4, 1, &[]);
                 self.write(*element);
             }
-            Shape::Struct(fields) => {
+            FieldType::Struct(fields) => {
                 let version = self.version;
                 fields
                     .iter()
@@ -67,9 +67,9 @@ impl Pen<'_> {
                     .for_each(|field| self.write(field.0));
                 self.bytes.extend(self.is_flexible.then_some(0));
             }
-            Shape::NullableStruct(fields) => {
+            FieldType::NullableStruct(fields) => {
                 self.bytes.push(1);
-                self.write(Shape::Struct(fields));
+                self.write(FieldType::Struct(fields));
             }
         }
     }

@@ -29,7 +29,7 @@ pub struct Meters {
     refused_connections: IntCounterVec,
     passes: Outcomes,
     last_success: Gauge,
-    pub(crate) has_compactor: bool,
+    
 }
 
 /// What goes through one door.
@@ -102,7 +102,6 @@ impl Meters {
             refused_connections,
             passes,
             last_success,
-            has_compactor,
         }
     }
 

@@ -11,7 +11,7 @@ use siltlog_store::RequestKind;
 use siltlog_writer::MAX_UNSEALED_EXTENTS;
 
 use super::{SOUND, counters, register};
-use crate::Node;
+use crate::frontend::Frontend;
 use crate::auth::Tls;
 
 struct Page {
@@ -22,12 +22,12 @@ struct Page {
 }
 
 /// Prometheus's text format. `groups` are `None` if they could not be reported on.
-pub(crate) fn scrape(node: &Node, rights: Authorizer, groups: Option<&[GroupReport]>, max_partitions: usize) -> String {
+pub(crate) fn scrape(frontend: &Frontend, rights: Authorizer, groups: Option<&[GroupReport]>, max_partitions: usize) -> String {
     let registry = Registry::new();
     let help = "Partitions that have no series because of --metrics-partitions.";
     let left_out = gauges(&registry, "partitions_left_out", help, &["of"]);
-    let (page, state) = (Page { registry, rights, max_partitions, left_out }, node.manifest.snapshot());
-    page.node(node, &state);
+    let (page, state) = (Page { registry, rights, max_partitions, left_out }, frontend.node.manifest.snapshot());
+    page.node(frontend, &state);
     page.topics(&state);
     page.partitions(&state);
     page.gauge("groups_reported", "1 if the series of groups could be worked out.", f64::from(groups.is_some()));
@@ -37,13 +37,14 @@ pub(crate) fn scrape(node: &Node, rights: Authorizer, groups: Option<&[GroupRepo
         "Groups whose series are missing or partial, because the user may not describe them or a topic of theirs.";
     page.gauge("groups_hidden", help, (groups.unwrap_or_default().len() - whole) as f64);
     page.groups(&visible);
-    let mut families = node.meters.registry.gather();
+    let mut families = frontend.meters.registry.gather();
     families.extend(page.registry.gather());
     TextEncoder::new().encode_to_string(&families).expect(SOUND)
 }
 
 impl Page {
-    fn node(&self, node: &Node, state: &State) {
+    fn node(&self, frontend: &Frontend, state: &State) {
+let node = &frontend.node;
         let about = self.gauges("build_info", "Always 1.", &["version", "cluster"]);
         about.with_label_values(&[env!("CARGO_PKG_VERSION"), &node.manifest.cluster().to_string()]).set(1.0);
 
@@ -57,10 +58,10 @@ impl Page {
         let is_sequencer = state.sequencer().is_some_and(|sequencer| sequencer.id == node.me.id);
         self.gauge("sequencer", "1 if this node is the sequencer.", f64::from(is_sequencer));
 
-        if let Some(time) = node.tls.as_ref().and_then(Tls::expires_at) {
+        if let Some(time) = frontend.tls.as_ref().and_then(Tls::expires_at) {
             self.gauge("certificate_expiry_timestamp_seconds", "Of the certificate that it serves.", time as f64);
         }
-        let logins = node.authenticator.logins();
+        let logins = frontend.authenticator.logins();
         self.counter("logins_failed_total", "Logins with a wrong name or password.", logins.failed);
         self.counter(
             "logins_throttled_total",

@@ -2,19 +2,22 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use siltlog_manifest::{Network, PeerError};
+use siltlog_cluster::protocol::handshake::{self, Secret};
+use siltlog_cluster::protocol::{PeerApi, read_frame};
+use siltlog_cluster::{Network, PeerError};
 use siltlog_metadata::{NodeId, NodeInfo};
 use siltlog_segment::Rope;
 use siltlog_store::Host;
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
-use super::{IDLE, PeerApi, Secret, framed, handshake, read, tls};
+use super::tls;
 use crate::auth::Socket;
 use crate::stall;
 
@@ -28,6 +31,9 @@ struct Inner {
     /// Connections with no call on them, and since when.
     idle: Mutex<Vec<(NodeId, Socket, Instant)>>,
 }
+
+/// The answering end closes a connection that has carried no call for this long.
+pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
 impl Channel {
     pub fn new(secret: Option<Secret>, host: Host) -> Self {
@@ -44,35 +50,29 @@ impl Channel {
         &self,
         used: Option<Socket>,
         to: &NodeInfo,
-        desk: PeerApi,
+        api: PeerApi,
         message: Bytes,
     ) -> Result<(Socket, Bytes), PeerError> {
         if let Some(socket) = used
-            && let Ok(answered) = call_over(socket, desk, message.clone()).await
+            && let Ok(answered) = call_over(socket, api, message.clone()).await
         {
             return Ok(answered);
         }
-        call_over(self.connect(to).await?, desk, message).await
+        call_over(self.connect(to).await?, api, message).await
     }
 
-    /// The call arrives at most once, since a second answer could differ.
-    pub(super) async fn errand(&self, to: &NodeInfo, desk: PeerApi, message: Bytes) -> Result<Bytes, PeerError> {
-        let socket = match self.take_idle(to.id) {
-            Some(socket) => socket,
-            None => self.connect(to).await?,
+    /// Calls over an idle connection if there is one, and keeps the connection for the next call.
+    async fn call_pooled(&self, to: &NodeInfo, api: PeerApi, message: Bytes) -> Result<Bytes, PeerError> {
+        let answered = match self.take_idle(to.id) {
+            Some(socket) if !api.is_idempotent() => call_over(socket, api, message).await,
+            idle => self.exchange(idle, to, api, message).await,
         };
-        call_over(socket, desk, message).await.map(|answered| self.keep_idle(to.id, answered))
-    }
-
-    /// As [`Self::exchange`], over an idle connection if there is one.
-    pub(super) async fn ask(&self, to: &NodeInfo, desk: PeerApi, message: Bytes) -> Result<Bytes, PeerError> {
-        let answered = self.exchange(self.take_idle(to.id), to, desk, message).await?;
-        Ok(self.keep_idle(to.id, answered))
+        answered.map(|answered| self.keep_idle(to.id, answered))
     }
 
     fn take_idle(&self, to: NodeId) -> Option<Socket> {
         let mut idle = self.0.idle.lock();
-        idle.retain(|(_, _, since)| since.elapsed() < IDLE / 2);
+        idle.retain(|(_, _, since)| since.elapsed() < IDLE_TIMEOUT / 2);
         idle.iter().rposition(|(id, _, _)| *id == to).map(|at| idle.remove(at).1)
     }
 
@@ -96,21 +96,29 @@ impl Channel {
         let lost = |error: std::io::Error| PeerError::Lost(error.to_string());
         socket.set_nodelay(true).map_err(lost)?;
         let mut socket = if to.has_tls { tls::connect(socket).await.map_err(lost)? } else { Socket::Left(socket) };
-        handshake::open(&mut socket, to.id, secret, &self.0.host).await.map(|()| socket)
+        let binding = tls::binding(&socket).map_err(lost)?;
+handshake::open(&mut socket, &binding, to.id, secret, &self.0.host).await.map(|()| socket)
     }
 }
 
 impl Network for Channel {
-    fn call(&self, to: &NodeInfo, message: Bytes) -> BoxFuture<'static, Result<Bytes, PeerError>> {
+    fn call(&self, to: &NodeInfo, api: PeerApi, message: Bytes) -> BoxFuture<'static, Result<Bytes, PeerError>> {
         let (channel, to) = (self.clone(), to.clone());
-        async move { channel.ask(&to, PeerApi::Manifest, message).await }.boxed()
+        async move { channel.call_pooled(&to, api, message).await }.boxed()
     }
 }
 
-async fn call_over(mut socket: Socket, desk: PeerApi, message: Bytes) -> Result<(Socket, Bytes), PeerError> {
+async fn call_over(mut socket: Socket, api: PeerApi, message: Bytes) -> Result<(Socket, Bytes), PeerError> {
     let mut call = Rope::default();
     call.push(message);
     let lost = |error: anyhow::Error| PeerError::Lost(error.to_string());
-    stall::write(&mut socket, framed(desk, call), None).await.map_err(lost)?;
-    read(&mut socket).await.map(|(_, answer)| (socket, answer)).map_err(lost)
+    stall::write(&mut socket, framed(api, call), None).await.map_err(lost)?;
+    read_frame(&mut socket).await.map(|(_, answer)| (socket, answer)).map_err(|error| lost(error.into()))
+}
+
+pub(super) fn framed(api: PeerApi, message: Rope) -> Rope {
+    let mut frame = Rope::default();
+    frame.push_slice(&api.frame_header(message.len()));
+    frame.append(message);
+    frame
 }

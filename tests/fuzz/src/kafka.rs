@@ -2,7 +2,7 @@
 
 use siltlog_metadata::{Checkpoint, State};
 use siltlog_segment::Codec;
-use siltlog_server::Node;
+use siltlog_server::Frontend;
 use siltlog_server::kafka::fuzz::{converse, frames};
 use tokio::io::AsyncWriteExt;
 
@@ -22,9 +22,9 @@ pub fn run(input: &[u8]) -> bool {
         _ => Vec::new(),
     };
     node::block_on(async {
-        let node = node::start(node::bucket(), who % 4 != ANYONE).await;
-        let answered = send(&node, &[&login, input].concat()).await;
-        let state = node.manifest.snapshot();
+        let frontend = node::start(node::bucket(), who % 4 != ANYONE).await;
+        let answered = send(&frontend, &[&login, input].concat()).await;
+        let state = frontend.node.manifest.snapshot();
         // Whatever it has committed, a node must be able to start from it.
         if state.topics().all(|topic| topic.partition_count() < 100) {
             assert_eq!(State::try_from(Checkpoint::from(&*state)).as_ref(), Ok(&*state));
@@ -34,10 +34,10 @@ pub fn run(input: &[u8]) -> bool {
 }
 
 /// Returns the number of answers. The connection stays open until it has been idle.
-pub async fn send(node: &Node, bytes: &[u8]) -> usize {
+pub async fn send(frontend: &Frontend, bytes: &[u8]) -> usize {
     let (mut client, server) = tokio::io::duplex(bytes.len() + 1);
     client.write_all(bytes).await.expect("it has room");
-    let output = converse(node.clone(), server).await;
+    let output = converse(frontend.clone(), server).await;
     let (mut rest, mut count) = (&output[..], 0);
     while let Some((size, after)) = rest.split_first_chunk() {
         (rest, count) = (&after[u32::from_be_bytes(*size) as usize..], count + 1);

@@ -6,17 +6,17 @@ use std::time::Duration;
 
 use object_store::memory::InMemory;
 use siltlog_admin::{Admin, TopicDefaults, UserEdit, scram};
-use siltlog_groups::{Coordinator, GroupOptions};
+use siltlog_groups::GroupOptions;
 use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_metadata::access::{ANY, Acl, AclOperation, ResourceType};
 use siltlog_metadata::{NodeId, NodeInfo, Request};
-use siltlog_reader::Reader;
+use siltlog_node::{Node, NodeOptions};
 use siltlog_server::auth::Authenticator;
 use siltlog_server::metrics::Meters;
 use siltlog_server::peer::Channel;
-use siltlog_server::{Limits, Node};
+use siltlog_server::{Frontend, Limits};
 use siltlog_store::{Access, Budget, Host, Store};
-use siltlog_writer::{Writer, WriterOptions};
+
 
 /// The name of a topic, of an admin and of that one's password.
 pub const NAME: &str = "t";
@@ -76,22 +76,28 @@ pub fn bucket() -> Arc<InMemory> {
     Arc::new(FURNISHED.fork())
 }
 
-pub async fn start(bucket: Arc<InMemory>, needs_login: bool) -> Node {
+pub async fn start(bucket: Arc<InMemory>, needs_login: bool) -> Frontend {
     let options = ManifestOptions { probes_late: true, ..ManifestOptions::new(Access::Write) };
     let manifest = Manifest::open(store(bucket, 2), options).await.expect("open the store");
-    let groups = GroupOptions { initial_delay: Duration::ZERO, ..GroupOptions::new(Duration::ZERO) };
-    Node {
-        admin: Admin::new(manifest.clone(), TopicDefaults::default(), Duration::from_secs(1)),
-        writer: Writer::start(manifest.clone(), WriterOptions::new(Duration::ZERO, MEMORY_BYTES)),
-        reader: Reader::new(manifest.clone(), MEMORY_BYTES, None),
-        groups: Coordinator::start(manifest.clone(), NodeId::from(ME), groups),
-        me: Arc::new(me()),
-        producers: Default::default(),
-        statuses: Default::default(),
-        channel: Channel::new(None, manifest.host().clone()),
-        arriving: Budget::new(MEMORY_BYTES),
-        meters: Arc::new(Meters::new(false)),
+    let channel = Channel::new(None, manifest.host().clone());
+    let options = NodeOptions {
+        me: me(),
+        is_compactor: false,
+        network: Arc::new(channel.clone()),
+        flush_interval: Duration::ZERO,
+        writer_bytes: MEMORY_BYTES,
+        reader_bytes: MEMORY_BYTES,
+        forwarded_bytes: MEMORY_BYTES,
+        disk_cache: None,
+        topic_defaults: TopicDefaults::default(),
+        groups: GroupOptions { initial_delay: Duration::ZERO, ..GroupOptions::new(Duration::ZERO) },
+    };
+    Frontend {
         authenticator: Arc::new(Authenticator::start(manifest.clone(), needs_login)),
+        node: Node::start(manifest, options).0,
+        channel,
+        receive_budget: Budget::new(MEMORY_BYTES),
+        meters: Arc::new(Meters::new(false)),
         tls: None,
         limits: Limits {
             connections: 1,
@@ -99,7 +105,5 @@ pub async fn start(bucket: Arc<InMemory>, needs_login: bool) -> Node {
             sockets: 1,
             request_bytes: 1 << 20,
             idle: Duration::from_secs(1),
-        },
-        manifest,
-    }
+        }}
 }

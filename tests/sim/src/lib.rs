@@ -1,4 +1,4 @@
-//! A whole cluster on one thread, in virtual time: the real manifest, writer, reader, compactor and group coordinator over a faulty store
+//! A whole cluster on one thread, in virtual time: the real nodes of `siltlog serve`, without their sockets, over a faulty store
 //! and a faulty network, with crashes, pauses and wrong clocks. One seed decides everything, down to the order in which
 //! tasks run.
 //!
@@ -16,8 +16,8 @@ mod journal;
 mod ledger;
 mod nemesis;
 mod network;
-mod node;
 mod outage;
+mod process;
 mod run;
 mod seeds;
 mod specimen;

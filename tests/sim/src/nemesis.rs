@@ -17,9 +17,9 @@ pub async fn rage(world: Arc<World>) {
         // The sequencer's share of misfortune is the most telling.
         let sequencer = world.chain.lock().head.sequencer().filter(|_| world.chance(0.5)).map(|member| member.id);
         let nodes = world.live_nodes();
-        let node = nodes.iter().find(|node| Some(node.me.id) == sequencer).or_else(|| world.pick(&nodes));
+        let node = nodes.iter().find(|node| Some(node.me().id) == sequencer).or_else(|| world.pick(&nodes));
         let Some(node) = node.cloned() else { continue };
-        let (place, fate): (usize, _) = (node.me.peer_address.parse().unwrap(), world.draw(0..7));
+        let (place, fate): (usize, _) = (node.me().peer_address.parse().unwrap(), world.draw(0..7));
         world.note((
             place,
             ["is killed", "is stopped", "is paused", "is cut off", "is cut", "loses the store", "and all lose it"]
@@ -27,7 +27,7 @@ pub async fn rage(world: Arc<World>) {
         ));
         match fate {
             0 => node.pid.kill(),
-            1 => node.pid.spawn(node.terminate()),
+            1 => node.terminate(),
             2 => pause(&world, node.pid),
             3 => cut(&world, (0..count).flat_map(|other| [(place, other), (other, place)]).collect()),
             4 => cut(

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use siltlog_manifest::{Network, PeerError};
+use siltlog_cluster::protocol::PeerApi;
+use siltlog_cluster::{Network, PeerError};
 use siltlog_metadata::{NodeId, NodeInfo};
 
 use crate::executor::OUTSIDE;
@@ -18,7 +19,7 @@ pub struct Wires {
 }
 
 impl Network for Wires {
-    fn call(&self, to: &NodeInfo, message: Bytes) -> BoxFuture<'static, Result<Bytes, PeerError>> {
+    fn call(&self, to: &NodeInfo, api: PeerApi, message: Bytes) -> BoxFuture<'static, Result<Bytes, PeerError>> {
         let (world, id) = (self.world.clone(), to.id);
         let way = (self.from, to.peer_address.parse().unwrap());
         let is_bad = |world: &World| world.meets_fault(world.plan.bad_calls / 3.0);
@@ -26,14 +27,15 @@ impl Network for Wires {
             let (world, message) = (world.clone(), message.clone());
             OUTSIDE.spawn(async move {
                 world.sleep_ms(0..10_000).await;
-                let _ = deliver(&world, way.1, id, message).await;
+                let _ = deliver(&world, way.1, id, api, message).await;
             });
         }
-        let call = async move {
-            world.sleep_ms(0..3).await;
+        // A forwarded request that is slow on its way can land after its client has gone on to another transaction.
+let is_slow = api == PeerApi::Transactions && world.meets_fault(0.4);
+let call = async move { world.sleep_ms(0..if is_slow { 2000 } else { 3 }).await;
             let is_lost = |world: &World| world.cuts.lock().contains(&way) || is_bad(world);
             if !is_lost(&world) {
-                let answer = deliver(&world, way.1, id, message).await;
+                let answer = deliver(&world, way.1, id, api, message).await;
                 world.sleep_ms(0..3).await;
                 if !is_lost(&world) {
                     return answer;
@@ -50,9 +52,9 @@ impl Network for Wires {
     }
 }
 
-async fn deliver(world: &World, place: usize, id: NodeId, message: Bytes) -> Result<Bytes, PeerError> {
-    let node = world.nodes.lock().get(&place).filter(|node| node.me.id == id && node.pid.is_alive()).cloned();
+async fn deliver(world: &World, place: usize, id: NodeId, api: PeerApi, message: Bytes) -> Result<Bytes, PeerError> {
+    let node = world.nodes.lock().get(&place).filter(|node| node.me().id == id && node.pid.is_alive()).cloned();
     let node = node.ok_or_else(|| PeerError::Gone("nobody is there".into()))?;
-    let answer = node.pid.run(async move { node.manifest.answer(message).await });
-    answer.await.map_err(|_| PeerError::Lost("it died".into()))
+    let answer = node.pid.run(async move { node.node().answer_peer(api, message).await });
+    answer.await.map_err(|_| PeerError::Lost("it died".into()))?
 }

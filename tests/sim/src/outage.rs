@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 use crate::clients::{consumer, operator, producer};
 use crate::executor::{self, OUTSIDE};
 use crate::history::{PLAIN, Sending};
-use crate::node::{Node, one_off};
+use crate::process::{Process, one_off};
 use crate::world::World;
 
 struct Attempt {
@@ -41,12 +41,12 @@ async fn run(seed: u64) {
     let world = World::new(seed);
     one_off(&world, Access::Create, operator::create_topics).await.unwrap();
     let places = 0..world.plan.servers.len();
-    places.clone().for_each(|place| OUTSIDE.spawn(Node::supervise(world.clone(), place)));
+    places.clone().for_each(|place| OUTSIDE.spawn(Process::supervise(world.clone(), place)));
     sleep(Duration::from_secs(8)).await;
 
     let outage = Duration::from_millis(world.draw(12_000..70_000));
     let until = Instant::now() + outage + Duration::from_secs(10);
-    let writers = world.live_nodes().into_iter().filter(|node| node.me.is_writer);
+    let writers = world.live_nodes().into_iter().filter(|node| node.me().is_writer);
     let clients = Vec::from_iter(writers.map(|node| node.pid.run(produce(world.clone(), node, until))));
     world.sleep_ms(2000..3000).await;
     world.outages.lock().extend(places);
@@ -57,7 +57,7 @@ async fn run(seed: u64) {
     sleep(Duration::from_secs(10)).await;
 
     let shared = world.clone();
-    let read = async move |node: Node| consumer::read_to_end(&shared, &node, PLAIN[0], 0).await;
+    let read = async move |node: Process| consumer::read_to_end(&shared, &node, PLAIN[0], 0).await;
     one_off(&world, Access::Read, read).await.unwrap();
     for attempts in clients.into_iter().map(Result::unwrap) {
         let history = world.history.lock();
@@ -73,7 +73,7 @@ async fn run(seed: u64) {
 }
 
 /// Runs in the node's process, and gives its attempts in the order sent.
-async fn produce(world: Arc<World>, node: Node, until: Instant) -> Vec<Attempt> {
+async fn produce(world: Arc<World>, node: Process, until: Instant) -> Vec<Attempt> {
     // Those of sarama and of most other clients, less the time by which the node answers early.
     let timeout = Duration::from_millis(world.pick([9500, 29_500]).unwrap());
     let (resends, mut attempts) = (Arc::new(Mutex::new(VecDeque::<Sending>::new())), Vec::new());

@@ -16,7 +16,7 @@ use crate::clients::{consumer, member, operator, poster, producer, transactor};
 use crate::executor::{self, OUTSIDE};
 use crate::history::{PARTS, PLAIN};
 use crate::ledger::SHARED;
-use crate::node::{Node, one_off};
+use crate::process::{Process, one_off};
 use crate::world::{Plan, World};
 use crate::{clocks, nemesis, upgrade};
 
@@ -70,7 +70,7 @@ async fn until(what: &str, condition: impl Fn() -> bool) {
 
 async fn storm(world: &Arc<World>, has_poster: bool) {
     world.set_stormy(true);
-    (0..world.plan.servers.len()).for_each(|place| OUTSIDE.spawn(Node::supervise(world.clone(), place)));
+    (0..world.plan.servers.len()).for_each(|place| OUTSIDE.spawn(Process::supervise(world.clone(), place)));
     OUTSIDE.spawn(nemesis::rage(world.clone()));
     (0..MEMBERS).for_each(|_| OUTSIDE.spawn(member::live(world.clone())));
     let mut clients = vec![
@@ -104,7 +104,7 @@ async fn make_progress(world: &Arc<World>) {
     sleep(Duration::from_secs(8)).await;
     until("every server is up", || world.live_nodes().len() == world.plan.servers.len()).await;
     let nodes = world.live_nodes();
-    let writes = nodes.iter().filter(|node| node.me.is_writer).cloned().map(|node| {
+    let writes = nodes.iter().filter(|node| node.me().is_writer).cloned().map(|node| {
         let world = world.clone();
         node.pid.run(async move {
             // Behind any deletion that is still waiting there.
@@ -123,7 +123,7 @@ async fn make_progress(world: &Arc<World>) {
     within("a transaction commits", transactor::commit_one(world)).await;
     until("every transaction ends", || world.chain.lock().head.open_transactions().next().is_none()).await;
     let end_offset = world.history.lock().acknowledged_end(PLAIN[0]);
-    let has_all = |node: &Node| {
+    let has_all = |node: &Process| {
         node.manifest.snapshot().topic(PLAIN[0].topic()).unwrap().partition(0).unwrap().end_offset() >= end_offset
     };
     until("every node hears of it unasked", || world.live_nodes().iter().all(has_all)).await;
@@ -139,7 +139,7 @@ async fn make_progress(world: &Arc<World>) {
 
 async fn audit(world: &Arc<World>) {
     let shared = world.clone();
-    let audit = async move |node: Node| {
+    let audit = async move |node: Process| {
         let world = shared;
         while node.manifest.sync().await.unwrap().deleted_topics().count() > 0 {
             node.manifest.submit(operator::restore()).await.unwrap();
@@ -188,12 +188,12 @@ async fn come_to_rest(world: &Arc<World>) {
         return;
     }
     let (head, nodes) = (world.chain.lock().head.clone(), world.live_nodes());
-    let doors = || nodes.iter().filter(|node| node.me.is_writer || node.me.is_reader);
-    let writers: BTreeSet<_> = doors().filter(|node| node.me.is_writer).map(|node| node.me.id).collect();
+    let doors = || nodes.iter().filter(|node| node.me().is_writer || node.me().is_reader);
+    let writers: BTreeSet<_> = doors().filter(|node| node.me().is_writer).map(|node| node.me().id).collect();
     assert_eq!(BTreeSet::from_iter(head.writers().map(|writer| writer.id)), writers, "the list of writers is wrong");
     assert!(head.sequencer().is_some(), "there is no sequencer");
     for node in doors() {
-        let known = BTreeSet::from_iter(node.manifest.servers().iter().map(|server| server.id));
-        assert_eq!(known, doors().map(|node| node.me.id).collect(), "a node does not know the others");
+        let known = BTreeSet::from_iter(node.node().cluster.nodes().iter().map(|server| server.id));
+        assert_eq!(known, doors().map(|node| node.me().id).collect(), "a node does not know the others");
     }
 }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use siltlog_guards::Guard;
 use siltlog_store::faulty::seeds;
 
-use crate::node::Roles;
+use crate::process::Roles;
 use crate::run::run;
 use crate::world::Plan;
 

@@ -36,9 +36,9 @@ pub async fn operate(world: Arc<World>) {
     // With the channel cut, a dead writer may stay listed for ever.
     while is_old() && (world.is_stormy() || !world.plan.stays_cut) {
         world.sleep_ms(0..4000).await;
-        for node in world.live_nodes().into_iter().filter(|node| node.me.id.format_level() < FormatLevel::NEWEST) {
+        for node in world.live_nodes().into_iter().filter(|node| node.me().id.format_level() < FormatLevel::NEWEST) {
             if !world.is_stormy() || world.chance(0.2) {
-                node.pid.spawn(node.terminate());
+                node.terminate();
             }
         }
         if let Some(node) = world.any_writer() {

@@ -17,7 +17,7 @@ use crate::chain::TrueChain;
 use crate::clients::poster::Post;
 use crate::clocks::Clocks;
 use crate::history::History;
-use crate::node::{Node, Roles};
+use crate::process::{Process, Roles};
 
 pub struct World {
     pub plan: Plan,
@@ -27,7 +27,7 @@ pub struct World {
     pub history: Mutex<History>,
     pub posts: Mutex<Vec<Post>>,
     /// The servers that are up, by their place in the plan.
-    pub nodes: Mutex<BTreeMap<usize, Node>>,
+    pub nodes: Mutex<BTreeMap<usize, Process>>,
     /// Calls from the first server to the second get no answer.
     pub cuts: Mutex<BTreeSet<(usize, usize)>>,
     /// Servers that cannot reach the store.
@@ -184,11 +184,11 @@ impl World {
         self.trace.lock().finish()
     }
 
-    pub fn live_nodes(&self) -> Vec<Node> {
+    pub fn live_nodes(&self) -> Vec<Process> {
         self.nodes.lock().values().filter(|node| node.pid.is_alive()).cloned().collect()
     }
 
-    pub fn any_writer(&self) -> Option<Node> {
-        self.pick(self.live_nodes().into_iter().filter(|node| node.me.is_writer))
+    pub fn any_writer(&self) -> Option<Process> {
+        self.pick(self.live_nodes().into_iter().filter(|node| node.me().is_writer))
     }
 }

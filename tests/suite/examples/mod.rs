@@ -71,7 +71,7 @@ fn script(name: &str, page: &str, host: &str) -> Option<String> {
 
 #[test]
 fn every_shell_example_runs() {
-    if skipped_without(&[Tool::Minio, Tool::Mc, Tool::Python, Tool::Curl, Tool::Helm, Tool::Compose]) {
+    if skipped_without(&[Tool::Minio, Tool::Mc, Tool::Python, Tool::Curl, Tool::Kcat, Tool::Helm, Tool::Compose]) {
         return;
     }
     let _turn = heavy_turn();

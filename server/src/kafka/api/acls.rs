@@ -1,8 +1,9 @@
 //! Describing, creating and deleting ACLs.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
+
+use siltlog_metadata::access::Denied;
 use anyhow::Result;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::create_acls_request::AclCreation;
@@ -20,7 +21,9 @@ use siltlog_metadata::State;
 use siltlog_metadata::access::AclOperation::{Alter, Describe};
 use siltlog_metadata::access::{ANY, Acl, AclOperation, MAX_ACLS, Resource, ResourceType};
 
-use super::{Client, text};
+use crate::kafka::rights::Head;
+use crate::kafka::context::RequestContext;
+use crate::kafka::convert::text;
 use crate::kafka::codes::{self, Failure};
 
 /// In a filter, as a type of resource or of pattern, an operation or a permission.
@@ -36,14 +39,14 @@ const PRINCIPAL_TYPE: &str = "User:";
 const MAX_FILTERS: usize = 1000;
 
 /// Without logins no ACL binds anyone, and whoever connects could write the ACLs that will bind them once logins are on.
-fn check_enabled(client: &Client) -> Result<(), Failure> {
+fn check_enabled(context: &RequestContext) -> Result<(), Failure> {
     let why = "this node has no ACLs, because it runs without --auth";
-    client.node().authenticator.needs_login().then_some(()).ok_or_else(|| Failure::new(Code::SecurityDisabled, why))
+    context.frontend().authenticator.needs_login().then_some(()).ok_or_else(|| Failure::new(Code::SecurityDisabled, why))
 }
 
-async fn head_for(client: &Client, operation: AclOperation) -> Result<Arc<State>, Failure> {
-    check_enabled(client)?;
-    client.head_for(operation).await
+fn authorize<'a>(context: &RequestContext, head: &'a Head, operation: AclOperation) -> Result<&'a State, Failure> {
+    check_enabled(context)?;
+    head.authorize_admin(operation, Resource::Cluster)
 }
 
 fn pattern_type(acl: &Acl) -> i8 {
@@ -81,11 +84,7 @@ fn find<'a>(state: &'a State, filter: &DeleteAclsFilter) -> Result<Vec<&'a Acl>,
     Ok(state.access().acls().filter(matches).collect())
 }
 
-pub(super) async fn describe_acls(
-    client: &Client,
-    request: DescribeAclsRequest,
-    _: i16,
-) -> Result<DescribeAclsResponse> {
+pub(in crate::kafka) async fn describe_acls(context: &RequestContext, request: DescribeAclsRequest, head: Head) -> Result<DescribeAclsResponse> {
     let filter = DeleteAclsFilter::default()
         .with_resource_type_filter(request.resource_type_filter)
         .with_resource_name_filter(request.resource_name_filter)
@@ -94,7 +93,7 @@ pub(super) async fn describe_acls(
         .with_host_filter(request.host_filter)
         .with_operation(request.operation)
         .with_permission_type(request.permission_type);
-    let head = head_for(client, Describe).await;
+    let head = authorize(context, &head, Describe);
     let found = head.as_ref().map_err(Failure::clone).and_then(|state| find(state, &filter));
     let (code, message) = codes::fields(&found);
     let mut resources = BTreeMap::<_, Vec<_>>::new();
@@ -132,12 +131,12 @@ fn parse(creation: &AclCreation) -> Result<Acl, Failure> {
     Err(Failure::invalid_request(why))
 }
 
-pub(super) async fn create_acls(client: &Client, request: CreateAclsRequest, _: i16) -> Result<CreateAclsResponse> {
-    let allowed = check_enabled(client).and(client.check(Alter, Resource::Cluster).await.map_err(Failure::from));
+pub(in crate::kafka) async fn create_acls(context: &RequestContext, request: CreateAclsRequest, allowed: Result<(), Denied>) -> Result<CreateAclsResponse> {
+    let allowed = check_enabled(context).and(allowed.map_err(Failure::from));
     let parsed = Vec::from_iter(request.creations.iter().map(|one| allowed.clone().and_then(|()| parse(one))));
     let added = match Vec::from_iter(parsed.iter().flatten().cloned()) {
         acls if acls.is_empty() => Ok(()),
-        acls => client.node().admin.add_acls(acls).await.map_err(Failure::from),
+        acls => context.node().admin.add_acls(acls).await.map_err(Failure::from),
     };
     let results = parsed.into_iter().map(|acl| {
         let (code, message) = codes::fields(&acl.and_then(|_| added.clone()));
@@ -146,8 +145,8 @@ pub(super) async fn create_acls(client: &Client, request: CreateAclsRequest, _: 
     Ok(CreateAclsResponse::default().with_results(results.collect()))
 }
 
-pub(super) async fn delete_acls(client: &Client, request: DeleteAclsRequest, _: i16) -> Result<DeleteAclsResponse> {
-    let (head, mut listed) = (head_for(client, Alter).await, 0);
+pub(in crate::kafka) async fn delete_acls(context: &RequestContext, request: DeleteAclsRequest, head: Head) -> Result<DeleteAclsResponse> {
+    let (head, mut listed) = (authorize(context, &head, Alter), 0);
     let too_many =
         || Failure::invalid_request(format!("a request has at most {MAX_FILTERS} filters and {MAX_ACLS} matches"));
     let mut found = Vec::new();
@@ -160,7 +159,7 @@ pub(super) async fn delete_acls(client: &Client, request: DeleteAclsRequest, _: 
     }
     let removed = match Vec::from_iter(found.iter().flatten().flatten().map(|acl| Acl::clone(acl))) {
         acls if acls.is_empty() => Ok(()),
-        acls => client.node().admin.remove_acls(acls).await.map_err(Failure::from),
+        acls => context.node().admin.remove_acls(acls).await.map_err(Failure::from),
     };
     let results = found.into_iter().map(|acls| {
         let acls = acls.and_then(|acls| removed.clone().map(|()| acls));

@@ -14,44 +14,42 @@ use kafka_protocol::messages::{
     ApiKey, ApiVersionsRequest, ApiVersionsResponse, DescribeClusterRequest, DescribeClusterResponse,
     DescribeLogDirsRequest, DescribeLogDirsResponse,
 };
-use siltlog_metadata::access::AclOperation::Describe;
+use siltlog_metadata::access::Denied;
 use siltlog_metadata::access::Resource;
 
-use super::rights::operations;
+use crate::kafka::codes;
+use crate::kafka::rights::authorized_operations;
 use super::transactions::wake;
-use super::{Call, Client, text, topic_name};
+use crate::kafka::context::RequestContext;
+use crate::kafka::convert::{text, topic_name};
 use crate::kafka::brokers::{Broker, is_recent_librdkafka};
-use crate::kafka::table::Api;
+use crate::kafka::api_info::ApiInfo;
+use crate::kafka::rights::{AnyClient, LazyAuthorizer};
 
 const BROKER_ENDPOINTS: i8 = 1;
 
-fn advertised(api: &Api) -> ApiVersion {
+fn advertised(api: &ApiInfo) -> ApiVersion {
     ApiVersion::default()
         .with_api_key(api.key as i16)
-        .with_min_version(api.advertised_from())
+        .with_min_version(api.min_advertised_version())
         .with_max_version(*api.versions.end())
 }
 
-pub(super) async fn api_versions(
-    client: &Client,
-    request: ApiVersionsRequest,
-    version: i16,
-    call: &Call,
-) -> Result<ApiVersionsResponse> {
+pub(in crate::kafka) async fn api_versions(context: &RequestContext, request: ApiVersionsRequest, _: AnyClient) -> Result<ApiVersionsResponse> {
     if is_recent_librdkafka(&request.client_software_name, &request.client_software_version)
-        && !client.is_recent_librdkafka.swap(true, Relaxed)
+        && !context.client.is_recent_librdkafka.swap(true, Relaxed)
     {
-        wake::watch_new_connection(call);
+        wake::watch_new_connection(context);
     }
     if request.client_software_name.as_str() == "apache-kafka-java" {
-        client.is_roaming.store(true, Relaxed);
+        context.client.is_java.store(true, Relaxed);
     }
-    if version >= 3 && !(is_word(&request.client_software_name) && is_word(&request.client_software_version)) {
+    if context.version >= 3 && !(is_word(&request.client_software_name) && is_word(&request.client_software_version)) {
         return Ok(ApiVersionsResponse::default().with_error_code(Code::InvalidRequest.code()));
     }
     let response = ApiVersionsResponse::default()
-        .with_api_keys(Api::all(client.node().authenticator.needs_login()).map(advertised).collect());
-    if version < 3 {
+        .with_api_keys(context.server().advertised.iter().map(advertised).collect());
+    if context.version < 3 {
         return Ok(response);
     }
     // Clients take this as leave to use KIP-890.
@@ -75,18 +73,14 @@ fn is_word(text: &str) -> bool {
 }
 
 /// Tells a client that is too new which version to ask in.
-pub(super) fn unsupported_api_versions() -> ApiVersionsResponse {
-    let ours = Api::with_key(ApiKey::ApiVersions as i16, false).map(advertised);
+pub(in crate::kafka) fn unsupported_api_versions(context: &RequestContext) -> ApiVersionsResponse {
+    let ours = context.server().advertised.iter().find(|api| api.key == ApiKey::ApiVersions).map(advertised);
     ApiVersionsResponse::default()
         .with_error_code(Code::UnsupportedVersion.code())
         .with_api_keys(ours.into_iter().collect())
 }
 
-pub(super) async fn describe_cluster(
-    client: &Client,
-    request: DescribeClusterRequest,
-    _: i16,
-) -> Result<DescribeClusterResponse> {
+pub(in crate::kafka) async fn describe_cluster(context: &RequestContext, request: DescribeClusterRequest, acls: LazyAuthorizer<'_>) -> Result<DescribeClusterResponse> {
     let response = DescribeClusterResponse::default();
     if request.endpoint_type != BROKER_ENDPOINTS {
         let code =
@@ -95,28 +89,25 @@ pub(super) async fn describe_cluster(
             .with_error_code(code.code())
             .with_error_message(Some(text("this is a broker, and there are no controllers"))));
     }
-    let (brokers, asks) = (client.brokers(), request.include_cluster_authorized_operations);
-    let rights = if asks { client.head_rights().await } else { client.known_rights() };
+    let (brokers, asks) = (context.brokers(), request.include_cluster_authorized_operations);
+    let authorizer = if asks { acls.confirmed().await } else { acls.known() };
     let broker = |(id, node): (_, &Broker)| {
         DescribeClusterBroker::default().with_broker_id(id).with_host(node.host.clone()).with_port(node.port)
     };
     Ok(response
-        .with_cluster_id(text(&client.node().manifest.cluster().to_string()))
+        .with_cluster_id(text(&context.node().manifest.cluster().to_string()))
         .with_controller_id(brokers.nearest().0)
         .with_brokers(brokers.all().map(broker).collect())
-        .with_cluster_authorized_operations(operations(asks, &rights, Resource::Cluster)))
+        .with_cluster_authorized_operations(authorized_operations(asks, &authorizer, Resource::Cluster)))
 }
 
 /// The bucket is the one log directory.
-pub(super) async fn describe_log_dirs(
-    client: &Client,
-    request: DescribeLogDirsRequest,
-    version: i16,
-) -> Result<DescribeLogDirsResponse> {
-    if let Err(code) = client.allow(Describe, Resource::Cluster).await {
-        return Ok(DescribeLogDirsResponse::default().with_error_code(if version >= 3 { code.code() } else { 0 }));
+pub(in crate::kafka) async fn describe_log_dirs(context: &RequestContext, request: DescribeLogDirsRequest, allowed: Result<(), Denied>) -> Result<DescribeLogDirsResponse> {
+    if let Err(denied) = allowed {
+        let code = codes::of_denial(&denied);
+        return Ok(DescribeLogDirsResponse::default().with_error_code(if context.version >= 3 { code.code() } else { 0 }));
     }
-    let manifest = &client.node().manifest;
+    let manifest = &context.node().manifest;
     let directory = DescribeLogDirsResult::default().with_log_dir(text(manifest.store().url()));
     let answer = |directory| Ok(DescribeLogDirsResponse::default().with_results(vec![directory]));
     let Ok(state) = manifest.sync().await else {

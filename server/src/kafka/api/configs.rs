@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use siltlog_metadata::access::{Authorizer, Denied};
 use anyhow::Result;
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError as Code;
@@ -24,8 +25,10 @@ use siltlog_metadata::settings::{DEFAULT_REPLICATION_FACTOR, Kind, SETTINGS, Set
 use siltlog_metadata::transactions::{MAX_TIMEOUT_MS, TRANSACTIONAL_ID_EXPIRY_MS};
 use siltlog_metadata::{PRODUCER_EXPIRY_MS, State, TopicConfig, show_address};
 
-use super::groups::offsets::MAX_METADATA_BYTES;
-use super::{Client, by_name, repeated, text};
+use crate::kafka::rights::Head;
+use super::groups::offset_commit::MAX_METADATA_BYTES;
+use crate::kafka::context::RequestContext;
+use crate::kafka::convert::{by_name, repeated, text};
 use crate::kafka::codes::{self, Failure};
 
 const TOPIC: i8 = 2;
@@ -74,22 +77,18 @@ fn edit(name: &str, operation: i8, value: Option<&str>) -> Result<ConfigEdit, Fa
     Ok(ConfigEdit { name: name.to_owned(), op })
 }
 
-pub(super) async fn describe_configs(
-    client: &Client,
-    request: DescribeConfigsRequest,
-    _: i16,
-) -> Result<DescribeConfigsResponse> {
-    let head = client.node().manifest.sync().await.map_err(|error| Failure::from(AdminError::from(error)));
+pub(in crate::kafka) async fn describe_configs(context: &RequestContext, request: DescribeConfigsRequest, head: Head) -> Result<DescribeConfigsResponse> {
+    
     let odd = request.resources.iter().map(|resource| resource.resource_type).find(|kind| !KINDS.contains(kind));
-    let head = odd.map_or(head, |kind| Err(Failure::invalid_request(format!("{kind} is not a type of resource"))));
-    let (mut seen, rights) = (BTreeSet::new(), client.known_rights());
+    let invalid = odd.map(|kind| Failure::invalid_request(format!("{kind} is not a type of resource")));
+let mut seen = BTreeSet::new();
     let resources =
         request.resources.iter().filter(|resource| seen.insert((resource.resource_type, &resource.resource_name)));
     let results = resources.map(|resource| {
-        let entries = head.clone().and_then(|state| {
-            rights.check(DescribeConfigs, guarded(resource.resource_type, &resource.resource_name))?;
-            entries(client, &state, resource)
-        });
+        let entries = invalid.clone().map_or(Ok(()), Err).and_then(|()| {
+let on = guarded(resource.resource_type, &resource.resource_name);
+entries(context, head.authorize_admin(DescribeConfigs, on)?, resource)
+});
         let (code, message) = codes::fields(&entries);
         let mut entries = entries.unwrap_or_default();
         if let Some(keys) = resource.configuration_keys.as_ref().filter(|keys| !keys.is_empty()) {
@@ -110,7 +109,7 @@ pub(super) async fn describe_configs(
 }
 
 fn entries(
-    client: &Client,
+    context: &RequestContext,
     state: &State,
     resource: &DescribeConfigsResource,
 ) -> Result<Vec<DescribeConfigsResourceResult>, Failure> {
@@ -129,13 +128,13 @@ fn entries(
         }
         // The empty name asks for the cluster's altered defaults.
         BROKER if name.is_empty() => Ok(Vec::new()),
-        BROKER if name.parse().is_ok_and(|id| client.brokers().nearest().1.ids.contains(&id)) => {
-            Ok(broker_entries(client, name))
+        BROKER if name.parse().is_ok_and(|id| context.brokers().nearest().1.ids.contains(&id)) => {
+            Ok(broker_entries(context, name))
         }
         BROKER => Err(Failure::invalid_request(format!("{name:?} is not this broker's id"))),
         GROUP | CLIENT_METRICS if name.is_empty() => Err(Failure::invalid_request("the resource's name is empty")),
         GROUP => {
-            let options = client.node().groups.options();
+            let options = context.node().groups.options();
             let all = [
                 ("consumer.heartbeat.interval.ms", options.heartbeat_interval()),
                 ("consumer.session.timeout.ms", options.session_timeout),
@@ -149,11 +148,11 @@ fn entries(
 }
 
 /// The broker settings that have a counterpart here.
-fn broker_entries(client: &Client, id: &str) -> Vec<DescribeConfigsResourceResult> {
-    let (defaults, brokers) = (client.node().admin.defaults(), client.brokers());
-    let ((_, node), groups) = (brokers.nearest(), client.node().groups.options());
+fn broker_entries(context: &RequestContext, id: &str) -> Vec<DescribeConfigsResourceResult> {
+    let (defaults, brokers) = (context.node().admin.defaults(), context.brokers());
+    let ((_, node), groups) = (brokers.nearest(), context.node().groups.options());
     let (int, long) = (Kind::Int(0, 0), Kind::Long(0));
-    let protocol = match (client.node().authenticator.needs_login(), client.node().tls.is_some()) {
+    let protocol = match (context.frontend().authenticator.needs_login(), context.frontend().tls.is_some()) {
         (true, true) => "SASL_SSL",
         (true, false) => "SASL_PLAINTEXT",
         (false, true) => "SSL",
@@ -161,7 +160,7 @@ fn broker_entries(client: &Client, id: &str) -> Vec<DescribeConfigsResourceResul
     };
     let own = [
         ("advertised.listeners", format!("{protocol}://{}", show_address(&node.host, node.port)), Kind::ListOf(&[])),
-        ("auto.create.topics.enable", client.door.options.auto_create.to_string(), Kind::Bool),
+        ("auto.create.topics.enable", context.server().options.auto_create.to_string(), Kind::Bool),
         ("broker.id", id.to_owned(), int),
         ("default.replication.factor", DEFAULT_REPLICATION_FACTOR.to_string(), int),
         ("delete.topic.enable", "true".into(), Kind::Bool),
@@ -175,7 +174,7 @@ fn broker_entries(client: &Client, id: &str) -> Vec<DescribeConfigsResourceResul
         ("num.partitions", defaults.partitions.to_string(), int),
         ("offset.metadata.max.bytes", MAX_METADATA_BYTES.to_string(), int),
         ("producer.id.expiration.ms", PRODUCER_EXPIRY_MS.to_string(), int),
-        ("socket.request.max.bytes", client.node().limits.request_bytes.to_string(), int),
+        ("socket.request.max.bytes", context.frontend().limits.request_bytes.to_string(), int),
         ("transaction.max.timeout.ms", MAX_TIMEOUT_MS.to_string(), int),
         ("transactional.id.expiration.ms", TRANSACTIONAL_ID_EXPIRY_MS.to_string(), int),
     ];
@@ -223,14 +222,14 @@ struct Change<'a> {
     edits: Result<Vec<ConfigEdit>, Failure>,
 }
 
-async fn alter(client: &Client, changes: Vec<Change<'_>>, replaces: bool, mode: Mode) -> Vec<Result<(), Failure>> {
+async fn alter(context: &RequestContext, authorizer: &Authorizer, changes: Vec<Change<'_>>, replaces: bool, mode: Mode) -> Vec<Result<(), Failure>> {
     let twice = repeated(changes.iter().map(|change| (change.kind, change.name)));
-    let (mut alterations, rights) = (Vec::new(), &client.head_rights().await);
+    let mut alterations = Vec::new();
     for Change { kind, name, edits } in changes {
         let is_repeated = twice.contains(&(kind, name));
         alterations.push(async move {
             let mut edits = edits?;
-            rights.check(AlterConfigs, guarded(kind, name))?;
+            authorizer.check(AlterConfigs, guarded(kind, name))?;
             let unthrottles = |edit: &ConfigEdit| edit.op == EditOp::Unset && THROTTLES.contains(&&*edit.name);
             if kind == BROKER && !edits.is_empty() && edits.iter().all(unthrottles) {
                 return Ok(());
@@ -249,7 +248,7 @@ async fn alter(client: &Client, changes: Vec<Change<'_>>, replaces: bool, mode: 
             check_topic_name(name)?;
             edits.retain(|edit| edit.op != EditOp::Unset || Setting::named(&edit.name).is_some());
             let change = Alteration { partitions: None, edits, replaces };
-            let altered = client.node().admin.alter(&by_name(name), &change, mode).await;
+            let altered = context.node().admin.alter(&by_name(name), &change, mode).await;
             if let Err(AdminError::NoSuchTopic(_)) = altered {
                 check_config(&change.edits)?;
             }
@@ -259,17 +258,13 @@ async fn alter(client: &Client, changes: Vec<Change<'_>>, replaces: bool, mode: 
     join_all(alterations).await
 }
 
-pub(super) async fn alter_configs(
-    client: &Client,
-    request: AlterConfigsRequest,
-    _: i16,
-) -> Result<AlterConfigsResponse> {
+pub(in crate::kafka) async fn alter_configs(context: &RequestContext, request: AlterConfigsRequest, authorizer: Authorizer) -> Result<AlterConfigsResponse> {
     let changes = request.resources.iter().map(|resource| Change {
         kind: resource.resource_type,
         name: &resource.resource_name,
         edits: resource.configs.iter().map(|config| edit(&config.name, 0, config.value.as_deref())).collect(),
     });
-    let altered = alter(client, changes.collect(), true, mode(request.validate_only)).await;
+    let altered = alter(context, &authorizer, changes.collect(), true, mode(request.validate_only)).await;
     let responses =
         request.resources.iter().zip(altered.iter().map(codes::fields)).map(|(resource, (code, message))| {
             let response = alter_configs_response::AlterConfigsResourceResponse::default()
@@ -280,11 +275,7 @@ pub(super) async fn alter_configs(
     Ok(AlterConfigsResponse::default().with_responses(responses.collect()))
 }
 
-pub(super) async fn incremental_alter_configs(
-    client: &Client,
-    request: IncrementalAlterConfigsRequest,
-    _: i16,
-) -> Result<IncrementalAlterConfigsResponse> {
+pub(in crate::kafka) async fn incremental_alter_configs(context: &RequestContext, request: IncrementalAlterConfigsRequest, authorizer: Authorizer) -> Result<IncrementalAlterConfigsResponse> {
     let changes = request.resources.iter().map(|resource| Change {
         kind: resource.resource_type,
         name: &resource.resource_name,
@@ -294,7 +285,7 @@ pub(super) async fn incremental_alter_configs(
             .map(|config| edit(&config.name, config.config_operation, config.value.as_deref()))
             .collect(),
     });
-    let altered = alter(client, changes.collect(), false, mode(request.validate_only)).await;
+    let altered = alter(context, &authorizer, changes.collect(), false, mode(request.validate_only)).await;
     let responses =
         request.resources.iter().zip(altered.iter().map(codes::fields)).map(|(resource, (code, message))| {
             incremental_alter_configs_response::AlterConfigsResourceResponse::default()
@@ -306,27 +297,22 @@ pub(super) async fn incremental_alter_configs(
     Ok(IncrementalAlterConfigsResponse::default().with_responses(responses.collect()))
 }
 
-pub(super) async fn list_config_resources(
-    client: &Client,
-    request: ListConfigResourcesRequest,
-    version: i16,
-) -> Result<ListConfigResourcesResponse> {
+pub(in crate::kafka) async fn list_config_resources(context: &RequestContext, request: ListConfigResourcesRequest, allowed: Result<(), Denied>) -> Result<ListConfigResourcesResponse> {
     let response = ListConfigResourcesResponse::default();
-    if let Err(code) = client.allow(DescribeConfigs, Resource::Cluster).await {
-        return Ok(response.with_error_code(code.code()));
+    if let Err(denied) = allowed { return Ok(response.with_error_code(codes::of_denial(&denied).code()));
     }
     let kinds = &request.resource_types;
     if kinds.iter().any(|kind| !KINDS.contains(kind)) {
         return Ok(response.with_error_code(Code::UnsupportedVersion.code()));
     }
-    let Ok(state) = client.node().manifest.sync().await else {
+    let Ok(state) = context.node().manifest.sync().await else {
         return Ok(response.with_error_code(Code::KafkaStorageError.code()));
     };
     let topics = state.topics().map(|topic| (TOPIC, topic.name.to_string()));
-    let brokers = client.brokers();
+    let brokers = context.brokers();
     let all = topics.chain(brokers.all().map(|(id, _)| (BROKER, id.0.to_string())));
     // Version 0 lists only client metrics.
-    let listed = all.filter(|(kind, _)| version > 0 && (kinds.is_empty() || kinds.contains(kind)));
+    let listed = all.filter(|(kind, _)| context.version > 0 && (kinds.is_empty() || kinds.contains(kind)));
     let resource =
         |(kind, name): (i8, String)| ConfigResource::default().with_resource_type(kind).with_resource_name(text(&name));
     Ok(response.with_config_resources(listed.map(resource).collect()))

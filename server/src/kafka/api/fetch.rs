@@ -2,54 +2,46 @@
 
 use std::time::Duration;
 
+use anyhow::Result;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::FetchTopic;
 use siltlog_metadata::access::AclOperation::Read;
 use siltlog_metadata::access::Authorizer;
 use siltlog_metadata::{State, TopicRef};
-use siltlog_reader::{Fetch, FetchPartition, FetchedPartition, Isolation, ReadError};
+use siltlog_reader::{Fetch, FetchPartition, FetchedPartition, Isolation};
 use siltlog_segment::{LEADER_EPOCH, Rope};
-use siltlog_store::Grant;
+
 use tokio::time::{Instant, timeout_at};
 
-use super::rights::check_topic;
-use super::vacant::{self, VacantEnds};
-use super::{Client, by_id, by_name, partition_index};
+use crate::kafka::rights::check_topic;
+use crate::kafka::vacant;
+use crate::kafka::context::ResponseBody;
+use crate::kafka::convert::isolation;
+use crate::kafka::rights::LazyAuthorizer;
+use crate::kafka::context::RequestContext;
+use crate::kafka::convert::{by_id, by_name, partition_index};
 use crate::kafka::codes;
-use crate::source::Source;
 
-/// What a connection's fetches remember.
-#[derive(Default)]
-pub(super) struct History {
-    source: Source,
-    vacant_ends: VacantEnds,
-    /// A client repeats a failing fetch many times a second.
-    last_logged: Option<ReadError>,
-}
 
 /// Well within the time after which a connection counts as idle.
 const MAX_WAIT: Duration = Duration::from_secs(300);
 
-pub(super) fn isolation(level: i8) -> Isolation {
-    if level == 1 { Isolation::Committed } else { Isolation::Uncommitted }
-}
-
-pub(super) async fn fetch(client: &Client, request: FetchRequest, version: i16) -> (Rope, Option<Grant>) {
-    let mut out = Encoder { rope: Rope::default(), version };
+pub(in crate::kafka) async fn fetch(context: &RequestContext, request: FetchRequest, acls: LazyAuthorizer<'_>) -> Result<ResponseBody> {
+    let mut out = Encoder { rope: Rope::default(), version: context.version };
     // Sessions are declined with id 0, so any session that a client continues is one that we never had.
     if ![0, -1].contains(&request.session_epoch) {
         out.begin(Code::FetchSessionIdNotFound.code(), 0);
         out.tagged_fields();
-        return (out.rope, None);
+        return Ok(ResponseBody { bytes: out.rope, memory: None });
     }
-    let named = |topic: &FetchTopic| if version >= 13 { by_id(topic.topic_id) } else { by_name(&topic.topic) };
-    let (node, topics) = (client.node(), Vec::from_iter(request.topics.iter().map(named)));
-    let denials = |rights: Authorizer| {
+    let named = |topic: &FetchTopic| if context.version >= 13 { by_id(topic.topic_id) } else { by_name(&topic.topic) };
+    let (node, topics) = (context.node(), Vec::from_iter(request.topics.iter().map(named)));
+    let denials = |authorizer: Authorizer| {
         let state = node.manifest.snapshot();
-        Vec::from_iter(topics.iter().map(|topic| Some(check_topic(&rights, &state, Read, topic).err()?.code)))
+        Vec::from_iter(topics.iter().map(|topic| Some(check_topic(&authorizer, &state, Read, topic).err()?.code)))
     };
-    let denied = denials(client.rights_on(Read, &topics).await);
+    let denied = denials(acls.for_topics(Read, &topics).await);
     let mut wants = Vec::new();
     let mut wait = Duration::from_millis(request.max_wait_ms.max(0) as u64).min(MAX_WAIT);
     for (at, topic) in request.topics.iter().enumerate().filter(|(at, _)| denied[*at].is_none()) {
@@ -69,20 +61,20 @@ pub(super) async fn fetch(client: &Client, request: FetchRequest, version: i16) 
     let min_bytes = if wants.is_empty() || wait.is_zero() { 0 } else { request.min_bytes.max(0) as usize };
     let isolation = isolation(request.isolation_level);
     let fetch = Fetch { partitions: wants, max_bytes: request.max_bytes.max(0) as usize, min_bytes, isolation };
-    let mut history = client.fetching.lock().await;
+    let mut history = context.client.fetch_history.lock().await;
     let deadline = Instant::now() + wait;
-    let give_up = || async move { drop(timeout_at(deadline, client.closing.cancelled()).await) };
+    let give_up = || async move { drop(timeout_at(deadline, context.client.closing.cancelled()).await) };
     if let Some(beyond) = history.vacant_ends.skip(&fetch) {
         node.reader.wait(&beyond, give_up(), node.me.is_reader).await;
     }
-    let mut fetched = history.source.fetch(node, &node.meters.kafka, &fetch, give_up()).await;
-    history.vacant_ends.answer(&fetch, &mut fetched.partitions, vacant::takes_empty_batches(&request, version));
+    let mut fetched = history.source.fetch(context.frontend(), &context.frontend().meters.kafka, &fetch, give_up()).await;
+    history.vacant_ends.answer(&fetch, &mut fetched.partitions, vacant::takes_empty_batches(&request, context.version));
 
     // A right may have been taken away while it waited.
-    let (mut parts, revoked) = (fetched.partitions.into_iter(), denials(client.known_rights()));
+    let (mut parts, revoked) = (fetched.partitions.into_iter(), denials(acls.known()));
     out.begin(0, request.topics.len());
     for (at, topic) in request.topics.iter().enumerate() {
-        if version >= 13 {
+        if context.version >= 13 {
             out.put(topic.topic_id.as_bytes());
         } else {
             out.name(&topic.topic);
@@ -92,14 +84,14 @@ pub(super) async fn fetch(client: &Client, request: FetchRequest, version: i16) 
             let part = match (denied[at], partition.current_leader_epoch > LEADER_EPOCH) {
                 (Some(code), _) => Err(code),
                 (None, true) => Err(refuse_epoch(&node.manifest.snapshot(), &topics[at], partition.partition)),
-                (None, false) => parts.next().expect("one for each want").map_err(|error| history.note(error)),
+                (None, false) => parts.next().expect("one for each want").map_err(|error| history.report(error)),
             };
             out.partition(partition.partition, denied[at].or(revoked[at]).map_or(part, Err), isolation);
         }
         out.tagged_fields();
     }
     out.tagged_fields();
-    (out.rope, Some(fetched.memory))
+    Ok(ResponseBody { bytes: out.rope, memory: Some(fetched.memory) })
 }
 
 /// For a leader epoch that is ahead of the only one there is.
@@ -108,19 +100,6 @@ fn refuse_epoch(state: &State, topic: &TopicRef, index: i32) -> Code {
         None => codes::no_such_topic(topic),
         Some(None) => Code::UnknownTopicOrPartition,
         Some(Some(_)) => Code::UnknownLeaderEpoch,
-    }
-}
-
-impl History {
-    /// A fetch response has no room for a message, so the log is where a damaged object gets named.
-    fn note(&mut self, error: ReadError) -> Code {
-        let code = codes::of_read(&error);
-        let is_ours = matches!(error, ReadError::Damaged { .. } | ReadError::Unavailable(_));
-        if is_ours && self.last_logged.as_ref() != Some(&error) {
-            tracing::error!("a fetch failed: {error}");
-            self.last_logged = Some(error);
-        }
-        code
     }
 }
 

@@ -22,11 +22,13 @@ use siltlog_metadata::access::AclOperation::Describe;
 use siltlog_metadata::access::{Authorizer, Resource};
 use siltlog_metadata::{State, Topic, TopicRef};
 use siltlog_segment::LEADER_EPOCH;
-use tokio::time::Instant;
 
+
+use crate::kafka::rights::{Head, LazyAuthorizer};
 use super::replicas::Replicas;
-use super::rights::{allow, operations};
-use super::{Client, by_id, by_name, text, topic_name, uuid};
+use crate::kafka::rights::{allow, authorized_operations};
+use crate::kafka::context::RequestContext;
+use crate::kafka::convert::{by_id, by_name, text, topic_name, uuid};
 use crate::kafka::brokers::{Broker, Brokers};
 use crate::kafka::codes::{self, Failure};
 
@@ -39,19 +41,14 @@ const PAGE_PARTITIONS: i32 = 2000;
 const DENIED: Code = Code::TopicAuthorizationFailed;
 const NO_LEADER_EPOCH: i32 = -1;
 
-fn sees(rights: &Authorizer, topic: &str) -> bool {
-    rights.may(Describe, Resource::Topic(topic))
+fn sees(authorizer: &Authorizer, topic: &str) -> bool {
+    authorizer.may(Describe, Resource::Topic(topic))
 }
 
-pub(super) async fn metadata(
-    client: &Client,
-    request: MetadataRequest,
-    version: i16,
-    read_at: Instant,
-) -> Result<MetadataResponse> {
+pub(in crate::kafka) async fn metadata(context: &RequestContext, request: MetadataRequest, acls: LazyAuthorizer<'_>) -> Result<MetadataResponse> {
     let asked = request.topics.as_deref().unwrap_or_default();
     // These versions have the fields, and Kafka refuses them.
-    if version < 12 && asked.iter().any(|topic| topic.name.is_none() || !topic.topic_id.is_nil()) {
+    if context.version < 12 && asked.iter().any(|topic| topic.name.is_none() || !topic.topic_id.is_nil()) {
         let refusals = asked.iter().map(|topic| {
             let refusal = MetadataResponseTopic::default().with_error_code(Code::InvalidRequest.code());
             refusal.with_name(Some(topic.name.clone().unwrap_or_default())).with_topic_id(topic.topic_id)
@@ -59,18 +56,18 @@ pub(super) async fn metadata(
         return Ok(MetadataResponse::default().with_topics(refusals.collect()));
     }
     // They are listed after the wait for the head. A list from before could lack a new node that the client already uses.
-    let (manifest, brokers) = (&client.node().manifest, LazyLock::new(|| client.brokers()));
-    let bits = |rights: &Authorizer, name: &str| {
-        operations(request.include_topic_authorized_operations, rights, Resource::Topic(name))
+    let (manifest, brokers) = (&context.node().manifest, LazyLock::new(|| context.brokers()));
+    let bits = |authorizer: &Authorizer, name: &str| {
+        authorized_operations(request.include_topic_authorized_operations, authorizer, Resource::Topic(name))
     };
-    let describe = |rights: &Authorizer, topic: &Topic| {
-        describe(topic, &brokers, leader_epoch(client)).with_topic_authorized_operations(bits(rights, &topic.name))
+    let describe = |authorizer: &Authorizer, topic: &Topic| {
+        describe(topic, &brokers, leader_epoch(context)).with_topic_authorized_operations(bits(authorizer, &topic.name))
     };
-    let topics = match request.topics.filter(|topics| version > 0 || !topics.is_empty()) {
+    let topics = match request.topics.filter(|topics| context.version > 0 || !topics.is_empty()) {
         None => {
-            let (head, rights) = (manifest.sync().await.context("cannot list the topics")?, client.known_rights());
-            Brokers::settle(&client.door, read_at).await;
-            head.topics().filter(|topic| sees(&rights, &topic.name)).map(|topic| describe(&rights, topic)).collect()
+            let (head, authorizer) = (manifest.sync().await.context("cannot list the topics")?, acls.known());
+            Brokers::settle(context.server(), context.read_at).await;
+            head.topics().filter(|topic| sees(&authorizer, &topic.name)).map(|topic| describe(&authorizer, topic)).collect()
         }
         Some(topics) => {
             let mut seen = BTreeSet::new();
@@ -79,18 +76,18 @@ pub(super) async fn metadata(
                 _ => by_id(topic.topic_id),
             });
             let asked: Vec<TopicRef> = named.filter(|topic| seen.insert(topic.clone())).collect();
-            let (state, absent) = resolve(client, &asked, request.allow_auto_topic_creation).await;
-            let rights = client.known_rights();
-            Brokers::settle(&client.door, read_at).await;
+            let (state, absent) = resolve(context, acls, &asked, request.allow_auto_topic_creation).await;
+            let authorizer = acls.known();
+            Brokers::settle(context.server(), context.read_at).await;
             let answer = |topic: &TopicRef| match (topic, state.find(topic), absent.get(topic).copied()) {
-                (_, Some(found), _) if sees(&rights, &found.name) => describe(&rights, found),
+                (_, Some(found), _) if sees(&authorizer, &found.name) => describe(&authorizer, found),
                 (_, _, Some(code @ Code::LeaderNotAvailable)) => refusal(topic, code),
-                (TopicRef::Name(name), ..) if allow(&rights, Describe, Resource::Topic(name)).is_err() => {
+                (TopicRef::Name(name), ..) if allow(&authorizer, Describe, Resource::Topic(name)).is_err() => {
                     refusal(topic, DENIED)
                 }
                 (_, Some(_), _) | (_, _, Some(Code::TopicAuthorizationFailed)) => refusal(topic, DENIED),
                 (TopicRef::Name(name), None, code) => {
-                    refusal(topic, code.unwrap_or(absence(topic))).with_topic_authorized_operations(bits(&rights, name))
+                    refusal(topic, code.unwrap_or(absence(topic))).with_topic_authorized_operations(bits(&authorizer, name))
                 }
                 (TopicRef::Id(_), None, code) => refusal(topic, code.unwrap_or(absence(topic))),
             };
@@ -98,7 +95,7 @@ pub(super) async fn metadata(
         }
     };
     let of_cluster =
-        operations(request.include_cluster_authorized_operations, &client.known_rights(), Resource::Cluster);
+        authorized_operations(request.include_cluster_authorized_operations, &acls.known(), Resource::Cluster);
     let broker = |(id, node): (_, &Broker)| {
         MetadataResponseBroker::default().with_node_id(id).with_host(node.host.clone()).with_port(node.port)
     };
@@ -111,10 +108,10 @@ pub(super) async fn metadata(
 }
 
 /// A state to answer from, and the topics that it lacks for a reason other than that they do not exist.
-async fn resolve(client: &Client, asked: &[TopicRef], may_create: bool) -> (Arc<State>, BTreeMap<TopicRef, Code>) {
-    let node = client.node();
-    let (known, rights) = (node.manifest.snapshot(), client.known_rights());
-    if asked.iter().all(|topic| known.find(topic).is_some_and(|found| sees(&rights, &found.name))) {
+async fn resolve(context: &RequestContext, acls: LazyAuthorizer<'_>, asked: &[TopicRef], may_create: bool) -> (Arc<State>, BTreeMap<TopicRef, Code>) {
+    let node = context.node();
+    let (known, authorizer) = (node.manifest.snapshot(), acls.known());
+    if asked.iter().all(|topic| known.find(topic).is_some_and(|found| sees(&authorizer, &found.name))) {
         if !asked.is_empty() {
             let _ = tokio::time::timeout(KNOWN_TOPICS_TIMEOUT, node.manifest.sync()).await;
         }
@@ -123,12 +120,12 @@ async fn resolve(client: &Client, asked: &[TopicRef], may_create: bool) -> (Arc<
     let Ok(head) = node.manifest.sync().await else {
         return (known, asked.iter().map(|topic| (topic.clone(), Code::LeaderNotAvailable)).collect());
     };
-    let creates = may_create && client.door.options.auto_create;
-    let rights = &client.known_rights();
+    let creates = may_create && context.server().options.auto_create;
+    let authorizer = &acls.known();
     let missing = asked.iter().filter(|topic| creates && head.find(topic).is_none());
     let failures = missing.map(|topic| async move {
         let TopicRef::Name(name) = topic else { return None };
-        if let Err(denied) = rights.check(Describe, Resource::Topic(name)).and(rights.check_create(name)) {
+        if let Err(denied) = authorizer.check(Describe, Resource::Topic(name)).and(authorizer.check_create(name)) {
             return Some((topic.clone(), codes::of_denial(&denied)));
         }
         if KAFKAS_OWN.contains(&&**name) {
@@ -148,8 +145,8 @@ async fn resolve(client: &Client, asked: &[TopicRef], may_create: bool) -> (Arc<
 /// given for a new one, and validates its position with OffsetForLeaderEpoch. If it drops that leader too before the answer
 /// comes, two of its threads can deadlock, and the consumer stops for good with no error. It validates nothing if it is given
 /// no epoch, and it has no need to, because the log is never truncated.
-fn leader_epoch(client: &Client) -> i32 {
-    if client.is_recent_librdkafka.load(Relaxed) { NO_LEADER_EPOCH } else { LEADER_EPOCH }
+fn leader_epoch(context: &RequestContext) -> i32 {
+    if context.client.is_recent_librdkafka.load(Relaxed) { NO_LEADER_EPOCH } else { LEADER_EPOCH }
 }
 
 fn describe(topic: &Topic, brokers: &Brokers, leader_epoch: i32) -> MetadataResponseTopic {
@@ -183,19 +180,15 @@ fn absence(topic: &TopicRef) -> Code {
     }
 }
 
-pub(super) async fn describe_topic_partitions(
-    client: &Client,
-    request: DescribeTopicPartitionsRequest,
-    _: i16,
-) -> Result<DescribeTopicPartitionsResponse> {
-    let state = client.node().manifest.sync().await.context("cannot describe the topics")?;
-    let (brokers, rights) = (client.brokers(), client.known_rights());
+pub(in crate::kafka) async fn describe_topic_partitions(context: &RequestContext, request: DescribeTopicPartitionsRequest, head: Head) -> Result<DescribeTopicPartitionsResponse> {
+    let state = head.state.context("cannot describe the topics")?;
+    let (brokers, authorizer) = (context.brokers(), head.authorizer);
     let mut names: BTreeSet<&str> = request.topics.iter().map(|topic| topic.name.as_str()).collect();
     let (from_name, from_index) =
         request.cursor.as_ref().map_or(("", 0), |at| (at.topic_name.as_str(), at.partition_index));
     let is_stray = request.cursor.is_some() && !names.is_empty() && !names.contains(from_name);
     if names.is_empty() {
-        names = state.topics().map(|topic| &*topic.name).filter(|name| sees(&rights, name)).collect();
+        names = state.topics().map(|topic| &*topic.name).filter(|name| sees(&authorizer, name)).collect();
     }
     let mut room = request.response_partition_limit.clamp(1, PAGE_PARTITIONS) as u32;
     let mut response = DescribeTopicPartitionsResponse::default();
@@ -210,11 +203,11 @@ pub(super) async fn describe_topic_partitions(
         if room == 0 {
             return Ok(response.with_next_cursor(cursor(name, 0)));
         }
-        if !sees(&rights, name) {
+        if !sees(&authorizer, name) {
             response.topics.push(entry(name).with_error_code(DENIED.code()));
             continue;
         }
-        let entry = entry(name).with_topic_authorized_operations(rights.bits(Resource::Topic(name)));
+        let entry = entry(name).with_topic_authorized_operations(authorizer.bits(Resource::Topic(name)));
         let Some(topic) = state.topic_named(name) else {
             response.topics.push(entry.with_error_code(absence(&by_name(name)).code()));
             continue;
@@ -228,7 +221,7 @@ pub(super) async fn describe_topic_partitions(
             DescribeTopicPartitionsResponsePartition::default()
                 .with_partition_index(index as i32)
                 .with_leader_id(leader)
-                .with_leader_epoch(leader_epoch(client))
+                .with_leader_epoch(leader_epoch(context))
                 .with_replica_nodes(replicas.led_by(leader))
                 .with_isr_nodes(replicas.led_by(leader))
                 .with_eligible_leader_replicas(Some(Vec::new()))

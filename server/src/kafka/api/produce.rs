@@ -1,3 +1,6 @@
+//! Produce. A request's batches are queued with the writer as soon as the request is read, and its response is built when
+//! their commit is confirmed.
+
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -5,221 +8,153 @@ use anyhow::{Result, bail};
 use bytes::{Buf, Bytes};
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::produce_request::TopicProduceData;
-use kafka_protocol::messages::produce_response::{
-    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
-};
+use kafka_protocol::messages::produce_response::TopicProduceResponse;
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TransactionalId};
 use siltlog_metadata::access::AclOperation::Write;
 use siltlog_metadata::access::Resource;
-use siltlog_metadata::{NodeInfo, Partition, TopicRef, TxnVerification};
+use siltlog_metadata::{NodeInfo, TopicRef};
+use siltlog_node::{ArrivalBound, ProducerConnection, UnansweredRequest};
 use siltlog_segment::{Batch, BatchError, Codec};
-use siltlog_store::Budget;
-use siltlog_writer::{AppendError, Appended, Incoming, Stream, TxnContext};
+use siltlog_store::{Budget, Grant};
+use siltlog_writer::{AppendError, Incoming, Receipt, Stream};
 use tokio::time::Instant;
 
-use super::rights::check_topic;
-use super::{Call, Reply, by_id, by_name, partition_index, text};
-use crate::Node;
-use crate::kafka::codes::{self, Failure};
-use crate::kafka::handover::{self, Tracker, Unanswered};
-use crate::kafka::pulse::ArrivalBound;
+use super::produce_response::{ErrorDialect, PendingTopic};
+use crate::kafka::codes::Failure;
+use crate::kafka::context::{Reply, RequestContext};
+use crate::kafka::convert::{by_id, by_name, partition_index, text};
+use crate::kafka::rights::{PerResource, check_topic};
 use crate::metrics::Volume;
 
 /// Kafka's timeout covers only replication, so clients may set it lower than any commit takes.
-const LEAST_TIMEOUT: Duration = Duration::from_secs(5);
-/// The client gives up at the same moment; answering a little earlier tells it why.
+const MIN_TIMEOUT: Duration = Duration::from_secs(5);
+/// The client gives up when its timeout ends. Answering this much earlier tells it why.
 const ANSWER_EARLY: Duration = Duration::from_millis(500);
-/// A client that waits for its answers does not give up on a request, and go on to another transaction, this soon after
-/// its horizon.
-const FRESH: Duration = Duration::from_secs(1);
-
 /// About what each topic and partition of a request takes in memory, beside its records, until it is answered.
 const ENTRY_BYTES: usize = 384;
-/// Only so many refusals in one answer say why, since the messages could outweigh the request many times.
+/// Only this many refusals in one response say why, since the messages could outweigh the request many times.
 const MAX_MESSAGES: usize = 1000;
 /// The least that the length field of a batch can say, in any of Kafka's formats.
-const LEAST_LENGTH: i32 = 14;
-
-struct Topic {
-    topic: TopicRef,
-    response: TopicProduceResponse,
-    /// If so, the client is not told whether it exists.
-    is_denied: bool,
-    /// Each partition, with the reason if it never reached the writer.
-    partitions: Vec<(i32, Option<Failure>)>,
-}
+const MIN_BATCH_LENGTH: i32 = 14;
 
 /// A Produce request that has been read, and has yet to be queued with the writer.
 pub(in crate::kafka) struct Produce {
-    call: Call,
+    context: RequestContext,
     request: ProduceRequest,
     /// The request's topics, in its order.
-    named: Vec<TopicRef>,
-    horizon: ArrivalBound,
+    topics: Vec<TopicRef>,
+    arrival: ArrivalBound,
     body_bytes: usize,
-    unanswered: Unanswered,
+    unanswered: UnansweredRequest,
+}
+
+/// A Produce request whose batches are with the writer.
+pub(in crate::kafka) struct QueuedProduce {
+    context: RequestContext,
+    topics: Vec<PendingTopic>,
+    receipt: Receipt,
+    /// The size of each batch that was queued.
+    volumes: Vec<Volume>,
+    /// This is `None` with `acks=0`. Such a client never sends again, so its batches wait for as long as the store takes.
+    deadline: Option<Instant>,
+    dialect: ErrorDialect,
+    unanswered: UnansweredRequest,
+    _response_memory: Grant,
 }
 
 impl Produce {
-    /// Decodes the request, and notes its partitions, which other writers may ask about.
-    pub fn read(mut call: Call, horizon: ArrivalBound, tracker: &Tracker) -> Result<Self> {
-        let body_bytes = call.body.as_ref().map_or(0, Bytes::len);
-        let request: ProduceRequest = call.request()?;
-        let produces =
-            if request.acks == 0 { &call.client.produces_without_acks } else { &call.client.produces_with_acks };
+    /// Decodes the request, and records its partitions, since other writers may ask about them in a handover.
+    pub fn read(mut context: RequestContext, arrival: ArrivalBound, connection: &ProducerConnection) -> Result<Self> {
+        let body_bytes = context.body.as_ref().map_or(0, Bytes::len);
+        let request: ProduceRequest = context.decode()?;
+        let client = &context.client;
+        let produces = if request.acks == 0 { &client.produces_without_acks } else { &client.produces_with_acks };
         produces.store(true, Relaxed);
-        let name =
-            |data: &TopicProduceData| if call.version >= 13 { by_id(data.topic_id) } else { by_name(&data.name) };
-        let named = Vec::from_iter(request.topic_data.iter().map(name));
-        let batches = named.iter().zip(&request.topic_data).flat_map(|(topic, data)| {
-            data.partition_data
-                .iter()
-                .filter_map(move |one| Some((topic, partition_index(one.index), one.records.as_ref()?)))
+        let topic =
+            |data: &TopicProduceData| if context.version >= 13 { by_id(data.topic_id) } else { by_name(&data.name) };
+        let topics = Vec::from_iter(request.topic_data.iter().map(topic));
+        let batches = topics.iter().zip(&request.topic_data).flat_map(|(topic, data)| {
+            let partitions = data.partition_data.iter();
+            partitions.filter_map(move |data| Some((topic, partition_index(data.index), data.records.as_ref()?)))
         });
         let unanswered =
-            handover::note(call.client.node(), tracker, call.client.caller(), &call.client_id, batches, horizon.at);
-        Ok(Self { call, request, named, horizon, body_bytes, unanswered })
+            context.node().record_produce(connection, client.principal(), &context.client_id, batches, arrival);
+        Ok(Self { context, request, topics, arrival, body_bytes, unanswered })
     }
 
     pub fn memory_bytes(&self) -> usize {
         self.body_bytes + bookkeeping_bytes(&self.request)
     }
 
-    /// Queues the request's batches, and returns its answer to come.
-    pub async fn queue(
-        self,
-        stream: &mut Stream,
-        owed: &Budget,
-    ) -> Result<impl Future<Output = Result<Option<Reply>>> + use<>> {
-        let Self { call, request, named, horizon, body_bytes, unanswered } = self;
+    /// Queues the request's batches on the connection's `stream`. `unanswered_budget` limits the connection's responses
+    /// that are still to be sent.
+    ///
+    /// Returns `None` if the batches could overtake earlier ones at another writer. The connection must then be closed,
+    /// which makes the client send everything again in order. An error before the close would cost the client a second
+    /// retry, and sarama has only three.
+    pub async fn queue(self, stream: &mut Stream, unanswered_budget: &Budget) -> Result<Option<QueuedProduce>> {
+        let Self { context, mut request, topics, arrival, body_bytes, unanswered } = self;
         let bookkeeping_bytes = bookkeeping_bytes(&request);
-        let ProduceRequest { transactional_id, acks, timeout_ms, topic_data, .. } = request;
-        let may_transact = match &transactional_id {
-            Some(id) => call.client.check(Write, Resource::TransactionalId(id)).await.map_err(Failure::from),
-            None => Ok(()),
-        };
-        let rights = call.client.rights_on(Write, &named).await;
-        call.client.check_sure()?;
-        let answer_room = owed.take(bookkeeping_bytes).await;
-        let patience = Duration::from_millis(timeout_ms.max(0) as u64).saturating_sub(ANSWER_EARLY).max(LEAST_TIMEOUT);
-        let wrong_role = role_fault(call.client.node());
-        let (mut incoming, mut refused) = (Vec::new(), 0);
-        let mut topics = Vec::with_capacity(topic_data.len());
-        for (data, topic) in topic_data.into_iter().zip(named) {
-            let allowed = || check_topic(&rights, &call.client.node().manifest.snapshot(), Write, &topic);
-            let denial = may_transact.clone().and_then(|()| allowed()).err();
-            let partitions = data.partition_data.into_iter().map(|partition| {
-                let batch = partition.records.unwrap_or_default();
-                let mut failure = denial
-                    .as_ref()
-                    .or(wrong_role.as_ref())
-                    .cloned()
-                    .or_else(|| protocol_fault(acks, call.version, transactional_id.as_ref(), &batch));
-                let one = Incoming { topic: topic.clone(), partition: partition_index(partition.index), batch };
-                match &mut failure {
-                    None => incoming.push(one),
-                    Some(failure) => {
-                        refused += 1;
-                        if refused > MAX_MESSAGES {
-                            failure.message = String::new();
-                        }
-                        // The client will send it again.
-                        if failure.code == Code::UnknownTopicId {
-                            stream.turn_away(one);
-                        }
-                    }
-                }
-                (partition.index, failure)
-            });
-            let partitions = partitions.collect();
-            // The name is copied, or the answer would keep the whole request in memory.
-            let response =
-                TopicProduceResponse::default().with_name(text(&data.name).into()).with_topic_id(data.topic_id);
-            topics.push(Topic { topic, response, is_denied: denial.is_some(), partitions });
-        }
-        if incoming.is_empty() {
+        let denials = authorize(&context, request.transactional_id.as_ref(), &topics).await?;
+        let _response_memory = unanswered_budget.take(bookkeeping_bytes).await;
+        let (topics, batches) = split(&context, &mut request, topics.into_iter().zip(denials), stream);
+        if batches.is_empty() {
             unanswered.skip_handover();
         }
-        // A client that expects no answer never sends again, so a refusal would be a loss.
-        if !handover::wait(call.client.node(), &unanswered, patience / 2).await && acks != 0 {
-            // The close alone makes the client send everything again. An error first would cost it a second retry, on a
-            // connection that starts nothing more, and sarama has only three.
-            call.client.closing.cancel();
-            return std::future::pending().await;
+        let (node, expects_answer) = (context.node(), request.acks != 0);
+        let timeout = Duration::from_millis(request.timeout_ms.max(0) as u64);
+        let timeout = timeout.saturating_sub(ANSWER_EARLY).max(MIN_TIMEOUT);
+        // A client that expects no answer never sends again, so refusing its batches would lose them.
+        if !node.wait_for_handover(&unanswered, timeout / 2).await && expects_answer {
+            return Ok(None);
         }
-        let memory = call.client.node().writer.budget().take(body_bytes + bookkeeping_bytes).await;
-        // A client that expects no answer never sends again, so its batches wait for as long as the store takes.
-        let deadline = (acks != 0).then(|| Instant::now() + patience);
-        stream.set_timeout(deadline.and(Some(patience)));
-        let is_roaming = call.client.is_roaming.load(Relaxed);
-        stream.set_roaming(is_roaming);
-        let enlistment =
-            if call.version >= 12 { TxnVerification::Joins } else { TxnVerification::Added { seen: horizon.seen } };
-        let within = transactional_id.as_ref().map(|id| TxnContext { id, enlistment, fresh_until: horizon.at + FRESH });
-        let transactional_version = within.map(|_| call.version);
-        let sizes = Vec::from_iter(incoming.iter().map(|one| Volume::of_batch(&one.batch)));
-        let receipt = stream.append_within(within, incoming, memory).await;
+        let memory = node.writer.budget().take(body_bytes + bookkeeping_bytes).await;
+        let deadline = expects_answer.then(|| Instant::now() + timeout);
+        let is_java = context.client.is_java.load(Relaxed);
+        stream.set_timeout(expects_answer.then_some(timeout));
+        stream.set_roaming(is_java);
+        let transaction = request.transactional_id.as_ref().map(|id| arrival.transaction_context(id, context.version >= 12));
+        let dialect = ErrorDialect { is_java, transactional_version: transaction.map(|_| context.version) };
+        let volumes = Vec::from_iter(batches.iter().map(|incoming| Volume::of_batch(&incoming.batch)));
+        let receipt = stream.append_within(transaction, batches, memory).await;
+        Ok(Some(QueuedProduce { context, topics, receipt, volumes, deadline, dialect, unanswered, _response_memory }))
+    }
+}
 
-        Ok(async move {
-            let _held = answer_room;
-            let give_up = async {
-                match deadline {
-                    Some(deadline) => tokio::time::sleep_until(deadline).await,
-                    None => std::future::pending().await,
-                }
-            };
-            let outcomes = receipt.outcomes(give_up).await;
-            if outcomes.iter().any(|outcome| matches!(outcome, Err(AppendError::NotStored(_)))) {
-                // On a new connection the client sends everything again, in order.
-                call.client.closing.cancel();
-            } else {
-                unanswered.answer();
+impl QueuedProduce {
+    /// Waits for the outcomes of the batches. A request with `acks=0` gets no reply.
+    pub async fn respond(self) -> Result<Option<Reply>> {
+        let Self { context, topics, receipt, volumes, deadline, dialect, unanswered, _response_memory } = self;
+        let give_up = async {
+            match deadline {
+                Some(deadline) => tokio::time::sleep_until(deadline).await,
+                None => std::future::pending().await,
             }
-            let (state, is_writer) = (call.client.node().manifest.snapshot(), call.client.node().me.is_writer);
-            let stored =
-                sizes.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok()).map(|(size, _)| *size).sum();
-            let is_success = outcomes.iter().all(Result::is_ok)
-                && topics.iter().flat_map(|topic| &topic.partitions).all(|(_, failure)| failure.is_none());
-            call.client.node().meters.kafka.produced(call.read_at, stored, is_success);
-            let mut outcomes = outcomes.into_iter();
-            let mut responses = Vec::with_capacity(topics.len());
-            for Topic { topic, mut response, is_denied, partitions } in topics {
-                let found = state.find(&topic);
-                for (index, failure) in partitions {
-                    let partition = found.and_then(|topic| topic.partition(partition_index(index)));
-                    response.partition_responses.push(match failure {
-                        Some(failure) if is_denied => refusal(index, failure),
-                        Some(_) if is_writer && found.is_none() => {
-                            refusal(index, AppendError::NoSuchTopic(topic.clone()).into())
-                        }
-                        Some(_) if is_writer && partition.is_none() => {
-                            refusal(index, AppendError::NoSuchPartition.into())
-                        }
-                        Some(failure) => refusal(index, failure),
-                        None => answer(
-                            index,
-                            outcomes.next().expect("one for each batch"),
-                            partition,
-                            is_roaming,
-                            transactional_version,
-                        ),
-                    });
-                }
-                responses.push(response);
-            }
-            if acks != 0 {
-                return call.reply(ProduceResponse::default().with_responses(responses)).map(Some);
-            }
-            // With no answer to carry an error, closing is the only way to tell the client.
-            match responses
-                .iter()
-                .flat_map(|topic| &topic.partition_responses)
-                .find_map(|one| one.error_message.as_ref())
-            {
-                Some(message) => bail!("its produce with acks=0 failed: {}", message.as_str()),
-                None => Ok(None),
-            }
-        })
+        };
+        let outcomes = receipt.outcomes(give_up).await;
+        if outcomes.iter().any(|outcome| matches!(outcome, Err(AppendError::NotStored(_)))) {
+            // On a new connection the client sends everything again, in order.
+            context.client.closing.cancel();
+        } else {
+            unanswered.mark_answered();
+        }
+        let stored = volumes.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok()).map(|(volume, _)| *volume);
+        let is_success = outcomes.iter().all(Result::is_ok) && !topics.iter().any(PendingTopic::has_refusals);
+        context.frontend().meters.kafka.produced(context.read_at, stored.sum(), is_success);
+
+        let (node, mut outcomes) = (context.node(), outcomes.into_iter());
+        let state = node.manifest.snapshot();
+        let respond = |topic: PendingTopic| topic.into_response(&state, node.me.is_writer, dialect, &mut outcomes);
+        let responses = Vec::from_iter(topics.into_iter().map(respond));
+        if deadline.is_some() {
+            return context.reply(ProduceResponse::default().with_responses(responses)).map(Some);
+        }
+        // With no response to carry an error, closing the connection is the only way to tell the client.
+        let mut partitions = responses.iter().flat_map(|topic| &topic.partition_responses);
+        match partitions.find_map(|partition| partition.error_message.as_ref()) {
+            Some(message) => bail!("its produce with acks=0 failed: {}", message.as_str()),
+            None => Ok(None),
+        }
     }
 }
 
@@ -228,13 +163,66 @@ fn bookkeeping_bytes(request: &ProduceRequest) -> usize {
     (1 + entries) * ENTRY_BYTES
 }
 
-fn role_fault(node: &Node) -> Option<Failure> {
-    let advice = || node.not_a_writer("produce to", NodeInfo::kafka_address);
-    (!node.me.is_writer).then(|| Failure::new(Code::PolicyViolation, advice()))
+/// Returns, for each topic, why the client may not write to it.
+async fn authorize(
+    context: &RequestContext,
+    transactional_id: Option<&TransactionalId>,
+    topics: &[TopicRef],
+) -> Result<Vec<Option<Failure>>> {
+    let acls = PerResource.resolve(context).await;
+    let may_transact = match transactional_id {
+        Some(id) => acls.check(Write, Resource::TransactionalId(id)).await.map_err(Failure::from),
+        None => Ok(()),
+    };
+    let authorizer = acls.for_topics(Write, topics).await;
+    context.check_rights_confirmed()?;
+    let state = context.node().manifest.snapshot();
+    let denial = |topic| may_transact.clone().and_then(|()| check_topic(&authorizer, &state, Write, topic)).err();
+    Ok(topics.iter().map(denial).collect())
+}
+
+/// Takes the batches out of the request. Returns the skeleton of the response, which has the refusals that need no writer,
+/// and the batches that go on to the writer. Each of `topics` comes with its denial.
+fn split(
+    context: &RequestContext,
+    request: &mut ProduceRequest,
+    topics: impl Iterator<Item = (TopicRef, Option<Failure>)>,
+    stream: &mut Stream,
+) -> (Vec<PendingTopic>, Vec<Incoming>) {
+    let advice = || context.frontend().not_a_writer("produce to", NodeInfo::kafka_address);
+    let wrong_role = (!context.node().me.is_writer).then(|| Failure::new(Code::PolicyViolation, advice()));
+    let (mut pending, mut batches, mut refusal_count) = (Vec::with_capacity(request.topic_data.len()), Vec::new(), 0);
+    for (data, (topic, denial)) in std::mem::take(&mut request.topic_data).into_iter().zip(topics) {
+        let mut partitions = Vec::with_capacity(data.partition_data.len());
+        for partition in data.partition_data {
+            let batch = partition.records.unwrap_or_default();
+            let malformed = || protocol_error(request.acks, context.version, request.transactional_id.as_ref(), &batch);
+            let mut refusal = denial.as_ref().or(wrong_role.as_ref()).cloned().or_else(malformed);
+            let incoming = Incoming { topic: topic.clone(), partition: partition_index(partition.index), batch };
+            match &mut refusal {
+                None => batches.push(incoming),
+                Some(refusal) => {
+                    refusal_count += 1;
+                    if refusal_count > MAX_MESSAGES {
+                        refusal.message = String::new();
+                    }
+                    // The client will send this batch again, so its later ones must not be stored ahead of it.
+                    if refusal.code == Code::UnknownTopicId {
+                        stream.turn_away(incoming);
+                    }
+                }
+            }
+            partitions.push((partition.index, refusal));
+        }
+        // The name is copied, or the response would keep the whole request in memory.
+        let response = TopicProduceResponse::default().with_name(text(&data.name).into()).with_topic_id(data.topic_id);
+        pending.push(PendingTopic { topic, response, is_denied: denial.is_some(), partitions });
+    }
+    (pending, batches)
 }
 
 /// What is wrong with a partition's bytes, as far as their framing shows, or with the request.
-fn protocol_fault(
+fn protocol_error(
     acks: i16,
     version: i16,
     transactional_id: Option<&TransactionalId>,
@@ -245,7 +233,7 @@ fn protocol_fault(
         Err(error) => {
             let length = bytes.get(8..12).map(|mut length| length.get_i32());
             let is_garbled =
-                length.is_some_and(|length| length < LEAST_LENGTH) || matches!(error, BatchError::Magic(3..));
+                length.is_some_and(|length| length < MIN_BATCH_LENGTH) || matches!(error, BatchError::Magic(3..));
             return Some(Failure::new(if is_garbled { Code::CorruptMessage } else { Code::InvalidRecord }, error));
         }
         Ok(batch) if batch.is_transactional() && transactional_id.is_none() => {
@@ -264,59 +252,4 @@ fn protocol_fault(
         Ok(_) => return None,
     };
     Some(Failure::new(code, why))
-}
-
-/// `transactional_version` is the request's version, if it has a transactional id.
-fn answer(
-    index: i32,
-    outcome: Result<Appended, AppendError>,
-    partition: Option<&Partition>,
-    is_roaming: bool,
-    transactional_version: Option<i16>,
-) -> PartitionProduceResponse {
-    let response = match outcome {
-        Ok(appended) => PartitionProduceResponse::default()
-            .with_index(index)
-            .with_base_offset(appended.base_offset)
-            .with_log_append_time_ms(appended.log_append_time_ms.unwrap_or(-1)),
-        Err(ref error @ (AppendError::KeyNeeded { ref records } | AppendError::Timestamp { ref records, .. })) => {
-            // The partition's message serves for all.
-            let culprit = |index: &i32| {
-                BatchIndexAndErrorMessage::default().with_batch_index(*index).with_batch_index_error_message(None)
-            };
-            refusal(index, error.clone().into()).with_record_errors(records.iter().map(culprit).collect())
-        }
-        // It takes this for success. Told "out of order", it would renumber the batch and store it again.
-        Err(error @ AppendError::OldRepeat) if is_roaming => {
-            refusal(index, Failure::new(Code::DuplicateSequenceNumber, error))
-        }
-        // Kafka refuses these before it has looked at the log.
-        Err(
-            error @ (AppendError::TooLarge { .. }
-            | AppendError::Batch(BatchError::BadCrc)
-            | AppendError::UnknownProducer),
-        ) => {
-            return refusal(index, error.into());
-        }
-        Err(error @ AppendError::NotInTransaction) if transactional_version >= Some(11) => {
-            return refusal(index, Failure::new(Code::TransactionAbortable, error));
-        }
-        Err(error @ (AppendError::StaleProducerEpoch | AppendError::NotInTransaction))
-            if transactional_version.is_some() =>
-        {
-            return refusal(index, error.into());
-        }
-        Err(error) => refusal(index, error.into()),
-    };
-    response.with_log_start_offset(partition.map_or(-1, Partition::start_offset))
-}
-
-/// The offset is -1, never the default of 0, which a client could report as a success.
-fn refusal(index: i32, failure: Failure) -> PartitionProduceResponse {
-    let (code, message) = codes::fields::<()>(&Err(failure));
-    PartitionProduceResponse::default()
-        .with_index(index)
-        .with_base_offset(-1)
-        .with_error_code(code)
-        .with_error_message(message)
 }

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeSet;
 
+use siltlog_metadata::access::Denied;
 use anyhow::Result;
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError as Code;
@@ -18,12 +19,14 @@ use kafka_protocol::messages::{
     ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
 };
 use siltlog_admin::AdminError;
-use siltlog_metadata::access::AclOperation::{Alter, Describe};
+use siltlog_metadata::access::AclOperation::Alter;
 use siltlog_metadata::access::Resource;
 use siltlog_metadata::settings::MAX_REPLICATION_FACTOR;
 use siltlog_metadata::{State, Topic, TopicRef};
 
-use super::{Client, by_name, partition_index, repeated};
+use crate::kafka::rights::Head;
+use crate::kafka::context::RequestContext;
+use crate::kafka::convert::{by_name, partition_index, repeated};
 use crate::kafka::brokers::Brokers;
 use crate::kafka::codes::{self, Failure};
 
@@ -69,12 +72,8 @@ pub(super) fn check_factor(factor: usize) -> Result<u16, Failure> {
     factor.ok_or_else(|| Failure::new(Code::InvalidReplicationFactor, why()))
 }
 
-pub(super) async fn alter_reassignments(
-    client: &Client,
-    request: AlterPartitionReassignmentsRequest,
-    _: i16,
-) -> Result<AlterPartitionReassignmentsResponse> {
-    let (head, may_change) = (client.head_for(Alter).await, request.allow_replication_factor_change);
+pub(in crate::kafka) async fn alter_reassignments(context: &RequestContext, request: AlterPartitionReassignmentsRequest, head: Head) -> Result<AlterPartitionReassignmentsResponse> {
+    let (head, may_change) = (head.authorize_admin(Alter, Resource::Cluster), request.allow_replication_factor_change);
     // One topic's partitions are judged together, so it cannot be done in two parts.
     let head = head.and_then(|head| match repeated(request.topics.iter().map(|topic| &topic.name)).is_empty() {
         true => Ok(head),
@@ -82,7 +81,7 @@ pub(super) async fn alter_reassignments(
     });
     let answer = async |topic: &ReassignableTopic| {
         let outcomes = match &head {
-            Ok(head) => reassign(client, head, topic, may_change).await,
+            Ok(head) => reassign(context, head, topic, may_change).await,
             Err(failure) => vec![Err(failure.clone()); topic.partitions.len()],
         };
         let partitions = topic.partitions.iter().zip(outcomes).map(|(partition, outcome)| {
@@ -103,7 +102,7 @@ pub(super) async fn alter_reassignments(
 
 /// Returns an outcome for each partition that was named.
 async fn reassign(
-    client: &Client,
+    context: &RequestContext,
     head: &State,
     asked: &ReassignableTopic,
     may_change_factor: bool,
@@ -111,7 +110,7 @@ async fn reassign(
     let Some(topic) = head.topic_named(&asked.name) else {
         return vec![Err(AdminError::NoSuchTopic(by_name(&asked.name)).into()); asked.partitions.len()];
     };
-    let brokers = client.brokers();
+    let brokers = context.brokers();
     let (leaders, replicas) = (brokers.leaders(topic), Replicas::new(topic, &brokers));
     // `None` if the partition is to stay as it is.
     let new_factor = |partition: &ReassignablePartition| -> Result<Option<u16>, Failure> {
@@ -137,7 +136,7 @@ async fn reassign(
             let named = BTreeSet::from_iter(asked.partitions.iter().map(|partition| partition.partition_index));
             if named.len() == leaders.len() && factors.iter().all(|one| matches!(one, Ok(Some(own)) if *own == factor))
             {
-                client.node().admin.set_replication_factor(&TopicRef::Id(topic.id), factor).await.map_err(Failure::from)
+                context.node().admin.set_replication_factor(&TopicRef::Id(topic.id), factor).await.map_err(Failure::from)
             } else {
                 Err(invalid(
                     "a topic has one replication factor, so give all its partitions the new one in one request",
@@ -149,11 +148,7 @@ async fn reassign(
 }
 
 /// A reassignment is complete when it is acknowledged, so none is ever in progress.
-pub(super) async fn list_reassignments(
-    client: &Client,
-    _: ListPartitionReassignmentsRequest,
-    _: i16,
-) -> Result<ListPartitionReassignmentsResponse> {
-    let (code, message) = codes::fields(&client.check(Describe, Resource::Cluster).await.map_err(Failure::from));
+pub(in crate::kafka) async fn list_reassignments(_: &RequestContext, _: ListPartitionReassignmentsRequest, allowed: Result<(), Denied>) -> Result<ListPartitionReassignmentsResponse> {
+    let (code, message) = codes::fields(&allowed.map_err(Failure::from));
     Ok(ListPartitionReassignmentsResponse::default().with_error_code(code).with_error_message(message))
 }

@@ -19,14 +19,15 @@ use kafka_protocol::messages::{
 use siltlog_admin::{AdminError, Alteration, ConfigEdit, EditOp, Mode, NewTopic};
 use siltlog_metadata::TopicRef;
 use siltlog_metadata::access::AclOperation::{Alter, Delete, Describe, DescribeConfigs};
-use siltlog_metadata::access::Resource;
+use siltlog_metadata::access::{Authorizer, Resource};
+use siltlog_node::Node;
 use siltlog_metadata::settings::SETTINGS;
 
 use super::configs::{mode, source};
 use super::replicas::check_factor;
-use super::rights::check_topic;
-use super::{Client, by_id, by_name, partition_index, repeated, text, topic_name, uuid};
-use crate::Node;
+use crate::kafka::rights::check_topic;
+use crate::kafka::context::RequestContext;
+use crate::kafka::convert::{by_id, by_name, partition_index, repeated, text, topic_name, uuid};
 use crate::kafka::codes::{self, Failure};
 
 /// What DeleteRecords gives as the offset to mean the end.
@@ -36,21 +37,17 @@ fn once_only(is_repeated: bool) -> Result<(), Failure> {
     if is_repeated { Err(Failure::invalid_request("the request names the topic twice")) } else { Ok(()) }
 }
 
-pub(super) async fn create_topics(
-    client: &Client,
-    request: CreateTopicsRequest,
-    version: i16,
-) -> Result<CreateTopicsResponse> {
+pub(in crate::kafka) async fn create_topics(context: &RequestContext, request: CreateTopicsRequest, authorizer: Authorizer) -> Result<CreateTopicsResponse> {
     let twice = repeated(request.topics.iter().map(|topic| &topic.name));
-    let rights = client.head_rights().await;
+    
     let create = async |topic: &CreatableTopic| -> Result<_, Failure> {
         once_only(twice.contains(&topic.name))?;
-        rights.check_create(&topic.name)?;
+        authorizer.check_create(&topic.name)?;
         let mut new = NewTopic { name: topic.name.to_string(), partitions: None, config: Vec::new() };
         let shaped = shape(&mut new, topic);
         // What is wrong with the name or the settings is told first.
         let (factor, mode) = (shaped.clone().unwrap_or_default(), mode(request.validate_only || shaped.is_err()));
-        let created = client.node().admin.create_with_replication_factor(&new, factor, mode).await?;
+        let created = context.node().admin.create_with_replication_factor(&new, factor, mode).await?;
         shaped.map(|_| created)
     };
     let created = join_all(request.topics.iter().map(create).collect::<Vec<_>>()).await;
@@ -61,8 +58,8 @@ pub(super) async fn create_topics(
             .with_error_code(code)
             .with_error_message(message);
         let Ok((id, partitions, config)) = created else { return result };
-        if !rights.may(DescribeConfigs, Resource::Topic(&topic.name)) {
-            let code = if version >= 5 { Code::TopicAuthorizationFailed.code() } else { 0 };
+        if !authorizer.may(DescribeConfigs, Resource::Topic(&topic.name)) {
+            let code = if context.version >= 5 { Code::TopicAuthorizationFailed.code() } else { 0 };
             return result.with_topic_id(uuid(id)).with_topic_config_error_code(code);
         }
         let configs = SETTINGS.iter().map(|setting| {
@@ -118,15 +115,11 @@ fn check_replicas<'a>(mut lists: impl Iterator<Item = &'a [BrokerId]>) -> Result
     lists.all(is_sound).then_some(()).ok_or_else(|| Failure::new(Code::InvalidReplicaAssignment, why))
 }
 
-pub(super) async fn delete_topics(
-    client: &Client,
-    request: DeleteTopicsRequest,
-    version: i16,
-) -> Result<DeleteTopicsResponse> {
+pub(in crate::kafka) async fn delete_topics(context: &RequestContext, request: DeleteTopicsRequest, authorizer: Authorizer) -> Result<DeleteTopicsResponse> {
     let mut topics = request.topics;
     topics.extend(request.topic_names.into_iter().map(|name| DeleteTopicState::default().with_name(Some(name))));
     let twice = repeated(topics.iter().map(|topic| (&topic.name, topic.topic_id)));
-    let (rights, state) = (client.head_rights().await, client.node().manifest.snapshot());
+    let state = context.node().manifest.snapshot();
     let delete = async |topic: &DeleteTopicState| -> Result<_, Failure> {
         once_only(twice.contains(&(&topic.name, topic.topic_id)))?;
         let topic = match (&topic.name, topic.topic_id.is_nil()) {
@@ -135,16 +128,16 @@ pub(super) async fn delete_topics(
             _ => return Err(Failure::invalid_request("give either a topic's name or its id")),
         };
         // As in Kafka, whoever may not see a topic may not learn that it is gone either.
-        check_topic(&rights, &state, Describe, &topic)?;
-        check_topic(&rights, &state, Delete, &topic)?;
-        Ok(client.node().admin.delete(&topic, false).await?)
+        check_topic(&authorizer, &state, Describe, &topic)?;
+        check_topic(&authorizer, &state, Delete, &topic)?;
+        Ok(context.node().admin.delete(&topic, false).await?)
     };
     let deleted = join_all(topics.iter().map(delete).collect::<Vec<_>>()).await;
     let results = topics.iter().zip(deleted).map(|(topic, deleted)| {
         let (code, message) = codes::fields(&deleted);
         let (id, name) =
             deleted.map_or((topic.topic_id, topic.name.clone()), |(id, name)| (uuid(id), Some(topic_name(&name))));
-        let name = name.or((version < 6).then(|| topic_name("")));
+        let name = name.or((context.version < 6).then(|| topic_name("")));
         DeletableTopicResult::default()
             .with_name(name)
             .with_topic_id(id)
@@ -154,20 +147,16 @@ pub(super) async fn delete_topics(
     Ok(DeleteTopicsResponse::default().with_responses(results.collect()))
 }
 
-pub(super) async fn create_partitions(
-    client: &Client,
-    request: CreatePartitionsRequest,
-    _: i16,
-) -> Result<CreatePartitionsResponse> {
+pub(in crate::kafka) async fn create_partitions(context: &RequestContext, request: CreatePartitionsRequest, authorizer: Authorizer) -> Result<CreatePartitionsResponse> {
     let twice = repeated(request.topics.iter().map(|topic| &topic.name));
-    let (mut growths, rights) = (Vec::new(), &client.head_rights().await);
+    let (mut growths, authorizer) = (Vec::new(), &authorizer);
     for topic in &request.topics {
         let is_repeated = twice.contains(&topic.name);
         growths.push(async move {
             let grown = async {
                 once_only(is_repeated)?;
-                rights.check(Alter, Resource::Topic(&topic.name))?;
-                grow(client, topic, request.validate_only).await
+                authorizer.check(Alter, Resource::Topic(&topic.name))?;
+                grow(context, topic, request.validate_only).await
             }
             .await;
             let (code, message) = codes::fields(&grown);
@@ -180,8 +169,8 @@ pub(super) async fn create_partitions(
     Ok(CreatePartitionsResponse::default().with_results(join_all(growths).await))
 }
 
-async fn grow(client: &Client, topic: &CreatePartitionsTopic, validate_only: bool) -> Result<(), Failure> {
-    let (node, name) = (client.node(), by_name(&topic.name));
+async fn grow(context: &RequestContext, topic: &CreatePartitionsTopic, validate_only: bool) -> Result<(), Failure> {
+    let (node, name) = (context.node(), by_name(&topic.name));
     let change = Alteration { partitions: Some(topic.count.max(0) as u32), ..Alteration::default() };
     if let Some(assignments) = &topic.assignments {
         node.admin.alter(&name, &change, Mode::Rehearse).await?;
@@ -194,23 +183,19 @@ async fn grow(client: &Client, topic: &CreatePartitionsTopic, validate_only: boo
     Ok(node.admin.alter(&name, &change, mode(validate_only)).await.map(drop)?)
 }
 
-pub(super) async fn delete_records(
-    client: &Client,
-    request: DeleteRecordsRequest,
-    _: i16,
-) -> Result<DeleteRecordsResponse> {
+pub(in crate::kafka) async fn delete_records(context: &RequestContext, request: DeleteRecordsRequest, authorizer: Authorizer) -> Result<DeleteRecordsResponse> {
     // Of two offsets for one partition only the last counts, even if it would delete less.
     let mut asked = BTreeMap::<_, BTreeMap<_, _>>::new();
     for topic in request.topics {
         let offsets = topic.partitions.iter().map(|one| (one.partition_index, one.offset));
         asked.entry(topic.name).or_default().extend(offsets);
     }
-    let rights = &client.head_rights().await;
+    let authorizer = &authorizer;
     let trims = asked.into_iter().map(|(name, offsets)| async move {
         let cut =
             |(index, offset): (&i32, &i64)| (partition_index(*index), (*offset != HIGH_WATERMARK).then_some(*offset));
-        let (node, topic, cuts) = (client.node(), by_name(&name), Vec::from_iter(offsets.iter().map(cut)));
-        let starts = match rights.check(Delete, Resource::Topic(&name)) {
+        let (node, topic, cuts) = (context.node(), by_name(&name), Vec::from_iter(offsets.iter().map(cut)));
+        let starts = match authorizer.check(Delete, Resource::Topic(&name)) {
             Ok(()) => trim(node, &topic, &cuts).await,
             Err(denied) => vec![Err(denied.into()); cuts.len()],
         };

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use siltlog_metadata::access::Denied;
 use anyhow::Result;
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError as Code;
@@ -15,20 +16,18 @@ use kafka_protocol::messages::{
     DescribeClientQuotasResponse, DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse,
 };
 use siltlog_admin::{AdminError, UserEdit, scram};
-use siltlog_metadata::access::AclOperation::{Alter, Describe, DescribeConfigs};
+use siltlog_metadata::access::AclOperation::Describe;
 use siltlog_metadata::access::{Mechanism, Resource, Verifier};
 
-use super::{Client, repeated, text};
+use crate::kafka::rights::Head;
+use crate::kafka::context::RequestContext;
+use crate::kafka::convert::{repeated, text};
 use crate::kafka::codes::{self, Failure};
 
 const MAX_SALT_BYTES: usize = 256;
 
-pub(super) async fn describe_credentials(
-    client: &Client,
-    request: DescribeUserScramCredentialsRequest,
-    _: i16,
-) -> Result<DescribeUserScramCredentialsResponse> {
-    let head = client.head_for(Describe).await;
+pub(in crate::kafka) async fn describe_credentials(_: &RequestContext, request: DescribeUserScramCredentialsRequest, head: Head) -> Result<DescribeUserScramCredentialsResponse> {
+    let head = head.authorize_admin(Describe, Resource::Cluster);
     let asked = Vec::from_iter(request.users.iter().flatten().map(|user| user.name.as_str()));
     let (twice, mut names) = (repeated(asked.iter().copied()), BTreeSet::from_iter(asked));
     if let (true, Ok(state)) = (names.is_empty(), &head) {
@@ -71,12 +70,8 @@ fn verifier(given: &ScramCredentialUpsertion) -> Result<Verifier, Failure> {
 }
 
 /// Each user's changes are made together or not at all.
-pub(super) async fn alter_credentials(
-    client: &Client,
-    request: AlterUserScramCredentialsRequest,
-    _: i16,
-) -> Result<AlterUserScramCredentialsResponse> {
-    let allowed = client.check(Alter, Resource::Cluster).await.map_err(Failure::from);
+pub(in crate::kafka) async fn alter_credentials(context: &RequestContext, request: AlterUserScramCredentialsRequest, allowed: Result<(), Denied>) -> Result<AlterUserScramCredentialsResponse> {
+    let allowed = allowed.map_err(Failure::from);
     let deletions = request.deletions.iter().map(|one| (&one.name, one.mechanism, None));
     let upsertions = request.upsertions.iter().map(|one| (&one.name, one.mechanism, Some(one)));
     let (mut edits, mut seen) = (BTreeMap::new(), BTreeSet::new());
@@ -99,8 +94,8 @@ pub(super) async fn alter_credentials(
         alterations.push(async move {
             let altering = async {
                 let edit = edit?;
-                warn_of_other_password(client, name, &edit);
-                client.node().admin.edit_user(name, edit).await.map_err(|error| match error {
+                warn_of_other_password(context, name, &edit);
+                context.node().admin.edit_user(name, edit).await.map_err(|error| match error {
                     AdminError::InvalidAccess(why) => Failure::new(Code::UnacceptableCredential, why),
                     AdminError::NoSuchUser(_) => {
                         Failure::new(Code::ResourceNotFound, "the user has no such credential")
@@ -117,8 +112,8 @@ pub(super) async fn alter_credentials(
 }
 
 /// Whether the two passwords are one cannot be told from their verifiers.
-fn warn_of_other_password(client: &Client, name: &str, edit: &UserEdit) {
-    let state = client.node().manifest.snapshot();
+fn warn_of_other_password(context: &RequestContext, name: &str, edit: &UserEdit) {
+    let state = context.node().manifest.snapshot();
     if let ([held], [new], []) =
         (state.access().user(name).map_or(&[][..], |user| &user.verifiers), &edit.verifiers[..], &edit.dropped[..])
         && held.mechanism != new.mechanism
@@ -129,12 +124,8 @@ fn warn_of_other_password(client: &Client, name: &str, edit: &UserEdit) {
 }
 
 /// There are none. Kafka's tool asks for a user's quotas before it shows their credentials.
-pub(super) async fn describe_client_quotas(
-    client: &Client,
-    _: DescribeClientQuotasRequest,
-    _: i16,
-) -> Result<DescribeClientQuotasResponse> {
-    let allowed = client.check(DescribeConfigs, Resource::Cluster).await.map_err(Failure::from);
+pub(in crate::kafka) async fn describe_client_quotas(_: &RequestContext, _: DescribeClientQuotasRequest, allowed: Result<(), Denied>) -> Result<DescribeClientQuotasResponse> {
+    let allowed = allowed.map_err(Failure::from);
     let (code, message) = codes::fields(&allowed);
     let response = DescribeClientQuotasResponse::default().with_error_code(code).with_error_message(message);
     Ok(response.with_entries(allowed.ok().map(|()| Vec::new())))

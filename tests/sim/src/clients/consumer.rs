@@ -9,11 +9,11 @@ use siltlog_segment::{Batches, Placed};
 
 use super::{mark, value};
 use crate::history::{FICKLE, PARTS, Part};
-use crate::node::Node;
+use crate::process::Process;
 use crate::world::World;
 
 /// Follows every partition, and now and then starts one again, or asks for its latest offset.
-pub async fn tail(world: Arc<World>, node: Node) {
+pub async fn tail(world: Arc<World>, node: Process) {
     let (mut positions, mut ahead) = (BTreeMap::<Part, i64>::new(), ReadAhead::default());
     while world.is_stormy() {
         let part = world.pick(PARTS).unwrap();
@@ -39,7 +39,7 @@ pub async fn tail(world: Arc<World>, node: Node) {
 /// One fetch. Moves `position` on, and gives the offsets of the records.
 async fn read(
     world: &World,
-    node: &Node,
+    node: &Process,
     part: Part,
     position: &mut i64,
     ahead: &mut ReadAhead,
@@ -82,7 +82,7 @@ async fn read(
 }
 
 /// Reads from `position` to where the partition ends now, and gives the offsets of the records.
-pub async fn read_to_end(world: &World, node: &Node, part: Part, mut position: i64) -> BTreeSet<i64> {
+pub async fn read_to_end(world: &World, node: &Process, part: Part, mut position: i64) -> BTreeSet<i64> {
     let end_offset = world.chain.lock().head.any_topic(part.topic()).unwrap().partition(part.1).unwrap().end_offset();
     let (mut offsets, mut ahead) = (BTreeSet::new(), ReadAhead::default());
     while position < end_offset {

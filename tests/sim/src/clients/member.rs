@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use crate::history::PLAIN;
 use crate::ledger::{SHARED, SPAN};
-use crate::node::Node;
+use crate::process::Process;
 use crate::world::World;
 
 const SESSION_MS: i32 = 6000;
@@ -78,12 +78,12 @@ impl Member {
         true
     }
 
-    fn find_coordinator(&mut self) -> Option<Node> {
+    fn find_coordinator(&mut self) -> Option<Process> {
         let nodes = self.world.live_nodes();
         if self.coordinator.is_none() {
             self.coordinator = Some(self.world.pick(&nodes)?.manifest.snapshot().coordinator(SHARED)?.id);
         }
-        let node = nodes.into_iter().find(|node| Some(node.me.id) == self.coordinator);
+        let node = nodes.into_iter().find(|node| Some(node.me().id) == self.coordinator);
         self.coordinator.take_if(|_| node.is_none());
         node
     }
@@ -91,7 +91,7 @@ impl Member {
     async fn call(&mut self, call: Call) -> Result<Answer, GroupError> {
         let node = self.find_coordinator().ok_or(GroupError::NotCoordinator)?;
         let patience = Duration::from_secs(if matches!(call, Call::Join(_) | Call::Sync(_)) { 8 } else { 2 });
-        let answer = timeout(patience, node.pid.run(async move { node.groups.call(SHARED, call).await })).await;
+        let answer = timeout(patience, node.pid.run(async move { node.node().groups.call(SHARED, call).await })).await;
         let outcome = answer.ok().and_then(Result::ok).unwrap_or(Err(GroupError::NotCoordinator));
         self.coordinator.take_if(|_| matches!(outcome, Err(GroupError::NotCoordinator | GroupError::Unavailable(_))));
         outcome
@@ -159,7 +159,7 @@ impl Member {
     async fn commit(&mut self) {
         let Some(node) = self.find_coordinator().filter(|_| !self.owned.is_empty()) else { return };
         self.abandoned.retain(|_, outcome| outcome.try_recv() == Err(oneshot::error::TryRecvError::Empty));
-        if self.abandoned.contains_key(&node.me.id) {
+        if self.abandoned.contains_key(&node.me().id) {
             return;
         }
         let commits = Vec::from_iter((0..self.world.draw(1..3)).map(|_| {
@@ -169,8 +169,8 @@ impl Member {
             let offsets = self.owned.iter().map(|(part, offset)| OffsetAndMetadata::bare(*part, *offset)).collect();
             Commit { by: self.by.clone(), offsets, retention: None }
         }));
-        let (id, sent, seen) = (node.me.id, commits.clone(), node.manifest.snapshot().next_slot());
-        let mut answer = node.pid.run(async move { node.groups.commit(SHARED, &sent, seen).await });
+        let (id, sent, seen) = (node.me().id, commits.clone(), node.manifest.snapshot().next_slot());
+        let mut answer = node.pid.run(async move { node.node().groups.commit(SHARED, &sent, seen).await });
         let Ok(outcomes) = timeout(Duration::from_secs(2), &mut answer).await else {
             self.abandoned.insert(id, answer);
             self.coordinator = None;

@@ -14,10 +14,10 @@ use super::producer;
 use crate::history::{AGED, FICKLE, KEYED, PLAIN};
 use crate::journal::{TABLE, TRANSACTED};
 use crate::ledger::KEEPER;
-use crate::node::{Node, one_off};
+use crate::process::{Process, one_off};
 use crate::world::World;
 
-pub async fn create_topics(node: Node) {
+pub async fn create_topics(node: Process) {
     let compacted = [("cleanup.policy", "compact"), ("min.cleanable.dirty.ratio", "0.1")];
     for (part, partitions, config) in [
         (PLAIN[0], 2, &[("retention.ms", "2592000000")][..]),
@@ -56,9 +56,9 @@ pub async fn keep(world: Arc<World>) {
         let hold = if world.chance(0.6) { GroupOperation::Hold(i64::MAX) } else { GroupOperation::Release(()) };
         if let Some(node) = world.any_writer().filter(|_| world.chance(0.5)) {
             node.pid.spawn(async move { _ = node.manifest.submit(hold.of(KEEPER)).await });
-        } else if let Some(node) = world.live_nodes().into_iter().find(|node| Some(&node.me) == coordinator.as_ref()) {
+        } else if let Some(node) = world.live_nodes().into_iter().find(|node| Some(node.me()) == coordinator.as_ref()) {
             let seen = node.manifest.snapshot().next_slot();
-            node.pid.spawn(async move { _ = node.groups.commit(KEEPER, &[commit], seen).await });
+            node.pid.spawn(async move { _ = node.node().groups.commit(KEEPER, &[commit], seen).await });
         }
         world.sleep_ms(0..longest_lull_ms).await;
     }
@@ -94,7 +94,7 @@ pub async fn run_commands(world: Arc<World>) {
     let longest_lull_ms = world.draw(200..6000);
     while world.is_stormy() {
         let shared = world.clone();
-        let command = async move |node: Node| match shared.draw(0..3) {
+        let command = async move |node: Process| match shared.draw(0..3) {
             0 => producer::send_plainly(shared.clone(), node, 4).await,
             1 => _ = node.compact(shared.plan.gc_grace).await,
             _ => _ = node.compact(Duration::ZERO).await,

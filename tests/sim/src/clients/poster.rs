@@ -1,14 +1,19 @@
-//! A client of the HTTP door: each request spans two partitions, and is sent with one ticket until it is answered.
+//! A client of the HTTP API. Each request spans two partitions, and is sent with one idempotency key until it is answered.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use siltlog_metadata::{FirstOffset, IdempotencyKey, IdempotencyKeyId};
-use siltlog_writer::{AppendError, AtomicAppend, Dated};
+use siltlog_metadata::State;
+use siltlog_node::{AppendClient, AppendRequest, AppendRequestError, RecordSource, RequestKey};
+use siltlog_segment::Record;
+use siltlog_store::Grant;
+use siltlog_writer::AppendError;
+use tokio::time::Instant;
 
-use super::producer::{compose, encode};
+use super::producer::{TIMESTAMP_MS, compose};
+use super::value;
 use crate::history::{PLAIN, Sending};
-use crate::node::Node;
+use crate::process::Process;
 use crate::world::World;
 
 /// One request, however often it was sent.
@@ -36,36 +41,100 @@ pub async fn live(world: Arc<World>) {
     }
 }
 
-fn ticket_id(number: usize) -> IdempotencyKeyId {
-    (number as u128).into()
+/// Each attempt has its own values, by which the audit tells which one was stored. Yet all claim the same body.
+fn request_key(number: usize) -> RequestKey {
+    RequestKey::new(number.to_string().into(), b"")
 }
 
-async fn attempt(world: Arc<World>, node: Node, number: usize) {
-    let Some(topic) = node.manifest.snapshot().topic(PLAIN[0].topic()).cloned() else { return };
-    let mut batches = Vec::new();
-    let ids = PLAIN.map(|part| {
+/// One attempt's sendings, each with its id in the history.
+struct Records([(usize, Sending); 2]);
+
+impl RecordSource for Records {
+    type Error = AppendRequestError;
+
+    fn for_each(
+        &self,
+        _: i64,
+        mut visit: impl FnMut(Option<u32>, &Record<'_>) -> Result<(), AppendRequestError>,
+    ) -> Result<(), AppendRequestError> {
+        for (id, sending) in &self.0 {
+            for (place, key) in sending.keys.iter().enumerate() {
+                let (key, value) = ([*key], value((*id, place), sending.size_bytes));
+                let record = Record { timestamp_ms: TIMESTAMP_MS, key: Some(&key), value: Some(&value), headers: Vec::new() };
+                visit(Some(sending.part.1), &record)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_malformed(_: &AppendRequestError) -> bool {
+        false
+    }
+}
+
+/// A client that has every right, and whose responses take no memory.
+impl AppendClient<AppendRequestError> for &Process {
+    type ResponsePermit = ();
+
+    async fn offload<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        work()
+    }
+
+    async fn head(&self) -> Result<Arc<State>, AppendRequestError> {
+        self.manifest.sync().await.map_err(|_| AppendRequestError::TimedOut)
+    }
+
+    async fn take_memory(&mut self) -> Result<Grant, AppendRequestError> {
+        Ok(self.writer.budget().take(4096).await)
+    }
+
+    async fn reserve_response(&self, _: usize) -> Result<(), AppendRequestError> {
+        Ok(())
+    }
+
+    async fn check_write(&self, _: &str) -> Result<(), AppendRequestError> {
+        Ok(())
+    }
+
+    async fn check_create(&self, _: &str) -> Result<(), AppendRequestError> {
+        Ok(())
+    }
+}
+
+async fn attempt(world: Arc<World>, node: Process, number: usize) {
+    let Some(_connection) = node.connect() else { return };
+    let records = Records(PLAIN.map(|part| {
         let (sending, mut history) = (compose(&world, part, world.draw(0..u64::MAX)), world.history.lock());
-        let id = history.sendings.len();
-        batches.push((part.1, encode(id, &sending, None)));
-        history.sent(Sending { original: id, by: node.pid, ..sending })
-    });
+        let sending = Sending { original: history.sendings.len(), by: node.pid, ..sending };
+        (history.sent(sending.clone()), sending)
+    }));
+    let ids = records.0.each_ref().map(|(id, _)| *id);
     world.posts.lock()[number].attempts.push(ids);
-    let made_ms = node.manifest.host().now_ms();
-    let whole = AtomicAppend::new(&topic, batches, made_ms).unwrap();
-    let ticket = IdempotencyKey { id: ticket_id(number), digest: 0, partitions: 2 };
-    let memory = node.writer.budget().take(whole.size_bytes()).await;
-    let outcome =
-        node.writer.append_whole(whole, Some(Dated { ticket, made_ms }), memory, std::future::pending::<()>()).await;
+    let request = AppendRequest {
+        topic: format!("t{}", PLAIN[0].0),
+        topic_id: None,
+        auto_create: false,
+        records,
+        key: Some(request_key(number)),
+        arrived_ms: node.manifest.host().now_ms(),
+        deadline: Instant::now() + Duration::from_secs(25),
+    };
+    let outcome = node.node().append_atomically(request, &node).await;
+    let outcome = outcome.map(|stored| (stored.stored_bytes.is_some(), stored.first_offsets));
     world.note(("post", number, ids, format!("{outcome:?}")));
-    world.posts.lock()[number].is_acknowledged |= matches!(outcome, Ok(_) | Err(AppendError::OldRepeat));
+    world.posts.lock()[number].is_acknowledged |= outcome.is_ok();
     for (place, id) in ids.into_iter().enumerate() {
-        let offset = |starts: &Vec<FirstOffset>| starts[place].offset;
-        let outcome = outcome.as_ref().map(offset).map_err(|error| match error {
-            // Either this attempt or another has taken the ticket.
-            AppendError::OldRepeat | AppendError::OutcomeUnknown(_) => AppendError::OutcomeUnknown(String::new()),
-            AppendError::NotStored(why) => AppendError::NotStored(why.clone()),
-            error => panic!("a post was refused for no good reason: {error}"),
-        });
+        let outcome = match &outcome {
+            Ok((true, first_offsets)) => Ok(first_offsets[place].offset),
+            // Either this attempt or another has taken the key.
+            Ok((false, _)) | Err(AppendRequestError::Append(AppendError::OldRepeat | AppendError::OutcomeUnknown(_))) => {
+                Err(AppendError::OutcomeUnknown(String::new()))
+            }
+            Err(AppendRequestError::TimedOut | AppendRequestError::Append(AppendError::NotStored(_))) => {
+                Err(AppendError::NotStored(String::new()))
+            }
+            Err(error) => panic!("a post was refused for no good reason: {error:?}"),
+        };
         world.history.lock().answered(id, &outcome);
     }
 }
@@ -77,7 +146,7 @@ pub fn audit(world: &World) {
         let found = Vec::from_iter(post.attempts.iter().map(|ids| ids.map(|id| history.was_read(id))));
         assert!(found.iter().all(|[first, second]| first == second), "post {number} has landed in part");
         let stored = found.iter().filter(|found| found[0]).count();
-        let taken = chain.tickets.get(&ticket_id(number)).copied().unwrap_or(0);
+        let taken = chain.tickets.get(&request_key(number).id_in(PLAIN[0].topic())).copied().unwrap_or(0);
         assert!(stored == taken && stored > 0, "post {number} is stored {stored} times, and has {taken} stubs");
     }
 }

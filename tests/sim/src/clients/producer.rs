@@ -13,11 +13,11 @@ use tokio::sync::oneshot;
 use super::value;
 use crate::executor::OUTSIDE;
 use crate::history::{PARTS, PLAIN, Part, Sending};
-use crate::node::Node;
+use crate::process::Process;
 use crate::world::World;
 
 /// Before any process's idea of now.
-const TIMESTAMP_MS: i64 = START_MS - 24 * 3_600_000;
+pub const TIMESTAMP_MS: i64 = START_MS - 24 * 3_600_000;
 const WINDOW: usize = 5;
 
 pub fn compose(world: &World, part: Part, line: u64) -> Sending {
@@ -43,7 +43,7 @@ pub fn encode(id: usize, sending: &Sending, sequence: Option<Sequence>) -> Bytes
 /// Must run in the node's process. Gives the batch's original, and its outcome to come.
 pub async fn send(
     world: &Arc<World>,
-    node: &Node,
+    node: &Process,
     stream: &mut Stream,
     sending: Sending,
     sequence: Option<Sequence>,
@@ -67,7 +67,7 @@ pub async fn send(
 }
 
 /// Sends up to `count` batches, each once, without waiting between them for an answer. Runs in the node's process.
-pub async fn send_plainly(world: Arc<World>, node: Node, count: usize) {
+pub async fn send_plainly(world: Arc<World>, node: Process, count: usize) {
     let connect = || {
         let (mut stream, line) = (node.writer.stream(), world.draw(0..u64::MAX));
         // Half of the streams have their batches withdrawn when the writer stalls.
@@ -75,8 +75,8 @@ pub async fn send_plainly(world: Arc<World>, node: Node, count: usize) {
         (stream, line)
     };
     let ((mut stream, mut line), mut waiting) = (connect(), VecDeque::new());
-    let longest_lull_ms = world.draw(100..800);
-    for _ in (0..count).take_while(|_| world.is_stormy()) {
+    let (longest_lull_ms, _connection) = (world.draw(100..800), node.connect());
+for _ in (0..count).take_while(|_| world.is_stormy() && node.connect().is_some()) {
         if stream.is_broken() {
             (stream, line) = connect();
         }
@@ -122,16 +122,14 @@ async fn request(world: &Arc<World>, batches: Vec<(Sending, Sequence)>) -> Vec<b
     let Some(node) = world.any_writer() else { return failure };
     let (patience, world) = (Duration::from_millis(world.draw(1000..8000)), world.clone());
     let answers = node.pid.run(async move {
-        let (mut stream, mut outcomes) = (node.writer.stream(), Vec::new());
+        let _connection = node.connect()?;
+let (mut stream, mut outcomes) = (node.writer.stream(), Vec::new());
         stream.set_roaming(true);
         for (sending, sequence) in batches {
             outcomes.push(send(&world, &node, &mut stream, sending, Some(sequence)).await);
         }
-        join_all(outcomes)
-            .await
-            .into_iter()
-            .map(|outcome| matches!(outcome, Ok(Ok(_) | Err(AppendError::OldRepeat))))
-            .collect()
+        let outcomes = join_all(outcomes).await.into_iter();
+Some(outcomes.map(|outcome| matches!(outcome, Ok(Ok(_) | Err(AppendError::OldRepeat)))).collect())
     });
-    tokio::time::timeout(patience, answers).await.ok().and_then(Result::ok).unwrap_or(failure)
+    tokio::time::timeout(patience, answers).await.ok().and_then(Result::ok).flatten().unwrap_or(failure)
 }

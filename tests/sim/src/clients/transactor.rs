@@ -8,17 +8,18 @@ use std::time::Duration;
 use siltlog_metadata::groups::{self, MemberIdentity, OffsetAndMetadata};
 use siltlog_metadata::transactions::ProducerIdAndEpoch;
 use siltlog_metadata::transactions::request::{EndTxn, TxnAction, TxnOffsetCommit};
-use siltlog_metadata::{Request, TopicRef, TxnVerification};
+use siltlog_metadata::TopicRef;
+use siltlog_node::TransactionTracker;
 use siltlog_reader::{Fetch, FetchPartition, Isolation, ReadAhead, ReadError};
 use siltlog_segment::{BatchBuilder, Batches, Codec, Placed, Record, Sequence};
 use siltlog_store::faulty::START_MS;
-use siltlog_writer::{AppendError, Incoming, TransactionError, TxnContext, TxnOperation};
-use tokio::time::{Instant, timeout};
+use siltlog_writer::{AppendError, Incoming, TransactionError,  TxnOperation};
+use tokio::time::timeout;
 
 use crate::executor::OUTSIDE;
 use crate::history::Part;
 use crate::journal::TRANSACTED;
-use crate::node::Node;
+use crate::process::Process;
 use crate::world::World;
 
 struct Instance {
@@ -28,6 +29,29 @@ struct Instance {
     producer: Option<ProducerIdAndEpoch>,
     /// The next in each partition.
     sequences: BTreeMap<Part, i32>,
+connection: Option<Connection>,
+}
+
+/// A producer's connection to its transaction coordinator. The node sees it close when this is dropped.
+struct Connection {
+    process: Process,
+    tracker: Arc<TransactionTracker>,
+    is_open: Arc<AtomicBool>,
+}
+
+impl Connection {
+    /// While faults last this may be to a reader, which forwards each request to a writer.
+    fn open(world: &World) -> Option<Self> {
+        let reader = || world.pick(world.live_nodes().into_iter().filter(|node| node.me().is_reader));
+        let process = if world.meets_fault(0.5) { reader() } else { world.any_writer() }?;
+        Some(Self { process, tracker: Arc::default(), is_open: Arc::new(true.into()) })
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.is_open.store(false, SeqCst);
+    }
 }
 
 /// Its epoch is no longer its id's.
@@ -57,8 +81,7 @@ fn place(part: Part) -> groups::TopicIdPartition {
 
 impl Instance {
     fn new(world: &Arc<World>, id: &'static str) -> Self {
-        Self { world: world.clone(), id, bumps_epoch: world.chance(0.5), producer: None, sequences: BTreeMap::new() }
-    }
+        Self { world: world.clone(), id, bumps_epoch: world.chance(0.5), producer: None, sequences: BTreeMap::new(), connection: None } }
 
     /// Returns whether it has committed a transaction, and fails once another instance has taken its place.
     async fn work(&mut self) -> Result<bool, Fenced> {
@@ -112,28 +135,16 @@ impl Instance {
         Ok(commits)
     }
 
-    /// Asks one writer after another, and closes each connection as it gives up on it.
-    async fn ask(&self, step: TxnAction) -> Result<ProducerIdAndEpoch, Fenced> {
-        struct Connection(Arc<AtomicBool>);
-        impl Drop for Connection {
-            fn drop(&mut self) {
-                self.0.store(false, SeqCst);
-            }
-        }
+    /// Asks one node after another, and closes each connection as it gives up on it.
+    async fn ask(&mut self, step: TxnAction) -> Result<ProducerIdAndEpoch, Fenced> {
         loop {
-            let connection = Connection(Arc::new(true.into()));
-            // As when a reader passes it to a writer.
-            let delay = Duration::from_millis(if self.world.meets_fault(0.2) { self.world.draw(0..2000) } else { 0 });
-            let (is_open, petition) =
-                (connection.0.clone(), TxnOperation { id: self.id, producer: self.producer, step: step.clone() });
-            let outcome = self.at_any_writer(async move |Node { manifest, .. }| {
-                let submit = async |request| {
-                    tokio::time::sleep(delay).await;
-                    manifest.submit(Request::Transaction(request)).await
-                };
-                petition.run(&manifest, Duration::from_secs(10), |_| is_open.load(SeqCst), submit).await
-            });
-            let outcome = outcome.await;
+            self.world.sleep_ms(1..20).await;
+            let Some(connection) = self.connection.take().or_else(|| Connection::open(&self.world)) else { continue };
+            let (tracker, is_open) = (connection.tracker.clone(), connection.is_open.clone());
+            let operation = TxnOperation { id: self.id, producer: self.producer, step: step.clone() };
+            let run = async move |process: Process| tracker.run(process.node(), operation, || is_open.load(SeqCst)).await;
+            let outcome = self.request(connection.process.clone(), run).await;
+            self.connection = Some(connection).filter(|_| matches!(outcome, Some(Ok(_))) && self.world.chance(0.8));
             self.world.note((self.id, format!("{:?} {step:?} {outcome:?}", self.producer)));
             match outcome {
                 Some(Ok(producer)) => return Ok(producer),
@@ -174,13 +185,11 @@ impl Instance {
         let (id, joins) = (self.id, self.bumps_epoch);
         loop {
             let incoming = vec![incoming.clone()];
-            let outcome = self.at_any_writer(async move |Node { writer, manifest, .. }| {
-                let added = TxnVerification::Added { seen: manifest.snapshot().next_slot() };
-                let fresh_until = Instant::now() + Duration::from_secs(1);
-                let within =
-                    TxnContext { id, enlistment: if joins { TxnVerification::Joins } else { added }, fresh_until };
-                let receipt =
-                    writer.stream().append_within(Some(within), incoming, writer.budget().take(0).await).await;
+            self.world.sleep_ms(1..20).await;
+            let Some(process) = self.world.any_writer() else { continue };
+            let outcome = self.request(process, async move |process: Process| {
+                let (transaction, writer) = (process.node().arrival_bound().transaction_context(id, joins), process.writer);
+                let receipt = writer.stream().append_within(Some(transaction), incoming, writer.budget().take(0).await).await;
                 receipt.outcomes(std::future::pending::<()>()).await.remove(0)
             });
             match outcome.await {
@@ -193,16 +202,18 @@ impl Instance {
     }
 
     /// `None` if no answer came in time, though the work goes on.
-    async fn at_any_writer<T: 'static>(&self, work: impl AsyncFnOnce(Node) -> T + 'static) -> Option<T> {
-        self.world.sleep_ms(1..20).await;
-        let node = self.world.any_writer()?;
-        let patience = Duration::from_millis(if self.world.meets_fault(0.5) { self.world.draw(20..600) } else { 8000 });
-        timeout(patience, node.pid.run(async move { work(node).await })).await.ok()?.ok()
+    async fn request<T: 'static>(&self, process: Process, work: impl AsyncFnOnce(Process) -> T + 'static) -> Option<T> {
+        let max_wait = Duration::from_millis(if self.world.meets_fault(0.5) { self.world.draw(20..600) } else { 8000 });
+        let answer = process.pid.run(async move {
+            let _connection = process.connect()?;
+            Some(work(process).await)
+        });
+        timeout(max_wait, answer).await.ok()?.ok()?
     }
 }
 
 /// Follows the partitions, and now and then starts one again from anywhere.
-pub async fn tail(world: Arc<World>, node: Node) {
+pub async fn tail(world: Arc<World>, node: Process) {
     let mut positions = BTreeMap::<Part, i64>::new();
     while world.is_stormy() {
         let part = world.pick(TRANSACTED).unwrap();
@@ -215,7 +226,7 @@ pub async fn tail(world: Arc<World>, node: Node) {
     }
 }
 
-pub async fn read_all(world: &World, node: &Node) {
+pub async fn read_all(world: &World, node: &Process) {
     for part in TRANSACTED {
         let end_offset =
             world.chain.lock().head.any_topic(part.topic()).unwrap().partition(part.1).unwrap().end_offset();
@@ -228,7 +239,7 @@ pub async fn read_all(world: &World, node: &Node) {
 }
 
 /// One fetch, read as Kafka's consumer does.
-async fn read(world: &World, node: &Node, part: Part, position: &mut i64) {
+async fn read(world: &World, node: &Process, part: Part, position: &mut i64) {
     let (topic, max_bytes) = (TopicRef::Id(part.topic()), world.draw(1..5000));
     let wants = vec![FetchPartition { topic, partition: part.1, offset: *position, max_bytes }];
     let fetch = Fetch { partitions: wants, max_bytes, min_bytes: 1, isolation: Isolation::Committed };

@@ -12,11 +12,11 @@ use kafka_protocol::messages::{
 use siltlog_admin::{AdminError, GroupChange};
 use siltlog_metadata::access::AclOperation::{Delete, Read};
 use siltlog_metadata::access::Resource;
-use siltlog_metadata::groups::CONSUMER;
+use siltlog_node::check_offset_deletion;
 
-use super::super::rights::allow;
-use super::errand::RequestContext;
-use super::offsets::{find, number};
+use crate::kafka::rights::allow;
+use crate::kafka::coordinator::CoordinatorContext;
+use crate::kafka::convert::{find_partition, error_code};
 use crate::kafka::codes::{self, Failure};
 
 /// A client that hears of the store's trouble in the coordinator's terms tries again.
@@ -27,34 +27,28 @@ fn of_admin(error: AdminError) -> Code {
     }
 }
 
-pub(super) async fn offset_delete(
-    desk: &RequestContext<'_>,
+pub(in crate::kafka) async fn offset_delete(
+    context: &CoordinatorContext<'_>,
     request: OffsetDeleteRequest,
     _: i16,
 ) -> OffsetDeleteResponse {
     let deleting = async {
-        desk.check(Delete, &request.group_id).await.map_err(|error| codes::of_group(&error))?;
-        let rights = desk.rights_on(Read, &Vec::from_iter(request.topics.iter().map(|one| one.name.as_str()))).await;
-        let rights = rights.map_err(|error| codes::of_group(&error))?;
-        let state = desk.node.manifest.sync().await.map_err(|_| Code::CoordinatorNotAvailable)?;
-        if request.group_id.is_empty() {
-            return Err(Code::InvalidGroupId);
-        }
-        let roster = &state.group(&request.group_id).ok_or(Code::GroupIdNotFound)?.membership;
-        if !roster.is_empty() && roster.metadata.protocol_type != CONSUMER {
-            return Err(Code::NonEmptyGroup);
-        }
+        context.check(Delete, &request.group_id).await.map_err(|error| codes::of_group(&error))?;
+        let authorizer = context.for_topics(Read, &Vec::from_iter(request.topics.iter().map(|one| one.name.as_str()))).await;
+        let authorizer = authorizer.map_err(|error| codes::of_group(&error))?;
+        let state = context.node.manifest.sync().await.map_err(|_| Code::CoordinatorNotAvailable)?;
+        let membership = check_offset_deletion(&state, &request.group_id).map_err(of_admin)?;
         let (mut doomed, mut topics) = (Vec::new(), Vec::new());
         for topic in &request.topics {
-            let is_read = state.topic_named(&topic.name).is_some_and(|topic| roster.may_read(topic));
+            let is_read = state.topic_named(&topic.name).is_some_and(|topic| membership.may_read(topic));
             let partitions = topic.partitions.iter().map(|one| {
-                let part = allow(&rights, Read, Resource::Topic(&topic.name)).and(find(
+                let part = allow(&authorizer, Read, Resource::Topic(&topic.name)).and(find_partition(
                     &state,
                     &topic.name,
                     one.partition_index,
                 ));
                 let part = part.and_then(|part| if is_read { Err(Code::GroupSubscribedToTopic) } else { Ok(part) });
-                let code = number(part.map(|part| doomed.push(part)));
+                let code = error_code(part.map(|part| doomed.push(part)));
                 OffsetDeleteResponsePartition::default().with_partition_index(one.partition_index).with_error_code(code)
             });
             topics.push(
@@ -64,7 +58,7 @@ pub(super) async fn offset_delete(
             );
         }
         let change = GroupChange::DeleteOffsets(doomed);
-        desk.node.admin.change_group(&request.group_id, &change).await.map_err(of_admin).map(|()| topics)
+        context.node.admin.change_group(&request.group_id, &change).await.map_err(of_admin).map(|()| topics)
     };
     match deleting.await {
         Ok(topics) => OffsetDeleteResponse::default().with_topics(topics),
@@ -72,19 +66,19 @@ pub(super) async fn offset_delete(
     }
 }
 
-pub(super) async fn delete_groups(
-    desk: &RequestContext<'_>,
+pub(in crate::kafka) async fn delete_groups(
+    context: &CoordinatorContext<'_>,
     request: DeleteGroupsRequest,
     _: i16,
 ) -> DeleteGroupsResponse {
     let delete = async |group: GroupId| {
-        let outcome = match desk.check(Delete, &group).await {
+        let outcome = match context.check(Delete, &group).await {
             Ok(()) => {
-                desk.node.admin.change_group(&group, &GroupChange::Delete { evicts: false }).await.map_err(of_admin)
+                context.node.admin.change_group(&group, &GroupChange::Delete { evicts: false }).await.map_err(of_admin)
             }
             Err(error) => Err(codes::of_group(&error)),
         };
-        DeletableGroupResult::default().with_group_id(group).with_error_code(number(outcome))
+        DeletableGroupResult::default().with_group_id(group).with_error_code(error_code(outcome))
     };
     let mut deletions = Vec::new();
     BTreeSet::from_iter(request.groups_names).into_iter().for_each(|group| deletions.push(delete(group)));

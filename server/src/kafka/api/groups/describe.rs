@@ -14,18 +14,20 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 use siltlog_groups::GroupError;
-use siltlog_manifest::Arrival;
+
 use siltlog_metadata::State;
 use siltlog_metadata::access::AclOperation::Describe;
 use siltlog_metadata::access::{Authorizer, Resource};
 use siltlog_metadata::groups::{GroupMembership, GroupState, TopicIdPartition};
 
-use super::super::rights::operations;
-use super::super::{Client, text, topic_name, uuid};
+use crate::kafka::rights::Head;
+use crate::kafka::rights::authorized_operations;
+use crate::kafka::context::RequestContext;
+use crate::kafka::convert::{text, topic_name, uuid};
 use crate::kafka::codes::{self, Failure};
 
-fn phase(roster: &GroupMembership) -> StrBytes {
-    text(&format!("{:?}", roster.phase()))
+fn phase(membership: &GroupMembership) -> StrBytes {
+    text(&format!("{:?}", membership.phase()))
 }
 
 fn kind(is_server_assigned: bool) -> &'static str {
@@ -33,22 +35,17 @@ fn kind(is_server_assigned: bool) -> &'static str {
 }
 
 /// Clients ask every broker and join the lists, so each lists its own share.
-pub(in crate::kafka::api) async fn list_groups(
-    client: &Client,
-    request: ListGroupsRequest,
-    version: i16,
-    arrival: Arrival,
-) -> Result<ListGroupsResponse> {
-    let Ok(state) = client.node().manifest.sync_since(arrival).await else {
+pub(in crate::kafka) async fn list_groups(context: &RequestContext, request: ListGroupsRequest, head: Head) -> Result<ListGroupsResponse> {
+    let Ok(state) = head.state else {
         return Ok(ListGroupsResponse::default().with_error_code(Code::CoordinatorLoadInProgress.code()));
     };
     let words = |filter: &[StrBytes]| BTreeSet::from_iter(filter.iter().map(|word| word.to_ascii_lowercase()));
     let passes =
         |filter: &BTreeSet<String>, word: &str| filter.is_empty() || filter.contains(&word.to_ascii_lowercase());
     let phases = words(&request.states_filter).iter().map(|word| word.trim().to_owned()).collect();
-    let (brokers, kinds) = (client.brokers(), words(&request.types_filter));
-    let rights = client.known_rights();
-    let sees = |name: &str| rights.may(Describe, Resource::Cluster) || rights.may(Describe, Resource::Group(name));
+    let (brokers, kinds) = (context.brokers(), words(&request.types_filter));
+    let authorizer = head.authorizer;
+    let sees = |name: &str| authorizer.may(Describe, Resource::Cluster) || authorizer.may(Describe, Resource::Group(name));
     let groups = state
         .groups()
         .filter(|group| brokers.lists_group(&state, &group.name) && sees(&group.name))
@@ -58,8 +55,8 @@ pub(in crate::kafka::api) async fn list_groups(
                 ListedGroup::default()
                     .with_group_id(text(&group.name).into())
                     .with_protocol_type(text(&group.membership.metadata.protocol_type))
-                    .with_group_state(if version >= 4 { phase } else { StrBytes::default() })
-                    .with_group_type(if version >= 5 { kind.into() } else { StrBytes::default() })
+                    .with_group_state(if context.version >= 4 { phase } else { StrBytes::default() })
+                    .with_group_type(if context.version >= 5 { kind.into() } else { StrBytes::default() })
             })
         });
     Ok(ListGroupsResponse::default().with_groups(groups.collect()))
@@ -68,31 +65,31 @@ pub(in crate::kafka::api) async fn list_groups(
 /// A client that does not find a group with one API tries the other.
 fn find<'a>(
     head: Option<&'a State>,
-    rights: &Authorizer,
+    authorizer: &Authorizer,
     name: &str,
     is_server_assigned: bool,
 ) -> Result<&'a GroupMembership, Failure> {
     let state = head.ok_or_else(|| Failure::new(Code::CoordinatorLoadInProgress, "the store cannot be read"))?;
-    rights.check(Describe, Resource::Group(name))?;
+    authorizer.check(Describe, Resource::Group(name))?;
     let missing = |why: String| Failure::new(Code::GroupIdNotFound, format!("Group {name} {why}."));
-    let roster = &state.group(name).ok_or_else(|| missing("not found".into()))?.membership;
-    let is_of_kind = roster.metadata.is_server_assigned == is_server_assigned;
-    is_of_kind.then_some(roster).ok_or_else(|| missing(format!("is not a {} group", kind(is_server_assigned))))
+    let membership = &state.group(name).ok_or_else(|| missing("not found".into()))?.membership;
+    let is_of_kind = membership.metadata.is_server_assigned == is_server_assigned;
+    is_of_kind.then_some(membership).ok_or_else(|| missing(format!("is not a {} group", kind(is_server_assigned))))
 }
 
 /// The answer would name the topics that its members have.
 fn check_topics<'a>(
     head: Option<&State>,
-    rights: &Authorizer,
-    roster: &'a GroupMembership,
+    authorizer: &Authorizer,
+    membership: &'a GroupMembership,
 ) -> Result<&'a GroupMembership, Failure> {
-    let parts = roster.members().flat_map(|one| {
+    let parts = membership.members().flat_map(|one| {
         one.parts().chain(one.target.iter().copied()).chain(one.revoking.iter().map(|holding| holding.part))
     });
     let mut topics = BTreeSet::from_iter(parts.map(|part| part.topic)).into_iter().filter_map(|id| head?.topic(id));
     let why = "the group has topics that the user may not describe";
-    let sees_all = topics.all(|topic| rights.may(Describe, Resource::Topic(&topic.name)));
-    sees_all.then_some(roster).ok_or_else(|| Failure::new(Code::TopicAuthorizationFailed, why))
+    let sees_all = topics.all(|topic| authorizer.may(Describe, Resource::Topic(&topic.name)));
+    sees_all.then_some(membership).ok_or_else(|| Failure::new(Code::TopicAuthorizationFailed, why))
 }
 
 fn distinct(groups: Vec<GroupId>) -> impl Iterator<Item = GroupId> {
@@ -100,20 +97,15 @@ fn distinct(groups: Vec<GroupId>) -> impl Iterator<Item = GroupId> {
     groups.into_iter().filter(move |group| seen.insert(group.clone()))
 }
 
-pub(in crate::kafka::api) async fn describe_groups(
-    client: &Client,
-    request: DescribeGroupsRequest,
-    version: i16,
-    arrival: Arrival,
-) -> Result<DescribeGroupsResponse> {
-    let (head, rights) = (client.node().manifest.sync_since(arrival).await.ok(), client.known_rights());
+pub(in crate::kafka) async fn describe_groups(context: &RequestContext, request: DescribeGroupsRequest, head: Head) -> Result<DescribeGroupsResponse> {
+    let (head, authorizer) = (head.state.ok(), head.authorizer);
     let describe = |name: GroupId| {
-        let found = find(head.as_deref(), &rights, &name, false);
-        let bits = operations(request.include_authorized_operations, &rights, Resource::Group(&name));
+        let found = find(head.as_deref(), &authorizer, &name, false);
+        let bits = authorized_operations(request.include_authorized_operations, &authorizer, Resource::Group(&name));
         let (code, message) = codes::fields(&found);
-        let group = DescribedGroup::default().with_group_id(name).with_error_message(message.filter(|_| version >= 6));
-        let Ok(roster) = found else {
-            let is_no_error = version < 6 && code == Code::GroupIdNotFound.code();
+        let group = DescribedGroup::default().with_group_id(name).with_error_message(message.filter(|_| context.version >= 6));
+        let Ok(membership) = found else {
+            let is_no_error = context.version < 6 && code == Code::GroupIdNotFound.code();
             let phase = if code == Code::GroupAuthorizationFailed.code() { "" } else { "Dead" };
             let group = group.with_group_state(phase.into()).with_authorized_operations(if is_no_error {
                 bits
@@ -122,20 +114,20 @@ pub(in crate::kafka::api) async fn describe_groups(
             });
             return group.with_error_code(if is_no_error { 0 } else { code });
         };
-        let protocol = Some(&*roster.metadata.protocol).filter(|_| roster.phase() == GroupState::Stable);
-        let members = roster.members().map(|member| {
+        let protocol = Some(&*membership.metadata.protocol).filter(|_| membership.phase() == GroupState::Stable);
+        let members = membership.members().map(|member| {
             let metadata = protocol.and_then(|protocol| member.metadata(protocol));
             DescribedGroupMember::default()
                 .with_member_id(text(&member.id))
-                .with_group_instance_id(member.instance_id.as_deref().filter(|_| version >= 4).map(text))
+                .with_group_instance_id(member.instance_id.as_deref().filter(|_| context.version >= 4).map(text))
                 .with_client_id(text(&member.client_id))
                 .with_client_host(text(&format!("/{}", member.client_host)))
                 .with_member_metadata(Bytes::copy_from_slice(metadata.unwrap_or_default()))
                 .with_member_assignment(member.assignment.clone().into())
         });
         group
-            .with_group_state(phase(roster))
-            .with_protocol_type(text(&roster.metadata.protocol_type))
+            .with_group_state(phase(membership))
+            .with_protocol_type(text(&membership.metadata.protocol_type))
             .with_protocol_data(text(protocol.unwrap_or_default()))
             .with_members(members.collect())
             .with_authorized_operations(bits)
@@ -143,13 +135,8 @@ pub(in crate::kafka::api) async fn describe_groups(
     Ok(DescribeGroupsResponse::default().with_groups(distinct(request.groups).map(describe).collect()))
 }
 
-pub(in crate::kafka::api) async fn consumer_group_describe(
-    client: &Client,
-    request: ConsumerGroupDescribeRequest,
-    version: i16,
-    arrival: Arrival,
-) -> Result<ConsumerGroupDescribeResponse> {
-    let (head, rights) = (client.node().manifest.sync_since(arrival).await.ok(), client.known_rights());
+pub(in crate::kafka) async fn consumer_group_describe(context: &RequestContext, request: ConsumerGroupDescribeRequest, head: Head) -> Result<ConsumerGroupDescribeResponse> {
+    let (head, authorizer) = (head.state.ok(), head.authorizer);
     let assignment = |parts: &[TopicIdPartition]| {
         let topics = parts.chunk_by(|a, b| a.topic == b.topic).filter_map(|parts| {
             let topic = head.as_ref()?.topic(parts[0].topic)?;
@@ -160,17 +147,17 @@ pub(in crate::kafka::api) async fn consumer_group_describe(
         Assignment::default().with_topic_partitions(topics.collect())
     };
     let describe = |name: GroupId| {
-        let found = match find(head.as_deref(), &rights, &name, true) {
+        let found = match find(head.as_deref(), &authorizer, &name, true) {
             Err(failure) if failure.code == Code::GroupAuthorizationFailed => Err(failure),
             _ if name.is_empty() => Err(GroupError::InvalidGroupId.into()),
-            found => found.and_then(|roster| check_topics(head.as_deref(), &rights, roster)),
+            found => found.and_then(|membership| check_topics(head.as_deref(), &authorizer, membership)),
         };
-        let bits = operations(request.include_authorized_operations, &rights, Resource::Group(&name));
+        let bits = authorized_operations(request.include_authorized_operations, &authorizer, Resource::Group(&name));
         let (code, message) = codes::fields(&found);
         let group =
             modern::DescribedGroup::default().with_group_id(name).with_error_code(code).with_error_message(message);
-        let Ok(roster) = found else { return group };
-        let members = roster.members().map(|member| {
+        let Ok(membership) = found else { return group };
+        let members = membership.members().map(|member| {
             // What it is still giving up counts as its own.
             let held = BTreeSet::from_iter(member.parts().chain(member.revoking.iter().map(|holding| holding.part)));
             modern::Member::default()
@@ -184,13 +171,13 @@ pub(in crate::kafka::api) async fn consumer_group_describe(
                 .with_subscribed_topic_regex(Some(text(member.regex.as_deref().unwrap_or_default())))
                 .with_assignment(assignment(&Vec::from_iter(held)))
                 .with_target_assignment(assignment(&member.target))
-                .with_member_type(if version >= 1 { i8::from(!member.is_classic()) } else { -1 })
+                .with_member_type(if context.version >= 1 { i8::from(!member.is_classic()) } else { -1 })
         });
         group
-            .with_group_state(phase(roster))
-            .with_group_epoch(roster.metadata.generation)
-            .with_assignment_epoch(roster.metadata.generation)
-            .with_assignor_name(text(&roster.metadata.protocol))
+            .with_group_state(phase(membership))
+            .with_group_epoch(membership.metadata.generation)
+            .with_assignment_epoch(membership.metadata.generation)
+            .with_assignor_name(text(&membership.metadata.protocol))
             .with_members(members.collect())
             .with_authorized_operations(bits)
     };

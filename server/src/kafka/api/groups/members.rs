@@ -10,38 +10,27 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 use siltlog_groups::{Answer, Call, ConsumerHeartbeat, GroupError, Join, Sync};
-use siltlog_metadata::groups::{MemberIdentity, Protocol, TopicIdPartition};
+use siltlog_metadata::groups::{Protocol, TopicIdPartition};
 
-use super::super::{partition_index, text, uuid};
-use super::errand::RequestContext;
+use crate::kafka::convert::{member_identity, owned};
+use crate::kafka::convert::{partition_index, text, uuid};
+use crate::kafka::coordinator::CoordinatorContext;
 use crate::kafka::codes::{self, Failure};
-
-pub(in crate::kafka::api) fn identity(
-    member_id: &StrBytes,
-    instance_id: &Option<StrBytes>,
-    generation: i32,
-) -> MemberIdentity {
-    MemberIdentity { member_id: member_id.to_string(), instance_id: owned(instance_id), generation }
-}
-
-fn owned(text: &Option<StrBytes>) -> Option<String> {
-    text.as_ref().map(StrBytes::to_string)
-}
 
 /// Each kind of call has its own kind of answer, so this is the error or nothing.
 fn code(outcome: &Result<Answer, GroupError>) -> i16 {
     outcome.as_ref().err().map_or(0, |error| codes::of_group(error).code())
 }
 
-pub(super) async fn join_group(
-    desk: &RequestContext<'_>,
+pub(in crate::kafka) async fn join_group(
+    context: &CoordinatorContext<'_>,
     request: JoinGroupRequest,
     version: i16,
 ) -> JoinGroupResponse {
     let protocols =
         request.protocols.iter().map(|one| Protocol { name: one.name.to_string(), metadata: one.metadata.to_vec() });
     let join = Join {
-        origin: desk.origin.clone(),
+        origin: context.origin.clone(),
         member_id: request.member_id.to_string(),
         instance_id: owned(&request.group_instance_id),
         session_timeout_ms: request.session_timeout_ms,
@@ -51,7 +40,7 @@ pub(super) async fn join_group(
         takes_id_first: version >= 4,
         can_skip_assignment: version >= 9,
     };
-    let outcome = desk.call(&request.group_id, Call::Join(join)).await;
+    let outcome = context.call(&request.group_id, Call::Join(join)).await;
     let response = JoinGroupResponse::default().with_error_code(code(&outcome));
     let Ok(Answer::Joined(joined)) = outcome else {
         let member_id = if let Err(GroupError::MemberIdRequired(id)) = outcome { text(&id) } else { request.member_id };
@@ -73,8 +62,8 @@ pub(super) async fn join_group(
         .with_members(members.collect())
 }
 
-pub(super) async fn sync_group(
-    desk: &RequestContext<'_>,
+pub(in crate::kafka) async fn sync_group(
+    context: &CoordinatorContext<'_>,
     request: SyncGroupRequest,
     version: i16,
 ) -> SyncGroupResponse {
@@ -82,7 +71,7 @@ pub(super) async fn sync_group(
         return SyncGroupResponse::default().with_error_code(codes::of_group(&GroupError::InconsistentProtocol).code());
     }
     let sync = Sync {
-        by: identity(&request.member_id, &request.group_instance_id, request.generation_id),
+        by: member_identity(&request.member_id, &request.group_instance_id, request.generation_id),
         protocol_type: owned(&request.protocol_type),
         protocol: owned(&request.protocol_name),
         assignments: request
@@ -91,7 +80,7 @@ pub(super) async fn sync_group(
             .map(|one| (one.member_id.to_string(), one.assignment.to_vec()))
             .collect(),
     };
-    let outcome = desk.call(&request.group_id, Call::Sync(sync)).await;
+    let outcome = context.call(&request.group_id, Call::Sync(sync)).await;
     let response = SyncGroupResponse::default().with_error_code(code(&outcome));
     let Ok(Answer::Synced(synced)) = outcome else { return response };
     response
@@ -100,21 +89,21 @@ pub(super) async fn sync_group(
         .with_assignment(synced.assignment.into())
 }
 
-pub(super) async fn heartbeat(desk: &RequestContext<'_>, request: HeartbeatRequest, _: i16) -> HeartbeatResponse {
-    let by = identity(&request.member_id, &request.group_instance_id, request.generation_id);
-    HeartbeatResponse::default().with_error_code(code(&desk.call(&request.group_id, Call::Heartbeat(by)).await))
+pub(in crate::kafka) async fn heartbeat(context: &CoordinatorContext<'_>, request: HeartbeatRequest, _: i16) -> HeartbeatResponse {
+    let by = member_identity(&request.member_id, &request.group_instance_id, request.generation_id);
+    HeartbeatResponse::default().with_error_code(code(&context.call(&request.group_id, Call::Heartbeat(by)).await))
 }
 
-pub(super) async fn leave_group(
-    desk: &RequestContext<'_>,
+pub(in crate::kafka) async fn leave_group(
+    context: &CoordinatorContext<'_>,
     request: LeaveGroupRequest,
     version: i16,
 ) -> LeaveGroupResponse {
     let leavers = match version {
-        ..3 => vec![identity(&request.member_id, &None, -1)],
-        _ => request.members.iter().map(|one| identity(&one.member_id, &one.group_instance_id, -1)).collect(),
+        ..3 => vec![member_identity(&request.member_id, &None, -1)],
+        _ => request.members.iter().map(|one| member_identity(&one.member_id, &one.group_instance_id, -1)).collect(),
     };
-    let outcome = desk.call(&request.group_id, Call::Leave(leavers)).await;
+    let outcome = context.call(&request.group_id, Call::Leave(leavers)).await;
     let response = LeaveGroupResponse::default().with_error_code(code(&outcome));
     let Ok(Answer::Left(outcomes)) = outcome else { return response };
     let mut codes = outcomes.iter().map(|left| left.as_ref().err().map_or(0, |error| codes::of_group(error).code()));
@@ -130,8 +119,8 @@ pub(super) async fn leave_group(
     response.with_members(members.collect())
 }
 
-pub(super) async fn consumer_group_heartbeat(
-    desk: &RequestContext<'_>,
+pub(in crate::kafka) async fn consumer_group_heartbeat(
+    context: &CoordinatorContext<'_>,
     request: ConsumerGroupHeartbeatRequest,
     version: i16,
 ) -> ConsumerGroupHeartbeatResponse {
@@ -142,8 +131,8 @@ pub(super) async fn consumer_group_heartbeat(
             .collect()
     });
     let beat = ConsumerHeartbeat {
-        origin: desk.origin.clone(),
-        by: identity(&request.member_id, &request.instance_id, request.member_epoch),
+        origin: context.origin.clone(),
+        by: member_identity(&request.member_id, &request.instance_id, request.member_epoch),
         may_lack_id: version == 0,
         rack_id: owned(&request.rack_id),
         rebalance_timeout_ms: request.rebalance_timeout_ms.try_into().ok(),
@@ -152,7 +141,7 @@ pub(super) async fn consumer_group_heartbeat(
         assignor: owned(&request.server_assignor),
         owned: held,
     };
-    let outcome = desk.call(&request.group_id, Call::Beat(beat)).await.map_err(|error| match error {
+    let outcome = context.call(&request.group_id, Call::Beat(beat)).await.map_err(|error| match error {
         GroupError::InvalidGroupId => Failure::invalid_request(error),
         error => error.into(),
     });

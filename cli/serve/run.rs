@@ -1,0 +1,100 @@
+//! Serves clients until a signal comes or the node fails.
+
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use siltlog_compactor::{Compactor, Options};
+use siltlog_server::http::HttpOptions;
+use siltlog_server::kafka::KafkaOptions;
+use siltlog_server::{Frontend, http, kafka};
+use siltlog_store::Store;
+use tokio_util::sync::CancellationToken;
+
+use super::flags::{Args, Role};
+use super::listeners::Listeners;
+use super::start::start;
+use crate::store::StoreArgs;
+use crate::terminal;
+
+/// This is shorter than the 30 s after which supervisors usually kill a process.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
+
+pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
+    let mut signalled = std::pin::pin!(terminal::stop_signal()?);
+    let (safety, secret) = (args.safety.prepare()?, args.peers.secret(args.safety.auth)?);
+    let mut listeners = Listeners::open(&args, secret.as_ref()).await?;
+    let (waiting, tls) = (CancellationToken::new(), safety.tls.clone());
+    let (me, peer) = (listeners.node_info(&args, tls.is_some())?, listeners.peer.take());
+    let answering = async {
+        waiting.cancelled().await;
+        http::answer_while_waiting(&listeners.http, tls).await
+    };
+    let frontend = tokio::select! {
+        frontend = start(store, &args, safety, me, secret, peer, &waiting) => frontend?,
+        () = answering => bail!("the HTTP listener failed"),
+        () = &mut signalled => return Ok(()),
+    };
+    let node = &frontend.node;
+    let mut kafka = match listeners.kafka {
+        Some(listener) => {
+            let address = listener.local_addr()?;
+            let serving = tokio::spawn(kafka::serve(listener, frontend.clone(), kafka_options(&args)));
+            // Nobody may be reading these lines, and that is no reason to stop.
+            let _ = writeln!(std::io::stdout(), "kafka listening on {address}");
+            serving
+        }
+        None => tokio::spawn(node.shutdown.token().cancelled_owned()),
+    };
+    let (address, options) = (listeners.http.local_addr()?, http_options(&args, node.manifest.store()));
+    let mut http = tokio::spawn(http::serve(listeners.http, frontend.clone(), options));
+    let _ = writeln!(std::io::stdout(), "http listening on {address}");
+
+    let compactor = compactor(&args, &frontend);
+    let outcome = tokio::select! {
+        () = signalled => Ok(()),
+        error = node.run(&compactor, args.compact_interval) => Err(error.into()),
+        ended = &mut kafka => return ended.context("the Kafka listener failed"),
+        ended = &mut http => return ended.context("the HTTP listener failed"),
+    };
+
+    tracing::info!("stopping once the requests in flight are answered");
+    tokio::select! {
+        has_left = node.drain(async { _ = (kafka.await, http.await) }) => {
+            if !has_left && outcome.is_ok() {
+                tracing::warn!("this writer stays listed until another finds that it has gone");
+            }
+        }
+        () = terminal::stop_signal()? => tracing::warn!("stopping at once; unanswered writes may or may not be stored"),
+        () = tokio::time::sleep(DRAIN_TIMEOUT) => tracing::warn!("gave up waiting; unanswered writes may or may not be stored"),
+    }
+    node.reader.close().await;
+    tracing::info!("requests to the store: {}", node.manifest.store().meter());
+    outcome
+}
+
+fn compactor(args: &Args, frontend: &Frontend) -> Compactor {
+    let (meters, manifest) = (frontend.meters.clone(), &frontend.node.manifest);
+    let host = manifest.host().clone();
+    let on_pass = move |is_success: bool| meters.compacted(is_success, host.now_ms());
+    let options = Options { on_pass: Some(Box::new(on_pass)), ..Options::new(args.shares().compactor, args.gc_grace) };
+    Compactor::new(manifest.clone(), options)
+}
+
+fn kafka_options(args: &Args) -> KafkaOptions {
+    KafkaOptions {
+        advertised_host: args.advertised_host().map(str::to_owned),
+        auto_create: !args.no_auto_create && args.has(Role::Writer),
+    }
+}
+
+fn http_options(args: &Args, store: &Store) -> HttpOptions {
+    HttpOptions {
+        hosts: args.http_hosts.clone(),
+        advertised_host: args.advertised_host().map(str::to_owned),
+        auto_create: !args.no_auto_create,
+        leaving_bytes: args.shares().leaving,
+        metrics_partitions: args.metrics_partitions,
+        flush_interval: args.flush_interval(store),
+    }
+}

@@ -1,0 +1,192 @@
+//! What operators ask: which transactions and producers there are, and that one be aborted.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::describe_producers_response::{PartitionResponse, ProducerState, TopicResponse};
+use kafka_protocol::messages::describe_transactions_response::{TopicData, TransactionState};
+use kafka_protocol::messages::write_txn_markers_request::WritableTxnMarker;
+use kafka_protocol::messages::write_txn_markers_response::{
+    WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
+};
+use kafka_protocol::messages::{
+    DescribeProducersRequest, DescribeProducersResponse, DescribeTransactionsRequest, DescribeTransactionsResponse,
+    ListTransactionsRequest, ListTransactionsResponse, ProducerId, TransactionalId, WriteTxnMarkersRequest,
+    WriteTxnMarkersResponse, list_transactions_response,
+};
+use siltlog_admin::check_topic_name;
+
+use siltlog_metadata::access::AclOperation::{Alter, ClusterAction, Describe, Read};
+use siltlog_metadata::access::Resource;
+use siltlog_metadata::transactions::TransactionMetadata;
+use siltlog_metadata::transactions::ProducerIdAndEpoch;
+use siltlog_metadata::access::Authorizer;
+use siltlog_metadata::{Partition, Producer, State};
+use siltlog_node::abort_operation;
+
+use crate::kafka::convert::{find_partition, error_code, partition_index, text, topic_name};
+use crate::kafka::rights::allow;
+use crate::kafka::context::RequestContext;
+use super::producer::run;
+use crate::kafka::rights::Head;
+use crate::kafka::codes::of_transaction;
+
+/// A filter may name any of them, though a transaction here is only ever in one of the first four.
+const KAFKA_STATES: [&str; 8] = [
+    "Empty",
+    "Ongoing",
+    "CompleteCommit",
+    "CompleteAbort",
+    "PrepareCommit",
+    "PrepareAbort",
+    "PrepareEpochFence",
+    "Dead",
+];
+
+fn stage(transaction: &TransactionMetadata) -> &'static str {
+    KAFKA_STATES[transaction.status.stage() as usize]
+}
+
+/// Clients ask every node that they are shown, so each id is listed by one.
+pub(in crate::kafka) async fn list_transactions(context: &RequestContext, request: ListTransactionsRequest, head: Head) -> Result<ListTransactionsResponse> {
+    let (response, manifest) = (ListTransactionsResponse::default(), &context.node().manifest);
+    let Ok(state) = head.state else {
+        return Ok(response.with_error_code(Code::CoordinatorLoadInProgress.code()));
+    };
+    let pattern = request.transactional_id_pattern.as_deref().filter(|pattern| !pattern.is_empty());
+    let Ok(pattern) = pattern.map(siltlog_groups::compile_pattern).transpose() else {
+        return Ok(response.with_error_code(Code::InvalidRegularExpression.code()));
+    };
+    let stages = BTreeSet::from_iter(request.state_filters.iter().map(|name| name.as_str()));
+    let producers = BTreeSet::from_iter(request.producer_id_filters.iter().map(|id| id.0));
+    let (brokers, now_ms, authorizer) = (context.brokers(), manifest.host().now_ms(), head.authorizer);
+    let is_wanted = |one: &&TransactionMetadata| {
+        brokers.lists_group(&state, &one.id)
+            && authorizer.may(Describe, Resource::TransactionalId(&one.id))
+            && (stages.is_empty() || stages.contains(stage(one)))
+            && (producers.is_empty() || producers.contains(&one.status.producer.producer_id))
+            && (request.duration_filter < 0 || now_ms - one.began.map_or(-1, |began| began.0) > request.duration_filter)
+            && pattern.as_ref().is_none_or(|pattern| pattern.is_match(&one.id))
+    };
+    let listed = state.transactions().filter(is_wanted).map(|one| {
+        list_transactions_response::TransactionState::default()
+            .with_transactional_id(TransactionalId(text(&one.id)))
+            .with_producer_id(ProducerId(one.status.producer.producer_id))
+            .with_transaction_state(text(stage(one)))
+    });
+    let unknown = stages.iter().filter(|name| !KAFKA_STATES.contains(name)).map(|name| text(name));
+    Ok(response.with_transaction_states(listed.collect()).with_unknown_state_filters(unknown.collect()))
+}
+
+pub(in crate::kafka) async fn describe_transactions(_: &RequestContext, request: DescribeTransactionsRequest, head: Head) -> Result<DescribeTransactionsResponse> {
+    let describe = |id: &str| {
+        let state = head.authorize(Code::CoordinatorLoadInProgress, Describe, Resource::TransactionalId(id))?;
+        let missing = if id.is_empty() { Code::InvalidRequest } else { Code::TransactionalIdNotFound };
+        let transaction = state.transaction(id).ok_or(missing)?;
+        let parts = Vec::from_iter(transaction.partitions());
+        let topics = parts.chunk_by(|a, b| a.topic == b.topic).filter_map(|parts| {
+            let topic =
+                state.topic(parts[0].topic).filter(|topic| head.authorizer.may(Describe, Resource::Topic(&topic.name)))?;
+            let topic = TopicData::default().with_topic(topic_name(&topic.name));
+            Some(topic.with_partitions(parts.iter().map(|part| part.partition as i32).collect()))
+        });
+        Ok(TransactionState::default()
+            .with_transaction_state(text(stage(transaction)))
+            .with_transaction_timeout_ms(transaction.status.timeout_ms)
+            .with_transaction_start_time_ms(transaction.began.map_or(-1, |began| began.0))
+            .with_producer_id(ProducerId(transaction.status.producer.producer_id))
+            .with_producer_epoch(transaction.status.producer.epoch as i16)
+            .with_topics(topics.collect()))
+    };
+    // Each may bring a long list for a few bytes.
+    let mut seen = BTreeSet::new();
+    let states = request.transactional_ids.iter().filter(|id| seen.insert(*id)).map(|id| {
+        let described =
+            describe(id).unwrap_or_else(|code: Code| TransactionState::default().with_error_code(code.code()));
+        described.with_transactional_id(id.clone())
+    });
+    Ok(DescribeTransactionsResponse::default().with_transaction_states(states.collect()))
+}
+
+pub(in crate::kafka) async fn describe_producers(_: &RequestContext, request: DescribeProducersRequest, head: Head) -> Result<DescribeProducersResponse> {
+    let describe = |topic: &str, index: i32| {
+        check_topic_name(topic).map_err(|_| Code::InvalidTopicException)?;
+        let state = head.authorize(Code::KafkaStorageError, Read, Resource::Topic(topic))?;
+        let topic = state.topic_named(topic);
+        let partition = topic.and_then(|topic| topic.partition(partition_index(index)));
+        let partition = partition.ok_or(Code::UnknownTopicOrPartition)?;
+        Ok(Vec::from_iter(partition.producers().filter_map(|producer| producer_state(partition, producer))))
+    };
+    let mut seen = BTreeSet::new();
+    let topics = request.topics.iter().map(|topic| {
+        let indexes = topic.partition_indexes.iter().filter(|index| seen.insert((&topic.name, **index)));
+        let partitions = indexes.map(|index| {
+            let response = PartitionResponse::default().with_partition_index(*index).with_error_message(None);
+            match describe(&topic.name, *index) {
+                Ok(producers) => response.with_active_producers(producers),
+                Err(code) => response.with_error_code(Code::code(&code)),
+            }
+        });
+        TopicResponse::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
+    });
+    Ok(DescribeProducersResponse::default().with_topics(topics.collect()))
+}
+
+/// As of its last batch.
+fn producer_state(partition: &Partition, producer: &Producer) -> Option<ProducerState> {
+    let last = producer.recent.last()?;
+    let open = partition.open_transaction(last.producer_id);
+    Some(
+        ProducerState::default()
+            .with_producer_id(ProducerId(last.producer_id))
+            .with_producer_epoch(last.producer_epoch)
+            .with_last_sequence(last.first_sequence.wrapping_add_unsigned(last.record_count - 1) & i32::MAX)
+            .with_last_timestamp(last.max_timestamp_ms)
+            .with_coordinator_epoch(if last.is_transactional { 0 } else { -1 })
+            .with_current_txn_start_offset(open.map_or(-1, |open| open.first_offset)),
+    )
+}
+
+/// Kafka's tool sends this to abort a transaction in one partition. Here that aborts all of it, and fences its epoch.
+pub(in crate::kafka) async fn write_txn_markers(context: &RequestContext, request: WriteTxnMarkersRequest, authorizer: Authorizer) -> Result<WriteTxnMarkersResponse> {
+    let mut results = Vec::new();
+    let allowed = allow(&authorizer, Alter, Resource::Cluster).or(allow(&authorizer, ClusterAction, Resource::Cluster));
+    for marker in &request.markers {
+        let head = match allowed {
+            Ok(()) => context.node().manifest.sync().await.map_err(|_| Code::KafkaStorageError),
+            Err(code) => Err(code),
+        };
+        let outcome = match &head {
+            Ok(state) => abort(context, state, marker).await,
+            Err(code) => Err(*code),
+        };
+        let topics = marker.topics.iter().map(|topic| {
+            let partitions = topic.partition_indexes.iter().map(|index| {
+                let part = head.as_ref().map_err(|code| *code).and_then(|state| find_partition(state, &topic.name, *index));
+                WritableTxnMarkerPartitionResult::default()
+                    .with_partition_index(*index)
+                    .with_error_code(error_code(part.and(outcome)))
+            });
+            WritableTxnMarkerTopicResult::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
+        });
+        results.push(
+            WritableTxnMarkerResult::default().with_producer_id(marker.producer_id).with_topics(topics.collect()),
+        );
+    }
+    Ok(WriteTxnMarkersResponse::default().with_markers(results))
+}
+
+async fn abort(context: &RequestContext, state: &State, marker: &WritableTxnMarker) -> Result<(), Code> {
+    if marker.transaction_result {
+        // Only its producer knows whether a transaction is complete.
+        return Err(Code::InvalidRequest);
+    }
+    let producer = ProducerIdAndEpoch { producer_id: marker.producer_id.0, epoch: marker.producer_epoch.into() };
+    let partitions = marker.topics.iter().flat_map(|topic| {
+        topic.partition_indexes.iter().flat_map(|index| find_partition(state, &topic.name, *index))
+    });
+    let operation = abort_operation(state, producer, &partitions.collect());
+    let aborted = async { run(context, operation?).await };
+    aborted.await.map(drop).map_err(|error| of_transaction(&error, false))
+}

@@ -1,0 +1,211 @@
+//! What a producer asks on its way through a transaction.
+
+use std::sync::Arc;
+
+use siltlog_metadata::State;
+use anyhow::Result;
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::add_partitions_to_txn_response::{
+    AddPartitionsToTxnPartitionResult, AddPartitionsToTxnTopicResult,
+};
+use kafka_protocol::messages::txn_offset_commit_request::TxnOffsetCommitRequestPartition;
+use kafka_protocol::messages::txn_offset_commit_response::{
+    TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
+};
+use kafka_protocol::messages::{
+    AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, AddPartitionsToTxnRequest, AddPartitionsToTxnResponse,
+    EndTxnRequest, EndTxnResponse, InitProducerIdRequest, InitProducerIdResponse, ProducerId, TxnOffsetCommitRequest,
+    TxnOffsetCommitResponse,
+};
+use siltlog_metadata::access::AclOperation::{IdempotentWrite, Read, Write};
+use siltlog_metadata::access::{Authorizer, Resource, ResourceType};
+use siltlog_metadata::transactions::ProducerIdAndEpoch;
+use siltlog_metadata::transactions::request::{EndTxn, TxnAction, TxnOffsetCommit};
+use siltlog_writer::{TransactionError, TxnOperation};
+
+use crate::kafka::convert::{member_identity, find_partition, error_code, by_name};
+use super::super::groups::offset_commit::{checked_offset, commit_code};
+use crate::kafka::rights::allow;
+use crate::kafka::context::RequestContext;
+use super::wake;
+use crate::kafka::rights::LazyAuthorizer;
+use crate::kafka::codes::of_transaction;
+
+const NO_PRODUCER: ProducerIdAndEpoch = ProducerIdAndEpoch { producer_id: -1, epoch: -1 };
+
+fn producer_of(producer_id: ProducerId, epoch: i16) -> Option<ProducerIdAndEpoch> {
+    Some(ProducerIdAndEpoch { producer_id: producer_id.0, epoch: epoch.into() })
+}
+
+/// Returns the producer's id and epoch afterwards.
+pub(super) async fn run(context: &RequestContext, operation: TxnOperation<'_>) -> Result<ProducerIdAndEpoch, TransactionError> {
+    let client = &context.client;
+    client.transactions.run(client.node(), operation, || !client.closing.is_cancelled()).await
+}
+
+/// A state that has all of `partitions`, or else the head.
+async fn state_for<'a>(context: &RequestContext, mut partitions: impl Iterator<Item = (&'a str, i32)>) -> Result<Arc<State>, Code> {
+    let state = context.node().manifest.snapshot();
+    match partitions.all(|(topic, index)| find_partition(&state, topic, index).is_ok()) {
+        true => Ok(state),
+        false => context.node().manifest.sync().await.map_err(|_| Code::CoordinatorNotAvailable),
+    }
+}
+
+async fn may_transact(acls: LazyAuthorizer<'_>, id: &str) -> Result<(), Code> {
+    acls.allow(Write, Resource::TransactionalId(id)).await
+}
+
+async fn may_commit_for(acls: LazyAuthorizer<'_>, id: &str, group: &str) -> Result<(), Code> {
+    may_transact(acls, id).await?;
+    acls.allow(Read, Resource::Group(group)).await
+}
+
+async fn may_be_idempotent(acls: LazyAuthorizer<'_>) -> Result<(), Code> {
+    let may = |authorizer: &Authorizer| {
+        authorizer.may(IdempotentWrite, Resource::Cluster) || authorizer.may_on_some(Write, ResourceType::Topic)
+    };
+    may(&acls.unless_enough(may).await).then_some(()).ok_or(Code::ClusterAuthorizationFailed)
+}
+
+pub(in crate::kafka) async fn init_producer_id(context: &RequestContext, request: InitProducerIdRequest, acls: LazyAuthorizer<'_>) -> Result<InitProducerIdResponse> {
+    let producer = producer_of(request.producer_id, request.producer_epoch).filter(|producer| *producer != NO_PRODUCER);
+    let allowed = match &request.transactional_id {
+        Some(id) => may_transact(acls, id).await,
+        None => may_be_idempotent(acls).await,
+    };
+    let outcome = match &request.transactional_id {
+        _ if allowed.is_err() => allowed.map(|()| NO_PRODUCER),
+        _ if (request.producer_id == -1) != (request.producer_epoch == -1) => Err(Code::InvalidRequest),
+        None => Ok(ProducerIdAndEpoch {
+            producer_id: ProducerIdAndEpoch::id_from_random(context.node().manifest.host().random()),
+            epoch: 0,
+        }),
+        Some(id) => {
+            let outcome =
+                run(context, TxnOperation { id, producer, step: TxnAction::Init(request.transaction_timeout_ms) }).await;
+            // The answer has no room for a message.
+            if let Err(error @ TransactionError::Full) = &outcome {
+                tracing::warn!("refused a transactional producer: {error}");
+            }
+            outcome.map_err(|error| of_transaction(&error, context.version >= 4))
+        }
+    };
+    let producer = outcome.unwrap_or(NO_PRODUCER);
+    Ok(InitProducerIdResponse::default()
+        .with_error_code(error_code(outcome.map(drop)))
+        .with_producer_id(ProducerId(producer.producer_id))
+        .with_producer_epoch(producer.epoch as i16))
+}
+
+/// Adds all of them or none.
+pub(in crate::kafka) async fn add_partitions(context: &RequestContext, request: AddPartitionsToTxnRequest, acls: LazyAuthorizer<'_>) -> Result<AddPartitionsToTxnResponse> {
+    let topics = &request.v3_and_below_topics;
+    let asked = Vec::from_iter(
+        topics.iter().flat_map(|topic| topic.partitions.iter().map(|index| (topic.name.as_str(), *index))),
+    );
+    let allowed = may_transact(acls, &request.v3_and_below_transactional_id).await;
+    let authorizer = acls.for_topics(Write, &Vec::from_iter(topics.iter().map(|topic| by_name(&topic.name)))).await;
+    let state = allowed.and(state_for(context, asked.iter().copied()).await);
+    let part = |topic: &str, index: i32| {
+        let state = state.as_ref().map_err(|code| *code)?;
+        allow(&authorizer, Write, Resource::Topic(topic)).and(find_partition(state, topic, index))
+    };
+    let outcome =
+        match allowed.and(asked.iter().map(|(topic, index)| part(topic, *index)).collect::<Result<Vec<_>, _>>()) {
+            Ok(parts) => {
+                let producer = producer_of(request.v3_and_below_producer_id, request.v3_and_below_producer_epoch);
+                let operation = TxnOperation {
+                    id: &request.v3_and_below_transactional_id,
+                    producer,
+                    step: TxnAction::add_partitions(parts),
+                };
+                run(context, operation).await.map(drop).map_err(|error| of_transaction(&error, context.version >= 2))
+            }
+            Err(_) => Err(Code::OperationNotAttempted),
+        };
+    let results = topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|index| {
+            let code = error_code(part(&topic.name, *index).and(outcome));
+            AddPartitionsToTxnPartitionResult::default().with_partition_index(*index).with_partition_error_code(code)
+        });
+        AddPartitionsToTxnTopicResult::default()
+            .with_name(topic.name.clone())
+            .with_results_by_partition(partitions.collect())
+    });
+    Ok(AddPartitionsToTxnResponse::default().with_results_by_topic_v3_and_below(results.collect()))
+}
+
+pub(in crate::kafka) async fn add_offsets(context: &RequestContext, request: AddOffsetsToTxnRequest, acls: LazyAuthorizer<'_>) -> Result<AddOffsetsToTxnResponse> {
+    if let Err(code) = may_commit_for(acls, &request.transactional_id, &request.group_id).await {
+        return Ok(AddOffsetsToTxnResponse::default().with_error_code(code.code()));
+    }
+    let (producer, step) =
+        (producer_of(request.producer_id, request.producer_epoch), TxnAction::AddGroup(request.group_id.to_string()));
+    let outcome = run(context, TxnOperation { id: &request.transactional_id, producer, step }).await;
+    if outcome.is_ok() {
+        wake::expect_offsets(context, &request.transactional_id).await;
+    }
+    let code = error_code(outcome.map(drop).map_err(|error| of_transaction(&error, context.version >= 2)));
+    Ok(AddOffsetsToTxnResponse::default().with_error_code(code))
+}
+
+pub(in crate::kafka) async fn txn_offset_commit(context: &RequestContext, request: TxnOffsetCommitRequest, acls: LazyAuthorizer<'_>) -> Result<TxnOffsetCommitResponse> {
+    let asked = Vec::from_iter(
+        request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|one| (topic.name.as_str(), one))),
+    );
+    let names = Vec::from_iter(asked.iter().map(|(topic, one)| (*topic, one.partition_index)));
+    let allowed = may_commit_for(acls, &request.transactional_id, &request.group_id).await;
+    let authorizer = acls.for_topics(Read, &Vec::from_iter(request.topics.iter().map(|topic| by_name(&topic.name)))).await;
+    let state = allowed.and(state_for(context, names.into_iter()).await);
+    let offset = |topic: &str, one: &TxnOffsetCommitRequestPartition| {
+        let state = state.as_ref().map_err(|code| *code)?;
+        let part = allow(&authorizer, Read, Resource::Topic(topic)).and(find_partition(state, topic, one.partition_index))?;
+        checked_offset(part, one.committed_offset, one.committed_leader_epoch, one.committed_metadata.as_deref())
+    };
+    let keep = context.node().groups.options().offsets_retention;
+    let staging = TxnOffsetCommit {
+        group: request.group_id.to_string(),
+        by: member_identity(&request.member_id, &request.group_instance_id, request.generation_id_or_member_epoch),
+        offsets: asked.iter().flat_map(|(topic, one)| offset(topic, one)).collect(),
+        keep_ms: keep.map(|keep| keep.as_millis().try_into().unwrap_or(i64::MAX)),
+        joins: context.version >= 5,
+    };
+    let outcome = if request.group_id.is_empty() {
+        Err(Code::InvalidGroupId)
+    } else if staging.offsets.is_empty() {
+        Ok(())
+    } else {
+        let (producer, step) =
+            (producer_of(request.producer_id, request.producer_epoch), TxnAction::CommitOffsets(staging));
+        let outcome = run(context, TxnOperation { id: &request.transactional_id, producer, step }).await;
+        outcome.map(drop).map_err(|error| match error {
+            TransactionError::NotInTransaction if context.version >= 4 => Code::TransactionAbortable,
+            error => of_transaction(&error, false),
+        })
+    };
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|one| {
+            let code = commit_code(offset(&topic.name, one), outcome);
+            TxnOffsetCommitResponsePartition::default().with_partition_index(one.partition_index).with_error_code(code)
+        });
+        TxnOffsetCommitResponseTopic::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
+    });
+    Ok(TxnOffsetCommitResponse::default().with_topics(topics.collect()))
+}
+
+pub(in crate::kafka) async fn end_txn(context: &RequestContext, request: EndTxnRequest, acls: LazyAuthorizer<'_>) -> Result<EndTxnResponse> {
+    let producer = producer_of(request.producer_id, request.producer_epoch);
+    let step = TxnAction::End(EndTxn { commits: request.committed, bumps_epoch: context.version >= 5 });
+    let response = EndTxnResponse::default();
+    if let Err(code) = may_transact(acls, &request.transactional_id).await {
+        return Ok(response.with_error_code(code.code()));
+    }
+    Ok(match run(context, TxnOperation { id: &request.transactional_id, producer, step }).await {
+        Ok(next) if context.version >= 5 => {
+            response.with_producer_id(ProducerId(next.producer_id)).with_producer_epoch(next.epoch as i16)
+        }
+        Ok(_) => response,
+        Err(error) => response.with_error_code(of_transaction(&error, context.version >= 2).code()),
+    })
+}

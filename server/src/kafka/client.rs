@@ -1,0 +1,89 @@
+//! What the requests of one connection share.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
+
+use kafka_protocol::messages::ApiKey;
+use siltlog_manifest::ManifestError;
+use siltlog_metadata::access::Principal;
+use siltlog_node::{Node, TransactionTracker};
+use siltlog_store::Grant;
+use tokio_util::sync::CancellationToken;
+
+use super::fetch_history::FetchHistory;
+use super::server::KafkaServer;
+
+pub(super) struct Client {
+    pub server: Arc<KafkaServer>,
+    /// The address at which the client reached this node.
+    pub local: SocketAddr,
+    /// The address that the client connects from.
+    pub peer: SocketAddr,
+    /// This is set when the client has logged in, or from the start if the node has no logins.
+    pub principal: OnceLock<Principal>,
+    /// This is set if the head could not be read to confirm a denial. The connection is then closed.
+    pub authorization_error: OnceLock<ManifestError>,
+    /// Once this is cancelled, no more requests are started, and no fetch waits for records.
+    pub closing: CancellationToken,
+    /// The memory of the newest large request, until that request has been started.
+    pub unstarted_frame: parking_lot::Mutex<Weak<Grant>>,
+    pub produces_with_acks: AtomicBool,
+    pub produces_without_acks: AtomicBool,
+    /// The client's ApiVersions request named librdkafka 2.10 or later.
+    pub is_recent_librdkafka: AtomicBool,
+    /// The client's ApiVersions request named Java's client. Unlike other idempotent producers, that one sends to a
+    /// partition's new node while batches are unanswered at the old one. A handover keeps their order only if the old node
+    /// answers. The stricter check of sequences that covers a dead node cannot be for every client, because librdkafka takes
+    /// its refusal for a fatal error.
+    pub is_java: AtomicBool,
+    /// The connection has carried a request that librdkafka does not send to its transaction coordinator.
+    pub has_other_traffic: AtomicBool,
+    pub fetch_history: tokio::sync::Mutex<FetchHistory>,
+    pub transactions: TransactionTracker,
+}
+
+impl Client {
+    pub fn new(server: Arc<KafkaServer>, local: SocketAddr, peer: SocketAddr) -> Self {
+        let anonymous = Principal { login: None, address: peer.ip().to_canonical() };
+        let needs_login = server.frontend.authenticator.needs_login();
+        Self {
+            principal: if needs_login { OnceLock::new() } else { anonymous.into() },
+            authorization_error: OnceLock::new(),
+            closing: server.node().shutdown.token(),
+            server,
+            local,
+            peer,
+            unstarted_frame: Default::default(),
+            produces_with_acks: false.into(),
+            produces_without_acks: false.into(),
+            is_recent_librdkafka: false.into(),
+            is_java: false.into(),
+            has_other_traffic: false.into(),
+            fetch_history: Default::default(),
+            transactions: TransactionTracker::default(),
+        }
+    }
+
+    pub fn node(&self) -> &Node {
+        self.server.node()
+    }
+
+    /// The host that the client connects from, as ACLs name it.
+    pub fn host(&self) -> IpAddr {
+        self.peer.ip().to_canonical()
+    }
+
+    pub fn principal(&self) -> &Principal {
+        self.principal.get().expect("only ApiVersions is answered before a login")
+    }
+
+    /// Records that a request with this key has come.
+    pub fn record_api(&self, key: ApiKey) {
+        use ApiKey::*;
+        let is_opening = matches!(key, ApiVersions | SaslHandshake | SaslAuthenticate | Metadata);
+        if !is_opening && !matches!(key, InitProducerId | AddPartitionsToTxn | AddOffsetsToTxn | EndTxn) {
+            self.has_other_traffic.store(true, Relaxed);
+        }
+    }
+}

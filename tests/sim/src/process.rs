@@ -1,0 +1,216 @@
+//! Simulated processes, which are servers that run a real node, or one-off commands.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use siltlog_admin::TopicDefaults;
+use siltlog_compactor::{CompactError, Compactor, Options, SizeTargets};
+use siltlog_groups::GroupOptions;
+use siltlog_manifest::{Manifest, ManifestError, ManifestOptions};
+use siltlog_metadata::{NodeId, NodeInfo};
+use siltlog_node::{Node, NodeOptions};
+use siltlog_reader::Reader;
+use siltlog_store::{Access, Store};
+use siltlog_writer::{Writer, WriterOptions};
+use tokio_util::sync::CancellationToken;
+
+use crate::bucket::{Bucket, Lies};
+use crate::clients::{consumer, producer, transactor};
+use crate::executor::Pid;
+use crate::network::Wires;
+use crate::upgrade;
+use crate::world::World;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Roles {
+    pub writes: bool,
+    pub reads: bool,
+    pub compacts: bool,
+}
+
+#[derive(Clone)]
+pub struct Process {
+    pub pid: Pid,
+    pub manifest: Manifest,
+    pub writer: Writer,
+    pub reader: Reader,
+    pub lies: Arc<Lies>,
+    /// A one-off command has no node.
+    node: Option<Node>,
+    sigterm: CancellationToken,
+}
+
+/// A stopping server is killed after this long, so that the calm after the faults does not wait for one.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+const MEMORY_BYTES: usize = 64 << 20;
+
+/// A few dozen records fill segments, tiers and pages.
+const TINY: SizeTargets = SizeTargets {
+    segment_bytes: 20_000,
+    closed_bytes: 4000,
+    exclusive_bytes: 3000,
+    crumb_bytes: 1000,
+    block_bytes: 1000,
+    merge_count: 3,
+    loose_extents: 2,
+    list_extents: 4,
+    max_keys: 5,
+};
+
+/// Must run in `pid`. `place` is the server's index in the plan. Returns `None` if faults kept it from opening the store.
+async fn open(world: &Arc<World>, pid: Pid, place: Option<usize>, access: Access) -> Option<(Manifest, Arc<Lies>)> {
+    let host = world.clocks.host(world).with_spawner(Arc::new(move |task| pid.spawn(task)));
+    let (is_read_only, lies) = (access == Access::Read, Arc::<Lies>::default());
+    let bucket = Bucket { world: world.clone(), pid, place, is_read_only, lies: lies.clone() };
+    let (store, plan) = (Store::over(Arc::new(bucket), host), &world.plan);
+    if plan.hedges {
+        store.hedge();
+    }
+    let (volume_commits, inline_bytes) = (plan.volume_commits, plan.ride_bytes);
+    let options = ManifestOptions { volume_commits, inline_bytes, ..ManifestOptions::new(access) };
+    let manifest = match Manifest::open(store, options).await {
+        Ok(manifest) => manifest,
+        Err(_) if lies.about_commits.load(SeqCst) => return None,
+        Err(ManifestError::Store(_)) => return None,
+        Err(error) if ["injected", "no answer", "cannot test"].iter().any(|cause| error.to_string().contains(cause)) => {
+            return None;
+        }
+        Err(error) => panic!("a process cannot open the store: {error}"),
+    };
+    pid.spawn(check_states(world.clone(), manifest.clone(), lies.clone()));
+    Some((manifest, lies))
+}
+
+/// Checks every state that a process shows against the true chain.
+async fn check_states(world: Arc<World>, manifest: Manifest, lies: Arc<Lies>) {
+    let mut states = manifest.subscribe();
+    let checking = async {
+        loop {
+            world.chain.lock().assert_holds(&states.borrow_and_update());
+            states.changed().await.unwrap();
+        }
+    };
+    tokio::select! {
+        biased;
+        error = manifest.failed() => assert!(lies.about_commits.load(SeqCst), "a process has stopped: {error}"),
+        () = checking => {}
+    }
+}
+
+fn node_options(world: &Arc<World>, place: usize, manifest: &Manifest) -> NodeOptions {
+    let (roles, flush_interval) = (world.plan.servers[place], world.plan.flush_interval);
+    let (initial_delay, session_timeout) = (Duration::from_millis(300), Duration::from_secs(6));
+    NodeOptions {
+        me: NodeInfo {
+            id: NodeId::announcing(upgrade::draw_level(world), manifest.host().random()),
+            peer_address: place.to_string(),
+            is_writer: roles.writes,
+            is_reader: roles.reads,
+            ..NodeInfo::default()
+        },
+        is_compactor: roles.compacts,
+        network: Arc::new(Wires { world: world.clone(), from: place }),
+        flush_interval,
+        writer_bytes: MEMORY_BYTES,
+        reader_bytes: MEMORY_BYTES,
+        forwarded_bytes: if world.chance(0.2) { 2000 } else { MEMORY_BYTES },
+        disk_cache: None,
+        topic_defaults: TopicDefaults::default(),
+        groups: GroupOptions { initial_delay, session_timeout, ..GroupOptions::new(flush_interval) },
+    }
+}
+
+impl Process {
+    pub fn node(&self) -> &Node {
+        self.node.as_ref().expect("the process is a server")
+    }
+
+    pub fn me(&self) -> &Arc<NodeInfo> {
+        &self.node().me
+    }
+
+    /// Starts the server at `place` in the plan, and again whenever it has ended.
+    pub async fn supervise(world: Arc<World>, place: usize) {
+        loop {
+            let pid = Pid::fresh();
+            let _ = pid.run(Self::serve(world.clone(), pid, place)).await;
+            pid.kill();
+            let ended = world.nodes.lock().remove(&place);
+            drop(ended);
+            world.sleep_ms(if world.is_stormy() { 0..5000 } else { 0..100 }).await;
+        }
+    }
+
+    async fn serve(world: Arc<World>, pid: Pid, place: usize) {
+        let roles = world.plan.servers[place];
+        let access = if roles.writes || roles.compacts { Access::Create } else { Access::Read };
+        let Some((manifest, lies)) = open(&world, pid, Some(place), access).await else { return };
+        let (node, joined) = Node::start(manifest.clone(), node_options(&world, place, &manifest));
+        let (writer, reader, sigterm) = (node.writer.clone(), node.reader.clone(), CancellationToken::new());
+        let process = Self { pid, manifest, writer, reader, lies, node: Some(node.clone()), sigterm };
+        world.note((place, "serves", node.me.id.to_string()));
+        world.nodes.lock().insert(place, process.clone());
+        let serving = async {
+            joined.await;
+            if roles.writes {
+                pid.spawn(producer::send_plainly(world.clone(), process.clone(), usize::MAX));
+            }
+            if roles.writes || roles.reads {
+                pid.spawn(consumer::tail(world.clone(), process.clone()));
+                pid.spawn(transactor::tail(world.clone(), process.clone()));
+            }
+            node.run(&process.compactor(world.plan.gc_grace), Duration::from_millis(world.draw(500..3000))).await
+        };
+        tokio::select! {
+            biased;
+            () = upgrade::outgrown(&node.manifest, node.me.id.format_level()) => return,
+            () = process.sigterm.cancelled() => {}
+            _ = serving => {}
+        }
+        let _ = tokio::time::timeout(DRAIN_TIMEOUT, node.drain(async {})).await;
+    }
+
+    /// Registers a client's connection, which a draining node waits for until the result is dropped. Returns `None` if the node
+    /// has begun to drain, and so starts no more requests.
+    pub fn connect(&self) -> Option<impl Sized + use<>> {
+        let shutdown = self.node.as_ref().map(|node| node.shutdown.clone()).unwrap_or_default();
+        (!shutdown.has_begun()).then(|| shutdown.register_connection())
+    }
+
+    pub fn compactor(&self, gc_grace: Duration) -> Compactor {
+        Compactor::new(self.manifest.clone(), Options { shape: TINY, ..Options::new(MEMORY_BYTES, gc_grace) })
+    }
+
+    /// As `siltlog compact`.
+    pub async fn compact(&self, gc_grace: Duration) -> Result<(), CompactError> {
+        let problems = self.compactor(gc_grace).run_once().await?.problems;
+        assert!(problems.is_empty(), "a compactor has met damage: {problems:?}");
+        Ok(())
+    }
+
+    /// Makes a server drain and exit, as SIGTERM does.
+    pub fn terminate(&self) {
+        self.sigterm.cancel();
+    }
+}
+
+/// Runs `work` in a process of its own. `None` if that could not open the store, or was killed.
+pub async fn one_off<T: 'static>(
+    world: &Arc<World>,
+    access: Access,
+    work: impl AsyncFnOnce(Process) -> T + 'static,
+) -> Option<T> {
+    let (pid, world) = (Pid::fresh(), world.clone());
+    let life = pid.run(async move {
+        let (manifest, lies) = open(&world, pid, None, access).await?;
+let writer = Writer::start(manifest.clone(), WriterOptions::new(world.plan.flush_interval, MEMORY_BYTES));
+let (reader, sigterm) = (Reader::new(manifest.clone(), MEMORY_BYTES, None), CancellationToken::new());
+let result = work(Process { pid, manifest: manifest.clone(), writer, reader, lies, node: None, sigterm }).await;
+manifest.close().await;
+        Some(result)
+    });
+    let result = life.await.ok().flatten();
+    pid.kill();
+    result
+}
