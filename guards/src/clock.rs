@@ -1,4 +1,5 @@
-//! The limits within which a clock is believed. The checked clock and the rules that remove by age must agree on them.
+//! The limits within which a clock is trusted. The checked clock and the rules that remove records by age must use the
+//! same limits, so both take them from here.
 
 /// Two clocks agree if they are at most this far apart.
 pub const CLOCK_TOLERANCE_MS: i64 = 10_000;

@@ -1,30 +1,33 @@
-//! The checks without which there is a known way to lose, repeat or corrupt records.
+//! Names the checks without which there is a known way to lose, repeat or corrupt records.
 //!
-//! A test build can switch one off, to show that the simulation notices. In any other build they are constants.
+//! A test build can switch one guard off, to show that the simulation notices.
+//!
+//! Invariant: in any other build [`Guard::is_on`] is the constant `true`.
 
 mod clock;
 
 pub use clock::{CLOCK_TOLERANCE_MS, LONGEST_SHUTDOWN_MS};
 
+/// One safety check. The code that makes the check asks [`Guard::is_on`] first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Guard {
-    /// After any answer but success, a committer reads the slot to learn whose it is.
+    /// After any answer but success, a committer reads the slot to learn whose commit is in it.
     ReadsSlot,
-    /// A winner acknowledges only once it has seen that the volume is not retired.
+    /// The winner of a slot acknowledges its commit only once it has seen that the volume is not retired.
     WinnerChecksMarker,
-    /// A follower makes the same check before it trusts a commit or an empty slot.
+    /// A follower checks that the volume is not retired before it trusts a commit or an empty slot.
     FollowerChecksMarker,
     /// A commit is applied only if its parent is the last one applied.
     ChecksParent,
-    /// A session's submissions are taken in order and once.
+    /// A session's submissions are decided in the order of their numbers, and each only once.
     TakesInTurn,
-    /// A submitter hears of a refusal only from the chain.
+    /// A submitter learns of a refusal only from a commit in the chain.
     RefusalIsFact,
-    /// Sessions below the floor are refused.
+    /// Sessions whose epoch is below the floor are refused.
     RefusesBelowFloor,
-    /// A new session submits nothing until the old one is settled.
+    /// A new session submits nothing until the outcome of every submission of the old one is known.
     NewSessionWaits,
-    /// What may have landed in retired commits is sent again only if a repeat can be told.
+    /// A submission that may have landed in a retired commit is sent again only if a duplicate would be detected.
     DoubtsMissedCommits,
     /// A block is checked against its extent's checksum before it is served or cached.
     ChecksBlocks,
@@ -32,29 +35,30 @@ pub enum Guard {
     ChecksSwapInputs,
     /// A deleted topic's extents count as references until it is purged.
     KeepsDeletedTopics,
-    /// Only objects below the floor are collected.
+    /// Only objects whose epoch is below the floor are collected.
     CollectsBelowFloor,
     /// A volume is retired only once a later checkpoint reads back whole.
     CheckpointBeforeMarker,
-    /// Markers are written in the order of their volumes.
+    /// Volumes get their `retired` markers in order.
     MarkersInOrder,
-    /// A volume's marker is written before any of its commits is deleted.
+    /// A volume's `retired` marker is written before any of its commits is deleted.
     MarkerBeforeDelete,
-    /// Offsets are taken only from a member of the group's present generation.
+    /// An offset commit is accepted only from a member of the group's current generation.
     FencesMembers,
-    /// And only through the group's coordinator, if no other has committed any since they were sent.
+    /// An offset commit is accepted only through the group's coordinator, and only if no other coordinator has
+    /// committed offsets since it was sent.
     FencesCoordinators,
-    /// Retention stops at a hold, whatever the compactor knew of it.
+    /// Retention stops at a hold, even one that the compactor did not know of when it planned.
     HonoursHolds,
-    /// A transaction takes records and requests only from its producer's present epoch.
+    /// A transaction accepts records and requests only from its producer's current epoch.
     FencesProducers,
     /// A request about a transaction is refused if another has landed since its client was last known to be waiting.
     RefusesLateRequests,
     /// Key compaction stops at the first record whose transaction is still open.
     CompactsOnlyStable,
-    /// The date is held against the store's clock and the monotonic one before it stamps or removes anything.
+    /// The date is checked against the store's clock and the monotonic clock before it stamps or removes anything.
     ChecksClock,
-    /// The format level is not raised while a listed writer is behind.
+    /// The format level is not raised while a listed writer does not support the new level.
     WaitsForWriters,
 }
 
@@ -75,7 +79,7 @@ impl Guard {
         OFF.get() != Some(self)
     }
 
-    /// On this thread, until the next call.
+    /// Switches `guard` off on this thread until the next call. `None` switches every guard on.
     #[cfg(feature = "switchable")]
     pub fn switch_off(guard: Option<Self>) {
         OFF.set(guard);

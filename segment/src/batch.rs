@@ -1,3 +1,5 @@
+//! A Kafka record batch: the layout of its header, and ways to visit its records.
+
 use std::ops::ControlFlow;
 
 use bytes::Bytes;
@@ -5,26 +7,29 @@ use bytes::Bytes;
 use crate::record::{self, Record, RecordKey};
 use crate::{BatchError, Codec, Rope};
 
-/// A Kafka record batch (message format 2) whose framing is sound. Its records have not been looked at.
+/// A Kafka record batch (message format 2) whose magic and length are valid. Its CRC and records have not been checked.
 #[derive(Debug, Clone)]
 pub struct Batch {
     bytes: Bytes,
 }
 
-/// An idempotent producer's claim on a batch.
+/// The header fields by which an idempotent producer's duplicate batches are detected.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Sequence {
     pub producer_id: i64,
     pub producer_epoch: i16,
+    /// The sequence number of the batch's first record.
     pub first: i32,
 }
 
+/// The size of a batch's header, which the records follow.
 pub const HEADER_BYTES: usize = 61;
+/// The timestamp of a record that has none.
 pub const NO_TIMESTAMP: i64 = -1;
-/// No partition ever changes leader in a way that could truncate it, so one epoch serves for all.
+/// The leader epoch of every batch. No change of leader can truncate a partition, so the epoch never has to advance.
 pub const LEADER_EPOCH: i32 = 0;
 
-/// Where the header's fields begin.
+/// The byte position of each field in a batch's header.
 pub(crate) mod at {
     pub const BASE_OFFSET: usize = 0;
     pub const LENGTH: usize = 8;
@@ -90,6 +95,7 @@ impl Batch {
         Codec::from_id((self.attributes() & flag::CODEC) as u8)
     }
 
+    /// Whether the batch's bytes match the CRC in its header.
     pub fn passes_crc(&self) -> bool {
         crate::checksum(&self.bytes[at::ATTRIBUTES..]) == u32::from_be_bytes(field(&self.bytes, at::CRC))
     }
@@ -98,6 +104,7 @@ impl Batch {
         self.attributes() & flag::TRANSACTIONAL != 0
     }
 
+    /// Returns `None` if the producer is not idempotent.
     pub fn sequence(&self) -> Option<Sequence> {
         let producer_id = i64::from_be_bytes(field(&self.bytes, at::PRODUCER_ID));
         (producer_id >= 0).then(|| Sequence {
@@ -107,7 +114,8 @@ impl Batch {
         })
     }
 
-    /// Writes the batch as a consumer must see it. The two stamped fields lie outside the CRC.
+    /// Writes the batch as a consumer must see it, with its base offset and leader epoch filled in. Both fields lie
+    /// outside the CRC, which therefore stays valid.
     pub fn stamp_into(&self, base_offset: i64, out: &mut Rope) {
         let mut prefix: [u8; at::MAGIC] = field(&self.bytes, 0);
         set(&mut prefix, at::BASE_OFFSET, &base_offset.to_be_bytes());
@@ -116,7 +124,7 @@ impl Batch {
         out.push(self.bytes.slice(at::MAGIC..));
     }
 
-    /// Shows `visit` each record with its offset delta, in order, until it breaks.
+    /// Calls `visit` with each record and its offset delta, in order. If `visit` breaks, its value is returned.
     pub fn visit<T>(&self, mut visit: impl FnMut(i32, &Record<'_>) -> ControlFlow<T>) -> Result<Option<T>, BatchError> {
         if self.codec()? != Codec::None {
             let mut records = self.records()?;
@@ -128,10 +136,10 @@ impl Batch {
             return Ok(None);
         }
         // These records all borrow from the batch, so one list of headers serves for all of them.
-        let (mut rest, mut record) = (self.body(), Record::default());
+        let (mut remaining, mut record) = (self.body(), Record::default());
         for _ in 0..self.record_count() {
-            let offset_delta = record::read(&mut rest, self.base_timestamp_ms(), &mut record)?;
-            record.timestamp_ms = self.as_read(record.timestamp_ms);
+            let offset_delta = record::read(&mut remaining, self.base_timestamp_ms(), &mut record)?;
+            record.timestamp_ms = self.effective_timestamp_ms(record.timestamp_ms);
             if let ControlFlow::Break(found) = visit(offset_delta, &record) {
                 return Ok(Some(found));
             }
@@ -139,7 +147,7 @@ impl Batch {
         Ok(None)
     }
 
-    /// As [`Self::visit`], but shows only offset deltas and timestamps, and holds no record however large.
+    /// Like [`Self::visit`], but passes only offset deltas and timestamps, so no large record is held in memory.
     pub fn visit_times<T>(&self, mut visit: impl FnMut(i32, i64) -> ControlFlow<T>) -> Result<Option<T>, BatchError> {
         let mut records = self.records()?;
         while let Some(next) = records.peek()? {
@@ -151,7 +159,7 @@ impl Batch {
         Ok(None)
     }
 
-    /// As [`Self::visit`], but shows only keys, and holds no large value.
+    /// Like [`Self::visit`], but passes only keys, so no large value is held in memory.
     pub fn visit_keys<T>(
         &self,
         mut visit: impl FnMut(i32, RecordKey<'_>) -> ControlFlow<T>,
@@ -166,8 +174,8 @@ impl Batch {
         Ok(None)
     }
 
-    /// A record's timestamp as a consumer sees it.
-    pub(crate) fn as_read(&self, timestamp_ms: i64) -> i64 {
+    /// A record's timestamp as a consumer sees it. Under LogAppendTime, the batch's timestamp overrides the record's.
+    pub(crate) fn effective_timestamp_ms(&self, timestamp_ms: i64) -> i64 {
         if self.attributes() & flag::LOG_APPEND_TIME != 0 { self.max_timestamp_ms() } else { timestamp_ms }
     }
 
@@ -179,12 +187,13 @@ impl Batch {
         i64::from_be_bytes(field(&self.bytes, at::BASE_TIMESTAMP))
     }
 
+    /// The bytes after the header: the records, which may be compressed.
     pub(crate) fn body(&self) -> &[u8] {
         &self.bytes[HEADER_BYTES..]
     }
 }
 
-/// The batches that lie one after another in some bytes. Ends after the first error.
+/// Iterates over batches that are stored back to back. It ends after the first error.
 pub struct Batches(pub Bytes);
 
 impl Iterator for Batches {
@@ -195,16 +204,18 @@ impl Iterator for Batches {
     }
 }
 
+/// Reads the `N` bytes of the header field that begins at `at`.
 pub(crate) fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
     bytes[at..at + N].try_into().expect("the slice has N bytes")
 }
 
+/// Overwrites the header field that begins at `at`.
 pub(crate) fn set(bytes: &mut [u8], at: usize, value: &[u8]) {
     bytes[at..at + value.len()].copy_from_slice(value);
 }
 
-/// Sets the length, the count of records and the checksum, so it comes last.
-pub(crate) fn frame(bytes: &mut [u8], record_count: i32) {
+/// Sets the length, the record count and the CRC. Call it last, because a later change would invalidate the CRC.
+pub(crate) fn finish_header(bytes: &mut [u8], record_count: i32) {
     let length = (bytes.len() - at::LEADER_EPOCH) as u32;
     set(bytes, at::LENGTH, &length.to_be_bytes());
     set(bytes, at::RECORD_COUNT, &record_count.to_be_bytes());

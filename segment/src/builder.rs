@@ -1,12 +1,14 @@
+//! Builds record batches from single records.
+
 use bytes::Bytes;
 
-use crate::batch::{at, flag, frame, set};
+use crate::batch::{at, finish_header, flag, set};
 use crate::{Batch, Codec, HEADER_BYTES, NO_TIMESTAMP, Record, Sequence};
 
-/// Encodes records as a batch, for the doors that do not receive batches ready made.
+/// Encodes records as a batch, for the APIs and commands that do not receive ready-made batches.
 #[derive(Debug)]
 pub struct BatchBuilder {
-    /// Room for the header, then the records.
+    /// The first [`HEADER_BYTES`] are reserved for the header, and the records follow.
     bytes: Vec<u8>,
     record_count: i32,
     base_timestamp_ms: i64,
@@ -42,16 +44,17 @@ impl BatchBuilder {
         self.bytes.len()
     }
 
+    /// Compresses the records and returns the whole batch. An idempotent producer gives a `sequence`.
     pub fn finish(self, codec: Codec, sequence: Option<Sequence>) -> Bytes {
-        self.finish_as(codec, sequence, 0)
+        self.finish_with_flags(codec, sequence, 0)
     }
 
-    /// As part of its producer's transaction.
+    /// Like [`Self::finish`], but marks the batch as part of its producer's transaction.
     pub fn finish_transactional(self, codec: Codec, sequence: Sequence) -> Bytes {
-        self.finish_as(codec, Some(sequence), flag::TRANSACTIONAL)
+        self.finish_with_flags(codec, Some(sequence), flag::TRANSACTIONAL)
     }
 
-    pub(crate) fn finish_as(self, codec: Codec, sequence: Option<Sequence>, flags: u16) -> Bytes {
+    pub(crate) fn finish_with_flags(self, codec: Codec, sequence: Option<Sequence>, flags: u16) -> Bytes {
         let mut bytes = self.bytes;
         if codec != Codec::None {
             let mut compressed = vec![0; HEADER_BYTES];
@@ -67,19 +70,20 @@ impl BatchBuilder {
         set(&mut bytes, at::PRODUCER_ID, &sequence.producer_id.to_be_bytes());
         set(&mut bytes, at::PRODUCER_EPOCH, &sequence.producer_epoch.to_be_bytes());
         set(&mut bytes, at::BASE_SEQUENCE, &sequence.first.to_be_bytes());
-        frame(&mut bytes, self.record_count);
+        finish_header(&mut bytes, self.record_count);
         bytes.into()
     }
 }
 
 impl Batch {
-    /// A batch that takes up one offset and has no records, like the one that Kafka's cleaner leaves at the end of a log.
+    /// A batch that takes up one offset and has no records, like the one that Kafka's cleaner leaves at the end of a
+    /// log.
     pub fn empty() -> Self {
         let builder =
             BatchBuilder { base_timestamp_ms: NO_TIMESTAMP, max_timestamp_ms: NO_TIMESTAMP, ..Default::default() };
         let mut bytes = builder.finish(Codec::None, None).to_vec();
         set(&mut bytes, at::LAST_OFFSET_DELTA, &0i32.to_be_bytes());
-        frame(&mut bytes, 0);
+        finish_header(&mut bytes, 0);
         Self::split_from(&mut bytes.into()).expect("it was framed just now")
     }
 }

@@ -1,40 +1,47 @@
+//! Validates a producer's batch, record by record, before it is stored.
+
 use bytes::Bytes;
 
 use crate::batch::{at, field, flag, set};
-use crate::record::{self, Skim, Source};
+use crate::record::{self, RecordSource, SkippingSource};
 use crate::{Batch, BatchError, Codec, HEADER_BYTES, NO_TIMESTAMP, Rope, checksum_parts};
 
-/// A producer's batch that is sound in every record. It is stored as it came, but for its header's timestamps.
+/// A producer's batch whose every record is valid. It is stored as it was sent, except that the header's greatest
+/// timestamp and timestamp type may be corrected.
 #[derive(Debug, Clone)]
 pub struct CheckedBatch {
     batch: Batch,
-    times: Times,
-    contents: Contents,
-    /// Stands in for the batch's own header, which cannot be changed in the shared request buffer.
+    times: TimestampStats,
+    stats: RecordStats,
+    /// Replaces the batch's own header when it is stored. The original is in a shared request buffer, and cannot be
+    /// changed.
     corrected_header: Option<[u8; HEADER_BYTES]>,
 }
 
 /// The most that one batch's records may decompress to.
 pub const MAX_DECOMPRESSED_BYTES: usize = 256 << 20;
-/// For each record. An empty header is stored in two bytes, and takes over fifty in a reader's memory.
+/// The most headers that one record may have. An empty header is stored in two bytes but takes over fifty in a reader's
+/// memory.
 pub const MAX_HEADERS: usize = 100_000;
 
+/// The range of the timestamps in a batch.
 #[derive(Debug, Clone, Copy)]
-struct Times {
+struct TimestampStats {
     min_ms: i64,
     max_ms: i64,
-    /// The least and the greatest among the records that have a timestamp, each with its record's index.
-    dated: Option<[(i64, i32); 2]>,
+    /// The least and the greatest timestamp among the records that have one, each with its record's index.
+    extremes: Option<[(i64, i32); 2]>,
 }
 
+/// What validation has learned about a batch's records, apart from their timestamps.
 #[derive(Debug, Default, Clone, Copy)]
-struct Contents {
+struct RecordStats {
     first_keyless: Option<i32>,
     largest_record_bytes: usize,
 }
 
 impl CheckedBatch {
-    /// Checks that `bytes` is exactly one batch, decompressing no more than `limit_bytes`.
+    /// Checks that `bytes` is exactly one valid batch, decompressing no more than `limit_bytes`.
     pub fn check(mut bytes: Bytes, limit_bytes: usize) -> Result<Self, BatchError> {
         if bytes.is_empty() {
             return Err(BatchError::Invalid("a produce request needs one batch for each partition, and has none"));
@@ -44,16 +51,17 @@ impl CheckedBatch {
             return Err(BatchError::Invalid("a produce request may hold only one batch for each partition"));
         }
         check_header(&batch)?;
-        let (times, contents) = check_body(&batch, limit_bytes, |_, _, _| {})?;
-        let mut checked = Self { batch, times, contents, corrected_header: None };
-        // Some clients leave the greatest timestamp at -1, and look-up by time relies on it.
+        let (times, stats) = check_body(&batch, limit_bytes, |_, _, _| {})?;
+        let mut checked = Self { batch, times, stats, corrected_header: None };
+        // Some clients leave the header's greatest timestamp at -1, and look-up by time relies on that field.
         if checked.batch.max_timestamp_ms() != times.max_ms {
             checked.correct_header(0);
         }
         Ok(checked)
     }
 
-    /// Shows `visit` each record's index, whether it has a key, and its timestamp. It decompresses the batch again.
+    /// Calls `visit` with each record's index, whether it has a key, and its timestamp. This decompresses the batch
+    /// again.
     pub fn review(&self, limit_bytes: usize, visit: impl FnMut(i32, bool, i64)) -> Result<(), BatchError> {
         check_body(&self.batch, limit_bytes, visit).map(drop)
     }
@@ -77,31 +85,34 @@ impl CheckedBatch {
 
     /// The least and greatest timestamp, each with its record's index, leaving out records that have none.
     pub fn dated_extremes(&self) -> Option<[(i64, i32); 2]> {
-        self.times.dated
+        self.times.extremes
     }
 
     /// The index of the first record with a null key.
     pub fn first_keyless(&self) -> Option<i32> {
-        self.contents.first_keyless
+        self.stats.first_keyless
     }
 
-    /// After decompression.
+    /// The size of the largest record, after decompression.
     pub fn largest_record_bytes(&self) -> usize {
-        self.contents.largest_record_bytes
+        self.stats.largest_record_bytes
     }
 
     /// Gives every record the timestamp `now_ms`. Only the header changes.
     pub fn set_log_append_time(&mut self, now_ms: i64) {
-        self.times = Times { min_ms: now_ms, max_ms: now_ms, dated: Some([(now_ms, 0); 2]) };
+        self.times = TimestampStats { min_ms: now_ms, max_ms: now_ms, extremes: Some([(now_ms, 0); 2]) };
         self.correct_header(flag::LOG_APPEND_TIME);
     }
 
-    /// Of all that [`Self::write_into`] writes. It follows from the batch's own CRC, so the records are not read again.
+    /// The CRC32C of everything that [`Self::write_into`] writes. It is derived from the batch's own CRC, so the
+    /// records are not read again.
     pub(crate) fn checksum(&self) -> u32 {
         let header = self.corrected_header.unwrap_or_else(|| field(self.batch.bytes(), 0));
-        let [front, rest] = [crate::checksum(&header[..at::ATTRIBUTES]), u32::from_be_bytes(field(&header, at::CRC))];
-        let rest_bytes = (self.size_bytes() - at::ATTRIBUTES) as u64;
-        crc_fast::checksum_combine(crc_fast::CrcAlgorithm::Crc32Iscsi, front.into(), rest.into(), rest_bytes) as u32
+        let [uncovered, covered] =
+            [crate::checksum(&header[..at::ATTRIBUTES]), u32::from_be_bytes(field(&header, at::CRC))];
+        let covered_bytes = (self.size_bytes() - at::ATTRIBUTES) as u64;
+        crc_fast::checksum_combine(crc_fast::CrcAlgorithm::Crc32Iscsi, uncovered.into(), covered.into(), covered_bytes)
+            as u32
     }
 
     pub(crate) fn write_into(&self, out: &mut Rope) {
@@ -131,7 +142,7 @@ fn check_header(batch: &Batch) -> Result<(), BatchError> {
     if batch.attributes() & flag::LOG_APPEND_TIME != 0 {
         return Err(BatchError::ClaimsLogAppendTime);
     }
-    let fault = if batch.base_offset() != 0 {
+    let reason = if batch.base_offset() != 0 {
         "its base offset is not 0"
     } else if batch.record_count() <= 0 {
         "it has no records"
@@ -146,27 +157,29 @@ fn check_header(batch: &Batch) -> Result<(), BatchError> {
     } else {
         return Ok(());
     };
-    Err(BatchError::Invalid(fault))
+    Err(BatchError::Invalid(reason))
 }
 
 fn check_body(
     batch: &Batch,
     limit_bytes: usize,
     visit: impl FnMut(i32, bool, i64),
-) -> Result<(Times, Contents), BatchError> {
+) -> Result<(TimestampStats, RecordStats), BatchError> {
     match batch.codec()? {
         Codec::None => check_records(batch, batch.body(), visit),
-        codec => check_records(batch, Skim::new(codec.reader(batch.body(), limit_bytes)?, limit_bytes), visit),
+        codec => {
+            check_records(batch, SkippingSource::new(codec.reader(batch.body(), limit_bytes)?, limit_bytes), visit)
+        }
     }
 }
 
 fn check_records(
     batch: &Batch,
-    mut source: impl Source,
+    mut source: impl RecordSource,
     mut visit: impl FnMut(i32, bool, i64),
-) -> Result<(Times, Contents), BatchError> {
-    let mut times = Times { min_ms: i64::MAX, max_ms: i64::MIN, dated: None };
-    let mut contents = Contents::default();
+) -> Result<(TimestampStats, RecordStats), BatchError> {
+    let mut times = TimestampStats { min_ms: i64::MAX, max_ms: i64::MIN, extremes: None };
+    let mut stats = RecordStats::default();
     let base_timestamp_ms = batch.base_timestamp_ms();
     for index in 0..batch.record_count() {
         let mut header_count = 0;
@@ -181,16 +194,17 @@ fn check_records(
         visit(index, record.key.is_some(), time_ms);
         (times.min_ms, times.max_ms) = (times.min_ms.min(time_ms), times.max_ms.max(time_ms));
         if time_ms != NO_TIMESTAMP {
-            let this = (time_ms, index);
-            times.dated = Some(times.dated.map_or([this; 2], |[least, most]| [least.min(this), most.max(this)]));
+            let entry = (time_ms, index);
+            times.extremes =
+                Some(times.extremes.map_or([entry; 2], |[least, most]| [least.min(entry), most.max(entry)]));
         }
-        contents.largest_record_bytes = contents.largest_record_bytes.max(record.size_bytes);
+        stats.largest_record_bytes = stats.largest_record_bytes.max(record.size_bytes);
         if record.key.is_none() {
-            contents.first_keyless.get_or_insert(index);
+            stats.first_keyless.get_or_insert(index);
         }
     }
     if !source.at_end()? {
         return Err(BatchError::Invalid("it holds more than its record count says"));
     }
-    Ok((times, contents))
+    Ok((times, stats))
 }

@@ -1,3 +1,5 @@
+//! Kafka's compression codecs: streaming decoders, encoders, and the memory that a decoder needs.
+
 use std::io::{self, BufReader, BufWriter, Cursor, Read, Write};
 
 use crate::BatchError;
@@ -13,7 +15,7 @@ pub enum Codec {
     Zstd = 4,
 }
 
-/// Opens the Java client's snappy framing; a version and a least compatible version follow.
+/// The Java client's snappy framing begins with these bytes. A version and a least compatible version follow.
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 const XERIAL_HEADER_BYTES: usize = 16;
 /// Snappy's best case is a three-byte copy of 64 bytes.
@@ -21,7 +23,7 @@ const SNAPPY_MAX_RATIO: usize = 22;
 const STREAM_BUFFER_BYTES: usize = 32 << 10;
 /// Records of up to this size are compressed in one call, which is quicker than a stream.
 const MAX_UNSTREAMED_BYTES: usize = 1 << 20;
-/// The decoder refuses a frame that asks for more.
+/// The zstd decoder refuses a frame that asks for a larger window than this.
 const ZSTD_MAX_WINDOW_BYTES: u64 = 128 << 20;
 
 impl Codec {
@@ -31,29 +33,31 @@ impl Codec {
         Self::ALL.get(usize::from(id)).copied().ok_or(BatchError::UnknownCodec(id))
     }
 
-    /// Streams the records out of `body`.
+    /// Returns a stream of the decompressed records. Snappy cannot be streamed, so it is decompressed at once, and
+    /// fails beyond `limit_bytes`.
     pub(crate) fn decoder(self, body: &[u8], limit_bytes: usize) -> Result<Box<dyn Read + '_>, BatchError> {
         Ok(match self {
             Self::None => Box::new(body),
             Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(body)),
-            Self::Snappy => Box::new(Cursor::new(unsnap(body, limit_bytes)?)),
+            Self::Snappy => Box::new(Cursor::new(decompress_snappy(body, limit_bytes)?)),
             Self::Lz4 => Box::new(lz4_flex::frame::FrameDecoder::new(body)),
             Self::Zstd => Box::new(zstd::stream::read::Decoder::with_buffer(body)?),
         })
     }
 
-    /// As [`Self::decoder`], for reading a byte at a time.
+    /// Like [`Self::decoder`], but buffered, for reading a byte at a time.
     pub(crate) fn reader(self, body: &[u8], limit_bytes: usize) -> Result<BufReader<Box<dyn Read + '_>>, BatchError> {
         Ok(BufReader::with_capacity(STREAM_BUFFER_BYTES, self.decoder(body, limit_bytes)?))
     }
 
-    /// About how much memory the decoder of `body` takes, which the producer's settings decide.
+    /// Estimates the memory that the decoder of `body` takes. It depends on the settings that the producer compressed
+    /// with.
     pub(crate) fn decoder_bytes(self, body: &[u8]) -> Result<usize, BatchError> {
         match self {
             Self::None | Self::Gzip => Ok(0),
             Self::Snappy => {
                 let mut total_bytes = 0;
-                each_snappy_block(body, |block| snappy_plain_bytes(block).map(|len| total_bytes += len))?;
+                for_each_snappy_block(body, |block| snappy_plain_bytes(block).map(|len| total_bytes += len))?;
                 Ok(total_bytes)
             }
             // The frame's sixth byte gives the size of its blocks, of which the decoder holds up to three.
@@ -62,7 +66,7 @@ impl Codec {
         }
     }
 
-    /// As [`Self::compress`], for records that `write` gives piece by piece and that come to exactly `size_bytes`.
+    /// Like [`Self::compress`], for records that `write` supplies piece by piece. They must total exactly `size_bytes`.
     pub(crate) fn compress_stream(
         self,
         size_bytes: usize,
@@ -91,6 +95,7 @@ impl Codec {
         Ok(buffered.into_inner().map(drop).map_err(io::IntoInnerError::into_error)?)
     }
 
+    /// Appends the compressed `records` to `out`.
     pub(crate) fn compress(self, records: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
         match self {
             Self::None => out.write_all(records),
@@ -124,7 +129,7 @@ fn zstd_window_bytes(mut body: &[u8]) -> usize {
             [_, _, _, _, flags, descriptor, ..] if flags & 0x20 == 0 => {
                 (1u64 << (7 + (descriptor >> 3))) * u64::from(8 + (descriptor & 7))
             }
-            // A frame of a single segment has its content for a window.
+            // A frame with the single-segment flag has no window descriptor: its window is its whole content.
             _ => u64::MAX,
         };
         largest_bytes = largest_bytes.max(window_bytes.min(content_bytes.unwrap_or(u64::MAX)));
@@ -133,37 +138,42 @@ fn zstd_window_bytes(mut body: &[u8]) -> usize {
     largest_bytes.min(ZSTD_MAX_WINDOW_BYTES) as usize
 }
 
-/// Snappy comes as one raw block (librdkafka) or as length-prefixed blocks behind a header (Java).
-fn each_snappy_block(body: &[u8], mut visit: impl FnMut(&[u8]) -> Result<(), BatchError>) -> Result<(), BatchError> {
+/// Calls `visit` with each snappy block. librdkafka sends one raw block, and the Java client sends a header and then
+/// length-prefixed blocks.
+fn for_each_snappy_block(
+    body: &[u8],
+    mut visit: impl FnMut(&[u8]) -> Result<(), BatchError>,
+) -> Result<(), BatchError> {
     if !body.starts_with(XERIAL_MAGIC) {
         return visit(body);
     }
     let cut_short = || BatchError::Decompress("a snappy block is cut short".into());
-    let mut rest = body;
-    while !rest.is_empty() {
-        if rest.starts_with(XERIAL_MAGIC) {
-            rest.split_off(..XERIAL_HEADER_BYTES).ok_or_else(cut_short)?;
+    let mut remaining = body;
+    while !remaining.is_empty() {
+        if remaining.starts_with(XERIAL_MAGIC) {
+            remaining.split_off(..XERIAL_HEADER_BYTES).ok_or_else(cut_short)?;
             continue;
         }
-        let (len, after) = rest.split_first_chunk().ok_or_else(cut_short)?;
-        rest = after;
-        visit(rest.split_off(..u32::from_be_bytes(*len) as usize).ok_or_else(cut_short)?)?;
+        let (len, after) = remaining.split_first_chunk().ok_or_else(cut_short)?;
+        remaining = after;
+        visit(remaining.split_off(..u32::from_be_bytes(*len) as usize).ok_or_else(cut_short)?)?;
     }
     Ok(())
 }
 
 fn snappy_plain_bytes(block: &[u8]) -> Result<usize, BatchError> {
     let len = snap::raw::decompress_len(block).map_err(io::Error::from)?;
-    // The length is the sender's word, and is allocated before the block proves it.
+    // The sender states this length, and it is allocated before the block is decompressed, so a false one must not be
+    // trusted.
     if len > block.len() * SNAPPY_MAX_RATIO {
         return Err(BatchError::Decompress("a snappy block claims more than it can hold".into()));
     }
     Ok(len)
 }
 
-fn unsnap(body: &[u8], limit_bytes: usize) -> Result<Vec<u8>, BatchError> {
+fn decompress_snappy(body: &[u8], limit_bytes: usize) -> Result<Vec<u8>, BatchError> {
     let mut records = Vec::new();
-    each_snappy_block(body, |block| {
+    for_each_snappy_block(body, |block| {
         let (start, len) = (records.len(), snappy_plain_bytes(block)?);
         if start + len > limit_bytes {
             return Err(BatchError::TooLarge { limit_bytes });

@@ -1,3 +1,5 @@
+//! The reasons for which a record batch is refused.
+
 /// Why bytes are not an acceptable record batch.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum BatchError {

@@ -1,19 +1,23 @@
+//! Lays out producers' batches as the blocks of a new segment.
+
 use std::ops::Range;
 
 use crate::{CheckedBatch, Rope, checksum_parts};
 
-/// Batches of any partitions, back to back, in blocks. A block is the unit that is checksummed, read and cached.
-/// The segment has no header or index of its own: the manifest holds both.
+/// A segment as a writer stores it: batches of any partitions, back to back, divided into blocks. A block is the unit
+/// that is checksummed, read and cached. The segment has no header or index of its own, because the manifest holds
+/// both.
 #[derive(Debug, Default)]
 pub struct FreshSegment {
     pub blocks: Vec<BlockLayout>,
 }
 
+/// One block of a [`FreshSegment`].
 #[derive(Debug)]
 pub struct BlockLayout {
     pub bytes: Rope,
     pub crc32c: u32,
-    /// Which of the segment's batches it holds.
+    /// The indexes, in the order that they were laid out, of the batches in this block.
     pub batches: Range<usize>,
 }
 
@@ -29,9 +33,9 @@ impl FreshSegment {
         let (mut count, mut last) = (0, None);
         for (partition, batch) in batches {
             let overflows = block.len() + batch.size_bytes() > BLOCK_BYTES;
-            // Ending with the partition spares a reader of one partition the bytes of the others.
-            let good_place = previous.as_ref() != Some(&partition) && block.len() >= BLOCK_BYTES / 2;
-            if overflows || good_place {
+            // Ending a block where a partition ends spares a reader of that partition the bytes of the others.
+            let at_partition_boundary = previous.as_ref() != Some(&partition) && block.len() >= BLOCK_BYTES / 2;
+            if overflows || at_partition_boundary {
                 segment.end_block(std::mem::take(&mut block), count, last);
             }
             batch.write_into(&mut block);
@@ -45,9 +49,11 @@ impl FreshSegment {
     fn end_block(&mut self, bytes: Rope, end: usize, last: Option<&CheckedBatch>) {
         if !bytes.is_empty() {
             let start = self.blocks.last().map_or(0, |block| block.batches.end);
+            // The checksum of a block that is one large batch is derived from that batch's CRC, which saves reading it
+            // again.
             let crc32c = match last.filter(|batch| batch.size_bytes() == bytes.len() && bytes.len() >= BLOCK_BYTES / 2)
             {
-                Some(sole) => sole.checksum(),
+                Some(only_batch) => only_batch.checksum(),
                 None => checksum_parts(bytes.slices()),
             };
             self.blocks.push(BlockLayout { crc32c, bytes, batches: start..end });

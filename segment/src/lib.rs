@@ -1,4 +1,4 @@
-//! Kafka record batches, and their layout in a segment. No I/O.
+//! Validates, builds, reads and filters Kafka record batches, and lays them out in segments. It does no I/O.
 //!
 //! Invariant: bad bytes give an error, never a panic, and cost bounded memory.
 
@@ -7,27 +7,29 @@ mod block;
 mod builder;
 mod check;
 mod codec;
+mod cursor;
 mod error;
+mod filter;
 mod layout;
 mod marker;
+mod placed;
 mod record;
-mod records;
 mod rope;
 #[cfg(test)]
 mod tests;
-mod thin;
 
 pub use batch::{Batch, Batches, HEADER_BYTES, LEADER_EPOCH, NO_TIMESTAMP, Sequence};
 pub use block::{compress_block, decompress_block};
 pub use builder::BatchBuilder;
 pub use check::{CheckedBatch, MAX_DECOMPRESSED_BYTES, MAX_HEADERS};
 pub use codec::Codec;
+pub use cursor::{RecordSummary, Records};
 pub use error::BatchError;
+pub use filter::Thinned;
 pub use layout::{BLOCK_BYTES, BlockLayout, FreshSegment};
+pub use placed::Placed;
 pub use record::{Header, Record, RecordKey};
-pub use records::{RecordSummary, Records};
 pub use rope::Rope;
-pub use thin::{Placed, Thinned};
 
 /// The CRC32C of `bytes`, as batches and blocks carry it.
 pub fn checksum(bytes: &[u8]) -> u32 {

@@ -1,4 +1,4 @@
-//! The control batch that ends a transaction in a partition.
+//! Transaction markers: the control batches that commit or abort a transaction in a partition.
 
 use bytes::Bytes;
 
@@ -6,28 +6,30 @@ use crate::batch::{at, field, flag, set};
 use crate::{Batch, BatchBuilder, Codec, Placed, Record, Sequence};
 
 impl Batch {
+    /// Encodes a marker, which commits the producer's transaction if `commits` is true and otherwise aborts it.
     pub fn marker(producer_id: i64, producer_epoch: i16, commits: bool, timestamp_ms: i64) -> Bytes {
-        // Each begins with a version of two bytes. The key goes on with the outcome, and the value with the coordinator's epoch.
+        // The key and the value each begin with a version of two bytes. The key then has the outcome, and the value has
+        // the coordinator's epoch.
         let (key, value) = ([0, 0, 0, u8::from(commits)], [0; 6]);
         let mut builder = BatchBuilder::default();
         builder.push(&Record { timestamp_ms, key: Some(&key), value: Some(&value), ..Record::default() });
         let sequence = Sequence { producer_id, producer_epoch, first: -1 };
-        builder.finish_as(Codec::None, Some(sequence), flag::TRANSACTIONAL | flag::CONTROL)
+        builder.finish_with_flags(Codec::None, Some(sequence), flag::TRANSACTIONAL | flag::CONTROL)
     }
 
     pub fn is_marker(&self) -> bool {
         self.attributes() & flag::CONTROL != 0
     }
 
-    /// The producer whose transaction it is part of, or ends.
+    /// The id of the producer whose transaction this batch belongs to or ends. It is `None` outside a transaction.
     pub fn transactor(&self) -> Option<i64> {
         self.sequence().filter(|_| self.is_transactional()).map(|sequence| sequence.producer_id)
     }
 }
 
 impl Placed {
-    /// As [`Self::seal_into`], for the marker that aborts the records from `first_offset` on. How far back that is goes where
-    /// the leader epoch would, outside the CRC, so that the index can be rebuilt from the batches.
+    /// Like [`Self::seal_into`], for a marker that aborts the records from `first_offset` on. The distance back to that
+    /// offset is stored in the leader epoch field, outside the CRC, so that the index can be rebuilt from the batches.
     pub fn seal_abort_into(&self, first_offset: i64, block: &mut Vec<u8>) {
         let start = block.len();
         self.seal_into(block);
@@ -35,7 +37,8 @@ impl Placed {
         set(&mut block[start..], at::LEADER_EPOCH, &reach.to_be_bytes());
     }
 
-    /// For a sealed marker that aborts records: how many offsets before it they begin, or `u32::MAX` if that is more.
+    /// If this is a sealed marker that aborts records, returns how many offsets before the marker they begin. A
+    /// distance too large to store is `u32::MAX`.
     pub fn abort_reach(&self) -> Option<u32> {
         let reach = u32::from_be_bytes(field(self.batch.bytes(), at::LEADER_EPOCH));
         (self.batch.is_marker() && reach > 0).then_some(reach)

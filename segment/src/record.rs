@@ -1,19 +1,21 @@
-//! One record's encoding. A single parser serves both checking, which streams and keeps nothing, and reading.
+//! The encoding of one record. A single parser serves both validation, which streams and keeps nothing, and reading.
 
 use std::io::BufRead;
 use std::ops::Range;
 
 use crate::BatchError;
 
+/// One record, borrowing its bytes from a batch or from the caller.
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub struct Record<'a> {
     pub timestamp_ms: i64,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
-    /// In order; a key may repeat.
+    /// The headers keep their order, and a key may repeat.
     pub headers: Vec<Header<'a>>,
 }
 
+/// One of a record's headers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Header<'a> {
     pub key: &'a [u8],
@@ -29,28 +31,29 @@ pub struct RecordKey<'a> {
     pub is_tombstone: bool,
 }
 
-pub(crate) const CUT_SHORT: BatchError = BatchError::Invalid("it holds fewer bytes than its records need");
+pub(crate) const TRUNCATED_RECORD: BatchError = BatchError::Invalid("it holds fewer bytes than its records need");
 const WRONG_LENGTH: BatchError = BatchError::Invalid("a record's length disagrees with its contents");
 
-/// Where record bytes come from.
-pub(crate) trait Source {
+/// The bytes that the parser reads: a slice, whose fields are borrowed, or a stream, whose fields are skipped.
+pub(crate) trait RecordSource {
+    /// What reading a key or a value yields.
     type Field;
     fn byte(&mut self) -> Result<u8, BatchError>;
     fn field(&mut self, len: usize) -> Result<Self::Field, BatchError>;
-    /// Grows by one with each byte taken; only differences mean anything.
+    /// Grows by one with each byte read. Only the difference between two positions has a meaning.
     fn position(&self) -> usize;
     fn at_end(&mut self) -> Result<bool, BatchError>;
 }
 
-impl<'a> Source for &'a [u8] {
+impl<'a> RecordSource for &'a [u8] {
     type Field = &'a [u8];
 
     fn byte(&mut self) -> Result<u8, BatchError> {
-        self.split_off_first().copied().ok_or(CUT_SHORT)
+        self.split_off_first().copied().ok_or(TRUNCATED_RECORD)
     }
 
     fn field(&mut self, len: usize) -> Result<&'a [u8], BatchError> {
-        self.split_off(..len).ok_or(CUT_SHORT)
+        self.split_off(..len).ok_or(TRUNCATED_RECORD)
     }
 
     fn position(&self) -> usize {
@@ -62,18 +65,20 @@ impl<'a> Source for &'a [u8] {
     }
 }
 
-/// Passes over a decompressing stream in constant memory, and gives up at a limit.
-pub(crate) struct Skim<R> {
+/// Reads a decompressing stream in constant memory by skipping keys and values. It fails once it has read
+/// `limit_bytes`.
+pub(crate) struct SkippingSource<R> {
     stream: R,
     taken_bytes: usize,
     limit_bytes: usize,
 }
 
-impl<R: BufRead> Skim<R> {
+impl<R: BufRead> SkippingSource<R> {
     pub fn new(stream: R, limit_bytes: usize) -> Self {
         Self { stream, taken_bytes: 0, limit_bytes }
     }
 
+    /// Counts `len` more bytes against the limit.
     fn charge(&mut self, len: usize) -> Result<(), BatchError> {
         self.taken_bytes += len;
         if self.taken_bytes > self.limit_bytes {
@@ -83,12 +88,12 @@ impl<R: BufRead> Skim<R> {
     }
 }
 
-impl<R: BufRead> Source for Skim<R> {
+impl<R: BufRead> RecordSource for SkippingSource<R> {
     type Field = ();
 
     fn byte(&mut self) -> Result<u8, BatchError> {
         self.charge(1)?;
-        let byte = *self.stream.fill_buf()?.first().ok_or(CUT_SHORT)?;
+        let byte = *self.stream.fill_buf()?.first().ok_or(TRUNCATED_RECORD)?;
         self.stream.consume(1);
         Ok(byte)
     }
@@ -98,7 +103,7 @@ impl<R: BufRead> Source for Skim<R> {
         while len > 0 {
             let step = self.stream.fill_buf()?.len().min(len);
             if step == 0 {
-                return Err(CUT_SHORT);
+                return Err(TRUNCATED_RECORD);
             }
             self.stream.consume(step);
             len -= step;
@@ -117,58 +122,60 @@ impl<R: BufRead> Source for Skim<R> {
 
 /// The fields with which a record begins.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Prefix {
-    /// Of the whole record, with its length.
+pub(crate) struct RecordPrefix {
+    /// The size of the whole record, including its length field.
     pub size_bytes: usize,
     pub timestamp_delta: i64,
     pub offset_delta: i32,
     /// Where the offset delta begins. Nothing from there on depends on the batch's base timestamp.
-    pub rest_at: usize,
+    pub offset_delta_at: usize,
 }
 
-/// A length, the attributes, a timestamp delta and an offset delta.
+/// The longest that a prefix can be: a length, the attributes, a timestamp delta and an offset delta.
 pub(crate) const MAX_PREFIX_BYTES: usize = 5 + 1 + 10 + 5;
 
-impl Prefix {
+impl RecordPrefix {
     pub fn parse(encoded: &[u8]) -> Result<Self, BatchError> {
-        let mut rest = encoded;
-        let length = usize::try_from(varint(&mut rest)?).map_err(|_| WRONG_LENGTH)?;
-        let size_bytes = encoded.len() - rest.len() + length;
-        rest.byte()?;
-        let timestamp_delta = zigzag(&mut rest, 10)?;
-        let rest_at = encoded.len() - rest.len();
-        let offset_delta = varint(&mut rest)?;
-        if size_bytes < encoded.len() - rest.len() {
+        let mut remaining = encoded;
+        let length = usize::try_from(varint(&mut remaining)?).map_err(|_| WRONG_LENGTH)?;
+        let size_bytes = encoded.len() - remaining.len() + length;
+        remaining.byte()?;
+        let timestamp_delta = zigzag(&mut remaining, 10)?;
+        let offset_delta_at = encoded.len() - remaining.len();
+        let offset_delta = varint(&mut remaining)?;
+        if size_bytes < encoded.len() - remaining.len() {
             return Err(WRONG_LENGTH);
         }
-        Ok(Self { size_bytes, timestamp_delta, offset_delta, rest_at })
+        Ok(Self { size_bytes, timestamp_delta, offset_delta, offset_delta_at })
     }
 
-    /// Where the key lies in `encoded`, and whether the value is null. It needs no byte after the value's length.
+    /// Returns where the key lies in `encoded`, and whether the value is null. `encoded` may end after the value's
+    /// length.
     pub fn find_key(&self, encoded: &[u8]) -> Result<(Option<Range<usize>>, bool), BatchError> {
-        let mut rest = encoded.get(self.rest_at..).ok_or(CUT_SHORT)?;
-        varint(&mut rest)?;
-        let key = nullable(&mut rest)?;
-        let key_end = encoded.len() - rest.len();
-        Ok((key.map(|key| key_end - key.len()..key_end), varint(&mut rest)? == -1))
+        let mut remaining = encoded.get(self.offset_delta_at..).ok_or(TRUNCATED_RECORD)?;
+        varint(&mut remaining)?;
+        let key = nullable(&mut remaining)?;
+        let key_end = encoded.len() - remaining.len();
+        Ok((key.map(|key| key_end - key.len()..key_end), varint(&mut remaining)? == -1))
     }
 
-    /// Fills `out` with the record's new beginning for a base timestamp that is `shift_ms` earlier. Returns how many of
-    /// the record's bytes that replaces.
+    /// Fills `out` with the bytes that the record must begin with if its batch's base timestamp moves `shift_ms`
+    /// earlier. Returns how many of the record's bytes they replace.
     pub fn shift(&self, shift_ms: i64, out: &mut Vec<u8>) -> usize {
         out.clear();
         if shift_ms == 0 {
             return 0;
         }
         let timestamp_delta = self.timestamp_delta.wrapping_add(shift_ms);
-        put_zigzag((1 + zigzag_bytes(timestamp_delta) + self.size_bytes - self.rest_at) as i64, out);
+        put_zigzag((1 + zigzag_bytes(timestamp_delta) + self.size_bytes - self.offset_delta_at) as i64, out);
         out.push(0);
         put_zigzag(timestamp_delta, out);
-        self.rest_at
+        self.offset_delta_at
     }
 }
 
-pub(crate) struct Parsed<F> {
+/// A record without its headers. `F` is its source's [`RecordSource::Field`].
+pub(crate) struct ParsedRecord<F> {
     pub size_bytes: usize,
     pub timestamp_ms: i64,
     pub offset_delta: i32,
@@ -176,11 +183,12 @@ pub(crate) struct Parsed<F> {
     pub value: Option<F>,
 }
 
-pub(crate) fn parse<S: Source>(
+/// Parses the next record, and calls `header` with the key and value of each header.
+pub(crate) fn parse<S: RecordSource>(
     source: &mut S,
     base_timestamp_ms: i64,
     mut header: impl FnMut(S::Field, Option<S::Field>),
-) -> Result<Parsed<S::Field>, BatchError> {
+) -> Result<ParsedRecord<S::Field>, BatchError> {
     let size = varint(source)?;
     let start = source.position();
     source.byte()?;
@@ -197,22 +205,22 @@ pub(crate) fn parse<S: Source>(
     if usize::try_from(size) != Ok(size_bytes) {
         return Err(WRONG_LENGTH);
     }
-    Ok(Parsed { size_bytes, timestamp_ms, offset_delta, key, value })
+    Ok(ParsedRecord { size_bytes, timestamp_ms, offset_delta, key, value })
 }
 
 /// Reads the next record into `record`, and returns its offset delta.
 pub(crate) fn read<'a>(
-    rest: &mut &'a [u8],
+    remaining: &mut &'a [u8],
     base_timestamp_ms: i64,
     record: &mut Record<'a>,
 ) -> Result<i32, BatchError> {
     record.headers.clear();
-    let parsed = parse(rest, base_timestamp_ms, |key, value| record.headers.push(Header { key, value }))?;
+    let parsed = parse(remaining, base_timestamp_ms, |key, value| record.headers.push(Header { key, value }))?;
     (record.timestamp_ms, record.key, record.value) = (parsed.timestamp_ms, parsed.key, parsed.value);
     Ok(parsed.offset_delta)
 }
 
-fn nullable<S: Source>(source: &mut S) -> Result<Option<S::Field>, BatchError> {
+fn nullable<S: RecordSource>(source: &mut S) -> Result<Option<S::Field>, BatchError> {
     match varint(source)? {
         -1 => Ok(None),
         len if len >= 0 => source.field(len as usize).map(Some),
@@ -220,11 +228,12 @@ fn nullable<S: Source>(source: &mut S) -> Result<Option<S::Field>, BatchError> {
     }
 }
 
-fn varint(source: &mut impl Source) -> Result<i32, BatchError> {
+fn varint(source: &mut impl RecordSource) -> Result<i32, BatchError> {
     i32::try_from(zigzag(source, 5)?).map_err(|_| BatchError::Invalid("a varint overflows"))
 }
 
-fn zigzag(source: &mut impl Source, max_bytes: u32) -> Result<i64, BatchError> {
+/// Reads a zigzag-encoded varint of at most `max_bytes`.
+fn zigzag(source: &mut impl RecordSource, max_bytes: u32) -> Result<i64, BatchError> {
     let mut raw = 0u64;
     for index in 0..max_bytes {
         let byte = source.byte()?;
@@ -257,6 +266,7 @@ impl Record<'_> {
         }
     }
 
+    /// The record's encoded size, without its length field.
     fn size(&self, timestamp_delta: i64, offset_delta: i32) -> usize {
         let field = |field: Option<&[u8]>| field.map_or(1, |bytes| zigzag_bytes(bytes.len() as i64) + bytes.len());
         let headers: usize = self.headers.iter().map(|header| field(Some(header.key)) + field(header.value)).sum();

@@ -1,3 +1,5 @@
+//! A byte sequence that is built from shared buffers without copying the large ones.
+
 use bytes::{Bytes, BytesMut};
 
 /// Bytes in pieces, ready for a vectored write. Large pieces are shared; small ones are copied together, since a
@@ -5,11 +7,14 @@ use bytes::{Bytes, BytesMut};
 #[derive(Debug, Default, Clone)]
 pub struct Rope {
     pieces: Vec<Bytes>,
+    /// The total size of `pieces`, in bytes.
     pieces_len: usize,
+    /// The small pieces that have been copied together since the last of `pieces`.
     tail: BytesMut,
 }
 
-const SHARE_FROM_BYTES: usize = 32 << 10;
+/// A piece of at least this size is shared and not copied.
+const MIN_SHARED_BYTES: usize = 32 << 10;
 const TAIL_BYTES: usize = 256 << 10;
 
 impl Rope {
@@ -22,10 +27,10 @@ impl Rope {
     }
 
     pub fn push(&mut self, piece: Bytes) {
-        if piece.len() < SHARE_FROM_BYTES {
+        if piece.len() < MIN_SHARED_BYTES {
             self.push_slice(&piece);
         } else {
-            self.cut();
+            self.flush_tail();
             self.pieces_len += piece.len();
             self.pieces.push(piece);
         }
@@ -33,8 +38,8 @@ impl Rope {
 
     pub fn push_slice(&mut self, bytes: &[u8]) {
         // Growing a long tail would copy all of it again.
-        if self.tail.len() >= SHARE_FROM_BYTES && self.tail.capacity() - self.tail.len() < bytes.len() {
-            self.cut();
+        if self.tail.len() >= MIN_SHARED_BYTES && self.tail.capacity() - self.tail.len() < bytes.len() {
+            self.flush_tail();
             self.tail = BytesMut::with_capacity(TAIL_BYTES);
         }
         self.tail.extend_from_slice(bytes);
@@ -45,7 +50,7 @@ impl Rope {
     }
 
     pub fn into_pieces(mut self) -> Vec<Bytes> {
-        self.cut();
+        self.flush_tail();
         self.pieces
     }
 
@@ -60,7 +65,8 @@ impl Rope {
         self.pieces.iter().map(|piece| &piece[..]).chain([&self.tail[..]])
     }
 
-    fn cut(&mut self) {
+    /// Turns the tail into a piece.
+    fn flush_tail(&mut self) {
         if !self.tail.is_empty() {
             self.pieces_len += self.tail.len();
             self.pieces.push(self.tail.split().freeze());

@@ -1,3 +1,5 @@
+//! Seeded property tests of validating, building, reading and filtering batches.
+
 use std::ops::ControlFlow;
 
 use bytes::Bytes;
@@ -6,11 +8,11 @@ use rand::prelude::*;
 use crate::batch::{at, set};
 use crate::*;
 
-fn random_records<'a>(rng: &mut StdRng, pool: &'a [u8]) -> Vec<Record<'a>> {
+fn random_records<'a>(rng: &mut StdRng, random_bytes: &'a [u8]) -> Vec<Record<'a>> {
     let field = |rng: &mut StdRng| {
         let len = *[0, 1, 63, 64, 200, 9000].choose(rng).unwrap();
-        let start = rng.random_range(0..pool.len() - len);
-        rng.random_bool(0.8).then(|| &pool[start..start + len])
+        let start = rng.random_range(0..random_bytes.len() - len);
+        rng.random_bool(0.8).then(|| &random_bytes[start..start + len])
     };
     (0..rng.random_range(1..30))
         .map(|_| Record {
@@ -22,7 +24,7 @@ fn random_records<'a>(rng: &mut StdRng, pool: &'a [u8]) -> Vec<Record<'a>> {
         .collect()
 }
 
-fn pool() -> Vec<u8> {
+fn random_bytes() -> Vec<u8> {
     let mut rng = StdRng::seed_from_u64(0);
     (0..20_000).map(|_| rng.random_range(0..16)).collect()
 }
@@ -37,7 +39,7 @@ fn value(value: &[u8]) -> Record<'_> {
     Record { timestamp_ms: 5, value: Some(value), ..Record::default() }
 }
 
-/// Edits a batch, then mends its length and CRC so that the edit is what gets judged.
+/// Edits a batch, then corrects its length and CRC so that validation gets as far as the edit.
 fn edited(batch: &[u8], edit: impl FnOnce(&mut Vec<u8>)) -> Bytes {
     let mut bytes = batch.to_vec();
     edit(&mut bytes);
@@ -68,9 +70,9 @@ fn assert_holds(batch: &Batch, records: &[Record]) {
 
 #[test]
 fn any_records_survive_every_codec_and_are_stored_as_sent() {
-    let pool = pool();
+    let random_bytes = random_bytes();
     for seed in 0..60 {
-        let records = random_records(&mut StdRng::seed_from_u64(seed), &pool);
+        let records = random_records(&mut StdRng::seed_from_u64(seed), &random_bytes);
         for codec in Codec::ALL {
             let sent = encode(&records, codec);
             let checked = check(sent.clone()).unwrap_or_else(|error| panic!("seed {seed}, {codec:?}: {error}"));
@@ -86,17 +88,17 @@ fn any_records_survive_every_codec_and_are_stored_as_sent() {
 
 #[test]
 fn whatever_passes_the_check_can_be_read_and_nothing_panics() {
-    let pool = pool();
+    let random_bytes = random_bytes();
     let mut refused = 0;
     for seed in 0..3000 {
         let mut rng = StdRng::seed_from_u64(seed);
         let codec = *Codec::ALL.choose(&mut rng).unwrap();
-        let mangled = edited(&encode(&random_records(&mut rng, &pool)[..1], codec), |bytes| {
-            let place = rng.random_range(at::ATTRIBUTES..bytes.len().min(90));
+        let mangled = edited(&encode(&random_records(&mut rng, &random_bytes)[..1], codec), |bytes| {
+            let position = rng.random_range(at::ATTRIBUTES..bytes.len().min(90));
             match rng.random_range(0..4) {
-                0 => bytes.truncate(place.max(HEADER_BYTES)),
-                1 => bytes.insert(place, rng.random()),
-                _ => bytes[place] = rng.random(),
+                0 => bytes.truncate(position.max(HEADER_BYTES)),
+                1 => bytes.insert(position, rng.random()),
+                _ => bytes[position] = rng.random(),
             }
         });
         match check(mangled) {
@@ -110,11 +112,11 @@ fn whatever_passes_the_check_can_be_read_and_nothing_panics() {
 }
 
 #[test]
-fn every_flipped_bit_under_the_crc_and_every_cut_is_refused() {
+fn every_flipped_bit_under_the_crc_and_every_truncation_is_refused() {
     let sent = encode(&[value(b"one"), value(b"two")], Codec::None);
-    for place in at::CRC..sent.len() {
+    for position in at::CRC..sent.len() {
         let mut bytes = sent.to_vec();
-        bytes[place] ^= 1;
+        bytes[position] ^= 1;
         assert_eq!(check(bytes.into()).unwrap_err(), BatchError::BadCrc);
     }
     for len in 1..sent.len() {
@@ -139,7 +141,7 @@ fn counts_and_deltas_that_would_break_the_offsets_are_refused() {
 }
 
 #[test]
-fn a_bomb_stops_at_the_limit_in_every_codec() {
+fn a_decompression_bomb_stops_at_the_limit_in_every_codec() {
     let zeros = vec![0; 2 << 20];
     for codec in &Codec::ALL[1..] {
         let bomb = encode(&[value(&zeros)], *codec);
@@ -177,14 +179,14 @@ fn snappy_is_read_in_the_java_clients_framing_too() {
 #[test]
 fn the_greatest_timestamp_comes_from_the_records_not_the_header() {
     for codec in Codec::ALL {
-        let honest = encode(&[value(b"one")], codec);
-        let careless = edited(&honest, |bytes| set(bytes, at::MAX_TIMESTAMP, &NO_TIMESTAMP.to_be_bytes()));
-        assert_eq!(stored(&check(careless).unwrap()).bytes(), &honest);
+        let correct = encode(&[value(b"one")], codec);
+        let unset = edited(&correct, |bytes| set(bytes, at::MAX_TIMESTAMP, &NO_TIMESTAMP.to_be_bytes()));
+        assert_eq!(stored(&check(unset).unwrap()).bytes(), &correct);
     }
 }
 
 #[test]
-fn log_append_time_dates_every_record_and_keeps_the_crc_right() {
+fn log_append_time_applies_to_every_record_and_keeps_the_crc_valid() {
     let mut checked = check(encode(&[value(b"one")], Codec::Zstd)).unwrap();
     checked.set_log_append_time(99);
     let batch = stored(&checked);
@@ -201,9 +203,9 @@ fn blocks_hold_whole_batches_in_order_and_large_ones_are_not_copied() {
             .map(|bytes| check(encode(&[value(&bytes)], Codec::None)).unwrap())
             .collect();
         for batch in &batches {
-            let mut dated = batch.clone();
-            dated.set_log_append_time(99);
-            let block = &FreshSegment::lay_out([(0, &dated)]).blocks[0];
+            let mut stamped = batch.clone();
+            stamped.set_log_append_time(99);
+            let block = &FreshSegment::lay_out([(0, &stamped)]).blocks[0];
             assert_eq!(block.crc32c, checksum(&block.bytes.to_bytes()));
         }
         let segment = FreshSegment::lay_out(batches.iter().enumerate().map(|(index, batch)| (index / 4, batch)));
@@ -225,28 +227,30 @@ fn blocks_hold_whole_batches_in_order_and_large_ones_are_not_copied() {
 }
 
 #[test]
-fn records_that_are_larger_than_the_buffer_are_read_skipped_and_thinned_in_every_codec() {
-    let (large, pool) = (vec![7; 1_200_000], pool());
-    let mut records = random_records(&mut StdRng::seed_from_u64(3), &pool);
+fn records_that_are_larger_than_the_buffer_are_read_skipped_and_filtered_in_every_codec() {
+    let (large, random_bytes) = (vec![7; 1_200_000], random_bytes());
+    let mut records = random_records(&mut StdRng::seed_from_u64(3), &random_bytes);
     records.insert(0, Record { key: Some(b"k"), ..value(&large) });
     records.extend([Record { timestamp_ms: 9, key: Some(&large), ..Record::default() }, value(&large), value(&large)]);
-    records.extend(std::iter::repeat_n(value(&pool), 70));
+    records.extend(std::iter::repeat_n(value(&random_bytes), 70));
     for codec in Codec::ALL {
         let placed = Placed { base_offset: 0, batch: Batch::split_from(&mut encode(&records, codec)).unwrap() };
         assert_holds(&placed.batch, &records);
-        // A mark moves the base timestamp, so every record that stays gets a new beginning.
-        for (mark_ms, parity) in [(None, 0), (Some(1 << 40), 1), (Some(1 << 40), 0)] {
-            let stays = |offset: i64| offset % 2 == parity || records[offset as usize].key == Some(&large);
-            let thinned = placed.thin(mark_ms, |offset, found| {
+        // A delete horizon moves the base timestamp, so every record that is kept gets a new prefix.
+        for (tombstones_since_ms, parity) in [(None, 0), (Some(1 << 40), 1), (Some(1 << 40), 0)] {
+            let is_kept = |offset: i64| offset % 2 == parity || records[offset as usize].key == Some(&large);
+            let filtered = placed.thin(tombstones_since_ms, |offset, found| {
                 let Record { timestamp_ms, key, value, .. } = records[offset as usize];
                 assert!(found == RecordKey { timestamp_ms, key, is_tombstone: value.is_none() });
-                stays(offset)
+                is_kept(offset)
             });
-            let Ok(Thinned::Changed(thinned)) = thinned else { panic!("{codec:?} was not thinned") };
-            let mut expected = (0..).zip(&records).filter(|(offset, _)| stays(*offset));
-            thinned.for_each(|offset, record| assert!(expected.next() == Some((offset, record)), "{codec:?}")).unwrap();
-            assert!(expected.next().is_none() && thinned.batch.passes_crc());
-            assert_eq!(thinned.tombstones_since_ms(), mark_ms);
+            let Ok(Thinned::Changed(filtered)) = filtered else { panic!("{codec:?} was not filtered") };
+            let mut expected = (0..).zip(&records).filter(|(offset, _)| is_kept(*offset));
+            filtered
+                .for_each(|offset, record| assert!(expected.next() == Some((offset, record)), "{codec:?}"))
+                .unwrap();
+            assert!(expected.next().is_none() && filtered.batch.passes_crc());
+            assert_eq!(filtered.tombstones_since_ms(), tombstones_since_ms);
         }
     }
 }

@@ -3,13 +3,14 @@
 use std::borrow::Cow;
 use std::io::{self, Read, Write};
 
-use crate::record::{self, CUT_SHORT, MAX_PREFIX_BYTES, Prefix, Record, RecordKey};
+use crate::record::{self, MAX_PREFIX_BYTES, Record, RecordKey, RecordPrefix, TRUNCATED_RECORD};
 use crate::{Batch, BatchError, Codec, MAX_DECOMPRESSED_BYTES};
 
-/// The records of a batch, in order. It holds about a megabyte of them, or one record if that is larger.
+/// A cursor over the records of a batch. It buffers about a megabyte of them, or one record if that is larger.
 pub struct Records<'a> {
     batch: &'a Batch,
-    /// What has not been decompressed yet. It is `None` at the end, and for a batch that is not compressed.
+    /// The decoder for the bytes after the buffer. It is `None` once it has ended, and for a batch that is not
+    /// compressed.
     stream: Option<Box<dyn Read + 'a>>,
     buffer: Cow<'a, [u8]>,
     /// Where the next record begins in the buffer.
@@ -19,20 +20,21 @@ pub struct Records<'a> {
     records_left: i32,
 }
 
-/// What can be told of a record without holding it.
+/// What is known about a record from its prefix alone, without holding its key or value.
 #[derive(Debug, Clone, Copy)]
 pub struct RecordSummary {
     pub offset_delta: i32,
     pub timestamp_ms: i64,
-    /// After decompression.
+    /// The record's size after decompression.
     pub size_bytes: usize,
-    pub(crate) prefix: Prefix,
+    pub(crate) prefix: RecordPrefix,
 }
 
-/// Most batches fit, and are then decompressed only once even if they are read twice.
+/// Most batches fit in a buffer of this size, and are then decompressed only once even if they are read twice.
 const BUFFER_BYTES: usize = 1 << 20;
 
 impl Batch {
+    /// Returns a cursor that stands before the first record.
     pub fn records(&self) -> Result<Records<'_>, BatchError> {
         let (stream, buffer) = match self.codec()? {
             Codec::None => (None, self.body()),
@@ -42,7 +44,7 @@ impl Batch {
         Ok(Records { batch: self, stream, buffer, position: 0, dropped_bytes: 0, records_left })
     }
 
-    /// The memory that [`Self::records`] takes, beside that of a record which is larger than its buffer.
+    /// The memory that [`Self::records`] takes. Reading a record that is larger than the buffer takes more.
     pub fn decoder_bytes(&self) -> Result<usize, BatchError> {
         match self.codec()? {
             Codec::None => Ok(0),
@@ -52,25 +54,26 @@ impl Batch {
 }
 
 impl Records<'_> {
-    /// Describes the next record, and stays before it.
+    /// Describes the next record without moving past it.
     pub fn peek(&mut self) -> Result<Option<RecordSummary>, BatchError> {
         if self.records_left <= 0 {
             return Ok(None);
         }
         self.fill(MAX_PREFIX_BYTES)?;
-        let prefix = Prefix::parse(&self.buffer[self.position..])?;
-        let Prefix { size_bytes, timestamp_delta, offset_delta, .. } = prefix;
+        let prefix = RecordPrefix::parse(&self.buffer[self.position..])?;
+        let RecordPrefix { size_bytes, timestamp_delta, offset_delta, .. } = prefix;
         if self.passed_bytes() + size_bytes > MAX_DECOMPRESSED_BYTES && self.stream.is_some() {
             return Err(BatchError::TooLarge { limit_bytes: MAX_DECOMPRESSED_BYTES });
         }
-        let timestamp_ms = self.batch.as_read(self.batch.base_timestamp_ms().wrapping_add(timestamp_delta));
+        let timestamp_ms =
+            self.batch.effective_timestamp_ms(self.batch.base_timestamp_ms().wrapping_add(timestamp_delta));
         Ok(Some(RecordSummary { offset_delta, timestamp_ms, size_bytes, prefix }))
     }
 
-    /// Takes the record that [`Self::peek`] has just described.
+    /// Reads the record that [`Self::peek`] has just described.
     pub fn read(&mut self, next: RecordSummary) -> Result<Record<'_>, BatchError> {
         self.fill(next.size_bytes)?;
-        let mut encoded = self.buffer.get(self.position..self.position + next.size_bytes).ok_or(CUT_SHORT)?;
+        let mut encoded = self.buffer.get(self.position..self.position + next.size_bytes).ok_or(TRUNCATED_RECORD)?;
         (self.position, self.records_left) = (self.position + next.size_bytes, self.records_left - 1);
         let mut record = Record::default();
         record::read(&mut encoded, 0, &mut record)?;
@@ -78,7 +81,7 @@ impl Records<'_> {
         Ok(record)
     }
 
-    /// Passes over the record that [`Self::peek`] has just described, in constant memory.
+    /// Skips the record that [`Self::peek`] has just described, in constant memory.
     pub fn skip(&mut self, next: RecordSummary) -> Result<(), BatchError> {
         self.copy(next, 0, &mut io::sink())
     }
@@ -88,8 +91,8 @@ impl Records<'_> {
         self.dropped_bytes + self.position
     }
 
-    /// The key of the record that [`Self::peek`] has just described. It stays before the record, and does not hold a
-    /// large value.
+    /// Returns the key of the record that [`Self::peek`] has just described, without moving past the record or holding
+    /// a large value.
     pub(crate) fn peek_key(&mut self, next: RecordSummary) -> Result<RecordKey<'_>, BatchError> {
         let mut wanted_bytes = next.size_bytes.min(BUFFER_BYTES);
         let (key, is_tombstone) = loop {
@@ -102,7 +105,7 @@ impl Records<'_> {
         Ok(RecordKey { timestamp_ms: next.timestamp_ms, key: key.map(|key| &self.buffered(next)[key]), is_tombstone })
     }
 
-    /// As [`Self::skip`], but writes the record to `out`, less `omitted_bytes` of its prefix.
+    /// Like [`Self::skip`], but writes the record to `out`, leaving out its first `omitted_bytes`.
     pub(crate) fn copy(
         &mut self,
         next: RecordSummary,
@@ -117,9 +120,9 @@ impl Records<'_> {
             self.position += next.size_bytes;
             return Ok(());
         }
-        let stream = self.stream.as_mut().ok_or(CUT_SHORT)?;
+        let stream = self.stream.as_mut().ok_or(TRUNCATED_RECORD)?;
         if io::copy(&mut stream.take(beyond_bytes as u64), out)? < beyond_bytes as u64 {
-            return Err(CUT_SHORT);
+            return Err(TRUNCATED_RECORD);
         }
         (self.dropped_bytes, self.position) = (self.dropped_bytes + self.buffer.len() + beyond_bytes, 0);
         self.buffer.to_mut().clear();
