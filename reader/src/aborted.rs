@@ -1,4 +1,5 @@
-//! Which records belong to aborted transactions. The index says so, in the same state that leads to the records.
+//! Finds out which records belong to aborted transactions. The aborts are kept in the index, so they come from the same
+//! state as the records.
 
 use std::ops::Range;
 
@@ -10,7 +11,7 @@ use crate::{ReadError, Reader};
 /// The aborted transactions that overlap some offsets of a partition.
 #[derive(Debug, Default, Clone)]
 pub struct Aborted {
-    /// By producer and offset. One producer's never overlap.
+    /// The aborts are sorted by producer and then by offset. The transactions of one producer never overlap.
     aborts: Vec<Abort>,
 }
 
@@ -24,22 +25,23 @@ impl Aborted {
         &self.aborts
     }
 
-    /// The one that the batch is part of, or is the marker of.
+    /// The aborted transaction that the batch belongs to, or whose marker it is.
     pub fn of(&self, placed: &Placed) -> Option<&Abort> {
-        let place = (placed.batch.transactor()?, placed.base_offset);
+        let key = (placed.batch.transactor()?, placed.base_offset);
         let next =
-            self.aborts.get(self.aborts.partition_point(|abort| (abort.producer_id, abort.marker_offset) < place))?;
-        (next.producer_id == place.0 && next.first_offset <= place.1).then_some(next)
+            self.aborts.get(self.aborts.partition_point(|abort| (abort.producer_id, abort.marker_offset) < key))?;
+        (next.producer_id == key.0 && next.first_offset <= key.1).then_some(next)
     }
 
-    /// Whether a reader of committed records passes over the batch.
+    /// Whether a reader of committed records skips the batch, because it is a marker or was aborted.
     pub fn hides(&self, placed: &Placed) -> bool {
         placed.batch.is_marker() || self.of(placed).is_some()
     }
 }
 
 impl Reader {
-    /// Reads only the lists that have such an abort, and no block of records.
+    /// Finds the aborted transactions that overlap `offsets`. It reads only the extent lists that hold such an abort,
+    /// and no block of records.
     pub async fn aborted(&self, partition: &Partition, offsets: Range<i64>) -> Result<Aborted, ReadError> {
         let mut aborts = Vec::new();
         for top in partition.extents_aborting(offsets.clone()) {
@@ -51,7 +53,7 @@ impl Reader {
         Ok(Aborted::new(aborts))
     }
 
-    /// The batches of an extent of height 0, but for markers and those that are aborted or not yet stable.
+    /// The batches of a leaf extent, leaving out markers, aborted batches and those beyond the last stable offset.
     pub async fn committed_batches(&self, partition: &Partition, leaf: &Extent) -> Result<Vec<Placed>, ReadError> {
         let (aborted, mut batches) = (self.aborted(partition, leaf.offsets.clone()).await?, self.batches(leaf).await?);
         batches.retain(|placed| placed.end_offset() <= partition.stable_offset() && !aborted.hides(placed));

@@ -1,4 +1,5 @@
-//! Blocks from memory, else from the SSD, else from the bucket. Only memory holds them decompressed.
+//! The block cache. A block comes from memory, or else from the disk cache, or else from the bucket. Only memory holds
+//! blocks decompressed.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -11,26 +12,30 @@ use futures_util::future::{BoxFuture, Either, Shared, join_all, ready};
 use parking_lot::Mutex;
 use siltlog_guards::Guard;
 use siltlog_manifest::chain::keys::{self, Object};
-use siltlog_metadata::{Block, Marker, SegmentId};
+use siltlog_metadata::{Block, Marker};
 use siltlog_segment::{Batch, Rope, checksum, decompress_block};
-use siltlog_store::{Piece, Store};
+use siltlog_store::{RangeBytes, Store};
 
-use crate::{DiskCache, ReadError};
+use crate::{BlockKey, DiskCache, ReadError};
 
+/// The memory tier of the cache, in front of a [`BlockLoader`].
 #[derive(Clone)]
 pub(crate) struct BlockCache {
     memory: Cache<BlockKey, Bytes>,
-    below: Arc<Below>,
+    loader: Arc<BlockLoader>,
 }
 
-struct Below {
+/// Loads the blocks that are not in memory, from the disk cache or the bucket.
+struct BlockLoader {
     store: Store,
     disk: Option<DiskCache>,
+    /// The blocks that some caller has claimed and is loading.
     loading: Mutex<BTreeSet<BlockKey>>,
     counts: Mutex<CacheCounts>,
 }
 
-/// Look-ups of blocks, those of read-ahead included. One that is already on its way counts as a hit in memory.
+/// Counts look-ups of blocks, including those of read-ahead. A block that is already being loaded counts as a hit in
+/// memory.
 #[derive(Debug, Default, Clone, Copy)]
 pub struct CacheCounts {
     pub memory_hits: u64,
@@ -39,114 +44,109 @@ pub struct CacheCounts {
     pub disk_misses: u64,
 }
 
-/// Blocks that lie one after another in an object, and can be had with one request. In a commit, where the segments of
-/// many writers ride, there may be others between them.
+/// Blocks that are adjacent in one object, and so can be read with one request. A commit holds the inline segments of
+/// many writers, so there the blocks may have gaps between them.
 #[derive(Default)]
-pub(crate) struct Stretch {
+pub(crate) struct BlockGroup {
     pub blocks: Vec<Arc<Block>>,
     pub plain_bytes: usize,
 }
 
-/// One GET, sent when the first of the blocks in it turns out not to be on the SSD.
+/// One GET that several blocks share. It is sent only when one of them turns out not to be in the disk cache.
 #[derive(Clone)]
-struct Request {
+struct SharedGet {
     ranges: Arc<[Range<u64>]>,
-    answer: Shared<BoxFuture<'static, Result<Option<Pieces>, ReadError>>>,
+    answer: Shared<BoxFuture<'static, Result<Option<SharedRanges>, ReadError>>>,
 }
 
-/// One for each range.
-type Pieces = Arc<[Piece]>;
+/// The result of a [`SharedGet`], with one element for each of its ranges.
+type SharedRanges = Arc<[RangeBytes]>;
 
-/// Keeps a block out of other consumers' requests while it is on its way.
-struct Claim(Arc<Below>, BlockKey);
+/// Marks a block as being loaded until it is dropped, which keeps the block out of other consumers' requests.
+struct LoadClaim(Arc<BlockLoader>, BlockKey);
 
-/// Never a slot, whose name can be reused.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct BlockKey {
-    pub(crate) segment: SegmentId,
-    pub(crate) position: u64,
-    pub(crate) crc32c: u32,
-}
-
-/// Part of the memory is kept for the tail, so that a long replay cannot push it out.
+/// Whether a block is at the end of its partition or further back. Part of the memory is kept for the tail, so that a
+/// long replay cannot evict it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Heat {
+pub(crate) enum CachePriority {
     Tail,
     History,
 }
 
 const TAIL_SHARE: f64 = 0.25;
-/// What an entry costs beside its bytes.
-const ENTRY_BYTES: usize = 256;
-const STRETCH_BYTES: u64 = 4 << 20;
-const GAP_BYTES: u64 = 512 << 10;
-const STRETCH_PLAIN_BYTES: usize = 16 << 20;
-
-impl From<&Block> for BlockKey {
-    fn from(block: &Block) -> Self {
-        Self { segment: block.segment, position: block.position, crc32c: block.crc32c }
-    }
-}
+/// The memory that a cache entry takes in addition to its bytes.
+const ENTRY_OVERHEAD_BYTES: usize = 256;
+/// A group takes no block that begins this far after its first.
+const MAX_GROUP_SPAN_BYTES: u64 = 4 << 20;
+/// The largest gap between blocks that one request to a commit reads over.
+const MAX_GAP_BYTES: u64 = 512 << 10;
+/// A group takes no more blocks once they decompress to this much.
+const MAX_GROUP_PLAIN_BYTES: usize = 16 << 20;
 
 impl BlockCache {
     pub fn new(store: Store, memory_bytes: usize, disk: Option<DiskCache>) -> Self {
         let memory = CacheBuilder::new(memory_bytes)
             .with_shards(1)
             .with_eviction_config(LruConfig { high_priority_pool_ratio: TAIL_SHARE })
-            .with_weighter(|_: &BlockKey, bytes: &Bytes| bytes.len() + ENTRY_BYTES)
+            .with_weighter(|_: &BlockKey, bytes: &Bytes| bytes.len() + ENTRY_OVERHEAD_BYTES)
             .build();
-        Self { memory, below: Arc::new(Below { store, disk, loading: Mutex::default(), counts: Mutex::default() }) }
+        Self {
+            memory,
+            loader: Arc::new(BlockLoader { store, disk, loading: Mutex::default(), counts: Mutex::default() }),
+        }
     }
 
     pub fn counts(&self) -> CacheCounts {
-        *self.below.counts.lock()
+        *self.loader.counts.lock()
     }
 
     pub fn disk(&self) -> Option<&DiskCache> {
-        self.below.disk.as_ref()
+        self.loader.disk.as_ref()
     }
 
+    /// Whether the block needs no I/O. A marker that is not sealed needs none, since it is built from its extent.
     pub fn is_in_memory(&self, block: &Block) -> bool {
         block.marker().is_some() || self.memory.contains(&BlockKey::from(block))
     }
 
-    pub async fn get(&self, block: &Arc<Block>, heat: Heat) -> Result<Bytes, ReadError> {
-        self.get_stretch(std::slice::from_ref(block), heat).await.remove(0)
+    /// Returns the block's decompressed bytes.
+    pub async fn get(&self, block: &Arc<Block>, priority: CachePriority) -> Result<Bytes, ReadError> {
+        self.get_group(std::slice::from_ref(block), priority).await.remove(0)
     }
 
-    /// One result for each block of a [`Stretch`]. The reads begin at once, and go on even if the caller leaves.
-    /// Concurrent misses share one.
-    pub fn get_stretch(
+    /// Returns one result for each block of a [`BlockGroup`]. The reads begin at once, and continue even if the future
+    /// is dropped. Concurrent misses of a block share one read.
+    pub fn get_group(
         &self,
         blocks: &[Arc<Block>],
-        heat: Heat,
+        priority: CachePriority,
     ) -> impl Future<Output = Vec<Result<Bytes, ReadError>>> + use<> {
         let claim = |block: &Arc<Block>| {
             let key = BlockKey::from(&**block);
-            let is_ours = !self.is_in_memory(block) && self.below.loading.lock().insert(key);
-            is_ours.then(|| Claim(self.below.clone(), key))
+            let is_ours = !self.is_in_memory(block) && self.loader.loading.lock().insert(key);
+            is_ours.then(|| LoadClaim(self.loader.clone(), key))
         };
         let claims: Vec<_> = blocks.iter().map(claim).collect();
         let claimed =
-            Vec::from_iter(blocks.iter().zip(&claims).filter(|(_, claim)| claim.is_some()).map(|one| &**one.0));
+            Vec::from_iter(blocks.iter().zip(&claims).filter(|(_, claim)| claim.is_some()).map(|(block, _)| &**block));
         {
-            let mut counts = self.below.counts.lock();
+            let mut counts = self.loader.counts.lock();
             counts.memory_hits += (blocks.len() - claimed.len()) as u64;
             counts.memory_misses += claimed.len() as u64;
         }
-        let request = (!claimed.is_empty()).then(|| self.below.request(&claimed));
-        let hint = if heat == Heat::Tail { Hint::Normal } else { Hint::Low };
+        let request = (!claimed.is_empty()).then(|| self.loader.request(&claimed));
+        let hint = if priority == CachePriority::Tail { Hint::Normal } else { Hint::Low };
         let reads = blocks.iter().zip(claims).map(|(block, claim)| {
             if let Some(Marker { producer_id, producer_epoch, commits, time_ms }) = block.marker() {
                 return Either::Left(ready(Ok(Batch::marker(producer_id, producer_epoch as i16, commits, time_ms))));
             }
             let load = || {
-                let (below, block) = (self.below.clone(), block.clone());
+                let (loader, block) = (self.loader.clone(), block.clone());
                 let request = request.clone().filter(|_| claim.is_some());
                 async move {
                     let _claim = claim;
-                    let request = request.unwrap_or_else(|| below.request(&[&block]));
-                    below.load(&block, request).await.map(|bytes| (bytes, CacheProperties::default().with_hint(hint)))
+                    let request = request.unwrap_or_else(|| loader.request(&[&block]));
+                    loader.load(&block, request).await.map(|bytes| (bytes, CacheProperties::default().with_hint(hint)))
                 }
             };
             Either::Right(self.memory.get_or_fetch(&BlockKey::from(&**block), load).map(|entry| match entry {
@@ -159,52 +159,54 @@ impl BlockCache {
         join_all(reads.collect::<Vec<_>>())
     }
 
-    /// Never waits. A block that the disk has no time for is left out of memory too, so that its first reader puts it in both.
+    /// Caches a block without waiting. If the disk's queue is full, the block is left out of memory too, so that its
+    /// first reader puts it in both tiers.
     pub fn insert(&self, key: BlockKey, bytes: &Rope) {
-        let disk = match &self.below.disk {
+        let disk = match &self.loader.disk {
             Some(disk) => match disk.try_reserve(bytes.len()) {
-                Some(room) => Some((disk, room)),
+                Some(grant) => Some((disk, grant)),
                 None => return,
             },
             None => None,
         };
         let bytes = bytes.to_bytes();
-        if let Some((disk, room)) = disk {
-            disk.write_reserved(key, &bytes, room);
+        if let Some((disk, grant)) = disk {
+            disk.write_reserved(key, &bytes, grant);
         }
         self.memory.insert(key, bytes);
     }
 
     pub async fn close(&self) {
-        if let Some(disk) = &self.below.disk {
+        if let Some(disk) = &self.loader.disk {
             disk.close().await;
         }
     }
 }
 
-impl Stretch {
-    /// Gathers blocks into as few requests as it can that each decompress to about `plain_bytes` at most.
+impl BlockGroup {
+    /// Sorts blocks into as few groups as it can, each of which decompresses to about `plain_bytes` at most.
     pub fn gather<'a>(blocks: impl IntoIterator<Item = &'a Arc<Block>>, plain_bytes: usize) -> Vec<Self> {
-        let mut stretches: Vec<Self> = Vec::new();
+        let mut groups: Vec<Self> = Vec::new();
         let mut blocks: Vec<_> = blocks.into_iter().collect();
         blocks.sort_by_key(|block| (Object::of(block), keys::place(block).start));
         for block in blocks {
-            match stretches.last_mut().filter(|last| last.takes(block) && last.plain_bytes < plain_bytes) {
+            match groups.last_mut().filter(|last| last.can_add(block) && last.plain_bytes < plain_bytes) {
                 Some(last) => last.push(block),
-                None => stretches.push_mut(Self::default()).push(block),
+                None => groups.push_mut(Self::default()).push(block),
             }
         }
-        stretches
+        groups
     }
 
-    pub fn takes(&self, block: &Block) -> bool {
+    /// Whether `block` can be read with the same request as the blocks so far.
+    pub fn can_add(&self, block: &Block) -> bool {
         let Some((first, last)) = self.blocks.first().zip(self.blocks.last()) else { return true };
         let (object, start) = (Object::of(block), keys::place(block).start);
-        let max_gap_bytes = if matches!(object, Object::Commit(_)) { GAP_BYTES } else { 0 };
+        let max_gap_bytes = if matches!(object, Object::Commit(_)) { MAX_GAP_BYTES } else { 0 };
         object == Object::of(last)
             && start.checked_sub(keys::place(last).end).is_some_and(|gap_bytes| gap_bytes <= max_gap_bytes)
-            && start - keys::place(first).start < STRETCH_BYTES
-            && self.plain_bytes < STRETCH_PLAIN_BYTES
+            && start - keys::place(first).start < MAX_GROUP_SPAN_BYTES
+            && self.plain_bytes < MAX_GROUP_PLAIN_BYTES
     }
 
     pub fn push(&mut self, block: &Arc<Block>) {
@@ -213,27 +215,30 @@ impl Stretch {
     }
 }
 
-impl Below {
-    /// The blocks lie in one object, in order.
-    fn request(&self, blocks: &[&Block]) -> Request {
+impl BlockLoader {
+    /// Prepares a GET for `blocks`, which must be in order within one object. Nothing is sent until it is awaited.
+    fn request(&self, blocks: &[&Block]) -> SharedGet {
         let (store, (key, _)) = (self.store.clone(), keys::block(blocks[0]));
         let ranges: Arc<[_]> = blocks.iter().map(|block| keys::place(block)).collect();
         let wanted = ranges.clone();
         let answer = async move {
-            let pieces = store.get_pieces(&key, &wanted, checksum).await;
-            Ok(pieces.map_err(|error| ReadError::Unavailable(error.to_string()))?.map(Pieces::from))
+            let results = store.get_ranges(&key, &wanted, checksum).await;
+            Ok(results.map_err(|error| ReadError::Unavailable(error.to_string()))?.map(SharedRanges::from))
         };
-        Request { ranges, answer: answer.boxed().shared() }
+        SharedGet { ranges, answer: answer.boxed().shared() }
     }
 
-    async fn load(&self, block: &Arc<Block>, request: Request) -> Result<Bytes, ReadError> {
+    /// Loads a block and decompresses it.
+    async fn load(&self, block: &Arc<Block>, request: SharedGet) -> Result<Bytes, ReadError> {
         let stored = self.load_stored(block, request).await?;
         let Some(plain_bytes) = block.plain_bytes else { return Ok(stored) };
         let plain = self.store.host().offload(move || decompress_block(&stored, plain_bytes as usize)).await;
         plain.map(Bytes::from).map_err(|error| ReadError::damaged(block, error))
     }
 
-    async fn load_stored(&self, block: &Block, request: Request) -> Result<Bytes, ReadError> {
+    /// Loads a block as it is stored. A block from the bucket is checked against its checksum and then written to the
+    /// disk cache.
+    async fn load_stored(&self, block: &Block, request: SharedGet) -> Result<Bytes, ReadError> {
         let key = BlockKey::from(block);
         let size_bytes = block.size_bytes as usize;
         if let Some(disk) = &self.disk
@@ -244,8 +249,8 @@ impl Below {
         }
         self.counts.lock().disk_misses += u64::from(self.disk.is_some());
         let range = keys::place(block);
-        let at = request.ranges.partition_point(|one| one.start < range.start);
-        let Piece { bytes, checksum } =
+        let at = request.ranges.partition_point(|requested| requested.start < range.start);
+        let RangeBytes { bytes, checksum } =
             request.answer.await?.ok_or_else(|| ReadError::damaged(block, "it is missing"))?[at].clone();
         if bytes.len() < size_bytes {
             return Err(ReadError::damaged(block, format_args!("it ends before byte {}", range.end)));
@@ -260,7 +265,7 @@ impl Below {
     }
 }
 
-impl Drop for Claim {
+impl Drop for LoadClaim {
     fn drop(&mut self) {
         self.0.loading.lock().remove(&self.1);
     }

@@ -1,4 +1,5 @@
-//! The end of a sealed segment or a page: its table of contents as a last block, then a trailer that finds it.
+//! The table of contents of a sealed segment or a page. It is stored as the object's last block, followed by a trailer
+//! that gives its size and checksum.
 
 use bytes::{Buf, BufMut};
 use prost::Message;
@@ -10,9 +11,10 @@ use crate::ReadError;
 
 const MAGIC: [u8; 4] = *b"SLTC";
 const TRAILER_BYTES: usize = 20;
-/// Enough for the contents of most objects.
+/// The first read takes this much of the object's end, which covers the table of contents of most objects.
 const TAIL_GUESS_BYTES: u64 = 64 << 10;
 
+/// Encodes the table of contents and the trailer, with which the object must end.
 pub fn encode_contents(contents: &Contents) -> Vec<u8> {
     let plain = contents.encode_to_vec();
     let plain_bytes = plain.len() as u32;
@@ -24,15 +26,15 @@ pub fn encode_contents(contents: &Contents) -> Vec<u8> {
     bytes
 }
 
-/// `object_bytes` is the size of the whole object.
+/// Reads and checks the table of contents of the object at `key`, whose whole size is `object_bytes`.
 pub async fn read_contents(store: &Store, key: &str, object_bytes: u64) -> Result<Contents, ReadError> {
     let damaged = |why: &str| ReadError::Damaged { key: key.to_owned(), why: why.to_owned() };
-    let last = async |size_bytes: u64| {
+    let read_last = async |size_bytes: u64| {
         let range = object_bytes.saturating_sub(size_bytes)..object_bytes.max(1);
         let read = store.get_range(key, range).await.map_err(|error| ReadError::Unavailable(error.to_string()))?;
         read.ok_or_else(|| damaged("it is missing"))
     };
-    let mut tail = last(TAIL_GUESS_BYTES).await?;
+    let mut tail = read_last(TAIL_GUESS_BYTES).await?;
     let mut trailer = tail.split_off(tail.len().saturating_sub(TRAILER_BYTES));
     if trailer.len() < TRAILER_BYTES
         || trailer[12..16] != MAGIC
@@ -42,7 +44,7 @@ pub async fn read_contents(store: &Store, key: &str, object_bytes: u64) -> Resul
     }
     let (size_bytes, plain_bytes, crc32c) = (trailer.get_u32() as usize, trailer.get_u32() as usize, trailer.get_u32());
     if size_bytes > tail.len() {
-        tail = last((size_bytes + TRAILER_BYTES) as u64).await?;
+        tail = read_last((size_bytes + TRAILER_BYTES) as u64).await?;
         tail.truncate(size_bytes);
     }
     let stored = tail.slice(tail.len().saturating_sub(size_bytes)..);

@@ -1,4 +1,5 @@
-//! Counts and dates a stretch of records where offsets do not tell: among gaps, markers and aborted transactions.
+//! Counts the records in a range of offsets, and finds their newest timestamp. Subtracting offsets is not enough where
+//! there are gaps, markers or aborted transactions.
 
 use std::ops::{ControlFlow, Range};
 
@@ -7,11 +8,12 @@ use siltlog_segment::{NO_TIMESTAMP, Placed};
 
 use crate::{ReadError, Reader};
 
-/// An abort that an end of the offsets cuts in two is counted from this many leaves at most, and otherwise by proportion.
+/// An aborted transaction that crosses an end of the range is counted exactly if that takes at most this many leaves.
+/// Otherwise its count is estimated in proportion.
 const MAX_LEAVES: usize = 16;
 
 impl Reader {
-    /// Those that are neither markers nor aborted.
+    /// Counts the records in `offsets` that are neither markers nor aborted.
     pub async fn count_records(&self, partition: &Partition, offsets: Range<i64>) -> Result<u64, ReadError> {
         if offsets.is_empty() || offsets.start >= partition.plain_from() {
             return Ok((offsets.end - offsets.start).max(0) as u64);
@@ -25,25 +27,27 @@ impl Reader {
             } else if extent.height > 0 {
                 walk.enter(&extent).await?;
             } else {
-                records += self.count_in(&extent, &offsets, |_| true).await?;
-                hidden += self.count_in(&extent, &offsets, |placed| placed.batch.is_marker()).await?;
+                records += self.count_in_leaf(&extent, &offsets, |_| true).await?;
+                hidden += self.count_in_leaf(&extent, &offsets, |placed| placed.batch.is_marker()).await?;
                 let aborts = extent.abort_list().iter().filter(|abort| offsets.contains(&abort.marker_offset));
                 hidden += aborts.map(|abort| abort.records).sum::<u64>();
             }
         }
-        // So far an abort's records have counted where its marker is.
-        let mut cut = self.aborted(partition, offsets.start..offsets.start + 1).await?.all().to_vec();
-        cut.retain(|abort| abort.first_offset < offsets.start && abort.marker_offset < offsets.end);
-        hidden = hidden.saturating_sub(cut.iter().map(|abort| abort.records).sum());
+        // So far, all the records of an aborted transaction have been counted at its marker. That is corrected for the
+        // transactions that cross either end of the range.
+        let mut crossing = self.aborted(partition, offsets.start..offsets.start + 1).await?.all().to_vec();
+        crossing.retain(|abort| abort.first_offset < offsets.start && abort.marker_offset < offsets.end);
+        hidden = hidden.saturating_sub(crossing.iter().map(|abort| abort.records).sum());
         let at_end = self.aborted(partition, offsets.end - 1..offsets.end).await?;
-        cut.extend(at_end.all().iter().filter(|abort| abort.marker_offset >= offsets.end));
-        for abort in cut {
+        crossing.extend(at_end.all().iter().filter(|abort| abort.marker_offset >= offsets.end));
+        for abort in crossing {
             hidden += self.count_aborted(partition, abort, &offsets).await?;
         }
         Ok(records.saturating_sub(hidden))
     }
 
-    /// No record among `offsets` has a later timestamp. A marker or an aborted record may be the one that has it.
+    /// The newest timestamp among `offsets`, which may belong to a marker or an aborted record. It is `None` if no
+    /// record has a timestamp.
     pub async fn newest_timestamp_in(
         &self,
         partition: &Partition,
@@ -56,13 +60,14 @@ impl Reader {
             } else if extent.height > 0 {
                 walk.enter(&extent).await?;
             } else {
-                newest_ms = newest_ms.max(self.newest_in(&extent, &offsets).await?);
+                newest_ms = newest_ms.max(self.newest_timestamp_in_leaf(&extent, &offsets).await?);
             }
         }
         Ok(Some(newest_ms).filter(|newest_ms| *newest_ms >= 0))
     }
 
-    async fn newest_in(&self, leaf: &Extent, offsets: &Range<i64>) -> Result<i64, ReadError> {
+    /// The newest timestamp among the records of `leaf` that lie in `offsets`.
+    async fn newest_timestamp_in_leaf(&self, leaf: &Extent, offsets: &Range<i64>) -> Result<i64, ReadError> {
         let mut newest_ms = NO_TIMESTAMP;
         for placed in self.batches(leaf).await? {
             if offsets.start <= placed.base_offset && placed.end_offset() <= offsets.end {
@@ -80,6 +85,7 @@ impl Reader {
         Ok(newest_ms)
     }
 
+    /// Counts the records of one aborted transaction that lie in `offsets`.
     async fn count_aborted(&self, partition: &Partition, abort: Abort, offsets: &Range<i64>) -> Result<u64, ReadError> {
         let within = abort.first_offset.max(offsets.start)..abort.marker_offset.min(offsets.end);
         let (mut walk, mut leaves) = (self.walk(partition, within.start), Vec::new());
@@ -91,13 +97,15 @@ impl Reader {
         }
         let mut count = 0;
         for leaf in leaves {
-            count +=
-                self.count_in(&leaf, &within, |placed| placed.batch.transactor() == Some(abort.producer_id)).await?;
+            count += self
+                .count_in_leaf(&leaf, &within, |placed| placed.batch.transactor() == Some(abort.producer_id))
+                .await?;
         }
         Ok(count)
     }
 
-    async fn count_in(
+    /// Counts the records of `leaf` that lie in `offsets`, in the batches that `is_wanted` accepts.
+    async fn count_in_leaf(
         &self,
         leaf: &Extent,
         offsets: &Range<i64>,
@@ -115,7 +123,8 @@ impl Reader {
         Ok(count)
     }
 
-    /// As [`Self::offset_of_last_records`], where the index cannot say which records are committed.
+    /// Like [`Self::offset_of_last_records`], for a partition with transactions, where the index alone cannot say which
+    /// records are committed.
     pub(crate) async fn offset_of_last_committed(
         &self,
         partition: &Partition,

@@ -1,7 +1,10 @@
+//! The errors of reading.
+
 use siltlog_manifest::ManifestError;
 use siltlog_manifest::chain::{envelope, keys};
 use siltlog_metadata::{Block, Contradiction, TopicRef};
 
+/// Why records could not be read.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ReadError {
     #[error("there is no topic {0}")]
@@ -15,17 +18,19 @@ pub enum ReadError {
         "{key} is damaged: {why}; restore it from a backup or an earlier version of the object, or see `siltlog verify --deep`"
     )]
     Damaged { key: String, why: String },
-    /// Ask again.
+    /// The store, or the memory for the read, is unavailable for now. The caller should try again.
     #[error("{0}")]
     Unavailable(String),
 }
 
 impl ReadError {
+    /// The error for a damaged block, which names the object that holds it.
     pub fn damaged(block: &Block, why: impl ToString) -> Self {
         Self::Damaged { key: keys::block(block).0, why: why.to_string() }
     }
 
-    /// For a list that passes its checksum and cannot be used. A newer Siltlog's is not damage, which could be dropped.
+    /// The error for an extent list that passes its checksum but cannot be used. A list that a newer Siltlog wrote is
+    /// not reported as damage, because an operator could then drop it.
     pub(crate) fn rejected(block: &Block, why: Contradiction) -> Self {
         match why {
             Contradiction::UNKNOWN_KIND => envelope::rejected(&keys::block(block).0, why).into(),

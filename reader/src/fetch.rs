@@ -1,3 +1,5 @@
+//! Kafka's fetch: waits until there are records, then reads an unbroken run of batches from each partition.
+
 use std::sync::Arc;
 
 use futures_util::StreamExt;
@@ -7,30 +9,35 @@ use siltlog_segment::{HEADER_BYTES, Placed, Rope};
 use siltlog_store::Grant;
 use tokio::time::Instant;
 
-use crate::ahead::Served;
-use crate::cache::BlockKey;
+use crate::block_key::BlockKey;
 use crate::load::PARALLEL_READS;
-use crate::parked::Spot;
-use crate::plan::{Plan, Run, bytes_from};
+use crate::plan::{FetchPlan, PartitionPlan, bytes_from};
+use crate::read_ahead::ServedRange;
+use crate::waiters::FetchWaiter;
 use crate::{Aborted, Blocks, ReadAhead, ReadError, Reader, batches, locate};
 
+/// A request for the batches of some partitions.
 #[derive(Debug, Clone)]
 pub struct Fetch {
     pub partitions: Vec<FetchPartition>,
-    /// The answer's first batch is sent whole, whatever this and [`Want::max_bytes`] say.
+    /// The limit on the whole answer. Its first batch is sent whole, even if it exceeds this or
+    /// [`FetchPartition::max_bytes`].
     pub max_bytes: usize,
-    /// How much there must be before the wait ends early.
+    /// The fetch stops waiting as soon as this many bytes are available.
     pub min_bytes: usize,
     pub isolation: Isolation,
 }
 
+/// Kafka's `isolation.level`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Isolation {
+    /// Answers reach to the end of the partition, whatever the state of its transactions.
     Uncommitted,
     /// Answers end before the first open transaction, and say which of their batches are aborted.
     Committed,
 }
 
+/// What a [`Fetch`] asks of one partition.
 #[derive(Debug, Clone)]
 pub struct FetchPartition {
     pub topic: TopicRef,
@@ -39,23 +46,25 @@ pub struct FetchPartition {
     pub max_bytes: usize,
 }
 
+/// The answer to a [`Fetch`].
 pub struct Fetched {
-    /// One for each want, all from one state.
+    /// One result for each requested partition, in the request's order. All come from one state.
     pub partitions: Vec<Result<FetchedPartition, ReadError>>,
-    /// Hold this for as long as the records.
+    /// The memory that the batches take. Hold it for as long as they are held.
     pub memory: Grant,
     /// When the wait for records ended, and the reading began.
     pub began_at: Instant,
 }
 
+/// The answer for one partition.
 #[derive(Debug)]
 pub struct FetchedPartition {
     pub start_offset: i64,
     pub stable_offset: i64,
     pub end_offset: i64,
-    /// Under [`Isolation::Committed`], those that overlap the batches.
+    /// Under [`Isolation::Committed`], the aborted transactions that overlap the batches.
     pub aborted: Aborted,
-    /// Whole batches with their offsets stamped. The first may begin before the offset that was wanted.
+    /// Whole batches with their offsets stamped. The first may begin before the requested offset.
     pub batches: Rope,
     /// Where to fetch from next.
     pub next_offset: i64,
@@ -67,68 +76,77 @@ pub struct FetchedPartition {
 pub(crate) const MAX_ANSWER_BYTES: usize = 55 << 20;
 
 impl Reader {
-    /// Waits until there is enough to answer with or `give_up` resolves, then reads.
+    /// Waits until `min_bytes` are available or `give_up` resolves, then reads. An error that stale state could explain
+    /// is reported only after it has been confirmed at the head of the chain.
     pub async fn fetch(&self, fetch: &Fetch, ahead: &mut ReadAhead, give_up: impl Future<Output = ()>) -> Fetched {
         let (mut state, mut is_confirmed) = self.wait(fetch, give_up, true).await;
         loop {
             let (mut fetched, damaged) = self.read(&state, fetch, ahead).await;
-            let is_doubtful =
-                |part: &Result<FetchedPartition, ReadError>| !matches!(part, Ok(_) | Err(ReadError::Unavailable(_)));
-            if !fetched.partitions.iter().any(is_doubtful) || (is_confirmed && damaged.is_empty()) {
+            let may_be_stale = |result: &Result<FetchedPartition, ReadError>| {
+                !matches!(result, Ok(_) | Err(ReadError::Unavailable(_)))
+            };
+            if !fetched.partitions.iter().any(may_be_stale) || (is_confirmed && damaged.is_empty()) {
                 return fetched;
             }
-            // Another process may have just written what we lack, or replaced the object that we could not read.
+            // Another process may have just written what this state lacks, or replaced the object that could not be
+            // read.
             match self.manifest.sync().await {
-                Ok(head) if is_confirmed && damaged.iter().all(|(want, extent)| still_holds(&head, want, extent)) => {
+                Ok(head)
+                    if is_confirmed
+                        && damaged.iter().all(|(request, extent)| still_references(&head, request, extent)) =>
+                {
                     return fetched;
                 }
                 Ok(head) => (state, is_confirmed) = (head, true),
                 Err(error) => {
-                    let doubtful = fetched.partitions.iter_mut().filter(|part| is_doubtful(part));
-                    doubtful.for_each(|part| *part = Err(error.clone().into()));
+                    let unconfirmed = fetched.partitions.iter_mut().filter(|result| may_be_stale(result));
+                    unconfirmed.for_each(|result| *result = Err(error.clone().into()));
                     return fetched;
                 }
             }
         }
     }
 
-    /// Waits as [`Self::fetch`] does. Returns the state to answer from, and whether the head has been confirmed since the
-    /// fetch arrived.
+    /// Waits as [`Self::fetch`] does. Returns the state to answer from, and whether the head has been confirmed since
+    /// the fetch arrived. If `will_read` is set, new blocks of the awaited topics are cached as they are written.
     pub async fn wait(&self, fetch: &Fetch, give_up: impl Future<Output = ()>, will_read: bool) -> (Arc<State>, bool) {
         let mut give_up = std::pin::pin!(give_up);
-        let (mut is_confirmed, mut spot) = (false, None::<Spot>);
+        let (mut is_confirmed, mut waiter) = (false, None::<FetchWaiter>);
         loop {
             let state = self.manifest.snapshot();
             match ready_bytes(&state, fetch) {
                 Ok(size_bytes) if size_bytes >= fetch.min_bytes => return (state, is_confirmed),
                 Ok(_) => {}
-                // A consumer that is ahead of this node is at the end, and should wait there like any other.
+                // A consumer may be ahead of this node. Once the node has caught up, the consumer is at the end and
+                // should wait there like any other.
                 Err(_) if !is_confirmed && self.manifest.sync().await.is_ok() => {
                     is_confirmed = true;
                     continue;
                 }
                 Err(_) => return (state, is_confirmed),
             }
-            let part = |want: &FetchPartition| Some((state.find(&want.topic)?.id, want.partition));
-            let parts = Vec::from_iter(fetch.partitions.iter().filter_map(part));
+            let id_of = |request: &FetchPartition| Some((state.find(&request.topic)?.id, request.partition));
+            let partitions = Vec::from_iter(fetch.partitions.iter().filter_map(id_of));
             drop(state);
             if will_read {
-                self.tails.note(parts.iter().map(|(topic, _)| *topic));
+                self.tailed_topics.touch(partitions.iter().map(|(topic, _)| *topic));
             }
-            // A name may have come to stand for another topic.
-            let Some(spot) = spot.as_ref().filter(|spot| spot.is_for(&parts)) else {
-                spot = Some(self.parked.park(&self.manifest, parts));
+            // The fetch registers again if a name now stands for another topic. After registering it checks the state
+            // once more, so that no commit is missed.
+            let Some(waiter) = waiter.as_ref().filter(|waiter| waiter.is_for(&partitions)) else {
+                waiter = Some(self.waiters.register(&self.manifest, partitions));
                 continue;
             };
             tokio::select! {
                 biased;
                 () = &mut give_up => return (self.manifest.snapshot(), is_confirmed),
-                () = spot.changed() => {}
+                () = waiter.changed() => {}
             }
         }
     }
 
-    /// Also returns the wants that met damage, each with the extent in the state that led to it.
+    /// Reads the answer from `state`. It also returns each requested partition that ran into damage, with the extent in
+    /// the state that led there.
     async fn read<'a>(
         &self,
         state: &State,
@@ -136,81 +154,95 @@ impl Reader {
         ahead: &mut ReadAhead,
     ) -> (Fetched, Vec<(&'a FetchPartition, Extent)>) {
         let began_at = Instant::now();
-        // Clients often leave an answer unread for a while. As memory runs short answers get smaller, down to one block.
-        let max_cost = self.answers.free_bytes() / 12;
+        // Clients often leave an answer unread for a while. So answers get smaller as memory runs short, down to one
+        // block.
+        let max_cost = self.answer_budget.free_bytes() / 12;
         let mut bytes_left = fetch.max_bytes.min(MAX_ANSWER_BYTES);
-        let mut plan = Plan::new(bytes_left, max_cost);
-        let found: Vec<_> = fetch.partitions.iter().map(|want| resolve(state, want)).collect();
-        // Planning goes partition by partition, and would wait for their lists one after another.
-        let openings = fetch.partitions.iter().zip(&found).filter_map(|(want, found)| {
-            let (_, partition) = found.as_ref().ok()?;
-            let is_list = partition.extents_from(want.offset).next()?.height > 0;
-            is_list.then_some(async move { self.walk(partition, want.offset).next_leaf().await })
-        });
-        join_all(openings.take(PARALLEL_READS).collect::<Vec<_>>()).await;
-        let mut planned = Vec::with_capacity(found.len());
-        for (want, found) in fetch.partitions.iter().zip(found) {
-            planned.push(match found {
-                Ok((topic, partition)) => {
-                    let offsets = want.offset..fetch.isolation.end_of(partition);
-                    Ok((topic, partition, plan.add(self, partition, offsets, want.max_bytes).await))
-                }
-                Err(error) => Err(error),
-            });
-        }
-        let memory = self.answers.take(plan.block_bytes).await;
+        let mut plan = FetchPlan::new(bytes_left, max_cost);
+        let planned = self.plan_partitions(state, fetch, &mut plan).await;
+        let memory = self.answer_budget.take(plan.block_bytes).await;
         let wanted: Vec<_> = plan.blocks.values().map(|(block, _)| block.clone()).collect();
-        let blocks = self.load_as(&wanted, |block| plan.blocks[&BlockKey::from(block)].1);
-        let searches = fetch.partitions.iter().zip(&planned).map(|(want, planned)| async move {
+        let blocks = self.load_with_priority(&wanted, |block| plan.blocks[&BlockKey::from(block)].1);
+        let abort_searches = fetch.partitions.iter().zip(&planned).map(|(request, planned)| async move {
             match planned {
-                Ok((_, partition, run)) if fetch.isolation == Isolation::Committed => {
-                    self.aborted(partition, run.offsets(want.offset)).await
+                Ok((_, partition, partition_plan)) if fetch.isolation == Isolation::Committed => {
+                    self.aborted(partition, partition_plan.offsets(request.offset)).await
                 }
                 _ => Ok(Aborted::default()),
             }
         });
-        let searches = futures_util::stream::iter(searches.collect::<Vec<_>>()).buffered(PARALLEL_READS);
-        let (blocks, aborted) = tokio::join!(biased; blocks, searches.collect::<Vec<_>>());
+        let abort_searches = futures_util::stream::iter(abort_searches.collect::<Vec<_>>()).buffered(PARALLEL_READS);
+        let (blocks, aborted) = tokio::join!(biased; blocks, abort_searches.collect::<Vec<_>>());
 
-        let mut parts = Vec::with_capacity(planned.len());
+        let mut results = Vec::with_capacity(planned.len());
         let (mut served, mut damaged) = (Vec::new(), Vec::new());
         let mut is_first = true;
-        for ((want, planned), aborted) in fetch.partitions.iter().zip(planned).zip(aborted) {
-            parts.push(planned.and_then(|(topic, partition, run)| {
+        for ((request, planned), aborted) in fetch.partitions.iter().zip(planned).zip(aborted) {
+            results.push(planned.and_then(|(topic, partition, partition_plan)| {
                 let aborted = aborted.inspect_err(|error| {
-                    let tops = partition.extents_aborting(run.offsets(want.offset));
+                    let tops = partition.extents_aborting(partition_plan.offsets(request.offset));
                     let tops = tops.filter(|_| matches!(error, ReadError::Damaged { .. }));
-                    damaged.extend(tops.map(|extent| (want, extent.clone())));
+                    damaged.extend(tops.map(|extent| (request, extent.clone())));
                 })?;
-                let mut part = FetchedPartition::empty(partition, want.offset);
-                // What comes before a failure is served; the next fetch then starts at the failure, and reports it.
-                if let Err(error) = part.fill(run, &blocks, want.max_bytes.min(bytes_left), is_first)
-                    && part.batches.is_empty()
+                let mut fetched = FetchedPartition::empty(partition, request.offset);
+                // The batches before a failure are served. The next fetch then starts at the failure, and reports it.
+                if let Err(error) = fetched.fill(partition_plan, &blocks, request.max_bytes.min(bytes_left), is_first)
+                    && fetched.batches.is_empty()
                 {
-                    let top = partition.extents_from(want.offset).next();
+                    let top = partition.extents_from(request.offset).next();
                     let top = top.filter(|_| matches!(error, ReadError::Damaged { .. }));
-                    damaged.extend(top.map(|extent| (want, extent.clone())));
+                    damaged.extend(top.map(|extent| (request, extent.clone())));
                     return Err(error);
                 }
-                let overlaps = |abort: &&Abort| !part.batches.is_empty() && abort.first_offset < part.next_offset;
-                part.aborted = Aborted::new(aborted.all().iter().filter(overlaps).copied().collect());
-                is_first &= part.batches.is_empty();
-                bytes_left = bytes_left.saturating_sub(part.batches.len());
-                served.push(Served {
+                let overlaps = |abort: &&Abort| !fetched.batches.is_empty() && abort.first_offset < fetched.next_offset;
+                fetched.aborted = Aborted::new(aborted.all().iter().filter(overlaps).copied().collect());
+                is_first &= fetched.batches.is_empty();
+                bytes_left = bytes_left.saturating_sub(fetched.batches.len());
+                served.push(ServedRange {
                     topic: topic.id,
-                    index: want.partition,
+                    index: request.partition,
                     partition,
-                    offsets: want.offset..part.next_offset,
+                    offsets: request.offset..fetched.next_offset,
                 });
-                Ok(part)
+                Ok(fetched)
             }));
         }
         ahead.advance(self, &served);
-        (Fetched { partitions: parts, memory, began_at }, damaged)
+        (Fetched { partitions: results, memory, began_at }, damaged)
+    }
+
+    /// Adds each requested partition to `plan`, and returns what was planned for it.
+    async fn plan_partitions<'a>(
+        &self,
+        state: &'a State,
+        fetch: &Fetch,
+        plan: &mut FetchPlan,
+    ) -> Vec<Result<(&'a Topic, &'a Partition, PartitionPlan), ReadError>> {
+        let resolved: Vec<_> = fetch.partitions.iter().map(|request| resolve(state, request)).collect();
+        // Planning goes partition by partition, and would wait for their extent lists one after another. So the first
+        // lists are loaded concurrently beforehand.
+        let list_loads = fetch.partitions.iter().zip(&resolved).filter_map(|(request, resolved)| {
+            let (_, partition) = resolved.as_ref().ok()?;
+            let is_list = partition.extents_from(request.offset).next()?.height > 0;
+            is_list.then_some(async move { self.walk(partition, request.offset).next_leaf().await })
+        });
+        join_all(list_loads.take(PARALLEL_READS).collect::<Vec<_>>()).await;
+        let mut planned = Vec::with_capacity(resolved.len());
+        for (request, resolved) in fetch.partitions.iter().zip(resolved) {
+            planned.push(match resolved {
+                Ok((topic, partition)) => {
+                    let offsets = request.offset..fetch.isolation.end_of(partition);
+                    Ok((topic, partition, plan.add(self, partition, offsets, request.max_bytes).await))
+                }
+                Err(error) => Err(error),
+            });
+        }
+        planned
     }
 }
 
 impl Isolation {
+    /// The offset before which a consumer with this isolation may read.
     pub fn end_of(self, partition: &Partition) -> i64 {
         match self {
             Self::Uncommitted => partition.end_offset(),
@@ -232,23 +264,36 @@ impl FetchedPartition {
         }
     }
 
-    fn fill(&mut self, run: Run, blocks: &Blocks, max_bytes: usize, is_first: bool) -> Result<(), ReadError> {
-        for leaf in &run.leaves {
+    /// Appends the planned batches, as far as `max_bytes` allows. With `is_first`, the first batch is appended whatever
+    /// its size.
+    fn fill(
+        &mut self,
+        partition_plan: PartitionPlan,
+        blocks: &Blocks,
+        max_bytes: usize,
+        is_first: bool,
+    ) -> Result<(), ReadError> {
+        for leaf in &partition_plan.leaves {
             let block = blocks[&BlockKey::from(&*leaf.block)].as_ref().map_err(Clone::clone)?;
-            for placed in batches(leaf, block)?.into_iter().take_while(|one| one.base_offset < run.until_offset) {
-                // A consumer that got only records from before its offset would ask again for ever.
+            for placed in
+                batches(leaf, block)?.into_iter().take_while(|placed| placed.base_offset < partition_plan.until_offset)
+            {
+                // A batch with no record at or after the offset is left out, because a consumer that got only earlier
+                // records would ask again forever.
                 if placed.records_end_offset() > self.next_offset && !self.push(&placed, max_bytes, is_first) {
                     return Ok(());
                 }
             }
         }
-        // So would one whose position could not reach the end, where the last records have been removed.
-        if run.is_all? && self.next_offset < run.until_offset {
-            (self.next_offset, self.ends_vacant) = (run.until_offset, true);
+        // If the partition's last records have been removed, the position moves over the gap. Otherwise the consumer
+        // could never reach the end, and would ask again forever.
+        if partition_plan.is_complete? && self.next_offset < partition_plan.until_offset {
+            (self.next_offset, self.ends_vacant) = (partition_plan.until_offset, true);
         }
         Ok(())
     }
 
+    /// Appends a batch if it fits, and returns whether it did.
     fn push(&mut self, placed: &Placed, max_bytes: usize, is_first: bool) -> bool {
         let fits =
             self.batches.len() + placed.batch.bytes().len() <= max_bytes || (is_first && self.batches.is_empty());
@@ -260,35 +305,37 @@ impl FetchedPartition {
     }
 }
 
-pub(crate) fn resolve<'a>(state: &'a State, want: &FetchPartition) -> Result<(&'a Topic, &'a Partition), ReadError> {
-    let (topic, partition) = locate(state, &want.topic, want.partition)?;
+/// Finds the requested partition, and checks that the offset is within it.
+pub(crate) fn resolve<'a>(state: &'a State, request: &FetchPartition) -> Result<(&'a Topic, &'a Partition), ReadError> {
+    let (topic, partition) = locate(state, &request.topic, request.partition)?;
     let (start_offset, end_offset) = (partition.start_offset(), partition.end_offset());
-    if !(start_offset..=end_offset).contains(&want.offset) {
+    if !(start_offset..=end_offset).contains(&request.offset) {
         return Err(ReadError::OutOfRange { start_offset, end_offset });
     }
     Ok((topic, partition))
 }
 
-fn still_holds(state: &State, want: &FetchPartition, extent: &Extent) -> bool {
+/// Whether `state` still refers to `extent`, in which case damage below that extent is real.
+fn still_references(state: &State, request: &FetchPartition, extent: &Extent) -> bool {
     let last_offset = extent.offsets.end - 1;
-    resolve(state, want).is_ok_and(|(_, partition)| partition.extents_from(last_offset).next() == Some(extent))
+    resolve(state, request).is_ok_and(|(_, partition)| partition.extents_from(last_offset).next() == Some(extent))
 }
 
-/// How much an answer would hold, counted no further than the fetch's minimum.
+/// Estimates how many bytes an answer would hold, counting no further than the fetch's minimum.
 fn ready_bytes(state: &State, fetch: &Fetch) -> Result<usize, ReadError> {
     let mut total_bytes = 0;
-    for want in &fetch.partitions {
-        let limit_bytes = want.max_bytes.max(1).min(fetch.min_bytes.saturating_sub(total_bytes));
-        let (partition, mut size_bytes) = (resolve(state, want)?.1, 0);
+    for request in &fetch.partitions {
+        let limit_bytes = request.max_bytes.max(1).min(fetch.min_bytes.saturating_sub(total_bytes));
+        let (partition, mut size_bytes) = (resolve(state, request)?.1, 0);
         let until_offset = fetch.isolation.end_of(partition);
-        if want.offset >= until_offset {
+        if request.offset >= until_offset {
             continue;
         }
-        for extent in partition.extents_in(want.offset..until_offset) {
+        for extent in partition.extents_in(request.offset..until_offset) {
             if size_bytes >= limit_bytes {
                 break;
             }
-            size_bytes += bytes_from(extent, want.offset) - bytes_from(extent, until_offset);
+            size_bytes += bytes_from(extent, request.offset) - bytes_from(extent, until_offset);
         }
         total_bytes += if size_bytes == 0 { HEADER_BYTES } else { size_bytes };
     }

@@ -1,111 +1,112 @@
 //! Maps offsets and times to records, through a cache. Needs only read access to the bucket.
 //!
-//! Invariant: a partition's answer is an unbroken run from the offset asked for, and bytes that fail their checksum
-//! are neither served nor cached.
+//! Invariant: a partition's answer is an unbroken run from the requested offset, and bytes that fail their checksum are
+//! neither served nor cached.
 
 mod aborted;
-mod ahead;
+mod block_key;
 mod cache;
 mod contents;
 mod count;
 mod disk;
-mod disk_files;
-mod disk_index;
+mod disk_sweep;
 mod error;
 mod fetch;
 mod forecast;
 mod load;
 mod measure;
-mod parked;
-mod place;
+mod offset_spec;
 mod plan;
 mod progress;
 mod range;
+mod read_ahead;
 mod retention;
 mod shares;
-mod space;
-mod survey;
-mod sweep;
-mod tails;
+mod tailed_topics;
 #[cfg(test)]
 mod tests;
 mod time;
+mod visit;
+mod waiters;
 mod walk;
 
 use std::sync::Arc;
 
 pub use aborted::Aborted;
-pub use ahead::ReadAhead;
-pub use cache::{BlockKey, CacheCounts};
+pub use block_key::BlockKey;
+pub use cache::CacheCounts;
 pub use contents::{encode_contents, read_contents};
 pub use disk::{DiskCache, DiskError, MIN_DISK_BYTES};
 pub use error::ReadError;
 pub use fetch::{Fetch, FetchPartition, Fetched, FetchedPartition, Isolation};
 pub use load::Blocks;
 pub use measure::Dated;
-pub use place::Place;
+pub use offset_spec::Place;
 pub use progress::{Progress, Watcher};
 pub use range::{Direction, Memory, PartitionCursor, RangeReader, Removed, Round, Sink, Step, Stepped, Times};
+pub use read_ahead::ReadAhead;
 pub use shares::{Share, Shares};
 use siltlog_manifest::Manifest;
 use siltlog_metadata::{BlockInfo, Partition, SegmentId, State, Topic, TopicRef};
 use siltlog_segment::Rope;
 use siltlog_store::Budget;
-pub use survey::{Held, Unreadable};
 pub use time::{Found, TimeQuery};
 use tokio::sync::Semaphore;
+pub use visit::{Held, Unreadable};
 pub use walk::{Walk, batches, batches_in};
 
-use crate::ahead::Window;
 use crate::cache::BlockCache;
-use crate::parked::Parked;
-use crate::range::Decompression;
-use crate::tails::Tails;
-use crate::walk::Lists;
+use crate::range::DecompressionBudget;
+use crate::read_ahead::ReadAheadLimit;
+use crate::tailed_topics::TailedTopics;
+use crate::waiters::FetchWaiters;
+use crate::walk::ListCache;
 
+/// Reads records from the log. Clones share their caches and their budgets of memory.
 #[derive(Clone)]
 pub struct Reader {
     manifest: Manifest,
     memory_bytes: usize,
     cache: BlockCache,
-    lists: Lists,
-    /// For the blocks that answers are being cut from, or are waiting in to be sent.
-    answers: Budget,
-    /// For read-ahead that has not arrived yet.
-    ahead: Budget,
-    window: Arc<Window>,
-    /// Limits how many look-ups by time decompress at once; each may need a large window.
-    scans: Arc<Semaphore>,
-    decompression: Decompression,
-    parked: Parked,
-    tails: Tails,
+    lists: ListCache,
+    /// Bounds the blocks that answers are being built from, or that answers hold until they are sent.
+    answer_budget: Budget,
+    /// Bounds the read-ahead that has been requested and has not arrived yet.
+    read_ahead_budget: Budget,
+    read_ahead_limit: Arc<ReadAheadLimit>,
+    /// Limits how many look-ups by time decompress at once, because each decoder may need a large window.
+    time_search_permits: Arc<Semaphore>,
+    decompression: DecompressionBudget,
+    waiters: FetchWaiters,
+    tailed_topics: TailedTopics,
 }
 
 impl Reader {
+    /// Divides `memory_bytes` among the caches and budgets. With a disk cache, it also starts the task that sweeps it.
     pub fn new(manifest: Manifest, memory_bytes: usize, disk: Option<DiskCache>) -> Self {
         let cache_bytes = memory_bytes / 2;
         let reader = Self {
             cache: BlockCache::new(manifest.store().clone(), cache_bytes, disk),
-            lists: Lists::new(memory_bytes / 32),
+            lists: ListCache::new(memory_bytes / 32),
             manifest,
             memory_bytes,
-            answers: Budget::new(memory_bytes / 3),
-            ahead: Budget::new(memory_bytes / 6),
-            window: Arc::new(Window { size_bytes: cache_bytes / 2, consumers: Arc::default() }),
-            scans: Arc::new(Semaphore::new(2)),
-            decompression: Decompression::new(memory_bytes / 6),
-            parked: Parked::default(),
-            tails: Tails::default(),
+            answer_budget: Budget::new(memory_bytes / 3),
+            read_ahead_budget: Budget::new(memory_bytes / 6),
+            read_ahead_limit: Arc::new(ReadAheadLimit { size_bytes: cache_bytes / 2, consumers: Arc::default() }),
+            time_search_permits: Arc::new(Semaphore::new(2)),
+            decompression: DecompressionBudget::new(memory_bytes / 6),
+            waiters: FetchWaiters::default(),
+            tailed_topics: TailedTopics::default(),
         };
         if reader.cache.disk().is_some() {
-            reader.manifest.host().spawn(sweep::run(reader.clone()));
+            reader.manifest.host().spawn(disk_sweep::run(reader.clone()));
         }
         reader
     }
 
     /// Caches a block that this process is writing, if a consumer is likely to ask for it.
     pub fn offer(&self, segment: SegmentId, position: u64, info: &BlockInfo, bytes: &Rope) {
-        if self.tails.has_any(info.batches.iter().map(|batch| batch.topic)) {
+        if self.tailed_topics.has_any(info.batches.iter().map(|batch| batch.topic)) {
             self.cache.insert(BlockKey { segment, position, crc32c: info.crc32c }, bytes);
         }
     }
@@ -124,6 +125,7 @@ impl Reader {
     }
 }
 
+/// Finds a topic and one of its partitions in `state`.
 fn locate<'a>(state: &'a State, topic: &TopicRef, partition: u32) -> Result<(&'a Topic, &'a Partition), ReadError> {
     let found = state.find(topic).ok_or_else(|| ReadError::NoSuchTopic(topic.clone()))?;
     Ok((found, found.partition(partition).ok_or(ReadError::NoSuchPartition)?))

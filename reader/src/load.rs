@@ -1,4 +1,4 @@
-//! Reads many blocks at once, with as few requests as it can. Callers answer for the memory.
+//! Reads many blocks at once, with as few requests as possible. The caller must account for the memory of the results.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -9,52 +9,62 @@ use futures_util::StreamExt;
 use siltlog_metadata::{Block, Extent};
 use siltlog_store::Budget;
 
-use crate::cache::{BlockKey, Heat, Stretch};
+use crate::block_key::BlockKey;
+use crate::cache::{BlockGroup, CachePriority};
 use crate::{ReadError, Reader};
 
-/// Blocks after decompression, or why each could not be had.
+/// Each block's decompressed bytes, or the reason why it could not be read.
 pub type Blocks = BTreeMap<BlockKey, Result<Bytes, ReadError>>;
 
+/// How many reads one operation has in flight at most.
 pub(crate) const PARALLEL_READS: usize = 64;
 
 impl Reader {
-    /// Each block is given once.
+    /// Loads `blocks`, which must have no duplicates.
     pub async fn load(&self, blocks: Vec<Arc<Block>>) -> Blocks {
-        self.load_as(&blocks, |_| Heat::History).await
+        self.load_with_priority(&blocks, |_| CachePriority::History).await
     }
 
-    pub(crate) async fn load_as(&self, blocks: &[Arc<Block>], heat: impl Fn(&Block) -> Heat) -> Blocks {
-        let reads = Stretch::gather(blocks, usize::MAX).into_iter().map(|stretch| {
-            let heat = heat(&stretch.blocks[stretch.blocks.len() - 1]);
+    /// Like [`Self::load_blocks`]. Each group of blocks is cached with the `priority` of its last block.
+    pub(crate) async fn load_with_priority(
+        &self,
+        blocks: &[Arc<Block>],
+        priority: impl Fn(&Block) -> CachePriority,
+    ) -> Blocks {
+        let reads = BlockGroup::gather(blocks, usize::MAX).into_iter().map(|group| {
+            let priority = priority(&group.blocks[group.blocks.len() - 1]);
             async move {
-                let read = self.cache.get_stretch(&stretch.blocks, heat).await;
-                stretch.blocks.iter().map(|block| BlockKey::from(&**block)).zip(read).collect::<Vec<_>>()
+                let read = self.cache.get_group(&group.blocks, priority).await;
+                group.blocks.iter().map(|block| BlockKey::from(&**block)).zip(read).collect::<Vec<_>>()
             }
         });
         let reads = futures_util::stream::iter(reads.collect::<Vec<_>>()).buffer_unordered(PARALLEL_READS);
         reads.collect::<Vec<_>>().await.into_iter().flatten().collect()
     }
 
-    /// The bytes of each leaf. Every block is read once and only the leaves are kept, so beside them it needs no more
-    /// than `spare_bytes`, however many blocks they are spread over.
+    /// Returns the bytes of each leaf. Every block is read once and only the leaves are kept, so it needs no more than
+    /// `spare_bytes` in addition to them, however many blocks they are spread over.
     pub async fn load_leaves(&self, leaves: &[Extent], spare_bytes: usize) -> Vec<Result<Bytes, ReadError>> {
         let mut wanted = BTreeMap::<&Arc<Block>, Vec<(usize, Range<usize>)>>::new();
         for (at, leaf) in leaves.iter().enumerate() {
             wanted.entry(&leaf.block).or_default().push((at, leaf.bytes.start as usize..leaf.bytes.end as usize));
         }
         let (spare, wanted) = (&Budget::new(spare_bytes), &wanted);
-        let reads = Stretch::gather(wanted.keys().copied(), spare_bytes / 4).into_iter().map(|stretch| async move {
-            let _room = spare.take(stretch.plain_bytes).await;
+        let reads = BlockGroup::gather(wanted.keys().copied(), spare_bytes / 4).into_iter().map(|group| async move {
+            let _grant = spare.take(group.plain_bytes).await;
             let mut found = Vec::new();
-            for (block, read) in stretch.blocks.iter().zip(self.cache.get_stretch(&stretch.blocks, Heat::History).await)
+            for (block, read) in
+                group.blocks.iter().zip(self.cache.get_group(&group.blocks, CachePriority::History).await)
             {
                 let ranges = &wanted[block];
-                let is_most = ranges.iter().map(|(_, range)| range.len()).sum::<usize>() >= block.plain_bytes() / 8 * 7;
-                let cut = |bytes: Bytes, range| {
-                    if is_most { bytes.slice(range) } else { Bytes::copy_from_slice(&bytes[range]) }
+                // A slice keeps its whole block in memory, so the leaves are copied out unless they make up most of it.
+                let fills_block =
+                    ranges.iter().map(|(_, range)| range.len()).sum::<usize>() >= block.plain_bytes() / 8 * 7;
+                let extract = |bytes: Bytes, range| {
+                    if fills_block { bytes.slice(range) } else { Bytes::copy_from_slice(&bytes[range]) }
                 };
                 found.extend(
-                    ranges.iter().map(|(at, range)| (*at, read.clone().map(|bytes| cut(bytes, range.clone())))),
+                    ranges.iter().map(|(at, range)| (*at, read.clone().map(|bytes| extract(bytes, range.clone())))),
                 );
             }
             found

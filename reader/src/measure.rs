@@ -1,4 +1,4 @@
-//! Finds places in a partition by age, size and count, reading only the index and the block at the boundary.
+//! Finds offsets in a partition by age, size and count, reading only the index and the block at the boundary.
 
 use siltlog_guards::CLOCK_TOLERANCE_MS;
 use siltlog_metadata::{Extent, Partition};
@@ -6,12 +6,12 @@ use siltlog_segment::Placed;
 
 use crate::{ReadError, Reader};
 
-/// A batch, as retention and compaction see it.
+/// The offset of a batch, and the time from which retention and compaction measure its age.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Dated {
     pub offset: i64,
-    /// Its greatest timestamp, or when it was written if it has none. If a wrong clock has put both in the future, it is
-    /// the earliest time by which the batch is known to have been written.
+    /// The batch's greatest timestamp, or the time of its commit if it has none. If a wrong clock has put both in the
+    /// future, this is the earliest time by which the batch is known to have been written.
     pub time_ms: i64,
 }
 
@@ -28,7 +28,8 @@ impl Reader {
         let (future_ms, mut successor) = (self.manifest.host().now_ms() + CLOCK_TOLERANCE_MS, None);
         while let Some(leaf) = walk.next_where(0, |extent| extent.latest_ms() >= cutoff_ms).await? {
             let batches = self.batches(&leaf).await?;
-            // A producer may date its records in the future on purpose, but only a wrong clock dates their commit so.
+            // A producer may give its records future timestamps on purpose, but only a wrong clock gives their commit
+            // one.
             let written_by_ms = match leaf.written_ms > future_ms {
                 true => Some(self.written_by_ms(partition, &leaf, future_ms, &mut successor).await?),
                 false => None,
@@ -37,19 +38,19 @@ impl Reader {
                 time_ms if time_ms > future_ms => written_by_ms.unwrap_or(time_ms),
                 time_ms => time_ms,
             };
-            let mut dated = batches
+            let mut times = batches
                 .iter()
                 .filter(|placed| placed.records_end_offset() > offset)
                 .map(|placed| Dated { offset: placed.base_offset.max(offset), time_ms: time_ms(placed) });
-            if let Some(found) = dated.find(|dated| dated.time_ms >= cutoff_ms) {
+            if let Some(found) = times.find(|batch| batch.time_ms >= cutoff_ms) {
                 return Ok(Some(found));
             }
         }
         Ok(None)
     }
 
-    /// A time by which `leaf` had surely been written, though its commit is dated after `future_ms`. `successor` keeps the
-    /// next extent with a sound date from one leaf to the next.
+    /// A time by which `leaf` had certainly been written, although its commit's time is after `future_ms`. `successor`
+    /// caches, across calls, the offset and time of the next extent whose commit has a plausible time.
     async fn written_by_ms(
         &self,
         partition: &Partition,
@@ -77,19 +78,23 @@ impl Reader {
                 walk.enter(&extent).await?;
             } else {
                 let batches = self.batches(&extent).await?;
-                total_bytes += batches.iter().filter(|one| one.records_end_offset() > offset).map(size).sum::<u64>();
+                total_bytes += batches
+                    .iter()
+                    .filter(|placed| placed.records_end_offset() > offset)
+                    .map(batch_bytes_of)
+                    .sum::<u64>();
             }
         }
         Ok(total_bytes)
     }
 
-    /// Where the fewest batches begin that reach to the end and come to `size_bytes` or more.
+    /// Where the shortest suffix of the partition begins whose batches total `size_bytes` or more.
     pub async fn offset_of_last_bytes(&self, partition: &Partition, size_bytes: u64) -> Result<i64, ReadError> {
-        let places = |placed: &Placed, places: &mut Vec<(i64, u64)>| {
-            places.push((placed.base_offset, size(placed)));
+        let stops = |placed: &Placed, stops: &mut Vec<(i64, u64)>| {
+            stops.push((placed.base_offset, batch_bytes_of(placed)));
             Ok(())
         };
-        self.count_back(partition, size_bytes, |extent| extent.totals.batch_bytes, places).await
+        self.count_back(partition, size_bytes, |extent| extent.totals.batch_bytes, stops).await
     }
 
     /// Where the last `count` committed records begin.
@@ -101,17 +106,19 @@ impl Reader {
         if partition.markers_until() > partition.start_offset() || !partition.open_transactions().is_empty() {
             return self.offset_of_last_committed(partition, count).await;
         }
-        let places = |placed: &Placed, places: &mut Vec<_>| placed.for_each_key(|offset, _| places.push((offset, 1)));
-        self.count_back(partition, count, |extent| extent.totals.records, places).await
+        let stops = |placed: &Placed, stops: &mut Vec<_>| placed.for_each_key(|offset, _| stops.push((offset, 1)));
+        self.count_back(partition, count, |extent| extent.totals.records, stops).await
     }
 
-    /// `places` lists the offsets in a batch at which the count can stop, with what each adds to it.
+    /// Counts back from the partition's end until `wanted` is reached, and returns the offset there. `weigh` gives an
+    /// extent's total. `stops` lists the offsets in a batch at which the count can stop, each with the amount that it
+    /// adds.
     async fn count_back(
         &self,
         partition: &Partition,
         mut wanted: u64,
         weigh: impl Fn(&Extent) -> u64,
-        places: impl Fn(&Placed, &mut Vec<(i64, u64)>) -> Result<(), siltlog_segment::BatchError>,
+        stops: impl Fn(&Placed, &mut Vec<(i64, u64)>) -> Result<(), siltlog_segment::BatchError>,
     ) -> Result<i64, ReadError> {
         if wanted == 0 {
             return Ok(partition.end_offset());
@@ -126,21 +133,21 @@ impl Reader {
         };
         let mut found = Vec::new();
         for placed in self.batches(&leaf).await? {
-            places(&placed, &mut found).map_err(|error| ReadError::damaged(&leaf.block, error))?;
+            stops(&placed, &mut found).map_err(|error| ReadError::damaged(&leaf.block, error))?;
         }
-        let place = found.into_iter().rfind(|(_, weight)| {
+        let stop = found.into_iter().rfind(|(_, weight)| {
             wanted = wanted.saturating_sub(*weight);
             wanted == 0
         });
-        Ok(place.map_or(leaf.offsets.start, |(offset, _)| offset).max(partition.start_offset()))
+        Ok(stop.map_or(leaf.offsets.start, |(offset, _)| offset).max(partition.start_offset()))
     }
 }
 
-fn size(placed: &Placed) -> u64 {
+fn batch_bytes_of(placed: &Placed) -> u64 {
     placed.batch.bytes().len() as u64
 }
 
-/// What a batch ages from: its greatest timestamp, or its commit if it has none.
+/// The time from which a batch ages: its greatest timestamp, or the time of its commit if it has none.
 pub(crate) fn time_ms(placed: &Placed, leaf: &Extent) -> i64 {
     Some(placed.batch.max_timestamp_ms()).filter(|time_ms| *time_ms >= 0).unwrap_or(leaf.written_ms)
 }

@@ -1,4 +1,4 @@
-//! Chooses the extents for one answer, before any records are read.
+//! Chooses the extents that one fetch will read, before any records are read.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -6,28 +6,32 @@ use std::sync::Arc;
 
 use siltlog_metadata::{Block, Extent, Partition};
 
-use crate::cache::{BlockKey, Heat};
+use crate::block_key::BlockKey;
+use crate::cache::CachePriority;
 use crate::{ReadError, Reader};
 
-pub(crate) struct Plan {
-    pub blocks: BTreeMap<BlockKey, (Arc<Block>, Heat)>,
+/// The blocks that one fetch will read, and how much more it may add.
+pub(crate) struct FetchPlan {
+    pub blocks: BTreeMap<BlockKey, (Arc<Block>, CachePriority)>,
+    /// The decompressed size of `blocks`.
     pub block_bytes: usize,
-    /// What the blocks may still cost. A small extent can lie in a large block, so this is a limit of its own.
+    /// How much more the blocks may [`cost`]. A small extent can lie in a large block, so this limit is separate from
+    /// the answer's size.
     cost_left: usize,
     answer_bytes_left: usize,
 }
 
-/// One partition's part of a plan.
-pub(crate) struct Run {
+/// The leaf extents that a fetch will read from one partition.
+pub(crate) struct PartitionPlan {
     pub leaves: Vec<Extent>,
-    /// Whether nothing follows them, or why that could not be told.
-    pub is_all: Result<bool, ReadError>,
-    /// Its consumer may see nothing from here on.
+    /// Whether the leaves reach to `until_offset`. It is an error if the extent list after them could not be read.
+    pub is_complete: Result<bool, ReadError>,
+    /// The consumer's isolation level hides everything from this offset on.
     pub until_offset: i64,
 }
 
-impl Run {
-    /// Of its leaves, from `offset`.
+impl PartitionPlan {
+    /// The offsets that the leaves cover, starting at `offset`.
     pub fn offsets(&self, offset: i64) -> Range<i64> {
         offset..self.leaves.last().map_or(offset, |last| last.offsets.end.min(self.until_offset))
     }
@@ -36,9 +40,10 @@ impl Run {
 /// A tiny block still takes a request, so it counts as this much against the limits on one answer and on read-ahead.
 pub(crate) const MIN_BLOCK_COST: usize = 64 << 10;
 
-/// A marker that is not sealed takes none.
+/// A marker that is not sealed takes no request, so it counts as much less.
 const MARKER_COST: usize = 512;
 
+/// What reading the block counts as, in bytes, against the limits on one answer and on read-ahead.
 pub(crate) fn cost(block: &Block) -> usize {
     block.plain_bytes().max(if block.marker().is_some() { MARKER_COST } else { MIN_BLOCK_COST })
 }
@@ -48,24 +53,32 @@ pub(crate) fn bytes_from(extent: &Extent, offset: i64) -> usize {
     extent.share_from(offset, extent.totals.batch_bytes) as usize
 }
 
-impl Plan {
+impl FetchPlan {
     pub fn new(max_answer_bytes: usize, max_cost: usize) -> Self {
         Self { blocks: BTreeMap::new(), block_bytes: 0, cost_left: max_cost, answer_bytes_left: max_answer_bytes }
     }
 
-    /// Takes a run of leaves within `offsets`. The plan's first leaf is taken whatever the limits.
-    pub async fn add(&mut self, reader: &Reader, partition: &Partition, offsets: Range<i64>, max_bytes: usize) -> Run {
+    /// Plans consecutive leaves within `offsets`, up to about `max_bytes`. The first leaf of the whole plan is taken
+    /// whatever the limits.
+    pub async fn add(
+        &mut self,
+        reader: &Reader,
+        partition: &Partition,
+        offsets: Range<i64>,
+        max_bytes: usize,
+    ) -> PartitionPlan {
         let offset = offsets.start;
         let limit_bytes = max_bytes.min(self.answer_bytes_left);
         let (mut walk, mut leaves, mut size_bytes) = (reader.walk(partition, offset), Vec::new(), 0);
-        let is_all = loop {
+        let is_complete = loop {
             let is_wanted = |extent: &Extent| extent.offsets.start.max(offset) < offsets.end;
             let Some(extent) = walk.next().filter(is_wanted) else { break Ok(true) };
             let key = BlockKey::from(&*extent.block);
             let cost = match extent.height {
                 0 if self.blocks.contains_key(&key) => 0,
                 0 => cost(&extent.block),
-                // Its leaves may lie in blocks that the plan has; but with no room left, that is not worth a read.
+                // The list's leaves may lie in blocks that the plan already has. But if no room is left, finding out is
+                // not worth reading the list.
                 _ if reader.lists.get(&extent).is_some() => 0,
                 _ => MIN_BLOCK_COST,
             };
@@ -81,17 +94,19 @@ impl Plan {
             }
             if cost > 0 {
                 self.block_bytes += extent.block.plain_bytes();
-                self.blocks.insert(key, (extent.block.clone(), Heat::History));
+                self.blocks.insert(key, (extent.block.clone(), CachePriority::History));
             }
             size_bytes += bytes_from(&extent, offset);
             leaves.push(extent);
         };
-        if is_all == Ok(true) {
+        if is_complete == Ok(true) {
             for leaf in &leaves {
-                self.blocks.entry(BlockKey::from(&*leaf.block)).and_modify(|(_, heat)| *heat = Heat::Tail);
+                self.blocks
+                    .entry(BlockKey::from(&*leaf.block))
+                    .and_modify(|(_, priority)| *priority = CachePriority::Tail);
             }
         }
         self.answer_bytes_left -= size_bytes.min(limit_bytes);
-        Run { leaves, is_all, until_offset: offsets.end }
+        PartitionPlan { leaves, is_complete, until_offset: offsets.end }
     }
 }

@@ -1,4 +1,5 @@
-//! What retention takes, and what that means for groups. The compactor acts on this, and reports foretell it.
+//! Works out what retention removes, and what consumer groups lose by it. The compactor acts on these answers, and
+//! reports use them as forecasts.
 
 use std::collections::BTreeSet;
 
@@ -8,8 +9,8 @@ use siltlog_metadata::{Partition, State, TopicConfig};
 use crate::{ReadError, Reader};
 
 impl Reader {
-    /// Where one pass under `config` moves a start that is at `start_offset`, if each record stays `delay_ms` longer
-    /// than `config` says.
+    /// The start offset that one pass of retention under `config` leaves, for a partition that starts at
+    /// `start_offset`. Each record is kept `delay_ms` longer than `config` says.
     pub async fn retained_from(
         &self,
         partition: &Partition,
@@ -31,7 +32,8 @@ impl Reader {
         Ok(start_offset.min(partition.stable_offset()))
     }
 
-    /// Takes a cut that retention wants back to where `holds` allow it, in a partition whose start is at `start_offset`.
+    /// Moves `cut`, which retention proposes, back to where `holds` allow it, in a partition that starts at
+    /// `start_offset`.
     pub async fn hold_back(
         &self,
         mut cut: Cut,
@@ -41,18 +43,18 @@ impl Reader {
         config: &TopicConfig,
         now_ms: i64,
     ) -> Result<Cut, ReadError> {
-        let in_the_way = holds.on(cut.partition).filter(|(_, _, unread_from)| *unread_from < cut.before);
-        for by_ms in BTreeSet::from_iter(in_the_way.map(|(_, hold_ms, _)| hold_ms)) {
+        let blocking = holds.on(cut.partition).filter(|(_, _, unread_from)| *unread_from < cut.before);
+        for by_ms in BTreeSet::from_iter(blocking.map(|(_, hold_ms, _)| hold_ms)) {
             let before = self.retained_from(partition, start_offset, config, now_ms, by_ms).await?;
             cut.overdue.push(Overdue { by_ms, before });
         }
         Ok(Cut { before: holds.allow(&cut).max(start_offset), ..cut })
     }
 
-    /// Counts what groups lose by `cut`, where the index cannot tell. Damage leaves the index's estimate, since a cut may be
-    /// how it is to go.
-    pub async fn tally(&self, mut cut: Cut, state: &State, part: TopicIdPartition, partition: &Partition) -> Cut {
-        let losses = state.unread(part, cut.before).map(|(_, offsets)| offsets.start);
+    /// Adds to `cut` the exact numbers of records that groups lose by it, where the index cannot tell. If the records
+    /// cannot be read, the index's estimate stands, because the cut may be the very way in which damage is removed.
+    pub async fn tally(&self, mut cut: Cut, state: &State, id: TopicIdPartition, partition: &Partition) -> Cut {
+        let losses = state.unread(id, cut.before).map(|(_, offsets)| offsets.start);
         for from_offset in BTreeSet::from_iter(losses.filter(|from_offset| *from_offset < partition.plain_from())) {
             let records = self.count_records(partition, from_offset..cut.before).await;
             cut.tallies.extend(records.ok().map(|records| Tally { from_offset, records }));

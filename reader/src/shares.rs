@@ -1,4 +1,4 @@
-//! A fetch whose bytes other nodes read: what to ask them for, and how their answers make one.
+//! Splits a fetch whose bytes other nodes will read into shares, and merges their answers into one.
 
 use std::sync::Arc;
 
@@ -10,15 +10,15 @@ use tokio::time::Instant;
 use crate::fetch::{MAX_ANSWER_BYTES, resolve};
 use crate::{Aborted, Fetch, Fetched, FetchedPartition, Reader};
 
-/// What one of a fetch's wants needs.
+/// What one requested partition gets of a fetch.
 pub enum Share {
-    /// There are no records for it, or there is no room for them in this answer.
+    /// The partition has no records to return, or the answer has no room for them. This is its final, empty answer.
     Nothing(FetchedPartition),
-    /// About this much is to be read.
+    /// About `size_bytes` are to be read from the partition.
     Bytes { topic: TopicId, size_bytes: usize },
 }
 
-/// A share for each want, and the memory for them all.
+/// One share for each requested partition, the state that they were planned from, and the memory for them all.
 pub struct Shares {
     pub state: Arc<State>,
     pub shares: Vec<Share>,
@@ -26,26 +26,27 @@ pub struct Shares {
 }
 
 impl Reader {
-    /// Waits as [`Self::fetch`] does, and reads nothing. `None` if a want may be an error, which takes a real fetch to tell.
+    /// Waits as [`Self::fetch`] does, then divides the answer's size among the partitions without reading anything.
+    /// Returns `None` if some partition may have an error, which only a real fetch can confirm.
     pub async fn apportion(&self, fetch: &Fetch, give_up: impl Future<Output = ()>) -> Option<Shares> {
         let (state, _) = self.wait(fetch, give_up, false).await;
-        let mut bytes_left = fetch.max_bytes.min(MAX_ANSWER_BYTES).min(self.answers.free_bytes() / 12).max(1);
+        let mut bytes_left = fetch.max_bytes.min(MAX_ANSWER_BYTES).min(self.answer_budget.free_bytes() / 12).max(1);
         let (mut shares, mut total_bytes) = (Vec::with_capacity(fetch.partitions.len()), 0);
-        for want in &fetch.partitions {
-            let (topic, partition) = resolve(&state, want).ok()?;
-            if want.offset >= fetch.isolation.end_of(partition) || bytes_left == 0 {
-                shares.push(Share::Nothing(FetchedPartition::empty(partition, want.offset)));
+        for request in &fetch.partitions {
+            let (topic, partition) = resolve(&state, request).ok()?;
+            if request.offset >= fetch.isolation.end_of(partition) || bytes_left == 0 {
+                shares.push(Share::Nothing(FetchedPartition::empty(partition, request.offset)));
                 continue;
             }
-            let size_bytes = estimate(partition, want.offset, want.max_bytes.min(bytes_left));
+            let size_bytes = estimate(partition, request.offset, request.max_bytes.min(bytes_left));
             (bytes_left, total_bytes) = (bytes_left.saturating_sub(size_bytes), total_bytes + size_bytes);
             shares.push(Share::Bytes { topic: topic.id, size_bytes });
         }
-        Some(Shares { memory: self.answers.take(total_bytes).await, state, shares })
+        Some(Shares { memory: self.answer_budget.take(total_bytes).await, state, shares })
     }
 }
 
-/// How much a node would send from `offset`. It sends the first batch whole, whatever the limit.
+/// Estimates how much a node would send from `offset`. A node sends the first batch whole, whatever the limit.
 fn estimate(partition: &Partition, offset: i64, limit_bytes: usize) -> usize {
     let mut size_bytes = 0;
     for extent in partition.extents_from(offset) {
@@ -61,18 +62,19 @@ fn estimate(partition: &Partition, offset: i64, limit_bytes: usize) -> usize {
 }
 
 impl Fetched {
-    /// One answer from several nodes' parts. Each has sent its first batch whole, but only one may pass the limits.
-    pub fn join(fetch: &Fetch, parts: Vec<FetchedPartition>, memory: Grant, began_at: Instant) -> Self {
+    /// Merges the results from several nodes into one answer. Each node has sent its first batch whole, but only the
+    /// first batch of the merged answer may exceed the limits.
+    pub fn join(fetch: &Fetch, results: Vec<FetchedPartition>, memory: Grant, began_at: Instant) -> Self {
         let (mut bytes_left, mut is_first) = (fetch.max_bytes.min(MAX_ANSWER_BYTES), true);
-        let parts = fetch.partitions.iter().zip(parts).map(|(want, mut part)| {
-            if !is_first && part.batches.len() > want.max_bytes.min(bytes_left) {
-                (part.batches, part.aborted) = (Rope::default(), Aborted::default());
-                (part.next_offset, part.ends_vacant) = (want.offset, false);
+        let results = fetch.partitions.iter().zip(results).map(|(request, mut fetched)| {
+            if !is_first && fetched.batches.len() > request.max_bytes.min(bytes_left) {
+                (fetched.batches, fetched.aborted) = (Rope::default(), Aborted::default());
+                (fetched.next_offset, fetched.ends_vacant) = (request.offset, false);
             }
-            is_first &= part.batches.is_empty();
-            bytes_left = bytes_left.saturating_sub(part.batches.len());
-            Ok(part)
+            is_first &= fetched.batches.is_empty();
+            bytes_left = bytes_left.saturating_sub(fetched.batches.len());
+            Ok(fetched)
         });
-        Self { partitions: parts.collect(), memory, began_at }
+        Self { partitions: results.collect(), memory, began_at }
     }
 }

@@ -1,3 +1,5 @@
+//! Tests of fetches, look-ups by time and the caches, against a real writer and an in-memory bucket.
+
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::atomic::AtomicU32;
@@ -18,8 +20,10 @@ use tokio::time::{Instant, sleep};
 use super::*;
 
 const MEMORY_BYTES: usize = 64 << 20;
-const LARGE: usize = 600_000;
+/// A value of this size gives its batch a block of its own.
+const LARGE_BYTES: usize = 600_000;
 
+/// One process, with a writer and a reader, on a topic of three partitions.
 struct Node {
     client: Client,
     manifest: Manifest,
@@ -31,19 +35,19 @@ fn topic() -> TopicRef {
     TopicRef::Id(1.into())
 }
 
-fn want(partition: u32, offset: i64, max_bytes: usize) -> FetchPartition {
+fn request(partition: u32, offset: i64, max_bytes: usize) -> FetchPartition {
     FetchPartition { topic: topic(), partition, offset, max_bytes }
 }
 
 /// The offset and timestamp of each record.
-fn records(part: &FetchedPartition) -> Vec<(i64, i64)> {
+fn records(fetched: &FetchedPartition) -> Vec<(i64, i64)> {
     let mut records = Vec::new();
-    for batch in Batches(part.batches.to_bytes()).map(Result::unwrap) {
-        let note = |delta, record: &Record<'_>| {
+    for batch in Batches(fetched.batches.to_bytes()).map(Result::unwrap) {
+        let collect = |delta, record: &Record<'_>| {
             records.push((batch.base_offset() + i64::from(delta), record.timestamp_ms));
             ControlFlow::<()>::Continue(())
         };
-        batch.visit(note).unwrap();
+        batch.visit(collect).unwrap();
     }
     records
 }
@@ -57,11 +61,12 @@ impl Node {
             .await
             .unwrap();
         let reader = Reader::new(manifest.clone(), MEMORY_BYTES, disk);
-        let told = reader.clone();
-        let witness: BlockObserver =
-            Box::new(move |block: FreshBlock<'_>| told.offer(block.segment, block.position, block.info, block.bytes));
+        let observed_reader = reader.clone();
+        let observer: BlockObserver = Box::new(move |block: FreshBlock<'_>| {
+            observed_reader.offer(block.segment, block.position, block.info, block.bytes)
+        });
         let options =
-            WriterOptions { block_observer: Some(witness), ..WriterOptions::new(Duration::ZERO, MEMORY_BYTES) };
+            WriterOptions { block_observer: Some(observer), ..WriterOptions::new(Duration::ZERO, MEMORY_BYTES) };
         Self { writer: Writer::start(manifest.clone(), options), client, manifest, reader }
     }
 
@@ -69,7 +74,7 @@ impl Node {
         Self::start_with(bucket, seed, None).await
     }
 
-    /// One segment, with a batch for each partition and list of timestamps.
+    /// Writes one segment, with one batch for each pair of a partition and a list of timestamps.
     async fn write(&self, batches: &[(u32, Vec<i64>)], value_bytes: usize, codec: Codec) {
         let value = vec![7; value_bytes];
         let incoming = batches.iter().map(|(partition, times)| {
@@ -83,12 +88,12 @@ impl Node {
         assert!(receipt.outcomes(std::future::pending::<()>()).await.iter().all(Result::is_ok));
     }
 
-    /// Records in blocks of their own.
+    /// Writes `count` records, each in a block of its own.
     async fn write_large(&self, partition: u32, count: usize) {
-        self.write(&vec![(partition, vec![0]); count], LARGE, Codec::None).await;
+        self.write(&vec![(partition, vec![0]); count], LARGE_BYTES, Codec::None).await;
     }
 
-    /// Returns each partition's timestamps, by offset.
+    /// Writes random batches, and returns each partition's timestamps in the order of their offsets.
     async fn write_randomly(&self, rng: &mut StdRng) -> [Vec<i64>; 3] {
         let mut times = [const { Vec::new() }; 3];
         for _ in 0..12 {
@@ -104,25 +109,29 @@ impl Node {
     async fn fetch_on(
         &self,
         ahead: &mut ReadAhead,
-        want: FetchPartition,
+        request: FetchPartition,
         wait: Duration,
     ) -> Result<FetchedPartition, ReadError> {
-        let fetch =
-            Fetch { max_bytes: want.max_bytes, partitions: vec![want], min_bytes: 1, isolation: Isolation::Committed };
+        let fetch = Fetch {
+            max_bytes: request.max_bytes,
+            partitions: vec![request],
+            min_bytes: 1,
+            isolation: Isolation::Committed,
+        };
         self.reader.fetch(&fetch, ahead, sleep(wait)).await.partitions.remove(0)
     }
 
-    async fn fetch(&self, want: FetchPartition) -> Result<FetchedPartition, ReadError> {
-        self.fetch_on(&mut ReadAhead::default(), want, Duration::ZERO).await
+    async fn fetch(&self, request: FetchPartition) -> Result<FetchedPartition, ReadError> {
+        self.fetch_on(&mut ReadAhead::default(), request, Duration::ZERO).await
     }
 
-    /// Reads a partition a batch at a time.
+    /// Reads a whole partition one batch at a time, and returns its end offset.
     async fn replay(&self, partition: u32) -> i64 {
         let (mut ahead, mut offset) = (ReadAhead::default(), 0);
         loop {
-            let part = self.fetch_on(&mut ahead, want(partition, offset, 1), Duration::ZERO).await.unwrap();
-            offset = part.next_offset;
-            if offset == part.end_offset {
+            let fetched = self.fetch_on(&mut ahead, request(partition, offset, 1), Duration::ZERO).await.unwrap();
+            offset = fetched.next_offset;
+            if offset == fetched.end_offset {
                 return offset;
             }
         }
@@ -130,7 +139,7 @@ impl Node {
 
     /// How many large blocks have been read from the bucket.
     fn blocks_read(&self) -> u64 {
-        self.client.store.meter().usage(RequestKind::Get).bytes / LARGE as u64
+        self.client.store.meter().usage(RequestKind::Get).bytes / LARGE_BYTES as u64
     }
 
     fn block_of(&self, offset: i64) -> (String, std::ops::Range<u64>) {
@@ -149,12 +158,16 @@ async fn whatever_the_limits_each_answer_is_an_unbroken_run_and_the_first_batch_
         let mut ahead = ReadAhead::default();
         for _ in 0..100 {
             let limit = |rng: &mut StdRng| *[0, 1, 300, 5000, 40_000, usize::MAX].choose(rng).unwrap();
-            let wants = (0..3)
-                .map(|index| want(index, rng.random_range(0..times[index as usize].len() as i64), limit(&mut rng)))
+            let requests = (0..3)
+                .map(|index| request(index, rng.random_range(0..times[index as usize].len() as i64), limit(&mut rng)))
                 .collect();
-            let fetch =
-                Fetch { partitions: wants, max_bytes: limit(&mut rng), min_bytes: 1, isolation: Isolation::Committed };
-            let parts: Vec<_> = node
+            let fetch = Fetch {
+                partitions: requests,
+                max_bytes: limit(&mut rng),
+                min_bytes: 1,
+                isolation: Isolation::Committed,
+            };
+            let results: Vec<_> = node
                 .reader
                 .fetch(&fetch, &mut ahead, async {})
                 .await
@@ -162,20 +175,21 @@ async fn whatever_the_limits_each_answer_is_an_unbroken_run_and_the_first_batch_
                 .into_iter()
                 .map(Result::unwrap)
                 .collect();
-            let first_bytes = Batches(parts[0].batches.to_bytes()).next().expect("progress").unwrap().bytes().len();
+            let first_bytes = Batches(results[0].batches.to_bytes()).next().expect("progress").unwrap().bytes().len();
             assert!(
-                parts.iter().map(|part| part.batches.len()).sum::<usize>() <= fetch.max_bytes.max(first_bytes),
+                results.iter().map(|fetched| fetched.batches.len()).sum::<usize>() <= fetch.max_bytes.max(first_bytes),
                 "seed {seed}"
             );
-            for (want, part) in fetch.partitions.iter().zip(&parts) {
-                let all = (0..).zip(times[want.partition as usize].iter().copied());
+            for (request, fetched) in fetch.partitions.iter().zip(&results) {
+                let all = (0..).zip(times[request.partition as usize].iter().copied());
                 let expected: Vec<_> =
-                    all.filter(|(offset, _)| (want.offset..part.next_offset).contains(offset)).collect();
-                let got: Vec<_> = records(part).into_iter().skip_while(|(offset, _)| *offset < want.offset).collect();
+                    all.filter(|(offset, _)| (request.offset..fetched.next_offset).contains(offset)).collect();
+                let got: Vec<_> =
+                    records(fetched).into_iter().skip_while(|(offset, _)| *offset < request.offset).collect();
                 assert_eq!(got, expected, "seed {seed}");
-                assert!(part.batches.len() <= want.max_bytes.max(first_bytes), "seed {seed}");
+                assert!(fetched.batches.len() <= request.max_bytes.max(first_bytes), "seed {seed}");
                 assert!(
-                    want.max_bytes.min(fetch.max_bytes) < usize::MAX || part.next_offset == part.end_offset,
+                    request.max_bytes.min(fetch.max_bytes) < usize::MAX || fetched.next_offset == fetched.end_offset,
                     "seed {seed}"
                 );
             }
@@ -204,11 +218,15 @@ async fn a_look_up_by_time_agrees_with_a_linear_scan_of_the_visible_records() {
             for time_ms in (0..210).step_by(3) {
                 assert_eq!(
                     find(TimeQuery::AtOrAfter(time_ms)).await,
-                    visible().find(|one| one.timestamp_ms >= time_ms),
+                    visible().find(|found| found.timestamp_ms >= time_ms),
                     "seed {seed}"
                 );
             }
-            assert_eq!(find(TimeQuery::Greatest).await, visible().min_by_key(|one| -one.timestamp_ms), "seed {seed}");
+            assert_eq!(
+                find(TimeQuery::Greatest).await,
+                visible().min_by_key(|found| -found.timestamp_ms),
+                "seed {seed}"
+            );
         }
     }
 }
@@ -222,20 +240,20 @@ async fn a_fetch_at_the_end_waits_is_woken_by_the_commit_and_reads_nothing_back(
         node.write_large(0, 1).await;
         began.elapsed()
     };
-    let (part, acknowledged_after) =
-        tokio::join!(node.fetch_on(&mut ahead, want(0, 0, 1), Duration::from_secs(30)), writing);
-    assert_eq!((part.unwrap().next_offset, began.elapsed(), node.blocks_read()), (1, acknowledged_after, 0));
+    let (fetched, acknowledged_after) =
+        tokio::join!(node.fetch_on(&mut ahead, request(0, 0, 1), Duration::from_secs(30)), writing);
+    assert_eq!((fetched.unwrap().next_offset, began.elapsed(), node.blocks_read()), (1, acknowledged_after, 0));
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_parked_fetch_sleeps_through_other_partitions_commits_but_not_its_topics_deletion() {
+async fn a_waiting_fetch_sleeps_through_other_partitions_commits_but_not_its_topics_deletion() {
     let node = Node::start(&Bucket::default(), 1).await;
     let (waiting, began) = (node.reader.clone(), Instant::now());
     let polls = Arc::new(AtomicU32::new(0));
     let counted = polls.clone();
-    let parked = tokio::spawn(async move {
-        let wants = vec![want(0, 0, 1)];
-        let fetch = Fetch { max_bytes: 1, partitions: wants, min_bytes: 1, isolation: Isolation::Committed };
+    let fetching = tokio::spawn(async move {
+        let requests = vec![request(0, 0, 1)];
+        let fetch = Fetch { max_bytes: 1, partitions: requests, min_bytes: 1, isolation: Isolation::Committed };
         let never = std::future::poll_fn(|_| (counted.fetch_add(1, SeqCst), Poll::Pending).1);
         waiting.fetch(&fetch, &mut ReadAhead::default(), never).await.partitions.remove(0)
     });
@@ -245,22 +263,22 @@ async fn a_parked_fetch_sleeps_through_other_partitions_commits_but_not_its_topi
     assert_eq!(polls.load(SeqCst), 1);
 
     node.manifest.submit(Request::DeleteTopic { topic: 1.into(), purge: false }).await.unwrap();
-    assert_eq!(parked.await.unwrap().unwrap_err(), ReadError::NoSuchTopic(topic()));
+    assert_eq!(fetching.await.unwrap().unwrap_err(), ReadError::NoSuchTopic(topic()));
     assert!(began.elapsed() < Duration::from_secs(1));
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_node_that_is_behind_looks_before_it_says_out_of_range() {
+async fn a_node_that_is_behind_catches_up_before_it_says_out_of_range() {
     let bucket = Bucket::default();
     let (behind, ahead) = (Node::start(&bucket, 1).await, Node::start(&bucket, 2).await);
     ahead.write(&[(0, vec![1, 2])], 1, Codec::None).await;
-    assert_eq!(behind.fetch(want(0, 1, 1)).await.unwrap().next_offset, 2);
+    assert_eq!(behind.fetch(request(0, 1, 1)).await.unwrap().next_offset, 2);
     assert_eq!(
-        behind.fetch(want(0, 3, 1)).await.unwrap_err(),
+        behind.fetch(request(0, 3, 1)).await.unwrap_err(),
         ReadError::OutOfRange { start_offset: 0, end_offset: 2 }
     );
     behind.client.inject(|_, _| Some(Fault::Refuse));
-    assert!(matches!(behind.fetch(want(0, 3, 1)).await, Err(ReadError::Unavailable(_))));
+    assert!(matches!(behind.fetch(request(0, 3, 1)).await, Err(ReadError::Unavailable(_))));
 }
 
 #[tokio::test(start_paused = true)]
@@ -273,19 +291,19 @@ async fn damage_is_named_and_neither_skipped_served_nor_cached() {
         let ((key, range), store) = (node.block_of(1), &node.client.store);
         let whole = store.get(&key).await.unwrap().unwrap();
         let mut flipped = whole.to_vec();
-        // The base offset, which the batch's own CRC leaves out.
+        // This flips a bit of the base offset, which the batch's own CRC does not cover.
         flipped[range.start as usize] ^= 1;
         match damage {
             "flipped" => store.upload(&key, &[flipped.into()]).await.unwrap(),
             "cut" => store.upload(&key, &[whole.slice(..1000)]).await.unwrap(),
             _ => store.delete(std::slice::from_ref(&key)).await.unwrap(),
         }
-        assert_eq!(node.fetch(want(0, 0, usize::MAX)).await.unwrap().next_offset, 1);
+        assert_eq!(node.fetch(request(0, 0, usize::MAX)).await.unwrap().next_offset, 1);
         assert!(
-            matches!(node.fetch(want(0, 1, usize::MAX)).await, Err(ReadError::Damaged { key: named, .. }) if named == key)
+            matches!(node.fetch(request(0, 1, usize::MAX)).await, Err(ReadError::Damaged { key: named, .. }) if named == key)
         );
         store.upload(&key, &[whole]).await.unwrap();
-        assert_eq!(node.fetch(want(0, 1, usize::MAX)).await.unwrap().next_offset, 3);
+        assert_eq!(node.fetch(request(0, 1, usize::MAX)).await.unwrap().next_offset, 3);
     }
 }
 
@@ -298,7 +316,10 @@ async fn a_missing_object_that_is_no_longer_referred_to_is_not_damage() {
     let stale = node.manifest.snapshot();
     other.manifest.submit(Request::Trim { topic: 1.into(), before: vec![(0, 4).into()] }).await.unwrap();
     other.client.store.delete(&[node.block_of(0).0]).await.unwrap();
-    assert_eq!(node.fetch(want(0, 0, 1)).await.unwrap_err(), ReadError::OutOfRange { start_offset: 4, end_offset: 4 });
+    assert_eq!(
+        node.fetch(request(0, 0, 1)).await.unwrap_err(),
+        ReadError::OutOfRange { start_offset: 4, end_offset: 4 }
+    );
     assert_eq!(node.reader.find(&stale, &topic(), 0, TimeQuery::Greatest).await, Ok(None));
 }
 
@@ -311,15 +332,15 @@ async fn consumers_that_replay_together_share_each_read() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn read_ahead_hides_the_stores_latency_and_a_single_look_starts_none() {
+async fn read_ahead_hides_the_stores_latency_and_a_single_fetch_starts_none() {
     const LATENCY: Duration = Duration::from_secs(1);
     let node = Node::start(&Bucket::default(), 1).await;
     node.write_large(0, 100).await;
     node.client.inject(|_, key| key.starts_with(keys::SEGMENTS).then_some(Fault::Delay(LATENCY)));
-    node.fetch(want(0, 0, 1)).await.unwrap();
+    node.fetch(request(0, 0, 1)).await.unwrap();
     sleep(LATENCY * 2).await;
     assert_eq!(node.blocks_read(), 1);
-    // These are no consumers, and take no share of the window.
+    // Clones of the reader are not consumers, so they must take no share of the read-ahead limit.
     let _handles = vec![node.reader.clone(); 10];
     let began = Instant::now();
     assert_eq!(node.replay(0).await, 100);
@@ -350,7 +371,7 @@ async fn the_disk_cache_keeps_a_burst_across_a_restart_and_is_locked_meanwhile()
     first.reader.close().await;
     drop(first);
     let disk = loop {
-        // The lock goes with the last of the first node's tasks.
+        // The lock is released when the last of the first node's tasks ends.
         match open().await {
             Err(DiskError::InUse(_)) => tokio::task::yield_now().await,
             opened => break opened.unwrap(),

@@ -1,4 +1,4 @@
-//! Look-up by time. Timestamps are in no order, so the index only rules extents out.
+//! Looks up offsets by time. Timestamps are not ordered, so the index can only rule extents out.
 
 use std::ops::ControlFlow;
 
@@ -7,16 +7,18 @@ use siltlog_segment::{NO_TIMESTAMP, Placed};
 
 use crate::{ReadError, Reader, locate};
 
+/// Which record a look-up by time is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TimeQuery {
     /// The first record whose timestamp is this or later. As in Kafka, markers and uncommitted records count.
     AtOrAfter(i64),
-    /// The same among committed records.
+    /// The first committed record whose timestamp is this or later.
     Committed(i64),
     /// The first record with the greatest timestamp.
     Greatest,
 }
 
+/// The record that a look-up has found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Found {
     pub offset: i64,
@@ -24,7 +26,8 @@ pub struct Found {
 }
 
 impl Reader {
-    /// Searches the records that are visible in `state`, or in a later state if their objects have been replaced.
+    /// Finds the record that `query` describes among those visible in `state`. If an object cannot be read, it searches
+    /// again at the head, where the object may have been replaced.
     pub async fn find(
         &self,
         state: &State,
@@ -57,14 +60,15 @@ impl Reader {
         };
         let mut walk = self.walk(partition, start_offset);
         while let Some(leaf) = walk.next_where(0, |extent| extent.max_timestamp_ms >= time_ms).await? {
-            if let Some(found) = self.scan(partition, &leaf, start_offset, TimeQuery::AtOrAfter(time_ms)).await? {
+            if let Some(found) = self.search_leaf(partition, &leaf, start_offset, TimeQuery::AtOrAfter(time_ms)).await?
+            {
                 return Ok(Some(found));
             }
         }
         Ok(None)
     }
 
-    /// The first committed record from `offset`. One with no timestamp gets the time at which it was written.
+    /// The first committed record from `offset` on. A record with no timestamp gets the time of its commit.
     pub async fn first_record_from(&self, partition: &Partition, offset: i64) -> Result<Option<Found>, ReadError> {
         let first = self.first_committed(partition, offset.max(partition.start_offset()), i64::MIN).await?;
         Ok(first.map(|(found, leaf)| Found {
@@ -73,6 +77,7 @@ impl Reader {
         }))
     }
 
+    /// The first committed record from `offset` on whose timestamp is `time_ms` or later, and the leaf that holds it.
     async fn first_committed(
         &self,
         partition: &Partition,
@@ -82,7 +87,7 @@ impl Reader {
         let (mut walk, stable_offset) = (self.walk(partition, offset), partition.stable_offset());
         let may_have = |extent: &Extent| extent.max_timestamp_ms >= time_ms && extent.offsets.start < stable_offset;
         while let Some(leaf) = walk.next_where(0, may_have).await? {
-            if let Some(found) = self.scan(partition, &leaf, offset, TimeQuery::Committed(time_ms)).await? {
+            if let Some(found) = self.search_leaf(partition, &leaf, offset, TimeQuery::Committed(time_ms)).await? {
                 return Ok(Some((found, leaf)));
             }
         }
@@ -93,14 +98,15 @@ impl Reader {
         let start_offset = partition.start_offset();
         let (mut walk, mut greatest) = (self.walk(partition, start_offset), None);
         while let Some(extent) = walk.next() {
-            // The index cannot speak for an extent whose first records have been trimmed away.
+            // An extent's greatest timestamp may belong to a trimmed record, so it is used only if the whole extent is
+            // visible.
             if extent.offsets.start >= start_offset {
                 greatest = greatest.max(Some(extent.max_timestamp_ms));
             } else if extent.height > 0 {
                 walk.enter(&extent).await?;
             } else {
                 greatest = self
-                    .scan(partition, &extent, start_offset, TimeQuery::Greatest)
+                    .search_leaf(partition, &extent, start_offset, TimeQuery::Greatest)
                     .await?
                     .map(|found| found.timestamp_ms);
             }
@@ -108,14 +114,15 @@ impl Reader {
         Ok(greatest)
     }
 
-    async fn scan(
+    /// Answers `query` among the records of one leaf, from `start_offset` on.
+    async fn search_leaf(
         &self,
         partition: &Partition,
         extent: &Extent,
         start_offset: i64,
         query: TimeQuery,
     ) -> Result<Option<Found>, ReadError> {
-        let _memory = self.answers.take(extent.block.plain_bytes()).await;
+        let _memory = self.answer_budget.take(extent.block.plain_bytes()).await;
         let (batches, query) = match query {
             TimeQuery::Committed(time_ms) => {
                 (self.committed_batches(partition, extent).await?, TimeQuery::AtOrAfter(time_ms))
@@ -149,7 +156,7 @@ impl Reader {
             }
             Ok(best)
         };
-        let _turn = self.scans.acquire().await;
+        let _permit = self.time_search_permits.acquire().await;
         let found: Result<_, siltlog_segment::BatchError> = self.manifest.host().offload(scan).await;
         found.map_err(|error| ReadError::damaged(&extent.block, error))
     }

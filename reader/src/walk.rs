@@ -1,4 +1,5 @@
-//! A partition's index is a shallow tree: the state holds its top, and footers and pages hold lists of smaller extents.
+//! Walks a partition's index, which is a shallow tree of extents. The state holds its top level, and the footers of
+//! sealed segments and pages hold lists of smaller extents. An extent of height 0 is a leaf, and points at batches.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,11 +9,12 @@ use foyer::{Cache, CacheBuilder};
 use siltlog_metadata::{Block, Extent, Partition};
 use siltlog_segment::{Batches, Placed};
 
-use crate::cache::{BlockKey, Heat};
+use crate::block_key::BlockKey;
+use crate::cache::CachePriority;
 use crate::{ReadError, Reader};
 
-/// Goes through extents in order, and into those that it is told to enter. It leaves out what lies before the
-/// partition's start, whose objects may be gone.
+/// Iterates over extents in order, and descends into those that it is told to enter. It leaves out the extents before
+/// the partition's start, whose objects may be gone.
 pub struct Walk<'a> {
     reader: &'a Reader,
     top: Box<dyn Iterator<Item = &'a Extent> + Send + 'a>,
@@ -22,11 +24,11 @@ pub struct Walk<'a> {
     is_backward: bool,
 }
 
-/// Lists as they are decoded. A consumer comes back to the same ones with each fetch.
+/// A cache of decoded extent lists. A consumer needs the same lists again with each fetch.
 #[derive(Clone)]
-pub(crate) struct Lists(Cache<(BlockKey, u32), Arc<[Extent]>>);
+pub(crate) struct ListCache(Cache<(BlockKey, u32), Arc<[Extent]>>);
 
-impl Lists {
+impl ListCache {
     pub fn new(memory_bytes: usize) -> Self {
         let weigh = |_: &_, list: &Arc<[Extent]>| {
             let weigh =
@@ -36,6 +38,7 @@ impl Lists {
         Self(CacheBuilder::new(memory_bytes).with_shards(1).with_weighter(weigh).build())
     }
 
+    /// Returns the children of `parent`, if they are cached.
     pub fn get(&self, parent: &Extent) -> Option<Arc<[Extent]>> {
         self.0.get(&Self::key(parent)).map(|entry| entry.value().clone())
     }
@@ -46,38 +49,39 @@ impl Lists {
 }
 
 impl Reader {
-    /// From the extent that holds `offset`, or else the next one, to the end.
+    /// Walks to the partition's end, from the extent that holds `offset` or else from the next one.
     pub fn walk<'a>(&'a self, partition: &'a Partition, offset: i64) -> Walk<'a> {
         let from_offset = offset.max(partition.start_offset());
         let top = Box::new(partition.extents_from(from_offset));
         Walk { reader: self, top, lists: Vec::new(), from_offset, is_backward: false }
     }
 
+    /// Walks backward from the partition's end to its start.
     pub fn walk_back<'a>(&'a self, partition: &'a Partition) -> Walk<'a> {
         Walk { top: Box::new(partition.extents().rev()), is_backward: true, ..self.walk(partition, 0) }
     }
 
-    /// Through one extent, from `offset`.
+    /// Walks through one extent, from `offset` on.
     pub fn walk_within<'a>(&'a self, extent: &'a Extent, offset: i64) -> Walk<'a> {
         let top = Box::new(std::iter::once(extent).filter(move |extent| extent.offsets.end > offset));
         Walk { reader: self, top, lists: Vec::new(), from_offset: offset, is_backward: false }
     }
 
-    /// The list that an extent of height 1 or more stands for.
+    /// Reads the list of extents that an extent of height 1 or more points at.
     pub async fn children(&self, parent: &Extent) -> Result<Arc<[Extent]>, ReadError> {
         if let Some(list) = self.lists.get(parent) {
             return Ok(list);
         }
-        let block = self.cache.get(&parent.block, Heat::History).await?;
+        let block = self.cache.get(&parent.block, CachePriority::History).await?;
         let list: Arc<[Extent]> =
             parent.children(&block).map_err(|why| ReadError::rejected(&parent.block, why))?.into();
-        self.lists.0.insert(Lists::key(parent), list.clone());
+        self.lists.0.insert(ListCache::key(parent), list.clone());
         Ok(list)
     }
 
-    /// The batches of an extent of height 0.
+    /// Reads the batches of a leaf.
     pub async fn batches(&self, leaf: &Extent) -> Result<Vec<Placed>, ReadError> {
-        batches(leaf, &self.cache.get(&leaf.block, Heat::History).await?)
+        batches(leaf, &self.cache.get(&leaf.block, CachePriority::History).await?)
     }
 }
 
@@ -85,8 +89,8 @@ impl Iterator for Walk<'_> {
     type Item = Extent;
 
     fn next(&mut self) -> Option<Extent> {
-        while let Some((list, rest)) = self.lists.last_mut() {
-            match if self.is_backward { rest.next_back() } else { rest.next() } {
+        while let Some((list, remaining)) = self.lists.last_mut() {
+            match if self.is_backward { remaining.next_back() } else { remaining.next() } {
                 Some(at) => return Some(list[at].clone()),
                 None => self.lists.pop(),
             };
@@ -96,18 +100,20 @@ impl Iterator for Walk<'_> {
 }
 
 impl Walk<'_> {
-    /// Makes the children of `parent`, which has just come, come next.
+    /// Descends into `parent`, which the walker has just returned, so that its children come next.
     pub async fn enter(&mut self, parent: &Extent) -> Result<(), ReadError> {
         self.enter_list(self.reader.children(parent).await?);
         Ok(())
     }
 
+    /// Like [`Self::enter`], with children that the caller already has.
     pub(crate) fn enter_list(&mut self, list: Arc<[Extent]>) {
-        let rest = list.partition_point(|child| child.offsets.end <= self.from_offset)..list.len();
-        self.lists.push((list, rest));
+        let remaining = list.partition_point(|child| child.offsets.end <= self.from_offset)..list.len();
+        self.lists.push((list, remaining));
     }
 
-    /// The next extent of at most `height`, passing over those of any height that `is_wanted` turns down.
+    /// Returns the next extent of at most `height`. An extent of any height that `is_wanted` declines is skipped with
+    /// everything below it.
     pub async fn next_where(
         &mut self,
         height: u8,
@@ -128,12 +134,13 @@ impl Walk<'_> {
     }
 }
 
-/// The batches of `leaf`, from its block.
+/// Parses the batches of `leaf` out of its whole block.
 pub fn batches(leaf: &Extent, block: &Bytes) -> Result<Vec<Placed>, ReadError> {
     batches_in(leaf, block.slice(leaf.bytes.start as usize..leaf.bytes.end as usize))
 }
 
-/// The batches of `leaf`, from its own bytes.
+/// Parses the batches of `leaf` out of its own bytes, and checks them against the index. A fresh segment stores no base
+/// offsets, so there they are counted from the leaf's start.
 pub fn batches_in(leaf: &Extent, bytes: Bytes) -> Result<Vec<Placed>, ReadError> {
     let mut end_offset = if leaf.is_fresh() { leaf.offsets.start } else { 0 };
     let (mut batches, mut records, mut is_in_order) = (Vec::new(), 0, true);

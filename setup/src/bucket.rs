@@ -1,4 +1,4 @@
-//! The S3 client, and what its errors mean.
+//! The AWS SDK's client for a bucket's settings, and what its errors mean.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -15,48 +15,49 @@ use siltlog_store::{AwsSettings, describe};
 
 use crate::{Finding, Options, SetupError, Verdict};
 
+/// The bucket that `init` is preparing.
 pub(crate) struct Bucket {
     pub client: Client,
     pub name: String,
     /// What every key of the log begins with: nothing, or a folder and its slash.
     pub root: String,
     region: String,
-    server: Server,
+    server: ServerHeader,
 }
 
-/// Why a request was not carried out.
+/// Why the store did not carry out a request.
 #[derive(Debug)]
-pub(crate) enum Refusal {
+pub(crate) enum RequestError {
     /// There is no such setting, or no such upload.
     Absent,
     NoBucket,
     Denied,
     Unsupported,
     /// The bucket is in this other region.
-    Elsewhere(String),
+    WrongRegion(String),
     Failed {
         code: String,
         cause: String,
     },
 }
 
-/// What the store calls itself in its answers.
+/// Captures the `Server` header of the store's first answer, by which MinIO is recognised.
 #[derive(Debug, Clone, Default)]
-struct Server(Arc<OnceLock<String>>);
+struct ServerHeader(Arc<OnceLock<String>>);
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Bucket {
     pub async fn connect(settings: &AwsSettings, region: String, name: &str, prefix: &str) -> Result<Self, String> {
-        let server = Server::default();
+        let server = ServerHeader::default();
         let mut config = aws_sdk_s3::Config::builder()
             .behavior_version(BehaviorVersion::latest())
             .region(Region::new(region.clone()))
             .credentials_provider(settings.keys().await?)
-            // As the store addresses it.
-            .force_path_style(settings.host_options.has_bucket_in_path())
-            .use_fips(settings.host_options.uses_fips)
-            .use_dual_stack(settings.host_options.uses_dual_stack)
+            // The SDK must address the bucket in the same way as `siltlog_store` does.
+            .force_path_style(settings.endpoint_options.has_bucket_in_path())
+            .use_fips(settings.endpoint_options.uses_fips)
+            .use_dual_stack(settings.endpoint_options.uses_dual_stack)
             .retry_config(RetryConfig::standard())
             .timeout_config(TimeoutConfig::builder().operation_attempt_timeout(ATTEMPT_TIMEOUT).build())
             .interceptor(server.clone());
@@ -66,12 +67,12 @@ impl Bucket {
         Ok(Self { client: Client::from_conf(config.build()), name: name.to_owned(), root, region, server })
     }
 
-    /// Known once it has answered a request.
+    /// Whether the store calls itself MinIO. This is false until it has answered a request.
     pub fn is_minio(&self) -> bool {
         self.server.0.get().is_some_and(|server| server.starts_with("MinIO"))
     }
 
-    /// They hold the records and all parts of the manifest.
+    /// The prefixes that hold the records and all parts of the manifest.
     pub fn folders(&self) -> [String; 2] {
         [MANIFEST, SEGMENTS].map(|folder| format!("{}{folder}/", self.root))
     }
@@ -81,60 +82,61 @@ impl Bucket {
         self.folders().iter().any(|folder| folder.starts_with(prefix) || prefix.starts_with(folder))
     }
 
-    /// Finds the bucket, or makes it. This is where a wrong endpoint or key is reported.
+    /// Finds the bucket, or creates it if `options` allow. This is the first check, so a wrong endpoint or key is
+    /// reported here.
     pub async fn find(&self, options: Options) -> Result<Finding, SetupError> {
         let listing = self.client.list_objects_v2().bucket(&self.name).prefix(&self.root).max_keys(1);
         let unusable = |cause| Err(SetupError::Unusable { bucket: self.name.clone(), cause });
-        match listing.send().await.map_err(Refusal::from) {
-            Ok(_) => Ok(Verdict::Ok.of("bucket", format!("{} exists", self.name))),
-            Err(Refusal::NoBucket) if options.creates_bucket && !options.is_dry_run => self.create().await,
-            Err(Refusal::NoBucket) => Err(SetupError::NoBucket(self.name.clone())),
-            Err(refusal @ (Refusal::Denied | Refusal::Elsewhere(_))) => unusable(format!(
+        match listing.send().await.map_err(RequestError::from) {
+            Ok(_) => Ok(Verdict::Ok.finding("bucket", format!("{} exists", self.name))),
+            Err(RequestError::NoBucket) if options.creates_bucket && !options.is_dry_run => self.create().await,
+            Err(RequestError::NoBucket) => Err(SetupError::NoBucket(self.name.clone())),
+            Err(failure @ (RequestError::Denied | RequestError::WrongRegion(_))) => unusable(format!(
                 "{}. If it is not yours, choose another name: all accounts share them",
-                refusal.explain("s3:ListBucket")
+                failure.explain("s3:ListBucket")
             )),
-            Err(refusal) => unusable(refusal.explain("s3:ListBucket")),
+            Err(failure) => unusable(failure.explain("s3:ListBucket")),
         }
     }
 
     async fn create(&self) -> Result<Finding, SetupError> {
-        // S3 refuses to be told its default region.
-        let place = CreateBucketConfiguration::builder().location_constraint(self.region.as_str().into()).build();
-        let place = Some(place).filter(|_| self.region != "us-east-1");
-        let creation = self.client.create_bucket().bucket(&self.name).set_create_bucket_configuration(place);
-        match creation.send().await.map_err(Refusal::from) {
-            Ok(_) => Ok(Verdict::Changed.of("bucket", format!("created {} in {}", self.name, self.region))),
-            Err(Refusal::Failed { code, .. }) if code == "BucketAlreadyOwnedByYou" => {
-                Ok(Verdict::Ok.of("bucket", format!("{} exists", self.name)))
+        // S3 refuses a location constraint that names its default region.
+        let location = CreateBucketConfiguration::builder().location_constraint(self.region.as_str().into()).build();
+        let location = Some(location).filter(|_| self.region != "us-east-1");
+        let creation = self.client.create_bucket().bucket(&self.name).set_create_bucket_configuration(location);
+        match creation.send().await.map_err(RequestError::from) {
+            Ok(_) => Ok(Verdict::Changed.finding("bucket", format!("created {} in {}", self.name, self.region))),
+            Err(RequestError::Failed { code, .. }) if code == "BucketAlreadyOwnedByYou" => {
+                Ok(Verdict::Ok.finding("bucket", format!("{} exists", self.name)))
             }
-            Err(refusal) => {
-                Err(SetupError::NotCreated { bucket: self.name.clone(), cause: refusal.explain("s3:CreateBucket") })
+            Err(failure) => {
+                Err(SetupError::NotCreated { bucket: self.name.clone(), cause: failure.explain("s3:CreateBucket") })
             }
         }
     }
 }
 
-impl Refusal {
-    /// `action` is the permission that the request needs.
+impl RequestError {
+    /// Explains the failure to the user. `action` is the IAM permission that the request needs.
     pub fn explain(&self, action: &str) -> String {
         match self {
             Self::Absent => "the store answers 404; check AWS_ENDPOINT_URL".into(),
             Self::NoBucket => "the bucket is gone".into(),
             Self::Denied => format!("these credentials lack {action}"),
             Self::Unsupported => "the store does not support it".into(),
-            Self::Elsewhere(region) => format!("it is in {region}; set AWS_REGION={region}"),
+            Self::WrongRegion(region) => format!("it is in {region}; set AWS_REGION={region}"),
             Self::Failed { cause, .. } => cause.clone(),
         }
     }
 
-    /// For a setting that could not be read.
+    /// The finding for a setting that could not be read.
     pub fn unchecked(&self, check: &'static str, action: &str) -> Finding {
-        let verdict = if matches!(self, Self::Unsupported) { Verdict::Unsupported } else { Verdict::Warning };
-        verdict.of(check, format!("not checked: {}", self.explain(action)))
+        let status = if matches!(self, Self::Unsupported) { Verdict::Unsupported } else { Verdict::Warning };
+        status.finding(check, format!("not checked: {}", self.explain(action)))
     }
 }
 
-impl<E: ProvideErrorMetadata + std::error::Error + 'static> From<SdkError<E>> for Refusal {
+impl<E: ProvideErrorMetadata + std::error::Error + 'static> From<SdkError<E>> for RequestError {
     fn from(error: SdkError<E>) -> Self {
         let answer = error.raw_response();
         let status = answer.map(|answer| answer.status().as_u16());
@@ -142,7 +144,7 @@ impl<E: ProvideErrorMetadata + std::error::Error + 'static> From<SdkError<E>> fo
         match (error.code().unwrap_or_default(), status, region) {
             ("NoSuchBucket", ..) => Self::NoBucket,
             ("AccessDenied", ..) => Self::Denied,
-            ("PermanentRedirect" | "AuthorizationHeaderMalformed", _, Some(region)) => Self::Elsewhere(region.into()),
+            ("PermanentRedirect" | "AuthorizationHeaderMalformed", _, Some(region)) => Self::WrongRegion(region.into()),
             ("NotImplemented", ..) | (_, Some(405 | 501), _) => Self::Unsupported,
             (_, Some(404), _) => Self::Absent,
             ("", ..) => Self::Failed { code: String::new(), cause: describe(&error) },
@@ -154,7 +156,7 @@ impl<E: ProvideErrorMetadata + std::error::Error + 'static> From<SdkError<E>> fo
     }
 }
 
-impl Intercept for Server {
+impl Intercept for ServerHeader {
     fn name(&self) -> &'static str {
         "Server"
     }
@@ -173,7 +175,7 @@ impl Intercept for Server {
 #[cfg(test)]
 mod tests {
     use aws_sdk_s3::config::endpoint::{DefaultResolver, Params, ResolveEndpoint};
-    use siltlog_store::HostOptions;
+    use siltlog_store::EndpointOptions;
 
     #[tokio::test]
     async fn the_store_addresses_a_bucket_as_the_sdk_does_in_every_partition() {
@@ -185,7 +187,7 @@ mod tests {
                 if uses_fips && region.starts_with("cn-") {
                     continue;
                 }
-                let options = HostOptions { uses_fips, uses_dual_stack };
+                let options = EndpointOptions { uses_fips, uses_dual_stack };
                 let params = Params::builder().bucket("bucket").region(region).use_fips(uses_fips);
                 let params = params.use_dual_stack(uses_dual_stack).force_path_style(options.has_bucket_in_path());
                 let (resolver, params) = (DefaultResolver::new(), params.build().unwrap());

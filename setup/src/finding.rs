@@ -1,35 +1,41 @@
+//! The report of `init`: one finding for each check.
+
 use serde::Serialize;
 
 /// One line of the report.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Finding {
+    /// The name of the check.
     pub check: &'static str,
     pub status: Verdict,
     pub detail: String,
 }
 
+/// The outcome of one check.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(into = "&'static str")]
 pub enum Verdict {
+    /// Nothing needs to change.
     Ok,
+    /// `init` has made a change.
     Changed,
     /// The store has no such feature.
     Unsupported,
-    /// It costs money, or could not be checked or set.
+    /// The setting costs money, or could not be checked or set.
     Warning,
-    /// Records would be lost or laid open, or the log cannot run.
+    /// Records would be lost or exposed, or the log cannot run.
     Danger,
 }
 
 impl Verdict {
-    pub(crate) fn of(self, check: &'static str, detail: impl Into<String>) -> Finding {
+    pub(crate) fn finding(self, check: &'static str, detail: impl Into<String>) -> Finding {
         Finding { check, status: self, detail: detail.into() }
     }
 }
 
 impl From<Verdict> for &'static str {
-    fn from(verdict: Verdict) -> Self {
-        match verdict {
+    fn from(status: Verdict) -> Self {
+        match status {
             Verdict::Ok => "ok",
             Verdict::Changed => "changed",
             Verdict::Unsupported => "unsupported",

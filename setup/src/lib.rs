@@ -8,9 +8,9 @@ mod finding;
 mod grants;
 mod lifecycle;
 mod policy;
-mod review;
+mod prepare;
 mod trial;
 
 pub use finding::{Finding, Verdict};
 pub use policy::{Role, policy};
-pub use review::{Options, SetupError, prepare};
+pub use prepare::{Options, SetupError, prepare};

@@ -1,15 +1,16 @@
-//! Tries the requests that the log lives on.
+//! Tests the requests that the log depends on, by making them.
 
 use bytes::Bytes;
 use siltlog_manifest::chain::keys::SEGMENTS;
 use siltlog_store::{ProbeDepth, ProbeError, RequestKind, Store, StoreError, StoreErrorKind};
 
-use crate::bucket::{Bucket, Refusal};
+use crate::bucket::{Bucket, RequestError};
 use crate::{Finding, Verdict};
 
 const PERMISSIONS: &str = "permissions";
 
-/// Whether these credentials may read, write and delete, and abort an upload. They have been seen to list.
+/// Tests whether these credentials may read, write, delete and abort an upload. Finding the bucket has already shown
+/// that they may list.
 pub(crate) async fn permissions(bucket: &Bucket, store: &Store) -> Vec<Finding> {
     let key = store.probe_key();
     let tried = [
@@ -17,49 +18,54 @@ pub(crate) async fn permissions(bucket: &Bucket, store: &Store) -> Vec<Finding> 
         ("s3:GetObject", store.get(&key).await.map(drop)),
         ("s3:DeleteObject", store.delete(std::slice::from_ref(&key)).await),
     ];
-    let failure = |action: &str, error: StoreError| match error.trouble {
-        StoreErrorKind::Denied if error.kind == RequestKind::Put => {
+    let to_finding = |action: &str, error: StoreError| match error.trouble {
+        StoreErrorKind::Denied if error.request == RequestKind::Put => {
             let other_cause = "or the bucket's policy demands an encryption that is not the bucket's default";
-            Verdict::Danger.of(PERMISSIONS, format!("{}, {other_cause}", Refusal::Denied.explain(action)))
+            Verdict::Danger.finding(PERMISSIONS, format!("{}, {other_cause}", RequestError::Denied.explain(action)))
         }
-        StoreErrorKind::Denied => Verdict::Danger.of(PERMISSIONS, Refusal::Denied.explain(action)),
-        _ => Verdict::Danger.of(PERMISSIONS, error.to_string()),
+        StoreErrorKind::Denied => Verdict::Danger.finding(PERMISSIONS, RequestError::Denied.explain(action)),
+        _ => Verdict::Danger.finding(PERMISSIONS, error.to_string()),
     };
-    let mut findings = Vec::from_iter(tried.into_iter().filter_map(|(action, how)| Some(failure(action, how.err()?))));
-    // The store checks the right before it looks for the upload, so none has to be begun.
+    let mut findings =
+        Vec::from_iter(tried.into_iter().filter_map(|(action, outcome)| Some(to_finding(action, outcome.err()?))));
+    // The store checks the permission before it looks for the upload, so no upload has to be begun.
     let abort = bucket.client.abort_multipart_upload().bucket(&bucket.name).upload_id("none");
-    if let Err(Refusal::Denied) =
-        abort.key(format!("{}{SEGMENTS}/none", bucket.root)).send().await.map_err(Refusal::from)
+    if let Err(RequestError::Denied) =
+        abort.key(format!("{}{SEGMENTS}/none", bucket.root)).send().await.map_err(RequestError::from)
     {
-        let lack = Refusal::Denied.explain("s3:AbortMultipartUpload");
-        findings.push(Verdict::Warning.of(PERMISSIONS, format!("{lack}, which a compactor needs")));
+        let lack = RequestError::Denied.explain("s3:AbortMultipartUpload");
+        findings.push(Verdict::Warning.finding(PERMISSIONS, format!("{lack}, which a compactor needs")));
     }
     if findings.is_empty() {
-        findings.push(Verdict::Ok.of(PERMISSIONS, "these credentials may list, read, write, delete and abort uploads"));
+        findings.push(
+            Verdict::Ok.finding(PERMISSIONS, "these credentials may list, read, write, delete and abort uploads"),
+        );
     }
     findings
 }
 
-/// `None` for a store that is not MinIO. A proxy before it may hide its name, so the health route is asked anyway.
+/// Checks that MinIO has only one drive, and returns `None` for another store. A proxy may hide MinIO's name, so the
+/// health route is asked in any case.
 pub(crate) async fn minio_drives(bucket: &Bucket, store: &Store, allows_several: bool) -> Option<Finding> {
     const DRIVES: &str = "drives";
     match store.minio_write_quorum().await {
-        Some(..=1) => Some(Verdict::Ok.of(DRIVES, "MinIO has one drive")),
-        Some(_) if allows_several => Some(Verdict::Warning.of(
+        Some(..=1) => Some(Verdict::Ok.finding(DRIVES, "MinIO has one drive")),
+        Some(_) if allows_several => Some(Verdict::Warning.finding(
             DRIVES,
             "MinIO has several drives, as allowed; acknowledged records can be lost while too few of them answer",
         )),
-        Some(quorum) => Some(Verdict::Danger.of(DRIVES, ProbeError::MultiDriveMinio(quorum).to_string())),
+        Some(quorum) => Some(Verdict::Danger.finding(DRIVES, ProbeError::MultiDriveMinio(quorum).to_string())),
         None => bucket.is_minio().then(|| {
             let why = "not checked: /minio/health/cluster gives no write quorum; MinIO is safe only on one drive";
-            Verdict::Warning.of(DRIVES, why)
+            Verdict::Warning.finding(DRIVES, why)
         }),
     }
 }
 
+/// Runs the thorough probe, without leaving its marker.
 pub(crate) async fn put_if_absent(store: &Store) -> Finding {
     match store.test_consistency(ProbeDepth::Thorough).await {
-        Ok(()) => Verdict::Ok.of("put-if-absent", "each race of writes had one winner, which reads then showed"),
-        Err(error) => Verdict::Danger.of("put-if-absent", error.to_string()),
+        Ok(()) => Verdict::Ok.finding("put-if-absent", "each race of writes had one winner, which reads then showed"),
+        Err(error) => Verdict::Danger.finding("put-if-absent", error.to_string()),
     }
 }

@@ -1,3 +1,5 @@
+//! Byte budgets, which bound the memory of queues and buffers by making their users wait.
+
 use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
@@ -6,6 +8,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 #[derive(Debug, Clone)]
 pub struct Budget {
     free: Arc<Semaphore>,
+    /// How many calls of [`Self::take`] are waiting.
     waiters: watch::Sender<usize>,
     total_bytes: usize,
 }
@@ -17,8 +20,8 @@ pub struct Grant {
     waiters: watch::Sender<usize>,
 }
 
-/// Counts as a waiter until it is dropped, which a cancelled wait also is.
-struct Waiting<'a>(&'a watch::Sender<usize>);
+/// Counts as one waiter until it is dropped, so a cancelled wait stops being counted too.
+struct WaiterGuard<'a>(&'a watch::Sender<usize>);
 
 impl Budget {
     pub fn new(total_bytes: usize) -> Self {
@@ -33,23 +36,25 @@ impl Budget {
         self.free.available_permits()
     }
 
-    /// Waits for room. Something larger than the whole budget waits until it has it all, or 4 GiB of it.
+    /// Waits until `bytes` are free, and takes them. A request for more than the whole budget takes all of it. No grant
+    /// is larger than 4 GiB.
     pub async fn take(&self, bytes: usize) -> Grant {
         if let Some(grant) = self.try_take(bytes) {
             return grant;
         }
         self.waiters.send_modify(|count| *count += 1);
-        let _waiting = Waiting(&self.waiters);
+        let _waiting = WaiterGuard(&self.waiters);
         let permit = self.free.clone().acquire_many_owned(self.permits(bytes)).await;
         Grant { permit: permit.expect("the semaphore is never closed"), waiters: self.waiters.clone() }
     }
 
+    /// Like [`Self::take`], but returns `None` instead of waiting.
     pub fn try_take(&self, bytes: usize) -> Option<Grant> {
         let permit = self.free.clone().try_acquire_many_owned(self.permits(bytes)).ok()?;
         Some(Grant { permit, waiters: self.waiters.clone() })
     }
 
-    /// Resolves when somebody is waiting for room.
+    /// Resolves when some task is waiting for room in this budget.
     pub async fn wanted(&self) {
         let _ = self.waiters.subscribe().wait_for(|count| *count > 0).await;
     }
@@ -64,13 +69,14 @@ impl Grant {
         self.permit.num_permits()
     }
 
-    /// Resolves when somebody is waiting who would gain by its release.
+    /// Resolves when some task is waiting for room that dropping this grant would free. Unlike [`Budget::contended`],
+    /// it never resolves for an empty grant, whose holder is in nobody's way.
     pub async fn wanted(&self) {
         let _ = self.waiters.subscribe().wait_for(|count| *count > 0 && self.permit.num_permits() > 0).await;
     }
 }
 
-impl Drop for Waiting<'_> {
+impl Drop for WaiterGuard<'_> {
     fn drop(&mut self) {
         self.0.send_modify(|count| *count -= 1);
     }

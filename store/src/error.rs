@@ -1,44 +1,50 @@
+//! The errors of opening a store and of its requests, and the advice that each gives the user.
+
 use std::error::Error;
 use std::io::ErrorKind;
 
 use crate::RequestKind;
 
 /// A request failed. If it was a write, it may still have taken effect, or take effect later.
-#[derive(Debug, Clone, thiserror::Error)]
-#[error("{} {key} failed: {cause}{}", kind.name(), trouble.advice(*kind))]
+#[derive(Debug, Clone)]
 pub struct StoreError {
-    pub kind: RequestKind,
+    pub request: RequestKind,
     pub key: String,
     pub trouble: StoreErrorKind,
     pub cause: String,
 }
 
+/// Why a request failed. It decides whether the request is retried, and what the user is advised to do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum StoreErrorKind {
-    /// May pass by itself.
-    Passing,
-    /// As `Passing`; a retry gets longer, in case the link is merely slow.
+    /// The failure has no more specific kind, and may go away by itself.
+    Transient,
+    /// There was no answer before the deadline. A retry gets a longer deadline, in case the link is merely slow.
     TimedOut,
-    /// As `Passing`; the store is there and asks for another try, as S3 does while it scales.
+    /// The store is reachable and asks for a retry, as S3 does while it scales.
     Busy,
+    /// The bucket refuses these credentials, or its policy forbids the request.
     Denied,
-    /// As `Denied`, on a directory.
+    /// The file system's permissions forbid the request, or it is mounted read-only.
     NoPermission,
-    /// The credentials have run out.
+    /// The credentials have expired.
     Expired,
-    /// A HEAD has been refused, and the answer to one has no body to say why.
-    Unexplained,
+    /// A HEAD was refused with status 400. The answer to a HEAD has no body to say why.
+    HeadRefused,
     NoBucket,
     /// The directory has been moved, deleted or unmounted.
     Moved,
+    /// No AWS credentials could be obtained.
     NoCredentials,
+    /// The directory's disk or quota is full.
     Full,
     /// The store has no such storage class.
     NoSuchClass,
-    /// An upload in parts has been finished or abandoned.
+    /// The multipart upload has already been completed or aborted.
     NoSuchUpload,
 }
 
+/// Why a store could not be opened.
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     #[error("cannot use {url:?}: {why}; give a directory, or s3://bucket/prefix")]
@@ -49,25 +55,27 @@ pub enum OpenError {
     Unusable { url: String, cause: String },
 }
 
-/// What object_store puts before the status and the body of a refusal.
+/// The text that object_store puts before the status and the body of an error response.
 pub(crate) const STATUS_PREFIX: &str = "Server returned non-2xx status code: ";
 const BUSY_STATUSES: [&str; 5] = ["429 ", "500 ", "502 ", "503 ", "504 "];
 
 impl StoreErrorKind {
+    /// Whether the same request may succeed later without anybody's intervention.
     pub fn may_pass(self) -> bool {
-        matches!(self, Self::Passing | Self::TimedOut | Self::Busy)
+        matches!(self, Self::Transient | Self::TimedOut | Self::Busy)
     }
 
-    fn advice(self, kind: RequestKind) -> &'static str {
+    /// The text that is appended to the error's message.
+    fn advice(self, request: RequestKind) -> &'static str {
         match self {
-            Self::Passing
+            Self::Transient
             | Self::TimedOut
             | Self::Busy
-            | Self::Unexplained
+            | Self::HeadRefused
             | Self::NoCredentials
             | Self::NoSuchUpload => "",
             Self::NoSuchClass => "; change the topic's siltlog.storage.class",
-            Self::Denied if kind == RequestKind::Put => {
+            Self::Denied if request == RequestKind::Put => {
                 "; check the credentials, that they have the policy that `siltlog init` prints, and that any \
                  encryption which the bucket's policy demands is the bucket's default"
             }
@@ -85,11 +93,21 @@ impl StoreErrorKind {
     }
 }
 
+impl std::fmt::Display for StoreError {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let advice = self.trouble.advice(self.request);
+        write!(out, "{} {} failed: {}{advice}", self.request.name(), self.key, self.cause)
+    }
+}
+
+impl Error for StoreError {}
+
 impl StoreError {
-    pub(crate) fn new(kind: RequestKind, key: &str, error: &object_store::Error) -> Self {
+    /// Classifies an error from object_store.
+    pub(crate) fn new(request: RequestKind, key: &str, error: &object_store::Error) -> Self {
         let cause = describe(error);
         let io_kind = chain(error).find_map(|error| error.downcast_ref::<std::io::Error>()).map(std::io::Error::kind);
-        let trouble = match (error, io_kind) {
+        let kind = match (error, io_kind) {
             _ if is_missing_bucket(error) => StoreErrorKind::NoBucket,
             (object_store::Error::Generic { store: crate::s3::credentials::SOURCE, .. }, _) => {
                 StoreErrorKind::NoCredentials
@@ -97,32 +115,33 @@ impl StoreError {
             _ if ["ExpiredToken", "TokenRefreshRequired"].iter().any(|code| cause.contains(code)) => {
                 StoreErrorKind::Expired
             }
-            _ if kind == RequestKind::Head && cause.contains("400 Bad Request") => StoreErrorKind::Unexplained,
+            _ if request == RequestKind::Head && cause.contains("400 Bad Request") => StoreErrorKind::HeadRefused,
             (object_store::Error::PermissionDenied { .. } | object_store::Error::Unauthenticated { .. }, _) => {
                 StoreErrorKind::Denied
             }
             (_, Some(ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem)) => StoreErrorKind::NoPermission,
             _ if cause.contains("InvalidStorageClass") => StoreErrorKind::NoSuchClass,
             _ if cause.contains("NoSuchUpload") => StoreErrorKind::NoSuchUpload,
-            // A failed listing keeps its status only in its text, and a bulk delete refuses key by key.
+            // A failed listing has its status only in its text, and a bulk delete reports a denial for each key.
             _ if cause.contains("403 Forbidden") || cause.contains("(code: AccessDenied)") => StoreErrorKind::Denied,
             _ if cause.contains("InvalidToken") => StoreErrorKind::Denied,
             _ if BUSY_STATUSES.iter().any(|status| cause.starts_with(status)) || cause.contains("SlowDown") => {
                 StoreErrorKind::Busy
             }
             (_, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded)) => StoreErrorKind::Full,
-            _ => StoreErrorKind::Passing,
+            _ => StoreErrorKind::Transient,
         };
-        Self { kind, key: key.to_owned(), trouble, cause }
+        Self { request, key: key.to_owned(), trouble: kind, cause }
     }
 }
 
-/// object_store reports a missing bucket as it does a missing object.
+/// object_store gives the same `NotFound` for a missing bucket as for a missing object, so only the text tells them
+/// apart.
 pub(crate) fn is_missing_bucket(error: &object_store::Error) -> bool {
     error.to_string().contains("<Code>NoSuchBucket</Code>")
 }
 
-/// The error with its causes on one line, each said once.
+/// Formats an error and its causes on one line, without repeating any of them.
 pub fn describe(error: &(dyn Error + 'static)) -> String {
     let mut text = String::new();
     for part in chain(error).map(|error| error.to_string()) {

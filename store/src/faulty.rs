@@ -16,49 +16,52 @@ use parking_lot::Mutex;
 
 use crate::{Host, RequestKind, Store};
 
-/// What the test's processes share.
+/// An in-memory bucket, shared by all the simulated processes of a test.
 #[derive(Default, Clone)]
 pub struct Bucket(Arc<InMemory>);
 
-/// One process's way to the bucket.
+/// One process's access to the bucket, with faults of its own.
 pub struct Client {
     pub store: Store,
-    script: Script,
+    current_rule: SharedRule,
 }
 
+/// What goes wrong with one request.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fault {
-    /// An error; nothing happens.
+    /// The request gives an error and has no effect.
     Refuse,
     /// The request takes effect, then gives an error.
     LoseReply,
-    /// "Already exists", though nothing was written and nothing need be there.
+    /// The request answers "already exists", although nothing was written and the key may not exist.
     Conflict,
     /// A PUT gives an error at once, and takes effect this much later.
     LandLate(Duration),
     /// The request is held up this long before it takes effect.
     Delay(Duration),
+    /// A put-if-absent overwrites an existing object.
     IgnoreCondition,
 }
 
-type Rule = Box<dyn FnMut(RequestKind, &str) -> Option<Fault> + Send>;
-type Script = Arc<Mutex<Rule>>;
+type FaultRule = Box<dyn FnMut(RequestKind, &str) -> Option<Fault> + Send>;
+type SharedRule = Arc<Mutex<FaultRule>>;
 
-/// The date on a test's hosts when they start.
+/// The date at which a test's hosts start.
 pub const START_MS: i64 = 1_800_000_000_000;
 const LATENCY: Duration = Duration::from_millis(5);
 
 impl Bucket {
-    /// A new process, with its own randomness and a clock that follows the runtime's.
+    /// Makes a client for a new process, with its own randomness and a clock that follows the runtime's.
     pub fn client(&self, seed: u64) -> Client {
         let started = tokio::time::Instant::now();
         self.client_on(Host::simulated(seed, move || START_MS + started.elapsed().as_millis() as i64))
     }
 
+    /// Like [`Self::client`], on a host that the test supplies.
     pub fn client_on(&self, host: Host) -> Client {
-        let script: Script = Arc::new(Mutex::new(Box::new(|_, _| None)));
-        let link = Link { objects: self.0.clone(), script: script.clone() };
-        Client { store: Store::over(Arc::new(link), host), script }
+        let current_rule: SharedRule = Arc::new(Mutex::new(Box::new(|_, _| None)));
+        let faulty = FaultyStore { objects: self.0.clone(), current_rule: current_rule.clone() };
+        Client { store: Store::over(Arc::new(faulty), host), current_rule }
     }
 
     /// The storage class that an object was written in, if any was named.
@@ -69,9 +72,9 @@ impl Bucket {
 }
 
 impl Client {
-    /// From now on, `rule` decides the fate of each request, by kind and key.
+    /// From now on, `rule` chooses each request's fault, if any, from its kind and key.
     pub fn inject(&self, rule: impl FnMut(RequestKind, &str) -> Option<Fault> + Send + 'static) {
-        *self.script.lock() = Box::new(rule);
+        *self.current_rule.lock() = Box::new(rule);
     }
 
     /// Applies `fault` to the next request of `kind` whose key starts with `prefix`.
@@ -80,31 +83,34 @@ impl Client {
         self.inject(move |seen, key| fault.take_if(|_| seen == kind && key.starts_with(prefix)));
     }
 
+    /// Stops injecting faults.
     pub fn heal(&self) {
         self.inject(|_, _| None);
     }
 }
 
+/// Forwards one client's requests to the shared objects, applying its faults.
 #[derive(Clone)]
-struct Link {
+struct FaultyStore {
     objects: Arc<InMemory>,
-    script: Script,
+    current_rule: SharedRule,
 }
 
-fn injected() -> object_store::Error {
+fn injected_error() -> object_store::Error {
     object_store::Error::Generic { store: "faulty", source: "injected fault".into() }
 }
 
-impl Link {
+impl FaultyStore {
     fn fault(&self, kind: RequestKind, path: &Path) -> Option<Fault> {
-        (self.script.lock())(kind, path.as_ref())
+        (self.current_rule.lock())(kind, path.as_ref())
     }
 
-    async fn pass<T>(fault: Option<Fault>, request: impl Future<Output = Result<T>>) -> Result<T> {
+    /// Runs `request` with the usual latency and with `fault`.
+    async fn run_with_fault<T>(fault: Option<Fault>, request: impl Future<Output = Result<T>>) -> Result<T> {
         tokio::time::sleep(if let Some(Fault::Delay(delay)) = fault { delay } else { LATENCY }).await;
         let answer = match fault {
-            Some(Fault::Refuse) => Err(injected()),
-            Some(Fault::LoseReply) => request.await.and(Err(injected())),
+            Some(Fault::Refuse) => Err(injected_error()),
+            Some(Fault::LoseReply) => request.await.and(Err(injected_error())),
             Some(Fault::Conflict) => {
                 Err(object_store::Error::AlreadyExists { path: String::new(), source: "409".into() })
             }
@@ -116,7 +122,7 @@ impl Link {
 }
 
 #[async_trait::async_trait]
-impl ObjectStore for Link {
+impl ObjectStore for FaultyStore {
     async fn put_opts(&self, path: &Path, payload: PutPayload, mut options: PutOptions) -> Result<PutResult> {
         let fault = self.fault(RequestKind::Put, path);
         if fault == Some(Fault::IgnoreCondition) {
@@ -125,34 +131,36 @@ impl ObjectStore for Link {
         let (objects, path) = (self.objects.clone(), path.clone());
         let put = async move { objects.put_opts(&path, payload, options).await };
         if let Some(Fault::LandLate(delay)) = fault {
-            tokio::spawn(Self::pass(Some(Fault::Delay(delay)), put));
-            return Err(injected());
+            tokio::spawn(Self::run_with_fault(Some(Fault::Delay(delay)), put));
+            return Err(injected_error());
         }
-        Self::pass(fault, put).await
+        Self::run_with_fault(fault, put).await
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
         let kind = if options.head { RequestKind::Head } else { RequestKind::Get };
-        Self::pass(self.fault(kind, path), self.objects.get_opts(path, options)).await
+        Self::run_with_fault(self.fault(kind, path), self.objects.get_opts(path, options)).await
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        let (link, prefix) = (self.clone(), prefix.cloned().unwrap_or_default());
+        let (faulty, prefix) = (self.clone(), prefix.cloned().unwrap_or_default());
         let listing = async move {
-            let all = async { link.objects.list(Some(&prefix)).try_collect::<Vec<_>>().await };
-            let all = Self::pass(link.fault(RequestKind::List, &prefix), all).await;
-            // Backwards, since no store promises an order.
+            let all = async { faulty.objects.list(Some(&prefix)).try_collect::<Vec<_>>().await };
+            let all = Self::run_with_fault(faulty.fault(RequestKind::List, &prefix), all).await;
+            // The listing is reversed, because no store promises an order and callers must not rely on one.
             all.map(|all| stream::iter(all.into_iter().rev().map(Ok)))
         };
         stream::once(listing).try_flatten().boxed()
     }
 
     fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
-        let link = self.clone();
+        let faulty = self.clone();
         let delete = move |path: Path| {
-            let link = link.clone();
+            let faulty = faulty.clone();
             async move {
-                Self::pass(link.fault(RequestKind::Delete, &path), link.objects.delete(&path)).await.map(|()| path)
+                Self::run_with_fault(faulty.fault(RequestKind::Delete, &path), faulty.objects.delete(&path))
+                    .await
+                    .map(|()| path)
             }
         };
         paths.map_ok(delete).try_buffered(1000).boxed()
@@ -167,23 +175,23 @@ impl ObjectStore for Link {
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
-        Self::pass(self.fault(RequestKind::Put, to), self.objects.copy_opts(from, to, options)).await
+        Self::run_with_fault(self.fault(RequestKind::Put, to), self.objects.copy_opts(from, to, options)).await
     }
 }
 
-impl std::fmt::Debug for Link {
+impl std::fmt::Debug for FaultyStore {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         out.write_str("memory")
     }
 }
 
-impl std::fmt::Display for Link {
+impl std::fmt::Display for FaultyStore {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         std::fmt::Debug::fmt(self, out)
     }
 }
 
-/// The seeds for a simulation: `usual`, unless `SILTLOG_SEEDS=500..900` names others.
+/// The seeds that a seeded test runs: `usual`, unless a variable such as `SILTLOG_SEEDS=500..900` names others.
 pub fn seeds(usual: Range<u64>) -> Range<u64> {
     let Ok(text) = std::env::var("SILTLOG_SEEDS") else { return usual };
     let seeds = text.split_once("..").and_then(|(first, end)| Some(first.parse().ok()?..end.parse().ok()?));

@@ -1,3 +1,5 @@
+//! The clock, randomness and threads of a process. They are passed in, so that a simulation can replace them.
+
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -10,35 +12,39 @@ use tokio::runtime::Runtime;
 
 use crate::clock::{CheckedClock, Clock, Now, StoreClock};
 
-/// What the code takes from the machine beside the bucket: the date, randomness, tasks and spare threads. Timers are the
-/// tokio runtime's, which a simulation pauses.
+/// Everything that the code takes from the machine apart from the bucket: the date, randomness, tasks and blocking
+/// threads. Timers come from the tokio runtime, which a simulation pauses.
 #[derive(Clone)]
 pub struct Host {
     clock: Arc<CheckedClock>,
     rng: Arc<Mutex<StdRng>>,
-    threads: Threads,
+    threads: OffloadThreads,
     spawner: Option<Spawner>,
 }
 
 /// Takes over a process's tasks, so that a simulation can pause or kill them all.
 pub type Spawner = Arc<dyn Fn(BoxFuture<'static, ()>) + Send + Sync>;
 
+/// Where [`Host::offload`] runs its work.
 #[derive(Clone)]
-enum Threads {
-    None,
-    /// The runtime's, which also wait for files.
+enum OffloadThreads {
+    /// The work runs on the calling task, which keeps a simulation deterministic.
+    Inline,
+    /// The work runs on the runtime's blocking threads, which also do file I/O.
     Shared,
-    Own(Arc<Pool>),
+    /// The work runs on threads that do nothing else.
+    Dedicated(Arc<BlockingPool>),
 }
 
 /// A runtime that is used only for its blocking threads.
-struct Pool(Option<Runtime>);
+struct BlockingPool(Option<Runtime>);
 
 impl Host {
+    /// The host of a real process.
     pub fn system() -> Self {
         #[expect(clippy::disallowed_methods, reason = "this is the one place that reads the system's clock")]
         let clock = || SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64);
-        // This clock also counts the time for which the machine is suspended, so waking up is no jump of the date.
+        // This clock keeps counting while the machine is suspended, so waking up does not look like a jump of the date.
         let uptime = || {
             let since_boot = clock_gettime(ClockId::Boottime);
             since_boot.tv_sec * 1000 + since_boot.tv_nsec / 1_000_000
@@ -46,29 +52,29 @@ impl Host {
         Self {
             clock: Arc::new(CheckedClock::new(Arc::new(clock), Arc::new(uptime), None)),
             rng: Arc::new(Mutex::new(StdRng::from_os_rng())),
-            threads: Threads::Shared,
+            threads: OffloadThreads::Shared,
             spawner: None,
         }
     }
 
-    /// A host on which a run repeats exactly. Each process of a run needs its own seed. Its monotonic clock is `clock` too,
-    /// so whatever that does counts as time passing.
+    /// A host on which a run repeats exactly. Each process of a run needs its own seed. `clock` also serves as the
+    /// monotonic clock, so a jump of it counts as time passing.
     pub fn simulated(seed: u64, clock: impl Clock + 'static) -> Self {
         let clock = Arc::new(clock);
         Self {
             clock: Arc::new(CheckedClock::new(clock.clone(), clock, None)),
             rng: Arc::new(Mutex::new(StdRng::seed_from_u64(seed))),
-            threads: Threads::None,
+            threads: OffloadThreads::Inline,
             spawner: None,
         }
     }
 
-    /// For a simulation in which the date can jump.
+    /// Gives the host a separate monotonic clock, for a simulation in which the date can jump.
     pub fn with_monotonic_clock(self, monotonic: impl Clock + 'static) -> Self {
         Self { clock: Arc::new(CheckedClock::new(self.clock.wall.clone(), Arc::new(monotonic), None)), ..self }
     }
 
-    /// Holds the date against a store's clock from now on.
+    /// Checks the date against a store's clock from now on.
     pub fn with_store_clock(self, store: Arc<dyn StoreClock>) -> Self {
         let (wall, monotonic) = (self.clock.wall.clone(), self.clock.monotonic.clone());
         Self { clock: Arc::new(CheckedClock::new(wall, monotonic, Some(store))), ..self }
@@ -78,6 +84,7 @@ impl Host {
         Self { spawner: Some(spawner), ..self }
     }
 
+    /// Starts a background task, through the spawner if there is one.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         match &self.spawner {
             Some(spawner) => spawner(Box::pin(task)),
@@ -89,14 +96,14 @@ impl Host {
     /// that is mostly computing stays much smaller on a few.
     pub fn with_threads(self, count: usize) -> std::io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(count).build()?;
-        Ok(Self { threads: Threads::Own(Arc::new(Pool(Some(runtime)))), ..self })
+        Ok(Self { threads: OffloadThreads::Dedicated(Arc::new(BlockingPool(Some(runtime)))), ..self })
     }
 
     pub fn now(&self) -> Now {
         self.clock.now()
     }
 
-    /// The date to stamp and to show. Whatever removes something goes by [`Now::removal_ms`].
+    /// The date to stamp and to show. Code that removes something by its age must use [`Now::removal_ms`] instead.
     pub fn now_ms(&self) -> i64 {
         self.now().stamp_ms
     }
@@ -112,9 +119,11 @@ impl Host {
     /// Runs long or blocking work where it does not hold up other tasks.
     pub async fn offload<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         let working = match &self.threads {
-            Threads::None => return work(),
-            Threads::Shared => tokio::task::spawn_blocking(work),
-            Threads::Own(pool) => pool.0.as_ref().expect("it is there until it is dropped").spawn_blocking(work),
+            OffloadThreads::Inline => return work(),
+            OffloadThreads::Shared => tokio::task::spawn_blocking(work),
+            OffloadThreads::Dedicated(pool) => {
+                pool.0.as_ref().expect("it is there until it is dropped").spawn_blocking(work)
+            }
         };
         match working.await {
             Ok(result) => result,
@@ -125,9 +134,9 @@ impl Host {
     }
 }
 
-impl Drop for Pool {
+impl Drop for BlockingPool {
     fn drop(&mut self) {
-        // Waiting for the threads would panic inside a task.
+        // Dropping a runtime waits for its threads, which panics inside a task.
         self.0.take().into_iter().for_each(Runtime::shutdown_background);
     }
 }

@@ -1,12 +1,12 @@
-//! Opens the bucket, and gives the rest of the product the few requests that it needs: metered, under deadlines, with
-//! errors that name the object.
+//! Opens the bucket or directory, and offers the few requests that the other crates need. Every request is metered and
+//! has a deadline, and its error names the object. The crate also supplies the clock, randomness and tasks ([`Host`])
+//! and byte budgets ([`Budget`]).
 //!
 //! Invariant: no request goes to an instance metadata address unless the user asked for it.
 
 mod budget;
 mod clock;
 mod directory;
-mod directory_clock;
 mod error;
 #[cfg(any(test, feature = "faulty"))]
 pub mod faulty;
@@ -16,8 +16,8 @@ mod listing;
 mod location;
 mod meter;
 mod open;
-mod pieces;
 mod probe;
+mod ranges;
 mod rename;
 mod reserve;
 mod retry;
@@ -33,9 +33,9 @@ pub use listing::Listed;
 pub use location::Location;
 pub use meter::{Meter, RequestKind, Usage};
 pub use open::{Access, OpenOptions};
-pub use pieces::{ObjectVersion, Piece};
 pub use probe::{PROBES, ProbeDepth, ProbeError, is_probe};
+pub use ranges::{ObjectVersion, RangeBytes};
 pub use retry::Backoff;
-pub use s3::{AwsSettings, HostOptions};
+pub use s3::{AwsSettings, EndpointOptions};
 pub use store::{Created, Store};
 pub use upload::{MIN_PART_BYTES, UPLOADS, Upload};

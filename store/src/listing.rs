@@ -9,22 +9,24 @@ use crate::s3::S3;
 use crate::store::{KEYS_PER_REQUEST, READ_TIMEOUT, UNKNOWN_SIZE_BYTES, UPLOAD_TIMEOUT};
 use crate::{RequestKind, Store, StoreError, Usage};
 
+/// One object in a listing.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Listed {
     pub key: String,
     pub size_bytes: u64,
-    /// By the store's clock.
+    /// When the object was last modified, by the store's clock.
     pub modified_ms: i64,
     pub e_tag: Option<String>,
 }
 
-/// Sets the deadline of an inventory, which may pass over millions of files or delete markers in one request.
-const INVENTORY_SIZE_BYTES: u64 = 1 << 30;
+/// A full listing gets the deadline of a request this large, since one request may pass over millions of files or
+/// delete markers.
+const FULL_LISTING_SIZE_BYTES: u64 = 1 << 30;
 
 impl Store {
     /// The keys under `prefix` that sort after `after`, in order. A listing is not a snapshot.
     pub async fn list(&self, prefix: &str, after: &str) -> Result<Vec<String>, StoreError> {
-        Ok(self.listing(prefix, after, UNKNOWN_SIZE_BYTES).await?.into_iter().map(|object| object.key).collect())
+        Ok(self.list_sorted(prefix, after, UNKNOWN_SIZE_BYTES).await?.into_iter().map(|object| object.key).collect())
     }
 
     /// All the objects under `prefix`, in order, however many there are.
@@ -32,24 +34,24 @@ impl Store {
         self.inventory_after(prefix, "").await
     }
 
-    /// As [`Self::inventory`], for the keys that sort after `after`.
+    /// Like [`Self::list_objects`], for the keys that sort after `after`.
     pub async fn inventory_after(&self, prefix: &str, after: &str) -> Result<Vec<Listed>, StoreError> {
-        self.listing(prefix, after, INVENTORY_SIZE_BYTES).await
+        self.list_sorted(prefix, after, FULL_LISTING_SIZE_BYTES).await
     }
 
-    /// Shows `visit` every object, in no order. On S3 it holds only one page of the listing at a time.
+    /// Calls `visit` with every object, in no particular order. On S3 it holds only one page of the listing at a time.
     pub async fn scan(&self, mut visit: impl FnMut(Listed)) -> Result<(), StoreError> {
         let Some(s3) = &self.0.s3 else {
-            return self.list_at_once("", "", INVENTORY_SIZE_BYTES).await.map(|all| all.into_iter().for_each(visit));
+            return self.list_at_once("", "", FULL_LISTING_SIZE_BYTES).await.map(|all| all.into_iter().for_each(visit));
         };
         let take = |page: Vec<Listed>| {
             page.into_iter().for_each(&mut visit);
             ControlFlow::Continue(())
         };
-        self.list_pages(s3, "", "", INVENTORY_SIZE_BYTES, take).await
+        self.list_pages(s3, "", "", FULL_LISTING_SIZE_BYTES, take).await
     }
 
-    /// Some key that `is_wanted` accepts. It stops at the first, however many objects there are.
+    /// Returns any one key that `is_wanted` accepts. It stops at the first match, however many objects there are.
     pub async fn find_key(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Option<String>, StoreError> {
         if let Some(s3) = &self.0.s3 {
             let mut found = None;
@@ -64,10 +66,11 @@ impl Store {
             let keys = self.0.objects.list(None).map_ok(|object| String::from(object.location));
             keys.try_filter(|key| std::future::ready(is_wanted(key))).try_next().await
         };
-        self.persist(RequestKind::List, "/", UNKNOWN_SIZE_BYTES, READ_TIMEOUT, find).await
+        self.request_with_retries(RequestKind::List, "/", UNKNOWN_SIZE_BYTES, READ_TIMEOUT, find).await
     }
 
-    async fn listing(&self, prefix: &str, after: &str, size_bytes: u64) -> Result<Vec<Listed>, StoreError> {
+    /// Lists into memory and sorts by key. `size_bytes` only sets the deadline of each request.
+    async fn list_sorted(&self, prefix: &str, after: &str, size_bytes: u64) -> Result<Vec<Listed>, StoreError> {
         let mut all = match &self.0.s3 {
             Some(s3) => {
                 let mut all = Vec::new();
@@ -84,7 +87,7 @@ impl Store {
         Ok(all)
     }
 
-    /// Gives `take` each page, to the end or until it has had enough.
+    /// Calls `take` with each page, until the listing ends or `take` breaks.
     async fn list_pages(
         &self,
         s3: &S3,
@@ -95,10 +98,10 @@ impl Store {
     ) -> Result<(), StoreError> {
         let mut token = None::<String>;
         loop {
-            // Giving up on a later page would throw away all the earlier ones.
-            let patience = if token.is_some() { UPLOAD_TIMEOUT } else { READ_TIMEOUT };
+            // A later page is retried for longer, because giving up on it would throw away all the earlier ones.
+            let retry_timeout = if token.is_some() { UPLOAD_TIMEOUT } else { READ_TIMEOUT };
             let list = || s3.list_page(prefix, after, token.as_deref());
-            let page = self.persist(RequestKind::List, prefix, size_bytes, patience, list).await?;
+            let page = self.request_with_retries(RequestKind::List, prefix, size_bytes, retry_timeout, list).await?;
             if take(page.objects).is_break() || page.token.is_none() {
                 return Ok(());
             }
@@ -106,6 +109,7 @@ impl Store {
         }
     }
 
+    /// Lists through object_store, for a store that is not S3. An error restarts the whole listing.
     async fn list_at_once(&self, prefix: &str, after: &str, size_bytes: u64) -> Result<Vec<Listed>, StoreError> {
         let list = || {
             let prefix = Path::from(prefix);
@@ -121,7 +125,7 @@ impl Store {
             });
             listed.try_collect::<Vec<_>>()
         };
-        let all = self.persist(RequestKind::List, prefix, size_bytes, READ_TIMEOUT, list).await?;
+        let all = self.request_with_retries(RequestKind::List, prefix, size_bytes, READ_TIMEOUT, list).await?;
         self.count(RequestKind::List, Usage { requests: (all.len() / KEYS_PER_REQUEST) as u64, ..Usage::default() });
         Ok(all)
     }

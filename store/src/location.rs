@@ -1,3 +1,5 @@
+//! Parses and prints the location of a store: a directory, or `s3://bucket/prefix`.
+
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -18,13 +20,13 @@ impl FromStr for Location {
         let bad = |why| Err(OpenError::BadUrl { url: url.to_owned(), why });
         match url.split_once("://") {
             None if url.is_empty() => bad("it is empty"),
-            // Taken as a directory, this slip would keep the user's records on the local disk.
+            // If this typo were taken for a directory, the user's records would be kept on the local disk.
             None if url.to_ascii_lowercase().starts_with("s3:") => bad("s3: must be followed by two slashes"),
             None => Ok(Self::Directory(url.into())),
             Some(("file", path)) if path.starts_with('/') => Ok(Self::Directory(path.into())),
             Some(("file", _)) => bad("a file:// URL needs an absolute path"),
-            Some(("s3", rest)) => {
-                let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+            Some(("s3", path)) => {
+                let (bucket, prefix) = path.split_once('/').unwrap_or((path, ""));
                 let prefix = prefix.trim_matches('/');
                 if bucket.is_empty() || !bucket.bytes().all(|c| c.is_ascii_alphanumeric() || b"-._".contains(&c)) {
                     return bad("a bucket's name has only letters, digits, '-', '.' and '_'");
@@ -55,14 +57,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn urls_name_a_directory_or_a_bucket_and_slips_are_refused() {
+    fn urls_name_a_directory_or_a_bucket_and_typos_are_refused() {
         let parse = |url: &str| url.parse::<Location>();
         assert_eq!(parse("./my data").unwrap(), Location::Directory("./my data".into()));
         assert_eq!(parse("file:///var/log").unwrap(), Location::Directory("/var/log".into()));
         assert_eq!(parse("s3://b/a/c/").unwrap(), Location::S3 { bucket: "b".into(), prefix: "a/c".into() });
         assert_eq!(parse("s3://b/").unwrap().to_string(), "s3://b");
-        for slip in ["", "s3:/b", "s3://", "s3://b/../x", "s3://b?x/y", "gs://b", "http://127.0.0.1:9000/b"] {
-            assert!(parse(slip).is_err(), "{slip}");
+        for typo in ["", "s3:/b", "s3://", "s3://b/../x", "s3://b?x/y", "gs://b", "http://127.0.0.1:9000/b"] {
+            assert!(parse(typo).is_err(), "{typo}");
         }
     }
 }

@@ -1,3 +1,5 @@
+//! Counts the requests that a process makes of its store, for metrics and estimates of cost.
+
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// Counts a store's requests, failed ones and retries included, since those are billed too.
@@ -6,6 +8,7 @@ pub struct Meter {
     kinds: [Counters; RequestKind::ALL.len()],
 }
 
+/// The kinds of request that are counted separately.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RequestKind {
     Put,
@@ -15,6 +18,7 @@ pub enum RequestKind {
     Delete,
 }
 
+/// The totals for one kind of request.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub struct Usage {
     pub requests: u64,

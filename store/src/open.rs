@@ -1,13 +1,15 @@
+//! Opens a [`Store`] at a [`Location`].
+
 use std::sync::Arc;
 
 use object_store::local::LocalFileSystem;
 
-use crate::directory::Directory;
-use crate::directory_clock::DirectoryClock;
+use crate::directory::{Directory, DirectoryClock};
 use crate::error::describe;
 use crate::s3::{AwsSettings, S3};
 use crate::{Host, Location, OpenError, Store};
 
+/// How [`Store::open`] opens a store.
 #[derive(Debug, Clone, Copy)]
 pub struct OpenOptions {
     pub access: Access,
@@ -18,14 +20,17 @@ pub struct OpenOptions {
 /// What a process means to do with a store.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Access {
+    /// The process only reads.
     Read,
-    /// Change a store that exists.
+    /// The process changes a store that exists.
     Write,
-    /// As `Write`, creating the store if there is none.
+    /// The process changes the store, and creates it if there is none.
     Create,
 }
 
 impl Store {
+    /// Opens the store, and attaches its clock to `host`. It makes no request to a bucket, so a missing bucket shows
+    /// only later.
     pub async fn open(location: &Location, options: OpenOptions, host: Host) -> Result<Self, OpenError> {
         let url = location.to_string();
         let unusable = |error: &(dyn std::error::Error + 'static)| OpenError::Unusable {
@@ -47,7 +52,8 @@ impl Store {
                 let files = LocalFileSystem::new_with_prefix(directory.root())
                     .map_err(|error| unusable(&error))?
                     .with_fsync(true);
-                // Reading its clock touches the directory, and a process that only reads neither stamps nor removes.
+                // Reading the directory's clock changes its modification time. A process that only reads neither stamps
+                // nor removes anything, so it does without that clock.
                 let clock = Arc::new(DirectoryClock::open(directory.root()).map_err(|error| unusable(&error))?);
                 let host = if options.access == Access::Read { host } else { host.with_store_clock(clock) };
                 Ok(Self::assemble(Arc::new(files), None, url, Some(directory), host))

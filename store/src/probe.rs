@@ -1,5 +1,5 @@
-//! Tests that a store really has put-if-absent. Some accept the condition and ignore it; some honour it except in a race;
-//! some answer reads from a cache.
+//! Tests that a store really enforces put-if-absent. Some stores accept the condition and ignore it, some honour it
+//! except in a race, and some answer reads from a cache.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -9,15 +9,18 @@ use futures_util::future::join_all;
 use crate::retry::BUSY_TIMEOUT;
 use crate::{Backoff, Created, Store, StoreError, StoreErrorKind};
 
+/// How hard [`Store::probe`] tests the store.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ProbeDepth {
-    /// One key, written twice. Finds a store that ignores the condition. A bucket that has never passed the thorough
-    /// test, such as one that a log was copied to, gets that instead.
+    /// Writes one key twice, which finds a store that ignores the condition. A bucket that has never passed the
+    /// thorough test, such as one that a log was copied to, gets that test instead.
     Brief,
-    /// Racing writes over dozens of keys. Also finds a store that is not atomic, or whose reads are stale. For a new log.
+    /// Races writes over dozens of keys, which also finds a store that is not atomic or whose reads are stale. A new
+    /// log gets this test.
     Thorough,
 }
 
+/// Why Siltlog will not write to a store.
 #[derive(Debug, thiserror::Error)]
 pub enum ProbeError {
     #[error(
@@ -42,17 +45,18 @@ pub enum ProbeError {
     Inconclusive,
 }
 
+/// The folder that holds the objects which probes write.
 pub const PROBES: &str = "probe";
-const ATTEMPTS: u32 = 8;
+const MAX_ATTEMPTS: u32 = 8;
 
-/// Whether `key` is one that a probe writes.
+/// Whether `key` has the form that [`Store::probe_key`] gives.
 pub fn is_probe(key: &str) -> bool {
-    let id = key.strip_prefix(PROBES).and_then(|rest| rest.strip_prefix('/'));
+    let id = key.strip_prefix(PROBES).and_then(|path| path.strip_prefix('/'));
     id.is_some_and(|id| id.len() == 32 && id.bytes().all(|digit| digit.is_ascii_hexdigit()))
 }
 
 impl Store {
-    /// A new key for a trial. The collector deletes any that is left behind.
+    /// Returns a new random key for a test write. The collector deletes any such object that is left behind.
     pub fn probe_key(&self) -> String {
         format!("{PROBES}/{:032x}", self.host().random())
     }
@@ -62,8 +66,9 @@ impl Store {
         self.0.allows_multi_drive_minio.store(true, Relaxed);
     }
 
-    /// Tests the store before a process first writes to it. A bucket that passes the thorough test gets a marker that
-    /// says so, whose name holds only for that endpoint and bucket.
+    /// Tests the store before a process first writes to it. A bucket that passes the thorough test gets a marker object
+    /// that records this. The marker's name depends on the endpoint and the bucket, so a copy of the store is tested
+    /// again.
     pub async fn probe(&self, depth: ProbeDepth) -> Result<(), ProbeError> {
         let marker = self.0.s3.as_ref().map(|s3| format!("{PROBES}/passed-{:016x}", s3.fingerprint()));
         let has_passed = async || match &marker {
@@ -74,13 +79,14 @@ impl Store {
             return match self.test_consistency(depth).await {
                 // Only a directory is ever full, and the commands that free its space must still run.
                 Err(ProbeError::Store(error)) if error.trouble == StoreErrorKind::Full => Ok(()),
-                verdict => verdict,
+                outcome => outcome,
             };
         }
         if let Some(quorum) = self.minio_write_quorum().await.filter(|quorum| *quorum > 1)
             && !self.0.allows_multi_drive_minio.load(Relaxed)
         {
-            // No race on a healthy cluster shows this fault. A log that is there already must still open.
+            // No race on a healthy MinIO cluster shows this fault, so the quorum is checked instead. An existing log
+            // must still open, so it gets only a warning.
             match depth {
                 ProbeDepth::Thorough => return Err(ProbeError::MultiDriveMinio(quorum)),
                 ProbeDepth::Brief => tracing::warn!("{}", ProbeError::MultiDriveMinio(quorum)),
@@ -95,41 +101,42 @@ impl Store {
         Ok(())
     }
 
-    /// For a server, since the probe says this only once, and perhaps to a command that nobody watches.
+    /// Repeats the warning for a server. The probe gives it only once, perhaps to a command that nobody watches.
     pub async fn warn_of_multi_drive_minio(&self) {
         if let Some(quorum) = self.minio_write_quorum().await.filter(|quorum| *quorum > 1) {
             tracing::warn!("{}", ProbeError::MultiDriveMinio(quorum));
         }
     }
 
-    /// The requests of a probe, which leave nothing in the store.
+    /// Makes the test requests of a probe and deletes their objects. Unlike [`Self::probe`], it leaves no marker.
     pub async fn test_consistency(&self, depth: ProbeDepth) -> Result<(), ProbeError> {
         let (key_count, racers) = match depth {
             ProbeDepth::Brief => (1, 1),
-            // A hard link is made by one kernel call, and each racer costs two syncs.
+            // A directory needs few races, since one kernel call makes a hard link, and each racer costs two syncs.
             ProbeDepth::Thorough if self.is_directory() => (4, 4),
             ProbeDepth::Thorough => (32, 8),
         };
         let keys: Vec<String> = (0..key_count).map(|_| self.probe_key()).collect();
-        let mut verdict = Ok(());
-        // Each wave runs to its end, or a write that was abandoned could land after the keys have been deleted.
-        for wave in keys.chunks(8) {
-            if verdict.is_ok() {
-                verdict = join_all(wave.iter().map(|key| self.test_key(key, racers))).await.into_iter().collect();
+        let mut outcome = Ok(());
+        // Each group of tests runs to its end, or an abandoned write could land after the keys have been deleted.
+        for group in keys.chunks(8) {
+            if outcome.is_ok() {
+                outcome = join_all(group.iter().map(|key| self.test_key(key, racers))).await.into_iter().collect();
             }
         }
-        if verdict.is_ok() {
-            verdict = self.write_again(&keys[0]).await;
+        if outcome.is_ok() {
+            outcome = self.write_again(&keys[0]).await;
         }
         if let Err(error) = self.delete(&keys).await
-            && verdict.is_ok()
+            && outcome.is_ok()
         {
             tracing::warn!("the probe's objects stay in the bucket: {error}");
         }
-        verdict
+        outcome
     }
 
-    /// A node reads each slot of the chain while it is empty, so a bucket must not remember that answer.
+    /// Races writes to `key`. The thorough test of a bucket also reads the key before and after: a node reads each slot
+    /// of the chain while it is still empty, so a bucket must not cache that answer.
     async fn test_key(&self, key: &str, racers: u8) -> Result<(), ProbeError> {
         if racers == 1 || self.0.s3.is_none() {
             return self.race(key, racers).await;
@@ -139,6 +146,8 @@ impl Store {
         if self.exists(key).await? { Ok(()) } else { Err(ProbeError::StaleReads) }
     }
 
+    /// Sends `racers` put-if-absent requests for `key` at once, and checks that at most one wins and that its bytes are
+    /// stored.
     async fn race(&self, key: &str, racers: u8) -> Result<(), ProbeError> {
         let mut backoff = Backoff::default();
         loop {
@@ -147,7 +156,7 @@ impl Store {
             let winners: Vec<u8> =
                 (0..racers).filter(|&racer| matches!(answers[racer as usize], Ok(Created::Yes))).collect();
             match (&winners[..], self.get(key).await?) {
-                ([], None) => self.pause(&mut backoff, answers.into_iter().find_map(Result::err)).await?,
+                ([], None) => self.pause_or_fail(&mut backoff, answers.into_iter().find_map(Result::err)).await?,
                 // The winner's reply was lost.
                 ([], Some(_)) => return Ok(()),
                 ([winner], Some(stored)) if stored[..] == [*winner] => return Ok(()),
@@ -158,21 +167,24 @@ impl Store {
         }
     }
 
+    /// Checks that a put-if-absent of an existing key is refused.
     async fn write_again(&self, key: &str) -> Result<(), ProbeError> {
         let mut backoff = Backoff::default();
         loop {
             match self.create(key, &[Bytes::from_static(b"again")], 0).await {
                 Ok(Created::SaidToExist) => return Ok(()),
                 Ok(Created::Yes) => return Err(ProbeError::NotEnforced("a write to an existing key succeeded")),
-                Err(error) => self.pause(&mut backoff, Some(error)).await?,
+                Err(error) => self.pause_or_fail(&mut backoff, Some(error)).await?,
             }
         }
     }
 
-    async fn pause(&self, backoff: &mut Backoff, error: Option<StoreError>) -> Result<(), ProbeError> {
-        // The pauses grow to about a second.
+    /// Waits before another attempt, or fails if `error` is permanent or the attempts are used up.
+    async fn pause_or_fail(&self, backoff: &mut Backoff, error: Option<StoreError>) -> Result<(), ProbeError> {
+        // The pauses grow to about a second, so one more attempt for each second makes a busy store's retries last
+        // about `BUSY_TIMEOUT`.
         let is_busy = error.as_ref().is_some_and(|error| error.trouble == StoreErrorKind::Busy);
-        let attempts = ATTEMPTS + if is_busy { BUSY_TIMEOUT.as_secs() as u32 } else { 0 };
+        let attempts = MAX_ATTEMPTS + if is_busy { BUSY_TIMEOUT.as_secs() as u32 } else { 0 };
         if backoff.attempts() >= attempts || error.as_ref().is_some_and(|error| !error.trouble.may_pass()) {
             return Err(error.map_or(ProbeError::Inconclusive, ProbeError::Store));
         }
@@ -199,19 +211,19 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_store_that_ignores_the_condition_is_refused() {
-        let verdict = probe_with(ProbeDepth::Brief, Fault::IgnoreCondition, 1).await;
-        assert!(matches!(verdict, Err(ProbeError::NotEnforced(_))));
+        let outcome = probe_with(ProbeDepth::Brief, Fault::IgnoreCondition, 1).await;
+        assert!(matches!(outcome, Err(ProbeError::NotEnforced(_))));
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_store_that_fails_only_now_and_then_is_refused_by_the_thorough_probe() {
         assert!(probe_with(ProbeDepth::Brief, Fault::IgnoreCondition, 50).await.is_ok());
-        let verdict = probe_with(ProbeDepth::Thorough, Fault::IgnoreCondition, 50).await;
-        assert!(matches!(verdict, Err(ProbeError::NotEnforced(_))));
+        let outcome = probe_with(ProbeDepth::Thorough, Fault::IgnoreCondition, 50).await;
+        assert!(matches!(outcome, Err(ProbeError::NotEnforced(_))));
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_sound_store_passes_through_errors_silence_and_lost_replies() {
+    async fn a_correct_store_passes_despite_errors_timeouts_and_lost_replies() {
         for fault in
             [Fault::Refuse, Fault::LoseReply, Fault::Conflict, Fault::Delay(std::time::Duration::from_secs(60))]
         {

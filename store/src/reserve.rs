@@ -1,5 +1,5 @@
-//! Disk space that a directory holds back from records. Freeing space takes commits and a checkpoint, so without it a
-//! full store could never free itself.
+//! Disk space that a directory store keeps free of records. Freeing space takes commits and a checkpoint, so without
+//! this reserve a full store could never free itself.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -10,24 +10,25 @@ use rustix::fs::{FallocateFlags, fallocate, statvfs};
 
 use crate::{RequestKind, Store, StoreError, StoreErrorKind};
 
-/// The blocks of one file, which all processes on the directory share. They lie beyond the file's end, so a copy of the
-/// store does not carry them.
+/// The reserve is the allocated disk blocks of one file, which all processes on the directory share. The blocks lie
+/// beyond the file's end, so a copy of the store does not carry them.
 pub(crate) struct Reserve {
     root: PathBuf,
     size_bytes: u64,
-    /// Objects in these folders may use all of it.
+    /// Writes to these folders may use the whole reserve.
     folders: &'static [&'static str],
 }
 
-/// Listings hide a name of this form, as they do a staging file's.
+/// Listings hide this name, because it has the form of a staging file's.
 const FILE_NAME: &str = "reserve#0";
-/// A small disk reserves a quarter of itself instead.
+/// The size of the reserve. A small disk reserves a quarter of its capacity instead.
 const MAX_SIZE_BYTES: u64 = 64 << 20;
 /// What a write needs beyond its own bytes, for its folders and the file system's records.
 const OVERHEAD_BYTES: u64 = 64 << 10;
 
 impl Store {
-    /// From now on a directory keeps a reserve, all of which writes to `folders` may use. A bucket needs none.
+    /// Makes a directory keep a reserve from now on. Writes to `folders` may use all of it. This does nothing on a
+    /// bucket.
     pub fn keep_reserve(&self, folders: &'static [&'static str]) {
         if let Some(reserve) = self.0.directory.as_ref().and_then(|directory| Reserve::new(directory.root(), folders)) {
             self.0.reserve.get_or_init(|| reserve);
@@ -36,16 +37,22 @@ impl Store {
 
     /// Fails unless this many bytes of records fit beside a whole reserve.
     pub fn check_room(&self, size_bytes: u64) -> Result<(), StoreError> {
-        if self.0.reserve.get().is_none_or(|reserve| reserve.has_room(size_bytes)) { Ok(()) } else { Err(full()) }
+        if self.0.reserve.get().is_none_or(|reserve| reserve.has_room(size_bytes)) {
+            Ok(())
+        } else {
+            Err(disk_full_error())
+        }
     }
 
-    /// Fails once a quarter of the reserve is used, so that frequent small commits leave the rest to work that frees space.
+    /// Fails once a quarter of the reserve is used, so that frequent small commits leave the remainder to work that
+    /// frees space.
     pub fn check_reserve(&self) -> Result<(), StoreError> {
         let is_low = |reserve: &Reserve| reserve.available_bytes() < reserve.size_bytes / 4 * 3;
-        if self.0.reserve.get().is_some_and(is_low) { Err(full()) } else { Ok(()) }
+        if self.0.reserve.get().is_some_and(is_low) { Err(disk_full_error()) } else { Ok(()) }
     }
 
-    /// How many bytes the compactor's copies may take at present. It is 0 where that is not known.
+    /// How many bytes the compactor's copies may take at present. It is 0 for a store without a reserve, whose free
+    /// space is unknown.
     pub fn room_for_copy(&self) -> u64 {
         let room =
             |reserve: &Reserve| reserve.available_bytes().saturating_sub(reserve.size_bytes / 2 + OVERHEAD_BYTES);
@@ -58,11 +65,12 @@ impl Store {
         let Some(reserve) = self.0.reserve.get() else { return Ok(()) };
         let (needed_bytes, kept_bytes) = (size_bytes + OVERHEAD_BYTES, reserve.size_bytes / 2);
         if reserve.available_bytes() < needed_bytes + kept_bytes {
-            return Err(full());
+            return Err(disk_full_error());
         }
-        if reserve.free_bytes() < needed_bytes && reserve.held_bytes() > kept_bytes {
-            // All at once, because the parts of an upload are written side by side and cannot be tried again.
-            reserve.release(reserve.held_bytes().saturating_sub(kept_bytes));
+        if reserve.free_bytes() < needed_bytes && reserve.allocated_bytes() > kept_bytes {
+            // The space is released all at once, because the parts of an upload are written concurrently and cannot be
+            // retried.
+            reserve.release(reserve.allocated_bytes().saturating_sub(kept_bytes));
         }
         Ok(())
     }
@@ -72,7 +80,8 @@ impl Store {
         self.0.reserve.get().filter(|reserve| reserve.folders.iter().any(|folder| Path::new(key).starts_with(folder)))
     }
 
-    /// Makes a write of `size_bytes` to `key`. If the key may use all of the reserve, a full disk does not stop it.
+    /// Runs `write`, which stores `size_bytes` at `key`. If the disk is full and the key may use the reserve, it
+    /// releases some of the reserve and tries again.
     pub(crate) async fn write_with_reserve<T, F: Future<Output = object_store::Result<T>>>(
         &self,
         key: &str,
@@ -80,7 +89,8 @@ impl Store {
         write: impl Fn() -> F,
     ) -> object_store::Result<T> {
         let Some(reserve) = self.reserve_for(key) else { return write().await };
-        // Another program may be filling the disk, and would take whatever is released and not used at once.
+        // The reserve is released in growing steps, because another program that is filling the disk would take
+        // whatever is not used at once.
         let mut release_bytes = size_bytes + OVERHEAD_BYTES;
         loop {
             let answer = write().await;
@@ -94,38 +104,38 @@ impl Store {
 }
 
 impl Reserve {
-    /// `None` on a file system that does not say how large it is.
+    /// Returns `None` on a file system that does not report its size.
     fn new(root: &Path, folders: &'static [&'static str]) -> Option<Self> {
         let disk = statvfs(root).ok()?;
         let size_bytes = (disk.f_blocks.saturating_mul(disk.f_frsize) / 4).min(MAX_SIZE_BYTES);
         (size_bytes > 0).then(|| Self { root: root.to_owned(), size_bytes, folders })
     }
 
-    /// Takes back what was released, if that much is free.
+    /// Allocates again what was released, if that much space is free.
     pub fn refill(&self) {
         self.has_room(0);
     }
 
-    /// Whether `size_bytes` fit beside a whole reserve. If they do, it is made whole first.
+    /// Whether `size_bytes` fit beside a whole reserve. If they do, the reserve is refilled first.
     fn has_room(&self, size_bytes: u64) -> bool {
-        let missing_bytes = self.size_bytes.saturating_sub(self.held_bytes());
+        let missing_bytes = self.size_bytes.saturating_sub(self.allocated_bytes());
         if self.free_bytes() < missing_bytes + size_bytes + OVERHEAD_BYTES {
             return false;
         }
-        // Where blocks cannot be allocated ahead, the test above still keeps that much free of records.
+        // On a file system that cannot preallocate blocks, the test above still keeps that much space free of records.
         let is_full = |error: io::Error| matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
         missing_bytes == 0 || !self.open().and_then(|file| allocate(&file, self.size_bytes)).is_err_and(is_full)
     }
 
-    /// Returns whether there was anything to release.
+    /// Gives up to `size_bytes` back to the file system. Returns whether there was anything to release.
     fn release(&self, size_bytes: u64) -> bool {
-        let held_bytes = self.held_bytes();
-        let Some(file) = (held_bytes > 0).then(|| self.open().ok()).flatten() else { return false };
-        // Blocks beyond a file's end can be freed only all together.
+        let allocated_bytes = self.allocated_bytes();
+        let Some(file) = (allocated_bytes > 0).then(|| self.open().ok()).flatten() else { return false };
+        // Blocks beyond a file's end can only be freed all together, so those that are to stay are allocated again.
         let is_released = file.set_len(0).is_ok();
-        if held_bytes > size_bytes {
+        if allocated_bytes > size_bytes {
             // If this fails the space stays free, and records are refused until the reserve is whole again.
-            let _ = allocate(&file, held_bytes - size_bytes);
+            let _ = allocate(&file, allocated_bytes - size_bytes);
         }
         is_released
     }
@@ -134,15 +144,18 @@ impl Reserve {
         File::options().write(true).create(true).truncate(false).open(self.root.join(FILE_NAME))
     }
 
-    fn held_bytes(&self) -> u64 {
-        self.root.join(FILE_NAME).metadata().map_or(0, |found| found.blocks() * 512)
+    /// How much of the reserve is allocated now.
+    fn allocated_bytes(&self) -> u64 {
+        self.root.join(FILE_NAME).metadata().map_or(0, |metadata| metadata.blocks() * 512)
     }
 
+    /// The space that a write could get if it used the whole reserve.
     fn available_bytes(&self) -> u64 {
-        self.held_bytes().saturating_add(self.free_bytes())
+        self.allocated_bytes().saturating_add(self.free_bytes())
     }
 
-    /// If the disk cannot be asked, the write goes ahead and reports why.
+    /// The disk's free space. It counts as unlimited if it cannot be read, so that the write goes ahead and reports the
+    /// real error.
     fn free_bytes(&self) -> u64 {
         statvfs(&self.root).map_or(u64::MAX, |disk| {
             let blocks = if rustix::process::geteuid().is_root() { disk.f_bfree } else { disk.f_bavail };
@@ -155,7 +168,7 @@ fn allocate(file: &File, size_bytes: u64) -> io::Result<()> {
     Ok(fallocate(file, FallocateFlags::KEEP_SIZE, 0, size_bytes)?)
 }
 
-fn full() -> StoreError {
+fn disk_full_error() -> StoreError {
     let cause = "the disk is full, apart from the store's reserve".into();
-    StoreError { kind: RequestKind::Put, key: "records".into(), trouble: StoreErrorKind::Full, cause }
+    StoreError { request: RequestKind::Put, key: "records".into(), trouble: StoreErrorKind::Full, cause }
 }

@@ -1,4 +1,4 @@
-//! Deadlines for requests, and trying them again.
+//! Gives each request a deadline, and retries it with backoff.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -13,11 +13,12 @@ pub struct Backoff {
     attempts: u32,
 }
 
-/// A request gets this long, and a second more for each MiB; after timeouts, up to eight times that.
+/// An attempt's deadline is this long, plus a second for each MiB. It doubles after each timeout, up to eight times as
+/// long.
 const DEADLINE: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-/// How long a start-up or a command keeps trying a store that is busy. No client would ask again for them.
+/// How long a starting node or a command keeps retrying a busy store. They have no client that would retry for them.
 pub(crate) const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Backoff {
@@ -26,6 +27,7 @@ impl Backoff {
         self.attempts
     }
 
+    /// Sleeps for the next pause.
     pub async fn pause(&mut self, host: &Host) {
         let full = (FIRST_PAUSE * (1 << self.attempts.min(10))).min(LONGEST_PAUSE);
         self.attempts = self.attempts.saturating_add(1);
@@ -34,37 +36,41 @@ impl Backoff {
 }
 
 impl Store {
-    /// From now on, requests to a busy store fail as soon as any others, since clients wait for them and ask again.
+    /// From now on, requests to a busy store get no extra time for retries, because clients are waiting for them and
+    /// will retry themselves.
     pub fn begin_serving(&self) {
         self.0.is_serving.store(true, Relaxed);
     }
 
-    pub(crate) async fn persist<T, F: Future<Output = object_store::Result<T>>>(
+    /// Makes `request`, and repeats it after retriable errors until `retry_timeout` has passed. `size_bytes` sets the
+    /// deadline of each attempt.
+    pub(crate) async fn request_with_retries<T, F: Future<Output = object_store::Result<T>>>(
         &self,
         kind: RequestKind,
         key: &str,
         size_bytes: u64,
-        patience: Duration,
+        retry_timeout: Duration,
         request: impl Fn() -> F,
     ) -> Result<T, StoreError> {
-        self.retry(patience, |timeouts| self.attempt(kind, key, size_bytes, timeouts, request())).await
+        self.retry(retry_timeout, |timeouts| self.attempt(kind, key, size_bytes, timeouts, request())).await
     }
 
-    pub(crate) async fn persist_hedged<T, F: Future<Output = object_store::Result<T>>>(
+    /// Like [`Self::request_with_retries`], for a request that is safe to have in flight twice.
+    pub(crate) async fn hedged_request_with_retries<T, F: Future<Output = object_store::Result<T>>>(
         &self,
         kind: RequestKind,
         key: &str,
         size_bytes: u64,
-        patience: Duration,
+        retry_timeout: Duration,
         request: impl Fn() -> F,
     ) -> Result<T, StoreError> {
-        self.retry(patience, |timeouts| self.attempt_hedged(kind, key, size_bytes, timeouts, &request)).await
+        self.retry(retry_timeout, |timeouts| self.attempt_hedged(kind, key, size_bytes, timeouts, &request)).await
     }
 
-    /// `attempt` is told how many of its earlier tries timed out.
+    /// The retry loop. `attempt` is given the number of earlier attempts that timed out.
     async fn retry<T, F: Future<Output = Result<T, StoreError>>>(
         &self,
-        patience: Duration,
+        retry_timeout: Duration,
         attempt: impl Fn(u32) -> F,
     ) -> Result<T, StoreError> {
         let began = Instant::now();
@@ -76,10 +82,11 @@ impl Store {
             };
             timeouts += u32::from(error.trouble == StoreErrorKind::TimedOut);
             let waits_longer = error.trouble == StoreErrorKind::Busy && !self.0.is_serving.load(Relaxed);
-            let patience = if waits_longer { patience.max(BUSY_TIMEOUT) } else { patience };
-            let may_pass = error.trouble.may_pass() && began.elapsed() < patience;
-            // One retry is always due: the first attempt may have used up the patience on a dead connection.
-            if backoff.attempts() >= 1 && !may_pass {
+            let retry_timeout = if waits_longer { retry_timeout.max(BUSY_TIMEOUT) } else { retry_timeout };
+            let may_retry = error.trouble.may_pass() && began.elapsed() < retry_timeout;
+            // There is always one retry, because the first attempt may have spent the whole timeout on a dead
+            // connection.
+            if backoff.attempts() >= 1 && !may_retry {
                 return Err(error);
             }
             tracing::debug!("{error}; trying again");
@@ -87,6 +94,8 @@ impl Store {
         }
     }
 
+    /// Makes one metered attempt under a deadline, which is longer the more `timeouts` came before. If the store
+    /// refuses the credentials, they are renewed for the next attempt.
     pub(crate) async fn attempt<T>(
         &self,
         kind: RequestKind,
@@ -103,11 +112,11 @@ impl Store {
             Ok(Err(error)) => StoreError::new(kind, key, &error),
             Err(_) => {
                 let cause = format!("no answer in {} s", deadline.as_secs());
-                StoreError { kind, key: key.to_owned(), trouble: StoreErrorKind::TimedOut, cause }
+                StoreError { request: kind, key: key.to_owned(), trouble: StoreErrorKind::TimedOut, cause }
             }
         };
         self.count(kind, Usage { failures: 1, ..Usage::default() });
-        if let (Some(s3), StoreErrorKind::Denied | StoreErrorKind::Expired | StoreErrorKind::Unexplained) =
+        if let (Some(s3), StoreErrorKind::Denied | StoreErrorKind::Expired | StoreErrorKind::HeadRefused) =
             (&self.0.s3, error.trouble)
         {
             s3.credentials().renew_after_refusal().await;

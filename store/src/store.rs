@@ -1,3 +1,5 @@
+//! The [`Store`] handle, and its basic requests: create, upload, get, head and delete.
+
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -9,7 +11,7 @@ use object_store::{Attribute, Attributes, ObjectStore, ObjectStoreExt, PutMode, 
 
 use crate::directory::Directory;
 use crate::error::is_missing_bucket;
-use crate::hedge::Hedges;
+use crate::hedge::Hedger;
 use crate::reserve::Reserve;
 use crate::s3::S3;
 use crate::{Host, Meter, RequestKind, StoreError, StoreErrorKind, Usage};
@@ -18,6 +20,7 @@ use crate::{Host, Meter, RequestKind, StoreError, StoreErrorKind, Usage};
 #[derive(Clone)]
 pub struct Store(pub(crate) Arc<Inner>);
 
+/// The state that all clones of a [`Store`] share.
 pub(crate) struct Inner {
     pub objects: Arc<dyn ObjectStore>,
     pub s3: Option<S3>,
@@ -25,7 +28,7 @@ pub(crate) struct Inner {
     pub reserve: OnceLock<Reserve>,
     pub is_serving: AtomicBool,
     pub allows_multi_drive_minio: AtomicBool,
-    pub hedges: OnceLock<Hedges>,
+    pub hedger: OnceLock<Hedger>,
     url: String,
     meter: Meter,
     host: Host,
@@ -34,16 +37,20 @@ pub(crate) struct Inner {
 /// The store's answer to a put-if-absent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Created {
+    /// This request created the object.
     Yes,
-    /// Proves nothing: S3 also says this of a conflict that left no object. Read the key to learn what is there.
+    /// The store answered that the key exists. That proves nothing, since S3 also says it of a conflict that left no
+    /// object. Read the key to learn what is there.
     SaidToExist,
 }
 
-/// Reads are tried again for this long. Callers pass the error on to a client that will ask again.
+/// Reads are retried for this long. Callers then pass the error on to a client, which will ask again.
 pub(crate) const READ_TIMEOUT: Duration = Duration::from_secs(3);
+/// Uploads are retried for this long.
 pub(crate) const UPLOAD_TIMEOUT: Duration = Duration::from_secs(30);
 /// Requests of unknown size get the deadline of one this large.
 pub(crate) const UNKNOWN_SIZE_BYTES: u64 = 64 << 20;
+/// The most keys that S3 lists or deletes in one request.
 pub(crate) const KEYS_PER_REQUEST: usize = 1000;
 
 impl Store {
@@ -66,7 +73,7 @@ impl Store {
             reserve: OnceLock::new(),
             is_serving: AtomicBool::new(false),
             allows_multi_drive_minio: AtomicBool::new(false),
-            hedges: OnceLock::new(),
+            hedger: OnceLock::new(),
             url,
             directory,
             meter: Meter::default(),
@@ -90,20 +97,22 @@ impl Store {
         &self.0.host
     }
 
-    /// From now on, an upload or read that is far slower than usual is sent again. A local disk would gain nothing.
+    /// From now on, an upload or read that is far slower than usual is sent a second time. This does nothing on a
+    /// directory, which would not gain by it.
     pub fn hedge(&self) {
         if !self.is_directory() {
-            self.0.hedges.get_or_init(Hedges::new);
+            self.0.hedger.get_or_init(Hedger::new);
         }
     }
 
-    /// One put-if-absent. `timeouts` counts the caller's earlier tries that timed out, and lengthens the deadline.
+    /// Makes one attempt at a put-if-absent. `timeouts` counts the caller's earlier attempts that timed out, and
+    /// lengthens the deadline.
     pub async fn create(&self, key: &str, body: &[Bytes], timeouts: u32) -> Result<Created, StoreError> {
         Ok(self.attempt(RequestKind::Put, key, size_bytes(body), timeouts, self.put_if_absent(key, body)).await?.0)
     }
 
-    /// As [`Self::create`], for a caller that can tell its own object from another's, since it may collide with itself.
-    /// It also returns the new object's ETag, if the store gave one.
+    /// Like [`Self::create`], but hedged. The two requests may collide, so the caller must be able to tell its own
+    /// object from another's. It also returns the new object's ETag, if the store gave one.
     pub async fn create_hedged(
         &self,
         key: &str,
@@ -121,42 +130,46 @@ impl Store {
         }
     }
 
-    /// Writes an object whose key only ever gets these bytes, riding out passing trouble.
+    /// Writes an object, retrying after transient errors. The key must never be given other bytes, because an attempt
+    /// that failed may still land later.
     pub async fn upload(&self, key: &str, body: &[Bytes]) -> Result<(), StoreError> {
         if self.reserve_for(key).is_none() {
             self.check_room(size_bytes(body))?;
         }
-        self.put_persistently(key, body, None).await
+        self.put_with_retries(key, body, None).await
     }
 
-    /// As [`Self::upload`], for a copy of records that are in the store already, in one of S3's storage classes. A
-    /// directory takes none.
+    /// Like [`Self::upload`], for a copy of records that are already in the store, which may use half of a directory's
+    /// reserve. `class` is an S3 storage class, and must be `None` for a directory.
     pub async fn upload_as(&self, key: &str, body: &[Bytes], class: Option<&'static str>) -> Result<(), StoreError> {
         if self.reserve_for(key).is_none() {
             self.make_room_for_copy(size_bytes(body))?;
         }
-        self.put_persistently(key, body, class).await
+        self.put_with_retries(key, body, class).await
     }
 
-    async fn put_persistently(&self, key: &str, body: &[Bytes], class: Option<&'static str>) -> Result<(), StoreError> {
+    async fn put_with_retries(&self, key: &str, body: &[Bytes], class: Option<&'static str>) -> Result<(), StoreError> {
         let put = || self.put(key, body, PutOptions { attributes: attributes(class), ..PutOptions::default() });
-        self.persist_hedged(RequestKind::Put, key, size_bytes(body), UPLOAD_TIMEOUT, put).await.map(drop)
+        self.hedged_request_with_retries(RequestKind::Put, key, size_bytes(body), UPLOAD_TIMEOUT, put).await.map(drop)
     }
 
     /// The whole object, or `None` if there is none.
     pub async fn get(&self, key: &str) -> Result<Option<Bytes>, StoreError> {
         let get = || self.read(key);
-        self.persist(RequestKind::Get, key, UNKNOWN_SIZE_BYTES, READ_TIMEOUT, get).await
+        self.request_with_retries(RequestKind::Get, key, UNKNOWN_SIZE_BYTES, READ_TIMEOUT, get).await
     }
 
     pub async fn exists(&self, key: &str) -> Result<bool, StoreError> {
         Ok(self.size(key).await?.is_some())
     }
 
+    /// The object's size, or `None` if there is no object.
     pub async fn size(&self, key: &str) -> Result<Option<u64>, StoreError> {
-        let head = || async { Ok(found(self.0.objects.head(&Path::from(key)).await)?.map(|object| object.size)) };
-        match self.persist_hedged(RequestKind::Head, key, 0, READ_TIMEOUT, head).await {
-            Err(error) if error.trouble == StoreErrorKind::Unexplained => {
+        let head =
+            || async { Ok(none_if_missing(self.0.objects.head(&Path::from(key)).await)?.map(|object| object.size)) };
+        match self.hedged_request_with_retries(RequestKind::Head, key, 0, READ_TIMEOUT, head).await {
+            // The answer to a GET has a body, which says why the request is refused.
+            Err(error) if error.trouble == StoreErrorKind::HeadRefused => {
                 Err(self.get_range(key, 0..1).await.err().unwrap_or(error))
             }
             outcome => outcome,
@@ -169,9 +182,9 @@ impl Store {
             let delete = || {
                 let paths: Vec<_> = keys.iter().map(|key| Ok(Path::from(key.as_str()))).collect();
                 let deleted = self.0.objects.delete_stream(futures_util::stream::iter(paths).boxed());
-                deleted.map(found).try_for_each(|_| async { Ok(()) })
+                deleted.map(none_if_missing).try_for_each(|_| async { Ok(()) })
             };
-            self.persist(RequestKind::Delete, &keys[0], UNKNOWN_SIZE_BYTES, READ_TIMEOUT, delete).await?;
+            self.request_with_retries(RequestKind::Delete, &keys[0], UNKNOWN_SIZE_BYTES, READ_TIMEOUT, delete).await?;
         }
         // The reserve takes back what it has released before another program can use the freed space.
         if let Some(reserve) = self.0.reserve.get() {
@@ -180,18 +193,19 @@ impl Store {
         Ok(())
     }
 
-    /// Makes sure that `key`, which another writer created, outlives a power cut. On a directory a name can be read
-    /// before its creator has synced the folders above it.
+    /// Makes sure that `key`, which another writer may have created, survives a power cut. On a directory a name can be
+    /// read before its creator has synced the folders above it. This does nothing on a bucket.
     pub async fn settle(&self, key: &str) -> Result<(), StoreError> {
         let owned_key = key.to_owned();
         self.on_directory(RequestKind::Get, key, move |directory| directory.sync_above(&owned_key)).await
     }
 
-    /// Clears what writes under `prefix` have left in a directory: the staging files and empty folders that `is_dead`
-    /// accepts, given the key and when it last changed. Returns the keys of the other staging files, and the bytes freed.
+    /// Deletes what interrupted writes have left under `prefix` in a directory: the staging files and empty folders
+    /// that `is_dead` accepts, given the key and its modification time. Returns the keys of the other staging files,
+    /// and the bytes freed.
     ///
-    /// A staging file's name is used again once it is free, so a live writer could publish a rival's half-written
-    /// file. Accept only keys whose contents can no longer matter.
+    /// A staging file's name is reused once it is free, so deleting a live writer's file could make that writer publish
+    /// another's half-written one. Accept only keys whose contents can no longer matter.
     pub async fn clear_staging(
         &self,
         prefix: &str,
@@ -202,6 +216,7 @@ impl Store {
         self.on_directory(RequestKind::Delete, prefix, clear).await
     }
 
+    /// Runs blocking `work` if the store is a directory. For any other store it returns the default value.
     pub(crate) async fn on_directory<T: Default + Send + 'static>(
         &self,
         kind: RequestKind,
@@ -218,7 +233,7 @@ impl Store {
         })
     }
 
-    /// Returns the object's ETag.
+    /// Makes one PUT, and returns the object's ETag.
     async fn put(&self, key: &str, body: &[Bytes], options: PutOptions) -> object_store::Result<Option<String>> {
         self.count(RequestKind::Put, Usage { bytes: size_bytes(body), ..Usage::default() });
         let payload = PutPayload::from_iter(body.iter().cloned());
@@ -228,20 +243,22 @@ impl Store {
     }
 
     async fn read(&self, key: &str) -> object_store::Result<Option<Bytes>> {
-        let Some(object) = found(self.0.objects.get(&Path::from(key)).await)? else { return Ok(None) };
+        let Some(object) = none_if_missing(self.0.objects.get(&Path::from(key)).await)? else { return Ok(None) };
         let bytes = object.bytes().await?;
         self.count(RequestKind::Get, Usage { bytes: bytes.len() as u64, ..Usage::default() });
         Ok(Some(bytes))
     }
 
+    /// Fails if the store's directory has been moved, deleted or unmounted since it was opened.
     pub(crate) fn check_directory(&self, kind: RequestKind, key: &str) -> Result<(), StoreError> {
         if self.0.directory.as_ref().is_none_or(Directory::is_in_place) {
             return Ok(());
         }
         let cause = format!("{} is no longer the directory that was opened", self.0.url);
-        Err(StoreError { kind, key: key.to_owned(), trouble: StoreErrorKind::Moved, cause })
+        Err(StoreError { request: kind, key: key.to_owned(), trouble: StoreErrorKind::Moved, cause })
     }
 
+    /// Adds to the meter.
     pub(crate) fn count(&self, kind: RequestKind, usage: Usage) {
         self.0.meter.add(kind, usage);
     }
@@ -255,7 +272,8 @@ pub(crate) fn size_bytes(body: &[Bytes]) -> u64 {
     body.iter().map(|piece| piece.len() as u64).sum()
 }
 
-pub(crate) fn found<T>(answer: object_store::Result<T>) -> object_store::Result<Option<T>> {
+/// Turns a missing object into `None`. A missing bucket stays an error.
+pub(crate) fn none_if_missing<T>(answer: object_store::Result<T>) -> object_store::Result<Option<T>> {
     match answer {
         Err(error @ object_store::Error::NotFound { .. }) if !is_missing_bucket(&error) => Ok(None),
         answer => answer.map(Some),
@@ -268,7 +286,7 @@ mod tests {
     use crate::faulty::{Bucket, Fault};
     use crate::{Access, Location, OpenError, OpenOptions, ProbeDepth};
 
-    async fn keeps_the_contract(store: Store) {
+    async fn assert_store_contract(store: Store) {
         let body = |text: &'static str| [Bytes::from(text), Bytes::from("!")];
         assert_eq!(store.get("a/2").await.unwrap(), None);
         assert_eq!(store.create("a/2", &body("first"), 0).await.unwrap(), Created::Yes);
@@ -278,8 +296,12 @@ mod tests {
         assert_eq!(store.meter().usage(RequestKind::Get), Usage { requests: 2, failures: 0, bytes: 6 });
         assert_eq!(store.get_range("a/2", 3..99).await.unwrap().unwrap(), "st!");
         assert_eq!(store.get_range("a/2", 50..99).await.unwrap().unwrap(), "");
-        let pieces = store.get_pieces("a/2", &[0..2, 3..9, 9..12], |bytes| bytes.len() as u32).await.unwrap().unwrap();
-        assert!(pieces.iter().map(|one| (&one.bytes[..], one.checksum)).eq([(&b"fi"[..], 2), (b"st!", 3), (b"", 0)]));
+        let ranges = store.get_ranges("a/2", &[0..2, 3..9, 9..12], |bytes| bytes.len() as u32).await.unwrap().unwrap();
+        assert!(ranges.iter().map(|range| (&range.bytes[..], range.checksum)).eq([
+            (&b"fi"[..], 2),
+            (b"st!", 3),
+            (b"", 0)
+        ]));
         store.upload("a/1", &[]).await.unwrap();
         store.settle("a/1").await.unwrap();
         assert_eq!(store.list("a", "").await.unwrap(), ["a/1", "a/2"]);
@@ -313,7 +335,7 @@ mod tests {
         let location = Location::Directory(scratch.path().join("new/a store"));
         let open = |access| Store::open(&location, OpenOptions { access, instance_credentials: false }, Host::system());
         assert!(matches!(open(Access::Read).await, Err(OpenError::NoStore(_))));
-        keeps_the_contract(open(Access::Create).await.unwrap()).await;
+        assert_store_contract(open(Access::Create).await.unwrap()).await;
     }
 
     #[tokio::test]
@@ -334,11 +356,11 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn the_test_bucket_keeps_the_contract() {
-        keeps_the_contract(Bucket::default().client(1).store).await;
+        assert_store_contract(Bucket::default().client(1).store).await;
     }
 
     #[tokio::test(start_paused = true)]
-    async fn an_upload_outlasts_errors_and_silence_but_not_for_ever() {
+    async fn an_upload_is_retried_after_errors_and_timeouts_but_not_forever() {
         let client = Bucket::default().client(1);
         let mut faults = vec![Fault::Delay(Duration::from_secs(3600)), Fault::LoseReply, Fault::Refuse];
         client.inject(move |_, _| faults.pop());

@@ -1,7 +1,7 @@
-//! Objects that are too large to hold in memory, written in parts.
+//! Multipart uploads, for objects that are too large to hold in memory.
 //!
 //! S3 keeps, and bills for, the parts of an upload that was never finished, and no listing of objects shows them. So a
-//! note with the upload's id lies in the bucket for as long as it has parts.
+//! note, which is a small object that holds the upload's id, stays in the bucket for as long as the upload has parts.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,36 +14,35 @@ use object_store::path::Path;
 use object_store::{MultipartUpload, PutMultipartOptions, PutPayload};
 use parking_lot::Mutex;
 
-use crate::store::{UNKNOWN_SIZE_BYTES, UPLOAD_TIMEOUT, attributes, found, size_bytes};
+use crate::store::{UNKNOWN_SIZE_BYTES, UPLOAD_TIMEOUT, attributes, none_if_missing, size_bytes};
 use crate::{RequestKind, Store, StoreError, Usage};
 
-/// The folder in which a log's store keeps its notes. The note for `key` is `uploads/key`.
+/// The folder in which a log's store keeps the notes of its uploads. The note for `key` is `uploads/key`.
 pub const UPLOADS: &str = "uploads";
-/// S3's least size for every part but the last.
+/// S3's minimum size for every part but the last.
 pub const MIN_PART_BYTES: usize = 5 << 20;
 
-/// Nothing is visible until it is finished. If it is dropped instead, what it leaves is for the collector.
+/// A multipart upload in progress. The object is invisible until the upload is finished. If the upload is dropped
+/// instead, the collector removes what it leaves.
 pub struct Upload {
     store: Store,
     key: String,
+    /// The key of the note.
     note: String,
     size_bytes: u64,
-    way: Way,
+    method: UploadMethod,
 }
 
-enum Way {
-    /// Each request can be tried again.
-    ById {
-        parts: Arc<dyn MultipartStore>,
-        id: String,
-        count: usize,
-        sent: Arc<Mutex<BTreeMap<usize, PartId>>>,
-    },
+/// How the parts reach the store.
+enum UploadMethod {
+    /// Parts are sent to S3 under the upload's id, so each request can be retried.
+    S3 { parts: Arc<dyn MultipartStore>, id: String, count: usize, sent: Arc<Mutex<BTreeMap<usize, PartId>>> },
+    /// Parts go through object_store, which on a directory writes a staging file. A request cannot be retried.
     Staged(Box<dyn MultipartUpload>),
 }
 
 impl Store {
-    /// Begins an object whose key only ever gets these bytes. Its note goes in the folder `notes`.
+    /// Begins a multipart upload to `key`, which must never be given other bytes. Its note goes in the folder `notes`.
     pub async fn begin_upload(
         &self,
         notes: &str,
@@ -52,43 +51,44 @@ impl Store {
     ) -> Result<Upload, StoreError> {
         let (path, note) = (Path::from(key), format!("{notes}/{key}"));
         let options = || PutMultipartOptions { attributes: attributes(class), ..PutMultipartOptions::default() };
-        let way = match &self.0.s3 {
+        let method = match &self.0.s3 {
             Some(s3) => {
                 let parts: Arc<dyn MultipartStore> = s3.objects.clone();
                 let create = || parts.create_multipart_opts(&path, options());
-                let id = self.persist(RequestKind::Put, key, 0, UPLOAD_TIMEOUT, create).await?;
+                let id = self.request_with_retries(RequestKind::Put, key, 0, UPLOAD_TIMEOUT, create).await?;
                 self.upload(&note, &[id.clone().into()]).await?;
-                Way::ById { parts, id, count: 0, sent: Arc::default() }
+                UploadMethod::S3 { parts, id, count: 0, sent: Arc::default() }
             }
             None => {
                 let create = || self.0.objects.put_multipart_opts(&path, options());
-                Way::Staged(self.persist(RequestKind::Put, key, 0, UPLOAD_TIMEOUT, create).await?)
+                UploadMethod::Staged(self.request_with_retries(RequestKind::Put, key, 0, UPLOAD_TIMEOUT, create).await?)
             }
         };
-        Ok(Upload { store: self.clone(), key: key.to_owned(), note, size_bytes: 0, way })
+        Ok(Upload { store: self.clone(), key: key.to_owned(), note, size_bytes: 0, method })
     }
 
-    /// Throws away the parts of an unfinished upload of `key`, and then its note.
+    /// Aborts an unfinished upload of `key`, which discards its parts, and then deletes its note.
     pub async fn abandon_upload(&self, notes: &str, key: &str) -> Result<(), StoreError> {
         let note = format!("{notes}/{key}");
         if let (Some(s3), Some(id)) = (&self.0.s3, self.get(&note).await?) {
             let (path, id) = (Path::from(key), String::from_utf8_lossy(&id).into_owned());
-            let abort = || async { found(s3.objects.abort_multipart(&path, &id).await) };
-            self.persist(RequestKind::Delete, key, 0, UPLOAD_TIMEOUT, abort).await?;
+            let abort = || async { none_if_missing(s3.objects.abort_multipart(&path, &id).await) };
+            self.request_with_retries(RequestKind::Delete, key, 0, UPLOAD_TIMEOUT, abort).await?;
         }
         self.delete(&[note]).await
     }
 }
 
 impl Upload {
-    /// Takes the next part. The parts may be awaited in any order, and all must succeed before [`Self::finish`].
+    /// Adds the next part, and returns the future that sends it. The futures may be awaited in any order, and all must
+    /// succeed before [`Self::finish`].
     pub fn add(&mut self, body: Vec<Bytes>) -> BoxFuture<'static, Result<(), StoreError>> {
         let (store, key, size_bytes) = (self.store.clone(), self.key.clone(), size_bytes(&body));
         let payload = PutPayload::from_iter(body);
         let bytes_sent = Usage { bytes: size_bytes, ..Usage::default() };
         self.size_bytes += size_bytes;
-        match &mut self.way {
-            Way::ById { parts, id, count, sent } => {
+        match &mut self.method {
+            UploadMethod::S3 { parts, id, count, sent } => {
                 let (parts, id, index, sent) = (parts.clone(), id.clone(), *count, sent.clone());
                 *count += 1;
                 async move {
@@ -97,13 +97,14 @@ impl Upload {
                         store.count(RequestKind::Put, bytes_sent);
                         parts.put_part(&path, &id, index, payload.clone())
                     };
-                    let part = store.persist(RequestKind::Put, &key, size_bytes, UPLOAD_TIMEOUT, put).await?;
+                    let part =
+                        store.request_with_retries(RequestKind::Put, &key, size_bytes, UPLOAD_TIMEOUT, put).await?;
                     sent.lock().insert(index, part);
                     Ok(())
                 }
                 .boxed()
             }
-            Way::Staged(upload) => {
+            UploadMethod::Staged(upload) => {
                 store.count(RequestKind::Put, bytes_sent);
                 let put = upload.put_part(payload);
                 async move {
@@ -115,23 +116,26 @@ impl Upload {
         }
     }
 
+    /// Completes the upload, which makes the object visible, and deletes its note.
     pub async fn finish(self) -> Result<(), StoreError> {
-        let Self { store, key, note, size_bytes, way } = self;
-        match way {
-            Way::ById { parts, id, count, sent } => {
+        let Self { store, key, note, size_bytes, method } = self;
+        match method {
+            UploadMethod::S3 { parts, id, count, sent } => {
                 let sent: Vec<PartId> = sent.lock().values().cloned().collect();
                 assert_eq!(sent.len(), count, "about to finish an upload that lacks a part");
                 let path = Path::from(key.as_str());
                 let complete = || parts.complete_multipart(&path, &id, sent.clone());
-                // After a lost reply, the next try finds no such upload.
-                if let Err(error) = store.persist(RequestKind::Put, &key, size_bytes, UPLOAD_TIMEOUT, complete).await
+                // If the reply to a completion is lost, the retry finds no such upload, so the object's existence
+                // decides.
+                if let Err(error) =
+                    store.request_with_retries(RequestKind::Put, &key, size_bytes, UPLOAD_TIMEOUT, complete).await
                     && !store.exists(&key).await?
                 {
                     return Err(error);
                 }
                 store.delete(&[note]).await
             }
-            Way::Staged(mut upload) => {
+            UploadMethod::Staged(mut upload) => {
                 store.attempt(RequestKind::Put, &key, size_bytes, 3, upload.complete()).await.map(drop)
             }
         }

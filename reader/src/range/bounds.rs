@@ -1,4 +1,4 @@
-//! Where a range begins and ends, and whether retention has taken its beginning.
+//! Finds where a range begins and ends, and whether retention has removed its beginning.
 
 use std::ops::Range;
 
@@ -11,23 +11,23 @@ use crate::{Place, ReadError, Reader, TimeQuery};
 /// The timestamps that a range selects. By default it selects all.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub struct Times {
-    /// Inclusive.
+    /// The earliest timestamp that is selected.
     pub from_ms: Option<i64>,
-    /// Exclusive.
+    /// Only timestamps before this one are selected.
     pub until_ms: Option<i64>,
 }
 
-/// A partition that now starts after the place that was asked for, because its earlier records have been removed.
+/// A partition that now starts after the requested position, because its earlier records have been removed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Removed {
     pub partition: u32,
     pub start_offset: i64,
-    /// The timestamp of its first record, if the place was a time and it has a record.
+    /// The timestamp of the partition's first record, if the position was a time and the partition has a record.
     pub start_ms: Option<i64>,
 }
 
 impl Times {
-    /// A place that is not a time sets no bound.
+    /// The times from `from` until `until`. A position that is not a time sets no bound.
     pub fn between(from: Place, until: Place, now_ms: i64) -> Self {
         Self { from_ms: from.time_ms(now_ms), until_ms: until.time_ms(now_ms) }
     }
@@ -40,20 +40,24 @@ impl Times {
         self.from_ms.is_none_or(|from_ms| max_ms >= from_ms) && self.until_ms.is_none_or(|until_ms| min_ms < until_ms)
     }
 
+    /// Whether the extent may hold a record whose timestamp is selected.
     pub(super) fn may_be_in(self, extent: &Extent) -> bool {
         self.overlaps(extent.min_timestamp_ms, extent.max_timestamp_ms)
     }
 }
 
 impl Reader {
-    /// An offset from which no committed record lies before `until`. It is at most the stable offset.
+    /// The offset at which a range that ends at `until` can stop, because no committed record from there on lies before
+    /// `until`. It is at most the last stable offset.
     pub async fn offset_until(&self, partition: &Partition, until: Place, now_ms: i64) -> i64 {
         let (start_offset, stable_offset) = (partition.start_offset(), partition.stable_offset());
         let offset = match (until, until.time_ms(now_ms)) {
-            // Timestamps are in no order, so the last record before the time may lie after others that are not.
+            // Timestamps are not ordered, so the last record before the time may come after records that are later than
+            // it.
             (_, Some(until_ms)) => {
                 let last = self.walk_back(partition).next_where(0, |extent| extent.min_timestamp_ms < until_ms).await;
-                // If the index cannot be read, the reads that follow will say so or find it replaced.
+                // If the index cannot be read, the range runs to the end. The reads that follow will report the error
+                // or find the index replaced.
                 last.map_or(stable_offset, |last| last.map_or(start_offset, |extent| extent.offsets.end))
             }
             (Place::Offset(offset), _) => offset,
@@ -63,7 +67,7 @@ impl Reader {
         offset.min(stable_offset)
     }
 
-    /// As [`Self::offset_until`] for each of `partitions`.
+    /// Like [`Self::offset_until`] for each of `partitions`.
     pub async fn offsets_until(
         &self,
         topic: &Topic,
@@ -77,21 +81,21 @@ impl Reader {
         futures_util::stream::iter(offsets).buffered(PARALLEL_READS).try_collect().await
     }
 
-    /// Those of `partitions` that have lost records and now start after `place`. The timestamps of removed records are
-    /// not kept, so a time is held against the first record that is left.
+    /// Finds which of `partitions` have lost records and now start after `spec`. The timestamps of removed records are
+    /// not kept, so a time is compared with the first record that is left.
     pub async fn removed(
         &self,
         state: &State,
         topic: &Topic,
         partitions: Range<u32>,
-        place: Place,
+        spec: Place,
         now_ms: i64,
     ) -> Result<Vec<Removed>, ReadError> {
         let checks = partitions.map(|index| async move {
             let partition = topic.partition(index).ok_or(ReadError::NoSuchPartition)?;
             let removed = Removed { partition: index, start_offset: partition.start_offset(), start_ms: None };
-            let Some(time_ms) = place.time_ms(now_ms).filter(|_| removed.start_offset > 0) else {
-                return Ok(matches!(place, Place::Offset(offset) if offset < removed.start_offset).then_some(removed));
+            let Some(time_ms) = spec.time_ms(now_ms).filter(|_| removed.start_offset > 0) else {
+                return Ok(matches!(spec, Place::Offset(offset) if offset < removed.start_offset).then_some(removed));
             };
             // For a time well within the partition, the index answers without a read of records.
             if let Ok(Some(first)) = self.walk(partition, 0).next_leaf().await

@@ -6,18 +6,20 @@ use std::ops::Range;
 use siltlog_metadata::{Partition, Topic, TopicId, TopicRef};
 use siltlog_segment::{BLOCK_BYTES, Batches, Placed};
 
-use super::scan::{Chunk, Scan, unreadable};
+use super::scan::{Scan, ScanChunk, unreadable};
 use super::{Direction, Memory, Sink, Times};
 use crate::{Fetch, FetchPartition, FetchedPartition, Isolation, ReadError, Reader};
 
+/// Reads the committed records of a range: call [`Self::next_fetch`], make that fetch, and give its answer to
+/// [`Self::read`].
 pub struct RangeReader {
     reader: Reader,
     topic: TopicId,
     times: Times,
-    /// For neighbouring partitions, in order.
+    /// One cursor for each partition. The partitions' numbers are consecutive.
     cursors: Vec<PartitionCursor>,
-    /// The offsets that are read of a partition that is added, if such partitions join in.
-    added: Option<Range<i64>>,
+    /// The offsets to read from each partition that the topic gains. It is `None` if new partitions are ignored.
+    new_partition_offsets: Option<Range<i64>>,
     rounds: usize,
 }
 
@@ -34,19 +36,19 @@ pub struct PartitionCursor {
 /// The outcome of one fetch.
 pub struct Round<S> {
     pub sink: S,
-    /// It is `None` if the fetch brought no batches.
+    /// The grant that covers the sink's output. It is `None` if the fetch brought no batches or no grant could be had.
     pub memory: Option<Memory>,
     /// Whether every partition has now been read up to the stable offset that the fetch saw.
     pub is_caught_up: bool,
-    /// A partition that could not be read, and why. Its cursor stays before the fault.
+    /// A partition that could not be read, and why. Its cursor stays before the failure.
     pub failure: Option<(u32, ReadError)>,
 }
 
-/// A round ends after decompressing this much, so that a filter which takes nothing does not keep a core to itself.
+/// A round ends after decompressing this much, so that a filter which matches nothing does not keep a core to itself.
 const ROUND_BYTES: usize = 256 << 20;
 
 impl PartitionCursor {
-    /// From `offset` on, with no end.
+    /// A cursor that reads from `offset` on, with no end.
     pub fn endless(partition: u32, offset: i64) -> Self {
         Self { partition, next_offset: offset, offsets: offset..i64::MAX }
     }
@@ -59,18 +61,19 @@ impl PartitionCursor {
 impl RangeReader {
     pub fn new(reader: &Reader, topic: TopicId, times: Times, cursors: Vec<PartitionCursor>) -> Self {
         assert!(cursors.is_sorted_by(|a, b| a.partition + 1 == b.partition), "the partitions are not neighbours");
-        Self { reader: reader.clone(), topic, times, cursors, added: None, rounds: 0 }
+        Self { reader: reader.clone(), topic, times, cursors, new_partition_offsets: None, rounds: 0 }
     }
 
-    /// Also reads these offsets of each partition that the topic gains. The cursors must be for all that it has.
+    /// Also reads these offsets of each partition that the topic gains. There must already be a cursor for every
+    /// existing partition.
     pub fn include_new_partitions(&mut self, offsets: Range<i64>) {
-        self.added = Some(offsets);
+        self.new_partition_offsets = Some(offsets);
     }
 
-    /// Makes the range end where the partitions of `topic` do now.
+    /// Makes the range end at the current last stable offsets of `topic`.
     pub fn end_with(&mut self, topic: &Topic) {
         self.add_partitions(topic);
-        self.added = None;
+        self.new_partition_offsets = None;
         for PartitionCursor { partition, offsets, .. } in &mut self.cursors {
             offsets.end = offsets.end.min(topic.partition(*partition).map_or(0, Partition::stable_offset));
         }
@@ -80,48 +83,49 @@ impl RangeReader {
         &self.cursors
     }
 
-    /// A fetch of about `max_bytes` that waits for one record. It has no wants once the range has ended.
+    /// Returns a fetch of about `max_bytes` that waits for one record. It names no partitions once the range has ended.
     pub fn next_fetch(&mut self, max_bytes: usize) -> Fetch {
         if let Some(topic) = self.reader.manifest.snapshot().topic(self.topic) {
             self.add_partitions(topic);
         }
         let open = Vec::from_iter(self.cursors.iter().filter(|cursor| !cursor.has_ended()));
-        let want = |cursor: &&PartitionCursor| FetchPartition {
+        let request = |cursor: &&PartitionCursor| FetchPartition {
             topic: TopicRef::Id(self.topic),
             partition: cursor.partition,
             offset: cursor.next_offset,
             max_bytes: (max_bytes / open.len()).max(BLOCK_BYTES),
         };
-        let mut wants = Vec::from_iter(open.iter().map(want));
-        // Each partition gets its turn at the front, where an oversized batch is let through.
+        let mut requests = Vec::from_iter(open.iter().map(request));
+        // The partitions rotate, so that each gets to be first, which is the only position where an oversized batch is
+        // returned.
         self.rounds += 1;
-        wants.rotate_left(self.rounds % open.len().max(1));
-        Fetch { partitions: wants, max_bytes, min_bytes: 1, isolation: Isolation::Committed }
+        requests.rotate_left(self.rounds % open.len().max(1));
+        Fetch { partitions: requests, max_bytes, min_bytes: 1, isolation: Isolation::Committed }
     }
 
-    /// Gives `sink` the range's records among `parts`, which answer `fetch`, and moves the cursors past them. What the
-    /// sink or the budget had no room for comes again with the next fetch.
+    /// Gives `sink` the range's records from `results`, which answer `fetch`, and moves the cursors past them. Records
+    /// that the sink or the budget had no room for are fetched again in the next round.
     pub async fn read<S: Sink>(
         &mut self,
         fetch: &Fetch,
-        parts: Vec<Result<FetchedPartition, ReadError>>,
+        results: Vec<Result<FetchedPartition, ReadError>>,
         sink: S,
     ) -> Round<S> {
         let mut round = Round { sink, memory: None, is_caught_up: true, failure: None };
         let (mut chunks, mut ends) = (Vec::new(), Vec::new());
-        for (want, part) in fetch.partitions.iter().zip(parts) {
-            let cursor = self.cursor(want.partition);
-            match part.and_then(|part| Ok((chunk_of(cursor, &part)?, part))) {
-                Ok((chunk, part)) => {
-                    round.is_caught_up &= part.next_offset >= part.stable_offset;
-                    if part.batches.is_empty() {
-                        cursor.next_offset = part.next_offset;
+        for (request, fetched) in fetch.partitions.iter().zip(results) {
+            let cursor = self.cursor(request.partition);
+            match fetched.and_then(|fetched| Ok((chunk_of(cursor, &fetched)?, fetched))) {
+                Ok((chunk, fetched)) => {
+                    round.is_caught_up &= fetched.next_offset >= fetched.stable_offset;
+                    if fetched.batches.is_empty() {
+                        cursor.next_offset = fetched.next_offset;
                     } else {
                         chunks.push(chunk);
-                        ends.push(part.next_offset);
+                        ends.push(fetched.next_offset);
                     }
                 }
-                Err(error) => (round.failure, round.is_caught_up) = (Some((want.partition, error)), false),
+                Err(error) => (round.failure, round.is_caught_up) = (Some((request.partition, error)), false),
             }
         }
         if chunks.is_empty() {
@@ -129,7 +133,7 @@ impl RangeReader {
         }
         let scan = Scan::new(chunks, round.sink, self.times, Direction::Forward, ROUND_BYTES);
         let (Scan { chunks, sink, .. }, memory, outcome) = self.reader.run_scan(scan).await;
-        for (Chunk { partition, offsets, .. }, end_offset) in chunks.into_iter().zip(ends) {
+        for (ScanChunk { partition, offsets, .. }, end_offset) in chunks.into_iter().zip(ends) {
             round.is_caught_up &= offsets.is_empty();
             self.cursor(partition).next_offset = if offsets.is_empty() { end_offset } else { offsets.start };
         }
@@ -142,7 +146,7 @@ impl RangeReader {
     }
 
     fn add_partitions(&mut self, topic: &Topic) {
-        let Some(offsets) = &self.added else { return };
+        let Some(offsets) = &self.new_partition_offsets else { return };
         let added = self.cursors.len() as u32..topic.partition_count();
         self.cursors.extend(added.map(|partition| PartitionCursor {
             partition,
@@ -152,13 +156,14 @@ impl RangeReader {
     }
 }
 
-fn chunk_of(cursor: &PartitionCursor, part: &FetchedPartition) -> Result<Chunk, ReadError> {
-    let offsets = cursor.next_offset.max(cursor.offsets.start)..part.next_offset.min(cursor.offsets.end);
-    let mut chunk = Chunk { partition: cursor.partition, offsets, batches: Default::default(), block: None };
-    for batch in Batches(part.batches.to_bytes()) {
+/// The committed batches that a fetch has brought for the cursor's range.
+fn chunk_of(cursor: &PartitionCursor, fetched: &FetchedPartition) -> Result<ScanChunk, ReadError> {
+    let offsets = cursor.next_offset.max(cursor.offsets.start)..fetched.next_offset.min(cursor.offsets.end);
+    let mut chunk = ScanChunk { partition: cursor.partition, offsets, batches: Default::default(), block: None };
+    for batch in Batches(fetched.batches.to_bytes()) {
         let batch = batch.map_err(|error| unreadable(cursor.next_offset, error))?;
         let placed = Placed { base_offset: batch.base_offset(), batch };
-        if !part.aborted.hides(&placed) {
+        if !fetched.aborted.hides(&placed) {
             chunk.batches.push_back(placed);
         }
     }

@@ -1,4 +1,4 @@
-//! The budget for decompressed records, and for what is made of them.
+//! The memory budget for decompressed records, and for the output that is made from them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,28 +9,31 @@ use tokio::sync::{Semaphore, watch};
 
 use crate::ReadError;
 
+/// Limits the memory and the cores that scans use.
 #[derive(Clone)]
-pub(crate) struct Decompression {
+pub(crate) struct DecompressionBudget {
     budget: Budget,
-    /// Lets in one scan at a time that needs more than the whole budget. It so holds up only others of its kind.
+    /// Admits one scan at a time that needs more than the whole budget. Such a scan therefore delays only other
+    /// oversized scans.
     oversized: Budget,
     /// Whether the holder of `oversized` has ended its scan, and waits for a client to take the output.
     is_sending: watch::Sender<bool>,
-    /// Turns at the cores, so that scans do not take every thread from the store's files.
-    pub(super) turns: Arc<Semaphore>,
+    /// One permit for each core, so that scans do not take all the blocking threads, which the store's file I/O needs
+    /// too.
+    pub(super) core_permits: Arc<Semaphore>,
 }
 
-/// A scan's grant. Hold it until the sink's output is counted in another budget.
+/// The memory granted to one scan. Hold it until the sink's output is counted in another budget.
 #[derive(Debug)]
 pub struct Memory {
     grant: Grant,
     size_bytes: usize,
-    /// Only an oversized grant has this.
+    /// The flag [`DecompressionBudget::is_sending`], which only an oversized grant has.
     is_sending: Option<watch::Sender<bool>>,
 }
 
-/// Bytes that keep a grant until the last of them is dropped.
-struct Attached {
+/// An output that holds its scan's grant until the last reference to its bytes is dropped.
+struct GrantedOutput {
     bytes: Bytes,
     is_sending: watch::Sender<bool>,
     _grant: Grant,
@@ -40,28 +43,31 @@ struct Attached {
 pub(super) const OUTPUT_BYTES: usize = 4 << 20;
 /// What a scan asks for at first. It covers the output, a usual decoder, and records of up to 256 KiB.
 pub(super) const FIRST_GRANT_BYTES: usize = OUTPUT_BYTES + (4 << 20);
-/// A record is held as it is, and in the output at up to one and a half times its size. A filter's copy is gone by then.
+/// A record is held once as it is, and again in the output at up to one and a half times its size. A filter's copy has
+/// been dropped by then.
 const COPIES_PER_RECORD: usize = 3;
-/// How long a scan waits behind one client's download. It holds fetched blocks, and maybe a turn at searching, meanwhile.
+/// How long a scan waits behind one client's download. The wait is short because the scan holds fetched blocks
+/// meanwhile, and perhaps a permit to search.
 const SEND_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// What a scan needs to read a record with a decoder. It grows in few steps, since each may start a batch again.
+/// The grant that a scan needs to read one record with a given decoder. It is rounded up so that it grows in few steps,
+/// since each step may restart a batch.
 pub(super) fn needed_bytes(decoder_bytes: usize, record_bytes: usize) -> usize {
     OUTPUT_BYTES + decoder_bytes.next_multiple_of(1 << 20) + COPIES_PER_RECORD * record_bytes.next_power_of_two()
 }
 
-impl Decompression {
+impl DecompressionBudget {
     pub fn new(memory_bytes: usize) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
             budget: Budget::new(memory_bytes.max(2 * FIRST_GRANT_BYTES)),
             oversized: Budget::new(1),
             is_sending: watch::Sender::new(false),
-            turns: Arc::new(Semaphore::new(cores)),
+            core_permits: Arc::new(Semaphore::new(cores)),
         }
     }
 
-    /// The caller must hold no other [`Memory`], or two scans could wait for each other.
+    /// Waits for a grant. The caller must hold no other [`ScanGrant`], or two scans could wait for each other.
     pub(super) async fn take(&self, size_bytes: usize) -> Result<Memory, ReadError> {
         let (budget, is_sending) = self.budget_for(size_bytes);
         tokio::select! {
@@ -82,7 +88,7 @@ impl Decompression {
         {}
     }
 
-    /// Makes `memory` cover `size_bytes` if that takes no wait, and returns whether it does.
+    /// Makes `memory` cover `size_bytes` if that needs no wait. Returns whether it now covers them.
     pub(super) fn try_grow(&self, memory: &mut Memory, size_bytes: usize) -> bool {
         if size_bytes <= memory.size_bytes || memory.is_sending.is_some() {
             return true;
@@ -106,17 +112,17 @@ impl Memory {
     pub fn release_with(self, output: Bytes) -> Bytes {
         let Some(is_sending) = self.is_sending.filter(|_| output.len() > 2 * OUTPUT_BYTES) else { return output };
         is_sending.send_replace(true);
-        Bytes::from_owner(Attached { bytes: output, is_sending, _grant: self.grant })
+        Bytes::from_owner(GrantedOutput { bytes: output, is_sending, _grant: self.grant })
     }
 }
 
-impl Drop for Attached {
+impl Drop for GrantedOutput {
     fn drop(&mut self) {
         self.is_sending.send_replace(false);
     }
 }
 
-impl AsRef<[u8]> for Attached {
+impl AsRef<[u8]> for GrantedOutput {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }
@@ -130,7 +136,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn an_oversized_scan_waits_for_other_scans_but_not_for_a_slow_client() {
-        let (decompression, size_bytes) = (Decompression::new(0), 100 << 20);
+        let (decompression, size_bytes) = (DecompressionBudget::new(0), 100 << 20);
         let first = decompression.take(size_bytes).await.unwrap();
         let mut second = Box::pin(decompression.take(size_bytes));
         assert!(tokio::time::timeout(100 * SEND_TIMEOUT, &mut second).await.is_err());

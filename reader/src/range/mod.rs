@@ -17,7 +17,7 @@ mod step;
 
 pub use self::bounds::{Removed, Times};
 pub use self::follow::{PartitionCursor, RangeReader, Round};
-pub(crate) use self::memory::Decompression;
+pub(crate) use self::memory::DecompressionBudget;
 pub use self::memory::Memory;
 pub use self::scan::{Direction, Sink};
 pub use self::step::{Step, Stepped};

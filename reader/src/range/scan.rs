@@ -8,33 +8,34 @@ use siltlog_metadata::Block;
 use siltlog_segment::{BatchError, Placed, Record, RecordSummary};
 
 use super::Times;
-use super::memory::{Decompression, FIRST_GRANT_BYTES, Memory, OUTPUT_BYTES, needed_bytes};
+use super::memory::{DecompressionBudget, FIRST_GRANT_BYTES, Memory, OUTPUT_BYTES, needed_bytes};
 use crate::{ReadError, Reader};
 
-/// Takes the records of a range. It is called on a thread that may block.
+/// Receives the records of a range. It is called on a thread that may block.
 pub trait Sink: Send + 'static {
+    /// Receives one record that is in the range.
     fn take(&mut self, partition: u32, offset: i64, record: &Record<'_>);
 
-    /// Is offered each record before [`Self::take`]. If it returns true, the summary was enough, and the record is passed
-    /// over without being held.
+    /// Receives each record's summary before [`Self::take`]. If it returns true, the summary was enough, and the record
+    /// is skipped without being held in memory.
     fn take_summary(&mut self, _offset: i64, _summary: &RecordSummary) -> bool {
         false
     }
 
-    /// Whether it wants no more records. Going backward, this may become true only in [`Self::end_batch`].
+    /// Whether the sink wants no more records. In a backward scan, this may become true only in [`Self::end_batch`].
     fn is_full(&self) -> bool;
 
-    /// The size of the output that it holds. A scan ends once that passes a few megabytes.
+    /// The size of the output that the sink holds. A scan ends once that passes a few megabytes.
     fn output_bytes(&self) -> usize {
         0
     }
 
-    /// Whether it may want a record among these offsets. What it turns down is not read.
+    /// Whether the sink may want a record among these offsets. Offsets that it declines are not read.
     fn wants(&self, _offsets: Range<i64>) -> bool {
         true
     }
 
-    /// Follows the last record of each batch.
+    /// Called after the last record of each batch.
     fn end_batch(&mut self) {}
 }
 
@@ -46,42 +47,44 @@ pub enum Direction {
 }
 
 /// The committed batches that one partition has in some offsets.
-pub(super) struct Chunk {
+pub(super) struct ScanChunk {
     pub partition: u32,
     /// The offsets that have not been scanned.
     pub offsets: Range<i64>,
-    /// In the order in which they are to be scanned.
+    /// The batches that are left, in the order in which they are to be scanned.
     pub batches: VecDeque<Placed>,
-    /// Where the batches lie, if that is known.
+    /// The block that holds the batches, if that is known, so that an error can name its object.
     pub block: Option<Arc<Block>>,
 }
 
+/// One pass over some chunks into a sink. It can pause to wait for memory, and then resume.
 pub(super) struct Scan<S> {
-    pub chunks: Vec<Chunk>,
+    pub chunks: Vec<ScanChunk>,
     pub sink: S,
     times: Times,
     direction: Direction,
-    /// No further batch is begun once this many decompressed bytes have been passed.
+    /// No further batch is begun once this many decompressed bytes have been scanned.
     max_bytes: usize,
     passed_bytes: usize,
-    /// Where to go on within the first batch, after a wait for memory.
+    /// The offset at which to resume within the first batch, after a wait for memory.
     resume_offset: Option<i64>,
 }
 
-enum Stop {
-    /// The chunks have ended, or the scan has done enough.
+/// Why a scan has returned.
+enum ScanStop {
+    /// The chunks have ended, or the scan has reached a limit.
     Done,
-    NeedsMemory {
-        size_bytes: usize,
-    },
+    /// The scan can resume once it has a grant of this size.
+    NeedsMemory { size_bytes: usize },
 }
 
-/// A sink that holds more than this ends its scan rather than wait for memory, since nothing would count its output.
+/// A scan whose sink holds more than this ends instead of waiting for memory, because no budget would count that output
+/// during the wait.
 const MAX_WAITING_OUTPUT_BYTES: usize = 64 << 10;
 
 impl Reader {
-    /// Scans until the chunks end, or the sink or a limit says to stop. Unless the sink is full, it always gets further.
-    /// The scan is given back even after an error, with what came before the error.
+    /// Scans until the chunks end, the sink is full or a limit is reached. Unless the sink is full, it always makes
+    /// progress. The scan is returned even after an error, with the records that came before the error.
     pub(super) async fn run_scan<S: Sink>(
         &self,
         mut scan: Scan<S>,
@@ -97,13 +100,13 @@ impl Reader {
                     return (scan, None, Err((partition, error)));
                 }
             };
-            let turn = decompression.turns.clone().acquire_owned().await;
-            // The work owns the grant and the turn, because it goes on if this future is dropped.
-            let work = move || (scan.run(&decompression, &mut memory), scan, memory, drop(turn));
+            let permit = decompression.core_permits.clone().acquire_owned().await;
+            // The closure owns the grant and the permit, because it keeps running if this future is dropped.
+            let work = move || (scan.run(&decompression, &mut memory), scan, memory, drop(permit));
             let stop;
             (stop, scan, memory, ()) = self.manifest.host().offload(work).await;
             match stop {
-                Ok(Stop::NeedsMemory { size_bytes: needed })
+                Ok(ScanStop::NeedsMemory { size_bytes: needed })
                     if scan.sink.output_bytes() <= MAX_WAITING_OUTPUT_BYTES =>
                 {
                     size_bytes = needed;
@@ -115,15 +118,15 @@ impl Reader {
 }
 
 impl<S: Sink> Scan<S> {
-    pub fn new(chunks: Vec<Chunk>, sink: S, times: Times, direction: Direction, max_bytes: usize) -> Self {
+    pub fn new(chunks: Vec<ScanChunk>, sink: S, times: Times, direction: Direction, max_bytes: usize) -> Self {
         Self { chunks, sink, times, direction, max_bytes, passed_bytes: 0, resume_offset: None }
     }
 
-    fn run(&mut self, decompression: &Decompression, memory: &mut Memory) -> Result<Stop, (u32, ReadError)> {
+    fn run(&mut self, decompression: &DecompressionBudget, memory: &mut Memory) -> Result<ScanStop, (u32, ReadError)> {
         for at in 0..self.chunks.len() {
             while let Some(placed) = self.chunks[at].batches.front().cloned() {
                 if self.is_sink_full() || (self.passed_bytes >= self.max_bytes && self.resume_offset.is_none()) {
-                    return Ok(Stop::Done);
+                    return Ok(ScanStop::Done);
                 }
                 match self.scan_batch(at, &placed, decompression, memory) {
                     Ok(None) => self.end_batch(at, &placed),
@@ -134,29 +137,29 @@ impl<S: Sink> Scan<S> {
             let offsets = &mut self.chunks[at].offsets;
             offsets.start = offsets.start.max(offsets.end);
         }
-        Ok(Stop::Done)
+        Ok(ScanStop::Done)
     }
 
-    /// Returns why it stopped, if that was before the batch's end.
+    /// Scans one batch of the chunk `at`. Returns why it stopped, if that was before the batch's end.
     fn scan_batch(
         &mut self,
         at: usize,
         placed: &Placed,
-        decompression: &Decompression,
+        decompression: &DecompressionBudget,
         memory: &mut Memory,
-    ) -> Result<Option<Stop>, BatchError> {
-        let Chunk { partition, ref offsets, .. } = self.chunks[at];
+    ) -> Result<Option<ScanStop>, BatchError> {
+        let ScanChunk { partition, ref offsets, .. } = self.chunks[at];
         let from_offset = self.resume_offset.take().unwrap_or(offsets.start.max(placed.base_offset));
         let offsets = from_offset..offsets.end.min(placed.records_end_offset());
-        let is_in_time = self.times.overlaps(i64::MIN, placed.batch.max_timestamp_ms());
-        if offsets.is_empty() || !is_in_time || !self.sink.wants(offsets.clone()) {
+        let may_match_time = self.times.overlaps(i64::MIN, placed.batch.max_timestamp_ms());
+        if offsets.is_empty() || !may_match_time || !self.sink.wants(offsets.clone()) {
             return Ok(None);
         }
         let decoder_bytes = placed.batch.decoder_bytes()?;
         let size_bytes = needed_bytes(decoder_bytes, 0);
         if !decompression.try_grow(memory, size_bytes) {
             self.pause_at(at, from_offset);
-            return Ok(Some(Stop::NeedsMemory { size_bytes }));
+            return Ok(Some(ScanStop::NeedsMemory { size_bytes }));
         }
         let mut records = placed.batch.records()?;
         while let Some(next) = records.peek()? {
@@ -176,11 +179,11 @@ impl<S: Sink> Scan<S> {
                 self.sink.take(partition, offset, &records.read(next)?);
             } else {
                 self.pause_at(at, offset);
-                return Ok(Some(Stop::NeedsMemory { size_bytes }));
+                return Ok(Some(ScanStop::NeedsMemory { size_bytes }));
             }
             if self.is_sink_full() && offset + 1 < offsets.end {
                 self.pause_at(at, offset + 1);
-                return Ok(Some(Stop::Done));
+                return Ok(Some(ScanStop::Done));
             }
         }
         self.passed_bytes += records.passed_bytes();
@@ -199,7 +202,7 @@ impl<S: Sink> Scan<S> {
     }
 
     fn end_batch(&mut self, at: usize, placed: &Placed) {
-        let Chunk { offsets, batches, .. } = &mut self.chunks[at];
+        let ScanChunk { offsets, batches, .. } = &mut self.chunks[at];
         batches.pop_front();
         match self.direction {
             Direction::Forward => offsets.start = offsets.start.max(placed.end_offset().min(offsets.end)),
@@ -209,8 +212,9 @@ impl<S: Sink> Scan<S> {
     }
 }
 
-impl Chunk {
-    /// Its block has passed its checksum, so the batch was stored like this.
+impl ScanChunk {
+    /// The error for a batch that cannot be decoded. Its block has passed its checksum, so the batch was stored like
+    /// this.
     fn damage(&self, placed: &Placed, error: BatchError) -> ReadError {
         match &self.block {
             Some(block) => ReadError::damaged(block, error),
@@ -219,6 +223,7 @@ impl Chunk {
     }
 }
 
+/// The error for a batch that cannot be decoded and whose object is not known.
 pub(super) fn unreadable(offset: i64, error: BatchError) -> ReadError {
     ReadError::Damaged { key: format!("the batch at offset {offset}"), why: error.to_string() }
 }

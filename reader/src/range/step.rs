@@ -1,4 +1,5 @@
-//! Reads a little of one partition's range from either end, and only the extents that the index does not rule out.
+//! Reads a bounded piece of one partition's range, from either end. It reads only the extents that the index does not
+//! rule out.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -6,14 +7,15 @@ use std::ops::Range;
 use siltlog_metadata::{Extent, Partition};
 use siltlog_segment::BLOCK_BYTES;
 
-use super::scan::{Chunk, Scan};
+use super::scan::{Scan, ScanChunk};
 use super::{Direction, Memory, Sink, Times};
 use crate::{ReadError, Reader, batches_in};
 
+/// What one call of [`Reader::read_step`] should read.
 #[derive(Debug, Clone)]
 pub struct Step {
     pub partition: u32,
-    /// What is left of the range. It must end at or before the stable offset.
+    /// The offsets of the range that are still unread. They must end at or before the last stable offset.
     pub offsets: Range<i64>,
     pub times: Times,
     pub direction: Direction,
@@ -23,36 +25,39 @@ pub struct Step {
     pub max_records: u64,
 }
 
+/// The result of [`Reader::read_step`].
 pub struct Stepped<S> {
     pub sink: S,
-    /// It is `None` if there was nothing to read.
+    /// The grant that covers the sink's output. It is `None` if there was nothing to read.
     pub memory: Option<Memory>,
-    /// What is now left of the range.
+    /// The offsets that are left for the next step.
     pub unread: Range<i64>,
     /// The size of the batches that were read, before decompression.
     pub read_bytes: usize,
 }
 
+/// One step reads at most this many leaves.
 const MAX_LEAVES: usize = 32;
 
 impl Reader {
+    /// Gives `sink` the next committed records of the range, within the step's limits.
     pub async fn step<S: Sink>(&self, partition: &Partition, step: Step, mut sink: S) -> Result<Stepped<S>, ReadError> {
-        let (leaves, is_all) = self.choose_leaves(partition, &step, &mut sink).await?;
+        let (leaves, is_complete) = self.choose_leaves(partition, &step, &mut sink).await?;
         let Range { start, end } = step.offsets;
         let is_forward = step.direction == Direction::Forward;
-        let rest = |edge: i64| if is_forward { edge..end } else { start..edge };
-        let far_edge = match leaves.last().filter(|_| !is_all) {
+        let unread_beyond = |edge: i64| if is_forward { edge..end } else { start..edge };
+        let far_edge = match leaves.last().filter(|_| !is_complete) {
             Some(last) => if is_forward { last.offsets.end } else { last.offsets.start }.clamp(start, end),
             None if is_forward => end,
             None => start,
         };
         if leaves.is_empty() {
-            return Ok(Stepped { sink, memory: None, unread: rest(far_edge), read_bytes: 0 });
+            return Ok(Stepped { sink, memory: None, unread: unread_beyond(far_edge), read_bytes: 0 });
         }
         let read_bytes = leaves.iter().map(|leaf| leaf.bytes.len()).sum::<usize>();
         let block_bytes = leaves.iter().map(|leaf| leaf.block.plain_bytes()).sum::<usize>();
         let spare_bytes = step.max_bytes.max(2 * BLOCK_BYTES);
-        let _blocks = self.answers.take(read_bytes + block_bytes.min(spare_bytes)).await;
+        let _blocks = self.answer_budget.take(read_bytes + block_bytes.min(spare_bytes)).await;
         let mut chunks = Vec::with_capacity(leaves.len());
         for (leaf, bytes) in leaves.iter().zip(self.load_leaves(&leaves, spare_bytes).await) {
             let aborted = self.aborted(partition, leaf.offsets.clone()).await?;
@@ -62,17 +67,17 @@ impl Reader {
                 batches.reverse();
             }
             let (offsets, block) = (leaf.offsets.start.max(start)..leaf.offsets.end.min(end), Some(leaf.block.clone()));
-            chunks.push(Chunk { partition: step.partition, offsets, batches: VecDeque::from(batches), block });
+            chunks.push(ScanChunk { partition: step.partition, offsets, batches: VecDeque::from(batches), block });
         }
         let scan = Scan::new(chunks, sink, step.times, step.direction, step.max_bytes);
         let (Scan { chunks, sink, .. }, memory, outcome) = self.run_scan(scan).await;
         outcome.map_err(|(_, error)| error)?;
         let unfinished = chunks.iter().map(|chunk| &chunk.offsets).find(|offsets| !offsets.is_empty());
         let edge = unfinished.map_or(far_edge, |offsets| if is_forward { offsets.start } else { offsets.end });
-        Ok(Stepped { sink, memory, unread: rest(edge), read_bytes })
+        Ok(Stepped { sink, memory, unread: unread_beyond(edge), read_bytes })
     }
 
-    /// Also returns whether the range has no other leaf that could hold one of its records.
+    /// Chooses the leaves that this step reads. It also returns whether no other leaf could hold a record of the range.
     async fn choose_leaves(
         &self,
         partition: &Partition,

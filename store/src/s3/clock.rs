@@ -6,13 +6,14 @@ use parking_lot::Mutex;
 
 use crate::clock::{Clock, StoreClock};
 
+/// The [`StoreClock`] of a bucket.
 pub(crate) struct BucketClock {
     monotonic: Arc<dyn Clock>,
-    /// The bucket's date less the monotonic time.
+    /// The bucket's date minus the monotonic time, once an answer has shown it.
     offset_ms: Mutex<Option<i64>>,
 }
 
-/// A slower answer does not show when it was dated.
+/// The `Date` of a slower answer is ignored, because it could have been taken at any point of the round trip.
 const MAX_ROUND_TRIP_MS: i64 = 3000;
 
 impl BucketClock {
@@ -20,7 +21,7 @@ impl BucketClock {
         Self { monotonic, offset_ms: Mutex::new(None) }
     }
 
-    /// Call this as a request leaves, and what it returns with the answer's `Date`.
+    /// Call this when a request is sent, and call the returned closure with the answer's `Date` header.
     pub fn begin_request(&self) -> impl FnOnce(&str) {
         let sent_ms = self.monotonic.now_ms();
         move |date| {

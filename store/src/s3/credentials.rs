@@ -23,33 +23,38 @@ use crate::error::describe;
 /// Marks an object_store error as a failure to get credentials.
 pub(crate) const SOURCE: &str = "credentials";
 
+/// Credentials are renewed this long before they expire.
 const RENEW_EARLY_MS: i64 = 5 * 60_000;
-const RENEW_SPACING_MS: i64 = 10_000;
-/// Keys in a file have no expiry, but the file may be rewritten.
+/// The least time between renewals that are due to expiry.
+const MIN_RENEW_INTERVAL_MS: i64 = 10_000;
+/// Keys in a file have no expiry, but the file may be rewritten, so they are read again after this long.
 const REREAD_AFTER_MS: i64 = 5 * 60_000;
-/// A policy that keeps denying requests must not make the process flood the source of its credentials.
-const REFUSAL_SPACING: Duration = Duration::from_secs(5);
+/// The least time between renewals that refusals cause. A policy that keeps denying requests must not make the process
+/// flood the source of its credentials.
+const MIN_REFUSAL_INTERVAL: Duration = Duration::from_secs(5);
 const LOOK_UP_TIMEOUT: Duration = Duration::from_secs(8);
-/// aws-config names this feature of its own when it meets a profile that `aws login` made.
+/// aws-config's error names this Cargo feature when it meets a profile that `aws login` made.
 const LOGIN_FEATURE: &str = "credentials-login";
-/// The AWS CLI, which made such a profile, renews its session and prints its keys.
+/// Such a profile is read through the AWS CLI, which renews its session and prints its keys.
 const LOGIN_COMMAND: &str = "aws configure export-credentials --format process";
 
 /// Hands object_store the present credentials, and renews them before they expire and when the store refuses them.
 #[derive(Clone)]
-pub(crate) struct Credentials(Arc<Shared>);
+pub(crate) struct Credentials(Arc<CredentialsInner>);
 
-struct Shared {
+struct CredentialsInner {
     /// A `ProviderConfig` parses the profile files only once, so each look-up needs a new one.
     new_config: Box<dyn Fn() -> ProviderConfig + Send + Sync>,
     instance_credentials: bool,
     host: Host,
-    held: Mutex<Option<Held>>,
-    /// Locked during a renewal, so that there is one at a time. It holds when a refusal last caused one.
+    cached: Mutex<Option<CachedCredential>>,
+    /// This is locked during a renewal, so that only one runs at a time. It holds the time of the last renewal that a
+    /// refusal caused.
     renewal: tokio::sync::Mutex<Option<Instant>>,
 }
 
-struct Held {
+/// The credentials in use, and when to replace them.
+struct CachedCredential {
     credential: Arc<AwsCredential>,
     renew_at_ms: i64,
     expires_at_ms: i64,
@@ -61,10 +66,11 @@ impl Credentials {
         instance_credentials: bool,
         host: Host,
     ) -> Self {
-        let (new_config, held, renewal) = (Box::new(new_config), Mutex::default(), Default::default());
-        Self(Arc::new(Shared { new_config, instance_credentials, host, held, renewal }))
+        let (new_config, cached, renewal) = (Box::new(new_config), Mutex::default(), Default::default());
+        Self(Arc::new(CredentialsInner { new_config, instance_credentials, host, cached, renewal }))
     }
 
+    /// Asks the provider chain for credentials, bypassing the cached ones.
     pub async fn look_up(&self) -> Result<aws_credential_types::Credentials, String> {
         let chain = chain(&(self.0.new_config)(), self.0.instance_credentials);
         let look_up = async {
@@ -87,22 +93,23 @@ impl Credentials {
         }
     }
 
-    /// The keys may have been rotated, so the request that was refused should be retried with the newest.
+    /// Renews the credentials after the store has refused a request. The keys may have been rotated, so the retry
+    /// should use the newest.
     pub async fn renew_after_refusal(&self) {
         let mut renewed_at = self.0.renewal.lock().await;
-        if renewed_at.is_none_or(|at| at.elapsed() >= REFUSAL_SPACING) {
+        if renewed_at.is_none_or(|at| at.elapsed() >= MIN_REFUSAL_INTERVAL) {
             self.renew_or_warn().await;
             *renewed_at = Some(Instant::now());
         }
     }
 
-    /// The keys in hand, unless they have expired. A renewal that is due runs in the background, where it holds up
-    /// no request.
-    fn valid(&self) -> Option<Arc<AwsCredential>> {
-        let (mut held, now_ms) = (self.0.held.lock(), self.0.host.now_ms());
-        let held = held.as_mut().filter(|held| now_ms < held.expires_at_ms)?;
-        if now_ms >= held.renew_at_ms {
-            held.renew_at_ms = now_ms + RENEW_SPACING_MS;
+    /// Returns the cached keys, unless they have expired. If a renewal is due it is started in the background, where it
+    /// delays no request.
+    fn unexpired(&self) -> Option<Arc<AwsCredential>> {
+        let (mut cached, now_ms) = (self.0.cached.lock(), self.0.host.now_ms());
+        let cached = cached.as_mut().filter(|cached| now_ms < cached.expires_at_ms)?;
+        if now_ms >= cached.renew_at_ms {
+            cached.renew_at_ms = now_ms + MIN_RENEW_INTERVAL_MS;
             let credentials = self.clone();
             self.0.host.spawn(async move {
                 if let Ok(_renewal) = credentials.0.renewal.try_lock() {
@@ -110,7 +117,7 @@ impl Credentials {
                 }
             });
         }
-        Some(held.credential.clone())
+        Some(cached.credential.clone())
     }
 
     async fn renew_or_warn(&self) {
@@ -129,8 +136,8 @@ impl Credentials {
         let expiry = found.expiry().map(|at| at.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64);
         let now_ms = self.0.host.now_ms();
         // Keys that arrive expired by our clock are still tried, or every request would look them up again.
-        let soonest_ms = now_ms + RENEW_SPACING_MS;
-        *self.0.held.lock() = Some(Held {
+        let soonest_ms = now_ms + MIN_RENEW_INTERVAL_MS;
+        *self.0.cached.lock() = Some(CachedCredential {
             credential: credential.clone(),
             renew_at_ms: expiry.map_or(now_ms + REREAD_AFTER_MS, |at| (at - RENEW_EARLY_MS).max(soonest_ms)),
             expires_at_ms: expiry.map_or(i64::MAX, |at| at.max(soonest_ms)),
@@ -139,10 +146,12 @@ impl Credentials {
     }
 }
 
+/// The sources of credentials, in the order in which they are tried. The instance metadata service is among them only
+/// if the user asked for it.
 fn chain(config: &ProviderConfig, instance_credentials: bool) -> CredentialsProviderChain {
     let mut profile = ProfileFileCredentialsProvider::builder().configure(config);
     if !instance_credentials {
-        // A profile can name the metadata service as its credential_source.
+        // A profile can name the metadata service as its credential_source, which must not get round the user's choice.
         let refusal =
             || async { Err(CredentialsError::invalid_configuration("this profile needs --instance-credentials")) };
         profile = profile.with_custom_provider("Ec2InstanceMetadata", provide_credentials_fn(refusal));
@@ -163,11 +172,11 @@ impl object_store::CredentialProvider for Credentials {
     type Credential = AwsCredential;
 
     async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
-        if let Some(credential) = self.valid() {
+        if let Some(credential) = self.unexpired() {
             return Ok(credential);
         }
         let _renewal = self.0.renewal.lock().await;
-        if let Some(credential) = self.valid() {
+        if let Some(credential) = self.unexpired() {
             return Ok(credential);
         }
         self.renew().await.map_err(|cause| object_store::Error::Generic { store: SOURCE, source: cause.into() })

@@ -1,5 +1,5 @@
-//! One page of ListObjectsV2. object_store cannot be used for it, because it fails the whole page over one key that it
-//! would not have written itself, such as `a//b`.
+//! Requests and parses one page of ListObjectsV2. object_store cannot be used for this, because it fails the whole page
+//! over one key that it would not have written itself, such as `a//b`.
 
 use chrono::{DateTime, Utc};
 use object_store::CredentialProvider;
@@ -12,16 +12,17 @@ use super::{S3, transport};
 use crate::Listed;
 use crate::error::{STATUS_PREFIX, describe};
 
-pub(crate) struct Page {
+/// One page of a listing.
+pub(crate) struct ListPage {
     pub objects: Vec<Listed>,
-    /// Asks for the next page, if there is one. A page may be empty and still have a next.
+    /// The continuation token for the next page, if there is one. An empty page may still have a next.
     pub token: Option<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct ListBucketResult {
-    /// Required, so that some other document is not taken for an empty listing.
+    /// This field is required, so that some other XML document is not mistaken for an empty listing.
     is_truncated: bool,
     #[serde(default)]
     contents: Vec<Contents>,
@@ -40,14 +41,19 @@ struct Contents {
 
 impl S3 {
     /// The objects under `folder` whose keys sort after `after`, from where `token` left off.
-    pub(crate) async fn list_page(&self, folder: &str, after: &str, token: Option<&str>) -> object_store::Result<Page> {
-        // A lack of credentials is then reported as that, and not as a failed request.
+    pub(crate) async fn list_page(
+        &self,
+        folder: &str,
+        after: &str,
+        token: Option<&str>,
+    ) -> object_store::Result<ListPage> {
+        // Getting the credentials first makes their absence show as that, and not as a failed request.
         self.credentials().get_credential().await?;
         let url = self.transport.bucket_url();
-        let unanswered = |error: HttpError| failure(format!("GET {url}: {}", describe(&error)));
-        let request = transport::get(&format!("{url}?{}", self.query(folder, after, token))).map_err(unanswered)?;
-        let (head, body) = self.transport.call(request).await.map_err(unanswered)?.into_parts();
-        let body = body.bytes().await.map_err(unanswered)?;
+        let request_failed = |error: HttpError| failure(format!("GET {url}: {}", describe(&error)));
+        let request = transport::get(&format!("{url}?{}", self.query(folder, after, token))).map_err(request_failed)?;
+        let (head, body) = self.transport.call(request).await.map_err(request_failed)?.into_parts();
+        let body = body.bytes().await.map_err(request_failed)?;
         if !head.status.is_success() {
             return Err(failure(format!("{STATUS_PREFIX}{}: {}", head.status, String::from_utf8_lossy(&body))));
         }
@@ -57,7 +63,7 @@ impl S3 {
     fn query(&self, folder: &str, after: &str, token: Option<&str>) -> String {
         let slash = if folder.is_empty() { "" } else { "/" };
         let mut query = form_urlencoded::Serializer::new(String::new());
-        // XML cannot carry every character that a key may have.
+        // The keys are requested URL-encoded, because XML cannot carry every character that a key may have.
         query.append_pair("list-type", "2").append_pair("encoding-type", "url");
         query.append_pair("prefix", &format!("{}{}{slash}", self.root, Path::from(folder)));
         if let Some(token) = token {
@@ -69,7 +75,8 @@ impl S3 {
     }
 }
 
-fn parse(body: &[u8], root: &str) -> Result<Page, String> {
+/// Parses a listing, and strips `root` from its keys.
+fn parse(body: &[u8], root: &str) -> Result<ListPage, String> {
     let result: ListBucketResult = quick_xml::de::from_reader(body).map_err(|error| error.to_string())?;
     let token = result.next_continuation_token.filter(|token| result.is_truncated && !token.is_empty());
     if result.is_truncated && token.is_none() {
@@ -86,7 +93,7 @@ fn parse(body: &[u8], root: &str) -> Result<Page, String> {
             e_tag: object.e_tag,
         })
     };
-    Ok(Page { objects: result.contents.into_iter().map(listed).collect::<Result<_, String>>()?, token })
+    Ok(ListPage { objects: result.contents.into_iter().map(listed).collect::<Result<_, String>>()?, token })
 }
 
 fn decode(key: &str) -> String {
@@ -103,17 +110,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn any_key_is_listed_and_only_a_whole_listing_is_believed() {
+    fn any_key_is_listed_and_an_incomplete_listing_is_refused() {
         let object = |key| {
             format!(
                 "<Contents><Key>{key}</Key><Size>1</Size><LastModified>1970-01-01T00:00:01Z</LastModified></Contents>"
             )
         };
         let objects = ["my+log/a//b", "my%20log/date%3D1/%01%2B", "my+log/a=b&amp;c"].map(object).concat();
-        let page =
-            |rest: &str| parse(format!("<R>{objects}<EncodingType>url</EncodingType>{rest}</R>").as_bytes(), "my log/");
+        let page = |trailer: &str| {
+            parse(format!("<R>{objects}<EncodingType>url</EncodingType>{trailer}</R>").as_bytes(), "my log/")
+        };
         let listed = page("<IsTruncated>false</IsTruncated>").unwrap().objects;
-        assert_eq!(Vec::from_iter(listed.iter().map(|one| &one.key)), ["a//b", "date=1/\u{1}+", "a=b&c"]);
+        assert_eq!(Vec::from_iter(listed.iter().map(|object| &object.key)), ["a//b", "date=1/\u{1}+", "a=b&c"]);
         assert!(page("<IsTruncated>true</IsTruncated>").is_err() && page("").is_err());
     }
 }

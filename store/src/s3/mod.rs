@@ -1,4 +1,4 @@
-//! What a bucket needs beyond object_store.
+//! The S3 client, and what a bucket needs beyond object_store: settings, credentials, listings and a clock.
 
 mod clock;
 pub(crate) mod credentials;
@@ -17,11 +17,12 @@ use object_store::{ClientOptions, RetryConfig};
 use siphasher::sip::SipHasher13;
 
 use self::credentials::Credentials;
-pub use self::settings::{AwsSettings, HostOptions};
+pub use self::settings::{AwsSettings, EndpointOptions};
 use self::transport::Transport;
 use crate::store::READ_TIMEOUT;
 use crate::{Host, RequestKind, Store, StoreClock};
 
+/// The client of one bucket and prefix.
 pub(crate) struct S3 {
     pub objects: Arc<PrefixStore<AmazonS3>>,
     transport: Transport,
@@ -30,9 +31,10 @@ pub(crate) struct S3 {
 }
 
 impl S3 {
-    /// Makes no request.
+    /// Builds the client without making any request.
     pub fn new(settings: AwsSettings, bucket: &str, prefix: &str, host: Host) -> object_store::Result<Self> {
-        // Deadlines and retries are ours, so that they suit each request and every attempt is metered.
+        // object_store's timeouts and retries are switched off. This crate has its own, which suit each request and
+        // meter every attempt.
         let options = ClientOptions::new()
             .with_allow_http(true)
             .with_timeout_disabled()
@@ -62,7 +64,7 @@ impl S3 {
         &self.transport.settings().credentials
     }
 
-    /// Differs for a copy of the store at another endpoint, or in another bucket.
+    /// A hash of the bucket's URL. It differs for a copy of the store at another endpoint or in another bucket.
     pub fn fingerprint(&self) -> u64 {
         SipHasher13::new().hash(self.transport.bucket_url().as_bytes())
     }
@@ -79,7 +81,7 @@ impl Store {
         self.0.s3.as_ref().is_some_and(|s3| s3.transport.is_versioned())
     }
 
-    /// How many drives must take a write, if the store is MinIO and its health route says.
+    /// How many drives must accept a write, if the store is MinIO and its health route reports that.
     pub async fn minio_write_quorum(&self) -> Option<u32> {
         let transport = &self.0.s3.as_ref()?.transport;
         let endpoint = transport.settings().endpoint.as_ref().filter(|endpoint| !endpoint.contains(".amazonaws."))?;
@@ -88,7 +90,7 @@ impl Store {
             let answer = transport.get_anonymously(&url).await;
             answer.map_err(|error| object_store::Error::Generic { store: "S3", source: error.into() })
         };
-        let answer = self.persist(RequestKind::Get, &url, 0, READ_TIMEOUT, ask).await.ok()?;
+        let answer = self.request_with_retries(RequestKind::Get, &url, 0, READ_TIMEOUT, ask).await.ok()?;
         answer.headers().get("x-minio-write-quorum")?.to_str().ok()?.parse().ok()
     }
 }

@@ -1,4 +1,4 @@
-//! Where S3 is and whom to trust, from the variables and profiles that AWS's own tools read.
+//! Loads the region, endpoint and trusted certificates from the variables and profiles that AWS's own tools read.
 
 use std::ffi::OsString;
 
@@ -22,23 +22,23 @@ use crate::error::describe;
 /// Where S3 is, and how to log in to it.
 pub struct AwsSettings {
     pub region: String,
-    /// None for AWS itself.
+    /// This is `None` for AWS itself.
     pub endpoint: Option<String>,
-    pub host_options: HostOptions,
+    pub endpoint_options: EndpointOptions,
     /// A client for the AWS SDK that also trusts the CA bundle, if there is one.
     pub sdk_client: Option<SharedHttpClient>,
     pub(super) ca_bundle: Vec<Certificate>,
     pub(super) credentials: Credentials,
 }
 
-/// Which of a region's hosts at AWS is used.
+/// Selects which of a region's AWS endpoints is used.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct HostOptions {
+pub struct EndpointOptions {
     pub uses_fips: bool,
     pub uses_dual_stack: bool,
 }
 
-/// The start of a region's name, and its domain, for the partitions outside `amazonaws.com`.
+/// The prefix of the regions' names, and their domain, for each AWS partition outside `amazonaws.com`.
 const DOMAINS: [(&str, &str); 6] = [
     ("cn-", "amazonaws.com.cn"),
     ("eusc-", "amazonaws.eu"),
@@ -49,6 +49,7 @@ const DOMAINS: [(&str, &str); 6] = [
 ];
 
 impl AwsSettings {
+    /// Loads the settings. The instance metadata service is asked for the region only if `instance_credentials` is set.
     pub async fn load(instance_credentials: bool, host: &Host) -> Result<Self, String> {
         let mut regions = RegionProviderChain::first_try(EnvironmentVariableRegionProvider::new())
             .or_else(ProfileFileRegionProvider::new());
@@ -75,15 +76,15 @@ impl AwsSettings {
             let config = config.with_use_fips(fips).with_use_dual_stack(dual_stack);
             client.clone().into_iter().fold(config, ProviderConfig::with_http_client)
         };
-        let host_options = match endpoint {
-            Some(_) => HostOptions::default(),
-            None => HostOptions { uses_fips: fips == Some(true), uses_dual_stack: dual_stack == Some(true) },
+        let endpoint_options = match endpoint {
+            Some(_) => EndpointOptions::default(),
+            None => EndpointOptions { uses_fips: fips == Some(true), uses_dual_stack: dual_stack == Some(true) },
         };
         let credentials = Credentials::new(new_config, instance_credentials, host.clone());
-        Ok(Self { region: name, endpoint, host_options, sdk_client, ca_bundle, credentials })
+        Ok(Self { region: name, endpoint, endpoint_options, sdk_client, ca_bundle, credentials })
     }
 
-    /// The present keys, for a client that ends long before they do.
+    /// Looks up the current keys. They are not renewed, so this suits only a short-lived client.
     pub async fn keys(&self) -> Result<aws_credential_types::Credentials, String> {
         self.credentials.look_up().await
     }
@@ -92,19 +93,21 @@ impl AwsSettings {
     pub(super) fn bucket_url(&self, bucket: &str, region: &str) -> String {
         match &self.endpoint {
             Some(endpoint) => format!("{}/{bucket}", endpoint.trim_end_matches('/')),
-            None => self.host_options.bucket_url(bucket, region),
+            None => self.endpoint_options.bucket_url(bucket, region),
         }
     }
 }
 
-impl HostOptions {
-    /// AWS's FIPS hosts take the bucket only in the host's name.
+impl EndpointOptions {
+    /// Whether the bucket's name goes in the URL's path. AWS's FIPS endpoints accept it only in the host name.
     pub fn has_bucket_in_path(self) -> bool {
         !self.uses_fips
     }
 
+    /// The URL of `bucket` at AWS.
     pub fn bucket_url(self, bucket: &str, region: &str) -> String {
-        let domain = DOMAINS.iter().find(|(start, _)| region.starts_with(start)).map_or("amazonaws.com", |one| one.1);
+        let domain =
+            DOMAINS.iter().find(|(start, _)| region.starts_with(start)).map_or("amazonaws.com", |(_, domain)| domain);
         let fips = if self.uses_fips { "-fips" } else { "" };
         let dual_stack = if self.uses_dual_stack { ".dualstack" } else { "" };
         let host = format!("s3{fips}{dual_stack}.{region}.{domain}");
@@ -112,7 +115,8 @@ impl HostOptions {
     }
 }
 
-/// The authorities in the file, which are trusted beside the system's, for object_store and for the AWS SDK.
+/// Reads the certificate authorities that are trusted in addition to the system's. Returns them for object_store, and a
+/// client that trusts them for the AWS SDK.
 fn read_ca_bundle(path: &str) -> Result<(Vec<Certificate>, SharedHttpClient), String> {
     let pem = std::fs::read(path).map_err(|error| describe(&error))?;
     let certificates = Certificate::from_pem_bundle(&pem).map_err(|error| describe(&error))?;
@@ -130,7 +134,7 @@ fn read_ca_bundle(path: &str) -> Result<(Vec<Certificate>, SharedHttpClient), St
     Ok((certificates, client))
 }
 
-/// object_store panics on an endpoint that does not parse.
+/// Refuses an endpoint that is not a plain HTTP or HTTPS URL. object_store would panic on one that does not parse.
 fn check_endpoint(endpoint: &str) -> Result<(), String> {
     if endpoint.contains('@') {
         return Err("the endpoint has a login in it; keys go in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY".into());

@@ -1,5 +1,5 @@
-//! Sends a bucket's HTTP requests, and learns from its refusals what it requires of them: another region, a checksum,
-//! or an encryption header. A refused request has had no effect, so it is sent again with what was missing.
+//! Sends a bucket's HTTP requests, and learns from error responses what the bucket requires: another region, a
+//! checksum, or an encryption header. A refused request has had no effect, so it is sent again with what was missing.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -22,10 +22,11 @@ use super::AwsSettings;
 use super::clock::BucketClock;
 use crate::Host;
 
+/// The HTTP service beneath object_store's S3 client.
 #[derive(Clone)]
-pub(super) struct Transport(Arc<Shared>);
+pub(super) struct Transport(Arc<TransportInner>);
 
-struct Shared {
+struct TransportInner {
     http: HttpClient,
     settings: AwsSettings,
     bucket: String,
@@ -37,12 +38,14 @@ struct Shared {
     is_versioned: AtomicBool,
 }
 
+/// What the bucket has been found to require of requests.
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 struct Requirements {
-    /// Set if the bucket is not in the configured region.
+    /// The bucket's region, if it is not the configured one.
     region: Option<String>,
-    /// Object Lock takes no upload without a checksum. Other buckets are spared the CPU that it costs.
+    /// A bucket with Object Lock refuses uploads without Content-MD5. Other buckets are spared the CPU that it costs.
     needs_md5: bool,
+    /// The encryption headers to send, if the bucket's policy denies uploads without them.
     encryption: Option<Encryption>,
 }
 
@@ -54,16 +57,26 @@ struct Encryption {
     kms_key: Option<String>,
 }
 
-/// A policy that denies writes for another reason must not double the number of requests.
+/// The default encryption is read at most this often, so that a policy which denies writes for another reason does not
+/// double the number of requests.
 const ENCRYPTION_REREAD_AFTER: Duration = Duration::from_secs(10);
-/// One resend for each requirement.
+/// A request is resent at most once for each of the three requirements.
 const MAX_RESENDS: usize = 3;
 
 impl Transport {
     pub fn new(http: HttpClient, settings: AwsSettings, bucket: String, host: Host) -> Self {
         let (required, default_encryption, is_versioned) = Default::default();
         let clock = Arc::new(BucketClock::new(host.monotonic_clock()));
-        Self(Arc::new(Shared { http, settings, bucket, host, clock, required, default_encryption, is_versioned }))
+        Self(Arc::new(TransportInner {
+            http,
+            settings,
+            bucket,
+            host,
+            clock,
+            required,
+            default_encryption,
+            is_versioned,
+        }))
     }
 
     pub fn clock(&self) -> Arc<BucketClock> {
@@ -74,7 +87,7 @@ impl Transport {
         &self.0.settings
     }
 
-    /// Requests are addressed to this URL, and redirected here if the bucket is in another region.
+    /// Requests are built for this URL. The transport redirects them if the bucket turns out to be in another region.
     pub fn bucket_url(&self) -> String {
         self.0.settings.bucket_url(&self.0.bucket, &self.0.settings.region)
     }
@@ -88,29 +101,31 @@ impl Transport {
         self.0.is_versioned.load(Relaxed)
     }
 
-    /// A GET with no signature.
+    /// Sends an unsigned GET.
     pub async fn get_anonymously(&self, url: &str) -> Result<HttpResponse, HttpError> {
         self.0.http.execute(get(url)?).await
     }
 
+    /// Sends `request` once, adapted to `required`, and passes the answer's date to the clock.
     async fn send(&self, mut request: HttpRequest, required: &Requirements) -> Result<HttpResponse, HttpError> {
         if *required != Requirements::default() || !request.headers().contains_key("authorization") {
-            self.amend(&mut request, required).await?;
+            self.apply_requirements(&mut request, required).await?;
             self.sign(&mut request, required.region.as_deref().unwrap_or(&self.0.settings.region)).await?;
         }
-        let note_date = self.0.clock.begin_request();
+        let record_date = self.0.clock.begin_request();
         let response = self.0.http.execute(request).await?;
         if let Some(date) = response.headers().get("date").and_then(|date| date.to_str().ok()) {
-            note_date(date);
+            record_date(date);
         }
         Ok(response)
     }
 
-    async fn amend(&self, request: &mut HttpRequest, required: &Requirements) -> Result<(), HttpError> {
+    /// Changes the request's URL and headers to meet `required`. It must be signed again afterwards.
+    async fn apply_requirements(&self, request: &mut HttpRequest, required: &Requirements) -> Result<(), HttpError> {
         if let Some(region) = &required.region {
-            let there = self.0.settings.bucket_url(&self.0.bucket, region);
+            let regional_url = self.0.settings.bucket_url(&self.0.bucket, region);
             *request.uri_mut() =
-                request.uri().to_string().replacen(&self.bucket_url(), &there, 1).parse().map_err(invalid)?;
+                request.uri().to_string().replacen(&self.bucket_url(), &regional_url, 1).parse().map_err(invalid)?;
         }
         let mut headers = Vec::new();
         if required.needs_md5 && uploads_bytes(request) {
@@ -134,7 +149,7 @@ impl Transport {
 
     async fn sign(&self, request: &mut HttpRequest, region: &str) -> Result<(), HttpError> {
         let credential = self.0.settings.credentials.get_credential().await.map_err(invalid)?;
-        // object_store has hashed the body for its own signature.
+        // object_store has already hashed the body for its own signature, so that hash is reused.
         let hash = request.headers().get("x-amz-content-sha256").and_then(|hash| from_hex(hash.to_str().ok()?));
         for name in ["authorization", "x-amz-security-token"] {
             request.headers_mut().remove(name);
@@ -142,8 +157,8 @@ impl Transport {
         AwsAuthorizer::new(&credential, "s3", region).try_authorize(request, hash.as_deref()).map_err(invalid)
     }
 
-    /// Encryption headers that name the bucket's default change nothing about how an object is stored, and so are safe
-    /// to try on a policy that denies uploads without them.
+    /// Reads the bucket's default encryption. Headers that name the default change nothing about how an object is
+    /// stored, so they are safe to try against a policy that denies uploads without them.
     async fn default_encryption(&self, required: &Requirements) -> Option<Encryption> {
         #[derive(Deserialize)]
         struct Configuration {
@@ -223,24 +238,26 @@ impl std::fmt::Debug for Transport {
     }
 }
 
+/// Builds an unsigned GET.
 pub(super) fn get(url: &str) -> Result<HttpRequest, HttpError> {
     let mut request = HttpRequest::new(HttpRequestBody::empty());
     *request.uri_mut() = url.parse().map_err(invalid)?;
     Ok(request)
 }
 
-/// PutObject or UploadPart.
+/// Whether the request is PutObject or UploadPart.
 fn uploads_bytes(request: &HttpRequest) -> bool {
     request.method() == "PUT" && !request.headers().contains_key("x-amz-copy-source")
 }
 
-/// PutObject, CopyObject or CreateMultipartUpload. S3 refuses encryption headers on any other request.
+/// Whether the request is PutObject, CopyObject or CreateMultipartUpload. S3 refuses encryption headers on any other.
 fn creates_object(request: &HttpRequest) -> bool {
     let query = request.uri().query().unwrap_or_default();
     (request.method() == "PUT" && query.is_empty()) || (request.method() == "POST" && query.starts_with("uploads"))
 }
 
-/// The name becomes part of a host's name, so it must not be able to name another domain.
+/// Whether `name` is safe to use as a region. It becomes part of a host name, so it must not be able to name another
+/// domain.
 fn is_region(name: &str) -> bool {
     !name.is_empty() && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'-')
 }

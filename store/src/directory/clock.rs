@@ -1,4 +1,4 @@
-//! A directory's clock, which is the one that its file system dates files by.
+//! Reads the clock that a directory's file system uses for modification times, and keeps the clock's baseline there.
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
@@ -8,13 +8,15 @@ use rustix::fs::{Timespec, Timestamps, UTIME_NOW, XattrFlags};
 
 use crate::clock::{Baseline, ClockStep, SavedBaseline, StoreClock};
 
+/// The [`StoreClock`] of a directory.
 pub(crate) struct DirectoryClock {
     root: File,
-    /// Tells a baseline from before a restart of the machine, or from another machine.
+    /// Distinguishes a baseline of this boot from one saved before a restart, or by another machine.
     boot_id: String,
 }
 
-/// An extended attribute of the store's folder. It is no object, so it needs no free space and no copy of the store needs it.
+/// The extended attribute of the store's folder that holds the baseline. It is not an object, so it needs no free
+/// space, and a copy of the store does not need it.
 const BASELINE_ATTRIBUTE: &str = "user.siltlog.clock";
 
 impl DirectoryClock {
@@ -26,7 +28,7 @@ impl DirectoryClock {
 
 impl StoreClock for DirectoryClock {
     fn now_ms(&self) -> Option<i64> {
-        // The file system fills the time in, and so over a network it is the server's.
+        // The file system fills in the time, so on a network file system this reads the file server's clock.
         let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
         rustix::fs::futimens(&self.root, &Timestamps { last_access: now, last_modification: now }).ok()?;
         let touched = self.root.metadata().ok()?;

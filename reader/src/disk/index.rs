@@ -1,47 +1,51 @@
-//! Which blocks the disk cache has, and which of them was used longest ago. No I/O.
+//! The in-memory index of the disk cache, which evicts the least recently used blocks. It does no I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 
-use crate::cache::BlockKey;
+use crate::block_key::BlockKey;
 
-pub(crate) struct Index {
+/// The blocks in the disk cache, in the order of their last use.
+pub(super) struct DiskIndex {
     capacity_bytes: u64,
-    /// What a small block counts as, which bounds the number of files and the memory that they take here.
-    least_bytes: u64,
+    /// A smaller block counts as this size, which bounds the number of files and the memory of this index.
+    min_entry_bytes: u64,
     used_bytes: u64,
-    entries: BTreeMap<BlockKey, Entry>,
+    entries: BTreeMap<BlockKey, DiskEntry>,
     by_use: BTreeMap<u64, BlockKey>,
-    /// Counts insertions and look-ups.
+    /// A logical clock, which advances with each insertion and look-up.
     clock: u64,
-    /// Blocks that hold removed records beside live ones. They are read from the bucket, and not kept.
-    pub barred: BTreeSet<BlockKey>,
+    /// Blocks that hold removed records beside live ones. They are read from the bucket and never kept on disk.
+    pub excluded: BTreeSet<BlockKey>,
 }
 
+/// One block in the disk cache.
 #[derive(Clone)]
-pub(crate) struct Entry {
+pub(super) struct DiskEntry {
     pub size_bytes: u64,
-    /// Its bytes, until its file has been written.
+    /// The block's bytes, which are held here until its file has been written.
     pub unwritten: Option<Bytes>,
     used_at: u64,
 }
 
 /// File systems give a file whole pages.
 const PAGE_BYTES: u64 = 4 << 10;
-const SMALL_FILES: u64 = 100_000;
-const MAX_LEAST_BYTES: u64 = 128 << 10;
+/// The cache holds about this many files at most, unless that would make a block count as more than
+/// [`MAX_MIN_ENTRY_BYTES`].
+const TARGET_MAX_FILES: u64 = 100_000;
+const MAX_MIN_ENTRY_BYTES: u64 = 128 << 10;
 
-impl Index {
+impl DiskIndex {
     pub fn new(capacity_bytes: u64) -> Self {
         Self {
             capacity_bytes,
-            least_bytes: (capacity_bytes / SMALL_FILES).clamp(PAGE_BYTES, MAX_LEAST_BYTES),
+            min_entry_bytes: (capacity_bytes / TARGET_MAX_FILES).clamp(PAGE_BYTES, MAX_MIN_ENTRY_BYTES),
             used_bytes: 0,
             entries: BTreeMap::new(),
             by_use: BTreeMap::new(),
             clock: 0,
-            barred: BTreeSet::new(),
+            excluded: BTreeSet::new(),
         }
     }
 
@@ -49,15 +53,18 @@ impl Index {
         self.entries.keys().copied()
     }
 
-    pub fn wants(&self, key: BlockKey, size_bytes: u64) -> bool {
-        !self.entries.contains_key(&key) && !self.barred.contains(&key) && self.cost(size_bytes) <= self.capacity_bytes
+    /// Whether the block should be inserted: it is not cached yet, is not excluded, and fits.
+    pub fn admits(&self, key: BlockKey, size_bytes: u64) -> bool {
+        !self.entries.contains_key(&key)
+            && !self.excluded.contains(&key)
+            && self.cost(size_bytes) <= self.capacity_bytes
     }
 
-    /// Returns the blocks that have to go to make room for it.
+    /// Adds a block, and returns the blocks that were evicted to make room for it.
     pub fn insert(&mut self, key: BlockKey, size_bytes: u64, unwritten: Option<Bytes>) -> Vec<BlockKey> {
         self.remove(key);
         self.clock += 1;
-        self.entries.insert(key, Entry { size_bytes, unwritten, used_at: self.clock });
+        self.entries.insert(key, DiskEntry { size_bytes, unwritten, used_at: self.clock });
         self.by_use.insert(self.clock, key);
         self.used_bytes += self.cost(size_bytes);
         let mut evicted = Vec::new();
@@ -71,7 +78,7 @@ impl Index {
     }
 
     /// Looks a block up, which counts as a use.
-    pub fn get(&mut self, key: BlockKey) -> Option<Entry> {
+    pub fn get(&mut self, key: BlockKey) -> Option<DiskEntry> {
         let entry = self.entries.get_mut(&key)?;
         self.clock += 1;
         self.by_use.remove(&std::mem::replace(&mut entry.used_at, self.clock));
@@ -79,12 +86,13 @@ impl Index {
         Some(entry.clone())
     }
 
-    /// Returns whether the block is still wanted.
+    /// Drops the block's bytes from memory now that its file exists. Returns false if the block has been removed
+    /// meanwhile.
     pub fn mark_written(&mut self, key: BlockKey) -> bool {
         self.entries.get_mut(&key).map(|entry| entry.unwritten = None).is_some()
     }
 
-    /// Returns whether it was there.
+    /// Returns whether the block was in the index.
     pub fn remove(&mut self, key: BlockKey) -> bool {
         let Some(entry) = self.entries.remove(&key) else { return false };
         self.by_use.remove(&entry.used_at);
@@ -93,7 +101,7 @@ impl Index {
     }
 
     fn cost(&self, size_bytes: u64) -> u64 {
-        size_bytes.max(self.least_bytes).next_multiple_of(PAGE_BYTES)
+        size_bytes.max(self.min_entry_bytes).next_multiple_of(PAGE_BYTES)
     }
 }
 
@@ -104,11 +112,11 @@ mod tests {
     #[test]
     fn the_blocks_that_were_used_longest_ago_make_room() {
         let key = |position| BlockKey { segment: 1.into(), position, crc32c: 0 };
-        let mut index = Index::new(3 * PAGE_BYTES);
+        let mut index = DiskIndex::new(3 * PAGE_BYTES);
         (0..3).for_each(|position| assert_eq!(index.insert(key(position), 1, None), []));
         assert!(index.get(key(0)).is_some());
         assert_eq!(index.insert(key(3), PAGE_BYTES + 1, None), [key(1), key(2)]);
         assert!(index.remove(key(3)) && index.insert(key(4), 2 * PAGE_BYTES, None).is_empty());
-        assert!(!index.wants(key(0), 1) && !index.wants(key(5), 3 * PAGE_BYTES + 1) && index.wants(key(5), 1));
+        assert!(!index.admits(key(0), 1) && !index.admits(key(5), 3 * PAGE_BYTES + 1) && index.admits(key(5), 1));
     }
 }

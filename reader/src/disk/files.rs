@@ -1,13 +1,14 @@
-//! A cache directory: a lock, and a folder with one file for each block. Only its owner can read any of it.
+//! The files of the disk cache: a lock file, and a folder with one file for each block. Only their owner can read them.
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::cache::BlockKey;
+use crate::block_key::BlockKey;
 
-pub(crate) struct Files {
+/// A cache directory that this process has locked.
+pub(super) struct CacheFiles {
     folder: PathBuf,
     _lock: File,
 }
@@ -18,7 +19,7 @@ const FOLDER_MODE: u32 = 0o700;
 const FILE_MODE: u32 = 0o600;
 const STICKY_BIT: u32 = 0o1000;
 
-impl Files {
+impl CacheFiles {
     /// Locks `directory` for this process, and closes it to other users.
     pub fn claim(directory: &Path) -> Result<Self, TryLockError> {
         let open = || {
@@ -36,21 +37,21 @@ impl Files {
         &self.folder
     }
 
-    /// The blocks and their sizes, oldest first. Anything else in the folder is deleted, since it may hold records that
-    /// nothing would ever remove.
+    /// Lists the cached blocks and their sizes, oldest first. Anything else in the folder is deleted, since it may hold
+    /// records that nothing would ever remove.
     pub fn scan(&self) -> io::Result<Vec<(BlockKey, u64)>> {
         let mut blocks = Vec::new();
         for entry in self.folder.read_dir()? {
             let entry = entry?;
-            let found = entry.metadata()?;
-            match entry.file_name().to_str().and_then(parse_name).filter(|_| found.is_file()) {
+            let metadata = entry.metadata()?;
+            match entry.file_name().to_str().and_then(parse_name).filter(|_| metadata.is_file()) {
                 Some(key) => {
-                    if found.mode() & 0o777 != FILE_MODE {
+                    if metadata.mode() & 0o777 != FILE_MODE {
                         fs::set_permissions(entry.path(), Permissions::from_mode(FILE_MODE))?;
                     }
-                    blocks.push((found.modified()?, key, found.len()));
+                    blocks.push((metadata.modified()?, key, metadata.len()));
                 }
-                None if found.is_dir() => fs::remove_dir_all(entry.path())?,
+                None if metadata.is_dir() => fs::remove_dir_all(entry.path())?,
                 None => fs::remove_file(entry.path())?,
             }
         }
@@ -64,11 +65,11 @@ impl Files {
         Ok(bytes)
     }
 
-    /// Nothing is synced, since a file that a crash has cut short fails its checksum.
+    /// Writes a block's file. It is not synced, since a file that a crash has truncated fails its checksum.
     pub fn write(&self, key: BlockKey, bytes: &[u8]) -> io::Result<()> {
         let create = || File::options().write(true).create(true).truncate(true).mode(FILE_MODE).open(self.path(key));
         let mut file = match create() {
-            // The cache may be deleted at any time.
+            // The cache's folder may be deleted at any time, and is then created again.
             Err(error) if error.kind() == ErrorKind::NotFound => create_folder(&self.folder).and_then(|()| create())?,
             file => file?,
         };
@@ -91,25 +92,30 @@ fn create_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(path)
 }
 
+/// Creates the folder of blocks, and makes it and the lock file accessible only to their owner.
 fn make_private(directory: &Path, folder: &Path, lock: &File) -> io::Result<()> {
     lock.set_permissions(Permissions::from_mode(FILE_MODE))?;
-    // The first release kept its layout here, and would leave our files beside its own if it found that unchanged.
+    // The first release recorded its cache layout in the lock file. If it found that record unchanged after a rollback,
+    // it would leave these files beside its own.
     lock.set_len(0)?;
-    if folder.symlink_metadata().is_ok_and(|found| !found.is_dir()) {
+    if folder.symlink_metadata().is_ok_and(|metadata| !metadata.is_dir()) {
         fs::remove_file(folder)?;
     }
     create_folder(folder)?;
     fs::set_permissions(folder, Permissions::from_mode(FOLDER_MODE))?;
-    // The directory itself may be /tmp, a mount point or somebody else's, and then it stays as it is.
-    let is_ours =
-        |entry: io::Result<fs::DirEntry>| entry.is_ok_and(|one| one.file_name() == FOLDER || one.file_name() == LOCK);
+    // The directory itself may be /tmp, a mount point or somebody else's, so its mode is changed only if it holds
+    // nothing but the cache.
+    let is_ours = |entry: io::Result<fs::DirEntry>| {
+        entry.is_ok_and(|entry| entry.file_name() == FOLDER || entry.file_name() == LOCK)
+    };
     if directory.metadata()?.mode() & STICKY_BIT == 0 && directory.read_dir().is_ok_and(|mut all| all.all(is_ours)) {
         let _ = fs::set_permissions(directory, Permissions::from_mode(FOLDER_MODE));
     }
     Ok(())
 }
 
-/// Segment ids are random and the checksum is that of the bytes, so a name means the same in every store and copy.
+/// The name of a block's file. Segment ids are random and the checksum is that of the bytes, so a name means the same
+/// block in every store and every copy of one.
 fn name(BlockKey { segment, position, crc32c }: BlockKey) -> String {
     format!("{segment}-{position}-{crc32c:08x}")
 }

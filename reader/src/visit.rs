@@ -1,4 +1,4 @@
-//! Goes through everything that a state refers to, reading pages but no segment.
+//! Visits every extent that a state refers to. It reads pages, but no segment.
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -7,7 +7,7 @@ use siltlog_metadata::{Extent, Partition, State, Topic};
 
 use crate::{ReadError, Reader};
 
-/// An extent, and whose it is.
+/// An extent, with the topic and partition that it belongs to.
 #[derive(Clone)]
 pub struct Held<'a> {
     pub topic: &'a Topic,
@@ -18,14 +18,14 @@ pub struct Held<'a> {
     pub extent: Extent,
 }
 
-/// A page whose list could not be read. Whatever is in it has not been shown.
+/// A page whose extent list could not be read. The extents in it have not been visited.
 pub type Unreadable<'a> = (Held<'a>, ReadError);
 
 const PARALLEL_PARTITIONS: usize = 32;
 
 impl Reader {
-    /// Shows `visit` every page, and every extent in the state or in a page, deleted topics' too. Each partition's come
-    /// in order.
+    /// Calls `visit` with every page, and every extent in the state or in a page, including those of deleted topics.
+    /// Each partition's extents come in order. Returns the pages that could not be read.
     pub async fn survey<'a>(&self, state: &'a State, visit: impl FnMut(&Held<'a>)) -> Vec<Unreadable<'a>> {
         let visit = Mutex::new(visit);
         let (mut walks, mut unreadable) = (FuturesUnordered::new(), Vec::new());
@@ -34,14 +34,14 @@ impl Reader {
                 if walks.len() == PARALLEL_PARTITIONS {
                     unreadable.extend(walks.next().await.into_iter().flatten());
                 }
-                walks.push(self.survey_partition(topic, index, partition, &visit));
+                walks.push(self.visit_partition_extents(topic, index, partition, &visit));
             }
         }
         unreadable.extend(walks.concat().await);
         unreadable
     }
 
-    async fn survey_partition<'a>(
+    async fn visit_partition_extents<'a>(
         &self,
         topic: &'a Topic,
         index: u32,
@@ -50,13 +50,13 @@ impl Reader {
     ) -> Vec<Unreadable<'a>> {
         let (mut walk, mut ordinal, mut unreadable) = (self.walk(partition, 0), 0, Vec::new());
         while let Some(extent) = walk.next() {
-            let held = Held { topic, index, partition, ordinal, extent };
-            visit.lock()(&held);
-            if !held.extent.is_page() {
+            let entry = Held { topic, index, partition, ordinal, extent };
+            visit.lock()(&entry);
+            if !entry.extent.is_page() {
                 ordinal += 1;
-            } else if let Err(error) = walk.enter(&held.extent).await {
+            } else if let Err(error) = walk.enter(&entry.extent).await {
                 ordinal += 1;
-                unreadable.push((held, error));
+                unreadable.push((entry, error));
             }
         }
         unreadable

@@ -1,7 +1,8 @@
-//! Takes removed records out of the disk cache.
+//! Deletes removed records from the disk cache.
 //!
-//! It holds the cached blocks against the state, and not against the changes to it, so it also finds what was removed while
-//! the node was down. A block goes once the state no longer refers to its object, or if it holds records of a purged topic.
+//! A sweep compares the cached blocks with the state, and not with the changes to it, so it also finds what was removed
+//! while the node was down. A block is deleted once the state no longer refers to its object, or if it holds records of
+//! a purged topic.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,19 +12,22 @@ use siltlog_manifest::chain::keys::Object;
 use siltlog_metadata::{Block, BlockLocation, Sealed, SegmentId, State, TopicId};
 use tokio::time::{Instant, sleep};
 
-use crate::cache::BlockKey;
+use crate::block_key::BlockKey;
 use crate::{DiskCache, Held, ReadError, Reader, read_contents};
 
+/// The background task that sweeps one disk cache.
 struct Sweeper<'a> {
     reader: &'a Reader,
     disk: &'a DiskCache,
-    /// Whose records each block holds, for the cached segments that are shared by topics and have dead bytes.
-    owners: BTreeMap<SegmentId, Owners>,
+    /// Which topics have records in each block, for the cached segments that several topics share and that have dead
+    /// bytes.
+    block_topics: BTreeMap<SegmentId, BlockTopics>,
 }
 
-type Owners = BTreeSet<(BlockKey, TopicId)>;
+/// Pairs of a block and a topic that has records in it.
+type BlockTopics = BTreeSet<(BlockKey, TopicId)>;
 
-/// What the state refers to, of the objects that have blocks in the cache.
+/// The state's references to the objects that have blocks in the cache.
 #[derive(Default)]
 struct References {
     /// The live bytes of each block of a fresh segment, and its size.
@@ -35,20 +39,20 @@ struct References {
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
-/// A sweep goes through the whole index, so it takes at most this fraction of the time.
-const PAUSE_PER_WORK: u32 = 200;
+/// A sweep goes through the whole index, so the pause after it is this many times as long as the sweep took.
+const PAUSE_RATIO: u32 = 200;
 
-/// Runs until the reader is closed.
+/// Sweeps the disk cache until the reader is closed.
 pub(crate) async fn run(reader: Reader) {
     let Some(disk) = reader.cache.disk() else { return };
     tokio::select! {
         () = disk.closed() => {}
-        () = Sweeper { reader: &reader, disk, owners: BTreeMap::new() }.sweep_for_ever() => {}
+        () = Sweeper { reader: &reader, disk, block_topics: BTreeMap::new() }.sweep_forever() => {}
     }
 }
 
 impl Sweeper<'_> {
-    async fn sweep_for_ever(mut self) {
+    async fn sweep_forever(mut self) {
         let (mut cached, mut last_swept) = (self.disk.keys(), None);
         loop {
             let (state, began_at) = (self.reader.manifest.snapshot(), Instant::now());
@@ -60,74 +64,79 @@ impl Sweeper<'_> {
                 }
             }
             drop(state);
-            sleep((began_at.elapsed() * PAUSE_PER_WORK).min(LONGEST_PAUSE).saturating_sub(SHORTEST_PAUSE)).await;
-            // A writer caches its blocks before they are committed, so those get this long to appear in the state.
+            sleep((began_at.elapsed() * PAUSE_RATIO).min(LONGEST_PAUSE).saturating_sub(SHORTEST_PAUSE)).await;
+            // A writer caches its blocks before they are committed. The keys are taken before this pause, so that those
+            // blocks have time to appear in the state.
             cached = self.disk.keys();
             sleep(SHORTEST_PAUSE).await;
         }
     }
 
+    /// Deletes from the disk those of the `cached` blocks that hold records which `state` no longer has.
     async fn sweep(&mut self, state: &State, cached: &BTreeSet<BlockKey>) -> Result<(), ReadError> {
         let segments = BTreeSet::from_iter(cached.iter().map(|key| key.segment));
-        self.owners.retain(|id, _| segments.contains(id));
+        self.block_topics.retain(|id, _| segments.contains(id));
         if segments.is_empty() {
             return Ok(());
         }
         let mut references = References::default();
-        let visit = |held: &Held<'_>| {
-            if segments.contains(&held.extent.block.segment) {
-                references.add(held);
+        let visit = |entry: &Held<'_>| {
+            if segments.contains(&entry.extent.block.segment) {
+                references.add(entry);
             }
         };
         for (_, error) in self.reader.survey(state, visit).await {
-            // The cache matters most while the store is down. What a damaged page lists cannot be read anyway.
+            // Nothing is deleted while the store is down, which is when the cache matters most. A damaged page does not
+            // stop the sweep, since what it lists cannot be read anyway.
             if matches!(error, ReadError::Unavailable(_)) {
                 return Err(error);
             }
         }
         self.disk.discard(cached.iter().copied().filter(|key| !references.has(key)));
-        let is_part_dead = |(live_bytes, size_bytes): &(u64, u64)| live_bytes < size_bytes;
-        self.disk.bar(cached.iter().copied().filter(|key| references.fresh.get(key).is_some_and(is_part_dead)));
+        let is_partly_dead = |(live_bytes, size_bytes): &(u64, u64)| live_bytes < size_bytes;
+        self.disk.exclude(cached.iter().copied().filter(|key| references.fresh.get(key).is_some_and(is_partly_dead)));
         for (id, (live_bytes, sealed)) in references.sealed {
             if live_bytes < sealed.batch_bytes && !sealed.is_exclusive {
-                self.bar_purged(state, id, sealed).await?;
+                self.exclude_purged(state, id, sealed).await?;
             }
         }
         Ok(())
     }
 
-    /// The compactor may leave such a segment as it is for a day.
-    async fn bar_purged(&mut self, state: &State, id: SegmentId, sealed: Arc<Sealed>) -> Result<(), ReadError> {
-        if !self.owners.contains_key(&id) {
-            let owners = match self.read_owners(id, sealed).await {
+    /// Excludes the blocks of a shared segment that hold records of a purged topic. The compactor may not rewrite such
+    /// a segment for a day.
+    async fn exclude_purged(&mut self, state: &State, id: SegmentId, sealed: Arc<Sealed>) -> Result<(), ReadError> {
+        if !self.block_topics.contains_key(&id) {
+            let block_topics = match self.read_block_topics(id, sealed).await {
                 Err(ReadError::Damaged { .. }) => {
                     // Any of its blocks may hold purged records.
-                    self.disk.bar(self.disk.keys().into_iter().filter(|key| key.segment == id));
+                    self.disk.exclude(self.disk.keys().into_iter().filter(|key| key.segment == id));
                     return Ok(());
                 }
-                owners => owners?,
+                block_topics => block_topics?,
             };
-            self.owners.insert(id, owners);
+            self.block_topics.insert(id, block_topics);
         }
-        let purged = self.owners[&id].iter().filter(|(_, topic)| state.any_topic(*topic).is_none());
-        self.disk.bar(purged.map(|(key, _)| *key));
+        let purged = self.block_topics[&id].iter().filter(|(_, topic)| state.any_topic(*topic).is_none());
+        self.disk.exclude(purged.map(|(key, _)| *key));
         Ok(())
     }
 
-    async fn read_owners(&self, id: SegmentId, sealed: Arc<Sealed>) -> Result<Owners, ReadError> {
+    /// Reads from a sealed segment's table of contents which topics have records in each block.
+    async fn read_block_topics(&self, id: SegmentId, sealed: Arc<Sealed>) -> Result<BlockTopics, ReadError> {
         let key = Object::Segment { epoch: sealed.epoch, id }.key();
         let contents = read_contents(self.reader.manifest.store(), &key, sealed.size_bytes).await?;
         let damaged = |why| ReadError::Damaged { key: key.clone(), why: format!("{why}") };
         let blocks = contents.catalog.open(Some((id, &BlockLocation::Sealed(sealed)))).map_err(damaged)?;
-        let mut owners = Owners::new();
+        let mut block_topics = BlockTopics::new();
         for owned in &contents.extents {
             let extent = blocks.extent(&owned.extent).map_err(damaged)?;
             let mut walk = self.reader.walk_within(&extent, 0);
             while let Some(leaf) = walk.next_leaf().await? {
-                owners.insert((BlockKey::from(&*leaf.block), owned.topic));
+                block_topics.insert((BlockKey::from(&*leaf.block), owned.topic));
             }
         }
-        Ok(owners)
+        Ok(block_topics)
     }
 }
 

@@ -8,16 +8,17 @@ use crate::exposure::Exposure;
 use crate::policy::RESERVED;
 use crate::{Finding, Verdict, lifecycle, trial};
 
+/// The flags of `init`.
 #[derive(Debug, Clone, Copy)]
 pub struct Options {
     pub creates_bucket: bool,
-    /// Changes no setting, and creates nothing but the trials' objects, which it deletes.
+    /// A dry run changes no setting, and creates nothing but test objects, which it deletes.
     pub is_dry_run: bool,
     pub instance_credentials: bool,
     pub allows_multi_drive_minio: bool,
 }
 
-/// There is nothing to review.
+/// Why `init` could not reach a bucket or directory to review.
 #[derive(Debug, thiserror::Error)]
 pub enum SetupError {
     #[error("there is no bucket {0}; check its name and AWS_ENDPOINT_URL, or pass --create-bucket")]
@@ -33,7 +34,8 @@ pub enum SetupError {
 const LOG: &str = "log";
 const DRY_RUN: &str = "with --dry-run";
 
-/// Reviews `location`, and then, unless something there endangers a log, makes it fit for one and creates that.
+/// Reviews `location`. Unless something there endangers a log, it then adjusts the bucket's settings and creates the
+/// log.
 pub async fn prepare(location: &Location, options: Options, host: Host) -> Result<Vec<Finding>, SetupError> {
     let (Options { is_dry_run, instance_credentials, .. }, mut findings) = (options, Vec::new());
     let access = if is_dry_run { Access::Write } else { Access::Create };
@@ -57,7 +59,7 @@ pub async fn prepare(location: &Location, options: Options, host: Host) -> Resul
         findings.extend(lifecycle::review(&bucket).await);
         if bucket.is_minio() && prefix.contains(RESERVED) {
             let why = "MinIO cannot match a prefix with *, ? or $ in it as text, so it would refuse every role";
-            findings.push(Verdict::Warning.of("policies", why));
+            findings.push(Verdict::Warning.finding("policies", why));
         }
         findings.extend(trial::minio_drives(&bucket, &store, options.allows_multi_drive_minio).await);
         let permissions = trial::permissions(&bucket, &store).await;
@@ -70,37 +72,39 @@ pub async fn prepare(location: &Location, options: Options, host: Host) -> Resul
     }
     let log = open_log(&store, Access::Read).await;
     let is_in_danger = has_danger(&findings) || has_danger(log.as_slice());
-    let obstacle = if is_in_danger { Some("while there is a danger") } else { is_dry_run.then_some(DRY_RUN) };
+    let read_only_reason = if is_in_danger { Some("while there is a danger") } else { is_dry_run.then_some(DRY_RUN) };
     if let Some((bucket, exposure)) = reviewed {
-        findings.push(exposure.block(&bucket, obstacle).await);
-        findings.push(lifecycle::abort_uploads(&bucket, obstacle).await);
+        findings.push(exposure.block(&bucket, read_only_reason).await);
+        findings.push(lifecycle::abort_uploads(&bucket, read_only_reason).await);
     }
-    let log = match (log, obstacle) {
+    let log = match (log, read_only_reason) {
         (None, None) => open_log(&store, Access::Create).await,
         (log, _) => log,
     };
-    findings.extend(log.or(obstacle.map(no_log)));
+    findings.extend(log.or(read_only_reason.map(no_log)));
     Ok(findings)
 }
 
-fn no_log(obstacle: &str) -> Finding {
-    Verdict::Warning.of(LOG, format!("there is none, and none is created {obstacle}"))
+/// The finding for a log that does not exist and may not be created.
+fn no_log(read_only_reason: &str) -> Finding {
+    Verdict::Warning.finding(LOG, format!("there is none, and none is created {read_only_reason}"))
 }
 
 fn has_danger(findings: &[Finding]) -> bool {
     findings.iter().any(|finding| finding.status == Verdict::Danger)
 }
 
-/// `None` if there is none, and `access` creates none.
+/// Opens or creates the log, and reports the outcome. Returns `None` if there is no log and `access` does not create
+/// one.
 async fn open_log(store: &Store, access: Access) -> Option<Finding> {
     match Manifest::open(store.clone(), ManifestOptions::new(access)).await {
         Ok(manifest) => {
             manifest.close().await;
-            let (verdict, verb) =
+            let (status, verb) =
                 if access == Access::Create { (Verdict::Changed, "created") } else { (Verdict::Ok, "found") };
-            Some(verdict.of(LOG, format!("{verb} cluster {} at {}", manifest.cluster(), store.url())))
+            Some(status.finding(LOG, format!("{verb} cluster {} at {}", manifest.cluster(), store.url())))
         }
         Err(ManifestError::NoStore { .. }) => None,
-        Err(error) => Some(Verdict::Danger.of(LOG, error.to_string())),
+        Err(error) => Some(Verdict::Danger.finding(LOG, error.to_string())),
     }
 }

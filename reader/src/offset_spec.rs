@@ -1,3 +1,5 @@
+//! Resolves a position that a user names, such as the start or a time, to an offset.
+
 use std::ops::Range;
 use std::time::Duration;
 
@@ -7,17 +9,21 @@ use siltlog_metadata::{State, Topic, TopicRef};
 use crate::load::PARALLEL_READS;
 use crate::{ReadError, Reader, TimeQuery};
 
-/// A place in a partition.
+/// A position in a partition, as a user names it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Place {
     Start,
+    /// The last stable offset.
     End,
     Offset(i64),
+    /// A time, in milliseconds since 1970.
     Time(i64),
+    /// A time that lies this long before now.
     Ago(Duration),
 }
 
 impl Place {
+    /// The time that this names, or `None` if it does not name a time.
     pub fn time_ms(self, now_ms: i64) -> Option<i64> {
         match self {
             Self::Time(time_ms) => Some(time_ms),
@@ -28,34 +34,35 @@ impl Place {
 }
 
 impl Reader {
-    /// As [`Self::offset_of`] for each of `partitions`, but an offset beyond an end of one stands for that end.
+    /// Like [`Self::offset_of`] for each of `partitions`, but each offset is clamped to its partition's start and end.
     pub async fn offsets_of(
         &self,
         state: &State,
         topic: &Topic,
         partitions: Range<u32>,
-        place: Place,
+        spec: Place,
         now_ms: i64,
     ) -> Result<Vec<i64>, ReadError> {
         let offsets = partitions.map(|index| async move {
             let partition = topic.partition(index).ok_or(ReadError::NoSuchPartition)?;
-            let offset = self.offset_of(state, topic, index, place, now_ms).await?;
+            let offset = self.offset_of(state, topic, index, spec, now_ms).await?;
             Ok(offset.clamp(partition.start_offset(), partition.end_offset()))
         });
         futures_util::stream::iter(offsets).buffered(PARALLEL_READS).try_collect().await
     }
 
-    /// The offset that `place` stands for in a partition. A time stands for the first committed record at or after it.
+    /// The offset that `spec` stands for in a partition. A time stands for the first committed record at or after it,
+    /// or for the last stable offset if there is none.
     pub async fn offset_of(
         &self,
         state: &State,
         topic: &Topic,
         index: u32,
-        place: Place,
+        spec: Place,
         now_ms: i64,
     ) -> Result<i64, ReadError> {
         let partition = topic.partition(index).ok_or(ReadError::NoSuchPartition)?;
-        Ok(match (place, place.time_ms(now_ms)) {
+        Ok(match (spec, spec.time_ms(now_ms)) {
             (_, Some(time_ms)) => {
                 let found = self.find(state, &TopicRef::Id(topic.id), index, TimeQuery::Committed(time_ms)).await?;
                 found.map_or(partition.stable_offset(), |found| found.offset)

@@ -1,7 +1,11 @@
-//! The SSD tier. Anything wrong with it is a miss, never an error.
+//! The disk tier of the block cache. Any failure in it counts as a miss, never as an error.
 //!
 //! Each block is a file, so that a block which leaves the cache leaves the disk too. A cache library that packs its entries
 //! into large files keeps their bytes until it happens to write over them.
+
+mod files;
+mod index;
+mod space;
 
 use std::collections::BTreeSet;
 use std::fs::TryLockError;
@@ -16,35 +20,39 @@ use siltlog_segment::checksum;
 use siltlog_store::{Budget, Grant};
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::cache::BlockKey;
-use crate::disk_files::Files;
-use crate::disk_index::Index;
-use crate::space::Space;
+use self::files::CacheFiles;
+use self::index::DiskIndex;
+use self::space::FreeSpaceCheck;
+use crate::block_key::BlockKey;
 
 /// A cache directory, locked for this process.
 pub struct DiskCache {
-    shared: Arc<Shared>,
-    /// To the thread that changes the files. Each job is sent under the index's lock, so the two agree on their order.
-    jobs: mpsc::UnboundedSender<Job>,
-    /// For the blocks that are waiting to be written.
+    shared: Arc<DiskState>,
+    /// The queue of the thread that changes the files. Writes and removals are sent under the index's lock, so the
+    /// files change in the same order as the index.
+    jobs: mpsc::UnboundedSender<DiskJob>,
+    /// Bounds the memory of the blocks that are waiting to be written.
     queue: Budget,
     is_closed: watch::Sender<bool>,
 }
 
-struct Shared {
-    files: Files,
-    index: Mutex<Index>,
-    /// Set while the disk does not keep up at all, so that reads from the bucket stop waiting for it.
+/// The state that the cache shares with the thread that changes its files.
+struct DiskState {
+    files: CacheFiles,
+    index: Mutex<DiskIndex>,
+    /// This is set while the disk does not keep up at all, so that reads from the bucket stop waiting for it.
     is_stalled: AtomicBool,
 }
 
-enum Job {
+/// One item of work for the thread that changes the files.
+enum DiskJob {
     Write(BlockKey, Bytes, Grant),
     Remove(BlockKey),
-    /// Answered once the jobs before it are done.
+    /// The thread answers once it has done all the earlier jobs.
     Flush(oneshot::Sender<()>),
 }
 
+/// Why the disk cache could not be opened.
 #[derive(Debug, thiserror::Error)]
 pub enum DiskError {
     #[error("the cache directory {} is in use by another process; give each node its own --cache-dir", .0.display())]
@@ -53,14 +61,16 @@ pub enum DiskError {
     Unusable { directory: PathBuf, cause: String },
 }
 
+/// The smallest disk cache that may be configured.
 pub const MIN_DISK_BYTES: u64 = 32 << 20;
 const MIN_QUEUE_BYTES: usize = 4 << 20;
-/// What a waiting block costs beside its bytes.
-const JOB_BYTES: usize = 1 << 10;
+/// The memory that a queued block takes in addition to its bytes.
+const JOB_OVERHEAD_BYTES: usize = 1 << 10;
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl DiskCache {
-    /// `memory_bytes` is for the blocks that are waiting to be written.
+    /// Locks `directory` and indexes the blocks in it. `size_bytes` bounds the files, and `memory_bytes` the blocks
+    /// that are waiting to be written.
     pub async fn open(directory: &Path, size_bytes: u64, memory_bytes: usize) -> Result<Self, DiskError> {
         let unusable = |cause: &dyn std::fmt::Display| DiskError::Unusable {
             directory: directory.into(),
@@ -68,7 +78,7 @@ impl DiskCache {
         };
         let path = directory.to_owned();
         let scan = move || {
-            let files = Files::claim(&path)?;
+            let files = CacheFiles::claim(&path)?;
             files.scan().map(|blocks| (files, blocks)).map_err(TryLockError::Error)
         };
         let (files, blocks) = match tokio::task::spawn_blocking(scan).await.map_err(|error| unusable(&error))? {
@@ -76,18 +86,18 @@ impl DiskCache {
             Err(TryLockError::WouldBlock) => return Err(DiskError::InUse(directory.into())),
             Err(TryLockError::Error(error)) => return Err(unusable(&error)),
         };
-        let (mut index, (jobs, queued)) = (Index::new(size_bytes), mpsc::unbounded_channel());
+        let (mut index, (jobs, queued)) = (DiskIndex::new(size_bytes), mpsc::unbounded_channel());
         for evicted in blocks.into_iter().flat_map(|(key, size_bytes)| index.insert(key, size_bytes, None)) {
-            let _ = jobs.send(Job::Remove(evicted));
+            let _ = jobs.send(DiskJob::Remove(evicted));
         }
-        let shared = Arc::new(Shared { files, index: Mutex::new(index), is_stalled: AtomicBool::new(false) });
+        let shared = Arc::new(DiskState { files, index: Mutex::new(index), is_stalled: AtomicBool::new(false) });
         let (thread, worker) = (std::thread::Builder::new().name("disk-cache".into()), shared.clone());
         thread.spawn(move || worker.run_jobs(queued)).map_err(|error| unusable(&error))?;
         let queue = Budget::new((memory_bytes / 2).max(MIN_QUEUE_BYTES));
         Ok(Self { shared, jobs, queue, is_closed: watch::Sender::new(false) })
     }
 
-    /// The block, if it is here and has the checksum that is in its key.
+    /// Returns the block if it is cached and matches the checksum in its key. A file that does not is removed.
     pub(crate) async fn read(&self, key: BlockKey) -> Option<Bytes> {
         let entry = self.shared.index.lock().get(key)?;
         if entry.unwritten.is_some() {
@@ -102,80 +112,84 @@ impl DiskCache {
         bytes.map(Bytes::from)
     }
 
+    /// Queues the block to be written. It waits for room in the queue, but gives up if the disk is stalled.
     pub(crate) async fn write(&self, key: BlockKey, bytes: &Bytes) {
-        let patience = if self.shared.is_stalled.load(Relaxed) { Duration::ZERO } else { QUEUE_TIMEOUT };
-        if let Ok(room) = tokio::time::timeout(patience, self.queue.take(bytes.len() + JOB_BYTES)).await {
-            self.write_reserved(key, bytes, room);
+        let timeout = if self.shared.is_stalled.load(Relaxed) { Duration::ZERO } else { QUEUE_TIMEOUT };
+        if let Ok(grant) = tokio::time::timeout(timeout, self.queue.take(bytes.len() + JOB_OVERHEAD_BYTES)).await {
+            self.write_reserved(key, bytes, grant);
         } else if !self.shared.is_stalled.swap(true, Relaxed) {
             tracing::warn!("the disk cache is not taking writes, so some blocks will be read from the bucket again");
         }
     }
 
-    /// Room in the queue for a block, if there is room now.
+    /// Takes room in the write queue for a block, if that needs no wait.
     pub(crate) fn try_reserve(&self, size_bytes: usize) -> Option<Grant> {
-        self.queue.try_take(size_bytes + JOB_BYTES)
+        self.queue.try_take(size_bytes + JOB_OVERHEAD_BYTES)
     }
 
-    pub(crate) fn write_reserved(&self, key: BlockKey, bytes: &Bytes, room: Grant) {
+    /// Queues the block to be written, unless it is already cached, excluded or too large.
+    pub(crate) fn write_reserved(&self, key: BlockKey, bytes: &Bytes, grant: Grant) {
         let (mut index, size_bytes) = (self.shared.index.lock(), bytes.len() as u64);
-        if index.wants(key, size_bytes) {
-            let removals = index.insert(key, size_bytes, Some(bytes.clone())).into_iter().map(Job::Remove);
-            removals.chain([Job::Write(key, bytes.clone(), room)]).for_each(|job| drop(self.jobs.send(job)));
+        if index.admits(key, size_bytes) {
+            let removals = index.insert(key, size_bytes, Some(bytes.clone())).into_iter().map(DiskJob::Remove);
+            removals.chain([DiskJob::Write(key, bytes.clone(), grant)]).for_each(|job| drop(self.jobs.send(job)));
         }
     }
 
-    /// The blocks that are here, and those that are barred.
+    /// The keys of the cached blocks and of the excluded ones.
     pub(crate) fn keys(&self) -> BTreeSet<BlockKey> {
         let index = self.shared.index.lock();
-        index.keys().chain(index.barred.iter().copied()).collect()
+        index.keys().chain(index.excluded.iter().copied()).collect()
     }
 
     /// Deletes blocks that nothing will read again.
     pub(crate) fn discard(&self, keys: impl IntoIterator<Item = BlockKey>) {
         for key in keys {
             let mut index = self.shared.index.lock();
-            index.barred.remove(&key);
+            index.excluded.remove(&key);
             self.remove(&mut index, key);
         }
     }
 
-    /// Deletes blocks that may still be read, and keeps them out until they are discarded.
-    pub(crate) fn bar(&self, keys: impl IntoIterator<Item = BlockKey>) {
+    /// Deletes blocks that may still be read, and keeps them out of the cache until they are discarded.
+    pub(crate) fn exclude(&self, keys: impl IntoIterator<Item = BlockKey>) {
         for key in keys {
             let mut index = self.shared.index.lock();
-            index.barred.insert(key);
+            index.excluded.insert(key);
             self.remove(&mut index, key);
         }
     }
 
-    fn remove(&self, index: &mut Index, key: BlockKey) {
+    fn remove(&self, index: &mut DiskIndex, key: BlockKey) {
         if index.remove(key) {
-            let _ = self.jobs.send(Job::Remove(key));
+            let _ = self.jobs.send(DiskJob::Remove(key));
         }
     }
 
+    /// Stops the sweeper, and waits a limited time for the queued writes.
     pub(crate) async fn close(&self) {
         self.is_closed.send_replace(true);
         let (flush, flushed) = oneshot::channel();
-        let _ = self.jobs.send(Job::Flush(flush));
+        let _ = self.jobs.send(DiskJob::Flush(flush));
         if !matches!(tokio::time::timeout(QUEUE_TIMEOUT, flushed).await, Ok(Ok(()))) {
             tracing::warn!("the disk cache did not finish its writes");
         }
     }
 
+    /// Resolves once [`Self::close`] has been called.
     pub(crate) async fn closed(&self) {
         let _ = self.is_closed.subscribe().wait_for(|is_closed| *is_closed).await;
     }
 }
 
-impl Shared {
-    fn run_jobs(&self, mut jobs: mpsc::UnboundedReceiver<Job>) {
-        let (mut space, mut last_failure) = (Space::default(), None);
+impl DiskState {
+    fn run_jobs(&self, mut jobs: mpsc::UnboundedReceiver<DiskJob>) {
+        let (mut space, mut last_failure) = (FreeSpaceCheck::default(), None);
         while let Some(job) = jobs.blocking_recv() {
             let outcome = match job {
-                Job::Write(key, bytes, _room) => self.write(key, &bytes, &mut space),
-                Job::Remove(key) => self.files.remove(key),
-                Job::Flush(flushed) => {
+                DiskJob::Write(key, bytes, _grant) => self.write(key, &bytes, &mut space),
+                DiskJob::Remove(key) => self.files.remove(key),
+                DiskJob::Flush(flushed) => {
                     let _ = flushed.send(());
                     continue;
                 }
@@ -189,13 +203,14 @@ impl Shared {
         }
     }
 
-    fn write(&self, key: BlockKey, bytes: &[u8], space: &mut Space) -> std::io::Result<()> {
+    fn write(&self, key: BlockKey, bytes: &[u8], space: &mut FreeSpaceCheck) -> std::io::Result<()> {
         let has_room = space.has_room(self.files.folder(), bytes.len() as u64);
         let written = if has_room { self.files.write(key, bytes) } else { Ok(()) };
         if has_room && written.is_ok() && self.index.lock().mark_written(key) {
             return Ok(());
         }
-        // No sweep would ever remove a file that the index does not have.
+        // The file must go with its index entry, because no sweep would ever remove a file that the index does not
+        // have.
         self.index.lock().remove(key);
         written.and(self.files.remove(key))
     }
