@@ -1,117 +1,104 @@
-//! Gathers the batches of all streams and partitions into one segment, and decides when to cut it.
+//! Gathers the batches of all streams and partitions in the open segment, and decides when to cut it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use siltlog_manifest::{Manifest, OrderingGroup, SubmitError, echo};
-use siltlog_metadata::{
-    BatchInfo, BatchOutcome, BlockInfo, IdempotentAppend, ProducerSequence, SegmentId, SegmentInfo, TopicId,
-};
-use siltlog_segment::{CheckedBatch, FreshSegment, Rope};
 use siltlog_store::Grant;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
-use crate::WriterOptions;
-use crate::queued::Origin;
-use crate::whole::Dated;
-use crate::window::Place;
+use crate::flush::{AdmittedBatch, BufferedAppend, OutcomeReceiver, flush};
+use crate::queued::StreamShared;
+use crate::{Dated, WriterOptions};
 
 /// A segment this large is cut without waiting for the flush interval.
 const FULL_BYTES: usize = 8 << 20;
-/// What has gathered during a stall is cut into segments of about this size.
+/// What has piled up during a stall is cut into segments of about this size.
 const MAX_SEGMENT_BYTES: usize = 4 * FULL_BYTES;
-/// The writer is stalled once its oldest submission has been next to land for this long and a flush interval.
-const STALL: Duration = Duration::from_secs(1);
-/// A stall can also end with no commit, when its submissions fail.
+/// The writer counts as stalled once its oldest submission has been first in the queue for this long plus a flush
+/// interval.
+const STALL_THRESHOLD: Duration = Duration::from_secs(1);
+/// How often the flush task checks whether a stall is over. Watching for commits is not enough, because a stall also
+/// ends when its submissions fail.
 const STALL_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
+/// The handle through which appends enter the open segment. A background task, [`flush_forever`], cuts the segments.
 pub(crate) struct Batcher {
-    shared: Arc<Shared>,
-    /// The flusher stops when this is dropped.
+    shared: Arc<BatcherShared>,
+    /// The flush task stops when this is dropped.
     _alive: oneshot::Sender<()>,
 }
 
-pub(crate) struct Admitted {
-    pub topic: TopicId,
-    pub partition: u32,
-    pub batch: CheckedBatch,
-    pub sequence: Option<ProducerSequence>,
-}
-
-pub(crate) type Outcomes = oneshot::Receiver<Result<Vec<BatchOutcome>, SubmitError>>;
-
-/// Sees each block before it is submitted, so that a reader in the same process need not fetch it back.
-pub type BlockObserver = Box<dyn Fn(FreshBlock<'_>) + Send + Sync>;
-
-pub struct FreshBlock<'a> {
-    pub segment: SegmentId,
-    pub position: u64,
-    pub info: &'a BlockInfo,
-    pub bytes: &'a Rope,
-}
-
-struct Shared {
-    open: Mutex<Open>,
+/// What the [`Batcher`] shares with its flush task.
+struct BatcherShared {
+    open: Mutex<OpenSegment>,
+    /// Wakes the flush task when the open segment may have become ready to cut.
     grown: Notify,
     manifest: Manifest,
     flush_interval: Duration,
 }
 
+/// The appends that will make up the next segment, in order of arrival.
 #[derive(Default)]
-struct Open {
-    waiters: Vec<Waiter>,
+struct OpenSegment {
+    appends: Vec<BufferedAppend>,
     size_bytes: usize,
-    /// The size that the flusher is waiting for.
+    /// The flush task wants to be woken when `size_bytes` reaches this.
     wake_at_bytes: usize,
-}
-
-struct Waiter {
-    /// They move into the segment when it is cut.
-    batches: Vec<Admitted>,
-    batch_count: usize,
-    size_bytes: usize,
-    line: OrderingGroup,
-    ticket: Option<Dated>,
-    reply: oneshot::Sender<Result<Vec<BatchOutcome>, SubmitError>>,
-    place: Place,
-    _memory: Grant,
 }
 
 impl Batcher {
     pub fn start(manifest: Manifest, options: WriterOptions) -> Self {
         let (open, grown, flush_interval) = (Mutex::default(), Notify::new(), options.flush_interval);
-        let shared = Arc::new(Shared { open, grown, manifest: manifest.clone(), flush_interval });
+        let shared = Arc::new(BatcherShared { open, grown, manifest: manifest.clone(), flush_interval });
         let (alive, dropped) = oneshot::channel();
-        let flusher = flush_for_ever(shared.clone(), manifest.clone(), options);
+        let flush_task = flush_forever(shared.clone(), manifest.clone(), options);
         manifest.host().spawn(async {
             tokio::select! {
                 biased;
                 _ = dropped => {}
-                () = flusher => {}
+                () = flush_task => {}
             }
         });
         Self { shared, _alive: alive }
     }
 
-    pub fn push(&self, batches: Vec<Admitted>, ticket: Option<Dated>, origin: &Origin, memory: Grant) -> Outcomes {
+    /// Adds an append to the open segment. Its batches all go into the same segment, and `memory` is held until they
+    /// have an outcome.
+    pub fn push(
+        &self,
+        batches: Vec<AdmittedBatch>,
+        idempotency_key: Option<Dated>,
+        stream: &StreamShared,
+        memory: Grant,
+    ) -> OutcomeReceiver {
         let (reply, outcomes) = oneshot::channel();
-        let size_bytes = batches.iter().map(|one| one.batch.size_bytes()).sum();
+        let size_bytes = batches.iter().map(|admitted| admitted.batch.size_bytes()).sum();
         let mut open = self.shared.open.lock();
-        let place = origin.window.enter(size_bytes);
+        let in_flight = stream.window.enter(size_bytes);
         open.size_bytes += size_bytes;
-        if open.size_bytes >= open.wake_at_bytes || place.is_in_full_window() {
+        if open.size_bytes >= open.wake_at_bytes || in_flight.is_producer_blocked() {
             self.shared.grown.notify_one();
         }
-        let (batch_count, line) = (batches.len(), origin.line.clone());
-        open.waiters.push(Waiter { batches, batch_count, size_bytes, line, ticket, reply, place, _memory: memory });
+        let (batch_count, ordering_group) = (batches.len(), stream.ordering_group.clone());
+        open.appends.push(BufferedAppend {
+            batches,
+            batch_count,
+            size_bytes,
+            ordering_group,
+            idempotency_key,
+            reply,
+            in_flight,
+            _memory: memory,
+        });
         outcomes
     }
 
-    /// Refuses the appends on `line` that are not in a segment yet. Returns whether there were any.
-    pub fn withdraw(&self, line: &OrderingGroup, cause: &str) -> bool {
-        self.shared.open.lock().refuse(|waiter| waiter.line == *line, cause)
+    /// Fails the appends of `ordering_group` that are still in the open segment. Returns whether there were any.
+    pub fn withdraw(&self, ordering_group: &OrderingGroup, cause: &str) -> bool {
+        self.shared.open.lock().fail_where(|append| append.ordering_group == *ordering_group, cause)
     }
 
     /// How long the store has kept this writer's submissions waiting, if that is longer than a commit should take.
@@ -120,48 +107,52 @@ impl Batcher {
     }
 }
 
-impl Open {
-    /// Also breaks their lines, so that nothing overtakes their resends.
-    fn refuse(&mut self, is_refused: impl Fn(&Waiter) -> bool, cause: &str) -> bool {
-        let count = self.waiters.len();
-        for waiter in self.waiters.extract_if(.., |waiter| is_refused(waiter)) {
-            self.size_bytes -= waiter.size_bytes;
-            waiter.line.break_off();
-            let _ = waiter.reply.send(Err(SubmitError::NotStored(cause.into())));
+impl OpenSegment {
+    /// Fails the matching appends with `cause`, and returns whether there were any. It also breaks their ordering
+    /// groups, so that no later append overtakes their resends.
+    fn fail_where(&mut self, should_fail: impl Fn(&BufferedAppend) -> bool, cause: &str) -> bool {
+        let count = self.appends.len();
+        for append in self.appends.extract_if(.., |append| should_fail(append)) {
+            self.size_bytes -= append.size_bytes;
+            append.ordering_group.break_off();
+            let _ = append.reply.send(Err(SubmitError::NotStored(cause.into())));
         }
-        self.waiters.len() < count
+        self.appends.len() < count
     }
 
-    /// Takes the appends for the next segment.
-    fn cut(&mut self) -> Vec<Waiter> {
-        // In the segment, they would make it fail for all the other producers too.
-        self.refuse(|waiter| waiter.line.is_broken(), "an earlier write failed");
+    /// Takes the appends for the next segment, oldest first.
+    fn cut(&mut self) -> Vec<BufferedAppend> {
+        // If an append of a broken ordering group went into the segment, the segment would fail for all the other
+        // producers too.
+        self.fail_where(|append| append.ordering_group.is_broken(), "an earlier write failed");
         let mut size_bytes = 0;
-        let last = self.waiters.iter().position(|waiter| {
-            size_bytes += waiter.size_bytes;
+        let last = self.appends.iter().position(|append| {
+            size_bytes += append.size_bytes;
             size_bytes >= MAX_SEGMENT_BYTES
         });
-        let rest = self.waiters.split_off(last.map_or(self.waiters.len(), |last| last + 1));
+        let remaining = self.appends.split_off(last.map_or(self.appends.len(), |last| last + 1));
         self.size_bytes -= size_bytes;
-        std::mem::replace(&mut self.waiters, rest)
+        std::mem::replace(&mut self.appends, remaining)
     }
 
-    /// Whether none of its producers can send more until it is answered.
-    fn is_stalled(&self) -> bool {
-        self.waiters.iter().all(|waiter| waiter.place.is_in_full_window())
+    /// Whether every producer in the segment has a full window, and so can send no more until it is acknowledged.
+    fn are_all_producers_blocked(&self) -> bool {
+        self.appends.iter().all(|append| append.in_flight.is_producer_blocked())
     }
 }
 
-impl Shared {
+impl BatcherShared {
     fn stalled_for(&self) -> Option<Duration> {
-        self.manifest.waited().filter(|waited| *waited > STALL + self.flush_interval)
+        self.manifest.waited().filter(|waited| *waited > STALL_THRESHOLD + self.flush_interval)
     }
 
-    async fn holds(&self, size_bytes: usize) {
-        self.holds_or(size_bytes, |_| false).await;
+    /// Waits until the open segment holds at least `size_bytes`.
+    async fn wait_for_size(&self, size_bytes: usize) {
+        self.wait_for_size_or(size_bytes, |_| false).await;
     }
 
-    async fn holds_or(&self, size_bytes: usize, is_ready: fn(&Open) -> bool) {
+    /// Waits until the open segment holds at least `size_bytes`, or `is_ready` accepts it.
+    async fn wait_for_size_or(&self, size_bytes: usize, is_ready: fn(&OpenSegment) -> bool) {
         loop {
             {
                 let mut open = self.open.lock();
@@ -173,139 +164,69 @@ impl Shared {
             self.grown.notified().await;
         }
     }
+
+    /// Waits until `due_at`, which is a flush interval after the last cut. A segment of `full_bytes` ends the wait at
+    /// once. Blocked producers end it only in its second half, so they at most double the number of flushes.
+    async fn wait_for_flush_interval(&self, due_at: Instant, full_bytes: usize) {
+        if Instant::now() < due_at {
+            let full = self.wait_for_size(full_bytes);
+            let _ = tokio::time::timeout_at(due_at - self.flush_interval / 2, full).await;
+            let full_or_blocked = self.wait_for_size_or(full_bytes, OpenSegment::are_all_producers_blocked);
+            let _ = tokio::time::timeout_at(due_at, full_or_blocked).await;
+        }
+    }
+
+    /// Waits until the last flush has been acknowledged, its producers have had a moment to react, and the manifest can
+    /// commit at once. Producers with a full window send their backlog as soon as they are acknowledged, and it would
+    /// otherwise wait a whole extra commit.
+    async fn wait_until_ready_to_commit(&self, last_flush: &mut Option<oneshot::Receiver<Instant>>) {
+        if let Some(last_flush) = last_flush.take()
+            && let Ok(acknowledged_at) = last_flush.await
+            && acknowledged_at.elapsed() < echo(self.flush_interval)
+        {
+            tokio::time::sleep_until(acknowledged_at + echo(self.flush_interval)).await;
+        }
+        self.manifest.free().await;
+    }
 }
 
-async fn flush_for_ever(shared: Arc<Shared>, manifest: Manifest, options: WriterOptions) {
+/// Cuts and flushes one segment after another. Each PUT costs money and each wait costs latency, so a segment is cut at
+/// once after a quiet spell or when it is full, and otherwise about once a flush interval.
+async fn flush_forever(shared: Arc<BatcherShared>, manifest: Manifest, options: WriterOptions) {
     // Several segments must fit in memory, or uploads could not overlap.
     let full_bytes = FULL_BYTES.min(options.memory_bytes / 4).max(1);
     let mut due_at = Instant::now();
     let mut last_flush: Option<oneshot::Receiver<Instant>> = None;
     loop {
-        shared.holds(1).await;
-        let (full, stalled) = (shared.holds(full_bytes), shared.holds_or(full_bytes, Open::is_stalled));
-        let spaced = async move {
-            if Instant::now() < due_at {
-                // Stalled producers at most double the number of flushes.
-                let _ = tokio::time::timeout_at(due_at - options.flush_interval / 2, full).await;
-                let _ = tokio::time::timeout_at(due_at, stalled).await;
-            }
-        };
-        // A segment that will ride in a commit stays open until that commit can go, so late records go with it.
-        let outgrown = shared.holds(full_bytes.min(manifest.inline_bytes() + 1));
+        shared.wait_for_size(1).await;
+        let interval_elapsed = shared.wait_for_flush_interval(due_at, full_bytes);
+        // A segment that will be inlined in a commit stays open until that commit can be written, so that late records
+        // go with it. A larger one needs an upload of its own, which gains nothing by waiting for the commit.
+        let too_large_to_inline = shared.wait_for_size(full_bytes.min(manifest.inline_bytes() + 1));
         if manifest.shares_commits() {
-            // The sequencer spaces the commits, so only uploads need spacing here.
+            // With several writers the sequencer paces the commits, so only uploads need pacing here.
             tokio::select! {
                 biased;
-                () = outgrown => spaced.await,
+                () = too_large_to_inline => interval_elapsed.await,
                 () = manifest.flush_deadline() => {}
             }
         } else {
-            spaced.await;
-            let gathered = async {
-                if let Some(last_flush) = last_flush.take()
-                    && let Ok(acknowledged_at) = last_flush.await
-                    && acknowledged_at.elapsed() < echo(options.flush_interval)
-                {
-                    tokio::time::sleep_until(acknowledged_at + echo(options.flush_interval)).await;
-                }
-                manifest.free().await;
-            };
+            interval_elapsed.await;
             tokio::select! {
                 biased;
-                () = outgrown => {}
-                () = gathered => {}
+                () = too_large_to_inline => {}
+                () = shared.wait_until_ready_to_commit(&mut last_flush) => {}
             }
         }
-        // A segment could go to the sequencer at once, and its batches could then no longer be withdrawn.
+        // No segment is cut during a stall. It could be forwarded to the sequencer at once, and its batches could then
+        // no longer be withdrawn.
         while shared.stalled_for().is_some() {
             let _ = tokio::time::timeout(STALL_CHECK_INTERVAL, manifest.subscribe().changed()).await;
         }
-        let waiters = shared.open.lock().cut();
-        if !waiters.is_empty() {
+        let appends = shared.open.lock().cut();
+        if !appends.is_empty() {
             due_at = Instant::now() + options.flush_interval;
-            last_flush = Some(flush(&manifest, waiters, options.block_observer.as_ref()));
-        }
-    }
-}
-
-/// Submits the segment. What it returns says when the producers were told.
-fn flush(manifest: &Manifest, mut waiters: Vec<Waiter>, witness: Option<&BlockObserver>) -> oneshot::Receiver<Instant> {
-    let batches = Vec::from_iter(waiters.iter_mut().flat_map(|waiter| std::mem::take(&mut waiter.batches)));
-    let lines = waiters.iter().map(|waiter| waiter.line.clone()).collect();
-    // The sort is stable, so each partition's batches stay in order of arrival.
-    let mut order: Vec<usize> = (0..batches.len()).collect();
-    order.sort_by_key(|&at| (batches[at].topic, batches[at].partition));
-    let layout =
-        FreshSegment::lay_out(order.iter().map(|&at| &batches[at]).map(|one| ((one.topic, one.partition), &one.batch)));
-
-    let tickets = tickets(&waiters, &order);
-    let mut segment = SegmentInfo {
-        id: SegmentId::from_random(manifest.host().random()),
-        blocks: Vec::new(),
-        idempotent_appends: tickets,
-    };
-    let mut body = Vec::new();
-    let mut position = 0;
-    for block in layout.blocks {
-        let info = BlockInfo {
-            crc32c: block.crc32c,
-            batches: order[block.batches].iter().map(|&at| batches[at].info()).collect(),
-        };
-        if let Some(witness) = witness {
-            witness(FreshBlock { segment: segment.id, position, info: &info, bytes: &block.bytes });
-        }
-        position += block.bytes.len() as u64;
-        segment.blocks.push(info);
-        body.extend(block.bytes.into_pieces());
-    }
-
-    let pending = manifest.append(segment, body, lines);
-    let (told, told_at) = oneshot::channel();
-    manifest.host().spawn(async move {
-        let mut arrived = pending.await.map(|decided| {
-            assert_eq!(decided.batches.len(), order.len(), "the chain gives each batch an outcome");
-            let mut arrived = decided.batches.clone();
-            order.iter().zip(decided.batches).for_each(|(&at, outcome)| arrived[at] = outcome);
-            arrived.into_iter()
-        });
-        for waiter in waiters {
-            let own = arrived.as_mut().map(|rest| rest.take(waiter.batch_count).collect());
-            // First, or the next request could seem to be one too many for its window.
-            drop(waiter.place);
-            let _ = waiter.reply.send(own.map_err(|error| error.clone()));
-        }
-        let _ = told.send(Instant::now());
-    });
-    told_at
-}
-
-/// `order` has each batch's place of arrival, by its place in the segment.
-fn tickets(waiters: &[Waiter], order: &[usize]) -> Vec<IdempotentAppend> {
-    let (mut tickets, mut owners) = (Vec::new(), Vec::with_capacity(order.len()));
-    for waiter in waiters {
-        owners.extend(std::iter::repeat_n(waiter.ticket.map(|_| tickets.len()), waiter.batch_count));
-        tickets.extend(waiter.ticket.map(|Dated { ticket, made_ms }| IdempotentAppend {
-            key: ticket,
-            made_ms,
-            places: Vec::new(),
-        }));
-    }
-    for (place, at) in (0..).zip(order) {
-        owners[*at].inspect(|owner| tickets[*owner].places.push(place));
-    }
-    tickets
-}
-
-impl Admitted {
-    fn info(&self) -> BatchInfo {
-        BatchInfo {
-            topic: self.topic,
-            partition: self.partition,
-            size_bytes: self.batch.size_bytes() as u32,
-            record_count: self.batch.as_sent().record_count() as u32,
-            min_timestamp_ms: self.batch.min_timestamp_ms(),
-            max_timestamp_ms: self.batch.max_timestamp_ms(),
-            sequence: self.sequence,
+            last_flush = Some(flush(&manifest, appends, options.block_observer.as_ref()));
         }
     }
 }

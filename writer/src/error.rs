@@ -1,10 +1,13 @@
+//! Why an append failed, and whether its records may have been stored.
+
 use siltlog_manifest::SubmitError;
 use siltlog_metadata::{MAX_IDEMPOTENCY_RECORDS_BYTES, Refusal, TopicRef};
 use siltlog_segment::BatchError;
 
 use crate::TransactionError;
 
-/// Why a batch was not acknowledged. With every error but the last two, nothing was stored.
+/// Why a batch was not acknowledged. Nothing was stored, except with [`Self::OldDuplicate`] and
+/// [`Self::OutcomeUnknown`].
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum AppendError {
     #[error(transparent)]
@@ -17,9 +20,10 @@ pub enum AppendError {
     TooLarge { size_bytes: usize, limit_bytes: usize },
     #[error("a record of {size_bytes} bytes is more than the topic's max.decompressed.message.bytes of {limit_bytes}")]
     RecordTooLarge { size_bytes: usize, limit_bytes: usize },
-    /// In this and the next, `records` are the indexes of those at fault in either way; at least one of them.
+    /// `records` has the index of at least one invalid record. It may also list records whose timestamp is invalid.
     #[error("the topic is compacted, so every record needs a key")]
     KeyNeeded { records: Vec<i32> },
+    /// `records` has the index of at least one invalid record. It may also list records that lack a key.
     #[error("the timestamp {timestamp_ms} is further from now than the topic's {setting} of {limit_ms} allows")]
     Timestamp { records: Vec<i32>, timestamp_ms: i64, setting: &'static str, limit_ms: i64 },
     #[error("the batch is transactional, and its request has no transactional id")]
@@ -38,12 +42,14 @@ pub enum AppendError {
     OutOfOrderSequence,
     #[error("the producer has another epoch now: it has been replaced, or its transaction has timed out")]
     StaleProducerEpoch,
-    /// The store failed. Send it again, on a new [`crate::Stream`] if this one is broken.
+    /// The store failed, or the batch was withdrawn. Send it again, on a new [`crate::AppendStream`] if this one is
+    /// broken.
     #[error("nothing was stored: {0}")]
     NotStored(String),
+    /// The batch repeats one that is stored, but its offset is no longer known.
     #[error("the batch is already stored, before its producer's last five")]
     OldRepeat,
-    /// It may be stored, now or later; a safe resend needs the same producer sequence.
+    /// The batch may be stored, now or later. A resend is safe only with the same producer sequence.
     #[error("the outcome is unknown: {0}")]
     OutcomeUnknown(String),
 }
@@ -58,7 +64,8 @@ impl From<SubmitError> for AppendError {
 }
 
 impl AppendError {
-    pub(crate) fn refused(refusal: Refusal, topic: &TopicRef) -> Self {
+    /// The error for a batch that `decide` has refused.
+    pub(crate) fn from_refusal(refusal: Refusal, topic: &TopicRef) -> Self {
         match refusal {
             Refusal::NoSuchTopic => Self::NoSuchTopic(topic.clone()),
             Refusal::NoSuchPartition => Self::NoSuchPartition,

@@ -1,58 +1,80 @@
-//! Turns producers' batches into durable segments, and their transactions' steps into commits.
+//! The write path: turns producers' batches into durable segments, and their transaction operations into commits.
 //!
-//! Invariant: a producer hears `Ok` only after a confirmed commit names its records, and one [`Stream`]'s batches
-//! never overtake each other.
+//! Invariant: a producer hears `Ok` only after a confirmed commit names its records, and the batches of one
+//! [`AppendStream`] never overtake each other.
+//!
+//! A batch takes these steps:
+//!
+//! 1. Its connection takes memory from [`Writer::budget`] and hands the batch to its [`AppendStream`] (`stream.rs`).
+//!    The stream waits if the compactor is too far behind (`unsealed.rs`), and checks the batch against its topic's
+//!    settings (`validation.rs`). An HTTP request enters through `atomic.rs` instead.
+//! 2. The batch joins the open segment, which all streams and partitions share. A background task cuts that segment
+//!    when it is full or the flush interval has passed (`batcher.rs`), or sooner if no producer can send more
+//!    (`window.rs`).
+//! 3. `flush.rs` sorts the segment by partition and submits it to the manifest. The manifest stores it and writes a
+//!    commit, in which `decide` checks producer sequences and assigns offsets. The writer itself knows no offsets.
+//! 4. The commit's outcome for each batch goes back to the producer, who waits on a [`PendingAppend`] (`pending.rs`).
+//!    If the store stalls, the batch is withdrawn before its producer times out and sends it again (`queued.rs`).
+//!
+//! Transactions need no coordinator. `transaction.rs` submits a producer's operations, `timeouts.rs` aborts
+//! transactions that run too long, and `txn_bound.rs` keeps a delayed batch out of a later transaction.
 
-mod backlog;
+mod atomic;
 mod batcher;
 mod error;
+mod flush;
 mod packing;
+mod pending;
 mod queued;
-mod rules;
 mod stream;
 #[cfg(test)]
 mod tests;
 mod timeouts;
 mod transaction;
-mod whole;
+mod txn_bound;
+mod unsealed;
+mod validation;
 mod window;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use backlog::MAX_UNSEALED_EXTENTS;
-pub use batcher::{BlockObserver, FreshBlock};
+pub use atomic::{AtomicAppend, Dated};
 pub use error::AppendError;
+pub use flush::{BlockObserver, FreshBlock};
 pub use packing::{Packing, partition_of};
-pub use rules::{check_record, check_size};
+pub use pending::{Appended, Receipt};
 use siltlog_manifest::Manifest;
 use siltlog_store::Budget;
-pub use stream::{Appended, Incoming, Receipt, Stream, TxnContext};
+pub use stream::{Incoming, Stream, TxnContext};
 pub use timeouts::abort_overdue_for_ever;
 use tokio::sync::Semaphore;
 pub use transaction::{TransactionError, TxnOperation};
-pub use whole::{AtomicAppend, Dated};
+pub use unsealed::MAX_UNSEALED_EXTENTS;
+pub use validation::{check_record, check_size};
 
-use crate::backlog::Backlog;
 use crate::batcher::Batcher;
+use crate::unsealed::UnsealedLimit;
 
+/// A process's entry to the write path. Clones share one open segment and one memory budget.
 #[derive(Clone)]
 pub struct Writer {
     manifest: Manifest,
-    backlog: Arc<Backlog>,
+    unsealed_limit: Arc<UnsealedLimit>,
     batcher: Arc<Batcher>,
     budget: Budget,
     /// Limits how many batches that decompress to a great size are checked at once.
-    heavy_checks: Arc<Semaphore>,
+    heavy_check_permits: Arc<Semaphore>,
 }
 
+/// How a [`Writer`] trades latency against requests, and how much it may hold.
 pub struct WriterOptions {
     /// The least time between flushes, unless a full segment is waiting. Half of it is enough when every producer has
     /// a backlog and a full window.
     pub flush_interval: Duration,
-    /// For records that have been received but not yet acknowledged.
+    /// The budget for records that have been received but not yet acknowledged.
     pub memory_bytes: usize,
-    /// Past this, producers wait for the compactor.
+    /// With this many unsealed extents in the store, producers wait for the compactor.
     pub max_unsealed_extents: u64,
     pub block_observer: Option<BlockObserver>,
 }
@@ -64,14 +86,15 @@ impl WriterOptions {
 }
 
 impl Writer {
+    /// Starts the flush task, which runs until the last clone of the writer is dropped.
     pub fn start(manifest: Manifest, options: WriterOptions) -> Self {
         let budget = Budget::new(options.memory_bytes);
-        let backlog = Arc::new(Backlog::new(options.max_unsealed_extents));
+        let unsealed_limit = Arc::new(UnsealedLimit::new(options.max_unsealed_extents));
         let batcher = Arc::new(Batcher::start(manifest.clone(), options));
-        Self { manifest, backlog, batcher, budget, heavy_checks: Arc::new(Semaphore::new(2)) }
+        Self { manifest, unsealed_limit, batcher, budget, heavy_check_permits: Arc::new(Semaphore::new(2)) }
     }
 
-    /// Callers take room from this before they hold records in memory. While the store is slow, that is where they wait.
+    /// Callers take memory from this budget before they hold records. While the store is slow, that is where they wait.
     pub fn budget(&self) -> &Budget {
         &self.budget
     }
@@ -79,12 +102,14 @@ impl Writer {
     /// Waits until every append has an outcome, those whose clients have left included.
     pub async fn drain(&self) {
         let (mut held, mut left_bytes) = (Vec::new(), self.budget.total_bytes());
-        // One grant holds at most 4 GiB.
+        // No append holds memory any more once the whole budget can be taken. That may need several grants, since one
+        // holds at most 4 GiB.
         while left_bytes > 0 {
             left_bytes -= held.push_mut(self.budget.take(left_bytes).await).size_bytes();
         }
     }
 
+    /// Opens a stream for one connection's appends.
     pub fn stream(&self) -> Stream {
         Stream::new(self.clone())
     }

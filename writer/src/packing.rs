@@ -1,4 +1,4 @@
-//! Makes batches of loose records, for the doors that do not receive them ready made.
+//! Builds batches from single records, for the HTTP API and the command line, which do not receive ready-made batches.
 
 use std::collections::BTreeMap;
 
@@ -8,19 +8,21 @@ use siltlog_segment::{BLOCK_BYTES, BatchBuilder, Codec, Record, Sequence};
 
 use crate::{AppendError, check_size};
 
+/// Packs records into batches that fit their topic's size limit, with one open batch for each partition.
 #[derive(Default)]
 pub struct Packing {
     open: BTreeMap<u32, BatchBuilder>,
     full: Vec<(u32, BatchBuilder)>,
 }
 
-/// The Java client's choice.
+/// The partition that the Java client's default partitioner chooses for `key`.
 pub fn partition_of(key: &[u8], partition_count: u32) -> u32 {
     (murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff) % partition_count
 }
 
 impl Packing {
-    /// Refuses a record that is too large for the topic even in a batch of its own.
+    /// Adds a record to its partition's open batch, or starts another. Fails if the record is too large for the topic
+    /// even in a batch of its own.
     pub fn push(&mut self, config: &TopicConfig, partition: u32, record: &Record<'_>) -> Result<(), AppendError> {
         let room_bytes = config.max_batch_bytes.min(BLOCK_BYTES);
         let has_room = |builder: &&mut BatchBuilder| builder.size_bytes() + record.max_encoded_bytes() <= room_bytes;
@@ -35,7 +37,7 @@ impl Packing {
         Ok(())
     }
 
-    /// Uncompressed batches with their partitions, each partition's in order.
+    /// Returns the uncompressed batches with their partitions. Each partition's batches are in order.
     pub fn finish(self) -> impl Iterator<Item = (u32, Bytes)> {
         self.finish_with(|_, _| None)
     }

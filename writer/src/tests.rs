@@ -1,3 +1,5 @@
+//! The real writer and manifest on a faulty bucket, in virtual time.
+
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
@@ -17,6 +19,7 @@ const INTERVAL: Duration = Duration::from_millis(100);
 const MEMORY_BYTES: usize = 32 << 20;
 const MAX_UNSEALED: u64 = 20_000;
 
+/// A writer, with a client of the bucket that can be given faults.
 struct Node {
     client: Client,
     manifest: Manifest,
@@ -58,12 +61,12 @@ impl Node {
     }
 }
 
-async fn outcome(receipt: Receipt) -> Result<Appended, AppendError> {
-    receipt.outcomes(sleep(Duration::from_secs(300))).await.remove(0)
+async fn outcome(pending: Receipt) -> Result<Appended, AppendError> {
+    pending.outcomes(sleep(Duration::from_secs(300))).await.remove(0)
 }
 
-async fn offset(receipt: Receipt) -> Result<i64, AppendError> {
-    outcome(receipt).await.map(|appended| appended.base_offset)
+async fn offset(pending: Receipt) -> Result<i64, AppendError> {
+    outcome(pending).await.map(|appended| appended.base_offset)
 }
 
 fn encode(record: Record<'_>, codec: Codec, sequence: Option<i32>) -> Bytes {
@@ -83,13 +86,13 @@ fn batch(size_bytes: usize, sequence: Option<i32>) -> Bytes {
 #[tokio::test(start_paused = true)]
 async fn pipelined_batches_for_a_thousand_partitions_share_one_put() {
     let node = Node::with_topic(&[]).await;
-    let (mut stream, mut receipts, before) = (node.writer.stream(), Vec::new(), node.puts());
+    let (mut stream, mut pending_appends, before) = (node.writer.stream(), Vec::new(), node.puts());
     node.store(batch(1, None)).await.unwrap();
     for partition in (1..1000).rev().chain(1..1000) {
-        receipts.push(node.send(&mut stream, partition, batch(100, None)).await);
+        pending_appends.push(node.send(&mut stream, partition, batch(100, None)).await);
     }
-    for (index, receipt) in receipts.into_iter().enumerate() {
-        assert_eq!(offset(receipt).await, Ok(index as i64 / 999));
+    for (index, pending) in pending_appends.into_iter().enumerate() {
+        assert_eq!(offset(pending).await, Ok(index as i64 / 999));
     }
     assert_eq!(node.puts() - before, 2);
 }
@@ -109,15 +112,16 @@ async fn a_quiet_writer_flushes_at_once_and_a_busy_one_once_an_interval() {
     assert_eq!(node.puts() - before, 10);
 }
 
-/// The PUTs of a producer that for ten intervals sends a batch, `pause` after the last, whenever its window has room.
+/// Counts the PUTs in ten flush intervals, for a producer that sends a batch `pause` after the last whenever its window
+/// has room.
 async fn puts_of_producer(window: usize, batch_bytes: usize, pause: Duration, beside_another: bool) -> u64 {
     let node = Node::with_topic(&[]).await;
-    let (mut stream, mut other, mut receipts) = (node.writer.stream(), node.writer.stream(), VecDeque::new());
+    let (mut stream, mut other, mut pending_appends) = (node.writer.stream(), node.writer.stream(), VecDeque::new());
     let before = node.puts();
     let producing = async {
         loop {
-            if receipts.len() == window {
-                offset(receipts.pop_front().unwrap()).await.unwrap();
+            if pending_appends.len() == window {
+                offset(pending_appends.pop_front().unwrap()).await.unwrap();
             }
             if beside_another {
                 node.send(&mut other, 1, batch(1, None)).await;
@@ -125,7 +129,7 @@ async fn puts_of_producer(window: usize, batch_bytes: usize, pause: Duration, be
             if !pause.is_zero() {
                 sleep(pause).await;
             }
-            receipts.push_back(node.send(&mut stream, 0, batch(batch_bytes, None)).await);
+            pending_appends.push_back(node.send(&mut stream, 0, batch(batch_bytes, None)).await);
         }
     };
     let _ = tokio::time::timeout(INTERVAL * 10 - Duration::from_millis(1), producing).await;
@@ -153,7 +157,7 @@ async fn a_resend_through_another_writer_gets_the_first_offset_and_time() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_new_producers_second_batch_does_not_overtake_a_first_that_was_turned_away() {
+async fn a_new_producers_second_batch_does_not_overtake_a_first_that_was_rejected() {
     for first in [0, 40] {
         let node = Node::with_topic(&[]).await;
         let mut stream = node.writer.stream();
@@ -170,7 +174,7 @@ async fn a_new_producers_second_batch_does_not_overtake_a_first_that_was_turned_
 }
 
 #[tokio::test(start_paused = true)]
-async fn nor_one_that_was_refused_because_the_topic_was_created_again() {
+async fn a_batch_does_not_overtake_one_that_was_refused_because_the_topic_was_created_again() {
     let node = Node::with_topic(&[]).await;
     let mut stream = node.writer.stream();
     offset(node.send(&mut stream, 0, batch(1, Some(0))).await).await.unwrap();
@@ -205,9 +209,9 @@ async fn in_an_outage_memory_fills_the_outcome_is_unknown_and_afterwards_it_land
     let node = Node::with_topic(&[]).await;
     node.client.inject(|_, _| Some(Fault::Refuse));
     let mut stream = node.writer.stream();
-    let receipt = node.send(&mut stream, 0, batch(1000, Some(0))).await;
+    let pending = node.send(&mut stream, 0, batch(1000, Some(0))).await;
     assert!(
-        matches!(offset(receipt).await, Err(AppendError::OutcomeUnknown(cause)) if cause.contains("injected fault"))
+        matches!(offset(pending).await, Err(AppendError::OutcomeUnknown(cause)) if cause.contains("injected fault"))
     );
     assert!(node.writer.budget().try_take(MEMORY_BYTES).is_none(), "a client that gave up has freed nothing");
     node.client.heal();
@@ -265,17 +269,17 @@ async fn a_topics_settings_are_enforced() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_batch_that_is_refused_as_late_takes_its_successors_along_and_nobody_elses() {
+async fn a_batch_refused_as_late_fails_its_streams_later_batches_and_no_others() {
     let node = Node::with_topic(&[]).await;
-    let ask = async |producer, spare_producer_id, step| {
-        let (seen, step) = (node.manifest.snapshot().next_slot(), Some(step));
-        let request = TransactionRequest { id: "p".into(), producer, seen, spare_producer_id, action: step };
+    let submit_action = async |producer, spare_producer_id, action| {
+        let (seen, action) = (node.manifest.snapshot().next_slot(), Some(action));
+        let request = TransactionRequest { id: "p".into(), producer, seen, spare_producer_id, action };
         node.manifest.submit(request.into()).await.unwrap().producer.unwrap()
     };
-    let producer = ask(None, 7, TxnAction::Init(900_000)).await;
+    let producer = submit_action(None, 7, TxnAction::Init(900_000)).await;
     let state = node.manifest.snapshot();
-    let part = TopicIdPartition { topic: state.find(&TopicRef::Name("t".into())).unwrap().id, partition: 0 };
-    ask(Some(producer), 8, TxnAction::add_partitions([part])).await;
+    let partition = TopicIdPartition { topic: state.find(&TopicRef::Name("t".into())).unwrap().id, partition: 0 };
+    submit_action(Some(producer), 8, TxnAction::add_partitions([partition])).await;
 
     let mut stream = node.writer.stream();
     let mut send = async |first, fresh_until| {
@@ -283,10 +287,9 @@ async fn a_batch_that_is_refused_as_late_takes_its_successors_along_and_nobody_e
         builder.push(&Record { timestamp_ms: START_MS, ..Record::default() });
         let batch = builder.finish_transactional(Codec::None, Sequence { producer_id: 7, producer_epoch: 0, first });
         let memory = node.writer.budget().take(batch.len()).await;
-        let within =
-            TxnContext { id: "p", enlistment: TxnVerification::Added { seen: state.next_slot() }, fresh_until };
+        let txn = TxnContext { id: "p", enlistment: TxnVerification::Added { seen: state.next_slot() }, fresh_until };
         let incoming = vec![Incoming { topic: TopicRef::Name("t".into()), partition: 0, batch }];
-        stream.append_within(Some(within), incoming, memory).await
+        stream.append_within(Some(txn), incoming, memory).await
     };
     let (now, much_later) = (Instant::now(), Instant::now() + 1000 * INTERVAL);
     let late = send(0, now).await;

@@ -1,4 +1,5 @@
-//! Takes a producer's transaction a step on. `decide` judges it, so any node may do this, and none holds anything.
+//! Submits a producer's transaction operations. `decide` checks each of them against the state, so any node may submit
+//! one, and no node keeps anything about a transaction in memory.
 
 use std::time::Duration;
 
@@ -7,16 +8,17 @@ use siltlog_metadata::transactions::request::{TransactionRequest, TxnAction};
 use siltlog_metadata::transactions::{MAX_TIMEOUT_MS, MAX_TRANSACTIONS_BYTES, ProducerIdAndEpoch, TxnDecision};
 use siltlog_metadata::{Decided, Refusal, State};
 
-/// What a producer asks.
+/// One request of a transactional producer, such as InitProducerId, AddPartitionsToTxn or EndTxn.
 #[derive(Debug, Clone)]
 pub struct TxnOperation<'a> {
+    /// The transactional id.
     pub id: &'a str,
-    /// A new instance has none.
+    /// The producer's id and epoch. A new instance of the producer has none yet.
     pub producer: Option<ProducerIdAndEpoch>,
     pub step: TxnAction,
 }
 
-/// With every error but the last, nothing was changed.
+/// Why a transaction operation failed. Nothing was changed, except perhaps with [`Self::OutcomeUnknown`].
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum TransactionError {
     #[error("a transactional id must have from 1 to {MAX_ID_BYTES} bytes")]
@@ -31,35 +33,36 @@ pub enum TransactionError {
     NotInTransaction,
     #[error("a store has at most {} MiB of transactional ids and open transactions", MAX_TRANSACTIONS_BYTES >> 20)]
     Full,
-    /// Of a member whose offsets these were to be.
+    /// The consumer group has refused the member whose offsets the transaction was to commit.
     #[error("the group refuses the offsets: {0:?}")]
     Group(Refusal),
-    /// A client that is still there asks again.
+    /// The request may belong to an earlier transaction. A client that is still connected sends it again.
     #[error("the transaction may have moved on since this was sent")]
     Overtaken,
     #[error("the store cannot be reached: {0}")]
     Unavailable(String),
-    /// Asking again is safe.
+    /// The operation may have taken effect. Sending it again is safe.
     #[error("the outcome is unknown: {0}")]
     OutcomeUnknown(String),
 }
 
-/// What every version of Kafka's requests can carry.
+/// The longest string that every version of Kafka's requests can carry.
 const MAX_ID_BYTES: usize = i16::MAX as usize;
-/// A producer has a request or two in flight, and only those can overtake each other.
-const ATTEMPTS: usize = 8;
+/// How often an operation is tried while others for the same id land first. A producer has only a request or two in
+/// flight, so a few attempts are enough.
+const MAX_ATTEMPTS: usize = 8;
 
 impl TxnOperation<'_> {
-    /// Returns who the producer is afterwards.
+    /// Carries the operation out within `timeout`, and returns the producer's id and epoch afterwards.
     ///
-    /// `is_awaited` is asked, with the state that the request is about to be judged against, whether its client may still
-    /// want it. If another request about this id lands first, it is asked again. So one that was held up, here or on its way,
-    /// cannot land in the next transaction.
+    /// `is_client_waiting` is given the state that the request is about to be checked against, and says whether the
+    /// client may still want it. If another request for this id lands first, it is asked again. So a request that was
+    /// delayed, here or on its way, cannot land in the next transaction.
     pub async fn run<F: Future<Output = Result<Decided, SubmitError>>>(
         self,
         manifest: &Manifest,
-        patience: Duration,
-        is_awaited: impl Fn(&State) -> bool,
+        timeout: Duration,
+        is_client_waiting: impl Fn(&State) -> bool,
         submit: impl Fn(TransactionRequest) -> F,
     ) -> Result<ProducerIdAndEpoch, TransactionError> {
         if !(1..=MAX_ID_BYTES).contains(&self.id.len()) {
@@ -70,7 +73,7 @@ impl TxnOperation<'_> {
         }
         let running = async {
             let mut state = manifest.snapshot();
-            for attempt in 0..ATTEMPTS {
+            for attempt in 0..MAX_ATTEMPTS {
                 let request = TransactionRequest {
                     id: self.id.to_owned(),
                     producer: self.producer,
@@ -80,7 +83,7 @@ impl TxnOperation<'_> {
                 };
                 match state.decide_transaction(&request) {
                     Ok(TxnDecision { facts, .. }) if !facts.is_empty() => {
-                        if !is_awaited(&state) {
+                        if !is_client_waiting(&state) {
                             break;
                         }
                         let decided = submit(request).await?;
@@ -88,15 +91,16 @@ impl TxnOperation<'_> {
                             return decided.producer.ok_or(decided.refusal().unwrap_or(Refusal::OutcomeUnknown).into());
                         }
                     }
-                    // A refusal, or that it is done already, is told only from the head.
-                    verdict if attempt > 0 => return Ok(verdict?.producer),
+                    // The operation is refused, or has been done already. The first attempt's state may be stale, so
+                    // only a later attempt, which has the head, may say so.
+                    decision if attempt > 0 => return Ok(decision?.producer),
                     _ => {}
                 }
                 state = manifest.sync().await?;
             }
             Err(TransactionError::Overtaken)
         };
-        let outcome = tokio::time::timeout(patience, running).await;
+        let outcome = tokio::time::timeout(timeout, running).await;
         outcome.unwrap_or_else(|_| Err(TransactionError::OutcomeUnknown(manifest.explain_delay())))
     }
 }
