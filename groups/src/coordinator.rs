@@ -1,3 +1,6 @@
+//! The group coordinator: routes each request to its group's task, and starts and stops those tasks as groups move
+//! between nodes.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -9,49 +12,57 @@ use siltlog_metadata::{NodeId, State};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::offsets::Commits;
-use crate::steward::{self, Calls, Mailbox};
+use crate::group_task::{self, RequestReceiver, RequestSender};
+use crate::offsets::OffsetCommitState;
 use crate::{Answer, Call, GroupError};
 
-/// Serves the groups that the chain's list of writers gives to this node. Dropping the last clone stops its tasks.
+/// Coordinates the groups that belong to this node, which follows from the chain's list of writers. Dropping the last
+/// clone stops its tasks.
 #[derive(Clone)]
 pub struct Coordinator {
-    pub(crate) shared: Arc<Shared>,
+    pub(crate) shared: Arc<CoordinatorShared>,
     _stop: Arc<DropGuard>,
 }
 
+/// The coordinator's timeouts and limits.
 #[derive(Debug, Clone, Copy)]
 pub struct GroupOptions {
-    /// How long an empty classic group waits for more members, and again while they keep coming.
+    /// How long an empty classic group waits for more members, and waits again while they keep coming. It is Kafka's
+    /// `group.initial.rebalance.delay.ms`.
     pub initial_delay: Duration,
-    /// For members of KIP-848's protocol. Classic ones choose their own.
+    /// The session timeout of KIP-848 members. Classic members choose their own.
     pub session_timeout: Duration,
-    /// How long offsets outlast their last commit and their group's last member; `None` for ever.
+    /// How long offsets outlast their last commit and their group's last member. `None` keeps them forever.
     pub offsets_retention: Option<Duration>,
-    /// How long a commit may take before its outcome is called unknown.
+    /// How long a submission to the chain may take before its outcome is reported as unknown.
     pub patience: Duration,
-    /// The least time between reads of the bucket on behalf of offsets that have not changed.
+    /// The least time between the reads of the bucket that confirm offset commits which change nothing.
     pub confirm_spacing: Duration,
     pub max_members: usize,
 }
 
-pub(crate) struct Shared {
+/// What the coordinator shares with its group tasks.
+pub(crate) struct CoordinatorShared {
     pub manifest: Manifest,
-    pub me: NodeId,
+    pub node_id: NodeId,
     pub options: GroupOptions,
-    pub commits: Commits,
-    /// What the stewards keep for newcomers that are in no roster yet.
-    pub expected_bytes: AtomicUsize,
-    stewards: Mutex<BTreeMap<Arc<str>, Mailbox>>,
+    pub offset_commits: OffsetCommitState,
+    /// The memory that all group tasks hold for pending members, which have been given an id but have not joined with
+    /// it.
+    pub pending_member_bytes: AtomicUsize,
+    /// The queue of each running group task, by group id.
+    tasks: Mutex<BTreeMap<Arc<str>, RequestSender>>,
     stop: CancellationToken,
 }
 
-const REVIEW_SPACING: Duration = Duration::from_secs(1);
-/// The stewards are also reviewed this often when the writers have not changed, for any that could not start.
-const FULL_REVIEW_ROUNDS: u32 = 10;
+/// How often the coordinator checks whether the list of writers has changed.
+const OWNERSHIP_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// Once in this many checks, tasks are started and stopped even though the writers have not changed, in case one could
+/// not start.
+const CHECKS_PER_FULL_SYNC: u32 = 10;
 
 impl GroupOptions {
-    /// Kafka's defaults, but that offsets do not expire.
+    /// Kafka's defaults, except that offsets do not expire.
     pub fn new(flush_interval: Duration) -> Self {
         Self {
             initial_delay: Duration::from_secs(3),
@@ -63,19 +74,27 @@ impl GroupOptions {
         }
     }
 
-    /// For members of KIP-848's protocol; Kafka's `group.consumer.heartbeat.interval.ms`.
+    /// How often KIP-848 members send a heartbeat. It is Kafka's `group.consumer.heartbeat.interval.ms`.
     pub fn heartbeat_interval(&self) -> Duration {
         Duration::from_secs(5).min(self.session_timeout / 3)
     }
 }
 
 impl Coordinator {
-    /// On a node that is no writer, every call gets [`GroupError::NotCoordinator`].
-    pub fn start(manifest: Manifest, me: NodeId, options: GroupOptions) -> Self {
-        let (stop, commits) = (CancellationToken::new(), Commits::default());
-        let (expected_bytes, stewards) = (AtomicUsize::new(0), Mutex::default());
-        let shared = Arc::new(Shared { manifest, me, options, commits, expected_bytes, stewards, stop: stop.clone() });
-        shared.spawn(shared.clone().review_for_ever());
+    /// On a node that is not a writer, every request gets [`GroupError::NotCoordinator`].
+    pub fn start(manifest: Manifest, node_id: NodeId, options: GroupOptions) -> Self {
+        let (stop, offset_commits) = (CancellationToken::new(), OffsetCommitState::default());
+        let (pending_member_bytes, tasks) = (AtomicUsize::new(0), Mutex::default());
+        let shared = Arc::new(CoordinatorShared {
+            manifest,
+            node_id,
+            options,
+            offset_commits,
+            pending_member_bytes,
+            tasks,
+            stop: stop.clone(),
+        });
+        shared.spawn(shared.clone().follow_ownership_forever());
         Self { shared, _stop: Arc::new(stop.drop_guard()) }
     }
 
@@ -83,84 +102,97 @@ impl Coordinator {
         self.shared.options
     }
 
-    /// A join or a sync may wait as long as the group's rebalance does.
-    pub async fn call(&self, group: &str, call: Call) -> Result<Answer, GroupError> {
+    /// Passes a member's request to its group, and waits for the response. A join or a sync may wait as long as the
+    /// group's rebalance lasts.
+    pub async fn call(&self, group: &str, request: Call) -> Result<Answer, GroupError> {
         if group.is_empty() {
             return Err(GroupError::InvalidGroupId);
         }
         let (shared, arrival) = (&self.shared, self.shared.manifest.arrival());
         if !shared.coordinates(&shared.manifest.snapshot(), group) {
-            shared.check_role(&*shared.manifest.sync_since(arrival).await?, group)?;
+            shared.require_coordinator(&*shared.manifest.sync_since(arrival).await?, group)?;
         }
-        let outcome = shared.send(group, call).await.unwrap_or(Err(GroupError::NotCoordinator));
-        if outcome.as_ref().is_err_and(GroupError::is_verdict) {
-            shared.check_role(&*shared.manifest.sync_since(arrival).await?, group)?;
+        let result = shared.send(group, request).await.unwrap_or(Err(GroupError::NotCoordinator));
+        // A node that has been replaced as the coordinator must not fence a member on the strength of its stale state.
+        if result.as_ref().is_err_and(GroupError::depends_on_membership) {
+            shared.require_coordinator(&*shared.manifest.sync_since(arrival).await?, group)?;
         }
-        outcome
+        result
     }
 }
 
-impl Shared {
+impl CoordinatorShared {
+    /// Whether this node is the group's coordinator in `state`.
     pub fn coordinates(&self, state: &State, group: &str) -> bool {
-        state.coordinator(group).is_some_and(|coordinator| coordinator.id == self.me)
+        state.coordinator(group).is_some_and(|coordinator| coordinator.id == self.node_id)
     }
 
-    fn check_role(&self, head: &State, group: &str) -> Result<(), GroupError> {
+    fn require_coordinator(&self, head: &State, group: &str) -> Result<(), GroupError> {
         if self.coordinates(head, group) { Ok(()) } else { Err(GroupError::NotCoordinator) }
     }
 
+    /// Spawns a task that ends when the coordinator is dropped.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         let stop = self.stop.clone();
         self.manifest.host().spawn(async move { _ = stop.run_until_cancelled_owned(task).await });
     }
 
-    pub fn send(self: &Arc<Self>, group: &str, call: Call) -> oneshot::Receiver<Result<Answer, GroupError>> {
-        let (reply, outcome) = oneshot::channel();
-        // Under the lock, so that the steward cannot be dismissed with this in its queue.
-        let _ = self.steward(&mut self.stewards.lock(), group).send((call, reply));
-        outcome
+    /// Queues a request for the group's task.
+    pub fn send(self: &Arc<Self>, group: &str, request: Call) -> oneshot::Receiver<Result<Answer, GroupError>> {
+        let (reply, result) = oneshot::channel();
+        // The request is sent under the lock, so that the task cannot be removed as idle with this request in its
+        // queue.
+        let _ = self.ensure_task(&mut self.tasks.lock(), group).send((request, reply));
+        result
     }
 
-    fn steward<'a>(self: &Arc<Self>, stewards: &'a mut BTreeMap<Arc<str>, Mailbox>, group: &str) -> &'a Mailbox {
-        if stewards.get(group).is_none_or(|steward| steward.is_closed()) {
-            let ((steward, calls), name) = (mpsc::unbounded_channel(), Arc::<str>::from(group));
-            self.spawn(steward::run(self.clone(), name.clone(), calls));
-            stewards.insert(name, steward);
+    /// Returns the queue of the group's task, and starts the task if it is not running.
+    fn ensure_task<'a>(
+        self: &Arc<Self>,
+        tasks: &'a mut BTreeMap<Arc<str>, RequestSender>,
+        group: &str,
+    ) -> &'a RequestSender {
+        if tasks.get(group).is_none_or(|sender| sender.is_closed()) {
+            let ((sender, requests), name) = (mpsc::unbounded_channel(), Arc::<str>::from(group));
+            self.spawn(group_task::run(self.clone(), name.clone(), requests));
+            tasks.insert(name, sender);
         }
-        &stewards[group]
+        &tasks[group]
     }
 
-    /// Lets an idle steward go, unless it has a call waiting.
-    pub fn dismiss(&self, group: &str, calls: &Calls) -> bool {
-        let mut stewards = self.stewards.lock();
-        // If its queue is closed, the entry is a successor's.
-        if calls.is_empty() && !calls.is_closed() {
-            stewards.remove(group);
+    /// Forgets an idle group task, unless a request is waiting for it. Returns whether the task may end.
+    pub fn try_remove_task(&self, group: &str, requests: &RequestReceiver) -> bool {
+        let mut tasks = self.tasks.lock();
+        // If the task's queue is closed, the entry in the map belongs to a newer task.
+        if requests.is_empty() && !requests.is_closed() {
+            tasks.remove(group);
         }
-        calls.is_empty()
+        requests.is_empty()
     }
 
-    /// Gives up the groups that are no longer ours, and takes up those that are: their members may be dead, and never call.
-    async fn review_for_ever(self: Arc<Self>) {
+    /// Follows the list of writers, which decides the groups that this node coordinates.
+    async fn follow_ownership_forever(self: Arc<Self>) {
         let mut writers = Vec::new();
-        for round in (0..FULL_REVIEW_ROUNDS).cycle() {
+        for round in (0..CHECKS_PER_FULL_SYNC).cycle() {
             {
                 let state = self.manifest.snapshot();
                 let before = std::mem::replace(&mut writers, state.writers().map(|writer| writer.id).collect());
                 if round == 0 || before != writers {
-                    self.review(&state);
+                    self.sync_tasks(&state);
                 }
             }
-            tokio::time::sleep(REVIEW_SPACING).await;
+            tokio::time::sleep(OWNERSHIP_CHECK_INTERVAL).await;
         }
     }
 
-    fn review(self: &Arc<Self>, state: &State) {
-        let mut stewards = self.stewards.lock();
-        stewards.retain(|group, steward| !steward.is_closed() && self.coordinates(state, group));
+    /// Stops the tasks of groups that have moved away, and starts one for each of this node's groups that has members.
+    /// That cannot wait for a request: the members may be dead, and then only a running task times them out.
+    fn sync_tasks(self: &Arc<Self>, state: &State) {
+        let mut tasks = self.tasks.lock();
+        tasks.retain(|group, sender| !sender.is_closed() && self.coordinates(state, group));
         for group in state.groups().filter(|group| !group.membership.is_empty() && self.coordinates(state, &group.name))
         {
-            self.steward(&mut stewards, &group.name);
+            self.ensure_task(&mut tasks, &group.name);
         }
     }
 }

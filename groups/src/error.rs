@@ -1,11 +1,14 @@
+//! Why a group request or an offset commit failed.
+
 use siltlog_manifest::{ManifestError, SubmitError};
-use siltlog_metadata::Refusal;
 use siltlog_metadata::access::Denied;
 use siltlog_metadata::groups::{MAX_GROUPS, MAX_GROUPS_BYTES};
+use siltlog_metadata::{Decided, Refusal};
 
-use crate::machine::MAX_ROSTER_BYTES;
+use crate::machine::MAX_MEMBERSHIP_BYTES;
 
-/// With every error but the last two, nothing was changed.
+/// Why a request failed. Nothing was changed, except perhaps with [`Self::NotCoordinator`] and
+/// [`Self::OutcomeUnknown`].
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum GroupError {
     #[error(transparent)]
@@ -40,7 +43,7 @@ pub enum GroupError {
     StaleEpoch,
     #[error("the group is rebalancing")]
     Rebalancing,
-    #[error("the group has as many members as --max-group-members allows, or {} MiB of subscriptions and assignments", MAX_ROSTER_BYTES >> 20)]
+    #[error("the group has as many members as --max-group-members allows, or {} MiB of subscriptions and assignments", MAX_MEMBERSHIP_BYTES >> 20)]
     GroupFull,
     #[error("a store has at most {MAX_GROUPS} groups, with {} MiB of members and offsets", MAX_GROUPS_BYTES >> 20)]
     StoreFull,
@@ -50,7 +53,7 @@ pub enum GroupError {
     Busy,
     #[error("a later commit for the same partition has gone first")]
     Overtaken,
-    /// A change of membership may have been made all the same, which the next coordinator will know.
+    /// A change of membership may have been committed all the same, and the next coordinator will find it in the chain.
     #[error("another node is the group's coordinator")]
     NotCoordinator,
     #[error("the offsets may or may not be committed: {0}")]
@@ -58,8 +61,8 @@ pub enum GroupError {
 }
 
 impl GroupError {
-    /// Whether it says something about the group that may no longer be so, if this node has fallen behind.
-    pub(crate) fn is_verdict(&self) -> bool {
+    /// Whether the error says something about the group that may no longer be true, if this node has fallen behind.
+    pub(crate) fn depends_on_membership(&self) -> bool {
         use GroupError::*;
         matches!(
             self,
@@ -73,6 +76,11 @@ impl GroupError {
                 | GroupFull
         )
     }
+}
+
+/// Turns a submission's outcome into a result, in which a refusal by `decide` is an error too.
+pub(crate) fn require_accepted(outcome: Result<Decided, SubmitError>) -> Result<(), GroupError> {
+    outcome?.refusal().map_or(Ok(()), |refusal| Err(refusal.into()))
 }
 
 impl From<Refusal> for GroupError {

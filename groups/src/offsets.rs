@@ -1,112 +1,125 @@
-//! Commits offsets. `decide` judges them; this only keeps those that would change nothing from costing a write.
+//! Commits consumers' offsets. `decide` checks them against the group's membership, so this file only submits them in
+//! order, and keeps a commit that would change nothing from costing a write.
 
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use siltlog_manifest::{Arrival, SubmitError};
+use siltlog_manifest::Arrival;
 use siltlog_metadata::groups::request::{GroupOperation, OffsetCommit};
 use siltlog_metadata::groups::{MemberIdentity, OffsetAndMetadata};
 use siltlog_metadata::{Request, Slot};
 use tokio::sync::{Mutex, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::coordinator::Shared;
-use crate::traffic::{Batch, Traffic};
+use crate::coordinator::CoordinatorShared;
+use crate::error::require_accepted;
+use crate::in_flight::{CommitBatch, InFlightCommits};
 use crate::{Call, Coordinator, GroupError};
 
+/// One OffsetCommit request.
 #[derive(Debug, Clone)]
 pub struct Commit {
     pub by: MemberIdentity,
     pub offsets: Vec<OffsetAndMetadata>,
-    /// If the client asks for its offsets to expire.
+    /// How long the offsets are kept, if the client asks for them to expire.
     pub retention: Option<Duration>,
 }
 
+/// What the coordinator keeps between offset commits.
 #[derive(Default)]
-pub(crate) struct Commits {
-    traffic: Traffic,
+pub(crate) struct OffsetCommitState {
+    in_flight: InFlightCommits,
     /// When the head was last confirmed for commits that change nothing.
     confirmed_at: Mutex<Option<Instant>>,
 }
 
-type Outcomes = Vec<Result<(), GroupError>>;
+/// The result of each commit, in order.
+type CommitResults = Vec<Result<(), GroupError>>;
 
 impl Coordinator {
-    /// They land in order. So do those of later calls, if each waits for the one before. Every commit before `seen` was in
-    /// the chain before they reached the cluster.
-    pub async fn commit(&self, group: &str, commits: &[Commit], seen: Slot) -> Outcomes {
+    /// Commits offsets, and returns the result of each commit. They land in order. So do those of later calls, if each
+    /// call waits for the one before.
+    ///
+    /// Every slot before `seen` was in the chain before these requests reached the cluster. `decide` uses that to
+    /// refuse offsets that were sent before another coordinator's last commit.
+    pub async fn commit(&self, group: &str, commits: &[Commit], seen: Slot) -> CommitResults {
         let (shared, arrival) = (&self.shared, self.shared.manifest.arrival());
-        let requests: Vec<_> = commits.iter().map(|commit| shared.request(group, commit, seen)).collect();
+        let requests: Vec<_> = commits.iter().map(|commit| shared.commit_request(group, commit, seen)).collect();
         let offsets = commits.iter().flat_map(|commit| commit.offsets.iter().cloned()).collect();
-        let batch = shared.commits.traffic.admit(group, offsets);
+        let batch = shared.offset_commits.in_flight.register(group, offsets);
         let committing = async {
-            if shared.verdicts(&requests, &batch).is_some() {
-                shared.confirm(arrival).await?;
-                if let Some(verdicts) = shared.verdicts(&requests, &batch) {
-                    return Ok(verdicts);
+            // Commits that would change nothing are answered without a write, but only from a state that is confirmed
+            // as the head.
+            if shared.results_without_write(&requests, &batch).is_some() {
+                shared.confirm_head(arrival).await?;
+                if let Some(results) = shared.results_without_write(&requests, &batch) {
+                    return Ok(results);
                 }
             }
-            shared.submit(requests, batch)?.await.map_err(|_| unknown("the node is stopping".into()))
+            shared.submit(requests, batch)?.await.map_err(|_| GroupError::OutcomeUnknown("the node is stopping".into()))
         };
-        let outcomes = timeout(shared.options.patience, committing).await;
-        let outcomes = outcomes.unwrap_or_else(|_| Err(unknown(shared.manifest.explain_delay())));
-        let outcomes = outcomes.unwrap_or_else(|error| vec![Err(error); commits.len()]);
-        // As in Kafka, a commit is a sign of life.
+        let results = timeout(shared.options.patience, committing).await;
+        let results = results.unwrap_or_else(|_| Err(GroupError::OutcomeUnknown(shared.manifest.explain_delay())));
+        let results = results.unwrap_or_else(|error| vec![Err(error); commits.len()]);
+        // As in Kafka, a commit restarts its member's session.
         if let Some((last, Ok(()))) =
-            commits.iter().zip(&outcomes).next_back().filter(|(last, _)| last.by.generation >= 0)
+            commits.iter().zip(&results).next_back().filter(|(last, _)| last.by.generation >= 0)
         {
             drop(shared.send(group, Call::Touch(last.by.member_id.clone())));
         }
-        outcomes
+        results
     }
 }
 
-fn unknown(cause: String) -> GroupError {
-    SubmitError::OutcomeUnknown(cause).into()
-}
-
-impl Shared {
-    /// What the state says of the requests, if none would change it.
-    fn verdicts(&self, requests: &[Request], batch: &Batch) -> Option<Outcomes> {
-        // In this order, since a rival is in the state before it leaves the traffic.
-        let (is_contested, state) = (batch.is_contested(), self.manifest.snapshot());
-        let verdict = |request| match state.effects(request) {
-            Ok(facts) => (facts.is_empty() && !is_contested).then_some(Ok(())),
+impl CoordinatorShared {
+    /// The requests' results according to the current state, or `None` if any of them has to be submitted.
+    fn results_without_write(&self, requests: &[Request], batch: &CommitBatch) -> Option<CommitResults> {
+        // The commits in flight are checked before the snapshot is taken. A conflicting commit enters the state before
+        // it stops being in flight, so in this order it cannot be missed.
+        let (has_conflict, state) = (batch.has_conflict(), self.manifest.snapshot());
+        let result_of = |request| match state.effects(request) {
+            Ok(facts) => (facts.is_empty() && !has_conflict).then_some(Ok(())),
             Err(refusal) => Some(Err(refusal.into())),
         };
-        requests.iter().map(verdict).collect()
+        requests.iter().map(result_of).collect()
     }
 
-    fn submit(&self, requests: Vec<Request>, mut batch: Batch) -> Result<oneshot::Receiver<Outcomes>, GroupError> {
+    /// Submits the requests, deferred so that they can share a commit with other submissions.
+    fn submit(
+        &self,
+        requests: Vec<Request>,
+        mut batch: CommitBatch,
+    ) -> Result<oneshot::Receiver<CommitResults>, GroupError> {
         let pending =
             batch.submit(|| join_all(requests.into_iter().map(|request| self.manifest.submit_deferred(request))))?;
-        let (reply, outcomes) = oneshot::channel();
-        // It outlives the caller, since they may land after it has given up.
+        let (reply, results) = oneshot::channel();
+        // This task outlives the caller, because the offsets may land after the caller has given up, and must count as
+        // in flight until then.
         self.spawn(async move {
-            let outcomes =
-                pending.await.into_iter().map(|decided| decided?.refusal().map_or(Ok(()), |no| Err(no.into())));
+            let results = pending.await.into_iter().map(require_accepted);
             drop(batch);
-            let _ = reply.send(outcomes.collect());
+            let _ = reply.send(results.collect());
         });
-        Ok(outcomes)
+        Ok(results)
     }
 
-    fn request(&self, group: &str, commit: &Commit, seen: Slot) -> Request {
-        let keep = commit.retention.or(self.options.offsets_retention);
+    fn commit_request(&self, group: &str, commit: &Commit, seen: Slot) -> Request {
+        let retention = commit.retention.or(self.options.offsets_retention);
         let commit = OffsetCommit {
-            coordinator: self.me,
+            coordinator: self.node_id,
             seen,
             by: commit.by.clone(),
-            keep_ms: keep.map(|keep| keep.as_millis().try_into().unwrap_or(i64::MAX)),
+            keep_ms: retention.map(|retention| retention.as_millis().try_into().unwrap_or(i64::MAX)),
             now_ms: self.manifest.host().now_ms(),
             offsets: commit.offsets.clone(),
         };
         GroupOperation::Commit(commit).of(group)
     }
 
-    /// Idle consumers commit the same offsets for ever, and must not keep the node reading the bucket.
-    async fn confirm(&self, arrival: Arrival) -> Result<(), GroupError> {
-        let mut confirmed_at = self.commits.confirmed_at.lock().await;
+    /// Confirms that this node's state was the head at some time after `arrival`. The reads are spaced out, because
+    /// idle consumers commit the same offsets forever, and must not keep the node reading the bucket.
+    async fn confirm_head(&self, arrival: Arrival) -> Result<(), GroupError> {
+        let mut confirmed_at = self.offset_commits.confirmed_at.lock().await;
         if self.manifest.confirmed_since(arrival).is_none() {
             sleep_until(confirmed_at.map_or_else(Instant::now, |at| at + self.options.confirm_spacing)).await;
             let head = self.manifest.sync_since(arrival).await;

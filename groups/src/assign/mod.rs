@@ -1,4 +1,4 @@
-//! The server's assignors. They are pure, and give the same answer on every node.
+//! The server-side assignors of KIP-848, `uniform` and `range`. They are pure, and give the same result on every node.
 
 mod pattern;
 mod subscriptions;
@@ -14,39 +14,41 @@ use siltlog_metadata::groups::TopicIdPartition;
 pub use self::pattern::compile;
 pub(crate) use self::subscriptions::Subscriptions;
 
-/// The first is the default.
+/// The names of the assignors. The first is the default.
 pub(crate) const ASSIGNORS: [&str; 2] = ["uniform", "range"];
 
-/// Members are known by their places in `previous`.
-pub(crate) struct Problem<'a> {
-    pub topics: BTreeMap<TopicId, Wanted>,
-    /// What each member was last assigned.
+/// What an assignor needs to know about a group. A member is identified by its index in `previous`.
+pub(crate) struct GroupSpec<'a> {
+    pub topics: BTreeMap<TopicId, SubscribedTopic>,
+    /// Each member's previous target assignment.
     pub previous: Vec<&'a [TopicIdPartition]>,
 }
 
-pub(crate) struct Wanted {
+/// A topic that at least one member subscribes to.
+pub(crate) struct SubscribedTopic {
     pub partition_count: u32,
-    /// In order, and not empty.
+    /// The indexes of the members that subscribe to it, in ascending order.
     pub subscribers: Vec<usize>,
 }
 
-impl Problem<'_> {
-    /// Each member's partitions, sorted.
-    pub fn solve(&self, assignor: &str) -> Vec<Vec<TopicIdPartition>> {
-        if assignor == "range" { self.range() } else { uniform::solve(self) }
+impl GroupSpec<'_> {
+    /// Returns each member's partitions, sorted.
+    pub fn assign(&self, assignor: &str) -> Vec<Vec<TopicIdPartition>> {
+        if assignor == "range" { self.range() } else { uniform::assign(self) }
     }
 
-    /// Cuts each topic into runs, so that a member has the same partitions of topics that are alike.
+    /// Splits each topic into contiguous ranges, so that a member gets the same partition numbers of topics that have
+    /// the same partition count and subscribers.
     fn range(&self) -> Vec<Vec<TopicIdPartition>> {
-        let mut shares = vec![Vec::new(); self.previous.len()];
-        for (&topic, Wanted { partition_count, subscribers }) in &self.topics {
-            let (mut parts, count) =
+        let mut assignments = vec![Vec::new(); self.previous.len()];
+        for (&topic, SubscribedTopic { partition_count, subscribers }) in &self.topics {
+            let (mut partitions, count) =
                 ((0..*partition_count).map(|partition| TopicIdPartition { topic, partition }), subscribers.len());
-            let (share, spare) = (*partition_count as usize / count, *partition_count as usize % count);
-            for (turn, member) in subscribers.iter().enumerate() {
-                shares[*member].extend(parts.by_ref().take(share + usize::from(turn < spare)));
+            let (quota, extra) = (*partition_count as usize / count, *partition_count as usize % count);
+            for (rank, member) in subscribers.iter().enumerate() {
+                assignments[*member].extend(partitions.by_ref().take(quota + usize::from(rank < extra)));
             }
         }
-        shares
+        assignments
     }
 }

@@ -1,4 +1,4 @@
-//! From what members name, or match, to the topics that exist.
+//! Resolves members' subscriptions, by name or by regular expression, to the topics that exist.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,9 +8,9 @@ use siltlog_metadata::access::{Principal, Resource};
 use siltlog_metadata::groups::GroupMember;
 use siltlog_metadata::{State, TopicId};
 
-use super::{Wanted, compile};
+use super::{SubscribedTopic, compile};
 
-/// Remembers what each expression matched, until the topics change. A member gets those that it may describe.
+/// Resolves one group's subscriptions, and caches what each regular expression matched until the topics change.
 #[derive(Default)]
 pub(crate) struct Subscriptions {
     revision: Option<u64>,
@@ -19,36 +19,40 @@ pub(crate) struct Subscriptions {
 }
 
 impl Subscriptions {
+    /// Whether neither the topics nor the permissions have changed since the last [`Self::resolve`].
     pub fn is_current(&self, state: &State) -> bool {
         self.revision == Some(state.topics_revision()) && self.access_revision == state.access().revision()
     }
 
-    pub fn resolve(&mut self, members: &[Arc<GroupMember>], state: &State) -> BTreeMap<TopicId, Wanted> {
-        let mut known = std::mem::take(&mut self.matches);
+    /// Returns the subscribed topics with their subscribers. A regular expression gives a member only the topics that
+    /// it may describe.
+    pub fn resolve(&mut self, members: &[Arc<GroupMember>], state: &State) -> BTreeMap<TopicId, SubscribedTopic> {
+        let mut cached = std::mem::take(&mut self.matches);
         if self.revision.replace(state.topics_revision()) != self.revision {
-            known.clear();
+            cached.clear();
         }
         self.access_revision = state.access().revision();
-        let mut topics = BTreeMap::<TopicId, Wanted>::new();
-        for (place, member) in members.iter().enumerate() {
+        let mut topics = BTreeMap::<TopicId, SubscribedTopic>::new();
+        for (index, member) in members.iter().enumerate() {
             let matched = member.regex.as_ref().map(|regex| {
-                let find = || known.remove(regex).unwrap_or_else(|| matching(regex, state));
+                let find = || cached.remove(regex).unwrap_or_else(|| matching_topics(regex, state));
                 &*self.matches.entry(regex.clone()).or_insert_with(find)
             });
             let named = member.topics.iter().filter_map(|name| state.topic_named(name));
-            let rights = Principal::recall(member.login.clone(), &member.client_host).authorizer(state);
+            let authorizer = Principal::recall(member.login.clone(), &member.client_host).authorizer(state);
             let matched = matched.into_iter().flatten().filter_map(|id| state.topic(*id));
-            for topic in named.chain(matched.filter(|topic| rights.may(Describe, Resource::Topic(&topic.name)))) {
-                let none = || Wanted { partition_count: topic.partition_count(), subscribers: Vec::new() };
-                let subscribers = &mut topics.entry(topic.id).or_insert_with(none).subscribers;
-                subscribers.extend((subscribers.last() != Some(&place)).then_some(place));
+            for topic in named.chain(matched.filter(|topic| authorizer.may(Describe, Resource::Topic(&topic.name)))) {
+                let unsubscribed =
+                    || SubscribedTopic { partition_count: topic.partition_count(), subscribers: Vec::new() };
+                let subscribers = &mut topics.entry(topic.id).or_insert_with(unsubscribed).subscribers;
+                subscribers.extend((subscribers.last() != Some(&index)).then_some(index));
             }
         }
         topics
     }
 }
 
-fn matching(regex: &str, state: &State) -> Vec<TopicId> {
+fn matching_topics(regex: &str, state: &State) -> Vec<TopicId> {
     let Ok(regex) = compile(regex) else { return Vec::new() };
     state.topics().filter(|topic| regex.is_match(&topic.name)).map(|topic| topic.id).collect()
 }

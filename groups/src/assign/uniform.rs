@@ -1,91 +1,101 @@
-//! Shares that are as even as the subscriptions allow, with few partitions moved.
+//! The uniform assignor: assignments that are as even as the subscriptions allow, with few partitions moved.
 //!
-//! Members keep what they had, what is left goes to those with least, and then partitions pass from the richer to the
-//! poorer until no member has one that a member with two fewer could take.
+//! Members keep what they had, and unassigned partitions go to the members with the fewest. Then partitions move from
+//! the most loaded members to the least, until no member has one that a member with two fewer could take.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use siltlog_metadata::groups::TopicIdPartition;
 
-use super::Problem;
+use super::GroupSpec;
 
-/// The topics that have one set of subscribers, among whom their partitions can move freely.
-struct Pool<'a> {
+/// The partitions of all topics that have the same subscribers, among whom they can move freely.
+struct PartitionSet<'a> {
     subscribers: &'a [usize],
-    /// For each subscriber. Partitions are passed on from the end, so those that have moved already go first.
-    held: Vec<Vec<TopicIdPartition>>,
-    free: Vec<TopicIdPartition>,
+    /// Each subscriber's partitions. They are given away from the end, so those that have moved already go first.
+    assigned: Vec<Vec<TopicIdPartition>>,
+    unassigned: Vec<TopicIdPartition>,
 }
 
-pub(super) fn solve(problem: &Problem<'_>) -> Vec<Vec<TopicIdPartition>> {
+pub(super) fn assign(spec: &GroupSpec<'_>) -> Vec<Vec<TopicIdPartition>> {
     let mut owners = BTreeMap::new();
-    for (member, parts) in problem.previous.iter().enumerate() {
-        owners.extend(parts.iter().map(|part| (*part, member)));
+    for (member, partitions) in spec.previous.iter().enumerate() {
+        owners.extend(partitions.iter().map(|partition| (*partition, member)));
     }
-    let (mut pools, mut loads) = (BTreeMap::<&[usize], Pool<'_>>::new(), vec![0; problem.previous.len()]);
-    for (&topic, wanted) in &problem.topics {
-        let subscribers = &wanted.subscribers[..];
-        let empty = || Pool { subscribers, held: vec![Vec::new(); subscribers.len()], free: Vec::new() };
-        let pool = pools.entry(subscribers).or_insert_with(empty);
-        for part in (0..wanted.partition_count).map(|partition| TopicIdPartition { topic, partition }) {
-            match owners.get(&part).and_then(|owner| subscribers.binary_search(owner).ok()) {
-                Some(at) => {
-                    pool.held[at].push(part);
-                    loads[subscribers[at]] += 1;
+    let (mut sets, mut loads) = (BTreeMap::<&[usize], PartitionSet<'_>>::new(), vec![0; spec.previous.len()]);
+    for (&topic, subscribed) in &spec.topics {
+        let subscribers = &subscribed.subscribers[..];
+        let empty =
+            || PartitionSet { subscribers, assigned: vec![Vec::new(); subscribers.len()], unassigned: Vec::new() };
+        let set = sets.entry(subscribers).or_insert_with(empty);
+        for partition in (0..subscribed.partition_count).map(|index| TopicIdPartition { topic, partition: index }) {
+            match owners.get(&partition).and_then(|owner| subscribers.binary_search(owner).ok()) {
+                Some(index) => {
+                    set.assigned[index].push(partition);
+                    loads[subscribers[index]] += 1;
                 }
-                None => pool.free.push(part),
+                None => set.unassigned.push(partition),
             }
         }
     }
-    let mut pools: Vec<_> = pools.into_values().collect();
-    // Those with the least choice go first.
-    pools.sort_by_key(|pool| pool.subscribers.len());
-    for pool in &mut pools {
-        // What a member gives up is then spread over its topics.
-        pool.held.iter_mut().for_each(|parts| parts.sort_by_key(|part| (part.partition, part.topic)));
-        pool.deal(&mut loads);
+    let mut sets: Vec<_> = sets.into_values().collect();
+    // The topics with the fewest subscribers are assigned first, since they leave the least choice.
+    sets.sort_by_key(|set| set.subscribers.len());
+    for set in &mut sets {
+        // In this order, what a member gives up is spread over its topics.
+        set.assigned
+            .iter_mut()
+            .for_each(|partitions| partitions.sort_by_key(|partition| (partition.partition, partition.topic)));
+        set.assign_unassigned(&mut loads);
     }
-    while pools.iter_mut().map(|pool| pool.level(&mut loads)).sum::<usize>() > 0 {}
+    while sets.iter_mut().map(|set| set.balance(&mut loads)).sum::<usize>() > 0 {}
 
-    let mut shares = vec![Vec::new(); loads.len()];
-    for pool in pools {
-        pool.subscribers.iter().zip(pool.held).for_each(|(member, parts)| shares[*member].extend(parts));
+    let mut assignments = vec![Vec::new(); loads.len()];
+    for set in sets {
+        set.subscribers
+            .iter()
+            .zip(set.assigned)
+            .for_each(|(member, partitions)| assignments[*member].extend(partitions));
     }
-    shares.iter_mut().for_each(|share| share.sort());
-    shares
+    assignments.iter_mut().for_each(|assignment| assignment.sort());
+    assignments
 }
 
-impl Pool<'_> {
+impl PartitionSet<'_> {
+    /// Each subscriber's number of partitions and its index in `subscribers`, least loaded first.
     fn by_load(&self, loads: &[usize]) -> BTreeSet<(usize, usize)> {
-        self.subscribers.iter().enumerate().map(|(at, member)| (loads[*member], at)).collect()
+        self.subscribers.iter().enumerate().map(|(index, member)| (loads[*member], index)).collect()
     }
 
-    fn deal(&mut self, loads: &mut [usize]) {
-        let mut takers = self.by_load(loads);
-        for part in std::mem::take(&mut self.free) {
-            let (load, at) = takers.pop_first().expect("a topic has a subscriber");
-            self.held[at].push(part);
-            loads[self.subscribers[at]] += 1;
-            takers.insert((load + 1, at));
+    /// Gives each unassigned partition to the subscriber with the fewest.
+    fn assign_unassigned(&mut self, loads: &mut [usize]) {
+        let mut receivers = self.by_load(loads);
+        for partition in std::mem::take(&mut self.unassigned) {
+            let (load, index) = receivers.pop_first().expect("a topic has a subscriber");
+            self.assigned[index].push(partition);
+            loads[self.subscribers[index]] += 1;
+            receivers.insert((load + 1, index));
         }
     }
 
-    /// Returns how many partitions moved. Each move lowers the sum of the loads' squares, so this comes to an end.
-    fn level(&mut self, loads: &mut [usize]) -> usize {
-        let mut takers = self.by_load(loads);
-        let mut givers: BTreeSet<_> = takers.iter().copied().filter(|(_, at)| !self.held[*at].is_empty()).collect();
+    /// Moves partitions from the most loaded subscribers to the least, and returns how many moved. Each move lowers the
+    /// sum of the loads' squares, so repeating this comes to an end.
+    fn balance(&mut self, loads: &mut [usize]) -> usize {
+        let mut receivers = self.by_load(loads);
+        let mut donors: BTreeSet<_> =
+            receivers.iter().copied().filter(|(_, index)| !self.assigned[*index].is_empty()).collect();
         let mut moves = 0;
-        while let Some((&giver, &taker)) =
-            givers.last().zip(takers.first()).filter(|(giver, taker)| giver.0 > taker.0 + 1)
+        while let Some((&donor, &receiver)) =
+            donors.last().zip(receivers.first()).filter(|(donor, receiver)| donor.0 > receiver.0 + 1)
         {
-            let part = self.held[giver.1].pop().expect("a giver has some");
-            self.held[taker.1].push(part);
-            for ((old, at), new) in [(giver, giver.0 - 1), (taker, taker.0 + 1)] {
-                loads[self.subscribers[at]] = new;
-                takers.remove(&(old, at));
-                takers.insert((new, at));
-                givers.remove(&(old, at));
-                givers.extend((!self.held[at].is_empty()).then_some((new, at)));
+            let partition = self.assigned[donor.1].pop().expect("a donor has a partition");
+            self.assigned[receiver.1].push(partition);
+            for ((old, index), new) in [(donor, donor.0 - 1), (receiver, receiver.0 + 1)] {
+                loads[self.subscribers[index]] = new;
+                receivers.remove(&(old, index));
+                receivers.insert((new, index));
+                donors.remove(&(old, index));
+                donors.extend((!self.assigned[index].is_empty()).then_some((new, index)));
             }
             moves += 1;
         }

@@ -1,4 +1,4 @@
-//! The classic protocol's calls: join, sync, heartbeat and leave.
+//! The classic protocol's requests: JoinGroup, SyncGroup, Heartbeat and LeaveGroup.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,48 +8,50 @@ use siltlog_metadata::State;
 use siltlog_metadata::groups::{AssignedPartition, CONSUMER, GroupMember, GroupState, MemberIdentity, Protocol};
 use uuid::Builder;
 
-use super::{MAX_ROSTER_BYTES, Machine, SESSION_TIMEOUTS, Ticket, Turn};
+use super::{GroupStateMachine, MAX_MEMBERSHIP_BYTES, RequestId, SESSION_TIMEOUTS, StepContext};
 use crate::embedded::{Assignment, Subscription};
 use crate::{Answer, GroupError, Join, Joined, Sync, Synced};
 
-/// Of a client's or an instance's id, in a member's.
+/// The most bytes of a client id or an instance id that go into a generated member id.
 const MAX_PREFIX_BYTES: usize = 250;
 const MAX_PROTOCOLS: usize = 100;
 
-/// `None` if the call is parked.
-type Parkable = Result<Option<Answer>, GroupError>;
+/// The result of a request that may have to wait for other members. `Ok(None)` means that its response is delayed.
+type MaybeDelayed = Result<Option<Answer>, GroupError>;
 
-impl Machine {
-    pub(super) fn join(&mut self, ticket: Ticket, join: Join, turn: Turn<'_>) -> Parkable {
+impl GroupStateMachine {
+    /// Handles JoinGroup: works out which member is joining, and adds it to the group or updates it.
+    pub(super) fn join(&mut self, request_id: RequestId, join: Join, context: StepContext<'_>) -> MaybeDelayed {
         let session_timeout = Duration::from_millis(join.session_timeout_ms.max(0) as u64);
         if !SESSION_TIMEOUTS.contains(&session_timeout) {
             return Err(GroupError::InvalidSessionTimeout);
         }
-        if !self.admits(&join) {
+        if !self.supports_protocols(&join) {
             return Err(GroupError::InconsistentProtocol);
         }
-        let is_invited = self.expected.contains_key(&join.member_id) && join.instance_id.is_none();
+        let is_pending = self.pending_members.contains_key(&join.member_id) && join.instance_id.is_none();
+        // `old` is the member whose place this join takes: itself, or the last member with its instance id.
         let old = match (join.member_id.as_str(), join.instance_id.as_deref()) {
-            ("", instance_id) => instance_id.and_then(|instance_id| self.roster.instance(instance_id)).cloned(),
-            _ if is_invited => None,
-            (id, instance_id) => Some(self.roster.identify(id, instance_id)?.clone()),
+            ("", instance_id) => instance_id.and_then(|instance_id| self.membership.instance(instance_id)).cloned(),
+            _ if is_pending => None,
+            (id, instance_id) => Some(self.membership.identify(id, instance_id)?.clone()),
         };
         let prefix = join.instance_id.as_ref().unwrap_or(&join.origin.client_id);
-        let suffix = Builder::from_random_bytes(turn.random.to_be_bytes()).into_uuid();
-        let fresh_id = format!("{}-{suffix}", &prefix[..prefix.floor_char_boundary(MAX_PREFIX_BYTES)]);
+        let suffix = Builder::from_random_bytes(context.random.to_be_bytes()).into_uuid();
+        let new_id = format!("{}-{suffix}", &prefix[..prefix.floor_char_boundary(MAX_PREFIX_BYTES)]);
         if join.member_id.is_empty() && join.instance_id.is_none() && join.takes_id_first {
-            if self.roster.len() + self.expected.len() >= self.options.max_members {
+            if self.membership.len() + self.pending_members.len() >= self.options.max_members {
                 return Err(GroupError::GroupFull);
             }
-            self.expected.insert(fresh_id.clone(), self.now + session_timeout);
-            return Err(GroupError::MemberIdRequired(fresh_id));
+            self.pending_members.insert(new_id.clone(), self.now + session_timeout);
+            return Err(GroupError::MemberIdRequired(new_id));
         }
 
-        let subscription = Subscription::decode(&join.protocols[0].metadata, turn.state);
+        let subscription = Subscription::decode(&join.protocols[0].metadata, context.state);
         let subscription = subscription.filter(|_| join.protocol_type == CONSUMER);
         let base = old.as_deref().cloned().unwrap_or_default();
         let member = GroupMember {
-            id: if join.member_id.is_empty() { fresh_id } else { join.member_id },
+            id: if join.member_id.is_empty() { new_id } else { join.member_id },
             instance_id: join.instance_id.or(base.instance_id),
             client_id: join.origin.client_id,
             client_host: join.origin.client_host,
@@ -62,176 +64,200 @@ impl Machine {
             protocols: join.protocols,
             ..base
         };
-        self.check_room(&member, old.as_deref())?;
-        self.expected.remove(&member.id);
+        self.check_capacity(&member, old.as_deref())?;
+        self.pending_members.remove(&member.id);
         if self.is_server_assigned() {
             let owned = subscription.ok_or(GroupError::InconsistentProtocol)?.owned;
-            return Ok(Some(Answer::Joined(self.join_as_guest(member, &owned, turn.state))));
+            return Ok(Some(Answer::Joined(self.join_upgraded_group(member, &owned, context.state))));
         }
-        self.roster.metadata.is_server_assigned = false;
-        self.roster.metadata.protocol_type = join.protocol_type;
-        Ok(self.admit(ticket, member, old, join.can_skip_assignment).map(Answer::Joined))
+        self.membership.metadata.is_server_assigned = false;
+        self.membership.metadata.protocol_type = join.protocol_type;
+        Ok(self.join_classic_group(request_id, member, old, join.can_skip_assignment).map(Answer::Joined))
     }
 
-    /// Whether the joiner has a protocol that all the classic members have, itself included if it is one.
-    fn admits(&self, join: &Join) -> bool {
-        let classic = || self.roster.members().filter(|member| member.is_classic());
-        let is_common = |one: &Protocol| classic().all(|member| member.metadata(&one.name).is_some());
+    /// Whether the joining member offers a protocol that all classic members support. If it is a member already, its
+    /// earlier protocols count too.
+    fn supports_protocols(&self, join: &Join) -> bool {
+        let classic = || self.membership.members().filter(|member| member.is_classic());
+        let is_common = |protocol: &Protocol| classic().all(|member| member.metadata(&protocol.name).is_some());
         !join.protocol_type.is_empty()
-            && (self.roster.is_empty() || self.roster.metadata.protocol_type == join.protocol_type)
+            && (self.membership.is_empty() || self.membership.metadata.protocol_type == join.protocol_type)
             && join.protocols.len() <= MAX_PROTOCOLS
             && join.protocols.iter().any(is_common)
     }
 
-    /// Answers at once if the present generation will do. Otherwise it parks the call, and the group rebalances.
-    fn admit(
+    /// Puts a joining member into a classic group, in the place of `old`. Returns its response if the current
+    /// generation still holds. Otherwise the group rebalances, and the response is delayed until the join phase ends.
+    fn join_classic_group(
         &mut self,
-        ticket: Ticket,
+        request_id: RequestId,
         member: GroupMember,
         old: Option<Arc<GroupMember>>,
         can_skip_assignment: bool,
     ) -> Option<Joined> {
-        let (phase, old_leader) = (self.roster.phase(), self.roster.metadata.leader.clone());
+        let (group_state, old_leader) = (self.membership.phase(), self.membership.metadata.leader.clone());
         let is_leader = old.as_ref().is_some_and(|old| old.id == old_leader);
-        let is_successor = old.as_ref().is_some_and(|old| old.id != member.id);
+        let replaces_static_member = old.as_ref().is_some_and(|old| old.id != member.id);
         let is_unchanged = old.as_ref().is_some_and(|old| old.protocols == member.protocols);
         let keeps_topics = old.as_ref().is_some_and(|old| old.topics == member.topics);
         match old {
-            Some(old) if is_successor => self.forget(&old.id, GroupError::FencedInstance),
+            Some(old) if replaces_static_member => self.remove_member(&old.id, GroupError::FencedInstance),
             Some(_) => {}
-            None => self.gathering.iter_mut().for_each(|gathering| gathering.has_grown = true),
+            None => self.join_phase.iter_mut().for_each(|join_phase| join_phase.has_grown = true),
         }
         if is_leader {
-            self.roster.metadata.leader = member.id.clone();
+            self.membership.metadata.leader = member.id.clone();
         }
-        self.hear(&member);
-        self.put(member.clone());
-        match phase {
+        self.renew_session(&member);
+        self.put_member(member.clone());
+        match group_state {
+            // A static member that has restarted gets its assignment back without a rebalance.
             GroupState::Stable
-                if is_successor && keeps_topics && self.elect_protocol() == self.roster.metadata.protocol =>
+                if replaces_static_member
+                    && keeps_topics
+                    && self.select_protocol() == self.membership.metadata.protocol =>
             {
-                let joined = self.joined(&member.id);
+                let joined = self.join_result(&member.id);
                 return Some(match can_skip_assignment {
                     true => Joined { skips_assignment: is_leader, ..joined },
-                    // It must not take itself for the leader, since what it assigned would go nowhere.
+                    // The member must not take itself for the leader, since the assignment that it computed would be
+                    // ignored.
                     false => Joined { leader: old_leader, members: Vec::new(), ..joined },
                 });
             }
-            // It has missed its answer. A leader that joins a stable group wants to assign again.
-            GroupState::CompletingRebalance if is_unchanged && !is_successor => return Some(self.joined(&member.id)),
-            GroupState::Stable if is_unchanged && !is_successor && !is_leader => return Some(self.joined(&member.id)),
+            // A member that joins again unchanged has missed its response. The exception is the leader of a stable
+            // group, which joins in order to assign again.
+            GroupState::CompletingRebalance if is_unchanged && !replaces_static_member => {
+                return Some(self.join_result(&member.id));
+            }
+            GroupState::Stable if is_unchanged && !replaces_static_member && !is_leader => {
+                return Some(self.join_result(&member.id));
+            }
             _ => {}
         }
-        self.rebalance();
-        self.park(&member, ticket);
+        self.prepare_rebalance();
+        self.delay_response(&member, request_id);
         None
     }
 
-    fn park(&mut self, member: &GroupMember, ticket: Ticket) {
-        let earlier = self.hear(member).parked.replace(ticket);
-        self.answers.extend(earlier.map(|ticket| (ticket, Err(GroupError::Rebalancing))));
+    /// Leaves the member's request waiting. If it had an earlier one waiting, that one is told to join again.
+    fn delay_response(&mut self, member: &GroupMember, request_id: RequestId) {
+        let earlier = self.renew_session(member).waiting_request.replace(request_id);
+        self.responses.extend(earlier.map(|request_id| (request_id, Err(GroupError::Rebalancing))));
     }
 
-    pub(super) fn joined(&self, id: &str) -> Joined {
-        let charter = &self.roster.metadata;
+    /// The JoinGroup response of the member `id` in the current generation.
+    pub(super) fn join_result(&self, id: &str) -> Joined {
+        let metadata = &self.membership.metadata;
         Joined {
-            generation: charter.generation,
-            protocol_type: charter.protocol_type.clone(),
-            protocol: charter.protocol.clone(),
-            leader: charter.leader.clone(),
+            generation: metadata.generation,
+            protocol_type: metadata.protocol_type.clone(),
+            protocol: metadata.protocol.clone(),
+            leader: metadata.leader.clone(),
             member_id: id.to_owned(),
-            members: if charter.leader == id { self.members() } else { Vec::new() },
+            members: if metadata.leader == id { self.members() } else { Vec::new() },
             skips_assignment: false,
         }
     }
 
-    /// The classic member that `by` is, if it has the right generation.
-    fn caller(&self, by: &MemberIdentity) -> Result<Arc<GroupMember>, GroupError> {
-        let member = self.roster.identify(&by.member_id, by.instance_id.as_deref())?;
-        let generation = if self.is_server_assigned() { member.epoch } else { self.roster.metadata.generation };
+    /// Finds the classic member that sent a request, and checks its generation.
+    fn validate_member(&self, identity: &MemberIdentity) -> Result<Arc<GroupMember>, GroupError> {
+        let member = self.membership.identify(&identity.member_id, identity.instance_id.as_deref())?;
+        let generation = if self.is_server_assigned() { member.epoch } else { self.membership.metadata.generation };
         match member.is_classic() {
             false => Err(GroupError::UnknownMember),
-            true if by.generation != generation => Err(GroupError::IllegalGeneration),
+            true if identity.generation != generation => Err(GroupError::IllegalGeneration),
             true => Ok(member.clone()),
         }
     }
 
-    pub(super) fn sync(&mut self, ticket: Ticket, sync: Sync, state: &State) -> Parkable {
-        let (member, charter) = (self.caller(&sync.by)?, &self.roster.metadata);
-        let protocol = if self.is_server_assigned() { &member.protocols[0].name } else { &charter.protocol };
-        let differs = |said: &Option<String>, truth: &String| said.as_ref().is_some_and(|said| said != truth);
-        if differs(&sync.protocol_type, &charter.protocol_type) || differs(&sync.protocol, protocol) {
+    /// Handles SyncGroup. A follower's response is delayed until the leader has sent the assignment.
+    pub(super) fn sync(&mut self, request_id: RequestId, sync: Sync, state: &State) -> MaybeDelayed {
+        let (member, metadata) = (self.validate_member(&sync.by)?, &self.membership.metadata);
+        let protocol = if self.is_server_assigned() { &member.protocols[0].name } else { &metadata.protocol };
+        let differs = |sent: &Option<String>, actual: &String| sent.as_ref().is_some_and(|sent| sent != actual);
+        if differs(&sync.protocol_type, &metadata.protocol_type) || differs(&sync.protocol, protocol) {
             return Err(GroupError::InconsistentProtocol);
         }
         if self.is_server_assigned() {
-            // One that has partitions to give up must hear of that first.
-            if member.epoch != charter.generation && member.revoking.is_empty() {
+            // A member that is behind the group's epoch must join again. One that has partitions to revoke first needs
+            // this response, which tells it so.
+            if member.epoch != metadata.generation && member.revoking.is_empty() {
                 return Err(GroupError::Rebalancing);
             }
-            return Ok(Some(Answer::Synced(self.sync_as_guest(&member, state))));
+            return Ok(Some(Answer::Synced(self.sync_upgraded_group(&member, state))));
         }
-        let (phase, is_leader) = (charter.phase(), charter.leader == member.id);
-        if phase == GroupState::PreparingRebalance {
+        let (group_state, is_leader) = (metadata.phase(), metadata.leader == member.id);
+        if group_state == GroupState::PreparingRebalance {
             return Err(GroupError::Rebalancing);
         }
         let given_bytes: usize = sync.assignments.iter().map(|(_, assignment)| assignment.len()).sum();
-        if is_leader && phase != GroupState::Stable && self.unassigned_bytes() + given_bytes as u64 > MAX_ROSTER_BYTES {
+        if is_leader
+            && group_state != GroupState::Stable
+            && self.size_without_assignments() + given_bytes as u64 > MAX_MEMBERSHIP_BYTES
+        {
             return Err(GroupError::GroupFull);
         }
-        self.hear(&member).duty_until = None;
-        if phase == GroupState::Stable {
-            return Ok(Some(self.synced(&member)));
+        self.renew_session(&member).rebalance_deadline = None;
+        if group_state == GroupState::Stable {
+            return Ok(Some(self.sync_response(&member)));
         }
-        self.park(&member, ticket);
+        self.delay_response(&member, request_id);
         if is_leader {
-            self.distribute(sync.assignments.into_iter().collect(), state);
+            self.apply_leader_assignment(sync.assignments.into_iter().collect(), state);
         }
         Ok(None)
     }
 
-    fn unassigned_bytes(&self) -> u64 {
-        self.roster.members().map(|member| member.size_bytes() - member.assignment.len() as u64).sum()
+    /// The size of the membership without its assignments, which the leader's are about to replace.
+    fn size_without_assignments(&self) -> u64 {
+        self.membership.members().map(|member| member.size_bytes() - member.assignment.len() as u64).sum()
     }
 
-    fn distribute(&mut self, mut assignments: BTreeMap<String, Vec<u8>>, state: &State) {
-        self.roster.metadata.set_phase(GroupState::Stable);
+    /// Stores the leader's assignment, responds to every waiting SyncGroup, and makes the group stable.
+    fn apply_leader_assignment(&mut self, mut assignments: BTreeMap<String, Vec<u8>>, state: &State) {
+        self.membership.metadata.set_phase(GroupState::Stable);
         let (since_epoch, are_consumers) =
-            (self.roster.metadata.generation, self.roster.metadata.protocol_type == CONSUMER);
+            (self.membership.metadata.generation, self.membership.metadata.protocol_type == CONSUMER);
         for member in self.members() {
             let assignment = assignments.remove(&member.id).unwrap_or_default();
-            let parts = Assignment::decode(&assignment, state).filter(|_| are_consumers).unwrap_or_default().parts;
-            let assigned = parts.into_iter().map(|part| AssignedPartition { part, since_epoch }).collect();
+            let partitions =
+                Assignment::decode(&assignment, state).filter(|_| are_consumers).unwrap_or_default().partitions;
+            let assigned =
+                partitions.into_iter().map(|partition| AssignedPartition { part: partition, since_epoch }).collect();
             let member = GroupMember { assignment, assigned, ..Arc::unwrap_or_clone(member) };
-            self.unpark(&member, Ok(self.synced(&member)));
-            self.put(member);
+            self.complete_waiting_request(&member, Ok(self.sync_response(&member)));
+            self.put_member(member);
         }
     }
 
-    fn synced(&self, member: &GroupMember) -> Answer {
+    fn sync_response(&self, member: &GroupMember) -> Answer {
         let (protocol_type, protocol) =
-            (self.roster.metadata.protocol_type.clone(), self.roster.metadata.protocol.clone());
+            (self.membership.metadata.protocol_type.clone(), self.membership.metadata.protocol.clone());
         Answer::Synced(Synced { protocol_type, protocol, assignment: member.assignment.clone() })
     }
 
-    pub(super) fn heartbeat(&mut self, by: &MemberIdentity) -> Result<Answer, GroupError> {
-        let member = self.caller(by)?;
-        self.hear(&member);
+    /// Handles Heartbeat. [`GroupError::Rebalancing`] is how a member learns that it must join again.
+    pub(super) fn heartbeat(&mut self, identity: &MemberIdentity) -> Result<Answer, GroupError> {
+        let member = self.validate_member(identity)?;
+        self.renew_session(&member);
         if self.is_server_assigned() && self.must_rejoin(&member) {
-            self.give_duty(&member);
+            self.start_rebalance_timeout(&member);
             return Err(GroupError::Rebalancing);
         }
-        if self.gathering.is_some() { Err(GroupError::Rebalancing) } else { Ok(Answer::Alive) }
+        if self.join_phase.is_some() { Err(GroupError::Rebalancing) } else { Ok(Answer::Alive) }
     }
 
-    pub(super) fn leave(&mut self, leaver: &MemberIdentity) -> Result<(), GroupError> {
-        if self.expected.remove(&leaver.member_id).is_some() {
+    /// Handles LeaveGroup for one member.
+    pub(super) fn leave(&mut self, identity: &MemberIdentity) -> Result<(), GroupError> {
+        if self.pending_members.remove(&identity.member_id).is_some() {
             return Ok(());
         }
-        let member = match (leaver.member_id.as_str(), leaver.instance_id.as_deref()) {
-            ("", Some(instance_id)) => self.roster.instance(instance_id).ok_or(GroupError::UnknownMember)?,
-            (id, instance_id) => self.roster.identify(id, instance_id)?,
+        let member = match (identity.member_id.as_str(), identity.instance_id.as_deref()) {
+            ("", Some(instance_id)) => self.membership.instance(instance_id).ok_or(GroupError::UnknownMember)?,
+            (id, instance_id) => self.membership.identify(id, instance_id)?,
         };
-        self.expel(&member.id.clone());
+        self.remove_and_rebalance(&member.id.clone());
         Ok(())
     }
 }

@@ -1,66 +1,83 @@
-//! From one protocol to the other while the group runs.
+//! Converts a running group from one protocol to the other, as Kafka's online migration does.
 //!
-//! The first member of KIP-848's protocol makes the server the assignor. The classic members stay on as its guests, with
-//! their epochs for generations and no leader. When only guests are left, the group is classic again.
+//! The first KIP-848 member upgrades the group, and the coordinator computes its assignments from then on. Classic
+//! members stay in the upgraded group: each sees its member epoch as the generation, and none is the leader. When only
+//! classic members are left, the group is downgraded.
 
 use std::sync::Arc;
 
 use siltlog_metadata::State;
 use siltlog_metadata::groups::{AssignedPartition, CONSUMER, GroupMember, GroupState, TopicIdPartition};
 
-use super::Machine;
+use super::GroupStateMachine;
 use crate::embedded::{Assignment, Subscription, encode_assignment};
 use crate::{GroupError, Joined, Synced};
 
-impl Machine {
+impl GroupStateMachine {
+    /// Converts a classic group to KIP-848's protocol. Fails unless its members are consumers whose subscriptions and
+    /// assignments the coordinator can decode, with no user data in the assignments.
     pub(super) fn upgrade(&mut self, state: &State) -> Result<(), GroupError> {
-        let is_plain = |member: &Arc<GroupMember>| {
+        let is_convertible = |member: &Arc<GroupMember>| {
             Subscription::decode(&member.protocols[0].metadata, state).is_some()
                 && Assignment::decode(&member.assignment, state).is_some_and(|assignment| !assignment.has_user_data)
         };
-        let are_consumers = self.roster.is_empty() || self.roster.metadata.protocol_type == CONSUMER;
-        if !(are_consumers && self.roster.members().all(is_plain)) {
-            let why = "the group is of the classic protocol, and its members' assignor is not one that the server can replace";
-            return Err(GroupError::NoSuchGroup(why));
+        let are_consumers = self.membership.is_empty() || self.membership.metadata.protocol_type == CONSUMER;
+        if !(are_consumers && self.membership.members().all(is_convertible)) {
+            let reason = "the group is of the classic protocol, and its members' assignor is not one that the server can replace";
+            return Err(GroupError::NoSuchGroup(reason));
         }
-        let epoch = self.roster.metadata.generation;
+        let epoch = self.membership.metadata.generation;
         for member in self.members() {
-            self.unpark(&member, Err(GroupError::Rebalancing));
-            // It knows its topics by name, and a name may have passed to another topic since it was assigned.
-            let parts = Assignment::decode(&member.assignment, state).unwrap_or_default().parts;
-            let held = |part| member.holding(part).unwrap_or(AssignedPartition { part, since_epoch: epoch });
-            let member = GroupMember { assigned: parts.into_iter().map(held).collect(), ..GroupMember::clone(&member) };
-            // A cooperative member may not yet have heard of what the last generation took from it.
+            self.complete_waiting_request(&member, Err(GroupError::Rebalancing));
+            // A classic member knows its topics by name, and a name may have passed to another topic since it was
+            // assigned.
+            let partitions = Assignment::decode(&member.assignment, state).unwrap_or_default().partitions;
+            let assigned_partition = |partition| {
+                member.holding(partition).unwrap_or(AssignedPartition { part: partition, since_epoch: epoch })
+            };
+            let member = GroupMember {
+                assigned: partitions.into_iter().map(assigned_partition).collect(),
+                ..GroupMember::clone(&member)
+            };
+            // A cooperative member may not yet have heard that the last generation took some of its partitions away.
             let owned = Subscription::decode(&member.protocols[0].metadata, state).unwrap_or_default().owned;
-            let taken = owned.into_iter().filter(|part| member.holding(*part).is_none());
-            let revoking = taken.map(|part| AssignedPartition { part, since_epoch: epoch }).collect();
+            let revoked = owned.into_iter().filter(|partition| member.holding(*partition).is_none());
+            let revoking = revoked.map(|partition| AssignedPartition { part: partition, since_epoch: epoch }).collect();
             let (target, assignment) = (member.parts().collect(), Vec::new());
-            self.put(GroupMember { epoch, previous_epoch: epoch, target, revoking, assignment, ..member });
+            self.put_member(GroupMember { epoch, previous_epoch: epoch, target, revoking, assignment, ..member });
         }
-        let charter = &mut self.roster.metadata;
-        (charter.is_server_assigned, charter.protocol_type, charter.leader) = (true, CONSUMER.into(), String::new());
-        charter.set_phase(GroupState::Empty);
+        let metadata = &mut self.membership.metadata;
+        (metadata.is_server_assigned, metadata.protocol_type, metadata.leader) = (true, CONSUMER.into(), String::new());
+        metadata.set_phase(GroupState::Empty);
         // As in Kafka, a group's epoch is 1 before it has any assignment.
-        charter.generation = charter.generation.max(1);
-        (self.gathering, self.is_outdated) = (None, true);
+        metadata.generation = metadata.generation.max(1);
+        (self.join_phase, self.needs_assignment) = (None, true);
         Ok(())
     }
 
+    /// Converts the group back to the classic protocol, and starts a rebalance so that a leader assigns again.
     pub(super) fn downgrade(&mut self, state: &State) {
         for member in self.members() {
-            let (assignment, target, revoking) = (guest_assignment(&member, state), Vec::new(), Vec::new());
-            self.put(GroupMember { assignment, target, revoking, ..Arc::unwrap_or_clone(member) });
+            let (assignment, target, revoking) = (encode_member_assignment(&member, state), Vec::new(), Vec::new());
+            self.put_member(GroupMember { assignment, target, revoking, ..Arc::unwrap_or_clone(member) });
         }
-        (self.roster.metadata.is_server_assigned, self.is_outdated) = (false, false);
-        self.roster.metadata.protocol = self.elect_protocol();
-        self.roster.metadata.set_phase(GroupState::Stable);
-        self.rebalance();
+        (self.membership.metadata.is_server_assigned, self.needs_assignment) = (false, false);
+        self.membership.metadata.protocol = self.select_protocol();
+        self.membership.metadata.set_phase(GroupState::Stable);
+        self.prepare_rebalance();
     }
 
-    pub(super) fn join_as_guest(&mut self, member: GroupMember, owned: &[TopicIdPartition], state: &State) -> Joined {
-        let (_, member) = self.take_part(member, Some(&owned.iter().copied().collect()), state);
-        self.hear(&member).duty_until = None;
-        self.give_duty(&member);
+    /// Handles a classic member's JoinGroup in an upgraded group. It acts as a KIP-848 heartbeat, so the response never
+    /// waits.
+    pub(super) fn join_upgraded_group(
+        &mut self,
+        member: GroupMember,
+        owned: &[TopicIdPartition],
+        state: &State,
+    ) -> Joined {
+        let (_, member) = self.update_and_reconcile(member, Some(&owned.iter().copied().collect()), state);
+        self.renew_session(&member).rebalance_deadline = None;
+        self.start_rebalance_timeout(&member);
         Joined {
             generation: member.epoch,
             protocol_type: CONSUMER.into(),
@@ -70,22 +87,25 @@ impl Machine {
         }
     }
 
-    pub(super) fn sync_as_guest(&mut self, member: &GroupMember, state: &State) -> Synced {
-        self.hear(member).duty_until = None;
-        let (protocol, assignment) = (member.protocols[0].name.clone(), guest_assignment(member, state));
+    /// Handles a classic member's SyncGroup in an upgraded group.
+    pub(super) fn sync_upgraded_group(&mut self, member: &GroupMember, state: &State) -> Synced {
+        self.renew_session(member).rebalance_deadline = None;
+        let (protocol, assignment) = (member.protocols[0].name.clone(), encode_member_assignment(member, state));
         Synced { protocol_type: CONSUMER.into(), protocol, assignment }
     }
 
-    /// An eager guest gives up everything to join, so it is not asked to until all that it lacks is free.
+    /// Whether a classic member of an upgraded group has to join again to move towards its target. An eager member
+    /// revokes everything when it joins, so it is not asked to fetch new partitions until all that it lacks are free.
     pub(super) fn must_rejoin(&self, member: &GroupMember) -> bool {
-        let (free, is_waiting) = self.missing(member);
-        member.epoch != self.roster.metadata.generation
+        let (free, is_waiting) = self.missing_partitions(member);
+        member.epoch != self.membership.metadata.generation
             || !member.revoking.is_empty()
             || !(free.is_empty() || is_waiting)
     }
 }
 
-fn guest_assignment(member: &GroupMember, state: &State) -> Vec<u8> {
+/// The member's current partitions, encoded in the version of the embedded protocol that it speaks.
+fn encode_member_assignment(member: &GroupMember, state: &State) -> Vec<u8> {
     let version =
         Subscription::decode(&member.protocols[0].metadata, state).map_or(0, |subscription| subscription.version);
     encode_assignment(version, &Vec::from_iter(member.parts()), state)

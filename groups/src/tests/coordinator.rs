@@ -11,14 +11,16 @@ use crate::Coordinator;
 
 const PUT_TIME: Duration = Duration::from_millis(110);
 
-struct Alone;
+/// The network of a cluster that has only one node.
+struct NoPeers;
 
-impl Network for Alone {
+impl Network for NoPeers {
     fn call(&self, _: &NodeInfo, _: bytes::Bytes) -> BoxFuture<'static, Result<bytes::Bytes, PeerError>> {
         unreachable!("it has no peers")
     }
 }
 
+/// The only writer of a store that has the topic `t`, and so the coordinator of every group.
 struct Node {
     client: Client,
     manifest: Manifest,
@@ -30,7 +32,7 @@ impl Node {
         let (client, flush_interval) = (Bucket::default().client(1), Duration::from_millis(100));
         let manifest = Manifest::open(client.store.clone(), ManifestOptions::new(Access::Create)).await.unwrap();
         let me = NodeInfo { id: 1.into(), is_writer: true, ..NodeInfo::default() };
-        manifest.join(Membership { me, network: Arc::new(Alone), flush_interval, forwarded_bytes: 1 << 20 }).await;
+        manifest.join(Membership { me, network: Arc::new(NoPeers), flush_interval, forwarded_bytes: 1 << 20 }).await;
         let config = BTreeMap::new();
         manifest
             .submit(Request::CreateTopic { topic: 1.into(), name: "t".into(), partitions: 100, config })
@@ -47,16 +49,16 @@ impl Node {
     }
 
     async fn commit(&self, offsets: Vec<OffsetAndMetadata>) -> Result<(), GroupError> {
-        let commit = crate::Commit { by: by("", -1), offsets, retention: None };
+        let commit = crate::Commit { by: identity("", -1), offsets, retention: None };
         self.groups.commit(GROUP, &[commit], self.manifest.snapshot().next_slot()).await.remove(0)
     }
 
     async fn move_to(&self, partition: u32, offset: i64) -> Result<(), GroupError> {
-        self.commit(vec![OffsetAndMetadata::bare(part(partition), offset)]).await
+        self.commit(vec![OffsetAndMetadata::bare(topic_partition(partition), offset)]).await
     }
 
     fn committed(&self) -> i64 {
-        self.manifest.snapshot().group(GROUP).unwrap().position(part(0)).unwrap().committed.offset
+        self.manifest.snapshot().group(GROUP).unwrap().position(topic_partition(0)).unwrap().committed.offset
     }
 
     fn puts(&self) -> u64 {
@@ -67,11 +69,13 @@ impl Node {
 #[tokio::test(start_paused = true)]
 async fn one_changed_offset_among_many_unchanged_ones_costs_one_put() {
     let node = &Node::start().await;
-    node.commit((0..100).map(|partition| OffsetAndMetadata::bare(part(partition), 5)).collect()).await.unwrap();
+    node.commit((0..100).map(|partition| OffsetAndMetadata::bare(topic_partition(partition), 5)).collect())
+        .await
+        .unwrap();
     let before = node.puts();
-    let commits = (0..1000).map(|turn| async move {
-        sleep(Duration::from_millis(50) * turn).await;
-        node.move_to(turn % 100, if turn % 100 == 0 { 6 } else { 5 }).await.unwrap();
+    let commits = (0..1000).map(|round| async move {
+        sleep(Duration::from_millis(50) * round).await;
+        node.move_to(round % 100, if round % 100 == 0 { 6 } else { 5 }).await.unwrap();
     });
     join_all(commits).await;
     assert_eq!(node.puts() - before, 1);
@@ -92,29 +96,29 @@ async fn a_commit_that_looks_unchanged_neither_overtakes_a_later_one_nor_ignores
 #[tokio::test(start_paused = true)]
 async fn offsets_that_wait_for_the_store_have_a_budget() {
     let node = Node::start().await;
-    let wordy = |offset| {
-        let one = |partition| OffsetAndMetadata {
+    let large = |offset| {
+        let with_metadata = |partition| OffsetAndMetadata {
             metadata: "m".repeat(4096),
-            ..OffsetAndMetadata::bare(part(partition), offset)
+            ..OffsetAndMetadata::bare(topic_partition(partition), offset)
         };
-        node.commit((0..100).map(one).collect())
+        node.commit((0..100).map(with_metadata).collect())
     };
-    let outcomes = join_all((0..200).map(wordy)).await;
+    let outcomes = join_all((0..200).map(large)).await;
     assert_eq!((&outcomes[150], &outcomes[160]), (&Ok(()), &Err(GroupError::Busy)));
-    assert_eq!(wordy(200).await, Ok(()));
+    assert_eq!(large(200).await, Ok(()));
 }
 
 #[tokio::test(start_paused = true)]
-async fn newcomers_that_never_come_back_have_a_budget() {
+async fn pending_members_have_a_budget() {
     let node = Node::start().await;
-    let knock = async |number: u32| {
+    let join_without_id = async |number: u32| {
         let join = Call::Join(Join { takes_id_first: true, ..join("") });
         node.groups.call(&format!("{number:030000}"), join).await.unwrap_err()
     };
-    let errors = join_all((0..2000).map(knock)).await;
+    let errors = join_all((0..2000).map(join_without_id)).await;
     assert!(matches!((&errors[1900], &errors[1999]), (GroupError::MemberIdRequired(_), GroupError::Busy)));
     sleep(seconds(11)).await;
-    assert!(matches!(knock(0).await, GroupError::MemberIdRequired(_)));
+    assert!(matches!(join_without_id(0).await, GroupError::MemberIdRequired(_)));
 }
 
 #[tokio::test(start_paused = true)]
@@ -128,7 +132,7 @@ async fn a_member_does_not_time_out_while_its_answer_waits_for_the_store() {
     };
     let joining = node.groups.call(GROUP, Call::Join(Join { session_timeout_ms: 6000, ..join("") }));
     let (Ok(Answer::Joined(joined)), ()) = tokio::join!(joining, stall) else { panic!("not joined") };
-    let heartbeat = Call::Heartbeat(by(&joined.member_id, joined.generation));
+    let heartbeat = Call::Heartbeat(identity(&joined.member_id, joined.generation));
     assert_eq!(node.groups.call(GROUP, heartbeat).await, Ok(Answer::Alive));
     sleep(seconds(8)).await;
     assert!(node.manifest.snapshot().group(GROUP).unwrap().membership.is_empty());

@@ -1,4 +1,4 @@
-//! The machines, with time as an argument. Their changes go through the real `decide` and `apply`.
+//! The state machine, with time as an argument. Its changes go through the real `decide` and `apply`.
 
 mod classic;
 mod consumer;
@@ -18,19 +18,19 @@ use siltlog_metadata::{self, Commit, NodeInfo, Request, Session, State, Submissi
 use tokio::time::Instant;
 
 use crate::embedded::{Assignment, encode_assignment};
-use crate::machine::{Machine, Outcome, Ticket, Turn};
+use crate::machine::{GroupStateMachine, MemberResult, RequestId, StepContext};
 use crate::{Answer, Call, ConsumerHeartbeat, ConsumerHeartbeatResult, GroupError, GroupOptions, Join, Joined, Sync};
 
 const GROUP: &str = "g";
 
-/// A chain in memory with the topic `t`, and the coordinator of one group.
-struct Scene {
+/// A chain in memory with the topic `t`, and the state machine of one group.
+struct Harness {
     state: State,
-    machine: Machine,
+    machine: GroupStateMachine,
     now: Instant,
     count: u64,
-    answers: BTreeMap<Ticket, Outcome>,
-    /// How often the roster has been committed.
+    responses: BTreeMap<RequestId, MemberResult>,
+    /// How often the membership has been committed.
     commits: u32,
 }
 
@@ -42,23 +42,23 @@ fn options() -> GroupOptions {
     GroupOptions::new(Duration::ZERO)
 }
 
-fn part(partition: u32) -> TopicIdPartition {
+fn topic_partition(partition: u32) -> TopicIdPartition {
     TopicIdPartition { topic: 1.into(), partition }
 }
 
-fn by(member_id: &str, generation: i32) -> MemberIdentity {
+fn identity(member_id: &str, generation: i32) -> MemberIdentity {
     MemberIdentity { member_id: member_id.into(), instance_id: None, generation }
 }
 
-/// To `t`, in version 1.
+/// An encoded subscription to `t`, in version 1.
 fn subscription(owned: &[TopicIdPartition]) -> Vec<u8> {
     let mut bytes = b"\0\x01\0\0\0\x01\0\x01t\xff\xff\xff\xff\0\0\0\x01\0\x01t".to_vec();
     bytes.put_u32(owned.len() as u32);
-    owned.iter().for_each(|part| bytes.put_u32(part.partition));
+    owned.iter().for_each(|partition| bytes.put_u32(partition.partition));
     bytes
 }
 
-/// With a session of 10 s, and 30 s for a rebalance.
+/// A JoinGroup with a session timeout of 10 s and a rebalance timeout of 30 s.
 fn join(member_id: &str) -> Join {
     Join {
         member_id: member_id.into(),
@@ -70,10 +70,10 @@ fn join(member_id: &str) -> Join {
     }
 }
 
-/// A full heartbeat, with 30 s for a rebalance.
-fn beat(member_id: &str, epoch: i32, owned: &[TopicIdPartition]) -> ConsumerHeartbeat {
+/// A heartbeat with every field, and a rebalance timeout of 30 s.
+fn full_heartbeat(member_id: &str, epoch: i32, owned: &[TopicIdPartition]) -> ConsumerHeartbeat {
     ConsumerHeartbeat {
-        by: by(member_id, epoch),
+        by: identity(member_id, epoch),
         rebalance_timeout_ms: Some(30_000),
         topics: Some(vec!["t".into()]),
         owned: Some(owned.iter().copied().collect()),
@@ -81,14 +81,14 @@ fn beat(member_id: &str, epoch: i32, owned: &[TopicIdPartition]) -> ConsumerHear
     }
 }
 
-impl Scene {
+impl Harness {
     fn new(partitions: u32) -> Self {
-        let (now, answers) = (Instant::now(), BTreeMap::new());
-        let machine = Machine::new(GroupMembership::default(), options(), now);
-        let mut scene = Self { state: State::default(), machine, now, count: 0, answers, commits: 0 };
-        scene.run(Request::Join(NodeInfo::default())).unwrap();
-        scene.create(1, "t", partitions);
-        scene
+        let (now, responses) = (Instant::now(), BTreeMap::new());
+        let machine = GroupStateMachine::new(GroupMembership::default(), options(), now);
+        let mut harness = Self { state: State::default(), machine, now, count: 0, responses, commits: 0 };
+        harness.run(Request::Join(NodeInfo::default())).unwrap();
+        harness.create(1, "t", partitions);
+        harness
     }
 
     fn create(&mut self, id: u128, name: &str, partitions: u32) {
@@ -107,18 +107,23 @@ impl Scene {
         Ok(())
     }
 
-    /// As the chain has it.
-    fn roster(&self) -> GroupMembership {
+    /// The membership as the chain has it.
+    fn membership(&self) -> GroupMembership {
         self.state.group(GROUP).map(|group| group.membership.clone()).unwrap_or_default()
     }
 
-    fn step(&mut self, step: impl FnOnce(&mut Machine, Ticket, Turn<'_>)) -> Ticket {
+    /// Takes one step of the machine, and commits its changes whenever a group task would.
+    fn step(&mut self, step: impl FnOnce(&mut GroupStateMachine, RequestId, StepContext<'_>)) -> RequestId {
         self.count += 1;
-        step(&mut self.machine, self.count, Turn { now: self.now, state: &self.state, random: self.count.into() });
-        let answers = self.machine.take_answers();
+        step(
+            &mut self.machine,
+            self.count,
+            StepContext { now: self.now, state: &self.state, random: self.count.into() },
+        );
+        let responses = self.machine.take_responses();
         let is_awaited =
-            answers.iter().any(|(_, outcome)| outcome.as_ref().is_ok_and(|answer| *answer != Answer::Alive));
-        if self.machine.has_news() || (is_awaited && self.machine.has_changes()) {
+            responses.iter().any(|(_, outcome)| outcome.as_ref().is_ok_and(|response| *response != Answer::Alive));
+        if self.machine.has_metadata_changes() || (is_awaited && self.machine.has_changes()) {
             let (replaces, change) = (self.machine.stamp(), self.machine.take_changes(self.count));
             self.run(
                 GroupOperation::UpdateMembership(MembershipUpdate { coordinator: 0.into(), replaces, change })
@@ -127,70 +132,78 @@ impl Scene {
             .unwrap();
             self.commits += 1;
         }
-        for (ticket, outcome) in answers {
-            assert!(self.answers.insert(ticket, outcome).is_none(), "a call was answered twice");
+        for (request_id, outcome) in responses {
+            assert!(self.responses.insert(request_id, outcome).is_none(), "a request was answered twice");
         }
         self.count
     }
 
-    fn send(&mut self, call: Call) -> Ticket {
-        self.step(|machine, ticket, turn| machine.call(ticket, call, turn))
+    fn send(&mut self, call: Call) -> RequestId {
+        self.step(|machine, request_id, context| machine.handle(request_id, call, context))
     }
 
     #[track_caller]
-    fn call(&mut self, call: Call) -> Outcome {
-        let ticket = self.send(call);
-        self.answers.remove(&ticket).expect("the call is parked")
+    fn call(&mut self, call: Call) -> MemberResult {
+        let request_id = self.send(call);
+        self.responses.remove(&request_id).expect("the response is delayed")
     }
 
     fn wait(&mut self, span: Duration) {
         let until = self.now + span;
-        while self.machine.due_at() <= until {
-            self.now = self.now.max(self.machine.due_at());
-            self.step(|machine, _, turn| machine.tick(turn));
+        while self.machine.next_tick_at() <= until {
+            self.now = self.now.max(self.machine.next_tick_at());
+            self.step(|machine, _, context| machine.tick(context));
         }
         self.now = until;
     }
 
     /// Another coordinator takes over, with only the chain to go by.
     fn fail_over(&mut self) {
-        self.machine = Machine::new(self.roster(), options(), self.now);
+        self.machine = GroupStateMachine::new(self.membership(), options(), self.now);
     }
 
     #[track_caller]
-    fn joined(&mut self, ticket: Ticket) -> Joined {
-        match self.answers.remove(&ticket) {
+    fn joined(&mut self, request_id: RequestId) -> Joined {
+        match self.responses.remove(&request_id) {
             Some(Ok(Answer::Joined(joined))) => joined,
             other => panic!("not joined: {other:?}"),
         }
     }
 
-    /// The leader gives each member the partition of its place in the list.
-    fn sync(&mut self, joined: &Joined) -> Ticket {
-        let assign = |(member, place): (&Arc<_>, u32)| {
+    /// Sends SyncGroup. The leader gives each member the partition whose number is the member's index.
+    fn sync(&mut self, joined: &Joined) -> RequestId {
+        let assign = |(member, index): (&Arc<_>, u32)| {
             let member: &siltlog_metadata::groups::GroupMember = member;
-            (member.id.clone(), encode_assignment(0, &[part(place)], &self.state))
+            (member.id.clone(), encode_assignment(0, &[topic_partition(index)], &self.state))
         };
         let assignments = joined.members.iter().zip(0..).map(assign).collect();
-        self.send(Call::Sync(Sync { by: by(&joined.member_id, joined.generation), assignments, ..Sync::default() }))
+        self.send(Call::Sync(Sync {
+            by: identity(&joined.member_id, joined.generation),
+            assignments,
+            ..Sync::default()
+        }))
     }
 
     #[track_caller]
-    fn synced(&mut self, ticket: Ticket) -> Vec<TopicIdPartition> {
-        match self.answers.remove(&ticket) {
-            Some(Ok(Answer::Synced(synced))) => Assignment::decode(&synced.assignment, &self.state).unwrap().parts,
+    fn synced(&mut self, request_id: RequestId) -> Vec<TopicIdPartition> {
+        match self.responses.remove(&request_id) {
+            Some(Ok(Answer::Synced(synced))) => Assignment::decode(&synced.assignment, &self.state).unwrap().partitions,
             other => panic!("not synced: {other:?}"),
         }
     }
 
-    /// A stable classic group. The first is the leader.
-    fn form<const N: usize>(&mut self, joins: [Join; N]) -> [MemberIdentity; N] {
-        let tickets = joins.map(|join| self.send(Call::Join(join)));
+    /// Forms a stable classic group, whose leader is the first member.
+    fn form_group<const N: usize>(&mut self, joins: [Join; N]) -> [MemberIdentity; N] {
+        let request_ids = joins.map(|join| self.send(Call::Join(join)));
         self.wait(seconds(6));
-        let joined = tickets.map(|ticket| self.joined(ticket));
-        joined.each_ref().map(|joined| self.sync(joined)).into_iter().for_each(|ticket| drop(self.synced(ticket)));
-        assert_eq!((self.roster().phase(), &joined[0].leader), (GroupState::Stable, &joined[0].member_id));
-        joined.map(|joined| by(&joined.member_id, joined.generation))
+        let joined = request_ids.map(|request_id| self.joined(request_id));
+        joined
+            .each_ref()
+            .map(|joined| self.sync(joined))
+            .into_iter()
+            .for_each(|request_id| drop(self.synced(request_id)));
+        assert_eq!((self.membership().phase(), &joined[0].leader), (GroupState::Stable, &joined[0].member_id));
+        joined.map(|joined| identity(&joined.member_id, joined.generation))
     }
 
     fn heartbeat(&mut self, by: &MemberIdentity) -> Result<(), GroupError> {
@@ -198,16 +211,16 @@ impl Scene {
     }
 
     #[track_caller]
-    fn beat(&mut self, beat: ConsumerHeartbeat) -> Result<ConsumerHeartbeatResult, GroupError> {
-        self.call(Call::Beat(beat)).map(|answer| match answer {
-            Answer::Beaten(beaten) => beaten,
+    fn consumer_heartbeat(&mut self, heartbeat: ConsumerHeartbeat) -> Result<ConsumerHeartbeatResult, GroupError> {
+        self.call(Call::Beat(heartbeat)).map(|response| match response {
+            Answer::Beaten(result) => result,
             other => panic!("not a heartbeat's answer: {other:?}"),
         })
     }
 
     fn commit(&mut self, by: &MemberIdentity, partition: u32) -> Result<(), GroupError> {
         let (seen, offsets) =
-            (self.state.next_slot(), vec![OffsetAndMetadata::bare(part(partition), self.count as i64)]);
+            (self.state.next_slot(), vec![OffsetAndMetadata::bare(topic_partition(partition), self.count as i64)]);
         self.run(
             GroupOperation::Commit(OffsetCommit { seen, by: by.clone(), offsets, ..OffsetCommit::default() }).of(GROUP),
         )

@@ -1,4 +1,4 @@
-//! What members ask of their group, and what they are told.
+//! The requests that members send to their group's coordinator, and the responses, free of Kafka's wire format.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -9,28 +9,34 @@ use siltlog_metadata::groups::{GroupMember, MemberIdentity, Protocol, TopicIdPar
 
 use crate::GroupError;
 
+/// A request that concerns a group's membership. Offset commits take another path, in `offsets.rs`.
 #[derive(Debug, Clone)]
 pub enum Call {
     Join(Join),
     Sync(Sync),
+    /// The classic protocol's Heartbeat.
     Heartbeat(MemberIdentity),
-    /// A sign of life from the member with this id, and no more.
+    /// Restarts the session of the member with this id, and does nothing else.
     Touch(String),
-    /// Their generations do not count. An instance id alone will do.
+    /// LeaveGroup, for these members. Their generations are not checked, and an instance id alone identifies a static
+    /// member.
     Leave(Vec<MemberIdentity>),
-    /// KIP-848's heartbeat, which is all of that protocol.
+    /// ConsumerGroupHeartbeat, which is the only membership request of KIP-848's protocol.
     Beat(ConsumerHeartbeat),
 }
 
+/// The successful response to a [`MembershipRequest`].
 #[derive(Debug, Clone, PartialEq)]
 pub enum Answer {
     Joined(Joined),
     Synced(Synced),
     Alive,
+    /// The result for each member that was named, in order.
     Left(Vec<Result<(), GroupError>>),
     Beaten(ConsumerHeartbeatResult),
 }
 
+/// The client that sent a request.
 #[derive(Debug, Default, Clone)]
 pub struct Origin {
     pub client_id: String,
@@ -38,22 +44,25 @@ pub struct Origin {
     pub login: Option<Login>,
 }
 
+/// The classic protocol's JoinGroup.
 #[derive(Debug, Default, Clone)]
 pub struct Join {
     pub origin: Origin,
-    /// Empty for a newcomer.
+    /// The id is empty if the member is new.
     pub member_id: String,
     pub instance_id: Option<String>,
     pub session_timeout_ms: i32,
     pub rebalance_timeout_ms: i32,
     pub protocol_type: String,
     pub protocols: Vec<Protocol>,
-    /// The client can come back with an id, so that one that gives up leaves no member behind.
+    /// Whether a new member is first given an id and has to join again with it (KIP-394), so that a client which gives
+    /// up leaves no member behind.
     pub takes_id_first: bool,
-    /// As the leader, the client can be told not to assign.
+    /// Whether the client, as the leader, can be told not to compute an assignment (KIP-814).
     pub can_skip_assignment: bool,
 }
 
+/// The response to a [`JoinGroup`].
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Joined {
     pub generation: i32,
@@ -61,20 +70,22 @@ pub struct Joined {
     pub protocol: String,
     pub leader: String,
     pub member_id: String,
-    /// For the leader only.
+    /// The group's members. Only the leader gets them, to compute the assignment.
     pub members: Vec<Arc<GroupMember>>,
     pub skips_assignment: bool,
 }
 
+/// The classic protocol's SyncGroup.
 #[derive(Debug, Default, Clone)]
 pub struct Sync {
     pub by: MemberIdentity,
     pub protocol_type: Option<String>,
     pub protocol: Option<String>,
-    /// From the leader, by member id.
+    /// Each member's assignment, by member id. Only the leader sends these.
     pub assignments: Vec<(String, Vec<u8>)>,
 }
 
+/// The response to a [`SyncGroup`].
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Synced {
     pub protocol_type: String,
@@ -82,29 +93,31 @@ pub struct Synced {
     pub assignment: Vec<u8>,
 }
 
-/// What is `None` has not changed since the member's last.
+/// KIP-848's ConsumerGroupHeartbeat. A field that is `None` has not changed since the member's last heartbeat.
 #[derive(Debug, Default, Clone)]
 pub struct ConsumerHeartbeat {
     pub origin: Origin,
-    /// With epoch 0 it joins, with -1 it leaves, and with -2 a static member leaves for a while.
+    /// Its generation is the member epoch: 0 joins, -1 leaves, and -2 is a static member that leaves temporarily.
     pub by: MemberIdentity,
     /// Whether the coordinator may choose the member's id.
     pub may_lack_id: bool,
     pub rack_id: Option<String>,
     pub rebalance_timeout_ms: Option<u32>,
     pub topics: Option<Vec<String>>,
-    /// Empty for none.
+    /// An empty string removes the subscription by regular expression.
     pub regex: Option<String>,
     pub assignor: Option<String>,
+    /// The partitions that the member says it owns.
     pub owned: Option<BTreeSet<TopicIdPartition>>,
 }
 
+/// The response to a [`ConsumerHeartbeat`].
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct ConsumerHeartbeatResult {
     pub member_id: String,
     pub epoch: i32,
-    /// Until the next.
+    /// How long the member should wait before its next heartbeat.
     pub interval: Duration,
-    /// Sorted; absent if the member knows it.
+    /// The member's partitions, sorted. It is `None` if the member knows them already.
     pub assignment: Option<Vec<TopicIdPartition>>,
 }
