@@ -1,8 +1,9 @@
-//! Collect: deletes what the manifest can never refer to again.
+//! The collect job: garbage collection of objects that the manifest can never refer to again.
 //!
-//! A cycle has two steps. The first advances the epoch, which closes the volume and so leaves a checkpoint. The second,
-//! a grace later, raises the floor, retires the volumes up to that checkpoint, and deletes what is wanted neither now
-//! nor by the checkpoint. The state says where the cycle stands, so any compactor can take the next step.
+//! A cycle has two steps. The first advances the epoch, which closes the volume and so leaves a checkpoint. The second
+//! comes a grace period later. It raises the floor, retires the volumes up to that checkpoint, and deletes what neither
+//! the head nor the checkpoint refers to (`sweep.rs`). The state says where the cycle stands, so any compactor can take
+//! the next step.
 
 use std::time::Duration;
 
@@ -13,75 +14,82 @@ use siltlog_manifest::chain::{Chain, keys};
 use siltlog_metadata::{Request, State};
 use siltlog_store::Backoff;
 
-use crate::sweep::Fences;
+use crate::sweep::SweepBounds;
 use crate::{CompactError, Compactor, PassMode, Progress, millis};
 
-/// Commits without records are worth a cycle once they fill this many volumes.
+/// Even with no dead records, a cycle starts once commits have filled this many volumes.
 const WORTHWHILE_VOLUMES: u64 = 2;
-/// For the process that closed the volume to write its checkpoint.
-const CHECKPOINT_LOOKS: u32 = 6;
+/// How often the collector looks for a checkpoint, while the process that closed the volume may still be writing it.
+const CHECKPOINT_ATTEMPTS: u32 = 6;
 
 impl Compactor {
-    /// The grace only spares readers and uploads a second try, which matters less than a store that takes no writes.
+    /// The grace period, which is zero while the store is full. It only spares readers and uploads a second try, and
+    /// that matters less than a store that takes no writes.
     fn grace(&self) -> Duration {
-        if self.notes.lock().is_full { Duration::ZERO } else { self.options.gc_grace }
+        if self.hints.lock().is_full { Duration::ZERO } else { self.options.gc_grace }
     }
 
     /// Whether this round should go through the whole index and list the bucket.
-    pub(crate) fn wants_survey(&self, zeal: PassMode) -> bool {
+    pub(crate) fn wants_full_scan(&self, mode: PassMode) -> bool {
         let state = self.manifest.snapshot();
-        !matches!(zeal, PassMode::Lazy { .. })
-            || !self.notes.lock().has_surveyed
-            || self.is_ripe(&state)
+        !matches!(mode, PassMode::Background { .. })
+            || !self.hints.lock().has_scanned
+            || self.is_cycle_due(&state)
             || (self.grace().is_zero() && has_garbage(&state))
     }
 
-    /// When the cycle that is under way can end.
+    /// When the cycle that is under way can end, or `None` if there is none.
     pub(crate) fn collect_at(&self, state: &State) -> Option<i64> {
         let began_ms = state.present_epoch().began_ms;
         (state.floor() < state.epoch()).then(|| began_ms.saturating_add(millis(self.grace())))
     }
 
-    /// An epoch that a clock dated far ahead must not hold up collection until that date.
-    fn is_ripe(&self, state: &State) -> bool {
+    /// Whether a cycle is under way and its grace period is over. The distance counts in either direction, so that an
+    /// epoch which a wrong clock dated far ahead does not hold up collection until that date.
+    fn is_cycle_due(&self, state: &State) -> bool {
         let age_ms = self.now_ms().abs_diff(state.present_epoch().began_ms);
         state.floor() < state.epoch() && age_ms >= millis(self.grace()) as u64
     }
 
-    pub(crate) async fn collect(&self, wants_survey: bool) -> Result<(), CompactError> {
+    /// Ends the current cycle if it is due, and starts another if there is garbage. With no grace period it ends that
+    /// one too.
+    pub(crate) async fn collect(&self, wants_full_scan: bool) -> Result<(), CompactError> {
         let state = self.manifest.snapshot();
-        let (is_hasty, mut has_strays) = (self.grace().is_zero(), false);
-        if state.floor() < state.epoch() && !self.is_ripe(&state) {
-            // The end of the cycle lists the bucket soon enough.
-            self.notes.lock().has_surveyed = true;
+        let (has_no_grace, mut has_orphans) = (self.grace().is_zero(), false);
+        if state.floor() < state.epoch() && !self.is_cycle_due(&state) {
+            // The bucket is not listed now, because the end of the cycle lists it soon enough.
+            self.hints.lock().has_scanned = true;
             return Ok(());
         }
-        if !(wants_survey || self.is_ripe(&state) || has_garbage(&state)) || self.is_outdated(&state).await? {
+        if !(wants_full_scan || self.is_cycle_due(&state) || has_garbage(&state))
+            || self.is_manifest_outdated(&state).await?
+        {
             return Ok(());
         }
-        if (wants_survey || self.is_ripe(&state)) && !(is_hasty && has_garbage(&state)) {
-            has_strays = self.end_cycle(&state).await?;
+        if (wants_full_scan || self.is_cycle_due(&state)) && !(has_no_grace && has_garbage(&state)) {
+            has_orphans = self.end_cycle(&state).await?;
         }
-        let now = self.manifest.snapshot();
-        if now.epoch() == state.epoch() && (has_strays || has_garbage(&now)) {
+        let latest = self.manifest.snapshot();
+        if latest.epoch() == state.epoch() && (has_orphans || has_garbage(&latest)) {
             self.submit(Request::AdvanceEpoch).await?;
         }
-        let now = self.manifest.snapshot();
-        if is_hasty && now.epoch() > state.epoch() {
-            self.end_cycle(&now).await?;
+        let latest = self.manifest.snapshot();
+        if has_no_grace && latest.epoch() > state.epoch() {
+            self.end_cycle(&latest).await?;
         }
         Ok(())
     }
 
-    /// A manifest that was restored from an old backup would take all newer segments for orphans.
-    async fn is_outdated(&self, state: &State) -> Result<bool, CompactError> {
+    /// Whether the bucket has segments from a later epoch than the manifest knows. Nothing may be collected then: a
+    /// manifest that was restored from an old backup would take all newer segments for orphans.
+    async fn is_manifest_outdated(&self, state: &State) -> Result<bool, CompactError> {
         let chain = Chain::new(self.manifest.store().clone());
         let Some(key) = chain.segment_from(state.epoch() + 1).await? else { return Ok(false) };
         let head = self.manifest.sync().await?;
         let is_outdated = matches!(Object::parse(&key), Some(Object::Segment { epoch, .. }) if epoch > head.epoch());
-        let mut notes = self.notes.lock();
-        notes.has_surveyed |= is_outdated;
-        notes.problems.extend(is_outdated.then(|| {
+        let mut hints = self.hints.lock();
+        hints.has_scanned |= is_outdated;
+        hints.problems.extend(is_outdated.then(|| {
             format!(
                 "nothing is deleted, because {key} is newer than the manifest; restore the manifest that goes with \
                  it, or move the segments of epochs after {} out of the bucket",
@@ -91,49 +99,53 @@ impl Compactor {
         Ok(is_outdated)
     }
 
-    /// Ends the cycle that `ripe` is in, or goes over it again. Returns whether something is left for another.
-    async fn end_cycle(&self, ripe: &State) -> Result<bool, CompactError> {
-        self.tell(Progress::Began { job: "collecting", total_bytes: None });
-        if ripe.floor() < ripe.epoch() {
-            self.submit(Request::RaiseFloor(ripe.epoch())).await?;
+    /// Ends the cycle that `state` is in, or repeats its deletions if it has ended. Returns whether something is left
+    /// for another cycle.
+    async fn end_cycle(&self, state: &State) -> Result<bool, CompactError> {
+        self.report_progress(Progress::Began { job: "collecting", total_bytes: None });
+        if state.floor() < state.epoch() {
+            self.submit(Request::RaiseFloor(state.epoch())).await?;
         }
-        let (fences, base) = match ripe.present_epoch().closed_volume {
-            None => (Fences::default(), None),
+        let (bounds, base) = match state.present_epoch().closed_volume {
+            None => (SweepBounds::default(), None),
             Some(volume) => match self.retire(volume).await? {
-                Some((fences, base)) => (fences, Some(base).filter(|_| !self.grace().is_zero())),
-                // A new cycle brings a new checkpoint.
+                Some((bounds, base)) => (bounds, Some(base).filter(|_| !self.grace().is_zero())),
+                // No checkpoint is intact, so nothing can be deleted. A new cycle writes a new checkpoint.
                 None => {
-                    self.notes.lock().needs_round |= self.grace().is_zero();
+                    self.hints.lock().needs_another_round |= self.grace().is_zero();
                     return Ok(true);
                 }
             },
         };
-        let has_strays = self.sweep(fences, base).await?;
-        self.notes.lock().has_surveyed = true;
-        Ok(has_strays)
+        let has_orphans = self.sweep(bounds, base).await?;
+        self.hints.lock().has_scanned = true;
+        Ok(has_orphans)
     }
 
-    /// Retires the volumes up to `volume`, if a checkpoint can take their place. Returns that checkpoint's state.
-    async fn retire(&self, volume: u64) -> Result<Option<(Fences, State)>, CompactError> {
+    /// Retires the volumes up to `volume`, if a checkpoint can take their place. Returns what may now be deleted, and
+    /// that checkpoint's state.
+    async fn retire(&self, volume: u64) -> Result<Option<(SweepBounds, State)>, CompactError> {
         let chain = Chain::new(self.manifest.store().clone());
-        let Some((kept, state)) = self.whole_checkpoint(&chain, volume).await? else {
+        let Some((checkpoint_volume, state)) = self.intact_checkpoint(&chain, volume).await? else {
             if !Guard::CheckpointBeforeMarker.is_on() {
                 mark_retired(&chain, volume).await?;
             }
             return Ok(None);
         };
         write_spare(&chain, &state).await?;
-        // Before any commit is deleted, since its name is then free for a paused writer to fill and believe in.
+        // The markers go before any commit is deleted. A deleted commit's name is free again, so a paused writer could
+        // fill it and believe that it had committed.
         if Guard::MarkerBeforeDelete.is_on() {
             mark_retired(&chain, volume).await?;
         }
-        Ok(Some((Fences { floor: 0, retired_volumes: volume + 1, oldest_checkpoint: kept }, state)))
+        Ok(Some((SweepBounds { floor: 0, retired_volumes: volume + 1, oldest_checkpoint: checkpoint_volume }, state)))
     }
 
-    /// The oldest checkpoint of `volume` or later that reads back whole.
-    async fn whole_checkpoint(&self, chain: &Chain, volume: u64) -> Result<Option<(u64, State)>, CompactError> {
+    /// The oldest checkpoint of `volume` or later, with its volume. It is `None` if none appears in time, or that one
+    /// is corrupt.
+    async fn intact_checkpoint(&self, chain: &Chain, volume: u64) -> Result<Option<(u64, State)>, CompactError> {
         let mut backoff = Backoff::default();
-        while backoff.attempts() < CHECKPOINT_LOOKS {
+        while backoff.attempts() < CHECKPOINT_ATTEMPTS {
             self.manifest.close().await;
             let listed = chain.store().list(keys::CHECKPOINTS, "").await?;
             for found in listed.iter().filter_map(|key| keys::parse_checkpoint(key)).filter(|found| *found >= volume) {
@@ -163,7 +175,8 @@ pub(crate) async fn write_spare(chain: &Chain, state: &State) -> Result<(), Comp
     Ok(())
 }
 
-/// Marks every volume up to `last`. In order, since a process that finds its own volume unmarked trusts all later ones.
+/// Writes the `retired` marker of every volume up to `last`. They go in order, since a process that finds its own
+/// volume unmarked trusts all later ones.
 pub(crate) async fn mark_retired(chain: &Chain, last: u64) -> Result<(), CompactError> {
     let first = if Guard::MarkersInOrder.is_on() { chain.retired_count(last + 1).await? } else { last };
     for volume in first..=last {
@@ -172,6 +185,7 @@ pub(crate) async fn mark_retired(chain: &Chain, last: u64) -> Result<(), Compact
     Ok(chain.store().settle(&keys::retired(last)).await?)
 }
 
+/// Whether the current epoch has left enough behind to be worth a cycle.
 fn has_garbage(state: &State) -> bool {
     let epoch = state.present_epoch();
     let first_volume = epoch.closed_volume.map_or(0, |volume| volume + 1);

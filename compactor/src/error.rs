@@ -1,3 +1,5 @@
+//! Why a pass of the compactor stopped early.
+
 use siltlog_manifest::{ManifestError, SubmitError};
 use siltlog_reader::ReadError;
 use siltlog_store::StoreError;

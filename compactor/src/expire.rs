@@ -1,4 +1,5 @@
-//! Expire: purges deleted topics, and ends the offsets, transactions and transactional ids that have run out.
+//! Expiry of everything but records: purges deleted topics, and ends the offsets, transactions and transactional ids
+//! whose time has run out.
 
 use siltlog_metadata::Request;
 use siltlog_metadata::groups::request::GroupOperation;
@@ -10,10 +11,10 @@ use crate::{CompactError, Compactor, DAY_MS, PassMode};
 const RESTORABLE_MS: i64 = DAY_MS;
 
 impl Compactor {
-    /// Lets whatever a wrong clock has dated in the future expire again.
+    /// Brings back the times that a wrong clock has set in the future, so that the things which carry them can expire.
     pub(crate) async fn clamp_times(&self) -> Result<(), CompactError> {
         let state = self.manifest.snapshot();
-        if self.notes.lock().cannot_clamp_at == Some(state.format_level()) || !state.has_future_times(self.now_ms()) {
+        if self.hints.lock().cannot_clamp_at == Some(state.format_level()) || !state.has_future_times(self.now_ms()) {
             return Ok(());
         }
         if state.format_level() >= Request::ClampTimes.required_level() {
@@ -24,12 +25,14 @@ impl Compactor {
                  not expire; `siltlog upgrade` lets the compactor correct that"
             );
         }
-        // The sequencer's clock decides. If ours is the one that is behind, asking at every pass would never end.
-        let is_left = self.manifest.snapshot().has_future_times(self.now_ms());
-        self.notes.lock().cannot_clamp_at = is_left.then_some(state.format_level());
+        // The sequencer's clock decides what lies in the future. If ours is the one that is behind, asking again at
+        // every pass would never end.
+        let has_future_times = self.manifest.snapshot().has_future_times(self.now_ms());
+        self.hints.lock().cannot_clamp_at = has_future_times.then_some(state.format_level());
         Ok(())
     }
 
+    /// Purges the deleted topics that can no longer be restored.
     pub(crate) async fn purge(&self) -> Result<(), CompactError> {
         let (state, now_ms) = (self.manifest.snapshot(), self.removal_ms());
         let purges = state.deleted_topics().filter_map(|topic| {
@@ -41,6 +44,7 @@ impl Compactor {
         Ok(())
     }
 
+    /// Removes the committed offsets whose retention has passed.
     pub(crate) async fn expire_offsets(&self) -> Result<(), CompactError> {
         let (state, now_ms) = (self.manifest.snapshot(), self.removal_ms());
         let requests = state.groups().map(|group| GroupOperation::Expire(now_ms).of(&group.name));
@@ -48,12 +52,14 @@ impl Compactor {
         futures_util::future::try_join_all(due.map(|request| self.submit(request))).await.map(drop)
     }
 
-    /// A server times transactions itself. A command aborts those that are overdue, in case none is up.
-    pub(crate) async fn expire_transactions(&self, zeal: PassMode) -> Result<(), CompactError> {
+    /// Forgets transactional ids that have long been idle. A one-off pass also aborts overdue transactions, in case no
+    /// node is running. A background pass leaves those to its node, which times them itself.
+    pub(crate) async fn expire_transactions(&self, mode: PassMode) -> Result<(), CompactError> {
         let (state, now_ms) = (self.manifest.snapshot(), self.removal_ms());
-        let overdue =
-            state.open_transactions().filter(|one| one.is_overdue(now_ms) && !matches!(zeal, PassMode::Lazy { .. }));
-        let aborts = overdue.filter_map(|transactor| transactor.abort_request(self.manifest.host().random()));
+        let overdue = state
+            .open_transactions()
+            .filter(|transaction| transaction.is_overdue(now_ms) && !matches!(mode, PassMode::Background { .. }));
+        let aborts = overdue.filter_map(|transaction| transaction.abort_request(self.manifest.host().random()));
         let forget = Some(Request::ExpireTransactionalIds(now_ms.saturating_sub(TRANSACTIONAL_ID_EXPIRY_MS)));
         let forget = forget.filter(|request| state.effects(request).is_ok_and(|facts| !facts.is_empty()));
         let requests = aborts.map(Request::from).chain(forget);

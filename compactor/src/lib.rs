@@ -1,26 +1,38 @@
-//! Keeps a bucket small and quick to read: seals, retains, compacts, pages and collects. Also verifies a store.
+//! Keeps a bucket small and quick to read, and verifies it.
 //!
 //! Invariant: a job reads a snapshot, writes new objects, and submits a swap that names its inputs; nothing is deleted
 //! until the manifest can never refer to it again. So a compactor may be killed at any instant, or run twice at once.
+//!
+//! A pass (`pass.rs`) runs the jobs in this order:
+//!
+//! 1. `expire.rs` and `retain.rs` remove what has outlived its retention.
+//! 2. `seal.rs` rewrites the writers' many fresh segments into a few that are sorted and compressed.
+//! 3. `clean/` keeps the latest record of each key, as Kafka's log cleaner does.
+//! 4. `merge.rs` merges small segments, and `reclaim.rs` rewrites those that hold dead records.
+//! 5. `page.rs` moves the extents of finished segments out of the state.
+//! 6. `collect.rs` and `sweep.rs` delete the objects that nothing refers to.
+//!
+//! Sealing, merging and reclaiming share one copy loop (`rewrite.rs`). It reads through `prefetch.rs`, writes through
+//! `segment_writer.rs`, and commits through `swap.rs`. `verify/` finds and repairs damage.
 
-mod census;
 mod clean;
 mod collect;
+mod disk_full;
 mod error;
 mod expire;
-mod feed;
-mod full;
+mod hints;
 mod merge;
-mod notes;
-mod output;
-mod pack;
+mod object_writer;
 mod page;
 mod pass;
+mod prefetch;
+mod reclaim;
+mod references;
 mod retain;
 mod rewrite;
-mod scrub;
 mod seal;
-mod shape;
+mod segment_writer;
+mod sizing;
 mod summary;
 mod swap;
 mod sweep;
@@ -32,54 +44,61 @@ use std::time::Duration;
 
 pub use error::CompactError;
 use parking_lot::Mutex;
-pub use shape::SizeTargets;
 use siltlog_guards::CLOCK_TOLERANCE_MS;
 use siltlog_manifest::Manifest;
 use siltlog_metadata::{Decided, Refusal, Request, TopicId};
 use siltlog_reader::{Progress, Reader, Watcher};
 use siltlog_store::Budget;
+pub use sizing::SizeTargets;
 pub use summary::Summary;
 pub use verify::{
     CopyRelation, Damage, Depth, Lost, LostCommit, Rebuild, VerifyReport, copy_relation, repair_chain, verify_chain,
 };
 
-use crate::notes::Notes;
+use crate::hints::Hints;
 
+/// Runs the jobs against one store, and verifies it.
 pub struct Compactor {
     manifest: Manifest,
-    /// Its own, with no disk: the server's cache stays its consumers', and what is copied comes from the bucket.
+    /// The compactor has a reader of its own, with no disk cache. So it evicts nothing that the node's consumers need,
+    /// and what it copies comes from the bucket.
     reader: Reader,
     options: Options,
-    /// For parts of segments that are on their way to the store.
+    /// The budget for parts of objects that are on their way to the store.
     uploads: Budget,
-    notes: Mutex<Notes>,
+    hints: Mutex<Hints>,
+    /// What the current pass has done so far.
     summary: Mutex<Summary>,
 }
 
+/// A compactor's budget, grace period and observers.
 pub struct Options {
     pub memory_bytes: usize,
-    /// How long an object outlasts the last reference to it, and how long an upload may take to be committed.
+    /// The grace period: how long an object outlasts the last reference to it, and how long an upload may take to be
+    /// committed.
     pub gc_grace: Duration,
     pub shape: SizeTargets,
+    /// Is told of each job's progress.
     pub watcher: Option<Watcher>,
-    /// Hears whether each pass of [`Compactor::run_for_ever`] did all that was due.
+    /// Is called after each pass of [`Compactor::run_forever`], with whether the pass did all that was due.
     pub on_pass: Option<Box<dyn Fn(bool) + Send + Sync>>,
 }
 
-/// A partition.
-type Part = (TopicId, u32);
+/// A topic's id and the index of one of its partitions.
+type PartitionId = (TopicId, u32);
 
-/// How much a pass insists on.
+/// How much work a pass may leave for later.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum PassMode {
-    /// Another pass comes after this long, so small jobs are left to grow.
-    Lazy { interval: Duration },
-    /// Everything that is due.
+    /// Another pass comes after `interval`, so small jobs are left to grow.
+    Background { interval: Duration },
+    /// The pass does everything that is due.
     Due,
     /// No dead record may be left in the bucket, however little there is to gain.
     Thorough,
 }
 
+/// A compactor that is given less memory uses this much all the same.
 pub const MIN_MEMORY_BYTES: usize = 32 << 20;
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(120);
 const DAY_MS: i64 = 24 * 60 * 60 * 1000;
@@ -98,7 +117,7 @@ impl Compactor {
         Self {
             reader: Reader::new(manifest.clone(), options.memory_bytes / 8, None),
             uploads: Budget::new(options.memory_bytes / 8),
-            notes: Mutex::default(),
+            hints: Mutex::default(),
             summary: Mutex::default(),
             manifest,
             options,
@@ -114,7 +133,8 @@ impl Compactor {
         self.manifest.host().now_ms()
     }
 
-    /// What decides whether something is old enough to be removed. While the clocks disagree, it is the earliest of them.
+    /// The time that decides whether something is old enough to be removed. While the clocks disagree, it is the
+    /// earliest of them.
     fn removal_ms(&self) -> i64 {
         self.manifest.host().now().removal_ms
     }
@@ -124,14 +144,16 @@ impl Compactor {
         time_ms > self.now_ms().saturating_add(CLOCK_TOLERANCE_MS)
     }
 
-    fn tell(&self, progress: Progress) {
+    fn report_progress(&self, progress: Progress) {
         self.options.watcher.iter().for_each(|watcher| watcher(progress));
     }
 
+    /// Submits a request and waits for its outcome. A refusal is not an error here, and the caller finds it in the
+    /// result.
     async fn submit(&self, request: Request) -> Result<Decided, CompactError> {
         let decided = self.manifest.within(COMMIT_TIMEOUT, self.manifest.submit(request)).await?;
         match decided.refusal() {
-            // The state will show whether it landed.
+            // The next round starts from the head, which shows whether the request landed.
             Some(Refusal::OutcomeUnknown) => Err(CompactError::Overtaken),
             _ => Ok(decided),
         }

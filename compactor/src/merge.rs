@@ -1,72 +1,84 @@
-//! Merges sealed segments in tiers. A segment that may be merged again has its extents in the state, never in a page,
-//! so choosing costs no read.
+//! Merges small sealed segments into larger ones, in size tiers. A segment that may be merged again has its extents in
+//! the state, never in a page, so choosing the inputs costs no read.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use siltlog_metadata::{Sealed, SegmentId, State};
 use siltlog_reader::Held;
 
-use crate::output::Purpose;
-use crate::shape::{Pool, SizeTargets};
+use crate::segment_writer::SegmentOptions;
+use crate::sizing::{SegmentAffinity, SizeTargets};
 use crate::{CompactError, Compactor, PassMode, Progress};
 
+/// A segment that may be merged.
 type Candidate<'a> = (SegmentId, &'a Sealed);
 
 impl Compactor {
-    pub(crate) async fn merge(&self, zeal: PassMode) -> Result<(), CompactError> {
+    /// Merges until no merge is worthwhile, or the round has to start again.
+    pub(crate) async fn merge(&self, mode: PassMode) -> Result<(), CompactError> {
         loop {
             let state = self.manifest.snapshot();
-            let shape = &self.options.shape;
-            let jobs: Vec<_> = self.open_segments(&state).values().filter_map(|pool| choose(shape, pool)).collect();
+            let size_targets = &self.options.shape;
+            let jobs: Vec<_> = self
+                .mergeable_segments(&state)
+                .values()
+                .filter_map(|segments| choose_segments(size_targets, segments))
+                .collect();
             if jobs.is_empty() {
                 return Ok(());
             }
             let total_bytes = jobs.iter().flatten().map(|(_, segment)| segment.batch_bytes).sum();
-            self.tell(Progress::Began { job: "merging", total_bytes: Some(total_bytes) });
+            self.report_progress(Progress::Began { job: "merging", total_bytes: Some(total_bytes) });
             for (segments, inputs) in jobs.iter().zip(inputs(&state, &jobs)) {
-                self.seal_if_pressed(zeal).await?;
-                let merges =
-                    segments.iter().map(|(_, one)| one.merges + u32::from(one.size_bytes >= shape.crumb_bytes));
-                let purpose = Purpose { merges: merges.max().unwrap_or(0), is_final: zeal == PassMode::Thorough };
-                if self.rewrite(inputs, purpose).await? {
+                self.seal_if_urgent(mode).await?;
+                let merges = segments
+                    .iter()
+                    .map(|(_, segment)| segment.merges + u32::from(segment.size_bytes >= size_targets.crumb_bytes));
+                let segment_options =
+                    SegmentOptions { merges: merges.max().unwrap_or(0), is_final: mode == PassMode::Thorough };
+                if self.rewrite(inputs, segment_options).await? {
                     self.summary.lock().merged_segments += segments.len() as u64;
                 }
             }
-            if self.notes.lock().needs_round {
+            if self.hints.lock().needs_another_round {
                 return Ok(());
             }
         }
     }
 
-    /// Each pool's, oldest first.
-    fn open_segments<'a>(&self, state: &'a State) -> BTreeMap<Pool, Vec<Candidate<'a>>> {
-        let (now_ms, mut seen, mut pools) = (self.now_ms(), BTreeSet::new(), BTreeMap::<Pool, Vec<_>>::new());
+    /// The segments that may be merged again, by affinity and oldest first.
+    fn mergeable_segments<'a>(&self, state: &'a State) -> BTreeMap<SegmentAffinity, Vec<Candidate<'a>>> {
+        let (now_ms, mut seen, mut by_affinity) =
+            (self.now_ms(), BTreeSet::new(), BTreeMap::<SegmentAffinity, Vec<_>>::new());
         for topic in state.all_topics() {
             for extent in topic.partitions().flat_map(|(_, partition)| partition.extents()) {
                 if let Some(segment) = extent.sealed()
-                    && self.options.shape.is_open(segment, &topic.config, now_ms)
+                    && self.options.shape.is_mergeable(segment, &topic.config, now_ms)
                     && seen.insert(extent.block.segment)
                     && !self.is_damaged(extent)
                 {
-                    let pool = Pool::new(topic, segment.is_exclusive);
-                    pools.entry(pool).or_default().push((extent.block.segment, segment));
+                    let affinity = SegmentAffinity::new(topic, segment.is_exclusive);
+                    by_affinity.entry(affinity).or_default().push((extent.block.segment, segment));
                 }
             }
         }
-        pools.values_mut().for_each(|pool| pool.sort_by_key(|(_, segment)| (segment.born_ms, segment.made_ms)));
-        pools
+        by_affinity
+            .values_mut()
+            .for_each(|segments| segments.sort_by_key(|(_, segment)| (segment.born_ms, segment.made_ms)));
+        by_affinity
     }
 }
 
 /// The extents of each job's segments.
 fn inputs<'a>(state: &'a State, jobs: &[Vec<Candidate<'_>>]) -> Vec<Vec<Held<'a>>> {
-    let owners = jobs.iter().enumerate().flat_map(|(at, segments)| segments.iter().map(move |(id, _)| (*id, at)));
+    let owners =
+        jobs.iter().enumerate().flat_map(|(job_index, segments)| segments.iter().map(move |(id, _)| (*id, job_index)));
     let (owners, mut inputs) = (owners.collect::<BTreeMap<_, _>>(), vec![Vec::new(); jobs.len()]);
     for topic in state.all_topics() {
         for (index, partition) in topic.partitions() {
             for (extent, ordinal) in partition.extents().zip(0..) {
-                if let Some(at) = owners.get(&extent.block.segment) {
-                    inputs[*at].push(Held { topic, index, partition, ordinal, extent: extent.clone() });
+                if let Some(job_index) = owners.get(&extent.block.segment) {
+                    inputs[*job_index].push(Held { topic, index, partition, ordinal, extent: extent.clone() });
                 }
             }
         }
@@ -74,12 +86,13 @@ fn inputs<'a>(state: &'a State, jobs: &[Vec<Candidate<'_>>]) -> Vec<Vec<Held<'a>
     inputs
 }
 
-/// The oldest segments if they nearly fill one. Otherwise the most of the newest that would each grow enough.
-fn choose<'a>(shape: &SizeTargets, segments: &[Candidate<'a>]) -> Option<Vec<Candidate<'a>>> {
+/// Chooses the segments to merge. If they do not all fit in one segment, it takes the oldest that do, and at least two.
+/// Otherwise it takes the longest run of the newest in which each would grow enough to be worth the rewrite.
+fn choose_segments<'a>(size_targets: &SizeTargets, segments: &[Candidate<'a>]) -> Option<Vec<Candidate<'a>>> {
     let (mut size_bytes, mut batch_bytes) = (0, 0);
     let overflows = |(_, segment): &Candidate<'_>| {
         (size_bytes, batch_bytes) = (size_bytes + segment.size_bytes, batch_bytes + segment.batch_bytes);
-        !shape.holds(size_bytes, batch_bytes)
+        !size_targets.fits_in_segment(size_bytes, batch_bytes)
     };
     if let Some(count) = segments.iter().position(overflows) {
         return Some(segments.get(..count.max(2))?.to_vec());
@@ -87,8 +100,8 @@ fn choose<'a>(shape: &SizeTargets, segments: &[Candidate<'a>]) -> Option<Vec<Can
     let (mut size_bytes, mut needed_bytes, mut chosen) = (0, 0, None);
     for (from, (_, segment)) in segments.iter().enumerate().rev() {
         size_bytes += segment.size_bytes;
-        needed_bytes = needed_bytes.max(segment.size_bytes * shape.growth(segment));
-        if segments.len() - from >= shape.merge_count && size_bytes >= needed_bytes {
+        needed_bytes = needed_bytes.max(segment.size_bytes * size_targets.required_growth(segment));
+        if segments.len() - from >= size_targets.merge_count && size_bytes >= needed_bytes {
             chosen = Some(from);
         }
     }

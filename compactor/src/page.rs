@@ -1,39 +1,41 @@
-//! Page: moves the extents of finished segments out of the state, into lists, and full lists into lists of lists.
+//! The page job: moves the extents of finished segments out of the state into lists, and full lists into lists of
+//! lists. This keeps the state from growing with history.
 
 use siltlog_metadata::{Extent, Topic};
 
-use crate::output::Edit;
+use crate::segment_writer::ExtentEdit;
 use crate::swap::Swap;
 use crate::{CompactError, Compactor, Progress};
 
-/// About what an extent takes in a list.
-const LISTED_BYTES: usize = 100;
-/// Bounds a page, and the commit that names it.
-const PAGE_BYTES: u64 = 32 << 20;
+/// About how many bytes an extent takes in a list.
+const LIST_ENTRY_BYTES: usize = 100;
+/// The size at which a page is ended, which also bounds the commit that names it.
+const MAX_PAGE_BYTES: u64 = 32 << 20;
 
 impl Compactor {
-    /// All partitions share one page, so the requests do not grow with their number.
+    /// Pages every run of extents that is long enough. All partitions share one page, so the requests do not grow with
+    /// their number.
     pub(crate) async fn page(&self) -> Result<(), CompactError> {
         loop {
             let (state, mut swap, mut paged) = (self.manifest.snapshot(), Swap::new(self), 0);
-            let partitions = state.all_topics().flat_map(|topic| topic.partitions().map(move |one| (topic, one)));
+            let partitions = state.all_topics().flat_map(|topic| topic.partitions().map(move |entry| (topic, entry)));
             for (topic, (index, partition)) in partitions {
                 let extents: Vec<&Extent> = partition.extents().collect();
-                for (height, run) in self.runs(topic, &extents) {
+                for (height, run) in self.foldable_runs(topic, &extents) {
                     if paged == 0 {
-                        self.tell(Progress::Began { job: "paging", total_bytes: None });
+                        self.report_progress(Progress::Began { job: "paging", total_bytes: None });
                     }
                     match self.fold(&mut swap, run, height, partition.start_offset()).await {
                         Ok(new) => {
                             paged += run.iter().filter(|extent| extent.height < height).count() as u64;
                             let old = run.iter().copied().cloned().collect();
-                            swap.add(Edit { part: (topic.id, index), old, new });
+                            swap.add(ExtentEdit { partition_id: (topic.id, index), old, new });
                         }
-                        Err(CompactError::Read(error)) => drop(self.blame(error)?),
+                        Err(CompactError::Read(error)) => drop(self.note_unreadable(error)?),
                         Err(error) => return Err(error),
                     }
                 }
-                if swap.pages.size_bytes() >= PAGE_BYTES {
+                if swap.pages.size_bytes() >= MAX_PAGE_BYTES {
                     break;
                 }
             }
@@ -45,29 +47,34 @@ impl Compactor {
         }
     }
 
-    /// The runs that are long enough to be folded into lists, of the least height at which there are any.
-    fn runs<'a>(&self, topic: &Topic, extents: &'a [&'a Extent]) -> Vec<(u8, &'a [&'a Extent])> {
-        let (shape, now_ms) = (&self.options.shape, self.now_ms());
+    /// The runs of extents that are long enough to be folded into lists, with the height of those lists. Only the
+    /// lowest height that has any such run is returned.
+    fn foldable_runs<'a>(&self, topic: &Topic, extents: &'a [&'a Extent]) -> Vec<(u8, &'a [&'a Extent])> {
+        let (size_targets, now_ms) = (&self.options.shape, self.now_ms());
         let is_finished = |extent: &Extent| {
-            extent.is_page() || extent.sealed().is_some_and(|sealed| !shape.is_open(sealed, &topic.config, now_ms))
+            extent.is_page()
+                || extent.sealed().is_some_and(|sealed| !size_targets.is_mergeable(sealed, &topic.config, now_ms))
         };
-        let has_room = |extent: &Extent| extent.is_page() && extent.bytes.len() < shape.list_extents * LISTED_BYTES / 2;
+        let has_room =
+            |extent: &Extent| extent.is_page() && extent.bytes.len() < size_targets.list_extents * LIST_ENTRY_BYTES / 2;
         let top = extents.iter().map(|extent| extent.height).max().unwrap_or(0).max(1);
-        let runs_of = |height: u8| {
+        let runs_at_height = |height: u8| {
             let joins = |extent: &Extent| extent.height < height || (extent.height == height && has_room(extent));
             let runs = extents.split(|extent| !is_finished(extent) || !joins(extent)).map(|run| {
-                // What is still filling stays in reach.
+                // A list at the end that is still filling is left out, so that it stays in the state where it can be
+                // filled further.
                 let is_full = |extent: &&Extent| {
                     height == 2 || extent.height == height || (extent.height + 1 == height && !has_room(extent))
                 };
                 &run[..run.iter().rposition(is_full).map_or(0, |last| last + 1)]
             });
-            runs.filter(|run| run.len() >= shape.loose_extents).map(|run| (height, run)).collect::<Vec<_>>()
+            runs.filter(|run| run.len() >= size_targets.loose_extents).map(|run| (height, run)).collect::<Vec<_>>()
         };
-        (2..=top + 1).map(runs_of).find(|runs| !runs.is_empty()).unwrap_or_default()
+        (2..=top + 1).map(runs_at_height).find(|runs| !runs.is_empty()).unwrap_or_default()
     }
 
-    /// Lists of `height` that are in the run are opened, and filled further.
+    /// Writes the run as lists of `height`, and returns their extents. Lists of that height which are in the run are
+    /// opened, and filled further.
     async fn fold(
         &self,
         swap: &mut Swap<'_>,

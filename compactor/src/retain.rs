@@ -1,19 +1,21 @@
-//! Retain: moves partitions' starts past the batches that are too old or too many, as far as holds allow.
+//! The retain job: moves each partition's start offset past the batches that `retention.ms` or `retention.bytes` no
+//! longer covers, as far as holds allow.
 
 use futures_util::StreamExt;
 use siltlog_metadata::groups::{self, Cut, Holds};
 use siltlog_metadata::{Expiry, Extent, Partition, Request, State, Topic};
 use siltlog_reader::ReadError;
 
-use crate::notes::Edge;
-use crate::{CompactError, Compactor, Part, PassMode};
+use crate::hints::Boundary;
+use crate::{CompactError, Compactor, PartitionId, PassMode};
 
-/// Finding a boundary takes a read, so a server lets a partition pass its limit by one part in this many.
-const SLACK: u64 = 100;
+/// Finding the new start takes a read, so a background pass lets a partition exceed its limit by one part in this many.
+const SLACK_DIVISOR: u64 = 100;
 const PARALLEL_PARTITIONS: usize = 16;
 
 impl Compactor {
-    pub(crate) async fn retain(&self, zeal: PassMode) -> Result<(), CompactError> {
+    /// Applies retention to every topic whose cleanup policy deletes, in one commit.
+    pub(crate) async fn retain(&self, mode: PassMode) -> Result<(), CompactError> {
         let state = self.manifest.snapshot();
         let limited = state.all_topics().filter(|topic| topic.config.deletes);
         let limited: Vec<_> = limited.map(|topic| (topic, state.holds(topic.id))).collect();
@@ -21,7 +23,7 @@ impl Compactor {
             .iter()
             .flat_map(|(topic, holds)| (0..topic.partition_count()).map(move |index| (*topic, holds, index)));
         let mut cuts = futures_util::stream::iter(partitions)
-            .map(async |(topic, holds, index)| (topic, self.cut(zeal, &state, topic, holds, index).await))
+            .map(async |(topic, holds, index)| (topic, self.plan_cut(mode, &state, topic, holds, index).await))
             .buffered(PARALLEL_PARTITIONS);
         let mut expiries: Vec<Expiry> = Vec::new();
         while let Some((topic, cut)) = cuts.next().await {
@@ -31,31 +33,33 @@ impl Compactor {
                     Some(last) => last.before.push(cut),
                     None => expiries.push(Expiry { topic: topic.id, config: topic.config.clone(), before: vec![cut] }),
                 },
-                Err(error) => drop(self.blame(error)?),
+                Err(error) => drop(self.note_unreadable(error)?),
             }
         }
         if expiries.is_empty() {
             return Ok(());
         }
-        let parts: Vec<Part> =
+        let partition_ids: Vec<PartitionId> =
             expiries.iter().flat_map(|expiry| expiry.before.iter().map(|cut| (expiry.topic, cut.partition))).collect();
         self.submit(Request::Expire(expiries)).await?;
         let after = self.manifest.snapshot();
         self.summary.lock().expired_records +=
-            parts.iter().filter_map(|part| dropped(&state, &after, *part)).sum::<u64>();
+            partition_ids.iter().filter_map(|partition_id| records_dropped(&state, &after, *partition_id)).sum::<u64>();
         Ok(())
     }
 
-    async fn cut(
+    /// Where to cut the partition once holds are taken into account, with the records that each group loses by it. It
+    /// is `None` if the start does not move.
+    async fn plan_cut(
         &self,
-        zeal: PassMode,
+        mode: PassMode,
         state: &State,
         topic: &Topic,
         holds: &Holds<'_>,
         index: u32,
     ) -> Result<Option<Cut>, ReadError> {
         let partition = topic.partition(index).ok_or(ReadError::NoSuchPartition)?;
-        let Some(wanted) = self.new_start(zeal, topic, index, partition).await? else { return Ok(None) };
+        let Some(wanted) = self.retention_start_offset(mode, topic, index, partition).await? else { return Ok(None) };
         let (start_offset, now_ms) = (partition.start_offset(), self.removal_ms());
         let cut = self
             .reader
@@ -71,14 +75,16 @@ impl Compactor {
         ))
     }
 
-    async fn new_start(
+    /// The start offset that the topic's retention calls for, if that is past the current one. It never passes the last
+    /// stable offset.
+    async fn retention_start_offset(
         &self,
-        zeal: PassMode,
+        mode: PassMode,
         topic: &Topic,
         index: u32,
         partition: &Partition,
     ) -> Result<Option<i64>, ReadError> {
-        let slack = |limit: u64| if matches!(zeal, PassMode::Lazy { .. }) { limit / SLACK } else { 0 };
+        let slack = |limit: u64| if matches!(mode, PassMode::Background { .. }) { limit / SLACK_DIVISOR } else { 0 };
         let mut start_offset = partition.start_offset();
         if let Some(retention_ms) = topic.config.retention_ms {
             let cutoff_ms = self.removal_ms().saturating_sub(retention_ms);
@@ -90,16 +96,17 @@ impl Compactor {
         }
         if let Some(limit_bytes) = topic.config.retention_bytes.filter(|limit| partition.totals().batch_bytes > *limit)
         {
-            let (part, produced_bytes) = ((topic.id, index), partition.produced_bytes());
-            let last = self.notes.lock().sized.get(&part).copied();
-            let is_settled = last.is_some_and(|(last_limit_bytes, last_produced_bytes, last_start_offset)| {
-                last_limit_bytes == limit_bytes
-                    && produced_bytes - last_produced_bytes <= slack(limit_bytes)
-                    && last_start_offset <= partition.start_offset()
-            });
-            if !is_settled {
+            let (partition_id, produced_bytes) = ((topic.id, index), partition.produced_bytes());
+            let last = self.hints.lock().size_retention_searches.get(&partition_id).copied();
+            let is_last_search_current =
+                last.is_some_and(|(last_limit_bytes, last_produced_bytes, last_start_offset)| {
+                    last_limit_bytes == limit_bytes
+                        && produced_bytes - last_produced_bytes <= slack(limit_bytes)
+                        && last_start_offset <= partition.start_offset()
+                });
+            if !is_last_search_current {
                 let offset = self.reader.offset_of_last_bytes(partition, limit_bytes).await?;
-                self.notes.lock().sized.insert(part, (limit_bytes, produced_bytes, offset));
+                self.hints.lock().size_retention_searches.insert(partition_id, (limit_bytes, produced_bytes, offset));
                 start_offset = start_offset.max(offset);
             }
         }
@@ -107,19 +114,24 @@ impl Compactor {
     }
 
     /// Whether the partition's first batch is older than `time_ms`.
-    async fn begins_before(&self, time_ms: i64, part: Part, partition: &Partition) -> Result<bool, ReadError> {
+    async fn begins_before(
+        &self,
+        time_ms: i64,
+        partition_id: PartitionId,
+        partition: &Partition,
+    ) -> Result<bool, ReadError> {
         let may_begin = |first: &&Extent| first.min_timestamp_ms < time_ms || self.is_future(first.written_ms);
         let Some(first) = partition.extents().next().filter(may_begin) else { return Ok(false) };
         if first.latest_ms() < time_ms {
             return Ok(true);
         }
-        let batch = self.first_batch((part, Edge::Start), partition, partition.start_offset()).await?;
+        let batch = self.first_batch((partition_id, Boundary::LogStart), partition, partition.start_offset()).await?;
         Ok(batch.is_some_and(|batch| batch.time_ms < time_ms))
     }
 }
 
-/// How many of a partition's records in one state lie before its start in a later one.
-fn dropped(before: &State, after: &State, (topic, index): Part) -> Option<u64> {
+/// How many of a partition's records in `before` lie below its start offset in `after`.
+fn records_dropped(before: &State, after: &State, (topic, index): PartitionId) -> Option<u64> {
     let [before, after] = [before, after].map(|state| state.any_partition(topic, index));
     let (before, start_offset) = (before?, after?.start_offset());
     Some(before.records_in(before.start_offset()..start_offset.clamp(before.start_offset(), before.end_offset())))

@@ -1,28 +1,32 @@
-//! Puts a job's output in place of its input, in one commit. Pages on the way to an input are written again.
+//! Puts a job's output in place of its input, in one commit. Any page on the way to an input is written again.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use siltlog_metadata::{BlockLocation, Extent, Partition, Removal, Replacement, Request, Swap as SwapRequest};
 use siltlog_store::StoreError;
 
-use crate::output::{Edit, Output, Purpose};
-use crate::pack::Pack;
-use crate::shape::Pool;
-use crate::{CompactError, Compactor, Part};
+use crate::object_writer::ObjectWriter;
+use crate::segment_writer::{ExtentEdit, SegmentOptions, SegmentWriter};
+use crate::sizing::SegmentAffinity;
+use crate::{CompactError, Compactor, PartitionId};
 
+/// The edits of one job, and the objects that it has uploaded for them.
 pub(crate) struct Swap<'a> {
     compactor: &'a Compactor,
-    /// Of all its objects.
+    /// The epoch of all the objects that this swap uploads.
     epoch: u64,
-    pub pages: Pack<'a>,
+    /// The page that takes the lists which this swap writes.
+    pub pages: ObjectWriter<'a>,
+    /// The keys of the uploaded objects, which are deleted if the swap is refused.
     uploaded: Vec<String>,
-    changes: BTreeMap<Part, Change>,
-    abandoned: BTreeSet<Part>,
+    changes: BTreeMap<PartitionId, PartitionChange>,
+    abandoned: BTreeSet<PartitionId>,
 }
 
+/// What a swap does to one partition.
 #[derive(Default)]
-struct Change {
-    /// By end offset: an extent that must be found, and what to put there.
+struct PartitionChange {
+    /// Each extent that must still be there, with the extents that replace it, by its end offset.
     edits: BTreeMap<i64, (Extent, Vec<Extent>)>,
     removal: Option<Removal>,
     /// Whether to write the first pages again, without the extents that have been trimmed away.
@@ -32,60 +36,67 @@ struct Change {
 impl<'a> Swap<'a> {
     pub fn new(compactor: &'a Compactor) -> Self {
         let epoch = compactor.manifest.snapshot().epoch();
-        let pages = Pack::new(compactor, BlockLocation::Page { epoch }, Default::default());
+        let pages = ObjectWriter::new(compactor, BlockLocation::Page { epoch }, Default::default());
         Self { compactor, epoch, pages, uploaded: Vec::new(), changes: BTreeMap::new(), abandoned: BTreeSet::new() }
     }
 
-    pub fn output(&self, pool: Pool, purpose: Purpose) -> Output<'a> {
-        Output::new(self.compactor, self.epoch, pool, purpose)
+    /// Starts a segment in this swap's epoch.
+    pub fn output(&self, affinity: SegmentAffinity, segment_options: SegmentOptions) -> SegmentWriter<'a> {
+        SegmentWriter::new(self.compactor, self.epoch, affinity, segment_options)
     }
 
-    pub async fn add_output(&mut self, output: Output<'_>) -> Result<(), StoreError> {
+    /// Finishes the segment, and adds its edits.
+    pub async fn add_output(&mut self, output: SegmentWriter<'_>) -> Result<(), StoreError> {
         let (key, edits) = output.finish().await?;
         self.uploaded.extend(key);
         edits.into_iter().for_each(|edit| self.add(edit));
         Ok(())
     }
 
-    pub fn add(&mut self, Edit { part, old, mut new }: Edit) {
-        let edits = &mut self.changes.entry(part).or_default().edits;
-        // The last is the one that a trim takes last.
+    pub fn add(&mut self, ExtentEdit { partition_id, old, mut new }: ExtentEdit) {
+        let edits = &mut self.changes.entry(partition_id).or_default().edits;
+        // The new extents are filed under the last of the old ones, which is the last that a trim would take away.
         edits.extend(old.into_iter().rev().map(|old| (old.offsets.end, (old, std::mem::take(&mut new)))));
     }
 
-    pub fn remove(&mut self, part: Part, removal: Removal) {
-        self.changes.entry(part).or_default().removal = Some(removal);
+    /// Declares that the partition's edits remove records, so that `decide` refuses them if the topic's settings have
+    /// changed.
+    pub fn remove(&mut self, partition_id: PartitionId, removal: Removal) {
+        self.changes.entry(partition_id).or_default().removal = Some(removal);
     }
 
     /// Leaves the partition as it is, whatever has been added for it or will be.
-    pub fn abandon(&mut self, part: Part) {
-        self.abandoned.insert(part);
+    pub fn abandon(&mut self, partition_id: PartitionId) {
+        self.abandoned.insert(partition_id);
     }
 
-    pub fn prune(&mut self, part: Part) {
-        self.changes.entry(part).or_default().prunes = true;
+    /// Has the partition's first pages written again, without the extents that have been trimmed away.
+    pub fn prune(&mut self, partition_id: PartitionId) {
+        self.changes.entry(partition_id).or_default().prunes = true;
     }
 
-    /// Returns the partitions that were left out, because their inputs had changed. If all were, that is an error.
-    pub async fn commit(mut self) -> Result<BTreeSet<Part>, CompactError> {
-        self.changes.retain(|part, _| !self.abandoned.contains(part));
+    /// Submits the swap. Returns the partitions that were left out because their inputs had changed, or fails with
+    /// [`CompactError::Conflict`] if the swap as a whole did not land.
+    pub async fn commit(mut self) -> Result<BTreeSet<PartitionId>, CompactError> {
+        self.changes.retain(|partition_id, _| !self.abandoned.contains(partition_id));
         if self.changes.is_empty() {
             self.compactor.manifest.store().delete(&self.uploaded).await?;
             return Ok(BTreeSet::new());
         }
         let (compactor, state) = (self.compactor, self.compactor.manifest.snapshot());
         let (mut replacements, mut left_out) = (Vec::new(), BTreeSet::new());
-        for (part, change) in std::mem::take(&mut self.changes) {
-            let replacement = match state.any_partition(part.0, part.1) {
-                Some(partition) => self.replacement(part, partition, change).await?,
+        for (partition_id, change) in std::mem::take(&mut self.changes) {
+            let replacement = match state.any_partition(partition_id.0, partition_id.1) {
+                Some(partition) => self.replacement(partition_id, partition, change).await?,
                 None => None,
             };
             match replacement {
                 Some(replacement) => replacements.push(replacement),
-                None => drop(left_out.insert(part)),
+                None => drop(left_out.insert(partition_id)),
             }
         }
-        let parts: Vec<Part> = replacements.iter().map(|one| (one.topic, one.partition)).collect();
+        let partition_ids: Vec<PartitionId> =
+            replacements.iter().map(|replacement| (replacement.topic, replacement.partition)).collect();
         if !replacements.is_empty() {
             for replacement in &mut replacements {
                 self.pages.resolve(&mut replacement.new).await?;
@@ -95,22 +106,23 @@ impl<'a> Swap<'a> {
             }
             let decided = compactor.submit(Request::Swap(SwapRequest { epoch: self.epoch, replacements })).await?;
             if decided.refusal().is_none() {
-                left_out.extend(decided.left_out.iter().map(|place| parts[*place as usize]));
-                compactor.notes.lock().needs_round |= !left_out.is_empty();
+                left_out.extend(decided.left_out.iter().map(|index| partition_ids[*index as usize]));
+                compactor.hints.lock().needs_another_round |= !left_out.is_empty();
                 return Ok(left_out);
             }
         }
-        // Nobody else knows of these, and the chain has said that we never referred to them.
+        // The swap was refused or never submitted, so nothing refers to these objects, and nobody else knows of them.
         compactor.manifest.store().delete(&self.uploaded).await?;
         Err(CompactError::Overtaken)
     }
 
-    /// The change in terms of the extents that the state itself holds; `None` if an input is not there any more.
+    /// Expresses the change in terms of the top-level extents that the state itself holds. Returns `None` if an input
+    /// is not there any more.
     async fn replacement(
         &mut self,
-        (topic, index): Part,
+        (topic, index): PartitionId,
         partition: &Partition,
-        mut change: Change,
+        mut change: PartitionChange,
     ) -> Result<Option<Replacement>, CompactError> {
         let start_offset = partition.start_offset();
         let live = change.edits.split_off(&(start_offset + 1));
@@ -118,16 +130,16 @@ impl<'a> Swap<'a> {
         let pruned = change.prunes.then_some(start_offset..start_offset + 1);
         let edited = change.edits.values().map(|(old, _)| old.offsets.clone()).chain(pruned);
         let offsets = edited.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
-        let held: Vec<Extent> =
+        let top_level: Vec<Extent> =
             offsets.into_iter().flat_map(|offsets| partition.extents_in(offsets)).cloned().collect();
-        let new = self.rebuild(&held, &mut change, start_offset).await?;
+        let new = self.apply_edits(&top_level, &mut change, start_offset).await?;
         // Inputs that have been trimmed away since are named all the same, since the output has their records.
-        let first_offset = held.first().map_or(0, |first| first.offsets.start);
+        let first_offset = top_level.first().map_or(0, |first| first.offsets.start);
         let old = trimmed
             .into_values()
             .map(|(old, _)| old)
             .filter(|old| old.offsets.end <= first_offset)
-            .chain(held)
+            .chain(top_level)
             .collect();
         Ok(change.edits.is_empty().then_some(Replacement {
             topic,
@@ -138,11 +150,12 @@ impl<'a> Swap<'a> {
         }))
     }
 
-    /// Takes the edits that it makes out of `change`.
-    async fn rebuild(
+    /// Returns `extents` with the edits applied, and writes again each list that holds one. The edits that it applies
+    /// are taken out of `change`.
+    async fn apply_edits(
         &mut self,
         extents: &[Extent],
-        change: &mut Change,
+        change: &mut PartitionChange,
         start_offset: i64,
     ) -> Result<Vec<Extent>, CompactError> {
         let mut rebuilt = Vec::new();
@@ -159,12 +172,12 @@ impl<'a> Swap<'a> {
                 continue;
             }
             let children = self.compactor.reader.children(extent).await?;
-            let mut children = Box::pin(self.rebuild(&children, change, start_offset)).await?;
+            let mut children = Box::pin(self.apply_edits(&children, change, start_offset)).await?;
             if change.edits.range(..=offsets.end).next().is_some() {
                 // An input is gone, so the caller throws all this away.
                 return Ok(Vec::new());
             }
-            // A list in a footer cannot be written again, so what remains of one moves up.
+            // A list in a segment's footer cannot be written again, so its remaining children move up a level.
             if extent.is_page() && children.len() > 1 {
                 children = vec![self.pages.list(&mut children, extent.height).await?];
             }

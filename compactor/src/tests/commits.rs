@@ -16,16 +16,16 @@ impl Process {
 }
 
 impl Cluster {
-    /// Gives the unreadable commits up, and returns the offsets that are named as lost.
+    /// Gives the unreadable commits up, and returns the offsets that are reported as lost.
     async fn rebuild(&self) -> Vec<(String, u32, i64, i64)> {
         let store = self.client().store;
         let rebuild = Rebuild::plan(&store).await.unwrap().unwrap().store(&store).await.unwrap();
-        self.assert_whole().await;
+        self.assert_undamaged().await;
         rebuild.lost.into_iter().map(|lost| (lost.topic, lost.partition, lost.start_offset, lost.end_offset)).collect()
     }
 }
 
-/// Every commit of a story with each kind of change is lost in turn.
+/// The history has each kind of change, and each of its commits is lost in turn.
 #[tokio::test(start_paused = true)]
 async fn whichever_commit_is_lost_the_records_of_all_others_keep_their_offsets() {
     for index in 0.. {
@@ -58,17 +58,20 @@ async fn whichever_commit_is_lost_the_records_of_all_others_keep_their_offsets()
         let lost = cluster.rebuild().await;
 
         let process = cluster.start().await;
-        process.scour().await;
-        for (_, number, partition, offset, value) in written.iter().filter(|one| one.0 != key) {
+        process.compact_thoroughly().await;
+        for (_, number, partition, offset, value) in written.iter().filter(|entry| entry.0 != key) {
             let rows = process.read(*number, *partition).await;
             assert!(
                 rows.iter().any(|row| (row.offset, row.value.as_ref()) == (*offset, Some(value))),
                 "{key}: {value}"
             );
         }
-        let gone = written.iter().filter(|one| one.0 == key && one.4 != "e").map(|one| (one.2, one.3, one.3 + 1));
+        let gone = written
+            .iter()
+            .filter(|entry| entry.0 == key && entry.4 != "e")
+            .map(|entry| (entry.2, entry.3, entry.3 + 1));
         assert!(lost.into_iter().map(|lost| (lost.1, lost.2, lost.3)).eq(gone), "{key}");
-        cluster.assert_whole().await;
+        cluster.assert_undamaged().await;
     }
 }
 
@@ -103,7 +106,7 @@ async fn a_transaction_whose_end_is_lost_does_not_commit_with_the_next() {
         cluster.rebuild().await;
 
         let rows = committed(&cluster.start().await, 1, 0, 1 << 20).await;
-        assert_eq!(brief(&rows), if loses_end { "plain=2 second=3" } else { "first=1 second=3" });
+        assert_eq!(as_text(&rows), if loses_end { "plain=2 second=3" } else { "first=1 second=3" });
     }
 }
 
@@ -121,7 +124,7 @@ async fn a_transaction_that_may_have_ended_in_the_last_commit_is_aborted_and_its
     // The process that knew the lost commit goes on from the rebuilt state.
     process.write(&[set("plain", "2")]).await;
     assert_eq!(process.manifest.snapshot().transaction("p").unwrap().status.producer.epoch, epoch + 1);
-    assert_eq!(brief(&committed(&cluster.start().await, 1, 0, 1 << 20).await), "plain=2");
+    assert_eq!(as_text(&committed(&cluster.start().await, 1, 0, 1 << 20).await), "plain=2");
 }
 
 #[tokio::test(start_paused = true)]
@@ -142,7 +145,7 @@ async fn a_process_that_runs_through_a_rebuild_loses_nothing_that_it_acknowledge
 async fn nothing_is_rebuilt_where_collected_history_has_lost_its_checkpoints() {
     let (_cluster, process) = Cluster::with_topic(TINY, &[]).await;
     process.write(&[set("a", "1")]).await;
-    process.scour().await;
+    process.compact_thoroughly().await;
     for key in [process.list(keys::CHECKPOINTS).await, process.list(keys::SPARES).await].concat() {
         process.wipe(&key).await;
     }
@@ -158,6 +161,6 @@ async fn a_damaged_commit_behind_a_checkpoint_is_retired_with_nothing_lost() {
     process.manifest.close().await;
     process.wipe(&key).await;
     assert_eq!(repair_chain(&process.client.store).await.unwrap()[0].key, key);
-    cluster.assert_whole().await;
+    cluster.assert_undamaged().await;
     assert_eq!(cluster.replay().await, "a=1");
 }

@@ -43,13 +43,13 @@ async fn output_that_was_swept_as_an_orphan_is_never_committed() {
     })
     .await;
     assert_eq!(cluster.replay().await, "k=1");
-    cluster.assert_whole().await;
+    cluster.assert_undamaged().await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_upload_above_the_floor_is_no_orphan_however_long_it_waits() {
     let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
-    let (b, rows) = (cluster.start().await, [set("k", &noise(1, LARGE))]);
+    let (b, rows) = (cluster.start().await, [set("k", &incompressible(1, LARGE))]);
     a.freeze_at(keys::COMMITS);
     let sent = during(a.send(&[(1, 0, &rows[..]); 3], Codec::None), async {
         assert_eq!(b.list(keys::SEGMENTS).await.len(), 1);
@@ -63,12 +63,12 @@ async fn an_upload_above_the_floor_is_no_orphan_however_long_it_waits() {
 #[tokio::test(start_paused = true)]
 async fn an_upload_that_lands_just_before_the_floor_rises_is_kept() {
     let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
-    let (b, rows) = (cluster.start().await, [set("k", &noise(1, LARGE))]);
+    let (b, rows) = (cluster.start().await, [set("k", &incompressible(1, LARGE))]);
     a.client.inject_once(Put, keys::SEGMENTS, Fault::Delay(PAUSE / 4));
     let sent = during(a.send(&[(1, 0, &rows[..]); 3], Codec::None), async {
         b.run(Request::AdvanceEpoch).await;
         b.manifest.close().await;
-        cluster.step(GRACE_MS);
+        cluster.advance_clock(GRACE_MS);
         b.freeze_at(keys::COMMITS);
         b.compactor(GRACE).collect(true).await.unwrap();
     })
@@ -87,14 +87,14 @@ async fn a_writer_paused_while_its_next_slot_is_used_and_collected_acknowledges_
     let offset = during(a.write(&[set("paused", "3")]), async {
         b.write(&[set("second", "2")]).await;
         assert!(b.client.store.exists(&slot).await.unwrap());
-        b.scour().await;
+        b.compact_thoroughly().await;
         assert!(!b.client.store.exists(&slot).await.unwrap());
     })
     .await;
     assert_eq!(offset, 2);
     assert!(b.client.store.exists(&slot).await.unwrap(), "the paused writer never won the freed slot");
     assert_eq!(cluster.replay().await, "first=1 second=2 paused=3");
-    b.scour().await;
+    b.compact_thoroughly().await;
     assert!(!b.client.store.exists(&slot).await.unwrap());
 }
 
@@ -114,14 +114,14 @@ async fn markers_are_written_in_order_and_before_any_commit_is_deleted() {
         let left = a.list(keys::COMMITS).await;
         assert!(commits.iter().all(|key| left.contains(key)));
         a.client.heal();
-        a.scour().await;
+        a.compact_thoroughly().await;
         assert_eq!(a.list(keys::COMMITS).await.len(), 1);
         assert_eq!(cluster.replay().await, "k=1 k=1 k=1");
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn nothing_is_retired_on_the_word_of_a_checkpoint_that_is_missing_or_does_not_read_back() {
+async fn nothing_is_retired_behind_a_checkpoint_that_is_missing_or_does_not_read_back() {
     for is_missing in [false, true] {
         let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
         a.write(&[set("k", "1")]).await;
@@ -131,12 +131,12 @@ async fn nothing_is_retired_on_the_word_of_a_checkpoint_that_is_missing_or_does_
             true => a.client.store.delete(&[keys::checkpoint(0)]).await.unwrap(),
             false => a.flip_byte(&keys::checkpoint(0), 40).await,
         }
-        cluster.step(GRACE_MS);
+        cluster.advance_clock(GRACE_MS);
         assert_eq!(a.compact().await.deleted_objects, 0);
         assert_eq!(a.list(keys::RETIRED).await, [""; 0]);
 
         // The next cycle has a checkpoint of its own.
-        cluster.step(GRACE_MS);
+        cluster.advance_clock(GRACE_MS);
         a.compact().await;
         assert_eq!(a.list(keys::CHECKPOINTS).await, [keys::checkpoint(1)]);
         assert_eq!(cluster.replay().await, "k=1");
@@ -158,15 +158,15 @@ async fn a_deleted_topic_can_be_restored_for_a_day_and_then_its_bytes_go() {
     let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
     a.write(&[set("k", "1")]).await;
     a.run(Request::DeleteTopic { topic: topic(1), purge: false }).await;
-    cluster.step(DAY_MS - 1);
-    a.scour().await;
+    cluster.advance_clock(DAY_MS - 1);
+    a.compact_thoroughly().await;
     a.run(Request::RestoreTopic { topic: topic(1), name: "back".into() }).await;
     assert_eq!(cluster.replay().await, "k=1");
 
     a.run(Request::DeleteTopic { topic: topic(1), purge: false }).await;
-    cluster.step(DAY_MS);
-    assert_eq!(a.scour().await.purged_topics, 1);
-    assert_eq!(cluster.values_at_rest().await, [].into());
+    cluster.advance_clock(DAY_MS);
+    assert_eq!(a.compact_thoroughly().await.purged_topics, 1);
+    assert_eq!(cluster.stored_values().await, [].into());
 }
 
 #[tokio::test(start_paused = true)]
@@ -174,7 +174,7 @@ async fn a_purge_spares_a_topic_that_was_restored_meanwhile() {
     for is_deleted_again in [false, true] {
         let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
         a.run(Request::DeleteTopic { topic: topic(1), purge: false }).await;
-        cluster.step(DAY_MS);
+        cluster.advance_clock(DAY_MS);
         let slow = cluster.start().await;
         slow.freeze_at(keys::COMMITS);
         during(slow.compact(), async {
@@ -190,12 +190,12 @@ async fn a_purge_spares_a_topic_that_was_restored_meanwhile() {
 
 #[tokio::test(start_paused = true)]
 async fn a_setting_that_is_changed_in_time_saves_the_records() {
-    for (name, dooming, saving) in [("retention.ms", "1", "-1"), ("cleanup.policy", "compact", "delete")] {
+    for (name, removing, saving) in [("retention.ms", "1", "-1"), ("cleanup.policy", "compact", "delete")] {
         let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
         a.write(&[set("k", "1"), set("k", "2")]).await;
-        a.scour().await;
-        a.configure(1, name, dooming).await;
-        cluster.step(1000);
+        a.compact_thoroughly().await;
+        a.configure(1, name, removing).await;
+        cluster.advance_clock(1000);
         let slow = cluster.start().await;
         slow.freeze_at(keys::COMMITS);
         during(slow.compact(), a.configure(1, name, saving)).await;
@@ -207,17 +207,17 @@ async fn a_setting_that_is_changed_in_time_saves_the_records() {
 async fn a_reader_whose_objects_are_replaced_and_deleted_under_it_finds_the_new_ones() {
     let (cluster, a) = Cluster::with_topic(SizeTargets { closed_bytes: 0, ..TINY }, &[]).await;
     for round in 0..6 {
-        a.write(&[set("same", &noise(round, 200)), set(&format!("k{round}"), "v")]).await;
-        a.scour().await;
+        a.write(&[set("same", &incompressible(round, 200)), set(&format!("k{round}"), "v")]).await;
+        a.compact_thoroughly().await;
     }
     assert!(a.partition(1, 0).await.extents().next().unwrap().is_page());
     let stale = cluster.start().await;
     stale.client.inject(|_, key| key.starts_with(keys::COMMITS).then_some(Fault::Delay(PAUSE)));
     a.configure(1, "cleanup.policy", "compact").await;
-    a.scour().await;
+    a.compact_thoroughly().await;
     assert_ne!(stale.manifest.snapshot(), a.manifest.snapshot());
     stale.client.heal();
-    assert_eq!(brief(&rows(&served(&stale.fetch(1, 0, 0, 1).await.unwrap())[0])), "k0=v");
+    assert_eq!(as_text(&rows(&fetched_batches(&stale.fetch(1, 0, 0, 1).await.unwrap())[0])), "k0=v");
 }
 
 #[tokio::test(start_paused = true)]
@@ -239,12 +239,12 @@ async fn no_segment_is_deleted_while_a_page_cannot_be_read() {
     let (cluster, a) = Cluster::with_topic(SizeTargets { closed_bytes: 0, ..TINY }, &[]).await;
     for _ in 0..2 {
         a.write(&[set("k", "1")]).await;
-        a.scour().await;
+        a.compact_thoroughly().await;
     }
     let page = a.list(keys::PAGES).await.pop().unwrap();
     a.flip_byte(&page, 10).await;
     a.write(&[set("k", "2")]).await;
-    assert!(a.scour().await.problems[0].starts_with(&page));
+    assert!(a.compact_thoroughly().await.problems[0].starts_with(&page));
     a.flip_byte(&page, 10).await;
     assert_eq!(cluster.replay().await, "k=1 k=1 k=2");
 }
@@ -260,7 +260,8 @@ async fn a_job_whose_inputs_are_trimmed_or_purged_under_it_still_lands_for_the_o
                 .unwrap();
         }
         let slow = cluster.start().await;
-        // This way it hears of the changes before it makes its swap; the other way, only the sequencer does.
+        // With a delayed segment, the compactor hears of the changes before it makes its swap. With a delayed commit,
+        // only `decide` sees them.
         match prefix {
             keys::SEGMENTS => slow.client.inject_once(Put, prefix, Fault::Delay(PAUSE)),
             _ => slow.freeze_at(prefix),
@@ -279,7 +280,7 @@ async fn a_job_whose_inputs_are_trimmed_or_purged_under_it_still_lands_for_the_o
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_compactor_that_loses_to_a_rival_drops_its_output() {
+async fn a_compactor_that_loses_to_another_drops_its_output() {
     let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
     a.write(&[set("k", "1")]).await;
     let slow = cluster.start().await;
@@ -291,22 +292,23 @@ async fn a_compactor_that_loses_to_a_rival_drops_its_output() {
 
 #[tokio::test(start_paused = true)]
 async fn a_tombstone_outlives_every_record_that_it_deletes_wherever_the_pass_stops() {
-    let shape = SizeTargets { closed_bytes: 0, segment_bytes: 1, max_keys: 1000, ..TINY };
-    let first = Vec::from_iter((0..50).map(|key| set(&key.to_string(), &noise(key, 50))).chain([set("k", "1")]));
+    let size_targets = SizeTargets { closed_bytes: 0, segment_bytes: 1, max_keys: 1000, ..TINY };
+    let first =
+        Vec::from_iter((0..50).map(|key| set(&key.to_string(), &incompressible(key, 50))).chain([set("k", "1")]));
     for puts in 0.. {
-        let (cluster, a) = Cluster::with_topic(shape, &[("delete.retention.ms", "0")]).await;
-        // The first would barely change, which is no reason to leave it alone.
+        let (cluster, a) = Cluster::with_topic(size_targets, &[("delete.retention.ms", "0")]).await;
+        // The first segment would barely change, which is no reason to leave it alone.
         for rows in [first.clone(), vec![set("k", "2")], vec![tombstone("k")]] {
             a.write(&rows).await;
             a.compact().await;
         }
         a.configure(1, "cleanup.policy", "compact").await;
-        let (doomed, mut left) = (cluster.start().await, puts);
-        doomed.client.inject(move |kind, _| {
+        let (killed, mut left) = (cluster.start().await, puts);
+        killed.client.inject(move |kind, _| {
             left -= i32::from(kind == Put);
             (left < 0).then_some(Fault::Refuse)
         });
-        let is_done = doomed.compactor(GRACE).run_once().await.is_ok();
+        let is_done = killed.compactor(GRACE).run_once().await.is_ok();
         let rows: Vec<Row> = a.read(1, 0).await.into_iter().filter(|row| row.key.as_deref() == Some("k")).collect();
         assert!(rows.last().is_none_or(|last| last.value.is_none()), "after {puts} PUTs: {rows:?}");
         if is_done {
@@ -327,26 +329,26 @@ async fn a_pass_stops_when_one_of_its_swaps_is_left_out() {
         a.compact().await;
     }
     a.configure(1, "cleanup.policy", "compact,delete").await;
-    // The first swap has the first partition's work too, so it lands without the second's.
+    // The first swap has the first partition's work too, so it lands even though the second partition is left out.
     let slow = cluster.start().await;
     slow.freeze_at(keys::COMMITS);
     during(slow.compact(), async {
         a.trim(1, 1, 1).await;
-        a.compactor(GRACE).scrub(PassMode::Thorough).await.unwrap();
+        a.compactor(GRACE).reclaim(PassMode::Thorough).await.unwrap();
     })
     .await;
-    assert_eq!(brief(&a.read(1, 1).await), "l=1");
+    assert_eq!(as_text(&a.read(1, 1).await), "l=1");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_collector_that_dies_before_its_deletes_is_finished_by_the_next() {
     let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[("retention.ms", "1")]).await;
     a.write(&[set("k", "1")]).await;
-    cluster.step(2);
+    cluster.advance_clock(2);
     a.client.inject(|kind, key| (kind == Delete && key.starts_with(keys::COMMITS)).then_some(Fault::Refuse));
     assert!(a.compactor(Duration::ZERO).run_once().await.is_err());
     assert!(cluster.start().await.compact().await.deleted_objects > 0);
-    assert_eq!(cluster.values_at_rest().await, [].into());
+    assert_eq!(cluster.stored_values().await, [].into());
 }
 
 #[tokio::test(start_paused = true)]
@@ -369,7 +371,7 @@ async fn segments_are_not_taken_for_orphans_when_their_manifest_is_missing_or_fr
     }
     for value in ["1", "2"] {
         a.write(&[set("k", value)]).await;
-        a.scour().await;
+        a.compact_thoroughly().await;
     }
     let segments = a.list(keys::SEGMENTS).await;
     store.delete(&a.list("manifest").await).await.unwrap();
@@ -381,6 +383,6 @@ async fn segments_are_not_taken_for_orphans_when_their_manifest_is_missing_or_fr
         store.upload(&key, &[bytes]).await.unwrap();
     }
     let restored = cluster.start().await;
-    assert!(restored.scour().await.problems[0].contains("newer than the manifest"));
+    assert!(restored.compact_thoroughly().await.problems[0].contains("newer than the manifest"));
     assert_eq!(restored.list(keys::SEGMENTS).await, segments);
 }

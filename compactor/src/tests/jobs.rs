@@ -21,9 +21,9 @@ async fn sealing_keeps_every_byte_that_consumers_get_and_stores_far_fewer() {
     }
     let bytes = |batches: Vec<Placed>| Vec::from_iter(batches.iter().map(|placed| placed.batch.bytes().clone()));
     let before = bytes(a.batches(1, 0).await);
-    a.scour().await;
-    let newcomer = cluster.start().await;
-    assert_eq!(bytes(newcomer.batches(1, 0).await), before);
+    a.compact_thoroughly().await;
+    let new_process = cluster.start().await;
+    assert_eq!(bytes(new_process.batches(1, 0).await), before);
     let totals = a.partition(1, 0).await.totals();
     assert!(totals.stored_bytes * 4 < totals.batch_bytes, "{totals:?}");
 }
@@ -31,7 +31,7 @@ async fn sealing_keeps_every_byte_that_consumers_get_and_stores_far_fewer() {
 #[tokio::test(start_paused = true)]
 async fn sealed_history_is_written_in_parts_and_replayed_in_a_few_large_reads() {
     let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
-    let rows = [set("k", &noise(1, 900_000))];
+    let rows = [set("k", &incompressible(1, 900_000))];
     for _ in 0..40 {
         a.write(&rows).await;
     }
@@ -46,10 +46,10 @@ async fn sealed_history_is_written_in_parts_and_replayed_in_a_few_large_reads() 
     });
     let (reader, mut ahead) = (Reader::new(b.manifest.clone(), 512 << 20, None), ReadAhead::default());
     for offset in 0..40 {
-        let wants = vec![FetchPartition { topic: TopicRef::Id(topic(1)), partition: 0, offset, max_bytes: 1 }];
+        let wanted = vec![FetchPartition { topic: TopicRef::Id(topic(1)), partition: 0, offset, max_bytes: 1 }];
         let fetched = reader
             .fetch(
-                &Fetch { partitions: wants, max_bytes: 1, min_bytes: 1, isolation: Isolation::Committed },
+                &Fetch { partitions: wanted, max_bytes: 1, min_bytes: 1, isolation: Isolation::Committed },
                 &mut ahead,
                 sleep(PAUSE),
             )
@@ -70,9 +70,9 @@ async fn thousands_of_trickling_topics_cost_the_puts_of_one() {
         let (b, rows) = (cluster.start().await, [set("k", "v")]);
         for _ in 0..2 {
             a.send(&Vec::from_iter((0..count).map(|number| (number, 0, &rows[..]))), Codec::None).await.unwrap();
-            assert_eq!(b.scour().await.sealed_bytes > 0, b.manifest.snapshot().fresh_count() == 0);
+            assert_eq!(b.compact_thoroughly().await.sealed_bytes > 0, b.manifest.snapshot().fresh_count() == 0);
         }
-        assert_eq!(brief(&a.read(count - 1, 0).await), if count == 1 { "k=v k=v" } else { "k=v" });
+        assert_eq!(as_text(&a.read(count - 1, 0).await), if count == 1 { "k=v k=v" } else { "k=v" });
         puts.push(b.requests(Put));
     }
     // Compacted topics have a segment of their own, and their compaction takes a commit.
@@ -85,7 +85,7 @@ async fn a_topic_that_outgrows_the_shared_segment_gets_its_own() {
     for number in [2, 3] {
         a.create(number, 1, &[]).await;
     }
-    let (large, small) = ([set("k", &noise(1, 2000))], [set("k", "v")]);
+    let (large, small) = ([set("k", &incompressible(1, 2000))], [set("k", "v")]);
     a.send(&[(1, 0, &small), (2, 0, &large), (3, 0, &small)], Codec::None).await.unwrap();
     a.compact().await;
     let mut segments = Vec::new();
@@ -97,21 +97,22 @@ async fn a_topic_that_outgrows_the_shared_segment_gets_its_own() {
 
 #[tokio::test(start_paused = true)]
 async fn segments_merge_in_tiers_and_no_record_is_written_more_than_four_times_its_size() {
-    let shape =
+    let size_targets =
         SizeTargets { segment_bytes: 4 << 20, closed_bytes: 1 << 20, crumb_bytes: 4 << 10, ..SizeTargets::default() };
     for is_compressible in [false, true] {
-        let (cluster, a) = Cluster::with_topic(shape, &[]).await;
+        let (cluster, a) = Cluster::with_topic(size_targets, &[]).await;
         for round in 0..300 {
-            let value = if is_compressible { noise(round, 5000).repeat(8) } else { noise(round, 40_000) };
+            let value =
+                if is_compressible { incompressible(round, 5000).repeat(8) } else { incompressible(round, 40_000) };
             a.send(&[(1, 0, &[set("k", &value)])], if is_compressible { Codec::None } else { Codec::Zstd })
                 .await
                 .unwrap();
             a.compact().await;
-            cluster.step(1000);
+            cluster.advance_clock(1000);
         }
         let (written_bytes, partition) = (a.client.store.meter().usage(Put).bytes, a.partition(1, 0).await);
         assert!(written_bytes <= 4 * partition.produced_bytes(), "{written_bytes} for {}", partition.produced_bytes());
-        a.scour().await;
+        a.compact_thoroughly().await;
         let count = a.list(keys::SEGMENTS).await.len();
         assert!(count <= if is_compressible { 16 } else { 40 }, "{count}");
         assert_eq!(a.read(1, 0).await.len(), 300);
@@ -124,15 +125,15 @@ async fn no_merge_spans_so_much_time_that_expired_bytes_would_linger() {
     let compactor = a.compactor(GRACE);
     for step in 0..3 * 144 {
         a.write(&[dated(cluster.now_ms(), &step.to_string())]).await;
-        cluster.step(GRACE_MS);
-        compactor.pass(LAZY).await.unwrap();
+        cluster.advance_clock(GRACE_MS);
+        compactor.pass(BACKGROUND).await.unwrap();
     }
     for _ in 0..2 {
-        cluster.step(GRACE_MS);
-        compactor.pass(LAZY).await.unwrap();
+        cluster.advance_clock(GRACE_MS);
+        compactor.pass(BACKGROUND).await.unwrap();
     }
-    // The retention, an eighth of it, and the grace.
-    let oldest = cluster.values_at_rest().await.iter().map(|value| value.parse::<i64>().unwrap()).min().unwrap();
+    // Expired bytes may stay for the retention, plus an eighth of it, plus the grace period.
+    let oldest = cluster.stored_values().await.iter().map(|value| value.parse::<i64>().unwrap()).min().unwrap();
     assert!(3 * 144 - oldest <= 144 + 18 + 2, "{oldest}");
     assert!(a.list(keys::SEGMENTS).await.len() < 50);
 }
@@ -152,12 +153,12 @@ async fn a_storage_class_is_for_segments_that_will_not_be_merged_again() {
     };
     for count in [12, 1, 1] {
         for seed in 0..count {
-            a.write(&[set("k", &noise(seed, 900_000))]).await;
+            a.write(&[set("k", &incompressible(seed, 900_000))]).await;
         }
         a.compact().await;
     }
     assert_eq!(classes().await, ["GLACIER_IR", "STANDARD", "STANDARD"]);
-    cluster.step(DAY_MS);
+    cluster.advance_clock(DAY_MS);
     a.compact().await;
     assert_eq!(classes().await, ["GLACIER_IR"; 2]);
     a.configure(1, "siltlog.storage.class", "STANDARD_IA").await;
@@ -186,8 +187,8 @@ async fn a_record_with_no_timestamp_ages_from_when_it_was_written() {
     let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[("retention.ms", "3600000")]).await;
     a.write(&[dated(-1, "undated")]).await;
     for (step_ms, left) in [(HOUR_MS, "k=undated"), (1, "")] {
-        cluster.step(step_ms);
-        a.scour().await;
+        cluster.advance_clock(step_ms);
+        a.compact_thoroughly().await;
         assert_eq!(cluster.replay().await, left);
     }
 }
@@ -208,9 +209,9 @@ async fn retention_by_size_keeps_at_least_that_much_as_kafka_does() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn compaction_waits_for_the_dirty_ratio_or_the_greatest_lag() {
+async fn compaction_waits_for_the_dirty_ratio_or_the_max_lag() {
     let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[COMPACT]).await;
-    let pad = noise(1, 1000);
+    let pad = incompressible(1, 1000);
     a.write(&[set("k", "1"), set("pad", &pad)]).await;
     a.compact().await;
     a.write(&[set("k", "2")]).await;
@@ -221,21 +222,21 @@ async fn compaction_waits_for_the_dirty_ratio_or_the_greatest_lag() {
     a.configure(1, "max.compaction.lag.ms", "5000").await;
     a.write(&[set("k", "3")]).await;
     for (step_ms, removed) in [(5000, 0), (1, 1)] {
-        cluster.step(step_ms);
+        cluster.advance_clock(step_ms);
         assert_eq!(a.compact().await.compacted_records, removed);
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_least_lag_gives_full_recent_history_over_a_compacted_past() {
+async fn a_min_lag_gives_full_recent_history_over_a_compacted_past() {
     let (cluster, a) =
         Cluster::with_topic(SizeTargets::default(), &[COMPACT, ("min.compaction.lag.ms", "7200000")]).await;
     for hours in [-5, -4, -3, -1, 0] {
         a.write(&[dated(START_MS + hours * HOUR_MS, &hours.to_string())]).await;
     }
     for (step_ms, left) in [(0, "k=-3 k=-1 k=0"), (HOUR_MS, "k=-1 k=0"), (HOUR_MS, "k=0")] {
-        cluster.step(step_ms);
-        a.scour().await;
+        cluster.advance_clock(step_ms);
+        a.compact_thoroughly().await;
         assert_eq!(cluster.replay().await, left);
     }
 }
@@ -245,7 +246,7 @@ async fn a_tombstone_stays_for_its_time_from_the_pass_and_not_from_its_timestamp
     let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[COMPACT]).await;
     a.write(&[set("k", "1"), tombstone("k")]).await;
     for (step_ms, left) in [(10 * DAY_MS, "k"), (DAY_MS - 1, "k"), (1, "")] {
-        cluster.step(step_ms);
+        cluster.advance_clock(step_ms);
         a.compact().await;
         assert_eq!(cluster.replay().await, left);
     }
@@ -259,25 +260,25 @@ async fn a_consumer_inside_a_gap_gets_the_next_record_or_reaches_the_end() {
             a.send(&[(1, 0, &rows)], codec).await.unwrap();
         }
         a.write(&[tombstone("b"), tombstone("e")]).await;
-        a.scour().await;
+        a.compact_thoroughly().await;
         for offset in 0..5 {
-            let batches = served(&a.fetch(1, 0, offset, 1).await.unwrap());
-            let found = (brief(&rows(&batches[0])), batches[0].base_offset, batches[0].end_offset());
+            let batches = fetched_batches(&a.fetch(1, 0, offset, 1).await.unwrap());
+            let found = (as_text(&rows(&batches[0])), batches[0].base_offset, batches[0].end_offset());
             let expected = if offset == 0 { ("a=1".into(), 0, 3) } else { ("d=2".into(), 3, 6) };
             assert_eq!((found, batches.len(), batches[0].batch.codec()), (expected, 1, Ok(codec)));
         }
         for offset in 5..8 {
-            let part = a.fetch(1, 0, offset, 1).await.unwrap();
-            assert_eq!((part.batches.len(), part.next_offset, part.ends_vacant), (0, 8, true));
+            let fetched = a.fetch(1, 0, offset, 1).await.unwrap();
+            assert_eq!((fetched.batches.len(), fetched.next_offset, fetched.ends_vacant), (0, 8, true));
         }
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_segment_that_would_barely_change_is_left_alone_until_that_adds_up() {
-    let shape = SizeTargets { closed_bytes: 0, crumb_bytes: 0, ..SizeTargets::default() };
-    let (_, a) = Cluster::with_topic(shape, &[COMPACT, ("min.cleanable.dirty.ratio", "0")]).await;
-    let update = |key: u64| set(&key.to_string(), &noise(key, 500));
+    let size_targets = SizeTargets { closed_bytes: 0, crumb_bytes: 0, ..SizeTargets::default() };
+    let (_, a) = Cluster::with_topic(size_targets, &[COMPACT, ("min.cleanable.dirty.ratio", "0")]).await;
+    let update = |key: u64| set(&key.to_string(), &incompressible(key, 500));
     a.write(&Vec::from_iter((0..100).map(update))).await;
     a.compact().await;
     let mut removed = Vec::new();
@@ -286,7 +287,7 @@ async fn a_segment_that_would_barely_change_is_left_alone_until_that_adds_up() {
         removed.push(a.compact().await.compacted_records);
     }
     assert_eq!(removed, [0, 0, 0, 16, 0]);
-    assert_eq!(a.scour().await.compacted_records, 4);
+    assert_eq!(a.compact_thoroughly().await.compacted_records, 4);
 }
 
 #[tokio::test(start_paused = true)]
@@ -306,34 +307,34 @@ async fn the_state_and_its_checkpoint_do_not_grow_with_history() {
     let compactor = a.compactor(GRACE);
     for round in 0..1000 {
         a.write(&[dated(START_MS + round, &round.to_string())]).await;
-        compactor.seal(LAZY, MEMORY_BYTES).await.unwrap();
+        compactor.seal(BACKGROUND, MEMORY_BYTES).await.unwrap();
         compactor.page().await.unwrap();
         assert!(a.manifest.snapshot().extent_count() <= 24);
     }
     assert_eq!(a.partition(1, 0).await.extents().next().unwrap().height, 3);
-    let newcomer = cluster.start().await;
-    let before = newcomer.requests(Get);
-    assert_eq!(brief(&rows(&served(&newcomer.fetch(1, 0, 123, 1).await.unwrap())[0])), "k=123");
-    assert!(newcomer.requests(Get) - before <= 3);
+    let new_process = cluster.start().await;
+    let before = new_process.requests(Get);
+    assert_eq!(as_text(&rows(&fetched_batches(&new_process.fetch(1, 0, 123, 1).await.unwrap())[0])), "k=123");
+    assert!(new_process.requests(Get) - before <= 3);
 
     a.trim(1, 0, 500).await;
-    a.scour().await;
+    a.compact_thoroughly().await;
     assert_eq!((a.list(keys::SEGMENTS).await.len(), a.partition(1, 0).await.totals().records), (500, 500));
-    assert!(newcomer.read(1, 0).await.iter().map(|row| row.offset).eq(500..1000));
+    assert!(new_process.read(1, 0).await.iter().map(|row| row.offset).eq(500..1000));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_dead_object_stays_for_the_grace_however_old_it_is() {
     let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
     a.write(&[set("k", "old")]).await;
-    a.scour().await;
+    a.compact_thoroughly().await;
     let old = a.list(keys::SEGMENTS).await.pop().unwrap();
     a.write(&[set("k", "new")]).await;
     assert_eq!(a.compact().await.collect_at, Some(START_MS + GRACE_MS));
-    cluster.step(GRACE_MS - 1);
+    cluster.advance_clock(GRACE_MS - 1);
     a.trim(1, 0, 1).await;
     for (step_ms, is_there) in [(0, true), (1, true), (GRACE_MS - 1, true), (1, false)] {
-        cluster.step(step_ms);
+        cluster.advance_clock(step_ms);
         a.compact().await;
         assert_eq!(a.client.store.exists(&old).await.unwrap(), is_there);
     }
@@ -343,16 +344,16 @@ async fn a_dead_object_stays_for_the_grace_however_old_it_is() {
 async fn a_purged_topics_bytes_leave_a_shared_segment_within_a_day() {
     let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
     a.create(2, 1, &[]).await;
-    let kept = noise(1, 1000);
+    let kept = incompressible(1, 1000);
     a.send(&[(1, 0, &[set("k", &kept)]), (2, 0, &[set("k", "secret")])], Codec::None).await.unwrap();
-    a.scour().await;
+    a.compact_thoroughly().await;
     a.run(Request::DeleteTopic { topic: topic(2), purge: true }).await;
     for (step_ms, count) in [(0, 2), (GRACE_MS, 2), (DAY_MS, 2), (GRACE_MS, 1)] {
-        cluster.step(step_ms);
+        cluster.advance_clock(step_ms);
         a.compact().await;
-        assert_eq!(cluster.values_at_rest().await.len(), count);
+        assert_eq!(cluster.stored_values().await.len(), count);
     }
-    assert_eq!(cluster.values_at_rest().await, [kept].into());
+    assert_eq!(cluster.stored_values().await, [kept].into());
 }
 
 #[tokio::test(start_paused = true)]
@@ -362,13 +363,13 @@ async fn an_orphan_is_collected_and_an_object_that_is_not_ours_is_left() {
     for key in foreign.iter().chain([&keys::segment(0, 1.into()), &keys::page(0, 1.into())]) {
         a.client.store.upload(key, &["bytes".into()]).await.unwrap();
     }
-    a.scour().await;
+    a.compact_thoroughly().await;
     assert_eq!([a.list(keys::SEGMENTS).await, a.list("probe").await].concat(), foreign);
-    assert_eq!((a.list(keys::PAGES).await.len(), a.scour().await), (0, Summary::default()));
+    assert_eq!((a.list(keys::PAGES).await.len(), a.compact_thoroughly().await), (0, Summary::default()));
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_server_comes_to_rest_and_then_writes_nothing_and_reads_little() {
+async fn an_idle_node_finishes_its_work_and_then_writes_nothing_and_reads_little() {
     let cluster = Cluster::new(SizeTargets::default());
     let a = cluster.start().await;
     let limits = [("retention.ms", "864000000"), ("retention.bytes", "150"), ("min.compaction.lag.ms", "86400000")];
@@ -381,7 +382,7 @@ async fn a_server_comes_to_rest_and_then_writes_nothing_and_reads_little() {
     let minutes = async |count| {
         for _ in 0..count {
             sleep(Duration::from_secs(60)).await;
-            cluster.step(60_000);
+            cluster.advance_clock(60_000);
         }
         [a.requests(Put), a.requests(Get) + a.requests(Head), a.requests(List)]
     };
@@ -414,14 +415,14 @@ async fn small_partitions_that_share_many_segments_are_merged_and_compacted_with
     a.create(1, 200, &[]).await;
     let gets = async |process: &Process| {
         let before = process.requests(Get);
-        let options = Options { shape: cluster.shape, ..Options::new(MIN_MEMORY_BYTES, GRACE) };
+        let options = Options { shape: cluster.size_targets, ..Options::new(MIN_MEMORY_BYTES, GRACE) };
         (Compactor::new(process.manifest.clone(), options).run_once().await.unwrap(), process.requests(Get) - before)
     };
     // Each segment is one block, with a little of every partition.
     for round in 0..12 {
-        let rows = [set("k", &noise(round, 4000))];
+        let rows = [set("k", &incompressible(round, 4000))];
         a.send(&Vec::from_iter((0..200).map(|index| (1, index, &rows[..]))), Codec::None).await.unwrap();
-        a.compactor(GRACE).seal(LAZY, MEMORY_BYTES).await.unwrap();
+        a.compactor(GRACE).seal(BACKGROUND, MEMORY_BYTES).await.unwrap();
     }
     a.configure(1, "cleanup.policy", "compact").await;
     let (summary, count) = gets(&a).await;

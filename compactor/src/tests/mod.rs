@@ -33,7 +33,7 @@ const GRACE: Duration = Duration::from_secs(600);
 const GRACE_MS: i64 = 600_000;
 /// Shorter than a request's deadline.
 const PAUSE: Duration = Duration::from_secs(8);
-const LAZY: PassMode = PassMode::Lazy { interval: Duration::from_secs(60) };
+const BACKGROUND: PassMode = PassMode::Background { interval: Duration::from_secs(60) };
 const COMPACT: (&str, &str) = ("cleanup.policy", "compact");
 
 /// A few dozen records fill segments, tiers and three levels of pages.
@@ -49,21 +49,24 @@ const TINY: SizeTargets = SizeTargets {
     max_keys: 5,
 };
 
+/// One bucket and one clock, shared by the processes of a test.
 struct Cluster {
     bucket: Bucket,
     clock_ms: Arc<AtomicI64>,
     seeds: AtomicU64,
-    shape: SizeTargets,
+    size_targets: SizeTargets,
 }
 
+/// A process with a writer and a reader, whose requests can be given faults.
 struct Process {
     client: Client,
     manifest: Manifest,
     writer: Writer,
     reader: Reader,
-    shape: SizeTargets,
+    size_targets: SizeTargets,
 }
 
+/// A record, as text.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Row {
     offset: i64,
@@ -89,7 +92,7 @@ fn tombstone(key: &str) -> Row {
 }
 
 /// Text that zstd can do little with.
-fn noise(seed: u64, size_bytes: usize) -> String {
+fn incompressible(seed: u64, size_bytes: usize) -> String {
     use rand::prelude::*;
     let mut rng = StdRng::seed_from_u64(seed);
     (0..size_bytes).map(|_| char::from(rng.random_range(0..128u8))).collect()
@@ -123,25 +126,26 @@ fn build(rows: &[Row]) -> BatchBuilder {
     builder
 }
 
-fn served(part: &Fetched) -> Vec<Placed> {
+/// The batches in a fetch's response.
+fn fetched_batches(fetched: &Fetched) -> Vec<Placed> {
     let place = |batch: siltlog_segment::Batch| Placed { base_offset: batch.base_offset(), batch };
-    Batches(part.batches.to_bytes()).map(Result::unwrap).map(place).collect()
+    Batches(fetched.batches.to_bytes()).map(Result::unwrap).map(place).collect()
 }
 
-/// As `key=value`, or a tombstone's key alone.
-fn brief(rows: &[Row]) -> String {
-    let brief = |row: &Row| row.key.iter().chain(&row.value).cloned().collect::<Vec<_>>().join("=");
-    rows.iter().map(brief).collect::<Vec<_>>().join(" ")
+/// Writes each row as `key=value`, or a tombstone as its key alone.
+fn as_text(rows: &[Row]) -> String {
+    let as_text = |row: &Row| row.key.iter().chain(&row.value).cloned().collect::<Vec<_>>().join("=");
+    rows.iter().map(as_text).collect::<Vec<_>>().join(" ")
 }
 
 impl Cluster {
-    fn new(shape: SizeTargets) -> Self {
-        Self { bucket: Bucket::default(), clock_ms: Arc::new(START_MS.into()), seeds: 0.into(), shape }
+    fn new(size_targets: SizeTargets) -> Self {
+        Self { bucket: Bucket::default(), clock_ms: Arc::new(START_MS.into()), seeds: 0.into(), size_targets }
     }
 
-    /// With topic 1, of one partition.
-    async fn with_topic(shape: SizeTargets, config: &[(&str, &str)]) -> (Self, Process) {
-        let cluster = Self::new(shape);
+    /// Starts a cluster and a process, and creates topic 1 with one partition.
+    async fn with_topic(size_targets: SizeTargets, config: &[(&str, &str)]) -> (Self, Process) {
+        let cluster = Self::new(size_targets);
         let process = cluster.start().await;
         process.create(1, 1, config).await;
         (cluster, process)
@@ -151,7 +155,7 @@ impl Cluster {
         self.clock_ms.load(SeqCst)
     }
 
-    fn step(&self, by_ms: i64) {
+    fn advance_clock(&self, by_ms: i64) {
         self.clock_ms.fetch_add(by_ms, SeqCst);
     }
 
@@ -170,24 +174,24 @@ impl Cluster {
             client,
             manifest,
             writer,
-            shape: self.shape,
+            size_targets: self.size_targets,
         }
     }
 
-    /// Topic 1, as a process that has nothing but the bucket finds it.
+    /// Reads topic 1 through a new process, which has nothing but the bucket.
     async fn replay(&self) -> String {
-        brief(&self.start().await.read(1, 0).await)
+        as_text(&self.start().await.read(1, 0).await)
     }
 
-    /// Every value that is in the bucket, wanted or not. There must be no fresh segment.
-    async fn values_at_rest(&self) -> BTreeSet<String> {
+    /// Every value that is in the bucket, live or dead. There must be no fresh segment.
+    async fn stored_values(&self) -> BTreeSet<String> {
         let Process { client, reader, .. } = self.start().await;
         let mut values = BTreeSet::new();
         for listed in client.store.inventory("").await.unwrap() {
             match Object::parse(&listed.key) {
                 Some(Object::Commit(slot)) => {
                     let link = Chain::new(client.store.clone()).read_commit(slot).await.unwrap().unwrap();
-                    assert_eq!(link.records_position(), listed.size_bytes, "records ride in {}", listed.key);
+                    assert_eq!(link.records_position(), listed.size_bytes, "records are inlined in {}", listed.key);
                 }
                 Some(Object::Segment { epoch, id }) => {
                     let contents = read_contents(&client.store, &listed.key, listed.size_bytes).await.unwrap();
@@ -207,26 +211,29 @@ impl Cluster {
         values
     }
 
-    async fn assert_whole(&self) {
+    async fn assert_undamaged(&self) {
         let process = self.start().await;
         assert!(verify_chain(&process.client.store).await.unwrap().0.is_empty());
-        let verdict = process.compactor(GRACE).verify(Depth::Deep).await.unwrap();
-        assert!(verdict.damage.is_empty(), "{:?}", verdict.damage);
+        let report = process.compactor(GRACE).verify(Depth::Deep).await.unwrap();
+        assert!(report.damage.is_empty(), "{:?}", report.damage);
     }
 }
 
 impl Process {
     fn compactor(&self, gc_grace: Duration) -> Compactor {
-        Compactor::new(self.manifest.clone(), Options { shape: self.shape, ..Options::new(MEMORY_BYTES, gc_grace) })
+        Compactor::new(
+            self.manifest.clone(),
+            Options { shape: self.size_targets, ..Options::new(MEMORY_BYTES, gc_grace) },
+        )
     }
 
-    /// Everything that is due.
+    /// Makes a pass that does everything that is due.
     async fn compact(&self) -> Summary {
         self.compactor(GRACE).run_once().await.unwrap()
     }
 
-    /// With no grace.
-    async fn scour(&self) -> Summary {
+    /// Makes a pass with no grace period, which leaves no dead record.
+    async fn compact_thoroughly(&self) -> Summary {
         self.compactor(Duration::ZERO).run_once().await.unwrap()
     }
 
@@ -250,7 +257,7 @@ impl Process {
         self.run(Request::Trim { topic: topic(number), before: vec![(partition, offset).into()] }).await;
     }
 
-    /// One commit, with a batch for each entry. Returns their base offsets.
+    /// Appends a batch for each entry, in one commit. Returns their base offsets.
     async fn send(&self, batches: &[(u128, u32, &[Row])], codec: Codec) -> Result<Vec<i64>, AppendError> {
         let incoming = batches.iter().map(|(number, partition, rows)| Incoming {
             topic: TopicRef::Id(topic(*number)),
@@ -262,14 +269,14 @@ impl Process {
         outcomes.into_iter().map(|outcome| Ok(outcome?.base_offset)).collect()
     }
 
-    /// One batch for topic 1.
+    /// Appends one batch to topic 1.
     async fn write(&self, rows: &[Row]) -> i64 {
         self.send(&[(1, 0, rows)], Codec::None).await.unwrap()[0]
     }
 
     async fn fetch(&self, number: u128, partition: u32, offset: i64, max_bytes: usize) -> Result<Fetched, ReadError> {
-        let wants = vec![FetchPartition { topic: TopicRef::Id(topic(number)), partition, offset, max_bytes }];
-        let fetch = Fetch { partitions: wants, max_bytes, min_bytes: 1, isolation: Isolation::Committed };
+        let wanted = vec![FetchPartition { topic: TopicRef::Id(topic(number)), partition, offset, max_bytes }];
+        let fetch = Fetch { partitions: wanted, max_bytes, min_bytes: 1, isolation: Isolation::Committed };
         self.reader.fetch(&fetch, &mut ReadAhead::default(), sleep(PAUSE)).await.partitions.remove(0)
     }
 
@@ -281,10 +288,10 @@ impl Process {
         let (partition, mut batches) = (self.partition(number, index).await, Vec::new());
         let mut offset = partition.start_offset();
         while offset < partition.end_offset() {
-            let part = self.fetch(number, index, offset, 1 << 20).await.unwrap();
-            assert!(part.next_offset > offset, "a consumer is stuck at {offset}");
-            offset = part.next_offset;
-            batches.extend(served(&part));
+            let fetched = self.fetch(number, index, offset, 1 << 20).await.unwrap();
+            assert!(fetched.next_offset > offset, "a consumer is stuck at {offset}");
+            offset = fetched.next_offset;
+            batches.extend(fetched_batches(&fetched));
         }
         batches
     }

@@ -1,4 +1,4 @@
-//! Random histories, held against a model that keeps every record and knows only the rules.
+//! Random histories, checked against a model that keeps every record and knows only the rules.
 
 use rand::prelude::*;
 use siltlog_metadata::TopicConfig;
@@ -7,7 +7,7 @@ use siltlog_store::faulty::seeds;
 
 use super::*;
 
-const PARTS: [(u128, u32); 3] = [(1, 0), (1, 1), (2, 0)];
+const PARTITIONS: [(u128, u32); 3] = [(1, 0), (1, 1), (2, 0)];
 const SETTINGS: [(&str, &[&str]); 7] = [
     ("cleanup.policy", &["compact", "compact", "compact,delete", "delete"]),
     ("retention.ms", &["-1", "-1", "20000", "200000"]),
@@ -18,24 +18,27 @@ const SETTINGS: [(&str, &[&str]); 7] = [
     ("max.compaction.lag.ms", &["9223372036854775807", "9223372036854775807", "10000"]),
 ];
 
+/// The model of one partition.
 #[derive(Default)]
-struct Log {
+struct PartitionModel {
     /// Every record that was ever acknowledged, by offset.
     written: Vec<Row>,
-    /// As it was last read.
-    batches: Vec<Seen>,
+    /// The partition as it was last read.
+    batches: Vec<SeenBatch>,
     start_offset: i64,
-    /// For each tombstone: the earliest and the latest time that its stay can have begun, and whether it surely has.
-    stays_ms: BTreeMap<i64, (i64, i64, bool)>,
+    /// For each tombstone: the earliest and the latest time at which its retention can have begun, and whether it
+    /// surely has.
+    tombstone_windows_ms: BTreeMap<i64, (i64, i64, bool)>,
 }
 
-struct Seen {
+/// A batch as a consumer has read it.
+struct SeenBatch {
     rows: Vec<Row>,
     size_bytes: u64,
     time_ms: i64,
 }
 
-impl Log {
+impl PartitionModel {
     fn rows(&self) -> impl Iterator<Item = &Row> {
         self.batches.iter().flat_map(|batch| &batch.rows).filter(|row| row.offset >= self.start_offset)
     }
@@ -44,7 +47,7 @@ impl Log {
         self.start_offset = process.partition(number, index).await.start_offset();
         let batches = process.batches(number, index).await;
         let seen = batches.iter().filter(|placed| placed.batch.record_count() > 0 && !placed.batch.is_marker()).map(
-            |placed| Seen {
+            |placed| SeenBatch {
                 rows: rows(placed),
                 size_bytes: placed.batch.bytes().len() as u64,
                 time_ms: placed.batch.max_timestamp_ms(),
@@ -66,9 +69,9 @@ impl Log {
     /// How many of the first batches retention takes.
     fn expired_count(&self, config: &TopicConfig, now_ms: i64) -> usize {
         let is_old =
-            |batch: &&Seen| config.retention_ms.is_some_and(|retention_ms| now_ms - batch.time_ms > retention_ms);
+            |batch: &&SeenBatch| config.retention_ms.is_some_and(|retention_ms| now_ms - batch.time_ms > retention_ms);
         let mut size_bytes: u64 = self.batches.iter().map(|batch| batch.size_bytes).sum();
-        let is_spare = |batch: &&Seen| {
+        let is_spare = |batch: &&SeenBatch| {
             size_bytes -= batch.size_bytes;
             config.retention_bytes.is_some_and(|limit_bytes| size_bytes >= limit_bytes)
         };
@@ -76,33 +79,34 @@ impl Log {
     }
 
     /// Whatever a pass did, it must have had a reason for each record that it removed.
-    async fn check_pass(&mut self, process: &Process, part: (u128, u32), config: &TopicConfig, now_ms: i64) {
+    async fn check_pass(&mut self, process: &Process, partition_id: (u128, u32), config: &TopicConfig, now_ms: i64) {
         let before: Vec<Row> = self.rows().cloned().collect();
         let kept = self.batches[self.expired_count(config, now_ms)..].iter().flat_map(|batch| &batch.rows);
         let first_kept = kept.map(|row| row.offset).find(|offset| *offset >= self.start_offset);
         let old_start_offset = self.start_offset;
-        self.read(process, part).await;
+        self.read(process, partition_id).await;
         assert!(self.start_offset >= old_start_offset && (config.deletes || self.start_offset == old_start_offset));
         let after: BTreeSet<i64> = self.rows().map(|row| row.offset).collect();
         assert!(after.iter().all(|offset| before.iter().any(|row| row.offset == *offset)), "a record has returned");
         if config.compacts {
             for row in before.iter().filter(|row| row.value.is_none()) {
-                let stay = self.stays_ms.entry(row.offset).or_insert((now_ms, now_ms, false));
-                if !stay.2 {
-                    *stay = (stay.0.min(now_ms), stay.1.max(now_ms), false);
+                let window = self.tombstone_windows_ms.entry(row.offset).or_insert((now_ms, now_ms, false));
+                if !window.2 {
+                    *window = (window.0.min(now_ms), window.1.max(now_ms), false);
                 }
             }
         }
         // Compaction changes batches' sizes and times, and so what a later round's retention takes.
         let retention_follows_compaction = config.compacts && config.deletes;
         let lag_ms = config.number("min.compaction.lag.ms");
-        let is_of_age = |row: &Row| lag_ms == 0 || row.timestamp_ms <= now_ms - lag_ms;
+        let is_old_enough = |row: &Row| lag_ms == 0 || row.timestamp_ms <= now_ms - lag_ms;
         for row in before.iter().filter(|row| !after.contains(&row.offset)) {
             let is_superseded =
-                before.iter().any(|later| later.offset > row.offset && later.key == row.key && is_of_age(later));
+                before.iter().any(|later| later.offset > row.offset && later.key == row.key && is_old_enough(later));
             let has_stayed = |(since_ms, ..): &(i64, _, _)| since_ms + config.number("delete.retention.ms") <= now_ms;
-            let is_compacted =
-                is_superseded || row.key.is_none() || self.stays_ms.get(&row.offset).is_some_and(has_stayed);
+            let is_compacted = is_superseded
+                || row.key.is_none()
+                || self.tombstone_windows_ms.get(&row.offset).is_some_and(has_stayed);
             let is_expired = row.offset < self.start_offset
                 && (first_kept.is_none_or(|kept| row.offset < kept)
                     || (retention_follows_compaction
@@ -114,18 +118,18 @@ impl Log {
         }
     }
 
-    /// After a pass with no grace, nothing may be left that has a reason to go.
-    fn check_rest(&mut self, config: &TopicConfig, now_ms: i64) {
+    /// After a pass with no grace period, nothing may be left that has a reason to go.
+    fn check_nothing_is_due(&mut self, config: &TopicConfig, now_ms: i64) {
         assert_eq!(self.expired_count(config, now_ms), 0);
         if !config.compacts {
             return;
         }
         let lag_ms = config.number("min.compaction.lag.ms");
-        let of_age = self.batches.iter().take_while(|batch| lag_ms == 0 || batch.time_ms <= now_ms - lag_ms);
+        let old_enough = self.batches.iter().take_while(|batch| lag_ms == 0 || batch.time_ms <= now_ms - lag_ms);
         let mut keys = BTreeSet::new();
-        for row in of_age.flat_map(|batch| &batch.rows) {
+        for row in old_enough.flat_map(|batch| &batch.rows) {
             assert!(row.key.is_some() && keys.insert(&row.key), "{row:?} supersedes a record that is still there");
-            if let Some((_, by_ms, has_begun)) = self.stays_ms.get_mut(&row.offset) {
+            if let Some((_, by_ms, has_begun)) = self.tombstone_windows_ms.get_mut(&row.offset) {
                 *has_begun = true;
                 assert!(*by_ms + config.number("delete.retention.ms") > now_ms, "{row:?} has overstayed");
             }
@@ -135,10 +139,10 @@ impl Log {
     async fn check_look_ups(&self, process: &Process, (number, index): (u128, u32), rng: &mut StdRng) {
         let (partition, state) = (process.partition(number, index).await, process.manifest.snapshot());
         let Some(offset) = (self.start_offset..partition.end_offset()).choose(rng) else { return };
-        let part = process.fetch(number, index, offset, 1).await.unwrap();
-        let first = served(&part).iter().flat_map(rows).find(|row| row.offset >= offset);
+        let fetched = process.fetch(number, index, offset, 1).await.unwrap();
+        let first = fetched_batches(&fetched).iter().flat_map(rows).find(|row| row.offset >= offset);
         assert_eq!(first.as_ref(), self.rows().find(|row| row.offset >= offset));
-        assert!(first.is_some() || part.next_offset == partition.end_offset());
+        assert!(first.is_some() || fetched.next_offset == partition.end_offset());
 
         let time_ms = self.written[offset as usize].timestamp_ms;
         let greatest_ms = self.rows().map(|row| row.timestamp_ms).max().unwrap_or(0);
@@ -173,21 +177,22 @@ fn random_rows(rng: &mut StdRng, now_ms: i64, may_lack_key: bool) -> Vec<Row> {
 
 async fn random_history(seed: u64) -> Summary {
     let mut rng = StdRng::seed_from_u64(seed);
-    let shape = SizeTargets {
+    let size_targets = SizeTargets {
         max_keys: *[3, 1000].choose(&mut rng).unwrap(),
         segment_bytes: *[900, 6000].choose(&mut rng).unwrap(),
         closed_bytes: *[0, 700].choose(&mut rng).unwrap(),
         ..TINY
     };
-    let cluster = Cluster::new(shape);
-    let (user, server) = (cluster.start().await, cluster.start().await);
+    let cluster = Cluster::new(size_targets);
+    let (user, node) = (cluster.start().await, cluster.start().await);
     user.create(1, 2, &[COMPACT, ("delete.retention.ms", "5000")]).await;
     user.create(2, 1, &[]).await;
-    let standing = server.compactor(Duration::from_secs(30));
-    let (mut logs, mut sum) = (PARTS.map(|_| Log::default()), Summary::default());
+    let background = node.compactor(Duration::from_secs(30));
+    let (mut logs, mut sum) = (PARTITIONS.map(|_| PartitionModel::default()), Summary::default());
     for _ in 0..120 {
-        let at = rng.random_range(0..PARTS.len());
-        let ((number, index), now_ms, state) = (PARTS[at], cluster.now_ms(), user.manifest.sync().await.unwrap());
+        let chosen = rng.random_range(0..PARTITIONS.len());
+        let ((number, index), now_ms, state) =
+            (PARTITIONS[chosen], cluster.now_ms(), user.manifest.sync().await.unwrap());
         let config = |number| state.topic(topic(number)).unwrap().config.clone();
         let choice = rng.random_range(0..100);
         match choice {
@@ -196,38 +201,39 @@ async fn random_history(seed: u64) -> Summary {
                 let base_offset =
                     user.send(&[(number, index, &rows)], *Codec::ALL.choose(&mut rng).unwrap()).await.unwrap()[0];
                 rows.iter_mut().zip(base_offset..).for_each(|(row, offset)| row.offset = offset);
-                logs[at].written.extend(rows);
-                cluster.step(rng.random_range(0..900));
+                logs[chosen].written.extend(rows);
+                cluster.advance_clock(rng.random_range(0..900));
             }
-            50..58 => cluster.step(rng.random_range(-3000..12_000)),
-            58..60 => cluster.step(*[-20_000, 70_000, DAY_MS].choose(&mut rng).unwrap()),
+            50..58 => cluster.advance_clock(rng.random_range(-3000..12_000)),
+            58..60 => cluster.advance_clock(*[-20_000, 70_000, DAY_MS].choose(&mut rng).unwrap()),
             60..68 => {
                 let (name, values) = SETTINGS.choose(&mut rng).unwrap();
                 user.configure(number, name, values.choose(&mut rng).unwrap()).await;
             }
-            68..70 => user.trim(number, index, rng.random_range(0..=logs[at].written.len() as i64 / 2)).await,
+            68..70 => user.trim(number, index, rng.random_range(0..=logs[chosen].written.len() as i64 / 2)).await,
             _ => {}
         }
         if choice < 70 {
-            logs[at].read(&user, PARTS[at]).await;
+            logs[chosen].read(&user, PARTITIONS[chosen]).await;
             continue;
         }
-        server.manifest.sync().await.unwrap();
+        node.manifest.sync().await.unwrap();
         let summary = match choice {
-            70..79 => standing.pass(LAZY).await.unwrap(),
+            70..79 => background.pass(BACKGROUND).await.unwrap(),
             79..85 => cluster.start().await.compact().await,
             85..90 => {
-                let (doomed, life) = (cluster.start().await, Duration::from_millis(rng.random_range(0..400)));
-                let summary = tokio::time::timeout(life, doomed.scour()).await.unwrap_or_default();
-                drop(doomed);
+                let (killed, lifetime) = (cluster.start().await, Duration::from_millis(rng.random_range(0..400)));
+                let summary = tokio::time::timeout(lifetime, killed.compact_thoroughly()).await.unwrap_or_default();
+                drop(killed);
                 sleep(PAUSE).await;
                 summary
             }
             90..94 => {
-                let (rival, lag) = (cluster.start().await, Duration::from_millis(rng.random_range(0..150)));
-                tokio::join!(server.scour(), async { (sleep(lag).await, rival.scour().await) }).0
+                let (other, lag) = (cluster.start().await, Duration::from_millis(rng.random_range(0..150)));
+                tokio::join!(node.compact_thoroughly(), async { (sleep(lag).await, other.compact_thoroughly().await) })
+                    .0
             }
-            _ => server.scour().await,
+            _ => node.compact_thoroughly().await,
         };
         assert_eq!(summary.problems, [""; 0]);
         sum.compacted_records += summary.compacted_records;
@@ -235,21 +241,24 @@ async fn random_history(seed: u64) -> Summary {
         sum.merged_segments += summary.merged_segments;
         sum.rewritten_segments += summary.rewritten_segments;
         sum.paged_extents += summary.paged_extents;
-        let newcomer = cluster.start().await;
-        for (log, part) in logs.iter_mut().zip(PARTS) {
-            log.check_pass(&newcomer, part, &config(part.0), now_ms).await;
-            log.check_look_ups(&newcomer, part, &mut rng).await;
+        let new_process = cluster.start().await;
+        for (log, partition_id) in logs.iter_mut().zip(PARTITIONS) {
+            log.check_pass(&new_process, partition_id, &config(partition_id.0), now_ms).await;
+            log.check_look_ups(&new_process, partition_id, &mut rng).await;
             if choice >= 94 {
-                log.check_rest(&config(part.0), now_ms);
+                log.check_nothing_is_due(&config(partition_id.0), now_ms);
             }
         }
         if choice >= 94 {
-            let live = logs.iter().flat_map(Log::rows).filter_map(|row| row.value.clone()).collect();
-            assert_eq!(cluster.values_at_rest().await, live);
-            assert_eq!((newcomer.scour().await, newcomer.requests(RequestKind::Put)), (Summary::default(), 0));
+            let live = logs.iter().flat_map(PartitionModel::rows).filter_map(|row| row.value.clone()).collect();
+            assert_eq!(cluster.stored_values().await, live);
+            assert_eq!(
+                (new_process.compact_thoroughly().await, new_process.requests(RequestKind::Put)),
+                (Summary::default(), 0)
+            );
         }
     }
-    cluster.assert_whole().await;
+    cluster.assert_undamaged().await;
     sum
 }
 

@@ -1,4 +1,5 @@
-//! Transactions in fresh, sealed, paged, trimmed, compacted and damaged data, held against a model that keeps every offset.
+//! Transactions in fresh, sealed, paged, trimmed, compacted and damaged data, checked against a model that keeps every
+//! offset.
 
 use rand::prelude::*;
 use siltlog_metadata::transactions::ProducerIdAndEpoch;
@@ -14,51 +15,60 @@ use super::*;
 const PLAIN: u128 = 1;
 const KEYED: u128 = 2;
 
+/// A transactional producer of KIP-890's protocol.
 pub(super) struct Producer {
     id: &'static str,
-    now: ProducerIdAndEpoch,
+    identity: ProducerIdAndEpoch,
     /// The offsets of its open transaction, by topic.
     open: BTreeMap<u128, Vec<i64>>,
 }
 
+/// The model of one partition.
 #[derive(Default)]
-struct Log {
+struct PartitionModel {
     end_offset: i64,
-    /// Those of open transactions too.
+    /// The records that have not been aborted, including those of open transactions.
     rows: BTreeMap<i64, Row>,
     aborts: Vec<Abort>,
 }
 
-async fn ask(process: &Process, id: &str, producer: Option<ProducerIdAndEpoch>, step: TxnAction) -> ProducerIdAndEpoch {
+async fn run_operation(
+    process: &Process,
+    id: &str,
+    producer: Option<ProducerIdAndEpoch>,
+    action: TxnAction,
+) -> ProducerIdAndEpoch {
     let submit = |request| process.manifest.submit(Request::Transaction(request));
-    TxnOperation { id, producer, step }.run(&process.manifest, PAUSE, |_| true, submit).await.unwrap()
+    TxnOperation { id, producer, step: action }.run(&process.manifest, PAUSE, |_| true, submit).await.unwrap()
 }
 
 impl Producer {
     pub async fn start(process: &Process, id: &'static str) -> Self {
-        Self { id, now: ask(process, id, None, TxnAction::Init(900_000)).await, open: BTreeMap::new() }
+        Self { id, identity: run_operation(process, id, None, TxnAction::Init(900_000)).await, open: BTreeMap::new() }
     }
 
     pub async fn send(&mut self, process: &Process, number: u128, rows: &[Row]) -> i64 {
         let sent = self.open.entry(number).or_default();
         let sequence = Sequence {
-            producer_id: self.now.producer_id,
-            producer_epoch: self.now.epoch as i16,
+            producer_id: self.identity.producer_id,
+            producer_epoch: self.identity.epoch as i16,
             first: sent.len() as i32,
         };
         let batch = build(rows).finish_transactional(Codec::Lz4, sequence);
         let incoming = vec![Incoming { topic: TopicRef::Id(topic(number)), partition: 0, batch }];
-        let within =
+        let txn =
             TxnContext { id: self.id, enlistment: TxnVerification::Joins, fresh_until: tokio::time::Instant::now() };
         let memory = process.writer.budget().take(0).await;
-        let receipt = process.writer.stream().append_within(Some(within), incoming, memory).await;
+        let receipt = process.writer.stream().append_within(Some(txn), incoming, memory).await;
         let base_offset = receipt.outcomes(std::future::pending::<()>()).await.remove(0).unwrap().base_offset;
         sent.extend((base_offset..).take(rows.len()));
         base_offset
     }
 
     pub async fn end(&mut self, process: &Process, commits: bool) -> BTreeMap<u128, Vec<i64>> {
-        self.now = ask(process, self.id, Some(self.now), TxnAction::End(EndTxn { commits, bumps_epoch: true })).await;
+        self.identity =
+            run_operation(process, self.id, Some(self.identity), TxnAction::End(EndTxn { commits, bumps_epoch: true }))
+                .await;
         std::mem::take(&mut self.open)
     }
 }
@@ -67,16 +77,16 @@ impl Producer {
 pub(super) async fn committed(process: &Process, number: u128, mut offset: i64, max_bytes: usize) -> Vec<Row> {
     let (stable_offset, mut found) = (process.partition(number, 0).await.stable_offset(), Vec::new());
     while offset < stable_offset {
-        let part = process.fetch(number, 0, offset, max_bytes).await.unwrap();
-        let shown = served(&part).into_iter().filter(|placed| !part.aborted.hides(placed));
+        let fetched = process.fetch(number, 0, offset, max_bytes).await.unwrap();
+        let shown = fetched_batches(&fetched).into_iter().filter(|placed| !fetched.aborted.hides(placed));
         found.extend(shown.flat_map(|placed| rows(&placed)).filter(|row| row.offset >= offset));
-        assert!((offset + 1..=stable_offset).contains(&part.next_offset));
-        offset = part.next_offset;
+        assert!((offset + 1..=stable_offset).contains(&fetched.next_offset));
+        offset = fetched.next_offset;
     }
     found
 }
 
-impl Log {
+impl PartitionModel {
     async fn check_plain(&self, process: &Process, rng: &mut StdRng) {
         let (partition, state) = (process.partition(PLAIN, 0).await, process.manifest.snapshot());
         let (start, stable) = (partition.start_offset(), partition.stable_offset());
@@ -124,19 +134,20 @@ async fn random_history(seed: u64) -> bool {
     let mut rng = StdRng::seed_from_u64(seed);
     let (max_keys, segment_bytes) = (*[3, 1000].choose(&mut rng).unwrap(), *[900, 6000].choose(&mut rng).unwrap());
     let cluster = Cluster::new(SizeTargets { max_keys, segment_bytes, closed_bytes: 0, ..TINY });
-    let (user, server) = (cluster.start().await, cluster.start().await);
+    let (user, node) = (cluster.start().await, cluster.start().await);
     user.create(PLAIN, 1, &[]).await;
     let keep_ms = *["0", "3000"].choose(&mut rng).unwrap();
     user.create(KEYED, 1, &[COMPACT, ("delete.retention.ms", keep_ms), ("min.cleanable.dirty.ratio", "0.2")]).await;
     let mut producers =
         [Producer::start(&user, "a").await, Producer::start(&user, "b").await, Producer::start(&user, "c").await];
-    let (mut logs, mut has_paged) = (BTreeMap::from([PLAIN, KEYED].map(|number| (number, Log::default()))), false);
+    let (mut logs, mut has_paged) =
+        (BTreeMap::from([PLAIN, KEYED].map(|number| (number, PartitionModel::default()))), false);
     for step in 0..203 {
-        cluster.step(rng.random_range(0..400));
+        cluster.advance_clock(rng.random_range(0..400));
         // The last steps end every transaction.
-        let (who, choice) =
+        let (chosen, choice) =
             if step < 200 { (rng.random_range(0..3), rng.random_range(0..100)) } else { (step - 200, 60) };
-        let (producer, number) = (&mut producers[who], *[PLAIN, KEYED].choose(&mut rng).unwrap());
+        let (producer, number) = (&mut producers[chosen], *[PLAIN, KEYED].choose(&mut rng).unwrap());
         match choice {
             0..50 => {
                 let rows = Vec::from_iter((0..rng.random_range(1..4)).map(|_| Row {
@@ -158,7 +169,7 @@ async fn random_history(seed: u64) -> bool {
             }
             50..82 => {
                 let (commits, producer_id) =
-                    (rng.random_bool(0.6) && !producer.open.is_empty(), producer.now.producer_id);
+                    (rng.random_bool(0.6) && !producer.open.is_empty(), producer.identity.producer_id);
                 for (number, offsets) in
                     producer.end(&user, commits).await.into_iter().filter(|(_, own)| !own.is_empty())
                 {
@@ -172,44 +183,48 @@ async fn random_history(seed: u64) -> bool {
                 }
             }
             82..84 => user.trim(PLAIN, 0, rng.random_range(0..=logs[&PLAIN].end_offset / 2)).await,
-            84..91 => assert_eq!(server.compact().await.problems, [""; 0]),
+            84..91 => assert_eq!(node.compact().await.problems, [""; 0]),
             91..95 => {
-                let (doomed, life) = (cluster.start().await, Duration::from_millis(rng.random_range(0..400)));
-                let _ = tokio::time::timeout(life, doomed.scour()).await;
-                drop(doomed);
+                let (killed, lifetime) = (cluster.start().await, Duration::from_millis(rng.random_range(0..400)));
+                let _ = tokio::time::timeout(lifetime, killed.compact_thoroughly()).await;
+                drop(killed);
                 sleep(PAUSE).await;
             }
-            _ => assert_eq!(server.scour().await.problems, [""; 0]),
+            _ => assert_eq!(node.compact_thoroughly().await.problems, [""; 0]),
         }
         if choice >= 75 {
-            let newcomer = cluster.start().await;
-            logs[&PLAIN].check_plain(&newcomer, &mut rng).await;
-            logs[&KEYED].check_keyed(&newcomer, &mut rng).await;
-            has_paged |= newcomer.partition(PLAIN, 0).await.extents().any(|one| one.is_page() && one.aborts.is_some());
+            let new_process = cluster.start().await;
+            logs[&PLAIN].check_plain(&new_process, &mut rng).await;
+            logs[&KEYED].check_keyed(&new_process, &mut rng).await;
+            has_paged |= new_process
+                .partition(PLAIN, 0)
+                .await
+                .extents()
+                .any(|extent| extent.is_page() && extent.aborts.is_some());
         }
     }
-    server.scour().await;
-    logs[&KEYED].check_keyed(&server, &mut rng).await;
-    let (partition, mut unmarked) = (server.partition(KEYED, 0).await, BTreeSet::new());
-    for placed in server.batches(KEYED, 0).await {
+    node.compact_thoroughly().await;
+    logs[&KEYED].check_keyed(&node, &mut rng).await;
+    let (partition, mut unmarked) = (node.partition(KEYED, 0).await, BTreeSet::new());
+    for placed in node.batches(KEYED, 0).await {
         assert!(
             rows(&placed).iter().all(|row| logs[&KEYED].rows.contains_key(&row.offset)),
             "an aborted record is left"
         );
-        // A marker has the epoch after its records'.
+        // A marker's epoch is one greater than that of its records.
         match placed.batch.sequence() {
-            Some(one) if placed.batch.is_marker() => {
+            Some(sequence) if placed.batch.is_marker() => {
                 assert!(
-                    unmarked.remove(&(one.producer_id, one.producer_epoch - 1)),
+                    unmarked.remove(&(sequence.producer_id, sequence.producer_epoch - 1)),
                     "a marker has outlived its records"
                 );
             }
-            one => unmarked.extend(one.map(|one| (one.producer_id, one.producer_epoch))),
+            sequence => unmarked.extend(sequence.map(|sequence| (sequence.producer_id, sequence.producer_epoch))),
         }
     }
     assert!(unmarked.is_empty(), "a marker has gone before its records");
-    assert_eq!(partition.record_count(), committed(&server, KEYED, 0, 1 << 20).await.len() as u64);
-    cluster.assert_whole().await;
+    assert_eq!(partition.record_count(), committed(&node, KEYED, 0, 1 << 20).await.len() as u64);
+    cluster.assert_undamaged().await;
     has_paged
 }
 
@@ -235,7 +250,7 @@ async fn markers_do_not_pile_up_in_a_compacted_partition() {
             a.compact().await;
         }
     }
-    assert_eq!((brief(&committed(&a, 1, 0, 1).await), a.partition(1, 0).await.totals().records), ("k=28".into(), 2));
+    assert_eq!((as_text(&committed(&a, 1, 0, 1).await), a.partition(1, 0).await.totals().records), ("k=28".into(), 2));
 }
 
 #[tokio::test(start_paused = true)]
@@ -244,12 +259,12 @@ async fn aborted_records_stay_hidden_when_their_index_is_rebuilt_or_their_marker
         let (cluster, a) = Cluster::with_topic(SizeTargets { closed_bytes: 0, loose_extents: 9, ..TINY }, &[]).await;
         let mut producer = Producer::start(&a, "p").await;
         producer.send(&a, 1, &[set("aborted", "0")]).await;
-        a.scour().await;
-        a.write(&[set("before", &noise(1, 250))]).await;
+        a.compact_thoroughly().await;
+        a.write(&[set("before", &incompressible(1, 250))]).await;
         producer.end(&a, false).await;
-        producer.send(&a, 1, &[set("after", &noise(2, 250))]).await;
+        producer.send(&a, 1, &[set("after", &incompressible(2, 250))]).await;
         producer.end(&a, true).await;
-        a.scour().await;
+        a.compact_thoroughly().await;
         let partition = a.partition(1, 0).await;
         let list = partition.extents().last().unwrap().clone();
         let hit = if is_footer { list } else { a.reader.walk(&partition, 2).next_leaf().await.unwrap().unwrap() };
@@ -260,9 +275,9 @@ async fn aborted_records_stay_hidden_when_their_index_is_rebuilt_or_their_marker
         let b = cluster.start().await;
         assert_eq!(b.fetch(1, 0, 0, 1).await.is_err(), is_footer, "without the list of aborts nothing is served");
         let compactor = b.compactor(GRACE);
-        let verdict = compactor.repair(compactor.verify(Depth::Deep).await.unwrap()).await.unwrap();
-        assert_eq!(verdict.damage.is_empty(), is_footer);
-        compactor.drop_lost(&verdict).await.unwrap();
+        let report = compactor.repair(compactor.verify(Depth::Deep).await.unwrap()).await.unwrap();
+        assert_eq!(report.damage.is_empty(), is_footer);
+        compactor.drop_lost(&report).await.unwrap();
         let keys = Vec::from_iter(committed(&b, 1, 0, 1 << 20).await.into_iter().filter_map(|row| row.key));
         assert_eq!(keys, ["before", "after"]);
     }

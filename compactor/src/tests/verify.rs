@@ -2,18 +2,19 @@
 
 use super::*;
 
-/// Twelve records of a block each, in three segments that a page lists; then one fresh record.
+/// Writes twelve records of a block each, in three segments that a page lists, and then one fresh record.
 async fn history() -> (Cluster, Process) {
     let (cluster, a) = Cluster::with_topic(SizeTargets { closed_bytes: 0, loose_extents: 3, ..TINY }, &[]).await;
     for offset in 0..13 {
-        a.write(&[set(&offset.to_string(), &noise(offset, 200))]).await;
+        a.write(&[set(&offset.to_string(), &incompressible(offset, 200))]).await;
         if offset % 4 == 3 {
-            a.scour().await;
+            a.compact_thoroughly().await;
         }
     }
     (cluster, a)
 }
 
+/// The object that holds `offset`, and where its block begins.
 async fn key_of(process: &Process, offset: i64) -> (String, usize) {
     let partition = process.partition(1, 0).await;
     let (key, range) = keys::block(&process.reader.walk(&partition, offset).next_leaf().await.unwrap().unwrap().block);
@@ -34,12 +35,12 @@ async fn a_deep_check_notices_any_byte_of_a_segment_or_a_page() {
     for key in [key_of(&a, 5).await.0, a.list(keys::PAGES).await.pop().unwrap()] {
         for at in 0..a.client.store.size(&key).await.unwrap().unwrap() as usize {
             a.flip_byte(&key, at).await;
-            let verdict = a.compactor(GRACE).verify(Depth::Deep).await.unwrap();
-            assert_eq!(Vec::from_iter(verdict.damage.iter().map(|damage| &damage.key)), [&key], "byte {at}");
+            let report = a.compactor(GRACE).verify(Depth::Deep).await.unwrap();
+            assert_eq!(Vec::from_iter(report.damage.iter().map(|damage| &damage.key)), [&key], "byte {at}");
             a.flip_byte(&key, at).await;
         }
     }
-    cluster.assert_whole().await;
+    cluster.assert_undamaged().await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -62,12 +63,12 @@ async fn damage_is_named_with_its_offsets_and_giving_those_up_makes_the_rest_rea
         );
 
         let compactor = b.compactor(GRACE);
-        let verdict = compactor.repair(compactor.verify(Depth::Deep).await.unwrap()).await.unwrap();
-        assert!(!verdict.damage[0].is_repairable);
-        assert_eq!(compactor.drop_lost(&verdict).await.unwrap() as i64, lost.end - lost.start);
+        let report = compactor.repair(compactor.verify(Depth::Deep).await.unwrap()).await.unwrap();
+        assert!(!report.damage[0].is_repairable);
+        assert_eq!(compactor.drop_lost(&report).await.unwrap() as i64, lost.end - lost.start);
         assert!(b.read(1, 0).await.iter().map(|row| row.offset).eq((0..13).filter(|offset| !lost.contains(offset))));
-        assert_eq!(b.scour().await.problems, [""; 0]);
-        cluster.assert_whole().await;
+        assert_eq!(b.compact_thoroughly().await.problems, [""; 0]);
+        cluster.assert_undamaged().await;
     }
 }
 
@@ -82,9 +83,9 @@ async fn a_damaged_object_is_reported_and_kept_while_everything_else_is_done() {
     for (key, at) in &damaged {
         a.flip_byte(key, *at).await;
     }
-    let problems = cluster.start().await.scour().await.problems;
+    let problems = cluster.start().await.compact_thoroughly().await.problems;
     assert!(damaged.iter().all(|(key, _)| problems.iter().any(|problem| problem.starts_with(key))), "{problems:?}");
-    assert_eq!((brief(&a.read(2, 0).await), a.manifest.snapshot().fresh_count()), ("k=2".into(), 1));
+    assert_eq!((as_text(&a.read(2, 0).await), a.manifest.snapshot().fresh_count()), ("k=2".into(), 1));
     for (key, at) in &damaged {
         a.flip_byte(key, *at).await;
     }
@@ -98,12 +99,12 @@ async fn objects_that_a_compactor_replaces_during_a_check_are_not_damage() {
     checker.client.inject_once(RequestKind::List, keys::SEGMENTS, Fault::Delay(PAUSE));
     a.write(&Vec::from_iter((0..12).map(|key| set(&key.to_string(), "new")))).await;
     a.configure(1, "cleanup.policy", "compact").await;
-    let verdict = during(checker.compactor(GRACE).verify(Depth::Deep), a.scour()).await.unwrap();
-    assert!(verdict.damage.is_empty(), "{:?}", verdict.damage);
+    let report = during(checker.compactor(GRACE).verify(Depth::Deep), a.compact_thoroughly()).await.unwrap();
+    assert!(report.damage.is_empty(), "{:?}", report.damage);
 }
 
 #[tokio::test(start_paused = true)]
-async fn damage_behind_the_newest_checkpoint_is_found_and_a_spare_mends_the_only_one() {
+async fn damage_behind_the_newest_checkpoint_is_found_and_a_spare_repairs_the_only_one() {
     let (cluster, a) = history().await;
     let (store, hole) = (&a.client.store, a.list(keys::COMMITS).await.remove(0));
     let commit = store.get(&hole).await.unwrap().unwrap();
@@ -113,14 +114,14 @@ async fn damage_behind_the_newest_checkpoint_is_found_and_a_spare_mends_the_only
     assert_eq!(damage(&cluster, Depth::Shallow).await, [(hole.clone(), Vec::new())]);
     store.upload(&hole, &[commit]).await.unwrap();
 
-    a.scour().await;
+    a.compact_thoroughly().await;
     let [checkpoint, spare] = [a.list(keys::CHECKPOINTS).await.remove(0), a.list(keys::SPARES).await.remove(0)];
     store.delete(std::slice::from_ref(&checkpoint)).await.unwrap();
     assert_eq!(cluster.start().await.manifest.snapshot(), a.manifest.snapshot());
     assert_eq!(verify_chain(store).await.unwrap().0[0].key, checkpoint);
     assert_eq!(repair_chain(store).await.unwrap()[0].key, checkpoint);
     assert_eq!(store.get(&checkpoint).await.unwrap(), store.get(&spare).await.unwrap());
-    cluster.assert_whole().await;
+    cluster.assert_undamaged().await;
 }
 
 /// The segment that holds `offset`, and where its footer's lists begin.
@@ -148,12 +149,12 @@ async fn a_damaged_footer_page_or_table_of_contents_is_repaired_with_nothing_los
                 a.client.store.delete(&[page]).await.unwrap();
             }
             let compactor = cluster.start().await.compactor(GRACE);
-            let verdict = compactor.verify(Depth::Deep).await.unwrap();
-            assert!(verdict.damage.len() == 1 && verdict.damage[0].is_repairable, "{case}");
-            assert!(compactor.repair(verdict).await.unwrap().damage.is_empty(), "{case}");
-            assert_eq!(cluster.start().await.scour().await.problems, [""; 0]);
+            let report = compactor.verify(Depth::Deep).await.unwrap();
+            assert!(report.damage.len() == 1 && report.damage[0].is_repairable, "{case}");
+            assert!(compactor.repair(report).await.unwrap().damage.is_empty(), "{case}");
+            assert_eq!(cluster.start().await.compact_thoroughly().await.problems, [""; 0]);
             assert_eq!(cluster.start().await.read(1, 0).await, expected, "{case}");
-            cluster.assert_whole().await;
+            cluster.assert_undamaged().await;
         }
     }
 }
@@ -165,8 +166,8 @@ async fn where_a_list_and_some_of_its_records_are_damaged_only_those_records_are
         a.flip_byte(&key, at).await;
     }
     let compactor = cluster.start().await.compactor(GRACE);
-    let verdict = compactor.repair(compactor.verify(Depth::Deep).await.unwrap()).await.unwrap();
-    assert_eq!(compactor.drop_lost(&verdict).await.unwrap(), 1);
+    let report = compactor.repair(compactor.verify(Depth::Deep).await.unwrap()).await.unwrap();
+    assert_eq!(compactor.drop_lost(&report).await.unwrap(), 1);
     assert!(cluster.start().await.read(1, 0).await.iter().map(|row| row.offset).eq((0..5).chain(6..13)));
 }
 
@@ -178,8 +179,8 @@ async fn a_page_is_never_rebuilt_from_segments_that_compaction_has_replaced() {
     a.compact().await;
     a.client.store.delete(&a.list(keys::PAGES).await).await.unwrap();
     let (compactor, records) = (cluster.start().await.compactor(GRACE), a.partition(1, 0).await.record_count());
-    let verdict = compactor.repair(compactor.verify(Depth::Deep).await.unwrap()).await.unwrap();
-    assert_eq!((verdict.damage.len(), verdict.records), (1, records));
+    let report = compactor.repair(compactor.verify(Depth::Deep).await.unwrap()).await.unwrap();
+    assert_eq!((report.damage.len(), report.records), (1, records));
 }
 
 #[tokio::test(start_paused = true)]
@@ -201,12 +202,12 @@ async fn a_lost_segment_that_many_compacted_partitions_share_holds_up_nothing_el
     a.create(2, 1, &[COMPACT]).await;
     let everywhere = Vec::from_iter((0..100).map(|index| (1, index, &rows[..])));
     a.send(&everywhere, Codec::None).await.unwrap();
-    a.scour().await;
+    a.compact_thoroughly().await;
     let lost = a.list(keys::SEGMENTS).await;
     a.client.store.delete(&lost).await.unwrap();
     a.send(&everywhere, Codec::None).await.unwrap();
     a.send(&[(2, 0, &[set("k", "secret"), set("k", "new")])], Codec::None).await.unwrap();
 
-    assert!(cluster.start().await.scour().await.problems[0].starts_with(&lost[0]));
-    assert_eq!(cluster.values_at_rest().await, ["new".into(), "v".into()].into());
+    assert!(cluster.start().await.compact_thoroughly().await.problems[0].starts_with(&lost[0]));
+    assert_eq!(cluster.stored_values().await, ["new".into(), "v".into()].into());
 }

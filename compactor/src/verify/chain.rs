@@ -1,4 +1,5 @@
-//! Checks the chain from its oldest checkpoint. It needs no running manifest, so it works on a store that will not open.
+//! Checks the chain from its oldest checkpoint. It needs no running manifest, so it works on a store that will not
+//! open.
 
 use std::collections::BTreeSet;
 
@@ -9,10 +10,13 @@ use siltlog_store::Store;
 
 use super::Damage;
 
-const RUN_COMMITS: u64 = 256;
-const MAX_MARKERS: usize = 100;
-/// A collector can retire what is being checked, which looks like damage until the check is made again.
-const ATTEMPTS: u32 = 20;
+/// How many commits are read in one go.
+const COMMITS_PER_READ: u64 = 256;
+/// The most missing `retired` markers that are reported.
+const MAX_MISSING_MARKERS: usize = 100;
+/// How often the check may be made. A collector can retire what is being checked, which looks like damage until the
+/// check is made again.
+const MAX_ATTEMPTS: u32 = 20;
 
 /// Returns what is wrong, and how many commits and checkpoints were read.
 pub async fn verify_chain(store: &Store) -> Result<(Vec<Damage>, u64), ManifestError> {
@@ -20,7 +24,8 @@ pub async fn verify_chain(store: &Store) -> Result<(Vec<Damage>, u64), ManifestE
     check_chain(&chain).await.map(|check| (check.damage, check.read_count))
 }
 
-pub(super) async fn check_chain(chain: &Chain) -> Result<Check<'_>, ManifestError> {
+/// Replays the chain and compares it with its checkpoints, again if a collector has interfered.
+pub(super) async fn check_chain(chain: &Chain) -> Result<ChainCheck<'_>, ManifestError> {
     let store = chain.store();
     let mut attempts = 0;
     loop {
@@ -33,30 +38,33 @@ pub(super) async fn check_chain(chain: &Chain) -> Result<Check<'_>, ManifestErro
         let checkpoints: Vec<u64> = checkpoints.iter().filter_map(|key| keys::parse_checkpoint(key)).collect();
         let spares: Vec<u64> = spares.iter().filter_map(|key| keys::parse_spare(key)).collect();
         let last = commits.iter().filter_map(|key| keys::parse_commit(key)).max();
-        // After the commits, so that any which a collector has deleted has its marker here.
+        // The markers are listed after the commits, so that any commit which a collector has deleted has its marker
+        // here.
         let markers = store.inventory(keys::RETIRED).await?;
         let markers: BTreeSet<u64> = markers.iter().filter_map(|marker| keys::parse_retired(&marker.key)).collect();
-        // A spare is written for the checkpoint that volumes are retired on, so their commits are not what is missing.
+        // A spare is written for the checkpoint on which volumes are retired. So if such a volume's commits are gone,
+        // it was collected, and what is missing is its marker.
         let has_begun = |volume: u64| commits.binary_search(&keys::commit(Slot { volume, index: 0 })).is_ok();
         let collected = (0..spares.last().map_or(0, |volume| volume + 1)).rfind(|volume| !has_begun(*volume));
         let retired = markers.last().copied().max(collected).map_or(0, |volume| volume + 1);
-        let mut check = Check { chain, damage: Vec::new(), rebuilt: Vec::new(), read_count: 0 };
-        for volume in (0..retired).filter(|volume| !markers.contains(volume)).take(MAX_MARKERS) {
-            // A listing is no snapshot.
+        let mut check = ChainCheck { chain, damage: Vec::new(), rebuilt: Vec::new(), read_count: 0 };
+        for volume in (0..retired).filter(|volume| !markers.contains(volume)).take(MAX_MISSING_MARKERS) {
+            // A listing is not a snapshot, so the marker may exist after all.
             if !chain.is_retired(volume).await? {
                 let proof = "its volume has been collected".into();
-                check.note(ManifestError::Missing { key: keys::retired(volume), proof })?;
+                check.note_damage(ManifestError::Missing { key: keys::retired(volume), proof })?;
             }
         }
         check.run(retired, &checkpoints, &spares, last).await?;
         attempts += 1;
-        if check.damage.is_empty() || attempts == ATTEMPTS || !chain.is_retired(retired).await? {
+        if check.damage.is_empty() || attempts == MAX_ATTEMPTS || !chain.is_retired(retired).await? {
             return Ok(check);
         }
     }
 }
 
-pub(super) struct Check<'a> {
+/// What a check of the chain has found.
+pub(super) struct ChainCheck<'a> {
     chain: &'a Chain,
     pub damage: Vec<Damage>,
     /// Checkpoints and spares that cannot be read, each with the state that it should hold.
@@ -64,7 +72,9 @@ pub(super) struct Check<'a> {
     read_count: u64,
 }
 
-impl Check<'_> {
+impl ChainCheck<'_> {
+    /// Replays the commits from one checkpoint to the next, and then up to `last`. `retired` is the number of retired
+    /// volumes.
     async fn run(
         &mut self,
         retired: u64,
@@ -73,7 +83,7 @@ impl Check<'_> {
         last: Option<Slot>,
     ) -> Result<(), ManifestError> {
         let is_kept = |volume: &&u64| **volume + 1 >= retired;
-        // Where there is nothing to go on from, the next checkpoint is taken on trust.
+        // Where there is no state to replay from, the next checkpoint is taken on trust.
         let mut state = (retired == 0).then(State::default);
         let mut volumes: Vec<u64> = checkpoints.iter().chain(spares).filter(is_kept).copied().collect();
         volumes.sort_unstable();
@@ -82,7 +92,7 @@ impl Check<'_> {
         if retired > 0 && !checkpoints.iter().any(|volume| is_kept(&volume)) {
             let key = keys::checkpoint(volumes.first().copied().unwrap_or(retired - 1));
             unreadable.push(key.clone());
-            self.note(ManifestError::Missing { key, proof: format!("{} exists", keys::retired(retired - 1)) })?;
+            self.note_damage(ManifestError::Missing { key, proof: format!("{} exists", keys::retired(retired - 1)) })?;
         }
         for volume in volumes {
             state = self.replay(state, Slot { volume: volume + 1, index: 0 }, &keys::checkpoint(volume)).await?;
@@ -91,10 +101,13 @@ impl Check<'_> {
                 self.read_count += 1;
                 match self.chain.read_state(&key, volume).await {
                     Ok(Some(stored)) if state.as_ref().is_some_and(|replayed| *replayed != stored) => self
-                        .note(ManifestError::Corrupt { key, why: "it disagrees with the commits before it".into() })?,
+                        .note_damage(ManifestError::Corrupt {
+                            key,
+                            why: "it disagrees with the commits before it".into(),
+                        })?,
                     Ok(stored) => state = stored.or(state),
                     Err(error) => {
-                        self.note(error)?;
+                        self.note_damage(error)?;
                         unreadable.push(key);
                     }
                 }
@@ -113,34 +126,36 @@ impl Check<'_> {
         Ok(())
     }
 
-    /// Applies the commits before `until`, which the object `witness` shows to exist.
+    /// Applies the commits before `until`, which the object `evidence` shows to exist. Returns `None` if one of them is
+    /// damaged.
     async fn replay(
         &mut self,
         state: Option<State>,
         until: Slot,
-        witness: &str,
+        evidence: &str,
     ) -> Result<Option<State>, ManifestError> {
         let Some(mut state) = state else { return Ok(None) };
         while state.next_slot() < until {
             let from = state.next_slot();
-            let count = if from.volume == until.volume { until.index - from.index } else { RUN_COMMITS };
-            let run = self.chain.read_run(from, count.min(RUN_COMMITS)).await;
+            let count = if from.volume == until.volume { until.index - from.index } else { COMMITS_PER_READ };
+            let run = self.chain.read_run(from, count.min(COMMITS_PER_READ)).await;
             self.read_count += run.links.len() as u64;
             let applied = run.links.iter().try_for_each(|link| link.apply_to(&mut state));
             let error = match applied.and(run.reached_head) {
                 Ok(false) => continue,
                 Ok(true) => {
-                    ManifestError::Missing { key: keys::commit(state.next_slot()), proof: format!("{witness} exists") }
+                    ManifestError::Missing { key: keys::commit(state.next_slot()), proof: format!("{evidence} exists") }
                 }
                 Err(error) => error,
             };
-            self.note(error)?;
+            self.note_damage(error)?;
             return Ok(None);
         }
         Ok(Some(state))
     }
 
-    fn note(&mut self, error: ManifestError) -> Result<(), ManifestError> {
+    /// Records a corrupt or missing object as damage. Any other error is returned.
+    fn note_damage(&mut self, error: ManifestError) -> Result<(), ManifestError> {
         let (ManifestError::Corrupt { key, .. } | ManifestError::Missing { key, .. }) = &error else {
             return Err(error);
         };

@@ -1,21 +1,24 @@
-//! Tells a backup that is merely behind from one that has gone its own way. Either is whole in itself.
+//! Tells a backup that is merely behind from one that has diverged. Verifying either alone would find nothing wrong.
 
 use siltlog_manifest::chain::Chain;
 use siltlog_manifest::{Manifest, ManifestError};
 use siltlog_metadata::State;
 
+/// How a copy of a store relates to its original.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum CopyRelation {
     /// The copy is the original as it is, or as it once was.
     Copy,
+    /// The copy has another cluster id.
     OtherCluster,
-    /// It has a commit that the original lacks.
+    /// The copy has a commit that the original lacks.
     Parted,
     /// The original has collected the commits that would tell.
     TooOld,
 }
 
-/// Each commit names its parent, so a whole chain that ends in one of the original's commits is the original's throughout.
+/// Looks for the copy's last commit in the original. Each commit names its parent, so an intact chain that ends in one
+/// of the original's commits is the original's throughout.
 pub async fn copy_relation(copy: &State, original: &Manifest) -> Result<CopyRelation, ManifestError> {
     let (head, slot) = (original.sync().await?, copy.last_slot());
     if head.cluster() != copy.cluster() {

@@ -1,8 +1,12 @@
-//! Finds damage, says which offsets it affects, and on request mends it or gives those offsets up.
+//! Finds damage, says which offsets it affects, and on request repairs it or gives those offsets up.
+//!
+//! For commits and checkpoints, `chain.rs` checks, `chain_repair.rs` repairs without loss, and `rebuild.rs` gives up
+//! what cannot be read. For segments and pages, `objects.rs` checks, and `repair.rs` repairs or gives up with the help
+//! of `salvage.rs`.
 
 mod chain;
+mod chain_repair;
 mod copy;
-mod mend;
 mod objects;
 mod rebuild;
 mod repair;
@@ -17,20 +21,21 @@ use siltlog_metadata::{Extent, State, TopicId};
 use siltlog_reader::{Held, ReadError};
 
 pub use self::chain::verify_chain;
+pub use self::chain_repair::repair_chain;
 pub use self::copy::{CopyRelation, copy_relation};
-pub use self::mend::repair_chain;
 pub use self::rebuild::{LostCommit, Rebuild};
-use crate::{CompactError, Compactor, Part};
+use crate::{CompactError, Compactor, PartitionId};
 
+/// How much of the store a verification reads.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
-    /// The index, and that every object which it refers to exists and has its size.
+    /// Checks the index, and that every object which it refers to exists and has the right size.
     Shallow,
-    /// Every byte of those objects too.
+    /// Also reads every byte of those objects.
     Deep,
 }
 
-/// The field names are part of the product's interface.
+/// What a verification has checked and found. The field names are part of the product's interface.
 #[derive(Debug, Default, Clone, Serialize)]
 pub struct VerifyReport {
     pub objects: u64,
@@ -42,16 +47,18 @@ pub struct VerifyReport {
     findings: Vec<Finding>,
 }
 
+/// One damaged or missing object.
 #[derive(Debug, Clone, Serialize)]
 pub struct Damage {
     pub key: String,
     pub problem: String,
-    /// What cannot be read because of it.
+    /// The offsets that cannot be read because of it.
     pub lost: Vec<Lost>,
     /// Whether it lies only in an index or in dead bytes, so that a repair may lose nothing.
     pub is_repairable: bool,
 }
 
+/// A range of one partition's offsets that cannot be read.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Lost {
     pub topic: String,
@@ -62,32 +69,36 @@ pub struct Lost {
     pub end_offset: i64,
 }
 
+/// One extent that damage affects. A [`Damage`] sums up the findings in one object.
 #[derive(Debug, Clone)]
 struct Finding {
     key: String,
     why: String,
-    part: Part,
+    partition_id: PartitionId,
     extent: Extent,
-    /// If not, the extent only shows that the object is in use.
+    /// Whether the extent cannot be read. If it can, it only shows that the damaged object is in use.
     is_lost: bool,
     is_repairable: bool,
 }
 
 impl VerifyReport {
-    /// Whether a lost list has taken with it the only word of aborts, some of whose records may be left.
+    /// Whether a lost list held the only record of some aborts. Records of those transactions may remain, and would
+    /// pass for committed.
     pub fn has_lost_aborts(&self) -> bool {
-        self.findings.iter().any(|one| one.is_lost && one.extent.height > 0 && one.extent.aborts.is_some())
+        self.findings
+            .iter()
+            .any(|finding| finding.is_lost && finding.extent.height > 0 && finding.extent.aborts.is_some())
     }
 }
 
 impl Finding {
-    /// An error that is not damage ends the check.
-    fn new(held: &Held<'_>, extent: &Extent, error: ReadError) -> Result<Self, ReadError> {
+    /// Makes a finding of an error that means damage. Any other error is returned, and ends the check.
+    fn new(located: &Held<'_>, extent: &Extent, error: ReadError) -> Result<Self, ReadError> {
         let ReadError::Damaged { key, why } = error else { return Err(error) };
         Ok(Self {
             key,
             why,
-            part: (held.topic.id, held.index),
+            partition_id: (located.topic.id, located.index),
             extent: extent.clone(),
             is_lost: true,
             is_repairable: extent.is_page(),
@@ -98,32 +109,37 @@ impl Finding {
 impl Compactor {
     /// Checks everything that the head refers to. Needs only read access.
     pub async fn verify(&self, depth: Depth) -> Result<VerifyReport, CompactError> {
-        self.verify_some(depth, |_| true).await
+        self.verify_where(depth, |_| true).await
     }
 
-    async fn verify_some(
+    /// Checks the whole index, and the objects that `is_wanted` accepts.
+    async fn verify_where(
         &self,
         depth: Depth,
         is_wanted: impl Fn(&Object) -> bool,
     ) -> Result<VerifyReport, CompactError> {
-        let mut verdict = self.check_objects(&*self.manifest.sync().await?, depth, is_wanted).await?;
-        // A compactor may have replaced and deleted objects meanwhile.
+        let mut report = self.check_objects(&*self.manifest.sync().await?, depth, is_wanted).await?;
+        // A compactor may have replaced and deleted objects meanwhile, so each finding is confirmed against the new
+        // head.
         let head = self.manifest.sync().await?;
         let mut confirmed = Vec::new();
-        for finding in std::mem::take(&mut verdict.findings) {
-            if self.still_holds(&head, &finding).await? {
+        for finding in std::mem::take(&mut report.findings) {
+            if self.is_still_referenced(&head, &finding).await? {
                 confirmed.push(finding);
             }
         }
-        confirmed
-            .sort_by(|a, b| (&a.key, a.part, a.extent.offsets.start).cmp(&(&b.key, b.part, b.extent.offsets.start)));
-        verdict.damage = confirmed.chunk_by(|a, b| a.key == b.key).map(|findings| report(&head, findings)).collect();
-        verdict.findings = confirmed;
-        Ok(verdict)
+        confirmed.sort_by(|a, b| {
+            (&a.key, a.partition_id, a.extent.offsets.start).cmp(&(&b.key, b.partition_id, b.extent.offsets.start))
+        });
+        report.damage =
+            confirmed.chunk_by(|a, b| a.key == b.key).map(|findings| summarize_damage(&head, findings)).collect();
+        report.findings = confirmed;
+        Ok(report)
     }
 
-    async fn still_holds(&self, head: &State, finding: &Finding) -> Result<bool, CompactError> {
-        let (topic, index) = finding.part;
+    /// Whether `head` still refers to the finding's extent.
+    async fn is_still_referenced(&self, head: &State, finding: &Finding) -> Result<bool, CompactError> {
+        let (topic, index) = finding.partition_id;
         let Some(partition) = head.any_partition(topic, index) else { return Ok(false) };
         let mut walk = self.reader.walk(partition, finding.extent.offsets.end - 1);
         while let Some(extent) = walk.next() {
@@ -131,7 +147,7 @@ impl Compactor {
                 return Ok(extent == finding.extent);
             }
             match walk.enter(&extent).await {
-                // It was read before, or is new; either way it has been replaced since.
+                // This list either was readable before or is new, so the finding's extent has been replaced since.
                 Err(ReadError::Damaged { .. }) => break,
                 entered => entered?,
             }
@@ -140,13 +156,13 @@ impl Compactor {
     }
 }
 
-/// Of the findings in one object, in order.
-fn report(state: &State, findings: &[Finding]) -> Damage {
-    let mut ranges: Vec<(Part, Range<i64>)> = Vec::new();
-    for Finding { part, extent, .. } in findings.iter().filter(|finding| finding.is_lost) {
-        match ranges.last_mut().filter(|(last, offsets)| last == part && offsets.end == extent.offsets.start) {
+/// Sums up the findings in one object, which must be sorted by partition and offset.
+fn summarize_damage(state: &State, findings: &[Finding]) -> Damage {
+    let mut ranges: Vec<(PartitionId, Range<i64>)> = Vec::new();
+    for Finding { partition_id, extent, .. } in findings.iter().filter(|finding| finding.is_lost) {
+        match ranges.last_mut().filter(|(last, offsets)| last == partition_id && offsets.end == extent.offsets.start) {
             Some((_, offsets)) => offsets.end = extent.offsets.end,
-            None => ranges.push((*part, extent.offsets.clone())),
+            None => ranges.push((*partition_id, extent.offsets.clone())),
         }
     }
     let lost = ranges.into_iter().filter_map(|((topic_id, partition), offsets)| {

@@ -9,82 +9,92 @@ use siltlog_metadata::{Block, Extent, State};
 use siltlog_reader::{BlockKey, Held, ReadError, batches, read_contents};
 
 use super::{Depth, Finding, VerifyReport};
-use crate::feed::EXTENT_BYTES;
-use crate::{CompactError, Compactor, Part, Progress};
+use crate::prefetch::EXTENT_OVERHEAD_BYTES;
+use crate::{CompactError, Compactor, PartitionId, Progress};
 
 const PARALLEL_OBJECTS: usize = 8;
 
 impl Compactor {
+    /// Checks the index, and then each object that `is_wanted` accepts.
     pub(super) async fn check_objects(
         &self,
         state: &State,
         depth: Depth,
         is_wanted: impl Fn(&Object) -> bool,
     ) -> Result<VerifyReport, CompactError> {
-        self.tell(Progress::Began { job: "checking the index", total_bytes: None });
-        let (mut verdict, mut counts) = (VerifyReport::default(), BTreeMap::<Object, usize>::new());
-        let mut ends = BTreeMap::<Part, i64>::new();
-        let visit = |held: &Held<'_>| {
-            let (extent, partition) = (&held.extent, held.partition);
-            *counts.entry(Object::of(&extent.block)).or_default() += 1;
-            let end = ends.entry((held.topic.id, held.index)).or_default();
-            if extent.offsets.start > partition.gaps_until().max(partition.start_offset()).max(*end) && *end >= 0 {
-                let why =
-                    format!("the index has nothing for offsets {} to {} before it", *end, extent.offsets.start - 1);
-                verdict.findings.extend(remark(held, ReadError::damaged(&extent.block, why)));
-            }
-            // If a page cannot be entered, what follows it has nothing to be compared with.
-            *end = if extent.is_page() { -1 } else { extent.offsets.end };
-            verdict.extents += u64::from(!extent.is_page());
-        };
-        let unreadable = self.reader.survey(state, visit).await;
-        let partitions = || state.all_topics().flat_map(|topic| topic.partitions()).map(|(_, partition)| partition);
-        verdict.records = partitions().map(|partition| partition.record_count()).sum();
-        counts.remove(&Object::Nowhere);
-        verdict.objects = counts.len() as u64;
+        let (mut report, mut counts) = self.check_index(state).await?;
         counts.retain(|object, _| is_wanted(object));
-        for (held, error) in unreadable {
-            verdict.findings.push(Finding::new(&held, &held.extent, error)?);
-        }
 
         let store = self.manifest.store();
         let listings = [keys::COMMITS, keys::SEGMENTS, keys::PAGES].map(|prefix| store.inventory(prefix));
         let listed = futures_util::future::try_join_all(listings).await?.into_iter().flatten();
         let sizes: BTreeMap<Object, u64> =
-            listed.filter_map(|one| Some((Object::parse(&one.key)?, one.size_bytes))).collect();
+            listed.filter_map(|listed| Some((Object::parse(&listed.key)?, listed.size_bytes))).collect();
         let is_deep = depth == Depth::Deep;
         if is_deep {
             let total_bytes = counts.keys().filter_map(|object| sizes.get(object)).sum();
-            self.tell(Progress::Began { job: "reading", total_bytes: Some(total_bytes) });
+            self.report_progress(Progress::Began { job: "reading", total_bytes: Some(total_bytes) });
         }
         // Each walk through the index gathers the extents of as many objects as memory allows.
         while !counts.is_empty() {
-            let (mut slice, mut size_bytes) = (BTreeSet::new(), 0);
+            let (mut chunk, mut size_bytes) = (BTreeSet::new(), 0);
             while size_bytes < self.window_bytes()
                 && let Some((object, count)) = counts.pop_first()
             {
-                size_bytes += count * EXTENT_BYTES / 4;
-                slice.insert(object);
+                size_bytes += count * EXTENT_OVERHEAD_BYTES / 4;
+                chunk.insert(object);
             }
-            let (mut extents, _) = self.extents_in(state, |object| slice.contains(&object)).await;
-            extents.sort_by_key(|held| Object::of(&held.extent.block));
+            let (mut extents, _) = self.extents_in(state, |object| chunk.contains(&object)).await;
+            extents.sort_by_key(|located| Object::of(&located.extent.block));
             let objects = extents.chunk_by(|a, b| Object::of(&a.extent.block) == Object::of(&b.extent.block));
             let checks = objects.map(async |extents| {
                 let size_bytes = sizes.get(&Object::of(&extents[0].extent.block)).copied();
-                let is_whole =
-                    size_bytes.is_some_and(|size_bytes| extents.iter().all(|held| fits(&held.extent, size_bytes)));
-                // Only reading says what a short object still has, and a listing is no snapshot.
+                let is_size_right = size_bytes.is_some_and(|size_bytes| {
+                    extents.iter().all(|located| has_expected_size(&located.extent, size_bytes))
+                });
+                // Only reading shows what a short object still has. And a listing is not a snapshot, so an object that
+                // it lacks may exist.
                 let findings =
-                    if is_deep || !is_whole { self.read_object(extents, size_bytes).await? } else { Vec::new() };
+                    if is_deep || !is_size_right { self.read_object(extents, size_bytes).await? } else { Vec::new() };
                 Ok::<_, ReadError>((findings, size_bytes.filter(|_| is_deep).unwrap_or(0)))
             });
             let mut checks = futures_util::stream::iter(checks).buffer_unordered(PARALLEL_OBJECTS);
             while let Some((findings, size_bytes)) = checks.try_next().await? {
-                verdict.findings.extend(findings);
-                verdict.checked_bytes += size_bytes;
+                report.findings.extend(findings);
+                report.checked_bytes += size_bytes;
             }
         }
-        Ok(verdict)
+        Ok(report)
+    }
+
+    /// Walks the whole index, looking for gaps and for pages that cannot be read. Also returns how many extents point
+    /// into each object.
+    async fn check_index(&self, state: &State) -> Result<(VerifyReport, BTreeMap<Object, usize>), ReadError> {
+        self.report_progress(Progress::Began { job: "checking the index", total_bytes: None });
+        let (mut report, mut counts) = (VerifyReport::default(), BTreeMap::<Object, usize>::new());
+        let mut ends = BTreeMap::<PartitionId, i64>::new();
+        let visit = |located: &Held<'_>| {
+            let (extent, partition) = (&located.extent, located.partition);
+            *counts.entry(Object::of(&extent.block)).or_default() += 1;
+            let end = ends.entry((located.topic.id, located.index)).or_default();
+            if extent.offsets.start > partition.gaps_until().max(partition.start_offset()).max(*end) && *end >= 0 {
+                let why =
+                    format!("the index has nothing for offsets {} to {} before it", *end, extent.offsets.start - 1);
+                report.findings.extend(lossless_finding(located, ReadError::damaged(&extent.block, why)));
+            }
+            // If a page cannot be entered, what follows it has nothing to be compared with.
+            *end = if extent.is_page() { -1 } else { extent.offsets.end };
+            report.extents += u64::from(!extent.is_page());
+        };
+        let unreadable = self.reader.survey(state, visit).await;
+        let partitions = || state.all_topics().flat_map(|topic| topic.partitions()).map(|(_, partition)| partition);
+        report.records = partitions().map(|partition| partition.record_count()).sum();
+        counts.remove(&Object::Nowhere);
+        report.objects = counts.len() as u64;
+        for (located, error) in unreadable {
+            report.findings.push(Finding::new(&located, &located.extent, error)?);
+        }
+        Ok((report, counts))
     }
 
     /// Reads all of one object, given the extents that point into it.
@@ -96,23 +106,25 @@ impl Compactor {
                 Ok(listed) => {
                     blocks.extend(listed.into_iter().map(|block| (BlockKey::from(&*block), (block, Vec::new()))))
                 }
-                Err(error @ ReadError::Damaged { .. }) => findings.extend(remark(first, error)),
+                Err(error @ ReadError::Damaged { .. }) => findings.extend(lossless_finding(first, error)),
                 Err(error) => return Err(error),
             }
         }
-        for held in extents.iter().filter(|held| !held.extent.is_page()) {
-            let mut walk = self.reader.walk_within(&held.extent, held.partition.start_offset());
+        for located in extents.iter().filter(|located| !located.extent.is_page()) {
+            let mut walk = self.reader.walk_within(&located.extent, located.partition.start_offset());
             loop {
                 match walk.next_leaf().await {
                     Ok(None) => break,
                     Ok(Some(leaf)) => {
                         let entry = blocks.entry(BlockKey::from(&*leaf.block));
-                        entry.or_insert_with(|| (leaf.block.clone(), Vec::new())).1.push((held, leaf));
+                        entry.or_insert_with(|| (leaf.block.clone(), Vec::new())).1.push((located, leaf));
                     }
-                    // A segment that is gone or cut short takes its records with its footer.
+                    // A list can be rebuilt only if its segment has its full size. One that is gone or cut short has
+                    // lost records along with its footer.
                     Err(error) => {
-                        let is_repairable = size_bytes.is_some_and(|size_bytes| fits(&held.extent, size_bytes));
-                        findings.push(Finding { is_repairable, ..Finding::new(held, &held.extent, error)? });
+                        let is_repairable =
+                            size_bytes.is_some_and(|size_bytes| has_expected_size(&located.extent, size_bytes));
+                        findings.push(Finding { is_repairable, ..Finding::new(located, &located.extent, error)? });
                     }
                 }
             }
@@ -129,21 +141,21 @@ impl Compactor {
                 let bytes = &read[&BlockKey::from(&*block)];
                 match bytes {
                     Err(error @ ReadError::Damaged { .. }) if leaves.is_empty() => {
-                        findings.extend(remark(first, error.clone()))
+                        findings.extend(lossless_finding(first, error.clone()))
                     }
                     Err(error @ ReadError::Unavailable(_)) => return Err(error.clone()),
                     _ => {}
                 }
-                for (held, leaf) in leaves {
+                for (located, leaf) in leaves {
                     let checked = bytes.clone().and_then(|bytes| batches(&leaf, &bytes)).and_then(|batches| {
-                        let is_sound = batches.iter().all(|placed| placed.batch.passes_crc());
-                        if is_sound { Ok(()) } else { Err(ReadError::damaged(&block, "a batch fails its CRC")) }
+                        let passes_crc = batches.iter().all(|placed| placed.batch.passes_crc());
+                        if passes_crc { Ok(()) } else { Err(ReadError::damaged(&block, "a batch fails its CRC")) }
                     });
                     if let Err(error) = checked {
-                        findings.push(Finding::new(held, &leaf, error)?);
+                        findings.push(Finding::new(located, &leaf, error)?);
                     }
                 }
-                self.tell(Progress::Advanced { bytes: block.size_bytes.into() });
+                self.report_progress(Progress::Advanced { bytes: block.size_bytes.into() });
             }
         }
         Ok(findings)
@@ -163,15 +175,16 @@ impl Compactor {
     }
 }
 
-/// Damage that costs no record.
-fn remark(held: &Held<'_>, error: ReadError) -> Option<Finding> {
-    Finding::new(held, &held.extent, error).ok().map(|finding| Finding {
+/// A finding for damage that costs no record.
+fn lossless_finding(located: &Held<'_>, error: ReadError) -> Option<Finding> {
+    Finding::new(located, &located.extent, error).ok().map(|finding| Finding {
         is_lost: false,
         is_repairable: true,
         ..finding
     })
 }
 
-fn fits(extent: &Extent, size_bytes: u64) -> bool {
+/// Whether an object of `size_bytes` has the size that the extent expects.
+fn has_expected_size(extent: &Extent, size_bytes: u64) -> bool {
     keys::place(&extent.block).end <= size_bytes && extent.sealed().is_none_or(|sealed| sealed.size_bytes == size_bytes)
 }

@@ -7,22 +7,23 @@ use siltlog_metadata::{ClusterId, Salvage, Salvaged, Slot};
 use siltlog_store::Store;
 
 use super::Lost;
-use super::mend::corrected;
+use super::chain_repair::corrected_commit;
 use crate::CompactError;
 use crate::collect::{mark_retired, write_spare};
 
-/// What the log comes to without its unreadable commits.
+/// The state as it would be without the unreadable commits, and what is lost with them.
 pub struct Rebuild {
     pub commits: Vec<LostCommit>,
-    /// The offsets that later commits show to have been in those.
+    /// The offsets that later commits show to have been in the lost ones.
     pub lost: Vec<Lost>,
-    /// What else is assumed or left out.
+    /// What else the rebuild has assumed or left out, for the operator to read.
     pub notes: Vec<String>,
     /// Whether a flipped bit is all that is wrong with some commit, which is then not among the lost ones.
     pub is_correctable: bool,
     salvaged: Salvaged,
 }
 
+/// A commit that cannot be read.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct LostCommit {
     pub key: String,
@@ -34,13 +35,14 @@ pub struct LostCommit {
 const PARALLEL_READS: usize = 64;
 
 impl Rebuild {
-    /// Only reads. `None` if more is gone than commits since a checkpoint, so that no rebuilt state could be trusted.
+    /// Plans a rebuild, and only reads. Returns `None` if more is gone than some commits since a checkpoint, so that no
+    /// rebuilt state could be trusted.
     pub async fn plan(store: &Store) -> Result<Option<Self>, CompactError> {
-        Self::plan_past(store, None).await
+        Self::plan_after_retiring(store, None).await
     }
 
-    /// `retired` is the last volume that this process has marked.
-    async fn plan_past(store: &Store, retired: Option<u64>) -> Result<Option<Self>, CompactError> {
+    /// As [`Self::plan`]. `retired` is the last volume that this process has marked as retired.
+    async fn plan_after_retiring(store: &Store, retired: Option<u64>) -> Result<Option<Self>, CompactError> {
         let chain = Chain::new(store.clone());
         let base = chain.newest_checkpoint(0).await?.unwrap_or_default();
         let first = base.next_slot();
@@ -57,14 +59,14 @@ impl Rebuild {
             return Ok(None);
         }
         let end = slots.last().map_or(first, |last| last.next(false));
-        let reads = futures_util::stream::iter(slots.iter().map(|slot| read(&chain, *slot)));
+        let reads = futures_util::stream::iter(slots.iter().map(|slot| read_commit(&chain, *slot)));
         let reads: Vec<_> = reads.buffered(PARALLEL_READS).try_collect().await?;
         let is_correctable = reads.iter().flatten().any(|(_, is_corrected)| *is_corrected);
         let mut links = Vec::from_iter(reads.into_iter().flatten().map(|(link, _)| link));
         // A commit whose successor names another parent has overwritten the true one.
         let is_replaced = |pair: &&[Link]| {
-            let (one, next) = (&pair[0].commit, &pair[1].commit);
-            next.slot == one.slot.next(one.closes_volume) && next.parent != one.id
+            let (commit, next) = (&pair[0].commit, &pair[1].commit);
+            next.slot == commit.slot.next(commit.closes_volume) && next.parent != commit.id
         };
         let replaced = Vec::from_iter(links.windows(2).filter(is_replaced).map(|pair| pair[0].commit.slot));
         links.retain(|link| !replaced.contains(&link.commit.slot));
@@ -88,9 +90,16 @@ impl Rebuild {
         let may_have_closed = next < end;
         let last_volume = next.volume.max(end.volume + u64::from(may_have_closed)).max(retired.unwrap_or(0));
         let mut salvaged = salvage.finish(last_volume, ClusterId::from_random(store.host().random()));
-        let lost = salvaged.gaps.iter().filter_map(|(part, offsets)| {
-            let (topic, partition) = (salvaged.state.any_topic(part.topic)?.name.to_string(), part.partition);
-            Some(Lost { topic, topic_id: part.topic, partition, start_offset: offsets.start, end_offset: offsets.end })
+        let lost = salvaged.gaps.iter().filter_map(|(partition_id, offsets)| {
+            let (topic, partition) =
+                (salvaged.state.any_topic(partition_id.topic)?.name.to_string(), partition_id.partition);
+            Some(Lost {
+                topic,
+                topic_id: partition_id.topic,
+                partition,
+                start_offset: offsets.start,
+                end_offset: offsets.end,
+            })
         });
         let (lost, notes) = (lost.collect(), std::mem::take(&mut salvaged.notes));
         Ok(Some(Self { commits, lost, notes, is_correctable, salvaged }))
@@ -100,12 +109,15 @@ impl Rebuild {
     pub async fn store(self, store: &Store) -> Result<Self, CompactError> {
         let (chain, mut planned) = (Chain::new(store.clone()), self);
         loop {
-            // The markers go first. No commit is acknowledged after them, so the chain that is read next has all that were.
+            // The markers go first. No commit is acknowledged after them, so the chain that is read next has every one
+            // that was.
             let volume = planned.last_volume();
             mark_retired(&chain, volume).await?;
             let is_agreed = |lost: &LostCommit| planned.commits.iter().any(|agreed| agreed.key == lost.key);
-            let again = Self::plan_past(store, Some(volume)).await?.filter(|again| again.commits.iter().all(is_agreed));
-            planned = again.ok_or(CompactError::Overtaken)?;
+            let replanned = Self::plan_after_retiring(store, Some(volume))
+                .await?
+                .filter(|replanned| replanned.commits.iter().all(is_agreed));
+            planned = replanned.ok_or(CompactError::Overtaken)?;
             if planned.last_volume() <= volume {
                 break;
             }
@@ -116,6 +128,7 @@ impl Rebuild {
         Ok(planned)
     }
 
+    /// Whether the rebuilt state lists a writer, which may then still be running.
     pub(super) fn lists_writers(&self) -> bool {
         self.salvaged.state.writers().next().is_some()
     }
@@ -125,18 +138,19 @@ impl Rebuild {
     }
 }
 
-/// The commit and whether a bit of it had to be corrected, or `None` if it cannot be read.
-async fn read(chain: &Chain, slot: Slot) -> Result<Option<(Link, bool)>, CompactError> {
+/// Reads a commit, and says whether a bit of it had to be corrected. Returns `None` if it cannot be read.
+async fn read_commit(chain: &Chain, slot: Slot) -> Result<Option<(Link, bool)>, CompactError> {
     match chain.read_commit(slot).await {
         Err(ManifestError::Corrupt { .. }) => {
-            let bytes = corrected(chain, slot).await?;
+            let bytes = corrected_commit(chain, slot).await?;
             Ok(bytes.and_then(|bytes| Link::open(slot, &bytes).ok()).map(|link| (link, true)))
         }
         read => Ok(read?.map(|link| (link, false))),
     }
 }
 
-/// The slots from `from` up to `until` that must have held a commit. Of a volume whose end is lost, that is the first.
+/// The slots from `from` up to `until` that must have held a commit. In a volume whose end is lost, only the first
+/// missing slot is certain.
 fn slots_between(from: Slot, until: Slot) -> Vec<Slot> {
     let first_of = |volume| if volume == from.volume { from.index } else { 0 };
     let end_of = |volume| if volume == until.volume { until.index } else { first_of(volume) + 1 };

@@ -1,4 +1,4 @@
-//! Mends damaged commits and checkpoints where that loses nothing. It needs no running manifest.
+//! Repairs damaged commits and checkpoints where that loses nothing. It needs no running manifest.
 
 use std::time::Duration;
 
@@ -14,47 +14,51 @@ use super::{Damage, Rebuild};
 use crate::CompactError;
 use crate::collect::{mark_retired, write_spare};
 
-/// A running node looks at the bucket once a second, and then has a checkpoint to write.
+/// How long to wait for a running node's checkpoint. The node looks at the bucket once a second, and then has to write
+/// it.
 const CHECKPOINT_TIMEOUT: Duration = Duration::from_secs(8);
 
-/// Returns the damage that it has mended.
+/// Repairs what it can, and returns the damage that it has repaired.
 pub async fn repair_chain(store: &Store) -> Result<Vec<Damage>, CompactError> {
-    let (chain, mut mended) = (Chain::new(store.clone()), Vec::<Damage>::new());
-    // A check stops at a damaged commit, so mending one can show the next.
+    let (chain, mut repaired) = (Chain::new(store.clone()), Vec::<Damage>::new());
+    // A check stops at a damaged commit, so repairing one can reveal the next.
     loop {
-        let (check, count) = (check_chain(&chain).await?, mended.len());
+        let (check, count) = (check_chain(&chain).await?, repaired.len());
         for damage in check.damage {
-            let is_new = mended.iter().all(|earlier| earlier.key != damage.key);
-            let is_mended = match check.rebuilt.iter().find(|(key, _)| *key == damage.key) {
+            let is_new = repaired.iter().all(|earlier| earlier.key != damage.key);
+            let is_repaired = match check.rebuilt.iter().find(|(key, _)| *key == damage.key) {
                 _ if !is_new => false,
                 Some((key, state)) => chain.write_state(key, state.clone()).await.map(|()| true)?,
                 None => match keys::parse_commit(&damage.key) {
-                    Some(slot) => mend_commit(&chain, slot).await?,
+                    Some(slot) => repair_commit(&chain, slot).await?,
                     None => false,
                 },
             };
-            mended.extend(is_mended.then_some(damage));
+            repaired.extend(is_repaired.then_some(damage));
         }
-        if mended.len() == count {
-            return Ok(mended);
+        if repaired.len() == count {
+            return Ok(repaired);
         }
     }
 }
 
 /// The object in `slot` with one flipped bit put right, if that is all that is wrong with its facts.
-pub(super) async fn corrected(chain: &Chain, slot: Slot) -> Result<Option<bytes::Bytes>, CompactError> {
+pub(super) async fn corrected_commit(chain: &Chain, slot: Slot) -> Result<Option<bytes::Bytes>, CompactError> {
     let Some(mut bytes) = chain.store().get(&keys::commit(slot)).await?.map(Vec::from) else { return Ok(None) };
     let is_corrected = envelope::correct_bit(COMMIT_MAGIC, &mut bytes);
     Ok(Some(bytes.into()).filter(|bytes| is_corrected && Link::open(slot, bytes).is_ok()))
 }
 
-async fn mend_commit(chain: &Chain, slot: Slot) -> Result<bool, CompactError> {
-    if let Some(bytes) = corrected(chain, slot).await? {
+/// Corrects a flipped bit in the commit, or else retires its volume behind a later checkpoint. Returns whether either
+/// worked.
+async fn repair_commit(chain: &Chain, slot: Slot) -> Result<bool, CompactError> {
+    if let Some(bytes) = corrected_commit(chain, slot).await? {
         chain.store().upload(&keys::commit(slot), &[bytes]).await?;
         return Ok(true);
     }
     let mut later = chain.newest_checkpoint(slot.volume).await?;
-    // Where the commit is whole and yet does not fit, a checkpoint may be of the other history.
+    // If the commit is intact and yet does not fit the chain, there are two histories, and a checkpoint may belong to
+    // the other one.
     if !matches!(chain.read_commit(slot).await, Ok(None) | Err(ManifestError::Corrupt { .. })) {
         return Ok(false);
     }
@@ -70,15 +74,15 @@ async fn mend_commit(chain: &Chain, slot: Slot) -> Result<bool, CompactError> {
         };
         later = timeout(CHECKPOINT_TIMEOUT, waiting).await.unwrap_or(Ok(None))?;
     }
-    // A checkpoint after the commit has all that it did, so its volume is no longer needed.
+    // A checkpoint after the commit includes all its effects, so the commit's volume is no longer needed.
     let Some(state) = later else { return Ok(false) };
     write_spare(chain, &state).await?;
     mark_retired(chain, state.next_slot().volume - 1).await?;
     Ok(true)
 }
 
-/// Adds an empty commit that closes the volume, upon which a node that read `damaged` while it was whole writes a
-/// checkpoint. Returns whether a server may be there to do so.
+/// Adds an empty commit that closes the volume, upon which a node that read `damaged` while it was intact writes a
+/// checkpoint. Returns whether a node may be running to do so.
 async fn close_volume(chain: &Chain, damaged: Slot) -> Result<bool, CompactError> {
     let (store, host) = (chain.store(), chain.store().host());
     let read = async |slot| match chain.read_commit(slot).await {

@@ -1,4 +1,6 @@
 //! Reads a job's input a window at a time, one window ahead of the work.
+//!
+//! The input is a list of leaves: extents of height 0, each of which is a run of batches within one block.
 
 use std::collections::VecDeque;
 
@@ -9,31 +11,35 @@ use siltlog_reader::{ReadError, Reader, batches_in};
 use siltlog_segment::{BLOCK_BYTES, Placed};
 use tokio_util::task::AbortOnDropHandle;
 
-pub(crate) struct Feed {
+/// Yields the batches of each leaf in order, while it reads the next window in the background.
+pub(crate) struct LeafReader {
     reader: Reader,
     window_bytes: usize,
-    /// Those that have not been asked for yet.
+    /// The leaves that have not been requested from the store yet.
     leaves: VecDeque<Extent>,
-    ready: VecDeque<Loaded>,
-    next: Option<AbortOnDropHandle<VecDeque<Loaded>>>,
+    /// What is left of the current window.
+    ready: VecDeque<LoadedLeaf>,
+    /// The read of the next window.
+    next: Option<AbortOnDropHandle<VecDeque<LoadedLeaf>>>,
 }
 
-pub(crate) type Loaded = (Extent, Result<Bytes, ReadError>);
+/// A leaf with its bytes, or the reason why they could not be read.
+pub(crate) type LoadedLeaf = (Extent, Result<Bytes, ReadError>);
 
-/// What an extent takes in a job beside its bytes: as input, as output and in the swap.
-pub(crate) const EXTENT_BYTES: usize = 768;
+/// The memory that an extent takes in a job on top of its bytes: as input, as output and in the swap.
+pub(crate) const EXTENT_OVERHEAD_BYTES: usize = 768;
 const PARALLEL_LISTS: usize = 32;
 
-impl Feed {
+impl LeafReader {
     /// Begins to read at once.
     pub fn new(reader: &Reader, leaves: Vec<Extent>, window_bytes: usize) -> Self {
-        let mut feed = Self { window_bytes, leaves: leaves.into(), ..Self::of(reader, VecDeque::new()) };
-        feed.read_ahead();
-        feed
+        let mut leaf_reader = Self { window_bytes, leaves: leaves.into(), ..Self::preloaded(reader, VecDeque::new()) };
+        leaf_reader.read_ahead();
+        leaf_reader
     }
 
-    /// Of leaves that have been read already.
-    pub fn of(reader: &Reader, ready: VecDeque<Loaded>) -> Self {
+    /// Yields leaves that have been read already.
+    pub fn preloaded(reader: &Reader, ready: VecDeque<LoadedLeaf>) -> Self {
         Self { reader: reader.clone(), window_bytes: 0, leaves: VecDeque::new(), ready, next: None }
     }
 
@@ -48,11 +54,12 @@ impl Feed {
         Ok(Some((leaf, batches)))
     }
 
-    /// Everything that is wrong in the rest of the present window.
+    /// The errors of the leaves that are left in the current window.
     pub fn errors(&self) -> impl Iterator<Item = ReadError> {
         self.ready.iter().filter_map(|(_, bytes)| bytes.clone().err())
     }
 
+    /// Starts to read the next window, which has at least one leaf however large that is.
     fn read_ahead(&mut self) {
         let mut size_bytes = 0;
         let overflows = |leaf: &Extent| {
@@ -68,12 +75,12 @@ impl Feed {
 }
 
 /// Reads leaves that come to about `window_bytes`.
-pub(crate) async fn load(reader: &Reader, leaves: Vec<Extent>, window_bytes: usize) -> VecDeque<Loaded> {
+pub(crate) async fn load(reader: &Reader, leaves: Vec<Extent>, window_bytes: usize) -> VecDeque<LoadedLeaf> {
     let read = reader.load_leaves(&leaves, (window_bytes / 4).clamp(2 * BLOCK_BYTES, 64 * BLOCK_BYTES)).await;
     leaves.into_iter().zip(read).collect()
 }
 
-/// The leaves of each extent, from the offset that is given with it.
+/// Lists the leaves of each extent, from the offset that is given with it.
 pub(crate) async fn leaves<'a>(
     reader: &Reader,
     extents: impl IntoIterator<Item = (&'a Extent, i64)>,

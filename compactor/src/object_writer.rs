@@ -1,4 +1,4 @@
-//! Writes an object of blocks, as a stream: a sealed segment or a page.
+//! Writes an object of compressed blocks as a stream: a sealed segment or a page.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -14,31 +14,38 @@ use siltlog_store::{MIN_PART_BYTES, StoreError, StoreErrorKind, UPLOADS, Upload}
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Compactor, Part};
+use crate::{Compactor, PartitionId};
 
-pub(crate) struct Pack<'a> {
+/// An object that is being written. Its blocks are compressed in the background, and uploaded in parts as they come.
+pub(crate) struct ObjectWriter<'a> {
     compactor: &'a Compactor,
-    /// Stands for the open block, in extents that are made before it has a place and a checksum.
+    /// A placeholder for the open block, for extents that are made before it has a position and a checksum.
     open_block: Arc<Block>,
-    pub open: Vec<u8>,
-    compressing: VecDeque<AbortOnDropHandle<Compressed>>,
+    /// The uncompressed bytes of the open block.
+    pub open_bytes: Vec<u8>,
+    compressing: VecDeque<AbortOnDropHandle<CompressedBlock>>,
+    /// The blocks that have been compressed and given their positions.
     blocks: Vec<Arc<Block>>,
     size_bytes: u64,
+    /// The bytes that do not fill a part yet.
     unsent: VecDeque<Bytes>,
+    /// The multipart upload, once the object has outgrown one part.
     upload: Option<Upload>,
     sending: JoinSet<Result<(), StoreError>>,
     /// The storage class, and the size from which the object gets it.
     class: (StorageClass, u64),
 }
 
-struct Compressed {
+/// A block as it will be stored.
+struct CompressedBlock {
     bytes: Bytes,
+    /// The size before compression, or `None` if the block is stored uncompressed.
     plain_bytes: Option<u32>,
     crc32c: u32,
 }
 
-/// An object that is in the bucket.
-pub(crate) struct Packed {
+/// An object that has been uploaded.
+pub(crate) struct WrittenObject {
     pub key: String,
     pub size_bytes: u64,
     pub class: StorageClass,
@@ -50,13 +57,20 @@ const MAX_PART_BYTES: usize = 16 << 20;
 const LIST_BLOCK_BYTES: usize = 256 << 10;
 const PARALLEL_BLOCKS: usize = 3;
 
-impl<'a> Pack<'a> {
-    pub fn new(compactor: &'a Compactor, home: BlockLocation, class: (StorageClass, u64)) -> Self {
+impl<'a> ObjectWriter<'a> {
+    pub fn new(compactor: &'a Compactor, location: BlockLocation, class: (StorageClass, u64)) -> Self {
         let segment = SegmentId::from_random(compactor.manifest.host().random());
         Self {
             compactor,
-            open_block: Arc::new(Block { segment, position: 0, size_bytes: 0, plain_bytes: None, crc32c: 0, home }),
-            open: Vec::new(),
+            open_block: Arc::new(Block {
+                segment,
+                position: 0,
+                size_bytes: 0,
+                plain_bytes: None,
+                crc32c: 0,
+                home: location,
+            }),
+            open_bytes: Vec::new(),
             compressing: VecDeque::new(),
             blocks: Vec::new(),
             size_bytes: 0,
@@ -67,44 +81,45 @@ impl<'a> Pack<'a> {
         }
     }
 
-    /// A stand-in, whose position is the block's number. [`Self::resolve`] puts the real block in its place.
+    /// The placeholder for the open block, whose position is the block's number. [`Self::resolve`] replaces it with the
+    /// real block.
     pub fn open_block(&self) -> &Arc<Block> {
         &self.open_block
     }
 
     pub fn is_empty(&self) -> bool {
-        self.open.is_empty() && self.open_block.position == 0
+        self.open_bytes.is_empty() && self.open_block.position == 0
     }
 
-    /// Of the blocks that have been compressed so far.
+    /// The size of the blocks that have been compressed so far.
     pub fn size_bytes(&self) -> u64 {
         self.size_bytes
     }
 
-    /// Writes a list, and returns the extent that stands for it.
+    /// Writes `children` as a list, and returns the extent of `height` that points to it.
     pub async fn list(&mut self, children: &mut [Extent], height: u8) -> Result<Extent, StoreError> {
         self.resolve(children).await?;
         assert!(children.is_sorted_by(|a, b| a.offsets.end <= b.offsets.start), "about to list extents out of order");
-        if self.open.len() >= LIST_BLOCK_BYTES {
-            self.cut().await?;
+        if self.open_bytes.len() >= LIST_BLOCK_BYTES {
+            self.end_block().await?;
         }
-        let start = self.open.len() as u32;
-        self.open.extend(Extent::encode_list(children, self.open_block.segment));
-        Ok(Extent::over(children, height, self.open_block.clone(), start..self.open.len() as u32))
+        let start = self.open_bytes.len() as u32;
+        self.open_bytes.extend(Extent::encode_list(children, self.open_block.segment));
+        Ok(Extent::over(children, height, self.open_block.clone(), start..self.open_bytes.len() as u32))
     }
 
-    /// Ends the open block.
-    pub async fn cut(&mut self) -> Result<(), StoreError> {
-        if self.open.is_empty() {
+    /// Ends the open block, and starts to compress it.
+    pub async fn end_block(&mut self) -> Result<(), StoreError> {
+        if self.open_bytes.is_empty() {
             return Ok(());
         }
-        let (mut plain, host) = (std::mem::take(&mut self.open), self.compactor.manifest.host().clone());
+        let (mut plain, host) = (std::mem::take(&mut self.open_bytes), self.compactor.manifest.host().clone());
         let compress = move || {
             let compressed = compress_block(&plain);
             let plain_bytes = compressed.as_ref().map(|_| plain.len() as u32);
             plain = compressed.unwrap_or(plain);
             plain.shrink_to_fit();
-            Compressed { crc32c: checksum(&plain), bytes: plain.into(), plain_bytes }
+            CompressedBlock { crc32c: checksum(&plain), bytes: plain.into(), plain_bytes }
         };
         self.compressing.push_back(AbortOnDropHandle::new(tokio::spawn(async move { host.offload(compress).await })));
         self.open_block = Arc::new(Block { position: self.open_block.position + 1, ..Block::clone(&self.open_block) });
@@ -114,7 +129,7 @@ impl<'a> Pack<'a> {
         Ok(())
     }
 
-    /// Gives extents in this object their real blocks, and those of height 0 their share of the stored bytes.
+    /// Replaces the placeholders in `extents` with the real blocks, and gives each leaf its share of the stored bytes.
     pub async fn resolve(&mut self, extents: &mut [Extent]) -> Result<(), StoreError> {
         for extent in extents {
             if extent.block.segment != self.open_block.segment || extent.block.size_bytes > 0 {
@@ -122,56 +137,58 @@ impl<'a> Pack<'a> {
             }
             let number = extent.block.position;
             if number == self.open_block.position {
-                self.cut().await?;
+                self.end_block().await?;
             }
             while self.blocks.len() as u64 <= number {
                 self.place_next().await?;
             }
             extent.block = self.blocks[number as usize].clone();
             if extent.height == 0 {
-                extent.totals.stored_bytes = share(&extent.block, &extent.bytes);
+                extent.totals.stored_bytes = stored_share(&extent.block, &extent.bytes);
             }
         }
         Ok(())
     }
 
-    /// `extents`, which have been resolved, go in the table of contents.
-    pub async fn finish(mut self, extents: &[(Part, &Extent)]) -> Result<Packed, StoreError> {
-        self.cut().await?;
+    /// Writes the table of contents and completes the upload. `extents` go in that table, and must have been resolved.
+    pub async fn finish(mut self, extents: &[(PartitionId, &Extent)]) -> Result<WrittenObject, StoreError> {
+        self.end_block().await?;
         while !self.compressing.is_empty() {
             self.place_next().await?;
         }
-        let mut cataloguer = BlockTableBuilder::inside(self.open_block.segment);
-        self.blocks.iter().for_each(|block| _ = cataloguer.block(block));
-        let owned = |&((topic, partition), extent)| OwnedExtent { topic, partition, extent: cataloguer.extent(extent) };
+        let mut block_table = BlockTableBuilder::inside(self.open_block.segment);
+        self.blocks.iter().for_each(|block| _ = block_table.block(block));
+        let owned =
+            |&((topic, partition), extent)| OwnedExtent { topic, partition, extent: block_table.extent(extent) };
         let extents = extents.iter().map(owned).collect();
-        self.append(encode_contents(&Contents { extents, catalog: cataloguer.finish() }).into()).await?;
+        self.append(encode_contents(&Contents { extents, catalog: block_table.finish() }).into()).await?;
 
-        let (key, rest) = (self.key(), Vec::from(std::mem::take(&mut self.unsent)));
+        let (key, last_part) = (self.key(), Vec::from(std::mem::take(&mut self.unsent)));
         let (class, class_from_bytes) = self.class;
         let class =
             if self.upload.is_some() || self.size_bytes >= class_from_bytes { class } else { Default::default() };
         if let Some(mut upload) = self.upload.take() {
-            if !rest.is_empty() {
-                self.sending.spawn(upload.add(rest));
+            if !last_part.is_empty() {
+                self.sending.spawn(upload.add(last_part));
             }
             while let Some(sent) = self.sending.join_next().await {
                 sent.expect("sending does not panic")?;
             }
             upload.finish().await?;
         } else {
-            let uploaded = self.compactor.manifest.store().upload_as(&key, &rest, header(class)).await;
-            uploaded.inspect_err(|error| self.note_refusal(error))?;
+            let uploaded = self.compactor.manifest.store().upload_as(&key, &last_part, class_header(class)).await;
+            uploaded.inspect_err(|error| self.note_missing_class(error))?;
         }
         let mut summary = self.compactor.summary.lock();
         summary.written_objects += 1;
         summary.written_bytes += self.size_bytes;
-        Ok(Packed { key, size_bytes: self.size_bytes, class })
+        Ok(WrittenObject { key, size_bytes: self.size_bytes, class })
     }
 
+    /// Waits for the oldest block that is being compressed, and appends it to the object.
     async fn place_next(&mut self) -> Result<(), StoreError> {
         let next = self.compressing.pop_front().expect("a block is being compressed");
-        let Compressed { bytes, plain_bytes, crc32c } = next.await.expect("compressing does not panic");
+        let CompressedBlock { bytes, plain_bytes, crc32c } = next.await.expect("compressing does not panic");
         let (position, size_bytes) = (self.size_bytes, bytes.len() as u32);
         self.blocks.push(Arc::new(Block {
             position,
@@ -183,7 +200,8 @@ impl<'a> Pack<'a> {
         self.append(bytes).await
     }
 
-    /// Sends whole parts. Some stores insist that they are all of one size.
+    /// Appends bytes to the object, and sends each part that is full. Some stores insist that parts are all of one
+    /// size.
     async fn append(&mut self, bytes: Bytes) -> Result<(), StoreError> {
         self.size_bytes += bytes.len() as u64;
         self.unsent.push_back(bytes);
@@ -198,9 +216,13 @@ impl<'a> Pack<'a> {
             let upload = match &mut self.upload {
                 Some(upload) => upload,
                 None => {
-                    let begun =
-                        self.compactor.manifest.store().begin_upload(UPLOADS, &self.key(), header(self.class.0)).await;
-                    let begun = begun.inspect_err(|error| self.note_refusal(error))?;
+                    let begun = self
+                        .compactor
+                        .manifest
+                        .store()
+                        .begin_upload(UPLOADS, &self.key(), class_header(self.class.0))
+                        .await;
+                    let begun = begun.inspect_err(|error| self.note_missing_class(error))?;
                     self.upload.insert(begun)
                 }
             };
@@ -217,12 +239,13 @@ impl<'a> Pack<'a> {
         Object::of(&self.open_block).key()
     }
 
+    /// Remembers a storage class that the store does not have, so that the next attempt uses the standard one.
     /// Otherwise one topic's setting would stop all sealing, and in the end all producers.
-    fn note_refusal(&self, error: &StoreError) {
+    fn note_missing_class(&self, error: &StoreError) {
         if error.trouble == StoreErrorKind::NoSuchClass {
-            let (class, mut notes) = (self.class.0, self.compactor.notes.lock());
-            notes.refused_classes.insert(class);
-            notes.problems.insert(format!(
+            let (class, mut hints) = (self.class.0, self.compactor.hints.lock());
+            hints.refused_classes.insert(class);
+            hints.problems.insert(format!(
                 "the store has no storage class {}, so STANDARD is used; change siltlog.storage.class",
                 class.name()
             ));
@@ -230,13 +253,14 @@ impl<'a> Pack<'a> {
     }
 }
 
-/// With none named, the bucket's default applies.
-fn header(class: StorageClass) -> Option<&'static str> {
+/// The storage class to name in a request. For the standard class none is named, so the bucket's default applies.
+fn class_header(class: StorageClass) -> Option<&'static str> {
     (class != StorageClass::Standard).then(|| class.name())
 }
 
-/// The shares of a block's extents add up to its size.
-pub(crate) fn share(block: &Block, bytes: &Range<u32>) -> u64 {
+/// The share of a block's stored size that falls to `bytes`, a range of its uncompressed form. The shares of a block's
+/// extents add up to its size.
+pub(crate) fn stored_share(block: &Block, bytes: &Range<u32>) -> u64 {
     let stored_before = |at: u32| u64::from(at) * u64::from(block.size_bytes) / block.plain_bytes() as u64;
     stored_before(bytes.end) - stored_before(bytes.start)
 }

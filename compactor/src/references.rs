@@ -1,0 +1,64 @@
+//! Walks the whole index, to find which objects a state refers to and how much of each sealed segment is still live.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use siltlog_guards::Guard;
+use siltlog_manifest::chain::keys::Object;
+use siltlog_metadata::{BlockLocation, Sealed, State};
+use siltlog_reader::{Held, ReadError};
+
+use crate::Compactor;
+
+/// The objects that a state refers to.
+pub(crate) struct ReferencedObjects {
+    pub objects: BTreeSet<Object>,
+    /// The errors from pages that could not be read. If there are any, `objects` is incomplete.
+    pub errors: Vec<ReadError>,
+}
+
+impl Compactor {
+    /// Finds every object that `state` refers to. A deleted topic's objects count until it is purged, or it could not
+    /// be restored.
+    pub(crate) async fn referenced_objects(&self, state: &State) -> ReferencedObjects {
+        let mut objects = BTreeSet::new();
+        let visit = |located: &Held<'_>| {
+            if located.topic.deleted_at_ms.is_none() || Guard::KeepsDeletedTopics.is_on() {
+                objects.insert(Object::of(&located.extent.block));
+            }
+        };
+        let unreadable = self.reader.survey(state, visit).await;
+        ReferencedObjects { objects, errors: unreadable.into_iter().map(|(_, error)| error).collect() }
+    }
+
+    /// Folds the extents of each sealed segment into a `T`. Also returns the errors of pages that could not be read.
+    pub(crate) async fn fold_sealed_segments<T: Default>(
+        &self,
+        state: &State,
+        mut add: impl FnMut(&mut T, &Sealed, &Held<'_>),
+    ) -> (BTreeMap<Object, (Arc<Sealed>, T)>, Vec<ReadError>) {
+        let mut segments = BTreeMap::new();
+        let visit = |located: &Held<'_>| {
+            if let BlockLocation::Sealed(sealed) = &located.extent.block.home {
+                let entry = segments.entry(Object::of(&located.extent.block));
+                add(&mut entry.or_insert_with(|| (sealed.clone(), T::default())).1, sealed, located);
+            }
+        };
+        let unreadable = self.reader.survey(state, visit).await;
+        (segments, unreadable.into_iter().map(|(_, error)| error).collect())
+    }
+
+    /// Finds the extents, in the state or in a page, that lie in objects which `is_wanted` accepts. Also returns the
+    /// pages that could not be read.
+    pub(crate) async fn extents_in<'a>(
+        &self,
+        state: &'a State,
+        is_wanted: impl Fn(Object) -> bool,
+    ) -> (Vec<Held<'a>>, Vec<(Held<'a>, ReadError)>) {
+        let mut found = Vec::new();
+        let visit =
+            |located: &Held<'a>| found.extend(is_wanted(Object::of(&located.extent.block)).then(|| located.clone()));
+        let unreadable = self.reader.survey(state, visit).await;
+        (found, unreadable)
+    }
+}
