@@ -3,17 +3,18 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use siltlog_export::{Destination, LEDGERS, LockedDirectory, Options};
+use siltlog_export::{Destination, ExportOptions, LEDGER_FOLDER, LockedDirectory};
 use siltlog_store::{Access, Host, Location};
 
 use crate::store::StoreArgs;
 use crate::terminal::note;
 
-/// For a table of latest values a directory is locked, so that the table can be replaced at once.
-pub async fn open(store: &StoreArgs, to: &Location, options: &Options) -> Result<Destination> {
+/// Opens `to`, and creates it unless this is a dry run. For a table of latest values a directory is also locked, so
+/// that the table can be replaced atomically.
+pub async fn open(store: &StoreArgs, to: &Location, options: &ExportOptions) -> Result<Destination> {
     let open = async |access| store.open_at(to, Host::system(), access).await.context("cannot use --to");
     let real = resolve(to);
-    if let Some(outer) = export_around(&real) {
+    if let Some(outer) = enclosing_export(&real) {
         bail!(
             "{to} lies inside the export at {}, whose readers would mix the two; choose another --to",
             outer.display()
@@ -23,7 +24,7 @@ pub async fn open(store: &StoreArgs, to: &Location, options: &Options) -> Result
         let why =
             format!("{to} lies inside the store, where copies of the store take it along and its upkeep may delete it");
         match open(Access::Read).await {
-            Ok(existing) if !existing.list(LEDGERS, "").await?.is_empty() => {
+            Ok(existing) if !existing.list(LEDGER_FOLDER, "").await?.is_empty() => {
                 note(format_args!("warning: {why}; move it"))
             }
             _ => bail!("{why}; choose another --to"),
@@ -46,13 +47,13 @@ pub async fn open(store: &StoreArgs, to: &Location, options: &Options) -> Result
                 note(format_args!("warning: cannot lock {to}, so its table is replaced file by file: {error}"))
             }
         }
-        // The other export may have had its copy under this name when the directory was first opened.
+        // The directory is opened again, since the first time another export may have had its copy under this name.
         opened = open(Access::Create).await?;
     }
     Ok(Destination::new(opened, directory))
 }
 
-/// The folders in its path that are named like `region=eu`, as it was given and as it really is.
+/// Returns the folders named like `region=eu` in the destination's path, both as it was given and with links resolved.
 pub fn outer_folders(to: &Location) -> Vec<String> {
     let paths = [to.to_string(), resolve(to).to_string()];
     let mut folders = Vec::from_iter(paths.iter().flat_map(|path| path.split('/')).filter(|name| name.contains('=')));
@@ -61,7 +62,7 @@ pub fn outer_folders(to: &Location) -> Vec<String> {
     folders.into_iter().map(Into::into).collect()
 }
 
-/// A directory's path with no links or `..` in it, though its last folders may not exist yet.
+/// Returns a directory's path with no links or `..` in it, even if its last folders do not exist yet.
 fn resolve(location: &Location) -> Location {
     let Location::Directory(path) = location else { return location.clone() };
     let mut real = PathBuf::new();
@@ -78,15 +79,16 @@ fn resolve(location: &Location) -> Location {
 fn is_within(inner: &Location, outer: &Location) -> bool {
     match (inner, outer) {
         (Location::Directory(inner), Location::Directory(outer)) => inner.starts_with(outer),
-        (Location::S3 { bucket, prefix: inner }, Location::S3 { bucket: its_bucket, prefix: outer }) => {
-            bucket == its_bucket && Path::new(inner).starts_with(outer)
+        (Location::S3 { bucket, prefix: inner }, Location::S3 { bucket: outer_bucket, prefix: outer }) => {
+            bucket == outer_bucket && Path::new(inner).starts_with(outer)
         }
         _ => false,
     }
 }
 
-/// On S3 the credentials may reach no higher than the destination, so only directories are looked at.
-fn export_around(to: &Location) -> Option<&Path> {
+/// Returns the folder of another export that `to` lies inside. Only directories are checked, since on S3 the
+/// credentials may reach no higher than the destination.
+fn enclosing_export(to: &Location) -> Option<&Path> {
     let Location::Directory(path) = to else { return None };
-    path.ancestors().skip(1).find(|folder| folder.join(LEDGERS).is_dir())
+    path.ancestors().skip(1).find(|folder| folder.join(LEDGER_FOLDER).is_dir())
 }

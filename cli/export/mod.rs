@@ -1,4 +1,4 @@
-//! `siltlog export`.
+//! `siltlog export`: parses the flags, runs the export and prints its summary.
 
 mod destination;
 mod report;
@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use siltlog_export::{
-    Drift, MAX_SCHEMA_BYTES, MIN_MEMORY_BYTES, Options, Order, Partitioning, Pins, Prefix, Rewrite, TIGHT_MEMORY_BYTES,
-    Values,
+    ColumnPrefix, DriftPolicy, ExportOptions, LatestOrder, MAX_SCHEMA_BYTES, MIN_MEMORY_BYTES, Partitioning, Pins,
+    RewriteNotice, TIGHT_MEMORY_BYTES, ValueMode,
 };
 use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_reader::Place;
@@ -42,9 +42,9 @@ pub struct Args {
     /// Where to stop, exclusive
     #[arg(long, value_name = "end|OFFSET|TIME", default_value = "end", allow_hyphen_values = true, value_parser = values::place)]
     until: Place,
-    /// What becomes of the records' values
-    #[arg(long, value_enum, default_value_t = ValueForm::Auto)]
-    values: ValueForm,
+    /// How the records' values are stored
+    #[arg(long, value_enum, default_value_t = ValuesArg::Auto)]
+    values: ValuesArg,
     /// A JSON file that gives fields their types: {"total": "decimal(12,2)", "paid_at": "timestamp"}
     #[arg(long, value_name = "FILE")]
     schema: Option<PathBuf>,
@@ -59,21 +59,21 @@ pub struct Args {
     dry_run: bool,
     /// Which rows share a folder, by their timestamps in UTC [default: the destination's, or day]
     #[arg(long, value_enum, value_name = "PERIOD")]
-    partition_by: Option<Period>,
-    /// What the columns for a record's partition, offset, timestamp, key and headers begin with [default: the
+    partition_by: Option<PartitionByArg>,
+    /// The prefix of the columns for a record's partition, offset, timestamp, key and headers [default: the
     /// destination's, or _]
     #[arg(long, value_name = "TEXT")]
-    prefix: Option<Prefix>,
+    prefix: Option<ColumnPrefix>,
     /// Write one row for each key that is not deleted, as of --until. A later run replaces the table
     #[arg(long)]
     latest_per_key: bool,
     /// What makes a record the latest of its key [default: as in the destination's last table, or offset]
     #[arg(long, value_enum, value_name = "ORDER", requires = "latest_per_key")]
-    order_by: Option<OrderBy>,
+    order_by: Option<OrderByArg>,
     /// Go on even if retention has removed records that no run had exported, or that a table of latest values has rows from
     #[arg(long)]
     allow_gaps: bool,
-    /// Memory for records, keys and files on their way
+    /// Memory for the records, keys and files in flight
     #[arg(long, default_value = "1GiB", value_name = "SIZE", value_parser = |text: &str| values::size_of_at_least(text, MIN_MEMORY_BYTES as u64))]
     memory: u64,
     /// A folder for what does not fit in memory, when times are in no order or keys are many [default: TMPDIR, or /tmp]
@@ -85,7 +85,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum ValueForm {
+enum ValuesArg {
     /// JSON objects become typed columns; anything else is bytes in _value
     Auto,
     /// Every value is bytes in _value
@@ -95,7 +95,7 @@ enum ValueForm {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Period {
+enum PartitionByArg {
     /// date=2026-01-31/
     Day,
     /// date=2026-01-31/hour=8/
@@ -107,7 +107,7 @@ enum Period {
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum OrderBy {
+enum OrderByArg {
     /// The highest offset, as in key compaction
     Offset,
     /// The latest timestamp, which is right after a backfill
@@ -136,9 +136,10 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     crate::transaction::warn_if_open(&state, partitions, Some(args.until));
     let destination = destination::open(store, &args.to, &options).await?;
     let (progress, watcher) = terminal::watch();
-    let announce = |rewrite: &Rewrite| progress.suspend(|| note(report::rewrite(rewrite, &args.to, args.dry_run)));
+    let on_rewrite =
+        |rewrite: &RewriteNotice| progress.suspend(|| note(report::rewrite_notice(rewrite, &args.to, args.dry_run)));
     let outcome = tokio::select! {
-        outcome = siltlog_export::export(&manifest, topic.id, destination, &options, &watcher, &announce) => outcome,
+        outcome = siltlog_export::export(&manifest, topic.id, destination, &options, &watcher, &on_rewrite) => outcome,
         error = manifest.failed() => Err(error.into()),
     };
     progress.finish_and_clear();
@@ -157,16 +158,17 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
 }
 
 impl Args {
+    /// Whether the allocator must be told to give freed memory back at once.
     pub fn is_memory_tight(&self) -> bool {
         self.memory < TIGHT_MEMORY_BYTES as u64
     }
 
-    fn options(&self) -> Result<Options> {
+    fn options(&self) -> Result<ExportOptions> {
         let values = match self.values {
-            ValueForm::Auto => Values::Auto,
-            ValueForm::Json => Values::Json,
-            ValueForm::Raw if self.schema.is_none() && !self.add_columns => Values::Raw,
-            ValueForm::Raw => bail!(BadUsage("--values raw has no columns for --schema or --add-columns".into())),
+            ValuesArg::Auto => ValueMode::Auto,
+            ValuesArg::Json => ValueMode::Json,
+            ValuesArg::Raw if self.schema.is_none() && !self.add_columns => ValueMode::Raw,
+            ValuesArg::Raw => bail!(BadUsage("--values raw has no columns for --schema or --add-columns".into())),
         };
         let pins = self.schema.as_deref().map(|path| {
             read_pins(path).map_err(|error| BadUsage(format!("cannot use --schema {}: {error}", path.display())))
@@ -174,26 +176,26 @@ impl Args {
         if let Some(folder) = self.temp_dir.as_ref().filter(|folder| !folder.is_dir()) {
             bail!(BadUsage(format!("--temp-dir {} is not a folder", folder.display())));
         }
-        Ok(Options {
+        Ok(ExportOptions {
             partition: self.partition,
             from: self.from,
             until: self.until,
             values,
             pins: pins.transpose()?.unwrap_or_default(),
             drift: match (self.keep_columns, self.add_columns) {
-                (true, _) => Drift::KeepColumns,
-                (_, true) => Drift::AddColumns,
-                _ => Drift::Rewrite,
+                (true, _) => DriftPolicy::KeepColumns,
+                (_, true) => DriftPolicy::AddColumns,
+                _ => DriftPolicy::Rewrite,
             },
             partitioning: self.partition_by.map(|period| match period {
-                Period::Day => Partitioning::Day,
-                Period::Hour => Partitioning::Hour,
-                Period::Month => Partitioning::Month,
-                Period::None => Partitioning::None,
+                PartitionByArg::Day => Partitioning::Day,
+                PartitionByArg::Hour => Partitioning::Hour,
+                PartitionByArg::Month => Partitioning::Month,
+                PartitionByArg::None => Partitioning::None,
             }),
             prefix: self.prefix.clone(),
             outer_folders: destination::outer_folders(&self.to),
-            order: self.order_by.map(|by| if by == OrderBy::Time { Order::Time } else { Order::Offset }),
+            order: self.order_by.map(|by| if by == OrderByArg::Time { LatestOrder::Time } else { LatestOrder::Offset }),
             dry_run: self.dry_run,
             latest_per_key: self.latest_per_key,
             allow_gaps: self.allow_gaps,
@@ -204,6 +206,7 @@ impl Args {
     }
 }
 
+/// Reads a `--schema` file, which may begin with a byte order mark.
 fn read_pins(path: &Path) -> Result<Pins> {
     let mut text = String::new();
     encoding_rs_io::DecodeReaderBytesBuilder::new()

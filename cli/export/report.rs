@@ -1,32 +1,35 @@
-//! What an export tells its user.
+//! Words what an export tells its user: rewrites that are about to begin, the outcome, and warnings.
 
-use siltlog_export::{Cause, Gaps, MAX_COLUMNS, Options, Order, Rewrite, Summary, Values};
+use siltlog_export::{
+    ExportOptions, ExportSummary, GapList, LatestOrder, MAX_COLUMNS, RewriteCause, RewriteNotice, ValueMode,
+};
 use siltlog_store::Location;
 
 use crate::terminal::{count, size};
 
 const SHOWN_FIELDS: usize = 10;
-/// For a small file: its footer is read four times, and it is then staged, checked, copied and deleted.
-const REQUESTS_FOR_EACH_FILE: u64 = 13;
+/// The S3 requests that rewriting a small file takes: its footer is read four times, and it is then staged, checked,
+/// copied and deleted.
+const REQUESTS_PER_FILE: u64 = 13;
 
-/// What a rewrite will cost.
-pub fn rewrite(rewrite: &Rewrite, to: &Location, is_dry: bool) -> String {
+/// Says why earlier files are rewritten, and what that will cost.
+pub fn rewrite_notice(rewrite: &RewriteNotice, to: &Location, is_dry_run: bool) -> String {
     let cause = match &rewrite.cause {
-        Cause::Columns(changes) if changes.is_empty() => {
+        RewriteCause::Columns(changes) if changes.is_empty() => {
             "they lack columns, or values that their columns can hold".into()
         }
-        Cause::Columns(changes) => list(changes.iter().cloned()),
-        Cause::Unfinished => "an earlier run was interrupted".into(),
+        RewriteCause::Columns(changes) => list(changes.iter().cloned()),
+        RewriteCause::Unfinished => "an earlier run was interrupted".into(),
     };
-    let (verb, advice) = match (is_dry, &rewrite.cause) {
-        (true, Cause::Columns(_)) => ("a run would rewrite", "With --keep-columns it would rewrite none"),
-        (true, Cause::Unfinished) => ("a run would rewrite", "Any run finishes this first"),
+    let (verb, advice) = match (is_dry_run, &rewrite.cause) {
+        (true, RewriteCause::Columns(_)) => ("a run would rewrite", "With --keep-columns it would rewrite none"),
+        (true, RewriteCause::Unfinished) => ("a run would rewrite", "Any run finishes this first"),
         (false, _) => {
             ("rewriting", "It is safe to interrupt; once files are being rewritten, the next run finishes them")
         }
     };
     let requests = match to {
-        Location::S3 { .. } => format!(", in about {} requests", rewrite.files * REQUESTS_FOR_EACH_FILE),
+        Location::S3 { .. } => format!(", in about {} requests", rewrite.files * REQUESTS_PER_FILE),
         Location::Directory(_) => String::new(),
     };
     format!(
@@ -36,7 +39,7 @@ pub fn rewrite(rewrite: &Rewrite, to: &Location, is_dry: bool) -> String {
     )
 }
 
-pub fn outcome(summary: &Summary, to: &Location) -> Vec<String> {
+pub fn outcome(summary: &ExportSummary, to: &Location) -> Vec<String> {
     let mut lines = Vec::new();
     if summary.finished_files > 0 {
         lines.push(format!("put {} of an interrupted run in place", count(summary.finished_files, "file")));
@@ -53,11 +56,11 @@ pub fn outcome(summary: &Summary, to: &Location) -> Vec<String> {
     lines
 }
 
-pub fn warnings(summary: &Summary, options: &Options) -> Vec<String> {
+pub fn warnings(summary: &ExportSummary, options: &ExportOptions) -> Vec<String> {
     let mut warnings = summary.warnings.clone();
     if !summary.gaps.is_empty() {
         warnings
-            .push(format!("retention or a trim removed records that this export may lack: {}", Gaps(&summary.gaps)));
+            .push(format!("retention or a trim removed records that this export may lack: {}", GapList(&summary.gaps)));
     }
     if !summary.rest.is_empty() {
         let advice = if summary.columns >= MAX_COLUMNS as u64 {
@@ -67,15 +70,15 @@ pub fn warnings(summary: &Summary, options: &Options) -> Vec<String> {
         } else {
             String::new()
         };
-        let fields = list(summary.rest.iter().map(|one| format!("{:?} ({})", one.field, one.values)));
+        let fields = list(summary.rest.iter().map(|rest| format!("{:?} ({})", rest.field, rest.values)));
         warnings.push(format!("values that fit no column are in _rest: {fields}{advice}"));
     }
     if summary.columns > 0 && summary.records_without_columns > 0 {
-        let place = if options.values == Values::Json { "_value and _rest" } else { "_value" };
+        let place = if options.values == ValueMode::Json { "_value and _rest" } else { "_value" };
         let values = count(summary.records_without_columns, "value");
         warnings
             .push(format!("{values} could not be taken apart as JSON objects, so no columns have them; see {place}"));
-    } else if options.values == Values::Json && summary.records_without_columns.min(summary.raw_records) > 0 {
+    } else if options.values == ValueMode::Json && summary.records_without_columns.min(summary.raw_records) > 0 {
         warnings.push(format!("{} could not be taken apart as JSON; see _value", count(summary.raw_records, "value")));
     }
     if summary.keyless_records > 0 {
@@ -83,8 +86,8 @@ pub fn warnings(summary: &Summary, options: &Options) -> Vec<String> {
     }
     if summary.keys_out_of_order > 0 {
         let outcome = match summary.order {
-            Order::Offset => "The highest offset won; after a backfill, pass --order-by time",
-            Order::Time => "The latest timestamp won",
+            LatestOrder::Offset => "The highest offset won; after a backfill, pass --order-by time",
+            LatestOrder::Time => "The latest timestamp won",
         };
         let keys = count(summary.keys_out_of_order, "key");
         warnings.push(format!("for {keys}, offsets and timestamps disagree about the latest record. {outcome}"));
@@ -92,6 +95,7 @@ pub fn warnings(summary: &Summary, options: &Options) -> Vec<String> {
     warnings
 }
 
+/// Joins the first [`SHOWN_FIELDS`] items with commas, and says how many more there are.
 fn list(items: impl ExactSizeIterator<Item = String>) -> String {
     let more = items.len().checked_sub(SHOWN_FIELDS).filter(|more| *more > 0).map(|more| format!("and {more} more"));
     Vec::from_iter(items.take(SHOWN_FIELDS).chain(more)).join(", ")

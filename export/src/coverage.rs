@@ -1,25 +1,31 @@
-//! Which records of a partition have been exported. Timestamps are in no order, so a range of times is no range of
-//! offsets: a run covers an area of the two, and a later run takes whatever of its own area is not covered yet.
+//! Tracks which records of a partition have been exported.
+//!
+//! Timestamps are in no order, so a range of times does not map to a range of offsets. A run therefore covers an area,
+//! which is a range of offsets by a range of times, and a later run exports the part of its own area that is not
+//! covered yet.
 
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
+use siltlog_metadata::Partition;
 
+/// The records of a partition whose offset is in `offsets` and whose timestamp is in `times_ms`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Area {
     pub offsets: Range<i64>,
-    /// The greatest timestamp there is counts as the one before it.
+    /// A half-open range cannot hold `i64::MAX`, so that timestamp is treated as `i64::MAX - 1`.
     pub times_ms: Range<i64>,
 }
 
-/// Strips of offsets, back to back from 0.
+/// The union of the areas that have been exported, as consecutive intervals of offsets that start at 0.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Coverage(Vec<Strip>);
+pub(crate) struct Coverage(Vec<CoveredInterval>);
 
+/// An interval of offsets in which the same times have been exported. It starts where the previous interval ends.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-struct Strip {
+struct CoveredInterval {
     until_offset: i64,
-    /// In order and apart, each from its first to before its second.
+    /// The exported times, as half-open `[start, end]` ranges that are sorted and do not touch.
     times_ms: Vec<[i64; 2]>,
 }
 
@@ -30,28 +36,38 @@ impl Area {
         self.offsets.is_empty() || self.times_ms.is_empty()
     }
 
-    pub fn has_time(&self, timestamp_ms: i64) -> bool {
+    pub fn contains_time(&self, timestamp_ms: i64) -> bool {
         self.times_ms.contains(&timestamp_ms.min(i64::MAX - 1))
     }
 
-    pub fn within(&self, offsets: Range<i64>) -> Self {
+    /// Returns the part of this area that lies within `offsets`.
+    pub fn limit_offsets(&self, offsets: Range<i64>) -> Self {
         let offsets = self.offsets.start.max(offsets.start)..self.offsets.end.min(offsets.end);
         Self { offsets, times_ms: self.times_ms.clone() }
+    }
+
+    /// Whether key compaction has acted on a record beyond the end of this area, which may have superseded one in it.
+    pub fn is_compacted_past(&self, partition: &Partition) -> bool {
+        let is_past =
+            |time_ms: i64| partition.gaps_until() > self.offsets.end || time_ms.min(i64::MAX - 1) >= self.times_ms.end;
+        !self.is_empty() && partition.compacted_ms().is_some_and(is_past)
     }
 }
 
 impl Coverage {
+    /// Returns the offset from which nothing has been exported.
     pub fn end_offset(&self) -> i64 {
-        self.0.last().map_or(0, |strip| strip.until_offset)
+        self.0.last().map_or(0, |interval| interval.until_offset)
     }
 
+    /// Marks `area` as exported, and joins neighbouring intervals that then have the same times.
     pub fn add(&mut self, area: &Area) {
         if area.is_empty() {
             return;
         }
-        let [first, last] = [area.offsets.start, area.offsets.end].map(|offset| self.cut_at(offset));
+        let [first, last] = [area.offsets.start, area.offsets.end].map(|offset| self.split_at(offset));
         let Range { start, end } = area.times_ms;
-        for Strip { times_ms, .. } in &mut self.0[first..last] {
+        for CoveredInterval { times_ms, .. } in &mut self.0[first..last] {
             let touched = times_ms.extract_if(.., |[from, until]| *from <= end && start <= *until);
             let joined = touched.fold([start, end], |[start, end], [from, until]| [start.min(from), end.max(until)]);
             times_ms.insert(times_ms.partition_point(|other| *other < joined), joined);
@@ -63,32 +79,34 @@ impl Coverage {
         });
     }
 
-    /// The parts of `area` that it lacks, in order of offset. Any two have the same offsets, or none in common.
-    pub fn lacking(&self, area: &Area) -> Vec<Area> {
-        let (mut lacking, mut from_offset) = (Vec::<Area>::new(), 0);
-        let beyond = Strip { until_offset: i64::MAX, times_ms: Vec::new() };
-        for strip in self.0.iter().chain([&beyond]) {
-            let offsets =
-                area.within(std::mem::replace(&mut from_offset, strip.until_offset)..strip.until_offset).offsets;
+    /// Returns the parts of `area` that are not covered, sorted by offset. Any two of them have either the same offsets
+    /// or none in common.
+    pub fn missing(&self, area: &Area) -> Vec<Area> {
+        let (mut missing, mut from_offset) = (Vec::<Area>::new(), 0);
+        let beyond = CoveredInterval { until_offset: i64::MAX, times_ms: Vec::new() };
+        for interval in self.0.iter().chain([&beyond]) {
+            let offsets = area
+                .limit_offsets(std::mem::replace(&mut from_offset, interval.until_offset)..interval.until_offset)
+                .offsets;
             let mut from_ms = area.times_ms.start;
-            for [start_ms, end_ms] in strip.times_ms.iter().chain([&[i64::MAX; 2]]) {
+            for [start_ms, end_ms] in interval.times_ms.iter().chain([&[i64::MAX; 2]]) {
                 let part = Area { offsets: offsets.clone(), times_ms: from_ms..area.times_ms.end.min(*start_ms) };
                 from_ms = from_ms.max(*end_ms);
-                lacking.extend((!part.is_empty()).then_some(part));
+                missing.extend((!part.is_empty()).then_some(part));
             }
         }
-        lacking
+        missing
     }
 
-    /// Returns how many strips lie before `offset`.
-    fn cut_at(&mut self, offset: i64) -> usize {
+    /// Makes `offset` a boundary between intervals, and returns how many intervals lie before it.
+    fn split_at(&mut self, offset: i64) -> usize {
         if offset == 0 {
             return 0;
         }
-        let at = self.0.partition_point(|strip| strip.until_offset < offset);
-        if self.0.get(at).is_none_or(|strip| strip.until_offset > offset) {
-            let times_ms = self.0.get(at).map(|strip| strip.times_ms.clone()).unwrap_or_default();
-            self.0.insert(at, Strip { until_offset: offset, times_ms });
+        let at = self.0.partition_point(|interval| interval.until_offset < offset);
+        if self.0.get(at).is_none_or(|interval| interval.until_offset > offset) {
+            let times_ms = self.0.get(at).map(|interval| interval.times_ms.clone()).unwrap_or_default();
+            self.0.insert(at, CoveredInterval { until_offset: offset, times_ms });
         }
         at + 1
     }
@@ -107,15 +125,16 @@ mod tests {
     }
 
     #[test]
-    fn what_is_lacking_is_each_point_that_no_earlier_area_had_once() {
+    fn missing_areas_hold_each_uncovered_point_exactly_once() {
         for seed in 0..500 {
-            let (mut rng, mut coverage, mut had) = (StdRng::seed_from_u64(seed), Coverage::default(), BTreeSet::new());
+            let (mut rng, mut coverage, mut covered) =
+                (StdRng::seed_from_u64(seed), Coverage::default(), BTreeSet::new());
             for _ in 0..10 {
                 let [offsets, times_ms] = [(); 2].map(|()| rng.random_range(0..8)..rng.random_range(0..12));
                 let area = Area { offsets, times_ms };
-                let mut lacking: Vec<_> = coverage.lacking(&area).iter().flat_map(points).collect();
-                lacking.sort_unstable();
-                assert_eq!(lacking, Vec::from_iter(points(&area).into_iter().filter(|point| had.insert(*point))));
+                let mut missing: Vec<_> = coverage.missing(&area).iter().flat_map(points).collect();
+                missing.sort_unstable();
+                assert_eq!(missing, Vec::from_iter(points(&area).into_iter().filter(|point| covered.insert(*point))));
                 coverage.add(&area);
             }
             coverage.add(&Area { offsets: 0..12, times_ms: ALL_TIMES });

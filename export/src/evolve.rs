@@ -3,34 +3,38 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::census::{self, Findings};
+use crate::analysis::{self, Analysis};
 use crate::destination::Destination;
-use crate::ledger::Contents;
-use crate::scan::{Source, Wanted};
-use crate::table::{Field, Layout, Period, PinCheck, Pins, SchemaError, Survey};
-use crate::{ExportError, Options};
+use crate::ledger::TableContents;
+use crate::scan::{PartitionScope, TopicScanner};
+use crate::table::{Field, FieldStats, Period, PinCheck, Pins, SchemaError, TableLayout};
+use crate::{ExportError, ExportOptions};
 
-/// What a later run does about fields that the destination's columns do not fit.
+/// What a run does when new records have fields that the destination's columns do not fit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Drift {
-    /// Gives all the files the columns that a fresh export would have.
+pub enum DriftPolicy {
+    /// Rewrites the earlier files, so that all of them have the columns that a fresh export would have.
     Rewrite,
+    /// Keeps the columns as they are. What does not fit them goes to `_rest`.
     KeepColumns,
-    /// New fields get columns, but only in new files.
+    /// Gives new fields columns, but only in new files.
     AddColumns,
 }
 
-pub(crate) struct Evolution<'a> {
-    pub source: &'a Source<'a>,
+/// Works out how one run changes the destination's columns.
+pub(crate) struct SchemaEvolution<'a> {
+    pub scanner: &'a TopicScanner<'a>,
     pub destination: &'a Destination,
-    pub options: &'a Options,
-    pub layout: &'a Layout,
-    /// Empty for a table of latest values, which owes nothing to the one that it replaces.
-    pub before: &'a Contents,
+    pub options: &'a ExportOptions,
+    pub layout: &'a TableLayout,
+    /// The destination's contents before the run. They are empty for a table of latest values, whose columns do not
+    /// depend on the table that it replaces.
+    pub before: &'a TableContents,
 }
 
+/// The columns that a run writes, and what else was learned in choosing them.
 #[derive(Default)]
-pub(crate) struct Chosen {
+pub(crate) struct ColumnPlan {
     pub fields: Vec<Field>,
     /// How many rows the run has for each period, if they were counted.
     pub rows: BTreeMap<Period, u64>,
@@ -40,118 +44,144 @@ pub(crate) struct Chosen {
 }
 
 /// What is known of the records that a destination has.
-struct Earlier {
-    /// `None` for an export that began in format 1, until a run that may rewrite its files has read them.
-    survey: Option<Survey>,
-    /// With those that this run is given.
+struct ExistingTable {
+    /// The statistics of the exported records. An export that began in format 1 has none until a run that may rewrite
+    /// its files has read them.
+    field_stats: Option<FieldStats>,
+    /// The destination's pins, overlaid with those that this run is given.
     pins: Pins,
     pin_check: PinCheck,
-    /// The files that need rewriting whatever the columns are, in order.
+    /// The sorted keys of the files that must be rewritten even if the columns do not change.
     outdated: Vec<String>,
     warnings: Vec<String>,
 }
 
-impl Evolution<'_> {
-    /// Surveys the records of `scope`, and keeps in `after` what the next run needs to know.
-    pub async fn choose(&self, scope: &Arc<[Wanted]>, after: &mut Contents) -> Result<Chosen, ExportError> {
+impl SchemaEvolution<'_> {
+    /// Analyzes the records of `scope` and chooses the columns. It stores in `after` what the next run needs to know.
+    pub async fn choose(
+        &self,
+        scope: &Arc<[PartitionScope]>,
+        after: &mut TableContents,
+    ) -> Result<ColumnPlan, ExportError> {
         let Self { options, before, layout, .. } = *self;
-        // The first files have no earlier columns to keep.
-        let drift = before.fields.as_ref().map_or(Drift::Rewrite, |_| options.drift);
-        let kept = if drift == Drift::Rewrite { Vec::new() } else { self.with_pins(before.fields().to_vec())? };
-        let Earlier { survey, pins, pin_check, outdated, mut warnings } = self.earlier(drift).await?;
-        let mut new = Findings { survey: Survey::default(), pin_check };
-        let rows = census::of_log(self.source, scope, layout.partitioning, Some(&mut new)).await?;
-        new.pin_check.judge()?;
-        if new.pin_check.pins != before.pin_check.pins {
-            warnings.extend(
-                new.pin_check.unused().map(|path| format!("--schema pins {path:?}, which no record has a value for")),
-            );
-        }
+        // A destination with no files has no columns to keep, so its first run chooses freely.
+        let drift = before.fields.as_ref().map_or(DriftPolicy::Rewrite, |_| options.drift);
+        let kept = if drift == DriftPolicy::Rewrite { Vec::new() } else { self.with_pins(before.fields().to_vec())? };
+        let ExistingTable { field_stats, pins, pin_check, outdated, mut warnings } = self.existing_table(drift).await?;
+        let mut new = Analysis { field_stats: FieldStats::default(), pin_check };
+        let rows = analysis::analyze_log(self.scanner, scope, layout.partitioning, Some(&mut new)).await?;
+        new.pin_check.check()?;
 
-        let is_surveyed = survey.is_some();
-        let mut whole = survey.unwrap_or_default();
-        whole.merge(new.survey.clone());
+        let are_stats_complete = field_stats.is_some();
+        let mut all_stats = field_stats.unwrap_or_default();
+        all_stats.merge(new.field_stats.clone());
         let fields = match drift {
-            Drift::KeepColumns => kept,
-            Drift::AddColumns => new.survey.fields(kept, layout),
-            Drift::Rewrite => {
-                let fields = whole.fields(pins.fields().to_vec(), layout);
-                // Queries go by name, so another order alone is not worth a rewrite.
+            DriftPolicy::KeepColumns => kept,
+            DriftPolicy::AddColumns => new.field_stats.choose_fields(kept, layout),
+            DriftPolicy::Rewrite => {
+                let fields = all_stats.choose_fields(pins.fields().to_vec(), layout);
+                // Queries find columns by name, so a change of order alone is not worth a rewrite.
                 before.fields.clone().filter(|earlier| changes(earlier, &fields).is_empty()).unwrap_or(fields)
             }
         };
-        warnings.extend(whole.newly_mixed(&fields, &[before.fields(), pins.fields()]).iter().map(|path| {
+        warnings.extend(self.unused_pin_warnings(&new.pin_check));
+        warnings.extend(all_stats.newly_mixed(&fields, &[before.fields(), pins.fields()]).iter().map(|path| {
             format!("{path:?} has values of several kinds, so its column is text; --schema can give it another type")
         }));
-        let mut rewrites = Vec::new();
-        if !options.latest_per_key {
-            after.listing_digest = None;
-            if drift == Drift::Rewrite {
-                after.listing_digest = Some(self.destination.listing_digest(layout.partitioning).await?);
-                if after.listing_digest != before.listing_digest || fields != before.fields() || !outdated.is_empty() {
-                    let keys = self.destination.data_files(layout.partitioning).await?;
-                    rewrites = self.destination.stale_files(&keys, &fields, &outdated).await?;
-                }
-            }
-            (after.survey, after.pins) = (is_surveyed.then_some(whole), pins);
-            if !options.pins.fields().is_empty() {
-                after.pin_check = new.pin_check;
-            }
+
+        // A table of latest values is made afresh by each run, so it has nothing to rewrite or to remember.
+        if options.latest_per_key {
+            return Ok(ColumnPlan { fields, rows, rewrites: Vec::new(), warnings });
         }
-        Ok(Chosen { fields, rows, rewrites, warnings })
+        let mut rewrites = Vec::new();
+        after.listing_digest = None;
+        if drift == DriftPolicy::Rewrite {
+            let listing_digest = self.destination.listing_digest(layout.partitioning).await?;
+            after.listing_digest = Some(listing_digest);
+            rewrites = self.files_to_rewrite(&fields, &outdated, listing_digest).await?;
+        }
+        (after.field_stats, after.pins) = (are_stats_complete.then_some(all_stats), pins);
+        if !options.pins.fields().is_empty() {
+            after.pin_check = new.pin_check;
+        }
+        Ok(ColumnPlan { fields, rows, rewrites, warnings })
     }
 
-    /// From the ledger, and from the files where that does not say.
-    async fn earlier(&self, drift: Drift) -> Result<Earlier, ExportError> {
+    /// Warns of the pins that no record has a value for, unless an earlier run has checked the same pins.
+    fn unused_pin_warnings(&self, pin_check: &PinCheck) -> Vec<String> {
+        if pin_check.pins == self.before.pin_check.pins {
+            return Vec::new();
+        }
+        pin_check.unused().map(|path| format!("--schema pins {path:?}, which no record has a value for")).collect()
+    }
+
+    /// Returns the earlier files that must be rewritten to have `fields`, with their sizes. It reads no footer if the
+    /// columns and the listing are as the last run left them, and no file is `outdated`.
+    async fn files_to_rewrite(
+        &self,
+        fields: &[Field],
+        outdated: &[String],
+        listing_digest: u64,
+    ) -> Result<Vec<(String, u64)>, ExportError> {
+        if self.before.listing_digest == Some(listing_digest) && fields == self.before.fields() && outdated.is_empty() {
+            return Ok(Vec::new());
+        }
+        let keys = self.destination.data_files(self.layout.partitioning).await?;
+        self.destination.stale_files(&keys, fields, outdated).await
+    }
+
+    /// Gathers what is known of the exported records from the ledger, and reads the files for what the ledger lacks.
+    async fn existing_table(&self, drift: DriftPolicy) -> Result<ExistingTable, ExportError> {
         let (before, given) = (self.before, &self.options.pins);
         let is_checked = before.pin_check.pins == *given;
-        let mut earlier = Earlier {
-            survey: before.survey.clone().or(before.fields.is_none().then(Survey::default)),
-            pins: given.over(&before.pins).map_err(|error| self.misfit(error))?,
+        let mut table = ExistingTable {
+            field_stats: before.field_stats.clone().or(before.fields.is_none().then(FieldStats::default)),
+            pins: given.over(&before.pins).map_err(|error| self.schema_conflict(error))?,
             pin_check: if is_checked { before.pin_check.clone() } else { PinCheck::new(given.clone()) },
             outdated: Vec::new(),
             warnings: Vec::new(),
         };
-        let is_known = earlier.survey.is_some() && (is_checked || given.fields().is_empty());
-        if is_known || before.fields.is_none() || drift != Drift::Rewrite {
-            return Ok(earlier);
+        let is_known = table.field_stats.is_some() && (is_checked || given.fields().is_empty());
+        if is_known || before.fields.is_none() || drift != DriftPolicy::Rewrite {
+            return Ok(table);
         }
         let keys = self.destination.data_files(self.layout.partitioning).await?;
-        let mut stored = Findings { survey: Survey::default(), pin_check: PinCheck::new(given.clone()) };
-        earlier.outdated = census::of_files(self.source, self.destination, &keys, &mut stored).await?;
-        earlier.pin_check = stored.pin_check;
-        // A survey in the ledger is better: it has the files that were moved away, and knows how numbers were written.
-        if earlier.survey.is_none() {
-            let recovered = stored.survey.recover(before.fields()).map_err(|error| self.misfit(error))?;
-            let pins = earlier.pins.over(&recovered).map_err(|error| self.misfit(error))?;
-            if pins != earlier.pins {
-                earlier.warnings.push(format!("going by its columns, the destination has these pins: {pins}"));
+        let mut stored = Analysis { field_stats: FieldStats::default(), pin_check: PinCheck::new(given.clone()) };
+        table.outdated = analysis::analyze_files(self.scanner, self.destination, &keys, &mut stored).await?;
+        table.pin_check = stored.pin_check;
+        // Statistics in the ledger are preferred: they include files that were moved away, and know how numbers were
+        // written.
+        if table.field_stats.is_none() {
+            let recovered = stored.field_stats.recover(before.fields()).map_err(|error| self.schema_conflict(error))?;
+            let pins = table.pins.over(&recovered).map_err(|error| self.schema_conflict(error))?;
+            if pins != table.pins {
+                table.warnings.push(format!("going by its columns, the destination has these pins: {pins}"));
             }
-            (earlier.survey, earlier.pins) = (Some(stored.survey), pins);
+            (table.field_stats, table.pins) = (Some(stored.field_stats), pins);
         }
-        Ok(earlier)
+        Ok(table)
     }
 
-    /// For a run that rewrites nothing, and so cannot change a column's type.
+    /// Adds the pinned fields to `existing`, for a run that rewrites nothing and so cannot change a column's type.
     fn with_pins(&self, existing: Vec<Field>) -> Result<Vec<Field>, ExportError> {
-        let fields = self.options.pins.add_to(existing.clone()).map_err(|error| self.misfit(error))?;
-        if self.options.drift == Drift::KeepColumns && fields != existing {
+        let fields = self.options.pins.add_to(existing.clone()).map_err(|error| self.schema_conflict(error))?;
+        if self.options.drift == DriftPolicy::KeepColumns && fields != existing {
             let why = "--schema names fields that the destination has no columns for, which --keep-columns cannot add";
             return Err(ExportError::Refused(why.into()));
         }
         Ok(fields)
     }
 
-    fn misfit(&self, error: SchemaError) -> ExportError {
+    fn schema_conflict(&self, error: SchemaError) -> ExportError {
         let advice = match self.options.drift {
-            Drift::Rewrite => "",
+            DriftPolicy::Rewrite => "",
             _ => ", and only a run with neither --keep-columns nor --add-columns rewrites the earlier files",
         };
         ExportError::Refused(format!("--schema does not fit the destination: {error}{advice}; nothing was changed"))
     }
 }
 
-/// How each column differs, in words.
+/// Describes in words each column that differs between `earlier` and `later`. The order of the columns is ignored.
 pub(crate) fn changes(earlier: &[Field], later: &[Field]) -> Vec<String> {
     let [earlier, mut later] = [earlier, later].map(|fields| {
         let mut columns = BTreeMap::new();
@@ -159,16 +189,16 @@ pub(crate) fn changes(earlier: &[Field], later: &[Field]) -> Vec<String> {
         columns
     });
     let mut changes = Vec::new();
-    for (path, was) in earlier {
+    for (path, old) in earlier {
         match later.remove(&path) {
-            Some(now) if now.column != was.column => {
-                changes.push(format!("{:?} moves to {:?}", path.join("."), now.column))
+            Some(new) if new.column != old.column => {
+                changes.push(format!("{:?} moves to {:?}", path.join("."), new.column))
             }
-            Some(now) if now.kind.is_alike(&was.kind) => {}
-            Some(now) if now.kind.to_string() == was.kind.to_string() => {
+            Some(new) if new.kind.is_alike(&old.kind) => {}
+            Some(new) if new.kind.to_string() == old.kind.to_string() => {
                 changes.push(format!("{:?} goes from nanoseconds to microseconds", path.join(".")));
             }
-            Some(now) => changes.push(format!("{:?} goes from {} to {}", path.join("."), was.kind, now.kind)),
+            Some(new) => changes.push(format!("{:?} goes from {} to {}", path.join("."), old.kind, new.kind)),
             None => changes.push(format!("{:?} loses its column", path.join("."))),
         }
     }
@@ -176,6 +206,7 @@ pub(crate) fn changes(earlier: &[Field], later: &[Field]) -> Vec<String> {
     changes
 }
 
+/// Adds `fields` and all the fields nested in them to `columns`, by path.
 fn flatten<'a>(fields: &'a [Field], path: &mut Vec<&'a str>, columns: &mut BTreeMap<Vec<&'a str>, &'a Field>) {
     for field in fields {
         path.push(&field.name);

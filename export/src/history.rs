@@ -1,8 +1,10 @@
-//! Notices that a topic's history is not the one that a destination has exported, as after a restore from a backup. The
-//! store then gives out the same offsets again, and going by offsets alone would skip their new records for good.
+//! Detects that a topic's history is not the one that a destination has exported, as after a restore from a backup. The
+//! store then gives out the same offsets again, and a run that went by offsets alone would skip their new records
+//! forever.
 //!
-//! Nothing in a store says that it is a copy, so this compares records: the last ones below the exported offsets. While
-//! the store still knows whether it has the last run's commit, that also shows records which were redone all but alike.
+//! Nothing in a store says that it is a copy, so this compares the last records below the exported offsets. While the
+//! store can still tell whether it has the commit that the last run saw, that also reveals a restore whose last records
+//! were produced again identically.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hasher;
@@ -20,175 +22,197 @@ use siphasher::sip::SipHasher13;
 use crate::ExportError;
 use crate::coverage::{ALL_TIMES, Area, Coverage};
 use crate::destination::{Destination, run_of_file};
-use crate::scan::{Pass, Piece, Source, Wanted};
-use crate::table::{Canonical, Partitioning};
+use crate::ledger::Ledger;
+use crate::scan::{Accumulator, PartitionScope, ScanMode, TopicScanner};
+use crate::table::{CanonicalWriter, Partitioning};
 
-/// What a run saw of the store, for the next run to compare.
+/// What a run saw of the store. The ledger keeps it for the next run to compare.
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct History {
-    last_commit: Option<Commit>,
+pub(crate) struct LogHistory {
+    last_commit: Option<CommitRef>,
     last_records: LastRecords,
 }
 
+/// Identifies the last commit in the state that a run read.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-struct Commit {
+struct CommitRef {
     volume: u64,
     index: u64,
     id: u128,
     time_ms: i64,
 }
 
-/// By partition and offset, the digests of each partition's last records. No record lies between or after them.
+/// The digests of each partition's last exported records, by partition and offset. No other record lies between them,
+/// or between them and the end of the exported offsets.
 type LastRecords = BTreeMap<u32, BTreeMap<i64, u64>>;
 
+/// Computes the digests of records, and keeps the last [`DIGESTS_PER_PARTITION`] of each partition.
 #[derive(Default)]
-struct Digests {
+struct RecordDigests {
     found: LastRecords,
     parser: Parser,
-    value: Canonical,
+    value: CanonicalWriter,
 }
 
-const LAST_RECORDS: usize = 16;
+const DIGESTS_PER_PARTITION: usize = 16;
 
-/// Fails if the log's records are not the ones that `before` was exported from. Returns the history of `after`.
+/// Fails if the log's records are not the ones that were exported up to the ledger `last`. Otherwise returns the
+/// history to store with `after`, which is the coverage once this run has ended.
 pub(crate) async fn check(
-    source: &Source<'_>,
-    (destination, partitioning): (&Destination, Partitioning),
-    (before, history): (&[Coverage], &History),
+    scanner: &TopicScanner<'_>,
+    destination: &Destination,
+    last: &Ledger,
     after: &[Coverage],
-) -> Result<History, ExportError> {
-    let state = source.state.borrow().clone();
-    let mut now = last_records(source, (0..).zip(before)).await?;
-    let mut unsure = LastRecords::new();
-    for (partition, records) in &now {
-        // Records may have gone since, but none can have come.
-        let then = history.last_records.get(partition).and_then(|then| Some((then, *then.keys().next()?)));
-        match then.filter(|(_, first)| records.range(first..).next().is_some()) {
-            Some((then, first)) => {
-                if let Some((offset, _)) = records.range(first..).find(|(at, digest)| then.get(at) != Some(digest)) {
-                    return Err(ExportError::OtherHistory { partition: *partition, offset: *offset });
+) -> Result<LogHistory, ExportError> {
+    let (before, history) = (&last.contents.exported, &last.history);
+    let state = scanner.state.borrow().clone();
+    let mut current = last_records(scanner, (0..).zip(before)).await?;
+    let mut unverified = LastRecords::new();
+    for (partition, records) in &current {
+        // Records may have been removed since the last run, but none can have been added.
+        let stored = history.last_records.get(partition).and_then(|stored| Some((stored, *stored.keys().next()?)));
+        match stored.filter(|(_, first)| records.range(first..).next().is_some()) {
+            Some((stored, first)) => {
+                if let Some((offset, _)) = records.range(first..).find(|(at, digest)| stored.get(at) != Some(digest)) {
+                    return Err(ExportError::HistoryDiverged { partition: *partition, offset: *offset });
                 }
             }
-            // Key compaction has removed all of them, or the ledger is of format 1.
-            None => drop(unsure.insert(*partition, records.clone())),
+            // No stored digest can be compared: key compaction has removed all those records, or the ledger is of
+            // format 1.
+            None => drop(unverified.insert(*partition, records.clone())),
         }
     }
-    if !unsure.is_empty() {
-        check_files(source, destination, partitioning, unsure).await?;
+    if !unverified.is_empty() {
+        check_files(scanner, destination, last.origin.layout.partitioning, unverified).await?;
     }
     if let Some(lost) = history.last_commit.filter(|commit| commit.is_lost_from(&state)) {
-        check_written_before(source, &now, lost.time_ms).await?;
+        check_written_before(scanner, &current, lost.time_ms).await?;
     }
     let end_before = |partition: u32| before.get(partition as usize).map_or(0, Coverage::end_offset);
-    now.extend(last_records(source, (0..).zip(after).filter(|(at, one)| one.end_offset() > end_before(*at))).await?);
-    Ok(History { last_commit: Some(Commit::last_of(&state)), last_records: now })
+    current.extend(
+        last_records(scanner, (0..).zip(after).filter(|(at, coverage)| coverage.end_offset() > end_before(*at)))
+            .await?,
+    );
+    Ok(LogHistory { last_commit: Some(CommitRef::last_of(&state)), last_records: current })
 }
 
-/// For a store that has been restored: the exported records are its own only if they are as old as the export.
-async fn check_written_before(source: &Source<'_>, records: &LastRecords, time_ms: i64) -> Result<(), ExportError> {
+/// Checks a store that has lost the last run's commit, and so has been restored. Its records at the exported offsets
+/// are the exported ones only if they were written no later than that commit, at `time_ms`.
+async fn check_written_before(
+    scanner: &TopicScanner<'_>,
+    records: &LastRecords,
+    time_ms: i64,
+) -> Result<(), ExportError> {
     let last = |(partition, records): (&u32, &BTreeMap<i64, u64>)| {
         let offset = *records.keys().last()?;
-        Some(Wanted::new(*partition, [Area { offsets: offset..offset + 1, times_ms: ALL_TIMES }]))
+        Some(PartitionScope::new(*partition, [Area { offsets: offset..offset + 1, times_ms: ALL_TIMES }]))
     };
-    let is_later = async |_: &State, topic: &Topic, wanted: &Wanted| {
+    let is_later = async |_: &State, topic: &Topic, wanted: &PartitionScope| {
         let partition = topic.partition(wanted.partition).ok_or(ReadError::NoSuchPartition)?;
-        let leaf = source.reader.walk(partition, wanted.start_offset()).next_leaf().await?;
+        let leaf = scanner.reader.walk(partition, wanted.start_offset()).next_leaf().await?;
         Ok(leaf.is_some_and(|leaf| leaf.offsets.contains(&wanted.start_offset()) && leaf.written_ms > time_ms))
     };
     let scope = Vec::from_iter(records.iter().filter_map(last));
-    match source.ask(&scope, is_later).await?.into_iter().zip(&scope).find(|(is_later, _)| *is_later) {
+    match scanner.query_index(&scope, is_later).await?.into_iter().zip(&scope).find(|(is_later, _)| *is_later) {
         Some((_, wanted)) => {
-            Err(ExportError::OtherHistory { partition: wanted.partition, offset: wanted.start_offset() })
+            Err(ExportError::HistoryDiverged { partition: wanted.partition, offset: wanted.start_offset() })
         }
         None => Ok(()),
     }
 }
 
-impl Commit {
+impl CommitRef {
     fn last_of(state: &State) -> Self {
         let Slot { volume, index } = state.last_slot();
         Self { volume, index, id: state.last_commit().into(), time_ms: state.last_commit_ms() }
     }
 
+    /// Whether `state` is certain not to descend from this commit.
     fn is_lost_from(self, state: &State) -> bool {
         state.has_commit(Slot { volume: self.volume, index: self.index }, self.id.into()) == Some(false)
     }
 }
 
-/// Looks ever further back from the end of each coverage, until it finds a record or reaches the partition's start.
+/// Finds the last records below the end of each coverage. It looks further back in each round, until it finds a record
+/// or reaches the partition's start.
 async fn last_records(
-    source: &Source<'_>,
+    scanner: &TopicScanner<'_>,
     exported: impl Iterator<Item = (u32, &Coverage)>,
 ) -> Result<LastRecords, ExportError> {
-    let mut ends = Vec::from_iter(exported.map(|(partition, one)| (partition, one.end_offset())));
-    let (mut all, mut span) = (Digests::default(), LAST_RECORDS as i64);
+    let mut ends = Vec::from_iter(exported.map(|(partition, coverage)| (partition, coverage.end_offset())));
+    let (mut all, mut span) = (RecordDigests::default(), DIGESTS_PER_PARTITION as i64);
     loop {
-        let state = source.state.borrow().clone();
-        let topic = source.topic_in(&state)?;
-        let start = |partition: u32| topic.partition(partition).map_or(i64::MAX, |one| one.start_offset());
+        let state = scanner.state.borrow().clone();
+        let topic = scanner.topic_in(&state)?;
+        let start = |partition: u32| topic.partition(partition).map_or(i64::MAX, |partition| partition.start_offset());
         ends.retain(|(partition, end)| *end > start(*partition) && !all.found.contains_key(partition));
         if ends.is_empty() {
             return Ok(all.found);
         }
         let step_back = |(partition, end): &mut (u32, i64)| {
             let from_offset = end.saturating_sub(span).max(start(*partition));
-            Wanted::new(
+            PartitionScope::new(
                 *partition,
                 [Area { offsets: from_offset..std::mem::replace(end, from_offset), times_ms: ALL_TIMES }],
             )
         };
-        let scope: Arc<[Wanted]> = ends.iter_mut().map(step_back).collect();
-        let take = async |piece: Digests| {
-            for (partition, records) in piece.found {
+        let scope: Arc<[PartitionScope]> = ends.iter_mut().map(step_back).collect();
+        let merge = async |digests: RecordDigests| {
+            for (partition, records) in digests.found {
                 records.into_iter().for_each(|(offset, digest)| all.keep(partition, offset, digest));
             }
             Ok(())
         };
-        source
-            .scan(("checking the history", Pass::Records), &scope, &mut |_, _| Ok(()), Digests::default, take)
+        scanner
+            .scan(("checking the history", ScanMode::All), &scope, &mut |_, _| Ok(()), RecordDigests::default, merge)
             .await?;
         span = span.saturating_mul(4);
     }
 }
 
-/// Compares with the rows themselves, newest file first. Users may move files away, so a missing row proves nothing.
+/// Compares `unverified` with the exported rows themselves, newest file first. Users may move files away, so a missing
+/// row proves nothing.
 async fn check_files(
-    source: &Source<'_>,
+    scanner: &TopicScanner<'_>,
     destination: &Destination,
     partitioning: Partitioning,
-    mut unsure: LastRecords,
+    mut unverified: LastRecords,
 ) -> Result<(), ExportError> {
     let mut keys = destination.data_files(partitioning).await?;
     keys.sort_by_key(|key| run_of_file(key));
-    while !unsure.is_empty()
+    while !unverified.is_empty()
         && let Some(key) = keys.pop()
     {
         let Some(file) = destination.open(&key).await? else { continue };
-        let mut agreeing = BTreeSet::new();
-        for (index, _) in file.metadata().row_groups().iter().enumerate().filter(|(_, one)| may_hold(one, &unsure)) {
-            let (group, wanted) = (file.group(index).await?, unsure.clone());
+        let mut matching = BTreeSet::new();
+        for (index, _) in
+            file.metadata().row_groups().iter().enumerate().filter(|(_, group)| may_hold(group, &unverified))
+        {
+            let (group, wanted) = (file.row_group(index).await?, unverified.clone());
             let compare = move || {
-                let (mut digests, mut agreeing) = (Digests::default(), Vec::new());
+                let (mut digests, mut matching) = (RecordDigests::default(), Vec::new());
                 group.for_each(|partition, offset, record| {
                     match wanted.get(&partition).and_then(|records| records.get(&offset)) {
-                        Some(digest) if *digest == digests.of(record) => agreeing.push((partition, offset)),
-                        Some(_) => return Err(ExportError::OtherHistory { partition, offset }),
+                        Some(digest) if *digest == digests.digest(record) => matching.push((partition, offset)),
+                        Some(_) => return Err(ExportError::HistoryDiverged { partition, offset }),
                         None => {}
                     }
                     Ok(())
                 })?;
-                Ok::<_, ExportError>(agreeing)
+                Ok::<_, ExportError>(matching)
             };
-            agreeing.extend(source.manifest.host().offload(compare).await?);
+            matching.extend(scanner.manifest.host().offload(compare).await?);
         }
-        // An earlier record may be from before the two histories parted, so only the last one settles it.
-        unsure.retain(|partition, records| {
-            records.keys().last().is_some_and(|last| !agreeing.contains(&(*partition, *last)))
+        // An earlier record may date from before the two histories diverged, so only the last record verifies a
+        // partition.
+        unverified.retain(|partition, records| {
+            records.keys().last().is_some_and(|last| !matching.contains(&(*partition, *last)))
         });
     }
     Ok(())
 }
 
+/// Whether the row group's statistics allow it to have any of the offsets in `wanted`.
 fn may_hold(group: &RowGroupMetaData, wanted: &LastRecords) -> bool {
     let [_, offsets, ..] = group.columns() else { return true };
     let Some(Statistics::Int64(offsets)) = offsets.statistics() else { return true };
@@ -196,9 +220,10 @@ fn may_hold(group: &RowGroupMetaData, wanted: &LastRecords) -> bool {
     wanted.values().flat_map(BTreeMap::keys).any(|offset| range.contains(offset))
 }
 
-impl Digests {
-    /// A record that has been rebuilt from its row has the same one. Ledgers keep these, so this must never change.
-    fn of(&mut self, record: &Record<'_>) -> u64 {
+impl RecordDigests {
+    /// Returns the record's digest. A record that has been rebuilt from its row has the same digest as the original.
+    /// Ledgers store digests, so this function must never change.
+    fn digest(&mut self, record: &Record<'_>) -> u64 {
         self.value.text.clear();
         let json = record.value.and_then(|value| self.parser.parse(value)).map(|json| self.value.value(json));
         let value = json.map_or(record.value, |()| Some(&self.value.text));
@@ -215,15 +240,15 @@ impl Digests {
     fn keep(&mut self, partition: u32, offset: i64, digest: u64) {
         let records = self.found.entry(partition).or_default();
         records.insert(offset, digest);
-        if records.len() > LAST_RECORDS {
+        if records.len() > DIGESTS_PER_PARTITION {
             records.pop_first();
         }
     }
 }
 
-impl Piece for Digests {
+impl Accumulator for RecordDigests {
     fn add(&mut self, partition: u32, offset: i64, record: &Record<'_>) {
-        let digest = self.of(record);
+        let digest = self.digest(record);
         self.keep(partition, offset, digest);
     }
 }

@@ -1,4 +1,4 @@
-//! What a run is to read, from what was asked for and what the destination has. No I/O.
+//! Works out what a run must read, from what was requested and what the destination has. It does no I/O.
 
 use std::ops::Range;
 
@@ -6,32 +6,42 @@ use siltlog_metadata::{Partition, Topic};
 use siltlog_reader::Place;
 
 use crate::coverage::{ALL_TIMES, Area, Coverage};
-use crate::ledger::{Anchor, Contents};
-use crate::scan::Wanted;
-use crate::{ExportError, Gap, Options};
+use crate::ledger::{FromAnchor, TableContents};
+use crate::scan::PartitionScope;
+use crate::{ExportError, ExportOptions, Gap};
 
-pub(crate) struct Plan {
-    /// By partition, whether exported already or not.
-    pub asked: Vec<Area>,
-    pub scope: Vec<Wanted>,
+/// What one run exports.
+pub(crate) struct ExportPlan {
+    /// The requested range of each partition, whether or not it has been exported already.
+    pub requested: Vec<Area>,
+    /// The records that this run must read.
+    pub scope: Vec<PartitionScope>,
+    /// The offsets that were due for export but have left the log.
     pub gaps: Vec<Gap>,
-    /// The destination's, once the scope has been exported.
-    pub contents: Contents,
+    /// The destination's contents once the scope has been exported.
+    pub contents: TableContents,
 }
 
-impl Plan {
-    pub fn new(topic: &Topic, options: &Options, before: &Contents, now_ms: i64) -> Result<Self, ExportError> {
+impl ExportPlan {
+    /// Fails if the store is behind the destination, if key compaction has passed `--until` for a table of latest
+    /// values, or if there are gaps that `options` does not allow.
+    pub fn new(
+        topic: &Topic,
+        options: &ExportOptions,
+        before: &TableContents,
+        now_ms: i64,
+    ) -> Result<Self, ExportError> {
         let mut contents = before.clone();
         // A table of latest values is made afresh each time, so its range may move.
         let from = Some(options.from).filter(|_| !options.latest_per_key);
         let anchor = from.and_then(|from| anchor(topic, from, &mut contents.anchors, now_ms));
         let from_ms = match anchor {
-            Some(Anchor::Ago { time_ms, .. }) => Some(time_ms),
+            Some(FromAnchor::Ago { time_ms, .. }) => Some(time_ms),
             _ => options.from.time_ms(now_ms),
         };
         let times_ms = from_ms.unwrap_or(i64::MIN)..options.until.time_ms(now_ms).unwrap_or(i64::MAX);
         contents.exported.resize(contents.exported.len().max(topic.partition_count() as usize), Coverage::default());
-        let (mut asked, mut scope, mut gaps) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut requested, mut scope, mut gaps) = (Vec::new(), Vec::new(), Vec::new());
         for ((index, partition), exported) in topic.partitions().zip(&mut contents.exported) {
             let start_offset = partition.start_offset();
             if exported.end_offset() > partition.end_offset() {
@@ -49,65 +59,73 @@ impl Plan {
             let is_chosen = options.partition.is_none_or(|chosen| chosen == index);
             let offsets = if is_chosen { offsets(index, partition, options, anchor.as_ref()) } else { 0..0 };
             let area = Area { offsets, times_ms: times_ms.clone() };
-            let mut wanted = exported.lacking(&area);
-            for gap in Gap::all_in(index, &wanted, 0..start_offset) {
+            let mut missing = exported.missing(&area);
+            for gap in Gap::all_in(index, &missing, 0..start_offset) {
                 exported.add(&Area { offsets: gap.offsets(), times_ms: ALL_TIMES });
                 gaps.push(gap);
             }
             exported.add(&area);
-            let area = area.within(start_offset..i64::MAX);
+            let area = area.limit_offsets(start_offset..i64::MAX);
             if options.latest_per_key {
-                check_history(index, partition, &area)?;
-                wanted = vec![area.clone()];
+                check_not_compacted_past(index, partition, &area)?;
+                missing = vec![area.clone()];
             }
-            let wanted = Wanted::new(index, wanted.iter().map(|area| area.within(start_offset..i64::MAX)));
-            scope.push(Wanted { markers_until: partition.markers_until(), ..wanted });
-            asked.push(area);
+            let wanted =
+                PartitionScope::new(index, missing.iter().map(|area| area.limit_offsets(start_offset..i64::MAX)));
+            scope.push(PartitionScope { markers_until: partition.markers_until(), ..wanted });
+            requested.push(area);
         }
         if !gaps.is_empty() && !options.allow_gaps {
             return Err(ExportError::Gaps(gaps));
         }
         scope.retain(|wanted| !wanted.areas.is_empty());
-        contents.sources = if options.latest_per_key { asked.clone() } else { Vec::new() };
+        contents.sources = if options.latest_per_key { requested.clone() } else { Vec::new() };
         contents.order = options.order.unwrap_or(before.order);
-        Ok(Self { asked, scope, gaps, contents })
+        Ok(Self { requested, scope, gaps, contents })
     }
 }
 
-/// The one that `from` has had since it was first given, which may be now.
-fn anchor(topic: &Topic, from: Place, anchors: &mut Vec<Anchor>, now_ms: i64) -> Option<Anchor> {
-    let is_its = |anchor: &&Anchor| match anchor {
-        Anchor::Ago { span, .. } => from == Place::Ago(*span),
-        Anchor::End { .. } => from == Place::End,
+/// Returns the anchor that a relative `from` has had since it was first given, and adds one if this is the first time.
+fn anchor(topic: &Topic, from: Place, anchors: &mut Vec<FromAnchor>, now_ms: i64) -> Option<FromAnchor> {
+    let is_match = |anchor: &&FromAnchor| match anchor {
+        FromAnchor::Ago { span, .. } => from == Place::Ago(*span),
+        FromAnchor::End { .. } => from == Place::End,
     };
-    if let Some(earlier) = anchors.iter().find(is_its) {
+    if let Some(earlier) = anchors.iter().find(is_match) {
         return Some(earlier.clone());
     }
     let anchor = match from {
-        Place::Ago(span) => Anchor::Ago { span, time_ms: from.time_ms(now_ms)? },
-        Place::End => Anchor::End { offsets: topic.partitions().map(|(_, one)| one.stable_offset()).collect() },
+        Place::Ago(span) => FromAnchor::Ago { span, time_ms: from.time_ms(now_ms)? },
+        Place::End => {
+            FromAnchor::End { offsets: topic.partitions().map(|(_, partition)| partition.stable_offset()).collect() }
+        }
         Place::Start | Place::Offset(_) | Place::Time(_) => return None,
     };
     Some(anchors.push_mut(anchor).clone())
 }
 
-/// The offsets that have left the log from the first row of a table of latest values on. The table may be the only
-/// copy of those keys, so any is an error unless gaps are allowed.
-pub(crate) fn check_outlived(topic: &Topic, table: &Contents, options: &Options) -> Result<Vec<Gap>, ExportError> {
+/// Returns the offsets that have left the log, from the first row of a table of latest values on. The table may be the
+/// only copy of those keys, so any such gap is an error unless gaps are allowed.
+pub(crate) fn check_table_records_remain(
+    topic: &Topic,
+    table: &TableContents,
+    options: &ExportOptions,
+) -> Result<Vec<Gap>, ExportError> {
     let gap = |(&partition, &from_offset): (&u32, &i64)| {
-        let source = table.sources.get(partition as usize)?;
-        let until_offset = topic.partition(partition)?.start_offset().min(source.offsets.end);
+        let area = table.sources.get(partition as usize)?;
+        let until_offset = topic.partition(partition)?.start_offset().min(area.offsets.end);
         (from_offset < until_offset).then_some(Gap { partition, from_offset, until_offset })
     };
     let gaps: Vec<_> = table.first_rows.iter().filter_map(gap).collect();
-    if gaps.is_empty() || options.allow_gaps { Ok(gaps) } else { Err(ExportError::Outlived(gaps)) }
+    if gaps.is_empty() || options.allow_gaps { Ok(gaps) } else { Err(ExportError::TableRecordsRemoved(gaps)) }
 }
 
-/// They may begin before the partition does: those are the ones that retention has taken.
-fn offsets(index: u32, partition: &Partition, options: &Options, anchor: Option<&Anchor>) -> Range<i64> {
+/// Returns the requested offsets of a partition. They may begin before the partition's start, where retention has
+/// removed records.
+fn offsets(index: u32, partition: &Partition, options: &ExportOptions, anchor: Option<&FromAnchor>) -> Range<i64> {
     let from_offset = match (options.from, anchor) {
         (Place::Offset(offset), _) => offset.max(0),
-        (Place::End, Some(Anchor::End { offsets })) => offsets.get(index as usize).copied().unwrap_or(0),
+        (Place::End, Some(FromAnchor::End { offsets })) => offsets.get(index as usize).copied().unwrap_or(0),
         (Place::End, _) => partition.stable_offset(),
         (Place::Start | Place::Time(_) | Place::Ago(_), _) => 0,
     };
@@ -118,18 +136,12 @@ fn offsets(index: u32, partition: &Partition, options: &Options, anchor: Option<
     }
 }
 
-/// Whether a record beyond the end of `area` may have superseded one in it.
-pub(crate) fn is_compacted_past(partition: &Partition, area: &Area) -> bool {
-    let is_past =
-        |time_ms: i64| partition.gaps_until() > area.offsets.end || time_ms.min(i64::MAX - 1) >= area.times_ms.end;
-    !area.is_empty() && partition.compacted_ms().is_some_and(is_past)
-}
-
-fn check_history(index: u32, partition: &Partition, area: &Area) -> Result<(), ExportError> {
-    let Some(time_ms) = partition.compacted_ms().filter(|_| is_compacted_past(partition, area)) else { return Ok(()) };
+/// Fails if key compaction has passed the end of `area`, since the latest values as of that point are then gone.
+fn check_not_compacted_past(index: u32, partition: &Partition, area: &Area) -> Result<(), ExportError> {
+    let Some(time_ms) = partition.compacted_ms().filter(|_| area.is_compacted_past(partition)) else { return Ok(()) };
     let earliest = match chrono::DateTime::from_timestamp_millis(time_ms.saturating_add(1)) {
         Some(time) if area.times_ms.end < i64::MAX => time.to_rfc3339_opts(chrono::SecondsFormat::AutoSi, true),
         _ => format!("offset {}", partition.gaps_until()),
     };
-    Err(ExportError::Compacted { partition: index, earliest })
+    Err(ExportError::CompactedPastUntil { partition: index, earliest })
 }

@@ -1,55 +1,78 @@
-//! One try at a run, from reading the destination's ledger to committing the next.
+//! Drives a run from reading the destination's newest ledger to committing the next, and retries when it is overtaken.
+
+use std::sync::Arc;
 
 use siltlog_manifest::Manifest;
 use siltlog_metadata::{Topic, TopicId, TopicRef};
 use siltlog_reader::{Progress, ReadError};
 
 use crate::destination::{Attempt, Destination};
-use crate::ledger::{FORMAT, Ledger, Origin};
-use crate::plan::Plan;
-use crate::shape::Shape;
-use crate::table::{Layout, count_columns};
-use crate::{ExportError, Options, Rewrite, Summary};
+use crate::ledger::{ExportOrigin, LEDGER_FORMAT, Ledger};
+use crate::limits::ExportLimits;
+use crate::plan::ExportPlan;
+use crate::table::{Field, TableLayout, count_columns};
+use crate::write::TableWriter;
+use crate::{ExportError, ExportOptions, ExportSummary, RewriteNotice};
 
-pub(crate) struct Run<'a> {
+/// One invocation of the export. Its steps are in this file, `stage.rs` and `publish.rs`.
+pub(crate) struct ExportRun<'a> {
     pub manifest: &'a Manifest,
     pub topic: TopicId,
     pub destination: Destination,
-    pub options: &'a Options,
-    pub shape: Shape,
-    pub tell: &'a dyn Fn(Progress),
-    pub announce: &'a dyn Fn(&Rewrite),
+    pub options: &'a ExportOptions,
+    pub limits: ExportLimits,
+    pub on_progress: &'a dyn Fn(Progress),
+    pub on_rewrite: &'a dyn Fn(&RewriteNotice),
 }
 
-/// A rival that has staged nothing for this long is taken for dead. If it is not, it only has to start again.
-const ABANDONED_MS: i64 = 60 * 60 * 1000;
+/// Another attempt that has staged nothing for this long is presumed dead. If it is alive, it only has to start again.
+const ABANDONED_AFTER_MS: i64 = 60 * 60 * 1000;
+const MAX_ATTEMPTS: u32 = 20;
 
-impl Run<'_> {
-    /// If it fails, `summary` has only what it did to finish an interrupted run.
-    pub async fn attempt(&self, summary: &mut Summary) -> Result<(), ExportError> {
-        let mut head = self.destination.head().await?;
-        // After the ledger, so that no rival's run can have gone beyond this state.
+impl ExportRun<'_> {
+    /// Makes attempts until one ends without being overtaken by key compaction or by another export.
+    pub async fn run_with_retries(&self) -> Result<ExportSummary, ExportError> {
+        let mut summary = ExportSummary::default();
+        for _ in 1..MAX_ATTEMPTS {
+            match self.attempt(&mut summary).await {
+                Err(ExportError::OvertakenByCompaction) => {
+                    tracing::info!("key compaction has passed this point; starting again")
+                }
+                Err(ExportError::LostRace | ExportError::FileReplaced) => {
+                    tracing::info!("the destination has moved on; starting again from there")
+                }
+                outcome => return outcome.map(|()| summary),
+            }
+        }
+        self.attempt(&mut summary).await.map(|()| summary)
+    }
+
+    /// Makes one attempt at the next run. If that fails, `summary` has only what was done to finish an interrupted run.
+    async fn attempt(&self, summary: &mut ExportSummary) -> Result<(), ExportError> {
+        let mut newest = self.destination.newest_ledger().await?;
+        // The state is read after the ledger, so that no other export's run can have gone beyond this state.
         let state = self.manifest.sync().await?;
         let topic = state.topic(self.topic).ok_or(ReadError::NoSuchTopic(TopicRef::Id(self.topic)))?;
-        let origin = self.origin(topic, head.as_ref());
-        if let Some(conflict) = head.as_ref().and_then(|head| head.origin.conflict_with(&origin)) {
-            return Err(self.destination.refusal(conflict));
+        let origin = self.origin(topic, newest.as_ref());
+        if let Some(conflict) = newest.as_ref().and_then(|newest| newest.origin.conflict_with(&origin)) {
+            return Err(self.destination.refuse(conflict));
         }
-        if let Some(head) = head.as_mut().filter(|head| !head.is_published) {
-            self.finish(head, summary).await?;
+        if let Some(newest) = newest.as_mut().filter(|newest| !newest.is_published) {
+            self.finish_interrupted(newest, summary).await?;
             if self.options.dry_run {
                 return Ok(());
             }
         }
-        let is_format_1 = head.as_ref().is_some_and(|head| head.format < FORMAT);
-        let (last_run, before, history) = head.map(|head| (head.run, head.contents, head.history)).unwrap_or_default();
-        let staged_ms = if self.options.dry_run { None } else { self.destination.tidy(last_run).await? };
+        let is_format_1 = newest.as_ref().is_some_and(|newest| newest.format < LEDGER_FORMAT);
+        let (last_run, before, history) =
+            newest.map(|newest| (newest.run, newest.contents, newest.history)).unwrap_or_default();
+        let staged_ms = if self.options.dry_run { None } else { self.destination.clean_up_staged(last_run).await? };
         let attempt = self.new_attempt(last_run + 1);
-        // The ledger keeps what a relative time has meant, so a wrong clock would stay with the destination for good.
+        // The ledger stores what a relative time meant, so a wrong clock would stay with the destination forever.
         let now = self.destination.host().now();
-        let plan = Plan::new(topic, self.options, &before, now.stamp_ms)?;
+        let plan = ExportPlan::new(topic, self.options, &before, now.stamp_ms)?;
         let mut ledger = Ledger {
-            format: FORMAT,
+            format: LEDGER_FORMAT,
             run: attempt.run,
             attempt: attempt.id.clone(),
             origin,
@@ -60,10 +83,11 @@ impl Run<'_> {
             is_replacement: false,
             is_published: false,
         };
-        // Runs that are killed time after time must not fill the disk.
-        if staged_ms.is_some_and(|staged_ms| now.removal_ms.saturating_sub(staged_ms) > ABANDONED_MS) {
+        // Runs that are killed time after time must not fill the disk. Committing an empty run takes their number,
+        // which lets their files be deleted.
+        if staged_ms.is_some_and(|staged_ms| now.removal_ms.saturating_sub(staged_ms) > ABANDONED_AFTER_MS) {
             self.commit(&mut ledger, &attempt, summary).await?;
-            return Err(ExportError::Outrun);
+            return Err(ExportError::LostRace);
         }
 
         let mut added = summary.clone();
@@ -71,10 +95,11 @@ impl Run<'_> {
             Ok(has_changed) => has_changed,
             Err(error) => {
                 self.discard(&attempt).await;
-                return Err(self.unless_outrun(error, last_run).await);
+                return Err(self.attribute_to_race(error, last_run).await);
             }
         };
-        // Taking the number is what makes it safe to delete what a killed run staged for it.
+        // A run with nothing new still commits if files are staged, since taking the number is what makes it safe to
+        // delete what a killed run staged for it.
         if (has_changed || staged_ms.is_some() || is_format_1) && !self.options.dry_run {
             self.commit(&mut ledger, &attempt, &mut added).await?;
         }
@@ -88,15 +113,26 @@ impl Run<'_> {
         Attempt { run, id: format!("{:016x}", self.manifest.host().random() as u64) }
     }
 
-    fn origin(&self, topic: &Topic, head: Option<&Ledger>) -> Origin {
-        let Options { latest_per_key, values, partition, partitioning, ref prefix, .. } = *self.options;
+    /// Makes the writer that stages files with these `fields` for `attempt`.
+    pub fn table_writer(
+        &self,
+        origin: &ExportOrigin,
+        attempt: &Attempt,
+        fields: Vec<Field>,
+    ) -> Result<Arc<TableWriter>, ExportError> {
+        TableWriter::new(self.destination.clone(), self.limits, origin, attempt.clone(), fields).map(Arc::new)
+    }
+
+    /// Describes the export that was requested. A layout option that was not given is taken from the newest ledger.
+    fn origin(&self, topic: &Topic, newest: Option<&Ledger>) -> ExportOrigin {
+        let ExportOptions { latest_per_key, values, partition, partitioning, ref prefix, .. } = *self.options;
         let (cluster, topic_id) = (self.manifest.cluster().to_string(), topic.id.to_string());
         let partition = partition.filter(|_| latest_per_key);
-        let own = head.map(|head| head.origin.layout.clone()).unwrap_or_default();
-        let layout = Layout {
-            partitioning: partitioning.unwrap_or(own.partitioning),
-            prefix: prefix.clone().unwrap_or(own.prefix),
+        let stored = newest.map(|newest| newest.origin.layout.clone()).unwrap_or_default();
+        let layout = TableLayout {
+            partitioning: partitioning.unwrap_or(stored.partitioning),
+            prefix: prefix.clone().unwrap_or(stored.prefix),
         };
-        Origin { cluster, topic_id, topic: topic.name.to_string(), latest_per_key, partition, values, layout }
+        ExportOrigin { cluster, topic_id, topic: topic.name.to_string(), latest_per_key, partition, values, layout }
     }
 }

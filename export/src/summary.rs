@@ -1,103 +1,109 @@
+//! What a run reports to its caller.
+
 use serde::Serialize;
 
-use crate::table::{Counts, Leftovers};
-use crate::write::Written;
-use crate::{Gap, Order};
+use crate::table::{RestCounts, RowCounts};
+use crate::write::WrittenFiles;
+use crate::{Gap, LatestOrder};
 
-/// What a run did. The field names are part of the product's interface.
+/// What a run did. The field names are those of the `--json` output, so they must not change.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize)]
-pub struct Summary {
+pub struct ExportSummary {
     pub records: u64,
     pub files: u64,
     pub bytes: u64,
-    /// For JSON fields, counting each field of a struct.
+    /// How many columns hold JSON fields, counting each field of a struct.
     pub columns: u64,
-    /// Whether they were taken as an earlier run left them, whatever fields there were.
+    /// Whether the columns were kept as they were, whatever fields the new records had.
     pub kept_columns: bool,
     /// Whether the files took the place of an earlier table of latest values.
     pub replaced: bool,
-    /// Earlier files that were given the new columns, or in a dry run would be.
+    /// How many earlier files were given the new columns, or in a dry run would be.
     pub rewritten_files: u64,
-    /// Their size before that.
+    /// The size of those files before they were rewritten.
     pub rewritten_bytes: u64,
-    /// Those whose value is in `_value`.
+    /// How many records have their value in `_value`.
     pub raw_records: u64,
-    /// Those, in new and rewritten files, whose value is neither null nor a JSON object that could be taken apart.
+    /// How many records in new and rewritten files have a value that is neither null nor a JSON object that could be
+    /// split into columns.
     pub records_without_columns: u64,
-    /// Left out of a table of latest values.
+    /// How many records were left out of a table of latest values because they have no key.
     pub keyless_records: u64,
     /// In a table of latest values, the keys whose highest offset and latest timestamp belong to different records.
     pub keys_out_of_order: u64,
-    /// The one that chose between those.
+    /// The order that chose the latest record of those keys.
     #[serde(skip)]
-    pub order: Order,
-    /// In new and rewritten files. The most common come first.
-    pub rest: Vec<Leftover>,
+    pub order: LatestOrder,
+    /// The fields with values that fit no column, in new and rewritten files. The most common come first.
+    pub rest: Vec<RestField>,
     pub gaps: Vec<Gap>,
-    /// An interrupted run's files that this one put in place. The other counts leave them out.
+    /// How many files of an interrupted run this run put in place. The other counts leave them out.
     pub finished_files: u64,
-    /// Written to temporary files while rows waited for the rest of their period.
+    /// How much was written to temporary files while rows waited for the rest of their period.
     pub spilled_bytes: u64,
-    /// What the counts do not show.
+    /// Warnings about anything that the counts do not show.
     #[serde(skip)]
     pub warnings: Vec<String>,
 }
 
 /// A field with values that are only in `_rest`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Leftover {
+pub struct RestField {
     pub field: String,
     pub values: u64,
 }
 
 /// A rewrite of earlier files that is about to begin.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Rewrite {
+pub struct RewriteNotice {
     pub files: u64,
     pub bytes: u64,
-    pub cause: Cause,
+    pub cause: RewriteCause,
 }
 
+/// Why earlier files are rewritten.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Cause {
-    /// How the columns change, in words. With none, some files have fallen behind the others.
+pub enum RewriteCause {
+    /// The columns change, as these phrases describe. If there are none, some files are behind the table's current
+    /// columns.
     Columns(Vec<String>),
-    /// An earlier run has begun it.
+    /// An earlier run began the rewrite and was interrupted.
     Unfinished,
 }
 
-impl Summary {
-    pub(crate) fn note(&mut self, written: Written) -> Vec<String> {
-        let Written { files, size_bytes, spilled_bytes, counts } = written;
+impl ExportSummary {
+    /// Records the run's new files, and returns their keys.
+    pub(crate) fn record_written(&mut self, written: WrittenFiles) -> Vec<String> {
+        let WrittenFiles { files, size_bytes, spilled_bytes, counts } = written;
         (self.records, self.files, self.bytes) = (counts.rows, files.len() as u64, size_bytes);
         (self.raw_records, self.spilled_bytes) = (counts.raw, spilled_bytes);
-        self.note_counts(counts);
+        self.add_counts(counts);
         files
     }
 
-    pub(crate) fn note_rewritten(&mut self, size_bytes: u64, counts: Counts) {
+    pub(crate) fn record_rewritten(&mut self, size_bytes: u64, counts: RowCounts) {
         self.rewritten_files += 1;
         self.rewritten_bytes += size_bytes;
-        self.note_counts(counts);
+        self.add_counts(counts);
     }
 
-    /// For a dry run. `files` come with their sizes.
-    pub(crate) fn note_due(&mut self, files: &[(String, u64)]) {
-        (self.rewritten_files, self.rewritten_bytes) = (files.len() as u64, files.iter().map(|(_, size)| size).sum());
+    /// Records a rewrite that a dry run has found but does not perform.
+    pub(crate) fn record_dry_run(&mut self, rewrite: &RewriteNotice) {
+        (self.rewritten_files, self.rewritten_bytes) = (rewrite.files, rewrite.bytes);
     }
 
-    fn note_counts(&mut self, counts: Counts) {
+    fn add_counts(&mut self, counts: RowCounts) {
         self.records_without_columns += counts.columnless;
-        let mut leftovers = Leftovers(self.rest.drain(..).map(|one| (one.field, one.values)).collect());
-        leftovers.merge(counts.leftovers);
-        self.rest = leftovers.0.into_iter().map(|(field, values)| Leftover { field, values }).collect();
-        self.rest.sort_by_key(|leftover| std::cmp::Reverse(leftover.values));
+        let mut rest_counts = RestCounts(self.rest.drain(..).map(|rest| (rest.field, rest.values)).collect());
+        rest_counts.merge(counts.rest_counts);
+        self.rest = rest_counts.0.into_iter().map(|(field, values)| RestField { field, values }).collect();
+        self.rest.sort_by_key(|rest| std::cmp::Reverse(rest.values));
     }
 }
 
-impl Rewrite {
-    /// `files` come with their sizes.
-    pub(crate) fn new(files: &[(String, u64)], cause: Cause) -> Self {
+impl RewriteNotice {
+    /// Sums up `files`, which are keys with their sizes.
+    pub(crate) fn new(files: &[(String, u64)], cause: RewriteCause) -> Self {
         Self { files: files.len() as u64, bytes: files.iter().map(|(_, bytes)| bytes).sum(), cause }
     }
 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use clap::builder::TypedValueParser;
-use siltlog_export::LEDGERS;
+use siltlog_export::LEDGER_FOLDER;
 use siltlog_store::{Access, Host, Location, Store};
 
 use super::Stream;
@@ -144,7 +144,7 @@ fn find_files(path: &Path) -> Result<Vec<Input>> {
     if !found.is_dir() {
         return Ok(vec![Input::File { path: path.to_owned(), size_bytes: found.is_file().then_some(found.len()) }]);
     }
-    ensure!(path.join(LEDGERS).is_dir(), NOT_AN_EXPORT);
+    ensure!(path.join(LEDGER_FOLDER).is_dir(), NOT_AN_EXPORT);
     let (mut folders, mut files) = (vec![path.to_owned()], Vec::new());
     while let Some(folder) = folders.pop() {
         for entry in folder.read_dir()? {
@@ -167,7 +167,7 @@ fn time_order(key: &str) -> Vec<(Option<u8>, String)> {
 }
 
 fn private_folder() -> &'static str {
-    LEDGERS.split('/').next().unwrap_or(LEDGERS)
+    LEDGER_FOLDER.split('/').next().unwrap_or(LEDGER_FOLDER)
 }
 
 fn is_hidden(name: &str) -> bool {
@@ -191,7 +191,7 @@ impl Buckets<'_> {
             return Ok(vec![Input::Object(Object::new(store, rest.into(), url, size_bytes))]);
         }
         let folder = self.open(bucket, key).await?;
-        let is_export = !folder.list(LEDGERS, "").await?.is_empty();
+        let is_export = !folder.list(LEDGER_FOLDER, "").await?.is_empty();
         ensure!(is_export, "there is no such object, and no export under that prefix");
         let mut listed = folder.inventory("").await?;
         listed.retain(|object| is_data(&object.key));

@@ -1,8 +1,9 @@
-//! The folder that an export goes to, and the steps that add each record to it once.
+//! The folder that an export goes to, and the steps that add each record to it exactly once.
 //!
 //! A run writes its files under staged names, which no reader takes for data. It then commits, by creating the next
-//! ledger with put-if-absent, and only then renames them. Whoever comes next finishes the renaming, and deletes what
-//! was staged for a number that has been taken. No ledger is ever deleted: that would let a paused run take its number.
+//! ledger with put-if-absent, and only then renames the files. The next run finishes any renaming that was left undone,
+//! and deletes files that were staged for a run number which has been taken. No ledger is ever deleted, because a
+//! paused run could then take its number again.
 
 mod keys;
 mod publish;
@@ -18,21 +19,23 @@ use serde::Deserialize;
 use siltlog_store::{Backoff, Created, Host, Store, StoreError, StoreErrorKind, Upload};
 use siphasher::sip::SipHasher13;
 
-pub use self::keys::LEDGERS;
 pub(crate) use self::keys::{Attempt, run_of_file};
+pub use self::keys::{LEDGER_FOLDER, STATE_FOLDER};
 use self::keys::{
-    NOTES, PUBLISHED, STAGED, is_data, is_hidden, ledger_key, run_of_ledger, run_of_published, staged_key,
+    PUBLISHED_FOLDER, STAGED_FOLDER, UPLOADS_FOLDER, is_data_file, is_ignorable, ledger_key, run_of_ledger,
+    run_of_published, staged_key,
 };
-pub(crate) use self::stored::{StoredFile, StoredGroup};
+pub(crate) use self::stored::{StoredFile, StoredRowGroup};
 pub use self::swap::LockedDirectory;
 use crate::ExportError;
-use crate::ledger::{FORMAT, Ledger};
+use crate::ledger::{LEDGER_FORMAT, Ledger};
 use crate::table::{Field, Partitioning};
 
+/// The directory or S3 prefix that holds an export's data files and ledgers.
 #[derive(Clone)]
 pub struct Destination {
     store: Store,
-    /// With this, a table of latest values is replaced at once.
+    /// The lock on a local destination, which lets a table of latest values be replaced atomically.
     directory: Option<Arc<LockedDirectory>>,
 }
 
@@ -48,39 +51,42 @@ impl Destination {
         self.store.host()
     }
 
-    pub(crate) fn refusal(&self, what: impl std::fmt::Display) -> ExportError {
+    /// Builds the error for a destination that holds `what`, which this export cannot add to.
+    pub(crate) fn refuse(&self, what: impl std::fmt::Display) -> ExportError {
         ExportError::Refused(format!("{} holds {what}; nothing was changed, so choose another --to", self.store.url()))
     }
 
-    /// The newest ledger. If there is none, there must be nothing else either.
-    pub(crate) async fn head(&self) -> Result<Option<Ledger>, ExportError> {
+    /// Returns the newest ledger, or `None` for an empty destination. One that has files but no ledger is refused.
+    pub(crate) async fn newest_ledger(&self) -> Result<Option<Ledger>, ExportError> {
         let mut seen_run = None;
         loop {
             let run = self.last_run().await?;
-            let stranger = match run {
-                0 => self.store.find_key(|key| !is_hidden(key)).await?,
+            let unexpected = match run {
+                0 => self.store.find_key(|key| !is_ignorable(key)).await?,
                 _ => match self.ledger(run).await? {
                     Some(ledger) => return Ok(Some(ledger)),
                     None => Some(ledger_key(run)),
                 },
             };
-            let Some(key) = stranger else { return Ok(None) };
-            // A rival may have committed since the listing.
+            let Some(key) = unexpected else { return Ok(None) };
+            // Another export may have committed since the listing, so the same finding must be made twice.
             if seen_run.replace(run) == Some(run) {
                 return Err(match run {
-                    0 => self.refusal(format_args!("files that are no Siltlog export, such as {key:?}")),
-                    _ => self.refusal(format_args!(
-                        "an export whose newest ledger, {key}, is empty and has no copy under {PUBLISHED}/"
+                    0 => self.refuse(format_args!("files that are no Siltlog export, such as {key:?}")),
+                    _ => self.refuse(format_args!(
+                        "an export whose newest ledger, {key}, is empty and has no copy under {PUBLISHED_FOLDER}/"
                     )),
                 });
             }
         }
     }
 
-    /// The JSON is read first, since it is emptied only once the published copy is there.
+    /// Reads the ledger of `run`. The JSON is read before the published copy: it is emptied only after that copy
+    /// exists, so in this order the two reads cannot both miss.
     async fn ledger(&self, run: u64) -> Result<Option<Ledger>, ExportError> {
         let json = self.store.get(&ledger_key(run)).await?.filter(|bytes| !bytes.is_empty());
-        let key = self.store.list(PUBLISHED, "").await?.into_iter().find(|key| run_of_published(key) == Some(run));
+        let key =
+            self.store.list(PUBLISHED_FOLDER, "").await?.into_iter().find(|key| run_of_published(key) == Some(run));
         if let Some(key) = key
             && let Some(file) = self.open(&key).await?
         {
@@ -90,8 +96,9 @@ impl Destination {
         json.map(|json| self.decode(run, &json)).transpose()
     }
 
+    /// Returns the number of the newest committed run, or 0 if there is none.
     pub(crate) async fn last_run(&self) -> Result<u64, StoreError> {
-        Ok(self.store.list(LEDGERS, "").await?.iter().filter_map(|key| run_of_ledger(key)).max().unwrap_or(0))
+        Ok(self.store.list(LEDGER_FOLDER, "").await?.iter().filter_map(|key| run_of_ledger(key)).max().unwrap_or(0))
     }
 
     fn decode(&self, run: u64, bytes: &[u8]) -> Result<Ledger, ExportError> {
@@ -100,24 +107,27 @@ impl Destination {
             format: u32,
         }
         let damaged = |why: &dyn std::fmt::Display| {
-            self.refusal(format_args!("an export whose ledger {} is damaged ({why})", ledger_key(run)))
+            self.refuse(format_args!("an export whose ledger {} is damaged ({why})", ledger_key(run)))
         };
-        if serde_json::from_slice::<Versioned>(bytes).map_err(|error| damaged(&error))?.format > FORMAT {
+        if serde_json::from_slice::<Versioned>(bytes).map_err(|error| damaged(&error))?.format > LEDGER_FORMAT {
             return Err(ExportError::Refused(format!("{} was written by a newer Siltlog; upgrade", self.store.url())));
         }
         let ledger: Ledger = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
         if ledger.run == run { Ok(ledger) } else { Err(damaged(&"it is another run's")) }
     }
 
+    /// Uploads a whole file under the staged name for `key`.
     pub(crate) async fn stage(&self, key: &str, body: &[Bytes]) -> Result<(), StoreError> {
         self.store.upload(&staged_key(key), body).await
     }
 
+    /// Begins a multipart upload under the staged name for `key`.
     pub(crate) async fn stage_in_parts(&self, key: &str) -> Result<Upload, StoreError> {
-        self.store.begin_upload(NOTES, &staged_key(key), None).await
+        self.store.begin_upload(UPLOADS_FOLDER, &staged_key(key), None).await
     }
 
-    /// After an error of the store, the run may or may not have been committed.
+    /// Commits a run by creating its ledger. Fails with [`ExportError::LostRace`] if another attempt has the run's
+    /// number. After a store error, the run may or may not have been committed.
     pub(crate) async fn commit(&self, ledger: &Ledger) -> Result<(), ExportError> {
         let (key, body, mut backoff) = (ledger_key(ledger.run), [ledger.to_json().into()], Backoff::default());
         let mut timeouts = 0;
@@ -126,13 +136,14 @@ impl Destination {
             if matches!(answer, Ok(Created::Yes)) {
                 return Ok(());
             }
-            // "Already exists" may be the answer to our own earlier try, or to a conflict that left nothing.
+            // "Already exists" may be the answer to our own earlier request, or to a conflict that left no object.
             match self.store.get(&key).await? {
                 Some(found) if !found.is_empty() && self.decode(ledger.run, &found)?.attempt == ledger.attempt => {
                     return Ok(self.store.settle(&key).await?);
                 }
-                // An emptied one may have been ours; but then its files are in place, and the next try adds none again.
-                Some(_) => return Err(ExportError::Outrun),
+                // An emptied ledger may have been ours. But then its files are in place, and the next attempt does not
+                // export their records again.
+                Some(_) => return Err(ExportError::LostRace),
                 None => {}
             }
             timeouts += u32::from(answer.as_ref().is_err_and(|error| error.trouble == StoreErrorKind::TimedOut));
@@ -140,21 +151,21 @@ impl Destination {
                 Err(error) if !error.trouble.may_pass() || backoff.attempts() >= COMMIT_TRIES => {
                     return Err(error.into());
                 }
-                _ if backoff.attempts() >= COMMIT_TRIES => return Err(ExportError::Outrun),
+                _ if backoff.attempts() >= COMMIT_TRIES => return Err(ExportError::LostRace),
                 _ => backoff.pause(self.store.host()).await,
             }
         }
     }
 
-    /// The files of the table, in order.
+    /// Returns the keys of the table's data files, sorted.
     pub(crate) async fn data_files(&self, partitioning: Partitioning) -> Result<Vec<String>, StoreError> {
-        Ok(self.store.list("", "").await?.into_iter().filter(|key| is_data(key, partitioning)).collect())
+        Ok(self.store.list("", "").await?.into_iter().filter(|key| is_data_file(key, partitioning)).collect())
     }
 
-    /// Changes when a data file comes, goes, or is replaced by one of another size.
+    /// Returns a digest that changes when a data file is added, removed, or replaced by one of another size.
     pub(crate) async fn listing_digest(&self, partitioning: Partitioning) -> Result<u64, StoreError> {
         let mut hasher = SipHasher13::new();
-        for file in self.store.inventory("").await?.iter().filter(|file| is_data(&file.key, partitioning)) {
+        for file in self.store.inventory("").await?.iter().filter(|file| is_data_file(&file.key, partitioning)) {
             hasher.write(file.key.as_bytes());
             hasher.write(&file.size_bytes.to_le_bytes());
         }
@@ -165,48 +176,59 @@ impl Destination {
         StoredFile::open(&self.store, key).await
     }
 
-    /// Those of `keys` that must be rewritten to have `fields`, with their sizes. `outdated` is in order, and names the
-    /// files that must be rewritten even if they have those fields, as long as they are of format 1.
+    /// Returns the files among `keys` that must be rewritten to have `fields`, with their sizes.
+    ///
+    /// `outdated` is sorted. The files that it names must be rewritten even if they have those fields, for as long as
+    /// they are of format 1.
     pub(crate) async fn stale_files(
         &self,
         keys: &[String],
         fields: &[Field],
         outdated: &[String],
     ) -> Result<Vec<(String, u64)>, ExportError> {
-        let look = async |key: &String| {
+        let check = async |key: &String| {
             let Some(file) = self.open(key).await? else { return Ok(None) };
             Ok(file.is_stale(fields, outdated)?.then(|| (key.clone(), file.size_bytes())))
         };
-        let found = futures_util::stream::iter(keys).map(look).buffered(PARALLEL_FOOTERS);
+        let found = futures_util::stream::iter(keys).map(check).buffered(PARALLEL_FOOTERS);
         found.try_filter_map(async |stale| Ok(stale)).try_collect().await
     }
 
-    /// Deletes what was staged for runs up to `published`. Returns when anything was last staged for a later one.
-    pub(crate) async fn tidy(&self, published: u64) -> Result<Option<i64>, StoreError> {
-        self.store.clear_staging(LEDGERS, move |key, _| run_of_ledger(key).is_some_and(|run| run <= published)).await?;
-        self.clear(move |key| run_of_file(key).is_some_and(|run| run <= published)).await
+    /// Deletes what was staged for runs up to and including `published`. Returns the last time at which anything was
+    /// staged for a later run.
+    pub(crate) async fn clean_up_staged(&self, published: u64) -> Result<Option<i64>, StoreError> {
+        self.store
+            .clear_staging(LEDGER_FOLDER, move |key, _| run_of_ledger(key).is_some_and(|run| run <= published))
+            .await?;
+        self.delete_staged(move |key| run_of_file(key).is_some_and(|run| run <= published)).await
     }
 
-    /// For an attempt that has not been committed, and never will be.
+    /// Deletes what `attempt` has staged. The attempt must not have been committed, and must never be.
     pub(crate) async fn discard(&self, attempt: &Attempt) -> Result<(), StoreError> {
-        let prefix = format!("{STAGED}/{}", attempt.prefix());
-        self.clear(move |key| key.starts_with(&prefix)).await.map(drop)
+        let prefix = format!("{STAGED_FOLDER}/{}", attempt.prefix());
+        self.delete_staged(move |key| key.starts_with(&prefix)).await.map(drop)
     }
 
-    async fn clear(&self, is_dead: impl Fn(&str) -> bool + Clone + Send + 'static) -> Result<Option<i64>, StoreError> {
-        let (notes, staged) = tokio::try_join!(self.store.inventory(NOTES), self.store.inventory(STAGED))?;
+    /// Deletes the staged files and aborts the uploads whose keys `is_dead` accepts. Returns the last time at which any
+    /// of the others was written.
+    async fn delete_staged(
+        &self,
+        is_dead: impl Fn(&str) -> bool + Clone + Send + 'static,
+    ) -> Result<Option<i64>, StoreError> {
+        let (uploads, staged) =
+            tokio::try_join!(self.store.inventory(UPLOADS_FOLDER), self.store.inventory(STAGED_FOLDER))?;
         let (mut dead, mut newest_ms) = (Vec::new(), None);
-        for object in notes.into_iter().chain(staged) {
-            let noted = object.key.strip_prefix(NOTES).and_then(|key| key.strip_prefix('/'));
-            match noted.unwrap_or(&object.key) {
+        for object in uploads.into_iter().chain(staged) {
+            let upload_key = object.key.strip_prefix(UPLOADS_FOLDER).and_then(|key| key.strip_prefix('/'));
+            match upload_key.unwrap_or(&object.key) {
                 key if run_of_file(key).is_none() => {}
                 key if !is_dead(key) => newest_ms = newest_ms.max(Some(object.modified_ms)),
-                key if noted.is_some() => self.store.abandon_upload(NOTES, key).await?,
+                key if upload_key.is_some() => self.store.abandon_upload(UPLOADS_FOLDER, key).await?,
                 _ => dead.push(object.key),
             }
         }
         self.store.delete(&dead).await?;
-        let (half_written, _) = self.store.clear_staging(STAGED, move |key, _| is_dead(key)).await?;
+        let (half_written, _) = self.store.clear_staging(STAGED_FOLDER, move |key, _| is_dead(key)).await?;
         let is_writing = half_written.iter().any(|key| run_of_file(key).is_some());
         Ok(newest_ms.or(is_writing.then(|| self.store.host().now_ms())))
     }

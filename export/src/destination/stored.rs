@@ -11,40 +11,41 @@ use siltlog_store::Store;
 use crate::ExportError;
 use crate::table::{Field, RowReader};
 
+/// A Parquet file at the destination, whose footer has been read.
 pub(crate) struct StoredFile {
     store: Store,
     pub key: String,
-    /// The end of the file, with all of its footer.
-    tail: Window,
+    /// The end of the file, which includes its whole footer.
+    tail: FileSlice,
     metadata: ArrowReaderMetadata,
 }
 
-/// The bytes of one row group.
-pub(crate) struct StoredGroup {
+/// One row group of a [`StoredFile`], read into memory but not yet decoded.
+pub(crate) struct StoredRowGroup {
     key: String,
     index: usize,
-    bytes: Window,
+    bytes: FileSlice,
     metadata: ArrowReaderMetadata,
 }
 
-/// A part of a file.
+/// The bytes of a file from `position` on, which the Parquet reader addresses by their positions in the whole file.
 #[derive(Clone)]
-struct Window {
+struct FileSlice {
     position: u64,
     bytes: Bytes,
 }
 
-/// Most footers, and the whole of a small file, come with the first read.
+/// The size of the first read, which covers most footers and the whole of a small file.
 const TAIL_BYTES: u64 = 64 << 10;
 const BATCH_ROWS: usize = 256;
 
 impl StoredFile {
-    /// `None` if there is no such file.
+    /// Reads the file's footer. Returns `None` if there is no such file.
     pub(super) async fn open(store: &Store, key: &str) -> Result<Option<Self>, ExportError> {
         let mut tail_bytes = TAIL_BYTES;
         while let Some(size_bytes) = store.size(key).await? {
             let position = size_bytes.saturating_sub(tail_bytes);
-            // The byte beyond the end shows a larger file that has taken this one's place.
+            // Asking for one byte beyond the end reveals a larger file that has replaced this one.
             let bytes = store.get_range(key, position..size_bytes + 1).await?;
             let Some(bytes) = bytes.filter(|bytes| position + bytes.len() as u64 == size_bytes) else { continue };
             let footer_bytes = bytes.last_chunk::<8>().map_or(0, |end| 8 + u64::from((&end[..]).get_u32_le()));
@@ -52,9 +53,9 @@ impl StoredFile {
                 tail_bytes = footer_bytes;
                 continue;
             }
-            let tail = Window { position, bytes };
+            let tail = FileSlice { position, bytes };
             let metadata = ArrowReaderMetadata::load(&tail, ArrowReaderOptions::new());
-            let metadata = metadata.map_err(|error| ExportError::Rows(error).in_file(key))?;
+            let metadata = metadata.map_err(|error| ExportError::Decode(error).in_file(key))?;
             return Ok(Some(Self { store: store.clone(), key: key.to_owned(), tail, metadata }));
         }
         Ok(None)
@@ -68,30 +69,31 @@ impl StoredFile {
         self.metadata.metadata()
     }
 
-    /// Whether it has other columns than `fields`, or is of format 1 and among `outdated`, which is in order.
+    /// Whether the file must be rewritten: it has other columns than `fields`, or it is of format 1 and is in the
+    /// sorted list `outdated`.
     pub fn is_stale(&self, fields: &[Field], outdated: &[String]) -> Result<bool, ExportError> {
         let reader = reader(&self.key, self.metadata())?;
         Ok(reader.fields() != fields || (reader.is_format_1() && outdated.binary_search(&self.key).is_ok()))
     }
 
-    /// Fails with [`ExportError::Replaced`] unless the file is still the one that was opened.
-    pub async fn group(&self, index: usize) -> Result<StoredGroup, ExportError> {
+    /// Reads a row group. Fails with [`ExportError::FileReplaced`] unless the file is still the one that was opened.
+    pub async fn row_group(&self, index: usize) -> Result<StoredRowGroup, ExportError> {
         let chunks = self.metadata().row_group(index).columns().iter().map(|column| column.byte_range());
         let (start, end) = chunks.fold((u64::MAX, 0), |(start, end), (at, size)| (start.min(at), end.max(at + size)));
         let mut bytes = self.tail.clone();
         if start < self.tail.position {
             let read = self.store.get_range(&self.key, start..end).await?;
-            // Read afterwards, the same footer shows that those bytes were this file's.
+            // If the footer is unchanged after that read, the bytes came from this file and not from a replacement.
             let tail = self.store.get_range(&self.key, self.tail.position..self.size_bytes() + 1).await?;
-            let read = read.filter(|_| tail.as_ref() == Some(&self.tail.bytes)).ok_or(ExportError::Replaced)?;
-            bytes = Window { position: start, bytes: read };
+            let read = read.filter(|_| tail.as_ref() == Some(&self.tail.bytes)).ok_or(ExportError::FileReplaced)?;
+            bytes = FileSlice { position: start, bytes: read };
         }
-        Ok(StoredGroup { key: self.key.clone(), index, bytes, metadata: self.metadata.clone() })
+        Ok(StoredRowGroup { key: self.key.clone(), index, bytes, metadata: self.metadata.clone() })
     }
 }
 
-impl StoredGroup {
-    /// Blocks. Gives `visit` each row's partition, offset and record, and returns the reader that has read them.
+impl StoredRowGroup {
+    /// Gives `visit` each row's partition, offset and record, and returns the reader that decoded them. This blocks.
     pub fn for_each(
         self,
         mut visit: impl FnMut(u32, i64, &Record<'_>) -> Result<(), ExportError>,
@@ -101,9 +103,9 @@ impl StoredGroup {
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, metadata);
         let read = || {
             for batch in
-                builder.with_row_groups(vec![index]).with_batch_size(BATCH_ROWS).build().map_err(ExportError::Rows)?
+                builder.with_row_groups(vec![index]).with_batch_size(BATCH_ROWS).build().map_err(ExportError::Decode)?
             {
-                rows.for_each(&batch.map_err(|error| ExportError::Rows(error.into()))?, &mut visit)?;
+                rows.for_each(&batch.map_err(|error| ExportError::Decode(error.into()))?, &mut visit)?;
             }
             Ok::<_, ExportError>(())
         };
@@ -113,38 +115,38 @@ impl StoredGroup {
 }
 
 fn reader(key: &str, metadata: &ParquetMetaData) -> Result<RowReader, ExportError> {
-    let foreign = || Err(ExportError::Rows(ParquetError::General("Siltlog did not write it".into())));
+    let foreign = || Err(ExportError::Decode(ParquetError::General("Siltlog did not write it".into())));
     RowReader::of(metadata).unwrap_or_else(foreign).map_err(|error| error.in_file(key))
 }
 
-impl Window {
-    fn from(&self, position: u64) -> Option<Bytes> {
+impl FileSlice {
+    fn bytes_from(&self, position: u64) -> Option<Bytes> {
         let start = usize::try_from(position.checked_sub(self.position)?).ok()?;
         (start <= self.bytes.len()).then(|| self.bytes.slice(start..))
     }
 }
 
-impl Length for Window {
+impl Length for FileSlice {
     fn len(&self) -> u64 {
         self.position + self.bytes.len() as u64
     }
 }
 
-impl ChunkReader for Window {
+impl ChunkReader for FileSlice {
     type T = bytes::buf::Reader<Bytes>;
 
     fn get_read(&self, position: u64) -> Result<Self::T, ParquetError> {
-        self.from(position).map(Buf::reader).ok_or_else(misplaced)
+        self.bytes_from(position).map(Buf::reader).ok_or_else(out_of_bounds)
     }
 
     fn get_bytes(&self, position: u64, length: usize) -> Result<Bytes, ParquetError> {
-        self.from(position)
+        self.bytes_from(position)
             .filter(|bytes| bytes.len() >= length)
             .map(|bytes| bytes.slice(..length))
-            .ok_or_else(misplaced)
+            .ok_or_else(out_of_bounds)
     }
 }
 
-fn misplaced() -> ParquetError {
+fn out_of_bounds() -> ParquetError {
     ParquetError::EOF("its footer points outside the data".into())
 }

@@ -1,9 +1,9 @@
-//! Replaces all the files of a table in a directory at one moment.
+//! Replaces all the files of a table in a directory atomically.
 //!
-//! Only a whole directory can be exchanged at once, and a table lies in many. So a copy of the destination as it is to be
-//! is made beside it, of hard links, and the two are exchanged. The original is then brought up to date and exchanged
-//! back, so that mounts of it, and shells that are in it, stay with it. Either directory is a whole destination, so after
-//! a kill the next run goes on with the one that has the name, and deletes the other.
+//! Only a whole directory can be exchanged atomically, and a table spans many. So a copy of the destination, as it
+//! should end up, is built beside it from hard links, and the two are exchanged. The original is then brought up to
+//! date and exchanged back, so that mounts of it and shells inside it still see the destination. Either directory is a
+//! complete destination, so after a kill the next run continues with the one that has the name, and deletes the other.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -14,22 +14,25 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
-/// A destination that no other run is using. One that did could commit into the copy, and that commit would be lost.
+/// A local destination that is locked against other runs. Without the lock, another run could commit into the copy, and
+/// that commit would be lost.
 pub struct LockedDirectory {
     root: PathBuf,
+    /// The path beside `root` at which the copy is built.
     copy: PathBuf,
     _lock: File,
 }
 
 /// All the folders and files of a directory, by their paths within it. Folders come before what they hold.
 #[derive(Default)]
-struct Tree {
+struct DirectoryTree {
     folders: Vec<PathBuf>,
     files: BTreeSet<PathBuf>,
 }
 
 impl LockedDirectory {
-    /// Blocks, and calls `on_wait` first, while another run has it.
+    /// Locks the directory, and deletes a copy that a killed run left. If another run holds the lock, this calls
+    /// `on_wait` and blocks.
     pub fn lock(path: &Path, on_wait: impl Fn()) -> io::Result<Self> {
         let root = path.canonicalize()?;
         let mut name = OsString::from(".");
@@ -44,7 +47,7 @@ impl LockedDirectory {
                 }
                 outcome => outcome?,
             }
-            // What was opened in the middle of another run's swap may no longer have the name.
+            // A directory that was opened during another run's exchange may no longer have the destination's name.
             if lock.metadata()?.ino() == root.metadata()?.ino() {
                 remove(&copy)?;
                 return Ok(Self { root, copy, _lock: lock });
@@ -52,10 +55,14 @@ impl LockedDirectory {
         }
     }
 
-    /// Blocks. Moves each staged file to its key, and deletes the files that `is_replaced` accepts. After an error the
-    /// destination has one table or the other, and the caller can finish file by file.
-    pub(super) fn swap(&self, moves: &[(String, String)], is_replaced: impl Fn(&str) -> bool) -> io::Result<()> {
-        let mut tree = Tree::default();
+    /// Atomically moves each staged file to its key and deletes the files that `is_replaced` accepts. This blocks.
+    /// After an error the destination has either the old table or the new one, and the caller can finish file by file.
+    pub(super) fn replace_files(
+        &self,
+        moves: &[(String, String)],
+        is_replaced: impl Fn(&str) -> bool,
+    ) -> io::Result<()> {
+        let mut tree = DirectoryTree::default();
         tree.add(&self.root, Path::new(""))?;
         let (replaced, kept): (Vec<_>, Vec<_>) =
             tree.files.iter().partition(|file| file.to_str().is_some_and(&is_replaced));
@@ -72,6 +79,7 @@ impl LockedDirectory {
         let _copy_lock = self.make_copy(&tree.folders, links, &touched).and_then(|lock| self.exchange().map(|()| lock));
         let _copy_lock = _copy_lock.or_else(|error| remove(&self.copy).and(Err(error)))?;
 
+        // After the exchange, the original directory is at the copy's path.
         let original = &self.copy;
         let updated = (|| {
             touched.iter().try_for_each(|folder| fs::create_dir_all(original.join(folder)))?;
@@ -84,7 +92,8 @@ impl LockedDirectory {
         updated.and_then(|()| self.exchange()).and_then(|()| remove(&self.copy))
     }
 
-    /// Returns the copy's lock, so that a run which opens the copy under the destination's name waits too.
+    /// Builds the copy and returns a lock on it, so that a run which opens the copy under the destination's name waits
+    /// too.
     fn make_copy<'a>(
         &self,
         folders: &[PathBuf],
@@ -109,7 +118,7 @@ impl LockedDirectory {
     }
 }
 
-impl Tree {
+impl DirectoryTree {
     fn add(&mut self, root: &Path, folder: &Path) -> io::Result<()> {
         self.folders.push(folder.to_owned());
         for entry in root.join(folder).read_dir()? {

@@ -1,7 +1,7 @@
-//! Reads a topic's committed records as they were at one point, in parallel, any number of times.
+//! Scans a topic's committed records as they were at one point, in parallel and any number of times.
 //!
-//! Nothing holds the compactor back, so objects may go while they are being read. The pass then goes on from the same
-//! offsets in a newer index, and still stops where the topic ended at first.
+//! Nothing holds the compactor back, so an object may be deleted while it is being read. The pass then continues from
+//! the same offsets in a newer state, and still stops where the topic ended at first.
 
 mod order;
 mod scope;
@@ -21,85 +21,93 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::order::Order;
-pub(crate) use self::scope::Wanted;
-pub(crate) use self::work::Piece;
-use self::work::{Input, Job};
+use self::order::ReadOrder;
+pub(crate) use self::scope::PartitionScope;
+pub(crate) use self::work::Accumulator;
+use self::work::{JobBatch, ScanJob};
 use crate::coverage::Area;
-use crate::plan::is_compacted_past;
-use crate::shape::Shape;
+use crate::limits::ExportLimits;
 use crate::table::Partitioning;
 use crate::{ExportError, Gap};
 
-pub(crate) struct Source<'a> {
+/// Reads one topic for all the passes of a run.
+pub(crate) struct TopicScanner<'a> {
     pub manifest: &'a Manifest,
     pub reader: Reader,
-    pub shape: Shape,
-    pub tell: &'a dyn Fn(Progress),
+    pub limits: ExportLimits,
+    pub on_progress: &'a dyn Fn(Progress),
     pub topic: TopicId,
+    /// The state that is being read. It is replaced by a newer one when an object turns out to be missing or damaged.
     pub state: RefCell<Arc<State>>,
-    /// By partition: fail if key compaction acts on a record beyond these offsets or times.
-    pub intact: Vec<Area>,
+    /// The area of each partition that a table of latest values is made from. The scan fails if key compaction acts on
+    /// a record beyond it.
+    pub latest_sources: Vec<Area>,
 }
 
+/// Which extents a pass reads.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Pass {
-    Records,
-    /// Leaves out the extents whose records the index can count for their period.
+pub(crate) enum ScanMode {
+    /// Reads every extent that may have a wanted record.
+    All,
+    /// Skips the extents whose records all lie in one period, since the index can count those.
     Uncounted(Partitioning),
 }
 
-/// Is told of wanted offsets that retention took during the pass, and whether the pass had begun on their partition.
+/// Called with wanted offsets that retention removed during the pass, and with whether the pass had already read from
+/// their partition.
 pub(crate) type OnGap<'a> = &'a mut dyn FnMut(Gap, bool) -> Result<(), ExportError>;
 
-/// Tells passing trouble from lasting.
+/// Remembers recent read errors, to tell transient failures from lasting ones.
 #[derive(Default)]
-struct Setbacks {
+struct RetryState {
+    /// The same damage a second time, in a newer state, is real and not the compactor's doing.
     last_damage: Option<ReadError>,
+    /// When the store became unavailable, and the backoff between retries since.
     outage: Option<(Instant, Backoff)>,
 }
 
 pub(crate) const PARALLEL_PARTITIONS: usize = 32;
-const PATIENCE: Duration = Duration::from_secs(60);
+const OUTAGE_TIMEOUT: Duration = Duration::from_secs(60);
 
-impl Pass {
-    fn reads(self, wanted: &Wanted, extent: &Extent) -> bool {
-        wanted.meets(extent)
+impl ScanMode {
+    fn reads(self, wanted: &PartitionScope, extent: &Extent) -> bool {
+        wanted.may_match_extent(extent)
             && extent.block.marker().is_none()
-            && !matches!(self, Self::Uncounted(by) if wanted.sole_period(extent, by).is_some())
+            && !matches!(self, Self::Uncounted(partitioning) if wanted.single_period(extent, partitioning).is_some())
     }
 }
 
-impl Source<'_> {
-    /// Asks the index about each partition of `scope`.
-    pub async fn ask<T>(
+impl TopicScanner<'_> {
+    /// Runs `query` for each partition of `scope`. After an error that may be transient, it runs them all again.
+    pub async fn query_index<T>(
         &self,
-        scope: &[Wanted],
-        ask: impl AsyncFn(&State, &Topic, &Wanted) -> Result<T, ReadError>,
+        scope: &[PartitionScope],
+        query: impl AsyncFn(&State, &Topic, &PartitionScope) -> Result<T, ReadError>,
     ) -> Result<Vec<T>, ExportError> {
-        let mut setbacks = Setbacks::default();
+        let mut retries = RetryState::default();
         loop {
             let state = self.state.borrow().clone();
             let topic = self.topic_in(&state)?;
-            let answers = futures_util::stream::iter(scope).map(|wanted| ask(&state, topic, wanted));
+            let answers = futures_util::stream::iter(scope).map(|wanted| query(&state, topic, wanted));
             match answers.buffered(PARALLEL_PARTITIONS).try_collect().await {
                 Ok(answers) => return Ok(answers),
-                Err(error) => self.recover(error, &mut setbacks).await?,
+                Err(error) => self.recover(error, &mut retries).await?,
             }
         }
     }
 
-    /// Folds the fewest extents that hold what is wanted: leaves, and larger ones that `is_whole` accepts.
+    /// Folds, for each partition, the fewest extents that hold the wanted records: leaves, and higher extents that
+    /// `is_whole` accepts.
     pub async fn fold_index<T: Default>(
         &self,
-        scope: &[Wanted],
-        is_whole: impl Fn(&Wanted, &Extent) -> bool,
-        add: impl Fn(&mut T, &Wanted, &Extent),
+        scope: &[PartitionScope],
+        is_whole: impl Fn(&PartitionScope, &Extent) -> bool,
+        add: impl Fn(&mut T, &PartitionScope, &Extent),
     ) -> Result<Vec<T>, ExportError> {
-        let fold = async |_: &State, topic: &Topic, wanted: &Wanted| {
+        let fold = async |_: &State, topic: &Topic, wanted: &PartitionScope| {
             let partition = topic.partition(wanted.partition).ok_or(ReadError::NoSuchPartition)?;
             let (mut walk, mut sum) = (self.reader.walk(partition, wanted.start_offset()), T::default());
-            while let Some(extent) = walk.find(|extent| wanted.meets(extent)) {
+            while let Some(extent) = walk.find(|extent| wanted.may_match_extent(extent)) {
                 if extent.height == 0 || is_whole(wanted, &extent) {
                     add(&mut sum, wanted, &extent);
                 } else {
@@ -108,79 +116,85 @@ impl Source<'_> {
             }
             Ok(sum)
         };
-        self.ask(scope, fold).await
+        self.query_index(scope, fold).await
     }
 
-    /// The size of the batches that a pass reads.
-    pub async fn measure(&self, scope: &[Wanted], pass: Pass) -> Result<u64, ExportError> {
-        let is_whole = |wanted: &Wanted, extent: &Extent| match pass {
-            Pass::Records => wanted.holds(extent),
-            Pass::Uncounted(by) => wanted.sole_period(extent, by).is_some(),
+    /// Returns the total size of the batches that a pass reads.
+    pub async fn measure(&self, scope: &[PartitionScope], mode: ScanMode) -> Result<u64, ExportError> {
+        let is_whole = |wanted: &PartitionScope, extent: &Extent| match mode {
+            ScanMode::All => wanted.contains_extent(extent),
+            ScanMode::Uncounted(partitioning) => wanted.single_period(extent, partitioning).is_some(),
         };
-        let add = |sum: &mut u64, wanted: &Wanted, extent: &Extent| {
-            *sum += if pass.reads(wanted, extent) { extent.totals.batch_bytes } else { 0 };
+        let add = |sum: &mut u64, wanted: &PartitionScope, extent: &Extent| {
+            *sum += if mode.reads(wanted, extent) { extent.totals.batch_bytes } else { 0 };
         };
         Ok(self.fold_index(scope, is_whole, add).await?.into_iter().sum())
     }
 
-    /// Shows each wanted record to one piece, and gives `take` the pieces in order.
-    pub async fn scan<P: Piece>(
+    /// Adds each wanted record to exactly one accumulator, and gives the accumulators to `consume` in read order.
+    /// `label` names the pass in progress reports.
+    pub async fn scan<P: Accumulator>(
         &self,
-        (job, pass): (&'static str, Pass),
-        scope: &Arc<[Wanted]>,
+        (label, mode): (&'static str, ScanMode),
+        scope: &Arc<[PartitionScope]>,
         on_gap: OnGap<'_>,
-        blank: impl Fn() -> P + Clone + Send + 'static,
-        mut take: impl AsyncFnMut(P) -> Result<(), ExportError>,
+        new_accumulator: impl Fn() -> P + Clone + Send + 'static,
+        mut consume: impl AsyncFnMut(P) -> Result<(), ExportError>,
     ) -> Result<(), ExportError> {
-        (self.tell)(Progress::Began { job, total_bytes: Some(self.measure(scope, pass).await?) });
-        let (sender, mut jobs) = mpsc::channel(self.shape.workers);
+        (self.on_progress)(Progress::Began { job: label, total_bytes: Some(self.measure(scope, mode).await?) });
+        let (sender, mut jobs) = mpsc::channel(self.limits.workers);
         let host = self.manifest.host();
-        let start =
-            move |inputs| Job::start(host.clone(), scope.clone(), blank.clone(), inputs, 2 * self.shape.job_bytes);
-        let feed = async move {
-            let mut places = Places::new(scope);
-            let mut setbacks = Setbacks::default();
+        let start = move |job_batches| {
+            ScanJob::start(host.clone(), scope.clone(), new_accumulator.clone(), job_batches, 2 * self.limits.job_bytes)
+        };
+        let loading = async move {
+            let mut positions = ScanPositions::new(scope);
+            let mut retries = RetryState::default();
             loop {
                 let state = self.state.borrow().clone();
                 let topic = self.topic_in(&state)?;
-                places.find_gaps(topic, scope, on_gap)?;
-                let before = places.offsets.clone();
-                let hand_on = async |inputs| {
-                    if let Ok(turn) = sender.reserve().await {
-                        turn.send(start(inputs));
+                positions.skip_gaps(topic, scope, on_gap)?;
+                let before = positions.offsets.clone();
+                let start_job = async |job_batches| {
+                    if let Ok(permit) = sender.reserve().await {
+                        permit.send(start(job_batches));
                     }
                 };
-                let Err(error) = self.feed(topic, scope, pass, &mut places, hand_on).await else { return Ok(()) };
-                if places.offsets != before {
-                    setbacks.outage = None;
+                let Err(error) = self.load_jobs(topic, scope, mode, &mut positions, start_job).await else {
+                    return Ok(());
+                };
+                if positions.offsets != before {
+                    retries.outage = None;
                 }
-                self.recover(error, &mut setbacks).await?;
+                self.recover(error, &mut retries).await?;
             }
         };
         let drain = async {
             while let Some(mut job) = jobs.recv().await {
-                while let Some(piece) = job.pieces.recv().await {
-                    let (piece, bytes) = piece?;
-                    take(piece).await?;
-                    (self.tell)(Progress::Advanced { bytes });
+                while let Some(accumulator) = job.results.recv().await {
+                    let (accumulator, bytes) = accumulator?;
+                    consume(accumulator).await?;
+                    (self.on_progress)(Progress::Advanced { bytes });
                 }
                 job.finish().await;
             }
             Ok::<_, ExportError>(())
         };
-        tokio::try_join!(feed, drain).map(drop)
+        tokio::try_join!(loading, drain).map(drop)
     }
 
-    async fn feed(
+    /// Loads blocks ahead of the workers and gives each job's batches to `start_job`. It advances `positions` as it
+    /// goes, so that a retry after an error repeats no record.
+    async fn load_jobs(
         &self,
         topic: &Topic,
-        scope: &[Wanted],
-        pass: Pass,
-        places: &mut Places,
-        hand_on: impl AsyncFn(VecDeque<Input>),
+        scope: &[PartitionScope],
+        mode: ScanMode,
+        positions: &mut ScanPositions,
+        start_job: impl AsyncFn(VecDeque<JobBatch>),
     ) -> Result<(), ReadError> {
-        let Shape { job_bytes, jobs_ahead, .. } = self.shape;
-        let mut order = Order::new(&self.reader, topic, scope, pass, &mut places.offsets).await?;
+        let ExportLimits { job_bytes, jobs_ahead, .. } = self.limits;
+        let mut order = ReadOrder::new(&self.reader, topic, scope, mode, &mut positions.offsets).await?;
         let mut loads = VecDeque::new();
         loop {
             while loads.len() < jobs_ahead {
@@ -194,7 +208,7 @@ impl Source<'_> {
                 loads.push_back((leaves, AbortOnDropHandle::new(tokio::spawn(load))));
             }
             let Some((leaves, load)) = loads.pop_front() else { return Ok(()) };
-            let (mut inputs, mut outcome) = (VecDeque::new(), Ok(()));
+            let (mut job_batches, mut outcome) = (VecDeque::new(), Ok(()));
             for (leaf, bytes) in leaves.into_iter().zip(load.await.expect("reading does not panic")) {
                 let partition = topic.partition(scope[leaf.index].partition).ok_or(ReadError::NoSuchPartition)?;
                 let aborted = self.reader.aborted(partition, leaf.extent.offsets.clone()).await;
@@ -206,23 +220,24 @@ impl Source<'_> {
                     }
                 };
                 let (index, block) = (leaf.index, leaf.extent.block);
-                let from_offset = std::mem::replace(&mut places.offsets[index], leaf.next_offset);
-                places.has_begun[index] = true;
-                inputs.extend(batches.map(|placed| Input { index, from_offset, placed, block: block.clone() }));
+                let from_offset = std::mem::replace(&mut positions.offsets[index], leaf.next_offset);
+                positions.has_begun[index] = true;
+                job_batches.extend(batches.map(|placed| JobBatch { index, from_offset, placed, block: block.clone() }));
             }
-            hand_on(inputs).await;
+            start_job(job_batches).await;
             outcome?;
         }
     }
 
-    /// Moves on to the newest state, unless trying again cannot help.
-    async fn recover(&self, error: ReadError, setbacks: &mut Setbacks) -> Result<(), ExportError> {
+    /// Prepares a retry: moves to the newest state after damage, or waits during an outage. Fails if a retry cannot
+    /// help.
+    async fn recover(&self, error: ReadError, retries: &mut RetryState) -> Result<(), ExportError> {
         tracing::debug!("{error}; looking again");
         let error = match error {
-            ReadError::Damaged { .. } if setbacks.last_damage.as_ref() != Some(&error) => {
+            ReadError::Damaged { .. } if retries.last_damage.as_ref() != Some(&error) => {
                 match self.manifest.sync().await {
                     Ok(head) => {
-                        setbacks.last_damage = Some(error);
+                        retries.last_damage = Some(error);
                         return self.move_to(head);
                     }
                     Err(error) => error.into(),
@@ -230,18 +245,19 @@ impl Source<'_> {
             }
             error => error,
         };
-        let (since, backoff) = setbacks.outage.get_or_insert_with(|| (Instant::now(), Backoff::default()));
-        if !matches!(error, ReadError::Unavailable(_)) || since.elapsed() > PATIENCE {
+        let (since, backoff) = retries.outage.get_or_insert_with(|| (Instant::now(), Backoff::default()));
+        if !matches!(error, ReadError::Unavailable(_)) || since.elapsed() > OUTAGE_TIMEOUT {
             return Err(error.into());
         }
         backoff.pause(self.manifest.host()).await;
         Ok(())
     }
 
+    /// Continues in `state`, unless key compaction has passed the point that is being read.
     fn move_to(&self, state: Arc<State>) -> Result<(), ExportError> {
         let partitions = self.topic_in(&state)?.partitions().map(|(_, partition)| partition);
-        if partitions.zip(&self.intact).any(|(partition, area)| is_compacted_past(partition, area)) {
-            return Err(ExportError::Passed);
+        if partitions.zip(&self.latest_sources).any(|(partition, area)| area.is_compacted_past(partition)) {
+            return Err(ExportError::OvertakenByCompaction);
         }
         *self.state.borrow_mut() = state;
         Ok(())
@@ -252,22 +268,22 @@ impl Source<'_> {
     }
 }
 
-/// How far a pass has come in each partition of its scope.
-struct Places {
+/// How far a pass has read in each partition of its scope.
+struct ScanPositions {
     offsets: Vec<i64>,
     has_begun: Vec<bool>,
 }
 
-impl Places {
-    fn new(scope: &[Wanted]) -> Self {
-        Self { offsets: scope.iter().map(Wanted::start_offset).collect(), has_begun: vec![false; scope.len()] }
+impl ScanPositions {
+    fn new(scope: &[PartitionScope]) -> Self {
+        Self { offsets: scope.iter().map(PartitionScope::start_offset).collect(), has_begun: vec![false; scope.len()] }
     }
 
-    /// Moves each place up to where its partition now starts.
-    fn find_gaps(&mut self, topic: &Topic, scope: &[Wanted], on_gap: OnGap<'_>) -> Result<(), ExportError> {
+    /// Moves each position up to its partition's current start, and reports the wanted offsets that this skips.
+    fn skip_gaps(&mut self, topic: &Topic, scope: &[PartitionScope], on_gap: OnGap<'_>) -> Result<(), ExportError> {
         for ((wanted, offset), has_begun) in scope.iter().zip(&mut self.offsets).zip(&self.has_begun) {
             let start_offset = topic.partition(wanted.partition).map_or(0, |partition| partition.start_offset());
-            if *offset < start_offset && wanted.may_have(*offset..start_offset) {
+            if *offset < start_offset && wanted.may_match_offsets(*offset..start_offset) {
                 Gap::all_in(wanted.partition, &wanted.areas, *offset..start_offset)
                     .into_iter()
                     .try_for_each(|gap| on_gap(gap, *has_begun))?;

@@ -1,4 +1,4 @@
-//! Writes JSON in one spelling: no white space, members in the order of their names, the fewest escapes, and numbers in
+//! Writes JSON in one canonical spelling: no white space, members sorted by name, the fewest escapes, and numbers in
 //! their shortest form. Columns forget how their values were spelled, so nothing else in a row may remember it.
 
 use std::ops::Range;
@@ -7,28 +7,29 @@ use siltlog_records::json::{Json, Kind};
 
 use super::number::Decimal;
 
+/// Appends canonical JSON to `text`. An object can be written member by member, and is sorted when it is closed.
 #[derive(Default)]
-pub(crate) struct Canonical {
+pub(crate) struct CanonicalWriter {
     pub text: Vec<u8>,
-    /// Where the names lie in the text, for the objects that are open.
+    /// Where the member names lie in `text`, for the objects that are still open.
     names: Vec<Range<usize>>,
-    /// An object has had two members of one name.
+    /// Set when an object has had two members with the same name.
     pub has_repeats: bool,
 }
 
-/// A point in the writing, such as where an object begins.
+/// A point in the output that can be returned to, such as where an object begins.
 #[derive(Clone, Copy)]
-pub(super) struct Mark {
+pub(super) struct Savepoint {
     text: usize,
     names: usize,
 }
 
-impl Canonical {
+impl CanonicalWriter {
     pub fn value(&mut self, value: Json<'_>) {
         let text = value.text();
         match value.kind() {
             Kind::Object => {
-                let object = self.mark();
+                let object = self.savepoint();
                 for member in value.parts() {
                     self.name(object, member);
                     self.value(member);
@@ -58,18 +59,18 @@ impl Canonical {
         }
     }
 
-    pub(super) fn mark(&self) -> Mark {
-        Mark { text: self.text.len(), names: self.names.len() }
+    pub(super) fn savepoint(&self) -> Savepoint {
+        Savepoint { text: self.text.len(), names: self.names.len() }
     }
 
-    /// Takes back all that has been written since `mark`.
-    pub(super) fn rewind(&mut self, mark: Mark) {
-        self.text.truncate(mark.text);
-        self.names.truncate(mark.names);
+    /// Discards everything that has been written since `savepoint`.
+    pub(super) fn rewind(&mut self, savepoint: Savepoint) {
+        self.text.truncate(savepoint.text);
+        self.names.truncate(savepoint.names);
     }
 
-    /// Begins a member of the object at `object`. Its value must follow.
-    pub(super) fn name(&mut self, object: Mark, member: Json<'_>) {
+    /// Writes the name of a member of the object that begins at `object`. Its value must follow.
+    pub(super) fn name(&mut self, object: Savepoint, member: Json<'_>) {
         self.text.push(if self.names.len() == object.names { b'{' } else { b',' });
         let (start, written) = (self.text.len(), member.written_name());
         match written.contains(&b'\\') {
@@ -80,8 +81,9 @@ impl Canonical {
         self.text.push(b':');
     }
 
-    /// Ends the object at `object`. Returns false, having written nothing, if it has no members.
-    pub(super) fn close(&mut self, object: Mark) -> bool {
+    /// Sorts and closes the object that begins at `object`. Returns false, having written nothing, if it has no
+    /// members.
+    pub(super) fn close(&mut self, object: Savepoint) -> bool {
         let (text, names) = (&self.text, &self.names[object.names..]);
         if names.is_empty() {
             return false;
@@ -101,6 +103,7 @@ impl Canonical {
     }
 }
 
+/// Appends `text` as a JSON string.
 pub(super) fn quote(text: &str, out: &mut Vec<u8>) {
     serde_json::to_writer(out, text).expect("a vector takes any write");
 }
@@ -114,7 +117,7 @@ mod tests {
     #[test]
     fn equal_values_are_written_alike() {
         let text = r#"{ "b": [1.50, 1E2, -0.0, 15e-8, 1e300, NaN, {"y":{}, "\u0078":[]}], "a": "\u00e9\/\n" }"#;
-        let mut written = Canonical::default();
+        let mut written = CanonicalWriter::default();
         written.value(Parser::default().parse(text.as_bytes()).unwrap());
         let expected = r#"{"a":"é/\n","b":[1.5,100,-0,0.00000015,1e300,NaN,{"x":[],"y":{}}]}"#;
         assert_eq!((str::from_utf8(&written.text), written.has_repeats), (Ok(expected), false));

@@ -1,5 +1,5 @@
-//! A column as it is filled. It holds only the values that there are, so a thousand sparse columns cost no more than
-//! their records; the nulls are put in one leaf at a time, as it becomes an Arrow array.
+//! Builds a column from the values that are present, so a thousand sparse columns cost no more than their records. The
+//! nulls are filled in one leaf at a time, as the column becomes Arrow arrays.
 
 use std::sync::Arc;
 
@@ -12,36 +12,39 @@ use arrow_buffer::{BooleanBufferBuilder, NullBuffer, OffsetBuffer};
 use arrow_schema::{DataType, Field, FieldRef, TimeUnit};
 use parquet::errors::Result;
 
-pub(super) struct Column {
+/// One column of a row group. A value's position is its row, or its index among all the elements of the enclosing list.
+/// Values must be pushed in order of position.
+pub(super) struct ColumnBuilder {
     field: FieldRef,
     count: u32,
-    /// The row of each value, or its place among all the elements of the list around it. Empty while none is left out.
-    places: Vec<u32>,
-    values: Data,
+    /// The position of each value. It stays empty for as long as no position has been skipped.
+    positions: Vec<u32>,
+    values: ColumnData,
 }
 
-enum Data {
+/// The values that are present. `ends` has where each value ends, in bytes or in list elements.
+enum ColumnData {
     Booleans(Vec<bool>),
     Integers(Vec<i64>),
     Doubles(Vec<f64>),
     Decimals(Vec<i128>),
     Bytes { ends: Vec<i32>, bytes: Vec<u8> },
-    List { ends: Vec<i32>, elements: Box<Column> },
-    Struct(Vec<Column>),
+    List { ends: Vec<i32>, elements: Box<ColumnBuilder> },
+    Struct(Vec<ColumnBuilder>),
 }
 
-impl Column {
+impl ColumnBuilder {
     pub fn new(field: &FieldRef) -> Self {
         let values = match field.data_type() {
-            DataType::Boolean => Data::Booleans(Vec::new()),
-            DataType::Float64 => Data::Doubles(Vec::new()),
-            DataType::Decimal128(..) => Data::Decimals(Vec::new()),
-            DataType::Utf8 | DataType::Binary => Data::Bytes { ends: Vec::new(), bytes: Vec::new() },
-            DataType::List(element) => Data::List { ends: Vec::new(), elements: Self::new(element).into() },
-            DataType::Struct(fields) => Data::Struct(fields.iter().map(Self::new).collect()),
-            _ => Data::Integers(Vec::new()),
+            DataType::Boolean => ColumnData::Booleans(Vec::new()),
+            DataType::Float64 => ColumnData::Doubles(Vec::new()),
+            DataType::Decimal128(..) => ColumnData::Decimals(Vec::new()),
+            DataType::Utf8 | DataType::Binary => ColumnData::Bytes { ends: Vec::new(), bytes: Vec::new() },
+            DataType::List(element) => ColumnData::List { ends: Vec::new(), elements: Self::new(element).into() },
+            DataType::Struct(fields) => ColumnData::Struct(fields.iter().map(Self::new).collect()),
+            _ => ColumnData::Integers(Vec::new()),
         };
-        Self { field: field.clone(), count: 0, places: Vec::new(), values }
+        Self { field: field.clone(), count: 0, positions: Vec::new(), values }
     }
 
     pub fn len(&self) -> usize {
@@ -49,129 +52,145 @@ impl Column {
     }
 
     #[inline]
-    pub fn push_boolean(&mut self, place: u32, value: bool) {
-        let Data::Booleans(values) = self.at(place) else { unreachable!("the column is not of booleans") };
+    pub fn push_boolean(&mut self, position: u32, value: bool) {
+        let ColumnData::Booleans(values) = self.advance_to(position) else {
+            unreachable!("the column is not of booleans")
+        };
         values.push(value);
     }
 
     #[inline(always)]
-    pub fn push_integer(&mut self, place: u32, value: i64) {
-        let Data::Integers(values) = self.at(place) else { unreachable!("the column is not of integers") };
+    pub fn push_integer(&mut self, position: u32, value: i64) {
+        let ColumnData::Integers(values) = self.advance_to(position) else {
+            unreachable!("the column is not of integers")
+        };
         values.push(value);
     }
 
     #[inline]
-    pub fn push_double(&mut self, place: u32, value: f64) {
-        let Data::Doubles(values) = self.at(place) else { unreachable!("the column is not of doubles") };
+    pub fn push_double(&mut self, position: u32, value: f64) {
+        let ColumnData::Doubles(values) = self.advance_to(position) else {
+            unreachable!("the column is not of doubles")
+        };
         values.push(value);
     }
 
     #[inline]
-    pub fn push_decimal(&mut self, place: u32, value: i128) {
-        let Data::Decimals(values) = self.at(place) else { unreachable!("the column is not of decimals") };
+    pub fn push_decimal(&mut self, position: u32, value: i128) {
+        let ColumnData::Decimals(values) = self.advance_to(position) else {
+            unreachable!("the column is not of decimals")
+        };
         values.push(value);
     }
 
     #[inline]
-    pub fn push_bytes(&mut self, place: u32, value: &[u8]) {
-        let Data::Bytes { ends, bytes } = self.at(place) else { unreachable!("the column is not of bytes") };
+    pub fn push_bytes(&mut self, position: u32, value: &[u8]) {
+        let ColumnData::Bytes { ends, bytes } = self.advance_to(position) else {
+            unreachable!("the column is not of bytes")
+        };
         bytes.extend_from_slice(value);
         ends.push(bytes.len() as i32);
     }
 
-    /// Returns the column for its elements, and the place of the first of them.
-    pub fn push_list(&mut self, place: u32, length: usize) -> (&mut Self, u32) {
-        let Data::List { ends, elements } = self.at(place) else { unreachable!("the column is not of lists") };
+    /// Adds a list of `length`. Returns the column for its elements, and the position of the first of them.
+    pub fn push_list(&mut self, position: u32, length: usize) -> (&mut Self, u32) {
+        let ColumnData::List { ends, elements } = self.advance_to(position) else {
+            unreachable!("the column is not of lists")
+        };
         let start = ends.last().copied().unwrap_or(0);
         ends.push(start + length as i32);
         (elements, start as u32)
     }
 
-    /// Returns the columns for its fields, which take values at the same place.
-    pub fn push_struct(&mut self, place: u32) -> &mut [Self] {
-        let Data::Struct(fields) = self.at(place) else { unreachable!("the column is not of structs") };
+    /// Adds a struct. Returns the columns for its fields, which take values at the same position.
+    pub fn push_struct(&mut self, position: u32) -> &mut [Self] {
+        let ColumnData::Struct(fields) = self.advance_to(position) else {
+            unreachable!("the column is not of structs")
+        };
         fields
     }
 
+    /// Counts one more value at `position`, and returns the data that the caller must push it to.
     #[inline(always)]
-    fn at(&mut self, place: u32) -> &mut Data {
-        if place != self.count {
-            if self.places.is_empty() {
-                self.places.extend(0..self.count);
+    fn advance_to(&mut self, position: u32) -> &mut ColumnData {
+        if position != self.count {
+            if self.positions.is_empty() {
+                self.positions.extend(0..self.count);
             }
-            self.places.push(place);
+            self.positions.push(position);
         }
         self.count += 1;
         &mut self.values
     }
 
-    /// Gives `take` one array of `length` for each leaf, in order, inside all the lists and structs around that leaf.
-    pub fn into_leaves(self, length: usize, take: &mut dyn FnMut(FieldRef, ArrayRef) -> Result<()>) -> Result<()> {
-        let Self { field, count, mut places, values } = self;
-        if places.is_empty() && (count as usize) < length {
-            places.extend(0..count);
+    /// Gives `visit` one array of `length` for each leaf, in order, wrapped in all the lists and structs around that
+    /// leaf.
+    pub fn into_leaves(self, length: usize, visit: &mut dyn FnMut(FieldRef, ArrayRef) -> Result<()>) -> Result<()> {
+        let Self { field, count, mut positions, values } = self;
+        if positions.is_empty() && (count as usize) < length {
+            positions.extend(0..count);
         }
-        let spread = Spread::new(places, count as usize, length);
-        let mut give =
-            |array: ArrayRef| take(Field::clone(&field).with_data_type(array.data_type().clone()).into(), array);
-        let (kind, nulls) = (field.data_type(), spread.nulls.clone());
+        let layout = SparseLayout::new(positions, count as usize, length);
+        let mut emit =
+            |array: ArrayRef| visit(Field::clone(&field).with_data_type(array.data_type().clone()).into(), array);
+        let (kind, nulls) = (field.data_type(), layout.nulls.clone());
         match values {
-            Data::Booleans(values) => give(Arc::new(BooleanArray::new(spread.values(values).into(), nulls))),
-            Data::Doubles(values) => give(spread.array::<Float64Type>(values, kind)),
-            Data::Decimals(values) => give(spread.array::<Decimal128Type>(values, kind)),
-            Data::Integers(values) => {
+            ColumnData::Booleans(values) => emit(Arc::new(BooleanArray::new(layout.values(values).into(), nulls))),
+            ColumnData::Doubles(values) => emit(layout.array::<Float64Type>(values, kind)),
+            ColumnData::Decimals(values) => emit(layout.array::<Decimal128Type>(values, kind)),
+            ColumnData::Integers(values) => {
                 let narrow = |values: Vec<i64>| values.into_iter().map(|value| value as i32).collect();
-                give(match kind {
-                    DataType::Int32 => spread.array::<Int32Type>(narrow(values), kind),
-                    DataType::Date32 => spread.array::<Date32Type>(narrow(values), kind),
+                emit(match kind {
+                    DataType::Int32 => layout.array::<Int32Type>(narrow(values), kind),
+                    DataType::Date32 => layout.array::<Date32Type>(narrow(values), kind),
                     DataType::Timestamp(TimeUnit::Millisecond, _) => {
-                        spread.array::<TimestampMillisecondType>(values, kind)
+                        layout.array::<TimestampMillisecondType>(values, kind)
                     }
                     DataType::Timestamp(TimeUnit::Microsecond, _) => {
-                        spread.array::<TimestampMicrosecondType>(values, kind)
+                        layout.array::<TimestampMicrosecondType>(values, kind)
                     }
-                    DataType::Timestamp(..) => spread.array::<TimestampNanosecondType>(values, kind),
-                    _ => spread.array::<Int64Type>(values, kind),
+                    DataType::Timestamp(..) => layout.array::<TimestampNanosecondType>(values, kind),
+                    _ => layout.array::<Int64Type>(values, kind),
                 })
             }
-            Data::Bytes { ends, bytes } if *kind == DataType::Utf8 => {
-                give(Arc::new(StringArray::try_new(spread.offsets(&ends), bytes.into(), nulls)?))
+            ColumnData::Bytes { ends, bytes } if *kind == DataType::Utf8 => {
+                emit(Arc::new(StringArray::try_new(layout.offsets(&ends), bytes.into(), nulls)?))
             }
-            Data::Bytes { ends, bytes } => {
-                give(Arc::new(BinaryArray::try_new(spread.offsets(&ends), bytes.into(), nulls)?))
+            ColumnData::Bytes { ends, bytes } => {
+                emit(Arc::new(BinaryArray::try_new(layout.offsets(&ends), bytes.into(), nulls)?))
             }
-            Data::List { ends, elements } => {
-                let offsets = spread.offsets(&ends);
+            ColumnData::List { ends, elements } => {
+                let offsets = layout.offsets(&ends);
                 elements.into_leaves(ends.last().map_or(0, |end| *end as usize), &mut |field, array| {
-                    give(Arc::new(ListArray::try_new(field, offsets.clone(), array, nulls.clone())?))
+                    emit(Arc::new(ListArray::try_new(field, offsets.clone(), array, nulls.clone())?))
                 })
             }
-            Data::Struct(fields) => fields.into_iter().try_for_each(|column| {
+            ColumnData::Struct(fields) => fields.into_iter().try_for_each(|column| {
                 column.into_leaves(length, &mut |field, array| {
-                    give(Arc::new(StructArray::try_new([field].into(), vec![array], nulls.clone())?))
+                    emit(Arc::new(StructArray::try_new([field].into(), vec![array], nulls.clone())?))
                 })
             }),
         }
     }
 }
 
-/// Puts values in their places.
-struct Spread {
-    places: Vec<u32>,
+/// Spreads the values that are present over an array of `length`, with nulls between them.
+struct SparseLayout {
+    positions: Vec<u32>,
     length: usize,
-    /// `None` if every place has a value.
+    /// `None` if every position has a value.
     nulls: Option<NullBuffer>,
 }
 
-impl Spread {
-    fn new(places: Vec<u32>, count: usize, length: usize) -> Self {
+impl SparseLayout {
+    fn new(positions: Vec<u32>, count: usize, length: usize) -> Self {
         let nulls = (count < length).then(|| {
-            let mut is_there = BooleanBufferBuilder::new(length);
-            is_there.append_n(length, false);
-            places.iter().for_each(|place| is_there.set_bit(*place as usize, true));
-            NullBuffer::new(is_there.finish())
+            let mut validity = BooleanBufferBuilder::new(length);
+            validity.append_n(length, false);
+            positions.iter().for_each(|position| validity.set_bit(*position as usize, true));
+            NullBuffer::new(validity.finish())
         });
-        Self { places, length, nulls }
+        Self { positions, length, nulls }
     }
 
     fn values<T: Copy + Default>(&self, values: Vec<T>) -> Vec<T> {
@@ -179,7 +198,7 @@ impl Spread {
             return values;
         }
         let mut spread = vec![T::default(); self.length];
-        self.places.iter().zip(values).for_each(|(place, value)| spread[*place as usize] = value);
+        self.positions.iter().zip(values).for_each(|(position, value)| spread[*position as usize] = value);
         spread
     }
 
@@ -192,8 +211,8 @@ impl Spread {
             return OffsetBuffer::new([&[0], ends].concat().into());
         }
         let (mut offsets, mut start) = (Vec::with_capacity(self.length + 1), 0);
-        for (place, end) in self.places.iter().zip(ends) {
-            offsets.resize(*place as usize + 1, start);
+        for (position, end) in self.positions.iter().zip(ends) {
+            offsets.resize(*position as usize + 1, start);
             start = *end;
         }
         offsets.resize(self.length + 1, start);

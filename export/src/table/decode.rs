@@ -15,13 +15,14 @@ use siltlog_segment::{Header, Record};
 
 use super::canonical::quote;
 use super::encode::{FIELDS_KEY, FORMAT_KEY, arrow_schema, metadata_value};
-use super::layout::Prefix;
+use super::layout::ColumnPrefix;
 use super::number::{Decimal, write_double};
-use super::schema::{Field, Type, Values};
-use super::time::usual_text;
+use super::schema::{ColumnType, Field, ValueMode};
+use super::time::canonical_text;
 use crate::ExportError;
 
-/// Gives back a record's partition, offset, timestamp, key and headers as they were, and the same JSON as its value.
+/// Rebuilds records from one file's rows. The partition, offset, timestamp, key and headers come back exactly, and the
+/// value as equivalent JSON.
 pub struct RowReader {
     fields: Vec<Field>,
     has_rest: bool,
@@ -30,15 +31,17 @@ pub struct RowReader {
     value: ValueWriter,
 }
 
+/// Writes a record's value as JSON, from its columns and `_rest`.
 #[derive(Default)]
 struct ValueWriter {
     text: Vec<u8>,
-    /// Some row has had a value in `_rest` or `_value` that a column might hold.
-    has_met_leftovers: bool,
+    /// Set once a row has had a value in `_rest` or `_value` that a column might hold.
+    has_unplaced_values: bool,
 }
 
 impl RowReader {
-    /// `None` if the file is no export's.
+    /// Returns `None` if no export wrote the file, and an error if its columns are not those that its metadata
+    /// describes.
     pub fn of(metadata: &ParquetMetaData) -> Option<Result<Self, ExportError>> {
         metadata_value(metadata, FIELDS_KEY).map(|described| Self::new(metadata, described))
     }
@@ -46,15 +49,15 @@ impl RowReader {
     fn new(metadata: &ParquetMetaData, described: &str) -> Result<Self, ExportError> {
         let fields: Vec<Field> = serde_json::from_str(described).map_err(|error| damaged(&error.to_string()))?;
         let file = metadata.file_metadata();
-        let found = parquet_to_arrow_schema(file.schema_descr(), None).map_err(ExportError::Rows)?;
-        let is_laid_out_for = |values: &Values| {
-            let expected = arrow_schema(*values, &fields, &Prefix::default());
+        let found = parquet_to_arrow_schema(file.schema_descr(), None).map_err(ExportError::Decode)?;
+        let is_laid_out_for = |values: &ValueMode| {
+            let expected = arrow_schema(*values, &fields, &ColumnPrefix::default());
             let mut pairs = expected.fields().iter().zip(found.fields());
             expected.fields().len() == found.fields().len()
-                && pairs.all(|(ours, its)| ours.data_type().equals_datatype(its.data_type()))
+                && pairs.all(|(expected, found)| expected.data_type().equals_datatype(found.data_type()))
         };
-        let values = [Values::Auto, Values::Raw].into_iter().find(is_laid_out_for);
-        let has_rest = values.ok_or_else(|| damaged("its columns are not those that it describes"))? == Values::Auto;
+        let values = [ValueMode::Auto, ValueMode::Raw].into_iter().find(is_laid_out_for);
+        let has_rest = values.ok_or_else(|| damaged("its columns are not those that it describes"))? == ValueMode::Auto;
         let is_format_1 = metadata_value(metadata, FORMAT_KEY).is_none();
         Ok(Self { fields, has_rest, is_format_1, parser: Parser::default(), value: ValueWriter::default() })
     }
@@ -63,16 +66,16 @@ impl RowReader {
         &self.fields
     }
 
-    /// Whether the file was filled by rules that left more values out of their columns than today's do.
+    /// Whether the file is of format 1, whose rules leave more values out of their columns than those of format 2.
     pub(crate) fn is_format_1(&self) -> bool {
         self.is_format_1
     }
 
-    pub(crate) fn has_met_leftovers(&self) -> bool {
-        self.value.has_met_leftovers
+    pub(crate) fn has_unplaced_values(&self) -> bool {
+        self.value.has_unplaced_values
     }
 
-    /// `batch` has all of the file's columns. `visit` gets each row's partition, offset and record.
+    /// Gives `visit` each row's partition, offset and record. `batch` must have all of the file's columns.
     pub fn for_each<E: From<ExportError>>(
         &mut self,
         batch: &RecordBatch,
@@ -89,7 +92,8 @@ impl RowReader {
             let value = if tombstones.as_boolean().value(row) {
                 None
             } else if let Some(raw) = bytes(raw, row) {
-                self.value.has_met_leftovers |= self.parser.parse(raw).is_some_and(|json| json.kind() == Kind::Object);
+                self.value.has_unplaced_values |=
+                    self.parser.parse(raw).is_some_and(|json| json.kind() == Kind::Object);
                 Some(raw)
             } else {
                 let rest = rests.filter(|rests| rests.is_valid(row)).map(|rests| rests.value(row).as_bytes());
@@ -122,7 +126,7 @@ impl RowReader {
 }
 
 impl ValueWriter {
-    /// The columns that are not null, with `rest` laid over them.
+    /// Writes an object of the columns that are not null, with `rest` laid over them.
     fn object(
         &mut self,
         fields: &[Field],
@@ -130,25 +134,26 @@ impl ValueWriter {
         row: usize,
         rest: Option<Json<'_>>,
     ) -> Result<(), ExportError> {
-        let mut others = Vec::from_iter(rest.into_iter().flat_map(Json::parts).map(|member| (member.name(), member)));
+        let mut rest_members =
+            Vec::from_iter(rest.into_iter().flat_map(Json::parts).map(|member| (member.name(), member)));
         self.text.push(b'{');
         for (field, column) in fields.iter().zip(columns) {
-            let at = others.iter().position(|(name, _)| name.as_deref() == Some(&field.name));
-            let (other, is_held) = (at.map(|at| others.remove(at).1), column.is_valid(row));
+            let at = rest_members.iter().position(|(name, _)| name.as_deref() == Some(&field.name));
+            let (other, is_in_column) = (at.map(|at| rest_members.remove(at).1), column.is_valid(row));
             match (other, &field.kind) {
-                (None, _) if !is_held => {}
+                (None, _) if !is_in_column => {}
                 (None, kind) => self.name(&field.name).cell(kind, column, row)?,
-                (Some(other), Type::Struct(fields)) if is_held && other.kind() == Kind::Object => {
+                (Some(other), ColumnType::Struct(fields)) if is_in_column && other.kind() == Kind::Object => {
                     self.name(&field.name).object(fields, column.as_struct().columns(), row, Some(other))?;
                 }
                 (Some(other), _) => {
-                    self.has_met_leftovers |= !other.is_blank() && (!is_held || other.kind() == Kind::Array);
+                    self.has_unplaced_values |= !other.is_blank() && (!is_in_column || other.kind() == Kind::Array);
                     self.name(&field.name).text.extend_from_slice(other.text());
                 }
             }
         }
-        for (name, other) in others {
-            self.has_met_leftovers |= !other.is_blank();
+        for (name, other) in rest_members {
+            self.has_unplaced_values |= !other.is_blank();
             self.name(&name.unwrap_or_default()).text.extend_from_slice(other.text());
         }
         self.text.push(b'}');
@@ -164,7 +169,7 @@ impl ValueWriter {
         self
     }
 
-    fn cell(&mut self, kind: &Type, column: &ArrayRef, row: usize) -> Result<(), ExportError> {
+    fn cell(&mut self, kind: &ColumnType, column: &ArrayRef, row: usize) -> Result<(), ExportError> {
         let out = &mut self.text;
         let micros = || column.as_primitive::<TimestampMicrosecondType>().value(row);
         let nanos = || column.as_primitive::<TimestampNanosecondType>().value(row);
@@ -172,31 +177,33 @@ impl ValueWriter {
         let out_of_range = || damaged("a date or a time is out of range");
         match kind {
             _ if column.is_null(row) => out.extend_from_slice(b"null"),
-            Type::Boolean => out.extend_from_slice(if column.as_boolean().value(row) { b"true" } else { b"false" }),
-            Type::Int32 => number(out, column.as_primitive::<Int32Type>().value(row).into(), 0),
-            Type::Int64 => {
+            ColumnType::Boolean => {
+                out.extend_from_slice(if column.as_boolean().value(row) { b"true" } else { b"false" })
+            }
+            ColumnType::Int32 => number(out, column.as_primitive::<Int32Type>().value(row).into(), 0),
+            ColumnType::Int64 => {
                 write!(out, "{}", column.as_primitive::<Int64Type>().value(row)).expect("a vector takes any write")
             }
-            Type::Double => write_double(column.as_primitive::<Float64Type>().value(row), out),
-            Type::Decimal { scale, .. } => {
+            ColumnType::Double => write_double(column.as_primitive::<Float64Type>().value(row), out),
+            ColumnType::Decimal { scale, .. } => {
                 Decimal::from_scaled(column.as_primitive::<Decimal128Type>().value(row), (*scale).into()).write(out);
             }
-            Type::String => quote(column.as_string::<i32>().value(row), out),
-            Type::Json => out.extend_from_slice(column.as_string::<i32>().value(row).as_bytes()),
-            Type::Date => {
+            ColumnType::String => quote(column.as_string::<i32>().value(row), out),
+            ColumnType::Json => out.extend_from_slice(column.as_string::<i32>().value(row).as_bytes()),
+            ColumnType::Date => {
                 let date = NaiveDate::from_epoch_days(column.as_primitive::<Date32Type>().value(row));
                 quote(&date.ok_or_else(out_of_range)?.to_string(), out);
             }
-            Type::Timestamp | Type::TruncatedTimestamp => {
-                quote(&usual_text(DateTime::from_timestamp_micros(micros()).ok_or_else(out_of_range)?), out);
+            ColumnType::Timestamp | ColumnType::TruncatedTimestamp => {
+                quote(&canonical_text(DateTime::from_timestamp_micros(micros()).ok_or_else(out_of_range)?), out);
             }
-            Type::TimestampNs => quote(&usual_text(DateTime::from_timestamp_nanos(nanos())), out),
-            Type::EpochS => number(out, micros(), 6),
-            Type::EpochMs => number(out, micros(), 3),
-            Type::EpochUs => number(out, micros(), 0),
-            Type::TruncatedEpochNs => number(out, micros(), -3),
-            Type::EpochNs => number(out, nanos(), 0),
-            Type::List(element) => {
+            ColumnType::TimestampNs => quote(&canonical_text(DateTime::from_timestamp_nanos(nanos())), out),
+            ColumnType::EpochS => number(out, micros(), 6),
+            ColumnType::EpochMs => number(out, micros(), 3),
+            ColumnType::EpochUs => number(out, micros(), 0),
+            ColumnType::TruncatedEpochNs => number(out, micros(), -3),
+            ColumnType::EpochNs => number(out, nanos(), 0),
+            ColumnType::List(element) => {
                 let lists = column.as_list::<i32>();
                 let [first, end] = [row, row + 1].map(|row| lists.value_offsets()[row] as usize);
                 out.push(b'[');
@@ -206,7 +213,7 @@ impl ValueWriter {
                 }
                 self.text.push(b']');
             }
-            Type::Struct(fields) => self.object(fields, column.as_struct().columns(), row, None)?,
+            ColumnType::Struct(fields) => self.object(fields, column.as_struct().columns(), row, None)?,
         }
         Ok(())
     }
@@ -217,5 +224,5 @@ fn bytes(column: &ArrayRef, row: usize) -> Option<&[u8]> {
 }
 
 fn damaged(why: &str) -> ExportError {
-    ExportError::Rows(ParquetError::General(why.into()))
+    ExportError::Decode(ParquetError::General(why.into()))
 }

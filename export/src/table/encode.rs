@@ -1,4 +1,4 @@
-//! The table's layout in Arrow and Parquet, and its row groups.
+//! Defines the table's Arrow and Parquet schema, and encodes records as row groups.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -16,68 +16,73 @@ use serde_json::json;
 use siltlog_records::json::{Document, Kind, Parser};
 use siltlog_segment::Record;
 
-use super::canonical::Canonical;
-use super::column::Column;
-use super::fill::{Filler, Leftovers};
-use super::layout::{FAR_TIMESTAMP, Prefix, REST, TOMBSTONE, VALUE};
-use super::schema::{Field, Type, Values};
+use super::canonical::CanonicalWriter;
+use super::column::ColumnBuilder;
+use super::fill::{ColumnFiller, RestCounts};
+use super::layout::{ColumnPrefix, FAR_TIMESTAMP, REST, TOMBSTONE, VALUE};
+use super::schema::{ColumnType, Field, ValueMode};
 use super::time::readable_ms;
 
-/// Makes row groups, any number at once, and the files that they go in.
-pub(crate) struct Encoder {
-    values: Values,
+/// Makes the row groups and files of one table. Any number of row groups can be built at once.
+pub(crate) struct TableEncoder {
+    values: ValueMode,
     fields: Vec<Field>,
     schema: SchemaRef,
     file_schema: TypePtr,
     properties: WriterPropertiesPtr,
-    /// One for each leaf. A single one would make all their writers at once, at 200 KiB each.
-    writers: Vec<Writers>,
+    /// The writer factories, one pair for each leaf column. A single factory would make the writers for all the leaves
+    /// at once, at 200 KiB each.
+    writers: Vec<LeafWriters>,
 }
 
-/// For a leaf with few values and with many. A few integers take less time and room as deltas than in a dictionary.
-struct Writers {
+/// A leaf's writer factories for small row groups and for large ones. A few integers take less time and space as deltas
+/// than in a dictionary.
+struct LeafWriters {
     few: ArrowRowGroupWriterFactory,
     many: ArrowRowGroupWriterFactory,
 }
 
-pub(crate) struct Rows<'a> {
-    encoder: &'a Encoder,
-    columns: Vec<Column>,
-    filler: Filler<'a>,
+/// Collects records into columns, and then encodes them as one row group.
+pub(crate) struct RowGroupBuilder<'a> {
+    encoder: &'a TableEncoder,
+    columns: Vec<ColumnBuilder>,
+    filler: ColumnFiller<'a>,
     parser: Parser,
-    rest: Canonical,
+    rest: CanonicalWriter,
     count: u32,
     columnless_count: u64,
     value_count: usize,
 }
 
-pub(crate) struct RowGroup {
+/// A row group whose column chunks are encoded and compressed, ready to be appended to a file.
+pub(crate) struct EncodedRowGroup {
     pub columns: Vec<ArrowColumnChunk>,
-    pub counts: Counts,
+    pub counts: RowCounts,
 }
 
-/// What became of some records.
+/// Counts what became of some records' values.
 #[derive(Default)]
-pub(crate) struct Counts {
+pub(crate) struct RowCounts {
     pub rows: u64,
-    /// The rows that have a `_value`.
+    /// How many rows have a `_value`.
     pub raw: u64,
-    /// The rows whose value is neither null nor a JSON object that could be taken apart.
+    /// How many rows have a value that is neither null nor a JSON object that could be split into columns.
     pub columnless: u64,
-    pub leftovers: Leftovers,
+    pub rest_counts: RestCounts,
 }
 
 /// Under this key each file says which JSON field each column holds.
 pub(super) const FIELDS_KEY: &str = "siltlog.fields";
-/// The files of format 1 lack this key.
+/// Under this key each file gives its format. Files of format 1 lack it.
 pub(super) const FORMAT_KEY: &str = "siltlog.format";
+/// A row group of up to this many rows stores all its integers as deltas.
 const FEW_ROWS: u32 = 4096;
 const ZSTD_LEVEL: i32 = 3;
-/// Deltas are packed already, and leave little for a search to find.
+/// Deltas are bit-packed already, so a higher level would find little more.
 const DELTAS_ZSTD_LEVEL: i32 = 1;
 
-impl Encoder {
-    pub fn new(values: Values, fields: Vec<Field>, prefix: &Prefix) -> Result<Self> {
+impl TableEncoder {
+    pub fn new(values: ValueMode, fields: Vec<Field>, prefix: &ColumnPrefix) -> Result<Self> {
         let schema = Arc::new(arrow_schema(values, &fields, prefix));
         let [_, offset, ..] = prefix.names();
         let described = serde_json::to_string(&fields).expect("fields are plain data");
@@ -91,13 +96,13 @@ impl Encoder {
             .set_compression(Compression::ZSTD(ZstdLevel::try_new(DELTAS_ZSTD_LEVEL)?))
             .set_dictionary_enabled(false)
             .set_encoding(Encoding::DELTA_BINARY_PACKED);
-        let usual = common
+        let standard = common
             .set_column_dictionary_enabled(VALUE.into(), false)
             .set_key_value_metadata(Some(metadata.map(|(key, value)| KeyValue::new(key.into(), value)).into()));
-        let [properties, deltas] = [usual, deltas].map(|builder| Arc::new(builder.build()));
+        let [properties, deltas] = [standard, deltas].map(|builder| Arc::new(builder.build()));
         let (file_schema, mut writers) = (ArrowSchemaConverter::new().convert(&schema)?.root_schema_ptr(), Vec::new());
         for field in schema.fields() {
-            Column::new(field).into_leaves(0, &mut |leaf, _| {
+            ColumnBuilder::new(field).into_leaves(0, &mut |leaf, _| {
                 let alone = Arc::new(Schema::new([leaf]));
                 let converted = ArrowSchemaConverter::new().convert(&alone)?;
                 let is_integer = matches!(converted.column(0).physical_type(), Physical::INT32 | Physical::INT64);
@@ -106,7 +111,7 @@ impl Encoder {
                     let model = SerializedFileWriter::new(std::io::sink(), converted.root_schema_ptr(), properties);
                     model.map(|model| ArrowRowGroupWriterFactory::new(&model, alone.clone()))
                 };
-                writers.push(Writers { few: factory(is_integer)?, many: factory(*field.name() == offset)? });
+                writers.push(LeafWriters { few: factory(is_integer)?, many: factory(*field.name() == offset)? });
                 Ok(())
             })?;
         }
@@ -117,16 +122,16 @@ impl Encoder {
         SerializedFileWriter::new(out, self.file_schema.clone(), self.properties.clone())
     }
 
-    pub fn begin_rows(&self) -> Rows<'_> {
-        let columns = self.schema.fields().iter().map(Column::new).collect();
-        let filler = Filler::new(&self.fields);
-        let (parser, rest) = (Parser::default(), Canonical::default());
-        Rows { encoder: self, columns, filler, parser, rest, count: 0, columnless_count: 0, value_count: 0 }
+    pub fn begin_row_group(&self) -> RowGroupBuilder<'_> {
+        let columns = self.schema.fields().iter().map(ColumnBuilder::new).collect();
+        let filler = ColumnFiller::new(&self.fields);
+        let (parser, rest) = (Parser::default(), CanonicalWriter::default());
+        RowGroupBuilder { encoder: self, columns, filler, parser, rest, count: 0, columnless_count: 0, value_count: 0 }
     }
 }
 
-impl Rows<'_> {
-    /// Of the JSON values that were taken apart, at any depth.
+impl RowGroupBuilder<'_> {
+    /// Returns how many JSON values, at any depth, have been split into columns so far.
     pub fn value_count(&self) -> usize {
         self.value_count
     }
@@ -145,11 +150,11 @@ impl Rows<'_> {
             far_times.push_integer(row, record.timestamp_ms);
         }
         record.key.inspect(|key| keys.push_bytes(row, key));
-        let (pairs, first_place) = headers.push_list(row, record.headers.len());
-        for (header, place) in record.headers.iter().zip(first_place..) {
-            let pair = pairs.push_struct(place);
-            pair[0].push_bytes(place, header.key);
-            header.value.inspect(|value| pair[1].push_bytes(place, value));
+        let (pairs, first_position) = headers.push_list(row, record.headers.len());
+        for (header, position) in record.headers.iter().zip(first_position..) {
+            let pair = pairs.push_struct(position);
+            pair[0].push_bytes(position, header.key);
+            header.value.inspect(|value| pair[1].push_bytes(position, value));
         }
         tombstones.push_boolean(row, record.value.is_none());
 
@@ -162,14 +167,15 @@ impl Rows<'_> {
                 if self.filler.fill(typed, row, root, &mut self.rest) {
                     rests.push_bytes(row, &self.rest.text);
                 }
-                // No column can show a name that comes twice, or half a surrogate pair.
+                // No column can show a name that comes twice, or half a surrogate pair, so `_value` keeps the original
+                // too.
                 if std::mem::take(&mut self.rest.has_repeats) || has_half_pair {
                     raw.push_bytes(row, value);
                 }
             }
             other => {
                 self.columnless_count += 1;
-                match other.filter(|other| values == Values::Json && !other.has_half_pair) {
+                match other.filter(|other| values == ValueMode::Json && !other.has_half_pair) {
                     Some(other) => rests.push_bytes(row, other.root.text()),
                     None => raw.push_bytes(row, value),
                 }
@@ -177,39 +183,40 @@ impl Rows<'_> {
         }
     }
 
-    /// One leaf at a time, since each writer holds megabytes while it works.
-    pub fn finish(self) -> Result<RowGroup> {
-        let (mut leftovers, mut chunks) = (Leftovers::default(), Vec::new());
-        self.filler.report("", &mut leftovers);
+    /// Encodes the columns one leaf at a time, since each writer holds megabytes while it works.
+    pub fn finish(self) -> Result<EncodedRowGroup> {
+        let (mut rest_counts, mut chunks) = (RestCounts::default(), Vec::new());
+        self.filler.report("", &mut rest_counts);
         let [.., raw, _, _, _] = &self.columns[..] else { unreachable!("every table has a row's own columns") };
         let (rows, raw, columnless) = (self.count.into(), raw.len() as u64, self.columnless_count);
         for column in self.columns {
             column.into_leaves(self.count as usize, &mut |field, array| {
-                let Writers { few, many } = &self.encoder.writers[chunks.len()];
+                let LeafWriters { few, many } = &self.encoder.writers[chunks.len()];
                 let mut writer = if self.count <= FEW_ROWS { few } else { many }.create_column_writers(0)?.remove(0);
                 compute_leaves(&field, &array)?.iter().try_for_each(|leaf| writer.write(leaf))?;
                 chunks.push(writer.close()?);
                 Ok(())
             })?;
         }
-        Ok(RowGroup { columns: chunks, counts: Counts { rows, raw, columnless, leftovers } })
+        Ok(EncodedRowGroup { columns: chunks, counts: RowCounts { rows, raw, columnless, rest_counts } })
     }
 }
 
-impl Counts {
+impl RowCounts {
     pub fn merge(&mut self, other: Self) {
         self.rows += other.rows;
         self.raw += other.raw;
         self.columnless += other.columnless;
-        self.leftovers.merge(other.leftovers);
+        self.rest_counts.merge(other.rest_counts);
     }
 }
 
+/// Returns the value under `key` in a file's key-value metadata.
 pub(crate) fn metadata_value<'a>(metadata: &'a ParquetMetaData, key: &str) -> Option<&'a str> {
     metadata.file_metadata().key_value_metadata()?.iter().find(|pair| pair.key == key)?.value.as_deref()
 }
 
-pub(super) fn arrow_schema(values: Values, fields: &[Field], prefix: &Prefix) -> Schema {
+pub(super) fn arrow_schema(values: ValueMode, fields: &[Field], prefix: &ColumnPrefix) -> Schema {
     let [partition, offset, time, key, headers] = prefix.names();
     let bytes = |name: &str| ArrowField::new(name, DataType::Binary, true);
     let header = DataType::Struct(vec![bytes("key"), bytes("value")].into());
@@ -220,7 +227,7 @@ pub(super) fn arrow_schema(values: Values, fields: &[Field], prefix: &Prefix) ->
         bytes(&key),
     ];
     columns.extend(fields.iter().map(arrow_field));
-    columns.extend((values != Values::Raw).then(|| ArrowField::new(REST, DataType::Utf8, true)));
+    columns.extend((values != ValueMode::Raw).then(|| ArrowField::new(REST, DataType::Utf8, true)));
     columns.extend([
         bytes(VALUE),
         ArrowField::new(TOMBSTONE, DataType::Boolean, false),
@@ -230,9 +237,10 @@ pub(super) fn arrow_schema(values: Values, fields: &[Field], prefix: &Prefix) ->
     Schema::new(columns)
 }
 
-/// Unless it is told to use its nullable type, pandas turns integers into floats as soon as one is null, and rounds ids.
+/// Returns the `pandas` metadata that gives integer columns a nullable type. Without it, pandas turns integers into
+/// floats as soon as one is null, which rounds ids.
 fn pandas_types(fields: &[Field]) -> String {
-    let integers = fields.iter().filter(|field| field.kind == Type::Int64).map(|Field { column, .. }| {
+    let integers = fields.iter().filter(|field| field.kind == ColumnType::Int64).map(|Field { column, .. }| {
         json!({"name": column, "field_name": column, "pandas_type": "int64", "numpy_type": "Int64", "metadata": null})
     });
     json!({"index_columns": [], "columns": Vec::from_iter(integers)}).to_string()
@@ -242,24 +250,24 @@ fn arrow_field(field: &Field) -> ArrowField {
     ArrowField::new(&field.column, data_type(&field.kind), true)
 }
 
-fn data_type(kind: &Type) -> DataType {
+fn data_type(kind: &ColumnType) -> DataType {
     match kind {
-        Type::Boolean => DataType::Boolean,
-        Type::Int32 => DataType::Int32,
-        Type::Int64 => DataType::Int64,
-        Type::Double => DataType::Float64,
-        Type::Decimal { precision, scale } => DataType::Decimal128(*precision, *scale as i8),
-        Type::String | Type::Json => DataType::Utf8,
-        Type::Date => DataType::Date32,
-        Type::Timestamp
-        | Type::TruncatedTimestamp
-        | Type::EpochS
-        | Type::EpochMs
-        | Type::EpochUs
-        | Type::TruncatedEpochNs => timestamp(TimeUnit::Microsecond),
-        Type::TimestampNs | Type::EpochNs => timestamp(TimeUnit::Nanosecond),
-        Type::List(element) => list(data_type(element)),
-        Type::Struct(fields) => DataType::Struct(fields.iter().map(arrow_field).collect()),
+        ColumnType::Boolean => DataType::Boolean,
+        ColumnType::Int32 => DataType::Int32,
+        ColumnType::Int64 => DataType::Int64,
+        ColumnType::Double => DataType::Float64,
+        ColumnType::Decimal { precision, scale } => DataType::Decimal128(*precision, *scale as i8),
+        ColumnType::String | ColumnType::Json => DataType::Utf8,
+        ColumnType::Date => DataType::Date32,
+        ColumnType::Timestamp
+        | ColumnType::TruncatedTimestamp
+        | ColumnType::EpochS
+        | ColumnType::EpochMs
+        | ColumnType::EpochUs
+        | ColumnType::TruncatedEpochNs => timestamp(TimeUnit::Microsecond),
+        ColumnType::TimestampNs | ColumnType::EpochNs => timestamp(TimeUnit::Nanosecond),
+        ColumnType::List(element) => list(data_type(element)),
+        ColumnType::Struct(fields) => DataType::Struct(fields.iter().map(arrow_field).collect()),
     }
 }
 

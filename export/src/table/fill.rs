@@ -4,181 +4,195 @@ use std::collections::BTreeMap;
 
 use siltlog_records::json::{Json, Kind};
 
-use super::canonical::Canonical;
+use super::canonical::CanonicalWriter;
 use super::cell::{Cell, convert};
-use super::column::Column;
-use super::names::Names;
-use super::schema::{Field, MAX_NAME_BYTES, Type};
+use super::column::ColumnBuilder;
+use super::names::FieldNames;
+use super::schema::{ColumnType, Field, MAX_NAME_BYTES};
 
-/// Fills the columns of one kind of object.
-pub(super) struct Filler<'a> {
-    /// The fields with columns, then a few that have none.
-    names: Names,
-    targets: Vec<Target<'a>>,
-    /// For each name, how many values went to `_rest` alone.
-    left_counts: Vec<u64>,
+/// Fills the columns for the objects at one path in the records.
+pub(super) struct ColumnFiller<'a> {
+    /// The names of the fields that have columns, followed by a few names that have none.
+    names: FieldNames,
+    /// One target for each field that has a column.
+    targets: Vec<FieldTarget<'a>>,
+    /// For each name, how many of its values are only in `_rest`.
+    rest_only_counts: Vec<u64>,
 }
 
-struct Target<'a> {
-    shape: Shape<'a>,
-    /// The place of the last object that had this field.
-    last_place: Option<u32>,
+/// How one field's column is filled.
+struct FieldTarget<'a> {
+    target_type: TargetType<'a>,
+    /// The position of the last object that had this field, which reveals a name that comes twice in one object.
+    last_position: Option<u32>,
 }
 
-enum Shape<'a> {
-    Plain(&'a Type),
-    List(Box<Shape<'a>>),
-    Struct(Filler<'a>),
+/// A column's type, with a filler for each struct in it.
+enum TargetType<'a> {
+    Plain(&'a ColumnType),
+    List(Box<TargetType<'a>>),
+    Struct(ColumnFiller<'a>),
 }
 
-/// How many values of each field its column could not take, for the first fields that had any.
+/// How many values of each field, by path, are only in `_rest`. It tracks the first [`MAX_REST_FIELDS`] such fields.
 #[derive(Debug, Default)]
-pub(crate) struct Leftovers(pub BTreeMap<String, u64>);
+pub(crate) struct RestCounts(pub BTreeMap<String, u64>);
 
+/// How well a column holds a value, from best to worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Fit {
-    Whole,
-    /// The column has the value, but not enough to rebuild it from.
-    Respelled,
-    /// The column has a null for it, or for a part of it.
-    Not,
+    Exact,
+    /// The column has the value, but not exactly enough to rebuild it, so `_rest` has it too.
+    Inexact,
+    /// The column has a null for the value, or for a part of it.
+    Missing,
 }
 
-const MAX_LEFTOVERS: usize = 100;
+const MAX_REST_FIELDS: usize = 100;
 
-impl<'a> Filler<'a> {
+impl<'a> ColumnFiller<'a> {
     pub fn new(fields: &'a [Field]) -> Self {
-        let mut names = Names::default();
+        let mut names = FieldNames::default();
         let targets = fields.iter().map(|field| {
             names.add(&field.name);
-            Target { shape: Shape::new(&field.kind), last_place: None }
+            FieldTarget { target_type: TargetType::new(&field.kind), last_position: None }
         });
-        Self { targets: targets.collect(), names, left_counts: vec![0; fields.len()] }
+        Self { targets: targets.collect(), names, rest_only_counts: vec![0; fields.len()] }
     }
 
-    /// Adds an object to `rest`, unless it would be empty. Returns whether it did.
-    pub fn fill(&mut self, columns: &mut [Column], place: u32, object: Json<'_>, rest: &mut Canonical) -> bool {
-        let (start, mut guess) = (rest.mark(), 0);
+    /// Puts the members of `object` into `columns` at `position`, and appends an object of those that did not fit
+    /// exactly to `rest`. Returns false, having appended nothing, if they all did.
+    pub fn fill(
+        &mut self,
+        columns: &mut [ColumnBuilder],
+        position: u32,
+        object: Json<'_>,
+        rest: &mut CanonicalWriter,
+    ) -> bool {
+        let (start, mut guess) = (rest.savepoint(), 0);
         for member in object.parts() {
-            let number = self.names.find(member, guess);
-            let mut fit = Fit::Not;
-            if let Some(number) = number.filter(|number| *number < self.targets.len()) {
-                let (target, column) = (&mut self.targets[number], &mut columns[number]);
-                guess = number + 1;
-                if target.last_place.replace(place) == Some(place) {
+            let index = self.names.find(member, guess);
+            let mut fit = Fit::Missing;
+            if let Some(index) = index.filter(|index| *index < self.targets.len()) {
+                let (target, column) = (&mut self.targets[index], &mut columns[index]);
+                guess = index + 1;
+                if target.last_position.replace(position) == Some(position) {
                     rest.has_repeats = true;
                     continue;
                 }
-                fit = match &mut target.shape {
-                    Shape::Plain(kind) => put(kind, column, place, member),
-                    Shape::Struct(filler) if member.kind() == Kind::Object => {
-                        let mark = rest.mark();
+                fit = match &mut target.target_type {
+                    TargetType::Plain(kind) => put(kind, column, position, member),
+                    TargetType::Struct(filler) if member.kind() == Kind::Object => {
+                        let savepoint = rest.savepoint();
                         rest.name(start, member);
-                        if !filler.fill(column.push_struct(place), place, member, rest) {
-                            rest.rewind(mark);
+                        if !filler.fill(column.push_struct(position), position, member, rest) {
+                            rest.rewind(savepoint);
                         }
                         continue;
                     }
-                    shape => shape.put(column, place, member, rest),
+                    target_type => target_type.put(column, position, member, rest),
                 };
             }
-            if fit != Fit::Whole {
+            if fit != Fit::Exact {
                 rest.name(start, member);
                 rest.value(member);
-                if fit == Fit::Not && !member.is_blank() {
-                    self.count_left(number, member);
+                if fit == Fit::Missing && !member.is_blank() {
+                    self.count_rest_only(index, member);
                 }
             }
         }
         rest.close(start)
     }
 
-    fn count_left(&mut self, number: Option<usize>, member: Json<'_>) {
-        if let Some(number) = number {
-            self.left_counts[number] += 1;
-        } else if self.names.len() < self.targets.len() + MAX_LEFTOVERS
+    fn count_rest_only(&mut self, index: Option<usize>, member: Json<'_>) {
+        if let Some(index) = index {
+            self.rest_only_counts[index] += 1;
+        } else if self.names.len() < self.targets.len() + MAX_REST_FIELDS
             && let Some(name) = member.name().filter(|name| name.len() <= MAX_NAME_BYTES)
         {
             self.names.add(&name);
-            self.left_counts.push(1);
+            self.rest_only_counts.push(1);
         }
     }
 
-    pub fn report(&self, prefix: &str, leftovers: &mut Leftovers) {
-        for (number, count) in self.left_counts.iter().enumerate() {
-            let path = || format!("{prefix}{}", self.names.name(number));
+    /// Adds to `rest_counts` how many values of each field, nested ones included, are only in `_rest`.
+    pub fn report(&self, prefix: &str, rest_counts: &mut RestCounts) {
+        for (index, count) in self.rest_only_counts.iter().enumerate() {
+            let path = || format!("{prefix}{}", self.names.name(index));
             if *count > 0 {
-                leftovers.add(path(), *count);
+                rest_counts.add(path(), *count);
             }
-            let mut shape = self.targets.get(number).map(|target| &target.shape);
-            while let Some(Shape::List(element)) = shape {
-                shape = Some(element);
+            let mut target_type = self.targets.get(index).map(|target| &target.target_type);
+            while let Some(TargetType::List(element)) = target_type {
+                target_type = Some(element);
             }
-            if let Some(Shape::Struct(filler)) = shape {
-                filler.report(&format!("{}.", path()), leftovers);
+            if let Some(TargetType::Struct(filler)) = target_type {
+                filler.report(&format!("{}.", path()), rest_counts);
             }
         }
     }
 }
 
-impl<'a> Shape<'a> {
-    fn new(kind: &'a Type) -> Self {
+impl<'a> TargetType<'a> {
+    fn new(kind: &'a ColumnType) -> Self {
         match kind {
-            Type::List(element) => Self::List(Self::new(element).into()),
-            Type::Struct(fields) => Self::Struct(Filler::new(fields)),
+            ColumnType::List(element) => Self::List(Self::new(element).into()),
+            ColumnType::Struct(fields) => Self::Struct(ColumnFiller::new(fields)),
             plain => Self::Plain(plain),
         }
     }
 
-    /// Leaves the text of `rest` as it was: a list goes there whole or not at all.
-    fn put(&mut self, column: &mut Column, place: u32, value: Json<'_>, rest: &mut Canonical) -> Fit {
+    /// Puts `value` into `column`. It leaves the text of `rest` unchanged, since a list goes to `_rest` whole or not at
+    /// all.
+    fn put(&mut self, column: &mut ColumnBuilder, position: u32, value: Json<'_>, rest: &mut CanonicalWriter) -> Fit {
         match (self, value.kind()) {
-            (Self::Plain(kind), _) => put(kind, column, place, value),
-            (Self::List(shape), Kind::Array) => {
-                let (elements, first_place) = column.push_list(place, value.parts().count());
-                let fits = value.parts().zip(first_place..).map(|(element, place)| match element.kind() {
-                    Kind::Null => Fit::Whole,
-                    _ => shape.put(elements, place, element, rest),
+            (Self::Plain(kind), _) => put(kind, column, position, value),
+            (Self::List(target_type), Kind::Array) => {
+                let (elements, first_position) = column.push_list(position, value.parts().count());
+                let fits = value.parts().zip(first_position..).map(|(element, position)| match element.kind() {
+                    Kind::Null => Fit::Exact,
+                    _ => target_type.put(elements, position, element, rest),
                 });
-                fits.max().unwrap_or(Fit::Whole)
+                fits.max().unwrap_or(Fit::Exact)
             }
             (Self::Struct(filler), Kind::Object) => {
-                let mark = rest.mark();
-                let has_rest = filler.fill(column.push_struct(place), place, value, rest);
-                rest.rewind(mark);
-                // Its own filler has counted what did not fit.
-                if has_rest { Fit::Respelled } else { Fit::Whole }
+                let savepoint = rest.savepoint();
+                let has_rest = filler.fill(column.push_struct(position), position, value, rest);
+                rest.rewind(savepoint);
+                // The struct's own filler has counted what did not fit, so this must not be counted again.
+                if has_rest { Fit::Inexact } else { Fit::Exact }
             }
-            _ => Fit::Not,
+            _ => Fit::Missing,
         }
     }
 }
 
+/// Puts a scalar into its column. The two most common cases are handled inline.
 #[inline(always)]
-fn put(kind: &Type, column: &mut Column, place: u32, value: Json<'_>) -> Fit {
+fn put(kind: &ColumnType, column: &mut ColumnBuilder, position: u32, value: Json<'_>) -> Fit {
     match (kind, value.integer(), value.kind()) {
-        (Type::Int64, Some(integer), _) => column.push_integer(place, integer),
-        (Type::String, _, Kind::String) if let Some(text) = value.string() => column.push_bytes(place, &text),
-        _ => return put_converted(kind, column, place, value),
+        (ColumnType::Int64, Some(integer), _) => column.push_integer(position, integer),
+        (ColumnType::String, _, Kind::String) if let Some(text) = value.string() => column.push_bytes(position, &text),
+        _ => return put_converted(kind, column, position, value),
     }
-    Fit::Whole
+    Fit::Exact
 }
 
-fn put_converted(kind: &Type, column: &mut Column, place: u32, value: Json<'_>) -> Fit {
-    let Some((cell, is_exact)) = convert(kind, value) else { return Fit::Not };
+fn put_converted(kind: &ColumnType, column: &mut ColumnBuilder, position: u32, value: Json<'_>) -> Fit {
+    let Some((cell, is_exact)) = convert(kind, value) else { return Fit::Missing };
     match cell {
-        Cell::Boolean(value) => column.push_boolean(place, value),
-        Cell::Integer(value) => column.push_integer(place, value),
-        Cell::Double(value) => column.push_double(place, value),
-        Cell::Decimal(value) => column.push_decimal(place, value),
-        Cell::Text(value) => column.push_bytes(place, &value),
+        Cell::Boolean(value) => column.push_boolean(position, value),
+        Cell::Integer(value) => column.push_integer(position, value),
+        Cell::Double(value) => column.push_double(position, value),
+        Cell::Decimal(value) => column.push_decimal(position, value),
+        Cell::Text(value) => column.push_bytes(position, &value),
     }
-    if is_exact { Fit::Whole } else { Fit::Respelled }
+    if is_exact { Fit::Exact } else { Fit::Inexact }
 }
 
-impl Leftovers {
+impl RestCounts {
     fn add(&mut self, path: String, count: u64) {
-        if self.0.len() < MAX_LEFTOVERS || self.0.contains_key(&path) {
+        if self.0.len() < MAX_REST_FIELDS || self.0.contains_key(&path) {
             *self.0.entry(path).or_default() += count;
         }
     }

@@ -1,4 +1,4 @@
-//! What a table has beside its fields: its folders, and the names of a row's own columns.
+//! Defines what a table has beside its fields: its folders, and the names of the columns that every row has.
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,13 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use super::time::{DAY_MS, readable_ms};
 
+/// The choices of folders and column names, which stay the same for all runs on a destination.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Layout {
+pub(crate) struct TableLayout {
     pub partitioning: Partitioning,
-    pub prefix: Prefix,
+    pub prefix: ColumnPrefix,
 }
 
-/// How rows are shared among folders, by their timestamps in UTC.
+/// How rows are divided among folders, by their timestamps in UTC.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Partitioning {
@@ -31,19 +32,19 @@ pub(crate) struct Period(i32);
 
 /// What the names of the columns for a record's partition, offset, timestamp, key and headers begin with.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Prefix(String);
+pub struct ColumnPrefix(String);
 
 pub(super) const REST: &str = "_rest";
 pub(super) const VALUE: &str = "_value";
 pub(super) const TOMBSTONE: &str = "_tombstone";
 pub(super) const FAR_TIMESTAMP: &str = "_far_timestamp";
-/// pyarrow adds these while it reads.
+/// pyarrow adds columns with these names while it reads.
 const PYARROW_COLUMNS: [&str; 4] = ["__batch_index", "__filename", "__fragment_index", "__last_in_fragment"];
 const MAX_PREFIX_BYTES: usize = 64;
 const HOUR_MS: i64 = DAY_MS / 24;
 
-impl Layout {
-    /// The columns that no field may have.
+impl TableLayout {
+    /// Returns the column names that no JSON field may take.
     pub fn reserved_names(&self) -> Vec<String> {
         let fixed = [REST, VALUE, TOMBSTONE, FAR_TIMESTAMP].iter().chain(&PYARROW_COLUMNS);
         fixed.chain(self.partitioning.columns()).map(ToString::to_string).chain(self.prefix.names()).collect()
@@ -74,7 +75,7 @@ impl Partitioning {
         })
     }
 
-    /// It ends in a slash, unless it is empty.
+    /// Returns the period's folder, which ends in a slash unless it is empty.
     pub(crate) fn folder(self, Period(count): Period) -> String {
         match self {
             Self::Day => format!("date={}/", date(count)),
@@ -97,19 +98,19 @@ fn date(days: i32) -> NaiveDate {
     NaiveDate::from_epoch_days(days).expect("a day lies in the years 1 to 9999")
 }
 
-impl Prefix {
+impl ColumnPrefix {
     pub(super) fn names(&self) -> [String; 5] {
         ["partition", "offset", "timestamp", "key", "headers"].map(|name| format!("{self}{name}"))
     }
 }
 
-impl Default for Prefix {
+impl Default for ColumnPrefix {
     fn default() -> Self {
         Self("_".into())
     }
 }
 
-impl FromStr for Prefix {
+impl FromStr for ColumnPrefix {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -124,7 +125,7 @@ impl FromStr for Prefix {
     }
 }
 
-impl fmt::Display for Prefix {
+impl fmt::Display for ColumnPrefix {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(&self.0)
     }

@@ -1,4 +1,4 @@
-//! From records to the columns of a table, and back. No I/O.
+//! Converts records to the columns of a table, and back. It does no I/O.
 //!
 //! Invariant: a row holds its whole record. What a column cannot hold exactly is kept in `_rest` or `_value`.
 //!
@@ -17,19 +17,19 @@ mod number;
 mod pin_check;
 mod pins;
 mod schema;
-mod survey;
+mod stats;
 mod time;
 
-pub(crate) use canonical::Canonical;
+pub(crate) use canonical::CanonicalWriter;
 pub use decode::RowReader;
-pub(crate) use encode::{Counts, Encoder, RowGroup, metadata_value};
-pub(crate) use fill::Leftovers;
-pub(crate) use layout::{Layout, Period};
-pub use layout::{Partitioning, Prefix};
+pub(crate) use encode::{EncodedRowGroup, RowCounts, TableEncoder, metadata_value};
+pub(crate) use fill::RestCounts;
+pub use layout::{ColumnPrefix, Partitioning};
+pub(crate) use layout::{Period, TableLayout};
 pub(crate) use pin_check::{PinCheck, PinCounter};
 pub use pins::{MAX_SCHEMA_BYTES, Pins, SchemaError};
 #[cfg(test)]
-pub(crate) use schema::Type;
+pub(crate) use schema::ColumnType;
 pub(crate) use schema::{Field, count_columns};
-pub use schema::{MAX_COLUMNS, Values};
-pub(crate) use survey::Survey;
+pub use schema::{MAX_COLUMNS, ValueMode};
+pub(crate) use stats::FieldStats;

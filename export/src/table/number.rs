@@ -1,4 +1,4 @@
-//! What JSON numbers can be stored as without rounding.
+//! Works out which column types can store a JSON number without rounding it.
 
 use std::io::Write;
 
@@ -12,15 +12,17 @@ pub(super) struct Decimal {
     exponent: i32,
 }
 
+/// The most digits that a decimal column has.
 pub(super) const MAX_PRECISION: u8 = 38;
-/// Up to here a double has every integer.
+/// A double represents every integer up to this one exactly.
 pub(super) const MAX_EXACT_INTEGER: u64 = 1 << 53;
-/// A double gives back any number with this many significant digits.
+/// Any number with this many significant digits survives a round trip through a double.
 const SAFE_DIGITS: i32 = 15;
-/// No program needs more than this many to write a double.
+/// No program needs more significant digits than this to write a double.
 const DOUBLE_DIGITS: i32 = 17;
 
-/// The text of a number, or of a string that spells one. `"007"` and `"12e45"` do not, since they are more likely codes.
+/// Returns the text of a number, or of a string that spells one. `"007"` and `"12e45"` do not count, since they are
+/// more likely to be codes.
 #[inline]
 pub(super) fn text_of(value: Json<'_>) -> Option<&[u8]> {
     let text = match (value.kind(), value.text()) {
@@ -48,7 +50,7 @@ pub(super) fn non_finite(text: &[u8]) -> Option<f64> {
     }
 }
 
-/// A whole double keeps its `.0`, so that a survey still takes it for a double.
+/// Writes a double as JSON. A whole one keeps its `.0`, so that the field statistics still count it as a double.
 pub(super) fn write_double(value: f64, out: &mut Vec<u8>) {
     match value {
         f64::INFINITY => out.extend_from_slice(b"Infinity"),
@@ -57,7 +59,7 @@ pub(super) fn write_double(value: f64, out: &mut Vec<u8>) {
     }
 }
 
-/// The number times ten to the `scale`, if that is an integer.
+/// Returns the number times ten to the `scale`, if that is an integer.
 pub(super) fn scaled(text: &[u8], scale: u8) -> Option<i128> {
     let Decimal { is_negative, digits, exponent } = Decimal::parse(text)?;
     let shift = u32::try_from(exponent + i32::from(scale)).ok()?;
@@ -65,15 +67,15 @@ pub(super) fn scaled(text: &[u8], scale: u8) -> Option<i128> {
     if is_negative { (size != 0).then_some(-size) } else { Some(size) }
 }
 
-/// The double that the number stands for, and whether writing that out gives the same number again.
+/// Returns the double that the number stands for, and whether writing that double out gives the same number again.
 pub(super) fn double(text: &[u8]) -> Option<(f64, bool)> {
     let Some(decimal) = Decimal::parse(text) else { return non_finite(text).map(|value| (value, true)) };
     let value: f64 = str::from_utf8(text).ok()?.parse().ok()?;
-    decimal.may_be_double(text).then(|| (value, decimal.is_given_back_by(value)))
+    decimal.may_be_double(text).then(|| (value, decimal.round_trips_through(value)))
 }
 
 impl Decimal {
-    /// `value` divided by ten to the `scale`.
+    /// Returns `value` divided by ten to the `scale`.
     pub fn from_scaled(value: i128, scale: i32) -> Self {
         let (mut digits, mut exponent) = (value.unsigned_abs(), if value == 0 { 0 } else { -scale });
         while digits != 0 && digits.is_multiple_of(10) {
@@ -82,7 +84,7 @@ impl Decimal {
         Self { is_negative: value < 0, digits, exponent }
     }
 
-    /// `None` if it is no number, or has more digits than any column.
+    /// Returns `None` if `text` is not a number, or has more digits than any column can hold.
     pub fn parse(text: &[u8]) -> Option<Self> {
         let (is_negative, text) = text.strip_prefix(b"-").map_or((false, text), |text| (true, text));
         let (mantissa, mut exponent) = match text.iter().position(|byte| matches!(byte, b'e' | b'E')) {
@@ -109,31 +111,31 @@ impl Decimal {
         mantissa.iter().any(u8::is_ascii_digit).then_some(Self { is_negative, digits, exponent })
     }
 
-    /// How many digits it needs before the point, and after.
+    /// Returns how many digits the number needs before the point, and how many after.
     pub fn places(self) -> [i32; 2] {
         [(self.digit_count() + self.exponent).max(0), (-self.exponent).max(0)]
     }
 
-    /// An integer that could be an id is never taken for a nearby one, and any other number only if it is no longer than
-    /// a double is written. `text` is how this one was written, which makes no difference.
+    /// Whether a double column may hold this number. An integer that could be an id is never rounded to a nearby one,
+    /// and any other number may have at most the digits of a written double. `text` is any spelling of this number.
     pub fn may_be_double(self, text: &[u8]) -> bool {
         let value = || str::from_utf8(text).ok().and_then(|text| text.parse::<f64>().ok());
         let whole_places = self.digit_count() + self.exponent;
         match self.digit_count() {
             count if count > DOUBLE_DIGITS => false,
             count if count > SAFE_DIGITS && self.exponent >= 0 && whole_places <= MAX_PRECISION.into() => {
-                value().is_some_and(|value| self.is_given_back_by(value))
+                value().is_some_and(|value| self.round_trips_through(value))
             }
             _ => (-306..=308).contains(&whole_places) || value().is_some_and(f64::is_normal),
         }
     }
 
-    fn is_given_back_by(self, value: f64) -> bool {
+    fn round_trips_through(self, value: f64) -> bool {
         self.digit_count() <= SAFE_DIGITS
             || Self::parse(zmij::Buffer::new().format_finite(value).as_bytes()) == Some(self)
     }
 
-    /// With an exponent only if no decimal column could hold it.
+    /// Writes the number, with an exponent only if no decimal column could hold it.
     pub fn write(self, out: &mut Vec<u8>) {
         let (digits, [whole_places, scale]) = (self.digits, self.places());
         out.extend(self.is_negative.then_some(b'-'));

@@ -1,4 +1,4 @@
-//! The types that a user's schema file gives to fields.
+//! Parses and combines pins, which are the types that a user's `--schema` file gives to fields.
 
 use std::str::FromStr;
 
@@ -7,18 +7,20 @@ use serde_json::{Map, Value};
 
 use super::number::MAX_PRECISION;
 use super::schema::{
-    Field, MAX_COLUMNS, MAX_DEPTH, MAX_NAME_BYTES, PLAIN_TYPES, Type, can_name_a_column, count_columns,
+    ColumnType, Field, MAX_COLUMNS, MAX_DEPTH, MAX_NAME_BYTES, PLAIN_TYPES, can_name_a_column, count_columns,
 };
 
-/// Shaped like the records, with a type in place of each value: `{"total": "decimal(12,2)", "tags": ["string"]}`.
+/// A JSON document that is shaped like the records, with a type in place of each value: `{"total": "decimal(12,2)",
+/// "tags": ["string"]}`.
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
 #[serde(try_from = "Map<String, Value>", into = "Map<String, Value>")]
 pub struct Pins {
     document: Map<String, Value>,
-    /// Without those that the document leaves to inference.
+    /// The pinned fields, without those that the document leaves to inference.
     fields: Vec<Field>,
 }
 
+/// Why a `--schema` file is invalid, or does not fit the destination's columns.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct SchemaError(String);
@@ -45,7 +47,7 @@ impl TryFrom<Map<String, Value>> for Pins {
     type Error = SchemaError;
 
     fn try_from(document: Map<String, Value>) -> Result<Self, SchemaError> {
-        let fields = fields(&document, "", 0)?;
+        let fields = parse_fields(&document, "", 0)?;
         match count_columns(&fields) {
             count if count > MAX_COLUMNS => {
                 Err(SchemaError(format!("it has {count} columns; the limit is {MAX_COLUMNS}")))
@@ -78,16 +80,16 @@ impl Pins {
         &self.fields
     }
 
-    /// These pins, and those of `earlier` for the fields that these do not name.
+    /// Returns these pins, together with those of `earlier` for the fields that these do not name.
     pub(crate) fn over(&self, earlier: &Self) -> Result<Self, SchemaError> {
         let mut document = earlier.document.clone();
         overlay_members(&mut document, &self.document);
         document.try_into()
     }
 
-    /// `fields`, with the pinned ones that it lacks. Fails if it has one with another type.
+    /// Returns `fields` with the pinned fields that it lacks. Fails if it has a pinned field with another type.
     pub(crate) fn add_to(&self, mut fields: Vec<Field>) -> Result<Vec<Field>, SchemaError> {
-        add(&mut fields, &self.fields, "")?;
+        add_pinned(&mut fields, &self.fields, "")?;
         if count_columns(&fields) > MAX_COLUMNS {
             return Err(SchemaError(format!("there would be more than {MAX_COLUMNS} columns")));
         }
@@ -107,27 +109,27 @@ fn overlay(earlier: &mut Value, later: &Value) {
     }
 }
 
-fn add(fields: &mut Vec<Field>, pins: &[Field], prefix: &str) -> Result<(), SchemaError> {
+fn add_pinned(fields: &mut Vec<Field>, pins: &[Field], prefix: &str) -> Result<(), SchemaError> {
     for pin in pins {
         let Some(field) = fields.iter_mut().find(|field| field.name == pin.name) else {
             fields.push(pin.clone());
             continue;
         };
-        let (path, had) = (format!("{prefix}{}", pin.name), field.kind.to_string());
+        let (path, existing_type) = (format!("{prefix}{}", pin.name), field.kind.to_string());
         let mut pair = (&mut field.kind, &pin.kind);
-        while let (Type::List(has), Type::List(pinned)) = pair {
-            pair = (has, pinned);
+        while let (ColumnType::List(existing), ColumnType::List(pinned)) = pair {
+            pair = (existing, pinned);
         }
         match pair {
-            (Type::Struct(fields), Type::Struct(pins)) => add(fields, pins, &format!("{path}."))?,
-            (has, pinned) if has.to_string() == pinned.to_string() => {}
-            _ => return Err(SchemaError(format!("{path:?} is already {had} there, not {}", pin.kind))),
+            (ColumnType::Struct(fields), ColumnType::Struct(pins)) => add_pinned(fields, pins, &format!("{path}."))?,
+            (existing, pinned) if existing.to_string() == pinned.to_string() => {}
+            _ => return Err(SchemaError(format!("{path:?} is already {existing_type} there, not {}", pin.kind))),
         }
     }
     Ok(())
 }
 
-fn fields(members: &Map<String, Value>, prefix: &str, depth: usize) -> Result<Vec<Field>, SchemaError> {
+fn parse_fields(members: &Map<String, Value>, prefix: &str, depth: usize) -> Result<Vec<Field>, SchemaError> {
     let field = |(name, value): (&String, &Value)| {
         let path = format!("{prefix}{}", &name[..name.floor_char_boundary(MAX_NAME_BYTES)]);
         if !can_name_a_column(name) {
@@ -135,17 +137,17 @@ fn fields(members: &Map<String, Value>, prefix: &str, depth: usize) -> Result<Ve
                 "{path:?}: a name has 1 to {MAX_NAME_BYTES} bytes and no control characters"
             )));
         }
-        Ok(kind(value, &path, depth)?.map(|kind| Field::new(name, kind)))
+        Ok(parse_type(value, &path, depth)?.map(|kind| Field::new(name, kind)))
     };
     members.iter().map(field).filter_map(Result::transpose).collect()
 }
 
-/// `None` if all of it is left to inference.
-fn kind(value: &Value, path: &str, depth: usize) -> Result<Option<Type>, SchemaError> {
+/// Parses one value of the document as a type. Returns `None` if all of it is left to inference.
+fn parse_type(value: &Value, path: &str, depth: usize) -> Result<Option<ColumnType>, SchemaError> {
     let bad = |why: &str| SchemaError(format!("{path:?}: {why}"));
     match value {
         Value::String(word) if word.eq_ignore_ascii_case(AUTO) => Ok(None),
-        Value::String(word) => named(word).map(Some).ok_or_else(|| {
+        Value::String(word) => parse_type_name(word).map(Some).ok_or_else(|| {
             let words = PLAIN_TYPES.map(|(word, _)| word).join(", ");
             bad(&format!(
                 "there is no type {word:?}; use {words}, {AUTO}, or decimal(P,S) with S <= P <= {MAX_PRECISION}"
@@ -155,22 +157,22 @@ fn kind(value: &Value, path: &str, depth: usize) -> Result<Option<Type>, SchemaE
             Err(bad(&format!("the limit is {MAX_DEPTH} levels")))
         }
         Value::Array(elements) if elements.len() == 1 => {
-            Ok(kind(&elements[0], path, depth + 1)?.map(|element| Type::List(element.into())))
+            Ok(parse_type(&elements[0], path, depth + 1)?.map(|element| ColumnType::List(element.into())))
         }
         Value::Object(members) if !members.is_empty() => {
-            let fields = fields(members, &format!("{path}."), depth + 1)?;
-            Ok((!fields.is_empty()).then_some(Type::Struct(fields)))
+            let fields = parse_fields(members, &format!("{path}."), depth + 1)?;
+            Ok((!fields.is_empty()).then_some(ColumnType::Struct(fields)))
         }
         _ => Err(bad(&format!("give a type's name, a list of one type, or an object of types, as in {EXAMPLE}"))),
     }
 }
 
-fn named(word: &str) -> Option<Type> {
+fn parse_type_name(word: &str) -> Option<ColumnType> {
     let word = word.to_ascii_lowercase().replace(' ', "");
     let Some(sizes) = word.strip_prefix("decimal(").and_then(|rest| rest.strip_suffix(')')) else {
         return PLAIN_TYPES.into_iter().find_map(|(name, kind)| (name == word).then_some(kind));
     };
     let (precision, scale) = sizes.split_once(',').unwrap_or((sizes, "0"));
     let (precision, scale) = (precision.parse().ok()?, scale.parse().ok()?);
-    ((1..=MAX_PRECISION).contains(&precision) && scale <= precision).then_some(Type::Decimal { precision, scale })
+    ((1..=MAX_PRECISION).contains(&precision) && scale <= precision).then_some(ColumnType::Decimal { precision, scale })
 }

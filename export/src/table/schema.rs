@@ -1,32 +1,37 @@
-//! The columns that JSON fields go to. An export's ledger and its files both store them.
+//! Describes the columns that JSON fields go to. An export's ledger and its files both store these types, so their
+//! serialized names must never change.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+/// How records' values are stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Values {
+pub enum ValueMode {
     /// JSON objects go to typed columns, and anything else to `_value`.
     Auto,
+    /// Every value goes to `_value`, as bytes.
     Raw,
     /// As `Auto`, but JSON that is not an object goes to `_rest`.
     Json,
 }
 
+/// A JSON field and the column that holds it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Field {
-    /// In the JSON.
+    /// The field's name in the JSON.
     pub name: String,
-    /// The same, unless that would be taken for another column.
+    /// The column's name. It is the field's name, unless engines would confuse that with another column.
     pub column: String,
     #[serde(rename = "type")]
-    pub kind: Type,
+    pub kind: ColumnType,
 }
 
+/// The type of a field's column, which also says how the JSON value is converted.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Type {
+pub(crate) enum ColumnType {
     Boolean,
     Int32,
     Int64,
@@ -36,44 +41,46 @@ pub(crate) enum Type {
         scale: u8,
     },
     String,
-    /// Any value, as it was written.
+    /// Any value, as canonical JSON text.
     Json,
     Date,
     Timestamp,
     EpochS,
     EpochMs,
     EpochUs,
-    /// The column has microseconds, since Spark refuses a table that has nanoseconds. `_rest` keeps any further digits.
+    /// The pin `timestamp_ns`. The column has microseconds, since Spark refuses a table that has nanoseconds, and
+    /// `_rest` keeps any further digits.
     TruncatedTimestamp,
+    /// The pin `epoch_ns`, which is truncated to microseconds in the same way.
     TruncatedEpochNs,
-    /// The column has nanoseconds. Only exports that began with a ledger of format 1 have these two.
+    /// This and `EpochNs` are columns of nanoseconds, which only exports that began in format 1 have.
     TimestampNs,
     EpochNs,
-    List(Box<Type>),
+    List(Box<ColumnType>),
     Struct(Vec<Field>),
 }
 
-/// Counting each field of a struct, but not a row's own columns.
+/// The most columns that a table has for JSON fields, counting each field of a struct.
 pub const MAX_COLUMNS: usize = 1000;
-/// Of lists and structs around a column.
+/// The most lists and structs that may be nested around a column.
 pub(super) const MAX_DEPTH: usize = 16;
 pub(super) const MAX_NAME_BYTES: usize = 255;
 
-/// The types that a word names.
-pub(super) const PLAIN_TYPES: [(&str, Type); 13] = [
-    ("boolean", Type::Boolean),
-    ("int32", Type::Int32),
-    ("int64", Type::Int64),
-    ("double", Type::Double),
-    ("string", Type::String),
-    ("json", Type::Json),
-    ("date", Type::Date),
-    ("timestamp", Type::Timestamp),
-    ("timestamp_ns", Type::TruncatedTimestamp),
-    ("epoch_s", Type::EpochS),
-    ("epoch_ms", Type::EpochMs),
-    ("epoch_us", Type::EpochUs),
-    ("epoch_ns", Type::TruncatedEpochNs),
+/// The types that a `--schema` file names with a single word.
+pub(super) const PLAIN_TYPES: [(&str, ColumnType); 13] = [
+    ("boolean", ColumnType::Boolean),
+    ("int32", ColumnType::Int32),
+    ("int64", ColumnType::Int64),
+    ("double", ColumnType::Double),
+    ("string", ColumnType::String),
+    ("json", ColumnType::Json),
+    ("date", ColumnType::Date),
+    ("timestamp", ColumnType::Timestamp),
+    ("timestamp_ns", ColumnType::TruncatedTimestamp),
+    ("epoch_s", ColumnType::EpochS),
+    ("epoch_ms", ColumnType::EpochMs),
+    ("epoch_us", ColumnType::EpochUs),
+    ("epoch_ns", ColumnType::TruncatedEpochNs),
 ];
 
 pub(super) fn can_name_a_column(name: &str) -> bool {
@@ -85,14 +92,14 @@ pub(crate) fn count_columns(fields: &[Field]) -> usize {
 }
 
 impl Field {
-    /// With no column yet.
-    pub(super) fn new(name: &str, kind: Type) -> Self {
+    /// Makes a field whose column has not been named yet.
+    pub(super) fn new(name: &str, kind: ColumnType) -> Self {
         Self { name: name.to_owned(), column: String::new(), kind }
     }
 }
 
-impl Type {
-    /// The fields of a struct, or of one inside lists.
+impl ColumnType {
+    /// Returns the fields of a struct, or of a struct inside lists.
     pub fn inner_fields(&self) -> Option<&[Field]> {
         match self {
             Self::List(element) => element.inner_fields(),
@@ -101,10 +108,10 @@ impl Type {
         }
     }
 
-    /// The same, but for the fields of a struct.
+    /// Whether the two types are equal, if the fields of structs are ignored.
     pub fn is_alike(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::List(ours), Self::List(its)) => ours.is_alike(its),
+            (Self::List(ours), Self::List(theirs)) => ours.is_alike(theirs),
             (Self::Struct(_), Self::Struct(_)) => true,
             _ => self == other,
         }
@@ -119,7 +126,7 @@ impl Type {
     }
 }
 
-impl fmt::Display for Type {
+impl fmt::Display for ColumnType {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Decimal { precision, scale } => write!(out, "decimal({precision},{scale})"),
@@ -132,7 +139,7 @@ impl fmt::Display for Type {
     }
 }
 
-impl fmt::Display for Values {
+impl fmt::Display for ValueMode {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(match self {
             Self::Auto => "auto",

@@ -1,38 +1,39 @@
-//! The rules by which fields get columns. That every record can be rebuilt is shown in the suite, by another reader.
+//! Tests the rules by which fields get columns. The integration suite shows, with another reader, that every record can
+//! be rebuilt.
 
 use arrow_array::types::Float64Type;
 use arrow_schema::DataType;
 use siltlog_records::json::Parser;
 
 use super::*;
-use crate::table::{Field, Layout, Survey, Type, count_columns};
+use crate::table::{ColumnType, Field, FieldStats, TableLayout, count_columns};
 
 fn describe(fields: &[Field]) -> String {
-    fn kind(of: &Type) -> String {
+    fn kind(of: &ColumnType) -> String {
         match of {
-            Type::List(element) => format!("[{}]", kind(element)),
-            Type::Struct(fields) => format!("{{{}}}", describe(fields)),
+            ColumnType::List(element) => format!("[{}]", kind(element)),
+            ColumnType::Struct(fields) => format!("{{{}}}", describe(fields)),
             plain => plain.to_string(),
         }
     }
     Vec::from_iter(fields.iter().map(|field| format!("{}:{}", field.column, kind(&field.kind)))).join(" ")
 }
 
-/// Surveyed in pieces, as a pass does.
+/// Chooses columns for `values`. Their statistics are gathered in parts and merged, as a pass does.
 fn infer(values: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<Field> {
-    let (mut whole, mut parser) = (Survey::default(), Parser::default());
+    let (mut whole, mut parser) = (FieldStats::default(), Parser::default());
     for values in Vec::from_iter((0..).zip(values)).chunks(2) {
-        let mut piece = Survey::default();
+        let mut part = FieldStats::default();
         values
             .iter()
-            .for_each(|(offset, value)| piece.add(0, *offset, parser.parse(value.as_ref().as_bytes()).unwrap()));
-        whole.merge(piece);
+            .for_each(|(offset, value)| part.add(0, *offset, parser.parse(value.as_ref().as_bytes()).unwrap()));
+        whole.merge(part);
     }
-    whole.fields(Vec::new(), &Layout::default())
+    whole.choose_fields(Vec::new(), &TableLayout::default())
 }
 
 impl World {
-    /// Of the newest file.
+    /// Returns the first batch of the newest file.
     async fn table(&self) -> RecordBatch {
         self.files().await.pop_last().unwrap().1.remove(0)
     }
@@ -43,7 +44,7 @@ impl World {
 }
 
 #[test]
-fn a_field_takes_the_narrowest_type_that_holds_all_its_values_but_a_stray() {
+fn a_field_takes_the_narrowest_type_that_holds_all_its_values_but_an_outlier() {
     let cases: [(&[&str], &str); 26] = [
         (&["1", "null", "-2"], "a:int64"),
         (&["1", "2", "2.5"], "a:double"),
@@ -78,10 +79,10 @@ fn a_field_takes_the_narrowest_type_that_holds_all_its_values_but_a_stray() {
 }
 
 #[test]
-fn strays_are_few_both_in_number_and_in_spellings() {
-    let among_numbers = |count: usize, stray: fn(usize) -> String| {
+fn outliers_are_few_both_in_number_and_in_spellings() {
+    let among_numbers = |count: usize, outlier: fn(usize) -> String| {
         describe(&infer(
-            (0..10_000).map(|at| format!(r#"{{"a":{}}}"#, if at < count { stray(at) } else { at.to_string() })),
+            (0..10_000).map(|at| format!(r#"{{"a":{}}}"#, if at < count { outlier(at) } else { at.to_string() })),
         ))
     };
     assert_eq!(among_numbers(100, |_| r#""free""#.into()), "a:int64");
@@ -156,7 +157,8 @@ async fn a_run_warns_once_of_a_column_that_has_become_text_and_of_a_pin_that_no_
         world.write_json(&[r#"{"s":[{"id":"x"}],"until":""}"#; 9]).await;
         let warnings = world.export(&options).await.unwrap().warnings;
         assert!(
-            warnings.len() == expected && warnings.iter().all(|one| one.starts_with(r#""s.id" has values of several"#))
+            warnings.len() == expected
+                && warnings.iter().all(|warning| warning.starts_with(r#""s.id" has values of several"#))
         );
     }
 }
@@ -183,7 +185,7 @@ async fn alternating_shapes_and_tombstones_share_one_file_and_a_changed_type_goe
     world.write_json(&[r#"{"n":[3], "ok":0, "v2":{"x":2}}"#, r#"{"n":4,"ok":true}"#, "[5]"]).await;
     let summary = world.export(&typed("{}")).await.unwrap();
     assert_eq!((summary.files, summary.columns, summary.raw_records), (1, 3, 1));
-    assert_eq!(Vec::from_iter(summary.rest.iter().map(|one| (&*one.field, one.values))), [("n", 1), ("ok", 1)]);
+    assert_eq!(Vec::from_iter(summary.rest.iter().map(|rest| (&*rest.field, rest.values))), [("n", 1), ("ok", 1)]);
     assert_eq!(world.rests().await, ["", r#"{"v2":{"y":null}}"#, "", "", r#"{"n":[3],"ok":0}"#, "", ""]);
     let table = world.table().await;
     let numbers = table["n"].as_primitive::<Int64Type>();
@@ -200,7 +202,7 @@ async fn runs_that_keep_or_add_columns_rewrite_nothing_and_a_usual_run_then_catc
     let first = world.table().await.schema();
     let drifted = [r#"{"b":1,"a":1.5,"s":{"y":1}}"#, r#"{"a":2.0}"#];
     world.write_json(&drifted).await;
-    let keeping = |pins| Options { drift: Drift::KeepColumns, ..typed(pins) };
+    let keeping = |pins| ExportOptions { drift: DriftPolicy::KeepColumns, ..typed(pins) };
     let first_file = world.files().await.pop_first().unwrap();
     assert!(world.export(&keeping(r#"{"a":"int64"}"#)).await.unwrap().kept_columns);
     assert_eq!(world.table().await.schema(), first);
@@ -211,7 +213,11 @@ async fn runs_that_keep_or_add_columns_rewrite_nothing_and_a_usual_run_then_catc
         assert!(world.export(&keeping(pins)).await.unwrap_err().to_string().contains(why));
     }
     assert_eq!(
-        world.export(&Options { drift: Drift::AddColumns, ..typed(r#"{"c":"date"}"#) }).await.unwrap().columns,
+        world
+            .export(&ExportOptions { drift: DriftPolicy::AddColumns, ..typed(r#"{"c":"date"}"#) })
+            .await
+            .unwrap()
+            .columns,
         5
     );
     assert_eq!(world.rests().await, [r#"{"a":1.5}"#, ""]);
@@ -220,12 +226,12 @@ async fn runs_that_keep_or_add_columns_rewrite_nothing_and_a_usual_run_then_catc
 
     let summary = world.export(&typed(r#"{"a":"auto"}"#)).await.unwrap();
     assert_eq!((summary.records, summary.rewritten_files, summary.columns, summary.rest.len()), (0, 3, 5, 0));
-    assert_eq!(world.export(&typed("{}")).await.unwrap(), Summary { columns: 5, ..Summary::default() });
+    assert_eq!(world.export(&typed("{}")).await.unwrap(), ExportSummary { columns: 5, ..ExportSummary::default() });
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_pinned_column_takes_a_value_only_exactly_and_rest_keeps_an_unusual_spelling() {
-    // The type, the value, and whether the column and `_rest` each have it.
+    // Each case has the type, the value, whether the column has the value, and whether `_rest` has it.
     let cases = [
         ("timestamp", r#""2026-01-01T00:00:00.120Z""#, true, false),
         ("timestamp", r#""2026-01-01T01:00:00+01:00""#, true, true),
@@ -277,8 +283,8 @@ fn a_bad_schema_file_names_the_field_and_the_cause() {
 
 #[test]
 fn a_struct_that_is_in_files_already_gains_any_field_but_a_struct() {
-    let (mut later, mut parser) = (Survey::default(), Parser::default());
+    let (mut later, mut parser) = (FieldStats::default(), Parser::default());
     later.add(0, 1, parser.parse(br#"{"s":{"b":{"c":1},"d":[{"e":1}]},"t":{"u":{"v":1}}}"#).unwrap());
-    let fields = later.fields(infer([r#"{"s":{"a":1}}"#]), &Layout::default());
+    let fields = later.choose_fields(infer([r#"{"s":{"a":1}}"#]), &TableLayout::default());
     assert_eq!(describe(&fields), "s:{a:int64 d:[{e:int64}]} t:{u:{v:int64}}");
 }

@@ -1,4 +1,5 @@
-//! However records that drift are cut into runs, the folder ends as one fresh export of them.
+//! Tests schema drift: however the records are divided among runs, the destination ends up equal to one fresh export of
+//! them.
 
 use arrow_array::ArrayRef;
 use arrow_schema::DataType;
@@ -8,10 +9,11 @@ use siltlog_store::faulty::seeds;
 
 use super::model::run_or_die;
 use super::*;
-use crate::table::Canonical;
+use crate::table::CanonicalWriter;
 
 const NAMES: [&str; 7] = ["a", "b", "B", "c", "date", "é\\n", ""];
-/// Each list is one way for a field to be. They have the spellings that a column forgets, and values at each type's edge.
+/// Each list is one kind of value that a field can have. They include spellings that a column forgets, and values at
+/// the edge of each type.
 const SCALARS: [&[&str]; 12] = [
     &["1", "-20", "300"],
     &["10", "19.990", "1e2", "10.0", "-0.0", "0.10000000000000001"],
@@ -42,10 +44,10 @@ const PINS: [&str; 13] = [
     "epoch_ns",
 ];
 
-/// `era` decides what each field mostly is, so a new one is a drift.
+/// Makes a random JSON value. `era` decides what kind it mostly is, so a new era is a drift in the schema.
 fn value(rng: &mut StdRng, era: u64, depth: u32) -> String {
-    let way = if rng.random_bool(0.04) { rng.random() } else { era };
-    match StdRng::seed_from_u64(way).random_range(0..if depth < 3 { 16 } else { 12 }) {
+    let kind_seed = if rng.random_bool(0.04) { rng.random() } else { era };
+    match StdRng::seed_from_u64(kind_seed).random_range(0..if depth < 3 { 16 } else { 12 }) {
         12 | 13 => object(rng, era, depth + 1),
         14 | 15 => format!(
             "[{}]",
@@ -61,12 +63,12 @@ fn object(rng: &mut StdRng, era: u64, depth: u32) -> String {
     if rng.random_bool(0.2) {
         names.reverse();
     }
-    // Half of the fields keep their way from one era to the next.
+    // Half of the fields keep their kind from one era to the next.
     let mut member = |(at, name): (u64, &str)| format!("\"{name}\": {}", value(rng, (era + at) / 2 * 31 + at, depth));
     format!("{{{}}}", Vec::from_iter(names.into_iter().map(&mut member)).join(","))
 }
 
-/// With the fields of structs in the order of their names.
+/// Describes one cell, with the fields of structs sorted by name.
 fn describe(array: &ArrayRef, row: usize) -> String {
     match array.data_type() {
         DataType::Struct(fields) if array.is_valid(row) => {
@@ -84,15 +86,16 @@ fn describe(array: &ArrayRef, row: usize) -> String {
     }
 }
 
-fn meaning(row: Row) -> Row {
-    let mut written = Canonical::default();
+/// Rewrites the row's value as canonical JSON, so that rows compare by meaning.
+fn canonicalize(row: Row) -> Row {
+    let mut written = CanonicalWriter::default();
     let is_json =
         row.value.as_ref().and_then(|value| Parser::default().parse(value.as_bytes()).map(|json| written.value(json)));
     Row { value: is_json.map(|()| String::from_utf8(written.text).unwrap()).or(row.value.clone()), ..row }
 }
 
 impl World {
-    /// Sorted.
+    /// Returns the records that are rebuilt from all the exported rows, sorted.
     pub async fn rebuilt(&self) -> Vec<Row> {
         let (destination, mut rows) = (self.exporter().destination(), Vec::new());
         for key in self.files().await.keys() {
@@ -101,24 +104,24 @@ impl World {
                 let visit = |partition, offset, record: &Record<'_>| {
                     let [key, value] =
                         [record.key, record.value].map(|bytes| Some(String::from_utf8(bytes?.into()).unwrap()));
-                    rows.push(meaning(Row { partition, offset, timestamp_ms: record.timestamp_ms, key, value }));
+                    rows.push(canonicalize(Row { partition, offset, timestamp_ms: record.timestamp_ms, key, value }));
                     Ok(())
                 };
-                file.group(index).await.unwrap().for_each(visit).unwrap();
+                file.row_group(index).await.unwrap().for_each(visit).unwrap();
             }
         }
         rows.sort();
         rows
     }
 
-    /// The one set of fields that all the files have, and every cell of every row.
+    /// Returns the fields, which all the files must share, and a description of every row.
     async fn cells(&self) -> (Vec<table::Field>, Vec<String>) {
         let batches = Vec::from_iter(self.files().await.into_values().flatten());
         assert!(batches.iter().all(|batch| batch.schema().fields() == batches[0].schema().fields()));
         let tables = batches.into_iter().map(|batch| Arc::new(arrow_array::StructArray::from(batch)) as ArrayRef);
         let mut rows = Vec::from_iter(tables.flat_map(|table| (0..table.len()).map(move |row| describe(&table, row))));
         rows.sort();
-        (self.exporter().destination().head().await.unwrap().unwrap().contents.fields().to_vec(), rows)
+        (self.exporter().destination().newest_ledger().await.unwrap().unwrap().contents.fields().to_vec(), rows)
     }
 }
 
@@ -131,8 +134,8 @@ async fn any_records_cut_into_any_runs_with_kills_between_end_as_one_fresh_expor
         let (mut world, mut log, mut era) = (World::new(partitions, &[]).await, Vec::new(), seed * 1000);
         let partitioning =
             *[Partitioning::Day, Partitioning::Hour, Partitioning::Month, Partitioning::None].choose(&mut rng).unwrap();
-        let values = *[Values::Auto, Values::Json].choose(&mut rng).unwrap();
-        let mut last = Options { values, partitioning: Some(partitioning), ..options() };
+        let values = *[ValueMode::Auto, ValueMode::Json].choose(&mut rng).unwrap();
+        let mut last = ExportOptions { values, partitioning: Some(partitioning), ..options() };
         for _ in 0..6 {
             era += rng.random_range(0..2);
             let mut record = |_| {
@@ -150,11 +153,11 @@ async fn any_records_cut_into_any_runs_with_kills_between_end_as_one_fresh_expor
                     .write(rng.random_range(0..partitions), &rows[..rng.random_range(1..=6)])
                     .await
                     .into_iter()
-                    .map(meaning),
+                    .map(canonicalize),
             );
             log.sort();
 
-            let range = Options {
+            let range = ExportOptions {
                 until: *[Place::End, Place::Time(PAST_MS + DAY_MS)].choose(&mut rng).unwrap(),
                 ..last.clone()
             };
@@ -169,7 +172,7 @@ async fn any_records_cut_into_any_runs_with_kills_between_end_as_one_fresh_expor
             if rng.random_bool(0.3) {
                 let pins = format!(r#"{{"a":"{}"}}"#, PINS.choose(&mut rng).unwrap());
                 // Only the destination remembers the pin from here on.
-                match world.export(&Options { pins: pins.parse().unwrap(), ..last.clone() }).await {
+                match world.export(&ExportOptions { pins: pins.parse().unwrap(), ..last.clone() }).await {
                     Ok(summary) => rewritten += summary.rewritten_files,
                     Err(error) => assert!(error.to_string().contains("fits only"), "{error}"),
                 }
@@ -180,8 +183,8 @@ async fn any_records_cut_into_any_runs_with_kills_between_end_as_one_fresh_expor
         assert_eq!((world.keys("_siltlog/staged").await.len(), world.keys("_siltlog/published").await.len()), (0, 1));
 
         let (fields, rows) = world.cells().await;
-        let pins = world.exporter().destination().head().await.unwrap().unwrap().contents.pins;
-        world.lake = Bucket::default();
+        let pins = world.exporter().destination().newest_ledger().await.unwrap().unwrap().contents.pins;
+        world.target = Bucket::default();
         last.pins = pins;
         // Later records may have left the pin fitting too few for a run that is given it.
         if let Err(error) = world.export(&last).await {
@@ -201,7 +204,7 @@ async fn any_records_cut_into_any_runs_with_kills_between_end_as_one_fresh_expor
 
 #[tokio::test(start_paused = true)]
 async fn a_rewrite_that_is_paused_cannot_put_older_columns_over_a_later_runs() {
-    // Paused before it stages the file, and then between its last look at the ledgers and its move.
+    // The rewrite is paused before it stages the file, and then between its last check of the ledgers and its rename.
     for prefix in ["_siltlog/staged/part-000003", "date="] {
         let (world, options) = (World::new(1, &[]).await, typed("{}"));
         world.write_json(&[r#"{"a":1}"#]).await;
@@ -212,7 +215,7 @@ async fn a_rewrite_that_is_paused_cannot_put_older_columns_over_a_later_runs() {
             world.export(&options).await.unwrap();
         };
         let paused = world.exporter();
-        paused.run_held(&options, (&paused.lake, RequestKind::Put, prefix), later).await.unwrap();
+        paused.run_paused(&options, (&paused.target, RequestKind::Put, prefix), later).await.unwrap();
         let (fields, rows) = world.cells().await;
         assert_eq!((fields.len(), rows.len(), world.keys("_siltlog/staged").await.len()), (2, 3, 0));
     }
@@ -226,9 +229,9 @@ async fn a_file_that_is_replaced_while_it_is_read_is_not_taken_for_the_one_that_
     world.export(&typed("{}")).await.unwrap();
     let key = world.files().await.pop_first().unwrap().0;
     let file = world.exporter().destination().open(&key).await.unwrap().unwrap();
-    assert!(file.group(0).await.is_ok());
+    assert!(file.row_group(0).await.is_ok());
     assert_eq!(world.export(&typed(r#"{"a":"double"}"#)).await.unwrap().rewritten_files, 1);
-    assert!(matches!(file.group(0).await, Err(ExportError::Replaced)));
+    assert!(matches!(file.row_group(0).await, Err(ExportError::FileReplaced)));
 }
 
 #[tokio::test(start_paused = true)]
@@ -236,11 +239,11 @@ async fn a_damaged_file_stops_a_rewrite_by_name_until_it_is_moved_away() {
     let (world, options) = (World::new(1, &[]).await, typed("{}"));
     world.write_json(&[r#"{"a":1}"#]).await;
     world.export(&options).await.unwrap();
-    let (key, lake) = (world.files().await.pop_first().unwrap().0, world.client(&world.lake).store);
-    lake.upload(&key, &["cut short".into()]).await.unwrap();
+    let (key, target) = (world.files().await.pop_first().unwrap().0, world.client(&world.target).store);
+    target.upload(&key, &["cut short".into()]).await.unwrap();
     world.write_json(&[r#"{"a":1.5}"#]).await;
     assert!(world.export(&options).await.unwrap_err().to_string().contains(&format!("cannot read {key}")));
-    lake.delete(&[key]).await.unwrap();
+    target.delete(&[key]).await.unwrap();
     assert_eq!(world.export(&options).await.unwrap().records, 1);
 }
 
@@ -249,19 +252,19 @@ async fn a_file_that_was_away_during_a_rewrite_is_rewritten_when_it_is_back() {
     let (world, options) = (World::new(1, &[]).await, typed("{}"));
     world.write_json(&[r#"{"a":1}"#]).await;
     world.export(&options).await.unwrap();
-    let (key, lake) = (world.files().await.pop_first().unwrap().0, world.client(&world.lake).store);
-    let away = lake.get(&key).await.unwrap().unwrap();
-    lake.delete(std::slice::from_ref(&key)).await.unwrap();
+    let (key, target) = (world.files().await.pop_first().unwrap().0, world.client(&world.target).store);
+    let away = target.get(&key).await.unwrap().unwrap();
+    target.delete(std::slice::from_ref(&key)).await.unwrap();
     world.write_json(&[r#"{"a":1.5}"#]).await;
     world.export(&options).await.unwrap();
-    lake.upload(&key, &[away]).await.unwrap();
+    target.upload(&key, &[away]).await.unwrap();
     for (dry_run, rewritten_files, writes) in [(true, 1, false), (false, 1, true), (false, 0, false)] {
         let exporter = world.exporter();
         assert_eq!(
-            exporter.run(&Options { dry_run, ..options.clone() }).await.unwrap().rewritten_files,
+            exporter.run(&ExportOptions { dry_run, ..options.clone() }).await.unwrap().rewritten_files,
             rewritten_files
         );
-        assert_eq!(exporter.lake.store.meter().usage(RequestKind::Put).requests > 0, writes);
+        assert_eq!(exporter.target.store.meter().usage(RequestKind::Put).requests > 0, writes);
     }
     assert_eq!(world.cells().await.1.len(), 2);
 }
@@ -272,9 +275,9 @@ async fn a_run_deletes_a_paused_rewrites_file_before_it_rewrites_any() {
     world.write_json(&[r#"{"a":1}"#]).await;
     world.export(&options).await.unwrap();
     let paused = "_siltlog/staged/part-000002-0123456789abcdef-00000";
-    world.client(&world.lake).store.upload(paused, &["older columns".into()]).await.unwrap();
+    world.client(&world.target).store.upload(paused, &["older columns".into()]).await.unwrap();
     world.write_json(&[r#"{"a":1.5}"#]).await;
     let exporter = world.exporter();
-    let look = async { assert!(!world.keys("_siltlog/staged").await.contains(&paused.to_owned())) };
-    exporter.run_held(&options, (&exporter.lake, RequestKind::Put, "date="), look).await.unwrap();
+    let check = async { assert!(!world.keys("_siltlog/staged").await.contains(&paused.to_owned())) };
+    exporter.run_paused(&options, (&exporter.target, RequestKind::Put, "date="), check).await.unwrap();
 }

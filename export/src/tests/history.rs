@@ -1,20 +1,21 @@
-//! A store that has been restored from a backup gives out the same offsets again.
+//! Tests that an export notices a store that was restored from a backup, and so gives out the same offsets again.
 
 use super::*;
 
-/// Exports `exported` from one store, and returns what the next run makes of another whose log is `now`.
+/// Exports `exported` from one store, and then runs again on another store whose log is `restored_log`. Returns how
+/// many records the second run added.
 async fn run_after(
     exported: &[Row],
-    now: &[Row],
+    restored_log: &[Row],
     config: &[(&str, &str)],
-    options: &Options,
+    options: &ExportOptions,
 ) -> Result<u64, ExportError> {
     let (original, mut restored) = (World::new(1, config).await, World::new(1, config).await);
     original.write_each(0, exported).await;
     original.export(options).await.unwrap();
-    restored.write_each(0, now).await;
-    restored.scour().await;
-    restored.lake = original.lake;
+    restored.write_each(0, restored_log).await;
+    restored.compact().await;
+    restored.target = original.target;
     let keys = restored.keys("").await;
     let outcome = restored.export(options).await;
     assert!(outcome.is_ok() || restored.keys("").await == keys);
@@ -24,10 +25,10 @@ async fn run_after(
 #[tokio::test(start_paused = true)]
 async fn other_records_at_exported_offsets_are_noticed_however_far_the_topic_has_come() {
     let exported = daily(0..8);
-    for options in [options(), typed("{}"), Options { latest_per_key: true, ..options() }] {
-        for now in [[daily(0..5), daily(20..23)], [daily(0..5), daily(20..24)], [daily(0..5), daily(20..90)]] {
-            let outcome = run_after(&exported, &now.concat(), &[], &options).await;
-            assert!(matches!(outcome, Err(ExportError::OtherHistory { partition: 0, offset: 5 })), "{outcome:?}");
+    for options in [options(), typed("{}"), ExportOptions { latest_per_key: true, ..options() }] {
+        for restored_log in [[daily(0..5), daily(20..23)], [daily(0..5), daily(20..24)], [daily(0..5), daily(20..90)]] {
+            let outcome = run_after(&exported, &restored_log.concat(), &[], &options).await;
+            assert!(matches!(outcome, Err(ExportError::HistoryDiverged { partition: 0, offset: 5 })), "{outcome:?}");
         }
     }
     let same_end = [daily(0..5), daily(20..21), daily(6..9)].concat();
@@ -38,14 +39,14 @@ async fn other_records_at_exported_offsets_are_noticed_however_far_the_topic_has
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_files_are_asked_when_key_compaction_has_removed_the_last_records() {
+async fn the_files_are_compared_when_key_compaction_has_removed_the_last_records() {
     let hot = |count| vec![row(PAST_MS, "hot", Some(r#"{ "n": 1.50 }"#)); count];
     let exported = [daily(0..3), hot(40)].concat();
     let same = [daily(0..3), hot(41)].concat();
     assert_eq!(run_after(&exported, &same, &[COMPACT], &typed("{}")).await.unwrap(), 1);
     let other = [daily(0..3), daily(9..10), hot(40)].concat();
     let outcome = run_after(&exported, &other, &[COMPACT], &typed("{}")).await;
-    assert!(matches!(outcome, Err(ExportError::OtherHistory { partition: 0, offset: 3 })), "{outcome:?}");
+    assert!(matches!(outcome, Err(ExportError::HistoryDiverged { partition: 0, offset: 3 })), "{outcome:?}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -67,9 +68,9 @@ async fn a_restore_is_noticed_when_the_last_records_are_redone_alike_and_is_harm
             original.write(0, &daily(5..40)).await;
         }
         original.export(&options()).await.unwrap();
-        restored.step(1000);
+        restored.advance_clock(1000);
         restored.write(0, &if is_redone { [daily(0..1), daily(6..41)].concat() } else { daily(40..41) }).await;
-        restored.lake = original.lake;
+        restored.target = original.target;
         assert_eq!(restored.export(&options()).await.ok().map(|summary| summary.records), expected);
     }
 }

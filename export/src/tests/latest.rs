@@ -1,9 +1,9 @@
-//! The table of each key's latest value.
+//! Tests `--latest-per-key`, the table of each key's latest value.
 
 use super::*;
 
-fn latest(until: Place) -> Options {
-    Options { until, latest_per_key: true, ..options() }
+fn latest(until: Place) -> ExportOptions {
+    ExportOptions { until, latest_per_key: true, ..options() }
 }
 
 #[tokio::test(start_paused = true)]
@@ -12,15 +12,15 @@ async fn each_run_replaces_the_table_and_leaves_out_deleted_keys_and_records_wit
     let keyless = Row { key: None, ..row(PAST_MS, "", Some("x")) };
     world.write(0, &[row(PAST_MS + DAY_MS, "a", Some("1")), row(PAST_MS, "b", Some("1")), keyless]).await;
     assert_eq!(world.export(&latest(Place::End)).await.unwrap().keyless_records, 1);
-    assert_eq!(world.export(&latest(Place::End)).await.unwrap(), Summary::default());
+    assert_eq!(world.export(&latest(Place::End)).await.unwrap(), ExportSummary::default());
     world.write(0, &[row(PAST_MS, "a", Some("2")), row(PAST_MS, "b", None)]).await;
     assert!(world.export(&latest(Place::End)).await.unwrap().replaced);
-    assert_eq!(world.brief().await, "a=2");
+    assert_eq!(world.key_values().await, "a=2");
     // The earlier value has the later time, but is no longer the key's.
-    world.export(&Options { from: Place::Time(PAST_MS + 1), ..latest(Place::End) }).await.unwrap();
-    assert_eq!(world.brief().await, "");
+    world.export(&ExportOptions { from: Place::Time(PAST_MS + 1), ..latest(Place::End) }).await.unwrap();
+    assert_eq!(world.key_values().await, "");
     world.export(&latest(Place::Offset(2))).await.unwrap();
-    assert_eq!(world.brief().await, "a=1 b=1");
+    assert_eq!(world.key_values().await, "a=1 b=1");
 }
 
 #[tokio::test(start_paused = true)]
@@ -41,7 +41,7 @@ async fn an_until_that_compaction_has_passed_is_refused_even_when_no_trace_of_th
     world
         .write_each(0, &[row(PAST_MS, "a", Some("1")), row(PAST_MS, "b", Some("1")), row(PAST_MS + 9, "a", None)])
         .await;
-    world.scour().await;
+    world.compact().await;
     world.write(0, &[row(PAST_MS + 20, "b", Some("2"))]).await;
     for (until, earliest) in [(Place::Offset(2), "offset 3"), (Place::Time(PAST_MS + 9), "2022-01-08T00:00:00.010Z")] {
         let error = world.export(&latest(until)).await.unwrap_err().to_string();
@@ -49,19 +49,19 @@ async fn an_until_that_compaction_has_passed_is_refused_even_when_no_trace_of_th
     }
     for until in [Place::Offset(3), Place::Time(PAST_MS + 10)] {
         world.export(&latest(until)).await.unwrap();
-        assert_eq!(world.brief().await, "b=1");
+        assert_eq!(world.key_values().await, "b=1");
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn history_within_the_least_lag_can_still_be_asked_for() {
+async fn history_within_the_minimum_compaction_lag_can_still_be_exported() {
     let world = World::new(1, &[COMPACT, ("min.compaction.lag.ms", "1000")]).await;
     let times_ms = [PAST_MS, PAST_MS + 1, START_MS - 10, START_MS];
     world.write_each(0, &Vec::from_iter((1..).zip(times_ms).map(|(n, ms)| row(ms, "a", Some(&n.to_string()))))).await;
-    world.scour().await;
+    world.compact().await;
     for (until_ms, state) in [(START_MS - 10, "a=2"), (START_MS, "a=3")] {
         world.export(&latest(Place::Time(until_ms))).await.unwrap();
-        assert_eq!(world.brief().await, state);
+        assert_eq!(world.key_values().await, state);
     }
 }
 
@@ -70,21 +70,21 @@ async fn compaction_that_passes_a_running_export_restarts_it_or_refuses_its_unti
     for until in [Place::End, Place::Offset(2)] {
         let world = World::new(1, &[COMPACT]).await;
         world.write_each(0, &[row(PAST_MS, "a", Some("1")), row(PAST_MS, "b", Some("1"))]).await;
-        world.scour().await;
-        let passing = async {
+        world.compact().await;
+        let overtaking = async {
             world.write(0, &[row(PAST_MS, "a", Some("2"))]).await;
-            world.scour().await;
+            world.compact().await;
         };
         let exporter = world.exporter();
-        match exporter.run_held(&latest(until), (&exporter.log, RequestKind::Get, "segments"), passing).await {
-            Ok(_) => assert_eq!((until, world.brief().await), (Place::End, "a=2 b=1".into())),
-            Err(error) => assert!(until != Place::End && matches!(error, ExportError::Compacted { .. })),
+        match exporter.run_paused(&latest(until), (&exporter.log, RequestKind::Get, "segments"), overtaking).await {
+            Ok(_) => assert_eq!((until, world.key_values().await), (Place::End, "a=2 b=1".into())),
+            Err(error) => assert!(until != Place::End && matches!(error, ExportError::CompactedPastUntil { .. })),
         }
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_table_that_has_outlived_its_records_is_replaced_only_when_that_is_allowed() {
+async fn a_table_whose_records_have_left_the_log_is_replaced_only_when_that_is_allowed() {
     for until in [Place::End, Place::Time(PAST_MS + 1)] {
         let world = World::new(1, &[]).await;
         world.write(0, &["a", "a", "b"].map(|key| row(PAST_MS, key, Some("1")))).await;
@@ -95,10 +95,10 @@ async fn a_table_that_has_outlived_its_records_is_replaced_only_when_that_is_all
         world.trim(0, 2).await;
         let error = world.export(&latest(until)).await.unwrap_err().to_string();
         assert!(error.contains("has rows from: partition 0 offsets 1 to 1"), "{error}");
-        assert_eq!(world.brief().await, "a=1 b=1");
-        assert_eq!(world.export(&Options { allow_gaps: true, ..latest(until) }).await.unwrap().gaps.len(), 1);
-        assert_eq!(world.export(&latest(until)).await.unwrap(), Summary::default());
-        assert_eq!(world.brief().await, "b=1");
+        assert_eq!(world.key_values().await, "a=1 b=1");
+        assert_eq!(world.export(&ExportOptions { allow_gaps: true, ..latest(until) }).await.unwrap().gaps.len(), 1);
+        assert_eq!(world.export(&latest(until)).await.unwrap(), ExportSummary::default());
+        assert_eq!(world.key_values().await, "b=1");
     }
 }
 
@@ -107,8 +107,8 @@ async fn a_tombstone_before_from_still_deletes_its_key_in_another_partition() {
     let world = World::new(2, &[]).await;
     world.write(0, &["z", "a", "b"].map(|key| row(PAST_MS, key, Some("1")))).await;
     world.write(1, &[row(PAST_MS + 1, "a", None)]).await;
-    world.export(&Options { from: Place::Offset(1), ..latest(Place::End) }).await.unwrap();
-    assert_eq!(world.brief().await, "b=1");
+    world.export(&ExportOptions { from: Place::Offset(1), ..latest(Place::End) }).await.unwrap();
+    assert_eq!(world.key_values().await, "b=1");
 }
 
 #[tokio::test(start_paused = true)]
@@ -116,13 +116,13 @@ async fn a_table_is_not_replaced_by_one_of_other_partitions_and_takes_no_copies_
     let world = World::new(2, &[]).await;
     world.write(0, &daily(0..1)).await;
     world.export(&latest(Place::End)).await.unwrap();
-    let error = world.export(&Options { partition: Some(1), ..latest(Place::End) }).await.unwrap_err();
+    let error = world.export(&ExportOptions { partition: Some(1), ..latest(Place::End) }).await.unwrap_err();
     assert!(error.to_string().contains("latest values in all partitions"), "{error}");
 
-    let (ours, lake) = (world.keys("date=2022-01-08").await.remove(0), world.client(&world.lake).store);
+    let (ours, target) = (world.keys("date=2022-01-08").await.remove(0), world.client(&world.target).store);
     let copies = [ours.replace("/", "/keep/"), ours.replace(".parquet", "-backup.parquet")];
     for copy in &copies {
-        lake.upload(copy, &[]).await.unwrap();
+        target.upload(copy, &[]).await.unwrap();
     }
     world.write(0, &[row(PAST_MS + DAY_MS, "k0", Some("later"))]).await;
     world.export(&latest(Place::End)).await.unwrap();
@@ -139,7 +139,7 @@ async fn after_a_backfill_the_two_orders_disagree_and_say_so() {
     let backfilled = world.write(0, &round(60, 1, Some("archive"))).await;
     assert_eq!(world.export(&latest(Place::End)).await.unwrap().keys_out_of_order, 60);
     assert_eq!(world.rows().await, [&live[60..], &backfilled].concat());
-    let by_time = Options { order: Some(Order::Time), ..latest(Place::End) };
+    let by_time = ExportOptions { order: Some(LatestOrder::Time), ..latest(Place::End) };
     assert_eq!(world.export(&by_time).await.unwrap().keys_out_of_order, 60);
     assert_eq!(world.rows().await, live);
     world.write(0, &round(1, 2, Some("archive"))).await;
@@ -152,7 +152,7 @@ async fn a_table_has_only_the_pins_that_its_run_is_given() {
     let world = World::new(1, &[]).await;
     world.write_json(&[r#"{"a":1}"#]).await;
     for (pins, kind) in [(r#"{"a":"string"}"#, "Utf8"), ("{}", "Int64")] {
-        world.export(&Options { latest_per_key: true, ..typed(pins) }).await.unwrap();
+        world.export(&ExportOptions { latest_per_key: true, ..typed(pins) }).await.unwrap();
         assert_eq!(world.files().await.pop_last().unwrap().1[0]["a"].data_type().to_string(), kind);
     }
 }

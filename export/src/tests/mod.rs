@@ -1,4 +1,5 @@
-//! The real writer, compactor and export on faulty buckets, in virtual time and under a clock that the test moves.
+//! The harness for the export's tests. It runs the real writer, compactor and export on faulty buckets, in virtual time
+//! and under a clock that the test moves.
 
 mod columns;
 mod drift;
@@ -33,22 +34,22 @@ const DAY_MS: i64 = 86_400_000;
 const PAST_MS: i64 = 19_000 * DAY_MS;
 const COMPACT: (&str, &str) = ("cleanup.policy", "compact");
 
-/// A few dozen records fill piles, row groups, parts and runs of keys.
-const TINY: Shape = Shape {
+/// Limits so small that a few dozen records fill the row buffers, row groups, upload parts and sorted runs of keys.
+const TINY_LIMITS: ExportLimits = ExportLimits {
     workers: 2,
     job_bytes: 400,
     jobs_ahead: 2,
     reader_bytes: 4000,
-    piles_bytes: 1500,
-    group_bytes: 600,
-    group_values: 40,
+    row_buffer_bytes: 1500,
+    row_group_bytes: 600,
+    row_group_values: 40,
     open_periods: 1,
     upload_bytes: 8000,
     part_bytes: 2000,
     file_bytes: 1 << 20,
-    file_chunks: 1 << 20,
-    keys_bytes: 400,
-    survivors_bytes: 1 << 20,
+    file_column_chunks: 1 << 20,
+    key_sort_bytes: 400,
+    latest_offsets_bytes: 1 << 20,
 };
 
 const TINY_SEGMENTS: siltlog_compactor::SizeTargets = siltlog_compactor::SizeTargets {
@@ -66,7 +67,7 @@ const TINY_SEGMENTS: siltlog_compactor::SizeTargets = siltlog_compactor::SizeTar
 /// A log with one topic, and a bucket to export it to.
 struct World {
     log: Bucket,
-    lake: Bucket,
+    target: Bucket,
     clock_ms: Arc<AtomicI64>,
     seeds: AtomicU64,
     manifest: Manifest,
@@ -74,12 +75,12 @@ struct World {
     topic: TopicId,
 }
 
-/// One `siltlog export`.
+/// One process that runs `siltlog export`, with its own clients of the two buckets.
 struct Exporter {
     log: Client,
-    lake: Client,
+    target: Client,
     topic: TopicId,
-    shape: Shape,
+    limits: ExportLimits,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -91,14 +92,15 @@ struct Row {
     value: Option<String>,
 }
 
-fn options() -> Options {
-    Options {
+/// Options that export the whole topic with raw values.
+fn options() -> ExportOptions {
+    ExportOptions {
         partition: None,
         from: Place::Start,
         until: Place::End,
-        values: Values::Raw,
+        values: ValueMode::Raw,
         pins: Pins::default(),
-        drift: Drift::Rewrite,
+        drift: DriftPolicy::Rewrite,
         partitioning: None,
         prefix: None,
         outer_folders: Vec::new(),
@@ -112,15 +114,16 @@ fn options() -> Options {
     }
 }
 
-fn typed(pins: &str) -> Options {
-    Options { values: Values::Auto, pins: pins.parse().unwrap(), ..options() }
+/// Options that give JSON fields columns, with these pins.
+fn typed(pins: &str) -> ExportOptions {
+    ExportOptions { values: ValueMode::Auto, pins: pins.parse().unwrap(), ..options() }
 }
 
 fn row(timestamp_ms: i64, key: &str, value: Option<&str>) -> Row {
     Row { partition: 0, offset: -1, timestamp_ms, key: Some(key.into()), value: value.map(Into::into) }
 }
 
-/// One a day, each with a key of its own.
+/// Makes one row for each day, each with a key of its own.
 fn daily(days: std::ops::Range<i64>) -> Vec<Row> {
     days.map(|day| row(PAST_MS + day * DAY_MS, &format!("k{day}"), Some(&format!("v{day}")))).collect()
 }
@@ -131,7 +134,8 @@ impl World {
         let options = ManifestOptions { probes_late: true, ..ManifestOptions::new(Access::Create) };
         let manifest = Manifest::open(client(&log, &clock_ms, 0).store, options).await.unwrap();
         let writer = Writer::start(manifest.clone(), WriterOptions::new(Duration::ZERO, 64 << 20));
-        let world = Self { log, lake: Bucket::default(), clock_ms, seeds: 1.into(), manifest, writer, topic: 1.into() };
+        let world =
+            Self { log, target: Bucket::default(), clock_ms, seeds: 1.into(), manifest, writer, topic: 1.into() };
         let config = config.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
         world.submit(Request::CreateTopic { topic: world.topic, name: "t".into(), partitions, config }).await;
         world
@@ -141,7 +145,7 @@ impl World {
         client(bucket, &self.clock_ms, self.seeds.fetch_add(1, SeqCst))
     }
 
-    fn step(&self, by_ms: i64) {
+    fn advance_clock(&self, by_ms: i64) {
         self.clock_ms.fetch_add(by_ms, SeqCst);
     }
 
@@ -153,7 +157,7 @@ impl World {
         self.submit(Request::Trim { topic: self.topic, before: vec![(partition, offset).into()] }).await;
     }
 
-    /// One batch. Returns the rows with their places.
+    /// Writes the rows as one batch, and returns them with their partitions and offsets.
     async fn write(&self, partition: u32, rows: &[Row]) -> Vec<Row> {
         let mut builder = BatchBuilder::default();
         for row in rows {
@@ -167,7 +171,7 @@ impl World {
         (base_offset..).zip(rows).map(|(offset, row)| Row { partition, offset, ..row.clone() }).collect()
     }
 
-    /// Each row in a batch and an object of its own.
+    /// Writes each row in a batch and an object of its own.
     async fn write_each(&self, partition: u32, rows: &[Row]) -> Vec<Row> {
         let mut written = Vec::new();
         for row in rows.chunks(1) {
@@ -180,28 +184,34 @@ impl World {
         self.write(0, &Vec::from_iter(values.iter().map(|value| row(PAST_MS, "k", Some(value))))).await;
     }
 
-    /// Rewrites what it can, and deletes every object that is dead then.
-    async fn scour(&self) {
+    /// Runs the compactor, which rewrites what it can and then deletes every dead object.
+    async fn compact(&self) {
         let options = siltlog_compactor::Options::new(64 << 20, Duration::ZERO);
         let options = siltlog_compactor::Options { shape: TINY_SEGMENTS, ..options };
         Compactor::new(self.manifest.clone(), options).run_once().await.unwrap();
     }
 
     fn exporter(&self) -> Exporter {
-        Exporter { log: self.client(&self.log), lake: self.client(&self.lake), topic: self.topic, shape: TINY }
+        Exporter {
+            log: self.client(&self.log),
+            target: self.client(&self.target),
+            topic: self.topic,
+            limits: TINY_LIMITS,
+        }
     }
 
-    async fn export(&self, options: &Options) -> Result<Summary, ExportError> {
+    async fn export(&self, options: &ExportOptions) -> Result<ExportSummary, ExportError> {
         self.exporter().run(options).await
     }
 
     async fn keys(&self, prefix: &str) -> Vec<String> {
-        self.client(&self.lake).store.list(prefix, "").await.unwrap()
+        self.client(&self.target).store.list(prefix, "").await.unwrap()
     }
 
-    /// What a query engine would find. A file that goes while it is being read is left out.
+    /// Returns the data files as a query engine would find them. A file that is deleted while it is being read is left
+    /// out.
     async fn files(&self) -> BTreeMap<String, Vec<RecordBatch>> {
-        let (store, mut files) = (self.client(&self.lake).store, BTreeMap::new());
+        let (store, mut files) = (self.client(&self.target).store, BTreeMap::new());
         let mut keys = self.keys("").await;
         keys.retain(|key| !key.starts_with('_'));
         let reads = keys.iter().map(|key| store.get(key));
@@ -212,7 +222,8 @@ impl World {
         files
     }
 
-    /// Sorted. The values are those in `_value`.
+    /// Returns all exported rows, sorted, with the values from `_value`. It checks each row's folder and order on the
+    /// way.
     async fn rows(&self) -> Vec<Row> {
         let mut all = Vec::new();
         for (key, batches) in self.files().await {
@@ -227,10 +238,10 @@ impl World {
         all
     }
 
-    /// As `key=value`, sorted.
-    async fn brief(&self) -> String {
-        let brief = |row: &Row| row.key.iter().chain(&row.value).cloned().collect::<Vec<_>>().join("=");
-        let mut rows: Vec<_> = self.rows().await.iter().map(brief).collect();
+    /// Returns the exported rows as sorted `key=value` pairs.
+    async fn key_values(&self) -> String {
+        let key_values = |row: &Row| row.key.iter().chain(&row.value).cloned().collect::<Vec<_>>().join("=");
+        let mut rows: Vec<_> = self.rows().await.iter().map(key_values).collect();
         rows.sort();
         rows.join(" ")
     }
@@ -258,32 +269,40 @@ fn rows(batch: &RecordBatch) -> Vec<Row> {
 
 impl Exporter {
     fn destination(&self) -> Destination {
-        Destination::new(self.lake.store.clone(), None)
+        Destination::new(self.target.store.clone(), None)
     }
 
-    async fn run(&self, options: &Options) -> Result<Summary, ExportError> {
+    async fn run(&self, options: &ExportOptions) -> Result<ExportSummary, ExportError> {
         let manifest = Manifest::open(self.log.store.clone(), ManifestOptions::new(Access::Read)).await?;
-        let (destination, topic, shape) = (self.destination(), self.topic, self.shape);
-        let run = Run { manifest: &manifest, topic, destination, options, shape, tell: &|_| {}, announce: &|_| {} };
-        let outcome = run.complete().await;
+        let (destination, topic, limits) = (self.destination(), self.topic, self.limits);
+        let run = ExportRun {
+            manifest: &manifest,
+            topic,
+            destination,
+            options,
+            limits,
+            on_progress: &|_| {},
+            on_rewrite: &|_| {},
+        };
+        let outcome = run.run_with_retries().await;
         assert_eq!(self.log.store.meter().usage(RequestKind::Put).requests, 0);
         outcome
     }
 
     /// Runs `meanwhile` while the export is held up at the first request that `client` makes of this kind for a key
     /// with this prefix.
-    async fn run_held(
+    async fn run_paused(
         &self,
-        options: &Options,
+        options: &ExportOptions,
         (client, kind, prefix): (&Client, RequestKind, &'static str),
         meanwhile: impl Future,
-    ) -> Result<Summary, ExportError> {
+    ) -> Result<ExportSummary, ExportError> {
         let (reached, is_reached) = tokio::sync::oneshot::channel();
         let (mut reached, mut until) = (Some(reached), None);
         client.inject(move |seen, key| {
             let now = tokio::time::Instant::now();
             if let Some(reached) = reached.take_if(|_| seen == kind && key.starts_with(prefix)) {
-                // Shorter than a request's deadline.
+                // The delay is shorter than a request's deadline, so the request does not time out.
                 until = reached.send(()).ok().map(|()| now + Duration::from_secs(9));
             }
             until.filter(|until| *until > now).map(|until| Fault::Delay(until - now))

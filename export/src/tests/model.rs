@@ -1,4 +1,5 @@
-//! Any ranges in any order, from exports that are killed, doubled and failed, beside a producer and a compactor.
+//! Checks the export against a model. Runs take random ranges, and are killed, overlapped and given store faults, while
+//! a producer and a compactor are at work.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -16,13 +17,15 @@ fn place(rng: &mut StdRng, open: Place) -> Place {
     }
 }
 
-fn is_in(row: &Row, options: &Options) -> bool {
+fn is_in(row: &Row, options: &ExportOptions) -> bool {
     let is_before = |place| match place {
         Place::Offset(offset) => row.offset < offset,
         Place::Time(time_ms) => row.timestamp_ms < time_ms,
         place => place == Place::End,
     };
-    !is_before(options.from) && is_before(options.until) && options.partition.is_none_or(|one| one == row.partition)
+    !is_before(options.from)
+        && is_before(options.until)
+        && options.partition.is_none_or(|chosen| chosen == row.partition)
 }
 
 async fn produce(world: &World, rng: &mut StdRng, log: &RefCell<Vec<Row>>) {
@@ -40,9 +43,10 @@ async fn produce(world: &World, rng: &mut StdRng, log: &RefCell<Vec<Row>>) {
     }
 }
 
+/// Makes an exporter whose requests to the destination sometimes fail, stall or land late.
 fn flaky(world: &World, seed: u64) -> Exporter {
     let (exporter, mut rng) = (world.exporter(), StdRng::seed_from_u64(seed));
-    exporter.lake.inject(move |kind, _| match rng.random_range(0..60) {
+    exporter.target.inject(move |kind, _| match rng.random_range(0..60) {
         0 => Some(Fault::Refuse),
         1 => Some(Fault::LoseReply),
         2 | 3 => Some(Fault::Delay(Duration::from_millis(rng.random_range(0..400)))),
@@ -52,8 +56,8 @@ fn flaky(world: &World, seed: u64) -> Exporter {
     exporter
 }
 
-/// Returns whether it came to its end.
-pub async fn run_or_die(world: &World, options: &Options, seed: u64, longest_life_ms: u64) -> bool {
+/// Runs a flaky export and kills it after a random time. Returns whether it finished first.
+pub async fn run_or_die(world: &World, options: &ExportOptions, seed: u64, longest_life_ms: u64) -> bool {
     let life = Duration::from_millis(StdRng::seed_from_u64(seed).random_range(0..longest_life_ms));
     tokio::time::timeout(life, flaky(world, seed).run(options)).await.map(Result::unwrap).is_ok()
 }
@@ -64,34 +68,34 @@ async fn no_record_is_ever_there_twice_and_a_run_that_ends_leaves_none_of_its_ra
     for seed in seeds(0..30) {
         println!("seed {seed}");
         let (world, log, mut rng) = (World::new(3, &[]).await, RefCell::new(Vec::new()), StdRng::seed_from_u64(seed));
-        let (mut due, mut asked) = (BTreeSet::new(), Vec::new());
+        let (mut due, mut requested) = (BTreeSet::new(), Vec::new());
         for _ in 0..8 {
             produce(&world, &mut rng, &log).await;
             let before = log.borrow().clone();
             let pair = [(); 2].map(|()| {
                 let (from, until) = (place(&mut rng, Place::Start), place(&mut rng, Place::End));
-                Options { from, until, partition: rng.random_bool(0.1).then_some(1), ..options() }
+                ExportOptions { from, until, partition: rng.random_bool(0.1).then_some(1), ..options() }
             });
-            let (seeds, scours): ([u64; 2], bool) = rng.random();
+            let (seeds, compacts): ([u64; 2], bool) = rng.random();
             let (first, second, (), ()) = tokio::join!(
                 run_or_die(&world, &pair[0], seeds[0], 1200),
                 run_or_die(&world, &pair[1], seeds[1], 1200),
                 produce(&world, &mut rng, &log),
                 async {
-                    if scours {
-                        world.scour().await
+                    if compacts {
+                        world.compact().await
                     }
                 },
             );
             for (options, has_ended) in pair.into_iter().zip([first, second]) {
                 due.extend(before.iter().filter(|row| has_ended && is_in(row, &options)).cloned());
                 *if has_ended { &mut ended } else { &mut killed } += 1;
-                asked.push(options);
+                requested.push(options);
             }
             let rows = world.rows().await;
             assert!(rows.is_sorted_by(|a, b| a < b), "a record is there twice");
             assert!(due.iter().all(|row| rows.contains(row)), "a record is missing");
-            assert!(rows.iter().all(|row| asked.iter().any(|options| is_in(row, options))), "nobody asked for it");
+            assert!(rows.iter().all(|row| requested.iter().any(|options| is_in(row, options))), "nobody asked for it");
         }
         sleep(Duration::from_secs(1)).await;
         world.export(&options()).await.unwrap();
@@ -122,17 +126,17 @@ async fn a_table_of_latest_values_is_the_state_at_one_point_or_is_refused() {
         };
         for _ in 0..8 {
             produce(&mut rng).await;
-            let options = Options { until: place(&mut rng, Place::End), latest_per_key: true, ..options() };
-            let (least_count, (seed, scours)) = (log.borrow().len(), rng.random());
-            let killed = Options { until: Place::End, ..options.clone() };
+            let options = ExportOptions { until: place(&mut rng, Place::End), latest_per_key: true, ..options() };
+            let (least_count, (seed, compacts)) = (log.borrow().len(), rng.random());
+            let killed = ExportOptions { until: Place::End, ..options.clone() };
             run_or_die(&world, &killed, seed, 1200).await;
             let (outcome, ()) = tokio::join!(world.export(&options), async {
                 produce(&mut rng).await;
-                if scours {
-                    world.scour().await;
+                if compacts {
+                    world.compact().await;
                 }
             });
-            if matches!(outcome, Err(ExportError::Compacted { .. })) && options.until != Place::End {
+            if matches!(outcome, Err(ExportError::CompactedPastUntil { .. })) && options.until != Place::End {
                 refused += 1;
                 continue;
             }

@@ -1,4 +1,4 @@
-//! One Parquet file, sent to its staged name as it grows.
+//! Writes one Parquet file, and uploads it to its staged name as it grows.
 
 use std::io::Write;
 
@@ -8,36 +8,39 @@ use parquet::file::writer::SerializedFileWriter;
 use siltlog_store::{StoreError, Upload};
 use tokio::task::JoinSet;
 
-use super::Outlet;
+use super::TableWriter;
 use crate::ExportError;
 
-pub(super) struct File<'a> {
-    outlet: &'a Outlet,
+/// A Parquet file that is being written. A small one is uploaded in one request, and a large one in parts.
+pub(super) struct StagedFile<'a> {
+    table: &'a TableWriter,
     key: String,
-    writer: SerializedFileWriter<Pieces>,
-    /// Begun only if the file outgrows one request.
+    writer: SerializedFileWriter<UploadBuffer>,
+    /// The multipart upload, which is begun only if the file outgrows one part.
     upload: Option<Upload>,
     parts: JoinSet<Result<(), StoreError>>,
     chunk_count: usize,
 }
 
-/// What has been written and not sent. One growing buffer would be copied again and again.
-struct Pieces {
+/// The bytes that have been written but not yet uploaded. They are kept in fixed-size pieces, because one growing
+/// buffer would be copied again and again.
+struct UploadBuffer {
     full: Vec<Bytes>,
     open: Vec<u8>,
     piece_bytes: usize,
 }
 
-/// Some stores want all of an object's parts but the last to be of one size.
+/// Every part is made of this many full pieces, since some stores want all of an object's parts but the last to be of
+/// one size.
 const PIECES_PER_PART: usize = 8;
-/// A tiny file still takes a request, so at most this many are on their way.
+/// A tiny file still takes a request, so at most this many files are uploaded at once.
 const PARALLEL_FILES: usize = 32;
 
-impl<'a> File<'a> {
-    pub fn new(outlet: &'a Outlet, key: String) -> Result<Self, ExportError> {
-        let piece_bytes = outlet.shape.part_bytes.div_ceil(PIECES_PER_PART);
-        let writer = outlet.encoder.begin_file(Pieces { full: Vec::new(), open: Vec::new(), piece_bytes })?;
-        Ok(Self { outlet, key, writer, upload: None, parts: JoinSet::new(), chunk_count: 0 })
+impl<'a> StagedFile<'a> {
+    pub fn new(table: &'a TableWriter, key: String) -> Result<Self, ExportError> {
+        let piece_bytes = table.limits.part_bytes.div_ceil(PIECES_PER_PART);
+        let writer = table.encoder.begin_file(UploadBuffer { full: Vec::new(), open: Vec::new(), piece_bytes })?;
+        Ok(Self { table, key, writer, upload: None, parts: JoinSet::new(), chunk_count: 0 })
     }
 
     pub fn size_bytes(&self) -> usize {
@@ -48,7 +51,7 @@ impl<'a> File<'a> {
         self.chunk_count
     }
 
-    /// Waits while there is no room for more parts to be on their way.
+    /// Appends a row group. It waits while the budget for uploads has no room for another part.
     pub async fn add(&mut self, columns: Vec<ArrowColumnChunk>) -> Result<(), ExportError> {
         self.chunk_count += columns.len();
         let mut group = self.writer.next_row_group()?;
@@ -57,20 +60,21 @@ impl<'a> File<'a> {
         self.send_parts().await
     }
 
-    /// Drops `held` once the rest of the file has room to be on its way. Returns its key and size.
+    /// Writes the footer and uploads the rest, and returns the file's key and size. It drops `held` as soon as the
+    /// budget for uploads has taken over the remaining bytes.
     pub async fn finish(mut self, held: impl Send) -> Result<(String, u64), ExportError> {
         self.writer.finish()?;
         self.send_parts().await?;
         let (size_bytes, pieces) = (self.size_bytes(), self.writer.inner_mut());
         let mut body = std::mem::take(&mut pieces.full);
         body.push(std::mem::take(&mut pieces.open).into());
-        let Self { outlet, key, writer, upload, mut parts, .. } = self;
+        let Self { table, key, writer, upload, mut parts, .. } = self;
         drop(writer);
         let body_bytes: usize = body.iter().map(Bytes::len).sum();
-        let _room = outlet.uploads.take(body_bytes.max(outlet.uploads.total_bytes() / PARALLEL_FILES)).await;
+        let _grant = table.uploads.take(body_bytes.max(table.uploads.total_bytes() / PARALLEL_FILES)).await;
         drop(held);
         match upload {
-            None => outlet.destination.stage(&key, &body).await?,
+            None => table.destination.stage(&key, &body).await?,
             Some(mut upload) => {
                 if body_bytes > 0 {
                     upload.add(body).await?;
@@ -88,12 +92,12 @@ impl<'a> File<'a> {
         while self.writer.inner().full.len() >= PIECES_PER_PART {
             let upload = match &mut self.upload {
                 Some(upload) => upload,
-                none => none.insert(self.outlet.destination.stage_in_parts(&self.key).await?),
+                none => none.insert(self.table.destination.stage_in_parts(&self.key).await?),
             };
-            let room = self.outlet.uploads.take(self.outlet.shape.part_bytes).await;
+            let grant = self.table.uploads.take(self.table.limits.part_bytes).await;
             let part = upload.add(self.writer.inner_mut().full.drain(..PIECES_PER_PART).collect());
             self.parts.spawn(async move {
-                let _room = room;
+                let _grant = grant;
                 part.await
             });
             while let Some(sent) = self.parts.try_join_next() {
@@ -104,7 +108,7 @@ impl<'a> File<'a> {
     }
 }
 
-impl Write for Pieces {
+impl Write for UploadBuffer {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
         let taken = bytes.len().min(self.piece_bytes - self.open.len());
         self.open.extend_from_slice(&bytes[..taken]);

@@ -1,13 +1,14 @@
-//! Sorts rows by period and writes each period's files.
+//! Groups rows by period, and writes each period's files.
 //!
-//! A period is written from its first file to its last without a break, so only the last can be small. A few periods are
-//! written while their rows are still coming; the others wait in memory, or on the disk if times are in no order.
+//! A period is written from its first file to its last without a break, so only its last file can be small. A few
+//! periods are written while their rows are still arriving. The others wait in memory, or on disk if the times are in
+//! no order.
 
+mod buffers;
 mod file;
-mod piles;
 mod rewrite;
+mod router;
 mod rows;
-mod sorter;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -18,95 +19,104 @@ use siltlog_store::Budget;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
-use self::file::File;
-use self::piles::Group;
-use self::rows::Rows;
-use self::sorter::Sorter;
+use self::buffers::BufferedRows;
+use self::file::StagedFile;
+use self::router::PeriodRouter;
+use self::rows::PackedRows;
 use crate::ExportError;
 use crate::destination::{Attempt, Destination};
-use crate::ledger::Origin;
-use crate::run::Run;
-use crate::scan::{OnGap, Pass, Source, Wanted};
-use crate::shape::Shape;
-use crate::table::{Counts, Encoder, Field, Partitioning, Period, RowGroup};
+use crate::ledger::ExportOrigin;
+use crate::limits::ExportLimits;
+use crate::scan::{OnGap, PartitionScope, ScanMode, TopicScanner};
+use crate::table::{EncodedRowGroup, Field, Partitioning, Period, RowCounts, TableEncoder};
 
-/// Where a run's row groups go.
-pub(crate) struct Outlet {
+/// Encodes rows with one set of columns, and stages the files for one attempt.
+pub(crate) struct TableWriter {
     destination: Destination,
     attempt: Attempt,
-    encoder: Encoder,
+    encoder: TableEncoder,
     partitioning: Partitioning,
-    shape: Shape,
+    limits: ExportLimits,
+    /// Limits the bytes of uploads in flight.
     uploads: Budget,
     file_count: AtomicU32,
 }
 
+/// The files that have been staged, and what went into them.
 #[derive(Default)]
-pub(crate) struct Written {
+pub(crate) struct WrittenFiles {
     pub files: Vec<String>,
     pub size_bytes: u64,
     pub spilled_bytes: u64,
-    pub counts: Counts,
+    pub counts: RowCounts,
 }
 
-/// A row group on its way. It keeps its worker until it has left memory, which is what bounds the queues.
-struct Encoding {
-    group: AbortOnDropHandle<Result<Vec<RowGroup>, ExportError>>,
+/// Rows that are being encoded. They keep their worker's permit until they have left memory, which bounds the queues.
+struct PendingRowGroups {
+    group: AbortOnDropHandle<Result<Vec<EncodedRowGroup>, ExportError>>,
+    /// These are the period's last rows.
     is_last: bool,
     worker: OwnedSemaphorePermit,
 }
 
-impl Outlet {
-    pub fn new(run: &Run<'_>, origin: &Origin, attempt: Attempt, fields: Vec<Field>) -> Result<Self, ExportError> {
+impl TableWriter {
+    pub fn new(
+        destination: Destination,
+        limits: ExportLimits,
+        origin: &ExportOrigin,
+        attempt: Attempt,
+        fields: Vec<Field>,
+    ) -> Result<Self, ExportError> {
         Ok(Self {
-            destination: run.destination.clone(),
+            destination,
             attempt,
-            encoder: Encoder::new(origin.values, fields, &origin.layout.prefix)?,
+            encoder: TableEncoder::new(origin.values, fields, &origin.layout.prefix)?,
             partitioning: origin.layout.partitioning,
-            shape: run.shape,
-            uploads: Budget::new(run.shape.upload_bytes),
+            limits,
+            uploads: Budget::new(limits.upload_bytes),
             file_count: 0.into(),
         })
     }
 
-    /// Stages the files for `scope`. `counts` only saves memory and disk: if they are wrong, no row is lost.
+    /// Stages the files for `scope`. The row `counts` only save memory and disk: if they are wrong, no row is lost.
     pub async fn write(
         self: &Arc<Self>,
-        source: &Source<'_>,
-        scope: &Arc<[Wanted]>,
+        scanner: &TopicScanner<'_>,
+        scope: &Arc<[PartitionScope]>,
         on_gap: OnGap<'_>,
         counts: BTreeMap<Period, u64>,
-        folder: &Path,
-    ) -> Result<Written, ExportError> {
-        let mut sorter = Sorter::new(self.clone(), source.manifest.host().clone(), counts, folder);
-        let (piece_bytes, partitioning) = (2 * self.shape.job_bytes, self.partitioning);
-        let blank = move || Rows { partitioning, bytes: Vec::with_capacity(piece_bytes), runs: Vec::new() };
-        let take = async |rows| sorter.add(rows).await;
-        let mut outcome = source.scan(("exporting", Pass::Records), scope, on_gap, blank, take).await;
+        temp_dir: &Path,
+    ) -> Result<WrittenFiles, ExportError> {
+        let mut router = PeriodRouter::new(self.clone(), scanner.manifest.host().clone(), counts, temp_dir);
+        let (capacity_bytes, partitioning) = (2 * self.limits.job_bytes, self.partitioning);
+        let new_rows =
+            move || PackedRows { partitioning, bytes: Vec::with_capacity(capacity_bytes), slices: Vec::new() };
+        let route = async |rows| router.add(rows).await;
+        let mut outcome = scanner.scan(("exporting", ScanMode::All), scope, on_gap, new_rows, route).await;
         if outcome.is_ok() {
-            outcome = sorter.finish(source).await;
+            outcome = router.finish(scanner).await;
         }
-        // Nothing may be staged after the caller has cleaned up.
-        sorter.periods.shutdown().await;
-        outcome.map(|()| sorter.written)
+        // The tasks are stopped even after an error, since nothing may be staged after the caller has cleaned up.
+        router.periods.shutdown().await;
+        outcome.map(|()| router.written)
     }
 
-    /// Stages a file with no rows: engines take a folder with no file for an error, not for an empty table.
-    pub async fn write_empty(&self) -> Result<Written, ExportError> {
-        let (key, size_bytes) = File::new(self, self.next_key(self.partitioning.period(0)))?.finish(()).await?;
-        Ok(Written { files: vec![key], size_bytes, ..Written::default() })
+    /// Stages a file with no rows, since engines treat a folder with no file as an error and not as an empty table.
+    pub async fn write_empty(&self) -> Result<WrittenFiles, ExportError> {
+        let (key, size_bytes) = StagedFile::new(self, self.next_key(self.partitioning.period(0)))?.finish(()).await?;
+        Ok(WrittenFiles { files: vec![key], size_bytes, ..WrittenFiles::default() })
     }
 
     fn next_key(&self, period: Period) -> String {
         self.attempt.file_key(self.partitioning, period, self.file_count.fetch_add(1, Ordering::Relaxed))
     }
 
-    /// Blocks. Gives one row group, or several if the records are dense with values.
-    fn encode(&self, group: Group) -> Result<Vec<RowGroup>, ExportError> {
-        let (mut rows, mut groups) = (self.encoder.begin_rows(), Vec::new());
+    /// Encodes rows as one row group, or as several if the records are dense with values. This blocks.
+    fn encode(&self, group: BufferedRows) -> Result<Vec<EncodedRowGroup>, ExportError> {
+        let (mut rows, mut groups) = (self.encoder.begin_row_group(), Vec::new());
         for chunk in group.into_chunks() {
-            if rows.value_count() >= self.shape.group_values {
-                groups.push(std::mem::replace(&mut rows, self.encoder.begin_rows()).finish()?);
+            if rows.value_count() >= self.limits.row_group_values {
+                groups.push(std::mem::replace(&mut rows, self.encoder.begin_row_group()).finish()?);
             }
             rows::for_each(&chunk?, |partition, offset, record| rows.push(partition, offset, record));
         }
@@ -114,22 +124,23 @@ impl Outlet {
         Ok(groups)
     }
 
+    /// Writes a period's row groups into files, until `groups` is closed.
     async fn write_period(
         self: Arc<Self>,
         period: Period,
         total_rows: Option<u64>,
-        mut groups: mpsc::UnboundedReceiver<Encoding>,
-    ) -> Result<Written, ExportError> {
-        let (mut written, mut open, mut file_rows) = (Written::default(), None, 0);
-        let Shape { file_bytes, file_chunks, .. } = self.shape;
+        mut groups: mpsc::UnboundedReceiver<PendingRowGroups>,
+    ) -> Result<WrittenFiles, ExportError> {
+        let (mut written, mut open, mut file_rows) = (WrittenFiles::default(), None, 0);
+        let ExportLimits { file_bytes, file_column_chunks, .. } = self.limits;
         loop {
             let next = groups.recv().await;
-            let (mut ends, mut worker) = (true, None);
+            let (mut ends_file, mut worker) = (true, None);
             if let Some(encoding) = next {
                 let encoded = encoding.group.await.expect("encoding does not panic")?;
                 let file = match &mut open {
                     Some(file) => file,
-                    none => none.insert(File::new(&self, self.next_key(period))?),
+                    none => none.insert(StagedFile::new(&self, self.next_key(period))?),
                 };
                 for group in encoded {
                     file.add(group.columns).await?;
@@ -139,25 +150,27 @@ impl Outlet {
                 let rows_left = total_rows.map(|total| total.saturating_sub(written.counts.rows));
                 let bytes_left =
                     rows_left.map_or(0.0, |rows| rows as f64 / file_rows as f64 * file.size_bytes() as f64);
+                // A file may grow larger when little of the period is left, so that no small file follows it.
                 let limit_bytes = if bytes_left < file_bytes as f64 / 2.0 { file_bytes / 4 * 7 } else { file_bytes };
-                ends = encoding.is_last || file.size_bytes() >= limit_bytes || file.chunk_count() >= file_chunks;
+                ends_file =
+                    encoding.is_last || file.size_bytes() >= limit_bytes || file.chunk_count() >= file_column_chunks;
                 worker = Some(encoding.worker);
             }
-            let is_over = worker.is_none();
-            if let Some(file) = open.take_if(|_| ends) {
+            let is_period_done = worker.is_none();
+            if let Some(file) = open.take_if(|_| ends_file) {
                 let (key, size_bytes) = file.finish(worker).await?;
                 written.files.push(key);
                 written.size_bytes += size_bytes;
                 file_rows = 0;
             }
-            if is_over {
+            if is_period_done {
                 return Ok(written);
             }
         }
     }
 }
 
-impl Written {
+impl WrittenFiles {
     fn merge(&mut self, other: Self) {
         self.files.extend(other.files);
         self.size_bytes += other.size_bytes;

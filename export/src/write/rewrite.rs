@@ -1,25 +1,26 @@
-//! Writes a file that is at the destination again, under its own name, with other columns.
+//! Rewrites a file at the destination with other columns, under its own name.
 
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt};
 
-use super::Outlet;
-use super::file::File;
+use super::TableWriter;
+use super::file::StagedFile;
 use crate::ExportError;
-use crate::destination::{StoredFile, StoredGroup};
-use crate::table::{Counts, RowGroup};
+use crate::destination::{StoredFile, StoredRowGroup};
+use crate::table::{EncodedRowGroup, RowCounts};
 
-impl Outlet {
-    /// The new file takes the old one's place at once, and has the same records in the same order.
-    pub async fn rewrite(self: &Arc<Self>, old: &StoredFile) -> Result<Counts, ExportError> {
+impl TableWriter {
+    /// Replaces `old` atomically with a file that has the same records in the same order, and this writer's columns.
+    pub async fn rewrite(self: &Arc<Self>, old: &StoredFile) -> Result<RowCounts, ExportError> {
         let encode = async |index| {
-            let (group, outlet) = (old.group(index).await?, self.clone());
-            self.destination.host().offload(move || outlet.encode_again(group)).await
+            let (group, table) = (old.row_group(index).await?, self.clone());
+            self.destination.host().offload(move || table.reencode(group)).await
         };
         let mut groups =
-            futures_util::stream::iter(0..old.metadata().num_row_groups()).map(encode).buffered(self.shape.workers);
-        let (mut file, mut counts) = (File::new(self, self.next_key(self.partitioning.period(0)))?, Counts::default());
+            futures_util::stream::iter(0..old.metadata().num_row_groups()).map(encode).buffered(self.limits.workers);
+        let (mut file, mut counts) =
+            (StagedFile::new(self, self.next_key(self.partitioning.period(0)))?, RowCounts::default());
         while let Some(encoded) = groups.try_next().await? {
             for group in encoded {
                 file.add(group.columns).await?;
@@ -33,12 +34,13 @@ impl Outlet {
         Ok(counts)
     }
 
-    /// Blocks. Gives several row groups if this one was written with more memory than there is now.
-    fn encode_again(&self, group: StoredGroup) -> Result<Vec<RowGroup>, ExportError> {
-        let (mut rows, mut groups, mut size_bytes) = (self.encoder.begin_rows(), Vec::new(), 0);
+    /// Decodes a row group and encodes it with the new columns. It becomes several if it was written with more memory
+    /// than this run has. This blocks.
+    fn reencode(&self, group: StoredRowGroup) -> Result<Vec<EncodedRowGroup>, ExportError> {
+        let (mut rows, mut groups, mut size_bytes) = (self.encoder.begin_row_group(), Vec::new(), 0);
         group.for_each(|partition, offset, record| {
-            if size_bytes >= self.shape.group_bytes || rows.value_count() >= self.shape.group_values {
-                groups.push(std::mem::replace(&mut rows, self.encoder.begin_rows()).finish()?);
+            if size_bytes >= self.limits.row_group_bytes || rows.value_count() >= self.limits.row_group_values {
+                groups.push(std::mem::replace(&mut rows, self.encoder.begin_row_group()).finish()?);
                 size_bytes = 0;
             }
             size_bytes += record.max_encoded_bytes();

@@ -1,16 +1,17 @@
-//! Which type holds the most of a field's numbers.
+//! Counts a field's numbers, to find the type that holds the most of them.
 
 use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
 
 use crate::table::number::{Decimal, MAX_EXACT_INTEGER, MAX_PRECISION, non_finite};
-use crate::table::schema::Type;
+use crate::table::schema::ColumnType;
 
+/// Counts how many of a field's numbers each numeric type would hold exactly.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(super) struct Numbers {
+pub(super) struct NumberStats {
     pub count: u64,
-    /// How many each type would hold.
+    /// How many of the numbers an int64 would hold. `doubles` and `decimals` count the same for those types.
     integers: u64,
     doubles: u64,
     decimals: u64,
@@ -18,7 +19,7 @@ pub(super) struct Numbers {
     places: [i32; 2],
 }
 
-impl Numbers {
+impl NumberStats {
     /// `integer` is the number's value, if it is written as a plain integer of 64 bits.
     #[inline]
     pub fn add(&mut self, text: &[u8], integer: Option<i64>) {
@@ -47,17 +48,17 @@ impl Numbers {
         self.places = [self.places[0].max(other.places[0]), self.places[1].max(other.places[1])];
     }
 
-    /// Whether neither int64 nor double holds them all.
+    /// Whether neither int64 nor double holds all the numbers.
     pub fn needs_decimal(&self) -> bool {
         self.integers.max(self.doubles) < self.count
     }
 
-    /// The first of int64, double and decimal that holds the most, and how many that is.
-    pub fn best(&self) -> (Type, u64) {
+    /// Returns the first of int64, double and decimal that holds the most numbers, and how many it holds.
+    pub fn best(&self) -> (ColumnType, u64) {
         let [whole_places, scale] = self.places;
         let decimals = if whole_places + scale <= MAX_PRECISION.into() { self.decimals } else { 0 };
-        let decimal = Type::Decimal { precision: MAX_PRECISION, scale: scale as u8 };
-        let all = [(Type::Int64, self.integers), (Type::Double, self.doubles), (decimal, decimals)];
+        let decimal = ColumnType::Decimal { precision: MAX_PRECISION, scale: scale as u8 };
+        let all = [(ColumnType::Int64, self.integers), (ColumnType::Double, self.doubles), (decimal, decimals)];
         all.into_iter().min_by_key(|(_, held)| Reverse(*held)).expect("there are three types")
     }
 }
