@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use siltlog_admin::check_topic_name;
+use siltlog_export::{MIN_MEMORY_BYTES, TIGHT_MEMORY_BYTES};
 
 use crate::terminal::BadUsage;
 use crate::values::{key_value, size_of_at_least};
@@ -25,7 +26,7 @@ pub struct Args {
     /// Files, objects or the folders of exports, read in order; none, or -, is stdin
     #[arg(value_name = "FILE|s3://…")]
     pub(super) files: Vec<PathBuf>,
-    /// What the input holds [default: told by its first bytes and its name]
+    /// The input's format [default: detected from its first bytes and its name]
     #[arg(long, value_enum)]
     pub(super) format: Option<Format>,
     /// The key is what comes before the first SEP in each line; \t is a tab
@@ -37,7 +38,7 @@ pub struct Args {
     /// Read each value as JSON and take the timestamp from this field: ISO 8601, or a count since 1970
     #[arg(long, value_name = "FIELD")]
     pub(super) timestamp_field: Option<String>,
-    /// The unit of timestamps that are counts [default: told by their size; ms with --format json]
+    /// The unit of timestamps that are counts [default: detected from their size; ms with --format json]
     #[arg(long, value_enum, value_name = "UNIT")]
     pub(super) timestamp_unit: Option<Unit>,
     /// A header for every record; may be repeated
@@ -52,15 +53,16 @@ pub struct Args {
     /// Store only what the last run of this command did not
     #[arg(long)]
     pub(super) resume: bool,
-    /// Do not ask before storing records that are already older than the topic's retention, and with --resume pass over
+    /// Do not ask before storing records that are already older than the topic's retention. With --resume, also skip
     /// stored records that cannot be compared
     #[arg(short, long)]
     pub(super) yes: bool,
-    /// Memory for the input and for records on their way
-    #[arg(long, default_value = "1GiB", value_name = "SIZE", value_parser = |text: &str| size_of_at_least(text, MIN_MEMORY_BYTES))]
+    /// Memory for the input and for records in flight
+    #[arg(long, default_value = "1GiB", value_name = "SIZE", value_parser = |text: &str| size_of_at_least(text, MIN_MEMORY_BYTES as u64))]
     memory: u64,
 }
 
+/// The values of `--format`.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     /// Each line is a value, whatever its bytes; nothing is decompressed
@@ -71,6 +73,7 @@ pub enum Format {
     Json,
 }
 
+/// The values of `--timestamp-unit`.
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Unit {
     S,
@@ -79,19 +82,17 @@ pub enum Unit {
     Ns,
 }
 
-const MIN_MEMORY_BYTES: u64 = 64 << 20;
-/// With less than this there is no room for the allocator to keep what is freed.
-const TIGHT_MEMORY_BYTES: u64 = 256 << 20;
-
 impl Args {
+    /// Whether the allocator must be told to give freed memory back at once.
     pub fn is_memory_tight(&self) -> bool {
-        self.memory < TIGHT_MEMORY_BYTES
+        self.memory < TIGHT_MEMORY_BYTES as u64
     }
 
     pub(super) fn memory_bytes(&self) -> usize {
         self.memory as usize
     }
 
+    /// Whether each entry is a whole record, with its own key, timestamp and headers, and not just a value.
     pub(super) fn has_whole_records(&self) -> bool {
         self.format == Some(Format::Json)
     }
@@ -100,10 +101,12 @@ impl Args {
         self.key_separator.is_some() || self.key_field.is_some()
     }
 
+    /// Whether each value must be parsed as JSON, to take a key or a timestamp from it.
     pub(super) fn reads_fields(&self) -> bool {
         self.key_field.is_some() || self.timestamp_field.is_some()
     }
 
+    /// Refuses flags that contradict each other, and an invalid topic name.
     pub(super) fn check(&self) -> Result<()> {
         let fault = if self.has_whole_records() && (self.wants_key() || self.reads_fields()) {
             "-K, --key-field and --timestamp-field are for --format lines; with --format json each record has its own"

@@ -14,58 +14,62 @@ use siltlog_writer::{Incoming, Packing, check_record};
 use tokio::sync::mpsc;
 
 use super::args::Args;
-use super::input::{Entry, Input, Opened, Position, check_json};
+use super::input::{Input, InputEntry, InputPosition, OpenedInput, check_json};
 use super::keys::MissingKey;
-use super::parse::{Parsed, parse};
+use super::parse::{ParsedRecord, parse};
 use super::placement::Placement;
-use super::resume::{Fingerprint, History, Replay, RunId};
-use super::survey::Survey;
+use super::preflight::Preflight;
+use super::resume::{Fingerprint, Replay, RunHistory, RunId};
 use super::{MAX_RECORD_BYTES, max_entry_bytes, retention};
 use crate::terminal::{self, BadUsage, count};
 
-/// The records of a run of entries. They are committed together.
+/// The records of consecutive entries, which are committed together.
 pub struct Chunk {
     pub batches: Vec<Incoming>,
-    pub span: Span,
+    pub span: InputSpan,
 }
 
+/// How many records some consecutive entries made, and where the last of those entries is.
 #[derive(Clone)]
-pub struct Span {
+pub struct InputSpan {
     pub record_count: u64,
-    pub last: Position,
+    pub last: InputPosition,
 }
 
+/// Turns the inputs into chunks for the writer.
 pub struct Packer {
     pub args: Args,
     pub topic: Topic,
     pub host: Host,
     pub progress: ProgressBar,
-    /// Chunks in order, then an error if an entry was bad.
+    /// Receives the chunks in order, followed by an error if an entry was bad.
     pub out: mpsc::Sender<Result<Chunk>>,
 }
 
+/// The chunk that is being filled, and everything else that changes as the packer goes through the input.
 #[derive(Default)]
-struct Open {
+struct PackerState {
     packing: Packing,
-    span: Option<Span>,
+    span: Option<InputSpan>,
     size_bytes: usize,
     has_sent: bool,
-    /// The first input's name, and the topic's history if a run is to be resumed. The first record takes them.
-    origin: (Option<String>, Option<History>),
+    /// The first input's name, and the topic's history if a run is to be resumed. They are used up when the first
+    /// record arrives, to choose the run's id.
+    run_inputs: (Option<String>, Option<RunHistory>),
     run: Option<(RunId, Placement)>,
     /// How many records the run has in each partition, without those in `packing`.
     record_counts: BTreeMap<u32, u64>,
-    /// While there is one, the input has yet to match what is stored, and nothing is sent.
+    /// Set while the input has yet to match all that the earlier run stored. Nothing is sent meanwhile.
     replay: Option<Replay>,
-    /// While there is one, no record has had the key, and nothing is sent.
+    /// Set while no record has had the key. Nothing is sent meanwhile.
     missing_key: Option<MissingKey>,
-    takes_expired: bool,
+    accepts_expired: bool,
     /// The last offset that an export has given for each of its partitions.
     exported_offsets: BTreeMap<u32, i64>,
     warned: BTreeSet<Warning>,
 }
 
-/// Each is given once.
+/// The kinds of warning, each of which is printed only once.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Warning {
     Json,
@@ -78,16 +82,16 @@ const MAX_CHUNK_BYTES: usize = 4 << 20;
 const CANNOT_RESUME: &str = "cannot resume";
 
 impl Packer {
-    /// With a `history`, it passes over what an earlier run stored.
-    pub fn run(self, survey: Survey, history: Option<History>) {
-        let mut open = Open {
-            origin: (survey.inputs.first().and_then(|(input, _)| input.lasting_name()), history),
-            missing_key: (!survey.has_key).then(MissingKey::default),
-            takes_expired: survey.takes_expired,
-            ..Open::default()
+    /// Packs all the inputs, and blocks until it has. With a `history`, it skips what an earlier run stored.
+    pub fn run(self, preflight: Preflight, history: Option<RunHistory>) {
+        let mut state = PackerState {
+            run_inputs: (preflight.inputs.first().and_then(|(input, _)| input.canonical_name()), history),
+            missing_key: (!preflight.has_key).then(MissingKey::default),
+            accepts_expired: preflight.accepts_expired,
+            ..PackerState::default()
         };
-        let outcome = survey.inputs.into_iter().try_for_each(|(input, opened)| self.pack(input, opened, &mut open));
-        let outcome = outcome.and_then(|()| match (&open.replay, &open.missing_key) {
+        let outcome = preflight.inputs.into_iter().try_for_each(|(input, opened)| self.pack(input, opened, &mut state));
+        let outcome = outcome.and_then(|()| match (&state.replay, &state.missing_key) {
             (Some(replay), _) => Err(replay.mismatch().context(CANNOT_RESUME)),
             (_, Some(missing)) if missing.record_count > 0 => {
                 Err(anyhow!(missing.explain(&self.args, "no record has")))
@@ -95,109 +99,121 @@ impl Packer {
             _ => Ok(()),
         });
         // The entries before a bad one are stored, so that the user can carry on from it.
-        if let Err(error) = self.send(&mut open).and(outcome) {
+        if let Err(error) = self.send(&mut state).and(outcome) {
             let _ = self.out.blocking_send(Err(error));
         }
     }
 
-    fn pack(&self, input: Input, opened: Option<Opened>, open: &mut Open) -> Result<()> {
+    fn pack(&self, input: Input, opened: Option<OpenedInput>, state: &mut PackerState) -> Result<()> {
         let opened = opened.map_or_else(|| input.open(&self.args, &self.progress), Ok)?;
         if let Some(warning) = &opened.warning {
             self.note(format_args!("warning: {} {warning}", input.name()));
         }
         let (chunk_bytes, mut parser) = (MAX_CHUNK_BYTES.min(self.args.memory_bytes() / 64), Parser::default());
-        // With a format or a field, either any bytes are meant or a line that is not JSON is an error.
+        // No warning is needed if a flag says how to read the lines: then either any bytes are intended, or a line that
+        // is not JSON is an error.
         let expects_json =
             opened.is_json_lines() && self.args.format.is_none() && !self.args.wants_key() && !self.args.reads_fields();
         let flow = opened.for_each(max_entry_bytes(self.topic.config.max_batch_bytes), |entry, position| {
-            let is_waiting = matches!(entry, Entry::Waiting);
-            if let Entry::Exported { partition, offset, .. } = entry {
-                self.check_order(partition, offset, position, open);
+            let is_waiting = matches!(entry, InputEntry::Waiting);
+            if let InputEntry::Exported { partition, offset, .. } = entry {
+                self.check_order(partition, offset, position, state);
             }
-            if let (Entry::Text(line), true) = (&entry, expects_json)
+            if let (InputEntry::Text(line), true) = (&entry, expects_json)
                 && let Err(error) = check_json(&mut parser, line)
-                && open.warned.insert(Warning::Json)
+                && state.warned.insert(Warning::Json)
             {
                 self.note(format_args!("warning: {position}: {error}; it and any like it are stored as they are"));
             }
             if let Some(parsed) = parse(&self.args, &mut parser, entry)? {
-                self.add(&parsed, position, open)?;
+                self.add(&parsed, position, state)?;
             }
-            if is_waiting || open.size_bytes >= chunk_bytes {
-                self.send(open)?;
+            if is_waiting || state.size_bytes >= chunk_bytes {
+                self.send(state)?;
             }
             Ok(ControlFlow::Continue(()))
         });
         flow.map(drop)
     }
 
-    fn add(&self, parsed: &Parsed<'_>, position: &Position, open: &mut Open) -> Result<()> {
+    /// Checks one record and adds it to the open chunk, unless an earlier run has stored it.
+    fn add(&self, parsed: &ParsedRecord<'_>, position: &InputPosition, state: &mut PackerState) -> Result<()> {
         let now_ms = self.host.now_ms();
         let record = parsed.record(&self.args.header, now_ms);
-        self.check_key(parsed, position, open);
-        let (_, placement) = match &mut open.run {
+        self.check_key(parsed, position, state);
+        let (_, placement) = match &mut state.run {
             Some(run) => run,
             None => {
-                let run = self.begin(&record, open)?;
+                let run = self.begin(&record, state)?;
                 let placement =
-                    Placement::new(self.topic.partition_count(), self.args.partition, run.first_keyless_turn());
-                open.run.insert((run, placement))
+                    Placement::new(self.topic.partition_count(), self.args.partition, run.first_keyless_partition());
+                state.run.insert((run, placement))
             }
         };
         let partition = placement.place(&record, parsed.partition);
-        if self.is_stored(partition, &record, position, open).context(CANNOT_RESUME)? {
+        if self.is_stored(partition, &record, position, state).context(CANNOT_RESUME)? {
             return Ok(());
         }
         check_record(&self.topic.config, &record, now_ms)?;
-        if parsed.timestamp_ms.is_some() && !open.takes_expired {
-            self.check_age(record.timestamp_ms, now_ms, position, open)?;
+        if parsed.timestamp_ms.is_some() && !state.accepts_expired {
+            self.check_age(record.timestamp_ms, now_ms, position, state)?;
         }
         let is_elsewhere = parsed.partition.is_some_and(|named| named != partition) && self.args.partition.is_none();
-        if is_elsewhere && open.warned.insert(Warning::Partition) {
+        if is_elsewhere && state.warned.insert(Warning::Partition) {
             self.note(format_args!(
                 "warning: {position} names a partition that the topic lacks; it and any like it are placed by key"
             ));
         }
         let largest_bytes = (HEADER_BYTES + record.max_encoded_bytes()).min(self.topic.config.max_batch_bytes);
         ensure!(largest_bytes <= MAX_RECORD_BYTES, "a record has at most {MAX_RECORD_BYTES} bytes");
-        open.packing.push(&self.topic.config, partition, &record)?;
-        open.size_bytes += record.max_encoded_bytes();
-        let record_count = open.span.as_ref().map_or(0, |span| span.record_count) + 1;
-        open.span = Some(Span { record_count, last: position.clone() });
-        match (&open.replay, &open.missing_key) {
-            _ if open.size_bytes <= self.args.memory_bytes() / 4 => Ok(()),
+        state.packing.push(&self.topic.config, partition, &record)?;
+        state.size_bytes += record.max_encoded_bytes();
+        let record_count = state.span.as_ref().map_or(0, |span| span.record_count) + 1;
+        state.span = Some(InputSpan { record_count, last: position.clone() });
+        // A chunk that is held back keeps growing, so the packer gives up when it takes a quarter of the memory.
+        match (&state.replay, &state.missing_key) {
+            _ if state.size_bytes <= self.args.memory_bytes() / 4 => Ok(()),
             (Some(replay), _) => Err(replay.mismatch().context(CANNOT_RESUME)),
             (_, Some(missing)) => bail!(missing.explain(&self.args, "no record up to here has")),
             (None, None) => Ok(()),
         }
     }
 
-    /// Takes up the earlier run of the input that begins with `first`, or starts a new one.
-    fn begin(&self, first: &Record<'_>, open: &mut Open) -> Result<RunId> {
-        let (name, history) = std::mem::take(&mut open.origin);
+    /// Resumes the earlier run of the input that begins with `first`, or starts a new run.
+    fn begin(&self, first: &Record<'_>, state: &mut PackerState) -> Result<RunId> {
+        let (name, history) = std::mem::take(&mut state.run_inputs);
         let fingerprint = Fingerprint::new(name.as_deref(), first.value.unwrap_or_default());
         let replay = history.map(|history| Replay::begin(history, fingerprint)).transpose().context(CANNOT_RESUME)?;
         if matches!(replay, Some(None)) {
             self.note("no earlier run of this input has stored anything, so all of it will be stored");
         }
-        open.replay = replay.flatten();
-        let run = open.replay.as_ref().map_or_else(|| fingerprint.draw(&self.topic, &self.host), |replay| replay.run);
-        open.replay.take_if(|replay| replay.is_complete());
+        state.replay = replay.flatten();
+        let run =
+            state.replay.as_ref().map_or_else(|| fingerprint.new_run_id(&self.topic, &self.host), |replay| replay.run);
+        state.replay.take_if(|replay| replay.is_complete());
         Ok(run)
     }
 
-    fn is_stored(&self, partition: u32, record: &Record<'_>, position: &Position, open: &mut Open) -> Result<bool> {
-        let Some(replay) = &mut open.replay else { return Ok(false) };
+    /// Whether the run that is being resumed has stored this record. It ends the replay once all such records have been
+    /// seen.
+    fn is_stored(
+        &self,
+        partition: u32,
+        record: &Record<'_>,
+        position: &InputPosition,
+        state: &mut PackerState,
+    ) -> Result<bool> {
+        let Some(replay) = &mut state.replay else { return Ok(false) };
         let is_stored = replay.is_stored(partition, record)?;
-        // The replay stays, so that nothing is sent.
+        // This is checked before the replay is removed, so that nothing is sent if it fails.
         ensure!(
             !replay.is_complete() || replay.unverified_count < replay.skipped_count || self.args.yes,
             "a run that began with the same value stored {}, and the topic has none of them left to compare. If that \
              run read this very input, add --yes to pass over them; otherwise leave out --resume",
             count(replay.skipped_count, "record")
         );
-        if let Some(replay) = open.replay.take_if(|replay| replay.is_complete()) {
-            open.record_counts.extend(replay.record_counts());
+        if let Some(replay) = state.replay.take_if(|replay| replay.is_complete()) {
+            state.record_counts.extend(replay.record_counts());
             let skipped = count(replay.skipped_count, "record");
             self.note(format_args!("an earlier run stored {skipped}, the last of them from {position}"));
             if replay.unverified_count > 0 {
@@ -210,16 +226,17 @@ impl Packer {
         Ok(is_stored)
     }
 
-    fn check_key(&self, parsed: &Parsed<'_>, position: &Position, open: &mut Open) {
+    /// Stops holding chunks back once a record has the key, and warns of the first record that lacks it.
+    fn check_key(&self, parsed: &ParsedRecord<'_>, position: &InputPosition, state: &mut PackerState) {
         if !parsed.lacks_key {
-            open.missing_key = None;
+            state.missing_key = None;
             return;
         }
-        if let Some(missing) = &mut open.missing_key {
-            missing.note(&self.args, parsed.value.as_deref().unwrap_or_default());
+        if let Some(missing) = &mut state.missing_key {
+            missing.observe(&self.args, parsed.value.as_deref().unwrap_or_default());
         }
-        if open.warned.insert(Warning::Key) {
-            self.note(match &open.missing_key {
+        if state.warned.insert(Warning::Key) {
+            self.note(match &state.missing_key {
                 Some(missing) => format!(
                     "warning: {}\nnothing is stored until a record has it; those that lack it then get a null key",
                     missing.explain(&self.args, &format!("{position} lacks"))
@@ -231,27 +248,36 @@ impl Packer {
         }
     }
 
-    fn check_age(&self, timestamp_ms: i64, now_ms: i64, position: &Position, open: &mut Open) -> Result<()> {
+    /// Asks the user before storing a record that is already older than the topic's retention.
+    fn check_age(
+        &self,
+        timestamp_ms: i64,
+        now_ms: i64,
+        position: &InputPosition,
+        state: &mut PackerState,
+    ) -> Result<()> {
         if !retention::is_expired(&self.topic, timestamp_ms, now_ms) {
             return Ok(());
         }
         self.note(retention::warning(&self.topic, position, timestamp_ms));
         let answer = self.progress.suspend(|| retention::confirm(self.args.yes));
-        open.takes_expired = answer.is_ok();
+        state.accepts_expired = answer.is_ok();
         match answer {
-            // The question's own error says that nothing was changed.
-            Err(_) if open.has_sent => bail!(BadUsage("to store it and the rest, add --resume --yes".into())),
-            // With nothing stored, the command can simply be repeated with --yes.
-            Err(_) => open.span = None,
+            // The prompt's own error says that nothing was changed, which would be wrong here.
+            Err(_) if state.has_sent => bail!(BadUsage("to store it and the rest, add --resume --yes".into())),
+            // Nothing has been stored, so the open chunk is dropped too, and the command can simply be repeated with
+            // --yes.
+            Err(_) => state.span = None,
             Ok(()) => {}
         }
         answer
     }
 
-    /// An export's files are by date, so records whose times were out of order come back in another order.
-    fn check_order(&self, partition: u32, offset: i64, position: &Position, open: &mut Open) {
-        let goes_back = open.exported_offsets.insert(partition, offset).is_some_and(|last| last >= offset);
-        if goes_back && open.warned.insert(Warning::Order) {
+    /// Warns if an export's rows go back in offset. Its files are by date, so records whose times were out of order
+    /// come back in another order.
+    fn check_order(&self, partition: u32, offset: i64, position: &InputPosition, state: &mut PackerState) {
+        let goes_back = state.exported_offsets.insert(partition, offset).is_some_and(|last| last >= offset);
+        if goes_back && state.warned.insert(Warning::Order) {
             self.note(format_args!(
                 "warning: {position} came before rows of an earlier file in its partition; records are stored in the \
                  order of the files, which may change a key's last value"
@@ -259,17 +285,18 @@ impl Packer {
         }
     }
 
-    fn send(&self, open: &mut Open) -> Result<()> {
-        let is_held = open.replay.is_some() || open.missing_key.is_some();
-        let (Some(span), Some((run, _))) = (open.span.take_if(|_| !is_held), &open.run) else { return Ok(()) };
-        let batches = std::mem::take(&mut open.packing).finish_with(|partition, record_count| {
-            let earlier = open.record_counts.entry(partition).or_default();
+    /// Sends the open chunk to the writer, unless it is empty or is being held back.
+    fn send(&self, state: &mut PackerState) -> Result<()> {
+        let is_held = state.replay.is_some() || state.missing_key.is_some();
+        let (Some(span), Some((run, _))) = (state.span.take_if(|_| !is_held), &state.run) else { return Ok(()) };
+        let batches = std::mem::take(&mut state.packing).finish_with(|partition, record_count| {
+            let earlier = state.record_counts.entry(partition).or_default();
             Some(run.sequence(std::mem::replace(earlier, *earlier + record_count as u64)))
         });
         let topic = TopicRef::Id(self.topic.id);
         let batches = batches.map(|(partition, batch)| Incoming { topic: topic.clone(), partition, batch });
         let chunk = Chunk { batches: batches.collect(), span };
-        (open.size_bytes, open.has_sent) = (0, true);
+        (state.size_bytes, state.has_sent) = (0, true);
         self.out.blocking_send(Ok(chunk)).ok().context("the command has stopped")
     }
 

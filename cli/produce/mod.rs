@@ -1,16 +1,20 @@
 //! `siltlog produce`. However it ends, it says exactly what was stored, and `--resume` stores exactly the rest.
+//!
+//! The inputs are checked first (`preflight`). A thread then reads them (`input`), turns each entry into a record
+//! (`parse`) and packs the records (`chunks`), while this module sends the chunks to a writer and collects the receipts
+//! (`outcome`).
 
 mod args;
 mod chunks;
 mod input;
 mod keys;
-mod ledger;
+mod outcome;
 mod parquet;
 mod parse;
 mod placement;
+mod preflight;
 mod resume;
 mod retention;
-mod survey;
 
 use std::io::IsTerminal;
 use std::time::Duration;
@@ -27,11 +31,11 @@ use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
 
 pub use self::args::Args;
-use self::chunks::{Chunk, Packer, Span};
+use self::chunks::{Chunk, InputSpan, Packer};
 use self::input::Input;
-use self::ledger::settle;
-use self::resume::History;
-use self::survey::Survey;
+use self::outcome::collect_receipts;
+use self::preflight::Preflight;
+use self::resume::RunHistory;
 use crate::store::{MEMORY_BYTES, StoreArgs, admin, choose_partitions, find_topic};
 use crate::terminal::{self, BadUsage, count};
 
@@ -43,34 +47,34 @@ const NOTHING_STORED: &str = "nothing was stored";
 pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     args.check()?;
     let inputs = Input::find_all(store, &args.files).await.context(NOTHING_STORED)?;
-    let mut survey = block_in_place(|| Survey::of(&args, inputs)).context(NOTHING_STORED)?;
+    let mut preflight = block_in_place(|| Preflight::check(&args, inputs)).context(NOTHING_STORED)?;
     let manifest = store.manifest(Access::Create).await?;
     let mut topic = ensure_topic(&manifest, &args).await?;
-    block_in_place(|| survey.check_ages(&args, &topic, manifest.host().now_ms()))?;
-    // More than this would not make it faster, and would leave more in doubt after a failure.
+    block_in_place(|| preflight.check_ages(&args, &topic, manifest.host().now_ms()))?;
+    // More bytes in flight would be no faster, and would leave more records in doubt after a failure.
     let in_flight_bytes = (args.memory_bytes() / 8).min(MEMORY_BYTES / 4);
     let mut history = None;
     if args.resume {
-        let opened = History::open(&manifest, &topic, in_flight_bytes).await.context(NOTHING_STORED)?;
+        let opened = RunHistory::open(&manifest, &topic, in_flight_bytes).await.context(NOTHING_STORED)?;
         topic = history.insert(opened).topic.clone();
     }
 
-    let progress = match survey.inputs.iter().map(|(input, _)| input.size_bytes()).sum() {
+    let progress = match preflight.inputs.iter().map(|(input, _)| input.size_bytes()).sum() {
         Some(total) => terminal::progress(Some(total), "{wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left"),
         None if std::io::stdin().is_terminal() => ProgressBar::hidden(),
-        None => survey.pipe_progress.clone(),
+        None => preflight.pipe_progress.clone(),
     };
     let (name, is_resumed) = (topic.name.clone(), args.resume);
     let (out, chunks) = mpsc::channel(1);
     let packer = Packer { args, topic, host: manifest.host().clone(), progress: progress.clone(), out };
     let signalled = terminal::stop_signal()?;
-    let packing = std::thread::spawn(|| packer.run(survey, history));
+    let packing = std::thread::spawn(|| packer.run(preflight, history));
 
     let flush_interval = Duration::from_millis(if manifest.store().is_directory() { 10 } else { 100 });
     let writer = Writer::start(manifest.clone(), WriterOptions::new(flush_interval, in_flight_bytes));
     // The writer's budget bounds how many receipts are open.
-    let (receipts, unsettled) = mpsc::unbounded_channel();
-    let (failed, impatient) = (CancellationToken::new(), CancellationToken::new());
+    let (receipts, pending_receipts) = mpsc::unbounded_channel();
+    let (failed, stop_waiting) = (CancellationToken::new(), CancellationToken::new());
     let packed = async {
         send(&writer, chunks, receipts).await?;
         packing.join().map_err(|_| anyhow!("reading the input crashed"))
@@ -78,10 +82,10 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let interrupted = async {
         signalled.await;
         progress.suspend(|| terminal::note("waiting for the commits in flight; interrupt again to stop at once"));
-        let (again, impatient) = (terminal::stop_signal()?, impatient.clone());
+        let (again, stop_waiting) = (terminal::stop_signal()?, stop_waiting.clone());
         tokio::spawn(async move {
             again.await;
-            impatient.cancel();
+            stop_waiting.cancel();
         });
         Err(anyhow!("interrupted"))
     };
@@ -92,22 +96,23 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
             stopped = interrupted => stopped,
         }
     };
-    let (sent, mut ledger) = tokio::join!(sending, settle(unsettled, &failed, &impatient));
+    let (sent, mut outcome) = tokio::join!(sending, collect_receipts(pending_receipts, &failed, &stop_waiting));
     progress.finish_and_clear();
     manifest.close().await;
-    ledger.is_resumed = is_resumed;
-    if let Some(error) = ledger.error().or(sent.err()) {
-        let account = format!("{}\n{ledger}", terminal::explain(&error));
-        ensure!(!error.is::<BadUsage>(), BadUsage(account));
-        bail!(account);
+    outcome.is_resumed = is_resumed;
+    if let Some(error) = outcome.error().or(sent.err()) {
+        let report = format!("{}\n{outcome}", terminal::explain(&error));
+        ensure!(!error.is::<BadUsage>(), BadUsage(report));
+        bail!(report);
     }
     terminal::note(format_args!(
         "stored {} in {name}",
-        count(ledger.stored.map_or(0, |span| span.record_count), "record")
+        count(outcome.stored.map_or(0, |span| span.record_count), "record")
     ));
     Ok(())
 }
 
+/// Returns the topic, and creates it if it does not exist.
 async fn ensure_topic(manifest: &Manifest, args: &Args) -> Result<Topic> {
     let mut state = manifest.snapshot();
     if state.topic_named(&args.topic).is_none() {
@@ -124,14 +129,15 @@ async fn ensure_topic(manifest: &Manifest, args: &Args) -> Result<Topic> {
     Ok(topic)
 }
 
+/// Appends each chunk to the log in order, and passes on its receipt.
 async fn send(
     writer: &Writer,
     mut chunks: mpsc::Receiver<Result<Chunk>>,
-    receipts: mpsc::UnboundedSender<(Span, Receipt)>,
+    receipts: mpsc::UnboundedSender<(InputSpan, Receipt)>,
 ) -> Result<()> {
     let mut stream = writer.stream();
     while let Some(Chunk { batches, span }) = chunks.recv().await.transpose()? {
-        let memory = writer.budget().take(batches.iter().map(|one| one.batch.len() + 1024).sum()).await;
+        let memory = writer.budget().take(batches.iter().map(|incoming| incoming.batch.len() + 1024).sum()).await;
         let _ = receipts.send((span, stream.append(batches, memory).await));
     }
     Ok(())

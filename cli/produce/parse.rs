@@ -12,10 +12,11 @@ use siltlog_records::json::{Json, Kind, Parser};
 use siltlog_segment::{Header, Record};
 
 use super::args::{Args, Unit};
-use super::input::Entry;
+use super::input::InputEntry;
 
+/// A record as the input gives it, before it has a partition, a default timestamp and the headers from `-H`.
 #[derive(Default)]
-pub struct Parsed<'a> {
+pub struct ParsedRecord<'a> {
     pub partition: Option<u32>,
     pub timestamp_ms: Option<i64>,
     key: Field<'a>,
@@ -26,18 +27,19 @@ pub struct Parsed<'a> {
 }
 
 /// A JSON object whose fields are to be read.
-enum Object<'a> {
-    Ours(Json<'a>),
-    /// It is too deep or too large for our parser.
+enum JsonObject<'a> {
+    /// Our own parser has read the object.
+    Native(Json<'a>),
+    /// serde_json has read the object, which is too deep or too large for our parser.
     Serde(BTreeMap<String, &'a RawValue>),
 }
 
-/// `None` for a blank line, and for what is no record.
-pub fn parse<'a>(args: &Args, parser: &'a mut Parser, entry: Entry<'a>) -> Result<Option<Parsed<'a>>> {
+/// Parses one entry as the flags say. Returns `None` for a blank line, and for an entry that is not a record.
+pub fn parse<'a>(args: &Args, parser: &'a mut Parser, entry: InputEntry<'a>) -> Result<Option<ParsedRecord<'a>>> {
     let text = match entry {
-        Entry::Waiting => return Ok(None),
-        Entry::Exported { partition, record, .. } => return Ok(Some(exported(args, partition, record))),
-        Entry::Text(text) => text,
+        InputEntry::Waiting => return Ok(None),
+        InputEntry::Exported { partition, record, .. } => return Ok(Some(exported(args, partition, record))),
+        InputEntry::Text(text) => text,
     };
     let is_json = args.reads_fields() || args.has_whole_records();
     // Files joined with cat have a byte order mark at the start of each.
@@ -48,7 +50,7 @@ pub fn parse<'a>(args: &Args, parser: &'a mut Parser, entry: Entry<'a>) -> Resul
     if args.has_whole_records() {
         return whole_record(args, text).map(Some);
     }
-    let mut parsed = Parsed::default();
+    let mut parsed = ParsedRecord::default();
     let mut value = text;
     if let Some(separator) = args.key_separator.as_ref().map(String::as_bytes) {
         match memchr::memmem::find(text, separator) {
@@ -58,8 +60,8 @@ pub fn parse<'a>(args: &Args, parser: &'a mut Parser, entry: Entry<'a>) -> Resul
     }
     if args.reads_fields() {
         let object = match parser.parse(value).filter(|json| json.kind() == Kind::Object) {
-            Some(json) => Object::Ours(json),
-            None => Object::Serde(json(value).context("it is not a JSON object")?),
+            Some(json) => JsonObject::Native(json),
+            None => JsonObject::Serde(json(value).context("it is not a JSON object")?),
         };
         if let Some(name) = &args.key_field {
             let key = object.field(name);
@@ -74,10 +76,10 @@ pub fn parse<'a>(args: &Args, parser: &'a mut Parser, entry: Entry<'a>) -> Resul
             parsed.timestamp_ms = Some(time_ms.with_context(|| format!("its field {name:?}"))?);
         }
     }
-    Ok(Some(Parsed { value: Some(value.into()), ..parsed }))
+    Ok(Some(ParsedRecord { value: Some(value.into()), ..parsed }))
 }
 
-impl Parsed<'_> {
+impl ParsedRecord<'_> {
     pub fn record<'a>(&'a self, more_headers: &'a [(String, String)], now_ms: i64) -> Record<'a> {
         let own = self.headers.iter().map(|(key, value)| Header { key, value: value.as_deref() });
         let more =
@@ -87,8 +89,8 @@ impl Parsed<'_> {
     }
 }
 
-fn exported<'a>(args: &Args, partition: u32, record: &Record<'a>) -> Parsed<'a> {
-    Parsed {
+fn exported<'a>(args: &Args, partition: u32, record: &Record<'a>) -> ParsedRecord<'a> {
+    ParsedRecord {
         partition: Some(partition).filter(|_| !args.repartition),
         timestamp_ms: Some(record.timestamp_ms),
         key: record.key.map(Cow::from),
@@ -98,11 +100,11 @@ fn exported<'a>(args: &Args, partition: u32, record: &Record<'a>) -> Parsed<'a> 
     }
 }
 
-fn whole_record<'a>(args: &Args, text: &'a [u8]) -> Result<Parsed<'a>> {
+fn whole_record<'a>(args: &Args, text: &'a [u8]) -> Result<ParsedRecord<'a>> {
     let form: RecordForm<'_> =
         json(text).context("it is not a record; to store JSON lines as values, leave out --format json")?;
     let unit = args.timestamp_unit.or(Some(Unit::Ms));
-    Ok(Parsed {
+    Ok(ParsedRecord {
         partition: form.partition.filter(|_| !args.repartition),
         timestamp_ms: form.timestamp.map(|time| timestamp_ms(time, unit)).transpose()?,
         key: form.key()?,
@@ -112,34 +114,36 @@ fn whole_record<'a>(args: &Args, text: &'a [u8]) -> Result<Parsed<'a>> {
     })
 }
 
+/// Deserializes a JSON object, with an error that suits one line of a longer input.
 fn json<'a, T: Deserialize<'a>>(text: &'a [u8]) -> Result<T> {
     // serde would also fill a struct from an array.
     ensure!(text.trim_ascii_start().starts_with(b"{"), "each line must hold one object, in braces");
-    // Its own "line 1" would contradict the line number that the caller gives.
+    // serde's own "line 1" would contradict the line number that the caller gives.
     serde_json::from_slice(text)
         .map_err(|error| anyhow!(error.to_string().replace(" at line 1 column ", " at column ")))
 }
 
-impl<'a> Object<'a> {
-    /// The field of that name as it was written; failing that, dots lead into nested objects.
+impl<'a> JsonObject<'a> {
+    /// Returns the JSON text of the field with exactly this name. If there is none, dots in the name lead into nested
+    /// objects.
     fn field(&self, name: &str) -> Option<&'a [u8]> {
         let nested = || {
             let (outer, inner) = name.split_once('.')?;
             let outer = match self {
-                Self::Ours(json) => Self::Ours(member(*json, outer).filter(|json| json.kind() == Kind::Object)?),
+                Self::Native(json) => Self::Native(member(*json, outer).filter(|json| json.kind() == Kind::Object)?),
                 Self::Serde(members) => Self::Serde(serde_json::from_str(members.get(outer).copied()?.get()).ok()?),
             };
             outer.field(inner)
         };
         let own = match self {
-            Self::Ours(json) => member(*json, name).map(Json::text),
+            Self::Native(json) => member(*json, name).map(Json::text),
             Self::Serde(members) => members.get(name).copied().map(|json| json.get().as_bytes()),
         };
         own.or_else(nested)
     }
 }
 
-/// Of several with one name it is the last, as in most parsers.
+/// Finds a member by name. Of several with the same name it takes the last, as most parsers do.
 fn member<'a>(object: Json<'a>, name: &str) -> Option<Json<'a>> {
     let is_named = |member: &Json<'_>| match member.written_name() {
         written if written.contains(&b'\\') => member.name().is_some_and(|own| own == name),
@@ -148,11 +152,12 @@ fn member<'a>(object: Json<'a>, name: &str) -> Option<Json<'a>> {
     object.parts().filter(is_named).last()
 }
 
-/// A string's text, and any other JSON but null as it was written.
+/// Makes a key of a JSON value: a string's text, a null key for null, and any other value as it was written.
 fn key_of(json: &[u8]) -> Result<Field<'_>> {
-    struct Wtf8;
+    /// Takes a JSON string as WTF-8, which is UTF-8 that may also have halves of surrogate pairs.
+    struct Wtf8Bytes;
 
-    impl serde::de::Visitor<'_> for Wtf8 {
+    impl serde::de::Visitor<'_> for Wtf8Bytes {
         type Value = Vec<u8>;
 
         fn expecting(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -167,11 +172,13 @@ fn key_of(json: &[u8]) -> Result<Field<'_>> {
     Ok(match json {
         b"null" => None,
         [b'"', text @ .., b'"'] if !text.contains(&b'\\') => Some(text.into()),
-        // As bytes, half of a surrogate pair keeps its own three. As U+FFFD, different keys would become one.
-        [b'"', ..] => {
-            Some(serde::Deserializer::deserialize_bytes(&mut serde_json::Deserializer::from_slice(json), Wtf8)?.into())
-        }
-        // This refuses what is nested too deeply for a key. It is not given NaN, which is no JSON to serde.
+        // The string is unescaped to bytes, so that half a surrogate pair keeps its own three bytes. If each half
+        // became U+FFFD, different keys would become one.
+        [b'"', ..] => Some(
+            serde::Deserializer::deserialize_bytes(&mut serde_json::Deserializer::from_slice(json), Wtf8Bytes)?.into(),
+        ),
+        // This refuses a value that is nested too deeply for a key. serde does not take NaN for JSON, so that is kept
+        // as it was written.
         _ => Some(serde_json::from_slice(json).map_or(Ok(json.into()), bytes_of)?),
     })
 }

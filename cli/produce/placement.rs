@@ -3,25 +3,27 @@
 use siltlog_segment::Record;
 use siltlog_writer::partition_of;
 
+/// The partitioner for one run.
 pub struct Placement {
     partition_count: u32,
-    /// From `--partition`.
+    /// The partition that `--partition` gives to every record.
     fixed: Option<u32>,
-    first_keyless_turn: u64,
+    /// The partition on which records without keys begin, before it is reduced modulo the partition count.
+    first_keyless_partition: u64,
     keyless_bytes: u64,
 }
 
-/// Records with no key stay on one partition for this much, and then move on.
-const KEYLESS_TURN_BYTES: u64 = 1 << 20;
-/// It stands for a record's framing, whose true size depends on its timestamp.
+/// Records with no key stick to one partition for this many bytes, and then move to the next.
+const STICKY_BYTES: u64 = 1 << 20;
+/// A fixed size for a record's framing. The true size depends on the timestamp, which may differ when a run is resumed.
 const RECORD_OVERHEAD_BYTES: u64 = 16;
 
 impl Placement {
-    pub fn new(partition_count: u32, fixed: Option<u32>, first_keyless_turn: u64) -> Self {
-        Self { partition_count, fixed, first_keyless_turn, keyless_bytes: 0 }
+    pub fn new(partition_count: u32, fixed: Option<u32>, first_keyless_partition: u64) -> Self {
+        Self { partition_count, fixed, first_keyless_partition, keyless_bytes: 0 }
     }
 
-    /// `named` is the partition that the record itself names.
+    /// Returns the record's partition. `named` is the partition that the record itself names, if any.
     pub fn place(&mut self, record: &Record<'_>, named: Option<u32>) -> u32 {
         let count = self.partition_count;
         match (self.fixed.or(named.filter(|named| *named < count)), record.key, named) {
@@ -29,9 +31,9 @@ impl Placement {
             (None, Some(key), _) => partition_of(key, count),
             (None, None, Some(named)) => named % count,
             (None, None, None) => {
-                let turn = self.first_keyless_turn + self.keyless_bytes / KEYLESS_TURN_BYTES;
+                let sticky = self.first_keyless_partition + self.keyless_bytes / STICKY_BYTES;
                 self.keyless_bytes += RECORD_OVERHEAD_BYTES + record.value.map_or(0, <[u8]>::len) as u64;
-                (turn % u64::from(count)) as u32
+                (sticky % u64::from(count)) as u32
             }
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use siltlog_metadata::Topic;
 
-use super::input::Position;
+use super::input::InputPosition;
 use crate::terminal;
 use crate::values::show_time;
 
@@ -14,12 +14,12 @@ pub fn is_expired(topic: &Topic, timestamp_ms: i64, now_ms: i64) -> bool {
     retention_ms(topic).is_some_and(|retention_ms| (0..now_ms.saturating_sub(retention_ms)).contains(&timestamp_ms))
 }
 
-/// `None` if a record's own timestamp never makes it expire.
+/// Returns the topic's retention, or `None` if a record's own timestamp never makes it expire.
 pub fn retention_ms(topic: &Topic) -> Option<i64> {
     topic.config.retention_ms.filter(|_| !topic.config.log_append_time)
 }
 
-pub fn warning(topic: &Topic, position: &Position, timestamp_ms: i64) -> String {
+pub fn warning(topic: &Topic, position: &InputPosition, timestamp_ms: i64) -> String {
     format!(
         "warning: {position} is dated {}, which is already older than the topic's retention of {}; the compactor will \
          remove it and any like it, unless a group's hold keeps them. To keep them: siltlog topic alter {} -c retention.ms=-1",

@@ -1,4 +1,4 @@
-//! Tells an input's format from its first bytes and its name.
+//! Detects an input's format from its first bytes and its name.
 
 use std::io::{self, Cursor, Read};
 
@@ -12,31 +12,34 @@ use super::{BUFFER_BYTES, Stream};
 use crate::produce::args::{Args, Format};
 
 /// An input whose first line has been read ahead.
-pub struct Head {
+pub struct PeekedInput {
     bytes: Vec<u8>,
-    /// `None` once it has ended. A terminal would wait for more if it were read again.
+    /// The rest of the input, or `None` once it has ended. A terminal would wait for more if it were read again.
     rest: Option<Stream>,
 }
 
-pub enum Content {
+/// What an input's first bytes say that it is.
+pub enum DetectedContent {
     Compressed(Codec),
     Parquet,
-    /// With its format's name.
+    /// A format that produce does not read, with its name for the error.
     Unreadable(&'static str),
     Other,
 }
 
+/// How text is split into entries.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Layout {
+pub enum TextLayout {
     Lines,
     /// The elements of JSON arrays, or JSON values one after another.
     Values,
 }
 
-/// It is longer than the longest line that a topic takes by default.
-const MAX_HEAD_BYTES: usize = (1 << 20) + BUFFER_BYTES;
+/// The most that is read ahead. It is more than the longest line that a topic takes by default.
+const MAX_PEEK_BYTES: usize = (1 << 20) + BUFFER_BYTES;
 
-/// Each format's name, and the bytes that it has at an offset. None of them is likely in a line of text.
+/// The formats that are refused: each one's name, and an offset with the bytes that it has there. None of these is
+/// likely in a line of text.
 const SIGNATURES: &[(&str, usize, &[u8])] = &[
     ("a zip archive or an Excel workbook", 0, b"PK\x03\x04"),
     ("a zip archive", 0, b"PK\x05\x06"),
@@ -62,7 +65,7 @@ const SIGNATURES: &[(&str, usize, &[u8])] = &[
     ("UTF-32", 0, b"\0\0\xfe\xff"),
 ];
 
-/// Formats that only their extensions tell.
+/// The refused formats that only their file extensions reveal.
 const EXTENSIONS: &[(&str, &str)] = &[
     ("br", "compressed with Brotli"),
     ("lzma", "compressed with lzma"),
@@ -73,7 +76,7 @@ const EXTENSIONS: &[(&str, &str)] = &[
     ("arrows", "Arrow"),
 ];
 const COMPRESSED_EXTENSIONS: [&str; 4] = ["gz", "gzip", "zst", "zstd"];
-const ANY_BYTES: &str = "to store its lines as they are, give --format lines";
+const FORMAT_LINES_HINT: &str = "to store its lines as they are, give --format lines";
 
 pub fn refusal(what: &str) -> String {
     format!(
@@ -82,17 +85,19 @@ pub fn refusal(what: &str) -> String {
     )
 }
 
-impl Head {
-    /// It reads no further than the first line that is not blank, so a line on a pipe does not wait for the next.
+impl PeekedInput {
+    /// Reads ahead no further than the first line that is not blank, so a line on a pipe does not wait for the next.
     pub fn read(stream: Stream) -> io::Result<Self> {
-        let mut head = Self { bytes: Vec::new(), rest: Some(stream) };
-        head.read_until(|head| head.text().contains(&b'\n') || matches!(head.content(), Content::Compressed(_)))?;
-        Ok(head)
+        let mut peeked = Self { bytes: Vec::new(), rest: Some(stream) };
+        peeked.read_until(|peeked| {
+            peeked.text().contains(&b'\n') || matches!(peeked.content(), DetectedContent::Compressed(_))
+        })?;
+        Ok(peeked)
     }
 
     fn read_until(&mut self, is_enough: impl Fn(&Self) -> bool) -> io::Result<()> {
         let mut buffer = vec![0; BUFFER_BYTES];
-        while self.bytes.len() < MAX_HEAD_BYTES
+        while self.bytes.len() < MAX_PEEK_BYTES
             && !is_enough(self)
             && let Some(rest) = &mut self.rest
         {
@@ -110,26 +115,28 @@ impl Head {
         Box::new(Cursor::new(self.bytes).chain(self.rest.unwrap_or_else(|| Box::new(io::empty()))))
     }
 
-    pub fn content(&self) -> Content {
+    pub fn content(&self) -> DetectedContent {
         match self.bytes[..] {
-            [0x1f, 0x8b, ..] => Content::Compressed(Codec::Gzip),
-            // The second is a frame to be skipped, with which pzstd begins.
-            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Content::Compressed(Codec::Zstd),
+            [0x1f, 0x8b, ..] => DetectedContent::Compressed(Codec::Gzip),
+            // The second pattern is a skippable frame, with which pzstd begins.
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+                DetectedContent::Compressed(Codec::Zstd)
+            }
             // A line of text may begin with these letters too.
             [b'P', b'A', b'R', b'1', next, ..] if next.is_ascii_control() && !next.is_ascii_whitespace() => {
-                Content::Parquet
+                DetectedContent::Parquet
             }
             _ => SIGNATURES
                 .iter()
                 .find(|(_, at, signature)| self.bytes.get(*at..).is_some_and(|rest| rest.starts_with(signature)))
-                .map_or(Content::Other, |(what, ..)| Content::Unreadable(what)),
+                .map_or(DetectedContent::Other, |(what, ..)| DetectedContent::Unreadable(what)),
         }
     }
 
-    /// As UTF-8, if it has a byte order mark, and without the mark. Any other bytes pass unchanged.
+    /// Converts an input that has a byte order mark to UTF-8 without the mark. Any other input passes unchanged.
     pub fn decoded(self) -> io::Result<Self> {
         // The decoder waits for three bytes, which a short line on a pipe does not have.
-        if Encoding::for_bom(&self.bytes).is_none() || !matches!(self.content(), Content::Other) {
+        if Encoding::for_bom(&self.bytes).is_none() || !matches!(self.content(), DetectedContent::Other) {
             return Ok(self);
         }
         Self::read(Box::new(
@@ -137,41 +144,43 @@ impl Head {
         ))
     }
 
-    /// Refuses text that would be misread as lines.
-    pub fn layout(&mut self, name: &str, was_compressed: bool, args: &Args) -> Result<Layout> {
+    /// Decides how the text is split into entries, and refuses text that would be misread as lines.
+    pub fn layout(&mut self, name: &str, was_compressed: bool, args: &Args) -> Result<TextLayout> {
         match args.format {
-            Some(Format::Lines) => return Ok(Layout::Lines),
-            Some(Format::Array) => return Ok(Layout::Values),
+            Some(Format::Lines) => return Ok(TextLayout::Lines),
+            Some(Format::Array) => return Ok(TextLayout::Values),
             Some(Format::Json) | None => {}
         }
         let extension = extension(name, was_compressed);
         self.check_is_text(name, &extension, args)?;
         if extension == "json" {
             // Whether a second line follows must not depend on where a read happened to end.
-            self.read_until(|head| !head.first_line().1.trim_ascii().is_empty())?;
+            self.read_until(|peeked| !peeked.first_line().1.trim_ascii().is_empty())?;
         }
         let (line, after) = self.first_line();
         let is_whole = Nesting::default().end_of_value(line).is_some();
         let is_values = match line {
             _ if args.key_separator.is_some() => false,
             b"[" | b"{" => true,
-            // A line that is an array would be refused, so nothing is lost by taking it apart.
+            // With these flags a line that is an array would be refused, so nothing is lost by splitting it.
             [b'[', ..] if args.reads_fields() || args.has_whole_records() => {
                 holds_objects(line) || line == b"[]" || extension == "json"
             }
             // Arrays of numbers or strings, one to a line, are rows of a table.
             [b'[', ..] if extension == "json" => holds_objects(line) || !is_whole || after.trim_ascii().is_empty(),
-            // Taken as lines, a comment before a document would have each line of that stored as a record.
+            // Any other `.json` file is split as JSON. If it were read as lines, a comment before its document would
+            // have each line of that document stored as a record.
             _ if extension == "json" => true,
             _ => holds_objects(line) && !is_whole,
         };
-        Ok(if is_values { Layout::Values } else { Layout::Lines })
+        Ok(if is_values { TextLayout::Values } else { TextLayout::Lines })
     }
 
-    /// A program may mean its lines to be as they are, so this is only a warning.
-    pub fn doubt(&self, layout: Layout, args: &Args) -> Option<&'static str> {
+    /// Returns a warning if input that is read as lines looks like a JSON document. A program may intend that, so it is
+    /// not an error.
+    pub fn layout_warning(&self, layout: TextLayout, args: &Args) -> Option<&'static str> {
         let (line, _) = self.first_line();
-        if layout != Layout::Lines || args.format.is_some() || args.key_separator.is_some() {
+        if layout != TextLayout::Lines || args.format.is_some() || args.key_separator.is_some() {
             None
         } else if holds_objects(line) {
             Some(
@@ -192,20 +201,20 @@ impl Head {
         }
         ensure!(
             !COMPRESSED_EXTENSIONS.contains(&extension) && extension != "parquet",
-            "it does not begin as a .{extension} file does, so it is damaged or misnamed; {ANY_BYTES}"
+            "it does not begin as a .{extension} file does, so it is damaged or misnamed; {FORMAT_LINES_HINT}"
         );
         // With -K, the user has said how to read its lines.
         if ["csv", "tsv"].contains(&extension) && args.key_separator.is_none() {
-            bail!("it is {}; {ANY_BYTES}. {}", extension.to_uppercase(), csv_recipe(name, &args.topic));
+            bail!("it is {}; {FORMAT_LINES_HINT}. {}", extension.to_uppercase(), csv_recipe(name, &args.topic));
         }
         let (line, _) = self.first_line();
         ensure!(
             !line.contains(&0),
-            "it is binary, or UTF-16 with no byte order mark; convert it to UTF-8, or {ANY_BYTES}"
+            "it is binary, or UTF-16 with no byte order mark; convert it to UTF-8, or {FORMAT_LINES_HINT}"
         );
         ensure!(
             self.bytes.contains(&b'\n') || !line.contains(&b'\r'),
-            "its lines end with CR alone; pipe it through tr '\\r' '\\n', or {ANY_BYTES}"
+            "its lines end with CR alone; pipe it through tr '\\r' '\\n', or {FORMAT_LINES_HINT}"
         );
         Ok(())
     }
@@ -214,7 +223,7 @@ impl Head {
         self.bytes.trim_ascii_start()
     }
 
-    /// Without the white space around it, and what has been read after it.
+    /// Returns the first line without the white space around it, and what has been read after that line.
     fn first_line(&self) -> (&[u8], &[u8]) {
         let text = self.text();
         let (line, after) = text.split_at(memchr::memchr(b'\n', text).unwrap_or(text.len()));
@@ -227,13 +236,13 @@ pub fn is_json_lines(name: &str, was_compressed: bool) -> bool {
     ["jsonl", "ndjson"].contains(&&*extension(name, was_compressed))
 }
 
-/// Whether it begins as a JSON array of objects, which a log's `[INFO]` does not.
+/// Whether the line begins as a JSON array of objects, which a log's `[INFO]` does not.
 fn holds_objects(line: &[u8]) -> bool {
     let inner = line.strip_prefix(b"[").and_then(|rest| rest.trim_ascii_start().strip_prefix(b"{"));
     inner.is_some_and(|inner| matches!(inner.trim_ascii_start(), [] | [b'"' | b'}', ..]))
 }
 
-/// In lower case. That of `a.json.gz` is `json`, once it has been decompressed.
+/// Returns the name's extension in lower case. That of `a.json.gz` is `json`, once it has been decompressed.
 fn extension(name: &str, was_compressed: bool) -> String {
     let file = name.rsplit('/').next().unwrap_or(name).to_ascii_lowercase();
     let mut extensions = file.split_once('.').map_or("", |(_, extensions)| extensions).rsplit('.');
@@ -241,6 +250,7 @@ fn extension(name: &str, was_compressed: bool) -> String {
     extensions.find(is_inner).unwrap_or_default().to_owned()
 }
 
+/// Returns advice with a command that converts this CSV file to JSON and produces it.
 fn csv_recipe(name: &str, topic: &str) -> String {
     // The name lies in an SQL string, within a shell's double quotes.
     let name =

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use anyhow::Result;
 
-use super::{Entry, Position, Stream, check_blank, check_length};
+use super::{InputEntry, InputPosition, Stream, check_blank, check_length};
 
 pub struct Lines {
     text: BufReader<Stream>,
@@ -17,20 +17,20 @@ impl Lines {
         Self { text, max_bytes }
     }
 
-    /// Shows `visit` each line that is not empty, without its ending.
+    /// Gives `visit` each line that is not empty, without its line ending.
     pub fn for_each(
         mut self,
-        position: &mut Position,
-        visit: &mut impl FnMut(Entry<'_>, &Position) -> Result<ControlFlow<()>>,
+        position: &mut InputPosition,
+        visit: &mut impl FnMut(InputEntry<'_>, &InputPosition) -> Result<ControlFlow<()>>,
     ) -> Result<ControlFlow<()>> {
         let (mut line, mut blank_bytes) = (Vec::new(), 0);
         loop {
             position.number += 1;
-            if memchr::memchr(b'\n', self.text.buffer()).is_none() && visit(Entry::Waiting, position)?.is_break() {
+            if memchr::memchr(b'\n', self.text.buffer()).is_none() && visit(InputEntry::Waiting, position)?.is_break() {
                 return Ok(ControlFlow::Break(()));
             }
             line.clear();
-            // A stream that is cut short fails here, so its last, partial line is never shown.
+            // A stream that is cut short fails here, so its last, partial line is never stored.
             if self.text.by_ref().take(self.max_bytes as u64 + 1).read_until(b'\n', &mut line)? == 0 {
                 return Ok(ControlFlow::Continue(()));
             }
@@ -39,7 +39,7 @@ impl Lines {
             check_blank(blank_bytes)?;
             line.pop_if(|last| *last == b'\n');
             line.pop_if(|last| *last == b'\r');
-            if !line.is_empty() && visit(Entry::Text(&line), position)?.is_break() {
+            if !line.is_empty() && visit(InputEntry::Text(&line), position)?.is_break() {
                 return Ok(ControlFlow::Break(()));
             }
         }

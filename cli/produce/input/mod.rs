@@ -15,10 +15,10 @@ use anyhow::{Context, Result, bail, ensure};
 use indicatif::ProgressBar;
 use siltlog_segment::Record;
 
-use self::format::{Content, Head, Layout};
+use self::format::{DetectedContent, PeekedInput, TextLayout};
 use self::lines::Lines;
 pub use self::source::{Input, Seekable};
-use self::values::Values;
+use self::values::JsonValues;
 pub use self::values::{check_json, compact};
 use super::args::{Args, Format};
 use super::parquet::ParquetFile;
@@ -27,32 +27,34 @@ use crate::terminal::BadUsage;
 type Stream = Box<dyn Read + Send>;
 
 /// An input whose format is known.
-pub struct Opened {
+pub struct OpenedInput {
     name: Arc<str>,
     body: Body,
     is_compressed: bool,
     is_pipe: bool,
-    /// What its first bytes suggest is wrong, though it can be stored.
+    /// A warning about something that looks wrong with the input, but does not keep it from being stored.
     pub warning: Option<String>,
 }
 
+/// An input's content once any compression has been removed.
 enum Body {
-    Text(BufReader<Stream>, Layout),
+    Text(BufReader<Stream>, TextLayout),
     Parquet(Box<ParquetFile>),
 }
 
-pub enum Entry<'a> {
+/// One item of an input, before it is parsed into a record.
+pub enum InputEntry<'a> {
     /// A line, a JSON value, or a row of Parquet as JSON.
     Text(&'a [u8]),
     /// A row of one of our exports.
     Exported { partition: u32, offset: i64, record: &'a Record<'a> },
-    /// The next entry has not arrived, and on a pipe it might take for ever.
+    /// The next entry has not arrived yet, and on a pipe it might take forever. What has been read should be sent now.
     Waiting,
 }
 
-/// Where an entry is. It is shown as "line 3 of b.jsonl".
+/// Where an entry is in its input. It is shown as "line 3 of b.jsonl".
 #[derive(Clone)]
-pub struct Position {
+pub struct InputPosition {
     input: Arc<str>,
     unit: &'static str,
     number: u64,
@@ -61,13 +63,14 @@ pub struct Position {
 const BUFFER_BYTES: usize = 256 << 10;
 /// A `.parquet.gz` has one layer of compression, and a `.gz` that was compressed again for transport has two.
 const MAX_COMPRESSION_LAYERS: usize = 2;
-/// No record comes of white space, so no other limit would stop an endless run of it.
+/// The most white space in a row. It makes no record, so no other limit would stop an endless stream of it.
 const MAX_BLANK_BYTES: usize = 16 << 20;
 
 impl Input {
-    /// Refuses what cannot be read. On a pipe it waits for the first line.
-    pub fn open(&self, args: &Args, progress: &ProgressBar) -> Result<Opened> {
-        let opened = self.recognize(args, progress).with_context(|| format!("cannot read {}", self.name()))?;
+    /// Opens the input and detects its format. It refuses one that cannot be read or does not suit the flags. On a pipe
+    /// it waits for the first line.
+    pub fn open(&self, args: &Args, progress: &ProgressBar) -> Result<OpenedInput> {
+        let opened = self.detect_format(args, progress).with_context(|| format!("cannot read {}", self.name()))?;
         let is_parquet = matches!(opened.body, Body::Parquet(_));
         let fault = if opened.is_export() && (args.wants_key() || args.reads_fields()) {
             "is an export, whose records have their own keys and timestamps; leave out -K, --key-field and \
@@ -82,25 +85,27 @@ impl Input {
         bail!(BadUsage(format!("{} {fault}", self.name())))
     }
 
-    fn recognize(&self, args: &Args, progress: &ProgressBar) -> Result<Opened> {
+    /// Removes any layers of compression, and detects the format of what is inside.
+    fn detect_format(&self, args: &Args, progress: &ProgressBar) -> Result<OpenedInput> {
         let name: Arc<str> = self.name().into();
-        let mut head = Head::read(Box::new(progress.wrap_read(self.stream()?)))?;
+        let mut peeked = PeekedInput::read(Box::new(progress.wrap_read(self.stream()?)))?;
         let (mut layers, mut warning) = (0, None);
         let body = loop {
-            match head.content() {
-                Content::Compressed(_) | Content::Parquet if args.format == Some(Format::Lines) => {
+            match peeked.content() {
+                DetectedContent::Compressed(_) | DetectedContent::Parquet if args.format == Some(Format::Lines) => {
                     warning = Some("looks like gzip, zstd or Parquet, and --format lines takes it as it is".into());
                 }
-                Content::Compressed(codec) => {
+                DetectedContent::Compressed(codec) => {
                     ensure!(layers < MAX_COMPRESSION_LAYERS, "it has over {layers} layers of compression");
-                    head = Head::read(compression::decompress(codec, head.into_stream(), args.memory_bytes())?)?;
+                    peeked =
+                        PeekedInput::read(compression::decompress(codec, peeked.into_stream(), args.memory_bytes())?)?;
                     layers += 1;
                     continue;
                 }
-                Content::Parquet => {
+                DetectedContent::Parquet => {
                     let (file, progress) = match self.seekable()?.filter(|_| layers == 0) {
                         Some(file) => (file, progress.clone()),
-                        None => (Seekable::spool(head.into_stream())?, ProgressBar::hidden()),
+                        None => (Seekable::spool(peeked.into_stream())?, ProgressBar::hidden()),
                     };
                     let file = ParquetFile::open(file, args.memory_bytes(), progress)?;
                     let edited =
@@ -108,32 +113,32 @@ impl Input {
                     warning = file.is_edited_export.then(|| edited.into());
                     break Body::Parquet(Box::new(file));
                 }
-                Content::Unreadable(what) if args.format != Some(Format::Lines) => bail!(format::refusal(what)),
-                Content::Unreadable(_) | Content::Other => {}
+                DetectedContent::Unreadable(what) if args.format != Some(Format::Lines) => bail!(format::refusal(what)),
+                DetectedContent::Unreadable(_) | DetectedContent::Other => {}
             }
-            let mut head = head.decoded()?;
-            let layout = head.layout(&name, layers > 0, args)?;
-            warning = warning.or_else(|| head.doubt(layout, args).map(String::from));
-            break Body::Text(BufReader::with_capacity(BUFFER_BYTES, head.into_stream()), layout);
+            let mut peeked = peeked.decoded()?;
+            let layout = peeked.layout(&name, layers > 0, args)?;
+            warning = warning.or_else(|| peeked.layout_warning(layout, args).map(String::from));
+            break Body::Text(BufReader::with_capacity(BUFFER_BYTES, peeked.into_stream()), layout);
         };
-        Ok(Opened { name, body, is_compressed: layers > 0, is_pipe: self.is_pipe(), warning })
+        Ok(OpenedInput { name, body, is_compressed: layers > 0, is_pipe: self.is_pipe(), warning })
     }
 }
 
-impl Opened {
+impl OpenedInput {
     pub fn is_export(&self) -> bool {
         matches!(&self.body, Body::Parquet(file) if file.is_export())
     }
 
     /// Whether it is read as lines though its name says that each is JSON.
     pub fn is_json_lines(&self) -> bool {
-        matches!(self.body, Body::Text(_, Layout::Lines)) && format::is_json_lines(&self.name, self.is_compressed)
+        matches!(self.body, Body::Text(_, TextLayout::Lines)) && format::is_json_lines(&self.name, self.is_compressed)
     }
 
-    /// Reads a JSON document or a compressed file to its end. A document that is cut short is not JSON at all, and a
-    /// checksum comes last, so damage before it decodes to wrong records.
+    /// Reads a JSON document or a compressed file to its end, to find damage before anything is stored. A document that
+    /// is cut short is not JSON at all, and a checksum comes last, so damage before it decodes to wrong records.
     pub fn verify(self, max_entry_bytes: usize) -> Result<()> {
-        if matches!(self.body, Body::Text(_, Layout::Values)) {
+        if matches!(self.body, Body::Text(_, TextLayout::Values)) {
             return self.for_each(max_entry_bytes, |_, _| Ok(ControlFlow::Continue(()))).map(drop);
         }
         let (Body::Text(mut text, _), true) = (self.body, self.is_compressed) else { return Ok(()) };
@@ -144,25 +149,29 @@ impl Opened {
         Ok(())
     }
 
-    /// Shows `visit` each entry until it breaks. An error, its own too, names the entry's position.
+    /// Gives `visit` each entry until it breaks. Any error, including one from `visit`, names the entry's position.
     pub fn for_each(
         self,
         max_entry_bytes: usize,
-        mut visit: impl FnMut(Entry<'_>, &Position) -> Result<ControlFlow<()>>,
+        mut visit: impl FnMut(InputEntry<'_>, &InputPosition) -> Result<ControlFlow<()>>,
     ) -> Result<ControlFlow<()>> {
-        let mut position = Position { input: self.name, unit: "line", number: 0 };
-        let mut show = |entry: Entry<'_>, position: &Position| match entry {
+        let mut position = InputPosition { input: self.name, unit: "line", number: 0 };
+        let mut forward = |entry: InputEntry<'_>, position: &InputPosition| match entry {
             // A file's next entry always comes, and cutting its chunks here would only make small batches.
-            Entry::Waiting if !self.is_pipe => Ok(ControlFlow::Continue(())),
+            InputEntry::Waiting if !self.is_pipe => Ok(ControlFlow::Continue(())),
             entry => visit(entry, position),
         };
         let outcome = match self.body {
-            Body::Text(text, Layout::Lines) => Lines::new(text, max_entry_bytes).for_each(&mut position, &mut show),
-            Body::Text(text, Layout::Values) => Values::new(text, max_entry_bytes).for_each(&mut position, &mut show),
+            Body::Text(text, TextLayout::Lines) => {
+                Lines::new(text, max_entry_bytes).for_each(&mut position, &mut forward)
+            }
+            Body::Text(text, TextLayout::Values) => {
+                JsonValues::new(text, max_entry_bytes).for_each(&mut position, &mut forward)
+            }
             Body::Parquet(mut file) => {
                 (position.unit, position.number) = ("row", 1);
                 file.for_each(|entry| {
-                    let flow = show(entry, &position)?;
+                    let flow = forward(entry, &position)?;
                     position.number += 1;
                     Ok(flow)
                 })
@@ -172,7 +181,7 @@ impl Opened {
     }
 }
 
-impl std::fmt::Display for Position {
+impl std::fmt::Display for InputPosition {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(out, "{} {} of {}", self.unit, self.number, self.input)
     }

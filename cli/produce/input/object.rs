@@ -1,4 +1,4 @@
-//! Reads an object in S3 by ranges, for a thread that may block.
+//! Reads an object in S3 by ranges, from a thread that may block.
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
@@ -14,7 +14,8 @@ use tokio::time::Instant;
 
 use crate::store::PATIENCE;
 
-pub struct Object {
+/// An input in S3. All its reads see one version of the object, or fail.
+pub struct S3Object {
     pub url: String,
     pub size_bytes: u64,
     store: Store,
@@ -22,24 +23,26 @@ pub struct Object {
     /// The version of the first read. Ranges of two versions would join into records that nobody wrote.
     version: Arc<OnceLock<ObjectVersion>>,
     runtime: Handle,
-    /// Ranges by their starts, the most recently used first.
+    /// The cached ranges with their start positions, the most recently used first.
     cache: Mutex<VecDeque<(u64, Bytes)>>,
 }
 
-/// The object from start to end. The next range is fetched while this one is read.
-pub struct ObjectStream {
-    object: Object,
+/// Reads the object from start to end. The next range is fetched while the current one is read.
+pub struct S3Stream {
+    object: S3Object,
     current: Bytes,
     next: Option<JoinHandle<io::Result<Bytes>>>,
     requested_bytes: u64,
 }
 
-/// Ranges start small, since every input is opened once only to learn its format.
+/// The smallest and the largest range of a stream. Ranges start small, since every input is opened once only to detect
+/// its format.
 const STREAM_RANGE_BYTES: Range<u64> = 256 << 10..4 << 20;
-/// Parquet's pages can be a few kilobytes each, and a request for each would take most of the time.
+/// The least that a cached read fetches. Parquet's pages can be a few kilobytes each, and a request for each would take
+/// most of the time.
 const CACHED_RANGE_BYTES: u64 = 512 << 10;
 
-impl Object {
+impl S3Object {
     pub fn new(store: Store, key: String, url: String, size_bytes: u64) -> Self {
         Self {
             url,
@@ -52,10 +55,11 @@ impl Object {
         }
     }
 
-    pub fn into_stream(self) -> ObjectStream {
-        ObjectStream { object: self, current: Bytes::new(), next: None, requested_bytes: 0 }
+    pub fn into_stream(self) -> S3Stream {
+        S3Stream { object: self, current: Bytes::new(), next: None, requested_bytes: 0 }
     }
 
+    /// Reads `range` through a cache of about `cache_bytes`. This blocks.
     pub fn read_cached(&self, range: Range<u64>, cache_bytes: usize) -> io::Result<Bytes> {
         let mut cache = self.cache.lock();
         let has_range =
@@ -70,7 +74,8 @@ impl Object {
         };
         cache.truncate(cache_bytes / CACHED_RANGE_BYTES as usize);
         cache.push_front((start, bytes.clone()));
-        // A slice would keep the whole range in memory for as long as one of its pages is in use.
+        // The bytes are copied, since a slice would keep the whole range in memory for as long as one of its pages is
+        // in use.
         Ok(Bytes::copy_from_slice(&bytes[(range.start - start) as usize..(range.end - start) as usize]))
     }
 
@@ -100,8 +105,8 @@ impl Object {
     }
 }
 
-/// A copy starts with an empty cache, which goes when the copy is closed.
-impl Clone for Object {
+/// A clone starts with an empty cache of its own, which is freed when the clone is dropped.
+impl Clone for S3Object {
     fn clone(&self) -> Self {
         let (url, store, key, runtime) = (self.url.clone(), self.store.clone(), self.key.clone(), self.runtime.clone());
         Self {
@@ -116,7 +121,7 @@ impl Clone for Object {
     }
 }
 
-impl ObjectStream {
+impl S3Stream {
     fn request(&mut self) -> Option<JoinHandle<io::Result<Bytes>>> {
         let start = self.requested_bytes;
         let size_bytes = start.clamp(STREAM_RANGE_BYTES.start, STREAM_RANGE_BYTES.end);
@@ -126,7 +131,7 @@ impl ObjectStream {
     }
 }
 
-impl Read for ObjectStream {
+impl Read for S3Stream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.current.is_empty() {
             let is_first = self.requested_bytes == 0;

@@ -1,4 +1,4 @@
-//! Where an input's bytes come from: stdin, a file, or an object in S3.
+//! Finds the inputs that the command line names, and opens their bytes: stdin, a file, or an object in S3.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -9,40 +9,42 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use clap::builder::TypedValueParser;
-use siltlog_export::LEDGER_FOLDER;
+use siltlog_export::{LEDGER_FOLDER, STATE_FOLDER};
 use siltlog_store::{Access, Host, Location, Store};
 
 use super::Stream;
-use super::object::Object;
+use super::object::S3Object;
 use crate::store::{StoreArgs, StoreUrl};
 use crate::terminal::BadUsage;
 
+/// An input that has been found but not opened.
 pub enum Input {
     Stdin,
-    /// A pipe has no size, and can be read only once.
+    /// A file, or a named pipe. A pipe has no size, and can be read only once.
     File {
         path: PathBuf,
         size_bytes: Option<u64>,
     },
-    Object(Object),
+    Object(S3Object),
 }
 
 /// Bytes that can be read in any order, as Parquet needs.
 pub enum Seekable {
     File { file: File, size_bytes: u64 },
-    Object(Object),
+    Object(S3Object),
 }
 
 /// Opens each bucket once, since that may ask for credentials.
-struct Buckets<'a> {
+struct BucketCache<'a> {
     settings: &'a StoreArgs,
     opened: BTreeMap<String, Store>,
 }
 
 impl Input {
-    /// Finds a misspelt name before anything is stored. The folder of an export stands for its data files.
+    /// Finds all the inputs, so that a misspelt name fails before anything is stored. The folder of an export stands
+    /// for its data files.
     pub async fn find_all(settings: &StoreArgs, names: &[PathBuf]) -> Result<Vec<Self>> {
-        let (mut inputs, mut buckets) = (Vec::new(), Buckets { settings, opened: BTreeMap::new() });
+        let (mut inputs, mut buckets) = (Vec::new(), BucketCache { settings, opened: BTreeMap::new() });
         for name in names {
             let is_url = name.to_str().is_some_and(|name| name.contains("://")) && !name.exists();
             let parse = || StoreUrl.parse_ref(&clap::Command::default(), None, name.as_os_str());
@@ -67,8 +69,9 @@ impl Input {
         }
     }
 
-    /// The name that it has from any working directory. That of a pipe says nothing of what comes through it.
-    pub fn lasting_name(&self) -> Option<String> {
+    /// Returns a name that is the same from any working directory. A pipe has none, since its name says nothing about
+    /// what comes through it.
+    pub fn canonical_name(&self) -> Option<String> {
         match self {
             Self::File { path, size_bytes: Some(_) } => Some(path.canonicalize().ok()?.display().to_string()),
             Self::Object(object) => Some(object.url.clone()),
@@ -108,7 +111,7 @@ impl Input {
 }
 
 impl Seekable {
-    /// The copy has no name, so nothing is left behind when the process is killed.
+    /// Copies a stream to a temporary file. The file has no name, so nothing is left behind when the process is killed.
     pub(super) fn spool(mut stream: Stream) -> Result<Self> {
         let context = || format!("cannot copy it to a temporary file in {}", std::env::temp_dir().display());
         let mut file = tempfile::tempfile().with_context(context)?;
@@ -123,7 +126,7 @@ impl Seekable {
         }
     }
 
-    /// On S3, up to `cache_bytes` are kept of what lies around earlier reads.
+    /// Reads `size_bytes` at `start`. On S3, up to `cache_bytes` of the ranges around earlier reads are kept.
     pub fn read(&self, start: u64, size_bytes: usize, cache_bytes: usize) -> io::Result<Bytes> {
         match self {
             Self::File { file, .. } => {
@@ -137,9 +140,10 @@ impl Seekable {
 
 const NOT_AN_EXPORT: &str = "it is a directory, and not that of an export; name the files in it";
 
+/// Returns the file at `path`, or the data files of the export there in order of time.
 fn find_files(path: &Path) -> Result<Vec<Input>> {
     let found = path.metadata()?;
-    let is_ledger = path.ancestors().any(|folder| folder.ends_with(private_folder()));
+    let is_ledger = path.ancestors().any(|folder| folder.ends_with(STATE_FOLDER));
     ensure!(!is_ledger, "it is an export's own bookkeeping; name the export's folder, or only its .parquet files");
     if !found.is_dir() {
         return Ok(vec![Input::File { path: path.to_owned(), size_bytes: found.is_file().then_some(found.len()) }]);
@@ -150,9 +154,9 @@ fn find_files(path: &Path) -> Result<Vec<Input>> {
         for entry in folder.read_dir()? {
             let entry = entry?;
             let (name, found) = (entry.file_name().to_string_lossy().into_owned(), entry.path().metadata()?);
-            if found.is_dir() && !is_hidden(&name) {
+            if found.is_dir() && !is_hidden_name(&name) {
                 folders.push(entry.path());
-            } else if is_data(&name) {
+            } else if is_visible_parquet_file(&name) {
                 files.push((entry.path(), found.len()));
             }
         }
@@ -161,24 +165,21 @@ fn find_files(path: &Path) -> Result<Vec<Input>> {
     Ok(files.into_iter().map(|(path, size_bytes)| Input::File { path, size_bytes: Some(size_bytes) }).collect())
 }
 
-/// Sorts an export's files by their times. As text, `hour=10` would come before `hour=2`.
+/// Returns a key that sorts an export's files by time. As text, `hour=10` would come before `hour=2`.
 fn time_order(key: &str) -> Vec<(Option<u8>, String)> {
     key.split('/').map(|name| (name.strip_prefix("hour=").and_then(|hour| hour.parse().ok()), name.into())).collect()
 }
 
-fn private_folder() -> &'static str {
-    LEDGER_FOLDER.split('/').next().unwrap_or(LEDGER_FOLDER)
+fn is_hidden_name(name: &str) -> bool {
+    name == STATE_FOLDER || name.starts_with('.')
 }
 
-fn is_hidden(name: &str) -> bool {
-    name == private_folder() || name.starts_with('.')
+/// Whether a file in an export's folder is read. Unlike the export itself, this takes a Parquet file of any name.
+fn is_visible_parquet_file(key: &str) -> bool {
+    key.ends_with(".parquet") && !key.split('/').any(is_hidden_name)
 }
 
-fn is_data(key: &str) -> bool {
-    key.ends_with(".parquet") && !key.split('/').any(is_hidden)
-}
-
-impl Buckets<'_> {
+impl BucketCache<'_> {
     async fn find(&mut self, bucket: &str, key: &str) -> Result<Vec<Input>> {
         let url = Location::S3 { bucket: bucket.into(), prefix: key.into() }.to_string();
         // The store escapes other characters in a key, but takes its prefix as it is.
@@ -188,17 +189,17 @@ impl Buckets<'_> {
         if !key.is_empty()
             && let Some(size_bytes) = store.size(rest).await?
         {
-            return Ok(vec![Input::Object(Object::new(store, rest.into(), url, size_bytes))]);
+            return Ok(vec![Input::Object(S3Object::new(store, rest.into(), url, size_bytes))]);
         }
         let folder = self.open(bucket, key).await?;
         let is_export = !folder.list(LEDGER_FOLDER, "").await?.is_empty();
         ensure!(is_export, "there is no such object, and no export under that prefix");
         let mut listed = folder.inventory("").await?;
-        listed.retain(|object| is_data(&object.key));
+        listed.retain(|object| is_visible_parquet_file(&object.key));
         listed.sort_by_cached_key(|object| time_order(&object.key));
         let inputs = listed.into_iter().map(|object| {
             let url = format!("{url}/{}", object.key);
-            Input::Object(Object::new(folder.clone(), object.key, url, object.size_bytes))
+            Input::Object(S3Object::new(folder.clone(), object.key, url, object.size_bytes))
         });
         Ok(inputs.collect())
     }

@@ -9,9 +9,10 @@ use anyhow::{Context, Result, bail};
 use serde::de::IgnoredAny;
 use siltlog_records::json::Parser;
 
-use super::{Entry, Position, Stream, check_blank, check_length};
+use super::{InputEntry, InputPosition, Stream, check_blank, check_length};
 
-pub struct Values {
+/// Splits a stream of JSON into entries.
+pub struct JsonValues {
     text: BufReader<Stream>,
     max_bytes: usize,
     /// The line that the next byte is on.
@@ -26,6 +27,7 @@ pub struct Nesting {
     is_escaped: bool,
 }
 
+/// What may come next in the stream.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Expected {
     /// An array to take apart, or any other value.
@@ -35,31 +37,32 @@ enum Expected {
     CommaOrEnd,
 }
 
-/// Files that were joined with cat have one at the start of each.
+/// Files that were joined with `cat` have a byte order mark at the start of each.
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-impl Values {
+impl JsonValues {
     pub fn new(text: BufReader<Stream>, max_bytes: usize) -> Self {
         Self { text, max_bytes, line: 1 }
     }
 
-    /// A value on a line of its own is shown as it was written, and any other without its white space.
+    /// Gives `visit` each value. One that is on a line of its own is passed as it was written, and any other without
+    /// its white space.
     pub fn for_each(
         mut self,
-        position: &mut Position,
-        visit: &mut impl FnMut(Entry<'_>, &Position) -> Result<ControlFlow<()>>,
+        position: &mut InputPosition,
+        visit: &mut impl FnMut(InputEntry<'_>, &InputPosition) -> Result<ControlFlow<()>>,
     ) -> Result<ControlFlow<()>> {
         let (mut expected, mut value, mut parser) = (Expected::Document, Vec::new(), Parser::default());
         (position.unit, position.number) = ("value", 1);
         loop {
-            let mut wait = || visit(Entry::Waiting, position).map(drop);
+            let mut wait = || visit(InputEntry::Waiting, position).map(drop);
             let Some(next) = self.skip_space(&mut wait)? else {
                 return match expected {
                     Expected::Document => Ok(ControlFlow::Continue(())),
                     _ => bail!("the input ends before its array is closed"),
                 };
             };
-            let after_mark = match (expected, next) {
+            let after_punctuation = match (expected, next) {
                 (Expected::Document, b'[') => Some(Expected::FirstElement),
                 (Expected::FirstElement | Expected::CommaOrEnd, b']') => Some(Expected::Document),
                 (Expected::CommaOrEnd, b',') => Some(Expected::Element),
@@ -67,9 +70,9 @@ impl Values {
                 (_, b',' | b']' | b'}') => bail!("on line {}, JSON has no {} there", self.line, char::from(next)),
                 _ => None,
             };
-            if let Some(after_mark) = after_mark {
+            if let Some(after_punctuation) = after_punctuation {
                 self.text.consume(1);
-                expected = after_mark;
+                expected = after_punctuation;
                 continue;
             }
             let first_line = self.line;
@@ -82,7 +85,7 @@ impl Values {
             if expected != Expected::Document || self.line > first_line {
                 compact(&mut value);
             }
-            if visit(Entry::Text(&value), position)?.is_break() {
+            if visit(InputEntry::Text(&value), position)?.is_break() {
                 return Ok(ControlFlow::Break(()));
             }
             position.number += 1;
@@ -92,7 +95,7 @@ impl Values {
         }
     }
 
-    /// Returns the byte that follows, if there is one.
+    /// Skips white space, and returns the byte that follows it, if there is one.
     fn skip_space(&mut self, wait: &mut impl FnMut() -> Result<()>) -> Result<Option<u8>> {
         let mut blank_bytes = 0;
         loop {
@@ -137,6 +140,7 @@ impl Values {
         }
     }
 
+    /// Returns the buffered text. It calls `wait` before a read that may block.
     fn fill(&mut self, wait: &mut impl FnMut() -> Result<()>) -> Result<&[u8]> {
         if self.text.buffer().is_empty() {
             wait()?;
@@ -151,7 +155,7 @@ impl Values {
 }
 
 impl Nesting {
-    /// Where the object, array or string ends, if that is within `piece`.
+    /// Returns where the object, array or string ends, if that is within `piece`.
     pub fn end_of_value(&mut self, piece: &[u8]) -> Option<usize> {
         let is_last = |byte: &u8| {
             self.step(*byte);
@@ -173,7 +177,7 @@ impl Nesting {
     }
 }
 
-/// Removes the white space from sound JSON, and leaves its strings and numbers as they were written.
+/// Removes the white space from valid JSON, and leaves its strings and numbers as they were written.
 pub fn compact(json: &mut Vec<u8>) {
     let mut nesting = Nesting::default();
     json.retain(|byte| {
@@ -182,7 +186,8 @@ pub fn compact(json: &mut Vec<u8>) {
     });
 }
 
-/// serde_json takes what is too deep or too large for our parser, and words the error.
+/// Fails unless `value` is JSON. What our parser refuses goes to serde_json, which accepts values that are too deep or
+/// too large for ours, and words the error.
 pub fn check_json(parser: &mut Parser, value: &[u8]) -> Result<()> {
     if parser.parse(value).is_none() {
         let text = str::from_utf8(value).ok().context("it is not UTF-8")?;

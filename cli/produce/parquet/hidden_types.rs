@@ -1,11 +1,13 @@
-//! Refuses the types that Parquet lacks. Their writers store bare numbers or bytes, and keep the meaning in an Arrow schema.
+//! Refuses columns of types that Parquet lacks. Their writers store bare numbers or bytes and keep the meaning in an
+//! embedded Arrow schema, so the values would be misread.
 
 use anyhow::{Result, bail};
 use arrow_ipc::{Field, Type};
 use parquet::arrow::ARROW_SCHEMA_META_KEY;
 use parquet::file::metadata::ParquetMetaData;
 
-/// The schema is walked as it is stored, since the library panics when it converts a type that it lacks.
+/// Fails if the file's Arrow schema has such a type. The schema is walked in its stored form, since the library panics
+/// when it converts a type that it lacks.
 pub fn check(footer: &ParquetMetaData) -> Result<()> {
     let mut pairs = footer.file_metadata().key_value_metadata().into_iter().flatten();
     let encoded = pairs.find(|pair| pair.key == ARROW_SCHEMA_META_KEY).and_then(|pair| pair.value.as_ref());

@@ -14,10 +14,10 @@ use parquet::data_type::Int96Type;
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 
-use super::pages::Pages;
+use super::pages::PageSource;
 
-/// Has each column that nanoseconds cannot hold read as microseconds.
-pub fn fit(pages: &Pages, metadata: ArrowReaderMetadata) -> Result<ArrowReaderMetadata> {
+/// Returns metadata that reads each INT96 column as microseconds if nanoseconds cannot hold its times.
+pub fn choose_units(pages: &PageSource, metadata: ArrowReaderMetadata) -> Result<ArrowReaderMetadata> {
     let columns = 0..metadata.parquet_schema().num_columns();
     let wanted =
         columns.map(|index| needs_microseconds(pages, metadata.metadata(), index)).collect::<Result<Vec<_>>>()?;
@@ -30,12 +30,12 @@ pub fn fit(pages: &Pages, metadata: ArrowReaderMetadata) -> Result<ArrowReaderMe
     Ok(ArrowReaderMetadata::try_new(metadata.metadata().clone(), options)?)
 }
 
-fn needs_microseconds(pages: &Pages, footer: &ParquetMetaData, index: usize) -> Result<bool> {
+fn needs_microseconds(pages: &PageSource, footer: &ParquetMetaData, index: usize) -> Result<bool> {
     let column = footer.file_metadata().schema_descr().column(index);
     if column.physical_type() != Type::INT96 {
         return Ok(false);
     }
-    let (mut is_far, mut has_nanoseconds) = (false, false);
+    let (mut is_out_of_range, mut has_nanoseconds) = (false, false);
     for group in footer.row_groups() {
         let pages =
             SerializedPageReader::new(Arc::new(pages.clone()), group.column(index), group.num_rows() as usize, None)?;
@@ -45,19 +45,21 @@ fn needs_microseconds(pages: &Pages, footer: &ParquetMetaData, index: usize) -> 
             if reader.read_records(4096, Some(&mut definitions), Some(&mut repetitions), &mut times)?.2 == 0 {
                 break;
             }
-            is_far |= times.iter().any(|time| time.to_seconds().unsigned_abs() >= i64::MAX as u64 / 1_000_000_000);
+            is_out_of_range |=
+                times.iter().any(|time| time.to_seconds().unsigned_abs() >= i64::MAX as u64 / 1_000_000_000);
             has_nanoseconds |= times.iter().any(|time| time.to_nanos() != time.to_micros().wrapping_mul(1000));
         }
     }
     ensure!(
-        !(is_far && has_nanoseconds),
+        !(is_out_of_range && has_nanoseconds),
         "its column {} has both nanoseconds and times outside the years 1677 to 2262; write it as text",
         column.path()
     );
-    Ok(is_far)
+    Ok(is_out_of_range)
 }
 
-/// `wanted` has an item for each leaf, in the order of the file's columns.
+/// Changes the chosen leaves of `field` to microseconds. `wanted` has a flag for each leaf, in the order of the file's
+/// columns.
 fn convert(field: &FieldRef, wanted: &mut impl Iterator<Item = bool>) -> FieldRef {
     let data_type = match field.data_type() {
         DataType::Struct(fields) => DataType::Struct(fields.iter().map(|field| convert(field, wanted)).collect()),

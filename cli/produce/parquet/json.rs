@@ -16,11 +16,12 @@ use serde::de::IgnoredAny;
 
 use crate::produce::input::compact;
 
-pub enum Encoder {
-    /// Each field's name as JSON, with its colon.
-    Struct(Vec<(String, Encoder)>),
-    List(Box<Encoder>),
-    Map(Box<[Encoder; 2]>),
+/// Writes the values of one Arrow type as JSON. It is built once for a file's schema.
+pub enum JsonEncoder {
+    /// Each field's name as JSON with its colon, and the encoder for its values.
+    Struct(Vec<(String, JsonEncoder)>),
+    List(Box<JsonEncoder>),
+    Map(Box<[JsonEncoder; 2]>),
     Timestamp {
         unit: TimeUnit,
         is_utc: bool,
@@ -30,7 +31,7 @@ pub enum Encoder {
 
 type WriteScalar = fn(&dyn Array, usize, &mut Vec<u8>) -> Result<()>;
 
-impl Encoder {
+impl JsonEncoder {
     pub fn of_rows(fields: &Fields, schema: &SchemaDescriptor) -> Result<Self> {
         Self::of_struct(fields, &mut schema.columns().iter())
     }
@@ -40,7 +41,8 @@ impl Encoder {
         fields.iter().map(AsRef::as_ref).map(member).collect::<Result<_>>().map(Self::Struct)
     }
 
-    /// `leaves` are the file's columns from this field's first, which say what Arrow's types do not.
+    /// Builds the encoder for `field`. `leaves` yields the file's columns from this field's first, which carry the
+    /// logical types that Arrow's types lack.
     fn of(field: &Field, leaves: &mut Iter<'_, ColumnDescPtr>) -> Result<Self> {
         match field.data_type() {
             DataType::Struct(fields) => return Self::of_struct(fields, leaves),
@@ -92,7 +94,7 @@ impl Encoder {
                 json(&uuid::Uuid::from_slice(array.as_fixed_size_binary().value(row))?.to_string(), out)
             },
             (DataType::FixedSizeBinary(_), _) => |array, row, out| base64(array.as_fixed_size_binary().value(row), out),
-            // An interval is among these, because the library drops its months.
+            // Intervals are refused too, because the library drops their months.
             (other, _) => {
                 bail!("its column {} has the type {other}, which produce does not read; write it as text", leaf.path())
             }
@@ -166,7 +168,8 @@ fn integer<T: ArrowPrimitiveType<Native: Serialize>>(array: &dyn Array, row: usi
     json(&value::<T>(array, row), out)
 }
 
-/// JSON has no numbers for these, and a bare `NaN` would make the whole record unreadable to most parsers.
+/// Writes a float. Infinities and NaN become strings: JSON has no numbers for them, and a bare `NaN` would make the
+/// whole record unreadable to most parsers.
 fn float(number: impl Serialize + Into<f64> + Copy, out: &mut Vec<u8>) -> Result<()> {
     match number.into() {
         f64::INFINITY => json("Infinity", out),
@@ -196,7 +199,8 @@ fn embedded_json(array: &dyn Array, row: usize, out: &mut Vec<u8>) -> Result<()>
     Ok(out.write_all(&embedded)?)
 }
 
-/// DuckDB and PostgreSQL have these, and write them as the greatest count and its negative.
+/// Returns the name of an infinite date or time. DuckDB and PostgreSQL store those as the greatest count and its
+/// negative.
 fn infinity(count: i64, greatest: i64) -> Option<&'static str> {
     (count.unsigned_abs() == greatest as u64).then_some(if count > 0 { "infinity" } else { "-infinity" })
 }
@@ -210,7 +214,7 @@ fn date(array: &dyn Array, row: usize, out: &mut Vec<u8>) -> Result<()> {
     Ok(write!(out, "\"{date}\"")?)
 }
 
-/// Whole seconds, and nanoseconds.
+/// Splits a count of `unit` into whole seconds and nanoseconds.
 fn split_seconds(count: i64, unit: TimeUnit) -> (i64, u32) {
     let per_second = match unit {
         TimeUnit::Second => 1,

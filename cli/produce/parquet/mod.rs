@@ -15,45 +15,47 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, Parq
 use parquet::file::metadata::ParquetMetaDataReader;
 use siltlog_export::RowReader;
 
-use self::json::Encoder;
-use self::limits::Estimate;
-use self::pages::Pages;
-use super::input::{Entry, Seekable};
+use self::json::JsonEncoder;
+use self::limits::SizeEstimate;
+use self::pages::PageSource;
+use super::input::{InputEntry, Seekable};
 
+/// A Parquet input that has been checked, and can be read any number of times.
 pub struct ParquetFile {
-    pages: Pages,
+    pages: PageSource,
     metadata: ArrowReaderMetadata,
-    rows: Rows,
+    rows: RowDecoder,
     /// For each row group, how many rows are decoded at once.
     batch_rows: Vec<usize>,
     progress: ProgressBar,
-    /// It says that it is an export, and has other columns than it says.
+    /// The file's metadata says that it is an export, but its columns are not those that the metadata describes.
     pub is_edited_export: bool,
 }
 
-enum Rows {
+/// How the file's rows become entries.
+enum RowDecoder {
     Exported(Box<RowReader>),
-    Json(Encoder),
+    Json(JsonEncoder),
 }
 
 impl ParquetFile {
-    /// Refuses a codec or a type that cannot be read, and a bomb.
+    /// Reads the footer, and refuses a codec or a type that cannot be read, and a decompression bomb.
     pub fn open(file: Seekable, memory_bytes: usize, progress: ProgressBar) -> Result<Self> {
-        let pages = Pages::new(file, memory_bytes);
+        let pages = PageSource::new(file, memory_bytes);
         let footer = ParquetMetaDataReader::new().parse_and_finish(&pages);
         let footer = std::sync::Arc::new(footer.context("it begins as Parquet, and its footer cannot be read")?);
-        let Estimate { batch_rows, may_be_bomb } = limits::estimate(&pages, &footer, memory_bytes)?;
-        // A writer's own Arrow schema would only bring more ways to hold the same values.
+        let SizeEstimate { batch_rows, may_be_bomb } = limits::estimate(&pages, &footer, memory_bytes)?;
+        // The writer's own Arrow schema is ignored, since it would only add more representations of the same values.
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
         let reader = RowReader::of(&footer);
         let is_edited_export = matches!(reader, Some(Err(_)));
         let (metadata, rows) = match reader.and_then(Result::ok) {
-            Some(reader) => (ArrowReaderMetadata::try_new(footer, options)?, Rows::Exported(Box::new(reader))),
+            Some(reader) => (ArrowReaderMetadata::try_new(footer, options)?, RowDecoder::Exported(Box::new(reader))),
             None => {
                 hidden_types::check(&footer)?;
-                let metadata = int96::fit(&pages, ArrowReaderMetadata::try_new(footer, options)?)?;
-                let encoder = Encoder::of_rows(metadata.schema().fields(), metadata.parquet_schema())?;
-                (metadata, Rows::Json(encoder))
+                let metadata = int96::choose_units(&pages, ArrowReaderMetadata::try_new(footer, options)?)?;
+                let encoder = JsonEncoder::of_rows(metadata.schema().fields(), metadata.parquet_schema())?;
+                (metadata, RowDecoder::Json(encoder))
             }
         };
         let mut file = Self { pages, metadata, rows, batch_rows, progress: ProgressBar::hidden(), is_edited_export };
@@ -63,13 +65,14 @@ impl ParquetFile {
         Ok(Self { progress, ..file })
     }
 
+    /// Decodes the whole file, and fails as soon as it has grown too much.
     fn check_growth(&mut self) -> Result<()> {
         let (pages, mut decoded_bytes) = (self.pages.clone(), 0);
-        let count = |entry: Entry<'_>| {
+        let count = |entry: InputEntry<'_>| {
             decoded_bytes += match entry {
-                Entry::Text(json) => json.len(),
-                Entry::Exported { record, .. } => record.max_encoded_bytes(),
-                Entry::Waiting => 0,
+                InputEntry::Text(json) => json.len(),
+                InputEntry::Exported { record, .. } => record.max_encoded_bytes(),
+                InputEntry::Waiting => 0,
             } as u64;
             limits::check_growth(&pages, decoded_bytes).map(ControlFlow::Continue)
         };
@@ -77,10 +80,13 @@ impl ParquetFile {
     }
 
     pub fn is_export(&self) -> bool {
-        matches!(self.rows, Rows::Exported(_))
+        matches!(self.rows, RowDecoder::Exported(_))
     }
 
-    pub fn for_each(&mut self, mut visit: impl FnMut(Entry<'_>) -> Result<ControlFlow<()>>) -> Result<ControlFlow<()>> {
+    pub fn for_each(
+        &mut self,
+        mut visit: impl FnMut(InputEntry<'_>) -> Result<ControlFlow<()>>,
+    ) -> Result<ControlFlow<()>> {
         for (index, group) in self.metadata.metadata().row_groups().iter().enumerate() {
             let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(self.pages.clone(), self.metadata.clone());
             let mut row_count = 0;
@@ -99,17 +105,17 @@ impl ParquetFile {
     }
 }
 
-impl Rows {
+impl RowDecoder {
     fn for_each(
         &mut self,
         batch: RecordBatch,
-        visit: &mut impl FnMut(Entry<'_>) -> Result<ControlFlow<()>>,
+        visit: &mut impl FnMut(InputEntry<'_>) -> Result<ControlFlow<()>>,
     ) -> Result<ControlFlow<()>> {
         let mut flow = ControlFlow::Continue(());
         match self {
             Self::Exported(reader) => reader.for_each(&batch, |partition, offset, record| {
                 if flow.is_continue() {
-                    flow = visit(Entry::Exported { partition, offset, record })?;
+                    flow = visit(InputEntry::Exported { partition, offset, record })?;
                 }
                 anyhow::Ok(())
             })?,
@@ -118,7 +124,7 @@ impl Rows {
                 for row in 0..row_count {
                     json.clear();
                     encoder.write(&rows, row, &mut json)?;
-                    if visit(Entry::Text(&json))?.is_break() {
+                    if visit(InputEntry::Text(&json))?.is_break() {
                         return Ok(ControlFlow::Break(()));
                     }
                 }

@@ -10,25 +10,26 @@ use parquet::file::reader::{ChunkReader, Length};
 use crate::produce::input::Seekable;
 use crate::terminal::size;
 
+/// The file as the Parquet library reads it, with a limit on the size of each page.
 #[derive(Clone)]
-pub struct Pages {
+pub struct PageSource {
     file: Arc<Seekable>,
     memory_bytes: usize,
 }
 
-/// The file from a page's header onwards.
+/// Reads the file from a page's header onwards, a little at a time.
 pub struct HeaderReader {
-    pages: Pages,
+    pages: PageSource,
     buffer: Bytes,
     next_start: u64,
 }
 
-/// Most headers are shorter than this.
+/// A page header is read this much at a time, which is enough for most.
 const HEADER_BYTES: u64 = 1024;
 /// In Thrift's compact protocol, this begins the next field of a struct if that is a 32-bit integer.
 const NEXT_INTEGER: u8 = 0x15;
 
-impl Pages {
+impl PageSource {
     pub fn new(file: Seekable, memory_bytes: usize) -> Self {
         Self { file: Arc::new(file), memory_bytes }
     }
@@ -42,13 +43,13 @@ impl Pages {
     }
 }
 
-impl Length for Pages {
+impl Length for PageSource {
     fn len(&self) -> u64 {
         self.file.size_bytes()
     }
 }
 
-impl ChunkReader for Pages {
+impl ChunkReader for PageSource {
     type T = HeaderReader;
 
     fn get_read(&self, start: u64) -> Result<HeaderReader> {
@@ -91,7 +92,7 @@ impl Read for HeaderReader {
     }
 }
 
-/// A page's header begins with its type and then this size, as a zigzag varint.
+/// Returns a page's decompressed size. Its header begins with its type and then this size, as a zigzag varint.
 fn decompressed_bytes(header: &[u8]) -> Option<u64> {
     let [NEXT_INTEGER, _, NEXT_INTEGER, varint @ ..] = header else { return None };
     let last = varint.iter().take(5).position(|byte| *byte < 0x80)?;

@@ -1,7 +1,7 @@
 //! Finds the earlier run in a topic, and reads back what it stored.
 //!
-//! The manifest knows a producer's count in each partition for a day. After that only the batches tell, and they tell
-//! the whole truth only where retention and key compaction have removed nothing.
+//! The manifest remembers a producer's record count in each partition for a day. After that only the batches themselves
+//! show what it stored, and they are complete only where retention and key compaction have removed nothing.
 
 use std::collections::BTreeMap;
 use std::ops::{ControlFlow, Range};
@@ -14,11 +14,11 @@ use siltlog_metadata::{Partition, Producer, Request, Topic};
 use siltlog_reader::Reader;
 use tokio::runtime::Handle;
 
-use super::{Fingerprint, Likeness, RunId, digest};
+use super::{Fingerprint, InputMatch, RunId, digest};
 use crate::store::PATIENCE;
 
-/// The topic, once no commit of a run that has ended can still be on its way unseen.
-pub struct History {
+/// The topic as it is once no commit of an earlier run can still land unnoticed.
+pub struct RunHistory {
     pub topic: Topic,
     reader: Reader,
     /// The runs with submissions in the inbox, which a sequencer may commit at any later time.
@@ -28,22 +28,23 @@ pub struct History {
 
 /// What a run stored in one partition.
 #[derive(Default)]
-pub struct Stored {
+pub struct StoredRecords {
     pub record_count: u64,
-    /// The records that are still there, the last first.
-    pub stretches: Vec<Stretch>,
+    /// The digests of the run's records that are still in the log, the last range first.
+    pub ranges: Vec<DigestRange>,
 }
 
 /// Records with consecutive sequences, and the sum of their digests.
-pub struct Stretch {
+pub struct DigestRange {
     pub sequences: Range<u64>,
     pub digest: u64,
 }
 
-/// Runs are ordered by how well they fit, and then by the time and the offset of their last writes.
-type Candidate = (Likeness, i64, i64, RunId);
+/// A run that may be the one to resume. Candidates are ordered by how well they match, and then by the time and the
+/// offset of their last writes.
+type Candidate = (InputMatch, i64, i64, RunId);
 
-impl History {
+impl RunHistory {
     pub async fn open(manifest: &Manifest, topic: &Topic, memory_bytes: usize) -> Result<Self> {
         let pending = pending_runs(manifest, topic).await?;
         take_next_slot(manifest).await?;
@@ -56,21 +57,22 @@ impl History {
         })
     }
 
-    /// The last run of this input and what it stored, by partition. `None` if it is certain that there was none.
+    /// Returns the last run of this input and what it stored, by partition, or `None` if it is certain that there was
+    /// no such run.
     ///
-    /// A partition that is left out has had no record of the run since those in the others.
-    pub fn find(&self, fingerprint: Fingerprint) -> Result<Option<(RunId, BTreeMap<u32, Stored>)>> {
+    /// A partition that is left out has no record of the run that is newer than those in the other partitions.
+    pub fn find(&self, fingerprint: Fingerprint) -> Result<Option<(RunId, BTreeMap<u32, StoredRecords>)>> {
         let remembered = self.topic.partitions().flat_map(|(_, partition)| partition.producers());
         let candidate = |producer: &Producer| {
             let (run, last) = (run_of(producer)?, producer.recent.last()?);
-            Some((fingerprint.likeness(run)?, producer.last_write_ms, last.base_offset, run))
+            Some((fingerprint.input_match(run)?, producer.last_write_ms, last.base_offset, run))
         };
-        let pending = self.pending.iter().filter_map(|run| Some((fingerprint.likeness(*run)?, i64::MAX, 0, *run)));
+        let pending = self.pending.iter().filter_map(|run| Some((fingerprint.input_match(*run)?, i64::MAX, 0, *run)));
         let mut best = remembered.filter_map(candidate).chain(pending).max();
-        if best.is_none_or(|(likeness, ..)| likeness == Likeness::SameName) {
+        if best.is_none_or(|(input_match, ..)| input_match == InputMatch::SameName) {
             best = best.max(self.runtime.block_on(self.search(fingerprint))?);
         }
-        let Some((likeness, .., run)) = best else {
+        let Some((input_match, .., run)) = best else {
             ensure!(
                 self.topic.partitions().all(|(_, partition)| is_intact_from(partition, 0)),
                 "no run of this input has stored anything in the last day, and the topic has since lost records that \
@@ -79,18 +81,18 @@ impl History {
             return Ok(None);
         };
         ensure!(
-            likeness != Likeness::SameName,
+            input_match != InputMatch::SameName,
             "the run that read a file of this name began with another record; if this is a new file, leave out --resume"
         );
-        // Only a file's name ties a run to an input. Without one, a later trial of the first lines looks like the input's
-        // last run, and resuming the trial would store the rest of the real run again.
+        // Only a file's name ties a run to an input. Without one, a later trial of the first lines looks like the
+        // input's last run, and resuming the trial would store the rest of the real run again.
         ensure!(
-            (likeness == Likeness::Same && fingerprint.name.is_some()) || !self.has_longer_run(fingerprint, run),
+            (input_match == InputMatch::Same && fingerprint.name.is_some()) || !self.has_longer_run(fingerprint, run),
             "several runs began with the same value, and the last is not the longest, so it is unclear which one read \
              this input; if that was a file, give it its old name"
         );
-        let knowing = self.topic.partitions().filter(|(_, partition)| producer(partition, run).is_some());
-        let mut indexes = Vec::from_iter(knowing.map(|(index, _)| index));
+        let remembering = self.topic.partitions().filter(|(_, partition)| producer(partition, run).is_some());
+        let mut indexes = Vec::from_iter(remembering.map(|(index, _)| index));
         if indexes.is_empty() && !self.pending.contains(&run) {
             indexes.extend(0..self.topic.partition_count());
         }
@@ -103,7 +105,7 @@ impl History {
         let mut record_counts = BTreeMap::<RunId, u64>::new();
         for producer in self.topic.partitions().flat_map(|(_, partition)| partition.producers()) {
             if let Some(other) =
-                run_of(producer).filter(|other| fingerprint.likeness(*other) > Some(Likeness::SameName))
+                run_of(producer).filter(|other| fingerprint.input_match(*other) > Some(InputMatch::SameName))
             {
                 *record_counts.entry(other).or_default() += producer.record_count;
             }
@@ -111,7 +113,8 @@ impl History {
         record_counts.values().max() > record_counts.get(&run)
     }
 
-    pub fn stored(&self, run: RunId, index: u32) -> Result<Stored> {
+    /// Reads back what `run` stored in partition `index`. Fails if that cannot be known any more.
+    pub fn stored(&self, run: RunId, index: u32) -> Result<StoredRecords> {
         let partition = self.topic.partition(index).context("the topic has no such partition")?;
         let known = producer(partition, run);
         let last = known.and_then(|producer| producer.recent.last());
@@ -140,7 +143,7 @@ impl History {
             while let Some(leaf) = walk.next_where(0, |extent| extent.offsets.end > partition.start_offset()).await? {
                 for placed in self.reader.batches(&leaf).await? {
                     let run = placed.batch.sequence().filter(|_| !placed.batch.is_transactional()).map(RunId::from);
-                    let found = |run| Some((fingerprint.likeness(run)?, leaf.written_ms, placed.base_offset, run));
+                    let found = |run| Some((fingerprint.input_match(run)?, leaf.written_ms, placed.base_offset, run));
                     best = best.max(run.and_then(found));
                 }
             }
@@ -148,15 +151,16 @@ impl History {
         Ok(best)
     }
 
-    /// Goes back as far as the run's first batch. Also returns the offset after its last one, or 0.
-    async fn read_back(&self, run: RunId, partition: &Partition, until_offset: i64) -> Result<(Stored, i64)> {
-        let (mut stored, mut end_offset, mut walk) = (Stored::default(), 0, self.reader.walk_back(partition));
+    /// Reads the partition backwards as far as the run's first batch. Also returns the offset after its last batch, or
+    /// 0.
+    async fn read_back(&self, run: RunId, partition: &Partition, until_offset: i64) -> Result<(StoredRecords, i64)> {
+        let (mut stored, mut end_offset, mut walk) = (StoredRecords::default(), 0, self.reader.walk_back(partition));
         let offsets = partition.start_offset()..until_offset;
         let overlaps = |own: &Range<i64>| own.start < offsets.end && offsets.start < own.end;
         while let Some(leaf) = walk.next_where(0, |extent| overlaps(&extent.offsets)).await? {
             for placed in self.reader.batches(&leaf).await?.into_iter().rev() {
                 let Some(sequence) = placed.batch.sequence().filter(|own| RunId::from(*own) == run) else { continue };
-                let (first, mut stretches) = (sequence.first as u64, Vec::<Stretch>::new());
+                let (first, mut ranges) = (sequence.first as u64, Vec::<DigestRange>::new());
                 if end_offset == 0 {
                     (stored.record_count, end_offset) =
                         (first + placed.batch.offset_count() as u64, placed.end_offset());
@@ -164,15 +168,15 @@ impl History {
                 placed.batch.visit(|offset_delta, record| {
                     let sequence = first + offset_delta as u64;
                     let digest = digest(sequence, record);
-                    match stretches.last_mut().filter(|last| last.sequences.end == sequence) {
+                    match ranges.last_mut().filter(|last| last.sequences.end == sequence) {
                         Some(last) => {
                             (last.sequences.end, last.digest) = (sequence + 1, last.digest.wrapping_add(digest))
                         }
-                        None => stretches.push(Stretch { sequences: sequence..sequence + 1, digest }),
+                        None => ranges.push(DigestRange { sequences: sequence..sequence + 1, digest }),
                     }
                     ControlFlow::<()>::Continue(())
                 })?;
-                stored.stretches.extend(stretches.into_iter().rev());
+                stored.ranges.extend(ranges.into_iter().rev());
                 if first == 0 {
                     return Ok((stored, end_offset));
                 }
@@ -182,12 +186,14 @@ impl History {
     }
 }
 
-/// Commits something that changes nothing, so that a killed run's last commit cannot land after the topic has been read.
+/// Commits something that changes nothing, so that a killed run's last commit cannot land after the topic has been
+/// read.
 async fn take_next_slot(manifest: &Manifest) -> Result<()> {
     let no_change = manifest.submit(Request::RaiseFormatLevel(manifest.snapshot().format_level()));
     Ok(manifest.within(PATIENCE, no_change).await.map(drop)?)
 }
 
+/// Whether retention and key compaction have removed no record at or after `offset`.
 fn is_intact_from(partition: &Partition, offset: i64) -> bool {
     partition.start_offset().max(partition.gaps_until()) <= offset
 }
@@ -201,7 +207,8 @@ fn producer(partition: &Partition, run: RunId) -> Option<&Producer> {
     partition.producers().find(|producer| run_of(producer) == Some(run))
 }
 
-/// A run whose only submission is here has left no other trace, and a new id would store its records a second time.
+/// Returns the runs whose first batch is waiting in the inbox. Such a run may have left no other trace, and a new id
+/// would store its records a second time.
 async fn pending_runs(manifest: &Manifest, topic: &Topic) -> Result<Vec<RunId>> {
     let (store, floor, mut runs) = (manifest.store(), manifest.snapshot().floor(), Vec::new());
     for key in store.list(keys::INBOX, "").await? {
@@ -209,15 +216,17 @@ async fn pending_runs(manifest: &Manifest, topic: &Topic) -> Result<Vec<RunId>> 
             continue;
         }
         let Some(bytes) = store.get(&key).await? else { continue };
-        // No sequencer commits one that is damaged.
-        let parcel = envelope::open::<SubmissionBatch>(&key, envelope::PARCEL_MAGIC, &bytes).ok();
-        for handed in parcel.and_then(|parcel| parcel.unpack().ok()).unwrap_or_default() {
-            let Request::Append(segment) = &*handed.submission.request else { continue };
+        // A damaged inbox object is skipped, since no sequencer commits it.
+        let inbox_batch = envelope::open::<SubmissionBatch>(&key, envelope::PARCEL_MAGIC, &bytes).ok();
+        for forwarded in inbox_batch.and_then(|inbox_batch| inbox_batch.unpack().ok()).unwrap_or_default() {
+            let Request::Append(segment) = &*forwarded.submission.request else { continue };
             let batches = segment.blocks.iter().flat_map(|block| &block.batches);
             let sequences = batches.filter(|batch| batch.topic == topic.id).filter_map(|batch| batch.sequence);
             // A run with a later batch has stored an earlier one, and is found by that.
-            let firsts = sequences.filter(|one| one.first == 0 && one.transaction.is_none());
-            runs.extend(firsts.map(|one| RunId { producer_id: one.producer_id, epoch: one.producer_epoch }));
+            let firsts = sequences.filter(|sequence| sequence.first == 0 && sequence.transaction.is_none());
+            runs.extend(
+                firsts.map(|sequence| RunId { producer_id: sequence.producer_id, epoch: sequence.producer_epoch }),
+            );
         }
     }
     Ok(runs)

@@ -1,8 +1,9 @@
 //! Lets `--resume` learn from the topic itself what an earlier run stored.
 //!
-//! Each run is an idempotent producer whose id is drawn from its input, and it places records by their contents alone.
-//! So the nth record that the input has for a partition always gets sequence n, and the commit that stores it also
-//! records that. A commit of a killed run that lands late is told from the resumed run's by the same sequences.
+//! Each run is an idempotent producer whose id is derived from its input, and it places records by their contents
+//! alone. So the nth record that the input has for a partition always gets sequence n, and the commit that stores a
+//! record also records how far the run has come. If a killed run's commit lands late, the same sequences keep its
+//! records from being stored twice.
 
 mod history;
 mod replay;
@@ -14,27 +15,27 @@ use siltlog_segment::{Record, Sequence};
 use siltlog_store::Host;
 use siphasher::sip::SipHasher13;
 
-pub use self::history::History;
+pub use self::history::RunHistory;
 pub use self::replay::Replay;
 
-/// What tells one input from another. Its bits are part of the format.
+/// Hashes that tell one input from another. They go into producer ids, so their bits are part of the stored format.
 #[derive(Clone, Copy)]
 pub struct Fingerprint {
-    /// Of the first input's name, unless that is a pipe.
+    /// The hash of the first input's name, unless that input is a pipe.
     name: Option<i64>,
     first_value: i64,
 }
 
-/// A run of the command, with the runs that resume it.
+/// The producer id and epoch of a run of the command, which the runs that resume it share.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RunId {
     producer_id: i64,
     epoch: i16,
 }
 
-/// How well a run's id fits an input, from worst to best.
+/// How well a run's id matches an input, from worst to best.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Likeness {
+enum InputMatch {
     SameName,
     SameFirstValue,
     Same,
@@ -44,50 +45,52 @@ enum Likeness {
 const NAME_BITS: u32 = 22;
 const VALUE_BITS: u32 = 23;
 const RANDOM_BITS: u32 = 18;
-/// A run's epoch is random, from here up. Kafka's clients count theirs from 0, so they are not taken for runs.
-const LEAST_EPOCH: i16 = 0x4000;
+/// A run's epoch is random and at least this. Kafka's clients count their epochs from 0, so they are not taken for
+/// runs.
+const MIN_EPOCH: i16 = 0x4000;
 const MAX_DRAWS: usize = 100;
 
 impl Fingerprint {
-    /// It leaves out the flags, so that a run with other flags is found, and refused.
+    /// The flags are left out, so that an earlier run with other flags is found and the mismatch is reported.
     pub fn new(name: Option<&str>, first_value: &[u8]) -> Self {
         let hash = |bytes: &[u8], bits: u32| (SipHasher13::new().hash(bytes) >> (64 - bits)) as i64;
         Self { name: name.map(|name| hash(name.as_bytes(), NAME_BITS)), first_value: hash(first_value, VALUE_BITS) }
     }
 
-    /// The id of a new run, which the topic does not know.
-    pub fn draw(self, topic: &Topic, host: &Host) -> RunId {
+    /// Picks an id for a new run, which the topic does not know yet.
+    pub fn new_run_id(self, topic: &Topic, host: &Host) -> RunId {
         let prefix = (self.name.unwrap_or(0) << VALUE_BITS | self.first_value) << RANDOM_BITS;
         let producers = topic.partitions().flat_map(|(_, partition)| partition.producers());
         let ids = producers.filter_map(|producer| Some(producer.recent.last()?.producer_id));
         let taken = std::collections::BTreeSet::from_iter(ids.filter(|id| id >> RANDOM_BITS == prefix >> RANDOM_BITS));
         let mut draws = (0..MAX_DRAWS).map(|_| prefix | host.random() as i64 & ((1 << RANDOM_BITS) - 1));
-        // After hundreds of thousands of like runs in one day, a run is still stored, though it cannot be resumed.
+        // After hundreds of thousands of runs with this fingerprint in one day, a run is still stored, though it cannot
+        // be resumed.
         let producer_id = draws.find(|id| !taken.contains(id)).unwrap_or_else(|| host.random() as i64 & i64::MAX);
-        RunId { producer_id, epoch: LEAST_EPOCH | host.random() as i16 & (LEAST_EPOCH - 1) }
+        RunId { producer_id, epoch: MIN_EPOCH | host.random() as i16 & (MIN_EPOCH - 1) }
     }
 
-    fn likeness(self, run: RunId) -> Option<Likeness> {
+    fn input_match(self, run: RunId) -> Option<InputMatch> {
         let name = run.producer_id >> (VALUE_BITS + RANDOM_BITS);
         let first_value = run.producer_id >> RANDOM_BITS & ((1 << VALUE_BITS) - 1);
         match (name == self.name.unwrap_or(0), first_value == self.first_value) {
-            _ if run.epoch < LEAST_EPOCH => None,
-            (true, true) => Some(Likeness::Same),
-            (false, true) => Some(Likeness::SameFirstValue),
-            (true, false) => self.name.map(|_| Likeness::SameName),
+            _ if run.epoch < MIN_EPOCH => None,
+            (true, true) => Some(InputMatch::Same),
+            (false, true) => Some(InputMatch::SameFirstValue),
+            (true, false) => self.name.map(|_| InputMatch::SameName),
             (false, false) => None,
         }
     }
 }
 
 impl RunId {
-    /// For a batch that follows `record_count` records of this run in its partition.
+    /// Returns the sequence for a batch that follows `record_count` records of this run in its partition.
     pub fn sequence(self, record_count: u64) -> Sequence {
         Sequence { producer_id: self.producer_id, producer_epoch: self.epoch, first: record_count as i32 & i32::MAX }
     }
 
     /// The partition on which records without keys begin, before it is reduced to the topic's count.
-    pub fn first_keyless_turn(self) -> u64 {
+    pub fn first_keyless_partition(self) -> u64 {
         self.producer_id as u64
     }
 }
@@ -98,7 +101,8 @@ impl From<Sequence> for RunId {
     }
 }
 
-/// It leaves out the timestamp, which for most inputs is the time of the run.
+/// Returns a digest of a record and its sequence. The timestamp is left out, since for most inputs it is the time of
+/// the run.
 fn digest(sequence: u64, record: &Record<'_>) -> u64 {
     let mut hasher = SipHasher13::new();
     (sequence, record.key, record.value).hash(&mut hasher);

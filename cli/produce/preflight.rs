@@ -1,4 +1,5 @@
-//! Looks through the inputs before anything is stored, for what would make the user regret the command.
+//! Checks the inputs before anything is stored: that they can be read, that some record has the key, and that retention
+//! will not remove the records at once.
 //!
 //! A pipe can be read only once, so the packer makes the same checks on it as it goes.
 
@@ -12,58 +13,60 @@ use siltlog_records::json::Parser;
 use siltlog_segment::BLOCK_BYTES;
 
 use super::args::Args;
-use super::input::{Input, Opened, Position};
+use super::input::{Input, InputPosition, OpenedInput};
 use super::keys::MissingKey;
-use super::parse::{Parsed, parse};
+use super::parse::{ParsedRecord, parse};
 use super::{max_entry_bytes, retention};
 use crate::terminal::{self, count};
 
-pub struct Survey {
-    /// Each input, and for a pipe what has been opened of it.
-    pub inputs: Vec<(Input, Option<Opened>)>,
+/// The inputs, and what checking them has found.
+pub struct Preflight {
+    /// Each input. The first pipe may have been opened already, and cannot be opened twice, so it comes with its open
+    /// form.
+    pub inputs: Vec<(Input, Option<OpenedInput>)>,
     /// Some record has the key that the flags ask for, or they ask for none.
     pub has_key: bool,
     /// The user has been told of records that are older than the retention, and has agreed.
-    pub takes_expired: bool,
-    /// It counts the bytes of the pipe that has been opened.
+    pub accepts_expired: bool,
+    /// Counts the bytes of the pipe that has been opened.
     pub pipe_progress: ProgressBar,
     has_export: bool,
 }
 
-impl Survey {
+impl Preflight {
     /// Refuses an input that cannot be read, and a key that no record has.
-    pub fn of(args: &Args, inputs: Vec<Input>) -> Result<Self> {
+    pub fn check(args: &Args, inputs: Vec<Input>) -> Result<Self> {
         let pipe_progress = terminal::progress(None, "{bytes}, {bytes_per_sec}");
-        let mut survey = Self {
+        let mut preflight = Self {
             pipe_progress,
             inputs: Vec::new(),
             has_key: !args.wants_key(),
-            takes_expired: false,
+            accepts_expired: false,
             has_export: false,
         };
         let progress = progress(&inputs);
         for input in inputs {
             if !input.is_pipe() {
                 let opened = input.open(args, &progress)?;
-                survey.has_export |= opened.is_export();
+                preflight.has_export |= opened.is_export();
                 opened.verify(args.memory_bytes() / 4)?;
             }
-            survey.inputs.push((input, None));
+            preflight.inputs.push((input, None));
         }
         progress.finish_and_clear();
-        if !survey.has_key {
-            survey.find_key(args)?;
+        if !preflight.has_key {
+            preflight.find_key(args)?;
         }
         // A later pipe is left alone, since its writer may be waiting for an earlier one to be read.
-        if let Some((input, opened)) = survey.inputs.iter_mut().find(|(input, _)| input.is_pipe())
+        if let Some((input, opened)) = preflight.inputs.iter_mut().find(|(input, _)| input.is_pipe())
             && !(matches!(input, Input::Stdin) && std::io::stdin().is_terminal())
         {
             // The bar is hidden meanwhile, or the notes that follow would be printed after it on its line.
-            survey.pipe_progress.set_draw_target(ProgressDrawTarget::hidden());
-            *opened = Some(input.open(args, &survey.pipe_progress)?);
-            survey.pipe_progress.set_draw_target(ProgressDrawTarget::stderr());
+            preflight.pipe_progress.set_draw_target(ProgressDrawTarget::hidden());
+            *opened = Some(input.open(args, &preflight.pipe_progress)?);
+            preflight.pipe_progress.set_draw_target(ProgressDrawTarget::stderr());
         }
-        Ok(survey)
+        Ok(preflight)
     }
 
     fn find_key(&mut self, args: &Args) -> Result<()> {
@@ -73,7 +76,7 @@ impl Survey {
             if has_key {
                 return ControlFlow::Break(());
             }
-            missing.note(args, parsed.value.as_deref().unwrap_or_default());
+            missing.observe(args, parsed.value.as_deref().unwrap_or_default());
             ControlFlow::Continue(())
         });
         self.has_key = has_key;
@@ -103,17 +106,17 @@ impl Survey {
         terminal::note(warning);
         terminal::note(format_args!("retention will remove {expired_count} of {}", count(record_count, "record")));
         retention::confirm(args.yes)?;
-        self.takes_expired = true;
+        self.accepts_expired = true;
         Ok(())
     }
 
-    /// Shows `visit` the records of all inputs but pipes, and returns whether that was every record. It stops at a bad
-    /// one, which the packer reports once it has stored those before it.
+    /// Gives `visit` the records of all inputs but pipes, and returns whether that was every record. It stops at a bad
+    /// record, which the packer reports once it has stored those before it.
     fn scan(
         &self,
         args: &Args,
         max_entry_bytes: usize,
-        mut visit: impl FnMut(&Parsed<'_>, &Position) -> ControlFlow<()>,
+        mut visit: impl FnMut(&ParsedRecord<'_>, &InputPosition) -> ControlFlow<()>,
     ) -> bool {
         let (inputs, mut parser) = (self.inputs.iter().map(|(input, _)| input), Parser::default());
         let progress = progress(inputs.clone());
