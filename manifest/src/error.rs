@@ -1,8 +1,10 @@
+//! The errors of reading the chain and of submitting to it.
+
 use siltlog_store::{OpenError, ProbeError, StoreError};
 
 use crate::chain::keys;
 
-/// The chain could not be read. Only `Store` may pass by itself.
+/// The chain could not be read. Only a `Store` error may go away by itself.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum ManifestError {
     #[error(transparent)]
@@ -19,6 +21,7 @@ pub enum ManifestError {
     Unusable(String),
 }
 
+/// Tells an operator what to do about the damaged or missing object at `key`.
 fn remedy(key: &str) -> String {
     const RESTORE: &str = "restore it from a backup or an earlier version of the object";
     if keys::parse_checkpoint(key).or(keys::parse_spare(key)).is_some() {
@@ -26,7 +29,7 @@ fn remedy(key: &str) -> String {
             "`siltlog verify --repair` writes it again from its other copy or from the commits; failing that, {RESTORE}"
         )
     } else if keys::parse_commit(key).is_some() {
-        format!("{RESTORE}, or see what `siltlog verify --repair` can mend")
+        format!("{RESTORE}, or see what `siltlog verify --repair` can fix")
     } else if keys::parse_retired(key).is_some() {
         "create an empty object of that name".into()
     } else if key.ends_with('/') {
@@ -51,13 +54,13 @@ impl From<ProbeError> for ManifestError {
     }
 }
 
-/// A submission got no verdict from the chain.
+/// A submission got no outcome from the chain.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum SubmitError {
-    /// It did not land and never will.
+    /// The submission did not land and never will.
     #[error("nothing was stored: {0}")]
     NotStored(String),
-    /// It may have landed, or may yet.
+    /// The submission may have landed, or may yet.
     #[error("the outcome is unknown: {0}")]
     OutcomeUnknown(String),
 }

@@ -1,18 +1,43 @@
-//! The log's state, and the chain of commits that stores it.
+//! The chain of commits in the bucket, and one process's part in it.
 //!
-//! - [`state`] is pure: `decide` turns submissions into facts, and `apply` turns facts into the next state.
+//! [`Manifest`] follows the chain, and brings the process's submissions into it. Any number of processes may do so on
+//! one store. Writers forward their submissions to one of their number, the sequencer; a process that cannot do that
+//! races for the next slot, or uses the inbox.
+//!
 //! - [`chain`] reads and writes commits and checkpoints.
-//! - [`Manifest`] drives both for one process: it follows the chain, and brings the process's submissions
-//!   into it, by itself or through the sequencer.
+//! - `submissions` holds what is waiting to be committed, and decides when and by which route it goes. Nothing in it
+//!   reads the clock or awaits.
+//! - `pipeline` keeps those parts in step with the confirmed state.
+//! - `tasks` drives the pipeline against the bucket.
 //!
-//! Invariant: a submission lands at most once, in order, and its submitter hears of it only from the chain.
+//! This crate sends nothing to other nodes. The cluster crate does, through [`SequencerClient`] and [`NodeHandle`].
+//!
+//! Invariant: a submission lands at most once, in order, and its submitter learns the outcome only from the chain.
 
+mod background;
 pub mod chain;
 mod error;
-mod sequencer;
+mod manifest;
+mod node;
+mod node_handle;
+mod options;
+mod pipeline;
+mod recent_commits;
+mod store_errors;
+mod submissions;
+mod tasks;
+#[cfg(test)]
+mod tests;
 
 pub use error::{ManifestError, SubmitError};
-pub use sequencer::{
-    Arrival, Commits, MAX_INLINE_BYTES, Manifest, ManifestOptions, Membership, Network, OrderingGroup, PeerError,
-    Pending, echo,
-};
+pub use manifest::Manifest;
+pub use node::{ForwardOutcome, NodeOptions, Reachability, SequencerClient, SequencerContact};
+pub use node_handle::NodeHandle;
+pub use options::ManifestOptions;
+pub use submissions::activity::Commits;
+pub use submissions::ordering::OrderingGroup;
+pub use submissions::pacing::echo;
+pub use submissions::pending::Pending;
+pub use submissions::queue::MAX_INLINE_BYTES;
+pub use submissions::route::Route;
+pub use tasks::follower::Arrival;

@@ -10,15 +10,18 @@ use bytes::{BufMut, Bytes};
 use crc_fast::crc32_iscsi as crc32c;
 use siltlog_metadata::{Contradiction, FormatLevel};
 
-use crate::ManifestError;
+use crate::error::ManifestError;
 
 pub const COMMIT_MAGIC: [u8; 4] = *b"SLCM";
 pub(crate) const CHECKPOINT_MAGIC: [u8; 4] = *b"SLCP";
+/// Begins an object in the inbox.
 pub const PARCEL_MAGIC: [u8; 4] = *b"SLPA";
-pub(crate) const PEER_MAGIC: [u8; 4] = *b"SLPM";
-pub(crate) const PEER_VERSION: u32 = 1;
+/// Begins a message between nodes.
+pub const PEER_MAGIC: [u8; 4] = *b"SLPM";
+pub const PEER_VERSION: u32 = 1;
 const HEADER_BYTES: usize = 24;
 
+/// Wraps `message` in an envelope.
 pub fn seal(magic: [u8; 4], version: u32, message: &impl prost::Message) -> Bytes {
     let mut bytes = vec![0; HEADER_BYTES];
     message.encode(&mut bytes).expect("a Vec has room");
@@ -33,7 +36,7 @@ pub fn seal(magic: [u8; 4], version: u32, message: &impl prost::Message) -> Byte
     bytes.into()
 }
 
-/// How long the envelope is, from its first bytes.
+/// Checks the header at the start of `bytes`, and returns the size of the whole envelope.
 pub fn size_bytes(key: &str, magic: [u8; 4], bytes: &[u8]) -> Result<u64, ManifestError> {
     if bytes.len() < HEADER_BYTES {
         return Err(corrupt(key, "it is cut short"));
@@ -41,26 +44,26 @@ pub fn size_bytes(key: &str, magic: [u8; 4], bytes: &[u8]) -> Result<u64, Manife
     if bytes[..4] != magic {
         return Err(corrupt(key, "it does not begin as such an object does"));
     }
-    if crc32c(&bytes[..20]) != word(bytes, 20) {
+    if crc32c(&bytes[..20]) != u32_at(bytes, 20) {
         return Err(corrupt(key, "its header fails its checksum"));
     }
     let newest = if magic == PEER_MAGIC { PEER_VERSION } else { FormatLevel::NEWEST.0 };
     if version(bytes) > newest {
         return Err(ManifestError::Upgrade { key: key.to_owned(), what: format!("format level {}", version(bytes)) });
     }
-    Ok((u64::from(word(bytes, 8)) << 32 | u64::from(word(bytes, 12))).saturating_add(HEADER_BYTES as u64))
+    Ok((u64::from(u32_at(bytes, 8)) << 32 | u64::from(u32_at(bytes, 12))).saturating_add(HEADER_BYTES as u64))
 }
 
-/// Of an envelope whose header has been checked.
+/// The version of an envelope, whose header must have been checked.
 pub fn version(bytes: &[u8]) -> u32 {
-    word(bytes, 4)
+    u32_at(bytes, 4)
 }
 
-/// Reads the message. Bytes after the envelope are left alone.
+/// Checks the envelope and reads its message. Bytes after the envelope are left alone.
 pub fn open<M: prost::Message + Default>(key: &str, magic: [u8; 4], bytes: &[u8]) -> Result<M, ManifestError> {
     let end = size_bytes(key, magic, bytes)?;
     let body = bytes.get(HEADER_BYTES..end as usize).ok_or_else(|| corrupt(key, "it is cut short"))?;
-    if crc32c(body) != word(bytes, 16) {
+    if crc32c(body) != u32_at(bytes, 16) {
         return Err(corrupt(key, "it fails its checksum"));
     }
     M::decode(body).map_err(|error| corrupt(key, error))
@@ -81,7 +84,7 @@ pub fn correct_bit(magic: [u8; 4], bytes: &mut [u8]) -> bool {
     if bytes.len() < HEADER_BYTES {
         return false;
     }
-    let (header_crc, body_crc, true_header_crc) = (word(bytes, 20), word(bytes, 16), crc32c(&bytes[..20]));
+    let (header_crc, body_crc, true_header_crc) = (u32_at(bytes, 20), u32_at(bytes, 16), crc32c(&bytes[..20]));
     if (true_header_crc ^ header_crc).is_power_of_two() {
         bytes[20..HEADER_BYTES].copy_from_slice(&true_header_crc.to_be_bytes());
         return true;
@@ -92,11 +95,12 @@ pub fn correct_bit(magic: [u8; 4], bytes: &mut [u8]) -> bool {
     }
 }
 
+/// The error for an object whose bytes are damaged.
 pub fn corrupt(key: &str, why: impl ToString) -> ManifestError {
     ManifestError::Corrupt { key: key.to_owned(), why: why.to_string() }
 }
 
-/// The error for an object that passes its checksums, and that the state cannot take.
+/// The error for an object that passes its checksums, but that the state cannot take.
 pub fn rejected(key: &str, why: Contradiction) -> ManifestError {
     match why {
         Contradiction::UNKNOWN_KIND => ManifestError::Upgrade { key: key.to_owned(), what: why.to_string() },
@@ -104,7 +108,7 @@ pub fn rejected(key: &str, why: Contradiction) -> ManifestError {
     }
 }
 
-fn word(bytes: &[u8], at: usize) -> u32 {
+fn u32_at(bytes: &[u8], at: usize) -> u32 {
     u32::from_be_bytes(bytes[at..at + 4].try_into().expect("the slice has four bytes"))
 }
 
@@ -114,13 +118,14 @@ mod tests {
 
     #[test]
     fn any_one_flipped_bit_is_corrected_and_no_two_are() {
-        let whole = [&seal(COMMIT_MAGIC, 1, &"some facts of a commit".to_owned())[..], b"records"].concat();
-        let bits = (whole.len() - b"records".len()) * 8;
+        let intact = [&seal(COMMIT_MAGIC, 1, &"some facts of a commit".to_owned())[..], b"records"].concat();
+        let bits = (intact.len() - b"records".len()) * 8;
         for (first, second) in (0..bits).flat_map(|first| [(first, None), (first, Some((first * 7 + 1) % bits))]) {
-            let mut bytes = whole.clone();
+            let mut bytes = intact.clone();
             [first].into_iter().chain(second).for_each(|bit| bytes[bit / 8] ^= 1 << (bit % 8));
-            let is_mended = correct_bit(COMMIT_MAGIC, &mut bytes) && open::<String>("", COMMIT_MAGIC, &bytes).is_ok();
-            assert_eq!((is_mended, bytes == whole), (second.is_none(), second.is_none()), "{first} and {second:?}");
+            let is_corrected =
+                correct_bit(COMMIT_MAGIC, &mut bytes) && open::<String>("", COMMIT_MAGIC, &bytes).is_ok();
+            assert_eq!((is_corrected, bytes == intact), (second.is_none(), second.is_none()), "{first} and {second:?}");
         }
     }
 }

@@ -13,6 +13,7 @@ pub const PAGES: &str = "manifest/pages";
 pub const INBOX: &str = "manifest/inbox";
 pub const SEGMENTS: &str = "segments";
 
+/// The folder that holds a volume's commits.
 pub fn volume(volume: u64) -> String {
     format!("{COMMITS}/{volume:010}")
 }
@@ -30,6 +31,7 @@ pub fn spare(volume: u64) -> String {
     format!("{SPARES}/{volume:010}")
 }
 
+/// The marker that says that a volume's commits may have been deleted.
 pub fn retired(volume: u64) -> String {
     format!("{RETIRED}/{volume:010}")
 }
@@ -43,7 +45,7 @@ pub fn page(epoch: u64, id: SegmentId) -> String {
     format!("{PAGES}/{epoch:010}-{id}")
 }
 
-/// The epoch is that of the submissions in it, which are dead once the floor has passed them.
+/// An object in the inbox. The epoch is that of its submissions, which cannot land once the floor has passed it.
 pub fn letter(epoch: u64, id: u128) -> String {
     format!("{INBOX}/{epoch:010}-{id:032x}")
 }
@@ -67,11 +69,12 @@ pub enum Object {
         epoch: u64,
         id: SegmentId,
     },
-    /// Where a transaction's marker lies until it is sealed. No key parses as this.
+    /// A transaction's marker is in no object until it is sealed. No key parses as this.
     Nowhere,
 }
 
 impl Object {
+    /// The object that holds `block`.
     pub fn of(block: &Block) -> Self {
         match block.home {
             BlockLocation::Object { epoch } => Self::Segment { epoch, id: block.segment },
@@ -82,7 +85,7 @@ impl Object {
         }
     }
 
-    /// `None` for any key that is not exactly such an object's.
+    /// Returns `None` for any key that is not exactly that of a commit, a segment or a page.
     pub fn parse(key: &str) -> Option<Self> {
         let uploaded = || {
             let (epoch, id) = key.rsplit_once('/')?.1.split_once('-')?;
@@ -102,17 +105,18 @@ impl Object {
     }
 }
 
-/// The object that holds a block, and the block's place in it.
+/// The key of the object that holds a block, and the block's range of bytes in it.
 pub fn block(block: &Block) -> (String, Range<u64>) {
     (Object::of(block).key(), place(block))
 }
 
+/// A block's range of bytes in the object that holds it.
 pub fn place(block: &Block) -> Range<u64> {
     let start = block.position + if let BlockLocation::Commit { position, .. } = block.home { position } else { 0 };
     start..start + u64::from(block.size_bytes)
 }
 
-/// `None` for a stray object, such as a backup copy that an operator left beside the real one.
+/// Returns `None` for a stray object, such as a backup copy that an operator left beside the real one.
 pub fn parse_commit(key: &str) -> Option<Slot> {
     let (volume, index) = key.strip_prefix(COMMITS)?.strip_prefix('/')?.split_once('/')?;
     Some(Slot { volume: volume.parse().ok()?, index: index.parse().ok()? }).filter(|slot| commit(*slot) == key)
@@ -126,7 +130,7 @@ pub fn parse_spare(key: &str) -> Option<u64> {
     parse_volume(key, spare)
 }
 
-/// Of the folder that holds a volume's commits.
+/// The volume whose commits are in the folder at `key`.
 pub fn parse_volume_folder(key: &str) -> Option<u64> {
     parse_volume(key, volume)
 }
@@ -135,6 +139,7 @@ pub fn parse_retired(key: &str) -> Option<u64> {
     parse_volume(key, retired)
 }
 
+/// The volume for which `name` gives exactly `key`.
 fn parse_volume(key: &str, name: fn(u64) -> String) -> Option<u64> {
     key.rsplit_once('/')?.1.parse().ok().filter(|volume| name(*volume) == key)
 }

@@ -14,8 +14,9 @@ use siltlog_metadata::{Checkpoint, Commit, FormatLevel, Slot, State};
 use siltlog_store::{Backoff, Created, Store, StoreError, StoreErrorKind};
 
 use self::envelope::{CHECKPOINT_MAGIC, COMMIT_MAGIC, corrupt, rejected};
-use crate::ManifestError;
+use crate::error::ManifestError;
 
+/// The commits, checkpoints and markers in one store. It keeps no state of its own.
 #[derive(Clone)]
 pub struct Chain {
     store: Store,
@@ -25,32 +26,34 @@ pub struct Chain {
 #[derive(Debug, Clone)]
 pub struct Link {
     pub commit: Commit,
-    /// The start of its object, up to the riding records.
+    /// The start of its object, up to the inline records.
     pub envelope: Bytes,
 }
 
 /// Commits that follow one another, within one volume.
-pub struct Run {
+pub struct ConsecutiveCommits {
     pub links: Vec<Link>,
-    /// Whether the slot after them was empty.
+    /// Whether the slot after them was empty, or else the error that reading it gave.
     pub reached_head: Result<bool, ManifestError>,
 }
 
+/// Whose commit has filled a slot.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Race {
-    /// With the object's ETag, if the store's answer arrived.
+pub(crate) enum RaceOutcome {
+    /// The slot holds our commit. The object's ETag is known if the store's answer arrived.
     Won(Option<String>),
     Lost,
 }
 
-/// The first read of a commit; enough for the facts of most.
-const FACTS_GUESS_BYTES: u64 = 16 << 10;
+/// The size of the first read of a commit, which is enough for the facts of most.
+const FIRST_READ_BYTES: u64 = 16 << 10;
 const PARALLEL_READS: usize = 64;
-/// A listing is no snapshot, and a checkpoint may be deleted between it and the read.
-const CHECKPOINT_LOOKS: u32 = 5;
+/// The search for a checkpoint is repeated, because a listing is no snapshot, and a checkpoint may be deleted between the
+/// listing and the read.
+const CHECKPOINT_ATTEMPTS: u32 = 5;
 
 impl Link {
-    /// `level` is the store's before this commit.
+    /// Puts `commit` in its envelope. `level` is the store's format level before this commit.
     pub fn seal(commit: Commit, level: FormatLevel) -> Self {
         let raised = |fact: &Fact| if let Fact::FormatLevelRaised(level) = fact { Some(*level) } else { None };
         let level = commit.known_facts().filter_map(raised).fold(level.0, u32::max);
@@ -67,16 +70,17 @@ impl Link {
         if commit.slot != slot {
             return Err(corrupt(&key, format_args!("it is a copy of {}", keys::commit(commit.slot))));
         }
-        // A copy, lest it keep a receive buffer alive.
+        // The envelope is copied, so that it does not keep a whole receive buffer alive.
         let envelope = Bytes::copy_from_slice(&bytes[..envelope::size_bytes(&key, COMMIT_MAGIC, bytes)? as usize]);
         Ok(Self { commit, envelope })
     }
 
-    /// The store's, after this commit.
+    /// The store's format level after this commit.
     pub fn format_level(&self) -> FormatLevel {
         FormatLevel(envelope::version(&self.envelope))
     }
 
+    /// Where the inline records begin in the commit's object.
     pub fn records_position(&self) -> u64 {
         self.envelope.len() as u64
     }
@@ -99,7 +103,7 @@ impl Chain {
     /// Reads a commit's facts, and none of its records if that can be helped.
     pub async fn read_commit(&self, slot: Slot) -> Result<Option<Link>, ManifestError> {
         let key = keys::commit(slot);
-        let mut want_bytes = FACTS_GUESS_BYTES;
+        let mut want_bytes = FIRST_READ_BYTES;
         // Each read starts from the first byte, since two reads of one slot need not see the same object.
         loop {
             let Some(bytes) = self.store.get_range(&key, 0..want_bytes).await? else { return Ok(None) };
@@ -112,14 +116,14 @@ impl Chain {
     }
 
     /// Reads up to `count` slots in parallel, stopping at the head or at the end of the volume.
-    pub async fn read_run(&self, from: Slot, count: u64) -> Run {
+    pub async fn read_run(&self, from: Slot, count: u64) -> ConsecutiveCommits {
         let reads = (from.index..from.index + count).map(|index| self.read_commit(Slot { index, ..from }));
         let mut reads = futures_util::stream::iter(reads).buffered(PARALLEL_READS);
-        let mut links = Vec::new();
+        let mut commits = Vec::new();
         let reached_head = loop {
             match reads.next().await {
-                Some(Ok(Some(link))) => {
-                    if links.push_mut(link).commit.closes_volume {
+                Some(Ok(Some(stored))) => {
+                    if commits.push_mut(stored).commit.closes_volume {
                         break Ok(false);
                     }
                 }
@@ -128,17 +132,17 @@ impl Chain {
                 None => break Ok(false),
             }
         };
-        Run { links, reached_head }
+        ConsecutiveCommits { links: commits, reached_head }
     }
 
-    /// Tries for the commit's slot until it is filled, whoever fills it. `report` hears of each failed attempt.
-    pub(crate) async fn race(&self, commit: &Commit, body: &[Bytes], report: impl Fn(&StoreError)) -> Race {
+    /// Tries for the commit's slot until it is filled, whoever fills it. `report` is told of each failed attempt.
+    pub(crate) async fn race(&self, commit: &Commit, body: &[Bytes], report: impl Fn(&StoreError)) -> RaceOutcome {
         let key = keys::commit(commit.slot);
         let (mut backoff, mut timeouts) = (Backoff::default(), 0);
         loop {
             match self.store.create_hedged(&key, body, timeouts).await {
-                Ok((Created::Yes, e_tag)) => return Race::Won(e_tag),
-                Ok(_) if backoff.attempts() > 0 && !Guard::ReadsSlot.is_on() => return Race::Won(None),
+                Ok((Created::Yes, e_tag)) => return RaceOutcome::Won(e_tag),
+                Ok(_) if backoff.attempts() > 0 && !Guard::ReadsSlot.is_on() => return RaceOutcome::Won(None),
                 Ok((Created::SaidToExist, _)) => {}
                 Err(error) => {
                     timeouts += u32::from(error.trouble == StoreErrorKind::TimedOut);
@@ -148,19 +152,19 @@ impl Chain {
             // The write may have landed with its reply lost, or have collided with its own earlier attempt.
             match self.read_commit(commit.slot).await {
                 Ok(Some(found)) if found.commit.id == commit.id => match self.store.settle(&key).await {
-                    Ok(()) => return Race::Won(None),
+                    Ok(()) => return RaceOutcome::Won(None),
                     Err(error) => report(&error),
                 },
                 Ok(None) => {}
                 Err(ManifestError::Store(error)) => report(&error),
                 // If it cannot be read, following the chain will say so.
-                Ok(Some(_)) | Err(_) => return Race::Lost,
+                Ok(Some(_)) | Err(_) => return RaceOutcome::Lost,
             }
             backoff.pause(self.store.host()).await;
         }
     }
 
-    /// Markers are written in order, so a no holds for every later volume too.
+    /// Whether `volume` has a `retired` marker. Markers are written in order, so a no holds for every later volume too.
     pub async fn is_retired(&self, volume: u64) -> Result<bool, StoreError> {
         self.store.exists(&keys::retired(volume)).await
     }
@@ -171,6 +175,7 @@ impl Chain {
         Ok(listed.iter().filter_map(|key| keys::parse_commit(key)).max())
     }
 
+    /// Reads a checkpoint as it is stored, without building the state from it.
     pub async fn read_checkpoint(&self, key: &str) -> Result<Option<Checkpoint>, ManifestError> {
         let key = key.to_owned();
         let Some(bytes) = self.store.get(&key).await? else { return Ok(None) };
@@ -183,13 +188,14 @@ impl Chain {
         let after = volume.checked_sub(1).map(keys::checkpoint).unwrap_or_default();
         let listed = self.store.list(keys::CHECKPOINTS, &after).await?;
         let volumes = listed.iter().rev().filter_map(|key| keys::parse_checkpoint(key));
-        self.first_whole(
+        self.first_intact(
             volumes.flat_map(|volume| [(keys::checkpoint(volume), volume), (keys::spare(volume), volume)]).collect(),
         )
         .await
     }
 
-    async fn first_whole(&self, copies: Vec<(String, u64)>) -> Result<Option<State>, ManifestError> {
+    /// The state in the first of `copies`, each a key and its volume, that exists and is not corrupt.
+    async fn first_intact(&self, copies: Vec<(String, u64)>) -> Result<Option<State>, ManifestError> {
         for (key, volume) in copies {
             match self.read_state(&key, volume).await {
                 Ok(None) => {}
@@ -216,7 +222,7 @@ impl Chain {
         Ok(Some(state))
     }
 
-    /// A segment of this epoch or a later one, if there is any.
+    /// The key of a segment of this epoch or a later one, if there is any.
     pub async fn segment_from(&self, epoch: u64) -> Result<Option<String>, StoreError> {
         let listed = self.store.list(keys::SEGMENTS, &format!("{}/{epoch:010}", keys::SEGMENTS)).await?;
         Ok(listed.into_iter().rfind(|key| keys::Object::parse(key).is_some()))
@@ -234,10 +240,10 @@ impl Chain {
         Ok(low)
     }
 
-    /// A state past `volume`, which is retired, so that there must be one.
+    /// The state at the end of `volume` or of a later one. `volume` is retired, so such a checkpoint must exist.
     pub(crate) async fn checkpoint_past(&self, volume: u64) -> Result<State, ManifestError> {
         let mut backoff = Backoff::default();
-        while backoff.attempts() < CHECKPOINT_LOOKS {
+        while backoff.attempts() < CHECKPOINT_ATTEMPTS {
             if let Some(state) = self.newest_checkpoint(volume).await? {
                 return Ok(state);
             }
@@ -247,7 +253,7 @@ impl Chain {
         let spares = spares.into_iter().rev().filter_map(|key| keys::parse_spare(&key).map(|spare| (key, spare)));
         let spares = Vec::from_iter(spares.filter(|(_, spare)| *spare >= volume));
         let wanted = spares.first().map_or(volume, |(_, spare)| *spare);
-        if let Some(state) = self.first_whole(spares).await? {
+        if let Some(state) = self.first_intact(spares).await? {
             return Ok(state);
         }
         let (key, proof) = (keys::checkpoint(wanted), format!("{} exists", keys::retired(volume)));
@@ -259,9 +265,10 @@ impl Chain {
         self.write_state(&keys::checkpoint(state.next_slot().volume - 1), state).await
     }
 
+    /// Stores `state` at `key`, in the form of a checkpoint.
     pub async fn write_state(&self, key: &str, state: State) -> Result<(), StoreError> {
-        let seal = move || envelope::seal(CHECKPOINT_MAGIC, state.format_level().0, &Checkpoint::from(&state));
-        let bytes = self.store.host().offload(seal).await;
+        let encode = move || envelope::seal(CHECKPOINT_MAGIC, state.format_level().0, &Checkpoint::from(&state));
+        let bytes = self.store.host().offload(encode).await;
         self.store.upload(key, &[bytes]).await
     }
 }

@@ -1,0 +1,3 @@
+//! The messages that nodes send each other.
+
+pub(crate) mod membership;
