@@ -1,7 +1,8 @@
 //! How nodes find each other, and what they say to each other.
 //!
 //! A [`Cluster`] exchanges heartbeats with the other nodes, tests that they have the same store, forwards submissions to
-//! the sequencer and follows its feed of commits.
+//! the sequencer and follows its feed of commits. [`protocol`] has every message between nodes, and [`placement`]
+//! spreads partitions over them.
 //!
 //! Invariant: no record's safety rests on any of this. Nodes that cannot reach each other still meet in the bucket.
 
@@ -13,8 +14,9 @@ mod forwarding;
 mod membership;
 mod network;
 mod peers;
+pub mod placement;
 mod probes;
-mod protocol;
+pub mod protocol;
 #[cfg(test)]
 mod tests;
 

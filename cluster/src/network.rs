@@ -4,11 +4,13 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use siltlog_metadata::NodeInfo;
 
+use crate::protocol::PeerApi;
+
 /// The peer channel, as a caller sees it.
 pub trait Network: Send + Sync {
-    /// Brings `message` to [`crate::Cluster::answer`] on the node `to`, and returns its answer. Another node that has
-    /// taken over the address must not get it.
-    fn call(&self, to: &NodeInfo, message: Bytes) -> BoxFuture<'static, Result<Bytes, PeerError>>;
+    /// Brings `message` to the node `to`, and returns its answer. Another node that has
+    /// taken over the address must not get it. The call may arrive twice only if `api` is idempotent.
+    fn call(&self, to: &NodeInfo, api: PeerApi, message: Bytes) -> BoxFuture<'static, Result<Bytes, PeerError>>;
 }
 
 /// Why a call to a peer has failed.

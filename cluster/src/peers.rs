@@ -12,6 +12,7 @@ use siltlog_metadata::{NodeId, NodeInfo, State};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
+use crate::protocol::PeerApi;
 use crate::contacts::{BucketTest, Contacts};
 use crate::network::{Network, PeerError};
 use crate::protocol::membership::{Heartbeat, PeerMessage, StoreMatch};
@@ -46,7 +47,7 @@ impl Peers {
     pub async fn call(&self, to: &NodeInfo, request: PeerMessage, limit: Duration) -> Result<PeerMessage, PeerError> {
         let request = request.into_bytes();
         let limit = limit + Duration::from_millis(request.len() as u64 / BYTES_PER_MS);
-        let answer = timeout(limit, self.network.call(to, request)).await;
+        let answer = timeout(limit, self.network.call(to, PeerApi::Membership, request)).await;
         let answer = answer.map_err(|_| PeerError::Lost(format!("no answer in {} s", limit.as_secs())))??;
         PeerMessage::parse(&answer).ok_or_else(PeerError::not_understood)?.into_result()
     }

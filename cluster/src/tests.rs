@@ -14,6 +14,7 @@ use siltlog_store::RequestKind::{Get, Put};
 use siltlog_store::faulty::Bucket;
 use tokio::time::{sleep, timeout};
 
+use crate::protocol::PeerApi;
 use crate::{Cluster, ClusterOptions, Network, PeerError};
 
 /// The nodes that can be called.
@@ -21,7 +22,7 @@ use crate::{Cluster, ClusterOptions, Network, PeerError};
 struct TestNetwork(Arc<Mutex<BTreeMap<NodeId, Cluster>>>);
 
 impl Network for TestNetwork {
-    fn call(&self, to: &NodeInfo, message: Bytes) -> BoxFuture<'static, Result<Bytes, PeerError>> {
+    fn call(&self, to: &NodeInfo, _: PeerApi, message: Bytes) -> BoxFuture<'static, Result<Bytes, PeerError>> {
         let node = self.0.lock().get(&to.id).cloned();
         Box::pin(async move { Ok(node.ok_or(PeerError::Gone("nothing listens".into()))?.answer(message).await) })
     }

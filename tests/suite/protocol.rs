@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::*;
-use siltlog_rig::{Client, Faults, Kind, Process, Record, Siltlog, Store, Tool, skipped_without, wait_until};
+use siltlog_rig::{Client, Faults, Kind, Process, Record, Siltlog, Store, Tool, python, repository, skipped_without, wait_until};
 use siltlog_segment::{Batches, Codec};
 
 use crate::BINARY;
@@ -14,6 +14,18 @@ fn with_topic(store: &Store) -> Siltlog {
     let siltlog = Siltlog::new(BINARY, store);
     siltlog.create_topic("t", 1);
     siltlog
+}
+
+/// If this fails, generate the file again, as CONTRIBUTING.md says.
+#[test]
+fn the_request_layouts_are_those_of_kafkas_own_definitions() {
+    if skipped_without(&[Tool::Java, Tool::Python]) {
+        return;
+    }
+    let mut jars = std::fs::read_dir(Tool::Java.home().join("jars")).unwrap().map(|entry| entry.unwrap().path());
+    let jar = jars.find(|jar| jar.file_name().unwrap().to_str().unwrap().starts_with("kafka-clients-")).unwrap();
+    let generated = Process::run(python("request_layouts.py").arg(jar).arg(repository("server/src/kafka/apis.rs")), "");
+    assert!(generated.success() == include_str!("../../server/src/kafka/layouts.rs"), "layouts.rs is out of date");
 }
 
 #[test]

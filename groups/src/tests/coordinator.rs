@@ -1,7 +1,9 @@
 //! A real coordinator on a slow bucket, in virtual time.
 
 use futures_util::future::{BoxFuture, join_all};
-use siltlog_manifest::{Manifest, ManifestOptions, Membership, Network, PeerError};
+use siltlog_cluster::protocol::PeerApi;
+use siltlog_cluster::{Cluster, ClusterOptions, Network, PeerError};
+use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_store::faulty::{Bucket, Client, Fault};
 use siltlog_store::{Access, RequestKind};
 use tokio::time::sleep;
@@ -15,7 +17,7 @@ const PUT_TIME: Duration = Duration::from_millis(110);
 struct NoPeers;
 
 impl Network for NoPeers {
-    fn call(&self, _: &NodeInfo, _: bytes::Bytes) -> BoxFuture<'static, Result<bytes::Bytes, PeerError>> {
+    fn call(&self, _: &NodeInfo, _: PeerApi, _: bytes::Bytes) -> BoxFuture<'static, Result<bytes::Bytes, PeerError>> {
         unreachable!("it has no peers")
     }
 }
@@ -32,7 +34,7 @@ impl Node {
         let (client, flush_interval) = (Bucket::default().client(1), Duration::from_millis(100));
         let manifest = Manifest::open(client.store.clone(), ManifestOptions::new(Access::Create)).await.unwrap();
         let me = NodeInfo { id: 1.into(), is_writer: true, ..NodeInfo::default() };
-        manifest.join(Membership { me, network: Arc::new(NoPeers), flush_interval, forwarded_bytes: 1 << 20 }).await;
+        Cluster::join(manifest.clone(), ClusterOptions { me, network: Arc::new(NoPeers), flush_interval, forwarded_bytes: 1 << 20 }).1.await;
         let config = BTreeMap::new();
         manifest
             .submit(Request::CreateTopic { topic: 1.into(), name: "t".into(), partitions: 100, config })

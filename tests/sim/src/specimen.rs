@@ -12,7 +12,9 @@ use prost::Message;
 use siltlog_admin::{Admin, GroupChange, TopicDefaults, UserEdit, scram};
 use siltlog_compactor::{Compactor, Options, SizeTargets};
 use siltlog_manifest::chain::{Chain, keys};
-use siltlog_manifest::{Manifest, ManifestOptions, Membership, Network, PeerError};
+use siltlog_cluster::protocol::PeerApi;
+use siltlog_cluster::{Cluster, ClusterOptions, Network, PeerError};
+use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_metadata::access::{Acl, AclOperation, ResourceType};
 use siltlog_metadata::fact::StoredFact;
 use siltlog_metadata::groups::fact::MembershipChange;
@@ -70,7 +72,7 @@ struct Process<'a> {
 struct Alone;
 
 impl Network for Alone {
-    fn call(&self, _: &NodeInfo, _: Bytes) -> futures_util::future::BoxFuture<'static, Result<Bytes, PeerError>> {
+    fn call(&self, _: &NodeInfo, _: PeerApi, _: Bytes) -> futures_util::future::BoxFuture<'static, Result<Bytes, PeerError>> {
         Box::pin(async { Err(PeerError::Gone("there is no network".into())) })
     }
 }
@@ -115,7 +117,7 @@ impl Process<'_> {
     async fn join(&self, id: u128) {
         let me = NodeInfo { id: id.into(), kafka_host: "127.0.0.1".into(), is_writer: true, ..NodeInfo::default() };
         let (network, flush_interval) = (Arc::new(Alone), Duration::ZERO);
-        self.manifest.join(Membership { me, network, flush_interval, forwarded_bytes: 1 << 20 }).await;
+        Cluster::join(self.manifest.clone(), ClusterOptions { me, network, flush_interval, forwarded_bytes: 1 << 20 }).1.await;
     }
 
     async fn create(&self, topic: u128, name: &str, partitions: u32, config: &[(&str, &str)]) {
