@@ -3,11 +3,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
-use siltlog_admin::{record, when};
-use siltlog_metadata::{State, Topic};
-use siltlog_reader::{
-    Fetched, PartitionCursor, Place, RangeReader, ReadAhead, ReadError, Reader, Removed, Round, Sink, Times,
-};
+use siltlog_reader::{Fetched, Place, ReadAhead, ReadError, Reader, Removed, Round, Sink};
+use siltlog_records::follow::{Selection, StartWarning, TopicFollower};
+use siltlog_records::{parse, record};
 use siltlog_segment::Record;
 use siltlog_store::{Access, Backoff};
 use tokio::time::Instant;
@@ -28,7 +26,7 @@ Examples:
 pub struct Args {
     topic: String,
     /// Only this partition
-    #[arg(short, long, value_name = "N", value_parser = when::whole_number::<u32>)]
+    #[arg(short, long, value_name = "N", value_parser = parse::whole_number::<u32>)]
     partition: Option<u32>,
     /// Where to begin, inclusive
     #[arg(long, value_name = "start|end|OFFSET|TIME", default_value = "start", allow_hyphen_values = true, value_parser = values::place)]
@@ -37,10 +35,10 @@ pub struct Args {
     #[arg(long, value_name = "OFFSET|TIME", allow_hyphen_values = true, value_parser = values::place)]
     until: Option<Place>,
     /// Begin this many records before the end of each partition
-    #[arg(long, value_name = "N", conflicts_with = "from", value_parser = when::whole_number::<u64>)]
+    #[arg(long, value_name = "N", conflicts_with = "from", value_parser = parse::whole_number::<u64>)]
     last: Option<u64>,
     /// Stop after this many records in all
-    #[arg(short = 'n', long, value_name = "N", value_parser = when::whole_number::<u64>)]
+    #[arg(short = 'n', long, value_name = "N", value_parser = parse::whole_number::<u64>)]
     count: Option<u64>,
     /// At the end, wait for more
     #[arg(short, long)]
@@ -74,23 +72,19 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let reader = Reader::new(manifest.clone(), MEMORY_BYTES, None);
     let (state, now_ms) = (manifest.snapshot(), manifest.host().now_ms());
     let topic = find_topic(&state, &args.topic)?;
-    let times = Times::between(args.from, args.until.unwrap_or(Place::End), now_ms);
-    let is_following = || args.follow && times.until_ms.is_none_or(|until_ms| manifest.host().now_ms() < until_ms);
-    let mut was_following = is_following();
-    let cursors = place_cursors(&reader, &state, topic, &args, now_ms, was_following).await?;
-    let mut range = RangeReader::new(&reader, topic.id, times, cursors);
-    match args.until {
-        _ if !was_following || args.partition.is_some() => {}
-        Some(Place::End) => {}
-        Some(Place::Offset(until)) => range.include_new_partitions(0..until),
-        _ => range.include_new_partitions(0..i64::MAX),
+    let chosen = choose_partitions(topic, args.partition)?;
+    let Args { partition, from, until, last, follow, .. } = args;
+    let selection = Selection { partition, from, last_records: last, until, follows: follow };
+    let mut follower = TopicFollower::start(&reader, &state, topic, selection, now_ms, warn_of_start).await?;
+    if !follower.is_following() {
+        transaction::warn_if_open(&state, topic.partitions().filter(|(index, _)| chosen.contains(index)), until);
     }
 
     // Records on a terminal are their own progress.
     let progress = if args.follow || args.count.is_some() || io::stdout().is_terminal() {
         ProgressBar::hidden()
     } else {
-        terminal::progress(Some(offsets_left(&range)), "{wide_bar} {human_pos}/{human_len} offsets, {eta} left")
+        terminal::progress(Some(follower.offsets_left()), "{wide_bar} {human_pos}/{human_len} offsets, {eta} left")
     };
     let mut printer = Printer {
         out: BufWriter::with_capacity(256 << 10, io::stdout()),
@@ -101,16 +95,16 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     };
     let (mut ahead, mut outage) = (ReadAhead::default(), None::<(Instant, Backoff)>);
     loop {
-        if was_following {
-            was_following = is_following();
-            let state = if was_following { manifest.snapshot() } else { manifest.sync().await? };
+        if follower.is_following() {
+            let is_over = follower.has_reached_until(manifest.host().now_ms());
+            let state = if is_over { manifest.sync().await? } else { manifest.snapshot() };
             let topic = state.topic(topic.id).with_context(|| format!("topic {} has been deleted", args.topic))?;
-            if !was_following {
-                range.end_with(topic);
+            if is_over {
+                follower.stop_following(topic);
             }
         }
         // For a few records, one block is enough to read.
-        let fetch = range.next_fetch(printer.records_left.saturating_mul(1 << 10).min(FETCH_BYTES as u64) as usize);
+        let fetch = follower.next_fetch(printer.records_left.saturating_mul(1 << 10).min(FETCH_BYTES as u64) as usize);
         if fetch.partitions.is_empty() || printer.is_full() {
             return Ok(());
         }
@@ -119,18 +113,17 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
             error = manifest.failed() => return Err(error.into()),
             fetched = reader.fetch(&fetch, &mut ahead, tokio::time::sleep(FOLLOW_WAIT)) => fetched,
         };
-        let Round { sink, failure, .. } = range.read(&fetch, parts, printer).await;
+        let Round { sink, failure, .. } = follower.read(&fetch, parts, printer).await;
         printer = sink;
         printer.failure.take().map_or_else(|| printer.out.flush(), Err)?;
-        progress.set_position(progress.length().unwrap_or(0).saturating_sub(offsets_left(&range)));
+        progress.set_position(progress.length().unwrap_or(0).saturating_sub(follower.offsets_left()));
         let Some((partition, error)) = failure.filter(|_| !printer.is_full()) else {
             outage = None;
             continue;
         };
         let (since, backoff) = outage.get_or_insert_with(|| (Instant::now(), Backoff::default()));
         if !matches!(error, ReadError::Unavailable(_)) || (!args.follow && since.elapsed() > PATIENCE) {
-            let cursor = range.cursors().iter().find(|cursor| cursor.partition == partition);
-            let offset = cursor.expect("only the range's partitions are read").next_offset;
+            let offset = follower.next_offset(partition).expect("only the selected partitions are read");
             return Err(error)
                 .with_context(|| format!("cannot read partition {partition} of {} at offset {offset}", args.topic));
         }
@@ -138,51 +131,15 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     }
 }
 
-/// Warns of each way in which the range differs from the one that was asked for.
-async fn place_cursors(
-    reader: &Reader,
-    state: &State,
-    topic: &Topic,
-    args: &Args,
-    now_ms: i64,
-    is_following: bool,
-) -> Result<Vec<PartitionCursor>> {
-    let chosen = choose_partitions(topic, args.partition)?;
-    let partitions = || topic.partitions().filter(|(index, _)| chosen.contains(index));
-    for Removed { partition, start_offset, .. } in
-        reader.removed(state, topic, chosen.clone(), args.from, now_ms).await?
-    {
-        terminal::note(format_args!("warning: partition {partition} now starts at offset {start_offset}"));
-    }
-    let mut cursors = Vec::new();
-    for (index, partition) in partitions() {
-        let from = match args.last {
-            Some(last) => reader.offset_of_last_records(partition, last).await?,
-            None => reader.offset_of(state, topic, index, args.from, now_ms).await?,
-        };
-        if from > partition.end_offset() {
-            terminal::note(format_args!(
-                "warning: offset {from} is past the end of partition {index}, {}",
-                partition.end_offset()
-            ));
+fn warn_of_start(warning: StartWarning) {
+    terminal::note(match warning {
+        StartWarning::Removed(Removed { partition, start_offset, .. }) => {
+            format!("warning: partition {partition} now starts at offset {start_offset}")
         }
-        let until = match args.until {
-            None | Some(Place::Time(_) | Place::Ago(_)) if is_following => i64::MAX,
-            Some(Place::Offset(offset)) if is_following => offset,
-            until => reader.offset_until(partition, until.unwrap_or(Place::End), now_ms).await,
-        };
-        let next_offset = from.clamp(partition.start_offset(), partition.end_offset());
-        cursors.push(PartitionCursor { partition: index, next_offset, offsets: from..until });
-    }
-    if !is_following {
-        transaction::warn_if_open(state, partitions(), args.until);
-    }
-    Ok(cursors)
-}
-
-fn offsets_left(range: &RangeReader) -> u64 {
-    let left = range.cursors().iter().map(|cursor| cursor.offsets.end.saturating_sub(cursor.next_offset).max(0) as u64);
-    left.fold(0, u64::saturating_add)
+        StartWarning::PastEnd { partition, offset, end_offset } => {
+            format!("warning: offset {offset} is past the end of partition {partition}, {end_offset}")
+        }
+    });
 }
 
 impl Sink for Printer {

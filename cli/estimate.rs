@@ -101,18 +101,11 @@ pub fn run(args: &Args, prices: Prices, json: bool) -> Result<()> {
     ));
     table(stdout(), rows)?;
     terminal::note("Neither sum has machines or clients' traffic, and Kafka's has the records as they are sent.");
-    if let Some((interval, dollars)) = cheaper_interval(load, prices, estimate.dollars_per_month) {
+    if let Some((interval, dollars)) = estimate.cheaper_flush_interval(load) {
         let (interval, dollars) = (values::show_span(interval.as_secs_f64()), show_dollars(dollars));
         terminal::note(format_args!("With --flush-interval {interval}, and slower acknowledgements: {dollars}."));
     }
     Ok(())
-}
-
-/// The shortest of the usual intervals that takes a fifth off the bill. A longer one is not always cheaper.
-fn cheaper_interval(load: Load, prices: Tariff, dollars: f64) -> Option<(Duration, f64)> {
-    let longer = [250, 500, 1000].map(Duration::from_millis).into_iter().filter(|one| *one > load.flush_interval);
-    let bill = |flush_interval| Estimate::new(Load { flush_interval, ..load }, prices).dollars_per_month;
-    longer.map(|interval| (interval, bill(interval))).find(|(_, other)| *other < 0.8 * dollars)
 }
 
 /// Bytes a second.

@@ -4,16 +4,16 @@ use std::io::{IsTerminal, stdin};
 
 use anyhow::{Result, anyhow, bail};
 use siltlog_admin::{
-    Admin, AdminError, AdminOperation, GroupChange, PartitionReset, ResetPlan, check_group_name, hold_ms, lost_in,
-    must_evict,
+    Admin, AdminError, AdminOperation, GroupChange, GroupReset, PartitionReset, PlanError, ResetPlan, ResetTo,
+    check_group_name, hold_ms, must_evict, topics_outside_hold,
 };
 use siltlog_manifest::Manifest;
+use siltlog_metadata::Topic;
 use siltlog_metadata::groups::{Group, Position};
-use siltlog_metadata::{State, Topic};
-use siltlog_reader::{Place, Reader};
+use siltlog_reader::Reader;
 use siltlog_store::Access;
 
-use crate::store::{MEMORY_BYTES, StoreArgs, admin, choose_partitions, find_group, find_topic};
+use crate::store::{MEMORY_BYTES, StoreArgs, admin, choose_partitions, find_group, find_topic, no_such_group};
 use crate::terminal::{confirm, count, note, note_table, or_dash, plain};
 use crate::values::show_span;
 use crate::{lag, preview, values};
@@ -40,8 +40,8 @@ pub enum Command {
         #[arg(long)]
         topic: String,
         /// The next record to read
-        #[arg(long, value_name = "start|end|current|OFFSET|TIME", allow_hyphen_values = true, value_parser = destination)]
-        to: Destination,
+        #[arg(long, value_name = "start|end|current|OFFSET|TIME", allow_hyphen_values = true, value_parser = reset_to)]
+        to: ResetTo,
         /// Only this partition
         #[arg(short, long, value_name = "N")]
         partition: Option<u32>,
@@ -84,10 +84,6 @@ pub struct Consent {
     yes: bool,
 }
 
-/// `None` is where the group is.
-#[derive(Clone, Copy)]
-pub struct Destination(Option<Place>);
-
 pub async fn run(store: &StoreArgs, command: Command) -> Result<()> {
     let only_reads = matches!(command, Command::List { .. } | Command::Describe { .. });
     let manifest = store.manifest(if only_reads { Access::Read } else { Access::Write }).await?;
@@ -114,34 +110,33 @@ struct Groups {
 }
 
 impl Groups {
-    async fn reset(&self, name: &str, topic: &str, to: Destination, only: Option<u32>, consent: Consent) -> Result<()> {
+    async fn reset(
+        &self,
+        name: &str,
+        topic: &str,
+        to: ResetTo,
+        partition: Option<u32>,
+        consent: Consent,
+    ) -> Result<()> {
         check_group_name(name)?;
         let state = self.manifest.sync().await?;
-        let (group, topic) = (state.group(name), find_topic(&state, topic)?);
-        let chosen = choose_partitions(topic, only)?;
-        let Destination(Some(to)) = to else {
-            return self.forgive(&state, name, topic, only, consent.yes).await;
+        let topic = find_topic(&state, topic)?;
+        choose_partitions(topic, partition)?;
+        let reset = GroupReset { group: name, topic, partition, to, force: consent.force, may_create: true };
+        let (plan, operation) = match reset.plan(&self.reader, &state, self.manifest.host().now_ms()).await {
+            Err(PlanError::Refused(AdminError::NoSuchGroup(_))) => return Err(no_such_group(name)),
+            Err(PlanError::Refused(error)) => return Err(with_help(error)),
+            Err(error @ PlanError::PastEnd { .. }) => bail!("{error}; to skip everything, use --to end"),
+            planned => planned?,
         };
-        let evicts = group.map_or(Ok(false), |group| evicts(&state, group, consent.force))?;
-        if let Some(last_end) = ResetPlan::overshoot(topic, &chosen, to) {
-            bail!("the offset is past the end of the topic, which is {last_end}; to skip everything, use --to end");
+        let lost = reset.lost_records(&state);
+        if reset.to == ResetTo::Current {
+            return self.clear_losses(&reset, &operation, lost, consent.yes).await;
         }
-        let now_ms = self.manifest.host().now_ms();
-        let plan = ResetPlan::new(&self.reader, &state, name, topic, chosen, Some(to), now_ms).await?;
-        let rows = plan.partitions.iter().map(|one| {
-            let PartitionReset { partition, start_offset, end_offset, lost, .. } = one;
-            format!(
-                "{partition}\t{start_offset}\t{}\t{}\t{end_offset}\t{lost}",
-                or_dash(one.committed),
-                or_dash(one.offset)
-            )
-        });
-        note_table(["PARTITION\tSTART\tCOMMITTED\tNEW\tEND\tLOST".to_owned()].into_iter().chain(rows));
-        let unkept = plan.partitions.iter().filter(|one| one.is_no_longer_kept).count();
-        if unkept > 0 {
-            let partitions = count(unkept, "partition");
-            note(format_args!("warning: in {partitions} that place is no longer kept, so the group goes to the start"));
-        }
+
+        let group = state.group(name);
+        group.into_iter().for_each(note_evictions);
+        show_plan(&plan);
         let question = match group {
             Some(_) => {
                 let (skipped, repeated) = (count(plan.skipped, "offset"), plan.repeated);
@@ -153,47 +148,39 @@ impl Groups {
                 "Make it, with these offsets?"
             }
         };
-        let operation = on_group(name, plan.change(topic, evicts));
         self.show_preview(&operation).await?;
-        let lost = lost_in(&state, name, topic, only);
         if lost > 0 {
             note(format_args!("its {} there will no longer be shown", count(lost, "lost record")));
         }
-        confirm(question, consent.yes)?;
-        self.check_no_new_loss(name, topic, only, lost, consent.yes).await?;
+        self.confirm_reset(question, &reset, lost, consent.yes).await?;
         self.perform(&operation).await?;
-        note(format_args!(
-            "reset group {} in {} of topic {}",
-            plain(name),
-            count(plan.partitions.len(), "partition"),
-            topic.name
-        ));
+        let partitions = count(plan.partitions.len(), "partition");
+        note(format_args!("reset group {} in {partitions} of topic {}", plain(name), topic.name));
         Ok(())
     }
 
-    async fn forgive(&self, state: &State, name: &str, topic: &Topic, only: Option<u32>, yes: bool) -> Result<()> {
-        find_group(state, name)?;
-        let lost = lost_in(state, name, topic, only);
-        note(format_args!("group {} has lost {} there", plain(name), count(lost, "record")));
+    /// Carries out `reset --to current`, for a group that has lost `lost` records.
+    async fn clear_losses(
+        &self,
+        reset: &GroupReset<'_>,
+        operation: &AdminOperation,
+        lost: u64,
+        yes: bool,
+    ) -> Result<()> {
+        note(format_args!("group {} has lost {} there", plain(reset.group), count(lost, "record")));
         if lost > 0 {
-            confirm("Stop showing that?", yes)?;
-            self.check_no_new_loss(name, topic, only, lost, yes).await?;
-            self.perform(&on_group(name, GroupChange::ClearLosses { topic: topic.id, partition: only })).await?;
+            self.confirm_reset("Stop showing that?", reset, lost, yes).await?;
+            self.perform(operation).await?;
             note("cleared its losses; its offsets have not moved");
         }
         Ok(())
     }
 
-    /// A question may have stood for long, and its answer covers only the loss that was `shown`.
-    async fn check_no_new_loss(
-        &self,
-        name: &str,
-        topic: &Topic,
-        only: Option<u32>,
-        shown: u64,
-        yes: bool,
-    ) -> Result<()> {
-        if !yes && lost_in(&*self.manifest.sync().await?, name, topic, only) > shown {
+    /// Asks `question`, and fails if the group has by then lost more than `shown_lost` records. The operator may take long
+    /// to answer, and a reset would clear a loss that they have never seen.
+    async fn confirm_reset(&self, question: &str, reset: &GroupReset<'_>, shown_lost: u64, yes: bool) -> Result<()> {
+        confirm(question, yes)?;
+        if !yes && reset.lost_records(&*self.manifest.sync().await?) > shown_lost {
             bail!("the group has lost more records meanwhile, so nothing was changed; run this again to see them");
         }
         Ok(())
@@ -211,10 +198,8 @@ impl Groups {
             true => note("warning: it has no offset, and a hold covers only the topics in which it has one"),
             false => note(format_args!("that covers {topics}")),
         }
-        let is_left_out =
-            |topic: &&Topic| group.membership.may_read(topic) && group.positions_in(topic.id).next().is_none();
-        let left_out = names(state.topics().filter(is_left_out));
-        if !left_out.is_empty() && group.subscribes() {
+        let left_out = names(topics_outside_hold(&state, group));
+        if !left_out.is_empty() {
             note(format_args!("warning: it does not cover {left_out}, until the group commits an offset there"));
         }
         Ok(())
@@ -242,7 +227,8 @@ impl Groups {
     async fn delete(&self, name: &str, consent: Consent) -> Result<()> {
         let state = self.manifest.sync().await?;
         let group = find_group(&state, name)?;
-        let evicts = evicts(&state, group, consent.force)?;
+        let evicts = must_evict(&state, group, consent.force).map_err(with_help)?;
+        note_evictions(group);
         let rows = state.all_topics().filter_map(|topic| {
             let offsets = group.positions_in(topic.id).filter_map(Position::offset).count();
             let remark = if topic.deleted_at_ms.is_some() { " (deleted)" } else { "" };
@@ -278,12 +264,26 @@ fn names<'a>(topics: impl Iterator<Item = &'a Topic>) -> String {
     Vec::from_iter(topics.map(|topic| &*topic.name)).join(", ")
 }
 
-fn evicts(state: &State, group: &Group, force: bool) -> Result<bool> {
-    let evicts = must_evict(state, group, force).map_err(with_help)?;
+/// Prints each partition's offsets before and after a reset.
+fn show_plan(plan: &ResetPlan) {
+    let rows = plan.partitions.iter().map(|reset| {
+        let PartitionReset { partition, start_offset, end_offset, lost, .. } = reset;
+        let (committed, new) = (or_dash(reset.committed), or_dash(reset.offset));
+        format!("{partition}\t{start_offset}\t{committed}\t{new}\t{end_offset}\t{lost}")
+    });
+    note_table(["PARTITION\tSTART\tCOMMITTED\tNEW\tEND\tLOST".to_owned()].into_iter().chain(rows));
+    let removed_count = plan.partitions.iter().filter(|reset| reset.is_no_longer_kept).count();
+    if removed_count > 0 {
+        let partitions = count(removed_count, "partition");
+        note(format_args!("warning: in {partitions} that place is no longer kept, so the group goes to the start"));
+    }
+}
+
+/// Says how many members a reset or a deletion evicts, once it is known that the change is allowed.
+fn note_evictions(group: &Group) {
     if !group.membership.is_empty() {
         note(format_args!("this puts {} out of the group", count(group.membership.len(), "member")));
     }
-    Ok(evicts)
 }
 
 fn with_help(error: AdminError) -> anyhow::Error {
@@ -295,8 +295,8 @@ fn with_help(error: AdminError) -> anyhow::Error {
     }
 }
 
-fn destination(text: &str) -> Result<Destination, &'static str> {
-    Ok(Destination(if text == "current" { None } else { Some(values::place(text)?) }))
+fn reset_to(text: &str) -> Result<ResetTo, &'static str> {
+    if text == "current" { Ok(ResetTo::Current) } else { values::place(text).map(ResetTo::Place) }
 }
 
 fn hold(text: &str) -> Result<i64, String> {

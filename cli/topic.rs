@@ -2,7 +2,7 @@ use std::io::stdout;
 
 use anyhow::{Result, anyhow, bail};
 use siltlog_admin::{
-    Admin, AdminError, AdminOperation, Alteration, ConfigEdit, EditOp, Mode, NewTopic, Prices, ResetPlan, TopicReport,
+    Admin, AdminError, AdminOperation, Alteration, ConfigEdit, EditOp, Mode, NewTopic, PlanError, Prices, TopicReport,
     check_config, check_partition_count, check_topic_name, check_trimmable, find_deleted,
 };
 use siltlog_manifest::Manifest;
@@ -249,16 +249,11 @@ impl Topics {
         let topic = find_topic(&state, name)?;
         check_trimmable(topic)?;
         let chosen = choose_partitions(topic, partition)?;
-        if let Some(last_end) = ResetPlan::overshoot(topic, &chosen, before) {
-            bail!("the offset is past the end of the topic, which is {last_end}; to drop everything, use --before end");
-        }
         let now_ms = self.manifest.host().now_ms();
-        let offsets = match before {
-            // An open transaction's records go too.
-            Place::End => chosen.clone().filter_map(|index| Some(topic.partition(index)?.end_offset())).collect(),
-            _ => self.reader.offsets_of(&state, topic, chosen.clone(), before, now_ms).await?,
+        let operation = match AdminOperation::trim_before(&self.reader, &state, topic, chosen, before, now_ms).await {
+            Err(error @ PlanError::PastEnd { .. }) => bail!("{error}; to drop everything, use --before end"),
+            planned => planned?,
         };
-        let operation = AdminOperation::TrimTopic { topic: topic.id, cuts: chosen.zip(offsets).collect() };
         if !preview::show(&self.admin, &self.reader, &operation).await? {
             note(format_args!("topic {name} has no records before that"));
             return Ok(());

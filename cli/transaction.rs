@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use siltlog_admin::{AdminError, AdminOperation, TransactionReport};
 use siltlog_metadata::{Partition, State};
 use siltlog_reader::{Place, Reader};
+use siltlog_records::follow::{BlockedPartition, blocked_partitions};
 use siltlog_store::Access;
 
 use crate::preview;
@@ -38,9 +39,7 @@ pub async fn run(store: &StoreArgs, command: Command) -> Result<()> {
 
 async fn list(store: &StoreArgs, json: bool) -> Result<()> {
     let manifest = store.manifest(Access::Read).await?;
-    let (state, now_ms) = (manifest.snapshot(), manifest.host().now_ms());
-    let mut reports = Vec::from_iter(state.transactions().map(|one| TransactionReport::new(&state, one, now_ms)));
-    reports.sort_by(|a, b| b.open_seconds.unwrap_or(-1.0).total_cmp(&a.open_seconds.unwrap_or(-1.0)));
+    let reports = TransactionReport::all(&manifest.snapshot(), manifest.host().now_ms());
     if json {
         return print_json(&reports);
     }
@@ -81,21 +80,15 @@ async fn abort(store: &StoreArgs, id: &str, yes: bool) -> Result<()> {
 
 /// For a command that reads committed records to the end, and so stops short of what these partitions hold.
 pub fn warn_if_open<'a>(state: &State, partitions: impl Iterator<Item = (u32, &'a Partition)>, until: Option<Place>) {
-    let reaches = |partition: &Partition| match until {
-        Some(Place::Start) => false,
-        Some(Place::Offset(until)) => until > partition.stable_offset(),
-        _ => true,
+    let blocked = blocked_partitions(partitions, until);
+    let Some((BlockedPartition { partition, stable_offset, producer_id }, others)) = blocked.split_first() else {
+        return;
     };
-    let partitions = partitions.filter(|(_, partition)| reaches(partition));
-    let held: Vec<_> =
-        partitions.filter_map(|(index, one)| Some((index, one, one.open_transactions().first()?))).collect();
-    let Some((index, partition, open)) = held.first() else { return };
-    let id = state.transaction_of(open.producer_id).map_or("", |transactor| &transactor.id);
-    let others = (held.len() > 1).then(|| format!(", and early in {} too", count(held.len() - 1, "more partition")));
+    let id = state.transaction_of(*producer_id).map_or("", |transactor| &transactor.id);
+    let others = (!others.is_empty()).then(|| format!(", and early in {} too", count(others.len(), "more partition")));
     note(format_args!(
-        "warning: stopping at offset {} of partition {index}, where the transaction of {id:?} is still open{}; see `siltlog \
-         transaction list`",
-        partition.stable_offset(),
+        "warning: stopping at offset {stable_offset} of partition {partition}, where the transaction of {id:?} is still \
+         open{}; see `siltlog transaction list`",
         others.unwrap_or_default()
     ));
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use chrono::{DateTime, SecondsFormat};
-pub use siltlog_admin::when::{duration, place};
+pub use siltlog_records::parse::{duration, place};
 
 pub fn grace(text: &str) -> Result<Duration, String> {
     Some(duration(text)?)

@@ -166,6 +166,15 @@ impl Estimate {
             prices,
         }
     }
+
+    /// The shortest of the usual flush intervals that takes a fifth off this estimate of `load`, and the monthly dollars
+    /// with it. Each is tried, because a longer interval is not always cheaper.
+    pub fn cheaper_flush_interval(&self, load: Load) -> Option<(Duration, f64)> {
+        let usual = [250, 500, 1000].map(Duration::from_millis);
+        let longer = usual.into_iter().filter(|interval| *interval > load.flush_interval);
+        let bill = |flush_interval| Self::new(Load { flush_interval, ..load }, self.prices).dollars_per_month;
+        longer.map(|interval| (interval, bill(interval))).find(|(_, dollars)| *dollars < 0.8 * self.dollars_per_month)
+    }
 }
 
 impl Load {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use siltlog_metadata::groups::request::{ClearLosses, GroupOperation, PartitionList, Reset};
 use siltlog_metadata::groups::{Group, OffsetAndMetadata, TopicIdPartition};
-use siltlog_metadata::{Refusal, Request, State, TopicId};
+use siltlog_metadata::{Refusal, Request, State, Topic, TopicId};
 
 use crate::{Admin, AdminError, Mode};
 
@@ -97,6 +97,13 @@ pub fn must_evict(state: &State, group: &Group, force: bool) -> Result<bool, Adm
         false if state.writers().next().is_none() => Ok(true),
         false => Err(AdminError::GroupActive(group.name.to_string())),
     }
+}
+
+/// The topics that the group's consumers may read, but that its hold does not cover because it has no offset in them.
+pub fn topics_outside_hold<'a>(state: &'a State, group: &'a Group) -> impl Iterator<Item = &'a Topic> {
+    state.topics().filter(|topic| {
+        group.subscribes() && group.membership.may_read(topic) && group.positions_in(topic.id).next().is_none()
+    })
 }
 
 pub fn hold_ms(most: Duration) -> Result<i64, &'static str> {

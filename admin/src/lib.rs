@@ -6,24 +6,20 @@
 mod acls;
 mod admin;
 mod bill;
-mod bookmark;
 mod config;
 mod cost;
+mod describe;
 mod error;
 mod estimate;
-mod filter;
 mod groups;
 mod inspect;
 mod lag;
 mod operation;
 mod preview;
 mod prices;
-pub mod record;
-mod report;
 mod reset;
+mod retry;
 pub mod scram;
-mod search;
-mod steady;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -31,27 +27,23 @@ mod transactions;
 mod upgrade;
 mod usage;
 mod users;
-pub mod when;
 
 pub use acls::{AclReport, check_acl};
 pub use admin::{Admin, Mode};
 pub use bill::{Bill, NodeRequests, RequestCounts, month_of};
-pub use bookmark::Cursor;
 pub use config::{ConfigEdit, EditOp, check_config};
 pub use cost::{Cost, CostReport, HoldCost, TopicCost};
+pub use describe::{PartitionReport, TopicReport};
 pub use error::AdminError;
 pub use estimate::{Estimate, KafkaCost, Load, RequestCost, Tariff};
-pub use filter::Filter;
-pub use groups::{GroupChange, check_group_name, hold_ms, must_evict};
+pub use groups::{GroupChange, check_group_name, hold_ms, must_evict, topics_outside_hold};
 pub use inspect::{StoreReport, inspect_object};
 pub use lag::{GroupReport, LagReport, MemberReport};
-pub use operation::AdminOperation;
+pub use operation::{AdminOperation, PlanError};
 pub use preview::{GroupImpact, PartitionImpact, Preview, PreviewError, RemovedRecords, SOON_MS, StricterSetting};
 pub use prices::{ClassComparison, ClassPrice, Prices};
-pub use report::{PartitionReport, TopicReport};
-pub use reset::{PartitionReset, ResetPlan, lost_in};
-pub use search::{Findings, Order, Search};
-pub use steady::with_steady_index;
+pub use reset::{GroupReset, PartitionReset, ResetPlan, ResetTo};
+pub use retry::with_steady_index;
 pub use topics::{
     Alteration, NewTopic, TopicDefaults, check_partition_count, check_topic_name, check_trimmable, find_deleted,
 };
@@ -59,3 +51,9 @@ pub use transactions::{TransactionPart, TransactionReport};
 pub use upgrade::Upgrade;
 pub use usage::{Tier, TopicUsage, fresh_bytes};
 pub use users::{MAX_PASSWORD_BYTES, UserEdit, UserReport, check_password, check_user_name};
+
+// TEMPORARY
+pub use siltlog_records::record;
+pub mod when {
+    pub use siltlog_records::time::{TimeUnit, timestamp_ms};
+}

@@ -1,8 +1,10 @@
 //! The operations that can make records go, or make a group pass over them. Each has a [preview](crate::Preview).
 
+use std::ops::Range;
+
 use siltlog_metadata::transactions::TransactionMetadata;
-use siltlog_metadata::{TopicId, TopicRef};
-use siltlog_reader::Reader;
+use siltlog_metadata::{State, Topic, TopicId, TopicRef};
+use siltlog_reader::{Place, ReadError, Reader};
 
 use crate::{Admin, AdminError, Alteration, GroupChange, Mode};
 
@@ -31,6 +33,42 @@ pub enum AdminOperation {
     AbortTransaction(Box<TransactionMetadata>),
 }
 
+/// Why a request that names a place in a topic could not be turned into an [`AdminOperation`]. Nothing was changed.
+#[derive(Debug, thiserror::Error)]
+pub enum PlanError {
+    #[error(transparent)]
+    Refused(#[from] AdminError),
+    /// The index or the records that would give the place's offsets could not be read.
+    #[error(transparent)]
+    Unreadable(#[from] ReadError),
+    /// The place is an offset that none of the chosen partitions has reached.
+    #[error("the offset is past the end of the topic, which is {end_offset}")]
+    PastEnd { end_offset: i64 },
+    /// A list of offsets does not fit the partitions.
+    #[error("{0}")]
+    InvalidOffsets(String),
+}
+
+impl AdminOperation {
+    /// The operation that drops the records of `partitions` that lie before the place `before`.
+    pub async fn trim_before(
+        reader: &Reader,
+        state: &State,
+        topic: &Topic,
+        partitions: Range<u32>,
+        before: Place,
+        now_ms: i64,
+    ) -> Result<Self, PlanError> {
+        check_not_past_end(topic, &partitions, before)?;
+        let offsets = match before {
+            // For a reader the end is the stable offset, but a trim to the end drops an open transaction's records too.
+            Place::End => end_offsets(topic, &partitions).collect(),
+            _ => reader.offsets_of(state, topic, partitions.clone(), before, now_ms).await?,
+        };
+        Ok(Self::TrimTopic { topic: topic.id, cuts: partitions.zip(offsets).collect() })
+    }
+}
+
 impl Admin {
     pub async fn perform(&self, reader: &Reader, operation: &AdminOperation) -> Result<(), AdminError> {
         match operation {
@@ -46,4 +84,17 @@ impl Admin {
             AdminOperation::AbortTransaction(transactor) => self.abort_transaction(transactor).await,
         }
     }
+}
+
+/// Refuses an offset beyond the end of every one of `partitions`. It is more likely a typing error than a wish to skip or
+/// drop every record.
+pub(crate) fn check_not_past_end(topic: &Topic, partitions: &Range<u32>, place: Place) -> Result<(), PlanError> {
+    match (place, end_offsets(topic, partitions).max()) {
+        (Place::Offset(offset), Some(end_offset)) if offset > end_offset => Err(PlanError::PastEnd { end_offset }),
+        _ => Ok(()),
+    }
+}
+
+fn end_offsets(topic: &Topic, partitions: &Range<u32>) -> impl Iterator<Item = i64> {
+    partitions.clone().filter_map(|index| Some(topic.partition(index)?.end_offset()))
 }

@@ -8,8 +8,34 @@ use siltlog_metadata::{State, Topic};
 use siltlog_reader::{Place, ReadError, Reader};
 use utoipa::ToSchema;
 
-use crate::GroupChange;
+use crate::operation::check_not_past_end;
+use crate::{AdminError, AdminOperation, GroupChange, PlanError, must_evict};
 
+/// A request to move a group's offsets in one topic, and to clear the losses that are recorded for it there.
+pub struct GroupReset<'a> {
+    pub group: &'a str,
+    pub topic: &'a Topic,
+    /// The only partition to reset. `None` resets all of them.
+    pub partition: Option<u32>,
+    pub to: ResetTo,
+    /// Evict the group's members. Without it, a group with active members is refused.
+    pub force: bool,
+    /// Create the group if it does not exist.
+    pub may_create: bool,
+}
+
+/// The next record that a group is to read after a reset.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum ResetTo {
+    /// No offset moves and only the losses are cleared, so the group may have active members.
+    Current,
+    /// The same place in each partition.
+    Place(Place),
+    /// One offset for each partition, in order.
+    Offsets(Vec<i64>),
+}
+
+/// What a reset does to each partition, and how many offsets the group skips or reads again because of it.
 #[derive(Debug, Default, Serialize, ToSchema)]
 pub struct ResetPlan {
     pub partitions: Vec<PartitionReset>,
@@ -34,58 +60,106 @@ pub struct PartitionReset {
     pub is_no_longer_kept: bool,
 }
 
-impl ResetPlan {
-    /// With no place to go `to`, the offsets stay where they are.
-    pub async fn new(
+impl GroupReset<'_> {
+    /// Checks the reset and changes nothing. Returns what it would do, and the operation that does it. `head` must be a
+    /// state that is confirmed to be the head.
+    pub async fn plan(
+        &self,
+        reader: &Reader,
+        head: &State,
+        now_ms: i64,
+    ) -> Result<(ResetPlan, AdminOperation), PlanError> {
+        let partitions = self.topic.choose(self.partition).ok_or(AdminError::NoSuchPartition)?;
+        let (plan, change) = match &self.to {
+            ResetTo::Current => {
+                head.group(self.group).ok_or_else(|| self.no_such_group())?;
+                let change = GroupChange::ClearLosses { topic: self.topic.id, partition: self.partition };
+                (self.plan_moves(head, partitions, &[]), change)
+            }
+            ResetTo::Place(place) => {
+                check_not_past_end(self.topic, &partitions, *place)?;
+                let evicts = self.evicts(head)?;
+                self.with_change(self.plan_to_place(reader, head, partitions, *place, now_ms).await?, evicts)
+            }
+            ResetTo::Offsets(offsets) => {
+                let evicts = self.evicts(head)?;
+                self.with_change(self.plan_to_offsets(head, partitions, offsets)?, evicts)
+            }
+        };
+        Ok((plan, AdminOperation::ChangeGroup { group: self.group.to_owned(), change }))
+    }
+
+    /// How many records of the reset's partitions retention removed before the group had read them, according to `state`.
+    pub fn lost_records(&self, state: &State) -> u64 {
+        let positions = state.group(self.group).into_iter().flat_map(|group| group.positions_in(self.topic.id));
+        positions
+            .filter(|position| self.partition.is_none_or(|index| index == position.committed.part.partition))
+            .map(|position| position.lost_records)
+            .sum()
+    }
+
+    /// Whether moving the offsets evicts the group's members. It fails if the group's offsets may not be moved.
+    fn evicts(&self, head: &State) -> Result<bool, AdminError> {
+        match head.group(self.group) {
+            Some(group) => must_evict(head, group, self.force),
+            None if self.may_create => Ok(false),
+            None => Err(self.no_such_group()),
+        }
+    }
+
+    fn no_such_group(&self) -> AdminError {
+        AdminError::NoSuchGroup(self.group.to_owned())
+    }
+
+    /// Pairs `plan` with the change that commits its offsets.
+    fn with_change(&self, plan: ResetPlan, evicts: bool) -> (ResetPlan, GroupChange) {
+        let offset = |reset: &PartitionReset| {
+            Some((TopicIdPartition { topic: self.topic.id, partition: reset.partition }, reset.offset?))
+        };
+        let offsets = plan.partitions.iter().filter_map(offset).collect();
+        (plan, GroupChange::Reset { offsets, evicts })
+    }
+
+    async fn plan_to_place(
+        &self,
         reader: &Reader,
         state: &State,
-        group: &str,
-        topic: &Topic,
         partitions: Range<u32>,
-        to: Option<Place>,
+        place: Place,
         now_ms: i64,
-    ) -> Result<Self, ReadError> {
-        let (offsets, removed) = match to {
-            Some(to) => (
-                reader.offsets_of(state, topic, partitions.clone(), to, now_ms).await?,
-                reader.removed(state, topic, partitions.clone(), to, now_ms).await?,
-            ),
-            None => Default::default(),
-        };
-        let mut plan = Self::moving(state, group, topic, partitions, &offsets);
-        for one in &mut plan.partitions {
-            one.is_no_longer_kept = removed.binary_search_by_key(&one.partition, |other| other.partition).is_ok();
+    ) -> Result<ResetPlan, ReadError> {
+        let offsets = reader.offsets_of(state, self.topic, partitions.clone(), place, now_ms).await?;
+        let removed = reader.removed(state, self.topic, partitions.clone(), place, now_ms).await?;
+        let mut plan = self.plan_moves(state, partitions, &offsets);
+        for reset in &mut plan.partitions {
+            reset.is_no_longer_kept = removed.binary_search_by_key(&reset.partition, |other| other.partition).is_ok();
         }
         Ok(plan)
     }
 
-    /// Each of `partitions` goes to its own offset, or to its start if that is later. An error says what is wrong.
-    pub fn to_offsets(
-        state: &State,
-        group: &str,
-        topic: &Topic,
-        partitions: Range<u32>,
-        offsets: &[i64],
-    ) -> Result<Self, String> {
+    /// Moves each of `partitions` to its own offset, or to its start if that is later.
+    fn plan_to_offsets(&self, state: &State, partitions: Range<u32>, offsets: &[i64]) -> Result<ResetPlan, PlanError> {
         if offsets.len() != partitions.len() {
-            return Err(format!("there must be one offset for each partition, which makes {}", partitions.len()));
+            let why = format!("there must be one offset for each partition, which makes {}", partitions.len());
+            return Err(PlanError::InvalidOffsets(why));
         }
-        let chosen = topic.partitions().filter(|(index, _)| partitions.contains(index));
+        let chosen = self.topic.partitions().filter(|(index, _)| partitions.contains(index));
         let kept = chosen.zip(offsets).map(|((index, partition), &offset)| match partition.end_offset() {
             end_offset if (0..=end_offset).contains(&offset) => Ok(offset.max(partition.start_offset())),
             end_offset => Err(format!("partition {index} has no offset {offset}; its end is {end_offset}")),
         });
-        let kept: Vec<_> = kept.collect::<Result<_, _>>()?;
-        let mut plan = Self::moving(state, group, topic, partitions, &kept);
-        for (one, offset) in plan.partitions.iter_mut().zip(offsets) {
-            one.is_no_longer_kept = *offset < one.start_offset;
+        let kept: Vec<_> = kept.collect::<Result<_, _>>().map_err(PlanError::InvalidOffsets)?;
+        let mut plan = self.plan_moves(state, partitions, &kept);
+        for (reset, offset) in plan.partitions.iter_mut().zip(offsets) {
+            reset.is_no_longer_kept = *offset < reset.start_offset;
         }
         Ok(plan)
     }
 
-    /// With no `offsets`, nothing moves.
-    fn moving(state: &State, group: &str, topic: &Topic, partitions: Range<u32>, offsets: &[i64]) -> Self {
-        let (mut plan, mut offsets, group) = (Self::default(), offsets.iter().copied(), state.group(group));
+    /// Moves `partitions` to `offsets`, in order. If `offsets` is empty, every partition keeps its committed offset.
+    fn plan_moves(&self, state: &State, partitions: Range<u32>, offsets: &[i64]) -> ResetPlan {
+        let (topic, group) = (self.topic, state.group(self.group));
+        let (mut plan, mut offsets) = (ResetPlan::default(), offsets.iter().copied());
         for (index, partition) in topic.partitions().filter(|(index, _)| partitions.contains(index)) {
             let (start_offset, end_offset) = (partition.start_offset(), partition.end_offset());
             let position =
@@ -106,26 +180,4 @@ impl ResetPlan {
         }
         plan
     }
-
-    /// The furthest end of the partitions, if `to` is an offset beyond it. That is more likely a slip than a wish.
-    pub fn overshoot(topic: &Topic, partitions: &Range<u32>, to: Place) -> Option<i64> {
-        let last_end = partitions.clone().filter_map(|index| Some(topic.partition(index)?.end_offset())).max()?;
-        matches!(to, Place::Offset(offset) if offset > last_end).then_some(last_end)
-    }
-
-    /// The change that carries it out.
-    pub fn change(&self, topic: &Topic, evicts: bool) -> GroupChange {
-        let offset =
-            |one: &PartitionReset| Some((TopicIdPartition { topic: topic.id, partition: one.partition }, one.offset?));
-        GroupChange::Reset { offsets: self.partitions.iter().filter_map(offset).collect(), evicts }
-    }
-}
-
-/// The records of a topic, or of one partition, that retention took before the group had read them.
-pub fn lost_in(state: &State, group: &str, topic: &Topic, only: Option<u32>) -> u64 {
-    let positions = state.group(group).into_iter().flat_map(|group| group.positions_in(topic.id));
-    positions
-        .filter(|one| only.is_none_or(|only| only == one.committed.part.partition))
-        .map(|one| one.lost_records)
-        .sum()
 }

@@ -31,7 +31,14 @@ pub struct TransactionPart {
 }
 
 impl TransactionReport {
-    pub fn new(state: &State, transactor: &TransactionMetadata, now_ms: i64) -> Self {
+    /// Reports on every transactional id, those with the oldest open transaction first.
+    pub fn all(state: &State, now_ms: i64) -> Vec<Self> {
+        let mut reports = Vec::from_iter(state.transactions().map(|transactor| Self::new(state, transactor, now_ms)));
+        reports.sort_by(|a, b| b.open_seconds.unwrap_or(-1.0).total_cmp(&a.open_seconds.unwrap_or(-1.0)));
+        reports
+    }
+
+    fn new(state: &State, transactor: &TransactionMetadata, now_ms: i64) -> Self {
         let (standing, producer_id) = (transactor.status, transactor.status.producer.producer_id);
         let partitions = Vec::from_iter(transactor.partitions().filter_map(|part| {
             let topic = state.topic(part.topic)?;

@@ -2,15 +2,17 @@
 //! topics that name a storage class. The field names are part of the product's interface.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Serialize;
+use siltlog_manifest::Manifest;
 use siltlog_metadata::access::{AclOperation, Authorizer, Resource};
-use siltlog_metadata::{State, StorageClass, Topic, TopicId};
+use siltlog_metadata::{State, StorageClass, Topic, TopicId, TopicRef};
 use siltlog_reader::{ReadError, Reader};
 use utoipa::ToSchema;
 
 use crate::prices::kept_days;
-use crate::{ClassComparison, Cost, Prices};
+use crate::{ClassComparison, Cost, Prices, with_steady_index};
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct TopicUsage {
@@ -53,7 +55,31 @@ pub struct Tier {
 }
 
 impl TopicUsage {
-    pub async fn new(reader: &Reader, topic: &Topic, prices: Prices, now_ms: i64) -> Result<Self, ReadError> {
+    /// Reports on the live topics by name, and then on the deleted ones.
+    pub async fn all(manifest: &Manifest, reader: &Reader) -> Result<Vec<Self>, ReadError> {
+        let report = |state: Arc<State>| async move {
+            let mut usages = Vec::new();
+            for topic in Vec::from_iter(state.topics().chain(state.deleted_topics())) {
+                usages.push(Self::new(reader, topic, Prices::default(), manifest.host().now_ms()).await?);
+                // Most topics need no read, so with many of them this loop would otherwise keep other tasks waiting.
+                tokio::task::coop::consume_budget().await;
+            }
+            Ok(usages)
+        };
+        with_steady_index(manifest, report).await
+    }
+
+    /// Reports on one live topic.
+    pub async fn of_topic(manifest: &Manifest, reader: &Reader, id: TopicId) -> Result<Self, ReadError> {
+        let now_ms = manifest.host().now_ms();
+        let report = |state: Arc<State>| async move {
+            let topic = state.topic(id).ok_or(ReadError::NoSuchTopic(TopicRef::Id(id)))?;
+            Self::new(reader, topic, Prices::default(), now_ms).await
+        };
+        with_steady_index(manifest, report).await
+    }
+
+    async fn new(reader: &Reader, topic: &Topic, prices: Prices, now_ms: i64) -> Result<Self, ReadError> {
         let reads_pages = topic.config.overrides().contains_key("siltlog.storage.class");
         let mut sizes = BTreeMap::<(bool, StorageClass), u64>::new();
         let (mut records, mut retained_bytes, mut largest_bytes) = (0, 0, 0);

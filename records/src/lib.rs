@@ -1,6 +1,17 @@
-//! Reads what records hold: JSON, and the times in it. No I/O.
+//! Records as people see them: their JSON form, the JSON and times inside them, filters, cursors, searching a topic and
+//! following one.
 //!
-//! Invariant: every command reads a value or a time in the same way.
+//! Invariant: every command and every HTTP route reads and writes a record, a value or a time in the same way, because
+//! they all do it through this crate. Nothing here writes to the bucket.
 
+mod cursor;
+mod filter;
+pub mod follow;
 pub mod json;
+pub mod parse;
+pub mod record;
+pub mod search;
 pub mod time;
+
+pub use cursor::Cursor;
+pub use filter::Filter;

@@ -115,8 +115,10 @@ impl Admin {
         let is_stricter = !stricter_compaction.is_empty() && topic.retained_bytes() > 0;
         let deadline = Instant::now() + COUNT_TIMEOUT;
         for (view, preview) in views.into_iter().zip(&mut partitions) {
-            if is_stricter || view.unblocks_compaction(preview, retention).await? {
+            if is_stricter {
                 self.count_compacted(view, preview, retention, deadline).await?;
+            } else {
+                self.count_compacted_if_unblocked(view, preview, retention, deadline).await?;
             }
         }
         if is_stricter {
@@ -143,9 +145,7 @@ impl Admin {
         let deadline = Instant::now() + COUNT_TIMEOUT;
         let partitions = in_parallel(&cuts, |(view, offset)| async move {
             let mut one = view.trimmed_then_retained(offset, retention).await?;
-            if view.unblocks_compaction(&one, retention).await? {
-                self.count_compacted(view, &mut one, retention, deadline).await?;
-            }
+            self.count_compacted_if_unblocked(view, &mut one, retention, deadline).await?;
             Ok(one)
         });
         let preview = sum(partitions.await?);
@@ -178,14 +178,12 @@ impl Admin {
             let partitions = in_parallel(&views, |view| async move {
                 let mut one = view.retained(new).await?;
                 let takes_more =
-                    one.impact.removed.records > 0 && one.impact.new_start_offset > view.cut(old).await?.0.before;
+                    one.impact.removed.records > 0 && one.impact.new_start_offset > view.retained_start(old).await?;
                 if !takes_more && one.group(name).lost_records == 0 {
                     one = view.unchanged();
                 }
                 view.add_soon_lost(&mut one, new).await?;
-                if view.unblocks_compaction(&one, new).await? {
-                    self.count_compacted(view, &mut one, new, deadline).await?;
-                }
+                self.count_compacted_if_unblocked(view, &mut one, new, deadline).await?;
                 one.groups.retain(|group, _| takes_more || group == name);
                 view.add_skipped(&mut one, name, groups[0]).await?;
                 Ok((takes_more || one.group(name).skipped_records > 0, one))
@@ -203,6 +201,21 @@ impl Admin {
         Ok(preview)
     }
 
+    /// Calls [`Self::count_compacted`] if the records that `preview` removes have kept key compaction from older ones.
+    async fn count_compacted_if_unblocked(
+        &self,
+        view: PartitionView<'_>,
+        preview: &mut PartitionPreview,
+        retention: Retention<'_>,
+        deadline: Instant,
+    ) -> Result<(), ReadError> {
+        if view.unblocks_compaction(preview, retention).await? {
+            self.count_compacted(view, preview, retention, deadline).await?;
+        }
+        Ok(())
+    }
+
+    /// Adds to `preview` what key compaction removes from the partition, as far as it can be counted by `deadline`.
     async fn count_compacted(
         &self,
         view: PartitionView<'_>,

@@ -63,7 +63,7 @@ impl<'a> PartitionView<'a> {
     ) -> Result<PartitionPreview, ReadError> {
         let mut until_offset = offset;
         // What retention would take without the trim is no effect of it.
-        if offset > self.cut(retention).await?.0.before {
+        if offset > self.retained_start(retention).await? {
             until_offset = self.cut_from(offset, retention).await?.0.before;
         }
         let mut preview = self.trimmed(until_offset).await?;
@@ -72,9 +72,9 @@ impl<'a> PartitionView<'a> {
         Ok(preview)
     }
 
-    /// Where retention would move the start, and where it would but for holds.
-    pub async fn cut(self, retention: Retention<'_>) -> Result<(Cut, i64), ReadError> {
-        self.cut_from(self.partition.start_offset(), retention).await
+    /// The partition's start offset once retention has removed all that is due and that holds allow.
+    pub async fn retained_start(self, retention: Retention<'_>) -> Result<i64, ReadError> {
+        Ok(self.cut_from(self.partition.start_offset(), retention).await?.0.before)
     }
 
     /// A pass that takes a young batch lets the next one take the old batches behind it, so this goes on until a pass
@@ -85,7 +85,7 @@ impl<'a> PartitionView<'a> {
             let wanted = reader.retained_from(partition, start_offset, config, now_ms, 0).await?;
             let cut = reader.hold_back((index, wanted).into(), holds, partition, start_offset, config, now_ms).await?;
             if cut.before == start_offset {
-                return Ok((cut, reader.retained_from(partition, wanted, config, now_ms, 0).await?));
+                return Ok((cut, wanted));
             }
             start_offset = cut.before;
         }
@@ -93,7 +93,11 @@ impl<'a> PartitionView<'a> {
 
     /// A compactor does all that is due.
     pub async fn retained(self, retention: Retention<'_>) -> Result<PartitionPreview, ReadError> {
-        let (cut, wanted) = self.cut(retention).await?;
+        let (cut, mut wanted) = self.cut_from(self.partition.start_offset(), retention).await?;
+        if wanted != cut.before {
+            // Without the holds, that pass would let the next one remove the old batches behind it, so those are held too.
+            wanted = self.reader.retained_from(self.partition, wanted, retention.config, retention.now_ms, 0).await?;
+        }
         let mut preview = self.trimmed(cut.before).await?;
         preview.held_bytes = self.batch_bytes(cut.before, wanted).await?;
         for (group, unread) in Vec::from_iter(self.state.unread(self.part(), wanted)) {
@@ -110,8 +114,8 @@ impl<'a> PartitionView<'a> {
 
     /// Adds what groups lose within [`SOON_MS`] beyond what `preview` has.
     pub async fn add_soon_lost(self, preview: &mut PartitionPreview, now: Retention<'_>) -> Result<(), ReadError> {
-        let (cut, _) = self.cut(Retention { now_ms: now.now_ms + SOON_MS, ..now }).await?;
-        for (group, unread) in Vec::from_iter(self.state.unread(self.part(), cut.before)) {
+        let soon_start = self.retained_start(Retention { now_ms: now.now_ms + SOON_MS, ..now }).await?;
+        for (group, unread) in Vec::from_iter(self.state.unread(self.part(), soon_start)) {
             let later = unread.start.max(preview.impact.new_start_offset)..unread.end;
             preview.group(&group.name).soon_lost_records = self.reader.count_records(self.partition, later).await?;
         }

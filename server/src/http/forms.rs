@@ -1,6 +1,6 @@
 //! Finds the records in a body: a JSON array of them, or one after another with any spacing, as in JSON Lines.
 
-use siltlog_admin::record::RecordForm;
+use siltlog_records::record::RecordForm;
 
 use super::body::line_at;
 use super::problem::{Code, Problem};

@@ -1,6 +1,6 @@
 //! A body of records with no request around it, for the fuzzer.
 
-use siltlog_admin::record::RecordForm;
+use siltlog_records::record::RecordForm;
 
 use super::{body, forms};
 

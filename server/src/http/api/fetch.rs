@@ -10,10 +10,11 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use serde::Deserialize;
-use siltlog_admin::record::JsonBuffer;
 use siltlog_metadata::access::AclOperation::Read;
 use siltlog_metadata::access::Resource;
 use siltlog_reader::{Fetch, Fetched, Memory, PartitionCursor, Place, RangeReader, ReadError, Round, Sink, Times};
+use siltlog_records::follow::can_read_from_snapshot;
+use siltlog_records::record::JsonBuffer;
 use siltlog_segment::Record;
 use tokio::time::{Instant, timeout_at};
 use utoipa::{IntoParams, ToSchema};
@@ -128,11 +129,11 @@ pub(super) async fn fetch(
     let mut left = super::limit(query.limit, 1000, 100_000)?;
     let wait = query.wait.map_or(Ok(Duration::ZERO), |text| super::wait(&text, MAX_WAIT))?;
     let (deadline, node, snapshot) = (Instant::now() + wait, &door.node, door.node.manifest.snapshot());
-    // An answer that ends at the partition's end says that there is no more, which only the bucket knows.
-    let end = snapshot.topic_named(&topic).and_then(|topic| topic.partition(partition)).map(|one| one.stable_offset());
-    let enough = if wait.is_zero() { left as i64 } else { 1 };
-    let is_safe = |offset: i64| end.is_some_and(|end| offset.saturating_add(enough) <= end);
-    let state = if matches!(from, Place::Offset(offset) if is_safe(offset)) { snapshot } else { door.head().await? };
+    // A request that waits is answered as soon as it has one record.
+    let needed = if wait.is_zero() { left as i64 } else { 1 };
+    let known = snapshot.topic_named(&topic).and_then(|topic| topic.partition(partition));
+    let is_snapshot_enough = known.is_some_and(|partition| can_read_from_snapshot(partition, from, needed));
+    let state = if is_snapshot_enough { snapshot } else { door.head().await? };
     let topic = find_topic(&state, &topic)?;
     choose_partitions(topic, Some(partition))?;
     let mut offset = node.reader.offset_of(&state, topic, partition, from, door.now_ms()).await?;

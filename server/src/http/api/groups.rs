@@ -1,17 +1,18 @@
 use axum::extract::{Path, Query};
 use axum::response::Response;
 use serde::{Deserialize, Serialize};
-use siltlog_admin::record::whole_number;
 use siltlog_admin::{
-    AdminError, AdminOperation, GroupChange, GroupReport, Preview, ResetPlan, check_group_name, hold_ms, must_evict,
-    when,
+    AdminError, AdminOperation, GroupChange, GroupReport, GroupReset, PlanError, Preview, ResetPlan, ResetTo,
+    check_group_name, hold_ms,
 };
 use siltlog_metadata::access::AclOperation::{AlterConfigs, Delete, Describe, Read};
 use siltlog_metadata::access::Resource;
+use siltlog_records::parse;
+use siltlog_records::record::whole_number;
 use utoipa::{IntoParams, ToSchema};
 
 use super::operation::{DryRunQuery, preview, preview_or_perform};
-use super::{NoQuery, Shared, Whereabouts, choose_partitions, find_topic};
+use super::{NoQuery, Shared, Whereabouts, choose_partitions, find_topic, integer_text};
 use crate::http::answer;
 use crate::http::body::{NoBody, Object};
 use crate::http::login::AuthContext;
@@ -185,41 +186,17 @@ pub(super) async fn reset_group(
     _: Query<NoQuery>,
     Object(form): Object<ResetForm>,
 ) -> Result<Response, Problem> {
-    let name = path.group.clone();
-    visitor.check(Read, Resource::Group(&name)).await?;
+    visitor.check(Read, Resource::Group(&path.group)).await?;
     visitor.check(Read, Resource::Topic(&form.topic)).await?;
     door.check_writer()?;
-    check_group_name(&name)?;
-    let is_current = matches!(&form.to, ResetTarget::Place(Whereabouts::Text(text)) if text == "current");
-    let to = match &form.to {
-        ResetTarget::Place(place) if !is_current => Some(place.place("to")?),
-        _ => None,
-    };
+    check_group_name(&path.group)?;
+    let to = form.to.parse()?;
     let (head, node) = (door.head().await?, &door.node);
     let topic = find_topic(&head, &form.topic)?;
-    let partitions = choose_partitions(topic, form.partition)?;
-    if let Some(last_end) = to.and_then(|to| ResetPlan::overshoot(topic, &partitions, to)) {
-        let why =
-            format!("to: the offset is past the end of the topic, which is {last_end}; to skip everything, say end");
-        return Err(Code::Invalid.because(why));
-    }
-    let evicts = match head.group(&name) {
-        Some(group) if !is_current => must_evict(&head, group, form.force.unwrap_or(false))?,
-        None if is_current || form.create == Some(false) => return Err(AdminError::NoSuchGroup(name).into()),
-        _ => false,
-    };
-    let plan = match &form.to {
-        ResetTarget::Place(_) => {
-            ResetPlan::new(&node.reader, &head, &name, topic, partitions, to, door.now_ms()).await?
-        }
-        ResetTarget::Offsets(numbers) => whole_offsets(numbers)
-            .and_then(|offsets| ResetPlan::to_offsets(&head, &name, topic, partitions, &offsets))
-            .map_err(|why| Code::Invalid.because(format!("to: {why}")))?,
-    };
-    let operation = path.operation(match is_current {
-        false => plan.change(topic, evicts),
-        true => GroupChange::ClearLosses { topic: topic.id, partition: form.partition },
-    });
+    choose_partitions(topic, form.partition)?;
+    let (force, may_create) = (form.force.unwrap_or(false), form.create.unwrap_or(true));
+    let reset = GroupReset { group: &path.group, topic, partition: form.partition, to, force, may_create };
+    let (plan, operation) = reset.plan(&node.reader, &head, door.now_ms()).await.map_err(reset_problem)?;
     if form.dry_run == Some(true) {
         return door.report(ResetReport { plan, preview: Some(preview(&door, &visitor, &operation).await?) }).await;
     }
@@ -248,7 +225,7 @@ pub(super) async fn hold_group(
     Object(form): Object<HoldForm>,
 ) -> Result<Response, Problem> {
     visitor.check(AlterConfigs, Resource::Group(&path.group)).await?;
-    let hold_ms = when::duration(&form.max).and_then(|most| Ok(hold_ms(most)?));
+    let hold_ms = parse::duration(&form.max).and_then(|most| Ok(hold_ms(most)?));
     let hold_ms = hold_ms.map_err(|help| Code::Invalid.because(format!("max: {help}")))?;
     preview_or_perform(&door, &visitor, &path.operation(GroupChange::Hold { hold_ms }), form.dry_run).await
 }
@@ -279,8 +256,25 @@ impl GroupPath {
     }
 }
 
-/// JSON Schema takes `5.0` for an integer.
-fn whole_offsets(numbers: &[serde_json::Number]) -> Result<Vec<i64>, String> {
-    let offset = |text: String| text.trim_end_matches(".0").parse().map_err(|_| format!("{text} is not an offset"));
-    numbers.iter().map(ToString::to_string).map(offset).collect()
+impl ResetTarget {
+    fn parse(&self) -> Result<ResetTo, Problem> {
+        let offset = |number| {
+            let text = integer_text(number);
+            text.parse().map_err(|_| Code::Invalid.because(format!("to: {number} is not an offset")))
+        };
+        match self {
+            Self::Place(Whereabouts::Text(text)) if text == "current" => Ok(ResetTo::Current),
+            Self::Place(place) => place.place("to").map(ResetTo::Place),
+            Self::Offsets(numbers) => numbers.iter().map(offset).collect::<Result<_, _>>().map(ResetTo::Offsets),
+        }
+    }
+}
+
+fn reset_problem(error: PlanError) -> Problem {
+    match error {
+        PlanError::Refused(error) => error.into(),
+        PlanError::Unreadable(error) => error.into(),
+        PlanError::PastEnd { .. } => Code::Invalid.because(format!("to: {error}; to skip everything, say end")),
+        PlanError::InvalidOffsets(_) => Code::Invalid.because(format!("to: {error}")),
+    }
 }

@@ -17,9 +17,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
-use siltlog_admin::when;
 use siltlog_metadata::{State, Topic};
 use siltlog_reader::Place;
+use siltlog_records::parse;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -75,10 +75,15 @@ enum Whereabouts {
 impl Whereabouts {
     fn place(&self, name: &str) -> Result<Place, Problem> {
         match self {
-            Self::Offset(offset) => place(name, offset.to_string().trim_end_matches(".0")),
+            Self::Offset(offset) => place(name, &integer_text(offset)),
             Self::Text(text) => place(name, text),
         }
     }
+}
+
+/// Writes a number without a final `.0`, because JSON Schema takes `5.0` for an integer.
+fn integer_text(number: &serde_json::Number) -> String {
+    number.to_string().trim_end_matches(".0").to_owned()
 }
 
 /// `name` is the parameter's.
@@ -86,14 +91,14 @@ fn place(name: &str, text: &str) -> Result<Place, Problem> {
     // In a query, the + of a time's zone comes as a space unless it was escaped.
     let zoned =
         text.rsplit_once(' ').filter(|(time, _)| time.contains(':')).map(|(time, zone)| format!("{time}+{zone}"));
-    let place = when::place(text).or_else(|help| zoned.and_then(|text| when::place(&text).ok()).ok_or(help));
+    let place = parse::place(text).or_else(|help| zoned.and_then(|text| parse::place(&text).ok()).ok_or(help));
     place.map_err(|help| Code::Invalid.because(format!("{name}: {help}")))
 }
 
 /// A duration such as `500ms`; a bare number is seconds.
 fn wait(text: &str, most: Duration) -> Result<Duration, Problem> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let wait = seconds.map_or_else(|| when::duration(text), Ok);
+    let wait = seconds.map_or_else(|| parse::duration(text), Ok);
     match wait.map_err(|help| Code::Invalid.because(format!("wait: {help}")))? {
         wait if wait <= most => Ok(wait),
         _ => Err(Code::Invalid.because(format!("wait: it must be at most {}", humantime::format_duration(most)))),

@@ -4,11 +4,10 @@ use std::sync::Arc;
 use axum::extract::Query;
 use axum::response::Response;
 use serde::{Deserialize, Serialize};
-use siltlog_admin::{Bill, Prices, TopicUsage, fresh_bytes, with_steady_index};
+use siltlog_admin::{Bill, TopicUsage, fresh_bytes};
 use siltlog_metadata::access::AclOperation::Describe;
 use siltlog_metadata::access::Resource;
-use siltlog_metadata::{NodeInfo, State, TopicRef};
-use siltlog_reader::ReadError;
+use siltlog_metadata::{NodeInfo, State};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{NoQuery, Shared, find_topic};
@@ -85,7 +84,7 @@ pub(super) struct UsageQuery {
 pub(super) async fn overview(door: Shared, visitor: AuthContext, _: Query<NoQuery>) -> Result<Response, Problem> {
     visitor.check(Describe, Resource::Cluster).await?;
     let (node, state) = (&door.node, door.head().await?);
-    let (usages, storage) = (all_usage(node).await?, door.storage.latest(node).await);
+    let (usages, storage) = (TopicUsage::all(&node.manifest, &node.reader).await?, door.storage.latest(node).await);
     let (samples, statuses) = (door.history.samples(), node.statuses.all());
     let now = Sample::take(node, samples.last().map(|sample| sample.produced).unwrap_or_default());
     let (first, nodes) = (samples.first().copied().unwrap_or(now), nodes(node, &state, &statuses));
@@ -136,29 +135,12 @@ pub(super) async fn usage(
     let usages = match query.topic {
         Some(name) => {
             visitor.check(Describe, Resource::Topic(&name)).await?;
-            let (reader, id, now_ms) = (&door.node.reader, find_topic(&head, &name)?.id, door.now_ms());
-            let report = |state: Arc<State>| async move {
-                let topic = state.topic(id).ok_or(ReadError::NoSuchTopic(TopicRef::Id(id)))?;
-                TopicUsage::new(reader, topic, Prices::default(), now_ms).await
-            };
-            vec![with_steady_index(&door.node.manifest, report).await?]
+            vec![TopicUsage::of_topic(&door.node.manifest, &door.node.reader, find_topic(&head, &name)?.id).await?]
         }
-        None => all_usage(&door.node).await?,
+        None => TopicUsage::all(&door.node.manifest, &door.node.reader).await?,
     };
     let rights = visitor.rights();
     door.report(Vec::from_iter(usages.into_iter().filter_map(|usage| usage.seen_with(&rights)))).await
-}
-
-async fn all_usage(node: &Node) -> Result<Vec<TopicUsage>, ReadError> {
-    let report = |state: Arc<State>| async move {
-        let mut usages = Vec::new();
-        for topic in Vec::from_iter(state.topics().chain(state.deleted_topics())) {
-            usages.push(TopicUsage::new(&node.reader, topic, Prices::default(), node.manifest.host().now_ms()).await?);
-            tokio::task::coop::consume_budget().await;
-        }
-        Ok(usages)
-    };
-    with_steady_index(&node.manifest, report).await
 }
 
 fn nodes(node: &Node, state: &State, statuses: &[NodeStatus]) -> Vec<NodeReport> {

@@ -3,12 +3,14 @@ use std::sync::Arc;
 use axum::extract::{Path, Query};
 use axum::response::Response;
 use serde::Deserialize;
-use siltlog_admin::record::whole_number;
-use siltlog_admin::{Cursor, Filter, Findings, Order, Search, with_steady_index};
+use siltlog_admin::with_steady_index;
 use siltlog_metadata::access::AclOperation::Read;
 use siltlog_metadata::access::Resource;
 use siltlog_metadata::{State, TopicRef};
 use siltlog_reader::ReadError;
+use siltlog_records::record::whole_number;
+use siltlog_records::search::{Findings, Order, Search};
+use siltlog_records::{Cursor, Filter};
 use utoipa::ToSchema;
 
 use super::fetch::{Outgoing, StoredRecord, page};
@@ -82,7 +84,7 @@ pub(super) async fn search(
     let topic = find_topic(&head, &topic)?;
     let partitions = choose_partitions(topic, form.partition)?;
     let _turn = room(door.searching.acquire()).await?;
-    let (from, mut gone) = match form.cursor {
+    let (from, removed_at_begin) = match form.cursor {
         Some(cursor) => Cursor::parse(&cursor)
             .filter(|bookmark| bookmark.fits(topic, &partitions))
             .map(|bookmark| (bookmark, Vec::new()))
@@ -93,16 +95,13 @@ pub(super) async fn search(
     let run = |state: Arc<State>| async move {
         search.run(&node.reader, state.topic(id).ok_or(ReadError::NoSuchTopic(TopicRef::Id(id)))?, from).await
     };
-    let Findings { records, memory, rest, searched, unsearched, removed } =
-        with_steady_index(&node.manifest, run).await?;
+    let mut found = with_steady_index(&node.manifest, run).await?;
+    found.add_removed(removed_at_begin);
+    let Findings { records, memory, rest, searched, unsearched, removed } = found;
     // The right may have been taken away meanwhile.
     visitor.check(Read, Resource::Topic(&topic.name)).await?;
-    // Retention may have moved on since the place was found, and a partition is then listed with its newer start.
-    gone.splice(..0, removed);
-    gone.sort_by_key(|removed| removed.partition);
-    gone.dedup_by_key(|removed| removed.partition);
     let cursor = rest.map_or("null".into(), |rest| format!("\"{rest}\""));
     let fields = format!(r#""cursor":{cursor},"searched":{searched},"unsearched":{unsearched},"removed":"#);
     let records = Outgoing::new(&door, records, memory).await?;
-    Ok(page(vec![records], &[fields.as_bytes(), &removed::list(gone)].concat()))
+    Ok(page(vec![records], &[fields.as_bytes(), &removed::list(removed)].concat()))
 }

@@ -1,21 +1,23 @@
 //! Server-sent events. An event's id says where every partition stands, so a client can resume at any node.
 
 use std::convert::Infallible;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Path, Query};
-use axum::http::{HeaderMap, header};
+use axum::http::{HeaderMap, HeaderValue, header};
 use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
 use serde::Deserialize;
-use siltlog_admin::record::JsonBuffer;
-use siltlog_admin::{Cursor, Filter};
 use siltlog_metadata::access::AclOperation::Read;
 use siltlog_metadata::access::Resource;
 use siltlog_metadata::{Topic, TopicId};
-use siltlog_reader::{Fetched, PartitionCursor, Place, RangeReader, ReadError, Round, Sink, Times};
+use siltlog_reader::{Fetched, Place, Round, Sink};
+use siltlog_records::follow::TopicFollower;
+use siltlog_records::record::JsonBuffer;
+use siltlog_records::{Cursor, Filter};
 use siltlog_segment::Record;
 use tokio::time::{Instant, timeout_at};
 use utoipa::IntoParams;
@@ -58,7 +60,7 @@ struct Tail {
     visitor: AuthContext,
     source: Source,
     topic: TopicId,
-    range: RangeReader,
+    follower: TopicFollower,
     /// Holds no events between rounds.
     events: Events,
     wait: Duration,
@@ -124,31 +126,17 @@ pub(super) async fn tail(
         return Err(Code::Invalid.because(format!("a tail covers at most {MAX_PARTITIONS} partitions; name one")));
     }
     let last_id = headers.get("last-event-id").filter(|id| !id.is_empty());
-    let (bookmark, removed) = match (last_id, from) {
-        (Some(id), _) => {
-            let bookmark = id.to_str().ok().and_then(Cursor::parse);
-            let bookmark = bookmark.ok_or_else(|| Code::Invalid.because("Last-Event-ID is not the id of an event"))?;
-            let foreign =
-                || Code::Changed.because("Last-Event-ID is of other partitions, or of an earlier topic of this name");
-            (Some(bookmark).filter(|bookmark| bookmark.fits(topic, &partitions)).ok_or_else(foreign)?, Vec::new())
-        }
-        (None, Place::Offset(offset)) if partitions.len() == 1 => {
-            (Cursor::new(topic, partitions.start, vec![offset], Times::default()), Vec::new())
-        }
-        (None, from) => Cursor::at(&door.node.reader, &head, topic, partitions, from, door.now_ms()).await?,
+    let (bookmark, removed) = match last_id {
+        Some(id) => (parse_event_id(id, topic, &partitions)?, Vec::new()),
+        None => TopicFollower::first_cursor(&door.node.reader, &head, topic, partitions, from, door.now_ms()).await?,
     };
-    check_range(topic, &bookmark)?;
+    let follower = TopicFollower::resume(&door.node.reader, topic, &bookmark, query.partition.is_none());
+    let follower = follower.map_err(|(partition, error)| Problem::from(error).of_partition(partition))?;
 
     // So a client that is cut off before its first record misses none.
     let mut first = format!("retry: 1000\nid: {bookmark}\n\n").into_bytes();
     if !removed.is_empty() {
         first.extend([b"event: removed\ndata: ", &removed::list(removed)[..], b"\n\n"].concat());
-    }
-    let cursors =
-        bookmark.partitions().zip(&bookmark.offsets).map(|(index, offset)| PartitionCursor::endless(index, *offset));
-    let mut range = RangeReader::new(&door.node.reader, topic.id, bookmark.times, cursors.collect());
-    if query.partition.is_none() {
-        range.include_new_partitions(0..i64::MAX);
     }
     let filter = Filter::new(query.key, query.text.as_deref(), query.hex.unwrap_or_default());
     let tail = Tail {
@@ -156,7 +144,7 @@ pub(super) async fn tail(
         visitor,
         source: Source::default(),
         topic: topic.id,
-        range,
+        follower,
         events: Events { topic: topic.name.clone(), filter, bookmark, records_left, text: JsonBuffer::default() },
         wait,
         read_at: Instant::now(),
@@ -177,15 +165,14 @@ pub(super) async fn tail(
     Ok(([(header::CONTENT_TYPE.as_str(), "text/event-stream"), ("x-accel-buffering", "no")], body).into_response())
 }
 
-fn check_range(topic: &Topic, bookmark: &Cursor) -> Result<(), Problem> {
-    for (index, offset) in bookmark.partitions().zip(&bookmark.offsets) {
-        let partition = topic.partition(index).ok_or(ReadError::NoSuchPartition)?;
-        let (start_offset, end_offset) = (partition.start_offset(), partition.end_offset());
-        if !(start_offset..=end_offset).contains(offset) {
-            return Err(Problem::from(ReadError::OutOfRange { start_offset, end_offset }).of_partition(index));
-        }
+/// Reads `Last-Event-ID`, which must come from a tail of these partitions of this topic.
+fn parse_event_id(id: &HeaderValue, topic: &Topic, partitions: &Range<u32>) -> Result<Cursor, Problem> {
+    let cursor = id.to_str().ok().and_then(Cursor::parse);
+    let cursor = cursor.ok_or_else(|| Code::Invalid.because("Last-Event-ID is not the id of an event"))?;
+    if !cursor.fits(topic, partitions) {
+        return Err(Code::Changed.because("Last-Event-ID is of other partitions, or of an earlier topic of this name"));
     }
-    Ok(())
+    Ok(cursor)
 }
 
 impl Tail {
@@ -193,7 +180,7 @@ impl Tail {
     async fn next(&mut self) -> Result<Option<Outgoing>, Problem> {
         let door = self.door.clone();
         while !self.events.is_full() && !door.stop.is_cancelled() {
-            let fetch = self.range.next_fetch(FETCH_BYTES);
+            let fetch = self.follower.next_fetch(FETCH_BYTES);
             let deadline = (Instant::now() + ROUND).min(self.read_at + self.wait);
             let give_up = async { drop(timeout_at(deadline, door.stop.cancelled()).await) };
             let Fetched { partitions: parts, memory: _blocks, .. } =
@@ -201,14 +188,14 @@ impl Tail {
             // It may have been deleted and restored under another name.
             let name = door.node.manifest.snapshot().topic(self.topic).map(|topic| topic.name.clone());
             self.visitor.check(Read, Resource::Topic(&name.unwrap_or(self.events.topic.clone()))).await?;
-            self.events.move_to(&self.range);
+            self.follower.update_cursor(&mut self.events.bookmark);
             let Round { sink, memory, is_caught_up, failure } =
-                self.range.read(&fetch, parts, self.events.clone()).await;
+                self.follower.read(&fetch, parts, self.events.clone()).await;
             if let Some((partition, error)) = failure {
                 return Err(Problem::from(error).of_partition(partition));
             }
             self.events = sink;
-            self.events.move_to(&self.range);
+            self.follower.update_cursor(&mut self.events.bookmark);
             if memory.is_some() {
                 self.read_at = Instant::now();
             } else if self.read_at.elapsed() >= self.wait {
@@ -226,10 +213,6 @@ impl Tail {
 }
 
 impl Events {
-    fn move_to(&mut self, range: &RangeReader) {
-        self.bookmark.offsets = range.cursors().iter().map(|cursor| cursor.next_offset).collect();
-    }
-
     fn has_ids(&self) -> bool {
         self.bookmark.offsets.len() <= MAX_PARTITIONS_PER_EVENT
     }
@@ -254,8 +237,8 @@ impl Sink for Events {
         if !self.filter.takes(record) {
             return;
         }
-        let at = (partition - self.bookmark.partitions().start) as usize;
-        (self.bookmark.offsets[at], self.records_left) = (offset + 1, self.records_left - 1);
+        self.bookmark.advance_past(partition, offset);
+        self.records_left -= 1;
         self.text.push(if self.text.is_empty() { b"data: " } else { b"\ndata: " });
         self.text.push_record(&self.topic, partition, offset, record);
         self.text.push(b"\n");

@@ -5,12 +5,12 @@ use axum::extract::{Path, Query};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
-use siltlog_admin::record::whole_number;
 use siltlog_admin::{AdminError, AdminOperation, Alteration, ConfigEdit, EditOp, Mode, NewTopic, Preview, TopicReport};
 use siltlog_metadata::access::AclOperation::{Alter, AlterConfigs, Delete, Describe, Read};
 use siltlog_metadata::access::Resource;
 use siltlog_metadata::settings::{SETTINGS, Setting};
 use siltlog_metadata::{State, Topic, TopicConfig, TopicId, TopicRef};
+use siltlog_records::record::whole_number;
 use utoipa::{IntoParams, ToSchema};
 
 use super::operation::{preview, preview_or_perform};

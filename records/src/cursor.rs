@@ -53,6 +53,11 @@ impl Cursor {
         self.first_partition..self.first_partition + self.offsets.len() as u32
     }
 
+    /// Moves the cursor past the record at `offset` of one of its partitions.
+    pub fn advance_past(&mut self, partition: u32, offset: i64) {
+        self.offsets[(partition - self.first_partition) as usize] = offset + 1;
+    }
+
     /// Whether it was made for these partitions of this very topic, or for as many of them as there were.
     pub fn fits(&self, topic: &Topic, partitions: &Range<u32>) -> bool {
         self.topic_id == topic.id.to_string()

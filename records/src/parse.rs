@@ -3,20 +3,9 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use serde_json::value::RawValue;
 use siltlog_reader::Place;
-use siltlog_segment::NO_TIMESTAMP;
 
-use crate::record::{BadField, bytes_of};
-
-/// Each is its number of nanoseconds.
-#[derive(Debug, Clone, Copy)]
-pub enum TimeUnit {
-    S = 1_000_000_000,
-    Ms = 1_000_000,
-    Us = 1_000,
-    Ns = 1,
-}
+use crate::time::iso_time_ms;
 
 pub fn place(text: &str) -> Result<Place, &'static str> {
     let text = text.trim();
@@ -48,47 +37,6 @@ fn ungrouped(text: &str) -> String {
         (1..=3).contains(&first.len()) && !first.starts_with('0') && others.split(',').all(|group| group.len() == 3)
     });
     if is_grouped { number.replace(',', "") + rest } else { text.to_owned() }
-}
-
-fn iso_time_ms(text: &str) -> Option<i64> {
-    siltlog_records::time::parse(text).map(|time| time.timestamp_millis())
-}
-
-/// From ISO 8601, or a count since 1970. Without a `unit`, a count's size tells it.
-pub fn timestamp_ms(json: &RawValue, unit: Option<TimeUnit>) -> Result<i64, BadField> {
-    let bytes = bytes_of(json)?;
-    let text = str::from_utf8(&bytes).unwrap_or_default().trim();
-    let fault = |why: &str| BadField(format!("{} {why}", String::from_iter(json.get().chars().take(60))));
-    let time_ms = match text.parse::<f64>().ok().filter(|number| number.is_finite()) {
-        Some(number) => {
-            let Some(unit) = unit.or_else(|| guess_unit(number)) else {
-                return Err(fault("could be a date or a count since 1970; for a count, give --timestamp-unit"));
-            };
-            // Nanoseconds since 1970 have more digits than a float holds, and a fraction needs rounding.
-            let micros = match text.parse::<i64>() {
-                Ok(whole) => i128::from(whole) * unit as i128 / 1000,
-                Err(_) => (number * (f64::from(unit as u32) / 1e3)).round() as i128,
-            };
-            i64::try_from(micros.div_euclid(1000)).map_err(|_| fault("is too large for a time"))?
-        }
-        None => iso_time_ms(text).ok_or_else(|| fault("is neither an ISO 8601 time nor a count since 1970"))?,
-    };
-    if time_ms < 0 && text.parse() != Ok(NO_TIMESTAMP) {
-        return Err(fault("is before 1970, which Kafka clients cannot read"));
-    }
-    Ok(time_ms.max(NO_TIMESTAMP))
-}
-
-/// Each unit is told by its size for any time from March 1973 to the year 5138. A smaller number, such as 20260131, is
-/// more likely a date, and so is 202601311200.
-fn guess_unit(number: f64) -> Option<TimeUnit> {
-    if (1900e8..2100e8).contains(&number) {
-        return None;
-    }
-    [(1e17, TimeUnit::Ns), (1e14, TimeUnit::Us), (1e11, TimeUnit::Ms), (1e8, TimeUnit::S)]
-        .into_iter()
-        .find(|(least, _)| number >= *least)
-        .map(|(_, unit)| unit)
 }
 
 #[cfg(test)]

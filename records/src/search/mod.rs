@@ -51,6 +51,16 @@ pub struct Findings {
     pub removed: Vec<Removed>,
 }
 
+impl Findings {
+    /// Adds the partitions that [`Search::begin`] found removed, and sorts the list by partition. Retention may have moved
+    /// on since then, so a partition that is in both lists keeps this page's newer start.
+    pub fn add_removed(&mut self, at_begin: Vec<Removed>) {
+        self.removed.extend(at_begin);
+        self.removed.sort_by_key(|removed| removed.partition);
+        self.removed.dedup_by_key(|removed| removed.partition);
+    }
+}
+
 /// One partition.
 struct Lane<'a> {
     index: u32,

@@ -1,0 +1,221 @@
+//! Reads a topic's committed records forward, and follows it as it gains records and partitions.
+//!
+//! This decides where each partition's read starts and stops, for `siltlog consume` and for the HTTP API. The caller makes
+//! each fetch, because it knows which node reads the bytes and how long it can wait.
+
+use std::ops::Range;
+
+use siltlog_metadata::{Partition, State, Topic};
+use siltlog_reader::{
+    Fetch, FetchedPartition, PartitionCursor, Place, RangeReader, ReadError, Reader, Removed, Round, Sink, Times,
+};
+
+use crate::Cursor;
+
+/// A read of neighbouring partitions in progress. The caller alternates [`Self::next_fetch`] and [`Self::read`].
+pub struct TopicFollower {
+    range: RangeReader,
+    /// The read waits for new records at the ends of the partitions, and does not stop there.
+    is_following: bool,
+    /// The time before which the selected records lie, if the read was given one.
+    until_ms: Option<i64>,
+}
+
+/// Which records of a topic to read.
+#[derive(Debug, Clone, Copy)]
+pub struct Selection {
+    /// The only partition to read. `None` selects all of them.
+    pub partition: Option<u32>,
+    /// Where to begin, inclusive.
+    pub from: Place,
+    /// Begin this many records before the end of each partition, instead of at `from`.
+    pub last_records: Option<u64>,
+    /// Where to stop, exclusive.
+    pub until: Option<Place>,
+    /// Whether to wait for new records at the ends of the partitions.
+    pub follows: bool,
+}
+
+/// A way in which a read does not begin where its [`Selection`] asks.
+pub enum StartWarning {
+    /// The place has been removed, so the read begins at the partition's start.
+    Removed(Removed),
+    /// The partition has not reached the offset yet.
+    PastEnd { partition: u32, offset: i64, end_offset: i64 },
+}
+
+/// A partition in which an open transaction stops a read of committed records early.
+pub struct BlockedPartition {
+    pub partition: u32,
+    /// The offset at which the read stops.
+    pub stable_offset: i64,
+    /// The producer of the partition's oldest open transaction.
+    pub producer_id: i64,
+}
+
+impl TopicFollower {
+    /// Starts a read of `selection`, and calls `warn` for each partition that cannot begin where it asks.
+    pub async fn start(
+        reader: &Reader,
+        state: &State,
+        topic: &Topic,
+        selection: Selection,
+        now_ms: i64,
+        mut warn: impl FnMut(StartWarning),
+    ) -> Result<Self, ReadError> {
+        let Selection { from, until, .. } = selection;
+        let chosen = topic.choose(selection.partition).ok_or(ReadError::NoSuchPartition)?;
+        let times = Times::between(from, until.unwrap_or(Place::End), now_ms);
+        let is_following = selection.follows && times.until_ms.is_none_or(|until_ms| now_ms < until_ms);
+        for removed in reader.removed(state, topic, chosen.clone(), from, now_ms).await? {
+            warn(StartWarning::Removed(removed));
+        }
+
+        let mut cursors = Vec::new();
+        for (index, partition) in topic.partitions().filter(|(index, _)| chosen.contains(index)) {
+            let (start_offset, end_offset) = (partition.start_offset(), partition.end_offset());
+            let from_offset = match selection.last_records {
+                Some(count) => reader.offset_of_last_records(partition, count).await?,
+                None => reader.offset_of(state, topic, index, from, now_ms).await?,
+            };
+            if from_offset > end_offset {
+                warn(StartWarning::PastEnd { partition: index, offset: from_offset, end_offset });
+            }
+            let until_offset = match until {
+                None | Some(Place::Time(_) | Place::Ago(_)) if is_following => i64::MAX,
+                Some(Place::Offset(offset)) if is_following => offset,
+                until => reader.offset_until(partition, until.unwrap_or(Place::End), now_ms).await,
+            };
+            let next_offset = from_offset.clamp(start_offset, end_offset);
+            cursors.push(PartitionCursor { partition: index, next_offset, offsets: from_offset..until_offset });
+        }
+
+        let mut range = RangeReader::new(reader, topic.id, times, cursors);
+        if is_following && selection.partition.is_none() {
+            match until {
+                // "The end" is the end at this moment, when a partition that is added later has no records.
+                Some(Place::End) => {}
+                Some(Place::Offset(until_offset)) => range.include_new_partitions(0..until_offset),
+                _ => range.include_new_partitions(0..i64::MAX),
+            }
+        }
+        Ok(Self { range, is_following, until_ms: times.until_ms })
+    }
+
+    /// The cursor from which [`Self::resume`] follows `partitions` from `from`, and the partitions from which that place has
+    /// been removed. An offset in a single partition is taken exactly, so that `resume` refuses it if it is out of range.
+    pub async fn first_cursor(
+        reader: &Reader,
+        state: &State,
+        topic: &Topic,
+        partitions: Range<u32>,
+        from: Place,
+        now_ms: i64,
+    ) -> Result<(Cursor, Vec<Removed>), ReadError> {
+        match from {
+            Place::Offset(offset) if partitions.len() == 1 => {
+                Ok((Cursor::new(topic, partitions.start, vec![offset], Times::default()), Vec::new()))
+            }
+            from => Cursor::at(reader, state, topic, partitions, from, now_ms).await,
+        }
+    }
+
+    /// Follows the partitions of `cursor` forever, and with `includes_new_partitions` also those that the topic gains. It
+    /// fails, naming the partition, if one of the cursor's offsets lies outside its partition.
+    pub fn resume(
+        reader: &Reader,
+        topic: &Topic,
+        cursor: &Cursor,
+        includes_new_partitions: bool,
+    ) -> Result<Self, (u32, ReadError)> {
+        let mut cursors = Vec::with_capacity(cursor.offsets.len());
+        for (index, &offset) in cursor.partitions().zip(&cursor.offsets) {
+            let partition = topic.partition(index).ok_or((index, ReadError::NoSuchPartition))?;
+            let (start_offset, end_offset) = (partition.start_offset(), partition.end_offset());
+            if !(start_offset..=end_offset).contains(&offset) {
+                return Err((index, ReadError::OutOfRange { start_offset, end_offset }));
+            }
+            cursors.push(PartitionCursor::endless(index, offset));
+        }
+        let mut range = RangeReader::new(reader, topic.id, cursor.times, cursors);
+        if includes_new_partitions {
+            range.include_new_partitions(0..i64::MAX);
+        }
+        Ok(Self { range, is_following: true, until_ms: None })
+    }
+
+    pub fn is_following(&self) -> bool {
+        self.is_following
+    }
+
+    /// Whether the selection's `until` is a time that has come. The caller then calls [`Self::stop_following`].
+    pub fn has_reached_until(&self, now_ms: i64) -> bool {
+        self.until_ms.is_some_and(|until_ms| now_ms >= until_ms)
+    }
+
+    /// Makes the read end where the partitions of `topic` end now. `topic` must come from a state that is confirmed to be
+    /// the head, or the read could miss records that were written in time.
+    pub fn stop_following(&mut self, topic: &Topic) {
+        self.is_following = false;
+        self.range.end_with(topic);
+    }
+
+    /// The next fetch to make, of about `max_bytes`. It names no partition once the read has ended.
+    pub fn next_fetch(&mut self, max_bytes: usize) -> Fetch {
+        self.range.next_fetch(max_bytes)
+    }
+
+    /// Gives `sink` the selected records among `fetched`, which answers `fetch`, and moves past them.
+    pub async fn read<S: Sink>(
+        &mut self,
+        fetch: &Fetch,
+        fetched: Vec<Result<FetchedPartition, ReadError>>,
+        sink: S,
+    ) -> Round<S> {
+        self.range.read(fetch, fetched, sink).await
+    }
+
+    /// Moves `cursor`, from which the read was resumed, to where the read stands. It gains any new partitions.
+    pub fn update_cursor(&self, cursor: &mut Cursor) {
+        cursor.offsets = self.range.cursors().iter().map(|partition| partition.next_offset).collect();
+    }
+
+    /// The offset at which the next fetch of `partition` begins, or `None` if that partition is not being read.
+    pub fn next_offset(&self, partition: u32) -> Option<i64> {
+        self.range.cursors().iter().find(|cursor| cursor.partition == partition).map(|cursor| cursor.next_offset)
+    }
+
+    /// How many offsets are still to be read in all partitions together.
+    pub fn offsets_left(&self) -> u64 {
+        let left = |cursor: &PartitionCursor| cursor.offsets.end.saturating_sub(cursor.next_offset).max(0) as u64;
+        self.range.cursors().iter().map(left).fold(0, u64::saturating_add)
+    }
+}
+
+/// Whether a state that may be stale is enough to read `offsets` offsets of its `partition` from `from`. It is not if the
+/// read could reach the partition's end, because the answer would then say that there are no more records, which only the
+/// head can confirm.
+pub fn can_read_from_snapshot(partition: &Partition, from: Place, offsets: i64) -> bool {
+    matches!(from, Place::Offset(offset) if offset.saturating_add(offsets) <= partition.stable_offset())
+}
+
+/// Those of `partitions` in which a read of committed records stops at an open transaction before it reaches `until`.
+pub fn blocked_partitions<'a>(
+    partitions: impl Iterator<Item = (u32, &'a Partition)>,
+    until: Option<Place>,
+) -> Vec<BlockedPartition> {
+    let blocked = partitions.filter_map(|(index, partition)| {
+        let (stable_offset, oldest) = (partition.stable_offset(), partition.open_transactions().first()?);
+        let passes_stable_offset = match until {
+            Some(Place::Start) => false,
+            Some(Place::Offset(until)) => until > stable_offset,
+            _ => true,
+        };
+        passes_stable_offset.then_some(BlockedPartition {
+            partition: index,
+            stable_offset,
+            producer_id: oldest.producer_id,
+        })
+    });
+    blocked.collect()
+}
