@@ -1,4 +1,4 @@
-//! `siltlog acl`.
+//! `siltlog acl`: adds, lists and deletes ACLs.
 
 use std::io::stdout;
 
@@ -19,30 +19,30 @@ pub enum Command {
   siltlog acl add '*' --topic 'audit.*' --deny delete,alter-configs
   siltlog acl add prometheus --cluster --topic '*' --group '*' --allow describe")]
     Add {
-        /// Or * for every user
+        /// A user's name, or * for every user
         user: String,
         #[command(flatten)]
-        terms: Terms,
+        args: AclArgs,
     },
-    /// List the ACLs, or those that were added with these terms
+    /// List the ACLs, or only those that were added with these flags
     List {
         user: Option<String>,
         #[command(flatten)]
-        terms: Terms,
+        args: AclArgs,
         #[arg(long)]
         json: bool,
     },
-    /// Delete a user's ACLs, or those of them that were added with these terms
+    /// Delete a user's ACLs, or only those that were added with these flags
     Delete {
         user: String,
         #[command(flatten)]
-        terms: Terms,
+        args: AclArgs,
     },
 }
 
 #[derive(clap::Args)]
-pub struct Terms {
-    /// A name, a prefix followed by *, or * for all. May be repeated, like the next two
+pub struct AclArgs {
+    /// A topic's name, a prefix followed by *, or * for all. May be repeated, like --group and --transactional-id
     #[arg(long, value_name = "PATTERN")]
     topic: Vec<String>,
     #[arg(long, value_name = "PATTERN")]
@@ -55,27 +55,28 @@ pub struct Terms {
     /// Take a final * in a pattern as part of the name
     #[arg(long)]
     literal: bool,
-    /// all, read, write, create, delete, alter, describe, describe-configs, alter-configs, idempotent-write or cluster-action
+    /// all, read, write, create, delete, alter, describe, describe-configs, alter-configs, idempotent-write or
+    /// cluster-action
     #[arg(long, value_delimiter = ',', value_name = "OP,…", value_parser = operation)]
     allow: Vec<AclOperation>,
-    /// The same. A denial beats any allowance
+    /// Takes the same operations as --allow. A denial overrides any ACL that allows
     #[arg(long, value_delimiter = ',', value_name = "OP,…", value_parser = operation)]
     deny: Vec<AclOperation>,
-    /// Only from this address, or a block such as 10.0.0.0/8 [default: any]
+    /// Apply only to clients from this address, or from a block such as 10.0.0.0/8 [default: any]
     #[arg(long, value_name = "ADDRESS")]
     host: Option<String>,
 }
 
 pub async fn run(store: &StoreArgs, command: Command) -> Result<()> {
     match command {
-        Command::Add { user, terms } => add(store, &user, terms.acls(&user).map_err(BadUsage)?).await,
-        Command::List { user, terms, json } => {
+        Command::Add { user, args } => add(store, &user, args.acls(&user).map_err(BadUsage)?).await,
+        Command::List { user, args, json } => {
             let state = store.manifest(Access::Read).await?.snapshot();
-            let is_wanted = |acl: &&Acl| user.as_ref().is_none_or(|user| acl.user == *user) && terms.cover(acl);
+            let is_wanted = |acl: &&Acl| user.as_ref().is_none_or(|user| acl.user == *user) && args.matches(acl);
             let acls = state.access().acls().filter(is_wanted);
             if json { print_json(&Vec::from_iter(acls.map(AclReport::from))) } else { Ok(table(stdout(), rows(acls))?) }
         }
-        Command::Delete { user, terms } => delete(store, &user, &terms).await,
+        Command::Delete { user, args } => delete(store, &user, &args).await,
     }
 }
 
@@ -93,10 +94,10 @@ async fn add(store: &StoreArgs, user: &str, acls: Vec<Acl>) -> Result<()> {
     Ok(())
 }
 
-async fn delete(store: &StoreArgs, user: &str, terms: &Terms) -> Result<()> {
+async fn delete(store: &StoreArgs, user: &str, args: &AclArgs) -> Result<()> {
     let manifest = store.manifest(Access::Write).await?;
-    let acls = Vec::from_iter(manifest.snapshot().access().acls_of(user).filter(|acl| terms.cover(acl)).cloned());
-    // A right that is thought to be gone and is not would be a hole.
+    let acls = Vec::from_iter(manifest.snapshot().access().acls_of(user).filter(|acl| args.matches(acl)).cloned());
+    // Succeeding here would let the operator believe that a permission is gone when it is not.
     ensure!(!acls.is_empty(), "no ACL of {user:?} has these terms, so nothing was deleted; see `siltlog acl list`");
     let outcome = admin(&manifest).remove_acls(acls.clone()).await;
     manifest.close().await;
@@ -115,8 +116,8 @@ fn rows<'a>(acls: impl Iterator<Item = &'a Acl>) -> impl Iterator<Item = String>
     [header].into_iter().chain(rows)
 }
 
-impl Terms {
-    /// Each with its name, and whether that is a prefix.
+impl AclArgs {
+    /// The resources that the flags name: each one's type, its name, and whether that name is a prefix.
     fn resources(&self) -> Vec<(ResourceType, &str, bool)> {
         let named = [
             (ResourceType::Topic, &self.topic),
@@ -132,31 +133,35 @@ impl Terms {
         named.chain(self.cluster.then_some((ResourceType::Cluster, CLUSTER_NAME, false))).collect()
     }
 
-    /// Each with whether it is denied.
+    /// The operations that the flags name, each with whether it is denied.
     fn operations(&self) -> Vec<(AclOperation, bool)> {
-        self.allow.iter().map(|one| (*one, false)).chain(self.deny.iter().map(|one| (*one, true))).collect()
+        self.allow
+            .iter()
+            .map(|operation| (*operation, false))
+            .chain(self.deny.iter().map(|operation| (*operation, true)))
+            .collect()
     }
 
-    /// What is not given does not narrow them.
-    fn cover(&self, acl: &Acl) -> bool {
+    /// Whether `acl` matches the flags. A flag that is not given matches every ACL.
+    fn matches(&self, acl: &Acl) -> bool {
         let (resources, operations) = (self.resources(), self.operations());
         (resources.is_empty() || resources.contains(&(acl.kind(), &acl.name, acl.is_prefixed)))
             && (operations.is_empty() || operations.contains(&(acl.operation(), acl.denies)))
             && self.host.as_ref().is_none_or(|host| *host == acl.host)
     }
 
-    /// Each operation, on each of the resources for which it means something.
+    /// The ACLs to add: one for each operation on each of the resources that it applies to.
     fn acls(&self, user: &str) -> Result<Vec<Acl>, String> {
         let (resources, operations) = (self.resources(), self.operations());
         if resources.is_empty() || operations.is_empty() {
             return Err("give --topic, --group, --transactional-id or --cluster, and --allow or --deny".into());
         }
-        let fits =
+        let applies =
             |kind: ResourceType, operation| operation == AclOperation::All || kind.operations().contains(&operation);
-        if let Some((idle, _)) =
-            operations.iter().find(|(one, _)| !resources.iter().any(|(kind, ..)| fits(*kind, *one)))
+        if let Some((inapplicable, _)) =
+            operations.iter().find(|(operation, _)| !resources.iter().any(|(kind, ..)| applies(*kind, *operation)))
         {
-            return Err(format!("{} means nothing there; {}", idle.name(), meanings(resources[0].0)));
+            return Err(format!("{} means nothing there; {}", inapplicable.name(), operations_help(resources[0].0)));
         }
         let mut acls = Vec::new();
         for (kind, name, is_prefixed) in resources {
@@ -165,11 +170,11 @@ impl Terms {
                     "no topic could match {name:?}; a pattern is a name, a prefix followed by *, or *"
                 ));
             }
-            let fitting = Vec::from_iter(operations.iter().filter(|(operation, _)| fits(kind, *operation)));
-            if fitting.is_empty() {
-                return Err(format!("none of the operations means anything there; {}", meanings(kind)));
+            let applicable = Vec::from_iter(operations.iter().filter(|(operation, _)| applies(kind, *operation)));
+            if applicable.is_empty() {
+                return Err(format!("none of the operations means anything there; {}", operations_help(kind)));
             }
-            acls.extend(fitting.into_iter().map(|&(operation, denies)| Acl {
+            acls.extend(applicable.into_iter().map(|&(operation, denies)| Acl {
                 user: user.into(),
                 kind: kind.into(),
                 name: name.into(),
@@ -184,17 +189,19 @@ impl Terms {
     }
 }
 
-fn meanings(kind: ResourceType) -> String {
+fn operations_help(kind: ResourceType) -> String {
     let names = Vec::from_iter(kind.operations().iter().map(|operation| operation.name()));
     format!("a {} has {}", kind.name(), names.join(", "))
 }
 
-/// Also as Kafka spells them, such as `DescribeConfigs` and `DESCRIBE_CONFIGS`.
+/// Parses an operation's name, also as Kafka spells it, such as `DescribeConfigs` or `DESCRIBE_CONFIGS`.
 fn operation(text: &str) -> Result<AclOperation> {
     let bare = |name: &str| name.replace(['-', '_'], "").to_ascii_lowercase();
     let known = Vec::from_iter((0..32).filter_map(|number| AclOperation::try_from(number).ok()));
     match known.iter().find(|operation| bare(operation.name()) == bare(text)) {
         Some(operation) => Ok(*operation),
-        None => bail!("the operations are {}", Vec::from_iter(known.iter().map(|one| one.name())).join(", ")),
+        None => {
+            bail!("the operations are {}", Vec::from_iter(known.iter().map(|operation| operation.name())).join(", "))
+        }
     }
 }

@@ -1,3 +1,5 @@
+//! `siltlog compact`: runs the compactor once, and says what it did.
+
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -53,6 +55,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     Ok(())
 }
 
+/// One line for each kind of work that the compactor did.
 fn describe(summary: &Summary) -> Vec<String> {
     let objects = |objects: u64, size_bytes: u64| format!("{} ({})", count(objects, "object"), size(size_bytes));
     let deleted = match summary.deleted_objects {

@@ -1,3 +1,5 @@
+//! `siltlog consume`: prints a range of a topic's records, and can follow it.
+
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 use std::time::Duration;
 
@@ -55,16 +57,19 @@ enum Format {
     Json,
 }
 
+/// Writes records to stdout.
 struct Printer {
     out: BufWriter<Stdout>,
     topic: String,
     format: Format,
     records_left: u64,
+    /// The error from the last write, which ends the command.
     failure: Option<io::Error>,
 }
 
 const FETCH_BYTES: usize = 16 << 20;
-/// How often a follower looks for new partitions, and at the clock.
+/// How long one fetch waits for records, and so how often `--follow` checks for new partitions and for the time in
+/// `--until`.
 const FOLLOW_WAIT: Duration = Duration::from_secs(1);
 
 pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
@@ -80,7 +85,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
         transaction::warn_if_open(&state, topic.partitions().filter(|(index, _)| chosen.contains(index)), until);
     }
 
-    // Records on a terminal are their own progress.
+    // Records that scroll past on a terminal already show progress, so they get no bar.
     let progress = if args.follow || args.count.is_some() || io::stdout().is_terminal() {
         ProgressBar::hidden()
     } else {
@@ -93,7 +98,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
         records_left: args.count.unwrap_or(u64::MAX),
         failure: None,
     };
-    let (mut ahead, mut outage) = (ReadAhead::default(), None::<(Instant, Backoff)>);
+    let (mut read_ahead, mut outage) = (ReadAhead::default(), None::<(Instant, Backoff)>);
     loop {
         if follower.is_following() {
             let is_over = follower.has_reached_until(manifest.host().now_ms());
@@ -103,17 +108,17 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
                 follower.stop_following(topic);
             }
         }
-        // For a few records, one block is enough to read.
+        // The fetch is sized by the records that are still wanted, so that asking for a few reads only one block.
         let fetch = follower.next_fetch(printer.records_left.saturating_mul(1 << 10).min(FETCH_BYTES as u64) as usize);
         if fetch.partitions.is_empty() || printer.is_full() {
             return Ok(());
         }
-        let Fetched { partitions: parts, memory: _blocks, .. } = tokio::select! {
+        let Fetched { partitions, memory: _blocks, .. } = tokio::select! {
             biased;
             error = manifest.failed() => return Err(error.into()),
-            fetched = reader.fetch(&fetch, &mut ahead, tokio::time::sleep(FOLLOW_WAIT)) => fetched,
+            fetched = reader.fetch(&fetch, &mut read_ahead, tokio::time::sleep(FOLLOW_WAIT)) => fetched,
         };
-        let Round { sink, failure, .. } = follower.read(&fetch, parts, printer).await;
+        let Round { sink, failure, .. } = follower.read(&fetch, partitions, printer).await;
         printer = sink;
         printer.failure.take().map_or_else(|| printer.out.flush(), Err)?;
         progress.set_position(progress.length().unwrap_or(0).saturating_sub(follower.offsets_left()));

@@ -1,9 +1,11 @@
+//! `siltlog cost`: shows what the store costs to keep, and warns of storage classes that cost more than STANDARD.
+
 use std::io::stdout;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use siltlog_admin::{ClassComparison, Cost, CostReport, Prices, with_steady_index};
+use siltlog_admin::{ClassComparison, Cost, CostReport, Prices, retry_if_collected};
 use siltlog_metadata::{State, StorageClass};
 use siltlog_reader::Reader;
 use siltlog_store::Access;
@@ -29,13 +31,14 @@ pub struct Args {
     /// Dollars for a GiB of STANDARD storage for a month [default: 0.023]
     #[arg(long, value_name = "DOLLARS", value_parser = dollars)]
     storage_price: Option<f64>,
-    /// The same for another storage class; may be repeated
+    /// Dollars for a GiB of another storage class for a month; may be repeated
     #[arg(long, value_name = "CLASS=DOLLARS", value_parser = class_price)]
     class_price: Vec<(StorageClass, f64)>,
     /// Dollars for reading a GiB from a class [default: 0.01 for STANDARD_IA and ONEZONE_IA, 0.03 for GLACIER_IR]
     #[arg(long, value_name = "CLASS=DOLLARS", value_parser = |text: &str| other_class(text, |price| Ok(dollars(price)?)))]
     retrieval_price: Vec<(StorageClass, f64)>,
-    /// The least time for which a class bills an object [default: 30d for STANDARD_IA and ONEZONE_IA, 90d for GLACIER_IR]
+    /// The least time for which a class bills an object [default: 30d for STANDARD_IA and ONEZONE_IA, 90d for
+    /// GLACIER_IR]
     #[arg(long, value_name = "CLASS=DURATION", value_parser = |text: &str| other_class(text, duration))]
     minimum_time: Vec<(StorageClass, Duration)>,
     #[arg(long)]
@@ -58,8 +61,8 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     for (class, dollars) in args.retrieval_price {
         prices.of_mut(class).retrieval_dollars_per_gib = dollars;
     }
-    for (class, least) in args.minimum_time {
-        prices.of_mut(class).minimum_days = least.as_secs_f64() / DAY_SECONDS;
+    for (class, minimum) in args.minimum_time {
+        prices.of_mut(class).minimum_days = minimum.as_secs_f64() / DAY_SECONDS;
     }
     if args.estimate {
         return estimate::run(&args.load, prices, args.json);
@@ -68,7 +71,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let reader = Reader::new(manifest.clone(), MEMORY_BYTES, None);
     let (store, reader) = (manifest.store(), &reader);
     let report = |state: Arc<State>| async move { CostReport::new(store, reader, &state, prices).await };
-    let report = with_steady_index(&manifest, report).await?;
+    let report = retry_if_collected(&manifest, report).await?;
     advise_on_classes(&report);
     if args.json {
         return terminal::print_json(&report);
@@ -97,8 +100,8 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     if !report.holds.is_empty() {
         rows.push("\nHELD FOR GROUP\tAT MOST\tHELD\t$/MONTH".into());
         rows.extend(report.holds.iter().map(|hold| {
-            let (group, most) = (plain(&hold.group), show_span(hold.hold_seconds));
-            format!("{group}\t{most}\t{}\t{}", size(hold.held_bytes), show_dollars(hold.dollars_per_month))
+            let (group, limit) = (plain(&hold.group), show_span(hold.hold_seconds));
+            format!("{group}\t{limit}\t{}\t{}", size(hold.held_bytes), show_dollars(hold.dollars_per_month))
         }));
     }
     Ok(table(stdout(), rows)?)
@@ -111,34 +114,35 @@ fn advise_on_classes(report: &CostReport) {
             note(format_args!("{level}: for {name}, {advice}"));
         }
         if topic.compacts && class.minimum_days > 0.0 {
-            let least = show_span(class.minimum_days * DAY_SECONDS);
+            let minimum = show_span(class.minimum_days * DAY_SECONDS);
             note(format_args!(
-                "warning: {} bills {least} for each segment of {name} that key compaction rewrites, which is not counted here",
+                "warning: {} bills {minimum} for each segment of {name} that key compaction rewrites, which is not counted here",
                 class.name
             ));
         }
     }
 }
 
-/// Whether the class costs more than STANDARD with so many `replays` a month, or when it would: `warning` or `note`, and
-/// a sentence.
+/// Advice on a storage class, as a level (`warning` or `note`) and a sentence. It says that the class costs more than
+/// STANDARD with this many `replays` a month, or from how many replays it would.
 pub fn class_advice(class: &ClassComparison, replays: f64) -> Option<(&'static str, String)> {
     let ClassComparison { name, minimum_days, .. } = *class;
     if class.costs_more_than_standard {
-        let [own, standard] = [class.dollars_per_gib_month, class.standard_dollars_per_gib_month].map(show_dollars);
+        let [class_price, standard] =
+            [class.dollars_per_gib_month, class.standard_dollars_per_gib_month].map(show_dollars);
         let cause = class.kept_days.filter(|days| *days < minimum_days).map(|kept_days| {
-            let [least, kept] = [minimum_days, kept_days].map(|days| show_span(days * DAY_SECONDS));
-            format!(", since it bills {least} for records that are kept for {kept}")
+            let [minimum, kept] = [minimum_days, kept_days].map(|days| show_span(days * DAY_SECONDS));
+            format!(", since it bills {minimum} for records that are kept for {kept}")
         });
         let cause = cause.unwrap_or_default();
         return Some((
             "warning",
-            format!("{name} costs more than STANDARD: ${own} a GiB a month against ${standard}{cause}"),
+            format!("{name} costs more than STANDARD: ${class_price} a GiB a month against ${standard}{cause}"),
         ));
     }
-    let most = class.break_even_replays?;
-    let level = if replays > most { "warning" } else { "note" };
-    Some((level, format!("{name} costs more than STANDARD if everything is read more than {most:.2} times a month")))
+    let limit = class.break_even_replays?;
+    let level = if replays > limit { "warning" } else { "note" };
+    Some((level, format!("{name} costs more than STANDARD if everything is read more than {limit:.2} times a month")))
 }
 
 pub fn storage_class(name: &str) -> Result<StorageClass, String> {

@@ -1,10 +1,10 @@
-//! `siltlog cost --estimate`, which opens no store.
+//! `siltlog cost --estimate`: prints the monthly bill for a workload. It opens no store.
 
 use std::io::stdout;
 use std::time::Duration;
 
 use anyhow::Result;
-use siltlog_admin::{Estimate, Load, Prices, Tariff};
+use siltlog_admin::{Estimate, Prices, UnitPrices, Workload};
 use siltlog_metadata::StorageClass;
 
 use crate::cost::{class_advice, storage_class};
@@ -18,13 +18,13 @@ pub struct Args {
     /// What producers send in a second, such as 4.5MB; or in another time, such as 1TB/day
     #[arg(long, value_name = "SIZE", value_parser = rate)]
     rate: Option<u64>,
-    /// How long records are kept. For topics that keep them for ever, the age at which you want the bill
+    /// How long records are kept. For topics that keep them forever, the age at which you want the bill
     #[arg(long, value_name = "DURATION", value_parser = retention)]
     retention: Option<Duration>,
-    /// As for serve
+    /// The --flush-interval of `siltlog serve`
     #[arg(long, default_value = "100ms", value_name = "DURATION", value_parser = values::flush_interval)]
     flush_interval: Duration,
-    /// Matters when records come less often than flushes may
+    /// The size of one record. It matters only when records come less often than the flush interval
     #[arg(long, default_value = "1KB", value_name = "SIZE", value_parser = record_size)]
     record_size: u64,
     /// How many writers share the load
@@ -33,7 +33,7 @@ pub struct Args {
     /// How many other nodes read every record from the bucket for live consumers
     #[arg(long, default_value_t = 0, value_name = "N", value_parser = clap::value_parser!(u32).range(..=10_000))]
     readers: u32,
-    /// The size of sealed records over their size as sent: 1 if producers compress, about 0.16 for plain JSON
+    /// The size of sealed records divided by their size as sent: 1 if producers compress, about 0.16 for plain JSON
     #[arg(long, default_value_t = 1.0, value_name = "RATIO", value_parser = stored_ratio)]
     stored_ratio: f64,
     /// How often in a month all that is retained is read from the bucket
@@ -43,16 +43,16 @@ pub struct Args {
     #[arg(long, default_value = "STANDARD", value_name = "CLASS", value_parser = storage_class)]
     storage_class: StorageClass,
     /// Dollars for a thousand PUTs or LISTs
-    #[arg(long, default_value_t = Tariff::THOUSAND_WRITES, value_name = "DOLLARS", value_parser = dollars)]
+    #[arg(long, default_value_t = UnitPrices::THOUSAND_WRITES, value_name = "DOLLARS", value_parser = dollars)]
     write_price: f64,
     /// Dollars for a thousand GETs or HEADs
-    #[arg(long, default_value_t = Tariff::THOUSAND_READS, value_name = "DOLLARS", value_parser = dollars)]
+    #[arg(long, default_value_t = UnitPrices::THOUSAND_READS, value_name = "DOLLARS", value_parser = dollars)]
     read_price: f64,
 }
 
 pub fn run(args: &Args, prices: Prices, json: bool) -> Result<()> {
     let (rate, retention) = args.rate.zip(args.retention).expect("--estimate requires them");
-    let load = Load {
+    let workload = Workload {
         bytes_per_second: rate as f64,
         record_bytes: args.record_size as f64,
         retention,
@@ -64,9 +64,9 @@ pub fn run(args: &Args, prices: Prices, json: bool) -> Result<()> {
         storage_class: prices.compare(args.storage_class, Some(retention.as_secs_f64() / 86_400.0)),
     };
     let gib_month = prices.of(StorageClass::Standard).dollars_per_gib_month;
-    let prices = Tariff { gib_month, thousand_writes: args.write_price, thousand_reads: args.read_price };
-    let estimate = Estimate::new(load, prices);
-    let advice = load.storage_class.and_then(|class| class_advice(&class, args.replays));
+    let prices = UnitPrices { gib_month, thousand_writes: args.write_price, thousand_reads: args.read_price };
+    let estimate = Estimate::new(workload, prices);
+    let advice = workload.storage_class.and_then(|class| class_advice(&class, args.replays));
     advice.into_iter().for_each(|(level, advice)| terminal::note(format_args!("{level}: {advice}")));
     if json {
         return terminal::print_json(&estimate);
@@ -79,10 +79,12 @@ pub fn run(args: &Args, prices: Prices, json: bool) -> Result<()> {
     if estimate.retrieval_dollars_per_month > 0.0 {
         rows.push(format!("retrieval\t\t\t\t{}", show_dollars(estimate.retrieval_dollars_per_month)));
     }
-    rows.extend(estimate.requests.iter().filter(|one| one.writes_per_second + one.reads_per_second > 0.0).map(|one| {
-        let dollars = show_dollars(one.dollars_per_month);
-        format!("{}\t\t{:.2}\t{:.2}\t{dollars}", one.purpose, one.writes_per_second, one.reads_per_second)
-    }));
+    rows.extend(estimate.requests.iter().filter(|cost| cost.writes_per_second + cost.reads_per_second > 0.0).map(
+        |cost| {
+            let dollars = show_dollars(cost.dollars_per_month);
+            format!("{}\t\t{:.2}\t{:.2}\t{dollars}", cost.purpose, cost.writes_per_second, cost.reads_per_second)
+        },
+    ));
     rows.extend([
         format!(
             "(total)\t\t{writes_per_second:.2}\t{reads_per_second:.2}\t{}",
@@ -101,27 +103,27 @@ pub fn run(args: &Args, prices: Prices, json: bool) -> Result<()> {
     ));
     table(stdout(), rows)?;
     terminal::note("Neither sum has machines or clients' traffic, and Kafka's has the records as they are sent.");
-    if let Some((interval, dollars)) = estimate.cheaper_flush_interval(load) {
+    if let Some((interval, dollars)) = estimate.cheaper_flush_interval(workload) {
         let (interval, dollars) = (values::show_span(interval.as_secs_f64()), show_dollars(dollars));
         terminal::note(format_args!("With --flush-interval {interval}, and slower acknowledgements: {dollars}."));
     }
     Ok(())
 }
 
-/// Bytes a second.
+/// Parses a rate, and returns it in bytes a second.
 fn rate(text: &str) -> Result<u64, String> {
-    const FORM: &str = "give a size, or a size for each s, min, h or day, such as 4.5MB, 300KiB/s or 1TB/day";
+    const HELP: &str = "give a size, or a size for each s, min, h or day, such as 4.5MB, 300KiB/s or 1TB/day";
     let (size, seconds) = match text.split_once('/').unwrap_or((text, "s")) {
         (size, "s" | "sec") => (size, 1),
         (size, "m" | "min") => (size, 60),
         (size, "h" | "hour") => (size, 3600),
         (size, "d" | "day") => (size, 86_400),
-        _ => return Err(FORM.into()),
+        _ => return Err(HELP.into()),
     };
     if size.ends_with('b') {
         return Err("give bytes, not bits, such as 4.5MB or 300KiB/s".into());
     }
-    size.parse::<bytesize::ByteSize>().map_err(|_| FORM)?;
+    size.parse::<bytesize::ByteSize>().map_err(|_| HELP)?;
     let rate = values::size_of_at_least(size, 1)?.div_ceil(seconds);
     Some(rate).filter(|rate| *rate <= 10 << 30).ok_or("it must be at most 10GiB a second".into())
 }
@@ -132,11 +134,11 @@ fn record_size(text: &str) -> Result<u64, String> {
 
 fn retention(text: &str) -> Result<Duration, String> {
     if text == "forever" {
-        return Err("the bill would grow for ever; give the age at which you want it, such as 1y".into());
+        return Err("the bill would grow forever; give the age at which you want it, such as 1y".into());
     }
-    // Three replicas of the greatest rate for this long are still a number of 64 bits.
+    // With this limit, the size of three replicas at the greatest rate still fits in 64 bits.
     Some(values::duration(text)?)
-        .filter(|keep| keep.as_secs() <= 15 * 366 * 86_400)
+        .filter(|retention| retention.as_secs() <= 15 * 366 * 86_400)
         .ok_or("it must be at most 15y".into())
 }
 

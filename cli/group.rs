@@ -1,4 +1,4 @@
-//! `siltlog group`.
+//! `siltlog group`: resets, holds, releases and deletes groups. `lag.rs` prints their reports.
 
 use std::io::{IsTerminal, stdin};
 
@@ -20,18 +20,18 @@ use crate::{lag, preview, values};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List the groups, the most endangered first
+    /// List the groups, those most at risk of losing unread records first
     List {
         #[arg(long)]
         json: bool,
     },
-    /// Show a group's lag, its margin before retention, and what it has lost; the most endangered partition first
+    /// Show a group's lag, its margin before retention, and what it has lost; the partition most at risk first
     Describe {
         group: String,
         #[arg(long)]
         json: bool,
     },
-    /// Move a group's offsets in a topic, and clear its losses there. Makes the group if there is none
+    /// Move a group's offsets in a topic, and clear its losses there. Creates the group if there is none
     #[command(after_help = "Examples:
   siltlog group reset billing --topic orders --to -2h
   siltlog group reset billing --topic orders --to current   # only clears the losses; members may be active")]
@@ -40,20 +40,20 @@ pub enum Command {
         #[arg(long)]
         topic: String,
         /// The next record to read
-        #[arg(long, value_name = "start|end|current|OFFSET|TIME", allow_hyphen_values = true, value_parser = reset_to)]
+        #[arg(long, value_name = "start|end|current|OFFSET|TIME", allow_hyphen_values = true, value_parser = parse_reset_to)]
         to: ResetTo,
         /// Only this partition
         #[arg(short, long, value_name = "N")]
         partition: Option<u32>,
         #[command(flatten)]
-        consent: Consent,
+        flags: ConfirmArgs,
     },
     /// Make retention wait for the group's unread records
     #[command(after_help = "Example:\n  siltlog group hold billing --max 30d")]
     Hold {
         group: String,
         /// How much longer than its topic's retention a record is kept, at most
-        #[arg(long, value_name = "DURATION", value_parser = hold)]
+        #[arg(long, value_name = "DURATION", value_parser = parse_hold)]
         max: i64,
         /// Do not ask before a shorter hold lets records go
         #[arg(short, long)]
@@ -70,16 +70,16 @@ pub enum Command {
     Delete {
         group: String,
         #[command(flatten)]
-        consent: Consent,
+        flags: ConfirmArgs,
     },
 }
 
 #[derive(Clone, Copy, clap::Args)]
-pub struct Consent {
-    /// Put the group's members out of it, without waiting for them to leave or for their sessions to end
+pub struct ConfirmArgs {
+    /// Evict the group's members, without waiting for them to leave or for their sessions to end
     #[arg(long)]
     force: bool,
-    /// Do not ask
+    /// Do not ask for confirmation
     #[arg(short, long)]
     yes: bool,
 }
@@ -88,41 +88,42 @@ pub async fn run(store: &StoreArgs, command: Command) -> Result<()> {
     let only_reads = matches!(command, Command::List { .. } | Command::Describe { .. });
     let manifest = store.manifest(if only_reads { Access::Read } else { Access::Write }).await?;
     let groups =
-        Groups { admin: admin(&manifest), reader: Reader::new(manifest.clone(), MEMORY_BYTES, None), manifest };
+        GroupCommands { admin: admin(&manifest), reader: Reader::new(manifest.clone(), MEMORY_BYTES, None), manifest };
     let outcome = match command {
         Command::List { json } => lag::list(&groups.manifest, &groups.reader, json).await,
         Command::Describe { group, json } => lag::describe(&groups.manifest, &groups.reader, &group, json).await,
-        Command::Reset { group, topic, to, partition, consent } => {
-            groups.reset(&group, &topic, to, partition, consent).await
+        Command::Reset { group, topic, to, partition, flags } => {
+            groups.reset(&group, &topic, to, partition, flags).await
         }
         Command::Hold { group, max, yes } => groups.hold(&group, max, yes).await,
         Command::Release { group, yes } => groups.release(&group, yes).await,
-        Command::Delete { group, consent } => groups.delete(&group, consent).await,
+        Command::Delete { group, flags } => groups.delete(&group, flags).await,
     };
     groups.manifest.close().await;
     outcome
 }
 
-struct Groups {
+/// The open store that the subcommands work on.
+struct GroupCommands {
     manifest: Manifest,
     admin: Admin,
     reader: Reader,
 }
 
-impl Groups {
+impl GroupCommands {
     async fn reset(
         &self,
         name: &str,
         topic: &str,
         to: ResetTo,
         partition: Option<u32>,
-        consent: Consent,
+        flags: ConfirmArgs,
     ) -> Result<()> {
         check_group_name(name)?;
         let state = self.manifest.sync().await?;
         let topic = find_topic(&state, topic)?;
         choose_partitions(topic, partition)?;
-        let reset = GroupReset { group: name, topic, partition, to, force: consent.force, may_create: true };
+        let reset = GroupReset { group: name, topic, partition, to, force: flags.force, may_create: true };
         let (plan, operation) = match reset.plan(&self.reader, &state, self.manifest.host().now_ms()).await {
             Err(PlanError::Refused(AdminError::NoSuchGroup(_))) => return Err(no_such_group(name)),
             Err(PlanError::Refused(error)) => return Err(with_help(error)),
@@ -131,7 +132,7 @@ impl Groups {
         };
         let lost = reset.lost_records(&state);
         if reset.to == ResetTo::Current {
-            return self.clear_losses(&reset, &operation, lost, consent.yes).await;
+            return self.clear_losses(&reset, &operation, lost, flags.yes).await;
         }
 
         let group = state.group(name);
@@ -152,7 +153,7 @@ impl Groups {
         if lost > 0 {
             note(format_args!("its {} there will no longer be shown", count(lost, "lost record")));
         }
-        self.confirm_reset(question, &reset, lost, consent.yes).await?;
+        self.confirm_reset(question, &reset, lost, flags.yes).await?;
         self.perform(&operation).await?;
         let partitions = count(plan.partitions.len(), "partition");
         note(format_args!("reset group {} in {partitions} of topic {}", plain(name), topic.name));
@@ -176,8 +177,8 @@ impl Groups {
         Ok(())
     }
 
-    /// Asks `question`, and fails if the group has by then lost more than `shown_lost` records. The operator may take long
-    /// to answer, and a reset would clear a loss that they have never seen.
+    /// Asks `question`, and fails if the group has by then lost more than `shown_lost` records. The operator may take
+    /// long to answer, and a reset would clear a loss that they have never seen.
     async fn confirm_reset(&self, question: &str, reset: &GroupReset<'_>, shown_lost: u64, yes: bool) -> Result<()> {
         confirm(question, yes)?;
         if !yes && reset.lost_records(&*self.manifest.sync().await?) > shown_lost {
@@ -191,14 +192,14 @@ impl Groups {
         let help = "to hold records for one that has not started, make it with `siltlog group reset`";
         let group = state.group(name).ok_or_else(|| anyhow!("there is no group {name:?}; {help}"))?;
         self.change_hold(name, GroupChange::Hold { hold_ms }, yes).await?;
-        let (topics, span) = (names(state.topics_of(group)), show_span(hold_ms as f64 / 1000.0));
+        let (topics, span) = (topic_names(state.topics_of(group)), show_span(hold_ms as f64 / 1000.0));
         let before = group.hold_ms.map(|old| format!(", instead of {}", show_span(old as f64 / 1000.0)));
         note(format_args!("retention now waits up to {span} for group {}{}", plain(name), before.unwrap_or_default()));
         match topics.is_empty() {
             true => note("warning: it has no offset, and a hold covers only the topics in which it has one"),
             false => note(format_args!("that covers {topics}")),
         }
-        let left_out = names(topics_outside_hold(&state, group));
+        let left_out = topic_names(topics_outside_hold(&state, group));
         if !left_out.is_empty() {
             note(format_args!("warning: it does not cover {left_out}, until the group commits an offset there"));
         }
@@ -216,7 +217,7 @@ impl Groups {
     }
 
     async fn change_hold(&self, name: &str, change: GroupChange, yes: bool) -> Result<()> {
-        let operation = on_group(name, change);
+        let operation = group_operation(name, change);
         // A script that ends a hold means to let the records go, so only a person is asked.
         if self.show_preview(&operation).await? && stdin().is_terminal() {
             confirm("Let retention take them?", yes)?;
@@ -224,10 +225,10 @@ impl Groups {
         self.perform(&operation).await
     }
 
-    async fn delete(&self, name: &str, consent: Consent) -> Result<()> {
+    async fn delete(&self, name: &str, flags: ConfirmArgs) -> Result<()> {
         let state = self.manifest.sync().await?;
         let group = find_group(&state, name)?;
-        let evicts = must_evict(&state, group, consent.force).map_err(with_help)?;
+        let evicts = must_evict(&state, group, flags.force).map_err(with_help)?;
         note_evictions(group);
         let rows = state.all_topics().filter_map(|topic| {
             let offsets = group.positions_in(topic.id).filter_map(Position::offset).count();
@@ -238,15 +239,15 @@ impl Groups {
         if group.hold_ms.is_some() {
             note("its hold ends with it");
         }
-        let operation = on_group(name, GroupChange::Delete { evicts });
+        let operation = group_operation(name, GroupChange::Delete { evicts });
         self.show_preview(&operation).await?;
-        confirm("Delete the group and its offsets for good?", consent.yes)?;
+        confirm("Delete the group and its offsets for good?", flags.yes)?;
         self.perform(&operation).await?;
         note(format_args!("deleted group {}", plain(name)));
         Ok(())
     }
 
-    /// Returns whether the operation is one to ask about.
+    /// Prints the operation's preview, and returns whether the operation needs confirmation.
     async fn show_preview(&self, operation: &AdminOperation) -> Result<bool> {
         preview::show(&self.admin, &self.reader, operation).await.map_err(with_help)
     }
@@ -256,11 +257,11 @@ impl Groups {
     }
 }
 
-fn on_group(name: &str, change: GroupChange) -> AdminOperation {
+fn group_operation(name: &str, change: GroupChange) -> AdminOperation {
     AdminOperation::ChangeGroup { group: name.to_owned(), change }
 }
 
-fn names<'a>(topics: impl Iterator<Item = &'a Topic>) -> String {
+fn topic_names<'a>(topics: impl Iterator<Item = &'a Topic>) -> String {
     Vec::from_iter(topics.map(|topic| &*topic.name)).join(", ")
 }
 
@@ -286,6 +287,7 @@ fn note_evictions(group: &Group) {
     }
 }
 
+/// Adds what the operator can do about the error.
 fn with_help(error: AdminError) -> anyhow::Error {
     match error {
         AdminError::GroupActive(_) => anyhow!(
@@ -295,10 +297,11 @@ fn with_help(error: AdminError) -> anyhow::Error {
     }
 }
 
-fn reset_to(text: &str) -> Result<ResetTo, &'static str> {
+fn parse_reset_to(text: &str) -> Result<ResetTo, &'static str> {
     if text == "current" { Ok(ResetTo::Current) } else { values::place(text).map(ResetTo::Place) }
 }
 
-fn hold(text: &str) -> Result<i64, String> {
-    hold_ms(values::duration(text)?).map_err(|must| format!("{must}; to end a hold, use `siltlog group release`"))
+fn parse_hold(text: &str) -> Result<i64, String> {
+    hold_ms(values::duration(text)?)
+        .map_err(|requirement| format!("{requirement}; to end a hold, use `siltlog group release`"))
 }

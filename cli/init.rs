@@ -1,3 +1,5 @@
+//! `siltlog init`: prepares and checks a bucket or a directory, and prints IAM policies.
+
 use std::io::Write;
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -37,11 +39,11 @@ pub struct Args {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Role {
-    /// Also for the commands that only read
+    /// For a reader, and for the commands that only read
     Reader,
-    /// Also for the commands that produce, or change topics, groups and users
+    /// For a writer, and for the commands that produce or change topics, groups and users
     Writer,
-    /// Also for `compact`, repairs, and a node that has this role among others
+    /// For a compactor, for `compact` and repairs, and for a node that has this role among others
     Compactor,
     /// For this command
     Init,
@@ -85,14 +87,14 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
         let rows = ["CHECK\tSTATUS\tDETAIL".to_owned()].into_iter().chain(rows);
         shown.and_then(|()| terminal::table(out, rows)).map_err(Into::into)
     };
-    // Before a closed pipe, which would end the command with success.
-    ensure!(dangers == 0, "{} has {}; mend that, and run this again", store.store, terminal::count(dangers, "danger"));
+    // A danger is reported before any error from printing, because a closed pipe would end the command with success.
+    ensure!(dangers == 0, "{} has {}; fix that, and run this again", store.store, terminal::count(dangers, "danger"));
     printed
 }
 
-/// Each role's policy, which is `None` for a directory.
+/// Returns a function that gives each role's policy, or `None` if the store is a directory.
 async fn policies_of(store: &StoreArgs) -> Result<impl Fn(Role) -> Option<Value>> {
-    let place = match &store.store {
+    let bucket_settings = match &store.store {
         Location::S3 { bucket, prefix } => {
             let settings = AwsSettings::load(store.instance_credentials, &Host::system()).await;
             Some((settings.map_err(|why| anyhow!(why))?, bucket, prefix))
@@ -100,7 +102,7 @@ async fn policies_of(store: &StoreArgs) -> Result<impl Fn(Role) -> Option<Value>
         _ => None,
     };
     Ok(move |role| {
-        let (settings, bucket, prefix) = place.as_ref()?;
+        let (settings, bucket, prefix) = bucket_settings.as_ref()?;
         let role = match role {
             Role::Reader => siltlog_setup::Role::Reader,
             Role::Writer => siltlog_setup::Role::Writer,

@@ -1,3 +1,5 @@
+//! `siltlog inspect`: prints the store's state, or one of its objects, as JSON.
+
 use anyhow::{Context, Result};
 use siltlog_admin::{StoreReport, inspect_object};
 use siltlog_reader::Reader;

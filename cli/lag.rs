@@ -1,4 +1,4 @@
-//! `siltlog group list` and `describe`.
+//! `siltlog group list` and `siltlog group describe`: print groups' lag, margin and losses.
 
 use std::io::stdout;
 
@@ -14,7 +14,7 @@ use crate::values::{show_span, show_time};
 pub async fn list(manifest: &Manifest, reader: &Reader, json: bool) -> Result<()> {
     let reports = GroupReport::all(manifest, reader).await?;
     for group in &reports {
-        caveats(group, &format!("group {}", plain(&group.group)));
+        note_caveats(group, &format!("group {}", plain(&group.group)));
     }
     if json {
         return terminal::print_json(&reports);
@@ -26,10 +26,10 @@ pub async fn list(manifest: &Manifest, reader: &Reader, json: bool) -> Result<()
             group.state,
             group.members,
             group.lag,
-            span(group.lag_seconds),
-            span(group.margin_seconds),
+            span_or_dash(group.lag_seconds),
+            span_or_dash(group.margin_seconds),
             group.lost,
-            span(group.hold_seconds)
+            span_or_dash(group.hold_seconds)
         )
     });
     let header = "GROUP\tSTATE\tMEMBERS\tLAG\tLAG TIME\tMARGIN TIME\tLOST\tHOLD".to_owned();
@@ -38,7 +38,7 @@ pub async fn list(manifest: &Manifest, reader: &Reader, json: bool) -> Result<()
 
 pub async fn describe(manifest: &Manifest, reader: &Reader, name: &str, json: bool) -> Result<()> {
     let group = GroupReport::named(manifest, reader, name).await?.ok_or_else(|| no_such_group(name))?;
-    caveats(&group, "the group");
+    note_caveats(&group, "the group");
     if json {
         return terminal::print_json(&group);
     }
@@ -47,51 +47,56 @@ pub async fn describe(manifest: &Manifest, reader: &Reader, name: &str, json: bo
         format!("Group\t{}", plain(name)),
         format!("State\t{:?} ({}{assignor})", group.state, group.kind),
         format!("Members\t{} ({} idle)", group.members, group.idle_members),
-        format!("Lag\t{} ({})", group.lag, age(&group)),
+        format!("Lag\t{} ({})", group.lag, lag_age(&group)),
         format!("Commit rate\t{:.1}/s", group.commit_rate),
-        format!("Margin\t{}", span(group.margin_seconds)),
-        format!("Hold\t{}", span(group.hold_seconds)),
+        format!("Margin\t{}", span_or_dash(group.margin_seconds)),
+        format!("Hold\t{}", span_or_dash(group.hold_seconds)),
         format!("Lost\t{}", group.lost),
         "\nTOPIC\tPARTITION\tCOMMITTED\tSTART\tEND\tLAG\tLAG TIME\tMARGIN\tMARGIN TIME\tLOST\tRATE\tMEMBER".into(),
     ];
-    rows.extend(group.partitions.iter().map(|one| {
+    rows.extend(group.partitions.iter().map(|partition| {
         format!(
             "{}\t{}\t{}\t{}\t{}\t{}\t{}\t{}\t{}\t{}\t{:.1}/s\t{}",
-            one.topic,
-            one.partition,
-            or_dash(one.committed),
-            one.start_offset,
-            one.end_offset,
-            or_dash(one.lag),
-            span(one.lag_seconds),
-            or_dash(one.margin),
-            span(one.margin_seconds),
-            one.lost,
-            one.commit_rate,
-            or_dash(one.member.as_deref().map(plain))
+            partition.topic,
+            partition.partition,
+            or_dash(partition.committed),
+            partition.start_offset,
+            partition.end_offset,
+            or_dash(partition.lag),
+            span_or_dash(partition.lag_seconds),
+            or_dash(partition.margin),
+            span_or_dash(partition.margin_seconds),
+            partition.lost,
+            partition.commit_rate,
+            or_dash(partition.member.as_deref().map(plain))
         )
     }));
     if group.lost > 0 {
         rows.push("\nLOST FROM\tPARTITION\tFIRST\tLAST\tRECORDS\tWHEN".into());
-        for (one, loss) in group.partitions.iter().flat_map(|one| one.losses.iter().map(move |loss| (one, loss))) {
+        for (partition, loss) in
+            group.partitions.iter().flat_map(|partition| partition.losses.iter().map(move |loss| (partition, loss)))
+        {
             let (first, last, when) = (loss.from_offset, loss.until_offset - 1, show_time(loss.time_ms));
-            rows.push(format!("{}\t{}\t{first}\t{last}\t{}\t{when}", one.topic, one.partition, loss.records));
+            rows.push(format!(
+                "{}\t{}\t{first}\t{last}\t{}\t{when}",
+                partition.topic, partition.partition, loss.records
+            ));
         }
     }
     if group.members > 0 {
         rows.push("\nMEMBER\tINSTANCE\tHOST\tPARTITIONS\tLAG\tLAG TIME\tRATE\tLAST COMMIT\tASSIGNMENT".into());
-        rows.extend(group.member_details.iter().map(|one| {
+        rows.extend(group.member_details.iter().map(|member| {
             format!(
                 "{}\t{}\t{}\t{}\t{}\t{}\t{:.1}/s\t{}\t{}",
-                plain(&one.id),
-                or_dash(one.instance_id.as_deref().map(plain)),
-                one.host,
-                one.partitions,
-                one.lag,
-                span(one.lag_seconds),
-                one.commit_rate,
-                or_dash(one.committed_at.map(show_time)),
-                assignment(one)
+                plain(&member.id),
+                or_dash(member.instance_id.as_deref().map(plain)),
+                member.host,
+                member.partitions,
+                member.lag,
+                span_or_dash(member.lag_seconds),
+                member.commit_rate,
+                or_dash(member.committed_at.map(show_time)),
+                assignment(member)
             )
         }));
     }
@@ -99,7 +104,7 @@ pub async fn describe(manifest: &Manifest, reader: &Reader, name: &str, json: bo
 }
 
 /// Says on stderr what the group's lag does not show. `subject` names the group.
-fn caveats(group: &GroupReport, subject: &str) {
+fn note_caveats(group: &GroupReport, subject: &str) {
     if group.partitions_past_end > 0 {
         let partitions = count(group.partitions_past_end, "partition");
         note(format_args!(
@@ -112,22 +117,23 @@ fn caveats(group: &GroupReport, subject: &str) {
     }
 }
 
-fn age(group: &GroupReport) -> String {
+/// The age of the group's oldest unread record, and how much of its lag has been removed.
+fn lag_age(group: &GroupReport) -> String {
     match group.lag_gone {
-        0 => span(group.lag_seconds),
-        gone if gone == group.lag => "all gone".into(),
-        gone => format!("{gone} gone, the rest up to {}", span(group.lag_seconds)),
+        0 => span_or_dash(group.lag_seconds),
+        removed if removed == group.lag => "all gone".into(),
+        removed => format!("{removed} gone, the rest up to {}", span_or_dash(group.lag_seconds)),
     }
 }
 
-/// As in `orders:0,2 refunds:1`.
+/// Formats a member's partitions, as in `orders:0,2 refunds:1`.
 fn assignment(member: &MemberReport) -> String {
     let topics = member.assignment.iter().map(|(topic, partitions)| {
         format!("{topic}:{}", Vec::from_iter(partitions.iter().map(u32::to_string)).join(","))
     });
-    or_dash(topics.reduce(|all, one| format!("{all} {one}")))
+    or_dash(topics.reduce(|all, topic| format!("{all} {topic}")))
 }
 
-fn span(seconds: Option<f64>) -> String {
+fn span_or_dash(seconds: Option<f64>) -> String {
     or_dash(seconds.map(show_span))
 }

@@ -36,7 +36,8 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-/// glibc's allocator returns each large buffer to the kernel, which costs a page fault for every 4 KiB of records.
+/// mimalloc replaces glibc's allocator, which returns each large buffer to the kernel and so costs a page fault for
+/// every 4 KiB of records.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -81,7 +82,7 @@ enum Command {
     /// Add, alter, list and delete the users who can log in
     #[command(subcommand)]
     User(user::Command),
-    /// Grant, list and take away users' rights
+    /// Grant, list and revoke users' permissions
     #[command(subcommand)]
     Acl(acl::Command),
     Produce(produce::Args),
@@ -127,8 +128,9 @@ fn main() -> ExitCode {
     if error.is::<terminal::BadUsage>() { ExitCode::from(2) } else { ExitCode::FAILURE }
 }
 
-/// The allocator keeps freed pages for a second, which can come to 100 MiB. Its only safe setting is a variable that it
-/// reads at the start, so the process starts again. If it cannot, it goes on as it is.
+/// Makes the allocator return freed pages at once. By default it keeps them for a second, which can come to 100 MiB.
+/// The only safe way to change that is a variable that it reads at the start, so the process executes itself again. If
+/// that fails, it goes on as it is.
 fn stop_keeping_freed_memory() {
     const DELAY: &str = "MIMALLOC_PURGE_DELAY";
     if let (None, Ok(program)) = (std::env::var_os(DELAY), std::env::current_exe()) {
@@ -161,7 +163,7 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Cost(args) => cost::run(&cli.store, args).await,
         Command::Inspect(args) => inspect::run(&cli.store, args).await,
         Command::Completions { shell } => {
-            // Straight to stdout, it would panic on a closed pipe.
+            // The script is buffered, because clap_complete would panic if it wrote straight to a closed pipe.
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "siltlog", &mut script);
             Ok(std::io::stdout().write_all(&script)?)
@@ -170,7 +172,8 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
 }
 
 fn start_logging(level: LevelFilter, format: LogFormat) {
-    // Libraries stay quiet: what they would say, our errors say once, and at debug they could print credentials.
+    // Libraries are kept quiet: our errors already say what they would, and at debug level they could print
+    // credentials.
     let filter = Targets::new().with_target("siltlog", level).with_target("foyer", level.min(LevelFilter::ERROR));
     let layer =
         tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);

@@ -1,4 +1,4 @@
-//! Keeps a directory store, which holds records and password verifiers, from the machine's other users.
+//! Keeps a directory store, which holds records and password verifiers, private from the machine's other users.
 //!
 //! It works through the process's umask, so that every file and folder is private from the moment that it exists, and a
 //! default ACL that the operator has set still applies.
@@ -49,7 +49,8 @@ pub fn is_open_to_all(root: &Path) -> bool {
     root.join(MANIFEST).canonicalize().is_ok_and(|manifest| manifest.ancestors().all(allows))
 }
 
-/// A power cut must not take the store with a folder above it.
+/// Creates `folder` and syncs each new folder's parent, so that a power cut cannot lose the store by losing a folder
+/// above it.
 fn create_durably(folder: &Path) -> std::io::Result<()> {
     let folder = std::path::absolute(Path::new(".").join(folder))?;
     let missing = folder.ancestors().take_while(|folder| !folder.exists()).count();
@@ -57,8 +58,8 @@ fn create_durably(folder: &Path) -> std::io::Result<()> {
     folder.ancestors().skip(1).take(missing).try_for_each(|folder| std::fs::File::open(folder)?.sync_all())
 }
 
-/// The umask for a store whose directory has `root_mode`. If it holds a log, the mode of that log's `manifest` folder
-/// says who uses it, and they must be able to read new objects too.
+/// The umask for a store whose directory has `root_mode`. If the store already holds a log, the mode of its `manifest`
+/// folder says who uses it, and those users must be able to read new objects too.
 fn mask(root_mode: u32, manifest_mode: Option<u32>, inherited: u32) -> u32 {
     let mode = match manifest_mode {
         _ if root_mode & PRIVATE == 0 => return PRIVATE,

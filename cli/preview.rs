@@ -1,4 +1,4 @@
-//! Shows an operator what an operation would take, and from which groups.
+//! Shows an operator which records an operation would remove, and which groups would lose them.
 
 use siltlog_admin::{Admin, AdminError, AdminOperation, Preview, PreviewError, RemovedRecords, SOON_MS};
 use siltlog_metadata::access::Authorizer;
@@ -7,8 +7,8 @@ use siltlog_reader::Reader;
 use crate::terminal::{count, note, note_table, or_dash, plain};
 use crate::values::{show_span, show_time};
 
-/// Returns whether the operation is one to ask about. It is if the preview cannot be made, but damage is no reason to
-/// refuse an operation, which may be how the damaged records are to go.
+/// Prints the operation's preview, and returns whether the operation needs confirmation. If the records cannot be read,
+/// it asks for confirmation and does not refuse, because the operation may be the way to get rid of damaged records.
 pub async fn show(admin: &Admin, reader: &Reader, operation: &AdminOperation) -> Result<bool, AdminError> {
     let preview = match admin.preview(reader, operation, &Authorizer::UNLIMITED).await {
         Ok(preview) => preview,
@@ -18,7 +18,8 @@ pub async fn show(admin: &Admin, reader: &Reader, operation: &AdminOperation) ->
             return Ok(true);
         }
     };
-    // Other settings leave retention as it is, and what it takes all the time is no news.
+    // A change of settings that needs no confirmation leaves retention as it is, so what retention removes anyway is
+    // not shown.
     if preview.needs_confirmation || !matches!(operation, AdminOperation::AlterTopic { .. }) {
         show_settings(&preview);
         show_records(&preview);
@@ -28,31 +29,31 @@ pub async fn show(admin: &Admin, reader: &Reader, operation: &AdminOperation) ->
 }
 
 fn show_settings(preview: &Preview) {
-    let rows = preview.stricter_settings.iter().map(|one| {
-        let before = if one.before == "-1" { "no limit" } else { &one.before };
-        format!("{}\t{before}\t{}", one.name, one.after)
+    let rows = preview.stricter_settings.iter().map(|setting| {
+        let before = if setting.before == "-1" { "no limit" } else { &setting.before };
+        format!("{}\t{before}\t{}", setting.name, setting.after)
     });
     note_rows("SETTING\tBEFORE\tAFTER", rows.collect());
-    if preview.stricter_settings.iter().any(|one| one.name == "cleanup.policy") {
+    if preview.stricter_settings.iter().any(|setting| setting.name == "cleanup.policy") {
         note("key compaction keeps only the latest record of each key, and no record that lacks a key");
     }
 }
 
 fn show_records(preview: &Preview) {
-    let rows = preview.partitions.iter().map(|one| {
-        let (records, newest) = (one.removed.records, or_dash(one.removed.newest_timestamp.map(show_time)));
-        let offsets = format!("{}\t{}\t{}", one.start_offset, one.new_start_offset, one.end_offset);
-        format!("{}\t{}\t{offsets}\t{records}\t{newest}", one.topic, one.partition)
+    let rows = preview.partitions.iter().map(|partition| {
+        let (records, newest) = (partition.removed.records, or_dash(partition.removed.newest_timestamp.map(show_time)));
+        let offsets = format!("{}\t{}\t{}", partition.start_offset, partition.new_start_offset, partition.end_offset);
+        format!("{}\t{}\t{offsets}\t{records}\t{newest}", partition.topic, partition.partition)
     });
     note_rows("TOPIC\tPARTITION\tSTART\tNEW START\tEND\tRECORDS THAT GO\tUP TO", rows.collect());
 
     let RemovedRecords { records, uncounted_records, newest_timestamp, .. } = preview.removed;
-    let (going, until) = (count(records, "record"), up_to(newest_timestamp));
+    let (removed, until) = (count(records, "record"), up_to(newest_timestamp));
     if uncounted_records > 0 {
         let uncounted = count(uncounted_records, "more record");
-        note(format_args!("at least {going} will go; the topic is too large to count, and {uncounted} may go too"));
+        note(format_args!("at least {removed} will go; the topic is too large to count, and {uncounted} may go too"));
     } else if records > 0 {
-        note(format_args!("{going} will go{until}"));
+        note(format_args!("{removed} will go{until}"));
     } else if !preview.stricter_settings.is_empty() {
         note("no record goes yet");
     }
@@ -73,28 +74,31 @@ fn show_records(preview: &Preview) {
 }
 
 fn show_groups(preview: &Preview) {
-    let behind =
-        preview.groups.iter().filter(|(_, one)| one.lost_records + one.held_records + one.compacted_records > 0);
-    let rows = Vec::from_iter(behind.map(|(group, one)| {
-        let records = format!("{}\t{}\t{}", one.lost_records, one.held_records, one.compacted_records);
-        format!("{}\t{}\t{records}", plain(group), one.partitions)
+    let behind = preview
+        .groups
+        .iter()
+        .filter(|(_, impact)| impact.lost_records + impact.held_records + impact.compacted_records > 0);
+    let rows = Vec::from_iter(behind.map(|(group, impact)| {
+        let records = format!("{}\t{}\t{}", impact.lost_records, impact.held_records, impact.compacted_records);
+        format!("{}\t{}\t{records}", plain(group), impact.partitions)
     }));
     if !rows.is_empty() {
         note("these groups have not read all that goes:");
     }
     note_rows("GROUP\tPARTITIONS\tRECORDS LOST\tHELD\tCOMPACTED", rows);
 
-    for (group, one) in preview.groups.iter().map(|(group, one)| (plain(group), one)) {
-        if one.skipped_records > 0 {
-            let (skipped, until) = (count(one.skipped_records, "unread record"), up_to(one.newest_skipped_timestamp));
+    for (group, impact) in preview.groups.iter().map(|(group, impact)| (plain(group), impact)) {
+        if impact.skipped_records > 0 {
+            let (skipped, until) =
+                (count(impact.skipped_records, "unread record"), up_to(impact.newest_skipped_timestamp));
             note(format_args!("group {group} will pass over {skipped}{until}"));
         }
-        if one.uncounted_records > 0 {
-            let uncounted = count(one.uncounted_records, "unread record");
+        if impact.uncounted_records > 0 {
+            let uncounted = count(impact.uncounted_records, "unread record");
             note(format_args!("group {group} may lose up to {uncounted} among those that were not counted"));
         }
-        if one.soon_lost_records > 0 {
-            let (more, span) = (count(one.soon_lost_records, "record"), show_span(SOON_MS as f64 / 1000.0));
+        if impact.soon_lost_records > 0 {
+            let (more, span) = (count(impact.soon_lost_records, "record"), show_span(SOON_MS as f64 / 1000.0));
             note(format_args!("warning: unless it reads on, group {group} will lose {more} within the next {span}"));
         }
     }
@@ -104,6 +108,7 @@ fn up_to(timestamp_ms: Option<i64>) -> String {
     timestamp_ms.map(|timestamp_ms| format!(", dated up to {}", show_time(timestamp_ms))).unwrap_or_default()
 }
 
+/// Prints a table on stderr, unless it has no rows.
 fn note_rows(header: &str, rows: Vec<String>) {
     if !rows.is_empty() {
         note_table([header.to_owned()].into_iter().chain(rows));

@@ -1,3 +1,5 @@
+//! The flags that name the store, and the helpers with which commands open it and find topics and groups in it.
+
 use std::ffi::OsStr;
 use std::time::Duration;
 
@@ -24,7 +26,8 @@ pub struct StoreArgs {
     pub instance_credentials: bool,
 }
 
-/// Clap would quote a value that it refuses, and people do put keys in URLs.
+/// Parses a store's URL. It refuses a URL with a login itself, because clap would quote a value that it refuses, and
+/// people do put keys in URLs.
 #[derive(Clone)]
 pub struct StoreUrl;
 
@@ -44,10 +47,11 @@ impl TypedValueParser for StoreUrl {
 
 /// How long a one-off command waits for a commit, or tries a failing read, before it gives up.
 pub const PATIENCE: Duration = Duration::from_secs(60);
-/// What a one-off command holds of records, at most.
+/// The most memory that a one-off command uses for records.
 pub const MEMORY_BYTES: usize = 256 << 20;
 
 impl StoreArgs {
+    /// Opens the store that the flags name.
     pub async fn open(&self, access: Access) -> Result<Store> {
         self.open_on(Host::system(), access).await
     }
@@ -62,7 +66,8 @@ impl StoreArgs {
         Ok(store)
     }
 
-    /// A process calls this before it writes to the log.
+    /// Keeps new files in a directory store as private as the store is. A process must call this before it writes to
+    /// the log.
     pub fn restrict_permissions(&self, access: Access) -> Result<()> {
         match &self.store {
             Location::Directory(root) => permissions::restrict(root, access),
@@ -70,12 +75,13 @@ impl StoreArgs {
         }
     }
 
-    /// Another place, with the same credentials.
+    /// Opens another location with the same credentials.
     pub async fn open_at(&self, location: &Location, host: Host, access: Access) -> Result<Store> {
         let options = OpenOptions { access, instance_credentials: self.instance_credentials };
         Ok(Store::open(location, options, host).await?)
     }
 
+    /// Opens the store and loads its state.
     pub async fn manifest(&self, access: Access) -> Result<Manifest> {
         Ok(Manifest::open(self.open(access).await?, ManifestOptions::new(access)).await?)
     }
@@ -85,6 +91,7 @@ pub fn admin(manifest: &Manifest) -> Admin {
     Admin::new(manifest.clone(), TopicDefaults::default(), PATIENCE)
 }
 
+/// Finds a live topic by name. The error says how to list topics, or how to restore this one.
 pub fn find_topic<'a>(state: &'a State, name: &str) -> Result<&'a Topic> {
     state.topic_named(name).ok_or_else(|| {
         let is_deleted = state.last_deleted(name).is_some();
@@ -106,9 +113,9 @@ pub fn no_such_group(name: &str) -> anyhow::Error {
 }
 
 /// The partition that was asked for, or all of them.
-pub fn choose_partitions(topic: &Topic, asked: Option<u32>) -> Result<std::ops::Range<u32>> {
-    topic.choose(asked).ok_or_else(|| {
-        let (index, last) = (asked.unwrap_or_default(), topic.partition_count() - 1);
+pub fn choose_partitions(topic: &Topic, requested: Option<u32>) -> Result<std::ops::Range<u32>> {
+    topic.choose(requested).ok_or_else(|| {
+        let (index, last) = (requested.unwrap_or_default(), topic.partition_count() - 1);
         anyhow!("topic {:?} has no partition {index}; its partitions are 0 to {last}", topic.name)
     })
 }

@@ -1,4 +1,4 @@
-//! Tables, questions, progress bars and signals.
+//! What commands share for the terminal: notes, tables, confirmations, progress bars and signals.
 
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
@@ -21,12 +21,12 @@ impl Display for BadUsage {
     }
 }
 
-/// A line on stderr. Unlike `eprintln!`, it does not panic when that is closed.
+/// Prints a line on stderr. Unlike `eprintln!`, it does not panic if stderr is closed.
 pub fn note(line: impl Display) {
     let _ = writeln!(std::io::stderr(), "{line}");
 }
 
-/// An error with its causes, leaving out those that it already quotes.
+/// Formats an error with its causes, leaving out those that it already quotes.
 pub fn explain(error: &anyhow::Error) -> String {
     let causes = error.chain().skip(1).map(ToString::to_string);
     causes.fold(error.to_string(), |text, cause| if text.contains(&cause) { text } else { format!("{text}: {cause}") })
@@ -39,7 +39,8 @@ pub fn table(out: impl Write, rows: impl IntoIterator<Item = String>) -> std::io
     out.flush()
 }
 
-/// On stderr. A command that shows what it is about to do must not end, with success, because nobody is reading.
+/// Prints a table on stderr, and ignores errors. A closed pipe ends a command with success, which must not happen to
+/// one that is only showing what it is about to do.
 pub fn note_table(rows: impl IntoIterator<Item = String>) {
     let _ = table(std::io::stderr(), rows);
 }
@@ -56,17 +57,18 @@ pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or("-".into(), |value| value.to_string())
 }
 
-/// A name that a client chose, with nothing in it that a table or a terminal would act on.
+/// Escapes a name that a client chose, so that it has nothing that a table or a terminal would act on.
 pub fn plain(text: &str) -> String {
     text.chars().map(|c| if "\"'".contains(c) { c.to_string() } else { c.escape_debug().to_string() }).collect()
 }
 
+/// Formats a count with its noun, such as `1 record` or `2 records`.
 pub fn count(count: impl Display, noun: &str) -> String {
     let count = count.to_string();
     format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
 }
 
-/// Asks before a destructive step, which the caller has just shown.
+/// Asks before a destructive step, which the caller has just shown. It fails unless the answer is yes or `yes` is set.
 pub fn confirm(question: &str, yes: bool) -> Result<()> {
     if yes {
         return Ok(());
@@ -83,13 +85,13 @@ pub fn confirm(question: &str, yes: bool) -> Result<()> {
     Ok(())
 }
 
-/// Drawn only when stderr is a terminal, and cleared when dropped.
+/// A progress bar that is drawn only if stderr is a terminal, and is cleared when it is dropped.
 pub fn progress(total: Option<u64>, template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the templates are constants");
     total.map_or_else(ProgressBar::no_length, ProgressBar::new).with_style(style).with_finish(ProgressFinish::AndClear)
 }
 
-/// A progress bar, and what moves it.
+/// A progress bar, and the watcher through which a compactor or a reader moves it.
 pub fn watch() -> (ProgressBar, Watcher) {
     const WAITING: &str = "{spinner} {msg}";
     let progress = progress(None, WAITING);
@@ -99,7 +101,8 @@ pub fn watch() -> (ProgressBar, Watcher) {
         Progress::Began { job, total_bytes } => {
             let template =
                 total_bytes.map_or(WAITING, |_| "{msg} {wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left");
-            // Each of these may draw, and none should show the old job with the new total.
+            // Each of these calls may redraw the bar, and their order keeps it from showing the old job with the new
+            // total.
             bar.set_style(style(WAITING));
             bar.set_message(job);
             bar.reset();

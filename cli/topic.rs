@@ -1,3 +1,5 @@
+//! `siltlog topic`: creates, lists, describes, alters, trims, deletes and restores topics.
+
 use std::io::stdout;
 
 use anyhow::{Result, anyhow, bail};
@@ -49,7 +51,7 @@ pub enum Command {
     #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
     Alter {
         name: String,
-        /// The new total, which must be greater
+        /// The new number of partitions, which must be greater than the present one
         #[arg(short, long, value_name = "N", group = "change")]
         partitions: Option<u32>,
         /// A setting to change; may be repeated
@@ -74,20 +76,20 @@ pub enum Command {
         /// Only this partition
         #[arg(long, value_name = "N")]
         partition: Option<u32>,
-        /// Do not ask
+        /// Do not ask for confirmation
         #[arg(short, long)]
         yes: bool,
     },
     /// Delete a topic; its name is free at once, and it can be restored for a day
     Delete {
         name: String,
-        /// Make it impossible to restore. Also works on a topic that is already deleted
+        /// Make the topic impossible to restore. Also works on a topic that is already deleted
         #[arg(long)]
         purge: bool,
         /// Purge the deleted topic with this id, which `topic list --deleted` shows
         #[arg(long, requires = "purge", allow_hyphen_values = true)]
         id: Option<String>,
-        /// Do not ask
+        /// Do not ask for confirmation
         #[arg(short, long)]
         yes: bool,
     },
@@ -97,18 +99,18 @@ pub enum Command {
         /// Which of the topics that were deleted under the name, as `topic list --deleted` shows. By default, the last
         #[arg(long, allow_hyphen_values = true)]
         id: Option<String>,
-        /// Another name for it
+        /// Restore the topic under this name
         #[arg(long = "as", value_name = "NAME")]
         new_name: Option<String>,
     },
 }
 
-/// Less than this is most likely a number of seconds or days.
+/// A `retention.ms` below this gets a warning, because it was most likely meant as a number of seconds or days.
 const SHORT_RETENTION_MS: i64 = 60_000;
 
 pub async fn run(store: &StoreArgs, command: Command) -> Result<()> {
     let access = match &command {
-        // A request that is wrong in itself must not leave a new store behind.
+        // These checks come before the store is opened, so that an invalid request does not leave a new store behind.
         Command::Create { name, partitions, config, .. } => {
             check_topic_name(name)?;
             check_partition_count(*partitions)?;
@@ -120,7 +122,7 @@ pub async fn run(store: &StoreArgs, command: Command) -> Result<()> {
     };
     let manifest = store.manifest(access).await?;
     let topics =
-        Topics { admin: admin(&manifest), reader: Reader::new(manifest.clone(), MEMORY_BYTES, None), manifest };
+        TopicCommands { admin: admin(&manifest), reader: Reader::new(manifest.clone(), MEMORY_BYTES, None), manifest };
     let outcome = match command {
         Command::Create { name, partitions, config, if_not_exists } => {
             topics
@@ -150,13 +152,14 @@ fn edits(set: Vec<(String, String)>, unset: Vec<String>) -> Vec<ConfigEdit> {
     unset.chain(set.into_iter().map(|(name, value)| ConfigEdit { name, op: EditOp::Set(value) })).collect()
 }
 
-struct Topics {
+/// The open store that the subcommands work on.
+struct TopicCommands {
     manifest: Manifest,
     admin: Admin,
     reader: Reader,
 }
 
-impl Topics {
+impl TopicCommands {
     async fn create(&self, new: NewTopic, if_not_exists: bool) -> Result<()> {
         match self.admin.create(&new, Mode::Commit).await {
             Ok((_, partitions, config)) => {
@@ -215,8 +218,14 @@ impl Topics {
         }));
         rows.push("\nPARTITION\tSTART\tEND\tSTORED".into());
         let partitions = topic.partitions.iter();
-        rows.extend(partitions.map(|one| {
-            format!("{}\t{}\t{}\t{}", one.partition, one.start_offset, one.end_offset, size(one.stored_bytes))
+        rows.extend(partitions.map(|partition| {
+            format!(
+                "{}\t{}\t{}\t{}",
+                partition.partition,
+                partition.start_offset,
+                partition.end_offset,
+                size(partition.stored_bytes)
+            )
         }));
         Ok(table(stdout(), rows)?)
     }
@@ -226,7 +235,7 @@ impl Topics {
         let topic = find_topic(&state, name)?;
         let operation = AdminOperation::AlterTopic { topic: topic.id, change: change.clone() };
         if preview::show(&self.admin, &self.reader, &operation).await? {
-            note(holds(&TopicReport::new(topic)));
+            note(size_summary(&TopicReport::new(topic)));
             confirm("Change its settings?", yes)?;
         }
         self.admin.perform(&self.reader, &operation).await?;
@@ -275,7 +284,7 @@ impl Topics {
             found => found?,
         };
         let operation = AdminOperation::DeleteTopic { topic: topic.id, purge };
-        note(holds(&TopicReport::new(topic)));
+        note(size_summary(&TopicReport::new(topic)));
         preview::show(&self.admin, &self.reader, &operation).await?;
         confirm(if purge { "Delete it for good?" } else { "Delete it?" }, yes)?;
         self.admin.perform(&self.reader, &operation).await?;
@@ -295,6 +304,7 @@ impl Topics {
     }
 }
 
+/// Says which topic the command takes, if several were deleted under `name`.
 fn note_others_deleted(state: &State, name: &str, verb: &str) {
     let deleted = state.deleted_topics().filter(|topic| *topic.name == *name).count();
     if deleted > 1 {
@@ -305,6 +315,7 @@ fn note_others_deleted(state: &State, name: &str, verb: &str) {
     }
 }
 
+/// Adds what the operator can do about the error.
 fn with_help(error: AdminError) -> anyhow::Error {
     match error {
         AdminError::TopicExists(_) => anyhow!("{error}; give the restored one another name with --as"),
@@ -313,7 +324,7 @@ fn with_help(error: AdminError) -> anyhow::Error {
     }
 }
 
-/// Warns of those of `edits` that have no effect under `config`, look like a number in the wrong unit, or raise the bill.
+/// Warns of each edit that has no effect under `config`, looks like a number in the wrong unit, or raises the bill.
 fn warn_of_settings(config: &TopicConfig, edits: &[ConfigEdit]) {
     for ConfigEdit { name, .. } in edits.iter().filter(|edit| edit.op != EditOp::Unset) {
         let short_ms = config.retention_ms.filter(|ms| name == "retention.ms" && *ms < SHORT_RETENTION_MS);
@@ -336,7 +347,7 @@ fn not_in_force(policy: &str) -> String {
     format!("not in force, because cleanup.policy lacks {policy}")
 }
 
-fn holds(topic: &TopicReport) -> String {
+fn size_summary(topic: &TopicReport) -> String {
     let (records, partitions) = (count(topic.record_count(), "record"), count(topic.partitions.len(), "partition"));
     format!("topic {} holds {records} ({}) in {partitions}", topic.name, size(topic.stored_bytes))
 }

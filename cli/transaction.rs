@@ -1,4 +1,4 @@
-//! `siltlog transaction`.
+//! `siltlog transaction`: lists and aborts transactions.
 
 use std::io::stdout;
 
@@ -24,7 +24,7 @@ pub enum Command {
     /// Abort an open transaction without waiting for its timeout, so that readers can go on
     Abort {
         transactional_id: String,
-        /// Do not ask
+        /// Do not ask for confirmation
         #[arg(short, long)]
         yes: bool,
     },
@@ -43,17 +43,17 @@ async fn list(store: &StoreArgs, json: bool) -> Result<()> {
     if json {
         return print_json(&reports);
     }
-    let rows = reports.iter().map(|one| {
+    let rows = reports.iter().map(|report| {
         format!(
             "{}\t{:?}\t{}\t{}\t{}\t{}\t{}\t{}",
-            plain(&one.transactional_id),
-            one.state,
-            one.producer_id,
-            one.producer_epoch,
-            or_dash(one.open_seconds.map(show_span)),
-            show_span(one.timeout_seconds),
-            one.partitions.len(),
-            one.records
+            plain(&report.transactional_id),
+            report.state,
+            report.producer_id,
+            report.producer_epoch,
+            or_dash(report.open_seconds.map(show_span)),
+            show_span(report.timeout_seconds),
+            report.partitions.len(),
+            report.records
         )
     });
     let header = "TRANSACTIONAL ID\tSTATE\tPRODUCER\tEPOCH\tOPEN FOR\tTIMEOUT\tPARTITIONS\tRECORDS".to_owned();
@@ -63,12 +63,12 @@ async fn list(store: &StoreArgs, json: bool) -> Result<()> {
 async fn abort(store: &StoreArgs, id: &str, yes: bool) -> Result<()> {
     let manifest = store.manifest(Access::Write).await?;
     let state = manifest.snapshot();
-    let transactor = state
+    let transaction = state
         .transaction(id)
         .with_context(|| format!("there is no transactional id {id:?}; see `siltlog transaction list`"))?;
-    anyhow::ensure!(transactor.is_open(), AdminError::NoOpenTransaction(id.to_owned()));
+    anyhow::ensure!(transaction.is_open(), AdminError::NoOpenTransaction(id.to_owned()));
     let (admin, reader) = (admin(&manifest), Reader::new(manifest.clone(), MEMORY_BYTES, None));
-    let operation = AdminOperation::AbortTransaction(Box::new(transactor.clone()));
+    let operation = AdminOperation::AbortTransaction(Box::new(transaction.clone()));
     preview::show(&admin, &reader, &operation).await?;
     confirm("Abort the transaction?", yes)?;
     let outcome = admin.perform(&reader, &operation).await;
@@ -78,13 +78,14 @@ async fn abort(store: &StoreArgs, id: &str, yes: bool) -> Result<()> {
     Ok(())
 }
 
-/// For a command that reads committed records to the end, and so stops short of what these partitions hold.
+/// Warns if an open transaction makes a command that reads committed records stop before `until` in any of
+/// `partitions`.
 pub fn warn_if_open<'a>(state: &State, partitions: impl Iterator<Item = (u32, &'a Partition)>, until: Option<Place>) {
     let blocked = blocked_partitions(partitions, until);
     let Some((BlockedPartition { partition, stable_offset, producer_id }, others)) = blocked.split_first() else {
         return;
     };
-    let id = state.transaction_of(*producer_id).map_or("", |transactor| &transactor.id);
+    let id = state.transaction_of(*producer_id).map_or("", |transaction| &transaction.id);
     let others = (!others.is_empty()).then(|| format!(", and early in {} too", count(others.len(), "more partition")));
     note(format_args!(
         "warning: stopping at offset {stable_offset} of partition {partition}, where the transaction of {id:?} is still \

@@ -1,5 +1,7 @@
+//! `siltlog upgrade`: raises the store's format level.
+
 use anyhow::Result;
-use siltlog_admin::{Mode, Upgrade};
+use siltlog_admin::{Mode, UpgradeReport};
 use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_store::Access;
 
@@ -30,7 +32,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let manifest = Manifest::open(store.open(access).await?, options).await?;
     let outcome = admin(&manifest).upgrade(mode).await;
     manifest.close().await;
-    let upgrade @ Upgrade { from_level, to_level } = outcome?;
+    let upgrade @ UpgradeReport { from_level, to_level } = outcome?;
     if args.json {
         return terminal::print_json(&upgrade);
     }

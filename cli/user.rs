@@ -1,4 +1,4 @@
-//! `siltlog user`.
+//! `siltlog user`: adds, alters, lists and deletes users.
 
 use std::io::{IsTerminal, Read, stdin, stdout};
 
@@ -25,7 +25,7 @@ pub enum Command {
     #[command(group(clap::ArgGroup::new("change").required(true).multiple(true)))]
     Alter {
         name: String,
-        /// Take a new one, as `add` does. Open connections stay open
+        /// Read a new password, as `add` does. Open connections stay open
         #[arg(long, group = "change")]
         password: bool,
         #[arg(long, group = "change", value_name = "true|false", value_parser = BoolishValueParser::new())]
@@ -47,7 +47,7 @@ pub async fn run(store: &StoreArgs, command: Command) -> Result<()> {
             let (exists, is_admin) = (Some(false), Some(admin));
             let new = UserEdit { exists, is_admin, verifiers: new_verifiers()?, dropped: Vec::new() };
             edit(store, Access::Create, &name, new).await?;
-            let advice = if admin { ", an admin" } else { "; `siltlog acl add` grants rights" };
+            let advice = if admin { ", an admin" } else { "; `siltlog acl add` grants permissions" };
             note(format_args!("added user {name:?}{advice}"));
             if name.trim() != name || name.contains([',', '=']) {
                 note("warning: some clients cannot log in with a name that has , or = or a space at an end");
@@ -92,7 +92,8 @@ async fn list(store: &StoreArgs, json: bool) -> Result<()> {
     Ok(table(stdout(), ["USER\tADMIN\tACLS\tVERIFIERS".to_owned()].into_iter().chain(rows))?)
 }
 
-/// Never from an argument or a variable, which other processes can see.
+/// Reads a password from the terminal or from stdin. It never comes from an argument or a variable, which other
+/// processes can see.
 fn read_password() -> Result<Vec<u8>> {
     let mut given = Vec::new();
     if stdin().is_terminal() {
@@ -114,6 +115,7 @@ fn name(text: &str) -> Result<String, AdminError> {
     check_user_name(text).map(|()| text.to_owned())
 }
 
+/// Adds what the operator can do about the error.
 fn with_help(error: AdminError) -> anyhow::Error {
     match error {
         AdminError::NoSuchUser(_) => anyhow!("{error}; see `siltlog user list`"),

@@ -1,10 +1,11 @@
-//! Durations, sizes, prices and addresses, as people write them.
+//! Parses the durations, sizes, prices and addresses that people give as flags, and formats times and prices for them.
 
 use std::time::Duration;
 
 use chrono::{DateTime, SecondsFormat};
 pub use siltlog_records::parse::{duration, place};
 
+/// Parses `--gc-grace`.
 pub fn grace(text: &str) -> Result<Duration, String> {
     Some(duration(text)?)
         .filter(|grace| grace.as_secs() <= 366 * 24 * 60 * 60)
@@ -21,7 +22,7 @@ pub fn dollars(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|dollars| (0.0..=1e6).contains(dollars)).ok_or("give a price in dollars, such as 0.023")
 }
 
-/// Cents, or enough places to tell small amounts apart.
+/// Formats dollars to the cent, or with four places if the amount is less than one dollar.
 pub fn show_dollars(dollars: f64) -> String {
     format!("{dollars:.*}", if dollars < 1.0 { 4 } else { 2 })
 }
@@ -44,7 +45,7 @@ pub fn show_time(time_ms: i64) -> String {
         .map_or(format!("@{time_ms}"), |time| time.to_rfc3339_opts(SecondsFormat::Secs, true))
 }
 
-/// In its two greatest units: 3d4h, 12m5s.
+/// Formats a span of time in its two greatest units, such as `3d4h` or `12m5s`.
 pub fn show_span(seconds: f64) -> String {
     let whole = seconds as u64;
     let counts = [(whole / 86_400, 'd'), (whole / 3600 % 24, 'h'), (whole / 60 % 60, 'm'), (whole % 60, 's')];
@@ -57,20 +58,22 @@ pub fn show_span(seconds: f64) -> String {
     }
 }
 
+/// Parses `HOST` or `HOST:PORT`. An IPv6 address is given in brackets, and returned without them.
 pub fn host_and_port(text: &str) -> Result<(String, Option<u16>), &'static str> {
-    const FORM: &str = "write it as HOST or HOST:PORT, with an IPv6 address in brackets";
+    const HELP: &str = "write it as HOST or HOST:PORT, with an IPv6 address in brackets";
     let (host, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
-        Some((host, port)) => (host, Some(port.parse().map_err(|_| FORM)?)),
+        Some((host, port)) => (host, Some(port.parse().map_err(|_| HELP)?)),
         None => (text, None),
     };
     let is_name = |c: char| c.is_ascii_alphanumeric() || ".-_".contains(c);
     match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
         Some(v6) if v6.parse::<std::net::Ipv6Addr>().is_ok() => Ok((v6.to_owned(), port)),
         None if (1..=253).contains(&host.len()) && host.chars().all(is_name) => Ok((host.to_owned(), port)),
-        _ => Err(FORM),
+        _ => Err(HELP),
     }
 }
 
+/// Checks that `text` is `HOST:PORT`.
 pub fn address(text: &str) -> Result<String, &'static str> {
     match host_and_port(text) {
         Ok((_, Some(_))) => Ok(text.to_owned()),

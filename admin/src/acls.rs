@@ -5,7 +5,7 @@ use siltlog_metadata::access::{ANY, Acl, Acls, CLUSTER_NAME, Change, ResourceTyp
 
 use crate::{Admin, AdminError, check_user_name};
 
-/// The field names are part of the product's interface.
+/// An ACL as `siltlog acl list` shows it. The field names are part of the product's interface.
 #[derive(Debug, Serialize)]
 pub struct AclReport {
     pub user: String,
@@ -22,7 +22,7 @@ pub struct AclReport {
 const MAX_NAME_BYTES: usize = 1024;
 
 impl Admin {
-    /// All of them or none. One that is there already is no error.
+    /// Adds all of `acls` or none of them. Adding an ACL that already exists is not an error.
     pub async fn add_acls(&self, acls: Vec<Acl>) -> Result<(), AdminError> {
         acls.iter().try_for_each(check_acl)?;
         self.change_access("", Change::AddAcls(Acls { acls })).await
@@ -47,7 +47,7 @@ impl From<&Acl> for AclReport {
     }
 }
 
-/// Checks the user's name, the resource's name and the host.
+/// Checks an ACL's user name, resource name and host.
 pub fn check_acl(acl: &Acl) -> Result<(), AdminError> {
     if acl.user != ANY {
         check_user_name(&acl.user)?;

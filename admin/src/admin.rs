@@ -1,3 +1,5 @@
+//! The handle through which every administrative change is checked against the head and then committed.
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,11 +15,12 @@ pub struct Admin {
     pub(crate) manifest: Manifest,
     pub(crate) defaults: TopicDefaults,
     /// How long to wait for a commit before calling its outcome unknown.
-    patience: Duration,
-    /// Held by a preview while it counts what key compaction would remove.
-    pub(crate) compaction_count: Arc<Mutex<()>>,
+    commit_timeout: Duration,
+    /// A preview holds this lock while it counts what key compaction would remove.
+    pub(crate) compaction_count_lock: Arc<Mutex<()>>,
 }
 
+/// Whether an operation is committed or only checked.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
     Commit,
@@ -26,26 +29,27 @@ pub enum Mode {
 }
 
 impl Admin {
-    pub fn new(manifest: Manifest, defaults: TopicDefaults, patience: Duration) -> Self {
-        Self { manifest, defaults, patience, compaction_count: Arc::default() }
+    pub fn new(manifest: Manifest, defaults: TopicDefaults, commit_timeout: Duration) -> Self {
+        Self { manifest, defaults, commit_timeout, compaction_count_lock: Arc::default() }
     }
 
     pub fn defaults(&self) -> TopicDefaults {
         self.defaults
     }
 
-    /// `head` must be confirmed, since it alone answers whatever would change nothing.
+    /// Commits `request`, unless it is refused, changes nothing or is a dry run. Those three outcomes are decided from
+    /// `head` alone, so it must be confirmed to be the head. `to_error` turns a refusal into this operation's error.
     pub(crate) async fn run(
         &self,
         head: &State,
         request: Request,
         mode: Mode,
-        refused: impl Fn(Refusal) -> AdminError,
+        to_error: impl Fn(Refusal) -> AdminError,
     ) -> Result<(), AdminError> {
-        if head.effects(&request).map_err(&refused)?.is_empty() || mode == Mode::Rehearse {
+        if head.effects(&request).map_err(&to_error)?.is_empty() || mode == Mode::Rehearse {
             return Ok(());
         }
-        let decided = self.manifest.within(self.patience, self.manifest.submit(request)).await?;
-        decided.refusal().map_or(Ok(()), |refusal| Err(refused(refusal)))
+        let decided = self.manifest.within(self.commit_timeout, self.manifest.submit(request)).await?;
+        decided.refusal().map_or(Ok(()), |refusal| Err(to_error(refusal)))
     }
 }

@@ -1,5 +1,5 @@
-//! The month's bill for the whole cluster, from what each node has counted and from a listing of the bucket. No I/O.
-//! The field names are part of the product's interface.
+//! The month's bill for the whole cluster, computed from each node's request counts and from a listing of the bucket.
+//! This module does no I/O. The field names are part of the product's interface.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -9,15 +9,17 @@ use serde::Serialize;
 use siltlog_store::{Meter, RequestKind};
 use utoipa::ToSchema;
 
-use crate::Tariff;
+use crate::UnitPrices;
 
-/// The whole cluster's, in dollars at S3's prices in us-east-1. It leaves out the requests of commands (`compact` among
-/// them), data transfer, and what other storage classes than STANDARD charge extra for requests and retrieval.
+/// The whole cluster's bill, in dollars at S3's prices in us-east-1. It leaves out the requests of commands (`compact`
+/// among them), data transfer, and what storage classes other than STANDARD charge extra for requests and retrieval.
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Bill {
-    /// For the part of this month (UTC) that has passed, had the store held all along what it holds now.
+    /// The cost of storage for the part of this month (UTC) that has passed, assuming that the store has held all along
+    /// what it holds now.
     pub storage_so_far: f64,
-    /// Those of every node that has reported since `requests_since_ms`, even if it has stopped since.
+    /// The cost of the requests of every node that has reported since `requests_since_ms`, even if it has stopped
+    /// since.
     pub requests_so_far: f64,
     /// When the month began, or when the first of those nodes started if that was later.
     pub requests_since_ms: i64,
@@ -25,19 +27,20 @@ pub struct Bill {
     pub write_requests: u64,
     /// The GETs and HEADs in `requests_so_far`.
     pub read_requests: u64,
-    /// The total of `siltlog cost`.
+    /// The monthly cost of storage, which is the total of `siltlog cost`.
     pub storage_per_month: f64,
-    /// When the bucket was listed for that. Null until it has been, and the index and dead bytes are then left out.
+    /// When the bucket was listed for `storage_per_month`. It is null until the first listing, and until then that
+    /// figure leaves out the index and dead bytes.
     pub storage_listed_ms: Option<i64>,
-    /// At the pace of the last `pace_seconds`.
+    /// The monthly cost of requests, if they go on at the rate of the last `pace_seconds`.
     pub requests_per_month: f64,
     /// Fifteen minutes, or the time for which requests have been counted if that is less.
     pub pace_seconds: f64,
-    /// How many of the listed nodes do not report their requests, so that some or all of those are missing.
+    /// How many of the listed nodes do not report their requests, so that the bill lacks some or all of those requests.
     pub nodes_left_out: usize,
 }
 
-/// The requests that S3 charges for.
+/// Counts of the requests that S3 charges for.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub struct RequestCounts {
     /// PUT and LIST.
@@ -46,21 +49,21 @@ pub struct RequestCounts {
     pub reads: u64,
 }
 
-/// What one node has counted.
+/// The requests to the store that one node has counted.
 #[derive(Debug, Clone, Copy)]
 pub struct NodeRequests {
-    /// When it started or its month began, whichever was later.
+    /// When the node started or its current month began, whichever was later.
     pub since_ms: i64,
     pub this_month: RequestCounts,
-    /// Those of the `recent_span` that ended `stopped_for` ago.
+    /// The requests that the node made during the `recent_span` that ended `stopped_for` ago.
     pub recent: RequestCounts,
     pub recent_span: Duration,
-    /// Zero while it runs and reports.
+    /// How long ago the node stopped running or reporting. It is zero while it does both.
     pub stopped_for: Duration,
 }
 
 impl Bill {
-    /// The longest time over which the pace of requests is taken.
+    /// The longest time over which the rate of requests is measured.
     pub const PACE_WINDOW: Duration = Duration::from_secs(15 * 60);
 
     pub fn new(
@@ -77,7 +80,8 @@ impl Bill {
             writes: counted().map(|node| node.this_month.writes).sum(),
             reads: counted().map(|node| node.this_month.reads).sum(),
         };
-        // One window serves all nodes. With a window each, a node and the one that replaced it would both count in full.
+        // One window serves all nodes. With a window each, a node and the one that replaced it would both count in
+        // full.
         let spans = nodes.iter().map(|node| node.stopped_for + node.recent_span);
         let window = spans.max().unwrap_or_default().min(Self::PACE_WINDOW);
         let recent_dollars = nodes.iter().fold(0.0, |sum, node| sum + node.dollars_within(window));
@@ -97,7 +101,8 @@ impl Bill {
 }
 
 impl NodeRequests {
-    /// It takes the recent requests to have been spread evenly over their span.
+    /// The cost of the node's requests within the last `window`, assuming that they were spread evenly over
+    /// `recent_span`.
     fn dollars_within(&self, window: Duration) -> f64 {
         match window.checked_sub(self.stopped_for) {
             Some(overlap) if overlap >= self.recent_span => self.recent.dollars(),
@@ -108,6 +113,7 @@ impl NodeRequests {
 }
 
 impl RequestCounts {
+    /// The requests that `meter` has counted so far.
     pub fn of(meter: &Meter) -> Self {
         let count = |kind| meter.usage(kind).requests;
         Self {
@@ -121,11 +127,11 @@ impl RequestCounts {
     }
 
     pub fn dollars(self) -> f64 {
-        (self.writes as f64 * Tariff::THOUSAND_WRITES + self.reads as f64 * Tariff::THOUSAND_READS) / 1000.0
+        (self.writes as f64 * UnitPrices::THOUSAND_WRITES + self.reads as f64 * UnitPrices::THOUSAND_READS) / 1000.0
     }
 }
 
-/// The month of a bill that holds the time, in UTC.
+/// The calendar month (UTC) that contains `time_ms`, as a range of milliseconds since 1970.
 pub fn month_of(time_ms: i64) -> Range<i64> {
     let day = DateTime::from_timestamp_millis(time_ms).unwrap_or_default().date_naive();
     let first = day.with_day(1).unwrap_or(day);
@@ -148,9 +154,9 @@ mod tests {
     }
 
     #[test]
-    fn replacing_a_node_leaves_the_pace_as_it_was() {
+    fn replacing_a_node_leaves_the_request_rate_unchanged() {
         let pace = |nodes: &[NodeRequests]| Bill::new(nodes, 0, 0.0, None, NEW_YEAR_MS + 1).requests_per_month;
-        let steady = 10.0 * 31.0 * 86_400.0 * Tariff::THOUSAND_WRITES / 1000.0;
+        let steady = 10.0 * 31.0 * 86_400.0 * UnitPrices::THOUSAND_WRITES / 1000.0;
         for nodes in [
             &[node(0, 15, 0)][..],
             &[node(0, 2, 0)],

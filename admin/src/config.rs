@@ -1,3 +1,5 @@
+//! Applies edits to a topic's settings, and checks the result.
+
 use std::collections::BTreeMap;
 
 use siltlog_metadata::TopicConfig;
@@ -12,14 +14,15 @@ pub struct ConfigEdit {
     pub op: EditOp,
 }
 
+/// What a [`ConfigEdit`] does to its setting. These are the operations of Kafka's IncrementalAlterConfigs.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum EditOp {
     Set(String),
-    /// Back to the default.
+    /// Returns the setting to its default.
     Unset,
-    /// Adds to a list.
+    /// Adds comma-separated items to a setting that is a list.
     Append(String),
-    /// Takes from a list.
+    /// Removes comma-separated items from a setting that is a list.
     Subtract(String),
 }
 
@@ -28,7 +31,7 @@ pub fn check_config(edits: &[ConfigEdit]) -> Result<(), AdminError> {
     edit(BTreeMap::new(), edits).map(drop)
 }
 
-/// The settings after `edits`, checked and normalised.
+/// Returns `config` with `edits` applied, each value checked and normalised.
 pub(crate) fn edit(
     mut config: BTreeMap<String, String>,
     edits: &[ConfigEdit],
@@ -46,14 +49,14 @@ pub(crate) fn edit(
             _ if !matches!(setting.kind, Kind::ListOf(_)) => return Err(invalid(format!("{name} is not a list"))),
             EditOp::Append(items) => Vec::from_iter(list_items(current).chain([items.trim_end_matches(',')])).join(","),
             EditOp::Subtract(items) => list_items(current)
-                .filter(|item| !list_items(items).any(|gone| gone == *item))
+                .filter(|item| !list_items(items).any(|removed| removed == *item))
                 .collect::<Vec<_>>()
                 .join(","),
         };
         let shown: String = value.chars().take(100).collect();
         let value = setting
             .normalise(&value)
-            .map_err(|must| invalid(format!("Invalid value {shown:?} for {name}: it must be {must}")))?;
+            .map_err(|requirement| invalid(format!("Invalid value {shown:?} for {name}: it must be {requirement}")))?;
         config.insert(name.clone(), value);
     }
     let parsed = TopicConfig::new(config.clone());

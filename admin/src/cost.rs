@@ -1,4 +1,4 @@
-//! What each topic costs to keep.
+//! Reports what each topic, each hold and the whole bucket cost to keep.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,84 +13,90 @@ use crate::lag::seconds;
 use crate::prices::{GIB, kept_days};
 use crate::{ClassComparison, Preview, Prices};
 
-/// The field names are part of the product's interface.
+/// The report of `siltlog cost`. The field names are part of the product's interface.
 #[derive(Debug, Serialize)]
 pub struct CostReport {
     pub topics: Vec<TopicCost>,
-    /// Where several groups hold the same records, they count for each.
+    /// What each group's hold keeps. Records that several groups hold count for each of them.
     pub holds: Vec<HoldCost>,
-    /// The manifest, footers, and dead bytes that have not been collected yet.
+    /// The cost of the manifest, of footers, and of dead bytes that have not been collected yet.
     pub overhead: Cost,
-    /// Everything in the bucket.
+    /// The cost of everything in the bucket.
     pub total: Cost,
     pub dollars_per_gib_month: BTreeMap<&'static str, f64>,
 }
 
+/// The size of one topic, and what keeping it costs.
 #[derive(Debug, Serialize)]
 pub struct TopicCost {
     pub name: String,
     pub id: TopicId,
     pub deleted: bool,
-    /// Every batch that it has ever taken.
+    /// The size of every batch that was ever produced to the topic.
     pub produced_bytes: u64,
-    /// The batches that it still has, at the size that consumers get.
+    /// The size of the batches that the topic still has, as consumers receive them.
     pub retained_bytes: u64,
-    /// Those of them that retention would have dropped, but for holds.
+    /// The part of `retained_bytes` that retention would have removed if no group held it.
     pub held_bytes: u64,
-    /// The class that its settings name; null for STANDARD.
+    /// The storage class that the topic's settings name, compared with STANDARD. It is null for STANDARD itself.
     pub storage_class: Option<ClassComparison>,
-    /// Whether key compaction rewrites its segments, for which a class's minimum time is billed again.
+    /// Whether key compaction rewrites the topic's segments. A class's minimum time is billed again for each rewrite.
     #[serde(skip)]
     pub compacts: bool,
     #[serde(flatten)]
     pub cost: Cost,
 }
 
+/// What one group's hold keeps from retention, and what that costs.
 #[derive(Debug, Serialize)]
 pub struct HoldCost {
     pub group: String,
     pub hold_seconds: f64,
     pub held_bytes: u64,
-    /// Their share of what their topics cost.
+    /// The held bytes' share of what their topics cost.
     pub dollars_per_month: f64,
 }
 
+/// The size and the monthly cost of some stored bytes.
 #[derive(Debug, Default, Clone, Copy, Serialize)]
 pub struct Cost {
     pub stored_bytes: u64,
-    /// An object that topics share counts for each of them.
+    /// The number of objects. An object that several topics share counts for each of them.
     pub objects: u64,
     pub dollars_per_month: f64,
-    /// The part of that which is billed because retention deletes objects before their class's minimum time.
+    /// The part of `dollars_per_month` that is billed because retention deletes objects before their class's minimum
+    /// time.
     pub early_deletion_dollars_per_month: f64,
-    /// What the classes charge for reading it all once.
+    /// What the storage classes charge for reading all these bytes once.
     pub retrieval_dollars: f64,
 }
 
-/// What the index says of the bucket's objects.
+/// What the index says about the bucket's objects: which topics they belong to, and how much of each is live.
 #[derive(Default)]
-struct Contents {
-    topics: BTreeMap<TopicId, TopicContents>,
+struct IndexedObjects {
+    topics: BTreeMap<TopicId, TopicObjects>,
     /// The class of each object that holds records, and how many of its bytes are live.
     used: BTreeMap<Object, (StorageClass, u64)>,
 }
 
+/// The objects that hold one topic's records, and the cost of its bytes in them.
 #[derive(Default)]
-struct TopicContents {
+struct TopicObjects {
     kept_days: Option<f64>,
     cost: Cost,
     objects: BTreeSet<Object>,
 }
 
 impl Cost {
-    /// The `total` of a [`CostReport`]. It needs far less memory, since it remembers only objects outside STANDARD.
+    /// Computes only the `total` of a [`CostReport`]. That needs far less memory than the whole report, because only
+    /// objects outside STANDARD have to be remembered.
     pub async fn of_bucket(store: &Store, reader: &Reader, state: &State, prices: Prices) -> Result<Self, ReadError> {
         let is_wanted = |class| class != StorageClass::Standard;
-        let contents = Contents::survey(reader, state, prices, store.host().now_ms(), is_wanted).await?;
-        Ok(contents.total_and_overhead(store, prices).await?.0)
+        let indexed = IndexedObjects::read(reader, state, prices, store.host().now_ms(), is_wanted).await?;
+        Ok(indexed.total_and_overhead(store, prices).await?.0)
     }
 
-    /// Adds bytes that retention replaces every `kept_days`.
+    /// Adds the cost of `size_bytes` in `class`, which retention replaces with new bytes every `kept_days`.
     pub(crate) fn add(&mut self, prices: &Prices, class: StorageClass, size_bytes: u64, kept_days: Option<f64>) {
         let (price, gib) = (prices.of(class), size_bytes as f64 / GIB);
         let early_deletion = price.early_deletion_per_gib_month(kept_days) * gib;
@@ -101,36 +107,36 @@ impl Cost {
     }
 }
 
-impl Contents {
-    /// Leaves out the objects of the classes that `is_wanted` refuses.
-    async fn survey(
+impl IndexedObjects {
+    /// Walks the whole index, leaving out the objects whose class `is_wanted` rejects.
+    async fn read(
         reader: &Reader,
         state: &State,
         prices: Prices,
         now_ms: i64,
         is_wanted: fn(StorageClass) -> bool,
     ) -> Result<Self, ReadError> {
-        let mut contents = Self::default();
+        let mut indexed = Self::default();
         for topic in Vec::from_iter(state.all_topics()) {
-            contents.topics.entry(topic.id).or_default().kept_days = kept_days(reader, topic, now_ms).await?;
+            indexed.topics.entry(topic.id).or_default().kept_days = kept_days(reader, topic, now_ms).await?;
         }
-        let visit = |held: &Held<'_>| {
-            let extent = &held.extent;
+        let visit = |entry: &Held<'_>| {
+            let extent = &entry.extent;
             let class = extent.sealed().map(|sealed| sealed.class).unwrap_or_default();
             if !extent.is_page() && extent.block.marker().is_none() && is_wanted(class) {
-                let (object, topic) = (Object::of(&extent.block), contents.topics.entry(held.topic.id).or_default());
+                let (object, topic) = (Object::of(&extent.block), indexed.topics.entry(entry.topic.id).or_default());
                 topic.cost.add(&prices, class, extent.totals.stored_bytes, topic.kept_days);
                 topic.cost.objects += u64::from(topic.objects.insert(object));
-                contents.used.entry(object).or_insert((class, 0)).1 += extent.totals.stored_bytes;
+                indexed.used.entry(object).or_insert((class, 0)).1 += extent.totals.stored_bytes;
             }
         };
         match reader.survey(state, visit).await.pop() {
             Some((_, error)) => Err(error),
-            None => Ok(contents),
+            None => Ok(indexed),
         }
     }
 
-    /// Lists the bucket.
+    /// Lists the bucket. Returns the cost of everything in it, and the cost of the bytes that are not live records.
     async fn total_and_overhead(&self, store: &Store, prices: Prices) -> Result<(Cost, Cost), ReadError> {
         let (mut total, mut overhead) = (Cost::default(), Cost::default());
         let listing = store.scan(|object| {
@@ -152,25 +158,25 @@ impl Contents {
 
 impl CostReport {
     pub async fn new(store: &Store, reader: &Reader, state: &State, prices: Prices) -> Result<Self, ReadError> {
-        let contents = Contents::survey(reader, state, prices, store.host().now_ms(), |_| true).await?;
-        let (total, overhead) = contents.total_and_overhead(store, prices).await?;
+        let indexed = IndexedObjects::read(reader, state, prices, store.host().now_ms(), |_| true).await?;
+        let (total, overhead) = indexed.total_and_overhead(store, prices).await?;
         let hold = |group: &Group| {
             let (name, hold_seconds) = (group.name.to_string(), seconds(group.hold_ms?));
             Some((name.clone(), HoldCost { group: name, hold_seconds, held_bytes: 0, dollars_per_month: 0.0 }))
         };
         let (mut holds, mut costs) = (BTreeMap::from_iter(state.groups().filter_map(hold)), Vec::new());
         for topic in state.topics().chain(state.deleted_topics()) {
-            let outlook = match state.holds(topic.id).on(0).next() {
+            let retention = match state.holds(topic.id).on(0).next() {
                 Some(_) => Preview::of_retention(reader, state, topic, store.host().now_ms()).await?,
                 None => Preview::default(),
             };
-            let TopicContents { cost, kept_days, .. } = contents.topics[&topic.id];
+            let TopicObjects { cost, kept_days, .. } = indexed.topics[&topic.id];
             let retained_bytes = topic.retained_bytes();
-            for (group, stake) in &outlook.groups {
+            for (group, impact) in &retention.groups {
                 if let Some(hold) = holds.get_mut(group) {
-                    hold.held_bytes += stake.held_bytes;
+                    hold.held_bytes += impact.held_bytes;
                     hold.dollars_per_month +=
-                        cost.dollars_per_month * stake.held_bytes as f64 / retained_bytes.max(1) as f64;
+                        cost.dollars_per_month * impact.held_bytes as f64 / retained_bytes.max(1) as f64;
                 }
             }
             costs.push(TopicCost {
@@ -179,7 +185,7 @@ impl CostReport {
                 deleted: topic.deleted_at_ms.is_some(),
                 produced_bytes: topic.produced_bytes(),
                 retained_bytes,
-                held_bytes: outlook.held_bytes,
+                held_bytes: retention.held_bytes,
                 storage_class: prices.compare(topic.config.storage_class, kept_days),
                 compacts: topic.config.compacts,
                 cost,

@@ -1,4 +1,5 @@
-//! A topic as it is described. The field names are part of the product's interface.
+//! A topic's settings and partitions, as `siltlog topic describe` and the HTTP API show them. The field names are part
+//! of the product's interface.
 
 use std::collections::BTreeMap;
 
@@ -8,29 +9,32 @@ use siltlog_metadata::settings::{REPLICATION_FACTOR_KEY, SETTINGS, Setting};
 use siltlog_metadata::{Topic, TopicId};
 use utoipa::ToSchema;
 
+/// A topic's settings and partitions.
 #[derive(Debug, Clone, Serialize, ToSchema)]
 pub struct TopicReport {
     pub name: String,
     #[schema(value_type = String)]
     pub id: TopicId,
-    /// The settings that were set, and those that decide how long records are kept.
+    /// The settings that were set explicitly, and always those that decide how long records are kept.
     pub config: BTreeMap<String, String>,
-    /// The settings that have no effect on this topic, each with the word that its `cleanup.policy` lacks.
+    /// The settings that have no effect on this topic, each with the policy that `cleanup.policy` would need for it.
     pub not_in_force: BTreeMap<&'static str, &'static str>,
     pub stored_bytes: u64,
     pub partitions: Vec<PartitionReport>,
+    /// When the topic was deleted, in milliseconds since 1970. It is absent for a live topic.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deleted_at: Option<i64>,
 }
 
+/// One partition's offsets and size.
 #[derive(Debug, Clone, Copy, Serialize, ToSchema)]
 pub struct PartitionReport {
     pub partition: u32,
     pub start_offset: i64,
-    /// Where the oldest open transaction begins, or else the end.
+    /// The first offset of the oldest open transaction, or the end offset if none is open.
     pub stable_offset: i64,
     pub end_offset: i64,
-    /// The committed ones. Fewer than its offsets where there are gaps or transactions.
+    /// The number of committed records. It is less than the number of offsets where there are gaps or transactions.
     pub records: u64,
     pub stored_bytes: u64,
 }
@@ -38,10 +42,10 @@ pub struct PartitionReport {
 const ALWAYS_SHOWN: [&str; 3] = ["cleanup.policy", "retention.bytes", "retention.ms"];
 
 impl TopicReport {
-    /// Its settings are left out for those who may not describe them.
-    pub fn seen_with(topic: &Topic, rights: &Authorizer) -> Self {
+    /// Describes the topic, leaving out its settings unless `authorizer` allows describing them.
+    pub fn visible_to(topic: &Topic, authorizer: &Authorizer) -> Self {
         let mut report = Self::new(topic);
-        if !rights.may(AclOperation::DescribeConfigs, Resource::Topic(&topic.name)) {
+        if !authorizer.may(AclOperation::DescribeConfigs, Resource::Topic(&topic.name)) {
             report.config.clear();
             report.not_in_force.clear();
         }
@@ -55,13 +59,13 @@ impl TopicReport {
         config.extend(topic.config.overrides().clone());
         config.remove(REPLICATION_FACTOR_KEY);
         let missing_policy = |setting: &Setting| Some((setting.name, topic.config.missing_policy(setting.name)?));
-        let partitions = topic.partitions().map(|(partition, state)| PartitionReport {
-            partition,
-            start_offset: state.start_offset(),
-            stable_offset: state.stable_offset(),
-            end_offset: state.end_offset(),
-            records: state.record_count(),
-            stored_bytes: state.stored_bytes(),
+        let partitions = topic.partitions().map(|(index, partition)| PartitionReport {
+            partition: index,
+            start_offset: partition.start_offset(),
+            stable_offset: partition.stable_offset(),
+            end_offset: partition.end_offset(),
+            records: partition.record_count(),
+            stored_bytes: partition.stored_bytes(),
         });
         Self {
             name: topic.name.to_string(),

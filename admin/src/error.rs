@@ -1,9 +1,11 @@
+//! Why an administrative operation failed, and whether it changed anything.
+
 use siltlog_manifest::{ManifestError, SubmitError};
 use siltlog_metadata::access::{MAX_ACLS, MAX_USERS};
 use siltlog_metadata::groups::{MAX_GROUPS, MAX_GROUPS_BYTES};
 use siltlog_metadata::{FormatLevel, MAX_PARTITIONS, MAX_PARTITIONS_PER_TOPIC, MAX_TOPICS, Refusal, TopicRef};
 
-/// With every error but the last, nothing was changed.
+/// Why an operation failed. With every variant but [`Self::OutcomeUnknown`], nothing was changed.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum AdminError {
     #[error("{name:?} cannot be a topic's name: {why}")]
@@ -36,7 +38,7 @@ pub enum AdminError {
     TooManyGroups,
     #[error("the transaction of {0:?} is not open: it has ended, or never began")]
     NoOpenTransaction(String),
-    /// Of a user, a password or an ACL.
+    /// A user name, a password or an ACL is not valid.
     #[error("{0}")]
     InvalidAccess(&'static str),
     #[error("there is no user {0:?}")]
@@ -62,7 +64,8 @@ pub enum AdminError {
 }
 
 impl AdminError {
-    pub(crate) fn untold() -> Self {
+    /// The error for [`Refusal::OutcomeUnknown`], and for any refusal that the operation does not expect.
+    pub(crate) fn outcome_unknown() -> Self {
         Self::OutcomeUnknown("the commits that would tell are gone".into())
     }
 
@@ -73,7 +76,8 @@ impl AdminError {
         ))
     }
 
-    pub(crate) fn refused(refusal: Refusal, topic: &TopicRef) -> Self {
+    /// The error for a refused operation on `topic`.
+    pub(crate) fn from_topic_refusal(refusal: Refusal, topic: &TopicRef) -> Self {
         match refusal {
             Refusal::NoSuchTopic => Self::NoSuchTopic(topic.clone()),
             Refusal::NoSuchPartition => Self::NoSuchPartition,
@@ -86,7 +90,7 @@ impl AdminError {
             Refusal::Changed => Self::Changed,
             Refusal::OffsetOutOfRange => Self::OffsetOutOfRange,
             Refusal::NeedsUpgrade => Self::NeedsUpgrade,
-            _ => Self::untold(),
+            _ => Self::outcome_unknown(),
         }
     }
 }

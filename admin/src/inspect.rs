@@ -1,4 +1,4 @@
-//! The manifest as JSON, for operators.
+//! Shows the manifest and its objects as JSON, for `siltlog inspect`.
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -8,13 +8,14 @@ use siltlog_metadata::{ClusterId, CommitId, FormatLevel, NodeId, Slot, State};
 use siltlog_reader::{ReadError, Reader, read_contents};
 use siltlog_store::Store;
 
+/// A summary of a store's state at the head of its chain.
 #[derive(Debug, Serialize)]
 pub struct StoreReport {
     pub store: String,
     pub cluster_id: Option<ClusterId>,
     pub format_level: FormatLevel,
-    pub head: Head,
-    /// The id of one of the writers.
+    pub head: ChainHead,
+    /// The id of the writer that is the sequencer, if one is.
     pub sequencer: Option<NodeId>,
     pub writers: Vec<WriterReport>,
     pub epoch: u64,
@@ -24,18 +25,18 @@ pub struct StoreReport {
     pub deleted_topics: usize,
     pub partitions: u64,
     pub groups: usize,
-    /// Idempotent ones, each once for every partition that it has written to.
+    /// The number of idempotent producers, each counted once for every partition that it has written to.
     pub producers: u64,
     pub users: usize,
     pub acls: usize,
-    /// Those in pages too.
+    /// The number of extents, including those that are listed in pages.
     pub extents: u64,
     pub extents_in_memory: u64,
     pub unsealed_extents: u64,
     pub stored_bytes: u64,
 }
 
-/// One that has died stays listed until a sequencer notices.
+/// A writer that the chain lists. A writer that has died stays listed until a sequencer notices.
 #[derive(Debug, Serialize)]
 pub struct WriterReport {
     pub id: NodeId,
@@ -43,12 +44,13 @@ pub struct WriterReport {
     pub kafka_address: String,
     pub peer_address: String,
     pub is_sequencer: bool,
-    /// The highest that it reads.
+    /// The highest format level that the writer can read.
     pub format_level: FormatLevel,
 }
 
+/// The last commit of the chain.
 #[derive(Debug, Serialize)]
-pub struct Head {
+pub struct ChainHead {
     /// The object that holds the last commit, or the checkpoint that ends with it.
     pub key: String,
     pub id: CommitId,
@@ -59,7 +61,7 @@ pub struct Head {
 impl StoreReport {
     pub async fn new(store: &Store, reader: &Reader, state: &State) -> Self {
         let mut extents = 0;
-        for (_, error) in reader.survey(state, |held| extents += u64::from(!held.extent.is_page())).await {
+        for (_, error) in reader.survey(state, |entry| extents += u64::from(!entry.extent.is_page())).await {
             tracing::warn!("some extents were not counted: {error}");
         }
         let next_slot = state.next_slot();
@@ -82,7 +84,7 @@ impl StoreReport {
             store: store.url().to_owned(),
             cluster_id: state.cluster(),
             format_level: state.format_level(),
-            head: Head { key, id: state.last_commit(), time_ms: state.last_commit_ms(), next_slot },
+            head: ChainHead { key, id: state.last_commit(), time_ms: state.last_commit_ms(), next_slot },
             epoch: state.epoch(),
             floor: state.floor(),
             sessions: state.session_count(),
@@ -106,10 +108,10 @@ pub async fn inspect_object(store: &Store, key: &str) -> Result<Option<Value>, M
     let chain = Chain::new(store.clone());
     let key = key.trim_matches('/');
     if let Some(slot) = keys::parse_commit(key) {
-        let link = chain.read_commit(slot).await?;
-        return Ok(
-            link.map(|link| json!({ "key": key, "records_position": link.records_position(), "commit": link.commit }))
-        );
+        let stored = chain.read_commit(slot).await?;
+        return Ok(stored.map(
+            |stored| json!({ "key": key, "records_position": stored.records_position(), "commit": stored.commit }),
+        ));
     }
     if keys::parse_checkpoint(key).or(keys::parse_spare(key)).is_some() {
         return Ok(chain.read_checkpoint(key).await?.map(|checkpoint| json!({ "key": key, "checkpoint": checkpoint })));

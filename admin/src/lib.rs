@@ -1,7 +1,8 @@
-//! The operations and reports that every door shares.
+//! The administrative operations, each with its preview, and the reports that the commands, the Kafka API and the HTTP
+//! API share.
 //!
-//! Invariant: a refusal or a no-op comes from a state confirmed to be the head, and costs no write. A report is as
-//! fresh as the state that it is made from.
+//! Invariant: an operation is refused, or found to change nothing, only against a state that is confirmed to be the
+//! head, and neither outcome costs a write. A report is as fresh as the state that it is made from.
 
 mod acls;
 mod admin;
@@ -35,7 +36,7 @@ pub use config::{ConfigEdit, EditOp, check_config};
 pub use cost::{Cost, CostReport, HoldCost, TopicCost};
 pub use describe::{PartitionReport, TopicReport};
 pub use error::AdminError;
-pub use estimate::{Estimate, KafkaCost, Load, RequestCost, Tariff};
+pub use estimate::{Estimate, KafkaCost, RequestCost, UnitPrices, Workload};
 pub use groups::{GroupChange, check_group_name, hold_ms, must_evict, topics_outside_hold};
 pub use inspect::{StoreReport, inspect_object};
 pub use lag::{GroupReport, LagReport, MemberReport};
@@ -43,12 +44,12 @@ pub use operation::{AdminOperation, PlanError};
 pub use preview::{GroupImpact, PartitionImpact, Preview, PreviewError, RemovedRecords, SOON_MS, StricterSetting};
 pub use prices::{ClassComparison, ClassPrice, Prices};
 pub use reset::{GroupReset, PartitionReset, ResetPlan, ResetTo};
-pub use retry::with_steady_index;
+pub use retry::retry_if_collected;
 pub use topics::{
     Alteration, NewTopic, TopicDefaults, check_partition_count, check_topic_name, check_trimmable, find_deleted,
 };
-pub use transactions::{TransactionPart, TransactionReport};
-pub use upgrade::Upgrade;
+pub use transactions::{TransactionPartition, TransactionReport};
+pub use upgrade::UpgradeReport;
 pub use usage::{Tier, TopicUsage, fresh_bytes};
 pub use users::{MAX_PASSWORD_BYTES, UserEdit, UserReport, check_password, check_user_name};
 

@@ -1,4 +1,4 @@
-//! The operations that can make records go, or make a group pass over them. Each has a [preview](crate::Preview).
+//! The operations that can remove records, or make a group skip them. Each has a [preview](crate::Preview).
 
 use std::ops::Range;
 
@@ -8,7 +8,8 @@ use siltlog_reader::{Place, ReadError, Reader};
 
 use crate::{Admin, AdminError, Alteration, GroupChange, Mode};
 
-/// A caller previews one of these, and then performs the same value, so that what is done is what was shown.
+/// An operation that can lose records. A caller previews it and then performs the same value, so that what is done is
+/// what was shown.
 #[derive(Debug, Clone)]
 pub enum AdminOperation {
     AlterTopic {
@@ -20,7 +21,7 @@ pub enum AdminOperation {
         topic: TopicId,
         cuts: Vec<(u32, i64)>,
     },
-    /// With `purge`, the topic may be one that is already deleted.
+    /// Deletes a topic. With `purge` it cannot be restored, and it may be a topic that is already deleted.
     DeleteTopic {
         topic: TopicId,
         purge: bool,
@@ -29,7 +30,7 @@ pub enum AdminOperation {
         group: String,
         change: GroupChange,
     },
-    /// Aborts the transaction that was open when this was read, and no later one.
+    /// Aborts the transaction that was open when this metadata was read, and no later one.
     AbortTransaction(Box<TransactionMetadata>),
 }
 
@@ -70,6 +71,7 @@ impl AdminOperation {
 }
 
 impl Admin {
+    /// Commits the operation.
     pub async fn perform(&self, reader: &Reader, operation: &AdminOperation) -> Result<(), AdminError> {
         match operation {
             AdminOperation::AlterTopic { topic, change } => {
@@ -81,13 +83,13 @@ impl Admin {
             }
             AdminOperation::DeleteTopic { topic, purge } => self.delete(&TopicRef::Id(*topic), *purge).await.map(drop),
             AdminOperation::ChangeGroup { group, change } => self.change_group(group, change).await,
-            AdminOperation::AbortTransaction(transactor) => self.abort_transaction(transactor).await,
+            AdminOperation::AbortTransaction(transaction) => self.abort_transaction(transaction).await,
         }
     }
 }
 
-/// Refuses an offset beyond the end of every one of `partitions`. It is more likely a typing error than a wish to skip or
-/// drop every record.
+/// Refuses an offset beyond the end of every one of `partitions`. It is more likely a typing error than a wish to skip
+/// or drop every record.
 pub(crate) fn check_not_past_end(topic: &Topic, partitions: &Range<u32>, place: Place) -> Result<(), PlanError> {
     match (place, end_offsets(topic, partitions).max()) {
         (Place::Offset(offset), Some(end_offset)) if offset > end_offset => Err(PlanError::PastEnd { end_offset }),

@@ -5,10 +5,11 @@ use siltlog_metadata::{StorageClass, Topic, TopicConfig};
 use siltlog_reader::{ReadError, Reader};
 use utoipa::ToSchema;
 
-/// By the number of the storage class.
+/// The prices of every storage class, indexed by the class's number.
 #[derive(Debug, Clone, Copy)]
 pub struct Prices([ClassPrice; StorageClass::NAMES.len()]);
 
+/// What one storage class charges.
 #[derive(Debug, Clone, Copy)]
 pub struct ClassPrice {
     pub dollars_per_gib_month: f64,
@@ -17,22 +18,23 @@ pub struct ClassPrice {
     pub retrieval_dollars_per_gib: f64,
 }
 
-/// A storage class against STANDARD, for records that are kept for a given time. The field names are part of the
+/// A storage class compared with STANDARD, for records that are kept for a given time. The field names are part of the
 /// product's interface.
 #[derive(Debug, Clone, Copy, Serialize, ToSchema)]
 pub struct ClassComparison {
     pub name: &'static str,
     /// The class bills every object for at least this long.
     pub minimum_days: f64,
-    /// How long retention keeps a record; null if it sets no limit.
+    /// How long retention keeps a record. It is null if retention sets no limit.
     pub kept_days: Option<f64>,
-    /// For each GiB that is stored, with the charge for deleting it before the minimum time.
+    /// The monthly cost of each stored GiB, including the charge for deleting it before the minimum time.
     pub dollars_per_gib_month: f64,
     pub standard_dollars_per_gib_month: f64,
     pub retrieval_dollars_per_gib: f64,
-    /// Even if nothing is ever read.
+    /// Whether the class costs more than STANDARD even if nothing is ever read.
     pub costs_more_than_standard: bool,
-    /// Reading everything more often than this in a month makes it cost more than STANDARD. Null if reading is free.
+    /// The class costs more than STANDARD if everything is read more often than this in a month. It is null if reading
+    /// is free.
     pub break_even_replays: Option<f64>,
 }
 
@@ -42,7 +44,7 @@ const DAY_MS: f64 = 86_400_000.0;
 const LEAST_KEPT_DAYS: f64 = 15.0 / (24.0 * 60.0);
 
 impl Default for Prices {
-    /// S3's in us-east-1. Intelligent-Tiering is at the price of its first tier.
+    /// S3's prices in us-east-1. Intelligent-Tiering is at the price of its first tier.
     fn default() -> Self {
         let classes = [
             (0.023, 0.0, 0.0),
@@ -73,12 +75,13 @@ impl Prices {
         StorageClass::NAMES.into_iter().zip(self.0)
     }
 
-    /// The comparison for a topic with these settings, if no limit on size takes its records sooner.
+    /// Compares the storage class of a topic with these settings, assuming that no limit on size removes its records
+    /// sooner.
     pub fn compare_by_age(&self, config: &TopicConfig) -> Option<ClassComparison> {
         self.compare(config.storage_class, config.retention_ms.map(|retention_ms| retention_ms as f64 / DAY_MS))
     }
 
-    /// `None` for STANDARD itself.
+    /// Compares `class` with STANDARD for records that are kept for `kept_days`. Returns `None` for STANDARD itself.
     pub fn compare(&self, class: StorageClass, kept_days: Option<f64>) -> Option<ClassComparison> {
         let (price, standard) = (self.of(class), self.of(StorageClass::Standard).dollars_per_gib_month);
         let dollars_per_gib_month = price.dollars_per_gib_month + price.early_deletion_per_gib_month(kept_days);
@@ -108,7 +111,7 @@ impl ClassPrice {
 /// from how fast the partitions have filled.
 pub(crate) async fn kept_days(reader: &Reader, topic: &Topic, now_ms: i64) -> Result<Option<f64>, ReadError> {
     let by_age = topic.config.retention_ms.map(|retention_ms| retention_ms as f64 / DAY_MS);
-    // Only a storage class makes the answer worth reading index pages for.
+    // The answer changes the cost only outside STANDARD, so only there is it worth reading index pages for.
     let limit_bytes = topic.config.retention_bytes.filter(|_| topic.config.storage_class != StorageClass::Standard);
     let Some(limit_bytes) = limit_bytes else { return Ok(by_age) };
     let (mut bytes_per_day, mut room_bytes) = (0.0, 0.0);

@@ -1,4 +1,5 @@
-//! What moving a group's offsets would do. The field names are part of the product's interface.
+//! Plans a reset of a group's offsets, for `siltlog group reset` and the HTTP API. The plan's field names are part of
+//! the product's interface.
 
 use std::ops::Range;
 
@@ -39,22 +40,23 @@ pub enum ResetTo {
 #[derive(Debug, Default, Serialize, ToSchema)]
 pub struct ResetPlan {
     pub partitions: Vec<PartitionReset>,
-    /// Offsets that the group passes over. Where it has no commit, they count from the partition's start.
+    /// The number of offsets that the group skips. Where it has no commit, they count from the partition's start.
     pub skipped: i64,
-    /// Offsets that it reads again.
+    /// The number of offsets that the group reads again.
     pub repeated: i64,
 }
 
+/// What a reset does to one partition.
 #[derive(Debug, Serialize, ToSchema)]
 pub struct PartitionReset {
     pub partition: u32,
     pub start_offset: i64,
     pub end_offset: i64,
-    /// Before the reset.
+    /// The committed offset before the reset.
     pub committed: Option<i64>,
-    /// After it.
+    /// The committed offset after the reset.
     pub offset: Option<i64>,
-    /// The count of lost records that it clears.
+    /// The count of lost records that the reset clears.
     pub lost: u64,
     /// Whether records have been removed, and the place that was asked for lies before all that are left.
     pub is_no_longer_kept: bool,
@@ -89,7 +91,8 @@ impl GroupReset<'_> {
         Ok((plan, AdminOperation::ChangeGroup { group: self.group.to_owned(), change }))
     }
 
-    /// How many records of the reset's partitions retention removed before the group had read them, according to `state`.
+    /// How many records of the reset's partitions retention removed before the group had read them, according to
+    /// `state`.
     pub fn lost_records(&self, state: &State) -> u64 {
         let positions = state.group(self.group).into_iter().flat_map(|group| group.positions_in(self.topic.id));
         positions

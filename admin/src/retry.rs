@@ -1,11 +1,14 @@
+//! Lets a report survive a compactor that collects objects while the report is reading them.
+
 use std::sync::Arc;
 
 use siltlog_manifest::Manifest;
 use siltlog_metadata::State;
 use siltlog_reader::ReadError;
 
-/// Makes a report, and again from a newer state if a compactor has collected what it was reading.
-pub async fn with_steady_index<T, F: Future<Output = Result<T, ReadError>>>(
+/// Runs `report` on the current state. If it finds an object damaged or missing and the floor has risen since, a
+/// compactor may have collected that object, so it runs again on the newer state.
+pub async fn retry_if_collected<T, F: Future<Output = Result<T, ReadError>>>(
     manifest: &Manifest,
     report: impl Fn(Arc<State>) -> F,
 ) -> Result<T, ReadError> {

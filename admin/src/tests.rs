@@ -1,3 +1,5 @@
+//! Tests of the topic operations, with several processes on one simulated bucket.
+
 use std::time::Duration;
 
 use siltlog_manifest::{Manifest, ManifestOptions};
@@ -21,7 +23,7 @@ fn orders() -> TopicRef {
 }
 
 #[tokio::test(start_paused = true)]
-async fn refusals_no_ops_and_rehearsals_come_from_the_head_and_write_nothing() {
+async fn refusals_no_ops_and_dry_runs_come_from_the_head_and_write_nothing() {
     let bucket = Bucket::default();
     let ((a, _), (b, manifest)) = (start(&bucket, 1).await, start(&bucket, 2).await);
     a.ensure("orders").await.unwrap();

@@ -1,3 +1,5 @@
+//! Creating, altering, trimming, deleting and restoring topics, and the rules for their names.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,14 +11,15 @@ use siltlog_reader::Reader;
 
 use crate::{Admin, AdminError, ConfigEdit, Mode, config};
 
-/// For topics that are created without saying.
+/// What a topic gets if it is created without a partition count or a retention.
 #[derive(Debug, Clone, Copy)]
 pub struct TopicDefaults {
     pub partitions: u32,
-    /// Written into the topic, so that it means the same to every process.
+    /// The retention is written into the topic's settings, so that it means the same to every process.
     pub retention: Option<Duration>,
 }
 
+/// A topic to create. Without `partitions`, it gets the default count.
 #[derive(Debug, Clone)]
 pub struct NewTopic {
     pub name: String,
@@ -24,9 +27,10 @@ pub struct NewTopic {
     pub config: Vec<ConfigEdit>,
 }
 
+/// A change to a topic's partition count, its settings, or both.
 #[derive(Debug, Clone, Default)]
 pub struct Alteration {
-    /// The new total.
+    /// The new number of partitions, which must be greater than the present one.
     pub partitions: Option<u32>,
     pub edits: Vec<ConfigEdit>,
     /// Whether the edits start from the defaults instead of the present settings.
@@ -34,8 +38,10 @@ pub struct Alteration {
 }
 
 const MAX_NAME_CHARS: usize = 249;
-/// Up to this many dots and underscores, looking up every spelling beats going through every topic.
-const MAX_TRIED_MARKS: usize = 8;
+/// For a name with up to this many dots and underscores, looking up every spelling is quicker than going through every
+/// topic.
+const MAX_TRIED_SEPARATORS: usize = 8;
+/// How many times a change of settings is tried while others keep changing the topic first.
 const ALTER_ATTEMPTS: usize = 8;
 
 impl Default for TopicDefaults {
@@ -47,13 +53,13 @@ impl Default for TopicDefaults {
 impl TopicDefaults {
     /// The settings that a new topic is given before its own.
     pub fn config(self) -> BTreeMap<String, String> {
-        let retention_ms = self.retention.map(|keep| keep.as_millis().min(i64::MAX as u128));
+        let retention_ms = self.retention.map(|retention| retention.as_millis().min(i64::MAX as u128));
         BTreeMap::from_iter(retention_ms.map(|retention_ms| ("retention.ms".into(), retention_ms.to_string())))
     }
 }
 
 impl Admin {
-    /// Returns the topic's id, partition count and settings.
+    /// Creates a topic, and returns its id, partition count and settings.
     pub async fn create(&self, new: &NewTopic, mode: Mode) -> Result<(TopicId, u32, TopicConfig), AdminError> {
         self.create_with_replication_factor(new, None, mode).await
     }
@@ -67,18 +73,19 @@ impl Admin {
     ) -> Result<(TopicId, u32, TopicConfig), AdminError> {
         check_topic_name(&new.name)?;
         let (head, name) = (self.manifest.sync().await?, TopicRef::Name(new.name.as_str().into()));
-        // Before any other refusal, since clients that create a topic at every start ignore only this one.
+        // This comes before the other refusals, because clients that create a topic at every start ignore only this
+        // one.
         if head.find(&name).is_some() {
             return Err(AdminError::TopicExists(name));
         }
-        check_no_lookalike(&head, &new.name)?;
+        check_no_collision(&head, &new.name)?;
         let defaults = self.defaults.config().into_iter().chain(factor.map(stored_factor));
         let config = config::edit(defaults.collect(), &new.config)?;
         let partitions = new.partitions.unwrap_or(self.defaults.partitions);
         check_partition_count(partitions)?;
         let topic = TopicId::from_random(self.manifest.host().random());
         let request = Request::CreateTopic { topic, name: new.name.clone(), partitions, config: config.clone() };
-        self.run_on(&head, &name, request, mode).await?;
+        self.run_on_topic(&head, &name, request, mode).await?;
         Ok((topic, partitions, TopicConfig::new(config)))
     }
 
@@ -90,7 +97,7 @@ impl Admin {
         }
     }
 
-    /// Returns the settings that the topic has afterwards.
+    /// Adds partitions or changes settings, and returns the settings that the topic has afterwards.
     pub async fn alter(&self, topic: &TopicRef, change: &Alteration, mode: Mode) -> Result<TopicConfig, AdminError> {
         let edit = |mut config: BTreeMap<String, String>| {
             config.retain(|name, _| !change.replaces || name == REPLICATION_FACTOR_KEY);
@@ -105,6 +112,7 @@ impl Admin {
         self.alter_with(topic, None, edit, Mode::Commit).await.map(drop)
     }
 
+    /// Applies `edit` to the topic's present settings, and starts again if someone else changes them before the commit.
     async fn alter_with(
         &self,
         topic: &TopicRef,
@@ -125,7 +133,7 @@ impl Admin {
             let old = found.config.overrides().clone();
             let new = edit(old.clone())?;
             let request = Request::AlterTopic { topic: found.id, partitions, config: Some([old, new.clone()]) };
-            match self.run_on(&state, topic, request, mode).await {
+            match self.run_on_topic(&state, topic, request, mode).await {
                 Err(AdminError::Changed) => {}
                 done => return done.map(|()| TopicConfig::new(new)),
             }
@@ -156,11 +164,11 @@ impl Admin {
         let mut before = Vec::new();
         for (&(index, _), start) in cuts.iter().zip(&starts) {
             if let (Ok(start), Some(partition)) = (start, found.partition(index)) {
-                let part = TopicIdPartition { topic: found.id, partition: index };
-                before.push(reader.tally((index, *start).into(), &state, part, partition).await);
+                let topic_partition = TopicIdPartition { topic: found.id, partition: index };
+                before.push(reader.tally((index, *start).into(), &state, topic_partition, partition).await);
             }
         }
-        self.run_on(&state, topic, Request::Trim { topic: found.id, before }, Mode::Commit).await?;
+        self.run_on_topic(&state, topic, Request::Trim { topic: found.id, before }, Mode::Commit).await?;
         Ok(starts)
     }
 
@@ -170,7 +178,7 @@ impl Admin {
         let state = self.manifest.sync().await?;
         let deleted = || state.deleted_topics().find(|deleted| purge && *topic == TopicRef::Id(deleted.id));
         let found = find(&state, topic).or_else(|error| deleted().ok_or(error))?;
-        self.run_on(&state, topic, Request::DeleteTopic { topic: found.id, purge }, Mode::Commit).await?;
+        self.run_on_topic(&state, topic, Request::DeleteTopic { topic: found.id, purge }, Mode::Commit).await?;
         Ok((found.id, found.name.clone()))
     }
 
@@ -180,14 +188,20 @@ impl Admin {
         let state = self.manifest.sync().await?;
         let topic = find_deleted(&state, name, id)?.id;
         if state.topic_named(new_name).is_none() {
-            check_no_lookalike(&state, new_name)?;
+            check_no_collision(&state, new_name)?;
         }
         let request = Request::RestoreTopic { topic, name: new_name.into() };
-        self.run_on(&state, &TopicRef::Name(new_name.into()), request, Mode::Commit).await
+        self.run_on_topic(&state, &TopicRef::Name(new_name.into()), request, Mode::Commit).await
     }
 
-    async fn run_on(&self, head: &State, topic: &TopicRef, request: Request, mode: Mode) -> Result<(), AdminError> {
-        self.run(head, request, mode, |refusal| AdminError::refused(refusal, topic)).await
+    async fn run_on_topic(
+        &self,
+        head: &State,
+        topic: &TopicRef,
+        request: Request,
+        mode: Mode,
+    ) -> Result<(), AdminError> {
+        self.run(head, request, mode, |refusal| AdminError::from_topic_refusal(refusal, topic)).await
     }
 }
 
@@ -199,7 +213,8 @@ fn find<'a>(state: &'a State, topic: &TopicRef) -> Result<&'a Topic, AdminError>
     state.find(topic).ok_or_else(|| AdminError::NoSuchTopic(topic.clone()))
 }
 
-/// Of the topics that were deleted under `name`, the one with this id, or else the one that was deleted last.
+/// Finds, among the topics that were deleted under `name`, the one with this id, or without an id the one that was
+/// deleted last.
 pub fn find_deleted<'a>(state: &'a State, name: &str, id: Option<&str>) -> Result<&'a Topic, AdminError> {
     let found = match id {
         Some(id) => state.deleted_topics().find(|topic| *topic.name == *name && topic.id.to_string() == id),
@@ -208,28 +223,30 @@ pub fn find_deleted<'a>(state: &'a State, name: &str, id: Option<&str>) -> Resul
     found.ok_or_else(|| AdminError::NoSuchDeletedTopic { name: name.into(), id: id.map(str::to_owned) })
 }
 
-/// For a name that no topic has.
-fn check_no_lookalike(state: &State, name: &str) -> Result<(), AdminError> {
+/// Refuses a name that differs from another topic's only in dots and underscores. No topic may have `name` itself.
+fn check_no_collision(state: &State, name: &str) -> Result<(), AdminError> {
     let why = "another topic's name differs from it only in '.' and '_', which Kafka takes for the same";
-    if has_lookalike(state, name) { Err(AdminError::InvalidName { name: name.into(), why }) } else { Ok(()) }
+    if has_collision(state, name) { Err(AdminError::InvalidName { name: name.into(), why }) } else { Ok(()) }
 }
 
-fn has_lookalike(state: &State, name: &str) -> bool {
-    let marks = Vec::from_iter(name.match_indices(['.', '_']).map(|(at, _)| at));
-    if marks.len() > MAX_TRIED_MARKS {
-        let plain = name.replace('.', "_");
-        return state.topics().any(|other| other.name.len() == name.len() && other.name.replace('.', "_") == plain);
+fn has_collision(state: &State, name: &str) -> bool {
+    let separators = Vec::from_iter(name.match_indices(['.', '_']).map(|(at, _)| at));
+    if separators.len() > MAX_TRIED_SEPARATORS {
+        let normalised = name.replace('.', "_");
+        return state
+            .topics()
+            .any(|other| other.name.len() == name.len() && other.name.replace('.', "_") == normalised);
     }
-    (0..1u32 << marks.len()).any(|dots| {
+    (0..1u32 << separators.len()).any(|dots| {
         let mut other = name.to_owned();
-        for (bit, &at) in marks.iter().enumerate() {
+        for (bit, &at) in separators.iter().enumerate() {
             other.replace_range(at..=at, if dots >> bit & 1 == 1 { "." } else { "_" });
         }
         state.topic_named(&other).is_some()
     })
 }
 
-/// Kafka's rule.
+/// Checks a topic's name by Kafka's rule.
 pub fn check_topic_name(name: &str) -> Result<(), AdminError> {
     let why = if ["", ".", ".."].contains(&name) {
         "it must not be empty, \".\" or \"..\""
@@ -251,6 +268,7 @@ pub fn check_partition_count(count: u32) -> Result<(), AdminError> {
     }
 }
 
+/// Refuses a topic whose `cleanup.policy` is `compact` alone, as Kafka does.
 pub fn check_trimmable(topic: &Topic) -> Result<(), AdminError> {
     if topic.config.compacts && !topic.config.deletes { Err(AdminError::NotTrimmable) } else { Ok(()) }
 }

@@ -5,23 +5,23 @@ use siltlog_metadata::{FormatLevel, Refusal, Request, State};
 
 use crate::{Admin, AdminError, Mode};
 
-/// The field names are part of the product's interface.
+/// The store's format level before and after an upgrade. The field names are part of the product's interface.
 #[derive(Debug, Clone, Copy, Serialize)]
-pub struct Upgrade {
+pub struct UpgradeReport {
     pub from_level: FormatLevel,
     pub to_level: FormatLevel,
 }
 
 impl Admin {
     /// Raises the store to the newest level that this binary reads.
-    pub async fn upgrade(&self, mode: Mode) -> Result<Upgrade, AdminError> {
+    pub async fn upgrade(&self, mode: Mode) -> Result<UpgradeReport, AdminError> {
         let (head, to_level) = (self.manifest.sync().await?, FormatLevel::NEWEST);
-        let refused = |refusal| match refusal {
+        let to_error = |refusal| match refusal {
             Refusal::WriterBehind => writers_behind(&self.manifest.snapshot(), to_level),
-            _ => AdminError::untold(),
+            _ => AdminError::outcome_unknown(),
         };
-        self.run(&head, Request::RaiseFormatLevel(to_level), mode, refused).await?;
-        Ok(Upgrade { from_level: head.format_level(), to_level })
+        self.run(&head, Request::RaiseFormatLevel(to_level), mode, to_error).await?;
+        Ok(UpgradeReport { from_level: head.format_level(), to_level })
     }
 }
 

@@ -1,5 +1,5 @@
-//! A topic's size, balance and cost at a glance. Unlike a cost report it lists nothing, and reads index pages only for
-//! topics that name a storage class. The field names are part of the product's interface.
+//! A summary of a topic's size, skew and cost. Unlike a cost report it does not list the bucket, and it reads index
+//! pages only for topics that name a storage class. The field names are part of the product's interface.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,8 +12,9 @@ use siltlog_reader::{ReadError, Reader};
 use utoipa::ToSchema;
 
 use crate::prices::kept_days;
-use crate::{ClassComparison, Cost, Prices, with_steady_index};
+use crate::{ClassComparison, Cost, Prices, retry_if_collected};
 
+/// A topic's size, skew and monthly cost.
 #[derive(Debug, Serialize, ToSchema)]
 pub struct TopicUsage {
     pub name: String,
@@ -21,16 +22,17 @@ pub struct TopicUsage {
     pub id: TopicId,
     pub partitions: u32,
     pub records: u64,
-    /// The batches that it has, at the size that consumers get.
+    /// The size of the topic's batches, as consumers receive them.
     pub retained_bytes: u64,
     pub stored_bytes: u64,
-    /// The largest partition's retained bytes over the mean. Null if there are none.
+    /// The largest partition's retained bytes divided by the mean. It is null if the topic has no bytes.
     pub skew: Option<f64>,
-    /// Fresh bytes first, and then sealed ones by storage class.
+    /// The stored bytes by tier: the fresh ones first, and then the sealed ones by storage class.
     pub tiers: Vec<Tier>,
-    /// At S3's prices in us-east-1, with what a class bills for objects that go before its minimum time.
+    /// The cost at S3's prices in us-east-1, including what a class bills for objects that are deleted before its
+    /// minimum time.
     pub dollars_per_month: f64,
-    /// Like the next two, it is absent for a user who may not see the topic's settings.
+    /// This field, `retention_bytes` and `compacts` are absent for a user who may not describe the topic's settings.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<i64>)]
     pub retention_ms: Option<Option<i64>>,
@@ -39,13 +41,15 @@ pub struct TopicUsage {
     pub retention_bytes: Option<Option<u64>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub compacts: Option<bool>,
-    /// The class that its settings name. Absent for STANDARD, and for a user who may not see the settings.
+    /// The storage class that the topic's settings name. It is absent for STANDARD, and for a user who may not describe
+    /// the settings.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub storage_class: Option<ClassComparison>,
-    /// For a deleted topic that can be restored.
+    /// When the topic was deleted, if it is a deleted topic that can still be restored.
     pub deleted_at: Option<i64>,
 }
 
+/// The part of a topic's stored bytes that is fresh, or sealed in one storage class.
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Tier {
     pub sealed: bool,
@@ -66,7 +70,7 @@ impl TopicUsage {
             }
             Ok(usages)
         };
-        with_steady_index(manifest, report).await
+        retry_if_collected(manifest, report).await
     }
 
     /// Reports on one live topic.
@@ -76,7 +80,7 @@ impl TopicUsage {
             let topic = state.topic(id).ok_or(ReadError::NoSuchTopic(TopicRef::Id(id)))?;
             Self::new(reader, topic, Prices::default(), now_ms).await
         };
-        with_steady_index(manifest, report).await
+        retry_if_collected(manifest, report).await
     }
 
     async fn new(reader: &Reader, topic: &Topic, prices: Prices, now_ms: i64) -> Result<Self, ReadError> {
@@ -123,9 +127,9 @@ impl TopicUsage {
         })
     }
 
-    /// What of it a user with these rights may see.
-    pub fn seen_with(self, rights: &Authorizer) -> Option<Self> {
-        let may = |operation| rights.may(operation, Resource::Topic(&self.name));
+    /// The part of the report that `authorizer` allows seeing, or `None` if it does not allow describing the topic.
+    pub fn visible_to(self, authorizer: &Authorizer) -> Option<Self> {
+        let may = |operation| authorizer.may(operation, Resource::Topic(&self.name));
         match (may(AclOperation::Describe), may(AclOperation::DescribeConfigs)) {
             (false, _) => None,
             (true, true) => Some(self),
@@ -136,7 +140,7 @@ impl TopicUsage {
     }
 }
 
-/// What the compactor has yet to seal.
+/// The size of the records that the compactor has yet to seal, in all topics.
 pub fn fresh_bytes(state: &State) -> u64 {
     let partitions = state.all_topics().flat_map(|topic| topic.partitions());
     let fresh = partitions.flat_map(|(_, partition)| partition.extents().rev().take_while(|extent| extent.is_fresh()));

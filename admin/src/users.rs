@@ -6,22 +6,26 @@ use siltlog_metadata::access::{ANY, Access, Change, Mechanism, Pepper, User, Use
 
 use crate::{Admin, AdminError, Mode};
 
+/// A change to a user. What it does not name stays as it is.
 #[derive(Debug, Default, Clone)]
 pub struct UserEdit {
-    /// Whether the user must exist, or must not.
+    /// `Some(true)` if the user must already exist, and `Some(false)` if the user must not.
     pub exists: Option<bool>,
     pub is_admin: Option<bool>,
+    /// New verifiers. If one replaces an existing verifier, the password has changed, so all the user's old verifiers
+    /// are deleted.
     pub verifiers: Vec<Verifier>,
+    /// The mechanisms whose verifiers are deleted.
     pub dropped: Vec<Mechanism>,
 }
 
-/// The field names are part of the product's interface.
+/// A user as `siltlog user list` shows it. The field names are part of the product's interface.
 #[derive(Debug, Serialize)]
 pub struct UserReport {
     pub name: String,
     pub admin: bool,
     pub mechanisms: Vec<&'static str>,
-    /// Those that name the user.
+    /// The number of ACLs that name the user.
     pub acls: usize,
 }
 
@@ -38,20 +42,21 @@ impl Admin {
         self.change_access(name, Change::User(change)).await
     }
 
-    /// With the ACLs that name the user.
+    /// Deletes a user, together with the ACLs that name the user.
     pub async fn delete_user(&self, name: &str) -> Result<(), AdminError> {
         self.change_access(name, Change::DeleteUser(name.into())).await
     }
 
+    /// Commits a change to users or ACLs. `user` is the name that its errors give.
     pub(crate) async fn change_access(&self, user: &str, change: Change) -> Result<(), AdminError> {
-        let refused = |refusal| match refusal {
+        let to_error = |refusal| match refusal {
             Refusal::NoSuchUser => AdminError::NoSuchUser(user.to_owned()),
             Refusal::UserExists => AdminError::UserExists(user.to_owned()),
             Refusal::AccessFull => AdminError::AccessFull,
             Refusal::Invalid => AdminError::InvalidAccess("the user or the ACL is not valid"),
-            _ => AdminError::untold(),
+            _ => AdminError::outcome_unknown(),
         };
-        self.run(&*self.manifest.sync().await?, change.into(), Mode::Commit, refused).await
+        self.run(&*self.manifest.sync().await?, change.into(), Mode::Commit, to_error).await
     }
 }
 
@@ -66,7 +71,7 @@ impl UserReport {
     }
 }
 
-/// HTTP's Basic login has no way to send a colon in a name.
+/// Checks a user's name. A colon is refused because HTTP's Basic login has no way to send one in a name.
 pub fn check_user_name(name: &str) -> Result<(), AdminError> {
     Err(AdminError::InvalidAccess(match name {
         _ if !(1..=MAX_NAME_BYTES).contains(&name.len()) => "a user's name must be from 1 to 255 bytes long",
@@ -77,7 +82,7 @@ pub fn check_user_name(name: &str) -> Result<(), AdminError> {
     }))
 }
 
-/// SASL's PLAIN has no way to send anything else.
+/// Checks that a password is one line of UTF-8, because SASL's PLAIN has no way to send anything else.
 pub fn check_password(password: &[u8]) -> Result<(), AdminError> {
     Err(AdminError::InvalidAccess(match str::from_utf8(password) {
         _ if !(1..=MAX_PASSWORD_BYTES).contains(&password.len()) => "a password must be from 1 to 1,024 bytes long",

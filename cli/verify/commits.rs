@@ -20,20 +20,21 @@ pub async fn plan(store: &Store, damage: &mut [Damage]) -> Result<Option<Rebuild
     Ok(Some(rebuild))
 }
 
-/// `found` says how much damage there is.
+/// Explains what can be done about a store that does not open, or with `--drop-damaged` gives up the unreadable
+/// commits. `found` is the phrase that says how much damage there is.
 pub async fn resolve(store: &Store, rebuild: Option<Rebuild>, found: &str, args: &Args) -> Result<()> {
-    let closed = format!("{found}, and the store does not open, so no offset can be read until that is mended");
+    let summary = format!("{found}, and the store does not open, so no offset can be read until that is repaired");
     let rebuild = match rebuild {
         Some(rebuild) if !rebuild.commits.is_empty() => rebuild,
         Some(rebuild) if rebuild.is_correctable => {
-            bail!("{closed}. A single bit is wrong, which `siltlog verify --repair` corrects with nothing lost")
+            bail!("{summary}. A single bit is wrong, which `siltlog verify --repair` corrects with nothing lost")
         }
-        _ => bail!("{closed} as it says above"),
+        _ => bail!("{summary} as it says above"),
     };
     describe(&rebuild);
     if !args.drop_damaged {
         bail!(
-            "{closed}. You can:\n  \
+            "{summary}. You can:\n  \
              - restore the objects from a backup or an earlier version\n  \
              - if a node has been running since before the damage, keep it running, write a record through it, and have \
              it save what it knows: siltlog verify --repair\n  \
@@ -51,6 +52,7 @@ pub async fn resolve(store: &Store, rebuild: Option<Rebuild>, found: &str, args:
     Ok(())
 }
 
+/// Says which commits a rebuild gives up, and what is lost with them.
 fn describe(rebuild: &Rebuild) {
     for LostCommit { key, after_ms, before_ms } in &rebuild.commits {
         let after = after_ms.map(|time_ms| format!(" after {}", show_time(time_ms))).unwrap_or_default();

@@ -1,3 +1,5 @@
+//! `siltlog verify`: checks the store, reports damage, and repairs or drops what is damaged.
+
 mod commits;
 
 use std::io::{Write, stdout};
@@ -27,13 +29,15 @@ pub struct Args {
     /// Also read every byte, and check every checksum
     #[arg(long)]
     deep: bool,
-    /// Also check that this store is that one as it is or once was, and has not gone its own way
+    /// Also check that this store is a copy of that one, as it is now or once was, and has no commits of its own
     #[arg(long, value_name = "URL", value_parser = StoreUrl, conflicts_with_all = ["repair", "drop_damaged"])]
     copy_of: Option<Location>,
-    /// Mend damaged commits, checkpoints and indexes where that can be done, and move intact records out of damaged objects. Loses nothing. Implies --deep
+    /// Repair damaged commits, checkpoints and indexes where that can be done, and move intact records out of damaged
+    /// objects. Loses nothing. Implies --deep
     #[arg(long)]
     repair: bool,
-    /// Give up the commits and records that are still unreadable then, so that consumers pass over their offsets. Implies --repair
+    /// Give up the commits and records that are still unreadable after a repair, so that consumers skip their offsets.
+    /// Implies --repair
     #[arg(long)]
     drop_damaged: bool,
     /// Do not ask before dropping
@@ -49,33 +53,34 @@ impl Args {
     }
 }
 
+/// What `--json` prints. The field names are part of the product's interface.
 #[derive(serde::Serialize)]
 struct Report {
     ok: bool,
     commits_and_checkpoints: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
-    copy: Option<Age>,
+    copy: Option<CopyAge>,
     #[serde(flatten)]
-    verdict: VerifyReport,
+    findings: VerifyReport,
 }
 
-/// Of a copy, beside its original.
+/// How up to date a copy is, compared with its original.
 #[derive(serde::Serialize)]
-struct Age {
+struct CopyAge {
     is_up_to_date: bool,
     last_commit_ms: i64,
     original_last_commit_ms: i64,
 }
 
-pub async fn run(stores: &StoreArgs, args: Args) -> Result<()> {
+pub async fn run(store_args: &StoreArgs, args: Args) -> Result<()> {
     let access = if args.repairs() { Access::Write } else { Access::Read };
-    let store = stores.open(access).await?;
+    let store = store_args.open(access).await?;
     if args.repairs() {
         repair_chain(&store).await?.iter().for_each(note_repair);
     }
     let opened =
         Manifest::open(store.clone(), ManifestOptions { probes_late: true, ..ManifestOptions::new(access) }).await;
-    let outcome = verify(stores, &store, &opened, &args).await;
+    let outcome = verify(store_args, &store, &opened, &args).await;
     if let Ok(manifest) = &opened {
         manifest.close().await;
     }
@@ -83,14 +88,14 @@ pub async fn run(stores: &StoreArgs, args: Args) -> Result<()> {
 }
 
 async fn verify(
-    stores: &StoreArgs,
+    store_args: &StoreArgs,
     store: &Store,
     opened: &Result<Manifest, ManifestError>,
     args: &Args,
 ) -> Result<()> {
     let (repairs, is_deep) = (args.repairs(), args.deep || args.repairs());
     let copy = match (&args.copy_of, opened) {
-        (Some(original), Ok(copy)) => Some(check_copy(stores, copy, original).await?),
+        (Some(original), Ok(copy)) => Some(check_copy(store_args, copy, original).await?),
         _ => None,
     };
     let (progress, watcher) = terminal::watch();
@@ -103,15 +108,15 @@ async fn verify(
         Err(error) => return Err(error.clone().into()),
     };
     let (mut chain_damage, commits_and_checkpoints) = verify_chain(store).await?;
-    let mut verdict = VerifyReport::default();
+    let mut findings = VerifyReport::default();
     match &compactor {
         Ok(compactor) => {
-            verdict = compactor.verify(if is_deep { Depth::Deep } else { Depth::Shallow }).await?;
+            findings = compactor.verify(if is_deep { Depth::Deep } else { Depth::Shallow }).await?;
             if repairs {
-                let found = verdict.damage.clone();
-                verdict = compactor.repair(verdict).await?;
-                let mended = found.iter().filter(|one| verdict.damage.iter().all(|left| left.key != one.key));
-                progress.suspend(|| mended.for_each(note_repair));
+                let found = findings.damage.clone();
+                findings = compactor.repair(findings).await?;
+                let repaired = found.iter().filter(|damage| findings.damage.iter().all(|left| left.key != damage.key));
+                progress.suspend(|| repaired.for_each(note_repair));
             }
         }
         Err(damage) if chain_damage.iter().any(|found| found.key == damage.key) => {}
@@ -119,25 +124,31 @@ async fn verify(
     }
     progress.finish_and_clear();
     let rebuild = if compactor.is_err() { commits::plan(store, &mut chain_damage).await? } else { None };
-    verdict.damage.splice(..0, chain_damage);
-    let can_repair = !repairs && verdict.damage.iter().any(|damage| damage.is_repairable);
-    let report = Report { ok: verdict.damage.is_empty(), commits_and_checkpoints, copy, verdict };
-    // With nobody reading, the exit status must still tell.
+    findings.damage.splice(..0, chain_damage);
+    let report = Report { ok: findings.damage.is_empty(), commits_and_checkpoints, copy, findings };
+    // An error from printing is ignored, because the exit status must report damage even if nobody reads the output.
     let _ = if args.json { terminal::print_json(&report) } else { print(&report, is_deep) };
     if report.ok {
         return Ok(());
     }
-    let found = format!("found {}", count(report.verdict.damage.len(), "damaged or missing object"));
-    // The remedies below write, and would part a copy from its original.
+    let found = format!("found {}", count(report.findings.damage.len(), "damaged or missing object"));
+    // The remedies below write to the store, which would make a copy diverge from its original.
     ensure!(
         args.copy_of.is_none(),
-        "{found} in the copy; delete them there, and copy again. If that does not mend it, copy to an empty place"
+        "{found} in the copy; delete them there, and copy again. If that does not fix it, copy to an empty place"
     );
     let Ok(compactor) = compactor else { return commits::resolve(store, rebuild, &found, args).await };
-    let lost: Vec<&Lost> = report.verdict.damage.iter().flat_map(|damage| &damage.lost).collect();
+    resolve_lost_records(&compactor, &report.findings, &found, args).await
+}
+
+/// Explains what can be done about the damage in a store that opens, or with `--drop-damaged` gives up the lost
+/// offsets. `found` is the phrase that says how much damage there is.
+async fn resolve_lost_records(compactor: &Compactor, findings: &VerifyReport, found: &str, args: &Args) -> Result<()> {
+    let can_repair = !args.repairs() && findings.damage.iter().any(|damage| damage.is_repairable);
+    let lost: Vec<&Lost> = findings.damage.iter().flat_map(|damage| &damage.lost).collect();
     let offsets = count(lost.iter().map(|lost| lost.end_offset - lost.start_offset).sum::<i64>(), "offset");
     let repair = if can_repair {
-        "\n  - mend damaged checkpoints, indexes and dead bytes, which loses nothing: siltlog verify --repair"
+        "\n  - repair damaged checkpoints, indexes and dead bytes, which loses nothing: siltlog verify --repair"
     } else {
         ""
     };
@@ -153,18 +164,18 @@ async fn verify(
         );
     }
     note("in a compacted topic, a key whose latest record is dropped goes back to an older value if it still has one");
-    if report.verdict.has_lost_aborts() {
+    if findings.has_lost_aborts() {
         note(
             "warning: transactions were aborted within those offsets, and what is left of their records may then be read as committed",
         );
     }
     confirm(&format!("Drop whatever cannot be found of {offsets}, for good?"), args.yes)?;
-    let dropped = count(compactor.drop_lost(&report.verdict).await?, "record");
+    let dropped = count(compactor.drop_lost(findings).await?, "record");
     note(format_args!("dropped {dropped}; `siltlog compact --gc-grace 0s` rewrites what is left of their objects"));
-    let left = report.verdict.damage.iter().filter(|damage| damage.lost.is_empty()).count();
+    let left = findings.damage.iter().filter(|damage| damage.lost.is_empty()).count();
     ensure!(
         left == 0,
-        "that leaves {}, which dropping does not mend; see above",
+        "that leaves {}, which dropping does not fix; see above",
         count(left, "damaged or missing object")
     );
     Ok(())
@@ -176,9 +187,10 @@ fn note_repair(damage: &Damage) {
     note(format_args!("repaired, with nothing lost: {problem}"));
 }
 
-async fn check_copy(stores: &StoreArgs, copy: &Manifest, url: &Location) -> Result<Age> {
+/// Fails unless `copy` is the store at `url` as it is now or once was.
+async fn check_copy(store_args: &StoreArgs, copy: &Manifest, url: &Location) -> Result<CopyAge> {
     const CANNOT: &str = "cannot open the store that --copy-of names";
-    let original = stores.open_at(url, Host::system(), Access::Read).await.context(CANNOT)?;
+    let original = store_args.open_at(url, Host::system(), Access::Read).await.context(CANNOT)?;
     ensure!(
         original.url() != copy.store().url(),
         BadUsage(format!("--copy-of names {url}, the store itself; name the copy with --store"))
@@ -188,7 +200,7 @@ async fn check_copy(stores: &StoreArgs, copy: &Manifest, url: &Location) -> Resu
     let why = match copy_relation(&ours, &original).await? {
         CopyRelation::Copy => {
             let theirs = original.snapshot();
-            let age = Age {
+            let age = CopyAge {
                 is_up_to_date: ours.last_commit() == theirs.last_commit(),
                 last_commit_ms: ours.last_commit_ms(),
                 original_last_commit_ms: theirs.last_commit_ms(),
@@ -209,8 +221,8 @@ async fn check_copy(stores: &StoreArgs, copy: &Manifest, url: &Location) -> Resu
 }
 
 fn print(report: &Report, is_deep: bool) -> Result<()> {
-    let (verdict, mut out) = (&report.verdict, stdout().lock());
-    for damage in &verdict.damage {
+    let (findings, mut out) = (&report.findings, stdout().lock());
+    for damage in &findings.damage {
         writeln!(out, "{}", damage.problem)?;
         let rows = damage.lost.iter().map(|lost| {
             format!(
@@ -224,9 +236,12 @@ fn print(report: &Report, is_deep: bool) -> Result<()> {
         table(&mut out, rows)?;
     }
     if report.ok {
-        let read =
-            if is_deep { format!("; all {} pass their checksums", size(verdict.checked_bytes)) } else { String::new() };
-        let (records, objects) = (count(verdict.records, "record"), count(verdict.objects, "object"));
+        let read = if is_deep {
+            format!("; all {} pass their checksums", size(findings.checked_bytes))
+        } else {
+            String::new()
+        };
+        let (records, objects) = (count(findings.records, "record"), count(findings.objects, "object"));
         writeln!(out, "ok: the chain is whole, and holds {records} in {objects}{read}")?;
     }
     Ok(())

@@ -1,17 +1,21 @@
+//! A position in several partitions that a client can keep, to resume a search or a tail at any node.
+
 use std::fmt;
 use std::ops::Range;
 
 use siltlog_metadata::{State, Topic};
 use siltlog_reader::{Place, ReadError, Reader, Removed, Times};
 
-/// Where a reading of neighbouring partitions stands, as text that a client hands back: `TOPIC_ID:FIRST:OFFSET,…`. If the
-/// reading selects by time, `:FROM..UNTIL` follows, where a bound that it lacks is empty.
+/// Where a read of neighbouring partitions stands. A client gets it as the text `TOPIC_ID:FIRST:OFFSET,…` and hands it
+/// back. If the read selects by time, `:FROM..UNTIL` follows, in which a missing bound is empty.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Cursor {
     topic_id: String,
     first_partition: u32,
+    /// One offset for each partition, in order from `first_partition`.
     pub offsets: Vec<i64>,
-    /// Records outside these times can lie at any offset, so the offsets alone do not say what is left to read.
+    /// The times that the read selects. Records outside them can lie at any offset, so the offsets alone do not say
+    /// what is left to read.
     pub times: Times,
 }
 
@@ -20,8 +24,8 @@ impl Cursor {
         Self { topic_id: topic.id.to_string(), first_partition, offsets, times }
     }
 
-    /// For reading forward from `from`, where an offset that a partition lacks stands for its nearer end. Also returns the
-    /// partitions from which that place has been removed.
+    /// The cursor for reading forward from `from`, where an offset outside a partition stands for its nearer end. Also
+    /// returns the partitions from which that place has been removed.
     pub async fn at(
         reader: &Reader,
         state: &State,
@@ -31,10 +35,11 @@ impl Cursor {
         now_ms: i64,
     ) -> Result<(Self, Vec<Removed>), ReadError> {
         let offsets = reader.offsets_of(state, topic, partitions.clone(), from, now_ms).await?;
-        let bookmark = Self::new(topic, partitions.start, offsets, Times::between(from, Place::End, now_ms));
-        Ok((bookmark, reader.removed(state, topic, partitions, from, now_ms).await?))
+        let cursor = Self::new(topic, partitions.start, offsets, Times::between(from, Place::End, now_ms));
+        Ok((cursor, reader.removed(state, topic, partitions, from, now_ms).await?))
     }
 
+    /// Reads the text that [`fmt::Display`] writes, or returns `None` if `text` is not a cursor.
     pub fn parse(text: &str) -> Option<Self> {
         let (topic_id, rest) = text.split_once(':')?;
         let (first_partition, rest) = rest.split_once(':')?;
@@ -58,8 +63,9 @@ impl Cursor {
         self.offsets[(partition - self.first_partition) as usize] = offset + 1;
     }
 
-    /// Whether it was made for these partitions of this very topic, or for as many of them as there were.
-    pub fn fits(&self, topic: &Topic, partitions: &Range<u32>) -> bool {
+    /// Whether the cursor was made for these partitions of this topic, and not of an earlier topic with its name. It
+    /// may cover fewer partitions, since the topic may have gained some.
+    pub fn is_for(&self, topic: &Topic, partitions: &Range<u32>) -> bool {
         self.topic_id == topic.id.to_string()
             && self.first_partition == partitions.start
             && self.partitions().end <= partitions.end

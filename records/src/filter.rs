@@ -1,21 +1,23 @@
-//! Which records a search or a tail wants.
+//! Selects the records that a search or a tail returns, by key or by text.
 
 use memchr::memmem::Finder;
 use siltlog_segment::Record;
 
-/// Bytes are compared as they are, so case matters.
+/// A condition on a record's key and contents. Bytes are compared as they are, so case matters.
 #[derive(Debug, Clone, Default)]
 pub struct Filter {
     key: Option<String>,
     text: Option<Finder<'static>>,
-    /// The bytes that the key spells in hex, if those match too.
+    /// The bytes that `key` spells in hex, if those match too.
     hex_key: Option<Vec<u8>>,
+    /// The bytes that `text` spells in hex, if those match too.
     hex_text: Option<Finder<'static>>,
 }
 
 impl Filter {
-    /// The whole `key`, and `text` anywhere in the key, the value or a header, even if JSON's escapes spell it there.
-    /// With `reads_hex`, each of them that is hex also matches the bytes that it spells, in a field that is binary.
+    /// Matches a record that has exactly `key`, and has `text` anywhere in its key, value or headers, even if it is
+    /// spelled there with JSON's escapes. With `reads_hex`, a `key` or `text` that is hex also matches the bytes that
+    /// it spells, in a binary field.
     pub fn new(key: Option<String>, text: Option<&str>, reads_hex: bool) -> Self {
         let text = text.filter(|text| !text.is_empty());
         let hex = |text: Option<&str>| text.filter(|_| reads_hex).and_then(from_hex);
@@ -29,11 +31,11 @@ impl Filter {
         }
     }
 
-    pub(crate) fn takes_all(&self) -> bool {
+    pub(crate) fn matches_all(&self) -> bool {
         self.key.is_none() && self.text.is_none()
     }
 
-    pub fn takes(&self, record: &Record<'_>) -> bool {
+    pub fn matches(&self, record: &Record<'_>) -> bool {
         let has_key = |key: &String| {
             record.key.is_some_and(|found| found == key.as_bytes() || Some(found) == self.hex_key.as_deref())
         };
@@ -49,7 +51,7 @@ impl Filter {
     }
 }
 
-/// Two digits make a byte, and white space may stand between bytes.
+/// Decodes hex in which two digits make a byte, and white space may stand between bytes.
 fn from_hex(text: &str) -> Option<Vec<u8>> {
     let pairs = text.split_whitespace().flat_map(|word| word.as_bytes().chunks(2));
     let bytes = pairs.map(|pair| hex_number(pair).filter(|_| pair.len() == 2).map(|byte| byte as u8));
@@ -60,18 +62,18 @@ fn hex_number(digits: &[u8]) -> Option<u16> {
     digits.iter().try_fold(0, |number, digit| Some(number << 4 | char::from(*digit).to_digit(16)? as u16))
 }
 
-/// Whether the console shows the field as hex; see `payload.js`.
+/// Whether the console shows the field as hex. This must agree with its `payload.js`.
 fn is_binary(field: &[u8]) -> bool {
     field.iter().any(|byte| byte.is_ascii_control() && !b"\t\n\r".contains(byte)) || str::from_utf8(field).is_err()
 }
 
-/// The field with each of JSON's escapes replaced by its character, or `None` if it has no backslash. The field need not
-/// be JSON, since a line of a log often has some inside it, so a backslash that begins no escape stays.
+/// The field with each of JSON's escapes replaced by its character, or `None` if it has no backslash. The field need
+/// not be JSON, since a line of a log often has some inside it, so a backslash that begins no escape stays.
 fn unescape(field: &[u8]) -> Option<Vec<u8>> {
     memchr::memchr(b'\\', field)?;
     let (mut plain, mut rest) = (Vec::with_capacity(field.len()), field);
     while let Some(at) = memchr::memchr(b'\\', rest) {
-        let (character, length) = escape(&rest[at..]).unwrap_or(('\\', 1));
+        let (character, length) = read_escape(&rest[at..]).unwrap_or(('\\', 1));
         plain.extend_from_slice(&rest[..at]);
         plain.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
         rest = &rest[at + length..];
@@ -81,7 +83,7 @@ fn unescape(field: &[u8]) -> Option<Vec<u8>> {
 }
 
 /// The character of the escape with which `text` begins, and the length of that escape.
-fn escape(text: &[u8]) -> Option<(char, usize)> {
+fn read_escape(text: &[u8]) -> Option<(char, usize)> {
     let character = match text.get(1)? {
         b'u' => {
             let unit = |at: usize| hex_number(text.get(at..at + 6)?.strip_prefix(b"\\u")?);
@@ -120,7 +122,7 @@ mod tests {
             ("ü", r#""\u00f"#, false),
             ("müller", r#""M\u00fcller""#, false),
         ] {
-            assert_eq!(Filter::new(None, Some(text), false).takes(&keyed(field.as_bytes())), is_found, "{field}");
+            assert_eq!(Filter::new(None, Some(text), false).matches(&keyed(field.as_bytes())), is_found, "{field}");
         }
     }
 
@@ -135,9 +137,9 @@ mod tests {
             ("41", b"A", false, false),
             ("f f", b"\xff", false, false),
         ] {
-            assert_eq!(Filter::new(Some(typed.into()), None, true).takes(&keyed(key)), by_key, "{typed}");
-            assert_eq!(Filter::new(None, Some(typed), true).takes(&keyed(key)), by_text, "{typed}");
+            assert_eq!(Filter::new(Some(typed.into()), None, true).matches(&keyed(key)), by_key, "{typed}");
+            assert_eq!(Filter::new(None, Some(typed), true).matches(&keyed(key)), by_text, "{typed}");
         }
-        assert!(!Filter::new(Some("ff".into()), None, false).takes(&keyed(b"\xff")));
+        assert!(!Filter::new(Some("ff".into()), None, false).matches(&keyed(b"\xff")));
     }
 }

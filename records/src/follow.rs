@@ -1,7 +1,7 @@
 //! Reads a topic's committed records forward, and follows it as it gains records and partitions.
 //!
-//! This decides where each partition's read starts and stops, for `siltlog consume` and for the HTTP API. The caller makes
-//! each fetch, because it knows which node reads the bytes and how long it can wait.
+//! This decides where each partition's read starts and stops, for `siltlog consume` and for the HTTP API. The caller
+//! makes each fetch, because it knows which node reads the bytes and how long it can wait.
 
 use std::ops::Range;
 
@@ -102,8 +102,9 @@ impl TopicFollower {
         Ok(Self { range, is_following, until_ms: times.until_ms })
     }
 
-    /// The cursor from which [`Self::resume`] follows `partitions` from `from`, and the partitions from which that place has
-    /// been removed. An offset in a single partition is taken exactly, so that `resume` refuses it if it is out of range.
+    /// The cursor from which [`Self::resume`] follows `partitions` from `from`, and the partitions from which that
+    /// place has been removed. An offset in a single partition is taken exactly, so that `resume` refuses it if it is
+    /// out of range.
     pub async fn first_cursor(
         reader: &Reader,
         state: &State,
@@ -120,8 +121,8 @@ impl TopicFollower {
         }
     }
 
-    /// Follows the partitions of `cursor` forever, and with `includes_new_partitions` also those that the topic gains. It
-    /// fails, naming the partition, if one of the cursor's offsets lies outside its partition.
+    /// Follows the partitions of `cursor` forever, and with `includes_new_partitions` also those that the topic gains.
+    /// It fails, naming the partition, if one of the cursor's offsets lies outside its partition.
     pub fn resume(
         reader: &Reader,
         topic: &Topic,
@@ -153,8 +154,8 @@ impl TopicFollower {
         self.until_ms.is_some_and(|until_ms| now_ms >= until_ms)
     }
 
-    /// Makes the read end where the partitions of `topic` end now. `topic` must come from a state that is confirmed to be
-    /// the head, or the read could miss records that were written in time.
+    /// Makes the read end where the partitions of `topic` end now. `topic` must come from a state that is confirmed to
+    /// be the head, or the read could miss records that were written in time.
     pub fn stop_following(&mut self, topic: &Topic) {
         self.is_following = false;
         self.range.end_with(topic);
@@ -192,9 +193,9 @@ impl TopicFollower {
     }
 }
 
-/// Whether a state that may be stale is enough to read `offsets` offsets of its `partition` from `from`. It is not if the
-/// read could reach the partition's end, because the answer would then say that there are no more records, which only the
-/// head can confirm.
+/// Whether a state that may be stale is enough to read `offsets` offsets of its `partition` from `from`. It is not if
+/// the read could reach the partition's end, because the answer would then say that there are no more records, which
+/// only the head can confirm.
 pub fn can_read_from_snapshot(partition: &Partition, from: Place, offsets: i64) -> bool {
     matches!(from, Place::Offset(offset) if offset.saturating_add(offsets) <= partition.stable_offset())
 }

@@ -1,4 +1,5 @@
-//! Durations, times and places in a partition, as people write them.
+//! Parses the durations, numbers and places in a partition that people type, in flags and in HTTP requests. Each error
+//! is a line of help.
 
 use std::str::FromStr;
 use std::time::Duration;
@@ -7,6 +8,8 @@ use siltlog_reader::Place;
 
 use crate::time::iso_time_ms;
 
+/// Parses `start`, `end`, an offset, an ISO 8601 time, `@` and milliseconds since 1970, or a span back from now such as
+/// `-2h`.
 pub fn place(text: &str) -> Result<Place, &'static str> {
     let text = text.trim();
     let place = match (text, text.strip_prefix('-')) {
@@ -19,19 +22,20 @@ pub fn place(text: &str) -> Result<Place, &'static str> {
     place.ok_or("give start, end, an offset, a time (2026-01-31T08:00:00Z), a date, or a span back from now (-2h)")
 }
 
+/// Parses a duration with its units, such as `90m` or `1d 4h`.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    humantime::parse_duration(&ungrouped(text))
+    humantime::parse_duration(&strip_thousands_commas(text))
         .map_err(|error| format!("{error}; durations read like 100ms, 90m or 14d"))
 }
 
-/// Such as `1485`, or `1,485` as the console prints it.
+/// Parses a whole number such as `1485`, or `1,485` as the console prints it.
 pub fn whole_number<T: FromStr>(text: &str) -> Result<T, &'static str> {
-    ungrouped(text.trim()).parse().map_err(|_| "give a whole number, such as 12 or 1,200")
+    strip_thousands_commas(text.trim()).parse().map_err(|_| "give a whole number, such as 12 or 1,200")
 }
 
 /// Drops the commas of the number with which `text` begins, if they group it in thousands as the console prints it. Any
 /// other comma stays and is refused, since `1,5` may be meant as one and a half.
-fn ungrouped(text: &str) -> String {
+fn strip_thousands_commas(text: &str) -> String {
     let (number, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != ',').unwrap_or(text.len()));
     let is_grouped = number.split_once(',').is_some_and(|(first, others)| {
         (1..=3).contains(&first.len()) && !first.starts_with('0') && others.split(',').all(|group| group.len() == 3)

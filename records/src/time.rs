@@ -1,4 +1,4 @@
-//! Times, as people and programs write them.
+//! Parses times and record timestamps, in the forms in which people and programs write them.
 
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Utc};
 use serde_json::value::RawValue;
@@ -6,7 +6,7 @@ use siltlog_segment::NO_TIMESTAMP;
 
 use crate::record::{BadField, bytes_of};
 
-/// Each is its number of nanoseconds.
+/// The unit of a count since 1970. Each variant's value is its length in nanoseconds.
 #[derive(Debug, Clone, Copy)]
 pub enum TimeUnit {
     S = 1_000_000_000,
@@ -15,7 +15,7 @@ pub enum TimeUnit {
     Ns = 1,
 }
 
-/// An ISO 8601 time or date, to the nanosecond. Without a zone it is UTC.
+/// Parses an ISO 8601 time or date, to the nanosecond. A time without a zone is in UTC.
 pub fn parse(text: &str) -> Option<DateTime<Utc>> {
     if let Ok(time) = DateTime::parse_from_rfc3339(text) {
         return Some(time.to_utc());
@@ -37,33 +37,34 @@ pub(crate) fn iso_time_ms(text: &str) -> Option<i64> {
     parse(text).map(|time| time.timestamp_millis())
 }
 
-/// From ISO 8601, or a count since 1970. Without a `unit`, a count's size tells it.
+/// Reads a record's timestamp from an ISO 8601 time or a count since 1970. Without a `unit`, the count's size decides
+/// its unit.
 pub fn timestamp_ms(json: &RawValue, unit: Option<TimeUnit>) -> Result<i64, BadField> {
     let bytes = bytes_of(json)?;
     let text = str::from_utf8(&bytes).unwrap_or_default().trim();
-    let fault = |why: &str| BadField(format!("{} {why}", String::from_iter(json.get().chars().take(60))));
+    let invalid = |why: &str| BadField(format!("{} {why}", String::from_iter(json.get().chars().take(60))));
     let time_ms = match text.parse::<f64>().ok().filter(|number| number.is_finite()) {
         Some(number) => {
             let Some(unit) = unit.or_else(|| guess_unit(number)) else {
-                return Err(fault("could be a date or a count since 1970; for a count, give --timestamp-unit"));
+                return Err(invalid("could be a date or a count since 1970; for a count, give --timestamp-unit"));
             };
             // Nanoseconds since 1970 have more digits than a float holds, and a fraction needs rounding.
             let micros = match text.parse::<i64>() {
                 Ok(whole) => i128::from(whole) * unit as i128 / 1000,
                 Err(_) => (number * (f64::from(unit as u32) / 1e3)).round() as i128,
             };
-            i64::try_from(micros.div_euclid(1000)).map_err(|_| fault("is too large for a time"))?
+            i64::try_from(micros.div_euclid(1000)).map_err(|_| invalid("is too large for a time"))?
         }
-        None => iso_time_ms(text).ok_or_else(|| fault("is neither an ISO 8601 time nor a count since 1970"))?,
+        None => iso_time_ms(text).ok_or_else(|| invalid("is neither an ISO 8601 time nor a count since 1970"))?,
     };
     if time_ms < 0 && text.parse() != Ok(NO_TIMESTAMP) {
-        return Err(fault("is before 1970, which Kafka clients cannot read"));
+        return Err(invalid("is before 1970, which Kafka clients cannot read"));
     }
     Ok(time_ms.max(NO_TIMESTAMP))
 }
 
-/// Each unit is told by its size for any time from March 1973 to the year 5138. A smaller number, such as 20260131, is
-/// more likely a date, and so is 202601311200.
+/// Tells a count's unit by its size, which works for any time from March 1973 to the year 5138. It returns `None` for a
+/// number that is more likely a date: a smaller one such as 20260131, or one such as 202601311200.
 fn guess_unit(number: f64) -> Option<TimeUnit> {
     if (1900e8..2100e8).contains(&number) {
         return None;

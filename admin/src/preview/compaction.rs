@@ -1,4 +1,4 @@
-//! Counts what key compaction would remove from a partition, in one reading of it and with no write.
+//! Counts what key compaction would remove from a partition, by reading it once and writing nothing.
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hasher};
@@ -12,17 +12,17 @@ use tokio::time::Instant;
 use super::report::{PartitionPreview, RemovedRecords};
 use super::start::{PartitionView, Retention};
 
-/// What does not fit in these is reported as uncounted.
+/// The limits on a count. Records that cannot be judged within them are reported as uncounted.
 #[derive(Clone, Copy)]
 pub(super) struct CountLimits {
     pub deadline: Instant,
-    /// For each partition.
+    /// The most keys that are remembered for one partition.
     pub max_keys: usize,
 }
 
 /// Goes through a partition's committed records in order, and judges them by the compactor's rules.
 struct CompactionCount {
-    /// Retention takes the records before this offset, so they are counted elsewhere.
+    /// Retention removes the records before this offset, so they are counted elsewhere.
     start_offset: i64,
     /// The records from this offset on are too young to be removed, or to supersede others.
     until_offset: i64,
@@ -32,10 +32,12 @@ struct CompactionCount {
     latest: HashMap<u64, RecordPosition>,
     max_keys: usize,
     removed: RemovedRecords,
-    /// For each offset from which some group has not read: how many records go from there up to the next such offset.
+    /// For each offset at which some group's unread records begin, how many records are removed from there up to the
+    /// next such offset.
     removed_from: BTreeMap<i64, u64>,
 }
 
+/// Where a record lies, and its timestamp.
 #[derive(Clone, Copy)]
 struct RecordPosition {
     offset: i64,
@@ -43,12 +45,14 @@ struct RecordPosition {
     timestamp_ms: i64,
 }
 
-/// What a key takes in a table that has just doubled, together with the one that it has outgrown.
+/// The memory that one key takes at the worst moment: in a hash table that has just doubled, and in the old table
+/// beside it.
 pub(super) const KEY_BYTES: usize = 114;
 const PARALLEL_BLOCKS: usize = 8;
 
 impl PartitionView<'_> {
-    /// Whether `preview` takes the young batch that key compaction waits at, so that it gets to older ones behind it.
+    /// Whether `preview` removes the young batch at which key compaction waits, so that compaction reaches the older
+    /// batches behind it.
     pub async fn unblocks_compaction(
         self,
         preview: &PartitionPreview,
@@ -61,7 +65,8 @@ impl PartitionView<'_> {
         Ok(self.compactable_until(start_offset, retention).await? < new_start_offset)
     }
 
-    /// Key compaction stops at an open transaction, and at the first batch that is younger than `min.compaction.lag.ms`.
+    /// The offset at which key compaction stops: at an open transaction, or at the first batch that is younger than
+    /// `min.compaction.lag.ms`.
     async fn compactable_until(self, start_offset: i64, retention: Retention<'_>) -> Result<i64, ReadError> {
         let Self { reader, partition, .. } = self;
         let young = match retention.config.number("min.compaction.lag.ms") {
@@ -74,7 +79,8 @@ impl PartitionView<'_> {
         Ok(young.map_or(i64::MAX, |young| young.offset).min(partition.stable_offset()))
     }
 
-    /// Adds what key compaction removes from the records that `preview` leaves, and what retention takes after that.
+    /// Adds to `preview` what key compaction removes from the records that it leaves, and what retention removes after
+    /// that.
     pub async fn add_compacted(
         self,
         preview: &mut PartitionPreview,
@@ -84,7 +90,7 @@ impl PartitionView<'_> {
     ) -> Result<(), ReadError> {
         let (Self { reader, partition, .. }, start_offset) = (self, preview.impact.new_start_offset);
         let (Retention { config, now_ms, .. }, stable_offset) = (retention, partition.stable_offset());
-        let unread = Vec::from_iter(self.state.unread(self.part(), stable_offset));
+        let unread = Vec::from_iter(self.state.unread(self.topic_partition(), stable_offset));
         let mut count = CompactionCount {
             start_offset,
             until_offset: self.compactable_until(start_offset, retention).await?,
@@ -109,7 +115,8 @@ impl PartitionView<'_> {
                 break;
             };
             let outcome;
-            (outcome, count) = host.offload(move || (batches.iter().try_for_each(|one| count.add(one)), count)).await;
+            (outcome, count) =
+                host.offload(move || (batches.iter().try_for_each(|batch| count.add(batch)), count)).await;
             outcome.map_err(|error| ReadError::damaged(&leaf.block, error))?;
             reached = leaf.offsets.end;
         }
@@ -129,7 +136,7 @@ impl PartitionView<'_> {
             let impact = preview.group(&group.name);
             impact.compacted_records = removed.sum();
             impact.lost_records +=
-                (unblocked.len() - unblocked.partition_point(|one| one.offset < offsets.start)) as u64;
+                (unblocked.len() - unblocked.partition_point(|record| record.offset < offsets.start)) as u64;
             if count.removed.uncounted_records > 0 {
                 let unread_records = partition.records_in(start_offset.clamp(offsets.start, offsets.end)..offsets.end);
                 let left_records = unread_records.saturating_sub(impact.compacted_records);
@@ -139,8 +146,8 @@ impl PartitionView<'_> {
         Ok(())
     }
 
-    /// Those of the records that key compaction leaves which retention then takes, in order. A batch ages from the newest
-    /// record that is left in it, so old batches may no longer have a young one to wait behind.
+    /// Returns, in order, those records in `left` that retention removes once key compaction has run. A batch's age is
+    /// that of the newest record left in it, so old batches may no longer have a young one to wait behind.
     fn unblocked(self, left: &HashMap<u64, RecordPosition>, retention: Retention<'_>) -> Vec<RecordPosition> {
         let Some(retention_ms) = retention.config.retention_ms else { return Vec::new() };
         let cutoff_ms = retention.now_ms.saturating_sub(retention_ms);
@@ -161,30 +168,32 @@ impl PartitionView<'_> {
 
 impl CompactionCount {
     fn add(&mut self, placed: &Placed) -> Result<(), BatchError> {
-        // A tombstone that no pass has come to yet begins its wait with the next.
+        // A tombstone that no pass has reached yet starts its `delete.retention.ms` at the next pass, which is taken to
+        // be now.
         let since_ms = placed.tombstones_since_ms().unwrap_or(self.now_ms);
         let tombstones_expire = since_ms.saturating_add(self.delete_retention_ms) <= self.now_ms;
         placed.for_each_key(|offset, record| {
             if (self.start_offset..self.until_offset).contains(&offset) {
-                let this =
+                let position =
                     RecordPosition { offset, batch_offset: placed.base_offset, timestamp_ms: record.timestamp_ms };
-                self.judge(this, record, tombstones_expire);
+                self.add_record(position, record, tombstones_expire);
             }
         })
     }
 
-    fn judge(&mut self, this: RecordPosition, record: RecordKey<'_>, tombstones_expire: bool) {
-        let Some(key) = record.key else { return self.remove(this, |removed| &mut removed.keyless_records) };
+    /// Counts the record, or the earlier one with its key, if key compaction removes it.
+    fn add_record(&mut self, position: RecordPosition, record: RecordKey<'_>, tombstones_expire: bool) {
+        let Some(key) = record.key else { return self.remove(position, |removed| &mut removed.keyless_records) };
         let mut hasher = DefaultHasher::new();
         hasher.write(key);
         let hash = hasher.finish();
         let earlier = if record.is_tombstone && tombstones_expire {
-            self.remove(this, |removed| &mut removed.expired_tombstones);
+            self.remove(position, |removed| &mut removed.expired_tombstones);
             self.latest.remove(&hash)
         } else if let Some(latest) = self.latest.get_mut(&hash) {
-            Some(std::mem::replace(latest, this))
+            Some(std::mem::replace(latest, position))
         } else if self.latest.len() < self.max_keys {
-            self.latest.insert(hash, this)
+            self.latest.insert(hash, position)
         } else {
             self.removed.uncounted_records += 1;
             None

@@ -1,7 +1,8 @@
-//! Works out what an operation would take, without doing it. The commands, the API and the console all show this.
+//! Works out which records an operation would remove, without performing it. The commands, the HTTP API and the console
+//! all show these previews.
 //!
-//! Invariant: the records that a preview counts are those that are gone once the operation has been performed and a
-//! compactor has done all that is due.
+//! Invariant: the records that a preview counts are exactly those that are gone once the operation has been performed
+//! and a compactor has done all that is due.
 
 mod compaction;
 mod report;
@@ -27,38 +28,42 @@ pub use self::report::{GroupImpact, PartitionImpact, Preview, RemovedRecords};
 pub use self::settings::StricterSetting;
 pub use self::start::SOON_MS;
 use self::start::{PartitionView, Retention};
-use crate::{Admin, AdminError, AdminOperation, GroupChange, Mode, check_trimmable, with_steady_index};
+use crate::{Admin, AdminError, AdminOperation, GroupChange, Mode, check_trimmable, retry_if_collected};
 
+/// Why an operation could not be previewed.
 #[derive(Debug, thiserror::Error)]
 pub enum PreviewError {
     /// Performing the operation would fail in the same way.
     #[error(transparent)]
     Refused(#[from] AdminError),
-    /// The operation may still be performed, and may be how damaged records are to go.
+    /// The records could not be read. The operation may still be performed, and may even be the way to get rid of
+    /// damaged records.
     #[error(transparent)]
     Unreadable(#[from] ReadError),
 }
 
 const PARALLEL_PARTITIONS: usize = 16;
-/// How long key compaction's removals are counted. Proxies and browsers give up on a request not long after.
+/// How long a preview spends counting what key compaction removes. Proxies and browsers give up on a request not long
+/// after.
 const COUNT_TIMEOUT: Duration = Duration::from_secs(20);
 
 impl Admin {
-    /// It leaves out the groups and the topics that `rights` do not allow to be seen, and says so.
+    /// Previews `operation` against the head. The preview leaves out the groups and topics that `authorizer` does not
+    /// allow describing, and says that it has.
     pub async fn preview(
         &self,
         reader: &Reader,
         operation: &AdminOperation,
-        rights: &Authorizer,
+        authorizer: &Authorizer,
     ) -> Result<Preview, PreviewError> {
         self.manifest.sync().await.map_err(AdminError::from)?;
         let preview = |state: Arc<State>| async move {
-            match self.preview_in(reader, &state, operation, rights).await {
+            match self.preview_in(reader, &state, operation, authorizer).await {
                 Err(PreviewError::Unreadable(error)) => Err(error),
-                outcome => Ok(outcome.map(|preview| preview.seen_with(rights))),
+                outcome => Ok(outcome.map(|preview| preview.visible_to(authorizer))),
             }
         };
-        with_steady_index(&self.manifest, preview).await?
+        retry_if_collected(&self.manifest, preview).await?
     }
 
     async fn preview_in(
@@ -66,7 +71,7 @@ impl Admin {
         reader: &Reader,
         state: &State,
         operation: &AdminOperation,
-        rights: &Authorizer,
+        authorizer: &Authorizer,
     ) -> Result<Preview, PreviewError> {
         let find = |id: TopicId, may_be_deleted: bool| {
             let topic = if may_be_deleted { state.any_topic(id) } else { state.topic(id) };
@@ -88,13 +93,13 @@ impl Admin {
                 Ok(Preview { needs_confirmation: preview.offsets > 0, ..preview })
             }
             AdminOperation::ChangeGroup { group, change } => {
-                self.preview_group(reader, state, group, change, rights).await
+                self.preview_group(reader, state, group, change, authorizer).await
             }
-            AdminOperation::AbortTransaction(transactor) => Ok(preview_abort(state, transactor)),
+            AdminOperation::AbortTransaction(transaction) => Ok(preview_abort(state, transaction)),
         }
     }
 
-    /// Counts all that retention takes under `config`, and what key compaction removes because of it.
+    /// Counts all that retention removes under `config`, and what key compaction removes because of the change.
     async fn preview_settings(
         &self,
         reader: &Reader,
@@ -144,55 +149,57 @@ impl Admin {
         let cuts: Vec<_> = cuts.iter().map(check).collect::<Result<_, _>>()?;
         let deadline = Instant::now() + COUNT_TIMEOUT;
         let partitions = in_parallel(&cuts, |(view, offset)| async move {
-            let mut one = view.trimmed_then_retained(offset, retention).await?;
-            self.count_compacted_if_unblocked(view, &mut one, retention, deadline).await?;
-            Ok(one)
+            let mut partition = view.trimmed_then_retained(offset, retention).await?;
+            self.count_compacted_if_unblocked(view, &mut partition, retention, deadline).await?;
+            Ok(partition)
         });
         let preview = sum(partitions.await?);
         Ok(Preview { needs_confirmation: preview.offsets > 0, ..preview })
     }
 
-    /// Counts what the group passes over, and what retention takes where the change lets it take more or the group loses
-    /// records. What retention would take anyway, and from nobody concerned, is left out.
+    /// Counts what the group skips, and what retention removes in the partitions where the change lets it remove more
+    /// or where the group loses records. What retention would remove anyway, at no loss to this group, is left out.
     async fn preview_group(
         &self,
         reader: &Reader,
         before: &State,
         name: &str,
         change: &GroupChange,
-        rights: &Authorizer,
+        authorizer: &Authorizer,
     ) -> Result<Preview, PreviewError> {
         let (now_ms, deadline) = (self.manifest.host().now_ms(), Instant::now() + COUNT_TIMEOUT);
-        let after = &change.rehearse(before, name, now_ms)?;
+        let after = &change.apply_to(before, name, now_ms)?;
         let groups = [before, after].map(|state| state.group(name));
-        let is_concerned = |topic: &&Topic| {
-            change.concerns(topic.id) && groups.iter().flatten().any(|one| one.positions_in(topic.id).next().is_some())
+        let is_affected = |topic: &&Topic| {
+            change.affects_topic(topic.id)
+                && groups.iter().flatten().any(|group| group.positions_in(topic.id).next().is_some())
         };
         let mut preview = Preview::default();
-        for topic in Vec::from_iter(after.all_topics().filter(is_concerned)) {
+        for topic in Vec::from_iter(after.all_topics().filter(is_affected)) {
             let holds = [before, after].map(|state| state.holds(topic.id));
             let [old, new] = holds.each_ref().map(|holds| Retention { config: &topic.config, holds, now_ms });
-            // A hold makes a group wait for the whole of a partition with no commit, and its release takes that away.
-            let asked = if matches!(change, GroupChange::Release) { before } else { after };
-            let views = PartitionView::all(reader, asked, topic);
+            // A hold makes the whole of a partition with no commit count as unread, and a release ends that. So a
+            // release's losses are counted in the state before it.
+            let unread_state = if matches!(change, GroupChange::Release) { before } else { after };
+            let views = PartitionView::all(reader, unread_state, topic);
             let partitions = in_parallel(&views, |view| async move {
-                let mut one = view.retained(new).await?;
-                let takes_more =
-                    one.impact.removed.records > 0 && one.impact.new_start_offset > view.retained_start(old).await?;
-                if !takes_more && one.group(name).lost_records == 0 {
-                    one = view.unchanged();
+                let mut partition = view.retained(new).await?;
+                let removes_more = partition.impact.removed.records > 0
+                    && partition.impact.new_start_offset > view.retained_start(old).await?;
+                if !removes_more && partition.group(name).lost_records == 0 {
+                    partition = view.unchanged();
                 }
-                view.add_soon_lost(&mut one, new).await?;
-                self.count_compacted_if_unblocked(view, &mut one, new, deadline).await?;
-                one.groups.retain(|group, _| takes_more || group == name);
-                view.add_skipped(&mut one, name, groups[0]).await?;
-                Ok((takes_more || one.group(name).skipped_records > 0, one))
+                view.add_soon_lost(&mut partition, new).await?;
+                self.count_compacted_if_unblocked(view, &mut partition, new, deadline).await?;
+                partition.groups.retain(|group, _| removes_more || group == name);
+                view.add_skipped(&mut partition, name, groups[0]).await?;
+                Ok((removes_more || partition.group(name).skipped_records > 0, partition))
             });
-            let is_visible = rights.may(Describe, Resource::Topic(&topic.name));
-            for (is_a_loss, one) in partitions.await? {
+            let is_visible = authorizer.may(Describe, Resource::Topic(&topic.name));
+            for (is_a_loss, partition) in partitions.await? {
                 preview.needs_confirmation |= is_a_loss;
                 if is_visible {
-                    preview.add(one);
+                    preview.add(partition);
                 } else {
                     preview.has_hidden_topics |= is_a_loss;
                 }
@@ -223,28 +230,29 @@ impl Admin {
         retention: Retention<'_>,
         deadline: Instant,
     ) -> Result<(), ReadError> {
-        // One count at a time keeps the keys within their share of the memory.
-        let _turn = self.compaction_count.lock().await;
+        // Only one count runs at a time, which keeps the keys within their share of the memory.
+        let _lock = self.compaction_count_lock.lock().await;
         let limits = CountLimits { deadline, max_keys: view.reader.memory_bytes() / 4 / KEY_BYTES };
         view.add_compacted(preview, retention, self.manifest.host(), limits).await
     }
 }
 
 impl Preview {
-    /// What a compactor would take from the topic as it is, and what holds keep from it.
+    /// What a compactor would remove from the topic as it is now, and what holds keep it from removing.
     pub async fn of_retention(reader: &Reader, state: &State, topic: &Topic, now_ms: i64) -> Result<Self, ReadError> {
         let retention = Retention { config: &topic.config, holds: &state.holds(topic.id), now_ms };
         in_parallel(&PartitionView::all(reader, state, topic), |view| view.retained(retention)).await.map(sum)
     }
 }
 
-/// It reads no records, because consumers wait while a transaction hangs.
-fn preview_abort(state: &State, transactor: &TransactionMetadata) -> Preview {
-    let partitions = transactor.partitions().filter_map(|part| {
-        let topic = state.topic(part.topic)?;
-        let partition = topic.partition(part.partition)?;
-        let records = partition.open_transaction(transactor.status.producer.producer_id)?.records;
-        let mut preview = PartitionPreview::new(topic, part.partition, partition);
+/// Counts the records of the open transaction. It reads none of them, because consumers are waiting while a transaction
+/// hangs.
+fn preview_abort(state: &State, transaction: &TransactionMetadata) -> Preview {
+    let partitions = transaction.partitions().filter_map(|topic_partition| {
+        let topic = state.topic(topic_partition.topic)?;
+        let partition = topic.partition(topic_partition.partition)?;
+        let records = partition.open_transaction(transaction.status.producer.producer_id)?.records;
+        let mut preview = PartitionPreview::new(topic, topic_partition.partition, partition);
         preview.impact.removed = RemovedRecords { records, aborted_records: records, ..RemovedRecords::default() };
         Some(preview)
     });
@@ -255,12 +263,12 @@ async fn in_parallel<Item: Copy, Output, Work: Future<Output = Result<Output, Re
     items: &[Item],
     work: impl Fn(Item) -> Work,
 ) -> Result<Vec<Output>, ReadError> {
-    let works = Vec::from_iter(items.iter().copied().map(work));
-    futures_util::stream::iter(works).buffered(PARALLEL_PARTITIONS).try_collect().await
+    let futures = Vec::from_iter(items.iter().copied().map(work));
+    futures_util::stream::iter(futures).buffered(PARALLEL_PARTITIONS).try_collect().await
 }
 
 fn sum(partitions: Vec<PartitionPreview>) -> Preview {
     let mut preview = Preview::default();
-    partitions.into_iter().for_each(|one| preview.add(one));
+    partitions.into_iter().for_each(|partition| preview.add(partition));
     preview
 }

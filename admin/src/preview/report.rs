@@ -1,4 +1,4 @@
-//! What a preview says. The field names are part of the product's interface.
+//! The contents of a preview. The field names are part of the product's interface.
 
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
@@ -11,32 +11,35 @@ use utoipa::ToSchema;
 
 use super::StricterSetting;
 
-/// The records that an operation makes go, and the groups that have not read them.
+/// The records that an operation removes, and the groups that have not read them.
 #[derive(Debug, Default, Clone, Serialize, ToSchema)]
 pub struct Preview {
-    /// Whether the operation itself makes records go, now or later, or makes a group pass over some.
+    /// Whether the operation itself removes records, now or later, or makes a group skip some.
     pub needs_confirmation: bool,
     #[serde(flatten)]
     pub removed: RemovedRecords,
-    /// How far the partitions' starts move in all. It is more than their records where there are gaps or transactions.
+    /// How far the partitions' start offsets move in total. It exceeds the number of their records where there are gaps
+    /// or transactions.
     pub offsets: u64,
-    /// The size of the batches that retention would take but for holds.
+    /// The size of the batches that retention would remove if no group held them.
     pub held_bytes: u64,
-    /// The partitions from which records go.
+    /// The partitions from which records are removed.
     pub partitions: Vec<PartitionImpact>,
     /// The groups that lose, skip or hold records, by name.
     pub groups: BTreeMap<String, GroupImpact>,
-    /// Whether `groups` leaves out some that the caller may not describe.
+    /// Whether `groups` leaves out some groups that the user may not describe.
     pub has_hidden_groups: bool,
-    /// Whether records also go, or are passed over, in topics that the caller may not describe. No figure counts them.
+    /// Whether records are also removed or skipped in topics that the user may not describe. No figure counts them.
     pub has_hidden_topics: bool,
-    /// The settings that keep records for less long than before.
+    /// The changed settings that keep records for a shorter time than before.
     pub stricter_settings: Vec<StricterSetting>,
 }
 
+/// How many records an operation removes, and why.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
 pub struct RemovedRecords {
-    /// The records that go, for any reason. The next five are among them.
+    /// The records that are removed for any reason. They include the superseded, keyless, unblocked and aborted records
+    /// and the expired tombstones.
     pub records: u64,
     /// Key compaction removes these because a later record has the same key.
     pub superseded_records: u64,
@@ -44,16 +47,19 @@ pub struct RemovedRecords {
     pub keyless_records: u64,
     /// Key compaction removes these because they have been kept for `delete.retention.ms`.
     pub expired_tombstones: u64,
-    /// Retention takes these because a trim or key compaction removes the younger records that they have waited behind.
+    /// Retention removes these because a trim or key compaction removes the younger records that they have waited
+    /// behind.
     pub unblocked_records: u64,
     /// These belong to the transaction that is aborted.
     pub aborted_records: u64,
-    /// The preview had no time or memory to judge these for key compaction, so more may go than it says.
+    /// The preview had no time or memory to judge these for key compaction, so more records may be removed than it
+    /// says.
     pub uncounted_records: u64,
-    /// No record that goes is dated later than this. It is null if none has a timestamp, and for an abort.
+    /// No removed record has a later timestamp than this. It is null if none has a timestamp, and for an abort.
     pub newest_timestamp: Option<i64>,
 }
 
+/// What an operation removes from one partition.
 #[derive(Debug, Clone, Serialize, ToSchema)]
 pub struct PartitionImpact {
     pub topic: String,
@@ -65,13 +71,14 @@ pub struct PartitionImpact {
     pub removed: RemovedRecords,
 }
 
+/// What an operation means for one group's unread records.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
 pub struct GroupImpact {
-    /// In how many partitions any of the following applies.
+    /// The number of partitions that contribute to any of the other figures.
     pub partitions: u32,
-    /// Unread records that go from the start of their partitions.
+    /// Unread records that are removed from the start of their partitions.
     pub lost_records: u64,
-    /// Further unread records that retention takes within ten minutes, unless the group reads on.
+    /// Further unread records that retention removes within ten minutes, unless the group reads on.
     pub soon_lost_records: u64,
     /// Unread records that key compaction removes.
     pub compacted_records: u64,
@@ -79,11 +86,12 @@ pub struct GroupImpact {
     pub uncounted_records: u64,
     /// Unread records that a hold keeps for the time being. The hold may be another group's.
     pub held_records: u64,
-    /// The size of the batches that its own hold keeps.
+    /// The size of the batches that the group's own hold keeps.
     pub held_bytes: u64,
-    /// Unread records that it passes over. If its offsets are deleted, a consumer that starts at the end passes over these.
+    /// Unread records that the group skips. If its offsets are deleted, these are the records that a consumer which
+    /// starts at the end skips.
     pub skipped_records: u64,
-    /// No record that it passes over is dated later than this.
+    /// No skipped record has a later timestamp than this.
     pub newest_skipped_timestamp: Option<i64>,
 }
 
@@ -95,13 +103,13 @@ pub(super) struct PartitionPreview {
 }
 
 impl Preview {
-    /// Leaves out the groups and the partitions that `rights` do not allow to be seen. The totals stay, since whoever may
-    /// change a topic's settings must be told what that takes from it.
-    pub(super) fn seen_with(mut self, rights: &Authorizer) -> Self {
+    /// Leaves out the groups and partitions that `authorizer` does not allow describing. The totals stay, because
+    /// whoever may change a topic's settings must be told what that removes from it.
+    pub(super) fn visible_to(mut self, authorizer: &Authorizer) -> Self {
         let group_count = self.groups.len();
-        self.groups.retain(|group, _| rights.may(Describe, Resource::Group(group)));
+        self.groups.retain(|group, _| authorizer.may(Describe, Resource::Group(group)));
         self.has_hidden_groups = self.groups.len() < group_count;
-        self.partitions.retain(|one| rights.may(Describe, Resource::Topic(&one.topic)));
+        self.partitions.retain(|partition| authorizer.may(Describe, Resource::Topic(&partition.topic)));
         self
     }
 
@@ -109,8 +117,10 @@ impl Preview {
         self.removed += impact.removed;
         self.offsets += (impact.new_start_offset - impact.start_offset) as u64;
         self.held_bytes += held_bytes;
-        for (group, one) in groups.into_iter().filter(|(_, one)| *one != GroupImpact::default()) {
-            *self.groups.entry(group).or_default() += GroupImpact { partitions: 1, ..one };
+        for (group, group_impact) in
+            groups.into_iter().filter(|(_, group_impact)| *group_impact != GroupImpact::default())
+        {
+            *self.groups.entry(group).or_default() += GroupImpact { partitions: 1, ..group_impact };
         }
         if impact.new_start_offset > impact.start_offset || impact.removed != RemovedRecords::default() {
             self.partitions.push(impact);
@@ -119,7 +129,7 @@ impl Preview {
 }
 
 impl PartitionPreview {
-    /// Nothing happens to the partition.
+    /// A preview in which nothing happens to the partition.
     pub fn new(topic: &Topic, index: u32, partition: &Partition) -> Self {
         let impact = PartitionImpact {
             topic: topic.name.to_string(),
@@ -132,6 +142,7 @@ impl PartitionPreview {
         Self { impact, held_bytes: 0, groups: BTreeMap::new() }
     }
 
+    /// The impact on the named group, which starts out empty.
     pub fn group(&mut self, name: &str) -> &mut GroupImpact {
         self.groups.entry(name.to_owned()).or_default()
     }

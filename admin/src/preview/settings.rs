@@ -1,9 +1,10 @@
-//! Which changes to a topic's settings keep its records for less long.
+//! Finds the changes to a topic's settings that keep its records for a shorter time.
 
 use serde::Serialize;
 use siltlog_metadata::TopicConfig;
 use utoipa::ToSchema;
 
+/// A setting whose new value keeps records for a shorter time.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, ToSchema)]
 pub struct StricterSetting {
     pub name: &'static str,
@@ -12,6 +13,7 @@ pub struct StricterSetting {
     pub after: String,
 }
 
+/// The retention limits that are new or lower in `after`.
 pub(super) fn stricter_retention(before: &TopicConfig, after: &TopicConfig) -> Vec<StricterSetting> {
     let limits = |config: &TopicConfig| [config.retention_ms.map(i64::cast_unsigned), config.retention_bytes];
     let changes = ["retention.ms", "retention.bytes"].into_iter().zip(limits(before).into_iter().zip(limits(after)));
@@ -22,6 +24,7 @@ pub(super) fn stricter_retention(before: &TopicConfig, after: &TopicConfig) -> V
     stricter.collect()
 }
 
+/// The settings that turn key compaction on in `after`, or make it remove records sooner.
 pub(super) fn stricter_compaction(before: &TopicConfig, after: &TopicConfig) -> Vec<StricterSetting> {
     let names = match (before.compacts, after.compacts) {
         (_, false) => Vec::new(),

@@ -1,4 +1,5 @@
-//! What goes when a partition's start moves, by retention or by a trim, and what a group passes over when its offset does.
+//! Counts what is removed when retention or a trim moves a partition's start, and what a group skips when its offset
+//! moves.
 
 use siltlog_metadata::groups::{Cut, Group, Holds, Position, TopicIdPartition};
 use siltlog_metadata::{Partition, State, Topic, TopicConfig};
@@ -6,10 +7,11 @@ use siltlog_reader::{ReadError, Reader};
 
 use super::report::PartitionPreview;
 
-/// Ten minutes are hardly enough to bring a stopped consumer back.
+/// A preview also warns of the unread records that retention removes within this time, since it is hardly enough to
+/// bring a stopped consumer back.
 pub const SOON_MS: i64 = 10 * 60 * 1000;
 
-/// One partition, in the state whose groups are asked about.
+/// One partition, together with the state in which its groups' offsets are looked up.
 #[derive(Clone, Copy)]
 pub(super) struct PartitionView<'a> {
     pub reader: &'a Reader,
@@ -32,7 +34,7 @@ impl<'a> PartitionView<'a> {
         topic.partitions().map(|(index, partition)| Self { reader, state, topic, index, partition }).collect()
     }
 
-    pub fn part(self) -> TopicIdPartition {
+    pub fn topic_partition(self) -> TopicIdPartition {
         TopicIdPartition { topic: self.topic.id, partition: self.index }
     }
 
@@ -40,7 +42,7 @@ impl<'a> PartitionView<'a> {
         PartitionPreview::new(self.topic, self.index, self.partition)
     }
 
-    /// The partition comes to start at `offset`.
+    /// Previews moving the partition's start to `offset`.
     pub async fn trimmed(self, offset: i64) -> Result<PartitionPreview, ReadError> {
         let Self { reader, partition, .. } = self;
         let (mut preview, offsets) = (self.unchanged(), partition.start_offset()..offset.max(partition.start_offset()));
@@ -49,20 +51,20 @@ impl<'a> PartitionView<'a> {
         if preview.impact.removed.records > 0 {
             preview.impact.removed.newest_timestamp = reader.newest_timestamp_in(partition, offsets.clone()).await?;
         }
-        for (group, unread) in Vec::from_iter(self.state.unread(self.part(), offsets.end)) {
+        for (group, unread) in Vec::from_iter(self.state.unread(self.topic_partition(), offsets.end)) {
             preview.group(&group.name).lost_records = reader.count_records(partition, unread).await?;
         }
         Ok(preview)
     }
 
-    /// An operator trims the partition to `offset`, and retention takes the old batches that waited behind what goes.
+    /// Previews a trim to `offset`, after which retention removes the old batches that waited behind the trimmed ones.
     pub async fn trimmed_then_retained(
         self,
         offset: i64,
         retention: Retention<'_>,
     ) -> Result<PartitionPreview, ReadError> {
         let mut until_offset = offset;
-        // What retention would take without the trim is no effect of it.
+        // What retention would remove without the trim is not an effect of the trim.
         if offset > self.retained_start(retention).await? {
             until_offset = self.cut_from(offset, retention).await?.0.before;
         }
@@ -77,8 +79,9 @@ impl<'a> PartitionView<'a> {
         Ok(self.cut_from(self.partition.start_offset(), retention).await?.0.before)
     }
 
-    /// A pass that takes a young batch lets the next one take the old batches behind it, so this goes on until a pass
-    /// would take nothing.
+    /// Returns the cut that retention ends up making from `start_offset`, and the offset that its last pass would have
+    /// cut at without holds. A pass that removes a young batch lets the next one remove the old batches behind it, so
+    /// this repeats until a pass would remove nothing.
     async fn cut_from(self, mut start_offset: i64, retention: Retention<'_>) -> Result<(Cut, i64), ReadError> {
         let (Self { reader, partition, index, .. }, Retention { config, holds, now_ms }) = (self, retention);
         loop {
@@ -91,16 +94,17 @@ impl<'a> PartitionView<'a> {
         }
     }
 
-    /// A compactor does all that is due.
+    /// Previews a compactor applying all the retention that is due, and counts what holds keep from it.
     pub async fn retained(self, retention: Retention<'_>) -> Result<PartitionPreview, ReadError> {
         let (cut, mut wanted) = self.cut_from(self.partition.start_offset(), retention).await?;
         if wanted != cut.before {
-            // Without the holds, that pass would let the next one remove the old batches behind it, so those are held too.
+            // Without the holds, that pass would let the next one remove the old batches behind it, so those are held
+            // too.
             wanted = self.reader.retained_from(self.partition, wanted, retention.config, retention.now_ms, 0).await?;
         }
         let mut preview = self.trimmed(cut.before).await?;
         preview.held_bytes = self.batch_bytes(cut.before, wanted).await?;
-        for (group, unread) in Vec::from_iter(self.state.unread(self.part(), wanted)) {
+        for (group, unread) in Vec::from_iter(self.state.unread(self.topic_partition(), wanted)) {
             let held = cut.before.max(unread.start)..unread.end;
             preview.group(&group.name).held_records = self.reader.count_records(self.partition, held).await?;
         }
@@ -112,17 +116,17 @@ impl<'a> PartitionView<'a> {
         Ok(preview)
     }
 
-    /// Adds what groups lose within [`SOON_MS`] beyond what `preview` has.
+    /// Adds what groups lose within [`SOON_MS`], beyond what `preview` already counts.
     pub async fn add_soon_lost(self, preview: &mut PartitionPreview, now: Retention<'_>) -> Result<(), ReadError> {
         let soon_start = self.retained_start(Retention { now_ms: now.now_ms + SOON_MS, ..now }).await?;
-        for (group, unread) in Vec::from_iter(self.state.unread(self.part(), soon_start)) {
+        for (group, unread) in Vec::from_iter(self.state.unread(self.topic_partition(), soon_start)) {
             let later = unread.start.max(preview.impact.new_start_offset)..unread.end;
             preview.group(&group.name).soon_lost_records = self.reader.count_records(self.partition, later).await?;
         }
         Ok(())
     }
 
-    /// Adds what the group `name` passes over as it changes from `before` to what it is in this state.
+    /// Adds what the group `name` skips as it changes from `before` to what it is in this view's state.
     pub async fn add_skipped(
         self,
         preview: &mut PartitionPreview,
@@ -130,12 +134,14 @@ impl<'a> PartitionView<'a> {
         before: Option<&Group>,
     ) -> Result<(), ReadError> {
         let Self { reader, partition, .. } = self;
-        let committed = |group: Option<&Group>| group?.position(self.part()).and_then(Position::offset);
+        let committed = |group: Option<&Group>| group?.position(self.topic_partition()).and_then(Position::offset);
         let after = self.state.group(name);
         let from_offset = match (committed(before), committed(after)) {
             // A group that is deleted gives up the partitions that it has yet to commit in, too.
-            (None, None) => before.filter(|_| after.is_none()).and_then(|group| group.unread_from(self.part())),
-            // With no commit it has read nothing.
+            (None, None) => {
+                before.filter(|_| after.is_none()).and_then(|group| group.unread_from(self.topic_partition()))
+            }
+            // A group with no commit has read nothing.
             (from_offset, _) => from_offset.or(Some(0)),
         };
         let Some(from_offset) = from_offset else { return Ok(()) };

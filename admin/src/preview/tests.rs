@@ -1,4 +1,5 @@
-//! Every kind of operation is previewed, performed and followed by the real compactor, over histories that a seed draws.
+//! Every kind of operation is previewed, performed and followed by the real compactor, over histories that are drawn
+//! from a seed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
@@ -22,7 +23,8 @@ const PARTITIONS: u32 = 3;
 const GROUPS: [&str; 3] = ["a", "b", "c"];
 const TICK_MS: i64 = 60_000;
 
-struct World {
+/// One topic in a simulated store, with a clock that the test moves.
+struct Fixture {
     rng: StdRng,
     backfill_share: f64,
     clock_ms: Arc<AtomicI64>,
@@ -36,7 +38,8 @@ struct World {
 /// The timestamp of each committed record, by partition and offset.
 type Records = BTreeMap<(u32, i64), i64>;
 
-/// A new kind of operation does not compile until it is named here, and fails the test until it is drawn and takes records.
+/// Names an operation's kind. A new kind does not compile until it is named here, and fails the test until it is drawn
+/// and removes records.
 fn kind(operation: &AdminOperation) -> &'static str {
     match operation {
         AdminOperation::AlterTopic { .. } => "alter",
@@ -54,7 +57,7 @@ fn kind(operation: &AdminOperation) -> &'static str {
     }
 }
 
-impl World {
+impl Fixture {
     async fn new(seed: u64) -> Self {
         let clock_ms = Arc::new(AtomicI64::new(START_MS));
         let clock = clock_ms.clone();
@@ -74,7 +77,8 @@ impl World {
         }
     }
 
-    /// Few keys, with tombstones, and records with no key while the topic takes them. Some batches are backfilled.
+    /// A batch that draws from few keys. It has tombstones, and records with no key while the topic accepts them. Some
+    /// batches are backfilled with old timestamps.
     fn batch(&mut self) -> BatchBuilder {
         let compacts = self.manifest.snapshot().topic(self.topic).unwrap().config.compacts;
         let age_ms = if self.rng.random_bool(self.backfill_share) { self.rng.random_range(1..30) * TICK_MS } else { 0 };
@@ -116,27 +120,27 @@ impl World {
         self.manifest.snapshot().transaction("p").unwrap().clone()
     }
 
-    /// A few dozen records fill segments and pages.
+    /// Runs the compactor, with sizes so small that a few dozen records fill segments and pages.
     async fn compact(&self) {
-        let shape = SizeTargets {
+        let targets = SizeTargets {
             segment_bytes: 6000,
             closed_bytes: 700,
             block_bytes: 300,
             loose_extents: 2,
             ..SizeTargets::default()
         };
-        let options = Options { shape, ..Options::new(MEMORY_BYTES, Duration::ZERO) };
+        let options = Options { shape: targets, ..Options::new(MEMORY_BYTES, Duration::ZERO) };
         Compactor::new(self.manifest.clone(), options).run_once().await.unwrap();
     }
 
-    /// Those of an open transaction too.
+    /// The topic's committed records, and those of an open transaction.
     async fn records(&self) -> Records {
         let (state, mut records) = (self.manifest.sync().await.unwrap(), Records::new());
         for (index, partition) in state.topic(self.topic).into_iter().flat_map(Topic::partitions) {
             let mut walk = self.reader.walk(partition, 0);
             while let Some(leaf) = walk.next_leaf().await.unwrap() {
                 let aborted = self.reader.aborted(partition, leaf.offsets.clone()).await.unwrap();
-                for placed in self.reader.batches(&leaf).await.unwrap().iter().filter(|one| !aborted.hides(one)) {
+                for placed in self.reader.batches(&leaf).await.unwrap().iter().filter(|batch| !aborted.hides(batch)) {
                     placed.for_each(|offset, record| _ = records.insert((index, offset), record.timestamp_ms)).unwrap();
                 }
             }
@@ -145,59 +149,64 @@ impl World {
         records
     }
 
-    /// Half way between two ticks, so that no batch is split by it.
-    fn span_ms(&mut self) -> i64 {
+    /// A random span that ends half way between two ticks, so that it splits no batch.
+    fn random_span_ms(&mut self) -> i64 {
         self.rng.random_range(0..10) * TICK_MS + TICK_MS / 2
     }
 
-    fn places(&mut self) -> Vec<(u32, i64)> {
+    fn random_offsets(&mut self) -> Vec<(u32, i64)> {
         let state = self.manifest.snapshot();
-        let ends = state.topic(self.topic).unwrap().partitions().map(|(index, one)| (index, one.end_offset()));
+        let ends =
+            state.topic(self.topic).unwrap().partitions().map(|(index, partition)| (index, partition.end_offset()));
         let place =
             |(index, end): (u32, i64)| self.rng.random_bool(0.7).then(|| (index, self.rng.random_range(0..=end)));
         ends.filter_map(place).collect()
     }
 
-    fn setting(&mut self) -> ConfigEdit {
+    fn random_setting(&mut self) -> ConfigEdit {
         let (name, value) = match self.rng.random_range(0..7) {
-            0..2 => ("retention.ms", self.span_ms().to_string()),
+            0..2 => ("retention.ms", self.random_span_ms().to_string()),
             2 => ("retention.bytes", self.rng.random_range(300..3000).to_string()),
-            3 => ("min.compaction.lag.ms", (self.span_ms() * self.rng.random_range(0..2)).to_string()),
-            4 => ("delete.retention.ms", (self.span_ms() * self.rng.random_range(0..2)).to_string()),
+            3 => ("min.compaction.lag.ms", (self.random_span_ms() * self.rng.random_range(0..2)).to_string()),
+            4 => ("delete.retention.ms", (self.random_span_ms() * self.rng.random_range(0..2)).to_string()),
             _ => ("cleanup.policy", ["delete", "compact", "compact,delete"].choose(&mut self.rng).unwrap().to_string()),
         };
         ConfigEdit { name: name.into(), op: EditOp::Set(value) }
     }
 
-    async fn draw(&mut self) -> AdminOperation {
+    async fn random_operation(&mut self) -> AdminOperation {
         let (topic, group) = (self.topic, GROUPS.choose(&mut self.rng).unwrap().to_string());
-        let offsets =
-            self.places().into_iter().map(|(partition, offset)| (TopicIdPartition { topic, partition }, offset));
+        let offsets = self
+            .random_offsets()
+            .into_iter()
+            .map(|(partition, offset)| (TopicIdPartition { topic, partition }, offset));
         let change = match self.rng.random_range(0..27) {
             0..7 => {
-                let change = Alteration { edits: vec![self.setting(), self.setting()], ..Alteration::default() };
+                let change =
+                    Alteration { edits: vec![self.random_setting(), self.random_setting()], ..Alteration::default() };
                 return AdminOperation::AlterTopic { topic, change };
             }
-            7 => return AdminOperation::TrimTopic { topic, cuts: self.places() },
+            7 => return AdminOperation::TrimTopic { topic, cuts: self.random_offsets() },
             8 => return AdminOperation::AbortTransaction(Box::new(self.open_transaction().await)),
             9..14 => GroupChange::Reset { offsets: offsets.collect(), evicts: false },
-            14..19 => GroupChange::Hold { hold_ms: self.span_ms() * self.rng.random_range(1..20) },
+            14..19 => GroupChange::Hold { hold_ms: self.random_span_ms() * self.rng.random_range(1..20) },
             19..21 => GroupChange::Release,
-            21..25 => GroupChange::DeleteOffsets(offsets.map(|(part, _)| part).collect()),
+            21..25 => GroupChange::DeleteOffsets(offsets.map(|(topic_partition, _)| topic_partition).collect()),
             25 => GroupChange::ClearLosses { topic, partition: None },
             _ => GroupChange::Delete { evicts: false },
         };
         AdminOperation::ChangeGroup { group, change }
     }
 
-    /// Returns the preview, unless the operation is refused.
+    /// Previews and performs the operation, runs the compactor, and asserts that the preview was right. Returns the
+    /// preview, unless the operation is refused.
     async fn check(&self, operation: &AdminOperation) -> Option<Preview> {
         let (before, old) = (self.records().await, self.manifest.snapshot());
         let preview = self.admin.preview(&self.reader, operation, &Authorizer::UNLIMITED).await;
         assert_eq!(self.manifest.sync().await.unwrap().next_slot(), old.next_slot(), "a preview writes nothing");
         let preview = match (preview, self.admin.perform(&self.reader, operation).await) {
             (Ok(preview), Ok(())) => preview,
-            (Err(PreviewError::Refused(foretold)), Err(refusal)) if foretold == refusal => return None,
+            (Err(PreviewError::Refused(predicted)), Err(refusal)) if predicted == refusal => return None,
             outcomes => panic!("{operation:?} gave {outcomes:?}"),
         };
         let performed = self.manifest.snapshot();
@@ -213,32 +222,33 @@ impl World {
 
         assert_eq!((preview.removed.records, preview.removed.uncounted_records), (gone.len() as u64, 0), "{context}");
         assert!(gone.is_empty() || preview.needs_confirmation, "{context}");
-        for one in &preview.partitions {
-            let times = Vec::from_iter(gone.iter().filter(|(place, _)| place.0 == one.partition).map(|(_, ms)| *ms));
-            assert_eq!(one.removed.records, times.len() as u64, "{context}");
-            if old.any_partition(self.topic, one.partition).unwrap().markers_until() == 0 && kind(operation) != "abort"
+        for impact in &preview.partitions {
+            let times = Vec::from_iter(gone.iter().filter(|(place, _)| place.0 == impact.partition).map(|(_, ms)| *ms));
+            assert_eq!(impact.removed.records, times.len() as u64, "{context}");
+            if old.any_partition(self.topic, impact.partition).unwrap().markers_until() == 0
+                && kind(operation) != "abort"
             {
-                assert_eq!(one.removed.newest_timestamp, times.into_iter().max(), "{context}");
+                assert_eq!(impact.removed.newest_timestamp, times.into_iter().max(), "{context}");
             }
-            let first_left = after.keys().find(|place| place.0 == one.partition);
-            assert!(first_left.is_none_or(|place| place.1 >= one.new_start_offset), "{context}");
+            let first_left = after.keys().find(|place| place.0 == impact.partition);
+            assert!(first_left.is_none_or(|place| place.1 >= impact.new_start_offset), "{context}");
         }
         for group in GROUPS.into_iter().filter(|_| kind(operation) != "abort") {
             let position = |state: &State, partition| {
                 state.group(group)?.position(TopicIdPartition { topic: self.topic, partition })?.offset()
             };
             let state = if ["delete topic", "release"].contains(&kind(operation)) { &old } else { &performed };
-            let reads = state.group(group).filter(|one| one.positions_in(self.topic).next().is_some());
+            let reads = state.group(group).filter(|group| group.positions_in(self.topic).next().is_some());
             let is_unread = |&&(partition, offset): &&(u32, i64)| {
-                let part = TopicIdPartition { topic: self.topic, partition };
-                reads.and_then(|one| one.unread_from(part)).is_some_and(|from| from <= offset)
+                let topic_partition = TopicIdPartition { topic: self.topic, partition };
+                reads.and_then(|group| group.unread_from(topic_partition)).is_some_and(|from| from <= offset)
             };
             let is_skipped = |&&(index, offset): &&(u32, i64)| match (position(&old, index), position(state, index)) {
                 (None, None) => {
-                    let had_offsets = |one: &&Group| one.positions_in(self.topic).next().is_some();
+                    let had_offsets = |group: &&Group| group.positions_in(self.topic).next().is_some();
                     let deleted = old.group(group).filter(had_offsets).filter(|_| state.group(group).is_none());
                     let from = deleted
-                        .and_then(|one| one.unread_from(TopicIdPartition { topic: self.topic, partition: index }));
+                        .and_then(|group| group.unread_from(TopicIdPartition { topic: self.topic, partition: index }));
                     from.is_some_and(|from| from <= offset)
                 }
                 (from, until) => (from.unwrap_or(0)..until.unwrap_or(i64::MAX)).contains(&offset),
@@ -249,10 +259,11 @@ impl World {
             assert_eq!(impact.skipped_records, before.keys().filter(is_skipped).count() as u64, "{group}: {context}");
             if kind(operation) == "alter" {
                 let lost = |state: &State| {
-                    let positions = state.group(group).into_iter().flat_map(|one| one.positions());
-                    positions.map(|one: &Position| one.lost_records).sum::<u64>()
+                    let positions = state.group(group).into_iter().flat_map(|group| group.positions());
+                    positions.map(|position: &Position| position.lost_records).sum::<u64>()
                 };
-                // A record that both retention and key compaction would take is recorded as lost only if retention is first.
+                // A record that both retention and key compaction would take is recorded as lost only if retention is
+                // first.
                 let least = if new.topic(self.topic).unwrap().config.compacts { 0 } else { impact.lost_records };
                 assert!((least..=impact.lost_records).contains(&(lost(&new) - lost(&old))), "{group}: {context}");
             }
@@ -262,21 +273,21 @@ impl World {
 }
 
 #[test]
-fn the_preview_of_every_operation_equals_what_then_goes() {
+fn the_preview_of_every_operation_equals_what_is_then_removed() {
     let (mut removing, mut reasons) = (BTreeSet::new(), RemovedRecords::default());
     for seed in seeds(0..32) {
         println!("seed {seed}");
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
         runtime.block_on(async {
-            let mut world = World::new(seed).await;
+            let mut fixture = Fixture::new(seed).await;
             for step in (0..40).rev() {
-                world.produce().await;
-                world.compact().await;
+                fixture.produce().await;
+                fixture.compact().await;
                 let operation = match step {
-                    0 => AdminOperation::DeleteTopic { topic: world.topic, purge: seed % 2 == 0 },
-                    _ => world.draw().await,
+                    0 => AdminOperation::DeleteTopic { topic: fixture.topic, purge: seed % 2 == 0 },
+                    _ => fixture.random_operation().await,
                 };
-                if let Some(preview) = world.check(&operation).await.filter(|preview| preview.removed.records > 0) {
+                if let Some(preview) = fixture.check(&operation).await.filter(|preview| preview.removed.records > 0) {
                     removing.insert(kind(&operation));
                     reasons += preview.removed;
                 }
@@ -291,20 +302,20 @@ fn the_preview_of_every_operation_equals_what_then_goes() {
 
 #[tokio::test(start_paused = true)]
 async fn a_count_that_runs_out_of_memory_or_time_says_so_and_never_overstates() {
-    let mut world = World::new(1).await;
+    let mut fixture = Fixture::new(1).await;
     for _ in 0..20 {
-        world.produce().await;
+        fixture.produce().await;
     }
-    let offsets = vec![(TopicIdPartition { topic: world.topic, partition: 0 }, 0)];
+    let offsets = vec![(TopicIdPartition { topic: fixture.topic, partition: 0 }, 0)];
     let change = GroupChange::Reset { offsets, evicts: false };
-    world.admin.perform(&world.reader, &AdminOperation::ChangeGroup { group: "g".into(), change }).await.unwrap();
-    let state = world.manifest.snapshot();
+    fixture.admin.perform(&fixture.reader, &AdminOperation::ChangeGroup { group: "g".into(), change }).await.unwrap();
+    let state = fixture.manifest.snapshot();
     let config = &TopicConfig::new([("cleanup.policy".into(), "compact".into())].into());
-    let retention = Retention { config, holds: &state.holds(world.topic), now_ms: world.clock_ms.load(SeqCst) };
-    let view = PartitionView::all(&world.reader, &state, state.topic(world.topic).unwrap())[0];
+    let retention = Retention { config, holds: &state.holds(fixture.topic), now_ms: fixture.clock_ms.load(SeqCst) };
+    let view = PartitionView::all(&fixture.reader, &state, state.topic(fixture.topic).unwrap())[0];
     let count = async |timeout, max_keys| {
         let (mut preview, limits) = (view.unchanged(), CountLimits { deadline: Instant::now() + timeout, max_keys });
-        view.add_compacted(&mut preview, retention, world.manifest.host(), limits).await.unwrap();
+        view.add_compacted(&mut preview, retention, fixture.manifest.host(), limits).await.unwrap();
         let (removed, unread) = (preview.impact.removed, preview.groups["g"]);
         assert_eq!((unread.compacted_records, unread.uncounted_records), (removed.records, removed.uncounted_records));
         (removed.records, removed.uncounted_records)

@@ -1,20 +1,23 @@
-//! Strings that have escapes.
+//! Decodes the JSON strings that have escapes.
 
 use serde::de::{Deserializer, Error, Visitor};
 
+/// A string with its escapes decoded.
 pub(super) struct Unescaped {
     pub text: String,
-    /// Each such half is U+FFFD in the text.
+    /// Whether the string has half a surrogate pair. Each such half becomes U+FFFD in `text`.
     pub has_half_pair: bool,
 }
 
-/// serde_json takes half a surrogate pair only when it is asked for bytes, which it then gives as WTF-8.
+/// A visitor that asks for a string as bytes. Only then does serde_json accept half a surrogate pair, which it gives as
+/// WTF-8.
 struct Wtf8;
 
 /// The first of the three bytes that WTF-8 has for half a pair.
 const SURROGATE_LEAD: u8 = 0xed;
 
-/// `None` if an escape is not JSON's. The caller checks that the rest is UTF-8.
+/// Decodes a string that still has its quotes, or returns `None` if an escape is not valid JSON. The caller checks that
+/// the rest is UTF-8.
 #[cold]
 pub(super) fn unescape(quoted: &[u8]) -> Option<Unescaped> {
     serde_json::Deserializer::from_slice(quoted).deserialize_bytes(Wtf8).ok()

@@ -1,4 +1,4 @@
-//! A JSON value as places in its own text, so that any part can be kept exactly as it was written.
+//! Parses JSON into positions in its own text, so that any part of it can be kept exactly as it was written.
 //!
 //! The scanner is our own because every record goes through it twice, and must yield both the text of each value and
 //! its parts in one pass. It accepts what serde_json does, and also what common encoders write beyond that: Python's
@@ -11,24 +11,26 @@ use std::ops::Range;
 
 use self::escapes::unescape;
 
-/// Checks a value whole before anything is taken from it.
+/// A reusable JSON parser. It checks the whole of a value before anything can be taken from it.
 #[derive(Default)]
 pub struct Parser {
-    /// Each value, and then those inside it.
+    /// One token for each value, followed by the tokens of the values inside it.
     tokens: Vec<Token>,
-    /// The bytes of all the strings, or-ed together.
+    /// The bytes of all the strings, or-ed together. If no high bit is set, the text is ASCII and needs no check for
+    /// UTF-8.
     string_bits: u64,
     has_half_pair: bool,
 }
 
+/// A parsed value, or a value within one.
 #[derive(Clone, Copy)]
 pub struct Json<'a> {
     source: &'a [u8],
-    /// Its own token, and those of all that it holds.
+    /// The value's own token, followed by the tokens of all the values inside it.
     tokens: &'a [Token],
 }
 
-/// A whole value that has been read.
+/// A whole parsed value, and what was noticed while parsing it.
 #[derive(Clone, Copy)]
 pub struct Document<'a> {
     pub root: Json<'a>,
@@ -36,6 +38,7 @@ pub struct Document<'a> {
     pub has_half_pair: bool,
 }
 
+/// The type of a JSON value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Null,
@@ -46,24 +49,26 @@ pub enum Kind {
     Object,
 }
 
+/// Where one value lies in the source.
 struct Token {
     kind: Kind,
-    /// A string with no escapes, or a number that is written as a plain integer of 64 bits.
+    /// Whether the value is a string with no escapes, or a number that is written as a plain integer of 64 bits.
     is_plain: bool,
     integer: i64,
-    /// In an object, the name between its quotes.
+    /// For a member of an object, the position of its name, without the quotes.
     name: Range<u32>,
     text: Range<u32>,
-    /// With itself.
+    /// How many tokens the value has, counting its own.
     token_count: u32,
 }
 
-/// A value with more parts or more levels than these is not taken apart.
+/// A value with more tokens or more levels than these limits is not parsed.
 const MAX_TOKENS: usize = 1_000_000;
 const MAX_LEVELS: usize = 127;
 const EACH_BYTE: u64 = u64::MAX / 0xff;
 
 impl Parser {
+    /// Returns `None` if `source` is not one JSON value, or is beyond the parser's limits.
     pub fn parse<'a>(&'a mut self, source: &'a [u8]) -> Option<Json<'a>> {
         self.parse_document(source).map(|document| document.root)
     }
@@ -78,7 +83,8 @@ impl Parser {
         (is_text && skip_space(source, end) == source.len()).then_some(document)
     }
 
-    /// Like the others here, it returns where what it has read ends.
+    /// Reads the value at `start`. Like the other scanning functions here, it returns the position at which what it has
+    /// read ends.
     #[inline(always)]
     fn value(&mut self, source: &[u8], start: usize, name: Range<u32>, level: usize) -> Option<usize> {
         let word = |word: &[u8]| source[start..].starts_with(word).then_some((start + word.len(), false, 0));
@@ -122,12 +128,12 @@ impl Parser {
         Some(at + 1)
     }
 
-    /// Also says whether it has no escapes.
+    /// Reads a string. Returns its end, and whether it has no escapes.
     #[inline(always)]
     fn string(&mut self, source: &[u8], start: usize) -> Option<(usize, bool)> {
         let (mut at, mut is_plain) = (start + 1, true);
         loop {
-            // Eight bytes at a time, up to the first quote, backslash or control character.
+            // Scan eight bytes at a time, up to the first quote, backslash or control character.
             while let Some(word) = source.get(at..).and_then(<[u8]>::first_chunk).copied().map(u64::from_le_bytes) {
                 let below = |word: u64, limit: u64| word.wrapping_sub(EACH_BYTE * limit) & !word & (EACH_BYTE * 0x80);
                 let stops =
@@ -161,28 +167,31 @@ fn skip_space(source: &[u8], mut at: usize) -> usize {
     at
 }
 
-/// Also says whether it is a plain integer of 64 bits, and if so which.
+/// Reads a number. Returns its end, whether it is a plain integer of 64 bits, and if so its value.
 #[inline(always)]
 fn number(source: &[u8], start: usize) -> Option<(usize, bool, i64)> {
     let is_negative = source[start] == b'-';
     let first = start + usize::from(is_negative);
-    let (mut at, mut size) = (first, 0u64);
-    // The first eight digits at once: numbers vary in length, so the end of a loop over them is hard to predict.
+    let (mut at, mut magnitude) = (first, 0u64);
+    // Read the first eight digits at once. Numbers vary in length, so the end of a loop over them is hard to predict.
     if let Some(word) = source.get(at..).and_then(<[u8]>::first_chunk).copied().map(u64::from_le_bytes) {
         let digits = word ^ (EACH_BYTE * 0x30);
         let others = (digits.wrapping_add(EACH_BYTE * 0x76) | digits) & (EACH_BYTE * 0x80);
         let count = others.trailing_zeros() / 8;
-        (at, size) = (at + count as usize, value_of_digits(digits.checked_shl(64 - 8 * count)?));
+        (at, magnitude) = (at + count as usize, value_of_digits(digits.checked_shl(64 - 8 * count)?));
     }
     while let Some(digit @ 0..=9) = source.get(at).map(|byte| byte.wrapping_sub(b'0')) {
-        (at, size) = (at + 1, size.wrapping_mul(10).wrapping_add(digit.into()));
+        (at, magnitude) = (at + 1, magnitude.wrapping_mul(10).wrapping_add(digit.into()));
     }
     if at == first || (at > first + 1 && source[first] == b'0') {
         return None;
     }
     if !matches!(source.get(at), Some(b'.' | b'e' | b'E')) {
-        let integer =
-            if is_negative { 0i64.checked_sub_unsigned(size).filter(|_| size != 0) } else { size.try_into().ok() };
+        let integer = if is_negative {
+            0i64.checked_sub_unsigned(magnitude).filter(|_| magnitude != 0)
+        } else {
+            magnitude.try_into().ok()
+        };
         return Some((at, at - first <= 19 && integer.is_some(), integer.unwrap_or(0)));
     }
     let digits = |at: usize| {
@@ -198,7 +207,8 @@ fn number(source: &[u8], start: usize) -> Option<(usize, bool, i64)> {
     Some((at, false, 0))
 }
 
-/// Each byte is a digit, and the lowest comes first. Neighbours are joined into pairs, fours, and then all eight.
+/// The number that eight digits spell, one in each byte with the first in the lowest. Neighbours are joined into pairs,
+/// fours, and then all eight.
 #[inline(always)]
 fn value_of_digits(digits: u64) -> u64 {
     let pairs = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
@@ -207,7 +217,7 @@ fn value_of_digits(digits: u64) -> u64 {
 }
 
 impl<'a> Json<'a> {
-    /// How many values it holds at any depth, with itself.
+    /// How many values this one holds at any depth, counting itself.
     pub fn weight(self) -> usize {
         self.tokens.len()
     }
@@ -217,18 +227,19 @@ impl<'a> Json<'a> {
         self.tokens[0].kind
     }
 
-    /// As it was written.
+    /// The value's text, exactly as it was written.
     #[inline]
     pub fn text(self) -> &'a [u8] {
         self.slice(&self.tokens[0].text)
     }
 
-    /// Its name in its object as that was written, without the quotes.
+    /// The value's name in its object, exactly as it was written but without the quotes.
     #[inline]
     pub fn written_name(self) -> &'a [u8] {
         self.slice(&self.tokens[0].name)
     }
 
+    /// The value's name in its object, with escapes decoded.
     pub fn name(self) -> Option<Cow<'a, str>> {
         let (name, written) = (&self.tokens[0].name, self.written_name());
         match written.contains(&b'\\') {
@@ -237,7 +248,7 @@ impl<'a> Json<'a> {
         }
     }
 
-    /// If it is a string, its UTF-8.
+    /// The value's decoded UTF-8, if it is a string.
     #[inline]
     pub fn string(self) -> Option<Cow<'a, [u8]>> {
         match (self.kind(), self.text()) {
@@ -247,19 +258,19 @@ impl<'a> Json<'a> {
         }
     }
 
-    /// If it is a number with no point and no exponent that fits, and not `-0`.
+    /// The value as an integer, if it is a number that fits, has no point or exponent, and is not `-0`.
     #[inline]
     pub fn integer(self) -> Option<i64> {
         let token = &self.tokens[0];
         (token.kind == Kind::Number && token.is_plain).then_some(token.integer)
     }
 
-    /// `NaN`, `Infinity` or `-Infinity`.
+    /// Whether the value is `NaN`, `Infinity` or `-Infinity`.
     pub fn is_non_finite(self) -> bool {
         matches!(self.text(), b"NaN" | b"Infinity" | b"-Infinity")
     }
 
-    /// Null, `[]` or `{}`.
+    /// Whether the value is null, `[]` or `{}`.
     pub fn is_blank(self) -> bool {
         matches!(self.kind(), Kind::Null | Kind::Array | Kind::Object) && self.tokens.len() == 1
     }
@@ -330,7 +341,7 @@ mod tests {
     fn it_reads_what_python_javascript_and_dotnet_write() {
         let mut parser = Parser::default();
         let numbers = parser.parse("\u{feff}[NaN, Infinity,-Infinity]".as_bytes()).unwrap();
-        assert_eq!(numbers.parts().filter(|one| one.kind() == Kind::Number && one.is_non_finite()).count(), 3);
+        assert_eq!(numbers.parts().filter(|number| number.kind() == Kind::Number && number.is_non_finite()).count(), 3);
         let cut = parser.parse_document(br#""ab\ud83d""#).unwrap();
         assert!(cut.has_half_pair && *cut.root.string().unwrap() == *"ab\u{fffd}".as_bytes());
         for other in ["nan", "-NaN", "Inf", "+Infinity", "NaN1"] {

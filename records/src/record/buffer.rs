@@ -1,7 +1,8 @@
-//! Records as JSON in memory, at little more than their own size.
+//! Holds records as JSON in memory, at little more than their own size.
 //!
-//! JSON takes six bytes for a zero byte, and zeros are what compresses best. So a text that would grow much is kept as it
-//! is, and is escaped a piece at a time while it is sent.
+//! JSON takes six bytes for a zero byte, and zeros are what compresses best, so a small batch can become a huge
+//! response. A string that escaping would enlarge much is therefore kept as it is, and is escaped a piece at a time
+//! while it is sent.
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
@@ -11,6 +12,7 @@ use siltlog_segment::Record;
 
 use super::write::write_with;
 
+/// JSON that is being gathered for a response, in which some strings may not have been escaped yet.
 #[derive(Debug, Default, Clone)]
 pub struct JsonBuffer {
     bytes: Vec<u8>,
@@ -20,23 +22,24 @@ pub struct JsonBuffer {
 /// What is left to do to the bytes of a [`JsonBuffer`] before they are JSON.
 #[derive(Debug, Default, Clone)]
 pub struct DeferredEscapes {
-    /// Where the texts lie that have not been escaped, in order and without their quotes.
+    /// The positions of the strings that have not been escaped, in order and without their quotes.
     texts: VecDeque<Range<usize>>,
+    /// How many bytes escaping those strings adds.
     growth_bytes: usize,
 }
 
 /// Counts the bytes that are written to it.
-struct Counter(usize);
+struct ByteCounter(usize);
 
-/// A text of this size is never escaped at once, even to see how much it grows.
+/// A string of this size or more is never escaped into memory, not even to see how much it grows.
 const LARGE_BYTES: usize = 256 << 10;
-/// A text of less than this gains too little by waiting.
+/// A string shorter than this is always escaped at once, because deferring it would save too little.
 const SMALL_BYTES: usize = 64;
-/// How much of the buffer makes one piece, where a text has to be escaped.
+/// How many bytes of the buffer are sent as one piece, when some strings still have to be escaped.
 const PIECE_BYTES: usize = 32 << 10;
 
 impl JsonBuffer {
-    /// The size that it will have when it is sent.
+    /// The size that the JSON will have when it is sent, with every string escaped.
     pub fn sent_bytes(&self) -> usize {
         self.bytes.len() + self.deferred.growth_bytes
     }
@@ -50,8 +53,10 @@ impl JsonBuffer {
         self.bytes.extend_from_slice(bytes);
     }
 
+    /// Adds a record in its JSON form.
     pub fn push_record(&mut self, topic: &str, partition: u32, offset: i64, record: &Record<'_>) {
-        // A vector that grows is held twice for a moment. This is room for base64, and for what the caller adds.
+        // A vector that grows is held twice for a moment, so the room is reserved once. It allows for base64, and for
+        // what the caller adds.
         let size_bytes = record.max_encoded_bytes();
         if size_bytes >= LARGE_BYTES {
             self.bytes.reserve(size_bytes / 2 * 3 + LARGE_BYTES);
@@ -72,6 +77,7 @@ impl JsonBuffer {
         self.push(&other.bytes);
     }
 
+    /// Returns the bytes, and the escapes that must be applied to them before they are JSON.
     pub fn into_parts(self) -> (Vec<u8>, DeferredEscapes) {
         (self.bytes, self.deferred)
     }
@@ -82,7 +88,7 @@ impl DeferredEscapes {
         self.texts.is_empty()
     }
 
-    /// The JSON of `bytes`, which came with these escapes, in small pieces.
+    /// Yields the finished JSON in small pieces. `bytes` must be those that came with these escapes.
     pub fn apply(mut self, bytes: impl AsRef<[u8]>) -> impl Iterator<Item = Vec<u8>> {
         let mut position = 0;
         std::iter::from_fn(move || {
@@ -97,8 +103,9 @@ impl DeferredEscapes {
                 }
                 let is_boundary = |at: &usize| bytes[*at] & 0xc0 != 0x80;
                 let end = (piece_end..text.end).find(is_boundary).unwrap_or(text.end);
-                let part = str::from_utf8(&bytes[position..end]).expect("it was text, and is cut between characters");
-                let quoted = serde_json::to_vec(part).expect("any text can be JSON");
+                let text_piece =
+                    str::from_utf8(&bytes[position..end]).expect("it was text, and is cut between characters");
+                let quoted = serde_json::to_vec(text_piece).expect("any text can be JSON");
                 piece.extend_from_slice(&quoted[1..quoted.len() - 1]);
                 position = end;
                 if end == text.end {
@@ -109,10 +116,11 @@ impl DeferredEscapes {
         })
     }
 
+    /// Writes `text` in quotes, either escaped or with its escaping deferred.
     fn quote(&mut self, out: &mut Vec<u8>, text: &str) -> io::Result<()> {
         let start = out.len();
         let quoted_bytes = if text.len() >= LARGE_BYTES {
-            let mut counter = Counter(0);
+            let mut counter = ByteCounter(0);
             serde_json::to_writer(&mut counter, text)?;
             counter.0
         } else {
@@ -134,7 +142,7 @@ impl DeferredEscapes {
     }
 }
 
-impl Write for Counter {
+impl Write for ByteCounter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0 += bytes.len();
         Ok(bytes.len())
@@ -165,9 +173,9 @@ mod tests {
             });
             let headers = vec![Header { key: &header, value: None }];
             let record = Record { timestamp_ms: 1, key: Some(&key), value: Some(&value), headers };
-            let mut one = JsonBuffer::default();
-            one.push_record("t", 0, offset, &record);
-            buffer.append(one);
+            let mut single = JsonBuffer::default();
+            single.push_record("t", 0, offset, &record);
+            buffer.append(single);
             crate::record::write(&mut written, "t", 0, offset, &record).unwrap();
             record_bytes += record.max_encoded_bytes();
         }

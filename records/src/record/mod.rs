@@ -1,4 +1,5 @@
-//! A record as one line of JSON. Bytes that are not UTF-8 go under a `_base64` name; null is not empty.
+//! The JSON form of a record, for reading and writing. Bytes that are not UTF-8 go under a name that ends in `_base64`,
+//! and a null field is distinct from an empty one.
 
 mod buffer;
 mod write;
@@ -16,11 +17,13 @@ use utoipa::ToSchema;
 pub use self::buffer::{DeferredEscapes, JsonBuffer};
 pub use self::write::write;
 
+/// Why a field of a record's JSON form cannot be stored.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct BadField(pub String);
 
-/// Of a key or a value that is given as JSON. Those who read it back have limits too, and few have a higher one.
+/// The deepest nesting of a key or a value that is given as JSON. The programs that read it back have limits too, and
+/// few have a higher one.
 const MAX_DEPTH: usize = 1000;
 
 type Result<T> = std::result::Result<T, BadField>;
@@ -30,20 +33,20 @@ type Result<T> = std::result::Result<T, BadField>;
 #[serde(deny_unknown_fields, expecting = "a record such as {\"key\":\"k\",\"value\":\"v\"}")]
 #[schema(as = NewRecord)]
 pub struct RecordForm<'a> {
-    /// By default, the one that the Java client would choose for the key.
+    /// The partition to store it in. By default, it is the one that the Java client would choose for the key.
     #[schema(maximum = 2147483647)]
     #[serde(default, deserialize_with = "whole_number")]
     pub partition: Option<u32>,
-    /// Milliseconds since 1970, or an ISO 8601 time. By default, now.
+    /// Milliseconds since 1970, or an ISO 8601 time. The default is now.
     #[serde(borrow)]
     #[schema(value_type = Option<Value>)]
     pub timestamp: Option<&'a RawValue>,
-    /// A string stands for its text, and any other JSON but null for itself as it is written.
+    /// A string is stored as its text. Any other JSON except null is stored exactly as it is written.
     #[schema(value_type = Option<Value>)]
     key: Option<&'a RawValue>,
     #[schema(value_type = Option<String>)]
     key_base64: Option<Base64<'a>>,
-    /// As the key.
+    /// It is read in the same way as `key`.
     #[schema(value_type = Option<Value>)]
     value: Option<&'a RawValue>,
     #[schema(value_type = Option<String>)]
@@ -51,17 +54,17 @@ pub struct RecordForm<'a> {
     #[serde(default, deserialize_with = "header_objects")]
     #[schema(value_type = Option<Vec<HeaderForm>>)]
     headers: Vec<HeaderForm<'a>>,
-    /// Ignored, so that a record can be sent as it was read.
+    /// It is ignored, so that a record can be sent as it was read.
     #[serde(rename = "topic")]
     #[schema(value_type = Option<Value>)]
     _topic: Option<serde::de::IgnoredAny>,
-    /// Ignored too.
+    /// It is ignored, like `topic`.
     #[serde(rename = "offset")]
     #[schema(value_type = Option<Value>)]
     _offset: Option<serde::de::IgnoredAny>,
 }
 
-/// Its fields read as a record's do, and it needs a key.
+/// A record's header. Its fields are read in the same way as a record's, and it must have a key.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[schema(as = NewHeader)]
@@ -77,11 +80,11 @@ pub struct HeaderForm<'a> {
     value_base64: Option<Base64<'a>>,
 }
 
-/// Borrowed from the input unless it has escapes.
+/// Base64 text, which is borrowed from the input unless it has escapes.
 #[derive(Deserialize)]
 struct Base64<'a>(#[serde(borrow)] Cow<'a, str>);
 
-/// Also when it is written `3.0`, as pandas does in a column that has gaps.
+/// Deserializes an optional whole number, even if it is written `3.0`, as pandas does in a column that has gaps.
 pub fn whole_number<'a, D: Deserializer<'a>>(input: D) -> std::result::Result<Option<u32>, D::Error> {
     let whole = |number: f64| match f64::from(number as u32) == number {
         true => Ok(number as u32),
@@ -90,81 +93,84 @@ pub fn whole_number<'a, D: Deserializer<'a>>(input: D) -> std::result::Result<Op
     Option::<f64>::deserialize(input)?.map(whole).transpose()
 }
 
-/// Left to itself, serde would also fill a header from an array, and so take its value for base64.
+/// Deserializes a list of headers, each of which must be an object. Left to itself, serde would also fill a header from
+/// an array, and so take its value for base64.
 fn header_objects<'a, D: Deserializer<'a>>(input: D) -> std::result::Result<Vec<HeaderForm<'a>>, D::Error> {
-    struct Object<'a>(HeaderForm<'a>);
-    struct Fields;
-    struct List<'a>(Vec<HeaderForm<'a>>);
-    struct Items;
+    struct HeaderObject<'a>(HeaderForm<'a>);
+    struct HeaderVisitor;
+    struct HeaderList<'a>(Vec<HeaderForm<'a>>);
+    struct ListVisitor;
 
-    impl<'a> Visitor<'a> for Fields {
-        type Value = Object<'a>;
+    impl<'a> Visitor<'a> for HeaderVisitor {
+        type Value = HeaderObject<'a>;
 
         fn expecting(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
             out.write_str(r#"a header such as {"key":"k","value":"v"}"#)
         }
 
-        fn visit_map<M: MapAccess<'a>>(self, map: M) -> std::result::Result<Object<'a>, M::Error> {
-            HeaderForm::deserialize(MapAccessDeserializer::new(map)).map(Object)
+        fn visit_map<M: MapAccess<'a>>(self, map: M) -> std::result::Result<HeaderObject<'a>, M::Error> {
+            HeaderForm::deserialize(MapAccessDeserializer::new(map)).map(HeaderObject)
         }
     }
 
-    impl<'a> Deserialize<'a> for Object<'a> {
+    impl<'a> Deserialize<'a> for HeaderObject<'a> {
         fn deserialize<D: Deserializer<'a>>(input: D) -> std::result::Result<Self, D::Error> {
-            input.deserialize_map(Fields)
+            input.deserialize_map(HeaderVisitor)
         }
     }
 
-    impl<'a> Visitor<'a> for Items {
-        type Value = List<'a>;
+    impl<'a> Visitor<'a> for ListVisitor {
+        type Value = HeaderList<'a>;
 
         fn expecting(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
             out.write_str("a sequence")
         }
 
-        fn visit_seq<S: SeqAccess<'a>>(self, mut items: S) -> std::result::Result<List<'a>, S::Error> {
+        fn visit_seq<S: SeqAccess<'a>>(self, mut items: S) -> std::result::Result<HeaderList<'a>, S::Error> {
             let mut headers = Vec::new();
-            while let Some(Object(header)) = items.next_element()? {
+            while let Some(HeaderObject(header)) = items.next_element()? {
                 if headers.len() == MAX_HEADERS {
                     return Err(Error::custom(format_args!("a record has at most {MAX_HEADERS} headers")));
                 }
                 headers.push(header);
             }
-            Ok(List(headers))
+            Ok(HeaderList(headers))
         }
     }
 
-    impl<'a> Deserialize<'a> for List<'a> {
+    impl<'a> Deserialize<'a> for HeaderList<'a> {
         fn deserialize<D: Deserializer<'a>>(input: D) -> std::result::Result<Self, D::Error> {
-            input.deserialize_seq(Items)
+            input.deserialize_seq(ListVisitor)
         }
     }
 
-    Ok(Option::<List<'a>>::deserialize(input)?.map_or(Vec::new(), |list| list.0))
+    Ok(Option::<HeaderList<'a>>::deserialize(input)?.map_or(Vec::new(), |list| list.0))
 }
 
+/// The bytes of a key or a value, or `None` for null.
 pub type Field<'a> = Option<Cow<'a, [u8]>>;
 
 impl<'a> RecordForm<'a> {
     pub fn key(&self) -> Result<Field<'a>> {
-        either("key", self.key, &self.key_base64)
+        decode_field("key", self.key, &self.key_base64)
     }
 
     pub fn value(&self) -> Result<Field<'a>> {
-        either("value", self.value, &self.value_base64)
+        decode_field("value", self.value, &self.value_base64)
     }
 
     pub fn headers(&self) -> Result<Vec<(Cow<'a, [u8]>, Field<'a>)>> {
         let header = |header: &HeaderForm<'a>| {
-            let key =
-                either("key", header.key, &header.key_base64)?.ok_or_else(|| BadField("a header has no key".into()))?;
-            Ok((key, either("value", header.value, &header.value_base64)?))
+            let key = decode_field("key", header.key, &header.key_base64)?
+                .ok_or_else(|| BadField("a header has no key".into()))?;
+            Ok((key, decode_field("value", header.value, &header.value_base64)?))
         };
         self.headers.iter().map(header).collect()
     }
 }
 
-fn either<'a>(name: &str, plain: Option<&'a RawValue>, base64: &Option<Base64<'_>>) -> Result<Field<'a>> {
+/// The bytes of a field that may be given either as `name` or as `name_base64`.
+fn decode_field<'a>(name: &str, plain: Option<&'a RawValue>, base64: &Option<Base64<'_>>) -> Result<Field<'a>> {
     match (plain, base64) {
         (Some(_), Some(_)) => Err(BadField(format!("it has both {name} and {name}_base64"))),
         (_, Some(Base64(text))) => match STANDARD.decode_to_vec(text.as_bytes()) {
@@ -175,7 +181,7 @@ fn either<'a>(name: &str, plain: Option<&'a RawValue>, base64: &Option<Base64<'_
     }
 }
 
-/// A string's text; any other JSON as it was written.
+/// The bytes to store for a JSON value: a string's text, or any other JSON as it was written.
 pub fn bytes_of(json: &RawValue) -> Result<Cow<'_, [u8]>> {
     let json = json.get();
     Ok(match json.strip_prefix('"').and_then(|text| text.strip_suffix('"')) {

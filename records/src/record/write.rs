@@ -1,3 +1,5 @@
+//! Writes a stored record in its JSON form.
+
 use std::io::{self, Write};
 
 use base64_simd::STANDARD;
@@ -6,11 +8,12 @@ use siltlog_segment::Record;
 /// A multiple of three, so that only the last piece of base64 is padded.
 const BASE64_PIECE_BYTES: usize = 48 << 10;
 
+/// Writes the record as one JSON object, with no line break in or after it.
 pub fn write(out: &mut impl Write, topic: &str, partition: u32, offset: i64, record: &Record<'_>) -> io::Result<()> {
     write_with(out, topic, partition, offset, record, &mut |out, text| Ok(serde_json::to_writer(out, text)?))
 }
 
-/// As [`write`], where `quote` writes each text as a JSON string.
+/// Does what [`write`] does, but leaves it to `quote` to write each text as a JSON string.
 pub(super) fn write_with<W: Write>(
     out: &mut W,
     topic: &str,

@@ -1,4 +1,4 @@
-//! Notes where a partition's next matching records are, in the order of the search.
+//! Collects the positions of a partition's next matching records, in the order of the search.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -8,20 +8,23 @@ use siltlog_segment::{Record, RecordSummary};
 
 use crate::Filter;
 
+/// A matching record, without its contents.
 #[derive(Clone, Copy)]
 pub(super) struct Hit {
     pub offset: i64,
     pub timestamp_ms: i64,
-    /// After decompression.
+    /// The record's size after decompression.
     pub size_bytes: usize,
 }
 
+/// A sink that keeps up to `limit` hits from one step through a partition.
 pub(super) struct Hits {
     filter: Filter,
     direction: Direction,
     limit: usize,
     found: VecDeque<Hit>,
-    /// Going backward, the last hits so far of the batch in hand, which can only be read forward.
+    /// In a backward search, the latest hits so far of the current batch. They are reversed at its end, because a batch
+    /// can only be read forward.
     in_batch: VecDeque<Hit>,
     /// Whether earlier hits of that batch were dropped for the limit.
     has_dropped: bool,
@@ -32,7 +35,8 @@ impl Hits {
         Self { filter, direction, limit, found: VecDeque::new(), in_batch: VecDeque::new(), has_dropped: false }
     }
 
-    /// Returns the hits, and `unread` together with the offsets of any hits that were dropped.
+    /// Returns the hits, and `unread` extended over any hits that were dropped, so that the next step finds those
+    /// again.
     pub fn finish(self, unread: Range<i64>) -> (VecDeque<Hit>, Range<i64>) {
         let end = self.found.back().filter(|_| self.has_dropped).map_or(unread.end, |last| last.offset);
         (self.found, unread.start..end)
@@ -52,16 +56,16 @@ impl Hits {
 
 impl Sink for Hits {
     fn take(&mut self, _partition: u32, offset: i64, record: &Record<'_>) {
-        if self.filter.takes(record) {
+        if self.filter.matches(record) {
             self.push(Hit { offset, timestamp_ms: record.timestamp_ms, size_bytes: record.max_encoded_bytes() });
         }
     }
 
     fn take_summary(&mut self, offset: i64, summary: &RecordSummary) -> bool {
-        if self.filter.takes_all() {
+        if self.filter.matches_all() {
             self.push(Hit { offset, timestamp_ms: summary.timestamp_ms, size_bytes: summary.size_bytes });
         }
-        self.filter.takes_all()
+        self.filter.matches_all()
     }
 
     fn is_full(&self) -> bool {

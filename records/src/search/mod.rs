@@ -1,8 +1,8 @@
 //! Pages through a topic's records by time, forwards or backwards, with a bounded effort for each page.
 //!
-//! Each partition is read in the order of its offsets, and the partitions are merged by the times of their next records.
-//! One is read only once the index says that its next record could be the next of all. The merge holds only the places
-//! and sizes of records, and those that make the page are then read again and written out.
+//! Each partition is read in the order of its offsets, and the partitions are merged by the times of their next
+//! records. A partition is read only once the index says that its next record could be the next of all. The merge holds
+//! only the positions and sizes of records; those that are chosen for the page are then read again and written out.
 
 mod hits;
 mod page;
@@ -22,6 +22,7 @@ use self::hits::{Hit, Hits};
 use crate::record::JsonBuffer;
 use crate::{Cursor, Filter};
 
+/// Whether a search returns the newest or the oldest records first.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Order {
@@ -30,6 +31,7 @@ pub enum Order {
     Oldest,
 }
 
+/// What a search looks for. `limit` is the most records on one page.
 #[derive(Debug, Clone)]
 pub struct Search {
     pub order: Order,
@@ -37,23 +39,25 @@ pub struct Search {
     pub limit: usize,
 }
 
-pub struct Findings {
-    /// With commas between them.
+/// One page of a search's results.
+pub struct SearchPage {
+    /// The matching records as JSON objects, with commas between them.
     pub records: JsonBuffer,
-    /// The grant under which the record was written, if the page has only one.
+    /// The memory grant under which the record was written, if the page has only one record.
     pub memory: Option<Memory>,
-    /// Where to go on from, unless everything has been looked at.
-    pub rest: Option<Cursor>,
-    /// The offsets that lie between where it began and that.
+    /// Where the next page begins, or `None` if everything has been searched.
+    pub next_cursor: Option<Cursor>,
+    /// How many offsets this page covers.
     pub searched: u64,
+    /// How many offsets are left for later pages.
     pub unsearched: u64,
     /// The partitions in which the place to go on from has been removed since the last page.
     pub removed: Vec<Removed>,
 }
 
-impl Findings {
-    /// Adds the partitions that [`Search::begin`] found removed, and sorts the list by partition. Retention may have moved
-    /// on since then, so a partition that is in both lists keeps this page's newer start.
+impl SearchPage {
+    /// Adds the partitions that [`Search::begin`] found removed, and sorts the list by partition. Retention may have
+    /// moved on since then, so a partition that is in both lists keeps this page's newer start.
     pub fn add_removed(&mut self, at_begin: Vec<Removed>) {
         self.removed.extend(at_begin);
         self.removed.sort_by_key(|removed| removed.partition);
@@ -61,30 +65,32 @@ impl Findings {
     }
 }
 
-/// One partition.
-struct Lane<'a> {
+/// The progress of the search in one partition.
+struct PartitionScan<'a> {
     index: u32,
     partition: &'a Partition,
-    /// What has not been read.
+    /// The offsets that have not been read.
     unread: Range<i64>,
+    /// The matches that have been read but not yet chosen for the page.
     hits: VecDeque<Hit>,
 }
 
-const PARALLEL_LANES: usize = 16;
-/// What the lanes that are read together share.
+const PARALLEL_PARTITIONS: usize = 16;
+/// How many bytes the partitions that are read in one round share between them.
 const ROUND_BYTES: usize = 8 << 20;
-// Past any of these, a page ends with what it has.
-const SCAN_BYTES: usize = 256 << 20;
-const SCAN_TIME: Duration = Duration::from_secs(2);
-const HELD_HITS: usize = 500_000;
+// When any of the next three limits is reached, a page ends with the records that it has.
+const MAX_SCAN_BYTES: usize = 256 << 20;
+const MAX_SCAN_TIME: Duration = Duration::from_secs(2);
+const MAX_HELD_HITS: usize = 500_000;
 /// The most that a page's records come to when they are decompressed. A larger record has a page to itself.
 const PAGE_BYTES: usize = 4 << 20;
-/// Stands in a bookmark for a partition that has been read back to its start, wherever that is by the next page.
+/// The offset that a cursor has for a partition that has been read back to its start, wherever that start is by the
+/// next page.
 const EXHAUSTED: i64 = 0;
 
 impl Search {
-    /// The bookmark of the first page, and the partitions that no longer have the place `from`. Going back, an offset is
-    /// inclusive and a time is exclusive.
+    /// Returns the cursor of the first page, and the partitions from which the place `from` has been removed. In a
+    /// backward search, an offset is inclusive and a time is exclusive.
     pub async fn begin(
         &self,
         reader: &Reader,
@@ -105,13 +111,13 @@ impl Search {
                 *offset = EXHAUSTED;
             }
         }
-        let bookmark = Cursor::new(topic, partitions.start, offsets, Times::between(Place::Start, until, now_ms));
-        Ok((bookmark, reader.removed(state, topic, partitions, from, now_ms).await?))
+        let cursor = Cursor::new(topic, partitions.start, offsets, Times::between(Place::Start, until, now_ms));
+        Ok((cursor, reader.removed(state, topic, partitions, from, now_ms).await?))
     }
 
-    /// Reads on from `from`: the records at its offsets and after, or for [`Order::Newest`] those before them.
-    pub async fn run(&self, reader: &Reader, topic: &Topic, from: &Cursor) -> Result<Findings, ReadError> {
-        let (mut lanes, mut removed) = (Vec::with_capacity(from.offsets.len()), Vec::new());
+    /// Reads the page at `from`: the records at its offsets and after, or for [`Order::Newest`] those before them.
+    pub async fn run(&self, reader: &Reader, topic: &Topic, from: &Cursor) -> Result<SearchPage, ReadError> {
+        let (mut scans, mut removed) = (Vec::with_capacity(from.offsets.len()), Vec::new());
         for (index, &offset) in from.partitions().zip(&from.offsets) {
             let partition = topic.partition(index).ok_or(ReadError::NoSuchPartition)?;
             let (start, end) = (partition.start_offset(), partition.stable_offset().max(partition.start_offset()));
@@ -121,104 +127,114 @@ impl Search {
                 Order::Newest => (start..offset.clamp(start, end), offset != EXHAUSTED && offset <= start),
             };
             removed.extend(is_removed.then_some(Removed { partition: index, start_offset: start, start_ms: None }));
-            lanes.push(Lane { index, partition, unread, hits: VecDeque::new() });
+            scans.push(PartitionScan { index, partition, unread, hits: VecDeque::new() });
         }
-        let before: u64 = lanes.iter().map(|lane| self.left(lane)).sum();
-        let chosen = self.merge(reader, &mut lanes, from.times).await?;
+        let before: u64 = scans.iter().map(|scan| self.offsets_left(scan)).sum();
+        let chosen = self.merge(reader, &mut scans, from.times).await?;
         let (records, memory) = page::write(reader, topic, &chosen).await?;
-        let unsearched = lanes.iter().map(|lane| self.left(lane)).sum();
-        let offsets = lanes.iter().map(|lane| match self.order {
-            Order::Newest if self.left(lane) == 0 => EXHAUSTED,
-            _ => self.place(lane),
+        let unsearched = scans.iter().map(|scan| self.offsets_left(scan)).sum();
+        let offsets = scans.iter().map(|scan| match self.order {
+            Order::Newest if self.offsets_left(scan) == 0 => EXHAUSTED,
+            _ => self.resume_offset(scan),
         });
-        let rest = (unsearched > 0).then(|| Cursor::new(topic, from.partitions().start, offsets.collect(), from.times));
-        Ok(Findings { records, memory, rest, searched: before - unsearched, unsearched, removed })
+        let next_cursor =
+            (unsearched > 0).then(|| Cursor::new(topic, from.partitions().start, offsets.collect(), from.times));
+        Ok(SearchPage { records, memory, next_cursor, searched: before - unsearched, unsearched, removed })
     }
 
-    /// Takes a page's records out of the lanes, and returns the partition and offset of each.
-    async fn merge(&self, reader: &Reader, lanes: &mut [Lane<'_>], times: Times) -> Result<Vec<(u32, i64)>, ReadError> {
-        let mut queue = BinaryHeap::from_iter(lanes.iter().enumerate().filter_map(|(at, lane)| self.rank(at, lane)));
-        let (deadline, mut scanned_bytes, mut held_hits) = (Instant::now() + SCAN_TIME, 0, 0);
-        let (mut chosen, mut page_bytes, mut is_strict) = (Vec::new(), 0, true);
+    /// Takes a page's records out of `scans` in the order of the search, and returns the partition and offset of each.
+    async fn merge(
+        &self,
+        reader: &Reader,
+        scans: &mut [PartitionScan<'_>],
+        times: Times,
+    ) -> Result<Vec<(u32, i64)>, ReadError> {
+        let mut queue =
+            BinaryHeap::from_iter(scans.iter().enumerate().filter_map(|(position, scan)| self.rank(position, scan)));
+        let (deadline, mut scanned_bytes, mut held_hits) = (Instant::now() + MAX_SCAN_TIME, 0, 0);
+        let (mut chosen, mut page_bytes, mut keeps_order) = (Vec::new(), 0, true);
         while chosen.len() < self.limit {
-            let Some((_, _, at)) = queue.pop() else { break };
-            if let Some(&Hit { offset, size_bytes, .. }) = lanes[at].hits.front() {
+            let Some((_, _, position)) = queue.pop() else { break };
+            if let Some(&Hit { offset, size_bytes, .. }) = scans[position].hits.front() {
                 page_bytes += size_bytes;
                 if page_bytes > PAGE_BYTES && !chosen.is_empty() {
                     break;
                 }
-                chosen.push((lanes[at].index, offset));
-                lanes[at].hits.pop_front();
-                queue.extend(self.rank(at, &lanes[at]));
+                chosen.push((scans[position].index, offset));
+                scans[position].hits.pop_front();
+                queue.extend(self.rank(position, &scans[position]));
                 continue;
             }
-            if scanned_bytes >= SCAN_BYTES || held_hits >= HELD_HITS || Instant::now() >= deadline {
-                // The next page would come to the same stand, so a page with nothing takes what it has found.
-                is_strict &= !chosen.is_empty();
-                if is_strict {
+            if scanned_bytes >= MAX_SCAN_BYTES || held_hits >= MAX_HELD_HITS || Instant::now() >= deadline {
+                // The next page would stop at this same partition. So a page that is still empty gives up the order,
+                // and takes the hits that the other partitions have.
+                keeps_order &= !chosen.is_empty();
+                if keeps_order {
                     break;
                 }
                 continue;
             }
-            let mut round = vec![at];
-            while round.len() < PARALLEL_LANES && queue.peek().is_some_and(|(_, has_hits, _)| !has_hits) {
-                round.extend(queue.pop().map(|(_, _, at)| at));
+            let mut round = vec![position];
+            while round.len() < PARALLEL_PARTITIONS && queue.peek().is_some_and(|(_, has_hits, _)| !has_hits) {
+                round.extend(queue.pop().map(|(_, _, position)| position));
             }
             let (share_bytes, mut steps) = (ROUND_BYTES / round.len(), Vec::new());
-            for at in &round {
-                steps.push(self.step(reader, &lanes[*at], times, share_bytes));
+            for position in &round {
+                steps.push(self.step(reader, &scans[*position], times, share_bytes));
             }
             let steps = try_join_all(steps).await?;
-            for (at, (hits, unread, read_bytes)) in round.into_iter().zip(steps) {
+            for (position, (hits, unread, read_bytes)) in round.into_iter().zip(steps) {
                 (scanned_bytes, held_hits) = (scanned_bytes + read_bytes, held_hits + hits.len());
-                (lanes[at].hits, lanes[at].unread) = (hits, unread);
-                queue.extend(self.rank(at, &lanes[at]));
+                (scans[position].hits, scans[position].unread) = (hits, unread);
+                queue.extend(self.rank(position, &scans[position]));
             }
         }
         Ok(chosen)
     }
 
-    /// Where the next page would begin.
-    fn place(&self, lane: &Lane<'_>) -> i64 {
+    /// The offset at which the next page would begin in this partition.
+    fn resume_offset(&self, scan: &PartitionScan<'_>) -> i64 {
         match self.order {
-            Order::Oldest => lane.hits.front().map_or(lane.unread.start, |hit| hit.offset),
-            Order::Newest => lane.hits.front().map_or(lane.unread.end, |hit| hit.offset + 1),
+            Order::Oldest => scan.hits.front().map_or(scan.unread.start, |hit| hit.offset),
+            Order::Newest => scan.hits.front().map_or(scan.unread.end, |hit| hit.offset + 1),
         }
     }
 
-    fn left(&self, lane: &Lane<'_>) -> u64 {
+    fn offsets_left(&self, scan: &PartitionScan<'_>) -> u64 {
         match self.order {
-            Order::Oldest => (lane.unread.end - self.place(lane)) as u64,
-            Order::Newest => (self.place(lane) - lane.unread.start) as u64,
+            Order::Oldest => (scan.unread.end - self.resume_offset(scan)) as u64,
+            Order::Newest => (self.resume_offset(scan) - scan.unread.start) as u64,
         }
     }
 
-    /// The greatest goes first. `None` if the lane has ended.
-    fn rank(&self, at: usize, lane: &Lane<'_>) -> Option<(i64, bool, usize)> {
-        let extent_at = |offset| lane.partition.extents_from(offset).next();
-        let time_ms = match (lane.hits.front(), self.order) {
+    /// The partition's key in the merge's heap, where the greatest comes first. It is `None` if the partition has
+    /// nothing left. Without a hit, the index gives the best time that its next record could have.
+    fn rank(&self, position: usize, scan: &PartitionScan<'_>) -> Option<(i64, bool, usize)> {
+        let extent_at = |offset| scan.partition.extents_from(offset).next();
+        let time_ms = match (scan.hits.front(), self.order) {
             (Some(hit), _) => hit.timestamp_ms,
-            (None, _) if lane.unread.is_empty() => return None,
-            (None, Order::Oldest) => extent_at(lane.unread.start).map_or(i64::MIN, |extent| extent.min_timestamp_ms),
-            (None, Order::Newest) => extent_at(lane.unread.end - 1).map_or(i64::MAX, |extent| extent.max_timestamp_ms),
+            (None, _) if scan.unread.is_empty() => return None,
+            (None, Order::Oldest) => extent_at(scan.unread.start).map_or(i64::MIN, |extent| extent.min_timestamp_ms),
+            (None, Order::Newest) => extent_at(scan.unread.end - 1).map_or(i64::MAX, |extent| extent.max_timestamp_ms),
         };
-        Some((if self.order == Order::Newest { time_ms } else { !time_ms }, !lane.hits.is_empty(), at))
+        Some((if self.order == Order::Newest { time_ms } else { !time_ms }, !scan.hits.is_empty(), position))
     }
 
-    /// Reads a little of the lane. Returns what it found, what is then unread, and the size of what it read.
+    /// Reads a little of one partition. Returns the hits, the offsets that are then unread, and the number of bytes
+    /// that were read.
     async fn step(
         &self,
         reader: &Reader,
-        lane: &Lane<'_>,
+        scan: &PartitionScan<'_>,
         times: Times,
         max_bytes: usize,
     ) -> Result<(VecDeque<Hit>, Range<i64>, usize), ReadError> {
         let direction = if self.order == Order::Oldest { Direction::Forward } else { Direction::Backward };
-        let max_records = if self.filter.takes_all() { self.limit as u64 } else { u64::MAX };
+        let max_records = if self.filter.matches_all() { self.limit as u64 } else { u64::MAX };
         let step =
-            Step { partition: lane.index, offsets: lane.unread.clone(), times, direction, max_bytes, max_records };
+            Step { partition: scan.index, offsets: scan.unread.clone(), times, direction, max_bytes, max_records };
         let sink = Hits::new(self.filter.clone(), direction, self.limit);
-        let Stepped { sink, unread, read_bytes, .. } = reader.step(lane.partition, step, sink).await?;
+        let Stepped { sink, unread, read_bytes, .. } = reader.step(scan.partition, step, sink).await?;
         let (hits, unread) = sink.finish(unread);
         Ok((hits, unread, read_bytes))
     }

@@ -9,46 +9,46 @@ use siltlog_metadata::Topic;
 use siltlog_reader::{Direction, Memory, ReadError, Reader, Sink, Step, Stepped, Times};
 use siltlog_segment::Record;
 
-use super::{PARALLEL_LANES, ROUND_BYTES};
+use super::{PARALLEL_PARTITIONS, ROUND_BYTES};
 use crate::record::JsonBuffer;
 
-/// One partition's records on a page. Their size was bounded when they were chosen.
-struct Chosen {
+/// A sink for one partition's records on a page. Their total size was bounded when they were chosen.
+struct PageRecords {
     topic: Arc<str>,
     unwritten: BTreeSet<i64>,
     written: Vec<((u32, i64), JsonBuffer)>,
 }
 
-/// The record at each partition and offset, with commas between them. A record that is alone may be of any size, so it
-/// comes with its grant.
+/// Writes the record at each partition and offset, with commas between them. A record that is alone on its page may be
+/// of any size, so it comes with its memory grant.
 pub(super) async fn write(
     reader: &Reader,
     topic: &Topic,
-    places: &[(u32, i64)],
+    positions: &[(u32, i64)],
 ) -> Result<(JsonBuffer, Option<Memory>), ReadError> {
     let mut by_partition = BTreeMap::<u32, BTreeSet<i64>>::new();
-    for (partition, offset) in places {
+    for (partition, offset) in positions {
         by_partition.entry(*partition).or_default().insert(*offset);
     }
-    let (max_bytes, is_alone) = (ROUND_BYTES / by_partition.len().clamp(1, PARALLEL_LANES), places.len() == 1);
+    let (max_bytes, is_alone) = (ROUND_BYTES / by_partition.len().clamp(1, PARALLEL_PARTITIONS), positions.len() == 1);
     let reads = by_partition.into_iter().map(|(index, unwritten)| async move {
         let partition = topic.partition(index).ok_or(ReadError::NoSuchPartition)?;
         let mut offsets = unwritten.first().zip(unwritten.last()).map_or(0..0, |(first, last)| *first..last + 1);
-        let (mut chosen, mut kept) = (Chosen { topic: topic.name.clone(), unwritten, written: Vec::new() }, None);
+        let (mut chosen, mut grant) = (PageRecords { topic: topic.name.clone(), unwritten, written: Vec::new() }, None);
         while !offsets.is_empty() && !chosen.is_full() {
             let (times, direction) = (Times::default(), Direction::Forward);
             let step = Step { partition: index, offsets, times, direction, max_bytes, max_records: u64::MAX };
             let Stepped { sink, memory, unread, .. } = reader.step(partition, step, chosen).await?;
-            kept = memory.filter(|_| is_alone && sink.is_full());
+            grant = memory.filter(|_| is_alone && sink.is_full());
             (chosen, offsets) = (sink, unread);
         }
-        Ok::<_, ReadError>((chosen.written, kept))
+        Ok::<_, ReadError>((chosen.written, grant))
     });
-    let reads = futures_util::stream::iter(Vec::from_iter(reads)).buffer_unordered(PARALLEL_LANES);
+    let reads = futures_util::stream::iter(Vec::from_iter(reads)).buffer_unordered(PARALLEL_PARTITIONS);
     let (written, memory): (Vec<_>, Vec<_>) = reads.try_collect().await?;
     let mut written = BTreeMap::from_iter(written.into_iter().flatten());
     let mut records = JsonBuffer::default();
-    for place in places {
+    for place in positions {
         if !records.is_empty() {
             records.push(b",");
         }
@@ -57,7 +57,7 @@ pub(super) async fn write(
     Ok((records, memory.into_iter().flatten().next()))
 }
 
-impl Sink for Chosen {
+impl Sink for PageRecords {
     fn take(&mut self, partition: u32, offset: i64, record: &Record<'_>) {
         let mut json = JsonBuffer::default();
         json.push_record(&self.topic, partition, offset, record);

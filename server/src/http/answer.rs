@@ -1,4 +1,4 @@
-//! Answers, within the door's budgets for those that are on their way out.
+//! Builds JSON responses, and counts them against a memory budget until their clients have read them.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -13,21 +13,24 @@ use siltlog_store::{Budget, Grant};
 use super::problem::{Code, Problem};
 use super::{Door, LIGHT_BYTES};
 
+/// A memory budget for responses that their clients have not read yet.
 pub(super) struct Outbox(Budget);
 
-/// Room for an answer. A request that changes something takes it first, since afterwards it cannot be told to come again.
+/// Memory that is reserved for one response. A request that changes something reserves it first, because once the
+/// change is made the client cannot be told to try again.
 pub(super) struct ResponsePermit(Option<Grant>);
 
-/// Holds its room until the socket has taken the last of it.
-struct Lodged {
+/// A response's bytes, which hold their share of the budget until the socket has taken the last of them.
+struct BudgetedBytes {
     bytes: Vec<u8>,
     _memory: Option<Grant>,
 }
 
-/// The wait holds memory of another budget, or of none, so it is short.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long a response waits for the budget. It is short, because a waiting response holds memory of another budget, or
+/// of none.
+const RESERVE_TIMEOUT: Duration = Duration::from_secs(2);
 
-impl AsRef<[u8]> for Lodged {
+impl AsRef<[u8]> for BudgetedBytes {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }
@@ -38,33 +41,37 @@ impl Outbox {
         Self(Budget::new(total_bytes))
     }
 
+    /// Waits for room for a response of `size_bytes`, and fails as overloaded if none comes soon. A small response
+    /// needs no room.
     pub async fn reserve(&self, size_bytes: usize) -> Result<ResponsePermit, Problem> {
         if size_bytes < LIGHT_BYTES {
             return Ok(ResponsePermit(None));
         }
-        // However large, one answer leaves room for others.
-        let memory = tokio::time::timeout(PATIENCE, self.0.take(size_bytes.min(self.0.total_bytes() / 4))).await;
+        // A response takes at most a quarter of the budget however large it is, which leaves room for others.
+        let memory = tokio::time::timeout(RESERVE_TIMEOUT, self.0.take(size_bytes.min(self.0.total_bytes() / 4))).await;
         Ok(ResponsePermit(Some(
             memory.map_err(|_| Code::Overloaded.because("too many answers are waiting to be read"))?,
         )))
     }
 
-    pub async fn lodge(&self, bytes: Vec<u8>) -> Result<Bytes, Problem> {
+    /// Waits for room for `bytes`, which then count against the budget until they are dropped.
+    pub async fn admit(&self, bytes: Vec<u8>) -> Result<Bytes, Problem> {
         Ok(self.reserve(bytes.len()).await?.fill(bytes))
     }
 }
 
 impl ResponsePermit {
+    /// Attaches the reserved memory to `bytes`, so that it is released when they are dropped.
     pub fn fill(self, bytes: Vec<u8>) -> Bytes {
-        Bytes::from_owner(Lodged { bytes, _memory: self.0 })
+        Bytes::from_owner(BudgetedBytes { bytes, _memory: self.0 })
     }
 }
 
 impl Door {
-    /// For a report of any size.
+    /// Answers with `report` as JSON. It may be of any size, so it is serialized on another thread.
     pub(super) async fn report(&self, report: impl Serialize + Send + 'static) -> Result<Response, Problem> {
         let bytes = self.work(LIGHT_BYTES, move || to_json(&report)).await;
-        Ok(json(vec![self.leaving.lodge(bytes).await?]))
+        Ok(json(vec![self.leaving.admit(bytes).await?]))
     }
 }
 
@@ -72,7 +79,7 @@ pub(super) fn to_json(value: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(value).expect("its maps have strings for keys")
 }
 
-/// The pieces together are JSON.
+/// A response whose body is `pieces`, which together are JSON.
 pub(super) fn json(pieces: Vec<Bytes>) -> Response {
     let length = pieces.iter().map(Bytes::len).sum::<usize>().to_string();
     let body = Body::from_stream(futures_util::stream::iter(pieces.into_iter().map(Ok::<_, Infallible>)));

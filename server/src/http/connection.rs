@@ -1,4 +1,5 @@
-//! One client's connection.
+//! Serves one client's HTTP connection: TLS, timeouts, the limits on clients that have not logged in, and a clean
+//! close.
 
 use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
@@ -25,67 +26,72 @@ use crate::source::Source;
 
 /// What a connection's requests share.
 pub(super) struct Connection {
-    /// Whether it came to a loopback address.
+    /// Whether the client connected to a loopback address.
     pub is_local: bool,
-    /// Where it comes from.
+    /// The client's address.
     pub address: IpAddr,
-    /// Whether any of its requests has got past the login.
-    pub is_known: AtomicBool,
-    /// So a client that pages through a partition is read ahead for.
+    /// Whether any of the connection's requests has passed the login.
+    pub has_logged_in: AtomicBool,
+    /// Where the connection's fetches read from. It outlives each request, so that a client that pages through a
+    /// partition gets read-ahead.
     pub source: Mutex<Source>,
 }
 
-/// Until the next request's headers are all there. Longer than load balancers keep an idle connection.
-const IDLE: Duration = Duration::from_secs(120);
-const LINGER: Duration = Duration::from_secs(2);
-/// Before a connection is closed from this side, for a client to take the end of its answer.
-const LAST_CALL: Duration = Duration::from_secs(10);
-/// Hyper holds up to 408 KiB of headers. Only so many strangers at once may send more than a little.
+/// How long a connection may take to send all of its next request's headers. It is longer than load balancers keep an
+/// idle connection.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long a closing connection is drained, or a refusal waits to be read.
+const LINGER_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a client gets to take the end of its response before the connection is closed from this side.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How many connections at once may send more than [`MAX_BYTES_BEFORE_LOGIN`] without having logged in. Hyper holds up
+/// to 408 KiB of headers for each, so with no limit anyone could exhaust the memory.
 pub(super) const WORDY_STRANGERS: usize = 256;
-const STRANGER_BYTES: usize = 32 << 10;
+const MAX_BYTES_BEFORE_LOGIN: usize = 32 << 10;
 
-pub(super) async fn serve(door: Arc<Door>, socket: TcpStream, from: SocketAddr, router: Router) {
+/// Serves the connection's requests until it closes, times out or the node stops.
+pub(super) async fn serve(server: Arc<Door>, socket: TcpStream, from: SocketAddr, router: Router) {
     let Ok(local) = socket.local_addr() else { return };
-    // An answer that nobody reads would hold its memory for ever.
+    // Without this timeout, a response that nobody reads would hold its memory forever.
     #[cfg(target_os = "linux")]
     let _ = socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(crate::stall::WRITE_STALL));
-    let (stop, deadline) = (&door.stop, Instant::now() + LOGIN_TIMEOUT);
-    let Some(Ok(Some(mut socket))) = stop.run_until_cancelled(timeout_at(deadline, open(&door, socket))).await else {
+    let (stop, deadline) = (&server.stop, Instant::now() + LOGIN_TIMEOUT);
+    let Some(Ok(Some(mut socket))) = stop.run_until_cancelled(timeout_at(deadline, open(&server, socket))).await else {
         return;
     };
     let shared = Connection::new(local.ip(), from.ip());
-    let (router, passed) = (TowerToHyperService::new(router), shared.clone());
+    let (router, connection) = (TowerToHyperService::new(router), shared.clone());
     let service = service_fn(move |mut request: hyper::Request<Incoming>| {
-        request.extensions_mut().insert(passed.clone());
+        request.extensions_mut().insert(connection.clone());
         router.call(request)
     });
-    let is_stranger = || door.node.authenticator.needs_login() && !shared.is_known.load(Relaxed);
-    let (wordy, mut heard_bytes) = (Notify::new(), 0);
-    let hear = |bytes: &[u8]| {
-        heard_bytes += bytes.len();
-        if heard_bytes > STRANGER_BYTES && is_stranger() {
-            wordy.notify_one();
+    let is_unauthenticated = || server.node.authenticator.needs_login() && !shared.has_logged_in.load(Relaxed);
+    let (sent_too_much, mut received_bytes) = (Notify::new(), 0);
+    let count_received = |bytes: &[u8]| {
+        received_bytes += bytes.len();
+        if received_bytes > MAX_BYTES_BEFORE_LOGIN && is_unauthenticated() {
+            sent_too_much.notify_one();
         }
     };
-    let finds_no_room = async {
-        wordy.notified().await;
-        if let Ok(turn) = door.wordy_strangers.try_acquire() {
-            sleep(LOGIN_TIMEOUT + LAST_CALL).await;
-            drop(turn);
+    let exceeds_login_limit = async {
+        sent_too_much.notified().await;
+        if let Ok(permit) = server.wordy_strangers.try_acquire() {
+            sleep(LOGIN_TIMEOUT + CLOSE_TIMEOUT).await;
+            drop(permit);
             std::future::pending().await
         }
     };
-    let stays_a_stranger = async {
+    let login_times_out = async {
         sleep_until(deadline).await;
-        if !is_stranger() {
+        if !is_unauthenticated() {
             std::future::pending().await
         }
     };
-    let conversation = async {
+    let serve_requests = async {
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(IDLE.min(door.node.limits.idle));
-        let heard = TokioIo::new(InspectReader::new(&mut socket, hear));
-        let mut serving = std::pin::pin!(builder.serve_connection(heard, service));
+        builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT.min(server.node.limits.idle));
+        let io = TokioIo::new(InspectReader::new(&mut socket, count_received));
+        let mut serving = std::pin::pin!(builder.serve_connection(io, service));
         let is_over = tokio::select! {
             outcome = serving.as_mut() => {
                 if outcome.is_err_and(|error| error.is_parse() && !error.is_parse_too_large()) {
@@ -94,49 +100,52 @@ pub(super) async fn serve(door: Arc<Door>, socket: TcpStream, from: SocketAddr, 
                 true
             }
             () = stop.cancelled() => false,
-            () = stays_a_stranger => false,
+            () = login_times_out => false,
         };
         if !is_over {
             serving.as_mut().graceful_shutdown();
-            let _ = timeout(LAST_CALL, serving).await;
+            let _ = timeout(CLOSE_TIMEOUT, serving).await;
         }
     };
     tokio::select! {
         biased;
-        () = conversation => {}
-        () = finds_no_room => {
-            let why = format!("{WORDY_STRANGERS} others too have sent over {STRANGER_BYTES} bytes before a login");
+        () = serve_requests => {}
+        () = exceeds_login_limit => {
+            let why = format!("{WORDY_STRANGERS} others too have sent over {MAX_BYTES_BEFORE_LOGIN} bytes before a login");
             return tracing::warn!("closed the HTTP connection from {from}: {why}");
         }
     }
-    let _ = timeout(if stop.is_cancelled() { LINGER / 20 } else { LINGER }, drain(&mut socket)).await;
+    let _ = timeout(if stop.is_cancelled() { LINGER_TIMEOUT / 20 } else { LINGER_TIMEOUT }, drain(&mut socket)).await;
 }
 
-/// For a connection that is past a limit.
-pub(super) async fn refuse(door: Arc<Door>, socket: TcpStream, why: String) {
-    let refusing = async { turn_away(open(&door, socket).await?, Code::Overloaded.because(why)).await };
-    let _ = timeout(LINGER, refusing).await;
+/// Tells a connection that is past a limit why it is refused, and closes it.
+pub(super) async fn refuse(server: Arc<Door>, socket: TcpStream, why: String) {
+    let refusing = async { answer_and_close(open(&server, socket).await?, Code::Overloaded.because(why)).await };
+    let _ = timeout(LINGER_TIMEOUT, refusing).await;
 }
 
-async fn open(door: &Door, socket: TcpStream) -> Option<Socket> {
-    let Some(tls) = &door.node.tls else { return Some(Socket::Left(socket)) };
+/// Does the TLS handshake if the node has TLS. Returns `None` if the connection cannot be used.
+async fn open(server: &Door, socket: TcpStream) -> Option<Socket> {
+    let Some(tls) = &server.node.tls else { return Some(Socket::Left(socket)) };
     if !Tls::is_spoken(&socket).await.ok()? {
         let problem = Code::Malformed.because("this port speaks TLS; use https://");
-        return timeout(LINGER, turn_away(Socket::Left(socket), problem)).await.ok()?;
+        return timeout(LINGER_TIMEOUT, answer_and_close(Socket::Left(socket), problem)).await.ok()?;
     }
     let accepted = tls.accept(socket).await;
     accepted.inspect_err(|error| tracing::debug!("closed an HTTP connection: {error}")).ok().map(Socket::Right)
 }
 
-/// Answers the first request, whatever it is. It leaves no socket to go on with.
-async fn turn_away(mut socket: Socket, problem: Problem) -> Option<Socket> {
+/// Answers the first request with `problem`, whatever it asks. It always returns `None`, since no socket is left to go
+/// on with.
+async fn answer_and_close(mut socket: Socket, problem: Problem) -> Option<Socket> {
     let service = service_fn(|_| std::future::ready(Ok::<_, Infallible>(problem.clone().into_response())));
     http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(&mut socket), service).await.ok()?;
     drain(&mut socket).await;
     None
 }
 
-/// Closing over an unread body would reset the connection, and could take the refusal with it.
+/// Reads and discards what the client still sends. Closing with an unread body would reset the connection, and the
+/// client could lose the refusal.
 async fn drain(socket: &mut Socket) {
     let _ = tokio::io::copy(socket, &mut tokio::io::sink()).await;
 }
@@ -144,6 +153,6 @@ async fn drain(socket: &mut Socket) {
 impl Connection {
     pub fn new(local: IpAddr, from: IpAddr) -> Arc<Self> {
         let (is_local, address) = (local.to_canonical().is_loopback(), from.to_canonical());
-        Arc::new(Self { is_local, address, is_known: false.into(), source: Mutex::default() })
+        Arc::new(Self { is_local, address, has_logged_in: false.into(), source: Mutex::default() })
     }
 }

@@ -1,4 +1,4 @@
-//! The console's files, built into the binary as they are written.
+//! Serves the console's files, which are built into the binary unchanged.
 
 use std::sync::Arc;
 

@@ -1,5 +1,5 @@
-//! Reports on every group, for those who ask again and again. A report reads a block for each partition that lags, so
-//! these are shared, and remade no more often than a tenth of the time allows.
+//! Caches the reports on all groups, for dashboards and scrapes that ask again and again. A report reads a block for
+//! each partition that lags, so requests share the reports, and making them takes about a tenth of the time at most.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,50 +12,57 @@ use tokio::time::Instant;
 
 use crate::Node;
 
+/// The latest reports on all groups. Only one task at a time makes new ones.
 #[derive(Default)]
 pub(super) struct GroupWatch {
-    latest: watch::Sender<Option<Made>>,
-    making: Arc<Mutex<()>>,
+    latest: watch::Sender<Option<CachedReports>>,
+    refresh_lock: Arc<Mutex<()>>,
 }
 
 #[derive(Clone)]
-struct Made {
+struct CachedReports {
     reports: Result<Arc<[GroupReport]>, ReadError>,
+    /// The chain's next slot when the reports were begun, which shows whether anything has been committed since.
     next_slot: Slot,
-    at: Instant,
+    made_at: Instant,
     took: Duration,
 }
 
-/// If nothing has been committed, only the times in a report have moved.
-const UNCHANGED_LIFE: Duration = Duration::from_secs(5);
-/// Well within the 10 s that Prometheus gives a scrape.
-const PATIENCE: Duration = Duration::from_secs(3);
-const MAX_REST: Duration = Duration::from_secs(60);
+/// How long reports are reused at least while nothing is committed, since only the times in them move.
+const UNCHANGED_TTL: Duration = Duration::from_secs(5);
+/// How long a request waits for new reports. It is well within the 10 s that Prometheus gives a scrape.
+const REFRESH_WAIT: Duration = Duration::from_secs(3);
+const MAX_TTL: Duration = Duration::from_secs(60);
 
 impl GroupWatch {
-    /// The most endangered first. If new ones take long, the last ones stand in.
+    /// The reports, the groups most at risk first. If new ones take long, it returns the last ones instead.
     pub async fn reports(&self, node: &Node) -> Result<Arc<[GroupReport]>, ReadError> {
         let (mut latest, next_slot) = (self.latest.subscribe(), node.manifest.snapshot().next_slot());
-        let is_fresh = |made: &Made| {
-            let life = if made.next_slot == next_slot { UNCHANGED_LIFE } else { Duration::ZERO };
-            made.at.elapsed() < life.max(made.took * 10).min(MAX_REST)
+        let is_fresh = |cached: &CachedReports| {
+            let ttl = if cached.next_slot == next_slot { UNCHANGED_TTL } else { Duration::ZERO };
+            cached.made_at.elapsed() < ttl.max(cached.took * 10).min(MAX_TTL)
         };
         if !latest.borrow_and_update().as_ref().is_some_and(is_fresh) {
-            if let Ok(turn) = self.making.clone().try_lock_owned() {
+            if let Ok(guard) = self.refresh_lock.clone().try_lock_owned() {
                 let (node, sender) = (node.clone(), self.latest.clone());
                 tokio::spawn(async move {
                     let began = Instant::now();
                     let reports = GroupReport::all(&node.manifest, &node.reader).await.map(Arc::from);
-                    drop(turn);
-                    sender.send_replace(Some(Made { reports, next_slot, at: Instant::now(), took: began.elapsed() }));
+                    drop(guard);
+                    sender.send_replace(Some(CachedReports {
+                        reports,
+                        next_slot,
+                        made_at: Instant::now(),
+                        took: began.elapsed(),
+                    }));
                 });
             }
-            let _ = tokio::time::timeout(PATIENCE, latest.changed()).await;
+            let _ = tokio::time::timeout(REFRESH_WAIT, latest.changed()).await;
         }
-        let made = latest.borrow().clone();
-        made.map_or_else(
-            || Err(ReadError::Unavailable("the groups are still being looked at".into())),
-            |made| made.reports,
+        let cached = latest.borrow().clone();
+        cached.map_or_else(
+            || Err(ReadError::Unavailable("the reports on the groups are not ready yet".into())),
+            |cached| cached.reports,
         )
     }
 }

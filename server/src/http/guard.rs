@@ -1,7 +1,7 @@
-//! Keeps other web pages in the user's browser out.
+//! Keeps other web pages in the user's browser from calling this node.
 //!
-//! Such a page can send requests here, which its `Origin` and `Sec-Fetch-Site` give away. It can also have its own name
-//! resolve to this node, and then counts as our own origin; only its `Host` gives that away.
+//! Such a page can send requests here, which its `Origin` and `Sec-Fetch-Site` headers reveal. It can also make its own
+//! name resolve to this node (DNS rebinding), and then counts as our own origin; only its `Host` header reveals that.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -17,6 +17,7 @@ use super::connection::Connection;
 use super::problem::{Code, Problem};
 use super::{Door, HttpOptions};
 
+/// The security headers of every response.
 const HEADERS: [(&str, &str); 5] = [
     ("cache-control", "no-store"),
     (
@@ -29,16 +30,17 @@ const HEADERS: [(&str, &str); 5] = [
     ("x-content-type-options", "nosniff"),
 ];
 
-/// Nobody can register a name under these, so no page on the web has one.
+/// Nobody can register a name under these domains, so no page on the web has one.
 const PRIVATE_DOMAINS: [&str; 4] = [".internal", ".local", ".svc", ".home.arpa"];
 
+/// Middleware that refuses a foreign host or origin, and adds the security headers.
 pub(super) async fn guard(
-    State(door): State<Arc<Door>>,
+    State(server): State<Arc<Door>>,
     Extension(connection): Extension<Arc<Connection>>,
     request: Request,
     next: Next,
 ) -> Response {
-    let mut response = match check(&door.options, connection.is_local, &request) {
+    let mut response = match check(&server.options, connection.is_local, &request) {
         Ok(()) => next.run(request).await,
         Err(problem) => problem.into_response(),
     };
@@ -55,7 +57,7 @@ fn check(options: &HttpOptions, is_local: bool, request: &Request) -> Result<(),
     }
     let text = |name: &str| request.headers().get(name).map(|value| value.to_str().unwrap_or("?"));
     let host = text(header::HOST.as_str());
-    if let Some(host) = host.filter(|host| !name_of(host).is_some_and(|name| answers_to(options, is_local, &name))) {
+    if let Some(host) = host.filter(|host| !host_name(host).is_some_and(|name| answers_to(options, is_local, &name))) {
         let shown = &host[..host.len().min(255)];
         return Err(Code::ForeignHost.because(format!(
             "this node does not answer to the host {shown:?}; if that is its name, start it with that in --http-hosts"
@@ -64,8 +66,8 @@ fn check(options: &HttpOptions, is_local: bool, request: &Request) -> Result<(),
     let is_own = |origin: &str| {
         let authority = origin.strip_prefix("http://").or(origin.strip_prefix("https://")).unwrap_or_default();
         host.is_some_and(|host| host.eq_ignore_ascii_case(authority))
-            // Behind a proxy that rewrites the host.
-            || name_of(authority).is_some_and(|name| !is_everyones(&name) && is_listed(options, &name))
+            // Behind a proxy that rewrites the host, the origin is instead one of the names in `--http-hosts`.
+            || host_name(authority).is_some_and(|name| !is_literal_or_localhost(&name) && is_listed(options, &name))
     };
     let is_link_to_console =
         path == "/" && request.method() == Method::GET && text("sec-fetch-mode") == Some("navigate");
@@ -77,23 +79,25 @@ fn check(options: &HttpOptions, is_local: bool, request: &Request) -> Result<(),
     Ok(())
 }
 
-/// In lower case, with no port, brackets or final dot.
-fn name_of(authority: &str) -> Option<String> {
+/// The host name of `authority` in lower case, with no port, brackets or final dot.
+fn host_name(authority: &str) -> Option<String> {
     let authority: Authority = authority.parse().ok().filter(|_| !authority.contains('@'))?;
     Some(authority.host().trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase())
 }
 
+/// Whether this node serves requests for the host `name`. `is_local` says that the client connected to a loopback
+/// address.
 fn answers_to(options: &HttpOptions, is_local: bool, name: &str) -> bool {
     let is_private = !name.contains('.') || PRIVATE_DOMAINS.iter().any(|domain| name.ends_with(domain));
-    is_everyones(name)
+    is_literal_or_localhost(name)
         || (is_private && !is_local)
         || is_listed(options, name)
         || options.hosts.iter().any(|host| host == "*")
         || options.advertised_host.as_ref().is_some_and(|host| host.eq_ignore_ascii_case(name))
 }
 
-/// No name server has a say in where these lead.
-fn is_everyones(name: &str) -> bool {
+/// Whether `name` is an IP address or localhost. No name server decides where these lead, so they cannot be rebound.
+fn is_literal_or_localhost(name: &str) -> bool {
     name.parse::<IpAddr>().is_ok() || name == "localhost" || name.ends_with(".localhost")
 }
 

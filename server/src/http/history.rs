@@ -1,4 +1,4 @@
-//! The last quarter of an hour of a node's counters, for the console's charts.
+//! Keeps the last quarter of an hour of a node's counters, for the console's charts.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -9,9 +9,10 @@ use siltlog_reader::CacheCounts;
 
 use crate::Node;
 
+/// The most recent samples, oldest first.
 pub(super) struct History(Mutex<VecDeque<Sample>>);
 
-/// Each is a sum since some time.
+/// A node's counters at one time. Each counter is cumulative, so only the difference between two samples has a meaning.
 #[derive(Clone, Copy)]
 pub(super) struct Sample {
     pub time_ms: i64,
@@ -20,52 +21,53 @@ pub(super) struct Sample {
     pub cache: CacheCounts,
 }
 
-/// Through every writer and command.
+/// What has been produced through every writer and command.
 #[derive(Default, Clone, Copy)]
 pub(super) struct Produced {
     pub size_bytes: u64,
     pub offsets: u64,
 }
 
-/// Sums what each topic has gained, since one that is purged takes its counts with it.
+/// Sums what each topic has gained between updates. A plain total over the topics would fall when one is purged.
 #[derive(Default)]
-struct Tally {
+struct ProducedCounter {
     next_slot: Slot,
     topics: BTreeMap<TopicId, Produced>,
     gained: Produced,
 }
 
-const SPACING: Duration = Duration::from_secs(5);
-const SAMPLES: usize = 181;
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(5);
+const MAX_SAMPLES: usize = 181;
 
 impl History {
     pub fn new(node: &Node) -> Self {
         Self(Mutex::new([Sample::take(node, Produced::default())].into()))
     }
 
+    /// Takes a sample every few seconds, until the future is dropped.
     pub async fn keep(&self, node: &Node) {
-        let mut tally = Tally::default();
-        tally.update(&node.manifest.snapshot());
-        tally.gained = Produced::default();
+        let mut counter = ProducedCounter::default();
+        counter.update(&node.manifest.snapshot());
+        counter.gained = Produced::default();
         loop {
-            tokio::time::sleep(SPACING).await;
-            tally.update(&node.manifest.snapshot());
-            let sample = Sample::take(node, tally.gained);
+            tokio::time::sleep(SAMPLE_INTERVAL).await;
+            counter.update(&node.manifest.snapshot());
+            let sample = Sample::take(node, counter.gained);
             let mut samples = self.0.lock();
-            if samples.len() == SAMPLES {
+            if samples.len() == MAX_SAMPLES {
                 samples.pop_front();
             }
             samples.push_back(sample);
         }
     }
 
-    /// The oldest first.
+    /// The samples, oldest first.
     pub fn samples(&self) -> Vec<Sample> {
         self.0.lock().iter().copied().collect()
     }
 }
 
-impl Tally {
+impl ProducedCounter {
     fn update(&mut self, state: &State) {
         if std::mem::replace(&mut self.next_slot, state.next_slot()) == state.next_slot() {
             return;
@@ -74,7 +76,8 @@ impl Tally {
             size_bytes: topic.produced_bytes(),
             offsets: topic.partitions().map(|(_, partition)| partition.end_offset() as u64).sum(),
         };
-        let before = std::mem::replace(&mut self.topics, state.all_topics().map(|one| (one.id, sum(one))).collect());
+        let before =
+            std::mem::replace(&mut self.topics, state.all_topics().map(|topic| (topic.id, sum(topic))).collect());
         for (id, now) in &self.topics {
             let then = before.get(id).copied().unwrap_or_default();
             self.gained.size_bytes += now.size_bytes.saturating_sub(then.size_bytes);

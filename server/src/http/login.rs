@@ -1,4 +1,4 @@
-//! Basic logins, and the rights of whoever is behind a request.
+//! Authenticates requests with HTTP Basic logins, and authorizes what their principals ask for.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,35 +17,37 @@ use super::connection::Connection;
 use super::problem::{Code, Problem};
 use crate::auth::LoginError;
 
+/// The principal behind a request. A handler takes it as an extractor, and asks it for each permission that it needs.
 #[derive(Clone)]
 pub(super) struct AuthContext {
-    door: Arc<Door>,
-    caller: Principal,
+    server: Arc<Door>,
+    principal: Principal,
 }
 
-/// For probes, which have no login.
+/// The paths that need no login, because probes cannot log in.
 pub(super) const OPEN_PATHS: [&str; 2] = ["/healthz", "/readyz"];
-/// Enough for the longest name and password.
+/// The longest `Authorization` header that is read. It is enough for the longest name and password.
 const MAX_HEADER_BYTES: usize = 2048;
 
+/// Middleware that checks a request's login if the node needs one, and attaches its [`Principal`].
 pub(super) async fn log_in(
-    State(door): State<Arc<Door>>,
+    State(server): State<Arc<Door>>,
     Extension(connection): Extension<Arc<Connection>>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
     if !OPEN_PATHS.contains(&request.uri().path()) {
-        let login = match door.node.authenticator.needs_login() {
-            true => Some(check(&door, &connection, request.headers()).await?),
+        let login = match server.node.authenticator.needs_login() {
+            true => Some(authenticate(&server, &connection, request.headers()).await?),
             false => None,
         };
-        connection.is_known.store(true, Relaxed);
+        connection.has_logged_in.store(true, Relaxed);
         request.extensions_mut().insert(Principal { login, address: connection.address });
     }
     Ok(next.run(request).await)
 }
 
-async fn check(door: &Door, connection: &Connection, headers: &HeaderMap) -> Result<Login, Problem> {
+async fn authenticate(server: &Door, connection: &Connection, headers: &HeaderMap) -> Result<Login, Problem> {
     let given = headers.get(header::AUTHORIZATION).filter(|given| given.len() <= MAX_HEADER_BYTES);
     let decoded = given.and_then(|given| {
         let (scheme, encoded) = given.to_str().ok()?.split_once(' ')?;
@@ -53,7 +55,7 @@ async fn check(door: &Door, connection: &Connection, headers: &HeaderMap) -> Res
     });
     let pair = decoded.as_deref().and_then(|decoded| str::from_utf8(decoded).ok()?.split_once(':'));
     let (user, password) = pair.ok_or_else(|| Code::LoginNeeded.because("log in with Basic, as curl's --user does"))?;
-    door.node.authenticator.check_password(connection.address, user, password.as_bytes()).await.map_err(|error| {
+    server.node.authenticator.check_password(connection.address, user, password.as_bytes()).await.map_err(|error| {
         match error {
             LoginError::Throttled => Code::Overloaded.because(error),
             LoginError::Unconfirmed => Code::Unavailable.because(error),
@@ -65,35 +67,38 @@ async fn check(door: &Door, connection: &Connection, headers: &HeaderMap) -> Res
 impl FromRequestParts<Arc<Door>> for AuthContext {
     type Rejection = Problem;
 
-    async fn from_request_parts(parts: &mut Parts, door: &Arc<Door>) -> Result<Self, Problem> {
-        let caller = parts.extensions.get().cloned().ok_or_else(|| Code::LoginNeeded.because("log in"))?;
-        Ok(Self { door: door.clone(), caller })
+    async fn from_request_parts(parts: &mut Parts, server: &Arc<Door>) -> Result<Self, Problem> {
+        let principal = parts.extensions.get().cloned().ok_or_else(|| Code::LoginNeeded.because("log in"))?;
+        Ok(Self { server: server.clone(), principal })
     }
 }
 
 impl AuthContext {
     pub async fn check(&self, operation: AclOperation, on: Resource<'_>) -> Result<(), Problem> {
-        self.require(|rights| rights.check(operation, on)).await
+        self.require(|authorizer| authorizer.check(operation, on)).await
     }
 
     pub async fn check_create(&self, topic: &str) -> Result<(), Problem> {
-        self.require(|rights| rights.check_create(topic)).await
+        self.require(|authorizer| authorizer.check_create(topic)).await
     }
 
-    /// A denial comes from the head, since the right may just have been granted.
+    /// Fails unless `check` passes. A denial is confirmed against the head, because the permission may just have been
+    /// granted.
     async fn require(&self, check: impl Fn(&Authorizer) -> Result<(), Denied>) -> Result<(), Problem> {
-        if check(&self.rights()).is_ok() {
+        if check(&self.authorizer()).is_ok() {
             return Ok(());
         }
-        Ok(check(&self.caller.authorizer(&*self.door.head().await?))?)
+        Ok(check(&self.principal.authorizer(&*self.server.head().await?))?)
     }
 
+    /// The user's name, or `None` at a node without logins.
     pub fn name(&self) -> Option<&str> {
-        self.caller.login.as_ref().map(|login| login.user.as_str())
+        self.principal.login.as_ref().map(|login| login.user.as_str())
     }
 
-    /// As far as this node knows. They narrow a listing, which follows a read of the head.
-    pub fn rights(&self) -> Authorizer {
-        self.caller.authorizer(&self.door.node.manifest.snapshot())
+    /// The principal's permissions in this node's latest state, which may be stale. A handler that filters a listing
+    /// with them reads the head first.
+    pub fn authorizer(&self) -> Authorizer {
+        self.principal.authorizer(&self.server.node.manifest.snapshot())
     }
 }

@@ -1,4 +1,5 @@
-//! The OpenAPI document. Each route says what is special to it, and what they all share is added here.
+//! Serves the OpenAPI document. Each route declares its own responses, and the errors that all routes share are added
+//! here.
 
 use std::sync::Arc;
 
@@ -26,25 +27,27 @@ use super::problem::{MEDIA_TYPE, Problem};
 )]
 struct Document;
 
-const OF_ALL: [(&str, &str); 6] = [
+const COMMON_ERRORS: [(&str, &str); 6] = [
     ("400", "The request is malformed."),
     ("401", "The node has `--auth`, and the login is missing or wrong."),
     (
         "403",
-        "The user lacks a right, the host or the origin is foreign, or a change was sent to a node that is no writer.",
+        "The user lacks a permission, the host or origin is foreign, or a change was sent to a node that is not a writer.",
     ),
     ("429", "The node is overloaded, and did nothing."),
     ("500", "An object in the store is damaged."),
     ("503", "The store cannot be reached. Nothing was changed."),
 ];
-const OF_BODIES: [(&str, &str); 4] = [
+const BODY_ERRORS: [(&str, &str); 4] = [
     ("408", "The body stopped coming."),
     ("413", "The body or a record in it is too large."),
     ("415", "The body has an encoding other than gzip."),
     ("422", "The request is well formed, and cannot be done."),
 ];
-const OF_CHANGES: [(&str, &str); 1] = [("504", "The store did not answer in time. The change may or may not be made.")];
+const CHANGE_ERRORS: [(&str, &str); 1] =
+    [("504", "The store did not answer in time. The change may or may not be made.")];
 
+/// Builds the router for `routes`, with one more route that serves their document at `/openapi.json`.
 pub(super) fn with_document(routes: OpenApiRouter<Arc<Door>>, needs_login: bool) -> Router<Arc<Door>> {
     let (router, document) = OpenApiRouter::with_openapi(Document::openapi()).merge(routes).split_for_parts();
     let mut document = json!(document);
@@ -64,10 +67,11 @@ pub(super) fn with_document(routes: OpenApiRouter<Arc<Door>>, needs_login: bool)
     router.route("/openapi.json", get(async move || ([(header::CONTENT_TYPE, "application/json")], document.clone())))
 }
 
+/// Adds the shared errors that apply to `operation`, and gives each of its errors the schema of a problem document.
 fn add_problems(operation: &mut Value, is_change: bool) {
-    let of_body = OF_BODIES.iter().filter(|_| operation.get("requestBody").is_some());
+    let body_errors = BODY_ERRORS.iter().filter(|_| operation.get("requestBody").is_some());
     for (status, description) in
-        Vec::from_iter(OF_ALL.iter().chain(of_body).chain(OF_CHANGES.iter().filter(|_| is_change)))
+        Vec::from_iter(COMMON_ERRORS.iter().chain(body_errors).chain(CHANGE_ERRORS.iter().filter(|_| is_change)))
     {
         let response = &mut operation["responses"][*status];
         if response.is_null() {

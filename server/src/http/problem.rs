@@ -1,4 +1,4 @@
-//! Errors, as RFC 9457 problem documents.
+//! Turns every error into an HTTP status and an RFC 9457 problem document.
 
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
@@ -13,7 +13,7 @@ use utoipa::ToSchema;
 
 pub(super) const MEDIA_TYPE: &str = "application/problem+json";
 
-/// Why a request failed. With every code but `outcome_unknown`, it changed nothing.
+/// Why a request failed. With every code but `outcome_unknown`, the request changed nothing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Code {
@@ -44,33 +44,35 @@ pub(super) enum Code {
     OutcomeUnknown,
 }
 
+/// An error, as an RFC 9457 problem document.
 #[derive(Debug, Clone, Serialize, ToSchema)]
 pub(super) struct Problem {
-    /// Always `about:blank`; programs go by `code`.
+    /// It is always `about:blank`. Programs should go by `code`.
     #[serde(rename = "type")]
     kind: &'static str,
     title: &'static str,
     status: u16,
     pub code: Code,
     detail: String,
-    /// Which of a request's records is at fault, from 0.
+    /// The index of the request's record that is at fault, counted from 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     record: Option<u32>,
     /// Which of a tail's partitions is at fault.
     #[serde(skip_serializing_if = "Option::is_none")]
     partition: Option<u32>,
-    /// With `out_of_range`: the least offset that can be asked for.
+    /// With `out_of_range`, the least offset that can be asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     start_offset: Option<i64>,
-    /// And the greatest.
+    /// With `out_of_range`, the greatest offset that can be asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     end_offset: Option<i64>,
 }
 
-/// An error may quote what the client sent.
+/// A longer detail loses its middle. An error may quote what the client sent, which can be of any size.
 const MAX_DETAIL_BYTES: usize = 1000;
 
 impl Code {
+    /// A problem with this code and `detail`.
     pub fn because(self, detail: impl ToString) -> Problem {
         let (status, mut detail) = (self.status(), detail.to_string());
         if detail.len() > MAX_DETAIL_BYTES {
@@ -106,7 +108,7 @@ impl Code {
             Self::Overloaded => StatusCode::TOO_MANY_REQUESTS,
             Self::Damaged => StatusCode::INTERNAL_SERVER_ERROR,
             Self::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-            // Not 503, which clients' libraries send again by themselves.
+            // This is not 503, because client libraries retry that by themselves and could make the change twice.
             Self::OutcomeUnknown => StatusCode::GATEWAY_TIMEOUT,
         }
     }
@@ -117,11 +119,12 @@ impl Problem {
         ReadError::NoSuchTopic(TopicRef::Name(name.into())).into()
     }
 
+    /// Names the partition that the problem is about.
     pub fn of_partition(self, index: u32) -> Self {
         Self { partition: Some(index), detail: format!("partition {index}: {}", self.detail), ..self }
     }
 
-    /// `index` counts from 0, and `line` from 1.
+    /// Names the record that the problem is about. `index` counts from 0, and `line` from 1.
     pub fn of_record(self, index: usize, line: usize) -> Self {
         let detail = format!("the record at index {index}, which begins on line {line}: {}", self.detail);
         Self { record: Some(index as u32), ..self.code.because(detail) }
@@ -146,10 +149,10 @@ impl IntoResponse for Problem {
     }
 }
 
-/// Makes problem documents of the refusals of axum's router and extractors.
+/// Middleware that turns the rejections of axum's router and extractors into problem documents.
 pub(super) async fn dress(response: Response) -> Response {
-    let is_dressed = response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == MEDIA_TYPE);
-    if !response.status().is_client_error() || is_dressed {
+    let is_problem = response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == MEDIA_TYPE);
+    if !response.status().is_client_error() || is_problem {
         return response;
     }
     let (parts, body) = response.into_parts();

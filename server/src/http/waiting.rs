@@ -1,4 +1,4 @@
-//! Answers health checks while a reader waits for its store, and so has no node to answer from.
+//! Answers health checks while a reader waits for its store to exist, and so has no node to answer from.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -18,7 +18,7 @@ use crate::auth::Tls;
 const MAX_CONNECTIONS: usize = 64;
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Drop it to stop it.
+/// Answers `/healthz` with 200 and everything else with 503, until the future is dropped.
 pub async fn answer_while_waiting(listener: &TcpListener, tls: Option<Tls>) {
     let connections = futures_util::stream::repeat(()).then(|()| listener.accept());
     let serve = async |accepted: std::io::Result<(_, _)>| match (accepted, &tls) {
@@ -28,11 +28,13 @@ pub async fn answer_while_waiting(listener: &TcpListener, tls: Option<Tls>) {
                 answer(socket).await;
             }
         }
-        // The process is out of files, and trying again at once would spin.
+        // The process is out of file descriptors, and accepting again at once would spin.
         (Err(_), _) => std::future::pending().await,
     };
     connections
-        .for_each_concurrent(MAX_CONNECTIONS, |one| async { _ = timeout(CONNECTION_TIMEOUT, serve(one)).await })
+        .for_each_concurrent(MAX_CONNECTIONS, |accepted| async {
+            _ = timeout(CONNECTION_TIMEOUT, serve(accepted)).await
+        })
         .await
 }
 

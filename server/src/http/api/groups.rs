@@ -1,3 +1,5 @@
+//! The routes that list, describe, reset, hold, release and delete groups.
+
 use axum::extract::{Path, Query};
 use axum::response::Response;
 use serde::{Deserialize, Serialize};
@@ -12,7 +14,7 @@ use siltlog_records::record::whole_number;
 use utoipa::{IntoParams, ToSchema};
 
 use super::operation::{DryRunQuery, preview, preview_or_perform};
-use super::{NoQuery, Shared, Whereabouts, choose_partitions, find_topic, integer_text};
+use super::{NoQuery, PlaceForm, Shared, choose_partitions, find_topic, integer_text};
 use crate::http::answer;
 use crate::http::body::{NoBody, Object};
 use crate::http::login::AuthContext;
@@ -28,9 +30,9 @@ pub(super) struct GroupPath {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(super) struct ListQuery {
-    /// For a dashboard: leaves `partitions` and `member_details` empty, and may be some seconds old.
+    /// Leave `partitions` and `member_details` empty, as a dashboard would. The figures may then be some seconds old.
     brief: Option<bool>,
-    /// Only the groups that have an offset or a member in this topic, with their figures for it alone.
+    /// List only the groups that have an offset or a member in this topic, with their figures for this topic alone.
     topic: Option<String>,
 }
 
@@ -38,7 +40,7 @@ pub(super) struct ListQuery {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(super) struct DeleteQuery {
-    /// Put the group's members out of it.
+    /// Evict the group's members.
     force: Option<bool>,
     /// Give the preview, and change nothing.
     dry_run: Option<bool>,
@@ -50,37 +52,39 @@ pub(super) struct DeleteQuery {
 pub(super) struct ResetForm {
     topic: String,
     to: ResetTarget,
-    /// Only this one.
+    /// Reset only this partition.
     #[schema(maximum = 2147483647)]
     #[serde(default, deserialize_with = "whole_number")]
     partition: Option<u32>,
-    /// Put the group's members out of it.
+    /// Evict the group's members.
     force: Option<bool>,
-    /// Whether to make the group if there is none, which is the default.
+    /// Whether to create the group if there is none. The default is true.
     create: Option<bool>,
     /// Give the answer with its preview, and change nothing.
     dry_run: Option<bool>,
 }
 
-/// The next record to read.
+/// The next record that the group is to read.
 #[derive(Deserialize, ToSchema)]
 #[serde(
     untagged,
     expecting = "a place must be an offset, a list of offsets, or a string such as \"start\", \"end\" or \"-2h\""
 )]
 enum ResetTarget {
-    /// `current` moves nothing and only clears the losses, so members may be active.
-    Place(Whereabouts),
+    /// A place in every partition. `current` moves no offset and only clears the losses, so the group may have active
+    /// members.
+    Place(PlaceForm),
     /// One offset for each partition in order, such as a dry run has given.
     #[schema(value_type = Vec<i64>)]
     Offsets(Vec<serde_json::Number>),
 }
 
+/// Where a group's offsets were before a reset, and where they are after it.
 #[derive(Serialize, ToSchema)]
 pub(super) struct ResetReport {
     #[serde(flatten)]
     plan: ResetPlan,
-    /// Only in a dry run.
+    /// What the reset would make the group skip or lose. It is present only in a dry run.
     #[serde(skip_serializing_if = "Option::is_none")]
     preview: Option<Preview>,
 }
@@ -97,33 +101,33 @@ pub(super) struct HoldForm {
 
 /// List the groups
 ///
-/// As `siltlog group list --json`.
+/// Gives the same as `siltlog group list --json`.
 #[utoipa::path(
     get, path = "/v1/groups", tag = "groups", params(ListQuery),
-    responses((status = 200, description = "The most endangered first.", body = Vec<GroupReport>)),
+    responses((status = 200, description = "The groups, those most at risk of losing unread records first.", body = Vec<GroupReport>)),
 )]
 pub(super) async fn list_groups(
-    door: Shared,
-    visitor: AuthContext,
+    server: Shared,
+    auth: AuthContext,
     Query(query): Query<ListQuery>,
 ) -> Result<Response, Problem> {
-    let narrow = |reports: &[GroupReport]| query.topic.as_ref().map(|topic| GroupReport::within(reports, topic));
-    door.head().await?;
+    let restrict = |reports: &[GroupReport]| query.topic.as_ref().map(|topic| GroupReport::within(reports, topic));
+    server.head().await?;
     if query.brief == Some(true) {
-        let reports = door.groups.reports(&door.node).await?;
-        let reports = GroupReport::visible(&reports, &visitor.rights());
-        let briefs = Vec::from_iter(narrow(&reports).as_deref().unwrap_or(&reports).iter().map(GroupReport::brief));
-        return door.report(briefs).await;
+        let reports = server.groups.reports(&server.node).await?;
+        let reports = GroupReport::visible(&reports, &auth.authorizer());
+        let briefs = Vec::from_iter(restrict(&reports).as_deref().unwrap_or(&reports).iter().map(GroupReport::brief));
+        return server.report(briefs).await;
     }
     let reports =
-        GroupReport::visible(&GroupReport::all(&door.node.manifest, &door.node.reader).await?, &visitor.rights())
+        GroupReport::visible(&GroupReport::all(&server.node.manifest, &server.node.reader).await?, &auth.authorizer())
             .into_owned();
-    door.report(narrow(&reports).unwrap_or(reports)).await
+    server.report(restrict(&reports).unwrap_or(reports)).await
 }
 
 /// Describe a group
 ///
-/// As `siltlog group describe --json`.
+/// Gives the same as `siltlog group describe --json`.
 #[utoipa::path(
     get, path = "/v1/groups/{group}", tag = "groups", params(GroupPath),
     responses(
@@ -132,45 +136,45 @@ pub(super) async fn list_groups(
     ),
 )]
 pub(super) async fn describe_group(
-    door: Shared,
-    visitor: AuthContext,
+    server: Shared,
+    auth: AuthContext,
     Path(path): Path<GroupPath>,
     _: Query<NoQuery>,
 ) -> Result<Response, Problem> {
-    visitor.check(Describe, Resource::Group(&path.group)).await?;
-    door.head().await?;
-    let report = GroupReport::named(&door.node.manifest, &door.node.reader, &path.group).await?;
-    let report = GroupReport::visible(report.as_slice(), &visitor.rights()).into_owned().pop();
-    door.report(report.ok_or(AdminError::NoSuchGroup(path.group))?).await
+    auth.check(Describe, Resource::Group(&path.group)).await?;
+    server.head().await?;
+    let report = GroupReport::named(&server.node.manifest, &server.node.reader, &path.group).await?;
+    let report = GroupReport::visible(report.as_slice(), &auth.authorizer()).into_owned().pop();
+    server.report(report.ok_or(AdminError::NoSuchGroup(path.group))?).await
 }
 
 /// Delete a group
 ///
-/// Its offsets and its hold go with it.
+/// The group's offsets and its hold are deleted with it.
 #[utoipa::path(
     delete, path = "/v1/groups/{group}", tag = "groups", params(GroupPath, DeleteQuery),
     responses(
-        (status = 200, description = "With `dry_run`, what would go.", body = Preview),
+        (status = 200, description = "With `dry_run`, what would be removed.", body = Preview),
         (status = 204, description = "It is deleted."),
         (status = 404, description = "There is no such group."),
         (status = 409, description = "It has members."),
     ),
 )]
 pub(super) async fn delete_group(
-    door: Shared,
-    visitor: AuthContext,
+    server: Shared,
+    auth: AuthContext,
     Path(path): Path<GroupPath>,
     Query(query): Query<DeleteQuery>,
     _: NoBody,
 ) -> Result<Response, Problem> {
-    visitor.check(Delete, Resource::Group(&path.group)).await?;
+    auth.check(Delete, Resource::Group(&path.group)).await?;
     let change = GroupChange::Delete { evicts: query.force.unwrap_or(false) };
-    preview_or_perform(&door, &visitor, &path.operation(change), query.dry_run).await
+    preview_or_perform(&server, &auth, &path.operation(change), query.dry_run).await
 }
 
 /// Reset a group's offsets
 ///
-/// Moves them in one topic, and clears the group's losses there. It makes the group if there is none.
+/// Moves the offsets in one topic, and clears the group's losses there. It creates the group if there is none.
 #[utoipa::path(
     post, path = "/v1/groups/{group}/offsets", tag = "groups", params(GroupPath), request_body = ResetForm,
     responses(
@@ -180,74 +184,74 @@ pub(super) async fn delete_group(
     ),
 )]
 pub(super) async fn reset_group(
-    door: Shared,
-    visitor: AuthContext,
+    server: Shared,
+    auth: AuthContext,
     Path(path): Path<GroupPath>,
     _: Query<NoQuery>,
     Object(form): Object<ResetForm>,
 ) -> Result<Response, Problem> {
-    visitor.check(Read, Resource::Group(&path.group)).await?;
-    visitor.check(Read, Resource::Topic(&form.topic)).await?;
-    door.check_writer()?;
+    auth.check(Read, Resource::Group(&path.group)).await?;
+    auth.check(Read, Resource::Topic(&form.topic)).await?;
+    server.check_writer()?;
     check_group_name(&path.group)?;
     let to = form.to.parse()?;
-    let (head, node) = (door.head().await?, &door.node);
+    let (head, node) = (server.head().await?, &server.node);
     let topic = find_topic(&head, &form.topic)?;
     choose_partitions(topic, form.partition)?;
     let (force, may_create) = (form.force.unwrap_or(false), form.create.unwrap_or(true));
     let reset = GroupReset { group: &path.group, topic, partition: form.partition, to, force, may_create };
-    let (plan, operation) = reset.plan(&node.reader, &head, door.now_ms()).await.map_err(reset_problem)?;
+    let (plan, operation) = reset.plan(&node.reader, &head, server.now_ms()).await.map_err(reset_problem)?;
     if form.dry_run == Some(true) {
-        return door.report(ResetReport { plan, preview: Some(preview(&door, &visitor, &operation).await?) }).await;
+        return server.report(ResetReport { plan, preview: Some(preview(&server, &auth, &operation).await?) }).await;
     }
-    // The answer gets its memory first, so that a reset which has landed is never answered with a refusal.
-    let shown = door.leaving.lodge(answer::to_json(&ResetReport { plan, preview: None })).await?;
+    // The response gets its memory first, so that a reset which has been committed is never answered with a refusal.
+    let body = server.leaving.admit(answer::to_json(&ResetReport { plan, preview: None })).await?;
     node.admin.perform(&node.reader, &operation).await?;
-    Ok(answer::json(vec![shown]))
+    Ok(answer::json(vec![body]))
 }
 
 /// Make retention wait for a group
 ///
-/// A shorter hold than before can let records go at the compactor's next pass.
+/// A hold that is shorter than before can let the compactor's next pass remove records.
 #[utoipa::path(
     put, path = "/v1/groups/{group}/hold", tag = "groups", params(GroupPath), request_body = HoldForm,
     responses(
-        (status = 200, description = "With `dry_run`, what would go.", body = Preview),
+        (status = 200, description = "With `dry_run`, what would be removed.", body = Preview),
         (status = 204, description = "Retention waits, in the topics where the group has an offset."),
         (status = 404, description = "There is no such group."),
     ),
 )]
 pub(super) async fn hold_group(
-    door: Shared,
-    visitor: AuthContext,
+    server: Shared,
+    auth: AuthContext,
     Path(path): Path<GroupPath>,
     _: Query<NoQuery>,
     Object(form): Object<HoldForm>,
 ) -> Result<Response, Problem> {
-    visitor.check(AlterConfigs, Resource::Group(&path.group)).await?;
-    let hold_ms = parse::duration(&form.max).and_then(|most| Ok(hold_ms(most)?));
+    auth.check(AlterConfigs, Resource::Group(&path.group)).await?;
+    let hold_ms = parse::duration(&form.max).and_then(|max| Ok(hold_ms(max)?));
     let hold_ms = hold_ms.map_err(|help| Code::Invalid.because(format!("max: {help}")))?;
-    preview_or_perform(&door, &visitor, &path.operation(GroupChange::Hold { hold_ms }), form.dry_run).await
+    preview_or_perform(&server, &auth, &path.operation(GroupChange::Hold { hold_ms }), form.dry_run).await
 }
 
 /// End a group's hold
 #[utoipa::path(
     delete, path = "/v1/groups/{group}/hold", tag = "groups", params(GroupPath, DryRunQuery),
     responses(
-        (status = 200, description = "With `dry_run`, what would go.", body = Preview),
+        (status = 200, description = "With `dry_run`, what would be removed.", body = Preview),
         (status = 204, description = "It has no hold now."),
         (status = 404, description = "There is no such group."),
     ),
 )]
 pub(super) async fn release_group(
-    door: Shared,
-    visitor: AuthContext,
+    server: Shared,
+    auth: AuthContext,
     Path(path): Path<GroupPath>,
     Query(query): Query<DryRunQuery>,
     _: NoBody,
 ) -> Result<Response, Problem> {
-    visitor.check(AlterConfigs, Resource::Group(&path.group)).await?;
-    preview_or_perform(&door, &visitor, &path.operation(GroupChange::Release), query.dry_run).await
+    auth.check(AlterConfigs, Resource::Group(&path.group)).await?;
+    preview_or_perform(&server, &auth, &path.operation(GroupChange::Release), query.dry_run).await
 }
 
 impl GroupPath {
@@ -263,7 +267,7 @@ impl ResetTarget {
             text.parse().map_err(|_| Code::Invalid.because(format!("to: {number} is not an offset")))
         };
         match self {
-            Self::Place(Whereabouts::Text(text)) if text == "current" => Ok(ResetTo::Current),
+            Self::Place(PlaceForm::Text(text)) if text == "current" => Ok(ResetTo::Current),
             Self::Place(place) => place.place("to").map(ResetTo::Place),
             Self::Offsets(numbers) => numbers.iter().map(offset).collect::<Result<_, _>>().map(ResetTo::Offsets),
         }

@@ -1,3 +1,5 @@
+//! The routes for liveness and readiness probes, and for Prometheus.
+
 use std::time::Duration;
 
 use axum::http::header;
@@ -11,39 +13,42 @@ use crate::http::problem::{Code, Problem};
 use crate::http::{Door, LIGHT_BYTES};
 use crate::metrics::scrape;
 
-/// Longer than a read that is hedged takes, and short enough for a probe.
+/// This is longer than a hedged read takes, and short enough for a probe.
 const READ_TIMEOUT: Duration = Duration::from_secs(3);
-/// Longer than any failover.
+/// This is longer than any failover takes, so a commit that has waited this long is stuck.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Whether the process is alive
-#[utoipa::path(get, path = "/healthz", tag = "operations", responses((status = 200, description = "It is.", body = String)))]
+#[utoipa::path(get, path = "/healthz", tag = "operations", responses((status = 200, description = "The process is alive.", body = String)))]
 pub(super) async fn healthz() -> &'static str {
     "ok\n"
 }
 
 /// Whether the node can serve
 ///
-/// It has just read the head of the manifest from the bucket, none of its writes is stuck, and its store is not full.
+/// The node is ready if it has just read the head of the manifest from the bucket, none of its writes is stuck, and its
+/// store is not full.
 #[utoipa::path(
     get, path = "/readyz", tag = "operations",
-    responses((status = 200, description = "It can.", body = String), (status = 503, description = "It cannot, and says why.")),
+    responses((status = 200, description = "The node is ready.", body = String), (status = 503, description = "The node is not ready, and says why.")),
 )]
-pub(super) async fn readyz(door: Shared) -> Result<&'static str, Problem> {
-    check_readiness(&door).await.map(|()| "ready\n").map_err(|problem| match door.node.authenticator.needs_login() {
-        // The cause may name the store and its objects, and anyone may ask.
-        true => Code::Unavailable.because("the store fails or does not answer; this node's log says how"),
-        false => problem,
+pub(super) async fn readyz(server: Shared) -> Result<&'static str, Problem> {
+    check_readiness(&server).await.map(|()| "ready\n").map_err(|problem| {
+        match server.node.authenticator.needs_login() {
+            // The real cause may name the store and its objects, and this route needs no login.
+            true => Code::Unavailable.because("the store fails or does not answer; this node's log says how"),
+            false => problem,
+        }
     })
 }
 
-async fn check_readiness(door: &Door) -> Result<(), Problem> {
-    let manifest = &door.node.manifest;
-    let head = tokio::time::timeout(READ_TIMEOUT, door.head()).await;
+async fn check_readiness(server: &Door) -> Result<(), Problem> {
+    let manifest = &server.node.manifest;
+    let head = tokio::time::timeout(READ_TIMEOUT, server.head()).await;
     head.map_err(|_| Code::Unavailable.because("the store does not answer"))??;
     manifest.store().check_room(0).map_err(|error| Code::Unavailable.because(error.to_string()))?;
     // With nothing wrong, a submission may wait for two flush intervals.
-    if manifest.waited().is_some_and(|waited| waited > COMMIT_TIMEOUT + 2 * door.options.flush_interval) {
+    if manifest.waited().is_some_and(|waited| waited > COMMIT_TIMEOUT + 2 * server.options.flush_interval) {
         return Err(Code::Unavailable.because(format!("commits do not land: {}", manifest.explain_delay())));
     }
     Ok(())
@@ -54,10 +59,10 @@ async fn check_readiness(door: &Door) -> Result<(), Problem> {
     get, path = "/metrics", tag = "operations",
     responses((status = 200, description = "In Prometheus's text format.", body = String)),
 )]
-pub(super) async fn metrics(door: Shared, visitor: AuthContext) -> Result<Response, Problem> {
-    visitor.check(Describe, Resource::Cluster).await?;
-    let (groups, scraped) = (door.groups.reports(&door.node).await.ok(), door.0.clone());
-    let page = move || scrape(&scraped.node, visitor.rights(), groups.as_deref(), scraped.options.metrics_partitions);
-    let page = door.scraped.lodge(door.work(LIGHT_BYTES, page).await.into_bytes()).await?;
+pub(super) async fn metrics(server: Shared, auth: AuthContext) -> Result<Response, Problem> {
+    auth.check(Describe, Resource::Cluster).await?;
+    let (groups, scraped) = (server.groups.reports(&server.node).await.ok(), server.0.clone());
+    let page = move || scrape(&scraped.node, auth.authorizer(), groups.as_deref(), scraped.options.metrics_partitions);
+    let page = server.scraped.admit(server.work(LIGHT_BYTES, page).await.into_bytes()).await?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page).into_response())
 }

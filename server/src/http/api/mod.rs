@@ -1,4 +1,5 @@
-//! The routes. Their doc comments and types are the OpenAPI document.
+//! The HTTP API's routes, and the parsing of the parameters that they share. The doc comments on handlers and their
+//! types become the OpenAPI document.
 
 mod fetch;
 mod groups;
@@ -58,21 +59,23 @@ struct TopicPath {
     topic: String,
 }
 
-/// The query of a route that takes none. An option that is not known must not pass for one that was heeded.
+/// The query of a route that takes none. It refuses every parameter, so that a client does not believe that an unknown
+/// one took effect.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct NoQuery {}
 
-/// `start`, `end`, an offset, a time in ISO 8601, or a span back from now such as `-2h`.
+/// A place in a partition: `start`, `end`, an offset, a time in ISO 8601, or a span back from now such as `-2h`.
 #[derive(Deserialize, ToSchema)]
 #[serde(untagged, expecting = "a place must be an offset, or a string such as \"start\", \"end\" or \"-2h\"")]
-enum Whereabouts {
+#[schema(as = Whereabouts)]
+enum PlaceForm {
     #[schema(value_type = i64)]
     Offset(serde_json::Number),
     Text(String),
 }
 
-impl Whereabouts {
+impl PlaceForm {
     fn place(&self, name: &str) -> Result<Place, Problem> {
         match self {
             Self::Offset(offset) => place(name, &integer_text(offset)),
@@ -86,7 +89,7 @@ fn integer_text(number: &serde_json::Number) -> String {
     number.to_string().trim_end_matches(".0").to_owned()
 }
 
-/// `name` is the parameter's.
+/// Parses a place in a partition. `name` is the parameter that an error blames.
 fn place(name: &str, text: &str) -> Result<Place, Problem> {
     // In a query, the + of a time's zone comes as a space unless it was escaped.
     let zoned =
@@ -95,30 +98,32 @@ fn place(name: &str, text: &str) -> Result<Place, Problem> {
     place.map_err(|help| Code::Invalid.because(format!("{name}: {help}")))
 }
 
-/// A duration such as `500ms`; a bare number is seconds.
-fn wait(text: &str, most: Duration) -> Result<Duration, Problem> {
+/// Parses the `wait` parameter, which is a duration such as `500ms` or a bare number of seconds.
+fn wait(text: &str, max: Duration) -> Result<Duration, Problem> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     let wait = seconds.map_or_else(|| parse::duration(text), Ok);
     match wait.map_err(|help| Code::Invalid.because(format!("wait: {help}")))? {
-        wait if wait <= most => Ok(wait),
-        _ => Err(Code::Invalid.because(format!("wait: it must be at most {}", humantime::format_duration(most)))),
+        wait if wait <= max => Ok(wait),
+        _ => Err(Code::Invalid.because(format!("wait: it must be at most {}", humantime::format_duration(max)))),
     }
 }
 
-fn limit(asked: Option<u32>, default: u32, most: u32) -> Result<usize, Problem> {
-    let limit = Some(asked.unwrap_or(default)).filter(|limit| (1..=most).contains(limit));
-    Ok(limit.ok_or_else(|| Code::Invalid.because(format!("limit: it must be from 1 to {most}")))? as usize)
+/// Checks the `limit` parameter, or gives its default.
+fn limit(requested: Option<u32>, default: u32, max: u32) -> Result<usize, Problem> {
+    let limit = Some(requested.unwrap_or(default)).filter(|limit| (1..=max).contains(limit));
+    Ok(limit.ok_or_else(|| Code::Invalid.because(format!("limit: it must be from 1 to {max}")))? as usize)
 }
 
-/// `head` must be confirmed.
+/// Finds a topic by name. `head` must be confirmed to be the head, or a topic that was just created could be reported
+/// missing.
 fn find_topic<'a>(head: &'a State, name: &str) -> Result<&'a Topic, Problem> {
     head.topic_named(name).ok_or_else(|| Problem::no_such_topic(name))
 }
 
 /// The partition that was asked for, or all of them.
-fn choose_partitions(topic: &Topic, asked: Option<u32>) -> Result<Range<u32>, Problem> {
-    let lack = || lacks_partition(asked.unwrap_or_default(), topic.partition_count());
-    topic.choose(asked).ok_or_else(|| Code::NoSuchPartition.because(lack()))
+fn choose_partitions(topic: &Topic, requested: Option<u32>) -> Result<Range<u32>, Problem> {
+    let message = || lacks_partition(requested.unwrap_or_default(), topic.partition_count());
+    topic.choose(requested).ok_or_else(|| Code::NoSuchPartition.because(message()))
 }
 
 fn lacks_partition(index: u32, count: u32) -> String {

@@ -1,4 +1,4 @@
-//! Dry runs of the operations that can make records go.
+//! Previews or performs the operations that can remove records, as a request's `dry_run` asks.
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
@@ -18,27 +18,23 @@ pub(super) struct DryRunQuery {
     pub dry_run: Option<bool>,
 }
 
-/// The operation's preview, as far as the visitor may see it.
-pub(super) async fn preview(
-    door: &Door,
-    visitor: &AuthContext,
-    operation: &AdminOperation,
-) -> Result<Preview, Problem> {
-    door.head().await?;
-    Ok(door.node.admin.preview(&door.node.reader, operation, &visitor.rights()).await?)
+/// The operation's preview, limited to what the request's principal may see.
+pub(super) async fn preview(server: &Door, auth: &AuthContext, operation: &AdminOperation) -> Result<Preview, Problem> {
+    server.head().await?;
+    Ok(server.node.admin.preview(&server.node.reader, operation, &auth.authorizer()).await?)
 }
 
-/// Answers a dry run with the preview, and anything else with no content once it is done.
+/// Answers a dry run with the preview. Otherwise it performs the operation, and answers with no content.
 pub(super) async fn preview_or_perform(
-    door: &Door,
-    visitor: &AuthContext,
+    server: &Door,
+    auth: &AuthContext,
     operation: &AdminOperation,
     dry_run: Option<bool>,
 ) -> Result<Response, Problem> {
-    door.check_writer()?;
+    server.check_writer()?;
     if dry_run == Some(true) {
-        return door.report(preview(door, visitor, operation).await?).await;
+        return server.report(preview(server, auth, operation).await?).await;
     }
-    door.node.admin.perform(&door.node.reader, operation).await?;
+    server.node.admin.perform(&server.node.reader, operation).await?;
     Ok(StatusCode::NO_CONTENT.into_response())
 }

@@ -1,3 +1,5 @@
+//! The routes behind the console's first page: the cluster's overview, and the usage of topics.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -17,30 +19,32 @@ use crate::http::login::AuthContext;
 use crate::http::problem::Problem;
 use crate::peer::NodeStatus;
 
+/// A summary of the cluster, as one node sees it.
 #[derive(Serialize, ToSchema)]
 struct Overview {
     version: &'static str,
     store: String,
-    /// If so, the bill is what S3 would charge.
+    /// Whether the store is a local directory. If it is, the bill is what S3 would charge.
     is_directory: bool,
     cluster_id: String,
     topics: usize,
     partitions: u64,
     groups: usize,
-    /// Those that can still be restored. `stored_bytes` includes them.
+    /// The number of deleted topics that can still be restored. `stored_bytes` includes them.
     deleted_topics: usize,
     stored_bytes: u64,
-    /// What the compactor has yet to seal.
+    /// The size of the records that the compactor has yet to seal.
     fresh_bytes: u64,
-    /// The writers, and the readers and compactors that this node knows of. It is the first.
+    /// The writers, and the readers and compactors that this node knows of. This node is the first.
     nodes: Vec<NodeReport>,
-    /// Over the last 15 minutes, oldest first.
+    /// The rates over the last 15 minutes, oldest first.
     throughput: Vec<Rates>,
-    /// The share of this node's look-ups of blocks in that time that needed no request to the store.
+    /// The share of this node's block lookups in the last 15 minutes that needed no request to the store.
     cache_hit_rate: Option<f64>,
     bill: Bill,
 }
 
+/// One node of the cluster, and its roles.
 #[derive(Serialize, ToSchema)]
 struct NodeReport {
     id: String,
@@ -48,23 +52,24 @@ struct NodeReport {
     is_reader: bool,
     is_compactor: bool,
     is_sequencer: bool,
-    /// From this node. A compactor alone takes no calls, and is reachable while its reports arrive.
+    /// Whether this node can reach it. A node that is only a compactor takes no calls, and counts as reachable while
+    /// its reports arrive.
     is_reachable: bool,
-    /// Whether it reports its requests to the store, so that the bill has them.
+    /// Whether the node reports how many requests it makes to the store, so that the bill includes them.
     is_in_bill: bool,
-    /// Null for a node that is only a compactor.
+    /// It is null for a node that is only a compactor.
     kafka_address: Option<String>,
     http_address: Option<String>,
 }
 
-/// Each is for a second.
+/// Throughput at one time. Each figure is a rate for one second.
 #[derive(Serialize, ToSchema)]
 struct Rates {
     time_ms: i64,
-    /// Through every writer and command.
+    /// The bytes produced through every writer and command.
     produced_bytes: f64,
     produced_records: f64,
-    /// Through this node.
+    /// The bytes fetched through this node alone.
     fetched_bytes: f64,
 }
 
@@ -72,7 +77,7 @@ struct Rates {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(super) struct UsageQuery {
-    /// Only this one.
+    /// Report on this topic only.
     topic: Option<String>,
 }
 
@@ -81,11 +86,11 @@ pub(super) struct UsageQuery {
     get, path = "/v1/overview", tag = "operations",
     responses((status = 200, description = "What the console's first page shows.", body = Overview)),
 )]
-pub(super) async fn overview(door: Shared, visitor: AuthContext, _: Query<NoQuery>) -> Result<Response, Problem> {
-    visitor.check(Describe, Resource::Cluster).await?;
-    let (node, state) = (&door.node, door.head().await?);
-    let (usages, storage) = (TopicUsage::all(&node.manifest, &node.reader).await?, door.storage.latest(node).await);
-    let (samples, statuses) = (door.history.samples(), node.statuses.all());
+pub(super) async fn overview(server: Shared, auth: AuthContext, _: Query<NoQuery>) -> Result<Response, Problem> {
+    auth.check(Describe, Resource::Cluster).await?;
+    let (node, state) = (&server.node, server.head().await?);
+    let (usages, storage) = (TopicUsage::all(&node.manifest, &node.reader).await?, server.storage.latest(node).await);
+    let (samples, statuses) = (server.history.samples(), node.statuses.all());
     let now = Sample::take(node, samples.last().map(|sample| sample.produced).unwrap_or_default());
     let (first, nodes) = (samples.first().copied().unwrap_or(now), nodes(node, &state, &statuses));
     let topics_per_month = || usages.iter().fold(0.0, |sum, usage| sum + usage.dollars_per_month);
@@ -97,8 +102,8 @@ pub(super) async fn overview(door: Shared, visitor: AuthContext, _: Query<NoQuer
         now.time_ms,
     );
     let hits = |sample: Sample| sample.cache.memory_hits + sample.cache.disk_hits;
-    let look_ups = |sample: Sample| sample.cache.memory_hits + sample.cache.memory_misses;
-    let (hits, look_ups) = (hits(now) - hits(first), look_ups(now) - look_ups(first));
+    let lookups = |sample: Sample| sample.cache.memory_hits + sample.cache.memory_misses;
+    let (hits, lookups) = (hits(now) - hits(first), lookups(now) - lookups(first));
     let overview = Overview {
         version: env!("CARGO_PKG_VERSION"),
         store: node.manifest.store().url().to_owned(),
@@ -112,10 +117,10 @@ pub(super) async fn overview(door: Shared, visitor: AuthContext, _: Query<NoQuer
         fresh_bytes: fresh_bytes(&state),
         nodes,
         throughput: samples.windows(2).map(|pair| Rates::between(pair[0], pair[1])).collect(),
-        cache_hit_rate: (look_ups > 0).then(|| (hits as f64 / look_ups as f64).min(1.0)),
+        cache_hit_rate: (lookups > 0).then(|| (hits as f64 / lookups as f64).min(1.0)),
         bill,
     };
-    door.report(overview).await
+    server.report(overview).await
 }
 
 /// The size, skew, tiers and cost of topics
@@ -127,49 +132,50 @@ pub(super) async fn overview(door: Shared, visitor: AuthContext, _: Query<NoQuer
     ),
 )]
 pub(super) async fn usage(
-    door: Shared,
-    visitor: AuthContext,
+    server: Shared,
+    auth: AuthContext,
     Query(query): Query<UsageQuery>,
 ) -> Result<Response, Problem> {
-    let head = door.head().await?;
+    let head = server.head().await?;
     let usages = match query.topic {
         Some(name) => {
-            visitor.check(Describe, Resource::Topic(&name)).await?;
-            vec![TopicUsage::of_topic(&door.node.manifest, &door.node.reader, find_topic(&head, &name)?.id).await?]
+            auth.check(Describe, Resource::Topic(&name)).await?;
+            vec![TopicUsage::of_topic(&server.node.manifest, &server.node.reader, find_topic(&head, &name)?.id).await?]
         }
-        None => TopicUsage::all(&door.node.manifest, &door.node.reader).await?,
+        None => TopicUsage::all(&server.node.manifest, &server.node.reader).await?,
     };
-    let rights = visitor.rights();
-    door.report(Vec::from_iter(usages.into_iter().filter_map(|usage| usage.seen_with(&rights)))).await
+    let authorizer = auth.authorizer();
+    server.report(Vec::from_iter(usages.into_iter().filter_map(|usage| usage.visible_to(&authorizer)))).await
 }
 
+/// Reports on this node, and then on the other writers, readers and compactors that it knows of.
 fn nodes(node: &Node, state: &State, statuses: &[NodeStatus]) -> Vec<NodeReport> {
     let statuses = BTreeMap::from_iter(statuses.iter().map(|status| (status.member.id, status)));
-    let (servers, writers) = (node.manifest.servers(), node.manifest.writers());
+    let (peers, writers) = (node.manifest.servers(), node.manifest.writers());
     let reporters = statuses.values().filter(|status| status.is_listed()).map(|status| &status.member);
-    let mut members = Vec::from_iter(servers.iter().chain(&writers).map(Arc::as_ref).chain(reporters));
-    members.retain(|one| one.id != node.me.id);
-    members.sort_by_key(|one| (!one.is_writer, !one.is_reader, one.broker_id, one.id));
-    members.dedup_by_key(|one| one.id);
-    let report = |member: &NodeInfo| {
-        let (is_me, status) = (member.id == node.me.id, statuses.get(&member.id));
+    let mut others = Vec::from_iter(peers.iter().chain(&writers).map(Arc::as_ref).chain(reporters));
+    others.retain(|other| other.id != node.me.id);
+    others.sort_by_key(|other| (!other.is_writer, !other.is_reader, other.broker_id, other.id));
+    others.dedup_by_key(|other| other.id);
+    let report = |info: &NodeInfo| {
+        let (is_me, status) = (info.id == node.me.id, statuses.get(&info.id));
         let is_reporting = status.is_some_and(|status| status.is_reporting());
-        let is_compactor_alone = !member.is_writer && !member.is_reader;
+        let is_compactor_alone = !info.is_writer && !info.is_reader;
         NodeReport {
-            id: member.id.to_string(),
-            is_writer: member.is_writer,
-            is_reader: member.is_reader,
+            id: info.id.to_string(),
+            is_writer: info.is_writer,
+            is_reader: info.is_reader,
             is_compactor: is_compactor_alone || status.is_some_and(|status| status.is_compactor),
-            is_sequencer: state.sequencer().is_some_and(|sequencer| sequencer.id == member.id),
+            is_sequencer: state.sequencer().is_some_and(|sequencer| sequencer.id == info.id),
             is_reachable: is_me
-                || servers.iter().any(|one| one.id == member.id)
+                || peers.iter().any(|other| other.id == info.id)
                 || (is_compactor_alone && is_reporting),
             is_in_bill: is_me || is_reporting || status.is_some_and(|status| status.has_stopped),
-            kafka_address: (member.kafka_port > 0).then(|| member.kafka_address()),
-            http_address: (member.http_port > 0).then(|| member.http_address()),
+            kafka_address: (info.kafka_port > 0).then(|| info.kafka_address()),
+            http_address: (info.http_port > 0).then(|| info.http_address()),
         }
     };
-    [node.me.as_ref()].into_iter().chain(members).map(report).collect()
+    [node.me.as_ref()].into_iter().chain(others).map(report).collect()
 }
 
 impl Rates {

@@ -10,19 +10,20 @@ use crate::http::answer::to_json;
 /// records.
 #[derive(Serialize, ToSchema)]
 #[schema(as = Removed)]
-pub(super) struct RemovedForm {
+pub(super) struct RemovedPartition {
     partition: u32,
     start_offset: i64,
-    /// The timestamp of its first record. Null unless the place was a time, and the partition has a record.
+    /// The timestamp of the partition's first record. It is null unless the place was a time and the partition has a
+    /// record.
     start_timestamp: Option<i64>,
 }
 
-/// As a JSON array.
-pub(super) fn list(removed: impl IntoIterator<Item = Removed>) -> Vec<u8> {
-    let form = |Removed { partition, start_offset, start_ms }| RemovedForm {
+/// Writes the partitions as a JSON array of [`RemovedPartition`].
+pub(super) fn to_json_array(removed: impl IntoIterator<Item = Removed>) -> Vec<u8> {
+    let convert = |Removed { partition, start_offset, start_ms }| RemovedPartition {
         partition,
         start_offset,
         start_timestamp: start_ms,
     };
-    to_json(&Vec::from_iter(removed.into_iter().map(form)))
+    to_json(&Vec::from_iter(removed.into_iter().map(convert)))
 }

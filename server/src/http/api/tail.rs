@@ -1,4 +1,5 @@
-//! Server-sent events. An event's id says where every partition stands, so a client can resume at any node.
+//! The route that follows a topic as server-sent events. An event's id says where every partition stands, so a client
+//! can resume at any node.
 
 use std::convert::Infallible;
 use std::ops::Range;
@@ -22,7 +23,7 @@ use siltlog_segment::Record;
 use tokio::time::{Instant, timeout_at};
 use utoipa::IntoParams;
 
-use super::fetch::{FETCH_BYTES, Outgoing};
+use super::fetch::{BodyChunk, FETCH_BYTES};
 use super::{Shared, TopicPath, choose_partitions, find_topic, removed};
 use crate::http::Door;
 use crate::http::answer::to_json;
@@ -34,69 +35,75 @@ use crate::source::Source;
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(super) struct TailQuery {
-    /// `end` (the default), `start`, an offset, a time in ISO 8601, or a span back from now such as `-2h`. A time selects
-    /// exactly the records whose timestamps are at or after it.
+    /// `end` (the default), `start`, an offset, a time in ISO 8601, or a span back from now such as `-2h`. A time
+    /// selects exactly the records whose timestamps are at or after it.
     #[param(example = "start")]
     from: Option<String>,
-    /// Only this one.
+    /// Read only this partition.
     #[param(maximum = 2147483647)]
     partition: Option<u32>,
-    /// Only records with this key.
+    /// Return only records with this key.
     key: Option<String>,
-    /// Only records that have this in their key, their value or a header, even as JSON's escapes. Case matters.
+    /// Return only records that have this text in their key, their value or a header, even if it is spelled there with
+    /// JSON's escapes. Case matters.
     text: Option<String>,
     /// Whether a `key` or `text` such as `ff 00 41` also matches those bytes in a binary field.
     hex: Option<bool>,
     /// End after this many records.
     #[param(minimum = 1, maximum = 2147483647)]
     limit: Option<u32>,
-    /// End once there has been nothing to read for this long, such as `30s`. By default, never.
+    /// End once there has been nothing to read for this long, such as `30s`. By default, the stream never ends.
     #[param(example = "0s")]
     wait: Option<String>,
 }
 
+/// The state of one client's stream.
 struct Tail {
-    door: Arc<Door>,
-    visitor: AuthContext,
+    server: Arc<Door>,
+    auth: AuthContext,
     source: Source,
     topic: TopicId,
     follower: TopicFollower,
-    /// Holds no events between rounds.
-    events: Events,
+    /// It holds no events between calls of [`Self::next`].
+    events: EventSink,
+    /// The stream ends once nothing has been read for this long.
     wait: Duration,
-    read_at: Instant,
-    sent_at: Instant,
+    last_read_at: Instant,
+    last_sent_at: Instant,
     /// Whether records have been sent since the client was last told that it has caught up.
     is_behind: bool,
 }
 
-/// Writes events, and keeps their place.
+/// Writes matching records as events, and keeps the cursor that serves as their id.
 #[derive(Clone)]
-struct Events {
+struct EventSink {
     topic: Arc<str>,
     filter: Filter,
-    bookmark: Cursor,
+    cursor: Cursor,
     records_left: usize,
-    /// The last event is left open, so that the end of a run can add to it.
+    /// The events that have not been sent. The last is left open, so that [`Self::take_events`] can add an id or a
+    /// comment to it.
     text: JsonBuffer,
 }
 
-/// With more, an id would dwarf its record, so only the last of each run of events has one.
+/// With more partitions than this, an id would dwarf its record, so only the last of the events that are sent together
+/// has one.
 const MAX_PARTITIONS_PER_EVENT: usize = 128;
-/// An id for more might not fit a request's headers.
+/// An id for more partitions than this might not fit in a request's headers.
 const MAX_PARTITIONS: usize = 20_000;
-/// How often it looks for new partitions.
-const ROUND: Duration = Duration::from_secs(1);
-/// Proxies close a connection that is silent for long.
-const HEARTBEAT: Duration = Duration::from_secs(15);
+/// How long one fetch waits for records, and so how often the tail looks for new partitions.
+const FETCH_WAIT: Duration = Duration::from_secs(1);
+/// An idle stream sends an id this often, because proxies close a connection that is silent for long.
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(15);
 const MAX_WAIT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 /// Follow a topic
 ///
 /// Each committed record is the data of one event, and each partition's come in order. Events carry ids; with
-/// `Last-Event-ID`, the stream goes on after that event and `from` is ignored. A failure after the stream has begun ends
-/// it with an event named `problem`. If some partitions no longer have the place `from`, an event named `removed` lists
-/// them first, as a search does. The comment `caught up` marks each point at which nothing more was there to send.
+/// `Last-Event-ID`, the stream goes on after that event and `from` is ignored. A failure after the stream has begun
+/// ends it with an event named `problem`. If some partitions no longer have the place `from`, an event named `removed`
+/// lists them first, as a search does. The comment `caught up` marks each point at which nothing more was there to
+/// send.
 #[utoipa::path(
     get, path = "/v1/topics/{topic}/tail", tag = "records",
     params(TopicPath, TailQuery, ("Last-Event-ID" = Option<String>, Header, nullable = false)),
@@ -109,47 +116,49 @@ const MAX_WAIT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
     ),
 )]
 pub(super) async fn tail(
-    door: Shared,
-    visitor: AuthContext,
+    server: Shared,
+    auth: AuthContext,
     Path(TopicPath { topic }): Path<TopicPath>,
     Query(query): Query<TailQuery>,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
-    visitor.check(Read, Resource::Topic(&topic)).await?;
+    auth.check(Read, Resource::Topic(&topic)).await?;
     let from = query.from.map_or(Ok(Place::End), |text| super::place("from", &text))?;
     let wait = query.wait.map_or(Ok(MAX_WAIT), |text| super::wait(&text, MAX_WAIT))?;
     let records_left = query.limit.map_or(Ok(usize::MAX), |limit| super::limit(Some(limit), 1, i32::MAX as u32))?;
-    let head = door.head().await?;
+    let head = server.head().await?;
     let topic = find_topic(&head, &topic)?;
     let partitions = choose_partitions(topic, query.partition)?;
     if partitions.len() > MAX_PARTITIONS {
         return Err(Code::Invalid.because(format!("a tail covers at most {MAX_PARTITIONS} partitions; name one")));
     }
     let last_id = headers.get("last-event-id").filter(|id| !id.is_empty());
-    let (bookmark, removed) = match last_id {
+    let (cursor, removed) = match last_id {
         Some(id) => (parse_event_id(id, topic, &partitions)?, Vec::new()),
-        None => TopicFollower::first_cursor(&door.node.reader, &head, topic, partitions, from, door.now_ms()).await?,
+        None => {
+            TopicFollower::first_cursor(&server.node.reader, &head, topic, partitions, from, server.now_ms()).await?
+        }
     };
-    let follower = TopicFollower::resume(&door.node.reader, topic, &bookmark, query.partition.is_none());
+    let follower = TopicFollower::resume(&server.node.reader, topic, &cursor, query.partition.is_none());
     let follower = follower.map_err(|(partition, error)| Problem::from(error).of_partition(partition))?;
 
-    // So a client that is cut off before its first record misses none.
-    let mut first = format!("retry: 1000\nid: {bookmark}\n\n").into_bytes();
+    // The stream opens with an id, so that a client that is cut off before its first record misses none.
+    let mut first = format!("retry: 1000\nid: {cursor}\n\n").into_bytes();
     if !removed.is_empty() {
-        first.extend([b"event: removed\ndata: ", &removed::list(removed)[..], b"\n\n"].concat());
+        first.extend([b"event: removed\ndata: ", &removed::to_json_array(removed)[..], b"\n\n"].concat());
     }
     let filter = Filter::new(query.key, query.text.as_deref(), query.hex.unwrap_or_default());
     let tail = Tail {
-        door: door.0,
-        visitor,
+        server: server.0,
+        auth,
         source: Source::default(),
         topic: topic.id,
         follower,
-        events: Events { topic: topic.name.clone(), filter, bookmark, records_left, text: JsonBuffer::default() },
+        events: EventSink { topic: topic.name.clone(), filter, cursor, records_left, text: JsonBuffer::default() },
         wait,
-        read_at: Instant::now(),
-        sent_at: Instant::now(),
-        // The last connection may have broken just before the client was to be told.
+        last_read_at: Instant::now(),
+        last_sent_at: Instant::now(),
+        // The last connection may have broken just before the client was to be told that it had caught up.
         is_behind: last_id.is_some(),
     };
     let rest = futures_util::stream::unfold(Some(tail), |tail| async move {
@@ -159,7 +168,7 @@ pub(super) async fn tail(
             Err(problem) => Some(([b"event: problem\ndata: ", &to_json(&problem)[..], b"\n\n"].concat().into(), None)),
         }
     });
-    let events = futures_util::stream::iter([Outgoing::from(first)]).chain(rest);
+    let events = futures_util::stream::iter([BodyChunk::from(first)]).chain(rest);
     let events = events.flat_map(|events| futures_util::stream::iter(events.pieces));
     let body = Body::from_stream(events.map(Ok::<_, Infallible>));
     Ok(([(header::CONTENT_TYPE.as_str(), "text/event-stream"), ("x-accel-buffering", "no")], body).into_response())
@@ -169,62 +178,62 @@ pub(super) async fn tail(
 fn parse_event_id(id: &HeaderValue, topic: &Topic, partitions: &Range<u32>) -> Result<Cursor, Problem> {
     let cursor = id.to_str().ok().and_then(Cursor::parse);
     let cursor = cursor.ok_or_else(|| Code::Invalid.because("Last-Event-ID is not the id of an event"))?;
-    if !cursor.fits(topic, partitions) {
+    if !cursor.is_for(topic, partitions) {
         return Err(Code::Changed.because("Last-Event-ID is of other partitions, or of an earlier topic of this name"));
     }
     Ok(cursor)
 }
 
 impl Tail {
-    /// Some whole events, or `None` at the end.
-    async fn next(&mut self) -> Result<Option<Outgoing>, Problem> {
-        let door = self.door.clone();
-        while !self.events.is_full() && !door.stop.is_cancelled() {
+    /// Waits for the next whole events to send. Returns `None` at the end of the stream.
+    async fn next(&mut self) -> Result<Option<BodyChunk>, Problem> {
+        let server = self.server.clone();
+        while !self.events.is_full() && !server.stop.is_cancelled() {
             let fetch = self.follower.next_fetch(FETCH_BYTES);
-            let deadline = (Instant::now() + ROUND).min(self.read_at + self.wait);
-            let give_up = async { drop(timeout_at(deadline, door.stop.cancelled()).await) };
-            let Fetched { partitions: parts, memory: _blocks, .. } =
-                self.source.fetch(&door.node, &door.node.meters.http, &fetch, give_up).await;
-            // It may have been deleted and restored under another name.
-            let name = door.node.manifest.snapshot().topic(self.topic).map(|topic| topic.name.clone());
-            self.visitor.check(Read, Resource::Topic(&name.unwrap_or(self.events.topic.clone()))).await?;
-            self.follower.update_cursor(&mut self.events.bookmark);
+            let deadline = (Instant::now() + FETCH_WAIT).min(self.last_read_at + self.wait);
+            let give_up = async { drop(timeout_at(deadline, server.stop.cancelled()).await) };
+            let Fetched { partitions, memory: _blocks, .. } =
+                self.source.fetch(&server.node, &server.node.meters.http, &fetch, give_up).await;
+            // The topic may have been deleted and restored under another name, to which other ACLs apply.
+            let name = server.node.manifest.snapshot().topic(self.topic).map(|topic| topic.name.clone());
+            self.auth.check(Read, Resource::Topic(&name.unwrap_or(self.events.topic.clone()))).await?;
+            self.follower.update_cursor(&mut self.events.cursor);
             let Round { sink, memory, is_caught_up, failure } =
-                self.follower.read(&fetch, parts, self.events.clone()).await;
+                self.follower.read(&fetch, partitions, self.events.clone()).await;
             if let Some((partition, error)) = failure {
                 return Err(Problem::from(error).of_partition(partition));
             }
             self.events = sink;
-            self.follower.update_cursor(&mut self.events.bookmark);
+            self.follower.update_cursor(&mut self.events.cursor);
             if memory.is_some() {
-                self.read_at = Instant::now();
-            } else if self.read_at.elapsed() >= self.wait {
+                self.last_read_at = Instant::now();
+            } else if self.last_read_at.elapsed() >= self.wait {
                 break;
             }
             self.is_behind |= !self.events.text.is_empty();
             let has_caught_up = is_caught_up && std::mem::take(&mut self.is_behind);
-            if !self.events.text.is_empty() || has_caught_up || self.sent_at.elapsed() >= HEARTBEAT {
-                self.sent_at = Instant::now();
-                return Outgoing::new(&door, self.events.end_run(has_caught_up), memory).await.map(Some);
+            if !self.events.text.is_empty() || has_caught_up || self.last_sent_at.elapsed() >= KEEPALIVE_INTERVAL {
+                self.last_sent_at = Instant::now();
+                return BodyChunk::new(&server, self.events.take_events(has_caught_up), memory).await.map(Some);
             }
         }
         Ok(None)
     }
 }
 
-impl Events {
-    fn has_ids(&self) -> bool {
-        self.bookmark.offsets.len() <= MAX_PARTITIONS_PER_EVENT
+impl EventSink {
+    fn has_id_per_event(&self) -> bool {
+        self.cursor.offsets.len() <= MAX_PARTITIONS_PER_EVENT
     }
 
     fn write_id(&mut self) {
-        self.text.push(format!("id: {}\n", self.bookmark).as_bytes());
+        self.text.push(format!("id: {}\n", self.cursor).as_bytes());
     }
 
-    /// Takes the events that have been written. With none it gives an id alone, since a filter may have passed over much
-    /// that a client which resumes need not wait for again.
-    fn end_run(&mut self, has_caught_up: bool) -> JsonBuffer {
-        if self.text.is_empty() || !self.has_ids() {
+    /// Takes the events that have been written. If there are none it gives an id alone, because the filter may have
+    /// skipped many records that a resuming client need not wait for again.
+    fn take_events(&mut self, has_caught_up: bool) -> JsonBuffer {
+        if self.text.is_empty() || !self.has_id_per_event() {
             self.write_id();
         }
         self.text.push(if has_caught_up { b": caught up\n\n" } else { b"\n" });
@@ -232,17 +241,17 @@ impl Events {
     }
 }
 
-impl Sink for Events {
+impl Sink for EventSink {
     fn take(&mut self, partition: u32, offset: i64, record: &Record<'_>) {
-        if !self.filter.takes(record) {
+        if !self.filter.matches(record) {
             return;
         }
-        self.bookmark.advance_past(partition, offset);
+        self.cursor.advance_past(partition, offset);
         self.records_left -= 1;
         self.text.push(if self.text.is_empty() { b"data: " } else { b"\ndata: " });
         self.text.push_record(&self.topic, partition, offset, record);
         self.text.push(b"\n");
-        if self.has_ids() {
+        if self.has_id_per_event() {
             self.write_id();
         }
     }

@@ -1,3 +1,5 @@
+//! The routes that list, create, describe, alter, delete and restore topics.
+
 use std::collections::BTreeMap;
 
 use axum::Json;
@@ -27,11 +29,11 @@ use crate::http::{Door, LIGHT_BYTES, answer};
 pub(super) struct CreateForm {
     #[schema(example = "orders", pattern = "^[A-Za-z0-9._-]{1,249}$")]
     name: String,
-    /// By default, the node's `--default-partitions`.
+    /// The default is the node's `--default-partitions`.
     #[schema(minimum = 1, maximum = 100000)]
     #[serde(default, deserialize_with = "whole_number")]
     partitions: Option<u32>,
-    /// Settings, by Kafka's names.
+    /// The topic's settings, by Kafka's names.
     config: Option<Config>,
 }
 
@@ -39,13 +41,13 @@ pub(super) struct CreateForm {
 #[serde(deny_unknown_fields)]
 #[schema(as = TopicChange)]
 pub(super) struct AlterForm {
-    /// The new total. It cannot go down, and when it goes up, keys move to other partitions.
+    /// The new number of partitions. It cannot go down, and when it goes up, keys move to other partitions.
     #[schema(minimum = 1, maximum = 100000)]
     #[serde(default, deserialize_with = "whole_number")]
     partitions: Option<u32>,
     /// The settings to change. Null puts one back to its default.
     config: Option<Config>,
-    /// Only if the topic of this name still has this `id`.
+    /// Go ahead only if the topic of this name still has this `id`.
     id: Option<String>,
 }
 
@@ -66,10 +68,11 @@ enum SettingValue {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct RestoreForm {
-    /// Another name for it.
+    /// The name to restore the topic under. The default is its old name.
     #[serde(rename = "as")]
     new_name: Option<String>,
-    /// Which of the topics that were deleted under this name, by the `id` that `/v1/usage` gives. By default, the last.
+    /// Which of the topics that were deleted under this name to restore, by the `id` that `/v1/usage` gives. The
+    /// default is the last.
     id: Option<String>,
 }
 
@@ -77,41 +80,42 @@ pub(super) struct RestoreForm {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(super) struct DeleteQuery {
-    /// Make it impossible to restore.
+    /// Make the topic impossible to restore.
     purge: Option<bool>,
-    /// Only if the topic of this name still has this `id`.
+    /// Go ahead only if the topic of this name still has this `id`.
     id: Option<String>,
     /// Give the preview, and change nothing.
     dry_run: Option<bool>,
 }
 
+/// A setting that a topic can have.
 #[derive(Serialize, ToSchema)]
 pub(super) struct SettingReport {
     name: &'static str,
-    /// What a topic has where the setting is not set.
+    /// The value that applies to a topic in which the setting is not set.
     default: &'static str,
-    /// What this node gives a topic that is created without the setting.
+    /// The value that this node gives a topic that is created without the setting.
     new_topic_default: String,
     meaning: &'static str,
 }
 
-/// About, as JSON.
+/// The approximate size of one partition's report as JSON.
 const PARTITION_REPORT_BYTES: usize = 128;
 
 /// List the topics
 ///
-/// As `siltlog topic list --json`.
+/// Gives the same as `siltlog topic list --json`.
 #[utoipa::path(
     get, path = "/v1/topics", tag = "topics",
-    responses((status = 200, description = "By name.", body = Vec<TopicReport>)),
+    responses((status = 200, description = "The topics, in order of name.", body = Vec<TopicReport>)),
 )]
-pub(super) async fn list_topics(door: Shared, visitor: AuthContext, _: Query<NoQuery>) -> Result<Response, Problem> {
-    let (head, rights) = (door.head().await?, visitor.rights());
+pub(super) async fn list_topics(server: Shared, auth: AuthContext, _: Query<NoQuery>) -> Result<Response, Problem> {
+    let (head, authorizer) = (server.head().await?, auth.authorizer());
     let list = move || {
-        let topics = head.topics().filter(|topic| rights.may(Describe, Resource::Topic(&topic.name)));
-        Vec::from_iter(topics.map(|topic| TopicReport::seen_with(topic, &rights)))
+        let topics = head.topics().filter(|topic| authorizer.may(Describe, Resource::Topic(&topic.name)));
+        Vec::from_iter(topics.map(|topic| TopicReport::visible_to(topic, &authorizer)))
     };
-    door.report(door.work(LIGHT_BYTES, list).await).await
+    server.report(server.work(LIGHT_BYTES, list).await).await
 }
 
 /// Create a topic
@@ -123,24 +127,24 @@ pub(super) async fn list_topics(door: Shared, visitor: AuthContext, _: Query<NoQ
     ),
 )]
 pub(super) async fn create_topic(
-    door: Shared,
-    visitor: AuthContext,
+    server: Shared,
+    auth: AuthContext,
     _: Query<NoQuery>,
     Object(form): Object<CreateForm>,
 ) -> Result<Response, Problem> {
-    visitor.check_create(&form.name).await?;
-    door.check_writer()?;
+    auth.check_create(&form.name).await?;
+    server.check_writer()?;
     let new =
         NewTopic { name: form.name, partitions: form.partitions, config: form.config.unwrap_or_default().edits() };
-    let berth = berth_for(&door, new.partitions.unwrap_or(door.node.admin.defaults().partitions)).await?;
-    let (id, ..) = door.node.admin.create(&new, Mode::Commit).await?;
+    let permit = reserve_report(&server, new.partitions.unwrap_or(server.node.admin.defaults().partitions)).await?;
+    let (id, ..) = server.node.admin.create(&new, Mode::Commit).await?;
     let location = [(header::LOCATION, format!("/v1/topics/{}", new.name))];
-    Ok((StatusCode::CREATED, location, changed(&door, &visitor, id, berth)?).into_response())
+    Ok((StatusCode::CREATED, location, report_changed_topic(&server, &auth, id, permit)?).into_response())
 }
 
 /// Describe a topic
 ///
-/// As `siltlog topic describe --json`.
+/// Gives the same as `siltlog topic describe --json`.
 #[utoipa::path(
     get, path = "/v1/topics/{topic}", tag = "topics", params(TopicPath),
     responses(
@@ -149,19 +153,20 @@ pub(super) async fn create_topic(
     ),
 )]
 pub(super) async fn describe_topic(
-    door: Shared,
-    visitor: AuthContext,
+    server: Shared,
+    auth: AuthContext,
     Path(path): Path<TopicPath>,
     _: Query<NoQuery>,
 ) -> Result<Response, Problem> {
-    visitor.check(Describe, Resource::Topic(&path.topic)).await?;
-    let report = TopicReport::seen_with(find_topic(&*door.head().await?, &path.topic)?, &visitor.rights());
-    door.report(report).await
+    auth.check(Describe, Resource::Topic(&path.topic)).await?;
+    let report = TopicReport::visible_to(find_topic(&*server.head().await?, &path.topic)?, &auth.authorizer());
+    server.report(report).await
 }
 
 /// Add partitions or change settings
 ///
-/// Stricter retention or key compaction takes effect at the compactor's next pass, with no question; the preview shows what would go.
+/// Stricter retention or key compaction takes effect at the compactor's next pass, without asking for confirmation. The
+/// preview shows what would be removed.
 #[utoipa::path(
     patch, path = "/v1/topics/{topic}", tag = "topics", params(TopicPath), request_body = AlterForm,
     responses(
@@ -171,73 +176,74 @@ pub(super) async fn describe_topic(
     ),
 )]
 pub(super) async fn alter_topic(
-    door: Shared,
-    visitor: AuthContext,
+    server: Shared,
+    auth: AuthContext,
     Path(path): Path<TopicPath>,
     _: Query<NoQuery>,
     Object(form): Object<AlterForm>,
 ) -> Result<Response, Problem> {
-    form.check_rights(&visitor, &path.topic).await?;
-    door.check_writer()?;
-    let (id, change) = form.alteration(&door, &path.topic).await?;
-    let count = door.node.manifest.snapshot().topic(id).map_or(0, Topic::partition_count);
-    let berth = berth_for(&door, change.partitions.unwrap_or(count)).await?;
-    door.node.admin.alter(&TopicRef::Id(id), &change, Mode::Commit).await?;
-    changed(&door, &visitor, id, berth)
+    form.authorize(&auth, &path.topic).await?;
+    server.check_writer()?;
+    let (id, change) = form.alteration(&server, &path.topic).await?;
+    let count = server.node.manifest.snapshot().topic(id).map_or(0, Topic::partition_count);
+    let permit = reserve_report(&server, change.partitions.unwrap_or(count)).await?;
+    server.node.admin.alter(&TopicRef::Id(id), &change, Mode::Commit).await?;
+    report_changed_topic(&server, &auth, id, permit)
 }
 
 /// Preview a change
 ///
-/// Checks it, and says what the compactor would then take, from the topic and from each group. It changes nothing.
+/// Checks the change, and says what the compactor would then remove from the topic and what each group would lose. It
+/// changes nothing.
 #[utoipa::path(
     post, path = "/v1/topics/{topic}/preview", tag = "topics", params(TopicPath), request_body = AlterForm,
     responses(
-        (status = 200, description = "What would go.", body = Preview),
+        (status = 200, description = "What would be removed.", body = Preview),
         (status = 404, description = "There is no such topic."),
         (status = 409, description = "The topic has another `id`."),
     ),
 )]
 pub(super) async fn preview_topic(
-    door: Shared,
-    visitor: AuthContext,
+    server: Shared,
+    auth: AuthContext,
     Path(path): Path<TopicPath>,
     _: Query<NoQuery>,
     Object(form): Object<AlterForm>,
 ) -> Result<Response, Problem> {
-    form.check_rights(&visitor, &path.topic).await?;
-    let (id, change) = form.alteration(&door, &path.topic).await?;
-    door.report(preview(&door, &visitor, &AdminOperation::AlterTopic { topic: id, change }).await?).await
+    form.authorize(&auth, &path.topic).await?;
+    let (id, change) = form.alteration(&server, &path.topic).await?;
+    server.report(preview(&server, &auth, &AdminOperation::AlterTopic { topic: id, change }).await?).await
 }
 
 /// Delete a topic
 ///
-/// Its name is free at once, and it can be restored for a day.
+/// The topic's name is free at once, and the topic can be restored for a day.
 #[utoipa::path(
     delete, path = "/v1/topics/{topic}", tag = "topics", params(TopicPath, DeleteQuery),
     responses(
-        (status = 200, description = "With `dry_run`, what would go.", body = Preview),
+        (status = 200, description = "With `dry_run`, what would be removed.", body = Preview),
         (status = 204, description = "It is deleted."),
         (status = 404, description = "There is no such topic."),
         (status = 409, description = "The topic has another `id`."),
     ),
 )]
 pub(super) async fn delete_topic(
-    door: Shared,
-    visitor: AuthContext,
+    server: Shared,
+    auth: AuthContext,
     Path(path): Path<TopicPath>,
     Query(query): Query<DeleteQuery>,
     _: NoBody,
 ) -> Result<Response, Problem> {
-    visitor.check(Delete, Resource::Topic(&path.topic)).await?;
-    door.check_writer()?;
-    let topic = find_same_topic(&*door.head().await?, &path.topic, query.id.as_deref())?.id;
+    auth.check(Delete, Resource::Topic(&path.topic)).await?;
+    server.check_writer()?;
+    let topic = find_same_topic(&*server.head().await?, &path.topic, query.id.as_deref())?.id;
     let operation = AdminOperation::DeleteTopic { topic, purge: query.purge.unwrap_or(false) };
-    preview_or_perform(&door, &visitor, &operation, query.dry_run).await
+    preview_or_perform(&server, &auth, &operation, query.dry_run).await
 }
 
 /// Restore a topic
 ///
-/// Brings back one that was deleted under this name.
+/// Brings back a topic that was deleted under this name.
 #[utoipa::path(
     post, path = "/v1/topics/{topic}/restore", tag = "topics", params(TopicPath), request_body = RestoreForm,
     responses(
@@ -247,23 +253,23 @@ pub(super) async fn delete_topic(
     ),
 )]
 pub(super) async fn restore_topic(
-    door: Shared,
-    visitor: AuthContext,
+    server: Shared,
+    auth: AuthContext,
     Path(path): Path<TopicPath>,
     _: Query<NoQuery>,
     Object(form): Object<RestoreForm>,
 ) -> Result<StatusCode, Problem> {
     let new_name = form.new_name.as_ref().unwrap_or(&path.topic);
-    visitor.check(Delete, Resource::Topic(&path.topic)).await?;
-    visitor.check_create(new_name).await?;
+    auth.check(Delete, Resource::Topic(&path.topic)).await?;
+    auth.check_create(new_name).await?;
     if *new_name != path.topic {
-        // Under another name, its records are open to that name's readers.
-        visitor.check(Read, Resource::Topic(&path.topic)).await?;
+        // Under another name, the topic's records can be read by whoever may read that name.
+        auth.check(Read, Resource::Topic(&path.topic)).await?;
     }
-    door.check_writer()?;
-    match door.node.admin.restore(&path.topic, form.id.as_deref(), new_name).await {
+    server.check_writer()?;
+    match server.node.admin.restore(&path.topic, form.id.as_deref(), new_name).await {
         Err(AdminError::NoSuchDeletedTopic { name, id: None })
-            if door.node.manifest.snapshot().topic_named(&name).is_some() =>
+            if server.node.manifest.snapshot().topic_named(&name).is_some() =>
         {
             Err(Code::TopicExists.because(format!("the topic {name:?} has not been deleted")))
         }
@@ -274,10 +280,10 @@ pub(super) async fn restore_topic(
 /// List the settings that a topic can have
 #[utoipa::path(
     get, path = "/v1/settings", tag = "topics",
-    responses((status = 200, description = "By name.", body = Vec<SettingReport>)),
+    responses((status = 200, description = "The settings, in order of name.", body = Vec<SettingReport>)),
 )]
-pub(super) async fn list_settings(door: Shared, _: Query<NoQuery>) -> Json<Vec<SettingReport>> {
-    let new_topic = TopicConfig::new(door.node.admin.defaults().config());
+pub(super) async fn list_settings(server: Shared, _: Query<NoQuery>) -> Json<Vec<SettingReport>> {
+    let new_topic = TopicConfig::new(server.node.admin.defaults().config());
     let report = |&Setting { name, default, meaning, .. }| SettingReport {
         name,
         default,
@@ -287,7 +293,7 @@ pub(super) async fn list_settings(door: Shared, _: Query<NoQuery>) -> Json<Vec<S
     Json(SETTINGS.iter().map(report).collect())
 }
 
-/// The topic with this name, unless it has taken the place of the one with `id`.
+/// Finds the topic with this name, and fails if it has taken the place of the one with `id`.
 fn find_same_topic<'a>(head: &'a State, name: &str, id: Option<&str>) -> Result<&'a Topic, Problem> {
     let topic = Some(find_topic(head, name)?).filter(|topic| id.is_none_or(|id| topic.id.to_string() == id));
     topic.ok_or_else(|| {
@@ -295,30 +301,37 @@ fn find_same_topic<'a>(head: &'a State, name: &str, id: Option<&str>) -> Result<
     })
 }
 
-async fn berth_for(door: &Door, partitions: u32) -> Result<ResponsePermit, Problem> {
-    door.leaving.reserve(partitions as usize * PARTITION_REPORT_BYTES).await
+/// Reserves memory for the report of a topic with this many partitions, before the change that it will report.
+async fn reserve_report(server: &Door, partitions: u32) -> Result<ResponsePermit, Problem> {
+    server.leaving.reserve(partitions as usize * PARTITION_REPORT_BYTES).await
 }
 
-/// The topic after a change that has landed.
-fn changed(door: &Door, visitor: &AuthContext, id: TopicId, berth: ResponsePermit) -> Result<Response, Problem> {
+/// Answers with the topic as it is after a change that has been committed.
+fn report_changed_topic(
+    server: &Door,
+    auth: &AuthContext,
+    id: TopicId,
+    permit: ResponsePermit,
+) -> Result<Response, Problem> {
     let report =
-        door.node.manifest.snapshot().any_topic(id).map(|topic| TopicReport::seen_with(topic, &visitor.rights()));
+        server.node.manifest.snapshot().any_topic(id).map(|topic| TopicReport::visible_to(topic, &auth.authorizer()));
     let report = report.ok_or_else(|| Code::NoSuchTopic.because("the topic has been purged meanwhile"))?;
-    Ok(answer::json(vec![berth.fill(answer::to_json(&report))]))
+    Ok(answer::json(vec![permit.fill(answer::to_json(&report))]))
 }
 
 impl AlterForm {
-    async fn check_rights(&self, visitor: &AuthContext, topic: &str) -> Result<(), Problem> {
+    async fn authorize(&self, auth: &AuthContext, topic: &str) -> Result<(), Problem> {
         let needed = [self.partitions.map(|_| Alter), self.config.as_ref().map(|_| AlterConfigs), Some(Describe)];
         for operation in needed.into_iter().flatten() {
-            visitor.check(operation, Resource::Topic(topic)).await?;
+            auth.check(operation, Resource::Topic(topic)).await?;
         }
         Ok(())
     }
 
-    /// Asking for the partitions that it has is no error, so that a request can be sent twice.
-    async fn alteration(self, door: &Door, name: &str) -> Result<(TopicId, Alteration), Problem> {
-        let head = door.head().await?;
+    /// The topic's id and the change to make. Asking for the partition count that the topic already has is not an
+    /// error, so that a request can be sent twice.
+    async fn alteration(self, server: &Door, name: &str) -> Result<(TopicId, Alteration), Problem> {
+        let head = server.head().await?;
         let topic = find_same_topic(&head, name, self.id.as_deref())?;
         let partitions = self.partitions.filter(|count| *count != topic.partition_count());
         Ok((topic.id, Alteration { partitions, edits: self.config.unwrap_or_default().edits(), replaces: false }))

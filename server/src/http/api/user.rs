@@ -1,4 +1,4 @@
-//! Who is asking, and what they can do at this node.
+//! The route that tells a client which user it is, and what it may do at this node.
 
 use axum::Json;
 use axum::extract::Query;
@@ -19,39 +19,41 @@ pub(super) struct UserQuery {
     group: Option<String>,
 }
 
+/// The user who made the request, and their permissions.
 #[derive(Serialize, ToSchema)]
-pub(super) struct CallerReport {
-    /// Null at a node without logins.
+#[schema(as = CallerReport)]
+pub(super) struct PrincipalReport {
+    /// The user's name. It is null at a node without logins.
     name: Option<String>,
-    /// Whether ACLs bind this caller, so that listings may leave things out.
+    /// Whether ACLs apply to this user, so that listings may leave things out.
     limited: bool,
-    /// Only a writer changes anything, whatever the caller's rights.
+    /// Whether this node is a writer. Only a writer changes anything, whatever the user's permissions.
     node_is_writer: bool,
-    /// Whether there is a name under which the caller may create a topic.
+    /// Whether there is any name under which the user may create a topic.
     may_create_topics: bool,
-    /// What the caller may do to the topic, in the words of `siltlog acl add`.
+    /// What the user may do to the topic, in the words of `siltlog acl add`.
     topic_operations: Vec<&'static str>,
-    /// What the caller may do to the group.
+    /// What the user may do to the group.
     group_operations: Vec<&'static str>,
 }
 
 /// Who has logged in
 #[utoipa::path(
     get, path = "/v1/user", tag = "operations", params(UserQuery),
-    responses((status = 200, description = "The caller.", body = CallerReport)),
+    responses((status = 200, description = "The user and their permissions.", body = PrincipalReport)),
 )]
-pub(super) async fn user(door: Shared, visitor: AuthContext, Query(query): Query<UserQuery>) -> Json<CallerReport> {
-    let rights = visitor.rights();
+pub(super) async fn user(server: Shared, auth: AuthContext, Query(query): Query<UserQuery>) -> Json<PrincipalReport> {
+    let authorizer = auth.authorizer();
     let operations = |resource: Resource<'_>| {
-        let allowed = resource.parts().0.operations().iter().filter(|operation| rights.may(**operation, resource));
+        let allowed = resource.parts().0.operations().iter().filter(|operation| authorizer.may(**operation, resource));
         Vec::from_iter(allowed.map(|operation| operation.name()))
     };
-    Json(CallerReport {
-        name: visitor.name().map(str::to_owned),
-        limited: !rights.is_unlimited(),
-        node_is_writer: door.node.me.is_writer,
-        may_create_topics: rights.may(AclOperation::Create, Resource::Cluster)
-            || rights.may_on_some(AclOperation::Create, ResourceType::Topic),
+    Json(PrincipalReport {
+        name: auth.name().map(str::to_owned),
+        limited: !authorizer.is_unlimited(),
+        node_is_writer: server.node.me.is_writer,
+        may_create_topics: authorizer.may(AclOperation::Create, Resource::Cluster)
+            || authorizer.may_on_some(AclOperation::Create, ResourceType::Topic),
         topic_operations: query.topic.as_deref().map(Resource::Topic).map(operations).unwrap_or_default(),
         group_operations: query.group.as_deref().map(Resource::Group).map(operations).unwrap_or_default(),
     })
