@@ -1,37 +1,37 @@
-//! `siltlog group`.
+//! `siltlog group`: resets, holds, releases and deletes groups. `lag.rs` prints their reports.
 
 use std::io::{IsTerminal, stdin};
 
 use anyhow::{Result, anyhow, bail};
 use siltlog_admin::{
-    Admin, AdminError, AdminOperation, GroupChange, PartitionReset, ResetPlan, check_group_name, hold_ms, lost_in,
-    must_evict,
+    Admin, AdminError, AdminOperation, GroupChange, GroupReset, PartitionReset, PlanError, ResetPlan, ResetTo,
+    check_group_name, hold_ms, must_evict, topics_outside_hold,
 };
 use siltlog_manifest::Manifest;
+use siltlog_metadata::Topic;
 use siltlog_metadata::groups::{Group, Position};
-use siltlog_metadata::{State, Topic};
-use siltlog_reader::{Place, Reader};
+use siltlog_reader::Reader;
 use siltlog_store::Access;
 
-use crate::store::{MEMORY_BYTES, StoreArgs, admin, choose_partitions, find_group, find_topic};
+use crate::store::{MEMORY_BYTES, StoreArgs, admin, choose_partitions, find_group, find_topic, no_such_group};
 use crate::terminal::{confirm, count, note, note_table, or_dash, plain};
 use crate::values::show_span;
 use crate::{lag, preview, values};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List the groups, the most endangered first
+    /// List the groups, those most at risk of losing unread records first
     List {
         #[arg(long)]
         json: bool,
     },
-    /// Show a group's lag, its margin before retention, and what it has lost; the most endangered partition first
+    /// Show a group's lag, its margin before retention, and what it has lost; the partition most at risk first
     Describe {
         group: String,
         #[arg(long)]
         json: bool,
     },
-    /// Move a group's offsets in a topic, and clear its losses there. Makes the group if there is none
+    /// Move a group's offsets in a topic, and clear its losses there. Creates the group if there is none
     #[command(after_help = "Examples:
   siltlog group reset billing --topic orders --to -2h
   siltlog group reset billing --topic orders --to current   # only clears the losses; members may be active")]
@@ -40,20 +40,20 @@ pub enum Command {
         #[arg(long)]
         topic: String,
         /// The next record to read
-        #[arg(long, value_name = "start|end|current|OFFSET|TIME", allow_hyphen_values = true, value_parser = destination)]
-        to: Destination,
+        #[arg(long, value_name = "start|end|current|OFFSET|TIME", allow_hyphen_values = true, value_parser = parse_reset_to)]
+        to: ResetTo,
         /// Only this partition
         #[arg(short, long, value_name = "N")]
         partition: Option<u32>,
         #[command(flatten)]
-        consent: Consent,
+        flags: ConfirmArgs,
     },
     /// Make retention wait for the group's unread records
     #[command(after_help = "Example:\n  siltlog group hold billing --max 30d")]
     Hold {
         group: String,
         /// How much longer than its topic's retention a record is kept, at most
-        #[arg(long, value_name = "DURATION", value_parser = hold)]
+        #[arg(long, value_name = "DURATION", value_parser = parse_hold)]
         max: i64,
         /// Do not ask before a shorter hold lets records go
         #[arg(short, long)]
@@ -70,78 +70,74 @@ pub enum Command {
     Delete {
         group: String,
         #[command(flatten)]
-        consent: Consent,
+        flags: ConfirmArgs,
     },
 }
 
 #[derive(Clone, Copy, clap::Args)]
-pub struct Consent {
-    /// Put the group's members out of it, without waiting for them to leave or for their sessions to end
+pub struct ConfirmArgs {
+    /// Evict the group's members, without waiting for them to leave or for their sessions to end
     #[arg(long)]
     force: bool,
-    /// Do not ask
+    /// Do not ask for confirmation
     #[arg(short, long)]
     yes: bool,
 }
-
-/// `None` is where the group is.
-#[derive(Clone, Copy)]
-pub struct Destination(Option<Place>);
 
 pub async fn run(store: &StoreArgs, command: Command) -> Result<()> {
     let only_reads = matches!(command, Command::List { .. } | Command::Describe { .. });
     let manifest = store.manifest(if only_reads { Access::Read } else { Access::Write }).await?;
     let groups =
-        Groups { admin: admin(&manifest), reader: Reader::new(manifest.clone(), MEMORY_BYTES, None), manifest };
+        GroupCommands { admin: admin(&manifest), reader: Reader::new(manifest.clone(), MEMORY_BYTES, None), manifest };
     let outcome = match command {
         Command::List { json } => lag::list(&groups.manifest, &groups.reader, json).await,
         Command::Describe { group, json } => lag::describe(&groups.manifest, &groups.reader, &group, json).await,
-        Command::Reset { group, topic, to, partition, consent } => {
-            groups.reset(&group, &topic, to, partition, consent).await
+        Command::Reset { group, topic, to, partition, flags } => {
+            groups.reset(&group, &topic, to, partition, flags).await
         }
         Command::Hold { group, max, yes } => groups.hold(&group, max, yes).await,
         Command::Release { group, yes } => groups.release(&group, yes).await,
-        Command::Delete { group, consent } => groups.delete(&group, consent).await,
+        Command::Delete { group, flags } => groups.delete(&group, flags).await,
     };
     groups.manifest.close().await;
     outcome
 }
 
-struct Groups {
+/// The open store that the subcommands work on.
+struct GroupCommands {
     manifest: Manifest,
     admin: Admin,
     reader: Reader,
 }
 
-impl Groups {
-    async fn reset(&self, name: &str, topic: &str, to: Destination, only: Option<u32>, consent: Consent) -> Result<()> {
+impl GroupCommands {
+    async fn reset(
+        &self,
+        name: &str,
+        topic: &str,
+        to: ResetTo,
+        partition: Option<u32>,
+        flags: ConfirmArgs,
+    ) -> Result<()> {
         check_group_name(name)?;
         let state = self.manifest.sync().await?;
-        let (group, topic) = (state.group(name), find_topic(&state, topic)?);
-        let chosen = choose_partitions(topic, only)?;
-        let Destination(Some(to)) = to else {
-            return self.forgive(&state, name, topic, only, consent.yes).await;
+        let topic = find_topic(&state, topic)?;
+        choose_partitions(topic, partition)?;
+        let reset = GroupReset { group: name, topic, partition, to, force: flags.force, may_create: true };
+        let (plan, operation) = match reset.plan(&self.reader, &state, self.manifest.host().now_ms()).await {
+            Err(PlanError::Refused(AdminError::NoSuchGroup(_))) => return Err(no_such_group(name)),
+            Err(PlanError::Refused(error)) => return Err(with_help(error)),
+            Err(error @ PlanError::PastEnd { .. }) => bail!("{error}; to skip everything, use --to end"),
+            planned => planned?,
         };
-        let evicts = group.map_or(Ok(false), |group| evicts(&state, group, consent.force))?;
-        if let Some(last_end) = ResetPlan::overshoot(topic, &chosen, to) {
-            bail!("the offset is past the end of the topic, which is {last_end}; to skip everything, use --to end");
+        let lost = reset.lost_records(&state);
+        if reset.to == ResetTo::Current {
+            return self.clear_losses(&reset, &operation, lost, flags.yes).await;
         }
-        let now_ms = self.manifest.host().now_ms();
-        let plan = ResetPlan::new(&self.reader, &state, name, topic, chosen, Some(to), now_ms).await?;
-        let rows = plan.partitions.iter().map(|one| {
-            let PartitionReset { partition, start_offset, end_offset, lost, .. } = one;
-            format!(
-                "{partition}\t{start_offset}\t{}\t{}\t{end_offset}\t{lost}",
-                or_dash(one.committed),
-                or_dash(one.offset)
-            )
-        });
-        note_table(["PARTITION\tSTART\tCOMMITTED\tNEW\tEND\tLOST".to_owned()].into_iter().chain(rows));
-        let unkept = plan.partitions.iter().filter(|one| one.is_no_longer_kept).count();
-        if unkept > 0 {
-            let partitions = count(unkept, "partition");
-            note(format_args!("warning: in {partitions} that place is no longer kept, so the group goes to the start"));
-        }
+
+        let group = state.group(name);
+        group.into_iter().for_each(note_evictions);
+        show_plan(&plan);
         let question = match group {
             Some(_) => {
                 let (skipped, repeated) = (count(plan.skipped, "offset"), plan.repeated);
@@ -153,47 +149,39 @@ impl Groups {
                 "Make it, with these offsets?"
             }
         };
-        let operation = on_group(name, plan.change(topic, evicts));
         self.show_preview(&operation).await?;
-        let lost = lost_in(&state, name, topic, only);
         if lost > 0 {
             note(format_args!("its {} there will no longer be shown", count(lost, "lost record")));
         }
-        confirm(question, consent.yes)?;
-        self.check_no_new_loss(name, topic, only, lost, consent.yes).await?;
+        self.confirm_reset(question, &reset, lost, flags.yes).await?;
         self.perform(&operation).await?;
-        note(format_args!(
-            "reset group {} in {} of topic {}",
-            plain(name),
-            count(plan.partitions.len(), "partition"),
-            topic.name
-        ));
+        let partitions = count(plan.partitions.len(), "partition");
+        note(format_args!("reset group {} in {partitions} of topic {}", plain(name), topic.name));
         Ok(())
     }
 
-    async fn forgive(&self, state: &State, name: &str, topic: &Topic, only: Option<u32>, yes: bool) -> Result<()> {
-        find_group(state, name)?;
-        let lost = lost_in(state, name, topic, only);
-        note(format_args!("group {} has lost {} there", plain(name), count(lost, "record")));
+    /// Carries out `reset --to current`, for a group that has lost `lost` records.
+    async fn clear_losses(
+        &self,
+        reset: &GroupReset<'_>,
+        operation: &AdminOperation,
+        lost: u64,
+        yes: bool,
+    ) -> Result<()> {
+        note(format_args!("group {} has lost {} there", plain(reset.group), count(lost, "record")));
         if lost > 0 {
-            confirm("Stop showing that?", yes)?;
-            self.check_no_new_loss(name, topic, only, lost, yes).await?;
-            self.perform(&on_group(name, GroupChange::ClearLosses { topic: topic.id, partition: only })).await?;
+            self.confirm_reset("Stop showing that?", reset, lost, yes).await?;
+            self.perform(operation).await?;
             note("cleared its losses; its offsets have not moved");
         }
         Ok(())
     }
 
-    /// A question may have stood for long, and its answer covers only the loss that was `shown`.
-    async fn check_no_new_loss(
-        &self,
-        name: &str,
-        topic: &Topic,
-        only: Option<u32>,
-        shown: u64,
-        yes: bool,
-    ) -> Result<()> {
-        if !yes && lost_in(&*self.manifest.sync().await?, name, topic, only) > shown {
+    /// Asks `question`, and fails if the group has by then lost more than `shown_lost` records. The operator may take
+    /// long to answer, and a reset would clear a loss that they have never seen.
+    async fn confirm_reset(&self, question: &str, reset: &GroupReset<'_>, shown_lost: u64, yes: bool) -> Result<()> {
+        confirm(question, yes)?;
+        if !yes && reset.lost_records(&*self.manifest.sync().await?) > shown_lost {
             bail!("the group has lost more records meanwhile, so nothing was changed; run this again to see them");
         }
         Ok(())
@@ -204,17 +192,15 @@ impl Groups {
         let help = "to hold records for one that has not started, make it with `siltlog group reset`";
         let group = state.group(name).ok_or_else(|| anyhow!("there is no group {name:?}; {help}"))?;
         self.change_hold(name, GroupChange::Hold { hold_ms }, yes).await?;
-        let (topics, span) = (names(state.topics_of(group)), show_span(hold_ms as f64 / 1000.0));
+        let (topics, span) = (topic_names(state.topics_of(group)), show_span(hold_ms as f64 / 1000.0));
         let before = group.hold_ms.map(|old| format!(", instead of {}", show_span(old as f64 / 1000.0)));
         note(format_args!("retention now waits up to {span} for group {}{}", plain(name), before.unwrap_or_default()));
         match topics.is_empty() {
             true => note("warning: it has no offset, and a hold covers only the topics in which it has one"),
             false => note(format_args!("that covers {topics}")),
         }
-        let is_left_out =
-            |topic: &&Topic| group.membership.may_read(topic) && group.positions_in(topic.id).next().is_none();
-        let left_out = names(state.topics().filter(is_left_out));
-        if !left_out.is_empty() && group.subscribes() {
+        let left_out = topic_names(topics_outside_hold(&state, group));
+        if !left_out.is_empty() {
             note(format_args!("warning: it does not cover {left_out}, until the group commits an offset there"));
         }
         Ok(())
@@ -231,7 +217,7 @@ impl Groups {
     }
 
     async fn change_hold(&self, name: &str, change: GroupChange, yes: bool) -> Result<()> {
-        let operation = on_group(name, change);
+        let operation = group_operation(name, change);
         // A script that ends a hold means to let the records go, so only a person is asked.
         if self.show_preview(&operation).await? && stdin().is_terminal() {
             confirm("Let retention take them?", yes)?;
@@ -239,10 +225,11 @@ impl Groups {
         self.perform(&operation).await
     }
 
-    async fn delete(&self, name: &str, consent: Consent) -> Result<()> {
+    async fn delete(&self, name: &str, flags: ConfirmArgs) -> Result<()> {
         let state = self.manifest.sync().await?;
         let group = find_group(&state, name)?;
-        let evicts = evicts(&state, group, consent.force)?;
+        let evicts = must_evict(&state, group, flags.force).map_err(with_help)?;
+        note_evictions(group);
         let rows = state.all_topics().filter_map(|topic| {
             let offsets = group.positions_in(topic.id).filter_map(Position::offset).count();
             let remark = if topic.deleted_at_ms.is_some() { " (deleted)" } else { "" };
@@ -252,15 +239,15 @@ impl Groups {
         if group.hold_ms.is_some() {
             note("its hold ends with it");
         }
-        let operation = on_group(name, GroupChange::Delete { evicts });
+        let operation = group_operation(name, GroupChange::Delete { evicts });
         self.show_preview(&operation).await?;
-        confirm("Delete the group and its offsets for good?", consent.yes)?;
+        confirm("Delete the group and its offsets for good?", flags.yes)?;
         self.perform(&operation).await?;
         note(format_args!("deleted group {}", plain(name)));
         Ok(())
     }
 
-    /// Returns whether the operation is one to ask about.
+    /// Prints the operation's preview, and returns whether the operation needs confirmation.
     async fn show_preview(&self, operation: &AdminOperation) -> Result<bool> {
         preview::show(&self.admin, &self.reader, operation).await.map_err(with_help)
     }
@@ -270,22 +257,37 @@ impl Groups {
     }
 }
 
-fn on_group(name: &str, change: GroupChange) -> AdminOperation {
+fn group_operation(name: &str, change: GroupChange) -> AdminOperation {
     AdminOperation::ChangeGroup { group: name.to_owned(), change }
 }
 
-fn names<'a>(topics: impl Iterator<Item = &'a Topic>) -> String {
+fn topic_names<'a>(topics: impl Iterator<Item = &'a Topic>) -> String {
     Vec::from_iter(topics.map(|topic| &*topic.name)).join(", ")
 }
 
-fn evicts(state: &State, group: &Group, force: bool) -> Result<bool> {
-    let evicts = must_evict(state, group, force).map_err(with_help)?;
+/// Prints each partition's offsets before and after a reset.
+fn show_plan(plan: &ResetPlan) {
+    let rows = plan.partitions.iter().map(|reset| {
+        let PartitionReset { partition, start_offset, end_offset, lost, .. } = reset;
+        let (committed, new) = (or_dash(reset.committed), or_dash(reset.offset));
+        format!("{partition}\t{start_offset}\t{committed}\t{new}\t{end_offset}\t{lost}")
+    });
+    note_table(["PARTITION\tSTART\tCOMMITTED\tNEW\tEND\tLOST".to_owned()].into_iter().chain(rows));
+    let removed_count = plan.partitions.iter().filter(|reset| reset.is_no_longer_kept).count();
+    if removed_count > 0 {
+        let partitions = count(removed_count, "partition");
+        note(format_args!("warning: in {partitions} that place is no longer kept, so the group goes to the start"));
+    }
+}
+
+/// Says how many members a reset or a deletion evicts, once it is known that the change is allowed.
+fn note_evictions(group: &Group) {
     if !group.membership.is_empty() {
         note(format_args!("this puts {} out of the group", count(group.membership.len(), "member")));
     }
-    Ok(evicts)
 }
 
+/// Adds what the operator can do about the error.
 fn with_help(error: AdminError) -> anyhow::Error {
     match error {
         AdminError::GroupActive(_) => anyhow!(
@@ -295,10 +297,11 @@ fn with_help(error: AdminError) -> anyhow::Error {
     }
 }
 
-fn destination(text: &str) -> Result<Destination, &'static str> {
-    Ok(Destination(if text == "current" { None } else { Some(values::place(text)?) }))
+fn parse_reset_to(text: &str) -> Result<ResetTo, &'static str> {
+    if text == "current" { Ok(ResetTo::Current) } else { values::place(text).map(ResetTo::Place) }
 }
 
-fn hold(text: &str) -> Result<i64, String> {
-    hold_ms(values::duration(text)?).map_err(|must| format!("{must}; to end a hold, use `siltlog group release`"))
+fn parse_hold(text: &str) -> Result<i64, String> {
+    hold_ms(values::duration(text)?)
+        .map_err(|requirement| format!("{requirement}; to end a hold, use `siltlog group release`"))
 }

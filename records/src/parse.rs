@@ -1,23 +1,15 @@
-//! Durations, times and places in a partition, as people write them.
+//! Parses the durations, numbers and places in a partition that people type, in flags and in HTTP requests. Each error
+//! is a line of help.
 
 use std::str::FromStr;
 use std::time::Duration;
 
-use serde_json::value::RawValue;
 use siltlog_reader::Place;
-use siltlog_segment::NO_TIMESTAMP;
 
-use crate::record::{BadField, bytes_of};
+use crate::time::iso_time_ms;
 
-/// Each is its number of nanoseconds.
-#[derive(Debug, Clone, Copy)]
-pub enum TimeUnit {
-    S = 1_000_000_000,
-    Ms = 1_000_000,
-    Us = 1_000,
-    Ns = 1,
-}
-
+/// Parses `start`, `end`, an offset, an ISO 8601 time, `@` and milliseconds since 1970, or a span back from now such as
+/// `-2h`.
 pub fn place(text: &str) -> Result<Place, &'static str> {
     let text = text.trim();
     let place = match (text, text.strip_prefix('-')) {
@@ -30,65 +22,25 @@ pub fn place(text: &str) -> Result<Place, &'static str> {
     place.ok_or("give start, end, an offset, a time (2026-01-31T08:00:00Z), a date, or a span back from now (-2h)")
 }
 
+/// Parses a duration with its units, such as `90m` or `1d 4h`.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    humantime::parse_duration(&ungrouped(text))
+    humantime::parse_duration(&strip_thousands_commas(text))
         .map_err(|error| format!("{error}; durations read like 100ms, 90m or 14d"))
 }
 
-/// Such as `1485`, or `1,485` as the console prints it.
+/// Parses a whole number such as `1485`, or `1,485` as the console prints it.
 pub fn whole_number<T: FromStr>(text: &str) -> Result<T, &'static str> {
-    ungrouped(text.trim()).parse().map_err(|_| "give a whole number, such as 12 or 1,200")
+    strip_thousands_commas(text.trim()).parse().map_err(|_| "give a whole number, such as 12 or 1,200")
 }
 
 /// Drops the commas of the number with which `text` begins, if they group it in thousands as the console prints it. Any
 /// other comma stays and is refused, since `1,5` may be meant as one and a half.
-fn ungrouped(text: &str) -> String {
+fn strip_thousands_commas(text: &str) -> String {
     let (number, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != ',').unwrap_or(text.len()));
     let is_grouped = number.split_once(',').is_some_and(|(first, others)| {
         (1..=3).contains(&first.len()) && !first.starts_with('0') && others.split(',').all(|group| group.len() == 3)
     });
     if is_grouped { number.replace(',', "") + rest } else { text.to_owned() }
-}
-
-fn iso_time_ms(text: &str) -> Option<i64> {
-    siltlog_records::time::parse(text).map(|time| time.timestamp_millis())
-}
-
-/// From ISO 8601, or a count since 1970. Without a `unit`, a count's size tells it.
-pub fn timestamp_ms(json: &RawValue, unit: Option<TimeUnit>) -> Result<i64, BadField> {
-    let bytes = bytes_of(json)?;
-    let text = str::from_utf8(&bytes).unwrap_or_default().trim();
-    let fault = |why: &str| BadField(format!("{} {why}", String::from_iter(json.get().chars().take(60))));
-    let time_ms = match text.parse::<f64>().ok().filter(|number| number.is_finite()) {
-        Some(number) => {
-            let Some(unit) = unit.or_else(|| guess_unit(number)) else {
-                return Err(fault("could be a date or a count since 1970; for a count, give --timestamp-unit"));
-            };
-            // Nanoseconds since 1970 have more digits than a float holds, and a fraction needs rounding.
-            let micros = match text.parse::<i64>() {
-                Ok(whole) => i128::from(whole) * unit as i128 / 1000,
-                Err(_) => (number * (f64::from(unit as u32) / 1e3)).round() as i128,
-            };
-            i64::try_from(micros.div_euclid(1000)).map_err(|_| fault("is too large for a time"))?
-        }
-        None => iso_time_ms(text).ok_or_else(|| fault("is neither an ISO 8601 time nor a count since 1970"))?,
-    };
-    if time_ms < 0 && text.parse() != Ok(NO_TIMESTAMP) {
-        return Err(fault("is before 1970, which Kafka clients cannot read"));
-    }
-    Ok(time_ms.max(NO_TIMESTAMP))
-}
-
-/// Each unit is told by its size for any time from March 1973 to the year 5138. A smaller number, such as 20260131, is
-/// more likely a date, and so is 202601311200.
-fn guess_unit(number: f64) -> Option<TimeUnit> {
-    if (1900e8..2100e8).contains(&number) {
-        return None;
-    }
-    [(1e17, TimeUnit::Ns), (1e14, TimeUnit::Us), (1e11, TimeUnit::Ms), (1e8, TimeUnit::S)]
-        .into_iter()
-        .find(|(least, _)| number >= *least)
-        .map(|(_, unit)| unit)
 }
 
 #[cfg(test)]
