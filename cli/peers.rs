@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use siltlog_metadata::show_address;
 use siltlog_cluster::protocol::handshake::{MIN_SECRET_BYTES, Secret};
+use siltlog_metadata::show_address;
 use tokio::net::TcpListener;
 
 use crate::values;

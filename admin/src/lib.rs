@@ -52,9 +52,3 @@ pub use transactions::{TransactionPartition, TransactionReport};
 pub use upgrade::UpgradeReport;
 pub use usage::{Tier, TopicUsage, fresh_bytes};
 pub use users::{MAX_PASSWORD_BYTES, UserEdit, UserReport, check_password, check_user_name};
-
-// TEMPORARY
-pub use siltlog_records::record;
-pub mod when {
-    pub use siltlog_records::time::{TimeUnit, timestamp_ms};
-}

@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use siltlog_admin::record::{Field, RecordForm, bytes_of};
-use siltlog_admin::when::{self, TimeUnit};
 use siltlog_records::json::{Json, Kind, Parser};
+use siltlog_records::record::{Field, RecordForm, bytes_of};
+use siltlog_records::time::{self, TimeUnit};
 use siltlog_segment::{Header, Record};
 
 use super::args::{Args, Unit};
@@ -190,5 +190,5 @@ fn timestamp_ms(json: &RawValue, unit: Option<Unit>) -> Result<i64> {
         Unit::Us => TimeUnit::Us,
         Unit::Ns => TimeUnit::Ns,
     });
-    Ok(when::timestamp_ms(json, unit)?)
+    Ok(time::timestamp_ms(json, unit)?)
 }

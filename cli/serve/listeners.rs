@@ -39,7 +39,8 @@ impl Listeners {
         let bound_host = Some(bound_ip.to_string()).filter(|_| !bound_ip.is_unspecified());
         let host = args.advertised_host().map(str::to_owned).or(bound_host);
         let host = host.or(peer.and_then(|peer| peer.outside_host.clone()));
-        let info = NodeInfo { kafka_host: host.clone().unwrap_or_default(),
+        let info = NodeInfo {
+            kafka_host: host.clone().unwrap_or_default(),
             http_port: http.port().into(),
             ..NodeInfo::default()
         };

@@ -35,7 +35,11 @@ pub(super) async fn start(
     store: &StoreArgs,
     args: &Args,
     Safety { tls, limits }: Safety,
-    me: NodeInfo, secret: Option<Secret>, peer: Option<PeerListener>, waiting: &CancellationToken) -> Result<Frontend> {
+    me: NodeInfo,
+    secret: Option<Secret>,
+    peer: Option<PeerListener>,
+    waiting: &CancellationToken,
+) -> Result<Frontend> {
     let access = if args.has(Role::Writer) || args.has(Role::Compactor) { Access::Create } else { Access::Read };
     let manifest = open_log(store, args, access, waiting).await?;
     let store = manifest.store();

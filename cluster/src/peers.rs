@@ -12,9 +12,9 @@ use siltlog_metadata::{NodeId, NodeInfo, State};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
-use crate::protocol::PeerApi;
 use crate::contacts::{BucketTest, Contacts};
 use crate::network::{Network, PeerError};
+use crate::protocol::PeerApi;
 use crate::protocol::membership::{Heartbeat, PeerMessage, StoreMatch};
 
 /// This node's peers. The manifest holds this as its client, so this must hold no handle on the manifest.

@@ -84,7 +84,9 @@ impl Node {
 /// neither an id nor an epoch is not a member, and may fetch any group's offsets.
 pub fn check_offset_fetch(state: &State, group: &str, member_id: Option<&str>, epoch: i32) -> Result<(), GroupError> {
     let membership = state.group(group).map(|group| &group.membership);
-    let Some(membership) = membership.filter(|membership| membership.metadata.is_server_assigned) else { return Ok(()) };
+    let Some(membership) = membership.filter(|membership| membership.metadata.is_server_assigned) else {
+        return Ok(());
+    };
     if member_id.is_none() && epoch < 0 {
         return Ok(());
     }

@@ -99,7 +99,11 @@ pub fn abort_operation<'a>(
     }
     let began = transaction.began.filter(|_| transaction.partitions().any(|partition| partitions.contains(&partition)));
     let (_, began_in) = began.ok_or(TransactionError::NotInTransaction)?;
-    Ok(TxnOperation { id: &transaction.id, producer: Some(transaction.status.producer), step: TxnAction::Abort(began_in) })
+    Ok(TxnOperation {
+        id: &transaction.id,
+        producer: Some(transaction.status.producer),
+        step: TxnAction::Abort(began_in),
+    })
 }
 
 impl Node {

@@ -37,8 +37,11 @@ const WARNING_SPACING: Duration = Duration::from_secs(1);
 impl Acceptor {
     pub fn new(listener: TcpListener, name: &'static str, frontend: &Frontend) -> Self {
         let (taken, refused) = frontend.meters.connections(&name.to_ascii_lowercase());
-        let counts =
-            Arc::new(ConnectionCounts { by_host: Mutex::default(), taken, at_all_listeners: frontend.meters.sockets.clone() });
+        let counts = Arc::new(ConnectionCounts {
+            by_host: Mutex::default(),
+            taken,
+            at_all_listeners: frontend.meters.sockets.clone(),
+        });
         Self { listener, name, limits: frontend.limits, counts, refused, warned_at: None }
     }
 

@@ -4,7 +4,9 @@ use std::io::{Read, Write};
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::*;
-use siltlog_rig::{Client, Faults, Kind, Process, Record, Siltlog, Store, Tool, python, repository, skipped_without, wait_until};
+use siltlog_rig::{
+    Client, Faults, Kind, Process, Record, Siltlog, Store, Tool, python, repository, skipped_without, wait_until,
+};
 use siltlog_segment::{Batches, Codec};
 
 use crate::BINARY;

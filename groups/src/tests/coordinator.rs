@@ -34,7 +34,12 @@ impl Node {
         let (client, flush_interval) = (Bucket::default().client(1), Duration::from_millis(100));
         let manifest = Manifest::open(client.store.clone(), ManifestOptions::new(Access::Create)).await.unwrap();
         let me = NodeInfo { id: 1.into(), is_writer: true, ..NodeInfo::default() };
-        Cluster::join(manifest.clone(), ClusterOptions { me, network: Arc::new(NoPeers), flush_interval, forwarded_bytes: 1 << 20 }).1.await;
+        Cluster::join(
+            manifest.clone(),
+            ClusterOptions { me, network: Arc::new(NoPeers), flush_interval, forwarded_bytes: 1 << 20 },
+        )
+        .1
+        .await;
         let config = BTreeMap::new();
         manifest
             .submit(Request::CreateTopic { topic: 1.into(), name: "t".into(), partitions: 100, config })

@@ -79,9 +79,15 @@ pub struct StoredRecords<P> {
 pub enum AppendRequestError {
     NoSuchTopic(String),
     /// The topic that now has the name is not the one whose id the client gave.
-    WrongTopicId { topic: String, id: String },
+    WrongTopicId {
+        topic: String,
+        id: String,
+    },
     /// A record names a partition that the topic does not have.
-    NoSuchPartition { partition: u32, partition_count: u32 },
+    NoSuchPartition {
+        partition: u32,
+        partition_count: u32,
+    },
     /// The idempotency key has been used in this topic with another body.
     KeyReused,
     /// The topic was deleted again each time that it was found.

@@ -59,7 +59,9 @@ impl<R: RecordSource, C: AppendClient<R::Error>> Appender<'_, R, C> {
             self.client.check_write(&self.request.topic).await?;
             let dated = key.map(|ticket| Dated { ticket, made_ms: arrived_ms });
             match self.node.writer.append_whole(batches, dated, memory, sleep_until(deadline)).await {
-                Ok(first_offsets) => return Ok(StoredRecords { partitions, first_offsets, stored_bytes, response_permit }),
+                Ok(first_offsets) => {
+                    return Ok(StoredRecords { partitions, first_offsets, stored_bytes, response_permit });
+                }
                 // Another copy of the request has landed first, and the refusal's commit shows where.
                 Err(error @ AppendError::OldRepeat) => {
                     drop(response_permit);

@@ -13,7 +13,6 @@ use siltlog_metadata::{NodeInfo, TopicRef};
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, sleep};
 
-
 /// All of a node's client connections that have carried a batch.
 pub(crate) struct ProducerConnections {
     /// The map is ordered by a key's `producer_topic`, and then by the connection's number.
@@ -100,7 +99,10 @@ impl Default for ProducerConnections {
 impl ProducerConnections {
     pub fn track(self: &Arc<Self>) -> ProducerConnection {
         let (number, progress) = (self.count.fetch_add(1, Relaxed), Mutex::default());
-        ProducerConnection { all: self.clone(), connection: Arc::new(ConnectionState { number, recheck: Notify::new(), progress }) }
+        ProducerConnection {
+            all: self.clone(),
+            connection: Arc::new(ConnectionState { number, recheck: Notify::new(), progress }),
+        }
     }
 
     /// Waits until the batches that have arrived under `keys` are answered. Returns whether any has to be sent again, and
@@ -122,14 +124,17 @@ impl ProducerConnections {
 impl ConnectionState {
     /// Returns when the connection closed, if it left a request with one of `keys` unanswered.
     async fn hand_over(&self, keys: &[ProducerPartition]) -> Option<Instant> {
-        let last_request = |progress: &Progress| keys.iter().filter_map(|key| progress.last_requests.get(key).copied()).max();
+        let last_request =
+            |progress: &Progress| keys.iter().filter_map(|key| progress.last_requests.get(key).copied()).max();
         // A connection that seems idle may have been woken by a request, and on a busy machine not run for a long time.
         // So it has to find its socket empty once more.
-        let (began_at, (idle_count, read_bytes)) = (Instant::now(), self.with(|progress| (progress.idle_count, progress.read_bytes)));
+        let (began_at, (idle_count, read_bytes)) =
+            (Instant::now(), self.with(|progress| (progress.idle_count, progress.read_bytes)));
         self.recheck.notify_one();
         self.until(|progress| {
-            let has_caught_up =
-                progress.is_finished || progress.idle_count > idle_count || progress.read_bytes > read_bytes + SOCKET_BYTES;
+            let has_caught_up = progress.is_finished
+                || progress.idle_count > idle_count
+                || progress.read_bytes > read_bytes + SOCKET_BYTES;
             has_caught_up || (began_at.elapsed() > FIRST_BATCH_TIMEOUT && last_request(progress).is_none())
         })
         .await;
@@ -246,7 +251,12 @@ impl UnansweredRequest {
         let waiting = &self.connection.progress.lock().waiting;
         let first = waiting.front().filter(|first| first.covers_until == self.number)?;
         let batches = waiting.iter().flat_map(|handover| &handover.batches).cloned().collect();
-        Some(PendingHandover { batches, covers_until: waiting.back()?.covers_until, advertised: first.advertised.clone(), ..*first })
+        Some(PendingHandover {
+            batches,
+            covers_until: waiting.back()?.covers_until,
+            advertised: first.advertised.clone(),
+            ..*first
+        })
     }
 
     pub(super) fn end_handover(&self, covers_until: u64) {

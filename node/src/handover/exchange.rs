@@ -89,7 +89,12 @@ impl Node {
     ///
     /// A writer that cannot be asked is taken for dead, or it would stop every new producer. But if it was in Metadata when
     /// the batches were read and has left since, it may have dropped earlier batches as it closed.
-    async fn must_resend(&self, writer: Arc<NodeInfo>, keys: Vec<ProducerPartition>, handover: &PendingHandover) -> bool {
+    async fn must_resend(
+        &self,
+        writer: Arc<NodeInfo>,
+        keys: Vec<ProducerPartition>,
+        handover: &PendingHandover,
+    ) -> bool {
         // What a writer dropped before it left Metadata has been sent again by now, unless its client still holds the
         // connection.
         let was_advertised = is_among(&writer, &handover.advertised);

@@ -69,7 +69,11 @@ mod tests {
                 if rng.random_bool(0.3) {
                     sequences[node] += 1;
                     let info = NodeInfo { id: id(node), ..NodeInfo::default() };
-                    replicas[node].table.merge(NodeStatus { node: info, sequence: sequences[node], ..Default::default() });
+                    replicas[node].table.merge(NodeStatus {
+                        node: info,
+                        sequence: sequences[node],
+                        ..Default::default()
+                    });
                 } else if let Some((called, answer)) = answers[node].take() {
                     replicas[node].finish(called, answer);
                 } else if server != node {

@@ -69,7 +69,9 @@ impl Entry {
     }
 
     fn aged_storage(&self) -> Option<StorageCost> {
-        self.status.storage.map(|storage| StorageCost { age_ms: storage.age_ms.saturating_add(self.held_ms()), ..storage })
+        self.status
+            .storage
+            .map(|storage| StorageCost { age_ms: storage.age_ms.saturating_add(self.held_ms()), ..storage })
     }
 
     fn age_ms(&self) -> u64 {

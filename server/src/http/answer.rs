@@ -11,7 +11,7 @@ use serde::Serialize;
 use siltlog_store::{Budget, Grant};
 
 use super::problem::{Code, Problem};
-use super::{Door, LIGHT_BYTES};
+use super::{HttpServer, LIGHT_BYTES};
 
 /// A memory budget for responses that their clients have not read yet.
 pub(super) struct Outbox(Budget);
@@ -67,11 +67,11 @@ impl ResponsePermit {
     }
 }
 
-impl Door {
+impl HttpServer {
     /// Answers with `report` as JSON. It may be of any size, so it is serialized on another thread.
     pub(super) async fn report(&self, report: impl Serialize + Send + 'static) -> Result<Response, Problem> {
         let bytes = self.work(LIGHT_BYTES, move || to_json(&report)).await;
-        Ok(json(vec![self.leaving.admit(bytes).await?]))
+        Ok(json(vec![self.responses.admit(bytes).await?]))
     }
 }
 

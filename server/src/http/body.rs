@@ -14,9 +14,8 @@ use serde::de::DeserializeOwned;
 use siltlog_store::Grant;
 use tokio::sync::OwnedSemaphorePermit;
 
-
 use super::problem::{Code, Problem};
-use super::{Door, LIGHT_BYTES, room};
+use super::{HttpServer, LIGHT_BYTES, room};
 use crate::receive::Receiver;
 
 /// A body that has arrived.
@@ -39,12 +38,12 @@ const MAX_OBJECT_BYTES: usize = 2 << 20;
 pub(super) const STARTERS: usize = 32;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
-impl<T: DeserializeOwned> FromRequest<Arc<Door>> for Object<T> {
+impl<T: DeserializeOwned> FromRequest<Arc<HttpServer>> for Object<T> {
     type Rejection = Problem;
 
-    async fn from_request(request: Request, door: &Arc<Door>) -> Result<Self, Problem> {
+    async fn from_request(request: Request, server: &Arc<HttpServer>) -> Result<Self, Problem> {
         let (parts, body) = request.into_parts();
-        let Text { text, .. } = read(door, &parts.headers, body, MAX_OBJECT_BYTES).await?;
+        let Text { text, .. } = read(server, &parts.headers, body, MAX_OBJECT_BYTES).await?;
         let text = text.trim_start_matches('\u{feff}');
         // serde would also fill a struct from an array.
         if !text.trim_ascii_start().starts_with('{') {
@@ -54,12 +53,12 @@ impl<T: DeserializeOwned> FromRequest<Arc<Door>> for Object<T> {
     }
 }
 
-impl FromRequest<Arc<Door>> for NoBody {
+impl FromRequest<Arc<HttpServer>> for NoBody {
     type Rejection = Problem;
 
-    async fn from_request(request: Request, door: &Arc<Door>) -> Result<Self, Problem> {
+    async fn from_request(request: Request, server: &Arc<HttpServer>) -> Result<Self, Problem> {
         let (parts, body) = request.into_parts();
-        match read(door, &parts.headers, body, MAX_OBJECT_BYTES).await?.text.trim() {
+        match read(server, &parts.headers, body, MAX_OBJECT_BYTES).await?.text.trim() {
             "" | "{}" => Ok(Self),
             _ => {
                 Err(Code::Malformed
@@ -70,20 +69,25 @@ impl FromRequest<Arc<Door>> for NoBody {
 }
 
 /// `max_bytes` holds both as it is sent and once it is unzipped.
-pub(super) async fn read(door: &Door, headers: &HeaderMap, body: Body, max_bytes: usize) -> Result<Text, Problem> {
-    let max_bytes = max_bytes.min(door.frontend.limits.request_bytes);
+pub(super) async fn read(
+    server: &HttpServer,
+    headers: &HeaderMap,
+    body: Body,
+    max_bytes: usize,
+) -> Result<Text, Problem> {
+    let max_bytes = max_bytes.min(server.frontend.limits.request_bytes);
     let is_gzip =
         match headers.get(header::CONTENT_ENCODING).map(|name| name.as_bytes().to_ascii_lowercase()).as_deref() {
             None | Some(b"identity") => false,
             Some(b"gzip" | b"x-gzip") => true,
             Some(_) => return Err(Code::UnsupportedEncoding.because("the only Content-Encoding that is read is gzip")),
         };
-    let (bytes, memory) = receive(door, body, max_bytes).await?;
+    let (bytes, memory) = receive(server, body, max_bytes).await?;
     // No JSON begins like that, so a .gz file needs no header.
     if !is_gzip && !bytes.starts_with(&GZIP_MAGIC) {
-        return Ok(Text { text: door.work(bytes.len() / 64, || decode(bytes)).await?, lodging: (memory, None) });
+        return Ok(Text { text: server.work(bytes.len() / 64, || decode(bytes)).await?, lodging: (memory, None) });
     }
-    let turn = room(door.unzipping.clone().acquire_owned()).await?.ok();
+    let turn = room(server.unzipping.clone().acquire_owned()).await?.ok();
     let unzip = move || {
         let mut plain = Vec::new();
         let unzipped = MultiGzDecoder::new(&bytes[..]).take(max_bytes as u64 + 1).read_to_end(&mut plain);
@@ -92,13 +96,13 @@ pub(super) async fn read(door: &Door, headers: &HeaderMap, body: Body, max_bytes
         drop(memory);
         Ok(Text { text: decode(plain)?, lodging: (None, turn) })
     };
-    door.work(LIGHT_BYTES, unzip).await
+    server.work(LIGHT_BYTES, unzip).await
 }
 
-async fn receive(door: &Door, mut body: Body, max_bytes: usize) -> Result<(Vec<u8>, Option<Grant>), Problem> {
+async fn receive(server: &HttpServer, mut body: Body, max_bytes: usize) -> Result<(Vec<u8>, Option<Grant>), Problem> {
     let announced = body.size_hint().exact().map(|size| usize::try_from(size).unwrap_or(usize::MAX));
     check_size(announced.unwrap_or(0), max_bytes)?;
-    let budget = &door.frontend.receive_budget;
+    let budget = &server.frontend.receive_budget;
     let (mut receiver, mut bytes, mut _starter) = (Receiver::new(budget, announced), Vec::new(), None);
     loop {
         let frame = receiver.read(bytes.len(), body.frame()).await;
@@ -113,7 +117,7 @@ async fn receive(door: &Door, mut body: Body, max_bytes: usize) -> Result<(Vec<u
             let starter_bytes = budget.total_bytes() / 2 / STARTERS;
             let is_starting = announced.is_none() && size_bytes <= starter_bytes;
             let room_bytes = if is_starting { starter_bytes } else { announced.unwrap_or(max_bytes) };
-            let starter = async { if is_starting { door.starters.acquire().await.ok() } else { None } };
+            let starter = async { if is_starting { server.starters.acquire().await.ok() } else { None } };
             _starter = room(receiver.grow(room_bytes, starter)).await?;
             bytes.reserve_exact(announced.unwrap_or(0).saturating_sub(bytes.len()));
         }

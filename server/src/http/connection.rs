@@ -19,7 +19,7 @@ use tokio::sync::{Mutex, Notify};
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tokio_util::io::InspectReader;
 
-use super::Door;
+use super::HttpServer;
 use super::problem::{Code, Problem};
 use crate::auth::{LOGIN_TIMEOUT, Socket, Tls, audit};
 use crate::source::Source;
@@ -50,11 +50,11 @@ pub(super) const WORDY_STRANGERS: usize = 256;
 const MAX_BYTES_BEFORE_LOGIN: usize = 32 << 10;
 
 /// Serves the connection's requests until it closes, times out or the node stops.
-pub(super) async fn serve(server: Arc<Door>, socket: TcpStream, from: SocketAddr, router: Router) {
+pub(super) async fn serve(server: Arc<HttpServer>, socket: TcpStream, from: SocketAddr, router: Router) {
     let Ok(local) = socket.local_addr() else { return };
     // Without this timeout, a response that nobody reads would hold its memory forever.
     #[cfg(target_os = "linux")]
-    let _ = socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(crate::stall::WRITE_STALL));
+    let _ = socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(crate::stall::WRITE_TIMEOUT));
     let (stop, deadline) = (&server.stop, Instant::now() + LOGIN_TIMEOUT);
     let Some(Ok(Some(mut socket))) = stop.run_until_cancelled(timeout_at(deadline, open(&server, socket))).await else {
         return;
@@ -65,7 +65,7 @@ pub(super) async fn serve(server: Arc<Door>, socket: TcpStream, from: SocketAddr
         request.extensions_mut().insert(connection.clone());
         router.call(request)
     });
-    let is_unauthenticated = || server.node.authenticator.needs_login() && !shared.has_logged_in.load(Relaxed);
+    let is_unauthenticated = || server.frontend.authenticator.needs_login() && !shared.has_logged_in.load(Relaxed);
     let (sent_too_much, mut received_bytes) = (Notify::new(), 0);
     let count_received = |bytes: &[u8]| {
         received_bytes += bytes.len();
@@ -75,7 +75,7 @@ pub(super) async fn serve(server: Arc<Door>, socket: TcpStream, from: SocketAddr
     };
     let exceeds_login_limit = async {
         sent_too_much.notified().await;
-        if let Ok(permit) = server.wordy_strangers.try_acquire() {
+        if let Ok(permit) = server.large_unauthenticated.try_acquire() {
             sleep(LOGIN_TIMEOUT + CLOSE_TIMEOUT).await;
             drop(permit);
             std::future::pending().await
@@ -89,7 +89,7 @@ pub(super) async fn serve(server: Arc<Door>, socket: TcpStream, from: SocketAddr
     };
     let serve_requests = async {
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT.min(server.node.limits.idle));
+        builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT.min(server.frontend.limits.idle));
         let io = TokioIo::new(InspectReader::new(&mut socket, count_received));
         let mut serving = std::pin::pin!(builder.serve_connection(io, service));
         let is_over = tokio::select! {
@@ -119,14 +119,14 @@ pub(super) async fn serve(server: Arc<Door>, socket: TcpStream, from: SocketAddr
 }
 
 /// Tells a connection that is past a limit why it is refused, and closes it.
-pub(super) async fn refuse(server: Arc<Door>, socket: TcpStream, why: String) {
+pub(super) async fn refuse(server: Arc<HttpServer>, socket: TcpStream, why: String) {
     let refusing = async { answer_and_close(open(&server, socket).await?, Code::Overloaded.because(why)).await };
     let _ = timeout(LINGER_TIMEOUT, refusing).await;
 }
 
 /// Does the TLS handshake if the node has TLS. Returns `None` if the connection cannot be used.
-async fn open(server: &Door, socket: TcpStream) -> Option<Socket> {
-    let Some(tls) = &server.node.tls else { return Some(Socket::Left(socket)) };
+async fn open(server: &HttpServer, socket: TcpStream) -> Option<Socket> {
+    let Some(tls) = &server.frontend.tls else { return Some(Socket::Left(socket)) };
     if !Tls::is_spoken(&socket).await.ok()? {
         let problem = Code::Malformed.because("this port speaks TLS; use https://");
         return timeout(LINGER_TIMEOUT, answer_and_close(Socket::Left(socket), problem)).await.ok()?;

@@ -6,7 +6,7 @@ use axum::Router;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
 
-use super::Door;
+use super::HttpServer;
 
 macro_rules! files {
     ($($name:literal),* $(,)?) => {
@@ -50,7 +50,7 @@ const FILES: &[(&str, &str)] = files![
     "widgets.js",
 ];
 
-pub(super) fn routes() -> Router<Arc<Door>> {
+pub(super) fn routes() -> Router<Arc<HttpServer>> {
     FILES.iter().chain(&[("/", PAGE)]).fold(Router::new(), |router, &(path, text)| {
         let media_type = match path.rsplit_once('.').map(|(_, ending)| ending) {
             Some("js") => "text/javascript; charset=utf-8",

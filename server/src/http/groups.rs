@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use siltlog_admin::GroupReport;
 use siltlog_metadata::Slot;
+use siltlog_node::Node;
 use siltlog_reader::ReadError;
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
-
-use crate::Node;
 
 /// The latest reports on all groups. Only one task at a time makes new ones.
 #[derive(Default)]

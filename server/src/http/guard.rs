@@ -15,7 +15,7 @@ use axum::response::{IntoResponse, Response};
 
 use super::connection::Connection;
 use super::problem::{Code, Problem};
-use super::{Door, HttpOptions};
+use super::{HttpOptions, HttpServer};
 
 /// The security headers of every response.
 const HEADERS: [(&str, &str); 5] = [
@@ -35,7 +35,7 @@ const PRIVATE_DOMAINS: [&str; 4] = [".internal", ".local", ".svc", ".home.arpa"]
 
 /// Middleware that refuses a foreign host or origin, and adds the security headers.
 pub(super) async fn guard(
-    State(server): State<Arc<Door>>,
+    State(server): State<Arc<HttpServer>>,
     Extension(connection): Extension<Arc<Connection>>,
     request: Request,
     next: Next,

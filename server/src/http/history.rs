@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use siltlog_metadata::{Slot, State, Topic, TopicId};
 use siltlog_reader::CacheCounts;
 
-use crate::Node;
+use crate::frontend::Frontend;
 
 /// The most recent samples, oldest first.
 pub(super) struct History(Mutex<VecDeque<Sample>>);
@@ -40,19 +40,19 @@ const SAMPLE_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_SAMPLES: usize = 181;
 
 impl History {
-    pub fn new(node: &Node) -> Self {
-        Self(Mutex::new([Sample::take(node, Produced::default())].into()))
+    pub fn new(frontend: &Frontend) -> Self {
+        Self(Mutex::new([Sample::take(frontend, Produced::default())].into()))
     }
 
     /// Takes a sample every few seconds, until the future is dropped.
-    pub async fn keep(&self, node: &Node) {
+    pub async fn keep(&self, frontend: &Frontend) {
         let mut counter = ProducedCounter::default();
-        counter.update(&node.manifest.snapshot());
+        counter.update(&frontend.node.manifest.snapshot());
         counter.gained = Produced::default();
         loop {
             tokio::time::sleep(SAMPLE_INTERVAL).await;
-            counter.update(&node.manifest.snapshot());
-            let sample = Sample::take(node, counter.gained);
+            counter.update(&frontend.node.manifest.snapshot());
+            let sample = Sample::take(frontend, counter.gained);
             let mut samples = self.0.lock();
             if samples.len() == MAX_SAMPLES {
                 samples.pop_front();
@@ -87,12 +87,12 @@ impl ProducedCounter {
 }
 
 impl Sample {
-    pub fn take(node: &Node, produced: Produced) -> Self {
+    pub fn take(frontend: &Frontend, produced: Produced) -> Self {
         Self {
-            time_ms: node.manifest.host().now_ms(),
+            time_ms: frontend.node.manifest.host().now_ms(),
             produced,
-            fetched_bytes: node.meters.fetched_bytes(),
-            cache: node.reader.cache_counts(),
+            fetched_bytes: frontend.meters.fetched_bytes(),
+            cache: frontend.node.reader.cache_counts(),
         }
     }
 }

@@ -12,15 +12,15 @@ use axum::response::Response;
 use base64_simd::STANDARD;
 use siltlog_metadata::access::{AclOperation, Authorizer, Denied, Login, Principal, Resource};
 
-use super::Door;
 use super::connection::Connection;
 use super::problem::{Code, Problem};
+use super::{HttpServer, within_sync_timeout};
 use crate::auth::LoginError;
 
 /// The principal behind a request. A handler takes it as an extractor, and asks it for each permission that it needs.
 #[derive(Clone)]
 pub(super) struct AuthContext {
-    server: Arc<Door>,
+    server: Arc<HttpServer>,
     principal: Principal,
 }
 
@@ -31,13 +31,13 @@ const MAX_HEADER_BYTES: usize = 2048;
 
 /// Middleware that checks a request's login if the node needs one, and attaches its [`Principal`].
 pub(super) async fn log_in(
-    State(server): State<Arc<Door>>,
+    State(server): State<Arc<HttpServer>>,
     Extension(connection): Extension<Arc<Connection>>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
     if !OPEN_PATHS.contains(&request.uri().path()) {
-        let login = match server.node.authenticator.needs_login() {
+        let login = match server.frontend.authenticator.needs_login() {
             true => Some(authenticate(&server, &connection, request.headers()).await?),
             false => None,
         };
@@ -47,7 +47,7 @@ pub(super) async fn log_in(
     Ok(next.run(request).await)
 }
 
-async fn authenticate(server: &Door, connection: &Connection, headers: &HeaderMap) -> Result<Login, Problem> {
+async fn authenticate(server: &HttpServer, connection: &Connection, headers: &HeaderMap) -> Result<Login, Problem> {
     let given = headers.get(header::AUTHORIZATION).filter(|given| given.len() <= MAX_HEADER_BYTES);
     let decoded = given.and_then(|given| {
         let (scheme, encoded) = given.to_str().ok()?.split_once(' ')?;
@@ -55,7 +55,7 @@ async fn authenticate(server: &Door, connection: &Connection, headers: &HeaderMa
     });
     let pair = decoded.as_deref().and_then(|decoded| str::from_utf8(decoded).ok()?.split_once(':'));
     let (user, password) = pair.ok_or_else(|| Code::LoginNeeded.because("log in with Basic, as curl's --user does"))?;
-    server.node.authenticator.check_password(connection.address, user, password.as_bytes()).await.map_err(|error| {
+    server.frontend.authenticator.check_password(connection.address, user, password.as_bytes()).await.map_err(|error| {
         match error {
             LoginError::Throttled => Code::Overloaded.because(error),
             LoginError::Unconfirmed => Code::Unavailable.because(error),
@@ -64,10 +64,10 @@ async fn authenticate(server: &Door, connection: &Connection, headers: &HeaderMa
     })
 }
 
-impl FromRequestParts<Arc<Door>> for AuthContext {
+impl FromRequestParts<Arc<HttpServer>> for AuthContext {
     type Rejection = Problem;
 
-    async fn from_request_parts(parts: &mut Parts, server: &Arc<Door>) -> Result<Self, Problem> {
+    async fn from_request_parts(parts: &mut Parts, server: &Arc<HttpServer>) -> Result<Self, Problem> {
         let principal = parts.extensions.get().cloned().ok_or_else(|| Code::LoginNeeded.because("log in"))?;
         Ok(Self { server: server.clone(), principal })
     }
@@ -85,10 +85,8 @@ impl AuthContext {
     /// Fails unless `check` passes. A denial is confirmed against the head, because the permission may just have been
     /// granted.
     async fn require(&self, check: impl Fn(&Authorizer) -> Result<(), Denied>) -> Result<(), Problem> {
-        if check(&self.authorizer()).is_ok() {
-            return Ok(());
-        }
-        Ok(check(&self.principal.authorizer(&*self.server.head().await?))?)
+        let authorizer = self.server.node.authorizer(&self.principal, |authorizer| check(authorizer).is_ok());
+        Ok(check(&within_sync_timeout(authorizer).await?)?)
     }
 
     /// The user's name, or `None` at a node without logins.

@@ -1,4 +1,4 @@
-//! The HTTP door: the API, the console, metrics and health checks.
+//! The HTTP server: the API, the console, metrics and health checks.
 
 mod answer;
 mod api;
@@ -20,13 +20,14 @@ mod waiting;
 use std::sync::Arc;
 use std::time::Duration;
 
-use siltlog_node::Node;
 use axum::extract::{MatchedPath, Request, State};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum::{Router, middleware};
 use futures_util::FutureExt;
+use siltlog_manifest::ManifestError;
 use siltlog_metadata::{self, NodeInfo};
+use siltlog_node::Node;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -53,17 +54,17 @@ pub struct HttpOptions {
     pub flush_interval: Duration,
 }
 
-struct Door {
+struct HttpServer {
     frontend: Frontend,
     node: Node,
     options: HttpOptions,
-    leaving: Outbox,
+    responses: Outbox,
     /// For metrics alone, since an overloaded node is the one to look at.
-    scraped: Outbox,
+    metrics_responses: Outbox,
     /// Turns at the cores, so that JSON does not take every thread from the store's files.
     working: Arc<Semaphore>,
     starters: Semaphore,
-    wordy_strangers: Semaphore,
+    large_unauthenticated: Semaphore,
     /// Turns at holding what has been unzipped, until it has room in a budget.
     unzipping: Arc<Semaphore>,
     /// Turns at searching. They bound the matches and pages that searches hold outside the reader's budgets.
@@ -84,16 +85,19 @@ const LIGHT_BYTES: usize = 64 << 10;
 
 /// Serves until the node shuts down, and then answers the requests that it has already read.
 pub async fn serve(listener: TcpListener, frontend: Frontend, options: HttpOptions) {
-let stop = frontend.node.shutdown.token();
-let door = Door::new(frontend, options, stop.clone());
-    let (router, tasks, sampled) = (router(door.clone()), TaskTracker::new(), door.clone());
+    let stop = frontend.node.shutdown.token();
+    let server = HttpServer::new(frontend, options, stop.clone());
+    let (router, tasks, sampled) = (router(server.clone()), TaskTracker::new(), server.clone());
     tasks.spawn(stop.clone().run_until_cancelled_owned(async move { sampled.history.keep(&sampled.frontend).await }));
-    let (mut acceptor, refusing) = (Acceptor::new(listener, "HTTP", &door.frontend), Arc::new(Semaphore::new(MAX_REFUSING)));
+    let (mut acceptor, refusing) =
+        (Acceptor::new(listener, "HTTP", &server.frontend), Arc::new(Semaphore::new(MAX_REFUSING)));
     while let Some((socket, from, permit)) = stop.run_until_cancelled(acceptor.next()).await {
-        let (door, router) = (door.clone(), router.clone());
+        let (server, router) = (server.clone(), router.clone());
         match (permit, refusing.clone().try_acquire_owned()) {
-            (Ok(permit), _) => drop(tasks.spawn(connection::serve(door, socket, from, router).map(|()| drop(permit)))),
-            (Err(why), Ok(turn)) => drop(tasks.spawn(connection::refuse(door, socket, why).map(|()| drop(turn)))),
+            (Ok(permit), _) => {
+                drop(tasks.spawn(connection::serve(server, socket, from, router).map(|()| drop(permit))))
+            }
+            (Err(why), Ok(turn)) => drop(tasks.spawn(connection::refuse(server, socket, why).map(|()| drop(turn)))),
             (Err(_), Err(_)) => {}
         }
     }
@@ -102,48 +106,49 @@ let door = Door::new(frontend, options, stop.clone());
     tasks.wait().await;
 }
 
-fn router(door: Arc<Door>) -> Router {
-    openapi::with_document(api::routes(), door.frontend.authenticator.needs_login())
+fn router(server: Arc<HttpServer>) -> Router {
+    openapi::with_document(api::routes(), server.frontend.authenticator.needs_login())
         .merge(console::routes())
         .layer(middleware::map_response(problem::dress))
-        .layer(from_fn_with_state(door.clone(), login::log_in))
-        .layer(from_fn_with_state(door.clone(), guard::guard))
-        .layer(from_fn_with_state(door.clone(), count))
-        .with_state(door)
+        .layer(from_fn_with_state(server.clone(), login::log_in))
+        .layer(from_fn_with_state(server.clone(), guard::guard))
+        .layer(from_fn_with_state(server.clone(), count))
+        .with_state(server)
 }
 
-async fn count(State(door): State<Arc<Door>>, request: Request, next: Next) -> Response {
+async fn count(State(server): State<Arc<HttpServer>>, request: Request, next: Next) -> Response {
     let route = request.extensions().get::<MatchedPath>().cloned();
     let response = next.run(request).await;
     let status = response.status();
     let labels = [route.as_ref().map_or("other", MatchedPath::as_str), status.as_str()];
-    door.frontend.meters.http_requests.with_label_values(&labels).inc();
+    server.frontend.meters.http_requests.with_label_values(&labels).inc();
     response
 }
 
-impl Door {
+impl HttpServer {
     fn new(frontend: Frontend, options: HttpOptions, stop: CancellationToken) -> Arc<Self> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Arc::new(Self {
-            leaving: Outbox::new(options.leaving_bytes),
-            scraped: Outbox::new(options.leaving_bytes / 4),
+            responses: Outbox::new(options.leaving_bytes),
+            metrics_responses: Outbox::new(options.leaving_bytes / 4),
             working: Arc::new(Semaphore::new(cores)),
             starters: Semaphore::new(body::STARTERS),
-            wordy_strangers: Semaphore::new(connection::WORDY_STRANGERS),
+            large_unauthenticated: Semaphore::new(connection::WORDY_STRANGERS),
             unzipping: Arc::new(Semaphore::new(2)),
             searching: Semaphore::new(2),
             groups: GroupWatch::default(),
             history: History::new(&frontend),
             storage: StorageWatch::default(),
-            stop, node: frontend.node.clone(), frontend, options,
+            stop,
+            node: frontend.node.clone(),
+            frontend,
+            options,
         })
     }
 
     /// A state that holds everything committed before this call.
     async fn head(&self) -> Result<Arc<siltlog_metadata::State>, Problem> {
-        let synced = tokio::time::timeout(SYNC_TIMEOUT, self.node.manifest.sync()).await;
-        let synced = synced.map_err(|_| Code::Unavailable.because("the store does not answer"))?;
-        synced.map_err(|error| Code::Unavailable.because(error))
+        within_sync_timeout(self.node.manifest.sync()).await
     }
 
     fn now_ms(&self) -> i64 {
@@ -171,4 +176,11 @@ impl Door {
 async fn room<T>(wait: impl Future<Output = T>) -> Result<T, Problem> {
     let room = tokio::time::timeout(ROOM_TIMEOUT, wait).await;
     room.map_err(|_| Code::Overloaded.because("this node has as much in hand as its memory allows, and did nothing"))
+}
+
+/// Waits for something that may read the head, but not for as long as the store can take.
+async fn within_sync_timeout<T>(reading: impl Future<Output = Result<T, ManifestError>>) -> Result<T, Problem> {
+    let outcome = tokio::time::timeout(SYNC_TIMEOUT, reading).await;
+    let outcome = outcome.map_err(|_| Code::Unavailable.because("the store does not answer"))?;
+    outcome.map_err(|error| Code::Unavailable.because(error))
 }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 
-use super::Door;
+use super::HttpServer;
 use super::answer::to_json;
 use super::login::OPEN_PATHS;
 use super::problem::{MEDIA_TYPE, Problem};
@@ -48,7 +48,7 @@ const CHANGE_ERRORS: [(&str, &str); 1] =
     [("504", "The store did not answer in time. The change may or may not be made.")];
 
 /// Builds the router for `routes`, with one more route that serves their document at `/openapi.json`.
-pub(super) fn with_document(routes: OpenApiRouter<Arc<Door>>, needs_login: bool) -> Router<Arc<Door>> {
+pub(super) fn with_document(routes: OpenApiRouter<Arc<HttpServer>>, needs_login: bool) -> Router<Arc<HttpServer>> {
     let (router, document) = OpenApiRouter::with_openapi(Document::openapi()).merge(routes).split_for_parts();
     let mut document = json!(document);
     let paths = document["paths"].as_object_mut().into_iter().flatten();

@@ -5,12 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use siltlog_admin::{Cost, Prices, retry_if_collected};
+use siltlog_cluster::protocol::status::StorageCost;
 use siltlog_metadata::State;
+use siltlog_node::Node;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
-
-use crate::Node;
-use crate::peer::Storage;
 
 /// Lets one listing run at a time. After a failed listing, the lock holds the time before which no other is tried.
 #[derive(Default)]
@@ -27,8 +26,8 @@ const WAIT_TIMEOUT: Duration = Duration::from_secs(2);
 impl StorageWatch {
     /// The latest storage cost that any node has worked out, renewed if it is too old. If the new listing takes long or
     /// fails, it returns the old result.
-    pub async fn latest(&self, node: &Node) -> Option<Storage> {
-        let is_current = || node.statuses.storage().is_some_and(|storage| storage.is_current());
+    pub async fn latest(&self, node: &Node) -> Option<StorageCost> {
+        let is_current = || node.storage_cost().is_some_and(|storage| storage.is_current());
         let renewal = async {
             let retry_at = self.0.clone().lock_owned().await;
             if !is_current() && retry_at.is_none_or(|at| at <= Instant::now()) {
@@ -40,7 +39,7 @@ impl StorageWatch {
         if !is_current() {
             let _ = timeout(WAIT_TIMEOUT, renewal).await;
         }
-        node.statuses.storage()
+        node.storage_cost()
     }
 }
 
@@ -57,6 +56,6 @@ async fn list_bucket(node: &Node) -> Result<(), Instant> {
         tracing::warn!("cannot work out the bucket's storage cost for the bill: {error}");
         Instant::now() + ttl
     })?;
-    node.statuses.note_storage(node, Storage::new(cost.dollars_per_month, listed_ms, ttl));
+    node.set_storage_cost(StorageCost::new(cost.dollars_per_month, listed_ms, ttl));
     Ok(())
 }

@@ -45,7 +45,8 @@ impl Brokers {
     /// has yet to close a connection with unanswered requests. A node that is itself stopping does not wait for the others.
     pub async fn settle(server: &KafkaServer, asked_at: Instant) {
         let deadline = asked_at + SETTLE_TIMEOUT;
-        let may_wait = || server.node().me.is_writer && !server.node().shutdown.has_begun() && Instant::now() < deadline;
+        let may_wait =
+            || server.node().me.is_writer && !server.node().shutdown.has_begun() && Instant::now() < deadline;
         while may_wait() && server.node().cluster.are_writers_changing() {
             sleep(SETTLE_POLL_INTERVAL).await;
         }
@@ -79,12 +80,7 @@ impl Brokers {
         let beyond = state.writers().filter(|writer| me.is_writer && is_visible(writer) && !is_listed(writer));
         let beyond = beyond.filter(|writer| server.node().cluster.shares_store_with(writer));
         let beyond = beyond.map(|writer| broker(writer)).collect();
-        Self {
-            nodes: listed.iter().map(|node| broker(node)).collect(),
-            nearest,
-            beyond,
-            are_writers: me.is_writer,
-        }
+        Self { nodes: listed.iter().map(|node| broker(node)).collect(), nearest, beyond, are_writers: me.is_writer }
     }
 
     pub fn all(&self) -> impl Iterator<Item = (BrokerId, &Broker)> {

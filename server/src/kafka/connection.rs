@@ -139,7 +139,10 @@ fn report(peer: SocketAddr, error: &anyhow::Error) {
     }
 }
 
-async fn answer(output: &mut (impl AsyncWrite + Unpin), mut queue: mpsc::UnboundedReceiver<PendingReply>) -> anyhow::Result<()> {
+async fn answer(
+    output: &mut (impl AsyncWrite + Unpin),
+    mut queue: mpsc::UnboundedReceiver<PendingReply>,
+) -> anyhow::Result<()> {
     let mut unsent = Rope::default();
     loop {
         let mut next = std::pin::pin!(async { Some(queue.recv().await?.await) });

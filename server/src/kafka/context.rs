@@ -78,7 +78,17 @@ impl RequestContext {
     /// The context of a request that is being read now. It has version 0 and no body until its header has been read.
     pub fn new(client: Arc<Client>, key: ApiKey, correlation_id: i32, seen: Slot) -> Self {
         let (read_at, arrival) = (Instant::now(), client.node().manifest.arrival());
-        Self { client, key, version: 0, correlation_id, client_id: StrBytes::default(), read_at, arrival, seen, body: None }
+        Self {
+            client,
+            key,
+            version: 0,
+            correlation_id,
+            client_id: StrBytes::default(),
+            read_at,
+            arrival,
+            seen,
+            body: None,
+        }
     }
 
     pub fn server(&self) -> &KafkaServer {
@@ -119,8 +129,9 @@ impl RequestContext {
     }
 
     pub fn reply(&self, response: impl Response) -> Result<Reply> {
-        let ResponseBody { bytes, memory } =
-            response.into_body(self.version).with_context(|| format!("cannot encode {:?} v{}", self.key, self.version))?;
+        let ResponseBody { bytes, memory } = response
+            .into_body(self.version)
+            .with_context(|| format!("cannot encode {:?} v{}", self.key, self.version))?;
         let tagged_fields: &[u8] = if self.key.response_header_version(self.version) >= 1 { &[0] } else { &[] };
         let mut header = Vec::with_capacity(9);
         header.put_u32((4 + tagged_fields.len() + bytes.len()) as u32);

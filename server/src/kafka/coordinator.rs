@@ -35,7 +35,10 @@ impl<'a> CoordinatorContext<'a> {
     /// Succeeds if the client has this right on the group, and the request has reached a node that may run it.
     pub async fn check(&self, operation: AclOperation, group: &str) -> Result<(), GroupError> {
         let on = Resource::Group(group);
-        self.node.authorizer(&self.principal, |authorizer| authorizer.may(operation, on)).await?.check(operation, on)?;
+        self.node
+            .authorizer(&self.principal, |authorizer| authorizer.may(operation, on))
+            .await?
+            .check(operation, on)?;
         self.routing_error.clone().map_or(Ok(()), Err)
     }
 

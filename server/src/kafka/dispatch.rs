@@ -29,7 +29,11 @@ pub(super) struct Request {
 impl Request {
     /// Every commit before `seen` must have been in the chain before the request arrived.
     pub fn parse(client: Arc<Client>, mut frame: Bytes, seen: Slot) -> Result<Self> {
-        ensure!(frame.len() >= MIN_FRAME_BYTES, "it sent a request of {} bytes, which cannot hold a header", frame.len());
+        ensure!(
+            frame.len() >= MIN_FRAME_BYTES,
+            "it sent a request of {} bytes, which cannot hold a header",
+            frame.len()
+        );
         let mut start = &frame[..];
         let (key, version, correlation_id) = (start.get_i16(), start.get_i16(), start.get_i32());
         let Some(api) = apis::with_key(key, client.server.frontend.authenticator.needs_login()) else {
@@ -69,7 +73,8 @@ impl Request {
 pub fn answer_forwarded(node: &Node, message: Bytes) -> BoxFuture<'_, Result<Bytes>> {
     Box::pin(async move {
         let request = ForwardedRequest::decode(message)?;
-        let Some(Route::Coordinator(handler)) = apis::with_key(request.api_key as i16, false).map(|api| &api.route) else {
+        let Some(Route::Coordinator(handler)) = apis::with_key(request.api_key as i16, false).map(|api| &api.route)
+        else {
             bail!("it forwarded API key {}, which is not for a coordinator", request.api_key);
         };
         let bodies = handler.run_here(node, &request, None, &CancellationToken::new()).await?;

@@ -79,7 +79,8 @@ pub(super) fn decode_all<R: Decodable>(bodies: &[RequestBody]) -> Result<Vec<(R,
 pub(super) fn encode_all(bodies: &[RequestBody], responses: Vec<impl Encodable>) -> Result<Vec<Bytes>> {
     let encode = |(body, response): (&RequestBody, _)| {
         let mut bytes = Vec::new();
-        Encodable::encode(&response, &mut bytes, body.version as i16).context("cannot encode an answer about a group")?;
+        Encodable::encode(&response, &mut bytes, body.version as i16)
+            .context("cannot encode an answer about a group")?;
         Ok(bytes.into())
     };
     bodies.iter().zip(responses).map(encode).collect()

@@ -35,7 +35,10 @@ pub(super) async fn log_in(
     loop {
         let Some(mut token) = frame::read_before_login(input, &client.server.frontend).await? else { return Ok(false) };
         // After version 0 of the handshake, SASL's messages come bare, and nothing can say why a login failed.
-        let mut context = is_wrapped.then(|| Request::parse(client.clone(), token.clone(), Slot::default())).transpose()?.map(|request| request.context);
+        let mut context = is_wrapped
+            .then(|| Request::parse(client.clone(), token.clone(), Slot::default()))
+            .transpose()?
+            .map(|request| request.context);
         if let Some(context) = &mut context {
             if context.key != ApiKey::SaslAuthenticate {
                 bail!("it sent {:?} in the middle of its login", context.key);
@@ -80,11 +83,11 @@ async fn handshake(
     for _ in 0..MAX_REQUESTS_BEFORE_HANDSHAKE {
         let Some(bytes) = frame::read_before_login(input, &client.server.frontend).await? else { return Ok(None) };
         let request = Request::parse(client.clone(), bytes, Slot::default())?;
-match request.context.key {
-ApiKey::ApiVersions => stall::write(output, request.answer().await?.frame, None).await?,
+        match request.context.key {
+            ApiKey::ApiVersions => stall::write(output, request.answer().await?.frame, None).await?,
             ApiKey::SaslHandshake => {
                 let mut context = request.context;
-let exchange = Exchange::begin(&context.decode::<SaslHandshakeRequest>()?.mechanism);
+                let exchange = Exchange::begin(&context.decode::<SaslHandshakeRequest>()?.mechanism);
                 let code = if exchange.is_some() { 0 } else { Code::UnsupportedSaslMechanism.code() };
                 let response = SaslHandshakeResponse::default().with_mechanisms(MECHANISMS.map(Into::into).into());
                 stall::write(output, context.reply(response.with_error_code(code))?.frame, None).await?;

@@ -29,7 +29,6 @@ pub struct Meters {
     refused_connections: IntCounterVec,
     passes: Outcomes,
     last_success: Gauge,
-    
 }
 
 /// What goes through one door.

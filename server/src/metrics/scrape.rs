@@ -11,8 +11,8 @@ use siltlog_store::RequestKind;
 use siltlog_writer::MAX_UNSEALED_EXTENTS;
 
 use super::{SOUND, counters, register};
-use crate::frontend::Frontend;
 use crate::auth::Tls;
+use crate::frontend::Frontend;
 
 struct Page {
     registry: Registry,
@@ -22,7 +22,12 @@ struct Page {
 }
 
 /// Prometheus's text format. `groups` are `None` if they could not be reported on.
-pub(crate) fn scrape(frontend: &Frontend, rights: Authorizer, groups: Option<&[GroupReport]>, max_partitions: usize) -> String {
+pub(crate) fn scrape(
+    frontend: &Frontend,
+    rights: Authorizer,
+    groups: Option<&[GroupReport]>,
+    max_partitions: usize,
+) -> String {
     let registry = Registry::new();
     let help = "Partitions that have no series because of --metrics-partitions.";
     let left_out = gauges(&registry, "partitions_left_out", help, &["of"]);
@@ -44,7 +49,7 @@ pub(crate) fn scrape(frontend: &Frontend, rights: Authorizer, groups: Option<&[G
 
 impl Page {
     fn node(&self, frontend: &Frontend, state: &State) {
-let node = &frontend.node;
+        let node = &frontend.node;
         let about = self.gauges("build_info", "Always 1.", &["version", "cluster"]);
         about.with_label_values(&[env!("CARGO_PKG_VERSION"), &node.manifest.cluster().to_string()]).set(1.0);
 

@@ -97,7 +97,7 @@ impl Channel {
         socket.set_nodelay(true).map_err(lost)?;
         let mut socket = if to.has_tls { tls::connect(socket).await.map_err(lost)? } else { Socket::Left(socket) };
         let binding = tls::binding(&socket).map_err(lost)?;
-handshake::open(&mut socket, &binding, to.id, secret, &self.0.host).await.map(|()| socket)
+        handshake::open(&mut socket, &binding, to.id, secret, &self.0.host).await.map(|()| socket)
     }
 }
 

@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use siltlog_cluster::placement;
-use siltlog_cluster::protocol::PeerApi;
-use siltlog_cluster::protocol::fetch::{FetchRequest, PartitionHeader, PartitionRequest};
-use siltlog_node::Node;
 use anyhow::Result;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use prost::Message;
-use siltlog_metadata::{ NodeId, NodeInfo, Slot, State, TopicId, TopicRef};
+use siltlog_cluster::placement;
+use siltlog_cluster::protocol::PeerApi;
+use siltlog_cluster::protocol::fetch::{FetchRequest, PartitionHeader, PartitionRequest};
+use siltlog_metadata::{NodeId, NodeInfo, Slot, State, TopicId, TopicRef};
+use siltlog_node::Node;
 use siltlog_reader::{Aborted, Fetch, FetchPartition, Fetched, FetchedPartition, Isolation, ReadAhead, Share, Shares};
 use siltlog_segment::Rope;
 use siltlog_store::Grant;
@@ -38,8 +38,13 @@ const FEED_TIMEOUT: Duration = Duration::from_millis(100);
 impl FetchRelay {
     /// As [`siltlog_reader::Reader::fetch`].
     pub async fn fetch(
-        &mut self, frontend: &Frontend, fetch: &Fetch, ahead: &mut ReadAhead, give_up: impl Future<Output = ()>) -> Fetched {
-let node = &frontend.node;
+        &mut self,
+        frontend: &Frontend,
+        fetch: &Fetch,
+        ahead: &mut ReadAhead,
+        give_up: impl Future<Output = ()>,
+    ) -> Fetched {
+        let node = &frontend.node;
         if placement::readers(&node.cluster.nodes()).is_empty() {
             return node.reader.fetch(fetch, ahead, give_up).await;
         }
@@ -49,8 +54,13 @@ let node = &frontend.node;
         }
     }
 
-    async fn relay(&mut self, frontend: &Frontend, fetch: &Fetch, give_up: impl Future<Output = ()>) -> Option<Fetched> {
-let Frontend { node, channel, .. } = frontend;
+    async fn relay(
+        &mut self,
+        frontend: &Frontend,
+        fetch: &Fetch,
+        give_up: impl Future<Output = ()>,
+    ) -> Option<Fetched> {
+        let Frontend { node, channel, .. } = frontend;
         let Shares { state, shares, memory } = node.reader.apportion(fetch, give_up).await?;
         let began_at = Instant::now();
         self.meet(Some(placement::readers(&node.cluster.nodes())).filter(|readers| !readers.is_empty())?);
@@ -97,7 +107,8 @@ let Frontend { node, channel, .. } = frontend;
     }
 }
 
-async fn ask(channel: &Channel,
+async fn ask(
+    channel: &Channel,
     used: Option<Socket>,
     reader: &NodeInfo,
     next_slot: Slot,
@@ -106,13 +117,16 @@ async fn ask(channel: &Channel,
 ) -> Option<(Socket, Vec<Option<FetchedPartition>>)> {
     let max_bytes = order.iter().map(|(_, _, size_bytes)| *size_bytes as u64).sum();
     let lines = order.iter().map(|(_, line, _)| *line).collect();
-    let message = FetchRequest { next_slot, max_bytes, partitions: lines, is_committed: isolation == Isolation::Committed };
+    let message =
+        FetchRequest { next_slot, max_bytes, partitions: lines, is_committed: isolation == Isolation::Committed };
     let exchange = channel.exchange(used, reader, PeerApi::Fetch, message.encode_to_vec().into());
     let (connection, mut answer) = timeout(READER_TIMEOUT, exchange).await.ok()?.ok()?;
     let mut parts = Vec::with_capacity(order.len());
     for _ in order {
         let PartitionHeader { start_offset, end_offset, next_offset, size_bytes, stable_offset, aborts, ends_vacant } =
-            PartitionHeader::decode_length_delimited(&mut answer).ok().filter(|label| label.size_bytes <= answer.len() as u64)?;
+            PartitionHeader::decode_length_delimited(&mut answer)
+                .ok()
+                .filter(|label| label.size_bytes <= answer.len() as u64)?;
         let mut batches = Rope::default();
         batches.push(answer.split_to(size_bytes as usize));
         let part = FetchedPartition {
@@ -165,7 +179,15 @@ pub(super) async fn answer(node: &Node, message: Bytes, ahead: &mut ReadAhead) -
              }| {
                 let (size_bytes, aborts) = (batches.len() as u64, aborted.all().to_vec());
                 (
-                    PartitionHeader { start_offset, end_offset, next_offset, size_bytes, stable_offset, aborts, ends_vacant },
+                    PartitionHeader {
+                        start_offset,
+                        end_offset,
+                        next_offset,
+                        size_bytes,
+                        stable_offset,
+                        aborts,
+                        ends_vacant,
+                    },
                     batches,
                 )
             },

@@ -1,7 +1,7 @@
 //! A body of records. Each that is accepted must come out, and go in again, the same.
 
-use siltlog_admin::record::{self, RecordForm};
-use siltlog_admin::when::{TimeUnit, timestamp_ms};
+use siltlog_records::record::{self, RecordForm};
+use siltlog_records::time::{TimeUnit, timestamp_ms};
 use siltlog_segment::{Header, Record};
 use siltlog_server::http::fuzz::read_records;
 

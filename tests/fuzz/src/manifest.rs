@@ -28,16 +28,17 @@ const PARCEL: u8 = 2;
 
 pub static HISTORY: LazyLock<History> = LazyLock::new(|| {
     node::block_on(async {
-        let node = node::start(node::bucket(), false).await;
+        let frontend = node::start(node::bucket(), false).await;
         // It would take the records with it.
         let deletes_topic = |frame: &Vec<u8>| frame[5] == 20;
         for frame in kafka::requests(1).iter().chain(&kafka::requests(0)).filter(|frame| !deletes_topic(frame)) {
-            kafka::send(&node, frame).await;
+            kafka::send(&frontend, frame).await;
         }
-        kafka::send(&node, &kafka::requests(1)[..8].concat()).await;
-        let compactor = Compactor::new(node.manifest.clone(), Options::new(16 << 20, Duration::from_secs(3600)));
+        kafka::send(&frontend, &kafka::requests(1)[..8].concat()).await;
+        let compactor =
+            Compactor::new(frontend.node.manifest.clone(), Options::new(16 << 20, Duration::from_secs(3600)));
         compactor.run_once().await.expect("compact");
-        let store = node.manifest.store().clone();
+        let store = frontend.node.manifest.store().clone();
         let (chain, mut state, mut commits) = (Chain::new(store.clone()), State::default(), Vec::new());
         while let Some(link) = chain.read_commit(state.next_slot()).await.expect("read a commit") {
             commits.push((state.clone(), link.commit.clone()));

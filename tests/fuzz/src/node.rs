@@ -17,7 +17,6 @@ use siltlog_server::peer::Channel;
 use siltlog_server::{Frontend, Limits};
 use siltlog_store::{Access, Budget, Host, Store};
 
-
 /// The name of a topic, of an admin and of that one's password.
 pub const NAME: &str = "t";
 /// A user with the same password, who may read and write topics and do nothing else.
@@ -105,5 +104,6 @@ pub async fn start(bucket: Arc<InMemory>, needs_login: bool) -> Frontend {
             sockets: 1,
             request_bytes: 1 << 20,
             idle: Duration::from_secs(1),
-        }}
+        },
+    }
 }

@@ -31,8 +31,9 @@ impl Network for Wires {
             });
         }
         // A forwarded request that is slow on its way can land after its client has gone on to another transaction.
-let is_slow = api == PeerApi::Transactions && world.meets_fault(0.4);
-let call = async move { world.sleep_ms(0..if is_slow { 2000 } else { 3 }).await;
+        let is_slow = api == PeerApi::Transactions && world.meets_fault(0.4);
+        let call = async move {
+            world.sleep_ms(0..if is_slow { 2000 } else { 3 }).await;
             let is_lost = |world: &World| world.cuts.lock().contains(&way) || is_bad(world);
             if !is_lost(&world) {
                 let answer = deliver(&world, way.1, id, api, message).await;

@@ -73,7 +73,9 @@ async fn open(world: &Arc<World>, pid: Pid, place: Option<usize>, access: Access
         Ok(manifest) => manifest,
         Err(_) if lies.about_commits.load(SeqCst) => return None,
         Err(ManifestError::Store(_)) => return None,
-        Err(error) if ["injected", "no answer", "cannot test"].iter().any(|cause| error.to_string().contains(cause)) => {
+        Err(error)
+            if ["injected", "no answer", "cannot test"].iter().any(|cause| error.to_string().contains(cause)) =>
+        {
             return None;
         }
         Err(error) => panic!("a process cannot open the store: {error}"),
@@ -204,10 +206,10 @@ pub async fn one_off<T: 'static>(
     let (pid, world) = (Pid::fresh(), world.clone());
     let life = pid.run(async move {
         let (manifest, lies) = open(&world, pid, None, access).await?;
-let writer = Writer::start(manifest.clone(), WriterOptions::new(world.plan.flush_interval, MEMORY_BYTES));
-let (reader, sigterm) = (Reader::new(manifest.clone(), MEMORY_BYTES, None), CancellationToken::new());
-let result = work(Process { pid, manifest: manifest.clone(), writer, reader, lies, node: None, sigterm }).await;
-manifest.close().await;
+        let writer = Writer::start(manifest.clone(), WriterOptions::new(world.plan.flush_interval, MEMORY_BYTES));
+        let (reader, sigterm) = (Reader::new(manifest.clone(), MEMORY_BYTES, None), CancellationToken::new());
+        let result = work(Process { pid, manifest: manifest.clone(), writer, reader, lies, node: None, sigterm }).await;
+        manifest.close().await;
         Some(result)
     });
     let result = life.await.ok().flatten();

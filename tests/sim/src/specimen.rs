@@ -10,10 +10,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use prost::Message;
 use siltlog_admin::{Admin, GroupChange, TopicDefaults, UserEdit, scram};
-use siltlog_compactor::{Compactor, Options, SizeTargets};
-use siltlog_manifest::chain::{Chain, keys};
 use siltlog_cluster::protocol::PeerApi;
 use siltlog_cluster::{Cluster, ClusterOptions, Network, PeerError};
+use siltlog_compactor::{Compactor, Options, SizeTargets};
+use siltlog_manifest::chain::{Chain, keys};
 use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_metadata::access::{Acl, AclOperation, ResourceType};
 use siltlog_metadata::fact::StoredFact;
@@ -72,7 +72,12 @@ struct Process<'a> {
 struct Alone;
 
 impl Network for Alone {
-    fn call(&self, _: &NodeInfo, _: PeerApi, _: Bytes) -> futures_util::future::BoxFuture<'static, Result<Bytes, PeerError>> {
+    fn call(
+        &self,
+        _: &NodeInfo,
+        _: PeerApi,
+        _: Bytes,
+    ) -> futures_util::future::BoxFuture<'static, Result<Bytes, PeerError>> {
         Box::pin(async { Err(PeerError::Gone("there is no network".into())) })
     }
 }
@@ -114,10 +119,15 @@ impl Process<'_> {
     }
 
     /// As the only writer, and so the sequencer.
-    async fn join(&self, id: u128) {
+    async fn join(&self, id: u128) -> Cluster {
         let me = NodeInfo { id: id.into(), kafka_host: "127.0.0.1".into(), is_writer: true, ..NodeInfo::default() };
         let (network, flush_interval) = (Arc::new(Alone), Duration::ZERO);
-        Cluster::join(self.manifest.clone(), ClusterOptions { me, network, flush_interval, forwarded_bytes: 1 << 20 }).1.await;
+        let (cluster, joined) = Cluster::join(
+            self.manifest.clone(),
+            ClusterOptions { me, network, flush_interval, forwarded_bytes: 1 << 20 },
+        );
+        joined.await;
+        cluster
     }
 
     async fn create(&self, topic: u128, name: &str, partitions: u32, config: &[(&str, &str)]) {
@@ -285,15 +295,15 @@ fn known_kinds() -> usize {
 async fn two_stores_have_every_kind_of_fact_and_object() {
     let (world, for_ever) = (World::default(), Duration::from_secs(1000 * 86_400));
     let server = world.start().await;
-    server.join(SERVER).await;
+    let cluster = server.join(SERVER).await;
     server.manage_topics().await;
     server.manage_users().await;
     server.produce(1).await;
     server.manage_groups().await;
-    server.manifest.announce_closed().await;
-    server.manifest.leave().await.unwrap();
+    cluster.announce_closed().await;
+    cluster.leave().await.unwrap();
     server.manifest.close().await;
-    drop(server);
+    drop((server, cluster));
 
     let process = world.start().await;
     // A clock that is wrong for a moment leaves a time for the compactor to bring back.

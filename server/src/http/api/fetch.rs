@@ -22,7 +22,7 @@ use tokio::time::{Instant, timeout_at};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{Shared, choose_partitions, find_topic};
-use crate::http::Door;
+use crate::http::HttpServer;
 use crate::http::connection::Connection;
 use crate::http::login::AuthContext;
 use crate::http::problem::Problem;
@@ -156,7 +156,8 @@ pub(super) async fn fetch(
         let may_wait = || Instant::now() < deadline && !server.stop.is_cancelled();
         let fetch = Fetch { min_bytes: usize::from(size_bytes == 0 && may_wait()), ..range.next_fetch(FETCH_BYTES) };
         let give_up = async { drop(timeout_at(deadline, server.stop.cancelled()).await) };
-        let Fetched { partitions, memory: _blocks, .. } = source.fetch(node, &node.meters.http, &fetch, give_up).await;
+        let Fetched { partitions, memory: _blocks, .. } =
+            source.fetch(&server.frontend, &server.frontend.meters.http, &fetch, give_up).await;
         let mut stable_offset = 0;
         if let Ok(fetched) = &partitions[0] {
             (stable_offset, bounds) = (fetched.stable_offset, (fetched.start_offset, fetched.end_offset));
@@ -209,9 +210,9 @@ pub(super) fn page(mut records: Vec<BodyChunk>, fields: &[u8]) -> Response {
 
 impl BodyChunk {
     /// Moves `json` from the `memory` under which it was written to the budget for responses, and waits for room there.
-    pub async fn new(server: &Door, json: JsonBuffer, memory: Option<Memory>) -> Result<Self, Problem> {
+    pub async fn new(server: &HttpServer, json: JsonBuffer, memory: Option<Memory>) -> Result<Self, Problem> {
         let (size_bytes, (bytes, escapes)) = (json.sent_bytes(), json.into_parts());
-        let mut bytes = server.leaving.admit(bytes).await?;
+        let mut bytes = server.responses.admit(bytes).await?;
         if let Some(memory) = memory {
             bytes = memory.release_with(bytes);
         }

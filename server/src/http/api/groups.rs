@@ -205,7 +205,7 @@ pub(super) async fn reset_group(
         return server.report(ResetReport { plan, preview: Some(preview(&server, &auth, &operation).await?) }).await;
     }
     // The response gets its memory first, so that a reset which has been committed is never answered with a refusal.
-    let body = server.leaving.admit(answer::to_json(&ResetReport { plan, preview: None })).await?;
+    let body = server.responses.admit(answer::to_json(&ResetReport { plan, preview: None })).await?;
     node.admin.perform(&node.reader, &operation).await?;
     Ok(answer::json(vec![body]))
 }

@@ -10,7 +10,7 @@ use siltlog_metadata::access::Resource;
 use super::Shared;
 use crate::http::login::AuthContext;
 use crate::http::problem::{Code, Problem};
-use crate::http::{Door, LIGHT_BYTES};
+use crate::http::{HttpServer, LIGHT_BYTES};
 use crate::metrics::scrape;
 
 /// This is longer than a hedged read takes, and short enough for a probe.
@@ -34,7 +34,7 @@ pub(super) async fn healthz() -> &'static str {
 )]
 pub(super) async fn readyz(server: Shared) -> Result<&'static str, Problem> {
     check_readiness(&server).await.map(|()| "ready\n").map_err(|problem| {
-        match server.node.authenticator.needs_login() {
+        match server.frontend.authenticator.needs_login() {
             // The real cause may name the store and its objects, and this route needs no login.
             true => Code::Unavailable.because("the store fails or does not answer; this node's log says how"),
             false => problem,
@@ -42,7 +42,7 @@ pub(super) async fn readyz(server: Shared) -> Result<&'static str, Problem> {
     })
 }
 
-async fn check_readiness(server: &Door) -> Result<(), Problem> {
+async fn check_readiness(server: &HttpServer) -> Result<(), Problem> {
     let manifest = &server.node.manifest;
     let head = tokio::time::timeout(READ_TIMEOUT, server.head()).await;
     head.map_err(|_| Code::Unavailable.because("the store does not answer"))??;
@@ -62,7 +62,8 @@ async fn check_readiness(server: &Door) -> Result<(), Problem> {
 pub(super) async fn metrics(server: Shared, auth: AuthContext) -> Result<Response, Problem> {
     auth.check(Describe, Resource::Cluster).await?;
     let (groups, scraped) = (server.groups.reports(&server.node).await.ok(), server.0.clone());
-    let page = move || scrape(&scraped.node, auth.authorizer(), groups.as_deref(), scraped.options.metrics_partitions);
-    let page = server.scraped.admit(server.work(LIGHT_BYTES, page).await.into_bytes()).await?;
+    let page =
+        move || scrape(&scraped.frontend, auth.authorizer(), groups.as_deref(), scraped.options.metrics_partitions);
+    let page = server.metrics_responses.admit(server.work(LIGHT_BYTES, page).await.into_bytes()).await?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page).into_response())
 }

@@ -25,12 +25,12 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::Door;
+use super::HttpServer;
 use super::problem::{Code, Problem};
 
-type Shared = axum::extract::State<Arc<Door>>;
+type Shared = axum::extract::State<Arc<HttpServer>>;
 
-pub(super) fn routes() -> OpenApiRouter<Arc<Door>> {
+pub(super) fn routes() -> OpenApiRouter<Arc<HttpServer>> {
     OpenApiRouter::new()
         .routes(routes!(topics::list_topics, topics::create_topic))
         .routes(routes!(topics::describe_topic, topics::alter_topic, topics::delete_topic))

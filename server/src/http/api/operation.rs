@@ -6,7 +6,7 @@ use serde::Deserialize;
 use siltlog_admin::{AdminOperation, Preview};
 use utoipa::IntoParams;
 
-use crate::http::Door;
+use crate::http::HttpServer;
 use crate::http::login::AuthContext;
 use crate::http::problem::Problem;
 
@@ -19,14 +19,18 @@ pub(super) struct DryRunQuery {
 }
 
 /// The operation's preview, limited to what the request's principal may see.
-pub(super) async fn preview(server: &Door, auth: &AuthContext, operation: &AdminOperation) -> Result<Preview, Problem> {
+pub(super) async fn preview(
+    server: &HttpServer,
+    auth: &AuthContext,
+    operation: &AdminOperation,
+) -> Result<Preview, Problem> {
     server.head().await?;
     Ok(server.node.admin.preview(&server.node.reader, operation, &auth.authorizer()).await?)
 }
 
 /// Answers a dry run with the preview. Otherwise it performs the operation, and answers with no content.
 pub(super) async fn preview_or_perform(
-    server: &Door,
+    server: &HttpServer,
     auth: &AuthContext,
     operation: &AdminOperation,
     dry_run: Option<bool>,

@@ -7,17 +7,17 @@ use axum::extract::Query;
 use axum::response::Response;
 use serde::{Deserialize, Serialize};
 use siltlog_admin::{Bill, TopicUsage, fresh_bytes};
+use siltlog_cluster::protocol::status::NodeStatus;
 use siltlog_metadata::access::AclOperation::Describe;
 use siltlog_metadata::access::Resource;
 use siltlog_metadata::{NodeInfo, State};
+use siltlog_node::Node;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{NoQuery, Shared, find_topic};
-use crate::Node;
 use crate::http::history::Sample;
 use crate::http::login::AuthContext;
 use crate::http::problem::Problem;
-use crate::peer::NodeStatus;
 
 /// A summary of the cluster, as one node sees it.
 #[derive(Serialize, ToSchema)]
@@ -90,12 +90,12 @@ pub(super) async fn overview(server: Shared, auth: AuthContext, _: Query<NoQuery
     auth.check(Describe, Resource::Cluster).await?;
     let (node, state) = (&server.node, server.head().await?);
     let (usages, storage) = (TopicUsage::all(&node.manifest, &node.reader).await?, server.storage.latest(node).await);
-    let (samples, statuses) = (server.history.samples(), node.statuses.all());
-    let now = Sample::take(node, samples.last().map(|sample| sample.produced).unwrap_or_default());
+    let (samples, statuses) = (server.history.samples(), node.statuses());
+    let now = Sample::take(&server.frontend, samples.last().map(|sample| sample.produced).unwrap_or_default());
     let (first, nodes) = (samples.first().copied().unwrap_or(now), nodes(node, &state, &statuses));
     let topics_per_month = || usages.iter().fold(0.0, |sum, usage| sum + usage.dollars_per_month);
     let bill = Bill::new(
-        &Vec::from_iter(statuses.iter().map(NodeStatus::requests)),
+        &Vec::from_iter(statuses.iter().map(siltlog_node::requests_of)),
         nodes.iter().filter(|node| !node.is_in_bill).count(),
         storage.map_or_else(topics_per_month, |storage| storage.dollars_per_month),
         storage.map(|storage| storage.listed_ms),
@@ -150,9 +150,9 @@ pub(super) async fn usage(
 
 /// Reports on this node, and then on the other writers, readers and compactors that it knows of.
 fn nodes(node: &Node, state: &State, statuses: &[NodeStatus]) -> Vec<NodeReport> {
-    let statuses = BTreeMap::from_iter(statuses.iter().map(|status| (status.member.id, status)));
-    let (peers, writers) = (node.manifest.servers(), node.manifest.writers());
-    let reporters = statuses.values().filter(|status| status.is_listed()).map(|status| &status.member);
+    let statuses = BTreeMap::from_iter(statuses.iter().map(|status| (status.node.id, status)));
+    let (peers, writers) = (node.cluster.nodes(), node.cluster.writers());
+    let reporters = statuses.values().filter(|status| status.is_listed()).map(|status| &status.node);
     let mut others = Vec::from_iter(peers.iter().chain(&writers).map(Arc::as_ref).chain(reporters));
     others.retain(|other| other.id != node.me.id);
     others.sort_by_key(|other| (!other.is_writer, !other.is_reader, other.broker_id, other.id));

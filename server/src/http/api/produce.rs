@@ -13,13 +13,13 @@ use bytes::Bytes;
 use serde::Deserialize;
 
 use siltlog_admin::check_topic_name;
-use siltlog_admin::record::{BadField, RecordForm};
-use siltlog_admin::when::{TimeUnit, timestamp_ms};
-use siltlog_metadata::access::{AclOperation, Resource};
 use siltlog_metadata::State;
+use siltlog_metadata::access::{AclOperation, Resource};
+use siltlog_node::{AppendClient, AppendRequest, AppendRequestError, RecordSource, RequestKey, StoredRecords};
+use siltlog_records::record::{BadField, RecordForm};
+use siltlog_records::time::{TimeUnit, timestamp_ms};
 use siltlog_segment::{Header, Record};
 use siltlog_store::Grant;
-use siltlog_node::{AppendClient, AppendRequest, AppendRequestError, RecordSource, RequestKey, StoredRecords};
 use tokio::time::Instant;
 use utoipa::{IntoParams, ToSchema};
 
@@ -27,7 +27,7 @@ use super::{Shared, TopicPath, lacks_partition};
 use crate::http::answer::ResponsePermit;
 use crate::http::login::AuthContext;
 use crate::http::problem::{Code, Problem};
-use crate::http::{Door, answer, body, forms, room};
+use crate::http::{HttpServer, answer, body, forms, room};
 use crate::metrics::Volume;
 
 #[derive(Deserialize, IntoParams)]
@@ -66,7 +66,7 @@ struct JsonRecords(String);
 
 /// The rights and the limits of one request.
 struct HttpClient<'a> {
-    door: &'a Door,
+    server: &'a HttpServer,
     auth: &'a AuthContext,
     body_bytes: usize,
     /// The memory that was taken when the body arrived, until the first attempt uses it.
@@ -108,38 +108,38 @@ const RESPONSE_BYTES_PER_RECORD: usize = 40;
     ),
 )]
 pub(super) async fn produce(
-    door: Shared,
+    server: Shared,
     auth: AuthContext,
     Path(TopicPath { topic }): Path<TopicPath>,
     Query(ProduceQuery { topic_id }): Query<ProduceQuery>,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Problem> {
-    let (mut began_at, arrived_ms) = (Instant::now(), door.now_ms());
+    let (mut began_at, arrived_ms) = (Instant::now(), server.now_ms());
     let stored = async {
         auth.check(AclOperation::Write, Resource::Topic(&topic)).await?;
-        door.check_writer()?;
+        server.check_writer()?;
         check_topic_name(&topic)?;
         let key = idempotency_key(&headers)?;
-        let body::Text { text, lodging } = body::read(&door, &headers, body, MAX_BODY_BYTES).await?;
+        let body::Text { text, lodging } = body::read(&server, &headers, body, MAX_BODY_BYTES).await?;
         began_at = Instant::now();
-        let mut client = HttpClient { door: &door, auth: &auth, body_bytes: text.len(), memory: None };
+        let mut client = HttpClient { server: &server, auth: &auth, body_bytes: text.len(), memory: None };
         client.memory = Some(client.take_memory().await?);
         drop(lodging);
         let hashed_bytes = key.as_ref().map_or(0, |_| text.len());
         let hash = move || (key.map(|key| RequestKey::new(key, text.as_bytes())), JsonRecords(text));
-        let (key, records) = door.work(hashed_bytes, hash).await;
-        let (auto_create, deadline) = (door.options.auto_create, began_at + TIMEOUT);
+        let (key, records) = server.work(hashed_bytes, hash).await;
+        let (auto_create, deadline) = (server.options.auto_create, began_at + TIMEOUT);
         let request = AppendRequest { topic, topic_id, auto_create, records, key, arrived_ms, deadline };
-        door.node.append_atomically(request, client).await
+        server.node.append_atomically(request, client).await
     };
     let stored = stored.await;
     let volume = stored.as_ref().ok().and_then(|stored| {
         Some(Volume { records: stored.partitions.len() as u64, size_bytes: stored.stored_bytes? as u64 })
     });
-    door.frontend.meters.http.produced(began_at, volume.unwrap_or_default(), stored.is_ok());
+    server.frontend.meters.http.produced(began_at, volume.unwrap_or_default(), stored.is_ok());
     let stored = stored?;
-    let mut response = answer::json(vec![door.work(stored.partitions.len() * 4, move || to_json(stored)).await]);
+    let mut response = answer::json(vec![server.work(stored.partitions.len() * 4, move || to_json(stored)).await]);
     if volume.is_none() {
         response.headers_mut().insert("idempotent-replayed", HeaderValue::from_static("true"));
     }
@@ -192,23 +192,23 @@ impl AppendClient<Problem> for HttpClient<'_> {
     type ResponsePermit = ResponsePermit;
 
     async fn offload<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        self.door.work(self.body_bytes, work).await
+        self.server.work(self.body_bytes, work).await
     }
 
     async fn head(&self) -> Result<Arc<State>, Problem> {
-        self.door.head().await
+        self.server.head().await
     }
 
     /// The memory covers the batches and the text, which is kept in case the topic turns out to have changed.
     async fn take_memory(&mut self) -> Result<Grant, Problem> {
         match self.memory.take() {
             Some(memory) => Ok(memory),
-            None => room(self.door.node.writer.budget().take(2 * self.body_bytes + 1024)).await,
+            None => room(self.server.node.writer.budget().take(2 * self.body_bytes + 1024)).await,
         }
     }
 
     async fn reserve_response(&self, record_count: usize) -> Result<ResponsePermit, Problem> {
-        self.door.leaving.reserve(record_count * RESPONSE_BYTES_PER_RECORD).await
+        self.server.responses.reserve(record_count * RESPONSE_BYTES_PER_RECORD).await
     }
 
     async fn check_write(&self, topic: &str) -> Result<(), Problem> {
@@ -233,8 +233,12 @@ impl From<AppendRequestError> for Problem {
             AppendRequestError::KeyReused => {
                 Code::KeyReused.because("this Idempotency-Key has been used in this topic with another body")
             }
-            AppendRequestError::TopicKeepsChanging => Code::Changed.because("the topic keeps being deleted; nothing was stored"),
-            AppendRequestError::TimedOut => Code::Unavailable.because("the store is too slow to answer; no record was stored"),
+            AppendRequestError::TopicKeepsChanging => {
+                Code::Changed.because("the topic keeps being deleted; nothing was stored")
+            }
+            AppendRequestError::TimedOut => {
+                Code::Unavailable.because("the store is too slow to answer; no record was stored")
+            }
             AppendRequestError::CreateTopic(error) => error.into(),
             AppendRequestError::Append(error) => error.into(),
         }

@@ -25,7 +25,7 @@ use utoipa::IntoParams;
 
 use super::fetch::{BodyChunk, FETCH_BYTES};
 use super::{Shared, TopicPath, choose_partitions, find_topic, removed};
-use crate::http::Door;
+use crate::http::HttpServer;
 use crate::http::answer::to_json;
 use crate::http::login::AuthContext;
 use crate::http::problem::{Code, Problem};
@@ -59,7 +59,7 @@ pub(super) struct TailQuery {
 
 /// The state of one client's stream.
 struct Tail {
-    server: Arc<Door>,
+    server: Arc<HttpServer>,
     auth: AuthContext,
     source: Source,
     topic: TopicId,
@@ -193,7 +193,7 @@ impl Tail {
             let deadline = (Instant::now() + FETCH_WAIT).min(self.last_read_at + self.wait);
             let give_up = async { drop(timeout_at(deadline, server.stop.cancelled()).await) };
             let Fetched { partitions, memory: _blocks, .. } =
-                self.source.fetch(&server.node, &server.node.meters.http, &fetch, give_up).await;
+                self.source.fetch(&server.frontend, &server.frontend.meters.http, &fetch, give_up).await;
             // The topic may have been deleted and restored under another name, to which other ACLs apply.
             let name = server.node.manifest.snapshot().topic(self.topic).map(|topic| topic.name.clone());
             self.auth.check(Read, Resource::Topic(&name.unwrap_or(self.events.topic.clone()))).await?;

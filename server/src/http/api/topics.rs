@@ -21,7 +21,7 @@ use crate::http::answer::ResponsePermit;
 use crate::http::body::{NoBody, Object};
 use crate::http::login::AuthContext;
 use crate::http::problem::{Code, Problem};
-use crate::http::{Door, LIGHT_BYTES, answer};
+use crate::http::{HttpServer, LIGHT_BYTES, answer};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -302,13 +302,13 @@ fn find_same_topic<'a>(head: &'a State, name: &str, id: Option<&str>) -> Result<
 }
 
 /// Reserves memory for the report of a topic with this many partitions, before the change that it will report.
-async fn reserve_report(server: &Door, partitions: u32) -> Result<ResponsePermit, Problem> {
-    server.leaving.reserve(partitions as usize * PARTITION_REPORT_BYTES).await
+async fn reserve_report(server: &HttpServer, partitions: u32) -> Result<ResponsePermit, Problem> {
+    server.responses.reserve(partitions as usize * PARTITION_REPORT_BYTES).await
 }
 
 /// Answers with the topic as it is after a change that has been committed.
 fn report_changed_topic(
-    server: &Door,
+    server: &HttpServer,
     auth: &AuthContext,
     id: TopicId,
     permit: ResponsePermit,
@@ -330,7 +330,7 @@ impl AlterForm {
 
     /// The topic's id and the change to make. Asking for the partition count that the topic already has is not an
     /// error, so that a request can be sent twice.
-    async fn alteration(self, server: &Door, name: &str) -> Result<(TopicId, Alteration), Problem> {
+    async fn alteration(self, server: &HttpServer, name: &str) -> Result<(TopicId, Alteration), Problem> {
         let head = server.head().await?;
         let topic = find_same_topic(&head, name, self.id.as_deref())?;
         let partitions = self.partitions.filter(|count| *count != topic.partition_count());

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-
-use siltlog_metadata::access::Denied;
 use anyhow::Result;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::create_acls_request::AclCreation;
@@ -19,12 +17,13 @@ use kafka_protocol::protocol::StrBytes;
 use siltlog_admin::check_acl;
 use siltlog_metadata::State;
 use siltlog_metadata::access::AclOperation::{Alter, Describe};
+use siltlog_metadata::access::Denied;
 use siltlog_metadata::access::{ANY, Acl, AclOperation, MAX_ACLS, Resource, ResourceType};
 
-use crate::kafka::rights::Head;
+use crate::kafka::codes::{self, Failure};
 use crate::kafka::context::RequestContext;
 use crate::kafka::convert::text;
-use crate::kafka::codes::{self, Failure};
+use crate::kafka::rights::Head;
 
 /// In a filter, as a type of resource or of pattern, an operation or a permission.
 const WHICHEVER: i8 = 1;
@@ -41,7 +40,12 @@ const MAX_FILTERS: usize = 1000;
 /// Without logins no ACL binds anyone, and whoever connects could write the ACLs that will bind them once logins are on.
 fn check_enabled(context: &RequestContext) -> Result<(), Failure> {
     let why = "this node has no ACLs, because it runs without --auth";
-    context.frontend().authenticator.needs_login().then_some(()).ok_or_else(|| Failure::new(Code::SecurityDisabled, why))
+    context
+        .frontend()
+        .authenticator
+        .needs_login()
+        .then_some(())
+        .ok_or_else(|| Failure::new(Code::SecurityDisabled, why))
 }
 
 fn authorize<'a>(context: &RequestContext, head: &'a Head, operation: AclOperation) -> Result<&'a State, Failure> {
@@ -84,7 +88,11 @@ fn find<'a>(state: &'a State, filter: &DeleteAclsFilter) -> Result<Vec<&'a Acl>,
     Ok(state.access().acls().filter(matches).collect())
 }
 
-pub(in crate::kafka) async fn describe_acls(context: &RequestContext, request: DescribeAclsRequest, head: Head) -> Result<DescribeAclsResponse> {
+pub(in crate::kafka) async fn describe_acls(
+    context: &RequestContext,
+    request: DescribeAclsRequest,
+    head: Head,
+) -> Result<DescribeAclsResponse> {
     let filter = DeleteAclsFilter::default()
         .with_resource_type_filter(request.resource_type_filter)
         .with_resource_name_filter(request.resource_name_filter)
@@ -131,7 +139,11 @@ fn parse(creation: &AclCreation) -> Result<Acl, Failure> {
     Err(Failure::invalid_request(why))
 }
 
-pub(in crate::kafka) async fn create_acls(context: &RequestContext, request: CreateAclsRequest, allowed: Result<(), Denied>) -> Result<CreateAclsResponse> {
+pub(in crate::kafka) async fn create_acls(
+    context: &RequestContext,
+    request: CreateAclsRequest,
+    allowed: Result<(), Denied>,
+) -> Result<CreateAclsResponse> {
     let allowed = check_enabled(context).and(allowed.map_err(Failure::from));
     let parsed = Vec::from_iter(request.creations.iter().map(|one| allowed.clone().and_then(|()| parse(one))));
     let added = match Vec::from_iter(parsed.iter().flatten().cloned()) {
@@ -145,7 +157,11 @@ pub(in crate::kafka) async fn create_acls(context: &RequestContext, request: Cre
     Ok(CreateAclsResponse::default().with_results(results.collect()))
 }
 
-pub(in crate::kafka) async fn delete_acls(context: &RequestContext, request: DeleteAclsRequest, head: Head) -> Result<DeleteAclsResponse> {
+pub(in crate::kafka) async fn delete_acls(
+    context: &RequestContext,
+    request: DeleteAclsRequest,
+    head: Head,
+) -> Result<DeleteAclsResponse> {
     let (head, mut listed) = (authorize(context, &head, Alter), 0);
     let too_many =
         || Failure::invalid_request(format!("a request has at most {MAX_FILTERS} filters and {MAX_ACLS} matches"));

@@ -17,13 +17,13 @@ use kafka_protocol::messages::{
 use siltlog_metadata::access::Denied;
 use siltlog_metadata::access::Resource;
 
-use crate::kafka::codes;
-use crate::kafka::rights::authorized_operations;
 use super::transactions::wake;
+use crate::kafka::api_info::ApiInfo;
+use crate::kafka::brokers::{Broker, is_recent_librdkafka};
+use crate::kafka::codes;
 use crate::kafka::context::RequestContext;
 use crate::kafka::convert::{text, topic_name};
-use crate::kafka::brokers::{Broker, is_recent_librdkafka};
-use crate::kafka::api_info::ApiInfo;
+use crate::kafka::rights::authorized_operations;
 use crate::kafka::rights::{AnyClient, LazyAuthorizer};
 
 const BROKER_ENDPOINTS: i8 = 1;
@@ -35,7 +35,11 @@ fn advertised(api: &ApiInfo) -> ApiVersion {
         .with_max_version(*api.versions.end())
 }
 
-pub(in crate::kafka) async fn api_versions(context: &RequestContext, request: ApiVersionsRequest, _: AnyClient) -> Result<ApiVersionsResponse> {
+pub(in crate::kafka) async fn api_versions(
+    context: &RequestContext,
+    request: ApiVersionsRequest,
+    _: AnyClient,
+) -> Result<ApiVersionsResponse> {
     if is_recent_librdkafka(&request.client_software_name, &request.client_software_version)
         && !context.client.is_recent_librdkafka.swap(true, Relaxed)
     {
@@ -47,8 +51,8 @@ pub(in crate::kafka) async fn api_versions(context: &RequestContext, request: Ap
     if context.version >= 3 && !(is_word(&request.client_software_name) && is_word(&request.client_software_version)) {
         return Ok(ApiVersionsResponse::default().with_error_code(Code::InvalidRequest.code()));
     }
-    let response = ApiVersionsResponse::default()
-        .with_api_keys(context.server().advertised.iter().map(advertised).collect());
+    let response =
+        ApiVersionsResponse::default().with_api_keys(context.server().advertised.iter().map(advertised).collect());
     if context.version < 3 {
         return Ok(response);
     }
@@ -80,7 +84,11 @@ pub(in crate::kafka) fn unsupported_api_versions(context: &RequestContext) -> Ap
         .with_api_keys(ours.into_iter().collect())
 }
 
-pub(in crate::kafka) async fn describe_cluster(context: &RequestContext, request: DescribeClusterRequest, acls: LazyAuthorizer<'_>) -> Result<DescribeClusterResponse> {
+pub(in crate::kafka) async fn describe_cluster(
+    context: &RequestContext,
+    request: DescribeClusterRequest,
+    acls: LazyAuthorizer<'_>,
+) -> Result<DescribeClusterResponse> {
     let response = DescribeClusterResponse::default();
     if request.endpoint_type != BROKER_ENDPOINTS {
         let code =
@@ -102,10 +110,18 @@ pub(in crate::kafka) async fn describe_cluster(context: &RequestContext, request
 }
 
 /// The bucket is the one log directory.
-pub(in crate::kafka) async fn describe_log_dirs(context: &RequestContext, request: DescribeLogDirsRequest, allowed: Result<(), Denied>) -> Result<DescribeLogDirsResponse> {
+pub(in crate::kafka) async fn describe_log_dirs(
+    context: &RequestContext,
+    request: DescribeLogDirsRequest,
+    allowed: Result<(), Denied>,
+) -> Result<DescribeLogDirsResponse> {
     if let Err(denied) = allowed {
         let code = codes::of_denial(&denied);
-        return Ok(DescribeLogDirsResponse::default().with_error_code(if context.version >= 3 { code.code() } else { 0 }));
+        return Ok(DescribeLogDirsResponse::default().with_error_code(if context.version >= 3 {
+            code.code()
+        } else {
+            0
+        }));
     }
     let manifest = &context.node().manifest;
     let directory = DescribeLogDirsResult::default().with_log_dir(text(manifest.store().url()));

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use siltlog_metadata::access::{Authorizer, Denied};
 use anyhow::Result;
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError as Code;
@@ -21,15 +20,16 @@ use siltlog_admin::{AdminError, Alteration, ConfigEdit, EditOp, Mode, check_conf
 use siltlog_groups::SESSION_TIMEOUTS;
 use siltlog_metadata::access::AclOperation::{AlterConfigs, DescribeConfigs};
 use siltlog_metadata::access::Resource;
+use siltlog_metadata::access::{Authorizer, Denied};
 use siltlog_metadata::settings::{DEFAULT_REPLICATION_FACTOR, Kind, SETTINGS, Setting};
 use siltlog_metadata::transactions::{MAX_TIMEOUT_MS, TRANSACTIONAL_ID_EXPIRY_MS};
 use siltlog_metadata::{PRODUCER_EXPIRY_MS, State, TopicConfig, show_address};
 
-use crate::kafka::rights::Head;
 use super::groups::offset_commit::MAX_METADATA_BYTES;
+use crate::kafka::codes::{self, Failure};
 use crate::kafka::context::RequestContext;
 use crate::kafka::convert::{by_name, repeated, text};
-use crate::kafka::codes::{self, Failure};
+use crate::kafka::rights::Head;
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
@@ -77,18 +77,21 @@ fn edit(name: &str, operation: i8, value: Option<&str>) -> Result<ConfigEdit, Fa
     Ok(ConfigEdit { name: name.to_owned(), op })
 }
 
-pub(in crate::kafka) async fn describe_configs(context: &RequestContext, request: DescribeConfigsRequest, head: Head) -> Result<DescribeConfigsResponse> {
-    
+pub(in crate::kafka) async fn describe_configs(
+    context: &RequestContext,
+    request: DescribeConfigsRequest,
+    head: Head,
+) -> Result<DescribeConfigsResponse> {
     let odd = request.resources.iter().map(|resource| resource.resource_type).find(|kind| !KINDS.contains(kind));
     let invalid = odd.map(|kind| Failure::invalid_request(format!("{kind} is not a type of resource")));
-let mut seen = BTreeSet::new();
+    let mut seen = BTreeSet::new();
     let resources =
         request.resources.iter().filter(|resource| seen.insert((resource.resource_type, &resource.resource_name)));
     let results = resources.map(|resource| {
         let entries = invalid.clone().map_or(Ok(()), Err).and_then(|()| {
-let on = guarded(resource.resource_type, &resource.resource_name);
-entries(context, head.authorize_admin(DescribeConfigs, on)?, resource)
-});
+            let on = guarded(resource.resource_type, &resource.resource_name);
+            entries(context, head.authorize_admin(DescribeConfigs, on)?, resource)
+        });
         let (code, message) = codes::fields(&entries);
         let mut entries = entries.unwrap_or_default();
         if let Some(keys) = resource.configuration_keys.as_ref().filter(|keys| !keys.is_empty()) {
@@ -222,7 +225,13 @@ struct Change<'a> {
     edits: Result<Vec<ConfigEdit>, Failure>,
 }
 
-async fn alter(context: &RequestContext, authorizer: &Authorizer, changes: Vec<Change<'_>>, replaces: bool, mode: Mode) -> Vec<Result<(), Failure>> {
+async fn alter(
+    context: &RequestContext,
+    authorizer: &Authorizer,
+    changes: Vec<Change<'_>>,
+    replaces: bool,
+    mode: Mode,
+) -> Vec<Result<(), Failure>> {
     let twice = repeated(changes.iter().map(|change| (change.kind, change.name)));
     let mut alterations = Vec::new();
     for Change { kind, name, edits } in changes {
@@ -258,7 +267,11 @@ async fn alter(context: &RequestContext, authorizer: &Authorizer, changes: Vec<C
     join_all(alterations).await
 }
 
-pub(in crate::kafka) async fn alter_configs(context: &RequestContext, request: AlterConfigsRequest, authorizer: Authorizer) -> Result<AlterConfigsResponse> {
+pub(in crate::kafka) async fn alter_configs(
+    context: &RequestContext,
+    request: AlterConfigsRequest,
+    authorizer: Authorizer,
+) -> Result<AlterConfigsResponse> {
     let changes = request.resources.iter().map(|resource| Change {
         kind: resource.resource_type,
         name: &resource.resource_name,
@@ -275,7 +288,11 @@ pub(in crate::kafka) async fn alter_configs(context: &RequestContext, request: A
     Ok(AlterConfigsResponse::default().with_responses(responses.collect()))
 }
 
-pub(in crate::kafka) async fn incremental_alter_configs(context: &RequestContext, request: IncrementalAlterConfigsRequest, authorizer: Authorizer) -> Result<IncrementalAlterConfigsResponse> {
+pub(in crate::kafka) async fn incremental_alter_configs(
+    context: &RequestContext,
+    request: IncrementalAlterConfigsRequest,
+    authorizer: Authorizer,
+) -> Result<IncrementalAlterConfigsResponse> {
     let changes = request.resources.iter().map(|resource| Change {
         kind: resource.resource_type,
         name: &resource.resource_name,
@@ -297,9 +314,14 @@ pub(in crate::kafka) async fn incremental_alter_configs(context: &RequestContext
     Ok(IncrementalAlterConfigsResponse::default().with_responses(responses.collect()))
 }
 
-pub(in crate::kafka) async fn list_config_resources(context: &RequestContext, request: ListConfigResourcesRequest, allowed: Result<(), Denied>) -> Result<ListConfigResourcesResponse> {
+pub(in crate::kafka) async fn list_config_resources(
+    context: &RequestContext,
+    request: ListConfigResourcesRequest,
+    allowed: Result<(), Denied>,
+) -> Result<ListConfigResourcesResponse> {
     let response = ListConfigResourcesResponse::default();
-    if let Err(denied) = allowed { return Ok(response.with_error_code(codes::of_denial(&denied).code()));
+    if let Err(denied) = allowed {
+        return Ok(response.with_error_code(codes::of_denial(&denied).code()));
     }
     let kinds = &request.resource_types;
     if kinds.iter().any(|kind| !KINDS.contains(kind)) {

@@ -14,20 +14,23 @@ use siltlog_segment::{LEADER_EPOCH, Rope};
 
 use tokio::time::{Instant, timeout_at};
 
-use crate::kafka::rights::check_topic;
-use crate::kafka::vacant;
+use crate::kafka::codes;
+use crate::kafka::context::RequestContext;
 use crate::kafka::context::ResponseBody;
 use crate::kafka::convert::isolation;
-use crate::kafka::rights::LazyAuthorizer;
-use crate::kafka::context::RequestContext;
 use crate::kafka::convert::{by_id, by_name, partition_index};
-use crate::kafka::codes;
-
+use crate::kafka::rights::LazyAuthorizer;
+use crate::kafka::rights::check_topic;
+use crate::kafka::vacant;
 
 /// Well within the time after which a connection counts as idle.
 const MAX_WAIT: Duration = Duration::from_secs(300);
 
-pub(in crate::kafka) async fn fetch(context: &RequestContext, request: FetchRequest, acls: LazyAuthorizer<'_>) -> Result<ResponseBody> {
+pub(in crate::kafka) async fn fetch(
+    context: &RequestContext,
+    request: FetchRequest,
+    acls: LazyAuthorizer<'_>,
+) -> Result<ResponseBody> {
     let mut out = Encoder { rope: Rope::default(), version: context.version };
     // Sessions are declined with id 0, so any session that a client continues is one that we never had.
     if ![0, -1].contains(&request.session_epoch) {
@@ -67,7 +70,8 @@ pub(in crate::kafka) async fn fetch(context: &RequestContext, request: FetchRequ
     if let Some(beyond) = history.vacant_ends.skip(&fetch) {
         node.reader.wait(&beyond, give_up(), node.me.is_reader).await;
     }
-    let mut fetched = history.source.fetch(context.frontend(), &context.frontend().meters.kafka, &fetch, give_up()).await;
+    let mut fetched =
+        history.source.fetch(context.frontend(), &context.frontend().meters.kafka, &fetch, give_up()).await;
     history.vacant_ends.answer(&fetch, &mut fetched.partitions, vacant::takes_empty_batches(&request, context.version));
 
     // A right may have been taken away while it waited.

@@ -7,23 +7,28 @@ use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use siltlog_metadata::access::AclOperation::Describe;
 use siltlog_metadata::access::{Authorizer, Resource};
 
-use crate::kafka::rights::LazyAuthorizer;
-use crate::kafka::rights::allow;
 use super::transactions::wake;
 use crate::kafka::context::RequestContext;
+use crate::kafka::rights::LazyAuthorizer;
+use crate::kafka::rights::allow;
 
 const GROUP_KEY: i8 = 0;
 const TRANSACTION_KEY: i8 = 1;
 
 /// Always names a node, since a consumer that is no member needs one to fetch its offsets even when no writer is up.
-pub(in crate::kafka) async fn find_coordinator(context: &RequestContext, request: FindCoordinatorRequest, acls: LazyAuthorizer<'_>) -> Result<FindCoordinatorResponse> {
+pub(in crate::kafka) async fn find_coordinator(
+    context: &RequestContext,
+    request: FindCoordinatorRequest,
+    acls: LazyAuthorizer<'_>,
+) -> Result<FindCoordinatorResponse> {
     let resource = |key| match request.key_type {
         GROUP_KEY => Some(Resource::Group(key)),
         TRANSACTION_KEY => Some(Resource::TransactionalId(key)),
         _ => None,
     };
     let keys = if context.version < 4 { std::slice::from_ref(&request.key) } else { &request.coordinator_keys };
-    let has_all = |authorizer: &Authorizer| keys.iter().all(|key| resource(key).is_none_or(|on| authorizer.may(Describe, on)));
+    let has_all =
+        |authorizer: &Authorizer| keys.iter().all(|key| resource(key).is_none_or(|on| authorizer.may(Describe, on)));
     let authorizer = acls.unless_enough(has_all).await;
     let (brokers, state) = (context.brokers(), context.node().manifest.snapshot());
     let find = |key| {

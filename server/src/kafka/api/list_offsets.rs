@@ -1,8 +1,6 @@
 //! ListOffsets and OffsetForLeaderEpoch. Both answer from the confirmed head, so "latest" never goes backwards
 //! between nodes.
 
-
-
 use anyhow::Result;
 use futures_util::StreamExt;
 use kafka_protocol::ResponseError as Code;
@@ -19,8 +17,8 @@ use siltlog_metadata::{Partition, State};
 use siltlog_reader::{Found, Isolation, TimeQuery};
 use siltlog_segment::{LEADER_EPOCH, NO_TIMESTAMP};
 
-use crate::kafka::rights::Head;
 use crate::kafka::convert::isolation;
+use crate::kafka::rights::Head;
 
 use crate::kafka::context::RequestContext;
 use crate::kafka::convert::{by_name, partition_index, repeated};
@@ -34,10 +32,11 @@ const EARLIEST_LOCAL: i64 = -4;
 const LATEST_TIERED: i64 = -5;
 const PARALLEL_SEARCHES: usize = 32;
 
-
-
-pub(in crate::kafka) async fn list_offsets(context: &RequestContext, request: ListOffsetsRequest, head: Head) -> Result<ListOffsetsResponse> {
-    
+pub(in crate::kafka) async fn list_offsets(
+    context: &RequestContext,
+    request: ListOffsetsRequest,
+    head: Head,
+) -> Result<ListOffsetsResponse> {
     let asked = || {
         request
             .topics
@@ -50,8 +49,8 @@ pub(in crate::kafka) async fn list_offsets(context: &RequestContext, request: Li
         let (head, is_repeated) = (&head, twice.contains(&(name, partition.partition_index)));
         searches.push(async move {
             let found = match head.authorize(codes::STORE_UNAVAILABLE, Describe, Resource::Topic(name)) {
-Err(code) => Err(code),
- Ok(_) if is_repeated => Err(Code::InvalidRequest),
+                Err(code) => Err(code),
+                Ok(_) if is_repeated => Err(Code::InvalidRequest),
                 Ok(state) => look_up(context, state, name, partition, isolation).await,
             };
             let none = ListOffsetsPartitionResponse::default().with_partition_index(partition.partition_index);
@@ -76,7 +75,9 @@ Err(code) => Err(code),
 
 async fn look_up(
     context: &RequestContext,
-    state: &State, name: &str, asked: &ListOffsetsPartition,
+    state: &State,
+    name: &str,
+    asked: &ListOffsetsPartition,
     isolation: Isolation,
 ) -> Result<Option<Found>, Code> {
     let since = match asked.timestamp {
@@ -106,13 +107,16 @@ async fn look_up(
         .map_err(|error| codes::of_read(&error))
 }
 
-pub(in crate::kafka) async fn offset_for_leader_epoch(_:  &RequestContext, request: OffsetForLeaderEpochRequest, head: Head) -> Result<OffsetForLeaderEpochResponse> {
-    
+pub(in crate::kafka) async fn offset_for_leader_epoch(
+    _: &RequestContext,
+    request: OffsetForLeaderEpochRequest,
+    head: Head,
+) -> Result<OffsetForLeaderEpochResponse> {
     let topics = request.topics.into_iter().map(|topic| {
         let state = match head.authorizer.may(ClusterAction, Resource::Cluster) {
-true => head.state(codes::STORE_UNAVAILABLE),
-false => head.authorize(codes::STORE_UNAVAILABLE, Describe, Resource::Topic(&topic.topic)),
-};
+            true => head.state(codes::STORE_UNAVAILABLE),
+            false => head.authorize(codes::STORE_UNAVAILABLE, Describe, Resource::Topic(&topic.topic)),
+        };
         let partitions = topic.partitions.iter().map(|asked| {
             let undefined = EpochEndOffset::default().with_partition(asked.partition);
             match state.and_then(|state| partition(state, &topic.topic, asked.partition, asked.current_leader_epoch)) {

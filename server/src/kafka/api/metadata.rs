@@ -23,14 +23,13 @@ use siltlog_metadata::access::{Authorizer, Resource};
 use siltlog_metadata::{State, Topic, TopicRef};
 use siltlog_segment::LEADER_EPOCH;
 
-
-use crate::kafka::rights::{Head, LazyAuthorizer};
 use super::replicas::Replicas;
-use crate::kafka::rights::{allow, authorized_operations};
-use crate::kafka::context::RequestContext;
-use crate::kafka::convert::{by_id, by_name, text, topic_name, uuid};
 use crate::kafka::brokers::{Broker, Brokers};
 use crate::kafka::codes::{self, Failure};
+use crate::kafka::context::RequestContext;
+use crate::kafka::convert::{by_id, by_name, text, topic_name, uuid};
+use crate::kafka::rights::{Head, LazyAuthorizer};
+use crate::kafka::rights::{allow, authorized_operations};
 
 /// How long topics that are already known wait for the head. A slow store must not stop clients from finding them.
 const KNOWN_TOPICS_TIMEOUT: Duration = Duration::from_secs(1);
@@ -45,7 +44,11 @@ fn sees(authorizer: &Authorizer, topic: &str) -> bool {
     authorizer.may(Describe, Resource::Topic(topic))
 }
 
-pub(in crate::kafka) async fn metadata(context: &RequestContext, request: MetadataRequest, acls: LazyAuthorizer<'_>) -> Result<MetadataResponse> {
+pub(in crate::kafka) async fn metadata(
+    context: &RequestContext,
+    request: MetadataRequest,
+    acls: LazyAuthorizer<'_>,
+) -> Result<MetadataResponse> {
     let asked = request.topics.as_deref().unwrap_or_default();
     // These versions have the fields, and Kafka refuses them.
     if context.version < 12 && asked.iter().any(|topic| topic.name.is_none() || !topic.topic_id.is_nil()) {
@@ -67,7 +70,10 @@ pub(in crate::kafka) async fn metadata(context: &RequestContext, request: Metada
         None => {
             let (head, authorizer) = (manifest.sync().await.context("cannot list the topics")?, acls.known());
             Brokers::settle(context.server(), context.read_at).await;
-            head.topics().filter(|topic| sees(&authorizer, &topic.name)).map(|topic| describe(&authorizer, topic)).collect()
+            head.topics()
+                .filter(|topic| sees(&authorizer, &topic.name))
+                .map(|topic| describe(&authorizer, topic))
+                .collect()
         }
         Some(topics) => {
             let mut seen = BTreeSet::new();
@@ -86,9 +92,8 @@ pub(in crate::kafka) async fn metadata(context: &RequestContext, request: Metada
                     refusal(topic, DENIED)
                 }
                 (_, Some(_), _) | (_, _, Some(Code::TopicAuthorizationFailed)) => refusal(topic, DENIED),
-                (TopicRef::Name(name), None, code) => {
-                    refusal(topic, code.unwrap_or(absence(topic))).with_topic_authorized_operations(bits(&authorizer, name))
-                }
+                (TopicRef::Name(name), None, code) => refusal(topic, code.unwrap_or(absence(topic)))
+                    .with_topic_authorized_operations(bits(&authorizer, name)),
                 (TopicRef::Id(_), None, code) => refusal(topic, code.unwrap_or(absence(topic))),
             };
             asked.iter().map(answer).collect()
@@ -108,7 +113,12 @@ pub(in crate::kafka) async fn metadata(context: &RequestContext, request: Metada
 }
 
 /// A state to answer from, and the topics that it lacks for a reason other than that they do not exist.
-async fn resolve(context: &RequestContext, acls: LazyAuthorizer<'_>, asked: &[TopicRef], may_create: bool) -> (Arc<State>, BTreeMap<TopicRef, Code>) {
+async fn resolve(
+    context: &RequestContext,
+    acls: LazyAuthorizer<'_>,
+    asked: &[TopicRef],
+    may_create: bool,
+) -> (Arc<State>, BTreeMap<TopicRef, Code>) {
     let node = context.node();
     let (known, authorizer) = (node.manifest.snapshot(), acls.known());
     if asked.iter().all(|topic| known.find(topic).is_some_and(|found| sees(&authorizer, &found.name))) {
@@ -180,7 +190,11 @@ fn absence(topic: &TopicRef) -> Code {
     }
 }
 
-pub(in crate::kafka) async fn describe_topic_partitions(context: &RequestContext, request: DescribeTopicPartitionsRequest, head: Head) -> Result<DescribeTopicPartitionsResponse> {
+pub(in crate::kafka) async fn describe_topic_partitions(
+    context: &RequestContext,
+    request: DescribeTopicPartitionsRequest,
+    head: Head,
+) -> Result<DescribeTopicPartitionsResponse> {
     let state = head.state.context("cannot describe the topics")?;
     let (brokers, authorizer) = (context.brokers(), head.authorizer);
     let mut names: BTreeSet<&str> = request.topics.iter().map(|topic| topic.name.as_str()).collect();

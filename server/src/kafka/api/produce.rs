@@ -113,7 +113,8 @@ impl Produce {
         let is_java = context.client.is_java.load(Relaxed);
         stream.set_timeout(expects_answer.then_some(timeout));
         stream.set_roaming(is_java);
-        let transaction = request.transactional_id.as_ref().map(|id| arrival.transaction_context(id, context.version >= 12));
+        let transaction =
+            request.transactional_id.as_ref().map(|id| arrival.transaction_context(id, context.version >= 12));
         let dialect = ErrorDialect { is_java, transactional_version: transaction.map(|_| context.version) };
         let volumes = Vec::from_iter(batches.iter().map(|incoming| Volume::of_batch(&incoming.batch)));
         let receipt = stream.append_within(transaction, batches, memory).await;

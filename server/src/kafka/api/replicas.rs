@@ -6,7 +6,6 @@
 
 use std::collections::BTreeSet;
 
-use siltlog_metadata::access::Denied;
 use anyhow::Result;
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError as Code;
@@ -20,15 +19,16 @@ use kafka_protocol::messages::{
 };
 use siltlog_admin::AdminError;
 use siltlog_metadata::access::AclOperation::Alter;
+use siltlog_metadata::access::Denied;
 use siltlog_metadata::access::Resource;
 use siltlog_metadata::settings::MAX_REPLICATION_FACTOR;
 use siltlog_metadata::{State, Topic, TopicRef};
 
-use crate::kafka::rights::Head;
-use crate::kafka::context::RequestContext;
-use crate::kafka::convert::{by_name, partition_index, repeated};
 use crate::kafka::brokers::Brokers;
 use crate::kafka::codes::{self, Failure};
+use crate::kafka::context::RequestContext;
+use crate::kafka::convert::{by_name, partition_index, repeated};
+use crate::kafka::rights::Head;
 
 /// One topic's replicas, as one client sees them.
 pub(super) struct Replicas {
@@ -72,7 +72,11 @@ pub(super) fn check_factor(factor: usize) -> Result<u16, Failure> {
     factor.ok_or_else(|| Failure::new(Code::InvalidReplicationFactor, why()))
 }
 
-pub(in crate::kafka) async fn alter_reassignments(context: &RequestContext, request: AlterPartitionReassignmentsRequest, head: Head) -> Result<AlterPartitionReassignmentsResponse> {
+pub(in crate::kafka) async fn alter_reassignments(
+    context: &RequestContext,
+    request: AlterPartitionReassignmentsRequest,
+    head: Head,
+) -> Result<AlterPartitionReassignmentsResponse> {
     let (head, may_change) = (head.authorize_admin(Alter, Resource::Cluster), request.allow_replication_factor_change);
     // One topic's partitions are judged together, so it cannot be done in two parts.
     let head = head.and_then(|head| match repeated(request.topics.iter().map(|topic| &topic.name)).is_empty() {
@@ -136,7 +140,12 @@ async fn reassign(
             let named = BTreeSet::from_iter(asked.partitions.iter().map(|partition| partition.partition_index));
             if named.len() == leaders.len() && factors.iter().all(|one| matches!(one, Ok(Some(own)) if *own == factor))
             {
-                context.node().admin.set_replication_factor(&TopicRef::Id(topic.id), factor).await.map_err(Failure::from)
+                context
+                    .node()
+                    .admin
+                    .set_replication_factor(&TopicRef::Id(topic.id), factor)
+                    .await
+                    .map_err(Failure::from)
             } else {
                 Err(invalid(
                     "a topic has one replication factor, so give all its partitions the new one in one request",
@@ -148,7 +157,11 @@ async fn reassign(
 }
 
 /// A reassignment is complete when it is acknowledged, so none is ever in progress.
-pub(in crate::kafka) async fn list_reassignments(_: &RequestContext, _: ListPartitionReassignmentsRequest, allowed: Result<(), Denied>) -> Result<ListPartitionReassignmentsResponse> {
+pub(in crate::kafka) async fn list_reassignments(
+    _: &RequestContext,
+    _: ListPartitionReassignmentsRequest,
+    allowed: Result<(), Denied>,
+) -> Result<ListPartitionReassignmentsResponse> {
     let (code, message) = codes::fields(&allowed.map_err(Failure::from));
     Ok(ListPartitionReassignmentsResponse::default().with_error_code(code).with_error_message(message))
 }

@@ -20,15 +20,15 @@ use siltlog_admin::{AdminError, Alteration, ConfigEdit, EditOp, Mode, NewTopic};
 use siltlog_metadata::TopicRef;
 use siltlog_metadata::access::AclOperation::{Alter, Delete, Describe, DescribeConfigs};
 use siltlog_metadata::access::{Authorizer, Resource};
-use siltlog_node::Node;
 use siltlog_metadata::settings::SETTINGS;
+use siltlog_node::Node;
 
 use super::configs::{mode, source};
 use super::replicas::check_factor;
-use crate::kafka::rights::check_topic;
+use crate::kafka::codes::{self, Failure};
 use crate::kafka::context::RequestContext;
 use crate::kafka::convert::{by_id, by_name, partition_index, repeated, text, topic_name, uuid};
-use crate::kafka::codes::{self, Failure};
+use crate::kafka::rights::check_topic;
 
 /// What DeleteRecords gives as the offset to mean the end.
 const HIGH_WATERMARK: i64 = -1;
@@ -37,9 +37,13 @@ fn once_only(is_repeated: bool) -> Result<(), Failure> {
     if is_repeated { Err(Failure::invalid_request("the request names the topic twice")) } else { Ok(()) }
 }
 
-pub(in crate::kafka) async fn create_topics(context: &RequestContext, request: CreateTopicsRequest, authorizer: Authorizer) -> Result<CreateTopicsResponse> {
+pub(in crate::kafka) async fn create_topics(
+    context: &RequestContext,
+    request: CreateTopicsRequest,
+    authorizer: Authorizer,
+) -> Result<CreateTopicsResponse> {
     let twice = repeated(request.topics.iter().map(|topic| &topic.name));
-    
+
     let create = async |topic: &CreatableTopic| -> Result<_, Failure> {
         once_only(twice.contains(&topic.name))?;
         authorizer.check_create(&topic.name)?;
@@ -115,7 +119,11 @@ fn check_replicas<'a>(mut lists: impl Iterator<Item = &'a [BrokerId]>) -> Result
     lists.all(is_sound).then_some(()).ok_or_else(|| Failure::new(Code::InvalidReplicaAssignment, why))
 }
 
-pub(in crate::kafka) async fn delete_topics(context: &RequestContext, request: DeleteTopicsRequest, authorizer: Authorizer) -> Result<DeleteTopicsResponse> {
+pub(in crate::kafka) async fn delete_topics(
+    context: &RequestContext,
+    request: DeleteTopicsRequest,
+    authorizer: Authorizer,
+) -> Result<DeleteTopicsResponse> {
     let mut topics = request.topics;
     topics.extend(request.topic_names.into_iter().map(|name| DeleteTopicState::default().with_name(Some(name))));
     let twice = repeated(topics.iter().map(|topic| (&topic.name, topic.topic_id)));
@@ -147,7 +155,11 @@ pub(in crate::kafka) async fn delete_topics(context: &RequestContext, request: D
     Ok(DeleteTopicsResponse::default().with_responses(results.collect()))
 }
 
-pub(in crate::kafka) async fn create_partitions(context: &RequestContext, request: CreatePartitionsRequest, authorizer: Authorizer) -> Result<CreatePartitionsResponse> {
+pub(in crate::kafka) async fn create_partitions(
+    context: &RequestContext,
+    request: CreatePartitionsRequest,
+    authorizer: Authorizer,
+) -> Result<CreatePartitionsResponse> {
     let twice = repeated(request.topics.iter().map(|topic| &topic.name));
     let (mut growths, authorizer) = (Vec::new(), &authorizer);
     for topic in &request.topics {
@@ -183,7 +195,11 @@ async fn grow(context: &RequestContext, topic: &CreatePartitionsTopic, validate_
     Ok(node.admin.alter(&name, &change, mode(validate_only)).await.map(drop)?)
 }
 
-pub(in crate::kafka) async fn delete_records(context: &RequestContext, request: DeleteRecordsRequest, authorizer: Authorizer) -> Result<DeleteRecordsResponse> {
+pub(in crate::kafka) async fn delete_records(
+    context: &RequestContext,
+    request: DeleteRecordsRequest,
+    authorizer: Authorizer,
+) -> Result<DeleteRecordsResponse> {
     // Of two offsets for one partition only the last counts, even if it would delete less.
     let mut asked = BTreeMap::<_, BTreeMap<_, _>>::new();
     for topic in request.topics {

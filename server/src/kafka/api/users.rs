@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use siltlog_metadata::access::Denied;
 use anyhow::Result;
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError as Code;
@@ -17,16 +16,21 @@ use kafka_protocol::messages::{
 };
 use siltlog_admin::{AdminError, UserEdit, scram};
 use siltlog_metadata::access::AclOperation::Describe;
+use siltlog_metadata::access::Denied;
 use siltlog_metadata::access::{Mechanism, Resource, Verifier};
 
-use crate::kafka::rights::Head;
+use crate::kafka::codes::{self, Failure};
 use crate::kafka::context::RequestContext;
 use crate::kafka::convert::{repeated, text};
-use crate::kafka::codes::{self, Failure};
+use crate::kafka::rights::Head;
 
 const MAX_SALT_BYTES: usize = 256;
 
-pub(in crate::kafka) async fn describe_credentials(_: &RequestContext, request: DescribeUserScramCredentialsRequest, head: Head) -> Result<DescribeUserScramCredentialsResponse> {
+pub(in crate::kafka) async fn describe_credentials(
+    _: &RequestContext,
+    request: DescribeUserScramCredentialsRequest,
+    head: Head,
+) -> Result<DescribeUserScramCredentialsResponse> {
     let head = head.authorize_admin(Describe, Resource::Cluster);
     let asked = Vec::from_iter(request.users.iter().flatten().map(|user| user.name.as_str()));
     let (twice, mut names) = (repeated(asked.iter().copied()), BTreeSet::from_iter(asked));
@@ -70,7 +74,11 @@ fn verifier(given: &ScramCredentialUpsertion) -> Result<Verifier, Failure> {
 }
 
 /// Each user's changes are made together or not at all.
-pub(in crate::kafka) async fn alter_credentials(context: &RequestContext, request: AlterUserScramCredentialsRequest, allowed: Result<(), Denied>) -> Result<AlterUserScramCredentialsResponse> {
+pub(in crate::kafka) async fn alter_credentials(
+    context: &RequestContext,
+    request: AlterUserScramCredentialsRequest,
+    allowed: Result<(), Denied>,
+) -> Result<AlterUserScramCredentialsResponse> {
     let allowed = allowed.map_err(Failure::from);
     let deletions = request.deletions.iter().map(|one| (&one.name, one.mechanism, None));
     let upsertions = request.upsertions.iter().map(|one| (&one.name, one.mechanism, Some(one)));
@@ -124,7 +132,11 @@ fn warn_of_other_password(context: &RequestContext, name: &str, edit: &UserEdit)
 }
 
 /// There are none. Kafka's tool asks for a user's quotas before it shows their credentials.
-pub(in crate::kafka) async fn describe_client_quotas(_: &RequestContext, _: DescribeClientQuotasRequest, allowed: Result<(), Denied>) -> Result<DescribeClientQuotasResponse> {
+pub(in crate::kafka) async fn describe_client_quotas(
+    _: &RequestContext,
+    _: DescribeClientQuotasRequest,
+    allowed: Result<(), Denied>,
+) -> Result<DescribeClientQuotasResponse> {
     let allowed = allowed.map_err(Failure::from);
     let (code, message) = codes::fields(&allowed);
     let response = DescribeClientQuotasResponse::default().with_error_code(code).with_error_message(message);

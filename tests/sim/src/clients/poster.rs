@@ -60,7 +60,8 @@ impl RecordSource for Records {
         for (id, sending) in &self.0 {
             for (place, key) in sending.keys.iter().enumerate() {
                 let (key, value) = ([*key], value((*id, place), sending.size_bytes));
-                let record = Record { timestamp_ms: TIMESTAMP_MS, key: Some(&key), value: Some(&value), headers: Vec::new() };
+                let record =
+                    Record { timestamp_ms: TIMESTAMP_MS, key: Some(&key), value: Some(&value), headers: Vec::new() };
                 visit(Some(sending.part.1), &record)?;
             }
         }
@@ -127,7 +128,8 @@ async fn attempt(world: Arc<World>, node: Process, number: usize) {
         let outcome = match &outcome {
             Ok((true, first_offsets)) => Ok(first_offsets[place].offset),
             // Either this attempt or another has taken the key.
-            Ok((false, _)) | Err(AppendRequestError::Append(AppendError::OldRepeat | AppendError::OutcomeUnknown(_))) => {
+            Ok((false, _))
+            | Err(AppendRequestError::Append(AppendError::OldRepeat | AppendError::OutcomeUnknown(_))) => {
                 Err(AppendError::OutcomeUnknown(String::new()))
             }
             Err(AppendRequestError::TimedOut | AppendRequestError::Append(AppendError::NotStored(_))) => {

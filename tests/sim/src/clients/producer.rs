@@ -76,7 +76,7 @@ pub async fn send_plainly(world: Arc<World>, node: Process, count: usize) {
     };
     let ((mut stream, mut line), mut waiting) = (connect(), VecDeque::new());
     let (longest_lull_ms, _connection) = (world.draw(100..800), node.connect());
-for _ in (0..count).take_while(|_| world.is_stormy() && node.connect().is_some()) {
+    for _ in (0..count).take_while(|_| world.is_stormy() && node.connect().is_some()) {
         if stream.is_broken() {
             (stream, line) = connect();
         }
@@ -123,13 +123,13 @@ async fn request(world: &Arc<World>, batches: Vec<(Sending, Sequence)>) -> Vec<b
     let (patience, world) = (Duration::from_millis(world.draw(1000..8000)), world.clone());
     let answers = node.pid.run(async move {
         let _connection = node.connect()?;
-let (mut stream, mut outcomes) = (node.writer.stream(), Vec::new());
+        let (mut stream, mut outcomes) = (node.writer.stream(), Vec::new());
         stream.set_roaming(true);
         for (sending, sequence) in batches {
             outcomes.push(send(&world, &node, &mut stream, sending, Some(sequence)).await);
         }
         let outcomes = join_all(outcomes).await.into_iter();
-Some(outcomes.map(|outcome| matches!(outcome, Ok(Ok(_) | Err(AppendError::OldRepeat)))).collect())
+        Some(outcomes.map(|outcome| matches!(outcome, Ok(Ok(_) | Err(AppendError::OldRepeat)))).collect())
     });
     tokio::time::timeout(patience, answers).await.ok().and_then(Result::ok).flatten().unwrap_or(failure)
 }

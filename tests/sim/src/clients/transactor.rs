@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
+use siltlog_metadata::TopicRef;
 use siltlog_metadata::groups::{self, MemberIdentity, OffsetAndMetadata};
 use siltlog_metadata::transactions::ProducerIdAndEpoch;
 use siltlog_metadata::transactions::request::{EndTxn, TxnAction, TxnOffsetCommit};
-use siltlog_metadata::TopicRef;
 use siltlog_node::TransactionTracker;
 use siltlog_reader::{Fetch, FetchPartition, Isolation, ReadAhead, ReadError};
 use siltlog_segment::{BatchBuilder, Batches, Codec, Placed, Record, Sequence};
 use siltlog_store::faulty::START_MS;
-use siltlog_writer::{AppendError, Incoming, TransactionError,  TxnOperation};
+use siltlog_writer::{AppendError, Incoming, TransactionError, TxnOperation};
 use tokio::time::timeout;
 
 use crate::executor::OUTSIDE;
@@ -29,7 +29,7 @@ struct Instance {
     producer: Option<ProducerIdAndEpoch>,
     /// The next in each partition.
     sequences: BTreeMap<Part, i32>,
-connection: Option<Connection>,
+    connection: Option<Connection>,
 }
 
 /// A producer's connection to its transaction coordinator. The node sees it close when this is dropped.
@@ -81,7 +81,15 @@ fn place(part: Part) -> groups::TopicIdPartition {
 
 impl Instance {
     fn new(world: &Arc<World>, id: &'static str) -> Self {
-        Self { world: world.clone(), id, bumps_epoch: world.chance(0.5), producer: None, sequences: BTreeMap::new(), connection: None } }
+        Self {
+            world: world.clone(),
+            id,
+            bumps_epoch: world.chance(0.5),
+            producer: None,
+            sequences: BTreeMap::new(),
+            connection: None,
+        }
+    }
 
     /// Returns whether it has committed a transaction, and fails once another instance has taken its place.
     async fn work(&mut self) -> Result<bool, Fenced> {
@@ -142,7 +150,8 @@ impl Instance {
             let Some(connection) = self.connection.take().or_else(|| Connection::open(&self.world)) else { continue };
             let (tracker, is_open) = (connection.tracker.clone(), connection.is_open.clone());
             let operation = TxnOperation { id: self.id, producer: self.producer, step: step.clone() };
-            let run = async move |process: Process| tracker.run(process.node(), operation, || is_open.load(SeqCst)).await;
+            let run =
+                async move |process: Process| tracker.run(process.node(), operation, || is_open.load(SeqCst)).await;
             let outcome = self.request(connection.process.clone(), run).await;
             self.connection = Some(connection).filter(|_| matches!(outcome, Some(Ok(_))) && self.world.chance(0.8));
             self.world.note((self.id, format!("{:?} {step:?} {outcome:?}", self.producer)));
@@ -188,8 +197,10 @@ impl Instance {
             self.world.sleep_ms(1..20).await;
             let Some(process) = self.world.any_writer() else { continue };
             let outcome = self.request(process, async move |process: Process| {
-                let (transaction, writer) = (process.node().arrival_bound().transaction_context(id, joins), process.writer);
-                let receipt = writer.stream().append_within(Some(transaction), incoming, writer.budget().take(0).await).await;
+                let (transaction, writer) =
+                    (process.node().arrival_bound().transaction_context(id, joins), process.writer);
+                let receipt =
+                    writer.stream().append_within(Some(transaction), incoming, writer.budget().take(0).await).await;
                 receipt.outcomes(std::future::pending::<()>()).await.remove(0)
             });
             match outcome.await {

@@ -14,10 +14,10 @@ use siltlog_metadata::access::AclOperation::{Delete, Read};
 use siltlog_metadata::access::Resource;
 use siltlog_node::check_offset_deletion;
 
-use crate::kafka::rights::allow;
-use crate::kafka::coordinator::CoordinatorContext;
-use crate::kafka::convert::{find_partition, error_code};
 use crate::kafka::codes::{self, Failure};
+use crate::kafka::convert::{error_code, find_partition};
+use crate::kafka::coordinator::CoordinatorContext;
+use crate::kafka::rights::allow;
 
 /// A client that hears of the store's trouble in the coordinator's terms tries again.
 fn of_admin(error: AdminError) -> Code {
@@ -34,7 +34,8 @@ pub(in crate::kafka) async fn offset_delete(
 ) -> OffsetDeleteResponse {
     let deleting = async {
         context.check(Delete, &request.group_id).await.map_err(|error| codes::of_group(&error))?;
-        let authorizer = context.for_topics(Read, &Vec::from_iter(request.topics.iter().map(|one| one.name.as_str()))).await;
+        let authorizer =
+            context.for_topics(Read, &Vec::from_iter(request.topics.iter().map(|one| one.name.as_str()))).await;
         let authorizer = authorizer.map_err(|error| codes::of_group(&error))?;
         let state = context.node.manifest.sync().await.map_err(|_| Code::CoordinatorNotAvailable)?;
         let membership = check_offset_deletion(&state, &request.group_id).map_err(of_admin)?;

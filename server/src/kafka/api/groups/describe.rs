@@ -20,11 +20,11 @@ use siltlog_metadata::access::AclOperation::Describe;
 use siltlog_metadata::access::{Authorizer, Resource};
 use siltlog_metadata::groups::{GroupMembership, GroupState, TopicIdPartition};
 
-use crate::kafka::rights::Head;
-use crate::kafka::rights::authorized_operations;
+use crate::kafka::codes::{self, Failure};
 use crate::kafka::context::RequestContext;
 use crate::kafka::convert::{text, topic_name, uuid};
-use crate::kafka::codes::{self, Failure};
+use crate::kafka::rights::Head;
+use crate::kafka::rights::authorized_operations;
 
 fn phase(membership: &GroupMembership) -> StrBytes {
     text(&format!("{:?}", membership.phase()))
@@ -35,7 +35,11 @@ fn kind(is_server_assigned: bool) -> &'static str {
 }
 
 /// Clients ask every broker and join the lists, so each lists its own share.
-pub(in crate::kafka) async fn list_groups(context: &RequestContext, request: ListGroupsRequest, head: Head) -> Result<ListGroupsResponse> {
+pub(in crate::kafka) async fn list_groups(
+    context: &RequestContext,
+    request: ListGroupsRequest,
+    head: Head,
+) -> Result<ListGroupsResponse> {
     let Ok(state) = head.state else {
         return Ok(ListGroupsResponse::default().with_error_code(Code::CoordinatorLoadInProgress.code()));
     };
@@ -45,7 +49,8 @@ pub(in crate::kafka) async fn list_groups(context: &RequestContext, request: Lis
     let phases = words(&request.states_filter).iter().map(|word| word.trim().to_owned()).collect();
     let (brokers, kinds) = (context.brokers(), words(&request.types_filter));
     let authorizer = head.authorizer;
-    let sees = |name: &str| authorizer.may(Describe, Resource::Cluster) || authorizer.may(Describe, Resource::Group(name));
+    let sees =
+        |name: &str| authorizer.may(Describe, Resource::Cluster) || authorizer.may(Describe, Resource::Group(name));
     let groups = state
         .groups()
         .filter(|group| brokers.lists_group(&state, &group.name) && sees(&group.name))
@@ -97,13 +102,18 @@ fn distinct(groups: Vec<GroupId>) -> impl Iterator<Item = GroupId> {
     groups.into_iter().filter(move |group| seen.insert(group.clone()))
 }
 
-pub(in crate::kafka) async fn describe_groups(context: &RequestContext, request: DescribeGroupsRequest, head: Head) -> Result<DescribeGroupsResponse> {
+pub(in crate::kafka) async fn describe_groups(
+    context: &RequestContext,
+    request: DescribeGroupsRequest,
+    head: Head,
+) -> Result<DescribeGroupsResponse> {
     let (head, authorizer) = (head.state.ok(), head.authorizer);
     let describe = |name: GroupId| {
         let found = find(head.as_deref(), &authorizer, &name, false);
         let bits = authorized_operations(request.include_authorized_operations, &authorizer, Resource::Group(&name));
         let (code, message) = codes::fields(&found);
-        let group = DescribedGroup::default().with_group_id(name).with_error_message(message.filter(|_| context.version >= 6));
+        let group =
+            DescribedGroup::default().with_group_id(name).with_error_message(message.filter(|_| context.version >= 6));
         let Ok(membership) = found else {
             let is_no_error = context.version < 6 && code == Code::GroupIdNotFound.code();
             let phase = if code == Code::GroupAuthorizationFailed.code() { "" } else { "Dead" };
@@ -135,7 +145,11 @@ pub(in crate::kafka) async fn describe_groups(context: &RequestContext, request:
     Ok(DescribeGroupsResponse::default().with_groups(distinct(request.groups).map(describe).collect()))
 }
 
-pub(in crate::kafka) async fn consumer_group_describe(context: &RequestContext, request: ConsumerGroupDescribeRequest, head: Head) -> Result<ConsumerGroupDescribeResponse> {
+pub(in crate::kafka) async fn consumer_group_describe(
+    context: &RequestContext,
+    request: ConsumerGroupDescribeRequest,
+    head: Head,
+) -> Result<ConsumerGroupDescribeResponse> {
     let (head, authorizer) = (head.state.ok(), head.authorizer);
     let assignment = |parts: &[TopicIdPartition]| {
         let topics = parts.chunk_by(|a, b| a.topic == b.topic).filter_map(|parts| {

@@ -12,10 +12,10 @@ use kafka_protocol::protocol::StrBytes;
 use siltlog_groups::{Answer, Call, ConsumerHeartbeat, GroupError, Join, Sync};
 use siltlog_metadata::groups::{Protocol, TopicIdPartition};
 
+use crate::kafka::codes::{self, Failure};
 use crate::kafka::convert::{member_identity, owned};
 use crate::kafka::convert::{partition_index, text, uuid};
 use crate::kafka::coordinator::CoordinatorContext;
-use crate::kafka::codes::{self, Failure};
 
 /// Each kind of call has its own kind of answer, so this is the error or nothing.
 fn code(outcome: &Result<Answer, GroupError>) -> i16 {
@@ -89,7 +89,11 @@ pub(in crate::kafka) async fn sync_group(
         .with_assignment(synced.assignment.into())
 }
 
-pub(in crate::kafka) async fn heartbeat(context: &CoordinatorContext<'_>, request: HeartbeatRequest, _: i16) -> HeartbeatResponse {
+pub(in crate::kafka) async fn heartbeat(
+    context: &CoordinatorContext<'_>,
+    request: HeartbeatRequest,
+    _: i16,
+) -> HeartbeatResponse {
     let by = member_identity(&request.member_id, &request.group_instance_id, request.generation_id);
     HeartbeatResponse::default().with_error_code(code(&context.call(&request.group_id, Call::Heartbeat(by)).await))
 }

@@ -14,10 +14,10 @@ use siltlog_metadata::access::AclOperation::Read;
 use siltlog_metadata::access::Resource;
 use siltlog_metadata::groups::{OffsetAndMetadata, TopicIdPartition};
 
-use crate::kafka::convert::{error_code, find_partition, member_identity};
-use crate::kafka::rights::allow;
-use crate::kafka::coordinator::CoordinatorContext;
 use crate::kafka::codes;
+use crate::kafka::convert::{error_code, find_partition, member_identity};
+use crate::kafka::coordinator::CoordinatorContext;
+use crate::kafka::rights::allow;
 
 /// Kafka's `offset.metadata.max.bytes`, which counts Java's characters.
 pub(in crate::kafka::api) const MAX_METADATA_BYTES: usize = 4096;
@@ -53,7 +53,9 @@ pub(in crate::kafka) async fn offset_commit(
     let authorizer = context.for_topics(Read, &names).await;
     let mut topics = requests.iter().flat_map(|(request, _)| &request.topics);
     let lacks = |state: &Arc<State>| {
-        topics.any(|topic| topic.partitions.iter().any(|one| find_partition(state, &topic.name, one.partition_index).is_err()))
+        topics.any(|topic| {
+            topic.partitions.iter().any(|one| find_partition(state, &topic.name, one.partition_index).is_err())
+        })
     };
     if state.as_ref().is_ok_and(lacks) {
         state = context.node.manifest.sync().await.map_err(GroupError::from);
@@ -61,7 +63,8 @@ pub(in crate::kafka) async fn offset_commit(
     let offset = |topic: &str, one: &OffsetCommitRequestPartition| {
         let state = state.as_ref().map_err(codes::of_group)?;
         let authorizer = authorizer.as_ref().map_err(codes::of_group)?;
-        let part = allow(authorizer, Read, Resource::Topic(topic)).and(find_partition(state, topic, one.partition_index))?;
+        let part =
+            allow(authorizer, Read, Resource::Topic(topic)).and(find_partition(state, topic, one.partition_index))?;
         checked_offset(part, one.committed_offset, one.committed_leader_epoch, one.committed_metadata.as_deref())
     };
     // An older version cannot tell such a member that its epoch is stale.

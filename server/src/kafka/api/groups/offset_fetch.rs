@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use siltlog_node::check_offset_fetch;
 use anyhow::Result;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::offset_fetch_request::{OffsetFetchRequestGroup, OffsetFetchRequestTopics};
@@ -15,18 +14,23 @@ use siltlog_metadata::State;
 use siltlog_metadata::access::AclOperation::Describe;
 use siltlog_metadata::access::{Authorizer, Resource};
 use siltlog_metadata::groups::TopicIdPartition;
+use siltlog_node::check_offset_fetch;
 
 use crate::kafka::codes;
+use crate::kafka::context::RequestContext;
+use crate::kafka::convert::{find_partition, text, topic_name};
 use crate::kafka::rights::Head;
 use crate::kafka::rights::allow;
-use crate::kafka::context::RequestContext;
-use crate::kafka::convert::{text, topic_name, find_partition};
 
-pub(in crate::kafka) async fn offset_fetch(context: &RequestContext, request: OffsetFetchRequest, head: Head) -> Result<OffsetFetchResponse> {
+pub(in crate::kafka) async fn offset_fetch(
+    context: &RequestContext,
+    request: OffsetFetchRequest,
+    head: Head,
+) -> Result<OffsetFetchResponse> {
     let (needs_stable, authorizer) = (request.require_stable, &head.authorizer);
     let fetch = |asked: &OffsetFetchRequestGroup| {
         let state = head.authorize(Code::CoordinatorLoadInProgress, Describe, Resource::Group(&asked.group_id))?;
-fetch(state, authorizer, asked, needs_stable, context.version)
+        fetch(state, authorizer, asked, needs_stable, context.version)
     };
     if context.version >= 8 {
         let mut seen = BTreeSet::new();
@@ -47,9 +51,10 @@ fetch(state, authorizer, asked, needs_stable, context.version)
     let (topics, code) = match fetch(&asked) {
         Ok(topics) => (topics, 0),
         // Version 1 has errors only for partitions.
-        Err(code) if context.version < 2 => {
-            (self::fetch(&State::default(), authorizer, &asked, false, context.version).unwrap_or_default(), code.code())
-        }
+        Err(code) if context.version < 2 => (
+            self::fetch(&State::default(), authorizer, &asked, false, context.version).unwrap_or_default(),
+            code.code(),
+        ),
         Err(code) => return Ok(OffsetFetchResponse::default().with_error_code(code.code())),
     };
     let topics = topics.into_iter().map(|topic| {

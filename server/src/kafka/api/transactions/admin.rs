@@ -18,19 +18,19 @@ use kafka_protocol::messages::{
 use siltlog_admin::check_topic_name;
 
 use siltlog_metadata::access::AclOperation::{Alter, ClusterAction, Describe, Read};
-use siltlog_metadata::access::Resource;
-use siltlog_metadata::transactions::TransactionMetadata;
-use siltlog_metadata::transactions::ProducerIdAndEpoch;
 use siltlog_metadata::access::Authorizer;
+use siltlog_metadata::access::Resource;
+use siltlog_metadata::transactions::ProducerIdAndEpoch;
+use siltlog_metadata::transactions::TransactionMetadata;
 use siltlog_metadata::{Partition, Producer, State};
 use siltlog_node::abort_operation;
 
-use crate::kafka::convert::{find_partition, error_code, partition_index, text, topic_name};
-use crate::kafka::rights::allow;
-use crate::kafka::context::RequestContext;
 use super::producer::run;
-use crate::kafka::rights::Head;
 use crate::kafka::codes::of_transaction;
+use crate::kafka::context::RequestContext;
+use crate::kafka::convert::{error_code, find_partition, partition_index, text, topic_name};
+use crate::kafka::rights::Head;
+use crate::kafka::rights::allow;
 
 /// A filter may name any of them, though a transaction here is only ever in one of the first four.
 const KAFKA_STATES: [&str; 8] = [
@@ -49,7 +49,11 @@ fn stage(transaction: &TransactionMetadata) -> &'static str {
 }
 
 /// Clients ask every node that they are shown, so each id is listed by one.
-pub(in crate::kafka) async fn list_transactions(context: &RequestContext, request: ListTransactionsRequest, head: Head) -> Result<ListTransactionsResponse> {
+pub(in crate::kafka) async fn list_transactions(
+    context: &RequestContext,
+    request: ListTransactionsRequest,
+    head: Head,
+) -> Result<ListTransactionsResponse> {
     let (response, manifest) = (ListTransactionsResponse::default(), &context.node().manifest);
     let Ok(state) = head.state else {
         return Ok(response.with_error_code(Code::CoordinatorLoadInProgress.code()));
@@ -79,15 +83,20 @@ pub(in crate::kafka) async fn list_transactions(context: &RequestContext, reques
     Ok(response.with_transaction_states(listed.collect()).with_unknown_state_filters(unknown.collect()))
 }
 
-pub(in crate::kafka) async fn describe_transactions(_: &RequestContext, request: DescribeTransactionsRequest, head: Head) -> Result<DescribeTransactionsResponse> {
+pub(in crate::kafka) async fn describe_transactions(
+    _: &RequestContext,
+    request: DescribeTransactionsRequest,
+    head: Head,
+) -> Result<DescribeTransactionsResponse> {
     let describe = |id: &str| {
         let state = head.authorize(Code::CoordinatorLoadInProgress, Describe, Resource::TransactionalId(id))?;
         let missing = if id.is_empty() { Code::InvalidRequest } else { Code::TransactionalIdNotFound };
         let transaction = state.transaction(id).ok_or(missing)?;
         let parts = Vec::from_iter(transaction.partitions());
         let topics = parts.chunk_by(|a, b| a.topic == b.topic).filter_map(|parts| {
-            let topic =
-                state.topic(parts[0].topic).filter(|topic| head.authorizer.may(Describe, Resource::Topic(&topic.name)))?;
+            let topic = state
+                .topic(parts[0].topic)
+                .filter(|topic| head.authorizer.may(Describe, Resource::Topic(&topic.name)))?;
             let topic = TopicData::default().with_topic(topic_name(&topic.name));
             Some(topic.with_partitions(parts.iter().map(|part| part.partition as i32).collect()))
         });
@@ -109,7 +118,11 @@ pub(in crate::kafka) async fn describe_transactions(_: &RequestContext, request:
     Ok(DescribeTransactionsResponse::default().with_transaction_states(states.collect()))
 }
 
-pub(in crate::kafka) async fn describe_producers(_: &RequestContext, request: DescribeProducersRequest, head: Head) -> Result<DescribeProducersResponse> {
+pub(in crate::kafka) async fn describe_producers(
+    _: &RequestContext,
+    request: DescribeProducersRequest,
+    head: Head,
+) -> Result<DescribeProducersResponse> {
     let describe = |topic: &str, index: i32| {
         check_topic_name(topic).map_err(|_| Code::InvalidTopicException)?;
         let state = head.authorize(Code::KafkaStorageError, Read, Resource::Topic(topic))?;
@@ -149,7 +162,11 @@ fn producer_state(partition: &Partition, producer: &Producer) -> Option<Producer
 }
 
 /// Kafka's tool sends this to abort a transaction in one partition. Here that aborts all of it, and fences its epoch.
-pub(in crate::kafka) async fn write_txn_markers(context: &RequestContext, request: WriteTxnMarkersRequest, authorizer: Authorizer) -> Result<WriteTxnMarkersResponse> {
+pub(in crate::kafka) async fn write_txn_markers(
+    context: &RequestContext,
+    request: WriteTxnMarkersRequest,
+    authorizer: Authorizer,
+) -> Result<WriteTxnMarkersResponse> {
     let mut results = Vec::new();
     let allowed = allow(&authorizer, Alter, Resource::Cluster).or(allow(&authorizer, ClusterAction, Resource::Cluster));
     for marker in &request.markers {
@@ -163,7 +180,8 @@ pub(in crate::kafka) async fn write_txn_markers(context: &RequestContext, reques
         };
         let topics = marker.topics.iter().map(|topic| {
             let partitions = topic.partition_indexes.iter().map(|index| {
-                let part = head.as_ref().map_err(|code| *code).and_then(|state| find_partition(state, &topic.name, *index));
+                let part =
+                    head.as_ref().map_err(|code| *code).and_then(|state| find_partition(state, &topic.name, *index));
                 WritableTxnMarkerPartitionResult::default()
                     .with_partition_index(*index)
                     .with_error_code(error_code(part.and(outcome)))
@@ -183,9 +201,10 @@ async fn abort(context: &RequestContext, state: &State, marker: &WritableTxnMark
         return Err(Code::InvalidRequest);
     }
     let producer = ProducerIdAndEpoch { producer_id: marker.producer_id.0, epoch: marker.producer_epoch.into() };
-    let partitions = marker.topics.iter().flat_map(|topic| {
-        topic.partition_indexes.iter().flat_map(|index| find_partition(state, &topic.name, *index))
-    });
+    let partitions = marker
+        .topics
+        .iter()
+        .flat_map(|topic| topic.partition_indexes.iter().flat_map(|index| find_partition(state, &topic.name, *index)));
     let operation = abort_operation(state, producer, &partitions.collect());
     let aborted = async { run(context, operation?).await };
     aborted.await.map(drop).map_err(|error| of_transaction(&error, false))

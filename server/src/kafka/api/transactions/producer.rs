@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use siltlog_metadata::State;
 use anyhow::Result;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::add_partitions_to_txn_response::{
@@ -17,19 +16,20 @@ use kafka_protocol::messages::{
     EndTxnRequest, EndTxnResponse, InitProducerIdRequest, InitProducerIdResponse, ProducerId, TxnOffsetCommitRequest,
     TxnOffsetCommitResponse,
 };
+use siltlog_metadata::State;
 use siltlog_metadata::access::AclOperation::{IdempotentWrite, Read, Write};
 use siltlog_metadata::access::{Authorizer, Resource, ResourceType};
 use siltlog_metadata::transactions::ProducerIdAndEpoch;
 use siltlog_metadata::transactions::request::{EndTxn, TxnAction, TxnOffsetCommit};
 use siltlog_writer::{TransactionError, TxnOperation};
 
-use crate::kafka::convert::{member_identity, find_partition, error_code, by_name};
 use super::super::groups::offset_commit::{checked_offset, commit_code};
-use crate::kafka::rights::allow;
-use crate::kafka::context::RequestContext;
 use super::wake;
-use crate::kafka::rights::LazyAuthorizer;
 use crate::kafka::codes::of_transaction;
+use crate::kafka::context::RequestContext;
+use crate::kafka::convert::{by_name, error_code, find_partition, member_identity};
+use crate::kafka::rights::LazyAuthorizer;
+use crate::kafka::rights::allow;
 
 const NO_PRODUCER: ProducerIdAndEpoch = ProducerIdAndEpoch { producer_id: -1, epoch: -1 };
 
@@ -38,13 +38,19 @@ fn producer_of(producer_id: ProducerId, epoch: i16) -> Option<ProducerIdAndEpoch
 }
 
 /// Returns the producer's id and epoch afterwards.
-pub(super) async fn run(context: &RequestContext, operation: TxnOperation<'_>) -> Result<ProducerIdAndEpoch, TransactionError> {
+pub(super) async fn run(
+    context: &RequestContext,
+    operation: TxnOperation<'_>,
+) -> Result<ProducerIdAndEpoch, TransactionError> {
     let client = &context.client;
     client.transactions.run(client.node(), operation, || !client.closing.is_cancelled()).await
 }
 
 /// A state that has all of `partitions`, or else the head.
-async fn state_for<'a>(context: &RequestContext, mut partitions: impl Iterator<Item = (&'a str, i32)>) -> Result<Arc<State>, Code> {
+async fn state_for<'a>(
+    context: &RequestContext,
+    mut partitions: impl Iterator<Item = (&'a str, i32)>,
+) -> Result<Arc<State>, Code> {
     let state = context.node().manifest.snapshot();
     match partitions.all(|(topic, index)| find_partition(&state, topic, index).is_ok()) {
         true => Ok(state),
@@ -68,7 +74,11 @@ async fn may_be_idempotent(acls: LazyAuthorizer<'_>) -> Result<(), Code> {
     may(&acls.unless_enough(may).await).then_some(()).ok_or(Code::ClusterAuthorizationFailed)
 }
 
-pub(in crate::kafka) async fn init_producer_id(context: &RequestContext, request: InitProducerIdRequest, acls: LazyAuthorizer<'_>) -> Result<InitProducerIdResponse> {
+pub(in crate::kafka) async fn init_producer_id(
+    context: &RequestContext,
+    request: InitProducerIdRequest,
+    acls: LazyAuthorizer<'_>,
+) -> Result<InitProducerIdResponse> {
     let producer = producer_of(request.producer_id, request.producer_epoch).filter(|producer| *producer != NO_PRODUCER);
     let allowed = match &request.transactional_id {
         Some(id) => may_transact(acls, id).await,
@@ -83,7 +93,8 @@ pub(in crate::kafka) async fn init_producer_id(context: &RequestContext, request
         }),
         Some(id) => {
             let outcome =
-                run(context, TxnOperation { id, producer, step: TxnAction::Init(request.transaction_timeout_ms) }).await;
+                run(context, TxnOperation { id, producer, step: TxnAction::Init(request.transaction_timeout_ms) })
+                    .await;
             // The answer has no room for a message.
             if let Err(error @ TransactionError::Full) = &outcome {
                 tracing::warn!("refused a transactional producer: {error}");
@@ -99,7 +110,11 @@ pub(in crate::kafka) async fn init_producer_id(context: &RequestContext, request
 }
 
 /// Adds all of them or none.
-pub(in crate::kafka) async fn add_partitions(context: &RequestContext, request: AddPartitionsToTxnRequest, acls: LazyAuthorizer<'_>) -> Result<AddPartitionsToTxnResponse> {
+pub(in crate::kafka) async fn add_partitions(
+    context: &RequestContext,
+    request: AddPartitionsToTxnRequest,
+    acls: LazyAuthorizer<'_>,
+) -> Result<AddPartitionsToTxnResponse> {
     let topics = &request.v3_and_below_topics;
     let asked = Vec::from_iter(
         topics.iter().flat_map(|topic| topic.partitions.iter().map(|index| (topic.name.as_str(), *index))),
@@ -136,7 +151,11 @@ pub(in crate::kafka) async fn add_partitions(context: &RequestContext, request: 
     Ok(AddPartitionsToTxnResponse::default().with_results_by_topic_v3_and_below(results.collect()))
 }
 
-pub(in crate::kafka) async fn add_offsets(context: &RequestContext, request: AddOffsetsToTxnRequest, acls: LazyAuthorizer<'_>) -> Result<AddOffsetsToTxnResponse> {
+pub(in crate::kafka) async fn add_offsets(
+    context: &RequestContext,
+    request: AddOffsetsToTxnRequest,
+    acls: LazyAuthorizer<'_>,
+) -> Result<AddOffsetsToTxnResponse> {
     if let Err(code) = may_commit_for(acls, &request.transactional_id, &request.group_id).await {
         return Ok(AddOffsetsToTxnResponse::default().with_error_code(code.code()));
     }
@@ -150,17 +169,23 @@ pub(in crate::kafka) async fn add_offsets(context: &RequestContext, request: Add
     Ok(AddOffsetsToTxnResponse::default().with_error_code(code))
 }
 
-pub(in crate::kafka) async fn txn_offset_commit(context: &RequestContext, request: TxnOffsetCommitRequest, acls: LazyAuthorizer<'_>) -> Result<TxnOffsetCommitResponse> {
+pub(in crate::kafka) async fn txn_offset_commit(
+    context: &RequestContext,
+    request: TxnOffsetCommitRequest,
+    acls: LazyAuthorizer<'_>,
+) -> Result<TxnOffsetCommitResponse> {
     let asked = Vec::from_iter(
         request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|one| (topic.name.as_str(), one))),
     );
     let names = Vec::from_iter(asked.iter().map(|(topic, one)| (*topic, one.partition_index)));
     let allowed = may_commit_for(acls, &request.transactional_id, &request.group_id).await;
-    let authorizer = acls.for_topics(Read, &Vec::from_iter(request.topics.iter().map(|topic| by_name(&topic.name)))).await;
+    let authorizer =
+        acls.for_topics(Read, &Vec::from_iter(request.topics.iter().map(|topic| by_name(&topic.name)))).await;
     let state = allowed.and(state_for(context, names.into_iter()).await);
     let offset = |topic: &str, one: &TxnOffsetCommitRequestPartition| {
         let state = state.as_ref().map_err(|code| *code)?;
-        let part = allow(&authorizer, Read, Resource::Topic(topic)).and(find_partition(state, topic, one.partition_index))?;
+        let part =
+            allow(&authorizer, Read, Resource::Topic(topic)).and(find_partition(state, topic, one.partition_index))?;
         checked_offset(part, one.committed_offset, one.committed_leader_epoch, one.committed_metadata.as_deref())
     };
     let keep = context.node().groups.options().offsets_retention;
@@ -194,7 +219,11 @@ pub(in crate::kafka) async fn txn_offset_commit(context: &RequestContext, reques
     Ok(TxnOffsetCommitResponse::default().with_topics(topics.collect()))
 }
 
-pub(in crate::kafka) async fn end_txn(context: &RequestContext, request: EndTxnRequest, acls: LazyAuthorizer<'_>) -> Result<EndTxnResponse> {
+pub(in crate::kafka) async fn end_txn(
+    context: &RequestContext,
+    request: EndTxnRequest,
+    acls: LazyAuthorizer<'_>,
+) -> Result<EndTxnResponse> {
     let producer = producer_of(request.producer_id, request.producer_epoch);
     let step = TxnAction::End(EndTxn { commits: request.committed, bumps_epoch: context.version >= 5 });
     let response = EndTxnResponse::default();
