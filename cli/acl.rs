@@ -8,7 +8,7 @@ use siltlog_metadata::access::{ANY, Acl, AclOperation, CLUSTER_NAME, ResourceTyp
 use siltlog_store::Access;
 
 use crate::store::{StoreArgs, admin};
-use crate::terminal::{BadUsage, count, note, note_table, plain, print_json, table};
+use crate::terminal::{BadUsage, count, escape_name, note, note_table, print_json, table};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -83,7 +83,7 @@ pub async fn run(store: &StoreArgs, command: Command) -> Result<()> {
 async fn add(store: &StoreArgs, user: &str, acls: Vec<Acl>) -> Result<()> {
     let manifest = store.manifest(Access::Write).await?;
     let outcome = admin(&manifest).add_acls(acls.clone()).await;
-    manifest.close().await;
+    manifest.finish_background_writes().await;
     outcome?;
     note_table(rows(acls.iter()));
     match manifest.snapshot().access().user(user) {
@@ -100,7 +100,7 @@ async fn delete(store: &StoreArgs, user: &str, args: &AclArgs) -> Result<()> {
     // Succeeding here would let the operator believe that a permission is gone when it is not.
     ensure!(!acls.is_empty(), "no ACL of {user:?} has these terms, so nothing was deleted; see `siltlog acl list`");
     let outcome = admin(&manifest).remove_acls(acls.clone()).await;
-    manifest.close().await;
+    manifest.finish_background_writes().await;
     outcome?;
     note_table(rows(acls.iter()));
     note(format_args!("deleted {}", count(acls.len(), "ACL")));
@@ -110,7 +110,11 @@ async fn delete(store: &StoreArgs, user: &str, args: &AclArgs) -> Result<()> {
 fn rows<'a>(acls: impl Iterator<Item = &'a Acl>) -> impl Iterator<Item = String> {
     let rows = acls.map(AclReport::from).map(|acl| {
         let AclReport { user, permission, operation, resource, name, pattern, host } = acl;
-        format!("{}\t{permission}\t{operation}\t{resource}\t{}\t{pattern}\t{host}", plain(&user), plain(&name))
+        format!(
+            "{}\t{permission}\t{operation}\t{resource}\t{}\t{pattern}\t{host}",
+            escape_name(&user),
+            escape_name(&name)
+        )
     });
     let header = "USER\tPERMISSION\tOPERATION\tRESOURCE\tNAME\tPATTERN\tHOST".to_owned();
     [header].into_iter().chain(rows)

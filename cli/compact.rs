@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use siltlog_compactor::{Compactor, MIN_MEMORY_BYTES, Options, Summary};
+use siltlog_compactor::{Compactor, CompactorOptions, MIN_MEMORY_BYTES, PassSummary};
 use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_store::Access;
 
@@ -35,13 +35,14 @@ pub struct Args {
 }
 
 pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
-    let options = ManifestOptions { probes_late: true, ..ManifestOptions::new(Access::Write) };
+    let options = ManifestOptions { defers_probe: true, ..ManifestOptions::new(Access::Write) };
     let manifest = Manifest::open(store.open(Access::Write).await?, options).await?;
-    let (progress, watcher) = terminal::watch();
-    let options = Options { watcher: Some(watcher), ..Options::new(args.memory as usize, args.gc_grace) };
+    let (progress, watcher) = terminal::progress_watcher();
+    let options =
+        CompactorOptions { watcher: Some(watcher), ..CompactorOptions::new(args.memory as usize, args.gc_grace) };
     let outcome = Compactor::new(manifest.clone(), options).run_once().await;
     progress.finish_and_clear();
-    manifest.close().await;
+    manifest.finish_background_writes().await;
     tracing::info!("requests to the store: {}", manifest.store().meter());
     let summary = outcome?;
     if args.json {
@@ -56,7 +57,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
 }
 
 /// One line for each kind of work that the compactor did.
-fn describe(summary: &Summary) -> Vec<String> {
+fn describe(summary: &PassSummary) -> Vec<String> {
     let objects = |objects: u64, size_bytes: u64| format!("{} ({})", count(objects, "object"), size(size_bytes));
     let deleted = match summary.deleted_objects {
         0 => format!("staging files ({})", size(summary.deleted_bytes)),

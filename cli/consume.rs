@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
-use siltlog_reader::{Fetched, Place, ReadAhead, ReadError, Reader, Removed, Round, Sink};
+use siltlog_reader::{Fetched, OffsetSpec, ReadAhead, ReadError, Reader, RecordSink, RoundOutcome, TrimmedPartition};
 use siltlog_records::follow::{Selection, StartWarning, TopicFollower};
 use siltlog_records::{parse, record};
 use siltlog_segment::Record;
 use siltlog_store::{Access, Backoff};
 use tokio::time::Instant;
 
-use crate::store::{MEMORY_BYTES, PATIENCE, StoreArgs, choose_partitions, find_topic};
+use crate::store::{COMMAND_TIMEOUT, MEMORY_BYTES, StoreArgs, choose_partitions, find_topic};
 use crate::{terminal, transaction, values};
 
 /// Print a topic's committed records, one to a line, each partition in order
@@ -32,10 +32,10 @@ pub struct Args {
     partition: Option<u32>,
     /// Where to begin, inclusive
     #[arg(long, value_name = "start|end|OFFSET|TIME", default_value = "start", allow_hyphen_values = true, value_parser = values::place)]
-    from: Place,
+    from: OffsetSpec,
     /// Where to stop, exclusive
     #[arg(long, value_name = "OFFSET|TIME", allow_hyphen_values = true, value_parser = values::place)]
-    until: Option<Place>,
+    until: Option<OffsetSpec>,
     /// Begin this many records before the end of each partition
     #[arg(long, value_name = "N", conflicts_with = "from", value_parser = parse::whole_number::<u64>)]
     last: Option<u64>,
@@ -118,7 +118,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
             error = manifest.failed() => return Err(error.into()),
             fetched = reader.fetch(&fetch, &mut read_ahead, tokio::time::sleep(FOLLOW_WAIT)) => fetched,
         };
-        let Round { sink, failure, .. } = follower.read(&fetch, partitions, printer).await;
+        let RoundOutcome { sink, failure, .. } = follower.read(&fetch, partitions, printer).await;
         printer = sink;
         printer.failure.take().map_or_else(|| printer.out.flush(), Err)?;
         progress.set_position(progress.length().unwrap_or(0).saturating_sub(follower.offsets_left()));
@@ -127,7 +127,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
             continue;
         };
         let (since, backoff) = outage.get_or_insert_with(|| (Instant::now(), Backoff::default()));
-        if !matches!(error, ReadError::Unavailable(_)) || (!args.follow && since.elapsed() > PATIENCE) {
+        if !matches!(error, ReadError::Unavailable(_)) || (!args.follow && since.elapsed() > COMMAND_TIMEOUT) {
             let offset = follower.next_offset(partition).expect("only the selected partitions are read");
             return Err(error)
                 .with_context(|| format!("cannot read partition {partition} of {} at offset {offset}", args.topic));
@@ -138,7 +138,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
 
 fn warn_of_start(warning: StartWarning) {
     terminal::note(match warning {
-        StartWarning::Removed(Removed { partition, start_offset, .. }) => {
+        StartWarning::Removed(TrimmedPartition { partition, start_offset, .. }) => {
             format!("warning: partition {partition} now starts at offset {start_offset}")
         }
         StartWarning::PastEnd { partition, offset, end_offset } => {
@@ -147,7 +147,7 @@ fn warn_of_start(warning: StartWarning) {
     });
 }
 
-impl Sink for Printer {
+impl RecordSink for Printer {
     fn take(&mut self, partition: u32, offset: i64, record: &Record<'_>) {
         let printed = match self.format {
             Format::Value => self.out.write_all(record.value.unwrap_or_default()),

@@ -12,7 +12,7 @@ use siltlog_store::Access;
 
 use crate::estimate;
 use crate::store::{MEMORY_BYTES, StoreArgs};
-use crate::terminal::{self, note, plain, size, table};
+use crate::terminal::{self, escape_name, note, size, table};
 use crate::values::{dollars, duration, key_value, show_dollars, show_span};
 
 /// Show what each topic has taken in, what it stores, and what keeping that costs a month; or estimate a load's bill
@@ -100,7 +100,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     if !report.holds.is_empty() {
         rows.push("\nHELD FOR GROUP\tAT MOST\tHELD\t$/MONTH".into());
         rows.extend(report.holds.iter().map(|hold| {
-            let (group, limit) = (plain(&hold.group), show_span(hold.hold_seconds));
+            let (group, limit) = (escape_name(&hold.group), show_span(hold.hold_seconds));
             format!("{group}\t{limit}\t{}\t{}", size(hold.held_bytes), show_dollars(hold.dollars_per_month))
         }));
     }

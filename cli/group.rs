@@ -14,7 +14,7 @@ use siltlog_reader::Reader;
 use siltlog_store::Access;
 
 use crate::store::{MEMORY_BYTES, StoreArgs, admin, choose_partitions, find_group, find_topic, no_such_group};
-use crate::terminal::{confirm, count, note, note_table, or_dash, plain};
+use crate::terminal::{confirm, count, escape_name, note, note_table, or_dash};
 use crate::values::show_span;
 use crate::{lag, preview, values};
 
@@ -99,7 +99,7 @@ pub async fn run(store: &StoreArgs, command: Command) -> Result<()> {
         Command::Release { group, yes } => groups.release(&group, yes).await,
         Command::Delete { group, flags } => groups.delete(&group, flags).await,
     };
-    groups.manifest.close().await;
+    groups.manifest.finish_background_writes().await;
     outcome
 }
 
@@ -156,7 +156,7 @@ impl GroupCommands {
         self.confirm_reset(question, &reset, lost, flags.yes).await?;
         self.perform(&operation).await?;
         let partitions = count(plan.partitions.len(), "partition");
-        note(format_args!("reset group {} in {partitions} of topic {}", plain(name), topic.name));
+        note(format_args!("reset group {} in {partitions} of topic {}", escape_name(name), topic.name));
         Ok(())
     }
 
@@ -168,7 +168,7 @@ impl GroupCommands {
         lost: u64,
         yes: bool,
     ) -> Result<()> {
-        note(format_args!("group {} has lost {} there", plain(reset.group), count(lost, "record")));
+        note(format_args!("group {} has lost {} there", escape_name(reset.group), count(lost, "record")));
         if lost > 0 {
             self.confirm_reset("Stop showing that?", reset, lost, yes).await?;
             self.perform(operation).await?;
@@ -194,7 +194,11 @@ impl GroupCommands {
         self.change_hold(name, GroupChange::Hold { hold_ms }, yes).await?;
         let (topics, span) = (topic_names(state.topics_of(group)), show_span(hold_ms as f64 / 1000.0));
         let before = group.hold_ms.map(|old| format!(", instead of {}", show_span(old as f64 / 1000.0)));
-        note(format_args!("retention now waits up to {span} for group {}{}", plain(name), before.unwrap_or_default()));
+        note(format_args!(
+            "retention now waits up to {span} for group {}{}",
+            escape_name(name),
+            before.unwrap_or_default()
+        ));
         match topics.is_empty() {
             true => note("warning: it has no offset, and a hold covers only the topics in which it has one"),
             false => note(format_args!("that covers {topics}")),
@@ -210,8 +214,8 @@ impl GroupCommands {
         let was_held = find_group(&*self.manifest.sync().await?, name)?.hold_ms.is_some();
         self.change_hold(name, GroupChange::Release, yes).await?;
         match was_held {
-            true => note(format_args!("released group {}; retention no longer waits for it", plain(name))),
-            false => note(format_args!("group {} has no hold", plain(name))),
+            true => note(format_args!("released group {}; retention no longer waits for it", escape_name(name))),
+            false => note(format_args!("group {} has no hold", escape_name(name))),
         }
         Ok(())
     }
@@ -243,7 +247,7 @@ impl GroupCommands {
         self.show_preview(&operation).await?;
         confirm("Delete the group and its offsets for good?", flags.yes)?;
         self.perform(&operation).await?;
-        note(format_args!("deleted group {}", plain(name)));
+        note(format_args!("deleted group {}", escape_name(name)));
         Ok(())
     }
 

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::{Map, Value, json};
-use siltlog_setup::{Options, Verdict, policy, prepare};
+use siltlog_setup::{CheckStatus, SetupOptions, policy, prepare};
 use siltlog_store::{Access, AwsSettings, Host, Location};
 
 use crate::store::StoreArgs;
@@ -60,7 +60,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     if args.create_bucket && matches!(store.store, Location::Directory(_)) {
         bail!(BadUsage(format!("{} is a directory; a bucket is --store s3://bucket/prefix", store.store)));
     }
-    let options = Options {
+    let options = SetupOptions {
         creates_bucket: args.create_bucket,
         is_dry_run: args.dry_run,
         instance_credentials: store.instance_credentials,
@@ -72,7 +72,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     for (name, role) in [("reader", Role::Reader), ("writer", Role::Writer), ("compactor", Role::Compactor)] {
         policies.extend(policy_of(role).map(|policy| (name.to_owned(), policy)));
     }
-    let dangers = findings.iter().filter(|finding| finding.status == Verdict::Danger).count();
+    let dangers = findings.iter().filter(|finding| finding.status == CheckStatus::Danger).count();
     let printed = if args.json {
         let url = store.store.to_string();
         terminal::print_json(&json!({"store": url, "ok": dangers == 0, "checks": findings, "policies": policies}))

@@ -8,13 +8,13 @@ use siltlog_manifest::Manifest;
 use siltlog_reader::Reader;
 
 use crate::store::no_such_group;
-use crate::terminal::{self, count, note, or_dash, plain, table};
+use crate::terminal::{self, count, escape_name, note, or_dash, table};
 use crate::values::{show_span, show_time};
 
 pub async fn list(manifest: &Manifest, reader: &Reader, json: bool) -> Result<()> {
     let reports = GroupReport::all(manifest, reader).await?;
     for group in &reports {
-        note_caveats(group, &format!("group {}", plain(&group.group)));
+        note_caveats(group, &format!("group {}", escape_name(&group.group)));
     }
     if json {
         return terminal::print_json(&reports);
@@ -22,7 +22,7 @@ pub async fn list(manifest: &Manifest, reader: &Reader, json: bool) -> Result<()
     let rows = reports.iter().map(|group| {
         format!(
             "{}\t{:?}\t{}\t{}\t{}\t{}\t{}\t{}",
-            plain(&group.group),
+            escape_name(&group.group),
             group.state,
             group.members,
             group.lag,
@@ -42,9 +42,9 @@ pub async fn describe(manifest: &Manifest, reader: &Reader, name: &str, json: bo
     if json {
         return terminal::print_json(&group);
     }
-    let assignor = group.assignor.as_ref().map(|name| format!(", {}", plain(name))).unwrap_or_default();
+    let assignor = group.assignor.as_ref().map(|name| format!(", {}", escape_name(name))).unwrap_or_default();
     let mut rows = vec![
-        format!("Group\t{}", plain(name)),
+        format!("Group\t{}", escape_name(name)),
         format!("State\t{:?} ({}{assignor})", group.state, group.kind),
         format!("Members\t{} ({} idle)", group.members, group.idle_members),
         format!("Lag\t{} ({})", group.lag, lag_age(&group)),
@@ -68,7 +68,7 @@ pub async fn describe(manifest: &Manifest, reader: &Reader, name: &str, json: bo
             span_or_dash(partition.margin_seconds),
             partition.lost,
             partition.commit_rate,
-            or_dash(partition.member.as_deref().map(plain))
+            or_dash(partition.member.as_deref().map(escape_name))
         )
     }));
     if group.lost > 0 {
@@ -88,8 +88,8 @@ pub async fn describe(manifest: &Manifest, reader: &Reader, name: &str, json: bo
         rows.extend(group.member_details.iter().map(|member| {
             format!(
                 "{}\t{}\t{}\t{}\t{}\t{}\t{:.1}/s\t{}\t{}",
-                plain(&member.id),
-                or_dash(member.instance_id.as_deref().map(plain)),
+                escape_name(&member.id),
+                or_dash(member.instance_id.as_deref().map(escape_name)),
                 member.host,
                 member.partitions,
                 member.lag,

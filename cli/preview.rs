@@ -4,7 +4,7 @@ use siltlog_admin::{Admin, AdminError, AdminOperation, Preview, PreviewError, Re
 use siltlog_metadata::access::Authorizer;
 use siltlog_reader::Reader;
 
-use crate::terminal::{count, note, note_table, or_dash, plain};
+use crate::terminal::{count, escape_name, note, note_table, or_dash};
 use crate::values::{show_span, show_time};
 
 /// Prints the operation's preview, and returns whether the operation needs confirmation. If the records cannot be read,
@@ -80,14 +80,14 @@ fn show_groups(preview: &Preview) {
         .filter(|(_, impact)| impact.lost_records + impact.held_records + impact.compacted_records > 0);
     let rows = Vec::from_iter(behind.map(|(group, impact)| {
         let records = format!("{}\t{}\t{}", impact.lost_records, impact.held_records, impact.compacted_records);
-        format!("{}\t{}\t{records}", plain(group), impact.partitions)
+        format!("{}\t{}\t{records}", escape_name(group), impact.partitions)
     }));
     if !rows.is_empty() {
         note("these groups have not read all that goes:");
     }
     note_rows("GROUP\tPARTITIONS\tRECORDS LOST\tHELD\tCOMPACTED", rows);
 
-    for (group, impact) in preview.groups.iter().map(|(group, impact)| (plain(group), impact)) {
+    for (group, impact) in preview.groups.iter().map(|(group, impact)| (escape_name(group), impact)) {
         if impact.skipped_records > 0 {
             let (skipped, until) =
                 (count(impact.skipped_records, "unread record"), up_to(impact.newest_skipped_timestamp));

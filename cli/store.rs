@@ -46,7 +46,7 @@ impl TypedValueParser for StoreUrl {
 }
 
 /// How long a one-off command waits for a commit, or tries a failing read, before it gives up.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 /// The most memory that a one-off command uses for records.
 pub const MEMORY_BYTES: usize = 256 << 20;
 
@@ -59,7 +59,7 @@ impl StoreArgs {
     pub async fn open_on(&self, host: Host, access: Access) -> Result<Store> {
         self.restrict_permissions(access)?;
         let store = self.open_at(&self.store, host, access).await?;
-        store.hedge();
+        store.enable_hedging();
         if access != Access::Read {
             store.keep_reserve(&[keys::MANIFEST, PROBES]);
         }
@@ -88,7 +88,7 @@ impl StoreArgs {
 }
 
 pub fn admin(manifest: &Manifest) -> Admin {
-    Admin::new(manifest.clone(), TopicDefaults::default(), PATIENCE)
+    Admin::new(manifest.clone(), TopicDefaults::default(), COMMAND_TIMEOUT)
 }
 
 /// Finds a live topic by name. The error says how to list topics, or how to restore this one.

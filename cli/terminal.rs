@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use siltlog_reader::{Progress, Watcher};
+use siltlog_reader::{Progress, ProgressCallback};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// An error that ends the command with status 2.
@@ -58,7 +58,7 @@ pub fn or_dash(value: Option<impl Display>) -> String {
 }
 
 /// Escapes a name that a client chose, so that it has nothing that a table or a terminal would act on.
-pub fn plain(text: &str) -> String {
+pub fn escape_name(text: &str) -> String {
     text.chars().map(|c| if "\"'".contains(c) { c.to_string() } else { c.escape_debug().to_string() }).collect()
 }
 
@@ -92,7 +92,7 @@ pub fn progress(total: Option<u64>, template: &str) -> ProgressBar {
 }
 
 /// A progress bar, and the watcher through which a compactor or a reader moves it.
-pub fn watch() -> (ProgressBar, Watcher) {
+pub fn progress_watcher() -> (ProgressBar, ProgressCallback) {
     const WAITING: &str = "{spinner} {msg}";
     let progress = progress(None, WAITING);
     let bar = progress.clone();

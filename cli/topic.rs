@@ -4,12 +4,12 @@ use std::io::stdout;
 
 use anyhow::{Result, anyhow, bail};
 use siltlog_admin::{
-    Admin, AdminError, AdminOperation, Alteration, ConfigEdit, EditOp, Mode, NewTopic, PlanError, Prices, TopicReport,
-    check_config, check_partition_count, check_topic_name, check_trimmable, find_deleted,
+    Admin, AdminError, AdminOperation, ConfigEdit, EditOp, ExecutionMode, NewTopic, PlanError, Prices, TopicChange,
+    TopicReport, check_config, check_partition_count, check_topic_name, check_trimmable, find_deleted,
 };
 use siltlog_manifest::Manifest;
 use siltlog_metadata::{State, TopicConfig};
-use siltlog_reader::{Place, Reader};
+use siltlog_reader::{OffsetSpec, Reader};
 use siltlog_store::Access;
 
 use crate::cost::class_advice;
@@ -72,7 +72,7 @@ pub enum Command {
         name: String,
         /// The first record to keep: an offset, a time, or end
         #[arg(long, value_name = "OFFSET|TIME", allow_hyphen_values = true, value_parser = values::place)]
-        before: Place,
+        before: OffsetSpec,
         /// Only this partition
         #[arg(long, value_name = "N")]
         partition: Option<u32>,
@@ -135,7 +135,9 @@ pub async fn run(store: &StoreArgs, command: Command) -> Result<()> {
         Command::List { deleted, json } => topics.list(deleted, json),
         Command::Describe { name, json } => topics.describe(&name, json),
         Command::Alter { name, partitions, config, unset, yes } => {
-            topics.alter(&name, Alteration { partitions, edits: edits(config, unset), replaces: false }, yes).await
+            topics
+                .alter(&name, TopicChange { partitions, edits: edits(config, unset), replaces_config: false }, yes)
+                .await
         }
         Command::Trim { name, before, partition, yes } => topics.trim(&name, before, partition, yes).await,
         Command::Delete { name, purge, id, yes } => topics.delete(&name, id.as_deref(), purge, yes).await,
@@ -143,7 +145,7 @@ pub async fn run(store: &StoreArgs, command: Command) -> Result<()> {
             topics.restore(&name, id.as_deref(), new_name.as_ref().unwrap_or(&name)).await
         }
     };
-    topics.manifest.close().await;
+    topics.manifest.finish_background_writes().await;
     outcome
 }
 
@@ -161,7 +163,7 @@ struct TopicCommands {
 
 impl TopicCommands {
     async fn create(&self, new: NewTopic, if_not_exists: bool) -> Result<()> {
-        match self.admin.create(&new, Mode::Commit).await {
+        match self.admin.create_topic(&new, ExecutionMode::Commit).await {
             Ok((_, partitions, config)) => {
                 note(format_args!("created topic {} with {}", new.name, count(partitions, "partition")));
                 warn_of_settings(&config, &new.config);
@@ -230,7 +232,7 @@ impl TopicCommands {
         Ok(table(stdout(), rows)?)
     }
 
-    async fn alter(&self, name: &str, change: Alteration, yes: bool) -> Result<()> {
+    async fn alter(&self, name: &str, change: TopicChange, yes: bool) -> Result<()> {
         let state = self.manifest.sync().await?;
         let topic = find_topic(&state, name)?;
         let operation = AdminOperation::AlterTopic { topic: topic.id, change: change.clone() };
@@ -253,7 +255,7 @@ impl TopicCommands {
         Ok(())
     }
 
-    async fn trim(&self, name: &str, before: Place, partition: Option<u32>, yes: bool) -> Result<()> {
+    async fn trim(&self, name: &str, before: OffsetSpec, partition: Option<u32>, yes: bool) -> Result<()> {
         let state = self.manifest.sync().await?;
         let topic = find_topic(&state, name)?;
         check_trimmable(topic)?;
@@ -298,7 +300,7 @@ impl TopicCommands {
         if id.is_none() {
             note_others_deleted(&*self.manifest.sync().await?, name, "restores");
         }
-        self.admin.restore(name, id, new_name).await.map_err(with_help)?;
+        self.admin.restore_topic(name, id, new_name).await.map_err(with_help)?;
         note(format_args!("restored topic {new_name}"));
         Ok(())
     }

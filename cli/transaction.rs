@@ -5,13 +5,13 @@ use std::io::stdout;
 use anyhow::{Context, Result};
 use siltlog_admin::{AdminError, AdminOperation, TransactionReport};
 use siltlog_metadata::{Partition, State};
-use siltlog_reader::{Place, Reader};
+use siltlog_reader::{OffsetSpec, Reader};
 use siltlog_records::follow::{BlockedPartition, blocked_partitions};
 use siltlog_store::Access;
 
 use crate::preview;
 use crate::store::{MEMORY_BYTES, StoreArgs, admin};
-use crate::terminal::{confirm, count, note, or_dash, plain, print_json, table};
+use crate::terminal::{confirm, count, escape_name, note, or_dash, print_json, table};
 use crate::values::show_span;
 
 #[derive(clap::Subcommand)]
@@ -46,7 +46,7 @@ async fn list(store: &StoreArgs, json: bool) -> Result<()> {
     let rows = reports.iter().map(|report| {
         format!(
             "{}\t{:?}\t{}\t{}\t{}\t{}\t{}\t{}",
-            plain(&report.transactional_id),
+            escape_name(&report.transactional_id),
             report.state,
             report.producer_id,
             report.producer_epoch,
@@ -72,7 +72,7 @@ async fn abort(store: &StoreArgs, id: &str, yes: bool) -> Result<()> {
     preview::show(&admin, &reader, &operation).await?;
     confirm("Abort the transaction?", yes)?;
     let outcome = admin.perform(&reader, &operation).await;
-    manifest.close().await;
+    manifest.finish_background_writes().await;
     outcome?;
     note(format_args!("aborted the transaction of {id:?}"));
     Ok(())
@@ -80,7 +80,11 @@ async fn abort(store: &StoreArgs, id: &str, yes: bool) -> Result<()> {
 
 /// Warns if an open transaction makes a command that reads committed records stop before `until` in any of
 /// `partitions`.
-pub fn warn_if_open<'a>(state: &State, partitions: impl Iterator<Item = (u32, &'a Partition)>, until: Option<Place>) {
+pub fn warn_if_open<'a>(
+    state: &State,
+    partitions: impl Iterator<Item = (u32, &'a Partition)>,
+    until: Option<OffsetSpec>,
+) {
     let blocked = blocked_partitions(partitions, until);
     let Some((BlockedPartition { partition, stable_offset, producer_id }, others)) = blocked.split_first() else {
         return;

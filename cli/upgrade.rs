@@ -1,7 +1,7 @@
 //! `siltlog upgrade`: raises the store's format level.
 
 use anyhow::Result;
-use siltlog_admin::{Mode, UpgradeReport};
+use siltlog_admin::{ExecutionMode, UpgradeReport};
 use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_store::Access;
 
@@ -27,11 +27,12 @@ pub struct Args {
 }
 
 pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
-    let (access, mode) = if args.dry_run { (Access::Read, Mode::Rehearse) } else { (Access::Write, Mode::Commit) };
-    let options = ManifestOptions { probes_late: true, ..ManifestOptions::new(access) };
+    let (access, mode) =
+        if args.dry_run { (Access::Read, ExecutionMode::DryRun) } else { (Access::Write, ExecutionMode::Commit) };
+    let options = ManifestOptions { defers_probe: true, ..ManifestOptions::new(access) };
     let manifest = Manifest::open(store.open(access).await?, options).await?;
     let outcome = admin(&manifest).upgrade(mode).await;
-    manifest.close().await;
+    manifest.finish_background_writes().await;
     let upgrade @ UpgradeReport { from_level, to_level } = outcome?;
     if args.json {
         return terminal::print_json(&upgrade);

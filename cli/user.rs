@@ -8,7 +8,7 @@ use siltlog_admin::{AdminError, MAX_PASSWORD_BYTES, UserEdit, UserReport, check_
 use siltlog_store::{Access, Host};
 
 use crate::store::{StoreArgs, admin};
-use crate::terminal::{BadUsage, count, note, plain, print_json, table};
+use crate::terminal::{BadUsage, count, escape_name, note, print_json, table};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -64,7 +64,7 @@ pub async fn run(store: &StoreArgs, command: Command) -> Result<()> {
             let manifest = store.manifest(Access::Write).await?;
             let acls = manifest.snapshot().access().acls_of(&name).count();
             let outcome = admin(&manifest).delete_user(&name).await;
-            manifest.close().await;
+            manifest.finish_background_writes().await;
             outcome.map_err(with_help)?;
             note(format_args!("deleted user {name:?}, and {}", count(acls, "ACL")));
         }
@@ -75,7 +75,7 @@ pub async fn run(store: &StoreArgs, command: Command) -> Result<()> {
 async fn edit(store: &StoreArgs, access: Access, name: &str, edit: UserEdit) -> Result<()> {
     let manifest = store.manifest(access).await?;
     let outcome = admin(&manifest).edit_user(name, edit).await;
-    manifest.close().await;
+    manifest.finish_background_writes().await;
     outcome.map_err(with_help)
 }
 
@@ -87,7 +87,7 @@ async fn list(store: &StoreArgs, json: bool) -> Result<()> {
     }
     let rows = reports.iter().map(|user| {
         let admin = if user.admin { "yes" } else { "no" };
-        format!("{}\t{admin}\t{}\t{}", plain(&user.name), user.acls, user.mechanisms.join(", "))
+        format!("{}\t{admin}\t{}\t{}", escape_name(&user.name), user.acls, user.mechanisms.join(", "))
     });
     Ok(table(stdout(), ["USER\tADMIN\tACLS\tVERIFIERS".to_owned()].into_iter().chain(rows))?)
 }

@@ -22,10 +22,10 @@ pub struct Admin {
 
 /// Whether an operation is committed or only checked.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
+pub enum ExecutionMode {
     Commit,
     /// Gives the answer that committing would, and changes nothing.
-    Rehearse,
+    DryRun,
 }
 
 impl Admin {
@@ -43,13 +43,13 @@ impl Admin {
         &self,
         head: &State,
         request: Request,
-        mode: Mode,
+        mode: ExecutionMode,
         to_error: impl Fn(Refusal) -> AdminError,
     ) -> Result<(), AdminError> {
-        if head.effects(&request).map_err(&to_error)?.is_empty() || mode == Mode::Rehearse {
+        if head.effects(&request).map_err(&to_error)?.is_empty() || mode == ExecutionMode::DryRun {
             return Ok(());
         }
-        let decided = self.manifest.within(self.commit_timeout, self.manifest.submit(request)).await?;
+        let decided = self.manifest.outcome_within(self.commit_timeout, self.manifest.submit(request)).await?;
         decided.refusal().map_or(Ok(()), |refusal| Err(to_error(refusal)))
     }
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use siltlog_manifest::chain::keys::Object;
 use siltlog_metadata::groups::Group;
 use siltlog_metadata::{State, StorageClass, TopicId};
-use siltlog_reader::{Held, ReadError, Reader};
+use siltlog_reader::{PartitionExtent, ReadError, Reader};
 use siltlog_store::Store;
 
 use crate::lag::seconds;
@@ -120,7 +120,7 @@ impl IndexedObjects {
         for topic in Vec::from_iter(state.all_topics()) {
             indexed.topics.entry(topic.id).or_default().kept_days = kept_days(reader, topic, now_ms).await?;
         }
-        let visit = |entry: &Held<'_>| {
+        let visit = |entry: &PartitionExtent<'_>| {
             let extent = &entry.extent;
             let class = extent.sealed().map(|sealed| sealed.class).unwrap_or_default();
             if !extent.is_page() && extent.block.marker().is_none() && is_wanted(class) {
@@ -130,7 +130,7 @@ impl IndexedObjects {
                 indexed.used.entry(object).or_insert((class, 0)).1 += extent.totals.stored_bytes;
             }
         };
-        match reader.survey(state, visit).await.pop() {
+        match reader.visit_extents(state, visit).await.pop() {
             Some((_, error)) => Err(error),
             None => Ok(indexed),
         }
@@ -139,7 +139,7 @@ impl IndexedObjects {
     /// Lists the bucket. Returns the cost of everything in it, and the cost of the bytes that are not live records.
     async fn total_and_overhead(&self, store: &Store, prices: Prices) -> Result<(Cost, Cost), ReadError> {
         let (mut total, mut overhead) = (Cost::default(), Cost::default());
-        let listing = store.scan(|object| {
+        let listing = store.for_each_object(|object| {
             let usage = Object::parse(&object.key).and_then(|object| self.used.get(&object)).copied();
             let (class, used_bytes) = usage.unwrap_or_default();
             total.add(&prices, class, object.size_bytes, None);

@@ -6,7 +6,7 @@ use siltlog_metadata::groups::request::{ClearLosses, GroupOperation, PartitionLi
 use siltlog_metadata::groups::{Group, OffsetAndMetadata, TopicIdPartition};
 use siltlog_metadata::{Refusal, Request, State, Topic, TopicId};
 
-use crate::{Admin, AdminError, Mode};
+use crate::{Admin, AdminError, ExecutionMode};
 
 /// A change to one group. A variant with `evicts` set evicts the group's members; with it unset, the change is refused
 /// if the group has any.
@@ -32,8 +32,10 @@ const MAX_NAME_BYTES: usize = i16::MAX as usize;
 impl Admin {
     pub async fn change_group(&self, group: &str, change: &GroupChange) -> Result<(), AdminError> {
         let request = change.request(group)?;
-        self.run(&*self.manifest.sync().await?, request, Mode::Commit, |refusal| from_group_refusal(refusal, group))
-            .await
+        self.run(&*self.manifest.sync().await?, request, ExecutionMode::Commit, |refusal| {
+            from_group_refusal(refusal, group)
+        })
+        .await
     }
 }
 

@@ -61,7 +61,7 @@ pub struct ChainHead {
 impl StoreReport {
     pub async fn new(store: &Store, reader: &Reader, state: &State) -> Self {
         let mut extents = 0;
-        for (_, error) in reader.survey(state, |entry| extents += u64::from(!entry.extent.is_page())).await {
+        for (_, error) in reader.visit_extents(state, |entry| extents += u64::from(!entry.extent.is_page())).await {
             tracing::warn!("some extents were not counted: {error}");
         }
         let next_slot = state.next_slot();

@@ -165,7 +165,8 @@ impl GroupReport {
         }
         let mut partitions: Vec<_> =
             futures_util::stream::iter(reports).buffered(PARALLEL_PARTITIONS).try_collect().await?;
-        partitions.sort_by(|a, b| (a.danger(), &a.topic, a.partition).cmp(&(b.danger(), &b.topic, b.partition)));
+        partitions
+            .sort_by(|a, b| (a.risk_order(), &a.topic, a.partition).cmp(&(b.risk_order(), &b.topic, b.partition)));
         // Members of another protocol type, such as Kafka Connect's workers, are not assigned partitions, so they are
         // never idle.
         let is_idle = |member: &GroupMember| metadata.protocol_type == CONSUMER && member.assigned.is_empty();
@@ -228,7 +229,7 @@ impl GroupReport {
 
     /// The reports of the groups that have an offset or an assignment in `topic`, each restricted to that topic. Those
     /// most at risk come first.
-    pub fn within(reports: &[Self], topic: &str) -> Vec<Self> {
+    pub fn in_topic(reports: &[Self], topic: &str) -> Vec<Self> {
         let narrowed = reports.iter().map(|report| report.restricted_to(|name| name == topic));
         let mut reports = Vec::from_iter(narrowed.filter(|report| !report.partitions.is_empty()));
         reports.iter_mut().for_each(|report| report.hidden_topics = 0);
@@ -238,7 +239,7 @@ impl GroupReport {
 
     /// The reports, restricted to the groups and topics that `authorizer` allows describing. Those most at risk come
     /// first.
-    pub fn visible<'a>(reports: &'a [Self], authorizer: &Authorizer) -> Cow<'a, [Self]> {
+    pub fn visible_to<'a>(reports: &'a [Self], authorizer: &Authorizer) -> Cow<'a, [Self]> {
         if authorizer.is_unlimited() {
             return reports.into();
         }
@@ -318,7 +319,7 @@ impl LagReport {
     }
 
     /// A sort key that puts the report most at risk of losing unread records first.
-    pub fn danger(&self) -> impl Ord + use<> {
+    pub fn risk_order(&self) -> impl Ord + use<> {
         risk_order(self.lost, self.margin_seconds, self.lag)
     }
 }
@@ -356,7 +357,7 @@ impl Backlog {
         let margin_seconds = match unread {
             _ if is_gone || losses.last().is_some_and(|loss| loss.until_offset > from) => Some(0.0),
             Some(unread) => {
-                let expiry_ms = reader.doomsday_ms(partition, &topic.config, unread.offset, now_ms).await?;
+                let expiry_ms = reader.expiry_time_ms(partition, &topic.config, unread.offset, now_ms).await?;
                 expiry_ms.map(|at| seconds(at.saturating_add(group.hold_ms.unwrap_or(0)).saturating_sub(now_ms)))
             }
             None => None,

@@ -30,7 +30,7 @@ mod usage;
 mod users;
 
 pub use acls::{AclReport, check_acl};
-pub use admin::{Admin, Mode};
+pub use admin::{Admin, ExecutionMode};
 pub use bill::{Bill, NodeRequests, RequestCounts, month_of};
 pub use config::{ConfigEdit, EditOp, check_config};
 pub use cost::{Cost, CostReport, HoldCost, TopicCost};
@@ -46,7 +46,7 @@ pub use prices::{ClassComparison, ClassPrice, Prices};
 pub use reset::{GroupReset, PartitionReset, ResetPlan, ResetTo};
 pub use retry::retry_if_collected;
 pub use topics::{
-    Alteration, NewTopic, TopicDefaults, check_partition_count, check_topic_name, check_trimmable, find_deleted,
+    NewTopic, TopicChange, TopicDefaults, check_partition_count, check_topic_name, check_trimmable, find_deleted,
 };
 pub use transactions::{TransactionPartition, TransactionReport};
 pub use upgrade::UpgradeReport;

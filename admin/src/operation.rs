@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use siltlog_metadata::transactions::TransactionMetadata;
 use siltlog_metadata::{State, Topic, TopicId, TopicRef};
-use siltlog_reader::{Place, ReadError, Reader};
+use siltlog_reader::{OffsetSpec, ReadError, Reader};
 
-use crate::{Admin, AdminError, Alteration, GroupChange, Mode};
+use crate::{Admin, AdminError, ExecutionMode, GroupChange, TopicChange};
 
 /// An operation that can lose records. A caller previews it and then performs the same value, so that what is done is
 /// what was shown.
@@ -14,7 +14,7 @@ use crate::{Admin, AdminError, Alteration, GroupChange, Mode};
 pub enum AdminOperation {
     AlterTopic {
         topic: TopicId,
-        change: Alteration,
+        change: TopicChange,
     },
     /// Moves the start of each of these partitions to its offset.
     TrimTopic {
@@ -57,13 +57,13 @@ impl AdminOperation {
         state: &State,
         topic: &Topic,
         partitions: Range<u32>,
-        before: Place,
+        before: OffsetSpec,
         now_ms: i64,
     ) -> Result<Self, PlanError> {
         check_not_past_end(topic, &partitions, before)?;
         let offsets = match before {
             // For a reader the end is the stable offset, but a trim to the end drops an open transaction's records too.
-            Place::End => end_offsets(topic, &partitions).collect(),
+            OffsetSpec::End => end_offsets(topic, &partitions).collect(),
             _ => reader.offsets_of(state, topic, partitions.clone(), before, now_ms).await?,
         };
         Ok(Self::TrimTopic { topic: topic.id, cuts: partitions.zip(offsets).collect() })
@@ -75,13 +75,18 @@ impl Admin {
     pub async fn perform(&self, reader: &Reader, operation: &AdminOperation) -> Result<(), AdminError> {
         match operation {
             AdminOperation::AlterTopic { topic, change } => {
-                self.alter(&TopicRef::Id(*topic), change, Mode::Commit).await.map(drop)
+                self.alter_topic(&TopicRef::Id(*topic), change, ExecutionMode::Commit).await.map(drop)
             }
             AdminOperation::TrimTopic { topic, cuts } => {
                 let cuts = Vec::from_iter(cuts.iter().map(|&(index, before)| (index, Some(before))));
-                self.trim(reader, &TopicRef::Id(*topic), &cuts).await?.into_iter().try_for_each(|start| start.map(drop))
+                self.trim_topic(reader, &TopicRef::Id(*topic), &cuts)
+                    .await?
+                    .into_iter()
+                    .try_for_each(|start| start.map(drop))
             }
-            AdminOperation::DeleteTopic { topic, purge } => self.delete(&TopicRef::Id(*topic), *purge).await.map(drop),
+            AdminOperation::DeleteTopic { topic, purge } => {
+                self.delete_topic(&TopicRef::Id(*topic), *purge).await.map(drop)
+            }
             AdminOperation::ChangeGroup { group, change } => self.change_group(group, change).await,
             AdminOperation::AbortTransaction(transaction) => self.abort_transaction(transaction).await,
         }
@@ -90,9 +95,9 @@ impl Admin {
 
 /// Refuses an offset beyond the end of every one of `partitions`. It is more likely a typing error than a wish to skip
 /// or drop every record.
-pub(crate) fn check_not_past_end(topic: &Topic, partitions: &Range<u32>, place: Place) -> Result<(), PlanError> {
+pub(crate) fn check_not_past_end(topic: &Topic, partitions: &Range<u32>, place: OffsetSpec) -> Result<(), PlanError> {
     match (place, end_offsets(topic, partitions).max()) {
-        (Place::Offset(offset), Some(end_offset)) if offset > end_offset => Err(PlanError::PastEnd { end_offset }),
+        (OffsetSpec::Offset(offset), Some(end_offset)) if offset > end_offset => Err(PlanError::PastEnd { end_offset }),
         _ => Ok(()),
     }
 }

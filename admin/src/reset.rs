@@ -6,7 +6,7 @@ use std::ops::Range;
 use serde::Serialize;
 use siltlog_metadata::groups::{Position, TopicIdPartition};
 use siltlog_metadata::{State, Topic};
-use siltlog_reader::{Place, ReadError, Reader};
+use siltlog_reader::{OffsetSpec, ReadError, Reader};
 use utoipa::ToSchema;
 
 use crate::operation::check_not_past_end;
@@ -31,7 +31,7 @@ pub enum ResetTo {
     /// No offset moves and only the losses are cleared, so the group may have active members.
     Current,
     /// The same place in each partition.
-    Place(Place),
+    Place(OffsetSpec),
     /// One offset for each partition, in order.
     Offsets(Vec<i64>),
 }
@@ -128,11 +128,11 @@ impl GroupReset<'_> {
         reader: &Reader,
         state: &State,
         partitions: Range<u32>,
-        place: Place,
+        place: OffsetSpec,
         now_ms: i64,
     ) -> Result<ResetPlan, ReadError> {
         let offsets = reader.offsets_of(state, self.topic, partitions.clone(), place, now_ms).await?;
-        let removed = reader.removed(state, self.topic, partitions.clone(), place, now_ms).await?;
+        let removed = reader.trimmed_partitions(state, self.topic, partitions.clone(), place, now_ms).await?;
         let mut plan = self.plan_moves(state, partitions, &offsets);
         for reset in &mut plan.partitions {
             reset.is_no_longer_kept = removed.binary_search_by_key(&reset.partition, |other| other.partition).is_ok();

@@ -15,13 +15,13 @@ const ITERATIONS: u32 = 4096;
 pub fn verifiers(password: &[u8], host: &Host) -> Vec<Verifier> {
     let make = |mechanism| {
         let salt = salt_from(host.random());
-        from_salted(mechanism, ITERATIONS, &salt, &salted(mechanism, ITERATIONS, &salt, password))
+        verifier_from_salted(mechanism, ITERATIONS, &salt, &salted_password(mechanism, ITERATIONS, &salt, password))
     };
     Mechanism::ALL.map(make).into()
 }
 
 /// Makes a verifier from a password that has already been salted, as Kafka's clients send it.
-pub fn from_salted(mechanism: Mechanism, iterations: u32, salt: &[u8], salted: &[u8]) -> Verifier {
+pub fn verifier_from_salted(mechanism: Mechanism, iterations: u32, salt: &[u8], salted: &[u8]) -> Verifier {
     Verifier {
         mechanism: mechanism.into(),
         iterations,
@@ -33,21 +33,22 @@ pub fn from_salted(mechanism: Mechanism, iterations: u32, salt: &[u8], salted: &
 
 /// A verifier for a user who has none, so that a login does not reveal which users exist. No password matches it, and
 /// it is the same at every node and every time.
-pub fn decoy(mechanism: Mechanism, user: &str, pepper: Option<&Pepper>) -> Verifier {
+pub fn decoy_verifier(mechanism: Mechanism, user: &str, pepper: Option<&Pepper>) -> Verifier {
     let derived = sign(mechanism, pepper.map_or(&[], |pepper| &pepper.bytes), user.as_bytes());
     let salt = salt_from(derived.iter().fold(0, |bits, byte| bits << 8 | u128::from(*byte)));
     Verifier { mechanism: mechanism.into(), iterations: ITERATIONS, salt, ..Verifier::default() }
 }
 
 /// Whether `password` is the one that `verifier` was made from. It takes some milliseconds of CPU.
-pub fn matches(verifier: &Verifier, password: &[u8]) -> bool {
+pub fn matches_password(verifier: &Verifier, password: &[u8]) -> bool {
     let (mechanism, Verifier { iterations, salt, .. }) = (verifier.mechanism(), verifier);
-    let given = from_salted(mechanism, *iterations, salt, &salted(mechanism, *iterations, salt, password));
+    let given =
+        verifier_from_salted(mechanism, *iterations, salt, &salted_password(mechanism, *iterations, salt, password));
     verify_slices_are_equal(&given.stored_key, &verifier.stored_key).is_ok()
 }
 
 /// Checks the client's proof, and returns the server's signature of `auth_message` if it is valid.
-pub fn countersign(verifier: &Verifier, auth_message: &[u8], proof: &[u8]) -> Option<Vec<u8>> {
+pub fn verify_proof(verifier: &Verifier, auth_message: &[u8], proof: &[u8]) -> Option<Vec<u8>> {
     let mechanism = verifier.mechanism();
     let signature = sign(mechanism, &verifier.stored_key, auth_message);
     let client_key = Vec::from_iter(proof.iter().zip(&signature).map(|(a, b)| a ^ b));
@@ -56,7 +57,7 @@ pub fn countersign(verifier: &Verifier, auth_message: &[u8], proof: &[u8]) -> Op
 }
 
 /// The RFC's SaltedPassword.
-pub fn salted(mechanism: Mechanism, iterations: u32, salt: &[u8], password: &[u8]) -> Vec<u8> {
+pub fn salted_password(mechanism: Mechanism, iterations: u32, salt: &[u8], password: &[u8]) -> Vec<u8> {
     let algorithm = match mechanism {
         Mechanism::Sha256 => pbkdf2::PBKDF2_HMAC_SHA256,
         Mechanism::Sha512 => pbkdf2::PBKDF2_HMAC_SHA512,

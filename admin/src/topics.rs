@@ -9,7 +9,7 @@ use siltlog_metadata::settings::REPLICATION_FACTOR_KEY;
 use siltlog_metadata::{MAX_PARTITIONS_PER_TOPIC, Request, State, Topic, TopicConfig, TopicId, TopicRef};
 use siltlog_reader::Reader;
 
-use crate::{Admin, AdminError, ConfigEdit, Mode, config};
+use crate::{Admin, AdminError, ConfigEdit, ExecutionMode, config};
 
 /// What a topic gets if it is created without a partition count or a retention.
 #[derive(Debug, Clone, Copy)]
@@ -29,12 +29,12 @@ pub struct NewTopic {
 
 /// A change to a topic's partition count, its settings, or both.
 #[derive(Debug, Clone, Default)]
-pub struct Alteration {
+pub struct TopicChange {
     /// The new number of partitions, which must be greater than the present one.
     pub partitions: Option<u32>,
     pub edits: Vec<ConfigEdit>,
     /// Whether the edits start from the defaults instead of the present settings.
-    pub replaces: bool,
+    pub replaces_config: bool,
 }
 
 const MAX_NAME_CHARS: usize = 249;
@@ -60,7 +60,11 @@ impl TopicDefaults {
 
 impl Admin {
     /// Creates a topic, and returns its id, partition count and settings.
-    pub async fn create(&self, new: &NewTopic, mode: Mode) -> Result<(TopicId, u32, TopicConfig), AdminError> {
+    pub async fn create_topic(
+        &self,
+        new: &NewTopic,
+        mode: ExecutionMode,
+    ) -> Result<(TopicId, u32, TopicConfig), AdminError> {
         self.create_with_replication_factor(new, None, mode).await
     }
 
@@ -69,7 +73,7 @@ impl Admin {
         &self,
         new: &NewTopic,
         factor: Option<u16>,
-        mode: Mode,
+        mode: ExecutionMode,
     ) -> Result<(TopicId, u32, TopicConfig), AdminError> {
         check_topic_name(&new.name)?;
         let (head, name) = (self.manifest.sync().await?, TopicRef::Name(new.name.as_str().into()));
@@ -90,17 +94,25 @@ impl Admin {
     }
 
     /// Creates the topic with the defaults unless it exists. Returns a state that has it.
-    pub async fn ensure(&self, name: &str) -> Result<Arc<State>, AdminError> {
-        match self.create(&NewTopic { name: name.into(), partitions: None, config: Vec::new() }, Mode::Commit).await {
+    pub async fn ensure_topic(&self, name: &str) -> Result<Arc<State>, AdminError> {
+        match self
+            .create_topic(&NewTopic { name: name.into(), partitions: None, config: Vec::new() }, ExecutionMode::Commit)
+            .await
+        {
             Ok(_) | Err(AdminError::TopicExists(_)) => Ok(self.manifest.snapshot()),
             Err(error) => Err(error),
         }
     }
 
     /// Adds partitions or changes settings, and returns the settings that the topic has afterwards.
-    pub async fn alter(&self, topic: &TopicRef, change: &Alteration, mode: Mode) -> Result<TopicConfig, AdminError> {
+    pub async fn alter_topic(
+        &self,
+        topic: &TopicRef,
+        change: &TopicChange,
+        mode: ExecutionMode,
+    ) -> Result<TopicConfig, AdminError> {
         let edit = |mut config: BTreeMap<String, String>| {
-            config.retain(|name, _| !change.replaces || name == REPLICATION_FACTOR_KEY);
+            config.retain(|name, _| !change.replaces_config || name == REPLICATION_FACTOR_KEY);
             config::edit(config, &change.edits)
         };
         self.alter_with(topic, change.partitions, edit, mode).await
@@ -109,7 +121,7 @@ impl Admin {
     /// Changes the topic's [`TopicConfig::replication_factor`]. No record is moved or copied.
     pub async fn set_replication_factor(&self, topic: &TopicRef, factor: u16) -> Result<(), AdminError> {
         let edit = |config: BTreeMap<_, _>| Ok(config.into_iter().chain([stored_factor(factor)]).collect());
-        self.alter_with(topic, None, edit, Mode::Commit).await.map(drop)
+        self.alter_with(topic, None, edit, ExecutionMode::Commit).await.map(drop)
     }
 
     /// Applies `edit` to the topic's present settings, and starts again if someone else changes them before the commit.
@@ -118,7 +130,7 @@ impl Admin {
         topic: &TopicRef,
         partitions: Option<u32>,
         edit: impl Fn(BTreeMap<String, String>) -> Result<BTreeMap<String, String>, AdminError>,
-        mode: Mode,
+        mode: ExecutionMode,
     ) -> Result<TopicConfig, AdminError> {
         for _ in 0..ALTER_ATTEMPTS {
             let state = self.manifest.sync().await?;
@@ -143,7 +155,7 @@ impl Admin {
 
     /// Drops the records before the given offset in each partition; `None` stands for the end. Returns each one's
     /// start offset afterwards.
-    pub async fn trim(
+    pub async fn trim_topic(
         &self,
         reader: &Reader,
         topic: &TopicRef,
@@ -165,25 +177,26 @@ impl Admin {
         for (&(index, _), start) in cuts.iter().zip(&starts) {
             if let (Ok(start), Some(partition)) = (start, found.partition(index)) {
                 let topic_partition = TopicIdPartition { topic: found.id, partition: index };
-                before.push(reader.tally((index, *start).into(), &state, topic_partition, partition).await);
+                before.push(reader.count_losses((index, *start).into(), &state, topic_partition, partition).await);
             }
         }
-        self.run_on_topic(&state, topic, Request::Trim { topic: found.id, before }, Mode::Commit).await?;
+        self.run_on_topic(&state, topic, Request::Trim { topic: found.id, before }, ExecutionMode::Commit).await?;
         Ok(starts)
     }
 
     /// Frees the topic's name. Without `purge` its records are kept, so that it can be restored; with it, a topic that
     /// is already deleted can be named by id. Returns its id and name.
-    pub async fn delete(&self, topic: &TopicRef, purge: bool) -> Result<(TopicId, Arc<str>), AdminError> {
+    pub async fn delete_topic(&self, topic: &TopicRef, purge: bool) -> Result<(TopicId, Arc<str>), AdminError> {
         let state = self.manifest.sync().await?;
         let deleted = || state.deleted_topics().find(|deleted| purge && *topic == TopicRef::Id(deleted.id));
         let found = find(&state, topic).or_else(|error| deleted().ok_or(error))?;
-        self.run_on_topic(&state, topic, Request::DeleteTopic { topic: found.id, purge }, Mode::Commit).await?;
+        self.run_on_topic(&state, topic, Request::DeleteTopic { topic: found.id, purge }, ExecutionMode::Commit)
+            .await?;
         Ok((found.id, found.name.clone()))
     }
 
     /// Brings back a topic that was deleted under `name`, as `new_name`; see [`find_deleted`].
-    pub async fn restore(&self, name: &str, id: Option<&str>, new_name: &str) -> Result<(), AdminError> {
+    pub async fn restore_topic(&self, name: &str, id: Option<&str>, new_name: &str) -> Result<(), AdminError> {
         check_topic_name(new_name)?;
         let state = self.manifest.sync().await?;
         let topic = find_deleted(&state, name, id)?.id;
@@ -191,7 +204,7 @@ impl Admin {
             check_no_collision(&state, new_name)?;
         }
         let request = Request::RestoreTopic { topic, name: new_name.into() };
-        self.run_on_topic(&state, &TopicRef::Name(new_name.into()), request, Mode::Commit).await
+        self.run_on_topic(&state, &TopicRef::Name(new_name.into()), request, ExecutionMode::Commit).await
     }
 
     async fn run_on_topic(
@@ -199,7 +212,7 @@ impl Admin {
         head: &State,
         topic: &TopicRef,
         request: Request,
-        mode: Mode,
+        mode: ExecutionMode,
     ) -> Result<(), AdminError> {
         self.run(head, request, mode, |refusal| AdminError::from_topic_refusal(refusal, topic)).await
     }

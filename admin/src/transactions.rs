@@ -5,7 +5,7 @@ use siltlog_metadata::transactions::{TransactionMetadata, TransactionState};
 use siltlog_metadata::{Refusal, State};
 
 use crate::lag::seconds;
-use crate::{Admin, AdminError, Mode};
+use crate::{Admin, AdminError, ExecutionMode};
 
 /// A transactional id, and its open transaction if it has one.
 #[derive(Debug, Clone, Serialize)]
@@ -77,6 +77,6 @@ impl Admin {
             Refusal::OutcomeUnknown => AdminError::outcome_unknown(),
             _ => not_open(),
         };
-        self.run(&*self.manifest.sync().await?, request.into(), Mode::Commit, to_error).await
+        self.run(&*self.manifest.sync().await?, request.into(), ExecutionMode::Commit, to_error).await
     }
 }

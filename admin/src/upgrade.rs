@@ -3,7 +3,7 @@
 use serde::Serialize;
 use siltlog_metadata::{FormatLevel, Refusal, Request, State};
 
-use crate::{Admin, AdminError, Mode};
+use crate::{Admin, AdminError, ExecutionMode};
 
 /// The store's format level before and after an upgrade. The field names are part of the product's interface.
 #[derive(Debug, Clone, Copy, Serialize)]
@@ -14,7 +14,7 @@ pub struct UpgradeReport {
 
 impl Admin {
     /// Raises the store to the newest level that this binary reads.
-    pub async fn upgrade(&self, mode: Mode) -> Result<UpgradeReport, AdminError> {
+    pub async fn upgrade(&self, mode: ExecutionMode) -> Result<UpgradeReport, AdminError> {
         let (head, to_level) = (self.manifest.sync().await?, FormatLevel::NEWEST);
         let to_error = |refusal| match refusal {
             Refusal::WriterBehind => writers_behind(&self.manifest.snapshot(), to_level),

@@ -4,7 +4,7 @@ use serde::Serialize;
 use siltlog_metadata::Refusal;
 use siltlog_metadata::access::{ANY, Access, Change, Mechanism, Pepper, User, UserChange, Verifier};
 
-use crate::{Admin, AdminError, Mode};
+use crate::{Admin, AdminError, ExecutionMode};
 
 /// A change to a user. What it does not name stays as it is.
 #[derive(Debug, Default, Clone)]
@@ -56,7 +56,7 @@ impl Admin {
             Refusal::Invalid => AdminError::InvalidAccess("the user or the ACL is not valid"),
             _ => AdminError::outcome_unknown(),
         };
-        self.run(&*self.manifest.sync().await?, change.into(), Mode::Commit, to_error).await
+        self.run(&*self.manifest.sync().await?, change.into(), ExecutionMode::Commit, to_error).await
     }
 }
 

@@ -12,7 +12,7 @@ use siltlog_export::{
     RewriteNotice, TIGHT_MEMORY_BYTES, ValueMode,
 };
 use siltlog_manifest::{Manifest, ManifestOptions};
-use siltlog_reader::Place;
+use siltlog_reader::OffsetSpec;
 use siltlog_store::{Access, Host, Location};
 
 use crate::store::{StoreArgs, choose_partitions, find_topic};
@@ -38,10 +38,10 @@ pub struct Args {
     partition: Option<u32>,
     /// Where to begin, inclusive
     #[arg(long, value_name = "start|end|OFFSET|TIME", default_value = "start", allow_hyphen_values = true, value_parser = values::place)]
-    from: Place,
+    from: OffsetSpec,
     /// Where to stop, exclusive
     #[arg(long, value_name = "end|OFFSET|TIME", default_value = "end", allow_hyphen_values = true, value_parser = values::place)]
-    until: Place,
+    until: OffsetSpec,
     /// How the records' values are stored
     #[arg(long, value_enum, default_value_t = ValuesArg::Auto)]
     values: ValuesArg,
@@ -122,20 +122,20 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     let topic = find_topic(&state, &args.topic)?;
     let chosen = choose_partitions(topic, args.partition)?;
     let is_backward = match (args.from, args.until) {
-        (Place::Offset(from), Place::Offset(until)) => from > until,
-        (Place::End, Place::Start) => true,
+        (OffsetSpec::Offset(from), OffsetSpec::Offset(until)) => from > until,
+        (OffsetSpec::End, OffsetSpec::Start) => true,
         (from, until) => from.time_ms(now_ms).zip(until.time_ms(now_ms)).is_some_and(|(from, until)| from > until),
     };
     ensure!(!is_backward, BadUsage("--from is after --until".into()));
     for (index, partition) in topic.partitions().filter(|(index, _)| chosen.contains(index)) {
-        if matches!(args.from, Place::Offset(from) if from < partition.start_offset()) {
+        if matches!(args.from, OffsetSpec::Offset(from) if from < partition.start_offset()) {
             note(format_args!("warning: partition {index} now starts at offset {}", partition.start_offset()));
         }
     }
     let partitions = topic.partitions().filter(|(index, _)| chosen.contains(index));
     crate::transaction::warn_if_open(&state, partitions, Some(args.until));
     let destination = destination::open(store, &args.to, &options).await?;
-    let (progress, watcher) = terminal::watch();
+    let (progress, watcher) = terminal::progress_watcher();
     let on_rewrite =
         |rewrite: &RewriteNotice| progress.suspend(|| note(report::rewrite_notice(rewrite, &args.to, args.dry_run)));
     let outcome = tokio::select! {

@@ -10,7 +10,7 @@ use siltlog_metadata::{Topic, TopicRef};
 use siltlog_records::json::Parser;
 use siltlog_segment::{HEADER_BYTES, Record};
 use siltlog_store::Host;
-use siltlog_writer::{Incoming, Packing, check_record};
+use siltlog_writer::{BatchPacker, IncomingBatch, check_record};
 use tokio::sync::mpsc;
 
 use super::args::Args;
@@ -25,7 +25,7 @@ use crate::terminal::{self, BadUsage, count};
 
 /// The records of consecutive entries, which are committed together.
 pub struct Chunk {
-    pub batches: Vec<Incoming>,
+    pub batches: Vec<IncomingBatch>,
     pub span: InputSpan,
 }
 
@@ -49,7 +49,7 @@ pub struct Packer {
 /// The chunk that is being filled, and everything else that changes as the packer goes through the input.
 #[derive(Default)]
 struct PackerState {
-    packing: Packing,
+    packing: BatchPacker,
     span: Option<InputSpan>,
     size_bytes: usize,
     has_sent: bool,
@@ -294,7 +294,7 @@ impl Packer {
             Some(run.sequence(std::mem::replace(earlier, *earlier + record_count as u64)))
         });
         let topic = TopicRef::Id(self.topic.id);
-        let batches = batches.map(|(partition, batch)| Incoming { topic: topic.clone(), partition, batch });
+        let batches = batches.map(|(partition, batch)| IncomingBatch { topic: topic.clone(), partition, batch });
         let chunk = Chunk { batches: batches.collect(), span };
         (state.size_bytes, state.has_sent) = (0, true);
         self.out.blocking_send(Ok(chunk)).ok().context("the command has stopped")

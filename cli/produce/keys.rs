@@ -37,7 +37,7 @@ impl MissingKey {
     }
 
     fn collect_fields(&mut self, prefix: &str, object: Json<'_>) {
-        for member in object.parts() {
+        for member in object.children() {
             let path = format!("{prefix}{}", member.name().unwrap_or_default());
             if member.kind() == Kind::Object {
                 self.collect_fields(&format!("{path}."), member);

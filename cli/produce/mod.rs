@@ -25,7 +25,7 @@ use siltlog_manifest::Manifest;
 use siltlog_metadata::Topic;
 use siltlog_segment::BLOCK_BYTES;
 use siltlog_store::Access;
-use siltlog_writer::{Receipt, Writer, WriterOptions};
+use siltlog_writer::{PendingAppend, Writer, WriterOptions};
 use tokio::sync::mpsc;
 use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
@@ -98,7 +98,7 @@ pub async fn run(store: &StoreArgs, args: Args) -> Result<()> {
     };
     let (sent, mut outcome) = tokio::join!(sending, collect_receipts(pending_receipts, &failed, &stop_waiting));
     progress.finish_and_clear();
-    manifest.close().await;
+    manifest.finish_background_writes().await;
     outcome.is_resumed = is_resumed;
     if let Some(error) = outcome.error().or(sent.err()) {
         let report = format!("{}\n{outcome}", terminal::explain(&error));
@@ -121,7 +121,7 @@ async fn ensure_topic(manifest: &Manifest, args: &Args) -> Result<Topic> {
             "there is no topic {:?}; give it partitions with `siltlog topic create`",
             args.topic
         );
-        state = admin(manifest).ensure(&args.topic).await?;
+        state = admin(manifest).ensure_topic(&args.topic).await?;
         terminal::note(format_args!("created topic {}", args.topic));
     }
     let topic = find_topic(&state, &args.topic)?.clone();
@@ -133,7 +133,7 @@ async fn ensure_topic(manifest: &Manifest, args: &Args) -> Result<Topic> {
 async fn send(
     writer: &Writer,
     mut chunks: mpsc::Receiver<Result<Chunk>>,
-    receipts: mpsc::UnboundedSender<(InputSpan, Receipt)>,
+    receipts: mpsc::UnboundedSender<(InputSpan, PendingAppend)>,
 ) -> Result<()> {
     let mut stream = writer.stream();
     while let Some(Chunk { batches, span }) = chunks.recv().await.transpose()? {

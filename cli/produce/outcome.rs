@@ -1,13 +1,13 @@
 //! Works out which records were stored, from the receipts of their chunks.
 
-use siltlog_writer::{AppendError, Receipt};
+use siltlog_writer::{AppendError, PendingAppend};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::chunks::InputSpan;
 use super::input::InputPosition;
-use crate::store::PATIENCE;
+use crate::store::COMMAND_TIMEOUT;
 use crate::terminal::count;
 
 /// How much of the input was stored. Its `Display` is the report that the user gets after a failure.
@@ -25,7 +25,7 @@ pub struct ProduceOutcome {
 /// Waits for each chunk's receipt in order, until the channel closes. It cancels `failed` at the first failure, and
 /// gives up on the outstanding receipts when `stop_waiting` is cancelled.
 pub async fn collect_receipts(
-    mut receipts: mpsc::UnboundedReceiver<(InputSpan, Receipt)>,
+    mut receipts: mpsc::UnboundedReceiver<(InputSpan, PendingAppend)>,
     failed: &CancellationToken,
     stop_waiting: &CancellationToken,
 ) -> ProduceOutcome {
@@ -34,7 +34,7 @@ pub async fn collect_receipts(
     while let Some((span, receipt)) = receipts.recv().await {
         // After a failure the deadline stays, so that the remaining receipts share one timeout.
         if outcome.failure.is_none() {
-            deadline = Instant::now() + PATIENCE;
+            deadline = Instant::now() + COMMAND_TIMEOUT;
         }
         let results = receipt.outcomes(tokio::time::timeout_at(deadline, stop_waiting.cancelled())).await;
         outcome.failure = outcome.failure.or_else(|| results.iter().find_map(|result| result.clone().err()));
@@ -56,7 +56,7 @@ pub async fn collect_receipts(
 /// Whether the error means that another run of this input has stored some of the same records meanwhile, so that their
 /// sequences were refused.
 fn is_concurrent_run(error: &AppendError) -> bool {
-    matches!(error, AppendError::OldRepeat | AppendError::OutOfOrderSequence)
+    matches!(error, AppendError::OldDuplicate | AppendError::OutOfOrderSequence)
 }
 
 impl ProduceOutcome {

@@ -149,7 +149,7 @@ fn member<'a>(object: Json<'a>, name: &str) -> Option<Json<'a>> {
         written if written.contains(&b'\\') => member.name().is_some_and(|own| own == name),
         written => written == name.as_bytes(),
     };
-    object.parts().filter(is_named).last()
+    object.children().filter(is_named).last()
 }
 
 /// Makes a key of a JSON value: a string's text, a null key for null, and any other value as it was written.

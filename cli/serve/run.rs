@@ -4,7 +4,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use siltlog_compactor::{Compactor, Options};
+use siltlog_compactor::{Compactor, CompactorOptions};
 use siltlog_server::http::HttpOptions;
 use siltlog_server::kafka::KafkaOptions;
 use siltlog_server::{Frontend, http, kafka};
@@ -77,7 +77,10 @@ fn compactor(args: &Args, frontend: &Frontend) -> Compactor {
     let (meters, manifest) = (frontend.meters.clone(), &frontend.node.manifest);
     let host = manifest.host().clone();
     let on_pass = move |is_success: bool| meters.compacted(is_success, host.now_ms());
-    let options = Options { on_pass: Some(Box::new(on_pass)), ..Options::new(args.shares().compactor, args.gc_grace) };
+    let options = CompactorOptions {
+        on_pass: Some(Box::new(on_pass)),
+        ..CompactorOptions::new(args.shares().compactor, args.gc_grace)
+    };
     Compactor::new(manifest.clone(), options)
 }
 

@@ -51,7 +51,7 @@ pub(super) async fn start(
     let disk_cache = if args.serves_kafka() { open_cache(store, args, shares.disk).await? } else { None };
     let flush_interval = args.flush_interval(store);
     let topics = terminal::count(manifest.snapshot().topics().count(), "topic");
-    tracing::info!("opened {}: cluster {}, {topics}", manifest.store().url(), manifest.cluster());
+    tracing::info!("opened {}: cluster {}, {topics}", manifest.store().url(), manifest.cluster_id());
     match (args.safety.auth, manifest.snapshot().access().users().next().is_some()) {
         (true, false) => {
             tracing::warn!("there are no users, so nobody can log in; add one with `siltlog user add NAME --admin`")
@@ -75,7 +75,7 @@ pub(super) async fn start(
         disk_cache,
         topic_defaults: TopicDefaults { partitions: args.default_partitions, retention: args.default_retention.0 },
         groups: GroupOptions {
-            initial_delay: args.group_initial_delay,
+            initial_rebalance_delay: args.group_initial_delay,
             session_timeout: args.group_session_timeout,
             offsets_retention: args.offsets_retention.0,
             max_members: args.safety.max_group_members as usize,

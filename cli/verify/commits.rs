@@ -1,7 +1,7 @@
 //! What `verify` says and does about commits that keep the store from opening.
 
 use anyhow::{Result, bail};
-use siltlog_compactor::{Damage, LostCommit, Rebuild};
+use siltlog_compactor::{ChainRebuild, Damage, LostCommit};
 use siltlog_manifest::chain::keys;
 use siltlog_store::Store;
 
@@ -10,8 +10,8 @@ use crate::terminal::{confirm, count, note};
 use crate::values::show_time;
 
 /// Works out what giving up the unreadable commits would cost, and adds that to the first one's damage.
-pub async fn plan(store: &Store, damage: &mut [Damage]) -> Result<Option<Rebuild>> {
-    let Some(rebuild) = Rebuild::plan(store).await? else { return Ok(None) };
+pub async fn plan(store: &Store, damage: &mut [Damage]) -> Result<Option<ChainRebuild>> {
+    let Some(rebuild) = ChainRebuild::plan(store).await? else { return Ok(None) };
     let is_commit = |damage: &&mut Damage| keys::parse_commit(&damage.key).is_some();
     if let Some(first) = damage.iter_mut().find(is_commit) {
         first.is_repairable = rebuild.is_correctable && rebuild.commits.iter().all(|lost| lost.key != first.key);
@@ -22,7 +22,7 @@ pub async fn plan(store: &Store, damage: &mut [Damage]) -> Result<Option<Rebuild
 
 /// Explains what can be done about a store that does not open, or with `--drop-damaged` gives up the unreadable
 /// commits. `found` is the phrase that says how much damage there is.
-pub async fn resolve(store: &Store, rebuild: Option<Rebuild>, found: &str, args: &Args) -> Result<()> {
+pub async fn resolve(store: &Store, rebuild: Option<ChainRebuild>, found: &str, args: &Args) -> Result<()> {
     let summary = format!("{found}, and the store does not open, so no offset can be read until that is repaired");
     let rebuild = match rebuild {
         Some(rebuild) if !rebuild.commits.is_empty() => rebuild,
@@ -53,7 +53,7 @@ pub async fn resolve(store: &Store, rebuild: Option<Rebuild>, found: &str, args:
 }
 
 /// Says which commits a rebuild gives up, and what is lost with them.
-fn describe(rebuild: &Rebuild) {
+fn describe(rebuild: &ChainRebuild) {
     for LostCommit { key, after_ms, before_ms } in &rebuild.commits {
         let after = after_ms.map(|time_ms| format!(" after {}", show_time(time_ms))).unwrap_or_default();
         let before = before_ms.map(|time_ms| format!(" before {}", show_time(time_ms))).unwrap_or_default();

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use siltlog_compactor::{
-    Compactor, CopyRelation, Damage, Depth, Lost, Options, VerifyReport, copy_relation, repair_chain, verify_chain,
+    Compactor, CompactorOptions, CopyRelation, Damage, LostRange, VerifyDepth, VerifyReport, copy_relation,
+    repair_chain, verify_chain,
 };
 use siltlog_manifest::{Manifest, ManifestError, ManifestOptions};
 use siltlog_store::{Access, Host, Location, Store};
@@ -79,10 +80,10 @@ pub async fn run(store_args: &StoreArgs, args: Args) -> Result<()> {
         repair_chain(&store).await?.iter().for_each(note_repair);
     }
     let opened =
-        Manifest::open(store.clone(), ManifestOptions { probes_late: true, ..ManifestOptions::new(access) }).await;
+        Manifest::open(store.clone(), ManifestOptions { defers_probe: true, ..ManifestOptions::new(access) }).await;
     let outcome = verify(store_args, &store, &opened, &args).await;
     if let Ok(manifest) = &opened {
-        manifest.close().await;
+        manifest.finish_background_writes().await;
     }
     outcome
 }
@@ -98,8 +99,8 @@ async fn verify(
         (Some(original), Ok(copy)) => Some(check_copy(store_args, copy, original).await?),
         _ => None,
     };
-    let (progress, watcher) = terminal::watch();
-    let options = Options { watcher: Some(watcher), ..Options::new(MEMORY_BYTES, Duration::ZERO) };
+    let (progress, watcher) = terminal::progress_watcher();
+    let options = CompactorOptions { watcher: Some(watcher), ..CompactorOptions::new(MEMORY_BYTES, Duration::ZERO) };
     let compactor = match opened {
         Ok(manifest) => Ok(Compactor::new(manifest.clone(), options)),
         Err(error @ (ManifestError::Corrupt { key, .. } | ManifestError::Missing { key, .. })) => {
@@ -111,7 +112,7 @@ async fn verify(
     let mut findings = VerifyReport::default();
     match &compactor {
         Ok(compactor) => {
-            findings = compactor.verify(if is_deep { Depth::Deep } else { Depth::Shallow }).await?;
+            findings = compactor.verify(if is_deep { VerifyDepth::Deep } else { VerifyDepth::Shallow }).await?;
             if repairs {
                 let found = findings.damage.clone();
                 findings = compactor.repair(findings).await?;
@@ -145,14 +146,14 @@ async fn verify(
 /// offsets. `found` is the phrase that says how much damage there is.
 async fn resolve_lost_records(compactor: &Compactor, findings: &VerifyReport, found: &str, args: &Args) -> Result<()> {
     let can_repair = !args.repairs() && findings.damage.iter().any(|damage| damage.is_repairable);
-    let lost: Vec<&Lost> = findings.damage.iter().flat_map(|damage| &damage.lost).collect();
+    let lost: Vec<&LostRange> = findings.damage.iter().flat_map(|damage| &damage.lost).collect();
     let offsets = count(lost.iter().map(|lost| lost.end_offset - lost.start_offset).sum::<i64>(), "offset");
     let repair = if can_repair {
         "\n  - repair damaged checkpoints, indexes and dead bytes, which loses nothing: siltlog verify --repair"
     } else {
         ""
     };
-    let Some(Lost { topic, partition, end_offset, .. }) = lost.first() else {
+    let Some(LostRange { topic, partition, end_offset, .. }) = lost.first() else {
         bail!("{found}, but every record can still be read{}{repair}", if can_repair { ":" } else { "" });
     };
     if !args.drop_damaged {
@@ -214,7 +215,7 @@ async fn check_copy(store_args: &StoreArgs, copy: &Manifest, url: &Location) -> 
             return Ok(age);
         }
         CopyRelation::OtherCluster => "it is another log",
-        CopyRelation::Parted => "it has commits of its own, since it was written to or the original was restored",
+        CopyRelation::Diverged => "it has commits of its own, since it was written to or the original was restored",
         CopyRelation::TooOld => "the commits that would show it to be one have been collected",
     };
     bail!("{} is no up-to-date copy of {url}: {why}; copy again, to an empty place", copy.store().url())

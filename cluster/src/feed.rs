@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use siltlog_manifest::NodeHandle;
-use siltlog_manifest::chain::Link;
+use siltlog_manifest::chain::StoredCommit;
 use siltlog_metadata::{NodeInfo, Slot};
 use siltlog_store::Backoff;
 use tokio::time::{Instant, timeout};
@@ -80,7 +80,7 @@ async fn poll(context: &NodeContext, sequencer: &NodeInfo, is_store_checked: &mu
     }
     let mut commits = Vec::new();
     for envelope in &feed.commits {
-        let stored = commits.push_mut(Link::open(slot, envelope).map_err(|_| PeerError::not_understood())?);
+        let stored = commits.push_mut(StoredCommit::decode(slot, envelope).map_err(|_| PeerError::not_understood())?);
         slot = slot.next(stored.commit.closes_volume);
     }
     let Some(last) = commits.last() else { return Ok(()) };

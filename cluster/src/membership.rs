@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use siltlog_manifest::{Pending, Reachability, Route};
+use siltlog_manifest::{PendingOutcome, Reachability, Route};
 use siltlog_metadata::{NodeInfo, Request, State};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep_until};
@@ -49,7 +49,7 @@ impl Membership {
         let (manifest, peers, me) = (self.context.manifest(), self.context.peers(), self.context.me());
         let is_listed = |state: &State| !me.is_writer || state.lists(me.id);
         let (mut states, mut joined) = (manifest.subscribe(), Some(joined));
-        let mut list_change = None::<Pending>;
+        let mut list_change = None::<PendingOutcome>;
         loop {
             let (began_at, was_listed) = (Instant::now(), is_listed(&manifest.snapshot()));
             self.send_round().await;

@@ -84,7 +84,7 @@ impl Compactor {
     /// manifest that was restored from an old backup would take all newer segments for orphans.
     async fn is_manifest_outdated(&self, state: &State) -> Result<bool, CompactError> {
         let chain = Chain::new(self.manifest.store().clone());
-        let Some(key) = chain.segment_from(state.epoch() + 1).await? else { return Ok(false) };
+        let Some(key) = chain.find_segment_from_epoch(state.epoch() + 1).await? else { return Ok(false) };
         let head = self.manifest.sync().await?;
         let is_outdated = matches!(Object::parse(&key), Some(Object::Segment { epoch, .. }) if epoch > head.epoch());
         let mut hints = self.hints.lock();
@@ -146,7 +146,7 @@ impl Compactor {
     async fn intact_checkpoint(&self, chain: &Chain, volume: u64) -> Result<Option<(u64, State)>, CompactError> {
         let mut backoff = Backoff::default();
         while backoff.attempts() < CHECKPOINT_ATTEMPTS {
-            self.manifest.close().await;
+            self.manifest.finish_background_writes().await;
             let listed = chain.store().list(keys::CHECKPOINTS, "").await?;
             for found in listed.iter().filter_map(|key| keys::parse_checkpoint(key)).filter(|found| *found >= volume) {
                 match chain.read_state(&keys::checkpoint(found), found).await {
@@ -168,7 +168,7 @@ impl Compactor {
 /// Makes the checkpoint that holds `state` durable and gives it a second copy, before the commits that led to it go.
 pub(crate) async fn write_spare(chain: &Chain, state: &State) -> Result<(), CompactError> {
     let volume = state.next_slot().volume - 1;
-    chain.store().settle(&keys::checkpoint(volume)).await?;
+    chain.store().ensure_durable(&keys::checkpoint(volume)).await?;
     if !chain.store().exists(&keys::spare(volume)).await? {
         chain.write_state(&keys::spare(volume), state.clone()).await?;
     }
@@ -182,7 +182,7 @@ pub(crate) async fn mark_retired(chain: &Chain, last: u64) -> Result<(), Compact
     for volume in first..=last {
         chain.store().upload(&keys::retired(volume), &[]).await?;
     }
-    Ok(chain.store().settle(&keys::retired(last)).await?)
+    Ok(chain.store().ensure_durable(&keys::retired(last)).await?)
 }
 
 /// Whether the current epoch has left enough behind to be worth a cycle.

@@ -91,7 +91,7 @@ impl Compactor {
 /// Treats a full store as success, since the collection that follows may still free space.
 fn ignore_full(outcome: Result<(), CompactError>) -> Result<(), CompactError> {
     match outcome {
-        Err(CompactError::Store(error)) if error.trouble == StoreErrorKind::Full => Ok(()),
+        Err(CompactError::Store(error)) if error.kind == StoreErrorKind::Full => Ok(()),
         outcome => outcome,
     }
 }

@@ -8,7 +8,7 @@ use siltlog_store::StoreError;
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum CompactError {
     #[error("other processes kept changing what the compactor was working on; run it again")]
-    Overtaken,
+    Conflict,
     #[error(transparent)]
     Read(#[from] ReadError),
     #[error(transparent)]

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use siltlog_manifest::chain::keys::Object;
 use siltlog_metadata::{Extent, FormatLevel, Partition, StorageClass, TopicConfig};
-use siltlog_reader::{BlockKey, Dated, ReadError};
+use siltlog_reader::{BatchTime, BlockKey, ReadError};
 use tokio::time::Instant;
 
 use crate::disk_full::SpaceShortage;
@@ -46,7 +46,7 @@ pub(crate) struct Hints {
     /// then, and the start offset that was found.
     pub size_retention_searches: BTreeMap<PartitionId, (u64, u64, i64)>,
     /// The last result of [`Compactor::first_batch`], with the offset and the block that it holds for.
-    first_batches: BTreeMap<(PartitionId, Boundary), (i64, BlockKey, Option<Dated>)>,
+    first_batches: BTreeMap<(PartitionId, Boundary), (i64, BlockKey, Option<BatchTime>)>,
 }
 
 /// An offset in a partition whose first batch the compactor looks up again and again.
@@ -102,7 +102,7 @@ impl Compactor {
         (partition_id, boundary): (PartitionId, Boundary),
         partition: &Partition,
         offset: i64,
-    ) -> Result<Option<Dated>, ReadError> {
+    ) -> Result<Option<BatchTime>, ReadError> {
         let Some(extent) = partition.extents_from(offset).next() else { return Ok(None) };
         let block = BlockKey::from(&*extent.block);
         let cached = self.hints.lock().first_batches.get(&(partition_id, boundary)).copied();

@@ -47,12 +47,13 @@ use parking_lot::Mutex;
 use siltlog_guards::CLOCK_TOLERANCE_MS;
 use siltlog_manifest::Manifest;
 use siltlog_metadata::{Decided, Refusal, Request, TopicId};
-use siltlog_reader::{Progress, Reader, Watcher};
+use siltlog_reader::{Progress, ProgressCallback, Reader};
 use siltlog_store::Budget;
 pub use sizing::SizeTargets;
-pub use summary::Summary;
+pub use summary::PassSummary;
 pub use verify::{
-    CopyRelation, Damage, Depth, Lost, LostCommit, Rebuild, VerifyReport, copy_relation, repair_chain, verify_chain,
+    ChainRebuild, CopyRelation, Damage, LostCommit, LostRange, VerifyDepth, VerifyReport, copy_relation, repair_chain,
+    verify_chain,
 };
 
 use crate::hints::Hints;
@@ -63,23 +64,23 @@ pub struct Compactor {
     /// The compactor has a reader of its own, with no disk cache. So it evicts nothing that the node's consumers need,
     /// and what it copies comes from the bucket.
     reader: Reader,
-    options: Options,
+    options: CompactorOptions,
     /// The budget for parts of objects that are on their way to the store.
     uploads: Budget,
     hints: Mutex<Hints>,
     /// What the current pass has done so far.
-    summary: Mutex<Summary>,
+    summary: Mutex<PassSummary>,
 }
 
 /// A compactor's budget, grace period and observers.
-pub struct Options {
+pub struct CompactorOptions {
     pub memory_bytes: usize,
     /// The grace period: how long an object outlasts the last reference to it, and how long an upload may take to be
     /// committed.
     pub gc_grace: Duration,
-    pub shape: SizeTargets,
+    pub size_targets: SizeTargets,
     /// Is told of each job's progress.
-    pub watcher: Option<Watcher>,
+    pub watcher: Option<ProgressCallback>,
     /// Is called after each pass of [`Compactor::run_forever`], with whether the pass did all that was due.
     pub on_pass: Option<Box<dyn Fn(bool) + Send + Sync>>,
 }
@@ -103,16 +104,16 @@ pub const MIN_MEMORY_BYTES: usize = 32 << 20;
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(120);
 const DAY_MS: i64 = 24 * 60 * 60 * 1000;
 
-impl Options {
+impl CompactorOptions {
     pub fn new(memory_bytes: usize, gc_grace: Duration) -> Self {
-        Self { memory_bytes, gc_grace, shape: SizeTargets::default(), watcher: None, on_pass: None }
+        Self { memory_bytes, gc_grace, size_targets: SizeTargets::default(), watcher: None, on_pass: None }
     }
 }
 
 impl Compactor {
     /// Half of the memory is either two windows of input or the keys of a compaction, and an eighth is for uploads.
     /// The rest is for a small cache, blocks on their way in and out, the index and the allocator.
-    pub fn new(manifest: Manifest, mut options: Options) -> Self {
+    pub fn new(manifest: Manifest, mut options: CompactorOptions) -> Self {
         options.memory_bytes = options.memory_bytes.max(MIN_MEMORY_BYTES);
         Self {
             reader: Reader::new(manifest.clone(), options.memory_bytes / 8, None),
@@ -126,7 +127,7 @@ impl Compactor {
 
     /// How much input is read at once, when nothing else needs the memory.
     fn window_bytes(&self) -> usize {
-        (self.options.memory_bytes / 4).min(self.options.shape.segment_bytes as usize)
+        (self.options.memory_bytes / 4).min(self.options.size_targets.segment_bytes as usize)
     }
 
     fn now_ms(&self) -> i64 {
@@ -151,10 +152,10 @@ impl Compactor {
     /// Submits a request and waits for its outcome. A refusal is not an error here, and the caller finds it in the
     /// result.
     async fn submit(&self, request: Request) -> Result<Decided, CompactError> {
-        let decided = self.manifest.within(COMMIT_TIMEOUT, self.manifest.submit(request)).await?;
+        let decided = self.manifest.outcome_within(COMMIT_TIMEOUT, self.manifest.submit(request)).await?;
         match decided.refusal() {
             // The next round starts from the head, which shows whether the request landed.
-            Some(Refusal::OutcomeUnknown) => Err(CompactError::Overtaken),
+            Some(Refusal::OutcomeUnknown) => Err(CompactError::Conflict),
             _ => Ok(decided),
         }
     }

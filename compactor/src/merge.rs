@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use siltlog_metadata::{Sealed, SegmentId, State};
-use siltlog_reader::Held;
+use siltlog_reader::PartitionExtent;
 
 use crate::segment_writer::SegmentOptions;
 use crate::sizing::{SegmentAffinity, SizeTargets};
@@ -18,7 +18,7 @@ impl Compactor {
     pub(crate) async fn merge(&self, mode: PassMode) -> Result<(), CompactError> {
         loop {
             let state = self.manifest.snapshot();
-            let size_targets = &self.options.shape;
+            let size_targets = &self.options.size_targets;
             let jobs: Vec<_> = self
                 .mergeable_segments(&state)
                 .values()
@@ -31,9 +31,9 @@ impl Compactor {
             self.report_progress(Progress::Began { job: "merging", total_bytes: Some(total_bytes) });
             for (segments, inputs) in jobs.iter().zip(inputs(&state, &jobs)) {
                 self.seal_if_urgent(mode).await?;
-                let merges = segments
-                    .iter()
-                    .map(|(_, segment)| segment.merges + u32::from(segment.size_bytes >= size_targets.crumb_bytes));
+                let merges = segments.iter().map(|(_, segment)| {
+                    segment.merges + u32::from(segment.size_bytes >= size_targets.small_segment_bytes)
+                });
                 let segment_options =
                     SegmentOptions { merges: merges.max().unwrap_or(0), is_final: mode == PassMode::Thorough };
                 if self.rewrite(inputs, segment_options).await? {
@@ -53,7 +53,7 @@ impl Compactor {
         for topic in state.all_topics() {
             for extent in topic.partitions().flat_map(|(_, partition)| partition.extents()) {
                 if let Some(segment) = extent.sealed()
-                    && self.options.shape.is_mergeable(segment, &topic.config, now_ms)
+                    && self.options.size_targets.is_mergeable(segment, &topic.config, now_ms)
                     && seen.insert(extent.block.segment)
                     && !self.is_damaged(extent)
                 {
@@ -70,7 +70,7 @@ impl Compactor {
 }
 
 /// The extents of each job's segments.
-fn inputs<'a>(state: &'a State, jobs: &[Vec<Candidate<'_>>]) -> Vec<Vec<Held<'a>>> {
+fn inputs<'a>(state: &'a State, jobs: &[Vec<Candidate<'_>>]) -> Vec<Vec<PartitionExtent<'a>>> {
     let owners =
         jobs.iter().enumerate().flat_map(|(job_index, segments)| segments.iter().map(move |(id, _)| (*id, job_index)));
     let (owners, mut inputs) = (owners.collect::<BTreeMap<_, _>>(), vec![Vec::new(); jobs.len()]);
@@ -78,7 +78,13 @@ fn inputs<'a>(state: &'a State, jobs: &[Vec<Candidate<'_>>]) -> Vec<Vec<Held<'a>
         for (index, partition) in topic.partitions() {
             for (extent, ordinal) in partition.extents().zip(0..) {
                 if let Some(job_index) = owners.get(&extent.block.segment) {
-                    inputs[*job_index].push(Held { topic, index, partition, ordinal, extent: extent.clone() });
+                    inputs[*job_index].push(PartitionExtent {
+                        topic,
+                        partition_index: index,
+                        partition,
+                        ordinal,
+                        extent: extent.clone(),
+                    });
                 }
             }
         }

@@ -169,14 +169,14 @@ impl<'a> ObjectWriter<'a> {
             if self.upload.is_some() || self.size_bytes >= class_from_bytes { class } else { Default::default() };
         if let Some(mut upload) = self.upload.take() {
             if !last_part.is_empty() {
-                self.sending.spawn(upload.add(last_part));
+                self.sending.spawn(upload.add_part(last_part));
             }
             while let Some(sent) = self.sending.join_next().await {
                 sent.expect("sending does not panic")?;
             }
             upload.finish().await?;
         } else {
-            let uploaded = self.compactor.manifest.store().upload_as(&key, &last_part, class_header(class)).await;
+            let uploaded = self.compactor.manifest.store().upload_copy(&key, &last_part, class_header(class)).await;
             uploaded.inspect_err(|error| self.note_missing_class(error))?;
         }
         let mut summary = self.compactor.summary.lock();
@@ -226,7 +226,7 @@ impl<'a> ObjectWriter<'a> {
                     self.upload.insert(begun)
                 }
             };
-            let (room, send) = (self.compactor.uploads.take(part_bytes).await, upload.add(part));
+            let (room, send) = (self.compactor.uploads.take(part_bytes).await, upload.add_part(part));
             self.sending.spawn(async move { send.await.inspect(|()| drop(room)) });
             while let Some(sent) = self.sending.try_join_next() {
                 sent.expect("sending does not panic")?;
@@ -242,7 +242,7 @@ impl<'a> ObjectWriter<'a> {
     /// Remembers a storage class that the store does not have, so that the next attempt uses the standard one.
     /// Otherwise one topic's setting would stop all sealing, and in the end all producers.
     fn note_missing_class(&self, error: &StoreError) {
-        if error.trouble == StoreErrorKind::NoSuchClass {
+        if error.kind == StoreErrorKind::NoSuchClass {
             let (class, mut hints) = (self.class.0, self.compactor.hints.lock());
             hints.refused_classes.insert(class);
             hints.problems.insert(format!(

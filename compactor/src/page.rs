@@ -50,7 +50,7 @@ impl Compactor {
     /// The runs of extents that are long enough to be folded into lists, with the height of those lists. Only the
     /// lowest height that has any such run is returned.
     fn foldable_runs<'a>(&self, topic: &Topic, extents: &'a [&'a Extent]) -> Vec<(u8, &'a [&'a Extent])> {
-        let (size_targets, now_ms) = (&self.options.shape, self.now_ms());
+        let (size_targets, now_ms) = (&self.options.size_targets, self.now_ms());
         let is_finished = |extent: &Extent| {
             extent.is_page()
                 || extent.sealed().is_some_and(|sealed| !size_targets.is_mergeable(sealed, &topic.config, now_ms))
@@ -68,7 +68,9 @@ impl Compactor {
                 };
                 &run[..run.iter().rposition(is_full).map_or(0, |last| last + 1)]
             });
-            runs.filter(|run| run.len() >= size_targets.loose_extents).map(|run| (height, run)).collect::<Vec<_>>()
+            runs.filter(|run| run.len() >= size_targets.min_extents_to_page)
+                .map(|run| (height, run))
+                .collect::<Vec<_>>()
         };
         (2..=top + 1).map(runs_at_height).find(|runs| !runs.is_empty()).unwrap_or_default()
     }
@@ -92,7 +94,7 @@ impl Compactor {
         }
         children.retain(|child| child.offsets.end > start_offset);
         let mut lists = Vec::new();
-        for chunk in children.chunks_mut(self.options.shape.list_extents) {
+        for chunk in children.chunks_mut(self.options.size_targets.list_extents) {
             lists.push(swap.pages.list(chunk, height).await?);
         }
         Ok(lists)

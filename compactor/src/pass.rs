@@ -9,7 +9,7 @@ use siltlog_metadata::State;
 use siltlog_store::{Backoff, StoreErrorKind};
 
 use crate::seal::URGENT_FRESH_EXTENTS;
-use crate::{CompactError, Compactor, PassMode, Summary};
+use crate::{CompactError, Compactor, PassMode, PassSummary};
 
 /// How many rounds of one pass may be cut short, as by another compactor, before the pass fails.
 const MAX_RETRIES: u32 = 40;
@@ -23,14 +23,14 @@ const MIN_PAUSE: Duration = Duration::from_secs(5);
 impl Compactor {
     /// Makes one pass, which does everything that is due. With no grace period, it also leaves no dead record in the
     /// bucket.
-    pub async fn run_once(&self) -> Result<Summary, CompactError> {
+    pub async fn run_once(&self) -> Result<PassSummary, CompactError> {
         *self.hints.lock() = Default::default();
         self.manifest.sync().await?;
         self.pass(if self.options.gc_grace.is_zero() { PassMode::Thorough } else { PassMode::Due }).await
     }
 
     /// Makes a pass after each `interval`, or sooner when fresh extents pile up. Drop the future to stop it.
-    pub async fn run_for_ever(&self, interval: Duration) {
+    pub async fn run_forever(&self, interval: Duration) {
         let mut states = self.manifest.subscribe();
         let mut reported = Vec::new();
         loop {
@@ -52,16 +52,16 @@ impl Compactor {
                     tracing::debug!("the compactor made a pass: {summary:?}");
                     reported = summary.problems;
                 }
-                Err(CompactError::Overtaken) => tracing::debug!("the compactor kept conflicting with other processes"),
+                Err(CompactError::Conflict) => tracing::debug!("the compactor kept conflicting with other processes"),
                 Err(error) => tracing::warn!("the compactor will try again: {error}"),
             }
         }
     }
 
     /// Runs rounds until the work that `mode` calls for is done.
-    pub(crate) async fn pass(&self, mode: PassMode) -> Result<Summary, CompactError> {
+    pub(crate) async fn pass(&self, mode: PassMode) -> Result<PassSummary, CompactError> {
         self.hints.lock().expire();
-        *self.summary.lock() = Summary::default();
+        *self.summary.lock() = PassSummary::default();
         let mut last_room_bytes = None::<u64>;
         let (mut retries, mut rounds) = (Backoff::default(), 0);
         let produced_bytes_before = produced_bytes(&self.manifest.snapshot());
@@ -75,17 +75,17 @@ impl Compactor {
             let needs_another_round = std::mem::take(&mut self.hints.lock().needs_another_round);
             let must_retry = match outcome {
                 Ok(()) => needs_another_round,
-                Err(CompactError::Overtaken) => true,
+                Err(CompactError::Conflict) => true,
                 // Another compactor may have replaced and deleted a page that a swap was going through.
                 Err(CompactError::Read(error)) if !self.note_unreadable(error.clone())? => true,
-                Err(CompactError::Store(error)) if error.trouble == StoreErrorKind::Full => {
+                Err(CompactError::Store(error)) if error.kind == StoreErrorKind::Full => {
                     self.make_room(mode, error, &mut last_room_bytes).await?;
                     true
                 }
                 // Another compactor's collector deletes the uploads that the floor has passed, finished or not. So an
                 // error is worth a retry if the floor has passed this round's epoch.
                 Err(CompactError::Store(error)) => {
-                    let is_missing_class = error.trouble == StoreErrorKind::NoSuchClass;
+                    let is_missing_class = error.kind == StoreErrorKind::NoSuchClass;
                     if !is_missing_class && self.manifest.sync().await?.floor() <= epoch_before {
                         return Err(error.into());
                     }
@@ -95,7 +95,7 @@ impl Compactor {
             };
             if must_retry {
                 if retries.attempts() >= MAX_RETRIES {
-                    return Err(CompactError::Overtaken);
+                    return Err(CompactError::Conflict);
                 }
                 retries.pause(self.manifest.host()).await;
                 self.manifest.sync().await?;
@@ -109,7 +109,11 @@ impl Compactor {
             let has_changed = after.next_slot() != slot_before;
             if matches!(mode, PassMode::Background { .. }) || !is_quiet || !has_changed || rounds == MAX_ROUNDS {
                 let problems = self.hints.lock().problems.iter().cloned().collect();
-                return Ok(Summary { problems, collect_at: self.collect_at(&after), ..self.summary.lock().clone() });
+                return Ok(PassSummary {
+                    problems,
+                    collect_at: self.collect_at(&after),
+                    ..self.summary.lock().clone()
+                });
             }
         }
     }

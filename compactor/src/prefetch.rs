@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
 use siltlog_metadata::Extent;
 use siltlog_reader::{ReadError, Reader, batches_in};
-use siltlog_segment::{BLOCK_BYTES, Placed};
+use siltlog_segment::{BLOCK_BYTES, PlacedBatch};
 use tokio_util::task::AbortOnDropHandle;
 
 /// Yields the batches of each leaf in order, while it reads the next window in the background.
@@ -43,7 +43,7 @@ impl LeafReader {
         Self { reader: reader.clone(), window_bytes: 0, leaves: VecDeque::new(), ready, next: None }
     }
 
-    pub async fn next(&mut self) -> Result<Option<(Extent, Vec<Placed>)>, ReadError> {
+    pub async fn next(&mut self) -> Result<Option<(Extent, Vec<PlacedBatch>)>, ReadError> {
         if let Some(next) = self.next.take_if(|_| self.ready.is_empty()) {
             self.ready = next.await.expect("reading does not panic");
             self.read_ahead();

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use siltlog_manifest::chain::keys::Object;
 use siltlog_metadata::{Sealed, StorageClass};
-use siltlog_reader::Held;
+use siltlog_reader::PartitionExtent;
 
 use crate::prefetch::EXTENT_OVERHEAD_BYTES;
 use crate::segment_writer::SegmentOptions;
@@ -47,11 +47,11 @@ impl Compactor {
         self.report_progress(Progress::Began { job: "scanning the index", total_bytes: None });
         let (state, now_ms) = (self.manifest.snapshot(), self.now_ms());
         let mut to_prune = BTreeSet::<PartitionId>::new();
-        let add = |usage: &mut SegmentUsage, sealed: &Sealed, located: &Held<'_>| {
+        let add = |usage: &mut SegmentUsage, sealed: &Sealed, located: &PartitionExtent<'_>| {
             self.add_usage(usage, sealed, located, mode, now_ms);
             let top = located.partition.extents().next().filter(|_| located.ordinal == 0);
             if top.is_some_and(|top| top.is_page() && top.offsets.start < located.extent.offsets.start) {
-                to_prune.insert((located.topic.id, located.index));
+                to_prune.insert((located.topic.id, located.partition_index));
             }
         };
         let (segments, errors) = self.fold_sealed_segments(&state, add).await;
@@ -115,7 +115,14 @@ impl Compactor {
     }
 
     /// Adds one extent to the usage of its segment.
-    fn add_usage(&self, usage: &mut SegmentUsage, sealed: &Sealed, located: &Held<'_>, mode: PassMode, now_ms: i64) {
+    fn add_usage(
+        &self,
+        usage: &mut SegmentUsage,
+        sealed: &Sealed,
+        located: &PartitionExtent<'_>,
+        mode: PassMode,
+        now_ms: i64,
+    ) {
         let (extent, config, start_offset) = (&located.extent, &located.topic.config, located.partition.start_offset());
         let batch_bytes = extent.totals.batch_bytes;
         usage.is_damaged |= usage.extent_count == 0 && self.is_damaged(extent);
@@ -135,14 +142,15 @@ impl Compactor {
             && sealed.class != self.usable_class(config.storage_class)
             && (sealed.class != StorageClass::Standard
                 || (sealed.size_bytes >= MIN_CLASS_BYTES
-                    && (mode == PassMode::Thorough || !self.options.shape.is_mergeable(sealed, config, now_ms))));
+                    && (mode == PassMode::Thorough
+                        || !self.options.size_targets.is_mergeable(sealed, config, now_ms))));
     }
 
     /// Whether the job can take one more segment. Segments that expire are rewritten one by one, since together they
     /// might span too much time.
     fn fits(&self, job: &ReclaimJob, usage: &SegmentUsage) -> bool {
         let SegmentUsage { stored_bytes, batch_bytes, extent_count, span_ms, .. } = job.usage;
-        self.options.shape.fits_in_segment(stored_bytes + usage.stored_bytes, batch_bytes + usage.batch_bytes)
+        self.options.size_targets.fits_in_segment(stored_bytes + usage.stored_bytes, batch_bytes + usage.batch_bytes)
             && (extent_count + usage.extent_count) * EXTENT_OVERHEAD_BYTES <= self.window_bytes()
             && span_ms.max(usage.span_ms) == 0
     }

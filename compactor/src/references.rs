@@ -6,7 +6,7 @@ use std::sync::Arc;
 use siltlog_guards::Guard;
 use siltlog_manifest::chain::keys::Object;
 use siltlog_metadata::{BlockLocation, Sealed, State};
-use siltlog_reader::{Held, ReadError};
+use siltlog_reader::{PartitionExtent, ReadError};
 
 use crate::Compactor;
 
@@ -22,12 +22,12 @@ impl Compactor {
     /// be restored.
     pub(crate) async fn referenced_objects(&self, state: &State) -> ReferencedObjects {
         let mut objects = BTreeSet::new();
-        let visit = |located: &Held<'_>| {
+        let visit = |located: &PartitionExtent<'_>| {
             if located.topic.deleted_at_ms.is_none() || Guard::KeepsDeletedTopics.is_on() {
                 objects.insert(Object::of(&located.extent.block));
             }
         };
-        let unreadable = self.reader.survey(state, visit).await;
+        let unreadable = self.reader.visit_extents(state, visit).await;
         ReferencedObjects { objects, errors: unreadable.into_iter().map(|(_, error)| error).collect() }
     }
 
@@ -35,16 +35,16 @@ impl Compactor {
     pub(crate) async fn fold_sealed_segments<T: Default>(
         &self,
         state: &State,
-        mut add: impl FnMut(&mut T, &Sealed, &Held<'_>),
+        mut add: impl FnMut(&mut T, &Sealed, &PartitionExtent<'_>),
     ) -> (BTreeMap<Object, (Arc<Sealed>, T)>, Vec<ReadError>) {
         let mut segments = BTreeMap::new();
-        let visit = |located: &Held<'_>| {
+        let visit = |located: &PartitionExtent<'_>| {
             if let BlockLocation::Sealed(sealed) = &located.extent.block.home {
                 let entry = segments.entry(Object::of(&located.extent.block));
                 add(&mut entry.or_insert_with(|| (sealed.clone(), T::default())).1, sealed, located);
             }
         };
-        let unreadable = self.reader.survey(state, visit).await;
+        let unreadable = self.reader.visit_extents(state, visit).await;
         (segments, unreadable.into_iter().map(|(_, error)| error).collect())
     }
 
@@ -54,11 +54,12 @@ impl Compactor {
         &self,
         state: &'a State,
         is_wanted: impl Fn(Object) -> bool,
-    ) -> (Vec<Held<'a>>, Vec<(Held<'a>, ReadError)>) {
+    ) -> (Vec<PartitionExtent<'a>>, Vec<(PartitionExtent<'a>, ReadError)>) {
         let mut found = Vec::new();
-        let visit =
-            |located: &Held<'a>| found.extend(is_wanted(Object::of(&located.extent.block)).then(|| located.clone()));
-        let unreadable = self.reader.survey(state, visit).await;
+        let visit = |located: &PartitionExtent<'a>| {
+            found.extend(is_wanted(Object::of(&located.extent.block)).then(|| located.clone()))
+        };
+        let unreadable = self.reader.visit_extents(state, visit).await;
         (found, unreadable)
     }
 }

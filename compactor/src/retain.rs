@@ -63,14 +63,14 @@ impl Compactor {
         let (start_offset, now_ms) = (partition.start_offset(), self.removal_ms());
         let cut = self
             .reader
-            .hold_back((index, wanted).into(), holds, partition, start_offset, &topic.config, now_ms)
+            .apply_holds((index, wanted).into(), holds, partition, start_offset, &topic.config, now_ms)
             .await?;
         if cut.before <= start_offset {
             return Ok(None);
         }
         Ok(Some(
             self.reader
-                .tally(cut, state, groups::TopicIdPartition { topic: topic.id, partition: index }, partition)
+                .count_losses(cut, state, groups::TopicIdPartition { topic: topic.id, partition: index }, partition)
                 .await,
         ))
     }

@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 
 use siltlog_metadata::{Extent, Topic, TopicId};
-use siltlog_reader::{Held, ReadError};
-use siltlog_segment::{Placed, Thinned};
+use siltlog_reader::{PartitionExtent, ReadError};
+use siltlog_segment::{FilterOutcome, PlacedBatch};
 
 use crate::prefetch::{LeafReader, leaves};
 use crate::segment_writer::SegmentOptions;
@@ -16,7 +16,7 @@ use crate::{CompactError, Compactor, Progress};
 /// A rewrite whose input is already being read.
 pub(crate) struct Rewrite<'a> {
     /// The extents in the order of the output, each with its number of leaves.
-    inputs: Vec<(SegmentAffinity, Held<'a>, usize)>,
+    inputs: Vec<(SegmentAffinity, PartitionExtent<'a>, usize)>,
     leaf_reader: LeafReader,
 }
 
@@ -24,7 +24,7 @@ impl Compactor {
     /// Runs [`Self::begin_rewrite`] and [`Self::finish_rewrite`] in one go.
     pub(crate) async fn rewrite(
         &self,
-        inputs: Vec<Held<'_>>,
+        inputs: Vec<PartitionExtent<'_>>,
         segment_options: SegmentOptions,
     ) -> Result<bool, CompactError> {
         self.finish_rewrite(self.begin_rewrite(inputs, self.window_bytes()).await, segment_options).await
@@ -33,17 +33,20 @@ impl Compactor {
     /// Sorts the inputs by output segment and partition, and starts to read them.
     pub(crate) async fn begin_rewrite<'a>(
         &self,
-        inputs: Vec<Held<'a>>,
+        inputs: Vec<PartitionExtent<'a>>,
         window_bytes: usize,
     ) -> Result<Rewrite<'a>, ReadError> {
         let mut topic_bytes = BTreeMap::<TopicId, u64>::new();
         for input in &inputs {
             *topic_bytes.entry(input.topic.id).or_default() += input.extent.totals.stored_bytes;
         }
-        let affinity =
-            |topic: &Topic| SegmentAffinity::new(topic, topic_bytes[&topic.id] >= self.options.shape.exclusive_bytes);
+        let affinity = |topic: &Topic| {
+            SegmentAffinity::new(topic, topic_bytes[&topic.id] >= self.options.size_targets.exclusive_bytes)
+        };
         let mut inputs: Vec<_> = inputs.into_iter().map(|input| (affinity(input.topic), input, 0)).collect();
-        inputs.sort_unstable_by_key(|(affinity, input, _)| (*affinity, input.topic.id, input.index, input.ordinal));
+        inputs.sort_unstable_by_key(|(affinity, input, _)| {
+            (*affinity, input.topic.id, input.partition_index, input.ordinal)
+        });
         let extents = inputs.iter().map(|(_, input, _)| (&input.extent, input.partition.start_offset()));
         let leaves = leaves(&self.reader, extents).await?;
         inputs.iter_mut().zip(&leaves).for_each(|((_, _, count), leaves)| *count = leaves.len());
@@ -80,7 +83,9 @@ impl Compactor {
             let mut output = swap.output(inputs[0].0, segment_options);
             let mut next_ordinal = 0;
             for (_, input, leaf_count) in inputs {
-                output.begin((input.topic.id, input.index), &input.extent, input.ordinal == next_ordinal).await?;
+                output
+                    .begin((input.topic.id, input.partition_index), &input.extent, input.ordinal == next_ordinal)
+                    .await?;
                 next_ordinal = input.ordinal + 1;
                 let start_offset = input.partition.start_offset();
                 for _ in 0..*leaf_count {
@@ -104,12 +109,12 @@ impl Compactor {
         &self,
         offset: i64,
         leaf: &Extent,
-        mut batches: Vec<Placed>,
-    ) -> Result<Vec<Placed>, ReadError> {
+        mut batches: Vec<PlacedBatch>,
+    ) -> Result<Vec<PlacedBatch>, ReadError> {
         batches.retain(|placed| placed.records_end_offset() > offset);
         if let Some(first) = batches.first().filter(|first| first.base_offset < offset).cloned() {
-            let thinned = self.manifest.host().offload(move || first.thin(None, |at, _| at >= offset)).await;
-            if let Thinned::Changed(first) = thinned.map_err(|error| ReadError::damaged(&leaf.block, error))? {
+            let thinned = self.manifest.host().offload(move || first.filter_records(None, |at, _| at >= offset)).await;
+            if let FilterOutcome::Changed(first) = thinned.map_err(|error| ReadError::damaged(&leaf.block, error))? {
                 batches[0] = first;
             }
         }

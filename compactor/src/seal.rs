@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use siltlog_metadata::{Extent, State};
-use siltlog_reader::{BlockKey, Held};
+use siltlog_reader::{BlockKey, PartitionExtent};
 
 use crate::prefetch::EXTENT_OVERHEAD_BYTES;
 use crate::segment_writer::SegmentOptions;
@@ -62,7 +62,7 @@ impl Compactor {
         let mut remaining = &fresh[..];
         let mut begin_next = async || {
             count = count.checked_sub(1)?;
-            let inputs: Vec<Held<'_>> =
+            let inputs: Vec<PartitionExtent<'_>> =
                 take_window(&mut remaining, window_bytes)?.iter().map(|entry| entry.locate(&state)).collect();
             let size_bytes: u64 = inputs.iter().map(|input| input.extent.totals.batch_bytes).sum();
             Some((self.begin_rewrite(inputs, window_bytes).await, size_bytes))
@@ -99,10 +99,16 @@ struct FreshExtent<'a> {
 }
 
 impl FreshExtent<'_> {
-    fn locate<'a>(&self, state: &'a State) -> Held<'a> {
+    fn locate<'a>(&self, state: &'a State) -> PartitionExtent<'a> {
         let topic = state.any_topic(*self.topic).expect("it was found in this state");
         let partition = topic.partition(self.index).expect("it was found in this state");
-        Held { topic, index: self.index, partition, ordinal: self.ordinal.into(), extent: self.extent.clone() }
+        PartitionExtent {
+            topic,
+            partition_index: self.index,
+            partition,
+            ordinal: self.ordinal.into(),
+            extent: self.extent.clone(),
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use siltlog_metadata::{Block, BlockLocation, Extent, Sealed, StorageClass, Totals};
-use siltlog_segment::Placed;
+use siltlog_segment::PlacedBatch;
 use siltlog_store::StoreError;
 
 use crate::object_writer::ObjectWriter;
@@ -53,7 +53,7 @@ impl<'a> SegmentWriter<'a> {
             ..Sealed::default()
         };
         let class_from_bytes =
-            if segment_options.is_final { MIN_CLASS_BYTES } else { compactor.options.shape.exclusive_bytes };
+            if segment_options.is_final { MIN_CLASS_BYTES } else { compactor.options.size_targets.exclusive_bytes };
         let class = (compactor.usable_class(affinity.class), class_from_bytes);
         let object = ObjectWriter::new(compactor, BlockLocation::Sealed(Arc::new(sealed.clone())), class);
         Self { compactor, object, sealed, edits: Vec::new() }
@@ -62,7 +62,7 @@ impl<'a> SegmentWriter<'a> {
     /// Whether the segment could take all of `extent` too. An empty segment takes any extent.
     pub fn has_room_for(&self, extent: &Extent) -> bool {
         let Totals { stored_bytes, batch_bytes, .. } = extent.totals;
-        let size_targets = &self.compactor.options.shape;
+        let size_targets = &self.compactor.options.size_targets;
         self.object.is_empty()
             || size_targets
                 .fits_in_segment(self.object.size_bytes() + stored_bytes, self.sealed.batch_bytes + batch_bytes)
@@ -78,7 +78,7 @@ impl<'a> SegmentWriter<'a> {
             return Ok(());
         }
         // Ending a block where a run ends spares a reader of one partition the bytes of the others.
-        if self.object.open_bytes.len() >= self.compactor.options.shape.block_bytes / 2 {
+        if self.object.open_bytes.len() >= self.compactor.options.size_targets.block_bytes / 2 {
             self.object.end_block().await?;
         }
         self.edits.push(ExtentEdit { partition_id, old: vec![old.clone()], new: Vec::new() });
@@ -86,8 +86,8 @@ impl<'a> SegmentWriter<'a> {
     }
 
     /// Appends a batch from the leaf `source`. The batch must have no record before `start_offset`.
-    pub async fn push(&mut self, placed: &Placed, source: &Extent, start_offset: i64) -> Result<(), StoreError> {
-        let (size_bytes, block_bytes) = (placed.batch.bytes().len(), self.compactor.options.shape.block_bytes);
+    pub async fn push(&mut self, placed: &PlacedBatch, source: &Extent, start_offset: i64) -> Result<(), StoreError> {
+        let (size_bytes, block_bytes) = (placed.batch.bytes().len(), self.compactor.options.size_targets.block_bytes);
         if self.object.open_bytes.len() + size_bytes > block_bytes {
             self.object.end_block().await?;
         }
@@ -143,7 +143,7 @@ impl<'a> SegmentWriter<'a> {
 }
 
 /// The extent of one batch that comes from `source`. Its share of the stored bytes is left for the caller.
-pub(crate) fn batch_leaf(placed: &Placed, source: &Extent, block: Arc<Block>, bytes: Range<u32>) -> Extent {
+pub(crate) fn batch_leaf(placed: &PlacedBatch, source: &Extent, block: Arc<Block>, bytes: Range<u32>) -> Extent {
     let mut leaf = Extent {
         offsets: placed.base_offset.max(source.offsets.start)..placed.records_end_offset(),
         height: 0,

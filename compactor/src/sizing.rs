@@ -11,18 +11,18 @@ pub struct SizeTargets {
     /// The size up to which a segment is filled.
     pub segment_bytes: u64,
     /// A segment this large is not merged again.
-    pub closed_bytes: u64,
+    pub finished_segment_bytes: u64,
     /// A topic with this much in one job gets a segment of its own.
     pub exclusive_bytes: u64,
     /// A smaller segment costs more in requests than in bytes, so rewriting it does not count towards write
     /// amplification.
-    pub crumb_bytes: u64,
+    pub small_segment_bytes: u64,
     /// The size of a block before compression.
     pub block_bytes: usize,
     /// The fewest segments that are worth a merge.
     pub merge_count: usize,
     /// This many finished extents in a row move from the state into a page.
-    pub loose_extents: usize,
+    pub min_extents_to_page: usize,
     /// The most extents in one list of a page.
     pub list_extents: usize,
     /// The most keys in the cleaner's offset map, if memory allows that many.
@@ -53,12 +53,12 @@ impl Default for SizeTargets {
     fn default() -> Self {
         Self {
             segment_bytes: 256 << 20,
-            closed_bytes: 48 << 20,
+            finished_segment_bytes: 48 << 20,
             exclusive_bytes: 8 << 20,
-            crumb_bytes: 256 << 10,
+            small_segment_bytes: 256 << 10,
             block_bytes: BLOCK_BYTES,
             merge_count: 8,
-            loose_extents: 8,
+            min_extents_to_page: 8,
             list_extents: 128,
             max_keys: usize::MAX,
         }
@@ -71,15 +71,15 @@ impl SizeTargets {
         let class_span_ms = (config.storage_class != StorageClass::Standard).then_some(DAY_MS);
         let span_ms = span_ms(config).into_iter().chain(class_span_ms).min();
         segment.class == StorageClass::Standard
-            && segment.size_bytes.max(segment.batch_bytes / MAX_COMPRESSION_RATIO) < self.closed_bytes
+            && segment.size_bytes.max(segment.batch_bytes / MAX_COMPRESSION_RATIO) < self.finished_segment_bytes
             && span_ms.is_none_or(|span_ms| now_ms.saturating_sub(segment.born_ms) < span_ms)
-            && (segment.size_bytes < self.crumb_bytes || affords_merges(segment, 1))
+            && (segment.size_bytes < self.small_segment_bytes || affords_merges(segment, 1))
     }
 
     /// How many times larger a merge must make the segment, to be worth one of the few merges that it can afford.
     pub(crate) fn required_growth(&self, segment: &Sealed) -> u64 {
         let count = self.merge_count as u64;
-        match segment.size_bytes < self.crumb_bytes {
+        match segment.size_bytes < self.small_segment_bytes {
             true => count / 2,
             false if affords_merges(segment, 2) => count,
             false => count * 4,

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 /// What a pass did. The field names are part of the product's interface.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Serialize)]
-pub struct Summary {
+pub struct PassSummary {
     /// The bytes of fresh batches that were sealed.
     pub sealed_bytes: u64,
     pub merged_segments: u64,

@@ -113,7 +113,7 @@ impl<'a> Swap<'a> {
         }
         // The swap was refused or never submitted, so nothing refers to these objects, and nobody else knows of them.
         compactor.manifest.store().delete(&self.uploaded).await?;
-        Err(CompactError::Overtaken)
+        Err(CompactError::Conflict)
     }
 
     /// Expresses the change in terms of the top-level extents that the state itself holds. Returns `None` if an input

@@ -6,7 +6,7 @@ use siltlog_guards::Guard;
 use siltlog_manifest::chain::keys::Object;
 use siltlog_manifest::chain::{Chain, keys};
 use siltlog_metadata::State;
-use siltlog_store::{Listed, PROBES, UPLOADS, is_probe};
+use siltlog_store::{ListedObject, PROBES, UPLOADS, is_probe};
 
 use crate::{CompactError, Compactor};
 
@@ -35,7 +35,7 @@ impl Compactor {
         let prefixes =
             [keys::COMMITS, keys::SEGMENTS, keys::PAGES, keys::CHECKPOINTS, keys::SPARES, keys::INBOX, UPLOADS, PROBES];
         let commits_after = self.first_unswept_volume().await?.map(keys::volume).unwrap_or_default();
-        let list = |prefix| store.inventory_after(prefix, if prefix == keys::COMMITS { &commits_after } else { "" });
+        let list = |prefix| store.list_objects_after(prefix, if prefix == keys::COMMITS { &commits_after } else { "" });
         let listed = futures_util::future::try_join_all(prefixes.map(list)).await?;
         // The floor and the references come from one state, in which nothing below the floor can gain a reference.
         let head = self.manifest.sync().await?;
@@ -49,7 +49,7 @@ impl Compactor {
             None => BTreeSet::new(),
         };
         let store_now_ms = listed[0].iter().map(|commit| commit.modified_ms).max().unwrap_or(0);
-        let (mut dead, mut has_orphans) = (Vec::<Listed>::new(), false);
+        let (mut dead, mut has_orphans) = (Vec::<ListedObject>::new(), false);
         for object in listed.into_iter().flatten() {
             if let Some(key) = object.key.strip_prefix(UPLOADS).and_then(|key| key.strip_prefix('/')) {
                 match bounds.has_passed(key) {
@@ -73,7 +73,7 @@ impl Compactor {
             {
                 dead.push(object);
             } else if matches!(target, Some(Object::Segment { .. } | Object::Page { .. }))
-                || keys::parse_letter(&object.key).is_some()
+                || keys::parse_inbox_object(&object.key).is_some()
             {
                 has_orphans |= next_cycle_passes(&head, &object.key);
             }
@@ -130,11 +130,11 @@ impl SweepBounds {
                 Some(epoch < self.floor || !Guard::CollectsBelowFloor.is_on())
             }
             Some(Object::Commit(slot)) => Some(slot.volume < self.retired_volumes),
-            Some(Object::Nowhere) | None => {
+            Some(Object::TransactionMarker) | None => {
                 let volume = keys::parse_volume_folder(key).or(keys::parse_retired(key));
                 let checkpoint = keys::parse_checkpoint(key).or(keys::parse_spare(key));
                 let is_retired = volume.map(|volume| volume < self.retired_volumes);
-                let is_below_floor = keys::parse_letter(key).map(|epoch| epoch < self.floor);
+                let is_below_floor = keys::parse_inbox_object(key).map(|epoch| epoch < self.floor);
                 is_retired.or(checkpoint.map(|volume| volume < self.oldest_checkpoint)).or(is_below_floor)
             }
         }

@@ -41,7 +41,7 @@ pub use latest::LatestOrder;
 pub use limits::{MIN_MEMORY_BYTES, TIGHT_MEMORY_BYTES};
 use siltlog_manifest::Manifest;
 use siltlog_metadata::TopicId;
-use siltlog_reader::{Place, Progress};
+use siltlog_reader::{OffsetSpec, Progress};
 pub use summary::{ExportSummary, RestField, RewriteCause, RewriteNotice};
 pub use table::{ColumnPrefix, MAX_COLUMNS, MAX_SCHEMA_BYTES, Partitioning, Pins, RowReader, SchemaError, ValueMode};
 
@@ -53,8 +53,8 @@ use crate::run::ExportRun;
 pub struct ExportOptions {
     /// The only partition to export, or `None` for all of them.
     pub partition: Option<u32>,
-    pub from: Place,
-    pub until: Place,
+    pub from: OffsetSpec,
+    pub until: OffsetSpec,
     pub values: ValueMode,
     pub pins: Pins,
     pub drift: DriftPolicy,

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use siltlog_metadata::{Partition, Topic};
-use siltlog_reader::Place;
+use siltlog_reader::OffsetSpec;
 
 use crate::coverage::{ALL_TIMES, Area, Coverage};
 use crate::ledger::{FromAnchor, TableContents};
@@ -86,20 +86,20 @@ impl ExportPlan {
 }
 
 /// Returns the anchor that a relative `from` has had since it was first given, and adds one if this is the first time.
-fn anchor(topic: &Topic, from: Place, anchors: &mut Vec<FromAnchor>, now_ms: i64) -> Option<FromAnchor> {
+fn anchor(topic: &Topic, from: OffsetSpec, anchors: &mut Vec<FromAnchor>, now_ms: i64) -> Option<FromAnchor> {
     let is_match = |anchor: &&FromAnchor| match anchor {
-        FromAnchor::Ago { span, .. } => from == Place::Ago(*span),
-        FromAnchor::End { .. } => from == Place::End,
+        FromAnchor::Ago { span, .. } => from == OffsetSpec::Ago(*span),
+        FromAnchor::End { .. } => from == OffsetSpec::End,
     };
     if let Some(earlier) = anchors.iter().find(is_match) {
         return Some(earlier.clone());
     }
     let anchor = match from {
-        Place::Ago(span) => FromAnchor::Ago { span, time_ms: from.time_ms(now_ms)? },
-        Place::End => {
+        OffsetSpec::Ago(span) => FromAnchor::Ago { span, time_ms: from.time_ms(now_ms)? },
+        OffsetSpec::End => {
             FromAnchor::End { offsets: topic.partitions().map(|(_, partition)| partition.stable_offset()).collect() }
         }
-        Place::Start | Place::Offset(_) | Place::Time(_) => return None,
+        OffsetSpec::Start | OffsetSpec::Offset(_) | OffsetSpec::Time(_) => return None,
     };
     Some(anchors.push_mut(anchor).clone())
 }
@@ -124,15 +124,15 @@ pub(crate) fn check_table_records_remain(
 /// removed records.
 fn offsets(index: u32, partition: &Partition, options: &ExportOptions, anchor: Option<&FromAnchor>) -> Range<i64> {
     let from_offset = match (options.from, anchor) {
-        (Place::Offset(offset), _) => offset.max(0),
-        (Place::End, Some(FromAnchor::End { offsets })) => offsets.get(index as usize).copied().unwrap_or(0),
-        (Place::End, _) => partition.stable_offset(),
-        (Place::Start | Place::Time(_) | Place::Ago(_), _) => 0,
+        (OffsetSpec::Offset(offset), _) => offset.max(0),
+        (OffsetSpec::End, Some(FromAnchor::End { offsets })) => offsets.get(index as usize).copied().unwrap_or(0),
+        (OffsetSpec::End, _) => partition.stable_offset(),
+        (OffsetSpec::Start | OffsetSpec::Time(_) | OffsetSpec::Ago(_), _) => 0,
     };
     from_offset..match options.until {
-        Place::Start => 0,
-        Place::Offset(offset) => offset.min(partition.stable_offset()),
-        Place::End | Place::Time(_) | Place::Ago(_) => partition.stable_offset(),
+        OffsetSpec::Start => 0,
+        OffsetSpec::Offset(offset) => offset.min(partition.stable_offset()),
+        OffsetSpec::End | OffsetSpec::Time(_) | OffsetSpec::Ago(_) => partition.stable_offset(),
     }
 }
 

@@ -126,7 +126,7 @@ impl ExportRun<'_> {
     /// Describes the export that was requested. A layout option that was not given is taken from the newest ledger.
     fn origin(&self, topic: &Topic, newest: Option<&Ledger>) -> ExportOrigin {
         let ExportOptions { latest_per_key, values, partition, partitioning, ref prefix, .. } = *self.options;
-        let (cluster, topic_id) = (self.manifest.cluster().to_string(), topic.id.to_string());
+        let (cluster, topic_id) = (self.manifest.cluster_id().to_string(), topic.id.to_string());
         let partition = partition.filter(|_| latest_per_key);
         let stored = newest.map(|newest| newest.origin.layout.clone()).unwrap_or_default();
         let layout = TableLayout {

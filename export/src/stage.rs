@@ -253,7 +253,7 @@ async fn cover_vacant_times(
     let mut scope: Vec<_> = bounded.map(|(index, area)| PartitionScope::new(index, [later(area)])).collect();
     let find = async |state: &State, topic: &Topic, wanted: &PartitionScope| {
         let query = TimeQuery::Committed(wanted.areas[0].times_ms.start);
-        scanner.reader.find(state, &TopicRef::Id(topic.id), wanted.partition, query).await
+        scanner.reader.find_by_time(state, &TopicRef::Id(topic.id), wanted.partition, query).await
     };
     for (found, wanted) in scanner.query_index(&scope, find).await?.into_iter().zip(&mut scope) {
         let vacant = wanted.areas[0].limit_offsets(0..found.map_or(i64::MAX, |found| found.offset));

@@ -14,12 +14,12 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::group_task::{self, RequestReceiver, RequestSender};
 use crate::offsets::OffsetCommitState;
-use crate::{Answer, Call, GroupError};
+use crate::{GroupError, MembershipRequest, MembershipResponse};
 
 /// Coordinates the groups that belong to this node, which follows from the chain's list of writers. Dropping the last
 /// clone stops its tasks.
 #[derive(Clone)]
-pub struct Coordinator {
+pub struct GroupCoordinator {
     pub(crate) shared: Arc<CoordinatorShared>,
     _stop: Arc<DropGuard>,
 }
@@ -29,15 +29,15 @@ pub struct Coordinator {
 pub struct GroupOptions {
     /// How long an empty classic group waits for more members, and waits again while they keep coming. It is Kafka's
     /// `group.initial.rebalance.delay.ms`.
-    pub initial_delay: Duration,
+    pub initial_rebalance_delay: Duration,
     /// The session timeout of KIP-848 members. Classic members choose their own.
     pub session_timeout: Duration,
     /// How long offsets outlast their last commit and their group's last member. `None` keeps them forever.
     pub offsets_retention: Option<Duration>,
     /// How long a submission to the chain may take before its outcome is reported as unknown.
-    pub patience: Duration,
+    pub commit_timeout: Duration,
     /// The least time between the reads of the bucket that confirm offset commits which change nothing.
-    pub confirm_spacing: Duration,
+    pub confirm_interval: Duration,
     pub max_members: usize,
 }
 
@@ -65,12 +65,12 @@ impl GroupOptions {
     /// Kafka's defaults, except that offsets do not expire.
     pub fn new(flush_interval: Duration) -> Self {
         Self {
-            initial_delay: Duration::from_secs(3),
+            initial_rebalance_delay: Duration::from_secs(3),
             session_timeout: Duration::from_secs(45),
             offsets_retention: None,
-            patience: Duration::from_secs(10),
+            commit_timeout: Duration::from_secs(10),
             max_members: crate::MAX_MEMBERS,
-            confirm_spacing: (flush_interval * 6).min(Duration::from_millis(600)),
+            confirm_interval: (flush_interval * 6).min(Duration::from_millis(600)),
         }
     }
 
@@ -80,7 +80,7 @@ impl GroupOptions {
     }
 }
 
-impl Coordinator {
+impl GroupCoordinator {
     /// On a node that is not a writer, every request gets [`GroupError::NotCoordinator`].
     pub fn start(manifest: Manifest, node_id: NodeId, options: GroupOptions) -> Self {
         let (stop, offset_commits) = (CancellationToken::new(), OffsetCommitState::default());
@@ -104,7 +104,7 @@ impl Coordinator {
 
     /// Passes a member's request to its group, and waits for the response. A join or a sync may wait as long as the
     /// group's rebalance lasts.
-    pub async fn call(&self, group: &str, request: Call) -> Result<Answer, GroupError> {
+    pub async fn handle(&self, group: &str, request: MembershipRequest) -> Result<MembershipResponse, GroupError> {
         if group.is_empty() {
             return Err(GroupError::InvalidGroupId);
         }
@@ -138,7 +138,11 @@ impl CoordinatorShared {
     }
 
     /// Queues a request for the group's task.
-    pub fn send(self: &Arc<Self>, group: &str, request: Call) -> oneshot::Receiver<Result<Answer, GroupError>> {
+    pub fn send(
+        self: &Arc<Self>,
+        group: &str,
+        request: MembershipRequest,
+    ) -> oneshot::Receiver<Result<MembershipResponse, GroupError>> {
         let (reply, result) = oneshot::channel();
         // The request is sent under the lock, so that the task cannot be removed as idle with this request in its
         // queue.

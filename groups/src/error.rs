@@ -52,7 +52,7 @@ pub enum GroupError {
     #[error("too many joins or offsets are waiting at the coordinator")]
     Busy,
     #[error("a later commit for the same partition has gone first")]
-    Overtaken,
+    Superseded,
     /// A change of membership may have been committed all the same, and the next coordinator will find it in the chain.
     #[error("another node is the group's coordinator")]
     NotCoordinator,

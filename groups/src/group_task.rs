@@ -16,13 +16,13 @@ use tokio::time::{Instant, sleep_until};
 use crate::coordinator::CoordinatorShared;
 use crate::error::require_accepted;
 use crate::machine::{GroupStateMachine, MemberResult, RequestId, StepContext, TICK};
-use crate::{Answer, Call, GroupError};
+use crate::{GroupError, MembershipRequest, MembershipResponse};
 
 /// A group task's queue of requests. It holds one entry for each connection that is waiting, so the listener's limit on
 /// connections bounds it.
-pub(crate) type RequestReceiver = mpsc::UnboundedReceiver<(Call, Reply)>;
+pub(crate) type RequestReceiver = mpsc::UnboundedReceiver<(MembershipRequest, Reply)>;
 /// The coordinator's end of that queue. Dropping it stops the task.
-pub(crate) type RequestSender = mpsc::UnboundedSender<(Call, Reply)>;
+pub(crate) type RequestSender = mpsc::UnboundedSender<(MembershipRequest, Reply)>;
 /// Carries a response back to the connection that waits for it.
 type Reply = oneshot::Sender<MemberResult>;
 
@@ -129,7 +129,7 @@ impl GroupTask<'_> {
     }
 
     /// Gives the machine a request, or else a tick if one is due.
-    fn step(&mut self, request: Option<(Call, Reply)>) -> Result<(), GroupError> {
+    fn step(&mut self, request: Option<(MembershipRequest, Reply)>) -> Result<(), GroupError> {
         let state = self.shared.manifest.snapshot();
         // Another stamp means that an operator, or an earlier coordinator whose commit was late, has changed the
         // membership.
@@ -148,7 +148,7 @@ impl GroupTask<'_> {
         }
         self.stalled_at.take_if(|_| self.commit_in_flight.is_none());
         match request {
-            Some((Call::Join(join), reply))
+            Some((MembershipRequest::Join(join), reply))
                 if join.member_id.is_empty()
                     && self.shared.pending_member_bytes.load(Relaxed) >= MAX_PENDING_MEMBER_BYTES =>
             {
@@ -180,7 +180,7 @@ impl GroupTask<'_> {
         for response in self.machine.take_responses() {
             match response.1 {
                 // These tell the member of no generation or assignment, so they need no commit.
-                Err(_) | Ok(Answer::Alive) => self.send(response),
+                Err(_) | Ok(MembershipResponse::Heartbeat) => self.send(response),
                 Ok(_) if self.machine.has_changes() => self.awaiting_next_commit.push(response),
                 Ok(_) if self.commit_in_flight.is_some() => self.awaiting_commit.push(response),
                 Ok(_) => self.send(response),
@@ -196,14 +196,14 @@ impl GroupTask<'_> {
     /// Submits the machine's changes. `decide` takes them only from the group's coordinator, and only on top of the
     /// version that they replace.
     fn start_commit(&mut self) {
-        let (manifest, timeout) = (self.shared.manifest.clone(), self.shared.options.patience);
+        let (manifest, timeout) = (self.shared.manifest.clone(), self.shared.options.commit_timeout);
         let replaces = self.machine.stamp();
         // A stamp is never 0, which stands for a group that does not exist.
         let change = self.machine.take_changes(manifest.host().random() as u64 | 1);
         let update = MembershipUpdate { coordinator: self.shared.node_id, replaces, change };
         let pending = manifest.submit(GroupOperation::UpdateMembership(update).of(self.group));
         let commit = async move {
-            match require_accepted(manifest.within(timeout, pending).await) {
+            match require_accepted(manifest.outcome_within(timeout, pending).await) {
                 // The members look for their coordinator again, which will know from the chain what has happened.
                 Err(GroupError::OutcomeUnknown(_)) => Err(GroupError::NotCoordinator),
                 result => result,

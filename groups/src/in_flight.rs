@@ -86,7 +86,7 @@ impl CommitBatch {
         let partitions = &mut state.groups.get_mut(&self.group).expect("this batch keeps it there").partitions;
         let mut submitted = self.offsets.iter().filter_map(|own| partitions.get(&own.part));
         if submitted.any(|partition| partition.last_number > self.number) {
-            return Err(GroupError::Overtaken);
+            return Err(GroupError::Superseded);
         }
         if state.submitted_bytes >= MAX_SUBMITTED_BYTES {
             return Err(GroupError::Busy);

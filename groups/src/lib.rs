@@ -37,8 +37,11 @@ mod request;
 mod tests;
 
 pub use assign::compile as compile_pattern;
-pub use coordinator::{Coordinator, GroupOptions};
+pub use coordinator::{GroupCoordinator, GroupOptions};
 pub use error::GroupError;
 pub use machine::{MAX_MEMBERS, SESSION_TIMEOUTS};
-pub use offsets::Commit;
-pub use request::{Answer, Call, ConsumerHeartbeat, ConsumerHeartbeatResult, Join, Joined, Origin, Sync, Synced};
+pub use offsets::CommitOffsets;
+pub use request::{
+    ClientInfo, ConsumerHeartbeat, ConsumerHeartbeatResult, JoinGroup, JoinGroupResult, MembershipRequest,
+    MembershipResponse, SyncGroup, SyncGroupResult,
+};

@@ -14,12 +14,12 @@ use tokio::time::{Instant, sleep_until, timeout};
 use crate::coordinator::CoordinatorShared;
 use crate::error::require_accepted;
 use crate::in_flight::{CommitBatch, InFlightCommits};
-use crate::{Call, Coordinator, GroupError};
+use crate::{GroupCoordinator, GroupError, MembershipRequest};
 
 /// One OffsetCommit request.
 #[derive(Debug, Clone)]
-pub struct Commit {
-    pub by: MemberIdentity,
+pub struct CommitOffsets {
+    pub identity: MemberIdentity,
     pub offsets: Vec<OffsetAndMetadata>,
     /// How long the offsets are kept, if the client asks for them to expire.
     pub retention: Option<Duration>,
@@ -36,13 +36,13 @@ pub(crate) struct OffsetCommitState {
 /// The result of each commit, in order.
 type CommitResults = Vec<Result<(), GroupError>>;
 
-impl Coordinator {
+impl GroupCoordinator {
     /// Commits offsets, and returns the result of each commit. They land in order. So do those of later calls, if each
     /// call waits for the one before.
     ///
     /// Every slot before `seen` was in the chain before these requests reached the cluster. `decide` uses that to
     /// refuse offsets that were sent before another coordinator's last commit.
-    pub async fn commit(&self, group: &str, commits: &[Commit], seen: Slot) -> CommitResults {
+    pub async fn commit_offsets(&self, group: &str, commits: &[CommitOffsets], seen: Slot) -> CommitResults {
         let (shared, arrival) = (&self.shared, self.shared.manifest.arrival());
         let requests: Vec<_> = commits.iter().map(|commit| shared.commit_request(group, commit, seen)).collect();
         let offsets = commits.iter().flat_map(|commit| commit.offsets.iter().cloned()).collect();
@@ -58,14 +58,14 @@ impl Coordinator {
             }
             shared.submit(requests, batch)?.await.map_err(|_| GroupError::OutcomeUnknown("the node is stopping".into()))
         };
-        let results = timeout(shared.options.patience, committing).await;
+        let results = timeout(shared.options.commit_timeout, committing).await;
         let results = results.unwrap_or_else(|_| Err(GroupError::OutcomeUnknown(shared.manifest.explain_delay())));
         let results = results.unwrap_or_else(|error| vec![Err(error); commits.len()]);
         // As in Kafka, a commit restarts its member's session.
         if let Some((last, Ok(()))) =
-            commits.iter().zip(&results).next_back().filter(|(last, _)| last.by.generation >= 0)
+            commits.iter().zip(&results).next_back().filter(|(last, _)| last.identity.generation >= 0)
         {
-            drop(shared.send(group, Call::Touch(last.by.member_id.clone())));
+            drop(shared.send(group, MembershipRequest::KeepAlive(last.identity.member_id.clone())));
         }
         results
     }
@@ -103,12 +103,12 @@ impl CoordinatorShared {
         Ok(results)
     }
 
-    fn commit_request(&self, group: &str, commit: &Commit, seen: Slot) -> Request {
+    fn commit_request(&self, group: &str, commit: &CommitOffsets, seen: Slot) -> Request {
         let retention = commit.retention.or(self.options.offsets_retention);
         let commit = OffsetCommit {
             coordinator: self.node_id,
             seen,
-            by: commit.by.clone(),
+            by: commit.identity.clone(),
             keep_ms: retention.map(|retention| retention.as_millis().try_into().unwrap_or(i64::MAX)),
             now_ms: self.manifest.host().now_ms(),
             offsets: commit.offsets.clone(),
@@ -121,7 +121,7 @@ impl CoordinatorShared {
     async fn confirm_head(&self, arrival: Arrival) -> Result<(), GroupError> {
         let mut confirmed_at = self.offset_commits.confirmed_at.lock().await;
         if self.manifest.confirmed_since(arrival).is_none() {
-            sleep_until(confirmed_at.map_or_else(Instant::now, |at| at + self.options.confirm_spacing)).await;
+            sleep_until(confirmed_at.map_or_else(Instant::now, |at| at + self.options.confirm_interval)).await;
             let head = self.manifest.sync_since(arrival).await;
             *confirmed_at = Some(Instant::now());
             head?;

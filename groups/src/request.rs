@@ -11,34 +11,34 @@ use crate::GroupError;
 
 /// A request that concerns a group's membership. Offset commits take another path, in `offsets.rs`.
 #[derive(Debug, Clone)]
-pub enum Call {
-    Join(Join),
-    Sync(Sync),
+pub enum MembershipRequest {
+    Join(JoinGroup),
+    Sync(SyncGroup),
     /// The classic protocol's Heartbeat.
     Heartbeat(MemberIdentity),
     /// Restarts the session of the member with this id, and does nothing else.
-    Touch(String),
+    KeepAlive(String),
     /// LeaveGroup, for these members. Their generations are not checked, and an instance id alone identifies a static
     /// member.
     Leave(Vec<MemberIdentity>),
     /// ConsumerGroupHeartbeat, which is the only membership request of KIP-848's protocol.
-    Beat(ConsumerHeartbeat),
+    ConsumerHeartbeat(ConsumerHeartbeat),
 }
 
 /// The successful response to a [`MembershipRequest`].
 #[derive(Debug, Clone, PartialEq)]
-pub enum Answer {
-    Joined(Joined),
-    Synced(Synced),
-    Alive,
+pub enum MembershipResponse {
+    Joined(JoinGroupResult),
+    Synced(SyncGroupResult),
+    Heartbeat,
     /// The result for each member that was named, in order.
     Left(Vec<Result<(), GroupError>>),
-    Beaten(ConsumerHeartbeatResult),
+    ConsumerHeartbeat(ConsumerHeartbeatResult),
 }
 
 /// The client that sent a request.
 #[derive(Debug, Default, Clone)]
-pub struct Origin {
+pub struct ClientInfo {
     pub client_id: String,
     pub client_host: String,
     pub login: Option<Login>,
@@ -46,8 +46,8 @@ pub struct Origin {
 
 /// The classic protocol's JoinGroup.
 #[derive(Debug, Default, Clone)]
-pub struct Join {
-    pub origin: Origin,
+pub struct JoinGroup {
+    pub client: ClientInfo,
     /// The id is empty if the member is new.
     pub member_id: String,
     pub instance_id: Option<String>,
@@ -57,14 +57,14 @@ pub struct Join {
     pub protocols: Vec<Protocol>,
     /// Whether a new member is first given an id and has to join again with it (KIP-394), so that a client which gives
     /// up leaves no member behind.
-    pub takes_id_first: bool,
+    pub requires_known_member_id: bool,
     /// Whether the client, as the leader, can be told not to compute an assignment (KIP-814).
     pub can_skip_assignment: bool,
 }
 
 /// The response to a [`JoinGroup`].
 #[derive(Debug, Default, Clone, PartialEq)]
-pub struct Joined {
+pub struct JoinGroupResult {
     pub generation: i32,
     pub protocol_type: String,
     pub protocol: String,
@@ -77,8 +77,8 @@ pub struct Joined {
 
 /// The classic protocol's SyncGroup.
 #[derive(Debug, Default, Clone)]
-pub struct Sync {
-    pub by: MemberIdentity,
+pub struct SyncGroup {
+    pub identity: MemberIdentity,
     pub protocol_type: Option<String>,
     pub protocol: Option<String>,
     /// Each member's assignment, by member id. Only the leader sends these.
@@ -87,7 +87,7 @@ pub struct Sync {
 
 /// The response to a [`SyncGroup`].
 #[derive(Debug, Default, Clone, PartialEq)]
-pub struct Synced {
+pub struct SyncGroupResult {
     pub protocol_type: String,
     pub protocol: String,
     pub assignment: Vec<u8>,
@@ -96,9 +96,9 @@ pub struct Synced {
 /// KIP-848's ConsumerGroupHeartbeat. A field that is `None` has not changed since the member's last heartbeat.
 #[derive(Debug, Default, Clone)]
 pub struct ConsumerHeartbeat {
-    pub origin: Origin,
+    pub client: ClientInfo,
     /// Its generation is the member epoch: 0 joins, -1 leaves, and -2 is a static member that leaves temporarily.
-    pub by: MemberIdentity,
+    pub identity: MemberIdentity,
     /// Whether the coordinator may choose the member's id.
     pub may_lack_id: bool,
     pub rack_id: Option<String>,

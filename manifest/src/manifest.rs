@@ -16,10 +16,10 @@ use crate::node::NodeOptions;
 use crate::node_handle::NodeHandle;
 use crate::options::ManifestOptions;
 use crate::pipeline::Pipeline;
-use crate::submissions::activity::Commits;
+use crate::submissions::activity::CommitCounts;
 use crate::submissions::draft::total_bytes;
 use crate::submissions::ordering::OrderingGroup;
-use crate::submissions::pending::Pending;
+use crate::submissions::pending::PendingOutcome;
 use crate::submissions::queue::{MAX_INLINE_BYTES, Payload};
 use crate::submissions::route::Route;
 use crate::tasks::follower::{Arrival, Follower};
@@ -64,8 +64,8 @@ impl Manifest {
             manifest.pipeline.refuse_submissions("this node only reads; send changes to a writer".into());
             return Ok(manifest);
         }
-        let options = ManifestOptions { probes_late: options.probes_late && !is_new, ..options };
-        if !options.probes_late {
+        let options = ManifestOptions { defers_probe: options.defers_probe && !is_new, ..options };
+        if !options.defers_probe {
             store.probe(if is_new { ProbeDepth::Thorough } else { ProbeDepth::Brief }).await?;
         }
         committer::start(&manifest.pipeline, manifest.follower.clone(), options);
@@ -75,7 +75,7 @@ impl Manifest {
         }
         if is_new {
             let created = manifest.submit(Request::CreateCluster(ClusterId::from_random(store.host().random())));
-            let created = manifest.within(CREATE_TIMEOUT, created).await;
+            let created = manifest.outcome_within(CREATE_TIMEOUT, created).await;
             created.map_err(|error| ManifestError::Unusable(format!("cannot create the store: {error}")))?;
         }
         Ok(manifest)
@@ -86,7 +86,7 @@ impl Manifest {
     async fn check_manifest_is_not_lost(&self) -> Result<(), ManifestError> {
         // The chain is read again, because a rival may have just made both the cluster and the segment.
         if self.snapshot().cluster().is_none()
-            && let Some(segment) = self.pipeline.chain().segment_from(0).await?
+            && let Some(segment) = self.pipeline.chain().find_segment_from_epoch(0).await?
             && self.sync().await?.cluster().is_none()
         {
             return Err(ManifestError::Missing { key: "manifest/".into(), proof: format!("{segment} exists") });
@@ -112,7 +112,7 @@ impl Manifest {
         self.pipeline.host()
     }
 
-    pub fn cluster(&self) -> ClusterId {
+    pub fn cluster_id(&self) -> ClusterId {
         self.snapshot().cluster().expect("an open manifest has a cluster")
     }
 
@@ -149,13 +149,13 @@ impl Manifest {
     }
 
     /// Queues a request that has no records. Submissions land in the order of these calls.
-    pub fn submit(&self, request: Request) -> Pending {
+    pub fn submit(&self, request: Request) -> PendingOutcome {
         self.pipeline.submit(request)
     }
 
     /// Like [`Self::submit`], but the request waits up to about a flush interval to share a commit. Whatever is submitted
     /// next takes it along.
-    pub fn submit_deferred(&self, request: Request) -> Pending {
+    pub fn submit_deferred(&self, request: Request) -> PendingOutcome {
         match self.store().check_reserve() {
             Ok(()) => self.pipeline.defer(request),
             Err(error) => self.refuse(&error),
@@ -163,11 +163,11 @@ impl Manifest {
     }
 
     /// Queues a fresh segment, whose bytes are `body`. It keeps its place in each of `groups`.
-    pub fn append(&self, segment: SegmentInfo, body: Vec<Bytes>, groups: Vec<OrderingGroup>) -> Pending {
+    pub fn append(&self, segment: SegmentInfo, body: Vec<Bytes>, groups: Vec<OrderingGroup>) -> PendingOutcome {
         let size_bytes = total_bytes(&body);
         // A commit is tried until it lands, so one whose records do not fit would hold up those that free space.
         if let Err(error) = self.store().check_room(size_bytes as u64) {
-            groups.iter().for_each(OrderingGroup::break_off);
+            groups.iter().for_each(OrderingGroup::mark_failed);
             return self.refuse(&error);
         }
         let state = self.snapshot();
@@ -177,9 +177,9 @@ impl Manifest {
     }
 
     /// Fails a request without queueing it, because the store is full.
-    fn refuse(&self, error: &StoreError) -> Pending {
+    fn refuse(&self, error: &StoreError) -> PendingOutcome {
         self.pipeline.report(error);
-        Pending::failed(SubmitError::NotStored(error.to_string()))
+        PendingOutcome::failed(SubmitError::NotStored(error.to_string()))
     }
 
     /// Fails the segments in `group` that have not left this process, and all that is queued behind them. Returns whether
@@ -211,7 +211,7 @@ impl Manifest {
 
     /// Waits for the last moment at which a segment still makes the sequencer's next commit. A node that is leaving does
     /// not wait.
-    pub async fn flush_deadline(&self) {
+    pub async fn wait_for_flush_deadline(&self) {
         let mut wakeups = self.pipeline.wakeups();
         while !self.pipeline.is_leaving() {
             let (has_queued, next_slot) = (self.pipeline.has_queued(), self.snapshot().next_slot());
@@ -224,22 +224,22 @@ impl Manifest {
     }
 
     /// Waits until a new submission would go out at once. Until then, a small segment gains nothing by being cut.
-    pub async fn free(&self) {
+    pub async fn wait_until_ready(&self) {
         self.pipeline.wait_until_ready().await;
     }
 
     /// Waits for an outcome, but no longer than `limit`. The submission may still land after that.
-    pub async fn within(&self, limit: Duration, pending: Pending) -> Result<Decided, SubmitError> {
+    pub async fn outcome_within(&self, limit: Duration, pending: PendingOutcome) -> Result<Decided, SubmitError> {
         let outcome = timeout(limit, pending).await;
         outcome.unwrap_or_else(|_| Err(SubmitError::OutcomeUnknown(self.explain_delay())))
     }
 
-    pub fn commits(&self) -> Commits {
+    pub fn commit_counts(&self) -> CommitCounts {
         self.pipeline.activity().counts()
     }
 
     /// How long the oldest of this process's submissions has been next to land, if there is one.
-    pub fn waited(&self) -> Option<Duration> {
+    pub fn oldest_submission_wait(&self) -> Option<Duration> {
         self.pipeline.first_queued_for()
     }
 
@@ -260,7 +260,7 @@ impl Manifest {
 
     /// Lets the checkpoints that are being written finish, and deletes this process's settled inbox objects. The manifest
     /// can still be used.
-    pub async fn close(&self) {
+    pub async fn finish_background_writes(&self) {
         self.pipeline.background().wait_for_writes().await;
         inbox::delete_settled(&self.pipeline);
         self.pipeline.background().wait_for_writes().await;

@@ -10,10 +10,10 @@ use siltlog_store::Store;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::chain::Link;
+use crate::chain::StoredCommit;
 use crate::error::ManifestError;
 use crate::pipeline::Pipeline;
-use crate::submissions::pending::Pending;
+use crate::submissions::pending::PendingOutcome;
 use crate::submissions::route::Route;
 use crate::tasks::follower::Follower;
 use crate::tasks::inbox;
@@ -51,7 +51,7 @@ impl NodeHandle {
     }
 
     /// See [`crate::Manifest::submit`].
-    pub fn submit(&self, request: Request) -> Pending {
+    pub fn submit(&self, request: Request) -> PendingOutcome {
         self.pipeline.submit(request)
     }
 
@@ -104,7 +104,7 @@ impl NodeHandle {
     /// Applies commits that the sequencer has confirmed and sent, and takes on its flush deadline and its spacing.
     pub fn apply_feed(
         &self,
-        commits: &[Link],
+        commits: &[StoredCommit],
         flush_deadline: Instant,
         spacing: Duration,
     ) -> Result<(), ManifestError> {

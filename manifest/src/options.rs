@@ -13,7 +13,7 @@ pub struct ManifestOptions {
     /// The limit on producers in the state. It applies only to the commits that this process makes.
     pub max_producers: u64,
     /// Puts off the test of put-if-absent until the first commit, for a process that may find nothing to write.
-    pub probes_late: bool,
+    pub defers_probe: bool,
     /// A larger segment is uploaded as an object of its own. Values above [`MAX_INLINE_BYTES`] count as that.
     pub inline_bytes: usize,
 }
@@ -26,7 +26,7 @@ impl ManifestOptions {
             access,
             volume_commits: Self::VOLUME_COMMITS,
             max_producers: siltlog_metadata::MAX_PRODUCERS,
-            probes_late: false,
+            defers_probe: false,
             inline_bytes: MAX_INLINE_BYTES,
         }
     }

@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::background::BackgroundTasks;
-use crate::chain::{Chain, Link};
+use crate::chain::{Chain, StoredCommit};
 use crate::error::ManifestError;
 use crate::node::{NodeOptions, Reachability, SequencerClient, SequencerContact};
 use crate::recent_commits::RecentCommits;
@@ -29,7 +29,7 @@ use crate::submissions::forwarded::ForwardedSubmissions;
 use crate::submissions::inbox::InboxObjects;
 use crate::submissions::ordering::OrderingGroup;
 use crate::submissions::pacing::Pacing;
-use crate::submissions::pending::{Pending, Reply};
+use crate::submissions::pending::{PendingOutcome, Reply};
 use crate::submissions::queue::{Payload, SubmissionId, SubmissionQueue, Upload};
 use crate::submissions::route::{Route, RouteInputs};
 
@@ -239,19 +239,19 @@ impl Pipeline {
 /// The process's own submissions.
 impl Pipeline {
     /// Queues a request that has no records.
-    pub fn submit(self: &Arc<Self>, request: Request) -> Pending {
+    pub fn submit(self: &Arc<Self>, request: Request) -> PendingOutcome {
         self.submit_with(request, Payload::default())
     }
 
-    pub fn submit_with(self: &Arc<Self>, request: Request, payload: Payload) -> Pending {
-        let (reply, pending) = Pending::channel();
+    pub fn submit_with(self: &Arc<Self>, request: Request, payload: Payload) -> PendingOutcome {
+        let (reply, pending) = PendingOutcome::channel();
         self.enqueue(Some((request, payload, reply)));
         pending
     }
 
     /// Holds a request back until something else is queued, or until its timer runs out.
-    pub fn defer(self: &Arc<Self>, request: Request) -> Pending {
-        let (reply, pending) = Pending::channel();
+    pub fn defer(self: &Arc<Self>, request: Request) -> PendingOutcome {
+        let (reply, pending) = PendingOutcome::channel();
         let mut deferred = self.deferred.lock();
         if let Some(timer) = deferred.push(request, reply) {
             let pipeline = self.clone();
@@ -351,7 +351,7 @@ impl Pipeline {
 impl Pipeline {
     /// Makes confirmed commits visible, and passes on their outcomes. Those that are applied already are skipped. `after`
     /// is the state that they lead to, if the caller has it.
-    pub fn publish(self: &Arc<Self>, commits: &[Link], after: Option<Arc<State>>) -> Result<(), ManifestError> {
+    pub fn publish(self: &Arc<Self>, commits: &[StoredCommit], after: Option<Arc<State>>) -> Result<(), ManifestError> {
         let mut queue = self.queue.lock();
         let mut state = self.snapshot();
         let new = &commits[commits.partition_point(|stored| stored.commit.slot < state.next_slot())..];
@@ -383,7 +383,7 @@ impl Pipeline {
     }
 
     /// Keeps new commits for the feed, and notes whether the sequencer made any of them.
-    fn record_commits(&self, new: &[Link], state: &State) {
+    fn record_commits(&self, new: &[StoredCommit], state: &State) {
         let Some(node) = self.node.get() else { return };
         if node.options.me.is_writer {
             let mut recent = node.recent_commits.lock();

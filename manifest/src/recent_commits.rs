@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use siltlog_metadata::Slot;
 
-use crate::chain::Link;
+use crate::chain::StoredCommit;
 
 /// The envelopes of the latest confirmed commits, with no gap.
 #[derive(Default)]
@@ -19,7 +19,7 @@ const MAX_COMMITS: usize = 1024;
 const MAX_BYTES: usize = 2 << 20;
 
 impl RecentCommits {
-    pub fn push(&mut self, stored: &Link) {
+    pub fn push(&mut self, stored: &StoredCommit) {
         while self.envelopes.len() >= MAX_COMMITS || self.size_bytes > MAX_BYTES {
             self.size_bytes -= self.envelopes.pop_front().map_or(0, |(_, envelope)| envelope.len());
         }

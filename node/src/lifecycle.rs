@@ -6,11 +6,11 @@ use std::time::Duration;
 use siltlog_admin::{Admin, TopicDefaults};
 use siltlog_cluster::{Cluster, ClusterOptions, Network};
 use siltlog_compactor::Compactor;
-use siltlog_groups::{Coordinator, GroupOptions};
+use siltlog_groups::{GroupCoordinator, GroupOptions};
 use siltlog_manifest::{Manifest, ManifestError};
 use siltlog_metadata::NodeInfo;
 use siltlog_reader::{DiskCache, Reader};
-use siltlog_writer::{FreshBlock, Writer, WriterOptions, abort_overdue_for_ever};
+use siltlog_writer::{FreshBlock, Writer, WriterOptions, abort_timed_out_transactions_forever};
 use tokio::time::timeout;
 
 use crate::node::Node;
@@ -51,7 +51,9 @@ impl Node {
         let (cluster, joined) = Cluster::join(manifest.clone(), cluster_options);
         // The reader caches what the writer uploads, so a consumer at the end of the log needs no GET.
         let cache = reader.clone();
-        let offer = move |block: FreshBlock<'_>| cache.offer(block.segment, block.position, block.info, block.bytes);
+        let offer = move |block: FreshBlock<'_>| {
+            cache.cache_written_block(block.segment, block.position, block.info, block.bytes)
+        };
         let writer_options = WriterOptions {
             block_observer: Some(Box::new(offer)),
             ..WriterOptions::new(flush_interval, options.writer_bytes)
@@ -61,7 +63,7 @@ impl Node {
             is_compactor,
             admin: Admin::new(manifest.clone(), options.topic_defaults, ADMIN_TIMEOUT),
             writer: Writer::start(manifest.clone(), writer_options),
-            groups: Coordinator::start(manifest.clone(), cluster.me().id, options.groups),
+            groups: GroupCoordinator::start(manifest.clone(), cluster.me().id, options.groups),
             shutdown: Shutdown::default(),
             pause_detector: Arc::new(PauseDetector::new(&manifest)),
             producers: Arc::default(),
@@ -76,7 +78,7 @@ impl Node {
             host.spawn(node.pause_detector.clone().run(node.manifest.clone()));
         }
         if node.me.is_writer || is_compactor {
-            host.spawn(abort_overdue_for_ever(node.manifest.clone(), node.me.id));
+            host.spawn(abort_timed_out_transactions_forever(node.manifest.clone(), node.me.id));
         }
         let reporter = node.clone();
         let joined = async move {
@@ -92,7 +94,7 @@ impl Node {
         tokio::select! {
             biased;
             error = self.manifest.failed() => error,
-            () = compactor.run_for_ever(interval), if self.is_compactor => unreachable!("the compactor never returns"),
+            () = compactor.run_forever(interval), if self.is_compactor => unreachable!("the compactor never returns"),
         }
     }
 
@@ -122,7 +124,7 @@ impl Node {
         listeners_closed.await;
         self.writer.drain().await;
         let has_left = matches!(timeout(MEMBERSHIP_TIMEOUT, self.cluster.leave()).await, Ok(Ok(())));
-        self.manifest.close().await;
+        self.manifest.finish_background_writes().await;
         let _ = timeout(ANNOUNCE_TIMEOUT, self.report_stopped()).await;
         has_left
     }

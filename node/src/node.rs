@@ -6,7 +6,7 @@ use bytes::Bytes;
 use siltlog_admin::Admin;
 use siltlog_cluster::protocol::PeerApi;
 use siltlog_cluster::{Cluster, Network, PeerError};
-use siltlog_groups::Coordinator;
+use siltlog_groups::GroupCoordinator;
 use siltlog_manifest::{Manifest, ManifestError};
 use siltlog_metadata::NodeInfo;
 use siltlog_metadata::access::{Authorizer, Principal};
@@ -29,7 +29,7 @@ pub struct Node {
     pub admin: Admin,
     pub writer: Writer,
     pub reader: Reader,
-    pub groups: Coordinator,
+    pub groups: GroupCoordinator,
     pub shutdown: Shutdown,
     pub(crate) network: Arc<dyn Network>,
     pub(crate) pause_detector: Arc<PauseDetector>,

@@ -55,9 +55,9 @@ impl TransactionTracker {
         is_connected: impl Fn() -> bool,
     ) -> Result<ProducerIdAndEpoch, TransactionError> {
         let id = operation.id;
-        let is_addition = matches!(operation.step, TxnAction::AddPartitions(_) | TxnAction::AddGroup(_));
-        let ends_transaction = matches!(operation.step, TxnAction::End(_) | TxnAction::Init(_));
-        let is_unfenced_end = matches!(operation.step, TxnAction::End(end) if !end.bumps_epoch);
+        let is_addition = matches!(operation.action, TxnAction::AddPartitions(_) | TxnAction::AddGroup(_));
+        let ends_transaction = matches!(operation.action, TxnAction::End(_) | TxnAction::Init(_));
+        let is_unfenced_end = matches!(operation.action, TxnAction::End(end) if !end.bumps_epoch);
         let meant = self.0.lock().take_if(|_| ends_transaction).filter(|_| is_unfenced_end);
         // An EndTxn may have been slow to get here while its client went on over another connection. It is refused if a
         // later transaction is open than the one that this connection added to. If it was meant for that one after all,
@@ -82,7 +82,7 @@ impl ArrivalBound {
     pub fn transaction_context(self, transactional_id: &str, adds_partitions: bool) -> TxnContext<'_> {
         let enlistment =
             if adds_partitions { TxnVerification::Joins } else { TxnVerification::Added { seen: self.seen } };
-        TxnContext { id: transactional_id, enlistment, fresh_until: self.at + MIN_CLIENT_WAIT }
+        TxnContext { id: transactional_id, verification: enlistment, assume_current_until: self.at + MIN_CLIENT_WAIT }
     }
 }
 
@@ -102,7 +102,7 @@ pub fn abort_operation<'a>(
     Ok(TxnOperation {
         id: &transaction.id,
         producer: Some(transaction.status.producer),
-        step: TxnAction::Abort(began_in),
+        action: TxnAction::Abort(began_in),
     })
 }
 

@@ -4,18 +4,18 @@
 use std::ops::Range;
 
 use siltlog_metadata::{Abort, Extent, Partition};
-use siltlog_segment::Placed;
+use siltlog_segment::PlacedBatch;
 
 use crate::{ReadError, Reader};
 
 /// The aborted transactions that overlap some offsets of a partition.
 #[derive(Debug, Default, Clone)]
-pub struct Aborted {
+pub struct AbortedTransactions {
     /// The aborts are sorted by producer and then by offset. The transactions of one producer never overlap.
     aborts: Vec<Abort>,
 }
 
-impl Aborted {
+impl AbortedTransactions {
     pub fn new(mut aborts: Vec<Abort>) -> Self {
         aborts.sort_unstable_by_key(|abort| (abort.producer_id, abort.marker_offset));
         Self { aborts }
@@ -26,23 +26,23 @@ impl Aborted {
     }
 
     /// The aborted transaction that the batch belongs to, or whose marker it is.
-    pub fn of(&self, placed: &Placed) -> Option<&Abort> {
-        let key = (placed.batch.transactor()?, placed.base_offset);
+    pub fn abort_of(&self, placed: &PlacedBatch) -> Option<&Abort> {
+        let key = (placed.batch.transactional_producer_id()?, placed.base_offset);
         let next =
             self.aborts.get(self.aborts.partition_point(|abort| (abort.producer_id, abort.marker_offset) < key))?;
         (next.producer_id == key.0 && next.first_offset <= key.1).then_some(next)
     }
 
     /// Whether a reader of committed records skips the batch, because it is a marker or was aborted.
-    pub fn hides(&self, placed: &Placed) -> bool {
-        placed.batch.is_marker() || self.of(placed).is_some()
+    pub fn hides(&self, placed: &PlacedBatch) -> bool {
+        placed.batch.is_marker() || self.abort_of(placed).is_some()
     }
 }
 
 impl Reader {
     /// Finds the aborted transactions that overlap `offsets`. It reads only the extent lists that hold such an abort,
     /// and no block of records.
-    pub async fn aborted(&self, partition: &Partition, offsets: Range<i64>) -> Result<Aborted, ReadError> {
+    pub async fn aborted(&self, partition: &Partition, offsets: Range<i64>) -> Result<AbortedTransactions, ReadError> {
         let mut aborts = Vec::new();
         for top in partition.extents_aborting(offsets.clone()) {
             let mut walk = self.walk_within(top, offsets.start.max(partition.start_offset()));
@@ -50,11 +50,11 @@ impl Reader {
                 aborts.extend(leaf.abort_list().iter().filter(|abort| abort.overlaps(&offsets)));
             }
         }
-        Ok(Aborted::new(aborts))
+        Ok(AbortedTransactions::new(aborts))
     }
 
     /// The batches of a leaf extent, leaving out markers, aborted batches and those beyond the last stable offset.
-    pub async fn committed_batches(&self, partition: &Partition, leaf: &Extent) -> Result<Vec<Placed>, ReadError> {
+    pub async fn committed_batches(&self, partition: &Partition, leaf: &Extent) -> Result<Vec<PlacedBatch>, ReadError> {
         let (aborted, mut batches) = (self.aborted(partition, leaf.offsets.clone()).await?, self.batches(leaf).await?);
         batches.retain(|placed| placed.end_offset() <= partition.stable_offset() && !aborted.hides(placed));
         Ok(batches)

@@ -188,7 +188,7 @@ impl BlockGroup {
     pub fn gather<'a>(blocks: impl IntoIterator<Item = &'a Arc<Block>>, plain_bytes: usize) -> Vec<Self> {
         let mut groups: Vec<Self> = Vec::new();
         let mut blocks: Vec<_> = blocks.into_iter().collect();
-        blocks.sort_by_key(|block| (Object::of(block), keys::place(block).start));
+        blocks.sort_by_key(|block| (Object::of(block), keys::block_range(block).start));
         for block in blocks {
             match groups.last_mut().filter(|last| last.can_add(block) && last.plain_bytes < plain_bytes) {
                 Some(last) => last.push(block),
@@ -201,11 +201,11 @@ impl BlockGroup {
     /// Whether `block` can be read with the same request as the blocks so far.
     pub fn can_add(&self, block: &Block) -> bool {
         let Some((first, last)) = self.blocks.first().zip(self.blocks.last()) else { return true };
-        let (object, start) = (Object::of(block), keys::place(block).start);
+        let (object, start) = (Object::of(block), keys::block_range(block).start);
         let max_gap_bytes = if matches!(object, Object::Commit(_)) { MAX_GAP_BYTES } else { 0 };
         object == Object::of(last)
-            && start.checked_sub(keys::place(last).end).is_some_and(|gap_bytes| gap_bytes <= max_gap_bytes)
-            && start - keys::place(first).start < MAX_GROUP_SPAN_BYTES
+            && start.checked_sub(keys::block_range(last).end).is_some_and(|gap_bytes| gap_bytes <= max_gap_bytes)
+            && start - keys::block_range(first).start < MAX_GROUP_SPAN_BYTES
             && self.plain_bytes < MAX_GROUP_PLAIN_BYTES
     }
 
@@ -219,7 +219,7 @@ impl BlockLoader {
     /// Prepares a GET for `blocks`, which must be in order within one object. Nothing is sent until it is awaited.
     fn request(&self, blocks: &[&Block]) -> SharedGet {
         let (store, (key, _)) = (self.store.clone(), keys::block(blocks[0]));
-        let ranges: Arc<[_]> = blocks.iter().map(|block| keys::place(block)).collect();
+        let ranges: Arc<[_]> = blocks.iter().map(|block| keys::block_range(block)).collect();
         let wanted = ranges.clone();
         let answer = async move {
             let results = store.get_ranges(&key, &wanted, checksum).await;
@@ -248,7 +248,7 @@ impl BlockLoader {
             return Ok(bytes);
         }
         self.counts.lock().disk_misses += u64::from(self.disk.is_some());
-        let range = keys::place(block);
+        let range = keys::block_range(block);
         let at = request.ranges.partition_point(|requested| requested.start < range.start);
         let RangeBytes { bytes, checksum } =
             request.answer.await?.ok_or_else(|| ReadError::damaged(block, "it is missing"))?[at].clone();

@@ -4,7 +4,7 @@
 use std::ops::{ControlFlow, Range};
 
 use siltlog_metadata::{Abort, Extent, Partition};
-use siltlog_segment::{NO_TIMESTAMP, Placed};
+use siltlog_segment::{NO_TIMESTAMP, PlacedBatch};
 
 use crate::{ReadError, Reader};
 
@@ -98,7 +98,9 @@ impl Reader {
         let mut count = 0;
         for leaf in leaves {
             count += self
-                .count_in_leaf(&leaf, &within, |placed| placed.batch.transactor() == Some(abort.producer_id))
+                .count_in_leaf(&leaf, &within, |placed| {
+                    placed.batch.transactional_producer_id() == Some(abort.producer_id)
+                })
                 .await?;
         }
         Ok(count)
@@ -109,7 +111,7 @@ impl Reader {
         &self,
         leaf: &Extent,
         offsets: &Range<i64>,
-        is_wanted: impl Fn(&Placed) -> bool,
+        is_wanted: impl Fn(&PlacedBatch) -> bool,
     ) -> Result<u64, ReadError> {
         let mut count = 0;
         for placed in self.batches(leaf).await?.into_iter().filter(is_wanted) {

@@ -13,7 +13,7 @@ use siltlog_metadata::{Block, BlockLocation, Sealed, SegmentId, State, TopicId};
 use tokio::time::{Instant, sleep};
 
 use crate::block_key::BlockKey;
-use crate::{DiskCache, Held, ReadError, Reader, read_contents};
+use crate::{DiskCache, PartitionExtent, ReadError, Reader, read_contents};
 
 /// The background task that sweeps one disk cache.
 struct Sweeper<'a> {
@@ -80,12 +80,12 @@ impl Sweeper<'_> {
             return Ok(());
         }
         let mut references = References::default();
-        let visit = |entry: &Held<'_>| {
+        let visit = |entry: &PartitionExtent<'_>| {
             if segments.contains(&entry.extent.block.segment) {
                 references.add(entry);
             }
         };
-        for (_, error) in self.reader.survey(state, visit).await {
+        for (_, error) in self.reader.visit_extents(state, visit).await {
             // Nothing is deleted while the store is down, which is when the cache matters most. A damaged page does not
             // stop the sweep, since what it lists cannot be read anyway.
             if matches!(error, ReadError::Unavailable(_)) {
@@ -141,7 +141,7 @@ impl Sweeper<'_> {
 }
 
 impl References {
-    fn add(&mut self, Held { extent, .. }: &Held<'_>) {
+    fn add(&mut self, PartitionExtent { extent, .. }: &PartitionExtent<'_>) {
         let block: &Block = &extent.block;
         match &block.home {
             BlockLocation::Object { .. } | BlockLocation::Commit { .. } => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use siltlog_metadata::{Abort, Extent, Partition, State, Topic, TopicRef};
-use siltlog_segment::{HEADER_BYTES, Placed, Rope};
+use siltlog_segment::{HEADER_BYTES, PlacedBatch, Rope};
 use siltlog_store::Grant;
 use tokio::time::Instant;
 
@@ -14,7 +14,7 @@ use crate::load::PARALLEL_READS;
 use crate::plan::{FetchPlan, PartitionPlan, bytes_from};
 use crate::read_ahead::ServedRange;
 use crate::waiters::FetchWaiter;
-use crate::{Aborted, Blocks, ReadAhead, ReadError, Reader, batches, locate};
+use crate::{AbortedTransactions, LoadedBlocks, ReadAhead, ReadError, Reader, batches, locate};
 
 /// A request for the batches of some partitions.
 #[derive(Debug, Clone)]
@@ -63,13 +63,13 @@ pub struct FetchedPartition {
     pub stable_offset: i64,
     pub end_offset: i64,
     /// Under [`Isolation::Committed`], the aborted transactions that overlap the batches.
-    pub aborted: Aborted,
+    pub aborted: AbortedTransactions,
     /// Whole batches with their offsets stamped. The first may begin before the requested offset.
     pub batches: Rope,
     /// Where to fetch from next.
     pub next_offset: i64,
     /// Whether `next_offset` lies beyond the batches, because the partition's last records have been removed.
-    pub ends_vacant: bool,
+    pub ends_in_gap: bool,
 }
 
 /// Kafka's `fetch.max.bytes` on the broker.
@@ -79,7 +79,7 @@ impl Reader {
     /// Waits until `min_bytes` are available or `give_up` resolves, then reads. An error that stale state could explain
     /// is reported only after it has been confirmed at the head of the chain.
     pub async fn fetch(&self, fetch: &Fetch, ahead: &mut ReadAhead, give_up: impl Future<Output = ()>) -> Fetched {
-        let (mut state, mut is_confirmed) = self.wait(fetch, give_up, true).await;
+        let (mut state, mut is_confirmed) = self.wait_for_records(fetch, give_up, true).await;
         loop {
             let (mut fetched, damaged) = self.read(&state, fetch, ahead).await;
             let may_be_stale = |result: &Result<FetchedPartition, ReadError>| {
@@ -109,7 +109,12 @@ impl Reader {
 
     /// Waits as [`Self::fetch`] does. Returns the state to answer from, and whether the head has been confirmed since
     /// the fetch arrived. If `will_read` is set, new blocks of the awaited topics are cached as they are written.
-    pub async fn wait(&self, fetch: &Fetch, give_up: impl Future<Output = ()>, will_read: bool) -> (Arc<State>, bool) {
+    pub async fn wait_for_records(
+        &self,
+        fetch: &Fetch,
+        give_up: impl Future<Output = ()>,
+        will_read: bool,
+    ) -> (Arc<State>, bool) {
         let mut give_up = std::pin::pin!(give_up);
         let (mut is_confirmed, mut waiter) = (false, None::<FetchWaiter>);
         loop {
@@ -168,7 +173,7 @@ impl Reader {
                 Ok((_, partition, partition_plan)) if fetch.isolation == Isolation::Committed => {
                     self.aborted(partition, partition_plan.offsets(request.offset)).await
                 }
-                _ => Ok(Aborted::default()),
+                _ => Ok(AbortedTransactions::default()),
             }
         });
         let abort_searches = futures_util::stream::iter(abort_searches.collect::<Vec<_>>()).buffered(PARALLEL_READS);
@@ -195,7 +200,7 @@ impl Reader {
                     return Err(error);
                 }
                 let overlaps = |abort: &&Abort| !fetched.batches.is_empty() && abort.first_offset < fetched.next_offset;
-                fetched.aborted = Aborted::new(aborted.all().iter().filter(overlaps).copied().collect());
+                fetched.aborted = AbortedTransactions::new(aborted.all().iter().filter(overlaps).copied().collect());
                 is_first &= fetched.batches.is_empty();
                 bytes_left = bytes_left.saturating_sub(fetched.batches.len());
                 served.push(ServedRange {
@@ -257,10 +262,10 @@ impl FetchedPartition {
             start_offset: partition.start_offset(),
             stable_offset: partition.stable_offset(),
             end_offset: partition.end_offset(),
-            aborted: Aborted::default(),
+            aborted: AbortedTransactions::default(),
             batches: Rope::default(),
             next_offset,
-            ends_vacant: false,
+            ends_in_gap: false,
         }
     }
 
@@ -269,7 +274,7 @@ impl FetchedPartition {
     fn fill(
         &mut self,
         partition_plan: PartitionPlan,
-        blocks: &Blocks,
+        blocks: &LoadedBlocks,
         max_bytes: usize,
         is_first: bool,
     ) -> Result<(), ReadError> {
@@ -288,13 +293,13 @@ impl FetchedPartition {
         // If the partition's last records have been removed, the position moves over the gap. Otherwise the consumer
         // could never reach the end, and would ask again forever.
         if partition_plan.is_complete? && self.next_offset < partition_plan.until_offset {
-            (self.next_offset, self.ends_vacant) = (partition_plan.until_offset, true);
+            (self.next_offset, self.ends_in_gap) = (partition_plan.until_offset, true);
         }
         Ok(())
     }
 
     /// Appends a batch if it fits, and returns whether it did.
-    fn push(&mut self, placed: &Placed, max_bytes: usize, is_first: bool) -> bool {
+    fn push(&mut self, placed: &PlacedBatch, max_bytes: usize, is_first: bool) -> bool {
         let fits =
             self.batches.len() + placed.batch.bytes().len() <= max_bytes || (is_first && self.batches.is_empty());
         if fits {

@@ -11,7 +11,7 @@ const RECENT_SPAN_MS: i64 = 3_600_000;
 impl Reader {
     /// When retention removes the record at `offset`, which may be in the past, or `None` if it never will. Under
     /// `retention.bytes`, this assumes that the partition goes on growing as it has.
-    pub async fn doomsday_ms(
+    pub async fn expiry_time_ms(
         &self,
         partition: &Partition,
         config: &TopicConfig,

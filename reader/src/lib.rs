@@ -32,28 +32,31 @@ mod walk;
 
 use std::sync::Arc;
 
-pub use aborted::Aborted;
+pub use aborted::AbortedTransactions;
 pub use block_key::BlockKey;
 pub use cache::CacheCounts;
 pub use contents::{encode_contents, read_contents};
 pub use disk::{DiskCache, DiskError, MIN_DISK_BYTES};
 pub use error::ReadError;
 pub use fetch::{Fetch, FetchPartition, Fetched, FetchedPartition, Isolation};
-pub use load::Blocks;
-pub use measure::Dated;
-pub use offset_spec::Place;
-pub use progress::{Progress, Watcher};
-pub use range::{Direction, Memory, PartitionCursor, RangeReader, Removed, Round, Sink, Step, Stepped, Times};
+pub use load::LoadedBlocks;
+pub use measure::BatchTime;
+pub use offset_spec::OffsetSpec;
+pub use progress::{Progress, ProgressCallback};
+pub use range::{
+    Direction, PartitionCursor, RangeReader, RecordSink, RoundOutcome, ScanGrant, StepOutcome, StepRequest, TimeRange,
+    TrimmedPartition,
+};
 pub use read_ahead::ReadAhead;
-pub use shares::{Share, Shares};
+pub use shares::{FetchShares, PartitionShare};
 use siltlog_manifest::Manifest;
 use siltlog_metadata::{BlockInfo, Partition, SegmentId, State, Topic, TopicRef};
 use siltlog_segment::Rope;
 use siltlog_store::Budget;
-pub use time::{Found, TimeQuery};
+pub use time::{TimeQuery, TimestampAndOffset};
 use tokio::sync::Semaphore;
-pub use visit::{Held, Unreadable};
-pub use walk::{Walk, batches, batches_in};
+pub use visit::{PartitionExtent, UnreadablePage};
+pub use walk::{ExtentWalker, batches, batches_in};
 
 use crate::cache::BlockCache;
 use crate::range::DecompressionBudget;
@@ -105,7 +108,7 @@ impl Reader {
     }
 
     /// Caches a block that this process is writing, if a consumer is likely to ask for it.
-    pub fn offer(&self, segment: SegmentId, position: u64, info: &BlockInfo, bytes: &Rope) {
+    pub fn cache_written_block(&self, segment: SegmentId, position: u64, info: &BlockInfo, bytes: &Rope) {
         if self.tailed_topics.has_any(info.batches.iter().map(|batch| batch.topic)) {
             self.cache.insert(BlockKey { segment, position, crc32c: info.crc32c }, bytes);
         }

@@ -14,14 +14,14 @@ use crate::cache::{BlockGroup, CachePriority};
 use crate::{ReadError, Reader};
 
 /// Each block's decompressed bytes, or the reason why it could not be read.
-pub type Blocks = BTreeMap<BlockKey, Result<Bytes, ReadError>>;
+pub type LoadedBlocks = BTreeMap<BlockKey, Result<Bytes, ReadError>>;
 
 /// How many reads one operation has in flight at most.
 pub(crate) const PARALLEL_READS: usize = 64;
 
 impl Reader {
     /// Loads `blocks`, which must have no duplicates.
-    pub async fn load(&self, blocks: Vec<Arc<Block>>) -> Blocks {
+    pub async fn load_blocks(&self, blocks: Vec<Arc<Block>>) -> LoadedBlocks {
         self.load_with_priority(&blocks, |_| CachePriority::History).await
     }
 
@@ -30,7 +30,7 @@ impl Reader {
         &self,
         blocks: &[Arc<Block>],
         priority: impl Fn(&Block) -> CachePriority,
-    ) -> Blocks {
+    ) -> LoadedBlocks {
         let reads = BlockGroup::gather(blocks, usize::MAX).into_iter().map(|group| {
             let priority = priority(&group.blocks[group.blocks.len() - 1]);
             async move {

@@ -2,13 +2,13 @@
 
 use siltlog_guards::CLOCK_TOLERANCE_MS;
 use siltlog_metadata::{Extent, Partition};
-use siltlog_segment::Placed;
+use siltlog_segment::PlacedBatch;
 
 use crate::{ReadError, Reader};
 
 /// The offset of a batch, and the time from which retention and compaction measure its age.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Dated {
+pub struct BatchTime {
     pub offset: i64,
     /// The batch's greatest timestamp, or the time of its commit if it has none. If a wrong clock has put both in the
     /// future, this is the earliest time by which the batch is known to have been written.
@@ -22,7 +22,7 @@ impl Reader {
         partition: &Partition,
         offset: i64,
         cutoff_ms: i64,
-    ) -> Result<Option<Dated>, ReadError> {
+    ) -> Result<Option<BatchTime>, ReadError> {
         let offset = offset.max(partition.start_offset());
         let mut walk = self.walk(partition, offset);
         let (future_ms, mut successor) = (self.manifest.host().now_ms() + CLOCK_TOLERANCE_MS, None);
@@ -41,7 +41,7 @@ impl Reader {
             let mut times = batches
                 .iter()
                 .filter(|placed| placed.records_end_offset() > offset)
-                .map(|placed| Dated { offset: placed.base_offset.max(offset), time_ms: time_ms(placed) });
+                .map(|placed| BatchTime { offset: placed.base_offset.max(offset), time_ms: time_ms(placed) });
             if let Some(found) = times.find(|batch| batch.time_ms >= cutoff_ms) {
                 return Ok(Some(found));
             }
@@ -90,7 +90,7 @@ impl Reader {
 
     /// Where the shortest suffix of the partition begins whose batches total `size_bytes` or more.
     pub async fn offset_of_last_bytes(&self, partition: &Partition, size_bytes: u64) -> Result<i64, ReadError> {
-        let stops = |placed: &Placed, stops: &mut Vec<(i64, u64)>| {
+        let stops = |placed: &PlacedBatch, stops: &mut Vec<(i64, u64)>| {
             stops.push((placed.base_offset, batch_bytes_of(placed)));
             Ok(())
         };
@@ -106,7 +106,7 @@ impl Reader {
         if partition.markers_until() > partition.start_offset() || !partition.open_transactions().is_empty() {
             return self.offset_of_last_committed(partition, count).await;
         }
-        let stops = |placed: &Placed, stops: &mut Vec<_>| placed.for_each_key(|offset, _| stops.push((offset, 1)));
+        let stops = |placed: &PlacedBatch, stops: &mut Vec<_>| placed.for_each_key(|offset, _| stops.push((offset, 1)));
         self.count_back(partition, count, |extent| extent.totals.records, stops).await
     }
 
@@ -118,7 +118,7 @@ impl Reader {
         partition: &Partition,
         mut wanted: u64,
         weigh: impl Fn(&Extent) -> u64,
-        stops: impl Fn(&Placed, &mut Vec<(i64, u64)>) -> Result<(), siltlog_segment::BatchError>,
+        stops: impl Fn(&PlacedBatch, &mut Vec<(i64, u64)>) -> Result<(), siltlog_segment::BatchError>,
     ) -> Result<i64, ReadError> {
         if wanted == 0 {
             return Ok(partition.end_offset());
@@ -143,11 +143,11 @@ impl Reader {
     }
 }
 
-fn batch_bytes_of(placed: &Placed) -> u64 {
+fn batch_bytes_of(placed: &PlacedBatch) -> u64 {
     placed.batch.bytes().len() as u64
 }
 
 /// The time from which a batch ages: its greatest timestamp, or the time of its commit if it has none.
-pub(crate) fn time_ms(placed: &Placed, leaf: &Extent) -> i64 {
+pub(crate) fn time_ms(placed: &PlacedBatch, leaf: &Extent) -> i64 {
     Some(placed.batch.max_timestamp_ms()).filter(|time_ms| *time_ms >= 0).unwrap_or(leaf.written_ms)
 }

@@ -11,7 +11,7 @@ use crate::{ReadError, Reader, TimeQuery};
 
 /// A position in a partition, as a user names it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Place {
+pub enum OffsetSpec {
     Start,
     /// The last stable offset.
     End,
@@ -22,7 +22,7 @@ pub enum Place {
     Ago(Duration),
 }
 
-impl Place {
+impl OffsetSpec {
     /// The time that this names, or `None` if it does not name a time.
     pub fn time_ms(self, now_ms: i64) -> Option<i64> {
         match self {
@@ -40,7 +40,7 @@ impl Reader {
         state: &State,
         topic: &Topic,
         partitions: Range<u32>,
-        spec: Place,
+        spec: OffsetSpec,
         now_ms: i64,
     ) -> Result<Vec<i64>, ReadError> {
         let offsets = partitions.map(|index| async move {
@@ -58,17 +58,18 @@ impl Reader {
         state: &State,
         topic: &Topic,
         index: u32,
-        spec: Place,
+        spec: OffsetSpec,
         now_ms: i64,
     ) -> Result<i64, ReadError> {
         let partition = topic.partition(index).ok_or(ReadError::NoSuchPartition)?;
         Ok(match (spec, spec.time_ms(now_ms)) {
             (_, Some(time_ms)) => {
-                let found = self.find(state, &TopicRef::Id(topic.id), index, TimeQuery::Committed(time_ms)).await?;
+                let found =
+                    self.find_by_time(state, &TopicRef::Id(topic.id), index, TimeQuery::Committed(time_ms)).await?;
                 found.map_or(partition.stable_offset(), |found| found.offset)
             }
-            (Place::Offset(offset), _) => offset,
-            (Place::Start, _) => partition.start_offset(),
+            (OffsetSpec::Offset(offset), _) => offset,
+            (OffsetSpec::Start, _) => partition.start_offset(),
             _ => partition.stable_offset(),
         })
     }

@@ -10,4 +10,4 @@ pub enum Progress {
 }
 
 /// Receives the reports of progress.
-pub type Watcher = Box<dyn Fn(Progress) + Send + Sync>;
+pub type ProgressCallback = Box<dyn Fn(Progress) + Send + Sync>;

@@ -34,7 +34,7 @@ impl Reader {
 
     /// Moves `cut`, which retention proposes, back to where `holds` allow it, in a partition that starts at
     /// `start_offset`.
-    pub async fn hold_back(
+    pub async fn apply_holds(
         &self,
         mut cut: Cut,
         holds: &Holds<'_>,
@@ -53,7 +53,7 @@ impl Reader {
 
     /// Adds to `cut` the exact numbers of records that groups lose by it, where the index cannot tell. If the records
     /// cannot be read, the index's estimate stands, because the cut may be the very way in which damage is removed.
-    pub async fn tally(&self, mut cut: Cut, state: &State, id: TopicIdPartition, partition: &Partition) -> Cut {
+    pub async fn count_losses(&self, mut cut: Cut, state: &State, id: TopicIdPartition, partition: &Partition) -> Cut {
         let losses = state.unread(id, cut.before).map(|(_, offsets)| offsets.start);
         for from_offset in BTreeSet::from_iter(losses.filter(|from_offset| *from_offset < partition.plain_from())) {
             let records = self.count_records(partition, from_offset..cut.before).await;

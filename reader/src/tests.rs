@@ -14,7 +14,7 @@ use siltlog_metadata::Request;
 use siltlog_segment::{BatchBuilder, Batches, Codec, Record};
 use siltlog_store::faulty::{Bucket, Client, Fault};
 use siltlog_store::{Access, RequestKind};
-use siltlog_writer::{BlockObserver, FreshBlock, Incoming, Writer, WriterOptions};
+use siltlog_writer::{BlockObserver, FreshBlock, IncomingBatch, Writer, WriterOptions};
 use tokio::time::{Instant, sleep};
 
 use super::*;
@@ -63,7 +63,7 @@ impl Node {
         let reader = Reader::new(manifest.clone(), MEMORY_BYTES, disk);
         let observed_reader = reader.clone();
         let observer: BlockObserver = Box::new(move |block: FreshBlock<'_>| {
-            observed_reader.offer(block.segment, block.position, block.info, block.bytes)
+            observed_reader.cache_written_block(block.segment, block.position, block.info, block.bytes)
         });
         let options =
             WriterOptions { block_observer: Some(observer), ..WriterOptions::new(Duration::ZERO, MEMORY_BYTES) };
@@ -82,7 +82,7 @@ impl Node {
             times.iter().for_each(|&timestamp_ms| {
                 builder.push(&Record { timestamp_ms, value: Some(&value), ..Record::default() })
             });
-            Incoming { topic: topic(), partition: *partition, batch: builder.finish(codec, None) }
+            IncomingBatch { topic: topic(), partition: *partition, batch: builder.finish(codec, None) }
         });
         let receipt = self.writer.stream().append(incoming.collect(), self.writer.budget().take(0).await).await;
         assert!(receipt.outcomes(std::future::pending::<()>()).await.iter().all(Result::is_ok));
@@ -212,9 +212,10 @@ async fn a_look_up_by_time_agrees_with_a_linear_scan_of_the_visible_records() {
                 .await
                 .unwrap();
             let state = node.manifest.snapshot();
-            let visible =
-                || (0..).zip(&times).skip(start).map(|(offset, &timestamp_ms)| Found { offset, timestamp_ms });
-            let find = async |query| node.reader.find(&state, &topic(), 0, query).await.unwrap();
+            let visible = || {
+                (0..).zip(&times).skip(start).map(|(offset, &timestamp_ms)| TimestampAndOffset { offset, timestamp_ms })
+            };
+            let find = async |query| node.reader.find_by_time(&state, &topic(), 0, query).await.unwrap();
             for time_ms in (0..210).step_by(3) {
                 assert_eq!(
                     find(TimeQuery::AtOrAfter(time_ms)).await,
@@ -320,7 +321,7 @@ async fn a_missing_object_that_is_no_longer_referred_to_is_not_damage() {
         node.fetch(request(0, 0, 1)).await.unwrap_err(),
         ReadError::OutOfRange { start_offset: 4, end_offset: 4 }
     );
-    assert_eq!(node.reader.find(&stale, &topic(), 0, TimeQuery::Greatest).await, Ok(None));
+    assert_eq!(node.reader.find_by_time(&stale, &topic(), 0, TimeQuery::Greatest).await, Ok(None));
 }
 
 #[tokio::test(start_paused = true)]

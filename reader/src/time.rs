@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use siltlog_metadata::{Extent, Partition, State, TopicRef};
-use siltlog_segment::{NO_TIMESTAMP, Placed};
+use siltlog_segment::{NO_TIMESTAMP, PlacedBatch};
 
 use crate::{ReadError, Reader, locate};
 
@@ -20,7 +20,7 @@ pub enum TimeQuery {
 
 /// The record that a look-up has found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Found {
+pub struct TimestampAndOffset {
     pub offset: i64,
     pub timestamp_ms: i64,
 }
@@ -28,13 +28,13 @@ pub struct Found {
 impl Reader {
     /// Finds the record that `query` describes among those visible in `state`. If an object cannot be read, it searches
     /// again at the head, where the object may have been replaced.
-    pub async fn find(
+    pub async fn find_by_time(
         &self,
         state: &State,
         topic: &TopicRef,
         partition: u32,
         query: TimeQuery,
-    ) -> Result<Option<Found>, ReadError> {
+    ) -> Result<Option<TimestampAndOffset>, ReadError> {
         let mut found = self.search(locate(state, topic, partition)?.1, query).await;
         let mut last_damage = None;
         while let Err(damage @ ReadError::Damaged { .. }) = &found
@@ -46,7 +46,7 @@ impl Reader {
         found
     }
 
-    async fn search(&self, partition: &Partition, query: TimeQuery) -> Result<Option<Found>, ReadError> {
+    async fn search(&self, partition: &Partition, query: TimeQuery) -> Result<Option<TimestampAndOffset>, ReadError> {
         let start_offset = partition.start_offset();
         let time_ms = match query {
             TimeQuery::AtOrAfter(time_ms) => time_ms,
@@ -69,9 +69,13 @@ impl Reader {
     }
 
     /// The first committed record from `offset` on. A record with no timestamp gets the time of its commit.
-    pub async fn first_record_from(&self, partition: &Partition, offset: i64) -> Result<Option<Found>, ReadError> {
+    pub async fn first_record_from(
+        &self,
+        partition: &Partition,
+        offset: i64,
+    ) -> Result<Option<TimestampAndOffset>, ReadError> {
         let first = self.first_committed(partition, offset.max(partition.start_offset()), i64::MIN).await?;
-        Ok(first.map(|(found, leaf)| Found {
+        Ok(first.map(|(found, leaf)| TimestampAndOffset {
             timestamp_ms: if found.timestamp_ms < 0 { leaf.written_ms } else { found.timestamp_ms },
             ..found
         }))
@@ -83,7 +87,7 @@ impl Reader {
         partition: &Partition,
         offset: i64,
         time_ms: i64,
-    ) -> Result<Option<(Found, Extent)>, ReadError> {
+    ) -> Result<Option<(TimestampAndOffset, Extent)>, ReadError> {
         let (mut walk, stable_offset) = (self.walk(partition, offset), partition.stable_offset());
         let may_have = |extent: &Extent| extent.max_timestamp_ms >= time_ms && extent.offsets.start < stable_offset;
         while let Some(leaf) = walk.next_where(0, may_have).await? {
@@ -121,7 +125,7 @@ impl Reader {
         extent: &Extent,
         start_offset: i64,
         query: TimeQuery,
-    ) -> Result<Option<Found>, ReadError> {
+    ) -> Result<Option<TimestampAndOffset>, ReadError> {
         let _memory = self.answer_budget.take(extent.block.plain_bytes()).await;
         let (batches, query) = match query {
             TimeQuery::Committed(time_ms) => {
@@ -130,14 +134,14 @@ impl Reader {
             query => (self.batches(extent).await?, query),
         };
         let scan = move || {
-            let mut best: Option<Found> = None;
-            for placed @ Placed { base_offset, batch } in &batches {
+            let mut best: Option<TimestampAndOffset> = None;
+            for placed @ PlacedBatch { base_offset, batch } in &batches {
                 let is_too_old = matches!(query, TimeQuery::AtOrAfter(time_ms) if batch.max_timestamp_ms() < time_ms);
                 if is_too_old || placed.records_end_offset() <= start_offset {
                     continue;
                 }
                 let first = batch.visit_times(|delta, timestamp_ms| {
-                    let found = Found { offset: base_offset + i64::from(delta), timestamp_ms };
+                    let found = TimestampAndOffset { offset: base_offset + i64::from(delta), timestamp_ms };
                     match query {
                         _ if found.offset < start_offset => {}
                         TimeQuery::AtOrAfter(time_ms) if found.timestamp_ms >= time_ms => {

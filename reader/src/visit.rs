@@ -9,9 +9,9 @@ use crate::{ReadError, Reader};
 
 /// An extent, with the topic and partition that it belongs to.
 #[derive(Clone)]
-pub struct Held<'a> {
+pub struct PartitionExtent<'a> {
     pub topic: &'a Topic,
-    pub index: u32,
+    pub partition_index: u32,
     pub partition: &'a Partition,
     /// How many extents, other than pages, come before it in the partition.
     pub ordinal: u64,
@@ -19,14 +19,18 @@ pub struct Held<'a> {
 }
 
 /// A page whose extent list could not be read. The extents in it have not been visited.
-pub type Unreadable<'a> = (Held<'a>, ReadError);
+pub type UnreadablePage<'a> = (PartitionExtent<'a>, ReadError);
 
 const PARALLEL_PARTITIONS: usize = 32;
 
 impl Reader {
     /// Calls `visit` with every page, and every extent in the state or in a page, including those of deleted topics.
     /// Each partition's extents come in order. Returns the pages that could not be read.
-    pub async fn survey<'a>(&self, state: &'a State, visit: impl FnMut(&Held<'a>)) -> Vec<Unreadable<'a>> {
+    pub async fn visit_extents<'a>(
+        &self,
+        state: &'a State,
+        visit: impl FnMut(&PartitionExtent<'a>),
+    ) -> Vec<UnreadablePage<'a>> {
         let visit = Mutex::new(visit);
         let (mut walks, mut unreadable) = (FuturesUnordered::new(), Vec::new());
         for topic in state.all_topics() {
@@ -46,11 +50,11 @@ impl Reader {
         topic: &'a Topic,
         index: u32,
         partition: &'a Partition,
-        visit: &Mutex<impl FnMut(&Held<'a>)>,
-    ) -> Vec<Unreadable<'a>> {
+        visit: &Mutex<impl FnMut(&PartitionExtent<'a>)>,
+    ) -> Vec<UnreadablePage<'a>> {
         let (mut walk, mut ordinal, mut unreadable) = (self.walk(partition, 0), 0, Vec::new());
         while let Some(extent) = walk.next() {
-            let entry = Held { topic, index, partition, ordinal, extent };
+            let entry = PartitionExtent { topic, partition_index: index, partition, ordinal, extent };
             visit.lock()(&entry);
             if !entry.extent.is_page() {
                 ordinal += 1;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use foyer::{Cache, CacheBuilder};
 use siltlog_metadata::{Block, Extent, Partition};
-use siltlog_segment::{Batches, Placed};
+use siltlog_segment::{Batches, PlacedBatch};
 
 use crate::block_key::BlockKey;
 use crate::cache::CachePriority;
@@ -15,7 +15,7 @@ use crate::{ReadError, Reader};
 
 /// Iterates over extents in order, and descends into those that it is told to enter. It leaves out the extents before
 /// the partition's start, whose objects may be gone.
-pub struct Walk<'a> {
+pub struct ExtentWalker<'a> {
     reader: &'a Reader,
     top: Box<dyn Iterator<Item = &'a Extent> + Send + 'a>,
     /// The lists that have been entered, each with the part of it that is still to come.
@@ -50,21 +50,21 @@ impl ListCache {
 
 impl Reader {
     /// Walks to the partition's end, from the extent that holds `offset` or else from the next one.
-    pub fn walk<'a>(&'a self, partition: &'a Partition, offset: i64) -> Walk<'a> {
+    pub fn walk<'a>(&'a self, partition: &'a Partition, offset: i64) -> ExtentWalker<'a> {
         let from_offset = offset.max(partition.start_offset());
         let top = Box::new(partition.extents_from(from_offset));
-        Walk { reader: self, top, lists: Vec::new(), from_offset, is_backward: false }
+        ExtentWalker { reader: self, top, lists: Vec::new(), from_offset, is_backward: false }
     }
 
     /// Walks backward from the partition's end to its start.
-    pub fn walk_back<'a>(&'a self, partition: &'a Partition) -> Walk<'a> {
-        Walk { top: Box::new(partition.extents().rev()), is_backward: true, ..self.walk(partition, 0) }
+    pub fn walk_back<'a>(&'a self, partition: &'a Partition) -> ExtentWalker<'a> {
+        ExtentWalker { top: Box::new(partition.extents().rev()), is_backward: true, ..self.walk(partition, 0) }
     }
 
     /// Walks through one extent, from `offset` on.
-    pub fn walk_within<'a>(&'a self, extent: &'a Extent, offset: i64) -> Walk<'a> {
+    pub fn walk_within<'a>(&'a self, extent: &'a Extent, offset: i64) -> ExtentWalker<'a> {
         let top = Box::new(std::iter::once(extent).filter(move |extent| extent.offsets.end > offset));
-        Walk { reader: self, top, lists: Vec::new(), from_offset: offset, is_backward: false }
+        ExtentWalker { reader: self, top, lists: Vec::new(), from_offset: offset, is_backward: false }
     }
 
     /// Reads the list of extents that an extent of height 1 or more points at.
@@ -80,12 +80,12 @@ impl Reader {
     }
 
     /// Reads the batches of a leaf.
-    pub async fn batches(&self, leaf: &Extent) -> Result<Vec<Placed>, ReadError> {
+    pub async fn batches(&self, leaf: &Extent) -> Result<Vec<PlacedBatch>, ReadError> {
         batches(leaf, &self.cache.get(&leaf.block, CachePriority::History).await?)
     }
 }
 
-impl Iterator for Walk<'_> {
+impl Iterator for ExtentWalker<'_> {
     type Item = Extent;
 
     fn next(&mut self) -> Option<Extent> {
@@ -99,7 +99,7 @@ impl Iterator for Walk<'_> {
     }
 }
 
-impl Walk<'_> {
+impl ExtentWalker<'_> {
     /// Descends into `parent`, which the walker has just returned, so that its children come next.
     pub async fn enter(&mut self, parent: &Extent) -> Result<(), ReadError> {
         self.enter_list(self.reader.children(parent).await?);
@@ -135,13 +135,13 @@ impl Walk<'_> {
 }
 
 /// Parses the batches of `leaf` out of its whole block.
-pub fn batches(leaf: &Extent, block: &Bytes) -> Result<Vec<Placed>, ReadError> {
+pub fn batches(leaf: &Extent, block: &Bytes) -> Result<Vec<PlacedBatch>, ReadError> {
     batches_in(leaf, block.slice(leaf.bytes.start as usize..leaf.bytes.end as usize))
 }
 
 /// Parses the batches of `leaf` out of its own bytes, and checks them against the index. A fresh segment stores no base
 /// offsets, so there they are counted from the leaf's start.
-pub fn batches_in(leaf: &Extent, bytes: Bytes) -> Result<Vec<Placed>, ReadError> {
+pub fn batches_in(leaf: &Extent, bytes: Bytes) -> Result<Vec<PlacedBatch>, ReadError> {
     let mut end_offset = if leaf.is_fresh() { leaf.offsets.start } else { 0 };
     let (mut batches, mut records, mut is_in_order) = (Vec::new(), 0, true);
     for batch in Batches(bytes) {
@@ -149,7 +149,7 @@ pub fn batches_in(leaf: &Extent, bytes: Bytes) -> Result<Vec<Placed>, ReadError>
         let base_offset = if leaf.is_fresh() { end_offset } else { batch.base_offset() };
         is_in_order &= base_offset >= end_offset;
         records += i64::from(batch.record_count());
-        end_offset = batches.push_mut(Placed { base_offset, batch }).end_offset();
+        end_offset = batches.push_mut(PlacedBatch { base_offset, batch }).end_offset();
     }
     let ends = batches.first().zip(batches.last());
     let fits = ends.is_some_and(|(first, last)| {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 
 use siltlog_metadata::{State, Topic};
-use siltlog_reader::{Place, ReadError, Reader, Removed, Times};
+use siltlog_reader::{OffsetSpec, ReadError, Reader, TimeRange, TrimmedPartition};
 
 /// Where a read of neighbouring partitions stands. A client gets it as the text `TOPIC_ID:FIRST:OFFSET,…` and hands it
 /// back. If the read selects by time, `:FROM..UNTIL` follows, in which a missing bound is empty.
@@ -16,11 +16,11 @@ pub struct Cursor {
     pub offsets: Vec<i64>,
     /// The times that the read selects. Records outside them can lie at any offset, so the offsets alone do not say
     /// what is left to read.
-    pub times: Times,
+    pub times: TimeRange,
 }
 
 impl Cursor {
-    pub fn new(topic: &Topic, first_partition: u32, offsets: Vec<i64>, times: Times) -> Self {
+    pub fn new(topic: &Topic, first_partition: u32, offsets: Vec<i64>, times: TimeRange) -> Self {
         Self { topic_id: topic.id.to_string(), first_partition, offsets, times }
     }
 
@@ -31,12 +31,12 @@ impl Cursor {
         state: &State,
         topic: &Topic,
         partitions: Range<u32>,
-        from: Place,
+        from: OffsetSpec,
         now_ms: i64,
-    ) -> Result<(Self, Vec<Removed>), ReadError> {
+    ) -> Result<(Self, Vec<TrimmedPartition>), ReadError> {
         let offsets = reader.offsets_of(state, topic, partitions.clone(), from, now_ms).await?;
-        let cursor = Self::new(topic, partitions.start, offsets, Times::between(from, Place::End, now_ms));
-        Ok((cursor, reader.removed(state, topic, partitions, from, now_ms).await?))
+        let cursor = Self::new(topic, partitions.start, offsets, TimeRange::between(from, OffsetSpec::End, now_ms));
+        Ok((cursor, reader.trimmed_partitions(state, topic, partitions, from, now_ms).await?))
     }
 
     /// Reads the text that [`fmt::Display`] writes, or returns `None` if `text` is not a cursor.
@@ -50,7 +50,7 @@ impl Cursor {
         first_partition.checked_add(offsets.len().try_into().ok()?)?;
         let bound = |text: &str| if text.is_empty() { Some(None) } else { text.parse().ok().map(Some) };
         let (from, until) = times.split_once("..")?;
-        let times = Times { from_ms: bound(from)?, until_ms: bound(until)? };
+        let times = TimeRange { from_ms: bound(from)?, until_ms: bound(until)? };
         Some(Self { topic_id: topic_id.to_owned(), first_partition, offsets, times })
     }
 
@@ -78,7 +78,7 @@ impl fmt::Display for Cursor {
         for (index, offset) in self.offsets.iter().enumerate() {
             write!(out, "{}{offset}", if index == 0 { ':' } else { ',' })?;
         }
-        if self.times != Times::default() {
+        if self.times != TimeRange::default() {
             let bound = |time_ms: Option<i64>| time_ms.map_or(String::new(), |time_ms| time_ms.to_string());
             write!(out, ":{}..{}", bound(self.times.from_ms), bound(self.times.until_ms))?;
         }

@@ -7,7 +7,8 @@ use std::ops::Range;
 
 use siltlog_metadata::{Partition, State, Topic};
 use siltlog_reader::{
-    Fetch, FetchedPartition, PartitionCursor, Place, RangeReader, ReadError, Reader, Removed, Round, Sink, Times,
+    Fetch, FetchedPartition, OffsetSpec, PartitionCursor, RangeReader, ReadError, Reader, RecordSink, RoundOutcome,
+    TimeRange, TrimmedPartition,
 };
 
 use crate::Cursor;
@@ -27,11 +28,11 @@ pub struct Selection {
     /// The only partition to read. `None` selects all of them.
     pub partition: Option<u32>,
     /// Where to begin, inclusive.
-    pub from: Place,
+    pub from: OffsetSpec,
     /// Begin this many records before the end of each partition, instead of at `from`.
     pub last_records: Option<u64>,
     /// Where to stop, exclusive.
-    pub until: Option<Place>,
+    pub until: Option<OffsetSpec>,
     /// Whether to wait for new records at the ends of the partitions.
     pub follows: bool,
 }
@@ -39,7 +40,7 @@ pub struct Selection {
 /// A way in which a read does not begin where its [`Selection`] asks.
 pub enum StartWarning {
     /// The place has been removed, so the read begins at the partition's start.
-    Removed(Removed),
+    Removed(TrimmedPartition),
     /// The partition has not reached the offset yet.
     PastEnd { partition: u32, offset: i64, end_offset: i64 },
 }
@@ -65,9 +66,9 @@ impl TopicFollower {
     ) -> Result<Self, ReadError> {
         let Selection { from, until, .. } = selection;
         let chosen = topic.choose(selection.partition).ok_or(ReadError::NoSuchPartition)?;
-        let times = Times::between(from, until.unwrap_or(Place::End), now_ms);
+        let times = TimeRange::between(from, until.unwrap_or(OffsetSpec::End), now_ms);
         let is_following = selection.follows && times.until_ms.is_none_or(|until_ms| now_ms < until_ms);
-        for removed in reader.removed(state, topic, chosen.clone(), from, now_ms).await? {
+        for removed in reader.trimmed_partitions(state, topic, chosen.clone(), from, now_ms).await? {
             warn(StartWarning::Removed(removed));
         }
 
@@ -82,9 +83,9 @@ impl TopicFollower {
                 warn(StartWarning::PastEnd { partition: index, offset: from_offset, end_offset });
             }
             let until_offset = match until {
-                None | Some(Place::Time(_) | Place::Ago(_)) if is_following => i64::MAX,
-                Some(Place::Offset(offset)) if is_following => offset,
-                until => reader.offset_until(partition, until.unwrap_or(Place::End), now_ms).await,
+                None | Some(OffsetSpec::Time(_) | OffsetSpec::Ago(_)) if is_following => i64::MAX,
+                Some(OffsetSpec::Offset(offset)) if is_following => offset,
+                until => reader.offset_until(partition, until.unwrap_or(OffsetSpec::End), now_ms).await,
             };
             let next_offset = from_offset.clamp(start_offset, end_offset);
             cursors.push(PartitionCursor { partition: index, next_offset, offsets: from_offset..until_offset });
@@ -94,8 +95,8 @@ impl TopicFollower {
         if is_following && selection.partition.is_none() {
             match until {
                 // "The end" is the end at this moment, when a partition that is added later has no records.
-                Some(Place::End) => {}
-                Some(Place::Offset(until_offset)) => range.include_new_partitions(0..until_offset),
+                Some(OffsetSpec::End) => {}
+                Some(OffsetSpec::Offset(until_offset)) => range.include_new_partitions(0..until_offset),
                 _ => range.include_new_partitions(0..i64::MAX),
             }
         }
@@ -110,12 +111,12 @@ impl TopicFollower {
         state: &State,
         topic: &Topic,
         partitions: Range<u32>,
-        from: Place,
+        from: OffsetSpec,
         now_ms: i64,
-    ) -> Result<(Cursor, Vec<Removed>), ReadError> {
+    ) -> Result<(Cursor, Vec<TrimmedPartition>), ReadError> {
         match from {
-            Place::Offset(offset) if partitions.len() == 1 => {
-                Ok((Cursor::new(topic, partitions.start, vec![offset], Times::default()), Vec::new()))
+            OffsetSpec::Offset(offset) if partitions.len() == 1 => {
+                Ok((Cursor::new(topic, partitions.start, vec![offset], TimeRange::default()), Vec::new()))
             }
             from => Cursor::at(reader, state, topic, partitions, from, now_ms).await,
         }
@@ -136,7 +137,7 @@ impl TopicFollower {
             if !(start_offset..=end_offset).contains(&offset) {
                 return Err((index, ReadError::OutOfRange { start_offset, end_offset }));
             }
-            cursors.push(PartitionCursor::endless(index, offset));
+            cursors.push(PartitionCursor::unbounded(index, offset));
         }
         let mut range = RangeReader::new(reader, topic.id, cursor.times, cursors);
         if includes_new_partitions {
@@ -158,7 +159,7 @@ impl TopicFollower {
     /// be the head, or the read could miss records that were written in time.
     pub fn stop_following(&mut self, topic: &Topic) {
         self.is_following = false;
-        self.range.end_with(topic);
+        self.range.stop_at_current_end(topic);
     }
 
     /// The next fetch to make, of about `max_bytes`. It names no partition once the read has ended.
@@ -167,12 +168,12 @@ impl TopicFollower {
     }
 
     /// Gives `sink` the selected records among `fetched`, which answers `fetch`, and moves past them.
-    pub async fn read<S: Sink>(
+    pub async fn read<S: RecordSink>(
         &mut self,
         fetch: &Fetch,
         fetched: Vec<Result<FetchedPartition, ReadError>>,
         sink: S,
-    ) -> Round<S> {
+    ) -> RoundOutcome<S> {
         self.range.read(fetch, fetched, sink).await
     }
 
@@ -196,20 +197,20 @@ impl TopicFollower {
 /// Whether a state that may be stale is enough to read `offsets` offsets of its `partition` from `from`. It is not if
 /// the read could reach the partition's end, because the answer would then say that there are no more records, which
 /// only the head can confirm.
-pub fn can_read_from_snapshot(partition: &Partition, from: Place, offsets: i64) -> bool {
-    matches!(from, Place::Offset(offset) if offset.saturating_add(offsets) <= partition.stable_offset())
+pub fn can_read_from_snapshot(partition: &Partition, from: OffsetSpec, offsets: i64) -> bool {
+    matches!(from, OffsetSpec::Offset(offset) if offset.saturating_add(offsets) <= partition.stable_offset())
 }
 
 /// Those of `partitions` in which a read of committed records stops at an open transaction before it reaches `until`.
 pub fn blocked_partitions<'a>(
     partitions: impl Iterator<Item = (u32, &'a Partition)>,
-    until: Option<Place>,
+    until: Option<OffsetSpec>,
 ) -> Vec<BlockedPartition> {
     let blocked = partitions.filter_map(|(index, partition)| {
         let (stable_offset, oldest) = (partition.stable_offset(), partition.open_transactions().first()?);
         let passes_stable_offset = match until {
-            Some(Place::Start) => false,
-            Some(Place::Offset(until)) => until > stable_offset,
+            Some(OffsetSpec::Start) => false,
+            Some(OffsetSpec::Offset(until)) => until > stable_offset,
             _ => true,
         };
         passes_stable_offset.then_some(BlockedPartition {

@@ -4,7 +4,7 @@ use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Utc};
 use serde_json::value::RawValue;
 use siltlog_segment::NO_TIMESTAMP;
 
-use crate::record::{BadField, bytes_of};
+use crate::record::{InvalidField, bytes_of};
 
 /// The unit of a count since 1970. Each variant's value is its length in nanoseconds.
 #[derive(Debug, Clone, Copy)]
@@ -39,10 +39,10 @@ pub(crate) fn iso_time_ms(text: &str) -> Option<i64> {
 
 /// Reads a record's timestamp from an ISO 8601 time or a count since 1970. Without a `unit`, the count's size decides
 /// its unit.
-pub fn timestamp_ms(json: &RawValue, unit: Option<TimeUnit>) -> Result<i64, BadField> {
+pub fn timestamp_ms(json: &RawValue, unit: Option<TimeUnit>) -> Result<i64, InvalidField> {
     let bytes = bytes_of(json)?;
     let text = str::from_utf8(&bytes).unwrap_or_default().trim();
-    let invalid = |why: &str| BadField(format!("{} {why}", String::from_iter(json.get().chars().take(60))));
+    let invalid = |why: &str| InvalidField(format!("{} {why}", String::from_iter(json.get().chars().take(60))));
     let time_ms = match text.parse::<f64>().ok().filter(|number| number.is_finite()) {
         Some(number) => {
             let Some(unit) = unit.or_else(|| guess_unit(number)) else {

@@ -15,11 +15,11 @@ pub struct Batch {
 
 /// The header fields by which an idempotent producer's duplicate batches are detected.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Sequence {
+pub struct BatchSequence {
     pub producer_id: i64,
     pub producer_epoch: i16,
     /// The sequence number of the batch's first record.
-    pub first: i32,
+    pub base_sequence: i32,
 }
 
 /// The size of a batch's header, which the records follow.
@@ -105,12 +105,12 @@ impl Batch {
     }
 
     /// Returns `None` if the producer is not idempotent.
-    pub fn sequence(&self) -> Option<Sequence> {
+    pub fn sequence(&self) -> Option<BatchSequence> {
         let producer_id = i64::from_be_bytes(field(&self.bytes, at::PRODUCER_ID));
-        (producer_id >= 0).then(|| Sequence {
+        (producer_id >= 0).then(|| BatchSequence {
             producer_id,
             producer_epoch: i16::from_be_bytes(field(&self.bytes, at::PRODUCER_EPOCH)),
-            first: i32::from_be_bytes(field(&self.bytes, at::BASE_SEQUENCE)),
+            base_sequence: i32::from_be_bytes(field(&self.bytes, at::BASE_SEQUENCE)),
         })
     }
 

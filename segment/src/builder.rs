@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::batch::{at, finish_header, flag, set};
-use crate::{Batch, Codec, HEADER_BYTES, NO_TIMESTAMP, Record, Sequence};
+use crate::{Batch, BatchSequence, Codec, HEADER_BYTES, NO_TIMESTAMP, Record};
 
 /// Encodes records as a batch, for the APIs and commands that do not receive ready-made batches.
 #[derive(Debug)]
@@ -45,23 +45,23 @@ impl BatchBuilder {
     }
 
     /// Compresses the records and returns the whole batch. An idempotent producer gives a `sequence`.
-    pub fn finish(self, codec: Codec, sequence: Option<Sequence>) -> Bytes {
+    pub fn finish(self, codec: Codec, sequence: Option<BatchSequence>) -> Bytes {
         self.finish_with_flags(codec, sequence, 0)
     }
 
     /// Like [`Self::finish`], but marks the batch as part of its producer's transaction.
-    pub fn finish_transactional(self, codec: Codec, sequence: Sequence) -> Bytes {
+    pub fn finish_transactional(self, codec: Codec, sequence: BatchSequence) -> Bytes {
         self.finish_with_flags(codec, Some(sequence), flag::TRANSACTIONAL)
     }
 
-    pub(crate) fn finish_with_flags(self, codec: Codec, sequence: Option<Sequence>, flags: u16) -> Bytes {
+    pub(crate) fn finish_with_flags(self, codec: Codec, sequence: Option<BatchSequence>, flags: u16) -> Bytes {
         let mut bytes = self.bytes;
         if codec != Codec::None {
             let mut compressed = vec![0; HEADER_BYTES];
             codec.compress(&bytes[HEADER_BYTES..], &mut compressed).expect("compressing into memory cannot fail");
             bytes = compressed;
         }
-        let sequence = sequence.unwrap_or(Sequence { producer_id: -1, producer_epoch: -1, first: -1 });
+        let sequence = sequence.unwrap_or(BatchSequence { producer_id: -1, producer_epoch: -1, base_sequence: -1 });
         bytes[at::MAGIC] = 2;
         set(&mut bytes, at::ATTRIBUTES, &(codec as u16 | flags).to_be_bytes());
         set(&mut bytes, at::LAST_OFFSET_DELTA, &(self.record_count - 1).to_be_bytes());
@@ -69,7 +69,7 @@ impl BatchBuilder {
         set(&mut bytes, at::MAX_TIMESTAMP, &self.max_timestamp_ms.to_be_bytes());
         set(&mut bytes, at::PRODUCER_ID, &sequence.producer_id.to_be_bytes());
         set(&mut bytes, at::PRODUCER_EPOCH, &sequence.producer_epoch.to_be_bytes());
-        set(&mut bytes, at::BASE_SEQUENCE, &sequence.first.to_be_bytes());
+        set(&mut bytes, at::BASE_SEQUENCE, &sequence.base_sequence.to_be_bytes());
         finish_header(&mut bytes, self.record_count);
         bytes.into()
     }

@@ -62,7 +62,7 @@ impl CheckedBatch {
 
     /// Calls `visit` with each record's index, whether it has a key, and its timestamp. This decompresses the batch
     /// again.
-    pub fn review(&self, limit_bytes: usize, visit: impl FnMut(i32, bool, i64)) -> Result<(), BatchError> {
+    pub fn visit_records(&self, limit_bytes: usize, visit: impl FnMut(i32, bool, i64)) -> Result<(), BatchError> {
         check_body(&self.batch, limit_bytes, visit).map(drop)
     }
 
@@ -84,7 +84,7 @@ impl CheckedBatch {
     }
 
     /// The least and greatest timestamp, each with its record's index, leaving out records that have none.
-    pub fn dated_extremes(&self) -> Option<[(i64, i32); 2]> {
+    pub fn timestamp_extremes(&self) -> Option<[(i64, i32); 2]> {
         self.times.extremes
     }
 
@@ -150,7 +150,7 @@ fn check_header(batch: &Batch) -> Result<(), BatchError> {
         "its last offset delta disagrees with its record count"
     } else if batch.attributes() & (flag::CONTROL | flag::DELETE_HORIZON) != 0 {
         "only a broker may write control batches and delete horizons"
-    } else if batch.sequence().is_some_and(|sequence| sequence.first < 0 || sequence.producer_epoch < 0) {
+    } else if batch.sequence().is_some_and(|sequence| sequence.base_sequence < 0 || sequence.producer_epoch < 0) {
         "it has a producer id with a negative sequence or epoch"
     } else if batch.is_transactional() && batch.sequence().is_none() {
         "it is transactional, and has no producer id"

@@ -1,27 +1,27 @@
 //! Removes records from a stored batch, for key compaction. The records that remain keep their offsets.
 
 use crate::batch::{at, finish_header, flag, set};
-use crate::{Batch, BatchError, HEADER_BYTES, MAX_DECOMPRESSED_BYTES, Placed, RecordKey};
+use crate::{Batch, BatchError, HEADER_BYTES, MAX_DECOMPRESSED_BYTES, PlacedBatch, RecordKey};
 
 /// The result of [`PlacedBatch::filter_records`].
 #[derive(Debug)]
-pub enum Thinned {
+pub enum FilterOutcome {
     /// Every record was kept, and the header needs no change.
     Unchanged,
     /// The batch must be replaced by this one.
-    Changed(Placed),
+    Changed(PlacedBatch),
     /// No record was kept.
     Emptied,
 }
 
-impl Placed {
+impl PlacedBatch {
     /// Keeps the records that `keep` accepts, at their offsets and in the batch's own codec. If tombstones remain and
     /// the batch has no earlier [`Self::tombstones_since_ms`], that is set to `mark_ms`.
-    pub fn thin(
+    pub fn filter_records(
         &self,
         mark_ms: Option<i64>,
         mut keep: impl FnMut(i64, RecordKey<'_>) -> bool,
-    ) -> Result<Thinned, BatchError> {
+    ) -> Result<FilterOutcome, BatchError> {
         let old_base_ms = self.batch.base_timestamp_ms();
         // As in Kafka, the delete horizon replaces the base timestamp, and the records' deltas are shifted to
         // compensate.
@@ -48,10 +48,10 @@ impl Placed {
         let is_shifted = has_tombstones && shifted_bytes <= MAX_DECOMPRESSED_BYTES;
         let since_ms = if is_shifted { marked_ms } else { self.tombstones_since_ms().filter(|_| has_tombstones) };
         if kept_count == 0 {
-            return Ok(Thinned::Emptied);
+            return Ok(FilterOutcome::Emptied);
         }
         if kept_count == self.batch.record_count() && since_ms == self.tombstones_since_ms() {
-            return Ok(Thinned::Unchanged);
+            return Ok(FilterOutcome::Unchanged);
         }
 
         let (shift_ms, size_bytes) = if is_shifted { (shift_ms, shifted_bytes) } else { (0, kept_bytes) };
@@ -82,7 +82,7 @@ impl Placed {
         }
         let trailing_gap = (self.batch.offset_count() - 1 - i64::from(last_delta)) as u32;
         set(&mut bytes, at::LEADER_EPOCH, &trailing_gap.to_be_bytes());
-        Ok(Thinned::Changed(Self { base_offset: self.base_offset, batch: finish(bytes, kept_count) }))
+        Ok(FilterOutcome::Changed(Self { base_offset: self.base_offset, batch: finish(bytes, kept_count) }))
     }
 }
 

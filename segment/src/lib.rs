@@ -18,16 +18,16 @@ mod rope;
 #[cfg(test)]
 mod tests;
 
-pub use batch::{Batch, Batches, HEADER_BYTES, LEADER_EPOCH, NO_TIMESTAMP, Sequence};
+pub use batch::{Batch, BatchSequence, Batches, HEADER_BYTES, LEADER_EPOCH, NO_TIMESTAMP};
 pub use block::{compress_block, decompress_block};
 pub use builder::BatchBuilder;
 pub use check::{CheckedBatch, MAX_DECOMPRESSED_BYTES, MAX_HEADERS};
 pub use codec::Codec;
 pub use cursor::{RecordSummary, Records};
 pub use error::BatchError;
-pub use filter::Thinned;
+pub use filter::FilterOutcome;
 pub use layout::{BLOCK_BYTES, BlockLayout, FreshSegment};
-pub use placed::Placed;
+pub use placed::PlacedBatch;
 pub use record::{Header, Record, RecordKey};
 pub use rope::Rope;
 

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::batch::{at, field, flag, set};
-use crate::{Batch, BatchBuilder, Codec, Placed, Record, Sequence};
+use crate::{Batch, BatchBuilder, BatchSequence, Codec, PlacedBatch, Record};
 
 impl Batch {
     /// Encodes a marker, which commits the producer's transaction if `commits` is true and otherwise aborts it.
@@ -13,7 +13,7 @@ impl Batch {
         let (key, value) = ([0, 0, 0, u8::from(commits)], [0; 6]);
         let mut builder = BatchBuilder::default();
         builder.push(&Record { timestamp_ms, key: Some(&key), value: Some(&value), ..Record::default() });
-        let sequence = Sequence { producer_id, producer_epoch, first: -1 };
+        let sequence = BatchSequence { producer_id, producer_epoch, base_sequence: -1 };
         builder.finish_with_flags(Codec::None, Some(sequence), flag::TRANSACTIONAL | flag::CONTROL)
     }
 
@@ -22,12 +22,12 @@ impl Batch {
     }
 
     /// The id of the producer whose transaction this batch belongs to or ends. It is `None` outside a transaction.
-    pub fn transactor(&self) -> Option<i64> {
+    pub fn transactional_producer_id(&self) -> Option<i64> {
         self.sequence().filter(|_| self.is_transactional()).map(|sequence| sequence.producer_id)
     }
 }
 
-impl Placed {
+impl PlacedBatch {
     /// Like [`Self::seal_into`], for a marker that aborts the records from `first_offset` on. The distance back to that
     /// offset is stored in the leader epoch field, outside the CRC, so that the index can be rebuilt from the batches.
     pub fn seal_abort_into(&self, first_offset: i64, block: &mut Vec<u8>) {

@@ -7,12 +7,12 @@ use crate::{Batch, BatchError, Record, RecordKey};
 
 /// A stored batch together with its base offset in its partition.
 #[derive(Debug, Clone)]
-pub struct Placed {
+pub struct PlacedBatch {
     pub base_offset: i64,
     pub batch: Batch,
 }
 
-impl Placed {
+impl PlacedBatch {
     /// The offset from which a consumer continues after this batch. Removing records never changes it.
     pub fn end_offset(&self) -> i64 {
         self.base_offset + self.batch.offset_count()

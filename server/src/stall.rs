@@ -24,7 +24,7 @@ pub(crate) async fn unless_stalled<T>(
     let wanted = async {
         let Some(memory) = memory else { return std::future::pending().await };
         sleep_until(due + CONTENDED_TIMEOUT).await;
-        memory.wanted().await;
+        memory.contended().await;
     };
     tokio::select! {
         biased;

@@ -11,9 +11,9 @@ use aws_sdk_s3::config::{BehaviorVersion, ConfigBag, Intercept, Region, RuntimeC
 use aws_sdk_s3::error::{BoxError, ProvideErrorMetadata, SdkError};
 use aws_sdk_s3::types::CreateBucketConfiguration;
 use siltlog_manifest::chain::keys::{MANIFEST, SEGMENTS};
-use siltlog_store::{AwsSettings, describe};
+use siltlog_store::{AwsSettings, describe_error};
 
-use crate::{Finding, Options, SetupError, Verdict};
+use crate::{CheckStatus, Finding, SetupError, SetupOptions};
 
 /// The bucket that `init` is preparing.
 pub(crate) struct Bucket {
@@ -84,11 +84,11 @@ impl Bucket {
 
     /// Finds the bucket, or creates it if `options` allow. This is the first check, so a wrong endpoint or key is
     /// reported here.
-    pub async fn find(&self, options: Options) -> Result<Finding, SetupError> {
+    pub async fn find(&self, options: SetupOptions) -> Result<Finding, SetupError> {
         let listing = self.client.list_objects_v2().bucket(&self.name).prefix(&self.root).max_keys(1);
         let unusable = |cause| Err(SetupError::Unusable { bucket: self.name.clone(), cause });
         match listing.send().await.map_err(RequestError::from) {
-            Ok(_) => Ok(Verdict::Ok.finding("bucket", format!("{} exists", self.name))),
+            Ok(_) => Ok(CheckStatus::Ok.finding("bucket", format!("{} exists", self.name))),
             Err(RequestError::NoBucket) if options.creates_bucket && !options.is_dry_run => self.create().await,
             Err(RequestError::NoBucket) => Err(SetupError::NoBucket(self.name.clone())),
             Err(failure @ (RequestError::Denied | RequestError::WrongRegion(_))) => unusable(format!(
@@ -105,9 +105,9 @@ impl Bucket {
         let location = Some(location).filter(|_| self.region != "us-east-1");
         let creation = self.client.create_bucket().bucket(&self.name).set_create_bucket_configuration(location);
         match creation.send().await.map_err(RequestError::from) {
-            Ok(_) => Ok(Verdict::Changed.finding("bucket", format!("created {} in {}", self.name, self.region))),
+            Ok(_) => Ok(CheckStatus::Changed.finding("bucket", format!("created {} in {}", self.name, self.region))),
             Err(RequestError::Failed { code, .. }) if code == "BucketAlreadyOwnedByYou" => {
-                Ok(Verdict::Ok.finding("bucket", format!("{} exists", self.name)))
+                Ok(CheckStatus::Ok.finding("bucket", format!("{} exists", self.name)))
             }
             Err(failure) => {
                 Err(SetupError::NotCreated { bucket: self.name.clone(), cause: failure.explain("s3:CreateBucket") })
@@ -131,7 +131,7 @@ impl RequestError {
 
     /// The finding for a setting that could not be read.
     pub fn unchecked(&self, check: &'static str, action: &str) -> Finding {
-        let status = if matches!(self, Self::Unsupported) { Verdict::Unsupported } else { Verdict::Warning };
+        let status = if matches!(self, Self::Unsupported) { CheckStatus::Unsupported } else { CheckStatus::Warning };
         status.finding(check, format!("not checked: {}", self.explain(action)))
     }
 }
@@ -147,7 +147,7 @@ impl<E: ProvideErrorMetadata + std::error::Error + 'static> From<SdkError<E>> fo
             ("PermanentRedirect" | "AuthorizationHeaderMalformed", _, Some(region)) => Self::WrongRegion(region.into()),
             ("NotImplemented", ..) | (_, Some(405 | 501), _) => Self::Unsupported,
             (_, Some(404), _) => Self::Absent,
-            ("", ..) => Self::Failed { code: String::new(), cause: describe(&error) },
+            ("", ..) => Self::Failed { code: String::new(), cause: describe_error(&error) },
             (code, ..) => Self::Failed {
                 code: code.into(),
                 cause: format!("{code} ({})", error.message().unwrap_or("no message")),

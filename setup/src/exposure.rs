@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::bucket::{Bucket, RequestError};
 use crate::grants::{PublicAccess, PublicGrants};
-use crate::{Finding, Verdict};
+use crate::{CheckStatus, Finding};
 
 const PUBLIC: &str = "public-access";
 const POLICY: &str = "bucket-policy";
@@ -62,24 +62,26 @@ impl Exposure {
     /// changed.
     pub async fn block(self, bucket: &Bucket, read_only_reason: Option<&str>) -> Finding {
         match (self.is_blocked, read_only_reason, self.reason_not_to_block) {
-            (Ok(true), ..) => Verdict::Ok.finding(PUBLIC, "blocked"),
+            (Ok(true), ..) => CheckStatus::Ok.finding(PUBLIC, "blocked"),
             (Err(RequestError::Unsupported), ..) => {
                 let product = if bucket.is_minio() { "MinIO" } else { "this store" };
-                Verdict::Unsupported
+                CheckStatus::Unsupported
                     .finding(PUBLIC, format!("{product} cannot block public access; only the bucket's policy decides"))
             }
             (Err(failure), Some(_), _) | (Err(failure), _, Some(_)) => {
                 failure.unchecked(PUBLIC, "s3:GetBucketPublicAccessBlock")
             }
-            (Ok(false), _, Some(reason)) => Verdict::Warning.finding(PUBLIC, format!("not blocked, since {reason}")),
+            (Ok(false), _, Some(reason)) => {
+                CheckStatus::Warning.finding(PUBLIC, format!("not blocked, since {reason}"))
+            }
             (Ok(false), Some(read_only_reason), None) => {
-                Verdict::Warning.finding(PUBLIC, format!("not blocked, and left so {read_only_reason}"))
+                CheckStatus::Warning.finding(PUBLIC, format!("not blocked, and left so {read_only_reason}"))
             }
             (_, None, None) => {
                 let block = bucket.client.put_public_access_block().bucket(&bucket.name);
                 match block.public_access_block_configuration(all_blocks()).send().await.map_err(RequestError::from) {
-                    Ok(_) => Verdict::Changed.finding(PUBLIC, "blocked, for the whole bucket"),
-                    Err(failure) => Verdict::Warning.finding(
+                    Ok(_) => CheckStatus::Changed.finding(PUBLIC, "blocked, for the whole bucket"),
+                    Err(failure) => CheckStatus::Warning.finding(
                         PUBLIC,
                         format!("could not block it: {}", failure.explain("s3:PutBucketPublicAccessBlock")),
                     ),
@@ -94,23 +96,23 @@ impl Exposure {
 async fn review_policy(bucket: &Bucket) -> (Finding, Option<&'static str>) {
     let text = match bucket.client.get_bucket_policy().bucket(&bucket.name).send().await.map_err(RequestError::from) {
         Ok(found) => found.policy.unwrap_or_default(),
-        Err(RequestError::Absent) => return (Verdict::Ok.finding(POLICY, "there is none"), None),
+        Err(RequestError::Absent) => return (CheckStatus::Ok.finding(POLICY, "there is none"), None),
         Err(failure) => {
             let may_have_one = !matches!(failure, RequestError::Unsupported);
             return (failure.unchecked(POLICY, "s3:GetBucketPolicy"), may_have_one.then_some(MAY_SERVE_OTHERS));
         }
     };
     let Ok(policy) = serde_json::from_str::<Value>(&text) else {
-        return (Verdict::Warning.finding(POLICY, "not checked: it is not JSON"), Some(MAY_SERVE_OTHERS));
+        return (CheckStatus::Warning.finding(POLICY, "not checked: it is not JSON"), Some(MAY_SERVE_OTHERS));
     };
     let grants = PublicGrants::from_policy(&policy, &bucket.root, &bucket.folders());
     let grant = format!("it allows anyone, with no login, {} on the log", grants.actions.join(", "));
     let finding = match grants.log {
-        PublicAccess::Closed => Verdict::Ok.finding(POLICY, "it opens nothing of the log to strangers"),
+        PublicAccess::Closed => CheckStatus::Ok.finding(POLICY, "it opens nothing of the log to strangers"),
         PublicAccess::Conditional => {
-            Verdict::Warning.finding(POLICY, format!("{grant}, under conditions or denials; check them"))
+            CheckStatus::Warning.finding(POLICY, format!("{grant}, under conditions or denials; check them"))
         }
-        PublicAccess::Open => Verdict::Danger.finding(POLICY, format!("{grant}; take that out of it")),
+        PublicAccess::Open => CheckStatus::Danger.finding(POLICY, format!("{grant}; take that out of it")),
     };
     (finding, grants.serves_others.then_some(SERVES_OTHERS))
 }
@@ -127,7 +129,7 @@ async fn review_acl(bucket: &Bucket) -> (Option<Finding>, Option<&'static str>) 
     let public = Vec::from_iter(acl.grants().iter().filter(is_public).filter_map(Grant::permission));
     let danger = public.iter().find(|permission| !matches!(permission, Permission::Read | Permission::ReadAcp));
     let finding = danger.map(|permission| {
-        Verdict::Danger
+        CheckStatus::Danger
             .finding(ACL, format!("it grants anyone {permission}, so anyone can delete the log; take that out of it"))
     });
     (finding, (!public.is_empty()).then_some(SERVES_OTHERS))
@@ -149,8 +151,8 @@ async fn review_encryption(bucket: &Bucket) -> Option<Finding> {
     let advice =
         "with a KMS key of your own, add kms:Decrypt on it to every role, and kms:GenerateDataKey to those that write";
     Some(match rule.bucket_key_enabled() {
-        Some(true) => Verdict::Ok.finding(ENCRYPTION, advice),
-        _ => Verdict::Warning
+        Some(true) => CheckStatus::Ok.finding(ENCRYPTION, advice),
+        _ => CheckStatus::Warning
             .finding(ENCRYPTION, format!("KMS bills every request; turn on the bucket key, and {advice}")),
     })
 }

@@ -7,14 +7,14 @@ use serde::Serialize;
 pub struct Finding {
     /// The name of the check.
     pub check: &'static str,
-    pub status: Verdict,
+    pub status: CheckStatus,
     pub detail: String,
 }
 
 /// The outcome of one check.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(into = "&'static str")]
-pub enum Verdict {
+pub enum CheckStatus {
     /// Nothing needs to change.
     Ok,
     /// `init` has made a change.
@@ -27,20 +27,20 @@ pub enum Verdict {
     Danger,
 }
 
-impl Verdict {
+impl CheckStatus {
     pub(crate) fn finding(self, check: &'static str, detail: impl Into<String>) -> Finding {
         Finding { check, status: self, detail: detail.into() }
     }
 }
 
-impl From<Verdict> for &'static str {
-    fn from(status: Verdict) -> Self {
+impl From<CheckStatus> for &'static str {
+    fn from(status: CheckStatus) -> Self {
         match status {
-            Verdict::Ok => "ok",
-            Verdict::Changed => "changed",
-            Verdict::Unsupported => "unsupported",
-            Verdict::Warning => "warning",
-            Verdict::Danger => "danger",
+            CheckStatus::Ok => "ok",
+            CheckStatus::Changed => "changed",
+            CheckStatus::Unsupported => "unsupported",
+            CheckStatus::Warning => "warning",
+            CheckStatus::Danger => "danger",
         }
     }
 }

@@ -11,6 +11,6 @@ mod policy;
 mod prepare;
 mod trial;
 
-pub use finding::{Finding, Verdict};
+pub use finding::{CheckStatus, Finding};
 pub use policy::{Role, policy};
-pub use prepare::{Options, SetupError, prepare};
+pub use prepare::{SetupError, SetupOptions, prepare};

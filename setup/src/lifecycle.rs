@@ -9,7 +9,7 @@ use aws_sdk_s3::types::{
 use siltlog_manifest::chain::keys::{MANIFEST, SEGMENTS};
 
 use crate::bucket::{Bucket, RequestError};
-use crate::{Finding, Verdict};
+use crate::{CheckStatus, Finding};
 
 const RULES: &str = "lifecycle";
 const UPLOADS: &str = "unfinished-uploads";
@@ -36,7 +36,7 @@ pub(crate) async fn review(bucket: &Bucket) -> Vec<Finding> {
         Err(failure) => (Vec::new(), vec![failure.unchecked(RULES, "s3:GetLifecycleConfiguration")]),
     };
     if findings.is_empty() {
-        findings.push(Verdict::Ok.finding(RULES, "no rule expires or archives the log's objects"));
+        findings.push(CheckStatus::Ok.finding(RULES, "no rule expires or archives the log's objects"));
     }
     findings.extend(review_archive_tiers(bucket).await);
     findings.push(review_versioning(bucket, &rules).await);
@@ -95,15 +95,15 @@ fn review_rule(bucket: &Bucket, rule: &LifecycleRule) -> Vec<Finding> {
     });
     let expiry = expiry.map(|when| {
         let advice = "take the prefix out of the rule, and set retention.ms on topics";
-        Verdict::Danger
+        CheckStatus::Danger
             .finding(RULES, format!("{name} deletes the log's objects {when}, which loses records; {advice}"))
     });
     let moves = rule.transitions().iter().filter_map(|transition| transition.storage_class()).map(|class| {
         let (status, effect) = match class {
             TransitionStorageClass::Glacier | TransitionStorageClass::DeepArchive => {
-                (Verdict::Danger, "where they cannot be read")
+                (CheckStatus::Danger, "where they cannot be read")
             }
-            _ => (Verdict::Warning, "the index too, at a fee for each move and each read"),
+            _ => (CheckStatus::Warning, "the index too, at a fee for each move and each read"),
         };
         let advice = "take the prefix out of the rule, and set siltlog.storage.class on topics";
         status.finding(RULES, format!("{name} moves the log's objects to {}, {effect}; {advice}", class.as_str()))
@@ -126,15 +126,16 @@ pub(crate) async fn abort_uploads(bucket: &Bucket, read_only_reason: Option<&str
     });
     let describe_rule = |id: &str, days| format!("rule {id:?} aborts them after {}", format_days(days));
     if let Some((id, days)) = aborting.next() {
-        return Verdict::Ok.finding(UPLOADS, describe_rule(id, days));
+        return CheckStatus::Ok.finding(UPLOADS, describe_rule(id, days));
     }
     // MinIO's rules also have fields that S3's lack, which writing them back would drop.
     if bucket.is_minio() {
-        return Verdict::Unsupported
+        return CheckStatus::Unsupported
             .finding(UPLOADS, "MinIO takes no rule to abort them, and does so itself after a day");
     }
     if let Some(read_only_reason) = read_only_reason {
-        return Verdict::Warning.finding(UPLOADS, format!("no rule aborts them, and none is added {read_only_reason}"));
+        return CheckStatus::Warning
+            .finding(UPLOADS, format!("no rule aborts them, and none is added {read_only_reason}"));
     }
     let rule = abort_rule(&bucket.root, &lifecycle.rules);
     let added = format!("new {}", describe_rule(rule.id().unwrap_or_default(), ABORT_AFTER_DAYS));
@@ -143,10 +144,10 @@ pub(crate) async fn abort_uploads(bucket: &Bucket, read_only_reason: Option<&str
     let write = bucket.client.put_bucket_lifecycle_configuration().bucket(&bucket.name).lifecycle_configuration(rules);
     let write = write.set_transition_default_minimum_object_size(lifecycle.min_transition_size.clone());
     match write.send().await.map_err(RequestError::from) {
-        Ok(_) => Verdict::Changed.finding(UPLOADS, added),
-        Err(RequestError::Unsupported) => Verdict::Unsupported
+        Ok(_) => CheckStatus::Changed.finding(UPLOADS, added),
+        Err(RequestError::Unsupported) => CheckStatus::Unsupported
             .finding(UPLOADS, "this store takes no rule to abort them; the compactor aborts its own"),
-        Err(failure) => Verdict::Warning
+        Err(failure) => CheckStatus::Warning
             .finding(UPLOADS, format!("could not add a rule: {}", failure.explain("s3:PutLifecycleConfiguration"))),
     }
 }
@@ -194,7 +195,7 @@ async fn review_archive_tiers(bucket: &Bucket) -> Vec<Finding> {
         };
         findings.extend(page.intelligent_tiering_configuration_list().iter().filter(applies).map(|tiering| {
             let effect = "archives objects of the class INTELLIGENT_TIERING, which then cannot be read";
-            Verdict::Danger.finding(CHECK, format!("{:?} {effect}; take the prefix out of it", tiering.id()))
+            CheckStatus::Danger.finding(CHECK, format!("{:?} {effect}; take the prefix out of it", tiering.id()))
         }));
         token = page.next_continuation_token;
         if token.is_none() {
@@ -215,13 +216,12 @@ async fn review_versioning(bucket: &Bucket, rules: &[LifecycleRule]) -> Finding 
     let expiries = expiries.filter(|expiry| expiry.newer_noncurrent_versions().unwrap_or(0) == 0);
     let advice = "add a rule that expires noncurrent versions and their delete markers";
     match (status, expiries.filter_map(|expiry| expiry.noncurrent_days()).min()) {
-        (None, _) => Verdict::Ok.finding(VERSIONING, "off"),
-        (Some(_), Some(days)) => {
-            Verdict::Ok.finding(VERSIONING, format!("deleted objects are kept, and billed, for {}", format_days(days)))
-        }
-        (Some(BucketVersioningStatus::Suspended), None) => Verdict::Warning
+        (None, _) => CheckStatus::Ok.finding(VERSIONING, "off"),
+        (Some(_), Some(days)) => CheckStatus::Ok
+            .finding(VERSIONING, format!("deleted objects are kept, and billed, for {}", format_days(days))),
+        (Some(BucketVersioningStatus::Suspended), None) => CheckStatus::Warning
             .finding(VERSIONING, format!("suspended, but what was written while it was on is kept for ever; {advice}")),
-        (Some(_), None) => Verdict::Warning
+        (Some(_), None) => CheckStatus::Warning
             .finding(VERSIONING, format!("all that the compactor deletes is kept, and billed, for ever; {advice}")),
     }
 }

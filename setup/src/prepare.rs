@@ -6,11 +6,11 @@ use siltlog_store::{Access, AwsSettings, Host, Location, OpenError, OpenOptions,
 use crate::bucket::Bucket;
 use crate::exposure::Exposure;
 use crate::policy::RESERVED;
-use crate::{Finding, Verdict, lifecycle, trial};
+use crate::{CheckStatus, Finding, lifecycle, trial};
 
 /// The flags of `init`.
 #[derive(Debug, Clone, Copy)]
-pub struct Options {
+pub struct SetupOptions {
     pub creates_bucket: bool,
     /// A dry run changes no setting, and creates nothing but test objects, which it deletes.
     pub is_dry_run: bool,
@@ -36,8 +36,8 @@ const DRY_RUN: &str = "with --dry-run";
 
 /// Reviews `location`. Unless something there endangers a log, it then adjusts the bucket's settings and creates the
 /// log.
-pub async fn prepare(location: &Location, options: Options, host: Host) -> Result<Vec<Finding>, SetupError> {
-    let (Options { is_dry_run, instance_credentials, .. }, mut findings) = (options, Vec::new());
+pub async fn prepare(location: &Location, options: SetupOptions, host: Host) -> Result<Vec<Finding>, SetupError> {
+    let (SetupOptions { is_dry_run, instance_credentials, .. }, mut findings) = (options, Vec::new());
     let access = if is_dry_run { Access::Write } else { Access::Create };
     let store = match Store::open(location, OpenOptions { access, instance_credentials }, host.clone()).await {
         Err(OpenError::NoStore(_)) => return Ok(vec![no_log(DRY_RUN)]),
@@ -59,7 +59,7 @@ pub async fn prepare(location: &Location, options: Options, host: Host) -> Resul
         findings.extend(lifecycle::review(&bucket).await);
         if bucket.is_minio() && prefix.contains(RESERVED) {
             let why = "MinIO cannot match a prefix with *, ? or $ in it as text, so it would refuse every role";
-            findings.push(Verdict::Warning.finding("policies", why));
+            findings.push(CheckStatus::Warning.finding("policies", why));
         }
         findings.extend(trial::minio_drives(&bucket, &store, options.allows_multi_drive_minio).await);
         let permissions = trial::permissions(&bucket, &store).await;
@@ -87,11 +87,11 @@ pub async fn prepare(location: &Location, options: Options, host: Host) -> Resul
 
 /// The finding for a log that does not exist and may not be created.
 fn no_log(read_only_reason: &str) -> Finding {
-    Verdict::Warning.finding(LOG, format!("there is none, and none is created {read_only_reason}"))
+    CheckStatus::Warning.finding(LOG, format!("there is none, and none is created {read_only_reason}"))
 }
 
 fn has_danger(findings: &[Finding]) -> bool {
-    findings.iter().any(|finding| finding.status == Verdict::Danger)
+    findings.iter().any(|finding| finding.status == CheckStatus::Danger)
 }
 
 /// Opens or creates the log, and reports the outcome. Returns `None` if there is no log and `access` does not create
@@ -99,12 +99,12 @@ fn has_danger(findings: &[Finding]) -> bool {
 async fn open_log(store: &Store, access: Access) -> Option<Finding> {
     match Manifest::open(store.clone(), ManifestOptions::new(access)).await {
         Ok(manifest) => {
-            manifest.close().await;
+            manifest.finish_background_writes().await;
             let (status, verb) =
-                if access == Access::Create { (Verdict::Changed, "created") } else { (Verdict::Ok, "found") };
-            Some(status.finding(LOG, format!("{verb} cluster {} at {}", manifest.cluster(), store.url())))
+                if access == Access::Create { (CheckStatus::Changed, "created") } else { (CheckStatus::Ok, "found") };
+            Some(status.finding(LOG, format!("{verb} cluster {} at {}", manifest.cluster_id(), store.url())))
         }
         Err(ManifestError::NoStore { .. }) => None,
-        Err(error) => Some(Verdict::Danger.finding(LOG, error.to_string())),
+        Err(error) => Some(CheckStatus::Danger.finding(LOG, error.to_string())),
     }
 }

@@ -5,7 +5,7 @@ use siltlog_manifest::chain::keys::SEGMENTS;
 use siltlog_store::{ProbeDepth, ProbeError, RequestKind, Store, StoreError, StoreErrorKind};
 
 use crate::bucket::{Bucket, RequestError};
-use crate::{Finding, Verdict};
+use crate::{CheckStatus, Finding};
 
 const PERMISSIONS: &str = "permissions";
 
@@ -18,13 +18,13 @@ pub(crate) async fn permissions(bucket: &Bucket, store: &Store) -> Vec<Finding> 
         ("s3:GetObject", store.get(&key).await.map(drop)),
         ("s3:DeleteObject", store.delete(std::slice::from_ref(&key)).await),
     ];
-    let to_finding = |action: &str, error: StoreError| match error.trouble {
+    let to_finding = |action: &str, error: StoreError| match error.kind {
         StoreErrorKind::Denied if error.request == RequestKind::Put => {
             let other_cause = "or the bucket's policy demands an encryption that is not the bucket's default";
-            Verdict::Danger.finding(PERMISSIONS, format!("{}, {other_cause}", RequestError::Denied.explain(action)))
+            CheckStatus::Danger.finding(PERMISSIONS, format!("{}, {other_cause}", RequestError::Denied.explain(action)))
         }
-        StoreErrorKind::Denied => Verdict::Danger.finding(PERMISSIONS, RequestError::Denied.explain(action)),
-        _ => Verdict::Danger.finding(PERMISSIONS, error.to_string()),
+        StoreErrorKind::Denied => CheckStatus::Danger.finding(PERMISSIONS, RequestError::Denied.explain(action)),
+        _ => CheckStatus::Danger.finding(PERMISSIONS, error.to_string()),
     };
     let mut findings =
         Vec::from_iter(tried.into_iter().filter_map(|(action, outcome)| Some(to_finding(action, outcome.err()?))));
@@ -34,11 +34,11 @@ pub(crate) async fn permissions(bucket: &Bucket, store: &Store) -> Vec<Finding> 
         abort.key(format!("{}{SEGMENTS}/none", bucket.root)).send().await.map_err(RequestError::from)
     {
         let lack = RequestError::Denied.explain("s3:AbortMultipartUpload");
-        findings.push(Verdict::Warning.finding(PERMISSIONS, format!("{lack}, which a compactor needs")));
+        findings.push(CheckStatus::Warning.finding(PERMISSIONS, format!("{lack}, which a compactor needs")));
     }
     if findings.is_empty() {
         findings.push(
-            Verdict::Ok.finding(PERMISSIONS, "these credentials may list, read, write, delete and abort uploads"),
+            CheckStatus::Ok.finding(PERMISSIONS, "these credentials may list, read, write, delete and abort uploads"),
         );
     }
     findings
@@ -49,15 +49,15 @@ pub(crate) async fn permissions(bucket: &Bucket, store: &Store) -> Vec<Finding> 
 pub(crate) async fn minio_drives(bucket: &Bucket, store: &Store, allows_several: bool) -> Option<Finding> {
     const DRIVES: &str = "drives";
     match store.minio_write_quorum().await {
-        Some(..=1) => Some(Verdict::Ok.finding(DRIVES, "MinIO has one drive")),
-        Some(_) if allows_several => Some(Verdict::Warning.finding(
+        Some(..=1) => Some(CheckStatus::Ok.finding(DRIVES, "MinIO has one drive")),
+        Some(_) if allows_several => Some(CheckStatus::Warning.finding(
             DRIVES,
             "MinIO has several drives, as allowed; acknowledged records can be lost while too few of them answer",
         )),
-        Some(quorum) => Some(Verdict::Danger.finding(DRIVES, ProbeError::MultiDriveMinio(quorum).to_string())),
+        Some(quorum) => Some(CheckStatus::Danger.finding(DRIVES, ProbeError::MultiDriveMinio(quorum).to_string())),
         None => bucket.is_minio().then(|| {
             let why = "not checked: /minio/health/cluster gives no write quorum; MinIO is safe only on one drive";
-            Verdict::Warning.finding(DRIVES, why)
+            CheckStatus::Warning.finding(DRIVES, why)
         }),
     }
 }
@@ -65,7 +65,9 @@ pub(crate) async fn minio_drives(bucket: &Bucket, store: &Store, allows_several:
 /// Runs the thorough probe, without leaving its marker.
 pub(crate) async fn put_if_absent(store: &Store) -> Finding {
     match store.test_consistency(ProbeDepth::Thorough).await {
-        Ok(()) => Verdict::Ok.finding("put-if-absent", "each race of writes had one winner, which reads then showed"),
-        Err(error) => Verdict::Danger.finding("put-if-absent", error.to_string()),
+        Ok(()) => {
+            CheckStatus::Ok.finding("put-if-absent", "each race of writes had one winner, which reads then showed")
+        }
+        Err(error) => CheckStatus::Danger.finding("put-if-absent", error.to_string()),
     }
 }

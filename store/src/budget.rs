@@ -55,7 +55,7 @@ impl Budget {
     }
 
     /// Resolves when some task is waiting for room in this budget.
-    pub async fn wanted(&self) {
+    pub async fn contended(&self) {
         let _ = self.waiters.subscribe().wait_for(|count| *count > 0).await;
     }
 
@@ -71,7 +71,7 @@ impl Grant {
 
     /// Resolves when some task is waiting for room that dropping this grant would free. Unlike [`Budget::contended`],
     /// it never resolves for an empty grant, whose holder is in nobody's way.
-    pub async fn wanted(&self) {
+    pub async fn contended(&self) {
         let _ = self.waiters.subscribe().wait_for(|count| *count > 0 && self.permit.num_permits() > 0).await;
     }
 }

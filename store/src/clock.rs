@@ -42,13 +42,13 @@ pub trait StoreClock: Send + Sync {
     }
 
     /// Saves the baseline for later processes. `at_ms` is the current monotonic time.
-    fn save_baseline(&self, _: Baseline, _at_ms: i64) {}
+    fn save_baseline(&self, _: ClockBaseline, _at_ms: i64) {}
 }
 
 /// A baseline as some process saved it in the store.
 #[derive(Debug, Clone, Copy)]
 pub struct SavedBaseline {
-    pub baseline: Baseline,
+    pub baseline: ClockBaseline,
     /// The monotonic time at which it was saved.
     pub at_ms: i64,
     /// If this is false, the saved monotonic times belong to a clock that has since restarted, or to another machine's.
@@ -58,7 +58,7 @@ pub struct SavedBaseline {
 /// The trusted relation between the store's clock and the monotonic clock. A jump of the date shows as a departure from
 /// it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Baseline {
+pub struct ClockBaseline {
     /// The date minus the monotonic time. It changes only when somebody sets the date.
     pub offset_ms: i64,
     pub step: Option<ClockStep>,
@@ -96,7 +96,7 @@ struct ClockCheck {
     wall_offset_ms: i64,
     /// This is `None` if the store's clock has never been read.
     store_offset_ms: Option<i64>,
-    baseline: Baseline,
+    baseline: ClockBaseline,
 }
 
 impl CheckedClock {
@@ -126,7 +126,7 @@ impl CheckedClock {
         let offset_ms = store_offset_ms.unwrap_or(wall_offset_ms);
         let saved = self.store.as_ref().and_then(|store| store.load_baseline());
         let known = saved.and_then(|saved| saved.carry_over(offset_ms, at_ms)).or(last.map(|last| last.baseline));
-        let baseline = known.map_or(Baseline { offset_ms, step: None }, |known| known.observe(offset_ms, at_ms));
+        let baseline = known.map_or(ClockBaseline { offset_ms, step: None }, |known| known.observe(offset_ms, at_ms));
         if let Some(store) = &self.store {
             store.save_baseline(baseline, at_ms);
         }
@@ -146,7 +146,7 @@ impl CheckedClock {
 impl SavedBaseline {
     /// Converts the saved baseline to the current monotonic clock, given that the store's clock is now at `offset_ms`.
     /// Returns `None` if a shutdown explains the difference, in which case the date is trusted as it is.
-    fn carry_over(self, offset_ms: i64, at_ms: i64) -> Option<Baseline> {
+    fn carry_over(self, offset_ms: i64, at_ms: i64) -> Option<ClockBaseline> {
         if self.is_of_this_boot {
             return Some(self.baseline);
         }
@@ -159,11 +159,11 @@ impl SavedBaseline {
             |step: &ClockStep| (step.offset_ms > self.baseline.offset_ms) == (offset_ms > old_offset_ms);
         let lasted_ms = self.baseline.step.filter(is_same_direction).map_or(0, |step| self.at_ms - step.seen_at_ms);
         let step = Some(ClockStep { offset_ms, seen_at_ms: at_ms - lasted_ms });
-        (!is_plausible).then_some(Baseline { offset_ms: old_offset_ms, step })
+        (!is_plausible).then_some(ClockBaseline { offset_ms: old_offset_ms, step })
     }
 }
 
-impl Baseline {
+impl ClockBaseline {
     /// Returns the baseline that follows when the store's clock is seen at `offset_ms`.
     fn observe(self, offset_ms: i64, at_ms: i64) -> Self {
         if agree(self.offset_ms, offset_ms) {
@@ -254,7 +254,7 @@ mod tests {
             *self.saved.lock()
         }
 
-        fn save_baseline(&self, baseline: Baseline, at_ms: i64) {
+        fn save_baseline(&self, baseline: ClockBaseline, at_ms: i64) {
             *self.saved.lock() = Some(SavedBaseline { baseline, at_ms, is_of_this_boot: true });
         }
     }

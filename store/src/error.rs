@@ -10,7 +10,7 @@ use crate::RequestKind;
 pub struct StoreError {
     pub request: RequestKind,
     pub key: String,
-    pub trouble: StoreErrorKind,
+    pub kind: StoreErrorKind,
     pub cause: String,
 }
 
@@ -61,7 +61,7 @@ const BUSY_STATUSES: [&str; 5] = ["429 ", "500 ", "502 ", "503 ", "504 "];
 
 impl StoreErrorKind {
     /// Whether the same request may succeed later without anybody's intervention.
-    pub fn may_pass(self) -> bool {
+    pub fn is_retriable(self) -> bool {
         matches!(self, Self::Transient | Self::TimedOut | Self::Busy)
     }
 
@@ -95,7 +95,7 @@ impl StoreErrorKind {
 
 impl std::fmt::Display for StoreError {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let advice = self.trouble.advice(self.request);
+        let advice = self.kind.advice(self.request);
         write!(out, "{} {} failed: {}{advice}", self.request.name(), self.key, self.cause)
     }
 }
@@ -105,7 +105,7 @@ impl Error for StoreError {}
 impl StoreError {
     /// Classifies an error from object_store.
     pub(crate) fn new(request: RequestKind, key: &str, error: &object_store::Error) -> Self {
-        let cause = describe(error);
+        let cause = describe_error(error);
         let io_kind = chain(error).find_map(|error| error.downcast_ref::<std::io::Error>()).map(std::io::Error::kind);
         let kind = match (error, io_kind) {
             _ if is_missing_bucket(error) => StoreErrorKind::NoBucket,
@@ -131,7 +131,7 @@ impl StoreError {
             (_, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded)) => StoreErrorKind::Full,
             _ => StoreErrorKind::Transient,
         };
-        Self { request, key: key.to_owned(), trouble: kind, cause }
+        Self { request, key: key.to_owned(), kind, cause }
     }
 }
 
@@ -142,7 +142,7 @@ pub(crate) fn is_missing_bucket(error: &object_store::Error) -> bool {
 }
 
 /// Formats an error and its causes on one line, without repeating any of them.
-pub fn describe(error: &(dyn Error + 'static)) -> String {
+pub fn describe_error(error: &(dyn Error + 'static)) -> String {
     let mut text = String::new();
     for part in chain(error).map(|error| error.to_string()) {
         if !text.contains(&part) {

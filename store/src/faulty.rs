@@ -61,7 +61,7 @@ impl Bucket {
     pub fn client_on(&self, host: Host) -> Client {
         let current_rule: SharedRule = Arc::new(Mutex::new(Box::new(|_, _| None)));
         let faulty = FaultyStore { objects: self.0.clone(), current_rule: current_rule.clone() };
-        Client { store: Store::over(Arc::new(faulty), host), current_rule }
+        Client { store: Store::from_object_store(Arc::new(faulty), host), current_rule }
     }
 
     /// The storage class that an object was written in, if any was named.

@@ -111,7 +111,7 @@ mod tests {
 
     async fn warm_client() -> Client {
         let client = Bucket::default().client(1);
-        client.store.hedge();
+        client.store.enable_hedging();
         for _ in 0..200 {
             client.store.upload("k", &["v".into()]).await.unwrap();
             client.store.get_range("k", 0..1).await.unwrap();

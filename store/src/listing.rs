@@ -7,11 +7,11 @@ use object_store::path::Path;
 
 use crate::s3::S3;
 use crate::store::{KEYS_PER_REQUEST, READ_TIMEOUT, UNKNOWN_SIZE_BYTES, UPLOAD_TIMEOUT};
-use crate::{RequestKind, Store, StoreError, Usage};
+use crate::{RequestKind, RequestUsage, Store, StoreError};
 
 /// One object in a listing.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Listed {
+pub struct ListedObject {
     pub key: String,
     pub size_bytes: u64,
     /// When the object was last modified, by the store's clock.
@@ -30,21 +30,21 @@ impl Store {
     }
 
     /// All the objects under `prefix`, in order, however many there are.
-    pub async fn inventory(&self, prefix: &str) -> Result<Vec<Listed>, StoreError> {
-        self.inventory_after(prefix, "").await
+    pub async fn list_objects(&self, prefix: &str) -> Result<Vec<ListedObject>, StoreError> {
+        self.list_objects_after(prefix, "").await
     }
 
     /// Like [`Self::list_objects`], for the keys that sort after `after`.
-    pub async fn inventory_after(&self, prefix: &str, after: &str) -> Result<Vec<Listed>, StoreError> {
+    pub async fn list_objects_after(&self, prefix: &str, after: &str) -> Result<Vec<ListedObject>, StoreError> {
         self.list_sorted(prefix, after, FULL_LISTING_SIZE_BYTES).await
     }
 
     /// Calls `visit` with every object, in no particular order. On S3 it holds only one page of the listing at a time.
-    pub async fn scan(&self, mut visit: impl FnMut(Listed)) -> Result<(), StoreError> {
+    pub async fn for_each_object(&self, mut visit: impl FnMut(ListedObject)) -> Result<(), StoreError> {
         let Some(s3) = &self.0.s3 else {
             return self.list_at_once("", "", FULL_LISTING_SIZE_BYTES).await.map(|all| all.into_iter().for_each(visit));
         };
-        let take = |page: Vec<Listed>| {
+        let take = |page: Vec<ListedObject>| {
             page.into_iter().for_each(&mut visit);
             ControlFlow::Continue(())
         };
@@ -55,7 +55,7 @@ impl Store {
     pub async fn find_key(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Option<String>, StoreError> {
         if let Some(s3) = &self.0.s3 {
             let mut found = None;
-            let take = |page: Vec<Listed>| {
+            let take = |page: Vec<ListedObject>| {
                 found = page.into_iter().map(|object| object.key).find(|key| is_wanted(key));
                 if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
             };
@@ -70,7 +70,7 @@ impl Store {
     }
 
     /// Lists into memory and sorts by key. `size_bytes` only sets the deadline of each request.
-    async fn list_sorted(&self, prefix: &str, after: &str, size_bytes: u64) -> Result<Vec<Listed>, StoreError> {
+    async fn list_sorted(&self, prefix: &str, after: &str, size_bytes: u64) -> Result<Vec<ListedObject>, StoreError> {
         let mut all = match &self.0.s3 {
             Some(s3) => {
                 let mut all = Vec::new();
@@ -94,7 +94,7 @@ impl Store {
         prefix: &str,
         after: &str,
         size_bytes: u64,
-        mut take: impl FnMut(Vec<Listed>) -> ControlFlow<()>,
+        mut take: impl FnMut(Vec<ListedObject>) -> ControlFlow<()>,
     ) -> Result<(), StoreError> {
         let mut token = None::<String>;
         loop {
@@ -110,14 +110,14 @@ impl Store {
     }
 
     /// Lists through object_store, for a store that is not S3. An error restarts the whole listing.
-    async fn list_at_once(&self, prefix: &str, after: &str, size_bytes: u64) -> Result<Vec<Listed>, StoreError> {
+    async fn list_at_once(&self, prefix: &str, after: &str, size_bytes: u64) -> Result<Vec<ListedObject>, StoreError> {
         let list = || {
             let prefix = Path::from(prefix);
             let listing = match after {
                 "" => self.0.objects.list(Some(&prefix)),
                 after => self.0.objects.list_with_offset(Some(&prefix), &Path::from(after)),
             };
-            let listed = listing.map_ok(|object| Listed {
+            let listed = listing.map_ok(|object| ListedObject {
                 key: object.location.into(),
                 size_bytes: object.size,
                 modified_ms: object.last_modified.timestamp_millis(),
@@ -126,7 +126,10 @@ impl Store {
             listed.try_collect::<Vec<_>>()
         };
         let all = self.request_with_retries(RequestKind::List, prefix, size_bytes, READ_TIMEOUT, list).await?;
-        self.count(RequestKind::List, Usage { requests: (all.len() / KEYS_PER_REQUEST) as u64, ..Usage::default() });
+        self.count(
+            RequestKind::List,
+            RequestUsage { requests: (all.len() / KEYS_PER_REQUEST) as u64, ..RequestUsage::default() },
+        );
         Ok(all)
     }
 }

@@ -20,7 +20,7 @@ pub enum RequestKind {
 
 /// The totals for one kind of request.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
-pub struct Usage {
+pub struct RequestUsage {
     pub requests: u64,
     pub failures: u64,
     /// Object bytes sent or received.
@@ -49,16 +49,16 @@ impl RequestKind {
 }
 
 impl Meter {
-    pub fn usage(&self, kind: RequestKind) -> Usage {
+    pub fn usage(&self, kind: RequestKind) -> RequestUsage {
         let counters = &self.kinds[kind as usize];
-        Usage {
+        RequestUsage {
             requests: counters.requests.load(Relaxed),
             failures: counters.failures.load(Relaxed),
             bytes: counters.bytes.load(Relaxed),
         }
     }
 
-    pub(crate) fn add(&self, kind: RequestKind, usage: Usage) {
+    pub(crate) fn add(&self, kind: RequestKind, usage: RequestUsage) {
         let counters = &self.kinds[kind as usize];
         counters.requests.fetch_add(usage.requests, Relaxed);
         counters.failures.fetch_add(usage.failures, Relaxed);
@@ -69,7 +69,7 @@ impl Meter {
 impl std::fmt::Display for Meter {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let kinds = RequestKind::ALL.map(|kind| {
-            let Usage { requests, failures, bytes } = self.usage(kind);
+            let RequestUsage { requests, failures, bytes } = self.usage(kind);
             format!("{} {requests} ({failures} failed, {bytes} bytes)", kind.name())
         });
         out.write_str(&kinds.join(", "))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use object_store::local::LocalFileSystem;
 
 use crate::directory::{Directory, DirectoryClock};
-use crate::error::describe;
+use crate::error::describe_error;
 use crate::s3::{AwsSettings, S3};
 use crate::{Host, Location, OpenError, Store};
 
@@ -35,7 +35,7 @@ impl Store {
         let url = location.to_string();
         let unusable = |error: &(dyn std::error::Error + 'static)| OpenError::Unusable {
             url: url.clone(),
-            cause: describe(error),
+            cause: describe_error(error),
         };
         match location {
             Location::Directory(path) => {

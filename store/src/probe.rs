@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 
 use crate::retry::BUSY_TIMEOUT;
-use crate::{Backoff, Created, Store, StoreError, StoreErrorKind};
+use crate::{Backoff, CreateOutcome, Store, StoreError, StoreErrorKind};
 
 /// How hard [`Store::probe`] tests the store.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -78,7 +78,7 @@ impl Store {
         if depth == ProbeDepth::Brief && has_passed().await? {
             return match self.test_consistency(depth).await {
                 // Only a directory is ever full, and the commands that free its space must still run.
-                Err(ProbeError::Store(error)) if error.trouble == StoreErrorKind::Full => Ok(()),
+                Err(ProbeError::Store(error)) if error.kind == StoreErrorKind::Full => Ok(()),
                 outcome => outcome,
             };
         }
@@ -154,7 +154,7 @@ impl Store {
             let writes = (0..racers).map(|racer| async move { self.create(key, &[Bytes::from(vec![racer])], 0).await });
             let answers = join_all(writes).await;
             let winners: Vec<u8> =
-                (0..racers).filter(|&racer| matches!(answers[racer as usize], Ok(Created::Yes))).collect();
+                (0..racers).filter(|&racer| matches!(answers[racer as usize], Ok(CreateOutcome::Created))).collect();
             match (&winners[..], self.get(key).await?) {
                 ([], None) => self.pause_or_fail(&mut backoff, answers.into_iter().find_map(Result::err)).await?,
                 // The winner's reply was lost.
@@ -172,8 +172,10 @@ impl Store {
         let mut backoff = Backoff::default();
         loop {
             match self.create(key, &[Bytes::from_static(b"again")], 0).await {
-                Ok(Created::SaidToExist) => return Ok(()),
-                Ok(Created::Yes) => return Err(ProbeError::NotEnforced("a write to an existing key succeeded")),
+                Ok(CreateOutcome::ReportedExisting) => return Ok(()),
+                Ok(CreateOutcome::Created) => {
+                    return Err(ProbeError::NotEnforced("a write to an existing key succeeded"));
+                }
                 Err(error) => self.pause_or_fail(&mut backoff, Some(error)).await?,
             }
         }
@@ -183,9 +185,9 @@ impl Store {
     async fn pause_or_fail(&self, backoff: &mut Backoff, error: Option<StoreError>) -> Result<(), ProbeError> {
         // The pauses grow to about a second, so one more attempt for each second makes a busy store's retries last
         // about `BUSY_TIMEOUT`.
-        let is_busy = error.as_ref().is_some_and(|error| error.trouble == StoreErrorKind::Busy);
+        let is_busy = error.as_ref().is_some_and(|error| error.kind == StoreErrorKind::Busy);
         let attempts = MAX_ATTEMPTS + if is_busy { BUSY_TIMEOUT.as_secs() as u32 } else { 0 };
-        if backoff.attempts() >= attempts || error.as_ref().is_some_and(|error| !error.trouble.may_pass()) {
+        if backoff.attempts() >= attempts || error.as_ref().is_some_and(|error| !error.kind.is_retriable()) {
             return Err(error.map_or(ProbeError::Inconclusive, ProbeError::Store));
         }
         backoff.pause(self.host()).await;

@@ -12,9 +12,9 @@ use futures_util::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{GetOptions, GetResultPayload, ObjectMeta, ObjectStoreExt};
 
-use crate::error::describe;
+use crate::error::describe_error;
 use crate::store::{READ_TIMEOUT, none_if_missing};
-use crate::{RequestKind, Store, StoreError, Usage};
+use crate::{RequestKind, RequestUsage, Store, StoreError};
 
 /// The bytes of one requested range, and their checksum.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -73,7 +73,7 @@ impl Store {
                 // A range that starts past the end gives a generic error. A HEAD shows whether the object is just
                 // short, which must not be reported as an outage.
                 Err(error @ object_store::Error::Generic { .. }) if is_about_range(&error) => {
-                    self.count(RequestKind::Head, Usage { requests: 1, ..Usage::default() });
+                    self.count(RequestKind::Head, RequestUsage { requests: 1, ..RequestUsage::default() });
                     match self.0.objects.head(&Path::from(key)).await {
                         Ok(found) if found.size <= span.start => {
                             Ok(Some((vec![RangeBytes::new(Vec::new(), checksum); ranges.len()], found.into())))
@@ -107,7 +107,7 @@ impl Store {
                 read.map_err(|error| object_store::Error::Generic { store: "directory", source: error.into() })?
             }
         };
-        self.count(RequestKind::Get, Usage { bytes: sent.end - sent.start, ..Usage::default() });
+        self.count(RequestKind::Get, RequestUsage { bytes: sent.end - sent.start, ..RequestUsage::default() });
         Ok(Some((results, object.meta.into())))
     }
 }
@@ -127,7 +127,7 @@ impl RangeBytes {
 /// Whether the error mentions the range. After any other error, a HEAD would only add to the load of a store that is
 /// struggling.
 fn is_about_range(error: &object_store::Error) -> bool {
-    describe(error).to_ascii_lowercase().contains("range")
+    describe_error(error).to_ascii_lowercase().contains("range")
 }
 
 fn buffer(range: &Range<u64>) -> Vec<u8> {

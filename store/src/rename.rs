@@ -8,7 +8,7 @@ use object_store::path::Path;
 
 use crate::directory::Directory;
 use crate::store::{UPLOAD_TIMEOUT, none_if_missing};
-use crate::{RequestKind, Store, StoreError, Usage};
+use crate::{RequestKind, RequestUsage, Store, StoreError};
 
 const PARALLEL_REQUESTS: usize = 32;
 /// The size of a copied object is unknown, so the copy gets the deadline of an upload this large.
@@ -28,7 +28,7 @@ impl Store {
                 let is_copied = none_if_missing(self.0.objects.copy(&from_path, &to_path).await)?.is_some();
                 // S3 sends its 200 before it copies, and a copy that then fails may end with an empty body. A HEAD
                 // therefore confirms the copy.
-                self.count(RequestKind::Head, Usage { requests: 1, ..Usage::default() });
+                self.count(RequestKind::Head, RequestUsage { requests: 1, ..RequestUsage::default() });
                 match none_if_missing(self.0.objects.head(&to_path).await)? {
                     None if is_copied => {
                         let source = "the store answered a copy with success, and made none".into();

@@ -94,7 +94,7 @@ impl Store {
         let mut release_bytes = size_bytes + OVERHEAD_BYTES;
         loop {
             let answer = write().await;
-            let is_full = |error| StoreError::new(RequestKind::Put, key, error).trouble == StoreErrorKind::Full;
+            let is_full = |error| StoreError::new(RequestKind::Put, key, error).kind == StoreErrorKind::Full;
             if !answer.as_ref().is_err_and(is_full) || release_bytes == u64::MAX || !reserve.release(release_bytes) {
                 return answer;
             }
@@ -170,5 +170,5 @@ fn allocate(file: &File, size_bytes: u64) -> io::Result<()> {
 
 fn disk_full_error() -> StoreError {
     let cause = "the disk is full, apart from the store's reserve".into();
-    StoreError { request: RequestKind::Put, key: "records".into(), trouble: StoreErrorKind::Full, cause }
+    StoreError { request: RequestKind::Put, key: "records".into(), kind: StoreErrorKind::Full, cause }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::{Host, RequestKind, Store, StoreError, StoreErrorKind, Usage};
+use crate::{Host, RequestKind, RequestUsage, Store, StoreError, StoreErrorKind};
 
 /// Growing, jittered pauses between attempts. The cap is low so that the end of an outage is noticed soon.
 #[derive(Debug, Default)]
@@ -80,10 +80,10 @@ impl Store {
                 Ok(answer) => return Ok(answer),
                 Err(error) => error,
             };
-            timeouts += u32::from(error.trouble == StoreErrorKind::TimedOut);
-            let waits_longer = error.trouble == StoreErrorKind::Busy && !self.0.is_serving.load(Relaxed);
+            timeouts += u32::from(error.kind == StoreErrorKind::TimedOut);
+            let waits_longer = error.kind == StoreErrorKind::Busy && !self.0.is_serving.load(Relaxed);
             let retry_timeout = if waits_longer { retry_timeout.max(BUSY_TIMEOUT) } else { retry_timeout };
-            let may_retry = error.trouble.may_pass() && began.elapsed() < retry_timeout;
+            let may_retry = error.kind.is_retriable() && began.elapsed() < retry_timeout;
             // There is always one retry, because the first attempt may have spent the whole timeout on a dead
             // connection.
             if backoff.attempts() >= 1 && !may_retry {
@@ -105,19 +105,19 @@ impl Store {
         request: impl Future<Output = object_store::Result<T>>,
     ) -> Result<T, StoreError> {
         self.check_directory(kind, key)?;
-        self.count(kind, Usage { requests: 1, ..Usage::default() });
+        self.count(kind, RequestUsage { requests: 1, ..RequestUsage::default() });
         let deadline = (DEADLINE + Duration::from_secs(size_bytes >> 20)) * (1 << timeouts.min(3));
         let error = match tokio::time::timeout(deadline, request).await {
             Ok(Ok(answer)) => return self.check_directory(kind, key).map(|()| answer),
             Ok(Err(error)) => StoreError::new(kind, key, &error),
             Err(_) => {
                 let cause = format!("no answer in {} s", deadline.as_secs());
-                StoreError { request: kind, key: key.to_owned(), trouble: StoreErrorKind::TimedOut, cause }
+                StoreError { request: kind, key: key.to_owned(), kind: StoreErrorKind::TimedOut, cause }
             }
         };
-        self.count(kind, Usage { failures: 1, ..Usage::default() });
+        self.count(kind, RequestUsage { failures: 1, ..RequestUsage::default() });
         if let (Some(s3), StoreErrorKind::Denied | StoreErrorKind::Expired | StoreErrorKind::HeadRefused) =
-            (&self.0.s3, error.trouble)
+            (&self.0.s3, error.kind)
         {
             s3.credentials().renew_after_refusal().await;
         }

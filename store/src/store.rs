@@ -14,7 +14,7 @@ use crate::error::is_missing_bucket;
 use crate::hedge::Hedger;
 use crate::reserve::Reserve;
 use crate::s3::S3;
-use crate::{Host, Meter, RequestKind, StoreError, StoreErrorKind, Usage};
+use crate::{Host, Meter, RequestKind, RequestUsage, StoreError, StoreErrorKind};
 
 /// A bucket, or a prefix or directory that stands for one. Keys are relative to it.
 #[derive(Clone)]
@@ -36,12 +36,12 @@ pub(crate) struct Inner {
 
 /// The store's answer to a put-if-absent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Created {
+pub enum CreateOutcome {
     /// This request created the object.
-    Yes,
+    Created,
     /// The store answered that the key exists. That proves nothing, since S3 also says it of a conflict that left no
     /// object. Read the key to learn what is there.
-    SaidToExist,
+    ReportedExisting,
 }
 
 /// Reads are retried for this long. Callers then pass the error on to a client, which will ask again.
@@ -55,7 +55,7 @@ pub(crate) const KEYS_PER_REQUEST: usize = 1000;
 
 impl Store {
     /// A store over any object_store implementation, such as a simulated one.
-    pub fn over(objects: Arc<dyn ObjectStore>, host: Host) -> Self {
+    pub fn from_object_store(objects: Arc<dyn ObjectStore>, host: Host) -> Self {
         let url = objects.to_string();
         Self::assemble(objects, None, url, None, host)
     }
@@ -99,7 +99,7 @@ impl Store {
 
     /// From now on, an upload or read that is far slower than usual is sent a second time. This does nothing on a
     /// directory, which would not gain by it.
-    pub fn hedge(&self) {
+    pub fn enable_hedging(&self) {
         if !self.is_directory() {
             self.0.hedger.get_or_init(Hedger::new);
         }
@@ -107,7 +107,7 @@ impl Store {
 
     /// Makes one attempt at a put-if-absent. `timeouts` counts the caller's earlier attempts that timed out, and
     /// lengthens the deadline.
-    pub async fn create(&self, key: &str, body: &[Bytes], timeouts: u32) -> Result<Created, StoreError> {
+    pub async fn create(&self, key: &str, body: &[Bytes], timeouts: u32) -> Result<CreateOutcome, StoreError> {
         Ok(self.attempt(RequestKind::Put, key, size_bytes(body), timeouts, self.put_if_absent(key, body)).await?.0)
     }
 
@@ -118,14 +118,14 @@ impl Store {
         key: &str,
         body: &[Bytes],
         timeouts: u32,
-    ) -> Result<(Created, Option<String>), StoreError> {
+    ) -> Result<(CreateOutcome, Option<String>), StoreError> {
         self.attempt_hedged(RequestKind::Put, key, size_bytes(body), timeouts, || self.put_if_absent(key, body)).await
     }
 
-    async fn put_if_absent(&self, key: &str, body: &[Bytes]) -> object_store::Result<(Created, Option<String>)> {
+    async fn put_if_absent(&self, key: &str, body: &[Bytes]) -> object_store::Result<(CreateOutcome, Option<String>)> {
         match self.put(key, body, PutMode::Create.into()).await {
-            Ok(e_tag) => Ok((Created::Yes, e_tag)),
-            Err(object_store::Error::AlreadyExists { .. }) => Ok((Created::SaidToExist, None)),
+            Ok(e_tag) => Ok((CreateOutcome::Created, e_tag)),
+            Err(object_store::Error::AlreadyExists { .. }) => Ok((CreateOutcome::ReportedExisting, None)),
             Err(error) => Err(error),
         }
     }
@@ -141,7 +141,7 @@ impl Store {
 
     /// Like [`Self::upload`], for a copy of records that are already in the store, which may use half of a directory's
     /// reserve. `class` is an S3 storage class, and must be `None` for a directory.
-    pub async fn upload_as(&self, key: &str, body: &[Bytes], class: Option<&'static str>) -> Result<(), StoreError> {
+    pub async fn upload_copy(&self, key: &str, body: &[Bytes], class: Option<&'static str>) -> Result<(), StoreError> {
         if self.reserve_for(key).is_none() {
             self.make_room_for_copy(size_bytes(body))?;
         }
@@ -169,7 +169,7 @@ impl Store {
             || async { Ok(none_if_missing(self.0.objects.head(&Path::from(key)).await)?.map(|object| object.size)) };
         match self.hedged_request_with_retries(RequestKind::Head, key, 0, READ_TIMEOUT, head).await {
             // The answer to a GET has a body, which says why the request is refused.
-            Err(error) if error.trouble == StoreErrorKind::HeadRefused => {
+            Err(error) if error.kind == StoreErrorKind::HeadRefused => {
                 Err(self.get_range(key, 0..1).await.err().unwrap_or(error))
             }
             outcome => outcome,
@@ -195,7 +195,7 @@ impl Store {
 
     /// Makes sure that `key`, which another writer may have created, survives a power cut. On a directory a name can be
     /// read before its creator has synced the folders above it. This does nothing on a bucket.
-    pub async fn settle(&self, key: &str) -> Result<(), StoreError> {
+    pub async fn ensure_durable(&self, key: &str) -> Result<(), StoreError> {
         let owned_key = key.to_owned();
         self.on_directory(RequestKind::Get, key, move |directory| directory.sync_above(&owned_key)).await
     }
@@ -235,7 +235,7 @@ impl Store {
 
     /// Makes one PUT, and returns the object's ETag.
     async fn put(&self, key: &str, body: &[Bytes], options: PutOptions) -> object_store::Result<Option<String>> {
-        self.count(RequestKind::Put, Usage { bytes: size_bytes(body), ..Usage::default() });
+        self.count(RequestKind::Put, RequestUsage { bytes: size_bytes(body), ..RequestUsage::default() });
         let payload = PutPayload::from_iter(body.iter().cloned());
         let path = Path::from(key);
         let put = || self.0.objects.put_opts(&path, payload.clone(), options.clone());
@@ -245,7 +245,7 @@ impl Store {
     async fn read(&self, key: &str) -> object_store::Result<Option<Bytes>> {
         let Some(object) = none_if_missing(self.0.objects.get(&Path::from(key)).await)? else { return Ok(None) };
         let bytes = object.bytes().await?;
-        self.count(RequestKind::Get, Usage { bytes: bytes.len() as u64, ..Usage::default() });
+        self.count(RequestKind::Get, RequestUsage { bytes: bytes.len() as u64, ..RequestUsage::default() });
         Ok(Some(bytes))
     }
 
@@ -255,11 +255,11 @@ impl Store {
             return Ok(());
         }
         let cause = format!("{} is no longer the directory that was opened", self.0.url);
-        Err(StoreError { request: kind, key: key.to_owned(), trouble: StoreErrorKind::Moved, cause })
+        Err(StoreError { request: kind, key: key.to_owned(), kind: StoreErrorKind::Moved, cause })
     }
 
     /// Adds to the meter.
-    pub(crate) fn count(&self, kind: RequestKind, usage: Usage) {
+    pub(crate) fn count(&self, kind: RequestKind, usage: RequestUsage) {
         self.0.meter.add(kind, usage);
     }
 }
@@ -289,11 +289,11 @@ mod tests {
     async fn assert_store_contract(store: Store) {
         let body = |text: &'static str| [Bytes::from(text), Bytes::from("!")];
         assert_eq!(store.get("a/2").await.unwrap(), None);
-        assert_eq!(store.create("a/2", &body("first"), 0).await.unwrap(), Created::Yes);
-        assert_eq!(store.create("a/2", &body("second"), 0).await.unwrap(), Created::SaidToExist);
+        assert_eq!(store.create("a/2", &body("first"), 0).await.unwrap(), CreateOutcome::Created);
+        assert_eq!(store.create("a/2", &body("second"), 0).await.unwrap(), CreateOutcome::ReportedExisting);
         assert_eq!(store.get("a/2").await.unwrap().unwrap(), "first!");
-        assert_eq!(store.meter().usage(RequestKind::Put), Usage { requests: 2, failures: 0, bytes: 13 });
-        assert_eq!(store.meter().usage(RequestKind::Get), Usage { requests: 2, failures: 0, bytes: 6 });
+        assert_eq!(store.meter().usage(RequestKind::Put), RequestUsage { requests: 2, failures: 0, bytes: 13 });
+        assert_eq!(store.meter().usage(RequestKind::Get), RequestUsage { requests: 2, failures: 0, bytes: 6 });
         assert_eq!(store.get_range("a/2", 3..99).await.unwrap().unwrap(), "st!");
         assert_eq!(store.get_range("a/2", 50..99).await.unwrap().unwrap(), "");
         let ranges = store.get_ranges("a/2", &[0..2, 3..9, 9..12], |bytes| bytes.len() as u32).await.unwrap().unwrap();
@@ -303,7 +303,7 @@ mod tests {
             (b"", 0)
         ]));
         store.upload("a/1", &[]).await.unwrap();
-        store.settle("a/1").await.unwrap();
+        store.ensure_durable("a/1").await.unwrap();
         assert_eq!(store.list("a", "").await.unwrap(), ["a/1", "a/2"]);
         assert_eq!(store.list("a", "a/1").await.unwrap(), ["a/2"]);
         store.delete(&["a/1".into(), "a/none".into()]).await.unwrap();
@@ -312,12 +312,12 @@ mod tests {
         assert_eq!(store.list("", "").await.unwrap(), ["a/2"]);
 
         let mut upload = store.begin_upload(crate::UPLOADS, "a/3", None).await.unwrap();
-        let (first, second) = (upload.add(body("one").into()), upload.add(body("two").into()));
+        let (first, second) = (upload.add_part(body("one").into()), upload.add_part(body("two").into()));
         tokio::try_join!(second, first).unwrap();
         assert!(!store.exists("a/3").await.unwrap());
         upload.finish().await.unwrap();
         assert_eq!(store.get("a/3").await.unwrap().unwrap(), "one!two!");
-        let sizes: Vec<_> = store.inventory("").await.unwrap().iter().map(|object| object.size_bytes).collect();
+        let sizes: Vec<_> = store.list_objects("").await.unwrap().iter().map(|object| object.size_bytes).collect();
         assert_eq!(sizes, [6, 8]);
 
         let moves = [("a/3", "b/3"), ("a/4", "c/4")].map(|(from, to)| (from.to_owned(), to.to_owned()));
@@ -365,7 +365,7 @@ mod tests {
         let mut faults = vec![Fault::Delay(Duration::from_secs(3600)), Fault::LoseReply, Fault::Refuse];
         client.inject(move |_, _| faults.pop());
         client.store.upload("k", &["v".into()]).await.unwrap();
-        assert_eq!(client.store.meter().usage(RequestKind::Put), Usage { requests: 4, failures: 3, bytes: 4 });
+        assert_eq!(client.store.meter().usage(RequestKind::Put), RequestUsage { requests: 4, failures: 3, bytes: 4 });
         client.inject(|_, _| Some(Fault::Refuse));
         assert!(client.store.upload("k2", &[]).await.unwrap_err().to_string().starts_with("PUT k2 failed"));
     }

@@ -15,7 +15,7 @@ use object_store::{MultipartUpload, PutMultipartOptions, PutPayload};
 use parking_lot::Mutex;
 
 use crate::store::{UNKNOWN_SIZE_BYTES, UPLOAD_TIMEOUT, attributes, none_if_missing, size_bytes};
-use crate::{RequestKind, Store, StoreError, Usage};
+use crate::{RequestKind, RequestUsage, Store, StoreError};
 
 /// The folder in which a log's store keeps the notes of its uploads. The note for `key` is `uploads/key`.
 pub const UPLOADS: &str = "uploads";
@@ -82,10 +82,10 @@ impl Store {
 impl Upload {
     /// Adds the next part, and returns the future that sends it. The futures may be awaited in any order, and all must
     /// succeed before [`Self::finish`].
-    pub fn add(&mut self, body: Vec<Bytes>) -> BoxFuture<'static, Result<(), StoreError>> {
+    pub fn add_part(&mut self, body: Vec<Bytes>) -> BoxFuture<'static, Result<(), StoreError>> {
         let (store, key, size_bytes) = (self.store.clone(), self.key.clone(), size_bytes(&body));
         let payload = PutPayload::from_iter(body);
-        let bytes_sent = Usage { bytes: size_bytes, ..Usage::default() };
+        let bytes_sent = RequestUsage { bytes: size_bytes, ..RequestUsage::default() };
         self.size_bytes += size_bytes;
         match &mut self.method {
             UploadMethod::S3 { parts, id, count, sent } => {

@@ -10,7 +10,7 @@ use kafka_protocol::messages::txn_offset_commit_request::{
     TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
 };
 use kafka_protocol::messages::*;
-use siltlog_segment::{BatchBuilder, Batches, Codec, Placed, Record, Sequence};
+use siltlog_segment::{BatchBuilder, BatchSequence, Batches, Codec, PlacedBatch, Record};
 
 use crate::wire::{self, FETCH, Wire, name, text};
 
@@ -117,7 +117,7 @@ impl Transactor {
         let first = self.sent.iter().filter(|earlier| *earlier == topic).count() as i32;
         builder.finish_transactional(
             Codec::None,
-            Sequence { producer_id: self.producer_id, producer_epoch: self.epoch, first },
+            BatchSequence { producer_id: self.producer_id, producer_epoch: self.epoch, base_sequence: first },
         )
     }
 
@@ -186,11 +186,11 @@ impl Wire {
             let (mut listed, mut aborting) =
                 (part.aborted_transactions.unwrap().into_iter().peekable(), BTreeSet::new());
             for batch in Batches(part.records.unwrap()).map(Result::unwrap) {
-                let placed = Placed { base_offset: batch.base_offset(), batch };
+                let placed = PlacedBatch { base_offset: batch.base_offset(), batch };
                 while let Some(abort) = listed.next_if(|abort| abort.first_offset < placed.end_offset()) {
                     aborting.insert(abort.producer_id.0);
                 }
-                let producer_id = placed.batch.transactor().unwrap_or(-1);
+                let producer_id = placed.batch.transactional_producer_id().unwrap_or(-1);
                 let visit = |at, record: &Record<'_>| match placed.batch.is_marker() {
                     true if record.key == Some(&[0; 4]) => drop(aborting.remove(&producer_id)),
                     false if at >= offset && !aborting.contains(&producer_id) => {

@@ -14,7 +14,7 @@ use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProdu
 use kafka_protocol::messages::produce_response::PartitionProduceResponse;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
-use siltlog_segment::{BatchBuilder, Codec, Record, Sequence};
+use siltlog_segment::{BatchBuilder, BatchSequence, Codec, Record};
 
 pub const PRODUCE: i16 = 9;
 pub const FETCH: i16 = 12;
@@ -138,7 +138,8 @@ pub fn batch_of(values: &[(i64, &[u8])], codec: Codec, sequence: Option<i32>) ->
     values.iter().for_each(|&(timestamp_ms, value)| {
         builder.push(&Record { timestamp_ms, value: Some(value), ..Record::default() })
     });
-    builder.finish(codec, sequence.map(|first| Sequence { producer_id: 7, producer_epoch: 0, first }))
+    builder
+        .finish(codec, sequence.map(|first| BatchSequence { producer_id: 7, producer_epoch: 0, base_sequence: first }))
 }
 
 pub fn batch(value: &str) -> Bytes {

@@ -23,10 +23,10 @@ pub struct AtomicAppend {
 
 /// An idempotency key, with the time from which its lifetime is counted.
 #[derive(Debug, Clone, Copy)]
-pub struct Dated {
-    pub ticket: IdempotencyKey,
+pub struct DatedIdempotencyKey {
+    pub key: IdempotencyKey,
     /// When the request began to arrive. Any pause of this node after that counts towards the key's lifetime.
-    pub made_ms: i64,
+    pub arrived_ms: i64,
 }
 
 impl AtomicAppend {
@@ -53,10 +53,10 @@ impl AtomicAppend {
 impl Writer {
     /// Stores all of the batches or none, and returns the first offset in each partition. [`AppendError::OldDuplicate`]
     /// means that the key has been used before, and its idempotency record is in the state.
-    pub async fn append_whole(
+    pub async fn append_atomic(
         &self,
         append: AtomicAppend,
-        idempotency_key: Option<Dated>,
+        idempotency_key: Option<DatedIdempotencyKey>,
         memory: Grant,
         give_up: impl Future,
     ) -> Result<Vec<FirstOffset>, AppendError> {

@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use siltlog_manifest::{Manifest, OrderingGroup, SubmitError, echo};
+use siltlog_manifest::{Manifest, OrderingGroup, SubmitError, producer_reaction_time};
 use siltlog_store::Grant;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
 use crate::flush::{AdmittedBatch, BufferedAppend, OutcomeReceiver, flush};
 use crate::queued::StreamShared;
-use crate::{Dated, WriterOptions};
+use crate::{DatedIdempotencyKey, WriterOptions};
 
 /// A segment this large is cut without waiting for the flush interval.
 const FULL_BYTES: usize = 8 << 20;
@@ -70,7 +70,7 @@ impl Batcher {
     pub fn push(
         &self,
         batches: Vec<AdmittedBatch>,
-        idempotency_key: Option<Dated>,
+        idempotency_key: Option<DatedIdempotencyKey>,
         stream: &StreamShared,
         memory: Grant,
     ) -> OutcomeReceiver {
@@ -114,7 +114,7 @@ impl OpenSegment {
         let count = self.appends.len();
         for append in self.appends.extract_if(.., |append| should_fail(append)) {
             self.size_bytes -= append.size_bytes;
-            append.ordering_group.break_off();
+            append.ordering_group.mark_failed();
             let _ = append.reply.send(Err(SubmitError::NotStored(cause.into())));
         }
         self.appends.len() < count
@@ -124,7 +124,7 @@ impl OpenSegment {
     fn cut(&mut self) -> Vec<BufferedAppend> {
         // If an append of a broken ordering group went into the segment, the segment would fail for all the other
         // producers too.
-        self.fail_where(|append| append.ordering_group.is_broken(), "an earlier write failed");
+        self.fail_where(|append| append.ordering_group.has_failed(), "an earlier write failed");
         let mut size_bytes = 0;
         let last = self.appends.iter().position(|append| {
             size_bytes += append.size_bytes;
@@ -143,7 +143,7 @@ impl OpenSegment {
 
 impl BatcherShared {
     fn stalled_for(&self) -> Option<Duration> {
-        self.manifest.waited().filter(|waited| *waited > STALL_THRESHOLD + self.flush_interval)
+        self.manifest.oldest_submission_wait().filter(|waited| *waited > STALL_THRESHOLD + self.flush_interval)
     }
 
     /// Waits until the open segment holds at least `size_bytes`.
@@ -182,11 +182,11 @@ impl BatcherShared {
     async fn wait_until_ready_to_commit(&self, last_flush: &mut Option<oneshot::Receiver<Instant>>) {
         if let Some(last_flush) = last_flush.take()
             && let Ok(acknowledged_at) = last_flush.await
-            && acknowledged_at.elapsed() < echo(self.flush_interval)
+            && acknowledged_at.elapsed() < producer_reaction_time(self.flush_interval)
         {
-            tokio::time::sleep_until(acknowledged_at + echo(self.flush_interval)).await;
+            tokio::time::sleep_until(acknowledged_at + producer_reaction_time(self.flush_interval)).await;
         }
-        self.manifest.free().await;
+        self.manifest.wait_until_ready().await;
     }
 }
 
@@ -208,7 +208,7 @@ async fn flush_forever(shared: Arc<BatcherShared>, manifest: Manifest, options: 
             tokio::select! {
                 biased;
                 () = too_large_to_inline => interval_elapsed.await,
-                () = manifest.flush_deadline() => {}
+                () = manifest.wait_for_flush_deadline() => {}
             }
         } else {
             interval_elapsed.await;

@@ -22,10 +22,10 @@ pub enum AppendError {
     RecordTooLarge { size_bytes: usize, limit_bytes: usize },
     /// `records` has the index of at least one invalid record. It may also list records whose timestamp is invalid.
     #[error("the topic is compacted, so every record needs a key")]
-    KeyNeeded { records: Vec<i32> },
+    KeyRequired { records: Vec<i32> },
     /// `records` has the index of at least one invalid record. It may also list records that lack a key.
     #[error("the timestamp {timestamp_ms} is further from now than the topic's {setting} of {limit_ms} allows")]
-    Timestamp { records: Vec<i32>, timestamp_ms: i64, setting: &'static str, limit_ms: i64 },
+    InvalidTimestamp { records: Vec<i32>, timestamp_ms: i64, setting: &'static str, limit_ms: i64 },
     #[error("the batch is transactional, and its request has no transactional id")]
     NoTransactionalId,
     #[error("the transactional id does not have the batch's producer id")]
@@ -35,7 +35,7 @@ pub enum AppendError {
     #[error("{}", TransactionError::Full)]
     TransactionsFull,
     #[error("the store remembers as many idempotency keys as it can, {} MiB of them", MAX_IDEMPOTENCY_RECORDS_BYTES >> 20)]
-    TicketsFull,
+    IdempotencyRecordsFull,
     #[error("the store remembers as many idempotent producers as the writers' --max-producers allows")]
     ProducersFull,
     #[error("the batch's sequence number does not follow its producer's last")]
@@ -48,7 +48,7 @@ pub enum AppendError {
     NotStored(String),
     /// The batch repeats one that is stored, but its offset is no longer known.
     #[error("the batch is already stored, before its producer's last five")]
-    OldRepeat,
+    OldDuplicate,
     /// The batch may be stored, now or later. A resend is safe only with the same producer sequence.
     #[error("the outcome is unknown: {0}")]
     OutcomeUnknown(String),
@@ -72,10 +72,10 @@ impl AppendError {
             Refusal::OutOfOrderSequence => Self::OutOfOrderSequence,
             Refusal::NotInTransaction => Self::NotInTransaction,
             Refusal::TransactionsFull => Self::TransactionsFull,
-            Refusal::TicketsFull => Self::TicketsFull,
+            Refusal::TicketsFull => Self::IdempotencyRecordsFull,
             Refusal::ProducersFull => Self::ProducersFull,
             Refusal::Changed => Self::NotStored("the batch may have been sent for an earlier transaction".into()),
-            Refusal::OldRepeat => Self::OldRepeat,
+            Refusal::OldRepeat => Self::OldDuplicate,
             Refusal::StaleProducerEpoch => Self::StaleProducerEpoch,
             _ => Self::OutcomeUnknown("this node fell so far behind that the commits which would tell are gone".into()),
         }

@@ -9,7 +9,7 @@ use siltlog_store::Grant;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use crate::Dated;
+use crate::DatedIdempotencyKey;
 use crate::window::InFlightGuard;
 
 /// One append, from when it enters the open segment until it has an outcome.
@@ -19,7 +19,7 @@ pub(crate) struct BufferedAppend {
     pub batch_count: usize,
     pub size_bytes: usize,
     pub ordering_group: OrderingGroup,
-    pub idempotency_key: Option<Dated>,
+    pub idempotency_key: Option<DatedIdempotencyKey>,
     pub reply: oneshot::Sender<Result<Vec<BatchOutcome>, SubmitError>>,
     pub in_flight: InFlightGuard,
     pub _memory: Grant,
@@ -111,8 +111,8 @@ fn idempotent_appends(appends: &[BufferedAppend], order: &[usize]) -> Vec<Idempo
     for append in appends {
         owners.extend(std::iter::repeat_n(append.idempotency_key.map(|_| keyed.len()), append.batch_count));
         keyed.extend(append.idempotency_key.map(|dated| IdempotentAppend {
-            key: dated.ticket,
-            made_ms: dated.made_ms,
+            key: dated.key,
+            made_ms: dated.arrived_ms,
             places: Vec::new(),
         }));
     }

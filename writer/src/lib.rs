@@ -39,15 +39,15 @@ mod window;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use atomic::{AtomicAppend, Dated};
+pub use atomic::{AtomicAppend, DatedIdempotencyKey};
 pub use error::AppendError;
 pub use flush::{BlockObserver, FreshBlock};
-pub use packing::{Packing, partition_of};
-pub use pending::{Appended, Receipt};
+pub use packing::{BatchPacker, partition_of};
+pub use pending::{Appended, PendingAppend};
 use siltlog_manifest::Manifest;
 use siltlog_store::Budget;
-pub use stream::{Incoming, Stream, TxnContext};
-pub use timeouts::abort_overdue_for_ever;
+pub use stream::{AppendStream, IncomingBatch, TxnContext};
+pub use timeouts::abort_timed_out_transactions_forever;
 use tokio::sync::Semaphore;
 pub use transaction::{TransactionError, TxnOperation};
 pub use unsealed::MAX_UNSEALED_EXTENTS;
@@ -110,7 +110,7 @@ impl Writer {
     }
 
     /// Opens a stream for one connection's appends.
-    pub fn stream(&self) -> Stream {
-        Stream::new(self.clone())
+    pub fn stream(&self) -> AppendStream {
+        AppendStream::new(self.clone())
     }
 }

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use siltlog_metadata::TopicConfig;
-use siltlog_segment::{BLOCK_BYTES, BatchBuilder, Codec, Record, Sequence};
+use siltlog_segment::{BLOCK_BYTES, BatchBuilder, BatchSequence, Codec, Record};
 
 use crate::{AppendError, check_size};
 
 /// Packs records into batches that fit their topic's size limit, with one open batch for each partition.
 #[derive(Default)]
-pub struct Packing {
+pub struct BatchPacker {
     open: BTreeMap<u32, BatchBuilder>,
     full: Vec<(u32, BatchBuilder)>,
 }
@@ -20,7 +20,7 @@ pub fn partition_of(key: &[u8], partition_count: u32) -> u32 {
     (murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff) % partition_count
 }
 
-impl Packing {
+impl BatchPacker {
     /// Adds a record to its partition's open batch, or starts another. Fails if the record is too large for the topic
     /// even in a batch of its own.
     pub fn push(&mut self, config: &TopicConfig, partition: u32, record: &Record<'_>) -> Result<(), AppendError> {
@@ -45,7 +45,7 @@ impl Packing {
     /// As [`Self::finish`], with the sequence that `sequence_of` gives for each batch's partition and count of records.
     pub fn finish_with(
         self,
-        mut sequence_of: impl FnMut(u32, i32) -> Option<Sequence>,
+        mut sequence_of: impl FnMut(u32, i32) -> Option<BatchSequence>,
     ) -> impl Iterator<Item = (u32, Bytes)> {
         self.full.into_iter().chain(self.open).map(move |(partition, builder)| {
             let sequence = sequence_of(partition, builder.record_count());

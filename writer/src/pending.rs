@@ -9,7 +9,7 @@ use crate::txn_bound::TxnBoundGuard;
 
 /// An append whose outcomes are still to come. Dropping it withdraws nothing, unless its stream has a timeout and the
 /// store is stalled.
-pub struct Receipt {
+pub struct PendingAppend {
     /// One entry for each batch, in order. A batch that was rejected before it was queued has its error already.
     pub(crate) batches: Vec<Result<PendingBatch, AppendError>>,
     /// The batches that were queued, if there were any.
@@ -34,7 +34,7 @@ pub struct Appended {
     pub log_append_time_ms: Option<i64>,
 }
 
-impl Receipt {
+impl PendingAppend {
     /// Waits for the outcome of each batch, in order. When `give_up` resolves, the batches are withdrawn, with the
     /// stream's later ones. If it is too late for that, their outcome is unknown and they may yet land.
     pub async fn outcomes(self, give_up: impl Future) -> Vec<Result<Appended, AppendError>> {

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::flush::{AdmittedBatch, OutcomeReceiver};
 use crate::window::InFlightWindow;
-use crate::{Dated, Writer};
+use crate::{DatedIdempotencyKey, Writer};
 
 /// An append that the batcher has taken, and that has no outcome yet.
 pub(crate) struct QueuedAppend {
@@ -49,7 +49,7 @@ impl QueuedAppend {
         writer: &Writer,
         stream: Arc<StreamShared>,
         batches: Vec<AdmittedBatch>,
-        idempotency_key: Option<Dated>,
+        idempotency_key: Option<DatedIdempotencyKey>,
         memory: Grant,
         max_wait: Option<Duration>,
     ) -> Self {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use siltlog_metadata::groups::TopicIdPartition;
 use siltlog_metadata::{ProducerSequence, State, TopicId, TopicRef, TxnVerification};
-use siltlog_segment::{Batch, BatchError, CheckedBatch, MAX_DECOMPRESSED_BYTES, Sequence};
+use siltlog_segment::{Batch, BatchError, BatchSequence, CheckedBatch, MAX_DECOMPRESSED_BYTES};
 use siltlog_store::{Budget, Grant};
 use tokio::time::Instant;
 
@@ -18,10 +18,10 @@ use crate::pending::PendingBatch;
 use crate::queued::{QueuedAppend, StreamShared};
 use crate::txn_bound::TxnBound;
 use crate::validation::{list_invalid_records, validate_batch};
-use crate::{AppendError, Receipt, Writer};
+use crate::{AppendError, PendingAppend, Writer};
 
 /// One connection's appends. They land in the order of the calls, without waiting for one another.
-pub struct Stream {
+pub struct AppendStream {
     writer: Writer,
     shared: Arc<StreamShared>,
     /// How long an append may stay queued while the store is stalled.
@@ -34,7 +34,7 @@ pub struct Stream {
     /// See [`Self::set_in_flight_elsewhere`].
     is_in_flight_elsewhere: bool,
     /// For each producer id and partition, the first batch that was rejected here and has not been sent again.
-    rejected: BTreeMap<(i64, TopicRef, u32), Sequence>,
+    rejected: BTreeMap<(i64, TopicRef, u32), BatchSequence>,
     /// The budget for lists of invalid records in errors that wait to be sent. When it is used up, an error names only
     /// one record.
     error_budget: Budget,
@@ -44,7 +44,7 @@ pub struct Stream {
 
 /// One batch for one partition, not yet checked.
 #[derive(Debug, Clone)]
-pub struct Incoming {
+pub struct IncomingBatch {
     pub topic: TopicRef,
     pub partition: u32,
     pub batch: Bytes,
@@ -55,10 +55,10 @@ pub struct Incoming {
 pub struct TxnContext<'a> {
     /// The transactional id.
     pub id: &'a str,
-    pub enlistment: TxnVerification,
+    pub verification: TxnVerification,
     /// Until this moment the client is assumed to be still in the transaction that it sent the batches for, so
     /// whichever transaction is open is the right one.
-    pub fresh_until: Instant,
+    pub assume_current_until: Instant,
 }
 
 /// A batch that decompresses to at most this much is checked on the caller's thread.
@@ -70,7 +70,7 @@ const ERROR_LIST_OVERHEAD_BYTES: usize = 8 << 10;
 /// The most rejected batches that one stream remembers.
 const MAX_REJECTED: usize = 10_000;
 
-impl Stream {
+impl AppendStream {
     pub(crate) fn new(writer: Writer) -> Self {
         let (shared, topic_ids, rejected) = Default::default();
         Self {
@@ -88,7 +88,7 @@ impl Stream {
 
     /// Says that the client may send a partition's batches here while earlier ones are still in flight at another node.
     /// A producer that the partition does not know must then start at sequence 0, or it could overtake itself.
-    pub fn set_roaming(&mut self, is_in_flight_elsewhere: bool) {
+    pub fn set_in_flight_elsewhere(&mut self, is_in_flight_elsewhere: bool) {
         self.is_in_flight_elsewhere = is_in_flight_elsewhere;
     }
 
@@ -102,22 +102,22 @@ impl Stream {
     /// Whether one of its appends may have to be sent again. All later ones then fail, since they might overtake a
     /// resend.
     pub fn is_broken(&self) -> bool {
-        self.shared.ordering_group.is_broken() || self.has_failed
+        self.shared.ordering_group.has_failed() || self.has_failed
     }
 
     /// Validates the batches and queues the valid ones, without waiting for their commit. `memory` is held until they
     /// have an outcome.
-    pub async fn append(&mut self, incoming: Vec<Incoming>, memory: Grant) -> Receipt {
-        self.append_within(None, incoming, memory).await
+    pub async fn append(&mut self, incoming: Vec<IncomingBatch>, memory: Grant) -> PendingAppend {
+        self.append_with_txn(None, incoming, memory).await
     }
 
     /// As [`Self::append`], for a producer that may have a transactional id.
-    pub async fn append_within(
+    pub async fn append_with_txn(
         &mut self,
         mut txn: Option<TxnContext<'_>>,
-        incoming: Vec<Incoming>,
+        incoming: Vec<IncomingBatch>,
         memory: Grant,
-    ) -> Receipt {
+    ) -> PendingAppend {
         let manifest = self.writer.manifest.clone();
         let room = match self.is_broken() {
             true => Err(AppendError::NotStored("an earlier write failed".into())),
@@ -126,7 +126,7 @@ impl Stream {
         if let Err(error) = room {
             self.has_failed = true;
             let batches = incoming.iter().map(|_| Err(error.clone())).collect();
-            return Receipt { batches, queued: None, _error_memory: Vec::new(), txn_bound: None };
+            return PendingAppend { batches, queued: None, _error_memory: Vec::new(), txn_bound: None };
         }
         let mut checked = Vec::with_capacity(incoming.len());
         for input in &incoming {
@@ -158,7 +158,7 @@ impl Stream {
                     let mut batch = batch.expect("only a checked batch is admitted");
                     let log_append_time_ms = topic.config.log_append_time.then_some(now_ms);
                     log_append_time_ms.inspect(|now_ms| batch.set_log_append_time(*now_ms));
-                    let transaction = txn.filter(|_| batch.as_sent().is_transactional()).map(|txn| txn.enlistment);
+                    let transaction = txn.filter(|_| batch.as_sent().is_transactional()).map(|txn| txn.verification);
                     let sequence = batch
                         .as_sent()
                         .sequence()
@@ -167,14 +167,14 @@ impl Stream {
                     Ok(PendingBatch { topic: input.topic, log_append_time_ms })
                 }
                 Err(mut error) => {
-                    if let AppendError::KeyNeeded { .. } | AppendError::Timestamp { .. } = error
+                    if let AppendError::KeyRequired { .. } | AppendError::InvalidTimestamp { .. } = error
                         && let (Some(topic), Ok(batch)) = (state.find(&input.topic), &batch)
                         && let Some(grant) = self.reserve_error_list(batch)
                     {
                         error = list_invalid_records(&topic.config, batch, now_ms, LIGHT_CHECK_BYTES).unwrap_or(error);
                         error_memory.push(grant);
                     }
-                    self.turn_away(input);
+                    self.note_rejected(input);
                     Err(sync_error.clone().unwrap_or(error))
                 }
             };
@@ -182,7 +182,7 @@ impl Stream {
         }
         let queued = (!admitted.is_empty())
             .then(|| QueuedAppend::enqueue(&self.writer, self.shared.clone(), admitted, None, memory, self.max_wait));
-        Receipt { batches, queued, _error_memory: error_memory, txn_bound }
+        PendingAppend { batches, queued, _error_memory: error_memory, txn_bound }
     }
 
     /// Takes the memory for a list of `batch`'s invalid records, if the budget has that much.
@@ -211,12 +211,12 @@ impl Stream {
     fn may_overtake(&mut self, name: &TopicRef, topic: TopicId, batch: &Result<CheckedBatch, AppendError>) -> bool {
         let Some(sequence) = batch.as_ref().ok().and_then(|batch| batch.as_sent().sequence()) else { return false };
         let has_changed = self.topic_ids.insert(name.clone(), topic).is_some_and(|old| old != topic);
-        self.has_failed |= has_changed && sequence.first != 0;
+        self.has_failed |= has_changed && sequence.base_sequence != 0;
         self.has_failed
     }
 
     /// Remembers a rejected batch, so that its producer's later ones cannot land before it has been sent again.
-    pub fn turn_away(&mut self, mut input: Incoming) {
+    pub fn note_rejected(&mut self, mut input: IncomingBatch) {
         let Some(sequence) = Batch::split_from(&mut input.batch).ok().and_then(|batch| batch.sequence()) else {
             return;
         };
@@ -233,17 +233,17 @@ impl Stream {
     /// producer that it does not know. That is ruled out where the batch could be overtaking an earlier one.
     fn producer_sequence(
         &mut self,
-        input: &Incoming,
-        sequence: Sequence,
+        input: &IncomingBatch,
+        sequence: BatchSequence,
         transaction: Option<TxnVerification>,
     ) -> ProducerSequence {
-        let Sequence { producer_id, producer_epoch, first } = sequence;
+        let BatchSequence { producer_id, producer_epoch, base_sequence: first } = sequence;
         let mut follows_failure = false;
         if !self.rejected.is_empty() {
             let key = (producer_id, input.topic.clone(), input.partition);
             let failed = self.rejected.get(&key);
             follows_failure =
-                failed.is_some_and(|failed| failed.producer_epoch == producer_epoch && failed.first != first);
+                failed.is_some_and(|failed| failed.producer_epoch == producer_epoch && failed.base_sequence != first);
             if !follows_failure {
                 self.rejected.remove(&key);
             }
@@ -255,7 +255,7 @@ impl Stream {
     }
 }
 
-impl Drop for Stream {
+impl Drop for AppendStream {
     fn drop(&mut self) {
         self.shared.is_closed.store(true, Relaxed);
     }
@@ -264,7 +264,7 @@ impl Drop for Stream {
 impl TxnContext<'_> {
     /// Whether the producer had to add the partition to its transaction, and has not done so as far as `state` knows.
     fn lacks_partition(self, state: &State, partition: TopicIdPartition) -> bool {
-        self.enlistment != TxnVerification::Joins
+        self.verification != TxnVerification::Joins
             && state.transaction(self.id).is_some_and(|transaction| !transaction.has(partition))
     }
 }
@@ -272,7 +272,7 @@ impl TxnContext<'_> {
 /// Whether `state` gives any reason to reject the batch.
 fn would_reject(
     state: &State,
-    input: &Incoming,
+    input: &IncomingBatch,
     batch: &Result<CheckedBatch, AppendError>,
     txn: Option<TxnContext<'_>>,
     now_ms: i64,

@@ -8,7 +8,7 @@ use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_metadata::groups::TopicIdPartition;
 use siltlog_metadata::transactions::request::{TransactionRequest, TxnAction};
 use siltlog_metadata::{Request, TopicId, TopicRef, TxnVerification};
-use siltlog_segment::{BatchBuilder, BatchError, Codec, Record, Sequence};
+use siltlog_segment::{BatchBuilder, BatchError, BatchSequence, Codec, Record};
 use siltlog_store::faulty::{Bucket, Client, Fault, START_MS};
 use siltlog_store::{Access, RequestKind};
 use tokio::time::{Instant, sleep};
@@ -47,9 +47,9 @@ impl Node {
         self.manifest.submit(Request::CreateTopic { topic, name: "t".into(), partitions: 1000, config }).await.unwrap();
     }
 
-    async fn send(&self, stream: &mut Stream, partition: u32, batch: Bytes) -> Receipt {
+    async fn send(&self, stream: &mut AppendStream, partition: u32, batch: Bytes) -> PendingAppend {
         let memory = self.writer.budget().take(batch.len()).await;
-        stream.append(vec![Incoming { topic: TopicRef::Name("t".into()), partition, batch }], memory).await
+        stream.append(vec![IncomingBatch { topic: TopicRef::Name("t".into()), partition, batch }], memory).await
     }
 
     async fn store(&self, batch: Bytes) -> Result<Appended, AppendError> {
@@ -61,18 +61,19 @@ impl Node {
     }
 }
 
-async fn outcome(pending: Receipt) -> Result<Appended, AppendError> {
+async fn outcome(pending: PendingAppend) -> Result<Appended, AppendError> {
     pending.outcomes(sleep(Duration::from_secs(300))).await.remove(0)
 }
 
-async fn offset(pending: Receipt) -> Result<i64, AppendError> {
+async fn offset(pending: PendingAppend) -> Result<i64, AppendError> {
     outcome(pending).await.map(|appended| appended.base_offset)
 }
 
 fn encode(record: Record<'_>, codec: Codec, sequence: Option<i32>) -> Bytes {
     let mut builder = BatchBuilder::default();
     builder.push(&record);
-    builder.finish(codec, sequence.map(|first| Sequence { producer_id: 7, producer_epoch: 0, first }))
+    builder
+        .finish(codec, sequence.map(|first| BatchSequence { producer_id: 7, producer_epoch: 0, base_sequence: first }))
 }
 
 fn batch(size_bytes: usize, sequence: Option<i32>) -> Bytes {
@@ -256,10 +257,13 @@ async fn a_topics_settings_are_enforced() {
     let keyed = |timestamp_ms, value: &[u8], codec| {
         encode(Record { timestamp_ms, key: Some(b"k"), value: Some(value), headers: vec![] }, codec, None)
     };
-    assert_eq!(node.store(batch(1, None)).await, Err(AppendError::KeyNeeded { records: vec![0] }));
+    assert_eq!(node.store(batch(1, None)).await, Err(AppendError::KeyRequired { records: vec![0] }));
     assert!(matches!(node.store(keyed(START_MS, &[0; 1000], Codec::None)).await, Err(AppendError::TooLarge { .. })));
     for timestamp_ms in [0, START_MS + 7_200_000] {
-        assert!(matches!(node.store(keyed(timestamp_ms, b"", Codec::None)).await, Err(AppendError::Timestamp { .. })));
+        assert!(matches!(
+            node.store(keyed(timestamp_ms, b"", Codec::None)).await,
+            Err(AppendError::InvalidTimestamp { .. })
+        ));
     }
     assert!(matches!(
         node.store(keyed(-1, &vec![0; 9_000_000], Codec::Zstd)).await,
@@ -285,11 +289,18 @@ async fn a_batch_refused_as_late_fails_its_streams_later_batches_and_no_others()
     let mut send = async |first, fresh_until| {
         let mut builder = BatchBuilder::default();
         builder.push(&Record { timestamp_ms: START_MS, ..Record::default() });
-        let batch = builder.finish_transactional(Codec::None, Sequence { producer_id: 7, producer_epoch: 0, first });
+        let batch = builder.finish_transactional(
+            Codec::None,
+            BatchSequence { producer_id: 7, producer_epoch: 0, base_sequence: first },
+        );
         let memory = node.writer.budget().take(batch.len()).await;
-        let txn = TxnContext { id: "p", enlistment: TxnVerification::Added { seen: state.next_slot() }, fresh_until };
-        let incoming = vec![Incoming { topic: TopicRef::Name("t".into()), partition: 0, batch }];
-        stream.append_within(Some(txn), incoming, memory).await
+        let txn = TxnContext {
+            id: "p",
+            verification: TxnVerification::Added { seen: state.next_slot() },
+            assume_current_until: fresh_until,
+        };
+        let incoming = vec![IncomingBatch { topic: TopicRef::Name("t".into()), partition: 0, batch }];
+        stream.append_with_txn(Some(txn), incoming, memory).await
     };
     let (now, much_later) = (Instant::now(), Instant::now() + 1000 * INTERVAL);
     let late = send(0, now).await;

@@ -23,7 +23,7 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_CONCURRENT_ABORTS: usize = 1024;
 
 /// Watches the open transactions, and aborts each one that times out. Drop the future to stop it.
-pub async fn abort_overdue_for_ever(manifest: Manifest, node_id: NodeId) {
+pub async fn abort_timed_out_transactions_forever(manifest: Manifest, node_id: NodeId) {
     let (mut states, host) = (manifest.subscribe(), manifest.host());
     let mut deadlines = update_deadlines(&manifest.snapshot(), &Deadlines::new(), Some(host.now().removal_ms));
     loop {

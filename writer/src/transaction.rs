@@ -15,7 +15,7 @@ pub struct TxnOperation<'a> {
     pub id: &'a str,
     /// The producer's id and epoch. A new instance of the producer has none yet.
     pub producer: Option<ProducerIdAndEpoch>,
-    pub step: TxnAction,
+    pub action: TxnAction,
 }
 
 /// Why a transaction operation failed. Nothing was changed, except perhaps with [`Self::OutcomeUnknown`].
@@ -38,7 +38,7 @@ pub enum TransactionError {
     Group(Refusal),
     /// The request may belong to an earlier transaction. A client that is still connected sends it again.
     #[error("the transaction may have moved on since this was sent")]
-    Overtaken,
+    PossiblyStale,
     #[error("the store cannot be reached: {0}")]
     Unavailable(String),
     /// The operation may have taken effect. Sending it again is safe.
@@ -68,7 +68,7 @@ impl TxnOperation<'_> {
         if !(1..=MAX_ID_BYTES).contains(&self.id.len()) {
             return Err(TransactionError::InvalidId);
         }
-        if matches!(self.step, TxnAction::Init(timeout_ms) if !(1..=MAX_TIMEOUT_MS).contains(&timeout_ms)) {
+        if matches!(self.action, TxnAction::Init(timeout_ms) if !(1..=MAX_TIMEOUT_MS).contains(&timeout_ms)) {
             return Err(TransactionError::InvalidTimeout);
         }
         let running = async {
@@ -79,7 +79,7 @@ impl TxnOperation<'_> {
                     producer: self.producer,
                     seen: state.next_slot(),
                     spare_producer_id: ProducerIdAndEpoch::id_from_random(manifest.host().random()),
-                    action: Some(self.step.clone()),
+                    action: Some(self.action.clone()),
                 };
                 match state.decide_transaction(&request) {
                     Ok(TxnDecision { facts, .. }) if !facts.is_empty() => {
@@ -98,7 +98,7 @@ impl TxnOperation<'_> {
                 }
                 state = manifest.sync().await?;
             }
-            Err(TransactionError::Overtaken)
+            Err(TransactionError::PossiblyStale)
         };
         let outcome = tokio::time::timeout(timeout, running).await;
         outcome.unwrap_or_else(|_| Err(TransactionError::OutcomeUnknown(manifest.explain_delay())))
@@ -112,7 +112,7 @@ impl From<Refusal> for TransactionError {
             Refusal::ProducerFenced => Self::Fenced,
             Refusal::NotInTransaction => Self::NotInTransaction,
             Refusal::TransactionsFull => Self::Full,
-            Refusal::Changed => Self::Overtaken,
+            Refusal::Changed => Self::PossiblyStale,
             Refusal::OutcomeUnknown => Self::OutcomeUnknown("the commits that would tell are gone".into()),
             refusal => Self::Group(refusal),
         }

@@ -30,8 +30,8 @@ pub(crate) struct TxnBoundGuard {
 impl TxnBound {
     /// Writes the stream's bound into `txn`. Returns `None` for KIP-890's batches, which need no bound.
     pub fn apply(&mut self, txn: &mut TxnContext<'_>, state: &State) -> Option<TxnBoundGuard> {
-        let TxnVerification::Added { seen } = &mut txn.enlistment else { return None };
-        let own = if Instant::now() < txn.fresh_until { state.next_slot() } else { *seen };
+        let TxnVerification::Added { seen } = &mut txn.verification else { return None };
+        let own = if Instant::now() < txn.assume_current_until { state.next_slot() } else { *seen };
         let bound = self.current.upgrade().unwrap_or_else(|| Arc::new(own));
         (*seen, self.current) = (*bound, Arc::downgrade(&bound));
         Some(TxnBoundGuard { bound, frozen: self.frozen.clone() })

@@ -18,7 +18,7 @@ pub(crate) fn validate_batch<'a>(
     let topic = state.find(topic).ok_or_else(|| AppendError::NoSuchTopic(topic.clone()))?;
     topic.partition(partition).ok_or(AppendError::NoSuchPartition)?;
     let batch = batch.as_ref().map_err(Clone::clone)?;
-    if let Some(producer_id) = batch.as_sent().transactor() {
+    if let Some(producer_id) = batch.as_sent().transactional_producer_id() {
         let transaction = state.transaction(txn.ok_or(AppendError::NoTransactionalId)?.id);
         transaction.filter(|transaction| transaction.knows(producer_id)).ok_or(AppendError::UnknownProducer)?;
     }
@@ -28,7 +28,7 @@ pub(crate) fn validate_batch<'a>(
         return Err(AppendError::RecordTooLarge { size_bytes, limit_bytes });
     }
     check_key(&topic.config, batch.first_keyless())?;
-    for (timestamp_ms, record) in batch.dated_extremes().into_iter().flatten() {
+    for (timestamp_ms, record) in batch.timestamp_extremes().into_iter().flatten() {
         check_timestamp_of(&topic.config, record, timestamp_ms, now_ms)?;
     }
     Ok(topic)
@@ -53,12 +53,12 @@ pub(crate) fn list_invalid_records(
             timestamp_error.get_or_insert(error);
         }
     };
-    batch.review(limit_bytes, check).ok()?;
+    batch.visit_records(limit_bytes, check).ok()?;
     Some(match timestamp_error {
-        Some(AppendError::Timestamp { timestamp_ms, setting, limit_ms, .. }) => {
-            AppendError::Timestamp { records: invalid_records, timestamp_ms, setting, limit_ms }
+        Some(AppendError::InvalidTimestamp { timestamp_ms, setting, limit_ms, .. }) => {
+            AppendError::InvalidTimestamp { records: invalid_records, timestamp_ms, setting, limit_ms }
         }
-        _ => AppendError::KeyNeeded { records: invalid_records },
+        _ => AppendError::KeyRequired { records: invalid_records },
     })
 }
 
@@ -76,7 +76,7 @@ pub fn check_record(config: &TopicConfig, record: &Record<'_>, now_ms: i64) -> R
 
 /// `keyless` is the index of a record that has no key, if there is one.
 fn check_key(config: &TopicConfig, keyless: Option<i32>) -> Result<(), AppendError> {
-    keyless.filter(|_| config.compacts).map_or(Ok(()), |record| Err(AppendError::KeyNeeded { records: vec![record] }))
+    keyless.filter(|_| config.compacts).map_or(Ok(()), |record| Err(AppendError::KeyRequired { records: vec![record] }))
 }
 
 fn check_timestamp(config: &TopicConfig, timestamp_ms: i64, now_ms: i64) -> Result<(), AppendError> {
@@ -91,7 +91,7 @@ fn check_timestamp_of(config: &TopicConfig, record: i32, timestamp_ms: i64, now_
         ("message.timestamp.before.max.ms", config.max_past_ms, now_ms.saturating_sub(timestamp_ms))
     };
     if distance_ms > limit_ms && !config.log_append_time {
-        return Err(AppendError::Timestamp { records: vec![record], timestamp_ms, setting, limit_ms });
+        return Err(AppendError::InvalidTimestamp { records: vec![record], timestamp_ms, setting, limit_ms });
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hasher};
 
 use futures_util::{StreamExt, TryStreamExt};
 use siltlog_reader::ReadError;
-use siltlog_segment::{BatchError, Placed, RecordKey};
+use siltlog_segment::{BatchError, PlacedBatch, RecordKey};
 use siltlog_store::Host;
 use tokio::time::Instant;
 
@@ -167,7 +167,7 @@ impl PartitionView<'_> {
 }
 
 impl CompactionCount {
-    fn add(&mut self, placed: &Placed) -> Result<(), BatchError> {
+    fn add(&mut self, placed: &PlacedBatch) -> Result<(), BatchError> {
         // A tombstone that no pass has reached yet starts its `delete.retention.ms` at the next pass, which is taken to
         // be now.
         let since_ms = placed.tombstones_since_ms().unwrap_or(self.now_ms);

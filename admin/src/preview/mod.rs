@@ -28,7 +28,7 @@ pub use self::report::{GroupImpact, PartitionImpact, Preview, RemovedRecords};
 pub use self::settings::StricterSetting;
 pub use self::start::SOON_MS;
 use self::start::{PartitionView, Retention};
-use crate::{Admin, AdminError, AdminOperation, GroupChange, Mode, check_trimmable, retry_if_collected};
+use crate::{Admin, AdminError, AdminOperation, ExecutionMode, GroupChange, check_trimmable, retry_if_collected};
 
 /// Why an operation could not be previewed.
 #[derive(Debug, thiserror::Error)]
@@ -79,7 +79,7 @@ impl Admin {
         };
         match operation {
             AdminOperation::AlterTopic { topic, change } => {
-                let config = self.alter(&TopicRef::Id(*topic), change, Mode::Rehearse).await?;
+                let config = self.alter_topic(&TopicRef::Id(*topic), change, ExecutionMode::DryRun).await?;
                 Ok(self.preview_settings(reader, state, find(*topic, false)?, &config).await?)
             }
             AdminOperation::TrimTopic { topic, cuts } => {

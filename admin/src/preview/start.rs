@@ -86,7 +86,8 @@ impl<'a> PartitionView<'a> {
         let (Self { reader, partition, index, .. }, Retention { config, holds, now_ms }) = (self, retention);
         loop {
             let wanted = reader.retained_from(partition, start_offset, config, now_ms, 0).await?;
-            let cut = reader.hold_back((index, wanted).into(), holds, partition, start_offset, config, now_ms).await?;
+            let cut =
+                reader.apply_holds((index, wanted).into(), holds, partition, start_offset, config, now_ms).await?;
             if cut.before == start_offset {
                 return Ok((cut, wanted));
             }

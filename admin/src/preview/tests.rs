@@ -5,18 +5,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 
 use rand::prelude::*;
-use siltlog_compactor::{Compactor, Options, SizeTargets};
+use siltlog_compactor::{Compactor, CompactorOptions, SizeTargets};
 use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_metadata::groups::{Group, Position, TopicIdPartition};
 use siltlog_metadata::transactions::request::TxnAction;
 use siltlog_metadata::{Request, TxnVerification};
-use siltlog_segment::{BatchBuilder, Codec, Record, Sequence};
+use siltlog_segment::{BatchBuilder, BatchSequence, Codec, Record};
 use siltlog_store::faulty::{Bucket, START_MS, seeds};
 use siltlog_store::{Access, Host};
-use siltlog_writer::{Incoming, TxnContext, TxnOperation, Writer, WriterOptions};
+use siltlog_writer::{IncomingBatch, TxnContext, TxnOperation, Writer, WriterOptions};
 
 use super::*;
-use crate::{Alteration, ConfigEdit, EditOp, NewTopic, TopicDefaults};
+use crate::{ConfigEdit, EditOp, NewTopic, TopicChange, TopicDefaults};
 
 const MEMORY_BYTES: usize = 64 << 20;
 const PARTITIONS: u32 = 3;
@@ -68,7 +68,7 @@ impl Fixture {
         Self {
             rng: StdRng::seed_from_u64(seed),
             backfill_share: if seed.is_multiple_of(3) { 0.0 } else { 0.5 },
-            topic: admin.create(&new, Mode::Commit).await.unwrap().0,
+            topic: admin.create_topic(&new, ExecutionMode::Commit).await.unwrap().0,
             writer: Writer::start(manifest.clone(), WriterOptions::new(Duration::ZERO, MEMORY_BYTES)),
             reader: Reader::new(manifest.clone(), MEMORY_BYTES, None),
             clock_ms,
@@ -95,15 +95,15 @@ impl Fixture {
         builder
     }
 
-    async fn append(&self, within: Option<TxnContext<'_>>, incoming: Vec<Incoming>) {
-        let receipt = self.writer.stream().append_within(within, incoming, self.writer.budget().take(0).await).await;
+    async fn append(&self, within: Option<TxnContext<'_>>, incoming: Vec<IncomingBatch>) {
+        let receipt = self.writer.stream().append_with_txn(within, incoming, self.writer.budget().take(0).await).await;
         assert!(receipt.outcomes(std::future::pending::<()>()).await.iter().all(Result::is_ok));
     }
 
     async fn produce(&mut self) {
         let topic = TopicRef::Id(self.topic);
         let batch =
-            |partition| Incoming { topic: topic.clone(), partition, batch: self.batch().finish(Codec::Lz4, None) };
+            |partition| IncomingBatch { topic: topic.clone(), partition, batch: self.batch().finish(Codec::Lz4, None) };
         let incoming = (0..PARTITIONS).map(batch).collect();
         self.append(None, incoming).await;
         self.clock_ms.fetch_add(TICK_MS, SeqCst);
@@ -111,12 +111,16 @@ impl Fixture {
 
     async fn open_transaction(&mut self) -> TransactionMetadata {
         let submit = |request| self.manifest.submit(Request::Transaction(request));
-        let init = TxnOperation { id: "p", producer: None, step: TxnAction::Init(900_000) };
+        let init = TxnOperation { id: "p", producer: None, action: TxnAction::Init(900_000) };
         let producer = init.run(&self.manifest, Duration::from_secs(8), |_| true, submit).await.unwrap();
-        let sequence = Sequence { producer_id: producer.producer_id, producer_epoch: producer.epoch as i16, first: 0 };
+        let sequence = BatchSequence {
+            producer_id: producer.producer_id,
+            producer_epoch: producer.epoch as i16,
+            base_sequence: 0,
+        };
         let batch = self.batch().finish_transactional(Codec::None, sequence);
-        let within = TxnContext { id: "p", enlistment: TxnVerification::Joins, fresh_until: Instant::now() };
-        self.append(Some(within), vec![Incoming { topic: TopicRef::Id(self.topic), partition: 0, batch }]).await;
+        let within = TxnContext { id: "p", verification: TxnVerification::Joins, assume_current_until: Instant::now() };
+        self.append(Some(within), vec![IncomingBatch { topic: TopicRef::Id(self.topic), partition: 0, batch }]).await;
         self.manifest.snapshot().transaction("p").unwrap().clone()
     }
 
@@ -124,12 +128,12 @@ impl Fixture {
     async fn compact(&self) {
         let targets = SizeTargets {
             segment_bytes: 6000,
-            closed_bytes: 700,
+            finished_segment_bytes: 700,
             block_bytes: 300,
-            loose_extents: 2,
+            min_extents_to_page: 2,
             ..SizeTargets::default()
         };
-        let options = Options { shape: targets, ..Options::new(MEMORY_BYTES, Duration::ZERO) };
+        let options = CompactorOptions { size_targets: targets, ..CompactorOptions::new(MEMORY_BYTES, Duration::ZERO) };
         Compactor::new(self.manifest.clone(), options).run_once().await.unwrap();
     }
 
@@ -183,7 +187,7 @@ impl Fixture {
         let change = match self.rng.random_range(0..27) {
             0..7 => {
                 let change =
-                    Alteration { edits: vec![self.random_setting(), self.random_setting()], ..Alteration::default() };
+                    TopicChange { edits: vec![self.random_setting(), self.random_setting()], ..TopicChange::default() };
                 return AdminOperation::AlterTopic { topic, change };
             }
             7 => return AdminOperation::TrimTopic { topic, cuts: self.random_offsets() },

@@ -12,7 +12,7 @@ use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-use crate::store::PATIENCE;
+use crate::store::COMMAND_TIMEOUT;
 
 /// An input in S3. All its reads see one version of the object, or fail.
 pub struct S3Object {
@@ -95,7 +95,7 @@ impl S3Object {
                         return Ok(bytes);
                     }
                     Ok(_) => return Err(io::Error::other("it was replaced or deleted while it was being read")),
-                    Err(error) if error.trouble.may_pass() && began.elapsed() < PATIENCE => {
+                    Err(error) if error.kind.is_retriable() && began.elapsed() < COMMAND_TIMEOUT => {
                         backoff.pause(store.host()).await
                     }
                     Err(error) => return Err(io::Error::other(error)),

@@ -194,7 +194,7 @@ impl BucketCache<'_> {
         let folder = self.open(bucket, key).await?;
         let is_export = !folder.list(LEDGER_FOLDER, "").await?.is_empty();
         ensure!(is_export, "there is no such object, and no export under that prefix");
-        let mut listed = folder.inventory("").await?;
+        let mut listed = folder.list_objects("").await?;
         listed.retain(|object| is_visible_parquet_file(&object.key));
         listed.sort_by_cached_key(|object| time_order(&object.key));
         let inputs = listed.into_iter().map(|object| {

@@ -15,7 +15,7 @@ use siltlog_reader::Reader;
 use tokio::runtime::Handle;
 
 use super::{Fingerprint, InputMatch, RunId, digest};
-use crate::store::PATIENCE;
+use crate::store::COMMAND_TIMEOUT;
 
 /// The topic as it is once no commit of an earlier run can still land unnoticed.
 pub struct RunHistory {
@@ -160,7 +160,7 @@ impl RunHistory {
         while let Some(leaf) = walk.next_where(0, |extent| overlaps(&extent.offsets)).await? {
             for placed in self.reader.batches(&leaf).await?.into_iter().rev() {
                 let Some(sequence) = placed.batch.sequence().filter(|own| RunId::from(*own) == run) else { continue };
-                let (first, mut ranges) = (sequence.first as u64, Vec::<DigestRange>::new());
+                let (first, mut ranges) = (sequence.base_sequence as u64, Vec::<DigestRange>::new());
                 if end_offset == 0 {
                     (stored.record_count, end_offset) =
                         (first + placed.batch.offset_count() as u64, placed.end_offset());
@@ -190,7 +190,7 @@ impl RunHistory {
 /// read.
 async fn take_next_slot(manifest: &Manifest) -> Result<()> {
     let no_change = manifest.submit(Request::RaiseFormatLevel(manifest.snapshot().format_level()));
-    Ok(manifest.within(PATIENCE, no_change).await.map(drop)?)
+    Ok(manifest.outcome_within(COMMAND_TIMEOUT, no_change).await.map(drop)?)
 }
 
 /// Whether retention and key compaction have removed no record at or after `offset`.
@@ -212,12 +212,12 @@ fn producer(partition: &Partition, run: RunId) -> Option<&Producer> {
 async fn pending_runs(manifest: &Manifest, topic: &Topic) -> Result<Vec<RunId>> {
     let (store, floor, mut runs) = (manifest.store(), manifest.snapshot().floor(), Vec::new());
     for key in store.list(keys::INBOX, "").await? {
-        if keys::parse_letter(&key).is_none_or(|epoch| epoch < floor) {
+        if keys::parse_inbox_object(&key).is_none_or(|epoch| epoch < floor) {
             continue;
         }
         let Some(bytes) = store.get(&key).await? else { continue };
         // A damaged inbox object is skipped, since no sequencer commits it.
-        let inbox_batch = envelope::open::<SubmissionBatch>(&key, envelope::PARCEL_MAGIC, &bytes).ok();
+        let inbox_batch = envelope::decode::<SubmissionBatch>(&key, envelope::SUBMISSION_BATCH_MAGIC, &bytes).ok();
         for forwarded in inbox_batch.and_then(|inbox_batch| inbox_batch.unpack().ok()).unwrap_or_default() {
             let Request::Append(segment) = &*forwarded.submission.request else { continue };
             let batches = segment.blocks.iter().flat_map(|block| &block.batches);

@@ -11,7 +11,7 @@ mod replay;
 use std::hash::{Hash, Hasher};
 
 use siltlog_metadata::Topic;
-use siltlog_segment::{Record, Sequence};
+use siltlog_segment::{BatchSequence, Record};
 use siltlog_store::Host;
 use siphasher::sip::SipHasher13;
 
@@ -85,8 +85,12 @@ impl Fingerprint {
 
 impl RunId {
     /// Returns the sequence for a batch that follows `record_count` records of this run in its partition.
-    pub fn sequence(self, record_count: u64) -> Sequence {
-        Sequence { producer_id: self.producer_id, producer_epoch: self.epoch, first: record_count as i32 & i32::MAX }
+    pub fn sequence(self, record_count: u64) -> BatchSequence {
+        BatchSequence {
+            producer_id: self.producer_id,
+            producer_epoch: self.epoch,
+            base_sequence: record_count as i32 & i32::MAX,
+        }
     }
 
     /// The partition on which records without keys begin, before it is reduced to the topic's count.
@@ -95,8 +99,8 @@ impl RunId {
     }
 }
 
-impl From<Sequence> for RunId {
-    fn from(sequence: Sequence) -> Self {
+impl From<BatchSequence> for RunId {
+    fn from(sequence: BatchSequence) -> Self {
         Self { producer_id: sequence.producer_id, epoch: sequence.producer_epoch }
     }
 }

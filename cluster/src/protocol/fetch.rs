@@ -47,5 +47,5 @@ pub struct PartitionHeader {
     #[prost(message, repeated, tag = "6")]
     pub aborts: Vec<Abort>,
     #[prost(bool, tag = "7")]
-    pub ends_vacant: bool,
+    pub ends_in_gap: bool,
 }

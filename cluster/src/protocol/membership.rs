@@ -122,12 +122,12 @@ pub struct FeedResponse {
 
 impl PeerMessage {
     pub fn into_bytes(self) -> Bytes {
-        envelope::seal(PEER_MAGIC, PEER_VERSION, &Frame { message: Some(self) })
+        envelope::encode(PEER_MAGIC, PEER_VERSION, &Frame { message: Some(self) })
     }
 
     /// Returns `None` for a message that is damaged, or of a version or kind that this binary does not know.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
-        envelope::open::<Frame>("", PEER_MAGIC, bytes).ok()?.message
+        envelope::decode::<Frame>("", PEER_MAGIC, bytes).ok()?.message
     }
 
     /// Turns an answer that reports a failure into its error.

@@ -7,8 +7,8 @@
 use std::collections::BTreeMap;
 
 use siltlog_guards::LONGEST_SHUTDOWN_MS;
-use siltlog_reader::Aborted;
-use siltlog_segment::{BatchError, Placed, RecordKey, Thinned};
+use siltlog_reader::AbortedTransactions;
+use siltlog_segment::{BatchError, FilterOutcome, PlacedBatch, RecordKey};
 use siltlog_store::Now;
 
 use super::offset_map::{LatestRecord, OffsetMap};
@@ -29,7 +29,7 @@ pub(super) struct RecordFilter {
 #[derive(Debug, Default, Clone)]
 pub(super) struct CleanedTransactions {
     /// The aborted transactions that overlap the current batches.
-    pub aborted: Aborted,
+    pub aborted: AbortedTransactions,
     /// For each producer with a batch since its last marker: the last offset of those batches, and whether any of them
     /// is kept.
     ongoing: BTreeMap<i64, (i64, bool)>,
@@ -63,8 +63,8 @@ impl CleanedTransactions {
     }
 
     /// Records that the scan has passed this batch, and whether any of it is kept.
-    fn observe(&mut self, placed: &Placed, is_kept: bool) {
-        match placed.batch.transactor() {
+    fn observe(&mut self, placed: &PlacedBatch, is_kept: bool) {
+        match placed.batch.transactional_producer_id() {
             Some(producer_id) if placed.batch.is_marker() => drop(self.ongoing.remove(&producer_id)),
             Some(producer_id) => {
                 let entry = self.ongoing.entry(producer_id).or_default();
@@ -90,7 +90,7 @@ impl RecordFilter {
     /// Works out what [`Self::filter`] would gain on these batches, without rewriting them.
     pub fn estimate_savings(
         &self,
-        batches: &[Placed],
+        batches: &[PlacedBatch],
         transactions: &mut CleanedTransactions,
     ) -> Result<Savings, BatchError> {
         let mut savings = Savings::default();
@@ -126,26 +126,26 @@ impl RecordFilter {
     /// Returns the batches without the records that are to be removed.
     pub fn filter(
         &self,
-        batches: Vec<Placed>,
+        batches: Vec<PlacedBatch>,
         transactions: &mut CleanedTransactions,
-    ) -> Result<Vec<Placed>, BatchError> {
+    ) -> Result<Vec<PlacedBatch>, BatchError> {
         let mut kept = Vec::with_capacity(batches.len());
         for placed in batches {
             let keep =
                 |offset, record: RecordKey<'_>| self.record_disposition(&placed, offset, record) == Disposition::Kept;
             let thinned = match self.batch_disposition(&placed, transactions) {
                 Some(Disposition::Kept) if placed.base_offset < self.start_offset => {
-                    placed.thin(None, |at, _| at >= self.start_offset)?
+                    placed.filter_records(None, |at, _| at >= self.start_offset)?
                 }
-                Some(Disposition::Kept) => Thinned::Unchanged,
-                Some(Disposition::Superseded | Disposition::Deleted) => Thinned::Emptied,
-                None => placed.thin(self.tombstone_retention_start_ms(&placed), keep)?,
+                Some(Disposition::Kept) => FilterOutcome::Unchanged,
+                Some(Disposition::Superseded | Disposition::Deleted) => FilterOutcome::Emptied,
+                None => placed.filter_records(self.tombstone_retention_start_ms(&placed), keep)?,
             };
-            transactions.observe(&placed, !matches!(thinned, Thinned::Emptied));
+            transactions.observe(&placed, !matches!(thinned, FilterOutcome::Emptied));
             match thinned {
-                Thinned::Unchanged => kept.push(placed),
-                Thinned::Changed(thinned) => kept.push(thinned),
-                Thinned::Emptied => {}
+                FilterOutcome::Unchanged => kept.push(placed),
+                FilterOutcome::Changed(thinned) => kept.push(thinned),
+                FilterOutcome::Emptied => {}
             }
         }
         Ok(kept)
@@ -153,8 +153,8 @@ impl RecordFilter {
 
     /// Decides a whole batch if it is a marker or aborted, since its keys do not matter then. Returns `None` for any
     /// other.
-    fn batch_disposition(&self, placed: &Placed, transactions: &CleanedTransactions) -> Option<Disposition> {
-        let (producer_id, abort) = (placed.batch.transactor()?, transactions.aborted.of(placed));
+    fn batch_disposition(&self, placed: &PlacedBatch, transactions: &CleanedTransactions) -> Option<Disposition> {
+        let (producer_id, abort) = (placed.batch.transactional_producer_id()?, transactions.aborted.abort_of(placed));
         if !placed.batch.is_marker() {
             // Aborted batches are removed in the same scan as their marker, whose count of them would otherwise be
             // wrong.
@@ -173,13 +173,13 @@ impl RecordFilter {
 
     /// The time from which this batch's tombstones are retained, or `None` if that cannot begin yet. It begins only
     /// when all that they delete is gone, which a scan can say only of a batch that it has mapped completely.
-    fn tombstone_retention_start_ms(&self, placed: &Placed) -> Option<i64> {
+    fn tombstone_retention_start_ms(&self, placed: &PlacedBatch) -> Option<i64> {
         let since_ms = placed.tombstones_since_ms().filter(|since_ms| !is_misdated(*since_ms, self.now.stamp_ms));
         (placed.records_end_offset() <= self.until_offset).then_some(since_ms.unwrap_or(self.now.stamp_ms))
     }
 
     /// Decides one record.
-    fn record_disposition(&self, placed: &Placed, offset: i64, record: RecordKey<'_>) -> Disposition {
+    fn record_disposition(&self, placed: &PlacedBatch, offset: i64, record: RecordKey<'_>) -> Disposition {
         let is_expired = || self.is_expired(placed.tombstones_since_ms().or(self.tombstone_retention_start_ms(placed)));
         if offset < self.start_offset || (record.is_tombstone && is_expired()) {
             return Disposition::Deleted;

@@ -96,7 +96,7 @@ impl<'a> Cleaner<'a> {
         let removed = removed_records.iter().filter(|(partition_id, _)| !left_out.contains(partition_id));
         self.compactor.summary.lock().compacted_records += removed.map(|(_, count)| count).sum::<u64>();
         if continuing.is_some_and(|partition_id| left_out.contains(&partition_id)) {
-            Err(CompactError::Overtaken)
+            Err(CompactError::Conflict)
         } else {
             Ok(())
         }
@@ -231,7 +231,8 @@ impl<'a> Cleaner<'a> {
     ) -> Result<(OffsetMap, i64), CompactError> {
         let Compactor { manifest, options, reader, .. } = self.compactor;
         let records: u64 = partition.extents_in(offsets.clone()).map(|extent| extent.totals.records).sum();
-        let max_keys = (records.min((offsets.end - offsets.start).max(0) as u64) as usize).min(options.shape.max_keys);
+        let max_keys =
+            (records.min((offsets.end - offsets.start).max(0) as u64) as usize).min(options.size_targets.max_keys);
         let mut offset_map = OffsetMap::new(manifest.host().random(), max_keys, options.memory_bytes / 2);
         let mut walk = reader.walk(partition, offsets.start);
         let is_wanted = |extent: &Extent| extent.offsets.start.max(offsets.start) < offsets.end;
@@ -262,7 +263,7 @@ impl<'a> Cleaner<'a> {
         transactions: &mut CleanedTransactions,
         is_exact: bool,
     ) -> Result<Savings, ReadError> {
-        let is_cheap = is_exact || extent.totals.stored_bytes < self.compactor.options.shape.crumb_bytes;
+        let is_cheap = is_exact || extent.totals.stored_bytes < self.compactor.options.size_targets.small_segment_bytes;
         let worthwhile_bytes = if is_cheap { 1 } else { extent.totals.batch_bytes.div_ceil(WORTHWHILE_DIVISOR) };
         let (mut leaf_reader, mut total) =
             (source.read(extent, filter.start_offset..filter.until_offset).await?, Savings::default());

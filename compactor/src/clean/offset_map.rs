@@ -2,8 +2,8 @@
 
 use std::ops::{ControlFlow, Range};
 
-use siltlog_reader::Aborted;
-use siltlog_segment::{BatchError, Placed};
+use siltlog_reader::AbortedTransactions;
+use siltlog_segment::{BatchError, PlacedBatch};
 use siphasher::sip128::SipHasher13;
 
 /// The latest record of each key in a range of offsets, at 16 bytes a key however long it is.
@@ -61,8 +61,8 @@ impl OffsetMap {
     /// Inserts the committed records within `offsets`. Returns the offset of the first that there was no room for.
     pub fn fill(
         &mut self,
-        batches: &[Placed],
-        aborted: &Aborted,
+        batches: &[PlacedBatch],
+        aborted: &AbortedTransactions,
         offsets: Range<i64>,
     ) -> Result<Option<i64>, BatchError> {
         // Hashing first and then touching the table lets the processor wait for many cache misses at once.

@@ -41,7 +41,8 @@ impl Compactor {
         let state = self.manifest.snapshot();
         let topics = state.all_topics().filter(|topic| topic.config.compacts);
         let partitions = topics.flat_map(|topic| {
-            let affinity = SegmentAffinity::new(topic, topic.stored_bytes() >= self.options.shape.exclusive_bytes);
+            let affinity =
+                SegmentAffinity::new(topic, topic.stored_bytes() >= self.options.size_targets.exclusive_bytes);
             topic.partitions().map(move |(index, partition)| (topic, affinity, index, partition))
         });
         let mut plans = futures_util::stream::iter(partitions)

@@ -1,7 +1,7 @@
 //! What a clock that was a year ahead has left behind, once it is right again.
 
 use siltlog_metadata::IdempotencyKey;
-use siltlog_writer::{AtomicAppend, Dated};
+use siltlog_writer::{AtomicAppend, DatedIdempotencyKey};
 
 use super::transactions::Producer;
 use super::*;
@@ -58,9 +58,12 @@ async fn future_keys_deleted_topics_and_tombstones_expire_after_their_usual_time
         let (state, made_ms) = (process.manifest.snapshot(), cluster.now_ms());
         let batches = vec![(0, build(&[set("posted", "v")]).finish(Codec::None, None))];
         let append = AtomicAppend::new(state.topic(topic(1)).unwrap(), batches, made_ms).unwrap();
-        let key = Dated { ticket: IdempotencyKey { id: id.into(), digest: 0, partitions: 1 }, made_ms };
+        let key = DatedIdempotencyKey {
+            key: IdempotencyKey { id: id.into(), digest: 0, partitions: 1 },
+            arrived_ms: made_ms,
+        };
         let memory = process.writer.budget().take(0).await;
-        process.writer.append_whole(append, Some(key), memory, std::future::pending::<()>()).await.unwrap();
+        process.writer.append_atomic(append, Some(key), memory, std::future::pending::<()>()).await.unwrap();
     };
     let left = || {
         let state = process.manifest.snapshot();

@@ -19,7 +19,7 @@ impl Cluster {
     /// Gives the unreadable commits up, and returns the offsets that are reported as lost.
     async fn rebuild(&self) -> Vec<(String, u32, i64, i64)> {
         let store = self.client().store;
-        let rebuild = Rebuild::plan(&store).await.unwrap().unwrap().store(&store).await.unwrap();
+        let rebuild = ChainRebuild::plan(&store).await.unwrap().unwrap().store(&store).await.unwrap();
         self.assert_undamaged().await;
         rebuild.lost.into_iter().map(|lost| (lost.topic, lost.partition, lost.start_offset, lost.end_offset)).collect()
     }
@@ -134,7 +134,7 @@ async fn a_process_that_runs_through_a_rebuild_loses_nothing_that_it_acknowledge
     process.wipe(&process.last_key()).await;
     process.write(&[set("kept", "2")]).await;
     let store = cluster.client().store;
-    let planned = Rebuild::plan(&store).await.unwrap().unwrap();
+    let planned = ChainRebuild::plan(&store).await.unwrap().unwrap();
     process.write(&[set("late", "3")]).await;
     planned.store(&store).await.unwrap();
     process.write(&[set("after", "4")]).await;
@@ -149,7 +149,7 @@ async fn nothing_is_rebuilt_where_collected_history_has_lost_its_checkpoints() {
     for key in [process.list(keys::CHECKPOINTS).await, process.list(keys::SPARES).await].concat() {
         process.wipe(&key).await;
     }
-    assert!(Rebuild::plan(&process.client.store).await.unwrap().is_none());
+    assert!(ChainRebuild::plan(&process.client.store).await.unwrap().is_none());
 }
 
 #[tokio::test(start_paused = true)]
@@ -158,7 +158,7 @@ async fn a_damaged_commit_behind_a_checkpoint_is_retired_with_nothing_lost() {
     let key = process.last_key();
     process.write(&[set("a", "1")]).await;
     process.run(Request::AdvanceEpoch).await;
-    process.manifest.close().await;
+    process.manifest.finish_background_writes().await;
     process.wipe(&key).await;
     assert_eq!(repair_chain(&process.client.store).await.unwrap()[0].key, key);
     cluster.assert_undamaged().await;

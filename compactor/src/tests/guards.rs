@@ -67,7 +67,7 @@ async fn an_upload_that_lands_just_before_the_floor_rises_is_kept() {
     a.client.inject_once(Put, keys::SEGMENTS, Fault::Delay(PAUSE / 4));
     let sent = during(a.send(&[(1, 0, &rows[..]); 3], Codec::None), async {
         b.run(Request::AdvanceEpoch).await;
-        b.manifest.close().await;
+        b.manifest.finish_background_writes().await;
         cluster.advance_clock(GRACE_MS);
         b.freeze_at(keys::COMMITS);
         b.compactor(GRACE).collect(true).await.unwrap();
@@ -126,7 +126,7 @@ async fn nothing_is_retired_behind_a_checkpoint_that_is_missing_or_does_not_read
         let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
         a.write(&[set("k", "1")]).await;
         a.compact().await;
-        a.manifest.close().await;
+        a.manifest.finish_background_writes().await;
         match is_missing {
             true => a.client.store.delete(&[keys::checkpoint(0)]).await.unwrap(),
             false => a.flip_byte(&keys::checkpoint(0), 40).await,
@@ -205,7 +205,7 @@ async fn a_setting_that_is_changed_in_time_saves_the_records() {
 
 #[tokio::test(start_paused = true)]
 async fn a_reader_whose_objects_are_replaced_and_deleted_under_it_finds_the_new_ones() {
-    let (cluster, a) = Cluster::with_topic(SizeTargets { closed_bytes: 0, ..TINY }, &[]).await;
+    let (cluster, a) = Cluster::with_topic(SizeTargets { finished_segment_bytes: 0, ..TINY }, &[]).await;
     for round in 0..6 {
         a.write(&[set("same", &incompressible(round, 200)), set(&format!("k{round}"), "v")]).await;
         a.compact_thoroughly().await;
@@ -236,7 +236,7 @@ async fn a_failed_read_ends_the_job_and_is_never_taken_for_an_empty_object() {
 
 #[tokio::test(start_paused = true)]
 async fn no_segment_is_deleted_while_a_page_cannot_be_read() {
-    let (cluster, a) = Cluster::with_topic(SizeTargets { closed_bytes: 0, ..TINY }, &[]).await;
+    let (cluster, a) = Cluster::with_topic(SizeTargets { finished_segment_bytes: 0, ..TINY }, &[]).await;
     for _ in 0..2 {
         a.write(&[set("k", "1")]).await;
         a.compact_thoroughly().await;
@@ -292,7 +292,7 @@ async fn a_compactor_that_loses_to_another_drops_its_output() {
 
 #[tokio::test(start_paused = true)]
 async fn a_tombstone_outlives_every_record_that_it_deletes_wherever_the_pass_stops() {
-    let size_targets = SizeTargets { closed_bytes: 0, segment_bytes: 1, max_keys: 1000, ..TINY };
+    let size_targets = SizeTargets { finished_segment_bytes: 0, segment_bytes: 1, max_keys: 1000, ..TINY };
     let first =
         Vec::from_iter((0..50).map(|key| set(&key.to_string(), &incompressible(key, 50))).chain([set("k", "1")]));
     for puts in 0.. {
@@ -320,7 +320,8 @@ async fn a_tombstone_outlives_every_record_that_it_deletes_wherever_the_pass_sto
 
 #[tokio::test(start_paused = true)]
 async fn a_pass_stops_when_one_of_its_swaps_is_left_out() {
-    let cluster = Cluster::new(SizeTargets { closed_bytes: 0, segment_bytes: 1, loose_extents: 100, ..TINY });
+    let cluster =
+        Cluster::new(SizeTargets { finished_segment_bytes: 0, segment_bytes: 1, min_extents_to_page: 100, ..TINY });
     let a = cluster.start().await;
     a.create(1, 2, &[("delete.retention.ms", "0")]).await;
     a.send(&[(1, 0, &[tombstone("x")])], Codec::None).await.unwrap();

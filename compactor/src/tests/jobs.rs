@@ -19,7 +19,7 @@ async fn sealing_keeps_every_byte_that_consumers_get_and_stores_far_fewer() {
     for codec in [Codec::None; 20].into_iter().chain(Codec::ALL) {
         a.send(&[(1, 0, &rows)], codec).await.unwrap();
     }
-    let bytes = |batches: Vec<Placed>| Vec::from_iter(batches.iter().map(|placed| placed.batch.bytes().clone()));
+    let bytes = |batches: Vec<PlacedBatch>| Vec::from_iter(batches.iter().map(|placed| placed.batch.bytes().clone()));
     let before = bytes(a.batches(1, 0).await);
     a.compact_thoroughly().await;
     let new_process = cluster.start().await;
@@ -35,7 +35,7 @@ async fn sealed_history_is_written_in_parts_and_replayed_in_a_few_large_reads() 
     for _ in 0..40 {
         a.write(&rows).await;
     }
-    Compactor::new(a.manifest.clone(), Options::new(256 << 20, Duration::ZERO)).run_once().await.unwrap();
+    Compactor::new(a.manifest.clone(), CompactorOptions::new(256 << 20, Duration::ZERO)).run_once().await.unwrap();
     assert_eq!(a.list(keys::SEGMENTS).await.len(), 1);
 
     let (b, gets) = (cluster.start().await, Arc::new(AtomicU64::new(0)));
@@ -63,7 +63,8 @@ async fn sealed_history_is_written_in_parts_and_replayed_in_a_few_large_reads() 
 async fn thousands_of_trickling_topics_cost_the_puts_of_one() {
     let mut puts = Vec::new();
     for count in [1, 5000] {
-        let cluster = Cluster::new(SizeTargets { closed_bytes: 0, loose_extents: 2, ..SizeTargets::default() });
+        let cluster =
+            Cluster::new(SizeTargets { finished_segment_bytes: 0, min_extents_to_page: 2, ..SizeTargets::default() });
         let a = cluster.start().await;
         futures_util::future::join_all((0..count).map(|number| a.create(number, 1, &[COMPACT][..number as usize % 2])))
             .await;
@@ -97,8 +98,12 @@ async fn a_topic_that_outgrows_the_shared_segment_gets_its_own() {
 
 #[tokio::test(start_paused = true)]
 async fn segments_merge_in_tiers_and_no_record_is_written_more_than_four_times_its_size() {
-    let size_targets =
-        SizeTargets { segment_bytes: 4 << 20, closed_bytes: 1 << 20, crumb_bytes: 4 << 10, ..SizeTargets::default() };
+    let size_targets = SizeTargets {
+        segment_bytes: 4 << 20,
+        finished_segment_bytes: 1 << 20,
+        small_segment_bytes: 4 << 10,
+        ..SizeTargets::default()
+    };
     for is_compressible in [false, true] {
         let (cluster, a) = Cluster::with_topic(size_targets, &[]).await;
         for round in 0..300 {
@@ -269,14 +274,14 @@ async fn a_consumer_inside_a_gap_gets_the_next_record_or_reaches_the_end() {
         }
         for offset in 5..8 {
             let fetched = a.fetch(1, 0, offset, 1).await.unwrap();
-            assert_eq!((fetched.batches.len(), fetched.next_offset, fetched.ends_vacant), (0, 8, true));
+            assert_eq!((fetched.batches.len(), fetched.next_offset, fetched.ends_in_gap), (0, 8, true));
         }
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_segment_that_would_barely_change_is_left_alone_until_that_adds_up() {
-    let size_targets = SizeTargets { closed_bytes: 0, crumb_bytes: 0, ..SizeTargets::default() };
+    let size_targets = SizeTargets { finished_segment_bytes: 0, small_segment_bytes: 0, ..SizeTargets::default() };
     let (_, a) = Cluster::with_topic(size_targets, &[COMPACT, ("min.cleanable.dirty.ratio", "0")]).await;
     let update = |key: u64| set(&key.to_string(), &incompressible(key, 500));
     a.write(&Vec::from_iter((0..100).map(update))).await;
@@ -303,7 +308,8 @@ async fn keys_that_outgrow_the_memory_take_several_passes_to_the_same_result() {
 #[tokio::test(start_paused = true)]
 async fn the_state_and_its_checkpoint_do_not_grow_with_history() {
     let (cluster, a) =
-        Cluster::with_topic(SizeTargets { closed_bytes: 0, list_extents: 16, ..SizeTargets::default() }, &[]).await;
+        Cluster::with_topic(SizeTargets { finished_segment_bytes: 0, list_extents: 16, ..SizeTargets::default() }, &[])
+            .await;
     let compactor = a.compactor(GRACE);
     for round in 0..1000 {
         a.write(&[dated(START_MS + round, &round.to_string())]).await;
@@ -365,7 +371,7 @@ async fn an_orphan_is_collected_and_an_object_that_is_not_ours_is_left() {
     }
     a.compact_thoroughly().await;
     assert_eq!([a.list(keys::SEGMENTS).await, a.list("probe").await].concat(), foreign);
-    assert_eq!((a.list(keys::PAGES).await.len(), a.compact_thoroughly().await), (0, Summary::default()));
+    assert_eq!((a.list(keys::PAGES).await.len(), a.compact_thoroughly().await), (0, PassSummary::default()));
 }
 
 #[tokio::test(start_paused = true)]
@@ -387,7 +393,7 @@ async fn an_idle_node_finishes_its_work_and_then_writes_nothing_and_reads_little
         [a.requests(Put), a.requests(Get) + a.requests(Head), a.requests(List)]
     };
     let (before, after) = tokio::select! {
-        () = compactor.run_for_ever(Duration::from_secs(60)) => unreachable!(),
+        () = compactor.run_forever(Duration::from_secs(60)) => unreachable!(),
         counts = async { (minutes(60).await, minutes(180).await) } => counts,
     };
     assert_eq!((a.manifest.snapshot().fresh_count(), a.list(keys::COMMITS).await.len()), (0, 1));
@@ -415,7 +421,8 @@ async fn small_partitions_that_share_many_segments_are_merged_and_compacted_with
     a.create(1, 200, &[]).await;
     let gets = async |process: &Process| {
         let before = process.requests(Get);
-        let options = Options { shape: cluster.size_targets, ..Options::new(MIN_MEMORY_BYTES, GRACE) };
+        let options =
+            CompactorOptions { size_targets: cluster.size_targets, ..CompactorOptions::new(MIN_MEMORY_BYTES, GRACE) };
         (Compactor::new(process.manifest.clone(), options).run_once().await.unwrap(), process.requests(Get) - before)
     };
     // Each segment is one block, with a little of every partition.

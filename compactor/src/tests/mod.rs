@@ -20,10 +20,10 @@ use siltlog_metadata::{BlockLocation, Partition, Request, Sealed, TopicId, Topic
 use siltlog_reader::{
     Fetch, FetchPartition, FetchedPartition as Fetched, Isolation, ReadAhead, ReadError, Reader, read_contents,
 };
-use siltlog_segment::{BatchBuilder, Batches, Codec, Header, Placed, Record};
+use siltlog_segment::{BatchBuilder, Batches, Codec, Header, PlacedBatch, Record};
 use siltlog_store::faulty::{Bucket, Client, Fault, START_MS};
 use siltlog_store::{Access, Host, RequestKind};
-use siltlog_writer::{AppendError, Incoming, Writer, WriterOptions};
+use siltlog_writer::{AppendError, IncomingBatch, Writer, WriterOptions};
 use tokio::time::sleep;
 
 use crate::*;
@@ -39,12 +39,12 @@ const COMPACT: (&str, &str) = ("cleanup.policy", "compact");
 /// A few dozen records fill segments, tiers and three levels of pages.
 const TINY: SizeTargets = SizeTargets {
     segment_bytes: 6000,
-    closed_bytes: 700,
+    finished_segment_bytes: 700,
     exclusive_bytes: 1500,
-    crumb_bytes: 400,
+    small_segment_bytes: 400,
     block_bytes: 300,
     merge_count: 3,
-    loose_extents: 2,
+    min_extents_to_page: 2,
     list_extents: 4,
     max_keys: 5,
 };
@@ -98,7 +98,7 @@ fn incompressible(seed: u64, size_bytes: usize) -> String {
     (0..size_bytes).map(|_| char::from(rng.random_range(0..128u8))).collect()
 }
 
-fn rows(placed: &Placed) -> Vec<Row> {
+fn rows(placed: &PlacedBatch) -> Vec<Row> {
     assert!(placed.batch.passes_crc());
     let (mut rows, text) = (Vec::new(), |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap());
     let note = |offset, record: &Record<'_>| {
@@ -127,8 +127,8 @@ fn build(rows: &[Row]) -> BatchBuilder {
 }
 
 /// The batches in a fetch's response.
-fn fetched_batches(fetched: &Fetched) -> Vec<Placed> {
-    let place = |batch: siltlog_segment::Batch| Placed { base_offset: batch.base_offset(), batch };
+fn fetched_batches(fetched: &Fetched) -> Vec<PlacedBatch> {
+    let place = |batch: siltlog_segment::Batch| PlacedBatch { base_offset: batch.base_offset(), batch };
     Batches(fetched.batches.to_bytes()).map(Result::unwrap).map(place).collect()
 }
 
@@ -166,7 +166,7 @@ impl Cluster {
 
     async fn start(&self) -> Process {
         let client = self.client();
-        let options = ManifestOptions { probes_late: true, ..ManifestOptions::new(Access::Create) };
+        let options = ManifestOptions { defers_probe: true, ..ManifestOptions::new(Access::Create) };
         let manifest = Manifest::open(client.store.clone(), options).await.unwrap();
         let writer = Writer::start(manifest.clone(), WriterOptions::new(Duration::ZERO, MEMORY_BYTES));
         Process {
@@ -187,7 +187,7 @@ impl Cluster {
     async fn stored_values(&self) -> BTreeSet<String> {
         let Process { client, reader, .. } = self.start().await;
         let mut values = BTreeSet::new();
-        for listed in client.store.inventory("").await.unwrap() {
+        for listed in client.store.list_objects("").await.unwrap() {
             match Object::parse(&listed.key) {
                 Some(Object::Commit(slot)) => {
                     let link = Chain::new(client.store.clone()).read_commit(slot).await.unwrap().unwrap();
@@ -214,7 +214,7 @@ impl Cluster {
     async fn assert_undamaged(&self) {
         let process = self.start().await;
         assert!(verify_chain(&process.client.store).await.unwrap().0.is_empty());
-        let report = process.compactor(GRACE).verify(Depth::Deep).await.unwrap();
+        let report = process.compactor(GRACE).verify(VerifyDepth::Deep).await.unwrap();
         assert!(report.damage.is_empty(), "{:?}", report.damage);
     }
 }
@@ -223,17 +223,17 @@ impl Process {
     fn compactor(&self, gc_grace: Duration) -> Compactor {
         Compactor::new(
             self.manifest.clone(),
-            Options { shape: self.size_targets, ..Options::new(MEMORY_BYTES, gc_grace) },
+            CompactorOptions { size_targets: self.size_targets, ..CompactorOptions::new(MEMORY_BYTES, gc_grace) },
         )
     }
 
     /// Makes a pass that does everything that is due.
-    async fn compact(&self) -> Summary {
+    async fn compact(&self) -> PassSummary {
         self.compactor(GRACE).run_once().await.unwrap()
     }
 
     /// Makes a pass with no grace period, which leaves no dead record.
-    async fn compact_thoroughly(&self) -> Summary {
+    async fn compact_thoroughly(&self) -> PassSummary {
         self.compactor(Duration::ZERO).run_once().await.unwrap()
     }
 
@@ -259,7 +259,7 @@ impl Process {
 
     /// Appends a batch for each entry, in one commit. Returns their base offsets.
     async fn send(&self, batches: &[(u128, u32, &[Row])], codec: Codec) -> Result<Vec<i64>, AppendError> {
-        let incoming = batches.iter().map(|(number, partition, rows)| Incoming {
+        let incoming = batches.iter().map(|(number, partition, rows)| IncomingBatch {
             topic: TopicRef::Id(topic(*number)),
             partition: *partition,
             batch: build(rows).finish(codec, None),
@@ -284,7 +284,7 @@ impl Process {
         self.manifest.sync().await.unwrap().any_topic(topic(number)).unwrap().partition(index).unwrap().clone()
     }
 
-    async fn batches(&self, number: u128, index: u32) -> Vec<Placed> {
+    async fn batches(&self, number: u128, index: u32) -> Vec<PlacedBatch> {
         let (partition, mut batches) = (self.partition(number, index).await, Vec::new());
         let mut offset = partition.start_offset();
         while offset < partition.end_offset() {

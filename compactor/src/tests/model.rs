@@ -147,7 +147,7 @@ impl PartitionModel {
         let time_ms = self.written[offset as usize].timestamp_ms;
         let greatest_ms = self.rows().map(|row| row.timestamp_ms).max().unwrap_or(0);
         for (query, time_ms) in [(TimeQuery::AtOrAfter(time_ms), time_ms), (TimeQuery::Greatest, greatest_ms)] {
-            let found = process.reader.find(&state, &TopicRef::Id(topic(number)), index, query).await.unwrap();
+            let found = process.reader.find_by_time(&state, &TopicRef::Id(topic(number)), index, query).await.unwrap();
             let expected = self.rows().find(|row| row.timestamp_ms >= time_ms);
             assert_eq!(found.map(|found| found.offset), expected.map(|row| row.offset));
         }
@@ -175,12 +175,12 @@ fn random_rows(rng: &mut StdRng, now_ms: i64, may_lack_key: bool) -> Vec<Row> {
     (0..[1, 2, 4, 9][now_ms as usize / 7 % 4]).map(row).collect()
 }
 
-async fn random_history(seed: u64) -> Summary {
+async fn random_history(seed: u64) -> PassSummary {
     let mut rng = StdRng::seed_from_u64(seed);
     let size_targets = SizeTargets {
         max_keys: *[3, 1000].choose(&mut rng).unwrap(),
         segment_bytes: *[900, 6000].choose(&mut rng).unwrap(),
-        closed_bytes: *[0, 700].choose(&mut rng).unwrap(),
+        finished_segment_bytes: *[0, 700].choose(&mut rng).unwrap(),
         ..TINY
     };
     let cluster = Cluster::new(size_targets);
@@ -188,7 +188,7 @@ async fn random_history(seed: u64) -> Summary {
     user.create(1, 2, &[COMPACT, ("delete.retention.ms", "5000")]).await;
     user.create(2, 1, &[]).await;
     let background = node.compactor(Duration::from_secs(30));
-    let (mut logs, mut sum) = (PARTITIONS.map(|_| PartitionModel::default()), Summary::default());
+    let (mut logs, mut sum) = (PARTITIONS.map(|_| PartitionModel::default()), PassSummary::default());
     for _ in 0..120 {
         let chosen = rng.random_range(0..PARTITIONS.len());
         let ((number, index), now_ms, state) =
@@ -254,7 +254,7 @@ async fn random_history(seed: u64) -> Summary {
             assert_eq!(cluster.stored_values().await, live);
             assert_eq!(
                 (new_process.compact_thoroughly().await, new_process.requests(RequestKind::Put)),
-                (Summary::default(), 0)
+                (PassSummary::default(), 0)
             );
         }
     }
@@ -269,7 +269,7 @@ async fn passes_remove_only_what_the_rules_allow_and_deleted_keys_never_return()
         println!("seed {seed}");
         sums.push(random_history(seed).await);
     }
-    let jobs: [fn(&Summary) -> u64; 5] = [
+    let jobs: [fn(&PassSummary) -> u64; 5] = [
         |sum| sum.compacted_records,
         |sum| sum.expired_records,
         |sum| sum.merged_segments,

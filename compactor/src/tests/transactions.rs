@@ -6,7 +6,7 @@ use siltlog_metadata::transactions::ProducerIdAndEpoch;
 use siltlog_metadata::transactions::request::{EndTxn, TxnAction};
 use siltlog_metadata::{Abort, MARKER_BYTES, TxnVerification};
 use siltlog_reader::TimeQuery;
-use siltlog_segment::{Batch, Sequence};
+use siltlog_segment::{Batch, BatchSequence};
 use siltlog_store::faulty::seeds;
 use siltlog_writer::{TxnContext, TxnOperation};
 
@@ -39,7 +39,7 @@ async fn run_operation(
     action: TxnAction,
 ) -> ProducerIdAndEpoch {
     let submit = |request| process.manifest.submit(Request::Transaction(request));
-    TxnOperation { id, producer, step: action }.run(&process.manifest, PAUSE, |_| true, submit).await.unwrap()
+    TxnOperation { id, producer, action }.run(&process.manifest, PAUSE, |_| true, submit).await.unwrap()
 }
 
 impl Producer {
@@ -49,17 +49,20 @@ impl Producer {
 
     pub async fn send(&mut self, process: &Process, number: u128, rows: &[Row]) -> i64 {
         let sent = self.open.entry(number).or_default();
-        let sequence = Sequence {
+        let sequence = BatchSequence {
             producer_id: self.identity.producer_id,
             producer_epoch: self.identity.epoch as i16,
-            first: sent.len() as i32,
+            base_sequence: sent.len() as i32,
         };
         let batch = build(rows).finish_transactional(Codec::Lz4, sequence);
-        let incoming = vec![Incoming { topic: TopicRef::Id(topic(number)), partition: 0, batch }];
-        let txn =
-            TxnContext { id: self.id, enlistment: TxnVerification::Joins, fresh_until: tokio::time::Instant::now() };
+        let incoming = vec![IncomingBatch { topic: TopicRef::Id(topic(number)), partition: 0, batch }];
+        let txn = TxnContext {
+            id: self.id,
+            verification: TxnVerification::Joins,
+            assume_current_until: tokio::time::Instant::now(),
+        };
         let memory = process.writer.budget().take(0).await;
-        let receipt = process.writer.stream().append_within(Some(txn), incoming, memory).await;
+        let receipt = process.writer.stream().append_with_txn(Some(txn), incoming, memory).await;
         let base_offset = receipt.outcomes(std::future::pending::<()>()).await.remove(0).unwrap().base_offset;
         sent.extend((base_offset..).take(rows.len()));
         base_offset
@@ -112,7 +115,8 @@ impl PartitionModel {
         let first = process.reader.first_record_from(&partition, from).await.unwrap();
         assert_eq!(first.map(|found| found.offset), expected(from, stable).next().map(|row| row.offset));
         let time_ms = START_MS - rng.random_range(0..100);
-        let found = process.reader.find(&state, &TopicRef::Id(topic(PLAIN)), 0, TimeQuery::Committed(time_ms)).await;
+        let found =
+            process.reader.find_by_time(&state, &TopicRef::Id(topic(PLAIN)), 0, TimeQuery::Committed(time_ms)).await;
         let scanned = expected(start, stable).find(|row| row.timestamp_ms >= time_ms);
         assert_eq!(found.unwrap().map(|found| found.offset), scanned.map(|row| row.offset));
     }
@@ -133,7 +137,7 @@ impl PartitionModel {
 async fn random_history(seed: u64) -> bool {
     let mut rng = StdRng::seed_from_u64(seed);
     let (max_keys, segment_bytes) = (*[3, 1000].choose(&mut rng).unwrap(), *[900, 6000].choose(&mut rng).unwrap());
-    let cluster = Cluster::new(SizeTargets { max_keys, segment_bytes, closed_bytes: 0, ..TINY });
+    let cluster = Cluster::new(SizeTargets { max_keys, segment_bytes, finished_segment_bytes: 0, ..TINY });
     let (user, node) = (cluster.start().await, cluster.start().await);
     user.create(PLAIN, 1, &[]).await;
     let keep_ms = *["0", "3000"].choose(&mut rng).unwrap();
@@ -256,7 +260,8 @@ async fn markers_do_not_pile_up_in_a_compacted_partition() {
 #[tokio::test(start_paused = true)]
 async fn aborted_records_stay_hidden_when_their_index_is_rebuilt_or_their_marker_is_lost() {
     for is_footer in [true, false] {
-        let (cluster, a) = Cluster::with_topic(SizeTargets { closed_bytes: 0, loose_extents: 9, ..TINY }, &[]).await;
+        let (cluster, a) =
+            Cluster::with_topic(SizeTargets { finished_segment_bytes: 0, min_extents_to_page: 9, ..TINY }, &[]).await;
         let mut producer = Producer::start(&a, "p").await;
         producer.send(&a, 1, &[set("aborted", "0")]).await;
         a.compact_thoroughly().await;
@@ -275,7 +280,7 @@ async fn aborted_records_stay_hidden_when_their_index_is_rebuilt_or_their_marker
         let b = cluster.start().await;
         assert_eq!(b.fetch(1, 0, 0, 1).await.is_err(), is_footer, "without the list of aborts nothing is served");
         let compactor = b.compactor(GRACE);
-        let report = compactor.repair(compactor.verify(Depth::Deep).await.unwrap()).await.unwrap();
+        let report = compactor.repair(compactor.verify(VerifyDepth::Deep).await.unwrap()).await.unwrap();
         assert_eq!(report.damage.is_empty(), is_footer);
         compactor.drop_lost(&report).await.unwrap();
         let keys = Vec::from_iter(committed(&b, 1, 0, 1 << 20).await.into_iter().filter_map(|row| row.key));

@@ -4,7 +4,8 @@ use super::*;
 
 /// Writes twelve records of a block each, in three segments that a page lists, and then one fresh record.
 async fn history() -> (Cluster, Process) {
-    let (cluster, a) = Cluster::with_topic(SizeTargets { closed_bytes: 0, loose_extents: 3, ..TINY }, &[]).await;
+    let (cluster, a) =
+        Cluster::with_topic(SizeTargets { finished_segment_bytes: 0, min_extents_to_page: 3, ..TINY }, &[]).await;
     for offset in 0..13 {
         a.write(&[set(&offset.to_string(), &incompressible(offset, 200))]).await;
         if offset % 4 == 3 {
@@ -21,7 +22,7 @@ async fn key_of(process: &Process, offset: i64) -> (String, usize) {
     (key, range.start as usize)
 }
 
-async fn damage(cluster: &Cluster, depth: Depth) -> Vec<(String, Vec<[i64; 2]>)> {
+async fn damage(cluster: &Cluster, depth: VerifyDepth) -> Vec<(String, Vec<[i64; 2]>)> {
     let process = cluster.start().await;
     let mut damage = verify_chain(&process.client.store).await.unwrap().0;
     damage.extend(process.compactor(GRACE).verify(depth).await.unwrap().damage);
@@ -35,7 +36,7 @@ async fn a_deep_check_notices_any_byte_of_a_segment_or_a_page() {
     for key in [key_of(&a, 5).await.0, a.list(keys::PAGES).await.pop().unwrap()] {
         for at in 0..a.client.store.size(&key).await.unwrap().unwrap() as usize {
             a.flip_byte(&key, at).await;
-            let report = a.compactor(GRACE).verify(Depth::Deep).await.unwrap();
+            let report = a.compactor(GRACE).verify(VerifyDepth::Deep).await.unwrap();
             assert_eq!(Vec::from_iter(report.damage.iter().map(|damage| &damage.key)), [&key], "byte {at}");
             a.flip_byte(&key, at).await;
         }
@@ -54,16 +55,20 @@ async fn damage_is_named_with_its_offsets_and_giving_those_up_makes_the_rest_rea
             _ => a.client.store.delete(std::slice::from_ref(&key)).await.unwrap(),
         }
         let expected = vec![(key.clone(), vec![[lost.start, lost.end]])];
-        assert_eq!(damage(&cluster, Depth::Deep).await, expected, "{case}");
+        assert_eq!(damage(&cluster, VerifyDepth::Deep).await, expected, "{case}");
         let needs_reading = ["block", "fresh"].contains(&case);
-        assert_eq!(damage(&cluster, Depth::Shallow).await, if needs_reading { Vec::new() } else { expected }, "{case}");
+        assert_eq!(
+            damage(&cluster, VerifyDepth::Shallow).await,
+            if needs_reading { Vec::new() } else { expected },
+            "{case}"
+        );
         let b = cluster.start().await;
         assert!(
             matches!(b.fetch(1, 0, lost.start, 1).await, Err(ReadError::Damaged { key: named, .. }) if named == key)
         );
 
         let compactor = b.compactor(GRACE);
-        let report = compactor.repair(compactor.verify(Depth::Deep).await.unwrap()).await.unwrap();
+        let report = compactor.repair(compactor.verify(VerifyDepth::Deep).await.unwrap()).await.unwrap();
         assert!(!report.damage[0].is_repairable);
         assert_eq!(compactor.drop_lost(&report).await.unwrap() as i64, lost.end - lost.start);
         assert!(b.read(1, 0).await.iter().map(|row| row.offset).eq((0..13).filter(|offset| !lost.contains(offset))));
@@ -99,7 +104,7 @@ async fn objects_that_a_compactor_replaces_during_a_check_are_not_damage() {
     checker.client.inject_once(RequestKind::List, keys::SEGMENTS, Fault::Delay(PAUSE));
     a.write(&Vec::from_iter((0..12).map(|key| set(&key.to_string(), "new")))).await;
     a.configure(1, "cleanup.policy", "compact").await;
-    let report = during(checker.compactor(GRACE).verify(Depth::Deep), a.compact_thoroughly()).await.unwrap();
+    let report = during(checker.compactor(GRACE).verify(VerifyDepth::Deep), a.compact_thoroughly()).await.unwrap();
     assert!(report.damage.is_empty(), "{:?}", report.damage);
 }
 
@@ -109,9 +114,9 @@ async fn damage_behind_the_newest_checkpoint_is_found_and_a_spare_repairs_the_on
     let (store, hole) = (&a.client.store, a.list(keys::COMMITS).await.remove(0));
     let commit = store.get(&hole).await.unwrap().unwrap();
     a.run(Request::AdvanceEpoch).await;
-    a.manifest.close().await;
+    a.manifest.finish_background_writes().await;
     store.delete(std::slice::from_ref(&hole)).await.unwrap();
-    assert_eq!(damage(&cluster, Depth::Shallow).await, [(hole.clone(), Vec::new())]);
+    assert_eq!(damage(&cluster, VerifyDepth::Shallow).await, [(hole.clone(), Vec::new())]);
     store.upload(&hole, &[commit]).await.unwrap();
 
     a.compact_thoroughly().await;
@@ -149,7 +154,7 @@ async fn a_damaged_footer_page_or_table_of_contents_is_repaired_with_nothing_los
                 a.client.store.delete(&[page]).await.unwrap();
             }
             let compactor = cluster.start().await.compactor(GRACE);
-            let report = compactor.verify(Depth::Deep).await.unwrap();
+            let report = compactor.verify(VerifyDepth::Deep).await.unwrap();
             assert!(report.damage.len() == 1 && report.damage[0].is_repairable, "{case}");
             assert!(compactor.repair(report).await.unwrap().damage.is_empty(), "{case}");
             assert_eq!(cluster.start().await.compact_thoroughly().await.problems, [""; 0]);
@@ -166,7 +171,7 @@ async fn where_a_list_and_some_of_its_records_are_damaged_only_those_records_are
         a.flip_byte(&key, at).await;
     }
     let compactor = cluster.start().await.compactor(GRACE);
-    let report = compactor.repair(compactor.verify(Depth::Deep).await.unwrap()).await.unwrap();
+    let report = compactor.repair(compactor.verify(VerifyDepth::Deep).await.unwrap()).await.unwrap();
     assert_eq!(compactor.drop_lost(&report).await.unwrap(), 1);
     assert!(cluster.start().await.read(1, 0).await.iter().map(|row| row.offset).eq((0..5).chain(6..13)));
 }
@@ -179,7 +184,7 @@ async fn a_page_is_never_rebuilt_from_segments_that_compaction_has_replaced() {
     a.compact().await;
     a.client.store.delete(&a.list(keys::PAGES).await).await.unwrap();
     let (compactor, records) = (cluster.start().await.compactor(GRACE), a.partition(1, 0).await.record_count());
-    let report = compactor.repair(compactor.verify(Depth::Deep).await.unwrap()).await.unwrap();
+    let report = compactor.repair(compactor.verify(VerifyDepth::Deep).await.unwrap()).await.unwrap();
     assert_eq!((report.damage.len(), report.records), (1, records));
 }
 

@@ -40,7 +40,7 @@ pub(super) async fn check_chain(chain: &Chain) -> Result<ChainCheck<'_>, Manifes
         let last = commits.iter().filter_map(|key| keys::parse_commit(key)).max();
         // The markers are listed after the commits, so that any commit which a collector has deleted has its marker
         // here.
-        let markers = store.inventory(keys::RETIRED).await?;
+        let markers = store.list_objects(keys::RETIRED).await?;
         let markers: BTreeSet<u64> = markers.iter().filter_map(|marker| keys::parse_retired(&marker.key)).collect();
         // A spare is written for the checkpoint on which volumes are retired. So if such a volume's commits are gone,
         // it was collected, and what is missing is its marker.
@@ -138,9 +138,9 @@ impl ChainCheck<'_> {
         while state.next_slot() < until {
             let from = state.next_slot();
             let count = if from.volume == until.volume { until.index - from.index } else { COMMITS_PER_READ };
-            let run = self.chain.read_run(from, count.min(COMMITS_PER_READ)).await;
-            self.read_count += run.links.len() as u64;
-            let applied = run.links.iter().try_for_each(|link| link.apply_to(&mut state));
+            let run = self.chain.read_consecutive(from, count.min(COMMITS_PER_READ)).await;
+            self.read_count += run.commits.len() as u64;
+            let applied = run.commits.iter().try_for_each(|link| link.apply_to(&mut state));
             let error = match applied.and(run.reached_head) {
                 Ok(false) => continue,
                 Ok(true) => {

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use siltlog_manifest::ManifestError;
 use siltlog_manifest::chain::envelope::{self, COMMIT_MAGIC};
-use siltlog_manifest::chain::{Chain, Link, keys};
+use siltlog_manifest::chain::{Chain, StoredCommit, keys};
 use siltlog_metadata::{Commit, CommitId, Slot};
-use siltlog_store::{Backoff, Created, Store};
+use siltlog_store::{Backoff, CreateOutcome, Store};
 use tokio::time::timeout;
 
 use super::chain::check_chain;
-use super::{Damage, Rebuild};
+use super::{ChainRebuild, Damage};
 use crate::CompactError;
 use crate::collect::{mark_retired, write_spare};
 
@@ -46,7 +46,7 @@ pub async fn repair_chain(store: &Store) -> Result<Vec<Damage>, CompactError> {
 pub(super) async fn corrected_commit(chain: &Chain, slot: Slot) -> Result<Option<bytes::Bytes>, CompactError> {
     let Some(mut bytes) = chain.store().get(&keys::commit(slot)).await?.map(Vec::from) else { return Ok(None) };
     let is_corrected = envelope::correct_bit(COMMIT_MAGIC, &mut bytes);
-    Ok(Some(bytes.into()).filter(|bytes| is_corrected && Link::open(slot, bytes).is_ok()))
+    Ok(Some(bytes.into()).filter(|bytes| is_corrected && StoredCommit::decode(slot, bytes).is_ok()))
 }
 
 /// Corrects a flipped bit in the commit, or else retires its volume behind a later checkpoint. Returns whether either
@@ -89,7 +89,7 @@ async fn close_volume(chain: &Chain, damaged: Slot) -> Result<bool, CompactError
         Err(ManifestError::Corrupt { .. }) => Ok(None),
         read => read,
     };
-    if !Rebuild::plan(store).await?.is_some_and(|rebuild| rebuild.lists_writers()) {
+    if !ChainRebuild::plan(store).await?.is_some_and(|rebuild| rebuild.lists_writers()) {
         return Ok(false);
     }
     let Some(last_slot) = chain.last_listed(damaged.volume).await? else { return Ok(false) };
@@ -99,9 +99,11 @@ async fn close_volume(chain: &Chain, damaged: Slot) -> Result<bool, CompactError
         return Ok(false);
     }
     let (id, time_ms) = (CommitId::from_random(host.random()), host.now_ms());
-    let closing =
-        Link::seal(Commit { id, parent, slot, time_ms, closes_volume: true, ..Commit::default() }, last.format_level());
-    if store.create(&keys::commit(slot), &[closing.envelope], 0).await? == Created::SaidToExist {
+    let closing = StoredCommit::encode(
+        Commit { id, parent, slot, time_ms, closes_volume: true, ..Commit::default() },
+        last.format_level(),
+    );
+    if store.create(&keys::commit(slot), &[closing.envelope], 0).await? == CreateOutcome::ReportedExisting {
         tracing::warn!("a node is still committing, and its next checkpoint will let a repair lose nothing");
     }
     Ok(true)

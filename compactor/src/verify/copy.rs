@@ -12,7 +12,7 @@ pub enum CopyRelation {
     /// The copy has another cluster id.
     OtherCluster,
     /// The copy has a commit that the original lacks.
-    Parted,
+    Diverged,
     /// The original has collected the commits that would tell.
     TooOld,
 }
@@ -35,5 +35,5 @@ pub async fn copy_relation(copy: &State, original: &Manifest) -> Result<CopyRela
             found.is_some_and(|link| link.commit.id == copy.last_commit())
         }
     };
-    Ok(if is_in_chain { CopyRelation::Copy } else { CopyRelation::Parted })
+    Ok(if is_in_chain { CopyRelation::Copy } else { CopyRelation::Diverged })
 }

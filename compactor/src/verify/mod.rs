@@ -18,17 +18,17 @@ use std::ops::Range;
 use serde::Serialize;
 use siltlog_manifest::chain::keys::Object;
 use siltlog_metadata::{Extent, State, TopicId};
-use siltlog_reader::{Held, ReadError};
+use siltlog_reader::{PartitionExtent, ReadError};
 
 pub use self::chain::verify_chain;
 pub use self::chain_repair::repair_chain;
 pub use self::copy::{CopyRelation, copy_relation};
-pub use self::rebuild::{LostCommit, Rebuild};
+pub use self::rebuild::{ChainRebuild, LostCommit};
 use crate::{CompactError, Compactor, PartitionId};
 
 /// How much of the store a verification reads.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Depth {
+pub enum VerifyDepth {
     /// Checks the index, and that every object which it refers to exists and has the right size.
     Shallow,
     /// Also reads every byte of those objects.
@@ -53,14 +53,14 @@ pub struct Damage {
     pub key: String,
     pub problem: String,
     /// The offsets that cannot be read because of it.
-    pub lost: Vec<Lost>,
+    pub lost: Vec<LostRange>,
     /// Whether it lies only in an index or in dead bytes, so that a repair may lose nothing.
     pub is_repairable: bool,
 }
 
 /// A range of one partition's offsets that cannot be read.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Lost {
+pub struct LostRange {
     pub topic: String,
     pub topic_id: TopicId,
     pub partition: u32,
@@ -93,12 +93,12 @@ impl VerifyReport {
 
 impl Finding {
     /// Makes a finding of an error that means damage. Any other error is returned, and ends the check.
-    fn new(located: &Held<'_>, extent: &Extent, error: ReadError) -> Result<Self, ReadError> {
+    fn new(located: &PartitionExtent<'_>, extent: &Extent, error: ReadError) -> Result<Self, ReadError> {
         let ReadError::Damaged { key, why } = error else { return Err(error) };
         Ok(Self {
             key,
             why,
-            partition_id: (located.topic.id, located.index),
+            partition_id: (located.topic.id, located.partition_index),
             extent: extent.clone(),
             is_lost: true,
             is_repairable: extent.is_page(),
@@ -108,14 +108,14 @@ impl Finding {
 
 impl Compactor {
     /// Checks everything that the head refers to. Needs only read access.
-    pub async fn verify(&self, depth: Depth) -> Result<VerifyReport, CompactError> {
+    pub async fn verify(&self, depth: VerifyDepth) -> Result<VerifyReport, CompactError> {
         self.verify_where(depth, |_| true).await
     }
 
     /// Checks the whole index, and the objects that `is_wanted` accepts.
     async fn verify_where(
         &self,
-        depth: Depth,
+        depth: VerifyDepth,
         is_wanted: impl Fn(&Object) -> bool,
     ) -> Result<VerifyReport, CompactError> {
         let mut report = self.check_objects(&*self.manifest.sync().await?, depth, is_wanted).await?;
@@ -168,7 +168,7 @@ fn summarize_damage(state: &State, findings: &[Finding]) -> Damage {
     let lost = ranges.into_iter().filter_map(|((topic_id, partition), offsets)| {
         let topic = state.any_topic(topic_id)?;
         let start_offset = offsets.start.max(topic.partition(partition)?.start_offset());
-        Some(Lost { topic: topic.name.to_string(), topic_id, partition, start_offset, end_offset: offsets.end })
+        Some(LostRange { topic: topic.name.to_string(), topic_id, partition, start_offset, end_offset: offsets.end })
     });
     let is_repairable = findings.iter().all(|finding| finding.is_repairable);
     let reasons: BTreeSet<&str> = findings.iter().map(|finding| finding.why.as_str()).collect();

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use futures_util::{StreamExt, TryStreamExt};
 use siltlog_manifest::chain::keys::{self, Object};
 use siltlog_metadata::{Block, Extent, State};
-use siltlog_reader::{BlockKey, Held, ReadError, batches, read_contents};
+use siltlog_reader::{BlockKey, PartitionExtent, ReadError, batches, read_contents};
 
-use super::{Depth, Finding, VerifyReport};
+use super::{Finding, VerifyDepth, VerifyReport};
 use crate::prefetch::EXTENT_OVERHEAD_BYTES;
 use crate::{CompactError, Compactor, PartitionId, Progress};
 
@@ -19,18 +19,18 @@ impl Compactor {
     pub(super) async fn check_objects(
         &self,
         state: &State,
-        depth: Depth,
+        depth: VerifyDepth,
         is_wanted: impl Fn(&Object) -> bool,
     ) -> Result<VerifyReport, CompactError> {
         let (mut report, mut counts) = self.check_index(state).await?;
         counts.retain(|object, _| is_wanted(object));
 
         let store = self.manifest.store();
-        let listings = [keys::COMMITS, keys::SEGMENTS, keys::PAGES].map(|prefix| store.inventory(prefix));
+        let listings = [keys::COMMITS, keys::SEGMENTS, keys::PAGES].map(|prefix| store.list_objects(prefix));
         let listed = futures_util::future::try_join_all(listings).await?.into_iter().flatten();
         let sizes: BTreeMap<Object, u64> =
             listed.filter_map(|listed| Some((Object::parse(&listed.key)?, listed.size_bytes))).collect();
-        let is_deep = depth == Depth::Deep;
+        let is_deep = depth == VerifyDepth::Deep;
         if is_deep {
             let total_bytes = counts.keys().filter_map(|object| sizes.get(object)).sum();
             self.report_progress(Progress::Began { job: "reading", total_bytes: Some(total_bytes) });
@@ -73,10 +73,10 @@ impl Compactor {
         self.report_progress(Progress::Began { job: "checking the index", total_bytes: None });
         let (mut report, mut counts) = (VerifyReport::default(), BTreeMap::<Object, usize>::new());
         let mut ends = BTreeMap::<PartitionId, i64>::new();
-        let visit = |located: &Held<'_>| {
+        let visit = |located: &PartitionExtent<'_>| {
             let (extent, partition) = (&located.extent, located.partition);
             *counts.entry(Object::of(&extent.block)).or_default() += 1;
-            let end = ends.entry((located.topic.id, located.index)).or_default();
+            let end = ends.entry((located.topic.id, located.partition_index)).or_default();
             if extent.offsets.start > partition.gaps_until().max(partition.start_offset()).max(*end) && *end >= 0 {
                 let why =
                     format!("the index has nothing for offsets {} to {} before it", *end, extent.offsets.start - 1);
@@ -86,10 +86,10 @@ impl Compactor {
             *end = if extent.is_page() { -1 } else { extent.offsets.end };
             report.extents += u64::from(!extent.is_page());
         };
-        let unreadable = self.reader.survey(state, visit).await;
+        let unreadable = self.reader.visit_extents(state, visit).await;
         let partitions = || state.all_topics().flat_map(|topic| topic.partitions()).map(|(_, partition)| partition);
         report.records = partitions().map(|partition| partition.record_count()).sum();
-        counts.remove(&Object::Nowhere);
+        counts.remove(&Object::TransactionMarker);
         report.objects = counts.len() as u64;
         for (located, error) in unreadable {
             report.findings.push(Finding::new(&located, &located.extent, error)?);
@@ -98,9 +98,13 @@ impl Compactor {
     }
 
     /// Reads all of one object, given the extents that point into it.
-    async fn read_object(&self, extents: &[Held<'_>], size_bytes: Option<u64>) -> Result<Vec<Finding>, ReadError> {
+    async fn read_object(
+        &self,
+        extents: &[PartitionExtent<'_>],
+        size_bytes: Option<u64>,
+    ) -> Result<Vec<Finding>, ReadError> {
         let (first, mut findings) = (&extents[0], Vec::new());
-        let mut blocks = BTreeMap::<BlockKey, (Arc<Block>, Vec<(&Held<'_>, Extent)>)>::new();
+        let mut blocks = BTreeMap::<BlockKey, (Arc<Block>, Vec<(&PartitionExtent<'_>, Extent)>)>::new();
         if !first.extent.is_fresh() {
             match self.listed_blocks(&first.extent, size_bytes).await {
                 Ok(listed) => {
@@ -136,7 +140,7 @@ impl Compactor {
             {
                 plain_bytes += window.push_mut(entry).0.plain_bytes();
             }
-            let read = self.reader.load(window.iter().map(|(block, _)| block.clone()).collect()).await;
+            let read = self.reader.load_blocks(window.iter().map(|(block, _)| block.clone()).collect()).await;
             for (block, leaves) in window {
                 let bytes = &read[&BlockKey::from(&*block)];
                 match bytes {
@@ -176,7 +180,7 @@ impl Compactor {
 }
 
 /// A finding for damage that costs no record.
-fn lossless_finding(located: &Held<'_>, error: ReadError) -> Option<Finding> {
+fn lossless_finding(located: &PartitionExtent<'_>, error: ReadError) -> Option<Finding> {
     Finding::new(located, &located.extent, error).ok().map(|finding| Finding {
         is_lost: false,
         is_repairable: true,
@@ -186,5 +190,6 @@ fn lossless_finding(located: &Held<'_>, error: ReadError) -> Option<Finding> {
 
 /// Whether an object of `size_bytes` has the size that the extent expects.
 fn has_expected_size(extent: &Extent, size_bytes: u64) -> bool {
-    keys::place(&extent.block).end <= size_bytes && extent.sealed().is_none_or(|sealed| sealed.size_bytes == size_bytes)
+    keys::block_range(&extent.block).end <= size_bytes
+        && extent.sealed().is_none_or(|sealed| sealed.size_bytes == size_bytes)
 }

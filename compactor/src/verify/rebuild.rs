@@ -2,20 +2,20 @@
 
 use futures_util::{StreamExt, TryStreamExt};
 use siltlog_manifest::ManifestError;
-use siltlog_manifest::chain::{Chain, Link, keys};
+use siltlog_manifest::chain::{Chain, StoredCommit, keys};
 use siltlog_metadata::{ClusterId, Salvage, Salvaged, Slot};
 use siltlog_store::Store;
 
-use super::Lost;
+use super::LostRange;
 use super::chain_repair::corrected_commit;
 use crate::CompactError;
 use crate::collect::{mark_retired, write_spare};
 
 /// The state as it would be without the unreadable commits, and what is lost with them.
-pub struct Rebuild {
+pub struct ChainRebuild {
     pub commits: Vec<LostCommit>,
     /// The offsets that later commits show to have been in the lost ones.
-    pub lost: Vec<Lost>,
+    pub lost: Vec<LostRange>,
     /// What else the rebuild has assumed or left out, for the operator to read.
     pub notes: Vec<String>,
     /// Whether a flipped bit is all that is wrong with some commit, which is then not among the lost ones.
@@ -34,7 +34,7 @@ pub struct LostCommit {
 
 const PARALLEL_READS: usize = 64;
 
-impl Rebuild {
+impl ChainRebuild {
     /// Plans a rebuild, and only reads. Returns `None` if more is gone than some commits since a checkpoint, so that no
     /// rebuilt state could be trusted.
     pub async fn plan(store: &Store) -> Result<Option<Self>, CompactError> {
@@ -64,7 +64,7 @@ impl Rebuild {
         let is_correctable = reads.iter().flatten().any(|(_, is_corrected)| *is_corrected);
         let mut links = Vec::from_iter(reads.into_iter().flatten().map(|(link, _)| link));
         // A commit whose successor names another parent has overwritten the true one.
-        let is_replaced = |pair: &&[Link]| {
+        let is_replaced = |pair: &&[StoredCommit]| {
             let (commit, next) = (&pair[0].commit, &pair[1].commit);
             next.slot == commit.slot.next(commit.closes_volume) && next.parent != commit.id
         };
@@ -81,7 +81,7 @@ impl Rebuild {
             }
             let before_ms = link.map(|link| link.commit.time_ms);
             commits.extend(lost.into_iter().map(|slot| LostCommit { key: keys::commit(slot), after_ms, before_ms }));
-            if let Some(link @ Link { commit, .. }) = link {
+            if let Some(link @ StoredCommit { commit, .. }) = link {
                 salvage.apply(commit, link.records_position(), link.format_level());
                 (next, after_ms) = (commit.slot.next(commit.closes_volume), before_ms);
             }
@@ -93,7 +93,7 @@ impl Rebuild {
         let lost = salvaged.gaps.iter().filter_map(|(partition_id, offsets)| {
             let (topic, partition) =
                 (salvaged.state.any_topic(partition_id.topic)?.name.to_string(), partition_id.partition);
-            Some(Lost {
+            Some(LostRange {
                 topic,
                 topic_id: partition_id.topic,
                 partition,
@@ -117,7 +117,7 @@ impl Rebuild {
             let replanned = Self::plan_after_retiring(store, Some(volume))
                 .await?
                 .filter(|replanned| replanned.commits.iter().all(is_agreed));
-            planned = replanned.ok_or(CompactError::Overtaken)?;
+            planned = replanned.ok_or(CompactError::Conflict)?;
             if planned.last_volume() <= volume {
                 break;
             }
@@ -139,11 +139,11 @@ impl Rebuild {
 }
 
 /// Reads a commit, and says whether a bit of it had to be corrected. Returns `None` if it cannot be read.
-async fn read_commit(chain: &Chain, slot: Slot) -> Result<Option<(Link, bool)>, CompactError> {
+async fn read_commit(chain: &Chain, slot: Slot) -> Result<Option<(StoredCommit, bool)>, CompactError> {
     match chain.read_commit(slot).await {
         Err(ManifestError::Corrupt { .. }) => {
             let bytes = corrected_commit(chain, slot).await?;
-            Ok(bytes.and_then(|bytes| Link::open(slot, &bytes).ok()).map(|link| (link, true)))
+            Ok(bytes.and_then(|bytes| StoredCommit::decode(slot, &bytes).ok()).map(|link| (link, true)))
         }
         read => Ok(read?.map(|link| (link, false))),
     }

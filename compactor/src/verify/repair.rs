@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use siltlog_manifest::chain::keys::Object;
 use siltlog_metadata::{Abort, Extent, Marker, Removal, Totals};
 
-use super::{Depth, Finding, VerifyReport};
+use super::{Finding, VerifyDepth, VerifyReport};
 use crate::segment_writer::{ExtentEdit, SegmentOptions};
 use crate::swap::Swap;
 use crate::{CompactError, Compactor, PartitionId};
@@ -26,7 +26,7 @@ impl Compactor {
             // What a damaged page hid has not been checked at all.
             let was_hidden = report.findings.iter().any(|finding| finding.is_lost && finding.extent.is_page());
             let damaged = objects(&report.findings);
-            let again = self.verify_where(Depth::Deep, |object| was_hidden || damaged.contains(object)).await?;
+            let again = self.verify_where(VerifyDepth::Deep, |object| was_hidden || damaged.contains(object)).await?;
             report = VerifyReport { checked_bytes: report.checked_bytes.max(again.checked_bytes), ..again };
         }
         Ok(report)
@@ -61,10 +61,10 @@ impl Compactor {
             *until = extent.offsets.end.max(*until);
         }
         for (partition_id, gaps_until) in gaps_until {
-            let config = state.any_topic(partition_id.0).ok_or(CompactError::Overtaken)?.config.clone();
+            let config = state.any_topic(partition_id.0).ok_or(CompactError::Conflict)?.config.clone();
             swap.remove(partition_id, Removal { config, gaps_until, compacted_ms: None, cleaning: None });
         }
-        if swap.commit().await?.is_empty() { Ok(dropped) } else { Err(CompactError::Overtaken) }
+        if swap.commit().await?.is_empty() { Ok(dropped) } else { Err(CompactError::Conflict) }
     }
 
     /// Replaces each list whose every record can be found. Returns whether there was one.
@@ -98,7 +98,7 @@ impl Compactor {
         let (mut extents, _) = self.extents_in(&state, |object| without_loss.contains(&object)).await;
         let (has_work, mut swap, mut opened_until) = (!extents.is_empty(), Swap::new(self), BTreeMap::new());
         for located in extents.extract_if(.., |located| located.extent.is_page()) {
-            let (partition_id, offsets) = ((located.topic.id, located.index), &located.extent.offsets);
+            let (partition_id, offsets) = ((located.topic.id, located.partition_index), &located.extent.offsets);
             // A list within one that is being opened waits for the next round.
             if opened_until.get(&partition_id).is_none_or(|until| offsets.start >= *until) {
                 opened_until.insert(partition_id, offsets.end);

@@ -9,7 +9,7 @@ use siltlog_manifest::chain::keys::{self, Object};
 use siltlog_metadata::catalog::Contents;
 use siltlog_metadata::{Abort, Block, BlockLocation, Extent, Sealed, State};
 use siltlog_reader::{ReadError, read_contents};
-use siltlog_segment::{Batches, Placed};
+use siltlog_segment::{Batches, PlacedBatch};
 
 use super::Finding;
 use crate::object_writer::stored_share;
@@ -37,7 +37,7 @@ impl Compactor {
             pages.entry(finding.partition_id).or_default().push(index);
         }
         let store = self.manifest.store();
-        let mut segments = if pages.is_empty() { Vec::new() } else { store.inventory(keys::SEGMENTS).await? };
+        let mut segments = if pages.is_empty() { Vec::new() } else { store.list_objects(keys::SEGMENTS).await? };
         let epoch =
             |key: &str| if let Some(Object::Segment { epoch, .. }) = Object::parse(key) { Some(epoch) } else { None };
         segments.sort_by_cached_key(|listed| std::cmp::Reverse((epoch(&listed.key), listed.modified_ms)));
@@ -100,14 +100,15 @@ impl Compactor {
             if bytes.is_empty() {
                 continue;
             }
-            let read = self.reader.load(vec![block.clone()]).await.into_values().next().expect("one was asked for");
+            let read =
+                self.reader.load_blocks(vec![block.clone()]).await.into_values().next().expect("one was asked for");
             let Some(read) = ignore_damage(read)? else { continue };
             let (mut batches, mut position) = (Vec::new(), bytes.start as u32);
             for batch in Batches(read.slice(bytes)).map_while(Result::ok) {
                 let end = position + batch.bytes().len() as u32;
-                let placed = Placed { base_offset: batch.base_offset(), batch };
+                let placed = PlacedBatch { base_offset: batch.base_offset(), batch };
                 let mut leaf = batch_leaf(&placed, parent, block.clone(), std::mem::replace(&mut position, end)..end);
-                match (placed.batch.transactor(), placed.abort_reach()) {
+                match (placed.batch.transactional_producer_id(), placed.abort_reach()) {
                     (None, _) => {}
                     // The marker does not say where its aborted transaction began, so those records could not be told
                     // from committed ones.

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
 use serde::Deserialize;
-use siltlog_store::{Backoff, Created, Host, Store, StoreError, StoreErrorKind, Upload};
+use siltlog_store::{Backoff, CreateOutcome, Host, Store, StoreError, StoreErrorKind, Upload};
 use siphasher::sip::SipHasher13;
 
 pub(crate) use self::keys::{Attempt, run_of_file};
@@ -133,22 +133,22 @@ impl Destination {
         let mut timeouts = 0;
         loop {
             let answer = self.store.create(&key, &body, timeouts).await;
-            if matches!(answer, Ok(Created::Yes)) {
+            if matches!(answer, Ok(CreateOutcome::Created)) {
                 return Ok(());
             }
             // "Already exists" may be the answer to our own earlier request, or to a conflict that left no object.
             match self.store.get(&key).await? {
                 Some(found) if !found.is_empty() && self.decode(ledger.run, &found)?.attempt == ledger.attempt => {
-                    return Ok(self.store.settle(&key).await?);
+                    return Ok(self.store.ensure_durable(&key).await?);
                 }
                 // An emptied ledger may have been ours. But then its files are in place, and the next attempt does not
                 // export their records again.
                 Some(_) => return Err(ExportError::LostRace),
                 None => {}
             }
-            timeouts += u32::from(answer.as_ref().is_err_and(|error| error.trouble == StoreErrorKind::TimedOut));
+            timeouts += u32::from(answer.as_ref().is_err_and(|error| error.kind == StoreErrorKind::TimedOut));
             match answer {
-                Err(error) if !error.trouble.may_pass() || backoff.attempts() >= COMMIT_TRIES => {
+                Err(error) if !error.kind.is_retriable() || backoff.attempts() >= COMMIT_TRIES => {
                     return Err(error.into());
                 }
                 _ if backoff.attempts() >= COMMIT_TRIES => return Err(ExportError::LostRace),
@@ -165,7 +165,7 @@ impl Destination {
     /// Returns a digest that changes when a data file is added, removed, or replaced by one of another size.
     pub(crate) async fn listing_digest(&self, partitioning: Partitioning) -> Result<u64, StoreError> {
         let mut hasher = SipHasher13::new();
-        for file in self.store.inventory("").await?.iter().filter(|file| is_data_file(&file.key, partitioning)) {
+        for file in self.store.list_objects("").await?.iter().filter(|file| is_data_file(&file.key, partitioning)) {
             hasher.write(file.key.as_bytes());
             hasher.write(&file.size_bytes.to_le_bytes());
         }
@@ -216,7 +216,7 @@ impl Destination {
         is_dead: impl Fn(&str) -> bool + Clone + Send + 'static,
     ) -> Result<Option<i64>, StoreError> {
         let (uploads, staged) =
-            tokio::try_join!(self.store.inventory(UPLOADS_FOLDER), self.store.inventory(STAGED_FOLDER))?;
+            tokio::try_join!(self.store.list_objects(UPLOADS_FOLDER), self.store.list_objects(STAGED_FOLDER))?;
         let (mut dead, mut newest_ms) = (Vec::new(), None);
         for object in uploads.into_iter().chain(staged) {
             let upload_key = object.key.strip_prefix(UPLOADS_FOLDER).and_then(|key| key.strip_prefix('/'));

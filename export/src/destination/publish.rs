@@ -12,7 +12,7 @@ use crate::ledger::Ledger;
 impl Destination {
     /// Stops any process that is still publishing an earlier run from replacing a file: see [`Self::replace`].
     pub(crate) async fn fence(&self, ledger: &Ledger) -> Result<(), StoreError> {
-        self.store.settle(&ledger_key(ledger.run)).await?;
+        self.store.ensure_durable(&ledger_key(ledger.run)).await?;
         let (run, own_prefix) = (ledger.run, Attempt { run: ledger.run, id: ledger.attempt.clone() }.prefix());
         self.delete_staged(move |key| {
             run_of_file(key).is_some_and(|staged| staged <= run) && !key.contains(&own_prefix)

@@ -6,7 +6,7 @@ use std::collections::BinaryHeap;
 
 use futures_util::{StreamExt, TryStreamExt};
 use siltlog_metadata::{Extent, SegmentId, Topic};
-use siltlog_reader::{ReadError, Reader, Walk};
+use siltlog_reader::{ExtentWalker, ReadError, Reader};
 
 use super::{PARALLEL_PARTITIONS, PartitionScope, ScanMode};
 
@@ -21,7 +21,7 @@ pub(super) struct ReadOrder<'a> {
 struct PartitionCursor<'a> {
     wanted: &'a PartitionScope,
     mode: ScanMode,
-    walk: Walk<'a>,
+    walk: ExtentWalker<'a>,
     next: Option<Extent>,
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use siltlog_metadata::Block;
 use siltlog_reader::ReadError;
-use siltlog_segment::{Placed, Record};
+use siltlog_segment::{PlacedBatch, Record};
 use siltlog_store::Host;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
@@ -26,7 +26,7 @@ pub(super) struct JobBatch {
     pub index: usize,
     /// Records below this offset are skipped: they have been trimmed, or were read before their batch was rewritten.
     pub from_offset: i64,
-    pub placed: Placed,
+    pub placed: PlacedBatch,
     pub block: Arc<Block>,
 }
 

@@ -30,7 +30,7 @@ impl CanonicalWriter {
         match value.kind() {
             Kind::Object => {
                 let object = self.savepoint();
-                for member in value.parts() {
+                for member in value.children() {
                     self.name(object, member);
                     self.value(member);
                 }
@@ -40,7 +40,7 @@ impl CanonicalWriter {
             }
             Kind::Array => {
                 self.text.push(b'[');
-                for (at, element) in value.parts().enumerate() {
+                for (at, element) in value.children().enumerate() {
                     self.text.extend((at > 0).then_some(b','));
                     self.value(element);
                 }

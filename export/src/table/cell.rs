@@ -41,7 +41,7 @@ pub(super) fn convert<'a>(kind: &ColumnType, value: Json<'a>) -> Option<(Cell<'a
         }
         ColumnType::String if let Some(text) = value.string() => Some((Cell::Text(text), true)),
         // Some encoders write `[]` or `{}` for a missing value.
-        ColumnType::String if value.is_blank() => None,
+        ColumnType::String if value.is_null_or_empty() => None,
         ColumnType::String | ColumnType::Json => {
             let mut written = CanonicalWriter::default();
             written.value(value);

@@ -135,7 +135,7 @@ impl ValueWriter {
         rest: Option<Json<'_>>,
     ) -> Result<(), ExportError> {
         let mut rest_members =
-            Vec::from_iter(rest.into_iter().flat_map(Json::parts).map(|member| (member.name(), member)));
+            Vec::from_iter(rest.into_iter().flat_map(Json::children).map(|member| (member.name(), member)));
         self.text.push(b'{');
         for (field, column) in fields.iter().zip(columns) {
             let at = rest_members.iter().position(|(name, _)| name.as_deref() == Some(&field.name));
@@ -147,13 +147,14 @@ impl ValueWriter {
                     self.name(&field.name).object(fields, column.as_struct().columns(), row, Some(other))?;
                 }
                 (Some(other), _) => {
-                    self.has_unplaced_values |= !other.is_blank() && (!is_in_column || other.kind() == Kind::Array);
+                    self.has_unplaced_values |=
+                        !other.is_null_or_empty() && (!is_in_column || other.kind() == Kind::Array);
                     self.name(&field.name).text.extend_from_slice(other.text());
                 }
             }
         }
         for (name, other) in rest_members {
-            self.has_unplaced_values |= !other.is_blank();
+            self.has_unplaced_values |= !other.is_null_or_empty();
             self.name(&name.unwrap_or_default()).text.extend_from_slice(other.text());
         }
         self.text.push(b'}');

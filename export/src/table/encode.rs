@@ -162,7 +162,7 @@ impl RowGroupBuilder<'_> {
         let [typed @ .., rests] = typed else { return raw.push_bytes(row, value) };
         match self.parser.parse_document(value) {
             Some(Document { root, has_half_pair }) if root.kind() == Kind::Object => {
-                self.value_count += root.weight();
+                self.value_count += root.value_count();
                 self.rest.text.clear();
                 if self.filler.fill(typed, row, root, &mut self.rest) {
                     rests.push_bytes(row, &self.rest.text);

@@ -70,7 +70,7 @@ impl<'a> ColumnFiller<'a> {
         rest: &mut CanonicalWriter,
     ) -> bool {
         let (start, mut guess) = (rest.savepoint(), 0);
-        for member in object.parts() {
+        for member in object.children() {
             let index = self.names.find(member, guess);
             let mut fit = Fit::Missing;
             if let Some(index) = index.filter(|index| *index < self.targets.len()) {
@@ -96,7 +96,7 @@ impl<'a> ColumnFiller<'a> {
             if fit != Fit::Exact {
                 rest.name(start, member);
                 rest.value(member);
-                if fit == Fit::Missing && !member.is_blank() {
+                if fit == Fit::Missing && !member.is_null_or_empty() {
                     self.count_rest_only(index, member);
                 }
             }
@@ -148,8 +148,8 @@ impl<'a> TargetType<'a> {
         match (self, value.kind()) {
             (Self::Plain(kind), _) => put(kind, column, position, value),
             (Self::List(target_type), Kind::Array) => {
-                let (elements, first_position) = column.push_list(position, value.parts().count());
-                let fits = value.parts().zip(first_position..).map(|(element, position)| match element.kind() {
+                let (elements, first_position) = column.push_list(position, value.children().count());
+                let fits = value.children().zip(first_position..).map(|(element, position)| match element.kind() {
                     Kind::Null => Fit::Exact,
                     _ => target_type.put(elements, position, element, rest),
                 });

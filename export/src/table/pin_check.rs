@@ -112,7 +112,7 @@ impl PinCounter {
             return;
         }
         let mut guess = 0;
-        for member in object.parts() {
+        for member in object.children() {
             if let Some(index) = self.names.find(member, guess) {
                 let PinnedField { kind, inner, fits } = &mut self.fields[index];
                 count(kind, member, inner, fits);
@@ -124,8 +124,8 @@ impl PinCounter {
 
 fn count(kind: &ColumnType, value: Json<'_>, inner: &mut Option<PinCounter>, fits: &mut FitCounts) {
     match (kind, value.kind()) {
-        _ if value.is_blank() => {}
-        (ColumnType::List(element), Kind::Array) => value.parts().for_each(|part| count(element, part, inner, fits)),
+        _ if value.is_null_or_empty() => {}
+        (ColumnType::List(element), Kind::Array) => value.children().for_each(|part| count(element, part, inner, fits)),
         (ColumnType::Struct(_), Kind::Object) => {
             fits.fit_count += 1;
             inner.iter_mut().for_each(|inner| inner.add(value));

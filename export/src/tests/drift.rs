@@ -158,7 +158,7 @@ async fn any_records_cut_into_any_runs_with_kills_between_end_as_one_fresh_expor
             log.sort();
 
             let range = ExportOptions {
-                until: *[Place::End, Place::Time(PAST_MS + DAY_MS)].choose(&mut rng).unwrap(),
+                until: *[OffsetSpec::End, OffsetSpec::Time(PAST_MS + DAY_MS)].choose(&mut rng).unwrap(),
                 ..last.clone()
             };
             let (first, second): (u64, u64) = rng.random();

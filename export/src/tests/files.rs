@@ -49,7 +49,7 @@ async fn a_large_date_is_cut_into_files_of_which_none_is_small() {
         let limits = ExportLimits { file_bytes: FILE_BYTES as usize, row_group_bytes: 5000, ..TINY_LIMITS };
         let exporter = Exporter { limits, ..world.exporter() };
         exporter.run(&options()).await.unwrap();
-        let files = exporter.target.store.inventory("date=2022-01-08").await.unwrap();
+        let files = exporter.target.store.list_objects("date=2022-01-08").await.unwrap();
         assert!(files.iter().all(|file| (FILE_BYTES / 2..FILE_BYTES * 5 / 2).contains(&file.size_bytes)), "{files:?}");
         assert_eq!(world.rows().await.len(), count);
     }
@@ -63,7 +63,7 @@ async fn a_range_of_times_reads_little_but_its_own_blocks() {
     }
     world.compact().await;
     let read_bytes = async |from_day: i64, until_day: i64| {
-        let [from, until] = [from_day, until_day].map(|day| Place::Time(PAST_MS + day * DAY_MS));
+        let [from, until] = [from_day, until_day].map(|day| OffsetSpec::Time(PAST_MS + day * DAY_MS));
         let exporter = Exporter { target: world.client(&Bucket::default()), ..world.exporter() };
         let records = exporter.run(&ExportOptions { from, until, ..options() }).await.unwrap().records;
         assert_eq!(records as i64, (until_day - from_day) * 10);

@@ -24,7 +24,7 @@ use siltlog_metadata::{Request, TopicRef};
 use siltlog_segment::{BatchBuilder, Codec, Record};
 use siltlog_store::faulty::{Bucket, Client, Fault, START_MS};
 use siltlog_store::{Access, Host, RequestKind};
-use siltlog_writer::{Incoming, Writer, WriterOptions};
+use siltlog_writer::{IncomingBatch, Writer, WriterOptions};
 use tokio::time::sleep;
 
 use crate::*;
@@ -54,12 +54,12 @@ const TINY_LIMITS: ExportLimits = ExportLimits {
 
 const TINY_SEGMENTS: siltlog_compactor::SizeTargets = siltlog_compactor::SizeTargets {
     segment_bytes: 6000,
-    closed_bytes: 700,
+    finished_segment_bytes: 700,
     exclusive_bytes: 1500,
-    crumb_bytes: 400,
+    small_segment_bytes: 400,
     block_bytes: 300,
     merge_count: 3,
-    loose_extents: 2,
+    min_extents_to_page: 2,
     list_extents: 4,
     max_keys: 50,
 };
@@ -96,8 +96,8 @@ struct Row {
 fn options() -> ExportOptions {
     ExportOptions {
         partition: None,
-        from: Place::Start,
-        until: Place::End,
+        from: OffsetSpec::Start,
+        until: OffsetSpec::End,
         values: ValueMode::Raw,
         pins: Pins::default(),
         drift: DriftPolicy::Rewrite,
@@ -131,7 +131,7 @@ fn daily(days: std::ops::Range<i64>) -> Vec<Row> {
 impl World {
     async fn new(partitions: u32, config: &[(&str, &str)]) -> Self {
         let (log, clock_ms) = (Bucket::default(), Arc::new(AtomicI64::new(START_MS)));
-        let options = ManifestOptions { probes_late: true, ..ManifestOptions::new(Access::Create) };
+        let options = ManifestOptions { defers_probe: true, ..ManifestOptions::new(Access::Create) };
         let manifest = Manifest::open(client(&log, &clock_ms, 0).store, options).await.unwrap();
         let writer = Writer::start(manifest.clone(), WriterOptions::new(Duration::ZERO, 64 << 20));
         let world =
@@ -165,7 +165,7 @@ impl World {
             builder.push(&Record { timestamp_ms: row.timestamp_ms, key, value, headers: Vec::new() });
         }
         let codec = if rows.len().is_multiple_of(2) { Codec::None } else { Codec::Lz4 };
-        let incoming = Incoming { topic: TopicRef::Id(self.topic), partition, batch: builder.finish(codec, None) };
+        let incoming = IncomingBatch { topic: TopicRef::Id(self.topic), partition, batch: builder.finish(codec, None) };
         let receipt = self.writer.stream().append(vec![incoming], self.writer.budget().take(0).await).await;
         let base_offset = receipt.outcomes(std::future::pending::<()>()).await.remove(0).unwrap().base_offset;
         (base_offset..).zip(rows).map(|(offset, row)| Row { partition, offset, ..row.clone() }).collect()
@@ -186,8 +186,8 @@ impl World {
 
     /// Runs the compactor, which rewrites what it can and then deletes every dead object.
     async fn compact(&self) {
-        let options = siltlog_compactor::Options::new(64 << 20, Duration::ZERO);
-        let options = siltlog_compactor::Options { shape: TINY_SEGMENTS, ..options };
+        let options = siltlog_compactor::CompactorOptions::new(64 << 20, Duration::ZERO);
+        let options = siltlog_compactor::CompactorOptions { size_targets: TINY_SEGMENTS, ..options };
         Compactor::new(self.manifest.clone(), options).run_once().await.unwrap();
     }
 

@@ -9,19 +9,19 @@ use siltlog_store::faulty::seeds;
 
 use super::*;
 
-fn place(rng: &mut StdRng, open: Place) -> Place {
+fn place(rng: &mut StdRng, open: OffsetSpec) -> OffsetSpec {
     match rng.random_range(0..4) {
-        0 => Place::Offset(rng.random_range(0..60)),
-        1 => Place::Time(PAST_MS + rng.random_range(0..9) * DAY_MS / 2),
+        0 => OffsetSpec::Offset(rng.random_range(0..60)),
+        1 => OffsetSpec::Time(PAST_MS + rng.random_range(0..9) * DAY_MS / 2),
         _ => open,
     }
 }
 
 fn is_in(row: &Row, options: &ExportOptions) -> bool {
     let is_before = |place| match place {
-        Place::Offset(offset) => row.offset < offset,
-        Place::Time(time_ms) => row.timestamp_ms < time_ms,
-        place => place == Place::End,
+        OffsetSpec::Offset(offset) => row.offset < offset,
+        OffsetSpec::Time(time_ms) => row.timestamp_ms < time_ms,
+        place => place == OffsetSpec::End,
     };
     !is_before(options.from)
         && is_before(options.until)
@@ -73,7 +73,7 @@ async fn no_record_is_ever_there_twice_and_a_run_that_ends_leaves_none_of_its_ra
             produce(&world, &mut rng, &log).await;
             let before = log.borrow().clone();
             let pair = [(); 2].map(|()| {
-                let (from, until) = (place(&mut rng, Place::Start), place(&mut rng, Place::End));
+                let (from, until) = (place(&mut rng, OffsetSpec::Start), place(&mut rng, OffsetSpec::End));
                 ExportOptions { from, until, partition: rng.random_bool(0.1).then_some(1), ..options() }
             });
             let (seeds, compacts): ([u64; 2], bool) = rng.random();
@@ -126,9 +126,9 @@ async fn a_table_of_latest_values_is_the_state_at_one_point_or_is_refused() {
         };
         for _ in 0..8 {
             produce(&mut rng).await;
-            let options = ExportOptions { until: place(&mut rng, Place::End), latest_per_key: true, ..options() };
+            let options = ExportOptions { until: place(&mut rng, OffsetSpec::End), latest_per_key: true, ..options() };
             let (least_count, (seed, compacts)) = (log.borrow().len(), rng.random());
-            let killed = ExportOptions { until: Place::End, ..options.clone() };
+            let killed = ExportOptions { until: OffsetSpec::End, ..options.clone() };
             run_or_die(&world, &killed, seed, 1200).await;
             let (outcome, ()) = tokio::join!(world.export(&options), async {
                 produce(&mut rng).await;
@@ -136,7 +136,7 @@ async fn a_table_of_latest_values_is_the_state_at_one_point_or_is_refused() {
                     world.compact().await;
                 }
             });
-            if matches!(outcome, Err(ExportError::CompactedPastUntil { .. })) && options.until != Place::End {
+            if matches!(outcome, Err(ExportError::CompactedPastUntil { .. })) && options.until != OffsetSpec::End {
                 refused += 1;
                 continue;
             }

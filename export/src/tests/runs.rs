@@ -34,7 +34,7 @@ async fn kill_at(world: &World, options: &ExportOptions, prefix: &'static str, m
 async fn a_run_with_nothing_new_writes_nothing() {
     let world = World::new(2, &[]).await;
     world.write(0, &daily(0..3)).await;
-    for until in [Place::End, Place::Ago(Duration::from_secs(60))] {
+    for until in [OffsetSpec::End, OffsetSpec::Ago(Duration::from_secs(60))] {
         world.export(&ExportOptions { until, ..options() }).await.unwrap();
         world.advance_clock(1000);
         let exporter = world.exporter();
@@ -50,7 +50,7 @@ async fn a_run_killed_before_its_commit_shows_nothing_and_is_cleaned_up() {
     kill_at(&world, &options(), LEDGER, 0).await;
     assert_eq!((world.keys(STAGING).await.len(), world.rows().await), (4, vec![]));
     // Even a run that has nothing to add cleans up.
-    world.export(&ExportOptions { until: Place::Start, ..options() }).await.unwrap();
+    world.export(&ExportOptions { until: OffsetSpec::Start, ..options() }).await.unwrap();
     assert_eq!(world.keys(STAGING).await.len(), 0);
     world.export(&options()).await.unwrap();
     assert_eq!(world.rows().await, written);
@@ -148,8 +148,8 @@ async fn records_that_retention_took_between_runs_are_named_and_stop_the_run_unt
 async fn with_a_moving_range_only_records_that_were_really_held_back_count_as_lost() {
     let world = World::new(1, &[]).await;
     let day = |day: i64| ExportOptions {
-        from: Place::Time(PAST_MS + day * DAY_MS),
-        until: Place::Time(PAST_MS + (day + 1) * DAY_MS),
+        from: OffsetSpec::Time(PAST_MS + day * DAY_MS),
+        until: OffsetSpec::Time(PAST_MS + (day + 1) * DAY_MS),
         ..options()
     };
     world.write(0, &daily(0..4)).await;
@@ -186,13 +186,16 @@ async fn retention_that_overtakes_a_run_is_a_gap_too() {
 
 #[tokio::test(start_paused = true)]
 async fn a_from_that_depends_on_the_moment_keeps_its_first_meaning_whatever_runs_come_between() {
-    for from in [Place::End, Place::Ago(Duration::from_secs(60))] {
+    for from in [OffsetSpec::End, OffsetSpec::Ago(Duration::from_secs(60))] {
         let (world, options) = (World::new(1, &[]).await, ExportOptions { from, ..options() });
         world.write(0, &[row(PAST_MS, "old", Some("1"))]).await;
         world.export(&options).await.unwrap();
         world.write(0, &[row(START_MS, "new", Some("2"))]).await;
         world.advance_clock(DAY_MS);
-        world.export(&ExportOptions { from: Place::Ago(Duration::from_secs(1)), ..options.clone() }).await.unwrap();
+        world
+            .export(&ExportOptions { from: OffsetSpec::Ago(Duration::from_secs(1)), ..options.clone() })
+            .await
+            .unwrap();
         world.export(&options).await.unwrap();
         assert_eq!(world.key_values().await, "new=2");
     }

@@ -77,7 +77,7 @@ impl<'a> StagedFile<'a> {
             None => table.destination.stage(&key, &body).await?,
             Some(mut upload) => {
                 if body_bytes > 0 {
-                    upload.add(body).await?;
+                    upload.add_part(body).await?;
                 }
                 while let Some(sent) = parts.join_next().await {
                     sent.expect("an upload does not panic")?;
@@ -95,7 +95,7 @@ impl<'a> StagedFile<'a> {
                 none => none.insert(self.table.destination.stage_in_parts(&self.key).await?),
             };
             let grant = self.table.uploads.take(self.table.limits.part_bytes).await;
-            let part = upload.add(self.writer.inner_mut().full.drain(..PIECES_PER_PART).collect());
+            let part = upload.add_part(self.writer.inner_mut().full.drain(..PIECES_PER_PART).collect());
             self.parts.spawn(async move {
                 let _grant = grant;
                 part.await

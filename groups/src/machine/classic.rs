@@ -10,18 +10,18 @@ use uuid::Builder;
 
 use super::{GroupStateMachine, MAX_MEMBERSHIP_BYTES, RequestId, SESSION_TIMEOUTS, StepContext};
 use crate::embedded::{Assignment, Subscription};
-use crate::{Answer, GroupError, Join, Joined, Sync, Synced};
+use crate::{GroupError, JoinGroup, JoinGroupResult, MembershipResponse, SyncGroup, SyncGroupResult};
 
 /// The most bytes of a client id or an instance id that go into a generated member id.
 const MAX_PREFIX_BYTES: usize = 250;
 const MAX_PROTOCOLS: usize = 100;
 
 /// The result of a request that may have to wait for other members. `Ok(None)` means that its response is delayed.
-type MaybeDelayed = Result<Option<Answer>, GroupError>;
+type MaybeDelayed = Result<Option<MembershipResponse>, GroupError>;
 
 impl GroupStateMachine {
     /// Handles JoinGroup: works out which member is joining, and adds it to the group or updates it.
-    pub(super) fn join(&mut self, request_id: RequestId, join: Join, context: StepContext<'_>) -> MaybeDelayed {
+    pub(super) fn join(&mut self, request_id: RequestId, join: JoinGroup, context: StepContext<'_>) -> MaybeDelayed {
         let session_timeout = Duration::from_millis(join.session_timeout_ms.max(0) as u64);
         if !SESSION_TIMEOUTS.contains(&session_timeout) {
             return Err(GroupError::InvalidSessionTimeout);
@@ -36,10 +36,10 @@ impl GroupStateMachine {
             _ if is_pending => None,
             (id, instance_id) => Some(self.membership.identify(id, instance_id)?.clone()),
         };
-        let prefix = join.instance_id.as_ref().unwrap_or(&join.origin.client_id);
+        let prefix = join.instance_id.as_ref().unwrap_or(&join.client.client_id);
         let suffix = Builder::from_random_bytes(context.random.to_be_bytes()).into_uuid();
         let new_id = format!("{}-{suffix}", &prefix[..prefix.floor_char_boundary(MAX_PREFIX_BYTES)]);
-        if join.member_id.is_empty() && join.instance_id.is_none() && join.takes_id_first {
+        if join.member_id.is_empty() && join.instance_id.is_none() && join.requires_known_member_id {
             if self.membership.len() + self.pending_members.len() >= self.options.max_members {
                 return Err(GroupError::GroupFull);
             }
@@ -53,8 +53,8 @@ impl GroupStateMachine {
         let member = GroupMember {
             id: if join.member_id.is_empty() { new_id } else { join.member_id },
             instance_id: join.instance_id.or(base.instance_id),
-            client_id: join.origin.client_id,
-            client_host: join.origin.client_host,
+            client_id: join.client.client_id,
+            client_host: join.client.client_host,
             rack_id: subscription.as_ref().and_then(|subscription| subscription.rack_id.clone()),
             session_timeout_ms: join.session_timeout_ms as u32,
             rebalance_timeout_ms: u32::try_from(join.rebalance_timeout_ms).unwrap_or(join.session_timeout_ms as u32),
@@ -68,16 +68,16 @@ impl GroupStateMachine {
         self.pending_members.remove(&member.id);
         if self.is_server_assigned() {
             let owned = subscription.ok_or(GroupError::InconsistentProtocol)?.owned;
-            return Ok(Some(Answer::Joined(self.join_upgraded_group(member, &owned, context.state))));
+            return Ok(Some(MembershipResponse::Joined(self.join_upgraded_group(member, &owned, context.state))));
         }
         self.membership.metadata.is_server_assigned = false;
         self.membership.metadata.protocol_type = join.protocol_type;
-        Ok(self.join_classic_group(request_id, member, old, join.can_skip_assignment).map(Answer::Joined))
+        Ok(self.join_classic_group(request_id, member, old, join.can_skip_assignment).map(MembershipResponse::Joined))
     }
 
     /// Whether the joining member offers a protocol that all classic members support. If it is a member already, its
     /// earlier protocols count too.
-    fn supports_protocols(&self, join: &Join) -> bool {
+    fn supports_protocols(&self, join: &JoinGroup) -> bool {
         let classic = || self.membership.members().filter(|member| member.is_classic());
         let is_common = |protocol: &Protocol| classic().all(|member| member.metadata(&protocol.name).is_some());
         !join.protocol_type.is_empty()
@@ -94,7 +94,7 @@ impl GroupStateMachine {
         member: GroupMember,
         old: Option<Arc<GroupMember>>,
         can_skip_assignment: bool,
-    ) -> Option<Joined> {
+    ) -> Option<JoinGroupResult> {
         let (group_state, old_leader) = (self.membership.phase(), self.membership.metadata.leader.clone());
         let is_leader = old.as_ref().is_some_and(|old| old.id == old_leader);
         let replaces_static_member = old.as_ref().is_some_and(|old| old.id != member.id);
@@ -119,10 +119,10 @@ impl GroupStateMachine {
             {
                 let joined = self.join_result(&member.id);
                 return Some(match can_skip_assignment {
-                    true => Joined { skips_assignment: is_leader, ..joined },
+                    true => JoinGroupResult { skips_assignment: is_leader, ..joined },
                     // The member must not take itself for the leader, since the assignment that it computed would be
                     // ignored.
-                    false => Joined { leader: old_leader, members: Vec::new(), ..joined },
+                    false => JoinGroupResult { leader: old_leader, members: Vec::new(), ..joined },
                 });
             }
             // A member that joins again unchanged has missed its response. The exception is the leader of a stable
@@ -147,9 +147,9 @@ impl GroupStateMachine {
     }
 
     /// The JoinGroup response of the member `id` in the current generation.
-    pub(super) fn join_result(&self, id: &str) -> Joined {
+    pub(super) fn join_result(&self, id: &str) -> JoinGroupResult {
         let metadata = &self.membership.metadata;
-        Joined {
+        JoinGroupResult {
             generation: metadata.generation,
             protocol_type: metadata.protocol_type.clone(),
             protocol: metadata.protocol.clone(),
@@ -172,8 +172,8 @@ impl GroupStateMachine {
     }
 
     /// Handles SyncGroup. A follower's response is delayed until the leader has sent the assignment.
-    pub(super) fn sync(&mut self, request_id: RequestId, sync: Sync, state: &State) -> MaybeDelayed {
-        let (member, metadata) = (self.validate_member(&sync.by)?, &self.membership.metadata);
+    pub(super) fn sync(&mut self, request_id: RequestId, sync: SyncGroup, state: &State) -> MaybeDelayed {
+        let (member, metadata) = (self.validate_member(&sync.identity)?, &self.membership.metadata);
         let protocol = if self.is_server_assigned() { &member.protocols[0].name } else { &metadata.protocol };
         let differs = |sent: &Option<String>, actual: &String| sent.as_ref().is_some_and(|sent| sent != actual);
         if differs(&sync.protocol_type, &metadata.protocol_type) || differs(&sync.protocol, protocol) {
@@ -185,7 +185,7 @@ impl GroupStateMachine {
             if member.epoch != metadata.generation && member.revoking.is_empty() {
                 return Err(GroupError::Rebalancing);
             }
-            return Ok(Some(Answer::Synced(self.sync_upgraded_group(&member, state))));
+            return Ok(Some(MembershipResponse::Synced(self.sync_upgraded_group(&member, state))));
         }
         let (group_state, is_leader) = (metadata.phase(), metadata.leader == member.id);
         if group_state == GroupState::PreparingRebalance {
@@ -231,21 +231,21 @@ impl GroupStateMachine {
         }
     }
 
-    fn sync_response(&self, member: &GroupMember) -> Answer {
+    fn sync_response(&self, member: &GroupMember) -> MembershipResponse {
         let (protocol_type, protocol) =
             (self.membership.metadata.protocol_type.clone(), self.membership.metadata.protocol.clone());
-        Answer::Synced(Synced { protocol_type, protocol, assignment: member.assignment.clone() })
+        MembershipResponse::Synced(SyncGroupResult { protocol_type, protocol, assignment: member.assignment.clone() })
     }
 
     /// Handles Heartbeat. [`GroupError::Rebalancing`] is how a member learns that it must join again.
-    pub(super) fn heartbeat(&mut self, identity: &MemberIdentity) -> Result<Answer, GroupError> {
+    pub(super) fn heartbeat(&mut self, identity: &MemberIdentity) -> Result<MembershipResponse, GroupError> {
         let member = self.validate_member(identity)?;
         self.renew_session(&member);
         if self.is_server_assigned() && self.must_rejoin(&member) {
             self.start_rebalance_timeout(&member);
             return Err(GroupError::Rebalancing);
         }
-        if self.join_phase.is_some() { Err(GroupError::Rebalancing) } else { Ok(Answer::Alive) }
+        if self.join_phase.is_some() { Err(GroupError::Rebalancing) } else { Ok(MembershipResponse::Heartbeat) }
     }
 
     /// Handles LeaveGroup for one member.

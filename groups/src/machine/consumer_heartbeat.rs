@@ -27,13 +27,13 @@ impl GroupStateMachine {
         context: StepContext<'_>,
     ) -> Result<ConsumerHeartbeatResult, GroupError> {
         heartbeat.validate()?;
-        let (epoch, instance_id) = (heartbeat.by.generation, heartbeat.by.instance_id.as_deref());
+        let (epoch, instance_id) = (heartbeat.identity.generation, heartbeat.identity.instance_id.as_deref());
         if epoch != JOIN_EPOCH && !self.membership.metadata.is_server_assigned {
             return Err(GroupError::NoSuchGroup("there is no such group of the consumer protocol"));
         }
         let mut old = match epoch {
             JOIN_EPOCH => self.predecessor(&heartbeat)?,
-            _ => Some(self.membership.identify(&heartbeat.by.member_id, instance_id)?.clone()),
+            _ => Some(self.membership.identify(&heartbeat.identity.member_id, instance_id)?.clone()),
         };
         match &old {
             Some(old) if epoch < JOIN_EPOCH => return Ok(self.consumer_leave(old, epoch)),
@@ -86,9 +86,9 @@ impl GroupStateMachine {
     /// The member whose place a joining member takes: itself, if it has been fenced, or the last member with its
     /// instance id.
     fn predecessor(&self, heartbeat: &ConsumerHeartbeat) -> Result<Option<Arc<GroupMember>>, GroupError> {
-        let same = self.membership.member(&heartbeat.by.member_id);
-        match heartbeat.by.instance_id.as_ref().and_then(|instance_id| self.membership.instance(instance_id)) {
-            Some(old) if old.id == heartbeat.by.member_id => Ok(Some(old.clone())),
+        let same = self.membership.member(&heartbeat.identity.member_id);
+        match heartbeat.identity.instance_id.as_ref().and_then(|instance_id| self.membership.instance(instance_id)) {
+            Some(old) if old.id == heartbeat.identity.member_id => Ok(Some(old.clone())),
             Some(old) if same.is_none() && (old.epoch == STATIC_LEAVE_EPOCH || old.is_classic()) => {
                 Ok(Some(old.clone()))
             }
@@ -120,10 +120,12 @@ impl ConsumerHeartbeat {
     /// Checks that the heartbeat has the fields that its epoch calls for.
     fn validate(&self) -> Result<(), GroupError> {
         let is_blank = |text: &Option<String>| text.as_ref().is_some_and(|text| text.trim().is_empty());
-        let reason = match self.by.generation {
-            _ if is_blank(&self.by.instance_id) || is_blank(&self.rack_id) => "an instance id or a rack id is empty",
+        let reason = match self.identity.generation {
+            _ if is_blank(&self.identity.instance_id) || is_blank(&self.rack_id) => {
+                "an instance id or a rack id is empty"
+            }
             epoch
-                if self.by.member_id.is_empty()
+                if self.identity.member_id.is_empty()
                     && !(self.may_lack_id && [JOIN_EPOCH, STATIC_LEAVE_EPOCH].contains(&epoch)) =>
             {
                 "the member id is empty"
@@ -135,7 +137,7 @@ impl ConsumerHeartbeat {
             JOIN_EPOCH if !self.has_subscription() => {
                 "a member that joins must subscribe to topics or to an expression"
             }
-            STATIC_LEAVE_EPOCH if self.by.instance_id.is_none() => "only a static member can leave for a while",
+            STATIC_LEAVE_EPOCH if self.identity.instance_id.is_none() => "only a static member can leave for a while",
             epoch if epoch < STATIC_LEAVE_EPOCH => "the member's epoch is below -2",
             _ => {
                 let unknown = self.assignor.clone().filter(|name| !ASSIGNORS.contains(&name.as_str()));
@@ -149,10 +151,10 @@ impl ConsumerHeartbeat {
     fn check_epoch(&self, member: &GroupMember) -> Result<(), GroupError> {
         let is_assigned = |partition| member.assigned.binary_search_by_key(partition, |assigned| assigned.part).is_ok();
         // The previous epoch is accepted too, because the response that carried the new one may have been lost.
-        let missed_a_response = self.by.generation == member.previous_epoch
+        let missed_a_response = self.identity.generation == member.previous_epoch
             && member.epoch != STATIC_LEAVE_EPOCH
             && self.owned.as_ref().is_some_and(|owned| owned.iter().all(is_assigned));
-        match self.by.generation == member.epoch || missed_a_response {
+        match self.identity.generation == member.epoch || missed_a_response {
             _ if member.is_classic() => Err(GroupError::UnknownMember),
             true => Ok(()),
             false => Err(GroupError::FencedEpoch),
@@ -167,17 +169,17 @@ impl ConsumerHeartbeat {
             member.topics.sort();
             member.topics.dedup();
         }
-        if self.by.generation == JOIN_EPOCH {
+        if self.identity.generation == JOIN_EPOCH {
             // A joining member does not inherit its predecessor's subscription or preferences.
             (member.regex, member.assignor, member.rack_id) = (None, None, None);
             member.topics.retain(|_| self.topics.is_some());
         }
         GroupMember {
-            id: self.by.member_id.clone(),
-            instance_id: self.by.instance_id.clone().or(member.instance_id),
-            client_id: self.origin.client_id.clone(),
-            client_host: self.origin.client_host.clone(),
-            login: self.origin.login.clone(),
+            id: self.identity.member_id.clone(),
+            instance_id: self.identity.instance_id.clone().or(member.instance_id),
+            client_id: self.client.client_id.clone(),
+            client_host: self.client.client_host.clone(),
+            login: self.client.login.clone(),
             rack_id: self.rack_id.clone().or(member.rack_id),
             rebalance_timeout_ms: self.rebalance_timeout_ms.unwrap_or(member.rebalance_timeout_ms),
             regex: self.regex.clone().or(member.regex).filter(|regex| !regex.is_empty()),

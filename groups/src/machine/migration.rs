@@ -11,7 +11,7 @@ use siltlog_metadata::groups::{AssignedPartition, CONSUMER, GroupMember, GroupSt
 
 use super::GroupStateMachine;
 use crate::embedded::{Assignment, Subscription, encode_assignment};
-use crate::{GroupError, Joined, Synced};
+use crate::{GroupError, JoinGroupResult, SyncGroupResult};
 
 impl GroupStateMachine {
     /// Converts a classic group to KIP-848's protocol. Fails unless its members are consumers whose subscriptions and
@@ -74,24 +74,24 @@ impl GroupStateMachine {
         member: GroupMember,
         owned: &[TopicIdPartition],
         state: &State,
-    ) -> Joined {
+    ) -> JoinGroupResult {
         let (_, member) = self.update_and_reconcile(member, Some(&owned.iter().copied().collect()), state);
         self.renew_session(&member).rebalance_deadline = None;
         self.start_rebalance_timeout(&member);
-        Joined {
+        JoinGroupResult {
             generation: member.epoch,
             protocol_type: CONSUMER.into(),
             protocol: member.protocols[0].name.clone(),
             member_id: member.id,
-            ..Joined::default()
+            ..JoinGroupResult::default()
         }
     }
 
     /// Handles a classic member's SyncGroup in an upgraded group.
-    pub(super) fn sync_upgraded_group(&mut self, member: &GroupMember, state: &State) -> Synced {
+    pub(super) fn sync_upgraded_group(&mut self, member: &GroupMember, state: &State) -> SyncGroupResult {
         self.renew_session(member).rebalance_deadline = None;
         let (protocol, assignment) = (member.protocols[0].name.clone(), encode_member_assignment(member, state));
-        Synced { protocol_type: CONSUMER.into(), protocol, assignment }
+        SyncGroupResult { protocol_type: CONSUMER.into(), protocol, assignment }
     }
 
     /// Whether a classic member of an upgraded group has to join again to move towards its target. An eager member

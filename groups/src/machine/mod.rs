@@ -21,7 +21,7 @@ use tokio::time::Instant;
 
 use self::rebalance::JoinPhase;
 use crate::assign::Subscriptions;
-use crate::{Answer, Call, GroupError, GroupOptions};
+use crate::{GroupError, GroupOptions, MembershipRequest, MembershipResponse};
 
 /// One group's membership, with the timers and waiting requests that only its coordinator knows.
 pub(crate) struct GroupStateMachine {
@@ -61,7 +61,7 @@ struct MemberTimers {
 /// Matches a response to its request.
 pub(crate) type RequestId = u64;
 /// The response to a member's request, or the error that it gets instead.
-pub(crate) type MemberResult = Result<Answer, GroupError>;
+pub(crate) type MemberResult = Result<MembershipResponse, GroupError>;
 
 /// What the machine needs from outside at each step.
 #[derive(Clone, Copy)]
@@ -111,25 +111,25 @@ impl GroupStateMachine {
     }
 
     /// Handles one request. Its response is among [`Self::take_responses`] now or after a later step.
-    pub fn handle(&mut self, request_id: RequestId, request: Call, context: StepContext<'_>) {
+    pub fn handle(&mut self, request_id: RequestId, request: MembershipRequest, context: StepContext<'_>) {
         if context.now >= self.next_tick_at {
             self.tick(context);
         }
         self.now = context.now;
         let response = match request {
-            Call::Join(join) => self.join(request_id, join, context),
-            Call::Sync(sync) => self.sync(request_id, sync, context.state),
-            Call::Heartbeat(identity) => self.heartbeat(&identity).map(Some),
-            Call::Touch(id) => {
+            MembershipRequest::Join(join) => self.join(request_id, join, context),
+            MembershipRequest::Sync(sync) => self.sync(request_id, sync, context.state),
+            MembershipRequest::Heartbeat(identity) => self.heartbeat(&identity).map(Some),
+            MembershipRequest::KeepAlive(id) => {
                 self.membership.member(&id).cloned().inspect(|member| _ = self.renew_session(member));
-                Ok(Some(Answer::Alive))
+                Ok(Some(MembershipResponse::Heartbeat))
             }
-            Call::Leave(identities) => {
-                Ok(Some(Answer::Left(identities.iter().map(|identity| self.leave(identity)).collect())))
+            MembershipRequest::Leave(identities) => {
+                Ok(Some(MembershipResponse::Left(identities.iter().map(|identity| self.leave(identity)).collect())))
             }
-            Call::Beat(heartbeat) => {
-                self.consumer_heartbeat(heartbeat, context).map(|result| Some(Answer::Beaten(result)))
-            }
+            MembershipRequest::ConsumerHeartbeat(heartbeat) => self
+                .consumer_heartbeat(heartbeat, context)
+                .map(|result| Some(MembershipResponse::ConsumerHeartbeat(result))),
         };
         self.responses.extend(response.transpose().map(|outcome| (request_id, outcome)));
         self.advance(context.state);

@@ -8,7 +8,7 @@ use siltlog_metadata::groups::{GroupMember, GroupState};
 use tokio::time::Instant;
 
 use super::{GroupStateMachine, MemberResult};
-use crate::{Answer, GroupError};
+use crate::{GroupError, MembershipResponse};
 
 /// The timer of a group in `PreparingRebalance`, like Kafka's `DelayedJoin`.
 pub(super) struct JoinPhase {
@@ -40,8 +40,11 @@ impl GroupStateMachine {
         let timeout_ms = self.membership.members().map(|member| member.rebalance_timeout_ms).max().unwrap_or(0);
         let limit = self.now + Duration::from_millis(timeout_ms.into());
         let initial_delay_limit = (self.membership.metadata.phase() == GroupState::Empty).then_some(limit);
-        let deadline =
-            if initial_delay_limit.is_some() { limit.min(self.now + self.options.initial_delay) } else { limit };
+        let deadline = if initial_delay_limit.is_some() {
+            limit.min(self.now + self.options.initial_rebalance_delay)
+        } else {
+            limit
+        };
         self.join_phase =
             Some(JoinPhase { deadline: self.schedule_tick(deadline), initial_delay_limit, has_grown: false });
         self.membership.metadata.set_phase(GroupState::PreparingRebalance);
@@ -63,7 +66,7 @@ impl GroupStateMachine {
         match join_phase.initial_delay_limit {
             _ if self.membership.is_empty() => self.begin_generation(),
             Some(limit) if is_over && self.now < limit && std::mem::take(&mut join_phase.has_grown) => {
-                join_phase.deadline = limit.min(self.now + self.options.initial_delay);
+                join_phase.deadline = limit.min(self.now + self.options.initial_rebalance_delay);
                 self.next_tick_at = self.next_tick_at.min(join_phase.deadline);
             }
             _ if is_over => self.begin_generation(),
@@ -102,7 +105,7 @@ impl GroupStateMachine {
         metadata.set_phase(if present.is_empty() { GroupState::Empty } else { GroupState::CompletingRebalance });
         self.join_phase = None;
         for member in present {
-            self.complete_waiting_request(&member, Ok(Answer::Joined(self.join_result(&member.id))));
+            self.complete_waiting_request(&member, Ok(MembershipResponse::Joined(self.join_result(&member.id))));
             self.start_rebalance_timeout(&member);
         }
     }

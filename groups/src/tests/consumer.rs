@@ -10,7 +10,7 @@ fn epoch_and_partitions(result: Result<ConsumerHeartbeatResult, GroupError>) -> 
 }
 
 fn of_instance(heartbeat: ConsumerHeartbeat) -> ConsumerHeartbeat {
-    ConsumerHeartbeat { by: MemberIdentity { instance_id: Some("i".into()), ..heartbeat.by }, ..heartbeat }
+    ConsumerHeartbeat { identity: MemberIdentity { instance_id: Some("i".into()), ..heartbeat.identity }, ..heartbeat }
 }
 
 #[test]
@@ -34,8 +34,9 @@ fn a_partition_moves_only_once_its_owner_has_revoked_it_and_the_owner_commits_un
     );
 
     let commits = harness.commits;
-    let idle =
-        harness.consumer_heartbeat(ConsumerHeartbeat { by: identity("a", 3), ..ConsumerHeartbeat::default() }).unwrap();
+    let idle = harness
+        .consumer_heartbeat(ConsumerHeartbeat { identity: identity("a", 3), ..ConsumerHeartbeat::default() })
+        .unwrap();
     assert_eq!(
         (idle.assignment, idle.interval, harness.commits, harness.membership().phase()),
         (None, seconds(5), commits, GroupState::Stable)
@@ -168,7 +169,7 @@ fn a_classic_group_takes_a_new_kind_of_member_and_is_classic_again_when_that_has
     let [classic] = harness.form_group([join("")]);
     assert_eq!(epoch_and_partitions(harness.consumer_heartbeat(full_heartbeat("new", 0, &[]))), (2, vec![1]));
     assert_eq!([harness.heartbeat(&classic), harness.commit(&classic, 0)], [Err(GroupError::Rebalancing), Ok(())]);
-    let request_id = harness.send(Call::Join(join(&classic.member_id)));
+    let request_id = harness.send(MembershipRequest::Join(join(&classic.member_id)));
     let joined = harness.joined(request_id);
     let request_id = harness.sync(&joined);
     assert_eq!((joined.generation, &*joined.leader, harness.synced(request_id)), (2, "", vec![topic_partition(0)]));
@@ -179,7 +180,7 @@ fn a_classic_group_takes_a_new_kind_of_member_and_is_classic_again_when_that_has
 
     harness.consumer_heartbeat(full_heartbeat("new", -1, &[])).unwrap();
     assert_eq!(harness.heartbeat(&identity(&classic.member_id, 2)), Err(GroupError::Rebalancing));
-    let request_id = harness.send(Call::Join(join(&classic.member_id)));
+    let request_id = harness.send(MembershipRequest::Join(join(&classic.member_id)));
     assert_eq!(
         (harness.joined(request_id).leader, harness.membership().metadata.is_server_assigned),
         (classic.member_id, false)
@@ -189,7 +190,7 @@ fn a_classic_group_takes_a_new_kind_of_member_and_is_classic_again_when_that_has
 #[test]
 fn a_group_whose_assignments_the_server_cannot_make_stays_classic() {
     let mut harness = Harness::new(1);
-    let [worker] = harness.form_group([Join { protocol_type: "connect".into(), ..join("") }]);
+    let [worker] = harness.form_group([JoinGroup { protocol_type: "connect".into(), ..join("") }]);
     assert!(matches!(harness.consumer_heartbeat(full_heartbeat("new", 0, &[])), Err(GroupError::NoSuchGroup(_))));
     assert_eq!(harness.heartbeat(&worker), Ok(()));
 }

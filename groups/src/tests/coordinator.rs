@@ -9,7 +9,7 @@ use siltlog_store::{Access, RequestKind};
 use tokio::time::sleep;
 
 use super::*;
-use crate::Coordinator;
+use crate::GroupCoordinator;
 
 const PUT_TIME: Duration = Duration::from_millis(110);
 
@@ -26,7 +26,7 @@ impl Network for NoPeers {
 struct Node {
     client: Client,
     manifest: Manifest,
-    groups: Coordinator,
+    groups: GroupCoordinator,
 }
 
 impl Node {
@@ -45,7 +45,7 @@ impl Node {
             .submit(Request::CreateTopic { topic: 1.into(), name: "t".into(), partitions: 100, config })
             .await
             .unwrap();
-        let groups = Coordinator::start(manifest.clone(), 1.into(), GroupOptions::new(flush_interval));
+        let groups = GroupCoordinator::start(manifest.clone(), 1.into(), GroupOptions::new(flush_interval));
         let node = Self { client, manifest, groups };
         node.slow_puts(PUT_TIME);
         node
@@ -56,8 +56,8 @@ impl Node {
     }
 
     async fn commit(&self, offsets: Vec<OffsetAndMetadata>) -> Result<(), GroupError> {
-        let commit = crate::Commit { by: identity("", -1), offsets, retention: None };
-        self.groups.commit(GROUP, &[commit], self.manifest.snapshot().next_slot()).await.remove(0)
+        let commit = crate::CommitOffsets { identity: identity("", -1), offsets, retention: None };
+        self.groups.commit_offsets(GROUP, &[commit], self.manifest.snapshot().next_slot()).await.remove(0)
     }
 
     async fn move_to(&self, partition: u32, offset: i64) -> Result<(), GroupError> {
@@ -95,7 +95,7 @@ async fn a_commit_that_looks_unchanged_neither_overtakes_a_later_one_nor_ignores
         node.move_to(0, 10).await.unwrap();
     }
     let outcomes = tokio::join!(biased; node.move_to(0, 10), node.move_to(0, 20));
-    assert_eq!((outcomes, node.committed()), ((Err(GroupError::Overtaken), Ok(())), 20));
+    assert_eq!((outcomes, node.committed()), ((Err(GroupError::Superseded), Ok(())), 20));
     let outcomes = tokio::join!(biased; node.move_to(0, 30), node.move_to(0, 20));
     assert_eq!((outcomes, node.committed()), ((Ok(()), Ok(())), 20));
 }
@@ -119,8 +119,8 @@ async fn offsets_that_wait_for_the_store_have_a_budget() {
 async fn pending_members_have_a_budget() {
     let node = Node::start().await;
     let join_without_id = async |number: u32| {
-        let join = Call::Join(Join { takes_id_first: true, ..join("") });
-        node.groups.call(&format!("{number:030000}"), join).await.unwrap_err()
+        let join = MembershipRequest::Join(JoinGroup { requires_known_member_id: true, ..join("") });
+        node.groups.handle(&format!("{number:030000}"), join).await.unwrap_err()
     };
     let errors = join_all((0..2000).map(join_without_id)).await;
     assert!(matches!((&errors[1900], &errors[1999]), (GroupError::MemberIdRequired(_), GroupError::Busy)));
@@ -137,10 +137,11 @@ async fn a_member_does_not_time_out_while_its_answer_waits_for_the_store() {
         sleep(seconds(2)).await;
         node.slow_puts(PUT_TIME);
     };
-    let joining = node.groups.call(GROUP, Call::Join(Join { session_timeout_ms: 6000, ..join("") }));
-    let (Ok(Answer::Joined(joined)), ()) = tokio::join!(joining, stall) else { panic!("not joined") };
-    let heartbeat = Call::Heartbeat(identity(&joined.member_id, joined.generation));
-    assert_eq!(node.groups.call(GROUP, heartbeat).await, Ok(Answer::Alive));
+    let joining =
+        node.groups.handle(GROUP, MembershipRequest::Join(JoinGroup { session_timeout_ms: 6000, ..join("") }));
+    let (Ok(MembershipResponse::Joined(joined)), ()) = tokio::join!(joining, stall) else { panic!("not joined") };
+    let heartbeat = MembershipRequest::Heartbeat(identity(&joined.member_id, joined.generation));
+    assert_eq!(node.groups.handle(GROUP, heartbeat).await, Ok(MembershipResponse::Heartbeat));
     sleep(seconds(8)).await;
     assert!(node.manifest.snapshot().group(GROUP).unwrap().membership.is_empty());
 }

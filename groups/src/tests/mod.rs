@@ -19,7 +19,10 @@ use tokio::time::Instant;
 
 use crate::embedded::{Assignment, encode_assignment};
 use crate::machine::{GroupStateMachine, MemberResult, RequestId, StepContext};
-use crate::{Answer, Call, ConsumerHeartbeat, ConsumerHeartbeatResult, GroupError, GroupOptions, Join, Joined, Sync};
+use crate::{
+    ConsumerHeartbeat, ConsumerHeartbeatResult, GroupError, GroupOptions, JoinGroup, JoinGroupResult,
+    MembershipRequest, MembershipResponse, SyncGroup,
+};
 
 const GROUP: &str = "g";
 
@@ -59,21 +62,21 @@ fn subscription(owned: &[TopicIdPartition]) -> Vec<u8> {
 }
 
 /// A JoinGroup with a session timeout of 10 s and a rebalance timeout of 30 s.
-fn join(member_id: &str) -> Join {
-    Join {
+fn join(member_id: &str) -> JoinGroup {
+    JoinGroup {
         member_id: member_id.into(),
         session_timeout_ms: 10_000,
         rebalance_timeout_ms: 30_000,
         protocol_type: "consumer".into(),
         protocols: vec![Protocol { name: "range".into(), metadata: subscription(&[]) }],
-        ..Join::default()
+        ..JoinGroup::default()
     }
 }
 
 /// A heartbeat with every field, and a rebalance timeout of 30 s.
 fn full_heartbeat(member_id: &str, epoch: i32, owned: &[TopicIdPartition]) -> ConsumerHeartbeat {
     ConsumerHeartbeat {
-        by: identity(member_id, epoch),
+        identity: identity(member_id, epoch),
         rebalance_timeout_ms: Some(30_000),
         topics: Some(vec!["t".into()]),
         owned: Some(owned.iter().copied().collect()),
@@ -121,8 +124,9 @@ impl Harness {
             StepContext { now: self.now, state: &self.state, random: self.count.into() },
         );
         let responses = self.machine.take_responses();
-        let is_awaited =
-            responses.iter().any(|(_, outcome)| outcome.as_ref().is_ok_and(|response| *response != Answer::Alive));
+        let is_awaited = responses
+            .iter()
+            .any(|(_, outcome)| outcome.as_ref().is_ok_and(|response| *response != MembershipResponse::Heartbeat));
         if self.machine.has_metadata_changes() || (is_awaited && self.machine.has_changes()) {
             let (replaces, change) = (self.machine.stamp(), self.machine.take_changes(self.count));
             self.run(
@@ -138,12 +142,12 @@ impl Harness {
         self.count
     }
 
-    fn send(&mut self, call: Call) -> RequestId {
+    fn send(&mut self, call: MembershipRequest) -> RequestId {
         self.step(|machine, request_id, context| machine.handle(request_id, call, context))
     }
 
     #[track_caller]
-    fn call(&mut self, call: Call) -> MemberResult {
+    fn call(&mut self, call: MembershipRequest) -> MemberResult {
         let request_id = self.send(call);
         self.responses.remove(&request_id).expect("the response is delayed")
     }
@@ -163,38 +167,40 @@ impl Harness {
     }
 
     #[track_caller]
-    fn joined(&mut self, request_id: RequestId) -> Joined {
+    fn joined(&mut self, request_id: RequestId) -> JoinGroupResult {
         match self.responses.remove(&request_id) {
-            Some(Ok(Answer::Joined(joined))) => joined,
+            Some(Ok(MembershipResponse::Joined(joined))) => joined,
             other => panic!("not joined: {other:?}"),
         }
     }
 
     /// Sends SyncGroup. The leader gives each member the partition whose number is the member's index.
-    fn sync(&mut self, joined: &Joined) -> RequestId {
+    fn sync(&mut self, joined: &JoinGroupResult) -> RequestId {
         let assign = |(member, index): (&Arc<_>, u32)| {
             let member: &siltlog_metadata::groups::GroupMember = member;
             (member.id.clone(), encode_assignment(0, &[topic_partition(index)], &self.state))
         };
         let assignments = joined.members.iter().zip(0..).map(assign).collect();
-        self.send(Call::Sync(Sync {
-            by: identity(&joined.member_id, joined.generation),
+        self.send(MembershipRequest::Sync(SyncGroup {
+            identity: identity(&joined.member_id, joined.generation),
             assignments,
-            ..Sync::default()
+            ..SyncGroup::default()
         }))
     }
 
     #[track_caller]
     fn synced(&mut self, request_id: RequestId) -> Vec<TopicIdPartition> {
         match self.responses.remove(&request_id) {
-            Some(Ok(Answer::Synced(synced))) => Assignment::decode(&synced.assignment, &self.state).unwrap().partitions,
+            Some(Ok(MembershipResponse::Synced(synced))) => {
+                Assignment::decode(&synced.assignment, &self.state).unwrap().partitions
+            }
             other => panic!("not synced: {other:?}"),
         }
     }
 
     /// Forms a stable classic group, whose leader is the first member.
-    fn form_group<const N: usize>(&mut self, joins: [Join; N]) -> [MemberIdentity; N] {
-        let request_ids = joins.map(|join| self.send(Call::Join(join)));
+    fn form_group<const N: usize>(&mut self, joins: [JoinGroup; N]) -> [MemberIdentity; N] {
+        let request_ids = joins.map(|join| self.send(MembershipRequest::Join(join)));
         self.wait(seconds(6));
         let joined = request_ids.map(|request_id| self.joined(request_id));
         joined
@@ -207,13 +213,13 @@ impl Harness {
     }
 
     fn heartbeat(&mut self, by: &MemberIdentity) -> Result<(), GroupError> {
-        self.call(Call::Heartbeat(by.clone())).map(drop)
+        self.call(MembershipRequest::Heartbeat(by.clone())).map(drop)
     }
 
     #[track_caller]
     fn consumer_heartbeat(&mut self, heartbeat: ConsumerHeartbeat) -> Result<ConsumerHeartbeatResult, GroupError> {
-        self.call(Call::Beat(heartbeat)).map(|response| match response {
-            Answer::Beaten(result) => result,
+        self.call(MembershipRequest::ConsumerHeartbeat(heartbeat)).map(|response| match response {
+            MembershipResponse::ConsumerHeartbeat(result) => result,
             other => panic!("not a heartbeat's answer: {other:?}"),
         })
     }

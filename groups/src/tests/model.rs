@@ -24,33 +24,39 @@ impl Client {
     fn act(&mut self, harness: &mut Harness, loses_response: bool) {
         let call = match self.waits_for {
             Some(_) => None,
-            None if !self.is_classic => {
-                Some(Call::Beat(full_heartbeat(&self.by.member_id, self.by.generation, &self.owned)))
-            }
+            None if !self.is_classic => Some(MembershipRequest::ConsumerHeartbeat(full_heartbeat(
+                &self.by.member_id,
+                self.by.generation,
+                &self.owned,
+            ))),
             None if self.must_join => {
                 self.owned.retain(|_| self.is_cooperative);
                 let protocols = vec![Protocol { name: "range".into(), metadata: subscription(&self.owned) }];
-                Some(Call::Join(Join { protocols, takes_id_first: true, ..join(&self.by.member_id) }))
+                Some(MembershipRequest::Join(JoinGroup {
+                    protocols,
+                    requires_known_member_id: true,
+                    ..join(&self.by.member_id)
+                }))
             }
-            None => Some(Call::Heartbeat(self.by.clone())),
+            None => Some(MembershipRequest::Heartbeat(self.by.clone())),
         };
         let request_id = self.waits_for.take().or(call.map(|call| harness.send(call))).unwrap();
         match harness.responses.remove(&request_id) {
             None => self.waits_for = Some(request_id),
             Some(_) if loses_response => {}
-            Some(Ok(Answer::Beaten(result))) => {
+            Some(Ok(MembershipResponse::ConsumerHeartbeat(result))) => {
                 (self.by.generation, self.owned) = (result.epoch, result.assignment.unwrap())
             }
-            Some(Ok(Answer::Joined(joined))) => {
+            Some(Ok(MembershipResponse::Joined(joined))) => {
                 self.by.generation = joined.generation;
-                let sync = Sync {
-                    by: self.by.clone(),
+                let sync = SyncGroup {
+                    identity: self.by.clone(),
                     assignments: leader_assignment(&joined, &harness.state),
-                    ..Sync::default()
+                    ..SyncGroup::default()
                 };
-                self.waits_for = Some(harness.send(Call::Sync(sync)));
+                self.waits_for = Some(harness.send(MembershipRequest::Sync(sync)));
             }
-            Some(Ok(Answer::Synced(synced))) => {
+            Some(Ok(MembershipResponse::Synced(synced))) => {
                 let partitions = Assignment::decode(&synced.assignment, &harness.state).unwrap().partitions;
                 self.must_join = self.owned.iter().any(|partition| !partitions.contains(partition));
                 self.owned = partitions;
@@ -70,7 +76,7 @@ impl Client {
 }
 
 /// The leader's assignment: round robin, without the partitions that another member still reports as its own.
-fn leader_assignment(joined: &Joined, state: &State) -> Vec<(String, Vec<u8>)> {
+fn leader_assignment(joined: &JoinGroupResult, state: &State) -> Vec<(String, Vec<u8>)> {
     let owned = |member: &Arc<siltlog_metadata::groups::GroupMember>| {
         crate::embedded::Subscription::decode(&member.protocols[0].metadata, state).unwrap().owned
     };
@@ -113,7 +119,7 @@ fn no_two_members_can_commit_for_one_partition_and_the_group_settles_when_left_a
                     clients.push(Client { is_classic, is_cooperative, by, must_join: true, ..Client::default() });
                 }
                 2 => drop(clients.remove(chosen)),
-                3 => drop(harness.send(Call::Leave(vec![clients.remove(chosen).by]))),
+                3 => drop(harness.send(MembershipRequest::Leave(vec![clients.remove(chosen).by]))),
                 4 => {
                     harness.fail_over();
                     clients.iter_mut().for_each(|client| client.waits_for = None);

@@ -15,14 +15,14 @@ use crate::error::ManifestError;
 pub const COMMIT_MAGIC: [u8; 4] = *b"SLCM";
 pub(crate) const CHECKPOINT_MAGIC: [u8; 4] = *b"SLCP";
 /// Begins an object in the inbox.
-pub const PARCEL_MAGIC: [u8; 4] = *b"SLPA";
+pub const SUBMISSION_BATCH_MAGIC: [u8; 4] = *b"SLPA";
 /// Begins a message between nodes.
 pub const PEER_MAGIC: [u8; 4] = *b"SLPM";
 pub const PEER_VERSION: u32 = 1;
 const HEADER_BYTES: usize = 24;
 
 /// Wraps `message` in an envelope.
-pub fn seal(magic: [u8; 4], version: u32, message: &impl prost::Message) -> Bytes {
+pub fn encode(magic: [u8; 4], version: u32, message: &impl prost::Message) -> Bytes {
     let mut bytes = vec![0; HEADER_BYTES];
     message.encode(&mut bytes).expect("a Vec has room");
     let (header, body) = bytes.split_at_mut(HEADER_BYTES);
@@ -60,7 +60,7 @@ pub fn version(bytes: &[u8]) -> u32 {
 }
 
 /// Checks the envelope and reads its message. Bytes after the envelope are left alone.
-pub fn open<M: prost::Message + Default>(key: &str, magic: [u8; 4], bytes: &[u8]) -> Result<M, ManifestError> {
+pub fn decode<M: prost::Message + Default>(key: &str, magic: [u8; 4], bytes: &[u8]) -> Result<M, ManifestError> {
     let end = size_bytes(key, magic, bytes)?;
     let body = bytes.get(HEADER_BYTES..end as usize).ok_or_else(|| corrupt(key, "it is cut short"))?;
     if crc32c(body) != u32_at(bytes, 16) {
@@ -118,13 +118,13 @@ mod tests {
 
     #[test]
     fn any_one_flipped_bit_is_corrected_and_no_two_are() {
-        let intact = [&seal(COMMIT_MAGIC, 1, &"some facts of a commit".to_owned())[..], b"records"].concat();
+        let intact = [&encode(COMMIT_MAGIC, 1, &"some facts of a commit".to_owned())[..], b"records"].concat();
         let bits = (intact.len() - b"records".len()) * 8;
         for (first, second) in (0..bits).flat_map(|first| [(first, None), (first, Some((first * 7 + 1) % bits))]) {
             let mut bytes = intact.clone();
             [first].into_iter().chain(second).for_each(|bit| bytes[bit / 8] ^= 1 << (bit % 8));
             let is_corrected =
-                correct_bit(COMMIT_MAGIC, &mut bytes) && open::<String>("", COMMIT_MAGIC, &bytes).is_ok();
+                correct_bit(COMMIT_MAGIC, &mut bytes) && decode::<String>("", COMMIT_MAGIC, &bytes).is_ok();
             assert_eq!((is_corrected, bytes == intact), (second.is_none(), second.is_none()), "{first} and {second:?}");
         }
     }

@@ -46,15 +46,15 @@ pub fn page(epoch: u64, id: SegmentId) -> String {
 }
 
 /// An object in the inbox. The epoch is that of its submissions, which cannot land once the floor has passed it.
-pub fn letter(epoch: u64, id: u128) -> String {
+pub fn inbox_object(epoch: u64, id: u128) -> String {
     format!("{INBOX}/{epoch:010}-{id:032x}")
 }
 
 /// The epoch of an object in the inbox.
-pub fn parse_letter(key: &str) -> Option<u64> {
+pub fn parse_inbox_object(key: &str) -> Option<u64> {
     let (epoch, id) = key.rsplit_once('/')?.1.split_once('-')?;
     let id = u128::from_str_radix(id, 16).ok()?;
-    epoch.parse().ok().filter(|epoch| letter(*epoch, id) == key)
+    epoch.parse().ok().filter(|epoch| inbox_object(*epoch, id) == key)
 }
 
 /// An object that extents can point into.
@@ -70,7 +70,7 @@ pub enum Object {
         id: SegmentId,
     },
     /// A transaction's marker is in no object until it is sealed. No key parses as this.
-    Nowhere,
+    TransactionMarker,
 }
 
 impl Object {
@@ -81,7 +81,7 @@ impl Object {
             BlockLocation::Sealed(ref sealed) => Self::Segment { epoch: sealed.epoch, id: block.segment },
             BlockLocation::Commit { slot, .. } => Self::Commit(slot),
             BlockLocation::Page { epoch } => Self::Page { epoch, id: block.segment },
-            BlockLocation::Marker(_) => Self::Nowhere,
+            BlockLocation::Marker(_) => Self::TransactionMarker,
         }
     }
 
@@ -100,18 +100,18 @@ impl Object {
             Self::Commit(slot) => commit(slot),
             Self::Segment { epoch, id } => segment(epoch, id),
             Self::Page { epoch, id } => page(epoch, id),
-            Self::Nowhere => "a transaction's marker".into(),
+            Self::TransactionMarker => "a transaction's marker".into(),
         }
     }
 }
 
 /// The key of the object that holds a block, and the block's range of bytes in it.
 pub fn block(block: &Block) -> (String, Range<u64>) {
-    (Object::of(block).key(), place(block))
+    (Object::of(block).key(), block_range(block))
 }
 
 /// A block's range of bytes in the object that holds it.
-pub fn place(block: &Block) -> Range<u64> {
+pub fn block_range(block: &Block) -> Range<u64> {
     let start = block.position + if let BlockLocation::Commit { position, .. } = block.home { position } else { 0 };
     start..start + u64::from(block.size_bytes)
 }

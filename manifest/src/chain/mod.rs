@@ -11,7 +11,7 @@ use futures_util::StreamExt;
 use siltlog_guards::Guard;
 use siltlog_metadata::fact::Fact;
 use siltlog_metadata::{Checkpoint, Commit, FormatLevel, Slot, State};
-use siltlog_store::{Backoff, Created, Store, StoreError, StoreErrorKind};
+use siltlog_store::{Backoff, CreateOutcome, Store, StoreError, StoreErrorKind};
 
 use self::envelope::{CHECKPOINT_MAGIC, COMMIT_MAGIC, corrupt, rejected};
 use crate::error::ManifestError;
@@ -24,7 +24,7 @@ pub struct Chain {
 
 /// A commit, as it lies in its slot.
 #[derive(Debug, Clone)]
-pub struct Link {
+pub struct StoredCommit {
     pub commit: Commit,
     /// The start of its object, up to the inline records.
     pub envelope: Bytes,
@@ -32,7 +32,7 @@ pub struct Link {
 
 /// Commits that follow one another, within one volume.
 pub struct ConsecutiveCommits {
-    pub links: Vec<Link>,
+    pub commits: Vec<StoredCommit>,
     /// Whether the slot after them was empty, or else the error that reading it gave.
     pub reached_head: Result<bool, ManifestError>,
 }
@@ -52,18 +52,18 @@ const PARALLEL_READS: usize = 64;
 /// listing and the read.
 const CHECKPOINT_ATTEMPTS: u32 = 5;
 
-impl Link {
+impl StoredCommit {
     /// Puts `commit` in its envelope. `level` is the store's format level before this commit.
-    pub fn seal(commit: Commit, level: FormatLevel) -> Self {
+    pub fn encode(commit: Commit, level: FormatLevel) -> Self {
         let raised = |fact: &Fact| if let Fact::FormatLevelRaised(level) = fact { Some(*level) } else { None };
         let level = commit.known_facts().filter_map(raised).fold(level.0, u32::max);
-        Self { envelope: envelope::seal(COMMIT_MAGIC, level, &commit), commit }
+        Self { envelope: envelope::encode(COMMIT_MAGIC, level, &commit), commit }
     }
 
     /// Reads the commit for `slot` from the start of `bytes`.
-    pub fn open(slot: Slot, bytes: &Bytes) -> Result<Self, ManifestError> {
+    pub fn decode(slot: Slot, bytes: &Bytes) -> Result<Self, ManifestError> {
         let key = keys::commit(slot);
-        let commit: Commit = envelope::open(&key, COMMIT_MAGIC, bytes)?;
+        let commit: Commit = envelope::decode(&key, COMMIT_MAGIC, bytes)?;
         if commit.known_facts().count() < commit.facts.len() {
             return Err(ManifestError::Upgrade { key, what: "an unknown kind of fact".into() });
         }
@@ -101,7 +101,7 @@ impl Chain {
     }
 
     /// Reads a commit's facts, and none of its records if that can be helped.
-    pub async fn read_commit(&self, slot: Slot) -> Result<Option<Link>, ManifestError> {
+    pub async fn read_commit(&self, slot: Slot) -> Result<Option<StoredCommit>, ManifestError> {
         let key = keys::commit(slot);
         let mut want_bytes = FIRST_READ_BYTES;
         // Each read starts from the first byte, since two reads of one slot need not see the same object.
@@ -109,14 +109,14 @@ impl Chain {
             let Some(bytes) = self.store.get_range(&key, 0..want_bytes).await? else { return Ok(None) };
             let size_bytes = envelope::size_bytes(&key, COMMIT_MAGIC, &bytes)?;
             if size_bytes <= want_bytes {
-                return Link::open(slot, &bytes).map(Some);
+                return StoredCommit::decode(slot, &bytes).map(Some);
             }
             want_bytes = size_bytes;
         }
     }
 
     /// Reads up to `count` slots in parallel, stopping at the head or at the end of the volume.
-    pub async fn read_run(&self, from: Slot, count: u64) -> ConsecutiveCommits {
+    pub async fn read_consecutive(&self, from: Slot, count: u64) -> ConsecutiveCommits {
         let reads = (from.index..from.index + count).map(|index| self.read_commit(Slot { index, ..from }));
         let mut reads = futures_util::stream::iter(reads).buffered(PARALLEL_READS);
         let mut commits = Vec::new();
@@ -132,7 +132,7 @@ impl Chain {
                 None => break Ok(false),
             }
         };
-        ConsecutiveCommits { links: commits, reached_head }
+        ConsecutiveCommits { commits, reached_head }
     }
 
     /// Tries for the commit's slot until it is filled, whoever fills it. `report` is told of each failed attempt.
@@ -141,17 +141,17 @@ impl Chain {
         let (mut backoff, mut timeouts) = (Backoff::default(), 0);
         loop {
             match self.store.create_hedged(&key, body, timeouts).await {
-                Ok((Created::Yes, e_tag)) => return RaceOutcome::Won(e_tag),
+                Ok((CreateOutcome::Created, e_tag)) => return RaceOutcome::Won(e_tag),
                 Ok(_) if backoff.attempts() > 0 && !Guard::ReadsSlot.is_on() => return RaceOutcome::Won(None),
-                Ok((Created::SaidToExist, _)) => {}
+                Ok((CreateOutcome::ReportedExisting, _)) => {}
                 Err(error) => {
-                    timeouts += u32::from(error.trouble == StoreErrorKind::TimedOut);
+                    timeouts += u32::from(error.kind == StoreErrorKind::TimedOut);
                     report(&error);
                 }
             }
             // The write may have landed with its reply lost, or have collided with its own earlier attempt.
             match self.read_commit(commit.slot).await {
-                Ok(Some(found)) if found.commit.id == commit.id => match self.store.settle(&key).await {
+                Ok(Some(found)) if found.commit.id == commit.id => match self.store.ensure_durable(&key).await {
                     Ok(()) => return RaceOutcome::Won(None),
                     Err(error) => report(&error),
                 },
@@ -179,7 +179,7 @@ impl Chain {
     pub async fn read_checkpoint(&self, key: &str) -> Result<Option<Checkpoint>, ManifestError> {
         let key = key.to_owned();
         let Some(bytes) = self.store.get(&key).await? else { return Ok(None) };
-        self.store.host().offload(move || envelope::open(&key, CHECKPOINT_MAGIC, &bytes).map(Some)).await
+        self.store.host().offload(move || envelope::decode(&key, CHECKPOINT_MAGIC, &bytes).map(Some)).await
     }
 
     /// The state in the newest checkpoint of `volume` or later, if the listing shows one that can still be read. For a
@@ -211,7 +211,7 @@ impl Chain {
         let Some(bytes) = self.store.get(key).await? else { return Ok(None) };
         let owned_key = key.to_owned();
         let decode = move || {
-            let checkpoint: Checkpoint = envelope::open(&owned_key, CHECKPOINT_MAGIC, &bytes)?;
+            let checkpoint: Checkpoint = envelope::decode(&owned_key, CHECKPOINT_MAGIC, &bytes)?;
             drop(bytes);
             State::try_from(checkpoint).map_err(|why| rejected(&owned_key, why))
         };
@@ -223,7 +223,7 @@ impl Chain {
     }
 
     /// The key of a segment of this epoch or a later one, if there is any.
-    pub async fn segment_from(&self, epoch: u64) -> Result<Option<String>, StoreError> {
+    pub async fn find_segment_from_epoch(&self, epoch: u64) -> Result<Option<String>, StoreError> {
         let listed = self.store.list(keys::SEGMENTS, &format!("{}/{epoch:010}", keys::SEGMENTS)).await?;
         Ok(listed.into_iter().rfind(|key| keys::Object::parse(key).is_some()))
     }
@@ -267,7 +267,7 @@ impl Chain {
 
     /// Stores `state` at `key`, in the form of a checkpoint.
     pub async fn write_state(&self, key: &str, state: State) -> Result<(), StoreError> {
-        let encode = move || envelope::seal(CHECKPOINT_MAGIC, state.format_level().0, &Checkpoint::from(&state));
+        let encode = move || envelope::encode(CHECKPOINT_MAGIC, state.format_level().0, &Checkpoint::from(&state));
         let bytes = self.store.host().offload(encode).await;
         self.store.upload(key, &[bytes]).await
     }
@@ -282,7 +282,7 @@ mod tests {
         let stamp = |fact: Fact| {
             let commit =
                 Commit { facts: vec![siltlog_metadata::fact::StoredFact { fact: Some(fact) }], ..Commit::default() };
-            envelope::version(&Link::seal(commit, FormatLevel::FIRST).envelope)
+            envelope::version(&StoredCommit::encode(commit, FormatLevel::FIRST).envelope)
         };
         assert_eq!(stamp(Fact::EpochAdvanced(1)), 1);
         assert_eq!(stamp(Fact::FormatLevelRaised(FormatLevel::SECOND.0)), 2);

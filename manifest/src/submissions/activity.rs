@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 /// What became of the commits that a process has sent.
 #[derive(Debug, Default, Clone, Copy)]
-pub struct Commits {
+pub struct CommitCounts {
     pub won: u64,
     /// The commits whose slots another process had taken.
     pub lost: u64,
@@ -21,7 +21,7 @@ pub(crate) struct CommitActivity(Mutex<History>);
 
 #[derive(Default)]
 struct History {
-    counts: Commits,
+    counts: CommitCounts,
     /// When this process last sent a commit.
     sent_at: Option<Instant>,
     /// When a commit of its own last proved that it was at the head.
@@ -57,7 +57,7 @@ impl CommitActivity {
         self.0.lock().fed_at = Some(now);
     }
 
-    pub fn counts(&self) -> Commits {
+    pub fn counts(&self) -> CommitCounts {
         self.0.lock().counts
     }
 

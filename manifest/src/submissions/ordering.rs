@@ -9,12 +9,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 pub struct OrderingGroup(Arc<AtomicBool>);
 
 impl OrderingGroup {
-    pub fn is_broken(&self) -> bool {
+    pub fn has_failed(&self) -> bool {
         self.0.load(Relaxed)
     }
 
     /// Makes every later submission in this group fail.
-    pub fn break_off(&self) {
+    pub fn mark_failed(&self) {
         self.0.store(true, Relaxed);
     }
 }

@@ -47,7 +47,7 @@ const MAX_FORWARDING_TIME: Duration = Duration::from_millis(8);
 
 /// How long producers get to react to an acknowledgement. Those with a full window send their backlog then, and cutting
 /// a segment just before it would cost those records a whole extra commit.
-pub fn echo(flush_interval: Duration) -> Duration {
+pub fn producer_reaction_time(flush_interval: Duration) -> Duration {
     whole_millis(flush_interval / 25).min(MAX_REACTION_TIME)
 }
 
@@ -96,7 +96,7 @@ impl Pacing {
         let spacing = schedule.sequencer.spacing;
         let due_at = sent_at.map_or(now, |at| at + (spacing - schedule.forwarding_time()));
         schedule.sequencer.committed_at = Some(now);
-        schedule.flush_deadline = due_at.max(now + echo(spacing));
+        schedule.flush_deadline = due_at.max(now + producer_reaction_time(spacing));
     }
 
     /// Takes on the schedule that the feed has brought.

@@ -9,12 +9,12 @@ use tokio::sync::oneshot;
 use crate::error::SubmitError;
 
 /// Resolves to a submission's outcome, once the chain shows it. Dropping this does not withdraw the submission.
-pub struct Pending(oneshot::Receiver<Result<Decided, SubmitError>>);
+pub struct PendingOutcome(oneshot::Receiver<Result<Decided, SubmitError>>);
 
 /// The end of the channel that stays with the submission.
 pub(crate) type Reply = oneshot::Sender<Result<Decided, SubmitError>>;
 
-impl Pending {
+impl PendingOutcome {
     pub(crate) fn channel() -> (Reply, Self) {
         let (reply, outcome) = oneshot::channel();
         (reply, Self(outcome))
@@ -27,7 +27,7 @@ impl Pending {
     }
 }
 
-impl Future for Pending {
+impl Future for PendingOutcome {
     type Output = Result<Decided, SubmitError>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {

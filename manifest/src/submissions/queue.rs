@@ -112,7 +112,7 @@ impl SubmissionQueue {
             last_attempt: None,
             reply: Some(reply),
         };
-        let follows_failure = entry.payload.groups.iter().any(OrderingGroup::is_broken);
+        let follows_failure = entry.payload.groups.iter().any(OrderingGroup::has_failed);
         if let Some(cause) = self.stop_cause.as_deref().or(follows_failure.then_some("an earlier write failed")) {
             entry.fail(cause);
             return None;
@@ -321,7 +321,7 @@ impl Entry {
     }
 
     fn fail(mut self, cause: &str) {
-        self.payload.groups.iter().for_each(OrderingGroup::break_off);
+        self.payload.groups.iter().for_each(OrderingGroup::mark_failed);
         let error = if self.may_land() { SubmitError::OutcomeUnknown } else { SubmitError::NotStored };
         self.send_outcome(Err(error(cause.to_owned())));
     }

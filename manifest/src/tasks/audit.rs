@@ -78,7 +78,7 @@ async fn check_own_commits(chain: &Chain, commits: &[OwnCommit]) -> Result<(), M
     if commits.len() > READS_PER_LISTING {
         let first = commits[0].slot;
         let after = first.index.checked_sub(1).map(|index| keys::commit(Slot { index, ..first })).unwrap_or_default();
-        let listed = chain.store().inventory_after(&keys::volume(first.volume), &after).await?;
+        let listed = chain.store().list_objects_after(&keys::volume(first.volume), &after).await?;
         e_tags.extend(listed.into_iter().filter_map(|object| Some((keys::parse_commit(&object.key)?, object.e_tag?))));
     }
     let is_unchanged = |commit: &OwnCommit| {

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::audit::{self, NextSlot, OwnCommit};
 use super::follower::Follower;
-use crate::chain::{Link, RaceOutcome, keys};
+use crate::chain::{RaceOutcome, StoredCommit, keys};
 use crate::error::ManifestError;
 use crate::options::ManifestOptions;
 use crate::pipeline::Pipeline;
@@ -42,7 +42,7 @@ struct Committer {
 /// A commit that won its slot, and the state that it leads to. Neither may be trusted until the volume is seen not to be
 /// retired.
 struct UnconfirmedWin {
-    stored: Link,
+    stored: StoredCommit,
     after: Arc<State>,
 }
 
@@ -70,7 +70,7 @@ async fn commit_forever(
         tip: pipeline.snapshot(),
         audited_at: Instant::now(),
         to_audit: audit::start(&pipeline),
-        needs_probe: options.probes_late,
+        needs_probe: options.defers_probe,
         was_full: false,
         wins_in_a_row: 0,
         pipeline,
@@ -184,7 +184,7 @@ impl Committer {
     /// Races for the commit's slot, and passes a win on to be confirmed.
     async fn send(&mut self, route: &Route, commit: Commit, records: Vec<Bytes>) -> ControlFlow<()> {
         self.pipeline.record_attempt(&commit);
-        let stored = Link::seal(commit, self.tip.format_level());
+        let stored = StoredCommit::encode(commit, self.tip.format_level());
         let mut after = self.tip.clone();
         stored.apply_to(Arc::make_mut(&mut after)).expect("about to commit facts that contradict the state");
         let body: Vec<_> = [stored.envelope.clone()].into_iter().chain(records).collect();
@@ -227,7 +227,7 @@ async fn confirm_forever(pipeline: Arc<Pipeline>, follower: Follower, mut unconf
     let mut wins = Vec::new();
     while unconfirmed.recv_many(&mut wins, MAX_UNCONFIRMED_WINS).await > 0 {
         let after = wins[wins.len() - 1].after.clone();
-        let commits: Vec<Link> = wins.drain(..).map(|win| win.stored).collect();
+        let commits: Vec<StoredCommit> = wins.drain(..).map(|win| win.stored).collect();
         let mut backoff = Backoff::default();
         let are_real = loop {
             match are_wins_real(&pipeline, &commits).await {
@@ -252,10 +252,10 @@ async fn confirm_forever(pipeline: Arc<Pipeline>, follower: Follower, mut unconf
 
 /// A paused process can win a slot whose real commit has been deleted. The volume's `retired` marker, read afterwards,
 /// shows whether that can have happened.
-async fn are_wins_real(pipeline: &Pipeline, commits: &[Link]) -> Result<bool, StoreError> {
+async fn are_wins_real(pipeline: &Pipeline, commits: &[StoredCommit]) -> Result<bool, StoreError> {
     for stored in commits.iter().filter(|stored| stored.commit.slot.index == 0) {
         // A rival may have made the volume's folder, and not synced it yet.
-        pipeline.store().settle(&keys::commit(stored.commit.slot)).await?;
+        pipeline.store().ensure_durable(&keys::commit(stored.commit.slot)).await?;
     }
     Ok(!pipeline.chain().is_retired(commits[0].commit.slot.volume).await? || !Guard::WinnerChecksMarker.is_on())
 }

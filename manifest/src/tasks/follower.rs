@@ -144,7 +144,7 @@ async fn catch_up(pipeline: &Arc<Pipeline>, expected: Option<Slot>) -> Result<Op
             Some(_) => MAX_SLOTS_PER_READ,
             None => stride,
         };
-        let read = chain.read_run(from, count.min(MAX_SLOTS_PER_READ)).await;
+        let read = chain.read_consecutive(from, count.min(MAX_SLOTS_PER_READ)).await;
         // This check comes after the reads, never beside them. The marker is written before any commit is deleted, so
         // only its absence now shows that the slots held what they have always held.
         if chain.is_retired(from.volume).await? && Guard::FollowerChecksMarker.is_on() {
@@ -152,10 +152,10 @@ async fn catch_up(pipeline: &Arc<Pipeline>, expected: Option<Slot>) -> Result<Op
             volume_end = None;
             continue;
         }
-        if let Some(last) = read.links.last() {
+        if let Some(last) = read.commits.last() {
             // On a directory, a commit can be read before it is durable.
-            chain.store().settle(&keys::commit(last.commit.slot)).await?;
-            pipeline.publish(&read.links, None)?;
+            chain.store().ensure_durable(&keys::commit(last.commit.slot)).await?;
+            pipeline.publish(&read.commits, None)?;
             if last.commit.closes_volume {
                 volume_end = Some(pipeline.snapshot()).filter(|state| state.last_commit() == last.commit.id);
             }

@@ -10,7 +10,7 @@ use siltlog_metadata::wire::SubmissionBatch;
 use siltlog_store::StoreError;
 use tokio::time::{Instant, sleep};
 
-use crate::chain::envelope::{self, PARCEL_MAGIC, rejected};
+use crate::chain::envelope::{self, SUBMISSION_BATCH_MAGIC, rejected};
 use crate::chain::keys;
 use crate::error::ManifestError;
 use crate::pipeline::Pipeline;
@@ -26,8 +26,8 @@ const PARALLEL_READS: usize = 4;
 
 /// Puts `batch` in the inbox, and returns whether it is there. `last` is the last submission in it.
 pub(crate) async fn put(pipeline: &Pipeline, last: &Submission, batch: SubmissionBatch) -> bool {
-    let key = keys::letter(last.session.epoch, pipeline.host().random());
-    let body = [envelope::seal(PARCEL_MAGIC, pipeline.snapshot().format_level().0, &batch)];
+    let key = keys::inbox_object(last.session.epoch, pipeline.host().random());
+    let body = [envelope::encode(SUBMISSION_BATCH_MAGIC, pipeline.snapshot().format_level().0, &batch)];
     let write = async {
         let outcome = pipeline.store().upload(&key, &body).await;
         pipeline.inbox_objects().record(key, last);
@@ -61,7 +61,7 @@ pub(crate) async fn poll_forever(pipeline: Arc<Pipeline>) {
 /// Takes what is in the inbox and deletes it. Returns whether anything was taken.
 async fn drain(pipeline: &Pipeline) -> Result<bool, StoreError> {
     let store = pipeline.store();
-    let listed = store.list(keys::INBOX, "").await?.into_iter().filter(|key| keys::parse_letter(key).is_some());
+    let listed = store.list(keys::INBOX, "").await?.into_iter().filter(|key| keys::parse_inbox_object(key).is_some());
     let reads = listed.map(|key| async move { take(pipeline, &key).await.then_some(key) });
     let reads = futures_util::stream::iter(reads.collect::<Vec<_>>()).buffered(PARALLEL_READS);
     let taken: Vec<String> = reads.collect::<Vec<_>>().await.into_iter().flatten().collect();
@@ -72,7 +72,7 @@ async fn drain(pipeline: &Pipeline) -> Result<bool, StoreError> {
 /// Returns whether the object may be deleted. That loses nothing, since its sender writes another if no outcome follows.
 async fn take(pipeline: &Pipeline, key: &str) -> bool {
     let Ok(Some(bytes)) = pipeline.store().get(key).await else { return false };
-    let batch: Result<SubmissionBatch, ManifestError> = envelope::open(key, PARCEL_MAGIC, &bytes);
+    let batch: Result<SubmissionBatch, ManifestError> = envelope::decode(key, SUBMISSION_BATCH_MAGIC, &bytes);
     match batch.and_then(|batch| batch.unpack().map_err(|why| rejected(key, why))) {
         Ok(submissions) => pipeline.accept_forwarded(submissions),
         Err(error) => {

@@ -73,5 +73,5 @@ async fn racing_creators_agree_on_one_cluster_and_a_reader_creates_none() {
     let bucket = Bucket::default();
     assert!(open_error(&bucket).await.contains("no Siltlog store"));
     let (a, b) = tokio::join!(start(&bucket, 1), start(&bucket, 2));
-    assert_eq!(a.manifest.cluster(), b.manifest.cluster());
+    assert_eq!(a.manifest.cluster_id(), b.manifest.cluster_id());
 }

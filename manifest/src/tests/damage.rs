@@ -71,18 +71,18 @@ async fn an_unknown_level_or_kind_stops_a_process_and_says_upgrade() {
     let (bucket, a, b) = two_processes().await;
     let (slot, parent) = (a.manifest.snapshot().next_slot(), a.manifest.snapshot().last_commit());
     let commit = Commit { slot, parent, facts: vec![StoredFact { fact: None }], ..Commit::default() };
-    let object = envelope::seal(envelope::COMMIT_MAGIC, 1, &commit);
+    let object = envelope::encode(envelope::COMMIT_MAGIC, 1, &commit);
     b.client.store.upload(&keys::commit(slot), &[object]).await.unwrap();
     assert!(a.send(1).await.unwrap_err().to_string().contains("upgrade"));
     assert!(matches!(a.manifest.failed().await, ManifestError::Upgrade { .. }));
 
-    let object = envelope::seal(envelope::COMMIT_MAGIC, 100, &commit);
+    let object = envelope::encode(envelope::COMMIT_MAGIC, 100, &commit);
     b.client.store.upload(&keys::commit(slot), &[object]).await.unwrap();
     assert!(open_error(&bucket).await.contains("format level 100); upgrade"));
 
     let acl = Acl { user: "u".into(), name: "n".into(), host: "*".into(), kind: 100, ..Acl::default() };
     let facts = vec![StoredFact { fact: Some(Fact::AclsAdded(Acls { acls: vec![acl] })) }];
-    let object = envelope::seal(envelope::COMMIT_MAGIC, 1, &Commit { facts, ..commit });
+    let object = envelope::encode(envelope::COMMIT_MAGIC, 1, &Commit { facts, ..commit });
     b.client.store.upload(&keys::commit(slot), &[object]).await.unwrap();
     assert!(open_error(&bucket).await.contains("does not know); upgrade"));
 }

@@ -64,6 +64,6 @@ async fn start_up_reads_the_newest_checkpoint_and_a_missing_one_is_made_up() {
     assert_eq!([Get, Put].map(|kind| fresh.store.meter().usage(kind).requests), [3, 0]);
 
     a.client.store.delete(&[keys::checkpoint(4), keys::checkpoint(5)]).await.unwrap();
-    start(&bucket, 4).await.manifest.close().await;
+    start(&bucket, 4).await.manifest.finish_background_writes().await;
     assert!(a.client.store.exists(&keys::checkpoint(5)).await.unwrap());
 }

@@ -9,7 +9,7 @@ use siltlog_store::{Access, RequestKind};
 use tokio::time::sleep;
 
 use crate::chain::keys;
-use crate::{MAX_INLINE_BYTES, Manifest, ManifestError, ManifestOptions, OrderingGroup, Pending};
+use crate::{MAX_INLINE_BYTES, Manifest, ManifestError, ManifestOptions, OrderingGroup, PendingOutcome};
 
 pub const VOLUME_COMMITS: u64 = 5;
 const LARGE_BYTES: usize = MAX_INLINE_BYTES + 1;
@@ -53,7 +53,13 @@ pub async fn two_processes() -> (Bucket, Process, Process) {
 
 impl Process {
     /// Appends one record, whose bytes begin with `label`.
-    pub fn send_as(&self, label: u16, size_bytes: usize, sequence: Option<i32>, groups: Vec<OrderingGroup>) -> Pending {
+    pub fn send_as(
+        &self,
+        label: u16,
+        size_bytes: usize,
+        sequence: Option<i32>,
+        groups: Vec<OrderingGroup>,
+    ) -> PendingOutcome {
         let mut body = vec![0; size_bytes];
         body[..2].copy_from_slice(&label.to_be_bytes());
         let sequence = sequence.map(|first| ProducerSequence {
@@ -85,12 +91,12 @@ impl Process {
         )
     }
 
-    pub fn send(&self, label: u16) -> Pending {
+    pub fn send(&self, label: u16) -> PendingOutcome {
         self.send_as(label, 2, None, Vec::new())
     }
 
     /// Appends a record that is too large to be inlined.
-    pub fn send_large(&self, label: u16) -> Pending {
+    pub fn send_large(&self, label: u16) -> PendingOutcome {
         self.send_as(label, LARGE_BYTES, None, Vec::new())
     }
 
@@ -114,7 +120,7 @@ impl Process {
         while self.manifest.snapshot().next_slot().volume < volume {
             self.manifest.submit(Request::RaiseFloor(0)).await.unwrap();
         }
-        self.manifest.close().await;
+        self.manifest.finish_background_writes().await;
     }
 
     pub async fn raise_floor(&self) {
@@ -151,7 +157,7 @@ impl Process {
 }
 
 /// Waits for the offset of an appended record.
-pub async fn offset(pending: Pending) -> Result<i64, Refusal> {
+pub async fn offset(pending: PendingOutcome) -> Result<i64, Refusal> {
     let outcome = pending.await.unwrap().batches[0];
     outcome.refusal().map_or(Ok(outcome.base_offset), Err)
 }

@@ -55,6 +55,6 @@ async fn an_upload_that_hangs_counts_as_a_wait() {
     process.pause();
     let pending = process.send_large(1);
     process.resume().await;
-    assert_eq!(process.manifest.waited(), Some(PAUSE / 2));
-    assert_eq!((offset(pending).await, process.manifest.waited()), (Ok(0), None));
+    assert_eq!(process.manifest.oldest_submission_wait(), Some(PAUSE / 2));
+    assert_eq!((offset(pending).await, process.manifest.oldest_submission_wait()), (Ok(0), None));
 }

@@ -1,7 +1,7 @@
 //! Checks a request's records, chooses their partitions and packs them into batches.
 
 use siltlog_metadata::TopicConfig;
-use siltlog_writer::{Packing, check_record, partition_of};
+use siltlog_writer::{BatchPacker, check_record, partition_of};
 
 use super::request::{AppendRequestError, RecordSource};
 
@@ -39,8 +39,8 @@ impl Partitioner {
         records: &R,
         config: &TopicConfig,
         now_ms: i64,
-    ) -> Result<(Vec<u32>, Packing), R::Error> {
-        let (mut partitions, mut packing) = (Vec::new(), Packing::default());
+    ) -> Result<(Vec<u32>, BatchPacker), R::Error> {
+        let (mut partitions, mut packing) = (Vec::new(), BatchPacker::default());
         records.for_each(now_ms, |chosen, record| {
             check_record(config, record, now_ms)?;
             let partition = self.partition(chosen, record.key)?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use siltlog_metadata::{IdempotencyKey, IdempotencyRecord, State, TopicConfig};
-use siltlog_writer::{AppendError, AtomicAppend, Dated};
+use siltlog_writer::{AppendError, AtomicAppend, DatedIdempotencyKey};
 use tokio::time::{sleep_until, timeout_at};
 
 use super::key::RequestKey;
@@ -57,13 +57,13 @@ impl<R: RecordSource, C: AppendClient<R::Error>> Appender<'_, R, C> {
             let memory = self.client.take_memory().await?;
             // The body may have taken any time to arrive, and the right may have been revoked meanwhile.
             self.client.check_write(&self.request.topic).await?;
-            let dated = key.map(|ticket| Dated { ticket, made_ms: arrived_ms });
-            match self.node.writer.append_whole(batches, dated, memory, sleep_until(deadline)).await {
+            let dated = key.map(|ticket| DatedIdempotencyKey { key: ticket, arrived_ms });
+            match self.node.writer.append_atomic(batches, dated, memory, sleep_until(deadline)).await {
                 Ok(first_offsets) => {
                     return Ok(StoredRecords { partitions, first_offsets, stored_bytes, response_permit });
                 }
                 // Another copy of the request has landed first, and the refusal's commit shows where.
-                Err(error @ AppendError::OldRepeat) => {
+                Err(error @ AppendError::OldDuplicate) => {
                     drop(response_permit);
                     let record = key.and_then(|key| self.node.manifest.snapshot().idempotency_record(key.id).cloned());
                     return self.replay(record.ok_or(AppendRequestError::Append(error))?).await;
@@ -121,7 +121,7 @@ impl<R: RecordSource, C: AppendClient<R::Error>> Appender<'_, R, C> {
         let (partitioner, now_ms) = (self.partitioner(admin.defaults().partitions), self.node.manifest.host().now_ms());
         let check = move || partitioner.pack(&request.records, &TopicConfig::new(BTreeMap::new()), now_ms).map(drop);
         self.client.offload(check).await?;
-        Ok(admin.ensure(name).await.map_err(AppendRequestError::CreateTopic)?)
+        Ok(admin.ensure_topic(name).await.map_err(AppendRequestError::CreateTopic)?)
     }
 
     /// Rebuilds the outcome of the earlier request with the same key. The record has only each partition's first offset,

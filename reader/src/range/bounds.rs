@@ -6,11 +6,11 @@ use futures_util::{StreamExt, TryStreamExt};
 use siltlog_metadata::{Extent, Partition, State, Topic, TopicRef};
 
 use crate::load::PARALLEL_READS;
-use crate::{Place, ReadError, Reader, TimeQuery};
+use crate::{OffsetSpec, ReadError, Reader, TimeQuery};
 
 /// The timestamps that a range selects. By default it selects all.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
-pub struct Times {
+pub struct TimeRange {
     /// The earliest timestamp that is selected.
     pub from_ms: Option<i64>,
     /// Only timestamps before this one are selected.
@@ -19,16 +19,16 @@ pub struct Times {
 
 /// A partition that now starts after the requested position, because its earlier records have been removed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Removed {
+pub struct TrimmedPartition {
     pub partition: u32,
     pub start_offset: i64,
     /// The timestamp of the partition's first record, if the position was a time and the partition has a record.
     pub start_ms: Option<i64>,
 }
 
-impl Times {
+impl TimeRange {
     /// The times from `from` until `until`. A position that is not a time sets no bound.
-    pub fn between(from: Place, until: Place, now_ms: i64) -> Self {
+    pub fn between(from: OffsetSpec, until: OffsetSpec, now_ms: i64) -> Self {
         Self { from_ms: from.time_ms(now_ms), until_ms: until.time_ms(now_ms) }
     }
 
@@ -49,7 +49,7 @@ impl Times {
 impl Reader {
     /// The offset at which a range that ends at `until` can stop, because no committed record from there on lies before
     /// `until`. It is at most the last stable offset.
-    pub async fn offset_until(&self, partition: &Partition, until: Place, now_ms: i64) -> i64 {
+    pub async fn offset_until(&self, partition: &Partition, until: OffsetSpec, now_ms: i64) -> i64 {
         let (start_offset, stable_offset) = (partition.start_offset(), partition.stable_offset());
         let offset = match (until, until.time_ms(now_ms)) {
             // Timestamps are not ordered, so the last record before the time may come after records that are later than
@@ -60,8 +60,8 @@ impl Reader {
                 // or find the index replaced.
                 last.map_or(stable_offset, |last| last.map_or(start_offset, |extent| extent.offsets.end))
             }
-            (Place::Offset(offset), _) => offset,
-            (Place::Start, _) => start_offset,
+            (OffsetSpec::Offset(offset), _) => offset,
+            (OffsetSpec::Start, _) => start_offset,
             _ => stable_offset,
         };
         offset.min(stable_offset)
@@ -72,7 +72,7 @@ impl Reader {
         &self,
         topic: &Topic,
         partitions: Range<u32>,
-        until: Place,
+        until: OffsetSpec,
         now_ms: i64,
     ) -> Result<Vec<i64>, ReadError> {
         let offsets = partitions.map(|index| async move {
@@ -83,19 +83,21 @@ impl Reader {
 
     /// Finds which of `partitions` have lost records and now start after `spec`. The timestamps of removed records are
     /// not kept, so a time is compared with the first record that is left.
-    pub async fn removed(
+    pub async fn trimmed_partitions(
         &self,
         state: &State,
         topic: &Topic,
         partitions: Range<u32>,
-        spec: Place,
+        spec: OffsetSpec,
         now_ms: i64,
-    ) -> Result<Vec<Removed>, ReadError> {
+    ) -> Result<Vec<TrimmedPartition>, ReadError> {
         let checks = partitions.map(|index| async move {
             let partition = topic.partition(index).ok_or(ReadError::NoSuchPartition)?;
-            let removed = Removed { partition: index, start_offset: partition.start_offset(), start_ms: None };
+            let removed = TrimmedPartition { partition: index, start_offset: partition.start_offset(), start_ms: None };
             let Some(time_ms) = spec.time_ms(now_ms).filter(|_| removed.start_offset > 0) else {
-                return Ok(matches!(spec, Place::Offset(offset) if offset < removed.start_offset).then_some(removed));
+                return Ok(
+                    matches!(spec, OffsetSpec::Offset(offset) if offset < removed.start_offset).then_some(removed)
+                );
             };
             // For a time well within the partition, the index answers without a read of records.
             if let Ok(Some(first)) = self.walk(partition, 0).next_leaf().await
@@ -103,9 +105,12 @@ impl Reader {
             {
                 return Ok(None);
             }
-            let first = self.find(state, &TopicRef::Id(topic.id), index, TimeQuery::Committed(i64::MIN)).await?;
+            let first =
+                self.find_by_time(state, &TopicRef::Id(topic.id), index, TimeQuery::Committed(i64::MIN)).await?;
             let start_ms = first.map(|first| first.timestamp_ms);
-            Ok::<_, ReadError>((time_ms < start_ms.unwrap_or(now_ms)).then_some(Removed { start_ms, ..removed }))
+            Ok::<_, ReadError>(
+                (time_ms < start_ms.unwrap_or(now_ms)).then_some(TrimmedPartition { start_ms, ..removed }),
+            )
         });
         let checks: Vec<_> = futures_util::stream::iter(checks).buffered(PARALLEL_READS).try_collect().await?;
         Ok(checks.into_iter().flatten().collect())

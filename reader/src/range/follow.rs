@@ -4,10 +4,10 @@
 use std::ops::Range;
 
 use siltlog_metadata::{Partition, Topic, TopicId, TopicRef};
-use siltlog_segment::{BLOCK_BYTES, Batches, Placed};
+use siltlog_segment::{BLOCK_BYTES, Batches, PlacedBatch};
 
 use super::scan::{Scan, ScanChunk, unreadable};
-use super::{Direction, Memory, Sink, Times};
+use super::{Direction, RecordSink, ScanGrant, TimeRange};
 use crate::{Fetch, FetchPartition, FetchedPartition, Isolation, ReadError, Reader};
 
 /// Reads the committed records of a range: call [`Self::next_fetch`], make that fetch, and give its answer to
@@ -15,7 +15,7 @@ use crate::{Fetch, FetchPartition, FetchedPartition, Isolation, ReadError, Reade
 pub struct RangeReader {
     reader: Reader,
     topic: TopicId,
-    times: Times,
+    times: TimeRange,
     /// One cursor for each partition. The partitions' numbers are consecutive.
     cursors: Vec<PartitionCursor>,
     /// The offsets to read from each partition that the topic gains. It is `None` if new partitions are ignored.
@@ -34,10 +34,10 @@ pub struct PartitionCursor {
 }
 
 /// The outcome of one fetch.
-pub struct Round<S> {
+pub struct RoundOutcome<S> {
     pub sink: S,
     /// The grant that covers the sink's output. It is `None` if the fetch brought no batches or no grant could be had.
-    pub memory: Option<Memory>,
+    pub memory: Option<ScanGrant>,
     /// Whether every partition has now been read up to the stable offset that the fetch saw.
     pub is_caught_up: bool,
     /// A partition that could not be read, and why. Its cursor stays before the failure.
@@ -49,7 +49,7 @@ const ROUND_BYTES: usize = 256 << 20;
 
 impl PartitionCursor {
     /// A cursor that reads from `offset` on, with no end.
-    pub fn endless(partition: u32, offset: i64) -> Self {
+    pub fn unbounded(partition: u32, offset: i64) -> Self {
         Self { partition, next_offset: offset, offsets: offset..i64::MAX }
     }
 
@@ -59,7 +59,7 @@ impl PartitionCursor {
 }
 
 impl RangeReader {
-    pub fn new(reader: &Reader, topic: TopicId, times: Times, cursors: Vec<PartitionCursor>) -> Self {
+    pub fn new(reader: &Reader, topic: TopicId, times: TimeRange, cursors: Vec<PartitionCursor>) -> Self {
         assert!(cursors.is_sorted_by(|a, b| a.partition + 1 == b.partition), "the partitions are not neighbours");
         Self { reader: reader.clone(), topic, times, cursors, new_partition_offsets: None, rounds: 0 }
     }
@@ -71,7 +71,7 @@ impl RangeReader {
     }
 
     /// Makes the range end at the current last stable offsets of `topic`.
-    pub fn end_with(&mut self, topic: &Topic) {
+    pub fn stop_at_current_end(&mut self, topic: &Topic) {
         self.add_partitions(topic);
         self.new_partition_offsets = None;
         for PartitionCursor { partition, offsets, .. } in &mut self.cursors {
@@ -105,13 +105,13 @@ impl RangeReader {
 
     /// Gives `sink` the range's records from `results`, which answer `fetch`, and moves the cursors past them. Records
     /// that the sink or the budget had no room for are fetched again in the next round.
-    pub async fn read<S: Sink>(
+    pub async fn read<S: RecordSink>(
         &mut self,
         fetch: &Fetch,
         results: Vec<Result<FetchedPartition, ReadError>>,
         sink: S,
-    ) -> Round<S> {
-        let mut round = Round { sink, memory: None, is_caught_up: true, failure: None };
+    ) -> RoundOutcome<S> {
+        let mut round = RoundOutcome { sink, memory: None, is_caught_up: true, failure: None };
         let (mut chunks, mut ends) = (Vec::new(), Vec::new());
         for (request, fetched) in fetch.partitions.iter().zip(results) {
             let cursor = self.cursor(request.partition);
@@ -137,7 +137,7 @@ impl RangeReader {
             round.is_caught_up &= offsets.is_empty();
             self.cursor(partition).next_offset = if offsets.is_empty() { end_offset } else { offsets.start };
         }
-        Round { sink, memory, is_caught_up: round.is_caught_up, failure: outcome.err().or(round.failure) }
+        RoundOutcome { sink, memory, is_caught_up: round.is_caught_up, failure: outcome.err().or(round.failure) }
     }
 
     fn cursor(&mut self, partition: u32) -> &mut PartitionCursor {
@@ -162,7 +162,7 @@ fn chunk_of(cursor: &PartitionCursor, fetched: &FetchedPartition) -> Result<Scan
     let mut chunk = ScanChunk { partition: cursor.partition, offsets, batches: Default::default(), block: None };
     for batch in Batches(fetched.batches.to_bytes()) {
         let batch = batch.map_err(|error| unreadable(cursor.next_offset, error))?;
-        let placed = Placed { base_offset: batch.base_offset(), batch };
+        let placed = PlacedBatch { base_offset: batch.base_offset(), batch };
         if !fetched.aborted.hides(&placed) {
             chunk.batches.push_back(placed);
         }

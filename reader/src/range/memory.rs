@@ -25,7 +25,7 @@ pub(crate) struct DecompressionBudget {
 
 /// The memory granted to one scan. Hold it until the sink's output is counted in another budget.
 #[derive(Debug)]
-pub struct Memory {
+pub struct ScanGrant {
     grant: Grant,
     size_bytes: usize,
     /// The flag [`DecompressionBudget::is_sending`], which only an oversized grant has.
@@ -68,11 +68,11 @@ impl DecompressionBudget {
     }
 
     /// Waits for a grant. The caller must hold no other [`ScanGrant`], or two scans could wait for each other.
-    pub(super) async fn take(&self, size_bytes: usize) -> Result<Memory, ReadError> {
+    pub(super) async fn take(&self, size_bytes: usize) -> Result<ScanGrant, ReadError> {
         let (budget, is_sending) = self.budget_for(size_bytes);
         tokio::select! {
             biased;
-            grant = budget.take(size_bytes) => Ok(Memory { grant, size_bytes, is_sending }),
+            grant = budget.take(size_bytes) => Ok(ScanGrant { grant, size_bytes, is_sending }),
             () = self.slow_send(), if is_sending.is_some() => {
                 let why = "this node holds one very large record at a time, and is still sending one to a slow client";
                 Err(ReadError::Unavailable(why.to_owned()))
@@ -89,12 +89,12 @@ impl DecompressionBudget {
     }
 
     /// Makes `memory` cover `size_bytes` if that needs no wait. Returns whether it now covers them.
-    pub(super) fn try_grow(&self, memory: &mut Memory, size_bytes: usize) -> bool {
+    pub(super) fn try_grow(&self, memory: &mut ScanGrant, size_bytes: usize) -> bool {
         if size_bytes <= memory.size_bytes || memory.is_sending.is_some() {
             return true;
         }
         let (budget, is_sending) = self.budget_for(size_bytes);
-        budget.try_take(size_bytes).map(|grant| *memory = Memory { grant, size_bytes, is_sending }).is_some()
+        budget.try_take(size_bytes).map(|grant| *memory = ScanGrant { grant, size_bytes, is_sending }).is_some()
     }
 
     fn budget_for(&self, size_bytes: usize) -> (&Budget, Option<watch::Sender<bool>>) {
@@ -106,7 +106,7 @@ impl DecompressionBudget {
     }
 }
 
-impl Memory {
+impl ScanGrant {
     /// Gives the grant back, unless `output` has a record that is too large for any budget to count. Then the grant
     /// lasts as long as `output`, so that there is only one such record in memory at a time.
     pub fn release_with(self, output: Bytes) -> Bytes {

@@ -15,9 +15,9 @@ mod memory;
 mod scan;
 mod step;
 
-pub use self::bounds::{Removed, Times};
-pub use self::follow::{PartitionCursor, RangeReader, Round};
+pub use self::bounds::{TimeRange, TrimmedPartition};
+pub use self::follow::{PartitionCursor, RangeReader, RoundOutcome};
 pub(crate) use self::memory::DecompressionBudget;
-pub use self::memory::Memory;
-pub use self::scan::{Direction, Sink};
-pub use self::step::{Step, Stepped};
+pub use self::memory::ScanGrant;
+pub use self::scan::{Direction, RecordSink};
+pub use self::step::{StepOutcome, StepRequest};

@@ -5,14 +5,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use siltlog_metadata::Block;
-use siltlog_segment::{BatchError, Placed, Record, RecordSummary};
+use siltlog_segment::{BatchError, PlacedBatch, Record, RecordSummary};
 
-use super::Times;
-use super::memory::{DecompressionBudget, FIRST_GRANT_BYTES, Memory, OUTPUT_BYTES, needed_bytes};
+use super::TimeRange;
+use super::memory::{DecompressionBudget, FIRST_GRANT_BYTES, OUTPUT_BYTES, ScanGrant, needed_bytes};
 use crate::{ReadError, Reader};
 
 /// Receives the records of a range. It is called on a thread that may block.
-pub trait Sink: Send + 'static {
+pub trait RecordSink: Send + 'static {
     /// Receives one record that is in the range.
     fn take(&mut self, partition: u32, offset: i64, record: &Record<'_>);
 
@@ -52,7 +52,7 @@ pub(super) struct ScanChunk {
     /// The offsets that have not been scanned.
     pub offsets: Range<i64>,
     /// The batches that are left, in the order in which they are to be scanned.
-    pub batches: VecDeque<Placed>,
+    pub batches: VecDeque<PlacedBatch>,
     /// The block that holds the batches, if that is known, so that an error can name its object.
     pub block: Option<Arc<Block>>,
 }
@@ -61,7 +61,7 @@ pub(super) struct ScanChunk {
 pub(super) struct Scan<S> {
     pub chunks: Vec<ScanChunk>,
     pub sink: S,
-    times: Times,
+    times: TimeRange,
     direction: Direction,
     /// No further batch is begun once this many decompressed bytes have been scanned.
     max_bytes: usize,
@@ -85,10 +85,10 @@ const MAX_WAITING_OUTPUT_BYTES: usize = 64 << 10;
 impl Reader {
     /// Scans until the chunks end, the sink is full or a limit is reached. Unless the sink is full, it always makes
     /// progress. The scan is returned even after an error, with the records that came before the error.
-    pub(super) async fn run_scan<S: Sink>(
+    pub(super) async fn run_scan<S: RecordSink>(
         &self,
         mut scan: Scan<S>,
-    ) -> (Scan<S>, Option<Memory>, Result<(), (u32, ReadError)>) {
+    ) -> (Scan<S>, Option<ScanGrant>, Result<(), (u32, ReadError)>) {
         let mut size_bytes = FIRST_GRANT_BYTES;
         loop {
             let decompression = self.decompression.clone();
@@ -117,12 +117,16 @@ impl Reader {
     }
 }
 
-impl<S: Sink> Scan<S> {
-    pub fn new(chunks: Vec<ScanChunk>, sink: S, times: Times, direction: Direction, max_bytes: usize) -> Self {
+impl<S: RecordSink> Scan<S> {
+    pub fn new(chunks: Vec<ScanChunk>, sink: S, times: TimeRange, direction: Direction, max_bytes: usize) -> Self {
         Self { chunks, sink, times, direction, max_bytes, passed_bytes: 0, resume_offset: None }
     }
 
-    fn run(&mut self, decompression: &DecompressionBudget, memory: &mut Memory) -> Result<ScanStop, (u32, ReadError)> {
+    fn run(
+        &mut self,
+        decompression: &DecompressionBudget,
+        memory: &mut ScanGrant,
+    ) -> Result<ScanStop, (u32, ReadError)> {
         for at in 0..self.chunks.len() {
             while let Some(placed) = self.chunks[at].batches.front().cloned() {
                 if self.is_sink_full() || (self.passed_bytes >= self.max_bytes && self.resume_offset.is_none()) {
@@ -144,9 +148,9 @@ impl<S: Sink> Scan<S> {
     fn scan_batch(
         &mut self,
         at: usize,
-        placed: &Placed,
+        placed: &PlacedBatch,
         decompression: &DecompressionBudget,
-        memory: &mut Memory,
+        memory: &mut ScanGrant,
     ) -> Result<Option<ScanStop>, BatchError> {
         let ScanChunk { partition, ref offsets, .. } = self.chunks[at];
         let from_offset = self.resume_offset.take().unwrap_or(offsets.start.max(placed.base_offset));
@@ -201,7 +205,7 @@ impl<S: Sink> Scan<S> {
         }
     }
 
-    fn end_batch(&mut self, at: usize, placed: &Placed) {
+    fn end_batch(&mut self, at: usize, placed: &PlacedBatch) {
         let ScanChunk { offsets, batches, .. } = &mut self.chunks[at];
         batches.pop_front();
         match self.direction {
@@ -215,7 +219,7 @@ impl<S: Sink> Scan<S> {
 impl ScanChunk {
     /// The error for a batch that cannot be decoded. Its block has passed its checksum, so the batch was stored like
     /// this.
-    fn damage(&self, placed: &Placed, error: BatchError) -> ReadError {
+    fn damage(&self, placed: &PlacedBatch, error: BatchError) -> ReadError {
         match &self.block {
             Some(block) => ReadError::damaged(block, error),
             None => unreadable(placed.base_offset, error),

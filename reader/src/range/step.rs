@@ -8,16 +8,16 @@ use siltlog_metadata::{Extent, Partition};
 use siltlog_segment::BLOCK_BYTES;
 
 use super::scan::{Scan, ScanChunk};
-use super::{Direction, Memory, Sink, Times};
+use super::{Direction, RecordSink, ScanGrant, TimeRange};
 use crate::{ReadError, Reader, batches_in};
 
 /// What one call of [`Reader::read_step`] should read.
 #[derive(Debug, Clone)]
-pub struct Step {
+pub struct StepRequest {
     pub partition: u32,
     /// The offsets of the range that are still unread. They must end at or before the last stable offset.
     pub offsets: Range<i64>,
-    pub times: Times,
+    pub times: TimeRange,
     pub direction: Direction,
     /// About how much to read, and about how much to decompress. One batch is read whatever its size.
     pub max_bytes: usize,
@@ -26,10 +26,10 @@ pub struct Step {
 }
 
 /// The result of [`Reader::read_step`].
-pub struct Stepped<S> {
+pub struct StepOutcome<S> {
     pub sink: S,
     /// The grant that covers the sink's output. It is `None` if there was nothing to read.
-    pub memory: Option<Memory>,
+    pub memory: Option<ScanGrant>,
     /// The offsets that are left for the next step.
     pub unread: Range<i64>,
     /// The size of the batches that were read, before decompression.
@@ -41,7 +41,12 @@ const MAX_LEAVES: usize = 32;
 
 impl Reader {
     /// Gives `sink` the next committed records of the range, within the step's limits.
-    pub async fn step<S: Sink>(&self, partition: &Partition, step: Step, mut sink: S) -> Result<Stepped<S>, ReadError> {
+    pub async fn read_step<S: RecordSink>(
+        &self,
+        partition: &Partition,
+        step: StepRequest,
+        mut sink: S,
+    ) -> Result<StepOutcome<S>, ReadError> {
         let (leaves, is_complete) = self.choose_leaves(partition, &step, &mut sink).await?;
         let Range { start, end } = step.offsets;
         let is_forward = step.direction == Direction::Forward;
@@ -52,7 +57,7 @@ impl Reader {
             None => start,
         };
         if leaves.is_empty() {
-            return Ok(Stepped { sink, memory: None, unread: unread_beyond(far_edge), read_bytes: 0 });
+            return Ok(StepOutcome { sink, memory: None, unread: unread_beyond(far_edge), read_bytes: 0 });
         }
         let read_bytes = leaves.iter().map(|leaf| leaf.bytes.len()).sum::<usize>();
         let block_bytes = leaves.iter().map(|leaf| leaf.block.plain_bytes()).sum::<usize>();
@@ -74,15 +79,15 @@ impl Reader {
         outcome.map_err(|(_, error)| error)?;
         let unfinished = chunks.iter().map(|chunk| &chunk.offsets).find(|offsets| !offsets.is_empty());
         let edge = unfinished.map_or(far_edge, |offsets| if is_forward { offsets.start } else { offsets.end });
-        Ok(Stepped { sink, memory, unread: unread_beyond(edge), read_bytes })
+        Ok(StepOutcome { sink, memory, unread: unread_beyond(edge), read_bytes })
     }
 
     /// Chooses the leaves that this step reads. It also returns whether no other leaf could hold a record of the range.
     async fn choose_leaves(
         &self,
         partition: &Partition,
-        step: &Step,
-        sink: &mut impl Sink,
+        step: &StepRequest,
+        sink: &mut impl RecordSink,
     ) -> Result<(Vec<Extent>, bool), ReadError> {
         let Range { start, end } = step.offsets;
         let (mut walk, is_forward) = match step.direction {

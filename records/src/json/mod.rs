@@ -218,7 +218,7 @@ fn value_of_digits(digits: u64) -> u64 {
 
 impl<'a> Json<'a> {
     /// How many values this one holds at any depth, counting itself.
-    pub fn weight(self) -> usize {
+    pub fn value_count(self) -> usize {
         self.tokens.len()
     }
 
@@ -271,13 +271,13 @@ impl<'a> Json<'a> {
     }
 
     /// Whether the value is null, `[]` or `{}`.
-    pub fn is_blank(self) -> bool {
+    pub fn is_null_or_empty(self) -> bool {
         matches!(self.kind(), Kind::Null | Kind::Array | Kind::Object) && self.tokens.len() == 1
     }
 
     /// An array's elements or an object's members.
     #[inline]
-    pub fn parts(self) -> impl Iterator<Item = Self> {
+    pub fn children(self) -> impl Iterator<Item = Self> {
         let mut rest = &self.tokens[1..];
         std::iter::from_fn(move || {
             let tokens = rest.split_off(..rest.first()?.token_count as usize)?;
@@ -300,8 +300,8 @@ mod tests {
 
     fn value_of(json: Json<'_>) -> Value {
         match json.kind() {
-            Kind::Object => json.parts().map(|member| (member.name().unwrap(), value_of(member))).collect(),
-            Kind::Array => json.parts().map(value_of).collect(),
+            Kind::Object => json.children().map(|member| (member.name().unwrap(), value_of(member))).collect(),
+            Kind::Array => json.children().map(value_of).collect(),
             Kind::String => String::from_utf8(json.string().unwrap().into()).unwrap().into(),
             _ => json.integer().map_or_else(|| serde_json::from_slice(json.text()).unwrap(), Value::from),
         }
@@ -341,7 +341,10 @@ mod tests {
     fn it_reads_what_python_javascript_and_dotnet_write() {
         let mut parser = Parser::default();
         let numbers = parser.parse("\u{feff}[NaN, Infinity,-Infinity]".as_bytes()).unwrap();
-        assert_eq!(numbers.parts().filter(|number| number.kind() == Kind::Number && number.is_non_finite()).count(), 3);
+        assert_eq!(
+            numbers.children().filter(|number| number.kind() == Kind::Number && number.is_non_finite()).count(),
+            3
+        );
         let cut = parser.parse_document(br#""ab\ud83d""#).unwrap();
         assert!(cut.has_half_pair && *cut.root.string().unwrap() == *"ab\u{fffd}".as_bytes());
         for other in ["nan", "-NaN", "Inf", "+Infinity", "NaN1"] {

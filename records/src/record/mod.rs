@@ -20,13 +20,13 @@ pub use self::write::write;
 /// Why a field of a record's JSON form cannot be stored.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct BadField(pub String);
+pub struct InvalidField(pub String);
 
 /// The deepest nesting of a key or a value that is given as JSON. The programs that read it back have limits too, and
 /// few have a higher one.
 const MAX_DEPTH: usize = 1000;
 
-type Result<T> = std::result::Result<T, BadField>;
+type Result<T> = std::result::Result<T, InvalidField>;
 
 /// A record to store. Unknown fields are refused: plain JSON would otherwise be stored as a record with no value.
 #[derive(Deserialize, ToSchema)]
@@ -162,7 +162,7 @@ impl<'a> RecordForm<'a> {
     pub fn headers(&self) -> Result<Vec<(Cow<'a, [u8]>, Field<'a>)>> {
         let header = |header: &HeaderForm<'a>| {
             let key = decode_field("key", header.key, &header.key_base64)?
-                .ok_or_else(|| BadField("a header has no key".into()))?;
+                .ok_or_else(|| InvalidField("a header has no key".into()))?;
             Ok((key, decode_field("value", header.value, &header.value_base64)?))
         };
         self.headers.iter().map(header).collect()
@@ -172,10 +172,10 @@ impl<'a> RecordForm<'a> {
 /// The bytes of a field that may be given either as `name` or as `name_base64`.
 fn decode_field<'a>(name: &str, plain: Option<&'a RawValue>, base64: &Option<Base64<'_>>) -> Result<Field<'a>> {
     match (plain, base64) {
-        (Some(_), Some(_)) => Err(BadField(format!("it has both {name} and {name}_base64"))),
+        (Some(_), Some(_)) => Err(InvalidField(format!("it has both {name} and {name}_base64"))),
         (_, Some(Base64(text))) => match STANDARD.decode_to_vec(text.as_bytes()) {
             Ok(bytes) => Ok(Some(bytes.into())),
-            Err(_) => Err(BadField(format!("{name}_base64 is not base64, with + and / and padded with ="))),
+            Err(_) => Err(InvalidField(format!("{name}_base64 is not base64, with + and / and padded with ="))),
         },
         (plain, None) => plain.map(bytes_of).transpose(),
     }
@@ -187,12 +187,12 @@ pub fn bytes_of(json: &RawValue) -> Result<Cow<'_, [u8]>> {
     Ok(match json.strip_prefix('"').and_then(|text| text.strip_suffix('"')) {
         Some(text) if memchr::memchr(b'\\', text.as_bytes()).is_some() => {
             let text = serde_json::from_str::<String>(json);
-            text.map_err(|_| BadField("a string has half of a surrogate pair, which is not text".into()))?
+            text.map_err(|_| InvalidField("a string has half of a surrogate pair, which is not text".into()))?
                 .into_bytes()
                 .into()
         }
         None if is_too_deep(json.as_bytes()) => {
-            return Err(BadField(format!("its JSON is nested deeper than the limit of {MAX_DEPTH} levels")));
+            return Err(InvalidField(format!("its JSON is nested deeper than the limit of {MAX_DEPTH} levels")));
         }
         text => text.unwrap_or(json).as_bytes().into(),
     })

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use siltlog_reader::{Direction, Sink};
+use siltlog_reader::{Direction, RecordSink};
 use siltlog_segment::{Record, RecordSummary};
 
 use crate::Filter;
@@ -54,7 +54,7 @@ impl Hits {
     }
 }
 
-impl Sink for Hits {
+impl RecordSink for Hits {
     fn take(&mut self, _partition: u32, offset: i64, record: &Record<'_>) {
         if self.filter.matches(record) {
             self.push(Hit { offset, timestamp_ms: record.timestamp_ms, size_bytes: record.max_encoded_bytes() });

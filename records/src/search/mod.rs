@@ -14,7 +14,9 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use serde::Deserialize;
 use siltlog_metadata::{Partition, State, Topic};
-use siltlog_reader::{Direction, Memory, Place, ReadError, Reader, Removed, Step, Stepped, Times};
+use siltlog_reader::{
+    Direction, OffsetSpec, ReadError, Reader, ScanGrant, StepOutcome, StepRequest, TimeRange, TrimmedPartition,
+};
 use tokio::time::Instant;
 use utoipa::ToSchema;
 
@@ -44,7 +46,7 @@ pub struct SearchPage {
     /// The matching records as JSON objects, with commas between them.
     pub records: JsonBuffer,
     /// The memory grant under which the record was written, if the page has only one record.
-    pub memory: Option<Memory>,
+    pub memory: Option<ScanGrant>,
     /// Where the next page begins, or `None` if everything has been searched.
     pub next_cursor: Option<Cursor>,
     /// How many offsets this page covers.
@@ -52,13 +54,13 @@ pub struct SearchPage {
     /// How many offsets are left for later pages.
     pub unsearched: u64,
     /// The partitions in which the place to go on from has been removed since the last page.
-    pub removed: Vec<Removed>,
+    pub removed: Vec<TrimmedPartition>,
 }
 
 impl SearchPage {
     /// Adds the partitions that [`Search::begin`] found removed, and sorts the list by partition. Retention may have
     /// moved on since then, so a partition that is in both lists keeps this page's newer start.
-    pub fn add_removed(&mut self, at_begin: Vec<Removed>) {
+    pub fn add_removed(&mut self, at_begin: Vec<TrimmedPartition>) {
         self.removed.extend(at_begin);
         self.removed.sort_by_key(|removed| removed.partition);
         self.removed.dedup_by_key(|removed| removed.partition);
@@ -97,22 +99,24 @@ impl Search {
         state: &State,
         topic: &Topic,
         partitions: Range<u32>,
-        from: Option<Place>,
+        from: Option<OffsetSpec>,
         now_ms: i64,
-    ) -> Result<(Cursor, Vec<Removed>), ReadError> {
+    ) -> Result<(Cursor, Vec<TrimmedPartition>), ReadError> {
         if self.order == Order::Oldest {
-            return Cursor::at(reader, state, topic, partitions, from.unwrap_or(Place::Start), now_ms).await;
+            return Cursor::at(reader, state, topic, partitions, from.unwrap_or(OffsetSpec::Start), now_ms).await;
         }
-        let from = from.unwrap_or(Place::End);
-        let until = if let Place::Offset(offset) = from { Place::Offset(offset.saturating_add(1)) } else { from };
+        let from = from.unwrap_or(OffsetSpec::End);
+        let until =
+            if let OffsetSpec::Offset(offset) = from { OffsetSpec::Offset(offset.saturating_add(1)) } else { from };
         let mut offsets = reader.offsets_until(topic, partitions.clone(), until, now_ms).await?;
         for (index, offset) in partitions.clone().zip(&mut offsets) {
             if topic.partition(index).is_some_and(|partition| *offset <= partition.start_offset()) {
                 *offset = EXHAUSTED;
             }
         }
-        let cursor = Cursor::new(topic, partitions.start, offsets, Times::between(Place::Start, until, now_ms));
-        Ok((cursor, reader.removed(state, topic, partitions, from, now_ms).await?))
+        let cursor =
+            Cursor::new(topic, partitions.start, offsets, TimeRange::between(OffsetSpec::Start, until, now_ms));
+        Ok((cursor, reader.trimmed_partitions(state, topic, partitions, from, now_ms).await?))
     }
 
     /// Reads the page at `from`: the records at its offsets and after, or for [`Order::Newest`] those before them.
@@ -126,7 +130,11 @@ impl Search {
                 Order::Oldest => (offset.max(start)..end.max(offset), offset < start),
                 Order::Newest => (start..offset.clamp(start, end), offset != EXHAUSTED && offset <= start),
             };
-            removed.extend(is_removed.then_some(Removed { partition: index, start_offset: start, start_ms: None }));
+            removed.extend(is_removed.then_some(TrimmedPartition {
+                partition: index,
+                start_offset: start,
+                start_ms: None,
+            }));
             scans.push(PartitionScan { index, partition, unread, hits: VecDeque::new() });
         }
         let before: u64 = scans.iter().map(|scan| self.offsets_left(scan)).sum();
@@ -147,7 +155,7 @@ impl Search {
         &self,
         reader: &Reader,
         scans: &mut [PartitionScan<'_>],
-        times: Times,
+        times: TimeRange,
     ) -> Result<Vec<(u32, i64)>, ReadError> {
         let mut queue =
             BinaryHeap::from_iter(scans.iter().enumerate().filter_map(|(position, scan)| self.rank(position, scan)));
@@ -226,15 +234,21 @@ impl Search {
         &self,
         reader: &Reader,
         scan: &PartitionScan<'_>,
-        times: Times,
+        times: TimeRange,
         max_bytes: usize,
     ) -> Result<(VecDeque<Hit>, Range<i64>, usize), ReadError> {
         let direction = if self.order == Order::Oldest { Direction::Forward } else { Direction::Backward };
         let max_records = if self.filter.matches_all() { self.limit as u64 } else { u64::MAX };
-        let step =
-            Step { partition: scan.index, offsets: scan.unread.clone(), times, direction, max_bytes, max_records };
+        let step = StepRequest {
+            partition: scan.index,
+            offsets: scan.unread.clone(),
+            times,
+            direction,
+            max_bytes,
+            max_records,
+        };
         let sink = Hits::new(self.filter.clone(), direction, self.limit);
-        let Stepped { sink, unread, read_bytes, .. } = reader.step(scan.partition, step, sink).await?;
+        let StepOutcome { sink, unread, read_bytes, .. } = reader.read_step(scan.partition, step, sink).await?;
         let (hits, unread) = sink.finish(unread);
         Ok((hits, unread, read_bytes))
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt};
 use siltlog_metadata::Topic;
-use siltlog_reader::{Direction, Memory, ReadError, Reader, Sink, Step, Stepped, Times};
+use siltlog_reader::{Direction, ReadError, Reader, RecordSink, ScanGrant, StepOutcome, StepRequest, TimeRange};
 use siltlog_segment::Record;
 
 use super::{PARALLEL_PARTITIONS, ROUND_BYTES};
@@ -25,7 +25,7 @@ pub(super) async fn write(
     reader: &Reader,
     topic: &Topic,
     positions: &[(u32, i64)],
-) -> Result<(JsonBuffer, Option<Memory>), ReadError> {
+) -> Result<(JsonBuffer, Option<ScanGrant>), ReadError> {
     let mut by_partition = BTreeMap::<u32, BTreeSet<i64>>::new();
     for (partition, offset) in positions {
         by_partition.entry(*partition).or_default().insert(*offset);
@@ -36,9 +36,9 @@ pub(super) async fn write(
         let mut offsets = unwritten.first().zip(unwritten.last()).map_or(0..0, |(first, last)| *first..last + 1);
         let (mut chosen, mut grant) = (PageRecords { topic: topic.name.clone(), unwritten, written: Vec::new() }, None);
         while !offsets.is_empty() && !chosen.is_full() {
-            let (times, direction) = (Times::default(), Direction::Forward);
-            let step = Step { partition: index, offsets, times, direction, max_bytes, max_records: u64::MAX };
-            let Stepped { sink, memory, unread, .. } = reader.step(partition, step, chosen).await?;
+            let (times, direction) = (TimeRange::default(), Direction::Forward);
+            let step = StepRequest { partition: index, offsets, times, direction, max_bytes, max_records: u64::MAX };
+            let StepOutcome { sink, memory, unread, .. } = reader.read_step(partition, step, chosen).await?;
             grant = memory.filter(|_| is_alone && sink.is_full());
             (chosen, offsets) = (sink, unread);
         }
@@ -57,7 +57,7 @@ pub(super) async fn write(
     Ok((records, memory.into_iter().flatten().next()))
 }
 
-impl Sink for PageRecords {
+impl RecordSink for PageRecords {
     fn take(&mut self, partition: u32, offset: i64, record: &Record<'_>) {
         let mut json = JsonBuffer::default();
         json.push_record(&self.topic, partition, offset, record);

@@ -176,7 +176,7 @@ impl Authenticator {
 
     async fn salt(&self, state: &State, name: &str, verifier: Verifier, password: Vec<u8>) -> Option<Login> {
         let _turn = self.salting.acquire().await;
-        let check = move || scram::matches(&verifier, &password).then(|| digest(&verifier, &password));
+        let check = move || scram::matches_password(&verifier, &password).then(|| digest(&verifier, &password));
         let good = self.manifest.host().offload(check).await?;
         let mut known = self.known.lock();
         known.retain(|name, _| state.access().user(name).is_some());
@@ -239,7 +239,7 @@ impl Verdict {
 
 /// The one that PLAIN and Basic go by, which is the one that was set last.
 fn password_verifier(state: &State, name: &str) -> Verifier {
-    let decoy = || scram::decoy(Mechanism::Sha256, name, state.access().pepper());
+    let decoy = || scram::decoy_verifier(Mechanism::Sha256, name, state.access().pepper());
     state.access().user(name).and_then(|user| user.verifiers.first().cloned()).unwrap_or_else(decoy)
 }
 

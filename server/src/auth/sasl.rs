@@ -66,7 +66,7 @@ impl Exchange {
                 let (head, nonce) = (gate.manifest.snapshot(), format!("{:032x}", gate.manifest.host().random()));
                 let (challenge, answer) = Challenge::new(text, &nonce, |user| {
                     let verifier = head.access().user(user).and_then(|user| user.verifier(mechanism));
-                    verifier.cloned().unwrap_or(scram::decoy(mechanism, user, head.access().pepper()))
+                    verifier.cloned().unwrap_or(scram::decoy_verifier(mechanism, user, head.access().pepper()))
                 })?;
                 Ok((Progress::Awaits(Self::Proof(challenge, failure)), answer))
             }
@@ -118,7 +118,7 @@ impl Challenge {
         if !has_header || !parts.next().is_some_and(|part| part.starts_with("r=") && part.ends_with(&self.nonce)) {
             return Err(Malformed("it does not repeat the header and the nonce"));
         }
-        let signature = scram::countersign(&self.verifier, format!("{},{said}", self.conversation).as_bytes(), &proof);
+        let signature = scram::verify_proof(&self.verifier, format!("{},{said}", self.conversation).as_bytes(), &proof);
         Ok(signature.map(|signature| format!("v={}", STANDARD.encode_to_string(signature))))
     }
 }
@@ -131,7 +131,12 @@ mod tests {
     #[test]
     fn the_standards_example_is_answered_as_it_shows() {
         let (salt, mechanism) = (STANDARD.decode_to_vec("W22ZaJ0SNY7soEsUEjb6gQ==").unwrap(), Mechanism::Sha256);
-        let verifier = scram::from_salted(mechanism, 4096, &salt, &scram::salted(mechanism, 4096, &salt, b"pencil"));
+        let verifier = scram::verifier_from_salted(
+            mechanism,
+            4096,
+            &salt,
+            &scram::salted_password(mechanism, 4096, &salt, b"pencil"),
+        );
         let ours = "%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0";
         let (challenge, _) = Challenge::new("n,,n=user,r=rOprNGfwEbeRWgbNEkqO", ours, |_| verifier.clone()).unwrap();
         let last = format!("c=biws,r=rOprNGfwEbeRWgbNEkqO{ours},p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ=");

@@ -14,7 +14,7 @@ use super::problem::{Code, Problem};
 use super::{HttpServer, LIGHT_BYTES};
 
 /// A memory budget for responses that their clients have not read yet.
-pub(super) struct Outbox(Budget);
+pub(super) struct ResponseBudget(Budget);
 
 /// Memory that is reserved for one response. A request that changes something reserves it first, because once the
 /// change is made the client cannot be told to try again.
@@ -36,7 +36,7 @@ impl AsRef<[u8]> for BudgetedBytes {
     }
 }
 
-impl Outbox {
+impl ResponseBudget {
     pub fn new(total_bytes: usize) -> Self {
         Self(Budget::new(total_bytes))
     }

@@ -46,7 +46,7 @@ const LINGER_TIMEOUT: Duration = Duration::from_secs(2);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How many connections at once may send more than [`MAX_BYTES_BEFORE_LOGIN`] without having logged in. Hyper holds up
 /// to 408 KiB of headers for each, so with no limit anyone could exhaust the memory.
-pub(super) const WORDY_STRANGERS: usize = 256;
+pub(super) const MAX_LARGE_UNAUTHENTICATED: usize = 256;
 const MAX_BYTES_BEFORE_LOGIN: usize = 32 << 10;
 
 /// Serves the connection's requests until it closes, times out or the node stops.
@@ -111,7 +111,7 @@ pub(super) async fn serve(server: Arc<HttpServer>, socket: TcpStream, from: Sock
         biased;
         () = serve_requests => {}
         () = exceeds_login_limit => {
-            let why = format!("{WORDY_STRANGERS} others too have sent over {MAX_BYTES_BEFORE_LOGIN} bytes before a login");
+            let why = format!("{MAX_LARGE_UNAUTHENTICATED} others too have sent over {MAX_BYTES_BEFORE_LOGIN} bytes before a login");
             return tracing::warn!("closed the HTTP connection from {from}: {why}");
         }
     }

@@ -10,7 +10,7 @@ pub(super) const MAX_RECORDS: usize = 500_000;
 const HELP: &str = r#"send records such as {"key":"k","value":"v"}, in an array or one to a line, in UTF-8"#;
 
 /// Calls `visit` with each record of `text`, in order. An error names the record and its line.
-pub(super) fn each<'a>(
+pub(super) fn for_each_record<'a>(
     text: &'a str,
     mut visit: impl FnMut(RecordForm<'a>) -> Result<(), Problem>,
 ) -> Result<(), Problem> {

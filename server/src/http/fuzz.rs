@@ -10,5 +10,5 @@ pub fn read_records(bytes: Vec<u8>, mut visit: impl FnMut(RecordForm<'_>)) -> bo
         visit(form);
         Ok(())
     };
-    body::decode(bytes).is_ok_and(|text| forms::each(&text, &mut accept).is_ok())
+    body::decode(bytes).is_ok_and(|text| forms::for_each_record(&text, &mut accept).is_ok())
 }

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 /// The latest reports on all groups. Only one task at a time makes new ones.
 #[derive(Default)]
-pub(super) struct GroupWatch {
+pub(super) struct GroupReportCache {
     latest: watch::Sender<Option<CachedReports>>,
     refresh_lock: Arc<Mutex<()>>,
 }
@@ -33,7 +33,7 @@ const UNCHANGED_TTL: Duration = Duration::from_secs(5);
 const REFRESH_WAIT: Duration = Duration::from_secs(3);
 const MAX_TTL: Duration = Duration::from_secs(60);
 
-impl GroupWatch {
+impl GroupReportCache {
     /// The reports, the groups most at risk first. If new ones take long, it returns the last ones instead.
     pub async fn reports(&self, node: &Node) -> Result<Arc<[GroupReport]>, ReadError> {
         let (mut latest, next_slot) = (self.latest.subscribe(), node.manifest.snapshot().next_slot());

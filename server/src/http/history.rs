@@ -10,7 +10,7 @@ use siltlog_reader::CacheCounts;
 use crate::frontend::Frontend;
 
 /// The most recent samples, oldest first.
-pub(super) struct History(Mutex<VecDeque<Sample>>);
+pub(super) struct CounterHistory(Mutex<VecDeque<Sample>>);
 
 /// A node's counters at one time. Each counter is cumulative, so only the difference between two samples has a meaning.
 #[derive(Clone, Copy)]
@@ -39,13 +39,13 @@ struct ProducedCounter {
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_SAMPLES: usize = 181;
 
-impl History {
+impl CounterHistory {
     pub fn new(frontend: &Frontend) -> Self {
         Self(Mutex::new([Sample::take(frontend, Produced::default())].into()))
     }
 
     /// Takes a sample every few seconds, until the future is dropped.
-    pub async fn keep(&self, frontend: &Frontend) {
+    pub async fn keep_sampling(&self, frontend: &Frontend) {
         let mut counter = ProducedCounter::default();
         counter.update(&frontend.node.manifest.snapshot());
         counter.gained = Produced::default();

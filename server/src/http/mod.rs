@@ -33,11 +33,11 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use self::answer::Outbox;
-use self::groups::GroupWatch;
-use self::history::History;
+use self::answer::ResponseBudget;
+use self::groups::GroupReportCache;
+use self::history::CounterHistory;
 use self::problem::{Code, Problem};
-use self::storage::StorageWatch;
+use self::storage::StorageCostCache;
 pub use self::waiting::answer_while_waiting;
 use crate::acceptor::Acceptor;
 use crate::frontend::Frontend;
@@ -58,9 +58,9 @@ struct HttpServer {
     frontend: Frontend,
     node: Node,
     options: HttpOptions,
-    responses: Outbox,
+    responses: ResponseBudget,
     /// For metrics alone, since an overloaded node is the one to look at.
-    metrics_responses: Outbox,
+    metrics_responses: ResponseBudget,
     /// Turns at the cores, so that JSON does not take every thread from the store's files.
     working: Arc<Semaphore>,
     starters: Semaphore,
@@ -69,9 +69,9 @@ struct HttpServer {
     unzipping: Arc<Semaphore>,
     /// Turns at searching. They bound the matches and pages that searches hold outside the reader's budgets.
     searching: Semaphore,
-    groups: GroupWatch,
-    history: History,
-    storage: StorageWatch,
+    groups: GroupReportCache,
+    history: CounterHistory,
+    storage: StorageCostCache,
     stop: CancellationToken,
 }
 
@@ -88,7 +88,9 @@ pub async fn serve(listener: TcpListener, frontend: Frontend, options: HttpOptio
     let stop = frontend.node.shutdown.token();
     let server = HttpServer::new(frontend, options, stop.clone());
     let (router, tasks, sampled) = (router(server.clone()), TaskTracker::new(), server.clone());
-    tasks.spawn(stop.clone().run_until_cancelled_owned(async move { sampled.history.keep(&sampled.frontend).await }));
+    tasks.spawn(
+        stop.clone().run_until_cancelled_owned(async move { sampled.history.keep_sampling(&sampled.frontend).await }),
+    );
     let (mut acceptor, refusing) =
         (Acceptor::new(listener, "HTTP", &server.frontend), Arc::new(Semaphore::new(MAX_REFUSING)));
     while let Some((socket, from, permit)) = stop.run_until_cancelled(acceptor.next()).await {
@@ -109,7 +111,7 @@ pub async fn serve(listener: TcpListener, frontend: Frontend, options: HttpOptio
 fn router(server: Arc<HttpServer>) -> Router {
     openapi::with_document(api::routes(), server.frontend.authenticator.needs_login())
         .merge(console::routes())
-        .layer(middleware::map_response(problem::dress))
+        .layer(middleware::map_response(problem::rejection_to_problem))
         .layer(from_fn_with_state(server.clone(), login::log_in))
         .layer(from_fn_with_state(server.clone(), guard::guard))
         .layer(from_fn_with_state(server.clone(), count))
@@ -129,16 +131,16 @@ impl HttpServer {
     fn new(frontend: Frontend, options: HttpOptions, stop: CancellationToken) -> Arc<Self> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Arc::new(Self {
-            responses: Outbox::new(options.leaving_bytes),
-            metrics_responses: Outbox::new(options.leaving_bytes / 4),
+            responses: ResponseBudget::new(options.leaving_bytes),
+            metrics_responses: ResponseBudget::new(options.leaving_bytes / 4),
             working: Arc::new(Semaphore::new(cores)),
             starters: Semaphore::new(body::STARTERS),
-            large_unauthenticated: Semaphore::new(connection::WORDY_STRANGERS),
+            large_unauthenticated: Semaphore::new(connection::MAX_LARGE_UNAUTHENTICATED),
             unzipping: Arc::new(Semaphore::new(2)),
             searching: Semaphore::new(2),
-            groups: GroupWatch::default(),
-            history: History::new(&frontend),
-            storage: StorageWatch::default(),
+            groups: GroupReportCache::default(),
+            history: CounterHistory::new(&frontend),
+            storage: StorageCostCache::default(),
             stop,
             node: frontend.node.clone(),
             frontend,

@@ -150,7 +150,7 @@ impl IntoResponse for Problem {
 }
 
 /// Middleware that turns the rejections of axum's router and extractors into problem documents.
-pub(super) async fn dress(response: Response) -> Response {
+pub(super) async fn rejection_to_problem(response: Response) -> Response {
     let is_problem = response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == MEDIA_TYPE);
     if !response.status().is_client_error() || is_problem {
         return response;
@@ -236,9 +236,9 @@ impl From<AppendError> for Problem {
         let code = match error {
             AppendError::NoSuchTopic(_) => Code::NoSuchTopic,
             AppendError::TooLarge { .. } | AppendError::RecordTooLarge { .. } => Code::TooLarge,
-            AppendError::TicketsFull => Code::Overloaded,
+            AppendError::IdempotencyRecordsFull => Code::Overloaded,
             AppendError::NotStored(_) => Code::Unavailable,
-            AppendError::OutcomeUnknown(_) | AppendError::OldRepeat => Code::OutcomeUnknown,
+            AppendError::OutcomeUnknown(_) | AppendError::OldDuplicate => Code::OutcomeUnknown,
             _ => Code::Invalid,
         };
         code.because(error)

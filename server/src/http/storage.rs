@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout};
 
 /// Lets one listing run at a time. After a failed listing, the lock holds the time before which no other is tried.
 #[derive(Default)]
-pub(super) struct StorageWatch(Arc<Mutex<Option<Instant>>>);
+pub(super) struct StorageCostCache(Arc<Mutex<Option<Instant>>>);
 
 /// A result is reused for this long for each request that its listing took, so an open console costs about a dollar a
 /// month.
@@ -23,7 +23,7 @@ const OBJECTS_PER_REQUEST: u64 = 1000;
 const MIN_TTL_FACTOR: u32 = 10;
 const WAIT_TIMEOUT: Duration = Duration::from_secs(2);
 
-impl StorageWatch {
+impl StorageCostCache {
     /// The latest storage cost that any node has worked out, renewed if it is too old. If the new listing takes long or
     /// fails, it returns the old result.
     pub async fn latest(&self, node: &Node) -> Option<StorageCost> {

@@ -98,7 +98,7 @@ pub(super) fn of_group(error: &GroupError) -> Code {
         GroupError::StaleEpoch => Code::StaleMemberEpoch,
         GroupError::Rebalancing => Code::RebalanceInProgress,
         GroupError::GroupFull | GroupError::StoreFull => Code::GroupMaxSizeReached,
-        GroupError::Busy | GroupError::Overtaken => Code::CoordinatorLoadInProgress,
+        GroupError::Busy | GroupError::Superseded => Code::CoordinatorLoadInProgress,
         GroupError::NotCoordinator => Code::NotCoordinator,
         GroupError::Unavailable(_) | GroupError::OutcomeUnknown(_) => Code::CoordinatorNotAvailable,
     }
@@ -119,7 +119,7 @@ pub(super) fn of_transaction(error: &TransactionError, knows_fenced: bool) -> Co
             GroupError::StoreFull => Code::InvalidCommitOffsetSize,
             error => of_group(&error),
         },
-        TransactionError::Overtaken => Code::CoordinatorLoadInProgress,
+        TransactionError::PossiblyStale => Code::CoordinatorLoadInProgress,
         TransactionError::Unavailable(_) | TransactionError::OutcomeUnknown(_) => Code::CoordinatorNotAvailable,
     }
 }
@@ -143,22 +143,22 @@ impl From<AppendError> for Failure {
             AppendError::Batch(BatchError::UnknownCodec(_)) => Code::UnsupportedCompressionType,
             AppendError::Batch(BatchError::TooLarge { .. } | BatchError::TooManyHeaders)
             | AppendError::TooLarge { .. } => Code::MessageTooLarge,
-            AppendError::Batch(BatchError::ClaimsLogAppendTime) | AppendError::Timestamp { .. } => {
+            AppendError::Batch(BatchError::ClaimsLogAppendTime) | AppendError::InvalidTimestamp { .. } => {
                 Code::InvalidTimestamp
             }
             // The CRC held, so sending the same bytes again would not help.
             AppendError::Batch(BatchError::Magic(_) | BatchError::Decompress(_) | BatchError::Invalid(_))
             | AppendError::RecordTooLarge { .. }
-            | AppendError::KeyNeeded { .. } => Code::InvalidRecord,
+            | AppendError::KeyRequired { .. } => Code::InvalidRecord,
             AppendError::NoSuchTopic(topic) => no_such_topic(topic),
             AppendError::NoSuchPartition => Code::UnknownTopicOrPartition,
             AppendError::NoTransactionalId => Code::TransactionalIdAuthorizationFailed,
             AppendError::UnknownProducer => Code::InvalidProducerIdMapping,
             AppendError::NotInTransaction => Code::InvalidTxnState,
-            AppendError::TransactionsFull | AppendError::TicketsFull | AppendError::ProducersFull => {
+            AppendError::TransactionsFull | AppendError::IdempotencyRecordsFull | AppendError::ProducersFull => {
                 Code::PolicyViolation
             }
-            AppendError::OutOfOrderSequence | AppendError::OldRepeat => Code::OutOfOrderSequenceNumber,
+            AppendError::OutOfOrderSequence | AppendError::OldDuplicate => Code::OutOfOrderSequenceNumber,
             AppendError::StaleProducerEpoch => Code::InvalidProducerEpoch,
             AppendError::NotStored(_) => STORE_UNAVAILABLE,
             AppendError::OutcomeUnknown(_) => Code::RequestTimedOut,

@@ -1,7 +1,7 @@
 //! What a handler has when it runs at a group's coordinator. The client may be connected to another node.
 
 use siltlog_cluster::protocol::groups::ForwardedRequest;
-use siltlog_groups::{Answer, Call, ConsumerHeartbeat, GroupError, Origin};
+use siltlog_groups::{ClientInfo, ConsumerHeartbeat, GroupError, MembershipRequest, MembershipResponse};
 use siltlog_metadata::Slot;
 use siltlog_metadata::access::{AclOperation, Authorizer, Principal, Resource};
 use siltlog_node::Node;
@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 pub(super) struct CoordinatorContext<'a> {
     pub node: &'a Node,
-    pub origin: Origin,
+    pub origin: ClientInfo,
     principal: Principal,
     /// Every commit before this slot was in the chain before the request arrived.
     pub seen: Slot,
@@ -28,7 +28,7 @@ impl<'a> CoordinatorContext<'a> {
     ) -> Self {
         let (client_id, client_host) = (request.client_id.clone(), request.client_host.clone());
         let principal = Principal::recall(request.login.clone(), &client_host);
-        let origin = Origin { client_id, client_host, login: request.login.clone() };
+        let origin = ClientInfo { client_id, client_host, login: request.login.clone() };
         Self { node, origin, principal, seen: request.seen, routing_error, closing }
     }
 
@@ -50,17 +50,17 @@ impl<'a> CoordinatorContext<'a> {
     }
 
     /// Checks a member's rights, and passes its request to the group's state machine.
-    pub async fn call(&self, group: &str, call: Call) -> Result<Answer, GroupError> {
+    pub async fn call(&self, group: &str, call: MembershipRequest) -> Result<MembershipResponse, GroupError> {
         self.check(AclOperation::Read, group).await?;
-        if let Call::Beat(ConsumerHeartbeat { topics: Some(topics), .. }) = &call {
+        if let MembershipRequest::ConsumerHeartbeat(ConsumerHeartbeat { topics: Some(topics), .. }) = &call {
             let topics = Vec::from_iter(topics.iter().map(String::as_str));
             let authorizer = self.for_topics(AclOperation::Describe, &topics).await?;
             topics.iter().try_for_each(|topic| authorizer.check(AclOperation::Describe, Resource::Topic(topic)))?;
         }
-        let waits_for_members = matches!(call, Call::Join(_) | Call::Sync(_));
+        let waits_for_members = matches!(call, MembershipRequest::Join(_) | MembershipRequest::Sync(_));
         tokio::select! {
             biased;
-            answer = self.node.groups.call(group, call) => answer,
+            answer = self.node.groups.handle(group, call) => answer,
             // A rebalance can take minutes, and the node may be stopping.
             () = self.closing.cancelled(), if waits_for_members => Err(GroupError::NotCoordinator),
         }

@@ -156,11 +156,11 @@ pub(super) async fn start(
 /// while other clients wait for its memory.
 async fn holds_up_others(client: &Client, unanswered: &Budget) {
     loop {
-        unanswered.wanted().await;
+        unanswered.contended().await;
         tokio::time::sleep(CONTENDED_TIMEOUT).await;
         let memory = client.unstarted_frame.lock().upgrade();
-        if unanswered.wanted().now_or_never().is_some()
-            && memory.is_some_and(|memory| memory.wanted().now_or_never().is_some())
+        if unanswered.contended().now_or_never().is_some()
+            && memory.is_some_and(|memory| memory.contended().now_or_never().is_some())
         {
             return;
         }

@@ -51,7 +51,7 @@ impl VacantEnds {
     ) {
         self.0.clear();
         for (want, part) in fetch.partitions.iter().zip(parts) {
-            let Some(part) = part.as_mut().ok().filter(|part| part.ends_vacant) else { continue };
+            let Some(part) = part.as_mut().ok().filter(|part| part.ends_in_gap) else { continue };
             if part.batches.is_empty() {
                 self.0.insert((want.topic.clone(), want.partition), want.offset..part.next_offset);
             }

@@ -36,7 +36,7 @@ pub(crate) fn scrape(
     page.topics(&state);
     page.partitions(&state);
     page.gauge("groups_reported", "1 if the series of groups could be worked out.", f64::from(groups.is_some()));
-    let visible = GroupReport::visible(groups.unwrap_or_default(), &page.rights);
+    let visible = GroupReport::visible_to(groups.unwrap_or_default(), &page.rights);
     let whole = visible.iter().filter(|group| group.hidden_topics == 0).count();
     let help =
         "Groups whose series are missing or partial, because the user may not describe them or a topic of theirs.";
@@ -51,12 +51,12 @@ impl Page {
     fn node(&self, frontend: &Frontend, state: &State) {
         let node = &frontend.node;
         let about = self.gauges("build_info", "Always 1.", &["version", "cluster"]);
-        about.with_label_values(&[env!("CARGO_PKG_VERSION"), &node.manifest.cluster().to_string()]).set(1.0);
+        about.with_label_values(&[env!("CARGO_PKG_VERSION"), &node.manifest.cluster_id().to_string()]).set(1.0);
 
-        let commits = node.manifest.commits();
+        let commits = node.manifest.commit_counts();
         self.counter("commits_total", "Commits that this node has made.", commits.won);
         self.counter("commit_races_lost_total", "Its commits whose slot another process had taken.", commits.lost);
-        let waited = node.manifest.waited().unwrap_or_default().as_secs_f64();
+        let waited = node.manifest.oldest_submission_wait().unwrap_or_default().as_secs_f64();
         self.gauge("commit_wait_seconds", "How long its oldest submission has been waiting to land.", waited);
         let last_commit = state.last_commit_ms() as f64 / 1000.0;
         self.gauge("last_commit_timestamp_seconds", "The time of the newest commit that it knows.", last_commit);
@@ -164,7 +164,7 @@ impl Page {
             set(&of_groups, &[&group.group], [lag, group.lag_seconds, count(margin), group.margin_seconds, lost]);
         }
         let all = groups.iter().flat_map(|group| group.partitions.iter().map(move |one| (group, one)));
-        for (group, one) in self.cap("groups", all.collect(), |(_, one)| one.danger()) {
+        for (group, one) in self.cap("groups", all.collect(), |(_, one)| one.risk_order()) {
             let values =
                 [count(one.lag), one.lag_seconds, count(one.margin), one.margin_seconds, count(Some(one.lost))];
             let labels = [&group.group[..], &one.topic, &one.partition.to_string()];

@@ -14,7 +14,10 @@ use siltlog_cluster::protocol::PeerApi;
 use siltlog_cluster::protocol::fetch::{FetchRequest, PartitionHeader, PartitionRequest};
 use siltlog_metadata::{NodeId, NodeInfo, Slot, State, TopicId, TopicRef};
 use siltlog_node::Node;
-use siltlog_reader::{Aborted, Fetch, FetchPartition, Fetched, FetchedPartition, Isolation, ReadAhead, Share, Shares};
+use siltlog_reader::{
+    AbortedTransactions, Fetch, FetchPartition, FetchShares, Fetched, FetchedPartition, Isolation, PartitionShare,
+    ReadAhead,
+};
 use siltlog_segment::Rope;
 use siltlog_store::Grant;
 use tokio::time::{Instant, timeout};
@@ -61,15 +64,15 @@ impl FetchRelay {
         give_up: impl Future<Output = ()>,
     ) -> Option<Fetched> {
         let Frontend { node, channel, .. } = frontend;
-        let Shares { state, shares, memory } = node.reader.apportion(fetch, give_up).await?;
+        let FetchShares { state, shares, memory } = node.reader.plan_shares(fetch, give_up).await?;
         let began_at = Instant::now();
         self.meet(Some(placement::readers(&node.cluster.nodes())).filter(|readers| !readers.is_empty())?);
         let mut orders = vec![Vec::new(); self.readers.len()];
         let mut parts = Vec::with_capacity(shares.len());
         for (at, (want, share)) in fetch.partitions.iter().zip(shares).enumerate() {
             parts.push(match share {
-                Share::Nothing(part) => Some(part),
-                Share::Bytes { topic, size_bytes } => {
+                PartitionShare::Nothing(part) => Some(part),
+                PartitionShare::Bytes { topic, size_bytes } => {
                     let FetchPartition { partition, offset, max_bytes, .. } = *want;
                     let line = PartitionRequest { topic, partition, offset, max_bytes: max_bytes as u64 };
                     orders[self.place(&state, topic, partition)].push((at, line, size_bytes));
@@ -86,7 +89,7 @@ impl FetchRelay {
             self.connections.insert(reader, connection);
             order.iter().zip(delivered).for_each(|((at, _, _), part)| parts[*at] = part);
         }
-        Some(Fetched::join(fetch, parts.into_iter().collect::<Option<_>>()?, memory, began_at))
+        Some(Fetched::merge(fetch, parts.into_iter().collect::<Option<_>>()?, memory, began_at))
     }
 
     fn meet(&mut self, readers: Vec<Arc<NodeInfo>>) {
@@ -123,20 +126,27 @@ async fn ask(
     let (connection, mut answer) = timeout(READER_TIMEOUT, exchange).await.ok()?.ok()?;
     let mut parts = Vec::with_capacity(order.len());
     for _ in order {
-        let PartitionHeader { start_offset, end_offset, next_offset, size_bytes, stable_offset, aborts, ends_vacant } =
-            PartitionHeader::decode_length_delimited(&mut answer)
-                .ok()
-                .filter(|label| label.size_bytes <= answer.len() as u64)?;
+        let PartitionHeader {
+            start_offset,
+            end_offset,
+            next_offset,
+            size_bytes,
+            stable_offset,
+            aborts,
+            ends_in_gap: ends_vacant,
+        } = PartitionHeader::decode_length_delimited(&mut answer)
+            .ok()
+            .filter(|label| label.size_bytes <= answer.len() as u64)?;
         let mut batches = Rope::default();
         batches.push(answer.split_to(size_bytes as usize));
         let part = FetchedPartition {
             start_offset,
             stable_offset,
             end_offset,
-            aborted: Aborted::new(aborts),
+            aborted: AbortedTransactions::new(aborts),
             batches,
             next_offset,
-            ends_vacant,
+            ends_in_gap: ends_vacant,
         };
         parts.push((end_offset > 0).then_some(part));
     }
@@ -175,7 +185,7 @@ pub(super) async fn answer(node: &Node, message: Bytes, ahead: &mut ReadAhead) -
                  aborted,
                  batches,
                  next_offset,
-                 ends_vacant,
+                 ends_in_gap: ends_vacant,
              }| {
                 let (size_bytes, aborts) = (batches.len() as u64, aborted.all().to_vec());
                 (
@@ -186,7 +196,7 @@ pub(super) async fn answer(node: &Node, message: Bytes, ahead: &mut ReadAhead) -
                         size_bytes,
                         stable_offset,
                         aborts,
-                        ends_vacant,
+                        ends_in_gap: ends_vacant,
                     },
                     batches,
                 )

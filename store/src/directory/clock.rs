@@ -6,7 +6,7 @@ use std::path::Path;
 
 use rustix::fs::{Timespec, Timestamps, UTIME_NOW, XattrFlags};
 
-use crate::clock::{Baseline, ClockStep, SavedBaseline, StoreClock};
+use crate::clock::{ClockBaseline, ClockStep, SavedBaseline, StoreClock};
 
 /// The [`StoreClock`] of a directory.
 pub(crate) struct DirectoryClock {
@@ -43,10 +43,10 @@ impl StoreClock for DirectoryClock {
         let mut number = || words.next()?.parse().ok();
         let (at_ms, offset_ms) = (number()?, number()?);
         let step = number().zip(number()).map(|(offset_ms, seen_at_ms)| ClockStep { offset_ms, seen_at_ms });
-        Some(SavedBaseline { baseline: Baseline { offset_ms, step }, at_ms, is_of_this_boot })
+        Some(SavedBaseline { baseline: ClockBaseline { offset_ms, step }, at_ms, is_of_this_boot })
     }
 
-    fn save_baseline(&self, Baseline { offset_ms, step }: Baseline, at_ms: i64) {
+    fn save_baseline(&self, ClockBaseline { offset_ms, step }: ClockBaseline, at_ms: i64) {
         let step = step.map(|step| format!(" {} {}", step.offset_ms, step.seen_at_ms)).unwrap_or_default();
         let value = format!("{} {at_ms} {offset_ms}{step}", self.boot_id);
         if let Err(error) = rustix::fs::fsetxattr(&self.root, BASELINE_ATTRIBUTE, value.as_bytes(), XattrFlags::empty())

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::Host;
-use crate::error::describe;
+use crate::error::describe_error;
 
 /// Marks an object_store error as a failure to get credentials.
 pub(crate) const SOURCE: &str = "credentials";
@@ -75,7 +75,7 @@ impl Credentials {
         let chain = chain(&(self.0.new_config)(), self.0.instance_credentials);
         let look_up = async {
             match chain.provide_credentials().await {
-                Err(error) if describe(&error).contains(LOGIN_FEATURE) => {
+                Err(error) if describe_error(&error).contains(LOGIN_FEATURE) => {
                     CredentialProcessProvider::new(LOGIN_COMMAND.into()).provide_credentials().await
                 }
                 found => found,
@@ -88,7 +88,7 @@ impl Credentials {
                      AWS_PROFILE, or pass --instance-credentials on EC2"
                     .into())
             }
-            Ok(Err(error)) => Err(describe(&error)),
+            Ok(Err(error)) => Err(describe_error(&error)),
             Err(_) => Err("the look-up of AWS credentials timed out".into()),
         }
     }

@@ -9,12 +9,12 @@ use serde::Deserialize;
 use url::form_urlencoded;
 
 use super::{S3, transport};
-use crate::Listed;
-use crate::error::{STATUS_PREFIX, describe};
+use crate::ListedObject;
+use crate::error::{STATUS_PREFIX, describe_error};
 
 /// One page of a listing.
 pub(crate) struct ListPage {
-    pub objects: Vec<Listed>,
+    pub objects: Vec<ListedObject>,
     /// The continuation token for the next page, if there is one. An empty page may still have a next.
     pub token: Option<String>,
 }
@@ -50,7 +50,7 @@ impl S3 {
         // Getting the credentials first makes their absence show as that, and not as a failed request.
         self.credentials().get_credential().await?;
         let url = self.transport.bucket_url();
-        let request_failed = |error: HttpError| failure(format!("GET {url}: {}", describe(&error)));
+        let request_failed = |error: HttpError| failure(format!("GET {url}: {}", describe_error(&error)));
         let request = transport::get(&format!("{url}?{}", self.query(folder, after, token))).map_err(request_failed)?;
         let (head, body) = self.transport.call(request).await.map_err(request_failed)?.into_parts();
         let body = body.bytes().await.map_err(request_failed)?;
@@ -86,7 +86,7 @@ fn parse(body: &[u8], root: &str) -> Result<ListPage, String> {
     let listed = |object: Contents| {
         let key = if is_encoded { decode(&object.key) } else { object.key };
         let key = key.strip_prefix(root).ok_or_else(|| format!("{key:?} is not under {root:?}"))?.to_owned();
-        Ok(Listed {
+        Ok(ListedObject {
             key,
             size_bytes: object.size,
             modified_ms: object.last_modified.timestamp_millis(),

@@ -17,7 +17,7 @@ use object_store::Certificate;
 
 use super::credentials::Credentials;
 use crate::Host;
-use crate::error::describe;
+use crate::error::describe_error;
 
 /// Where S3 is, and how to log in to it.
 pub struct AwsSettings {
@@ -118,13 +118,13 @@ impl EndpointOptions {
 /// Reads the certificate authorities that are trusted in addition to the system's. Returns them for object_store, and a
 /// client that trusts them for the AWS SDK.
 fn read_ca_bundle(path: &str) -> Result<(Vec<Certificate>, SharedHttpClient), String> {
-    let pem = std::fs::read(path).map_err(|error| describe(&error))?;
-    let certificates = Certificate::from_pem_bundle(&pem).map_err(|error| describe(&error))?;
+    let pem = std::fs::read(path).map_err(|error| describe_error(&error))?;
+    let certificates = Certificate::from_pem_bundle(&pem).map_err(|error| describe_error(&error))?;
     if certificates.is_empty() {
         return Err("it holds no certificate in PEM form".into());
     }
     let trusted = TrustStore::empty().with_native_roots(true).with_pem_certificate(pem);
-    let tls = TlsContext::builder().with_trust_store(trusted).build().map_err(|error| describe(&error))?;
+    let tls = TlsContext::builder().with_trust_store(trusted).build().map_err(|error| describe_error(&error))?;
     let client = Builder::new().build_with_connector_fn(move |settings, components| {
         let mut connector = Connector::builder().proxy_config(ProxyConfig::from_env());
         connector.set_connector_settings(settings.cloned());

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use siltlog_compactor::{Compactor, Options, SizeTargets};
+use siltlog_compactor::{Compactor, CompactorOptions, SizeTargets};
 use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_metadata::{Request, TopicId, TopicRef};
 use siltlog_store::{Access, Host, Store};
-use siltlog_writer::{Incoming, Writer, WriterOptions};
+use siltlog_writer::{IncomingBatch, Writer, WriterOptions};
 use tokio::runtime::Runtime;
 use tokio::time::timeout;
 
@@ -25,7 +25,7 @@ const SEAL_TIMEOUT: Duration = Duration::from_secs(300);
 /// Leaves [`TOPIC`] with `extents_each` sealed extents, of one record, in each partition.
 pub fn build(bucket: &siltlog_rig::Store, partitions: u32, extents_each: u32) {
     Runtime::new().expect("start a runtime").block_on(async {
-        let store = Store::over(bucket.s3_client(), Host::system());
+        let store = Store::from_object_store(bucket.s3_client(), Host::system());
         let manifest = Manifest::open(store, ManifestOptions::new(Access::Create)).await.expect("create the store");
         let topic = TopicId::from_random(manifest.host().random());
         let create = Request::CreateTopic { topic, name: TOPIC.into(), partitions, config: BTreeMap::new() };
@@ -36,19 +36,22 @@ pub fn build(bucket: &siltlog_rig::Store, partitions: u32, extents_each: u32) {
         // A one-off pass goes through the whole index, so one for each round would take quadratic time.
         let background = compactor(&manifest, Duration::from_secs(3600));
         tokio::select! {
-            () = background.run_for_ever(COMPACT_INTERVAL) => unreachable!("the compactor runs until it is dropped"),
+            () = background.run_forever(COMPACT_INTERVAL) => unreachable!("the compactor runs until it is dropped"),
             () = feed(&manifest, &writer, topic, partitions, extents_each) => {}
         }
         let summary = compactor(&manifest, Duration::ZERO).run_once().await.expect("finish compacting");
         assert!(summary.problems.is_empty(), "{summary:?}");
-        manifest.close().await;
+        manifest.finish_background_writes().await;
     });
 }
 
 /// Every segment counts as full, as most of a year's would be, so none is merged and each round leaves its extents.
 fn compactor(manifest: &Manifest, gc_grace: Duration) -> Compactor {
-    let shape = SizeTargets { closed_bytes: 0, ..SizeTargets::default() };
-    Compactor::new(manifest.clone(), Options { shape, ..Options::new(MEMORY_BYTES, gc_grace) })
+    let shape = SizeTargets { finished_segment_bytes: 0, ..SizeTargets::default() };
+    Compactor::new(
+        manifest.clone(),
+        CompactorOptions { size_targets: shape, ..CompactorOptions::new(MEMORY_BYTES, gc_grace) },
+    )
 }
 
 /// Each round gives every partition a batch, and waits until they are sealed.
@@ -57,7 +60,7 @@ async fn feed(manifest: &Manifest, writer: &Writer, topic: TopicId, partitions: 
     for _ in 0..rounds {
         let batch = keyless_batch(1, VALUE_BYTES, &mut rng);
         let memory = writer.budget().take(batch.len() * partitions as usize).await;
-        let incoming = |partition| Incoming { topic: TopicRef::Id(topic), partition, batch: batch.clone() };
+        let incoming = |partition| IncomingBatch { topic: TopicRef::Id(topic), partition, batch: batch.clone() };
         let receipt = writer.stream().append((0..partitions).map(incoming).collect(), memory).await;
         for outcome in receipt.outcomes(std::future::pending::<()>()).await {
             outcome.expect("append a batch");

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use siltlog_manifest::chain::Link;
+use siltlog_manifest::chain::StoredCommit;
 use siltlog_metadata::{
     BatchInfo, BlockInfo, Commit, CommitContext, ProducerSequence, Request, SegmentInfo, Session, State, Submission,
     TopicId, decide,
@@ -89,7 +89,7 @@ fn commit(state: &mut State, submissions: &[Submission]) -> usize {
         facts: decision.facts,
         committer: None,
     };
-    let link = Link::seal(commit, before.format_level());
+    let link = StoredCommit::encode(commit, before.format_level());
     link.apply_to(state).expect("the facts apply");
     link.envelope.len()
 }

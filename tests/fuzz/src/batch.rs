@@ -2,7 +2,8 @@
 
 use bytes::Bytes;
 use siltlog_segment::{
-    BatchBuilder, CheckedBatch, Codec, HEADER_BYTES, Header, Placed, Record, Sequence, Thinned, checksum,
+    BatchBuilder, BatchSequence, CheckedBatch, Codec, FilterOutcome, HEADER_BYTES, Header, PlacedBatch, Record,
+    checksum,
 };
 
 const LIMIT_BYTES: usize = 1 << 20;
@@ -21,8 +22,8 @@ pub fn mend(input: &[u8]) -> Bytes {
 
 pub fn run(input: &[u8]) -> bool {
     let Ok(checked) = CheckedBatch::check(mend(input), LIMIT_BYTES) else { return false };
-    let placed = Placed { base_offset: 0, batch: checked.as_sent().clone() };
-    let read = |placed: &Placed| {
+    let placed = PlacedBatch { base_offset: 0, batch: checked.as_sent().clone() };
+    let read = |placed: &PlacedBatch| {
         let mut records = Vec::new();
         let keep = |offset, record: &Record<'_>| records.push((offset, format!("{record:?}")));
         placed.for_each(keep).expect("a batch that was acknowledged cannot be read");
@@ -31,7 +32,8 @@ pub fn run(input: &[u8]) -> bool {
     let mut records = read(&placed);
     assert!(records.iter().map(|(offset, _)| *offset).eq(0..placed.end_offset()));
     records.retain(|(offset, _)| offset % 2 == 0);
-    if let Thinned::Changed(thinned) = placed.thin(Some(5), |offset, _| offset % 2 == 0).expect("it cannot be thinned")
+    if let FilterOutcome::Changed(thinned) =
+        placed.filter_records(Some(5), |offset, _| offset % 2 == 0).expect("it cannot be thinned")
     {
         assert_eq!(read(&thinned), records);
     }
@@ -43,7 +45,10 @@ pub fn small(codec: Codec) -> Bytes {
     let headers = vec![Header { key: b"h", value: None }];
     builder.push(&Record { timestamp_ms: 1000, key: Some(b"k"), value: None, headers });
     builder.push(&Record { timestamp_ms: 900, key: None, value: Some(b"aaaaaaaaaaaa"), headers: Vec::new() });
-    builder.finish(codec, (codec == Codec::Gzip).then_some(Sequence { producer_id: 1, producer_epoch: 0, first: 0 }))
+    builder.finish(
+        codec,
+        (codec == Codec::Gzip).then_some(BatchSequence { producer_id: 1, producer_epoch: 0, base_sequence: 0 }),
+    )
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {

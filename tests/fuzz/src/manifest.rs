@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use prost::Message;
-use siltlog_compactor::{Compactor, Options};
+use siltlog_compactor::{Compactor, CompactorOptions};
 use siltlog_manifest::chain::{Chain, envelope};
 use siltlog_metadata::wire::{ForwardedSubmission, SubmissionBatch};
 use siltlog_metadata::{Checkpoint, Commit, Request, Session, State, Submission};
@@ -36,7 +36,7 @@ pub static HISTORY: LazyLock<History> = LazyLock::new(|| {
         }
         kafka::send(&frontend, &kafka::requests(1)[..8].concat()).await;
         let compactor =
-            Compactor::new(frontend.node.manifest.clone(), Options::new(16 << 20, Duration::from_secs(3600)));
+            Compactor::new(frontend.node.manifest.clone(), CompactorOptions::new(16 << 20, Duration::from_secs(3600)));
         compactor.run_once().await.expect("compact");
         let store = frontend.node.manifest.store().clone();
         let (chain, mut state, mut commits) = (Chain::new(store.clone()), State::default(), Vec::new());
@@ -50,7 +50,7 @@ pub static HISTORY: LazyLock<History> = LazyLock::new(|| {
 
 pub fn run(input: &[u8]) -> bool {
     let [kind, place, message @ ..] = input else { return false };
-    let _ = envelope::open::<Commit>("key", envelope::COMMIT_MAGIC, input);
+    let _ = envelope::decode::<Commit>("key", envelope::COMMIT_MAGIC, input);
     let state = match kind % 3 {
         COMMIT => Commit::decode(message).ok().and_then(|commit| {
             let mut state = HISTORY.commits[usize::from(*place) % HISTORY.commits.len()].0.clone();

@@ -39,7 +39,7 @@ pub fn block_on<T>(work: impl Future<Output = T>) -> T {
 }
 
 pub fn store(bucket: Arc<InMemory>, seed: u64) -> Store {
-    Store::over(bucket, Host::simulated(seed, || NOW_MS))
+    Store::from_object_store(bucket, Host::simulated(seed, || NOW_MS))
 }
 
 fn me() -> NodeInfo {
@@ -67,7 +67,7 @@ async fn furnish(bucket: Arc<InMemory>) {
         ..Acl::default()
     };
     admin.add_acls([AclOperation::Read, AclOperation::Write].map(acl).into()).await.expect("add ACLs");
-    manifest.close().await;
+    manifest.finish_background_writes().await;
 }
 
 /// A copy of the same bucket each time.
@@ -76,7 +76,7 @@ pub fn bucket() -> Arc<InMemory> {
 }
 
 pub async fn start(bucket: Arc<InMemory>, needs_login: bool) -> Frontend {
-    let options = ManifestOptions { probes_late: true, ..ManifestOptions::new(Access::Write) };
+    let options = ManifestOptions { defers_probe: true, ..ManifestOptions::new(Access::Write) };
     let manifest = Manifest::open(store(bucket, 2), options).await.expect("open the store");
     let channel = Channel::new(None, manifest.host().clone());
     let options = NodeOptions {
@@ -89,7 +89,7 @@ pub async fn start(bucket: Arc<InMemory>, needs_login: bool) -> Frontend {
         forwarded_bytes: MEMORY_BYTES,
         disk_cache: None,
         topic_defaults: TopicDefaults::default(),
-        groups: GroupOptions { initial_delay: Duration::ZERO, ..GroupOptions::new(Duration::ZERO) },
+        groups: GroupOptions { initial_rebalance_delay: Duration::ZERO, ..GroupOptions::new(Duration::ZERO) },
     };
     Frontend {
         authenticator: Arc::new(Authenticator::start(manifest.clone(), needs_login)),

@@ -12,7 +12,7 @@ use object_store::{
     CopyOptions, Error, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
     ObjectStoreExt, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
-use siltlog_manifest::chain::{Link, keys};
+use siltlog_manifest::chain::{StoredCommit, keys};
 use siltlog_metadata::{Commit, FormatLevel};
 
 use crate::executor::{OUTSIDE, Pid};
@@ -121,7 +121,7 @@ impl Bucket {
             }
             (Err(Error::NotFound { .. }), Some(slot)) if self.world.chance(0.1) => {
                 let commit = Commit { id: 1.into(), parent: 2.into(), slot, ..Commit::default() };
-                let bytes = Link::seal(commit, FormatLevel::FIRST).envelope;
+                let bytes = StoredCommit::encode(commit, FormatLevel::FIRST).envelope;
                 self.lies.about_commits.store(true, SeqCst);
                 let size = bytes.len() as u64;
                 let last_modified = Default::default();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use siltlog_manifest::chain::keys::Object;
-use siltlog_manifest::chain::{Link, keys};
+use siltlog_manifest::chain::{StoredCommit, keys};
 use siltlog_metadata::fact::Fact;
 use siltlog_metadata::{FormatLevel, IdempotencyKeyId, Slot, State};
 
@@ -31,7 +31,7 @@ impl TrueChain {
     pub fn written(&mut self, key: &str, bytes: &Bytes) {
         self.puts += 1;
         let Some(slot) = keys::parse_commit(key).filter(|slot| *slot == self.head.next_slot()) else { return };
-        let link = Link::open(slot, bytes).unwrap();
+        let link = StoredCommit::decode(slot, bytes).unwrap();
         assert_eq!(link.commit.parent, self.head.last_commit(), "the chain has forked at {key}");
         let level = self.head.format_level();
         link.apply_to(&mut self.head).unwrap();

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 use siltlog_store::faulty::START_MS;
-use siltlog_store::{Baseline, Host, SavedBaseline, StoreClock};
+use siltlog_store::{ClockBaseline, Host, SavedBaseline, StoreClock};
 use tokio::time::Instant;
 
 use crate::world::World;
@@ -56,7 +56,7 @@ impl StoreClock for Clocks {
         *self.baseline.lock()
     }
 
-    fn save_baseline(&self, baseline: Baseline, at_ms: i64) {
+    fn save_baseline(&self, baseline: ClockBaseline, at_ms: i64) {
         *self.baseline.lock() = Some(SavedBaseline { baseline, at_ms, is_of_this_boot: true });
     }
 }

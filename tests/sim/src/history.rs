@@ -83,7 +83,7 @@ impl History {
                 self.lies_at(id, *base_offset);
             }
             Err(AppendError::OutcomeUnknown(_)) => {}
-            Err(AppendError::OldRepeat) => _ = self.vouched.insert(original),
+            Err(AppendError::OldDuplicate) => _ = self.vouched.insert(original),
             Err(error) => {
                 let is_expected = match error {
                     AppendError::NoSuchTopic(_) => part == FICKLE,

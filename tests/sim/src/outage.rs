@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use siltlog_metadata::TopicRef;
 use siltlog_store::Access;
 use siltlog_store::faulty::seeds;
-use siltlog_writer::Incoming;
+use siltlog_writer::IncomingBatch;
 use tokio::time::{Instant, sleep};
 
 use crate::clients::{consumer, operator, producer};
@@ -91,7 +91,7 @@ async fn produce(world: Arc<World>, node: Process, until: Instant) -> Vec<Attemp
         };
         let (batch, sent_at) = (producer::encode(id, &sending, None), Instant::now());
         let memory = node.writer.budget().take(batch.len()).await;
-        let incoming = Incoming { topic: TopicRef::Id(PLAIN[0].topic()), partition: PLAIN[0].1, batch };
+        let incoming = IncomingBatch { topic: TopicRef::Id(PLAIN[0].topic()), partition: PLAIN[0].1, batch };
         let (receipt, shared, resends) = (stream.append(vec![incoming], memory).await, world.clone(), resends.clone());
         attempts.push(node.pid.run(async move {
             let outcome = receipt.outcomes(sleep(timeout)).await.remove(0).map(|appended| appended.base_offset);

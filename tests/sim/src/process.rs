@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use siltlog_admin::TopicDefaults;
-use siltlog_compactor::{CompactError, Compactor, Options, SizeTargets};
+use siltlog_compactor::{CompactError, Compactor, CompactorOptions, SizeTargets};
 use siltlog_groups::GroupOptions;
 use siltlog_manifest::{Manifest, ManifestError, ManifestOptions};
 use siltlog_metadata::{NodeId, NodeInfo};
@@ -48,12 +48,12 @@ const MEMORY_BYTES: usize = 64 << 20;
 /// A few dozen records fill segments, tiers and pages.
 const TINY: SizeTargets = SizeTargets {
     segment_bytes: 20_000,
-    closed_bytes: 4000,
+    finished_segment_bytes: 4000,
     exclusive_bytes: 3000,
-    crumb_bytes: 1000,
+    small_segment_bytes: 1000,
     block_bytes: 1000,
     merge_count: 3,
-    loose_extents: 2,
+    min_extents_to_page: 2,
     list_extents: 4,
     max_keys: 5,
 };
@@ -63,9 +63,9 @@ async fn open(world: &Arc<World>, pid: Pid, place: Option<usize>, access: Access
     let host = world.clocks.host(world).with_spawner(Arc::new(move |task| pid.spawn(task)));
     let (is_read_only, lies) = (access == Access::Read, Arc::<Lies>::default());
     let bucket = Bucket { world: world.clone(), pid, place, is_read_only, lies: lies.clone() };
-    let (store, plan) = (Store::over(Arc::new(bucket), host), &world.plan);
+    let (store, plan) = (Store::from_object_store(Arc::new(bucket), host), &world.plan);
     if plan.hedges {
-        store.hedge();
+        store.enable_hedging();
     }
     let (volume_commits, inline_bytes) = (plan.volume_commits, plan.ride_bytes);
     let options = ManifestOptions { volume_commits, inline_bytes, ..ManifestOptions::new(access) };
@@ -119,7 +119,11 @@ fn node_options(world: &Arc<World>, place: usize, manifest: &Manifest) -> NodeOp
         forwarded_bytes: if world.chance(0.2) { 2000 } else { MEMORY_BYTES },
         disk_cache: None,
         topic_defaults: TopicDefaults::default(),
-        groups: GroupOptions { initial_delay, session_timeout, ..GroupOptions::new(flush_interval) },
+        groups: GroupOptions {
+            initial_rebalance_delay: initial_delay,
+            session_timeout,
+            ..GroupOptions::new(flush_interval)
+        },
     }
 }
 
@@ -181,7 +185,10 @@ impl Process {
     }
 
     pub fn compactor(&self, gc_grace: Duration) -> Compactor {
-        Compactor::new(self.manifest.clone(), Options { shape: TINY, ..Options::new(MEMORY_BYTES, gc_grace) })
+        Compactor::new(
+            self.manifest.clone(),
+            CompactorOptions { size_targets: TINY, ..CompactorOptions::new(MEMORY_BYTES, gc_grace) },
+        )
     }
 
     /// As `siltlog compact`.
@@ -209,7 +216,7 @@ pub async fn one_off<T: 'static>(
         let writer = Writer::start(manifest.clone(), WriterOptions::new(world.plan.flush_interval, MEMORY_BYTES));
         let (reader, sigterm) = (Reader::new(manifest.clone(), MEMORY_BYTES, None), CancellationToken::new());
         let result = work(Process { pid, manifest: manifest.clone(), writer, reader, lies, node: None, sigterm }).await;
-        manifest.close().await;
+        manifest.finish_background_writes().await;
         Some(result)
     });
     let result = life.await.ok().flatten();

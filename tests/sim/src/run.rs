@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use siltlog_compactor::{Depth, verify_chain};
+use siltlog_compactor::{VerifyDepth, verify_chain};
 use siltlog_guards::{CLOCK_TOLERANCE_MS, Guard};
 use siltlog_metadata::FormatLevel;
 use siltlog_metadata::groups::{Group, GroupState};
@@ -160,7 +160,7 @@ async fn audit(world: &Arc<World>) {
             assert!(!is_stuck, "something is still dated in the future, and cannot expire");
         }
         transactor::read_all(&world, &node).await;
-        let damage = node.compactor(Duration::ZERO).verify(Depth::Deep).await.unwrap().damage;
+        let damage = node.compactor(Duration::ZERO).verify(VerifyDepth::Deep).await.unwrap().damage;
         assert!(damage.is_empty(), "verify finds damage: {damage:?}");
         let (damage, _) = verify_chain(node.manifest.store()).await.unwrap();
         assert!(damage.is_empty(), "verify finds damage: {damage:?}");

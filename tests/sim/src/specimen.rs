@@ -12,7 +12,7 @@ use prost::Message;
 use siltlog_admin::{Admin, GroupChange, TopicDefaults, UserEdit, scram};
 use siltlog_cluster::protocol::PeerApi;
 use siltlog_cluster::{Cluster, ClusterOptions, Network, PeerError};
-use siltlog_compactor::{Compactor, Options, SizeTargets};
+use siltlog_compactor::{Compactor, CompactorOptions, SizeTargets};
 use siltlog_manifest::chain::{Chain, keys};
 use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_metadata::access::{Acl, AclOperation, ResourceType};
@@ -27,10 +27,12 @@ use siltlog_metadata::transactions::ProducerIdAndEpoch;
 use siltlog_metadata::transactions::request::{EndTxn, TxnAction, TxnOffsetCommit};
 use siltlog_metadata::{IdempotencyKey, NodeInfo, Request, TopicId, TopicRef, TxnVerification};
 use siltlog_reader::Reader;
-use siltlog_segment::{BatchBuilder, Codec, Header, Record, Sequence};
+use siltlog_segment::{BatchBuilder, BatchSequence, Codec, Header, Record};
 use siltlog_store::faulty::{Bucket, Client, Fault};
 use siltlog_store::{Access, Host, RequestKind, UPLOADS};
-use siltlog_writer::{AtomicAppend, Dated, Incoming, TxnContext, TxnOperation, Writer, WriterOptions};
+use siltlog_writer::{
+    AtomicAppend, DatedIdempotencyKey, IncomingBatch, TxnContext, TxnOperation, Writer, WriterOptions,
+};
 
 /// 2026-01-01.
 const START_MS: i64 = 1_767_225_600_000;
@@ -44,12 +46,12 @@ const SPARE: u128 = 3;
 /// A few dozen records fill several segments and two levels of pages.
 const TINY: SizeTargets = SizeTargets {
     segment_bytes: 3000,
-    closed_bytes: 300,
+    finished_segment_bytes: 300,
     exclusive_bytes: 1500,
-    crumb_bytes: 100,
+    small_segment_bytes: 100,
     block_bytes: 600,
     merge_count: 3,
-    loose_extents: 2,
+    min_extents_to_page: 2,
     list_extents: 2,
     max_keys: 100,
 };
@@ -136,27 +138,32 @@ impl Process<'_> {
     }
 
     async fn send(&self, to: TopicIdPartition, batch: Bytes, within: Option<TxnContext<'_>>) {
-        let incoming = vec![Incoming { topic: TopicRef::Id(to.topic), partition: to.partition, batch }];
-        let receipt = self.writer.stream().append_within(within, incoming, self.writer.budget().take(0).await).await;
+        let incoming = vec![IncomingBatch { topic: TopicRef::Id(to.topic), partition: to.partition, batch }];
+        let receipt = self.writer.stream().append_with_txn(within, incoming, self.writer.budget().take(0).await).await;
         receipt.outcomes(std::future::pending::<()>()).await.remove(0).unwrap();
     }
 
     async fn compact(&self, gc_grace: Duration) {
-        let options = Options { shape: TINY, ..Options::new(MEMORY_BYTES, gc_grace) };
+        let options = CompactorOptions { size_targets: TINY, ..CompactorOptions::new(MEMORY_BYTES, gc_grace) };
         Compactor::new(self.manifest.clone(), options).run_once().await.unwrap();
     }
 
     async fn ask(&self, id: &str, producer: Option<ProducerIdAndEpoch>, step: TxnAction) -> ProducerIdAndEpoch {
         let submit = |request| self.manifest.submit(Request::Transaction(request));
-        TxnOperation { id, producer, step }.run(&self.manifest, PATIENCE, |_| true, submit).await.unwrap()
+        TxnOperation { id, producer, action: step }.run(&self.manifest, PATIENCE, |_| true, submit).await.unwrap()
     }
 
     /// With no outcome, it is left open.
     async fn transact(&self, id: &str, commits: Option<bool>) {
         let (to, producer) = (part(ORDERS, 1), self.ask(id, None, TxnAction::Init(900_000)).await);
         self.ask(id, Some(producer), TxnAction::add_partitions([to])).await;
-        let sequence = Sequence { producer_id: producer.producer_id, producer_epoch: producer.epoch as i16, first: 0 };
-        let within = TxnContext { id, enlistment: TxnVerification::Joins, fresh_until: tokio::time::Instant::now() };
+        let sequence = BatchSequence {
+            producer_id: producer.producer_id,
+            producer_epoch: producer.epoch as i16,
+            base_sequence: 0,
+        };
+        let within =
+            TxnContext { id, verification: TxnVerification::Joins, assume_current_until: tokio::time::Instant::now() };
         self.send(to, self.world.batch(2, id).finish_transactional(Codec::None, sequence), Some(within)).await;
         let (by, offsets) =
             (MemberIdentity { generation: -1, ..MemberIdentity::default() }, vec![OffsetAndMetadata::bare(to, 2)]);
@@ -171,7 +178,7 @@ impl Process<'_> {
     async fn produce(&self, round: u128) {
         let codecs = [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
         for (codec, first) in codecs.into_iter().zip((0..).step_by(2)) {
-            let sequence = Sequence { producer_id: round as i64, producer_epoch: 0, first };
+            let sequence = BatchSequence { producer_id: round as i64, producer_epoch: 0, base_sequence: first };
             self.send(part(ORDERS, 0), self.world.batch(2, "k").finish(codec, Some(sequence)), None).await;
         }
         self.send(part(ORDERS, 0), self.world.batch(16, "").finish(Codec::None, None), None).await;
@@ -180,9 +187,12 @@ impl Process<'_> {
         let (state, made_ms) = (self.manifest.snapshot(), self.manifest.host().now_ms());
         let batches = vec![(1, self.world.batch(1, "posted").finish(Codec::None, None))];
         let whole = AtomicAppend::new(state.topic(ORDERS.into()).unwrap(), batches, made_ms).unwrap();
-        let ticket = Dated { ticket: IdempotencyKey { id: round.into(), digest: 7, partitions: 3 }, made_ms };
+        let ticket = DatedIdempotencyKey {
+            key: IdempotencyKey { id: round.into(), digest: 7, partitions: 3 },
+            arrived_ms: made_ms,
+        };
         let memory = self.writer.budget().take(0).await;
-        self.writer.append_whole(whole, Some(ticket), memory, std::future::pending::<()>()).await.unwrap();
+        self.writer.append_atomic(whole, Some(ticket), memory, std::future::pending::<()>()).await.unwrap();
     }
 
     async fn manage_topics(&self) {
@@ -234,7 +244,7 @@ impl Process<'_> {
 
         self.admin.change_group("gone", &GroupChange::Reset { offsets: vec![(read, 0)], evicts: false }).await.unwrap();
         let reader = Reader::new(self.manifest.clone(), MEMORY_BYTES, None);
-        self.admin.trim(&reader, &TopicRef::Id(read.topic), &[(0, Some(3))]).await.unwrap();
+        self.admin.trim_topic(&reader, &TopicRef::Id(read.topic), &[(0, Some(3))]).await.unwrap();
         self.admin
             .change_group("gone", &GroupChange::ClearLosses { topic: read.topic, partition: None })
             .await
@@ -267,7 +277,7 @@ impl Process<'_> {
     }
 
     async fn objects(&self) -> BTreeMap<String, Bytes> {
-        self.manifest.close().await;
+        self.manifest.finish_background_writes().await;
         let (store, mut objects) = (self.world.bucket.client(0).store, BTreeMap::new());
         for key in store.list("", "").await.unwrap() {
             objects.insert(key.clone(), store.get(&key).await.unwrap().unwrap());
@@ -302,7 +312,7 @@ async fn two_stores_have_every_kind_of_fact_and_object() {
     server.manage_groups().await;
     cluster.announce_closed().await;
     cluster.leave().await.unwrap();
-    server.manifest.close().await;
+    server.manifest.finish_background_writes().await;
     drop((server, cluster));
 
     let process = world.start().await;

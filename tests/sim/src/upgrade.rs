@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use object_store::ObjectStoreExt;
 use siltlog_manifest::Manifest;
-use siltlog_manifest::chain::{Link, keys};
+use siltlog_manifest::chain::{StoredCommit, keys};
 use siltlog_metadata::fact::{Fact, StoredFact};
 use siltlog_metadata::{Commit, FormatLevel, Request, Slot};
 
@@ -14,7 +14,7 @@ use crate::world::World;
 pub async fn create_at_first_level(world: &World) {
     let facts = vec![StoredFact { fact: Some(Fact::ClusterCreated(1.into())) }];
     let commit = Commit { id: 1.into(), time_ms: world.clocks.true_ms(), facts, ..Commit::default() };
-    let (key, bytes) = (keys::commit(Slot::default()), Link::seal(commit, FormatLevel::FIRST).envelope);
+    let (key, bytes) = (keys::commit(Slot::default()), StoredCommit::encode(commit, FormatLevel::FIRST).envelope);
     world.objects.put(&key.as_str().into(), bytes.clone().into()).await.unwrap();
     world.chain.lock().written(&key, &bytes);
 }

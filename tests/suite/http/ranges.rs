@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rand::prelude::*;
 use serde_json::{Value, json};
-use siltlog_segment::{BatchBuilder, Codec, Record, Sequence};
+use siltlog_segment::{BatchBuilder, BatchSequence, Codec, Record};
 
 use super::{RECORDS, Site, column, number_in, numbered, numbers_in};
 use crate::transactor::{Protocol, Transactor};
@@ -154,9 +154,13 @@ impl History {
             (*Codec::ALL.choose(&mut self.rng).unwrap(), self.rng.random_range(0..self.partitions));
         let (partition, batch) = match within {
             None => (partition, builder.finish(codec, None)),
-            Some((&Transactor { producer_id, epoch, .. }, first)) => {
-                (0, builder.finish_transactional(codec, Sequence { producer_id, producer_epoch: epoch, first }))
-            }
+            Some((&Transactor { producer_id, epoch, .. }, first)) => (
+                0,
+                builder.finish_transactional(
+                    codec,
+                    BatchSequence { producer_id, producer_epoch: epoch, base_sequence: first },
+                ),
+            ),
         };
         let id = within.map(|(transactor, _)| text(&transactor.id).into());
         let request = wire::produce("t", &[(partition as i32, batch)]).with_transactional_id(id);

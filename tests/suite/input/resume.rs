@@ -11,9 +11,9 @@ use siltlog_metadata::{
 };
 use siltlog_reader::Reader;
 use siltlog_rig::{Fault, Faults, Process, Siltlog, Store, Tool, skipped_without, wait_until};
-use siltlog_segment::{Batch, Sequence};
+use siltlog_segment::{Batch, BatchSequence};
 use siltlog_store::{Access, Host, Location, OpenOptions};
-use siltlog_writer::{Incoming, Writer, WriterOptions};
+use siltlog_writer::{IncomingBatch, Writer, WriterOptions};
 
 use super::gzip;
 use crate::BINARY;
@@ -47,7 +47,7 @@ fn with_manifest<T>(store: &Store, ahead_ms: i64, work: impl AsyncFnOnce(&Manife
         let opened = siltlog_store::Store::open(&Location::Directory(store.url().into()), options, host).await.unwrap();
         let manifest = Manifest::open(opened, ManifestOptions::new(Access::Write)).await.unwrap();
         let outcome = work(&manifest).await;
-        manifest.close().await;
+        manifest.finish_background_writes().await;
         outcome
     })
 }
@@ -79,7 +79,7 @@ fn batches_of_a_run(siltlog: &Siltlog, store: &Store) -> Vec<Batch> {
 fn land(store: &Store, partition: u32, batch: &Batch) -> bool {
     with_manifest(store, 0, async |manifest| {
         let writer = Writer::start(manifest.clone(), WriterOptions::new(Default::default(), 16 << 20));
-        let incoming = Incoming { topic: TopicRef::Name("t".into()), partition, batch: batch.bytes().clone() };
+        let incoming = IncomingBatch { topic: TopicRef::Name("t".into()), partition, batch: batch.bytes().clone() };
         let (mut stream, memory) = (writer.stream(), writer.budget().take(1).await);
         stream.append(vec![incoming], memory).await.outcomes(std::future::pending::<()>()).await[0].is_ok()
     })
@@ -261,7 +261,7 @@ fn what_a_killed_run_left_in_the_inbox_is_not_stored_again_when_it_lands_late() 
     let batches = batches_of_a_run(&siltlog, &store);
     let (key, letter) = with_manifest(&store, 0, async |manifest| {
         let (state, host, batch) = (manifest.snapshot(), manifest.host(), &batches[0]);
-        let Sequence { producer_id, producer_epoch, first } = batch.sequence().unwrap();
+        let BatchSequence { producer_id, producer_epoch, base_sequence: first } = batch.sequence().unwrap();
         let info = BatchInfo {
             topic: state.topic_named("t").unwrap().id,
             partition: 0,
@@ -287,7 +287,7 @@ fn what_a_killed_run_left_in_the_inbox_is_not_stored_again_when_it_lands_late() 
         let session = Session { id: SessionId::from_random(host.random()), epoch: state.epoch() };
         let submission = Submission { session, number: 0, request, inline_at: None, in_doubt: false };
         let parcel = SubmissionBatch::pack(&[ForwardedSubmission { submission, records: Bytes::new() }]);
-        (keys::letter(state.epoch(), 1), envelope::seal(envelope::PARCEL_MAGIC, 1, &parcel))
+        (keys::inbox_object(state.epoch(), 1), envelope::encode(envelope::SUBMISSION_BATCH_MAGIC, 1, &parcel))
     });
     store.write(&key, letter);
     store.scratch_file("a", lines(0..200, 0));

@@ -12,7 +12,7 @@ use kafka_protocol::messages::*;
 use serde_json::json;
 use siltlog_metadata::access::{AclOperation, ResourceType};
 use siltlog_rig::{Http, Node, heavy_turn, wait_for, wait_until};
-use siltlog_segment::{BatchBuilder, Codec, MAX_DECOMPRESSED_BYTES, Record, Sequence};
+use siltlog_segment::{BatchBuilder, BatchSequence, Codec, MAX_DECOMPRESSED_BYTES, Record};
 
 use super::{Realm, http_as, wire_as};
 use crate::groups::{self, join};
@@ -296,9 +296,11 @@ fn members_and_producers() {
         let mut send = |producer_id, first| {
             let mut builder = BatchBuilder::default();
             builder.push(&Record::default());
-            scene
-                .wire
-                .produce("t", builder.finish(Codec::None, Some(Sequence { producer_id, producer_epoch: 0, first })))
+            scene.wire.produce(
+                "t",
+                builder
+                    .finish(Codec::None, Some(BatchSequence { producer_id, producer_epoch: 0, base_sequence: first })),
+            )
         };
         assert!((0..50).all(|id| send(id, 0).error_code == 0));
         let refused = send(50, 0);

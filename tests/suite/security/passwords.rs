@@ -20,8 +20,8 @@ fn log_in_by_scram(node: &Node, mechanism: Mechanism, password: &str) -> Option<
     let challenge = str::from_utf8(&challenge).unwrap();
     let [nonce, salt, iterations] = Vec::from_iter(challenge.split(','))[..] else { panic!("{challenge}") };
     let (salt, iterations) = (BASE64_STANDARD.decode(&salt[2..]).unwrap(), iterations[2..].parse().unwrap());
-    let salted = scram::salted(mechanism, iterations, &salt, password.as_bytes());
-    let stored_key = scram::from_salted(mechanism, iterations, &salt, &salted).stored_key;
+    let salted = scram::salted_password(mechanism, iterations, &salt, password.as_bytes());
+    let stored_key = scram::verifier_from_salted(mechanism, iterations, &salt, &salted).stored_key;
     let signature = scram::sign(mechanism, &stored_key, format!("{first},{challenge},c=biws,{nonce}").as_bytes());
     let proof =
         Vec::from_iter(scram::sign(mechanism, &salted, b"Client Key").iter().zip(signature).map(|(a, b)| a ^ b));
@@ -32,7 +32,7 @@ fn log_in_by_scram(node: &Node, mechanism: Mechanism, password: &str) -> Option<
 fn set_password(node: &Node, mechanisms: &[Mechanism], password: &str) {
     let upsertions = mechanisms.iter().map(|&mechanism| {
         let salt = format!("salt of {password}");
-        let salted = scram::salted(mechanism, 4096, salt.as_bytes(), password.as_bytes());
+        let salted = scram::salted_password(mechanism, 4096, salt.as_bytes(), password.as_bytes());
         let upsertion = ScramCredentialUpsertion::default().with_name(text("ann")).with_mechanism(mechanism as i8);
         upsertion.with_iterations(4096).with_salt(salt.into()).with_salted_password(salted.into())
     });

@@ -113,7 +113,7 @@ impl ObjectStats {
     fn add(&mut self, object: Json<'_>, depth: usize, walk: &mut RecordWalk) {
         self.count += 1;
         let mut guess = 0;
-        for member in object.parts() {
+        for member in object.children() {
             walk.position.2 += 1;
             if let Some(index) = self.names.find(member, guess).or_else(|| self.track(member, walk)) {
                 let (first, stats) = &mut self.members[index];
@@ -192,7 +192,7 @@ impl ValueStats {
             Kind::Boolean => self.booleans += 1,
             Kind::Number => self.numbers.add(value.text(), value.integer()),
             Kind::String => self.strings.add(value),
-            Kind::Array | Kind::Object if depth == MAX_DEPTH || value.is_blank() => {}
+            Kind::Array | Kind::Object if depth == MAX_DEPTH || value.is_null_or_empty() => {}
             Kind::Array => self.add_array(value, depth, walk),
             Kind::Object => self.object.get_or_insert_default().add(value, depth + 1, walk),
         }
@@ -203,7 +203,7 @@ impl ValueStats {
         self.arrays += 1;
         walk.node_count += usize::from(self.elements.is_none());
         let elements = self.elements.get_or_insert_default();
-        array.parts().for_each(|element| elements.add(element, depth + 1, walk));
+        array.children().for_each(|element| elements.add(element, depth + 1, walk));
     }
 
     fn merge(&mut self, other: Self) {

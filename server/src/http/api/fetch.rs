@@ -14,14 +14,16 @@ use futures_util::FutureExt;
 use serde::Deserialize;
 use siltlog_metadata::access::AclOperation::Read;
 use siltlog_metadata::access::Resource;
-use siltlog_reader::{Fetch, Fetched, Memory, PartitionCursor, Place, RangeReader, ReadError, Round, Sink, Times};
+use siltlog_reader::{
+    Fetch, Fetched, OffsetSpec, PartitionCursor, RangeReader, ReadError, RecordSink, RoundOutcome, ScanGrant, TimeRange,
+};
 use siltlog_records::follow::can_read_from_snapshot;
 use siltlog_records::record::JsonBuffer;
 use siltlog_segment::Record;
 use tokio::time::{Instant, timeout_at};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Shared, choose_partitions, find_topic};
+use super::{ServerState, choose_partitions, find_topic};
 use crate::http::HttpServer;
 use crate::http::connection::Connection;
 use crate::http::login::AuthContext;
@@ -125,14 +127,14 @@ const MAX_WAIT: Duration = Duration::from_secs(60);
     ),
 )]
 pub(super) async fn fetch(
-    server: Shared,
+    server: ServerState,
     auth: AuthContext,
     Extension(connection): Extension<Arc<Connection>>,
     Path(PartitionPath { topic, partition }): Path<PartitionPath>,
     Query(query): Query<FetchQuery>,
 ) -> Result<Response, Problem> {
     auth.check(Read, Resource::Topic(&topic)).await?;
-    let from = query.from.map_or(Ok(Place::Start), |text| super::place("from", &text))?;
+    let from = query.from.map_or(Ok(OffsetSpec::Start), |text| super::place("from", &text))?;
     let mut records_left = super::limit(query.limit, 1000, 100_000)?;
     let wait = query.wait.map_or(Ok(Duration::ZERO), |text| super::wait(&text, MAX_WAIT))?;
     let (deadline, node, snapshot) = (Instant::now() + wait, &server.node, server.node.manifest.snapshot());
@@ -146,8 +148,12 @@ pub(super) async fn fetch(
     let mut offset = node.reader.offset_of(&state, topic, partition, from, server.now_ms()).await?;
     let name = topic.name.clone();
     // A time only says where to begin and filters no record, because the next request goes on from an offset.
-    let mut range =
-        RangeReader::new(&node.reader, topic.id, Times::default(), vec![PartitionCursor::endless(partition, offset)]);
+    let mut range = RangeReader::new(
+        &node.reader,
+        topic.id,
+        TimeRange::default(),
+        vec![PartitionCursor::unbounded(partition, offset)],
+    );
     drop(state);
 
     let mut source = connection.source.lock().await;
@@ -171,7 +177,7 @@ pub(super) async fn fetch(
             max_count: records_left,
             max_bytes,
         };
-        let Round { sink: PageSink { json, count, .. }, memory, failure, .. } =
+        let RoundOutcome { sink: PageSink { json, count, .. }, memory, failure, .. } =
             range.read(&fetch, partitions, sink).await;
         match failure {
             None => {}
@@ -210,7 +216,7 @@ pub(super) fn page(mut records: Vec<BodyChunk>, fields: &[u8]) -> Response {
 
 impl BodyChunk {
     /// Moves `json` from the `memory` under which it was written to the budget for responses, and waits for room there.
-    pub async fn new(server: &HttpServer, json: JsonBuffer, memory: Option<Memory>) -> Result<Self, Problem> {
+    pub async fn new(server: &HttpServer, json: JsonBuffer, memory: Option<ScanGrant>) -> Result<Self, Problem> {
         let (size_bytes, (bytes, escapes)) = (json.sent_bytes(), json.into_parts());
         let mut bytes = server.responses.admit(bytes).await?;
         if let Some(memory) = memory {
@@ -231,7 +237,7 @@ impl From<Vec<u8>> for BodyChunk {
     }
 }
 
-impl Sink for PageSink {
+impl RecordSink for PageSink {
     fn take(&mut self, partition: u32, offset: i64, record: &Record<'_>) {
         if std::mem::replace(&mut self.needs_comma, true) {
             self.json.push(b",");

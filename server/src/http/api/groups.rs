@@ -14,7 +14,7 @@ use siltlog_records::record::whole_number;
 use utoipa::{IntoParams, ToSchema};
 
 use super::operation::{DryRunQuery, preview, preview_or_perform};
-use super::{NoQuery, PlaceForm, Shared, choose_partitions, find_topic, integer_text};
+use super::{NoQuery, PlaceForm, ServerState, choose_partitions, find_topic, integer_text};
 use crate::http::answer;
 use crate::http::body::{NoBody, Object};
 use crate::http::login::AuthContext;
@@ -107,21 +107,23 @@ pub(super) struct HoldForm {
     responses((status = 200, description = "The groups, those most at risk of losing unread records first.", body = Vec<GroupReport>)),
 )]
 pub(super) async fn list_groups(
-    server: Shared,
+    server: ServerState,
     auth: AuthContext,
     Query(query): Query<ListQuery>,
 ) -> Result<Response, Problem> {
-    let restrict = |reports: &[GroupReport]| query.topic.as_ref().map(|topic| GroupReport::within(reports, topic));
+    let restrict = |reports: &[GroupReport]| query.topic.as_ref().map(|topic| GroupReport::in_topic(reports, topic));
     server.head().await?;
     if query.brief == Some(true) {
         let reports = server.groups.reports(&server.node).await?;
-        let reports = GroupReport::visible(&reports, &auth.authorizer());
+        let reports = GroupReport::visible_to(&reports, &auth.authorizer());
         let briefs = Vec::from_iter(restrict(&reports).as_deref().unwrap_or(&reports).iter().map(GroupReport::brief));
         return server.report(briefs).await;
     }
-    let reports =
-        GroupReport::visible(&GroupReport::all(&server.node.manifest, &server.node.reader).await?, &auth.authorizer())
-            .into_owned();
+    let reports = GroupReport::visible_to(
+        &GroupReport::all(&server.node.manifest, &server.node.reader).await?,
+        &auth.authorizer(),
+    )
+    .into_owned();
     server.report(restrict(&reports).unwrap_or(reports)).await
 }
 
@@ -136,7 +138,7 @@ pub(super) async fn list_groups(
     ),
 )]
 pub(super) async fn describe_group(
-    server: Shared,
+    server: ServerState,
     auth: AuthContext,
     Path(path): Path<GroupPath>,
     _: Query<NoQuery>,
@@ -144,7 +146,7 @@ pub(super) async fn describe_group(
     auth.check(Describe, Resource::Group(&path.group)).await?;
     server.head().await?;
     let report = GroupReport::named(&server.node.manifest, &server.node.reader, &path.group).await?;
-    let report = GroupReport::visible(report.as_slice(), &auth.authorizer()).into_owned().pop();
+    let report = GroupReport::visible_to(report.as_slice(), &auth.authorizer()).into_owned().pop();
     server.report(report.ok_or(AdminError::NoSuchGroup(path.group))?).await
 }
 
@@ -161,7 +163,7 @@ pub(super) async fn describe_group(
     ),
 )]
 pub(super) async fn delete_group(
-    server: Shared,
+    server: ServerState,
     auth: AuthContext,
     Path(path): Path<GroupPath>,
     Query(query): Query<DeleteQuery>,
@@ -184,7 +186,7 @@ pub(super) async fn delete_group(
     ),
 )]
 pub(super) async fn reset_group(
-    server: Shared,
+    server: ServerState,
     auth: AuthContext,
     Path(path): Path<GroupPath>,
     _: Query<NoQuery>,
@@ -222,7 +224,7 @@ pub(super) async fn reset_group(
     ),
 )]
 pub(super) async fn hold_group(
-    server: Shared,
+    server: ServerState,
     auth: AuthContext,
     Path(path): Path<GroupPath>,
     _: Query<NoQuery>,
@@ -244,7 +246,7 @@ pub(super) async fn hold_group(
     ),
 )]
 pub(super) async fn release_group(
-    server: Shared,
+    server: ServerState,
     auth: AuthContext,
     Path(path): Path<GroupPath>,
     Query(query): Query<DryRunQuery>,

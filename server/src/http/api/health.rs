@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 use siltlog_metadata::access::AclOperation::Describe;
 use siltlog_metadata::access::Resource;
 
-use super::Shared;
+use super::ServerState;
 use crate::http::login::AuthContext;
 use crate::http::problem::{Code, Problem};
 use crate::http::{HttpServer, LIGHT_BYTES};
@@ -32,7 +32,7 @@ pub(super) async fn healthz() -> &'static str {
     get, path = "/readyz", tag = "operations",
     responses((status = 200, description = "The node is ready.", body = String), (status = 503, description = "The node is not ready, and says why.")),
 )]
-pub(super) async fn readyz(server: Shared) -> Result<&'static str, Problem> {
+pub(super) async fn readyz(server: ServerState) -> Result<&'static str, Problem> {
     check_readiness(&server).await.map(|()| "ready\n").map_err(|problem| {
         match server.frontend.authenticator.needs_login() {
             // The real cause may name the store and its objects, and this route needs no login.
@@ -48,7 +48,10 @@ async fn check_readiness(server: &HttpServer) -> Result<(), Problem> {
     head.map_err(|_| Code::Unavailable.because("the store does not answer"))??;
     manifest.store().check_room(0).map_err(|error| Code::Unavailable.because(error.to_string()))?;
     // With nothing wrong, a submission may wait for two flush intervals.
-    if manifest.waited().is_some_and(|waited| waited > COMMIT_TIMEOUT + 2 * server.options.flush_interval) {
+    if manifest
+        .oldest_submission_wait()
+        .is_some_and(|waited| waited > COMMIT_TIMEOUT + 2 * server.options.flush_interval)
+    {
         return Err(Code::Unavailable.because(format!("commits do not land: {}", manifest.explain_delay())));
     }
     Ok(())
@@ -59,7 +62,7 @@ async fn check_readiness(server: &HttpServer) -> Result<(), Problem> {
     get, path = "/metrics", tag = "operations",
     responses((status = 200, description = "In Prometheus's text format.", body = String)),
 )]
-pub(super) async fn metrics(server: Shared, auth: AuthContext) -> Result<Response, Problem> {
+pub(super) async fn metrics(server: ServerState, auth: AuthContext) -> Result<Response, Problem> {
     auth.check(Describe, Resource::Cluster).await?;
     let (groups, scraped) = (server.groups.reports(&server.node).await.ok(), server.0.clone());
     let page =

@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use siltlog_metadata::{State, Topic};
-use siltlog_reader::Place;
+use siltlog_reader::OffsetSpec;
 use siltlog_records::parse;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
@@ -28,7 +28,7 @@ use utoipa_axum::routes;
 use super::HttpServer;
 use super::problem::{Code, Problem};
 
-type Shared = axum::extract::State<Arc<HttpServer>>;
+type ServerState = axum::extract::State<Arc<HttpServer>>;
 
 pub(super) fn routes() -> OpenApiRouter<Arc<HttpServer>> {
     OpenApiRouter::new()
@@ -76,7 +76,7 @@ enum PlaceForm {
 }
 
 impl PlaceForm {
-    fn place(&self, name: &str) -> Result<Place, Problem> {
+    fn place(&self, name: &str) -> Result<OffsetSpec, Problem> {
         match self {
             Self::Offset(offset) => place(name, &integer_text(offset)),
             Self::Text(text) => place(name, text),
@@ -90,7 +90,7 @@ fn integer_text(number: &serde_json::Number) -> String {
 }
 
 /// Parses a place in a partition. `name` is the parameter that an error blames.
-fn place(name: &str, text: &str) -> Result<Place, Problem> {
+fn place(name: &str, text: &str) -> Result<OffsetSpec, Problem> {
     // In a query, the + of a time's zone comes as a space unless it was escaped.
     let zoned =
         text.rsplit_once(' ').filter(|(time, _)| time.contains(':')).map(|(time, zone)| format!("{time}+{zone}"));
@@ -122,10 +122,10 @@ fn find_topic<'a>(head: &'a State, name: &str) -> Result<&'a Topic, Problem> {
 
 /// The partition that was asked for, or all of them.
 fn choose_partitions(topic: &Topic, requested: Option<u32>) -> Result<Range<u32>, Problem> {
-    let message = || lacks_partition(requested.unwrap_or_default(), topic.partition_count());
+    let message = || no_such_partition_message(requested.unwrap_or_default(), topic.partition_count());
     topic.choose(requested).ok_or_else(|| Code::NoSuchPartition.because(message()))
 }
 
-fn lacks_partition(index: u32, count: u32) -> String {
+fn no_such_partition_message(index: u32, count: u32) -> String {
     format!("the topic has no partition {index}; its partitions are 0 to {}", count - 1)
 }

@@ -14,7 +14,7 @@ use siltlog_metadata::{NodeInfo, State};
 use siltlog_node::Node;
 use utoipa::{IntoParams, ToSchema};
 
-use super::{NoQuery, Shared, find_topic};
+use super::{NoQuery, ServerState, find_topic};
 use crate::http::history::Sample;
 use crate::http::login::AuthContext;
 use crate::http::problem::Problem;
@@ -86,7 +86,7 @@ pub(super) struct UsageQuery {
     get, path = "/v1/overview", tag = "operations",
     responses((status = 200, description = "What the console's first page shows.", body = Overview)),
 )]
-pub(super) async fn overview(server: Shared, auth: AuthContext, _: Query<NoQuery>) -> Result<Response, Problem> {
+pub(super) async fn overview(server: ServerState, auth: AuthContext, _: Query<NoQuery>) -> Result<Response, Problem> {
     auth.check(Describe, Resource::Cluster).await?;
     let (node, state) = (&server.node, server.head().await?);
     let (usages, storage) = (TopicUsage::all(&node.manifest, &node.reader).await?, server.storage.latest(node).await);
@@ -108,7 +108,7 @@ pub(super) async fn overview(server: Shared, auth: AuthContext, _: Query<NoQuery
         version: env!("CARGO_PKG_VERSION"),
         store: node.manifest.store().url().to_owned(),
         is_directory: node.manifest.store().is_directory(),
-        cluster_id: node.manifest.cluster().to_string(),
+        cluster_id: node.manifest.cluster_id().to_string(),
         topics: state.topics().count(),
         partitions: state.topics().map(|topic| u64::from(topic.partition_count())).sum(),
         groups: state.groups().count(),
@@ -132,7 +132,7 @@ pub(super) async fn overview(server: Shared, auth: AuthContext, _: Query<NoQuery
     ),
 )]
 pub(super) async fn usage(
-    server: Shared,
+    server: ServerState,
     auth: AuthContext,
     Query(query): Query<UsageQuery>,
 ) -> Result<Response, Problem> {

@@ -16,14 +16,14 @@ use siltlog_admin::check_topic_name;
 use siltlog_metadata::State;
 use siltlog_metadata::access::{AclOperation, Resource};
 use siltlog_node::{AppendClient, AppendRequest, AppendRequestError, RecordSource, RequestKey, StoredRecords};
-use siltlog_records::record::{BadField, RecordForm};
+use siltlog_records::record::{InvalidField, RecordForm};
 use siltlog_records::time::{TimeUnit, timestamp_ms};
 use siltlog_segment::{Header, Record};
 use siltlog_store::Grant;
 use tokio::time::Instant;
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Shared, TopicPath, lacks_partition};
+use super::{ServerState, TopicPath, no_such_partition_message};
 use crate::http::answer::ResponsePermit;
 use crate::http::login::AuthContext;
 use crate::http::problem::{Code, Problem};
@@ -108,7 +108,7 @@ const RESPONSE_BYTES_PER_RECORD: usize = 40;
     ),
 )]
 pub(super) async fn produce(
-    server: Shared,
+    server: ServerState,
     auth: AuthContext,
     Path(TopicPath { topic }): Path<TopicPath>,
     Query(ProduceQuery { topic_id }): Query<ProduceQuery>,
@@ -174,7 +174,7 @@ impl RecordSource for JsonRecords {
         now_ms: i64,
         mut visit: impl FnMut(Option<u32>, &Record<'_>) -> Result<(), AppendRequestError>,
     ) -> Result<(), Problem> {
-        forms::each(&self.0, |form: RecordForm<'_>| {
+        forms::for_each_record(&self.0, |form: RecordForm<'_>| {
             let (key, value, headers) = (form.key()?, form.value()?, form.headers()?);
             let time_ms = form.timestamp.map(|time| timestamp_ms(time, Some(TimeUnit::Ms))).transpose()?;
             let headers = headers.iter().map(|(key, value)| Header { key, value: value.as_deref() }).collect();
@@ -228,7 +228,7 @@ impl From<AppendRequestError> for Problem {
                 Code::NoSuchTopic.because(format!("the topic that is now called {topic:?} does not have the id {id}"))
             }
             AppendRequestError::NoSuchPartition { partition, partition_count } => {
-                Code::Invalid.because(lacks_partition(partition, partition_count))
+                Code::Invalid.because(no_such_partition_message(partition, partition_count))
             }
             AppendRequestError::KeyReused => {
                 Code::KeyReused.because("this Idempotency-Key has been used in this topic with another body")
@@ -245,8 +245,8 @@ impl From<AppendRequestError> for Problem {
     }
 }
 
-impl From<BadField> for Problem {
-    fn from(error: BadField) -> Self {
+impl From<InvalidField> for Problem {
+    fn from(error: InvalidField) -> Self {
         Code::Invalid.because(error)
     }
 }

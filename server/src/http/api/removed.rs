@@ -1,7 +1,7 @@
 //! How a search and a tail say that the place which was asked for is no longer kept.
 
 use serde::Serialize;
-use siltlog_reader::Removed;
+use siltlog_reader::TrimmedPartition;
 use utoipa::ToSchema;
 
 use crate::http::answer::to_json;
@@ -19,8 +19,8 @@ pub(super) struct RemovedPartition {
 }
 
 /// Writes the partitions as a JSON array of [`RemovedPartition`].
-pub(super) fn to_json_array(removed: impl IntoIterator<Item = Removed>) -> Vec<u8> {
-    let convert = |Removed { partition, start_offset, start_ms }| RemovedPartition {
+pub(super) fn to_json_array(removed: impl IntoIterator<Item = TrimmedPartition>) -> Vec<u8> {
+    let convert = |TrimmedPartition { partition, start_offset, start_ms }| RemovedPartition {
         partition,
         start_offset,
         start_timestamp: start_ms,

@@ -17,7 +17,7 @@ use utoipa::ToSchema;
 
 use super::fetch::{BodyChunk, RecordSchema, page};
 use super::removed::{self, RemovedPartition};
-use super::{NoQuery, PlaceForm, Shared, TopicPath, choose_partitions, find_topic};
+use super::{NoQuery, PlaceForm, ServerState, TopicPath, choose_partitions, find_topic};
 use crate::http::body::Object;
 use crate::http::login::AuthContext;
 use crate::http::problem::{Code, Problem};
@@ -77,7 +77,7 @@ struct SearchResponse {
     ),
 )]
 pub(super) async fn search(
-    server: Shared,
+    server: ServerState,
     auth: AuthContext,
     Path(TopicPath { topic }): Path<TopicPath>,
     _: Query<NoQuery>,

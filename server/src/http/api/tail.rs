@@ -15,7 +15,7 @@ use serde::Deserialize;
 use siltlog_metadata::access::AclOperation::Read;
 use siltlog_metadata::access::Resource;
 use siltlog_metadata::{Topic, TopicId};
-use siltlog_reader::{Fetched, Place, Round, Sink};
+use siltlog_reader::{Fetched, OffsetSpec, RecordSink, RoundOutcome};
 use siltlog_records::follow::TopicFollower;
 use siltlog_records::record::JsonBuffer;
 use siltlog_records::{Cursor, Filter};
@@ -24,7 +24,7 @@ use tokio::time::{Instant, timeout_at};
 use utoipa::IntoParams;
 
 use super::fetch::{BodyChunk, FETCH_BYTES};
-use super::{Shared, TopicPath, choose_partitions, find_topic, removed};
+use super::{ServerState, TopicPath, choose_partitions, find_topic, removed};
 use crate::http::HttpServer;
 use crate::http::answer::to_json;
 use crate::http::login::AuthContext;
@@ -116,14 +116,14 @@ const MAX_WAIT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
     ),
 )]
 pub(super) async fn tail(
-    server: Shared,
+    server: ServerState,
     auth: AuthContext,
     Path(TopicPath { topic }): Path<TopicPath>,
     Query(query): Query<TailQuery>,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
     auth.check(Read, Resource::Topic(&topic)).await?;
-    let from = query.from.map_or(Ok(Place::End), |text| super::place("from", &text))?;
+    let from = query.from.map_or(Ok(OffsetSpec::End), |text| super::place("from", &text))?;
     let wait = query.wait.map_or(Ok(MAX_WAIT), |text| super::wait(&text, MAX_WAIT))?;
     let records_left = query.limit.map_or(Ok(usize::MAX), |limit| super::limit(Some(limit), 1, i32::MAX as u32))?;
     let head = server.head().await?;
@@ -198,7 +198,7 @@ impl Tail {
             let name = server.node.manifest.snapshot().topic(self.topic).map(|topic| topic.name.clone());
             self.auth.check(Read, Resource::Topic(&name.unwrap_or(self.events.topic.clone()))).await?;
             self.follower.update_cursor(&mut self.events.cursor);
-            let Round { sink, memory, is_caught_up, failure } =
+            let RoundOutcome { sink, memory, is_caught_up, failure } =
                 self.follower.read(&fetch, partitions, self.events.clone()).await;
             if let Some((partition, error)) = failure {
                 return Err(Problem::from(error).of_partition(partition));
@@ -241,7 +241,7 @@ impl EventSink {
     }
 }
 
-impl Sink for EventSink {
+impl RecordSink for EventSink {
     fn take(&mut self, partition: u32, offset: i64, record: &Record<'_>) {
         if !self.filter.matches(record) {
             return;

@@ -7,7 +7,9 @@ use axum::extract::{Path, Query};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
-use siltlog_admin::{AdminError, AdminOperation, Alteration, ConfigEdit, EditOp, Mode, NewTopic, Preview, TopicReport};
+use siltlog_admin::{
+    AdminError, AdminOperation, ConfigEdit, EditOp, ExecutionMode, NewTopic, Preview, TopicChange, TopicReport,
+};
 use siltlog_metadata::access::AclOperation::{Alter, AlterConfigs, Delete, Describe, Read};
 use siltlog_metadata::access::Resource;
 use siltlog_metadata::settings::{SETTINGS, Setting};
@@ -16,7 +18,7 @@ use siltlog_records::record::whole_number;
 use utoipa::{IntoParams, ToSchema};
 
 use super::operation::{preview, preview_or_perform};
-use super::{NoQuery, Shared, TopicPath, find_topic};
+use super::{NoQuery, ServerState, TopicPath, find_topic};
 use crate::http::answer::ResponsePermit;
 use crate::http::body::{NoBody, Object};
 use crate::http::login::AuthContext;
@@ -109,7 +111,11 @@ const PARTITION_REPORT_BYTES: usize = 128;
     get, path = "/v1/topics", tag = "topics",
     responses((status = 200, description = "The topics, in order of name.", body = Vec<TopicReport>)),
 )]
-pub(super) async fn list_topics(server: Shared, auth: AuthContext, _: Query<NoQuery>) -> Result<Response, Problem> {
+pub(super) async fn list_topics(
+    server: ServerState,
+    auth: AuthContext,
+    _: Query<NoQuery>,
+) -> Result<Response, Problem> {
     let (head, authorizer) = (server.head().await?, auth.authorizer());
     let list = move || {
         let topics = head.topics().filter(|topic| authorizer.may(Describe, Resource::Topic(&topic.name)));
@@ -127,7 +133,7 @@ pub(super) async fn list_topics(server: Shared, auth: AuthContext, _: Query<NoQu
     ),
 )]
 pub(super) async fn create_topic(
-    server: Shared,
+    server: ServerState,
     auth: AuthContext,
     _: Query<NoQuery>,
     Object(form): Object<CreateForm>,
@@ -137,7 +143,7 @@ pub(super) async fn create_topic(
     let new =
         NewTopic { name: form.name, partitions: form.partitions, config: form.config.unwrap_or_default().edits() };
     let permit = reserve_report(&server, new.partitions.unwrap_or(server.node.admin.defaults().partitions)).await?;
-    let (id, ..) = server.node.admin.create(&new, Mode::Commit).await?;
+    let (id, ..) = server.node.admin.create_topic(&new, ExecutionMode::Commit).await?;
     let location = [(header::LOCATION, format!("/v1/topics/{}", new.name))];
     Ok((StatusCode::CREATED, location, report_changed_topic(&server, &auth, id, permit)?).into_response())
 }
@@ -153,7 +159,7 @@ pub(super) async fn create_topic(
     ),
 )]
 pub(super) async fn describe_topic(
-    server: Shared,
+    server: ServerState,
     auth: AuthContext,
     Path(path): Path<TopicPath>,
     _: Query<NoQuery>,
@@ -176,7 +182,7 @@ pub(super) async fn describe_topic(
     ),
 )]
 pub(super) async fn alter_topic(
-    server: Shared,
+    server: ServerState,
     auth: AuthContext,
     Path(path): Path<TopicPath>,
     _: Query<NoQuery>,
@@ -187,7 +193,7 @@ pub(super) async fn alter_topic(
     let (id, change) = form.alteration(&server, &path.topic).await?;
     let count = server.node.manifest.snapshot().topic(id).map_or(0, Topic::partition_count);
     let permit = reserve_report(&server, change.partitions.unwrap_or(count)).await?;
-    server.node.admin.alter(&TopicRef::Id(id), &change, Mode::Commit).await?;
+    server.node.admin.alter_topic(&TopicRef::Id(id), &change, ExecutionMode::Commit).await?;
     report_changed_topic(&server, &auth, id, permit)
 }
 
@@ -204,7 +210,7 @@ pub(super) async fn alter_topic(
     ),
 )]
 pub(super) async fn preview_topic(
-    server: Shared,
+    server: ServerState,
     auth: AuthContext,
     Path(path): Path<TopicPath>,
     _: Query<NoQuery>,
@@ -228,7 +234,7 @@ pub(super) async fn preview_topic(
     ),
 )]
 pub(super) async fn delete_topic(
-    server: Shared,
+    server: ServerState,
     auth: AuthContext,
     Path(path): Path<TopicPath>,
     Query(query): Query<DeleteQuery>,
@@ -253,7 +259,7 @@ pub(super) async fn delete_topic(
     ),
 )]
 pub(super) async fn restore_topic(
-    server: Shared,
+    server: ServerState,
     auth: AuthContext,
     Path(path): Path<TopicPath>,
     _: Query<NoQuery>,
@@ -267,7 +273,7 @@ pub(super) async fn restore_topic(
         auth.check(Read, Resource::Topic(&path.topic)).await?;
     }
     server.check_writer()?;
-    match server.node.admin.restore(&path.topic, form.id.as_deref(), new_name).await {
+    match server.node.admin.restore_topic(&path.topic, form.id.as_deref(), new_name).await {
         Err(AdminError::NoSuchDeletedTopic { name, id: None })
             if server.node.manifest.snapshot().topic_named(&name).is_some() =>
         {
@@ -282,7 +288,7 @@ pub(super) async fn restore_topic(
     get, path = "/v1/settings", tag = "topics",
     responses((status = 200, description = "The settings, in order of name.", body = Vec<SettingReport>)),
 )]
-pub(super) async fn list_settings(server: Shared, _: Query<NoQuery>) -> Json<Vec<SettingReport>> {
+pub(super) async fn list_settings(server: ServerState, _: Query<NoQuery>) -> Json<Vec<SettingReport>> {
     let new_topic = TopicConfig::new(server.node.admin.defaults().config());
     let report = |&Setting { name, default, meaning, .. }| SettingReport {
         name,
@@ -330,11 +336,14 @@ impl AlterForm {
 
     /// The topic's id and the change to make. Asking for the partition count that the topic already has is not an
     /// error, so that a request can be sent twice.
-    async fn alteration(self, server: &HttpServer, name: &str) -> Result<(TopicId, Alteration), Problem> {
+    async fn alteration(self, server: &HttpServer, name: &str) -> Result<(TopicId, TopicChange), Problem> {
         let head = server.head().await?;
         let topic = find_same_topic(&head, name, self.id.as_deref())?;
         let partitions = self.partitions.filter(|count| *count != topic.partition_count());
-        Ok((topic.id, Alteration { partitions, edits: self.config.unwrap_or_default().edits(), replaces: false }))
+        Ok((
+            topic.id,
+            TopicChange { partitions, edits: self.config.unwrap_or_default().edits(), replaces_config: false },
+        ))
     }
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use siltlog_metadata::access::{AclOperation, Resource, ResourceType};
 use utoipa::{IntoParams, ToSchema};
 
-use super::Shared;
+use super::ServerState;
 use crate::http::login::AuthContext;
 
 #[derive(Deserialize, IntoParams)]
@@ -42,7 +42,11 @@ pub(super) struct PrincipalReport {
     get, path = "/v1/user", tag = "operations", params(UserQuery),
     responses((status = 200, description = "The user and their permissions.", body = PrincipalReport)),
 )]
-pub(super) async fn user(server: Shared, auth: AuthContext, Query(query): Query<UserQuery>) -> Json<PrincipalReport> {
+pub(super) async fn user(
+    server: ServerState,
+    auth: AuthContext,
+    Query(query): Query<UserQuery>,
+) -> Json<PrincipalReport> {
     let authorizer = auth.authorizer();
     let operations = |resource: Resource<'_>| {
         let allowed = resource.parts().0.operations().iter().filter(|operation| authorizer.may(**operation, resource));

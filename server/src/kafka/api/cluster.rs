@@ -103,7 +103,7 @@ pub(in crate::kafka) async fn describe_cluster(
         DescribeClusterBroker::default().with_broker_id(id).with_host(node.host.clone()).with_port(node.port)
     };
     Ok(response
-        .with_cluster_id(text(&context.node().manifest.cluster().to_string()))
+        .with_cluster_id(text(&context.node().manifest.cluster_id().to_string()))
         .with_controller_id(brokers.nearest().0)
         .with_brokers(brokers.all().map(broker).collect())
         .with_cluster_authorized_operations(authorized_operations(asks, &authorizer, Resource::Cluster)))

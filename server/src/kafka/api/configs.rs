@@ -16,7 +16,7 @@ use kafka_protocol::messages::{
     IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse, ListConfigResourcesRequest,
     ListConfigResourcesResponse, alter_configs_response, incremental_alter_configs_response,
 };
-use siltlog_admin::{AdminError, Alteration, ConfigEdit, EditOp, Mode, check_config, check_topic_name};
+use siltlog_admin::{AdminError, ConfigEdit, EditOp, ExecutionMode, TopicChange, check_config, check_topic_name};
 use siltlog_groups::SESSION_TIMEOUTS;
 use siltlog_metadata::access::AclOperation::{AlterConfigs, DescribeConfigs};
 use siltlog_metadata::access::Resource;
@@ -53,8 +53,8 @@ pub(super) fn source(config: &TopicConfig, setting: &Setting) -> i8 {
     if config.overrides().contains_key(setting.name) { SET_ON_TOPIC } else { DEFAULT }
 }
 
-pub(super) fn mode(validate_only: bool) -> Mode {
-    if validate_only { Mode::Rehearse } else { Mode::Commit }
+pub(super) fn mode(validate_only: bool) -> ExecutionMode {
+    if validate_only { ExecutionMode::DryRun } else { ExecutionMode::Commit }
 }
 
 fn guarded(kind: i8, name: &str) -> Resource<'_> {
@@ -168,7 +168,7 @@ fn broker_entries(context: &RequestContext, id: &str) -> Vec<DescribeConfigsReso
         ("default.replication.factor", DEFAULT_REPLICATION_FACTOR.to_string(), int),
         ("delete.topic.enable", "true".into(), Kind::Bool),
         ("group.consumer.session.timeout.ms", groups.session_timeout.as_millis().to_string(), int),
-        ("group.initial.rebalance.delay.ms", groups.initial_delay.as_millis().to_string(), int),
+        ("group.initial.rebalance.delay.ms", groups.initial_rebalance_delay.as_millis().to_string(), int),
         ("group.max.session.timeout.ms", SESSION_TIMEOUTS.end().as_millis().to_string(), int),
         ("group.max.size", groups.max_members.to_string(), int),
         ("group.min.session.timeout.ms", SESSION_TIMEOUTS.start().as_millis().to_string(), int),
@@ -230,7 +230,7 @@ async fn alter(
     authorizer: &Authorizer,
     changes: Vec<Change<'_>>,
     replaces: bool,
-    mode: Mode,
+    mode: ExecutionMode,
 ) -> Vec<Result<(), Failure>> {
     let twice = repeated(changes.iter().map(|change| (change.kind, change.name)));
     let mut alterations = Vec::new();
@@ -256,8 +256,8 @@ async fn alter(
             }
             check_topic_name(name)?;
             edits.retain(|edit| edit.op != EditOp::Unset || Setting::named(&edit.name).is_some());
-            let change = Alteration { partitions: None, edits, replaces };
-            let altered = context.node().admin.alter(&by_name(name), &change, mode).await;
+            let change = TopicChange { partitions: None, edits, replaces_config: replaces };
+            let altered = context.node().admin.alter_topic(&by_name(name), &change, mode).await;
             if let Err(AdminError::NoSuchTopic(_)) = altered {
                 check_config(&change.edits)?;
             }

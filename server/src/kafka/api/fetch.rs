@@ -68,7 +68,7 @@ pub(in crate::kafka) async fn fetch(
     let deadline = Instant::now() + wait;
     let give_up = || async move { drop(timeout_at(deadline, context.client.closing.cancelled()).await) };
     if let Some(beyond) = history.vacant_ends.skip(&fetch) {
-        node.reader.wait(&beyond, give_up(), node.me.is_reader).await;
+        node.reader.wait_for_records(&beyond, give_up(), node.me.is_reader).await;
     }
     let mut fetched =
         history.source.fetch(context.frontend(), &context.frontend().meters.kafka, &fetch, give_up()).await;

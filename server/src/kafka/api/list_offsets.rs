@@ -14,7 +14,7 @@ use kafka_protocol::messages::{
 use siltlog_metadata::access::AclOperation::{ClusterAction, Describe};
 use siltlog_metadata::access::Resource;
 use siltlog_metadata::{Partition, State};
-use siltlog_reader::{Found, Isolation, TimeQuery};
+use siltlog_reader::{Isolation, TimeQuery, TimestampAndOffset};
 use siltlog_segment::{LEADER_EPOCH, NO_TIMESTAMP};
 
 use crate::kafka::convert::isolation;
@@ -79,7 +79,7 @@ async fn look_up(
     name: &str,
     asked: &ListOffsetsPartition,
     isolation: Isolation,
-) -> Result<Option<Found>, Code> {
+) -> Result<Option<TimestampAndOffset>, Code> {
     let since = match asked.timestamp {
         EARLIEST.. => 0,
         MAX_TIMESTAMP => 7,
@@ -91,7 +91,7 @@ async fn look_up(
         return Err(Code::UnsupportedVersion);
     }
     let partition = partition(state, name, asked.partition_index, asked.current_leader_epoch)?;
-    let edge = |offset| Ok(Some(Found { offset, timestamp_ms: NO_TIMESTAMP }));
+    let edge = |offset| Ok(Some(TimestampAndOffset { offset, timestamp_ms: NO_TIMESTAMP }));
     let query = match asked.timestamp {
         LATEST => return edge(isolation.end_of(partition)),
         EARLIEST | EARLIEST_LOCAL => return edge(partition.start_offset()),
@@ -99,8 +99,10 @@ async fn look_up(
         MAX_TIMESTAMP => TimeQuery::Greatest,
         time_ms => TimeQuery::AtOrAfter(time_ms),
     };
-    let found = context.node().reader.find(state, &by_name(name), partition_index(asked.partition_index), query).await;
-    let is_visible = |found: &Found| isolation == Isolation::Uncommitted || found.offset < partition.stable_offset();
+    let found =
+        context.node().reader.find_by_time(state, &by_name(name), partition_index(asked.partition_index), query).await;
+    let is_visible =
+        |found: &TimestampAndOffset| isolation == Isolation::Uncommitted || found.offset < partition.stable_offset();
     found
         .map(|found| found.filter(is_visible))
         .inspect_err(|error| tracing::error!("a look-up by time failed: {error}"))

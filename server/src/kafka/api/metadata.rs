@@ -106,7 +106,7 @@ pub(in crate::kafka) async fn metadata(
     };
     Ok(MetadataResponse::default()
         .with_brokers(brokers.all().map(broker).collect())
-        .with_cluster_id(Some(text(&manifest.cluster().to_string())))
+        .with_cluster_id(Some(text(&manifest.cluster_id().to_string())))
         .with_controller_id(brokers.nearest().0)
         .with_cluster_authorized_operations(of_cluster)
         .with_topics(topics))
@@ -141,7 +141,7 @@ async fn resolve(
         if KAFKAS_OWN.contains(&&**name) {
             return None;
         }
-        let code = match node.admin.ensure(name).await.err()? {
+        let code = match node.admin.ensure_topic(name).await.err()? {
             AdminError::Unavailable(_) | AdminError::OutcomeUnknown(_) => Code::LeaderNotAvailable,
             error => Failure::from(error).code,
         };

@@ -16,7 +16,7 @@ use siltlog_metadata::{NodeInfo, TopicRef};
 use siltlog_node::{ArrivalBound, ProducerConnection, UnansweredRequest};
 use siltlog_segment::{Batch, BatchError, Codec};
 use siltlog_store::{Budget, Grant};
-use siltlog_writer::{AppendError, Incoming, Receipt, Stream};
+use siltlog_writer::{AppendError, AppendStream, IncomingBatch, PendingAppend};
 use tokio::time::Instant;
 
 use super::produce_response::{ErrorDialect, PendingTopic};
@@ -52,7 +52,7 @@ pub(in crate::kafka) struct Produce {
 pub(in crate::kafka) struct QueuedProduce {
     context: RequestContext,
     topics: Vec<PendingTopic>,
-    receipt: Receipt,
+    receipt: PendingAppend,
     /// The size of each batch that was queued.
     volumes: Vec<Volume>,
     /// This is `None` with `acks=0`. Such a client never sends again, so its batches wait for as long as the store takes.
@@ -92,7 +92,7 @@ impl Produce {
     /// Returns `None` if the batches could overtake earlier ones at another writer. The connection must then be closed,
     /// which makes the client send everything again in order. An error before the close would cost the client a second
     /// retry, and sarama has only three.
-    pub async fn queue(self, stream: &mut Stream, unanswered_budget: &Budget) -> Result<Option<QueuedProduce>> {
+    pub async fn queue(self, stream: &mut AppendStream, unanswered_budget: &Budget) -> Result<Option<QueuedProduce>> {
         let Self { context, mut request, topics, arrival, body_bytes, unanswered } = self;
         let bookkeeping_bytes = bookkeeping_bytes(&request);
         let denials = authorize(&context, request.transactional_id.as_ref(), &topics).await?;
@@ -112,12 +112,12 @@ impl Produce {
         let deadline = expects_answer.then(|| Instant::now() + timeout);
         let is_java = context.client.is_java.load(Relaxed);
         stream.set_timeout(expects_answer.then_some(timeout));
-        stream.set_roaming(is_java);
+        stream.set_in_flight_elsewhere(is_java);
         let transaction =
             request.transactional_id.as_ref().map(|id| arrival.transaction_context(id, context.version >= 12));
         let dialect = ErrorDialect { is_java, transactional_version: transaction.map(|_| context.version) };
         let volumes = Vec::from_iter(batches.iter().map(|incoming| Volume::of_batch(&incoming.batch)));
-        let receipt = stream.append_within(transaction, batches, memory).await;
+        let receipt = stream.append_with_txn(transaction, batches, memory).await;
         Ok(Some(QueuedProduce { context, topics, receipt, volumes, deadline, dialect, unanswered, _response_memory }))
     }
 }
@@ -188,8 +188,8 @@ fn split(
     context: &RequestContext,
     request: &mut ProduceRequest,
     topics: impl Iterator<Item = (TopicRef, Option<Failure>)>,
-    stream: &mut Stream,
-) -> (Vec<PendingTopic>, Vec<Incoming>) {
+    stream: &mut AppendStream,
+) -> (Vec<PendingTopic>, Vec<IncomingBatch>) {
     let advice = || context.frontend().not_a_writer("produce to", NodeInfo::kafka_address);
     let wrong_role = (!context.node().me.is_writer).then(|| Failure::new(Code::PolicyViolation, advice()));
     let (mut pending, mut batches, mut refusal_count) = (Vec::with_capacity(request.topic_data.len()), Vec::new(), 0);
@@ -199,7 +199,7 @@ fn split(
             let batch = partition.records.unwrap_or_default();
             let malformed = || protocol_error(request.acks, context.version, request.transactional_id.as_ref(), &batch);
             let mut refusal = denial.as_ref().or(wrong_role.as_ref()).cloned().or_else(malformed);
-            let incoming = Incoming { topic: topic.clone(), partition: partition_index(partition.index), batch };
+            let incoming = IncomingBatch { topic: topic.clone(), partition: partition_index(partition.index), batch };
             match &mut refusal {
                 None => batches.push(incoming),
                 Some(refusal) => {
@@ -209,7 +209,7 @@ fn split(
                     }
                     // The client will send this batch again, so its later ones must not be stored ahead of it.
                     if refusal.code == Code::UnknownTopicId {
-                        stream.turn_away(incoming);
+                        stream.note_rejected(incoming);
                     }
                 }
             }

@@ -71,7 +71,9 @@ fn of_outcome(
             .with_index(index)
             .with_base_offset(appended.base_offset)
             .with_log_append_time_ms(appended.log_append_time_ms.unwrap_or(-1)),
-        Err(ref error @ (AppendError::KeyNeeded { ref records } | AppendError::Timestamp { ref records, .. })) => {
+        Err(
+            ref error @ (AppendError::KeyRequired { ref records } | AppendError::InvalidTimestamp { ref records, .. }),
+        ) => {
             // The partition's message serves for all.
             let culprit = |index: &i32| {
                 BatchIndexAndErrorMessage::default().with_batch_index(*index).with_batch_index_error_message(None)
@@ -79,7 +81,7 @@ fn of_outcome(
             refusal(index, error.clone().into()).with_record_errors(records.iter().map(culprit).collect())
         }
         // Java's producer takes this for success. Told "out of order", it would renumber the batch and store it again.
-        Err(error @ AppendError::OldRepeat) if dialect.is_java => {
+        Err(error @ AppendError::OldDuplicate) if dialect.is_java => {
             refusal(index, Failure::new(Code::DuplicateSequenceNumber, error))
         }
         // Kafka refuses these before it has looked at the log.

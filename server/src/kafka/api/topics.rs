@@ -16,7 +16,7 @@ use kafka_protocol::messages::{
     BrokerId, CreatePartitionsRequest, CreatePartitionsResponse, CreateTopicsRequest, CreateTopicsResponse,
     DeleteRecordsRequest, DeleteRecordsResponse, DeleteTopicsRequest, DeleteTopicsResponse,
 };
-use siltlog_admin::{AdminError, Alteration, ConfigEdit, EditOp, Mode, NewTopic};
+use siltlog_admin::{AdminError, ConfigEdit, EditOp, ExecutionMode, NewTopic, TopicChange};
 use siltlog_metadata::TopicRef;
 use siltlog_metadata::access::AclOperation::{Alter, Delete, Describe, DescribeConfigs};
 use siltlog_metadata::access::{Authorizer, Resource};
@@ -138,7 +138,7 @@ pub(in crate::kafka) async fn delete_topics(
         // As in Kafka, whoever may not see a topic may not learn that it is gone either.
         check_topic(&authorizer, &state, Describe, &topic)?;
         check_topic(&authorizer, &state, Delete, &topic)?;
-        Ok(context.node().admin.delete(&topic, false).await?)
+        Ok(context.node().admin.delete_topic(&topic, false).await?)
     };
     let deleted = join_all(topics.iter().map(delete).collect::<Vec<_>>()).await;
     let results = topics.iter().zip(deleted).map(|(topic, deleted)| {
@@ -183,16 +183,16 @@ pub(in crate::kafka) async fn create_partitions(
 
 async fn grow(context: &RequestContext, topic: &CreatePartitionsTopic, validate_only: bool) -> Result<(), Failure> {
     let (node, name) = (context.node(), by_name(&topic.name));
-    let change = Alteration { partitions: Some(topic.count.max(0) as u32), ..Alteration::default() };
+    let change = TopicChange { partitions: Some(topic.count.max(0) as u32), ..TopicChange::default() };
     if let Some(assignments) = &topic.assignments {
-        node.admin.alter(&name, &change, Mode::Rehearse).await?;
+        node.admin.alter_topic(&name, &change, ExecutionMode::DryRun).await?;
         let count = node.manifest.snapshot().find(&name).map(|found| found.partition_count() as usize);
         if count.is_some_and(|count| count + assignments.len() != topic.count as usize) {
             return Err(Failure::new(Code::InvalidReplicaAssignment, "each new partition needs one assignment"));
         }
         check_replicas(assignments.iter().map(|assignment| &assignment.broker_ids[..]))?;
     }
-    Ok(node.admin.alter(&name, &change, mode(validate_only)).await.map(drop)?)
+    Ok(node.admin.alter_topic(&name, &change, mode(validate_only)).await.map(drop)?)
 }
 
 pub(in crate::kafka) async fn delete_records(
@@ -225,7 +225,7 @@ pub(in crate::kafka) async fn delete_records(
 }
 
 async fn trim(node: &Node, topic: &TopicRef, cuts: &[(u32, Option<i64>)]) -> Vec<Result<i64, Failure>> {
-    let starts = node.admin.trim(&node.reader, topic, cuts).await.unwrap_or_else(|error| {
+    let starts = node.admin.trim_topic(&node.reader, topic, cuts).await.unwrap_or_else(|error| {
         let state = node.manifest.snapshot();
         let is_absent = |index| state.find(topic).is_some_and(|topic| topic.partition(index).is_none());
         let error = |index| match error {

@@ -68,7 +68,7 @@ fn verifier(given: &ScramCredentialUpsertion) -> Result<Verifier, Failure> {
         () if !Verifier::ITERATIONS.contains(&iterations) => "the iterations must be from 4096 to 16384",
         () if !(1..=MAX_SALT_BYTES).contains(&given.salt.len()) => "the salt must be from 1 to 256 bytes long",
         () if given.salted_password.len() != scram::key_bytes(mechanism) => "the salted password has the wrong size",
-        () => return Ok(scram::from_salted(mechanism, iterations, &given.salt, &given.salted_password)),
+        () => return Ok(scram::verifier_from_salted(mechanism, iterations, &given.salt, &given.salted_password)),
     };
     Err(Failure::new(Code::UnacceptableCredential, why))
 }

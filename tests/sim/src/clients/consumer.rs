@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use siltlog_metadata::TopicRef;
 use siltlog_reader::{Fetch, FetchPartition, Isolation, ReadAhead, ReadError};
-use siltlog_segment::{Batches, Placed};
+use siltlog_segment::{Batches, PlacedBatch};
 
 use super::{mark, value};
 use crate::history::{FICKLE, PARTS, Part};
@@ -63,7 +63,7 @@ async fn read(
     let (mut history, mut offsets) = (world.history.lock(), Vec::new());
     for batch in Batches(fetched.batches.to_bytes()) {
         let batch = batch.ok().filter(|batch| batch.passes_crc()).expect("damaged records were served");
-        let placed = Placed { base_offset: batch.base_offset(), batch };
+        let placed = PlacedBatch { base_offset: batch.base_offset(), batch };
         let visit = |offset, record: &siltlog_segment::Record<'_>| {
             let found = record.value.and_then(mark).expect("a record that nobody sent");
             assert_eq!(record.value, Some(&value(found, history.sendings[found.0].size_bytes)[..]));

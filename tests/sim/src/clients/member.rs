@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use siltlog_groups::{Answer, Call, Commit, ConsumerHeartbeat, GroupError, Join, Sync};
+use siltlog_groups::{
+    CommitOffsets, ConsumerHeartbeat, GroupError, JoinGroup, MembershipRequest, MembershipResponse, SyncGroup,
+};
 use siltlog_metadata::NodeId;
 use siltlog_metadata::groups::{MemberIdentity, OffsetAndMetadata, Protocol, TopicIdPartition};
 use tokio::sync::oneshot;
@@ -56,11 +58,16 @@ pub async fn live(world: Arc<World>) {
         }
         if world.chance(0.7) {
             let leave = ConsumerHeartbeat {
-                by: MemberIdentity { generation: -1, ..member.by.clone() },
+                identity: MemberIdentity { generation: -1, ..member.by.clone() },
                 ..ConsumerHeartbeat::default()
             };
-            let _ =
-                member.call(if is_classic { Call::Leave(vec![member.by.clone()]) } else { Call::Beat(leave) }).await;
+            let _ = member
+                .call(if is_classic {
+                    MembershipRequest::Leave(vec![member.by.clone()])
+                } else {
+                    MembershipRequest::ConsumerHeartbeat(leave)
+                })
+                .await;
         }
     }
 }
@@ -88,10 +95,16 @@ impl Member {
         node
     }
 
-    async fn call(&mut self, call: Call) -> Result<Answer, GroupError> {
+    async fn call(&mut self, call: MembershipRequest) -> Result<MembershipResponse, GroupError> {
         let node = self.find_coordinator().ok_or(GroupError::NotCoordinator)?;
-        let patience = Duration::from_secs(if matches!(call, Call::Join(_) | Call::Sync(_)) { 8 } else { 2 });
-        let answer = timeout(patience, node.pid.run(async move { node.node().groups.call(SHARED, call).await })).await;
+        let patience =
+            Duration::from_secs(if matches!(call, MembershipRequest::Join(_) | MembershipRequest::Sync(_)) {
+                8
+            } else {
+                2
+            });
+        let answer =
+            timeout(patience, node.pid.run(async move { node.node().groups.handle(SHARED, call).await })).await;
         let outcome = answer.ok().and_then(Result::ok).unwrap_or(Err(GroupError::NotCoordinator));
         self.coordinator.take_if(|_| matches!(outcome, Err(GroupError::NotCoordinator | GroupError::Unavailable(_))));
         outcome
@@ -100,18 +113,20 @@ impl Member {
     /// As an eager consumer: it has given up everything before it joins.
     async fn heartbeat(&mut self) -> Result<(), GroupError> {
         if self.by.generation > 0 {
-            return self.call(Call::Heartbeat(self.by.clone())).await.map(drop);
+            return self.call(MembershipRequest::Heartbeat(self.by.clone())).await.map(drop);
         }
-        let join = Join {
+        let join = JoinGroup {
             member_id: self.by.member_id.clone(),
             session_timeout_ms: SESSION_MS,
             rebalance_timeout_ms: REBALANCE_MS,
             protocol_type: "consumer".into(),
             protocols: vec![Protocol { name: "random".into(), metadata: [&ONE_TOPIC[..], &NO_USER_DATA].concat() }],
-            takes_id_first: true,
-            ..Join::default()
+            requires_known_member_id: true,
+            ..JoinGroup::default()
         };
-        let Answer::Joined(joined) = self.call(Call::Join(join)).await? else { panic!("not a join's answer") };
+        let MembershipResponse::Joined(joined) = self.call(MembershipRequest::Join(join)).await? else {
+            panic!("not a join's answer")
+        };
         let owners = PLAIN.map(|part| (self.world.pick(&joined.members).map(|member| &member.id), part.1));
         let assignments = joined.members.iter().map(|member| {
             let own = Vec::from_iter(owners.iter().filter(|owner| owner.0 == Some(&member.id)).map(|owner| owner.1));
@@ -119,8 +134,10 @@ impl Member {
             (member.id.clone(), ONE_TOPIC.into_iter().chain(numbers).chain(NO_USER_DATA).collect())
         });
         let by = MemberIdentity { generation: joined.generation, ..self.by.clone() };
-        let sync = Sync { by: by.clone(), assignments: assignments.collect(), ..Sync::default() };
-        let Answer::Synced(synced) = self.call(Call::Sync(sync)).await? else { panic!("not a sync's answer") };
+        let sync = SyncGroup { identity: by.clone(), assignments: assignments.collect(), ..SyncGroup::default() };
+        let MembershipResponse::Synced(synced) = self.call(MembershipRequest::Sync(sync)).await? else {
+            panic!("not a sync's answer")
+        };
         let numbers = synced.assignment.get(ONE_TOPIC.len() + 4..).unwrap_or_default().chunks(4);
         let partitions = numbers.filter(|number| *number != NO_USER_DATA).map(|number| u32::from(number[3]));
         self.take(
@@ -132,13 +149,17 @@ impl Member {
 
     async fn beat(&mut self) -> Result<(), GroupError> {
         let beat = ConsumerHeartbeat {
-            by: self.by.clone(),
+            identity: self.by.clone(),
             rebalance_timeout_ms: Some(REBALANCE_MS as u32),
             topics: Some(vec!["t1".into()]),
             owned: Some(self.owned.keys().copied().collect()),
             ..ConsumerHeartbeat::default()
         };
-        let Answer::Beaten(beaten) = self.call(Call::Beat(beat)).await? else { panic!("not a heartbeat's answer") };
+        let MembershipResponse::ConsumerHeartbeat(beaten) =
+            self.call(MembershipRequest::ConsumerHeartbeat(beat)).await?
+        else {
+            panic!("not a heartbeat's answer")
+        };
         self.take(beaten.epoch, beaten.assignment.expect("a full heartbeat gets the assignment").into_iter().collect());
         Ok(())
     }
@@ -167,10 +188,10 @@ impl Member {
                 *offset += self.world.chain.lock().ledger.next_number() - *offset % SPAN;
             }
             let offsets = self.owned.iter().map(|(part, offset)| OffsetAndMetadata::bare(*part, *offset)).collect();
-            Commit { by: self.by.clone(), offsets, retention: None }
+            CommitOffsets { identity: self.by.clone(), offsets, retention: None }
         }));
         let (id, sent, seen) = (node.me().id, commits.clone(), node.manifest.snapshot().next_slot());
-        let mut answer = node.pid.run(async move { node.node().groups.commit(SHARED, &sent, seen).await });
+        let mut answer = node.pid.run(async move { node.node().groups.commit_offsets(SHARED, &sent, seen).await });
         let Ok(outcomes) = timeout(Duration::from_secs(2), &mut answer).await else {
             self.abandoned.insert(id, answer);
             self.coordinator = None;

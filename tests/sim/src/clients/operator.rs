@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use siltlog_groups::Commit;
+use siltlog_groups::CommitOffsets;
 use siltlog_metadata::Request;
 use siltlog_metadata::groups::request::{GroupOperation, Reset};
 use siltlog_metadata::groups::{MemberIdentity, OffsetAndMetadata, TopicIdPartition};
@@ -51,14 +51,17 @@ pub async fn keep(world: Arc<World>) {
             )
         };
         let offsets = vec![aged(start_offset + if world.chance(0.5) { 0 } else { world.draw(0..30) })];
-        let commit =
-            Commit { by: MemberIdentity { generation: -1, ..MemberIdentity::default() }, offsets, retention: None };
+        let commit = CommitOffsets {
+            identity: MemberIdentity { generation: -1, ..MemberIdentity::default() },
+            offsets,
+            retention: None,
+        };
         let hold = if world.chance(0.6) { GroupOperation::Hold(i64::MAX) } else { GroupOperation::Release(()) };
         if let Some(node) = world.any_writer().filter(|_| world.chance(0.5)) {
             node.pid.spawn(async move { _ = node.manifest.submit(hold.of(KEEPER)).await });
         } else if let Some(node) = world.live_nodes().into_iter().find(|node| Some(node.me()) == coordinator.as_ref()) {
             let seen = node.manifest.snapshot().next_slot();
-            node.pid.spawn(async move { _ = node.node().groups.commit(KEEPER, &[commit], seen).await });
+            node.pid.spawn(async move { _ = node.node().groups.commit_offsets(KEEPER, &[commit], seen).await });
         }
         world.sleep_ms(0..longest_lull_ms).await;
     }

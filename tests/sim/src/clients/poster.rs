@@ -129,7 +129,7 @@ async fn attempt(world: Arc<World>, node: Process, number: usize) {
             Ok((true, first_offsets)) => Ok(first_offsets[place].offset),
             // Either this attempt or another has taken the key.
             Ok((false, _))
-            | Err(AppendRequestError::Append(AppendError::OldRepeat | AppendError::OutcomeUnknown(_))) => {
+            | Err(AppendRequestError::Append(AppendError::OldDuplicate | AppendError::OutcomeUnknown(_))) => {
                 Err(AppendError::OutcomeUnknown(String::new()))
             }
             Err(AppendRequestError::TimedOut | AppendRequestError::Append(AppendError::NotStored(_))) => {

@@ -5,9 +5,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use siltlog_metadata::TopicRef;
-use siltlog_segment::{BatchBuilder, Codec, Record, Sequence};
+use siltlog_segment::{BatchBuilder, BatchSequence, Codec, Record};
 use siltlog_store::faulty::START_MS;
-use siltlog_writer::{AppendError, Incoming, Stream};
+use siltlog_writer::{AppendError, AppendStream, IncomingBatch};
 use tokio::sync::oneshot;
 
 use super::value;
@@ -26,7 +26,7 @@ pub fn compose(world: &World, part: Part, line: u64) -> Sending {
     Sending { part, original: usize::MAX, line, keys, size_bytes, by: OUTSIDE }
 }
 
-pub fn encode(id: usize, sending: &Sending, sequence: Option<Sequence>) -> Bytes {
+pub fn encode(id: usize, sending: &Sending, sequence: Option<BatchSequence>) -> Bytes {
     let mut builder = BatchBuilder::default();
     for (place, key) in sending.keys.iter().enumerate() {
         let value = value((id, place), sending.size_bytes);
@@ -44,9 +44,9 @@ pub fn encode(id: usize, sending: &Sending, sequence: Option<Sequence>) -> Bytes
 pub async fn send(
     world: &Arc<World>,
     node: &Process,
-    stream: &mut Stream,
+    stream: &mut AppendStream,
     sending: Sending,
-    sequence: Option<Sequence>,
+    sequence: Option<BatchSequence>,
 ) -> oneshot::Receiver<Result<i64, AppendError>> {
     let id = {
         let mut history = world.history.lock();
@@ -55,7 +55,7 @@ pub async fn send(
     };
     let (part, batch) = (sending.part, encode(id, &sending, sequence));
     let memory = node.writer.budget().take(batch.len()).await;
-    let incoming = vec![Incoming { topic: TopicRef::Id(part.topic()), partition: part.1, batch }];
+    let incoming = vec![IncomingBatch { topic: TopicRef::Id(part.topic()), partition: part.1, batch }];
     let (receipt, world) = (stream.append(incoming, memory).await, world.clone());
     node.pid.run(async move {
         let outcome =
@@ -93,7 +93,7 @@ pub async fn send_plainly(world: Arc<World>, node: Process, count: usize) {
 /// Sends each batch until it is acknowledged, to whichever writer is up, as Kafka's producers do.
 pub async fn send_idempotently(world: Arc<World>, producer_id: i64) {
     let part = world.pick(PLAIN).unwrap();
-    let (mut window, mut next_sequence) = (VecDeque::<(Sending, Sequence)>::new(), 0);
+    let (mut window, mut next_sequence) = (VecDeque::<(Sending, BatchSequence)>::new(), 0);
     while world.is_stormy() || !window.is_empty() {
         world.sleep_ms(1..400).await;
         while world.is_stormy() && window.len() < 3 * WINDOW && world.chance(0.7) {
@@ -102,7 +102,7 @@ pub async fn send_idempotently(world: Arc<World>, producer_id: i64) {
             let sending = Sending { original: history.sendings.len(), ..compose(&world, part, producer_id as u64) };
             let id = history.sent(sending.clone());
             history.answered(id, &Err(AppendError::NotStored(String::new())));
-            let sequence = Sequence { producer_id, producer_epoch: 0, first: next_sequence };
+            let sequence = BatchSequence { producer_id, producer_epoch: 0, base_sequence: next_sequence };
             next_sequence += sending.keys.len() as i32;
             window.push_back((sending, sequence));
         }
@@ -117,19 +117,19 @@ pub async fn send_idempotently(world: Arc<World>, producer_id: i64) {
 }
 
 /// Sends the batches on one connection, and says of each whether it was acknowledged in time.
-async fn request(world: &Arc<World>, batches: Vec<(Sending, Sequence)>) -> Vec<bool> {
+async fn request(world: &Arc<World>, batches: Vec<(Sending, BatchSequence)>) -> Vec<bool> {
     let failure = vec![false; batches.len()];
     let Some(node) = world.any_writer() else { return failure };
     let (patience, world) = (Duration::from_millis(world.draw(1000..8000)), world.clone());
     let answers = node.pid.run(async move {
         let _connection = node.connect()?;
         let (mut stream, mut outcomes) = (node.writer.stream(), Vec::new());
-        stream.set_roaming(true);
+        stream.set_in_flight_elsewhere(true);
         for (sending, sequence) in batches {
             outcomes.push(send(&world, &node, &mut stream, sending, Some(sequence)).await);
         }
         let outcomes = join_all(outcomes).await.into_iter();
-        Some(outcomes.map(|outcome| matches!(outcome, Ok(Ok(_) | Err(AppendError::OldRepeat)))).collect())
+        Some(outcomes.map(|outcome| matches!(outcome, Ok(Ok(_) | Err(AppendError::OldDuplicate)))).collect())
     });
     tokio::time::timeout(patience, answers).await.ok().and_then(Result::ok).flatten().unwrap_or(failure)
 }

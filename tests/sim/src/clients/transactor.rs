@@ -11,9 +11,9 @@ use siltlog_metadata::transactions::ProducerIdAndEpoch;
 use siltlog_metadata::transactions::request::{EndTxn, TxnAction, TxnOffsetCommit};
 use siltlog_node::TransactionTracker;
 use siltlog_reader::{Fetch, FetchPartition, Isolation, ReadAhead, ReadError};
-use siltlog_segment::{BatchBuilder, Batches, Codec, Placed, Record, Sequence};
+use siltlog_segment::{BatchBuilder, BatchSequence, Batches, Codec, PlacedBatch, Record};
 use siltlog_store::faulty::START_MS;
-use siltlog_writer::{AppendError, Incoming, TransactionError, TxnOperation};
+use siltlog_writer::{AppendError, IncomingBatch, TransactionError, TxnOperation};
 use tokio::time::timeout;
 
 use crate::executor::OUTSIDE;
@@ -149,7 +149,7 @@ impl Instance {
             self.world.sleep_ms(1..20).await;
             let Some(connection) = self.connection.take().or_else(|| Connection::open(&self.world)) else { continue };
             let (tracker, is_open) = (connection.tracker.clone(), connection.is_open.clone());
-            let operation = TxnOperation { id: self.id, producer: self.producer, step: step.clone() };
+            let operation = TxnOperation { id: self.id, producer: self.producer, action: step.clone() };
             let run =
                 async move |process: Process| tracker.run(process.node(), operation, || is_open.load(SeqCst)).await;
             let outcome = self.request(connection.process.clone(), run).await;
@@ -161,7 +161,7 @@ impl Instance {
                 // Under KIP-890 that is how a commit learns of a timeout.
                 Some(Err(TransactionError::NotInTransaction)) => return Err(Fenced),
                 Some(Err(
-                    TransactionError::Overtaken
+                    TransactionError::PossiblyStale
                     | TransactionError::Unavailable(_)
                     | TransactionError::OutcomeUnknown(_),
                 ))
@@ -185,8 +185,12 @@ impl Instance {
                 headers: Vec::new(),
             });
         }
-        let sequence = Sequence { producer_id: producer.producer_id, producer_epoch: producer.epoch as i16, first };
-        let incoming = Incoming {
+        let sequence = BatchSequence {
+            producer_id: producer.producer_id,
+            producer_epoch: producer.epoch as i16,
+            base_sequence: first,
+        };
+        let incoming = IncomingBatch {
             topic: TopicRef::Id(part.topic()),
             partition: part.1,
             batch: builder.finish_transactional(Codec::None, sequence),
@@ -200,7 +204,7 @@ impl Instance {
                 let (transaction, writer) =
                     (process.node().arrival_bound().transaction_context(id, joins), process.writer);
                 let receipt =
-                    writer.stream().append_within(Some(transaction), incoming, writer.budget().take(0).await).await;
+                    writer.stream().append_with_txn(Some(transaction), incoming, writer.budget().take(0).await).await;
                 receipt.outcomes(std::future::pending::<()>()).await.remove(0)
             });
             match outcome.await {
@@ -264,11 +268,11 @@ async fn read(world: &World, node: &Process, part: Part, position: &mut i64) {
     let (mut listed, mut aborting, mut got) = (fetched.aborted.all().to_vec(), BTreeSet::new(), BTreeMap::new());
     for batch in Batches(fetched.batches.to_bytes()) {
         let batch = batch.ok().filter(|batch| batch.passes_crc()).expect("damaged records were served");
-        let placed = Placed { base_offset: batch.base_offset(), batch };
+        let placed = PlacedBatch { base_offset: batch.base_offset(), batch };
         aborting.extend(
             listed.extract_if(.., |abort| abort.first_offset < placed.end_offset()).map(|abort| abort.producer_id),
         );
-        let producer_id = placed.batch.transactor().unwrap_or(-1);
+        let producer_id = placed.batch.transactional_producer_id().unwrap_or(-1);
         let visit = |offset, record: &Record<'_>| match placed.batch.is_marker() {
             true if record.key == Some(&[0; 4]) => _ = aborting.remove(&producer_id),
             false if offset >= *position && !aborting.contains(&producer_id) => {

@@ -1,7 +1,7 @@
 //! Record batches, sound and with one flaw each.
 
 use bytes::Bytes;
-use siltlog_segment::{BatchBuilder, Codec, HEADER_BYTES, Header, Record, Sequence, checksum};
+use siltlog_segment::{BatchBuilder, BatchSequence, Codec, HEADER_BYTES, Header, Record, checksum};
 
 use super::super::compare::CLOCKS_FROM_MS;
 use super::super::draw::Draw;
@@ -47,7 +47,7 @@ pub fn play(stage: &mut Stage<'_>) -> Played {
     Ok(())
 }
 
-pub fn sound(d: &Draw<'_>, count: i32, sequence: Option<Sequence>) -> Bytes {
+pub fn sound(d: &Draw<'_>, count: i32, sequence: Option<BatchSequence>) -> Bytes {
     let (mut builder, oddity) = (BatchBuilder::default(), d.within(0..12));
     for _ in 0..count {
         let (dated_ms, value) = (DAWN_MS + d.within(0..20), vec![b'v'; d.mostly(d.within(0..9), &[150, 300])]);
@@ -62,13 +62,13 @@ pub fn sound(d: &Draw<'_>, count: i32, sequence: Option<Sequence>) -> Bytes {
 }
 
 /// Two records that no setting refuses.
-pub fn of_producer(d: &Draw<'_>, sequence: Sequence, is_transactional: bool) -> Bytes {
+pub fn of_producer(d: &Draw<'_>, sequence: BatchSequence, is_transactional: bool) -> Bytes {
     let mut bytes = two_records(d.pick(&[Codec::None, Codec::Lz4]), Some(sequence));
     bytes[FLAGS] |= if is_transactional { TRANSACTIONAL } else { 0 };
     seal(bytes).into()
 }
 
-fn two_records(codec: Codec, sequence: Option<Sequence>) -> Vec<u8> {
+fn two_records(codec: Codec, sequence: Option<BatchSequence>) -> Vec<u8> {
     let mut builder = BatchBuilder::default();
     let record = Record { timestamp_ms: DAWN_MS, key: Some(b"k"), value: Some(b"v"), headers: Vec::new() };
     (0..2).for_each(|_| builder.push(&record));

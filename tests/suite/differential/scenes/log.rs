@@ -9,7 +9,7 @@ use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListO
 use kafka_protocol::messages::offset_for_leader_epoch_request::{OffsetForLeaderPartition, OffsetForLeaderTopic};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::*;
-use siltlog_segment::Sequence;
+use siltlog_segment::BatchSequence;
 
 use super::super::draw::Draw;
 use super::super::stage::{Played, Stage};
@@ -110,7 +110,8 @@ impl Producer {
             _ => (self.epoch, (next, dice.within(1..4))),
         };
         let (request, answer) = stage.ask(|d| {
-            let sequence = Sequence { producer_id: d.producer(self.id).0, producer_epoch: epoch, first };
+            let sequence =
+                BatchSequence { producer_id: d.producer(self.id).0, producer_epoch: epoch, base_sequence: first };
             produce_to(d, &self.topic, 0, batches::sound(d, count, Some(sequence)))
         })?;
         if answer.responses[0].partition_responses[0].error_code == 0 {

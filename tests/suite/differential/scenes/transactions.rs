@@ -11,7 +11,7 @@ use kafka_protocol::messages::txn_offset_commit_request::{
 };
 use kafka_protocol::messages::*;
 use siltlog_rig::wait_for;
-use siltlog_segment::Sequence;
+use siltlog_segment::BatchSequence;
 
 use super::super::draw::Draw;
 use super::super::stage::{Played, Stage};
@@ -169,9 +169,13 @@ impl Producer {
         let is_plain = next > 0 && first == next && stage.dice.one_in(8);
         let (request, answer) = stage.ask_in(self.versions(3, 12), |d| {
             let (transactional_id, id, producer_epoch) = self.claim(d);
-            let sequence = Sequence { producer_id: id.0, producer_epoch, first };
+            let sequence = BatchSequence { producer_id: id.0, producer_epoch, base_sequence: first };
             if is_plain {
-                let own = Sequence { producer_id: d.producer(self.id).0, producer_epoch: self.epoch, first };
+                let own = BatchSequence {
+                    producer_id: d.producer(self.id).0,
+                    producer_epoch: self.epoch,
+                    base_sequence: first,
+                };
                 return log::produce_to(d, &d.own(TOPIC), index, batches::of_producer(d, own, false));
             }
             let request = log::produce_to(d, &d.own(TOPIC), index, batches::of_producer(d, sequence, true));

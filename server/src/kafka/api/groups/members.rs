@@ -9,7 +9,7 @@ use kafka_protocol::messages::{
     JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, LeaveGroupResponse, SyncGroupRequest, SyncGroupResponse,
 };
 use kafka_protocol::protocol::StrBytes;
-use siltlog_groups::{Answer, Call, ConsumerHeartbeat, GroupError, Join, Sync};
+use siltlog_groups::{ConsumerHeartbeat, GroupError, JoinGroup, MembershipRequest, MembershipResponse, SyncGroup};
 use siltlog_metadata::groups::{Protocol, TopicIdPartition};
 
 use crate::kafka::codes::{self, Failure};
@@ -18,7 +18,7 @@ use crate::kafka::convert::{partition_index, text, uuid};
 use crate::kafka::coordinator::CoordinatorContext;
 
 /// Each kind of call has its own kind of answer, so this is the error or nothing.
-fn code(outcome: &Result<Answer, GroupError>) -> i16 {
+fn code(outcome: &Result<MembershipResponse, GroupError>) -> i16 {
     outcome.as_ref().err().map_or(0, |error| codes::of_group(error).code())
 }
 
@@ -29,20 +29,20 @@ pub(in crate::kafka) async fn join_group(
 ) -> JoinGroupResponse {
     let protocols =
         request.protocols.iter().map(|one| Protocol { name: one.name.to_string(), metadata: one.metadata.to_vec() });
-    let join = Join {
-        origin: context.origin.clone(),
+    let join = JoinGroup {
+        client: context.origin.clone(),
         member_id: request.member_id.to_string(),
         instance_id: owned(&request.group_instance_id),
         session_timeout_ms: request.session_timeout_ms,
         rebalance_timeout_ms: request.rebalance_timeout_ms,
         protocol_type: request.protocol_type.to_string(),
         protocols: protocols.collect(),
-        takes_id_first: version >= 4,
+        requires_known_member_id: version >= 4,
         can_skip_assignment: version >= 9,
     };
-    let outcome = context.call(&request.group_id, Call::Join(join)).await;
+    let outcome = context.call(&request.group_id, MembershipRequest::Join(join)).await;
     let response = JoinGroupResponse::default().with_error_code(code(&outcome));
-    let Ok(Answer::Joined(joined)) = outcome else {
+    let Ok(MembershipResponse::Joined(joined)) = outcome else {
         let member_id = if let Err(GroupError::MemberIdRequired(id)) = outcome { text(&id) } else { request.member_id };
         return response.with_member_id(member_id).with_protocol_name((version < 7).then(StrBytes::default));
     };
@@ -70,8 +70,8 @@ pub(in crate::kafka) async fn sync_group(
     if version >= 5 && (request.protocol_type.is_none() || request.protocol_name.is_none()) {
         return SyncGroupResponse::default().with_error_code(codes::of_group(&GroupError::InconsistentProtocol).code());
     }
-    let sync = Sync {
-        by: member_identity(&request.member_id, &request.group_instance_id, request.generation_id),
+    let sync = SyncGroup {
+        identity: member_identity(&request.member_id, &request.group_instance_id, request.generation_id),
         protocol_type: owned(&request.protocol_type),
         protocol: owned(&request.protocol_name),
         assignments: request
@@ -80,9 +80,9 @@ pub(in crate::kafka) async fn sync_group(
             .map(|one| (one.member_id.to_string(), one.assignment.to_vec()))
             .collect(),
     };
-    let outcome = context.call(&request.group_id, Call::Sync(sync)).await;
+    let outcome = context.call(&request.group_id, MembershipRequest::Sync(sync)).await;
     let response = SyncGroupResponse::default().with_error_code(code(&outcome));
-    let Ok(Answer::Synced(synced)) = outcome else { return response };
+    let Ok(MembershipResponse::Synced(synced)) = outcome else { return response };
     response
         .with_protocol_type((version >= 5).then(|| text(&synced.protocol_type)))
         .with_protocol_name((version >= 5).then(|| text(&synced.protocol)))
@@ -95,7 +95,8 @@ pub(in crate::kafka) async fn heartbeat(
     _: i16,
 ) -> HeartbeatResponse {
     let by = member_identity(&request.member_id, &request.group_instance_id, request.generation_id);
-    HeartbeatResponse::default().with_error_code(code(&context.call(&request.group_id, Call::Heartbeat(by)).await))
+    HeartbeatResponse::default()
+        .with_error_code(code(&context.call(&request.group_id, MembershipRequest::Heartbeat(by)).await))
 }
 
 pub(in crate::kafka) async fn leave_group(
@@ -107,9 +108,9 @@ pub(in crate::kafka) async fn leave_group(
         ..3 => vec![member_identity(&request.member_id, &None, -1)],
         _ => request.members.iter().map(|one| member_identity(&one.member_id, &one.group_instance_id, -1)).collect(),
     };
-    let outcome = context.call(&request.group_id, Call::Leave(leavers)).await;
+    let outcome = context.call(&request.group_id, MembershipRequest::Leave(leavers)).await;
     let response = LeaveGroupResponse::default().with_error_code(code(&outcome));
-    let Ok(Answer::Left(outcomes)) = outcome else { return response };
+    let Ok(MembershipResponse::Left(outcomes)) = outcome else { return response };
     let mut codes = outcomes.iter().map(|left| left.as_ref().err().map_or(0, |error| codes::of_group(error).code()));
     if version < 3 {
         return response.with_error_code(codes.next().unwrap_or(0));
@@ -135,8 +136,8 @@ pub(in crate::kafka) async fn consumer_group_heartbeat(
             .collect()
     });
     let beat = ConsumerHeartbeat {
-        origin: context.origin.clone(),
-        by: member_identity(&request.member_id, &request.instance_id, request.member_epoch),
+        client: context.origin.clone(),
+        identity: member_identity(&request.member_id, &request.instance_id, request.member_epoch),
         may_lack_id: version == 0,
         rack_id: owned(&request.rack_id),
         rebalance_timeout_ms: request.rebalance_timeout_ms.try_into().ok(),
@@ -145,13 +146,16 @@ pub(in crate::kafka) async fn consumer_group_heartbeat(
         assignor: owned(&request.server_assignor),
         owned: held,
     };
-    let outcome = context.call(&request.group_id, Call::Beat(beat)).await.map_err(|error| match error {
-        GroupError::InvalidGroupId => Failure::invalid_request(error),
-        error => error.into(),
-    });
+    let outcome =
+        context.call(&request.group_id, MembershipRequest::ConsumerHeartbeat(beat)).await.map_err(
+            |error| match error {
+                GroupError::InvalidGroupId => Failure::invalid_request(error),
+                error => error.into(),
+            },
+        );
     let (code, message) = codes::fields(&outcome);
     let response = ConsumerGroupHeartbeatResponse::default().with_error_code(code).with_error_message(message);
-    let Ok(Answer::Beaten(beaten)) = outcome else { return response.with_member_id(None) };
+    let Ok(MembershipResponse::ConsumerHeartbeat(beaten)) = outcome else { return response.with_member_id(None) };
     let assignment = beaten.assignment.map(|parts| {
         let topics = parts.chunk_by(|a, b| a.topic == b.topic).map(|parts| {
             let partitions = parts.iter().map(|part| part.partition as i32).collect();

@@ -8,7 +8,7 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
 use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
-use siltlog_groups::{Commit, GroupError};
+use siltlog_groups::{CommitOffsets, GroupError};
 use siltlog_metadata::State;
 use siltlog_metadata::access::AclOperation::Read;
 use siltlog_metadata::access::Resource;
@@ -75,15 +75,19 @@ pub(in crate::kafka) async fn offset_commit(
     };
     let commit = |asked @ (request, _): &(OffsetCommitRequest, i16)| {
         let all = request.topics.iter().flat_map(|topic| topic.partitions.iter().map(|one| offset(&topic.name, one)));
-        Commit {
-            by: member_identity(&request.member_id, &request.group_instance_id, request.generation_id_or_member_epoch),
+        CommitOffsets {
+            identity: member_identity(
+                &request.member_id,
+                &request.group_instance_id,
+                request.generation_id_or_member_epoch,
+            ),
             offsets: all.flatten().filter(|_| !is_too_old(asked)).collect(),
             retention: request.retention_time_ms.try_into().ok().map(Duration::from_millis),
         }
     };
     let commits: Vec<_> = requests.iter().map(commit).collect();
     let outcomes = match state {
-        Ok(_) => context.node.groups.commit(&requests[0].0.group_id, &commits, context.seen).await,
+        Ok(_) => context.node.groups.commit_offsets(&requests[0].0.group_id, &commits, context.seen).await,
         Err(_) => vec![Ok(()); commits.len()],
     };
     let respond = |(asked @ (request, version), outcome): (&(OffsetCommitRequest, i16), Result<(), GroupError>)| {

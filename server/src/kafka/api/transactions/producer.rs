@@ -93,7 +93,7 @@ pub(in crate::kafka) async fn init_producer_id(
         }),
         Some(id) => {
             let outcome =
-                run(context, TxnOperation { id, producer, step: TxnAction::Init(request.transaction_timeout_ms) })
+                run(context, TxnOperation { id, producer, action: TxnAction::Init(request.transaction_timeout_ms) })
                     .await;
             // The answer has no room for a message.
             if let Err(error @ TransactionError::Full) = &outcome {
@@ -133,7 +133,7 @@ pub(in crate::kafka) async fn add_partitions(
                 let operation = TxnOperation {
                     id: &request.v3_and_below_transactional_id,
                     producer,
-                    step: TxnAction::add_partitions(parts),
+                    action: TxnAction::add_partitions(parts),
                 };
                 run(context, operation).await.map(drop).map_err(|error| of_transaction(&error, context.version >= 2))
             }
@@ -161,7 +161,7 @@ pub(in crate::kafka) async fn add_offsets(
     }
     let (producer, step) =
         (producer_of(request.producer_id, request.producer_epoch), TxnAction::AddGroup(request.group_id.to_string()));
-    let outcome = run(context, TxnOperation { id: &request.transactional_id, producer, step }).await;
+    let outcome = run(context, TxnOperation { id: &request.transactional_id, producer, action: step }).await;
     if outcome.is_ok() {
         wake::expect_offsets(context, &request.transactional_id).await;
     }
@@ -203,7 +203,7 @@ pub(in crate::kafka) async fn txn_offset_commit(
     } else {
         let (producer, step) =
             (producer_of(request.producer_id, request.producer_epoch), TxnAction::CommitOffsets(staging));
-        let outcome = run(context, TxnOperation { id: &request.transactional_id, producer, step }).await;
+        let outcome = run(context, TxnOperation { id: &request.transactional_id, producer, action: step }).await;
         outcome.map(drop).map_err(|error| match error {
             TransactionError::NotInTransaction if context.version >= 4 => Code::TransactionAbortable,
             error => of_transaction(&error, false),
@@ -230,7 +230,7 @@ pub(in crate::kafka) async fn end_txn(
     if let Err(code) = may_transact(acls, &request.transactional_id).await {
         return Ok(response.with_error_code(code.code()));
     }
-    Ok(match run(context, TxnOperation { id: &request.transactional_id, producer, step }).await {
+    Ok(match run(context, TxnOperation { id: &request.transactional_id, producer, action: step }).await {
         Ok(next) if context.version >= 5 => {
             response.with_producer_id(ProducerId(next.producer_id)).with_producer_epoch(next.epoch as i16)
         }

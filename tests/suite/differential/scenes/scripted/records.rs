@@ -4,7 +4,7 @@ use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableT
 use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::*;
-use siltlog_segment::{BatchBuilder, Codec, Record, Sequence};
+use siltlog_segment::{BatchBuilder, BatchSequence, Codec, Record};
 
 use super::super::batches::DAWN_MS;
 use super::super::log::produce_to;
@@ -56,7 +56,8 @@ pub fn producers(stage: &mut Stage<'_>) -> Played {
     let send = |stage: &mut Stage<'_>, index, first, timestamp_ms| {
         let mut builder = BatchBuilder::default();
         builder.push(&Record { timestamp_ms, ..Record::default() });
-        let batch = builder.finish(Codec::None, Some(Sequence { producer_id: 1 << 62, producer_epoch: 0, first }));
+        let batch = builder
+            .finish(Codec::None, Some(BatchSequence { producer_id: 1 << 62, producer_epoch: 0, base_sequence: first }));
         stage.ask_in(3..13, |d| produce_to(d, &d.own("a"), index, batch.clone())).map(drop)
     };
     stage.ask(|d| produce_to(d, &d.own("a"), 1, wire::batch("another producer's")))?;

@@ -5,7 +5,7 @@ use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, D
 use kafka_protocol::messages::txn_offset_commit_request::TxnOffsetCommitRequestTopic;
 use kafka_protocol::messages::write_txn_markers_request::{WritableTxnMarker, WritableTxnMarkerTopic};
 use kafka_protocol::messages::*;
-use siltlog_segment::Sequence;
+use siltlog_segment::BatchSequence;
 
 use super::super::transactions::await_markers;
 use super::super::{PATIENCE_MS, batches, log, offsets};
@@ -28,7 +28,11 @@ fn start(stage: &mut Stage<'_>) -> Played<i64> {
 }
 
 fn produce(d: &Draw<'_>, id: i64, first: i32) -> ProduceRequest {
-    let batch = batches::of_producer(d, Sequence { producer_id: d.producer(id).0, producer_epoch: 0, first }, true);
+    let batch = batches::of_producer(
+        d,
+        BatchSequence { producer_id: d.producer(id).0, producer_epoch: 0, base_sequence: first },
+        true,
+    );
     log::produce_to(d, &d.own("a"), 0, batch).with_transactional_id(Some(d.own("x").into()))
 }
 
