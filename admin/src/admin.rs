@@ -49,7 +49,7 @@ impl Admin {
         if head.effects(&request).map_err(&to_error)?.is_empty() || mode == ExecutionMode::DryRun {
             return Ok(());
         }
-        let decided = self.manifest.outcome_within(self.commit_timeout, self.manifest.submit(request)).await?;
+        let decided = self.manifest.submit_within(self.commit_timeout, request).await?;
         decided.refusal().map_or(Ok(()), |refusal| Err(to_error(refusal)))
     }
 }

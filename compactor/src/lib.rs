@@ -152,7 +152,7 @@ impl Compactor {
     /// Submits a request and waits for its outcome. A refusal is not an error here, and the caller finds it in the
     /// result.
     async fn submit(&self, request: Request) -> Result<Decided, CompactError> {
-        let decided = self.manifest.outcome_within(COMMIT_TIMEOUT, self.manifest.submit(request)).await?;
+        let decided = self.manifest.submit_within(COMMIT_TIMEOUT, request).await?;
         match decided.refusal() {
             // The next round starts from the head, which shows whether the request landed.
             Some(Refusal::OutcomeUnknown) => Err(CompactError::Conflict),

@@ -11,7 +11,6 @@ use siltlog_metadata::{Block, BlockLocation, Extent, SegmentId, StorageClass};
 use siltlog_reader::encode_contents;
 use siltlog_segment::{checksum, compress_block};
 use siltlog_store::{MIN_PART_BYTES, StoreError, StoreErrorKind, UPLOADS, Upload};
-use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{Compactor, PartitionId};
@@ -31,7 +30,7 @@ pub(crate) struct ObjectWriter<'a> {
     unsent: VecDeque<Bytes>,
     /// The multipart upload, once the object has outgrown one part.
     upload: Option<Upload>,
-    sending: JoinSet<Result<(), StoreError>>,
+
     /// The storage class, and the size from which the object gets it.
     class: (StorageClass, u64),
 }
@@ -76,7 +75,7 @@ impl<'a> ObjectWriter<'a> {
             size_bytes: 0,
             unsent: VecDeque::new(),
             upload: None,
-            sending: JoinSet::new(),
+
             class,
         }
     }
@@ -167,14 +166,8 @@ impl<'a> ObjectWriter<'a> {
         let (class, class_from_bytes) = self.class;
         let class =
             if self.upload.is_some() || self.size_bytes >= class_from_bytes { class } else { Default::default() };
-        if let Some(mut upload) = self.upload.take() {
-            if !last_part.is_empty() {
-                self.sending.spawn(upload.add_part(last_part));
-            }
-            while let Some(sent) = self.sending.join_next().await {
-                sent.expect("sending does not panic")?;
-            }
-            upload.finish().await?;
+        if let Some(upload) = self.upload.take() {
+            upload.finish(last_part).await?;
         } else {
             let uploaded = self.compactor.manifest.store().upload_copy(&key, &last_part, class_header(class)).await;
             uploaded.inspect_err(|error| self.note_missing_class(error))?;
@@ -226,11 +219,7 @@ impl<'a> ObjectWriter<'a> {
                     self.upload.insert(begun)
                 }
             };
-            let (room, send) = (self.compactor.uploads.take(part_bytes).await, upload.add_part(part));
-            self.sending.spawn(async move { send.await.inspect(|()| drop(room)) });
-            while let Some(sent) = self.sending.try_join_next() {
-                sent.expect("sending does not panic")?;
-            }
+            upload.send_part(part, self.compactor.uploads.take(part_bytes).await)?;
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use siltlog_metadata::groups::request::{GroupOperation, OffsetCommit};
 use siltlog_metadata::groups::{MemberIdentity, OffsetAndMetadata};
 use siltlog_metadata::{Request, Slot};
 use tokio::sync::{Mutex, oneshot};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until};
 
 use crate::coordinator::CoordinatorShared;
 use crate::error::require_accepted;
@@ -58,8 +58,7 @@ impl GroupCoordinator {
             }
             shared.submit(requests, batch)?.await.map_err(|_| GroupError::OutcomeUnknown("the node is stopping".into()))
         };
-        let results = timeout(shared.options.commit_timeout, committing).await;
-        let results = results.unwrap_or_else(|_| Err(GroupError::OutcomeUnknown(shared.manifest.explain_delay())));
+        let results = shared.manifest.outcome_within(shared.options.commit_timeout, committing).await;
         let results = results.unwrap_or_else(|error| vec![Err(error); commits.len()]);
         // As in Kafka, a commit restarts its member's session.
         if let Some((last, Ok(()))) =

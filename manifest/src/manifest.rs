@@ -74,8 +74,8 @@ impl Manifest {
             manifest.pipeline.write_checkpoint(&state);
         }
         if is_new {
-            let created = manifest.submit(Request::CreateCluster(ClusterId::from_random(store.host().random())));
-            let created = manifest.outcome_within(CREATE_TIMEOUT, created).await;
+            let create = Request::CreateCluster(ClusterId::from_random(store.host().random()));
+            let created = manifest.submit_within(CREATE_TIMEOUT, create).await;
             created.map_err(|error| ManifestError::Unusable(format!("cannot create the store: {error}")))?;
         }
         Ok(manifest)
@@ -228,10 +228,19 @@ impl Manifest {
         self.pipeline.wait_until_ready().await;
     }
 
-    /// Waits for an outcome, but no longer than `limit`. The submission may still land after that.
-    pub async fn outcome_within(&self, limit: Duration, pending: PendingOutcome) -> Result<Decided, SubmitError> {
-        let outcome = timeout(limit, pending).await;
-        outcome.unwrap_or_else(|_| Err(SubmitError::OutcomeUnknown(self.explain_delay())))
+    /// Submits a request and waits for its outcome, but no longer than `limit`.
+    pub async fn submit_within(&self, limit: Duration, request: Request) -> Result<Decided, SubmitError> {
+        self.outcome_within(limit, self.submit(request)).await
+    }
+
+    /// Waits for work that needs one or more commits, but no longer than `limit`. After that its outcome is unknown, since
+    /// what it has submitted may still land.
+    pub async fn outcome_within<T, E: From<SubmitError>>(
+        &self,
+        limit: Duration,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        timeout(limit, work).await.unwrap_or_else(|_| Err(SubmitError::OutcomeUnknown(self.explain_delay()).into()))
     }
 
     pub fn commit_counts(&self) -> CommitCounts {

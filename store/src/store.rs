@@ -312,10 +312,9 @@ mod tests {
         assert_eq!(store.list("", "").await.unwrap(), ["a/2"]);
 
         let mut upload = store.begin_upload(crate::UPLOADS, "a/3", None).await.unwrap();
-        let (first, second) = (upload.add_part(body("one").into()), upload.add_part(body("two").into()));
-        tokio::try_join!(second, first).unwrap();
+        upload.send_part(body("one").into(), crate::Budget::new(4).take(4).await).unwrap();
         assert!(!store.exists("a/3").await.unwrap());
-        upload.finish().await.unwrap();
+        upload.finish(body("two").into()).await.unwrap();
         assert_eq!(store.get("a/3").await.unwrap().unwrap(), "one!two!");
         let sizes: Vec<_> = store.list_objects("").await.unwrap().iter().map(|object| object.size_bytes).collect();
         assert_eq!(sizes, [6, 8]);

@@ -13,9 +13,10 @@ use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path;
 use object_store::{MultipartUpload, PutMultipartOptions, PutPayload};
 use parking_lot::Mutex;
+use tokio::task::JoinSet;
 
 use crate::store::{UNKNOWN_SIZE_BYTES, UPLOAD_TIMEOUT, attributes, none_if_missing, size_bytes};
-use crate::{RequestKind, RequestUsage, Store, StoreError};
+use crate::{Grant, RequestKind, RequestUsage, Store, StoreError};
 
 /// The folder in which a log's store keeps the notes of its uploads. The note for `key` is `uploads/key`.
 pub const UPLOADS: &str = "uploads";
@@ -31,6 +32,8 @@ pub struct Upload {
     note: String,
     size_bytes: u64,
     method: UploadMethod,
+    /// The parts that are on their way.
+    sending: JoinSet<Result<(), StoreError>>,
 }
 
 /// How the parts reach the store.
@@ -64,7 +67,7 @@ impl Store {
                 UploadMethod::Staged(self.request_with_retries(RequestKind::Put, key, 0, UPLOAD_TIMEOUT, create).await?)
             }
         };
-        Ok(Upload { store: self.clone(), key: key.to_owned(), note, size_bytes: 0, method })
+        Ok(Upload { store: self.clone(), key: key.to_owned(), note, size_bytes: 0, method, sending: JoinSet::new() })
     }
 
     /// Aborts an unfinished upload of `key`, which discards its parts, and then deletes its note.
@@ -80,9 +83,18 @@ impl Store {
 }
 
 impl Upload {
-    /// Adds the next part, and returns the future that sends it. The futures may be awaited in any order, and all must
-    /// succeed before [`Self::finish`].
-    pub fn add_part(&mut self, body: Vec<Bytes>) -> BoxFuture<'static, Result<(), StoreError>> {
+    /// Sends the next part in the background, and holds `memory` until it has gone. Fails if an earlier part has failed.
+    pub fn send_part(&mut self, body: Vec<Bytes>, memory: Grant) -> Result<(), StoreError> {
+        let request = self.part_request(body);
+        self.sending.spawn(request.inspect(|_| drop(memory)));
+        while let Some(sent) = self.sending.try_join_next() {
+            sent.expect("sending a part does not panic")?;
+        }
+        Ok(())
+    }
+
+    /// Gives the part the next number, and returns the request that sends it.
+    fn part_request(&mut self, body: Vec<Bytes>) -> BoxFuture<'static, Result<(), StoreError>> {
         let (store, key, size_bytes) = (self.store.clone(), self.key.clone(), size_bytes(&body));
         let payload = PutPayload::from_iter(body);
         let bytes_sent = RequestUsage { bytes: size_bytes, ..RequestUsage::default() };
@@ -116,9 +128,16 @@ impl Upload {
         }
     }
 
-    /// Completes the upload, which makes the object visible, and deletes its note.
-    pub async fn finish(self) -> Result<(), StoreError> {
-        let Self { store, key, note, size_bytes, method } = self;
+    /// Sends the last part, which may be small or empty, waits for all the parts, and makes the object visible.
+    pub async fn finish(mut self, last_part: Vec<Bytes>) -> Result<(), StoreError> {
+        if size_bytes(&last_part) > 0 {
+            let request = self.part_request(last_part);
+            self.sending.spawn(request);
+        }
+        while let Some(sent) = self.sending.join_next().await {
+            sent.expect("sending a part does not panic")?;
+        }
+        let Self { store, key, note, size_bytes, method, .. } = self;
         match method {
             UploadMethod::S3 { parts, id, count, sent } => {
                 let sent: Vec<PartId> = sent.lock().values().cloned().collect();

@@ -100,8 +100,7 @@ impl TxnOperation<'_> {
             }
             Err(TransactionError::PossiblyStale)
         };
-        let outcome = tokio::time::timeout(timeout, running).await;
-        outcome.unwrap_or_else(|_| Err(TransactionError::OutcomeUnknown(manifest.explain_delay())))
+        manifest.outcome_within(timeout, running).await
     }
 }
 

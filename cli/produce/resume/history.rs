@@ -189,8 +189,8 @@ impl RunHistory {
 /// Commits something that changes nothing, so that a killed run's last commit cannot land after the topic has been
 /// read.
 async fn take_next_slot(manifest: &Manifest) -> Result<()> {
-    let no_change = manifest.submit(Request::RaiseFormatLevel(manifest.snapshot().format_level()));
-    Ok(manifest.outcome_within(COMMAND_TIMEOUT, no_change).await.map(drop)?)
+    let no_change = Request::RaiseFormatLevel(manifest.snapshot().format_level());
+    Ok(manifest.submit_within(COMMAND_TIMEOUT, no_change).await.map(drop)?)
 }
 
 /// Whether retention and key compaction have removed no record at or after `offset`.

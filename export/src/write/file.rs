@@ -5,8 +5,7 @@ use std::io::Write;
 use bytes::Bytes;
 use parquet::arrow::arrow_writer::ArrowColumnChunk;
 use parquet::file::writer::SerializedFileWriter;
-use siltlog_store::{StoreError, Upload};
-use tokio::task::JoinSet;
+use siltlog_store::Upload;
 
 use super::TableWriter;
 use crate::ExportError;
@@ -18,7 +17,7 @@ pub(super) struct StagedFile<'a> {
     writer: SerializedFileWriter<UploadBuffer>,
     /// The multipart upload, which is begun only if the file outgrows one part.
     upload: Option<Upload>,
-    parts: JoinSet<Result<(), StoreError>>,
+
     chunk_count: usize,
 }
 
@@ -40,7 +39,7 @@ impl<'a> StagedFile<'a> {
     pub fn new(table: &'a TableWriter, key: String) -> Result<Self, ExportError> {
         let piece_bytes = table.limits.part_bytes.div_ceil(PIECES_PER_PART);
         let writer = table.encoder.begin_file(UploadBuffer { full: Vec::new(), open: Vec::new(), piece_bytes })?;
-        Ok(Self { table, key, writer, upload: None, parts: JoinSet::new(), chunk_count: 0 })
+        Ok(Self { table, key, writer, upload: None, chunk_count: 0 })
     }
 
     pub fn size_bytes(&self) -> usize {
@@ -68,22 +67,14 @@ impl<'a> StagedFile<'a> {
         let (size_bytes, pieces) = (self.size_bytes(), self.writer.inner_mut());
         let mut body = std::mem::take(&mut pieces.full);
         body.push(std::mem::take(&mut pieces.open).into());
-        let Self { table, key, writer, upload, mut parts, .. } = self;
+        let Self { table, key, writer, upload, .. } = self;
         drop(writer);
         let body_bytes: usize = body.iter().map(Bytes::len).sum();
         let _grant = table.uploads.take(body_bytes.max(table.uploads.total_bytes() / PARALLEL_FILES)).await;
         drop(held);
         match upload {
             None => table.destination.stage(&key, &body).await?,
-            Some(mut upload) => {
-                if body_bytes > 0 {
-                    upload.add_part(body).await?;
-                }
-                while let Some(sent) = parts.join_next().await {
-                    sent.expect("an upload does not panic")?;
-                }
-                upload.finish().await?;
-            }
+            Some(upload) => upload.finish(body).await?,
         }
         Ok((key, size_bytes as u64))
     }
@@ -95,14 +86,7 @@ impl<'a> StagedFile<'a> {
                 none => none.insert(self.table.destination.stage_in_parts(&self.key).await?),
             };
             let grant = self.table.uploads.take(self.table.limits.part_bytes).await;
-            let part = upload.add_part(self.writer.inner_mut().full.drain(..PIECES_PER_PART).collect());
-            self.parts.spawn(async move {
-                let _grant = grant;
-                part.await
-            });
-            while let Some(sent) = self.parts.try_join_next() {
-                sent.expect("an upload does not panic")?;
-            }
+            upload.send_part(self.writer.inner_mut().full.drain(..PIECES_PER_PART).collect(), grant)?;
         }
         Ok(())
     }

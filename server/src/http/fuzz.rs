@@ -2,7 +2,7 @@
 
 use siltlog_records::record::RecordForm;
 
-use super::{body, forms};
+use super::{body, record_body};
 
 /// Calls `visit` with each record, and returns whether the body was valid to its end.
 pub fn read_records(bytes: Vec<u8>, mut visit: impl FnMut(RecordForm<'_>)) -> bool {
@@ -10,5 +10,5 @@ pub fn read_records(bytes: Vec<u8>, mut visit: impl FnMut(RecordForm<'_>)) -> bo
         visit(form);
         Ok(())
     };
-    body::decode(bytes).is_ok_and(|text| forms::for_each_record(&text, &mut accept).is_ok())
+    body::decode(bytes).is_ok_and(|text| record_body::for_each_record(&text, &mut accept).is_ok())
 }

@@ -1,21 +1,21 @@
 //! The HTTP server: the API, the console, metrics and health checks.
 
-mod answer;
 mod api;
+mod auth;
 mod body;
 mod connection;
 mod console;
-mod forms;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
-mod groups;
-mod guard;
+mod group_reports;
 mod history;
-mod login;
 mod openapi;
+mod origin;
 mod problem;
-mod storage;
-mod waiting;
+mod record_body;
+mod response;
+mod startup;
+mod storage_cost;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,12 +33,12 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use self::answer::ResponseBudget;
-use self::groups::GroupReportCache;
+use self::group_reports::GroupReportCache;
 use self::history::CounterHistory;
 use self::problem::{Code, Problem};
-use self::storage::StorageCostCache;
-pub use self::waiting::answer_while_waiting;
+use self::response::ResponseBudget;
+pub use self::startup::answer_while_waiting;
+use self::storage_cost::StorageCostCache;
 use crate::acceptor::Acceptor;
 use crate::frontend::Frontend;
 
@@ -112,8 +112,8 @@ fn router(server: Arc<HttpServer>) -> Router {
     openapi::with_document(api::routes(), server.frontend.authenticator.needs_login())
         .merge(console::routes())
         .layer(middleware::map_response(problem::rejection_to_problem))
-        .layer(from_fn_with_state(server.clone(), login::log_in))
-        .layer(from_fn_with_state(server.clone(), guard::guard))
+        .layer(from_fn_with_state(server.clone(), auth::log_in))
+        .layer(from_fn_with_state(server.clone(), origin::guard))
         .layer(from_fn_with_state(server.clone(), count))
         .with_state(server)
 }

@@ -12,9 +12,9 @@ use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 
 use super::HttpServer;
-use super::answer::to_json;
-use super::login::OPEN_PATHS;
+use super::auth::OPEN_PATHS;
 use super::problem::{MEDIA_TYPE, Problem};
+use super::response::to_json;
 
 #[derive(OpenApi)]
 #[openapi(

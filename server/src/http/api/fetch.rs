@@ -25,8 +25,8 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{ServerState, choose_partitions, find_topic};
 use crate::http::HttpServer;
+use crate::http::auth::AuthContext;
 use crate::http::connection::Connection;
-use crate::http::login::AuthContext;
 use crate::http::problem::Problem;
 
 #[derive(Deserialize, IntoParams)]

@@ -15,10 +15,10 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::operation::{DryRunQuery, preview, preview_or_perform};
 use super::{NoQuery, PlaceForm, ServerState, choose_partitions, find_topic, integer_text};
-use crate::http::answer;
+use crate::http::auth::AuthContext;
 use crate::http::body::{NoBody, Object};
-use crate::http::login::AuthContext;
 use crate::http::problem::{Code, Problem};
+use crate::http::response;
 
 #[derive(Deserialize, IntoParams)]
 pub(super) struct GroupPath {
@@ -207,9 +207,9 @@ pub(super) async fn reset_group(
         return server.report(ResetReport { plan, preview: Some(preview(&server, &auth, &operation).await?) }).await;
     }
     // The response gets its memory first, so that a reset which has been committed is never answered with a refusal.
-    let body = server.responses.admit(answer::to_json(&ResetReport { plan, preview: None })).await?;
+    let body = server.responses.admit(response::to_json(&ResetReport { plan, preview: None })).await?;
     node.admin.perform(&node.reader, &operation).await?;
-    Ok(answer::json(vec![body]))
+    Ok(response::json(vec![body]))
 }
 
 /// Make retention wait for a group

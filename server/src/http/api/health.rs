@@ -8,7 +8,7 @@ use siltlog_metadata::access::AclOperation::Describe;
 use siltlog_metadata::access::Resource;
 
 use super::ServerState;
-use crate::http::login::AuthContext;
+use crate::http::auth::AuthContext;
 use crate::http::problem::{Code, Problem};
 use crate::http::{HttpServer, LIGHT_BYTES};
 use crate::metrics::scrape;

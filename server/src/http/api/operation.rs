@@ -7,7 +7,7 @@ use siltlog_admin::{AdminOperation, Preview};
 use utoipa::IntoParams;
 
 use crate::http::HttpServer;
-use crate::http::login::AuthContext;
+use crate::http::auth::AuthContext;
 use crate::http::problem::Problem;
 
 #[derive(Deserialize, IntoParams)]

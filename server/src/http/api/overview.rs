@@ -15,8 +15,8 @@ use siltlog_node::Node;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{NoQuery, ServerState, find_topic};
+use crate::http::auth::AuthContext;
 use crate::http::history::Sample;
-use crate::http::login::AuthContext;
 use crate::http::problem::Problem;
 
 /// A summary of the cluster, as one node sees it.

@@ -24,10 +24,10 @@ use tokio::time::Instant;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{ServerState, TopicPath, no_such_partition_message};
-use crate::http::answer::ResponsePermit;
-use crate::http::login::AuthContext;
+use crate::http::auth::AuthContext;
 use crate::http::problem::{Code, Problem};
-use crate::http::{HttpServer, answer, body, forms, room};
+use crate::http::response::ResponsePermit;
+use crate::http::{HttpServer, body, record_body, response, room};
 use crate::metrics::Volume;
 
 #[derive(Deserialize, IntoParams)]
@@ -139,7 +139,7 @@ pub(super) async fn produce(
     });
     server.frontend.meters.http.produced(began_at, volume.unwrap_or_default(), stored.is_ok());
     let stored = stored?;
-    let mut response = answer::json(vec![server.work(stored.partitions.len() * 4, move || to_json(stored)).await]);
+    let mut response = response::json(vec![server.work(stored.partitions.len() * 4, move || to_json(stored)).await]);
     if volume.is_none() {
         response.headers_mut().insert("idempotent-replayed", HeaderValue::from_static("true"));
     }
@@ -174,7 +174,7 @@ impl RecordSource for JsonRecords {
         now_ms: i64,
         mut visit: impl FnMut(Option<u32>, &Record<'_>) -> Result<(), AppendRequestError>,
     ) -> Result<(), Problem> {
-        forms::for_each_record(&self.0, |form: RecordForm<'_>| {
+        record_body::for_each_record(&self.0, |form: RecordForm<'_>| {
             let (key, value, headers) = (form.key()?, form.value()?, form.headers()?);
             let time_ms = form.timestamp.map(|time| timestamp_ms(time, Some(TimeUnit::Ms))).transpose()?;
             let headers = headers.iter().map(|(key, value)| Header { key, value: value.as_deref() }).collect();

@@ -4,7 +4,7 @@ use serde::Serialize;
 use siltlog_reader::TrimmedPartition;
 use utoipa::ToSchema;
 
-use crate::http::answer::to_json;
+use crate::http::response::to_json;
 
 /// A partition that now starts after the place that was asked for, because retention or a trim has removed its earlier
 /// records.

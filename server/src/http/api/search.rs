@@ -18,8 +18,8 @@ use utoipa::ToSchema;
 use super::fetch::{BodyChunk, RecordSchema, page};
 use super::removed::{self, RemovedPartition};
 use super::{NoQuery, PlaceForm, ServerState, TopicPath, choose_partitions, find_topic};
+use crate::http::auth::AuthContext;
 use crate::http::body::Object;
-use crate::http::login::AuthContext;
 use crate::http::problem::{Code, Problem};
 use crate::http::room;
 

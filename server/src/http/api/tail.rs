@@ -26,9 +26,9 @@ use utoipa::IntoParams;
 use super::fetch::{BodyChunk, FETCH_BYTES};
 use super::{ServerState, TopicPath, choose_partitions, find_topic, removed};
 use crate::http::HttpServer;
-use crate::http::answer::to_json;
-use crate::http::login::AuthContext;
+use crate::http::auth::AuthContext;
 use crate::http::problem::{Code, Problem};
+use crate::http::response::to_json;
 use crate::source::Source;
 
 #[derive(Deserialize, IntoParams)]

@@ -19,11 +19,11 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::operation::{preview, preview_or_perform};
 use super::{NoQuery, ServerState, TopicPath, find_topic};
-use crate::http::answer::ResponsePermit;
+use crate::http::auth::AuthContext;
 use crate::http::body::{NoBody, Object};
-use crate::http::login::AuthContext;
 use crate::http::problem::{Code, Problem};
-use crate::http::{HttpServer, LIGHT_BYTES, answer};
+use crate::http::response::ResponsePermit;
+use crate::http::{HttpServer, LIGHT_BYTES, response};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -322,7 +322,7 @@ fn report_changed_topic(
     let report =
         server.node.manifest.snapshot().any_topic(id).map(|topic| TopicReport::visible_to(topic, &auth.authorizer()));
     let report = report.ok_or_else(|| Code::NoSuchTopic.because("the topic has been purged meanwhile"))?;
-    Ok(answer::json(vec![permit.fill(answer::to_json(&report))]))
+    Ok(response::json(vec![permit.fill(response::to_json(&report))]))
 }
 
 impl AlterForm {

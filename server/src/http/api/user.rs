@@ -7,7 +7,7 @@ use siltlog_metadata::access::{AclOperation, Resource, ResourceType};
 use utoipa::{IntoParams, ToSchema};
 
 use super::ServerState;
-use crate::http::login::AuthContext;
+use crate::http::auth::AuthContext;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
