@@ -114,7 +114,7 @@ pub fn no_such_group(name: &str) -> anyhow::Error {
 
 /// The partition that was asked for, or all of them.
 pub fn choose_partitions(topic: &Topic, requested: Option<u32>) -> Result<std::ops::Range<u32>> {
-    topic.choose(requested).ok_or_else(|| {
+    topic.partition_range(requested).ok_or_else(|| {
         let (index, last) = (requested.unwrap_or_default(), topic.partition_count() - 1);
         anyhow!("topic {:?} has no partition {index}; its partitions are 0 to {last}", topic.name)
     })

@@ -1,7 +1,7 @@
 //! Adding and removing ACLs.
 
 use serde::Serialize;
-use siltlog_metadata::access::{ANY, Acl, Acls, CLUSTER_NAME, Change, ResourceType};
+use siltlog_metadata::access::{ANY, Acl, Acls, CLUSTER_NAME, AccessChange, ResourceType};
 
 use crate::{Admin, AdminError, check_user_name};
 
@@ -25,11 +25,11 @@ impl Admin {
     /// Adds all of `acls` or none of them. Adding an ACL that already exists is not an error.
     pub async fn add_acls(&self, acls: Vec<Acl>) -> Result<(), AdminError> {
         acls.iter().try_for_each(check_acl)?;
-        self.change_access("", Change::AddAcls(Acls { acls })).await
+        self.change_access("", AccessChange::AddAcls(Acls { acls })).await
     }
 
     pub async fn remove_acls(&self, acls: Vec<Acl>) -> Result<(), AdminError> {
-        self.change_access("", Change::RemoveAcls(Acls { acls })).await
+        self.change_access("", AccessChange::RemoveAcls(Acls { acls })).await
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use siltlog_metadata::groups::request::{ClearLosses, GroupOperation, PartitionList, Reset};
+use siltlog_metadata::groups::request::{ClearLosses, GroupOperation, PartitionList, OffsetReset};
 use siltlog_metadata::groups::{Group, OffsetAndMetadata, TopicIdPartition};
 use siltlog_metadata::{Refusal, Request, State, Topic, TopicId};
 
@@ -42,7 +42,7 @@ impl Admin {
 impl GroupChange {
     /// The state that would follow from `state` if the change were made to `group`.
     pub(crate) fn apply_to(&self, state: &State, group: &str, now_ms: i64) -> Result<State, AdminError> {
-        state.after(&self.request(group)?, now_ms).map_err(|refusal| from_group_refusal(refusal, group))
+        state.preview(&self.request(group)?, now_ms).map_err(|refusal| from_group_refusal(refusal, group))
     }
 
     /// Whether the change can affect what the group reads of the topic, or what retention removes from it.
@@ -60,14 +60,14 @@ impl GroupChange {
             Self::Reset { ref offsets, evicts } => {
                 check_group_name(group)?;
                 let offsets =
-                    offsets.iter().map(|&(partition, offset)| OffsetAndMetadata::bare(partition, offset)).collect();
-                GroupOperation::Reset(Reset { offsets, evicts })
+                    offsets.iter().map(|&(partition, offset)| OffsetAndMetadata::new(partition, offset)).collect();
+                GroupOperation::Reset(OffsetReset { offsets, evicts })
             }
             Self::ClearLosses { topic, partition } => GroupOperation::ClearLosses(ClearLosses { topic, partition }),
             Self::Hold { hold_ms } => GroupOperation::Hold(hold_ms),
             Self::Release => GroupOperation::Release(()),
             Self::DeleteOffsets(ref partitions) => {
-                GroupOperation::DeleteOffsets(PartitionList { parts: partitions.clone() })
+                GroupOperation::DeleteOffsets(PartitionList { partitions: partitions.clone() })
             }
             Self::Delete { evicts } => GroupOperation::Delete(evicts),
         };

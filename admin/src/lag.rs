@@ -150,9 +150,9 @@ impl GroupReport {
     /// The report covers every partition of each topic in which the group has an offset or an assignment.
     async fn new(reader: &Reader, state: &State, group: &Group, now_ms: i64) -> Result<Self, ReadError> {
         let (membership, metadata) = (&group.membership, &group.membership.metadata);
-        let assignments = membership.members().flat_map(|member| member.parts().map(move |owned| (owned, &**member)));
+        let assignments = membership.members().flat_map(|member| member.assigned_partitions().map(move |owned| (owned, &**member)));
         let owners = BTreeMap::from_iter(assignments);
-        let topic_partitions = group.positions().map(|position| position.committed.part).chain(owners.keys().copied());
+        let topic_partitions = group.positions().map(|position| position.committed.topic_partition).chain(owners.keys().copied());
         let topics = BTreeSet::from_iter(topic_partitions.map(|topic_partition| topic_partition.topic));
         let mut reports = Vec::new();
         for topic in topics.into_iter().filter_map(|id| state.topic(id)) {

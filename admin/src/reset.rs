@@ -71,7 +71,7 @@ impl GroupReset<'_> {
         head: &State,
         now_ms: i64,
     ) -> Result<(ResetPlan, AdminOperation), PlanError> {
-        let partitions = self.topic.choose(self.partition).ok_or(AdminError::NoSuchPartition)?;
+        let partitions = self.topic.partition_range(self.partition).ok_or(AdminError::NoSuchPartition)?;
         let (plan, change) = match &self.to {
             ResetTo::Current => {
                 head.group(self.group).ok_or_else(|| self.no_such_group())?;
@@ -96,7 +96,7 @@ impl GroupReset<'_> {
     pub fn lost_records(&self, state: &State) -> u64 {
         let positions = state.group(self.group).into_iter().flat_map(|group| group.positions_in(self.topic.id));
         positions
-            .filter(|position| self.partition.is_none_or(|index| index == position.committed.part.partition))
+            .filter(|position| self.partition.is_none_or(|index| index == position.committed.topic_partition.partition))
             .map(|position| position.lost_records)
             .sum()
     }

@@ -56,7 +56,7 @@ impl TransactionReport {
         let began = transaction.began.filter(|_| transaction.is_open());
         Self {
             transactional_id: transaction.id.to_string(),
-            state: status.stage(),
+            state: status.state(),
             producer_id,
             producer_epoch: status.producer.epoch,
             timeout_seconds: seconds(status.timeout_ms.into()),

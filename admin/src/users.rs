@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use siltlog_metadata::Refusal;
-use siltlog_metadata::access::{ANY, Access, Change, Mechanism, Pepper, User, UserChange, Verifier};
+use siltlog_metadata::access::{ANY, Access, AccessChange, Mechanism, Pepper, User, UserChange, Verifier};
 
 use crate::{Admin, AdminError, ExecutionMode};
 
@@ -39,16 +39,16 @@ impl Admin {
         let pepper = Pepper { bytes: [(); 2].map(|()| self.manifest.host().random().to_be_bytes()).concat() };
         let dropped = dropped.into_iter().map(i32::from).collect();
         let change = UserChange { name: name.into(), exists, is_admin, verifiers, dropped, pepper };
-        self.change_access(name, Change::User(change)).await
+        self.change_access(name, AccessChange::User(change)).await
     }
 
     /// Deletes a user, together with the ACLs that name the user.
     pub async fn delete_user(&self, name: &str) -> Result<(), AdminError> {
-        self.change_access(name, Change::DeleteUser(name.into())).await
+        self.change_access(name, AccessChange::DeleteUser(name.into())).await
     }
 
     /// Commits a change to users or ACLs. `user` is the name that its errors give.
-    pub(crate) async fn change_access(&self, user: &str, change: Change) -> Result<(), AdminError> {
+    pub(crate) async fn change_access(&self, user: &str, change: AccessChange) -> Result<(), AdminError> {
         let to_error = |refusal| match refusal {
             Refusal::NoSuchUser => AdminError::NoSuchUser(user.to_owned()),
             Refusal::UserExists => AdminError::UserExists(user.to_owned()),

@@ -96,7 +96,7 @@ impl Cluster {
     /// it can reach.
     pub fn nodes(&self) -> Vec<Arc<NodeInfo>> {
         let (state, me) = (self.manifest().snapshot(), self.me());
-        let others = self.peers().reachable().into_iter().filter(|node| !node.is_writer || state.lists(node.id));
+        let others = self.peers().reachable().into_iter().filter(|node| !node.is_writer || state.is_listed(node.id));
         let takes_clients = !self.0.membership.is_closed() && (me.is_writer || me.is_reader);
         takes_clients.then(|| me.clone()).into_iter().chain(others).collect()
     }

@@ -88,10 +88,10 @@ impl Contacts {
     /// Takes the list of writers from the chain, and forgets the readers that are gone.
     pub fn refresh(&mut self, now: Instant, state: &State) {
         self.all.retain(|id, contact| match contact.node.is_writer {
-            true => state.lists(*id),
+            true => state.is_listed(*id),
             false => contact.misses_since_alive < DEAD_MISSES,
         });
-        self.earlier_writers.retain(|id| state.lists(*id));
+        self.earlier_writers.retain(|id| state.is_listed(*id));
         state.writers().for_each(|writer| _ = self.get_or_add(writer));
         let reachable = Vec::from_iter(self.reachable().map(|node| node.id));
         self.running_writers.retain(|id, writer| {
@@ -141,7 +141,7 @@ impl Contacts {
         let are_writers = self.me.is_writer && sender.is_writer;
         let known = Some(self.store_match(sender.id)).filter(|known| *known != StoreMatch::Untested);
         let store_match = known.unwrap_or(heartbeat.reported_store_match());
-        let belongs = if sender.is_writer { state.lists(sender.id) } else { store_match == StoreMatch::Same };
+        let belongs = if sender.is_writer { state.is_listed(sender.id) } else { store_match == StoreMatch::Same };
         if belongs && let Some(contact) = self.get_or_add(sender) {
             (contact.store_match, contact.is_foreign) = (store_match, store_match == StoreMatch::Different);
             if !contact.is_foreign {
@@ -200,7 +200,7 @@ impl Contacts {
     /// Decides what to do in this round about a peer that has not answered its heartbeat.
     pub fn next_bucket_test(&mut self, id: NodeId, state: &State) -> Option<BucketTest> {
         let contact = self.all.get_mut(&id).filter(|contact| contact.store_match == StoreMatch::Untested)?;
-        if !state.lists(self.me.id) || !leaves_probes(&contact.node) {
+        if !state.is_listed(self.me.id) || !leaves_probes(&contact.node) {
             None
         } else if self.earlier_writers.contains(&id) {
             let is_due =
@@ -320,7 +320,7 @@ impl Contacts {
     /// A writer that has long given no sign of life, and that `state` still lists.
     pub fn dead_writer(&self, state: &State) -> Option<NodeId> {
         let is_dead = |contact: &&Contact| contact.node.is_writer && contact.misses_since_alive >= DEAD_MISSES;
-        self.all.values().filter(is_dead).map(|contact| contact.node.id).find(|id| state.lists(*id))
+        self.all.values().filter(is_dead).map(|contact| contact.node.id).find(|id| state.is_listed(*id))
     }
 }
 

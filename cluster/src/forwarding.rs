@@ -40,5 +40,5 @@ pub(crate) async fn answer(context: &NodeContext, request: ForwardRequest) -> Re
     context.check_last_commit(request.last_commit).await?;
     let submissions = request.batch.unpack().map_err(|_| PeerError::not_understood())?;
     // A writer joins through the bucket, so being listed shows that its segments are in this one.
-    Ok(context.manifest().snapshot().lists(request.sender) && context.manifest().accept_forwarded(submissions))
+    Ok(context.manifest().snapshot().is_listed(request.sender) && context.manifest().accept_forwarded(submissions))
 }

@@ -47,7 +47,7 @@ impl Membership {
     /// Sends rounds of heartbeats forever. `joined` is told when the others know of this node, and it of them.
     pub async fn run(self: Arc<Self>, joined: oneshot::Sender<()>) {
         let (manifest, peers, me) = (self.context.manifest(), self.context.peers(), self.context.me());
-        let is_listed = |state: &State| !me.is_writer || state.lists(me.id);
+        let is_listed = |state: &State| !me.is_writer || state.is_listed(me.id);
         let (mut states, mut joined) = (manifest.subscribe(), Some(joined));
         let mut list_change = None::<PendingOutcome>;
         loop {
@@ -90,7 +90,7 @@ impl Membership {
         if route == Route::Sequence {
             return peers.dead_writer(&state).map(|writer| Request::Leave { writer, successor: None });
         }
-        let is_missing = me.is_writer && !manifest.is_leaving() && !state.lists(me.id);
+        let is_missing = me.is_writer && !manifest.is_leaving() && !state.is_listed(me.id);
         // A writer that the sequencer cannot hear would only be found dead again, and an idle cluster would write forever.
         let contact = state.sequencer().map(|sequencer| peers.contact(sequencer.id));
         let sequencer_answers = contact
@@ -195,7 +195,7 @@ impl Membership {
             is_closed: self.is_closed(),
             is_leaving: self.context.manifest().is_leaving(),
             is_joining: self.is_joining.load(SeqCst),
-            lists_receiver: state.lists(receiver.id),
+            lists_receiver: state.is_listed(receiver.id),
             store_match: Some(store_match.into()),
             probe,
             readers,
@@ -221,7 +221,7 @@ impl Membership {
     /// none if it is not listed.
     pub fn leave_request(&self) -> Option<Request> {
         let (state, me) = (self.context.manifest().snapshot(), self.context.me().id);
-        let successor = self.context.peers().reachable().iter().map(|node| node.id).find(|id| state.lists(*id));
-        state.lists(me).then_some(Request::Leave { writer: me, successor })
+        let successor = self.context.peers().reachable().iter().map(|node| node.id).find(|id| state.is_listed(*id));
+        state.is_listed(me).then_some(Request::Leave { writer: me, successor })
     }
 }

@@ -103,7 +103,7 @@ async fn a_node_on_a_copy_of_the_store_is_listed_to_no_client() {
     }
     let b = network.start_writer(&copy, 2).await;
     assert!(b.confirm_same_store(a.me()).await.is_err());
-    assert!(!b.manifest().snapshot().lists(a.me().id), "the copy still lists the original's writer");
+    assert!(!b.manifest().snapshot().is_listed(a.me().id), "the copy still lists the original's writer");
     assert_eq!((ids(a.nodes()), ids(b.nodes())), (vec![a.me().id], vec![b.me().id]));
 }
 

@@ -40,14 +40,14 @@ impl Compactor {
 
     /// When the cycle that is under way can end, or `None` if there is none.
     pub(crate) fn collect_at(&self, state: &State) -> Option<i64> {
-        let began_ms = state.present_epoch().began_ms;
+        let began_ms = state.epoch_info().began_ms;
         (state.floor() < state.epoch()).then(|| began_ms.saturating_add(millis(self.grace())))
     }
 
     /// Whether a cycle is under way and its grace period is over. The distance counts in either direction, so that an
     /// epoch which a wrong clock dated far ahead does not hold up collection until that date.
     fn is_cycle_due(&self, state: &State) -> bool {
-        let age_ms = self.now_ms().abs_diff(state.present_epoch().began_ms);
+        let age_ms = self.now_ms().abs_diff(state.epoch_info().began_ms);
         state.floor() < state.epoch() && age_ms >= millis(self.grace()) as u64
     }
 
@@ -106,7 +106,7 @@ impl Compactor {
         if state.floor() < state.epoch() {
             self.submit(Request::RaiseFloor(state.epoch())).await?;
         }
-        let (bounds, base) = match state.present_epoch().closed_volume {
+        let (bounds, base) = match state.epoch_info().closed_volume {
             None => (SweepBounds::default(), None),
             Some(volume) => match self.retire(volume).await? {
                 Some((bounds, base)) => (bounds, Some(base).filter(|_| !self.grace().is_zero())),
@@ -187,7 +187,7 @@ pub(crate) async fn mark_retired(chain: &Chain, last: u64) -> Result<(), Compact
 
 /// Whether the current epoch has left enough behind to be worth a cycle.
 fn has_garbage(state: &State) -> bool {
-    let epoch = state.present_epoch();
+    let epoch = state.epoch_info();
     let first_volume = epoch.closed_volume.map_or(0, |volume| volume + 1);
     epoch.has_garbage || state.next_slot().volume >= first_volume + WORTHWHILE_VOLUMES
 }

@@ -67,7 +67,7 @@ impl<'a> ObjectWriter<'a> {
                 size_bytes: 0,
                 plain_bytes: None,
                 crc32c: 0,
-                home: location,
+                location,
             }),
             open_bytes: Vec::new(),
             compressing: VecDeque::new(),
@@ -104,7 +104,7 @@ impl<'a> ObjectWriter<'a> {
         }
         let start = self.open_bytes.len() as u32;
         self.open_bytes.extend(Extent::encode_list(children, self.open_block.segment));
-        Ok(Extent::over(children, height, self.open_block.clone(), start..self.open_bytes.len() as u32))
+        Ok(Extent::parent_of(children, height, self.open_block.clone(), start..self.open_bytes.len() as u32))
     }
 
     /// Ends the open block, and starts to compress it.
@@ -160,7 +160,7 @@ impl<'a> ObjectWriter<'a> {
         let owned =
             |&((topic, partition), extent)| OwnedExtent { topic, partition, extent: block_table.extent(extent) };
         let extents = extents.iter().map(owned).collect();
-        self.append(encode_contents(&Contents { extents, catalog: block_table.finish() }).into()).await?;
+        self.append(encode_contents(&Contents { extents, block_table: block_table.finish() }).into()).await?;
 
         let (key, last_part) = (self.key(), Vec::from(std::mem::take(&mut self.unsent)));
         let (class, class_from_bytes) = self.class;

@@ -39,7 +39,7 @@ impl Compactor {
     ) -> (BTreeMap<Object, (Arc<Sealed>, T)>, Vec<ReadError>) {
         let mut segments = BTreeMap::new();
         let visit = |located: &PartitionExtent<'_>| {
-            if let BlockLocation::Sealed(sealed) = &located.extent.block.home {
+            if let BlockLocation::Sealed(sealed) = &located.extent.block.location {
                 let entry = segments.entry(Object::of(&located.extent.block));
                 add(&mut entry.or_insert_with(|| (sealed.clone(), T::default())).1, sealed, located);
             }

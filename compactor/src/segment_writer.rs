@@ -135,7 +135,7 @@ impl<'a> SegmentWriter<'a> {
             BlockLocation::Sealed(Arc::new(Sealed { size_bytes: written.size_bytes, class: written.class, ..sealed }));
         let mut blocks = BTreeMap::new();
         for extent in edits.iter_mut().flat_map(|edit| &mut edit.new) {
-            let described = || Arc::new(Block { home: home.clone(), ..Block::clone(&extent.block) });
+            let described = || Arc::new(Block { location: home.clone(), ..Block::clone(&extent.block) });
             extent.block = blocks.entry(extent.block.position).or_insert_with(described).clone();
         }
         Ok((Some(written.key), edits))

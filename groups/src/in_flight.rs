@@ -75,7 +75,7 @@ impl CommitBatch {
     pub fn has_conflict(&self) -> bool {
         let state = self.in_flight.0.lock();
         self.offsets.iter().any(|own| {
-            let partition = state.groups[&self.group].partitions.get(&own.part);
+            let partition = state.groups[&self.group].partitions.get(&own.topic_partition);
             partition.is_some_and(|partition| partition.submitted.values().flatten().any(|other| other != own))
         })
     }
@@ -84,7 +84,7 @@ impl CommitBatch {
     pub fn submit<T>(&mut self, submit: impl FnOnce() -> T) -> Result<T, GroupError> {
         let state = &mut *self.in_flight.0.lock();
         let partitions = &mut state.groups.get_mut(&self.group).expect("this batch keeps it there").partitions;
-        let mut submitted = self.offsets.iter().filter_map(|own| partitions.get(&own.part));
+        let mut submitted = self.offsets.iter().filter_map(|own| partitions.get(&own.topic_partition));
         if submitted.any(|partition| partition.last_number > self.number) {
             return Err(GroupError::Superseded);
         }
@@ -92,7 +92,7 @@ impl CommitBatch {
             return Err(GroupError::Busy);
         }
         for offset in &self.offsets {
-            let partition = partitions.entry(offset.part).or_default();
+            let partition = partitions.entry(offset.topic_partition).or_default();
             partition.submitted.entry(self.number).or_default().push(offset.clone());
             partition.last_number = self.number;
         }
@@ -110,7 +110,7 @@ impl Drop for CommitBatch {
         let group = state.groups.get_mut(&self.group).expect("this batch keeps it there");
         group.batch_count -= 1;
         for offset in &self.offsets {
-            group.partitions.entry(offset.part).and_modify(|partition| _ = partition.submitted.remove(&self.number));
+            group.partitions.entry(offset.topic_partition).and_modify(|partition| _ = partition.submitted.remove(&self.number));
         }
         if group.batch_count == 0 {
             state.groups.remove(&self.group);

@@ -107,8 +107,8 @@ impl CoordinatorShared {
         let commit = OffsetCommit {
             coordinator: self.node_id,
             seen,
-            by: commit.identity.clone(),
-            keep_ms: retention.map(|retention| retention.as_millis().try_into().unwrap_or(i64::MAX)),
+            member: commit.identity.clone(),
+            retention_ms: retention.map(|retention| retention.as_millis().try_into().unwrap_or(i64::MAX)),
             now_ms: self.manifest.host().now_ms(),
             offsets: commit.offsets.clone(),
         };

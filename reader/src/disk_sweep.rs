@@ -127,7 +127,7 @@ impl Sweeper<'_> {
         let key = Object::Segment { epoch: sealed.epoch, id }.key();
         let contents = read_contents(self.reader.manifest.store(), &key, sealed.size_bytes).await?;
         let damaged = |why| ReadError::Damaged { key: key.clone(), why: format!("{why}") };
-        let blocks = contents.catalog.open(Some((id, &BlockLocation::Sealed(sealed)))).map_err(damaged)?;
+        let blocks = contents.block_table.open(Some((id, &BlockLocation::Sealed(sealed)))).map_err(damaged)?;
         let mut block_topics = BlockTopics::new();
         for owned in &contents.extents {
             let extent = blocks.extent(&owned.extent).map_err(damaged)?;
@@ -143,7 +143,7 @@ impl Sweeper<'_> {
 impl References {
     fn add(&mut self, PartitionExtent { extent, .. }: &PartitionExtent<'_>) {
         let block: &Block = &extent.block;
-        match &block.home {
+        match &block.location {
             BlockLocation::Object { .. } | BlockLocation::Commit { .. } => {
                 self.fresh.entry(block.into()).or_insert((0, block.size_bytes.into())).0 += extent.bytes.len() as u64;
             }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use siltlog_metadata::groups::{Cut, Holds, Overdue, Tally, TopicIdPartition};
+use siltlog_metadata::groups::{Cut, Holds, Overdue, RecordCount, TopicIdPartition};
 use siltlog_metadata::{Partition, State, TopicConfig};
 
 use crate::{ReadError, Reader};
@@ -57,7 +57,7 @@ impl Reader {
         let losses = state.unread(id, cut.before).map(|(_, offsets)| offsets.start);
         for from_offset in BTreeSet::from_iter(losses.filter(|from_offset| *from_offset < partition.plain_from())) {
             let records = self.count_records(partition, from_offset..cut.before).await;
-            cut.tallies.extend(records.ok().map(|records| Tally { from_offset, records }));
+            cut.record_counts.extend(records.ok().map(|records| RecordCount { from_offset, records }));
         }
         cut
     }

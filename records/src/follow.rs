@@ -65,7 +65,7 @@ impl TopicFollower {
         mut warn: impl FnMut(StartWarning),
     ) -> Result<Self, ReadError> {
         let Selection { from, until, .. } = selection;
-        let chosen = topic.choose(selection.partition).ok_or(ReadError::NoSuchPartition)?;
+        let chosen = topic.partition_range(selection.partition).ok_or(ReadError::NoSuchPartition)?;
         let times = TimeRange::between(from, until.unwrap_or(OffsetSpec::End), now_ms);
         let is_following = selection.follows && times.until_ms.is_none_or(|until_ms| now_ms < until_ms);
         for removed in reader.trimmed_partitions(state, topic, chosen.clone(), from, now_ms).await? {

@@ -80,7 +80,7 @@ impl Writer {
                 let base_offsets = outcomes.iter().map(|outcome| outcome.base_offset);
                 Ok(FirstOffset::gather(partitions.into_iter().zip(base_offsets)))
             }
-            Some(Refusal::LateTicket) => Err(AppendError::NotStored(
+            Some(Refusal::IdempotencyKeyTooOld) => Err(AppendError::NotStored(
                 "this node was paused for longer than an idempotency key lasts, or its clock is that far behind".into(),
             )),
             Some(refusal) => Err(AppendError::from_refusal(refusal, &append.topic)),

@@ -72,7 +72,7 @@ impl AppendError {
             Refusal::OutOfOrderSequence => Self::OutOfOrderSequence,
             Refusal::NotInTransaction => Self::NotInTransaction,
             Refusal::TransactionsFull => Self::TransactionsFull,
-            Refusal::TicketsFull => Self::IdempotencyRecordsFull,
+            Refusal::IdempotencyRecordsFull => Self::IdempotencyRecordsFull,
             Refusal::ProducersFull => Self::ProducersFull,
             Refusal::Changed => Self::NotStored("the batch may have been sent for an earlier transaction".into()),
             Refusal::OldRepeat => Self::OldDuplicate,

@@ -113,11 +113,11 @@ fn idempotent_appends(appends: &[BufferedAppend], order: &[usize]) -> Vec<Idempo
         keyed.extend(append.idempotency_key.map(|dated| IdempotentAppend {
             key: dated.key,
             made_ms: dated.arrived_ms,
-            places: Vec::new(),
+            batch_indexes: Vec::new(),
         }));
     }
     for (segment_index, arrival_index) in (0..).zip(order) {
-        owners[*arrival_index].inspect(|owner| keyed[*owner].places.push(segment_index));
+        owners[*arrival_index].inspect(|owner| keyed[*owner].batch_indexes.push(segment_index));
     }
     keyed
 }

@@ -251,7 +251,7 @@ impl AppendStream {
         // Under KIP-890 each transaction has an epoch of its own, so its sequences start at 0.
         let must_start_at_zero =
             follows_failure || self.is_in_flight_elsewhere || transaction == Some(TxnVerification::Joins);
-        ProducerSequence { producer_id, producer_epoch, first, must_start_at_zero, transaction }
+        ProducerSequence { producer_id, producer_epoch, first_sequence: first, must_start_at_zero, transaction }
     }
 }
 
@@ -265,7 +265,7 @@ impl TxnContext<'_> {
     /// Whether the producer had to add the partition to its transaction, and has not done so as far as `state` knows.
     fn lacks_partition(self, state: &State, partition: TopicIdPartition) -> bool {
         self.verification != TxnVerification::Joins
-            && state.transaction(self.id).is_some_and(|transaction| !transaction.has(partition))
+            && state.transaction(self.id).is_some_and(|transaction| !transaction.has_partition(partition))
     }
 }
 

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use siltlog_manifest::Manifest;
 use siltlog_manifest::chain::{envelope, keys};
 use siltlog_metadata::wire::SubmissionBatch;
-use siltlog_metadata::{Partition, Producer, Request, Topic};
+use siltlog_metadata::{Partition, ProducerState, Request, Topic};
 use siltlog_reader::Reader;
 use tokio::runtime::Handle;
 
@@ -63,7 +63,7 @@ impl RunHistory {
     /// A partition that is left out has no record of the run that is newer than those in the other partitions.
     pub fn find(&self, fingerprint: Fingerprint) -> Result<Option<(RunId, BTreeMap<u32, StoredRecords>)>> {
         let remembered = self.topic.partitions().flat_map(|(_, partition)| partition.producers());
-        let candidate = |producer: &Producer| {
+        let candidate = |producer: &ProducerState| {
             let (run, last) = (run_of(producer)?, producer.recent.last()?);
             Some((fingerprint.input_match(run)?, producer.last_write_ms, last.base_offset, run))
         };
@@ -198,12 +198,12 @@ fn is_intact_from(partition: &Partition, offset: i64) -> bool {
     partition.start_offset().max(partition.gaps_until()) <= offset
 }
 
-fn run_of(producer: &Producer) -> Option<RunId> {
+fn run_of(producer: &ProducerState) -> Option<RunId> {
     let last = producer.recent.last().filter(|last| !last.is_transactional)?;
     Some(RunId { producer_id: last.producer_id, epoch: last.producer_epoch.try_into().ok()? })
 }
 
-fn producer(partition: &Partition, run: RunId) -> Option<&Producer> {
+fn producer(partition: &Partition, run: RunId) -> Option<&ProducerState> {
     partition.producers().find(|producer| run_of(producer) == Some(run))
 }
 
@@ -223,7 +223,7 @@ async fn pending_runs(manifest: &Manifest, topic: &Topic) -> Result<Vec<RunId>> 
             let batches = segment.blocks.iter().flat_map(|block| &block.batches);
             let sequences = batches.filter(|batch| batch.topic == topic.id).filter_map(|batch| batch.sequence);
             // A run with a later batch has stored an earlier one, and is found by that.
-            let firsts = sequences.filter(|sequence| sequence.first == 0 && sequence.transaction.is_none());
+            let firsts = sequences.filter(|sequence| sequence.first_sequence == 0 && sequence.transaction.is_none());
             runs.extend(
                 firsts.map(|sequence| RunId { producer_id: sequence.producer_id, epoch: sequence.producer_epoch }),
             );

@@ -196,7 +196,7 @@ impl Cluster {
                 Some(Object::Segment { epoch, id }) => {
                     let contents = read_contents(&client.store, &listed.key, listed.size_bytes).await.unwrap();
                     let home = BlockLocation::Sealed(Arc::new(Sealed { epoch, ..Sealed::default() }));
-                    let blocks = contents.catalog.open(Some((id, &home))).unwrap();
+                    let blocks = contents.block_table.open(Some((id, &home))).unwrap();
                     for extent in contents.extents.iter().map(|owned| blocks.extent(&owned.extent).unwrap()) {
                         let mut walk = reader.walk_within(&extent, 0);
                         while let Some(leaf) = walk.next_leaf().await.unwrap() {

@@ -174,7 +174,7 @@ impl Compactor {
         }
         let size_bytes = size_bytes.or(expected_bytes).ok_or_else(|| ReadError::damaged(block, "it is missing"))?;
         let contents = read_contents(self.manifest.store(), &Object::of(block).key(), size_bytes).await?;
-        let blocks = contents.catalog.open(Some((block.segment, &block.home)));
+        let blocks = contents.block_table.open(Some((block.segment, &block.location)));
         Ok(blocks.map_err(|why| ReadError::damaged(block, why))?.0)
     }
 }

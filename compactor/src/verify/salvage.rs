@@ -79,11 +79,11 @@ impl Compactor {
     /// Rebuilds the leaves of a damaged list in a footer, by parsing their batches. They can be located because a
     /// segment's extents lie one after another in its blocks, in the order of its table of contents.
     async fn salvage_footer(&self, partition_id: PartitionId, parent: &Extent) -> Result<Vec<Extent>, ReadError> {
-        let (Block { segment, home, .. }, key) = (&*parent.block, Object::of(&parent.block).key());
+        let (Block { segment, location: home, .. }, key) = (&*parent.block, Object::of(&parent.block).key());
         let size_bytes = parent.sealed().map_or(0, |sealed| sealed.size_bytes);
         let contents = read_contents(self.manifest.store(), &key, size_bytes).await?;
         let (Ok(blocks), Some(listed)) =
-            (contents.catalog.open(Some((*segment, home))), listed_extents(&contents, *segment, home))
+            (contents.block_table.open(Some((*segment, home))), listed_extents(&contents, *segment, home))
         else {
             return Ok(Vec::new());
         };
@@ -129,7 +129,7 @@ impl Compactor {
                 batches.push(leaf);
             }
             if let Some(first) = batches.first() {
-                let mut combined = Extent::over(&batches, 0, block.clone(), first.bytes.start..position);
+                let mut combined = Extent::parent_of(&batches, 0, block.clone(), first.bytes.start..position);
                 combined.totals.stored_bytes = stored_share(&block, &combined.bytes);
                 leaves.push(combined);
             }
@@ -144,7 +144,7 @@ fn listed_extents(
     id: siltlog_metadata::SegmentId,
     home: &BlockLocation,
 ) -> Option<Vec<(PartitionId, Extent)>> {
-    let blocks = contents.catalog.open(Some((id, home))).ok()?;
+    let blocks = contents.block_table.open(Some((id, home))).ok()?;
     contents
         .extents
         .iter()

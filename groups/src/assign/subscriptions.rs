@@ -39,7 +39,7 @@ impl Subscriptions {
                 &*self.matches.entry(regex.clone()).or_insert_with(find)
             });
             let named = member.topics.iter().filter_map(|name| state.topic_named(name));
-            let authorizer = Principal::recall(member.login.clone(), &member.client_host).authorizer(state);
+            let authorizer = Principal::from_stored(member.login.clone(), &member.client_host).authorizer(state);
             let matched = matched.into_iter().flatten().filter_map(|id| state.topic(*id));
             for topic in named.chain(matched.filter(|topic| authorizer.may(Describe, Resource::Topic(&topic.name)))) {
                 let unsubscribed =

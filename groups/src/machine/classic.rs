@@ -187,7 +187,7 @@ impl GroupStateMachine {
             }
             return Ok(Some(MembershipResponse::Synced(self.sync_upgraded_group(&member, state))));
         }
-        let (group_state, is_leader) = (metadata.phase(), metadata.leader == member.id);
+        let (group_state, is_leader) = (metadata.state(), metadata.leader == member.id);
         if group_state == GroupState::PreparingRebalance {
             return Err(GroupError::Rebalancing);
         }
@@ -224,7 +224,7 @@ impl GroupStateMachine {
             let partitions =
                 Assignment::decode(&assignment, state).filter(|_| are_consumers).unwrap_or_default().partitions;
             let assigned =
-                partitions.into_iter().map(|partition| AssignedPartition { part: partition, since_epoch }).collect();
+                partitions.into_iter().map(|partition| AssignedPartition { topic_partition: partition, since_epoch }).collect();
             let member = GroupMember { assignment, assigned, ..Arc::unwrap_or_clone(member) };
             self.complete_waiting_request(&member, Ok(self.sync_response(&member)));
             self.put_member(member);

@@ -73,13 +73,13 @@ impl GroupStateMachine {
             heartbeat.rebalance_timeout_ms.is_some() && heartbeat.owned.is_some() && heartbeat.has_subscription();
         let missed_a_response = epoch != before.epoch;
         let sends_assignment =
-            is_full_request || epoch == JOIN_EPOCH || missed_a_response || !before.parts().eq(after.parts());
+            is_full_request || epoch == JOIN_EPOCH || missed_a_response || !before.assigned_partitions().eq(after.assigned_partitions());
         let is_waiting = after.revoking.is_empty() && after.assigned.len() < after.target.len();
         Ok(ConsumerHeartbeatResult {
             member_id: after.id.clone(),
             epoch: after.epoch,
             interval: if is_waiting { WAITING_INTERVAL } else { self.options.heartbeat_interval() },
-            assignment: sends_assignment.then(|| after.parts().collect()),
+            assignment: sends_assignment.then(|| after.assigned_partitions().collect()),
         })
     }
 
@@ -149,7 +149,7 @@ impl ConsumerHeartbeat {
 
     /// Fences a member whose epoch is not the one that the group has for it.
     fn check_epoch(&self, member: &GroupMember) -> Result<(), GroupError> {
-        let is_assigned = |partition| member.assigned.binary_search_by_key(partition, |assigned| assigned.part).is_ok();
+        let is_assigned = |partition| member.assigned.binary_search_by_key(partition, |assigned| assigned.topic_partition).is_ok();
         // The previous epoch is accepted too, because the response that carried the new one may have been lost.
         let missed_a_response = self.identity.generation == member.previous_epoch
             && member.epoch != STATIC_LEAVE_EPOCH

@@ -33,7 +33,7 @@ impl GroupStateMachine {
             // assigned.
             let partitions = Assignment::decode(&member.assignment, state).unwrap_or_default().partitions;
             let assigned_partition = |partition| {
-                member.holding(partition).unwrap_or(AssignedPartition { part: partition, since_epoch: epoch })
+                member.owned(partition).unwrap_or(AssignedPartition { topic_partition: partition, since_epoch: epoch })
             };
             let member = GroupMember {
                 assigned: partitions.into_iter().map(assigned_partition).collect(),
@@ -41,9 +41,9 @@ impl GroupStateMachine {
             };
             // A cooperative member may not yet have heard that the last generation took some of its partitions away.
             let owned = Subscription::decode(&member.protocols[0].metadata, state).unwrap_or_default().owned;
-            let revoked = owned.into_iter().filter(|partition| member.holding(*partition).is_none());
-            let revoking = revoked.map(|partition| AssignedPartition { part: partition, since_epoch: epoch }).collect();
-            let (target, assignment) = (member.parts().collect(), Vec::new());
+            let revoked = owned.into_iter().filter(|partition| member.owned(*partition).is_none());
+            let revoking = revoked.map(|partition| AssignedPartition { topic_partition: partition, since_epoch: epoch }).collect();
+            let (target, assignment) = (member.assigned_partitions().collect(), Vec::new());
             self.put_member(GroupMember { epoch, previous_epoch: epoch, target, revoking, assignment, ..member });
         }
         let metadata = &mut self.membership.metadata;
@@ -108,5 +108,5 @@ impl GroupStateMachine {
 fn encode_member_assignment(member: &GroupMember, state: &State) -> Vec<u8> {
     let version =
         Subscription::decode(&member.protocols[0].metadata, state).map_or(0, |subscription| subscription.version);
-    encode_assignment(version, &Vec::from_iter(member.parts()), state)
+    encode_assignment(version, &Vec::from_iter(member.assigned_partitions()), state)
 }

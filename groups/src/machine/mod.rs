@@ -203,11 +203,11 @@ impl GroupStateMachine {
     pub fn take_changes(&mut self, stamp: u64) -> MembershipChange {
         self.membership.metadata.stamp = stamp;
         self.taken_metadata = self.membership.metadata.clone();
-        let mut change = MembershipChange { charter: self.taken_metadata.clone(), ..MembershipChange::default() };
+        let mut change = MembershipChange { metadata: self.taken_metadata.clone(), ..MembershipChange::default() };
         for id in std::mem::take(&mut self.changed_members) {
             match self.membership.member(&id) {
                 Some(member) => change.members.push(GroupMember::clone(member)),
-                None => change.gone.push(id),
+                None => change.removed.push(id),
             }
         }
         change

@@ -39,7 +39,7 @@ impl GroupStateMachine {
     pub(super) fn begin_join_phase(&mut self) {
         let timeout_ms = self.membership.members().map(|member| member.rebalance_timeout_ms).max().unwrap_or(0);
         let limit = self.now + Duration::from_millis(timeout_ms.into());
-        let initial_delay_limit = (self.membership.metadata.phase() == GroupState::Empty).then_some(limit);
+        let initial_delay_limit = (self.membership.metadata.state() == GroupState::Empty).then_some(limit);
         let deadline = if initial_delay_limit.is_some() {
             limit.min(self.now + self.options.initial_rebalance_delay)
         } else {

@@ -96,9 +96,9 @@ impl GroupStateMachine {
     ) -> GroupMember {
         let generation = self.membership.metadata.generation;
         let still_owns_any = |partitions: &[AssignedPartition]| {
-            partitions.iter().any(|assigned| owned.is_none_or(|owned| owned.contains(&assigned.part)))
+            partitions.iter().any(|assigned| owned.is_none_or(|owned| owned.contains(&assigned.topic_partition)))
         };
-        if member.has_settled_in(generation) {
+        if member.is_reconciled(generation) {
             return member;
         }
         if still_owns_any(&member.revoking) {
@@ -106,13 +106,13 @@ impl GroupStateMachine {
             // it.
             let is_dropped = |assigned: &mut AssignedPartition| {
                 let is_named = |topic: &Topic| member.topics.iter().any(|name| **name == *topic.name);
-                member.regex.is_none() && state.topic(assigned.part.topic).is_some_and(|topic| !is_named(topic))
+                member.regex.is_none() && state.topic(assigned.topic_partition.topic).is_some_and(|topic| !is_named(topic))
             };
             member.revoking.extend(member.assigned.extract_if(.., is_dropped));
             member.revoking.sort();
             return member;
         }
-        let is_kept = |assigned: &AssignedPartition| member.target.binary_search(&assigned.part).is_ok();
+        let is_kept = |assigned: &AssignedPartition| member.target.binary_search(&assigned.topic_partition).is_ok();
         (member.assigned, member.revoking) = member.assigned.iter().partition(|assigned| is_kept(assigned));
         if still_owns_any(&member.revoking) {
             // The member stays in its epoch until it has revoked these partitions, so that its last commits for them
@@ -126,7 +126,7 @@ impl GroupStateMachine {
         let (free, _) = self.missing_partitions(&member);
         member
             .assigned
-            .extend(free.into_iter().map(|partition| AssignedPartition { part: partition, since_epoch: generation }));
+            .extend(free.into_iter().map(|partition| AssignedPartition { topic_partition: partition, since_epoch: generation }));
         member.assigned.sort();
         member
     }
@@ -135,10 +135,10 @@ impl GroupStateMachine {
     /// whether another member still has any of the rest.
     pub(super) fn missing_partitions(&self, member: &GroupMember) -> (BTreeSet<TopicIdPartition>, bool) {
         let mut free: BTreeSet<TopicIdPartition> =
-            member.target.iter().copied().filter(|partition| member.holding(*partition).is_none()).collect();
+            member.target.iter().copied().filter(|partition| member.owned(*partition).is_none()).collect();
         let missing_count = free.len();
         for other in self.membership.members().take_while(|_| missing_count > 0).filter(|other| other.id != member.id) {
-            other.assigned.iter().chain(&other.revoking).for_each(|assigned| _ = free.remove(&assigned.part));
+            other.assigned.iter().chain(&other.revoking).for_each(|assigned| _ = free.remove(&assigned.topic_partition));
         }
         let is_waiting = free.len() < missing_count;
         (free, is_waiting)

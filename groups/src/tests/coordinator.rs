@@ -61,7 +61,7 @@ impl Node {
     }
 
     async fn move_to(&self, partition: u32, offset: i64) -> Result<(), GroupError> {
-        self.commit(vec![OffsetAndMetadata::bare(topic_partition(partition), offset)]).await
+        self.commit(vec![OffsetAndMetadata::new(topic_partition(partition), offset)]).await
     }
 
     fn committed(&self) -> i64 {
@@ -76,7 +76,7 @@ impl Node {
 #[tokio::test(start_paused = true)]
 async fn one_changed_offset_among_many_unchanged_ones_costs_one_put() {
     let node = &Node::start().await;
-    node.commit((0..100).map(|partition| OffsetAndMetadata::bare(topic_partition(partition), 5)).collect())
+    node.commit((0..100).map(|partition| OffsetAndMetadata::new(topic_partition(partition), 5)).collect())
         .await
         .unwrap();
     let before = node.puts();
@@ -106,7 +106,7 @@ async fn offsets_that_wait_for_the_store_have_a_budget() {
     let large = |offset| {
         let with_metadata = |partition| OffsetAndMetadata {
             metadata: "m".repeat(4096),
-            ..OffsetAndMetadata::bare(topic_partition(partition), offset)
+            ..OffsetAndMetadata::new(topic_partition(partition), offset)
         };
         node.commit((0..100).map(with_metadata).collect())
     };

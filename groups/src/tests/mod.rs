@@ -226,9 +226,9 @@ impl Harness {
 
     fn commit(&mut self, by: &MemberIdentity, partition: u32) -> Result<(), GroupError> {
         let (seen, offsets) =
-            (self.state.next_slot(), vec![OffsetAndMetadata::bare(topic_partition(partition), self.count as i64)]);
+            (self.state.next_slot(), vec![OffsetAndMetadata::new(topic_partition(partition), self.count as i64)]);
         self.run(
-            GroupOperation::Commit(OffsetCommit { seen, by: by.clone(), offsets, ..OffsetCommit::default() }).of(GROUP),
+            GroupOperation::Commit(OffsetCommit { seen, member: by.clone(), offsets, ..OffsetCommit::default() }).of(GROUP),
         )
     }
 }

@@ -76,7 +76,7 @@ pub enum Object {
 impl Object {
     /// The object that holds `block`.
     pub fn of(block: &Block) -> Self {
-        match block.home {
+        match block.location {
             BlockLocation::Object { epoch } => Self::Segment { epoch, id: block.segment },
             BlockLocation::Sealed(ref sealed) => Self::Segment { epoch: sealed.epoch, id: block.segment },
             BlockLocation::Commit { slot, .. } => Self::Commit(slot),
@@ -112,7 +112,7 @@ pub fn block(block: &Block) -> (String, Range<u64>) {
 
 /// A block's range of bytes in the object that holds it.
 pub fn block_range(block: &Block) -> Range<u64> {
-    let start = block.position + if let BlockLocation::Commit { position, .. } = block.home { position } else { 0 };
+    let start = block.position + if let BlockLocation::Commit { position, .. } = block.location { position } else { 0 };
     start..start + u64::from(block.size_bytes)
 }
 

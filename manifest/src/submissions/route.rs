@@ -75,7 +75,7 @@ impl RouteInputs<'_> {
             Route::Claim { evicts: is_silent }
         } else if has_stalled || waited > FORWARD_TIMEOUT + spacing {
             Route::Race
-        } else if !is_silent && state.lists(self.me.id) {
+        } else if !is_silent && state.is_listed(self.me.id) {
             Route::Forward(sequencer.clone())
         } else if is_silent && idle_for <= ACTIVE_PERIOD {
             Route::Inbox

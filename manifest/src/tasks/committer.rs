@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use siltlog_guards::Guard;
-use siltlog_metadata::{Claim, Commit, CommitContext, CommitId, Decision, State, Submission, decide};
+use siltlog_metadata::{SequencerClaim, Commit, CommitContext, CommitId, Decision, State, Submission, decide};
 use siltlog_store::{Backoff, Now, ProbeDepth, StoreError};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout_at};
@@ -144,7 +144,7 @@ impl Committer {
     fn decide(&self, route: &Route, submissions: &[Submission]) -> Option<(Decision, i64)> {
         let Now { stamp_ms: now_ms, removal_ms } = self.pipeline.host().now();
         let claim = match *route {
-            Route::Claim { evicts } => self.pipeline.me().map(|claimant| Claim { claimant, evicts }),
+            Route::Claim { evicts } => self.pipeline.me().map(|claimant| SequencerClaim { claimant, evicts }),
             _ => None,
         };
         // The state may have moved on since the route was chosen, and with it the reasons for a claim.

@@ -65,7 +65,7 @@ impl Process {
         let sequence = sequence.map(|first| ProducerSequence {
             producer_id: 7,
             producer_epoch: 0,
-            first,
+            first_sequence: first,
             must_start_at_zero: false,
             transaction: None,
         });

@@ -27,7 +27,7 @@ impl<'a> CoordinatorContext<'a> {
         closing: &'a CancellationToken,
     ) -> Self {
         let (client_id, client_host) = (request.client_id.clone(), request.client_host.clone());
-        let principal = Principal::recall(request.login.clone(), &client_host);
+        let principal = Principal::from_stored(request.login.clone(), &client_host);
         let origin = ClientInfo { client_id, client_host, login: request.login.clone() };
         Self { node, origin, principal, seen: request.seen, routing_error, closing }
     }

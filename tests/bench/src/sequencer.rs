@@ -110,7 +110,7 @@ fn segment(load: Load, topic: TopicId, writer: u32, number: u32) -> SegmentInfo 
         sequence: load.is_idempotent.then_some(ProducerSequence {
             producer_id: producer.into(),
             producer_epoch: 0,
-            first: (number * RECORDS_PER_BATCH) as i32,
+            first_sequence: (number * RECORDS_PER_BATCH) as i32,
             must_start_at_zero: false,
             transaction: None,
         }),

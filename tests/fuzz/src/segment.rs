@@ -25,7 +25,7 @@ pub fn run(input: &[u8]) -> bool {
         Some((LIST, bytes)) => {
             let leaves = leaves();
             let block = Arc::new(Block::clone(&leaves[0].block));
-            Extent::over(&leaves, 1, block, 0..bytes.len() as u32).children(bytes).is_ok()
+            Extent::parent_of(&leaves, 1, block, 0..bytes.len() as u32).children(bytes).is_ok()
         }
         Some((BLOCK, bytes)) => block(Bytes::copy_from_slice(bytes)),
         Some((_, [high, low, bytes @ ..])) => {
@@ -50,7 +50,7 @@ fn contents(bytes: &[u8]) -> bool {
         let store = node::store(Arc::new(InMemory::new()), 0);
         store.upload("object", &[object.into()]).await.expect("memory takes any write");
         let Ok(contents) = read_contents(&store, "object", size_bytes).await else { return false };
-        let blocks = contents.catalog.open(Some((host.segment, &host.home)));
+        let blocks = contents.block_table.open(Some((host.segment, &host.location)));
         blocks.is_ok_and(|blocks| contents.extents.iter().all(|owned| blocks.extent(&owned.extent).is_ok()))
     })
 }

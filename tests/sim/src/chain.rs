@@ -46,7 +46,7 @@ impl TrueChain {
                     // A writer that joins later in the same commit has not begun to serve.
                     let before = self.states.last_key_value().map(|(_, state)| state);
                     let mut behind = before.into_iter().flat_map(|state| state.writers_below(FormatLevel(*raised)));
-                    assert!(!behind.any(|writer| self.head.lists(writer.id)), "the level was raised over a writer");
+                    assert!(!behind.any(|writer| self.head.is_listed(writer.id)), "the level was raised over a writer");
                 }
                 Fact::TimesClamped(_) => {
                     assert!(self.head.format_level() > FormatLevel::FIRST, "{key} is above level {level}")
@@ -61,7 +61,7 @@ impl TrueChain {
         link.commit.known_facts().for_each(|fact| self.ledger.read(fact));
         link.commit.known_facts().for_each(|fact| self.journal.read(fact));
         for fact in link.commit.known_facts() {
-            if let Fact::TicketTaken(stub) = fact {
+            if let Fact::IdempotencyKeyUsed(stub) = fact {
                 *self.tickets.entry(stub.key.id).or_default() += 1;
             }
         }

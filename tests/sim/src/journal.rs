@@ -66,15 +66,15 @@ impl Journal {
             Fact::Appended(appended) => {
                 for extent in appended.blocks.iter().flat_map(|block| &block.extents) {
                     let part = Part(u128::from(extent.topic) as u8, extent.partition);
-                    for batch in extent.sequenced.iter().filter(|batch| batch.is_transactional) {
+                    for batch in extent.producer_batches.iter().filter(|batch| batch.is_transactional) {
                         let label = (batch.producer_id, batch.producer_epoch, part, batch.first_sequence);
                         self.unmarked.entry(batch.producer_id).or_default().push((label, batch.base_offset));
                     }
                 }
             }
-            Fact::Marked(marked) => {
+            Fact::MarkersWritten(marked) => {
                 let batches = self.unmarked.remove(&marked.producer.producer_id).unwrap_or_default();
-                let parts = BTreeSet::from_iter(marked.places.iter().map(|one| (one.part.topic, one.part.partition)));
+                let parts = BTreeSet::from_iter(marked.markers.iter().map(|one| (one.topic_partition.topic, one.topic_partition.partition)));
                 assert!(
                     batches.iter().all(|((_, _, part, _), _)| parts.contains(&(part.topic(), part.1))),
                     "a marker is missing"
@@ -86,10 +86,10 @@ impl Journal {
             Fact::OffsetsCommitted(committed) if committed.producer_id.is_some() => {
                 self.pending[1].extend(committed.offsets.iter().map(|offset| offset.offset as usize));
             }
-            Fact::TransactorChanged(changed) => {
+            Fact::TransactionStatusChanged(changed) => {
                 let [records, offsets] = std::mem::take(&mut self.pending);
                 assert!(
-                    changed.standing.stage() == TransactionState::CompleteCommit
+                    changed.status.state() == TransactionState::CompleteCommit
                         || (records.is_empty() && offsets.is_empty())
                 );
                 let expected = records.iter().copied().filter(|number| self.transactions[*number].has_offset);

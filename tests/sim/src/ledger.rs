@@ -41,14 +41,14 @@ impl Ledger {
     }
 
     pub fn acknowledged(&mut self, offset: &OffsetAndMetadata) {
-        assert!(self.committed.get(&offset.part) >= Some(&offset.offset), "an acknowledged offset is not in the chain");
-        self.heard.insert(offset.part);
+        assert!(self.committed.get(&offset.topic_partition) >= Some(&offset.offset), "an acknowledged offset is not in the chain");
+        self.heard.insert(offset.topic_partition);
     }
 
     pub fn read(&mut self, fact: &Fact) {
         match fact {
             Fact::OffsetsCommitted(committed) if committed.group == SHARED => {
-                for OffsetAndMetadata { part, offset, .. } in &committed.offsets {
+                for OffsetAndMetadata { topic_partition: part, offset, .. } in &committed.offsets {
                     assert!(
                         offset / SPAN >= self.granted[part],
                         "a member committed after its partition was another's"

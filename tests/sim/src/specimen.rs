@@ -166,8 +166,8 @@ impl Process<'_> {
             TxnContext { id, verification: TxnVerification::Joins, assume_current_until: tokio::time::Instant::now() };
         self.send(to, self.world.batch(2, id).finish_transactional(Codec::None, sequence), Some(within)).await;
         let (by, offsets) =
-            (MemberIdentity { generation: -1, ..MemberIdentity::default() }, vec![OffsetAndMetadata::bare(to, 2)]);
-        let staging = TxnOffsetCommit { group: "audit".into(), by, offsets, keep_ms: None, joins: true };
+            (MemberIdentity { generation: -1, ..MemberIdentity::default() }, vec![OffsetAndMetadata::new(to, 2)]);
+        let staging = TxnOffsetCommit { group: "audit".into(), member: by, offsets, retention_ms: None, joins: true };
         self.ask(id, Some(producer), TxnAction::CommitOffsets(staging)).await;
         if let Some(commits) = commits {
             self.ask(id, Some(producer), TxnAction::End(EndTxn { commits, bumps_epoch: true })).await;
@@ -229,15 +229,15 @@ impl Process<'_> {
     async fn manage_groups(&self) {
         let (coordinator, seen, read) = (SERVER.into(), self.manifest.snapshot().next_slot(), part(ORDERS, 0));
         let (by, offsets) =
-            (MemberIdentity { generation: -1, ..MemberIdentity::default() }, vec![OffsetAndMetadata::bare(read, 1)]);
-        let commit = OffsetCommit { coordinator, seen, by, keep_ms: None, now_ms: START_MS, offsets };
+            (MemberIdentity { generation: -1, ..MemberIdentity::default() }, vec![OffsetAndMetadata::new(read, 1)]);
+        let commit = OffsetCommit { coordinator, seen, member: by, retention_ms: None, now_ms: START_MS, offsets };
         self.run(GroupOperation::Commit(commit).of("billing")).await;
-        let assigned = vec![AssignedPartition { part: read, since_epoch: 1 }];
+        let assigned = vec![AssignedPartition { topic_partition: read, since_epoch: 1 }];
         let members =
             vec![GroupMember { id: "m".into(), topics: vec!["orders".into()], assigned, ..GroupMember::default() }];
         let (phase, protocol_type) = (GroupState::Stable as i32, CONSUMER.into());
-        let charter = GroupMetadata { stamp: 1, phase, generation: 1, protocol_type, ..GroupMetadata::default() };
-        let change = MembershipChange { charter, members, gone: Vec::new() };
+        let charter = GroupMetadata { stamp: 1, state: phase, generation: 1, protocol_type, ..GroupMetadata::default() };
+        let change = MembershipChange { metadata: charter, members, removed: Vec::new() };
         self.run(GroupOperation::UpdateMembership(MembershipUpdate { coordinator, replaces: 0, change }).of("billing"))
             .await;
         self.admin.change_group("billing", &GroupChange::Hold { hold_ms: DAY_MS }).await.unwrap();

@@ -272,7 +272,7 @@ fn what_a_killed_run_left_in_the_inbox_is_not_stored_again_when_it_lands_late() 
             sequence: Some(ProducerSequence {
                 producer_id,
                 producer_epoch,
-                first,
+                first_sequence: first,
                 must_start_at_zero: false,
                 transaction: None,
             }),

@@ -123,7 +123,7 @@ fn find_topic<'a>(head: &'a State, name: &str) -> Result<&'a Topic, Problem> {
 /// The partition that was asked for, or all of them.
 fn choose_partitions(topic: &Topic, requested: Option<u32>) -> Result<Range<u32>, Problem> {
     let message = || no_such_partition_message(requested.unwrap_or_default(), topic.partition_count());
-    topic.choose(requested).ok_or_else(|| Code::NoSuchPartition.because(message()))
+    topic.partition_range(requested).ok_or_else(|| Code::NoSuchPartition.because(message()))
 }
 
 fn no_such_partition_message(index: u32, count: u32) -> String {

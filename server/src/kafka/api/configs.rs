@@ -21,7 +21,7 @@ use siltlog_groups::SESSION_TIMEOUTS;
 use siltlog_metadata::access::AclOperation::{AlterConfigs, DescribeConfigs};
 use siltlog_metadata::access::Resource;
 use siltlog_metadata::access::{Authorizer, Denied};
-use siltlog_metadata::settings::{DEFAULT_REPLICATION_FACTOR, Kind, SETTINGS, Setting};
+use siltlog_metadata::settings::{DEFAULT_REPLICATION_FACTOR, SettingType, SETTINGS, Setting};
 use siltlog_metadata::transactions::{MAX_TIMEOUT_MS, TRANSACTIONAL_ID_EXPIRY_MS};
 use siltlog_metadata::{PRODUCER_EXPIRY_MS, State, TopicConfig, show_address};
 
@@ -143,7 +143,7 @@ fn entries(
                 ("consumer.session.timeout.ms", options.session_timeout),
             ];
             let fixed =
-                |(name, time): (_, Duration)| entry(name, &time.as_millis().to_string(), SET_AT_START, Kind::Int(0, 0));
+                |(name, time): (_, Duration)| entry(name, &time.as_millis().to_string(), SET_AT_START, SettingType::Int(0, 0));
             Ok(all.into_iter().map(|setting| fixed(setting).with_read_only(true)).collect())
         }
         _ => Ok(Vec::new()),
@@ -154,7 +154,7 @@ fn entries(
 fn broker_entries(context: &RequestContext, id: &str) -> Vec<DescribeConfigsResourceResult> {
     let (defaults, brokers) = (context.node().admin.defaults(), context.brokers());
     let ((_, node), groups) = (brokers.nearest(), context.node().groups.options());
-    let (int, long) = (Kind::Int(0, 0), Kind::Long(0));
+    let (int, long) = (SettingType::Int(0, 0), SettingType::Long(0));
     let protocol = match (context.frontend().authenticator.needs_login(), context.frontend().tls.is_some()) {
         (true, true) => "SASL_SSL",
         (true, false) => "SASL_PLAINTEXT",
@@ -162,11 +162,11 @@ fn broker_entries(context: &RequestContext, id: &str) -> Vec<DescribeConfigsReso
         (false, false) => "PLAINTEXT",
     };
     let own = [
-        ("advertised.listeners", format!("{protocol}://{}", show_address(&node.host, node.port)), Kind::ListOf(&[])),
-        ("auto.create.topics.enable", context.server().options.auto_create.to_string(), Kind::Bool),
+        ("advertised.listeners", format!("{protocol}://{}", show_address(&node.host, node.port)), SettingType::ListOf(&[])),
+        ("auto.create.topics.enable", context.server().options.auto_create.to_string(), SettingType::Bool),
         ("broker.id", id.to_owned(), int),
         ("default.replication.factor", DEFAULT_REPLICATION_FACTOR.to_string(), int),
-        ("delete.topic.enable", "true".into(), Kind::Bool),
+        ("delete.topic.enable", "true".into(), SettingType::Bool),
         ("group.consumer.session.timeout.ms", groups.session_timeout.as_millis().to_string(), int),
         ("group.initial.rebalance.delay.ms", groups.initial_rebalance_delay.as_millis().to_string(), int),
         ("group.max.session.timeout.ms", SESSION_TIMEOUTS.end().as_millis().to_string(), int),
@@ -196,14 +196,14 @@ fn broker_entries(context: &RequestContext, id: &str) -> Vec<DescribeConfigsReso
     own.chain(topic_defaults).map(|entry| entry.with_read_only(true)).collect()
 }
 
-fn entry(name: &'static str, value: &str, source: i8, kind: Kind) -> DescribeConfigsResourceResult {
+fn entry(name: &'static str, value: &str, source: i8, kind: SettingType) -> DescribeConfigsResourceResult {
     let config_type = match kind {
-        Kind::Bool => 1,
-        Kind::OneOf(_) => 2,
-        Kind::Int(..) => 3,
-        Kind::Long(_) => 5,
-        Kind::Ratio => 6,
-        Kind::ListOf(_) => 7,
+        SettingType::Bool => 1,
+        SettingType::OneOf(_) => 2,
+        SettingType::Int(..) => 3,
+        SettingType::Long(_) => 5,
+        SettingType::Ratio => 6,
+        SettingType::ListOf(_) => 7,
     };
     DescribeConfigsResourceResult::default()
         .with_name(name.into())

@@ -187,7 +187,7 @@ impl Member {
             for offset in self.owned.values_mut().filter(|_| self.world.meets_fault(0.7)) {
                 *offset += self.world.chain.lock().ledger.next_number() - *offset % SPAN;
             }
-            let offsets = self.owned.iter().map(|(part, offset)| OffsetAndMetadata::bare(*part, *offset)).collect();
+            let offsets = self.owned.iter().map(|(part, offset)| OffsetAndMetadata::new(*part, *offset)).collect();
             CommitOffsets { identity: self.by.clone(), offsets, retention: None }
         }));
         let (id, sent, seen) = (node.me().id, commits.clone(), node.manifest.snapshot().next_slot());

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use siltlog_groups::CommitOffsets;
 use siltlog_metadata::Request;
-use siltlog_metadata::groups::request::{GroupOperation, Reset};
+use siltlog_metadata::groups::request::{GroupOperation, OffsetReset};
 use siltlog_metadata::groups::{MemberIdentity, OffsetAndMetadata, TopicIdPartition};
 use siltlog_store::Access;
 
@@ -31,12 +31,12 @@ pub async fn create_topics(node: Process) {
         let create = Request::CreateTopic { topic: part.topic(), name: format!("t{}", part.0), partitions, config };
         assert_eq!(node.manifest.submit(create).await.unwrap().refusal(), None);
     }
-    let reset = GroupOperation::Reset(Reset { offsets: vec![aged(0)], evicts: false });
+    let reset = GroupOperation::Reset(OffsetReset { offsets: vec![aged(0)], evicts: false });
     assert_eq!(node.manifest.submit(reset.of(KEEPER)).await.unwrap().refusal(), None);
 }
 
 fn aged(offset: i64) -> OffsetAndMetadata {
-    OffsetAndMetadata::bare(TopicIdPartition { topic: AGED.topic(), partition: AGED.1 }, offset)
+    OffsetAndMetadata::new(TopicIdPartition { topic: AGED.topic(), partition: AGED.1 }, offset)
 }
 
 /// Holds and releases the aged partition, and moves the holder's offset either way, under the compactors' feet.

@@ -122,13 +122,13 @@ impl Instance {
                 self.ask(TxnAction::AddGroup(self.id.into())).await?;
             }
             world.chain.lock().journal.transaction(number).has_offset = true;
-            let offsets = vec![OffsetAndMetadata::bare(place(TRANSACTED[0]), number as i64)];
+            let offsets = vec![OffsetAndMetadata::new(place(TRANSACTED[0]), number as i64)];
             let by = MemberIdentity { generation: -1, ..MemberIdentity::default() };
             self.ask(TxnAction::CommitOffsets(TxnOffsetCommit {
                 group: self.id.into(),
-                by,
+                member: by,
                 offsets,
-                keep_ms: None,
+                retention_ms: None,
                 joins,
             }))
             .await?;

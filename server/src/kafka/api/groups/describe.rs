@@ -89,7 +89,7 @@ fn check_topics<'a>(
     membership: &'a GroupMembership,
 ) -> Result<&'a GroupMembership, Failure> {
     let parts = membership.members().flat_map(|one| {
-        one.parts().chain(one.target.iter().copied()).chain(one.revoking.iter().map(|holding| holding.part))
+        one.assigned_partitions().chain(one.target.iter().copied()).chain(one.revoking.iter().map(|holding| holding.topic_partition))
     });
     let mut topics = BTreeSet::from_iter(parts.map(|part| part.topic)).into_iter().filter_map(|id| head?.topic(id));
     let why = "the group has topics that the user may not describe";
@@ -173,7 +173,7 @@ pub(in crate::kafka) async fn consumer_group_describe(
         let Ok(membership) = found else { return group };
         let members = membership.members().map(|member| {
             // What it is still giving up counts as its own.
-            let held = BTreeSet::from_iter(member.parts().chain(member.revoking.iter().map(|holding| holding.part)));
+            let held = BTreeSet::from_iter(member.assigned_partitions().chain(member.revoking.iter().map(|holding| holding.topic_partition)));
             modern::Member::default()
                 .with_member_id(text(&member.id))
                 .with_instance_id(member.instance_id.as_deref().map(text))

@@ -32,7 +32,7 @@ pub(in crate::kafka::api) fn checked_offset(
     if metadata.encode_utf16().count() > MAX_METADATA_BYTES {
         return Err(Code::OffsetMetadataTooLarge);
     }
-    Ok(OffsetAndMetadata { part, offset, leader_epoch, metadata: metadata.into() })
+    Ok(OffsetAndMetadata { topic_partition: part, offset, leader_epoch, metadata: metadata.into() })
 }
 
 /// That the committer is fenced matters more than that one offset's metadata is too long.

@@ -98,9 +98,9 @@ fn fetch(
     let Some(topics) = &asked.topics else {
         let all = group.iter().flat_map(|group| group.positions()).filter(|position| position.offset().is_some());
         let all = Vec::from_iter(all.map(|position| &position.committed));
-        let topics = all.chunk_by(|a, b| a.part.topic == b.part.topic).filter_map(|offsets| {
-            let partitions = offsets.iter().map(|found| partition(found.part.partition as i32, Some(found.part)));
-            let name = &state.topic(offsets[0].part.topic)?.name;
+        let topics = all.chunk_by(|a, b| a.topic_partition.topic == b.topic_partition.topic).filter_map(|offsets| {
+            let partitions = offsets.iter().map(|found| partition(found.topic_partition.partition as i32, Some(found.topic_partition)));
+            let name = &state.topic(offsets[0].topic_partition.topic)?.name;
             authorizer.may(Describe, Resource::Topic(name)).then(|| topic(topic_name(name), partitions.collect()))
         });
         return Ok(topics.collect());

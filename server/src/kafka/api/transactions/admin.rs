@@ -22,7 +22,7 @@ use siltlog_metadata::access::Authorizer;
 use siltlog_metadata::access::Resource;
 use siltlog_metadata::transactions::ProducerIdAndEpoch;
 use siltlog_metadata::transactions::TransactionMetadata;
-use siltlog_metadata::{Partition, Producer, State};
+use siltlog_metadata::{Partition, ProducerState, State};
 use siltlog_node::abort_operation;
 
 use super::producer::run;
@@ -45,7 +45,7 @@ const KAFKA_STATES: [&str; 8] = [
 ];
 
 fn stage(transaction: &TransactionMetadata) -> &'static str {
-    KAFKA_STATES[transaction.status.stage() as usize]
+    KAFKA_STATES[transaction.status.state() as usize]
 }
 
 /// Clients ask every node that they are shown, so each id is listed by one.
@@ -147,7 +147,7 @@ pub(in crate::kafka) async fn describe_producers(
 }
 
 /// As of its last batch.
-fn producer_state(partition: &Partition, producer: &Producer) -> Option<ProducerState> {
+fn producer_state(partition: &Partition, producer: &ProducerState) -> Option<ProducerState> {
     let last = producer.recent.last()?;
     let open = partition.open_transaction(last.producer_id);
     Some(

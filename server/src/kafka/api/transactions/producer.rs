@@ -191,9 +191,9 @@ pub(in crate::kafka) async fn txn_offset_commit(
     let keep = context.node().groups.options().offsets_retention;
     let staging = TxnOffsetCommit {
         group: request.group_id.to_string(),
-        by: member_identity(&request.member_id, &request.group_instance_id, request.generation_id_or_member_epoch),
+        member: member_identity(&request.member_id, &request.group_instance_id, request.generation_id_or_member_epoch),
         offsets: asked.iter().flat_map(|(topic, one)| offset(topic, one)).collect(),
-        keep_ms: keep.map(|keep| keep.as_millis().try_into().unwrap_or(i64::MAX)),
+        retention_ms: keep.map(|keep| keep.as_millis().try_into().unwrap_or(i64::MAX)),
         joins: context.version >= 5,
     };
     let outcome = if request.group_id.is_empty() {
