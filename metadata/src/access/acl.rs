@@ -1,66 +1,18 @@
-//! ACLs, in Kafka's model and with its numbers. Tags are part of the format.
+//! ACLs, in Kafka's model.
 
 use std::fmt;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use prost::{Enumeration, Message};
-use serde::Serialize;
 
-/// As a user, a host or a literal name, it stands for every one.
+use super::{Acl, AclOperation, ResourceType};
+
+/// As a user, a host or a literal name, this matches every one.
 pub const ANY: &str = "*";
-/// The name of the one resource of its kind.
+/// The name of the only resource of type `Cluster`.
 pub const CLUSTER_NAME: &str = "kafka-cluster";
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Message)]
-pub struct Acl {
-    #[prost(string, tag = "1")]
-    pub user: String,
-    #[prost(enumeration = "ResourceType", tag = "2")]
-    pub kind: i32,
-    #[prost(string, tag = "3")]
-    pub name: String,
-    #[prost(bool, tag = "4")]
-    pub is_prefixed: bool,
-    #[prost(enumeration = "AclOperation", tag = "5")]
-    pub operation: i32,
-    #[prost(bool, tag = "6")]
-    pub denies: bool,
-    /// An address, or a block of them such as `10.0.0.0/8`.
-    #[prost(string, tag = "7")]
-    pub host: String,
-}
-
-#[derive(Clone, PartialEq, Serialize, Message)]
-#[serde(transparent)]
-pub struct Acls {
-    #[prost(message, repeated, tag = "1")]
-    pub acls: Vec<Acl>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Enumeration)]
-pub enum ResourceType {
-    Topic = 2,
-    Group = 3,
-    Cluster = 4,
-    TransactionalId = 5,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Enumeration)]
-pub enum AclOperation {
-    All = 2,
-    Read = 3,
-    Write = 4,
-    Create = 5,
-    Delete = 6,
-    Alter = 7,
-    Describe = 8,
-    ClusterAction = 9,
-    DescribeConfigs = 10,
-    AlterConfigs = 11,
-    IdempotentWrite = 12,
-}
-
+/// Something that an operation is done to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Resource<'a> {
     Topic(&'a str),
@@ -70,28 +22,30 @@ pub enum Resource<'a> {
 }
 
 impl Acl {
+    /// Whether `text` is valid as the host of an ACL.
     pub fn is_host(text: &str) -> bool {
-        text == ANY || block(text).is_some()
+        text == ANY || network(text).is_some()
     }
 
-    pub(super) fn is_sound(&self) -> bool {
+    pub(super) fn is_valid(&self) -> bool {
         let is_known = ResourceType::try_from(self.kind).is_ok() && AclOperation::try_from(self.operation).is_ok();
         is_known && !self.name.is_empty() && Self::is_host(&self.host)
     }
 
-    /// Whether it has a say on a resource that it names.
-    pub(super) fn governs(&self, operation: AclOperation, address: IpAddr) -> bool {
+    /// Whether the ACL allows or denies this operation from this address, on a resource that it names.
+    pub(super) fn applies_to(&self, operation: AclOperation, address: IpAddr) -> bool {
         use AclOperation::*;
         let is_implied = matches!(
             (self.operation(), operation),
             (Read | Write | Delete | Alter, Describe) | (AlterConfigs, DescribeConfigs)
         );
         ([All, operation].contains(&self.operation()) || (is_implied && !self.denies))
-            && (self.host == ANY || block(&self.host).is_some_and(|block| block.contains(&address)))
+            && (self.host == ANY || network(&self.host).is_some_and(|network| network.contains(&address)))
     }
 }
 
-fn block(host: &str) -> Option<IpNet> {
+/// Parses a network, or a single address as a network of one.
+fn network(host: &str) -> Option<IpNet> {
     host.parse().ok().or_else(|| Some(host.parse::<IpAddr>().ok()?.to_canonical().into()))
 }
 
@@ -105,7 +59,7 @@ impl ResourceType {
         }
     }
 
-    /// Those that mean something for it.
+    /// The operations that mean something for this type of resource.
     pub fn operations(self) -> &'static [AclOperation] {
         use AclOperation::*;
         match self {
@@ -136,7 +90,7 @@ impl AclOperation {
 }
 
 impl<'a> Resource<'a> {
-    pub fn parts(self) -> (ResourceType, &'a str) {
+    pub fn type_and_name(self) -> (ResourceType, &'a str) {
         match self {
             Self::Topic(name) => (ResourceType::Topic, name),
             Self::Group(name) => (ResourceType::Group, name),
@@ -148,9 +102,9 @@ impl<'a> Resource<'a> {
 
 impl fmt::Display for Resource<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.parts() {
+        match self.type_and_name() {
             (ResourceType::Cluster, _) => out.write_str("the cluster"),
-            // An error may be repeated for each partition of a request.
+            // The name is cut short because an error may repeat it for each partition of a request.
             (kind, name) => {
                 let quoted = format!("{:?}", &name[..name.floor_char_boundary(256)]);
                 write!(out, "{} {quoted:.258}", kind.name())

@@ -19,8 +19,14 @@ fn verifier(mechanism: Mechanism) -> Verifier {
 
 fn add_user(name: &str) -> Request {
     let (verifiers, pepper) = (Mechanism::ALL.map(verifier).into(), Pepper { bytes: b"hunter2".to_vec() });
-    Change::User(UserChange { name: name.into(), exists: Some(false), verifiers, pepper, ..UserChange::default() })
-        .into()
+    AccessChange::User(UserChange {
+        name: name.into(),
+        exists: Some(false),
+        verifiers,
+        pepper,
+        ..UserChange::default()
+    })
+    .into()
 }
 
 fn acl(user: &str, name: &str, operation: AclOperation) -> Acl {
@@ -37,15 +43,15 @@ fn acl(user: &str, name: &str, operation: AclOperation) -> Acl {
 }
 
 fn add(acls: &[Acl]) -> Request {
-    Change::AddAcls(Acls { acls: acls.to_vec() }).into()
+    AccessChange::AddAcls(Acls { acls: acls.to_vec() }).into()
 }
 
-fn caller(state: &State, name: &str) -> Principal {
-    Principal::recall(state.access().user(name).map(Login::of), "10.1.2.3")
+fn principal(state: &State, name: &str) -> Principal {
+    Principal::from_stored(state.access().user(name).map(Login::of), "10.1.2.3")
 }
 
 #[test]
-fn rights_are_what_going_through_every_acl_gives() {
+fn the_authorizer_agrees_with_a_scan_of_every_acl() {
     for seed in 0..40 {
         let (mut rng, mut log) = (StdRng::seed_from_u64(seed), Log::with_topic());
         let word = |rng: &mut StdRng| {
@@ -63,22 +69,26 @@ fn rights_are_what_going_through_every_acl_gives() {
             )
         }));
         log.run(add(&acls));
-        log.run(Change::RemoveAcls(Acls { acls: acls[..10].to_vec() }).into());
+        log.run(AccessChange::RemoveAcls(Acls { acls: acls[..10].to_vec() }).into());
         assert_eq!(State::try_from(Checkpoint::from(&log.state)).unwrap(), log.state);
-        let rights = caller(&log.state, "ann").authorizer(&log.state);
+        let authorizer = principal(&log.state, "ann").authorizer(&log.state);
         for _ in 0..200 {
             let (name, operation) = (word(&mut rng), *[Read, Write, Describe, Alter].choose(&mut rng).unwrap());
-            let said = Vec::from_iter(acls.iter().filter(|acl| {
+            let applicable = Vec::from_iter(acls.iter().filter(|acl| {
                 !acls[..10].contains(acl)
                     && acl.user != "bob"
                     && !["10.9.0.0/16", "::1"].contains(&&*acl.host)
                     && if acl.is_prefixed { name.starts_with(&acl.name) } else { acl.name == name || acl.name == "*" }
                     && ([All, operation].contains(&acl.operation()) || (operation == Describe && !acl.denies))
             }));
-            let is_allowed = !said.is_empty() && said.iter().all(|acl| !acl.denies);
-            assert_eq!(rights.may(operation, Resource::Topic(&name)), is_allowed, "{operation:?} {name} {said:?}");
-            assert!(!rights.may(operation, Resource::Group(&name)));
-            assert!(!is_allowed || rights.may_on_some(operation, ResourceType::Topic));
+            let is_allowed = !applicable.is_empty() && applicable.iter().all(|acl| !acl.denies);
+            assert_eq!(
+                authorizer.may(operation, Resource::Topic(&name)),
+                is_allowed,
+                "{operation:?} {name} {applicable:?}"
+            );
+            assert!(!authorizer.may(operation, Resource::Group(&name)));
+            assert!(!is_allowed || authorizer.may_on_some(operation, ResourceType::Topic));
         }
     }
 }
@@ -88,16 +98,16 @@ fn a_login_ends_with_its_user_and_a_namesake_inherits_nothing() {
     let mut log = Log::with_topic();
     log.run(add_user("ann"));
     log.run(add(&[acl("ann", "own", Read), acl(ANY, "public", Read)]));
-    let may_read = |caller: &Principal, state: &State| {
-        ["own", "public"].map(|topic| caller.authorizer(state).may(Read, Resource::Topic(topic)))
+    let may_read = |principal: &Principal, state: &State| {
+        ["own", "public"].map(|topic| principal.authorizer(state).may(Read, Resource::Topic(topic)))
     };
-    let first = caller(&log.state, "ann");
+    let first = principal(&log.state, "ann");
     assert_eq!(may_read(&first, &log.state), [true, true]);
     assert_eq!(log.run(add_user("ann")).refusal(), Some(Refusal::UserExists));
-    log.run(Change::DeleteUser("ann".into()).into());
+    log.run(AccessChange::DeleteUser("ann".into()).into());
     log.run(add_user("ann"));
     assert_eq!(may_read(&first, &log.state), [false, false]);
-    assert_eq!(may_read(&caller(&log.state, "ann"), &log.state), [false, true]);
+    assert_eq!(may_read(&principal(&log.state, "ann"), &log.state), [false, true]);
 }
 
 #[test]

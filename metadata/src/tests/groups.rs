@@ -1,61 +1,61 @@
+//! Groups: fencing, holds, losses and expiry.
+
 use super::*;
-use crate::groups::fact::MembershipChange;
-use crate::groups::request::{GroupOperation, MembershipUpdate, OffsetCommit, Reset};
-use crate::groups::{
-    Cut, GroupMember, GroupMetadata, MemberIdentity, OffsetAndMetadata, Overdue, Position, TopicIdPartition,
-};
+use crate::groups::*;
 
 const MINUTE_MS: i64 = 60_000;
 
-fn part() -> TopicIdPartition {
+fn topic_partition() -> TopicIdPartition {
     TopicIdPartition { topic: topic(1), partition: 0 }
 }
 
 impl Log {
-    /// With 1,000 records, and writer 1 as the coordinator.
+    /// A log with 1,000 records, in which writer 1 is the coordinator.
     fn with_records() -> Self {
         let mut log = Self::with_topic();
-        log.run(Request::Join(member(1)));
+        log.run(Request::Join(node(1)));
         log.send(batch(1000, None)).unwrap();
         log
     }
 
     fn offset_commit(&self, coordinator: u128, offset: i64) -> OffsetCommit {
-        let (by, offsets) = (
+        let (member, offsets) = (
             MemberIdentity { generation: -1, ..MemberIdentity::default() },
-            vec![OffsetAndMetadata::bare(part(), offset)],
+            vec![OffsetAndMetadata::new(topic_partition(), offset)],
         );
         OffsetCommit {
             coordinator: coordinator.into(),
             seen: self.state.next_slot(),
-            by,
-            keep_ms: None,
+            member,
+            retention_ms: None,
             now_ms: self.now_ms,
             offsets,
         }
     }
 
-    /// Also checks that a checkpoint has all of the result.
-    fn act(&mut self, action: GroupOperation) -> Option<Refusal> {
-        let refusal = self.run(action.of("g")).refusal();
+    /// Runs an operation on the group, and checks that the resulting state survives a checkpoint.
+    fn operate(&mut self, operation: GroupOperation) -> Option<Refusal> {
+        let refusal = self.run(operation.of("g")).refusal();
         let stored = Checkpoint::decode(&Checkpoint::from(&self.state).encode_to_vec()[..]).unwrap();
         assert_eq!(State::try_from(stored).unwrap(), self.state);
         refusal
     }
 
     fn move_to(&mut self, offset: i64) {
-        assert_eq!(self.act(GroupOperation::Commit(self.offset_commit(1, offset))), None);
+        assert_eq!(self.operate(GroupOperation::Commit(self.offset_commit(1, offset))), None);
     }
 
-    /// Returns the start offset afterwards.
+    /// Runs retention with this cut, and returns the start offset afterwards.
     fn expire(&mut self, cut: Cut) -> i64 {
         let config = self.state.topic(topic(1)).unwrap().config.clone();
-        self.run(Request::Expire(vec![Expiry { topic: topic(1), config, before: vec![cut] }]));
+        self.run(Request::Expire(Expire {
+            expiries: vec![Expiry { topic: topic(1), config: config.overrides().clone(), cuts: vec![cut] }],
+        }));
         self.state.topic(topic(1)).unwrap().partition(0).unwrap().start_offset()
     }
 
     fn position(&self) -> &Position {
-        self.state.group("g").unwrap().position(part()).unwrap()
+        self.state.group("g").unwrap().position(topic_partition()).unwrap()
     }
 
     fn losses(&self) -> Vec<(i64, i64)> {
@@ -63,23 +63,31 @@ impl Log {
     }
 }
 
-fn enrol(coordinator: u128, replaces: u64, stamp: u64) -> GroupOperation {
+fn add_member(coordinator: u128, replaces: u64, stamp: u64) -> GroupOperation {
     let members = vec![GroupMember { id: "m".into(), topics: vec!["t".into()], ..GroupMember::default() }];
-    let change =
-        MembershipChange { charter: GroupMetadata { stamp, ..GroupMetadata::default() }, members, gone: Vec::new() };
+    let change = MembershipChange {
+        metadata: GroupMetadata { stamp, ..GroupMetadata::default() },
+        members,
+        removed: Vec::new(),
+    };
     GroupOperation::UpdateMembership(MembershipUpdate { coordinator: coordinator.into(), replaces, change })
 }
 
 #[test]
-fn only_the_coordinator_changes_a_roster_and_only_the_one_that_it_saw() {
+fn only_the_coordinator_changes_the_membership_and_only_the_one_that_it_saw() {
     let mut log = Log::with_records();
-    assert_eq!(log.act(enrol(2, 0, 7)), Some(Refusal::NotCoordinator));
-    assert_eq!(log.act(enrol(1, 0, 7)), None);
-    assert_eq!(log.act(enrol(1, 0, 8)), Some(Refusal::Changed));
-    let reset = |evicts| GroupOperation::Reset(Reset { offsets: vec![OffsetAndMetadata::bare(part(), 5)], evicts });
-    assert_eq!([log.act(reset(false)), log.act(GroupOperation::Delete(false))], [Some(Refusal::GroupActive); 2]);
-    assert_eq!([log.act(reset(true)), log.act(enrol(1, 7, 8))], [None, Some(Refusal::Changed)]);
-    assert_eq!(log.act(GroupOperation::Delete(false)), None);
+    assert_eq!(log.operate(add_member(2, 0, 7)), Some(Refusal::NotCoordinator));
+    assert_eq!(log.operate(add_member(1, 0, 7)), None);
+    assert_eq!(log.operate(add_member(1, 0, 8)), Some(Refusal::Changed));
+    let reset = |evicts| {
+        GroupOperation::Reset(OffsetReset { offsets: vec![OffsetAndMetadata::new(topic_partition(), 5)], evicts })
+    };
+    assert_eq!(
+        [log.operate(reset(false)), log.operate(GroupOperation::Delete(false))],
+        [Some(Refusal::GroupActive); 2]
+    );
+    assert_eq!([log.operate(reset(true)), log.operate(add_member(1, 7, 8))], [None, Some(Refusal::Changed)]);
+    assert_eq!(log.operate(GroupOperation::Delete(false)), None);
     assert_eq!(log.state.groups, Default::default());
 }
 
@@ -88,17 +96,17 @@ fn a_late_commit_is_refused_even_if_its_coordinator_has_the_role_again() {
     let mut log = Log::with_records();
     let late = log.offset_commit(1, 10);
     let pass = |log: &mut Log, from: u128, to: u128| {
-        log.run(Request::Leave { writer: from.into(), successor: None });
-        log.run(Request::Join(member(to)));
+        log.run(Request::Leave(Leave { writer: from.into(), successor: None }));
+        log.run(Request::Join(node(to)));
     };
     pass(&mut log, 1, 2);
-    assert_eq!(log.act(GroupOperation::Commit(late.clone())), Some(Refusal::NotCoordinator));
-    assert_eq!(log.act(GroupOperation::Commit(log.offset_commit(2, 20))), None);
+    assert_eq!(log.operate(GroupOperation::Commit(late.clone())), Some(Refusal::NotCoordinator));
+    assert_eq!(log.operate(GroupOperation::Commit(log.offset_commit(2, 20))), None);
     pass(&mut log, 2, 1);
-    assert_eq!(log.act(GroupOperation::Commit(late.clone())), Some(Refusal::NotCoordinator));
+    assert_eq!(log.operate(GroupOperation::Commit(late.clone())), Some(Refusal::NotCoordinator));
     log.move_to(30);
     assert_eq!(
-        (log.act(GroupOperation::Commit(late)), log.position().committed.offset),
+        (log.operate(GroupOperation::Commit(late)), log.position().committed.offset),
         (Some(Refusal::NotCoordinator), 30)
     );
 }
@@ -107,14 +115,14 @@ fn a_late_commit_is_refused_even_if_its_coordinator_has_the_role_again() {
 fn a_hold_stops_a_compactor_that_knew_nothing_of_it_or_of_a_longer_one_or_of_a_rewind() {
     let mut log = Log::with_records();
     log.move_to(100);
-    log.act(GroupOperation::Hold(5000));
+    log.operate(GroupOperation::Hold(5000));
     assert_eq!(log.expire((0, 90).into()), 90);
     log.move_to(95);
     assert_eq!(log.expire((0, 500).into()), 95);
     let overdue = |by_ms| Cut { overdue: vec![Overdue { by_ms, before: 200 }], ..(0, 500).into() };
     assert_eq!((log.expire(overdue(4999)), log.position().lost_records), (95, 0));
     assert_eq!((log.expire(overdue(5000)), log.losses()), (200, vec![(95, 200)]));
-    log.act(GroupOperation::Release(()));
+    log.operate(GroupOperation::Release(()));
     assert_eq!((log.expire((0, 500).into()), log.losses()), (500, vec![(95, 500)]));
 }
 
@@ -125,17 +133,20 @@ fn losses_are_counted_once_and_all_of_them_though_only_the_last_are_listed() {
     log.move_to(4);
     log.move_to(2);
     assert_eq!(log.losses(), [(4, 10)]);
-    for turn in 3..150 {
-        log.move_to(turn * 5);
-        log.expire((0, turn * 5 + 2).into());
+    for round in 3..150 {
+        log.move_to(round * 5);
+        log.expire((0, round * 5 + 2).into());
     }
     assert_eq!((log.position().lost_records, log.losses().len(), log.losses()[99]), (6 + 147 * 2, 100, (745, 747)));
-    log.act(GroupOperation::Reset(Reset { offsets: vec![OffsetAndMetadata::bare(part(), 0)], evicts: false }));
+    log.operate(GroupOperation::Reset(OffsetReset {
+        offsets: vec![OffsetAndMetadata::new(topic_partition(), 0)],
+        evicts: false,
+    }));
     assert_eq!((log.position().committed.offset, log.position().lost_records), (747, 0));
 }
 
 #[test]
-fn the_rate_is_of_the_last_minute_or_two_and_ends_with_a_standstill() {
+fn the_rate_is_of_the_last_minute_or_two_and_ends_when_the_group_is_idle() {
     let mut log = Log::with_records();
     for second in 0..300 {
         log.now_ms = second * 1000;
@@ -147,31 +158,32 @@ fn the_rate_is_of_the_last_minute_or_two_and_ends_with_a_standstill() {
 #[test]
 fn an_offset_expires_only_if_asked_and_unused_and_a_group_with_nothing_is_forgotten() {
     let mut log = Log::with_records();
-    let brief = |log: &Log| GroupOperation::Commit(OffsetCommit { keep_ms: Some(DAY_MS), ..log.offset_commit(1, 5) });
+    let brief =
+        |log: &Log| GroupOperation::Commit(OffsetCommit { retention_ms: Some(DAY_MS), ..log.offset_commit(1, 5) });
     let expire = |log: &mut Log, after_ms| {
-        log.act(GroupOperation::Expire(log.now_ms + after_ms));
+        log.operate(GroupOperation::Expire(log.now_ms + after_ms));
         log.state.group("g").map(|group| group.positions().count())
     };
     log.move_to(5);
     assert_eq!(expire(&mut log, 1000 * DAY_MS), Some(1));
-    log.act(brief(&log));
+    log.operate(brief(&log));
     log.now_ms = DAY_MS / 3;
     assert_eq!(log.state.effects(&brief(&log).of("g")), Ok(Vec::new()));
     log.now_ms = DAY_MS / 2;
-    log.act(brief(&log));
+    log.operate(brief(&log));
     assert_eq!(expire(&mut log, DAY_MS - 1), Some(1));
-    log.act(GroupOperation::Hold(1));
+    log.operate(GroupOperation::Hold(1));
     assert_eq!(expire(&mut log, DAY_MS), Some(1));
-    log.act(GroupOperation::Release(()));
+    log.operate(GroupOperation::Release(()));
     assert_eq!([expire(&mut log, DAY_MS), expire(&mut log, DAY_MS)], [Some(0), None]);
 }
 
 #[test]
 fn an_offset_with_a_loss_does_not_expire() {
     let mut log = Log::with_records();
-    log.act(GroupOperation::Commit(OffsetCommit { keep_ms: Some(1), ..log.offset_commit(1, 5) }));
+    log.operate(GroupOperation::Commit(OffsetCommit { retention_ms: Some(1), ..log.offset_commit(1, 5) }));
     log.expire((0, 10).into());
-    log.act(GroupOperation::Expire(DAY_MS));
+    log.operate(GroupOperation::Expire(DAY_MS));
     assert_eq!(log.losses(), [(5, 10)]);
 }
 
@@ -179,7 +191,7 @@ fn an_offset_with_a_loss_does_not_expire() {
 fn a_purged_topic_takes_its_offsets_along() {
     let mut log = Log::with_records();
     log.move_to(5);
-    log.run(Request::DeleteTopic { topic: topic(1), purge: true });
-    assert_eq!((log.act(GroupOperation::Release(())), log.state.groups_of(topic(1)).count()), (None, 0));
+    log.run(Request::DeleteTopic(DeleteTopic { topic: topic(1), purge: true }));
+    assert_eq!((log.operate(GroupOperation::Release(())), log.state.groups_of(topic(1)).count()), (None, 0));
     assert_eq!(log.state.group("g").unwrap().positions().count(), 0);
 }

@@ -1,5 +1,7 @@
+//! What keeps the state and its checkpoints from growing out of hand.
+
 use super::*;
-use crate::access::{Acl, Acls, Change, UserChange, Verifier};
+use crate::access::{AccessChange, Acl, Acls, UserChange, Verifier};
 
 #[test]
 fn many_producers_space_checkpoints_out() {
@@ -17,8 +19,8 @@ fn many_producers_space_checkpoints_out() {
 fn a_user_or_an_acl_that_nobody_checked_is_refused() {
     let mut log = Log::with_topic();
     let user = UserChange { name: "u".into(), verifiers: vec![Verifier::default()], ..UserChange::default() };
-    for change in [Change::User(user), Change::AddAcls(Acls { acls: vec![Acl::default()] })] {
+    for change in [AccessChange::User(user), AccessChange::AddAcls(Acls { acls: vec![Acl::default()] })] {
         assert_eq!(log.run(change.into()).refusal(), Some(Refusal::Invalid));
     }
-    assert_eq!(log.state.access().entry_count(), 0);
+    assert_eq!((log.state.access().users().count(), log.state.access().acls().count()), (0, 0));
 }

@@ -1,10 +1,11 @@
+//! The format level.
+
 use super::*;
-use crate::NodeId;
 
 fn writer(level: Option<FormatLevel>, random: u128) -> NodeInfo {
     NodeInfo {
         id: level.map_or_else(|| NodeId::from_random(random), |level| NodeId::announcing(level, random)),
-        ..member(0)
+        ..node(0)
     }
 }
 
@@ -18,15 +19,15 @@ fn a_new_store_starts_at_the_newest_level() {
 
 #[test]
 fn the_level_is_raised_only_when_no_listed_writer_is_behind() {
-    let (mut log, raise) = (Log::with_topic(), Request::RaiseFormatLevel(FormatLevel::NEWEST));
+    let (mut log, raise) = (Log::with_topic(), Request::RaiseFormatLevel(FormatLevel::NEWEST.0));
     let (old, new) = (writer(None, 1), writer(Some(FormatLevel::NEWEST), 2));
     log.run(Request::Join(old.clone()));
     log.run(Request::Join(new));
     assert_eq!(log.run(raise.clone()).refusal(), Some(Refusal::WriterBehind));
     assert_eq!(log.state.format_level(), FormatLevel::FIRST);
 
-    log.run(Request::Leave { writer: old.id, successor: None });
-    let unknown = Request::RaiseFormatLevel(FormatLevel(FormatLevel::NEWEST.0 + 1));
+    log.run(Request::Leave(Leave { writer: old.id, successor: None }));
+    let unknown = Request::RaiseFormatLevel(FormatLevel::NEWEST.0 + 1);
     assert_eq!(log.run(unknown).refusal(), Some(Refusal::WriterBehind));
     assert_eq!(log.run(raise.clone()).refusal(), None);
     assert_eq!(log.state.format_level(), FormatLevel::NEWEST);
@@ -36,7 +37,7 @@ fn the_level_is_raised_only_when_no_listed_writer_is_behind() {
 #[test]
 fn a_request_of_a_higher_level_is_refused() {
     let mut log = Log::with_topic();
-    assert_eq!(log.run(Request::ClampTimes).refusal(), Some(Refusal::NeedsUpgrade));
-    log.run(Request::RaiseFormatLevel(FormatLevel::SECOND));
-    assert_eq!(log.run(Request::ClampTimes).refusal(), None);
+    assert_eq!(log.run(Request::ClampTimes(())).refusal(), Some(Refusal::NeedsUpgrade));
+    log.run(Request::RaiseFormatLevel(FormatLevel::SECOND.0));
+    assert_eq!(log.run(Request::ClampTimes(())).refusal(), None);
 }

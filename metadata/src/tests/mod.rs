@@ -1,8 +1,11 @@
+//! A chain in memory for the tests of every feature, and the tests of sessions, topics, the log and the cluster.
+
 mod access;
+mod format;
 mod groups;
 mod growth;
+mod idempotency;
 mod levels;
-mod tickets;
 mod transactions;
 
 use std::collections::BTreeMap;
@@ -11,10 +14,8 @@ use std::sync::Arc;
 use prost::Message;
 use rand::prelude::*;
 
-use super::fact::Fact;
 use super::settings::SETTINGS;
 use super::*;
-use crate::{CommitId, SegmentId};
 
 const DAY_MS: i64 = 86_400_000;
 
@@ -37,18 +38,18 @@ fn submission(session: u128, epoch: u64, number: u64, request: Request) -> Submi
 }
 
 fn create(id: u128, name: &str, partitions: u32) -> Request {
-    Request::CreateTopic { topic: topic(id), name: name.into(), partitions, config: BTreeMap::new() }
+    Request::CreateTopic(CreateTopic { topic: topic(id), name: name.into(), partitions, config: BTreeMap::new() })
 }
 
 fn batch(record_count: u32, sequence: Option<(i64, i16, i32)>) -> BatchInfo {
-    let claim = |(producer_id, producer_epoch, first)| ProducerSequence {
+    let producer_sequence = |(producer_id, producer_epoch, first_sequence)| ProducerSequence {
         producer_id,
         producer_epoch,
-        first,
+        first_sequence,
         must_start_at_zero: false,
         transaction: None,
     };
-    let (size_bytes, sequence) = (100, sequence.map(claim));
+    let (size_bytes, sequence) = (100, sequence.map(producer_sequence));
     BatchInfo {
         topic: topic(1),
         partition: 0,
@@ -56,7 +57,7 @@ fn batch(record_count: u32, sequence: Option<(i64, i16, i32)>) -> BatchInfo {
         record_count,
         min_timestamp_ms: 1,
         max_timestamp_ms: 2,
-        sequence,
+        ..BatchInfo::with_sequence(sequence)
     }
 }
 
@@ -87,7 +88,8 @@ impl Log {
         }
     }
 
-    /// What is applied is what a follower would read back.
+    /// Commits the submissions. The commit is encoded and decoded first, so that what is applied is what a follower
+    /// would read.
     fn commit(&mut self, submissions: &[Submission]) -> Vec<Decided> {
         let commit = Commit::decode(&self.draft(submissions).encode_to_vec()[..]).unwrap();
         self.state.apply(&commit, 0).unwrap();
@@ -97,11 +99,13 @@ impl Log {
             .collect()
     }
 
+    /// Commits one request, in a session of its own.
     fn run(&mut self, request: Request) -> Decided {
         self.numbers += 1;
         self.commit(&[submission(u128::from(self.numbers) << 64, self.state.epoch(), 0, request)]).remove(0)
     }
 
+    /// Appends one batch, and returns its base offset.
     fn send(&mut self, batch: BatchInfo) -> Result<i64, Refusal> {
         let outcome = self.run(append(0, vec![batch])).batches[0];
         outcome.refusal().map_or(Ok(outcome.base_offset), Err)
@@ -113,7 +117,7 @@ impl Log {
 }
 
 #[test]
-fn a_submission_lands_once_and_only_in_turn() {
+fn a_submission_lands_once_and_only_in_order() {
     let mut log = Log::with_topic();
     let numbered = |number| submission(9, 0, number, append(0, vec![batch(1, None)]));
     assert_eq!(log.commit(&[numbered(1)]), []);
@@ -127,7 +131,7 @@ fn a_refusal_is_a_fact_so_a_second_copy_cannot_succeed_later() {
     let mut log = Log::with_topic();
     let rival = [submission(9, 0, 0, create(2, "t", 1))];
     assert_eq!(log.commit(&rival)[0].refusal(), Some(Refusal::TopicExists));
-    log.run(Request::DeleteTopic { topic: topic(1), purge: false });
+    log.run(Request::DeleteTopic(DeleteTopic { topic: topic(1), purge: false }));
     assert_eq!(log.commit(&rival), []);
     assert!(log.state.topic_named("t").is_none());
 }
@@ -138,7 +142,7 @@ fn sessions_below_the_floor_are_forgotten_and_refused() {
     let old = [submission(9, 0, 0, append(0, vec![batch(1, None)]))];
     log.commit(&old);
     assert_eq!(log.run(Request::RaiseFloor(1)).refusal(), Some(Refusal::Changed));
-    log.run(Request::AdvanceEpoch);
+    log.run(Request::AdvanceEpoch(()));
     log.run(Request::RaiseFloor(1));
     assert_eq!(log.state.session_count(), 1);
     assert_eq!(log.commit(&old), []);
@@ -196,14 +200,14 @@ fn producers_expire_by_our_clock_and_not_by_one_wild_reading_of_it() {
 fn a_deleted_topic_keeps_its_records_until_purged_and_takes_no_more() {
     let mut log = Log::with_topic();
     log.send(batch(5, None)).unwrap();
-    log.run(Request::DeleteTopic { topic: topic(1), purge: false });
+    log.run(Request::DeleteTopic(DeleteTopic { topic: topic(1), purge: false }));
     log.run(create(2, "t", 1));
     assert_eq!(log.send(batch(1, None)), Err(Refusal::NoSuchTopic), "records name topics by id");
-    let restore = |name: &str| Request::RestoreTopic { topic: topic(1), name: name.into() };
+    let restore = |name: &str| Request::RestoreTopic(RestoreTopic { topic: topic(1), name: name.into() });
     assert_eq!(log.run(restore("t")).refusal(), Some(Refusal::TopicExists));
     assert_eq!(log.run(restore("old")).refusal(), None);
     assert_eq!((log.end_offset(), log.state.extent_count()), (5, 1));
-    log.run(Request::DeleteTopic { topic: topic(1), purge: true });
+    log.run(Request::DeleteTopic(DeleteTopic { topic: topic(1), purge: true }));
     assert_eq!(log.run(restore("old")).refusal(), Some(Refusal::NoSuchTopic));
     assert_eq!(log.state.extent_count(), 0);
 }
@@ -229,7 +233,7 @@ fn settings_are_sorted_and_their_defaults_valid() {
     }
 }
 
-/// A partition as a plain list: each batch's segment, place in it, base offset and producer's claim.
+/// A partition as a plain list of batches, each with its segment, its position in that segment and its base offset.
 #[derive(Default)]
 struct ModelPartition {
     start: i64,
@@ -239,37 +243,41 @@ struct ModelPartition {
 
 impl ModelPartition {
     fn append(&mut self, segment: SegmentId, position: u64, batch: &BatchInfo) -> Result<i64, Refusal> {
-        if let Some(claim) = batch.sequence {
+        if let Some(sent) = batch.sequence() {
             let claims = self
                 .batches
                 .iter()
                 .rev()
-                .filter_map(|(_, _, base, old)| Some((old.sequence?, old.record_count, *base)));
-            let own: Vec<_> = claims.filter(|(old, ..)| old.producer_id == claim.producer_id).collect();
+                .filter_map(|(_, _, base, old)| Some((old.sequence()?, old.record_count, *base)));
+            let own: Vec<_> = claims.filter(|(old, ..)| old.producer_id == sent.producer_id).collect();
             let is_same = |old: &ProducerSequence, count| {
-                (old.producer_epoch, old.first, count) == (claim.producer_epoch, claim.first, batch.record_count)
+                (old.producer_epoch, old.first_sequence, count)
+                    == (sent.producer_epoch, sent.first_sequence, batch.record_count)
             };
             match own.first() {
                 None => {}
-                Some((last, ..)) if claim.producer_epoch < last.producer_epoch => {
+                Some((last, ..)) if sent.producer_epoch < last.producer_epoch => {
                     return Err(Refusal::StaleProducerEpoch);
                 }
-                Some((last, ..)) if claim.producer_epoch > last.producer_epoch && claim.first == 0 => {}
+                Some((last, ..)) if sent.producer_epoch > last.producer_epoch && sent.first_sequence == 0 => {}
                 Some((last, count, _))
-                    if claim.producer_epoch == last.producer_epoch && claim.first == last.first + *count as i32 => {}
+                    if sent.producer_epoch == last.producer_epoch
+                        && sent.first_sequence == last.first_sequence + *count as i32 => {}
                 Some(_) => {
                     let is_stored = |sequence| {
-                        let mut ours = own.iter().filter(|(old, ..)| old.producer_epoch == claim.producer_epoch);
-                        ours.any(|(old, count, _)| (old.first..old.first + *count as i32).contains(&sequence))
+                        let mut ours = own.iter().filter(|(old, ..)| old.producer_epoch == sent.producer_epoch);
+                        ours.any(|(old, count, _)| {
+                            (old.first_sequence..old.first_sequence + *count as i32).contains(&sequence)
+                        })
                     };
-                    let is_old = (claim.first..claim.first + batch.record_count as i32).all(is_stored);
+                    let is_old = (sent.first_sequence..sent.first_sequence + batch.record_count as i32).all(is_stored);
                     let repeated = own.iter().take(5).find(|(old, count, _)| is_same(old, *count));
                     let refusal = if is_old { Refusal::OldRepeat } else { Refusal::OutOfOrderSequence };
                     return repeated.map(|seen| seen.2).ok_or(refusal);
                 }
             }
         }
-        self.batches.push((segment, position, self.end, batch.clone()));
+        self.batches.push((segment, position, self.end, *batch));
         self.end += i64::from(batch.record_count);
         Ok(self.end - i64::from(batch.record_count))
     }
@@ -295,7 +303,7 @@ impl ModelPartition {
     }
 }
 
-/// Topic ids to names, whether deleted, and partitions.
+/// Maps each topic's id to its name, whether it is deleted, and its partitions.
 #[derive(Default)]
 struct Model(BTreeMap<TopicId, (String, bool, Vec<ModelPartition>)>);
 
@@ -318,24 +326,26 @@ impl Model {
                 });
                 return Some(outcomes.collect());
             }
-            Request::CreateTopic { topic, name, .. } if is_free(name) && !self.0.contains_key(topic) => {
+            Request::CreateTopic(CreateTopic { topic, name, .. }) if is_free(name) && !self.0.contains_key(topic) => {
                 self.0.insert(*topic, (name.clone(), false, vec![ModelPartition::default()]));
             }
-            Request::AlterTopic { topic, partitions: Some(count), .. } => {
+            Request::AlterTopic(AlterTopic { topic, partitions: Some(count), .. }) => {
                 self.live(*topic)
                     .filter(|had| had.len() < *count as usize)?
                     .resize_with(*count as usize, Default::default);
             }
-            Request::Trim { topic, before } => {
+            Request::Trim(Trim { topic, cuts }) => {
                 let partition = self
                     .live(*topic)?
-                    .get_mut(before[0].partition as usize)
-                    .filter(|partition| before[0].before <= partition.end)?;
-                partition.start = partition.start.max(before[0].before);
+                    .get_mut(cuts[0].partition as usize)
+                    .filter(|partition| cuts[0].before <= partition.end)?;
+                partition.start = partition.start.max(cuts[0].before);
             }
-            Request::DeleteTopic { topic, purge: true } => drop(self.0.remove(topic)?),
-            Request::DeleteTopic { topic, purge: false } => self.0.get_mut(topic).filter(|topic| !topic.1)?.1 = true,
-            Request::RestoreTopic { topic, name } if is_free(name) => {
+            Request::DeleteTopic(DeleteTopic { topic, purge: true }) => drop(self.0.remove(topic)?),
+            Request::DeleteTopic(DeleteTopic { topic, purge: false }) => {
+                self.0.get_mut(topic).filter(|topic| !topic.1)?.1 = true
+            }
+            Request::RestoreTopic(RestoreTopic { topic, name }) if is_free(name) => {
                 let topic = self.0.get_mut(topic).filter(|topic| topic.1)?;
                 (topic.0, topic.1) = (name.clone(), false);
             }
@@ -349,23 +359,24 @@ fn random_request(rng: &mut StdRng) -> Request {
     let (id, name) = (rng.random_range(1..4), ["a", "b", "c"].choose(rng).unwrap().to_string());
     match rng.random_range(0..30) {
         0..=3 => create(id, &name, 1),
-        4 | 5 => Request::AlterTopic { topic: topic(id), partitions: Some(rng.random_range(1..4)), config: None },
-        6 | 7 => {
-            Request::Trim { topic: topic(id), before: vec![(rng.random_range(0..2), rng.random_range(0..60)).into()] }
-        }
-        8 => Request::DeleteTopic { topic: topic(id), purge: rng.random_bool(0.3) },
-        9 | 10 => Request::RestoreTopic { topic: topic(id), name },
+        4 | 5 => Request::AlterTopic(AlterTopic::new(topic(id), Some(rng.random_range(1..4)), None)),
+        6 | 7 => Request::Trim(Trim {
+            topic: topic(id),
+            cuts: vec![(rng.random_range(0..2), rng.random_range(0..60)).into()],
+        }),
+        8 => Request::DeleteTopic(DeleteTopic { topic: topic(id), purge: rng.random_bool(0.3) }),
+        9 | 10 => Request::RestoreTopic(RestoreTopic { topic: topic(id), name }),
         _ => {
             let mut batches = Vec::new();
             for _ in 0..rng.random_range(1..10) {
-                let claim = (rng.random_range(0..4), i16::from(rng.random_bool(0.03)), rng.random_range(0..9));
+                let sequence = (rng.random_range(0..4), i16::from(rng.random_bool(0.03)), rng.random_range(0..9));
                 batches.push(BatchInfo {
                     topic: topic(rng.random_range(1..4)),
                     partition: rng.random_range(0..2),
                     size_bytes: rng.random_range(61..500),
                     min_timestamp_ms: rng.random_range(-1..50),
                     max_timestamp_ms: rng.random_range(50..99),
-                    ..batch(rng.random_range(1..3), rng.random_bool(0.7).then_some(claim))
+                    ..batch(rng.random_range(1..3), rng.random_bool(0.7).then_some(sequence))
                 });
             }
             batches.sort_by_key(|batch| (batch.topic, batch.partition));
@@ -398,16 +409,16 @@ fn random_histories_match_a_plain_model_and_survive_a_checkpoint() {
             let decided = log.commit(&submissions);
             let outcomes: Vec<_> = decided
                 .iter()
-                .map(|one| one.refusal().is_none().then(|| one.batches.iter().map(outcome).collect()))
+                .map(|decided| decided.refusal().is_none().then(|| decided.batches.iter().map(outcome).collect()))
                 .collect();
             assert_eq!(outcomes, expected);
 
             let stored = Checkpoint::from(&log.state).encode_to_vec();
             assert_eq!(State::try_from(Checkpoint::decode(&stored[..]).unwrap()).unwrap(), log.state);
         }
-        assert_eq!(log.state.topics.len(), model.0.len());
+        assert_eq!(log.state.all_topics().count(), model.0.len());
         for (id, (name, is_deleted, partitions)) in &model.0 {
-            let real = &log.state.topics[id];
+            let real = log.state.any_topic(*id).unwrap();
             assert_eq!(
                 (&*real.name, real.deleted_at_ms.is_some(), real.partitions.len()),
                 (&**name, *is_deleted, partitions.len())
@@ -425,20 +436,15 @@ fn a_swap_is_taken_only_if_it_names_the_present_extents_and_covers_their_records
     }
     let held = log.state.topic(topic(1)).unwrap().clone();
     let old: Vec<Extent> = held.partition(0).unwrap().extents().take(2).cloned().collect();
-    let block = Arc::new(Block { home: BlockLocation::Sealed(Arc::default()), ..Block::clone(&old[0].block) });
-    let whole = Extent::over(&old, 0, block, 0..100);
+    let block = Arc::new(Block { location: BlockLocation::Sealed(Arc::default()), ..Block::clone(&old[0].block) });
+    let whole = Extent::parent_of(&old, 0, block, 0..100);
     let swap = |old: &[Extent], new: Vec<Extent>, gaps_until: Option<i64>| {
-        let removal = gaps_until.map(|gaps_until| Removal {
-            config: held.config.clone(),
-            gaps_until,
-            compacted_ms: None,
-            cleaning: None,
-        });
+        let removal = gaps_until.map(|gaps_until| Removal::new(&held.config, gaps_until, None, None));
         let replacements = vec![Replacement { topic: topic(1), partition: 0, old: old.into(), new, removal }];
-        Request::Swap(Swap { epoch: 0, replacements })
+        Request::Swap(Swap::new(0, replacements))
     };
     let short = Extent { offsets: 0..19, ..whole.clone() };
-    let unsound = [
+    let invalid = [
         swap(&old, vec![short.clone()], None),
         swap(&old, vec![short], Some(19)),
         swap(&old, vec![Extent { offsets: 0..21, ..whole.clone() }], Some(30)),
@@ -447,7 +453,7 @@ fn a_swap_is_taken_only_if_it_names_the_present_extents_and_covers_their_records
         swap(&old, Vec::new(), Some(31)),
         swap(&[old[0].clone(), Extent { bytes: 0..1, ..old[1].clone() }], vec![whole.clone()], None),
     ];
-    for request in unsound {
+    for request in invalid {
         assert_eq!(log.run(request.clone()).refusal(), Some(Refusal::Changed), "{request:?}");
     }
     assert_eq!(log.run(swap(&old, vec![whole.clone()], None)).refusal(), None);
@@ -456,7 +462,7 @@ fn a_swap_is_taken_only_if_it_names_the_present_extents_and_covers_their_records
     assert_eq!(State::try_from(Checkpoint::from(&log.state)), Ok(log.state));
 }
 
-fn member(id: u128) -> NodeInfo {
+fn node(id: u128) -> NodeInfo {
     NodeInfo { id: id.into(), peer_address: format!("node-{id}:1"), is_writer: true, ..NodeInfo::default() }
 }
 
@@ -468,69 +474,72 @@ fn every_kind_of_request_reaches_the_sequencer_as_it_left() {
     let settings = |value: &str| BTreeMap::from([("retention.ms".to_owned(), value.to_owned())]);
     let config = Arc::new(TopicConfig::new(settings("5")));
     let cleaning = Some([Cleaning::default(), Cleaning { until_offset: 3, ..Cleaning::default() }]);
-    let removal = Removal { config: config.clone(), gaps_until: 3, compacted_ms: Some(0), cleaning };
+    let removal = Removal::new(&config, 3, Some(0), cleaning);
     let replace =
         |removal| Replacement { topic: topic(1), partition: 0, old: extents.clone(), new: Vec::new(), removal };
     let requests = [
         Request::CreateCluster(9.into()),
         append(4, vec![batch(1, None), batch(2, Some((0, 0, 0))), batch(2, Some((-5, i16::MAX, 7)))]),
-        Request::CreateTopic { topic: topic(2), name: "u".into(), partitions: 3, config: settings("1") },
-        Request::AlterTopic { topic: topic(1), partitions: Some(4), config: None },
-        Request::AlterTopic { topic: topic(1), partitions: None, config: Some([BTreeMap::new(), settings("2")]) },
-        Request::Trim { topic: topic(1), before: vec![(0, 0).into(), (7, 9).into()] },
-        Request::DeleteTopic { topic: topic(1), purge: true },
-        Request::RestoreTopic { topic: topic(1), name: "v".into() },
-        Request::PurgeTopic { topic: topic(1), deleted_at_ms: 8 },
-        Request::Expire(vec![Expiry { topic: topic(1), config, before: vec![(0, 2).into()] }]),
-        Request::Swap(Swap { epoch: 2, replacements: vec![replace(None), replace(Some(removal))] }),
-        Request::AdvanceEpoch,
+        Request::CreateTopic(CreateTopic { topic: topic(2), name: "u".into(), partitions: 3, config: settings("1") }),
+        Request::AlterTopic(AlterTopic::new(topic(1), Some(4), None)),
+        Request::AlterTopic(AlterTopic::new(topic(1), None, Some([BTreeMap::new(), settings("2")]))),
+        Request::Trim(Trim { topic: topic(1), cuts: vec![(0, 0).into(), (7, 9).into()] }),
+        Request::DeleteTopic(DeleteTopic { topic: topic(1), purge: true }),
+        Request::RestoreTopic(RestoreTopic { topic: topic(1), name: "v".into() }),
+        Request::PurgeTopic(PurgeTopic { topic: topic(1), deleted_at_ms: 8 }),
+        Request::Expire(Expire {
+            expiries: vec![Expiry { topic: topic(1), config: config.overrides().clone(), cuts: vec![(0, 2).into()] }],
+        }),
+        Request::Swap(Swap::new(2, vec![replace(None), replace(Some(removal))])),
+        Request::AdvanceEpoch(()),
         Request::RaiseFloor(0),
-        Request::Join(member(1)),
-        Request::Leave { writer: 1.into(), successor: Some(2.into()) },
-        super::groups::request::GroupOperation::Release(()).of("g"),
-        super::groups::request::GroupOperation::Delete(false).of(""),
+        Request::Join(node(1)),
+        Request::Leave(Leave { writer: 1.into(), successor: Some(2.into()) }),
+        crate::groups::GroupOperation::Release(()).of("g"),
+        crate::groups::GroupOperation::Delete(false).of(""),
     ];
-    let hand = |(request, number)| {
+    let forward = |(request, number)| {
         let records = if number == 6 { vec![7; 300].into() } else { bytes::Bytes::new() };
-        wire::ForwardedSubmission {
+        ForwardedSubmission {
             submission: Submission { in_doubt: number % 2 == 0, ..submission(3, 2, number, request) },
             records,
         }
     };
-    let mut handed: Vec<_> = requests.into_iter().zip(5..).map(hand).collect();
-    let send = |handed: &[_]| {
-        wire::SubmissionBatch::decode(&wire::SubmissionBatch::pack(handed).encode_to_vec()[..]).unwrap().unpack()
+    let mut forwarded: Vec<_> = requests.into_iter().zip(5..).map(forward).collect();
+    let send = |forwarded: &[_]| {
+        SubmissionBatch::decode(&SubmissionBatch::pack(forwarded).encode_to_vec()[..]).unwrap().unpack()
     };
-    assert_eq!(send(&handed).unwrap(), handed);
+    assert_eq!(send(&forwarded).unwrap(), forwarded);
 
-    handed[1].records.truncate(299);
-    assert_eq!(send(&handed), Err(Contradiction("its records are not its segment's")));
+    forwarded[1].records.truncate(299);
+    assert_eq!(send(&forwarded), Err(Contradiction("its records are not its segment's")));
 }
 
 #[test]
 fn the_role_passes_only_from_the_sequencer_and_only_to_a_listed_writer() {
     let mut log = Log::with_topic();
-    let roster = |log: &Log| {
+    let membership = |log: &Log| {
         let ids = Vec::from_iter(log.state.writers().map(|writer| u128::from(writer.id)));
         (ids, log.state.sequencer().map(|sequencer| u128::from(sequencer.id)))
     };
     let claim = |log: &mut Log, id, evicts| {
-        let claim = Some(Claim { claimant: &member(id), evicts });
+        let claim = Some(SequencerClaim { claimant: &node(id), evicts });
         let facts = decide(&log.state, &[], CommitContext { claim, ..CommitContext::new(0, 1000) }).facts;
         log.state.apply(&Commit { facts, ..log.draft(&[]) }, 0).unwrap();
     };
-    let leave =
-        |writer: u128, successor: u128| Request::Leave { writer: writer.into(), successor: Some(successor.into()) };
+    let leave = |writer: u128, successor: u128| {
+        Request::Leave(Leave { writer: writer.into(), successor: Some(successor.into()) })
+    };
     (1..=4).for_each(|id| claim(&mut log, id, false));
     claim(&mut log, 5, true);
-    assert_eq!(roster(&log), (vec![1, 2, 3, 5], Some(5)));
+    assert_eq!(membership(&log), (vec![1, 2, 3, 5], Some(5)));
     assert_eq!(State::try_from(Checkpoint::from(&log.state)).unwrap(), log.state);
     log.run(leave(1, 2));
-    assert_eq!(roster(&log), (vec![2, 3, 5], Some(5)));
+    assert_eq!(membership(&log), (vec![2, 3, 5], Some(5)));
     log.run(leave(5, 3));
-    assert_eq!(roster(&log), (vec![2, 3], Some(3)));
+    assert_eq!(membership(&log), (vec![2, 3], Some(3)));
     log.run(leave(3, 1));
-    assert_eq!(roster(&log), (vec![2], None));
+    assert_eq!(membership(&log), (vec![2], None));
 }
 
 #[test]
@@ -539,15 +548,15 @@ fn submissions_that_share_a_commit_have_the_outcomes_that_they_would_have_one_by
         let (mut rng, mut numbers) = (StdRng::seed_from_u64(seed), [0; 3]);
         let mut next = |segment| {
             let request = match rng.random_range(0..12) {
-                0 => Request::DeleteTopic { topic: topic(1), purge: false },
-                1 | 2 => Request::RestoreTopic { topic: topic(1), name: "t".into() },
-                3 => Request::Trim { topic: topic(1), before: vec![(0, rng.random_range(0..8)).into()] },
+                0 => Request::DeleteTopic(DeleteTopic { topic: topic(1), purge: false }),
+                1 | 2 => Request::RestoreTopic(RestoreTopic { topic: topic(1), name: "t".into() }),
+                3 => Request::Trim(Trim { topic: topic(1), cuts: vec![(0, rng.random_range(0..8)).into()] }),
                 _ => {
                     let sequence = rng.random_bool(0.7).then(|| (rng.random_range(0..3), 0, rng.random_range(0..4)));
                     append(segment, vec![batch(1, sequence)])
                 }
             };
-            // Some come twice, and some too early.
+            // Some submissions come twice, and some come too early.
             let session = rng.random_range(0..3);
             let number = (numbers[session] + [1u64, 1, 1, 1, 0, 2].choose(&mut rng).unwrap()).saturating_sub(1);
             numbers[session] += u64::from(number == numbers[session]);
@@ -555,7 +564,7 @@ fn submissions_that_share_a_commit_have_the_outcomes_that_they_would_have_one_by
         };
         let submissions: Vec<_> = (0..30).map(&mut next).collect();
         let (mut together, mut apart) = (Log::with_topic(), Log::with_topic());
-        let expected: Vec<_> = submissions.chunks(1).flat_map(|one| apart.commit(one)).collect();
+        let expected: Vec<_> = submissions.chunks(1).flat_map(|single| apart.commit(single)).collect();
         assert_eq!(together.commit(&submissions), expected, "seed {seed}");
     }
 }

@@ -1,32 +1,45 @@
-use super::super::groups::request::{GroupOperation, Reset};
-use super::super::groups::{MemberIdentity, OffsetAndMetadata, TopicIdPartition};
-use super::super::transactions::fact::TransactorChanged;
-use super::super::transactions::request::{EndTxn, TransactionRequest, TxnAction, TxnOffsetCommit};
-use super::super::transactions::{ProducerIdAndEpoch, TransactionState, TransactionStatus};
+//! Transactions: fencing, late requests, staged offsets and expiry.
+
 use super::*;
+use crate::groups::*;
+use crate::transactions::*;
 
 const COMMIT: TxnAction = TxnAction::End(EndTxn { commits: true, bumps_epoch: true });
 const ABORT: TxnAction = TxnAction::End(EndTxn { commits: false, bumps_epoch: true });
 
-fn part() -> TopicIdPartition {
+fn topic_partition() -> TopicIdPartition {
     TopicIdPartition { topic: topic(1), partition: 0 }
 }
 
 fn stage(offset: i64) -> TxnAction {
-    let (by, offsets) =
-        (MemberIdentity { generation: -1, ..MemberIdentity::default() }, vec![OffsetAndMetadata::bare(part(), offset)]);
-    TxnAction::CommitOffsets(TxnOffsetCommit { group: "g".into(), by, offsets, keep_ms: None, joins: true })
+    let (member, offsets) = (
+        MemberIdentity { generation: -1, ..MemberIdentity::default() },
+        vec![OffsetAndMetadata::new(topic_partition(), offset)],
+    );
+    TxnAction::CommitOffsets(TxnOffsetCommit { group: "g".into(), member, offsets, retention_ms: None, joins: true })
+}
+
+fn transactional_batch(producer: ProducerIdAndEpoch, first_sequence: i32, verification: TxnVerification) -> BatchInfo {
+    let plain = batch(1, Some((producer.producer_id, producer.epoch as i16, first_sequence)));
+    let sequence = ProducerSequence { transaction: Some(verification), ..plain.sequence().unwrap() };
+    let BatchInfo { joins, seen, .. } = BatchInfo::with_sequence(Some(sequence));
+    BatchInfo { joins, seen, ..plain }
 }
 
 impl Log {
-    fn request(&self, id: &str, producer: Option<ProducerIdAndEpoch>, step: TxnAction) -> TransactionRequest {
+    fn request(&self, id: &str, producer: Option<ProducerIdAndEpoch>, action: TxnAction) -> TransactionRequest {
         let (seen, spare_producer_id) = (self.state.next_slot(), self.numbers as i64);
-        TransactionRequest { id: id.into(), producer, seen, spare_producer_id, action: Some(step) }
+        TransactionRequest { id: id.into(), producer, seen, spare_producer_id, action: Some(action) }
     }
 
-    /// The state must also come through a checkpoint as it is.
-    fn ask(&mut self, id: &str, producer: ProducerIdAndEpoch, step: TxnAction) -> Result<ProducerIdAndEpoch, Refusal> {
-        let decided = self.run(self.request(id, Some(producer), step).into());
+    /// Runs a request, and checks that the resulting state survives a checkpoint.
+    fn ask(
+        &mut self,
+        id: &str,
+        producer: ProducerIdAndEpoch,
+        action: TxnAction,
+    ) -> Result<ProducerIdAndEpoch, Refusal> {
+        let decided = self.run(self.request(id, Some(producer), action).into());
         let stored = Checkpoint::decode(&Checkpoint::from(&self.state).encode_to_vec()[..]).unwrap();
         assert_eq!(State::try_from(stored).unwrap(), self.state);
         decided.producer.ok_or_else(|| decided.refusal().unwrap())
@@ -37,14 +50,12 @@ impl Log {
     }
 
     fn join(&mut self, producer: ProducerIdAndEpoch, first: i32) -> Result<i64, Refusal> {
-        let mut batch = batch(1, Some((producer.producer_id, producer.epoch as i16, first)));
-        batch.sequence.as_mut().unwrap().transaction = Some(TxnVerification::Joins);
-        self.send(batch)
+        self.send(transactional_batch(producer, first, TxnVerification::Joins))
     }
 
     fn offset(&self) -> (Option<i64>, bool) {
-        let position = self.state.group("g").and_then(|group| group.position(part()));
-        (position.map(|position| position.committed.offset), self.state.is_unstable("g", part()))
+        let position = self.state.group("g").and_then(|group| group.position(topic_partition()));
+        (position.map(|position| position.committed.offset), self.state.is_unstable("g", topic_partition()))
     }
 }
 
@@ -53,10 +64,10 @@ fn when_its_epochs_run_out_a_producer_gets_a_new_id_and_a_retry_is_told_it() {
     let mut log = Log::with_topic();
     log.init("p");
     let mut last = ProducerIdAndEpoch { producer_id: 77, epoch: 32_766 };
-    let standing = TransactionStatus { producer: last, timeout_ms: 1000, ..Default::default() };
+    let status = TransactionStatus { producer: last, timeout_ms: 1000, ..Default::default() };
     let mut commit = log.draft(&[]);
-    let changed = Fact::TransactorChanged(TransactorChanged { id: "p".into(), standing });
-    commit.facts.push(fact::StoredFact { fact: Some(changed) });
+    let changed = Fact::TransactionStatusChanged(TransactionStatusChanged { id: "p".into(), status });
+    commit.facts.push(StoredFact { fact: Some(changed) });
     log.state.apply(&commit, 0).unwrap();
 
     assert_eq!(log.join(last, 0), Ok(0));
@@ -75,31 +86,27 @@ fn a_request_that_another_has_overtaken_is_refused_and_so_is_a_timeout_for_an_ea
     let mut log = Log::with_topic();
     let producer = log.init("p");
     let old_commit = TxnAction::End(EndTxn { commits: true, bumps_epoch: false });
-    log.ask("p", producer, TxnAction::add_partitions([part()])).unwrap();
+    log.ask("p", producer, TxnAction::add_partitions([topic_partition()])).unwrap();
     let late = [log.request("p", Some(producer), old_commit.clone()), log.request("p", None, TxnAction::Init(5))];
     let (_, began_in) = log.state.transaction("p").unwrap().began.unwrap();
     log.ask("p", producer, old_commit).unwrap();
-    log.ask("p", producer, TxnAction::add_partitions([part()])).unwrap();
+    log.ask("p", producer, TxnAction::add_partitions([topic_partition()])).unwrap();
 
     assert_eq!(late.map(|request| log.run(request.into()).refusal()), [Some(Refusal::Changed); 2]);
     assert_eq!(log.ask("p", producer, TxnAction::Abort(began_in)), Err(Refusal::NotInTransaction));
-    assert_eq!(log.state.transaction("p").unwrap().status.stage(), TransactionState::Ongoing);
+    assert_eq!(log.state.transaction("p").unwrap().status.state(), TransactionState::Ongoing);
 }
 
 #[test]
 fn a_batch_of_the_older_protocol_lands_only_in_a_transaction_that_its_node_had_seen() {
     let mut log = Log::with_topic();
     let producer = log.init("p");
-    let added = |seen| {
-        let mut batch = batch(1, Some((producer.producer_id, 0, 0)));
-        batch.sequence.as_mut().unwrap().transaction = Some(TxnVerification::Added { seen });
-        batch
-    };
-    log.ask("p", producer, TxnAction::add_partitions([part()])).unwrap();
+    let added = |seen| transactional_batch(producer, 0, TxnVerification::Added { seen });
+    log.ask("p", producer, TxnAction::add_partitions([topic_partition()])).unwrap();
     let late = added(log.state.next_slot());
     log.ask("p", producer, TxnAction::End(EndTxn { commits: false, bumps_epoch: false })).unwrap();
-    assert_eq!(log.send(late.clone()), Err(Refusal::NotInTransaction));
-    log.ask("p", producer, TxnAction::add_partitions([part()])).unwrap();
+    assert_eq!(log.send(late), Err(Refusal::NotInTransaction));
+    log.ask("p", producer, TxnAction::add_partitions([topic_partition()])).unwrap();
     assert_eq!(log.send(late), Err(Refusal::Changed));
     assert_eq!(log.send(added(log.state.next_slot())), Ok(1));
 }
@@ -109,14 +116,12 @@ fn a_batch_does_not_pass_for_a_repeat_of_one_that_was_aborted() {
     let mut log = Log::with_topic();
     let producer = log.init("p");
     let send = |log: &mut Log, first| {
-        let mut batch = batch(1, Some((producer.producer_id, 0, first)));
-        batch.sequence.as_mut().unwrap().transaction = Some(TxnVerification::Added { seen: log.state.next_slot() });
-        log.send(batch)
+        log.send(transactional_batch(producer, first, TxnVerification::Added { seen: log.state.next_slot() }))
     };
-    log.ask("p", producer, TxnAction::add_partitions([part()])).unwrap();
+    log.ask("p", producer, TxnAction::add_partitions([topic_partition()])).unwrap();
     assert_eq!([0, 0].map(|first| send(&mut log, first)), [Ok(0), Ok(0)]);
     log.ask("p", producer, TxnAction::End(EndTxn { commits: false, bumps_epoch: false })).unwrap();
-    log.ask("p", producer, TxnAction::add_partitions([part()])).unwrap();
+    log.ask("p", producer, TxnAction::add_partitions([topic_partition()])).unwrap();
     let refused = Err(Refusal::OutOfOrderSequence);
     assert_eq!([0, 1, 0, 1].map(|first| send(&mut log, first)), [refused, Ok(2), refused, Ok(2)]);
 }
@@ -128,12 +133,12 @@ fn a_trim_inside_an_aborted_transaction_leaves_the_count_of_committed_records() 
     (0..10).for_each(|first| assert!(log.join(producer, first).is_ok()));
     log.ask("p", producer, ABORT).unwrap();
     log.send(batch(5, None)).unwrap();
-    log.run(Request::Trim { topic: topic(1), before: vec![(0, 8).into()] });
+    log.run(Request::Trim(Trim { topic: topic(1), cuts: vec![(0, 8).into()] }));
     assert_eq!(log.state.topic(topic(1)).unwrap().partition(0).unwrap().record_count(), 5);
 }
 
 #[test]
-fn the_later_word_on_an_offset_wins_whichever_transaction_commits_first() {
+fn the_offset_that_was_written_later_wins_whichever_transaction_commits_first() {
     let mut log = Log::with_topic();
     let [a, b] = ["a", "b"].map(|id| log.init(id));
     log.ask("a", a, stage(1)).unwrap();
@@ -150,7 +155,13 @@ fn the_later_word_on_an_offset_wins_whichever_transaction_commits_first() {
     assert_eq!(log.offset(), (Some(3), false));
 
     log.ask("a", a, stage(5)).unwrap();
-    log.run(GroupOperation::Reset(Reset { offsets: vec![OffsetAndMetadata::bare(part(), 0)], evicts: false }).of("g"));
+    log.run(
+        GroupOperation::Reset(OffsetReset {
+            offsets: vec![OffsetAndMetadata::new(topic_partition(), 0)],
+            evicts: false,
+        })
+        .of("g"),
+    );
     log.ask("a", a, COMMIT).unwrap();
     assert_eq!(log.offset(), (Some(0), false));
 }
@@ -162,7 +173,7 @@ fn a_transaction_ends_in_a_deleted_topic_and_without_a_purged_one() {
         let producer = log.init("p");
         log.join(producer, 0).unwrap();
         log.ask("p", producer, stage(1)).unwrap();
-        log.run(Request::DeleteTopic { topic: topic(1), purge });
+        log.run(Request::DeleteTopic(DeleteTopic { topic: topic(1), purge }));
         log.ask("p", producer, COMMIT).unwrap();
         let stable_offset = log.state.any_topic(topic(1)).map(|topic| topic.partition(0).unwrap().stable_offset());
         assert_eq!(
@@ -181,7 +192,9 @@ fn neither_retention_nor_expiry_touches_an_open_transaction() {
     assert_eq!(log.send(batch(1, Some((busy.producer_id, 0, 1)))), Err(Refusal::NotInTransaction));
     let config = log.state.topic(topic(1)).unwrap().config.clone();
     (log.now_ms, log.volume_commits) = (9 * DAY_MS, 1);
-    log.run(Request::Expire(vec![Expiry { topic: topic(1), config, before: vec![(0, 3).into()] }]));
+    log.run(Request::Expire(Expire {
+        expiries: vec![Expiry { topic: topic(1), config: config.overrides().clone(), cuts: vec![(0, 3).into()] }],
+    }));
     log.run(Request::ExpireTransactionalIds(DAY_MS));
 
     assert_eq!(log.state.topic(topic(1)).unwrap().partition(0).unwrap().start_offset(), 2);

@@ -1,118 +1,120 @@
-//! Moves the transactions on by a fact, and takes them to and from a checkpoint.
+//! Applies the facts about transactions, and takes the transactions to and from a checkpoint.
 
 use std::sync::Arc;
 
 use imbl::OrdSet;
-use prost::Message;
-use serde::Serialize;
 
-use super::fact::{TransactionGrown, TransactorChanged};
-use super::{Staged, TransactionMetadata, TransactionState, TransactionStatus, Transactions};
-use crate::apply::{Stamp, require};
-use crate::groups::TopicIdPartition;
-use crate::{Contradiction, Slot};
+use super::{
+    MarkerOffset, MarkersWritten, StagedOffset, StoredStagedOffsets, StoredTransaction, StoredTransactions,
+    TransactionGrown, TransactionMetadata, TransactionState, TransactionStatusChanged, Transactions,
+};
+use crate::apply::{CommitInfo, require};
+use crate::{Contradiction, Marker, State, TopicIdPartition};
 
-#[derive(Clone, PartialEq, Serialize, Message)]
-pub(crate) struct StoredTransactions {
-    #[prost(message, repeated, tag = "1")]
-    transactors: Vec<StoredTransactor>,
-    #[prost(message, repeated, tag = "2")]
-    staged: Vec<StoredOffsets>,
-}
-
-#[derive(Clone, PartialEq, Serialize, Message)]
-struct StoredTransactor {
-    #[prost(string, tag = "1")]
-    id: String,
-    #[prost(message, required, tag = "2")]
-    #[serde(flatten)]
-    standing: TransactionStatus,
-    #[prost(int64, optional, tag = "3")]
-    began_ms: Option<i64>,
-    #[prost(message, optional, tag = "4")]
-    began_in: Option<Slot>,
-    #[prost(int64, tag = "5")]
-    changed_ms: i64,
-    #[prost(message, required, tag = "6")]
-    steered_in: Slot,
-    #[prost(message, repeated, tag = "7")]
-    parts: Vec<TopicIdPartition>,
-    #[prost(string, repeated, tag = "8")]
-    groups: Vec<String>,
-}
-
-#[derive(Clone, PartialEq, Serialize, Message)]
-struct StoredOffsets {
-    #[prost(string, tag = "1")]
-    group: String,
-    /// For one partition, in the order in which they came.
-    #[prost(message, repeated, tag = "2")]
-    offsets: Vec<Staged>,
-}
-
-/// What a transactional id takes in memory, beside its name.
-pub(super) const TRANSACTOR_BYTES: u64 = 384;
-/// The same for a partition or a group in a transaction.
+/// About how much memory a transactional id takes, without its name.
+pub(super) const TRANSACTIONAL_ID_BYTES: u64 = 384;
+/// About how much memory a partition or a group takes in a transaction.
 pub(super) const ENTRY_BYTES: u64 = 64;
-const UNKNOWN_TRANSACTOR: Contradiction = Contradiction("it names a transactional id that does not exist");
+const UNKNOWN_TRANSACTIONAL_ID: Contradiction = Contradiction("it names a transactional id that does not exist");
+
+pub(crate) fn apply_grown(
+    state: &mut State,
+    grown: &TransactionGrown,
+    commit: CommitInfo,
+) -> Result<(), Contradiction> {
+    state.transactions.grow(grown, commit)?;
+    if let Some(group) = grown.group.as_ref().filter(|_| !grown.offsets.is_empty()) {
+        state.groups.get_or_create(group, commit.time_ms);
+    }
+    Ok(())
+}
+
+pub(crate) fn apply_markers(
+    state: &mut State,
+    written: &MarkersWritten,
+    commit: CommitInfo,
+) -> Result<(), Contradiction> {
+    let (producer_id, producer_epoch) = (written.producer.producer_id, written.producer.epoch);
+    let marker = Marker { producer_id, producer_epoch, commits: written.commits, time_ms: commit.time_ms };
+    let block = marker.block();
+    written.markers.iter().try_for_each(|&MarkerOffset { topic_partition, offset }| {
+        state.topics.edit_partition(topic_partition.topic, topic_partition.partition, |partition| {
+            require(offset == partition.end_offset(), "it puts a marker elsewhere than at a partition's end")?;
+            partition.append_marker(marker, block.clone());
+            Ok(())
+        })
+    })
+}
 
 impl Transactions {
-    pub fn size_bytes(&self) -> u64 {
-        self.size_bytes
-    }
-
-    pub fn change(&mut self, changed: &TransactorChanged, stamp: Stamp) -> Result<(), Contradiction> {
-        let (standing, old) = (changed.standing, self.remove(&changed.id));
-        require(standing.stage() != TransactionState::Ongoing, "it opens a transaction without its contents")?;
+    pub fn change_status(
+        &mut self,
+        changed: &TransactionStatusChanged,
+        commit: CommitInfo,
+    ) -> Result<(), Contradiction> {
+        let (status, old) = (changed.status, self.remove(&changed.id));
+        require(status.state() != TransactionState::Ongoing, "it opens a transaction without its contents")?;
         self.insert(TransactionMetadata {
             id: old.as_ref().map_or_else(|| changed.id.as_str().into(), |old| old.id.clone()),
-            status: standing,
-            began: old.and_then(|old| old.began).filter(|_| standing.stage() != TransactionState::Empty),
-            changed_ms: stamp.time_ms,
-            steered_in: stamp.slot,
-            parts: OrdSet::new(),
+            status,
+            began: old.and_then(|old| old.began).filter(|_| status.state() != TransactionState::Empty),
+            changed_ms: commit.time_ms,
+            last_request_in: commit.slot,
+            partitions: OrdSet::new(),
             groups: OrdSet::new(),
             staged: OrdSet::new(),
         })
     }
 
-    pub fn grow(&mut self, grown: &TransactionGrown, stamp: Stamp) -> Result<(), Contradiction> {
-        let transactor = self.open(&grown.id, stamp)?;
-        transactor.steered_in = stamp.slot;
-        let new_parts = grown.parts.iter().filter(|part| transactor.parts.insert(**part).is_none()).count();
+    fn grow(&mut self, grown: &TransactionGrown, commit: CommitInfo) -> Result<(), Contradiction> {
+        let transaction = self.ensure_open(&grown.id, commit)?;
+        transaction.last_request_in = commit.slot;
+        let new_partitions = grown
+            .partitions
+            .iter()
+            .filter(|topic_partition| transaction.partitions.insert(**topic_partition).is_none())
+            .count();
         let group = grown.group.as_deref().map(Arc::<str>::from);
-        let new_group = group.as_ref().filter(|group| transactor.groups.insert(Arc::clone(group)).is_none());
-        let producer_id = transactor.status.producer.producer_id;
-        self.size_bytes += ENTRY_BYTES * new_parts as u64 + new_group.map_or(0, |group| group_bytes(group));
+        let new_group = group.as_ref().filter(|group| transaction.groups.insert(Arc::clone(group)).is_none());
+        let producer_id = transaction.status.producer.producer_id;
+        self.size_bytes += ENTRY_BYTES * new_partitions as u64 + new_group.map_or(0, |group| group_bytes(group));
         for (group, offset) in group.iter().flat_map(|group| grown.offsets.iter().map(move |offset| (group, offset))) {
-            self.stage(group.clone(), Staged { producer_id, offset: offset.clone(), keep_ms: grown.keep_ms })?;
+            self.stage(
+                group.clone(),
+                StagedOffset { producer_id, offset: offset.clone(), retention_ms: grown.retention_ms },
+            )?;
         }
         Ok(())
     }
 
-    /// A batch of this producer's transaction has joined `part`.
-    pub fn enlist(&mut self, producer_id: i64, part: TopicIdPartition, stamp: Stamp) -> Result<(), Contradiction> {
-        let id = self.by_producer.get(&producer_id).ok_or(UNKNOWN_TRANSACTOR)?;
-        if !self.by_id[id].parts.contains(&part) {
-            self.open(&id.clone(), stamp)?.parts.insert(part);
+    /// Adds a partition to the producer's transaction, because one of its batches has been appended there.
+    pub fn add_partition(
+        &mut self,
+        producer_id: i64,
+        topic_partition: TopicIdPartition,
+        commit: CommitInfo,
+    ) -> Result<(), Contradiction> {
+        let id = self.by_producer.get(&producer_id).ok_or(UNKNOWN_TRANSACTIONAL_ID)?;
+        if !self.by_id[id].partitions.contains(&topic_partition) {
+            self.ensure_open(&id.clone(), commit)?.partitions.insert(topic_partition);
             self.size_bytes += ENTRY_BYTES;
         }
         Ok(())
     }
 
-    /// As in Kafka, the later word on an offset wins. So when one is set, by the transaction of `producer_id` or else
-    /// directly, those that were staged before it will never count.
+    /// Drops the staged offsets that can no longer count, because these offsets have just been set, by the transaction
+    /// of `producer_id` or else directly. As in Kafka, the offset that was written later wins.
     pub fn supersede(
         &mut self,
         group: &str,
-        parts: impl IntoIterator<Item = TopicIdPartition>,
+        partitions: impl IntoIterator<Item = TopicIdPartition>,
         producer_id: Option<i64>,
     ) {
         if self.staged.is_empty() {
             return;
         }
         let group = Arc::<str>::from(group);
-        for key in parts.into_iter().map(|part| (group.clone(), part)) {
+        for key in partitions.into_iter().map(|topic_partition| (group.clone(), topic_partition)) {
             let all = self.staged.get(&key).into_iter().flatten().map(|staged| staged.producer_id);
             for earlier in Vec::from_iter(all.take_while(|earlier| Some(*earlier) != producer_id)) {
                 self.unstage(&key, earlier);
@@ -120,109 +122,110 @@ impl Transactions {
         }
     }
 
+    /// Drops every offset that is staged for the group.
     pub fn delete_group(&mut self, group: &str) {
         self.supersede(group, Vec::from_iter(self.staged_in(group)), None);
     }
 
     pub fn expire(&mut self, before_ms: i64) {
-        for transactor in self.by_id.clone().values().filter(|transactor| transactor.is_idle_since(before_ms)) {
-            self.remove(&transactor.id);
+        for transaction in self.by_id.clone().values().filter(|transaction| transaction.is_idle_since(before_ms)) {
+            self.remove(&transaction.id);
         }
     }
 
-    /// Forgets the transactional id that has this producer, unless that is `id`.
-    pub fn release_producer(&mut self, producer_id: i64, id: &str) {
+    /// Forgets the transactional id that has this producer id, unless that is `id`.
+    pub(super) fn release_producer(&mut self, producer_id: i64, id: &str) {
         if let Some(other) = self.by_producer.get(&producer_id).filter(|other| ***other != *id).cloned() {
             self.remove(&other);
         }
     }
 
-    pub fn clamp_times(&mut self, now_ms: i64) {
+    pub(super) fn clamp_times(&mut self, now_ms: i64) {
         for (id, old) in &self.by_id.clone() {
             let began = old.began.map(|(began_ms, slot)| (began_ms.min(now_ms), slot));
             if old.changed_ms > now_ms || began != old.began {
-                let transactor = Arc::make_mut(&mut self.by_id[id]);
-                (transactor.changed_ms, transactor.began) = (old.changed_ms.min(now_ms), began);
+                let transaction = Arc::make_mut(&mut self.by_id[id]);
+                (transaction.changed_ms, transaction.began) = (old.changed_ms.min(now_ms), began);
             }
         }
     }
 
-    pub fn store(&self) -> StoredTransactions {
-        let store = |transactor: &Arc<TransactionMetadata>| StoredTransactor {
-            id: transactor.id.to_string(),
-            standing: transactor.status,
-            began_ms: transactor.began.map(|(time_ms, _)| time_ms),
-            began_in: transactor.began.map(|(_, slot)| slot),
-            changed_ms: transactor.changed_ms,
-            steered_in: transactor.steered_in,
-            parts: transactor.partitions().collect(),
-            groups: transactor.groups().map(str::to_owned).collect(),
+    pub(super) fn store(&self) -> StoredTransactions {
+        let store = |transaction: &Arc<TransactionMetadata>| StoredTransaction {
+            id: transaction.id.to_string(),
+            status: transaction.status,
+            began_ms: transaction.began.map(|(time_ms, _)| time_ms),
+            began_in: transaction.began.map(|(_, slot)| slot),
+            changed_ms: transaction.changed_ms,
+            last_request_in: transaction.last_request_in,
+            partitions: transaction.partitions().collect(),
+            groups: transaction.groups().map(str::to_owned).collect(),
         };
-        let mut staged = Vec::<StoredOffsets>::new();
+        let mut staged = Vec::<StoredStagedOffsets>::new();
         for ((group, _), list) in &self.staged {
             match staged.last_mut().filter(|last| *last.group == **group) {
                 Some(last) => last.offsets.extend_from_slice(list),
-                None => staged.push(StoredOffsets { group: group.to_string(), offsets: list.clone() }),
+                None => staged.push(StoredStagedOffsets { group: group.to_string(), offsets: list.clone() }),
             }
         }
-        StoredTransactions { transactors: self.by_id.values().map(store).collect(), staged }
+        StoredTransactions { transactions: self.by_id.values().map(store).collect(), staged }
     }
 
-    pub fn restore(stored: StoredTransactions) -> Result<Self, Contradiction> {
+    pub(super) fn restore(stored: StoredTransactions) -> Result<Self, Contradiction> {
         let mut transactions = Self::default();
-        for one in stored.transactors {
+        for stored in stored.transactions {
             transactions.insert(TransactionMetadata {
-                id: one.id.into(),
-                status: one.standing,
-                began: one.began_ms.zip(one.began_in),
-                changed_ms: one.changed_ms,
-                steered_in: one.steered_in,
-                parts: one.parts.into_iter().collect(),
-                groups: one.groups.into_iter().map(Arc::<str>::from).collect(),
+                id: stored.id.into(),
+                status: stored.status,
+                began: stored.began_ms.zip(stored.began_in),
+                changed_ms: stored.changed_ms,
+                last_request_in: stored.last_request_in,
+                partitions: stored.partitions.into_iter().collect(),
+                groups: stored.groups.into_iter().map(Arc::<str>::from).collect(),
                 staged: OrdSet::new(),
             })?;
         }
-        for StoredOffsets { group, offsets } in stored.staged {
+        for StoredStagedOffsets { group, offsets } in stored.staged {
             let group = Arc::<str>::from(group);
             offsets.into_iter().try_for_each(|staged| transactions.stage(group.clone(), staged))?;
         }
         Ok(transactions)
     }
 
-    /// Begins a transaction if none is open.
-    fn open(&mut self, id: &str, stamp: Stamp) -> Result<&mut TransactionMetadata, Contradiction> {
-        let transactor = Arc::make_mut(self.by_id.get_mut(id).ok_or(UNKNOWN_TRANSACTOR)?);
-        transactor.changed_ms = stamp.time_ms;
-        if !transactor.is_open() {
-            (transactor.status.stage, transactor.began) =
-                (TransactionState::Ongoing.into(), Some((stamp.time_ms, stamp.slot)));
-            self.open.insert(transactor.id.clone());
+    /// Returns the id's open transaction, and begins one if there is none.
+    fn ensure_open(&mut self, id: &str, commit: CommitInfo) -> Result<&mut TransactionMetadata, Contradiction> {
+        let transaction = Arc::make_mut(self.by_id.get_mut(id).ok_or(UNKNOWN_TRANSACTIONAL_ID)?);
+        transaction.changed_ms = commit.time_ms;
+        if !transaction.is_open() {
+            (transaction.status.state, transaction.began) =
+                (TransactionState::Ongoing.into(), Some((commit.time_ms, commit.slot)));
+            self.open.insert(transaction.id.clone());
         }
-        Ok(transactor)
+        Ok(transaction)
     }
 
-    fn insert(&mut self, transactor: TransactionMetadata) -> Result<(), Contradiction> {
-        let rival = self.by_producer.insert(transactor.status.producer.producer_id, transactor.id.clone());
-        self.open.extend(transactor.is_open().then(|| transactor.id.clone()));
-        self.size_bytes += transactor.size_bytes();
-        self.by_id.insert(transactor.id.clone(), Arc::new(transactor));
-        require(rival.is_none(), "it gives two transactional ids one producer")
+    fn insert(&mut self, transaction: TransactionMetadata) -> Result<(), Contradiction> {
+        let other_id = self.by_producer.insert(transaction.status.producer.producer_id, transaction.id.clone());
+        self.open.extend(transaction.is_open().then(|| transaction.id.clone()));
+        self.size_bytes += transaction.size_bytes();
+        self.by_id.insert(transaction.id.clone(), Arc::new(transaction));
+        require(other_id.is_none(), "it gives two transactional ids one producer")
     }
 
     fn remove(&mut self, id: &str) -> Option<Arc<TransactionMetadata>> {
-        let transactor = self.by_id.remove(id)?;
-        let producer_id = transactor.status.producer.producer_id;
+        let transaction = self.by_id.remove(id)?;
+        let producer_id = transaction.status.producer.producer_id;
         self.by_producer.remove(&producer_id);
-        transactor.staged.iter().for_each(|key| self.unstage(key, producer_id));
+        transaction.staged.iter().for_each(|key| self.unstage(key, producer_id));
         self.open.remove(id);
-        self.size_bytes -= transactor.size_bytes();
-        Some(transactor)
+        self.size_bytes -= transaction.size_bytes();
+        Some(transaction)
     }
 
-    fn stage(&mut self, group: Arc<str>, staged: Staged) -> Result<(), Contradiction> {
-        let key = (group, staged.offset.part);
+    fn stage(&mut self, group: Arc<str>, staged: StagedOffset) -> Result<(), Contradiction> {
+        let key = (group, staged.offset.topic_partition);
         self.unstage(&key, staged.producer_id);
-        self.of_producer(staged.producer_id).ok_or(UNKNOWN_TRANSACTOR)?.staged.insert(key.clone());
+        self.transaction_of_mut(staged.producer_id).ok_or(UNKNOWN_TRANSACTIONAL_ID)?.staged.insert(key.clone());
         self.size_bytes += staged.offset.size_bytes();
         self.staged.entry(key).or_default().push(staged);
         Ok(())
@@ -230,24 +233,24 @@ impl Transactions {
 
     fn unstage(&mut self, key: &(Arc<str>, TopicIdPartition), producer_id: i64) {
         let Some(list) = self.staged.get_mut(key) else { return };
-        let gone = list.extract_if(.., |staged| staged.producer_id == producer_id);
-        self.size_bytes -= gone.map(|staged| staged.offset.size_bytes()).sum::<u64>();
+        let removed = list.extract_if(.., |staged| staged.producer_id == producer_id);
+        self.size_bytes -= removed.map(|staged| staged.offset.size_bytes()).sum::<u64>();
         if list.is_empty() {
             self.staged.remove(key);
         }
-        self.of_producer(producer_id).and_then(|transactor| transactor.staged.remove(key));
+        self.transaction_of_mut(producer_id).and_then(|transaction| transaction.staged.remove(key));
     }
 
-    fn of_producer(&mut self, producer_id: i64) -> Option<&mut TransactionMetadata> {
+    fn transaction_of_mut(&mut self, producer_id: i64) -> Option<&mut TransactionMetadata> {
         self.by_id.get_mut(self.by_producer.get(&producer_id)?).map(Arc::make_mut)
     }
 }
 
 impl TransactionMetadata {
-    /// But for its staged offsets.
+    /// About how much memory it takes, without its staged offsets.
     fn size_bytes(&self) -> u64 {
-        let contents = ENTRY_BYTES * self.parts.len() as u64 + self.groups().map(group_bytes).sum::<u64>();
-        TRANSACTOR_BYTES + self.id.len() as u64 + contents
+        let contents = ENTRY_BYTES * self.partitions.len() as u64 + self.groups().map(group_bytes).sum::<u64>();
+        TRANSACTIONAL_ID_BYTES + self.id.len() as u64 + contents
     }
 }
 

@@ -1,96 +1,108 @@
-//! Judges what is asked about a transaction. This is where a zombie producer is fenced.
+//! Decides requests about transactions. This is where a zombie producer is fenced.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use siltlog_guards::Guard;
 
-use super::apply::{ENTRY_BYTES, TRANSACTOR_BYTES};
-use super::fact::{Marked, MarkerPlace, TransactionGrown, TransactorChanged};
-use super::request::{EndTxn, TransactionRequest, TxnAction, TxnOffsetCommit};
-use super::{MAX_TRANSACTIONS_BYTES, ProducerIdAndEpoch, TransactionMetadata, TransactionState, TransactionStatus};
-use crate::fact::Fact;
-use crate::groups::fact::OffsetsCommitted;
-use crate::groups::{OffsetAndMetadata, TopicIdPartition};
-use crate::{ProducerSequence, Refusal, State, TxnVerification};
+use super::apply::{ENTRY_BYTES, TRANSACTIONAL_ID_BYTES};
+use super::{
+    EndTxn, MAX_TRANSACTIONS_BYTES, MarkerOffset, MarkersWritten, ProducerIdAndEpoch, TransactionGrown,
+    TransactionMetadata, TransactionRequest, TransactionState, TransactionStatus, TransactionStatusChanged, TxnAction,
+    TxnOffsetCommit,
+};
+use crate::groups::{OffsetAndMetadata, OffsetsCommitted};
+use crate::{Fact, ProducerSequence, Refusal, State, TopicIdPartition, TxnVerification};
 
-/// What a request would change, which may be nothing, and who its producer is afterwards.
+/// The facts that a request would give, which may be none, and the producer's id and epoch afterwards.
 #[derive(Debug, Clone, PartialEq)]
 pub struct TxnDecision {
     pub facts: Vec<Fact>,
     pub producer: ProducerIdAndEpoch,
 }
 
-/// The one after it is left for the marker that fences it.
+/// The greatest epoch that a producer gets. The one after it is left for the marker that fences it.
 const LAST_EPOCH: i32 = i16::MAX as i32 - 1;
 
 impl State {
+    /// Works out what `request` would do in this state. Nothing is committed.
     pub fn decide_transaction(&self, request: &TransactionRequest) -> Result<TxnDecision, Refusal> {
-        let step = request.action.as_ref().ok_or(Refusal::OutcomeUnknown)?;
+        let action = request.action.as_ref().ok_or(Refusal::OutcomeUnknown)?;
         if self.transactions.by_producer.contains_key(&request.spare_producer_id) {
             return Err(Refusal::Changed);
         }
-        let Some(transactor) = self.transaction(&request.id) else {
-            let &TxnAction::Init(timeout_ms) = step else { return Err(Refusal::UnknownProducer) };
-            self.check_transaction_room(TRANSACTOR_BYTES + request.id.len() as u64)?;
+        let Some(transaction) = self.transaction(&request.id) else {
+            let &TxnAction::Init(timeout_ms) = action else { return Err(Refusal::UnknownProducer) };
+            self.check_transaction_room(TRANSACTIONAL_ID_BYTES + request.id.len() as u64)?;
             let producer = ProducerIdAndEpoch { producer_id: request.spare_producer_id, epoch: 0 };
-            return Ok(settle(
+            return Ok(with_status(
                 request,
                 Vec::new(),
                 TransactionStatus { producer, timeout_ms, ..TransactionStatus::default() },
             ));
         };
-        // Its client may have given up, got the same done elsewhere, and gone on to its next transaction.
-        let is_late = transactor.steered_in >= request.seen && !matches!(step, TxnAction::Abort(_));
+        // The client may have given up, had the same thing done at another node, and gone on to its next transaction.
+        let is_late = transaction.last_request_in >= request.seen && !matches!(action, TxnAction::Abort(_));
         if is_late && Guard::RefusesLateRequests.is_on() {
             return Err(Refusal::Changed);
         }
         let grown = TransactionGrown { id: request.id.clone(), ..TransactionGrown::default() };
-        match step {
-            &TxnAction::Init(timeout_ms) => self.init(transactor, request, timeout_ms),
+        match action {
+            &TxnAction::Init(timeout_ms) => self.decide_init(transaction, request, timeout_ms),
             TxnAction::AddPartitions(added) => {
-                transactor.check(request.producer)?;
-                let new = added.parts.iter().copied().filter(|part| !transactor.parts.contains(part));
-                self.grow_transaction(
-                    transactor,
-                    TransactionGrown { parts: Vec::from_iter(BTreeSet::from_iter(new)), ..grown },
+                transaction.check_producer(request.producer)?;
+                let new = added
+                    .partitions
+                    .iter()
+                    .copied()
+                    .filter(|topic_partition| !transaction.partitions.contains(topic_partition));
+                self.decide_growth(
+                    transaction,
+                    TransactionGrown { partitions: Vec::from_iter(BTreeSet::from_iter(new)), ..grown },
                 )
             }
             TxnAction::AddGroup(group) => {
-                transactor.check(request.producer)?;
-                let group = Some(group.clone()).filter(|group| !transactor.groups.contains(group.as_str()));
-                self.grow_transaction(transactor, TransactionGrown { group, ..grown })
+                transaction.check_producer(request.producer)?;
+                let group = Some(group.clone()).filter(|group| !transaction.groups.contains(group.as_str()));
+                self.decide_growth(transaction, TransactionGrown { group, ..grown })
             }
-            TxnAction::CommitOffsets(TxnOffsetCommit { group, by, offsets, keep_ms, joins }) => {
-                transactor.check(request.producer)?;
-                if !joins && !transactor.groups.contains(group.as_str()) {
+            TxnAction::CommitOffsets(TxnOffsetCommit { group, member, offsets, retention_ms, joins }) => {
+                transaction.check_producer(request.producer)?;
+                if !joins && !transaction.groups.contains(group.as_str()) {
                     return Err(Refusal::NotInTransaction);
                 }
-                let offsets = self.check_staging(group, by, offsets)?;
-                self.grow_transaction(
-                    transactor,
-                    TransactionGrown { group: Some(group.clone()), offsets, keep_ms: *keep_ms, ..grown },
+                let offsets = self.check_transactional_offsets(group, member, offsets)?;
+                self.decide_growth(
+                    transaction,
+                    TransactionGrown { group: Some(group.clone()), offsets, retention_ms: *retention_ms, ..grown },
                 )
             }
-            &TxnAction::End(ending) => self.end(transactor, request, ending),
+            &TxnAction::End(ending) => self.decide_end(transaction, request, ending),
             TxnAction::Abort(began_in) => {
-                let is_it = transactor.began.is_some_and(|(_, slot)| slot == *began_in) && transactor.is_open();
-                if !is_it || request.producer != Some(transactor.status.producer) {
+                let is_same_transaction =
+                    transaction.began.is_some_and(|(_, slot)| slot == *began_in) && transaction.is_open();
+                if !is_same_transaction || request.producer != Some(transaction.status.producer) {
                     return Err(Refusal::NotInTransaction);
                 }
-                Ok(self.finish(transactor, request, EndTxn { commits: false, bumps_epoch: true }))
+                Ok(self.end_transaction(transaction, request, EndTxn { commits: false, bumps_epoch: true }))
             }
         }
     }
 
-    /// Judges a batch of a transaction, but for its sequence.
-    pub(crate) fn check_enlisted(&self, claim: &ProducerSequence, part: TopicIdPartition) -> Result<(), Refusal> {
-        let transactor = self.transaction_of(claim.producer_id).ok_or(Refusal::StaleProducerEpoch)?;
-        if transactor.status.producer.epoch != i32::from(claim.producer_epoch) && Guard::FencesProducers.is_on() {
+    /// Checks everything about a transactional batch except its sequence number.
+    pub(crate) fn check_transactional_batch(
+        &self,
+        sequence: &ProducerSequence,
+        topic_partition: TopicIdPartition,
+    ) -> Result<(), Refusal> {
+        let transaction = self.transaction_of(sequence.producer_id).ok_or(Refusal::StaleProducerEpoch)?;
+        if transaction.status.producer.epoch != i32::from(sequence.producer_epoch) && Guard::FencesProducers.is_on() {
             return Err(Refusal::StaleProducerEpoch);
         }
-        match (claim.transaction, transactor.has(part)) {
+        match (sequence.transaction, transaction.has_partition(topic_partition)) {
             (Some(TxnVerification::Added { .. }), false) => Err(Refusal::NotInTransaction),
-            (Some(TxnVerification::Added { seen }), true) if transactor.began.is_some_and(|(_, slot)| slot >= seen) => {
+            (Some(TxnVerification::Added { seen }), true)
+                if transaction.began.is_some_and(|(_, slot)| slot >= seen) =>
+            {
                 Err(Refusal::Changed)
             }
             (_, false) => self.check_transaction_room(ENTRY_BYTES),
@@ -98,116 +110,124 @@ impl State {
         }
     }
 
-    /// Forgets the transactional ids that have had nothing open since `before_ms`.
-    pub(crate) fn forget_transactors(&self, before_ms: i64) -> Option<Fact> {
-        self.transactions().any(|one| one.is_idle_since(before_ms)).then_some(Fact::TransactorsExpired(before_ms))
-    }
-
     fn check_transaction_room(&self, size_bytes: u64) -> Result<(), Refusal> {
         let has_room = self.transactions.size_bytes + size_bytes <= MAX_TRANSACTIONS_BYTES;
         if has_room { Ok(()) } else { Err(Refusal::TransactionsFull) }
     }
 
-    fn init(
+    fn decide_init(
         &self,
-        transactor: &TransactionMetadata,
+        transaction: &TransactionMetadata,
         request: &TransactionRequest,
         timeout_ms: i32,
     ) -> Result<TxnDecision, Refusal> {
-        let TransactionStatus { producer: present, previous, .. } = transactor.status;
+        let TransactionStatus { producer: current, previous, .. } = transaction.status;
         let empty = |producer, previous| TransactionStatus {
             producer,
             previous,
             timeout_ms,
-            stage: TransactionState::Empty.into(),
+            state: TransactionState::Empty.into(),
         };
-        if request.producer.is_some_and(|asker| asker != present) {
+        if request.producer.is_some_and(|sender| sender != current) {
             if request.producer != previous {
                 return Err(Refusal::ProducerFenced);
             }
-            // It has not heard of its last change of epoch.
-            return Ok(match transactor.is_open() || transactor.status == empty(present, previous) {
-                true => TxnDecision { facts: Vec::new(), producer: present },
-                false => settle(request, Vec::new(), empty(present, previous)),
+            // The producer has not heard of its last change of epoch, so it is told the current one.
+            return Ok(match transaction.is_open() || transaction.status == empty(current, previous) {
+                true => TxnDecision { facts: Vec::new(), producer: current },
+                false => with_status(request, Vec::new(), empty(current, previous)),
             });
         }
-        let markers = self.markers(transactor, false, present.epoch + 1);
+        let markers = self.markers(transaction, false, current.epoch + 1);
         // As in Kafka, a new instance does not share an epoch with the marker that fences the old one.
-        let steps = 1 + i32::from(transactor.is_open() && request.producer.is_none());
-        Ok(settle(request, Vec::from_iter(markers), empty(present.after(steps, request), request.producer)))
+        let bumps = 1 + i32::from(transaction.is_open() && request.producer.is_none());
+        Ok(with_status(request, Vec::from_iter(markers), empty(current.bumped(bumps, request), request.producer)))
     }
 
-    fn grow_transaction(
+    fn decide_growth(
         &self,
-        transactor: &TransactionMetadata,
+        transaction: &TransactionMetadata,
         grown: TransactionGrown,
     ) -> Result<TxnDecision, Refusal> {
-        let producer = transactor.status.producer;
-        if transactor.is_open() && grown.parts.is_empty() && grown.group.is_none() {
+        let producer = transaction.status.producer;
+        if transaction.is_open() && grown.partitions.is_empty() && grown.group.is_none() {
             return Ok(TxnDecision { facts: Vec::new(), producer });
         }
         let group_bytes = grown.group.as_ref().map_or(0, |group| ENTRY_BYTES + group.len() as u64);
         let offset_bytes: u64 = grown.offsets.iter().map(OffsetAndMetadata::size_bytes).sum();
-        self.check_transaction_room(ENTRY_BYTES * grown.parts.len() as u64 + group_bytes + offset_bytes)?;
+        self.check_transaction_room(ENTRY_BYTES * grown.partitions.len() as u64 + group_bytes + offset_bytes)?;
         Ok(TxnDecision { facts: vec![Fact::TransactionGrown(grown)], producer })
     }
 
-    fn end(
+    fn decide_end(
         &self,
-        transactor: &TransactionMetadata,
+        transaction: &TransactionMetadata,
         request: &TransactionRequest,
         ending: EndTxn,
     ) -> Result<TxnDecision, Refusal> {
-        let TransactionStatus { producer, previous, .. } = transactor.status;
-        let stage = transactor.status.stage();
-        let repeat = || match stage == ending.stage() {
+        let TransactionStatus { producer, previous, .. } = transaction.status;
+        let state = transaction.status.state();
+        let repeat = || match state == ending.state() {
             true => Ok(TxnDecision { facts: Vec::new(), producer }),
             false => Err(Refusal::NotInTransaction),
         };
-        let has_ended = matches!(stage, TransactionState::CompleteCommit | TransactionState::CompleteAbort);
+        let has_ended = matches!(state, TransactionState::CompleteCommit | TransactionState::CompleteAbort);
         if ending.bumps_epoch && has_ended && previous.is_some() && request.producer == previous {
             return repeat();
         }
-        transactor.check(request.producer)?;
-        match stage {
-            TransactionState::Ongoing => Ok(self.finish(transactor, request, ending)),
-            // Its records may be on their way yet, and only a new epoch keeps them out of the next transaction.
-            _ if ending.bumps_epoch && !ending.commits => Ok(self.finish(transactor, request, ending)),
+        transaction.check_producer(request.producer)?;
+        match state {
+            TransactionState::Ongoing => Ok(self.end_transaction(transaction, request, ending)),
+            // The aborted records may still be on their way, and only a new epoch keeps them out of the next
+            // transaction.
+            _ if ending.bumps_epoch && !ending.commits => Ok(self.end_transaction(transaction, request, ending)),
             _ if ending.bumps_epoch => Err(Refusal::NotInTransaction),
             _ => repeat(),
         }
     }
 
-    fn finish(&self, transactor: &TransactionMetadata, request: &TransactionRequest, ending: EndTxn) -> TxnDecision {
-        let mut standing = TransactionStatus { stage: ending.stage().into(), ..transactor.status };
-        let epoch = standing.producer.epoch + i32::from(ending.bumps_epoch);
+    fn end_transaction(
+        &self,
+        transaction: &TransactionMetadata,
+        request: &TransactionRequest,
+        ending: EndTxn,
+    ) -> TxnDecision {
+        let mut status = TransactionStatus { state: ending.state().into(), ..transaction.status };
+        let epoch = status.producer.epoch + i32::from(ending.bumps_epoch);
         if ending.bumps_epoch {
-            (standing.previous, standing.producer) = (Some(standing.producer), standing.producer.after(1, request));
+            (status.previous, status.producer) = (Some(status.producer), status.producer.bumped(1, request));
         }
-        let mut facts = Vec::from_iter(self.markers(transactor, ending.commits, epoch));
+        let mut facts = Vec::from_iter(self.markers(transaction, ending.commits, epoch));
         if ending.commits {
-            facts.extend(self.staged_offsets(transactor));
+            facts.extend(self.staged_offsets(transaction));
         }
-        settle(request, facts, standing)
+        with_status(request, facts, status)
     }
 
-    /// A deleted topic gets them too, since it may be restored.
-    fn markers(&self, transactor: &TransactionMetadata, commits: bool, epoch: i32) -> Option<Fact> {
-        let place = |part: TopicIdPartition| {
-            Some(MarkerPlace { part, offset: self.any_partition(part.topic, part.partition)?.end_offset() })
+    /// The fact that writes the transaction's markers, unless it has no partitions.
+    fn markers(&self, transaction: &TransactionMetadata, commits: bool, epoch: i32) -> Option<Fact> {
+        let markers = self.marker_offsets(transaction);
+        let producer = ProducerIdAndEpoch { epoch, ..transaction.status.producer };
+        (!markers.is_empty()).then_some(Fact::MarkersWritten(MarkersWritten { producer, commits, markers }))
+    }
+
+    /// Where the transaction's markers would go now. A deleted topic gets them too, since it may be restored.
+    pub(super) fn marker_offsets(&self, transaction: &TransactionMetadata) -> Vec<MarkerOffset> {
+        let at_end = |topic_partition: TopicIdPartition| {
+            let partition = self.any_partition(topic_partition.topic, topic_partition.partition)?;
+            Some(MarkerOffset { topic_partition, offset: partition.end_offset() })
         };
-        let places: Vec<_> = transactor.partitions().filter_map(place).collect();
-        let producer = ProducerIdAndEpoch { epoch, ..transactor.status.producer };
-        (!places.is_empty()).then_some(Fact::Marked(Marked { producer, commits, places }))
+        transaction.partitions().filter_map(at_end).collect()
     }
 
-    fn staged_offsets(&self, transactor: &TransactionMetadata) -> Vec<Fact> {
-        let producer_id = transactor.status.producer.producer_id;
+    /// The facts that commit the offsets which the transaction has staged.
+    fn staged_offsets(&self, transaction: &TransactionMetadata) -> Vec<Fact> {
+        let producer_id = transaction.status.producer.producer_id;
         let mut commits = BTreeMap::<&str, OffsetsCommitted>::new();
-        for key in &transactor.staged {
+        for key in &transaction.staged {
             for staged in self.transactions.staged[key].iter().filter(|staged| staged.producer_id == producer_id) {
                 let commit = commits.entry(&key.0).or_default();
-                commit.keep_ms = staged.keep_ms;
+                commit.retention_ms = staged.retention_ms;
                 commit.offsets.push(staged.offset.clone());
             }
         }
@@ -218,16 +238,19 @@ impl State {
     }
 }
 
-fn settle(request: &TransactionRequest, mut facts: Vec<Fact>, standing: TransactionStatus) -> TxnDecision {
-    facts.push(Fact::TransactorChanged(TransactorChanged { id: request.id.clone(), standing }));
-    TxnDecision { facts, producer: standing.producer }
+/// Completes a decision with the fact that gives the transactional id its new status.
+fn with_status(request: &TransactionRequest, mut facts: Vec<Fact>, status: TransactionStatus) -> TxnDecision {
+    facts.push(Fact::TransactionStatusChanged(TransactionStatusChanged { id: request.id.clone(), status }));
+    TxnDecision { facts, producer: status.producer }
 }
 
 impl TransactionMetadata {
-    fn check(&self, asker: Option<ProducerIdAndEpoch>) -> Result<(), Refusal> {
-        let asker = asker.filter(|asker| self.knows(asker.producer_id)).ok_or(Refusal::UnknownProducer)?;
-        let is_present = asker == self.status.producer || !Guard::FencesProducers.is_on();
-        if is_present { Ok(()) } else { Err(Refusal::ProducerFenced) }
+    /// Checks that `sender` is the current instance of the producer.
+    fn check_producer(&self, sender: Option<ProducerIdAndEpoch>) -> Result<(), Refusal> {
+        let sender =
+            sender.filter(|sender| self.has_producer_id(sender.producer_id)).ok_or(Refusal::UnknownProducer)?;
+        let is_current = sender == self.status.producer || !Guard::FencesProducers.is_on();
+        if is_current { Ok(()) } else { Err(Refusal::ProducerFenced) }
     }
 
     pub(super) fn is_idle_since(&self, time_ms: i64) -> bool {
@@ -236,8 +259,9 @@ impl TransactionMetadata {
 }
 
 impl ProducerIdAndEpoch {
-    fn after(self, steps: i32, request: &TransactionRequest) -> Self {
-        match self.epoch + steps {
+    /// Raises the epoch, or moves to the request's spare producer id if the epochs have run out.
+    fn bumped(self, bumps: i32, request: &TransactionRequest) -> Self {
+        match self.epoch + bumps {
             epoch @ ..=LAST_EPOCH => Self { epoch, ..self },
             _ => Self { producer_id: request.spare_producer_id, epoch: 0 },
         }
@@ -245,7 +269,13 @@ impl ProducerIdAndEpoch {
 }
 
 impl EndTxn {
-    fn stage(self) -> TransactionState {
+    fn state(self) -> TransactionState {
         if self.commits { TransactionState::CompleteCommit } else { TransactionState::CompleteAbort }
     }
+}
+
+/// Forgets the transactional ids that have been idle since before `before_ms`, if there are any.
+pub(crate) fn decide_expiry(state: &State, before_ms: i64) -> Vec<Fact> {
+    let has_idle = state.transactions().any(|transaction| transaction.is_idle_since(before_ms));
+    Vec::from_iter(has_idle.then_some(Fact::TransactionalIdsExpired(before_ms)))
 }
