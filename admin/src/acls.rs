@@ -1,7 +1,7 @@
 //! Adding and removing ACLs.
 
 use serde::Serialize;
-use siltlog_metadata::access::{ANY, Acl, Acls, CLUSTER_NAME, AccessChange, ResourceType};
+use siltlog_metadata::access::{ANY, AccessChange, Acl, Acls, CLUSTER_NAME, ResourceType};
 
 use crate::{Admin, AdminError, check_user_name};
 

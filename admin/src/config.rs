@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use siltlog_metadata::TopicConfig;
-use siltlog_metadata::settings::{SettingType, Setting, list_items};
+use siltlog_metadata::settings::{Setting, SettingType, list_items};
 
 use crate::AdminError;
 
@@ -46,7 +46,9 @@ pub(crate) fn edit(
                 config.remove(name);
                 continue;
             }
-            _ if !matches!(setting.kind, SettingType::ListOf(_)) => return Err(invalid(format!("{name} is not a list"))),
+            _ if !matches!(setting.kind, SettingType::ListOf(_)) => {
+                return Err(invalid(format!("{name} is not a list")));
+            }
             EditOp::Append(items) => Vec::from_iter(list_items(current).chain([items.trim_end_matches(',')])).join(","),
             EditOp::Subtract(items) => list_items(current)
                 .filter(|item| !list_items(items).any(|removed| removed == *item))

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use siltlog_metadata::groups::request::{ClearLosses, GroupOperation, PartitionList, OffsetReset};
-use siltlog_metadata::groups::{Group, OffsetAndMetadata, TopicIdPartition};
-use siltlog_metadata::{Refusal, Request, State, Topic, TopicId};
+use siltlog_metadata::groups::{ClearLosses, Group, GroupOperation, OffsetAndMetadata, OffsetReset, PartitionList};
+use siltlog_metadata::{Refusal, Request, State, Topic, TopicId, TopicIdPartition};
 
 use crate::{Admin, AdminError, ExecutionMode};
 

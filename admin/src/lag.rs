@@ -10,8 +10,8 @@ use serde::Serialize;
 use siltlog_manifest::Manifest;
 use siltlog_metadata::access::AclOperation::Describe;
 use siltlog_metadata::access::{Authorizer, Resource};
-use siltlog_metadata::groups::{CONSUMER, Group, GroupMember, GroupState, LostOffsets, Position, TopicIdPartition};
-use siltlog_metadata::{State, Topic};
+use siltlog_metadata::groups::{CONSUMER, Group, GroupMember, GroupState, LostOffsets, Position};
+use siltlog_metadata::{State, Topic, TopicIdPartition};
 use siltlog_reader::{ReadError, Reader};
 use utoipa::ToSchema;
 
@@ -150,9 +150,11 @@ impl GroupReport {
     /// The report covers every partition of each topic in which the group has an offset or an assignment.
     async fn new(reader: &Reader, state: &State, group: &Group, now_ms: i64) -> Result<Self, ReadError> {
         let (membership, metadata) = (&group.membership, &group.membership.metadata);
-        let assignments = membership.members().flat_map(|member| member.assigned_partitions().map(move |owned| (owned, &**member)));
+        let assignments =
+            membership.members().flat_map(|member| member.assigned_partitions().map(move |owned| (owned, &**member)));
         let owners = BTreeMap::from_iter(assignments);
-        let topic_partitions = group.positions().map(|position| position.committed.topic_partition).chain(owners.keys().copied());
+        let topic_partitions =
+            group.positions().map(|position| position.committed.topic_partition).chain(owners.keys().copied());
         let topics = BTreeSet::from_iter(topic_partitions.map(|topic_partition| topic_partition.topic));
         let mut reports = Vec::new();
         for topic in topics.into_iter().filter_map(|id| state.topic(id)) {
@@ -172,8 +174,8 @@ impl GroupReport {
         let is_idle = |member: &GroupMember| metadata.protocol_type == CONSUMER && member.assigned.is_empty();
         let report = Self {
             group: group.name.to_string(),
-            state: membership.phase(),
-            kind: if metadata.is_server_assigned { "consumer" } else { "classic" },
+            state: membership.state(),
+            kind: metadata.group_type().name(),
             assignor: Some(metadata.protocol.clone()).filter(|name| !name.is_empty() && !membership.is_empty()),
             generation: metadata.generation,
             members: membership.len(),

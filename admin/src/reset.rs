@@ -4,8 +4,8 @@
 use std::ops::Range;
 
 use serde::Serialize;
-use siltlog_metadata::groups::{Position, TopicIdPartition};
-use siltlog_metadata::{State, Topic};
+use siltlog_metadata::groups::Position;
+use siltlog_metadata::{State, Topic, TopicIdPartition};
 use siltlog_reader::{OffsetSpec, ReadError, Reader};
 use utoipa::ToSchema;
 

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use siltlog_metadata::groups::TopicIdPartition;
 use siltlog_metadata::settings::REPLICATION_FACTOR_KEY;
-use siltlog_metadata::{MAX_PARTITIONS_PER_TOPIC, Request, State, Topic, TopicConfig, TopicId, TopicRef};
+use siltlog_metadata::{
+    AlterTopic, CreateTopic, DeleteTopic, MAX_PARTITIONS_PER_TOPIC, Request, RestoreTopic, State, Topic, TopicConfig,
+    TopicId, TopicIdPartition, TopicRef, Trim,
+};
 use siltlog_reader::Reader;
 
 use crate::{Admin, AdminError, ConfigEdit, ExecutionMode, config};
@@ -88,7 +90,8 @@ impl Admin {
         let partitions = new.partitions.unwrap_or(self.defaults.partitions);
         check_partition_count(partitions)?;
         let topic = TopicId::from_random(self.manifest.host().random());
-        let request = Request::CreateTopic { topic, name: new.name.clone(), partitions, config: config.clone() };
+        let request =
+            Request::CreateTopic(CreateTopic { topic, name: new.name.clone(), partitions, config: config.clone() });
         self.run_on_topic(&head, &name, request, mode).await?;
         Ok((topic, partitions, TopicConfig::new(config)))
     }
@@ -144,7 +147,7 @@ impl Admin {
             }
             let old = found.config.overrides().clone();
             let new = edit(old.clone())?;
-            let request = Request::AlterTopic { topic: found.id, partitions, config: Some([old, new.clone()]) };
+            let request = Request::AlterTopic(AlterTopic::new(found.id, partitions, Some([old, new.clone()])));
             match self.run_on_topic(&state, topic, request, mode).await {
                 Err(AdminError::Changed) => {}
                 done => return done.map(|()| TopicConfig::new(new)),
@@ -180,7 +183,8 @@ impl Admin {
                 before.push(reader.count_losses((index, *start).into(), &state, topic_partition, partition).await);
             }
         }
-        self.run_on_topic(&state, topic, Request::Trim { topic: found.id, before }, ExecutionMode::Commit).await?;
+        self.run_on_topic(&state, topic, Request::Trim(Trim { topic: found.id, cuts: before }), ExecutionMode::Commit)
+            .await?;
         Ok(starts)
     }
 
@@ -190,8 +194,13 @@ impl Admin {
         let state = self.manifest.sync().await?;
         let deleted = || state.deleted_topics().find(|deleted| purge && *topic == TopicRef::Id(deleted.id));
         let found = find(&state, topic).or_else(|error| deleted().ok_or(error))?;
-        self.run_on_topic(&state, topic, Request::DeleteTopic { topic: found.id, purge }, ExecutionMode::Commit)
-            .await?;
+        self.run_on_topic(
+            &state,
+            topic,
+            Request::DeleteTopic(DeleteTopic { topic: found.id, purge }),
+            ExecutionMode::Commit,
+        )
+        .await?;
         Ok((found.id, found.name.clone()))
     }
 
@@ -203,7 +212,7 @@ impl Admin {
         if state.topic_named(new_name).is_none() {
             check_no_collision(&state, new_name)?;
         }
-        let request = Request::RestoreTopic { topic, name: new_name.into() };
+        let request = Request::RestoreTopic(RestoreTopic { topic, name: new_name.into() });
         self.run_on_topic(&state, &TopicRef::Name(new_name.into()), request, ExecutionMode::Commit).await
     }
 

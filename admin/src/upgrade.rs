@@ -20,7 +20,7 @@ impl Admin {
             Refusal::WriterBehind => writers_behind(&self.manifest.snapshot(), to_level),
             _ => AdminError::outcome_unknown(),
         };
-        self.run(&head, Request::RaiseFormatLevel(to_level), mode, to_error).await?;
+        self.run(&head, Request::RaiseFormatLevel(to_level.0), mode, to_error).await?;
         Ok(UpgradeReport { from_level: head.format_level(), to_level })
     }
 }

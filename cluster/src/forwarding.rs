@@ -2,8 +2,7 @@
 
 use futures_util::future::BoxFuture;
 use siltlog_manifest::{ForwardOutcome, SequencerClient, SequencerContact};
-use siltlog_metadata::wire::SubmissionBatch;
-use siltlog_metadata::{NodeId, NodeInfo, State};
+use siltlog_metadata::{NodeId, NodeInfo, State, SubmissionBatch};
 
 use crate::context::NodeContext;
 use crate::network::PeerError;

@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use siltlog_manifest::{PendingOutcome, Reachability, Route};
-use siltlog_metadata::{NodeInfo, Request, State};
+use siltlog_metadata::{Leave, NodeInfo, Request, State};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep_until};
 
@@ -88,7 +88,7 @@ impl Membership {
         let state = manifest.snapshot();
         let route = manifest.route(&state);
         if route == Route::Sequence {
-            return peers.dead_writer(&state).map(|writer| Request::Leave { writer, successor: None });
+            return peers.dead_writer(&state).map(|writer| Request::Leave(Leave { writer, successor: None }));
         }
         let is_missing = me.is_writer && !manifest.is_leaving() && !state.is_listed(me.id);
         // A writer that the sequencer cannot hear would only be found dead again, and an idle cluster would write forever.
@@ -222,6 +222,6 @@ impl Membership {
     pub fn leave_request(&self) -> Option<Request> {
         let (state, me) = (self.context.manifest().snapshot(), self.context.me().id);
         let successor = self.context.peers().reachable().iter().map(|node| node.id).find(|id| state.is_listed(*id));
-        state.is_listed(me).then_some(Request::Leave { writer: me, successor })
+        state.is_listed(me).then_some(Request::Leave(Leave { writer: me, successor }))
     }
 }

@@ -71,7 +71,7 @@ impl Compactor {
         }
         let latest = self.manifest.snapshot();
         if latest.epoch() == state.epoch() && (has_orphans || has_garbage(&latest)) {
-            self.submit(Request::AdvanceEpoch).await?;
+            self.submit(Request::AdvanceEpoch(())).await?;
         }
         let latest = self.manifest.snapshot();
         if has_no_grace && latest.epoch() > state.epoch() {
@@ -127,7 +127,7 @@ impl Compactor {
     async fn retire(&self, volume: u64) -> Result<Option<(SweepBounds, State)>, CompactError> {
         let chain = Chain::new(self.manifest.store().clone());
         let Some((checkpoint_volume, state)) = self.intact_checkpoint(&chain, volume).await? else {
-            if !Guard::CheckpointBeforeMarker.is_on() {
+            if !Guard::CheckpointsBeforeRetiring.is_on() {
                 mark_retired(&chain, volume).await?;
             }
             return Ok(None);
@@ -135,7 +135,7 @@ impl Compactor {
         write_spare(&chain, &state).await?;
         // The markers go before any commit is deleted. A deleted commit's name is free again, so a paused writer could
         // fill it and believe that it had committed.
-        if Guard::MarkerBeforeDelete.is_on() {
+        if Guard::RetiresBeforeDeleting.is_on() {
             mark_retired(&chain, volume).await?;
         }
         Ok(Some((SweepBounds { floor: 0, retired_volumes: volume + 1, oldest_checkpoint: checkpoint_volume }, state)))
@@ -178,7 +178,7 @@ pub(crate) async fn write_spare(chain: &Chain, state: &State) -> Result<(), Comp
 /// Writes the `retired` marker of every volume up to `last`. They go in order, since a process that finds its own
 /// volume unmarked trusts all later ones.
 pub(crate) async fn mark_retired(chain: &Chain, last: u64) -> Result<(), CompactError> {
-    let first = if Guard::MarkersInOrder.is_on() { chain.retired_count(last + 1).await? } else { last };
+    let first = if Guard::RetiresInOrder.is_on() { chain.retired_count(last + 1).await? } else { last };
     for volume in first..=last {
         chain.store().upload(&keys::retired(volume), &[]).await?;
     }

@@ -1,9 +1,9 @@
 //! Expiry of everything but records: purges deleted topics, and ends the offsets, transactions and transactional ids
 //! whose time has run out.
 
-use siltlog_metadata::Request;
-use siltlog_metadata::groups::request::GroupOperation;
+use siltlog_metadata::groups::GroupOperation;
 use siltlog_metadata::transactions::TRANSACTIONAL_ID_EXPIRY_MS;
+use siltlog_metadata::{PurgeTopic, Request};
 
 use crate::{CompactError, Compactor, DAY_MS, PassMode};
 
@@ -17,8 +17,8 @@ impl Compactor {
         if self.hints.lock().cannot_clamp_at == Some(state.format_level()) || !state.has_future_times(self.now_ms()) {
             return Ok(());
         }
-        if state.format_level() >= Request::ClampTimes.required_level() {
-            self.submit(Request::ClampTimes).await?;
+        if state.format_level() >= Request::ClampTimes(()).required_level() {
+            self.submit(Request::ClampTimes(())).await?;
         } else {
             tracing::warn!(
                 "a wrong clock has dated idempotency keys, deleted topics, producers or groups in the future, so they do \
@@ -37,7 +37,7 @@ impl Compactor {
         let (state, now_ms) = (self.manifest.snapshot(), self.removal_ms());
         let purges = state.deleted_topics().filter_map(|topic| {
             let deleted_at_ms = topic.deleted_at_ms.filter(|at| now_ms.saturating_sub(*at) >= RESTORABLE_MS)?;
-            Some(self.submit(Request::PurgeTopic { topic: topic.id, deleted_at_ms }))
+            Some(self.submit(Request::PurgeTopic(PurgeTopic { topic: topic.id, deleted_at_ms })))
         });
         let purged = futures_util::future::try_join_all(purges).await?;
         self.summary.lock().purged_topics += purged.iter().filter(|decided| decided.refusal().is_none()).count() as u64;

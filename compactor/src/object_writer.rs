@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use siltlog_manifest::chain::keys::Object;
-use siltlog_metadata::catalog::{BlockTableBuilder, Contents, OwnedExtent};
-use siltlog_metadata::{Block, BlockLocation, Extent, SegmentId, StorageClass};
+use siltlog_metadata::{
+    Block, BlockLocation, BlockTableBuilder, Contents, Extent, OwnedExtent, SegmentId, StorageClass,
+};
 use siltlog_reader::encode_contents;
 use siltlog_segment::{checksum, compress_block};
 use siltlog_store::{MIN_PART_BYTES, StoreError, StoreErrorKind, UPLOADS, Upload};
@@ -61,14 +62,7 @@ impl<'a> ObjectWriter<'a> {
         let segment = SegmentId::from_random(compactor.manifest.host().random());
         Self {
             compactor,
-            open_block: Arc::new(Block {
-                segment,
-                position: 0,
-                size_bytes: 0,
-                plain_bytes: None,
-                crc32c: 0,
-                location,
-            }),
+            open_block: Arc::new(Block { segment, position: 0, size_bytes: 0, plain_bytes: None, crc32c: 0, location }),
             open_bytes: Vec::new(),
             compressing: VecDeque::new(),
             blocks: Vec::new(),

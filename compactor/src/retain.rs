@@ -2,8 +2,8 @@
 //! longer covers, as far as holds allow.
 
 use futures_util::StreamExt;
-use siltlog_metadata::groups::{self, Cut, Holds};
-use siltlog_metadata::{Expiry, Extent, Partition, Request, State, Topic};
+use siltlog_metadata::groups::Holds;
+use siltlog_metadata::{Cut, Expire, Expiry, Extent, Partition, Request, State, Topic};
 use siltlog_reader::ReadError;
 
 use crate::hints::Boundary;
@@ -30,8 +30,12 @@ impl Compactor {
             match cut {
                 Ok(None) => {}
                 Ok(Some(cut)) => match expiries.last_mut().filter(|last| last.topic == topic.id) {
-                    Some(last) => last.before.push(cut),
-                    None => expiries.push(Expiry { topic: topic.id, config: topic.config.clone(), before: vec![cut] }),
+                    Some(last) => last.cuts.push(cut),
+                    None => expiries.push(Expiry {
+                        topic: topic.id,
+                        config: topic.config.overrides().clone(),
+                        cuts: vec![cut],
+                    }),
                 },
                 Err(error) => drop(self.note_unreadable(error)?),
             }
@@ -40,8 +44,8 @@ impl Compactor {
             return Ok(());
         }
         let partition_ids: Vec<PartitionId> =
-            expiries.iter().flat_map(|expiry| expiry.before.iter().map(|cut| (expiry.topic, cut.partition))).collect();
-        self.submit(Request::Expire(expiries)).await?;
+            expiries.iter().flat_map(|expiry| expiry.cuts.iter().map(|cut| (expiry.topic, cut.partition))).collect();
+        self.submit(Request::Expire(Expire { expiries })).await?;
         let after = self.manifest.snapshot();
         self.summary.lock().expired_records +=
             partition_ids.iter().filter_map(|partition_id| records_dropped(&state, &after, *partition_id)).sum::<u64>();
@@ -70,7 +74,12 @@ impl Compactor {
         }
         Ok(Some(
             self.reader
-                .count_losses(cut, state, groups::TopicIdPartition { topic: topic.id, partition: index }, partition)
+                .count_losses(
+                    cut,
+                    state,
+                    siltlog_metadata::TopicIdPartition { topic: topic.id, partition: index },
+                    partition,
+                )
                 .await,
         ))
     }

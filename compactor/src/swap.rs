@@ -104,7 +104,7 @@ impl<'a> Swap<'a> {
             if !self.pages.is_empty() {
                 self.uploaded.push(self.pages.finish(&[]).await?.key);
             }
-            let decided = compactor.submit(Request::Swap(SwapRequest { epoch: self.epoch, replacements })).await?;
+            let decided = compactor.submit(Request::Swap(SwapRequest::new(self.epoch, replacements))).await?;
             if decided.refusal().is_none() {
                 left_out.extend(decided.left_out.iter().map(|index| partition_ids[*index as usize]));
                 compactor.hints.lock().needs_another_round |= !left_out.is_empty();

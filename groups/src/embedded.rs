@@ -2,8 +2,7 @@
 //! coordinator as opaque bytes. Later versions of either only add fields at the end.
 
 use bytes::{Buf, BufMut};
-use siltlog_metadata::State;
-use siltlog_metadata::groups::TopicIdPartition;
+use siltlog_metadata::{State, TopicIdPartition};
 
 const NEWEST_VERSION: i16 = 3;
 

@@ -8,8 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
-use siltlog_metadata::groups::GroupMembership;
-use siltlog_metadata::groups::request::{GroupOperation, MembershipUpdate};
+use siltlog_metadata::groups::{GroupMembership, GroupOperation, MembershipUpdate};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 

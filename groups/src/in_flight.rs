@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use siltlog_metadata::groups::{OffsetAndMetadata, TopicIdPartition};
+use siltlog_metadata::TopicIdPartition;
+use siltlog_metadata::groups::OffsetAndMetadata;
 
 use crate::GroupError;
 
@@ -110,7 +111,10 @@ impl Drop for CommitBatch {
         let group = state.groups.get_mut(&self.group).expect("this batch keeps it there");
         group.batch_count -= 1;
         for offset in &self.offsets {
-            group.partitions.entry(offset.topic_partition).and_modify(|partition| _ = partition.submitted.remove(&self.number));
+            group
+                .partitions
+                .entry(offset.topic_partition)
+                .and_modify(|partition| _ = partition.submitted.remove(&self.number));
         }
         if group.batch_count == 0 {
             state.groups.remove(&self.group);

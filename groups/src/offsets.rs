@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use siltlog_manifest::Arrival;
-use siltlog_metadata::groups::request::{GroupOperation, OffsetCommit};
-use siltlog_metadata::groups::{MemberIdentity, OffsetAndMetadata};
+use siltlog_metadata::groups::{GroupOperation, MemberIdentity, OffsetAndMetadata, OffsetCommit};
 use siltlog_metadata::{Request, Slot};
 use tokio::sync::{Mutex, oneshot};
 use tokio::time::{Instant, sleep_until};

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use siltlog_metadata::TopicIdPartition;
 use siltlog_metadata::access::Login;
-use siltlog_metadata::groups::{GroupMember, MemberIdentity, Protocol, TopicIdPartition};
+use siltlog_metadata::groups::{GroupMember, MemberIdentity, Protocol};
 
 use crate::GroupError;
 

@@ -14,13 +14,13 @@ pub enum Guard {
     /// After any answer but success, a committer reads the slot to learn whose commit is in it.
     ReadsSlot,
     /// The winner of a slot acknowledges its commit only once it has seen that the volume is not retired.
-    WinnerChecksMarker,
+    WinnerChecksRetired,
     /// A follower checks that the volume is not retired before it trusts a commit or an empty slot.
-    FollowerChecksMarker,
+    FollowerChecksRetired,
     /// A commit is applied only if its parent is the last one applied.
     ChecksParent,
     /// A session's submissions are decided in the order of their numbers, and each only once.
-    TakesInTurn,
+    DecidesInOrder,
     /// A submitter learns of a refusal only from a commit in the chain.
     RefusalIsFact,
     /// Sessions whose epoch is below the floor are refused.
@@ -28,7 +28,7 @@ pub enum Guard {
     /// A new session submits nothing until the outcome of every submission of the old one is known.
     NewSessionWaits,
     /// A submission that may have landed in a retired commit is sent again only if a duplicate would be detected.
-    DoubtsMissedCommits,
+    ResendsOnlyIdempotent,
     /// A block is checked against its extent's checksum before it is served or cached.
     ChecksBlocks,
     /// A swap is refused if its inputs have changed.
@@ -38,11 +38,11 @@ pub enum Guard {
     /// Only objects whose epoch is below the floor are collected.
     CollectsBelowFloor,
     /// A volume is retired only once a later checkpoint reads back whole.
-    CheckpointBeforeMarker,
+    CheckpointsBeforeRetiring,
     /// Volumes get their `retired` markers in order.
-    MarkersInOrder,
+    RetiresInOrder,
     /// A volume's `retired` marker is written before any of its commits is deleted.
-    MarkerBeforeDelete,
+    RetiresBeforeDeleting,
     /// An offset commit is accepted only from a member of the group's current generation.
     FencesMembers,
     /// An offset commit is accepted only through the group's coordinator, and only if no other coordinator has

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use siltlog_metadata::wire::SubmissionBatch;
-use siltlog_metadata::{NodeId, NodeInfo, State};
+use siltlog_metadata::{NodeId, NodeInfo, State, SubmissionBatch};
 use tokio::time::Instant;
 
 /// Describes the node that a manifest belongs to.

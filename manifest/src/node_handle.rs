@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use siltlog_metadata::wire::ForwardedSubmission;
-use siltlog_metadata::{NodeId, Request, Slot, State};
+use siltlog_metadata::{ForwardedSubmission, NodeId, Request, Slot, State};
 use siltlog_store::Store;
 use tokio::sync::watch;
 use tokio::time::Instant;

@@ -9,9 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use siltlog_metadata::fact::Fact;
-use siltlog_metadata::wire::ForwardedSubmission;
-use siltlog_metadata::{Commit, NodeId, NodeInfo, Request, Slot, State};
+use siltlog_metadata::{Commit, Fact, ForwardedSubmission, NodeId, NodeInfo, Request, Slot, State};
 use siltlog_store::{Host, Store, StoreError};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};

@@ -79,7 +79,7 @@ fn decide_submissions(state: &State, submissions: &[Submission], context: Commit
         let next_number = next_numbers.entry(session.id).or_insert_with(|| draft.next_number(session.id));
         // Below the floor, the session's objects may have been collected. Out of order, the submission is a repeat or
         // has overtaken an earlier one.
-        if draft.has_forgotten(session) || (number != *next_number && Guard::TakesInTurn.is_on()) {
+        if draft.has_forgotten(session) || (number != *next_number && Guard::DecidesInOrder.is_on()) {
             continue;
         }
         *next_number = number + 1;

@@ -95,7 +95,7 @@ impl Sessions {
         if self.is_below_floor(decided.epoch) {
             return Ok(());
         }
-        let is_next = decided.number == self.next_number(decided.session) || !Guard::TakesInTurn.is_on();
+        let is_next = decided.number == self.next_number(decided.session) || !Guard::DecidesInOrder.is_on();
         require(is_next, "it takes a submission out of order")?;
         self.by_id.insert(decided.session, SessionState { epoch: decided.epoch, next_number: decided.number + 1 });
         Ok(())

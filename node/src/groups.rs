@@ -9,7 +9,7 @@ use siltlog_admin::AdminError;
 use siltlog_cluster::protocol::PeerApi;
 use siltlog_cluster::protocol::groups::{ForwardedRequest, ForwardedResponse};
 use siltlog_groups::GroupError;
-use siltlog_metadata::groups::{CONSUMER, GroupMembership};
+use siltlog_metadata::groups::{CONSUMER, GroupMembership, GroupType};
 use siltlog_metadata::{NodeInfo, State};
 use tokio_util::sync::CancellationToken;
 
@@ -84,7 +84,8 @@ impl Node {
 /// neither an id nor an epoch is not a member, and may fetch any group's offsets.
 pub fn check_offset_fetch(state: &State, group: &str, member_id: Option<&str>, epoch: i32) -> Result<(), GroupError> {
     let membership = state.group(group).map(|group| &group.membership);
-    let Some(membership) = membership.filter(|membership| membership.metadata.is_server_assigned) else {
+    let Some(membership) = membership.filter(|membership| membership.metadata.group_type() == GroupType::Consumer)
+    else {
         return Ok(());
     };
     if member_id.is_none() && epoch < 0 {

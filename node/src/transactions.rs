@@ -12,10 +12,8 @@ use parking_lot::Mutex;
 use prost::Message;
 use siltlog_cluster::protocol::PeerApi;
 use siltlog_manifest::SubmitError;
-use siltlog_metadata::groups::TopicIdPartition;
-use siltlog_metadata::transactions::ProducerIdAndEpoch;
-use siltlog_metadata::transactions::request::{TransactionRequest, TxnAction};
-use siltlog_metadata::{Decided, Slot, State, TxnVerification};
+use siltlog_metadata::transactions::{ProducerIdAndEpoch, TransactionRequest, TxnAction};
+use siltlog_metadata::{Decided, Slot, State, TopicIdPartition, TxnVerification};
 use siltlog_writer::{TransactionError, TxnContext, TxnOperation};
 
 use crate::node::Node;

@@ -3,7 +3,7 @@
 
 use bytes::{Buf, BufMut};
 use prost::Message;
-use siltlog_metadata::catalog::Contents;
+use siltlog_metadata::Contents;
 use siltlog_segment::{checksum, compress_block, decompress_block};
 use siltlog_store::Store;
 

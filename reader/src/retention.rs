@@ -3,8 +3,8 @@
 
 use std::collections::BTreeSet;
 
-use siltlog_metadata::groups::{Cut, Holds, Overdue, RecordCount, TopicIdPartition};
-use siltlog_metadata::{Partition, State, TopicConfig};
+use siltlog_metadata::groups::Holds;
+use siltlog_metadata::{Cut, Overdue, Partition, RecordCount, State, TopicConfig, TopicIdPartition};
 
 use crate::{ReadError, Reader};
 

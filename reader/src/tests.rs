@@ -10,7 +10,7 @@ use std::time::Duration;
 use rand::prelude::*;
 use siltlog_manifest::ManifestOptions;
 use siltlog_manifest::chain::keys;
-use siltlog_metadata::Request;
+use siltlog_metadata::{CreateTopic, DeleteTopic, Request, Trim};
 use siltlog_segment::{BatchBuilder, Batches, Codec, Record};
 use siltlog_store::faulty::{Bucket, Client, Fault};
 use siltlog_store::{Access, RequestKind};
@@ -57,7 +57,12 @@ impl Node {
         let client = bucket.client(seed);
         let manifest = Manifest::open(client.store.clone(), ManifestOptions::new(Access::Create)).await.unwrap();
         manifest
-            .submit(Request::CreateTopic { topic: 1.into(), name: "t".into(), partitions: 3, config: BTreeMap::new() })
+            .submit(Request::CreateTopic(CreateTopic {
+                topic: 1.into(),
+                name: "t".into(),
+                partitions: 3,
+                config: BTreeMap::new(),
+            }))
             .await
             .unwrap();
         let reader = Reader::new(manifest.clone(), MEMORY_BYTES, disk);
@@ -208,7 +213,7 @@ async fn a_look_up_by_time_agrees_with_a_linear_scan_of_the_visible_records() {
         starts.sort_unstable();
         for start in starts {
             node.manifest
-                .submit(Request::Trim { topic: 1.into(), before: vec![(0, start as i64).into()] })
+                .submit(Request::Trim(Trim { topic: 1.into(), cuts: vec![(0, start as i64).into()] }))
                 .await
                 .unwrap();
             let state = node.manifest.snapshot();
@@ -263,7 +268,7 @@ async fn a_waiting_fetch_sleeps_through_other_partitions_commits_but_not_its_top
     }
     assert_eq!(polls.load(SeqCst), 1);
 
-    node.manifest.submit(Request::DeleteTopic { topic: 1.into(), purge: false }).await.unwrap();
+    node.manifest.submit(Request::DeleteTopic(DeleteTopic { topic: 1.into(), purge: false })).await.unwrap();
     assert_eq!(fetching.await.unwrap().unwrap_err(), ReadError::NoSuchTopic(topic()));
     assert!(began.elapsed() < Duration::from_secs(1));
 }
@@ -315,7 +320,7 @@ async fn a_missing_object_that_is_no_longer_referred_to_is_not_damage() {
     other.write_large(0, 4).await;
     let node = Node::start(&bucket, 1).await;
     let stale = node.manifest.snapshot();
-    other.manifest.submit(Request::Trim { topic: 1.into(), before: vec![(0, 4).into()] }).await.unwrap();
+    other.manifest.submit(Request::Trim(Trim { topic: 1.into(), cuts: vec![(0, 4).into()] })).await.unwrap();
     other.client.store.delete(&[node.block_of(0).0]).await.unwrap();
     assert_eq!(
         node.fetch(request(0, 0, 1)).await.unwrap_err(),

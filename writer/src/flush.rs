@@ -132,7 +132,7 @@ impl AdmittedBatch {
             record_count: self.batch.as_sent().record_count() as u32,
             min_timestamp_ms: self.batch.min_timestamp_ms(),
             max_timestamp_ms: self.batch.max_timestamp_ms(),
-            sequence: self.sequence,
+            ..BatchInfo::with_sequence(self.sequence)
         }
     }
 }

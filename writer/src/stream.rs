@@ -7,8 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
-use siltlog_metadata::groups::TopicIdPartition;
-use siltlog_metadata::{ProducerSequence, State, TopicId, TopicRef, TxnVerification};
+use siltlog_metadata::{ProducerSequence, State, TopicId, TopicIdPartition, TopicRef, TxnVerification};
 use siltlog_segment::{Batch, BatchError, BatchSequence, CheckedBatch, MAX_DECOMPRESSED_BYTES};
 use siltlog_store::{Budget, Grant};
 use tokio::time::Instant;

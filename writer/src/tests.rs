@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use siltlog_manifest::{Manifest, ManifestOptions};
-use siltlog_metadata::groups::TopicIdPartition;
-use siltlog_metadata::transactions::request::{TransactionRequest, TxnAction};
-use siltlog_metadata::{Request, TopicId, TopicRef, TxnVerification};
+use siltlog_metadata::transactions::{TransactionRequest, TxnAction};
+use siltlog_metadata::{CreateTopic, DeleteTopic, Request, TopicId, TopicIdPartition, TopicRef, TxnVerification};
 use siltlog_segment::{BatchBuilder, BatchError, BatchSequence, Codec, Record};
 use siltlog_store::faulty::{Bucket, Client, Fault, START_MS};
 use siltlog_store::{Access, RequestKind};
@@ -44,7 +43,10 @@ impl Node {
     async fn create(&self, config: &[(&str, &str)]) {
         let config: BTreeMap<_, _> = config.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
         let topic = TopicId::from_random(self.manifest.host().random());
-        self.manifest.submit(Request::CreateTopic { topic, name: "t".into(), partitions: 1000, config }).await.unwrap();
+        self.manifest
+            .submit(Request::CreateTopic(CreateTopic { topic, name: "t".into(), partitions: 1000, config }))
+            .await
+            .unwrap();
     }
 
     async fn send(&self, stream: &mut AppendStream, partition: u32, batch: Bytes) -> PendingAppend {
@@ -181,7 +183,7 @@ async fn a_batch_does_not_overtake_one_that_was_refused_because_the_topic_was_cr
     offset(node.send(&mut stream, 0, batch(1, Some(0))).await).await.unwrap();
     let first = node.send(&mut stream, 0, batch(1, Some(1))).await;
     let topic = node.manifest.snapshot().topic_named("t").unwrap().id;
-    drop(node.manifest.submit(Request::DeleteTopic { topic, purge: false }));
+    drop(node.manifest.submit(Request::DeleteTopic(DeleteTopic { topic, purge: false })));
     node.create(&[]).await;
     let second = node.send(&mut stream, 0, batch(1, Some(2))).await;
     assert!(matches!(

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use siltlog_manifest::Manifest;
-use siltlog_metadata::transactions::request::TransactionRequest;
+use siltlog_metadata::transactions::TransactionRequest;
 use siltlog_metadata::{NodeId, Slot, State};
 use tokio::time::Instant;
 

@@ -4,8 +4,9 @@
 use std::time::Duration;
 
 use siltlog_manifest::{Manifest, ManifestError, SubmitError};
-use siltlog_metadata::transactions::request::{TransactionRequest, TxnAction};
-use siltlog_metadata::transactions::{MAX_TIMEOUT_MS, MAX_TRANSACTIONS_BYTES, ProducerIdAndEpoch, TxnDecision};
+use siltlog_metadata::transactions::{
+    MAX_TIMEOUT_MS, MAX_TRANSACTIONS_BYTES, ProducerIdAndEpoch, TransactionRequest, TxnAction, TxnDecision,
+};
 use siltlog_metadata::{Decided, Refusal, State};
 
 /// One request of a transactional producer, such as InitProducerId, AddPartitionsToTxn or EndTxn.

@@ -20,7 +20,9 @@ pub(crate) fn validate_batch<'a>(
     let batch = batch.as_ref().map_err(Clone::clone)?;
     if let Some(producer_id) = batch.as_sent().transactional_producer_id() {
         let transaction = state.transaction(txn.ok_or(AppendError::NoTransactionalId)?.id);
-        transaction.filter(|transaction| transaction.has_producer_id(producer_id)).ok_or(AppendError::UnknownProducer)?;
+        transaction
+            .filter(|transaction| transaction.has_producer_id(producer_id))
+            .ok_or(AppendError::UnknownProducer)?;
     }
     check_size(&topic.config, batch.size_bytes())?;
     let (size_bytes, limit_bytes) = (batch.largest_record_bytes(), topic.config.max_decompressed_record_bytes);

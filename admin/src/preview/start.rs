@@ -1,8 +1,8 @@
 //! Counts what is removed when retention or a trim moves a partition's start, and what a group skips when its offset
 //! moves.
 
-use siltlog_metadata::groups::{Cut, Group, Holds, Position, TopicIdPartition};
-use siltlog_metadata::{Partition, State, Topic, TopicConfig};
+use siltlog_metadata::groups::{Group, Holds, Position};
+use siltlog_metadata::{Cut, Partition, State, Topic, TopicConfig, TopicIdPartition};
 use siltlog_reader::{ReadError, Reader};
 
 use super::report::PartitionPreview;

@@ -9,8 +9,7 @@ use std::ops::{ControlFlow, Range};
 use anyhow::{Context, Result, bail, ensure};
 use siltlog_manifest::Manifest;
 use siltlog_manifest::chain::{envelope, keys};
-use siltlog_metadata::wire::SubmissionBatch;
-use siltlog_metadata::{Partition, ProducerState, Request, Topic};
+use siltlog_metadata::{Partition, ProducerState, Request, SubmissionBatch, Topic};
 use siltlog_reader::Reader;
 use tokio::runtime::Handle;
 
@@ -189,7 +188,7 @@ impl RunHistory {
 /// Commits something that changes nothing, so that a killed run's last commit cannot land after the topic has been
 /// read.
 async fn take_next_slot(manifest: &Manifest) -> Result<()> {
-    let no_change = Request::RaiseFormatLevel(manifest.snapshot().format_level());
+    let no_change = Request::RaiseFormatLevel(manifest.snapshot().format_level().0);
     Ok(manifest.submit_within(COMMAND_TIMEOUT, no_change).await.map(drop)?)
 }
 
@@ -221,7 +220,7 @@ async fn pending_runs(manifest: &Manifest, topic: &Topic) -> Result<Vec<RunId>> 
         for forwarded in inbox_batch.and_then(|inbox_batch| inbox_batch.unpack().ok()).unwrap_or_default() {
             let Request::Append(segment) = &*forwarded.submission.request else { continue };
             let batches = segment.blocks.iter().flat_map(|block| &block.batches);
-            let sequences = batches.filter(|batch| batch.topic == topic.id).filter_map(|batch| batch.sequence);
+            let sequences = batches.filter(|batch| batch.topic == topic.id).filter_map(|batch| batch.sequence());
             // A run with a later batch has stored an earlier one, and is found by that.
             let firsts = sequences.filter(|sequence| sequence.first_sequence == 0 && sequence.transaction.is_none());
             runs.extend(

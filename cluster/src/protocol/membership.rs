@@ -4,8 +4,7 @@
 use bytes::Bytes;
 use prost::{Enumeration, Message, Oneof};
 use siltlog_manifest::chain::envelope::{self, PEER_MAGIC, PEER_VERSION};
-use siltlog_metadata::wire::SubmissionBatch;
-use siltlog_metadata::{CommitId, NodeId, NodeInfo, Slot, State};
+use siltlog_metadata::{CommitId, NodeId, NodeInfo, Slot, State, SubmissionBatch};
 
 use crate::network::PeerError;
 

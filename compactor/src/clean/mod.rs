@@ -160,12 +160,7 @@ impl<'a> Cleaner<'a> {
             delete_retention_ms: dirty.config.number("delete.retention.ms"),
         });
         let until_offset = filter.until_offset.max(before.until_offset);
-        let mut removal = Removal {
-            config: dirty.config.clone(),
-            gaps_until: until_offset,
-            compacted_ms: filter.offset_map.max_timestamp_ms,
-            cleaning: None,
-        };
+        let mut removal = Removal::new(&dirty.config, until_offset, filter.offset_map.max_timestamp_ms, None);
         let (mut walk, mut adjoins, mut stale_bytes) = (compactor.reader.walk(partition, 0), false, 0);
         let mut transactions = CleanedTransactions::default();
         while let Some(extent) = walk.next() {
@@ -216,7 +211,7 @@ impl<'a> Cleaner<'a> {
                 exact_until_offset: exact_until_offset.max(before.exact_until_offset),
                 stale_bytes: stale_bytes + if covers_all_stale { 0 } else { before.stale_bytes },
             };
-            removal.cleaning = Some([before, after]);
+            removal.cleaning = vec![before, after];
             self.swap.remove(dirty.partition_id, removal);
         }
         Ok(mapped_until)

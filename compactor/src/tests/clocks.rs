@@ -1,6 +1,6 @@
 //! What a clock that was a year ahead has left behind, once it is right again.
 
-use siltlog_metadata::IdempotencyKey;
+use siltlog_metadata::{DeleteTopic, IdempotencyKey};
 use siltlog_writer::{AtomicAppend, DatedIdempotencyKey};
 
 use super::transactions::Producer;
@@ -73,7 +73,7 @@ async fn future_keys_deleted_topics_and_tombstones_expire_after_their_usual_time
     cluster.advance_clock(YEAR_MS);
     post(1).await;
     process.write(&[tombstone("gone")]).await;
-    process.run(Request::DeleteTopic { topic: topic(2), purge: false }).await;
+    process.run(Request::DeleteTopic(DeleteTopic { topic: topic(2), purge: false })).await;
     process.compact().await;
     cluster.advance_clock(-YEAR_MS);
     post(2).await;
@@ -93,7 +93,7 @@ async fn a_clock_that_is_days_behind_shortens_no_wait() {
     let (cluster, process) = Cluster::with_topic(TINY, &[COMPACT]).await;
     process.create(2, 1, &[]).await;
     process.write(&[tombstone("gone"), set("a", "1")]).await;
-    process.run(Request::DeleteTopic { topic: topic(2), purge: false }).await;
+    process.run(Request::DeleteTopic(DeleteTopic { topic: topic(2), purge: false })).await;
     process.compact_thoroughly().await;
     cluster.advance_clock(-3 * DAY_MS);
     process.write(&[Row { timestamp_ms: cluster.now_ms(), ..set("a", "2") }]).await;

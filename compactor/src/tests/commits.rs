@@ -1,6 +1,6 @@
 //! Commits and checkpoints that cannot be read.
 
-use siltlog_metadata::Slot;
+use siltlog_metadata::{AlterTopic, CreateTopic, DeleteTopic, RestoreTopic, Slot};
 
 use super::transactions::{Producer, committed};
 use super::*;
@@ -36,14 +36,16 @@ async fn whichever_commit_is_lost_the_records_of_all_others_keep_their_offsets()
             written.push((process.last_key(), number, partition, offset, value.to_owned()));
         };
         write(1, 0, "a").await;
-        process.run(Request::AlterTopic { topic: topic(1), partitions: Some(2), config: None }).await;
+        process.run(Request::AlterTopic(AlterTopic::new(topic(1), Some(2), None))).await;
         write(1, 1, "b").await;
         write(1, 0, "c").await;
-        process.run(Request::DeleteTopic { topic: topic(1), purge: false }).await;
+        process.run(Request::DeleteTopic(DeleteTopic { topic: topic(1), purge: false })).await;
         let config = BTreeMap::new();
-        process.run(Request::CreateTopic { topic: topic(2), name: "t1".into(), partitions: 1, config }).await;
+        process
+            .run(Request::CreateTopic(CreateTopic { topic: topic(2), name: "t1".into(), partitions: 1, config }))
+            .await;
         write(2, 0, "d").await;
-        process.run(Request::RestoreTopic { topic: topic(1), name: "back".into() }).await;
+        process.run(Request::RestoreTopic(RestoreTopic { topic: topic(1), name: "back".into() })).await;
         for (number, partition) in [(1, 0), (1, 1), (2, 0)] {
             write(number, partition, "e").await;
         }
@@ -157,7 +159,7 @@ async fn a_damaged_commit_behind_a_checkpoint_is_retired_with_nothing_lost() {
     let (cluster, process) = Cluster::with_topic(TINY, &[]).await;
     let key = process.last_key();
     process.write(&[set("a", "1")]).await;
-    process.run(Request::AdvanceEpoch).await;
+    process.run(Request::AdvanceEpoch(())).await;
     process.manifest.finish_background_writes().await;
     process.wipe(&key).await;
     assert_eq!(repair_chain(&process.client.store).await.unwrap()[0].key, key);

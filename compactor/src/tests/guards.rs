@@ -2,12 +2,14 @@
 
 use siltlog_store::RequestKind::{Delete, Get, Put};
 
+use siltlog_metadata::{DeleteTopic, RestoreTopic};
+
 use super::*;
 
 const LARGE: usize = 900_000;
 
 async fn raise_floor(process: &Process) {
-    process.run(Request::AdvanceEpoch).await;
+    process.run(Request::AdvanceEpoch(())).await;
     process.run(Request::RaiseFloor(process.manifest.snapshot().epoch())).await;
 }
 
@@ -66,7 +68,7 @@ async fn an_upload_that_lands_just_before_the_floor_rises_is_kept() {
     let (b, rows) = (cluster.start().await, [set("k", &incompressible(1, LARGE))]);
     a.client.inject_once(Put, keys::SEGMENTS, Fault::Delay(PAUSE / 4));
     let sent = during(a.send(&[(1, 0, &rows[..]); 3], Codec::None), async {
-        b.run(Request::AdvanceEpoch).await;
+        b.run(Request::AdvanceEpoch(())).await;
         b.manifest.finish_background_writes().await;
         cluster.advance_clock(GRACE_MS);
         b.freeze_at(keys::COMMITS);
@@ -104,7 +106,7 @@ async fn markers_are_written_in_order_and_before_any_commit_is_deleted() {
         let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
         for _ in 0..3 {
             a.write(&[set("k", "1")]).await;
-            a.run(Request::AdvanceEpoch).await;
+            a.run(Request::AdvanceEpoch(())).await;
         }
         a.run(Request::RaiseFloor(3)).await;
         let commits = a.list(keys::COMMITS).await;
@@ -157,13 +159,13 @@ async fn a_retired_commit_stays_while_an_extent_points_into_it() {
 async fn a_deleted_topic_can_be_restored_for_a_day_and_then_its_bytes_go() {
     let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
     a.write(&[set("k", "1")]).await;
-    a.run(Request::DeleteTopic { topic: topic(1), purge: false }).await;
+    a.run(Request::DeleteTopic(DeleteTopic { topic: topic(1), purge: false })).await;
     cluster.advance_clock(DAY_MS - 1);
     a.compact_thoroughly().await;
-    a.run(Request::RestoreTopic { topic: topic(1), name: "back".into() }).await;
+    a.run(Request::RestoreTopic(RestoreTopic { topic: topic(1), name: "back".into() })).await;
     assert_eq!(cluster.replay().await, "k=1");
 
-    a.run(Request::DeleteTopic { topic: topic(1), purge: false }).await;
+    a.run(Request::DeleteTopic(DeleteTopic { topic: topic(1), purge: false })).await;
     cluster.advance_clock(DAY_MS);
     assert_eq!(a.compact_thoroughly().await.purged_topics, 1);
     assert_eq!(cluster.stored_values().await, [].into());
@@ -173,14 +175,14 @@ async fn a_deleted_topic_can_be_restored_for_a_day_and_then_its_bytes_go() {
 async fn a_purge_spares_a_topic_that_was_restored_meanwhile() {
     for is_deleted_again in [false, true] {
         let (cluster, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
-        a.run(Request::DeleteTopic { topic: topic(1), purge: false }).await;
+        a.run(Request::DeleteTopic(DeleteTopic { topic: topic(1), purge: false })).await;
         cluster.advance_clock(DAY_MS);
         let slow = cluster.start().await;
         slow.freeze_at(keys::COMMITS);
         during(slow.compact(), async {
-            a.run(Request::RestoreTopic { topic: topic(1), name: "back".into() }).await;
+            a.run(Request::RestoreTopic(RestoreTopic { topic: topic(1), name: "back".into() })).await;
             if is_deleted_again {
-                a.run(Request::DeleteTopic { topic: topic(1), purge: false }).await;
+                a.run(Request::DeleteTopic(DeleteTopic { topic: topic(1), purge: false })).await;
             }
         })
         .await;
@@ -268,7 +270,7 @@ async fn a_job_whose_inputs_are_trimmed_or_purged_under_it_still_lands_for_the_o
         }
         let summary = during(slow.compact(), async {
             a.trim(1, 0, 3).await;
-            a.run(Request::DeleteTopic { topic: topic(2), purge: true }).await;
+            a.run(Request::DeleteTopic(DeleteTopic { topic: topic(2), purge: true })).await;
         });
         let summary = summary.await;
         assert_eq!(

@@ -1,6 +1,6 @@
 //! What each job does, and what it leaves alone.
 
-use siltlog_metadata::StorageClass;
+use siltlog_metadata::{DeleteTopic, StorageClass};
 use siltlog_store::RequestKind::{Get, Head, List, Put};
 
 use super::*;
@@ -353,7 +353,7 @@ async fn a_purged_topics_bytes_leave_a_shared_segment_within_a_day() {
     let kept = incompressible(1, 1000);
     a.send(&[(1, 0, &[set("k", &kept)]), (2, 0, &[set("k", "secret")])], Codec::None).await.unwrap();
     a.compact_thoroughly().await;
-    a.run(Request::DeleteTopic { topic: topic(2), purge: true }).await;
+    a.run(Request::DeleteTopic(DeleteTopic { topic: topic(2), purge: true })).await;
     for (step_ms, count) in [(0, 2), (GRACE_MS, 2), (DAY_MS, 2), (GRACE_MS, 1)] {
         cluster.advance_clock(step_ms);
         a.compact().await;

@@ -16,7 +16,7 @@ use std::time::Duration;
 use siltlog_manifest::chain::keys::Object;
 use siltlog_manifest::chain::{Chain, keys};
 use siltlog_manifest::{Manifest, ManifestOptions};
-use siltlog_metadata::{BlockLocation, Partition, Request, Sealed, TopicId, TopicRef};
+use siltlog_metadata::{AlterTopic, BlockLocation, CreateTopic, Partition, Request, Sealed, TopicId, TopicRef, Trim};
 use siltlog_reader::{
     Fetch, FetchPartition, FetchedPartition as Fetched, Isolation, ReadAhead, ReadError, Reader, read_contents,
 };
@@ -243,18 +243,24 @@ impl Process {
 
     async fn create(&self, number: u128, partitions: u32, config: &[(&str, &str)]) {
         let config = config.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
-        self.run(Request::CreateTopic { topic: topic(number), name: format!("t{number}"), partitions, config }).await;
+        self.run(Request::CreateTopic(CreateTopic {
+            topic: topic(number),
+            name: format!("t{number}"),
+            partitions,
+            config,
+        }))
+        .await;
     }
 
     async fn configure(&self, number: u128, name: &str, value: &str) {
         let old = self.manifest.sync().await.unwrap().topic(topic(number)).unwrap().config.overrides().clone();
         let mut new = old.clone();
         new.insert(name.into(), value.into());
-        self.run(Request::AlterTopic { topic: topic(number), partitions: None, config: Some([old, new]) }).await;
+        self.run(Request::AlterTopic(AlterTopic::new(topic(number), None, Some([old, new])))).await;
     }
 
     async fn trim(&self, number: u128, partition: u32, offset: i64) {
-        self.run(Request::Trim { topic: topic(number), before: vec![(partition, offset).into()] }).await;
+        self.run(Request::Trim(Trim { topic: topic(number), cuts: vec![(partition, offset).into()] })).await;
     }
 
     /// Appends a batch for each entry, in one commit. Returns their base offsets.

@@ -2,8 +2,7 @@
 //! offset.
 
 use rand::prelude::*;
-use siltlog_metadata::transactions::ProducerIdAndEpoch;
-use siltlog_metadata::transactions::request::{EndTxn, TxnAction};
+use siltlog_metadata::transactions::{EndTxn, ProducerIdAndEpoch, TxnAction};
 use siltlog_metadata::{Abort, MARKER_BYTES, TxnVerification};
 use siltlog_reader::TimeQuery;
 use siltlog_segment::{Batch, BatchSequence};

@@ -113,7 +113,7 @@ async fn damage_behind_the_newest_checkpoint_is_found_and_a_spare_repairs_the_on
     let (cluster, a) = history().await;
     let (store, hole) = (&a.client.store, a.list(keys::COMMITS).await.remove(0));
     let commit = store.get(&hole).await.unwrap().unwrap();
-    a.run(Request::AdvanceEpoch).await;
+    a.run(Request::AdvanceEpoch(())).await;
     a.manifest.finish_background_writes().await;
     store.delete(std::slice::from_ref(&hole)).await.unwrap();
     assert_eq!(damage(&cluster, VerifyDepth::Shallow).await, [(hole.clone(), Vec::new())]);

@@ -6,8 +6,7 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use siltlog_manifest::chain::keys::{self, Object};
-use siltlog_metadata::catalog::Contents;
-use siltlog_metadata::{Abort, Block, BlockLocation, Extent, Sealed, State};
+use siltlog_metadata::{Abort, Block, BlockLocation, Contents, Extent, Sealed, State};
 use siltlog_reader::{ReadError, read_contents};
 use siltlog_segment::{Batches, PlacedBatch};
 

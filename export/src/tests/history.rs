@@ -1,5 +1,7 @@
 //! Tests that an export notices a store that was restored from a backup, and so gives out the same offsets again.
 
+use siltlog_metadata::CreateTopic;
+
 use super::*;
 
 /// Exports `exported` from one store, and then runs again on another store whose log is `restored_log`. Returns how
@@ -57,12 +59,12 @@ async fn a_restore_is_noticed_when_the_last_records_are_redone_alike_and_is_harm
             world.write(0, &daily(0..if is_redone { 5 } else { 40 })).await;
         }
         original
-            .submit(Request::CreateTopic {
+            .submit(Request::CreateTopic(CreateTopic {
                 topic: 2.into(),
                 name: "u".into(),
                 partitions: 1,
                 config: Default::default(),
-            })
+            }))
             .await;
         if is_redone {
             original.write(0, &daily(5..40)).await;

@@ -20,7 +20,7 @@ use arrow_array::types::{Int32Type, Int64Type, TimestampMillisecondType};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use siltlog_compactor::Compactor;
 use siltlog_manifest::ManifestOptions;
-use siltlog_metadata::{Request, TopicRef};
+use siltlog_metadata::{CreateTopic, Request, TopicRef, Trim};
 use siltlog_segment::{BatchBuilder, Codec, Record};
 use siltlog_store::faulty::{Bucket, Client, Fault, START_MS};
 use siltlog_store::{Access, Host, RequestKind};
@@ -137,7 +137,9 @@ impl World {
         let world =
             Self { log, target: Bucket::default(), clock_ms, seeds: 1.into(), manifest, writer, topic: 1.into() };
         let config = config.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
-        world.submit(Request::CreateTopic { topic: world.topic, name: "t".into(), partitions, config }).await;
+        world
+            .submit(Request::CreateTopic(CreateTopic { topic: world.topic, name: "t".into(), partitions, config }))
+            .await;
         world
     }
 
@@ -154,7 +156,7 @@ impl World {
     }
 
     async fn trim(&self, partition: u32, offset: i64) {
-        self.submit(Request::Trim { topic: self.topic, before: vec![(partition, offset).into()] }).await;
+        self.submit(Request::Trim(Trim { topic: self.topic, cuts: vec![(partition, offset).into()] })).await;
     }
 
     /// Writes the rows as one batch, and returns them with their partitions and offsets.

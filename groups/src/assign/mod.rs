@@ -8,8 +8,7 @@ mod uniform;
 
 use std::collections::BTreeMap;
 
-use siltlog_metadata::TopicId;
-use siltlog_metadata::groups::TopicIdPartition;
+use siltlog_metadata::{TopicId, TopicIdPartition};
 
 pub use self::pattern::compile;
 pub(crate) use self::subscriptions::Subscriptions;

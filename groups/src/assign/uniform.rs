@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use siltlog_metadata::groups::TopicIdPartition;
+use siltlog_metadata::TopicIdPartition;
 
 use super::GroupSpec;
 

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use siltlog_metadata::State;
-use siltlog_metadata::groups::{AssignedPartition, CONSUMER, GroupMember, GroupState, MemberIdentity, Protocol};
+use siltlog_metadata::groups::{
+    AssignedPartition, CONSUMER, GroupMember, GroupState, GroupType, MemberIdentity, Protocol,
+};
 use uuid::Builder;
 
 use super::{GroupStateMachine, MAX_MEMBERSHIP_BYTES, RequestId, SESSION_TIMEOUTS, StepContext};
@@ -70,7 +72,7 @@ impl GroupStateMachine {
             let owned = subscription.ok_or(GroupError::InconsistentProtocol)?.owned;
             return Ok(Some(MembershipResponse::Joined(self.join_upgraded_group(member, &owned, context.state))));
         }
-        self.membership.metadata.is_server_assigned = false;
+        self.membership.metadata.set_group_type(GroupType::Classic);
         self.membership.metadata.protocol_type = join.protocol_type;
         Ok(self.join_classic_group(request_id, member, old, join.can_skip_assignment).map(MembershipResponse::Joined))
     }
@@ -95,7 +97,7 @@ impl GroupStateMachine {
         old: Option<Arc<GroupMember>>,
         can_skip_assignment: bool,
     ) -> Option<JoinGroupResult> {
-        let (group_state, old_leader) = (self.membership.phase(), self.membership.metadata.leader.clone());
+        let (group_state, old_leader) = (self.membership.state(), self.membership.metadata.leader.clone());
         let is_leader = old.as_ref().is_some_and(|old| old.id == old_leader);
         let replaces_static_member = old.as_ref().is_some_and(|old| old.id != member.id);
         let is_unchanged = old.as_ref().is_some_and(|old| old.protocols == member.protocols);
@@ -216,15 +218,17 @@ impl GroupStateMachine {
 
     /// Stores the leader's assignment, responds to every waiting SyncGroup, and makes the group stable.
     fn apply_leader_assignment(&mut self, mut assignments: BTreeMap<String, Vec<u8>>, state: &State) {
-        self.membership.metadata.set_phase(GroupState::Stable);
+        self.membership.metadata.set_state(GroupState::Stable);
         let (since_epoch, are_consumers) =
             (self.membership.metadata.generation, self.membership.metadata.protocol_type == CONSUMER);
         for member in self.members() {
             let assignment = assignments.remove(&member.id).unwrap_or_default();
             let partitions =
                 Assignment::decode(&assignment, state).filter(|_| are_consumers).unwrap_or_default().partitions;
-            let assigned =
-                partitions.into_iter().map(|partition| AssignedPartition { topic_partition: partition, since_epoch }).collect();
+            let assigned = partitions
+                .into_iter()
+                .map(|partition| AssignedPartition { topic_partition: partition, since_epoch })
+                .collect();
             let member = GroupMember { assignment, assigned, ..Arc::unwrap_or_clone(member) };
             self.complete_waiting_request(&member, Ok(self.sync_response(&member)));
             self.put_member(member);

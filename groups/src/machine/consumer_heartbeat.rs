@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use siltlog_metadata::groups::GroupMember;
+use siltlog_metadata::groups::{GroupMember, GroupType};
 use uuid::Builder;
 
 use super::{GroupStateMachine, StepContext};
@@ -28,7 +28,7 @@ impl GroupStateMachine {
     ) -> Result<ConsumerHeartbeatResult, GroupError> {
         heartbeat.validate()?;
         let (epoch, instance_id) = (heartbeat.identity.generation, heartbeat.identity.instance_id.as_deref());
-        if epoch != JOIN_EPOCH && !self.membership.metadata.is_server_assigned {
+        if epoch != JOIN_EPOCH && self.membership.metadata.group_type() == GroupType::Classic {
             return Err(GroupError::NoSuchGroup("there is no such group of the consumer protocol"));
         }
         let mut old = match epoch {
@@ -72,8 +72,10 @@ impl GroupStateMachine {
         let is_full_request =
             heartbeat.rebalance_timeout_ms.is_some() && heartbeat.owned.is_some() && heartbeat.has_subscription();
         let missed_a_response = epoch != before.epoch;
-        let sends_assignment =
-            is_full_request || epoch == JOIN_EPOCH || missed_a_response || !before.assigned_partitions().eq(after.assigned_partitions());
+        let sends_assignment = is_full_request
+            || epoch == JOIN_EPOCH
+            || missed_a_response
+            || !before.assigned_partitions().eq(after.assigned_partitions());
         let is_waiting = after.revoking.is_empty() && after.assigned.len() < after.target.len();
         Ok(ConsumerHeartbeatResult {
             member_id: after.id.clone(),
@@ -149,7 +151,8 @@ impl ConsumerHeartbeat {
 
     /// Fences a member whose epoch is not the one that the group has for it.
     fn check_epoch(&self, member: &GroupMember) -> Result<(), GroupError> {
-        let is_assigned = |partition| member.assigned.binary_search_by_key(partition, |assigned| assigned.topic_partition).is_ok();
+        let is_assigned =
+            |partition| member.assigned.binary_search_by_key(partition, |assigned| assigned.topic_partition).is_ok();
         // The previous epoch is accepted too, because the response that carried the new one may have been lost.
         let missed_a_response = self.identity.generation == member.previous_epoch
             && member.epoch != STATIC_LEAVE_EPOCH

@@ -6,8 +6,8 @@
 
 use std::sync::Arc;
 
-use siltlog_metadata::State;
-use siltlog_metadata::groups::{AssignedPartition, CONSUMER, GroupMember, GroupState, TopicIdPartition};
+use siltlog_metadata::groups::{AssignedPartition, CONSUMER, GroupMember, GroupState, GroupType};
+use siltlog_metadata::{State, TopicIdPartition};
 
 use super::GroupStateMachine;
 use crate::embedded::{Assignment, Subscription, encode_assignment};
@@ -42,13 +42,15 @@ impl GroupStateMachine {
             // A cooperative member may not yet have heard that the last generation took some of its partitions away.
             let owned = Subscription::decode(&member.protocols[0].metadata, state).unwrap_or_default().owned;
             let revoked = owned.into_iter().filter(|partition| member.owned(*partition).is_none());
-            let revoking = revoked.map(|partition| AssignedPartition { topic_partition: partition, since_epoch: epoch }).collect();
+            let revoking =
+                revoked.map(|partition| AssignedPartition { topic_partition: partition, since_epoch: epoch }).collect();
             let (target, assignment) = (member.assigned_partitions().collect(), Vec::new());
             self.put_member(GroupMember { epoch, previous_epoch: epoch, target, revoking, assignment, ..member });
         }
         let metadata = &mut self.membership.metadata;
-        (metadata.is_server_assigned, metadata.protocol_type, metadata.leader) = (true, CONSUMER.into(), String::new());
-        metadata.set_phase(GroupState::Empty);
+        metadata.set_group_type(GroupType::Consumer);
+        (metadata.protocol_type, metadata.leader) = (CONSUMER.into(), String::new());
+        metadata.set_state(GroupState::Empty);
         // As in Kafka, a group's epoch is 1 before it has any assignment.
         metadata.generation = metadata.generation.max(1);
         (self.join_phase, self.needs_assignment) = (None, true);
@@ -61,9 +63,10 @@ impl GroupStateMachine {
             let (assignment, target, revoking) = (encode_member_assignment(&member, state), Vec::new(), Vec::new());
             self.put_member(GroupMember { assignment, target, revoking, ..Arc::unwrap_or_clone(member) });
         }
-        (self.membership.metadata.is_server_assigned, self.needs_assignment) = (false, false);
+        self.membership.metadata.set_group_type(GroupType::Classic);
+        self.needs_assignment = false;
         self.membership.metadata.protocol = self.select_protocol();
-        self.membership.metadata.set_phase(GroupState::Stable);
+        self.membership.metadata.set_state(GroupState::Stable);
         self.prepare_rebalance();
     }
 

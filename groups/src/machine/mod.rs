@@ -15,8 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use siltlog_metadata::State;
-use siltlog_metadata::groups::fact::MembershipChange;
-use siltlog_metadata::groups::{GroupMember, GroupMembership, GroupMetadata, GroupState};
+use siltlog_metadata::groups::{GroupMember, GroupMembership, GroupMetadata, GroupState, GroupType, MembershipChange};
 use tokio::time::Instant;
 
 use self::rebalance::JoinPhase;
@@ -97,7 +96,7 @@ impl GroupStateMachine {
             now,
             next_tick_at: now + TICK,
         };
-        let group_state = membership.phase();
+        let group_state = membership.state();
         for member in membership.members() {
             machine.renew_session(member);
             if !member.revoking.is_empty() || group_state == GroupState::CompletingRebalance {
@@ -230,7 +229,7 @@ impl GroupStateMachine {
 
     /// Does what the last request or tick has made possible: computes a new target assignment, or ends the join phase.
     fn advance(&mut self, state: &State) {
-        if self.membership.metadata.is_server_assigned {
+        if self.membership.metadata.group_type() == GroupType::Consumer {
             self.reassign(state);
         } else {
             self.try_complete_join_phase();
@@ -239,7 +238,7 @@ impl GroupStateMachine {
 
     /// Whether the group runs KIP-848's protocol. An empty group is open to either.
     fn is_server_assigned(&self) -> bool {
-        self.membership.metadata.is_server_assigned && !self.membership.is_empty()
+        self.membership.metadata.group_type() == GroupType::Consumer && !self.membership.is_empty()
     }
 
     /// A copy of the list of members, so that the caller can change them as it goes through it.
@@ -299,7 +298,7 @@ impl GroupStateMachine {
     /// Removes a member, and has its partitions reassigned.
     fn remove_and_rebalance(&mut self, id: &str) {
         self.remove_member(id, GroupError::UnknownMember);
-        if self.membership.metadata.is_server_assigned {
+        if self.membership.metadata.group_type() == GroupType::Consumer {
             self.needs_assignment = true;
         } else {
             self.prepare_rebalance();

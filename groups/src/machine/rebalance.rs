@@ -47,7 +47,7 @@ impl GroupStateMachine {
         };
         self.join_phase =
             Some(JoinPhase { deadline: self.schedule_tick(deadline), initial_delay_limit, has_grown: false });
-        self.membership.metadata.set_phase(GroupState::PreparingRebalance);
+        self.membership.metadata.set_state(GroupState::PreparingRebalance);
     }
 
     /// Responds to the member's waiting request, if it has one.
@@ -102,7 +102,7 @@ impl GroupStateMachine {
         let leader = present.iter().find(|member| member.id == metadata.leader).or(present.first());
         metadata.leader = leader.map(|leader| leader.id.clone()).unwrap_or_default();
         (metadata.generation, metadata.protocol) = (metadata.generation.checked_add(1).unwrap_or(1), protocol);
-        metadata.set_phase(if present.is_empty() { GroupState::Empty } else { GroupState::CompletingRebalance });
+        metadata.set_state(if present.is_empty() { GroupState::Empty } else { GroupState::CompletingRebalance });
         self.join_phase = None;
         for member in present {
             self.complete_waiting_request(&member, Ok(MembershipResponse::Joined(self.join_result(&member.id))));

@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 use std::hash::Hasher;
 use std::sync::Arc;
 
-use siltlog_metadata::groups::{AssignedPartition, GroupMember, TopicIdPartition};
-use siltlog_metadata::{State, Topic};
+use siltlog_metadata::groups::{AssignedPartition, GroupMember};
+use siltlog_metadata::{State, Topic, TopicIdPartition};
 use siphasher::sip::SipHasher13;
 
 use super::GroupStateMachine;
@@ -106,7 +106,8 @@ impl GroupStateMachine {
             // it.
             let is_dropped = |assigned: &mut AssignedPartition| {
                 let is_named = |topic: &Topic| member.topics.iter().any(|name| **name == *topic.name);
-                member.regex.is_none() && state.topic(assigned.topic_partition.topic).is_some_and(|topic| !is_named(topic))
+                member.regex.is_none()
+                    && state.topic(assigned.topic_partition.topic).is_some_and(|topic| !is_named(topic))
             };
             member.revoking.extend(member.assigned.extract_if(.., is_dropped));
             member.revoking.sort();
@@ -124,9 +125,9 @@ impl GroupStateMachine {
             (member.previous_epoch, member.epoch) = (member.epoch, generation);
         }
         let (free, _) = self.missing_partitions(&member);
-        member
-            .assigned
-            .extend(free.into_iter().map(|partition| AssignedPartition { topic_partition: partition, since_epoch: generation }));
+        member.assigned.extend(
+            free.into_iter().map(|partition| AssignedPartition { topic_partition: partition, since_epoch: generation }),
+        );
         member.assigned.sort();
         member
     }
@@ -138,7 +139,11 @@ impl GroupStateMachine {
             member.target.iter().copied().filter(|partition| member.owned(*partition).is_none()).collect();
         let missing_count = free.len();
         for other in self.membership.members().take_while(|_| missing_count > 0).filter(|other| other.id != member.id) {
-            other.assigned.iter().chain(&other.revoking).for_each(|assigned| _ = free.remove(&assigned.topic_partition));
+            other
+                .assigned
+                .iter()
+                .chain(&other.revoking)
+                .for_each(|assigned| _ = free.remove(&assigned.topic_partition));
         }
         let is_waiting = free.len() < missing_count;
         (free, is_waiting)

@@ -98,7 +98,7 @@ fn a_follower_that_joins_unchanged_is_answered_at_once_and_a_leader_starts_a_reb
     assert_eq!(harness.joined(last).members.len(), 1);
     harness.call(MembershipRequest::Leave(vec![leader])).unwrap();
     assert_eq!(
-        (harness.membership().phase(), harness.membership().metadata.generation, harness.machine.is_idle()),
+        (harness.membership().state(), harness.membership().metadata.generation, harness.machine.is_idle()),
         (GroupState::Empty, 3, true)
     );
 }
@@ -121,7 +121,7 @@ fn the_protocol_is_the_common_one_that_most_prefer_and_an_incompatible_member_is
         harness.call(MembershipRequest::Join(JoinGroup { session_timeout_ms: 5999, ..join("") })),
         Err(GroupError::InvalidSessionTimeout)
     );
-    assert_eq!(harness.membership().phase(), GroupState::Stable);
+    assert_eq!(harness.membership().state(), GroupState::Stable);
 }
 
 #[test]
@@ -152,7 +152,7 @@ fn a_static_member_that_misses_a_rebalance_keeps_its_place_until_its_session_end
     harness.wait(seconds(69));
     assert!(harness.membership().instance("away").is_some());
     harness.wait(seconds(1));
-    assert_eq!(harness.membership().phase(), GroupState::Empty);
+    assert_eq!(harness.membership().state(), GroupState::Empty);
 }
 
 #[test]

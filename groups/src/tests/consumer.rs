@@ -1,5 +1,8 @@
 //! KIP-848's protocol, and migration to and from it.
 
+use siltlog_metadata::groups::GroupType;
+use siltlog_metadata::{AlterTopic, DeleteTopic};
+
 use super::*;
 
 /// The epoch and the partitions that a heartbeat's response gives the member.
@@ -24,7 +27,7 @@ fn a_partition_moves_only_once_its_owner_has_revoked_it_and_the_owner_commits_un
         assert_eq!(epoch_and_partitions(harness.consumer_heartbeat(full_heartbeat("b", 3, &[]))), (3, vec![]));
         harness.fail_over();
     }
-    assert_eq!((harness.commit(&identity("a", 2), 1), harness.membership().phase()), (Ok(()), GroupState::Reconciling));
+    assert_eq!((harness.commit(&identity("a", 2), 1), harness.membership().state()), (Ok(()), GroupState::Reconciling));
 
     assert_eq!(epoch_and_partitions(harness.consumer_heartbeat(full_heartbeat("a", 2, &both[..1]))), (3, vec![0]));
     assert_eq!(epoch_and_partitions(harness.consumer_heartbeat(full_heartbeat("b", 3, &[]))), (3, vec![1]));
@@ -38,7 +41,7 @@ fn a_partition_moves_only_once_its_owner_has_revoked_it_and_the_owner_commits_un
         .consumer_heartbeat(ConsumerHeartbeat { identity: identity("a", 3), ..ConsumerHeartbeat::default() })
         .unwrap();
     assert_eq!(
-        (idle.assignment, idle.interval, harness.commits, harness.membership().phase()),
+        (idle.assignment, idle.interval, harness.commits, harness.membership().state()),
         (None, seconds(5), commits, GroupState::Stable)
     );
 }
@@ -127,10 +130,10 @@ fn an_expression_follows_the_topics_as_they_come_grow_and_go() {
     assert_eq!(count(&mut harness), (2, 1));
     harness.create(4, "a.1", 2);
     assert_eq!(count(&mut harness), (3, 3));
-    harness.run(Request::AlterTopic { topic: 4.into(), partitions: Some(3), config: None }).unwrap();
+    harness.run(Request::AlterTopic(AlterTopic::new(4.into(), Some(3), None))).unwrap();
     harness.fail_over();
     assert_eq!(count(&mut harness), (4, 4));
-    harness.run(Request::DeleteTopic { topic: 1.into(), purge: false }).unwrap();
+    harness.run(Request::DeleteTopic(DeleteTopic { topic: 1.into(), purge: false })).unwrap();
     assert_eq!(count(&mut harness), (5, 3));
 }
 
@@ -174,7 +177,7 @@ fn a_classic_group_takes_a_new_kind_of_member_and_is_classic_again_when_that_has
     let request_id = harness.sync(&joined);
     assert_eq!((joined.generation, &*joined.leader, harness.synced(request_id)), (2, "", vec![topic_partition(0)]));
     assert_eq!(
-        (harness.heartbeat(&identity(&classic.member_id, 2)), harness.membership().phase()),
+        (harness.heartbeat(&identity(&classic.member_id, 2)), harness.membership().state()),
         (Ok(()), GroupState::Stable)
     );
 
@@ -182,7 +185,7 @@ fn a_classic_group_takes_a_new_kind_of_member_and_is_classic_again_when_that_has
     assert_eq!(harness.heartbeat(&identity(&classic.member_id, 2)), Err(GroupError::Rebalancing));
     let request_id = harness.send(MembershipRequest::Join(join(&classic.member_id)));
     assert_eq!(
-        (harness.joined(request_id).leader, harness.membership().metadata.is_server_assigned),
+        (harness.joined(request_id).leader, harness.membership().metadata.group_type() == GroupType::Consumer),
         (classic.member_id, false)
     );
 }
@@ -199,7 +202,7 @@ fn a_group_whose_assignments_the_server_cannot_make_stays_classic() {
 fn a_classic_member_keeps_a_topic_that_was_made_again_until_it_lets_go() {
     let mut harness = Harness::new(1);
     harness.form_group([join("")]);
-    harness.run(Request::DeleteTopic { topic: 1.into(), purge: false }).unwrap();
+    harness.run(Request::DeleteTopic(DeleteTopic { topic: 1.into(), purge: false })).unwrap();
     harness.create(2, "t", 1);
     assert_eq!(epoch_and_partitions(harness.consumer_heartbeat(full_heartbeat("!", 0, &[]))).1, [0; 0]);
 }

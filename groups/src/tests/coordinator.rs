@@ -8,6 +8,8 @@ use siltlog_store::faulty::{Bucket, Client, Fault};
 use siltlog_store::{Access, RequestKind};
 use tokio::time::sleep;
 
+use siltlog_metadata::CreateTopic;
+
 use super::*;
 use crate::GroupCoordinator;
 
@@ -42,7 +44,7 @@ impl Node {
         .await;
         let config = BTreeMap::new();
         manifest
-            .submit(Request::CreateTopic { topic: 1.into(), name: "t".into(), partitions: 100, config })
+            .submit(Request::CreateTopic(CreateTopic { topic: 1.into(), name: "t".into(), partitions: 100, config }))
             .await
             .unwrap();
         let groups = GroupCoordinator::start(manifest.clone(), 1.into(), GroupOptions::new(flush_interval));

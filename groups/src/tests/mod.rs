@@ -10,11 +10,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BufMut;
-use siltlog_metadata::groups::request::{GroupOperation, MembershipUpdate, OffsetCommit};
 use siltlog_metadata::groups::{
-    GroupMembership, GroupState, MemberIdentity, OffsetAndMetadata, Protocol, TopicIdPartition,
+    GroupMembership, GroupOperation, GroupState, MemberIdentity, MembershipUpdate, OffsetAndMetadata, OffsetCommit,
+    Protocol,
 };
-use siltlog_metadata::{self, Commit, NodeInfo, Request, Session, State, Submission, decide};
+use siltlog_metadata::{
+    self, Commit, CreateTopic, NodeInfo, Request, Session, State, Submission, TopicIdPartition, decide,
+};
 use tokio::time::Instant;
 
 use crate::embedded::{Assignment, encode_assignment};
@@ -95,8 +97,13 @@ impl Harness {
     }
 
     fn create(&mut self, id: u128, name: &str, partitions: u32) {
-        self.run(Request::CreateTopic { topic: id.into(), name: name.into(), partitions, config: BTreeMap::new() })
-            .unwrap();
+        self.run(Request::CreateTopic(CreateTopic {
+            topic: id.into(),
+            name: name.into(),
+            partitions,
+            config: BTreeMap::new(),
+        }))
+        .unwrap();
     }
 
     fn run(&mut self, request: Request) -> Result<(), GroupError> {
@@ -208,7 +215,7 @@ impl Harness {
             .map(|joined| self.sync(joined))
             .into_iter()
             .for_each(|request_id| drop(self.synced(request_id)));
-        assert_eq!((self.membership().phase(), &joined[0].leader), (GroupState::Stable, &joined[0].member_id));
+        assert_eq!((self.membership().state(), &joined[0].leader), (GroupState::Stable, &joined[0].member_id));
         joined.map(|joined| identity(&joined.member_id, joined.generation))
     }
 
@@ -228,7 +235,8 @@ impl Harness {
         let (seen, offsets) =
             (self.state.next_slot(), vec![OffsetAndMetadata::new(topic_partition(partition), self.count as i64)]);
         self.run(
-            GroupOperation::Commit(OffsetCommit { seen, member: by.clone(), offsets, ..OffsetCommit::default() }).of(GROUP),
+            GroupOperation::Commit(OffsetCommit { seen, member: by.clone(), offsets, ..OffsetCommit::default() })
+                .of(GROUP),
         )
     }
 }

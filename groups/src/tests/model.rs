@@ -137,6 +137,6 @@ fn no_two_members_can_commit_for_one_partition_and_the_group_settles_when_left_a
         let owned = Vec::from_iter(clients.iter().flat_map(|client| &client.owned));
         assert!(clients.is_empty() || (owned.len(), BTreeSet::from_iter(owned).len()) == (6, 6), "seed {seed}");
         assert_eq!(harness.membership().len(), clients.len(), "seed {seed}");
-        assert!([GroupState::Stable, GroupState::Empty].contains(&harness.membership().phase()), "seed {seed}");
+        assert!([GroupState::Stable, GroupState::Empty].contains(&harness.membership().state()), "seed {seed}");
     }
 }

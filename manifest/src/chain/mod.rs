@@ -9,8 +9,7 @@ pub mod keys;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use siltlog_guards::Guard;
-use siltlog_metadata::fact::Fact;
-use siltlog_metadata::{Checkpoint, Commit, FormatLevel, Slot, State};
+use siltlog_metadata::{Checkpoint, Commit, Fact, FormatLevel, Slot, State};
 use siltlog_store::{Backoff, CreateOutcome, Store, StoreError, StoreErrorKind};
 
 use self::envelope::{CHECKPOINT_MAGIC, COMMIT_MAGIC, corrupt, rejected};
@@ -280,8 +279,7 @@ mod tests {
     #[test]
     fn a_commit_is_stamped_with_the_level_that_it_leads_to() {
         let stamp = |fact: Fact| {
-            let commit =
-                Commit { facts: vec![siltlog_metadata::fact::StoredFact { fact: Some(fact) }], ..Commit::default() };
+            let commit = Commit { facts: vec![siltlog_metadata::StoredFact { fact: Some(fact) }], ..Commit::default() };
             envelope::version(&StoredCommit::encode(commit, FormatLevel::FIRST).envelope)
         };
         assert_eq!(stamp(Fact::EpochAdvanced(1)), 1);

@@ -6,8 +6,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use siltlog_guards::Guard;
-use siltlog_metadata::wire::ForwardedSubmission;
-use siltlog_metadata::{Request, SessionId, State};
+use siltlog_metadata::{Expire, ForwardedSubmission, Request, SessionId, State};
 use tokio::time::Instant;
 
 use super::draft::CommitDraft;
@@ -46,7 +45,7 @@ impl ForwardedSubmissions {
         }
         for forwarded in submissions {
             let (session, number) = (forwarded.submission.session, forwarded.submission.number);
-            if state.has_passed(session, number) && Guard::TakesInTurn.is_on() {
+            if state.has_passed(session, number) && Guard::DecidesInOrder.is_on() {
                 continue;
             }
             let size_bytes = forwarded.records.len() + ITEM_BYTES * (1 + item_count(&forwarded.submission.request));
@@ -78,7 +77,7 @@ impl ForwardedSubmissions {
             let next_number = base.next_number(*session);
             let numbered = entries.range(next_number..).zip(next_number..);
             let consecutive = numbered.take_while(|((number, _), due)| *number == due).map(|((_, entry), _)| entry);
-            by_session.push(match Guard::TakesInTurn.is_on() {
+            by_session.push(match Guard::DecidesInOrder.is_on() {
                 true => consecutive.filter(|entry| !base.has_forgotten(entry.forwarded.submission.session)).collect(),
                 false => entries.values().collect(),
             });
@@ -97,7 +96,7 @@ fn item_count(request: &Request) -> usize {
     match request {
         Request::Append(segment) => segment.blocks.iter().map(|block| block.batches.len()).sum(),
         Request::Swap(swap) => swap.replacements.iter().map(|change| change.old.len() + change.new.len()).sum(),
-        Request::Expire(expiries) => expiries.len(),
+        Request::Expire(Expire { expiries }) => expiries.len(),
         _ => 0,
     }
 }

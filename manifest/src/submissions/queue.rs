@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use siltlog_guards::Guard;
-use siltlog_metadata::fact::Fact;
-use siltlog_metadata::wire::ForwardedSubmission;
-use siltlog_metadata::{Commit, CommitId, Decided, Request, Session, SessionId, Slot, State, Submission};
+use siltlog_metadata::{
+    Commit, CommitId, Decided, Fact, ForwardedSubmission, Request, Session, SessionId, Slot, State, Submission,
+};
 use siltlog_store::Host;
 use tokio::time::Instant;
 
@@ -248,7 +248,7 @@ impl SubmissionQueue {
         }
         for entry in self.entries.iter_mut().filter(|entry| entry.is_dispatched && entry.is_passed_by(state)) {
             let may_have_landed = entry.is_forwarded || has_landed(entry) != Some(false);
-            entry.submission.in_doubt |= may_have_landed && Guard::DoubtsMissedCommits.is_on();
+            entry.submission.in_doubt |= may_have_landed && Guard::ResendsOnlyIdempotent.is_on();
         }
     }
 

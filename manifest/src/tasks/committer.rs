@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use siltlog_guards::Guard;
-use siltlog_metadata::{SequencerClaim, Commit, CommitContext, CommitId, Decision, State, Submission, decide};
+use siltlog_metadata::{Commit, CommitContext, CommitId, Decision, SequencerClaim, State, Submission, decide};
 use siltlog_store::{Backoff, Now, ProbeDepth, StoreError};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout_at};
@@ -257,7 +257,7 @@ async fn are_wins_real(pipeline: &Pipeline, commits: &[StoredCommit]) -> Result<
         // A rival may have made the volume's folder, and not synced it yet.
         pipeline.store().ensure_durable(&keys::commit(stored.commit.slot)).await?;
     }
-    Ok(!pipeline.chain().is_retired(commits[0].commit.slot.volume).await? || !Guard::WinnerChecksMarker.is_on())
+    Ok(!pipeline.chain().is_retired(commits[0].commit.slot.volume).await? || !Guard::WinnerChecksRetired.is_on())
 }
 
 /// Reads the chain to its head, and tries again for as long as the store fails.

@@ -147,7 +147,7 @@ async fn catch_up(pipeline: &Arc<Pipeline>, expected: Option<Slot>) -> Result<Op
         let read = chain.read_consecutive(from, count.min(MAX_SLOTS_PER_READ)).await;
         // This check comes after the reads, never beside them. The marker is written before any commit is deleted, so
         // only its absence now shows that the slots held what they have always held.
-        if chain.is_retired(from.volume).await? && Guard::FollowerChecksMarker.is_on() {
+        if chain.is_retired(from.volume).await? && Guard::FollowerChecksRetired.is_on() {
             pipeline.skip_to(chain.checkpoint_past(from.volume).await?);
             volume_end = None;
             continue;

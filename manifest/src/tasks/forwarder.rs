@@ -4,8 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use siltlog_metadata::wire::SubmissionBatch;
-use siltlog_metadata::{NodeId, NodeInfo, State};
+use siltlog_metadata::{NodeId, NodeInfo, State, SubmissionBatch};
 use siltlog_store::Backoff;
 use tokio::time::Instant;
 

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use siltlog_metadata::Submission;
-use siltlog_metadata::wire::SubmissionBatch;
+use siltlog_metadata::{Submission, SubmissionBatch};
 use siltlog_store::StoreError;
 use tokio::time::{Instant, sleep};
 

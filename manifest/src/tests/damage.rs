@@ -2,8 +2,7 @@
 
 use bytes::Bytes;
 use siltlog_metadata::access::{Acl, Acls};
-use siltlog_metadata::fact::{Fact, StoredFact};
-use siltlog_metadata::{Commit, Request, Slot};
+use siltlog_metadata::{Commit, Fact, Request, Slot, StoredFact};
 use siltlog_store::Access;
 use siltlog_store::faulty::Fault;
 use tokio::time::sleep;

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use siltlog_metadata::{BatchInfo, BlockInfo, ProducerSequence, Refusal, Request, SegmentId, SegmentInfo, TopicId};
+use siltlog_metadata::{
+    BatchInfo, BlockInfo, CreateTopic, ProducerSequence, Refusal, Request, SegmentId, SegmentInfo, TopicId,
+};
 use siltlog_store::faulty::{Bucket, Client, Fault};
 use siltlog_store::{Access, RequestKind};
 use tokio::time::sleep;
@@ -39,7 +41,12 @@ pub async fn start(bucket: &Bucket, seed: u64) -> Process {
     let client = bucket.client(seed);
     let manifest = open(&client, Access::Create).await.unwrap();
     if manifest.snapshot().topic(topic()).is_none() {
-        let create = Request::CreateTopic { topic: topic(), name: "t".into(), partitions: 1, config: BTreeMap::new() };
+        let create = Request::CreateTopic(CreateTopic {
+            topic: topic(),
+            name: "t".into(),
+            partitions: 1,
+            config: BTreeMap::new(),
+        });
         manifest.submit(create).await.unwrap();
     }
     Process { client, manifest }
@@ -77,7 +84,7 @@ impl Process {
             record_count: 1,
             min_timestamp_ms: 0,
             max_timestamp_ms: 0,
-            sequence,
+            ..BatchInfo::with_sequence(sequence)
         };
         let blocks = vec![BlockInfo { crc32c: 0, batches: vec![batch] }];
         self.manifest.append(
@@ -124,7 +131,7 @@ impl Process {
     }
 
     pub async fn raise_floor(&self) {
-        self.manifest.submit(Request::AdvanceEpoch).await.unwrap();
+        self.manifest.submit(Request::AdvanceEpoch(())).await.unwrap();
         self.manifest.submit(Request::RaiseFloor(self.manifest.snapshot().epoch())).await.unwrap();
     }
 

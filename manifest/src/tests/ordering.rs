@@ -14,7 +14,7 @@ async fn a_new_session_does_not_overtake_the_old_one() {
     let (bucket, a, b) = two_processes().await;
     a.client.inject_once(Put, keys::SEGMENTS, Fault::Delay(PAUSE));
     let old = a.send_large(1);
-    b.manifest.submit(Request::AdvanceEpoch).await.unwrap();
+    b.manifest.submit(Request::AdvanceEpoch(())).await.unwrap();
     assert_eq!(a.manifest.sync().await.unwrap().epoch(), 1);
     let new = a.send(2);
     let (old, new) = (old.await.unwrap(), new.await.unwrap());

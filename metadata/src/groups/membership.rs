@@ -19,6 +19,16 @@ pub struct GroupMembership {
     size_bytes: u64,
 }
 
+impl GroupType {
+    /// The name that Kafka gives this type of group.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Classic => "classic",
+            Self::Consumer => "consumer",
+        }
+    }
+}
+
 impl GroupMembership {
     pub fn is_empty(&self) -> bool {
         self.members.is_empty()

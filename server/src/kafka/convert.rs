@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::TopicName;
 use kafka_protocol::protocol::StrBytes;
-use siltlog_metadata::groups::{MemberIdentity, TopicIdPartition};
-use siltlog_metadata::{State, TopicId, TopicRef};
+use siltlog_metadata::groups::MemberIdentity;
+use siltlog_metadata::{State, TopicId, TopicIdPartition, TopicRef};
 use siltlog_reader::Isolation;
 use uuid::Uuid;
 

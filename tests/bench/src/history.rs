@@ -7,7 +7,7 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 use siltlog_compactor::{Compactor, CompactorOptions, SizeTargets};
 use siltlog_manifest::{Manifest, ManifestOptions};
-use siltlog_metadata::{Request, TopicId, TopicRef};
+use siltlog_metadata::{CreateTopic, Request, TopicId, TopicRef};
 use siltlog_store::{Access, Host, Store};
 use siltlog_writer::{IncomingBatch, Writer, WriterOptions};
 use tokio::runtime::Runtime;
@@ -28,7 +28,8 @@ pub fn build(bucket: &siltlog_rig::Store, partitions: u32, extents_each: u32) {
         let store = Store::from_object_store(bucket.s3_client(), Host::system());
         let manifest = Manifest::open(store, ManifestOptions::new(Access::Create)).await.expect("create the store");
         let topic = TopicId::from_random(manifest.host().random());
-        let create = Request::CreateTopic { topic, name: TOPIC.into(), partitions, config: BTreeMap::new() };
+        let create =
+            Request::CreateTopic(CreateTopic { topic, name: TOPIC.into(), partitions, config: BTreeMap::new() });
         manifest.submit(create).await.expect("create the topic");
 
         let options = WriterOptions::new(Duration::ZERO, MEMORY_BYTES);

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use siltlog_manifest::chain::StoredCommit;
 use siltlog_metadata::{
-    BatchInfo, BlockInfo, Commit, CommitContext, ProducerSequence, Request, SegmentInfo, Session, State, Submission,
-    TopicId, decide,
+    BatchInfo, BlockInfo, Commit, CommitContext, CreateTopic, ProducerSequence, Request, SegmentInfo, Session, State,
+    Submission, TopicId, decide,
 };
 
 use crate::options::Options;
@@ -56,7 +56,12 @@ pub fn run(options: &Options, section: &Section) {
 /// Gives batches a second, and bytes of facts for each.
 fn run_once(load: Load) -> (f64, f64) {
     let topic = TopicId::from(1);
-    let create = Request::CreateTopic { topic, name: "t".into(), partitions: load.partitions, config: BTreeMap::new() };
+    let create = Request::CreateTopic(CreateTopic {
+        topic,
+        name: "t".into(),
+        partitions: load.partitions,
+        config: BTreeMap::new(),
+    });
     let mut state = State::default();
     commit(&mut state, &[submission(u32::MAX, 0, create)]);
     let commits = BATCHES / (load.partitions * load.producers);
@@ -107,13 +112,13 @@ fn segment(load: Load, topic: TopicId, writer: u32, number: u32) -> SegmentInfo 
         record_count: RECORDS_PER_BATCH,
         min_timestamp_ms: 1_800_000_000_000,
         max_timestamp_ms: 1_800_000_000_010,
-        sequence: load.is_idempotent.then_some(ProducerSequence {
+        ..BatchInfo::with_sequence(load.is_idempotent.then_some(ProducerSequence {
             producer_id: producer.into(),
             producer_epoch: 0,
             first_sequence: (number * RECORDS_PER_BATCH) as i32,
             must_start_at_zero: false,
             transaction: None,
-        }),
+        }))
     };
     let partitions = (writer..load.partitions).step_by(load.writers as usize);
     let batches = partitions.flat_map(|partition| (0..load.producers).map(move |producer| batch(partition, producer)));

@@ -8,8 +8,7 @@ use bytes::Bytes;
 use prost::Message;
 use siltlog_compactor::{Compactor, CompactorOptions};
 use siltlog_manifest::chain::{Chain, envelope};
-use siltlog_metadata::wire::{ForwardedSubmission, SubmissionBatch};
-use siltlog_metadata::{Checkpoint, Commit, Request, Session, State, Submission};
+use siltlog_metadata::{Checkpoint, Commit, ForwardedSubmission, Request, Session, State, Submission, SubmissionBatch};
 use siltlog_store::Store;
 
 use crate::{kafka, node};

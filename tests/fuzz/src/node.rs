@@ -9,7 +9,7 @@ use siltlog_admin::{Admin, TopicDefaults, UserEdit, scram};
 use siltlog_groups::GroupOptions;
 use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_metadata::access::{ANY, Acl, AclOperation, ResourceType};
-use siltlog_metadata::{NodeId, NodeInfo, Request};
+use siltlog_metadata::{CreateTopic, NodeId, NodeInfo, Request};
 use siltlog_node::{Node, NodeOptions};
 use siltlog_server::auth::Authenticator;
 use siltlog_server::metrics::Meters;
@@ -48,7 +48,12 @@ fn me() -> NodeInfo {
 
 async fn furnish(bucket: Arc<InMemory>) {
     let manifest = Manifest::open(store(bucket, 1), ManifestOptions::new(Access::Create)).await.expect("make a store");
-    let topic = Request::CreateTopic { topic: 1.into(), name: NAME.into(), partitions: 2, config: BTreeMap::new() };
+    let topic = Request::CreateTopic(CreateTopic {
+        topic: 1.into(),
+        name: NAME.into(),
+        partitions: 2,
+        config: BTreeMap::new(),
+    });
     for request in [topic, Request::Join(me())] {
         manifest.submit(request).await.expect("commit");
     }

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use siltlog_manifest::chain::keys::Object;
 use siltlog_manifest::chain::{StoredCommit, keys};
-use siltlog_metadata::fact::Fact;
-use siltlog_metadata::{FormatLevel, IdempotencyKeyId, Slot, State};
+use siltlog_metadata::{Fact, FormatLevel, IdempotencyKeyId, Slot, State};
 
 use crate::history::{KEYED, PLAIN};
 use crate::journal::Journal;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use siltlog_metadata::fact::Fact;
+use siltlog_metadata::Fact;
 use siltlog_metadata::transactions::{ProducerIdAndEpoch, TransactionState};
 
 use crate::history::Part;
@@ -74,7 +74,9 @@ impl Journal {
             }
             Fact::MarkersWritten(marked) => {
                 let batches = self.unmarked.remove(&marked.producer.producer_id).unwrap_or_default();
-                let parts = BTreeSet::from_iter(marked.markers.iter().map(|one| (one.topic_partition.topic, one.topic_partition.partition)));
+                let parts = BTreeSet::from_iter(
+                    marked.markers.iter().map(|one| (one.topic_partition.topic, one.topic_partition.partition)),
+                );
                 assert!(
                     batches.iter().all(|((_, _, part, _), _)| parts.contains(&(part.topic(), part.1))),
                     "a marker is missing"

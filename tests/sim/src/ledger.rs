@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use siltlog_metadata::State;
-use siltlog_metadata::fact::Fact;
-use siltlog_metadata::groups::{OffsetAndMetadata, TopicIdPartition};
+use siltlog_metadata::groups::OffsetAndMetadata;
+use siltlog_metadata::{Fact, State, TopicIdPartition};
 
 use crate::history::AGED;
 
@@ -41,7 +40,10 @@ impl Ledger {
     }
 
     pub fn acknowledged(&mut self, offset: &OffsetAndMetadata) {
-        assert!(self.committed.get(&offset.topic_partition) >= Some(&offset.offset), "an acknowledged offset is not in the chain");
+        assert!(
+            self.committed.get(&offset.topic_partition) >= Some(&offset.offset),
+            "an acknowledged offset is not in the chain"
+        );
         self.heard.insert(offset.topic_partition);
     }
 

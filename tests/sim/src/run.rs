@@ -130,7 +130,7 @@ async fn make_progress(world: &Arc<World>) {
     // With the channel cut, a dead writer may stay listed, and its groups wait for it.
     if !world.plan.stays_cut {
         let is_whole =
-            |group: &Group| group.membership.phase() == GroupState::Stable && group.membership.len() == MEMBERS;
+            |group: &Group| group.membership.state() == GroupState::Stable && group.membership.len() == MEMBERS;
         until("the group settles", || world.chain.lock().head.group(SHARED).is_some_and(is_whole)).await;
         world.chain.lock().ledger.heard.clear();
         until("every partition is committed", || world.chain.lock().ledger.heard.len() == PLAIN.len()).await;

@@ -16,16 +16,15 @@ use siltlog_compactor::{Compactor, CompactorOptions, SizeTargets};
 use siltlog_manifest::chain::{Chain, keys};
 use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_metadata::access::{Acl, AclOperation, ResourceType};
-use siltlog_metadata::fact::StoredFact;
-use siltlog_metadata::groups::fact::MembershipChange;
-use siltlog_metadata::groups::request::{GroupOperation, MembershipUpdate, OffsetCommit};
 use siltlog_metadata::groups::{
-    AssignedPartition, CONSUMER, GroupMember, GroupMetadata, GroupState, MemberIdentity, OffsetAndMetadata,
-    TopicIdPartition,
+    AssignedPartition, CONSUMER, GroupMember, GroupMetadata, GroupOperation, GroupState, MemberIdentity,
+    MembershipChange, MembershipUpdate, OffsetAndMetadata, OffsetCommit,
 };
-use siltlog_metadata::transactions::ProducerIdAndEpoch;
-use siltlog_metadata::transactions::request::{EndTxn, TxnAction, TxnOffsetCommit};
-use siltlog_metadata::{IdempotencyKey, NodeInfo, Request, TopicId, TopicRef, TxnVerification};
+use siltlog_metadata::transactions::{EndTxn, ProducerIdAndEpoch, TxnAction, TxnOffsetCommit};
+use siltlog_metadata::{
+    AlterTopic, CreateTopic, DeleteTopic, IdempotencyKey, NodeInfo, Request, RestoreTopic, StoredFact, TopicId,
+    TopicIdPartition, TopicRef, TxnVerification,
+};
 use siltlog_reader::Reader;
 use siltlog_segment::{BatchBuilder, BatchSequence, Codec, Header, Record};
 use siltlog_store::faulty::{Bucket, Client, Fault};
@@ -134,7 +133,8 @@ impl Process<'_> {
 
     async fn create(&self, topic: u128, name: &str, partitions: u32, config: &[(&str, &str)]) {
         let config = config.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
-        self.run(Request::CreateTopic { topic: topic.into(), name: name.into(), partitions, config }).await;
+        self.run(Request::CreateTopic(CreateTopic { topic: topic.into(), name: name.into(), partitions, config }))
+            .await;
     }
 
     async fn send(&self, to: TopicIdPartition, batch: Bytes, within: Option<TxnContext<'_>>) {
@@ -198,7 +198,7 @@ impl Process<'_> {
     async fn manage_topics(&self) {
         self.create(ORDERS, "orders", 1, &[]).await;
         let config = [BTreeMap::new(), BTreeMap::from([("max.message.bytes".into(), "2000000".into())])];
-        self.run(Request::AlterTopic { topic: ORDERS.into(), partitions: Some(3), config: Some(config) }).await;
+        self.run(Request::AlterTopic(AlterTopic::new(ORDERS.into(), Some(3), Some(config)))).await;
         let compacts = [("cleanup.policy", "compact"), ("delete.retention.ms", "3000000000000")];
         self.create(ACCOUNTS, "accounts", 1, &compacts).await;
         for key in ["a", "b", "a", "gone"] {
@@ -208,9 +208,9 @@ impl Process<'_> {
         tombstone.push(&Record { timestamp_ms: START_MS, key: Some(b"gone"), value: None, headers: Vec::new() });
         self.send(part(ACCOUNTS, 0), tombstone.finish(Codec::None, None), None).await;
         self.create(SPARE, "purged", 1, &[]).await;
-        self.run(Request::DeleteTopic { topic: SPARE.into(), purge: false }).await;
-        self.run(Request::RestoreTopic { topic: SPARE.into(), name: "restored".into() }).await;
-        self.run(Request::DeleteTopic { topic: SPARE.into(), purge: true }).await;
+        self.run(Request::DeleteTopic(DeleteTopic { topic: SPARE.into(), purge: false })).await;
+        self.run(Request::RestoreTopic(RestoreTopic { topic: SPARE.into(), name: "restored".into() })).await;
+        self.run(Request::DeleteTopic(DeleteTopic { topic: SPARE.into(), purge: true })).await;
     }
 
     async fn manage_users(&self) {
@@ -236,7 +236,8 @@ impl Process<'_> {
         let members =
             vec![GroupMember { id: "m".into(), topics: vec!["orders".into()], assigned, ..GroupMember::default() }];
         let (phase, protocol_type) = (GroupState::Stable as i32, CONSUMER.into());
-        let charter = GroupMetadata { stamp: 1, state: phase, generation: 1, protocol_type, ..GroupMetadata::default() };
+        let charter =
+            GroupMetadata { stamp: 1, state: phase, generation: 1, protocol_type, ..GroupMetadata::default() };
         let change = MembershipChange { metadata: charter, members, removed: Vec::new() };
         self.run(GroupOperation::UpdateMembership(MembershipUpdate { coordinator, replaces: 0, change }).of("billing"))
             .await;
@@ -261,8 +262,12 @@ impl Process<'_> {
         let is_commit = |kind, key: &str| kind == RequestKind::Put && key.starts_with(keys::COMMITS);
         late.client.inject(move |kind, key| is_commit(kind, key).then_some(Fault::Delay(Duration::from_secs(1))));
         let (topic, config) = (TopicId::from(9), BTreeMap::new());
-        let _pending =
-            late.manifest.submit(Request::CreateTopic { topic, name: "posted".into(), partitions: 1, config });
+        let _pending = late.manifest.submit(Request::CreateTopic(CreateTopic {
+            topic,
+            name: "posted".into(),
+            partitions: 1,
+            config,
+        }));
         for _ in 0..100 {
             if !store.list(keys::INBOX, "").await.unwrap().is_empty() {
                 break;
@@ -335,7 +340,7 @@ async fn two_stores_have_every_kind_of_fact_and_object() {
 
     process.create(SPARE + 1, "deleted", 1, &[]).await;
     process.send(part(SPARE + 1, 0), world.batch(1, "").finish(Codec::None, None), None).await;
-    process.run(Request::DeleteTopic { topic: (SPARE + 1).into(), purge: false }).await;
+    process.run(Request::DeleteTopic(DeleteTopic { topic: (SPARE + 1).into(), purge: false })).await;
     process.transact("open", None).await;
     process.compact(Duration::ZERO).await;
     process.send(part(ORDERS, 0), world.batch(16, "").finish(Codec::None, None), None).await;

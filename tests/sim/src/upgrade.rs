@@ -5,8 +5,7 @@ use std::sync::Arc;
 use object_store::ObjectStoreExt;
 use siltlog_manifest::Manifest;
 use siltlog_manifest::chain::{StoredCommit, keys};
-use siltlog_metadata::fact::{Fact, StoredFact};
-use siltlog_metadata::{Commit, FormatLevel, Request, Slot};
+use siltlog_metadata::{Commit, Fact, FormatLevel, Request, Slot, StoredFact};
 
 use crate::world::World;
 
@@ -43,7 +42,7 @@ pub async fn operate(world: Arc<World>) {
         }
         if let Some(node) = world.any_writer() {
             node.pid
-                .spawn(async move { _ = node.manifest.submit(Request::RaiseFormatLevel(FormatLevel::NEWEST)).await });
+                .spawn(async move { _ = node.manifest.submit(Request::RaiseFormatLevel(FormatLevel::NEWEST.0)).await });
         }
     }
 }

@@ -5,9 +5,9 @@ use std::ops::Range;
 use bytes::Bytes;
 use siltlog_manifest::chain::{envelope, keys};
 use siltlog_manifest::{Manifest, ManifestOptions};
-use siltlog_metadata::wire::{ForwardedSubmission, SubmissionBatch};
 use siltlog_metadata::{
-    BatchInfo, BlockInfo, ProducerSequence, Request, SegmentId, SegmentInfo, Session, SessionId, Submission, TopicRef,
+    BatchInfo, BlockInfo, ForwardedSubmission, ProducerSequence, Request, SegmentId, SegmentInfo, Session, SessionId,
+    Submission, SubmissionBatch, TopicRef,
 };
 use siltlog_reader::Reader;
 use siltlog_rig::{Fault, Faults, Process, Siltlog, Store, Tool, skipped_without, wait_until};
@@ -55,7 +55,7 @@ fn with_manifest<T>(store: &Store, ahead_ms: i64, work: impl AsyncFnOnce(&Manife
 fn forget_producers(store: &Store) {
     with_manifest(store, 2 * 86_400_000, async |manifest| {
         for _ in 0..3 {
-            manifest.submit(Request::AdvanceEpoch).await.unwrap();
+            manifest.submit(Request::AdvanceEpoch(())).await.unwrap();
         }
         assert_eq!(manifest.sync().await.unwrap().producer_count(), 0);
     });
@@ -269,13 +269,13 @@ fn what_a_killed_run_left_in_the_inbox_is_not_stored_again_when_it_lands_late() 
             record_count: batch.record_count() as u32,
             min_timestamp_ms: 0,
             max_timestamp_ms: batch.max_timestamp_ms(),
-            sequence: Some(ProducerSequence {
+            ..BatchInfo::with_sequence(Some(ProducerSequence {
                 producer_id,
                 producer_epoch,
                 first_sequence: first,
                 must_start_at_zero: false,
                 transaction: None,
-            }),
+            }))
         };
         let blocks = vec![BlockInfo { crc32c: siltlog_segment::checksum(batch.bytes()), batches: vec![info] }];
         let request = Request::Append(SegmentInfo {

@@ -49,7 +49,8 @@ pub(super) async fn user(
 ) -> Json<PrincipalReport> {
     let authorizer = auth.authorizer();
     let operations = |resource: Resource<'_>| {
-        let allowed = resource.type_and_name().0.operations().iter().filter(|operation| authorizer.may(**operation, resource));
+        let allowed =
+            resource.type_and_name().0.operations().iter().filter(|operation| authorizer.may(**operation, resource));
         Vec::from_iter(allowed.map(|operation| operation.name()))
     };
     Json(PrincipalReport {

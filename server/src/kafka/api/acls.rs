@@ -17,8 +17,7 @@ use kafka_protocol::protocol::StrBytes;
 use siltlog_admin::check_acl;
 use siltlog_metadata::State;
 use siltlog_metadata::access::AclOperation::{Alter, Describe};
-use siltlog_metadata::access::Denied;
-use siltlog_metadata::access::{ANY, Acl, AclOperation, MAX_ACLS, Resource, ResourceType};
+use siltlog_metadata::access::{ANY, Acl, AclOperation, Denied, MAX_ACLS, Resource, ResourceType};
 
 use crate::kafka::codes::{self, Failure};
 use crate::kafka::context::RequestContext;

@@ -14,8 +14,7 @@ use kafka_protocol::messages::{
     ApiKey, ApiVersionsRequest, ApiVersionsResponse, DescribeClusterRequest, DescribeClusterResponse,
     DescribeLogDirsRequest, DescribeLogDirsResponse,
 };
-use siltlog_metadata::access::Denied;
-use siltlog_metadata::access::Resource;
+use siltlog_metadata::access::{Denied, Resource};
 
 use super::transactions::wake;
 use crate::kafka::api_info::ApiInfo;

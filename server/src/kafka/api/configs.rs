@@ -19,9 +19,8 @@ use kafka_protocol::messages::{
 use siltlog_admin::{AdminError, ConfigEdit, EditOp, ExecutionMode, TopicChange, check_config, check_topic_name};
 use siltlog_groups::SESSION_TIMEOUTS;
 use siltlog_metadata::access::AclOperation::{AlterConfigs, DescribeConfigs};
-use siltlog_metadata::access::Resource;
-use siltlog_metadata::access::{Authorizer, Denied};
-use siltlog_metadata::settings::{DEFAULT_REPLICATION_FACTOR, SettingType, SETTINGS, Setting};
+use siltlog_metadata::access::{Authorizer, Denied, Resource};
+use siltlog_metadata::settings::{DEFAULT_REPLICATION_FACTOR, SETTINGS, Setting, SettingType};
 use siltlog_metadata::transactions::{MAX_TIMEOUT_MS, TRANSACTIONAL_ID_EXPIRY_MS};
 use siltlog_metadata::{PRODUCER_EXPIRY_MS, State, TopicConfig, show_address};
 
@@ -142,8 +141,9 @@ fn entries(
                 ("consumer.heartbeat.interval.ms", options.heartbeat_interval()),
                 ("consumer.session.timeout.ms", options.session_timeout),
             ];
-            let fixed =
-                |(name, time): (_, Duration)| entry(name, &time.as_millis().to_string(), SET_AT_START, SettingType::Int(0, 0));
+            let fixed = |(name, time): (_, Duration)| {
+                entry(name, &time.as_millis().to_string(), SET_AT_START, SettingType::Int(0, 0))
+            };
             Ok(all.into_iter().map(|setting| fixed(setting).with_read_only(true)).collect())
         }
         _ => Ok(Vec::new()),
@@ -162,7 +162,11 @@ fn broker_entries(context: &RequestContext, id: &str) -> Vec<DescribeConfigsReso
         (false, false) => "PLAINTEXT",
     };
     let own = [
-        ("advertised.listeners", format!("{protocol}://{}", show_address(&node.host, node.port)), SettingType::ListOf(&[])),
+        (
+            "advertised.listeners",
+            format!("{protocol}://{}", show_address(&node.host, node.port)),
+            SettingType::ListOf(&[]),
+        ),
         ("auto.create.topics.enable", context.server().options.auto_create.to_string(), SettingType::Bool),
         ("broker.id", id.to_owned(), int),
         ("default.replication.factor", DEFAULT_REPLICATION_FACTOR.to_string(), int),

@@ -19,8 +19,7 @@ use kafka_protocol::messages::{
 };
 use siltlog_admin::AdminError;
 use siltlog_metadata::access::AclOperation::Alter;
-use siltlog_metadata::access::Denied;
-use siltlog_metadata::access::Resource;
+use siltlog_metadata::access::{Denied, Resource};
 use siltlog_metadata::settings::MAX_REPLICATION_FACTOR;
 use siltlog_metadata::{State, Topic, TopicRef};
 

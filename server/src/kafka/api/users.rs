@@ -16,8 +16,7 @@ use kafka_protocol::messages::{
 };
 use siltlog_admin::{AdminError, UserEdit, scram};
 use siltlog_metadata::access::AclOperation::Describe;
-use siltlog_metadata::access::Denied;
-use siltlog_metadata::access::{Mechanism, Resource, Verifier};
+use siltlog_metadata::access::{Denied, Mechanism, Resource, Verifier};
 
 use crate::kafka::codes::{self, Failure};
 use crate::kafka::context::RequestContext;

@@ -7,8 +7,8 @@ use std::time::Duration;
 use siltlog_groups::{
     CommitOffsets, ConsumerHeartbeat, GroupError, JoinGroup, MembershipRequest, MembershipResponse, SyncGroup,
 };
-use siltlog_metadata::NodeId;
-use siltlog_metadata::groups::{MemberIdentity, OffsetAndMetadata, Protocol, TopicIdPartition};
+use siltlog_metadata::groups::{MemberIdentity, OffsetAndMetadata, Protocol};
+use siltlog_metadata::{NodeId, TopicIdPartition};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 

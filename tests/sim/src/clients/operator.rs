@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use siltlog_groups::CommitOffsets;
-use siltlog_metadata::Request;
-use siltlog_metadata::groups::request::{GroupOperation, OffsetReset};
-use siltlog_metadata::groups::{MemberIdentity, OffsetAndMetadata, TopicIdPartition};
+use siltlog_metadata::groups::{GroupOperation, MemberIdentity, OffsetAndMetadata, OffsetReset};
+use siltlog_metadata::{CreateTopic, DeleteTopic, Request, RestoreTopic, TopicIdPartition, Trim};
 use siltlog_store::Access;
 
 use super::producer;
@@ -28,7 +27,8 @@ pub async fn create_topics(node: Process) {
         (TABLE, 1, &compacted),
     ] {
         let config: BTreeMap<_, _> = config.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
-        let create = Request::CreateTopic { topic: part.topic(), name: format!("t{}", part.0), partitions, config };
+        let create =
+            Request::CreateTopic(CreateTopic { topic: part.topic(), name: format!("t{}", part.0), partitions, config });
         assert_eq!(node.manifest.submit(create).await.unwrap().refusal(), None);
     }
     let reset = GroupOperation::Reset(OffsetReset { offsets: vec![aged(0)], evicts: false });
@@ -68,7 +68,7 @@ pub async fn keep(world: Arc<World>) {
 }
 
 pub fn restore() -> Request {
-    Request::RestoreTopic { topic: FICKLE.topic(), name: format!("t{}", FICKLE.0) }
+    Request::RestoreTopic(RestoreTopic { topic: FICKLE.topic(), name: format!("t{}", FICKLE.0) })
 }
 
 /// Trims, deletes and restores one topic, through any writer.
@@ -80,9 +80,9 @@ pub async fn meddle(world: Arc<World>) {
                 let mut history = world.history.lock();
                 let offset = history.acknowledged_end(FICKLE) * 2 / 3;
                 history.trimmed_to = history.trimmed_to.max(offset);
-                Request::Trim { topic: FICKLE.topic(), before: vec![(FICKLE.1, offset).into()] }
+                Request::Trim(Trim { topic: FICKLE.topic(), cuts: vec![(FICKLE.1, offset).into()] })
             }
-            1 | 2 => Request::DeleteTopic { topic: FICKLE.topic(), purge: false },
+            1 | 2 => Request::DeleteTopic(DeleteTopic { topic: FICKLE.topic(), purge: false }),
             _ => restore(),
         };
         if let Some(node) = world.any_writer() {

@@ -6,9 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use siltlog_metadata::TopicRef;
-use siltlog_metadata::groups::{self, MemberIdentity, OffsetAndMetadata};
-use siltlog_metadata::transactions::ProducerIdAndEpoch;
-use siltlog_metadata::transactions::request::{EndTxn, TxnAction, TxnOffsetCommit};
+use siltlog_metadata::groups::{MemberIdentity, OffsetAndMetadata};
+use siltlog_metadata::transactions::{EndTxn, ProducerIdAndEpoch, TxnAction, TxnOffsetCommit};
 use siltlog_node::TransactionTracker;
 use siltlog_reader::{Fetch, FetchPartition, Isolation, ReadAhead, ReadError};
 use siltlog_segment::{BatchBuilder, BatchSequence, Batches, Codec, PlacedBatch, Record};
@@ -75,8 +74,8 @@ pub async fn commit_one(world: &Arc<World>) {
     while !matches!(instance.work().await, Ok(true)) {}
 }
 
-fn place(part: Part) -> groups::TopicIdPartition {
-    groups::TopicIdPartition { topic: part.topic(), partition: part.1 }
+fn place(part: Part) -> siltlog_metadata::TopicIdPartition {
+    siltlog_metadata::TopicIdPartition { topic: part.topic(), partition: part.1 }
 }
 
 impl Instance {

@@ -3,7 +3,7 @@
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::{alter_configs_request as whole, incremental_alter_configs_request as partial, *};
 use kafka_protocol::protocol::StrBytes;
-use siltlog_metadata::settings::{SettingType, SETTINGS};
+use siltlog_metadata::settings::{SETTINGS, SettingType};
 
 use super::super::draw::Draw;
 use super::super::stage::{Played, Stage};
@@ -41,17 +41,20 @@ fn value(d: &Draw<'_>, name: &str) -> Option<StrBytes> {
         let near = d.pick(&[least - 1, least, least + 1, -1, 0, 1, 5, 1 << 20, most, most + 1]);
         d.mostly(near.to_string(), &[format!(" {near} "), format!("+{near}"), format!("0{near}"), format!("{near}.0")])
     };
-    let value = match SETTINGS.iter().find(|setting| setting.name == name).map_or(SettingType::Bool, |setting| setting.kind) {
-        SettingType::Bool => d.pick(&["true", "false", "TRUE", " false", "1"]).into(),
-        SettingType::Int(least, most) => number(least.into(), most.into()),
-        SettingType::Long(least) => number(least, i64::MAX),
-        SettingType::Ratio => d.pick(&["0", "1", "0.25", ".50", "1.01", "-0.1", "1e-1"]).into(),
-        SettingType::OneOf(words) => d.mostly(d.pick(words).into(), &[words[0].to_uppercase(), format!(" {}", words[0])]),
-        SettingType::ListOf([]) => d.pick(&["", "*", "0:1", "0:1,1:1", "*,0:1", "0", "a:b"]).into(),
-        SettingType::ListOf(words) => {
-            d.mostly(d.distinct(2, || d.mostly(d.pick(words), &["", "other"])), &[vec![words[0]; 2]]).join(",")
-        }
-    };
+    let value =
+        match SETTINGS.iter().find(|setting| setting.name == name).map_or(SettingType::Bool, |setting| setting.kind) {
+            SettingType::Bool => d.pick(&["true", "false", "TRUE", " false", "1"]).into(),
+            SettingType::Int(least, most) => number(least.into(), most.into()),
+            SettingType::Long(least) => number(least, i64::MAX),
+            SettingType::Ratio => d.pick(&["0", "1", "0.25", ".50", "1.01", "-0.1", "1e-1"]).into(),
+            SettingType::OneOf(words) => {
+                d.mostly(d.pick(words).into(), &[words[0].to_uppercase(), format!(" {}", words[0])])
+            }
+            SettingType::ListOf([]) => d.pick(&["", "*", "0:1", "0:1,1:1", "*,0:1", "0", "a:b"]).into(),
+            SettingType::ListOf(words) => {
+                d.mostly(d.distinct(2, || d.mostly(d.pick(words), &["", "other"])), &[vec![words[0]; 2]]).join(",")
+            }
+        };
     d.mostly(Some(text(&value)), &[None, Some(text("")), Some(text("soon"))])
 }
 

@@ -15,10 +15,10 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 use siltlog_groups::GroupError;
 
-use siltlog_metadata::State;
 use siltlog_metadata::access::AclOperation::Describe;
 use siltlog_metadata::access::{Authorizer, Resource};
-use siltlog_metadata::groups::{GroupMembership, GroupState, TopicIdPartition};
+use siltlog_metadata::groups::{GroupMembership, GroupState, GroupType};
+use siltlog_metadata::{State, TopicIdPartition};
 
 use crate::kafka::codes::{self, Failure};
 use crate::kafka::context::RequestContext;
@@ -27,11 +27,7 @@ use crate::kafka::rights::Head;
 use crate::kafka::rights::authorized_operations;
 
 fn phase(membership: &GroupMembership) -> StrBytes {
-    text(&format!("{:?}", membership.phase()))
-}
-
-fn kind(is_server_assigned: bool) -> &'static str {
-    if is_server_assigned { "consumer" } else { "classic" }
+    text(&format!("{:?}", membership.state()))
 }
 
 /// Clients ask every broker and join the lists, so each lists its own share.
@@ -55,7 +51,7 @@ pub(in crate::kafka) async fn list_groups(
         .groups()
         .filter(|group| brokers.lists_group(&state, &group.name) && sees(&group.name))
         .filter_map(|group| {
-            let (phase, kind) = (phase(&group.membership), kind(group.membership.metadata.is_server_assigned));
+            let (phase, kind) = (phase(&group.membership), group.membership.metadata.group_type().name());
             (passes(&phases, &phase) && passes(&kinds, kind)).then(|| {
                 ListedGroup::default()
                     .with_group_id(text(&group.name).into())
@@ -72,14 +68,14 @@ fn find<'a>(
     head: Option<&'a State>,
     authorizer: &Authorizer,
     name: &str,
-    is_server_assigned: bool,
+    group_type: GroupType,
 ) -> Result<&'a GroupMembership, Failure> {
     let state = head.ok_or_else(|| Failure::new(Code::CoordinatorLoadInProgress, "the store cannot be read"))?;
     authorizer.check(Describe, Resource::Group(name))?;
     let missing = |why: String| Failure::new(Code::GroupIdNotFound, format!("Group {name} {why}."));
     let membership = &state.group(name).ok_or_else(|| missing("not found".into()))?.membership;
-    let is_of_kind = membership.metadata.is_server_assigned == is_server_assigned;
-    is_of_kind.then_some(membership).ok_or_else(|| missing(format!("is not a {} group", kind(is_server_assigned))))
+    let is_of_kind = membership.metadata.group_type() == group_type;
+    is_of_kind.then_some(membership).ok_or_else(|| missing(format!("is not a {} group", group_type.name())))
 }
 
 /// The answer would name the topics that its members have.
@@ -89,7 +85,9 @@ fn check_topics<'a>(
     membership: &'a GroupMembership,
 ) -> Result<&'a GroupMembership, Failure> {
     let parts = membership.members().flat_map(|one| {
-        one.assigned_partitions().chain(one.target.iter().copied()).chain(one.revoking.iter().map(|holding| holding.topic_partition))
+        one.assigned_partitions()
+            .chain(one.target.iter().copied())
+            .chain(one.revoking.iter().map(|holding| holding.topic_partition))
     });
     let mut topics = BTreeSet::from_iter(parts.map(|part| part.topic)).into_iter().filter_map(|id| head?.topic(id));
     let why = "the group has topics that the user may not describe";
@@ -109,7 +107,7 @@ pub(in crate::kafka) async fn describe_groups(
 ) -> Result<DescribeGroupsResponse> {
     let (head, authorizer) = (head.state.ok(), head.authorizer);
     let describe = |name: GroupId| {
-        let found = find(head.as_deref(), &authorizer, &name, false);
+        let found = find(head.as_deref(), &authorizer, &name, GroupType::Classic);
         let bits = authorized_operations(request.include_authorized_operations, &authorizer, Resource::Group(&name));
         let (code, message) = codes::fields(&found);
         let group =
@@ -124,7 +122,7 @@ pub(in crate::kafka) async fn describe_groups(
             });
             return group.with_error_code(if is_no_error { 0 } else { code });
         };
-        let protocol = Some(&*membership.metadata.protocol).filter(|_| membership.phase() == GroupState::Stable);
+        let protocol = Some(&*membership.metadata.protocol).filter(|_| membership.state() == GroupState::Stable);
         let members = membership.members().map(|member| {
             let metadata = protocol.and_then(|protocol| member.metadata(protocol));
             DescribedGroupMember::default()
@@ -161,7 +159,7 @@ pub(in crate::kafka) async fn consumer_group_describe(
         Assignment::default().with_topic_partitions(topics.collect())
     };
     let describe = |name: GroupId| {
-        let found = match find(head.as_deref(), &authorizer, &name, true) {
+        let found = match find(head.as_deref(), &authorizer, &name, GroupType::Consumer) {
             Err(failure) if failure.code == Code::GroupAuthorizationFailed => Err(failure),
             _ if name.is_empty() => Err(GroupError::InvalidGroupId.into()),
             found => found.and_then(|membership| check_topics(head.as_deref(), &authorizer, membership)),
@@ -173,7 +171,9 @@ pub(in crate::kafka) async fn consumer_group_describe(
         let Ok(membership) = found else { return group };
         let members = membership.members().map(|member| {
             // What it is still giving up counts as its own.
-            let held = BTreeSet::from_iter(member.assigned_partitions().chain(member.revoking.iter().map(|holding| holding.topic_partition)));
+            let held = BTreeSet::from_iter(
+                member.assigned_partitions().chain(member.revoking.iter().map(|holding| holding.topic_partition)),
+            );
             modern::Member::default()
                 .with_member_id(text(&member.id))
                 .with_instance_id(member.instance_id.as_deref().map(text))

@@ -10,7 +10,8 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 use siltlog_groups::{ConsumerHeartbeat, GroupError, JoinGroup, MembershipRequest, MembershipResponse, SyncGroup};
-use siltlog_metadata::groups::{Protocol, TopicIdPartition};
+use siltlog_metadata::TopicIdPartition;
+use siltlog_metadata::groups::Protocol;
 
 use crate::kafka::codes::{self, Failure};
 use crate::kafka::convert::{member_identity, owned};

@@ -9,10 +9,10 @@ use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestPartitio
 use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 use siltlog_groups::{CommitOffsets, GroupError};
-use siltlog_metadata::State;
 use siltlog_metadata::access::AclOperation::Read;
 use siltlog_metadata::access::Resource;
-use siltlog_metadata::groups::{OffsetAndMetadata, TopicIdPartition};
+use siltlog_metadata::groups::OffsetAndMetadata;
+use siltlog_metadata::{State, TopicIdPartition};
 
 use crate::kafka::codes;
 use crate::kafka::convert::{error_code, find_partition, member_identity};

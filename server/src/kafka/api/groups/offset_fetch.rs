@@ -10,10 +10,9 @@ use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseTopics,
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
-use siltlog_metadata::State;
 use siltlog_metadata::access::AclOperation::Describe;
 use siltlog_metadata::access::{Authorizer, Resource};
-use siltlog_metadata::groups::TopicIdPartition;
+use siltlog_metadata::{State, TopicIdPartition};
 use siltlog_node::check_offset_fetch;
 
 use crate::kafka::codes;
@@ -99,7 +98,9 @@ fn fetch(
         let all = group.iter().flat_map(|group| group.positions()).filter(|position| position.offset().is_some());
         let all = Vec::from_iter(all.map(|position| &position.committed));
         let topics = all.chunk_by(|a, b| a.topic_partition.topic == b.topic_partition.topic).filter_map(|offsets| {
-            let partitions = offsets.iter().map(|found| partition(found.topic_partition.partition as i32, Some(found.topic_partition)));
+            let partitions = offsets
+                .iter()
+                .map(|found| partition(found.topic_partition.partition as i32, Some(found.topic_partition)));
             let name = &state.topic(offsets[0].topic_partition.topic)?.name;
             authorizer.may(Describe, Resource::Topic(name)).then(|| topic(topic_name(name), partitions.collect()))
         });

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use kafka_protocol::ResponseError as Code;
-use kafka_protocol::messages::describe_producers_response::{PartitionResponse, ProducerState, TopicResponse};
+use kafka_protocol::messages::describe_producers_response::{self, PartitionResponse, TopicResponse};
 use kafka_protocol::messages::describe_transactions_response::{TopicData, TransactionState};
 use kafka_protocol::messages::write_txn_markers_request::WritableTxnMarker;
 use kafka_protocol::messages::write_txn_markers_response::{
@@ -18,10 +18,8 @@ use kafka_protocol::messages::{
 use siltlog_admin::check_topic_name;
 
 use siltlog_metadata::access::AclOperation::{Alter, ClusterAction, Describe, Read};
-use siltlog_metadata::access::Authorizer;
-use siltlog_metadata::access::Resource;
-use siltlog_metadata::transactions::ProducerIdAndEpoch;
-use siltlog_metadata::transactions::TransactionMetadata;
+use siltlog_metadata::access::{Authorizer, Resource};
+use siltlog_metadata::transactions::{ProducerIdAndEpoch, TransactionMetadata};
 use siltlog_metadata::{Partition, ProducerState, State};
 use siltlog_node::abort_operation;
 
@@ -147,11 +145,14 @@ pub(in crate::kafka) async fn describe_producers(
 }
 
 /// As of its last batch.
-fn producer_state(partition: &Partition, producer: &ProducerState) -> Option<ProducerState> {
+fn producer_state(
+    partition: &Partition,
+    producer: &ProducerState,
+) -> Option<describe_producers_response::ProducerState> {
     let last = producer.recent.last()?;
     let open = partition.open_transaction(last.producer_id);
     Some(
-        ProducerState::default()
+        describe_producers_response::ProducerState::default()
             .with_producer_id(ProducerId(last.producer_id))
             .with_producer_epoch(last.producer_epoch)
             .with_last_sequence(last.first_sequence.wrapping_add_unsigned(last.record_count - 1) & i32::MAX)

@@ -19,8 +19,7 @@ use kafka_protocol::messages::{
 use siltlog_metadata::State;
 use siltlog_metadata::access::AclOperation::{IdempotentWrite, Read, Write};
 use siltlog_metadata::access::{Authorizer, Resource, ResourceType};
-use siltlog_metadata::transactions::ProducerIdAndEpoch;
-use siltlog_metadata::transactions::request::{EndTxn, TxnAction, TxnOffsetCommit};
+use siltlog_metadata::transactions::{EndTxn, ProducerIdAndEpoch, TxnAction, TxnOffsetCommit};
 use siltlog_writer::{TransactionError, TxnOperation};
 
 use super::super::groups::offset_commit::{checked_offset, commit_code};
