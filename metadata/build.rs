@@ -3,7 +3,8 @@
 
 use std::collections::BTreeSet;
 use std::error::Error;
-use std::fs;
+use std::path::PathBuf;
+use std::{env, fs};
 
 use prost_build::Config;
 use protox::prost_reflect::prost_types::FileDescriptorProto;
@@ -37,7 +38,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         mark_required_fields(file, &pool);
         remove_unused_zeros(file, &pool);
     }
-    Ok(config.compile_fds(files)?)
+    config.compile_fds(files)?;
+    Ok(fs::write(PathBuf::from(env::var("OUT_DIR")?).join("accessors.rs"), typed_accessors(&pool))?)
 }
 
 /// The value of one of the options in `options.proto`, if it is set.
@@ -83,6 +85,25 @@ fn remove_unused_zeros(file: &mut FileDescriptorProto, pool: &DescriptorPool) {
             }
         }
     }
+}
+
+/// The source of a getter and a setter for each field that is marked `(typed)`.
+fn typed_accessors(pool: &DescriptorPool) -> String {
+    let mut source = String::new();
+    for message in pool.all_messages() {
+        for field in message.fields() {
+            if let Some(newtype) = text(&field.options(), "typed") {
+                let (owner, name) = (message.full_name().replace('.', "::"), field.name());
+                source += &format!(
+                    "impl {owner} {{
+                        #[inline] pub fn {name}(&self) -> crate::{newtype} {{ crate::{newtype}(self.{name}) }}
+                        #[inline] pub fn set_{name}(&mut self, value: crate::{newtype}) {{ self.{name} = value.0; }}
+                    }}"
+                );
+            }
+        }
+    }
+    source
 }
 
 fn configure_traits(config: &mut Config, pool: &DescriptorPool) {

@@ -4,7 +4,7 @@ use siltlog_guards::Guard;
 
 pub use crate::proto::commit::stored_fact::Fact;
 pub use crate::proto::commit::{Commit, StoredFact};
-use crate::{FormatLevel, Slot, State};
+use crate::{Epoch, FormatLevel, Slot, State};
 use crate::{groups, log, producers, topics, transactions};
 
 /// A commit or a checkpoint says something that cannot be true. The state that it was applied to must be thrown away.
@@ -49,8 +49,8 @@ impl State {
             Fact::SequencerChanged(id) => self.cluster.set_sequencer(*id)?,
 
             Fact::Decided(decided) => self.sessions.record_outcome(decided)?,
-            Fact::EpochAdvanced(epoch) => self.sessions.advance_epoch(*epoch, commit)?,
-            Fact::FloorRaised(floor) => self.sessions.raise_floor(*floor)?,
+            Fact::EpochAdvanced(epoch) => self.sessions.advance_epoch(Epoch(*epoch), commit)?,
+            Fact::FloorRaised(floor) => self.sessions.raise_floor(Epoch(*floor))?,
 
             Fact::TopicCreated(created) => self.topics.create(created)?,
             Fact::TopicGrown(grown) => self.topics.grow(grown)?,

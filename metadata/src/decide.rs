@@ -7,7 +7,7 @@ use siltlog_guards::Guard;
 use crate::apply::CommitInfo;
 use crate::feature::FEATURES;
 use crate::{
-    Decided, Fact, FormatLevel, MAX_PRODUCERS, Refusal, Request, SequencerClaim, SessionId, State, StoredFact,
+    Decided, Epoch, Fact, FormatLevel, MAX_PRODUCERS, Refusal, Request, SequencerClaim, SessionId, State, StoredFact,
     Submission,
 };
 use crate::{access, clamp, cluster, groups, level, log, sessions, topics, transactions};
@@ -83,7 +83,7 @@ fn decide_submissions(state: &State, submissions: &[Submission], context: Commit
             continue;
         }
         *next_number = number + 1;
-        let mut decided = Decided { session: session.id, epoch: session.epoch, number, ..Decided::default() };
+        let mut decided = Decided { session: session.id, epoch: session.epoch.0, number, ..Decided::default() };
         // The requests that are named here need the commit's context, or report more than a refusal.
         let effects = match &*submission.request {
             request if request.required_level() > draft.format_level => Err(Refusal::NeedsUpgrade),
@@ -122,7 +122,7 @@ impl State {
             Request::Leave(leave) => Ok(cluster::decide_leave(self, leave)),
 
             Request::AdvanceEpoch(()) => Ok(sessions::decide_advance_epoch(self)),
-            Request::RaiseFloor(floor) => sessions::decide_raise_floor(self, *floor),
+            Request::RaiseFloor(floor) => sessions::decide_raise_floor(self, Epoch(*floor)),
 
             Request::CreateTopic(create) => topics::decide_create(self, create),
             Request::AlterTopic(alter) => topics::decide_alter(self, alter),

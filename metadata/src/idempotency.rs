@@ -11,7 +11,8 @@ use crate::checkpoint::CheckpointSize;
 use crate::feature::Feature;
 pub use crate::proto::idempotency::*;
 use crate::{
-    BatchInfo, BatchOutcome, Checkpoint, Contradiction, Fact, IdempotencyKeyId, Refusal, Request, SegmentInfo, State,
+    BatchInfo, BatchOutcome, Checkpoint, Contradiction, Fact, IdempotencyKeyId, Offset, Refusal, Request, SegmentInfo,
+    State,
 };
 
 /// The least time for which an idempotency record is kept.
@@ -40,8 +41,9 @@ impl State {
 
 impl FirstOffset {
     /// Finds the first offset in each partition, given the partition and base offset of each of a request's batches.
-    pub fn gather(batches: impl IntoIterator<Item = (u32, i64)>) -> Vec<Self> {
-        let mut starts = Vec::from_iter(batches.into_iter().map(|(partition, offset)| Self { partition, offset }));
+    pub fn gather(batches: impl IntoIterator<Item = (u32, Offset)>) -> Vec<Self> {
+        let mut starts =
+            Vec::from_iter(batches.into_iter().map(|(partition, Offset(offset))| Self { partition, offset }));
         starts.sort_unstable_by_key(|start| (start.partition, start.offset));
         starts.dedup_by_key(|start| start.partition);
         starts
@@ -110,7 +112,7 @@ pub(crate) fn used_keys(segment: &SegmentInfo, outcomes: &[BatchOutcome], now_ms
     let fact = |append: &IdempotentAppend| {
         let landed =
             append.batch_indexes.iter().map(|index| *index as usize).filter(|index| outcomes[*index].refused.is_none());
-        let starts = FirstOffset::gather(landed.map(|index| (batches[index].partition, outcomes[index].base_offset)));
+        let starts = FirstOffset::gather(landed.map(|index| (batches[index].partition, outcomes[index].base_offset())));
         (!starts.is_empty()).then_some(Fact::IdempotencyKeyUsed(IdempotencyRecord {
             key: append.key,
             time_ms: now_ms,

@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use crate::apply::CommitInfo;
 use crate::feature::FEATURES;
-use crate::{ClusterId, Commit, Contradiction, Fact, FormatLevel, Slot, State, TopicIdPartition};
+use crate::{ClusterId, Commit, Contradiction, Fact, FormatLevel, Offset, Slot, State, TopicIdPartition};
 use crate::{log, transactions};
 
 /// A state that is being rebuilt from a damaged chain.
 pub struct Salvage {
     pub(crate) state: State,
     /// Offsets that a lost commit gave out, and whose records no later commit has pointed at.
-    pub(crate) gaps: Vec<(TopicIdPartition, Range<i64>)>,
+    pub(crate) gaps: Vec<(TopicIdPartition, Range<Offset>)>,
     pub(crate) notes: Vec<String>,
     /// The transactional ids whose open transaction may or may not have ended in a lost commit.
     pub(crate) undecided_transactions: Vec<Arc<str>>,
@@ -25,7 +25,7 @@ pub struct Salvaged {
     /// This state ends a volume, so that it can be stored as a checkpoint.
     pub state: State,
     /// The offsets whose records are lost.
-    pub gaps: Vec<(TopicIdPartition, Range<i64>)>,
+    pub gaps: Vec<(TopicIdPartition, Range<Offset>)>,
     /// Tells the operator what else had to be assumed or left out.
     pub notes: Vec<String>,
 }

@@ -1,38 +1,68 @@
 //! Sessions, which make each submission land at most once, and the epoch and floor, which tell the collector that an
 //! unreferenced object can never become referenced.
 
+use std::fmt;
+
 use imbl::OrdMap;
+use serde::{Deserialize, Serialize};
 use siltlog_guards::Guard;
 
 use crate::apply::{CommitInfo, require};
 use crate::feature::Feature;
 pub use crate::proto::sessions::*;
-use crate::{Checkpoint, Contradiction, Decided, Fact, Refusal, Salvage, SessionId, State};
+use crate::{Checkpoint, Contradiction, Decided, Fact, Refusal, Request, Salvage, SessionId, State};
+
+/// One of the collector's epochs, which number from 0. The floor is an epoch too. It prints and serializes as the bare
+/// number.
+#[derive(Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Epoch(pub u64);
+
+impl Epoch {
+    pub const ZERO: Self = Self(0);
+    pub const MAX: Self = Self(u64::MAX);
+
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+impl fmt::Display for Epoch {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.0, out)
+    }
+}
+
+impl fmt::Debug for Epoch {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.0, out)
+    }
+}
 
 /// A session, and the epoch in which it began. The objects that it uploads carry that epoch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Session {
     pub id: SessionId,
-    pub epoch: u64,
+    pub epoch: Epoch,
 }
 
 /// The sessions' part of the state.
 #[derive(Debug, Default, Clone, PartialEq)]
 pub(crate) struct Sessions {
     epoch: EpochInfo,
-    floor: u64,
+    floor: Epoch,
     by_id: OrdMap<SessionId, SessionState>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 struct SessionState {
-    epoch: u64,
+    epoch: Epoch,
     next_number: u64,
 }
 
 impl State {
-    pub fn epoch(&self) -> u64 {
-        self.sessions.epoch.number
+    pub fn epoch(&self) -> Epoch {
+        self.sessions.epoch.number()
     }
 
     pub fn epoch_info(&self) -> EpochInfo {
@@ -40,7 +70,7 @@ impl State {
     }
 
     /// The earliest epoch whose sessions are still accepted.
-    pub fn floor(&self) -> u64 {
+    pub fn floor(&self) -> Epoch {
         self.sessions.floor
     }
 
@@ -64,15 +94,21 @@ impl State {
     }
 }
 
-pub(crate) fn decide_advance_epoch(state: &State) -> Vec<Fact> {
-    vec![Fact::EpochAdvanced(state.sessions.epoch.number + 1)]
+impl Request {
+    pub fn raise_floor(floor: Epoch) -> Self {
+        Self::RaiseFloor(floor.0)
+    }
 }
 
-pub(crate) fn decide_raise_floor(state: &State, floor: u64) -> Result<Vec<Fact>, Refusal> {
+pub(crate) fn decide_advance_epoch(state: &State) -> Vec<Fact> {
+    vec![Fact::EpochAdvanced(state.epoch().next().0)]
+}
+
+pub(crate) fn decide_raise_floor(state: &State, floor: Epoch) -> Result<Vec<Fact>, Refusal> {
     if floor > state.epoch() {
         return Err(Refusal::Changed);
     }
-    Ok(Vec::from_iter((floor > state.floor()).then_some(Fact::FloorRaised(floor))))
+    Ok(Vec::from_iter((floor > state.floor()).then_some(Fact::FloorRaised(floor.0))))
 }
 
 /// Whether these facts begin an epoch, in which case their commit must close the volume. The checkpoint then tells the
@@ -92,24 +128,24 @@ impl Sessions {
             self.note_garbage();
         }
         // A submission that raises the floor over its own session must leave no trace of that session.
-        if self.is_below_floor(decided.epoch) {
+        if self.is_below_floor(decided.epoch()) {
             return Ok(());
         }
         let is_next = decided.number == self.next_number(decided.session) || !Guard::TakesInTurn.is_on();
         require(is_next, "it takes a submission out of order")?;
-        self.by_id.insert(decided.session, SessionState { epoch: decided.epoch, next_number: decided.number + 1 });
+        self.by_id.insert(decided.session, SessionState { epoch: decided.epoch(), next_number: decided.number + 1 });
         Ok(())
     }
 
-    pub fn advance_epoch(&mut self, number: u64, commit: CommitInfo) -> Result<(), Contradiction> {
-        require(number > self.epoch.number, "it lowers the epoch")?;
+    pub fn advance_epoch(&mut self, epoch: Epoch, commit: CommitInfo) -> Result<(), Contradiction> {
+        require(epoch > self.epoch.number(), "it lowers the epoch")?;
         let (began_ms, closed_volume) = (commit.time_ms, Some(commit.slot.volume));
-        self.epoch = EpochInfo { number, began_ms, closed_volume, has_garbage: false };
+        self.epoch = EpochInfo { number: epoch.0, began_ms, closed_volume, has_garbage: false };
         Ok(())
     }
 
-    pub fn raise_floor(&mut self, floor: u64) -> Result<(), Contradiction> {
-        require((self.floor..=self.epoch.number).contains(&floor), "it moves the floor down, or past the epoch")?;
+    pub fn raise_floor(&mut self, floor: Epoch) -> Result<(), Contradiction> {
+        require((self.floor..=self.epoch.number()).contains(&floor), "it moves the floor down, or past the epoch")?;
         self.floor = floor;
         let kept = self.by_id.iter().filter(|(_, session)| session.epoch >= floor);
         self.by_id = kept.map(|(id, session)| (*id, *session)).collect();
@@ -120,9 +156,10 @@ impl Sessions {
     /// start a new session.
     pub fn end_all(&mut self, closed_volume: u64, now_ms: i64) {
         // One epoch is skipped, because the process's session may be of an epoch that a lost commit began.
-        let number = self.epoch.number + 2;
-        self.epoch = EpochInfo { number, began_ms: now_ms, closed_volume: Some(closed_volume), has_garbage: true };
-        self.floor = number;
+        let epoch = self.epoch.number().next().next();
+        self.epoch =
+            EpochInfo { number: epoch.0, began_ms: now_ms, closed_volume: Some(closed_volume), has_garbage: true };
+        self.floor = epoch;
         self.by_id.clear();
     }
 
@@ -130,7 +167,7 @@ impl Sessions {
         self.by_id.get(&session).map_or(0, |session| session.next_number)
     }
 
-    fn is_below_floor(&self, epoch: u64) -> bool {
+    fn is_below_floor(&self, epoch: Epoch) -> bool {
         epoch < self.floor && Guard::RefusesBelowFloor.is_on()
     }
 }
@@ -139,16 +176,17 @@ pub(crate) struct Hooks;
 
 impl Feature for Hooks {
     fn store(&self, state: &State, checkpoint: &mut Checkpoint) {
-        let store = |(&id, &SessionState { epoch, next_number })| StoredSession { id, epoch, next_number };
+        let store = |(&id, &SessionState { epoch, next_number })| StoredSession { id, epoch: epoch.0, next_number };
         checkpoint.epoch = state.sessions.epoch;
-        checkpoint.floor = state.sessions.floor;
+        checkpoint.floor = state.sessions.floor.0;
         checkpoint.sessions = state.sessions.by_id.iter().map(store).collect();
     }
 
     fn restore(&self, state: &mut State, checkpoint: &mut Checkpoint) -> Result<(), Contradiction> {
-        let restore = |StoredSession { id, epoch, next_number }| (id, SessionState { epoch, next_number });
+        let restore =
+            |StoredSession { id, epoch, next_number }| (id, SessionState { epoch: Epoch(epoch), next_number });
         let by_id = checkpoint.sessions.drain(..).map(restore).collect();
-        state.sessions = Sessions { epoch: checkpoint.epoch, floor: checkpoint.floor, by_id };
+        state.sessions = Sessions { epoch: checkpoint.epoch, floor: Epoch(checkpoint.floor), by_id };
         Ok(())
     }
 
@@ -156,8 +194,8 @@ impl Feature for Hooks {
         let sessions = &mut salvage.state.sessions;
         match fact {
             Fact::Decided(decided) => {
-                let session = SessionState { epoch: decided.epoch, next_number: decided.number };
-                if decided.epoch >= sessions.floor {
+                let session = SessionState { epoch: decided.epoch(), next_number: decided.number };
+                if decided.epoch() >= sessions.floor {
                     sessions.by_id.insert(decided.session, session);
                 }
                 sessions.epoch.number = sessions.epoch.number.max(decided.epoch);

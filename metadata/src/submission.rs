@@ -43,12 +43,12 @@ impl SubmissionBatch {
             request: Some(Request::clone(&submission.request)),
         };
         let submissions = forwarded.iter().map(store).collect();
-        Self { session: session.id, epoch: session.epoch, first_number: number, submissions }
+        Self { session: session.id, epoch: session.epoch.0, first_number: number, submissions }
     }
 
     /// Unpacks the submissions, and checks that `decide` can rely on their shape.
     pub fn unpack(self) -> Result<Vec<ForwardedSubmission>, Contradiction> {
-        let session = Session { id: self.session, epoch: self.epoch };
+        let session = Session { id: self.session, epoch: self.epoch() };
         let unpack = |(stored, index): (StoredSubmission, u64)| {
             let request = stored.request.ok_or(Contradiction::UNKNOWN_KIND)?;
             FEATURES.iter().try_for_each(|feature| feature.check_forwarded(&request))?;

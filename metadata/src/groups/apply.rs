@@ -8,7 +8,7 @@ use super::{
     MembershipChanged, OffsetsCommitted, OffsetsLost, Position, StoredGroup,
 };
 use crate::apply::CommitInfo;
-use crate::{Contradiction, State, TopicId, TopicIdPartition};
+use crate::{Contradiction, Offset, State, TopicId, TopicIdPartition};
 
 /// About how much memory a group takes, without its name, members and offsets.
 const GROUP_BYTES: u64 = 1024;
@@ -62,7 +62,7 @@ impl Groups {
         committed
             .awaited
             .iter()
-            .for_each(|end| self.put(&committed.group, Position::uncommitted(end.topic_partition, end.offset)));
+            .for_each(|end| self.put(&committed.group, Position::uncommitted(end.topic_partition, end.offset())));
     }
 
     fn delete_offsets(&mut self, deleted: &GroupPartitions, commit: CommitInfo) {
@@ -86,7 +86,7 @@ impl Groups {
     pub fn record_losses(&mut self, lost: &OffsetsLost, commit: CommitInfo) -> Result<(), Contradiction> {
         for &LostRange { topic_partition, from_offset, until_offset, records } in &lost.ranges {
             if self.by_name.get(&*lost.group).is_some_and(|group| group.position(topic_partition).is_none()) {
-                self.put(&lost.group, Position::uncommitted(topic_partition, from_offset));
+                self.put(&lost.group, Position::uncommitted(topic_partition, Offset(from_offset)));
             }
             let loss = LostOffsets { from_offset, until_offset, records, time_ms: commit.time_ms };
             self.position_mut(&lost.group, topic_partition)?.record_loss(loss);

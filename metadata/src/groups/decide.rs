@@ -10,7 +10,7 @@ use super::{
     GroupType, HoldChanged, LostRange, MAX_GROUPS, MAX_GROUPS_BYTES, MemberIdentity, MembershipChange,
     MembershipChanged, MembershipUpdate, OffsetAndMetadata, OffsetCommit, OffsetReset, OffsetsCommitted, Position,
 };
-use crate::{Fact, NodeId, Partition, Refusal, Slot, State, TopicIdPartition};
+use crate::{Fact, NodeId, Offset, Partition, Refusal, Slot, State, TopicIdPartition};
 
 /// How long a group with no members, offsets or hold is kept.
 const EMPTY_GROUP_RETENTION_MS: i64 = 10 * 60 * 1000;
@@ -182,7 +182,7 @@ impl State {
                     .map(|membership| MembershipChanged { group: name.to_owned(), change: membership.eviction() }),
             };
         let raise_to_start = |(offset, partition): (&OffsetAndMetadata, &Partition)| {
-            OffsetAndMetadata::new(offset.topic_partition, offset.offset.max(partition.start_offset()))
+            OffsetAndMetadata::new(offset.topic_partition, offset.offset().max(partition.start_offset()))
         };
         let offsets: Vec<_> = self.last_per_partition(&reset.offsets).map(raise_to_start).collect();
         if offsets.is_empty() {
@@ -290,16 +290,16 @@ impl Group {
 
 /// The records that a commit shows the group to have lost, because its offset is before the partition's start.
 fn revealed_loss(group: Option<&Group>, committed: &OffsetAndMetadata, partition: &Partition) -> Option<LostRange> {
-    let OffsetAndMetadata { topic_partition, offset, .. } = *committed;
+    let (topic_partition, offset) = (committed.topic_partition, committed.offset());
     // Only a first commit can reveal a loss. Whatever lies between an earlier commit and the start is already recorded.
     let old = group.and_then(|group| group.position(topic_partition));
     let is_first = old.is_none_or(|old| old.offset().is_none() && old.losses.is_empty());
     let (from_offset, until_offset) = (offset.max(partition.gaps_until()), partition.start_offset());
-    let offset_count = until_offset.saturating_sub(from_offset);
+    let records = until_offset.count_since(from_offset);
     // A consumer that has read everything often stands just before a marker, so one offset there is no loss.
-    let is_loss = offset_count > i64::from(from_offset < partition.markers_until());
-    let range = LostRange { topic_partition, from_offset, until_offset, records: offset_count as u64 };
-    (is_first && offset >= 0 && is_loss).then_some(range)
+    let is_loss = records > u64::from(from_offset < partition.markers_until());
+    let range = LostRange { topic_partition, from_offset: from_offset.0, until_offset: until_offset.0, records };
+    (is_first && offset >= Offset::ZERO && is_loss).then_some(range)
 }
 
 fn partition_of(position: &Position) -> TopicIdPartition {

@@ -25,8 +25,8 @@ use crate::log;
 pub use crate::proto::groups::group_request::Operation as GroupOperation;
 pub use crate::proto::groups::*;
 use crate::{
-    Checkpoint, Contradiction, Fact, NodeId, NodeInfo, Partition, Request, Salvage, Slot, State, Topic, TopicId,
-    TopicIdPartition,
+    Checkpoint, Contradiction, Fact, NodeId, NodeInfo, Offset, Partition, Request, Salvage, Slot, State, Topic,
+    TopicId, TopicIdPartition,
 };
 
 pub const MAX_GROUPS: usize = 100_000;
@@ -162,11 +162,12 @@ impl Feature for Hooks {
     fn prepare_salvage(&self, salvage: &mut Salvage, fact: &Fact, commit: CommitInfo) {
         let Fact::OffsetsCommitted(committed) = fact else { return };
         // The group has read up to these offsets, and would skip new records that were given them again.
-        for &OffsetAndMetadata { topic_partition, offset, .. } in &committed.offsets {
+        for read in &committed.offsets {
+            let (topic_partition, offset) = (read.topic_partition, read.offset());
             let partition = salvage.state.any_partition(topic_partition.topic, topic_partition.partition);
-            let end_offset = partition.map_or(0, Partition::end_offset);
+            let end_offset = partition.map_or(Offset::ZERO, Partition::end_offset);
             let is_plausible = offset <= end_offset.saturating_add(u32::MAX.into());
-            log::extend_partition(salvage, topic_partition, if is_plausible { offset } else { 0 }, commit);
+            log::extend_partition(salvage, topic_partition, if is_plausible { offset } else { Offset::ZERO }, commit);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! A group's position in one partition: its committed offset, its rate and its losses.
 
 use super::{LostOffsets, OffsetAndMetadata, Position, RateSample};
-use crate::TopicIdPartition;
+use crate::{Offset, TopicIdPartition};
 
 /// About how much memory a position takes, without its metadata.
 pub(super) const POSITION_BYTES: u64 = 256;
@@ -13,8 +13,8 @@ const MAX_LOSSES: usize = 100;
 
 impl OffsetAndMetadata {
     /// An offset with no leader epoch and no metadata, as an operator sets it.
-    pub fn new(topic_partition: TopicIdPartition, offset: i64) -> Self {
-        Self { topic_partition, offset, leader_epoch: -1, metadata: String::new() }
+    pub fn new(topic_partition: TopicIdPartition, offset: Offset) -> Self {
+        Self { topic_partition, offset: offset.0, leader_epoch: -1, metadata: String::new() }
     }
 
     /// About how much memory a position with this offset takes.
@@ -25,13 +25,17 @@ impl OffsetAndMetadata {
 
 impl Position {
     /// A position in a partition for which the group has committed nothing.
-    pub(super) fn uncommitted(topic_partition: TopicIdPartition, awaited_from: i64) -> Self {
-        Self { committed: OffsetAndMetadata::new(topic_partition, -1), awaited_from, ..Self::default() }
+    pub(super) fn uncommitted(topic_partition: TopicIdPartition, awaited_from: Offset) -> Self {
+        Self {
+            committed: OffsetAndMetadata::new(topic_partition, Offset::NONE),
+            awaited_from: awaited_from.0,
+            ..Self::default()
+        }
     }
 
     /// The committed offset. As in Kafka, a negative offset means that there is none.
-    pub fn offset(&self) -> Option<i64> {
-        Some(self.committed.offset).filter(|offset| *offset >= 0)
+    pub fn offset(&self) -> Option<Offset> {
+        self.committed.offset().non_negative()
     }
 
     /// How many offsets a second the group has advanced over the last minute or two.

@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::position::POSITION_BYTES;
 use super::{CONSUMER, Group, LostRange, MAX_GROUPS_BYTES, OffsetsLost, Position};
 use crate::log::AcceptedCut;
-use crate::{Cut, Fact, Partition, State, TopicId, TopicIdPartition};
+use crate::{Cut, Fact, Offset, Overdue, Partition, State, TopicId, TopicIdPartition};
 
 /// The groups that hold one topic's records back from retention.
 pub struct Holds<'a> {
@@ -19,20 +19,20 @@ pub struct Holds<'a> {
 impl<'a> Holds<'a> {
     /// Each group with its hold and its first unread offset in `partition`. A group that has committed nothing there
     /// has read nothing.
-    pub fn on(&self, partition: u32) -> impl Iterator<Item = (&'a Group, i64, i64)> + Send {
+    pub fn on(&self, partition: u32) -> impl Iterator<Item = (&'a Group, i64, Offset)> + Send {
         let topic_partition = TopicIdPartition { topic: self.topic, partition };
         self.groups
             .iter()
-            .map(move |&(group, hold_ms)| (group, hold_ms, group.unread_from(topic_partition).unwrap_or(0)))
+            .map(move |&(group, hold_ms)| (group, hold_ms, group.unread_from(topic_partition).unwrap_or(Offset::ZERO)))
     }
 
     /// The offset up to which the holds let `cut` go.
-    pub fn allow(&self, cut: &Cut) -> i64 {
+    pub fn allow(&self, cut: &Cut) -> Offset {
         let allowed = self.on(cut.partition).map(|(_, hold_ms, unread_from)| {
             let overdue = cut.overdue.iter().filter(|overdue| overdue.by_ms >= hold_ms);
-            overdue.map(|overdue| overdue.before).fold(unread_from, i64::max)
+            overdue.map(Overdue::before).fold(unread_from, Offset::max)
         });
-        allowed.fold(cut.before, i64::min)
+        allowed.fold(cut.before(), Offset::min)
     }
 }
 
@@ -45,8 +45,8 @@ impl State {
     pub fn unread(
         &self,
         topic_partition: TopicIdPartition,
-        before: i64,
-    ) -> impl Iterator<Item = (&Group, Range<i64>)> + Send {
+        before: Offset,
+    ) -> impl Iterator<Item = (&Group, Range<Offset>)> + Send {
         let partition = self.any_partition(topic_partition.topic, topic_partition.partition);
         let start_offset = partition.map_or(before, Partition::start_offset);
         self.groups_of(topic_partition.topic).filter_map(move |group| {
@@ -59,11 +59,11 @@ impl State {
 impl Group {
     /// The group's first unread offset in a partition of a topic in which it has some offset. Returns `None` if the
     /// group does not want the partition: it has no commit there and no hold, and only assigns partitions to itself.
-    pub fn unread_from(&self, topic_partition: TopicIdPartition) -> Option<i64> {
+    pub fn unread_from(&self, topic_partition: TopicIdPartition) -> Option<Offset> {
         let position = self.position(topic_partition);
         position.and_then(Position::offset).or_else(|| match self.hold_ms {
-            Some(_) => Some(0),
-            None => self.subscribes().then(|| position.map_or(0, |position| position.awaited_from)),
+            Some(_) => Some(Offset::ZERO),
+            None => self.subscribes().then(|| position.map_or(Offset::ZERO, Position::awaited_from)),
         })
     }
 
@@ -87,7 +87,7 @@ pub(crate) fn losses_from_cuts(state: &State, topic: TopicId, cuts: &BTreeMap<u3
             if group.position(topic_partition).is_none() {
                 size_bytes = Some(size_bytes + POSITION_BYTES).filter(|size| *size <= MAX_GROUPS_BYTES)?;
             }
-            Some(LostRange { topic_partition, from_offset, until_offset, records })
+            Some(LostRange { topic_partition, from_offset: from_offset.0, until_offset: until_offset.0, records })
         });
         facts.extend(loss_fact(&group.name, ranges.collect()));
     }

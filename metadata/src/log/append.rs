@@ -9,8 +9,8 @@ use crate::idempotency;
 use crate::producers::SequenceCheck;
 use crate::{
     Appended, AppendedBlock, AppendedExtent, BatchInfo, BatchOutcome, Block, BlockInfo, BlockLocation, CommitContext,
-    Contradiction, Extent, ExtentSpan, Fact, Partition, ProducerBatch, ProducerSequence, ProducerState, Refusal,
-    SegmentInfo, State, Submission, TopicId, TopicIdPartition, Totals,
+    Contradiction, Extent, ExtentSpan, Fact, Offset, Partition, ProducerBatch, ProducerSequence, ProducerState,
+    Refusal, SegmentInfo, State, Submission, TopicId, TopicIdPartition, Totals,
 };
 
 /// The partitions as they stand after the appends that have been decided but not applied. Nothing iterates over the
@@ -25,7 +25,7 @@ pub(crate) struct PartitionDrafts<'a> {
 /// One partition, and what the appends that have not been applied change in it.
 struct PartitionDraft<'a> {
     before: &'a Partition,
-    end_offset: i64,
+    end_offset: Offset,
     /// The producers that these appends involve, sorted by id.
     producers: Vec<(i64, ProducerState)>,
 }
@@ -33,7 +33,7 @@ struct PartitionDraft<'a> {
 /// Where an accepted batch's records are.
 enum Placement {
     New {
-        base_offset: i64,
+        base_offset: Offset,
         producer_batch: Option<ProducerBatch>,
     },
     /// The batch repeats this stored one.
@@ -62,7 +62,7 @@ pub(crate) fn decide_append<'a>(
             outcomes.push(match placement {
                 Ok(Placement::New { base_offset, producer_batch }) => {
                     add_to_block(&mut block, batch, base_offset).producer_batches.extend(producer_batch);
-                    BatchOutcome { base_offset, ..BatchOutcome::default() }
+                    BatchOutcome { base_offset: base_offset.0, ..BatchOutcome::default() }
                 }
                 Ok(Placement::Repeat(first)) => BatchOutcome {
                     refused: None,
@@ -90,7 +90,7 @@ pub(crate) fn decide_append<'a>(
         return Vec::new();
     }
     let appended =
-        Appended { segment: segment.id, epoch: submission.session.epoch, inline_at: submission.inline_at, blocks };
+        Appended { segment: segment.id, epoch: submission.session.epoch.0, inline_at: submission.inline_at, blocks };
     [Fact::Appended(appended)].into_iter().chain(idempotency::used_keys(segment, outcomes, now_ms)).collect()
 }
 
@@ -148,12 +148,12 @@ fn place_producer_batch(
     if let SequenceCheck::Repeat(first) = producer.check_sequence(sequence, batch.record_count)? {
         // A producer that reuses a sequence after an abort is sending new records. Taken for a repeat, they would
         // be acknowledged and dropped.
-        let open_from = before.open_transaction(id).map_or(before.end_offset, |open| open.first_offset);
-        let has_ended = is_transactional && first.base_offset < open_from;
+        let open_from = before.open_transaction(id).map_or(before.end_offset, |open| open.first_offset());
+        let has_ended = is_transactional && first.base_offset() < open_from;
         return if has_ended { Err(Refusal::OutOfOrderSequence) } else { Ok(Placement::Repeat(first)) };
     }
     // A transaction that began in this draft is not yet among the partition's open ones.
-    let is_in_draft = |last: &ProducerBatch| last.is_transactional && last.base_offset >= before.end_offset;
+    let is_in_draft = |last: &ProducerBatch| last.is_transactional && last.base_offset() >= before.end_offset;
     if !is_transactional && (before.open_transaction(id).is_some() || producer.recent.last().is_some_and(is_in_draft)) {
         return Err(Refusal::NotInTransaction);
     }
@@ -165,7 +165,7 @@ fn place_producer_batch(
         producer_epoch: sequence.producer_epoch.into(),
         first_sequence: sequence.first_sequence,
         record_count: batch.record_count,
-        base_offset: draft.end_offset,
+        base_offset: draft.end_offset.0,
         max_timestamp_ms: batch.max_timestamp_ms,
         is_transactional,
     };
@@ -174,7 +174,7 @@ fn place_producer_batch(
 }
 
 /// Adds the batch at the end of the block, to the extent that it adjoins or else to a new one.
-fn add_to_block<'a>(block: &'a mut AppendedBlock, batch: &BatchInfo, base_offset: i64) -> &'a mut AppendedExtent {
+fn add_to_block<'a>(block: &'a mut AppendedBlock, batch: &BatchInfo, base_offset: Offset) -> &'a mut AppendedExtent {
     let position = block.size_bytes;
     let adjoins = block.extents.last().is_some_and(|last| {
         (last.topic, last.partition, last.span.position + last.span.size_bytes)
@@ -183,7 +183,7 @@ fn add_to_block<'a>(block: &'a mut AppendedBlock, batch: &BatchInfo, base_offset
     });
     if !adjoins {
         let span = ExtentSpan {
-            base_offset,
+            base_offset: base_offset.0,
             position,
             min_timestamp_ms: i64::MAX,
             max_timestamp_ms: i64::MIN,
@@ -209,7 +209,7 @@ pub(crate) fn apply_appended(state: &mut State, appended: &Appended, commit: Com
         Some(position) => {
             BlockLocation::Commit { slot: commit.slot, position: commit.records_position.saturating_add(position) }
         }
-        None => BlockLocation::Object { epoch: appended.epoch },
+        None => BlockLocation::Object { epoch: appended.epoch() },
     };
     for &AppendedBlock { position, size_bytes, crc32c, ref extents } in &appended.blocks {
         let (segment, location) = (appended.segment, location.clone());
@@ -235,7 +235,7 @@ fn apply_extent(
             producer.remember(*batch);
             (producer.last_write_ms, producer.last_write_volume) = (commit.time_ms, commit.slot.volume);
             if batch.is_transactional {
-                partition.add_to_open_transaction(batch.producer_id, batch.base_offset, batch.record_count.into());
+                partition.add_to_open_transaction(batch.producer_id, batch.base_offset(), batch.record_count.into());
             }
         }
         Ok(())
@@ -250,7 +250,7 @@ fn apply_extent(
 impl Extent {
     fn fresh(span: &ExtentSpan, block: Arc<Block>, written_ms: i64) -> Result<Self, Contradiction> {
         let (records, size_bytes) = (span.offset_count.into(), span.size_bytes.into());
-        let (offsets, bytes) = block.locate_extent(span.base_offset, records, span.position, span.size_bytes)?;
+        let (offsets, bytes) = block.locate_extent(span.base_offset(), records, span.position, span.size_bytes)?;
         Ok(Self {
             offsets,
             height: 0,

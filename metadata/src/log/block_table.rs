@@ -9,8 +9,8 @@ use prost::Message;
 use super::stored_object::Location as StoredLocation;
 use crate::apply::{require, require_known};
 use crate::{
-    Block, BlockLocation, BlockTable, Contradiction, Extent, ExtentList, Sealed, SegmentId, StorageClass, StoredBlock,
-    StoredExtent, StoredInline, StoredObject, StoredSealed, Totals,
+    Block, BlockLocation, BlockTable, Contradiction, Epoch, Extent, ExtentList, Offset, Sealed, SegmentId,
+    StorageClass, StoredBlock, StoredExtent, StoredInline, StoredObject, StoredSealed, Totals,
 };
 
 /// Builds a block table while it turns extents into their stored form.
@@ -56,7 +56,7 @@ impl BlockTableBuilder {
             position: extent.bytes.start,
             size_bytes: extent.bytes.len() as u32,
             height: extent.height.into(),
-            base_offset: extent.offsets.start,
+            base_offset: extent.offsets.start.0,
             offset_count: (extent.offsets.end - extent.offsets.start) as u64,
             min_timestamp_ms: extent.min_timestamp_ms,
             max_timestamp_ms: extent.max_timestamp_ms,
@@ -105,7 +105,7 @@ impl DecodedBlocks {
         };
         require(heights.contains(&stored.height), "it has an extent in the wrong kind of object")?;
         let (offsets, bytes) =
-            block.locate_extent(stored.base_offset, stored.offset_count, stored.position, stored.size_bytes)?;
+            block.locate_extent(stored.base_offset(), stored.offset_count, stored.position, stored.size_bytes)?;
         Ok(Extent {
             offsets,
             height: stored.height as u8,
@@ -134,13 +134,16 @@ impl Block {
     /// Checks that an extent fits in this block, and returns its offsets and its bytes.
     pub(super) fn locate_extent(
         &self,
-        base_offset: i64,
+        base_offset: Offset,
         offset_count: u64,
         position: u32,
         size_bytes: u32,
-    ) -> Result<(Range<i64>, Range<u32>), Contradiction> {
-        let end_offset =
-            base_offset.checked_add_unsigned(offset_count).filter(|_| offset_count > 0 && base_offset >= 0);
+    ) -> Result<(Range<Offset>, Range<u32>), Contradiction> {
+        let end_offset = base_offset
+            .non_negative()
+            .filter(|_| offset_count > 0)
+            .and_then(|base| base.0.checked_add_unsigned(offset_count))
+            .map(Offset);
         let end = position.checked_add(size_bytes).filter(|end| *end as usize <= self.plain_bytes());
         Ok((
             base_offset..end_offset.ok_or(Contradiction("it has an extent with no offsets"))?,
@@ -177,15 +180,15 @@ impl Extent {
 impl From<&BlockLocation> for StoredLocation {
     fn from(location: &BlockLocation) -> Self {
         match *location {
-            BlockLocation::Object { epoch } => Self::FreshInEpoch(epoch),
+            BlockLocation::Object { epoch } => Self::FreshInEpoch(epoch.0),
             BlockLocation::Commit { slot, position } => Self::Inline(StoredInline { slot, position }),
-            BlockLocation::Page { epoch } => Self::PageInEpoch(epoch),
+            BlockLocation::Page { epoch } => Self::PageInEpoch(epoch.0),
             BlockLocation::Marker(marker) => Self::Marker(marker),
             BlockLocation::Sealed(ref sealed) => {
                 let Sealed { epoch, size_bytes, batch_bytes, born_ms, made_ms, merges, is_exclusive, class } = **sealed;
                 let class = class.into();
                 Self::Sealed(StoredSealed {
-                    epoch,
+                    epoch: epoch.0,
                     size_bytes,
                     batch_bytes,
                     born_ms,
@@ -202,16 +205,16 @@ impl From<&BlockLocation> for StoredLocation {
 impl From<&StoredLocation> for BlockLocation {
     fn from(stored: &StoredLocation) -> Self {
         match *stored {
-            StoredLocation::FreshInEpoch(epoch) => Self::Object { epoch },
+            StoredLocation::FreshInEpoch(epoch) => Self::Object { epoch: Epoch(epoch) },
             StoredLocation::Inline(StoredInline { slot, position }) => Self::Commit { slot, position },
-            StoredLocation::PageInEpoch(epoch) => Self::Page { epoch },
+            StoredLocation::PageInEpoch(epoch) => Self::Page { epoch: Epoch(epoch) },
             StoredLocation::Marker(marker) => Self::Marker(marker),
             StoredLocation::Sealed(sealed) => {
                 let StoredSealed { epoch, size_bytes, batch_bytes, born_ms, made_ms, merges, is_exclusive, .. } =
                     sealed;
                 let class = sealed.class();
                 Self::Sealed(Arc::new(Sealed {
-                    epoch,
+                    epoch: Epoch(epoch),
                     size_bytes,
                     batch_bytes,
                     born_ms,

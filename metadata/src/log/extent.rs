@@ -3,13 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::{Aborts, Marker, SegmentId, Slot, StorageClass};
+use crate::{Aborts, Epoch, Marker, Offset, SegmentId, Slot, StorageClass};
 
 /// A range of one partition's offsets. It points at their batches, or at a list of smaller extents.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Extent {
     /// The range ends just after the extent's last record.
-    pub offsets: Range<i64>,
+    pub offsets: Range<Offset>,
     /// It is 0 if the extent points at batches, 1 if it points at a list in the footer of the segment that holds those
     /// batches, and more if it points at a list in a page.
     pub height: u8,
@@ -60,7 +60,7 @@ pub struct Block {
 pub enum BlockLocation {
     /// A fresh segment that is an object of its own, uploaded in this epoch.
     Object {
-        epoch: u64,
+        epoch: Epoch,
     },
     /// A commit in which an inline segment begins at this byte.
     Commit {
@@ -69,7 +69,7 @@ pub enum BlockLocation {
     },
     Sealed(Arc<Sealed>),
     Page {
-        epoch: u64,
+        epoch: Epoch,
     },
     /// A marker that has not been sealed yet, and so lies in no object.
     Marker(Marker),
@@ -78,7 +78,7 @@ pub enum BlockLocation {
 /// A sealed segment as it was written. Each extent in it carries this, so the state needs no table of segments.
 #[derive(Debug, Default, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Sealed {
-    pub epoch: u64,
+    pub epoch: Epoch,
     pub size_bytes: u64,
     /// The size of its batches when it was written. Whatever its live extents fall short of this is dead.
     pub batch_bytes: u64,
@@ -137,7 +137,7 @@ impl Extent {
     }
 
     /// How much of `whole`, which is one of its totals, lies at `offset` or later if it is spread evenly.
-    pub fn share_from(&self, offset: i64, whole: u64) -> u64 {
+    pub fn share_from(&self, offset: Offset, whole: u64) -> u64 {
         let count = (self.offsets.end - self.offsets.start) as u128;
         let wanted = (self.offsets.end - offset.clamp(self.offsets.start, self.offsets.end)) as u128;
         (u128::from(whole) * wanted).div_ceil(count) as u64

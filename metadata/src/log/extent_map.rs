@@ -5,13 +5,13 @@ use std::sync::{Arc, OnceLock};
 
 use imbl::OrdMap;
 
-use crate::Extent;
+use crate::{Extent, Offset};
 
 /// The extents of one partition, in the order of their offsets.
 #[derive(Default, Clone)]
 pub(super) struct ExtentMap {
     /// The older extents, keyed by end offset.
-    body: OrdMap<i64, Extent>,
+    body: OrdMap<Offset, Extent>,
     /// The newest extents. They are kept out of the persistent map, which would copy a whole leaf for each append.
     /// Clones share these cells, and each clone sees only as many as it has filled or inherited.
     tail: Option<Arc<[OnceLock<Extent>; TAIL_EXTENTS]>>,
@@ -26,7 +26,7 @@ impl ExtentMap {
     }
 
     /// The extents that end after `offset`.
-    pub fn after(&self, offset: i64) -> impl DoubleEndedIterator<Item = &Extent> + Send {
+    pub fn after(&self, offset: Offset) -> impl DoubleEndedIterator<Item = &Extent> + Send {
         let body = self.body.range(offset.saturating_add(1)..).map(|(_, extent)| extent);
         body.chain(self.tail().filter(move |extent| extent.offsets.end > offset))
     }
@@ -53,7 +53,7 @@ impl ExtentMap {
         self.body.insert(extent.offsets.end, extent);
     }
 
-    pub fn remove(&mut self, end_offset: i64) -> Option<Extent> {
+    pub fn remove(&mut self, end_offset: Offset) -> Option<Extent> {
         self.flush_tail();
         self.body.remove(&end_offset)
     }
@@ -69,13 +69,13 @@ impl ExtentMap {
 
 impl PartialEq for ExtentMap {
     fn eq(&self, other: &Self) -> bool {
-        self.after(0).eq(other.after(0))
+        self.after(Offset::ZERO).eq(other.after(Offset::ZERO))
     }
 }
 
 impl std::fmt::Debug for ExtentMap {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.debug_list().entries(self.after(0)).finish()
+        out.debug_list().entries(self.after(Offset::ZERO)).finish()
     }
 }
 
@@ -84,14 +84,14 @@ mod tests {
     use rand::prelude::*;
 
     use super::*;
-    use crate::{Block, BlockLocation, Totals};
+    use crate::{Block, BlockLocation, Epoch, Totals};
 
     fn extent(end: i64, written_ms: i64) -> Extent {
-        let location = BlockLocation::Object { epoch: 0 };
+        let location = BlockLocation::Object { epoch: Epoch::ZERO };
         let block =
             Arc::new(Block { segment: 0.into(), position: 0, size_bytes: 0, plain_bytes: None, crc32c: 0, location });
         let (min_timestamp_ms, max_timestamp_ms, tombstones_since_ms, totals) = (0, 0, None, Totals::default());
-        let (offsets, height, bytes) = (end - 1..end, 0, 0..0);
+        let (offsets, height, bytes) = (Offset(end - 1)..Offset(end), 0, 0..0);
         Extent {
             offsets,
             height,
@@ -123,7 +123,7 @@ mod tests {
             all.push((extents, model));
         }
         for (extents, model) in all {
-            let offset = rng.random_range(0..2000);
+            let offset = Offset(rng.random_range(0..2000));
             assert_eq!(extents.len(), model.len());
             assert!(extents.after(offset).rev().eq(model.iter().filter(|extent| extent.offsets.end > offset).rev()));
         }

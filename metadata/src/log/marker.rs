@@ -6,19 +6,24 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::{Abort, Aborts, Block, BlockLocation, Extent, Marker, Totals};
+use crate::{Abort, Aborts, Block, BlockLocation, Extent, Marker, Offset, Totals};
 
 /// The size of a marker's batch.
 pub const MARKER_BYTES: u32 = 78;
 
 impl Abort {
-    pub fn overlaps(&self, offsets: &Range<i64>) -> bool {
-        self.first_offset < offsets.end && offsets.start <= self.marker_offset
+    pub fn new(producer_id: i64, first_offset: Offset, marker_offset: Offset, records: u64) -> Self {
+        Self { producer_id, first_offset: first_offset.0, marker_offset: marker_offset.0, records }
+    }
+
+    pub fn overlaps(&self, offsets: &Range<Offset>) -> bool {
+        self.first_offset() < offsets.end && offsets.start <= self.marker_offset()
     }
 
     /// How many of its records would lie in `offsets` if they were spread evenly. `offsets` must lie within the abort.
-    pub fn share_of(&self, offsets: Range<i64>) -> u64 {
-        let [length, whole] = [(offsets.end - offsets.start).max(0), (self.marker_offset - self.first_offset).max(1)];
+    pub fn share_of(&self, offsets: Range<Offset>) -> u64 {
+        let [length, whole] =
+            [(offsets.end - offsets.start).max(0), (self.marker_offset() - self.first_offset()).max(1)];
         (u128::from(self.records) * length as u128 / whole as u128) as u64
     }
 }
@@ -36,7 +41,7 @@ impl Marker {
 
 impl Extent {
     /// The extent of a marker that has just been written. `block` comes from [`Marker::block`].
-    pub fn marker(offset: i64, block: Arc<Block>, time_ms: i64, abort: Option<Abort>) -> Self {
+    pub fn marker(offset: Offset, block: Arc<Block>, time_ms: i64, abort: Option<Abort>) -> Self {
         let mut extent = Self {
             offsets: offset..offset + 1,
             height: 0,
@@ -65,14 +70,14 @@ impl Extent {
     }
 
     /// The abort whose marker is at this offset.
-    pub fn abort_at(&self, marker_offset: i64) -> Option<Abort> {
+    pub fn abort_at(&self, marker_offset: Offset) -> Option<Abort> {
         let list = self.abort_list();
-        list.binary_search_by_key(&marker_offset, |abort| abort.marker_offset).ok().map(|at| list[at])
+        list.binary_search_by_key(&marker_offset, Abort::marker_offset).ok().map(|at| list[at])
     }
 
     /// Whether one of its markers aborts a record before `offset`.
-    pub fn aborts_before(&self, offset: i64) -> bool {
-        self.aborts.as_ref().is_some_and(|aborts| aborts.from_offset < offset)
+    pub fn aborts_before(&self, offset: Offset) -> bool {
+        self.aborts.as_ref().is_some_and(|aborts| aborts.from_offset() < offset)
     }
 
     /// Adds the aborts of an extent that this one has come to stand for.

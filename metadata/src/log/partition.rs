@@ -8,16 +8,16 @@ use imbl::OrdMap;
 use super::extent_map::ExtentMap;
 use crate::apply::require;
 use crate::{
-    Abort, Block, BlockTableBuilder, Cleaning, Contradiction, DecodedBlocks, Extent, Marker, OpenTransaction,
+    Abort, Block, BlockTableBuilder, Cleaning, Contradiction, DecodedBlocks, Extent, Marker, Offset, OpenTransaction,
     ProducerState, StoredPartition, Totals,
 };
 
 /// One partition: its offsets, the top of its index, its producers and its open transactions.
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Partition {
-    pub(super) start_offset: i64,
-    pub(super) end_offset: i64,
-    pub(super) gaps_until: i64,
+    pub(super) start_offset: Offset,
+    pub(super) end_offset: Offset,
+    pub(super) gaps_until: Offset,
     pub(super) compacted_ms: Option<i64>,
     pub(super) produced_bytes: u64,
     pub(super) cleaning: Cleaning,
@@ -28,25 +28,25 @@ pub struct Partition {
     pub(crate) producers: OrdMap<i64, Arc<ProducerState>>,
     /// The open transactions, sorted by first offset, which is the order in which they are added.
     pub(super) open: Vec<OpenTransaction>,
-    pub(super) markers_until: i64,
+    pub(super) markers_until: Offset,
     /// The greatest distance that there has been between an aborted transaction's first record and its marker.
     pub(super) longest_abort: i64,
 }
 
 impl Partition {
-    pub fn start_offset(&self) -> i64 {
+    pub fn start_offset(&self) -> Offset {
         self.start_offset
     }
 
     /// The offset that the next record will get.
-    pub fn end_offset(&self) -> i64 {
+    pub fn end_offset(&self) -> Offset {
         self.end_offset
     }
 
     /// The last stable offset: every transaction with a record before it has ended. Readers of committed records stop
     /// here.
-    pub fn stable_offset(&self) -> i64 {
-        self.open.first().map_or(self.end_offset, |open| open.first_offset.max(self.start_offset))
+    pub fn stable_offset(&self) -> Offset {
+        self.open.first().map_or(self.end_offset, |open| open.first_offset().max(self.start_offset))
     }
 
     /// The transactions that have records here and have not ended, oldest first.
@@ -64,17 +64,17 @@ impl Partition {
     }
 
     /// From this offset on there is no marker and no aborted record.
-    pub fn markers_until(&self) -> i64 {
+    pub fn markers_until(&self) -> Offset {
         self.markers_until
     }
 
     /// From this offset on, every offset has a record that is neither a marker nor aborted.
-    pub fn plain_from(&self) -> i64 {
+    pub fn plain_from(&self) -> Offset {
         self.gaps_until.max(self.markers_until)
     }
 
     /// From this offset on, every offset has a record.
-    pub fn gaps_until(&self) -> i64 {
+    pub fn gaps_until(&self) -> Offset {
         self.gaps_until
     }
 
@@ -112,7 +112,7 @@ impl Partition {
         let aborting = self.extents_aborting(self.start_offset..self.start_offset + 1);
         let straddling =
             aborting.filter(|extent| extent.offsets.start >= self.start_offset).flat_map(Extent::abort_list);
-        let trimmed: u64 = straddling.map(|abort| abort.share_of(abort.first_offset..self.start_offset)).sum();
+        let trimmed: u64 = straddling.map(|abort| abort.share_of(abort.first_offset()..self.start_offset)).sum();
         let uncommitted = retained(self.totals.hidden, first.totals.hidden).saturating_sub(trimmed)
             + self.open.iter().map(|open| open.records).sum::<u64>();
         retained(self.totals.records, first.totals.records).saturating_sub(uncommitted)
@@ -120,7 +120,7 @@ impl Partition {
 
     /// The number of records in `offsets` that are neither markers nor aborted. It is an estimate if either end lies
     /// before [`Self::plain_from`].
-    pub fn records_in(&self, offsets: Range<i64>) -> u64 {
+    pub fn records_in(&self, offsets: Range<Offset>) -> u64 {
         let plain_from = self.plain_from().clamp(offsets.start, offsets.end);
         let count = |whole: fn(Totals) -> u64| -> u64 {
             let from = |extent: &Extent, offset| extent.share_from(offset, whole(extent.totals));
@@ -131,7 +131,7 @@ impl Partition {
     }
 
     /// Those of the state's own extents whose markers may abort records in `offsets`.
-    pub fn extents_aborting(&self, offsets: Range<i64>) -> impl Iterator<Item = &Extent> + Send {
+    pub fn extents_aborting(&self, offsets: Range<Offset>) -> impl Iterator<Item = &Extent> + Send {
         let has_any = self.longest_abort > 0 && !offsets.is_empty() && offsets.start < self.markers_until;
         let reach = has_any.then(|| offsets.start..offsets.end.saturating_add(self.longest_abort));
         let near = reach.into_iter().flat_map(|reach| self.extents_in(reach));
@@ -145,16 +145,16 @@ impl Partition {
 
     /// The extents that the state itself holds. Each may stand for a list of smaller ones.
     pub fn extents(&self) -> impl DoubleEndedIterator<Item = &Extent> + Send {
-        self.extents.after(0)
+        self.extents.after(Offset::ZERO)
     }
 
     /// The extent that holds `offset` or follows it, and all later ones.
-    pub fn extents_from(&self, offset: i64) -> impl DoubleEndedIterator<Item = &Extent> + Send {
+    pub fn extents_from(&self, offset: Offset) -> impl DoubleEndedIterator<Item = &Extent> + Send {
         self.extents.after(offset)
     }
 
     /// The extents that overlap `offsets`.
-    pub fn extents_in(&self, offsets: Range<i64>) -> impl Iterator<Item = &Extent> + Send {
+    pub fn extents_in(&self, offsets: Range<Offset>) -> impl Iterator<Item = &Extent> + Send {
         self.extents_from(offsets.start).take_while(move |extent| extent.offsets.start < offsets.end)
     }
 
@@ -174,10 +174,10 @@ impl Partition {
     }
 
     /// Counts a transactional batch that has just been appended.
-    pub(super) fn add_to_open_transaction(&mut self, producer_id: i64, first_offset: i64, records: u64) {
+    pub(super) fn add_to_open_transaction(&mut self, producer_id: i64, first_offset: Offset, records: u64) {
         match self.open.iter_mut().find(|open| open.producer_id == producer_id) {
             Some(open) => open.records += records,
-            None => self.open.push(OpenTransaction { producer_id, first_offset, records }),
+            None => self.open.push(OpenTransaction { producer_id, first_offset: first_offset.0, records }),
         }
     }
 
@@ -185,16 +185,16 @@ impl Partition {
     pub(crate) fn append_marker(&mut self, marker: Marker, block: Arc<Block>) {
         let (producer_id, marker_offset) = (marker.producer_id, self.end_offset);
         let open = self.open.iter().position(|open| open.producer_id == producer_id).map(|at| self.open.remove(at));
-        let abort = open.filter(|_| !marker.commits).map(|OpenTransaction { first_offset, records, .. }| {
-            self.longest_abort = self.longest_abort.max(marker_offset - first_offset);
-            Abort { producer_id, first_offset, marker_offset, records }
+        let abort = open.filter(|_| !marker.commits).map(|open| {
+            self.longest_abort = self.longest_abort.max(marker_offset - open.first_offset());
+            Abort::new(producer_id, open.first_offset(), marker_offset, open.records)
         });
         self.append(Extent::marker(marker_offset, block, marker.time_ms, abort));
         self.markers_until = self.end_offset;
     }
 
     /// Drops the extents that end within `(after, until]`.
-    pub(super) fn remove(&mut self, after: i64, until: i64) {
+    pub(super) fn remove(&mut self, after: Offset, until: Offset) {
         let ends = self.extents_from(after).map(|extent| extent.offsets.end).take_while(|end| *end <= until);
         for end in ends.collect::<Vec<_>>() {
             let extent = self.extents.remove(end).expect("it was seen just now");
@@ -204,12 +204,18 @@ impl Partition {
     }
 
     /// Whether `extents` lie in order within `offsets`, and leave out only offsets that may have no record.
-    pub(super) fn is_covered<'a>(&self, offsets: Range<i64>, extents: impl IntoIterator<Item = &'a Extent>) -> bool {
+    pub(super) fn is_covered<'a>(&self, offsets: Range<Offset>, extents: impl IntoIterator<Item = &'a Extent>) -> bool {
         let vacant_until = self.gaps_until.max(self.start_offset);
-        let follows = |end: i64, start: i64| start == end || (end..=vacant_until).contains(&start);
+        let follows = |end: Offset, start: Offset| start == end || (end..=vacant_until).contains(&start);
         let mut end = offsets.start;
         extents.into_iter().all(|extent| follows(std::mem::replace(&mut end, extent.offsets.end), extent.offsets.start))
             && follows(end, offsets.end)
+    }
+}
+
+impl Cleaning {
+    pub fn new(until_offset: Offset, produced_bytes: u64, exact_until_offset: Offset, stale_bytes: u64) -> Self {
+        Self { until_offset: until_offset.0, produced_bytes, exact_until_offset: exact_until_offset.0, stale_bytes }
     }
 }
 
@@ -221,35 +227,35 @@ impl Partition {
 
     pub(crate) fn store(&self, table: &mut BlockTableBuilder) -> StoredPartition {
         StoredPartition {
-            start_offset: self.start_offset,
-            end_offset: self.end_offset,
+            start_offset: self.start_offset.0,
+            end_offset: self.end_offset.0,
             extents: self.extents().map(|extent| table.extent(extent)).collect(),
             producers: self.producers().cloned().collect(),
-            gaps_until: self.gaps_until,
+            gaps_until: self.gaps_until.0,
             produced_bytes: self.produced_bytes,
             cleaning: self.cleaning,
             compacted_ms: self.compacted_ms,
             open: self.open.clone(),
-            markers_until: self.markers_until,
+            markers_until: self.markers_until.0,
             longest_abort: self.longest_abort,
         }
     }
 
     pub(crate) fn restore(stored: StoredPartition, blocks: &DecodedBlocks) -> Result<Self, Contradiction> {
         let mut partition = Self {
-            start_offset: stored.start_offset,
-            end_offset: stored.end_offset,
-            gaps_until: stored.gaps_until,
+            start_offset: Offset(stored.start_offset),
+            end_offset: Offset(stored.end_offset),
+            gaps_until: Offset(stored.gaps_until),
             compacted_ms: stored.compacted_ms,
             produced_bytes: stored.produced_bytes,
             cleaning: stored.cleaning,
             open: stored.open,
-            markers_until: stored.markers_until,
+            markers_until: Offset(stored.markers_until),
             longest_abort: stored.longest_abort,
             ..Self::default()
         };
         let extents = blocks.extents(&stored.extents)?;
-        let is_covered = partition.is_covered(0..partition.end_offset, &extents);
+        let is_covered = partition.is_covered(Offset::ZERO..partition.end_offset, &extents);
         require(is_covered, "a partition's extents do not cover its offsets")?;
         extents.into_iter().for_each(|extent| partition.insert(extent));
         for producer in stored.producers {

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use crate::apply::CommitInfo;
 use crate::topics;
-use crate::{Fact, Replaced, Salvage, Swapped, TopicIdPartition, Trimmed};
+use crate::{Fact, Offset, Replaced, Salvage, Swapped, TopicIdPartition, Trimmed};
 
 pub(super) fn prepare(salvage: &mut Salvage, fact: &Fact, commit: CommitInfo) {
     match fact {
@@ -14,18 +14,23 @@ pub(super) fn prepare(salvage: &mut Salvage, fact: &Fact, commit: CommitInfo) {
             for extent in appended.blocks.iter().flat_map(|block| &block.extents) {
                 let topic_partition = TopicIdPartition { topic: extent.topic, partition: extent.partition };
                 if seen.insert(topic_partition) {
-                    extend_partition(salvage, topic_partition, extent.span.base_offset, commit);
+                    extend_partition(salvage, topic_partition, extent.span.base_offset(), commit);
                 }
                 // Only a live topic accepts records. If this one stayed deleted, it would be purged with them.
                 topics::ensure_live(salvage, extent.topic, commit);
             }
         }
         &Fact::Trimmed(Trimmed { topic, partition, start_offset }) => {
-            extend_partition(salvage, TopicIdPartition { topic, partition }, start_offset, commit);
+            extend_partition(salvage, TopicIdPartition { topic, partition }, Offset(start_offset), commit);
         }
         Fact::Swapped(swapped) => {
             for &Replaced { topic, partition, until_offset, gaps_until, .. } in &swapped.replaced {
-                extend_partition(salvage, TopicIdPartition { topic, partition }, until_offset.max(gaps_until), commit);
+                extend_partition(
+                    salvage,
+                    TopicIdPartition { topic, partition },
+                    Offset(until_offset.max(gaps_until)),
+                    commit,
+                );
             }
         }
         _ => {}
@@ -36,7 +41,7 @@ pub(super) fn prepare(salvage: &mut Salvage, fact: &Fact, commit: CommitInfo) {
 pub(crate) fn extend_partition(
     salvage: &mut Salvage,
     topic_partition: TopicIdPartition,
-    end_offset: i64,
+    end_offset: Offset,
     commit: CommitInfo,
 ) {
     let TopicIdPartition { topic, partition: index } = topic_partition;
@@ -56,11 +61,11 @@ pub(crate) fn extend_partition(
 pub(crate) fn close_gaps(salvage: &mut Salvage, swapped: &Swapped) {
     for replaced in &swapped.replaced {
         let copied = TopicIdPartition { topic: replaced.topic, partition: replaced.partition };
-        let remainders = |(topic_partition, gap): (TopicIdPartition, Range<i64>)| {
+        let remainders = |(topic_partition, gap): (TopicIdPartition, Range<Offset>)| {
             let (from, until) = if topic_partition == copied {
-                (replaced.from_offset, replaced.until_offset)
+                (replaced.from_offset(), replaced.until_offset())
             } else {
-                (i64::MIN, i64::MIN)
+                (Offset::MIN, Offset::MIN)
             };
             [(topic_partition, gap.start..gap.end.min(from)), (topic_partition, gap.start.max(until)..gap.end)]
         };
@@ -69,8 +74,8 @@ pub(crate) fn close_gaps(salvage: &mut Salvage, swapped: &Swapped) {
 }
 
 /// The gaps, without the offsets that have since been trimmed or purged anyway.
-pub(crate) fn retained_gaps(salvage: &Salvage) -> Vec<(TopicIdPartition, Range<i64>)> {
-    let retained = |(topic_partition, gap): &(TopicIdPartition, Range<i64>)| {
+pub(crate) fn retained_gaps(salvage: &Salvage) -> Vec<(TopicIdPartition, Range<Offset>)> {
+    let retained = |(topic_partition, gap): &(TopicIdPartition, Range<Offset>)| {
         let start_offset = salvage.state.any_partition(topic_partition.topic, topic_partition.partition)?.start_offset;
         Some((*topic_partition, gap.start.max(start_offset)..gap.end)).filter(|(_, gap)| !gap.is_empty())
     };

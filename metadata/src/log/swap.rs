@@ -8,8 +8,8 @@ use siltlog_guards::Guard;
 use crate::apply::require;
 use crate::submission::require_pair;
 use crate::{
-    BlockTableBuilder, Cleaning, Contradiction, Extent, Fact, Partition, Refusal, Removal, Replaced, State,
-    StoredReplacement, Swap, Swapped, TopicConfig, TopicId, Totals,
+    BlockTableBuilder, Cleaning, Contradiction, Epoch, Extent, Fact, Offset, Partition, Refusal, Removal, Replaced,
+    State, StoredReplacement, Swap, Swapped, TopicConfig, TopicId, Totals,
 };
 
 /// The extents that are to take the place of others in one partition.
@@ -26,14 +26,14 @@ pub struct Replacement {
 
 impl Swap {
     /// `epoch` is the earliest in which any of the new objects was uploaded.
-    pub fn new(epoch: u64, replacements: Vec<Replacement>) -> Self {
+    pub fn new(epoch: Epoch, replacements: Vec<Replacement>) -> Self {
         let mut table = BlockTableBuilder::default();
         let store = |Replacement { topic, partition, old, new, removal }| {
             let [old, new] = [old, new].map(|extents| extents.iter().map(|extent| table.extent(extent)).collect());
             StoredReplacement { topic, partition, old, new, removal }
         };
         let replacements = replacements.into_iter().map(store).collect();
-        Self { epoch, block_table: table.finish(), replacements }
+        Self { epoch: epoch.0, block_table: table.finish(), replacements }
     }
 
     /// Decodes and checks the replacements.
@@ -58,19 +58,19 @@ impl Removal {
     /// `cleaning` holds the progress that the removal began from, and the progress afterwards.
     pub fn new(
         config: &TopicConfig,
-        gaps_until: i64,
+        gaps_until: Offset,
         compacted_ms: Option<i64>,
         cleaning: Option<[Cleaning; 2]>,
     ) -> Self {
         let cleaning = cleaning.into_iter().flatten().collect();
-        Self { config: config.overrides().clone(), gaps_until, compacted_ms, cleaning }
+        Self { config: config.overrides().clone(), gaps_until: gaps_until.0, compacted_ms, cleaning }
     }
 }
 
 /// Accepts the replacements that still fit, and pushes the index of each of the others to `left_out`.
 pub(crate) fn decide_swap(state: &State, swap: &Swap, left_out: &mut Vec<u32>) -> Result<Vec<Fact>, Refusal> {
     // The floor must be checked here too: the session may be newer than the objects, which may have been collected.
-    if swap.epoch < state.floor() {
+    if swap.epoch() < state.floor() {
         return Err(Refusal::Changed);
     }
     let (mut table, mut replaced, mut seen) = (BlockTableBuilder::default(), Vec::new(), BTreeSet::new());
@@ -83,8 +83,8 @@ pub(crate) fn decide_swap(state: &State, swap: &Swap, left_out: &mut Vec<u32>) -
         replaced.push(Replaced {
             topic,
             partition,
-            from_offset: offsets.start,
-            until_offset: offsets.end,
+            from_offset: offsets.start.0,
+            until_offset: offsets.end.0,
             extents: new.iter().map(|extent| table.extent(extent)).collect(),
             gaps_until: removal.as_ref().map_or(0, |removal| removal.gaps_until),
             compacted_ms: removal.as_ref().and_then(|removal| removal.compacted_ms),
@@ -98,11 +98,14 @@ pub(crate) fn decide_swap(state: &State, swap: &Swap, left_out: &mut Vec<u32>) -
 }
 
 /// The offsets that the replacement covers, or `None` if its inputs have changed or it would lose records.
-fn replaced_offsets(state: &State, replacement: &Replacement) -> Option<Range<i64>> {
+fn replaced_offsets(state: &State, replacement: &Replacement) -> Option<Range<Offset>> {
     let Replacement { old, new, removal, .. } = replacement;
     let topic = state.any_topic(replacement.topic)?;
     let partition = topic.partition(replacement.partition)?;
-    let offsets = old.first().zip(old.last()).map_or(0..0, |(first, last)| first.offsets.start..last.offsets.end);
+    let offsets = old
+        .first()
+        .zip(old.last())
+        .map_or(Offset::ZERO..Offset::ZERO, |(first, last)| first.offsets.start..last.offsets.end);
     let live = old.iter().filter(|extent| extent.offsets.end > partition.start_offset);
     if !live.eq(partition.extents_in(offsets.clone())) && Guard::ChecksSwapInputs.is_on() {
         return None;
@@ -110,16 +113,16 @@ fn replaced_offsets(state: &State, replacement: &Replacement) -> Option<Range<i6
     let is_valid = match removal {
         Some(removal) => {
             removal.config == *topic.config.overrides()
-                && removal.gaps_until <= partition.end_offset
+                && removal.gaps_until() <= partition.end_offset
                 && removal.cleaning.first().is_none_or(|before| *before == partition.cleaning)
         }
         None => {
             let [old_records, new_records] = [old, new].map(|extents| extents.iter().sum::<Totals>().records);
-            let trimmed = (partition.start_offset - offsets.start).max(0) as u64;
+            let trimmed = partition.start_offset.count_since(offsets.start);
             (old_records.saturating_sub(trimmed)..=old_records).contains(&new_records)
         }
     };
-    let gaps_until = partition.gaps_until.max(removal.as_ref().map_or(0, |removal| removal.gaps_until));
+    let gaps_until = partition.gaps_until.max(removal.as_ref().map_or(Offset::ZERO, Removal::gaps_until));
     (is_valid && Partition { gaps_until, ..partition.clone() }.is_covered(offsets.clone(), new)).then_some(offsets)
 }
 
@@ -137,13 +140,14 @@ pub(crate) fn apply_swapped(state: &mut State, swapped: &Swapped) -> Result<(), 
 
 impl Partition {
     fn replace(&mut self, replaced: &Replaced, extents: Vec<Extent>) -> Result<(), Contradiction> {
-        let offsets = replaced.from_offset..replaced.until_offset;
+        let offsets = replaced.from_offset()..replaced.until_offset();
         let is_inside = |extent: &Extent| offsets.start <= extent.offsets.start && extent.offsets.end <= offsets.end;
         require(
-            offsets.end.max(replaced.gaps_until) <= self.end_offset && self.extents_in(offsets.clone()).all(is_inside),
+            offsets.end.max(replaced.gaps_until()) <= self.end_offset
+                && self.extents_in(offsets.clone()).all(is_inside),
             "it replaces offsets that are not whole extents",
         )?;
-        self.gaps_until = self.gaps_until.max(replaced.gaps_until);
+        self.gaps_until = self.gaps_until.max(replaced.gaps_until());
         self.compacted_ms = self.compacted_ms.max(replaced.compacted_ms);
         require(self.is_covered(offsets.clone(), &extents), "it leaves a gap or an overlap in a partition's offsets")?;
         self.remove(offsets.start, offsets.end);

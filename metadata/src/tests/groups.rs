@@ -21,7 +21,7 @@ impl Log {
     fn offset_commit(&self, coordinator: u128, offset: i64) -> OffsetCommit {
         let (member, offsets) = (
             MemberIdentity { generation: -1, ..MemberIdentity::default() },
-            vec![OffsetAndMetadata::new(topic_partition(), offset)],
+            vec![OffsetAndMetadata::new(topic_partition(), Offset(offset))],
         );
         OffsetCommit {
             coordinator: coordinator.into(),
@@ -51,7 +51,7 @@ impl Log {
         self.run(Request::Expire(Expire {
             expiries: vec![Expiry { topic: topic(1), config: config.overrides().clone(), cuts: vec![cut] }],
         }));
-        self.state.topic(topic(1)).unwrap().partition(0).unwrap().start_offset()
+        self.state.topic(topic(1)).unwrap().partition(0).unwrap().start_offset().0
     }
 
     fn position(&self) -> &Position {
@@ -80,7 +80,10 @@ fn only_the_coordinator_changes_the_membership_and_only_the_one_that_it_saw() {
     assert_eq!(log.operate(add_member(1, 0, 7)), None);
     assert_eq!(log.operate(add_member(1, 0, 8)), Some(Refusal::Changed));
     let reset = |evicts| {
-        GroupOperation::Reset(OffsetReset { offsets: vec![OffsetAndMetadata::new(topic_partition(), 5)], evicts })
+        GroupOperation::Reset(OffsetReset {
+            offsets: vec![OffsetAndMetadata::new(topic_partition(), Offset(5))],
+            evicts,
+        })
     };
     assert_eq!(
         [log.operate(reset(false)), log.operate(GroupOperation::Delete(false))],
@@ -116,30 +119,30 @@ fn a_hold_stops_a_compactor_that_knew_nothing_of_it_or_of_a_longer_one_or_of_a_r
     let mut log = Log::with_records();
     log.move_to(100);
     log.operate(GroupOperation::Hold(5000));
-    assert_eq!(log.expire((0, 90).into()), 90);
+    assert_eq!(log.expire((0, Offset(90)).into()), 90);
     log.move_to(95);
-    assert_eq!(log.expire((0, 500).into()), 95);
-    let overdue = |by_ms| Cut { overdue: vec![Overdue { by_ms, before: 200 }], ..(0, 500).into() };
+    assert_eq!(log.expire((0, Offset(500)).into()), 95);
+    let overdue = |by_ms| Cut { overdue: vec![Overdue { by_ms, before: 200 }], ..(0, Offset(500)).into() };
     assert_eq!((log.expire(overdue(4999)), log.position().lost_records), (95, 0));
     assert_eq!((log.expire(overdue(5000)), log.losses()), (200, vec![(95, 200)]));
     log.operate(GroupOperation::Release(()));
-    assert_eq!((log.expire((0, 500).into()), log.losses()), (500, vec![(95, 500)]));
+    assert_eq!((log.expire((0, Offset(500)).into()), log.losses()), (500, vec![(95, 500)]));
 }
 
 #[test]
 fn losses_are_counted_once_and_all_of_them_though_only_the_last_are_listed() {
     let mut log = Log::with_records();
-    log.expire((0, 10).into());
+    log.expire((0, Offset(10)).into());
     log.move_to(4);
     log.move_to(2);
     assert_eq!(log.losses(), [(4, 10)]);
     for round in 3..150 {
         log.move_to(round * 5);
-        log.expire((0, round * 5 + 2).into());
+        log.expire((0, Offset(round * 5 + 2)).into());
     }
     assert_eq!((log.position().lost_records, log.losses().len(), log.losses()[99]), (6 + 147 * 2, 100, (745, 747)));
     log.operate(GroupOperation::Reset(OffsetReset {
-        offsets: vec![OffsetAndMetadata::new(topic_partition(), 0)],
+        offsets: vec![OffsetAndMetadata::new(topic_partition(), Offset(0))],
         evicts: false,
     }));
     assert_eq!((log.position().committed.offset, log.position().lost_records), (747, 0));
@@ -182,7 +185,7 @@ fn an_offset_expires_only_if_asked_and_unused_and_a_group_with_nothing_is_forgot
 fn an_offset_with_a_loss_does_not_expire() {
     let mut log = Log::with_records();
     log.operate(GroupOperation::Commit(OffsetCommit { retention_ms: Some(1), ..log.offset_commit(1, 5) }));
-    log.expire((0, 10).into());
+    log.expire((0, Offset(10)).into());
     log.operate(GroupOperation::Expire(DAY_MS));
     assert_eq!(log.losses(), [(5, 10)]);
 }

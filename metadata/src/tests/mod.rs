@@ -33,7 +33,7 @@ fn topic(id: u128) -> TopicId {
 }
 
 fn submission(session: u128, epoch: u64, number: u64, request: Request) -> Submission {
-    let session = Session { id: session.into(), epoch };
+    let session = Session { id: session.into(), epoch: Epoch(epoch) };
     Submission { session, number, request: Arc::new(request), inline_at: None, in_doubt: false }
 }
 
@@ -102,7 +102,7 @@ impl Log {
     /// Commits one request, in a session of its own.
     fn run(&mut self, request: Request) -> Decided {
         self.numbers += 1;
-        self.commit(&[submission(u128::from(self.numbers) << 64, self.state.epoch(), 0, request)]).remove(0)
+        self.commit(&[submission(u128::from(self.numbers) << 64, self.state.epoch().0, 0, request)]).remove(0)
     }
 
     /// Appends one batch, and returns its base offset.
@@ -112,7 +112,7 @@ impl Log {
     }
 
     fn end_offset(&self) -> i64 {
-        self.state.topic(topic(1)).unwrap().partition(0).unwrap().end_offset()
+        self.state.topic(topic(1)).unwrap().partition(0).unwrap().end_offset().0
     }
 }
 
@@ -141,9 +141,9 @@ fn sessions_below_the_floor_are_forgotten_and_refused() {
     let mut log = Log::with_topic();
     let old = [submission(9, 0, 0, append(0, vec![batch(1, None)]))];
     log.commit(&old);
-    assert_eq!(log.run(Request::RaiseFloor(1)).refusal(), Some(Refusal::Changed));
+    assert_eq!(log.run(Request::raise_floor(Epoch(1))).refusal(), Some(Refusal::Changed));
     log.run(Request::AdvanceEpoch(()));
-    log.run(Request::RaiseFloor(1));
+    log.run(Request::raise_floor(Epoch(1)));
     assert_eq!(log.state.session_count(), 1);
     assert_eq!(log.commit(&old), []);
     assert_eq!(log.end_offset(), 1);
@@ -283,12 +283,15 @@ impl ModelPartition {
     }
 
     fn assert_matches(&self, real: &Partition) {
-        assert_eq!((real.start_offset(), real.end_offset()), (self.start, self.end));
+        assert_eq!((real.start_offset(), real.end_offset()), (Offset(self.start), Offset(self.end)));
         let mut covered_to = None;
-        for extent in real.extents_from(0) {
-            assert!(extent.offsets.end > self.start && covered_to.is_none_or(|end| end == extent.offsets.start));
+        for extent in real.extents_from(Offset::ZERO) {
+            assert!(
+                extent.offsets.end > Offset(self.start) && covered_to.is_none_or(|end| end == extent.offsets.start)
+            );
             covered_to = Some(extent.offsets.end);
-            let held: Vec<_> = self.batches.iter().filter(|(_, _, base, _)| extent.offsets.contains(base)).collect();
+            let held: Vec<_> =
+                self.batches.iter().filter(|(_, _, base, _)| extent.offsets.contains(&Offset(*base))).collect();
             let mut position = extent.block.position + u64::from(extent.bytes.start);
             for (segment, at, _, batch) in &held {
                 assert_eq!((*segment, *at), (extent.block.segment, position));
@@ -298,8 +301,8 @@ impl ModelPartition {
             assert_eq!(held.iter().map(|held| held.3.min_timestamp_ms).min(), Some(extent.min_timestamp_ms));
             assert_eq!(held.iter().map(|held| held.3.max_timestamp_ms).max(), Some(extent.max_timestamp_ms));
         }
-        assert_eq!(covered_to.unwrap_or(self.start), self.end);
-        assert!(real.extents_from(0).next().is_none_or(|first| first.offsets.start <= self.start));
+        assert_eq!(covered_to.map_or(self.start, |end| end.0), self.end);
+        assert!(real.extents_from(Offset::ZERO).next().is_none_or(|first| first.offsets.start <= Offset(self.start)));
     }
 }
 
@@ -362,7 +365,7 @@ fn random_request(rng: &mut StdRng) -> Request {
         4 | 5 => Request::AlterTopic(AlterTopic::new(topic(id), Some(rng.random_range(1..4)), None)),
         6 | 7 => Request::Trim(Trim {
             topic: topic(id),
-            cuts: vec![(rng.random_range(0..2), rng.random_range(0..60)).into()],
+            cuts: vec![(rng.random_range(0..2), Offset(rng.random_range(0..60))).into()],
         }),
         8 => Request::DeleteTopic(DeleteTopic { topic: topic(id), purge: rng.random_bool(0.3) }),
         9 | 10 => Request::RestoreTopic(RestoreTopic { topic: topic(id), name }),
@@ -439,15 +442,15 @@ fn a_swap_is_taken_only_if_it_names_the_present_extents_and_covers_their_records
     let block = Arc::new(Block { location: BlockLocation::Sealed(Arc::default()), ..Block::clone(&old[0].block) });
     let whole = Extent::parent_of(&old, 0, block, 0..100);
     let swap = |old: &[Extent], new: Vec<Extent>, gaps_until: Option<i64>| {
-        let removal = gaps_until.map(|gaps_until| Removal::new(&held.config, gaps_until, None, None));
+        let removal = gaps_until.map(|gaps_until| Removal::new(&held.config, Offset(gaps_until), None, None));
         let replacements = vec![Replacement { topic: topic(1), partition: 0, old: old.into(), new, removal }];
-        Request::Swap(Swap::new(0, replacements))
+        Request::Swap(Swap::new(Epoch::ZERO, replacements))
     };
-    let short = Extent { offsets: 0..19, ..whole.clone() };
+    let short = Extent { offsets: Offset(0)..Offset(19), ..whole.clone() };
     let invalid = [
         swap(&old, vec![short.clone()], None),
         swap(&old, vec![short], Some(19)),
-        swap(&old, vec![Extent { offsets: 0..21, ..whole.clone() }], Some(30)),
+        swap(&old, vec![Extent { offsets: Offset(0)..Offset(21), ..whole.clone() }], Some(30)),
         swap(&old, vec![Extent { totals: Totals { records: 19, ..whole.totals }, ..whole.clone() }], None),
         swap(&old, vec![whole.clone(), whole.clone()], Some(20)),
         swap(&old, Vec::new(), Some(31)),
@@ -474,7 +477,7 @@ fn every_kind_of_request_reaches_the_sequencer_as_it_left() {
     let settings = |value: &str| BTreeMap::from([("retention.ms".to_owned(), value.to_owned())]);
     let config = Arc::new(TopicConfig::new(settings("5")));
     let cleaning = Some([Cleaning::default(), Cleaning { until_offset: 3, ..Cleaning::default() }]);
-    let removal = Removal::new(&config, 3, Some(0), cleaning);
+    let removal = Removal::new(&config, Offset(3), Some(0), cleaning);
     let replace =
         |removal| Replacement { topic: topic(1), partition: 0, old: extents.clone(), new: Vec::new(), removal };
     let requests = [
@@ -483,16 +486,20 @@ fn every_kind_of_request_reaches_the_sequencer_as_it_left() {
         Request::CreateTopic(CreateTopic { topic: topic(2), name: "u".into(), partitions: 3, config: settings("1") }),
         Request::AlterTopic(AlterTopic::new(topic(1), Some(4), None)),
         Request::AlterTopic(AlterTopic::new(topic(1), None, Some([BTreeMap::new(), settings("2")]))),
-        Request::Trim(Trim { topic: topic(1), cuts: vec![(0, 0).into(), (7, 9).into()] }),
+        Request::Trim(Trim { topic: topic(1), cuts: vec![(0, Offset(0)).into(), (7, Offset(9)).into()] }),
         Request::DeleteTopic(DeleteTopic { topic: topic(1), purge: true }),
         Request::RestoreTopic(RestoreTopic { topic: topic(1), name: "v".into() }),
         Request::PurgeTopic(PurgeTopic { topic: topic(1), deleted_at_ms: 8 }),
         Request::Expire(Expire {
-            expiries: vec![Expiry { topic: topic(1), config: config.overrides().clone(), cuts: vec![(0, 2).into()] }],
+            expiries: vec![Expiry {
+                topic: topic(1),
+                config: config.overrides().clone(),
+                cuts: vec![(0, Offset(2)).into()],
+            }],
         }),
-        Request::Swap(Swap::new(2, vec![replace(None), replace(Some(removal))])),
+        Request::Swap(Swap::new(Epoch(2), vec![replace(None), replace(Some(removal))])),
         Request::AdvanceEpoch(()),
-        Request::RaiseFloor(0),
+        Request::raise_floor(Epoch::ZERO),
         Request::Join(node(1)),
         Request::Leave(Leave { writer: 1.into(), successor: Some(2.into()) }),
         crate::groups::GroupOperation::Release(()).of("g"),
@@ -550,7 +557,7 @@ fn submissions_that_share_a_commit_have_the_outcomes_that_they_would_have_one_by
             let request = match rng.random_range(0..12) {
                 0 => Request::DeleteTopic(DeleteTopic { topic: topic(1), purge: false }),
                 1 | 2 => Request::RestoreTopic(RestoreTopic { topic: topic(1), name: "t".into() }),
-                3 => Request::Trim(Trim { topic: topic(1), cuts: vec![(0, rng.random_range(0..8)).into()] }),
+                3 => Request::Trim(Trim { topic: topic(1), cuts: vec![(0, Offset(rng.random_range(0..8))).into()] }),
                 _ => {
                     let sequence = rng.random_bool(0.7).then(|| (rng.random_range(0..3), 0, rng.random_range(0..4)));
                     append(segment, vec![batch(1, sequence)])

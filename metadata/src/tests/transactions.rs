@@ -14,7 +14,7 @@ fn topic_partition() -> TopicIdPartition {
 fn stage(offset: i64) -> TxnAction {
     let (member, offsets) = (
         MemberIdentity { generation: -1, ..MemberIdentity::default() },
-        vec![OffsetAndMetadata::new(topic_partition(), offset)],
+        vec![OffsetAndMetadata::new(topic_partition(), Offset(offset))],
     );
     TxnAction::CommitOffsets(TxnOffsetCommit { group: "g".into(), member, offsets, retention_ms: None, joins: true })
 }
@@ -133,7 +133,7 @@ fn a_trim_inside_an_aborted_transaction_leaves_the_count_of_committed_records() 
     (0..10).for_each(|first| assert!(log.join(producer, first).is_ok()));
     log.ask("p", producer, ABORT).unwrap();
     log.send(batch(5, None)).unwrap();
-    log.run(Request::Trim(Trim { topic: topic(1), cuts: vec![(0, 8).into()] }));
+    log.run(Request::Trim(Trim { topic: topic(1), cuts: vec![(0, Offset(8)).into()] }));
     assert_eq!(log.state.topic(topic(1)).unwrap().partition(0).unwrap().record_count(), 5);
 }
 
@@ -157,7 +157,7 @@ fn the_offset_that_was_written_later_wins_whichever_transaction_commits_first() 
     log.ask("a", a, stage(5)).unwrap();
     log.run(
         GroupOperation::Reset(OffsetReset {
-            offsets: vec![OffsetAndMetadata::new(topic_partition(), 0)],
+            offsets: vec![OffsetAndMetadata::new(topic_partition(), Offset(0))],
             evicts: false,
         })
         .of("g"),
@@ -175,7 +175,7 @@ fn a_transaction_ends_in_a_deleted_topic_and_without_a_purged_one() {
         log.ask("p", producer, stage(1)).unwrap();
         log.run(Request::DeleteTopic(DeleteTopic { topic: topic(1), purge }));
         log.ask("p", producer, COMMIT).unwrap();
-        let stable_offset = log.state.any_topic(topic(1)).map(|topic| topic.partition(0).unwrap().stable_offset());
+        let stable_offset = log.state.any_topic(topic(1)).map(|topic| topic.partition(0).unwrap().stable_offset().0);
         assert_eq!(
             (stable_offset, log.offset()),
             if purge { (None, (None, false)) } else { (Some(2), (Some(1), false)) }
@@ -193,11 +193,15 @@ fn neither_retention_nor_expiry_touches_an_open_transaction() {
     let config = log.state.topic(topic(1)).unwrap().config.clone();
     (log.now_ms, log.volume_commits) = (9 * DAY_MS, 1);
     log.run(Request::Expire(Expire {
-        expiries: vec![Expiry { topic: topic(1), config: config.overrides().clone(), cuts: vec![(0, 3).into()] }],
+        expiries: vec![Expiry {
+            topic: topic(1),
+            config: config.overrides().clone(),
+            cuts: vec![(0, Offset(3)).into()],
+        }],
     }));
     log.run(Request::ExpireTransactionalIds(DAY_MS));
 
-    assert_eq!(log.state.topic(topic(1)).unwrap().partition(0).unwrap().start_offset(), 2);
+    assert_eq!(log.state.topic(topic(1)).unwrap().partition(0).unwrap().start_offset().0, 2);
     assert_eq!(log.join(busy, 0), Ok(2), "a repeat is still known");
     assert_eq!(
         (log.ask("busy", busy, COMMIT).is_ok(), log.ask("idle", idle, ABORT)),

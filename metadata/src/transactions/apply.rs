@@ -9,7 +9,7 @@ use super::{
     TransactionGrown, TransactionMetadata, TransactionState, TransactionStatusChanged, Transactions,
 };
 use crate::apply::{CommitInfo, require};
-use crate::{Contradiction, Marker, State, TopicIdPartition};
+use crate::{Contradiction, Marker, Offset, State, TopicIdPartition};
 
 /// About how much memory a transactional id takes, without its name.
 pub(super) const TRANSACTIONAL_ID_BYTES: u64 = 384;
@@ -39,7 +39,7 @@ pub(crate) fn apply_markers(
     let block = marker.block();
     written.markers.iter().try_for_each(|&MarkerOffset { topic_partition, offset }| {
         state.topics.edit_partition(topic_partition.topic, topic_partition.partition, |partition| {
-            require(offset == partition.end_offset(), "it puts a marker elsewhere than at a partition's end")?;
+            require(Offset(offset) == partition.end_offset(), "it puts a marker elsewhere than at a partition's end")?;
             partition.append_marker(marker, block.clone());
             Ok(())
         })

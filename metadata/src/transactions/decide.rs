@@ -215,7 +215,7 @@ impl State {
     pub(super) fn marker_offsets(&self, transaction: &TransactionMetadata) -> Vec<MarkerOffset> {
         let at_end = |topic_partition: TopicIdPartition| {
             let partition = self.any_partition(topic_partition.topic, topic_partition.partition)?;
-            Some(MarkerOffset { topic_partition, offset: partition.end_offset() })
+            Some(MarkerOffset { topic_partition, offset: partition.end_offset().0 })
         };
         transaction.partitions().filter_map(at_end).collect()
     }

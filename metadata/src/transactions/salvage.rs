@@ -18,7 +18,7 @@ pub(super) fn prepare(salvage: &mut Salvage, fact: &Fact, commit: CommitInfo) {
         }
         Fact::MarkersWritten(written) => {
             for marker in &written.markers {
-                log::extend_partition(salvage, marker.topic_partition, marker.offset, commit);
+                log::extend_partition(salvage, marker.topic_partition, marker.offset(), commit);
             }
         }
         Fact::TransactionStatusChanged(changed) => {
