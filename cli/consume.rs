@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
+use siltlog_metadata::Offset;
 use siltlog_reader::{Fetched, OffsetSpec, ReadAhead, ReadError, Reader, RecordSink, RoundOutcome, TrimmedPartition};
 use siltlog_records::follow::{Selection, StartWarning, TopicFollower};
 use siltlog_records::{parse, record};
@@ -148,7 +149,7 @@ fn warn_of_start(warning: StartWarning) {
 }
 
 impl RecordSink for Printer {
-    fn take(&mut self, partition: u32, offset: i64, record: &Record<'_>) {
+    fn take(&mut self, partition: u32, offset: Offset, record: &Record<'_>) {
         let printed = match self.format {
             Format::Value => self.out.write_all(record.value.unwrap_or_default()),
             Format::Json => record::write(&mut self.out, &self.topic, partition, offset, record),

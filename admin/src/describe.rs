@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use siltlog_metadata::access::{AclOperation, Authorizer, Resource};
 use siltlog_metadata::settings::{REPLICATION_FACTOR_KEY, SETTINGS, Setting};
-use siltlog_metadata::{Topic, TopicId};
+use siltlog_metadata::{Offset, Topic, TopicId};
 use utoipa::ToSchema;
 
 /// A topic's settings and partitions.
@@ -30,10 +30,13 @@ pub struct TopicReport {
 #[derive(Debug, Clone, Copy, Serialize, ToSchema)]
 pub struct PartitionReport {
     pub partition: u32,
-    pub start_offset: i64,
+    #[schema(value_type = i64)]
+    pub start_offset: Offset,
     /// The first offset of the oldest open transaction, or the end offset if none is open.
-    pub stable_offset: i64,
-    pub end_offset: i64,
+    #[schema(value_type = i64)]
+    pub stable_offset: Offset,
+    #[schema(value_type = i64)]
+    pub end_offset: Offset,
     /// The number of committed records. It is less than the number of offsets where there are gaps or transactions.
     pub records: u64,
     pub stored_bytes: u64,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use siltlog_metadata::groups::{ClearLosses, Group, GroupOperation, OffsetAndMetadata, OffsetReset, PartitionList};
-use siltlog_metadata::{Refusal, Request, State, Topic, TopicId, TopicIdPartition};
+use siltlog_metadata::{Offset, Refusal, Request, State, Topic, TopicId, TopicIdPartition};
 
 use crate::{Admin, AdminError, ExecutionMode};
 
@@ -12,7 +12,7 @@ use crate::{Admin, AdminError, ExecutionMode};
 #[derive(Debug, Clone)]
 pub enum GroupChange {
     /// Sets offsets and clears the losses in their partitions. It creates the group if there is none.
-    Reset { offsets: Vec<(TopicIdPartition, i64)>, evicts: bool },
+    Reset { offsets: Vec<(TopicIdPartition, Offset)>, evicts: bool },
     /// Clears the losses in a topic, or in one partition of it, and moves no offset.
     ClearLosses { topic: TopicId, partition: Option<u32> },
     /// Makes retention wait up to this long for the group.

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use siltlog_manifest::ManifestError;
 use siltlog_manifest::chain::{Chain, keys};
-use siltlog_metadata::{ClusterId, CommitId, FormatLevel, NodeId, Slot, State};
+use siltlog_metadata::{ClusterId, CommitId, Epoch, FormatLevel, NodeId, Slot, State};
 use siltlog_reader::{ReadError, Reader, read_contents};
 use siltlog_store::Store;
 
@@ -18,8 +18,8 @@ pub struct StoreReport {
     /// The id of the writer that is the sequencer, if one is.
     pub sequencer: Option<NodeId>,
     pub writers: Vec<WriterReport>,
-    pub epoch: u64,
-    pub floor: u64,
+    pub epoch: Epoch,
+    pub floor: Epoch,
     pub sessions: usize,
     pub topics: usize,
     pub deleted_topics: usize,

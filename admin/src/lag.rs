@@ -11,7 +11,7 @@ use siltlog_manifest::Manifest;
 use siltlog_metadata::access::AclOperation::Describe;
 use siltlog_metadata::access::{Authorizer, Resource};
 use siltlog_metadata::groups::{CONSUMER, Group, GroupMember, GroupState, LostOffsets, Position};
-use siltlog_metadata::{State, Topic, TopicIdPartition};
+use siltlog_metadata::{Offset, State, Topic, TopicIdPartition};
 use siltlog_reader::{ReadError, Reader};
 use utoipa::ToSchema;
 
@@ -64,14 +64,19 @@ pub struct GroupReport {
 pub struct LagReport {
     pub topic: String,
     pub partition: u32,
-    pub committed: Option<i64>,
+    #[schema(value_type = Option<i64>)]
+    pub committed: Option<Offset>,
     pub committed_at: Option<i64>,
-    pub start_offset: i64,
-    pub stable_offset: i64,
-    pub end_offset: i64,
+    #[schema(value_type = i64)]
+    pub start_offset: Offset,
+    #[schema(value_type = i64)]
+    pub stable_offset: Offset,
+    #[schema(value_type = i64)]
+    pub end_offset: Offset,
     /// The offset at which `lag` begins. It is the committed offset or, if there is no commit, the first offset that
     /// retention would count as lost.
-    pub unread_from: Option<i64>,
+    #[schema(value_type = Option<i64>)]
+    pub unread_from: Option<Offset>,
     /// The unread records up to the stable offset, leaving out markers and aborted records. It is null if there is no
     /// commit and nothing to lose.
     pub lag: Option<u64>,
@@ -333,7 +338,7 @@ impl Backlog {
         group: &Group,
         topic: &Topic,
         topic_partition: TopicIdPartition,
-        from: i64,
+        from: Offset,
         now_ms: i64,
     ) -> Result<Self, ReadError> {
         let partition = topic.partition(topic_partition.partition).ok_or(ReadError::NoSuchPartition)?;
@@ -345,19 +350,19 @@ impl Backlog {
         // Most clients commit the offset after their last record, and so stop before any final offsets that key
         // compaction has emptied. Those offsets are not lag.
         let is_at_compacted_end = unread.is_none() && from < partition.gaps_until();
-        let counts_offsets = partition.markers_until() == 0 && !is_at_compacted_end;
+        let counts_offsets = partition.markers_until() == Offset::ZERO && !is_at_compacted_end;
         let kept = match unread {
-            _ if counts_offsets => (stable_offset - from.max(start_offset)).max(0) as u64,
+            _ if counts_offsets => stable_offset.count_since(from.max(start_offset)),
             Some(_) => reader.count_records(partition, from.max(start_offset)..stable_offset).await?.max(1),
             None => 0,
         };
         let lag_gone = match committed {
-            Some(committed) if counts_offsets => (start_offset.min(stable_offset) - committed).max(0) as u64,
-            _ => losses.iter().map(|loss| loss.records.min((loss.until_offset - from).max(0) as u64)).sum(),
+            Some(committed) if counts_offsets => start_offset.min(stable_offset).count_since(committed),
+            _ => losses.iter().map(|loss| loss.records.min(loss.until_offset().count_since(from))).sum(),
         };
         let is_gone = committed.is_some_and(|committed| committed.max(partition.plain_from()) < start_offset);
         let margin_seconds = match unread {
-            _ if is_gone || losses.last().is_some_and(|loss| loss.until_offset > from) => Some(0.0),
+            _ if is_gone || losses.last().is_some_and(|loss| loss.until_offset() > from) => Some(0.0),
             Some(unread) => {
                 let expiry_ms = reader.expiry_time_ms(partition, &topic.config, unread.offset, now_ms).await?;
                 expiry_ms.map(|at| seconds(at.saturating_add(group.hold_ms.unwrap_or(0)).saturating_sub(now_ms)))

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use siltlog_metadata::transactions::TransactionMetadata;
-use siltlog_metadata::{State, Topic, TopicId, TopicRef};
+use siltlog_metadata::{Offset, State, Topic, TopicId, TopicRef};
 use siltlog_reader::{OffsetSpec, ReadError, Reader};
 
 use crate::{Admin, AdminError, ExecutionMode, GroupChange, TopicChange};
@@ -19,7 +19,7 @@ pub enum AdminOperation {
     /// Moves the start of each of these partitions to its offset.
     TrimTopic {
         topic: TopicId,
-        cuts: Vec<(u32, i64)>,
+        cuts: Vec<(u32, Offset)>,
     },
     /// Deletes a topic. With `purge` it cannot be restored, and it may be a topic that is already deleted.
     DeleteTopic {
@@ -44,7 +44,7 @@ pub enum PlanError {
     Unreadable(#[from] ReadError),
     /// The place is an offset that none of the chosen partitions has reached.
     #[error("the offset is past the end of the topic, which is {end_offset}")]
-    PastEnd { end_offset: i64 },
+    PastEnd { end_offset: Offset },
     /// A list of offsets does not fit the partitions.
     #[error("{0}")]
     InvalidOffsets(String),
@@ -102,6 +102,6 @@ pub(crate) fn check_not_past_end(topic: &Topic, partitions: &Range<u32>, place: 
     }
 }
 
-fn end_offsets(topic: &Topic, partitions: &Range<u32>) -> impl Iterator<Item = i64> {
+fn end_offsets(topic: &Topic, partitions: &Range<u32>) -> impl Iterator<Item = Offset> {
     partitions.clone().filter_map(|index| Some(topic.partition(index)?.end_offset()))
 }

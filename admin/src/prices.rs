@@ -1,7 +1,7 @@
 //! What a storage class charges: for keeping bytes, for deleting them early, and for reading them.
 
 use serde::Serialize;
-use siltlog_metadata::{StorageClass, Topic, TopicConfig};
+use siltlog_metadata::{Offset, StorageClass, Topic, TopicConfig};
 use siltlog_reader::{ReadError, Reader};
 use utoipa::ToSchema;
 
@@ -116,9 +116,9 @@ pub(crate) async fn kept_days(reader: &Reader, topic: &Topic, now_ms: i64) -> Re
     let Some(limit_bytes) = limit_bytes else { return Ok(by_age) };
     let (mut bytes_per_day, mut room_bytes) = (0.0, 0.0);
     for partition in Vec::from_iter(topic.partitions().map(|(_, partition)| partition)) {
-        let Some(first) = reader.walk(partition, 0).next_leaf().await? else { continue };
+        let Some(first) = reader.walk(partition, Offset::ZERO).next_leaf().await? else { continue };
         // A partition that was filled a minute ago need not go on at that rate, unless it has been trimmed already.
-        let least_days = if partition.start_offset() == 0 { 1.0 } else { LEAST_KEPT_DAYS };
+        let least_days = if partition.start_offset() == Offset::ZERO { 1.0 } else { LEAST_KEPT_DAYS };
         let days = (now_ms.saturating_sub(first.written_ms) as f64 / DAY_MS).max(least_days);
         bytes_per_day += partition.totals().batch_bytes as f64 / days;
         room_bytes += limit_bytes as f64;

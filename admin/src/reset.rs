@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::Serialize;
 use siltlog_metadata::groups::Position;
-use siltlog_metadata::{State, Topic, TopicIdPartition};
+use siltlog_metadata::{Offset, State, Topic, TopicIdPartition};
 use siltlog_reader::{OffsetSpec, ReadError, Reader};
 use utoipa::ToSchema;
 
@@ -33,7 +33,7 @@ pub enum ResetTo {
     /// The same place in each partition.
     Place(OffsetSpec),
     /// One offset for each partition, in order.
-    Offsets(Vec<i64>),
+    Offsets(Vec<Offset>),
 }
 
 /// What a reset does to each partition, and how many offsets the group skips or reads again because of it.
@@ -50,12 +50,16 @@ pub struct ResetPlan {
 #[derive(Debug, Serialize, ToSchema)]
 pub struct PartitionReset {
     pub partition: u32,
-    pub start_offset: i64,
-    pub end_offset: i64,
+    #[schema(value_type = i64)]
+    pub start_offset: Offset,
+    #[schema(value_type = i64)]
+    pub end_offset: Offset,
     /// The committed offset before the reset.
-    pub committed: Option<i64>,
+    #[schema(value_type = Option<i64>)]
+    pub committed: Option<Offset>,
     /// The committed offset after the reset.
-    pub offset: Option<i64>,
+    #[schema(value_type = Option<i64>)]
+    pub offset: Option<Offset>,
     /// The count of lost records that the reset clears.
     pub lost: u64,
     /// Whether records have been removed, and the place that was asked for lies before all that are left.
@@ -141,14 +145,19 @@ impl GroupReset<'_> {
     }
 
     /// Moves each of `partitions` to its own offset, or to its start if that is later.
-    fn plan_to_offsets(&self, state: &State, partitions: Range<u32>, offsets: &[i64]) -> Result<ResetPlan, PlanError> {
+    fn plan_to_offsets(
+        &self,
+        state: &State,
+        partitions: Range<u32>,
+        offsets: &[Offset],
+    ) -> Result<ResetPlan, PlanError> {
         if offsets.len() != partitions.len() {
             let why = format!("there must be one offset for each partition, which makes {}", partitions.len());
             return Err(PlanError::InvalidOffsets(why));
         }
         let chosen = self.topic.partitions().filter(|(index, _)| partitions.contains(index));
         let kept = chosen.zip(offsets).map(|((index, partition), &offset)| match partition.end_offset() {
-            end_offset if (0..=end_offset).contains(&offset) => Ok(offset.max(partition.start_offset())),
+            end_offset if (Offset::ZERO..=end_offset).contains(&offset) => Ok(offset.max(partition.start_offset())),
             end_offset => Err(format!("partition {index} has no offset {offset}; its end is {end_offset}")),
         });
         let kept: Vec<_> = kept.collect::<Result<_, _>>().map_err(PlanError::InvalidOffsets)?;
@@ -160,7 +169,7 @@ impl GroupReset<'_> {
     }
 
     /// Moves `partitions` to `offsets`, in order. If `offsets` is empty, every partition keeps its committed offset.
-    fn plan_moves(&self, state: &State, partitions: Range<u32>, offsets: &[i64]) -> ResetPlan {
+    fn plan_moves(&self, state: &State, partitions: Range<u32>, offsets: &[Offset]) -> ResetPlan {
         let (topic, group) = (self.topic, state.group(self.group));
         let (mut plan, mut offsets) = (ResetPlan::default(), offsets.iter().copied());
         for (index, partition) in topic.partitions().filter(|(index, _)| partitions.contains(index)) {
@@ -168,7 +177,7 @@ impl GroupReset<'_> {
             let position =
                 group.and_then(|group| group.position(TopicIdPartition { topic: topic.id, partition: index }));
             let (committed, new) = (position.and_then(Position::offset), offsets.next());
-            let moved = new.map_or(0, |new| new - committed.unwrap_or(0).clamp(start_offset, end_offset));
+            let moved = new.map_or(0, |new| new - committed.unwrap_or(Offset::ZERO).clamp(start_offset, end_offset));
             plan.skipped += moved.max(0);
             plan.repeated += (-moved).max(0);
             plan.partitions.push(PartitionReset {

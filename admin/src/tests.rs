@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use siltlog_manifest::{Manifest, ManifestOptions};
-use siltlog_metadata::TopicRef;
+use siltlog_metadata::{Offset, TopicRef};
 use siltlog_store::faulty::Bucket;
 use siltlog_store::{Access, RequestKind};
 
@@ -37,8 +37,8 @@ async fn refusals_no_ops_and_dry_runs_come_from_the_head_and_write_nothing() {
     b.create_topic(&new("other"), ExecutionMode::DryRun).await.unwrap();
     b.alter_topic(&orders(), &change("retention.ms", EditOp::Unset), ExecutionMode::Commit).await.unwrap();
     let reader = siltlog_reader::Reader::new(manifest.clone(), 1 << 20, None);
-    let trimmed = b.trim_topic(&reader, &orders(), &[(0, None), (0, Some(1)), (1, None)]).await.unwrap();
-    assert_eq!(trimmed, [Ok(0), Err(AdminError::OffsetOutOfRange), Err(AdminError::NoSuchPartition)]);
+    let trimmed = b.trim_topic(&reader, &orders(), &[(0, None), (0, Some(Offset(1))), (1, None)]).await.unwrap();
+    assert_eq!(trimmed, [Ok(Offset::ZERO), Err(AdminError::OffsetOutOfRange), Err(AdminError::NoSuchPartition)]);
     assert_eq!(puts(), before);
 }
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use siltlog_metadata::settings::REPLICATION_FACTOR_KEY;
 use siltlog_metadata::{
-    AlterTopic, CreateTopic, DeleteTopic, MAX_PARTITIONS_PER_TOPIC, Request, RestoreTopic, State, Topic, TopicConfig,
-    TopicId, TopicIdPartition, TopicRef, Trim,
+    AlterTopic, CreateTopic, DeleteTopic, MAX_PARTITIONS_PER_TOPIC, Offset, Request, RestoreTopic, State, Topic,
+    TopicConfig, TopicId, TopicIdPartition, TopicRef, Trim,
 };
 use siltlog_reader::Reader;
 
@@ -162,15 +162,15 @@ impl Admin {
         &self,
         reader: &Reader,
         topic: &TopicRef,
-        cuts: &[(u32, Option<i64>)],
-    ) -> Result<Vec<Result<i64, AdminError>>, AdminError> {
+        cuts: &[(u32, Option<Offset>)],
+    ) -> Result<Vec<Result<Offset, AdminError>>, AdminError> {
         let state = self.manifest.sync().await?;
         let found = find(&state, topic)?;
         check_trimmable(found)?;
-        let start_after = |&(index, before): &(u32, Option<i64>)| {
+        let start_after = |&(index, before): &(u32, Option<Offset>)| {
             let partition = found.partition(index).ok_or(AdminError::NoSuchPartition)?;
             let before = before.unwrap_or(partition.end_offset());
-            if !(0..=partition.end_offset()).contains(&before) {
+            if !(Offset::ZERO..=partition.end_offset()).contains(&before) {
                 return Err(AdminError::OffsetOutOfRange);
             }
             Ok(before.max(partition.start_offset()))

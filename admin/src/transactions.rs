@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use siltlog_metadata::transactions::{TransactionMetadata, TransactionState};
-use siltlog_metadata::{Refusal, State};
+use siltlog_metadata::{Offset, Refusal, State};
 
 use crate::lag::seconds;
 use crate::{Admin, AdminError, ExecutionMode};
@@ -28,7 +28,7 @@ pub struct TransactionPartition {
     pub topic: String,
     pub partition: u32,
     /// The transaction's first offset in the partition. It is null until the transaction has a record there.
-    pub first_offset: Option<i64>,
+    pub first_offset: Option<Offset>,
     pub records: u64,
 }
 
@@ -45,7 +45,7 @@ impl TransactionReport {
         let partitions = Vec::from_iter(transaction.partitions().filter_map(|topic_partition| {
             let topic = state.topic(topic_partition.topic)?;
             let open = topic.partition(topic_partition.partition)?.open_transaction(producer_id);
-            let (first_offset, records) = (open.map(|open| open.first_offset), open.map_or(0, |open| open.records));
+            let (first_offset, records) = (open.map(|open| open.first_offset()), open.map_or(0, |open| open.records));
             Some(TransactionPartition {
                 topic: topic.name.to_string(),
                 partition: topic_partition.partition,

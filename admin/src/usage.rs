@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use siltlog_manifest::Manifest;
 use siltlog_metadata::access::{AclOperation, Authorizer, Resource};
-use siltlog_metadata::{State, StorageClass, Topic, TopicId, TopicRef};
+use siltlog_metadata::{Offset, State, StorageClass, Topic, TopicId, TopicRef};
 use siltlog_reader::{ReadError, Reader};
 use utoipa::ToSchema;
 
@@ -91,7 +91,7 @@ impl TopicUsage {
             records += partition.record_count();
             retained_bytes += partition.totals().batch_bytes;
             largest_bytes = largest_bytes.max(partition.totals().batch_bytes);
-            let mut walk = reader.walk(partition, 0);
+            let mut walk = reader.walk(partition, Offset::ZERO);
             while let Some(extent) = walk.next() {
                 if extent.is_page() && reads_pages {
                     walk.enter(&extent).await?;

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use indicatif::ProgressBar;
-use siltlog_metadata::{Topic, TopicRef};
+use siltlog_metadata::{Offset, Topic, TopicRef};
 use siltlog_records::json::Parser;
 use siltlog_segment::{HEADER_BYTES, Record};
 use siltlog_store::Host;
@@ -65,7 +65,7 @@ struct PackerState {
     missing_key: Option<MissingKey>,
     accepts_expired: bool,
     /// The last offset that an export has given for each of its partitions.
-    exported_offsets: BTreeMap<u32, i64>,
+    exported_offsets: BTreeMap<u32, Offset>,
     warned: BTreeSet<Warning>,
 }
 
@@ -275,7 +275,7 @@ impl Packer {
 
     /// Warns if an export's rows go back in offset. Its files are by date, so records whose times were out of order
     /// come back in another order.
-    fn check_order(&self, partition: u32, offset: i64, position: &InputPosition, state: &mut PackerState) {
+    fn check_order(&self, partition: u32, offset: Offset, position: &InputPosition, state: &mut PackerState) {
         let goes_back = state.exported_offsets.insert(partition, offset).is_some_and(|last| last >= offset);
         if goes_back && state.warned.insert(Warning::Order) {
             self.note(format_args!(

@@ -11,7 +11,7 @@ use siltlog_guards::Guard;
 use siltlog_manifest::ManifestError;
 use siltlog_manifest::chain::keys::Object;
 use siltlog_manifest::chain::{Chain, keys};
-use siltlog_metadata::{Request, State};
+use siltlog_metadata::{Epoch, Request, State};
 use siltlog_store::Backoff;
 
 use crate::sweep::SweepBounds;
@@ -84,7 +84,7 @@ impl Compactor {
     /// manifest that was restored from an old backup would take all newer segments for orphans.
     async fn is_manifest_outdated(&self, state: &State) -> Result<bool, CompactError> {
         let chain = Chain::new(self.manifest.store().clone());
-        let Some(key) = chain.find_segment_from_epoch(state.epoch() + 1).await? else { return Ok(false) };
+        let Some(key) = chain.find_segment_from_epoch(state.epoch().next()).await? else { return Ok(false) };
         let head = self.manifest.sync().await?;
         let is_outdated = matches!(Object::parse(&key), Some(Object::Segment { epoch, .. }) if epoch > head.epoch());
         let mut hints = self.hints.lock();
@@ -104,7 +104,7 @@ impl Compactor {
     async fn end_cycle(&self, state: &State) -> Result<bool, CompactError> {
         self.report_progress(Progress::Began { job: "collecting", total_bytes: None });
         if state.floor() < state.epoch() {
-            self.submit(Request::RaiseFloor(state.epoch())).await?;
+            self.submit(Request::raise_floor(state.epoch())).await?;
         }
         let (bounds, base) = match state.epoch_info().closed_volume {
             None => (SweepBounds::default(), None),
@@ -138,7 +138,10 @@ impl Compactor {
         if Guard::RetiresBeforeDeleting.is_on() {
             mark_retired(&chain, volume).await?;
         }
-        Ok(Some((SweepBounds { floor: 0, retired_volumes: volume + 1, oldest_checkpoint: checkpoint_volume }, state)))
+        Ok(Some((
+            SweepBounds { floor: Epoch::ZERO, retired_volumes: volume + 1, oldest_checkpoint: checkpoint_volume },
+            state,
+        )))
     }
 
     /// The oldest checkpoint of `volume` or later, with its volume. It is `None` if none appears in time, or that one

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use siltlog_manifest::chain::keys::Object;
-use siltlog_metadata::{Extent, FormatLevel, Partition, StorageClass, TopicConfig};
+use siltlog_metadata::{Extent, FormatLevel, Offset, Partition, StorageClass, TopicConfig};
 use siltlog_reader::{BatchTime, BlockKey, ReadError};
 use tokio::time::Instant;
 
@@ -44,9 +44,9 @@ pub(crate) struct Hints {
     pub cleaning_paused_until: BTreeMap<PartitionId, (Arc<TopicConfig>, i64)>,
     /// For each partition with `retention.bytes`, the last search for its new start: the limit, the bytes produced by
     /// then, and the start offset that was found.
-    pub size_retention_searches: BTreeMap<PartitionId, (u64, u64, i64)>,
+    pub size_retention_searches: BTreeMap<PartitionId, (u64, u64, Offset)>,
     /// The last result of [`Compactor::first_batch`], with the offset and the block that it holds for.
-    first_batches: BTreeMap<(PartitionId, Boundary), (i64, BlockKey, Option<BatchTime>)>,
+    first_batches: BTreeMap<(PartitionId, Boundary), (Offset, BlockKey, Option<BatchTime>)>,
 }
 
 /// An offset in a partition whose first batch the compactor looks up again and again.
@@ -101,7 +101,7 @@ impl Compactor {
         &self,
         (partition_id, boundary): (PartitionId, Boundary),
         partition: &Partition,
-        offset: i64,
+        offset: Offset,
     ) -> Result<Option<BatchTime>, ReadError> {
         let Some(extent) = partition.extents_from(offset).next() else { return Ok(None) };
         let block = BlockKey::from(&*extent.block);

@@ -1,7 +1,7 @@
 //! The page job: moves the extents of finished segments out of the state into lists, and full lists into lists of
 //! lists. This keeps the state from growing with history.
 
-use siltlog_metadata::{Extent, Topic};
+use siltlog_metadata::{Extent, Offset, Topic};
 
 use crate::segment_writer::ExtentEdit;
 use crate::swap::Swap;
@@ -82,7 +82,7 @@ impl Compactor {
         swap: &mut Swap<'_>,
         run: &[&Extent],
         height: u8,
-        start_offset: i64,
+        start_offset: Offset,
     ) -> Result<Vec<Extent>, CompactError> {
         let mut children = Vec::new();
         for &extent in run {

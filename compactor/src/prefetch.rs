@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
-use siltlog_metadata::Extent;
+use siltlog_metadata::{Extent, Offset};
 use siltlog_reader::{ReadError, Reader, batches_in};
 use siltlog_segment::{BLOCK_BYTES, PlacedBatch};
 use tokio_util::task::AbortOnDropHandle;
@@ -83,7 +83,7 @@ pub(crate) async fn load(reader: &Reader, leaves: Vec<Extent>, window_bytes: usi
 /// Lists the leaves of each extent, from the offset that is given with it.
 pub(crate) async fn leaves<'a>(
     reader: &Reader,
-    extents: impl IntoIterator<Item = (&'a Extent, i64)>,
+    extents: impl IntoIterator<Item = (&'a Extent, Offset)>,
 ) -> Result<Vec<Vec<Extent>>, ReadError> {
     let lists = extents.into_iter().map(async |(extent, offset)| {
         let (mut walk, mut leaves) = (reader.walk_within(extent, offset), Vec::with_capacity(1));

@@ -3,7 +3,7 @@
 
 use futures_util::StreamExt;
 use siltlog_metadata::groups::Holds;
-use siltlog_metadata::{Cut, Expire, Expiry, Extent, Partition, Request, State, Topic};
+use siltlog_metadata::{Cut, Expire, Expiry, Extent, Offset, Partition, Request, State, Topic};
 use siltlog_reader::ReadError;
 
 use crate::hints::Boundary;
@@ -69,7 +69,7 @@ impl Compactor {
             .reader
             .apply_holds((index, wanted).into(), holds, partition, start_offset, &topic.config, now_ms)
             .await?;
-        if cut.before <= start_offset {
+        if cut.before() <= start_offset {
             return Ok(None);
         }
         Ok(Some(
@@ -92,7 +92,7 @@ impl Compactor {
         topic: &Topic,
         index: u32,
         partition: &Partition,
-    ) -> Result<Option<i64>, ReadError> {
+    ) -> Result<Option<Offset>, ReadError> {
         let slack = |limit: u64| if matches!(mode, PassMode::Background { .. }) { limit / SLACK_DIVISOR } else { 0 };
         let mut start_offset = partition.start_offset();
         if let Some(retention_ms) = topic.config.retention_ms {

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use siltlog_metadata::{Extent, Topic, TopicId};
+use siltlog_metadata::{Extent, Offset, Topic, TopicId};
 use siltlog_reader::{PartitionExtent, ReadError};
 use siltlog_segment::{FilterOutcome, PlacedBatch};
 
@@ -107,7 +107,7 @@ impl Compactor {
     /// Removes the records before `offset` from a leaf's batches.
     async fn drop_records_before(
         &self,
-        offset: i64,
+        offset: Offset,
         leaf: &Extent,
         mut batches: Vec<PlacedBatch>,
     ) -> Result<Vec<PlacedBatch>, ReadError> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use siltlog_metadata::{Block, BlockLocation, Extent, Sealed, StorageClass, Totals};
+use siltlog_metadata::{Block, BlockLocation, Epoch, Extent, Offset, Sealed, StorageClass, Totals};
 use siltlog_segment::PlacedBatch;
 use siltlog_store::StoreError;
 
@@ -40,7 +40,7 @@ pub(crate) struct SegmentOptions {
 impl<'a> SegmentWriter<'a> {
     pub fn new(
         compactor: &'a Compactor,
-        epoch: u64,
+        epoch: Epoch,
         affinity: SegmentAffinity,
         segment_options: SegmentOptions,
     ) -> Self {
@@ -86,7 +86,12 @@ impl<'a> SegmentWriter<'a> {
     }
 
     /// Appends a batch from the leaf `source`. The batch must have no record before `start_offset`.
-    pub async fn push(&mut self, placed: &PlacedBatch, source: &Extent, start_offset: i64) -> Result<(), StoreError> {
+    pub async fn push(
+        &mut self,
+        placed: &PlacedBatch,
+        source: &Extent,
+        start_offset: Offset,
+    ) -> Result<(), StoreError> {
         let (size_bytes, block_bytes) = (placed.batch.bytes().len(), self.compactor.options.size_targets.block_bytes);
         if self.object.open_bytes.len() + size_bytes > block_bytes {
             self.object.end_block().await?;
@@ -96,7 +101,7 @@ impl<'a> SegmentWriter<'a> {
         }
         let start = self.object.open_bytes.len() as u32;
         match source.abort_at(placed.base_offset) {
-            Some(abort) => placed.seal_abort_into(abort.first_offset, &mut self.object.open_bytes),
+            Some(abort) => placed.seal_abort_into(abort.first_offset(), &mut self.object.open_bytes),
             None => placed.seal_into(&mut self.object.open_bytes),
         }
         self.sealed.batch_bytes += size_bytes as u64;

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use siltlog_metadata::{BlockLocation, Extent, Partition, Removal, Replacement, Request, Swap as SwapRequest};
+use siltlog_metadata::{
+    BlockLocation, Epoch, Extent, Offset, Partition, Removal, Replacement, Request, Swap as SwapRequest,
+};
 use siltlog_store::StoreError;
 
 use crate::object_writer::ObjectWriter;
@@ -14,7 +16,7 @@ use crate::{CompactError, Compactor, PartitionId};
 pub(crate) struct Swap<'a> {
     compactor: &'a Compactor,
     /// The epoch of all the objects that this swap uploads.
-    epoch: u64,
+    epoch: Epoch,
     /// The page that takes the lists which this swap writes.
     pub pages: ObjectWriter<'a>,
     /// The keys of the uploaded objects, which are deleted if the swap is refused.
@@ -27,7 +29,7 @@ pub(crate) struct Swap<'a> {
 #[derive(Default)]
 struct PartitionChange {
     /// Each extent that must still be there, with the extents that replace it, by its end offset.
-    edits: BTreeMap<i64, (Extent, Vec<Extent>)>,
+    edits: BTreeMap<Offset, (Extent, Vec<Extent>)>,
     removal: Option<Removal>,
     /// Whether to write the first pages again, without the extents that have been trimmed away.
     prunes: bool,
@@ -134,7 +136,7 @@ impl<'a> Swap<'a> {
             offsets.into_iter().flat_map(|offsets| partition.extents_in(offsets)).cloned().collect();
         let new = self.apply_edits(&top_level, &mut change, start_offset).await?;
         // Inputs that have been trimmed away since are named all the same, since the output has their records.
-        let first_offset = top_level.first().map_or(0, |first| first.offsets.start);
+        let first_offset = top_level.first().map_or(Offset::ZERO, |first| first.offsets.start);
         let old = trimmed
             .into_values()
             .map(|(old, _)| old)
@@ -156,7 +158,7 @@ impl<'a> Swap<'a> {
         &mut self,
         extents: &[Extent],
         change: &mut PartitionChange,
-        start_offset: i64,
+        start_offset: Offset,
     ) -> Result<Vec<Extent>, CompactError> {
         let mut rebuilt = Vec::new();
         for extent in extents.iter().filter(|extent| extent.offsets.end > start_offset) {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use siltlog_guards::Guard;
 use siltlog_manifest::chain::keys::Object;
 use siltlog_manifest::chain::{Chain, keys};
-use siltlog_metadata::State;
+use siltlog_metadata::{Epoch, State};
 use siltlog_store::{ListedObject, PROBES, UPLOADS, is_probe};
 
 use crate::{CompactError, Compactor};
@@ -14,7 +14,7 @@ use crate::{CompactError, Compactor};
 #[derive(Clone, Copy, Default)]
 pub(crate) struct SweepBounds {
     /// The bound for the epochs of segments, pages and inbox objects.
-    pub floor: u64,
+    pub floor: Epoch,
     /// The bound for the volumes of commits.
     pub retired_volumes: u64,
     /// The bound for the volumes of checkpoints and their spares.
@@ -101,7 +101,7 @@ impl Compactor {
     /// The sweep that left the oldest checkpoint deleted every earlier commit that this checkpoint does not refer to.
     async fn first_unswept_volume(&self) -> Result<Option<u64>, CompactError> {
         let chain = Chain::new(self.manifest.store().clone());
-        let lists_all = self.manifest.snapshot().epoch().is_multiple_of(EPOCHS_PER_FULL_LISTING);
+        let lists_all = self.manifest.snapshot().epoch().0.is_multiple_of(EPOCHS_PER_FULL_LISTING);
         if !chain.store().is_versioned() || lists_all || self.options.gc_grace.is_zero() {
             return Ok(None);
         }
@@ -144,7 +144,7 @@ impl SweepBounds {
 /// Whether the next cycle's bounds would pass `key`. A key that none would pass must not cause cycles forever.
 fn next_cycle_passes(head: &State, key: &str) -> bool {
     let volume = head.next_slot().volume;
-    SweepBounds { floor: head.epoch() + 1, retired_volumes: volume + 1, oldest_checkpoint: volume }.has_passed(key)
+    SweepBounds { floor: head.epoch().next(), retired_volumes: volume + 1, oldest_checkpoint: volume }.has_passed(key)
         == Some(true)
 }
 

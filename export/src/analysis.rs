@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt};
-use siltlog_metadata::Extent;
+use siltlog_metadata::{Extent, Offset};
 use siltlog_reader::Progress;
 use siltlog_records::json::{Kind, Parser};
 use siltlog_segment::Record;
@@ -128,7 +128,7 @@ impl Analysis {
 }
 
 impl Accumulator for FieldAnalyzer {
-    fn add(&mut self, partition: u32, offset: i64, record: &Record<'_>) {
+    fn add(&mut self, partition: u32, offset: Offset, record: &Record<'_>) {
         let value = record.value.and_then(|value| self.parser.parse(value));
         if let Some(object) = value.filter(|value| value.kind() == Kind::Object) {
             self.field_stats.add(partition, offset, object);
@@ -138,7 +138,7 @@ impl Accumulator for FieldAnalyzer {
 }
 
 impl Accumulator for PeriodCounter {
-    fn add(&mut self, partition: u32, offset: i64, record: &Record<'_>) {
+    fn add(&mut self, partition: u32, offset: Offset, record: &Record<'_>) {
         *self.rows.entry(self.partitioning.period(record.timestamp_ms)).or_default() += 1;
         self.analyzer.iter_mut().for_each(|analyzer| analyzer.add(partition, offset, record));
     }

@@ -7,12 +7,12 @@
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use siltlog_metadata::Partition;
+use siltlog_metadata::{Offset, Partition};
 
 /// The records of a partition whose offset is in `offsets` and whose timestamp is in `times_ms`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Area {
-    pub offsets: Range<i64>,
+    pub offsets: Range<Offset>,
     /// A half-open range cannot hold `i64::MAX`, so that timestamp is treated as `i64::MAX - 1`.
     pub times_ms: Range<i64>,
 }
@@ -24,7 +24,7 @@ pub(crate) struct Coverage(Vec<CoveredInterval>);
 /// An interval of offsets in which the same times have been exported. It starts where the previous interval ends.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 struct CoveredInterval {
-    until_offset: i64,
+    until_offset: Offset,
     /// The exported times, as half-open `[start, end]` ranges that are sorted and do not touch.
     times_ms: Vec<[i64; 2]>,
 }
@@ -41,7 +41,7 @@ impl Area {
     }
 
     /// Returns the part of this area that lies within `offsets`.
-    pub fn limit_offsets(&self, offsets: Range<i64>) -> Self {
+    pub fn limit_offsets(&self, offsets: Range<Offset>) -> Self {
         let offsets = self.offsets.start.max(offsets.start)..self.offsets.end.min(offsets.end);
         Self { offsets, times_ms: self.times_ms.clone() }
     }
@@ -56,8 +56,8 @@ impl Area {
 
 impl Coverage {
     /// Returns the offset from which nothing has been exported.
-    pub fn end_offset(&self) -> i64 {
-        self.0.last().map_or(0, |interval| interval.until_offset)
+    pub fn end_offset(&self) -> Offset {
+        self.0.last().map_or(Offset::ZERO, |interval| interval.until_offset)
     }
 
     /// Marks `area` as exported, and joins neighbouring intervals that then have the same times.
@@ -82,8 +82,8 @@ impl Coverage {
     /// Returns the parts of `area` that are not covered, sorted by offset. Any two of them have either the same offsets
     /// or none in common.
     pub fn missing(&self, area: &Area) -> Vec<Area> {
-        let (mut missing, mut from_offset) = (Vec::<Area>::new(), 0);
-        let beyond = CoveredInterval { until_offset: i64::MAX, times_ms: Vec::new() };
+        let (mut missing, mut from_offset) = (Vec::<Area>::new(), Offset::ZERO);
+        let beyond = CoveredInterval { until_offset: Offset::MAX, times_ms: Vec::new() };
         for interval in self.0.iter().chain([&beyond]) {
             let offsets = area
                 .limit_offsets(std::mem::replace(&mut from_offset, interval.until_offset)..interval.until_offset)
@@ -99,8 +99,8 @@ impl Coverage {
     }
 
     /// Makes `offset` a boundary between intervals, and returns how many intervals lie before it.
-    fn split_at(&mut self, offset: i64) -> usize {
-        if offset == 0 {
+    fn split_at(&mut self, offset: Offset) -> usize {
+        if offset == Offset::ZERO {
             return 0;
         }
         let at = self.0.partition_point(|interval| interval.until_offset < offset);
@@ -121,7 +121,9 @@ mod tests {
     use super::*;
 
     fn points(area: &Area) -> Vec<(i64, i64)> {
-        area.offsets.clone().flat_map(|offset| area.times_ms.clone().map(move |time| (offset, time))).collect()
+        Offset::each(area.offsets.clone())
+            .flat_map(|Offset(offset)| area.times_ms.clone().map(move |time| (offset, time)))
+            .collect()
     }
 
     #[test]
@@ -131,13 +133,13 @@ mod tests {
                 (StdRng::seed_from_u64(seed), Coverage::default(), BTreeSet::new());
             for _ in 0..10 {
                 let [offsets, times_ms] = [(); 2].map(|()| rng.random_range(0..8)..rng.random_range(0..12));
-                let area = Area { offsets, times_ms };
+                let area = Area { offsets: Offset(offsets.start)..Offset(offsets.end), times_ms };
                 let mut missing: Vec<_> = coverage.missing(&area).iter().flat_map(points).collect();
                 missing.sort_unstable();
                 assert_eq!(missing, Vec::from_iter(points(&area).into_iter().filter(|point| covered.insert(*point))));
                 coverage.add(&area);
             }
-            coverage.add(&Area { offsets: 0..12, times_ms: ALL_TIMES });
+            coverage.add(&Area { offsets: Offset::ZERO..Offset(12), times_ms: ALL_TIMES });
             assert_eq!(coverage.0.len(), 1);
         }
     }

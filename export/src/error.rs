@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use parquet::errors::ParquetError;
 use serde::Serialize;
 use siltlog_manifest::ManifestError;
+use siltlog_metadata::Offset;
 use siltlog_reader::ReadError;
 use siltlog_store::StoreError;
 
@@ -47,7 +48,7 @@ pub enum ExportError {
          written again. If the store was restored from a backup, it gives out the same offsets twice. Nothing was added; \
          choose another --to"
     )]
-    HistoryDiverged { partition: u32, offset: i64 },
+    HistoryDiverged { partition: u32, offset: Offset },
     /// Key compaction passed the point that was being read. The run starts again from a newer state.
     #[error("key compaction kept passing the point that was being read; give the compactor a longer --gc-grace")]
     OvertakenByCompaction,
@@ -84,9 +85,9 @@ impl ExportError {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Gap {
     pub partition: u32,
-    pub from_offset: i64,
+    pub from_offset: Offset,
     /// The first offset after the gap.
-    pub until_offset: i64,
+    pub until_offset: Offset,
 }
 
 /// Formats a list of gaps for a message.
@@ -94,7 +95,7 @@ pub struct GapList<'a>(pub &'a [Gap]);
 
 impl Gap {
     /// Returns the parts of `removed` that overlap any of `areas`, which are sorted by offset.
-    pub(crate) fn all_in(partition: u32, areas: &[Area], removed: Range<i64>) -> Vec<Self> {
+    pub(crate) fn all_in(partition: u32, areas: &[Area], removed: Range<Offset>) -> Vec<Self> {
         let mut gaps = Vec::<Self>::new();
         for offsets in
             areas.iter().map(|area| area.limit_offsets(removed.clone()).offsets).filter(|offsets| !offsets.is_empty())
@@ -107,7 +108,7 @@ impl Gap {
         gaps
     }
 
-    pub(crate) fn offsets(&self) -> Range<i64> {
+    pub(crate) fn offsets(&self) -> Range<Offset> {
         self.from_offset..self.until_offset
     }
 }
@@ -116,7 +117,7 @@ impl fmt::Display for GapList<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().enumerate().try_for_each(|(at, Gap { partition, from_offset, until_offset })| {
             let separator = if at == 0 { "" } else { ", " };
-            write!(out, "{separator}partition {partition} offsets {from_offset} to {}", until_offset - 1)
+            write!(out, "{separator}partition {partition} offsets {from_offset} to {}", *until_offset - 1)
         })
     }
 }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::statistics::Statistics;
 use serde::{Deserialize, Serialize};
-use siltlog_metadata::{Slot, State, Topic};
+use siltlog_metadata::{Offset, Slot, State, Topic};
 use siltlog_reader::ReadError;
 use siltlog_records::json::Parser;
 use siltlog_segment::Record;
@@ -44,7 +44,7 @@ struct CommitRef {
 
 /// The digests of each partition's last exported records, by partition and offset. No other record lies between them,
 /// or between them and the end of the exported offsets.
-type LastRecords = BTreeMap<u32, BTreeMap<i64, u64>>;
+type LastRecords = BTreeMap<u32, BTreeMap<Offset, u64>>;
 
 /// Computes the digests of records, and keeps the last [`DIGESTS_PER_PARTITION`] of each partition.
 #[derive(Default)]
@@ -88,7 +88,7 @@ pub(crate) async fn check(
     if let Some(lost) = history.last_commit.filter(|commit| commit.is_lost_from(&state)) {
         check_written_before(scanner, &current, lost.time_ms).await?;
     }
-    let end_before = |partition: u32| before.get(partition as usize).map_or(0, Coverage::end_offset);
+    let end_before = |partition: u32| before.get(partition as usize).map_or(Offset::ZERO, Coverage::end_offset);
     current.extend(
         last_records(scanner, (0..).zip(after).filter(|(at, coverage)| coverage.end_offset() > end_before(*at)))
             .await?,
@@ -103,7 +103,7 @@ async fn check_written_before(
     records: &LastRecords,
     time_ms: i64,
 ) -> Result<(), ExportError> {
-    let last = |(partition, records): (&u32, &BTreeMap<i64, u64>)| {
+    let last = |(partition, records): (&u32, &BTreeMap<Offset, u64>)| {
         let offset = *records.keys().last()?;
         Some(PartitionScope::new(*partition, [Area { offsets: offset..offset + 1, times_ms: ALL_TIMES }]))
     };
@@ -144,12 +144,13 @@ async fn last_records(
     loop {
         let state = scanner.state.borrow().clone();
         let topic = scanner.topic_in(&state)?;
-        let start = |partition: u32| topic.partition(partition).map_or(i64::MAX, |partition| partition.start_offset());
+        let start =
+            |partition: u32| topic.partition(partition).map_or(Offset::MAX, |partition| partition.start_offset());
         ends.retain(|(partition, end)| *end > start(*partition) && !all.found.contains_key(partition));
         if ends.is_empty() {
             return Ok(all.found);
         }
-        let step_back = |(partition, end): &mut (u32, i64)| {
+        let step_back = |(partition, end): &mut (u32, Offset)| {
             let from_offset = end.saturating_sub(span).max(start(*partition));
             PartitionScope::new(
                 *partition,
@@ -217,7 +218,7 @@ fn may_hold(group: &RowGroupMetaData, wanted: &LastRecords) -> bool {
     let [_, offsets, ..] = group.columns() else { return true };
     let Some(Statistics::Int64(offsets)) = offsets.statistics() else { return true };
     let range = *offsets.min_opt().unwrap_or(&0)..=*offsets.max_opt().unwrap_or(&i64::MAX);
-    wanted.values().flat_map(BTreeMap::keys).any(|offset| range.contains(offset))
+    wanted.values().flat_map(BTreeMap::keys).any(|offset| range.contains(&offset.0))
 }
 
 impl RecordDigests {
@@ -237,7 +238,7 @@ impl RecordDigests {
         hasher.finish()
     }
 
-    fn keep(&mut self, partition: u32, offset: i64, digest: u64) {
+    fn keep(&mut self, partition: u32, offset: Offset, digest: u64) {
         let records = self.found.entry(partition).or_default();
         records.insert(offset, digest);
         if records.len() > DIGESTS_PER_PARTITION {
@@ -247,7 +248,7 @@ impl RecordDigests {
 }
 
 impl Accumulator for RecordDigests {
-    fn add(&mut self, partition: u32, offset: i64, record: &Record<'_>) {
+    fn add(&mut self, partition: u32, offset: Offset, record: &Record<'_>) {
         let digest = self.digest(record);
         self.keep(partition, offset, digest);
     }

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut};
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
+use siltlog_metadata::Offset;
 use siltlog_segment::Record;
 use siphasher::sip128::SipHasher13;
 
@@ -100,7 +101,7 @@ pub(crate) async fn narrow_to_latest(
     // partitions.
     let with_earlier = |(partition, area): (u32, &Area)| {
         let from_offset = match area.times_ms.start {
-            i64::MIN => 0,
+            i64::MIN => Offset::ZERO,
             _ => scope[scope.binary_search_by_key(&partition, |wanted| wanted.partition).ok()?].start_offset(),
         };
         let area = Area { offsets: from_offset..area.offsets.end, times_ms: i64::MIN..area.times_ms.end };
@@ -140,8 +141,11 @@ pub(crate) async fn narrow_to_latest(
 }
 
 /// Returns the lowest offset that makes a row, for each partition of a narrowed scope.
-pub(crate) fn first_rows(scope: &[PartitionScope]) -> BTreeMap<u32, i64> {
-    scope.iter().filter_map(|wanted| Some((wanted.partition, wanted.only_offsets.as_ref()?.min()? as i64))).collect()
+pub(crate) fn first_rows(scope: &[PartitionScope]) -> BTreeMap<u32, Offset> {
+    scope
+        .iter()
+        .filter_map(|wanted| Some((wanted.partition, Offset(wanted.only_offsets.as_ref()?.min()? as i64))))
+        .collect()
 }
 
 impl LatestOrder {
@@ -153,12 +157,12 @@ impl LatestOrder {
 }
 
 impl Accumulator for KeyCollector {
-    fn add(&mut self, partition: u32, offset: i64, record: &Record<'_>) {
+    fn add(&mut self, partition: u32, offset: Offset, record: &Record<'_>) {
         let (area, timestamp_ms) = (&self.requested[partition as usize], record.timestamp_ms);
         let is_requested = area.offsets.contains(&offset) && area.contains_time(timestamp_ms);
         let Some(key) = record.key else { return self.keyless_count += u64::from(is_requested) };
         let (hash, makes_row) = (self.hasher.hash(key).as_u64().into(), is_requested && record.value.is_some());
-        let rank = self.order.arrange([offset, timestamp_ms]);
+        let rank = self.order.arrange([offset.0, timestamp_ms]);
         self.entries.push(KeyEntry { hash, partition, rank: Reverse(rank), max_secondary: rank[1], makes_row });
     }
 

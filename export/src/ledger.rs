@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use parquet::file::metadata::{KeyValue, ParquetMetaData};
 use serde::{Deserialize, Serialize};
+use siltlog_metadata::Offset;
 
 use crate::coverage::{Area, Coverage};
 use crate::history::LogHistory;
@@ -79,7 +80,7 @@ pub(crate) struct TableContents {
     /// By partition, the records that a table of latest values was made from.
     pub sources: Vec<Area>,
     /// For each partition that has a row in that table, the lowest offset of one.
-    pub first_rows: BTreeMap<u32, i64>,
+    pub first_rows: BTreeMap<u32, Offset>,
 }
 
 /// What a relative `--from` stood for when it was first given. If each run worked it out afresh, records that arrived
@@ -88,7 +89,7 @@ pub(crate) struct TableContents {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum FromAnchor {
     Ago { span: Duration, time_ms: i64 },
-    End { offsets: Vec<i64> },
+    End { offsets: Vec<Offset> },
 }
 
 /// The ledger format that this binary writes. A ledger with a higher one is refused.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use siltlog_metadata::{Partition, Topic};
+use siltlog_metadata::{Offset, Partition, Topic};
 use siltlog_reader::OffsetSpec;
 
 use crate::coverage::{ALL_TIMES, Area, Coverage};
@@ -54,24 +54,28 @@ impl ExportPlan {
             }
             if before.exported.is_empty() {
                 // What was gone before the first run is no loss to the export.
-                exported.add(&Area { offsets: 0..start_offset, times_ms: ALL_TIMES });
+                exported.add(&Area { offsets: Offset::ZERO..start_offset, times_ms: ALL_TIMES });
             }
             let is_chosen = options.partition.is_none_or(|chosen| chosen == index);
-            let offsets = if is_chosen { offsets(index, partition, options, anchor.as_ref()) } else { 0..0 };
+            let offsets = if is_chosen {
+                offsets(index, partition, options, anchor.as_ref())
+            } else {
+                Offset::ZERO..Offset::ZERO
+            };
             let area = Area { offsets, times_ms: times_ms.clone() };
             let mut missing = exported.missing(&area);
-            for gap in Gap::all_in(index, &missing, 0..start_offset) {
+            for gap in Gap::all_in(index, &missing, Offset::ZERO..start_offset) {
                 exported.add(&Area { offsets: gap.offsets(), times_ms: ALL_TIMES });
                 gaps.push(gap);
             }
             exported.add(&area);
-            let area = area.limit_offsets(start_offset..i64::MAX);
+            let area = area.limit_offsets(start_offset..Offset::MAX);
             if options.latest_per_key {
                 check_not_compacted_past(index, partition, &area)?;
                 missing = vec![area.clone()];
             }
             let wanted =
-                PartitionScope::new(index, missing.iter().map(|area| area.limit_offsets(start_offset..i64::MAX)));
+                PartitionScope::new(index, missing.iter().map(|area| area.limit_offsets(start_offset..Offset::MAX)));
             scope.push(PartitionScope { markers_until: partition.markers_until(), ..wanted });
             requested.push(area);
         }
@@ -111,7 +115,7 @@ pub(crate) fn check_table_records_remain(
     table: &TableContents,
     options: &ExportOptions,
 ) -> Result<Vec<Gap>, ExportError> {
-    let gap = |(&partition, &from_offset): (&u32, &i64)| {
+    let gap = |(&partition, &from_offset): (&u32, &Offset)| {
         let area = table.sources.get(partition as usize)?;
         let until_offset = topic.partition(partition)?.start_offset().min(area.offsets.end);
         (from_offset < until_offset).then_some(Gap { partition, from_offset, until_offset })
@@ -122,15 +126,17 @@ pub(crate) fn check_table_records_remain(
 
 /// Returns the requested offsets of a partition. They may begin before the partition's start, where retention has
 /// removed records.
-fn offsets(index: u32, partition: &Partition, options: &ExportOptions, anchor: Option<&FromAnchor>) -> Range<i64> {
+fn offsets(index: u32, partition: &Partition, options: &ExportOptions, anchor: Option<&FromAnchor>) -> Range<Offset> {
     let from_offset = match (options.from, anchor) {
-        (OffsetSpec::Offset(offset), _) => offset.max(0),
-        (OffsetSpec::End, Some(FromAnchor::End { offsets })) => offsets.get(index as usize).copied().unwrap_or(0),
+        (OffsetSpec::Offset(offset), _) => offset.max(Offset::ZERO),
+        (OffsetSpec::End, Some(FromAnchor::End { offsets })) => {
+            offsets.get(index as usize).copied().unwrap_or(Offset::ZERO)
+        }
         (OffsetSpec::End, _) => partition.stable_offset(),
-        (OffsetSpec::Start | OffsetSpec::Time(_) | OffsetSpec::Ago(_), _) => 0,
+        (OffsetSpec::Start | OffsetSpec::Time(_) | OffsetSpec::Ago(_), _) => Offset::ZERO,
     };
     from_offset..match options.until {
-        OffsetSpec::Start => 0,
+        OffsetSpec::Start => Offset::ZERO,
         OffsetSpec::Offset(offset) => offset.min(partition.stable_offset()),
         OffsetSpec::End | OffsetSpec::Time(_) | OffsetSpec::Ago(_) => partition.stable_offset(),
     }

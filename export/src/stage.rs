@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use siltlog_metadata::{Extent, State, Topic, TopicRef};
+use siltlog_metadata::{Extent, Offset, State, Topic, TopicRef};
 use siltlog_reader::{Progress, ReadError, Reader, TimeQuery};
 
 use crate::coverage::{ALL_TIMES, Area};
@@ -256,7 +256,7 @@ async fn cover_vacant_times(
         scanner.reader.find_by_time(state, &TopicRef::Id(topic.id), wanted.partition, query).await
     };
     for (found, wanted) in scanner.query_index(&scope, find).await?.into_iter().zip(&mut scope) {
-        let vacant = wanted.areas[0].limit_offsets(0..found.map_or(i64::MAX, |found| found.offset));
+        let vacant = wanted.areas[0].limit_offsets(Offset::ZERO..found.map_or(Offset::MAX, |found| found.offset));
         contents.exported[wanted.partition as usize].add(&vacant);
     }
     Ok(())
@@ -269,18 +269,18 @@ async fn skip_ruled_out(scanner: &TopicScanner<'_>, scope: &mut Vec<PartitionSco
         // If retention has moved the partition's start since the plan, the scope stays, so that the pass that writes
         // reports the gap.
         if partition.start_offset() > wanted.start_offset() {
-            return Ok(0);
+            return Ok(Offset::ZERO);
         }
         let mut walk = scanner.reader.walk(partition, wanted.start_offset());
         Ok(walk
             .next_where(0, |extent: &Extent| wanted.may_match_extent(extent))
             .await?
-            .map_or(i64::MAX, |leaf| leaf.offsets.start))
+            .map_or(Offset::MAX, |leaf| leaf.offsets.start))
     };
     for (from_offset, wanted) in scanner.query_index(scope, find).await?.into_iter().zip(&mut *scope) {
         let later = PartitionScope::new(
             wanted.partition,
-            wanted.areas.iter().map(|area| area.limit_offsets(from_offset..i64::MAX)),
+            wanted.areas.iter().map(|area| area.limit_offsets(from_offset..Offset::MAX)),
         );
         wanted.areas = later.areas;
     }

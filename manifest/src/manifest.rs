@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use siltlog_metadata::{ClusterId, Decided, Request, SegmentInfo, State};
+use siltlog_metadata::{ClusterId, Decided, Epoch, Request, SegmentInfo, State};
 use siltlog_store::{Access, Host, OpenError, ProbeDepth, Store, StoreError};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -86,7 +86,7 @@ impl Manifest {
     async fn check_manifest_is_not_lost(&self) -> Result<(), ManifestError> {
         // The chain is read again, because a rival may have just made both the cluster and the segment.
         if self.snapshot().cluster().is_none()
-            && let Some(segment) = self.pipeline.chain().find_segment_from_epoch(0).await?
+            && let Some(segment) = self.pipeline.chain().find_segment_from_epoch(Epoch::ZERO).await?
             && self.sync().await?.cluster().is_none()
         {
             return Err(ManifestError::Missing { key: "manifest/".into(), proof: format!("{segment} exists") });

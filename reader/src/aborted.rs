@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use siltlog_metadata::{Abort, Extent, Partition};
+use siltlog_metadata::{Abort, Extent, Offset, Partition};
 use siltlog_segment::PlacedBatch;
 
 use crate::{ReadError, Reader};
@@ -29,8 +29,8 @@ impl AbortedTransactions {
     pub fn abort_of(&self, placed: &PlacedBatch) -> Option<&Abort> {
         let key = (placed.batch.transactional_producer_id()?, placed.base_offset);
         let next =
-            self.aborts.get(self.aborts.partition_point(|abort| (abort.producer_id, abort.marker_offset) < key))?;
-        (next.producer_id == key.0 && next.first_offset <= key.1).then_some(next)
+            self.aborts.get(self.aborts.partition_point(|abort| (abort.producer_id, abort.marker_offset()) < key))?;
+        (next.producer_id == key.0 && next.first_offset() <= key.1).then_some(next)
     }
 
     /// Whether a reader of committed records skips the batch, because it is a marker or was aborted.
@@ -42,7 +42,11 @@ impl AbortedTransactions {
 impl Reader {
     /// Finds the aborted transactions that overlap `offsets`. It reads only the extent lists that hold such an abort,
     /// and no block of records.
-    pub async fn aborted(&self, partition: &Partition, offsets: Range<i64>) -> Result<AbortedTransactions, ReadError> {
+    pub async fn aborted(
+        &self,
+        partition: &Partition,
+        offsets: Range<Offset>,
+    ) -> Result<AbortedTransactions, ReadError> {
         let mut aborts = Vec::new();
         for top in partition.extents_aborting(offsets.clone()) {
             let mut walk = self.walk_within(top, offsets.start.max(partition.start_offset()));

@@ -3,7 +3,7 @@
 
 use std::ops::{ControlFlow, Range};
 
-use siltlog_metadata::{Abort, Extent, Partition};
+use siltlog_metadata::{Abort, Extent, Offset, Partition};
 use siltlog_segment::{NO_TIMESTAMP, PlacedBatch};
 
 use crate::{ReadError, Reader};
@@ -14,7 +14,7 @@ const MAX_LEAVES: usize = 16;
 
 impl Reader {
     /// Counts the records in `offsets` that are neither markers nor aborted.
-    pub async fn count_records(&self, partition: &Partition, offsets: Range<i64>) -> Result<u64, ReadError> {
+    pub async fn count_records(&self, partition: &Partition, offsets: Range<Offset>) -> Result<u64, ReadError> {
         if offsets.is_empty() || offsets.start >= partition.plain_from() {
             return Ok((offsets.end - offsets.start).max(0) as u64);
         }
@@ -29,17 +29,17 @@ impl Reader {
             } else {
                 records += self.count_in_leaf(&extent, &offsets, |_| true).await?;
                 hidden += self.count_in_leaf(&extent, &offsets, |placed| placed.batch.is_marker()).await?;
-                let aborts = extent.abort_list().iter().filter(|abort| offsets.contains(&abort.marker_offset));
+                let aborts = extent.abort_list().iter().filter(|abort| offsets.contains(&abort.marker_offset()));
                 hidden += aborts.map(|abort| abort.records).sum::<u64>();
             }
         }
         // So far, all the records of an aborted transaction have been counted at its marker. That is corrected for the
         // transactions that cross either end of the range.
         let mut crossing = self.aborted(partition, offsets.start..offsets.start + 1).await?.all().to_vec();
-        crossing.retain(|abort| abort.first_offset < offsets.start && abort.marker_offset < offsets.end);
+        crossing.retain(|abort| abort.first_offset() < offsets.start && abort.marker_offset() < offsets.end);
         hidden = hidden.saturating_sub(crossing.iter().map(|abort| abort.records).sum());
         let at_end = self.aborted(partition, offsets.end - 1..offsets.end).await?;
-        crossing.extend(at_end.all().iter().filter(|abort| abort.marker_offset >= offsets.end));
+        crossing.extend(at_end.all().iter().filter(|abort| abort.marker_offset() >= offsets.end));
         for abort in crossing {
             hidden += self.count_aborted(partition, abort, &offsets).await?;
         }
@@ -51,7 +51,7 @@ impl Reader {
     pub async fn newest_timestamp_in(
         &self,
         partition: &Partition,
-        offsets: Range<i64>,
+        offsets: Range<Offset>,
     ) -> Result<Option<i64>, ReadError> {
         let (mut walk, mut newest_ms) = (self.walk(partition, offsets.start), NO_TIMESTAMP);
         while let Some(extent) = walk.next().filter(|extent| extent.offsets.start < offsets.end) {
@@ -67,7 +67,7 @@ impl Reader {
     }
 
     /// The newest timestamp among the records of `leaf` that lie in `offsets`.
-    async fn newest_timestamp_in_leaf(&self, leaf: &Extent, offsets: &Range<i64>) -> Result<i64, ReadError> {
+    async fn newest_timestamp_in_leaf(&self, leaf: &Extent, offsets: &Range<Offset>) -> Result<i64, ReadError> {
         let mut newest_ms = NO_TIMESTAMP;
         for placed in self.batches(leaf).await? {
             if offsets.start <= placed.base_offset && placed.end_offset() <= offsets.end {
@@ -86,8 +86,13 @@ impl Reader {
     }
 
     /// Counts the records of one aborted transaction that lie in `offsets`.
-    async fn count_aborted(&self, partition: &Partition, abort: Abort, offsets: &Range<i64>) -> Result<u64, ReadError> {
-        let within = abort.first_offset.max(offsets.start)..abort.marker_offset.min(offsets.end);
+    async fn count_aborted(
+        &self,
+        partition: &Partition,
+        abort: Abort,
+        offsets: &Range<Offset>,
+    ) -> Result<u64, ReadError> {
+        let within = abort.first_offset().max(offsets.start)..abort.marker_offset().min(offsets.end);
         let (mut walk, mut leaves) = (self.walk(partition, within.start), Vec::new());
         while let Some(leaf) = walk.next_leaf().await?.filter(|leaf| leaf.offsets.start < within.end) {
             if leaves.len() == MAX_LEAVES {
@@ -110,7 +115,7 @@ impl Reader {
     async fn count_in_leaf(
         &self,
         leaf: &Extent,
-        offsets: &Range<i64>,
+        offsets: &Range<Offset>,
         is_wanted: impl Fn(&PlacedBatch) -> bool,
     ) -> Result<u64, ReadError> {
         let mut count = 0;
@@ -131,7 +136,7 @@ impl Reader {
         &self,
         partition: &Partition,
         mut count: u64,
-    ) -> Result<i64, ReadError> {
+    ) -> Result<Offset, ReadError> {
         let (mut walk, mut offset) = (self.walk_back(partition), partition.stable_offset());
         while count > 0 {
             let is_stable = |extent: &Extent| extent.offsets.start < partition.stable_offset();

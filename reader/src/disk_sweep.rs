@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use siltlog_manifest::chain::keys::Object;
-use siltlog_metadata::{Block, BlockLocation, Sealed, SegmentId, State, TopicId};
+use siltlog_metadata::{Block, BlockLocation, Offset, Sealed, SegmentId, State, TopicId};
 use tokio::time::{Instant, sleep};
 
 use crate::block_key::BlockKey;
@@ -131,7 +131,7 @@ impl Sweeper<'_> {
         let mut block_topics = BlockTopics::new();
         for owned in &contents.extents {
             let extent = blocks.extent(&owned.extent).map_err(damaged)?;
-            let mut walk = self.reader.walk_within(&extent, 0);
+            let mut walk = self.reader.walk_within(&extent, Offset::ZERO);
             while let Some(leaf) = walk.next_leaf().await? {
                 block_topics.insert((BlockKey::from(&*leaf.block), owned.topic));
             }

@@ -2,7 +2,7 @@
 
 use siltlog_manifest::ManifestError;
 use siltlog_manifest::chain::{envelope, keys};
-use siltlog_metadata::{Block, Contradiction, TopicRef};
+use siltlog_metadata::{Block, Contradiction, Offset, TopicRef};
 
 /// Why records could not be read.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -12,7 +12,7 @@ pub enum ReadError {
     #[error("the topic has no such partition")]
     NoSuchPartition,
     #[error("the offset is out of range; the partition starts at {start_offset} and ends at {end_offset}")]
-    OutOfRange { start_offset: i64, end_offset: i64 },
+    OutOfRange { start_offset: Offset, end_offset: Offset },
     /// The manifest refers to bytes that the bucket does not have as they were written.
     #[error(
         "{key} is damaged: {why}; restore it from a backup or an earlier version of the object, or see `siltlog verify --deep`"

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use futures_util::future::join_all;
-use siltlog_metadata::{Abort, Extent, Partition, State, Topic, TopicRef};
+use siltlog_metadata::{Abort, Extent, Offset, Partition, State, Topic, TopicRef};
 use siltlog_segment::{HEADER_BYTES, PlacedBatch, Rope};
 use siltlog_store::Grant;
 use tokio::time::Instant;
@@ -42,7 +42,7 @@ pub enum Isolation {
 pub struct FetchPartition {
     pub topic: TopicRef,
     pub partition: u32,
-    pub offset: i64,
+    pub offset: Offset,
     pub max_bytes: usize,
 }
 
@@ -59,15 +59,15 @@ pub struct Fetched {
 /// The answer for one partition.
 #[derive(Debug)]
 pub struct FetchedPartition {
-    pub start_offset: i64,
-    pub stable_offset: i64,
-    pub end_offset: i64,
+    pub start_offset: Offset,
+    pub stable_offset: Offset,
+    pub end_offset: Offset,
     /// Under [`Isolation::Committed`], the aborted transactions that overlap the batches.
     pub aborted: AbortedTransactions,
     /// Whole batches with their offsets stamped. The first may begin before the requested offset.
     pub batches: Rope,
     /// Where to fetch from next.
-    pub next_offset: i64,
+    pub next_offset: Offset,
     /// Whether `next_offset` lies beyond the batches, because the partition's last records have been removed.
     pub ends_in_gap: bool,
 }
@@ -199,7 +199,8 @@ impl Reader {
                     damaged.extend(top.map(|extent| (request, extent.clone())));
                     return Err(error);
                 }
-                let overlaps = |abort: &&Abort| !fetched.batches.is_empty() && abort.first_offset < fetched.next_offset;
+                let overlaps =
+                    |abort: &&Abort| !fetched.batches.is_empty() && abort.first_offset() < fetched.next_offset;
                 fetched.aborted = AbortedTransactions::new(aborted.all().iter().filter(overlaps).copied().collect());
                 is_first &= fetched.batches.is_empty();
                 bytes_left = bytes_left.saturating_sub(fetched.batches.len());
@@ -248,7 +249,7 @@ impl Reader {
 
 impl Isolation {
     /// The offset before which a consumer with this isolation may read.
-    pub fn end_of(self, partition: &Partition) -> i64 {
+    pub fn end_of(self, partition: &Partition) -> Offset {
         match self {
             Self::Uncommitted => partition.end_offset(),
             Self::Committed => partition.stable_offset(),
@@ -257,7 +258,7 @@ impl Isolation {
 }
 
 impl FetchedPartition {
-    pub(crate) fn empty(partition: &Partition, next_offset: i64) -> Self {
+    pub(crate) fn empty(partition: &Partition, next_offset: Offset) -> Self {
         Self {
             start_offset: partition.start_offset(),
             stable_offset: partition.stable_offset(),

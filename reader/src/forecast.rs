@@ -1,6 +1,6 @@
 //! Forecasts when retention will remove a record.
 
-use siltlog_metadata::{Partition, TopicConfig};
+use siltlog_metadata::{Offset, Partition, TopicConfig};
 
 use crate::measure::time_ms;
 use crate::{ReadError, Reader};
@@ -15,7 +15,7 @@ impl Reader {
         &self,
         partition: &Partition,
         config: &TopicConfig,
-        offset: i64,
+        offset: Offset,
         now_ms: i64,
     ) -> Result<Option<i64>, ReadError> {
         let by_age = match config.retention_ms {
@@ -31,7 +31,7 @@ impl Reader {
 
     /// The latest time among the batches up to the one that holds `offset`. Retention removes batches in order, so that
     /// batch stays until all of them have expired.
-    async fn newest_through(&self, partition: &Partition, offset: i64) -> Result<i64, ReadError> {
+    async fn newest_through(&self, partition: &Partition, offset: Offset) -> Result<i64, ReadError> {
         let (start_offset, mut newest_ms) = (partition.start_offset(), i64::MIN);
         let mut walk = self.walk(partition, start_offset);
         while let Some(extent) = walk.next().filter(|extent| extent.offsets.start <= offset) {
@@ -54,7 +54,7 @@ impl Reader {
     async fn size_limit_reached_ms(
         &self,
         partition: &Partition,
-        offset: i64,
+        offset: Offset,
         limit_bytes: u64,
         now_ms: i64,
     ) -> Result<Option<i64>, ReadError> {
@@ -66,7 +66,7 @@ impl Reader {
             let offset_at_limit = self.offset_of_last_bytes(partition, excess_bytes + 1).await?;
             return Ok(self.walk(partition, offset_at_limit).next_leaf().await?.map(|leaf| leaf.written_ms));
         }
-        let Some(first) = self.walk(partition, 0).next_leaf().await? else { return Ok(None) };
+        let Some(first) = self.walk(partition, Offset::ZERO).next_leaf().await? else { return Ok(None) };
         // The faster of the overall and the recent rate is used, so that a topic that is filled once a day does not
         // look safe forever.
         let overall_rate = partition.totals().batch_bytes as f64 / (now_ms - first.written_ms).max(1000) as f64;
@@ -78,7 +78,7 @@ impl Reader {
     /// The size of the batches written after `time_ms`. It may be too high by up to a block, since the index has only
     /// the time of each block's last batch.
     pub(crate) async fn bytes_written_after(&self, partition: &Partition, time_ms: i64) -> Result<u64, ReadError> {
-        let first = self.walk(partition, 0).next_where(0, |extent| extent.written_ms > time_ms).await?;
+        let first = self.walk(partition, Offset::ZERO).next_where(0, |extent| extent.written_ms > time_ms).await?;
         match first {
             Some(first) => self.batch_bytes_from(partition, first.offsets.start).await,
             None => Ok(0),

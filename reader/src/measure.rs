@@ -1,7 +1,7 @@
 //! Finds offsets in a partition by age, size and count, reading only the index and the block at the boundary.
 
 use siltlog_guards::CLOCK_TOLERANCE_MS;
-use siltlog_metadata::{Extent, Partition};
+use siltlog_metadata::{Extent, Offset, Partition};
 use siltlog_segment::PlacedBatch;
 
 use crate::{ReadError, Reader};
@@ -9,7 +9,7 @@ use crate::{ReadError, Reader};
 /// The offset of a batch, and the time from which retention and compaction measure its age.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct BatchTime {
-    pub offset: i64,
+    pub offset: Offset,
     /// The batch's greatest timestamp, or the time of its commit if it has none. If a wrong clock has put both in the
     /// future, this is the earliest time by which the batch is known to have been written.
     pub time_ms: i64,
@@ -20,7 +20,7 @@ impl Reader {
     pub async fn first_batch_since(
         &self,
         partition: &Partition,
-        offset: i64,
+        offset: Offset,
         cutoff_ms: i64,
     ) -> Result<Option<BatchTime>, ReadError> {
         let offset = offset.max(partition.start_offset());
@@ -56,19 +56,19 @@ impl Reader {
         partition: &Partition,
         leaf: &Extent,
         future_ms: i64,
-        successor: &mut Option<(i64, i64)>,
+        successor: &mut Option<(Offset, i64)>,
     ) -> Result<i64, ReadError> {
         if successor.is_none_or(|(offset, _)| offset < leaf.offsets.end) {
             let mut later = self.walk(partition, leaf.offsets.end);
             let found = later.next_where(0, |extent| extent.height > 0 || extent.written_ms <= future_ms).await?;
-            *successor = Some(found.map_or((i64::MAX, future_ms), |found| (found.offsets.start, found.written_ms)));
+            *successor = Some(found.map_or((Offset::MAX, future_ms), |found| (found.offsets.start, found.written_ms)));
         }
         let bounds = successor.map(|(_, written_ms)| written_ms).into_iter();
         Ok(bounds.chain(leaf.sealed().map(|sealed| sealed.made_ms)).fold(future_ms, i64::min))
     }
 
     /// The size of the batches that have records at `offset` or later.
-    pub async fn batch_bytes_from(&self, partition: &Partition, offset: i64) -> Result<u64, ReadError> {
+    pub async fn batch_bytes_from(&self, partition: &Partition, offset: Offset) -> Result<u64, ReadError> {
         let offset = offset.max(partition.start_offset());
         let (mut walk, mut total_bytes) = (self.walk(partition, offset), 0);
         while let Some(extent) = walk.next() {
@@ -89,8 +89,8 @@ impl Reader {
     }
 
     /// Where the shortest suffix of the partition begins whose batches total `size_bytes` or more.
-    pub async fn offset_of_last_bytes(&self, partition: &Partition, size_bytes: u64) -> Result<i64, ReadError> {
-        let stops = |placed: &PlacedBatch, stops: &mut Vec<(i64, u64)>| {
+    pub async fn offset_of_last_bytes(&self, partition: &Partition, size_bytes: u64) -> Result<Offset, ReadError> {
+        let stops = |placed: &PlacedBatch, stops: &mut Vec<(Offset, u64)>| {
             stops.push((placed.base_offset, batch_bytes_of(placed)));
             Ok(())
         };
@@ -98,8 +98,11 @@ impl Reader {
     }
 
     /// Where the last `count` committed records begin.
-    pub async fn offset_of_last_records(&self, partition: &Partition, count: u64) -> Result<i64, ReadError> {
-        let guess = partition.stable_offset().saturating_sub_unsigned(count).max(partition.start_offset());
+    pub async fn offset_of_last_records(&self, partition: &Partition, count: u64) -> Result<Offset, ReadError> {
+        let guess = partition
+            .stable_offset()
+            .saturating_sub(count.try_into().unwrap_or(i64::MAX))
+            .max(partition.start_offset());
         if guess >= partition.plain_from() {
             return Ok(guess);
         }
@@ -118,8 +121,8 @@ impl Reader {
         partition: &Partition,
         mut wanted: u64,
         weigh: impl Fn(&Extent) -> u64,
-        stops: impl Fn(&PlacedBatch, &mut Vec<(i64, u64)>) -> Result<(), siltlog_segment::BatchError>,
-    ) -> Result<i64, ReadError> {
+        stops: impl Fn(&PlacedBatch, &mut Vec<(Offset, u64)>) -> Result<(), siltlog_segment::BatchError>,
+    ) -> Result<Offset, ReadError> {
         if wanted == 0 {
             return Ok(partition.end_offset());
         }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt};
-use siltlog_metadata::{State, Topic, TopicRef};
+use siltlog_metadata::{Offset, State, Topic, TopicRef};
 
 use crate::load::PARALLEL_READS;
 use crate::{ReadError, Reader, TimeQuery};
@@ -15,7 +15,7 @@ pub enum OffsetSpec {
     Start,
     /// The last stable offset.
     End,
-    Offset(i64),
+    Offset(Offset),
     /// A time, in milliseconds since 1970.
     Time(i64),
     /// A time that lies this long before now.
@@ -42,7 +42,7 @@ impl Reader {
         partitions: Range<u32>,
         spec: OffsetSpec,
         now_ms: i64,
-    ) -> Result<Vec<i64>, ReadError> {
+    ) -> Result<Vec<Offset>, ReadError> {
         let offsets = partitions.map(|index| async move {
             let partition = topic.partition(index).ok_or(ReadError::NoSuchPartition)?;
             let offset = self.offset_of(state, topic, index, spec, now_ms).await?;
@@ -60,7 +60,7 @@ impl Reader {
         index: u32,
         spec: OffsetSpec,
         now_ms: i64,
-    ) -> Result<i64, ReadError> {
+    ) -> Result<Offset, ReadError> {
         let partition = topic.partition(index).ok_or(ReadError::NoSuchPartition)?;
         Ok(match (spec, spec.time_ms(now_ms)) {
             (_, Some(time_ms)) => {

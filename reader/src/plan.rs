@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use siltlog_metadata::{Block, Extent, Partition};
+use siltlog_metadata::{Block, Extent, Offset, Partition};
 
 use crate::block_key::BlockKey;
 use crate::cache::CachePriority;
@@ -27,12 +27,12 @@ pub(crate) struct PartitionPlan {
     /// Whether the leaves reach to `until_offset`. It is an error if the extent list after them could not be read.
     pub is_complete: Result<bool, ReadError>,
     /// The consumer's isolation level hides everything from this offset on.
-    pub until_offset: i64,
+    pub until_offset: Offset,
 }
 
 impl PartitionPlan {
     /// The offsets that the leaves cover, starting at `offset`.
-    pub fn offsets(&self, offset: i64) -> Range<i64> {
+    pub fn offsets(&self, offset: Offset) -> Range<Offset> {
         offset..self.leaves.last().map_or(offset, |last| last.offsets.end.min(self.until_offset))
     }
 }
@@ -49,7 +49,7 @@ pub(crate) fn cost(block: &Block) -> usize {
 }
 
 /// About how many of the extent's bytes hold `offset` and later.
-pub(crate) fn bytes_from(extent: &Extent, offset: i64) -> usize {
+pub(crate) fn bytes_from(extent: &Extent, offset: Offset) -> usize {
     extent.share_from(offset, extent.totals.batch_bytes) as usize
 }
 
@@ -64,7 +64,7 @@ impl FetchPlan {
         &mut self,
         reader: &Reader,
         partition: &Partition,
-        offsets: Range<i64>,
+        offsets: Range<Offset>,
         max_bytes: usize,
     ) -> PartitionPlan {
         let offset = offsets.start;

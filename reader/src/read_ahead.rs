@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use siltlog_metadata::{Extent, Partition, TopicId};
+use siltlog_metadata::{Extent, Offset, Partition, TopicId};
 
 use crate::Reader;
 use crate::cache::{BlockGroup, CachePriority};
@@ -28,10 +28,10 @@ pub(crate) struct ReadAheadLimit {
 /// One consumer's read-ahead in one partition.
 struct PartitionWindow {
     /// The offset at which a sequential fetch would begin.
-    next_offset: i64,
+    next_offset: Offset,
     window_bytes: usize,
     /// Blocks up to this offset have been requested. They are not requested again, even if they have been evicted.
-    requested_until: i64,
+    requested_until: Offset,
 }
 
 /// The offsets that one fetch has served from one partition.
@@ -39,7 +39,7 @@ pub(crate) struct ServedRange<'a> {
     pub topic: TopicId,
     pub index: u32,
     pub partition: &'a Partition,
-    pub offsets: std::ops::Range<i64>,
+    pub offsets: std::ops::Range<Offset>,
 }
 
 const FIRST_WINDOW_BYTES: usize = 4 << 20;
@@ -122,7 +122,7 @@ impl PartitionWindow {
     }
 
     /// Starts loading `group` in the background. Returns false if the read-ahead budget has no room for it.
-    fn request_blocks(&mut self, reader: &Reader, group: BlockGroup, until_offset: i64) -> bool {
+    fn request_blocks(&mut self, reader: &Reader, group: BlockGroup, until_offset: Offset) -> bool {
         if !group.blocks.is_empty() {
             let Some(grant) = reader.read_ahead_budget.try_take(group.plain_bytes.max(MIN_BLOCK_COST)) else {
                 return false;

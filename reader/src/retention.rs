@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use siltlog_metadata::groups::Holds;
-use siltlog_metadata::{Cut, Overdue, Partition, RecordCount, State, TopicConfig, TopicIdPartition};
+use siltlog_metadata::{Cut, Offset, Overdue, Partition, RecordCount, State, TopicConfig, TopicIdPartition};
 
 use crate::{ReadError, Reader};
 
@@ -14,11 +14,11 @@ impl Reader {
     pub async fn retained_from(
         &self,
         partition: &Partition,
-        mut start_offset: i64,
+        mut start_offset: Offset,
         config: &TopicConfig,
         now_ms: i64,
         delay_ms: i64,
-    ) -> Result<i64, ReadError> {
+    ) -> Result<Offset, ReadError> {
         let then_ms = now_ms.saturating_sub(delay_ms);
         if let Some(retention_ms) = config.retention_ms {
             let kept = self.first_batch_since(partition, start_offset, then_ms.saturating_sub(retention_ms)).await?;
@@ -39,25 +39,25 @@ impl Reader {
         mut cut: Cut,
         holds: &Holds<'_>,
         partition: &Partition,
-        start_offset: i64,
+        start_offset: Offset,
         config: &TopicConfig,
         now_ms: i64,
     ) -> Result<Cut, ReadError> {
-        let blocking = holds.on(cut.partition).filter(|(_, _, unread_from)| *unread_from < cut.before);
+        let blocking = holds.on(cut.partition).filter(|(_, _, unread_from)| *unread_from < cut.before());
         for by_ms in BTreeSet::from_iter(blocking.map(|(_, hold_ms, _)| hold_ms)) {
             let before = self.retained_from(partition, start_offset, config, now_ms, by_ms).await?;
-            cut.overdue.push(Overdue { by_ms, before });
+            cut.overdue.push(Overdue::new(by_ms, before));
         }
-        Ok(Cut { before: holds.allow(&cut).max(start_offset), ..cut })
+        Ok(Cut { before: holds.allow(&cut).max(start_offset).0, ..cut })
     }
 
     /// Adds to `cut` the exact numbers of records that groups lose by it, where the index cannot tell. If the records
     /// cannot be read, the index's estimate stands, because the cut may be the very way in which damage is removed.
     pub async fn count_losses(&self, mut cut: Cut, state: &State, id: TopicIdPartition, partition: &Partition) -> Cut {
-        let losses = state.unread(id, cut.before).map(|(_, offsets)| offsets.start);
+        let losses = state.unread(id, cut.before()).map(|(_, offsets)| offsets.start);
         for from_offset in BTreeSet::from_iter(losses.filter(|from_offset| *from_offset < partition.plain_from())) {
-            let records = self.count_records(partition, from_offset..cut.before).await;
-            cut.record_counts.extend(records.ok().map(|records| RecordCount { from_offset, records }));
+            let records = self.count_records(partition, from_offset..cut.before()).await;
+            cut.record_counts.extend(records.ok().map(|records| RecordCount::new(from_offset, records)));
         }
         cut
     }

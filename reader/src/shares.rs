@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use siltlog_metadata::{Partition, State, TopicId};
+use siltlog_metadata::{Offset, Partition, State, TopicId};
 use siltlog_segment::Rope;
 use siltlog_store::Grant;
 use tokio::time::Instant;
@@ -47,7 +47,7 @@ impl Reader {
 }
 
 /// Estimates how much a node would send from `offset`. A node sends the first batch whole, whatever the limit.
-fn estimate(partition: &Partition, offset: i64, limit_bytes: usize) -> usize {
+fn estimate(partition: &Partition, offset: Offset, limit_bytes: usize) -> usize {
     let mut size_bytes = 0;
     for extent in partition.extents_from(offset) {
         size_bytes += extent.totals.batch_bytes as usize;

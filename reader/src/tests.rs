@@ -10,7 +10,7 @@ use std::time::Duration;
 use rand::prelude::*;
 use siltlog_manifest::ManifestOptions;
 use siltlog_manifest::chain::keys;
-use siltlog_metadata::{CreateTopic, DeleteTopic, Request, Trim};
+use siltlog_metadata::{CreateTopic, DeleteTopic, Offset, Request, Trim};
 use siltlog_segment::{BatchBuilder, Batches, Codec, Record};
 use siltlog_store::faulty::{Bucket, Client, Fault};
 use siltlog_store::{Access, RequestKind};
@@ -36,7 +36,7 @@ fn topic() -> TopicRef {
 }
 
 fn request(partition: u32, offset: i64, max_bytes: usize) -> FetchPartition {
-    FetchPartition { topic: topic(), partition, offset, max_bytes }
+    FetchPartition { topic: topic(), partition, offset: Offset(offset), max_bytes }
 }
 
 /// The offset and timestamp of each record.
@@ -44,7 +44,7 @@ fn records(fetched: &FetchedPartition) -> Vec<(i64, i64)> {
     let mut records = Vec::new();
     for batch in Batches(fetched.batches.to_bytes()).map(Result::unwrap) {
         let collect = |delta, record: &Record<'_>| {
-            records.push((batch.base_offset() + i64::from(delta), record.timestamp_ms));
+            records.push((batch.base_offset().0 + i64::from(delta), record.timestamp_ms));
             ControlFlow::<()>::Continue(())
         };
         batch.visit(collect).unwrap();
@@ -135,8 +135,8 @@ impl Node {
         let (mut ahead, mut offset) = (ReadAhead::default(), 0);
         loop {
             let fetched = self.fetch_on(&mut ahead, request(partition, offset, 1), Duration::ZERO).await.unwrap();
-            offset = fetched.next_offset;
-            if offset == fetched.end_offset {
+            offset = fetched.next_offset.0;
+            if offset == fetched.end_offset.0 {
                 return offset;
             }
         }
@@ -149,7 +149,13 @@ impl Node {
 
     fn block_of(&self, offset: i64) -> (String, std::ops::Range<u64>) {
         keys::block(
-            &locate(&self.manifest.snapshot(), &topic(), 0).unwrap().1.extents_from(offset).next().unwrap().block,
+            &locate(&self.manifest.snapshot(), &topic(), 0)
+                .unwrap()
+                .1
+                .extents_from(Offset(offset))
+                .next()
+                .unwrap()
+                .block,
         )
     }
 }
@@ -187,10 +193,11 @@ async fn whatever_the_limits_each_answer_is_an_unbroken_run_and_the_first_batch_
             );
             for (request, fetched) in fetch.partitions.iter().zip(&results) {
                 let all = (0..).zip(times[request.partition as usize].iter().copied());
-                let expected: Vec<_> =
-                    all.filter(|(offset, _)| (request.offset..fetched.next_offset).contains(offset)).collect();
+                let expected: Vec<_> = all
+                    .filter(|(offset, _)| (request.offset..fetched.next_offset).contains(&Offset(*offset)))
+                    .collect();
                 let got: Vec<_> =
-                    records(fetched).into_iter().skip_while(|(offset, _)| *offset < request.offset).collect();
+                    records(fetched).into_iter().skip_while(|(offset, _)| *offset < request.offset.0).collect();
                 assert_eq!(got, expected, "seed {seed}");
                 assert!(fetched.batches.len() <= request.max_bytes.max(first_bytes), "seed {seed}");
                 assert!(
@@ -213,12 +220,15 @@ async fn a_look_up_by_time_agrees_with_a_linear_scan_of_the_visible_records() {
         starts.sort_unstable();
         for start in starts {
             node.manifest
-                .submit(Request::Trim(Trim { topic: 1.into(), cuts: vec![(0, start as i64).into()] }))
+                .submit(Request::Trim(Trim { topic: 1.into(), cuts: vec![(0, Offset(start as i64)).into()] }))
                 .await
                 .unwrap();
             let state = node.manifest.snapshot();
             let visible = || {
-                (0..).zip(&times).skip(start).map(|(offset, &timestamp_ms)| TimestampAndOffset { offset, timestamp_ms })
+                (0..)
+                    .zip(&times)
+                    .skip(start)
+                    .map(|(offset, &timestamp_ms)| TimestampAndOffset { offset: Offset(offset), timestamp_ms })
             };
             let find = async |query| node.reader.find_by_time(&state, &topic(), 0, query).await.unwrap();
             for time_ms in (0..210).step_by(3) {
@@ -248,7 +258,7 @@ async fn a_fetch_at_the_end_waits_is_woken_by_the_commit_and_reads_nothing_back(
     };
     let (fetched, acknowledged_after) =
         tokio::join!(node.fetch_on(&mut ahead, request(0, 0, 1), Duration::from_secs(30)), writing);
-    assert_eq!((fetched.unwrap().next_offset, began.elapsed(), node.blocks_read()), (1, acknowledged_after, 0));
+    assert_eq!((fetched.unwrap().next_offset, began.elapsed(), node.blocks_read()), (Offset(1), acknowledged_after, 0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -278,10 +288,10 @@ async fn a_node_that_is_behind_catches_up_before_it_says_out_of_range() {
     let bucket = Bucket::default();
     let (behind, ahead) = (Node::start(&bucket, 1).await, Node::start(&bucket, 2).await);
     ahead.write(&[(0, vec![1, 2])], 1, Codec::None).await;
-    assert_eq!(behind.fetch(request(0, 1, 1)).await.unwrap().next_offset, 2);
+    assert_eq!(behind.fetch(request(0, 1, 1)).await.unwrap().next_offset, Offset(2));
     assert_eq!(
         behind.fetch(request(0, 3, 1)).await.unwrap_err(),
-        ReadError::OutOfRange { start_offset: 0, end_offset: 2 }
+        ReadError::OutOfRange { start_offset: Offset::ZERO, end_offset: Offset(2) }
     );
     behind.client.inject(|_, _| Some(Fault::Refuse));
     assert!(matches!(behind.fetch(request(0, 3, 1)).await, Err(ReadError::Unavailable(_))));
@@ -304,12 +314,12 @@ async fn damage_is_named_and_neither_skipped_served_nor_cached() {
             "cut" => store.upload(&key, &[whole.slice(..1000)]).await.unwrap(),
             _ => store.delete(std::slice::from_ref(&key)).await.unwrap(),
         }
-        assert_eq!(node.fetch(request(0, 0, usize::MAX)).await.unwrap().next_offset, 1);
+        assert_eq!(node.fetch(request(0, 0, usize::MAX)).await.unwrap().next_offset, Offset(1));
         assert!(
             matches!(node.fetch(request(0, 1, usize::MAX)).await, Err(ReadError::Damaged { key: named, .. }) if named == key)
         );
         store.upload(&key, &[whole]).await.unwrap();
-        assert_eq!(node.fetch(request(0, 1, usize::MAX)).await.unwrap().next_offset, 3);
+        assert_eq!(node.fetch(request(0, 1, usize::MAX)).await.unwrap().next_offset, Offset(3));
     }
 }
 
@@ -320,11 +330,11 @@ async fn a_missing_object_that_is_no_longer_referred_to_is_not_damage() {
     other.write_large(0, 4).await;
     let node = Node::start(&bucket, 1).await;
     let stale = node.manifest.snapshot();
-    other.manifest.submit(Request::Trim(Trim { topic: 1.into(), cuts: vec![(0, 4).into()] })).await.unwrap();
+    other.manifest.submit(Request::Trim(Trim { topic: 1.into(), cuts: vec![(0, Offset(4)).into()] })).await.unwrap();
     other.client.store.delete(&[node.block_of(0).0]).await.unwrap();
     assert_eq!(
         node.fetch(request(0, 0, 1)).await.unwrap_err(),
-        ReadError::OutOfRange { start_offset: 4, end_offset: 4 }
+        ReadError::OutOfRange { start_offset: Offset(4), end_offset: Offset(4) }
     );
     assert_eq!(node.reader.find_by_time(&stale, &topic(), 0, TimeQuery::Greatest).await, Ok(None));
 }

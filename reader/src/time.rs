@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use siltlog_metadata::{Extent, Partition, State, TopicRef};
+use siltlog_metadata::{Extent, Offset, Partition, State, TopicRef};
 use siltlog_segment::{NO_TIMESTAMP, PlacedBatch};
 
 use crate::{ReadError, Reader, locate};
@@ -21,7 +21,7 @@ pub enum TimeQuery {
 /// The record that a look-up has found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct TimestampAndOffset {
-    pub offset: i64,
+    pub offset: Offset,
     pub timestamp_ms: i64,
 }
 
@@ -72,7 +72,7 @@ impl Reader {
     pub async fn first_record_from(
         &self,
         partition: &Partition,
-        offset: i64,
+        offset: Offset,
     ) -> Result<Option<TimestampAndOffset>, ReadError> {
         let first = self.first_committed(partition, offset.max(partition.start_offset()), i64::MIN).await?;
         Ok(first.map(|(found, leaf)| TimestampAndOffset {
@@ -85,7 +85,7 @@ impl Reader {
     async fn first_committed(
         &self,
         partition: &Partition,
-        offset: i64,
+        offset: Offset,
         time_ms: i64,
     ) -> Result<Option<(TimestampAndOffset, Extent)>, ReadError> {
         let (mut walk, stable_offset) = (self.walk(partition, offset), partition.stable_offset());
@@ -123,7 +123,7 @@ impl Reader {
         &self,
         partition: &Partition,
         extent: &Extent,
-        start_offset: i64,
+        start_offset: Offset,
         query: TimeQuery,
     ) -> Result<Option<TimestampAndOffset>, ReadError> {
         let _memory = self.answer_budget.take(extent.block.plain_bytes()).await;
@@ -141,7 +141,7 @@ impl Reader {
                     continue;
                 }
                 let first = batch.visit_times(|delta, timestamp_ms| {
-                    let found = TimestampAndOffset { offset: base_offset + i64::from(delta), timestamp_ms };
+                    let found = TimestampAndOffset { offset: *base_offset + i64::from(delta), timestamp_ms };
                     match query {
                         _ if found.offset < start_offset => {}
                         TimeQuery::AtOrAfter(time_ms) if found.timestamp_ms >= time_ms => {

@@ -3,7 +3,7 @@
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
-use siltlog_metadata::{Extent, Partition, State, Topic};
+use siltlog_metadata::{Extent, Offset, Partition, State, Topic};
 
 use crate::{ReadError, Reader};
 
@@ -52,7 +52,7 @@ impl Reader {
         partition: &'a Partition,
         visit: &Mutex<impl FnMut(&PartitionExtent<'a>)>,
     ) -> Vec<UnreadablePage<'a>> {
-        let (mut walk, mut ordinal, mut unreadable) = (self.walk(partition, 0), 0, Vec::new());
+        let (mut walk, mut ordinal, mut unreadable) = (self.walk(partition, Offset::ZERO), 0, Vec::new());
         while let Some(extent) = walk.next() {
             let entry = PartitionExtent { topic, partition_index: index, partition, ordinal, extent };
             visit.lock()(&entry);

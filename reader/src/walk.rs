@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use foyer::{Cache, CacheBuilder};
-use siltlog_metadata::{Block, Extent, Partition};
+use siltlog_metadata::{Block, Extent, Offset, Partition};
 use siltlog_segment::{Batches, PlacedBatch};
 
 use crate::block_key::BlockKey;
@@ -20,7 +20,7 @@ pub struct ExtentWalker<'a> {
     top: Box<dyn Iterator<Item = &'a Extent> + Send + 'a>,
     /// The lists that have been entered, each with the part of it that is still to come.
     lists: Vec<(Arc<[Extent]>, Range<usize>)>,
-    from_offset: i64,
+    from_offset: Offset,
     is_backward: bool,
 }
 
@@ -50,7 +50,7 @@ impl ListCache {
 
 impl Reader {
     /// Walks to the partition's end, from the extent that holds `offset` or else from the next one.
-    pub fn walk<'a>(&'a self, partition: &'a Partition, offset: i64) -> ExtentWalker<'a> {
+    pub fn walk<'a>(&'a self, partition: &'a Partition, offset: Offset) -> ExtentWalker<'a> {
         let from_offset = offset.max(partition.start_offset());
         let top = Box::new(partition.extents_from(from_offset));
         ExtentWalker { reader: self, top, lists: Vec::new(), from_offset, is_backward: false }
@@ -58,11 +58,15 @@ impl Reader {
 
     /// Walks backward from the partition's end to its start.
     pub fn walk_back<'a>(&'a self, partition: &'a Partition) -> ExtentWalker<'a> {
-        ExtentWalker { top: Box::new(partition.extents().rev()), is_backward: true, ..self.walk(partition, 0) }
+        ExtentWalker {
+            top: Box::new(partition.extents().rev()),
+            is_backward: true,
+            ..self.walk(partition, Offset::ZERO)
+        }
     }
 
     /// Walks through one extent, from `offset` on.
-    pub fn walk_within<'a>(&'a self, extent: &'a Extent, offset: i64) -> ExtentWalker<'a> {
+    pub fn walk_within<'a>(&'a self, extent: &'a Extent, offset: Offset) -> ExtentWalker<'a> {
         let top = Box::new(std::iter::once(extent).filter(move |extent| extent.offsets.end > offset));
         ExtentWalker { reader: self, top, lists: Vec::new(), from_offset: offset, is_backward: false }
     }
@@ -142,7 +146,7 @@ pub fn batches(leaf: &Extent, block: &Bytes) -> Result<Vec<PlacedBatch>, ReadErr
 /// Parses the batches of `leaf` out of its own bytes, and checks them against the index. A fresh segment stores no base
 /// offsets, so there they are counted from the leaf's start.
 pub fn batches_in(leaf: &Extent, bytes: Bytes) -> Result<Vec<PlacedBatch>, ReadError> {
-    let mut end_offset = if leaf.is_fresh() { leaf.offsets.start } else { 0 };
+    let mut end_offset = if leaf.is_fresh() { leaf.offsets.start } else { Offset::ZERO };
     let (mut batches, mut records, mut is_in_order) = (Vec::new(), 0, true);
     for batch in Batches(bytes) {
         let batch = batch.map_err(|error| ReadError::damaged(&leaf.block, error))?;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use siltlog_metadata::{State, Topic};
+use siltlog_metadata::{Offset, State, Topic};
 use siltlog_reader::{OffsetSpec, ReadError, Reader, TimeRange, TrimmedPartition};
 
 /// Where a read of neighbouring partitions stands. A client gets it as the text `TOPIC_ID:FIRST:OFFSET,…` and hands it
@@ -13,14 +13,14 @@ pub struct Cursor {
     topic_id: String,
     first_partition: u32,
     /// One offset for each partition, in order from `first_partition`.
-    pub offsets: Vec<i64>,
+    pub offsets: Vec<Offset>,
     /// The times that the read selects. Records outside them can lie at any offset, so the offsets alone do not say
     /// what is left to read.
     pub times: TimeRange,
 }
 
 impl Cursor {
-    pub fn new(topic: &Topic, first_partition: u32, offsets: Vec<i64>, times: TimeRange) -> Self {
+    pub fn new(topic: &Topic, first_partition: u32, offsets: Vec<Offset>, times: TimeRange) -> Self {
         Self { topic_id: topic.id.to_string(), first_partition, offsets, times }
     }
 
@@ -44,8 +44,8 @@ impl Cursor {
         let (topic_id, rest) = text.split_once(':')?;
         let (first_partition, rest) = rest.split_once(':')?;
         let (offsets, times) = rest.split_once(':').unwrap_or((rest, ".."));
-        let offsets = offsets.split(',').map(|offset| offset.parse().ok().filter(|offset| *offset >= 0));
-        let offsets: Vec<i64> = offsets.collect::<Option<_>>()?;
+        let offsets = offsets.split(',').map(|offset| offset.parse().ok().and_then(Offset::non_negative));
+        let offsets: Vec<Offset> = offsets.collect::<Option<_>>()?;
         let first_partition: u32 = first_partition.parse().ok()?;
         first_partition.checked_add(offsets.len().try_into().ok()?)?;
         let bound = |text: &str| if text.is_empty() { Some(None) } else { text.parse().ok().map(Some) };
@@ -59,7 +59,7 @@ impl Cursor {
     }
 
     /// Moves the cursor past the record at `offset` of one of its partitions.
-    pub fn advance_past(&mut self, partition: u32, offset: i64) {
+    pub fn advance_past(&mut self, partition: u32, offset: Offset) {
         self.offsets[(partition - self.first_partition) as usize] = offset + 1;
     }
 

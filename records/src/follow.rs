@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use siltlog_metadata::{Partition, State, Topic};
+use siltlog_metadata::{Offset, Partition, State, Topic};
 use siltlog_reader::{
     Fetch, FetchedPartition, OffsetSpec, PartitionCursor, RangeReader, ReadError, Reader, RecordSink, RoundOutcome,
     TimeRange, TrimmedPartition,
@@ -42,14 +42,14 @@ pub enum StartWarning {
     /// The place has been removed, so the read begins at the partition's start.
     Removed(TrimmedPartition),
     /// The partition has not reached the offset yet.
-    PastEnd { partition: u32, offset: i64, end_offset: i64 },
+    PastEnd { partition: u32, offset: Offset, end_offset: Offset },
 }
 
 /// A partition in which an open transaction stops a read of committed records early.
 pub struct BlockedPartition {
     pub partition: u32,
     /// The offset at which the read stops.
-    pub stable_offset: i64,
+    pub stable_offset: Offset,
     /// The producer of the partition's oldest open transaction.
     pub producer_id: i64,
 }
@@ -83,7 +83,7 @@ impl TopicFollower {
                 warn(StartWarning::PastEnd { partition: index, offset: from_offset, end_offset });
             }
             let until_offset = match until {
-                None | Some(OffsetSpec::Time(_) | OffsetSpec::Ago(_)) if is_following => i64::MAX,
+                None | Some(OffsetSpec::Time(_) | OffsetSpec::Ago(_)) if is_following => Offset::MAX,
                 Some(OffsetSpec::Offset(offset)) if is_following => offset,
                 until => reader.offset_until(partition, until.unwrap_or(OffsetSpec::End), now_ms).await,
             };
@@ -96,8 +96,8 @@ impl TopicFollower {
             match until {
                 // "The end" is the end at this moment, when a partition that is added later has no records.
                 Some(OffsetSpec::End) => {}
-                Some(OffsetSpec::Offset(until_offset)) => range.include_new_partitions(0..until_offset),
-                _ => range.include_new_partitions(0..i64::MAX),
+                Some(OffsetSpec::Offset(until_offset)) => range.include_new_partitions(Offset::ZERO..until_offset),
+                _ => range.include_new_partitions(Offset::ZERO..Offset::MAX),
             }
         }
         Ok(Self { range, is_following, until_ms: times.until_ms })
@@ -141,7 +141,7 @@ impl TopicFollower {
         }
         let mut range = RangeReader::new(reader, topic.id, cursor.times, cursors);
         if includes_new_partitions {
-            range.include_new_partitions(0..i64::MAX);
+            range.include_new_partitions(Offset::ZERO..Offset::MAX);
         }
         Ok(Self { range, is_following: true, until_ms: None })
     }
@@ -183,13 +183,13 @@ impl TopicFollower {
     }
 
     /// The offset at which the next fetch of `partition` begins, or `None` if that partition is not being read.
-    pub fn next_offset(&self, partition: u32) -> Option<i64> {
+    pub fn next_offset(&self, partition: u32) -> Option<Offset> {
         self.range.cursors().iter().find(|cursor| cursor.partition == partition).map(|cursor| cursor.next_offset)
     }
 
     /// How many offsets are still to be read in all partitions together.
     pub fn offsets_left(&self) -> u64 {
-        let left = |cursor: &PartitionCursor| cursor.offsets.end.saturating_sub(cursor.next_offset).max(0) as u64;
+        let left = |cursor: &PartitionCursor| cursor.offsets.end.count_since(cursor.next_offset);
         self.range.cursors().iter().map(left).fold(0, u64::saturating_add)
     }
 }

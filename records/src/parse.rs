@@ -47,13 +47,15 @@ fn strip_thousands_commas(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use siltlog_metadata::Offset;
+
     use super::*;
 
     const NEW_YEAR_MS: i64 = 1_767_225_600_000;
 
     #[test]
     fn a_bare_number_is_an_offset_and_a_span_needs_its_unit() {
-        assert_eq!(place("2026"), Ok(OffsetSpec::Offset(2026)));
+        assert_eq!(place("2026"), Ok(OffsetSpec::Offset(Offset(2026))));
         assert_eq!(place("-2h").unwrap().time_ms(NEW_YEAR_MS), Some(NEW_YEAR_MS - 7_200_000));
         assert!(place("-2").is_err());
         assert_eq!(place("@1767225600000000"), Ok(OffsetSpec::Time(1_767_225_600_000_000)));
@@ -61,7 +63,7 @@ mod tests {
 
     #[test]
     fn numbers_are_read_as_the_console_prints_them() {
-        assert_eq!(place("1,234,567"), Ok(OffsetSpec::Offset(1_234_567)));
+        assert_eq!(place("1,234,567"), Ok(OffsetSpec::Offset(Offset(1_234_567))));
         assert_eq!(duration("1,000d"), Ok(Duration::from_secs(86_400_000)));
         assert_eq!(whole_number(" 1,485 "), Ok(1485));
         assert_eq!(place("-1,000d 4h"), Ok(OffsetSpec::Ago(Duration::from_secs(86_414_400))));

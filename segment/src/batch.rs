@@ -3,6 +3,7 @@
 use std::ops::ControlFlow;
 
 use bytes::Bytes;
+use siltlog_metadata::Offset;
 
 use crate::record::{self, Record, RecordKey};
 use crate::{BatchError, Codec, Rope};
@@ -74,8 +75,8 @@ impl Batch {
         &self.bytes
     }
 
-    pub fn base_offset(&self) -> i64 {
-        i64::from_be_bytes(field(&self.bytes, at::BASE_OFFSET))
+    pub fn base_offset(&self) -> Offset {
+        Offset(i64::from_be_bytes(field(&self.bytes, at::BASE_OFFSET)))
     }
 
     /// How many offsets the batch takes up.
@@ -116,9 +117,9 @@ impl Batch {
 
     /// Writes the batch as a consumer must see it, with its base offset and leader epoch filled in. Both fields lie
     /// outside the CRC, which therefore stays valid.
-    pub fn stamp_into(&self, base_offset: i64, out: &mut Rope) {
+    pub fn stamp_into(&self, base_offset: Offset, out: &mut Rope) {
         let mut prefix: [u8; at::MAGIC] = field(&self.bytes, 0);
-        set(&mut prefix, at::BASE_OFFSET, &base_offset.to_be_bytes());
+        set(&mut prefix, at::BASE_OFFSET, &base_offset.0.to_be_bytes());
         set(&mut prefix, at::LEADER_EPOCH, &LEADER_EPOCH.to_be_bytes());
         out.push_slice(&prefix);
         out.push(self.bytes.slice(at::MAGIC..));

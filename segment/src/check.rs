@@ -1,6 +1,7 @@
 //! Validates a producer's batch, record by record, before it is stored.
 
 use bytes::Bytes;
+use siltlog_metadata::Offset;
 
 use crate::batch::{at, field, flag, set};
 use crate::record::{self, RecordSource, SkippingSource};
@@ -142,7 +143,7 @@ fn check_header(batch: &Batch) -> Result<(), BatchError> {
     if batch.attributes() & flag::LOG_APPEND_TIME != 0 {
         return Err(BatchError::ClaimsLogAppendTime);
     }
-    let reason = if batch.base_offset() != 0 {
+    let reason = if batch.base_offset() != Offset::ZERO {
         "its base offset is not 0"
     } else if batch.record_count() <= 0 {
         "it has no records"

@@ -1,5 +1,7 @@
 //! Removes records from a stored batch, for key compaction. The records that remain keep their offsets.
 
+use siltlog_metadata::Offset;
+
 use crate::batch::{at, finish_header, flag, set};
 use crate::{Batch, BatchError, HEADER_BYTES, MAX_DECOMPRESSED_BYTES, PlacedBatch, RecordKey};
 
@@ -20,7 +22,7 @@ impl PlacedBatch {
     pub fn filter_records(
         &self,
         mark_ms: Option<i64>,
-        mut keep: impl FnMut(i64, RecordKey<'_>) -> bool,
+        mut keep: impl FnMut(Offset, RecordKey<'_>) -> bool,
     ) -> Result<FilterOutcome, BatchError> {
         let old_base_ms = self.batch.base_timestamp_ms();
         // As in Kafka, the delete horizon replaces the base timestamp, and the records' deltas are shifted to

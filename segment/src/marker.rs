@@ -1,6 +1,7 @@
 //! Transaction markers: the control batches that commit or abort a transaction in a partition.
 
 use bytes::Bytes;
+use siltlog_metadata::Offset;
 
 use crate::batch::{at, field, flag, set};
 use crate::{Batch, BatchBuilder, BatchSequence, Codec, PlacedBatch, Record};
@@ -30,7 +31,7 @@ impl Batch {
 impl PlacedBatch {
     /// Like [`Self::seal_into`], for a marker that aborts the records from `first_offset` on. The distance back to that
     /// offset is stored in the leader epoch field, outside the CRC, so that the index can be rebuilt from the batches.
-    pub fn seal_abort_into(&self, first_offset: i64, block: &mut Vec<u8>) {
+    pub fn seal_abort_into(&self, first_offset: Offset, block: &mut Vec<u8>) {
         let start = block.len();
         self.seal_into(block);
         let reach = u32::try_from(self.base_offset - first_offset).unwrap_or(u32::MAX);

@@ -2,24 +2,26 @@
 
 use std::ops::ControlFlow;
 
+use siltlog_metadata::Offset;
+
 use crate::batch::{at, field, flag, set};
 use crate::{Batch, BatchError, Record, RecordKey};
 
 /// A stored batch together with its base offset in its partition.
 #[derive(Debug, Clone)]
 pub struct PlacedBatch {
-    pub base_offset: i64,
+    pub base_offset: Offset,
     pub batch: Batch,
 }
 
 impl PlacedBatch {
     /// The offset from which a consumer continues after this batch. Removing records never changes it.
-    pub fn end_offset(&self) -> i64 {
+    pub fn end_offset(&self) -> Offset {
         self.base_offset + self.batch.offset_count()
     }
 
     /// The offset after the last record that is still in the batch.
-    pub fn records_end_offset(&self) -> i64 {
+    pub fn records_end_offset(&self) -> Offset {
         self.end_offset() - i64::from(self.trailing_gap())
     }
 
@@ -41,12 +43,12 @@ impl PlacedBatch {
     pub fn seal_into(&self, block: &mut Vec<u8>) {
         let start = block.len();
         block.extend_from_slice(self.batch.bytes());
-        set(&mut block[start..], at::BASE_OFFSET, &self.base_offset.to_be_bytes());
+        set(&mut block[start..], at::BASE_OFFSET, &self.base_offset.0.to_be_bytes());
         set(&mut block[start..], at::LEADER_EPOCH, &self.trailing_gap().to_be_bytes());
     }
 
     /// Calls `visit` with each record and its offset.
-    pub fn for_each(&self, mut visit: impl FnMut(i64, &Record<'_>)) -> Result<(), BatchError> {
+    pub fn for_each(&self, mut visit: impl FnMut(Offset, &Record<'_>)) -> Result<(), BatchError> {
         let visit_at_offset = |delta, record: &Record<'_>| {
             visit(self.base_offset + i64::from(delta), record);
             ControlFlow::<()>::Continue(())
@@ -55,7 +57,7 @@ impl PlacedBatch {
     }
 
     /// Like [`Self::for_each`], but passes only keys, so no large value is held in memory.
-    pub fn for_each_key(&self, mut visit: impl FnMut(i64, RecordKey<'_>)) -> Result<(), BatchError> {
+    pub fn for_each_key(&self, mut visit: impl FnMut(Offset, RecordKey<'_>)) -> Result<(), BatchError> {
         let visit_at_offset = |delta, record: RecordKey<'_>| {
             visit(self.base_offset + i64::from(delta), record);
             ControlFlow::<()>::Continue(())

@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 
 use bytes::Bytes;
 use rand::prelude::*;
+use siltlog_metadata::Offset;
 
 use crate::batch::{at, set};
 use crate::*;
@@ -234,20 +235,21 @@ fn records_that_are_larger_than_the_buffer_are_read_skipped_and_filtered_in_ever
     records.extend([Record { timestamp_ms: 9, key: Some(&large), ..Record::default() }, value(&large), value(&large)]);
     records.extend(std::iter::repeat_n(value(&random_bytes), 70));
     for codec in Codec::ALL {
-        let placed = PlacedBatch { base_offset: 0, batch: Batch::split_from(&mut encode(&records, codec)).unwrap() };
+        let placed =
+            PlacedBatch { base_offset: Offset::ZERO, batch: Batch::split_from(&mut encode(&records, codec)).unwrap() };
         assert_holds(&placed.batch, &records);
         // A delete horizon moves the base timestamp, so every record that is kept gets a new prefix.
         for (tombstones_since_ms, parity) in [(None, 0), (Some(1 << 40), 1), (Some(1 << 40), 0)] {
             let is_kept = |offset: i64| offset % 2 == parity || records[offset as usize].key == Some(&large);
             let filtered = placed.filter_records(tombstones_since_ms, |offset, found| {
-                let Record { timestamp_ms, key, value, .. } = records[offset as usize];
+                let Record { timestamp_ms, key, value, .. } = records[offset.0 as usize];
                 assert!(found == RecordKey { timestamp_ms, key, is_tombstone: value.is_none() });
-                is_kept(offset)
+                is_kept(offset.0)
             });
             let Ok(FilterOutcome::Changed(filtered)) = filtered else { panic!("{codec:?} was not filtered") };
             let mut expected = (0..).zip(&records).filter(|(offset, _)| is_kept(*offset));
             filtered
-                .for_each(|offset, record| assert!(expected.next() == Some((offset, record)), "{codec:?}"))
+                .for_each(|offset, record| assert!(expected.next() == Some((offset.0, record)), "{codec:?}"))
                 .unwrap();
             assert!(expected.next().is_none() && filtered.batch.passes_crc());
             assert_eq!(filtered.tombstones_since_ms(), tombstones_since_ms);

@@ -347,7 +347,7 @@ fn compaction_neither_commits_aborted_records_nor_lets_them_displace_committed_o
     assert_eq!(wire.read_committed("t", 0, 1), ["b=kept", "c=kept", "a=kept", "d=kept"]);
     let left = siltlog_segment::Batches(wire.fetch("t", 0).records.unwrap()).map(Result::unwrap);
     let left = left.filter(|batch| batch.transactional_producer_id().is_some());
-    let left = Vec::from_iter(left.map(|batch| (batch.base_offset(), batch.is_marker())));
+    let left = Vec::from_iter(left.map(|batch| (batch.base_offset().0, batch.is_marker())));
     assert_eq!(left, [(1, false), (2, false), (3, true), (4, false), (5, true), (10, false), (11, true)]);
     assert_eq!(wire.commit("g", None, "t", 0), 0);
     assert_eq!(report(&siltlog, &["group", "describe", "g"])["lag"], 4);

@@ -10,6 +10,7 @@ use kafka_protocol::messages::txn_offset_commit_request::{
     TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
 };
 use kafka_protocol::messages::*;
+use siltlog_metadata::Offset;
 use siltlog_segment::{BatchBuilder, BatchSequence, Batches, Codec, PlacedBatch, Record};
 
 use crate::wire::{self, FETCH, Wire, name, text};
@@ -187,11 +188,11 @@ impl Wire {
                 (part.aborted_transactions.unwrap().into_iter().peekable(), BTreeSet::new());
             for batch in Batches(part.records.unwrap()).map(Result::unwrap) {
                 let placed = PlacedBatch { base_offset: batch.base_offset(), batch };
-                while let Some(abort) = listed.next_if(|abort| abort.first_offset < placed.end_offset()) {
+                while let Some(abort) = listed.next_if(|abort| abort.first_offset < placed.end_offset().0) {
                     aborting.insert(abort.producer_id.0);
                 }
                 let producer_id = placed.batch.transactional_producer_id().unwrap_or(-1);
-                let visit = |at, record: &Record<'_>| match placed.batch.is_marker() {
+                let visit = |Offset(at), record: &Record<'_>| match placed.batch.is_marker() {
                     true if record.key == Some(&[0; 4]) => drop(aborting.remove(&producer_id)),
                     false if at >= offset && !aborting.contains(&producer_id) => {
                         let fields = [record.key, record.value].into_iter().flatten().map(String::from_utf8_lossy);
@@ -200,7 +201,7 @@ impl Wire {
                     _ => {}
                 };
                 placed.for_each(visit).unwrap();
-                offset = placed.end_offset();
+                offset = placed.end_offset().0;
             }
         }
     }

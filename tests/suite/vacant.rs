@@ -98,7 +98,7 @@ fn a_vacant_end_is_an_empty_batch_and_asking_for_it_again_waits_for_records() {
         let part = wire.receive::<FetchResponse>(version).responses.remove(0).partitions.remove(0);
         let batches = Batches(part.records.unwrap()).map(Result::unwrap);
         let batches = batches.inspect(|batch| assert!(batch.passes_crc() && !batch.is_marker()));
-        (part.high_watermark, Vec::from_iter(batches.map(|batch| (batch.base_offset(), batch.record_count()))))
+        (part.high_watermark, Vec::from_iter(batches.map(|batch| (batch.base_offset().0, batch.record_count()))))
     };
     let from = |offset| wire::fetch(TOPIC, &[(0, offset)]).with_max_wait_ms(100_000);
     let mut waiting = Vec::new();

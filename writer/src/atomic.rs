@@ -77,7 +77,7 @@ impl Writer {
         let outcomes = queued.outcomes(give_up).await?;
         match outcomes.iter().find_map(BatchOutcome::refusal) {
             None => {
-                let base_offsets = outcomes.iter().map(|outcome| outcome.base_offset);
+                let base_offsets = outcomes.iter().map(|outcome| outcome.base_offset());
                 Ok(FirstOffset::gather(partitions.into_iter().zip(base_offsets)))
             }
             Some(Refusal::IdempotencyKeyTooOld) => Err(AppendError::NotStored(

@@ -1,6 +1,6 @@
 //! What a producer waits on after an append: the result of each batch, whether validation or the commit decided it.
 
-use siltlog_metadata::TopicRef;
+use siltlog_metadata::{Offset, TopicRef};
 use siltlog_store::Grant;
 
 use crate::AppendError;
@@ -29,7 +29,7 @@ pub(crate) struct PendingBatch {
 /// The acknowledgement of a batch that is stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Appended {
-    pub base_offset: i64,
+    pub base_offset: Offset,
     /// The records' timestamp, if the topic uses LogAppendTime.
     pub log_append_time_ms: Option<i64>,
 }
@@ -52,7 +52,7 @@ impl PendingAppend {
             // A duplicate is acknowledged with the timestamp of the copy that was stored.
             let log_append_time_ms =
                 batch.log_append_time_ms.map(|now_ms| outcome.repeat_of_timestamp_ms.unwrap_or(now_ms));
-            Ok(Appended { base_offset: outcome.base_offset, log_append_time_ms })
+            Ok(Appended { base_offset: outcome.base_offset(), log_append_time_ms })
         };
         let outcomes = Vec::from_iter(self.batches.into_iter().map(outcome));
         let may_be_late = |outcome| matches!(outcome, &Err(AppendError::NotStored(_) | AppendError::OutcomeUnknown(_)));

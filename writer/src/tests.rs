@@ -6,7 +6,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_metadata::transactions::{TransactionRequest, TxnAction};
-use siltlog_metadata::{CreateTopic, DeleteTopic, Request, TopicId, TopicIdPartition, TopicRef, TxnVerification};
+use siltlog_metadata::{
+    CreateTopic, DeleteTopic, Offset, Request, TopicId, TopicIdPartition, TopicRef, TxnVerification,
+};
 use siltlog_segment::{BatchBuilder, BatchError, BatchSequence, Codec, Record};
 use siltlog_store::faulty::{Bucket, Client, Fault, START_MS};
 use siltlog_store::{Access, RequestKind};
@@ -68,7 +70,7 @@ async fn outcome(pending: PendingAppend) -> Result<Appended, AppendError> {
 }
 
 async fn offset(pending: PendingAppend) -> Result<i64, AppendError> {
-    outcome(pending).await.map(|appended| appended.base_offset)
+    outcome(pending).await.map(|appended| appended.base_offset.0)
 }
 
 fn encode(record: Record<'_>, codec: Codec, sequence: Option<i32>) -> Bytes {
@@ -156,7 +158,7 @@ async fn a_resend_through_another_writer_gets_the_first_offset_and_time() {
     let first = a.store(batch(1, Some(0))).await.unwrap();
     assert!(first.log_append_time_ms.unwrap() > START_MS);
     assert_eq!(b.store(batch(1, Some(0))).await, Ok(first), "b must also look before it denies that the topic exists");
-    assert_eq!(b.store(batch(1, Some(1))).await.unwrap().base_offset, 1);
+    assert_eq!(b.store(batch(1, Some(1))).await.unwrap().base_offset, Offset(1));
 }
 
 #[tokio::test(start_paused = true)]
@@ -191,7 +193,7 @@ async fn a_batch_does_not_overtake_one_that_was_refused_because_the_topic_was_cr
         (Err(AppendError::NoSuchTopic(_)), Err(AppendError::NotStored(_)))
     ));
     for sequence in [1, 2] {
-        assert_eq!(node.store(batch(1, Some(sequence))).await.unwrap().base_offset, i64::from(sequence) - 1);
+        assert_eq!(node.store(batch(1, Some(sequence))).await.unwrap().base_offset, Offset(i64::from(sequence) - 1));
     }
 }
 
@@ -204,7 +206,7 @@ async fn after_a_failed_upload_nothing_on_that_stream_lands_and_a_new_one_works(
     assert!(matches!(offset(failed).await, Err(AppendError::NotStored(_))));
     node.client.heal();
     assert!(matches!(offset(node.send(&mut stream, 0, batch(1, Some(1))).await).await, Err(AppendError::NotStored(_))));
-    assert_eq!(node.store(batch(3 << 20, Some(0))).await.unwrap().base_offset, 0);
+    assert_eq!(node.store(batch(3 << 20, Some(0))).await.unwrap().base_offset, Offset::ZERO);
 }
 
 #[tokio::test(start_paused = true)]
@@ -243,7 +245,7 @@ async fn in_an_outage_what_is_behind_the_commit_is_withdrawn_when_its_client_tim
         node.client.heal();
         assert!(matches!(offset(second).await, Err(AppendError::NotStored(_))));
         assert_eq!(offset(in_flight).await, Ok(0));
-        assert_eq!(node.store(batch(1, None)).await.unwrap().base_offset, 1);
+        assert_eq!(node.store(batch(1, None)).await.unwrap().base_offset, Offset(1));
     }
 }
 
@@ -271,7 +273,7 @@ async fn a_topics_settings_are_enforced() {
         node.store(keyed(-1, &vec![0; 9_000_000], Codec::Zstd)).await,
         Err(AppendError::RecordTooLarge { .. })
     ));
-    assert_eq!(node.store(keyed(-1, &vec![0; 8 << 20], Codec::Zstd)).await.unwrap().base_offset, 0);
+    assert_eq!(node.store(keyed(-1, &vec![0; 8 << 20], Codec::Zstd)).await.unwrap().base_offset, Offset::ZERO);
 }
 
 #[tokio::test(start_paused = true)]

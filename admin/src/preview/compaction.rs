@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hasher};
 
 use futures_util::{StreamExt, TryStreamExt};
+use siltlog_metadata::Offset;
 use siltlog_reader::ReadError;
 use siltlog_segment::{BatchError, PlacedBatch, RecordKey};
 use siltlog_store::Host;
@@ -23,9 +24,9 @@ pub(super) struct CountLimits {
 /// Goes through a partition's committed records in order, and judges them by the compactor's rules.
 struct CompactionCount {
     /// Retention removes the records before this offset, so they are counted elsewhere.
-    start_offset: i64,
+    start_offset: Offset,
     /// The records from this offset on are too young to be removed, or to supersede others.
-    until_offset: i64,
+    until_offset: Offset,
     now_ms: i64,
     delete_retention_ms: i64,
     /// Each key's latest record so far, by the key's hash.
@@ -34,14 +35,14 @@ struct CompactionCount {
     removed: RemovedRecords,
     /// For each offset at which some group's unread records begin, how many records are removed from there up to the
     /// next such offset.
-    removed_from: BTreeMap<i64, u64>,
+    removed_from: BTreeMap<Offset, u64>,
 }
 
 /// Where a record lies, and its timestamp.
 #[derive(Clone, Copy)]
 struct RecordPosition {
-    offset: i64,
-    batch_offset: i64,
+    offset: Offset,
+    batch_offset: Offset,
     timestamp_ms: i64,
 }
 
@@ -67,16 +68,16 @@ impl PartitionView<'_> {
 
     /// The offset at which key compaction stops: at an open transaction, or at the first batch that is younger than
     /// `min.compaction.lag.ms`.
-    async fn compactable_until(self, start_offset: i64, retention: Retention<'_>) -> Result<i64, ReadError> {
+    async fn compactable_until(self, start_offset: Offset, retention: Retention<'_>) -> Result<Offset, ReadError> {
         let Self { reader, partition, .. } = self;
         let young = match retention.config.number("min.compaction.lag.ms") {
             0 => None,
             lag_ms => {
-                let from_offset = partition.cleaning().exact_until_offset.max(start_offset);
+                let from_offset = partition.cleaning().exact_until_offset().max(start_offset);
                 reader.first_batch_since(partition, from_offset, retention.now_ms.saturating_sub(lag_ms) + 1).await?
             }
         };
-        Ok(young.map_or(i64::MAX, |young| young.offset).min(partition.stable_offset()))
+        Ok(young.map_or(Offset::MAX, |young| young.offset).min(partition.stable_offset()))
     }
 
     /// Adds to `preview` what key compaction removes from the records that it leaves, and what retention removes after
@@ -157,7 +158,7 @@ impl PartitionView<'_> {
         let is_expired = left.chunk_by(|a, b| a.batch_offset == b.batch_offset).flat_map(|batch| {
             let time_ms = batch.iter().fold(i64::MIN, |newest_ms, record| newest_ms.max(record.timestamp_ms));
             let holding = holds.iter().filter(|(_, hold_ms, _)| time_ms >= cutoff_ms.saturating_sub(*hold_ms));
-            let held_from = holding.fold(i64::MAX, |first, (_, _, unread_from)| first.min(*unread_from));
+            let held_from = holding.fold(Offset::MAX, |first, (_, _, unread_from)| first.min(*unread_from));
             batch.iter().map(move |record| (0..cutoff_ms).contains(&time_ms) && record.offset < held_from)
         });
         let expired_count = is_expired.take_while(|is_expired| *is_expired).count();

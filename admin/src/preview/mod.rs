@@ -18,7 +18,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use siltlog_metadata::access::AclOperation::Describe;
 use siltlog_metadata::access::{Authorizer, Resource};
 use siltlog_metadata::transactions::TransactionMetadata;
-use siltlog_metadata::{State, Topic, TopicConfig, TopicId, TopicRef};
+use siltlog_metadata::{Offset, State, Topic, TopicConfig, TopicId, TopicRef};
 use siltlog_reader::{ReadError, Reader};
 use tokio::time::Instant;
 
@@ -137,14 +137,17 @@ impl Admin {
         reader: &Reader,
         state: &State,
         topic: &Topic,
-        cuts: &[(u32, i64)],
+        cuts: &[(u32, Offset)],
     ) -> Result<Preview, PreviewError> {
         let now_ms = self.manifest.host().now_ms();
         let retention = Retention { config: &topic.config, holds: &state.holds(topic.id), now_ms };
-        let check = |&(index, offset): &(u32, i64)| {
+        let check = |&(index, offset): &(u32, Offset)| {
             let partition = topic.partition(index).ok_or(AdminError::NoSuchPartition)?;
             let view = PartitionView { reader, state, topic, index, partition };
-            (0..=partition.end_offset()).contains(&offset).then_some((view, offset)).ok_or(AdminError::OffsetOutOfRange)
+            (Offset::ZERO..=partition.end_offset())
+                .contains(&offset)
+                .then_some((view, offset))
+                .ok_or(AdminError::OffsetOutOfRange)
         };
         let cuts: Vec<_> = cuts.iter().map(check).collect::<Result<_, _>>()?;
         let deadline = Instant::now() + COUNT_TIMEOUT;

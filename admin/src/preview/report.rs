@@ -6,7 +6,7 @@ use std::ops::AddAssign;
 use serde::Serialize;
 use siltlog_metadata::access::AclOperation::Describe;
 use siltlog_metadata::access::{Authorizer, Resource};
-use siltlog_metadata::{Partition, Topic};
+use siltlog_metadata::{Offset, Partition, Topic};
 use utoipa::ToSchema;
 
 use super::StricterSetting;
@@ -64,9 +64,12 @@ pub struct RemovedRecords {
 pub struct PartitionImpact {
     pub topic: String,
     pub partition: u32,
-    pub start_offset: i64,
-    pub new_start_offset: i64,
-    pub end_offset: i64,
+    #[schema(value_type = i64)]
+    pub start_offset: Offset,
+    #[schema(value_type = i64)]
+    pub new_start_offset: Offset,
+    #[schema(value_type = i64)]
+    pub end_offset: Offset,
     #[serde(flatten)]
     pub removed: RemovedRecords,
 }

@@ -2,7 +2,7 @@
 //! moves.
 
 use siltlog_metadata::groups::{Group, Holds, Position};
-use siltlog_metadata::{Cut, Partition, State, Topic, TopicConfig, TopicIdPartition};
+use siltlog_metadata::{Cut, Offset, Partition, State, Topic, TopicConfig, TopicIdPartition};
 use siltlog_reader::{ReadError, Reader};
 
 use super::report::PartitionPreview;
@@ -43,7 +43,7 @@ impl<'a> PartitionView<'a> {
     }
 
     /// Previews moving the partition's start to `offset`.
-    pub async fn trimmed(self, offset: i64) -> Result<PartitionPreview, ReadError> {
+    pub async fn trimmed(self, offset: Offset) -> Result<PartitionPreview, ReadError> {
         let Self { reader, partition, .. } = self;
         let (mut preview, offsets) = (self.unchanged(), partition.start_offset()..offset.max(partition.start_offset()));
         preview.impact.new_start_offset = offsets.end;
@@ -60,13 +60,13 @@ impl<'a> PartitionView<'a> {
     /// Previews a trim to `offset`, after which retention removes the old batches that waited behind the trimmed ones.
     pub async fn trimmed_then_retained(
         self,
-        offset: i64,
+        offset: Offset,
         retention: Retention<'_>,
     ) -> Result<PartitionPreview, ReadError> {
         let mut until_offset = offset;
         // What retention would remove without the trim is not an effect of the trim.
         if offset > self.retained_start(retention).await? {
-            until_offset = self.cut_from(offset, retention).await?.0.before;
+            until_offset = self.cut_from(offset, retention).await?.0.before();
         }
         let mut preview = self.trimmed(until_offset).await?;
         preview.impact.removed.unblocked_records =
@@ -75,43 +75,43 @@ impl<'a> PartitionView<'a> {
     }
 
     /// The partition's start offset once retention has removed all that is due and that holds allow.
-    pub async fn retained_start(self, retention: Retention<'_>) -> Result<i64, ReadError> {
-        Ok(self.cut_from(self.partition.start_offset(), retention).await?.0.before)
+    pub async fn retained_start(self, retention: Retention<'_>) -> Result<Offset, ReadError> {
+        Ok(self.cut_from(self.partition.start_offset(), retention).await?.0.before())
     }
 
     /// Returns the cut that retention ends up making from `start_offset`, and the offset that its last pass would have
     /// cut at without holds. A pass that removes a young batch lets the next one remove the old batches behind it, so
     /// this repeats until a pass would remove nothing.
-    async fn cut_from(self, mut start_offset: i64, retention: Retention<'_>) -> Result<(Cut, i64), ReadError> {
+    async fn cut_from(self, mut start_offset: Offset, retention: Retention<'_>) -> Result<(Cut, Offset), ReadError> {
         let (Self { reader, partition, index, .. }, Retention { config, holds, now_ms }) = (self, retention);
         loop {
             let wanted = reader.retained_from(partition, start_offset, config, now_ms, 0).await?;
             let cut =
                 reader.apply_holds((index, wanted).into(), holds, partition, start_offset, config, now_ms).await?;
-            if cut.before == start_offset {
+            if cut.before() == start_offset {
                 return Ok((cut, wanted));
             }
-            start_offset = cut.before;
+            start_offset = cut.before();
         }
     }
 
     /// Previews a compactor applying all the retention that is due, and counts what holds keep from it.
     pub async fn retained(self, retention: Retention<'_>) -> Result<PartitionPreview, ReadError> {
         let (cut, mut wanted) = self.cut_from(self.partition.start_offset(), retention).await?;
-        if wanted != cut.before {
+        if wanted != cut.before() {
             // Without the holds, that pass would let the next one remove the old batches behind it, so those are held
             // too.
             wanted = self.reader.retained_from(self.partition, wanted, retention.config, retention.now_ms, 0).await?;
         }
-        let mut preview = self.trimmed(cut.before).await?;
-        preview.held_bytes = self.batch_bytes(cut.before, wanted).await?;
+        let mut preview = self.trimmed(cut.before()).await?;
+        preview.held_bytes = self.batch_bytes(cut.before(), wanted).await?;
         for (group, unread) in Vec::from_iter(self.state.unread(self.topic_partition(), wanted)) {
-            let held = cut.before.max(unread.start)..unread.end;
+            let held = cut.before().max(unread.start)..unread.end;
             preview.group(&group.name).held_records = self.reader.count_records(self.partition, held).await?;
         }
         for (group, hold_ms, unread_from) in Vec::from_iter(retention.holds.on(self.index)) {
             let overdue = cut.overdue.iter().filter(|overdue| overdue.by_ms == hold_ms);
-            let kept_from = overdue.map(|overdue| overdue.before).fold(unread_from.max(cut.before), i64::max);
+            let kept_from = overdue.map(|overdue| overdue.before()).fold(unread_from.max(cut.before()), Offset::max);
             preview.group(&group.name).held_bytes = self.batch_bytes(kept_from, wanted).await?;
         }
         Ok(preview)
@@ -143,11 +143,11 @@ impl<'a> PartitionView<'a> {
                 before.filter(|_| after.is_none()).and_then(|group| group.unread_from(self.topic_partition()))
             }
             // A group with no commit has read nothing.
-            (from_offset, _) => from_offset.or(Some(0)),
+            (from_offset, _) => from_offset.or(Some(Offset::ZERO)),
         };
         let Some(from_offset) = from_offset else { return Ok(()) };
         // A consumer that finds no commit starts at the end by default.
-        let until_offset = committed(after).unwrap_or(i64::MAX);
+        let until_offset = committed(after).unwrap_or(Offset::MAX);
         let offsets = from_offset.max(partition.start_offset())..until_offset.min(partition.stable_offset());
         let impact = preview.group(name);
         impact.skipped_records = reader.count_records(partition, offsets.clone()).await?;
@@ -157,7 +157,7 @@ impl<'a> PartitionView<'a> {
         Ok(())
     }
 
-    async fn batch_bytes(self, from_offset: i64, until_offset: i64) -> Result<u64, ReadError> {
+    async fn batch_bytes(self, from_offset: Offset, until_offset: Offset) -> Result<u64, ReadError> {
         if from_offset >= until_offset {
             return Ok(0);
         }

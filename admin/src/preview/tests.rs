@@ -9,7 +9,7 @@ use siltlog_compactor::{Compactor, CompactorOptions, SizeTargets};
 use siltlog_manifest::{Manifest, ManifestOptions};
 use siltlog_metadata::groups::{Group, Position};
 use siltlog_metadata::transactions::TxnAction;
-use siltlog_metadata::{Request, TopicIdPartition, TxnVerification};
+use siltlog_metadata::{Offset, Request, TopicIdPartition, TxnVerification};
 use siltlog_segment::{BatchBuilder, BatchSequence, Codec, Record};
 use siltlog_store::faulty::{Bucket, START_MS, seeds};
 use siltlog_store::{Access, Host};
@@ -141,14 +141,16 @@ impl Fixture {
     async fn records(&self) -> Records {
         let (state, mut records) = (self.manifest.sync().await.unwrap(), Records::new());
         for (index, partition) in state.topic(self.topic).into_iter().flat_map(Topic::partitions) {
-            let mut walk = self.reader.walk(partition, 0);
+            let mut walk = self.reader.walk(partition, Offset::ZERO);
             while let Some(leaf) = walk.next_leaf().await.unwrap() {
                 let aborted = self.reader.aborted(partition, leaf.offsets.clone()).await.unwrap();
                 for placed in self.reader.batches(&leaf).await.unwrap().iter().filter(|batch| !aborted.hides(batch)) {
-                    placed.for_each(|offset, record| _ = records.insert((index, offset), record.timestamp_ms)).unwrap();
+                    placed
+                        .for_each(|offset, record| _ = records.insert((index, offset.0), record.timestamp_ms))
+                        .unwrap();
                 }
             }
-            records.retain(|(other, offset), _| *other != index || *offset >= partition.start_offset());
+            records.retain(|(other, offset), _| *other != index || *offset >= partition.start_offset().0);
         }
         records
     }
@@ -158,12 +160,13 @@ impl Fixture {
         self.rng.random_range(0..10) * TICK_MS + TICK_MS / 2
     }
 
-    fn random_offsets(&mut self) -> Vec<(u32, i64)> {
+    fn random_offsets(&mut self) -> Vec<(u32, Offset)> {
         let state = self.manifest.snapshot();
         let ends =
-            state.topic(self.topic).unwrap().partitions().map(|(index, partition)| (index, partition.end_offset()));
-        let place =
-            |(index, end): (u32, i64)| self.rng.random_bool(0.7).then(|| (index, self.rng.random_range(0..=end)));
+            state.topic(self.topic).unwrap().partitions().map(|(index, partition)| (index, partition.end_offset().0));
+        let place = |(index, end): (u32, i64)| {
+            self.rng.random_bool(0.7).then(|| (index, Offset(self.rng.random_range(0..=end))))
+        };
         ends.filter_map(place).collect()
     }
 
@@ -220,7 +223,7 @@ impl Fixture {
         if kind(operation) == "abort" {
             // The compactor's work waits for an open transaction, and would go on after a commit just the same.
             let stable_offset = old.any_partition(self.topic, 0).unwrap().stable_offset();
-            gone.retain(|(_, offset), _| *offset >= stable_offset);
+            gone.retain(|(_, offset), _| *offset >= stable_offset.0);
         }
         let context = format!("{operation:?}\n{preview:?}\n{gone:?}");
 
@@ -229,13 +232,13 @@ impl Fixture {
         for impact in &preview.partitions {
             let times = Vec::from_iter(gone.iter().filter(|(place, _)| place.0 == impact.partition).map(|(_, ms)| *ms));
             assert_eq!(impact.removed.records, times.len() as u64, "{context}");
-            if old.any_partition(self.topic, impact.partition).unwrap().markers_until() == 0
+            if old.any_partition(self.topic, impact.partition).unwrap().markers_until() == Offset::ZERO
                 && kind(operation) != "abort"
             {
                 assert_eq!(impact.removed.newest_timestamp, times.into_iter().max(), "{context}");
             }
             let first_left = after.keys().find(|place| place.0 == impact.partition);
-            assert!(first_left.is_none_or(|place| place.1 >= impact.new_start_offset), "{context}");
+            assert!(first_left.is_none_or(|place| place.1 >= impact.new_start_offset.0), "{context}");
         }
         for group in GROUPS.into_iter().filter(|_| kind(operation) != "abort") {
             let position = |state: &State, partition| {
@@ -245,7 +248,7 @@ impl Fixture {
             let reads = state.group(group).filter(|group| group.positions_in(self.topic).next().is_some());
             let is_unread = |&&(partition, offset): &&(u32, i64)| {
                 let topic_partition = TopicIdPartition { topic: self.topic, partition };
-                reads.and_then(|group| group.unread_from(topic_partition)).is_some_and(|from| from <= offset)
+                reads.and_then(|group| group.unread_from(topic_partition)).is_some_and(|from| from <= Offset(offset))
             };
             let is_skipped = |&&(index, offset): &&(u32, i64)| match (position(&old, index), position(state, index)) {
                 (None, None) => {
@@ -253,9 +256,9 @@ impl Fixture {
                     let deleted = old.group(group).filter(had_offsets).filter(|_| state.group(group).is_none());
                     let from = deleted
                         .and_then(|group| group.unread_from(TopicIdPartition { topic: self.topic, partition: index }));
-                    from.is_some_and(|from| from <= offset)
+                    from.is_some_and(|from| from <= Offset(offset))
                 }
-                (from, until) => (from.unwrap_or(0)..until.unwrap_or(i64::MAX)).contains(&offset),
+                (from, until) => (from.unwrap_or(Offset::ZERO)..until.unwrap_or(Offset::MAX)).contains(&Offset(offset)),
             };
             let impact = preview.groups.get(group).copied().unwrap_or_default();
             let unread = gone.keys().filter(is_unread).count() as u64;
@@ -310,7 +313,7 @@ async fn a_count_that_runs_out_of_memory_or_time_says_so_and_never_overstates() 
     for _ in 0..20 {
         fixture.produce().await;
     }
-    let offsets = vec![(TopicIdPartition { topic: fixture.topic, partition: 0 }, 0)];
+    let offsets = vec![(TopicIdPartition { topic: fixture.topic, partition: 0 }, Offset::ZERO)];
     let change = GroupChange::Reset { offsets, evicts: false };
     fixture.admin.perform(&fixture.reader, &AdminOperation::ChangeGroup { group: "g".into(), change }).await.unwrap();
     let state = fixture.manifest.snapshot();

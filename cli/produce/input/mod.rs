@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::ProgressBar;
+use siltlog_metadata::Offset;
 use siltlog_segment::Record;
 
 use self::format::{DetectedContent, PeekedInput, TextLayout};
@@ -47,7 +48,7 @@ pub enum InputEntry<'a> {
     /// A line, a JSON value, or a row of Parquet as JSON.
     Text(&'a [u8]),
     /// A row of one of our exports.
-    Exported { partition: u32, offset: i64, record: &'a Record<'a> },
+    Exported { partition: u32, offset: Offset, record: &'a Record<'a> },
     /// The next entry has not arrived yet, and on a pipe it might take forever. What has been read should be sent now.
     Waiting,
 }

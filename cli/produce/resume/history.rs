@@ -9,7 +9,7 @@ use std::ops::{ControlFlow, Range};
 use anyhow::{Context, Result, bail, ensure};
 use siltlog_manifest::Manifest;
 use siltlog_manifest::chain::{envelope, keys};
-use siltlog_metadata::{Partition, ProducerState, Request, SubmissionBatch, Topic};
+use siltlog_metadata::{Offset, Partition, ProducerState, Request, SubmissionBatch, Topic};
 use siltlog_reader::Reader;
 use tokio::runtime::Handle;
 
@@ -41,7 +41,7 @@ pub struct DigestRange {
 
 /// A run that may be the one to resume. Candidates are ordered by how well they match, and then by the time and the
 /// offset of their last writes.
-type Candidate = (InputMatch, i64, i64, RunId);
+type Candidate = (InputMatch, i64, Offset, RunId);
 
 impl RunHistory {
     pub async fn open(manifest: &Manifest, topic: &Topic, memory_bytes: usize) -> Result<Self> {
@@ -64,16 +64,17 @@ impl RunHistory {
         let remembered = self.topic.partitions().flat_map(|(_, partition)| partition.producers());
         let candidate = |producer: &ProducerState| {
             let (run, last) = (run_of(producer)?, producer.recent.last()?);
-            Some((fingerprint.input_match(run)?, producer.last_write_ms, last.base_offset, run))
+            Some((fingerprint.input_match(run)?, producer.last_write_ms, last.base_offset(), run))
         };
-        let pending = self.pending.iter().filter_map(|run| Some((fingerprint.input_match(*run)?, i64::MAX, 0, *run)));
+        let pending =
+            self.pending.iter().filter_map(|run| Some((fingerprint.input_match(*run)?, i64::MAX, Offset::ZERO, *run)));
         let mut best = remembered.filter_map(candidate).chain(pending).max();
         if best.is_none_or(|(input_match, ..)| input_match == InputMatch::SameName) {
             best = best.max(self.runtime.block_on(self.search(fingerprint))?);
         }
         let Some((input_match, .., run)) = best else {
             ensure!(
-                self.topic.partitions().all(|(_, partition)| is_intact_from(partition, 0)),
+                self.topic.partitions().all(|(_, partition)| is_intact_from(partition, Offset::ZERO)),
                 "no run of this input has stored anything in the last day, and the topic has since lost records that \
                  an older run may have stored; if the failed run was within the last day, leave out --resume"
             );
@@ -117,7 +118,7 @@ impl RunHistory {
         let partition = self.topic.partition(index).context("the topic has no such partition")?;
         let known = producer(partition, run);
         let last = known.and_then(|producer| producer.recent.last());
-        let until_offset = last.map_or(i64::MAX, |last| last.base_offset + i64::from(last.record_count));
+        let until_offset = last.map_or(Offset::MAX, |last| last.base_offset() + i64::from(last.record_count));
         let read = self.runtime.block_on(self.read_back(run, partition, until_offset));
         let (mut stored, end_offset) = read.with_context(|| format!("cannot read partition {index}"))?;
         match (known, last) {
@@ -152,15 +153,21 @@ impl RunHistory {
 
     /// Reads the partition backwards as far as the run's first batch. Also returns the offset after its last batch, or
     /// 0.
-    async fn read_back(&self, run: RunId, partition: &Partition, until_offset: i64) -> Result<(StoredRecords, i64)> {
-        let (mut stored, mut end_offset, mut walk) = (StoredRecords::default(), 0, self.reader.walk_back(partition));
+    async fn read_back(
+        &self,
+        run: RunId,
+        partition: &Partition,
+        until_offset: Offset,
+    ) -> Result<(StoredRecords, Offset)> {
+        let (mut stored, mut end_offset, mut walk) =
+            (StoredRecords::default(), Offset::ZERO, self.reader.walk_back(partition));
         let offsets = partition.start_offset()..until_offset;
-        let overlaps = |own: &Range<i64>| own.start < offsets.end && offsets.start < own.end;
+        let overlaps = |own: &Range<Offset>| own.start < offsets.end && offsets.start < own.end;
         while let Some(leaf) = walk.next_where(0, |extent| overlaps(&extent.offsets)).await? {
             for placed in self.reader.batches(&leaf).await?.into_iter().rev() {
                 let Some(sequence) = placed.batch.sequence().filter(|own| RunId::from(*own) == run) else { continue };
                 let (first, mut ranges) = (sequence.base_sequence as u64, Vec::<DigestRange>::new());
-                if end_offset == 0 {
+                if end_offset == Offset::ZERO {
                     (stored.record_count, end_offset) =
                         (first + placed.batch.offset_count() as u64, placed.end_offset());
                 }
@@ -193,7 +200,7 @@ async fn take_next_slot(manifest: &Manifest) -> Result<()> {
 }
 
 /// Whether retention and key compaction have removed no record at or after `offset`.
-fn is_intact_from(partition: &Partition, offset: i64) -> bool {
+fn is_intact_from(partition: &Partition, offset: Offset) -> bool {
     partition.start_offset().max(partition.gaps_until()) <= offset
 }
 

@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 
 use siltlog_guards::LONGEST_SHUTDOWN_MS;
+use siltlog_metadata::Offset;
 use siltlog_reader::AbortedTransactions;
 use siltlog_segment::{BatchError, FilterOutcome, PlacedBatch, RecordKey};
 use siltlog_store::Now;
@@ -17,9 +18,9 @@ use super::offset_map::{LatestRecord, OffsetMap};
 pub(super) struct RecordFilter {
     pub offset_map: OffsetMap,
     /// The partition's start offset. Records before it are removed.
-    pub start_offset: i64,
+    pub start_offset: Offset,
     /// Every record before this offset is in `offset_map`, or was in an earlier one. Later records are not touched.
-    pub until_offset: i64,
+    pub until_offset: Offset,
     pub now: Now,
     pub delete_retention_ms: i64,
 }
@@ -32,7 +33,7 @@ pub(super) struct CleanedTransactions {
     pub aborted: AbortedTransactions,
     /// For each producer with a batch since its last marker: the last offset of those batches, and whether any of them
     /// is kept.
-    ongoing: BTreeMap<i64, (i64, bool)>,
+    ongoing: BTreeMap<i64, (Offset, bool)>,
     /// Whether the scan has skipped records without reading them, so that any marker may still have some.
     pub has_skipped: bool,
 }
@@ -58,7 +59,7 @@ pub(super) struct Savings {
 
 impl CleanedTransactions {
     /// Counts every batch from `offset` on as kept, because those batches were examined but not rewritten.
-    pub fn keep_from(&mut self, offset: i64) {
+    pub fn keep_from(&mut self, offset: Offset) {
         self.ongoing.values_mut().for_each(|(latest, is_kept)| *is_kept |= *latest >= offset);
     }
 
@@ -160,7 +161,7 @@ impl RecordFilter {
             // wrong.
             let is_due = |marker_offset| marker_offset < self.until_offset && !transactions.has_skipped;
             return abort
-                .map(|abort| if is_due(abort.marker_offset) { Disposition::Deleted } else { Disposition::Kept });
+                .map(|abort| if is_due(abort.marker_offset()) { Disposition::Deleted } else { Disposition::Kept });
         }
         let has_no_records_left =
             !transactions.has_skipped && transactions.ongoing.get(&producer_id).is_none_or(|(_, is_kept)| !is_kept);
@@ -179,7 +180,7 @@ impl RecordFilter {
     }
 
     /// Decides one record.
-    fn record_disposition(&self, placed: &PlacedBatch, offset: i64, record: RecordKey<'_>) -> Disposition {
+    fn record_disposition(&self, placed: &PlacedBatch, offset: Offset, record: RecordKey<'_>) -> Disposition {
         let is_expired = || self.is_expired(placed.tombstones_since_ms().or(self.tombstone_retention_start_ms(placed)));
         if offset < self.start_offset || (record.is_tombstone && is_expired()) {
             return Disposition::Deleted;

@@ -17,7 +17,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use siltlog_metadata::{Cleaning, Extent, Partition, Removal};
+use siltlog_metadata::{Cleaning, Extent, Offset, Partition, Removal};
 use siltlog_reader::ReadError;
 use tokio::time::Instant;
 
@@ -130,7 +130,7 @@ impl<'a> Cleaner<'a> {
             let Some(partition) = topic.and_then(|topic| topic.partition(dirty.partition_id.1)) else { return Ok(()) };
             // Fresh blocks hold a little of every partition, so they are read only to be sealed.
             let first_fresh = partition.extents().find(|extent| extent.is_fresh());
-            let until_offset = dirty.offsets.end.min(first_fresh.map_or(i64::MAX, |fresh| fresh.offsets.start));
+            let until_offset = dirty.offsets.end.min(first_fresh.map_or(Offset::MAX, |fresh| fresh.offsets.start));
             let mapped_until =
                 self.scan(source, dirty, partition, from_offset.max(partition.start_offset())..until_offset).await?;
             if mapped_until >= until_offset {
@@ -148,20 +148,20 @@ impl<'a> Cleaner<'a> {
         source: &BatchSource<'_>,
         dirty: &PartitionToClean,
         partition: &Partition,
-        offsets: Range<i64>,
-    ) -> Result<i64, CompactError> {
+        offsets: Range<Offset>,
+    ) -> Result<Offset, CompactError> {
         let (compactor, before, has_keys) = (self.compactor, partition.cleaning(), !offsets.is_empty());
         let (offset_map, mapped_until) = self.build_offset_map(source, partition, offsets.clone()).await?;
         let filter = Arc::new(RecordFilter {
             offset_map,
             start_offset: partition.start_offset(),
-            until_offset: if has_keys { mapped_until } else { before.until_offset },
+            until_offset: if has_keys { mapped_until } else { before.until_offset() },
             now: compactor.manifest.host().now(),
             delete_retention_ms: dirty.config.number("delete.retention.ms"),
         });
-        let until_offset = filter.until_offset.max(before.until_offset);
+        let until_offset = filter.until_offset.max(before.until_offset());
         let mut removal = Removal::new(&dirty.config, until_offset, filter.offset_map.max_timestamp_ms, None);
-        let (mut walk, mut adjoins, mut stale_bytes) = (compactor.reader.walk(partition, 0), false, 0);
+        let (mut walk, mut adjoins, mut stale_bytes) = (compactor.reader.walk(partition, Offset::ZERO), false, 0);
         let mut transactions = CleanedTransactions::default();
         while let Some(extent) = walk.next() {
             let has_expired =
@@ -202,15 +202,15 @@ impl<'a> Cleaner<'a> {
         }
         // The last swap records how far the partition is clean, so that the next cleaning starts there.
         if has_keys {
-            let covers_all_stale = offsets.start <= before.exact_until_offset.max(partition.start_offset());
-            let exact_until_offset = if covers_all_stale && stale_bytes == 0 { mapped_until } else { 0 };
+            let covers_all_stale = offsets.start <= before.exact_until_offset().max(partition.start_offset());
+            let exact_until_offset = if covers_all_stale && stale_bytes == 0 { mapped_until } else { Offset::ZERO };
             let later_bytes = compactor.reader.batch_bytes_from(partition, until_offset).await?;
-            let after = Cleaning {
+            let after = Cleaning::new(
                 until_offset,
-                produced_bytes: partition.produced_bytes().saturating_sub(later_bytes),
-                exact_until_offset: exact_until_offset.max(before.exact_until_offset),
-                stale_bytes: stale_bytes + if covers_all_stale { 0 } else { before.stale_bytes },
-            };
+                partition.produced_bytes().saturating_sub(later_bytes),
+                exact_until_offset.max(before.exact_until_offset()),
+                stale_bytes + if covers_all_stale { 0 } else { before.stale_bytes },
+            );
             removal.cleaning = vec![before, after];
             self.swap.remove(dirty.partition_id, removal);
         }
@@ -222,8 +222,8 @@ impl<'a> Cleaner<'a> {
         &self,
         source: &BatchSource<'_>,
         partition: &Partition,
-        offsets: Range<i64>,
-    ) -> Result<(OffsetMap, i64), CompactError> {
+        offsets: Range<Offset>,
+    ) -> Result<(OffsetMap, Offset), CompactError> {
         let Compactor { manifest, options, reader, .. } = self.compactor;
         let records: u64 = partition.extents_in(offsets.clone()).map(|extent| extent.totals.records).sum();
         let max_keys =
@@ -290,7 +290,7 @@ impl<'a> Cleaner<'a> {
         extent: &Extent,
         transactions: &mut CleanedTransactions,
     ) -> Result<u64, CompactError> {
-        let (mut leaf_reader, mut removed) = (source.read(extent, filter.start_offset..i64::MAX).await?, 0);
+        let (mut leaf_reader, mut removed) = (source.read(extent, filter.start_offset..Offset::MAX).await?, 0);
         while let Some((leaf, batches)) = leaf_reader.next().await? {
             let (task_filter, mut task_transactions) = (filter.clone(), std::mem::take(transactions));
             let host = self.compactor.manifest.host();

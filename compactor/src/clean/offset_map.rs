@@ -2,6 +2,7 @@
 
 use std::ops::{ControlFlow, Range};
 
+use siltlog_metadata::Offset;
 use siltlog_reader::AbortedTransactions;
 use siltlog_segment::{BatchError, PlacedBatch};
 use siphasher::sip128::SipHasher13;
@@ -19,7 +20,7 @@ pub(super) struct OffsetMap {
     /// How many more keys the map can take.
     free_keys: usize,
     /// The offsets that a slot can express, counted from the first that was inserted.
-    offsets: Option<Range<i64>>,
+    offsets: Option<Range<Offset>>,
     /// The greatest timestamp of the records that have been inserted.
     pub max_timestamp_ms: Option<i64>,
 }
@@ -27,7 +28,7 @@ pub(super) struct OffsetMap {
 /// The latest record that has a given key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct LatestRecord {
-    pub offset: i64,
+    pub offset: Offset,
     pub is_tombstone: bool,
 }
 
@@ -63,8 +64,8 @@ impl OffsetMap {
         &mut self,
         batches: &[PlacedBatch],
         aborted: &AbortedTransactions,
-        offsets: Range<i64>,
-    ) -> Result<Option<i64>, BatchError> {
+        offsets: Range<Offset>,
+    ) -> Result<Option<Offset>, BatchError> {
         // Hashing first and then touching the table lets the processor wait for many cache misses at once.
         let mut hashed = Vec::new();
         let within =
@@ -87,7 +88,7 @@ impl OffsetMap {
     }
 
     /// Empties `hashed` into the map. Returns the offset of the first key that there was no room for.
-    fn insert_all(&mut self, hashed: &mut Vec<(u128, LatestRecord, i64)>) -> Option<i64> {
+    fn insert_all(&mut self, hashed: &mut Vec<(u128, LatestRecord, i64)>) -> Option<Offset> {
         for (hash, latest, timestamp_ms) in hashed.drain(..) {
             if !self.insert(hash, latest) {
                 return Some(latest.offset);
@@ -148,7 +149,7 @@ mod tests {
     #[test]
     fn a_table_of_several_chunks_holds_as_many_keys_as_it_has_room_for() {
         let mut map = OffsetMap::new(7, 2 * CHUNK_SLOTS, usize::MAX);
-        let latest = |n: usize| LatestRecord { offset: n as i64, is_tombstone: n.is_multiple_of(3) };
+        let latest = |n: usize| LatestRecord { offset: Offset(n as i64), is_tombstone: n.is_multiple_of(3) };
         let hashes = Vec::from_iter((0..=2 * CHUNK_SLOTS).map(|n| map.hash(&n.to_le_bytes())));
         for (n, hash) in hashes.iter().enumerate() {
             assert_eq!(map.insert(*hash, latest(n)), n < 2 * CHUNK_SLOTS);

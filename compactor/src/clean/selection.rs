@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use siltlog_guards::Guard;
-use siltlog_metadata::{Partition, Topic, TopicConfig};
+use siltlog_metadata::{Offset, Partition, Topic, TopicConfig};
 use siltlog_reader::ReadError;
 
 use super::filter::is_misdated;
@@ -19,7 +19,7 @@ pub(crate) struct PartitionToClean {
     pub(super) config: Arc<TopicConfig>,
     pub(super) affinity: SegmentAffinity,
     /// The dirty offsets, whose records are to supersede older ones. The range is empty if only tombstones are due.
-    pub(super) offsets: Range<i64>,
+    pub(super) offsets: Range<Offset>,
     /// Whether an extent is rewritten however little that removes.
     pub(super) is_exact: bool,
     /// About how much there is to read, for reports of progress.
@@ -95,7 +95,7 @@ impl Compactor {
             affinity,
             has_fresh: offsets.is_some() && partition.has_fresh(),
             size_bytes: totals.batch_bytes + offsets.as_ref().map_or(0, |_| dirty_bytes(partition)),
-            offsets: offsets.unwrap_or(0..0),
+            offsets: offsets.unwrap_or(Offset::ZERO..Offset::ZERO),
             // Whoever sets `max.compaction.lag.ms` wants old values gone by then.
             is_exact: mode == PassMode::Thorough || config.number("max.compaction.lag.ms") < i64::MAX,
         }))
@@ -110,10 +110,10 @@ impl Compactor {
         config: &Arc<TopicConfig>,
         partition: &Partition,
         is_paused: bool,
-    ) -> Result<Option<Range<i64>>, ReadError> {
+    ) -> Result<Option<Range<Offset>>, ReadError> {
         let (cleaning, now_ms, total_bytes) = (partition.cleaning(), self.removal_ms(), partition.totals().batch_bytes);
         let [dirty_from, inexact_from] =
-            [cleaning.until_offset, cleaning.exact_until_offset].map(|offset| offset.max(partition.start_offset()));
+            [cleaning.until_offset(), cleaning.exact_until_offset()].map(|offset| offset.max(partition.start_offset()));
         let (min_lag_ms, max_lag_ms) = (config.number("min.compaction.lag.ms"), config.number("max.compaction.lag.ms"));
         let mut is_forced = mode == PassMode::Thorough || (max_lag_ms < i64::MAX && inexact_from < dirty_from);
         let is_stale = cleaning.stale_bytes > (total_bytes - dirty_bytes(partition)) / STALE_DIVISOR;

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Bytes;
-use siltlog_metadata::Extent;
+use siltlog_metadata::{Extent, Offset};
 use siltlog_reader::{BlockKey, ReadError};
 
 use super::PartitionToClean;
@@ -33,7 +33,7 @@ impl<'a> BatchSource<'a> {
                 if size_bytes > room_bytes {
                     break;
                 }
-                let mut walk = compactor.reader.walk(partition, 0);
+                let mut walk = compactor.reader.walk(partition, Offset::ZERO);
                 // An error is ignored here, because the scan will meet the same list and report it.
                 while let Ok(Some(leaf)) = walk.next_where(0, |extent| !extent.is_fresh()).await {
                     wanted.push(leaf);
@@ -47,7 +47,7 @@ impl<'a> BatchSource<'a> {
     }
 
     /// Reads the leaves of `extent` that overlap `offsets`.
-    pub async fn read(&self, extent: &Extent, offsets: Range<i64>) -> Result<LeafReader, ReadError> {
+    pub async fn read(&self, extent: &Extent, offsets: Range<Offset>) -> Result<LeafReader, ReadError> {
         let reader = &self.compactor.reader;
         let mut leaves = leaves(reader, [(extent, offsets.start)]).await?.concat();
         leaves.retain(|leaf| leaf.offsets.start < offsets.end);

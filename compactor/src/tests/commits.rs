@@ -21,7 +21,11 @@ impl Cluster {
         let store = self.client().store;
         let rebuild = ChainRebuild::plan(&store).await.unwrap().unwrap().store(&store).await.unwrap();
         self.assert_undamaged().await;
-        rebuild.lost.into_iter().map(|lost| (lost.topic, lost.partition, lost.start_offset, lost.end_offset)).collect()
+        rebuild
+            .lost
+            .into_iter()
+            .map(|lost| (lost.topic, lost.partition, lost.start_offset.0, lost.end_offset.0))
+            .collect()
     }
 }
 

@@ -10,7 +10,7 @@ const LARGE: usize = 900_000;
 
 async fn raise_floor(process: &Process) {
     process.run(Request::AdvanceEpoch(())).await;
-    process.run(Request::RaiseFloor(process.manifest.snapshot().epoch())).await;
+    process.run(Request::RaiseFloor(process.manifest.snapshot().epoch().0)).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -76,7 +76,7 @@ async fn an_upload_that_lands_just_before_the_floor_rises_is_kept() {
     })
     .await;
     assert_eq!(sent.unwrap(), [0, 1, 2]);
-    assert_eq!(b.manifest.snapshot().floor(), 1);
+    assert_eq!(b.manifest.snapshot().floor(), Epoch(1));
     assert_eq!(cluster.start().await.read(1, 0).await.len(), 3);
 }
 

@@ -46,7 +46,8 @@ async fn sealed_history_is_written_in_parts_and_replayed_in_a_few_large_reads() 
     });
     let (reader, mut ahead) = (Reader::new(b.manifest.clone(), 512 << 20, None), ReadAhead::default());
     for offset in 0..40 {
-        let wanted = vec![FetchPartition { topic: TopicRef::Id(topic(1)), partition: 0, offset, max_bytes: 1 }];
+        let wanted =
+            vec![FetchPartition { topic: TopicRef::Id(topic(1)), partition: 0, offset: Offset(offset), max_bytes: 1 }];
         let fetched = reader
             .fetch(
                 &Fetch { partitions: wanted, max_bytes: 1, min_bytes: 1, isolation: Isolation::Committed },
@@ -54,7 +55,7 @@ async fn sealed_history_is_written_in_parts_and_replayed_in_a_few_large_reads() 
                 sleep(PAUSE),
             )
             .await;
-        assert_eq!(fetched.partitions[0].as_ref().unwrap().next_offset, offset + 1);
+        assert_eq!(fetched.partitions[0].as_ref().unwrap().next_offset, Offset(offset + 1));
     }
     assert!(gets.load(SeqCst) <= 13, "{gets:?}");
 }
@@ -268,13 +269,13 @@ async fn a_consumer_inside_a_gap_gets_the_next_record_or_reaches_the_end() {
         a.compact_thoroughly().await;
         for offset in 0..5 {
             let batches = fetched_batches(&a.fetch(1, 0, offset, 1).await.unwrap());
-            let found = (as_text(&rows(&batches[0])), batches[0].base_offset, batches[0].end_offset());
+            let found = (as_text(&rows(&batches[0])), batches[0].base_offset.0, batches[0].end_offset().0);
             let expected = if offset == 0 { ("a=1".into(), 0, 3) } else { ("d=2".into(), 3, 6) };
             assert_eq!((found, batches.len(), batches[0].batch.codec()), (expected, 1, Ok(codec)));
         }
         for offset in 5..8 {
             let fetched = a.fetch(1, 0, offset, 1).await.unwrap();
-            assert_eq!((fetched.batches.len(), fetched.next_offset, fetched.ends_in_gap), (0, 8, true));
+            assert_eq!((fetched.batches.len(), fetched.next_offset, fetched.ends_in_gap), (0, Offset(8), true));
         }
     }
 }
@@ -366,7 +367,7 @@ async fn a_purged_topics_bytes_leave_a_shared_segment_within_a_day() {
 async fn an_orphan_is_collected_and_an_object_that_is_not_ours_is_left() {
     let (_, a) = Cluster::with_topic(SizeTargets::default(), &[]).await;
     let foreign = [format!("{}/notes.txt", keys::SEGMENTS), "probe/notes.txt".into()];
-    for key in foreign.iter().chain([&keys::segment(0, 1.into()), &keys::page(0, 1.into())]) {
+    for key in foreign.iter().chain([&keys::segment(Epoch::ZERO, 1.into()), &keys::page(Epoch::ZERO, 1.into())]) {
         a.client.store.upload(key, &["bytes".into()]).await.unwrap();
     }
     a.compact_thoroughly().await;

@@ -16,7 +16,10 @@ use std::time::Duration;
 use siltlog_manifest::chain::keys::Object;
 use siltlog_manifest::chain::{Chain, keys};
 use siltlog_manifest::{Manifest, ManifestOptions};
-use siltlog_metadata::{AlterTopic, BlockLocation, CreateTopic, Partition, Request, Sealed, TopicId, TopicRef, Trim};
+use siltlog_metadata::Epoch;
+use siltlog_metadata::{
+    AlterTopic, BlockLocation, CreateTopic, Offset, Partition, Request, Sealed, TopicId, TopicRef, Trim,
+};
 use siltlog_reader::{
     Fetch, FetchPartition, FetchedPartition as Fetched, Isolation, ReadAhead, ReadError, Reader, read_contents,
 };
@@ -101,7 +104,7 @@ fn incompressible(seed: u64, size_bytes: usize) -> String {
 fn rows(placed: &PlacedBatch) -> Vec<Row> {
     assert!(placed.batch.passes_crc());
     let (mut rows, text) = (Vec::new(), |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap());
-    let note = |offset, record: &Record<'_>| {
+    let note = |Offset(offset), record: &Record<'_>| {
         assert_eq!(record.headers, [Header { key: b"h", value: record.key }]);
         let Record { timestamp_ms, key, value, .. } = *record;
         rows.push(Row { offset, timestamp_ms, key: key.map(text), value: value.map(text) });
@@ -198,7 +201,7 @@ impl Cluster {
                     let home = BlockLocation::Sealed(Arc::new(Sealed { epoch, ..Sealed::default() }));
                     let blocks = contents.block_table.open(Some((id, &home))).unwrap();
                     for extent in contents.extents.iter().map(|owned| blocks.extent(&owned.extent).unwrap()) {
-                        let mut walk = reader.walk_within(&extent, 0);
+                        let mut walk = reader.walk_within(&extent, Offset::ZERO);
                         while let Some(leaf) = walk.next_leaf().await.unwrap() {
                             let batches = reader.batches(&leaf).await.unwrap();
                             values.extend(batches.iter().flat_map(rows).filter_map(|row| row.value));
@@ -260,7 +263,7 @@ impl Process {
     }
 
     async fn trim(&self, number: u128, partition: u32, offset: i64) {
-        self.run(Request::Trim(Trim { topic: topic(number), cuts: vec![(partition, offset).into()] })).await;
+        self.run(Request::Trim(Trim { topic: topic(number), cuts: vec![(partition, Offset(offset)).into()] })).await;
     }
 
     /// Appends a batch for each entry, in one commit. Returns their base offsets.
@@ -272,7 +275,7 @@ impl Process {
         });
         let receipt = self.writer.stream().append(incoming.collect(), self.writer.budget().take(0).await).await;
         let outcomes = receipt.outcomes(std::future::pending::<()>()).await;
-        outcomes.into_iter().map(|outcome| Ok(outcome?.base_offset)).collect()
+        outcomes.into_iter().map(|outcome| Ok(outcome?.base_offset.0)).collect()
     }
 
     /// Appends one batch to topic 1.
@@ -281,7 +284,8 @@ impl Process {
     }
 
     async fn fetch(&self, number: u128, partition: u32, offset: i64, max_bytes: usize) -> Result<Fetched, ReadError> {
-        let wanted = vec![FetchPartition { topic: TopicRef::Id(topic(number)), partition, offset, max_bytes }];
+        let wanted =
+            vec![FetchPartition { topic: TopicRef::Id(topic(number)), partition, offset: Offset(offset), max_bytes }];
         let fetch = Fetch { partitions: wanted, max_bytes, min_bytes: 1, isolation: Isolation::Committed };
         self.reader.fetch(&fetch, &mut ReadAhead::default(), sleep(PAUSE)).await.partitions.remove(0)
     }
@@ -294,7 +298,7 @@ impl Process {
         let (partition, mut batches) = (self.partition(number, index).await, Vec::new());
         let mut offset = partition.start_offset();
         while offset < partition.end_offset() {
-            let fetched = self.fetch(number, index, offset, 1 << 20).await.unwrap();
+            let fetched = self.fetch(number, index, offset.0, 1 << 20).await.unwrap();
             assert!(fetched.next_offset > offset, "a consumer is stuck at {offset}");
             offset = fetched.next_offset;
             batches.extend(fetched_batches(&fetched));
@@ -304,7 +308,7 @@ impl Process {
 
     async fn read(&self, number: u128, index: u32) -> Vec<Row> {
         let start_offset = self.partition(number, index).await.start_offset();
-        self.batches(number, index).await.iter().flat_map(rows).filter(|row| row.offset >= start_offset).collect()
+        self.batches(number, index).await.iter().flat_map(rows).filter(|row| row.offset >= start_offset.0).collect()
     }
 
     async fn list(&self, prefix: &str) -> Vec<String> {

@@ -44,7 +44,7 @@ impl PartitionModel {
     }
 
     async fn read(&mut self, process: &Process, (number, index): (u128, u32)) {
-        self.start_offset = process.partition(number, index).await.start_offset();
+        self.start_offset = process.partition(number, index).await.start_offset().0;
         let batches = process.batches(number, index).await;
         let seen = batches.iter().filter(|placed| placed.batch.record_count() > 0 && !placed.batch.is_marker()).map(
             |placed| SeenBatch {
@@ -138,7 +138,7 @@ impl PartitionModel {
 
     async fn check_look_ups(&self, process: &Process, (number, index): (u128, u32), rng: &mut StdRng) {
         let (partition, state) = (process.partition(number, index).await, process.manifest.snapshot());
-        let Some(offset) = (self.start_offset..partition.end_offset()).choose(rng) else { return };
+        let Some(offset) = (self.start_offset..partition.end_offset().0).choose(rng) else { return };
         let fetched = process.fetch(number, index, offset, 1).await.unwrap();
         let first = fetched_batches(&fetched).iter().flat_map(rows).find(|row| row.offset >= offset);
         assert_eq!(first.as_ref(), self.rows().find(|row| row.offset >= offset));
@@ -149,11 +149,11 @@ impl PartitionModel {
         for (query, time_ms) in [(TimeQuery::AtOrAfter(time_ms), time_ms), (TimeQuery::Greatest, greatest_ms)] {
             let found = process.reader.find_by_time(&state, &TopicRef::Id(topic(number)), index, query).await.unwrap();
             let expected = self.rows().find(|row| row.timestamp_ms >= time_ms);
-            assert_eq!(found.map(|found| found.offset), expected.map(|row| row.offset));
+            assert_eq!(found.map(|found| found.offset.0), expected.map(|row| row.offset));
         }
         let count = rng.random_range(0..20);
         let from = process.reader.offset_of_last_records(&partition, count as u64).await.unwrap();
-        assert_eq!(self.rows().filter(|row| row.offset >= from).count(), self.rows().count().min(count));
+        assert_eq!(self.rows().filter(|row| row.offset >= from.0).count(), self.rows().count().min(count));
     }
 }
 

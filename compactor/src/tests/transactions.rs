@@ -63,8 +63,8 @@ impl Producer {
         let memory = process.writer.budget().take(0).await;
         let receipt = process.writer.stream().append_with_txn(Some(txn), incoming, memory).await;
         let base_offset = receipt.outcomes(std::future::pending::<()>()).await.remove(0).unwrap().base_offset;
-        sent.extend((base_offset..).take(rows.len()));
-        base_offset
+        sent.extend((base_offset.0..).take(rows.len()));
+        base_offset.0
     }
 
     pub async fn end(&mut self, process: &Process, commits: bool) -> BTreeMap<u128, Vec<i64>> {
@@ -78,12 +78,12 @@ impl Producer {
 /// What a consumer of committed records gets from `offset` on.
 pub(super) async fn committed(process: &Process, number: u128, mut offset: i64, max_bytes: usize) -> Vec<Row> {
     let (stable_offset, mut found) = (process.partition(number, 0).await.stable_offset(), Vec::new());
-    while offset < stable_offset {
+    while offset < stable_offset.0 {
         let fetched = process.fetch(number, 0, offset, max_bytes).await.unwrap();
         let shown = fetched_batches(&fetched).into_iter().filter(|placed| !fetched.aborted.hides(placed));
         found.extend(shown.flat_map(|placed| rows(&placed)).filter(|row| row.offset >= offset));
-        assert!((offset + 1..=stable_offset).contains(&fetched.next_offset));
-        offset = fetched.next_offset;
+        assert!((offset + 1..=stable_offset.0).contains(&fetched.next_offset.0));
+        offset = fetched.next_offset.0;
     }
     found
 }
@@ -92,10 +92,11 @@ impl PartitionModel {
     async fn check_plain(&self, process: &Process, rng: &mut StdRng) {
         let (partition, state) = (process.partition(PLAIN, 0).await, process.manifest.snapshot());
         let (start, stable) = (partition.start_offset(), partition.stable_offset());
-        let mut ends = [(); 2].map(|()| rng.random_range(start..=stable));
+        let mut ends = [(); 2].map(|()| Offset(rng.random_range(start.0..=stable.0)));
         ends.sort_unstable();
-        let ([from, until], expected) = (ends, |from, until| self.rows.range(from..until).map(|(_, row)| row));
-        assert!(committed(process, PLAIN, from, rng.random_range(1..2000)).await.iter().eq(expected(from, stable)));
+        let ([from, until], expected) =
+            (ends, |Offset(from), Offset(until)| self.rows.range(from..until).map(|(_, row)| row));
+        assert!(committed(process, PLAIN, from.0, rng.random_range(1..2000)).await.iter().eq(expected(from, stable)));
 
         let mut listed = process.reader.aborted(&partition, from..until).await.unwrap().all().to_vec();
         listed.sort_by_key(|abort| abort.marker_offset);
@@ -112,12 +113,12 @@ impl PartitionModel {
         let last = process.reader.offset_of_last_records(&partition, count as u64).await.unwrap();
         assert_eq!(expected(last, stable).count(), expected(start, stable).count().min(count));
         let first = process.reader.first_record_from(&partition, from).await.unwrap();
-        assert_eq!(first.map(|found| found.offset), expected(from, stable).next().map(|row| row.offset));
+        assert_eq!(first.map(|found| found.offset.0), expected(from, stable).next().map(|row| row.offset));
         let time_ms = START_MS - rng.random_range(0..100);
         let found =
             process.reader.find_by_time(&state, &TopicRef::Id(topic(PLAIN)), 0, TimeQuery::Committed(time_ms)).await;
         let scanned = expected(start, stable).find(|row| row.timestamp_ms >= time_ms);
-        assert_eq!(found.unwrap().map(|found| found.offset), scanned.map(|row| row.offset));
+        assert_eq!(found.unwrap().map(|found| found.offset.0), scanned.map(|row| row.offset));
     }
 
     async fn check_keyed(&self, process: &Process, rng: &mut StdRng) {
@@ -128,7 +129,7 @@ impl PartitionModel {
             let latest = BTreeMap::from_iter(rows.into_iter().map(|row| (row.key.clone(), row.value.clone())));
             Vec::from_iter(latest.into_iter().filter(|(_, value)| value.is_some()))
         };
-        assert_eq!(table(found.iter().collect()), table(self.rows.range(..stable).map(|(_, row)| row).collect()));
+        assert_eq!(table(found.iter().collect()), table(self.rows.range(..stable.0).map(|(_, row)| row).collect()));
     }
 }
 
@@ -271,8 +272,9 @@ async fn aborted_records_stay_hidden_when_their_index_is_rebuilt_or_their_marker
         a.compact_thoroughly().await;
         let partition = a.partition(1, 0).await;
         let list = partition.extents().last().unwrap().clone();
-        let hit = if is_footer { list } else { a.reader.walk(&partition, 2).next_leaf().await.unwrap().unwrap() };
-        assert_eq!((hit.height, hit.offsets.contains(&2)), (u8::from(is_footer), true));
+        let hit =
+            if is_footer { list } else { a.reader.walk(&partition, Offset(2)).next_leaf().await.unwrap().unwrap() };
+        assert_eq!((hit.height, hit.offsets.contains(&Offset(2))), (u8::from(is_footer), true));
         let (key, range) = keys::block(&hit.block);
         a.flip_byte(&key, range.start as usize + 3).await;
 

@@ -18,7 +18,8 @@ async fn history() -> (Cluster, Process) {
 /// The object that holds `offset`, and where its block begins.
 async fn key_of(process: &Process, offset: i64) -> (String, usize) {
     let partition = process.partition(1, 0).await;
-    let (key, range) = keys::block(&process.reader.walk(&partition, offset).next_leaf().await.unwrap().unwrap().block);
+    let (key, range) =
+        keys::block(&process.reader.walk(&partition, Offset(offset)).next_leaf().await.unwrap().unwrap().block);
     (key, range.start as usize)
 }
 
@@ -26,7 +27,7 @@ async fn damage(cluster: &Cluster, depth: VerifyDepth) -> Vec<(String, Vec<[i64;
     let process = cluster.start().await;
     let mut damage = verify_chain(&process.client.store).await.unwrap().0;
     damage.extend(process.compactor(GRACE).verify(depth).await.unwrap().damage);
-    let offsets = |damage: &Damage| damage.lost.iter().map(|lost| [lost.start_offset, lost.end_offset]).collect();
+    let offsets = |damage: &Damage| damage.lost.iter().map(|lost| [lost.start_offset.0, lost.end_offset.0]).collect();
     damage.iter().map(|damage| (damage.key.clone(), offsets(damage))).collect()
 }
 
@@ -132,7 +133,7 @@ async fn damage_behind_the_newest_checkpoint_is_found_and_a_spare_repairs_the_on
 /// The segment that holds `offset`, and where its footer's lists begin.
 async fn footer_of(process: &Process, offset: i64) -> (String, usize) {
     let partition = process.partition(1, 0).await;
-    let extent = process.reader.walk(&partition, offset).next_where(1, |_| true).await.unwrap().unwrap();
+    let extent = process.reader.walk(&partition, Offset(offset)).next_where(1, |_| true).await.unwrap().unwrap();
     (keys::block(&extent.block).0, extent.block.position as usize)
 }
 

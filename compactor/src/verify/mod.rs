@@ -17,7 +17,7 @@ use std::ops::Range;
 
 use serde::Serialize;
 use siltlog_manifest::chain::keys::Object;
-use siltlog_metadata::{Extent, State, TopicId};
+use siltlog_metadata::{Extent, Offset, State, TopicId};
 use siltlog_reader::{PartitionExtent, ReadError};
 
 pub use self::chain::verify_chain;
@@ -64,9 +64,9 @@ pub struct LostRange {
     pub topic: String,
     pub topic_id: TopicId,
     pub partition: u32,
-    pub start_offset: i64,
+    pub start_offset: Offset,
     /// The first offset after those that are lost.
-    pub end_offset: i64,
+    pub end_offset: Offset,
 }
 
 /// One extent that damage affects. A [`Damage`] sums up the findings in one object.
@@ -158,7 +158,7 @@ impl Compactor {
 
 /// Sums up the findings in one object, which must be sorted by partition and offset.
 fn summarize_damage(state: &State, findings: &[Finding]) -> Damage {
-    let mut ranges: Vec<(PartitionId, Range<i64>)> = Vec::new();
+    let mut ranges: Vec<(PartitionId, Range<Offset>)> = Vec::new();
     for Finding { partition_id, extent, .. } in findings.iter().filter(|finding| finding.is_lost) {
         match ranges.last_mut().filter(|(last, offsets)| last == partition_id && offsets.end == extent.offsets.start) {
             Some((_, offsets)) => offsets.end = extent.offsets.end,

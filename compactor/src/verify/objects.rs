@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt};
 use siltlog_manifest::chain::keys::{self, Object};
-use siltlog_metadata::{Block, Extent, State};
+use siltlog_metadata::{Block, Extent, Offset, State};
 use siltlog_reader::{BlockKey, PartitionExtent, ReadError, batches, read_contents};
 
 use super::{Finding, VerifyDepth, VerifyReport};
@@ -72,18 +72,20 @@ impl Compactor {
     async fn check_index(&self, state: &State) -> Result<(VerifyReport, BTreeMap<Object, usize>), ReadError> {
         self.report_progress(Progress::Began { job: "checking the index", total_bytes: None });
         let (mut report, mut counts) = (VerifyReport::default(), BTreeMap::<Object, usize>::new());
-        let mut ends = BTreeMap::<PartitionId, i64>::new();
+        let mut ends = BTreeMap::<PartitionId, Offset>::new();
         let visit = |located: &PartitionExtent<'_>| {
             let (extent, partition) = (&located.extent, located.partition);
             *counts.entry(Object::of(&extent.block)).or_default() += 1;
             let end = ends.entry((located.topic.id, located.partition_index)).or_default();
-            if extent.offsets.start > partition.gaps_until().max(partition.start_offset()).max(*end) && *end >= 0 {
+            if extent.offsets.start > partition.gaps_until().max(partition.start_offset()).max(*end)
+                && *end >= Offset::ZERO
+            {
                 let why =
                     format!("the index has nothing for offsets {} to {} before it", *end, extent.offsets.start - 1);
                 report.findings.extend(lossless_finding(located, ReadError::damaged(&extent.block, why)));
             }
             // If a page cannot be entered, what follows it has nothing to be compared with.
-            *end = if extent.is_page() { -1 } else { extent.offsets.end };
+            *end = if extent.is_page() { Offset::NONE } else { extent.offsets.end };
             report.extents += u64::from(!extent.is_page());
         };
         let unreadable = self.reader.visit_extents(state, visit).await;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use siltlog_manifest::chain::keys::Object;
-use siltlog_metadata::{Abort, Extent, Marker, Removal, Totals};
+use siltlog_metadata::{Abort, Extent, Marker, Offset, Removal, Totals};
 
 use super::{Finding, VerifyDepth, VerifyReport};
 use crate::segment_writer::{ExtentEdit, SegmentOptions};
@@ -37,14 +37,14 @@ impl Compactor {
     pub async fn drop_lost(&self, report: &VerifyReport) -> Result<u64, CompactError> {
         let (state, mut swap) = (self.manifest.sync().await?, Swap::new(self));
         let lost: Vec<&Finding> = report.findings.iter().filter(|finding| finding.is_lost).collect();
-        let (mut gaps_until, mut dropped) = (BTreeMap::<PartitionId, i64>::new(), 0);
+        let (mut gaps_until, mut dropped) = (BTreeMap::<PartitionId, Offset>::new(), 0);
         for (finding, mut found) in lost.iter().zip(self.salvage(&state, &lost).await?) {
             let Finding { partition_id, extent, .. } = finding;
             let partition = state.any_partition(partition_id.0, partition_id.1);
             // Segments that key compaction has replaced look just like those that the page listed, so salvaging them
             // could bring removed records back.
             if extent.is_page()
-                && partition.is_none_or(|partition| partition.cleaning().until_offset > extent.offsets.start)
+                && partition.is_none_or(|partition| partition.cleaning().until_offset() > extent.offsets.start)
             {
                 found.clear();
             }
@@ -53,7 +53,7 @@ impl Compactor {
             let marker = |abort: &Abort| {
                 let (producer_id, time_ms) = (abort.producer_id, extent.written_ms);
                 let block = Marker { producer_id, producer_epoch: 0, commits: false, time_ms }.block();
-                Extent::marker(abort.marker_offset, block, time_ms, Some(*abort))
+                Extent::marker(abort.marker_offset(), block, time_ms, Some(*abort))
             };
             found.extend(extent.abort_list().iter().map(marker));
             swap.add(ExtentEdit { partition_id: *partition_id, old: vec![extent.clone()], new: found });

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use siltlog_manifest::chain::keys::{self, Object};
-use siltlog_metadata::{Abort, Block, BlockLocation, Contents, Extent, Sealed, State};
+use siltlog_metadata::{Abort, Block, BlockLocation, Contents, Extent, Offset, Sealed, State};
 use siltlog_reader::{ReadError, read_contents};
 use siltlog_segment::{Batches, PlacedBatch};
 
@@ -43,7 +43,7 @@ impl Compactor {
         let reads =
             segments.iter().map(async |listed| (listed, read_contents(store, &listed.key, listed.size_bytes).await));
         let mut reads = futures_util::stream::iter(reads).buffered(PARALLEL_SEGMENTS);
-        let mut found = vec![BTreeMap::<i64, Extent>::new(); findings.len()];
+        let mut found = vec![BTreeMap::<Offset, Extent>::new(); findings.len()];
         while let Some((listed, contents)) = reads.next().await {
             let (Some(Object::Segment { epoch, id }), Some(contents)) =
                 (Object::parse(&listed.key), ignore_damage(contents)?)
@@ -116,7 +116,7 @@ impl Compactor {
                         let (marker_offset, records) =
                             (placed.base_offset, records_since_marker.remove(&producer_id).unwrap_or(0));
                         let first_offset = marker_offset - i64::from(reach);
-                        leaf.note_marker(Some(Abort { producer_id, first_offset, marker_offset, records }));
+                        leaf.note_marker(Some(Abort::new(producer_id, first_offset, marker_offset, records)));
                     }
                     (Some(producer_id), None) if placed.batch.is_marker() => {
                         records_since_marker.remove(&producer_id);

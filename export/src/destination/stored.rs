@@ -5,6 +5,7 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, Parq
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::reader::{ChunkReader, Length};
+use siltlog_metadata::Offset;
 use siltlog_segment::Record;
 use siltlog_store::Store;
 
@@ -96,7 +97,7 @@ impl StoredRowGroup {
     /// Gives `visit` each row's partition, offset and record, and returns the reader that decoded them. This blocks.
     pub fn for_each(
         self,
-        mut visit: impl FnMut(u32, i64, &Record<'_>) -> Result<(), ExportError>,
+        mut visit: impl FnMut(u32, Offset, &Record<'_>) -> Result<(), ExportError>,
     ) -> Result<RowReader, ExportError> {
         let Self { key, index, bytes, metadata } = self;
         let mut rows = reader(&key, metadata.metadata())?;

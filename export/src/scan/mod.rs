@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt};
 use siltlog_manifest::Manifest;
-use siltlog_metadata::{Extent, State, Topic, TopicId, TopicRef};
+use siltlog_metadata::{Extent, Offset, State, Topic, TopicId, TopicRef};
 use siltlog_reader::{Progress, ReadError, Reader, batches_in};
 use siltlog_store::Backoff;
 use tokio::sync::mpsc;
@@ -270,7 +270,7 @@ impl TopicScanner<'_> {
 
 /// How far a pass has read in each partition of its scope.
 struct ScanPositions {
-    offsets: Vec<i64>,
+    offsets: Vec<Offset>,
     has_begun: Vec<bool>,
 }
 
@@ -282,7 +282,8 @@ impl ScanPositions {
     /// Moves each position up to its partition's current start, and reports the wanted offsets that this skips.
     fn skip_gaps(&mut self, topic: &Topic, scope: &[PartitionScope], on_gap: OnGap<'_>) -> Result<(), ExportError> {
         for ((wanted, offset), has_begun) in scope.iter().zip(&mut self.offsets).zip(&self.has_begun) {
-            let start_offset = topic.partition(wanted.partition).map_or(0, |partition| partition.start_offset());
+            let start_offset =
+                topic.partition(wanted.partition).map_or(Offset::ZERO, |partition| partition.start_offset());
             if *offset < start_offset && wanted.may_match_offsets(*offset..start_offset) {
                 Gap::all_in(wanted.partition, &wanted.areas, *offset..start_offset)
                     .into_iter()

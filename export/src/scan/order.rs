@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use futures_util::{StreamExt, TryStreamExt};
-use siltlog_metadata::{Extent, SegmentId, Topic};
+use siltlog_metadata::{Extent, Offset, SegmentId, Topic};
 use siltlog_reader::{ExtentWalker, ReadError, Reader};
 
 use super::{PARALLEL_PARTITIONS, PartitionScope, ScanMode};
@@ -31,7 +31,7 @@ pub(super) struct JobLeaf {
     pub index: usize,
     pub extent: Extent,
     /// Where the partition's next wanted leaf begins.
-    pub next_offset: i64,
+    pub next_offset: Offset,
 }
 
 /// What leaves are ordered by: a time, then the segment, then the block's position in it.
@@ -47,7 +47,7 @@ impl<'a> ReadOrder<'a> {
         topic: &'a Topic,
         scope: &'a [PartitionScope],
         mode: ScanMode,
-        offsets: &mut [i64],
+        offsets: &mut [Offset],
     ) -> Result<Self, ReadError> {
         let cursors = scope.iter().zip(&*offsets).map(async |(wanted, offset)| {
             let partition = topic.partition(wanted.partition).ok_or(ReadError::NoSuchPartition)?;
@@ -93,8 +93,8 @@ impl PartitionCursor<'_> {
         Ok(std::mem::replace(&mut self.next, next))
     }
 
-    fn next_offset(&self) -> i64 {
-        self.next.as_ref().map_or(i64::MAX, |next| next.offsets.start)
+    fn next_offset(&self) -> Offset {
+        self.next.as_ref().map_or(Offset::MAX, |next| next.offsets.start)
     }
 }
 

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use roaring::RoaringTreemap;
-use siltlog_metadata::Extent;
+use siltlog_metadata::{Extent, Offset};
 
 use crate::coverage::Area;
 use crate::table::{Partitioning, Period};
@@ -19,7 +19,7 @@ pub(crate) struct PartitionScope {
     pub only_offsets: Option<RoaringTreemap>,
     /// Below this offset there may be transaction markers and aborted records, so the index's counts are not counts of
     /// rows.
-    pub markers_until: i64,
+    pub markers_until: Offset,
 }
 
 impl PartitionScope {
@@ -28,17 +28,17 @@ impl PartitionScope {
             partition,
             areas: areas.into_iter().filter(|area| !area.is_empty()).collect(),
             only_offsets: None,
-            markers_until: 0,
+            markers_until: Offset::ZERO,
         }
     }
 
-    pub fn start_offset(&self) -> i64 {
-        self.areas.first().map_or(i64::MAX, |area| area.offsets.start)
+    pub fn start_offset(&self) -> Offset {
+        self.areas.first().map_or(Offset::MAX, |area| area.offsets.start)
     }
 
     /// Whether the record with this offset and timestamp is wanted.
-    pub fn contains(&self, offset: i64, timestamp_ms: i64) -> bool {
-        self.only_offsets.as_ref().is_none_or(|only| only.contains(offset as u64))
+    pub fn contains(&self, offset: Offset, timestamp_ms: i64) -> bool {
+        self.only_offsets.as_ref().is_none_or(|only| only.contains(offset.0 as u64))
             && self.areas_in(offset..offset + 1).any(|area| area.contains_time(timestamp_ms))
     }
 
@@ -50,11 +50,11 @@ impl PartitionScope {
     }
 
     /// Whether any of these offsets may be wanted, whatever the records' timestamps are.
-    pub fn may_match_offsets(&self, offsets: Range<i64>) -> bool {
+    pub fn may_match_offsets(&self, offsets: Range<Offset>) -> bool {
         let has_some = |only: &RoaringTreemap| {
             let mut later = only.iter();
-            later.advance_to(offsets.start as u64);
-            later.next().is_some_and(|offset| offset < offsets.end as u64)
+            later.advance_to(offsets.start.0 as u64);
+            later.next().is_some_and(|offset| offset < offsets.end.0 as u64)
         };
         self.areas_in(offsets.clone()).next().is_some() && self.only_offsets.as_ref().is_none_or(has_some)
     }
@@ -77,7 +77,7 @@ impl PartitionScope {
             .then_some(period)
     }
 
-    fn areas_in(&self, offsets: Range<i64>) -> impl Iterator<Item = &Area> {
+    fn areas_in(&self, offsets: Range<Offset>) -> impl Iterator<Item = &Area> {
         let first = self.areas.partition_point(|area| area.offsets.end <= offsets.start);
         self.areas[first..].iter().take_while(move |area| area.offsets.start < offsets.end)
     }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use siltlog_metadata::Block;
+use siltlog_metadata::{Block, Offset};
 use siltlog_reader::ReadError;
 use siltlog_segment::{PlacedBatch, Record};
 use siltlog_store::Host;
@@ -14,7 +14,7 @@ use super::PartitionScope;
 
 /// Builds a pass's result for some of the records. Accumulators are filled in parallel, and handed over in read order.
 pub(crate) trait Accumulator: Send + 'static {
-    fn add(&mut self, partition: u32, offset: i64, record: &Record<'_>);
+    fn add(&mut self, partition: u32, offset: Offset, record: &Record<'_>);
 
     /// Called on the worker thread after the last record has been added.
     fn end(&mut self) {}
@@ -25,7 +25,7 @@ pub(super) struct JobBatch {
     /// The index of its partition in the scope.
     pub index: usize,
     /// Records below this offset are skipped: they have been trimmed, or were read before their batch was rewritten.
-    pub from_offset: i64,
+    pub from_offset: Offset,
     pub placed: PlacedBatch,
     pub block: Arc<Block>,
 }

@@ -10,6 +10,7 @@ use chrono::{DateTime, NaiveDate};
 use parquet::arrow::parquet_to_arrow_schema;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
+use siltlog_metadata::Offset;
 use siltlog_records::json::{Json, Kind, Parser};
 use siltlog_segment::{Header, Record};
 
@@ -79,7 +80,7 @@ impl RowReader {
     pub fn for_each<E: From<ExportError>>(
         &mut self,
         batch: &RecordBatch,
-        mut visit: impl FnMut(u32, i64, &Record<'_>) -> Result<(), E>,
+        mut visit: impl FnMut(u32, Offset, &Record<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
         let [partitions, offsets, times, keys, typed @ .., raw, tombstones, headers, far_times] = batch.columns()
         else {
@@ -119,7 +120,7 @@ impl RowReader {
             let record =
                 Record { timestamp_ms, key: bytes(keys, row), value, headers: (first..end).map(header).collect() };
             let partition = partitions.as_primitive::<Int32Type>().value(row) as u32;
-            visit(partition, offsets.as_primitive::<Int64Type>().value(row), &record)?;
+            visit(partition, Offset(offsets.as_primitive::<Int64Type>().value(row)), &record)?;
         }
         Ok(())
     }

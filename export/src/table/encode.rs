@@ -13,6 +13,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPrope
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::TypePtr;
 use serde_json::json;
+use siltlog_metadata::Offset;
 use siltlog_records::json::{Document, Kind, Parser};
 use siltlog_segment::Record;
 
@@ -136,7 +137,7 @@ impl RowGroupBuilder<'_> {
         self.value_count
     }
 
-    pub fn push(&mut self, partition: u32, offset: i64, record: &Record<'_>) {
+    pub fn push(&mut self, partition: u32, offset: Offset, record: &Record<'_>) {
         let (row, values) = (self.count, self.encoder.values);
         self.count += 1;
         let [partitions, offsets, times, keys, typed @ .., raw, tombstones, headers, far_times] = &mut self.columns[..]
@@ -144,7 +145,7 @@ impl RowGroupBuilder<'_> {
             unreachable!("every table has a row's own columns")
         };
         partitions.push_integer(row, partition.into());
-        offsets.push_integer(row, offset);
+        offsets.push_integer(row, offset.0);
         times.push_integer(row, readable_ms(record.timestamp_ms));
         if readable_ms(record.timestamp_ms) != record.timestamp_ms {
             far_times.push_integer(row, record.timestamp_ms);

@@ -26,7 +26,7 @@ fn infer(values: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<Field> {
         let mut part = FieldStats::default();
         values
             .iter()
-            .for_each(|(offset, value)| part.add(0, *offset, parser.parse(value.as_ref().as_bytes()).unwrap()));
+            .for_each(|(offset, value)| part.add(0, Offset(*offset), parser.parse(value.as_ref().as_bytes()).unwrap()));
         whole.merge(part);
     }
     whole.choose_fields(Vec::new(), &TableLayout::default())
@@ -284,7 +284,7 @@ fn a_bad_schema_file_names_the_field_and_the_cause() {
 #[test]
 fn a_struct_that_is_in_files_already_gains_any_field_but_a_struct() {
     let (mut later, mut parser) = (FieldStats::default(), Parser::default());
-    later.add(0, 1, parser.parse(br#"{"s":{"b":{"c":1},"d":[{"e":1}]},"t":{"u":{"v":1}}}"#).unwrap());
+    later.add(0, Offset(1), parser.parse(br#"{"s":{"b":{"c":1},"d":[{"e":1}]},"t":{"u":{"v":1}}}"#).unwrap());
     let fields = later.choose_fields(infer([r#"{"s":{"a":1}}"#]), &TableLayout::default());
     assert_eq!(describe(&fields), "s:{a:int64 d:[{e:int64}]} t:{u:{v:int64}}");
 }

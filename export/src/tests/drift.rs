@@ -101,7 +101,7 @@ impl World {
         for key in self.files().await.keys() {
             let file = destination.open(key).await.unwrap().unwrap();
             for index in 0..file.metadata().num_row_groups() {
-                let visit = |partition, offset, record: &Record<'_>| {
+                let visit = |partition, Offset(offset), record: &Record<'_>| {
                     let [key, value] =
                         [record.key, record.value].map(|bytes| Some(String::from_utf8(bytes?.into()).unwrap()));
                     rows.push(canonicalize(Row { partition, offset, timestamp_ms: record.timestamp_ms, key, value }));

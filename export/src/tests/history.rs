@@ -30,7 +30,10 @@ async fn other_records_at_exported_offsets_are_noticed_however_far_the_topic_has
     for options in [options(), typed("{}"), ExportOptions { latest_per_key: true, ..options() }] {
         for restored_log in [[daily(0..5), daily(20..23)], [daily(0..5), daily(20..24)], [daily(0..5), daily(20..90)]] {
             let outcome = run_after(&exported, &restored_log.concat(), &[], &options).await;
-            assert!(matches!(outcome, Err(ExportError::HistoryDiverged { partition: 0, offset: 5 })), "{outcome:?}");
+            assert!(
+                matches!(outcome, Err(ExportError::HistoryDiverged { partition: 0, offset: Offset(5) })),
+                "{outcome:?}"
+            );
         }
     }
     let same_end = [daily(0..5), daily(20..21), daily(6..9)].concat();
@@ -48,7 +51,7 @@ async fn the_files_are_compared_when_key_compaction_has_removed_the_last_records
     assert_eq!(run_after(&exported, &same, &[COMPACT], &typed("{}")).await.unwrap(), 1);
     let other = [daily(0..3), daily(9..10), hot(40)].concat();
     let outcome = run_after(&exported, &other, &[COMPACT], &typed("{}")).await;
-    assert!(matches!(outcome, Err(ExportError::HistoryDiverged { partition: 0, offset: 3 })), "{outcome:?}");
+    assert!(matches!(outcome, Err(ExportError::HistoryDiverged { partition: 0, offset: Offset(3) })), "{outcome:?}");
 }
 
 #[tokio::test(start_paused = true)]

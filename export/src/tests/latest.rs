@@ -19,7 +19,7 @@ async fn each_run_replaces_the_table_and_leaves_out_deleted_keys_and_records_wit
     // The earlier value has the later time, but is no longer the key's.
     world.export(&ExportOptions { from: OffsetSpec::Time(PAST_MS + 1), ..latest(OffsetSpec::End) }).await.unwrap();
     assert_eq!(world.key_values().await, "");
-    world.export(&latest(OffsetSpec::Offset(2))).await.unwrap();
+    world.export(&latest(OffsetSpec::Offset(Offset(2)))).await.unwrap();
     assert_eq!(world.key_values().await, "a=1 b=1");
 }
 
@@ -44,12 +44,12 @@ async fn an_until_that_compaction_has_passed_is_refused_even_when_no_trace_of_th
     world.compact().await;
     world.write(0, &[row(PAST_MS + 20, "b", Some("2"))]).await;
     for (until, earliest) in
-        [(OffsetSpec::Offset(2), "offset 3"), (OffsetSpec::Time(PAST_MS + 9), "2022-01-08T00:00:00.010Z")]
+        [(OffsetSpec::Offset(Offset(2)), "offset 3"), (OffsetSpec::Time(PAST_MS + 9), "2022-01-08T00:00:00.010Z")]
     {
         let error = world.export(&latest(until)).await.unwrap_err().to_string();
         assert!(error.contains("key compaction has passed --until") && error.contains(earliest), "{error}");
     }
-    for until in [OffsetSpec::Offset(3), OffsetSpec::Time(PAST_MS + 10)] {
+    for until in [OffsetSpec::Offset(Offset(3)), OffsetSpec::Time(PAST_MS + 10)] {
         world.export(&latest(until)).await.unwrap();
         assert_eq!(world.key_values().await, "b=1");
     }
@@ -69,7 +69,7 @@ async fn history_within_the_minimum_compaction_lag_can_still_be_exported() {
 
 #[tokio::test(start_paused = true)]
 async fn compaction_that_passes_a_running_export_restarts_it_or_refuses_its_until() {
-    for until in [OffsetSpec::End, OffsetSpec::Offset(2)] {
+    for until in [OffsetSpec::End, OffsetSpec::Offset(Offset(2))] {
         let world = World::new(1, &[COMPACT]).await;
         world.write_each(0, &[row(PAST_MS, "a", Some("1")), row(PAST_MS, "b", Some("1"))]).await;
         world.compact().await;
@@ -109,7 +109,7 @@ async fn a_tombstone_before_from_still_deletes_its_key_in_another_partition() {
     let world = World::new(2, &[]).await;
     world.write(0, &["z", "a", "b"].map(|key| row(PAST_MS, key, Some("1")))).await;
     world.write(1, &[row(PAST_MS + 1, "a", None)]).await;
-    world.export(&ExportOptions { from: OffsetSpec::Offset(1), ..latest(OffsetSpec::End) }).await.unwrap();
+    world.export(&ExportOptions { from: OffsetSpec::Offset(Offset(1)), ..latest(OffsetSpec::End) }).await.unwrap();
     assert_eq!(world.key_values().await, "b=1");
 }
 

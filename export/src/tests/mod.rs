@@ -20,7 +20,7 @@ use arrow_array::types::{Int32Type, Int64Type, TimestampMillisecondType};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use siltlog_compactor::Compactor;
 use siltlog_manifest::ManifestOptions;
-use siltlog_metadata::{CreateTopic, Request, TopicRef, Trim};
+use siltlog_metadata::{CreateTopic, Offset, Request, TopicRef, Trim};
 use siltlog_segment::{BatchBuilder, Codec, Record};
 use siltlog_store::faulty::{Bucket, Client, Fault, START_MS};
 use siltlog_store::{Access, Host, RequestKind};
@@ -156,7 +156,7 @@ impl World {
     }
 
     async fn trim(&self, partition: u32, offset: i64) {
-        self.submit(Request::Trim(Trim { topic: self.topic, cuts: vec![(partition, offset).into()] })).await;
+        self.submit(Request::Trim(Trim { topic: self.topic, cuts: vec![(partition, Offset(offset)).into()] })).await;
     }
 
     /// Writes the rows as one batch, and returns them with their partitions and offsets.
@@ -170,7 +170,7 @@ impl World {
         let incoming = IncomingBatch { topic: TopicRef::Id(self.topic), partition, batch: builder.finish(codec, None) };
         let receipt = self.writer.stream().append(vec![incoming], self.writer.budget().take(0).await).await;
         let base_offset = receipt.outcomes(std::future::pending::<()>()).await.remove(0).unwrap().base_offset;
-        (base_offset..).zip(rows).map(|(offset, row)| Row { partition, offset, ..row.clone() }).collect()
+        (base_offset.0..).zip(rows).map(|(offset, row)| Row { partition, offset, ..row.clone() }).collect()
     }
 
     /// Writes each row in a batch and an object of its own.

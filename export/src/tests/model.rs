@@ -11,7 +11,7 @@ use super::*;
 
 fn place(rng: &mut StdRng, open: OffsetSpec) -> OffsetSpec {
     match rng.random_range(0..4) {
-        0 => OffsetSpec::Offset(rng.random_range(0..60)),
+        0 => OffsetSpec::Offset(Offset(rng.random_range(0..60))),
         1 => OffsetSpec::Time(PAST_MS + rng.random_range(0..9) * DAY_MS / 2),
         _ => open,
     }
@@ -19,7 +19,7 @@ fn place(rng: &mut StdRng, open: OffsetSpec) -> OffsetSpec {
 
 fn is_in(row: &Row, options: &ExportOptions) -> bool {
     let is_before = |place| match place {
-        OffsetSpec::Offset(offset) => row.offset < offset,
+        OffsetSpec::Offset(offset) => row.offset < offset.0,
         OffsetSpec::Time(time_ms) => row.timestamp_ms < time_ms,
         place => place == OffsetSpec::End,
     };

@@ -6,7 +6,7 @@ const STAGING: &str = "_siltlog/staged";
 const LEDGER: &str = "_siltlog/runs";
 
 fn gap(partition: u32, offsets: std::ops::Range<i64>) -> Gap {
-    Gap { partition, from_offset: offsets.start, until_offset: offsets.end }
+    Gap { partition, from_offset: Offset(offsets.start), until_offset: Offset(offsets.end) }
 }
 
 /// Kills an export as it sends its first PUT under `prefix` after `skipped` others, which never arrives.

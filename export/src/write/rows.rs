@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use bytes::{Buf, BufMut};
+use siltlog_metadata::Offset;
 use siltlog_segment::{Header, Record};
 
 use crate::scan::Accumulator;
@@ -26,11 +27,11 @@ pub(super) struct PeriodSlice {
 pub(super) const SLICE_BYTES: usize = 64 << 10;
 
 impl Accumulator for PackedRows {
-    fn add(&mut self, partition: u32, offset: i64, record: &Record<'_>) {
+    fn add(&mut self, partition: u32, offset: Offset, record: &Record<'_>) {
         let (period, out) = (self.partitioning.period(record.timestamp_ms), &mut self.bytes);
         let start = out.len();
         out.put_u32_le(partition);
-        out.put_i64_le(offset);
+        out.put_i64_le(offset.0);
         out.put_i64_le(record.timestamp_ms);
         put_field(record.key, out);
         put_field(record.value, out);
@@ -51,10 +52,10 @@ impl Accumulator for PackedRows {
 }
 
 /// Unpacks `bytes`, and gives `visit` each row's partition, offset and record.
-pub(super) fn for_each(mut bytes: &[u8], mut visit: impl FnMut(u32, i64, &Record<'_>)) {
+pub(super) fn for_each(mut bytes: &[u8], mut visit: impl FnMut(u32, Offset, &Record<'_>)) {
     let mut record = Record::default();
     while !bytes.is_empty() {
-        let (partition, offset) = (bytes.get_u32_le(), bytes.get_i64_le());
+        let (partition, offset) = (bytes.get_u32_le(), Offset(bytes.get_i64_le()));
         (record.timestamp_ms, record.key, record.value) =
             (bytes.get_i64_le(), take_field(&mut bytes), take_field(&mut bytes));
         record.headers.clear();

@@ -63,7 +63,7 @@ impl Node {
     }
 
     async fn move_to(&self, partition: u32, offset: i64) -> Result<(), GroupError> {
-        self.commit(vec![OffsetAndMetadata::new(topic_partition(partition), offset)]).await
+        self.commit(vec![OffsetAndMetadata::new(topic_partition(partition), Offset(offset))]).await
     }
 
     fn committed(&self) -> i64 {
@@ -78,7 +78,7 @@ impl Node {
 #[tokio::test(start_paused = true)]
 async fn one_changed_offset_among_many_unchanged_ones_costs_one_put() {
     let node = &Node::start().await;
-    node.commit((0..100).map(|partition| OffsetAndMetadata::new(topic_partition(partition), 5)).collect())
+    node.commit((0..100).map(|partition| OffsetAndMetadata::new(topic_partition(partition), Offset(5))).collect())
         .await
         .unwrap();
     let before = node.puts();
@@ -112,9 +112,9 @@ async fn offsets_that_wait_for_the_store_have_a_budget() {
         };
         node.commit((0..100).map(with_metadata).collect())
     };
-    let outcomes = join_all((0..200).map(large)).await;
+    let outcomes = join_all((0..200).map(Offset).map(large)).await;
     assert_eq!((&outcomes[150], &outcomes[160]), (&Ok(()), &Err(GroupError::Busy)));
-    assert_eq!(large(200).await, Ok(()));
+    assert_eq!(large(Offset(200)).await, Ok(()));
 }
 
 #[tokio::test(start_paused = true)]

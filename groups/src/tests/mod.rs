@@ -15,7 +15,7 @@ use siltlog_metadata::groups::{
     Protocol,
 };
 use siltlog_metadata::{
-    self, Commit, CreateTopic, NodeInfo, Request, Session, State, Submission, TopicIdPartition, decide,
+    self, Commit, CreateTopic, Epoch, NodeInfo, Offset, Request, Session, State, Submission, TopicIdPartition, decide,
 };
 use tokio::time::Instant;
 
@@ -108,7 +108,7 @@ impl Harness {
 
     fn run(&mut self, request: Request) -> Result<(), GroupError> {
         self.state.effects(&request)?;
-        let session = Session { id: 0.into(), epoch: 0 };
+        let session = Session { id: 0.into(), epoch: Epoch::ZERO };
         let number = self.state.next_number(session.id);
         let submission = Submission { session, number, request: Arc::new(request), inline_at: None, in_doubt: false };
         let decision = decide(&self.state, &[submission], siltlog_metadata::CommitContext::new(0, u64::MAX));
@@ -232,8 +232,10 @@ impl Harness {
     }
 
     fn commit(&mut self, by: &MemberIdentity, partition: u32) -> Result<(), GroupError> {
-        let (seen, offsets) =
-            (self.state.next_slot(), vec![OffsetAndMetadata::new(topic_partition(partition), self.count as i64)]);
+        let (seen, offsets) = (
+            self.state.next_slot(),
+            vec![OffsetAndMetadata::new(topic_partition(partition), Offset(self.count as i64))],
+        );
         self.run(
             GroupOperation::Commit(OffsetCommit { seen, member: by.clone(), offsets, ..OffsetCommit::default() })
                 .of(GROUP),

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use siltlog_metadata::{Block, BlockLocation, SegmentId, Slot};
+use siltlog_metadata::{Block, BlockLocation, Epoch, SegmentId, Slot};
 
 pub const MANIFEST: &str = "manifest";
 pub const COMMITS: &str = "manifest/commits";
@@ -37,24 +37,24 @@ pub fn retired(volume: u64) -> String {
 }
 
 /// The epoch comes first, so that a listing finds the objects below the floor without reading any.
-pub fn segment(epoch: u64, id: SegmentId) -> String {
+pub fn segment(epoch: Epoch, id: SegmentId) -> String {
     format!("{SEGMENTS}/{epoch:010}-{id}")
 }
 
-pub fn page(epoch: u64, id: SegmentId) -> String {
+pub fn page(epoch: Epoch, id: SegmentId) -> String {
     format!("{PAGES}/{epoch:010}-{id}")
 }
 
 /// An object in the inbox. The epoch is that of its submissions, which cannot land once the floor has passed it.
-pub fn inbox_object(epoch: u64, id: u128) -> String {
+pub fn inbox_object(epoch: Epoch, id: u128) -> String {
     format!("{INBOX}/{epoch:010}-{id:032x}")
 }
 
 /// The epoch of an object in the inbox.
-pub fn parse_inbox_object(key: &str) -> Option<u64> {
+pub fn parse_inbox_object(key: &str) -> Option<Epoch> {
     let (epoch, id) = key.rsplit_once('/')?.1.split_once('-')?;
     let id = u128::from_str_radix(id, 16).ok()?;
-    epoch.parse().ok().filter(|epoch| inbox_object(*epoch, id) == key)
+    epoch.parse().ok().map(Epoch).filter(|epoch| inbox_object(*epoch, id) == key)
 }
 
 /// An object that extents can point into.
@@ -62,11 +62,11 @@ pub fn parse_inbox_object(key: &str) -> Option<u64> {
 pub enum Object {
     Commit(Slot),
     Segment {
-        epoch: u64,
+        epoch: Epoch,
         id: SegmentId,
     },
     Page {
-        epoch: u64,
+        epoch: Epoch,
         id: SegmentId,
     },
     /// A transaction's marker is in no object until it is sealed. No key parses as this.
@@ -89,7 +89,7 @@ impl Object {
     pub fn parse(key: &str) -> Option<Self> {
         let uploaded = || {
             let (epoch, id) = key.rsplit_once('/')?.1.split_once('-')?;
-            let (epoch, id) = (epoch.parse().ok()?, u128::from_str_radix(id, 16).ok()?.into());
+            let (epoch, id) = (Epoch(epoch.parse().ok()?), u128::from_str_radix(id, 16).ok()?.into());
             [Self::Segment { epoch, id }, Self::Page { epoch, id }].into_iter().find(|object| object.key() == key)
         };
         parse_commit(key).map(Self::Commit).or_else(uploaded)

@@ -9,7 +9,7 @@ pub mod keys;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use siltlog_guards::Guard;
-use siltlog_metadata::{Checkpoint, Commit, Fact, FormatLevel, Slot, State};
+use siltlog_metadata::{Checkpoint, Commit, Epoch, Fact, FormatLevel, Slot, State};
 use siltlog_store::{Backoff, CreateOutcome, Store, StoreError, StoreErrorKind};
 
 use self::envelope::{CHECKPOINT_MAGIC, COMMIT_MAGIC, corrupt, rejected};
@@ -222,7 +222,7 @@ impl Chain {
     }
 
     /// The key of a segment of this epoch or a later one, if there is any.
-    pub async fn find_segment_from_epoch(&self, epoch: u64) -> Result<Option<String>, StoreError> {
+    pub async fn find_segment_from_epoch(&self, epoch: Epoch) -> Result<Option<String>, StoreError> {
         let listed = self.store.list(keys::SEGMENTS, &format!("{}/{epoch:010}", keys::SEGMENTS)).await?;
         Ok(listed.into_iter().rfind(|key| keys::Object::parse(key).is_some()))
     }

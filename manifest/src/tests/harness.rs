@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use siltlog_metadata::{
-    BatchInfo, BlockInfo, CreateTopic, ProducerSequence, Refusal, Request, SegmentId, SegmentInfo, TopicId,
+    BatchInfo, BlockInfo, CreateTopic, Epoch, Offset, ProducerSequence, Refusal, Request, SegmentId, SegmentInfo,
+    TopicId,
 };
 use siltlog_store::faulty::{Bucket, Client, Fault};
 use siltlog_store::{Access, RequestKind};
@@ -132,7 +133,7 @@ impl Process {
 
     pub async fn raise_floor(&self) {
         self.manifest.submit(Request::AdvanceEpoch(())).await.unwrap();
-        self.manifest.submit(Request::RaiseFloor(self.manifest.snapshot().epoch())).await.unwrap();
+        self.manifest.submit(Request::RaiseFloor(self.manifest.snapshot().epoch().0)).await.unwrap();
     }
 
     /// Collects as a compactor must: markers in order, then whatever nothing refers to.
@@ -149,14 +150,14 @@ impl Process {
             .unwrap()
             .partition(0)
             .unwrap()
-            .extents_from(0)
+            .extents_from(Offset::ZERO)
             .map(|extent| keys::block(&extent.block).0)
             .collect();
         let mut dead = store.list("", "").await.unwrap();
         dead.retain(|key| {
             let is_old = (keys::checkpoint(0)..keys::checkpoint(newest)).contains(key)
                 || (keys::volume(0)..keys::volume(newest)).contains(key)
-                || (keys::segment(0, 0.into())..keys::segment(state.floor(), 0.into())).contains(key);
+                || (keys::segment(Epoch::ZERO, 0.into())..keys::segment(state.floor(), 0.into())).contains(key);
             is_old && !kept.contains(key)
         });
         store.delete(&dead).await.unwrap();
@@ -174,7 +175,7 @@ pub async fn replay(bucket: &Bucket) -> Vec<u16> {
     let client = bucket.client(99);
     let state = open(&client, Access::Read).await.unwrap().snapshot();
     let mut labels = Vec::new();
-    for extent in state.topic(topic()).unwrap().partition(0).unwrap().extents_from(0) {
+    for extent in state.topic(topic()).unwrap().partition(0).unwrap().extents_from(Offset::ZERO) {
         let (key, range) = keys::block(&extent.block);
         let bytes = client.store.get_range(&key, range).await.unwrap().unwrap_or_else(|| panic!("{key} is gone"));
         labels.push(u16::from_be_bytes([bytes[0], bytes[1]]));

@@ -1,6 +1,6 @@
 //! Submissions land in the order in which they were made, whatever becomes of their uploads and sessions.
 
-use siltlog_metadata::Request;
+use siltlog_metadata::{Epoch, Request};
 use siltlog_store::RequestKind::Put;
 use siltlog_store::faulty::{Bucket, Fault};
 use tokio::time::sleep;
@@ -15,7 +15,7 @@ async fn a_new_session_does_not_overtake_the_old_one() {
     a.client.inject_once(Put, keys::SEGMENTS, Fault::Delay(PAUSE));
     let old = a.send_large(1);
     b.manifest.submit(Request::AdvanceEpoch(())).await.unwrap();
-    assert_eq!(a.manifest.sync().await.unwrap().epoch(), 1);
+    assert_eq!(a.manifest.sync().await.unwrap().epoch(), Epoch(1));
     let new = a.send(2);
     let (old, new) = (old.await.unwrap(), new.await.unwrap());
     assert_eq!((old.epoch, new.epoch), (0, 1));

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use futures_util::{StreamExt, TryStreamExt};
-use siltlog_metadata::{Extent, Partition, State, Topic, TopicRef};
+use siltlog_metadata::{Extent, Offset, Partition, State, Topic, TopicRef};
 
 use crate::load::PARALLEL_READS;
 use crate::{OffsetSpec, ReadError, Reader, TimeQuery};
@@ -21,7 +21,7 @@ pub struct TimeRange {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct TrimmedPartition {
     pub partition: u32,
-    pub start_offset: i64,
+    pub start_offset: Offset,
     /// The timestamp of the partition's first record, if the position was a time and the partition has a record.
     pub start_ms: Option<i64>,
 }
@@ -49,7 +49,7 @@ impl TimeRange {
 impl Reader {
     /// The offset at which a range that ends at `until` can stop, because no committed record from there on lies before
     /// `until`. It is at most the last stable offset.
-    pub async fn offset_until(&self, partition: &Partition, until: OffsetSpec, now_ms: i64) -> i64 {
+    pub async fn offset_until(&self, partition: &Partition, until: OffsetSpec, now_ms: i64) -> Offset {
         let (start_offset, stable_offset) = (partition.start_offset(), partition.stable_offset());
         let offset = match (until, until.time_ms(now_ms)) {
             // Timestamps are not ordered, so the last record before the time may come after records that are later than
@@ -74,7 +74,7 @@ impl Reader {
         partitions: Range<u32>,
         until: OffsetSpec,
         now_ms: i64,
-    ) -> Result<Vec<i64>, ReadError> {
+    ) -> Result<Vec<Offset>, ReadError> {
         let offsets = partitions.map(|index| async move {
             Ok(self.offset_until(topic.partition(index).ok_or(ReadError::NoSuchPartition)?, until, now_ms).await)
         });
@@ -94,13 +94,13 @@ impl Reader {
         let checks = partitions.map(|index| async move {
             let partition = topic.partition(index).ok_or(ReadError::NoSuchPartition)?;
             let removed = TrimmedPartition { partition: index, start_offset: partition.start_offset(), start_ms: None };
-            let Some(time_ms) = spec.time_ms(now_ms).filter(|_| removed.start_offset > 0) else {
+            let Some(time_ms) = spec.time_ms(now_ms).filter(|_| removed.start_offset > Offset::ZERO) else {
                 return Ok(
                     matches!(spec, OffsetSpec::Offset(offset) if offset < removed.start_offset).then_some(removed)
                 );
             };
             // For a time well within the partition, the index answers without a read of records.
-            if let Ok(Some(first)) = self.walk(partition, 0).next_leaf().await
+            if let Ok(Some(first)) = self.walk(partition, Offset::ZERO).next_leaf().await
                 && first.max_timestamp_ms < time_ms
             {
                 return Ok(None);

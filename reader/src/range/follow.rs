@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use siltlog_metadata::{Partition, Topic, TopicId, TopicRef};
+use siltlog_metadata::{Offset, Partition, Topic, TopicId, TopicRef};
 use siltlog_segment::{BLOCK_BYTES, Batches, PlacedBatch};
 
 use super::scan::{Scan, ScanChunk, unreadable};
@@ -19,7 +19,7 @@ pub struct RangeReader {
     /// One cursor for each partition. The partitions' numbers are consecutive.
     cursors: Vec<PartitionCursor>,
     /// The offsets to read from each partition that the topic gains. It is `None` if new partitions are ignored.
-    new_partition_offsets: Option<Range<i64>>,
+    new_partition_offsets: Option<Range<Offset>>,
     rounds: usize,
 }
 
@@ -28,9 +28,9 @@ pub struct RangeReader {
 pub struct PartitionCursor {
     pub partition: u32,
     /// Where the next fetch begins. It is before `offsets` while the partition has not reached them.
-    pub next_offset: i64,
+    pub next_offset: Offset,
     /// The offsets that are in the range.
-    pub offsets: Range<i64>,
+    pub offsets: Range<Offset>,
 }
 
 /// The outcome of one fetch.
@@ -49,12 +49,12 @@ const ROUND_BYTES: usize = 256 << 20;
 
 impl PartitionCursor {
     /// A cursor that reads from `offset` on, with no end.
-    pub fn unbounded(partition: u32, offset: i64) -> Self {
-        Self { partition, next_offset: offset, offsets: offset..i64::MAX }
+    pub fn unbounded(partition: u32, offset: Offset) -> Self {
+        Self { partition, next_offset: offset, offsets: offset..Offset::MAX }
     }
 
     fn has_ended(&self) -> bool {
-        self.next_offset >= self.offsets.end && self.offsets.end < i64::MAX
+        self.next_offset >= self.offsets.end && self.offsets.end < Offset::MAX
     }
 }
 
@@ -66,7 +66,7 @@ impl RangeReader {
 
     /// Also reads these offsets of each partition that the topic gains. There must already be a cursor for every
     /// existing partition.
-    pub fn include_new_partitions(&mut self, offsets: Range<i64>) {
+    pub fn include_new_partitions(&mut self, offsets: Range<Offset>) {
         self.new_partition_offsets = Some(offsets);
     }
 
@@ -75,7 +75,7 @@ impl RangeReader {
         self.add_partitions(topic);
         self.new_partition_offsets = None;
         for PartitionCursor { partition, offsets, .. } in &mut self.cursors {
-            offsets.end = offsets.end.min(topic.partition(*partition).map_or(0, Partition::stable_offset));
+            offsets.end = offsets.end.min(topic.partition(*partition).map_or(Offset::ZERO, Partition::stable_offset));
         }
     }
 
@@ -150,7 +150,7 @@ impl RangeReader {
         let added = self.cursors.len() as u32..topic.partition_count();
         self.cursors.extend(added.map(|partition| PartitionCursor {
             partition,
-            next_offset: 0,
+            next_offset: Offset::ZERO,
             offsets: offsets.clone(),
         }));
     }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use siltlog_metadata::Block;
+use siltlog_metadata::{Block, Offset};
 use siltlog_segment::{BatchError, PlacedBatch, Record, RecordSummary};
 
 use super::TimeRange;
@@ -14,11 +14,11 @@ use crate::{ReadError, Reader};
 /// Receives the records of a range. It is called on a thread that may block.
 pub trait RecordSink: Send + 'static {
     /// Receives one record that is in the range.
-    fn take(&mut self, partition: u32, offset: i64, record: &Record<'_>);
+    fn take(&mut self, partition: u32, offset: Offset, record: &Record<'_>);
 
     /// Receives each record's summary before [`Self::take`]. If it returns true, the summary was enough, and the record
     /// is skipped without being held in memory.
-    fn take_summary(&mut self, _offset: i64, _summary: &RecordSummary) -> bool {
+    fn take_summary(&mut self, _offset: Offset, _summary: &RecordSummary) -> bool {
         false
     }
 
@@ -31,7 +31,7 @@ pub trait RecordSink: Send + 'static {
     }
 
     /// Whether the sink may want a record among these offsets. Offsets that it declines are not read.
-    fn wants(&self, _offsets: Range<i64>) -> bool {
+    fn wants(&self, _offsets: Range<Offset>) -> bool {
         true
     }
 
@@ -50,7 +50,7 @@ pub enum Direction {
 pub(super) struct ScanChunk {
     pub partition: u32,
     /// The offsets that have not been scanned.
-    pub offsets: Range<i64>,
+    pub offsets: Range<Offset>,
     /// The batches that are left, in the order in which they are to be scanned.
     pub batches: VecDeque<PlacedBatch>,
     /// The block that holds the batches, if that is known, so that an error can name its object.
@@ -67,7 +67,7 @@ pub(super) struct Scan<S> {
     max_bytes: usize,
     passed_bytes: usize,
     /// The offset at which to resume within the first batch, after a wait for memory.
-    resume_offset: Option<i64>,
+    resume_offset: Option<Offset>,
 }
 
 /// Why a scan has returned.
@@ -198,7 +198,7 @@ impl<S: RecordSink> Scan<S> {
         self.sink.is_full() || self.sink.output_bytes() >= OUTPUT_BYTES
     }
 
-    fn pause_at(&mut self, at: usize, offset: i64) {
+    fn pause_at(&mut self, at: usize, offset: Offset) {
         self.resume_offset = Some(offset);
         if self.direction == Direction::Forward {
             self.chunks[at].offsets.start = offset;
@@ -228,6 +228,6 @@ impl ScanChunk {
 }
 
 /// The error for a batch that cannot be decoded and whose object is not known.
-pub(super) fn unreadable(offset: i64, error: BatchError) -> ReadError {
+pub(super) fn unreadable(offset: Offset, error: BatchError) -> ReadError {
     ReadError::Damaged { key: format!("the batch at offset {offset}"), why: error.to_string() }
 }

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use siltlog_metadata::{Extent, Partition};
+use siltlog_metadata::{Extent, Offset, Partition};
 use siltlog_segment::BLOCK_BYTES;
 
 use super::scan::{Scan, ScanChunk};
@@ -16,7 +16,7 @@ use crate::{ReadError, Reader, batches_in};
 pub struct StepRequest {
     pub partition: u32,
     /// The offsets of the range that are still unread. They must end at or before the last stable offset.
-    pub offsets: Range<i64>,
+    pub offsets: Range<Offset>,
     pub times: TimeRange,
     pub direction: Direction,
     /// About how much to read, and about how much to decompress. One batch is read whatever its size.
@@ -31,7 +31,7 @@ pub struct StepOutcome<S> {
     /// The grant that covers the sink's output. It is `None` if there was nothing to read.
     pub memory: Option<ScanGrant>,
     /// The offsets that are left for the next step.
-    pub unread: Range<i64>,
+    pub unread: Range<Offset>,
     /// The size of the batches that were read, before decompression.
     pub read_bytes: usize,
 }
@@ -50,7 +50,7 @@ impl Reader {
         let (leaves, is_complete) = self.choose_leaves(partition, &step, &mut sink).await?;
         let Range { start, end } = step.offsets;
         let is_forward = step.direction == Direction::Forward;
-        let unread_beyond = |edge: i64| if is_forward { edge..end } else { start..edge };
+        let unread_beyond = |edge: Offset| if is_forward { edge..end } else { start..edge };
         let far_edge = match leaves.last().filter(|_| !is_complete) {
             Some(last) => if is_forward { last.offsets.end } else { last.offsets.start }.clamp(start, end),
             None if is_forward => end,

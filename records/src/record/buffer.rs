@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::ops::Range;
 
+use siltlog_metadata::Offset;
 use siltlog_segment::Record;
 
 use super::write::write_with;
@@ -54,7 +55,7 @@ impl JsonBuffer {
     }
 
     /// Adds a record in its JSON form.
-    pub fn push_record(&mut self, topic: &str, partition: u32, offset: i64, record: &Record<'_>) {
+    pub fn push_record(&mut self, topic: &str, partition: u32, offset: Offset, record: &Record<'_>) {
         // A vector that grows is held twice for a moment, so the room is reserved once. It allows for base64, and for
         // what the caller adds.
         let size_bytes = record.max_encoded_bytes();
@@ -174,9 +175,9 @@ mod tests {
             let headers = vec![Header { key: &header, value: None }];
             let record = Record { timestamp_ms: 1, key: Some(&key), value: Some(&value), headers };
             let mut single = JsonBuffer::default();
-            single.push_record("t", 0, offset, &record);
+            single.push_record("t", 0, Offset(offset), &record);
             buffer.append(single);
-            crate::record::write(&mut written, "t", 0, offset, &record).unwrap();
+            crate::record::write(&mut written, "t", 0, Offset(offset), &record).unwrap();
             record_bytes += record.max_encoded_bytes();
         }
         assert_eq!(buffer.sent_bytes(), written.len());

@@ -3,13 +3,14 @@
 use std::io::{self, Write};
 
 use base64_simd::STANDARD;
+use siltlog_metadata::Offset;
 use siltlog_segment::Record;
 
 /// A multiple of three, so that only the last piece of base64 is padded.
 const BASE64_PIECE_BYTES: usize = 48 << 10;
 
 /// Writes the record as one JSON object, with no line break in or after it.
-pub fn write(out: &mut impl Write, topic: &str, partition: u32, offset: i64, record: &Record<'_>) -> io::Result<()> {
+pub fn write(out: &mut impl Write, topic: &str, partition: u32, offset: Offset, record: &Record<'_>) -> io::Result<()> {
     write_with(out, topic, partition, offset, record, &mut |out, text| Ok(serde_json::to_writer(out, text)?))
 }
 
@@ -18,7 +19,7 @@ pub(super) fn write_with<W: Write>(
     out: &mut W,
     topic: &str,
     partition: u32,
-    offset: i64,
+    offset: Offset,
     record: &Record<'_>,
     quote: &mut impl FnMut(&mut W, &str) -> io::Result<()>,
 ) -> io::Result<()> {

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use siltlog_metadata::Offset;
 use siltlog_reader::{Direction, RecordSink};
 use siltlog_segment::{Record, RecordSummary};
 
@@ -11,7 +12,7 @@ use crate::Filter;
 /// A matching record, without its contents.
 #[derive(Clone, Copy)]
 pub(super) struct Hit {
-    pub offset: i64,
+    pub offset: Offset,
     pub timestamp_ms: i64,
     /// The record's size after decompression.
     pub size_bytes: usize,
@@ -37,7 +38,7 @@ impl Hits {
 
     /// Returns the hits, and `unread` extended over any hits that were dropped, so that the next step finds those
     /// again.
-    pub fn finish(self, unread: Range<i64>) -> (VecDeque<Hit>, Range<i64>) {
+    pub fn finish(self, unread: Range<Offset>) -> (VecDeque<Hit>, Range<Offset>) {
         let end = self.found.back().filter(|_| self.has_dropped).map_or(unread.end, |last| last.offset);
         (self.found, unread.start..end)
     }
@@ -55,13 +56,13 @@ impl Hits {
 }
 
 impl RecordSink for Hits {
-    fn take(&mut self, _partition: u32, offset: i64, record: &Record<'_>) {
+    fn take(&mut self, _partition: u32, offset: Offset, record: &Record<'_>) {
         if self.filter.matches(record) {
             self.push(Hit { offset, timestamp_ms: record.timestamp_ms, size_bytes: record.max_encoded_bytes() });
         }
     }
 
-    fn take_summary(&mut self, offset: i64, summary: &RecordSummary) -> bool {
+    fn take_summary(&mut self, offset: Offset, summary: &RecordSummary) -> bool {
         if self.filter.matches_all() {
             self.push(Hit { offset, timestamp_ms: summary.timestamp_ms, size_bytes: summary.size_bytes });
         }

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use serde::Deserialize;
-use siltlog_metadata::{Partition, State, Topic};
+use siltlog_metadata::{Offset, Partition, State, Topic};
 use siltlog_reader::{
     Direction, OffsetSpec, ReadError, Reader, ScanGrant, StepOutcome, StepRequest, TimeRange, TrimmedPartition,
 };
@@ -72,7 +72,7 @@ struct PartitionScan<'a> {
     index: u32,
     partition: &'a Partition,
     /// The offsets that have not been read.
-    unread: Range<i64>,
+    unread: Range<Offset>,
     /// The matches that have been read but not yet chosen for the page.
     hits: VecDeque<Hit>,
 }
@@ -88,7 +88,7 @@ const MAX_HELD_HITS: usize = 500_000;
 const PAGE_BYTES: usize = 4 << 20;
 /// The offset that a cursor has for a partition that has been read back to its start, wherever that start is by the
 /// next page.
-const EXHAUSTED: i64 = 0;
+const EXHAUSTED: Offset = Offset::ZERO;
 
 impl Search {
     /// Returns the cursor of the first page, and the partitions from which the place `from` has been removed. In a
@@ -156,7 +156,7 @@ impl Search {
         reader: &Reader,
         scans: &mut [PartitionScan<'_>],
         times: TimeRange,
-    ) -> Result<Vec<(u32, i64)>, ReadError> {
+    ) -> Result<Vec<(u32, Offset)>, ReadError> {
         let mut queue =
             BinaryHeap::from_iter(scans.iter().enumerate().filter_map(|(position, scan)| self.rank(position, scan)));
         let (deadline, mut scanned_bytes, mut held_hits) = (Instant::now() + MAX_SCAN_TIME, 0, 0);
@@ -201,7 +201,7 @@ impl Search {
     }
 
     /// The offset at which the next page would begin in this partition.
-    fn resume_offset(&self, scan: &PartitionScan<'_>) -> i64 {
+    fn resume_offset(&self, scan: &PartitionScan<'_>) -> Offset {
         match self.order {
             Order::Oldest => scan.hits.front().map_or(scan.unread.start, |hit| hit.offset),
             Order::Newest => scan.hits.front().map_or(scan.unread.end, |hit| hit.offset + 1),
@@ -236,7 +236,7 @@ impl Search {
         scan: &PartitionScan<'_>,
         times: TimeRange,
         max_bytes: usize,
-    ) -> Result<(VecDeque<Hit>, Range<i64>, usize), ReadError> {
+    ) -> Result<(VecDeque<Hit>, Range<Offset>, usize), ReadError> {
         let direction = if self.order == Order::Oldest { Direction::Forward } else { Direction::Backward };
         let max_records = if self.filter.matches_all() { self.limit as u64 } else { u64::MAX };
         let step = StepRequest {

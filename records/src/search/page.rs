@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt};
-use siltlog_metadata::Topic;
+use siltlog_metadata::{Offset, Topic};
 use siltlog_reader::{Direction, ReadError, Reader, RecordSink, ScanGrant, StepOutcome, StepRequest, TimeRange};
 use siltlog_segment::Record;
 
@@ -15,8 +15,8 @@ use crate::record::JsonBuffer;
 /// A sink for one partition's records on a page. Their total size was bounded when they were chosen.
 struct PageRecords {
     topic: Arc<str>,
-    unwritten: BTreeSet<i64>,
-    written: Vec<((u32, i64), JsonBuffer)>,
+    unwritten: BTreeSet<Offset>,
+    written: Vec<((u32, Offset), JsonBuffer)>,
 }
 
 /// Writes the record at each partition and offset, with commas between them. A record that is alone on its page may be
@@ -24,16 +24,19 @@ struct PageRecords {
 pub(super) async fn write(
     reader: &Reader,
     topic: &Topic,
-    positions: &[(u32, i64)],
+    positions: &[(u32, Offset)],
 ) -> Result<(JsonBuffer, Option<ScanGrant>), ReadError> {
-    let mut by_partition = BTreeMap::<u32, BTreeSet<i64>>::new();
+    let mut by_partition = BTreeMap::<u32, BTreeSet<Offset>>::new();
     for (partition, offset) in positions {
         by_partition.entry(*partition).or_default().insert(*offset);
     }
     let (max_bytes, is_alone) = (ROUND_BYTES / by_partition.len().clamp(1, PARALLEL_PARTITIONS), positions.len() == 1);
     let reads = by_partition.into_iter().map(|(index, unwritten)| async move {
         let partition = topic.partition(index).ok_or(ReadError::NoSuchPartition)?;
-        let mut offsets = unwritten.first().zip(unwritten.last()).map_or(0..0, |(first, last)| *first..last + 1);
+        let mut offsets = unwritten
+            .first()
+            .zip(unwritten.last())
+            .map_or(Offset::ZERO..Offset::ZERO, |(first, last)| *first..*last + 1);
         let (mut chosen, mut grant) = (PageRecords { topic: topic.name.clone(), unwritten, written: Vec::new() }, None);
         while !offsets.is_empty() && !chosen.is_full() {
             let (times, direction) = (TimeRange::default(), Direction::Forward);
@@ -58,7 +61,7 @@ pub(super) async fn write(
 }
 
 impl RecordSink for PageRecords {
-    fn take(&mut self, partition: u32, offset: i64, record: &Record<'_>) {
+    fn take(&mut self, partition: u32, offset: Offset, record: &Record<'_>) {
         let mut json = JsonBuffer::default();
         json.push_record(&self.topic, partition, offset, record);
         self.written.push(((partition, offset), json));
@@ -69,7 +72,7 @@ impl RecordSink for PageRecords {
         self.unwritten.is_empty()
     }
 
-    fn wants(&self, offsets: Range<i64>) -> bool {
+    fn wants(&self, offsets: Range<Offset>) -> bool {
         self.unwritten.range(offsets).next().is_some()
     }
 }

@@ -74,7 +74,7 @@ impl ProducedCounter {
         }
         let sum = |topic: &Topic| Produced {
             size_bytes: topic.produced_bytes(),
-            offsets: topic.partitions().map(|(_, partition)| partition.end_offset() as u64).sum(),
+            offsets: topic.partitions().map(|(_, partition)| partition.end_offset().0 as u64).sum(),
         };
         let before =
             std::mem::replace(&mut self.topics, state.all_topics().map(|topic| (topic.id, sum(topic))).collect());

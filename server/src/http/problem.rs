@@ -182,8 +182,8 @@ impl From<ReadError> for Problem {
             ReadError::NoSuchTopic(_) => Code::NoSuchTopic.because(error),
             ReadError::NoSuchPartition => Code::NoSuchPartition.because(error),
             ReadError::OutOfRange { start_offset, end_offset } => Self {
-                start_offset: Some(start_offset),
-                end_offset: Some(end_offset),
+                start_offset: Some(start_offset.0),
+                end_offset: Some(end_offset.0),
                 ..Code::OutOfRange.because(error)
             },
             ReadError::Damaged { .. } => Code::Damaged.because(error),

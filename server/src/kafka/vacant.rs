@@ -8,13 +8,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use kafka_protocol::messages::FetchRequest;
-use siltlog_metadata::TopicRef;
+use siltlog_metadata::{Offset, TopicRef};
 use siltlog_reader::{Fetch, FetchPartition, FetchedPartition, ReadError};
 use siltlog_segment::Batch;
 
 /// The partitions for which a connection's last answer had nothing but vacant offsets, with those offsets.
 #[derive(Default)]
-pub(super) struct VacantEnds(BTreeMap<(TopicRef, u32), Range<i64>>);
+pub(super) struct VacantEnds(BTreeMap<(TopicRef, u32), Range<Offset>>);
 
 /// After an answer that has only an empty batch, kafka-go goes back to offset 1 and delivers the partition again. It does
 /// not name itself, so it is known by the form of its fetch. Sarama may use that form too, and shows its application no

@@ -130,8 +130,8 @@ impl Page {
         {
             let values = [&*topic.name, &index.to_string()];
             produced.with_label_values(&values).inc_by(partition.produced_bytes());
-            start.with_label_values(&values).set(partition.start_offset() as f64);
-            end.with_label_values(&values).set(partition.end_offset() as f64);
+            start.with_label_values(&values).set(partition.start_offset().0 as f64);
+            end.with_label_values(&values).set(partition.end_offset().0 as f64);
         }
     }
 
@@ -169,7 +169,7 @@ impl Page {
                 [count(one.lag), one.lag_seconds, count(one.margin), one.margin_seconds, count(Some(one.lost))];
             let labels = [&group.group[..], &one.topic, &one.partition.to_string()];
             set(&of_partitions, &labels, values);
-            one.committed.inspect(|offset| committed.with_label_values(&labels).set(*offset as f64));
+            one.committed.inspect(|offset| committed.with_label_values(&labels).set(offset.0 as f64));
         }
     }
 

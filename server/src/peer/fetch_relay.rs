@@ -12,7 +12,7 @@ use prost::Message;
 use siltlog_cluster::placement;
 use siltlog_cluster::protocol::PeerApi;
 use siltlog_cluster::protocol::fetch::{FetchRequest, PartitionHeader, PartitionRequest};
-use siltlog_metadata::{NodeId, NodeInfo, Slot, State, TopicId, TopicRef};
+use siltlog_metadata::{NodeId, NodeInfo, Offset, Slot, State, TopicId, TopicRef};
 use siltlog_node::Node;
 use siltlog_reader::{
     AbortedTransactions, Fetch, FetchPartition, FetchShares, Fetched, FetchedPartition, Isolation, PartitionShare,
@@ -74,7 +74,7 @@ impl FetchRelay {
                 PartitionShare::Nothing(part) => Some(part),
                 PartitionShare::Bytes { topic, size_bytes } => {
                     let FetchPartition { partition, offset, max_bytes, .. } = *want;
-                    let line = PartitionRequest { topic, partition, offset, max_bytes: max_bytes as u64 };
+                    let line = PartitionRequest { topic, partition, offset: offset.0, max_bytes: max_bytes as u64 };
                     orders[self.place(&state, topic, partition)].push((at, line, size_bytes));
                     None
                 }
@@ -140,12 +140,12 @@ async fn ask(
         let mut batches = Rope::default();
         batches.push(answer.split_to(size_bytes as usize));
         let part = FetchedPartition {
-            start_offset,
-            stable_offset,
-            end_offset,
+            start_offset: Offset(start_offset),
+            stable_offset: Offset(stable_offset),
+            end_offset: Offset(end_offset),
             aborted: AbortedTransactions::new(aborts),
             batches,
-            next_offset,
+            next_offset: Offset(next_offset),
             ends_in_gap: ends_vacant,
         };
         parts.push((end_offset > 0).then_some(part));
@@ -163,7 +163,7 @@ pub(super) async fn answer(node: &Node, message: Bytes, ahead: &mut ReadAhead) -
     let want = |&PartitionRequest { topic, partition, offset, max_bytes }: &PartitionRequest| FetchPartition {
         topic: TopicRef::Id(topic),
         partition,
-        offset,
+        offset: Offset(offset),
         max_bytes: max_bytes as usize,
     };
     let isolation = if order.is_committed { Isolation::Committed } else { Isolation::Uncommitted };
@@ -190,11 +190,11 @@ pub(super) async fn answer(node: &Node, message: Bytes, ahead: &mut ReadAhead) -
                 let (size_bytes, aborts) = (batches.len() as u64, aborted.all().to_vec());
                 (
                     PartitionHeader {
-                        start_offset,
-                        end_offset,
-                        next_offset,
+                        start_offset: start_offset.0,
+                        end_offset: end_offset.0,
+                        next_offset: next_offset.0,
                         size_bytes,
-                        stable_offset,
+                        stable_offset: stable_offset.0,
                         aborts,
                         ends_in_gap: ends_vacant,
                     },

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use siltlog_manifest::chain::StoredCommit;
 use siltlog_metadata::{
-    BatchInfo, BlockInfo, Commit, CommitContext, CreateTopic, ProducerSequence, Request, SegmentInfo, Session, State,
-    Submission, TopicId, decide,
+    BatchInfo, BlockInfo, Commit, CommitContext, CreateTopic, Epoch, ProducerSequence, Request, SegmentInfo, Session,
+    State, Submission, TopicId, decide,
 };
 
 use crate::options::Options;
@@ -74,7 +74,7 @@ fn run_once(load: Load) -> (f64, f64) {
         time += start.elapsed();
     }
     let batches = commits * load.partitions * load.producers;
-    let records: i64 = state.topic(topic).expect("the topic").partitions().map(|(_, one)| one.end_offset()).sum();
+    let records: i64 = state.topic(topic).expect("the topic").partitions().map(|(_, one)| one.end_offset().0).sum();
     assert_eq!(records, i64::from(batches * RECORDS_PER_BATCH), "some batches were refused");
     let rate = f64::from(batches) / time.as_secs_f64();
     eprintln!("{rate:.0} batches a second");
@@ -100,7 +100,7 @@ fn commit(state: &mut State, submissions: &[Submission]) -> usize {
 }
 
 fn submission(writer: u32, number: u32, request: Request) -> Submission {
-    let session = Session { id: u128::from(writer).into(), epoch: 0 };
+    let session = Session { id: u128::from(writer).into(), epoch: Epoch::ZERO };
     Submission { session, number: number.into(), request: Arc::new(request), inline_at: None, in_doubt: false }
 }
 

@@ -1,6 +1,7 @@
 //! A batch as a producer sends it. One that passes the check must read, and thin, as it said it would.
 
 use bytes::Bytes;
+use siltlog_metadata::Offset;
 use siltlog_segment::{
     BatchBuilder, BatchSequence, CheckedBatch, Codec, FilterOutcome, HEADER_BYTES, Header, PlacedBatch, Record,
     checksum,
@@ -22,7 +23,7 @@ pub fn mend(input: &[u8]) -> Bytes {
 
 pub fn run(input: &[u8]) -> bool {
     let Ok(checked) = CheckedBatch::check(mend(input), LIMIT_BYTES) else { return false };
-    let placed = PlacedBatch { base_offset: 0, batch: checked.as_sent().clone() };
+    let placed = PlacedBatch { base_offset: Offset::ZERO, batch: checked.as_sent().clone() };
     let read = |placed: &PlacedBatch| {
         let mut records = Vec::new();
         let keep = |offset, record: &Record<'_>| records.push((offset, format!("{record:?}")));
@@ -30,10 +31,10 @@ pub fn run(input: &[u8]) -> bool {
         records
     };
     let mut records = read(&placed);
-    assert!(records.iter().map(|(offset, _)| *offset).eq(0..placed.end_offset()));
-    records.retain(|(offset, _)| offset % 2 == 0);
+    assert!(records.iter().map(|(offset, _)| offset.0).eq(0..placed.end_offset().0));
+    records.retain(|(offset, _)| offset.0 % 2 == 0);
     if let FilterOutcome::Changed(thinned) =
-        placed.filter_records(Some(5), |offset, _| offset % 2 == 0).expect("it cannot be thinned")
+        placed.filter_records(Some(5), |offset, _| offset.0 % 2 == 0).expect("it cannot be thinned")
     {
         assert_eq!(read(&thinned), records);
     }

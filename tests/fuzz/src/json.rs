@@ -1,5 +1,6 @@
 //! A body of records. Each that is accepted must come out, and go in again, the same.
 
+use siltlog_metadata::Offset;
 use siltlog_records::record::{self, RecordForm};
 use siltlog_records::time::{TimeUnit, timestamp_ms};
 use siltlog_segment::{Header, Record};
@@ -19,7 +20,8 @@ fn rewrite(form: &RecordForm<'_>) -> Option<Vec<u8>> {
     let headers = headers.iter().map(|(key, value)| Header { key, value: value.as_deref() }).collect();
     let (record, mut written) =
         (Record { timestamp_ms, key: key.as_deref(), value: value.as_deref(), headers }, Vec::new());
-    record::write(&mut written, "t", form.partition.unwrap_or(0), 0, &record).expect("memory takes any write");
+    record::write(&mut written, "t", form.partition.unwrap_or(0), Offset::ZERO, &record)
+        .expect("memory takes any write");
     Some(written)
 }
 

@@ -8,7 +8,9 @@ use bytes::Bytes;
 use prost::Message;
 use siltlog_compactor::{Compactor, CompactorOptions};
 use siltlog_manifest::chain::{Chain, envelope};
-use siltlog_metadata::{Checkpoint, Commit, ForwardedSubmission, Request, Session, State, Submission, SubmissionBatch};
+use siltlog_metadata::{
+    Checkpoint, Commit, Epoch, ForwardedSubmission, Request, Session, State, Submission, SubmissionBatch,
+};
 use siltlog_store::Store;
 
 use crate::{kafka, node};
@@ -70,7 +72,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         HISTORY.commits.iter().enumerate().map(|(place, (_, commit))| seed(COMMIT, place, commit.encode_to_vec()));
     let states = HISTORY.commits.iter().step_by(8).map(|(state, _)| state).chain([&*HISTORY.last]);
     let checkpoints = states.map(|state| seed(CHECKPOINT, 0, Checkpoint::from(state).encode_to_vec()));
-    let (session, request) = (Session { id: 1.into(), epoch: 0 }, Arc::new(Request::RaiseFloor(1)));
+    let (session, request) = (Session { id: 1.into(), epoch: Epoch::ZERO }, Arc::new(Request::RaiseFloor(1)));
     let submission = Submission { session, number: 0, request, inline_at: None, in_doubt: false };
     let parcel = SubmissionBatch::pack(&[ForwardedSubmission { submission, records: Bytes::new() }]);
     commits.chain(checkpoints).chain([seed(PARCEL, 0, parcel.encode_to_vec())]).collect()

@@ -6,7 +6,7 @@ use bytes::{BufMut, Bytes};
 use object_store::memory::InMemory;
 use prost::Message;
 use siltlog_manifest::chain::keys;
-use siltlog_metadata::{Block, Extent};
+use siltlog_metadata::{Block, Extent, Offset};
 use siltlog_reader::{encode_contents, read_contents};
 use siltlog_segment::{Batches, PlacedBatch, checksum, compress_block, decompress_block};
 
@@ -59,8 +59,8 @@ fn contents(bytes: &[u8]) -> bool {
 fn block(bytes: Bytes) -> bool {
     Batches(bytes).all(|batch| {
         batch.is_ok_and(|batch| {
-            let placed = PlacedBatch { base_offset: 0, batch };
-            let _ = (placed.records_end_offset(), placed.filter_records(Some(1), |offset, _| offset % 2 == 0));
+            let placed = PlacedBatch { base_offset: Offset::ZERO, batch };
+            let _ = (placed.records_end_offset(), placed.filter_records(Some(1), |offset, _| offset.0 % 2 == 0));
             placed.for_each(|_, _| ()).is_ok()
         })
     })

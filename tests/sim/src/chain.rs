@@ -67,7 +67,7 @@ impl TrueChain {
         self.ledger.assert_agrees_with(&self.head);
         self.states.insert(slot, self.head.clone());
         if let Some(keyed) = self.head.topic(KEYED.topic()).and_then(|topic| topic.partition(0)) {
-            let compacted_records = keyed.end_offset() as u64 - keyed.totals().records;
+            let compacted_records = keyed.end_offset().0 as u64 - keyed.totals().records;
             assert!(compacted_records >= self.compacted_records, "compacted records have come back in {key}");
             self.compacted_records = compacted_records;
         }

@@ -94,7 +94,7 @@ async fn produce(world: Arc<World>, node: Process, until: Instant) -> Vec<Attemp
         let incoming = IncomingBatch { topic: TopicRef::Id(PLAIN[0].topic()), partition: PLAIN[0].1, batch };
         let (receipt, shared, resends) = (stream.append(vec![incoming], memory).await, world.clone(), resends.clone());
         attempts.push(node.pid.run(async move {
-            let outcome = receipt.outcomes(sleep(timeout)).await.remove(0).map(|appended| appended.base_offset);
+            let outcome = receipt.outcomes(sleep(timeout)).await.remove(0).map(|appended| appended.base_offset.0);
             shared.history.lock().answered(id, &outcome);
             resends.lock().extend(outcome.is_err().then_some(sending));
             Attempt { sending: id, sent_at, is_acknowledged: outcome.is_ok() }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use siltlog_compactor::{VerifyDepth, verify_chain};
 use siltlog_guards::{CLOCK_TOLERANCE_MS, Guard};
-use siltlog_metadata::FormatLevel;
 use siltlog_metadata::groups::{Group, GroupState};
+use siltlog_metadata::{FormatLevel, Offset};
 use siltlog_store::Access;
 use tokio::time::{sleep, timeout};
 
@@ -124,7 +124,8 @@ async fn make_progress(world: &Arc<World>) {
     until("every transaction ends", || world.chain.lock().head.open_transactions().next().is_none()).await;
     let end_offset = world.history.lock().acknowledged_end(PLAIN[0]);
     let has_all = |node: &Process| {
-        node.manifest.snapshot().topic(PLAIN[0].topic()).unwrap().partition(0).unwrap().end_offset() >= end_offset
+        node.manifest.snapshot().topic(PLAIN[0].topic()).unwrap().partition(0).unwrap().end_offset()
+            >= Offset(end_offset)
     };
     until("every node hears of it unasked", || world.live_nodes().iter().all(has_all)).await;
     // With the channel cut, a dead writer may stay listed, and its groups wait for it.
@@ -148,7 +149,7 @@ async fn audit(world: &Arc<World>) {
             let stored = consumer::read_to_end(&world, &node, part, 0).await;
             let state = node.manifest.snapshot();
             let start_offset = state.any_topic(part.topic()).unwrap().partition(part.1).unwrap().start_offset();
-            world.history.lock().assert_complete(part, start_offset, &stored);
+            world.history.lock().assert_complete(part, start_offset.0, &stored);
         }
         poster::audit(&world);
         node.compact(world.plan.gc_grace).await.expect("a compactor fails after the faults");

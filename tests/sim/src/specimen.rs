@@ -22,7 +22,7 @@ use siltlog_metadata::groups::{
 };
 use siltlog_metadata::transactions::{EndTxn, ProducerIdAndEpoch, TxnAction, TxnOffsetCommit};
 use siltlog_metadata::{
-    AlterTopic, CreateTopic, DeleteTopic, IdempotencyKey, NodeInfo, Request, RestoreTopic, StoredFact, TopicId,
+    AlterTopic, CreateTopic, DeleteTopic, IdempotencyKey, NodeInfo, Offset, Request, RestoreTopic, StoredFact, TopicId,
     TopicIdPartition, TopicRef, TxnVerification,
 };
 use siltlog_reader::Reader;
@@ -165,8 +165,10 @@ impl Process<'_> {
         let within =
             TxnContext { id, verification: TxnVerification::Joins, assume_current_until: tokio::time::Instant::now() };
         self.send(to, self.world.batch(2, id).finish_transactional(Codec::None, sequence), Some(within)).await;
-        let (by, offsets) =
-            (MemberIdentity { generation: -1, ..MemberIdentity::default() }, vec![OffsetAndMetadata::new(to, 2)]);
+        let (by, offsets) = (
+            MemberIdentity { generation: -1, ..MemberIdentity::default() },
+            vec![OffsetAndMetadata::new(to, Offset(2))],
+        );
         let staging = TxnOffsetCommit { group: "audit".into(), member: by, offsets, retention_ms: None, joins: true };
         self.ask(id, Some(producer), TxnAction::CommitOffsets(staging)).await;
         if let Some(commits) = commits {
@@ -228,8 +230,10 @@ impl Process<'_> {
 
     async fn manage_groups(&self) {
         let (coordinator, seen, read) = (SERVER.into(), self.manifest.snapshot().next_slot(), part(ORDERS, 0));
-        let (by, offsets) =
-            (MemberIdentity { generation: -1, ..MemberIdentity::default() }, vec![OffsetAndMetadata::new(read, 1)]);
+        let (by, offsets) = (
+            MemberIdentity { generation: -1, ..MemberIdentity::default() },
+            vec![OffsetAndMetadata::new(read, Offset(1))],
+        );
         let commit = OffsetCommit { coordinator, seen, member: by, retention_ms: None, now_ms: START_MS, offsets };
         self.run(GroupOperation::Commit(commit).of("billing")).await;
         let assigned = vec![AssignedPartition { topic_partition: read, since_epoch: 1 }];
@@ -243,9 +247,12 @@ impl Process<'_> {
             .await;
         self.admin.change_group("billing", &GroupChange::Hold { hold_ms: DAY_MS }).await.unwrap();
 
-        self.admin.change_group("gone", &GroupChange::Reset { offsets: vec![(read, 0)], evicts: false }).await.unwrap();
+        self.admin
+            .change_group("gone", &GroupChange::Reset { offsets: vec![(read, Offset::ZERO)], evicts: false })
+            .await
+            .unwrap();
         let reader = Reader::new(self.manifest.clone(), MEMORY_BYTES, None);
-        self.admin.trim_topic(&reader, &TopicRef::Id(read.topic), &[(0, Some(3))]).await.unwrap();
+        self.admin.trim_topic(&reader, &TopicRef::Id(read.topic), &[(0, Some(Offset(3)))]).await.unwrap();
         self.admin
             .change_group("gone", &GroupChange::ClearLosses { topic: read.topic, partition: None })
             .await
@@ -323,7 +330,7 @@ async fn two_stores_have_every_kind_of_fact_and_object() {
     let process = world.start().await;
     // A clock that is wrong for a moment leaves a time for the compactor to bring back.
     world.elapsed_ms.store(400 * DAY_MS, SeqCst);
-    let reset = GroupChange::Reset { offsets: vec![(part(ORDERS, 0), 3)], evicts: false };
+    let reset = GroupChange::Reset { offsets: vec![(part(ORDERS, 0), Offset(3))], evicts: false };
     process.admin.change_group("early", &reset).await.unwrap();
     world.elapsed_ms.store(30 * DAY_MS, SeqCst);
     process.compact(for_ever).await;

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use kafka_protocol::messages::ProduceResponse;
 use rand::prelude::*;
+use siltlog_metadata::Offset;
 use siltlog_rig::{Faults, Node, Siltlog, Store, Tool, skipped_without, skipped_without_disks, wait_until};
 use siltlog_segment::{Batches, Codec};
 
@@ -41,7 +42,7 @@ fn assert_recovers(node: &Node) {
     });
     for (offset, value) in [(0, "before"), (offset, "after")] {
         let first = Batches(wire.fetch("t", offset).records.unwrap()).next().unwrap().unwrap();
-        assert!(first.base_offset() == offset && first.bytes().ends_with(&[value.as_bytes(), &[0]].concat()));
+        assert!(first.base_offset() == Offset(offset) && first.bytes().ends_with(&[value.as_bytes(), &[0]].concat()));
     }
 }
 

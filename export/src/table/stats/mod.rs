@@ -8,6 +8,7 @@ mod numbers;
 mod recover;
 
 use serde::{Deserialize, Serialize};
+use siltlog_metadata::Offset;
 use siltlog_records::json::{Json, Kind};
 
 use self::numbers::NumberStats;
@@ -88,8 +89,8 @@ const RARE_SHARE: u64 = 100;
 const FEW_TEXTS: u32 = 10;
 
 impl FieldStats {
-    pub fn add(&mut self, partition: u32, offset: i64, object: Json<'_>) {
-        let mut walk = RecordWalk { position: FieldPosition(offset, partition, 0), node_count: self.node_count };
+    pub fn add(&mut self, partition: u32, offset: Offset, object: Json<'_>) {
+        let mut walk = RecordWalk { position: FieldPosition(offset.0, partition, 0), node_count: self.node_count };
         self.root.add(object, 0, &mut walk);
         self.node_count = walk.node_count;
     }

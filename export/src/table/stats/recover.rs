@@ -3,6 +3,7 @@
 //! the columns are chosen again.
 
 use serde_json::{Map, Value, json};
+use siltlog_metadata::Offset;
 use siltlog_records::json::Parser;
 
 use super::{FieldStats, ObjectStats, ValueStats};
@@ -20,7 +21,7 @@ impl FieldStats {
         let pins = Pins::try_from(document(fields, Some(&self.root), pin))?;
         let examples = Value::from(document(fields, Some(&self.root), example)).to_string();
         let (mut unseen, mut parser) = (Self::default(), Parser::default());
-        parser.parse(examples.as_bytes()).into_iter().for_each(|object| unseen.add(0, i64::MAX, object));
+        parser.parse(examples.as_bytes()).into_iter().for_each(|object| unseen.add(0, Offset::MAX, object));
         self.merge(unseen);
         Ok(pins)
     }

@@ -12,6 +12,7 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use serde::Deserialize;
+use siltlog_metadata::Offset;
 use siltlog_metadata::access::AclOperation::Read;
 use siltlog_metadata::access::Resource;
 use siltlog_reader::{
@@ -157,14 +158,14 @@ pub(super) async fn fetch(
     drop(state);
 
     let mut source = connection.source.lock().await;
-    let (mut chunks, mut size_bytes, mut bounds) = (Vec::new(), 0, (0, 0));
+    let (mut chunks, mut size_bytes, mut bounds) = (Vec::new(), 0, (Offset::ZERO, Offset::ZERO));
     for _ in 0..MAX_FETCHES {
         let may_wait = || Instant::now() < deadline && !server.stop.is_cancelled();
         let fetch = Fetch { min_bytes: usize::from(size_bytes == 0 && may_wait()), ..range.next_fetch(FETCH_BYTES) };
         let give_up = async { drop(timeout_at(deadline, server.stop.cancelled()).await) };
         let Fetched { partitions, memory: _blocks, .. } =
             source.fetch(&server.frontend, &server.frontend.meters.http, &fetch, give_up).await;
-        let mut stable_offset = 0;
+        let mut stable_offset = Offset::ZERO;
         if let Ok(fetched) = &partitions[0] {
             (stable_offset, bounds) = (fetched.stable_offset, (fetched.start_offset, fetched.end_offset));
         }
@@ -238,7 +239,7 @@ impl From<Vec<u8>> for BodyChunk {
 }
 
 impl RecordSink for PageSink {
-    fn take(&mut self, partition: u32, offset: i64, record: &Record<'_>) {
+    fn take(&mut self, partition: u32, offset: Offset, record: &Record<'_>) {
         if std::mem::replace(&mut self.needs_comma, true) {
             self.json.push(b",");
         }

@@ -22,7 +22,7 @@ pub(super) struct RemovedPartition {
 pub(super) fn to_json_array(removed: impl IntoIterator<Item = TrimmedPartition>) -> Vec<u8> {
     let convert = |TrimmedPartition { partition, start_offset, start_ms }| RemovedPartition {
         partition,
-        start_offset,
+        start_offset: start_offset.0,
         start_timestamp: start_ms,
     };
     to_json(&Vec::from_iter(removed.into_iter().map(convert)))

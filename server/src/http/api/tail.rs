@@ -14,7 +14,7 @@ use futures_util::StreamExt;
 use serde::Deserialize;
 use siltlog_metadata::access::AclOperation::Read;
 use siltlog_metadata::access::Resource;
-use siltlog_metadata::{Topic, TopicId};
+use siltlog_metadata::{Offset, Topic, TopicId};
 use siltlog_reader::{Fetched, OffsetSpec, RecordSink, RoundOutcome};
 use siltlog_records::follow::TopicFollower;
 use siltlog_records::record::JsonBuffer;
@@ -242,7 +242,7 @@ impl EventSink {
 }
 
 impl RecordSink for EventSink {
-    fn take(&mut self, partition: u32, offset: i64, record: &Record<'_>) {
+    fn take(&mut self, partition: u32, offset: Offset, record: &Record<'_>) {
         if !self.filter.matches(record) {
             return;
         }

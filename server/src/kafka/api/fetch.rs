@@ -8,20 +8,16 @@ use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::FetchTopic;
 use siltlog_metadata::access::AclOperation::Read;
 use siltlog_metadata::access::Authorizer;
-use siltlog_metadata::{State, TopicRef};
+use siltlog_metadata::{Offset, State, TopicRef};
 use siltlog_reader::{Fetch, FetchPartition, FetchedPartition, Isolation};
 use siltlog_segment::{LEADER_EPOCH, Rope};
 
 use tokio::time::{Instant, timeout_at};
 
-use crate::kafka::codes;
-use crate::kafka::context::RequestContext;
-use crate::kafka::context::ResponseBody;
-use crate::kafka::convert::isolation;
-use crate::kafka::convert::{by_id, by_name, partition_index};
-use crate::kafka::rights::LazyAuthorizer;
-use crate::kafka::rights::check_topic;
-use crate::kafka::vacant;
+use crate::kafka::context::{RequestContext, ResponseBody};
+use crate::kafka::convert::{by_id, by_name, isolation, partition_index};
+use crate::kafka::rights::{LazyAuthorizer, check_topic};
+use crate::kafka::{codes, vacant};
 
 /// Well within the time after which a connection counts as idle.
 const MAX_WAIT: Duration = Duration::from_secs(300);
@@ -56,7 +52,7 @@ pub(in crate::kafka) async fn fetch(
             wants.push(FetchPartition {
                 topic: topics[at].clone(),
                 partition: partition_index(partition.partition),
-                offset: partition.fetch_offset,
+                offset: Offset(partition.fetch_offset),
                 max_bytes: partition.partition_max_bytes.max(0) as usize,
             });
         }
@@ -128,15 +124,15 @@ impl Encoder {
             Ok(part) => {
                 (0, [part.start_offset, part.stable_offset, part.end_offset], part.aborted.all().to_vec(), part.batches)
             }
-            Err(code) => (code.code(), [-1; 3], Vec::new(), Rope::default()),
+            Err(code) => (code.code(), [Offset::NONE; 3], Vec::new(), Rope::default()),
         };
         let preferred_replica = -1i32;
         self.put(&index.to_be_bytes());
         self.put(&code.to_be_bytes());
-        self.put(&end_offset.to_be_bytes());
-        self.put(&last_stable_offset.to_be_bytes());
+        self.put(&end_offset.0.to_be_bytes());
+        self.put(&last_stable_offset.0.to_be_bytes());
         if self.version >= 5 {
-            self.put(&start_offset.to_be_bytes());
+            self.put(&start_offset.0.to_be_bytes());
         }
         // Some clients take them to be in this order.
         aborts.sort_unstable_by_key(|abort| abort.first_offset);

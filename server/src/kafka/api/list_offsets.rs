@@ -56,7 +56,7 @@ pub(in crate::kafka) async fn list_offsets(
             let none = ListOffsetsPartitionResponse::default().with_partition_index(partition.partition_index);
             match found {
                 Ok(Some(found)) => none
-                    .with_offset(found.offset)
+                    .with_offset(found.offset.0)
                     .with_timestamp(found.timestamp_ms)
                     .with_leader_epoch(if context.version >= 4 { LEADER_EPOCH } else { -1 }),
                 Ok(None) => none,
@@ -123,11 +123,11 @@ pub(in crate::kafka) async fn offset_for_leader_epoch(
             let undefined = EpochEndOffset::default().with_partition(asked.partition);
             match state.and_then(|state| partition(state, &topic.topic, asked.partition, asked.current_leader_epoch)) {
                 Ok(partition) if asked.leader_epoch == LEADER_EPOCH => {
-                    undefined.with_leader_epoch(LEADER_EPOCH).with_end_offset(partition.end_offset())
+                    undefined.with_leader_epoch(LEADER_EPOCH).with_end_offset(partition.end_offset().0)
                 }
                 // An earlier epoch ends where the log starts; -1 is no epoch.
                 Ok(partition) if asked.leader_epoch < -1 => {
-                    undefined.with_leader_epoch(asked.leader_epoch).with_end_offset(partition.start_offset())
+                    undefined.with_leader_epoch(asked.leader_epoch).with_end_offset(partition.start_offset().0)
                 }
                 Ok(_) => undefined,
                 Err(code) => undefined.with_error_code(code.code()),

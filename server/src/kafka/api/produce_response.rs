@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::produce_response::{
     BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
 };
-use siltlog_metadata::{Partition, State, TopicRef};
+use siltlog_metadata::{Offset, Partition, State, TopicRef};
 use siltlog_segment::BatchError;
 use siltlog_writer::{AppendError, Appended};
 
@@ -69,7 +69,7 @@ fn of_outcome(
     let response = match outcome {
         Ok(appended) => PartitionProduceResponse::default()
             .with_index(index)
-            .with_base_offset(appended.base_offset)
+            .with_base_offset(appended.base_offset.0)
             .with_log_append_time_ms(appended.log_append_time_ms.unwrap_or(-1)),
         Err(
             ref error @ (AppendError::KeyRequired { ref records } | AppendError::InvalidTimestamp { ref records, .. }),
@@ -102,7 +102,7 @@ fn of_outcome(
         }
         Err(error) => refusal(index, error.into()),
     };
-    response.with_log_start_offset(partition.map_or(-1, Partition::start_offset))
+    response.with_log_start_offset(partition.map_or(Offset::NONE, Partition::start_offset).0)
 }
 
 /// The offset is -1, never the default of 0, which a client could report as a success.

@@ -17,10 +17,10 @@ use kafka_protocol::messages::{
     DeleteRecordsRequest, DeleteRecordsResponse, DeleteTopicsRequest, DeleteTopicsResponse,
 };
 use siltlog_admin::{AdminError, ConfigEdit, EditOp, ExecutionMode, NewTopic, TopicChange};
-use siltlog_metadata::TopicRef;
 use siltlog_metadata::access::AclOperation::{Alter, Delete, Describe, DescribeConfigs};
 use siltlog_metadata::access::{Authorizer, Resource};
 use siltlog_metadata::settings::SETTINGS;
+use siltlog_metadata::{Offset, TopicRef};
 use siltlog_node::Node;
 
 use super::configs::{mode, source};
@@ -208,8 +208,9 @@ pub(in crate::kafka) async fn delete_records(
     }
     let authorizer = &authorizer;
     let trims = asked.into_iter().map(|(name, offsets)| async move {
-        let cut =
-            |(index, offset): (&i32, &i64)| (partition_index(*index), (*offset != HIGH_WATERMARK).then_some(*offset));
+        let cut = |(index, offset): (&i32, &i64)| {
+            (partition_index(*index), (*offset != HIGH_WATERMARK).then_some(Offset(*offset)))
+        };
         let (node, topic, cuts) = (context.node(), by_name(&name), Vec::from_iter(offsets.iter().map(cut)));
         let starts = match authorizer.check(Delete, Resource::Topic(&name)) {
             Ok(()) => trim(node, &topic, &cuts).await,
@@ -217,14 +218,14 @@ pub(in crate::kafka) async fn delete_records(
         };
         let results = offsets.into_keys().zip(starts).map(|(index, start)| {
             let result = DeleteRecordsPartitionResult::default().with_partition_index(index);
-            result.with_error_code(codes::fields(&start).0).with_low_watermark(start.unwrap_or(-1))
+            result.with_error_code(codes::fields(&start).0).with_low_watermark(start.unwrap_or(Offset::NONE).0)
         });
         DeleteRecordsTopicResult::default().with_partitions(results.collect()).with_name(name)
     });
     Ok(DeleteRecordsResponse::default().with_topics(join_all(trims).await))
 }
 
-async fn trim(node: &Node, topic: &TopicRef, cuts: &[(u32, Option<i64>)]) -> Vec<Result<i64, Failure>> {
+async fn trim(node: &Node, topic: &TopicRef, cuts: &[(u32, Option<Offset>)]) -> Vec<Result<Offset, Failure>> {
     let starts = node.admin.trim_topic(&node.reader, topic, cuts).await.unwrap_or_else(|error| {
         let state = node.manifest.snapshot();
         let is_absent = |index| state.find(topic).is_some_and(|topic| topic.partition(index).is_none());

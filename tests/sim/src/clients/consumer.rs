@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use siltlog_metadata::TopicRef;
+use siltlog_metadata::{Offset, TopicRef};
 use siltlog_reader::{Fetch, FetchPartition, Isolation, ReadAhead, ReadError};
 use siltlog_segment::{Batches, PlacedBatch};
 
@@ -27,7 +27,10 @@ pub async fn tail(world: Arc<World>, node: Process) {
                 world.sleep_ms(0..100).await;
                 let Ok(head) = node.manifest.sync_since(arrival).await else { continue };
                 let end_offset = head.any_topic(part.topic()).unwrap().partition(part.1).unwrap().end_offset();
-                assert!(end_offset >= acknowledged_end, "an acknowledged record is past a node's latest offset");
+                assert!(
+                    end_offset >= Offset(acknowledged_end),
+                    "an acknowledged record is past a node's latest offset"
+                );
             }
             _ => {}
         }
@@ -46,7 +49,7 @@ async fn read(
 ) -> Result<Vec<i64>, ReadError> {
     let (topic, max_bytes) = (TopicRef::Id(part.topic()), world.draw(1..20_000));
     let fetch = Fetch {
-        partitions: vec![FetchPartition { topic, partition: part.1, offset: *position, max_bytes }],
+        partitions: vec![FetchPartition { topic, partition: part.1, offset: Offset(*position), max_bytes }],
         max_bytes,
         min_bytes: 1,
         isolation: Isolation::Committed,
@@ -57,14 +60,14 @@ async fn read(
         ReadError::Unavailable(_) => {}
         ReadError::Damaged { .. } if node.lies.about_records.load(SeqCst) => {}
         ReadError::NoSuchTopic(_) if part == FICKLE => {}
-        ReadError::OutOfRange { start_offset, .. } if *position < *start_offset => *position = *start_offset,
+        ReadError::OutOfRange { start_offset, .. } if *position < (*start_offset).0 => *position = (*start_offset).0,
         error => panic!("a consumer cannot read {part:?} at {position}: {error}"),
     })?;
     let (mut history, mut offsets) = (world.history.lock(), Vec::new());
     for batch in Batches(fetched.batches.to_bytes()) {
         let batch = batch.ok().filter(|batch| batch.passes_crc()).expect("damaged records were served");
         let placed = PlacedBatch { base_offset: batch.base_offset(), batch };
-        let visit = |offset, record: &siltlog_segment::Record<'_>| {
+        let visit = |Offset(offset), record: &siltlog_segment::Record<'_>| {
             let found = record.value.and_then(mark).expect("a record that nobody sent");
             assert_eq!(record.value, Some(&value(found, history.sendings[found.0].size_bytes)[..]));
             history.saw(part, offset, found);
@@ -76,8 +79,8 @@ async fn read(
         };
         placed.for_each(visit).unwrap();
     }
-    history.passed_over(part, *position..fetched.next_offset);
-    *position = fetched.next_offset;
+    history.passed_over(part, *position..fetched.next_offset.0);
+    *position = fetched.next_offset.0;
     Ok(offsets)
 }
 
@@ -85,7 +88,7 @@ async fn read(
 pub async fn read_to_end(world: &World, node: &Process, part: Part, mut position: i64) -> BTreeSet<i64> {
     let end_offset = world.chain.lock().head.any_topic(part.topic()).unwrap().partition(part.1).unwrap().end_offset();
     let (mut offsets, mut ahead) = (BTreeSet::new(), ReadAhead::default());
-    while position < end_offset {
+    while position < end_offset.0 {
         offsets.extend(read(world, node, part, &mut position, &mut ahead).await.into_iter().flatten());
         world.sleep_ms(1..2).await;
     }

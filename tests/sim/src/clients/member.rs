@@ -8,7 +8,7 @@ use siltlog_groups::{
     CommitOffsets, ConsumerHeartbeat, GroupError, JoinGroup, MembershipRequest, MembershipResponse, SyncGroup,
 };
 use siltlog_metadata::groups::{MemberIdentity, OffsetAndMetadata, Protocol};
-use siltlog_metadata::{NodeId, TopicIdPartition};
+use siltlog_metadata::{NodeId, Offset, TopicIdPartition};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
@@ -187,7 +187,8 @@ impl Member {
             for offset in self.owned.values_mut().filter(|_| self.world.meets_fault(0.7)) {
                 *offset += self.world.chain.lock().ledger.next_number() - *offset % SPAN;
             }
-            let offsets = self.owned.iter().map(|(part, offset)| OffsetAndMetadata::new(*part, *offset)).collect();
+            let offsets =
+                self.owned.iter().map(|(part, offset)| OffsetAndMetadata::new(*part, Offset(*offset))).collect();
             CommitOffsets { identity: self.by.clone(), offsets, retention: None }
         }));
         let (id, sent, seen) = (node.me().id, commits.clone(), node.manifest.snapshot().next_slot());

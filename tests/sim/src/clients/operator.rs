@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use siltlog_groups::CommitOffsets;
 use siltlog_metadata::groups::{GroupOperation, MemberIdentity, OffsetAndMetadata, OffsetReset};
-use siltlog_metadata::{CreateTopic, DeleteTopic, Request, RestoreTopic, TopicIdPartition, Trim};
+use siltlog_metadata::{CreateTopic, DeleteTopic, Offset, Request, RestoreTopic, TopicIdPartition, Trim};
 use siltlog_store::Access;
 
 use super::producer;
@@ -36,7 +36,7 @@ pub async fn create_topics(node: Process) {
 }
 
 fn aged(offset: i64) -> OffsetAndMetadata {
-    OffsetAndMetadata::new(TopicIdPartition { topic: AGED.topic(), partition: AGED.1 }, offset)
+    OffsetAndMetadata::new(TopicIdPartition { topic: AGED.topic(), partition: AGED.1 }, Offset(offset))
 }
 
 /// Holds and releases the aged partition, and moves the holder's offset either way, under the compactors' feet.
@@ -50,7 +50,7 @@ pub async fn keep(world: Arc<World>) {
                 head.coordinator(KEEPER).cloned(),
             )
         };
-        let offsets = vec![aged(start_offset + if world.chance(0.5) { 0 } else { world.draw(0..30) })];
+        let offsets = vec![aged((start_offset + if world.chance(0.5) { 0 } else { world.draw(0..30) }).0)];
         let commit = CommitOffsets {
             identity: MemberIdentity { generation: -1, ..MemberIdentity::default() },
             offsets,
@@ -80,7 +80,7 @@ pub async fn meddle(world: Arc<World>) {
                 let mut history = world.history.lock();
                 let offset = history.acknowledged_end(FICKLE) * 2 / 3;
                 history.trimmed_to = history.trimmed_to.max(offset);
-                Request::Trim(Trim { topic: FICKLE.topic(), cuts: vec![(FICKLE.1, offset).into()] })
+                Request::Trim(Trim { topic: FICKLE.topic(), cuts: vec![(FICKLE.1, Offset(offset)).into()] })
             }
             1 | 2 => Request::DeleteTopic(DeleteTopic { topic: FICKLE.topic(), purge: false }),
             _ => restore(),

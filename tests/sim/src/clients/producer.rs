@@ -59,7 +59,7 @@ pub async fn send(
     let (receipt, world) = (stream.append(incoming, memory).await, world.clone());
     node.pid.run(async move {
         let outcome =
-            receipt.outcomes(std::future::pending::<()>()).await.remove(0).map(|appended| appended.base_offset);
+            receipt.outcomes(std::future::pending::<()>()).await.remove(0).map(|appended| appended.base_offset.0);
         world.note(("batch", id, part, format_args!("{outcome:?}").to_string()));
         world.history.lock().answered(id, &outcome);
         outcome

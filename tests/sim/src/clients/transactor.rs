@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use siltlog_metadata::TopicRef;
 use siltlog_metadata::groups::{MemberIdentity, OffsetAndMetadata};
 use siltlog_metadata::transactions::{EndTxn, ProducerIdAndEpoch, TxnAction, TxnOffsetCommit};
+use siltlog_metadata::{Offset, TopicRef};
 use siltlog_node::TransactionTracker;
 use siltlog_reader::{Fetch, FetchPartition, Isolation, ReadAhead, ReadError};
 use siltlog_segment::{BatchBuilder, BatchSequence, Batches, Codec, PlacedBatch, Record};
@@ -121,7 +121,7 @@ impl Instance {
                 self.ask(TxnAction::AddGroup(self.id.into())).await?;
             }
             world.chain.lock().journal.transaction(number).has_offset = true;
-            let offsets = vec![OffsetAndMetadata::new(place(TRANSACTED[0]), number as i64)];
+            let offsets = vec![OffsetAndMetadata::new(place(TRANSACTED[0]), Offset(number as i64))];
             let by = MemberIdentity { generation: -1, ..MemberIdentity::default() };
             self.ask(TxnAction::CommitOffsets(TxnOffsetCommit {
                 group: self.id.into(),
@@ -245,7 +245,7 @@ pub async fn read_all(world: &World, node: &Process) {
         let end_offset =
             world.chain.lock().head.any_topic(part.topic()).unwrap().partition(part.1).unwrap().end_offset();
         let mut position = 0;
-        while position < end_offset {
+        while position < end_offset.0 {
             read(world, node, part, &mut position).await;
             world.sleep_ms(1..2).await;
         }
@@ -255,7 +255,7 @@ pub async fn read_all(world: &World, node: &Process) {
 /// One fetch, read as Kafka's consumer does.
 async fn read(world: &World, node: &Process, part: Part, position: &mut i64) {
     let (topic, max_bytes) = (TopicRef::Id(part.topic()), world.draw(1..5000));
-    let wants = vec![FetchPartition { topic, partition: part.1, offset: *position, max_bytes }];
+    let wants = vec![FetchPartition { topic, partition: part.1, offset: Offset(*position), max_bytes }];
     let fetch = Fetch { partitions: wants, max_bytes, min_bytes: 1, isolation: Isolation::Committed };
     let give_up = tokio::time::sleep(Duration::from_millis(200));
     let fetched = match node.reader.fetch(&fetch, &mut ReadAhead::default(), give_up).await.partitions.remove(0) {
@@ -269,10 +269,10 @@ async fn read(world: &World, node: &Process, part: Part, position: &mut i64) {
         let batch = batch.ok().filter(|batch| batch.passes_crc()).expect("damaged records were served");
         let placed = PlacedBatch { base_offset: batch.base_offset(), batch };
         aborting.extend(
-            listed.extract_if(.., |abort| abort.first_offset < placed.end_offset()).map(|abort| abort.producer_id),
+            listed.extract_if(.., |abort| abort.first_offset < placed.end_offset().0).map(|abort| abort.producer_id),
         );
         let producer_id = placed.batch.transactional_producer_id().unwrap_or(-1);
-        let visit = |offset, record: &Record<'_>| match placed.batch.is_marker() {
+        let visit = |Offset(offset), record: &Record<'_>| match placed.batch.is_marker() {
             true if record.key == Some(&[0; 4]) => _ = aborting.remove(&producer_id),
             false if offset >= *position && !aborting.contains(&producer_id) => {
                 got.insert(offset, str::from_utf8(record.value.unwrap()).unwrap().parse().unwrap());
@@ -281,6 +281,6 @@ async fn read(world: &World, node: &Process, part: Part, position: &mut i64) {
         };
         placed.for_each(visit).unwrap();
     }
-    world.chain.lock().journal.consumed(part, *position..fetched.next_offset, &got);
-    *position = fetched.next_offset;
+    world.chain.lock().journal.consumed(part, *position..fetched.next_offset.0, &got);
+    *position = fetched.next_offset.0;
 }
