@@ -1,13 +1,18 @@
-// Calls the node that served the page. URLs are relative, so a proxy may put it under any path.
+// Calls the HTTP API of the node that served the page. URLs are relative, so a proxy may serve the console under any
+// path.
 
-import { report } from "./trouble.js";
+import { reportConnectionStatus } from "./trouble.js";
 
-/** After this long without an answer, the user is told. */
+/** When a request has had no answer for this long, the page says that it is still waiting. */
 const SLOW_MS = 5000;
-/** A connection can die without a word. Searches and previews have no such limit, since they may read a whole topic. */
+/**
+ * A request is aborted after this long, because a connection can die silently. Searches and previews that are sent with
+ * a body have no timeout, since they may read a whole topic.
+ */
 const TIMEOUT_MS = 120_000;
 
-export class Problem extends Error {
+/** A failed request. `code` is the API's error code, or "unreachable" if no answer came from the node. */
+export class ApiError extends Error {
   /**
    * @param {string} code
    * @param {string} detail
@@ -19,7 +24,7 @@ export class Problem extends Error {
 }
 
 /**
- * A template tag that escapes each value.
+ * A template tag that URL-encodes each interpolated value.
  * @param {TemplateStringsArray} parts
  * @param {(string | number)[]} values
  * @returns {string}
@@ -29,42 +34,49 @@ export function url(parts, ...values) {
 }
 
 /**
- * @template Answer
+ * Sends a request and returns its JSON response. A failure throws an `ApiError`. If a request that changes something
+ * gets no answer, the error's message says that the outcome is unknown.
+ * @template Result
  * @param {string} method
  * @param {string} path
  * @param {{body?: object, signal?: AbortSignal, headers?: Record<string, string>}} [options]
- * @returns {Promise<Answer>}
+ * @returns {Promise<Result>}
  */
-export async function call(method, path, { body, signal, headers } = {}) {
+export async function callApi(method, path, { body, signal, headers } = {}) {
   const isChange =
     method !== "GET" &&
     !/\/(search|preview)$|[?&]dry_run=true/.test(path) &&
     !(body && "dry_run" in body && body.dry_run);
-  const retry = headers?.["idempotency-key"] ? "sending it again from this form is safe" : "look before you try again";
-  const doubt = isChange ? `, so this may or may not have been done; ${retry}` : "";
+  const retryAdvice = headers?.["idempotency-key"]
+    ? "sending it again from this form is safe"
+    : "look before you try again";
+  const unknownOutcome = isChange ? `, so this may or may not have been done; ${retryAdvice}` : "";
   const request = new AbortController();
-  const silence = `The node has not answered yet. Still waiting${isChange ? ", and the change may still be made" : ""}.`;
-  const timers = [setTimeout(() => report(request, silence, true), SLOW_MS)];
+  const slowMessage = `The node has not answered yet. Still waiting${isChange ? ", and the change may still be made" : ""}.`;
+  const timers = [setTimeout(() => reportConnectionStatus(request, slowMessage, true), SLOW_MS)];
   if (isChange || method === "GET") timers.push(setTimeout(() => request.abort(), TIMEOUT_MS));
   let response, text;
   try {
     headers = { ...headers, ...(body && { "content-type": "application/json" }) };
-    const either = AbortSignal.any(signal ? [signal, request.signal] : [request.signal]);
-    response = await fetch(path, { method, signal: either, headers, body: body && JSON.stringify(body) });
+    const combinedSignal = AbortSignal.any(signal ? [signal, request.signal] : [request.signal]);
+    response = await fetch(path, { method, signal: combinedSignal, headers, body: body && JSON.stringify(body) });
     text = await response.text();
   } catch {
     signal?.throwIfAborted();
-    throw new Problem("unreachable", `the node does not answer${doubt}`);
+    throw new ApiError("unreachable", `the node does not answer${unknownOutcome}`);
   } finally {
     timers.forEach(clearTimeout);
-    report(request, null);
+    reportConnectionStatus(request, null);
   }
   if (response.ok) return JSON.parse(text || "null");
   if (response.headers.get("content-type") !== "application/problem+json") {
-    throw new Problem("unreachable", `something between here and the node answered ${response.status}${doubt}`);
+    throw new ApiError(
+      "unreachable",
+      `something between here and the node answered ${response.status}${unknownOutcome}`,
+    );
   }
   const { code, detail } = JSON.parse(text);
-  throw new Problem(code, detail);
+  throw new ApiError(code, detail);
 }
 
 /** @type {(error: unknown) => string} */

@@ -1,21 +1,24 @@
-// Charts. They stretch to any width, so their labels are outside the drawing.
+// Draws charts as SVG. A drawing stretches to any width, which would distort text, so its labels are HTML outside it.
 
 import { h, svg } from "./dom.js";
-import { bytes, count, time } from "./format.js";
+import { formatBytes, formatCount, formatTime } from "./format.js";
 
 const MAX_COLUMNS = 240;
-const LEAST_WINDOW_MS = 60_000;
+const MIN_WINDOW_MS = 60_000;
 
-/** @type {(label: string, top: string, ends: string[], ...marks: Child[]) => HTMLElement} */
-function frame(label, top, ends, ...marks) {
-  const rules = [0, 50, 100].map((y) => svg("line", { class: "rule", x1: 0, x2: 1000, y1: y, y2: y }));
+/**
+ * Puts marks on a 1000 by 100 grid, with a caption above it and a label under each end of the x axis.
+ * @type {(label: string, summary: string, axisLabels: string[], ...marks: Child[]) => HTMLElement}
+ */
+function chartFrame(label, summary, axisLabels, ...marks) {
+  const gridLines = [0, 50, 100].map((y) => svg("line", { class: "rule", x1: 0, x2: 1000, y1: y, y2: y }));
   const drawing = svg(
     "svg",
-    { viewBox: "0 0 1000 100", preserveAspectRatio: "none", role: "img", "aria-label": `${label}; ${top}` },
-    rules,
+    { viewBox: "0 0 1000 100", preserveAspectRatio: "none", role: "img", "aria-label": `${label}; ${summary}` },
+    gridLines,
     marks,
   );
-  const caption = h("figcaption", {}, h("span", {}, label), h("small", {}, top));
+  const caption = h("figcaption", {}, h("span", {}, label), h("small", {}, summary));
   return h(
     "figure",
     { class: "card chart" },
@@ -24,67 +27,98 @@ function frame(label, top, ends, ...marks) {
     h(
       "div",
       { class: "ends" },
-      ends.map((end) => h("small", {}, end)),
+      axisLabels.map((axisLabel) => h("small", {}, axisLabel)),
     ),
   );
 }
 
 /**
- * Bytes a second over time.
- * @type {(label: string, samples: Rates[], value: (rates: Rates) => number, tone: string) => HTMLElement}
+ * Plots a rate in bytes a second over time.
+ * @param {string} label
+ * @param {ThroughputSample[]} samples
+ * @param {(sample: ThroughputSample) => number} value
+ * @param {string} colorClass The CSS class that colours the line.
+ * @returns {HTMLElement}
  */
-export function rateChart(label, samples, value, tone) {
-  if (samples.length < 2) return frame(label, "measuring…", ["", ""]);
+export function rateChart(label, samples, value, colorClass) {
+  if (samples.length < 2) return chartFrame(label, "measuring…", ["", ""]);
   const peak = Math.max(...samples.map(value));
   const last = samples[samples.length - 1].time_ms;
-  const first = Math.min(samples[0].time_ms, last - LEAST_WINDOW_MS);
-  const x = (/** @type {Rates} */ rates) => (((rates.time_ms - first) / (last - first)) * 1000).toFixed(1);
+  const first = Math.min(samples[0].time_ms, last - MIN_WINDOW_MS);
+  const x = (/** @type {ThroughputSample} */ sample) => (((sample.time_ms - first) / (last - first)) * 1000).toFixed(1);
   const points = samples
-    .map((rates) => `${x(rates)},${(100 - (value(rates) / (peak || 1)) * 100).toFixed(1)}`)
+    .map((sample) => `${x(sample)},${(100 - (value(sample) / (peak || 1)) * 100).toFixed(1)}`)
     .join(" ");
-  const area = svg("polygon", { class: `area ${tone}`, points: `${x(samples[0])},100 ${points} 1000,100` });
-  const ends = [first, last].map((at) => `${time(at).slice(11, 19)} UTC`);
-  return frame(label, `peak ${bytes(peak)}/s`, ends, area, svg("polyline", { class: `line ${tone}`, points }));
+  const area = svg("polygon", { class: `area ${colorClass}`, points: `${x(samples[0])},100 ${points} 1000,100` });
+  const axisLabels = [first, last].map((timeMs) => `${formatTime(timeMs).slice(11, 19)} UTC`);
+  return chartFrame(
+    label,
+    `peak ${formatBytes(peak)}/s`,
+    axisLabels,
+    area,
+    svg("polyline", { class: `line ${colorClass}`, points }),
+  );
 }
 
 /**
- * Where there are more partitions than columns, a column is the largest of its run, so none that is hot is hidden.
+ * Plots the number of records in each partition. With more than `MAX_COLUMNS` partitions, a column shows the largest of
+ * several neighbours, so that no hot partition is hidden.
  * @type {(partitions: Partition[]) => HTMLElement}
  */
 export function skewChart(partitions) {
-  const run = Math.ceil(partitions.length / MAX_COLUMNS);
-  const columns = Array.from({ length: Math.ceil(partitions.length / run) }, (_, at) =>
-    partitions.slice(at * run, (at + 1) * run).reduce((a, b) => (b.records > a.records ? b : a)),
+  const partitionsPerColumn = Math.ceil(partitions.length / MAX_COLUMNS);
+  const columns = Array.from({ length: Math.ceil(partitions.length / partitionsPerColumn) }, (_, index) =>
+    partitions
+      .slice(index * partitionsPerColumn, (index + 1) * partitionsPerColumn)
+      .reduce((a, b) => (b.records > a.records ? b : a)),
   );
-  const peak = Math.max(...columns.map((one) => one.records));
-  const mean = partitions.reduce((sum, one) => sum + one.records, 0) / partitions.length;
+  const peak = Math.max(...columns.map((partition) => partition.records));
+  const mean = partitions.reduce((sum, partition) => sum + partition.records, 0) / partitions.length;
   const [width, y] = [1000 / columns.length, (/** @type {number} */ records) => 100 - (records / (peak || 1)) * 100];
-  const bars = columns.map(({ partition, records }, at) => {
+  const bars = columns.map(({ partition, records }, index) => {
     const thickness = Math.min(width * 0.76, 60);
-    const shape = { x: (at + 0.5) * width - thickness / 2, width: thickness, y: y(records), height: 100 - y(records) };
-    const tone = records > 2 * mean ? "behind" : "read";
-    return svg("rect", { class: tone, ...shape }, svg("title", {}, `Partition ${partition}: ${count(records)}`));
+    const geometry = {
+      x: (index + 0.5) * width - thickness / 2,
+      width: thickness,
+      y: y(records),
+      height: 100 - y(records),
+    };
+    const colorClass = records > 2 * mean ? "behind" : "read";
+    return svg(
+      "rect",
+      { class: colorClass, ...geometry },
+      svg("title", {}, `Partition ${partition}: ${formatCount(records)}`),
+    );
   });
-  const label = run > 1 ? `Records in the largest of every ${run} partitions` : "Records in each partition";
+  const label =
+    partitionsPerColumn > 1
+      ? `Records in the largest of every ${partitionsPerColumn} partitions`
+      : "Records in each partition";
   const line = svg("line", { class: "mean", x1: 0, x2: 1000, y1: y(mean), y2: y(mean) });
-  return frame(label, `most ${count(peak)}, mean ${count(mean)}`, ["0", count(partitions.length - 1)], bars, line);
+  return chartFrame(
+    label,
+    `most ${formatCount(peak)}, mean ${formatCount(mean)}`,
+    ["0", formatCount(partitions.length - 1)],
+    bars,
+    line,
+  );
 }
 
 /**
- * Parts of a whole, side by side.
+ * Draws a horizontal bar that is divided in proportion to `parts`, each of which is a CSS class and a size.
  * @type {(label: string, parts: [string, number][], ...marks: Child[]) => SVGElement}
  */
-export function strip(label, parts, ...marks) {
-  const whole = parts.reduce((sum, [, size]) => sum + size, 0);
-  let before = 0;
+export function stackedBar(label, parts, ...marks) {
+  const total = parts.reduce((sum, [, size]) => sum + size, 0);
+  let runningTotal = 0;
   const rects = parts
     .filter(([, size]) => size > 0)
-    .map(([tone, size]) => {
-      before += size;
+    .map(([colorClass, size]) => {
+      runningTotal += size;
       return svg("rect", {
-        class: tone,
-        x: `${((before - size) / whole) * 100}%`,
-        width: `${(size / whole) * 100}%`,
+        class: colorClass,
+        x: `${((runningTotal - size) / total) * 100}%`,
+        width: `${(size / total) * 100}%`,
         y: 3,
         height: 10,
       });

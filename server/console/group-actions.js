@@ -1,15 +1,15 @@
-// The dialogs that change a group.
+// The dialogs that reset a group's offsets, set or release its hold, and delete it.
 
-import { Problem, call, url } from "./api.js";
-import { ask } from "./dialog.js";
+import { ApiError, callApi, url } from "./api.js";
+import { openDialog } from "./dialog.js";
 import { h } from "./dom.js";
-import { count, exactSpan, plural, signedSpan, wholeNumber } from "./format.js";
-import { describe, paragraphs } from "./preview.js";
-import { atWriter } from "./user.js";
-import { button, field, input, select, tick } from "./widgets.js";
+import { formatCount, formatExactDuration, plural, asRelativeTime, parseWholeNumber } from "./format.js";
+import { describePreview, paragraphs } from "./preview.js";
+import { ifWriter } from "./user.js";
+import { button, field, input, select, checkboxField } from "./widgets.js";
 
 /** @type {[string, string][]} */
-const PLACES = [
+const RESET_TARGETS = [
   ["start", "The oldest record that is kept"],
   ["end", "The head, skipping what is unread"],
   ["", "An offset or a time"],
@@ -17,7 +17,7 @@ const PLACES = [
 ];
 
 /** @type {[RegExp, string][]} */
-const WORDING = [
+const ERROR_REWRITES = [
   [/^To: there must be one offset .*/, "The topic has gained partitions since the preview. Open this dialog again."],
   [/^To: /, "Offset or time: "],
   [/^Max: /, "At most: "],
@@ -27,95 +27,109 @@ const WORDING = [
 ];
 
 /**
+ * Returns a button for each action that the user may take on the group.
  * @param {Group} group
- * @param {Caller} caller
- * @param {string[]} topics Those of the group's topics that the caller may read, which a reset needs.
+ * @param {UserPermissions} permissions
+ * @param {string[]} topics The group's topics that the user may read. Only these can be reset.
  * @returns {Child}
  */
-export function groupButtons(group, caller, topics) {
-  const may = (/** @type {string} */ operation) => caller.group_operations.includes(operation);
+export function groupButtons(group, permissions, topics) {
+  const may = (/** @type {string} */ operation) => permissions.group_operations.includes(operation);
   const isHeld = group.hold_seconds !== null;
   const mayReset = may("read") && (topics.length > 0 || group.partitions.length === 0);
-  return atWriter(
-    caller,
-    mayReset && button("Reset offsets", () => reset(group, topics, null), { class: "primary" }),
-    may("alter-configs") && button(isHeld ? "Change hold" : "Hold", () => hold(group)),
-    may("alter-configs") && isHeld && button("Release", () => release(group)),
-    may("delete") && button("Delete", () => remove(group)),
+  return ifWriter(
+    permissions,
+    mayReset && button("Reset offsets", () => openResetDialog(group, topics, null), { class: "primary" }),
+    may("alter-configs") && button(isHeld ? "Change hold" : "Hold", () => openHoldDialog(group)),
+    may("alter-configs") && isHeld && button("Release", () => openReleaseDialog(group)),
+    may("delete") && button("Delete", () => openDeleteDialog(group)),
   );
 }
 
 /**
- * A box to tick. It is hidden until the group is known to have members, which a refusal may be the first to show.
+ * Makes the checkbox that removes the group's members before the action. It is hidden while the group seems to have
+ * none. `reveal` shows it if the API refuses the action because members have joined since.
  * @type {(group: Group) => {box: HTMLInputElement, element: HTMLElement, reveal: (error: unknown) => never}}
  */
-function eviction({ members }) {
+function forceCheckbox({ members }) {
   const box = input({ type: "checkbox" });
-  const element = tick(`Put its ${members > 0 ? plural(members, "member") : "members"} out of the group first`, box);
+  const element = checkboxField(
+    `Put its ${members > 0 ? plural(members, "member") : "members"} out of the group first`,
+    box,
+  );
   element.hidden = members === 0;
   /** @type {(error: unknown) => never} */
   function reveal(error) {
-    if (error instanceof Problem && error.code === "group_active") element.hidden = false;
+    if (error instanceof ApiError && error.code === "group_active") element.hidden = false;
     throw error;
   }
   return { box, element, reveal };
 }
 
-/** @type {(group: Group, topics: string[], only: Lag | null) => void} */
-export function reset(group, topics, only) {
+/**
+ * Opens the dialog that resets offsets. If a partition is `preselected`, the form starts with its topic and number.
+ * @type {(group: Group, topics: string[], preselected: PartitionLag | null) => void}
+ */
+export function openResetDialog(group, topics, preselected) {
   const topic =
     topics.length > 0
       ? select(
           topics.map((name) => [name, name]),
-          only?.topic,
+          preselected?.topic,
         )
       : input({ required: true });
-  const partition = input({ inputmode: "numeric", value: only?.partition, placeholder: "All" });
-  const place = input({ required: true, disabled: true });
-  const placeField = field("Offset or time", place, "Such as 1200, 2026-01-31 08:00 (UTC) or -2h.");
-  const to = select(PLACES, "start", { oninput: () => (place.disabled = placeField.hidden = to.value !== "") });
-  const force = eviction(group);
-  placeField.hidden = true;
+  const partition = input({ inputmode: "numeric", value: preselected?.partition, placeholder: "All" });
+  const position = input({ required: true, disabled: true });
+  const positionField = field("Offset or time", position, "Such as 1200, 2026-01-31 08:00 (UTC) or -2h.");
+  const to = select(RESET_TARGETS, "start", {
+    oninput: () => (position.disabled = positionField.hidden = to.value !== ""),
+  });
+  const force = forceCheckbox(group);
+  positionField.hidden = true;
 
-  /** @type {(number | null)[] | undefined} The head and a span back from now have moved on by the time of Confirm. */
-  let shown;
+  /**
+   * The offsets that the last preview showed. Confirm sends these, because the head, or a time relative to now, would
+   * have moved on since the user saw them.
+   * @type {(number | null)[] | undefined}
+   */
+  let previewedOffsets;
 
-  /** @type {(isDry: boolean) => Promise<ResetPlan>} */
-  function send(isDry) {
-    const where = { topic: topic.value, partition: wholeNumber(partition.value, "Partition") };
-    const how = { force: force.box.checked, create: false, dry_run: isDry };
-    const asked = to.value || signedSpan(place.value.trim());
-    const body = { ...where, ...how, to: isDry || asked === "current" ? asked : (shown ?? asked) };
-    return call("POST", url`v1/groups/${group.group}/offsets`, { body }).catch(force.reveal);
+  /** @type {(isDryRun: boolean) => Promise<ResetPlan>} */
+  function send(isDryRun) {
+    const scope = { topic: topic.value, partition: parseWholeNumber(partition.value, "Partition") };
+    const flags = { force: force.box.checked, create: false, dry_run: isDryRun };
+    const target = to.value || asRelativeTime(position.value.trim());
+    const body = { ...scope, ...flags, to: isDryRun || target === "current" ? target : (previewedOffsets ?? target) };
+    return callApi("POST", url`v1/groups/${group.group}/offsets`, { body }).catch(force.reveal);
   }
 
-  ask({
+  openDialog({
     title: "Reset offsets",
     fields: [
       h("div", { class: "row" }, field("Topic", topic), field("Partition", partition)),
       field("Move to", to),
-      placeField,
+      positionField,
       force.element,
     ],
     action: "Preview",
-    wording: WORDING,
+    errorRewrites: ERROR_REWRITES,
     submitsPreview: true,
     async preview() {
-      shown = undefined;
+      previewedOffsets = undefined;
       const { partitions, repeated, preview } = await send(true);
-      shown = partitions.map((one) => one.offset);
-      const moved = partitions.filter((one) => one.offset !== one.committed);
-      const unkept = partitions.filter((one) => one.is_no_longer_kept).length;
-      const lost = partitions.reduce((sum, one) => sum + one.lost, 0);
+      previewedOffsets = partitions.map((reset) => reset.offset);
+      const moved = partitions.filter((reset) => reset.offset !== reset.committed);
+      const noLongerKept = partitions.filter((reset) => reset.is_no_longer_kept).length;
+      const lost = partitions.reduce((sum, reset) => sum + reset.lost, 0);
       return [
         paragraphs([
-          `${plural(moved.length, "partition")} of ${count(partitions.length)} will move.`,
-          unkept > 0 &&
-            `In ${plural(unkept, "partition")} that place is no longer kept, so the group goes to the oldest record.`,
+          `${plural(moved.length, "partition")} of ${formatCount(partitions.length)} will move.`,
+          noLongerKept > 0 &&
+            `In ${plural(noLongerKept, "partition")} that place is no longer kept, so the group goes to the oldest record.`,
           repeated > 0 && `It will read ${plural(repeated, "offset")} again.`,
           lost > 0 && `Its count of ${plural(lost, "lost record")} will be cleared.`,
         ]),
-        describe(preview),
+        describePreview(preview),
         moved.length > 0 && offsetTable(moved),
       ];
     },
@@ -128,7 +142,12 @@ function offsetTable(partitions) {
   /** @type {(tag: "th" | "td", texts: string[]) => HTMLElement} */
   const row = (tag, texts) => h("tr", {}, ...texts.map((text) => h(tag, { class: "number" }, text)));
   const rows = partitions.map(({ partition, committed, offset, end_offset: end }) =>
-    row("td", [String(partition), committed === null ? "no commit" : count(committed), count(offset), count(end)]),
+    row("td", [
+      String(partition),
+      committed === null ? "no commit" : formatCount(committed),
+      formatCount(offset),
+      formatCount(end),
+    ]),
   );
   const head = h("thead", {}, row("th", ["Partition", "From", "To", "Head"]));
   const table = h("table", { "aria-label": "new offsets" }, head, h("tbody", {}, rows));
@@ -136,14 +155,17 @@ function offsetTable(partitions) {
 }
 
 /** @type {(group: Group) => void} */
-function hold(group) {
-  const held = group.hold_seconds;
-  const most = input({ required: true, value: held === null ? "7d" : exactSpan(Math.round(held * 1000)) });
-  const hasOffsets = group.hidden_topics > 0 || group.partitions.some((one) => one.committed !== null);
-  /** @type {(isDry: boolean) => Promise<Preview>} */
-  const send = (isDry) =>
-    call("PUT", url`v1/groups/${group.group}/hold`, { body: { max: most.value.trim(), dry_run: isDry } });
-  ask({
+function openHoldDialog(group) {
+  const holdSeconds = group.hold_seconds;
+  const maxHold = input({
+    required: true,
+    value: holdSeconds === null ? "7d" : formatExactDuration(Math.round(holdSeconds * 1000)),
+  });
+  const hasOffsets = group.hidden_topics > 0 || group.partitions.some((lag) => lag.committed !== null);
+  /** @type {(isDryRun: boolean) => Promise<Preview>} */
+  const send = (isDryRun) =>
+    callApi("PUT", url`v1/groups/${group.group}/hold`, { body: { max: maxHold.value.trim(), dry_run: isDryRun } });
+  openDialog({
     title: "Make retention wait",
     fields: [
       h(
@@ -152,60 +174,60 @@ function hold(group) {
         "Retention keeps what this group has not read, in the topics where it has an offset.",
         !hasOffsets && " It has none yet, so nothing is kept until it commits.",
       ),
-      field("At most", most, "How much longer than the topic's retention, such as 12h or 30d."),
+      field("At most", maxHold, "How much longer than the topic's retention, such as 12h or 30d."),
     ],
     action: "Hold",
-    wording: WORDING,
+    errorRewrites: ERROR_REWRITES,
     async preview() {
-      const lines = describe(await send(true));
+      const lines = describePreview(await send(true));
       return lines.length > 0 && lines;
     },
     async submit() {
       await send(false);
-      return `Retention waits for this group, by ${most.value.trim()} at most.`;
+      return `Retention waits for this group, by ${maxHold.value.trim()} at most.`;
     },
   });
 }
 
 /** @type {(path: string) => Promise<Child>} */
 async function previewDeletion(path) {
-  const lines = describe(await call("DELETE", path));
+  const lines = describePreview(await callApi("DELETE", path));
   return lines.length > 0 ? lines : h("p", {}, "No record is removed or passed over by this.");
 }
 
 /** @type {(group: Group) => void} */
-function release(group) {
+function openReleaseDialog(group) {
   const path = url`v1/groups/${group.group}/hold`;
-  ask({
+  openDialog({
     title: "Release the hold",
     fields: h("p", {}, "Retention will no longer wait for this group."),
     action: "Release",
-    isGrave: true,
-    wording: WORDING,
-    previewsAtOnce: true,
+    isDestructive: true,
+    errorRewrites: ERROR_REWRITES,
+    previewsOnOpen: true,
     preview: () => previewDeletion(`${path}?dry_run=true`),
     async submit() {
-      await call("DELETE", path);
+      await callApi("DELETE", path);
       return "The hold is released.";
     },
   });
 }
 
 /** @type {(group: Group) => void} */
-function remove(group) {
-  const [path, force] = [url`v1/groups/${group.group}`, eviction(group)];
+function openDeleteDialog(group) {
+  const [path, force] = [url`v1/groups/${group.group}`, forceCheckbox(group)];
   const consequence =
     "A consumer that comes back begins where its auto.offset.reset says, which by default is the head.";
-  ask({
+  openDialog({
     title: "Delete the group",
     fields: [h("p", {}, `Its offsets and its hold go with it. This cannot be undone. ${consequence}`), force.element],
     action: "Delete",
-    isGrave: true,
-    wording: WORDING,
-    previewsAtOnce: true,
+    isDestructive: true,
+    errorRewrites: ERROR_REWRITES,
+    previewsOnOpen: true,
     preview: () => previewDeletion(`${path}?force=true&dry_run=true`),
     async submit() {
-      await call("DELETE", `${path}?force=${force.box.checked}`).catch(force.reveal);
+      await callApi("DELETE", `${path}?force=${force.box.checked}`).catch(force.reveal);
       return "The group is deleted.";
     },
     next: () => "#/groups",

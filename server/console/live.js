@@ -1,37 +1,40 @@
-// The Live view of the record viewer. It reads the tail itself, because an EventSource gives up for good when a proxy
-// answers 502, and hides the comment that marks the end of a catch-up.
+// The Live view of the record viewer. It parses the tail's event stream itself, because an EventSource gives up
+// permanently when a proxy answers 502, and hides the comment that marks the end of a catch-up.
 
-import { Problem, call, url } from "./api.js";
+import { ApiError, callApi, url } from "./api.js";
 import { h, redraw } from "./dom.js";
-import { count, plural } from "./format.js";
+import { formatCount, plural } from "./format.js";
 import { recordRow } from "./payload.js";
 import { button } from "./widgets.js";
 
-/** @typedef {import("./records.js").Viewing} Viewing */
+/** @typedef {import("./records.js").SearchContext} SearchContext */
 /** @typedef {{name: string, data: string | null, id: string | null, isCaughtUp: boolean}} TailEvent */
-/** @typedef {{code: string, detail: string, partition?: number, start_offset?: number, end_offset?: number}} Refusal */
-/** @typedef {{record: StoredRecord, characters: number, row?: HTMLElement}} Entry */
+/**
+ * The error with which a node ends a tail. With the code "out_of_range" it gives a partition and its offsets.
+ * @typedef {{code: string, detail: string, partition?: number, start_offset?: number, end_offset?: number}} TailError
+ */
+/** @typedef {{record: StoredRecord, characters: number, row?: HTMLElement}} LiveRecord */
 
 const LIVE_RECORDS = 200;
 const FRAME_MS = 200;
-const RETRY_MS = { least: 250, most: 4000 };
-/** A node sends something every 15 s, so a connection that is silent for this long is dead. */
-const SILENCE_MS = 35_000;
-/** The first request may have to find a time in every partition. */
-const FIRST_ANSWER_MS = 120_000;
+const RETRY_MS = { min: 250, max: 4000 };
+/** A node sends something at least every 15 s, so a connection that is silent for this long is dead. */
+const IDLE_TIMEOUT_MS = 35_000;
+/** The first request has a longer timeout, because the node may have to look up a time in every partition. */
+const FIRST_RESPONSE_TIMEOUT_MS = 120_000;
 /** After these failures the same request may succeed, at this node or at another. */
 const TRANSIENT_CODES = ["unreachable", "unavailable", "overloaded"];
-/** How much JSON a catch-up holds before it drops the records that are not among the newest so far. */
+/** When a catch-up has buffered this much JSON, all but its newest `LIVE_RECORDS` records are dropped. */
 const BACKLOG_CHARACTERS = 16 << 20;
 
 /**
- * Shows the newest records as they come. The list stands still while one is open, or the user has paused it.
- * @type {(viewing: Viewing) => void}
+ * Shows the newest records as they arrive. The list is frozen while a record is expanded or the user has paused it.
+ * @type {(context: SearchContext) => void}
  */
-export function follow(viewing) {
-  const { signal, list, status, explain } = viewing;
+export function followTopic(context) {
+  const { signal, list, status, explain } = context;
   const [newest, progress] = [new NewestRecords(), h("span", { "aria-live": "off" })];
-  const tail = new Tail(viewing, newest);
+  const tail = new Tail(context, newest);
   let isPaused = false;
   const pause = button("Pause", () => {
     isPaused = !isPaused;
@@ -40,12 +43,12 @@ export function follow(viewing) {
 
   /** @returns {void} */
   function draw() {
-    const isStill = isPaused || list.querySelector("details[open]") !== null;
-    if (!isStill) showRows(list, newest.entries());
-    const state = tail.outage ?? (isStill ? "Paused." : tail.isBehind ? "Catching up…" : "Live.");
+    const isFrozen = isPaused || list.querySelector("details[open]") !== null;
+    if (!isFrozen) showRows(list, newest.entries());
+    const state = tail.connectionStatus ?? (isFrozen ? "Paused." : tail.isBehind ? "Catching up…" : "Live.");
     const shown = newest.seen > LIVE_RECORDS ? `; the newest ${LIVE_RECORDS} are kept` : "";
-    const sum = newest.seen === 0 ? "Waiting for records." : `${plural(newest.seen, "record")} so far${shown}.`;
-    redraw(progress, `${state} ${sum}`);
+    const summary = newest.seen === 0 ? "Waiting for records." : `${plural(newest.seen, "record")} so far${shown}.`;
+    redraw(progress, `${state} ${summary}`);
   }
 
   /** @returns {Promise<void>} */
@@ -56,10 +59,10 @@ export function follow(viewing) {
     try {
       await tail.run();
     } catch (error) {
-      // The button for resuming goes, so the records that came during a pause must not wait for it.
+      // The error replaces the Resume button, so unpause, or the records that arrived meanwhile would stay hidden.
       [isPaused, pause.textContent] = [false, "Pause"];
-      const { message, mayPass } = explain(error);
-      status.replaceChildren(h("span", { class: "failure" }, message), mayPass ? button("Try again", run) : "");
+      const { message, isRetriable } = explain(error);
+      status.replaceChildren(h("span", { class: "failure" }, message), isRetriable ? button("Try again", run) : "");
     }
   }
 
@@ -71,8 +74,8 @@ export function follow(viewing) {
 }
 
 /**
- * Leaves the rows that stay where they are, so that they keep the focus and any selected text.
- * @type {(list: HTMLElement, entries: Entry[]) => void}
+ * Makes the list show `entries`. Rows that remain are not moved, so that they keep the focus and any selected text.
+ * @type {(list: HTMLElement, entries: LiveRecord[]) => void}
  */
 function showRows(list, entries) {
   /** @type {Set<Element>} */
@@ -86,53 +89,66 @@ function showRows(list, entries) {
 }
 
 /**
- * The records to show. A catch-up brings long runs of one partition after another, so its records are merged by time, as
- * in the view Newest. Those that come later go above them whatever their timestamps, or a backfill would never be seen.
+ * Holds the records that the Live view shows. A catch-up delivers many records of one partition after another, so its
+ * records are merged by time, as in the Newest view. Records that arrive after a catch-up go above it whatever their
+ * timestamps, or a backfill would never be seen.
  */
 class NewestRecords {
   seen = 0;
-  /** @type {Entry[]} Those from before the tail last caught up, newest first. */
+  /**
+   * The records that arrived before the tail last caught up, newest first.
+   * @type {LiveRecord[]}
+   */
   #settled = [];
-  /** @type {Map<number, Entry[]>} The last of those that have come since, for each partition, oldest first. */
+  /**
+   * For each partition, the latest of the records that have arrived since the tail last caught up, oldest first.
+   * @type {Map<number, LiveRecord[]>}
+   */
   #backlog = new Map();
   /** @type {Map<number, number>} */
   #nextOffsets = new Map();
   #characters = 0;
-  #mostCharacters = BACKLOG_CHARACTERS;
+  #maxCharacters = BACKLOG_CHARACTERS;
 
   /** @type {(json: string) => void} */
   add(json) {
     /** @type {StoredRecord} */
     const record = JSON.parse(json);
-    // Above 128 partitions not every event has an id, so a tail that resumes may repeat some.
+    // With more than 128 partitions not every event has an id, so a tail that resumes may repeat records.
     if (record.offset < (this.#nextOffsets.get(record.partition) ?? 0)) return;
     this.#nextOffsets.set(record.partition, record.offset + 1);
     this.seen += 1;
-    this.#hold({ record, characters: json.length });
-    if (this.#characters <= this.#mostCharacters) return;
+    this.#addToBacklog({ record, characters: json.length });
+    if (this.#characters <= this.#maxCharacters) return;
     const kept = this.#merge().reverse();
     this.#clearBacklog();
-    for (const entry of kept) this.#hold(entry);
-    this.#mostCharacters = Math.max(BACKLOG_CHARACTERS, 2 * this.#characters);
+    for (const entry of kept) this.#addToBacklog(entry);
+    this.#maxCharacters = Math.max(BACKLOG_CHARACTERS, 2 * this.#characters);
   }
 
-  /** @returns {void} */
+  /**
+   * Fixes the order of the records so far. Whatever arrives later is shown above them.
+   * @returns {void}
+   */
   settle() {
     this.#settled = this.entries();
     this.#clearBacklog();
   }
 
-  /** @returns {Entry[]} Newest first. */
+  /**
+   * Returns the records to show, newest first.
+   * @returns {LiveRecord[]}
+   */
   entries() {
     return [...this.#merge(), ...this.#settled].slice(0, LIVE_RECORDS);
   }
 
-  /** @type {(entry: Entry) => void} */
-  #hold(entry) {
-    const held = this.#backlog.get(entry.record.partition) ?? [];
-    this.#backlog.set(entry.record.partition, held);
+  /** @type {(entry: LiveRecord) => void} */
+  #addToBacklog(entry) {
+    const records = this.#backlog.get(entry.record.partition) ?? [];
+    this.#backlog.set(entry.record.partition, records);
     this.#characters += entry.characters;
-    if (held.push(entry) > LIVE_RECORDS) this.#characters -= held.shift()?.characters ?? 0;
+    if (records.push(entry) > LIVE_RECORDS) this.#characters -= records.shift()?.characters ?? 0;
   }
 
   /** @returns {void} */
@@ -141,93 +157,111 @@ class NewestRecords {
     this.#characters = 0;
   }
 
-  /** @returns {Entry[]} The newest of the backlog, newest first. Each partition keeps the order of its offsets. */
+  /**
+   * Returns the backlog's newest records, newest first. The records of a partition stay in the order of their offsets.
+   * @returns {LiveRecord[]}
+   */
   #merge() {
-    const ranked = [...this.#backlog.values()].flatMap((held) => {
-      // A record cannot come before a later one of its partition, so it ranks no higher than any of those.
+    const ranked = [...this.#backlog.values()].flatMap((records) => {
+      // A record must not be listed above a later offset of its partition, so its rank is the least timestamp among
+      // itself and those later records.
       let rank = Infinity;
-      return held.toReversed().map((entry) => ({ entry, rank: (rank = Math.min(rank, entry.record.timestamp)) }));
+      return records.toReversed().map((entry) => ({ entry, rank: (rank = Math.min(rank, entry.record.timestamp)) }));
     });
     ranked.sort((a, b) => b.rank - a.rank || b.entry.record.partition - a.entry.record.partition);
     return ranked.slice(0, LIVE_RECORDS).map(({ entry }) => entry);
   }
 }
 
-/** One reading of a topic, over as many connections and nodes as it takes. */
+/** Follows a topic, and after each lost connection resumes from the last event, possibly at another node. */
 class Tail {
-  /** @type {string | null} What to say while there is no connection. */
-  outage = "Connecting…";
+  /** @type {string | null} The status to show while there is no connection. It is null while there is one. */
+  connectionStatus = "Connecting…";
   /** Whether the node is known to have more to send. */
   isBehind = false;
-  /** @type {string | null} The id of the last whole event, which holds the place in every partition. */
+  /**
+   * The id of the last complete event. It is a cursor, which holds the position in every partition.
+   * @type {string | null}
+   */
   #lastId = null;
-  #viewing;
+  #context;
   #query;
   #newest;
 
   /**
-   * @param {Viewing} viewing
+   * @param {SearchContext} context
    * @param {NewestRecords} newest
    */
-  constructor(viewing, newest) {
-    this.#viewing = viewing;
-    this.#query = { ...viewing.query };
+  constructor(context, newest) {
+    this.#context = context;
+    this.#query = { ...context.query };
     this.#newest = newest;
   }
 
-  /** @returns {Promise<void>} Once the user has left. After a failure, another call goes on from the same place. */
+  /**
+   * Reads until the user leaves. It throws on a failure that is not transient, after which another call resumes from
+   * the same position.
+   * @returns {Promise<void>}
+   */
   async run() {
-    this.outage = "Connecting…";
-    for (let restMs = RETRY_MS.least; !this.#viewing.signal.aborted; restMs = Math.min(2 * restMs, RETRY_MS.most)) {
+    this.connectionStatus = "Connecting…";
+    for (
+      let backoffMs = RETRY_MS.min;
+      !this.#context.signal.aborted;
+      backoffMs = Math.min(2 * backoffMs, RETRY_MS.max)
+    ) {
       const [began, seen] = [performance.now(), this.#newest.seen];
       let cause = "";
       try {
-        const refusal = await this.#read();
-        if (refusal?.code === "out_of_range") await this.#skipRemoved(refusal);
-        else if (refusal) throw new Problem(refusal.code, refusal.detail);
+        const tailError = await this.#read();
+        if (tailError?.code === "out_of_range") await this.#skipRemoved(tailError);
+        else if (tailError) throw new ApiError(tailError.code, tailError.detail);
       } catch (error) {
-        if (!(error instanceof Problem && TRANSIENT_CODES.includes(error.code))) throw error;
+        if (!(error instanceof ApiError && TRANSIENT_CODES.includes(error.code))) throw error;
         cause = `${error.message} `;
       }
-      this.outage = `${cause}${this.#lastId === null ? "Connecting" : "Reconnecting"}…`;
-      if (this.#newest.seen > seen || performance.now() - began > RETRY_MS.most) restMs = RETRY_MS.least;
-      await new Promise((resolve) => setTimeout(resolve, restMs));
+      this.connectionStatus = `${cause}${this.#lastId === null ? "Connecting" : "Reconnecting"}…`;
+      if (this.#newest.seen > seen || performance.now() - began > RETRY_MS.max) backoffMs = RETRY_MS.min;
+      await new Promise((resolve) => setTimeout(resolve, backoffMs));
     }
   }
 
-  /** @returns {Promise<Refusal | null>} Why the connection has ended, if the node has said. */
+  /**
+   * Reads one connection to its end. Returns the error with which the node ended it, if there was one.
+   * @returns {Promise<TailError | null>}
+   */
   async #read() {
-    const { topic, signal } = this.#viewing;
+    const { topic, signal } = this.#context;
     const query = new URLSearchParams(Object.entries(this.#query).map(([name, value]) => [name, String(value)]));
     const connection = new AbortController();
     let watchdog = 0;
-    const allowSilence = (/** @type {number} */ ms) => {
+    const resetWatchdog = (/** @type {number} */ ms) => {
       clearTimeout(watchdog);
       watchdog = setTimeout(() => connection.abort(), ms);
     };
     /** @returns {never} */
-    const cutOff = () => {
-      throw new Problem("unreachable", "the node does not answer");
+    const throwUnreachable = () => {
+      throw new ApiError("unreachable", "the node does not answer");
     };
     try {
-      allowSilence(this.#lastId === null ? FIRST_ANSWER_MS : SILENCE_MS);
+      resetWatchdog(this.#lastId === null ? FIRST_RESPONSE_TIMEOUT_MS : IDLE_TIMEOUT_MS);
       const response = await fetch(`${url`v1/topics/${topic}/tail`}?${query}`, {
         signal: AbortSignal.any([signal, connection.signal]),
         headers: this.#lastId === null ? {} : { "last-event-id": this.#lastId },
-      }).catch(cutOff);
+      }).catch(throwUnreachable);
       const type = response.headers.get("content-type") ?? "";
-      if (type === "application/problem+json") return await response.json().catch(cutOff);
+      if (type === "application/problem+json") return await response.json().catch(throwUnreachable);
       if (!response.ok || !response.body || !type.startsWith("text/event-stream"))
-        throw new Problem("unreachable", `something between here and the node answered ${response.status}`);
-      [this.outage, this.isBehind] = [null, false];
+        throw new ApiError("unreachable", `something between here and the node answered ${response.status}`);
+      [this.connectionStatus, this.isBehind] = [null, false];
       const [chunks, parse] = [response.body.pipeThrough(new TextDecoderStream()).getReader(), eventParser()];
       for (;;) {
-        allowSilence(SILENCE_MS);
-        const { done, value } = await chunks.read().catch(cutOff);
+        resetWatchdog(IDLE_TIMEOUT_MS);
+        const { done, value } = await chunks.read().catch(throwUnreachable);
         if (done) return null;
         for (const event of parse(value)) {
           if (event.name === "problem") return JSON.parse(event.data ?? "");
-          this.#take(event);
+          this.#handleEvent(event);
         }
       }
     } finally {
@@ -237,8 +271,8 @@ class Tail {
   }
 
   /** @type {(event: TailEvent) => void} */
-  #take({ name, data, id, isCaughtUp }) {
-    if (data !== null && name === "removed") this.#viewing.warnOfRemoved(JSON.parse(data), "from");
+  #handleEvent({ name, data, id, isCaughtUp }) {
+    if (data !== null && name === "removed") this.#context.warnOfRemoved(JSON.parse(data), "from");
     if (data !== null && name === "message") {
       this.#newest.add(data);
       this.isBehind = true;
@@ -251,39 +285,39 @@ class Tail {
   }
 
   /**
-   * Moves the place past records that are no longer kept, and tells the user.
-   * @type {(refusal: Refusal) => Promise<void>}
+   * Moves the position past records that retention or a trim has removed, and tells the user.
+   * @type {(error: TailError) => Promise<void>}
    */
   async #skipRemoved({ partition = 0, start_offset: start = 0, end_offset: end = 0 }) {
-    const { topic, signal, warnOfRemoved } = this.#viewing;
+    const { topic, signal, warnOfRemoved } = this.#context;
     if (this.#lastId === null) {
       if (Number(this.#query.from?.replaceAll(",", "")) > end)
-        throw new Error(`From must be at most ${count(end)}, which is where partition ${partition} ends.`);
+        throw new Error(`From must be at most ${formatCount(end)}, which is where partition ${partition} ends.`);
       this.#query.from = String(start);
       return warnOfRemoved([{ partition, start_offset: start, start_timestamp: null }], "from");
     }
-    // A refusal names one partition, but retention has probably moved on in the others too.
+    // The error names one partition, but retention has probably advanced in the others too.
     /** @type {Topic} */
-    const { partitions } = await call("GET", url`v1/topics/${topic}`, { signal });
-    const read = partitions.filter((one) => one.partition === (this.#query.partition ?? one.partition));
-    // `admin/src/bookmark.rs` defines the id. It lacks any partition that has been added since.
+    const { partitions } = await callApi("GET", url`v1/topics/${topic}`, { signal });
+    const followed = partitions.filter((current) => current.partition === (this.#query.partition ?? current.partition));
+    // `records/src/cursor.rs` defines the id's format. The id has no offset for a partition that was added after it.
     const [topicId, first, list, ...times] = this.#lastId.split(":");
     const offsets = list.split(",").map(Number);
-    const removed = read.filter((one, at) => (offsets[at] ?? 0) < one.start_offset);
-    if (read.some((one, at) => offsets[at] > one.end_offset))
+    const removed = followed.filter((current, index) => (offsets[index] ?? 0) < current.start_offset);
+    if (followed.some((current, index) => offsets[index] > current.end_offset))
       throw new Error("The topic now ends before the place that Live had reached. Press Search to start again.");
-    const moved = read.map((one, at) => Math.max(offsets[at] ?? 0, one.start_offset));
+    const moved = followed.map((current, index) => Math.max(offsets[index] ?? 0, current.start_offset));
     this.#lastId = [topicId, first, moved.join(","), ...times].join(":");
     warnOfRemoved(
-      removed.map((one) => ({ ...one, start_timestamp: null })),
+      removed.map((current) => ({ ...current, start_timestamp: null })),
       "unread",
     );
   }
 }
 
 /**
- * Makes a function that takes a node's stream piece by piece, and gives the events that each piece completes. An event
- * that is cut off is never given, and neither is its id.
+ * Returns a function that takes the event stream chunk by chunk, and returns the events that each chunk completes. An
+ * event that is cut off is never returned, so its id cannot move the position past a record that was not shown.
  * @returns {(text: string) => TailEvent[]}
  */
 function eventParser() {

@@ -1,66 +1,69 @@
-// Shows the page that the URL names.
+// The console's entry point. It shows the page that the URL names, and sets up the keyboard shortcut for filtering.
 
-import { Problem, messageOf } from "./api.js";
+import { ApiError, messageOf } from "./api.js";
 import { h, redraw } from "./dom.js";
 import { groupPage } from "./group.js";
 import { groupsPage } from "./groups.js";
 import { overviewPage } from "./overview.js";
-import { go, here } from "./route.js";
+import { navigate, currentRoute } from "./route.js";
 import { setUpTheme } from "./theme.js";
 import { topicPage } from "./topic.js";
 import { topicsPage } from "./topics.js";
-import { findUser, user } from "./user.js";
-import { button, empty, heading } from "./widgets.js";
+import { loadUser, user } from "./user.js";
+import { button, emptyState, heading } from "./widgets.js";
 
 /** @type {(id: string) => HTMLElement} */
 const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 
 const page = byId("page");
-/** @type {AbortController | undefined} */
-let stay;
+/**
+ * Aborts the current page's requests and timers when the user navigates away.
+ * @type {AbortController | undefined}
+ */
+let currentPage;
 let shownPath = "";
 
-/** @type {(section: string, name: string | null, visit: Visit) => Promise<Child>} */
-async function build(section, name, visit) {
-  if (section === "") return overviewPage(visit);
-  if (section === "topics") return name === null ? topicsPage(visit) : topicPage(visit, name);
-  if (section === "groups") return name === null ? groupsPage(visit) : groupPage(visit, name);
-  throw new Problem("no_such_page", "the console has no such page");
+/** @type {(section: string, name: string | null, context: PageContext) => Promise<Child>} */
+async function buildPage(section, name, context) {
+  if (section === "") return overviewPage(context);
+  if (section === "topics") return name === null ? topicsPage(context) : topicPage(context, name);
+  if (section === "groups") return name === null ? groupsPage(context) : groupPage(context, name);
+  throw new ApiError("no_such_page", "the console has no such page");
 }
 
 /** @type {(error: unknown, section: string) => Child} */
-function failure(error, section) {
-  if (!(error instanceof Problem && error.code.startsWith("no_such_"))) {
+function errorPage(error, section) {
+  if (!(error instanceof ApiError && error.code.startsWith("no_such_"))) {
     return [
       heading("This page cannot be shown", null),
-      empty(
+      emptyState(
         messageOf(error),
-        button("Try again", () => go()),
+        button("Try again", () => navigate()),
       ),
     ];
   }
   const list = ["topics", "groups"].includes(section) ? section : "";
   return [
     heading("Not found", null),
-    empty(error.message, h("a", { href: `#/${list}` }, `Go to the ${list || "overview"}`)),
+    emptyState(error.message, h("a", { href: `#/${list}` }, `Go to the ${list || "overview"}`)),
   ];
 }
 
 /** @returns {Promise<void>} */
-async function show() {
-  const isFirst = stay === undefined;
-  stay?.abort();
-  const { signal } = (stay = new AbortController());
-  const { section, name, params } = here();
+async function showPage() {
+  const isFirst = currentPage === undefined;
+  currentPage?.abort();
+  const { signal } = (currentPage = new AbortController());
+  const { section, name, params } = currentRoute();
   page.setAttribute("aria-busy", "true");
-  await findUser();
+  await loadUser();
   byId("user").textContent = user.name;
-  const content = await build(section, name, { params, signal }).catch((error) => failure(error, section));
+  const content = await buildPage(section, name, { params, signal }).catch((error) => errorPage(error, section));
   if (signal.aborted) return;
 
   const path = `${section}/${name}`;
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
-  // Even a page that looks the same has new listeners.
+  // An empty text node stops `redraw` from keeping a page that looks the same, whose listeners would be stale.
   page.append("");
   redraw(page, content);
   page.removeAttribute("aria-busy");
@@ -82,5 +85,5 @@ addEventListener("keydown", (event) => {
   event.preventDefault();
   filter.focus();
 });
-addEventListener("hashchange", show);
-show();
+addEventListener("hashchange", showPage);
+showPage();

@@ -1,33 +1,38 @@
-import { Problem, call } from "./api.js";
+// The console's first page: the cluster's throughput, storage, groups in danger, bill and nodes.
+
+import { ApiError, callApi } from "./api.js";
 import { billDetails, billTile } from "./bill.js";
 import { rateChart } from "./chart.js";
 import { dangerSection } from "./danger.js";
 import { h, redraw } from "./dom.js";
-import { NONE, bytes, plural, rough, span } from "./format.js";
+import { NONE, formatBytes, plural, formatRounded, formatDuration } from "./format.js";
 import { limitedOverview } from "./limited.js";
 import { table } from "./table.js";
-import { firstTopic } from "./topics.js";
-import { findAbilities } from "./user.js";
-import { watch } from "./watch.js";
+import { noTopicsHelp } from "./topics.js";
+import { fetchPermissions } from "./user.js";
+import { keepRefreshed } from "./watch.js";
 import { badge, heading, section, tile } from "./widgets.js";
 
 const SAMPLE_SECONDS = 5;
 const OUT_OF_REACH =
   "A node that is out of reach has stopped, hangs, or cannot talk to this one. Beyond loopback or with --auth, every node needs the same --peer-secret-file, compactors too.";
 
-/** @type {(visit: Visit) => Promise<Child>} */
-export async function overviewPage(visit) {
-  const caller = await findAbilities(visit);
-  const [about, start, tiles] = [h("span"), h("div"), h("dl", { class: "tiles" })];
+/** @type {(context: PageContext) => Promise<Child>} */
+export async function overviewPage(context) {
+  const permissions = await fetchPermissions(context);
+  const [subtitle, gettingStarted, tiles] = [h("span"), h("div"), h("dl", { class: "tiles" })];
   const [charts, bill, advice] = [h("div", { class: "pair" }), h("div"), h("div")];
-  let [groupCount, self] = [0, ""];
-  const nodes = table(visit, { name: "nodes", columns: nodeColumns(() => self), none: () => null });
+  let [groupCount, ownNodeId] = [0, ""];
+  const nodes = table(context, { name: "nodes", columns: nodeColumns(() => ownNodeId), whenEmpty: () => null });
 
   /** @type {(overview: Overview) => void} */
   function draw(overview) {
-    [groupCount, self] = [overview.groups, overview.nodes[0].id];
-    redraw(about, h("code", {}, overview.store), ` · version ${overview.version}`);
-    redraw(start, overview.topics === 0 && firstTopic(visit, caller, overview.nodes[0].kafka_address));
+    [groupCount, ownNodeId] = [overview.groups, overview.nodes[0].id];
+    redraw(subtitle, h("code", {}, overview.store), ` · version ${overview.version}`);
+    redraw(
+      gettingStarted,
+      overview.topics === 0 && noTopicsHelp(context, permissions, overview.nodes[0].kafka_address),
+    );
     redraw(tiles, tilesOf(overview));
     redraw(
       charts,
@@ -40,17 +45,17 @@ export async function overviewPage(visit) {
   }
 
   try {
-    await watch(visit, () => call("GET", "v1/overview", visit), draw);
+    await keepRefreshed(context, () => callApi("GET", "v1/overview", context), draw);
   } catch (error) {
-    if (!(error instanceof Problem && error.code === "denied")) throw error;
-    return limitedOverview(visit, error.message);
+    if (!(error instanceof ApiError && error.code === "denied")) throw error;
+    return limitedOverview(context, error.message);
   }
   return [
-    heading("Overview", about),
-    start,
+    heading("Overview", subtitle),
+    gettingStarted,
     tiles,
     charts,
-    dangerSection(visit, () => groupCount),
+    dangerSection(context, () => groupCount),
     section("The month's bill", bill),
     section("Nodes", nodes.element, advice),
   ];
@@ -58,29 +63,31 @@ export async function overviewPage(visit) {
 
 /** @type {(overview: Overview) => Child} */
 function tilesOf({ throughput, cache_hit_rate: hitRate, bill, ...overview }) {
-  const now = throughput.at(-1);
+  const latest = throughput.at(-1);
   const hits = hitRate === null ? NONE : `${Math.floor(hitRate * 1000) / 10}%`;
   const deleted = overview.deleted_topics > 0 ? `, and ${plural(overview.deleted_topics, "deleted topic")}` : "";
-  const period = span(Math.round(((now?.time_ms ?? 0) - (throughput[0]?.time_ms ?? 0)) / 1000) + SAMPLE_SECONDS);
+  const period = formatDuration(
+    Math.round(((latest?.time_ms ?? 0) - (throughput[0]?.time_ms ?? 0)) / 1000) + SAMPLE_SECONDS,
+  );
   return [
     tile(
       "Produced",
-      now ? `${bytes(now.produced_bytes)}/s` : NONE,
-      now && `${rough(now.produced_records)} records a second`,
+      latest ? `${formatBytes(latest.produced_bytes)}/s` : NONE,
+      latest && `${formatRounded(latest.produced_records)} records a second`,
     ),
     tile(
       "Stored",
-      bytes(overview.stored_bytes),
+      formatBytes(overview.stored_bytes),
       `${plural(overview.topics, "topic")}, ${plural(overview.partitions, "partition")}${deleted}`,
     ),
-    tile("Not yet sealed", bytes(overview.fresh_bytes), "awaits the compactor"),
+    tile("Not yet sealed", formatBytes(overview.fresh_bytes), "awaits the compactor"),
     tile("Cache hit rate", hits, `${hitRate === null ? "no reads here in" : "at this node, over"} the last ${period}`),
     billTile(bill),
   ];
 }
 
-/** @type {(self: () => string) => Column<NodeReport>[]} */
-function nodeColumns(self) {
+/** @type {(ownNodeId: () => string) => Column<NodeReport>[]} */
+function nodeColumns(ownNodeId) {
   /** @type {(node: NodeReport) => Child} */
   const roles = (node) => [
     node.is_sequencer && badge("sequencer", "good"),
@@ -95,7 +102,7 @@ function nodeColumns(self) {
       title: "Node",
       cell: (node) => [
         h("code", { title: node.id }, node.id.slice(-8)),
-        node.id === self() && h("small", {}, " this one"),
+        node.id === ownNodeId() && h("small", {}, " this one"),
       ],
     },
     { title: "Roles", cell: roles },

@@ -1,39 +1,39 @@
-// Puts the node's preview of an operation into sentences.
+// Turns the API's preview of an operation into sentences that say which records it removes and which groups it affects.
 
 import { h } from "./dom.js";
-import { bytes, count, plural, time } from "./format.js";
+import { formatBytes, formatCount, plural, formatTime } from "./format.js";
 
 /** @type {(timeMs: number | null) => string} */
-const upTo = (timeMs) => (timeMs === null ? "" : `, dated up to ${time(timeMs).slice(0, 19)} UTC`);
+const upTo = (timeMs) => (timeMs === null ? "" : `, dated up to ${formatTime(timeMs).slice(0, 19)} UTC`);
 
 /** @type {(lines: Child[]) => HTMLElement[]} */
 export const paragraphs = (lines) => lines.filter(Boolean).map((line) => h("p", {}, line));
 
 /**
  * @param {Preview} preview
- * @param {string} [fate] What becomes of the records.
- * @returns {HTMLElement[]} None if nothing goes and no group is affected.
+ * @param {string} [outcome] The phrase that says what happens to the records.
+ * @returns {HTMLElement[]} The paragraphs, of which there are none if the operation has no such effect.
  */
-export function describe(preview, fate = "will be removed for good") {
+export function describePreview(preview, outcome = "will be removed for good") {
   const { records, uncounted_records: uncounted, stricter_settings: stricter } = preview;
-  const topics = [...new Set(preview.partitions.map((one) => one.topic))].join(", ");
+  const topics = [...new Set(preview.partitions.map((partition) => partition.topic))].join(", ");
   const where = topics && ` in ${plural(preview.partitions.length, "partition")} of ${topics}`;
-  const going = `${plural(records, "record")}${where} ${fate}`;
+  const removal = `${plural(records, "record")}${where} ${outcome}`;
   /** @type {(number: number, noun: string, reason: string) => Child} */
   const compacted = (number, noun, reason) => number > 0 && `Key compaction removes ${plural(number, noun)} ${reason}.`;
   return paragraphs([
-    stricter.some((one) => one.name === "cleanup.policy") &&
+    stricter.some((setting) => setting.name === "cleanup.policy") &&
       "Key compaction keeps only the latest record of each key, and no record that lacks a key.",
     uncounted > 0
-      ? `At least ${going}. The topic is too large to count, and ${count(uncounted)} more may go too.`
-      : records > 0 && `${going}${upTo(preview.newest_timestamp)}.`,
+      ? `At least ${removal}. The topic is too large to count, and ${formatCount(uncounted)} more may go too.`
+      : records > 0 && `${removal}${upTo(preview.newest_timestamp)}.`,
     compacted(preview.superseded_records, "record", "that a later one with the same key replaces"),
     compacted(preview.keyless_records, "record", "with no key"),
     compacted(preview.expired_tombstones, "tombstone", "older than delete.retention.ms"),
     preview.unblocked_records > 0 &&
       `That includes ${plural(preview.unblocked_records, "old record")} that retention takes once the younger ones before them have gone.`,
     records + uncounted === 0 && stricter.length > 0 && "No record goes yet, but from now on records go sooner.",
-    preview.held_bytes > 0 && `Holds will keep ${bytes(preview.held_bytes)} for now.`,
+    preview.held_bytes > 0 && `Holds will keep ${formatBytes(preview.held_bytes)} for now.`,
     ...Object.entries(preview.groups).flatMap(([name, impact]) => groupLines(name, impact)),
     preview.has_hidden_topics &&
       "In topics that you may not see, records will be removed or passed over. They are not counted here.",

@@ -1,13 +1,13 @@
-// Writes one record from a form.
+// The dialog that produces one record.
 
-import { call, url } from "./api.js";
-import { ask } from "./dialog.js";
+import { callApi, url } from "./api.js";
+import { openDialog } from "./dialog.js";
 import { h } from "./dom.js";
-import { count, wholeNumber } from "./format.js";
+import { formatCount, parseWholeNumber } from "./format.js";
 import { button, field, input, select } from "./widgets.js";
 
 /** @type {[RegExp, string][]} */
-const WORDING = [
+const ERROR_REWRITES = [
   [/^The record at index 0, which begins on line 1: /, ""],
   [/^key_base64 is not base64/, "Key is not Base64"],
   [/^value_base64 is not base64/, "Value is not Base64"],
@@ -32,16 +32,17 @@ const WORDING = [
 const MAX_PARTITION = 2 ** 31 - 1;
 
 /**
- * The id keeps the record out of any other topic of this name, and keeps the node from creating one.
+ * Opens the dialog. The request carries the topic's id, so that the record cannot land in a newer topic of the same
+ * name, and so that the node does not create one.
  * @type {(topic: string, id: string) => void}
  */
-export function produce(topic, id) {
+export function openProduceDialog(topic, id) {
   const key = bytesField("Key", input({ placeholder: "None" }), null);
   const value = bytesField("Value", h("textarea", { rows: 7, spellcheck: "false" }), "");
   const partition = input({ inputmode: "numeric", placeholder: "Chosen by the key" });
   const headers = h("div");
-  // The same form sent twice, as after an answer that was lost, is stored once.
-  let [sent, idempotencyKey] = ["", ""];
+  // The idempotency key changes only when the record does, so a retry after a lost response is stored once.
+  let [lastBody, idempotencyKey] = ["", ""];
 
   /** @returns {void} */
   function addHeader() {
@@ -57,44 +58,47 @@ export function produce(topic, id) {
     name.focus();
   }
 
-  ask({
+  openDialog({
     title: `Produce to ${topic}`,
     fields: [key.element, value.element, headers, button("Add a header", addHeader), field("Partition", partition)],
     action: "Produce",
-    wording: WORDING,
+    errorRewrites: ERROR_REWRITES,
     async submit() {
-      const index = wholeNumber(partition.value, "Partition");
-      const pairs = [...headers.children].map((row) => [...row.querySelectorAll("input")].map((one) => one.value));
+      const index = parseWholeNumber(partition.value, "Partition");
+      const pairs = [...headers.children].map((row) =>
+        [...row.querySelectorAll("input")].map((control) => control.value),
+      );
       const body = {
         ...key.read(),
         ...value.read(),
         headers: pairs.map(([key, value]) => ({ key, value })),
         partition: index === null ? null : Math.min(index, MAX_PARTITION),
       };
-      if (JSON.stringify(body) !== sent)
-        [sent, idempotencyKey] = [JSON.stringify(body), crypto.getRandomValues(new Uint32Array(4)).join("-")];
+      if (JSON.stringify(body) !== lastBody)
+        [lastBody, idempotencyKey] = [JSON.stringify(body), crypto.getRandomValues(new Uint32Array(4)).join("-")];
       /** @type {{offsets: {partition: number, offset: number}[]}} */
       const {
-        offsets: [landing],
-      } = await call("POST", url`v1/topics/${topic}/records?topic_id=${id}`, {
+        offsets: [stored],
+      } = await callApi("POST", url`v1/topics/${topic}/records?topic_id=${id}`, {
         body,
         headers: { "idempotency-key": idempotencyKey },
       });
-      return `Stored in partition ${landing.partition} at offset ${count(landing.offset)}.`;
+      return `Stored in partition ${stored.partition} at offset ${formatCount(stored.offset)}.`;
     },
   });
 }
 
 /**
+ * Makes a field for a key or a value, which can be entered as text, hex, Base64 or null.
  * @param {string} label
  * @param {HTMLInputElement | HTMLTextAreaElement} control
- * @param {string | null} blank What it is when no text is typed.
- * @returns {{element: HTMLElement, read: () => Pair}}
+ * @param {string | null} emptyValue The value to send when the text is left empty.
+ * @returns {{element: HTMLElement, read: () => KeyValue}}
  */
-function bytesField(label, control, blank) {
+function bytesField(label, control, emptyValue) {
   const name = label.toLowerCase();
-  const oninput = () => (control.disabled = form.value === "null");
-  const form = select(
+  const oninput = () => (control.disabled = encoding.value === "null");
+  const encoding = select(
     [
       ["text", "Text"],
       ["hex", "Hex"],
@@ -105,16 +109,16 @@ function bytesField(label, control, blank) {
     { oninput, "aria-label": `Form of the ${name}` },
   );
 
-  /** @returns {Pair} */
+  /** @returns {KeyValue} */
   function read() {
     const packed = control.value.replace(/\s/g, "");
-    if (form.value === "null") return { [name]: null };
-    if (form.value === "text") return { [name]: control.value || blank };
-    if (form.value === "base64") return { [`${name}_base64`]: packed };
+    if (encoding.value === "null") return { [name]: null };
+    if (encoding.value === "text") return { [name]: control.value || emptyValue };
+    if (encoding.value === "base64") return { [`${name}_base64`]: packed };
     if (/[^0-9a-f]/i.test(packed) || packed.length % 2 === 1)
       throw new Error(`${label} is not hex: each byte is two of 0–9 and a–f.`);
     return { [`${name}_base64`]: btoa(packed.replace(/../g, (pair) => String.fromCharCode(parseInt(pair, 16)))) };
   }
 
-  return { element: h("div", { class: "row" }, field(label, control), form), read };
+  return { element: h("div", { class: "row" }, field(label, control), encoding), read };
 }

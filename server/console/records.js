@@ -1,39 +1,42 @@
-// The record viewer.
+// A topic's Records tab: the search form, and the Newest and Oldest views. live.js has the Live view.
 
-import { Problem, call, messageOf, url } from "./api.js";
+import { ApiError, callApi, messageOf, url } from "./api.js";
 import { h, redraw } from "./dom.js";
-import { count, plural, signedSpan, time, wholeNumber } from "./format.js";
-import { follow } from "./live.js";
+import { formatCount, plural, asRelativeTime, formatTime, parseWholeNumber } from "./format.js";
+import { followTopic } from "./live.js";
 import { recordRow } from "./payload.js";
-import { remember } from "./route.js";
+import { updateUrlParams } from "./route.js";
 import { curlExample } from "./topics.js";
-import { empty, field, input, switcher } from "./widgets.js";
+import { emptyState, field, input, switcher } from "./widgets.js";
 
 /** @typedef {{from?: string, partition?: number, key?: string, text?: string, hex?: boolean}} Query */
-/** @typedef {{partition: number, start_offset: number, start_timestamp: number | null}} Removed */
-/** @typedef {keyof typeof REMOVALS} Removal */
+/** @typedef {{partition: number, start_offset: number, start_timestamp: number | null}} TrimmedPartition */
+/** @typedef {keyof typeof REMOVAL_MESSAGES} RemovalKind */
 /**
- * One press of Search.
- * @typedef {object} Viewing
+ * One search: its query, and the elements that show its results. `signal` fires when another replaces it.
+ * @typedef {object} SearchContext
  * @property {string} topic
  * @property {Query} query
  * @property {AbortSignal} signal
  * @property {HTMLElement} list
  * @property {HTMLElement} status
- * @property {(removed: Removed[], what: Removal) => void} warnOfRemoved
+ * @property {(removed: TrimmedPartition[], kind: RemovalKind) => void} warnOfRemoved
  * @property {typeof explain} explain
  */
 
 const VIEWS = ["Newest", "Oldest", "Live"];
 const PAGE_RECORDS = 50;
 const MAX_PARTITION = 2 ** 31 - 1;
-const NAMED_PARTITIONS = 4;
-const REMOVALS = {
+const MAX_LISTED_PARTITIONS = 4;
+const REMOVAL_MESSAGES = {
   from: "The place in From is no longer kept, so records may be missing. Retention or a trim has removed earlier ones.",
   unread: "Retention or a trim has removed records before this page could read them.",
 };
-/** @type {[RegExp, string][]} The API's errors that the same request would get again, and the page's words for them. */
-const WORDING = [
+/**
+ * Matches the API's errors that a retry would only repeat, and rewrites each in the form's terms.
+ * @type {[RegExp, string][]}
+ */
+const ERROR_REWRITES = [
   [
     /^From: .*/,
     "From must be an offset (1,485), a time (2026-01-31 08:00), a date, a span back from now (-2h), start or end.",
@@ -47,10 +50,10 @@ const WORDING = [
   ],
 ];
 
-/** @type {(visit: Visit, topic: string) => Promise<Child>} */
+/** @type {(context: PageContext, topic: string) => Promise<Child>} */
 export async function recordsTab({ params, signal }, topic) {
-  let view = VIEWS.find((one) => one.toLowerCase() === params.get("view")) ?? VIEWS[0];
-  let search = new AbortController();
+  let view = VIEWS.find((title) => title.toLowerCase() === params.get("view")) ?? VIEWS[0];
+  let currentSearch = new AbortController();
   const inputs = {
     text: input({ type: "search", value: params.get("text"), placeholder: "Anywhere; case matters" }),
     key: input({ value: params.get("key"), placeholder: "Exactly" }),
@@ -59,17 +62,17 @@ export async function recordsTab({ params, signal }, topic) {
   };
   const typed = () =>
     Object.fromEntries(
-      Object.entries(inputs).map(([name, one]) => [
+      Object.entries(inputs).map(([name, control]) => [
         name,
-        ["key", "text"].includes(name) ? one.value : one.value.trim(),
+        ["key", "text"].includes(name) ? control.value : control.value.trim(),
       ]),
     );
   const results = h("div");
 
   /** @returns {void} */
-  function run() {
-    search.abort();
-    search = new AbortController();
+  function startSearch() {
+    currentSearch.abort();
+    currentSearch = new AbortController();
     const [list, status] = [h("div", { class: "list" }), h("div", { class: "status", role: "status" })];
     const titles = ["Time (UTC)", "Partition", "Offset", "Key", "Value"].map((title) => h("span", {}, title));
     const card = h(
@@ -86,17 +89,17 @@ export async function recordsTab({ params, signal }, topic) {
     } catch (error) {
       return status.append(h("span", { class: "failure" }, messageOf(error)));
     }
-    const either = AbortSignal.any([signal, search.signal]);
-    const viewing = { topic, query, signal: either, list, status, warnOfRemoved, explain };
-    if (view === "Live") follow(viewing);
-    else browse(viewing, view.toLowerCase(), null);
+    const combinedSignal = AbortSignal.any([signal, currentSearch.signal]);
+    const context = { topic, query, signal: combinedSignal, list, status, warnOfRemoved, explain };
+    if (view === "Live") followTopic(context);
+    else loadPage(context, view.toLowerCase(), null);
   }
 
   /** @type {(chosen: string) => void} */
   function apply(chosen) {
     view = chosen;
-    remember({ view: view === VIEWS[0] ? "" : view.toLowerCase(), ...typed() }, "pushState");
-    run();
+    updateUrlParams({ view: view === VIEWS[0] ? "" : view.toLowerCase(), ...typed() }, "pushState");
+    startSearch();
   }
 
   /** @type {(event: Event) => void} */
@@ -105,7 +108,7 @@ export async function recordsTab({ params, signal }, topic) {
     apply(view);
   }
 
-  run();
+  startSearch();
   const fields = [
     field("Text", inputs.text),
     field("Key", inputs.key),
@@ -120,66 +123,75 @@ export async function recordsTab({ params, signal }, topic) {
 
 /** @type {(typed: Record<string, string>, view: string) => Query} */
 function queryOf({ text, key, from, partition }, view) {
-  const index = wholeNumber(partition, "Partition");
+  const index = parseWholeNumber(partition, "Partition");
   return {
     ...(text && { text }),
     ...(key && { key }),
     // Binary fields are shown as hex, so that is what the user has to search by.
     ...((text || key) && { hex: true }),
-    ...(from && { from: placeOf(from, view) }),
-    // The node answers a partition that it lacks with those that it has, unless the number is too large to parse.
+    ...(from && { from: fromParameter(from, view) }),
+    // The error for an unknown partition gives the valid range, but only if the number is small enough to parse.
     ...(index !== null && { partition: Math.min(index, MAX_PARTITION) }),
   };
 }
 
 /**
- * The API's `from` for what is in From, which may have been copied from a page.
+ * Converts the text of the From field, which may have been copied from the console, to the API's `from` parameter.
  * @type {(typed: string, view: string) => string}
  */
-function placeOf(typed, view) {
-  // Going back, the API leaves out the time itself, but whoever pastes a record's time expects to find that record.
+function fromParameter(typed, view) {
+  // A backward search excludes the time that it starts from, but a user who pastes a record's time expects to find that
+  // record. So the Newest view starts a millisecond later.
   const printed = typed.replace(/ UTC$/, "");
   const timeMs = printed.startsWith("@") ? Number(printed.slice(1)) : Date.parse(`${printed.replace(" ", "T")}Z`);
-  return view === "Newest" && timeMs >= 0 && time(timeMs) === printed ? time(timeMs + 1) : signedSpan(typed);
+  return view === "Newest" && timeMs >= 0 && formatTime(timeMs) === printed
+    ? formatTime(timeMs + 1)
+    : asRelativeTime(typed);
 }
 
 /**
- * An error in the page's words, and whether the same request may succeed later.
- * @type {(error: unknown) => {message: string, mayPass: boolean}}
+ * Rewrites an error in the form's terms, and says whether the same request may succeed later.
+ * @type {(error: unknown) => {message: string, isRetriable: boolean}}
  */
 function explain(error) {
   const message = messageOf(error);
-  if (!(error instanceof Problem)) return { message, mayPass: false };
-  // It may be restored.
-  if (error.code === "no_such_topic") return { message: "This topic has been deleted.", mayPass: true };
-  const [from, to] = WORDING.find(([pattern]) => pattern.test(message)) ?? [];
-  return from && to ? { message: message.replace(from, to), mayPass: false } : { message, mayPass: true };
+  if (!(error instanceof ApiError)) return { message, isRetriable: false };
+  // A retry can succeed, because the topic may be restored.
+  if (error.code === "no_such_topic") return { message: "This topic has been deleted.", isRetriable: true };
+  const [from, to] = ERROR_REWRITES.find(([pattern]) => pattern.test(message)) ?? [];
+  return from && to ? { message: message.replace(from, to), isRetriable: false } : { message, isRetriable: true };
 }
 
-/** @returns {{warnings: HTMLElement, warnOfRemoved: Viewing["warnOfRemoved"]}} */
+/**
+ * Makes the area that warns of records that were removed before the search could read them.
+ * @returns {{warnings: HTMLElement, warnOfRemoved: SearchContext["warnOfRemoved"]}}
+ */
 function removalWarnings() {
   const warnings = h("div", { role: "alert" });
-  /** @type {Map<Removal, Map<number, Removed>>} The latest start of each partition that has been reported. */
+  /**
+   * For each kind of warning, the latest reported start of each partition.
+   * @type {Map<RemovalKind, Map<number, TrimmedPartition>>}
+   */
   const reports = new Map();
 
-  /** @type {(one: Removed) => string} */
+  /** @type {(trimmed: TrimmedPartition) => string} */
   const startOf = ({ partition, start_offset: offset, start_timestamp: timeMs }) =>
-    `Partition ${partition} now starts at offset ${count(offset)}${timeMs === null ? "" : ` (${time(timeMs)} UTC)`}.`;
+    `Partition ${partition} now starts at offset ${formatCount(offset)}${timeMs === null ? "" : ` (${formatTime(timeMs)} UTC)`}.`;
 
-  /** @type {(report: [Removal, Map<number, Removed>]) => HTMLElement} */
-  function warning([what, starts]) {
-    const named = [...starts.values()].sort((a, b) => a.partition - b.partition).slice(0, NAMED_PARTITIONS);
+  /** @type {(report: [RemovalKind, Map<number, TrimmedPartition>]) => HTMLElement} */
+  function warning([kind, starts]) {
+    const named = [...starts.values()].sort((a, b) => a.partition - b.partition).slice(0, MAX_LISTED_PARTITIONS);
     const others = starts.size - named.length;
     const rest = others > 0 ? [`Records have also gone from ${plural(others, "more partition")}.`] : [];
-    return h("p", { class: "warning" }, [REMOVALS[what], ...named.map(startOf), ...rest].join(" "));
+    return h("p", { class: "warning" }, [REMOVAL_MESSAGES[kind], ...named.map(startOf), ...rest].join(" "));
   }
 
-  /** @type {Viewing["warnOfRemoved"]} */
-  function warnOfRemoved(removed, what) {
+  /** @type {SearchContext["warnOfRemoved"]} */
+  function warnOfRemoved(removed, kind) {
     if (removed.length === 0) return;
-    const starts = reports.get(what) ?? new Map();
-    for (const one of removed) starts.set(one.partition, one);
-    reports.set(what, starts);
+    const starts = reports.get(kind) ?? new Map();
+    for (const trimmed of removed) starts.set(trimmed.partition, trimmed);
+    reports.set(kind, starts);
     redraw(warnings, [...reports].map(warning));
   }
 
@@ -187,46 +199,46 @@ function removalWarnings() {
 }
 
 /**
- * Adds a page of records, however many requests it takes to find them.
- * @type {(viewing: Viewing, order: string, cursor: string | null) => Promise<void>}
+ * Appends a page of matching records to the list, using as many requests as it takes to find them.
+ * @type {(context: SearchContext, order: string, cursor: string | null) => Promise<void>}
  */
-async function browse(viewing, order, cursor) {
-  const { topic, query, signal, list, status, warnOfRemoved } = viewing;
-  const [wanted, progress] = [list.childElementCount + PAGE_RECORDS, h("span", {}, "Reading…")];
+async function loadPage(context, order, cursor) {
+  const { topic, query, signal, list, status, warnOfRemoved } = context;
+  const [targetCount, progress] = [list.childElementCount + PAGE_RECORDS, h("span", {}, "Reading…")];
   let [isStopped, unsearched] = [false, 0];
-  // One button throughout, so that the keyboard keeps its place.
+  // Stop, Show more and Try again are the same button, so that it keeps the keyboard focus.
   const action = status.querySelector("button") ?? h("button", { type: "button" });
   /** @type {(label: string, onclick: () => void) => void} */
-  const offer = (label, onclick) => void Object.assign(action, { textContent: label, onclick });
-  offer("Stop", () => (isStopped = true));
+  const setAction = (label, onclick) => void Object.assign(action, { textContent: label, onclick });
+  setAction("Stop", () => (isStopped = true));
   if (action.isConnected) status.firstElementChild?.replaceWith(progress);
   else status.replaceChildren(progress, action);
   try {
     do {
-      const body = { ...query, order, cursor, limit: wanted - list.childElementCount };
-      /** @type {Found & {removed: Removed[]}} */
-      const found = await call("POST", url`v1/topics/${topic}/search`, { body, signal });
+      const body = { ...query, order, cursor, limit: targetCount - list.childElementCount };
+      /** @type {SearchResult & {removed: TrimmedPartition[]}} */
+      const found = await callApi("POST", url`v1/topics/${topic}/search`, { body, signal });
       list.append(...found.records.map(recordRow));
       warnOfRemoved(found.removed, cursor === null && query.from ? "from" : "unread");
       ({ cursor, unsearched } = found);
       progress.textContent = `Searching… ${plural(unsearched, "offset")} to go`;
-    } while (cursor !== null && list.childElementCount < wanted && !isStopped);
+    } while (cursor !== null && list.childElementCount < targetCount && !isStopped);
   } catch (error) {
-    const { message, mayPass } = explain(error);
+    const { message, isRetriable } = explain(error);
     progress.replaceChildren(h("span", { class: "failure" }, message));
-    return mayPass ? offer("Try again", () => browse(viewing, order, cursor)) : action.remove();
+    return isRetriable ? setAction("Try again", () => loadPage(context, order, cursor)) : action.remove();
   }
   const shown = plural(list.childElementCount, "record");
   if (cursor !== null) {
     progress.textContent = `${shown}; ${plural(unsearched, "offset")} not yet read.`;
-    return offer("Show more", () => browse(viewing, order, cursor));
+    return setAction("Show more", () => loadPage(context, order, cursor));
   }
   if (list.childElementCount > 0) return status.replaceChildren(`${shown}, and there are no more.`);
   const isAll = Object.keys(query).length === 0;
   redraw(
     status,
     isAll
-      ? empty("This topic has no records. Press Produce, or send one:", curlExample(topic))
-      : empty("No record matches."),
+      ? emptyState("This topic has no records. Press Produce, or send one:", curlExample(topic))
+      : emptyState("No record matches."),
   );
 }

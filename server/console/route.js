@@ -1,4 +1,4 @@
-// The console's state is the part of the URL after the #: a path and a query.
+// Reads and writes the console's state, which is the URL's fragment: a path and a query.
 
 /** @type {(name: string, params?: Record<string, string>) => string} */
 export const topicLink = (name, params = {}) =>
@@ -11,13 +11,16 @@ export const groupLink = (name) => `#/groups/${encodeURIComponent(name)}`;
 const withQuery = (path, params) => (params.size > 0 ? `${path}?${params}` : path);
 
 /** @returns {{section: string, name: string | null, params: URLSearchParams}} */
-export function here() {
+export function currentRoute() {
   const [, section = "", name, query] = /^#\/([^/?]*)(?:\/([^?]*))?(?:\?(.*))?$/s.exec(location.hash) ?? [];
-  return { section, name: name ? unescaped(name) : null, params: new URLSearchParams(query) };
+  return { section, name: name ? decodeOrKeep(name) : null, params: new URLSearchParams(query) };
 }
 
-/** @type {(text: string) => string} */
-function unescaped(text) {
+/**
+ * Decodes a part of a URL, or returns it unchanged if its escapes are malformed.
+ * @type {(text: string) => string}
+ */
+function decodeOrKeep(text) {
   try {
     return decodeURIComponent(text);
   } catch {
@@ -26,27 +29,27 @@ function unescaped(text) {
 }
 
 /**
- * Notes a change that the page has already shown. An empty value removes its name.
+ * Records in the URL a change that the page already shows. An empty value removes its parameter.
  * @param {Record<string, string>} changes
- * @param {"replaceState" | "pushState"} [how] With the second, the browser's Back undoes it.
+ * @param {"replaceState" | "pushState"} [method] With "pushState", the browser's Back button undoes the change.
  * @returns {void}
  */
-export function remember(changes, how = "replaceState") {
-  const { params } = here();
+export function updateUrlParams(changes, method = "replaceState") {
+  const { params } = currentRoute();
   for (const [name, value] of Object.entries(changes)) {
     if (value) params.set(name, value);
     else params.delete(name);
   }
   const hash = withQuery(location.hash.split("?")[0] || "#/", params);
-  if (hash !== location.hash) history[how](null, "", hash);
+  if (hash !== location.hash) history[method](null, "", hash);
 }
 
 /**
- * Draws a page anew, even if it is the one that is shown.
+ * Opens a page. If it is the current page, it is rebuilt.
  * @param {string} [hash]
  * @returns {void}
  */
-export function go(hash = location.hash) {
+export function navigate(hash = location.hash) {
   if (hash === location.hash) dispatchEvent(new Event("hashchange"));
   else location.hash = hash;
 }

@@ -1,26 +1,27 @@
-// A table that draws one page of its rows. Its filter, order and page are in the URL.
+// A table that can be filtered and sorted, and shows one page of rows. Its filter, order and page are kept in the URL.
 
 import { h, redraw } from "./dom.js";
-import { count } from "./format.js";
-import { remember } from "./route.js";
-import { button, empty, input } from "./widgets.js";
+import { formatCount } from "./format.js";
+import { updateUrlParams } from "./route.js";
+import { button, emptyState, input } from "./widgets.js";
 
 const PAGE_ROWS = 50;
 const COLLATOR = new Intl.Collator("en", { numeric: true });
 
 /**
+ * Makes an empty table. Call `show` to give it its rows, and again whenever they change.
  * @template Row
- * @param {Visit} visit
- * @param {object} plan
- * @param {string} plan.name What the rows are. It is also in the URL.
- * @param {Column<Row>[]} plan.columns
- * @param {() => Child} plan.none Stands in for a table with no rows.
- * @param {(row: Row) => string} [plan.text] What a filter looks at.
+ * @param {PageContext} context
+ * @param {object} options
+ * @param {string} options.name A plural noun for the rows. It also prefixes the table's parameters in the URL.
+ * @param {Column<Row>[]} options.columns
+ * @param {() => Child} options.whenEmpty Returns what to show in place of a table with no rows.
+ * @param {(row: Row) => string} [options.filterText] Returns the text to filter by. Without it there is no filter.
  * @returns {{element: HTMLElement, show: (rows: Row[]) => void}}
  */
-export function table({ params }, { name, columns, none, text }) {
+export function table({ params }, { name, columns, whenEmpty, filterText }) {
   /** @type {Row[]} */
-  let all = [];
+  let allRows = [];
   let sort = params.get(`${name}.sort`) ?? "";
   let page = Math.max(parseInt(params.get(`${name}.page`) ?? "") || 1, 1);
   const body = h("div");
@@ -36,7 +37,7 @@ export function table({ params }, { name, columns, none, text }) {
   /** @type {(newSort: string, newPage: number) => void} */
   function change(newSort, newPage) {
     [sort, page] = [newSort, newPage];
-    remember({
+    updateUrlParams({
       [`${name}.filter`]: filter.value,
       [`${name}.sort`]: sort,
       [`${name}.page`]: page > 1 ? String(page) : "",
@@ -45,16 +46,16 @@ export function table({ params }, { name, columns, none, text }) {
   }
 
   /** @returns {Row[]} */
-  function chosen() {
+  function filteredAndSorted() {
     const wanted = filter.value.trim().toLowerCase();
-    const rows = all.filter((row) => !text || text(row).toLowerCase().includes(wanted));
+    const rows = allRows.filter((row) => !filterText || filterText(row).toLowerCase().includes(wanted));
     const value = columns.find((column) => column.title === sort.replace(/^-/, ""))?.value;
     const sign = sort.startsWith("-") ? -1 : 1;
     return value ? rows.sort((a, b) => compare(value(a), value(b), sign)) : rows;
   }
 
   /** @type {(column: Column<Row>) => HTMLElement} */
-  function head({ title, value, style, hint }) {
+  function headerCell({ title, value, style, hint }) {
     const order = sort === title ? "ascending" : sort === `-${title}` && "descending";
     const [first, second] = style?.includes("number") ? [`-${title}`, title] : [title, `-${title}`];
     const label = value
@@ -65,38 +66,41 @@ export function table({ params }, { name, columns, none, text }) {
 
   /** @returns {void} */
   function draw() {
-    const rows = chosen();
+    const rows = filteredAndSorted();
     const pages = Math.max(Math.ceil(rows.length / PAGE_ROWS), 1);
     page = Math.min(page, pages);
-    filter.hidden = !text || (all.length < 2 && !filter.value);
-    if (rows.length === 0) return redraw(body, all.length === 0 ? none() : empty(`No ${name} match the filter.`));
+    filter.hidden = !filterText || (allRows.length < 2 && !filter.value);
+    if (rows.length === 0)
+      return redraw(body, allRows.length === 0 ? whenEmpty() : emptyState(`No ${name} match the filter.`));
     const [from, until] = [(page - 1) * PAGE_ROWS, Math.min(page * PAGE_ROWS, rows.length)];
     const lines = rows.slice(from, until).map((row) =>
       h(
         "tr",
         {},
-        columns.map((one) => h("td", { class: one.style }, one.cell(row))),
+        columns.map((column) => h("td", { class: column.style }, column.cell(row))),
       ),
     );
     /** @type {(label: string, to: number) => HTMLElement} */
-    const turn = (label, to) => {
+    const pageButton = (label, to) => {
       const exists = to >= 1 && to <= pages;
       return button(label, () => exists && change(sort, to), { "aria-disabled": String(!exists) });
     };
     const grid = h(
       "table",
       { "aria-label": name },
-      h("thead", {}, h("tr", {}, columns.map(head))),
+      h("thead", {}, h("tr", {}, columns.map(headerCell))),
       h("tbody", {}, lines),
     );
-    const place = h("span", {}, `${count(from + 1)}–${count(until)} of ${count(rows.length)}`);
-    const pager = pages > 1 && h("div", { class: "pager" }, place, turn("Previous", page - 1), turn("Next", page + 1));
+    const rowRange = h("span", {}, `${formatCount(from + 1)}–${formatCount(until)} of ${formatCount(rows.length)}`);
+    const pager =
+      pages > 1 &&
+      h("div", { class: "pager" }, rowRange, pageButton("Previous", page - 1), pageButton("Next", page + 1));
     redraw(body, h("div", { class: "card scroll" }, grid), pager);
   }
 
   /** @type {(rows: Row[]) => void} */
   function show(rows) {
-    all = rows;
+    allRows = rows;
     draw();
   }
 
@@ -104,7 +108,7 @@ export function table({ params }, { name, columns, none, text }) {
 }
 
 /**
- * What has no value goes last either way.
+ * Compares two cells in the direction of `sign`. Nulls sort last in either direction.
  * @type {(a: string | number | null, b: string | number | null, sign: number) => number}
  */
 function compare(a, b, sign) {
@@ -113,18 +117,18 @@ function compare(a, b, sign) {
 }
 
 /**
- * A column of numbers.
+ * Defines a right-aligned, sortable column of numbers.
  * @template Row
  * @param {string} title
  * @param {(row: Row) => number | null} value
  * @param {(value: number) => string} format
- * @param {Partial<Column<Row>>} [rest]
+ * @param {Partial<Column<Row>>} [overrides]
  * @returns {Column<Row>}
  */
-export function numbers(title, value, format, rest = {}) {
+export function numberColumn(title, value, format, overrides = {}) {
   const cell = (/** @type {Row} */ row) => {
     const number = value(row);
-    return number === null ? count(null) : format(number);
+    return number === null ? formatCount(null) : format(number);
   };
-  return { title, value, cell, ...rest, style: `number ${rest.style ?? ""}` };
+  return { title, value, cell, ...overrides, style: `number ${overrides.style ?? ""}` };
 }

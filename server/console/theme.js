@@ -1,24 +1,28 @@
-// Light, dark, or whichever the system has. The choice is the browser's, not the link's, so it is not in the URL.
+// Switches between the light, the dark and the system's theme. The choice is kept in the browser, not in the URL, so
+// that a shared link does not carry it.
 
 const THEMES = ["auto", "light", "dark"];
-const KEY = "siltlog-theme";
+const STORAGE_KEY = "siltlog-theme";
 
 /** @type {(button: HTMLElement) => void} */
 export function setUpTheme(button) {
-  let at = Math.max(THEMES.indexOf(storage()?.getItem(KEY) ?? ""), 0);
+  let index = Math.max(THEMES.indexOf(storage()?.getItem(STORAGE_KEY) ?? ""), 0);
   const apply = () => {
-    document.documentElement.dataset.theme = THEMES[at];
-    button.textContent = `Theme: ${THEMES[at]}`;
+    document.documentElement.dataset.theme = THEMES[index];
+    button.textContent = `Theme: ${THEMES[index]}`;
   };
   button.addEventListener("click", () => {
-    at = (at + 1) % THEMES.length;
+    index = (index + 1) % THEMES.length;
     apply();
-    storage()?.setItem(KEY, THEMES[at]);
+    storage()?.setItem(STORAGE_KEY, THEMES[index]);
   });
   apply();
 }
 
-/** @returns {Storage | null} Nothing where the user has blocked it. */
+/**
+ * Returns local storage, or null if the user has blocked it.
+ * @returns {Storage | null}
+ */
 function storage() {
   try {
     return localStorage;

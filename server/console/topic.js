@@ -1,79 +1,93 @@
-import { Problem, call, url } from "./api.js";
+// The page of one topic: its totals, its actions, and tabs for its records, partitions, groups and settings.
+
+import { ApiError, callApi, url } from "./api.js";
 import { costNote } from "./bill.js";
 import { skewChart } from "./chart.js";
 import { updateInPlace } from "./dialog.js";
 import { h, redraw } from "./dom.js";
-import { bytes, count, dollars, retention } from "./format.js";
+import { formatBytes, formatCount, formatDollars, formatRetention } from "./format.js";
 import { groupColumns } from "./groups.js";
-import { produce } from "./produce.js";
+import { openProduceDialog } from "./produce.js";
 import { recordsTab } from "./records.js";
-import { go, here, topicLink } from "./route.js";
+import { navigate, currentRoute, topicLink } from "./route.js";
 import { settingsTab } from "./settings.js";
-import { numbers, table } from "./table.js";
-import { addPartitions, remove } from "./topic-actions.js";
-import { skewOf, tierName, tierTone } from "./topics.js";
-import { atWriter, findAbilities, user } from "./user.js";
-import { watch } from "./watch.js";
-import { button, empty, heading, legend, section, tile } from "./widgets.js";
+import { numberColumn, table } from "./table.js";
+import { openAddPartitionsDialog, openDeleteDialog } from "./topic-actions.js";
+import { skewOf, tierName, tierColorClass } from "./topics.js";
+import { ifWriter, fetchPermissions, user } from "./user.js";
+import { keepRefreshed } from "./watch.js";
+import { button, emptyState, heading, legend, section, tile } from "./widgets.js";
 
-/** @type {Record<string, (visit: Visit, name: string, caller: Caller) => Promise<Child>>} */
+/** @type {Record<string, (context: PageContext, name: string, permissions: UserPermissions) => Promise<Child>>} */
 const TABS = { records: recordsTab, partitions: partitionsTab, groups: groupsTab, settings: settingsTab };
-/** @type {Record<string, string>} The right that a tab takes, where describe is not enough. */
-const TAB_RIGHTS = { records: "read", settings: "describe-configs" };
+/**
+ * The ACL operation that each tab needs, for the tabs that need more than describe.
+ * @type {Record<string, string>}
+ */
+const TAB_OPERATIONS = { records: "read", settings: "describe-configs" };
 
-/** @type {(visit: Visit, name: string) => Promise<Child>} */
-export async function topicPage(visit, name) {
-  const caller = await findAbilities(visit, { topic: name });
-  const may = (/** @type {string} */ operation) => caller.topic_operations.includes(operation);
-  const offered = Object.keys(TABS).filter((one) => !(one in TAB_RIGHTS) || may(TAB_RIGHTS[one]));
-  const tab = Object.keys(TABS).find((one) => one === visit.params.get("tab")) ?? offered[0];
-  const [about, replaced, tiles] = [h("span"), h("div"), h("dl", { class: "tiles" })];
-  /** @type {Usage} */
+/** @type {(context: PageContext, name: string) => Promise<Child>} */
+export async function topicPage(context, name) {
+  const permissions = await fetchPermissions(context, { topic: name });
+  const may = (/** @type {string} */ operation) => permissions.topic_operations.includes(operation);
+  const allowedTabs = Object.keys(TABS).filter(
+    (tabName) => !(tabName in TAB_OPERATIONS) || may(TAB_OPERATIONS[tabName]),
+  );
+  const tab = Object.keys(TABS).find((tabName) => tabName === context.params.get("tab")) ?? allowedTabs[0];
+  const [subtitle, replaced, tiles] = [h("span"), h("div"), h("dl", { class: "tiles" })];
+  /** @type {TopicUsage} */
   let usage;
-  /** @type {string} The topic that the page was opened for. Another may take its name. */
+  /**
+   * The id of the topic that the page was opened for. That topic may be deleted, and a newer one take its name.
+   * @type {string}
+   */
   let id;
 
-  /** @type {(usages: Usage[]) => void} */
+  /** @type {(usages: TopicUsage[]) => void} */
   function draw(usages) {
     [usage] = usages;
     id ??= usage.id;
     redraw(replaced, usage.id !== id && replacementWarning());
-    redraw(about, `Kept: ${retention(usage)}`);
+    redraw(subtitle, `Kept: ${formatRetention(usage)}`);
     redraw(
       tiles,
-      tile("Records", count(usage.records), `${bytes(usage.retained_bytes)} as consumers get them`),
-      tile("Partitions", count(usage.partitions), usage.skew !== null && `the largest is ${skewOf(usage)} the mean`),
-      tile("Stored", bytes(usage.stored_bytes), legend(...usage.tiers.map(tierEntry))),
-      tile("A month", dollars(usage.dollars_per_month), costNote(usage)),
+      tile("Records", formatCount(usage.records), `${formatBytes(usage.retained_bytes)} as consumers get them`),
+      tile(
+        "Partitions",
+        formatCount(usage.partitions),
+        usage.skew !== null && `the largest is ${skewOf(usage)} the mean`,
+      ),
+      tile("Stored", formatBytes(usage.stored_bytes), legend(...usage.tiers.map(tierEntry))),
+      tile("A month", formatDollars(usage.dollars_per_month), costNote(usage)),
     );
   }
 
-  /** @type {() => Promise<Usage[]>} */
-  const load = () => call("GET", url`v1/usage?topic=${name}`, visit);
-  await watch(visit, load, draw);
-  // Drawing the page anew would start Live again, with no rows.
-  updateInPlace(visit, () => {
-    const isLive = tab === "records" && here().params.get("view") === "live";
-    // If this fails, the next refresh draws the figures or says why it cannot.
+  /** @type {() => Promise<TopicUsage[]>} */
+  const load = () => callApi("GET", url`v1/usage?topic=${name}`, context);
+  await keepRefreshed(context, load, draw);
+  // Rebuilding the page after a dialog would restart the Live view and lose its rows.
+  updateInPlace(context, () => {
+    const isLive = tab === "records" && currentRoute().params.get("view") === "live";
+    // A failure is ignored here, because the next refresh either draws the totals or reports the error.
     if (isLive) load().then(draw, () => {});
     return isLive;
   });
-  const links = offered.map((one) => {
-    const href = topicLink(name, one === "records" ? {} : { tab: one });
-    return h("a", { href, "aria-current": one === tab && "page" }, one[0].toUpperCase() + one.slice(1));
+  const links = allowedTabs.map((tabName) => {
+    const href = topicLink(name, tabName === "records" ? {} : { tab: tabName });
+    return h("a", { href, "aria-current": tabName === tab && "page" }, tabName[0].toUpperCase() + tabName.slice(1));
   });
-  const actions = atWriter(
-    caller,
-    may("write") && button("Produce", () => produce(name, id), { class: "primary" }),
-    may("alter") && button("Add partitions", () => addPartitions(usage)),
-    may("delete") && button("Delete", () => remove(usage)),
+  const actions = ifWriter(
+    permissions,
+    may("write") && button("Produce", () => openProduceDialog(name, id), { class: "primary" }),
+    may("alter") && button("Add partitions", () => openAddPartitionsDialog(usage)),
+    may("delete") && button("Delete", () => openDeleteDialog(usage)),
   );
   const tabs = h("nav", { class: "tabs", "aria-label": "Views of the topic" }, links);
-  const content = await TABS[tab](visit, name, caller).catch((error) => {
-    if (error instanceof Problem && error.code === "denied") return empty(error.message);
+  const content = await TABS[tab](context, name, permissions).catch((error) => {
+    if (error instanceof ApiError && error.code === "denied") return emptyState(error.message);
     throw error;
   });
-  return [heading(name, about, actions), replaced, tiles, tabs, content];
+  return [heading(name, subtitle, actions), replaced, tiles, tabs, content];
 }
 
 /** @type {() => HTMLElement} */
@@ -82,33 +96,33 @@ const replacementWarning = () =>
     "p",
     { class: "warning" },
     "This topic has been deleted since the page was opened, and the figures are those of a newer one of its name. ",
-    button("Show the newer topic", () => go()),
+    button("Show the newer topic", () => navigate()),
   );
 
 /** @type {(tier: Tier) => [string, string]} */
 const tierEntry = (tier) => [
-  tierTone(tier),
-  `${tierName(tier).replace(", STANDARD", "")} ${bytes(tier.stored_bytes)}`.replace(/^./, (first) =>
+  tierColorClass(tier),
+  `${tierName(tier).replace(", STANDARD", "")} ${formatBytes(tier.stored_bytes)}`.replace(/^./, (first) =>
     first.toLowerCase(),
   ),
 ];
 
-/** @type {(visit: Visit, name: string) => Promise<Child>} */
-async function partitionsTab(visit, name) {
-  const link = (/** @type {Partition} */ one) =>
-    h("a", { href: topicLink(name, { partition: String(one.partition) }) }, String(one.partition));
+/** @type {(context: PageContext, name: string) => Promise<Child>} */
+async function partitionsTab(context, name) {
+  const link = (/** @type {Partition} */ partition) =>
+    h("a", { href: topicLink(name, { partition: String(partition.partition) }) }, String(partition.partition));
   /** @type {Column<Partition>[]} */
   const columns = [
-    { title: "Partition", value: (one) => one.partition, cell: link },
-    numbers("Start offset", (one) => one.start_offset, count, { style: "minor" }),
-    numbers("End offset", (one) => one.end_offset, count),
-    numbers("Records", (one) => one.records, count),
-    numbers("Stored", (one) => one.stored_bytes, bytes),
+    { title: "Partition", value: (partition) => partition.partition, cell: link },
+    numberColumn("Start offset", (partition) => partition.start_offset, formatCount, { style: "minor" }),
+    numberColumn("End offset", (partition) => partition.end_offset, formatCount),
+    numberColumn("Records", (partition) => partition.records, formatCount),
+    numberColumn("Stored", (partition) => partition.stored_bytes, formatBytes),
   ];
-  const [chart, rows] = [h("div"), table(visit, { name: "partitions", columns, none: () => null })];
-  await watch(
-    visit,
-    () => call("GET", url`v1/topics/${name}`, visit),
+  const [chart, rows] = [h("div"), table(context, { name: "partitions", columns, whenEmpty: () => null })];
+  await keepRefreshed(
+    context,
+    () => callApi("GET", url`v1/topics/${name}`, context),
     (/** @type {Topic} */ { partitions }) => {
       redraw(chart, partitions.length > 1 && skewChart(partitions));
       rows.show(partitions);
@@ -117,11 +131,16 @@ async function partitionsTab(visit, name) {
   return [chart, rows.element];
 }
 
-/** @type {(visit: Visit, name: string) => Promise<Child>} */
-async function groupsTab(visit, name) {
+/** @type {(context: PageContext, name: string) => Promise<Child>} */
+async function groupsTab(context, name) {
   const which = user.limited ? "consumer group that you may see" : "consumer group";
-  const none = () => empty(`No ${which} has an offset or a member in this topic.`);
-  const rows = table(visit, { name: "groups", columns: groupColumns(), none, text: (one) => one.group });
-  await watch(visit, () => call("GET", url`v1/groups?brief=true&topic=${name}`, visit), rows.show);
+  const whenEmpty = () => emptyState(`No ${which} has an offset or a member in this topic.`);
+  const rows = table(context, {
+    name: "groups",
+    columns: groupColumns(),
+    whenEmpty,
+    filterText: (group) => group.group,
+  });
+  await keepRefreshed(context, () => callApi("GET", url`v1/groups?brief=true&topic=${name}`, context), rows.show);
   return section("Lag and margin in this topic", rows.element);
 }

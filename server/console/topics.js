@@ -1,113 +1,121 @@
-import { call, url } from "./api.js";
-import { strip } from "./chart.js";
-import { h, redraw } from "./dom.js";
-import { NONE, bytes, count, dollars, plural, retention, time } from "./format.js";
-import { topicLink } from "./route.js";
-import { numbers, table } from "./table.js";
-import { create, restore } from "./topic-actions.js";
-import { atWriter, findAbilities, noneVisible, user } from "./user.js";
-import { watch } from "./watch.js";
-import { button, command, empty, heading, legend, section } from "./widgets.js";
+// The list of topics, the list of deleted topics that can be restored, and the help that is shown when there are none.
 
-/** @type {(visit: Visit) => Promise<Child>} */
-export async function topicsPage(visit) {
-  const [about, key, graves] = [h("span"), h("div"), h("div")];
-  const caller = await findAbilities(visit);
-  const live = table(visit, {
+import { callApi, url } from "./api.js";
+import { stackedBar } from "./chart.js";
+import { h, redraw } from "./dom.js";
+import { NONE, formatBytes, formatCount, formatDollars, plural, formatRetention, formatTime } from "./format.js";
+import { topicLink } from "./route.js";
+import { numberColumn, table } from "./table.js";
+import { openCreateDialog, openRestoreDialog } from "./topic-actions.js";
+import { ifWriter, fetchPermissions, noneVisible, user } from "./user.js";
+import { keepRefreshed } from "./watch.js";
+import { button, command, emptyState, heading, legend, section } from "./widgets.js";
+
+/** @type {(context: PageContext) => Promise<Child>} */
+export async function topicsPage(context) {
+  const [subtitle, tierLegend, deletedSection] = [h("span"), h("div"), h("div")];
+  const permissions = await fetchPermissions(context);
+  const live = table(context, {
     name: "topics",
     columns: COLUMNS,
-    none: () => firstTopic(visit, caller, null),
-    text: (usage) => usage.name,
+    whenEmpty: () => noTopicsHelp(context, permissions, null),
+    filterText: (usage) => usage.name,
   });
   /** @type {Set<string>} */
   const restorable = new Set();
-  const deleted = table(visit, { name: "deleted", columns: deletedColumns(restorable), none: () => null });
-  graves.append(section("Deleted, and can be restored", deleted.element));
+  const deleted = table(context, { name: "deleted", columns: deletedColumns(restorable), whenEmpty: () => null });
+  deletedSection.append(section("Deleted, and can be restored", deleted.element));
 
-  /** @type {(usages: Usage[]) => void} */
+  /** @type {(usages: TopicUsage[]) => void} */
   function draw(usages) {
     const topics = usages.filter((usage) => usage.deleted_at === null);
-    const sum = (/** @type {(usage: Usage) => number} */ part) => topics.reduce((total, one) => total + part(one), 0);
+    const sum = (/** @type {(topic: TopicUsage) => number} */ valueOf) =>
+      topics.reduce((total, topic) => total + valueOf(topic), 0);
     redraw(
-      about,
-      `${plural(topics.length, "topic")} · ${bytes(sum((one) => one.stored_bytes))} · ${dollars(sum((one) => one.dollars_per_month))} a month on S3`,
+      subtitle,
+      `${plural(topics.length, "topic")} · ${formatBytes(sum((topic) => topic.stored_bytes))} · ${formatDollars(sum((topic) => topic.dollars_per_month))} a month on S3`,
     );
     redraw(
-      key,
+      tierLegend,
       topics.length > 0 && legend(["behind", "Fresh"], ["read", "Sealed"], ["cold", "Sealed, in a colder class"]),
     );
     live.show(topics);
-    const gone = usages.filter((usage) => usage.deleted_at !== null);
-    deleted.show(gone.sort((a, b) => (b.deleted_at ?? 0) - (a.deleted_at ?? 0)));
-    graves.hidden = topics.length === usages.length;
+    const deletedTopics = usages.filter((usage) => usage.deleted_at !== null);
+    deleted.show(deletedTopics.sort((a, b) => (b.deleted_at ?? 0) - (a.deleted_at ?? 0)));
+    deletedSection.hidden = topics.length === usages.length;
   }
 
-  /** @returns {Promise<Usage[]>} */
+  /** @returns {Promise<TopicUsage[]>} */
   async function load() {
-    /** @type {Usage[]} */
-    const usages = await call("GET", "v1/usage", visit);
-    const mayRestoreSome = caller.node_is_writer && caller.may_create_topics;
-    for (const { name } of usages.filter((one) => mayRestoreSome && one.deleted_at !== null)) {
-      if (!user.limited || (await findAbilities(visit, { topic: name })).topic_operations.includes("delete")) {
+    /** @type {TopicUsage[]} */
+    const usages = await callApi("GET", "v1/usage", context);
+    const mayRestoreSome = permissions.node_is_writer && permissions.may_create_topics;
+    for (const { name } of usages.filter((topic) => mayRestoreSome && topic.deleted_at !== null)) {
+      if (!user.limited || (await fetchPermissions(context, { topic: name })).topic_operations.includes("delete")) {
         restorable.add(name);
       }
     }
     return usages;
   }
 
-  await watch(visit, load, draw);
-  const creation = caller.may_create_topics && button("New topic", () => create(visit), { class: "primary" });
-  return [heading("Topics", about, atWriter(caller, creation)), live.element, key, graves];
+  await keepRefreshed(context, load, draw);
+  const creation =
+    permissions.may_create_topics && button("New topic", () => openCreateDialog(context), { class: "primary" });
+  return [heading("Topics", subtitle, ifWriter(permissions, creation)), live.element, tierLegend, deletedSection];
 }
 
 /** @type {(tier: Tier) => string} */
 export const tierName = (tier) => (tier.sealed ? `Sealed, ${tier.storage_class}` : "Fresh");
 
 /** @type {(tier: Tier) => string} */
-export const tierTone = (tier) => (!tier.sealed ? "behind" : tier.storage_class === "STANDARD" ? "read" : "cold");
+export const tierColorClass = (tier) => (!tier.sealed ? "behind" : tier.storage_class === "STANDARD" ? "read" : "cold");
 
-/** @type {(usage: Usage) => Child} */
-function tierStrip({ tiers }) {
-  const label = tiers.map((tier) => `${tierName(tier)}: ${bytes(tier.stored_bytes)}`).join("; ") || "Nothing is stored";
-  return strip(
+/** @type {(usage: TopicUsage) => Child} */
+function tierBar({ tiers }) {
+  const label =
+    tiers.map((tier) => `${tierName(tier)}: ${formatBytes(tier.stored_bytes)}`).join("; ") || "Nothing is stored";
+  return stackedBar(
     label,
-    tiers.map((tier) => [tierTone(tier), tier.stored_bytes]),
+    tiers.map((tier) => [tierColorClass(tier), tier.stored_bytes]),
   );
 }
 
-/** @type {(usage: Usage) => string} */
+/** @type {(usage: TopicUsage) => string} */
 export const skewOf = ({ skew }) => (skew === null ? NONE : `${skew.toFixed(1)}×`);
 
-/** @type {Column<Usage>[]} */
+/** @type {Column<TopicUsage>[]} */
 const COLUMNS = [
   {
     title: "Topic",
-    value: (one) => one.name,
-    cell: (one) => h("a", { href: topicLink(one.name) }, one.name),
+    value: (topic) => topic.name,
+    cell: (topic) => h("a", { href: topicLink(topic.name) }, topic.name),
     style: "name",
   },
-  numbers("Partitions", (one) => one.partitions, count, { style: "minor" }),
-  numbers("Records", (one) => one.records, count),
-  numbers("Skew", (one) => one.skew, String, {
+  numberColumn("Partitions", (topic) => topic.partitions, formatCount, { style: "minor" }),
+  numberColumn("Records", (topic) => topic.records, formatCount),
+  numberColumn("Skew", (topic) => topic.skew, String, {
     cell: skewOf,
     style: "minor",
     hint: "The largest partition over the mean",
   }),
-  numbers("Stored", (one) => one.stored_bytes, bytes),
-  { title: "Tiers", cell: tierStrip, style: "minor tiers" },
-  { title: "Kept", cell: retention, style: "minor" },
-  numbers("A month", (one) => one.dollars_per_month, dollars, { hint: "Storage, at S3's prices in us-east-1" }),
+  numberColumn("Stored", (topic) => topic.stored_bytes, formatBytes),
+  { title: "Tiers", cell: tierBar, style: "minor tiers" },
+  { title: "Kept", cell: formatRetention, style: "minor" },
+  numberColumn("A month", (topic) => topic.dollars_per_month, formatDollars, {
+    hint: "Storage, at S3's prices in us-east-1",
+  }),
 ];
 
-/** @type {(restorable: Set<string>) => Column<Usage>[]} */
+/** @type {(restorable: Set<string>) => Column<TopicUsage>[]} */
 const deletedColumns = (restorable) => [
-  { title: "Topic", cell: (one) => [one.name, h("small", { class: "below" }, one.id)], style: "name" },
-  { title: "Deleted (UTC)", cell: (one) => time(one.deleted_at ?? -1).slice(0, 19), style: "minor" },
-  numbers("Records", (one) => one.records, count),
+  { title: "Topic", cell: (topic) => [topic.name, h("small", { class: "below" }, topic.id)], style: "name" },
+  { title: "Deleted (UTC)", cell: (topic) => formatTime(topic.deleted_at ?? -1).slice(0, 19), style: "minor" },
+  numberColumn("Records", (topic) => topic.records, formatCount),
   {
     title: "Action",
-    cell: (one) =>
-      restorable.has(one.name) && button("Restore", () => restore(one), { "aria-label": `Restore ${one.name}` }),
+    cell: (topic) =>
+      restorable.has(topic.name) &&
+      button("Restore", () => openRestoreDialog(topic), { "aria-label": `Restore ${topic.name}` }),
     style: "number",
   },
 ];
@@ -120,15 +128,19 @@ export function curlExample(topic) {
   );
 }
 
-/** @type {(visit: Visit, caller: Caller, kafkaAddress: string | null) => HTMLElement} */
-export function firstTopic(visit, caller, kafkaAddress) {
-  if (user.limited) return empty(noneVisible("topics"), h("p", {}, "An admin grants rights with siltlog acl add."));
-  if (!caller.node_is_writer) return empty("There are no topics yet. Create one at a node that is a writer.");
+/**
+ * Returns what to show when the user sees no topics: how to create one, or why they cannot.
+ * @type {(context: PageContext, permissions: UserPermissions, kafkaAddress: string | null) => HTMLElement}
+ */
+export function noTopicsHelp(context, permissions, kafkaAddress) {
+  if (user.limited)
+    return emptyState(noneVisible("topics"), h("p", {}, "An admin grants rights with siltlog acl add."));
+  if (!permissions.node_is_writer) return emptyState("There are no topics yet. Create one at a node that is a writer.");
   const client = kafkaAddress && h("p", {}, "Kafka clients connect to ", h("code", {}, kafkaAddress), ".");
-  return empty(
+  return emptyState(
     "There are no topics yet. Create one, or send a first record:",
     curlExample("orders"),
     client,
-    button("Create a topic", () => create(visit)),
+    button("Create a topic", () => openCreateDialog(context)),
   );
 }

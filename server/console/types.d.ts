@@ -1,10 +1,11 @@
-// The parts of the API's answers that the console reads. /openapi.json describes them.
+// The types that the console's modules share. Most are the parts of the API's responses that the console reads, which
+// /openapi.json describes in full.
 
 type Child = Node | string | null | undefined | false | Child[];
 type Attributes = Record<string, string | number | boolean | null | undefined | ((event: Event) => void)>;
 
-/** One stay on a page. */
-interface Visit {
+/** What a page is given when it is opened. It is valid until the user navigates away. */
+interface PageContext {
   params: URLSearchParams;
   /** Fires when the user leaves. */
   signal: AbortSignal;
@@ -13,10 +14,11 @@ interface Visit {
 interface Column<Row> {
   title: string;
   cell: (row: Row) => Child;
-  /** What it is sorted by, if it can be. */
+  /** Returns the value to sort by. Without it the column cannot be sorted. */
   value?: (row: Row) => string | number | null;
-  /** `number` aligns it right, and `minor` hides it on a narrow screen. */
+  /** The cells' CSS classes: `number` aligns them right, and `minor` hides them on a narrow screen. */
   style?: string;
+  /** The tooltip of the column's header. */
   hint?: string;
 }
 
@@ -31,7 +33,7 @@ interface Overview {
   stored_bytes: number;
   fresh_bytes: number;
   nodes: NodeReport[];
-  throughput: Rates[];
+  throughput: ThroughputSample[];
   cache_hit_rate: number | null;
   bill: Bill;
 }
@@ -61,14 +63,14 @@ interface NodeReport {
   http_address: string | null;
 }
 
-interface Rates {
+interface ThroughputSample {
   time_ms: number;
   produced_bytes: number;
   produced_records: number;
   fetched_bytes: number;
 }
 
-interface Usage {
+interface TopicUsage {
   name: string;
   id: string;
   partitions: number;
@@ -115,7 +117,8 @@ interface Setting {
   meaning: string;
 }
 
-interface Caller {
+/** What the user may do at this node, and to the topic or group that the request named. */
+interface UserPermissions {
   node_is_writer: boolean;
   may_create_topics: boolean;
   topic_operations: string[];
@@ -149,30 +152,31 @@ interface GroupImpact {
   newest_skipped_timestamp: number | null;
 }
 
-interface Pair {
+/** The key and value of a record or header. Each comes as text, or as Base64 if it is not UTF-8. */
+interface KeyValue {
   key?: string | null;
   key_base64?: string;
   value?: string | null;
   value_base64?: string;
 }
 
-interface StoredRecord extends Pair {
+interface StoredRecord extends KeyValue {
   topic: string;
   partition: number;
   offset: number;
   timestamp: number;
-  headers: Pair[];
+  headers: KeyValue[];
 }
 
-interface Found {
+interface SearchResult {
   records: StoredRecord[];
   cursor: string | null;
   searched: number;
   unsearched: number;
 }
 
-/** What a group and each of its partitions both have. */
-interface Standing {
+/** The figures that are reported both for a whole group and for each of its partitions. */
+interface LagFigures {
   lag: number | null;
   lag_seconds: number | null;
   lag_gone: number;
@@ -182,7 +186,7 @@ interface Standing {
   commit_rate: number;
 }
 
-interface Group extends Standing {
+interface Group extends LagFigures {
   group: string;
   state: string;
   type: string;
@@ -193,11 +197,11 @@ interface Group extends Standing {
   hidden_topics: number;
   is_all_hidden: boolean;
   hold_seconds: number | null;
-  partitions: Lag[];
+  partitions: PartitionLag[];
   member_details: Member[];
 }
 
-interface Lag extends Standing {
+interface PartitionLag extends LagFigures {
   topic: string;
   partition: number;
   committed: number | null;

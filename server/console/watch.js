@@ -1,28 +1,30 @@
-// Keeps a page up to date while it is looked at, and says when it is not.
+// Refreshes a page while it is visible, and tells the user when it may be out of date.
 
 import { messageOf } from "./api.js";
-import { report } from "./trouble.js";
+import { reportConnectionStatus } from "./trouble.js";
 
-const REST_MS = { least: 5000, most: 30000 };
+const REFRESH_DELAY_MS = { min: 5000, max: 30000 };
 
 /**
- * Draws what `load` gives, and again from time to time, less often the longer it takes.
+ * Draws what `load` returns, and repeats that until the user leaves. The delay is ten times as long as the last refresh
+ * took, within `REFRESH_DELAY_MS`, so that a costly page is loaded less often.
  * @template Loaded
- * @param {Visit} visit
+ * @param {PageContext} context
  * @param {() => Promise<Loaded>} load
  * @param {(loaded: Loaded) => void} draw
- * @param {(error: unknown) => void} [drawFailure] With this, a first load that fails is shown so, and tried again.
- * @returns {Promise<void>} Once it has drawn for the first time.
+ * @param {(error: unknown) => void} [drawFailure] Shows a failure of the first load, which is then retried. Without
+ *   it, that failure is thrown.
+ * @returns {Promise<void>} Resolves after the first attempt to load and draw.
  */
-export async function watch({ signal }, load, draw, drawFailure) {
+export async function keepRefreshed({ signal }, load, draw, drawFailure) {
   let hasDrawn = false;
   /** @type {(text: string | null) => void} */
-  const say = (text) => report(load, signal.aborted ? null : text);
-  signal.addEventListener("abort", () => say(null));
+  const setStatus = (text) => reportConnectionStatus(load, signal.aborted ? null : text);
+  signal.addEventListener("abort", () => setStatus(null));
 
   /** @type {(error: unknown) => void} */
   function fail(error) {
-    if (hasDrawn) say(`${messageOf(error)} This page may be out of date.`);
+    if (hasDrawn) setStatus(`${messageOf(error)} This page may be out of date.`);
     else if (drawFailure) drawFailure(error);
     else throw error;
   }
@@ -30,21 +32,21 @@ export async function watch({ signal }, load, draw, drawFailure) {
   /** @returns {Promise<void>} */
   async function refresh() {
     const loaded = await load();
-    // Drawing would take away what the user is about to copy.
+    // Redrawing would clear the selection, which the user may be about to copy.
     const isPaused = hasDrawn && getSelection()?.isCollapsed === false;
-    say(isPaused ? "This page is not updated while text is selected." : null);
+    setStatus(isPaused ? "This page is not updated while text is selected." : null);
     if (isPaused || (hasDrawn && signal.aborted)) return;
     draw(loaded);
     hasDrawn = true;
   }
 
   /** @returns {Promise<void>} */
-  async function round() {
+  async function refreshAndSchedule() {
     const began = performance.now();
     if (!(hasDrawn && document.hidden)) await refresh().catch(fail);
-    const rest = Math.min(Math.max(10 * (performance.now() - began), REST_MS.least), REST_MS.most);
-    setTimeout(() => signal.aborted || round(), rest);
+    const delayMs = Math.min(Math.max(10 * (performance.now() - began), REFRESH_DELAY_MS.min), REFRESH_DELAY_MS.max);
+    setTimeout(() => signal.aborted || refreshAndSchedule(), delayMs);
   }
 
-  await round();
+  await refreshAndSchedule();
 }

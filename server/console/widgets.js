@@ -1,4 +1,4 @@
-// Small parts that several pages have.
+// Small UI components that several pages share.
 
 import { h } from "./dom.js";
 
@@ -9,27 +9,27 @@ let noticeTimer = 0;
 export const button = (label, onclick, attributes = {}) =>
   h("button", { type: "button", onclick, ...attributes }, label);
 
-/** @type {(title: Child, about: Child, ...actions: Child[]) => HTMLElement} */
-export const heading = (title, about, ...actions) =>
+/** @type {(title: Child, subtitle: Child, ...actions: Child[]) => HTMLElement} */
+export const heading = (title, subtitle, ...actions) =>
   h(
     "div",
     { class: "heading" },
-    h("div", {}, h("h1", {}, title), h("p", {}, about)),
+    h("div", {}, h("h1", {}, title), h("p", {}, subtitle)),
     h("div", { class: "actions" }, actions),
   );
 
 /** @type {(title: string, ...children: Child[]) => HTMLElement} */
 export const section = (title, ...children) => h("section", {}, h("h2", {}, title), children);
 
-/** @type {(label: string, value: Child, note?: Child, tone?: string) => HTMLElement} */
-export const tile = (label, value, note, tone) =>
-  h("div", { class: tone }, h("dt", {}, label), h("dd", {}, h("strong", {}, value), h("small", {}, note)));
+/** @type {(label: string, value: Child, note?: Child, colorClass?: string) => HTMLElement} */
+export const tile = (label, value, note, colorClass) =>
+  h("div", { class: colorClass }, h("dt", {}, label), h("dd", {}, h("strong", {}, value), h("small", {}, note)));
 
-/** @type {(text: string, tone?: string) => HTMLElement} */
-export const badge = (text, tone = "") => h("span", { class: `badge ${tone}` }, text);
+/** @type {(text: string, colorClass?: string) => HTMLElement} */
+export const badge = (text, colorClass = "") => h("span", { class: `badge ${colorClass}` }, text);
 
 /** @type {(message: string, ...help: Child[]) => HTMLElement} */
-export const empty = (message, ...help) => h("div", { class: "empty" }, h("p", {}, message), help);
+export const emptyState = (message, ...help) => h("div", { class: "empty" }, h("p", {}, message), help);
 
 /** @type {(text: string) => HTMLElement} */
 export const command = (text) => h("pre", { class: "command", tabindex: 0 }, text);
@@ -39,7 +39,7 @@ export const legend = (...entries) =>
   h(
     "p",
     { class: "legend" },
-    entries.map(([tone, text]) => h("span", {}, h("i", { class: tone }), text)),
+    entries.map(([colorClass, text]) => h("span", {}, h("i", { class: colorClass }), text)),
   );
 
 /** @type {(label: string, control: HTMLElement, hint?: string) => HTMLElement} */
@@ -51,7 +51,7 @@ export const input = (attributes = {}) =>
   h("input", { autocomplete: "off", autocapitalize: "off", spellcheck: "false", ...attributes });
 
 /** @type {(label: string, box: HTMLInputElement) => HTMLElement} */
-export const tick = (label, box) => h("label", { class: "tick" }, box, label);
+export const checkboxField = (label, box) => h("label", { class: "tick" }, box, label);
 
 /** @type {(options: [string, string][], chosen?: string, attributes?: Attributes) => HTMLSelectElement} */
 export const select = (options, chosen, attributes = {}) =>
@@ -62,13 +62,13 @@ export const select = (options, chosen, attributes = {}) =>
   );
 
 /**
- * Buttons of which one is down.
+ * Makes a row of toggle buttons, of which exactly one is pressed.
  * @type {(label: string, names: string[], chosen: string, choose: (name: string) => void) => HTMLElement}
  */
 export function switcher(label, names, chosen, choose) {
   const buttons = names.map((name) => {
     const press = () => {
-      for (const one of buttons) one.setAttribute("aria-pressed", String(one.textContent === name));
+      for (const other of buttons) other.setAttribute("aria-pressed", String(other.textContent === name));
       choose(name);
     };
     return button(name, press, { "aria-pressed": String(name === chosen) });
@@ -77,7 +77,7 @@ export function switcher(label, names, chosen, choose) {
 }
 
 /**
- * Says what has just been done.
+ * Shows a notice for a few seconds, such as the result of an action.
  * @type {(text: string) => void}
  */
 export function announce(text) {

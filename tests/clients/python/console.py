@@ -1,6 +1,6 @@
-"""Walks through the console. `tests/suite/http/console.rs` prepares the store for each walk.
+"""Browser tests of the console's main pages. `tests/suite/http/console.rs` prepares the store for each scenario.
 
-console.py CHROMIUM HTTP_ADDRESS KAFKA_ADDRESS WALK [SCREENSHOT_DIRECTORY]
+console.py CHROMIUM HTTP_ADDRESS KAFKA_ADDRESS SCENARIO [SCREENSHOT_DIRECTORY]
 """
 
 import re
@@ -13,22 +13,23 @@ from urllib.parse import quote
 from confluent_kafka import Consumer
 from playwright.sync_api import Route, expect
 
-from browser import Console, visit
+from browser import Console, open_console
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>\"'&amp;/?#%"
 
 
 def flights(console: Console, _kafka: str) -> None:
+    """Visits every page of a cluster that holds the flights and two consumer groups."""
     page = console.page
     console.open("", "Overview")
     expect(console.rows("nodes")).to_contain_text(["writer"])
     expect(console.rows("groups")).to_contain_text(["archive"])
     expect(page.locator(".tiles")).to_contain_text("1 topic, 12 partitions")
-    console.look("overview")
+    console.check_layout("overview")
 
     page.get_by_role("link", name="Topics").click()
     expect(console.rows("topics")).to_contain_text([f"{336_776 - 12 * 2000:,}"])
-    console.look("topics")
+    console.check_layout("topics")
     page.get_by_role("link", name="flights").click()
     records_of_flights(console)
 
@@ -37,17 +38,17 @@ def flights(console: Console, _kafka: str) -> None:
     console.press("Records")
     page.reload()
     expect(page.locator("th[aria-sort=descending]")).to_have_text("Records")
-    console.look("partitions")
+    console.check_layout("partitions")
     page.get_by_role("link", name="Settings").click()
     expect(console.rows("settings").first).to_contain_text("retention.ms")
-    console.look("settings")
+    console.check_layout("settings")
     console.open("topics/flights?tab=groups", "flights")
     expect(console.rows("groups")).to_have_count(2)
-    console.look("topic-groups")
+    console.check_layout("topic-groups")
     groups_of_flights(console)
 
     console.open("topics/none", "Not found")
-    console.look("not-found")
+    console.check_layout("not-found")
     keyboard_and_theme(console)
 
 
@@ -68,27 +69,27 @@ def records_of_flights(console: Console) -> None:
     expect(records).to_have_text(found)
     records.first.locator("summary").click()
     expect(records.first.locator("pre.json")).to_contain_text('"dest": "IAH"')
-    console.look("record")
+    console.check_layout("record")
     page.go_back()
     expect(records).to_have_count(50)
 
     console.open("topics/flights?view=oldest&partition=3&from=5000", "flights")
     expect(records.first).to_contain_text("5,000")
-    console.look("records")
+    console.check_layout("records")
     console.open("topics/flights?view=live&key=N1", "flights")
     expect(page.locator(".status")).to_contain_text("Live.")
     console.call("POST", "topics/flights/records", [{"key": "N2", "value": "b"}, {"key": "N1", "value_base64": "/wBB"}])
     expect(records).to_have_count(1)
     records.first.locator("summary").click()
     expect(records.first.locator("pre.hex")).to_contain_text("ff 00 41")
-    console.look("live")
+    console.check_layout("live")
 
 
 def groups_of_flights(console: Console) -> None:
     page, bars = console.page, console.page.locator("td svg.strip")
     console.open("groups", "Groups")
     expect(console.rows("groups")).to_contain_text(["archive", "delays"])
-    console.look("groups")
+    console.check_layout("groups")
     page.get_by_role("link", name="delays").click()
     expect(bars).to_have_count(12)
     lag = console.call("GET", "groups/delays")["partitions"][0]
@@ -97,11 +98,11 @@ def groups_of_flights(console: Console) -> None:
     )
     share = (lag["committed"] - lag["start_offset"]) / (lag["end_offset"] - lag["start_offset"])
     assert abs(float((bar.locator("line.position").get_attribute("x1") or "")[:-1]) - 100 * share) < 0.1
-    console.look("group")
+    console.check_layout("group")
 
     console.open("groups/archive", "archive")
     expect(bars.first).to_have_attribute("aria-label", re.compile("1,700 records lost"))
-    console.look("group-lost")
+    console.check_layout("group-lost")
     console.press("Hold")
     console.control("At most").fill("3d")
     console.press("Hold")
@@ -110,7 +111,7 @@ def groups_of_flights(console: Console) -> None:
     console.press("Preview")
     expect(page.locator("dialog")).to_contain_text("20,400 lost records will be cleared")
     assert console.call("GET", "groups/archive")["lost"] == 20_400
-    console.look("reset")
+    console.check_layout("reset")
     console.press("Confirm")
     console.expect_done("Reset 12 partitions")
     group = console.call("GET", "groups/archive")
@@ -144,14 +145,15 @@ def keyboard_and_theme(console: Console) -> None:
     console.press("Theme: light")
     console.open("groups/delays", "delays")
     assert background() == dark != light
-    console.look("dark")
+    console.check_layout("dark")
 
 
 def forms(console: Console, kafka: str) -> None:
+    """Creates, fills, changes, deletes and restores a topic through the dialogs, starting from an empty cluster."""
     page = console.page
     console.open("", "Overview")
     expect(page.locator("#page")).to_contain_text(kafka)
-    console.look("empty-overview")
+    console.check_layout("empty-overview")
     console.open("groups", "Groups")
     expect(page.locator("#page")).to_contain_text("no consumer groups yet")
     console.open("topics", "Topics")
@@ -161,12 +163,12 @@ def forms(console: Console, kafka: str) -> None:
     console.control("Retention").fill("14d")
     console.press("Create")
     expect(page.locator("dialog [role=alert]")).to_contain_text("a b")
-    console.look("new-topic")
+    console.check_layout("new-topic")
     console.control("Name").fill("orders")
     console.press("Create")
     console.expect_page("orders")
     expect(page.locator(".status")).to_contain_text("This topic has no records")
-    console.look("empty-topic")
+    console.check_layout("empty-topic")
 
     console.press("Produce")
     console.control("Form of the key").select_option("hex")
@@ -176,7 +178,7 @@ def forms(console: Console, kafka: str) -> None:
     console.control("Header name").fill("h")
     console.control("Header value").fill("v")
     console.control("Partition").fill("1")
-    console.look("produce")
+    console.check_layout("produce")
     console.press("Produce")
     console.expect_done("partition 1 at offset 0")
     [record] = console.call("GET", "topics/orders/partitions/1/records")["records"]
@@ -213,7 +215,8 @@ def forms(console: Console, kafka: str) -> None:
     expect(console.records()).to_have_count(2)
 
 
-def slips(console: Console, _kafka: str) -> None:
+def mistakes_and_failures(console: Console, _kafka: str) -> None:
+    """Checks that mistyped settings, lost responses and failed requests are explained and do no harm."""
     page = console.page
     console.call("POST", "topics/t/records", {"value": "one"})
     console.open("topics/t?tab=settings", "t")
@@ -224,7 +227,7 @@ def slips(console: Console, _kafka: str) -> None:
     console.control("Value").fill("7")
     page.keyboard.press("Enter")
     expect(page.locator("dialog")).to_contain_text("That is only 7ms")
-    expect(page.locator(".outlook")).to_be_focused()
+    expect(page.locator(".preview")).to_be_focused()
     page.keyboard.press("Enter")
     console.control("Value").fill("1 week 12h")
     console.press("Change")
@@ -232,11 +235,11 @@ def slips(console: Console, _kafka: str) -> None:
     console.press("Confirm")
     console.expect_done("retention.ms is now 7d 12h")
 
-    def lose_answer(route: Route) -> None:
+    def lose_response(route: Route) -> None:
         route.fetch()
         route.abort()
 
-    page.route("**/v1/topics/t/records?*", lose_answer, times=1)
+    page.route("**/v1/topics/t/records?*", lose_response, times=1)
     console.press("Produce")
     console.press("Produce")
     expect(page.locator("dialog")).to_contain_text("may or may not have been done")
@@ -248,10 +251,11 @@ def slips(console: Console, _kafka: str) -> None:
     expect(page.locator("#page")).to_contain_text("The node does not answer")
     expect(page.locator("#page")).to_contain_text("There are no consumer groups yet")
     page.locator("h1").dblclick(position={"x": 10, "y": 10})
-    expect(page.locator("#trouble")).to_contain_text("while text is selected")
+    expect(page.locator("#connection-status")).to_contain_text("while text is selected")
 
 
 def markup(console: Console, kafka: str) -> None:
+    """Checks that HTML in records, names and URLs is shown as text and never interpreted."""
     page = console.page
 
     def expect_text(times: int) -> None:
@@ -267,7 +271,7 @@ def markup(console: Console, kafka: str) -> None:
         console.records().nth(index).locator("summary").click()
     expect_text(6)
     expect(page.locator("pre.json")).to_contain_text('"<b>name</b>": "<b>value</b>"')
-    console.look("markup")
+    console.check_layout("markup")
     console.open(f"topics/t?view=live&from=start&text={quote(MARKUP, safe='')}", "t")
     expect(console.control("Text")).to_have_value(MARKUP)
     expect_text(2)
@@ -280,13 +284,13 @@ def markup(console: Console, kafka: str) -> None:
     member = Consumer({"bootstrap.servers": kafka, "enable.auto.commit": False, **names})
     member.subscribe(["t"])
     assert member.poll(120) is not None
-    for place, title in (("topics/t?tab=groups", "t"), ("groups", "Groups")):
-        console.open(place, title)
+    for route, title in (("topics/t?tab=groups", "t"), ("groups", "Groups")):
+        console.open(route, title)
         expect_text(1)
     console.rows("groups").get_by_role("link").click()
     console.expect_page(MARKUP)
     expect(console.rows("members")).to_contain_text([MARKUP])
-    console.look("members")
+    console.check_layout("members")
     console.press("Delete")
     console.press("Delete")
     expect(page.locator("dialog [role=alert]")).to_contain_text("<img src=x")
@@ -311,7 +315,7 @@ def limited(console: Console, _kafka: str) -> None:
     console.open("topics/open?tab=records", "open")
     expect(page.locator("#page")).to_contain_text("lacks the right read")
     expect(page.locator("#page")).not_to_contain_text("for ever")
-    console.look("limited")
+    console.check_layout("limited")
     console.open("groups", "Groups")
     expect(page.locator("#page")).to_contain_text("no consumer groups that you may see")
 
@@ -324,8 +328,8 @@ class BlankPage(BaseHTTPRequestHandler):
         self.wfile.write(b"<!doctype html><title>Elsewhere</title>")
 
 
-def stranger(console: Console, _kafka: str) -> None:
-    """A page of our own on another loopback port does what any page could."""
+def cross_origin(console: Console, _kafka: str) -> None:
+    """Checks that a page from another origin, served here on a second loopback port, cannot read or change a topic."""
     console.call("POST", "topics/t/records", {"value": "private"})
     server = HTTPServer(("127.0.0.1", 0), BlankPage)
     threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -348,7 +352,16 @@ def stranger(console: Console, _kafka: str) -> None:
     assert console.call("GET", "topics/t")["partitions"][0]["end_offset"] == 1
 
 
+SCENARIOS = {
+    "flights": flights,
+    "forms": forms,
+    "slips": mistakes_and_failures,
+    "markup": markup,
+    "limited": limited,
+    "stranger": cross_origin,
+}
+
 if __name__ == "__main__":
-    chromium, http_address, kafka_address, walk, *directory = sys.argv[1:]
-    with visit(chromium, http_address, Path(directory[0]) if directory else None) as opened:
-        {one.__name__: one for one in (flights, forms, slips, markup, limited, stranger)}[walk](opened, kafka_address)
+    chromium, http_address, kafka_address, scenario, *directory = sys.argv[1:]
+    with open_console(chromium, http_address, Path(directory[0]) if directory else None) as opened:
+        SCENARIOS[scenario](opened, kafka_address)

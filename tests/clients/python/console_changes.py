@@ -1,6 +1,6 @@
-"""Walks through the console's dialogs that can take something away. `console_changes.rs` starts the nodes.
+"""Browser tests of the dialogs that can remove data. `tests/suite/http/console_changes.rs` starts the nodes.
 
-console_changes.py CHROMIUM WALK HTTP_ADDRESS...
+console_changes.py CHROMIUM SCENARIO HTTP_ADDRESS...
 """
 
 import sys
@@ -8,24 +8,24 @@ import time
 
 from playwright.sync_api import Locator, expect
 
-from browser import Console, visit
+from browser import Console, open_console
 
 HOUR_MS = 3_600_000
 DAY_MS = 24 * HOUR_MS
 
 
 def preview(console: Console) -> Locator:
-    return console.page.locator("dialog .outlook")
+    return console.page.locator("dialog .preview")
 
 
-def refusal(console: Console) -> Locator:
+def dialog_error(console: Console) -> Locator:
     return console.page.locator("dialog [role=alert]")
 
 
 def losses(console: Console, _others: list[str]) -> None:
-    """The node has `--default-retention 30d`."""
-    for part in (new_topic, settings, holds, resets, restores, changes_under_a_dialog):
-        part(console)
+    """Checks that each dialog previews what would be lost. The node runs with `--default-retention 30d`."""
+    for step in (new_topic, settings, holds, resets, restores, concurrent_changes):
+        step(console)
 
 
 def new_topic(console: Console) -> None:
@@ -45,10 +45,10 @@ def new_topic(console: Console) -> None:
 
 
 def settings(console: Console) -> None:
-    """Each partition gets 600 records that are three days old. A tenth have no key, and the others have nine."""
-    page, dated = console.page, int(time.time() * 1000) - 3 * DAY_MS
+    """Each partition gets 600 records that are three days old. A tenth have no key, and the rest share nine keys."""
+    page, timestamp = console.page, int(time.time() * 1000) - 3 * DAY_MS
     records = [
-        {"partition": n % 2, "key": str(n // 2 % 10) if n // 2 % 10 else None, "value": "v", "timestamp": dated}
+        {"partition": n % 2, "key": str(n // 2 % 10) if n // 2 % 10 else None, "value": "v", "timestamp": timestamp}
         for n in range(1200)
     ]
     console.call("POST", "topics/t/records", records)
@@ -56,7 +56,7 @@ def settings(console: Console) -> None:
     console.open("topics/t?tab=settings", "t")
     console.press("Change cleanup.policy")
     console.control("Value").fill("compact")
-    # The second click of a double click is made to land on Confirm, in the moment that it appears.
+    # This clicks Confirm the moment that it appears, as the second click of a double click could.
     page.evaluate(
         """() => new MutationObserver((_, observer) => {
             const button = document.querySelector("dialog .actions button:last-child");
@@ -66,11 +66,11 @@ def settings(console: Console) -> None:
         }).observe(document.querySelector("dialog"), { childList: true, subtree: true })"""
     )
     console.scope().get_by_role("button", name="Change").dblclick()
-    for said in ("1,182 records in 2 partitions of t", "120 records with no key", "g will lose 491 unread records"):
-        expect(preview(console)).to_contain_text(said)
+    for expected in ("1,182 records in 2 partitions of t", "120 records with no key", "g will lose 491 unread records"):
+        expect(preview(console)).to_contain_text(expected)
     expect(page.get_by_role("button", name="Confirm")).to_be_enabled()
     assert console.call("GET", "topics/t")["config"]["cleanup.policy"] == "delete"
-    console.look("compaction-preview")
+    console.check_layout("compaction-preview")
     console.press("Cancel")
 
     # Another operator changes the topic under the page.
@@ -98,15 +98,15 @@ def holds(console: Console) -> None:
     console.press("Change hold")
     console.control("At most").fill("soon")
     console.press("Hold")
-    expect(refusal(console)).to_contain_text("At most: ")
+    expect(dialog_error(console)).to_contain_text("At most: ")
     console.control("At most").fill("1d")
     console.press("Hold")
     expect(preview(console)).to_contain_text("The group g will lose 1,100 unread records")
     assert console.call("GET", "groups/g")["hold_seconds"] == held_seconds
     console.press("Cancel")
-    for action, said in (("Release", "g will lose 1,100 unread"), ("Delete", "1,200 records in 2 partitions of t")):
+    for action, expected in (("Release", "g will lose 1,100 unread"), ("Delete", "1,200 records in 2 partitions of t")):
         console.press(action)
-        expect(preview(console)).to_contain_text(said)
+        expect(preview(console)).to_contain_text(expected)
         page.keyboard.press("Escape")
         expect(page.locator("dialog")).to_have_count(0)
 
@@ -119,20 +119,20 @@ def resets(console: Console) -> None:
     expect(preview(console)).to_contain_text("The group g will pass over 1,100 unread records")
     expect(console.rows("new offsets").nth(0).locator("td")).to_have_text(["0", "100", "600", "600"])
     expect(console.rows("new offsets").nth(1).locator("td")).to_have_text(["1", "no commit", "600", "600"])
-    console.look("reset-preview")
+    console.check_layout("reset-preview")
     console.control("Move to").select_option("")
     console.control("Offset or time").fill("6,000")
     console.press("Preview")
-    expect(refusal(console)).to_contain_text("Offset or time: the offset is past the end")
-    expect(refusal(console)).to_contain_text("move to the head")
+    expect(dialog_error(console)).to_contain_text("Offset or time: the offset is past the end")
+    expect(dialog_error(console)).to_contain_text("move to the head")
 
     console.control("Offset or time").fill("5")
     console.press("Preview")
     expect(preview(console)).to_contain_text("2 partitions of 2 will move")
     console.call("DELETE", "groups/g")
     console.press("Confirm")
-    expect(refusal(console)).to_have_text("This group has been deleted.")
-    assert [one["group"] for one in console.call("GET", "groups")] == ["late"]
+    expect(dialog_error(console)).to_have_text("This group has been deleted.")
+    assert [group["group"] for group in console.call("GET", "groups")] == ["late"]
 
     console.open("groups/late", "late")
     console.press("Reset offsets")
@@ -157,7 +157,7 @@ def restores(console: Console) -> None:
     expect(console.page.locator(".tiles")).to_contain_text("1,200")
 
 
-def changes_under_a_dialog(console: Console) -> None:
+def concurrent_changes(console: Console) -> None:
     """Someone else acts between each preview and its confirmation."""
     old = [{"value": "v", "timestamp": int(time.time() * 1000) - 3 * DAY_MS}] * 100
     console.call("POST", "topics/busy/records", old)
@@ -181,14 +181,14 @@ def changes_under_a_dialog(console: Console) -> None:
     expect(preview(console)).to_contain_text("100 unread records that only a hold keeps")
     console.call("DELETE", "groups/reader/hold")
     console.press("Confirm")
-    expect(refusal(console)).to_contain_text("This has changed since it was shown")
+    expect(dialog_error(console)).to_contain_text("This has changed since it was shown")
     expect(preview(console)).to_contain_text("reader will lose 100 unread records")
 
     def replace_topic_and_press(action: str) -> None:
         console.call("DELETE", "topics/busy")
         console.call("POST", "topics/busy/records", old)
         console.press(action)
-        expect(refusal(console)).to_contain_text("another has taken its name")
+        expect(dialog_error(console)).to_contain_text("another has taken its name")
         assert console.call("GET", "topics/busy")["config"]["retention.ms"] == str(30 * DAY_MS)
         console.press("Cancel")
 
@@ -199,7 +199,7 @@ def changes_under_a_dialog(console: Console) -> None:
     replace_topic_and_press("Delete")
 
 
-def abilities(console: Console, others: list[str]) -> None:
+def permissions(console: Console, others: list[str]) -> None:
     """The user `ann` may read and write the topic `t` and read the group `g`, and `root` is an admin."""
     page = console.page
     buttons = page.locator("#page :is(.heading, tbody) button")
@@ -216,13 +216,13 @@ def abilities(console: Console, others: list[str]) -> None:
     console.open("topics", "Topics")
     expect(buttons).to_have_text(["New topic", "Restore"])
     console.origin = f"http://{others[0]}"
-    for place, title in (("topics", "Topics"), ("topics/t?tab=settings", "t"), ("groups/g", "g")):
-        console.open(place, title)
+    for route, title in (("topics", "Topics"), ("topics/t?tab=settings", "t"), ("groups/g", "g")):
+        console.open(route, title)
         expect(page.locator(".heading")).to_contain_text("This node is not a writer")
         expect(buttons).to_have_count(0)
 
 
 if __name__ == "__main__":
-    chromium, walk, address, *other_addresses = sys.argv[1:]
-    with visit(chromium, address) as opened:
-        {one.__name__: one for one in (losses, abilities)}[walk](opened, other_addresses)
+    chromium, scenario, address, *other_addresses = sys.argv[1:]
+    with open_console(chromium, address) as opened:
+        {"losses": losses, "abilities": permissions}[scenario](opened, other_addresses)

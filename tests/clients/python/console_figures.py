@@ -1,6 +1,6 @@
-"""Walks through the console's figures. `tests/suite/http/console_figures.rs` starts the nodes for each walk.
+"""Browser tests of the console's bill, lag and warnings. `tests/suite/http/console_figures.rs` starts the nodes.
 
-console_figures.py CHROMIUM WALK KAFKA_ADDRESS HTTP_ADDRESS...
+console_figures.py CHROMIUM SCENARIO KAFKA_ADDRESS HTTP_ADDRESS...
 """
 
 import base64
@@ -14,26 +14,26 @@ from pathlib import Path
 from confluent_kafka import Consumer, TopicPartition
 from playwright.sync_api import Locator, expect
 
-from browser import NARROW, PATIENCE_MS, WIDE, Console, visit
+from browser import NARROW, TIMEOUT_MS, WIDE, Console, open_console
 
 HOUR_MS = 3_600_000
-SILENCE = "The node has not answered yet"
+SLOW_MESSAGE = "The node has not answered yet"
 
 
-def have_the_test(step: str) -> None:
-    """Asks the test to do something to the nodes, and waits until it has."""
+def ask_test_to(step: str) -> None:
+    """Asks the Rust test, over stdout, to do something to the nodes, and waits until it has."""
     print(step, flush=True)
     sys.stdin.readline()
 
 
 def wait_until(what: str, condition: Callable[[], object]) -> None:
-    """Each attempt must take some time by itself."""
-    deadline = time.monotonic() + PATIENCE_MS / 1000
+    """Polls `condition` without sleeping, so the condition itself must take some time."""
+    deadline = time.monotonic() + TIMEOUT_MS / 1000
     while not condition():
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
 
 
-def move_to(console: Console, address: str) -> None:
+def switch_node(console: Console, address: str) -> None:
     console.page.goto("about:blank")
     console.origin = f"http://{address}"
 
@@ -43,11 +43,11 @@ def tile(console: Console, label: str) -> Locator:
 
 
 def bill(console: Console, _kafka: str, addresses: list[str]) -> None:
-    """The nodes are two writers, a reader and a compactor."""
+    """Checks that every node shows the same bill. The nodes are two writers, a reader and a compactor."""
     nodes = console.rows("nodes")
 
     def figures_at(address: str) -> tuple[str, ...] | None:
-        move_to(console, address)
+        switch_node(console, address)
         console.open("", "Overview")
         roles = sorted(nodes.locator(".badge:not(.good)").all_text_contents())
         if roles != ["compactor", "reader", "writer", "writer"]:
@@ -61,7 +61,7 @@ def bill(console: Console, _kafka: str, addresses: list[str]) -> None:
         return (tile(console, "This month so far").locator("strong").inner_text(), storage, *writes[0])
 
     def agree() -> bool:
-        # Each listing of the bucket is one more request, so two nodes are compared at a time.
+        # Every listing of the bucket adds a request to the bill, so only two nodes are compared at a time.
         first, other = figures_at(addresses[0]), figures_at(pending[-1])
         if first is not None and first == other and "the whole bucket" in first[1]:
             pending.pop()
@@ -72,13 +72,13 @@ def bill(console: Console, _kafka: str, addresses: list[str]) -> None:
     expect(console.page.locator("#page")).to_contain_text("commands such as siltlog compact")
     expect(console.page.locator(".warning")).to_have_count(0)
 
-    have_the_test("add a writer with another secret")
-    move_to(console, addresses[-1])
+    ask_test_to("add a writer with another secret")
+    switch_node(console, addresses[-1])
     console.open("", "Overview")
     expect(nodes.filter(has_text="out of reach")).to_contain_text(["not in the bill"])
     expect(tile(console, "This month so far")).to_contain_text("without 1 node")
     expect(console.page.locator(".warning")).to_contain_text("leaves out requests of 1 of the nodes")
-    console.look("bill")
+    console.check_layout("bill")
 
 
 def produce(console: Console, topic: str, partition: int, count: int, age_ms: int = 0) -> None:
@@ -87,6 +87,7 @@ def produce(console: Console, topic: str, partition: int, count: int, age_ms: in
 
 
 def stalled_member(console: Console, kafka: str, addresses: list[str]) -> None:
+    """Checks that a member that commits no progress stands out, and so does an offset past a partition's end."""
     console.call("POST", "topics", {"name": "work", "partitions": 4})
     settings = {"bootstrap.servers": kafka, "group.id": "crew", "enable.auto.commit": False}
     members = {
@@ -101,20 +102,20 @@ def stalled_member(console: Console, kafka: str, addresses: list[str]) -> None:
         return all(len(member.assignment()) == 2 for member in members.values())
 
     wait_until("each member has two partitions", are_settled)
-    owned = {name: sorted(one.partition for one in member.assignment()) for name, member in members.items()}
+    owned = {name: sorted(assigned.partition for assigned in member.assignment()) for name, member in members.items()}
     members["stuck"].commit(offsets=[TopicPartition("work", owned["stuck"][0], 0)], asynchronous=False)
     for partition in range(4):
         produce(console, "work", partition, 30, HOUR_MS)
-    members["busy"].commit(offsets=[TopicPartition("work", one, 30) for one in owned["busy"]], asynchronous=False)
+    members["busy"].commit(offsets=[TopicPartition("work", index, 30) for index in owned["busy"]], asynchronous=False)
 
-    move_to(console, addresses[2])
+    switch_node(console, addresses[2])
     console.open("groups/crew", "crew")
     first, last = owned["stuck"]
     cells: list[str | re.Pattern[str]]
     cells = [re.compile("^stuck"), f"work {first}\N{EN DASH}{last}", "60", re.compile("^1h")]
     expect(console.rows("members").first.locator("td")).to_contain_text(cells)
     expect(console.rows("members").last.locator("td").nth(2)).to_have_text("0")
-    console.look("stalled-member")
+    console.check_layout("stalled-member")
     console.control("Filter partitions").fill("stuck")
     expect(console.rows("partitions").get_by_role("link")).to_have_text([f"work {first}", f"work {last}"])
 
@@ -147,13 +148,13 @@ def quiet_partition(console: Console, kafka: str) -> None:
     console.open("", "Overview")
     expect(console.rows("groups").filter(has_text=group)).to_contain_text("80")
 
-    have_the_test("trim the 80 records")
+    ask_test_to("trim the 80 records")
     console.open(f"groups/{group}", group)
     expect(tile(console, "Lag")).to_have_text("Lag80all gone before they were read")
-    console.look("total-loss")
+    console.check_layout("total-loss")
     page.set_viewport_size(NARROW)
-    for place, title, table, column in ((f"groups/{group}", group, "partitions", 5), ("groups", "Groups", "groups", 6)):
-        console.open(place, title)
+    for route, title, table, column in ((f"groups/{group}", group, "partitions", 5), ("groups", "Groups", "groups", 6)):
+        console.open(route, title)
         lost = console.rows(table).first.locator("td").nth(column)
         expect(lost.locator(".failure")).to_have_text("80")
         expect(page.get_by_role("table", name=table).locator("th").nth(column)).to_have_text("Lost")
@@ -163,7 +164,7 @@ def quiet_partition(console: Console, kafka: str) -> None:
 
 
 def groups(console: Console, kafka: str, addresses: list[str]) -> None:
-    """The nodes are as for the bill."""
+    """Checks the groups' lag and losses. The nodes are two writers, a reader and a compactor."""
     quiet_partition(console, kafka)
     stalled_member(console, kafka, addresses)
 
@@ -177,7 +178,7 @@ def limited(console: Console, _kafka: str, _addresses: list[str]) -> None:
         page.context.set_extra_http_headers({"authorization": f"Basic {login}"})
         console.open("", "Overview")
 
-    # She may describe the cluster and the group `blind`, and no topic.
+    # Ann may describe the cluster and the group `blind`, and no topic.
     log_in("ann")
     expect(page.locator(".warning")).to_contain_text("1 group reads topics that you may not see")
     expect(page.locator(".warning")).to_contain_text("1 group that you may not see is left out")
@@ -187,65 +188,66 @@ def limited(console: Console, _kafka: str, _addresses: list[str]) -> None:
     console.open("groups/blind", "blind")
     expect(tile(console, "Lost")).to_contain_text("hidden from you")
     expect(page.locator("#page")).not_to_contain_text("secret")
-    console.look("hidden-group")
-    # She may delete it, and learns that it then passes over records, but not how many.
+    console.check_layout("hidden-group")
+    # She may delete the group. The preview says that this affects records in hidden topics, but not how many.
     page.get_by_role("button", name="Delete").click()
     expect(page.get_by_role("dialog")).to_contain_text("In topics that you may not see, records will be removed")
     expect(page.get_by_role("dialog")).not_to_contain_text("50")
     page.keyboard.press("Escape")
 
-    # He may describe the topic `open` and the group `own`, which has lost 3 of its 10 records.
+    # Bob may describe the topic `open` and the group `own`, which has lost 3 of its 10 records.
     log_in("bob")
     expect(console.rows("topics").locator("td")).to_contain_text(["open", "1", "7"])
     expect(console.rows("groups")).to_contain_text(["own"])
     expect(page.locator("#page")).to_contain_text("the bill are left out")
-    console.look("limited-overview")
+    console.check_layout("limited-overview")
     page.get_by_role("link", name="open").click()
     expect(tile(console, "A month")).to_contain_text("GLACIER_IR costs more than STANDARD")
-    # He may read as the group, but a reset also needs the right to read the topic.
+    # He may read as the group, but a reset also needs permission to read the topic.
     console.open("groups/own", "own")
     expect(console.rows("partitions")).to_contain_text(["open 0"])
     expect(page.get_by_role("button", name="Reset")).to_have_count(0)
 
 
 def hang(console: Console, _kafka: str, _addresses: list[str]) -> None:
-    page, banner = console.page, console.page.locator("#trouble")
+    """Checks that the banner, and an open dialog, say so while the node does not answer."""
+    page, banner = console.page, console.page.locator("#connection-status")
     page.clock.install()
 
-    def expect_silence(place: Locator, text: str) -> None:
-        def is_said() -> bool:
+    def expect_slow_message(element: Locator, text: str) -> None:
+        def is_shown() -> bool:
             page.clock.fast_forward(2000)
-            return any(text in one for one in place.all_text_contents())
+            return any(text in shown for shown in element.all_text_contents())
 
-        wait_until("the page says that the node hangs", is_said)
+        wait_until("the page says that the node hangs", is_shown)
 
-    # A node that is paused would not serve the page itself, so here only its API is held up.
+    # A paused node could not serve the page itself, so for the first load only an API request is left hanging.
     page.route("**/v1/user", lambda _route: None, times=1)
     page.goto(f"{console.origin}/#/topics")
-    expect_silence(banner, SILENCE)
+    expect_slow_message(banner, SLOW_MESSAGE)
 
     console.open("topics", "Topics")
-    have_the_test("pause")
+    ask_test_to("pause")
     page.get_by_role("link", name="Groups").click()
-    expect_silence(banner, SILENCE)
-    have_the_test("resume")
+    expect_slow_message(banner, SLOW_MESSAGE)
+    ask_test_to("resume")
     console.expect_page("Groups")
     expect(banner).to_be_empty()
 
     console.open("topics", "Topics")
     console.press("New topic")
     console.control("Name").fill("t")
-    have_the_test("pause")
+    ask_test_to("pause")
     console.press("Create")
-    expect_silence(page.locator("dialog .trouble"), SILENCE)
-    console.look("hang")
-    have_the_test("resume")
-    expect(page.locator("#trouble:empty")).to_be_attached()
-    expect(page.locator("dialog .trouble")).to_have_count(0)
+    expect_slow_message(page.locator("dialog .connection-status"), SLOW_MESSAGE)
+    console.check_layout("hang")
+    ask_test_to("resume")
+    expect(page.locator("#connection-status:empty")).to_be_attached()
+    expect(page.locator("dialog .connection-status")).to_have_count(0)
 
 
 if __name__ == "__main__":
-    chromium, walk, kafka_address, *http_addresses = sys.argv[1:]
+    chromium, scenario, kafka_address, *http_addresses = sys.argv[1:]
     directory = os.environ.get("SCREENSHOTS")
-    with visit(chromium, http_addresses[0], Path(directory) if directory else None) as opened:
-        {one.__name__: one for one in (bill, groups, limited, hang)}[walk](opened, kafka_address, http_addresses)
+    with open_console(chromium, http_addresses[0], Path(directory) if directory else None) as opened:
+        {run.__name__: run for run in (bill, groups, limited, hang)}[scenario](opened, kafka_address, http_addresses)

@@ -1,6 +1,6 @@
-"""Walks through the records tab. `tests/suite/http/console_records.rs` starts the nodes for each walk.
+"""Browser tests of a topic's Records tab. `tests/suite/http/console_records.rs` starts the nodes for each scenario.
 
-console_records.py CHROMIUM WALK HTTP_ADDRESS
+console_records.py CHROMIUM SCENARIO HTTP_ADDRESS
 """
 
 import base64
@@ -16,21 +16,21 @@ from typing import Any
 
 from playwright.sync_api import Locator, Route, expect
 
-from browser import Console, visit
+from browser import Console, open_console
 
 NEW_YEAR_MS = 1_767_225_600_000
 FROM_IS_GONE = "The place in From is no longer kept"
 UNREAD_ARE_GONE = "removed records before this page could read them"
 
 
-def have_the_test(step: str) -> None:
-    """Asks the test to do something to the store or the nodes, and waits until it has."""
+def ask_test_to(step: str) -> None:
+    """Asks the Rust test, over stdout, to do something to the store or the nodes, and waits until it has."""
     print(step, flush=True)
     sys.stdin.readline()
 
 
 def numbered(numbers: Iterable[int], partitions: int, **fields: object) -> list[dict[str, Any]]:
-    """Records whose values are the numbers, which are also their times in seconds, dealt round the partitions."""
+    """Makes a record for each number n, with the value n, a time n seconds into 2026, and partition n % partitions."""
     return [
         {"partition": n % partitions, "timestamp": NEW_YEAR_MS + 1000 * n, "value": str(n), **fields} for n in numbers
     ]
@@ -60,15 +60,15 @@ def warning(console: Console) -> Locator:
 
 
 def fill_in(form: Locator, fields: dict[str, str]) -> None:
-    """Types only in the fields that have something else, since each takes several calls to the browser."""
-    found = form.locator("label").evaluate_all("all => all.map(one => [one.firstChild.textContent, one.control.value])")
+    """Sets the named fields and empties the rest. It skips fields that are already right, since typing is slow."""
+    found = form.locator("label").evaluate_all("all => all.map(el => [el.firstChild.textContent, el.control.value])")
     for label, value in found:
         if value != fields.get(label, ""):
             form.locator(f"label:has(> :text-is('{label}')) > :is(input, textarea)").fill(fields.get(label, ""))
 
 
 def search_for(console: Console, view: str = "Newest", **fields: str) -> None:
-    """Empties the fields that are not named."""
+    """Searches in a view with the named fields filled in and the others empty."""
     form = console.page.locator("form.query")
     fill_in(form, fields)
     form.get_by_text(view, exact=True).press("Enter")
@@ -76,13 +76,13 @@ def search_for(console: Console, view: str = "Newest", **fields: str) -> None:
 
 def live(console: Console) -> None:
     catch_up_and_produce(console)
-    resume_inside_a_run(console)
+    resume_between_event_ids(console)
     resume_after_a_trim(console)
     resume_after_silence(console)
 
 
 def catch_up_and_produce(console: Console) -> None:
-    # These are more than the page holds of a catch-up, and more than a node sends in one round.
+    # These records are more than the page buffers during a catch-up, and more than a node sends in one round.
     create(console, "t", 12, numbered(range(3000), 12, headers=[{"key": "padding", "value": "x" * 7500}]))
     console.open("topics/t?view=live&from=start", "t")
     expect(status(console)).to_contain_text("Live. 3,000 records so far; the newest 200 are kept.")
@@ -130,10 +130,13 @@ def catch_up_and_produce(console: Console) -> None:
 
 @contextmanager
 def outage(console: Console, topic: str, cut_at: str | None = None) -> Iterator[None]:
-    """Opens Live, whose tail ends with what is there or in the middle of `cut_at`, and then gets a proxy's 502."""
+    """Opens the Live view, and answers its reconnections with a proxy's 502 until the block ends.
+
+    The first connection delivers the existing records, or is cut off in the middle of the text `cut_at`.
+    """
     has_begun, is_over = False, False
 
-    def answer(route: Route) -> None:
+    def respond(route: Route) -> None:
         nonlocal has_begun
         if is_over:
             route.continue_()
@@ -144,15 +147,15 @@ def outage(console: Console, topic: str, cut_at: str | None = None) -> Iterator[
             end = len(text) if cut_at is None else text.index(cut_at) + len(cut_at) // 2
             route.fulfill(content_type="text/event-stream", body=text[:end])
 
-    console.page.route(f"**/{topic}/tail?*", answer)
+    console.page.route(f"**/{topic}/tail?*", respond)
     console.open(f"topics/{topic}?view=live&from=start", topic)
     expect(status(console)).to_contain_text(re.compile(r"answered 502\. Reconnecting… \d+ records so far"))
     yield
     is_over = True
 
 
-def resume_inside_a_run(console: Console) -> None:
-    """With 130 partitions only the last event of a run has an id, so the node sends the whole run again."""
+def resume_between_event_ids(console: Console) -> None:
+    """With 130 partitions only the last of a series of events has an id, so the node repeats the whole series."""
     create(console, "many", 130, numbered(range(150), 130))
     with outage(console, "many", '"value":"70"'):
         assert 0 < console.records().count() < 150
@@ -166,7 +169,7 @@ def resume_after_a_trim(console: Console) -> None:
         expect_values(console, [3, 2, 1, 0])
         console.call("PATCH", "topics/trimmed", {"partitions": 3})
         console.call("POST", "topics/trimmed/records", numbered(range(6, 18), 3))
-        have_the_test("topic trim trimmed --before 3 --yes")
+        ask_test_to("topic trim trimmed --before 3 --yes")
     expect(warning(console)).to_contain_text(UNREAD_ARE_GONE)
     expect(warning(console)).to_contain_text(" ".join(f"Partition {n} now starts at offset 3." for n in range(3)))
     expect_values(console, [17, 16, 15, 13, 12, 10, 9, 3, 2, 1, 0])
@@ -189,7 +192,7 @@ def search(console: Console) -> None:
     find_what_is_shown(console)
     find_by_time(console)
     paste_and_mistype(console)
-    ask_for_what_has_gone(console)
+    search_removed_records(console)
 
 
 def find_what_is_shown(console: Console) -> None:
@@ -247,9 +250,9 @@ def paste_and_mistype(console: Console) -> None:
     expect(console.records()).to_have_count(50)
     offset, time = (column(console, title).nth(1).inner_text() for title in ("Offset", "Time"))
     assert offset == "1,484", offset
-    for place in (offset, f" {time} UTC"):
+    for position in (offset, f" {time} UTC"):
         for view, values in (("Newest", range(1484, 1434, -1)), ("Oldest", [1484, 1485]), ("Live", [1485, 1484])):
-            search_for(console, view, From=place, Partition="0")
+            search_for(console, view, From=position, Partition="0")
             expect_values(console, values)
 
     for view, label, typed, message in (
@@ -273,32 +276,32 @@ def paste_and_mistype(console: Console) -> None:
     expect(status(console)).to_have_text("Partition must be from 0 to 1000.")
 
 
-def ask_for_what_has_gone(console: Console) -> None:
+def search_removed_records(console: Console) -> None:
     console.open("topics/t?view=oldest", "t")
     expect_values(console, range(50))
-    have_the_test("topic trim t --before 1480 --yes")
+    ask_test_to("topic trim t --before 1480 --yes")
     console.press("Show more")
     expect_values(console, [*range(50), *range(1480, 1486)])
     expect(warning(console)).to_contain_text(f"{UNREAD_ARE_GONE}. Partition 0 now starts at offset 1,480.")
 
     left = list(range(1480, 1486))
-    for place, start in (("7", "1,480."), ("2026-01-01", "1,480 (2026-01-01 00:24:40.000 UTC).")):
+    for position, start in (("7", "1,480."), ("2026-01-01", "1,480 (2026-01-01 00:24:40.000 UTC).")):
         for view, values in (("Oldest", left), ("Newest", []), ("Live", left[::-1])):
-            search_for(console, view, From=place)
+            search_for(console, view, From=position)
             expect(warning(console)).to_contain_text(FROM_IS_GONE)
             expect(warning(console)).to_contain_text(f"Partition 0 now starts at offset {start}")
             expect_values(console, values)
-    for place in ("1,480", "2026-01-01 00:24:40.000"):
-        search_for(console, "Oldest", From=place)
+    for position in ("1,480", "2026-01-01 00:24:40.000"):
+        search_for(console, "Oldest", From=position)
         expect_values(console, left)
         expect(warning(console)).to_have_count(0)
 
     create(console, "six", 6, numbered(range(18), 6))
-    have_the_test("topic trim six --before 2 --yes")
+    ask_test_to("topic trim six --before 2 --yes")
     console.open("topics/six?view=live&from=1", "six")
     expect(warning(console)).to_contain_text("at offset 2. Records have also gone from 2 more partitions.")
     expect_values(console, range(17, 11, -1))
-    console.look("removed")
+    console.check_layout("removed")
 
 
 def produce(console: Console) -> None:
@@ -351,13 +354,13 @@ def produce(console: Console) -> None:
 
 
 def restart(console: Console) -> None:
-    """The address is the proxy's. The test stores numbered records in three partitions during each step."""
+    """Checks that Live survives restarts behind a proxy. In each step the test produces to three partitions."""
     console.open("topics/t?view=live", "t")
     expect(status(console)).to_contain_text("Live. Waiting for records.")
     for _ in range(3):
-        have_the_test("stop the node")
+        ask_test_to("stop the node")
         expect(status(console)).to_contain_text(re.compile(r"answered 50[23]\. Reconnecting…"))
-        have_the_test("go on to the next node")
+        ask_test_to("go on to the next node")
         ends = [partition["end_offset"] for partition in console.call("GET", "topics/t")["partitions"]]
         expect(status(console)).to_contain_text(f"Live. {sum(ends):,} records so far")
         values = [int(value) for value in column(console, "Value").all_text_contents()]
@@ -368,8 +371,8 @@ def restart(console: Console) -> None:
 
 
 if __name__ == "__main__":
-    chromium, walk, address = sys.argv[1:]
+    chromium, scenario, address = sys.argv[1:]
     screenshots = os.environ.get("SCREENSHOTS")
-    with visit(chromium, address, Path(screenshots) if screenshots else None) as opened:
-        {one.__name__: one for one in (live, search, produce, restart)}[walk](opened)
+    with open_console(chromium, address, Path(screenshots) if screenshots else None) as opened:
+        {run.__name__: run for run in (live, search, produce, restart)}[scenario](opened)
     print("done", flush=True)

@@ -1,4 +1,4 @@
-"""Loads each of the console's pages twice, and prints the seconds from the navigation until it shows its rows, as JSON.
+"""Loads each of the console's pages twice, and prints as JSON how many seconds each took to show its rows.
 
 console_times.py CHROMIUM ADDRESS TOPIC GROUP
 """
@@ -6,15 +6,15 @@ console_times.py CHROMIUM ADDRESS TOPIC GROUP
 import json
 import sys
 
-from browser import Console, visit
+from browser import Console, open_console
 
 
-def seconds_to_fill(console: Console, place: str, content: str) -> float:
+def seconds_to_show(console: Console, route: str, content: str) -> float:
     console.page.goto("about:blank")
-    console.page.goto(f"{console.origin}/#/{place}", wait_until="commit")
+    console.page.goto(f"{console.origin}/#/{route}", wait_until="commit")
     shown_ms = console.page.evaluate(
-        """(content) => new Promise(function look(resolve) {
-            requestAnimationFrame(() => (document.querySelector(content) ? resolve(performance.now()) : look(resolve)));
+        """(content) => new Promise(function poll(resolve) {
+            requestAnimationFrame(() => (document.querySelector(content) ? resolve(performance.now()) : poll(resolve)));
         })""",
         content,
     )
@@ -31,10 +31,10 @@ def main(chromium: str, address: str, topic: str, group: str) -> None:
         ("Groups", "groups", "table[aria-label=groups]"),
         ("A group", f"groups/{group}", "td svg.strip"),
     ]
-    with visit(chromium, address) as console:
-        # The browser's own start is not the console's.
-        seconds_to_fill(console, "none", "h1")
-        times = [(name, [seconds_to_fill(console, *page) for _ in range(2)]) for name, *page in pages]
+    with open_console(chromium, address) as console:
+        # This first load is not timed, so that the browser's start-up does not count against the console.
+        seconds_to_show(console, "none", "h1")
+        times = [(name, [seconds_to_show(console, *page) for _ in range(2)]) for name, *page in pages]
     print(json.dumps(times))
 
 
