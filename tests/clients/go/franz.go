@@ -14,9 +14,9 @@ import (
 
 type franzMember struct {
 	member
-	// Held across a commit, so that no partition is given up in the middle of one.
+	// The lock is held across a commit, so that no partition is revoked in the middle of one.
 	lock        sync.Mutex
-	uncommitted map[int32][]run
+	uncommitted map[int32][]offsetRange
 	last        map[int32]*kgo.Record
 }
 
@@ -29,7 +29,7 @@ func runFranz(ctx context.Context, m member) error {
 	if !known {
 		return fmt.Errorf("no protocol is called %s", m.protocol)
 	}
-	f := &franzMember{member: m, uncommitted: map[int32][]run{}, last: map[int32]*kgo.Record{}}
+	f := &franzMember{member: m, uncommitted: map[int32][]offsetRange{}, last: map[int32]*kgo.Record{}}
 	client, err := kgo.NewClient(append(protocol,
 		kgo.SeedBrokers(m.bootstrap...),
 		kgo.ConsumerGroup(m.group),
@@ -68,15 +68,15 @@ func runFranz(ctx context.Context, m member) error {
 
 func (f *franzMember) read(fetched kgo.FetchTopicPartition) {
 	if fetched.Err != nil && !errors.Is(fetched.Err, context.DeadlineExceeded) {
-		f.note("poll failed", fetched.Err)
+		f.logError("poll failed", fetched.Err)
 	}
-	var runs []run
+	var ranges []offsetRange
 	for _, record := range fetched.Records {
-		runs = extend(runs, record.Offset)
+		ranges = extend(ranges, record.Offset)
 		f.last[record.Partition] = record
 	}
-	f.print("read", fetched.Partition, runs)
-	f.uncommitted[fetched.Partition] = append(f.uncommitted[fetched.Partition], runs...)
+	f.print("read", fetched.Partition, ranges)
+	f.uncommitted[fetched.Partition] = append(f.uncommitted[fetched.Partition], ranges...)
 }
 
 func (f *franzMember) commit(client *kgo.Client) {
@@ -86,11 +86,11 @@ func (f *franzMember) commit(client *kgo.Client) {
 	ctx, cancel := context.WithTimeout(context.Background(), sessionTimeout)
 	defer cancel()
 	if err := client.CommitRecords(ctx, slices.Collect(maps.Values(f.last))...); err != nil {
-		f.note("commit failed", err)
+		f.logError("commit failed", err)
 		return
 	}
-	for partition, runs := range f.uncommitted {
-		f.print("committed", partition, runs)
+	for partition, ranges := range f.uncommitted {
+		f.print("committed", partition, ranges)
 	}
 	clear(f.uncommitted)
 	clear(f.last)

@@ -24,28 +24,28 @@ func runKafkaGo(ctx context.Context, m member) error {
 		RebalanceTimeout:  rebalanceTimeout,
 		JoinGroupBackoff:  backoff,
 		ErrorLogger: kafkago.LoggerFunc(func(format string, args ...any) {
-			m.note("consuming failed", fmt.Errorf(format, args...))
+			m.logError("consuming failed", fmt.Errorf(format, args...))
 		}),
 	})
 	for ctx.Err() == nil {
 		message, err := reader.FetchMessage(ctx)
 		if err != nil {
 			if ctx.Err() == nil {
-				m.note("poll failed", err)
+				m.logError("poll failed", err)
 				time.Sleep(backoff)
 			}
 			continue
 		}
-		runs := extend(nil, message.Offset)
-		m.print("read", int32(message.Partition), runs)
+		ranges := extend(nil, message.Offset)
+		m.print("read", int32(message.Partition), ranges)
 		if err := reader.CommitMessages(ctx, message); err != nil {
-			m.note("commit failed", err)
+			m.logError("commit failed", err)
 			continue
 		}
-		m.print("committed", int32(message.Partition), runs)
+		m.print("committed", int32(message.Partition), ranges)
 	}
 	if err := reader.Close(); err != nil {
-		m.note("leaving failed", err)
+		m.logError("leaving failed", err)
 	}
 	return nil
 }

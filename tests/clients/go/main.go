@@ -1,6 +1,8 @@
-// Members of groups: franz-go|sarama|kafka-go BOOTSTRAP TOPIC GROUP:COUNT[,GROUP:COUNT]... [protocol=NAME]
+// Runs consumer group members with one of three Go libraries.
 //
-// ../README.md describes them.
+//	franz-go|sarama|kafka-go BOOTSTRAP TOPIC GROUP:COUNT[,GROUP:COUNT]... [protocol=NAME]
+//
+// ../README.md describes their options and output.
 package main
 
 import (
@@ -30,27 +32,28 @@ type member struct {
 	topic, group, protocol string
 }
 
-// A run is the consecutive offsets from first up to, but without, end.
-type run struct{ first, end int64 }
+// An offsetRange is the consecutive offsets from first up to, but not including, end.
+type offsetRange struct{ first, end int64 }
 
-func extend(runs []run, offset int64) []run {
-	if last := len(runs) - 1; last >= 0 && runs[last].end == offset {
-		runs[last].end++
-		return runs
+// extend adds an offset to the last range if it follows on from it, and otherwise starts a new range.
+func extend(ranges []offsetRange, offset int64) []offsetRange {
+	if last := len(ranges) - 1; last >= 0 && ranges[last].end == offset {
+		ranges[last].end++
+		return ranges
 	}
-	return append(runs, run{offset, offset + 1})
+	return append(ranges, offsetRange{offset, offset + 1})
 }
 
-// A logger writes each line whole, under a lock.
+// Output goes through a logger, which writes each line under a lock, so that members' lines never interleave.
 var out = log.New(os.Stdout, "", 0)
 
-func (m member) print(event string, partition int32, runs []run) {
-	for _, r := range runs {
+func (m member) print(event string, partition int32, ranges []offsetRange) {
+	for _, r := range ranges {
 		out.Printf("%s\t%s\t%s\t%d\t%d\t%d", event, m.group, m.topic, partition, r.first, r.end)
 	}
 }
 
-func (m member) note(what string, err error) {
+func (m member) logError(what string, err error) {
 	log.Printf("%s: %s: %v", m.group, what, err)
 }
 

@@ -38,7 +38,7 @@ func runSarama(ctx context.Context, m member) error {
 	}
 	client, err := sarama.NewClient(m.bootstrap, saramaConfig())
 	for err != nil {
-		if m.note("connecting failed", err); ctx.Err() != nil {
+		if m.logError("connecting failed", err); ctx.Err() != nil {
 			return nil
 		}
 		time.Sleep(backoff)
@@ -51,17 +51,17 @@ func runSarama(ctx context.Context, m member) error {
 	}
 	go func() {
 		for err := range group.Errors() {
-			m.note("consuming failed", err)
+			m.logError("consuming failed", err)
 		}
 	}()
 	for ctx.Err() == nil {
 		if err := group.Consume(ctx, []string{m.topic}, saramaMember{m, client}); err != nil {
-			m.note("session failed", err)
+			m.logError("session failed", err)
 			time.Sleep(backoff)
 		}
 	}
 	if err := group.Close(); err != nil {
-		m.note("leaving failed", err)
+		m.logError("leaving failed", err)
 	}
 	return nil
 }
@@ -70,28 +70,28 @@ func (saramaMember) Setup(sarama.ConsumerGroupSession) error   { return nil }
 func (saramaMember) Cleanup(sarama.ConsumerGroupSession) error { return nil }
 
 func (s saramaMember) ConsumeClaim(session sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) error {
-	var uncommitted []run
+	var uncommitted []offsetRange
 	for session.Context().Err() == nil {
 		select {
 		case message, open := <-claim.Messages():
 			if !open {
 				return nil
 			}
-			runs := extend(nil, message.Offset)
+			ranges := extend(nil, message.Offset)
 			for range len(claim.Messages()) {
 				if message, open := <-claim.Messages(); open {
-					runs = extend(runs, message.Offset)
+					ranges = extend(ranges, message.Offset)
 				}
 			}
-			s.print("read", claim.Partition(), runs)
-			uncommitted = append(uncommitted, runs...)
+			s.print("read", claim.Partition(), ranges)
+			uncommitted = append(uncommitted, ranges...)
 		case <-time.After(backoff):
 		}
 		if len(uncommitted) == 0 {
 			continue
 		}
 		if err := s.commit(session, claim.Partition(), uncommitted[len(uncommitted)-1].end); err != nil {
-			s.note("commit failed", err)
+			s.logError("commit failed", err)
 			time.Sleep(backoff)
 			continue
 		}
@@ -101,7 +101,7 @@ func (s saramaMember) ConsumeClaim(session sarama.ConsumerGroupSession, claim sa
 	return nil
 }
 
-// The session's own Commit does not tell whether it worked, so this sends the request itself.
+// commit sends the OffsetCommit request itself, because the session's Commit does not report whether it succeeded.
 func (s saramaMember) commit(session sarama.ConsumerGroupSession, partition int32, end int64) error {
 	coordinator, err := s.client.Coordinator(s.group)
 	if err != nil {

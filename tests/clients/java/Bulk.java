@@ -12,7 +12,7 @@ public final class Bulk {
     static final int VALUE_BYTES = 1024;
     static final Payloads PAYLOADS = new Payloads(VALUE_BYTES);
 
-    /** One producer's share of the work. */
+    /** Sends one producer's share of the records. */
     interface Sender {
         /** Returns how many records were acknowledged, which may be a few more than were asked for. */
         long send(long records) throws IOException;
@@ -46,7 +46,7 @@ public final class Bulk {
         };
     }
 
-    /** Runs the senders side by side, and returns the bytes of the values that were acknowledged. */
+    /** Runs the senders concurrently, and returns the total size in bytes of the values that were acknowledged. */
     private static long send(List<Sender> senders, long mebibytes) throws ExecutionException, InterruptedException {
         long share = (mebibytes << 20) / VALUE_BYTES / senders.size();
         var threads = Executors.newFixedThreadPool(senders.size());

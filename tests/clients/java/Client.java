@@ -19,7 +19,11 @@ import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 
-/** Drives the Java client: COMMAND BOOTSTRAP TOPIC [SETTING=VALUE]... ../README.md describes its lines. */
+/**
+ * Drives the Java client: COMMAND BOOTSTRAP TOPIC [SETTING=VALUE]...
+ *
+ * <p>../README.md describes the lines that it reads and prints.
+ */
 public final class Client {
     private static final String NULL = "NULL";
     private static final PrintStream OUT =
@@ -77,7 +81,7 @@ public final class Client {
                 partitions.forEach(partition -> consumer.seek(partition, Long.parseLong(from.toString())));
             }
             var ends = consumer.endOffsets(partitions);
-            while (follows || partitions.stream().anyMatch(one -> consumer.position(one) < ends.get(one))) {
+            while (follows || partitions.stream().anyMatch(tp -> consumer.position(tp) < ends.get(tp))) {
                 consumer.poll(Duration.ofMillis(100)).forEach(record -> OUT.print(format(record)));
                 OUT.flush();
             }

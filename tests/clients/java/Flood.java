@@ -5,7 +5,7 @@ import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.TopicPartition;
 
 /**
- * One client, as fast as it goes. flood.py and go/flood are its twins.
+ * Measures the throughput of one Java client. flood.py and go/flood do the same for other libraries.
  *
  * <pre>
  * produce BOOTSTRAP TOPIC WARM_UP_SECONDS SECONDS [SETTING=VALUE]...
@@ -22,7 +22,7 @@ public final class Flood {
         } else {
             consume(Settings.parse(args[1], args, 4), args[2], Long.parseLong(args[3]));
         }
-        // What the producer still holds is of no interest.
+        // Exit without flushing, since records that are still buffered are not part of the measurement.
         Runtime.getRuntime().halt(0);
     }
 

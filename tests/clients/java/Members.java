@@ -23,7 +23,11 @@ import org.apache.kafka.common.errors.UnreleasedInstanceIdException;
 import org.apache.kafka.common.errors.UnsupportedAssignorException;
 import org.apache.kafka.common.errors.UnsupportedVersionException;
 
-/** Members of groups: BOOTSTRAP TOPIC GROUP:COUNT[,GROUP:COUNT]... [OPTION=VALUE]... ../README.md describes them. */
+/**
+ * Runs consumer group members: BOOTSTRAP TOPIC GROUP:COUNT[,GROUP:COUNT]... [OPTION=VALUE]...
+ *
+ * <p>../README.md describes their options and output.
+ */
 public final class Members implements ConsumerRebalanceListener {
     private static final Map<String, String> SETTINGS = Map.of(
             "enable.auto.commit", "false",
@@ -39,11 +43,12 @@ public final class Members implements ConsumerRebalanceListener {
 
     private static volatile boolean inputEnded;
 
-    private record Run(long first, long end, Optional<Integer> leaderEpoch) {}
+    /** Consecutive offsets from {@code first} up to, but not including, {@code end}. */
+    private record OffsetRange(long first, long end, Optional<Integer> leaderEpoch) {}
 
     private final String group;
     private final KafkaConsumer<byte[], byte[]> consumer;
-    private final Map<TopicPartition, List<Run>> uncommitted = new HashMap<>();
+    private final Map<TopicPartition, List<OffsetRange>> uncommitted = new HashMap<>();
 
     private Members(Properties settings) {
         group = settings.getProperty("group.id");
@@ -127,14 +132,14 @@ public final class Members implements ConsumerRebalanceListener {
     }
 
     private void read(TopicPartition partition, List<ConsumerRecord<byte[], byte[]>> records) {
-        var runs = new ArrayList<Run>();
+        var ranges = new ArrayList<OffsetRange>();
         for (var record : records) {
-            boolean continues = !runs.isEmpty() && runs.get(runs.size() - 1).end() == record.offset();
-            long first = continues ? runs.remove(runs.size() - 1).first() : record.offset();
-            runs.add(new Run(first, record.offset() + 1, record.leaderEpoch()));
+            boolean continues = !ranges.isEmpty() && ranges.get(ranges.size() - 1).end() == record.offset();
+            long first = continues ? ranges.remove(ranges.size() - 1).first() : record.offset();
+            ranges.add(new OffsetRange(first, record.offset() + 1, record.leaderEpoch()));
         }
-        print("read", partition, runs);
-        uncommitted.computeIfAbsent(partition, unused -> new ArrayList<>()).addAll(runs);
+        print("read", partition, ranges);
+        uncommitted.computeIfAbsent(partition, unused -> new ArrayList<>()).addAll(ranges);
     }
 
     private void commit() {
@@ -142,19 +147,19 @@ public final class Members implements ConsumerRebalanceListener {
             return;
         }
         var ends = new HashMap<TopicPartition, OffsetAndMetadata>();
-        uncommitted.forEach((partition, runs) -> {
-            Run last = runs.get(runs.size() - 1);
+        uncommitted.forEach((partition, ranges) -> {
+            OffsetRange last = ranges.get(ranges.size() - 1);
             ends.put(partition, new OffsetAndMetadata(last.end(), last.leaderEpoch(), ""));
         });
         consumer.commitSync(ends);
-        uncommitted.forEach((partition, runs) -> print("committed", partition, runs));
+        uncommitted.forEach((partition, ranges) -> print("committed", partition, ranges));
         uncommitted.clear();
     }
 
-    private void print(String event, TopicPartition partition, List<Run> runs) {
-        for (Run run : runs) {
+    private void print(String event, TopicPartition partition, List<OffsetRange> ranges) {
+        for (OffsetRange range : ranges) {
             System.out.print(event + "\t" + group + "\t" + partition.topic() + "\t" + partition.partition() + "\t"
-                    + run.first() + "\t" + run.end() + "\n");
+                    + range.first() + "\t" + range.end() + "\n");
         }
     }
 }

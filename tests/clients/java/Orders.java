@@ -10,8 +10,8 @@ import org.apache.kafka.clients.producer.ProducerRecord;
 /**
  * The orders workload: BOOTSTRAP TOPIC WARM_UP_SECONDS SECONDS [SETTING=VALUE]...
  *
- * <p>Latency runs from the moment a record was due, so a producer that falls behind cannot hide it. orders.py is its
- * twin.
+ * <p>Latency is measured from the moment that a record was due to be sent, so a producer that falls behind cannot hide
+ * it. orders.py runs the same workload with librdkafka.
  */
 public final class Orders {
     private static final int RECORDS_PER_SECOND = 3000;
@@ -30,7 +30,8 @@ public final class Orders {
         var unacknowledged = new CountDownLatch(total);
 
         try (var producer = Settings.producer(Settings.parse(args[0], args, 4))) {
-            // Connecting and getting a producer id would leave a backlog that outlasts the warm-up.
+            // Send one record first, or connecting and getting a producer id would leave a backlog that outlasts the
+            // warm-up.
             producer.send(new ProducerRecord<>(topic, payloads.get(0))).get();
 
             long start = System.nanoTime();

@@ -1,8 +1,8 @@
 import java.util.Random;
 
-/** Incompressible values, drawn beforehand: drawing each as it is sent would measure the random generator. */
+/** Incompressible values. They are generated in advance, or a workload would measure the random generator. */
 final class Payloads {
-    /** Enough that no value comes round again within a batch or a compression window. */
+    /** There are enough values that none repeats within a batch or a compression window. */
     private static final int COUNT = 16_384;
 
     private final byte[][] values;

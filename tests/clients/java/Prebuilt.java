@@ -28,11 +28,11 @@ import org.apache.kafka.common.requests.RequestHeader;
  * Sends, over and over, Produce requests that Kafka's own classes encoded beforehand, and checks every answer.
  *
  * <p>KafkaProducer spends more CPU on a record than a broker does, so on a shared machine it sets the rate itself.
- * This leaves the cores to the server. The batches carry no producer id, since a repeated one would be dropped.
+ * This leaves the cores to the server. The batches carry no producer id, or a repeated batch would be dropped.
  */
 final class Prebuilt implements Bulk.Sender {
     private static final int PARTITIONS = 24;
-    /** Just under Kafka's default limit on a batch. */
+    /** This many records keep a batch just under Kafka's default size limit. */
     private static final int RECORDS_PER_BATCH = 960;
     private static final int BATCHES_PER_REQUEST = 4;
     private static final int IN_FLIGHT = 5;
@@ -71,7 +71,7 @@ final class Prebuilt implements Bulk.Sender {
         return requests * perRequest;
     }
 
-    /** Nothing here is retried, so a topic that was created a moment ago must first be ready. */
+    /** Waits until every partition has a leader. This sender never retries, so a new topic must be ready first. */
     private static void awaitLeaders(Properties settings, String topic)
             throws ExecutionException, InterruptedException {
         var ends = new HashMap<TopicPartition, OffsetSpec>();
@@ -96,7 +96,7 @@ final class Prebuilt implements Bulk.Sender {
         var request = new ProduceRequestData().setAcks((short) -1).setTimeoutMs(30_000);
         request.topicData().add(batches);
         ByteBuffer bytes = new ProduceRequest(request, HEADER.apiVersion()).serializeWithHeader(HEADER);
-        // Direct, or the JDK would copy it at every write.
+        // The buffer is direct, or the JDK would copy it on every write.
         return ByteBuffer.allocateDirect(4 + bytes.remaining()).putInt(bytes.remaining()).put(bytes);
     }
 

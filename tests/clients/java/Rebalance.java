@@ -22,7 +22,7 @@ import org.apache.kafka.common.errors.WakeupException;
  * It is settled when every partition has one owner, every member owns some, and the shares differ by at most one.
  */
 public final class Rebalance {
-    private static final int PATIENCE_MINUTES = 5;
+    private static final int TIMEOUT_MINUTES = 5;
 
     private final String topic;
     private final Properties settings;
@@ -49,29 +49,30 @@ public final class Rebalance {
         while (all.size() <= count) {
             all.add(new Member());
         }
-        List<Member> founders = all.subList(0, count);
+        List<Member> initial = all.subList(0, count);
         Member extra = all.get(count);
-        // Also connects each client, so that no clock includes that.
+        // This also connects each client, so that no measurement includes the time to connect.
         all.forEach(member -> partitionCount = member.consumer.partitionsFor(topic).size());
         if (partitionCount < 2 * count) {
             throw new IllegalArgumentException(topic + " needs at least " + 2 * count + " partitions");
         }
 
         System.out.println("measuring");
-        double form = time(founders, () -> founders.forEach(member -> member.thread.start()));
+        double form = time(initial, () -> initial.forEach(member -> member.thread.start()));
         waitOutOfPhase();
         double join = time(all, extra.thread::start);
         waitOutOfPhase();
-        double leave = time(founders, extra.consumer::wakeup);
+        double leave = time(initial, extra.consumer::wakeup);
         System.out.println("{\"form_ms\":" + form + ",\"join_ms\":" + join + ",\"leave_ms\":" + leave + "}");
-        founders.forEach(member -> member.consumer.wakeup());
+        initial.forEach(member -> member.consumer.wakeup());
     }
 
+    /** Sleeps for a random time, so that the next event falls at no fixed point between the members' heartbeats. */
     private static void waitOutOfPhase() throws InterruptedException {
         Thread.sleep(new Random().nextInt(5000, 10_000));
     }
 
-    /** Milliseconds from {@code event} until the group has settled with just these members. */
+    /** Runs {@code event}, and returns the milliseconds until the group has settled with exactly these members. */
     private double time(List<Member> members, Runnable event) {
         var settled = new CompletableFuture<Long>();
         synchronized (this) {
@@ -80,14 +81,15 @@ public final class Rebalance {
         }
         long start = System.nanoTime();
         event.run();
-        return (settled.orTimeout(PATIENCE_MINUTES, TimeUnit.MINUTES).join() - start) / 1e6;
+        return (settled.orTimeout(TIMEOUT_MINUTES, TimeUnit.MINUTES).join() - start) / 1e6;
     }
 
+    /** Records a change to a member's assignment, and completes {@code settledAt} if the group has now settled. */
     private synchronized void change(Member member, Collection<TopicPartition> lost, Collection<TopicPartition> won) {
         Set<TopicPartition> share = shares.computeIfAbsent(member, unused -> new HashSet<>());
         lost.forEach(share::remove);
         share.addAll(won);
-        var sizes = live.stream().mapToInt(one -> shares.getOrDefault(one, Set.of()).size()).summaryStatistics();
+        var sizes = live.stream().mapToInt(m -> shares.getOrDefault(m, Set.of()).size()).summaryStatistics();
         if (sizes.getSum() == partitionCount && sizes.getMin() > 0 && sizes.getMax() - sizes.getMin() <= 1) {
             var owned = shares.values().stream().flatMap(Set::stream).toList();
             if (owned.size() == partitionCount && Set.copyOf(owned).size() == partitionCount) {
@@ -106,7 +108,7 @@ public final class Rebalance {
                 while (true) {
                     consumer.poll(Duration.ofSeconds(1));
                 }
-            } catch (WakeupException told) {
+            } catch (WakeupException stopRequested) {
                 consumer.close();
             }
         }

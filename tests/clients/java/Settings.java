@@ -7,7 +7,7 @@ import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
 
-/** Client settings from a command line. Whatever it does not name keeps the client's default. */
+/** Builds clients from the settings on a command line. A setting that is not given keeps the client's default. */
 final class Settings {
     private Settings() {}
 
@@ -30,7 +30,7 @@ final class Settings {
         return new KafkaConsumer<>(settings, new ByteArrayDeserializer(), new ByteArrayDeserializer());
     }
 
-    /** What makes a consumer rebalance in the named way. */
+    /** Returns the consumer settings that select the named rebalance protocol. */
     static Map<String, String> protocol(String name) {
         return switch (name) {
             case "eager" -> classic(RangeAssignor.class);
@@ -44,12 +44,14 @@ final class Settings {
         return Map.of("group.protocol", "classic", "partition.assignment.strategy", assignor.getName());
     }
 
-    /** Makes any thread's failure the program's. */
+    /** Makes an uncaught exception in any thread end the program with status 1. */
     static void exitOnUncaught() {
         Thread.setDefaultUncaughtExceptionHandler((thread, error) -> exitOn(error));
     }
 
-    /** For a producer's callback, where an exception would only be logged. */
+    /**
+     * Ends the program if there is an error. A producer's callback needs this, as an exception there is only logged.
+     */
     static void exitOn(Throwable error) {
         if (error != null) {
             error.printStackTrace();

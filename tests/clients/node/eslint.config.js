@@ -8,7 +8,7 @@ module.exports = [
     files: ["tests/**"],
     languageOptions: { sourceType: "commonjs", globals: { console: "readonly", process: "readonly" } },
   },
-  // The type checker knows the browser's names.
+  // no-undef is off because ESLint does not know the browser's globals. tsc does, and reports undefined names.
   {
     files: ["server/console/*.js"],
     rules: { "no-undef": "off", eqeqeq: ["error", "smart"], "prefer-const": ["error", { destructuring: "all" }] },

@@ -1,5 +1,5 @@
-// Members of groups, with kafkajs: BOOTSTRAP TOPIC GROUP:COUNT[,GROUP:COUNT]... [protocol=eager]
-// ../README.md describes them.
+// Runs consumer group members with kafkajs: BOOTSTRAP TOPIC GROUP:COUNT[,GROUP:COUNT]... [protocol=eager]
+// ../README.md describes their output.
 "use strict";
 
 const { setTimeout: sleep } = require("node:timers/promises");
@@ -8,8 +8,8 @@ const ConsumerGroup = require("kafkajs/src/consumer/consumerGroup");
 
 const BACKOFF_MS = 200;
 
-// A fetch from one broker can rejoin the group while another broker's batches are on their way, and nothing public
-// tells those from the new generation's. So each batch is marked with a way to ask.
+// A fetch from one broker can rejoin the group while another broker's batches are in flight, and no public API tells
+// those batches from the new generation's. So each batch gets a method that says whether its generation has ended.
 const fetchBatches = ConsumerGroup.prototype.fetch;
 ConsumerGroup.prototype.fetch = async function (nodeId) {
   const offsets = this.offsetManager;
@@ -17,29 +17,29 @@ ConsumerGroup.prototype.fetch = async function (nodeId) {
   return batches.map((batch) => Object.assign(batch, { outlivedGeneration: () => this.offsetManager !== offsets }));
 };
 
-function runsOf(messages) {
-  const runs = [];
+function offsetRanges(messages) {
+  const ranges = [];
   for (const offset of messages.map((message) => Number(message.offset))) {
-    if (runs.at(-1)?.end === offset) {
-      runs.at(-1).end++;
+    if (ranges.at(-1)?.end === offset) {
+      ranges.at(-1).end++;
     } else {
-      runs.push({ first: offset, end: offset + 1 });
+      ranges.push({ first: offset, end: offset + 1 });
     }
   }
-  return runs;
+  return ranges;
 }
 
 // A batch whose commit fails stays unresolved, so it is fetched and committed again if the partition is still ours.
 async function handle(group, { batch, commitOffsetsIfNecessary, resolveOffset }) {
   if (batch.outlivedGeneration()) return;
   const { topic, partition } = batch;
-  const runs = runsOf(batch.messages);
+  const ranges = offsetRanges(batch.messages);
   const print = (event) =>
-    runs.forEach(({ first, end }) => console.log([event, group, topic, partition, first, end].join("\t")));
+    ranges.forEach(({ first, end }) => console.log([event, group, topic, partition, first, end].join("\t")));
   print("read");
-  const { end } = runs.at(-1);
+  const { end } = ranges.at(-1);
   try {
-    // Given offsets, this always sends them, whereas consumer.commitOffsets can succeed without doing so.
+    // This always sends the offsets that it is given, whereas consumer.commitOffsets can succeed without sending them.
     await commitOffsetsIfNecessary({ topics: [{ topic, partitions: [{ partition, offset: String(end) }] }] });
   } catch (error) {
     console.error(`${group}: commit failed: ${error}`);
@@ -66,7 +66,7 @@ function newConsumer(brokers, group) {
   });
 }
 
-// The library restarts after only some crashes, so this replaces the consumer after any.
+// kafkajs restarts a consumer after only some kinds of crash, so this loop replaces the consumer after every crash.
 async function member(brokers, topic, group, inputEnded) {
   for (let ended = false; !ended; ) {
     const consumer = newConsumer(brokers, group);
@@ -93,7 +93,7 @@ async function main([bootstrap, topic, groups = "", ...options]) {
   const inputEnded = new Promise((resolve) => process.stdin.on("end", () => resolve(true)).resume());
   const members = counts.flatMap(([, group, count]) => Array(Number(count)).fill(group));
   await Promise.all(members.map((group) => member(bootstrap.split(","), topic, group, inputEnded)));
-  // A crashed consumer can leave sockets and timers behind.
+  // Exit explicitly once stdout is flushed, because a crashed consumer can leave sockets and timers behind.
   process.stdout.write("", () => process.exit(0));
 }
 

@@ -1,6 +1,7 @@
 """Tails the orders workload through librdkafka: BOOTSTRAP TOPIC SKIPPED COUNTED
 
-Latency runs from a record's timestamp, which orders.py sets to the moment that it was due.
+It ignores the first SKIPPED records, and prints the end-to-end latency of the next COUNTED. Latency is measured from a
+record's timestamp, which orders.py sets to the moment that the record was due to be sent.
 """
 
 import json

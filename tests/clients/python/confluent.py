@@ -27,7 +27,7 @@ def produce(topic: str, settings: Settings) -> None:
         else:
             acknowledgements.failed(index, error)
 
-    # Reports come only from poll, and must keep coming while the main thread waits for input.
+    # Delivery reports come only from poll, and must keep coming while the main thread waits for input.
     def poll() -> None:
         while not input_ended.is_set():
             producer.poll(0.05)
@@ -52,14 +52,14 @@ def produce(topic: str, settings: Settings) -> None:
 def consume(topic: str, settings: Settings) -> None:
     start = int(settings.pop("from", OFFSET_INVALID))
     follows = settings.pop("follow", None) is not None
-    # The library insists on a group's name even when no group is joined.
+    # The library requires a group id even when no group is joined.
     group: Settings = {"group.id": "unused", "enable.auto.commit": False, "auto.offset.reset": "earliest"}
     consumer = Consumer(group | {"enable.partition.eof": not follows, "check.crcs": True} | settings)
     metadata = consumer.list_topics(topic, TIMEOUT_SECONDS).topics[topic]
     if metadata.error is not None:
         raise KafkaException(metadata.error)
     unfinished = set(metadata.partitions)
-    # With no offset given, it first asks whether the group has one.
+    # Without `from`, the start is OFFSET_INVALID, so librdkafka first asks whether the group has committed an offset.
     consumer.assign([TopicPartition(topic, partition, start) for partition in unfinished])
     while unfinished:
         for message in consumer.consume(1000, 0.05):
@@ -92,7 +92,7 @@ def groups(topic: str, settings: Settings) -> None:
 
 def ends(topic: str, settings: Settings) -> None:
     count = int(settings.pop("partitions"))
-    # It has no topic of its own, so on each new connection it asks for the brokers alone.
+    # This consumer subscribes to nothing, so on each new connection its Metadata request asks for no topics.
     consumer = Consumer({"group.id": "unused"} | settings)
     for partition in range(count):
         print(consumer.get_watermark_offsets(TopicPartition(topic, partition), TIMEOUT_SECONDS)[1])
@@ -112,7 +112,7 @@ def delete(topic: str, settings: Settings) -> None:
 
 def main() -> None:
     command, bootstrap, topic, *settings = sys.argv[1:]
-    commands = {one.__name__: one for one in (produce, consume, brokers, groups, ends, create, delete)}
+    commands = {run.__name__: run for run in (produce, consume, brokers, groups, ends, create, delete)}
     commands[command](topic, {"bootstrap.servers": bootstrap} | parse_settings(settings))
 
 

@@ -24,7 +24,7 @@ expected-statuses = ["400", "404", "409", "413", "416", "422"]
 
 @schemathesis.hook
 def before_call(_context: schemathesis.HookContext, case: schemathesis.Case[Any], _options: dict[str, object]) -> None:
-    """A tail that is given no end has none."""
+    """Gives each tail a `wait`, because without one it would stream forever."""
     if case.path.endswith("/tail") and isinstance(case.query, dict):
         case.query.setdefault("wait", "0s")
 

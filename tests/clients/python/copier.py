@@ -14,8 +14,8 @@ from typing import TypeVar
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
 TIMEOUT_SECONDS = 60
-# librdkafka marks errors as retriable only in its calls for transactions. A consumer's calls end in these when a
-# broker comes or goes.
+# librdkafka marks errors as retriable only in its transactional calls. A consumer's calls fail with these codes when a
+# broker starts or stops.
 TRANSIENT = {
     KafkaError._DESTROY_BROKER,
     KafkaError._TRANSPORT,
@@ -42,26 +42,27 @@ class Copier:
         common = {"bootstrap.servers": bootstrap, "reconnect.backoff.max.ms": "500"}
         self.target = target
         self.producer = Producer(common | {"transactional.id": source, "batch.num.messages": "10"})
-        # This comes first, because it settles the offsets of a transaction that the last copier left open.
+        # This must come before reading the group's offsets, because it ends any transaction that the last copier left
+        # open, and with it that transaction's offsets.
         retry(self.producer.init_transactions)
         group = {"group.id": source, "enable.auto.commit": "false", "fetch.wait.max.ms": "50"}
         self.consumer = Consumer(common | group)
         numbers = retry(lambda: self.consumer.list_topics(source, TIMEOUT_SECONDS)).topics[source].partitions
         self.partitions = [TopicPartition(source, number) for number in numbers]
-        ranges = [retry(partial(self.consumer.get_watermark_offsets, one, TIMEOUT_SECONDS)) for one in self.partitions]
+        ranges = [retry(partial(self.consumer.get_watermark_offsets, tp, TIMEOUT_SECONDS)) for tp in self.partitions]
         self.total = sum(end for _, end in ranges)
         self.remaining = 0
         self.processed = 0
         self.rewind()
 
     def rewind(self) -> None:
-        """Goes by the broker's offsets, so that wrong ones would show in the copy."""
+        """Seeks to the offsets that the broker has for the group, so that wrong ones would show in the copy."""
         committed = retry(lambda: self.consumer.committed(self.partitions, TIMEOUT_SECONDS))
-        for one in committed:
-            if one.error is not None:
-                raise KafkaException(one.error)
-        self.remaining = self.total - sum(max(one.offset, 0) for one in committed)
-        self.consumer.assign([TopicPartition(one.topic, one.partition, max(one.offset, 0)) for one in committed])
+        for tp in committed:
+            if tp.error is not None:
+                raise KafkaException(tp.error)
+        self.remaining = self.total - sum(max(tp.offset, 0) for tp in committed)
+        self.consumer.assign([TopicPartition(tp.topic, tp.partition, max(tp.offset, 0)) for tp in committed])
 
     def copy(self, size: int) -> None:
         messages = self.consumer.consume(min(size, self.remaining), 0.2)
@@ -83,7 +84,7 @@ class Copier:
                 self.remaining -= len(messages)
                 self.processed += len(messages)
                 return
-            # An abort drops what has not been sent.
+            # Flush first, or the abort would drop the unsent records and the broker would never see them.
             self.producer.flush()
         except KafkaException as failure:
             if not failure.args[0].txn_requires_abort():

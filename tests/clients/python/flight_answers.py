@@ -1,6 +1,7 @@
-"""Prints the flights' count, each carrier's mean delay and each aircraft's latest flight: HOW PATH [FROM UNTIL].
+"""Prints the flights' count, each carrier's mean delay and each aircraft's latest flight: ENGINE PATH [FROM UNTIL]
 
-HOW is `source`, for DuckDB on the JSON Lines between two dates, or `duckdb` or `pyarrow`, for that engine on an export.
+With the ENGINE `source`, DuckDB reads the original JSON Lines between two dates. With `duckdb` or `pyarrow`, that
+library reads an export.
 """
 
 import sys
@@ -39,8 +40,8 @@ def by_duckdb(query: str, parameters: dict[str, str]) -> tuple[int, Rows, Rows]:
 def by_pyarrow(export: str) -> tuple[int, Rows, Rows]:
     for path in Path(export).glob("*/*.parquet"):
         group = pyarrow.parquet.read_metadata(path).row_group(0)
-        assert all(group.column(at).compression == "ZSTD" for at in range(group.num_columns))
-        assert all(group.column(at).statistics.has_min_max for at in range(3))
+        assert all(group.column(index).compression == "ZSTD" for index in range(group.num_columns))
+        assert all(group.column(index).statistics.has_min_max for index in range(3))
     flights = pyarrow.dataset.dataset(export, partitioning="hive").to_table()
     delays = flights.group_by("carrier").aggregate([("dep_delay", "mean")]).to_pylist()
     lasts = flights.filter(pyarrow.compute.field("tailnum").is_valid()).group_by("tailnum")
@@ -51,12 +52,12 @@ def by_pyarrow(export: str) -> tuple[int, Rows, Rows]:
 
 
 def main() -> None:
-    how, path, *dates = sys.argv[1:]
-    if how == "source":
+    engine, path, *dates = sys.argv[1:]
+    if engine == "source":
         start, until = dates or ("0", "9")
         count, delays, latest = by_duckdb(SOURCE, {"path": path, "start": start, "until": until})
     else:
-        count, delays, latest = by_pyarrow(path) if how == "pyarrow" else by_duckdb(EXPORT, {"path": path})
+        count, delays, latest = by_pyarrow(path) if engine == "pyarrow" else by_duckdb(EXPORT, {"path": path})
     print("count", count)
     for carrier, delay in sorted(delays):
         print("delay", carrier, None if delay is None else f"{delay:.9f}")

@@ -1,4 +1,4 @@
-"""One librdkafka client, as fast as it goes. Flood.java and go/flood are its twins.
+"""Measures the throughput of one librdkafka client. Flood.java and go/flood do the same for other libraries.
 
 produce BOOTSTRAP TOPIC WARM_UP_SECONDS SECONDS [SETTING=VALUE]...
 consume BOOTSTRAP TOPIC RECORDS
@@ -32,8 +32,8 @@ def produce(bootstrap: str, topic: str, warm_up_seconds: str, seconds: str, *set
     producer = Producer({"bootstrap.servers": bootstrap} | parse_settings(settings))
     producer.list_topics(topic, 60)
 
-    def flood(span: float) -> None:
-        end = time.monotonic() + span
+    def flood(duration_seconds: float) -> None:
+        end = time.monotonic() + duration_seconds
         while time.monotonic() < end:
             try:
                 for value in itertools.islice(values, 100):
@@ -66,7 +66,7 @@ def consume(bootstrap: str, topic: str, records: str) -> None:
 
 def report(start: float, records: int) -> None:
     print(json.dumps({"seconds": time.monotonic() - start, "value_bytes": records * VALUE_BYTES}), flush=True)
-    # What the producer still holds is of no interest.
+    # Exit without flushing, since records that are still buffered are not part of the measurement.
     os._exit(0)
 
 

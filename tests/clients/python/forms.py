@@ -11,13 +11,13 @@ from typing import Any
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
 
-def bytes_in(form: dict[str, Any], name: str) -> bytes | None:
-    if f"{name}_base64" in form:
-        return base64.b64decode(form[f"{name}_base64"])
-    return None if form[name] is None else str(form[name]).encode()
+def decode_field(record: dict[str, Any], name: str) -> bytes | None:
+    if f"{name}_base64" in record:
+        return base64.b64decode(record[f"{name}_base64"])
+    return None if record[name] is None else str(record[name]).encode()
 
 
-def field(name: str, raw: bytes | str | None) -> dict[str, str | None]:
+def encode_field(name: str, raw: bytes | str | None) -> dict[str, str | None]:
     if not isinstance(raw, bytes):
         return {name: raw}
     try:
@@ -29,10 +29,10 @@ def field(name: str, raw: bytes | str | None) -> dict[str, str | None]:
 def produce(address: str, topic: str) -> None:
     producer = Producer({"bootstrap.servers": address, "enable.idempotence": True})
     for line in sys.stdin.buffer:
-        form = json.loads(line)
-        headers: Any = [(header["key"], bytes_in(header, "value")) for header in form["headers"]]
-        key, value = bytes_in(form, "key"), bytes_in(form, "value")
-        producer.produce(topic, key=key, value=value, partition=0, timestamp=form["timestamp"], headers=headers)
+        record = json.loads(line)
+        headers: Any = [(header["key"], decode_field(header, "value")) for header in record["headers"]]
+        key, value = decode_field(record, "key"), decode_field(record, "value")
+        producer.produce(topic, key=key, value=value, partition=0, timestamp=record["timestamp"], headers=headers)
     producer.flush()
 
 
@@ -42,8 +42,8 @@ def consume(address: str, topic: str) -> None:
     consumer.assign([TopicPartition(topic, 0, OFFSET_BEGINNING)])
     for message in consumer.consume(end - start):
         pairs: Any = message.headers() or []
-        headers = [{"key": key, **field("value", value)} for key, value in pairs]
-        payload = field("key", message.key()) | field("value", message.value())
+        headers = [{"key": key, **encode_field("value", value)} for key, value in pairs]
+        payload = encode_field("key", message.key()) | encode_field("value", message.value())
         print(json.dumps({"partition": 0, "timestamp": message.timestamp()[1], **payload, "headers": headers}))
     consumer.close()
 

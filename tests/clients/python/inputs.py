@@ -21,6 +21,7 @@ DUCKDB_TYPES = """
 
 
 def flights(source: str) -> None:
+    """Writes the flights as several layouts of JSON, and as Parquet with each codec."""
     rows = [json.loads(line) for line in Path(source).read_text().splitlines()]
     Path("array.json").write_text(json.dumps(rows))
     Path("pretty.json").write_text(json.dumps(rows, indent=2))
@@ -35,6 +36,7 @@ def flights(source: str) -> None:
 
 
 def types() -> None:
+    """Writes Parquet files with unusual column types and extreme values."""
     columns = {
         "big": pa.array([2**64 - 1, None], pa.uint64()),
         "least": pa.array([-(2**63), 0]),
@@ -68,6 +70,7 @@ def types() -> None:
 
 
 def bombs() -> None:
+    """Writes small Parquet files that become very large when they are decoded."""
     indices = pa.repeat(pa.scalar(0, pa.int32()), 100_000)
     repeated = pa.DictionaryArray.from_arrays(indices, pa.array(["x" * 500_000]))
     pq.write_table(pa.table({"text": repeated}), "rows.parquet", compression="zstd")

@@ -46,14 +46,14 @@ def consume(topic: str, settings: Settings) -> None:
     consumer.close()
 
 
-def typed(value: str) -> str | int | bool | None:
+def parse_value(value: str) -> str | int | bool | None:
     words = {"true": True, "false": False, "none": None}
     return int(value) if value.isdigit() else words.get(value, value)
 
 
 def main() -> None:
     command, bootstrap, topic, *pairs = sys.argv[1:]
-    settings = {name.replace(".", "_"): typed(value) for name, value in parse_settings(pairs).items()}
+    settings = {name.replace(".", "_"): parse_value(value) for name, value in parse_settings(pairs).items()}
     {"produce": produce, "consume": consume}[command](topic, {"bootstrap_servers": bootstrap} | settings)
 
 

@@ -18,7 +18,7 @@ QUERY = """
 
 def main() -> None:
     (path,) = sys.argv[1:]
-    # JSON support is built in, so nothing may be downloaded.
+    # DuckDB has JSON support built in, and must not download any extension.
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
         for (line,) in connection.execute(QUERY, {"path": path}).fetchall():
             print(line)

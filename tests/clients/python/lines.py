@@ -1,4 +1,4 @@
-"""The lines that the client programs read and print; ../README.md describes them."""
+"""Parses and prints the client programs' tab-separated lines, which ../README.md describes."""
 
 import sys
 import threading

@@ -1,4 +1,4 @@
-"""A group member made of aiokafka, for members.py."""
+"""Runs a group member with aiokafka, for members.py."""
 
 import asyncio
 from contextlib import suppress
@@ -21,7 +21,7 @@ REBALANCE_MS = 30_000
 
 
 class Listener(ConsumerRebalanceListener):  # type: ignore[misc]
-    """Holds a rebalance, which runs in the background, until any commit has ended."""
+    """Delays a rebalance, which aiokafka runs in the background, until the commit in progress has ended."""
 
     def __init__(self, member: Member) -> None:
         self.member = member
@@ -52,11 +52,12 @@ async def consume(member: Member, consumer: AIOKafkaConsumer) -> None:
                     await consumer.commit({TopicPartition(*partition): end for partition, end in ends.items()})
                     member.committed(ends)
                 except KafkaError as error:
-                    member.note("commit failed", error)
+                    member.log_error("commit failed", error)
 
 
 async def keep_consuming(member: Member) -> None:
-    # Some errors end the library's background tasks for good, so any but a commit's gets a new consumer.
+    # Some errors stop the library's background tasks permanently, so every error but a failed commit replaces the
+    # consumer.
     while not input_ended.is_set():
         consumer = AIOKafkaConsumer(
             bootstrap_servers=member.bootstrap.split(","),
@@ -74,12 +75,12 @@ async def keep_consuming(member: Member) -> None:
         try:
             await consume(member, consumer)
         except KafkaError as error:
-            member.note("consumer failed", error)
+            member.log_error("consumer failed", error)
             await asyncio.sleep(BACKOFF_SECONDS)
         try:
             await consumer.stop()
         except KafkaError as error:
-            member.note("leaving failed", error)
+            member.log_error("leaving failed", error)
         member.forget_all()
 
 

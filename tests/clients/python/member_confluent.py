@@ -1,4 +1,4 @@
-"""A group member made of confluent-kafka, for members.py."""
+"""Runs a group member with confluent-kafka, for members.py."""
 
 from typing import Any, cast
 
@@ -49,8 +49,8 @@ def settings_of(member: Member) -> dict[str, Any]:
 
 
 def poll(member: Member, consumer: Consumer, last: dict[Partition, int]) -> None:
-    """`last` has the latest offset polled from each partition since it was assigned."""
-    # One at a time: consume() hides which of its records came before a rebalance callback that it ran.
+    """Polls up to a batch. `last` holds the latest offset polled from each partition since it was assigned."""
+    # Records are polled singly, because consume() hides which of them came before a rebalance callback that it ran.
     for index in range(BATCH_RECORDS):
         message = consumer.poll(0 if index else BACKOFF_SECONDS)
         if message is None:
@@ -58,31 +58,32 @@ def poll(member: Member, consumer: Consumer, last: dict[Partition, int]) -> None
         error = message.error()
         if error is None:
             partition, offset = cast(Partition, (message.topic(), message.partition())), cast(int, message.offset())
-            # librdkafka pauses the partitions that it keeps through a rebalance, and a pause that meets a poll makes it
-            # fetch that one record again. No offset of the group's has a part in that.
+            # librdkafka pauses the partitions that it keeps through a rebalance, and a pause that races with a poll
+            # makes it fetch that one record again. The group's offsets play no part in that, so it is not reported as a
+            # read.
             if last.get(partition) == offset:
-                member.note("polled twice", (partition, offset))
+                member.log_error("polled twice", (partition, offset))
             else:
                 member.polled(partition, offset)
             last[partition] = offset
         elif error.fatal() or error.code() == KafkaError._FATAL:
             raise KafkaException(error)
         else:
-            member.note("poll failed", error)
+            member.log_error("poll failed", error)
 
 
 def commit(member: Member, consumer: Consumer, ends: dict[Partition, int]) -> None:
     offsets = [TopicPartition(topic, partition, end) for (topic, partition), end in ends.items()]
     try:
-        answers = consumer.commit(offsets=offsets, asynchronous=False)
+        results = consumer.commit(offsets=offsets, asynchronous=False)
     except KafkaException as error:
-        member.note("commit failed", error)
+        member.log_error("commit failed", error)
         return
-    for answer in answers:
-        if answer.error is None:
-            member.committed([(answer.topic, answer.partition)])
+    for result in results:
+        if result.error is None:
+            member.committed([(result.topic, result.partition)])
         else:
-            member.note("commit failed", answer.error)
+            member.log_error("commit failed", result.error)
 
 
 def run(member: Member) -> None:
@@ -94,8 +95,8 @@ def run(member: Member) -> None:
 
     def revoked(_: Consumer, partitions: list[TopicPartition]) -> None:
         member.forget(partitions)
-        for one in partitions:
-            last.pop((one.topic, one.partition), None)
+        for tp in partitions:
+            last.pop((tp.topic, tp.partition), None)
 
     consumer = Consumer(settings_of(member))
     consumer.subscribe([member.topic], on_assign=assigned, on_revoke=revoked, on_lost=revoked)

@@ -1,4 +1,4 @@
-"""A group member made of kafka-python, for members.py."""
+"""Runs a group member with kafka-python, for members.py."""
 
 import time
 
@@ -51,7 +51,7 @@ def connect(member: Member) -> KafkaConsumer | None:
                 max_poll_records=BATCH_RECORDS,
             )
         except KafkaError as error:
-            member.note("connecting failed", error)
+            member.log_error("connecting failed", error)
             time.sleep(BACKOFF_SECONDS)
     return None
 
@@ -81,6 +81,6 @@ def run(member: Member) -> None:
         try:
             poll_and_commit(member, consumer, listener)
         except KafkaError as error:
-            member.note("poll or commit failed", error)
+            member.log_error("poll or commit failed", error)
             time.sleep(BACKOFF_SECONDS)
     consumer.close()

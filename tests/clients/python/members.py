@@ -1,4 +1,7 @@
-"""Members of groups: confluent|kafka-python|aiokafka BOOTSTRAP TOPIC GROUP:COUNT[,GROUP:COUNT]... [OPTION=VALUE]..."""
+"""Runs consumer group members with one of the Python libraries. ../README.md describes their options and output.
+
+members.py confluent|kafka-python|aiokafka BOOTSTRAP TOPIC GROUP:COUNT[,GROUP:COUNT]... [OPTION=VALUE]...
+"""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""What the group members of every library share; ../README.md describes their lines."""
+"""The settings and bookkeeping that the Python group members share. ../README.md describes their output."""
 
 import sys
 import threading
@@ -28,42 +28,44 @@ class HasPartition(Protocol):
 
 
 @dataclass
-class Run:
+class OffsetRange:
+    """Consecutive offsets from `first` up to, but not including, `end`."""
+
     first: int
     end: int
 
 
 class Member:
-    """One member's arguments, and the runs that it has polled but not yet committed."""
+    """One member's arguments, and the offset ranges that it has polled but not yet committed."""
 
     def __init__(self, bootstrap: str, topic: str, group: str, number: int, options: dict[str, str]) -> None:
         self.bootstrap, self.topic, self.group, self.number, self.options = bootstrap, topic, group, number, options
-        self._batch: dict[Partition, list[Run]] = {}
-        self._uncommitted: dict[Partition, list[Run]] = {}
+        self._batch: dict[Partition, list[OffsetRange]] = {}
+        self._uncommitted: dict[Partition, list[OffsetRange]] = {}
 
     def polled(self, partition: Partition, offset: int) -> None:
-        runs = self._batch.setdefault(partition, [])
-        if runs and runs[-1].end == offset:
-            runs[-1].end += 1
+        ranges = self._batch.setdefault(partition, [])
+        if ranges and ranges[-1].end == offset:
+            ranges[-1].end += 1
         else:
-            runs.append(Run(offset, offset + 1))
+            ranges.append(OffsetRange(offset, offset + 1))
 
     def finish_batch(self) -> dict[Partition, int]:
         """Prints the batch, and returns the offsets to commit, those of earlier failed commits included."""
-        for partition, runs in self._batch.items():
-            self._print_runs("read", partition, runs)
-            self._uncommitted.setdefault(partition, []).extend(runs)
+        for partition, ranges in self._batch.items():
+            self._print_ranges("read", partition, ranges)
+            self._uncommitted.setdefault(partition, []).extend(ranges)
         self._batch.clear()
-        return {partition: runs[-1].end for partition, runs in self._uncommitted.items()}
+        return {partition: ranges[-1].end for partition, ranges in self._uncommitted.items()}
 
     def committed(self, partitions: Iterable[Partition]) -> None:
         for partition in partitions:
-            self._print_runs("committed", partition, self._uncommitted.pop(partition, []))
+            self._print_ranges("committed", partition, self._uncommitted.pop(partition, []))
 
     def forget(self, revoked: Iterable[HasPartition]) -> None:
-        for one in revoked:
-            self._batch.pop((one.topic, one.partition), None)
-            self._uncommitted.pop((one.topic, one.partition), None)
+        for tp in revoked:
+            self._batch.pop((tp.topic, tp.partition), None)
+            self._uncommitted.pop((tp.topic, tp.partition), None)
 
     def forget_all(self) -> None:
         self._batch.clear()
@@ -74,9 +76,9 @@ class Member:
             sys.stdout.write("\t".join(map(str, (event, self.group, *fields))) + "\n")
             sys.stdout.flush()
 
-    def note(self, what: str, error: object) -> None:
+    def log_error(self, what: str, error: object) -> None:
         sys.stderr.write(f"{self.group}: {what}: {error!r}\n")
 
-    def _print_runs(self, event: str, partition: Partition, runs: list[Run]) -> None:
-        for run in runs:
-            self.print(event, *partition, run.first, run.end)
+    def _print_ranges(self, event: str, partition: Partition, ranges: list[OffsetRange]) -> None:
+        for offsets in ranges:
+            self.print(event, *partition, offsets.first, offsets.end)

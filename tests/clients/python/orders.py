@@ -1,6 +1,7 @@
 """The orders workload through librdkafka: BOOTSTRAP TOPIC WARM_UP_SECONDS SECONDS [SETTING=VALUE]...
 
-Latency runs from the moment a record was due, so a producer that falls behind cannot hide it. Orders.java is its twin.
+Latency is measured from the moment that a record was due to be sent, so a producer that falls behind cannot hide it.
+Orders.java runs the same workload with the Java client.
 """
 
 import json
@@ -34,14 +35,14 @@ def main() -> None:
         if index >= warm_up:
             latencies_ms.append((time.monotonic() - due) * 1000)
 
-    # Connecting and getting a producer id would leave a backlog that outlasts the warm-up.
+    # Send one record first, or connecting and getting a producer id would leave a backlog that outlasts the warm-up.
     producer.produce(topic, values[0], on_delivery=partial(report, -1, 0))
     producer.flush()
 
     start, start_ms = time.monotonic(), time.time() * 1000
     for index in range(total):
         due = start + index / RECORDS_PER_SECOND
-        # poll counts whole milliseconds, and would spin on less.
+        # poll's timeout is in whole milliseconds, so a shorter one would make this loop spin.
         while time.monotonic() < due:
             producer.poll(0.001)
         if index == warm_up:

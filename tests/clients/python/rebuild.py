@@ -28,7 +28,7 @@ MICROS_PER_UNIT: dict[str, int | Decimal] = {
 
 
 def parse(text: str | bytes) -> Json:
-    """With every number exact."""
+    """Parses JSON with every number as a Decimal, so that none is rounded."""
     return json.loads(text, parse_float=Decimal, parse_int=Decimal, parse_constant=Decimal)
 
 
@@ -40,7 +40,7 @@ def from_column(cell: Cell, kind: Json) -> Json:
             present = (field for field in fields if cell[field["column"]] is not None)
             return {field["name"]: from_column(cell[field["column"]], field["type"]) for field in present}
         case {"list": element}:
-            return [from_column(one, element) for one in cell]
+            return [from_column(item, element) for item in cell]
         case "int32" | "int64" | "double":
             return Decimal(repr(cell))
         case "json":
@@ -63,7 +63,7 @@ def merge(typed: Json, rest: Json) -> Json:
 
 
 def is_same(left: Json, right: Json) -> bool:
-    """Python would take true for 1, and 0 for -0."""
+    """Compares JSON values strictly. Python's == would take true for 1, and 0 for -0."""
     if type(left) is not type(right):
         return False
     if isinstance(left, dict):
@@ -86,7 +86,7 @@ def check(row: dict[str, Any], fields: Json, folder: str, record: dict[str, Any]
     assert (row["_far_timestamp"] or timestamp_ms) == record["timestamp"]
     assert date.fromisoformat(folder.removeprefix("date=")) == row["_timestamp"].date()
     assert row["_key"] == field(record, "key")
-    assert row["_headers"] == [{name: field(one, name) for name in ("key", "value")} for one in record["headers"]]
+    assert row["_headers"] == [{name: field(pair, name) for name in ("key", "value")} for pair in record["headers"]]
     value = field(record, "value")
     assert row["_tombstone"] == (value is None)
     if value is None or row["_value"] is not None:

@@ -1,6 +1,6 @@
 """Prints what Spark's Kafka source reads, as `consume` would: JARS batch|stream BOOTSTRAP TOPIC FROM_MS UNTIL_MS.
 
-A stream cannot be given an end, and stops at the topic's.
+A streaming read cannot be given an end time, so it ignores UNTIL_MS and stops at the end of the topic.
 """
 
 import sys
@@ -12,7 +12,7 @@ RECORDS_PER_TRIGGER = 20_000
 
 
 def main() -> None:
-    jars, how, bootstrap, topic, start, until = sys.argv[1:]
+    jars, mode, bootstrap, topic, start, until = sys.argv[1:]
     source = {
         "kafka.bootstrap.servers": bootstrap,
         "subscribe": topic,
@@ -20,7 +20,7 @@ def main() -> None:
         "includeHeaders": "true",
     }
     with session({"spark.driver.extraClassPath": f"{jars}/*"}) as spark:
-        if how == "batch":
+        if mode == "batch":
             table = spark.read.format("kafka").options(**source, endingTimestamp=until).load()
         else:
             stream = spark.readStream.format("kafka").options(**source, maxOffsetsPerTrigger=RECORDS_PER_TRIGGER).load()

@@ -1,4 +1,4 @@
-"""A small Spark that stays on loopback, and in the working directory."""
+"""Starts a small local Spark session that listens only on loopback and keeps its files in the working directory."""
 
 from pathlib import Path
 

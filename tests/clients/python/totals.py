@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-# The counts of rows, ids, different ids and coupons, the sums of amount and fee, and the greatest account.
+# In order: the counts of rows, ids, distinct ids and coupons, the sums of amount and fee, and the greatest account.
 Totals = Iterable[Any]
 SQL = "SELECT count(*), count(id), count(DISTINCT id), count(coupon), sum(amount), sum(ship.fee), max(account) FROM t"
 

@@ -13,8 +13,8 @@ from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 METADATA_TIMEOUT_SECONDS = 60
 
 
-def insist(call: Callable[[], object]) -> bool:
-    """Returns false if the transaction has to be aborted."""
+def retry(call: Callable[[], object]) -> bool:
+    """Repeats a call until it succeeds or fails permanently. Returns False if the transaction has to be aborted."""
     while True:
         try:
             call()
@@ -32,10 +32,10 @@ def main() -> None:
     bootstrap, topic, *settings = sys.argv[1:]
     config = {"bootstrap.servers": bootstrap, "transactional.id": topic, "transaction.timeout.ms": "600000"}
     config |= dict(setting.split("=", 1) for setting in settings)
-    # This consumer only names the group, and has no broker to connect to.
+    # This consumer exists only to supply the group's metadata, so it is given no broker to connect to.
     group = Consumer({"group.id": config.pop("group")}).consumer_group_metadata() if "group" in config else None
     producer = Producer(config)
-    insist(producer.init_transactions)
+    retry(producer.init_transactions)
     partitions = producer.list_topics(topic, METADATA_TIMEOUT_SECONDS).topics[topic].partitions
     for number, _ in enumerate(sys.stdin):
         producer.begin_transaction()
@@ -43,10 +43,10 @@ def main() -> None:
             producer.produce(topic, str(number), partition=partition)
         producer.flush()
         offsets = [TopicPartition(topic, 0, number)]
-        is_whole = group is None or insist(partial(producer.send_offsets_to_transaction, offsets, group))
-        is_committed = is_whole and number % 3 != 2 and insist(producer.commit_transaction)
+        has_offsets = group is None or retry(partial(producer.send_offsets_to_transaction, offsets, group))
+        is_committed = has_offsets and number % 3 != 2 and retry(producer.commit_transaction)
         if not is_committed:
-            insist(producer.abort_transaction)
+            retry(producer.abort_transaction)
         print("committed" if is_committed else "aborted", number, flush=True)
 
 

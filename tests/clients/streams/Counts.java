@@ -17,7 +17,7 @@ import org.apache.kafka.streams.processor.StateRestoreListener;
 /**
  * Counts flights by destination with Kafka Streams, until the end of stdin: INPUT OUTPUT [SETTING=VALUE]...
  *
- * <p>For each partition of its store that it restores, it prints how many records that took.
+ * <p>Each time that it restores a partition of its state store, it prints the number of records restored.
  */
 public final class Counts implements StateRestoreListener {
     private static final Pattern DESTINATION = Pattern.compile("\"dest\":\"(\\w+)\"");

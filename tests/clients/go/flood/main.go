@@ -1,4 +1,4 @@
-// One franz-go client, as fast as it goes. Flood.java and flood.py are its twins.
+// Measures the throughput of one franz-go client. Flood.java and flood.py do the same for other libraries.
 //
 //	produce BOOTSTRAP TOPIC WARM_UP_SECONDS SECONDS [OPTION=VALUE]...
 //	consume BOOTSTRAP TOPIC RECORDS
@@ -46,7 +46,7 @@ func option(text string) kgo.Opt {
 	}
 }
 
-func produce(options []kgo.Opt, warmUp, span time.Duration) {
+func produce(options []kgo.Opt, warmUp, duration time.Duration) {
 	client, payloads := must(kgo.NewClient(options...)), make([]byte, values*valueBytes)
 	must(rand.Read(payloads))
 	var acknowledged atomic.Int64
@@ -62,7 +62,7 @@ func produce(options []kgo.Opt, warmUp, span time.Duration) {
 	time.Sleep(warmUp)
 	fmt.Println("measuring")
 	start, before := time.Now(), acknowledged.Load()
-	time.Sleep(span)
+	time.Sleep(duration)
 	report(start, acknowledged.Load()-before)
 }
 

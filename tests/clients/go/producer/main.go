@@ -1,6 +1,6 @@
-// A sarama producer with its default settings: produce BOOTSTRAP TOPIC
+// Runs a sarama producer with its default settings: produce BOOTSTRAP TOPIC
 //
-// ../../README.md describes its lines.
+// ../../README.md describes the lines that it reads and prints.
 package main
 
 import (
