@@ -1,9 +1,10 @@
-# MinIO, two writers, two readers and a compactor, for clients on this machine:
+# Runs MinIO, two writers, two readers and a compactor, for clients on this machine:
 #
 #   docker compose --file infra/compose.yaml up --build
 #
-# Its keys are public and it has no logins, so its ports are published on loopback alone. Nodes advertise localhost by
-# name: one that advertises a loopback address is not shown to clients that come through a port mapping.
+# The cluster's keys are public and it has no logins, so its ports are published only on loopback. Nodes advertise the
+# name localhost, because a node that advertises a loopback IP address is hidden from clients that connect through a
+# port mapping.
 name: siltlog
 
 x-store: &store
@@ -34,7 +35,7 @@ x-siltlog: &siltlog
   depends_on:
     init: { condition: service_completed_successfully }
   restart: unless-stopped
-  # A node answers what is in flight for up to 20 s.
+  # A stopping node takes up to 20 s to answer the requests that are in flight.
   stop_grace_period: 30s
 
 services:

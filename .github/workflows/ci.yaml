@@ -16,7 +16,7 @@ jobs:
   ci:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
-    # .ci/run installs Debian's packages, as root.
+    # The job runs in a container because .ci/run installs Debian packages, as root.
     container:
       image: rust:1.95-bookworm
       options: --init

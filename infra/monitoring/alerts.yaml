@@ -1,9 +1,10 @@
-# Prometheus rules. Give each cluster a `job` of its own. Every node shows the cluster's figures, so they take the
-# greatest or the least, never the sum.
+# Prometheus alerting rules. Give each cluster a `job` of its own. Every node reports the whole cluster's figures, so
+# the rules take their maximum or minimum over the nodes, never their sum.
 groups:
   - name: siltlog-groups
     rules:
-      # A partition's margin and lag add up to its retention, so these two fit any. A group's may be of different topics.
+      # A partition's margin and lag add up to its retention, so comparing them suits any retention. The next two rules
+      # use the partitions' series, because a whole group's margin and lag may come from different topics.
       - alert: SiltlogMarginHalfGone
         expr: min by (job, group) (siltlog_group_partition_margin_seconds < siltlog_group_partition_lag_seconds)
         for: 10m
@@ -29,7 +30,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.group }} is {{ $value | humanizeDuration }} behind in {{ $labels.topic }}/{{ $labels.partition }}"
-      # A partition with no commit has no series of its offset, and has not moved either.
+      # A partition with no commit has no committed_offset series. The rule uses `unless` so that it counts as stalled.
       - alert: SiltlogGroupStalled
         expr: |
           count by (job, group) (
@@ -63,7 +64,7 @@ groups:
 
   - name: siltlog-compactor
     rules:
-      # The backlog also shows a compactor that runs from cron, and so has no metrics of its own.
+      # The rule also watches the backlog, because a compactor that runs from cron has no metrics of its own.
       - alert: SiltlogCompactorStalled
         expr: |
           max by (job) (siltlog_compactor_backlog_bytes) > 0

@@ -39,7 +39,7 @@ resource "aws_s3_bucket_versioning" "log" {
   }
 }
 
-# No rule may expire or archive current objects: Siltlog deletes what is dead itself.
+# No rule may expire or archive current objects. Siltlog itself deletes the objects that it no longer needs.
 resource "aws_s3_bucket_lifecycle_configuration" "log" {
   bucket = aws_s3_bucket.log.id
 
@@ -55,7 +55,7 @@ resource "aws_s3_bucket_lifecycle_configuration" "log" {
       days_after_initiation = 7
     }
 
-    # Also with 0 days, for the versions that an earlier setting has left.
+    # This applies even when keep_deleted_days is 0, to remove the versions that an earlier setting left behind.
     noncurrent_version_expiration {
       noncurrent_days = max(var.keep_deleted_days, 1)
     }

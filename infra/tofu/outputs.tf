@@ -1,10 +1,10 @@
 output "store" {
-  description = "For --store."
+  description = "The store's URL, to pass as --store."
   value       = trimsuffix("s3://${aws_s3_bucket.log.bucket}/${var.prefix}", "/")
 }
 
 output "role_arns" {
-  description = "Of the reader, the writer and the compactor."
+  description = "The ARNs of the reader, writer and compactor roles."
   value       = { for name, role in aws_iam_role.role : name => role.arn }
 }
 

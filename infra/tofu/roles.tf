@@ -1,4 +1,4 @@
-# The policies are those that `siltlog init` prints; a test holds the two together.
+# These are the same policies that `siltlog init` prints, and a test checks that they stay the same.
 
 data "aws_partition" "current" {}
 

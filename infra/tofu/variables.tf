@@ -4,7 +4,7 @@ variable "bucket" {
 }
 
 variable "prefix" {
-  description = "Where the log lies in the bucket, with no slash at either end. It may be empty."
+  description = "The key prefix of the log in the bucket, with no slash at either end. It may be empty."
   type        = string
   default     = "log"
 
@@ -15,13 +15,13 @@ variable "prefix" {
 }
 
 variable "name" {
-  description = "Begins the names of the IAM roles."
+  description = "The prefix of the IAM roles' names."
   type        = string
   default     = "siltlog"
 }
 
 variable "keep_deleted_days" {
-  description = "How long the bucket keeps, and bills for, what has been deleted or overwritten. With 0 it has no versions."
+  description = "How many days the bucket keeps, and bills for, deleted or overwritten objects. With 0, versioning is not enabled."
   type        = number
   default     = 0
 
@@ -32,7 +32,7 @@ variable "keep_deleted_days" {
 }
 
 variable "vpc" {
-  description = "Gets a gateway endpoint for S3, which is free; a NAT gateway bills every byte. Null if the VPC has one."
+  description = "The VPC in which to create a gateway endpoint for S3. An endpoint is free, whereas a NAT gateway bills every byte. Leave it null if the VPC already has one."
   type        = object({ id = string, route_table_ids = list(string) })
   default     = null
 }
@@ -50,7 +50,7 @@ variable "trusted_services" {
 }
 
 variable "tags" {
-  description = "For every resource."
+  description = "The tags to put on the bucket, the roles and the VPC endpoint."
   type        = map(string)
   default     = {}
 }

@@ -3,48 +3,48 @@ store: ""
 
 s3:
   region: us-east-1
-  # For a store other than AWS's.
+  # The URL of an S3-compatible store. Leave it empty for AWS.
   endpoint: ""
   # Lets pods ask the machine's instance metadata service for credentials.
   instanceCredentials: false
 
 image:
-  # Required: wherever you have pushed the image of infra/Dockerfile.
+  # Required: the repository to which you have pushed the image built from infra/Dockerfile.
   repository: ""
-  # By default, the chart's appVersion.
+  # The default is the chart's appVersion.
   tag: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# Without logins, whoever reaches a pod can read and delete everything.
+# Requires clients to log in. Without it, whoever reaches a pod can read and delete everything.
 auth: true
-# A Secret of type kubernetes.io/tls. It turns TLS on at every port.
+# The name of a Secret of type kubernetes.io/tls. Setting it turns TLS on at every port.
 tlsSecret: ""
-# A Secret with the key `secret`. By default the chart makes one, and keeps it through upgrades; give your own
-# where manifests are rendered without the cluster, as Argo CD does.
+# The name of a Secret whose key `secret` authenticates the nodes to each other. By default the chart generates one and
+# keeps it through upgrades. Supply your own if manifests are rendered without access to the cluster, as in Argo CD.
 peerSecret: ""
 clusterDomain: cluster.local
-# Names by which HTTP clients reach the nodes, beside those of the Services.
+# Host names by which HTTP clients reach the nodes, in addition to the Services' names.
 httpHosts: []
 
 writer:
   replicas: 2
-  # Siltlog's --memory. Keep the pod's limit a quarter above it.
+  # Siltlog's --memory. Keep the pod's memory limit 25% above it.
   memory: 1GiB
   resources:
     requests: { cpu: "1", memory: 1280Mi }
     limits: { memory: 1280Mi }
   cache:
     size: 1GiB
-    # Any volume's source, such as `ephemeral` with a class of local SSDs. By default, an emptyDir on the machine's disk.
+    # The cache's volume source, such as `ephemeral` with a storage class of local SSDs. The default is an emptyDir.
     volume: {}
   maxUnavailable: 1
   serviceAnnotations: {}
   # A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Not needed where the service account has an IAM role.
   credentialsSecret: ""
-  # Such as eks.amazonaws.com/role-arn.
+  # Annotations for the role's service account, such as eks.amazonaws.com/role-arn.
   serviceAccountAnnotations: {}
-  # More variables, such as SILTLOG_FLUSH_INTERVAL: 250ms.
+  # Extra environment variables, such as SILTLOG_FLUSH_INTERVAL: 250ms.
   env: {}
   podAnnotations: {}
   nodeSelector: {}
@@ -72,13 +72,14 @@ reader:
 
 compactor:
   schedule: "*/5 * * * *"
-  # For the time of a backup. It does not stop a Job that is running, so wait for that.
+  # Set this during a backup. It does not stop a Job that is already running, so wait for that Job to end.
   suspend: false
   gcGrace: 10m
-  # A run that hangs would keep all later ones from starting. One that is killed loses only its present job.
+  # A run is killed after this long, because one that hangs would keep all later runs from starting. A killed run loses
+  # only the work that it had in progress.
   deadlineSeconds: 3600
   memory: 1GiB
-  # The index of what is not yet sealed comes on top of `memory`, and is largest after an outage.
+  # The limit leaves room for the index of unsealed data, which is not part of `memory` and is largest after an outage.
   resources:
     requests: { cpu: "1", memory: 1280Mi }
     limits: { memory: 2560Mi }
@@ -90,11 +91,11 @@ compactor:
   tolerations: []
   affinity: {}
 
-# For the Prometheus Operator.
+# Creates a PodMonitor for the Prometheus Operator.
 podMonitor:
   enabled: false
   labels: {}
   # With auth: a Secret with the `username` and `password` of a user who may describe the cluster, topics and groups.
   loginSecret: ""
-  # With TLS: the endpoint's tlsConfig, with the authority and a serverName that the certificate has.
+  # With TLS: the endpoint's tlsConfig, with the certificate authority and a serverName that the certificate covers.
   tlsConfig: {}

@@ -1,4 +1,4 @@
-{{/* Short enough that the CronJob's name stays within its 52 characters. */}}
+{{/* The prefix of every resource's name. It is truncated so that the CronJob's name stays within 52 characters. */}}
 {{- define "siltlog.name" -}}
 {{ contains "siltlog" .Release.Name | ternary .Release.Name (printf "%s-siltlog" .Release.Name) | trunc 42 | trimSuffix "-" }}
 {{- end }}
@@ -8,14 +8,14 @@ app.kubernetes.io/name: siltlog
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
-{{/* Of (list $ ROLE). */}}
+{{/* The labels that select one role's pods. Takes (list $ ROLE). */}}
 {{- define "siltlog.labels" -}}
 {{- $root := first . -}}
 {{ include "siltlog.selector" $root }}
 app.kubernetes.io/component: {{ last . }}
 {{- end }}
 
-{{/* Of (list $ SUFFIX). */}}
+{{/* A resource's name, namespace and labels. Takes (list $ SUFFIX). */}}
 {{- define "siltlog.metadata" -}}
 {{- $root := first . -}}
 name: {{ include "siltlog.name" $root }}-{{ last . }}
@@ -25,13 +25,13 @@ labels:
   app.kubernetes.io/managed-by: {{ $root.Release.Service }}
 {{- end }}
 
-{{/* What every role's pod has, of (list $ ROLE). */}}
+{{/* The part of the pod spec that all roles share. Takes (list $ ROLE). */}}
 {{- define "siltlog.pod" -}}
 {{- $root := first . -}}
-{{- $own := get $root.Values (last .) -}}
+{{- $roleValues := get $root.Values (last .) -}}
 serviceAccountName: {{ include "siltlog.name" $root }}-{{ last . }}
 automountServiceAccountToken: false
-# They would add variables that begin SILTLOG_.
+# Service links would add environment variables that begin with SILTLOG_, like Siltlog's own settings.
 enableServiceLinks: false
 securityContext:
   runAsNonRoot: true
@@ -45,31 +45,32 @@ imagePullSecrets:
   - name: {{ quote . }}
   {{- end }}
 {{- end }}
-nodeSelector: {{ toJson $own.nodeSelector }}
-tolerations: {{ toJson $own.tolerations }}
-affinity: {{ toJson $own.affinity }}
+nodeSelector: {{ toJson $roleValues.nodeSelector }}
+tolerations: {{ toJson $roleValues.tolerations }}
+affinity: {{ toJson $roleValues.affinity }}
 {{- end }}
 
-{{/* What every role's container has, of (list $ ROLE VARIABLES). The role's own `env` wins over the rest. */}}
+{{/* The part of the container spec that all roles share. Takes (list $ ROLE VARIABLES). The role's `env` overrides
+every other variable. */}}
 {{- define "siltlog.container" -}}
 {{- $values := (first .).Values -}}
-{{- $own := get $values (index . 1) -}}
+{{- $roleValues := get $values (index . 1) -}}
 {{- $env := dict "SILTLOG_STORE" (required "set store to s3://bucket/prefix" $values.store) "SILTLOG_LOG_FORMAT" "json" "AWS_REGION" $values.s3.region -}}
-{{- /* AWS_ENDPOINT_URL would send requests for STS there too. */ -}}
+{{- /* The variable is specific to S3, because AWS_ENDPOINT_URL would send STS requests to that endpoint too. */ -}}
 {{- with $values.s3.endpoint }}{{ $_ := set $env "AWS_ENDPOINT_URL_S3" . }}{{ end -}}
 {{- if $values.s3.instanceCredentials }}{{ $_ := set $env "SILTLOG_INSTANCE_CREDENTIALS" "true" }}{{ end -}}
 {{- range $name, $value := last . }}{{ $_ := set $env $name $value }}{{ end -}}
-{{- range $name, $value := $own.env }}{{ $_ := set $env $name $value }}{{ end -}}
+{{- range $name, $value := $roleValues.env }}{{ $_ := set $env $name $value }}{{ end -}}
 name: siltlog
 image: "{{ required "set image.repository to where you have pushed the image" $values.image.repository }}:{{ $values.image.tag | default (first .).Chart.AppVersion }}"
 imagePullPolicy: {{ $values.image.pullPolicy }}
-resources: {{ toJson $own.resources }}
+resources: {{ toJson $roleValues.resources }}
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities: { drop: [ALL] }
 terminationMessagePolicy: FallbackToLogsOnError
-{{- with $own.credentialsSecret }}
+{{- with $roleValues.credentialsSecret }}
 envFrom:
   - secretRef: { name: {{ quote . }} }
 {{- end }}

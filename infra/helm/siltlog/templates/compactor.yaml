@@ -1,28 +1,29 @@
-{{- $own := .Values.compactor }}
+{{- $roleValues := .Values.compactor }}
 apiVersion: batch/v1
 kind: CronJob
 metadata:
   {{- include "siltlog.metadata" (list $ "compactor") | nindent 2 }}
 spec:
-  schedule: {{ quote $own.schedule }}
-  suspend: {{ $own.suspend }}
-  # Two at once would be safe, and would do the same work twice.
+  schedule: {{ quote $roleValues.schedule }}
+  suspend: {{ $roleValues.suspend }}
+  # Two compactors at once would be safe, but would do the same work twice.
   concurrencyPolicy: Forbid
   startingDeadlineSeconds: 600
   jobTemplate:
     spec:
-      activeDeadlineSeconds: {{ int $own.deadlineSeconds }}
+      activeDeadlineSeconds: {{ int $roleValues.deadlineSeconds }}
       backoffLimit: 0
       template:
         metadata:
           labels:
             {{- include "siltlog.labels" (list $ "compactor") | nindent 12 }}
-          annotations: {{ toJson $own.podAnnotations }}
+          annotations: {{ toJson $roleValues.podAnnotations }}
         spec:
           {{- include "siltlog.pod" (list $ "compactor") | nindent 10 }}
           restartPolicy: Never
-          # The command has no handler for SIGTERM, which as process 1 it would therefore ignore.
+          # This keeps the command from being process 1. It has no handler for SIGTERM, so as process 1 it would ignore
+          # that signal.
           shareProcessNamespace: true
           containers:
             - {{- include "siltlog.container" (list $ "compactor" dict) | nindent 14 }}
-              args: [compact, --gc-grace, {{ quote $own.gcGrace }}, --memory, {{ quote $own.memory }}]
+              args: [compact, --gc-grace, {{ quote $roleValues.gcGrace }}, --memory, {{ quote $roleValues.memory }}]

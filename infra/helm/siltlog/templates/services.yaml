@@ -13,7 +13,8 @@ spec:
     - { name: http, port: 8080, targetPort: http }
 {{- end }}
 ---
-# Gives each pod a name in DNS. Nodes list each other before Kubernetes finds them ready.
+# This headless Service gives each pod a DNS name. It includes pods that are not ready, because nodes advertise each
+# other before Kubernetes marks them ready.
 apiVersion: v1
 kind: Service
 metadata:

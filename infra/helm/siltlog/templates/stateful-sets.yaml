@@ -2,7 +2,7 @@
 {{- $domain := printf "%s.svc.%s" .Release.Namespace .Values.clusterDomain }}
 {{- $scheme := empty .Values.tlsSecret | ternary "HTTP" "HTTPS" }}
 {{- range $role := list "writer" "reader" }}
-{{- $own := get $.Values $role }}
+{{- $roleValues := get $.Values $role }}
 {{- $service := printf "%s-%s" $name $role }}
 {{- $hosts := list $service (printf "%s.%s" $service $.Release.Namespace) (printf "%s.%s.svc" $service $.Release.Namespace) (printf "%s.%s" $service $domain) }}
 {{- $env := dict
@@ -13,23 +13,23 @@
   "SILTLOG_ADVERTISE" (printf "$(POD_NAME).%s-nodes.%s" $name $domain)
   "SILTLOG_PEER_LISTEN" "$(POD_IP):9099"
   "SILTLOG_PEER_SECRET_FILE" "/run/peer/secret"
-  "SILTLOG_MEMORY" $own.memory
+  "SILTLOG_MEMORY" $roleValues.memory
   "SILTLOG_CACHE_DIR" "/var/cache/siltlog"
-  "SILTLOG_CACHE_SIZE" $own.cache.size
+  "SILTLOG_CACHE_SIZE" $roleValues.cache.size
   ($.Values.auth | ternary "SILTLOG_AUTH" "SILTLOG_ALLOW_ANONYMOUS") "true" }}
 {{- if $.Values.tlsSecret }}
 {{- $_ := merge $env (dict "SILTLOG_TLS_CERT" "/run/tls/tls.crt" "SILTLOG_TLS_KEY" "/run/tls/tls.key") }}
 {{- end }}
 ---
 apiVersion: apps/v1
-# A pod keeps its name when it is replaced. Many clients never go back to their bootstrap address, and would be
-# stranded by a rollout that changed every address they know.
+# A StatefulSet's pod keeps its name when it is replaced. Many clients never go back to their bootstrap address, and
+# would be stranded by a rollout that changed every address they know.
 kind: StatefulSet
 metadata:
   {{- include "siltlog.metadata" (list $ $role) | nindent 2 }}
 spec:
-  {{- if not (kindIs "invalid" $own.replicas) }}
-  replicas: {{ $own.replicas }}
+  {{- if not (kindIs "invalid" $roleValues.replicas) }}
+  replicas: {{ $roleValues.replicas }}
   {{- end }}
   serviceName: {{ $name }}-nodes
   # Nodes start in any order. A rollout still replaces one at a time.
@@ -42,10 +42,10 @@ spec:
       labels:
         {{- include "siltlog.labels" (list $ $role) | nindent 8 }}
         siltlog/node: "true"
-      annotations: {{ toJson $own.podAnnotations }}
+      annotations: {{ toJson $roleValues.podAnnotations }}
     spec:
       {{- include "siltlog.pod" (list $ $role) | nindent 6 }}
-      # The pause below, and then up to 20 s for what is in flight.
+      # This covers the preStop sleep below, and then up to 20 s to answer the requests in flight.
       terminationGracePeriodSeconds: 35
       topologySpreadConstraints:
         {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
@@ -73,12 +73,13 @@ spec:
             httpGet: { path: /healthz, port: http, scheme: {{ $scheme }} }
             timeoutSeconds: 5
             failureThreshold: 6
-          # Not /readyz: an outage of the store would empty the Services, and nobody could reach the cached records.
+          # This does not use /readyz, or an outage of the store would empty the Services, and nobody could reach the
+          # cached records.
           readinessProbe:
             httpGet: { path: /healthz, port: http, scheme: {{ $scheme }} }
             timeoutSeconds: 5
           lifecycle:
-            # Until the Service has stopped sending new connections here.
+            # The node keeps serving until the Service has stopped sending it new connections.
             preStop:
               exec: { command: [sleep, "5"] }
           volumeMounts:
@@ -89,7 +90,7 @@ spec:
             {{- end }}
       volumes:
         - name: cache
-          {{- $own.cache.volume | default (dict "emptyDir" dict) | toYaml | nindent 10 }}
+          {{- $roleValues.cache.volume | default (dict "emptyDir" dict) | toYaml | nindent 10 }}
         - name: peer
           secret: { secretName: {{ $.Values.peerSecret | default (printf "%s-peer" $name) | quote }} }
         {{- with $.Values.tlsSecret }}
