@@ -176,7 +176,7 @@ async fn resolve_lost_records(compactor: &Compactor, findings: &VerifyReport, fo
     let left = findings.damage.iter().filter(|damage| damage.lost.is_empty()).count();
     ensure!(
         left == 0,
-        "that leaves {}, which dropping does not mend; see above",
+        "that leaves {}, which dropping does not fix; see above",
         count(left, "damaged or missing object")
     );
     Ok(())

@@ -1,7 +1,7 @@
 // Calls the HTTP API of the node that served the page. URLs are relative, so a proxy may serve the console under any
 // path.
 
-import { reportConnectionStatus } from "./trouble.js";
+import { reportConnectionStatus } from "./connection-status.js";
 
 /** When a request has had no answer for this long, the page says that it is still waiting. */
 const SLOW_MS = 5000;

@@ -1,7 +1,7 @@
 // Refreshes a page while it is visible, and tells the user when it may be out of date.
 
 import { messageOf } from "./api.js";
-import { reportConnectionStatus } from "./trouble.js";
+import { reportConnectionStatus } from "./connection-status.js";
 
 const REFRESH_DELAY_MS = { min: 5000, max: 30000 };
 

@@ -79,7 +79,7 @@ fn dropping_records_does_not_pass_for_mending_a_lost_marker() {
     let marker = store.list("manifest/retired").remove(0);
     siltlog.run_script(&format!(r#"cd "$SILTLOG_STORE"; rm {marker} segments/*"#)).success();
 
-    siltlog.run(&["verify", "--drop-damaged", "--yes"]).assert_fails(1, "dropping does not mend");
+    siltlog.run(&["verify", "--drop-damaged", "--yes"]).assert_fails(1, "dropping does not fix");
     store.write(&marker, Vec::new());
     siltlog.run(&["verify"]).success();
 }

@@ -44,7 +44,7 @@ const FILES: &[(&str, &str)] = files![
     "topic-actions.js",
     "topic.js",
     "topics.js",
-    "trouble.js",
+    "connection-status.js",
     "user.js",
     "watch.js",
     "widgets.js",

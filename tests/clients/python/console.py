@@ -355,10 +355,10 @@ def cross_origin(console: Console, _kafka: str) -> None:
 SCENARIOS = {
     "flights": flights,
     "forms": forms,
-    "slips": mistakes_and_failures,
+    "mistakes_and_failures": mistakes_and_failures,
     "markup": markup,
     "limited": limited,
-    "stranger": cross_origin,
+    "cross_origin": cross_origin,
 }
 
 if __name__ == "__main__":

@@ -225,4 +225,4 @@ def permissions(console: Console, others: list[str]) -> None:
 if __name__ == "__main__":
     chromium, scenario, address, *other_addresses = sys.argv[1:]
     with open_console(chromium, address) as opened:
-        {"losses": losses, "abilities": permissions}[scenario](opened, other_addresses)
+        {"losses": losses, "permissions": permissions}[scenario](opened, other_addresses)

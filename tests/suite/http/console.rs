@@ -49,7 +49,7 @@ fn an_empty_store_is_filled_and_changed_from_the_pages() {
 
 #[test]
 fn a_slip_of_the_hand_or_a_lost_answer_does_no_harm_unannounced() {
-    walk("slips", |_| {});
+    walk("mistakes_and_failures", |_| {});
 }
 
 #[test]
@@ -69,5 +69,5 @@ fn a_user_with_few_rights_is_told_what_is_hidden() {
 
 #[test]
 fn a_page_from_another_origin_reads_and_changes_nothing() {
-    walk("stranger", |_| {});
+    walk("cross_origin", |_| {});
 }

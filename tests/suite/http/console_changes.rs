@@ -31,7 +31,7 @@ fn each_dialog_shows_what_goes_and_acts_on_what_was_shown() {
 
 #[test]
 fn what_the_user_or_the_node_cannot_do_is_not_offered() {
-    walk("abilities", |siltlog| {
+    walk("permissions", |siltlog| {
         ["t", "gone"].into_iter().for_each(|topic| siltlog.create_topic(topic, 1));
         siltlog.run_with_input(&["user", "add", "ann"], "ann").success();
         siltlog.run_with_input(&["user", "add", "root", "--admin"], "root").success();
