@@ -1,4 +1,4 @@
-//! The admin APIs' refusals, by the codes that Kafka's clients turn into exceptions.
+//! The admin APIs refuse bad requests with the error codes that Kafka's clients turn into exceptions.
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
@@ -54,7 +54,7 @@ fn each_topic_of_a_request_is_created_or_refused_by_itself() {
 }
 
 #[test]
-fn what_cannot_be_done_is_refused_and_not_ignored() {
+fn unsupported_requests_are_refused_and_not_ignored() {
     let store = Store::directory();
     let node = Siltlog::new(BINARY, &store).serve(&[]);
     let mut wire = Wire::connect(node.address());
@@ -72,8 +72,8 @@ fn what_cannot_be_done_is_refused_and_not_ignored() {
     assert_eq!(response.topics[0].partitions[0].error_code, Code::PolicyViolation.code());
     assert_eq!(wire.produce("table", wire::batch("keyless")).error_code, Code::InvalidRecord.code());
 
-    let kafkas_own = wire.call(&wire::metadata("__consumer_offsets"), 12);
-    assert_eq!(kafkas_own.topics[0].error_code, Code::UnknownTopicOrPartition.code());
+    let internal_topic = wire.call(&wire::metadata("__consumer_offsets"), 12);
+    assert_eq!(internal_topic.topics[0].error_code, Code::UnknownTopicOrPartition.code());
 
     let broker = alter_configs_request::AlterConfigsResource::default().with_resource_type(4);
     assert_eq!(

@@ -1,5 +1,5 @@
-//! What S3 would charge for: the requests of a flush, a replay and an idle node, counted at the proxy; the
-//! cluster's bill; storage classes; and the estimate.
+//! Tests of what S3 would charge. They count the requests of a flush, a replay and an idle node at the proxy, and check
+//! the cluster's bill, storage classes and `cost --estimate`.
 
 use std::collections::BTreeSet;
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
@@ -15,14 +15,16 @@ use crate::wire::{PRODUCE, Wire, batch_of, produce};
 
 const NO_COMPACTOR: &[&str] = &["--roles", "writer,reader", "--flush-interval", "10ms"];
 
-/// The different requests of a kind for keys in a folder. On a busy machine a stalled one is sent twice, and counts once.
-fn count(store: &Store, kind: Kind, folder: &str) -> usize {
+/// Counts the distinct requests of a kind for keys in a folder. On a busy machine a stalled request is hedged, and the
+/// two attempts count once.
+fn count_requests(store: &Store, kind: Kind, folder: &str) -> usize {
     const MAX_HEDGES: usize = 3;
-    let requests = store.proxy().requests().into_iter().filter(|one| one.kind == kind && one.key.starts_with(folder));
+    let requests =
+        store.proxy().requests().into_iter().filter(|request| request.kind == kind && request.key.starts_with(folder));
     let all = Vec::from_iter(requests.map(|request| (request.key, request.range)));
-    let different = BTreeSet::from_iter(&all).len();
-    assert!(all.len() <= different + MAX_HEDGES, "requests were repeated: {all:?}");
-    different
+    let distinct = BTreeSet::from_iter(&all).len();
+    assert!(all.len() <= distinct + MAX_HEDGES, "requests were repeated: {all:?}");
+    distinct
 }
 
 fn random_batch(size_bytes: usize, seed: u64) -> Bytes {
@@ -32,7 +34,7 @@ fn random_batch(size_bytes: usize, seed: u64) -> Bytes {
 }
 
 #[test]
-fn a_flush_is_one_put_whatever_its_partitions_and_two_if_it_is_large() {
+fn a_flush_costs_one_put_for_any_number_of_partitions_and_two_if_it_is_large() {
     if skipped_without(&[Tool::Minio]) {
         return;
     }
@@ -50,13 +52,13 @@ fn a_flush_is_one_put_whatever_its_partitions_and_two_if_it_is_large() {
         for _ in 0..10 {
             assert_eq!(wire.call(&request, PRODUCE).responses[0].partition_responses[0].error_code, 0);
         }
-        let puts = ["manifest/commits/", "segments/", ""].map(|folder| count(&store, Kind::Put, folder));
+        let puts = ["manifest/commits/", "segments/", ""].map(|folder| count_requests(&store, Kind::Put, folder));
         assert_eq!(puts, [10, segments, 10 + segments], "for {partitions} batches of {batch_bytes} bytes");
     }
 }
 
 #[test]
-fn a_replay_reads_sealed_records_once_and_five_blocks_to_a_get() {
+fn a_replay_reads_sealed_records_once_with_five_blocks_per_get() {
     const BATCHES: i64 = 60;
     if skipped_without(&[Tool::Minio]) {
         return;
@@ -75,14 +77,15 @@ fn a_replay_reads_sealed_records_once_and_five_blocks_to_a_get() {
         store.proxy().clear();
         let mut wire = Wire::connect(reader.address());
         (0..BATCHES).for_each(|offset| assert!(wire.fetch("t", offset).records.unwrap().len() > 1_000_000));
-        count(&store, Kind::Get, "segments/")
+        count_requests(&store, Kind::Get, "segments/")
     };
-    // The footer, two fetches before read-ahead begins, and the rest.
+    // The first replay reads the footer, one block for each of the two fetches before read-ahead begins, and then five
+    // blocks per GET. The second is served from the cache.
     assert_eq!([replay(), replay()], [1 + 2 + 58usize.div_ceil(5), 0]);
 }
 
 #[test]
-fn an_idle_node_only_looks_for_the_next_commit() {
+fn an_idle_node_only_polls_for_the_next_commit() {
     if skipped_without(&[Tool::Minio]) {
         return;
     }
@@ -94,7 +97,7 @@ fn an_idle_node_only_looks_for_the_next_commit() {
     let proxy = store.proxy();
     let has_polled = |times| proxy.tally(Kind::Get).requests >= times;
     let is_poll = |request: &Request| matches!(request.kind, Kind::Get | Kind::Head) && request.status == Some(404);
-    wait_until("the record is sealed, and the node has come to rest", || {
+    wait_until("the record is sealed, and the node is idle", || {
         let requests = proxy.requests();
         let last = Vec::from_iter(requests.iter().rev().take(8));
         !store.list("segments").is_empty() && last.into_iter().all(is_poll)
@@ -102,13 +105,14 @@ fn an_idle_node_only_looks_for_the_next_commit() {
 
     let began = Instant::now();
     proxy.clear();
-    wait_until("it has polled three times more", || has_polled(3));
+    wait_until("the node has polled three more times", || has_polled(3));
     let requests = proxy.requests();
     assert!(requests.iter().all(is_poll), "{requests:?}");
-    // A slow machine makes fewer, never more.
+    // This bound is safe on a slow machine, which polls less often and never more.
     assert!(requests.len() as u64 <= 2 * (began.elapsed().as_secs() + 2), "{requests:?}");
 }
 
+/// Connects to the HTTP address that a compactor prints when it starts.
 fn http_of(compactor: &mut Process) -> Http {
     Http::new(compactor.wait_for_line(0).rsplit(' ').next().unwrap())
 }
@@ -128,64 +132,66 @@ fn today() -> u64 {
 }
 
 #[test]
-fn every_node_has_the_same_bill_with_the_requests_that_minio_got_and_the_storage_of_cost() {
-    // A new month would begin a new bill, so a run that meets midnight is made again.
-    while !skipped_without(&[Tool::Minio]) && !holds_the_bill_against_the_proxy(today()) {}
+fn every_node_reports_the_same_bill_which_matches_minios_requests_and_the_cost_command() {
+    // A new month would begin a new bill, so the test runs again if it crosses midnight.
+    while !skipped_without(&[Tool::Minio]) && !check_bill_against_proxy(today()) {}
 }
 
-/// Returns false if the day has ended meanwhile.
-fn holds_the_bill_against_the_proxy(day: u64) -> bool {
+/// Compares each node's bill with the proxy's counts. Returns false if `day` ended before the comparison did.
+fn check_bill_against_proxy(day: u64) -> bool {
     let store = Store::proxied();
-    let (servers, uncounted) = (Siltlog::new(BINARY, &store), store.another_proxy());
-    let commands = servers.through(&uncounted);
-    commands.create_topic("t", 1);
-    let mut nodes = ["writer", "writer", "reader"].map(|role| servers.serve(&["--roles", role]));
+    let (for_nodes, uncounted) = (Siltlog::new(BINARY, &store), store.another_proxy());
+    let for_commands = for_nodes.through(&uncounted);
+    for_commands.create_topic("t", 1);
+    let mut nodes = ["writer", "writer", "reader"].map(|role| for_nodes.serve(&["--roles", role]));
     for (node, seed) in nodes[..2].iter().zip(0..) {
         let mut wire = Wire::connect(node.address());
         (0..5).for_each(|_| assert_eq!(wire.produce("t", random_batch(300_000, seed)).error_code, 0));
     }
     assert!(!Wire::connect(nodes[2].address()).fetch("t", 0).records.unwrap().is_empty());
-    let mut compactor = servers.serve_compactor(&["--compact-interval", "500ms"]);
+    let mut compactor = for_nodes.serve_compactor(&["--compact-interval", "500ms"]);
     let at_compactor = http_of(&mut compactor);
-    wait_until("it has sealed", || at_compactor.get("/metrics").body.contains("compactor_backlog_bytes 0\n"));
+    wait_until("the compactor has sealed everything", || {
+        at_compactor.get("/metrics").body.contains("compactor_backlog_bytes 0\n")
+    });
 
     let counted = |kinds: [Kind; 2]| kinds.map(|kind| store.proxy().tally(kind).requests).iter().sum::<u64>();
-    // A node's counts reach the others within seconds, while idle nodes go on reading. So each bill comes to have exactly
-    // the proxy's writes, and reads that lie between an earlier count and a later one.
-    let whole_bill = |http: &Http, listed: usize| {
+    // A node's counts reach the others within seconds, while idle nodes go on reading. So each bill should soon have
+    // exactly the proxy's count of writes, and a count of reads between the proxy's earlier and later counts.
+    let wait_for_full_bill = |http: &Http, listed: usize| {
         let earlier_reads = counted([Kind::Get, Kind::Head]);
         wait_for("the bill has all the requests", || {
             let mut overview = http.get("/v1/overview").ok();
             let (writes, reads) = (counted([Kind::Put, Kind::List]), counted([Kind::Get, Kind::Head]));
-            let is_well = |node: &Value| node["is_reachable"] == true && node["is_in_bill"] == true;
+            let is_counted = |node: &Value| node["is_reachable"] == true && node["is_in_bill"] == true;
             let lists_all =
-                overview["nodes"].as_array().is_some_and(|nodes| nodes.len() == listed && nodes.iter().all(is_well));
+                overview["nodes"].as_array().is_some_and(|nodes| nodes.len() == listed && nodes.iter().all(is_counted));
             let bill = overview["bill"].take();
-            let is_whole = bill["write_requests"] == writes
+            let is_complete = bill["write_requests"] == writes
                 && (earlier_reads..=reads).contains(&bill["read_requests"].as_u64().unwrap());
-            (today() != day || (lists_all && is_whole)).then_some(bill)
+            (today() != day || (lists_all && is_complete)).then_some(bill)
         })
     };
     let all = [nodes[0].http(), nodes[1].http(), nodes[2].http(), at_compactor.clone()];
-    let bills = all.each_ref().map(|http| whole_bill(http, 4));
+    let bills = all.each_ref().map(|http| wait_for_full_bill(http, 4));
     let bill = &bills[0];
     let [writes, reads] = ["write_requests", "read_requests"].map(|field| bill[field].as_f64().unwrap());
     assert_near(&bill["requests_so_far"], (writes * 0.005 + reads * 0.0004) / 1000.0);
-    wait_until("its storage is that of cost", || {
-        let total = cost(&commands, &[])["total"].take();
+    wait_until("the bill's storage agrees with `siltlog cost`", || {
+        let total = cost(&for_commands, &[])["total"].take();
         assert!(total["stored_bytes"].as_u64().unwrap() > 3_000_000);
         let dollars = all[2].get("/v1/overview").ok()["bill"]["storage_per_month"].as_f64().unwrap();
         (dollars / total["dollars_per_month"].as_f64().unwrap() - 1.0).abs() < 1e-9
     });
 
-    // The requests of nodes that have stopped stay in it, and a node that starts later has them too.
+    // The requests of nodes that have stopped stay in the bill, even at a node that starts later.
     assert!(compactor.terminate().success() && nodes[0].terminate().success());
     nodes[0].restart();
     assert!(nodes[1].terminate().success());
     assert!(nodes[2].terminate().success());
     let last = nodes[0].http();
-    let later = whole_bill(&last, 1);
-    wait_until("it lacks only the reads that the last node has made since it counted", || {
+    let later = wait_for_full_bill(&last, 1);
+    wait_until("the bill lacks only the reads that the last node has made since it counted", || {
         let reads = last.get("/v1/overview").ok()["bill"]["read_requests"].as_u64().unwrap();
         today() != day || counted([Kind::Get, Kind::Head]) - reads <= 5
     });
@@ -206,10 +212,10 @@ fn a_compactor_on_a_copy_of_the_store_stays_out_of_the_originals_nodes_and_bill(
     let siltlog = Siltlog::new(BINARY, &store);
     let writer = siltlog.serve(&["--roles", "writer"]);
     siltlog.run_script(&format!("cp -R \"$SILTLOG_STORE\"/. '{}'", copy.url())).success();
-    let mut stranger = Siltlog::new(BINARY, &copy).serve_compactor(&[]);
+    let mut copy_compactor = Siltlog::new(BINARY, &copy).serve_compactor(&[]);
     let nodes = |http: &Http| http.get("/v1/overview").ok()["nodes"].as_array().unwrap().clone();
-    let at_stranger = http_of(&mut stranger);
-    wait_until("it has found that the writer is not its own", || nodes(&at_stranger).len() == 1);
+    let at_copy_compactor = http_of(&mut copy_compactor);
+    wait_until("the copy's compactor lists only itself", || nodes(&at_copy_compactor).len() == 1);
 
     let mut own = siltlog.serve_compactor(&[]);
     let own_id = nodes(&http_of(&mut own))[0]["id"].clone();
@@ -226,10 +232,11 @@ fn beside_released_nodes_the_bill_says_that_it_leaves_them_out() {
     let store = Store::directory();
     let (old, new) = (Siltlog::new(Tool::Released.home().join("siltlog"), &store), Siltlog::new(BINARY, &store));
     old.create_topic("t", 1);
-    let nodes = [(&old, "writer"), (&old, "reader"), (&new, "writer")].map(|(one, role)| one.serve(&["--roles", role]));
+    let nodes =
+        [(&old, "writer"), (&old, "reader"), (&new, "writer")].map(|(siltlog, role)| siltlog.serve(&["--roles", role]));
     let mut compactor = new.serve_compactor(&[]);
     for http in [nodes[2].http(), http_of(&mut compactor)] {
-        wait_until("it reaches all four, and has the requests of two", || {
+        wait_until("the node reaches all four nodes, and its bill leaves out two", || {
             let overview = http.get("/v1/overview").ok();
             let reached = overview["nodes"].as_array().unwrap().iter().filter(|node| node["is_reachable"] == true);
             reached.count() == 4 && overview["bill"]["nodes_left_out"] == 2
@@ -247,7 +254,7 @@ fn cost_bills_a_class_for_its_minimum_time_and_prices_a_replay() {
     }
     let store = Store::minio();
     let siltlog = Siltlog::new(BINARY, &store);
-    // MinIO has only this class, so the flags give it the terms of GLACIER_IR.
+    // MinIO has only this class besides STANDARD, so the flags give it the prices and minimum time of GLACIER_IR.
     let script = "siltlog topic create t -c siltlog.storage.class=REDUCED_REDUNDANCY -c retention.ms=777600000
         head -c 300000 /dev/urandom | base64 | siltlog produce t; siltlog compact --gc-grace 0s";
     siltlog.run_script(script).success();
@@ -259,7 +266,7 @@ fn cost_bills_a_class_for_its_minimum_time_and_prices_a_replay() {
     let report = cost(&siltlog, &terms);
     let topic = &report["topics"][0];
     let gib = topic["stored_bytes"].as_f64().unwrap() / f64::from(1 << 30);
-    // Records that stay for 9 days are billed for 90.
+    // Records that are kept for 9 days are billed for 90.
     assert_near(&topic["dollars_per_month"], gib * 0.004 * 10.0);
     assert_near(&topic["early_deletion_dollars_per_month"], gib * 0.004 * 9.0);
     assert_near(&topic["retrieval_dollars"], gib * 0.03);
@@ -268,7 +275,7 @@ fn cost_bills_a_class_for_its_minimum_time_and_prices_a_replay() {
     assert!(siltlog.run(&[&["cost"][..], &terms].concat()).success().contains("$/REPLAY"));
 
     let reader = siltlog.serve(&["--roles", "reader"]);
-    let bill = wait_for("it has listed the bucket", || {
+    let bill = wait_for("the reader has listed the bucket", || {
         Some(reader.http().get("/v1/overview").ok()["bill"].take()).filter(|bill| bill["storage_listed_ms"].is_i64())
     });
     assert_near(&bill["storage_per_month"], cost(&siltlog, &[])["total"]["dollars_per_month"].as_f64().unwrap());
@@ -282,14 +289,14 @@ fn cost_warns_of_a_class_that_costs_more_than_standard() {
         create week retention.ms=604800000; create year retention.ms=31536000000; create keys cleanup.policy=compact
         create small retention.bytes=1000; seq 100 | siltlog produce small";
     siltlog.run_script(script).success();
-    let said = siltlog.run(&["cost"]).stderr;
+    let stderr = siltlog.run(&["cost"]).stderr;
     for words in [
         "warning: for week, GLACIER_IR costs more than STANDARD: $0.0514 a GiB a month against $0.0230, since it bills 90d",
         "warning: for small, GLACIER_IR costs more than STANDARD",
         "note: for year, GLACIER_IR costs more than STANDARD if everything is read more than 0.63 times a month",
         "warning: GLACIER_IR bills 90d for each segment of keys that key compaction rewrites",
     ] {
-        assert!(said.contains(words), "{said}");
+        assert!(stderr.contains(words), "{stderr}");
     }
     siltlog.run(&["cost", "--minimum-time", "STANDARD=90d"]).assert_fails(2, "other than STANDARD");
 
@@ -300,10 +307,11 @@ fn cost_warns_of_a_class_that_costs_more_than_standard() {
         let warns = outcome.stderr.contains("warning");
         (serde_json::from_str::<Value>(&outcome.success()).unwrap()["dollars_per_month"].as_f64().unwrap(), warns)
     };
-    for (load, is_dearer) in [("--retention 7d", true), ("--retention 1y", false), ("--retention 1y --replays 1", true)]
+    for (load, costs_more) in
+        [("--retention 7d", true), ("--retention 1y", false), ("--retention 1y --replays 1", true)]
     {
         let (dollars, warns) = estimate(&format!("{load} --storage-class GLACIER_IR"));
-        assert_eq!((dollars > estimate(load).0, warns), (is_dearer, is_dearer), "{load}");
+        assert_eq!((dollars > estimate(load).0, warns), (costs_more, costs_more), "{load}");
     }
 }
 

@@ -1,4 +1,5 @@
-//! A node reads each record from the bucket once, as counted at the proxy, and never trusts its cache over it.
+//! A node reads each record from the bucket only once, as counted at the proxy. It checks what it finds in its disk
+//! cache, and removes records from there when the log does.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -34,7 +35,8 @@ fn a_replay_after_a_restart_reads_no_records_from_the_bucket() {
 
 #[test]
 fn a_corrupt_cache_costs_only_a_re_read() {
-    // The first page of each file is spared at first, so that the cache still finds its entries and must check them.
+    // The first kind of damage spares the start of each file, so that the cache still finds its entries and must check
+    // them.
     let damages: [fn(&mut Vec<u8>); 3] = [
         |file| file.iter_mut().skip(8192).step_by(1021).filter(|byte| **byte != 0).for_each(|byte| *byte ^= 0x55),
         |file| file.iter_mut().step_by(13).take(100_000).for_each(|byte| *byte ^= 0x55),
@@ -61,12 +63,12 @@ fn a_corrupt_cache_costs_only_a_re_read() {
 }
 
 #[test]
-fn a_cache_is_private_whatever_the_umask_and_whatever_made_it() {
+fn a_cache_is_private_whatever_the_umask_even_if_an_older_release_created_it() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.run_with_input(&["produce", "t"], "a record\n").success();
     let [new, old] = ["new/cache", "old"].map(|name| store.scratch().join(name));
-    // As the first release left it.
+    // This is the cache folder as the first release left it.
     let layout = "mkdir -p old/siltlog-blocks && echo purged > old/siltlog-blocks/foyer-storage-direct-fs-00000000";
     siltlog.run_script(&format!("umask 0 && {layout} && touch old/siltlog.lock")).success();
 
@@ -77,7 +79,7 @@ fn a_cache_is_private_whatever_the_umask_and_whatever_made_it() {
         Wire::connect(node.wait_for_line(0).rsplit_once(' ').unwrap().1).fetch("t", 0);
         assert!(node.terminate().success());
 
-        assert!(holds(&cache, b"a record") && !holds(&cache, b"purged"));
+        assert!(cache_contains(&cache, b"a record") && !cache_contains(&cache, b"purged"));
         for path in paths_under(&cache) {
             assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "{}", path.display());
         }
@@ -95,16 +97,16 @@ fn a_purged_topic_leaves_the_cache_even_if_its_blocks_are_shared_and_the_rest_st
         log.siltlog.create_topic("apart", 1);
         log.write(&["apart"]);
         ["purged", "neighbour", "apart"].into_iter().for_each(|topic| log.read(topic));
-        wait_until("they are cached", || log.holds("purged") && log.holds("apart"));
+        wait_until("the records are cached", || log.is_cached("purged") && log.is_cached("apart"));
 
         assert!(log.node.terminate().success());
         log.siltlog.run(&["topic", "delete", "purged", "--purge", "--yes"]).success();
         log.node.restart();
-        wait_until("the purged records are gone", || !log.holds("purged"));
+        wait_until("the purged records are gone", || !log.is_cached("purged"));
 
         log.read("neighbour");
         assert!(log.node.terminate().success());
-        assert!(!log.holds("purged") && log.holds("apart"));
+        assert!(!log.is_cached("purged") && log.is_cached("apart"));
     }
 }
 
@@ -115,7 +117,7 @@ fn expired_trimmed_compacted_and_purged_records_leave_the_cache_of_a_running_nod
     let run = |line: &str| log.siltlog.run(&Vec::from_iter(line.split(' '))).success();
     run("compact");
     topics.into_iter().for_each(|topic| log.read(topic));
-    wait_until("they are cached", || topics.iter().all(|topic| log.holds(topic)));
+    wait_until("the records are cached", || topics.iter().all(|topic| log.is_cached(topic)));
 
     run("topic alter expired -c retention.ms=1 --yes");
     run("topic trim trimmed --before 1 --yes");
@@ -123,7 +125,7 @@ fn expired_trimmed_compacted_and_purged_records_leave_the_cache_of_a_running_nod
     run("topic delete purged --purge --yes");
     run("compact --gc-grace 0s");
 
-    wait_until("they are gone", || !topics.iter().any(|topic| log.holds(topic)));
+    wait_until("the records have left the cache", || !topics.iter().any(|topic| log.is_cached(topic)));
 }
 
 /// Topics with one record each, all in one block, and a node that has a cache and no compactor.
@@ -169,29 +171,29 @@ impl CachedLog {
         assert!(contains(&records, &value(topic)));
     }
 
-    fn holds(&self, topic: &str) -> bool {
-        holds(&self.cache, &value(topic))
+    fn is_cached(&self, topic: &str) -> bool {
+        cache_contains(&self.cache, &value(topic))
     }
 }
 
-/// It does not compress, so it can be found in a sealed block too.
+/// The value of a topic's record. It is incompressible, so it can be found in a sealed block too.
 fn value(topic: &str) -> Vec<u8> {
     let mut value = vec![0; 4000];
     StdRng::seed_from_u64(siltlog_segment::checksum(topic.as_bytes()).into()).fill_bytes(&mut value);
     value
 }
 
-fn contains(bytes: &[u8], part: &[u8]) -> bool {
-    let starts = bytes.iter().enumerate().filter(|(_, byte)| **byte == part[0]);
-    starts.map(|(at, _)| &bytes[at..]).any(|rest| rest.starts_with(part))
+fn contains(bytes: &[u8], needle: &[u8]) -> bool {
+    let starts = bytes.iter().enumerate().filter(|(_, byte)| **byte == needle[0]);
+    starts.map(|(at, _)| &bytes[at..]).any(|rest| rest.starts_with(needle))
 }
 
-fn holds(cache: &Path, value: &[u8]) -> bool {
+fn cache_contains(cache: &Path, value: &[u8]) -> bool {
     let mut files = paths_under(cache).into_iter().filter_map(|path| fs::read(path).ok());
     files.any(|bytes| contains(&bytes, value))
 }
 
-/// With `path` itself.
+/// Lists `path` and everything below it.
 fn paths_under(path: &Path) -> Vec<PathBuf> {
     let inner = path.read_dir().into_iter().flatten().flatten().flat_map(|entry| paths_under(&entry.path()));
     inner.chain([path.to_owned()]).collect()
@@ -213,8 +215,8 @@ impl ColdLog {
         let siltlog = Siltlog::new(BINARY, &store);
         let values: Vec<_> = (0..12_100).map(|index| format!("{index:05} {}", "silt ".repeat(200))).collect();
         siltlog.create_topic("history", 3);
-        for (partition, part) in [("0", &values[..6_000]), ("1", &values[6_000..12_000]), ("2", &values[12_000..])] {
-            let file = store.scratch_file("input", part.join("\n"));
+        for (partition, lines) in [("0", &values[..6_000]), ("1", &values[6_000..12_000]), ("2", &values[12_000..])] {
+            let file = store.scratch_file("input", lines.join("\n"));
             siltlog.run(&["produce", "history", &file, "-p", partition]).success();
         }
         assert!(!store.list("segments").is_empty(), "no flush was large enough for a segment of its own");
@@ -225,7 +227,7 @@ impl ColdLog {
         self.values.iter().map(|value| value.len() as u64).sum()
     }
 
-    /// Checks that a consumer gets every record, and gives what that cost.
+    /// Asserts that a consumer gets every record, and returns the reads of records that this cost.
     fn replay(&self) -> Tally {
         self.store.proxy().clear();
         let mut read = Client::Confluent.consume(self.node.address(), "history");
@@ -240,7 +242,7 @@ impl ColdLog {
     }
 }
 
-/// A commit's facts lie at its start, and any records after them.
+/// Whether a request reads records. A commit starts with its facts, so only a read past its start is for records.
 fn reads_records(request: &Request) -> bool {
     let past_the_start = request.range.as_ref().is_some_and(|range| !range.starts_with("0-"));
     request.kind == Kind::Get

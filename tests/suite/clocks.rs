@@ -7,9 +7,10 @@ use crate::BINARY;
 
 const DAY_MS: i64 = 86_400_000;
 
-/// Its processes' date is off by what the returned file says, such as `+365d`.
-fn with_wrong_clock(siltlog: &Siltlog, store: &Store, error: &str) -> (Siltlog, String) {
-    let file = store.scratch_file("clock", error);
+/// Returns a `Siltlog` whose processes have a clock that is off by `skew`, such as `+365d`, and the path of the file
+/// through which `set_skew` changes it.
+fn with_wrong_clock(siltlog: &Siltlog, store: &Store, skew: &str) -> (Siltlog, String) {
+    let file = store.scratch_file("clock", skew);
     let library = Tool::Faketime.home().join("libfaketime.so").display().to_string();
     let settings = [
         ("LD_PRELOAD", &*library),
@@ -21,8 +22,8 @@ fn with_wrong_clock(siltlog: &Siltlog, store: &Store, error: &str) -> (Siltlog, 
     (settings.into_iter().fold(siltlog.clone(), |siltlog, (name, value)| siltlog.with_env(name, value)), file)
 }
 
-/// Young records under retention and under a hold, and a topic that has just been deleted.
-fn fill(siltlog: &Siltlog) {
+/// Creates recent records that retention keeps, others that a hold keeps, and a topic that has just been deleted.
+fn fill_store(siltlog: &Siltlog) {
     let script = "
         siltlog topic create kept -c retention.ms=2592000000
         siltlog topic create held -c retention.ms=1
@@ -33,7 +34,7 @@ fn fill(siltlog: &Siltlog) {
     siltlog.run_script(script).success();
 }
 
-fn assert_whole(siltlog: &Siltlog) {
+fn assert_nothing_removed(siltlog: &Siltlog) {
     siltlog.run(&["topic", "restore", "deleted"]).success();
     for topic in ["kept", "held", "deleted"] {
         assert_eq!(siltlog.run(&["consume", topic, "-n", "1000"]).success().lines().count(), 1000, "{topic}");
@@ -47,19 +48,19 @@ fn timestamp_ms(siltlog: &Siltlog, topic: &str, offset: i64) -> i64 {
 }
 
 #[test]
-fn commands_whose_clock_is_a_year_ahead_remove_nothing_and_date_records_rightly() {
+fn commands_whose_clock_is_a_year_ahead_remove_nothing_and_give_records_correct_timestamps() {
     if skipped_without(&[Tool::Faketime]) {
         return;
     }
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
-    fill(&siltlog);
+    fill_store(&siltlog);
     let (ahead, _) = with_wrong_clock(&siltlog, &store, "+365d");
 
     let compacted = ahead.run(&["compact", "--gc-grace", "0s"]);
     ahead.run_with_input(&["produce", "kept"], "late").success();
 
-    assert_whole(&siltlog);
+    assert_nothing_removed(&siltlog);
     assert!(compacted.stderr.contains("ahead of the store's"), "{}", compacted.stderr);
     compacted.success();
     assert!(timestamp_ms(&siltlog, "kept", 1000) - timestamp_ms(&siltlog, "kept", 0) < DAY_MS);
@@ -72,30 +73,30 @@ fn a_node_whose_clock_jumps_a_year_removes_nothing_and_says_when_it_is_right_aga
     }
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
-    fill(&siltlog);
+    fill_store(&siltlog);
     let (drifting, clock) = with_wrong_clock(&siltlog, &store, "+0d");
     let node = drifting.serve(&["--compact-interval", "200ms", "--log", "debug"]);
     let passes = || node.log().matches("the compactor made a pass").count();
 
-    set(&clock, "+365d");
+    set_skew(&clock, "+365d");
     node.http().post("/v1/topics/kept/records", r#"{"value": "posted"}"#).ok();
     let before = passes();
     wait_until("the compactor makes two passes", || passes() > before + 1);
 
-    assert_whole(&siltlog);
+    assert_nothing_removed(&siltlog);
     assert!(timestamp_ms(&siltlog, "kept", 1000) - timestamp_ms(&siltlog, "kept", 0) < DAY_MS);
     assert!(node.log().contains("ahead of the store's"));
-    set(&clock, "+0d");
+    set_skew(&clock, "+0d");
     wait_until("the node notices", || node.log().contains("the clocks agree again"));
 }
 
-/// In one step, since the process reads the file whenever it asks for the time.
-fn set(clock: &str, error: &str) {
+/// Replaces the file atomically, since the process reads it whenever it asks for the time.
+fn set_skew(clock: &str, skew: &str) {
     let staged = format!("{clock}.new");
-    std::fs::write(&staged, error).and_then(|()| std::fs::rename(staged, clock)).unwrap();
+    std::fs::write(&staged, skew).and_then(|()| std::fs::rename(staged, clock)).unwrap();
 }
 
-/// S3 takes requests from a clock that is up to 15 minutes off.
+/// S3 accepts requests from a clock that is up to 15 minutes off.
 #[test]
 fn on_a_bucket_a_clock_that_is_minutes_ahead_removes_nothing_early() {
     if skipped_without(&[Tool::Faketime, Tool::Minio]) {

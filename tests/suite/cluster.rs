@@ -1,4 +1,5 @@
-//! Several nodes on one store: what their doors show, what they send each other, and whom they refuse.
+//! Several nodes share one store. These tests check what their Metadata shows, what they send each other, and which
+//! peers they refuse.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
@@ -16,16 +17,17 @@ use crate::wire::{self, FETCH, LATEST, Wire, batch};
 
 const TOPIC: &str = "orders";
 
-/// The addresses that a door lists, and that of each partition's leader.
+/// Returns the broker addresses in a node's Metadata, and the address of each partition's leader.
 pub fn metadata(node: &Node) -> (BTreeSet<String>, Vec<String>) {
-    let answer = Wire::connect(node.address()).call(&wire::metadata(TOPIC), 12);
+    let response = Wire::connect(node.address()).call(&wire::metadata(TOPIC), 12);
     let brokers: BTreeMap<_, _> =
-        answer.brokers.iter().map(|broker| (broker.node_id, format!("{}:{}", broker.host, broker.port))).collect();
-    let leaders = answer.topics[0].partitions.iter().map(|partition| brokers[&partition.leader_id].clone()).collect();
+        response.brokers.iter().map(|broker| (broker.node_id, format!("{}:{}", broker.host, broker.port))).collect();
+    let leaders = response.topics[0].partitions.iter().map(|partition| brokers[&partition.leader_id].clone()).collect();
     (brokers.into_values().collect(), leaders)
 }
 
-/// Waits until each of `nodes` lists just them, and gives the leaders, on which they must agree.
+/// Waits until each of `nodes` lists exactly those nodes, and returns the partitions' leaders, on which they must
+/// agree.
 fn agreed_leaders(nodes: &[Node]) -> Vec<String> {
     let addresses: BTreeSet<_> = nodes.iter().map(|node| node.address().to_owned()).collect();
     let mut views: Vec<_> = wait_for("the nodes list each other", || {
@@ -36,8 +38,11 @@ fn agreed_leaders(nodes: &[Node]) -> Vec<String> {
     views.remove(0)
 }
 
-fn shares(leaders: &[String]) -> Vec<usize> {
-    BTreeSet::from_iter(leaders).into_iter().map(|one| leaders.iter().filter(|leader| *leader == one).count()).collect()
+fn partitions_per_leader(leaders: &[String]) -> Vec<usize> {
+    BTreeSet::from_iter(leaders)
+        .into_iter()
+        .map(|address| leaders.iter().filter(|leader| *leader == address).count())
+        .collect()
 }
 
 fn serve(siltlog: &Siltlog, role: &str, count: usize) -> Vec<Node> {
@@ -49,18 +54,18 @@ fn segment_bytes(proxy: &Proxy) -> u64 {
 }
 
 #[test]
-fn each_door_lists_its_own_role_and_partitions_spread_evenly_over_readers_and_move_little() {
+fn metadata_lists_nodes_of_the_same_role_and_partitions_spread_evenly_over_readers_and_move_little() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic(TOPIC, 240);
     let (writers, mut readers) = (serve(&siltlog, "writer", 2), serve(&siltlog, "reader", 3));
-    assert_eq!(shares(&agreed_leaders(&writers)).len(), 2);
+    assert_eq!(partitions_per_leader(&agreed_leaders(&writers)).len(), 2);
     let before = agreed_leaders(&readers);
-    assert_eq!(shares(&before), [80; 3]);
+    assert_eq!(partitions_per_leader(&before), [80; 3]);
 
     readers.extend(serve(&siltlog, "reader", 1));
     let after = agreed_leaders(&readers);
-    assert_eq!(shares(&after), [60; 4]);
+    assert_eq!(partitions_per_leader(&after), [60; 4]);
     assert!(before.iter().zip(&after).filter(|(before, after)| before != after).count() <= 100);
     readers.pop().unwrap().kill();
     assert_eq!(agreed_leaders(&readers), before);
@@ -78,23 +83,23 @@ fn a_partition_moves_only_to_a_writer_that_joins_and_metadata_never_goes_back() 
     let writers = serve(&siltlog, "writer", 2);
     let before = agreed_leaders(&writers);
 
-    let mut joiner = std::thread::scope(|scope| {
+    let mut new_writer = std::thread::scope(|scope| {
         let joining = scope.spawn(|| siltlog.serve(&["--roles", "writer"]));
-        let mut turns = writers.iter().cycle();
-        wait_until("one lists it", || metadata(turns.next().unwrap()).0.len() == 3);
-        assert_eq!(metadata(turns.next().unwrap()).0.len(), 3);
+        let mut in_rotation = writers.iter().cycle();
+        wait_until("a writer lists the new one", || metadata(in_rotation.next().unwrap()).0.len() == 3);
+        assert_eq!(metadata(in_rotation.next().unwrap()).0.len(), 3);
         joining.join().unwrap()
     });
     let after = metadata(&writers[0]).1;
-    assert!(before.iter().zip(&after).all(|(before, after)| after == before || after == joiner.address()));
-    assert_eq!(shares(&after).len(), 3);
+    assert!(before.iter().zip(&after).all(|(before, after)| after == before || after == new_writer.address()));
+    assert_eq!(partitions_per_leader(&after).len(), 3);
 
-    // A client asks as soon as its connection closes, here with a request that it will have to send again.
-    let (mut wire, http) = (Wire::connect(joiner.address()), joiner.http_address().to_owned());
+    // A client asks for Metadata as soon as its connection closes, here with a request that it will have to send again.
+    let (mut wire, http) = (Wire::connect(new_writer.address()), new_writer.http_address().to_owned());
     assert_eq!(wire.produce(TOPIC, batch("first")).error_code, 0);
     std::thread::scope(|scope| {
-        scope.spawn(|| assert!(joiner.terminate().success()));
-        wait_until("it is stopping", || std::net::TcpStream::connect(&http).is_err());
+        scope.spawn(|| assert!(new_writer.terminate().success()));
+        wait_until("the writer is stopping", || std::net::TcpStream::connect(&http).is_err());
         wire.send(&wire::produce(TOPIC, &[(0, batch("second"))]), wire::PRODUCE);
         assert_eq!(wire.read_frame(), None);
         assert_eq!(metadata(&writers[0]).1, before);
@@ -109,14 +114,16 @@ fn inspect_follows_the_writers_and_the_sequencer_as_they_come_and_go() {
     let _reader = serve(&siltlog, "reader", 1);
     let sorted =
         |nodes: &[Node]| Vec::from_iter(BTreeSet::from_iter(nodes.iter().map(|node| node.address().to_owned())));
-    wait_until("all are listed", || siltlog.writers() == sorted(&writers));
+    wait_until("all writers are listed", || siltlog.writers() == sorted(&writers));
 
-    // Nobody is writing, and still the role is taken and the dead are dropped.
+    // Even with nobody producing, another writer becomes the sequencer and dead writers are dropped from the list.
     for kills_sequencer in [true, false] {
         let sequencer = siltlog.sequencer().unwrap();
-        let doomed = writers.iter().position(|writer| (writer.address() == sequencer) == kills_sequencer).unwrap();
-        writers.remove(doomed).kill();
-        wait_until("it is dropped", || siltlog.writers() == sorted(&writers) && siltlog.sequencer().is_some());
+        let victim = writers.iter().position(|writer| (writer.address() == sequencer) == kills_sequencer).unwrap();
+        writers.remove(victim).kill();
+        wait_until("the killed writer is dropped from the list", || {
+            siltlog.writers() == sorted(&writers) && siltlog.sequencer().is_some()
+        });
     }
     assert!(writers[0].terminate().success());
     assert_eq!((siltlog.writers(), siltlog.sequencer()), (Vec::new(), None));
@@ -128,18 +135,19 @@ fn a_writer_that_is_stopped_does_not_wait_out_a_long_flush_interval() {
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic(TOPIC, 64);
     let serve = || siltlog.serve(&["--roles", "writer", "--flush-interval", "20s"]);
-    let stop = |mut leaver: Node, stayer: &Node| {
-        // The leaver has the lower score for this partition, so the batch is queued at once and waits for no handover.
-        let partition = metadata(&leaver).1.iter().position(|leader| leader == stayer.address()).unwrap() as i32;
+    let stop = |mut leaving: Node, staying: &Node| {
+        // The stopping node has the lower score for this partition, so the batch is queued at once and waits for no
+        // handover.
+        let partition = metadata(&leaving).1.iter().position(|leader| leader == staying.address()).unwrap() as i32;
         let produce = wire::produce(TOPIC, &[(partition, batch("last"))]);
         let frames = [wire::frame(&wire::metadata(TOPIC), 12, 1), wire::frame(&produce, wire::PRODUCE, 2)];
-        let mut wire = Wire::connect(leaver.address());
-        // They arrive together, so the first answer shows that the second has been read.
+        let mut wire = Wire::connect(leaving.address());
+        // The requests arrive together, so the response to the first shows that the second has been read.
         wire.write(&frames.map(|frame| [&(frame.len() as u32).to_be_bytes(), &frame[..]].concat()).concat());
         wire.receive::<kafka_protocol::messages::MetadataResponse>(12);
-        assert!(leaver.terminate().success());
+        assert!(leaving.terminate().success());
         assert_eq!(wire.produced().error_code, 0);
-        assert!(!leaver.log().contains("WARN"), "{}", leaver.log());
+        assert!(!leaving.log().contains("WARN"), "{}", leaving.log());
     };
     let sequencer = serve();
     stop(serve(), &sequencer);
@@ -150,23 +158,23 @@ fn a_writer_that_is_stopped_does_not_wait_out_a_long_flush_interval() {
 }
 
 #[test]
-fn javas_producer_neither_overtakes_nor_repeats_itself_when_its_partition_moves() {
+fn the_java_producer_neither_reorders_nor_duplicates_batches_when_its_partition_moves() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic(TOPIC, 1);
     let writers = serve(&siltlog, "writer", 2);
     let [mut old, mut new] = [0, 1].map(|at| {
         let (mut wire, java) = (Wire::connect(writers[at].address()), wire::text("apache-kafka-java"));
-        let hello = ApiVersionsRequest::default().with_client_software_name(java);
-        wire.call(&hello.with_client_software_version(wire::text("4.4.0")), 3);
+        let api_versions = ApiVersionsRequest::default().with_client_software_name(java);
+        wire.call(&api_versions.with_client_software_version(wire::text("4.4.0")), 3);
         wire
     });
     let nth = |sequence| wire::batch_of(&[(0, b"v")], Codec::None, Some(sequence));
 
-    // Its first batch is still on its way to the old node.
+    // The producer's first batch is still on its way to the old node.
     assert_eq!(new.produce(TOPIC, nth(1)).error_code, Code::OutOfOrderSequenceNumber.code());
     assert_eq!(old.produce(TOPIC, nth(0)).base_offset, 0);
-    // That answer is lost, and by the time it sends the batch again, more than five have followed.
+    // That response is lost, and more than five batches follow before the producer sends the batch again.
     (1..8).for_each(|sequence| assert_eq!(new.produce(TOPIC, nth(sequence)).base_offset, i64::from(sequence)));
     assert_eq!(new.produce(TOPIC, nth(0)).error_code, Code::DuplicateSequenceNumber.code());
     let other_client = Wire::connect(writers[1].address()).produce(TOPIC, nth(0));
@@ -175,7 +183,7 @@ fn javas_producer_neither_overtakes_nor_repeats_itself_when_its_partition_moves(
 }
 
 #[test]
-fn javas_producer_carries_on_where_it_has_been_forgotten() {
+fn the_java_producer_carries_on_after_its_topic_is_recreated() {
     if skipped_without(&[Tool::Java]) {
         return;
     }
@@ -205,21 +213,21 @@ fn a_record_is_within_every_nodes_latest_offset_once_it_is_acknowledged() {
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic(TOPIC, 1);
     store.proxy().model_s3(1);
-    let cables = [(); 5].map(|()| Cable::lay());
-    let roles = ["writer", "writer", "writer", "reader", "reader"].into_iter().zip(&cables);
+    let links = [(); 5].map(|()| Cable::lay());
+    let roles = ["writer", "writer", "writer", "reader", "reader"].into_iter().zip(&links);
     let nodes: Vec<Node> =
-        roles.map(|(role, cable)| siltlog.serve(&[&["--roles", role][..], &cable.peer_flags()].concat())).collect();
+        roles.map(|(role, link)| siltlog.serve(&[&["--roles", role][..], &link.peer_flags()].concat())).collect();
     let mut wires: Vec<Wire> = nodes.iter().map(|node| Wire::connect(node.address())).collect();
 
     for offset in 0..24 {
         if offset == 18 {
-            cables.iter().for_each(Cable::cut);
+            links.iter().for_each(Cable::cut);
         }
         assert_eq!(wires[offset as usize % 3].produce(TOPIC, batch("one")).base_offset, offset);
         wires.iter_mut().for_each(|wire| wire.send(&wire::list_offsets(TOPIC, LATEST), 9));
         for wire in &mut wires {
-            let answer: kafka_protocol::messages::ListOffsetsResponse = wire.receive(9);
-            assert_eq!(answer.topics[0].partitions[0].offset, offset + 1);
+            let response: kafka_protocol::messages::ListOffsetsResponse = wire.receive(9);
+            assert_eq!(response.topics[0].partitions[0].offset, offset + 1);
         }
     }
 }
@@ -229,7 +237,7 @@ fn a_writer_relays_fetches_to_each_partitions_reader_and_reads_for_itself_when_t
     if skipped_without(&[Tool::Minio, Tool::Python]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _heavy_guard = heavy_turn();
     let store = Store::proxied();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic(TOPIC, 4);
@@ -247,17 +255,18 @@ fn a_writer_relays_fetches_to_each_partitions_reader_and_reads_for_itself_when_t
     let read = proxies.each_ref().map(segment_bytes);
     assert_eq!(segment_bytes(store.proxy()), 0);
     assert!(read.iter().all(|bytes| (1..store.size_bytes("segments")).contains(bytes)), "{read:?}");
-    // The readers' own door sends each partition to the reader that has it by now.
+    // The readers' own Metadata sends each partition to the reader that has already cached it.
     assert_each_stored_once(&acknowledged, &Client::Confluent.consume(readers[0].address(), TOPIC));
     assert_eq!(proxies.each_ref().map(segment_bytes), read);
 
     let mut wire = Wire::connect(writer.address());
-    let wants = [(0, 0), (1, 0), (2, 0), (3, 0), (0, 1 << 40), (9, 0)];
-    let parts = wire.call(&wire::fetch(TOPIC, &wants).with_max_bytes(1), FETCH).responses.remove(0).partitions;
-    let has_records = Vec::from_iter(parts.iter().map(|part| !part.records.as_ref().unwrap().is_empty()));
+    let offsets = [(0, 0), (1, 0), (2, 0), (3, 0), (0, 1 << 40), (9, 0)];
+    let partitions = wire.call(&wire::fetch(TOPIC, &offsets).with_max_bytes(1), FETCH).responses.remove(0).partitions;
+    let has_records =
+        Vec::from_iter(partitions.iter().map(|partition| !partition.records.as_ref().unwrap().is_empty()));
     assert_eq!(has_records, [true, false, false, false, false, false]);
     assert_eq!(
-        [parts[4].error_code, parts[5].error_code],
+        [partitions[4].error_code, partitions[5].error_code],
         [Code::OffsetOutOfRange, Code::UnknownTopicOrPartition].map(|c| c.code())
     );
 
@@ -269,7 +278,7 @@ fn a_writer_relays_fetches_to_each_partitions_reader_and_reads_for_itself_when_t
 }
 
 #[test]
-fn a_reader_that_may_not_write_serves_before_during_and_after_a_writer() {
+fn a_reader_without_write_access_serves_records_before_during_and_after_a_writers_life() {
     if skipped_without(&[Tool::Minio]) {
         return;
     }
@@ -280,9 +289,9 @@ fn a_reader_that_may_not_write_serves_before_during_and_after_a_writer() {
     let mut reader = siltlog.through(&read_only).serve(&["--roles", "reader"]);
     let mut wire = Wire::connect(reader.address());
     let mut await_record = |offset, value: &str| {
-        wait_until("the reader has it", || {
-            let answer = wire.call(&wire::fetch(TOPIC, &[(0, offset)]).with_max_wait_ms(5000), FETCH);
-            String::from_utf8_lossy(answer.responses[0].partitions[0].records.as_ref().unwrap()).contains(value)
+        wait_until("the reader has the record", || {
+            let response = wire.call(&wire::fetch(TOPIC, &[(0, offset)]).with_max_wait_ms(5000), FETCH);
+            String::from_utf8_lossy(response.responses[0].partitions[0].records.as_ref().unwrap()).contains(value)
         })
     };
     await_record(0, "before");
@@ -303,34 +312,38 @@ fn writers_that_share_a_sequencer_do_not_race_and_an_idle_cluster_writes_nothing
     if skipped_without(&[Tool::Minio]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _heavy_guard = heavy_turn();
     let store = Store::proxied();
-    let (siltlog, guests) = (Siltlog::new(BINARY, &store), store.another_proxy());
+    let (siltlog, forwarders) = (Siltlog::new(BINARY, &store), store.another_proxy());
     siltlog.create_topic(TOPIC, 1);
     let mut writers = serve(&siltlog, "writer", 1);
-    writers.extend(serve(&siltlog.through(&guests), "writer", 2));
+    writers.extend(serve(&siltlog.through(&forwarders), "writer", 2));
     let _others = (serve(&siltlog, "reader", 2), siltlog.serve_compactor(&[]));
     agreed_leaders(&writers);
 
-    guests.clear();
+    forwarders.clear();
     let mut wires: Vec<Wire> = writers.iter().map(|writer| Wire::connect(writer.address())).collect();
     for _ in 0..10 {
         wires.iter_mut().for_each(|wire| wire.send(&wire::produce(TOPIC, &[(0, batch("small"))]), wire::PRODUCE));
         wires.iter_mut().for_each(|wire| assert_eq!(wire.produced().error_code, 0));
     }
-    assert_eq!(guests.tally(Kind::Put).requests, 0);
+    assert_eq!(forwarders.tally(Kind::Put).requests, 0);
     assert_eq!(wires[1].produce(TOPIC, batch(&"large".repeat(60_000))).base_offset, 30);
-    let puts: BTreeSet<_> =
-        guests.requests().into_iter().filter(|one| one.kind == Kind::Put).map(|one| one.key).collect();
+    let puts: BTreeSet<_> = forwarders
+        .requests()
+        .into_iter()
+        .filter(|request| request.kind == Kind::Put)
+        .map(|request| request.key)
+        .collect();
     assert!(puts.len() == 1 && puts.iter().all(|key| key.starts_with("segments/")), "{puts:?}");
 
-    [store.proxy(), &guests].into_iter().for_each(Proxy::clear);
-    wait_until("each guest has polled ten times", || guests.tally(Kind::Get).requests >= 20);
-    assert_eq!([store.proxy(), &guests].map(|proxy| proxy.tally(Kind::Put).requests), [0, 0]);
+    [store.proxy(), &forwarders].into_iter().for_each(Proxy::clear);
+    wait_until("each forwarding writer has polled ten times", || forwarders.tally(Kind::Get).requests >= 20);
+    assert_eq!([store.proxy(), &forwarders].map(|proxy| proxy.tally(Kind::Put).requests), [0, 0]);
 }
 
 #[test]
-fn the_peer_channel_needs_its_secret_and_nodes_without_it_still_meet_in_the_bucket() {
+fn the_peer_channel_needs_its_secret_and_nodes_without_it_still_commit_through_the_bucket() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     let [ours, other, short] =
@@ -342,35 +355,35 @@ fn the_peer_channel_needs_its_secret_and_nodes_without_it_still_meet_in_the_buck
     refusal(&["--peer-secret-file", "no-such-file"], "cannot read the --peer-secret-file");
 
     siltlog.create_topic(TOPIC, 1);
-    let cable = Cable::lay();
-    let friends = [
-        siltlog.serve(&[&["--peer-secret-file", &ours][..], &cable.peer_flags()].concat()),
+    let link = Cable::lay();
+    let peers = [
+        siltlog.serve(&[&["--peer-secret-file", &ours][..], &link.peer_flags()].concat()),
         siltlog.serve(&["--peer-secret-file", &ours]),
     ];
-    let strangers = [siltlog.serve(&["--peer-secret-file", &other]), siltlog.serve(&[])];
+    let outsiders = [siltlog.serve(&["--peer-secret-file", &other]), siltlog.serve(&[])];
     for junk in [&b"GET / HTTP/1.1\r\n\r\n"[..], &[&b"SLPEER01"[..], &[0xff; 200]].concat()] {
-        let mut wire = Wire::connect(cable.peer_flags()[1]);
+        let mut wire = Wire::connect(link.peer_flags()[1]);
         wire.write(junk);
         wire.stop_writing();
     }
 
-    for (node, offset) in friends.iter().chain(&strangers).zip(0..) {
+    for (node, offset) in peers.iter().chain(&outsiders).zip(0..) {
         assert_eq!(Wire::connect(node.address()).produce(TOPIC, batch("one")).base_offset, offset);
     }
-    // The strangers have not taken the role, nor driven anyone from the list.
-    assert_eq!((siltlog.sequencer().as_deref(), siltlog.writers().len()), (Some(friends[0].address()), 4));
-    agreed_leaders(&friends);
+    // The nodes without the secret have neither become the sequencer nor had any writer dropped from the list.
+    assert_eq!((siltlog.sequencer().as_deref(), siltlog.writers().len()), (Some(peers[0].address()), 4));
+    agreed_leaders(&peers);
     let compactor = siltlog.serve_compactor(&[]);
     wait_until("the compactor warns", || compactor.stderr().contains("--peer-secret-file differs"));
-    for stranger in &strangers {
-        assert!(stranger.log().contains("--peer-secret-file differs"));
-        agreed_leaders(std::slice::from_ref(stranger));
+    for outsider in &outsiders {
+        assert!(outsider.log().contains("--peer-secret-file differs"));
+        agreed_leaders(std::slice::from_ref(outsider));
     }
     assert!(store.list("").iter().all(|key| !String::from_utf8_lossy(&store.read(key)).contains("secret")));
 }
 
 #[test]
-fn servers_on_a_copy_of_a_live_store_keep_apart_from_those_on_the_original() {
+fn nodes_on_a_copy_of_a_live_store_keep_apart_from_those_on_the_original() {
     let (store, copy) = (Store::directory(), Store::directory());
     let (siltlog, on_copy) = (Siltlog::new(BINARY, &store), Siltlog::new(BINARY, &copy));
     siltlog.create_topic(TOPIC, 1);

@@ -1,4 +1,5 @@
-//! Clients choose features by what a broker advertises, and drop them quietly. These tests look at what they chose.
+//! Clients choose features, such as compression, by what a broker advertises, and silently do without the rest. These
+//! tests check what they chose.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +8,7 @@ use siltlog_segment::checksum;
 
 use crate::BINARY;
 
-/// In the order of their numbers in a batch's attributes.
+/// The codecs, in the order of their numbers in a batch's attributes.
 const CODECS: [&str; 5] = ["none", "gzip", "snappy", "lz4", "zstd"];
 
 #[test]
@@ -34,7 +35,7 @@ fn every_codec_is_stored_as_sent_and_read_by_all(producer: Client) {
     if skipped_without(&[producer.tool()]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _heavy_guard = heavy_turn();
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic("mixed", 1);
@@ -49,7 +50,7 @@ fn every_codec_is_stored_as_sent_and_read_by_all(producer: Client) {
         let new_objects = store.list("").into_iter().filter(|key| !before.contains(key));
         let batches: Vec<_> = new_objects.flat_map(|key| find_batches(&store.read(&key))).collect();
         assert_eq!(batches.iter().map(|batch| batch.records).sum::<u32>(), 1000, "records stored with {codec}");
-        // Clients leave a batch as it is when it is too small to shrink.
+        // Clients leave a batch uncompressed when it is too small to shrink.
         let used: BTreeSet<_> = batches.iter().filter(|batch| batch.records >= 10).map(|batch| batch.codec).collect();
         assert_eq!(used, BTreeSet::from([codec]));
         sent.extend(records);
@@ -70,19 +71,19 @@ fn every_codec_is_stored_as_sent_and_read_by_all(producer: Client) {
     }
 }
 
-struct Batch {
+struct StoredBatch {
     codec: &'static str,
     records: u32,
 }
 
-/// Finds Kafka record batches by their magic byte and checksum, knowing nothing of the object round them.
-fn find_batches(object: &[u8]) -> Vec<Batch> {
+/// Finds Kafka record batches by their magic byte and checksum, knowing nothing of the format of the object around them.
+fn find_batches(object: &[u8]) -> Vec<StoredBatch> {
     let batch_at = |start: usize| {
         let header = object.get(start..start + 61).filter(|header| header[16] == 2)?;
         let number = |at: usize| u32::from_be_bytes(header[at..at + 4].try_into().unwrap());
         let checked = object.get(start + 21..start + 12 + number(8) as usize).filter(|bytes| bytes.len() >= 40)?;
         (checksum(checked) == number(17))
-            .then(|| Batch { codec: CODECS[usize::from(header[22] & 7)], records: number(57) })
+            .then(|| StoredBatch { codec: CODECS[usize::from(header[22] & 7)], records: number(57) })
     };
     (0..object.len()).filter_map(batch_at).collect()
 }

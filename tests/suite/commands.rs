@@ -1,4 +1,4 @@
-//! `topic`, `consume`, `inspect` and `completions`, and what all commands have in common.
+//! Tests of the commands `topic`, `consume`, `inspect` and `completions`, and of what all commands have in common.
 
 use std::process::Stdio;
 
@@ -12,7 +12,7 @@ fn json(siltlog: &Siltlog, args: &[&str]) -> Value {
     siltlog.run(args).success().parse().unwrap()
 }
 
-/// Values 0 to 4, dated on these days of January 2020.
+/// Produces the values 0 to 4 to topic `t`, dated 1, 4, 2, 5 and 3 January 2020.
 fn with_five_days(store: &Store) -> Siltlog {
     let siltlog = Siltlog::new(BINARY, store);
     let lines: String = [1, 4, 2, 5, 3]
@@ -37,7 +37,7 @@ fn only_commands_that_create_a_topic_create_a_store() {
 }
 
 #[test]
-fn a_step_is_taken_even_if_nobody_reads_what_it_shows() {
+fn a_trim_is_carried_out_even_if_nobody_reads_its_preview() {
     let store = Store::directory();
     let siltlog = with_five_days(&store);
     let (reader, writer) = std::io::pipe().unwrap();
@@ -48,7 +48,7 @@ fn a_step_is_taken_even_if_nobody_reads_what_it_shows() {
 }
 
 #[test]
-fn a_topic_is_not_restored_beside_one_that_kafka_would_take_for_it() {
+fn a_topic_is_not_restored_if_its_name_collides_with_another_topics() {
     let store = Store::directory();
     let script =
         "siltlog topic create a.b; siltlog topic delete a.b -y; siltlog topic create a_b; siltlog topic restore a.b";
@@ -67,18 +67,18 @@ fn bad_usage_exits_with_two() {
 }
 
 #[test]
-fn a_topic_is_described_altered_and_asks_before_anything_is_given_up() {
+fn a_topic_is_described_and_altered_and_destructive_changes_need_confirmation() {
     let store = Store::directory();
     let siltlog = with_five_days(&store);
     siltlog.run(&["topic", "create", "t"]).assert_fails(1, "already exists");
     assert!(siltlog.run(&["topic", "alter", "t", "-p", "2"]).stderr.contains("keys will move"));
-    for step in
+    for command in
         [&["topic", "alter", "t", "-c", "retention.ms=5"][..], &["topic", "trim", "t", "--before", "2020-01-03"]]
     {
         let before = json(&siltlog, &["topic", "describe", "t", "--json"]);
-        siltlog.run(step).assert_fails(2, "--yes");
+        siltlog.run(command).assert_fails(2, "--yes");
         assert_eq!(json(&siltlog, &["topic", "describe", "t", "--json"]), before);
-        siltlog.run(&[step, &["--yes"]].concat()).success();
+        siltlog.run(&[command, &["--yes"]].concat()).success();
     }
     siltlog.run(&["topic", "alter", "t", "-c", "retention.ms=6"]).success();
 

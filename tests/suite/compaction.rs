@@ -1,4 +1,4 @@
-//! What compaction and retention leave: for real clients, and in the bucket.
+//! Tests of what key compaction and retention leave behind, both as real clients read it and as bytes in the bucket.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -11,8 +11,10 @@ use siltlog_rig::{
 
 use crate::BINARY;
 
+/// The command that runs the compactor once with no grace period, so that dead objects are deleted at once.
 pub const SCOUR: &[&str] = &["compact", "--gc-grace", "0s"];
 
+/// Returns the records that key compaction should keep, ordered by position.
 pub fn latest_of_each_key(acknowledged: &[(Position, Record)]) -> Vec<(Position, Record)> {
     let latest: BTreeMap<_, _> = acknowledged.iter().map(|stored| (&stored.1.key, stored)).collect();
     sorted(latest.into_values().cloned().collect())
@@ -38,7 +40,7 @@ fn flights_compact_to_the_last_of_each_aircraft_and_every_client_reads_from_insi
     if skipped_without(&[Tool::Flights, Tool::Java, Tool::Python, Tool::Minio]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _heavy_guard = heavy_turn();
     let store = Store::minio();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.run(&["topic", "create", "flights", "-p", "3", "-c", "cleanup.policy=compact"]).success();
@@ -53,7 +55,7 @@ fn flights_compact_to_the_last_of_each_aircraft_and_every_client_reads_from_insi
     let mut lines: Vec<&str> = stored.lines().collect();
     lines.sort_unstable();
     computed.sort_unstable();
-    assert!(lines.len() == 4043 && lines == computed, "it differs from DuckDB's answer");
+    assert!(lines.len() == 4043 && lines == computed, "the compacted topic differs from DuckDB's answer");
     let gaps = [30_001, 90_007];
     assert!(expected.iter().all(|(position, _)| !gaps.contains(&position.offset)));
     for from in [None].into_iter().chain(gaps.map(Some)) {
@@ -65,11 +67,11 @@ fn flights_compact_to_the_last_of_each_aircraft_and_every_client_reads_from_insi
 }
 
 #[test]
-fn flights_rest_at_under_a_fifth_of_their_size() {
+fn sealed_flights_take_under_a_fifth_of_their_original_size() {
     if skipped_without(&[Tool::Flights]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _heavy_guard = heavy_turn();
     let store = Store::directory();
     let (siltlog, source) = (Siltlog::new(BINARY, &store), std::fs::read_to_string(flights_json()).unwrap());
     siltlog.run_with_input(&["produce", "flights"], source.as_str()).success();
@@ -79,11 +81,11 @@ fn flights_rest_at_under_a_fifth_of_their_size() {
 }
 
 #[test]
-fn every_client_reads_thinned_batches_of_every_codec_and_passes_a_vacant_end() {
+fn every_client_reads_compacted_batches_of_every_codec_and_passes_a_trailing_gap() {
     if skipped_without(&[Tool::Java, Tool::Python]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _heavy_guard = heavy_turn();
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.run(&["topic", "create", "t", "-c", "cleanup.policy=compact"]).success();
@@ -109,14 +111,14 @@ fn every_client_reads_thinned_batches_of_every_codec_and_passes_a_vacant_end() {
     siltlog.run(&["topic", "alter", "t", "-c", "delete.retention.ms=0", "--yes"]).success();
     siltlog.run(SCOUR).success();
     expected.retain(|(_, record)| record.value.is_some());
-    // One inside the vacant tail of a batch, and one past the last record.
+    // The first offset is in the removed tail of a batch, and the second is past the last remaining record.
     for from in [102, acknowledged.len() as i64 - 1] {
         assert_all_clients_read(node.address(), "t", Some(from), &expected);
     }
 }
 
 /// Whether `needle` is in the bytes, or in any zstd frame among them.
-fn holds(bytes: &[u8], needle: &str) -> bool {
+fn contains_text(bytes: &[u8], needle: &str) -> bool {
     let find = |bytes: &[u8]| bytes.windows(needle.len()).any(|window| window == needle.as_bytes());
     let mut frames = (0..bytes.len()).filter(|at| bytes[*at..].starts_with(&[0x28, 0xb5, 0x2f, 0xfd]));
     find(bytes)
@@ -132,16 +134,17 @@ fn files_under(folder: &Path) -> Vec<Vec<u8>> {
     paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![std::fs::read(path).unwrap()] }).collect()
 }
 
-fn bucket_holds(store: &Store, needle: &str) -> bool {
+fn bucket_contains(store: &Store, needle: &str) -> bool {
     let objects = match store.s3_address() {
         Some(_) => store.list("").iter().map(|key| store.read(key)).collect(),
         None => files_under(Path::new(store.url())),
     };
-    objects.iter().any(|bytes| holds(bytes, needle))
+    objects.iter().any(|bytes| contains_text(bytes, needle))
 }
 
-/// Dead records of every kind, each beside live ones: in one batch, one commit or one sealed segment.
-fn leaves_no_dead_byte(store: &Store) -> Siltlog {
+/// Stores dead records of every kind, each beside live ones in one batch, one commit or one sealed segment. Then it
+/// compacts, and asserts that only the live ones are left in the bucket.
+fn assert_compaction_leaves_no_dead_byte(store: &Store) -> Siltlog {
     let siltlog = Siltlog::new(BINARY, store);
     let produce = |topic, lines: &str| siltlog.run_with_input(&["produce", topic, "--format", "json"], lines).success();
     for round in ["sealed", "fresh"] {
@@ -190,12 +193,14 @@ fn leaves_no_dead_byte(store: &Store) -> Siltlog {
             std::fs::write(Path::new(store.url()).join(staged), "DEAD-staged").unwrap();
         }
     }
-    assert!(["DEAD-expired-sealed", "DEAD-trimmed", "DEAD-orphan"].iter().all(|dead| bucket_holds(store, dead)));
+    assert!(["DEAD-expired-sealed", "DEAD-trimmed", "DEAD-orphan"].iter().all(|dead| bucket_contains(store, dead)));
 
     siltlog.run(SCOUR).success();
 
-    assert!(!bucket_holds(store, "DEAD"));
-    assert!(["LIVE-young", "LIVE-latest", "LIVE-restorable", "LIVE-kept"].iter().all(|live| bucket_holds(store, live)));
+    assert!(!bucket_contains(store, "DEAD"));
+    assert!(
+        ["LIVE-young", "LIVE-latest", "LIVE-restorable", "LIVE-kept"].iter().all(|live| bucket_contains(store, live))
+    );
     siltlog.run(&["topic", "restore", "deleted"]).success();
     let read = ["aged", "keyed", "deleted", "trimmed"].map(|topic| siltlog.run(&["consume", topic]).success());
     assert_eq!(read.concat().replace('\n', " "), "LIVE-young LIVE-latest LIVE-restorable LIVE-restorable LIVE-kept 1 ");
@@ -205,7 +210,7 @@ fn leaves_no_dead_byte(store: &Store) -> Siltlog {
 #[test]
 fn with_no_grace_no_dead_byte_is_left_in_a_directory() {
     let store = Store::directory();
-    let siltlog = leaves_no_dead_byte(&store);
+    let siltlog = assert_compaction_leaves_no_dead_byte(&store);
     let before = store.sizes("");
     assert!(siltlog.run(SCOUR).stderr.contains("nothing was due"));
     assert_eq!(store.sizes(""), before);
@@ -217,7 +222,7 @@ fn with_no_grace_no_dead_byte_is_left_in_minio_and_one_more_pass_writes_nothing(
         return;
     }
     let store = Store::proxied();
-    let siltlog = leaves_no_dead_byte(&store);
+    let siltlog = assert_compaction_leaves_no_dead_byte(&store);
     store.proxy().clear();
     siltlog.run(SCOUR).success();
     assert_eq!([Kind::Put, Kind::Delete].map(|kind| store.proxy().tally(kind).requests), [0, 0]);

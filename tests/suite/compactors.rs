@@ -1,4 +1,4 @@
-//! Compactors that are killed, doubled and hurried, beside live clients.
+//! Compactors lose nothing when they are killed, run side by side or have no grace period, while clients are at work.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
@@ -14,29 +14,29 @@ use crate::compaction::{SCOUR, latest_of_each_key};
 use crate::wire::{self, Wire};
 
 const IDEMPOTENT: &[&str] = &["enable.idempotence=true"];
-/// For each of two threads.
-const COMPACTORS: usize = 21;
+/// How many compactors each of two threads starts. Two in three are killed at a random moment.
+const RUNS_PER_THREAD: usize = 21;
 
 #[test]
-fn killed_and_doubled_compactors_on_a_directory_lose_nothing_and_fail_no_client() {
+fn killed_and_concurrent_compactors_on_a_directory_lose_nothing_and_fail_no_client() {
     if !skipped_without(&[Tool::Java, Tool::Python]) {
-        let _turn = heavy_turn();
+        let _heavy_guard = heavy_turn();
         compactors_lose_nothing(&Store::directory());
     }
 }
 
 #[test]
-fn killed_and_doubled_compactors_on_minio_lose_nothing_and_fail_no_client() {
+fn killed_and_concurrent_compactors_on_minio_lose_nothing_and_fail_no_client() {
     if !skipped_without(&[Tool::Java, Tool::Python, Tool::Minio]) {
-        let _turn = heavy_turn();
+        let _heavy_guard = heavy_turn();
         compactors_lose_nothing(&Store::minio());
     }
 }
 
-/// Ends the other threads even if the test fails.
-struct Ending<'a>(&'a AtomicBool);
+/// Sets a flag when dropped, so that the other threads stop even if the test fails.
+struct StopOnDrop<'a>(&'a AtomicBool);
 
-impl Drop for Ending<'_> {
+impl Drop for StopOnDrop<'_> {
     fn drop(&mut self) {
         self.0.store(true, SeqCst);
     }
@@ -53,10 +53,10 @@ fn compactors_lose_nothing(store: &Store) {
     let has_ended = AtomicBool::new(false);
 
     let (replays, rounds) = std::thread::scope(|scope| {
-        let _ending = Ending(&has_ended);
+        let _stop_on_drop = StopOnDrop(&has_ended);
         let killers = [1, 2].map(|seed| {
             let siltlog = &siltlog;
-            scope.spawn(move || siltlog.kill_at_random(SCOUR, COMPACTORS, seed))
+            scope.spawn(move || siltlog.kill_at_random(SCOUR, RUNS_PER_THREAD, seed))
         });
         let replayer = scope.spawn(|| {
             let replay = || Client::Confluent.consume(reader.address(), "history");
@@ -66,7 +66,7 @@ fn compactors_lose_nothing(store: &Store) {
         while !killers.iter().all(|killer| killer.is_finished()) {
             history.send(&Record::series(&format!("round{rounds}"), 200));
             table.send(&Record::series(&format!("set{}", rounds % 7), 50));
-            // A producer with no sequence numbers, whose outcome must be known all the same.
+            // This producer has no sequence numbers, and must still learn the outcome of each batch.
             siltlog.run_with_input(&["produce", "plain"], format!("{rounds}\n")).success();
             history.flush();
             table.flush();
@@ -101,7 +101,7 @@ fn compactors_lose_nothing(store: &Store) {
 }
 
 #[test]
-fn a_writer_stopped_while_its_next_slot_is_used_and_collected_acknowledges_the_true_offset() {
+fn a_writer_paused_while_its_next_slot_is_used_and_collected_acknowledges_the_true_offset() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic("t", 1);
@@ -110,7 +110,7 @@ fn a_writer_stopped_while_its_next_slot_is_used_and_collected_acknowledges_the_t
     let mut expected = String::new();
     for round in 0..10 {
         assert_eq!(wire.produce("t", wire::batch("before")).base_offset, round * 3);
-        // In every other round it is stopped somewhere in the middle of the commit, or just after it.
+        // In every other round the node is paused somewhere in the middle of the commit, or just after it.
         let (request, is_racing) = (wire::produce("t", &[(0, wire::batch("paused"))]), round % 2 == 1);
         if is_racing {
             wire.send(&request, wire::PRODUCE);
@@ -122,16 +122,16 @@ fn a_writer_stopped_while_its_next_slot_is_used_and_collected_acknowledges_the_t
             siltlog.run_with_input(&["produce", "t"], "meanwhile\n").success();
             siltlog.run(SCOUR).success();
         });
-        let answer = wire.produced();
-        let was_first = is_racing && answer.base_offset == round * 3 + 1;
-        assert_eq!((answer.error_code, answer.base_offset), (0, round * 3 + 2 - i64::from(was_first)));
+        let response = wire.produced();
+        let was_first = is_racing && response.base_offset == round * 3 + 1;
+        assert_eq!((response.error_code, response.base_offset), (0, round * 3 + 2 - i64::from(was_first)));
         expected += if was_first { "before\npaused\nmeanwhile\n" } else { "before\nmeanwhile\npaused\n" };
     }
     node.kill();
     assert_eq!(siltlog.run(&["consume", "t"]).success(), expected);
 }
 
-/// About 30 MB, which zstd cannot bring below several parts.
+/// Produces about 30 MB, which even compressed takes a multipart upload of several parts. Returns the lines.
 fn produce_bulk(siltlog: &Siltlog) -> String {
     let mut bytes = vec![0; 24 << 20];
     StdRng::seed_from_u64(1).fill_bytes(&mut bytes);
@@ -141,26 +141,26 @@ fn produce_bulk(siltlog: &Siltlog) -> String {
 }
 
 #[test]
-fn the_parts_of_a_killed_compactors_upload_are_collected_and_uploads_ride_out_faults() {
+fn the_parts_of_a_killed_compactors_upload_are_collected_and_uploads_survive_faults() {
     if skipped_without(&[Tool::Minio]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _heavy_guard = heavy_turn();
     let store = Store::proxied();
     let (siltlog, proxy) = (Siltlog::new(BINARY, &store), store.proxy());
     let lines = produce_bulk(&siltlog);
     proxy.model_s3(1);
-    let mut doomed = Process::spawn(&mut siltlog.command(&["compact", "--memory", "128MiB"]));
+    let mut compactor = Process::spawn(&mut siltlog.command(&["compact", "--memory", "128MiB"]));
     wait_until("a part is stored", || {
         proxy.requests().iter().any(|request| request.multipart == Some(Multipart::Part))
     });
-    doomed.kill();
+    compactor.kill();
     assert_eq!(store.unfinished_uploads(), 1);
 
     proxy.inject(Faults { refuse_puts: 0.2, lose_put_replies: 0.2, ..Faults::default() });
     siltlog.run(&["compact", "--memory", "128MiB"]).success();
     proxy.heal();
-    // An upload whose first reply was lost is there too, though with no parts.
+    // An upload whose first response was lost may be unfinished too, though it has no parts.
     let before = store.unfinished_uploads();
     siltlog.run(SCOUR).success();
     assert_eq!((store.unfinished_uploads(), store.list("uploads").len()), (before - 1, 0));
@@ -172,7 +172,7 @@ fn a_storage_class_reaches_the_store_and_one_that_it_refuses_stops_nothing() {
     if skipped_without(&[Tool::Minio]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _heavy_guard = heavy_turn();
     let store = Store::proxied();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.run(&["topic", "create", "bulk", "-c", "siltlog.storage.class=GLACIER"]).assert_fails(1, "GLACIER_IR");
@@ -182,7 +182,7 @@ fn a_storage_class_reaches_the_store_and_one_that_it_refuses_stops_nothing() {
     siltlog.run(SCOUR).assert_fails(1, "the store has no storage class GLACIER_IR");
     assert_eq!(store.list("segments").len(), 1);
 
-    // The one that MinIO has.
+    // This is the only class besides STANDARD that MinIO has.
     siltlog.run(&["topic", "alter", "bulk", "-c", "siltlog.storage.class=REDUCED_REDUNDANCY"]).success();
     store.proxy().clear();
     siltlog.run(SCOUR).success();

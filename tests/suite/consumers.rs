@@ -1,4 +1,4 @@
-//! Groups of real consumers, whose members and coordinators come, go and die.
+//! Groups of real consumers read everything while their members and coordinators join, leave and are killed.
 
 use std::fs;
 
@@ -15,51 +15,55 @@ use crate::transactor::{Protocol, Transactor};
 use crate::wire::{LATEST, Wire, batch};
 
 const TOPIC: &str = "flights";
-const QUICK: [&str; 4] = ["--group-session-timeout", "10s", "--group-initial-delay", "500ms"];
+const SHORT_GROUP_TIMEOUTS: [&str; 4] = ["--group-session-timeout", "10s", "--group-initial-delay", "500ms"];
 
 #[test]
 fn java_reads_the_flights_in_both_protocols_while_members_and_the_coordinator_die() {
-    flights_through_deaths(&[(Library::Java, "eager"), (Library::Java, "consumer")], false);
+    read_flights_through_kills(&[(Library::Java, "eager"), (Library::Java, "consumer")], false);
 }
 
 #[test]
-fn librdkafka_in_both_protocols_and_the_python_clients_do_too() {
+fn librdkafka_and_the_python_clients_read_the_flights_while_members_and_the_coordinator_die() {
     let librdkafka = [(Library::Confluent, "eager"), (Library::Confluent, "consumer")];
-    flights_through_deaths(
+    read_flights_through_kills(
         &[&librdkafka[..], &[(Library::KafkaPython, "eager"), (Library::Aiokafka, "eager")]].concat(),
         false,
     );
 }
 
 #[test]
-fn kafkajs_franz_go_and_sarama_do_too() {
-    flights_through_deaths(
+fn kafkajs_franz_go_and_sarama_read_the_flights_while_members_and_the_coordinator_die() {
+    read_flights_through_kills(
         &[(Library::Kafkajs, "eager"), (Library::FranzGo, "cooperative"), (Library::Sarama, "eager")],
         false,
     );
 }
 
 #[test]
-fn consumers_that_know_only_a_reader_do_too() {
+fn consumers_that_bootstrap_at_a_reader_read_the_flights_while_members_and_the_coordinator_die() {
     let kinds = [(Library::Java, "cooperative"), (Library::Confluent, "cooperative"), (Library::FranzGo, "consumer")];
-    flights_through_deaths(&kinds, true);
+    read_flights_through_kills(&kinds, true);
 }
 
-/// For each kind of consumer, a group of 12 and a group of 4.
-fn flights_through_deaths(kinds: &[(Library, &str)], is_at_reader: bool) {
+/// Runs a group of 12 and a group of 4 for each library and protocol. They read the flights while some members, and
+/// then their coordinator, are killed.
+fn read_flights_through_kills(kinds: &[(Library, &str)], bootstraps_at_reader: bool) {
     if skipped_without(&Vec::from_iter(kinds.iter().map(|kind| kind.0.tool()).chain([Tool::Flights]))) {
         return;
     }
-    let (_turn, store) = (heavy_turn(), Store::directory());
+    let (_heavy_guard, store) = (heavy_turn(), Store::directory());
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic(TOPIC, 12);
-    let flags = [&["--roles", if is_at_reader { "writer" } else { "writer,reader" }], &QUICK[..]].concat();
-    let (mut doomed, heir) = (siltlog.serve(&flags), siltlog.serve(&flags));
-    let reader = is_at_reader.then(|| siltlog.serve(&["--roles", "reader"]));
-    let bootstrap =
-        reader.as_ref().map_or(format!("{},{}", doomed.address(), heir.address()), |one| one.address().into());
+    let flags =
+        [&["--roles", if bootstraps_at_reader { "writer" } else { "writer,reader" }], &SHORT_GROUP_TIMEOUTS[..]]
+            .concat();
+    let (mut coordinator, successor) = (siltlog.serve(&flags), siltlog.serve(&flags));
+    let reader = bootstraps_at_reader.then(|| siltlog.serve(&["--roles", "reader"]));
+    let bootstrap = reader
+        .as_ref()
+        .map_or(format!("{},{}", coordinator.address(), successor.address()), |node| node.address().into());
     let pair = |(library, protocol): &(Library, &str)| {
-        [12, 4].map(|size| name_at(&doomed, &heir, &format!("{library:?}-{protocol}-{size}")))
+        [12, 4].map(|size| group_coordinated_by(&coordinator, &successor, &format!("{library:?}-{protocol}-{size}")))
     };
     let names: Vec<[String; 2]> = kinds.iter().map(pair).collect();
     let start = |counts: [usize; 2]| -> Vec<Members> {
@@ -73,7 +77,7 @@ fn flights_through_deaths(kinds: &[(Library, &str)], is_at_reader: bool) {
         };
         kinds.iter().zip(&names).map(start).collect()
     };
-    let settle = |members: &mut Vec<Members>| {
+    let wait_until_stable = |members: &mut Vec<Members>| {
         for (name, size) in names.iter().flat_map(|pair| pair.iter().zip([12, 4])) {
             wait_for_group(&siltlog, name, members, |group| is_stable(group, size));
         }
@@ -85,13 +89,13 @@ fn flights_through_deaths(kinds: &[(Library, &str)], is_at_reader: bool) {
         producer.feed(third.concat());
         producer
     });
-    let reads = |members: &[Members]| Vec::from_iter(members.iter().map(|one| one.transcript().count("read")));
+    let reads = |members: &[Members]| Vec::from_iter(members.iter().map(|member| member.transcript().count("read")));
     let wait_for_reads = |members: &[Members], before: &[usize]| {
         wait_until("each process reads more", || reads(members).iter().zip(before).all(|(now, before)| now > before));
     };
 
     let (mut members, victims) = (start([9, 3]), start([3, 1]));
-    settle(&mut members);
+    wait_until_stable(&mut members);
     let producer = thirds.next().unwrap();
     wait_for_reads(&victims, &vec![0; kinds.len()]);
     let mut transcripts = Vec::from_iter(victims.into_iter().map(Members::kill));
@@ -101,13 +105,13 @@ fn flights_through_deaths(kinds: &[(Library, &str)], is_at_reader: bool) {
     let producer = thirds.next().unwrap();
     wait_for_reads(newcomers, &vec![0; kinds.len()]);
     producer.finish().success();
-    settle(&mut members);
+    wait_until_stable(&mut members);
 
     let (before, producer) = (reads(&members[..kinds.len()]), thirds.next().unwrap());
     wait_for_reads(&members[..1], &before);
-    doomed.kill();
+    coordinator.kill();
     producer.finish().success();
-    settle(&mut members);
+    wait_until_stable(&mut members);
     for (pair, (_, protocol)) in names.iter().zip(kinds) {
         for name in pair {
             let group = wait_for_group(&siltlog, name, &mut members, has_read_all);
@@ -116,10 +120,10 @@ fn flights_through_deaths(kinds: &[(Library, &str)], is_at_reader: bool) {
     }
     transcripts.extend(members.into_iter().map(Members::close));
 
-    let (transcript, ends) = (Transcript::join(transcripts), ends(&siltlog, TOPIC));
-    assert_eq!(ends.iter().sum::<i64>(), 336_776);
+    let (transcript, end_offsets) = (Transcript::join(transcripts), end_offsets(&siltlog, TOPIC));
+    assert_eq!(end_offsets.iter().sum::<i64>(), 336_776);
     for name in names.iter().flatten() {
-        transcript.assert_read_all_and_repeated_only_uncommitted(name, TOPIC, &ends);
+        transcript.assert_read_all_and_repeated_only_uncommitted(name, TOPIC, &end_offsets);
         wait_for_group(&siltlog, name, &mut [], |group| group["state"] == "Empty");
     }
 }
@@ -129,7 +133,7 @@ fn a_static_member_restarts_without_a_rebalance() {
     if skipped_without(&[Tool::Java, Tool::Python]) {
         return;
     }
-    let (_turn, store) = (heavy_turn(), Store::directory());
+    let (_heavy_guard, store) = (heavy_turn(), Store::directory());
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic("t", 4);
     let node = siltlog.serve(&["--group-initial-delay", "0s"]);
@@ -145,7 +149,9 @@ fn a_static_member_restarts_without_a_rebalance() {
                 let before = wait_for_group(siltlog, &name, &mut members, |group| is_stable(group, 2));
                 members.pop().unwrap().close();
                 members.push(start("instance=restarts"));
-                wait_until("it has its partitions again", || members[1].transcript().count("assigned") > 0);
+                wait_until("the restarted member has its partitions again", || {
+                    members[1].transcript().count("assigned") > 0
+                });
                 let after = wait_for_group(siltlog, &name, &mut members, |group| is_stable(group, 2));
                 assert_eq!(after["generation"], before["generation"], "{name}");
                 assert_ne!(after["member_details"], before["member_details"]);
@@ -155,15 +161,16 @@ fn a_static_member_restarts_without_a_rebalance() {
 }
 
 #[test]
-fn a_running_group_moves_to_the_new_protocol_and_back_and_its_expression_finds_a_new_topic() {
+fn a_running_group_moves_to_the_new_protocol_and_back_and_its_regex_finds_a_new_topic() {
     if skipped_without(&[Tool::Java, Tool::Python]) {
         return;
     }
-    let (_turn, store) = (heavy_turn(), Store::directory());
+    let (_heavy_guard, store) = (heavy_turn(), Store::directory());
     let siltlog = Siltlog::new(BINARY, &store);
-    let (node, numbers) = (siltlog.serve(&QUICK), String::from_iter((0..2000).map(|n| format!("{n}:{n}\n"))));
+    let (node, numbers) =
+        (siltlog.serve(&SHORT_GROUP_TIMEOUTS), String::from_iter((0..2000).map(|n| format!("{n}:{n}\n"))));
     let produce = |topic: &str| siltlog.run_with_input(&["produce", topic, "-K", ":"], numbers.clone()).success();
-    let settle = |members: &mut [Members], size, kind: &str| {
+    let wait_until_stable = |members: &mut [Members], size, kind: &str| {
         produce("old");
         wait_for_group(&siltlog, "g", members, |group| {
             group["type"] == kind && is_stable(group, size) && has_read_all(group)
@@ -171,24 +178,24 @@ fn a_running_group_moves_to_the_new_protocol_and_back_and_its_expression_finds_a
     };
     siltlog.create_topic("old", 8);
     let mut members = vec![Library::Java.join(node.address(), "old", &[("g", 2)], &["protocol=cooperative"])];
-    settle(&mut members, 2, "classic");
+    wait_until_stable(&mut members, 2, "classic");
 
     let options = ["protocol=consumer", "regex=true", "assignor=range"];
     members.push(Library::Java.join(node.address(), "old|new.*", &[("g", 1)], &options));
     members.push(Library::Confluent.join(node.address(), "^(old|new.*)$", &[("g", 1)], &options));
-    assert_eq!(settle(&mut members, 4, "consumer")["assignor"], "range");
+    assert_eq!(wait_until_stable(&mut members, 4, "consumer")["assignor"], "range");
     ["newer", "renewed"].iter().for_each(|topic| siltlog.create_topic(topic, 2));
     produce("newer");
     let group =
         wait_for_group(&siltlog, "g", &mut members, |group| group["partitions"][9].is_object() && has_read_all(group));
-    assert!(group["partitions"][10].is_null(), "an expression must match the whole name: {group}");
+    assert!(group["partitions"][10].is_null(), "a regex must match the whole name: {group}");
 
     let mut transcripts = Vec::from_iter(members.drain(1..).map(Members::close));
-    assert_eq!(settle(&mut members, 2, "classic")["assignor"], "cooperative-sticky");
+    assert_eq!(wait_until_stable(&mut members, 2, "classic")["assignor"], "cooperative-sticky");
     transcripts.extend(members.into_iter().map(Members::close));
     let transcript = Transcript::join(transcripts);
     for topic in ["old", "newer"] {
-        transcript.assert_read_all_and_repeated_only_uncommitted("g", topic, &ends(&siltlog, topic));
+        transcript.assert_read_all_and_repeated_only_uncommitted("g", topic, &end_offsets(&siltlog, topic));
     }
 }
 
@@ -199,11 +206,11 @@ fn every_library_reads_on_past_an_end_that_compaction_has_emptied() {
     if skipped_without(&libraries.map(Library::tool)) {
         return;
     }
-    let _turn = heavy_turn();
+    let _heavy_guard = heavy_turn();
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.run(&["topic", "create", "t", "-c", "cleanup.policy=compact"]).success();
-    let node = siltlog.serve(&[&QUICK[..], &["--roles", "writer,reader"]].concat());
+    let node = siltlog.serve(&[&SHORT_GROUP_TIMEOUTS[..], &["--roles", "writer,reader"]].concat());
     let mut wire = Wire::connect(node.address());
     let mut producer = Transactor::start(&mut wire, "p", Protocol::Kip890);
     producer.transact(&mut wire, "t", &["a=1"], true);
@@ -212,8 +219,11 @@ fn every_library_reads_on_past_an_end_that_compaction_has_emptied() {
     assert_eq!(wire.list_offset("t", LATEST).offset, 4);
 
     let members = libraries.map(|library| library.join(node.address(), "t", &[(&format!("{library:?}"), 1)], &[]));
-    let have_read =
-        |runs| wait_until("all have read", || members.iter().all(|one| one.transcript().count("committed") >= runs));
+    let have_read = |runs| {
+        wait_until("every library has committed", || {
+            members.iter().all(|member| member.transcript().count("committed") >= runs)
+        })
+    };
     have_read(1);
     producer.transact(&mut wire, "t", &["c=3"], true);
     have_read(2);
@@ -229,7 +239,7 @@ fn librdkafka_lists_each_group_once_from_nodes_with_one_lane() {
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic("t", 1);
     let (first, second) = (siltlog.serve(&["--lanes", "1"]), siltlog.serve(&["--lanes", "1"]));
-    let mut names = [name_at(&first, &second, "a"), name_at(&second, &first, "b")];
+    let mut names = [group_coordinated_by(&first, &second, "a"), group_coordinated_by(&second, &first, "b")];
     names.sort();
     for name in &names {
         siltlog.run(&["group", "reset", name, "--topic", "t", "--to", "end", "--yes"]).success();
@@ -255,7 +265,7 @@ fn librdkafka_does_not_validate_its_position_after_dropping_a_leader() {
     consumer.wait_for_records(1);
 
     node.kill();
-    wait_until("it has dropped the node", || consumer.log().contains("Starting re-bootstrap"));
+    wait_until("librdkafka has dropped the node", || consumer.log().contains("Starting re-bootstrap"));
     node.restart();
     assert_eq!(Wire::connect(node.address()).produce("t", batch("after")).error_code, 0);
 
@@ -266,28 +276,29 @@ fn librdkafka_does_not_validate_its_position_after_dropping_a_leader() {
     assert_eq!(log.lines().find(|line| line.contains("Sent OffsetForLeaderEpochRequest")), None);
 }
 
-/// A name that begins with `stem`, for a group whose coordinator is `node` as both nodes see it.
-fn name_at(node: &Node, other: &Node, stem: &str) -> String {
-    let is_there = |name: &String| [node, other].iter().all(|asked| coordinator_of(asked, name) == node.address());
+/// Finds a group name that begins with `prefix`, and whose coordinator is `node` as both nodes see it.
+fn group_coordinated_by(node: &Node, other: &Node, prefix: &str) -> String {
+    let is_there =
+        |name: &String| [node, other].iter().all(|topic_request| coordinator_of(topic_request, name) == node.address());
     let is_elsewhere = |name: &String| coordinator_of(node, name) == other.address();
-    let mut names = (0..).map(|number| format!("{stem}-{number}"));
-    // Until they know each other, each takes every group for its own.
+    let mut names = (0..).map(|number| format!("{prefix}-{number}"));
+    // Until the nodes know each other, each takes itself for the coordinator of every group.
     names.by_ref().find(is_elsewhere).and_then(|_| names.find(is_there)).unwrap()
 }
 
 #[track_caller]
-fn wait_for_group(siltlog: &Siltlog, name: &str, members: &mut [Members], is_so: impl Fn(&Value) -> bool) -> Value {
+fn wait_for_group(siltlog: &Siltlog, name: &str, members: &mut [Members], condition: impl Fn(&Value) -> bool) -> Value {
     let mut last = Value::Null;
-    let look = || {
+    let poll = || {
         members.iter_mut().for_each(Members::assert_alive);
         last = serde_json::from_str(&siltlog.run(&["group", "describe", name, "--json"]).stdout).unwrap_or_default();
-        is_so(&last) || {
-            // Each look is a process that reads the whole chain.
+        condition(&last) || {
+            // Each poll starts a process that reads the whole chain, so polls are spaced out.
             std::thread::sleep(std::time::Duration::from_millis(300));
             false
         }
     };
-    wait_until(&format!("group {name} is as it should be"), look);
+    wait_until(&format!("group {name} reaches the expected state"), poll);
     last
 }
 
@@ -296,10 +307,12 @@ fn is_stable(group: &Value, size: u64) -> bool {
 }
 
 fn has_read_all(group: &Value) -> bool {
-    group["partitions"].as_array().is_some_and(|all| !all.is_empty() && all.iter().all(|one| one["lag"] == 0))
+    group["partitions"]
+        .as_array()
+        .is_some_and(|all| !all.is_empty() && all.iter().all(|partition| partition["lag"] == 0))
 }
 
-fn ends(siltlog: &Siltlog, topic: &str) -> Vec<i64> {
+fn end_offsets(siltlog: &Siltlog, topic: &str) -> Vec<i64> {
     let topic: Value = serde_json::from_str(&siltlog.run(&["topic", "describe", topic, "--json"]).success()).unwrap();
-    topic["partitions"].as_array().unwrap().iter().map(|one| one["end_offset"].as_i64().unwrap()).collect()
+    topic["partitions"].as_array().unwrap().iter().map(|partition| partition["end_offset"].as_i64().unwrap()).collect()
 }

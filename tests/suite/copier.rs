@@ -14,26 +14,27 @@ use crate::export::assert_agrees;
 
 const OUTPUT: &str = "copy";
 const PARTITIONS: usize = 3;
-/// How many records a copier's input grows by whenever it has run out.
-const HELPING: usize = 3000;
-/// Records in a transaction. The last helping alone makes so many transactions that some are sure to abort.
-const TRANSACTION: &str = "30";
+/// How many records are added to a copier's input whenever the copier has run out.
+const CHUNK_RECORDS: usize = 3000;
+/// The number of records in a transaction. The last chunk of input alone makes so many transactions that some are sure
+/// to abort.
+const TRANSACTION_RECORDS: &str = "30";
 
 #[test]
 fn kafkas_copier_copies_exactly_once_through_aborts_kills_and_compaction() {
     if !skipped_without(&[Tool::Minio, Tool::Java, Tool::Python]) {
-        let _turn = heavy_turn();
+        let _heavy_guard = heavy_turn();
         copies_exactly_once(
             &Store::minio(),
-            [Program::Kafka { names_member: true }, Program::Kafka { names_member: false }],
+            [Program::Kafka { uses_group_metadata: true }, Program::Kafka { uses_group_metadata: false }],
         );
     }
 }
 
 #[test]
-fn a_librdkafka_copier_does_too_in_the_older_protocol() {
+fn a_librdkafka_copier_copies_exactly_once_in_the_protocol_before_kip_890() {
     if !skipped_without(&[Tool::Java, Tool::Python]) {
-        let _turn = heavy_turn();
+        let _heavy_guard = heavy_turn();
         copies_exactly_once(&Store::directory(), [Program::Librdkafka; 2]);
     }
 }
@@ -57,19 +58,20 @@ fn copies_exactly_once(store: &Store, programs: [Program; 2]) {
             let address = siltlog.sequencer()?;
             writers.iter().position(|writer| writer.address() == address)
         });
-        // The sequencer, and each writer in turn, so that the coordinators die too wherever they are.
-        for doomed in [sequencer, round] {
+        // Each round kills the sequencer and one writer in rotation, so that the coordinators die too, wherever they
+        // are.
+        for victim in [sequencer, round] {
             copiers.iter_mut().for_each(Copier::advance);
-            writers[doomed].kill();
+            writers[victim].kill();
             reader.kill();
             compactor.kill();
             copiers.iter_mut().for_each(Copier::advance);
-            writers[doomed].restart();
+            writers[victim].restart();
             reader.restart();
             compactor = start_compactor();
         }
         if round == 2 {
-            // What is aborted from here on stays, until the test itself compacts.
+            // With no compactor, records that are aborted from here on stay stored until the test itself compacts.
             compactor.kill();
         }
         copiers.iter_mut().for_each(Copier::kill_in_mid_copy);
@@ -91,7 +93,7 @@ fn copies_exactly_once(store: &Store, programs: [Program; 2]) {
     drop((writers, reader));
     let newcomer = siltlog.serve(&["--roles", "reader"]);
     let all = Client::Confluent.consume_at(newcomer.address(), OUTPUT, "read_uncommitted");
-    assert!(sorted(all) == copy, "compaction has left aborted records, or taken others");
+    assert!(sorted(all) == copy, "compaction has left aborted records, or removed committed ones");
     assert_everyone_reads(store, newcomer.address(), &copy);
     siltlog.run(&["verify", "--deep"]).success();
 }
@@ -106,7 +108,7 @@ fn input_record(input: &str, number: usize) -> (String, String) {
     (format!("{input}-{number}"), format!(r#"{{"n":{number}}}"#))
 }
 
-/// Asserts that each partition has those records that it has in each input, once and in order.
+/// Asserts that each partition of the copy has the records of the same partition of each input, once and in order.
 fn assert_is_copy(copy: &[(Position, Record)], inputs: &[(&str, usize)]) {
     let mut counts = BTreeMap::new();
     for (position, record) in copy {
@@ -116,10 +118,10 @@ fn assert_is_copy(copy: &[(Position, Record)], inputs: &[(&str, usize)]) {
         assert_eq!((key, value), input_record(&input, *count * PARTITIONS + partition), "at {position:?}");
         *count += 1;
     }
-    let shares = |&(input, records): &(&str, usize)| {
+    let expected_counts = |&(input, records): &(&str, usize)| {
         Vec::from_iter((0..PARTITIONS).map(|partition| ((input.to_owned(), partition), records / PARTITIONS)))
     };
-    assert_eq!(counts, inputs.iter().flat_map(shares).collect());
+    assert_eq!(counts, inputs.iter().flat_map(expected_counts).collect());
 }
 
 fn assert_everyone_reads(store: &Store, address: &str, copy: &[(Position, Record)]) {
@@ -147,12 +149,12 @@ fn assert_everyone_reads(store: &Store, address: &str, copy: &[(Position, Record
 enum Program {
     /// Kafka's `TransactionalMessageCopier`, which commits offsets as a member of its group or by the group's name alone.
     Kafka {
-        names_member: bool,
+        uses_group_metadata: bool,
     },
     Librdkafka,
 }
 
-/// A copier and its input, after which its group and its transactional id are named.
+/// A copier process and its input topic. The copier's group and transactional id are named after that topic.
 struct Copier<'a> {
     process: Process,
     command: std::process::Command,
@@ -165,27 +167,27 @@ impl<'a> Copier<'a> {
     fn start(program: Program, siltlog: &'a Siltlog, bootstrap: &str, input: &'static str) -> Self {
         let mut command;
         match program {
-            Program::Kafka { names_member } => {
+            Program::Kafka { uses_group_metadata } => {
                 command = kafka_tool("transactional-message-copier");
                 command.args(["--broker-list", bootstrap, "--input-topic", input, "--output-topic", OUTPUT]);
                 command.args(["--group-mode", "--input-partition", "0", "--consumer-group", input]);
-                command.args(["--transactional-id", input, "--transaction-size", TRANSACTION]);
-                command.arg("--enable-random-aborts").args(names_member.then_some("--use-group-metadata"));
+                command.args(["--transactional-id", input, "--transaction-size", TRANSACTION_RECORDS]);
+                command.arg("--enable-random-aborts").args(uses_group_metadata.then_some("--use-group-metadata"));
             }
             Program::Librdkafka => {
                 command = python("copier.py");
-                command.args([bootstrap, input, OUTPUT, TRANSACTION]);
+                command.args([bootstrap, input, OUTPUT, TRANSACTION_RECORDS]);
             }
         }
         siltlog.create_topic(input, PARTITIONS as u32);
-        produce_helping(siltlog, input, 0);
-        Self { process: Process::spawn(&mut command), command, siltlog, input, input_records: HELPING }
+        produce_chunk(siltlog, input, 0);
+        Self { process: Process::spawn(&mut command), command, siltlog, input, input_records: CHUNK_RECORDS }
     }
 
-    /// Waits until it has committed transactions that it began after this call. Whenever it runs out of input it exits,
-    /// and gets more; any other exit is a failure.
+    /// Waits until the copier has committed transactions that it began after this call. A copier exits when it runs out
+    /// of input, and is then started again with more. Any other exit fails the test.
     fn advance(&mut self) {
-        let enough = 3 * TRANSACTION.parse::<u64>().unwrap();
+        let enough = 3 * TRANSACTION_RECORDS.parse::<u64>().unwrap();
         let mut goal = self.progress("totalProcessed") + enough;
         wait_for(&format!("the copier of {} commits more", self.input), || {
             if !self.process.is_running() {
@@ -200,7 +202,7 @@ impl<'a> Copier<'a> {
     fn kill_in_mid_copy(&mut self) {
         loop {
             self.advance();
-            if self.progress("remaining") > 10 * TRANSACTION.parse::<u64>().unwrap() {
+            if self.progress("remaining") > 10 * TRANSACTION_RECORDS.parse::<u64>().unwrap() {
                 self.process.kill();
                 return;
             }
@@ -212,28 +214,28 @@ impl<'a> Copier<'a> {
     }
 
     fn add_input(&mut self) {
-        produce_helping(self.siltlog, self.input, self.input_records);
-        self.input_records += HELPING;
+        produce_chunk(self.siltlog, self.input, self.input_records);
+        self.input_records += CHUNK_RECORDS;
     }
 
-    /// Waits until it has copied everything, and gives its input's name and size.
+    /// Waits until the copier has copied everything, and returns its input topic and the number of records there.
     fn finish(self) -> (&'static str, usize) {
         self.process.finish().success();
         (self.input, self.input_records)
     }
 
-    /// A figure from its latest report.
-    fn progress(&self, figure: &str) -> u64 {
+    /// Reads a field from the copier's latest progress report, or returns 0 if it has printed none.
+    fn progress(&self, field: &str) -> u64 {
         let report = self.process.stdout().lines().rev().find_map(|line| serde_json::from_str::<Value>(line).ok());
-        report.map_or(0, |report| report[figure].as_u64().unwrap())
+        report.map_or(0, |report| report[field].as_u64().unwrap())
     }
 }
 
-fn produce_helping(siltlog: &Siltlog, input: &str, first: usize) {
+fn produce_chunk(siltlog: &Siltlog, input: &str, first: usize) {
     let line = |number: usize| {
         let (key, value) = input_record(input, number);
         serde_json::json!({"partition": number % PARTITIONS, "key": key, "value": value}).to_string() + "\n"
     };
-    let lines: String = (first..first + HELPING).map(line).collect();
+    let lines: String = (first..first + CHUNK_RECORDS).map(line).collect();
     siltlog.run_with_input(&["produce", input, "--format", "json"], lines).success();
 }

@@ -5,14 +5,14 @@ use siltlog_rig::{Client, Record, Siltlog, Store, Tool, skipped_without, wait_un
 use crate::BINARY;
 use crate::wire::{self, Wire};
 
-/// A byte that lies within the facts of any commit.
+/// A position that lies within the facts of any commit.
 const IN_THE_FACTS: usize = 30;
 /// A record of this size gets a segment object, however the writer groups it.
-const TOO_LARGE_TO_RIDE: usize = 2_200_000;
+const TOO_LARGE_TO_INLINE: usize = 2_200_000;
 
 #[test]
 fn consume_names_a_corrupt_segment() {
-    consume_names_corrupt_records(TOO_LARGE_TO_RIDE, "segments");
+    consume_names_corrupt_records(TOO_LARGE_TO_INLINE, "segments");
 }
 
 #[test]
@@ -36,7 +36,7 @@ fn consume_names_corrupt_records(record_bytes: usize, folder: &str) {
 fn a_group_is_reset_by_time_past_a_corrupt_segment() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
-    produce(&siltlog, &store, TOO_LARGE_TO_RIDE);
+    produce(&siltlog, &store, TOO_LARGE_TO_INLINE);
     siltlog.run_script("siltlog topic trim history --before 1 --yes").success();
     for key in store.list("segments") {
         let size = store.read(&key).len();
@@ -56,11 +56,12 @@ fn a_fetch_from_a_corrupt_segment_fails_until_it_is_repaired() {
     }
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
-    let lines = produce(&siltlog, &store, TOO_LARGE_TO_RIDE);
+    let lines = produce(&siltlog, &store, TOO_LARGE_TO_INLINE);
     let key = damage_largest(&store, "segments");
     let node = siltlog.serve(&[]);
 
-    // The client's words for CORRUPT_MESSAGE from the broker; its own checksum failures read otherwise.
+    // This is the client's message for CORRUPT_MESSAGE from the broker. It reports its own checksum failures
+    // differently.
     Client::Java.try_consume(node.address(), "history").assert_fails(1, "Encountered corrupt message when fetching");
     wait_until("the node logs the segment's key", || node.log().contains(&key));
 
@@ -88,7 +89,7 @@ fn any_corrupt_commit_is_named_and_stops_a_node_from_starting() {
 }
 
 #[test]
-fn a_corrupt_checkpoint_is_named_and_passed_over() {
+fn a_corrupt_checkpoint_is_named_and_skipped() {
     if skipped_without(&[Tool::Python]) {
         return;
     }
@@ -113,7 +114,7 @@ fn a_corrupt_checkpoint_is_named_and_passed_over() {
     siltlog.run(&["verify"]).assert_fails(1, "--repair");
     siltlog.run_script("siltlog verify --repair; siltlog verify").success();
 
-    // Once its commits are collected, only the spare has what it held.
+    // Once its commits are collected, a damaged checkpoint's state can come only from its spare copy.
     siltlog.run(&["compact", "--gc-grace", "0s"]).success();
     let key = store.list("manifest/checkpoints").pop().unwrap();
     store.flip_byte(&key, store.read(&key).len() / 2);
@@ -121,7 +122,7 @@ fn a_corrupt_checkpoint_is_named_and_passed_over() {
     assert_eq!(Client::Confluent.consume(node.address(), "history").len(), 10);
 }
 
-/// Two topics, and the key of the commit that holds the second of three records in `history`.
+/// Fills two topics, and returns the key of the commit that holds the second of the three records in `history`.
 fn three_commits(siltlog: &Siltlog, store: &Store) -> String {
     siltlog.run_script("echo other | siltlog produce other; echo one | siltlog produce history").success();
     siltlog.run_with_input(&["produce", "history"], "two").success();
@@ -135,8 +136,8 @@ fn one_flipped_bit_in_a_commit_is_repaired_with_nothing_lost() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     let key = three_commits(&siltlog, &store);
-    let whole = store.read(&key);
-    let mut damaged = whole.clone();
+    let intact = store.read(&key);
+    let mut damaged = intact.clone();
     damaged[IN_THE_FACTS] ^= 4;
     store.write(&key, damaged);
 
@@ -144,12 +145,12 @@ fn one_flipped_bit_in_a_commit_is_repaired_with_nothing_lost() {
     siltlog.run(&["verify"]).assert_fails(1, "with nothing lost");
     siltlog.run(&["verify", "--repair"]).success();
 
-    assert_eq!(store.read(&key), whole);
+    assert_eq!(store.read(&key), intact);
     assert_eq!(siltlog.run(&["consume", "history"]).success(), "one\ntwo\nthree\n");
 }
 
 #[test]
-fn a_commit_that_is_ruined_or_missing_costs_only_its_own_records() {
+fn a_commit_that_is_destroyed_or_missing_costs_only_its_own_records() {
     for is_missing in [false, true] {
         let store = Store::directory();
         let siltlog = Siltlog::new(BINARY, &store);
@@ -167,7 +168,7 @@ fn a_commit_that_is_ruined_or_missing_costs_only_its_own_records() {
             format!("{} {} {}", lost[0]["topic"], lost[0]["start_offset"], lost[0]["end_offset"]),
             r#""history" 1 2"#
         );
-        assert!(!siltlog.run(&["verify", "--drop-damaged"]).status.success(), "it did not ask");
+        assert!(!siltlog.run(&["verify", "--drop-damaged"]).status.success(), "verify did not ask for confirmation");
         siltlog.run(&["verify", "--drop-damaged", "--yes"]).success();
 
         siltlog
@@ -180,7 +181,7 @@ fn a_commit_that_is_ruined_or_missing_costs_only_its_own_records() {
 }
 
 #[test]
-fn a_node_that_has_read_a_ruined_commit_saves_what_it_knows() {
+fn a_destroyed_commit_loses_nothing_if_a_running_node_has_already_read_it() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     let key = three_commits(&siltlog, &store);
@@ -192,7 +193,7 @@ fn a_node_that_has_read_a_ruined_commit_saves_what_it_knows() {
     assert_eq!(siltlog.run(&["consume", "history"]).success(), "one\ntwo\nthree\n");
 }
 
-/// Stores three records of about `record_bytes`, and gives them as lines.
+/// Stores three records of about `record_bytes`, and returns them as lines.
 fn produce(siltlog: &Siltlog, store: &Store, record_bytes: usize) -> String {
     let lines: String = (0..3).map(|index| format!("{index} {}\n", "silt ".repeat(record_bytes / 5))).collect();
     siltlog.run(&["topic", "create", "history", "-c", "max.message.bytes=3000000"]).success();
@@ -200,7 +201,7 @@ fn produce(siltlog: &Siltlog, store: &Store, record_bytes: usize) -> String {
     lines
 }
 
-/// Flips the middle byte of the largest object in `folder`, and gives its key.
+/// Flips the middle byte of the largest object in `folder`, and returns its key.
 fn damage_largest(store: &Store, folder: &str) -> String {
     let sized = store.list(folder).into_iter().map(|key| (store.read(&key).len(), key));
     let (size, key) = sized.max().expect("an object to damage");

@@ -1,4 +1,5 @@
-//! Real producers against a store that refuses, forgets to answer, goes away or lies.
+//! Real producers lose and duplicate nothing when the store refuses requests, loses responses or goes away. This file
+//! also tests a store that ignores put-if-absent, and credentials from AWS profiles.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
@@ -29,7 +30,7 @@ fn two_nodes_share_a_topic_while_puts_fail(settings: &[&str]) {
     if skipped_without(&[Tool::Minio, Tool::Java, Tool::Python]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _heavy_guard = heavy_turn();
     let store = Store::proxied();
     let (siltlog, proxy) = (Siltlog::new(BINARY, &store), store.proxy());
     siltlog.create_topic("shared", 2);
@@ -42,7 +43,7 @@ fn two_nodes_share_a_topic_while_puts_fail(settings: &[&str]) {
         || [Fault::Refused, Fault::ReplyLost, Fault::Conflict].iter().all(|f| proxy.injected(*f) >= 5);
     let mut round = 0;
     while round < 50 || !met_every_fault() {
-        // Now and then a burst, so that faults also meet requests in a pipeline and flushes of several megabytes.
+        // An occasional burst makes faults also hit pipelined requests and flushes of several megabytes.
         let count = if round % 25 == 10 { 20_000 } else { 20 };
         java.send(&Record::series(&format!("java{round}"), count));
         confluent.send(&Record::series(&format!("confluent{round}"), count));
@@ -61,23 +62,23 @@ fn two_nodes_share_a_topic_while_puts_fail(settings: &[&str]) {
 }
 
 #[test]
-fn a_node_rides_out_a_store_outage() {
+fn a_node_survives_a_store_outage() {
     let cut_off = |store: &mut Store| store.proxy().inject(Faults { outage: true, ..Faults::default() });
-    a_node_rides_out(cut_off, |store| store.proxy().heal());
+    assert_node_survives(cut_off, |store| store.proxy().heal());
 }
 
 #[test]
-fn a_node_rides_out_a_restart_of_minio() {
-    a_node_rides_out(Store::kill_minio, Store::restart_minio);
+fn a_node_survives_a_restart_of_minio() {
+    assert_node_survives(Store::kill_minio, Store::restart_minio);
 }
 
 #[test]
-fn a_node_rides_out_a_spell_of_denied_access() {
+fn a_node_survives_a_period_of_denied_access() {
     let deny = |store: &mut Store| store.proxy().inject(Faults { deny: true, ..Faults::default() });
-    a_node_rides_out(deny, |store| store.proxy().heal());
+    assert_node_survives(deny, |store| store.proxy().heal());
 }
 
-fn a_node_rides_out(break_store: impl Fn(&mut Store), mend_store: impl Fn(&mut Store)) {
+fn assert_node_survives(break_store: impl Fn(&mut Store), restore_store: impl Fn(&mut Store)) {
     if skipped_without(&[Tool::Minio, Tool::Python]) {
         return;
     }
@@ -92,12 +93,12 @@ fn a_node_rides_out(break_store: impl Fn(&mut Store), mend_store: impl Fn(&mut S
     break_store(&mut store);
     store.proxy().clear();
     producer.send(&Record::series("during", 100));
-    wait_until("the node has tried again and again", || {
+    wait_until("the node has retried many times", || {
         Kind::ALL.iter().map(|kind| store.proxy().tally(*kind).requests).sum::<u64>() >= 15
             && store.proxy().tally(Kind::Put).requests >= 1
     });
     assert_eq!(producer.acknowledged(), 100, "records were acknowledged that cannot be in the store");
-    mend_store(&mut store);
+    restore_store(&mut store);
     producer.send(&Record::series("after", 100));
 
     let acknowledged = producer.finish();
@@ -165,7 +166,7 @@ fn credentials_come_from_a_single_sign_on_profile() {
     let portal = TcpListener::bind("127.0.0.1:0").unwrap();
     let profile =
         "[default]\nsso_start_url = start\nsso_region = us-east-1\nsso_account_id = 1\nsso_role_name = logs\n";
-    // What `aws sso login` leaves, named by the SHA-1 of the start URL.
+    // `aws sso login` leaves this file, which is named by the SHA-1 of the start URL.
     let logins = store.scratch().join(".aws/sso/cache");
     std::fs::create_dir_all(&logins).unwrap();
     let login = r#"{"accessToken":"signed-in","expiresAt":"2999-01-01T00:00:00Z"}"#;
@@ -175,7 +176,7 @@ fn credentials_come_from_a_single_sign_on_profile() {
         .without_env("AWS_SECRET_ACCESS_KEY")
         .with_env("AWS_CONFIG_FILE", &store.scratch_file("config", profile))
         .with_env("AWS_ENDPOINT_URL_SSO", &format!("http://{}", portal.local_addr().unwrap()));
-    let asked = std::thread::spawn(move || {
+    let portal_request = std::thread::spawn(move || {
         let (mut socket, _) = portal.accept().unwrap();
         let request: Vec<_> =
             BufReader::new(&socket).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
@@ -188,5 +189,5 @@ fn credentials_come_from_a_single_sign_on_profile() {
 
     siltlog.create_topic("orders", 1);
 
-    assert!(asked.join().unwrap().contains("signed-in"));
+    assert!(portal_request.join().unwrap().contains("signed-in"));
 }

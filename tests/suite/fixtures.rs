@@ -1,4 +1,5 @@
-//! Every store under `tests/fixtures/format-*/` was written by some version, and this one must open it whole and go on with it.
+//! Every store under `tests/fixtures/format-*/` was written by some version of Siltlog. This version must read all of
+//! it, and be able to go on writing to it.
 
 use std::path::{Path, PathBuf};
 
@@ -7,8 +8,8 @@ use siltlog_rig::{Siltlog, Store, repository, wait_until};
 
 use crate::BINARY;
 
-/// Asked of a new fixture, which has no answers yet.
-const QUESTIONS: [&str; 11] = [
+/// The commands whose output is recorded for a new fixture.
+const COMMANDS: [&str; 11] = [
     "topic list --json",
     "topic list --deleted --json",
     "consume orders --format json -p 0",
@@ -21,8 +22,8 @@ const QUESTIONS: [&str; 11] = [
     "user list --json",
     "acl list --json",
 ];
-/// These follow the clock.
-const PASSING: [&str; 4] = ["lag_seconds", "margin_seconds", "commit_rate", "open_seconds"];
+/// These fields depend on the current time, so they are not compared.
+const TIME_DEPENDENT_FIELDS: [&str; 4] = ["lag_seconds", "margin_seconds", "commit_rate", "open_seconds"];
 
 fn stores() -> Vec<PathBuf> {
     let folders =
@@ -38,42 +39,46 @@ fn copy(from: &Path) -> (Store, Siltlog) {
     (store, siltlog)
 }
 
-fn ask(siltlog: &Siltlog, question: &str) -> Value {
-    let printed = siltlog.run(&Vec::from_iter(question.split(' '))).success();
+fn run_json(siltlog: &Siltlog, command: &str) -> Value {
+    let printed = siltlog.run(&Vec::from_iter(command.split(' '))).success();
     serde_json::Deserializer::from_str(&printed).into_iter::<Value>().map(Result::unwrap).collect()
 }
 
-/// The fixtures' answers are from before `lag` counted partitions with no commit, which the changelog announces.
-fn without_uncommitted_lag(mut answer: Value) -> Value {
-    for group in answer.as_array_mut().unwrap().iter_mut().filter(|one| one["lag"].is_u64()) {
+/// Takes the partitions with no committed offset out of `lag`. The fixtures' outputs were recorded before `lag` counted
+/// those, a change that the changelog announces.
+fn without_uncommitted_lag(mut output: Value) -> Value {
+    for group in output.as_array_mut().unwrap().iter_mut().filter(|group| group["lag"].is_u64()) {
         let partitions = group["partitions"].as_array_mut().unwrap().iter_mut();
-        let lags = partitions.filter(|one| one["committed"].is_null()).filter_map(|one| one["lag"].take().as_u64());
+        let lags = partitions
+            .filter(|partition| partition["committed"].is_null())
+            .filter_map(|partition| partition["lag"].take().as_u64());
         let uncommitted: u64 = lags.sum();
         group["lag"] = (group["lag"].as_u64().unwrap() - uncommitted).into();
     }
-    answer
+    output
 }
 
-/// A later version may say more, and must say all that was said.
-fn includes(answer: &Value, recorded: &Value) -> bool {
-    match (answer, recorded) {
-        (Value::Object(answer), Value::Object(recorded)) => recorded.iter().all(|(name, value)| {
-            PASSING.contains(&&**name) || answer.get(name).is_some_and(|answer| includes(answer, value))
+/// Whether `output` has everything that `recorded` has. A later version may add fields, but may not drop or change any.
+fn includes(output: &Value, recorded: &Value) -> bool {
+    match (output, recorded) {
+        (Value::Object(output), Value::Object(recorded)) => recorded.iter().all(|(name, value)| {
+            TIME_DEPENDENT_FIELDS.contains(&&**name) || output.get(name).is_some_and(|output| includes(output, value))
         }),
-        (Value::Array(answer), Value::Array(recorded)) => {
-            answer.len() == recorded.len() && answer.iter().zip(recorded).all(|(one, other)| includes(one, other))
+        (Value::Array(output), Value::Array(recorded)) => {
+            output.len() == recorded.len() && output.iter().zip(recorded).all(|(item, other)| includes(item, other))
         }
-        _ => answer == recorded,
+        _ => output == recorded,
     }
 }
 
-fn answers(fixture: &Path, siltlog: &Siltlog) -> Map<String, Value> {
+/// Reads a fixture's recorded outputs. With `SILTLOG_NEW_FIXTURE` set, it first records them if there are none.
+fn recorded_outputs(fixture: &Path, siltlog: &Siltlog) -> Map<String, Value> {
     let path = fixture.with_extension("json");
     if !path.exists() && std::env::var_os("SILTLOG_NEW_FIXTURE").is_some() {
-        let entries = QUESTIONS.map(|question| {
-            let answer = without_uncommitted_lag(ask(siltlog, question));
-            let lines = Vec::from_iter(answer.as_array().unwrap().iter().map(Value::to_string));
-            format!("\"{question}\": [\n  {}\n]", lines.join(",\n  "))
+        let entries = COMMANDS.map(|command| {
+            let output = without_uncommitted_lag(run_json(siltlog, command));
+            let lines = Vec::from_iter(output.as_array().unwrap().iter().map(Value::to_string));
+            format!("\"{command}\": [\n  {}\n]", lines.join(",\n  "))
         });
         std::fs::write(&path, format!("{{\n{}\n}}\n", entries.join(",\n"))).unwrap();
     }
@@ -81,25 +86,25 @@ fn answers(fixture: &Path, siltlog: &Siltlog) -> Map<String, Value> {
 }
 
 #[test]
-fn each_opens_whole_and_gives_the_answers_that_it_gave() {
+fn every_fixture_verifies_and_gives_its_recorded_outputs() {
     assert!(stores().len() >= 2);
     for fixture in stores() {
         let (store, siltlog) = copy(&fixture);
         siltlog.run(&["verify", "--deep"]).success();
-        let answers = answers(&fixture, &siltlog);
-        for (question, recorded) in &answers {
-            let answer = without_uncommitted_lag(ask(&siltlog, question));
-            assert!(includes(&answer, recorded), "{fixture:?}: {question}\n{answer}\nwas\n{recorded}");
+        let outputs = recorded_outputs(&fixture, &siltlog);
+        for (command, recorded) in &outputs {
+            let output = without_uncommitted_lag(run_json(&siltlog, command));
+            assert!(includes(&output, recorded), "{fixture:?}: {command}\n{output}\nwas\n{recorded}");
         }
         for key in store.list("manifest").iter().filter(|key| !key.starts_with("manifest/inbox/")) {
             siltlog.run(&["inspect", key]).success();
         }
 
-        // The transaction that was left open is overdue, and the first compactor aborts it.
+        // The transaction that was left open has timed out, and the first compactor aborts it.
         siltlog.run_with_input(&["produce", "orders", "-p", "2"], "new").success();
         siltlog.run_script("siltlog compact --gc-grace 0s; siltlog verify --deep").success();
-        for (question, recorded) in answers.iter().filter(|(question, _)| question.starts_with("consume ")) {
-            assert!(includes(&ask(&siltlog, question), recorded), "{fixture:?}, compacted: {question}");
+        for (command, recorded) in outputs.iter().filter(|(command, _)| command.starts_with("consume ")) {
+            assert!(includes(&run_json(&siltlog, command), recorded), "{fixture:?}, compacted: {command}");
         }
         assert_eq!(siltlog.run(&["consume", "orders", "-p", "2"]).success(), "new\n");
         assert_eq!([store.list("uploads"), store.list("manifest/inbox")].concat(), [""; 0]);
@@ -107,16 +112,16 @@ fn each_opens_whole_and_gives_the_answers_that_it_gave() {
 }
 
 #[test]
-fn a_server_knows_their_passwords_and_takes_what_waits_in_their_inboxes() {
+fn a_node_accepts_each_fixtures_passwords_and_commits_what_waits_in_its_inbox() {
     for fixture in stores() {
         let (store, siltlog) = copy(&fixture);
-        let has_letter = !store.list("manifest/inbox").is_empty();
+        let has_inbox_object = !store.list("manifest/inbox").is_empty();
         let node = siltlog.serve(&["--roles", "writer", "--auth"]);
         // root:password
         let http = node.http().with("authorization", "Basic cm9vdDpwYXNzd29yZA==");
-        wait_until("the letter has landed", || {
+        wait_until("the inbox object has been committed", || {
             http.post("/v1/topics/orders/records", "{}").ok();
-            !has_letter || http.get("/v1/topics/posted").status == 200
+            !has_inbox_object || http.get("/v1/topics/posted").status == 200
         });
     }
 }

@@ -11,7 +11,7 @@ fn flights_on_a_directory_survive_a_kill_in_mid_stream() {
     if skipped_without(&[Tool::Flights, Tool::Java]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _heavy_guard = heavy_turn();
     flights_survive_a_kill_in_mid_stream(&Store::directory());
 }
 
@@ -20,7 +20,7 @@ fn flights_on_minio_survive_a_kill_in_mid_stream() {
     if skipped_without(&[Tool::Flights, Tool::Java, Tool::Minio]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _heavy_guard = heavy_turn();
     flights_survive_a_kill_in_mid_stream(&Store::minio());
 }
 
@@ -35,7 +35,7 @@ fn flights_survive_a_kill_in_mid_stream(store: &Store) {
     let mut node = siltlog.serve(&[]);
     let mut producer = Client::Java.producer(node.address(), "flights", &[]);
 
-    // Some are held back, so that the kill is in mid-stream however fast the rest go.
+    // Some records are held back, so that the kill is in mid-stream however fast the rest go.
     let (early, late) = flights.split_at(300_000);
     producer.send(early);
     producer.wait_for_acknowledged(100_000);
@@ -46,7 +46,7 @@ fn flights_survive_a_kill_in_mid_stream(store: &Store) {
     let acknowledged = producer.finish();
     assert_keys_kept_order(&acknowledged);
 
-    // The readers get a node that has seen none of the records pass.
+    // The consumers get a node with an empty cache, so every record comes from the store.
     node.kill();
     node.wipe_cache();
     node.restart();

@@ -1,8 +1,10 @@
-//! The `siltlog` binary as its users meet it. One test binary, so that it is linked once and heavy tests take turns.
+//! Tests of the `siltlog` binary as its users meet it. They form one test binary, so that it is linked only once and
+//! heavy tests can wait for each other.
 
 mod admin_apis;
 mod bills;
 mod cache;
+mod chaos;
 mod clocks;
 mod cluster;
 mod codecs;
@@ -10,14 +12,15 @@ mod commands;
 mod compaction;
 mod compactors;
 mod consumers;
+mod coordinator_loss;
 mod copier;
-mod copies;
 mod corruption;
 mod deploy;
 mod differential;
 mod ecosystem;
 mod examples;
 mod export;
+mod export_round_trip;
 mod faults;
 mod fixtures;
 mod flights;
@@ -25,25 +28,23 @@ mod groups;
 mod handovers;
 mod http;
 mod input;
+mod maintenance;
 mod malformed;
 mod manual;
 mod margins;
 mod overwrites;
 mod producers;
 mod protocol;
-mod rebuild;
 mod replicas;
 mod requests;
 mod security;
+mod store_copies;
 mod stores;
 mod tools;
+mod trailing_gaps;
 mod transactions;
 mod transactor;
-mod turmoil;
 mod upgrade;
-mod upkeep;
-mod vacant;
-mod waking;
 mod wire;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_siltlog");

@@ -1,4 +1,4 @@
-//! Bad bytes cost at most their own connection. In each story a well-behaved client stays connected throughout.
+//! Bad bytes cost at most their own connection. In each test a well-behaved client stays connected throughout.
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{ApiKey, DeleteTopicsRequest};
@@ -10,14 +10,15 @@ use crate::BINARY;
 use crate::requests::{Sent, Tour};
 use crate::wire::{self, Wire, batch, batch_of};
 
-struct Scene {
+/// A node, and a well-behaved client whose connection must keep working.
+struct Harness {
     node: Node,
     bystander: Wire,
     stored: i64,
     _store: Store,
 }
 
-impl Scene {
+impl Harness {
     fn new(flags: &[&str]) -> Self {
         let store = Store::directory();
         let siltlog = Siltlog::new(BINARY, &store);
@@ -39,7 +40,7 @@ impl Scene {
 
 #[test]
 fn absurd_sizes_and_counts_close_the_connection_and_the_log_says_why() {
-    let mut scene = Scene::new(&[]);
+    let mut harness = Harness::new(&[]);
     let framed = |frame: Vec<u8>| [&(frame.len() as u32).to_be_bytes(), &frame[..]].concat();
     let metadata = |version, body: &[u8]| framed([&wire::header(ApiKey::Metadata as i16, version)[..], body].concat());
     let many_names = [&300_000u32.to_be_bytes()[..], &[0; 600_000]].concat();
@@ -55,70 +56,71 @@ fn absurd_sizes_and_counts_close_the_connection_and_the_log_says_why() {
         (metadata(1, &[0, 0]), "cut short"),
     ];
     for (bytes, cause) in cases {
-        let mut wire = scene.connect();
+        let mut wire = harness.connect();
         wire.write(&bytes);
         assert_eq!(wire.read_frame(), None, "{cause}");
-        wait_until(cause, || scene.node.log().contains(cause));
-        scene.assert_unharmed();
+        wait_until(cause, || harness.node.log().contains(cause));
+        harness.assert_unharmed();
     }
 }
 
 #[test]
-fn no_cut_or_mangling_of_any_request_harms_the_node() {
-    let mut scene = Scene::new(&["--default-partitions", "3", "--no-auto-create", "--group-initial-delay", "0s"]);
-    let toured = Scene::new(&["--default-partitions", "3", "--group-initial-delay", "0s"]);
+fn no_truncated_or_mangled_request_harms_the_node() {
+    let mut harness = Harness::new(&["--default-partitions", "3", "--no-auto-create", "--group-initial-delay", "0s"]);
+    let sample_source = Harness::new(&["--default-partitions", "3", "--group-initial-delay", "0s"]);
     let mut rng = StdRng::seed_from_u64(1);
     let mut answered = 0;
-    for Sent { frame, .. } in Tour::take(toured.node.address()).sent {
-        // Wherever a count lies, in either encoding, it is made absurd.
+    for Sent { frame, .. } in Tour::take(sample_source.node.address()).sent {
+        // An absurd count, in either encoding, is written at each position where a count could lie.
         let absurd = (8..frame.len().min(90)).map(|at| {
             let count: &[u8] = if rng.random() { b"\x7f\xff\xff\xff" } else { b"\xff\xff\xff\xff\x07" };
             [&frame[..at], count, frame.get(at + rng.random_range(1..5)..).unwrap_or_default()].concat()
         });
-        let cuts = (8..frame.len()).step_by(7).map(|len| frame[..len].to_vec());
-        for mangled in absurd.chain(cuts) {
-            let mut wire = scene.connect();
+        let truncated = (8..frame.len()).step_by(7).map(|len| frame[..len].to_vec());
+        for mangled in absurd.chain(truncated) {
+            let mut wire = harness.connect();
             wire.write_frame(&mangled);
             wire.stop_writing();
             answered += usize::from(wire.read_frame().is_some());
         }
-        scene.assert_unharmed();
+        harness.assert_unharmed();
     }
     assert!(answered > 100, "the mangled requests never reached a handler");
 }
 
 #[test]
 fn requests_that_are_announced_and_never_sent_hold_nobody_up() {
-    let mut scene = Scene::new(&["--memory", "16MiB"]);
+    let mut harness = Harness::new(&["--memory", "16MiB"]);
     let stalled = [100, 100, 100, 100_000].map(|sent_bytes| {
-        let mut wire = scene.connect();
+        let mut wire = harness.connect();
         wire.write(&[&(100u32 << 20).to_be_bytes()[..], &vec![0; sent_bytes]].concat());
         wire
     });
-    scene.assert_unharmed();
+    harness.assert_unharmed();
     assert!(stalled.into_iter().all(|mut wire| wire.read_frame().is_none()));
-    scene.assert_unharmed();
+    harness.assert_unharmed();
 }
 
 #[test]
 fn large_requests_that_wait_behind_their_clients_own_long_poll_hold_nobody_up() {
-    let mut scene = Scene::new(&["--memory", "16MiB"]);
-    let mut waiting = [(); 4].map(|()| scene.connect());
+    let mut harness = Harness::new(&["--memory", "16MiB"]);
+    let mut waiting = [(); 4].map(|()| harness.connect());
     for wire in &mut waiting {
         wire.send(&wire::fetch("bystander", &[(0, 0)]).with_min_bytes(i32::MAX).with_max_wait_ms(300_000), wire::FETCH);
-        // The first must run alone, and the second makes the node read on.
+        // DeleteTopics must run alone, so it waits for the fetch. The small produce request makes the node read on to
+        // the large one.
         wire.send(&DeleteTopicsRequest::default().with_topic_names(vec![wire::name("absent")]), 4);
         for value in ["small".to_owned(), "x".repeat(900_000)] {
             wire.send(&wire::produce("absent", &[(0, batch(&value))]), wire::PRODUCE);
         }
     }
-    (0..3).for_each(|_| scene.assert_unharmed());
+    (0..3).for_each(|_| harness.assert_unharmed());
 }
 
 #[test]
-fn a_bad_crc_or_a_bomb_is_refused_and_nothing_of_it_is_stored() {
-    let mut scene = Scene::new(&[]);
-    let mut wire = scene.connect();
+fn a_bad_crc_or_a_decompression_bomb_is_refused_and_nothing_of_it_is_stored() {
+    let mut harness = Harness::new(&[]);
+    let mut wire = harness.connect();
     let mut garbled = batch("value").to_vec();
     *garbled.last_mut().unwrap() ^= 1;
     assert_eq!(wire.produce("bystander", garbled.into()).error_code, Code::CorruptMessage.code());
@@ -127,27 +129,27 @@ fn a_bad_crc_or_a_bomb_is_refused_and_nothing_of_it_is_stored() {
     let zeros = vec![0; MAX_DECOMPRESSED_BYTES / 8];
     let bomb = batch_of(&[(1, &zeros[..]); 9], Codec::Zstd, None);
     assert!(bomb.len() < 100_000);
-    let answer = wire.produce("bystander", bomb);
-    assert_eq!(answer.error_code, Code::MessageTooLarge.code());
-    assert!(answer.error_message.unwrap().contains("decompresses to more than"));
-    scene.assert_unharmed();
+    let response = wire.produce("bystander", bomb);
+    assert_eq!(response.error_code, Code::MessageTooLarge.code());
+    assert!(response.error_message.unwrap().contains("decompresses to more than"));
+    harness.assert_unharmed();
 }
 
 #[test]
-fn consumers_that_leave_their_answers_unread_give_way_to_one_that_reads() {
-    let mut scene = Scene::new(&["--memory", "16MiB"]);
-    (0..30).for_each(|_| scene.assert_unharmed());
+fn consumers_that_leave_their_responses_unread_give_way_to_one_that_reads() {
+    let mut harness = Harness::new(&["--memory", "16MiB"]);
+    (0..30).for_each(|_| harness.assert_unharmed());
     let everything = wire::fetch("bystander", &[(0, 0)]);
     let _idle: Vec<_> = (0..30)
         .map(|_| {
-            let mut wire = scene.connect();
-            // Enough to fill the socket's buffers, so that an answer is left in the node's memory.
+            let mut wire = harness.connect();
+            // These responses fill the socket's buffers, so that one is left in the node's memory.
             (0..200).for_each(|_| wire.send(&everything, wire::FETCH));
             wire
         })
         .collect();
     wait_until("an idle consumer is dropped", || {
-        assert!(!scene.bystander.fetch("bystander", 0).records.unwrap().is_empty());
-        scene.node.log().contains("it is not reading its answer")
+        assert!(!harness.bystander.fetch("bystander", 0).records.unwrap().is_empty());
+        harness.node.log().contains("it is not reading its answer")
     });
 }

@@ -1,4 +1,4 @@
-//! What the manual says of the server, held against the server.
+//! Checks the manual's table of Kafka APIs against what a node advertises.
 
 use std::collections::BTreeMap;
 

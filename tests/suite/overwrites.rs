@@ -1,9 +1,9 @@
-//! A store that ignores put-if-absent for a while, as MinIO on several drives can.
+//! Tests of a writer whose store ignores put-if-absent for a while, as MinIO on several drives can.
 
 use siltlog_rig::{Faults, Kind, Node, Proxy, Request, Siltlog, Store, Tool, skipped_without, wait_until};
 
 use crate::BINARY;
-use crate::copies::copy_objects;
+use crate::store_copies::copy_objects;
 use crate::wire::{self, Wire, batch};
 
 const NO_COMPACTOR: [&str; 2] = ["--roles", "writer,reader"];
@@ -24,16 +24,16 @@ fn a_writer_that_has_been_idle_does_not_overwrite_a_commit_that_it_has_not_seen(
         return;
     }
     let store = Store::minio();
-    let (siltlog, careless) = (Siltlog::new(BINARY, &store), store.another_proxy());
+    let (siltlog, faulty_proxy) = (Siltlog::new(BINARY, &store), store.another_proxy());
     siltlog.create_topic("t", 1);
-    let mut node = siltlog.through(&careless).serve(&NO_COMPACTOR);
+    let mut node = siltlog.through(&faulty_proxy).serve(&NO_COMPACTOR);
     let mut wire = Wire::connect(node.address());
-    wait_for_polls(&mut node, &careless, 3);
+    wait_for_polls(&mut node, &faulty_proxy, 3);
 
     // The node misses the command's commit, since it cannot read the store meanwhile.
-    careless.inject(Faults { deny: true, ..Faults::default() });
+    faulty_proxy.inject(Faults { deny: true, ..Faults::default() });
     siltlog.run_with_input(&["produce", "t"], "first\n").success();
-    careless.inject(Faults { ignore_if_none_match: true, ..Faults::default() });
+    faulty_proxy.inject(Faults { ignore_if_none_match: true, ..Faults::default() });
 
     assert_eq!(wire.produce("t", batch("second")).base_offset, 1);
     assert_eq!(siltlog.run(&["consume", "t"]).success(), "first\nsecond\n");
@@ -54,12 +54,12 @@ fn a_busy_writer_checks_its_commits_with_a_listing_and_does_not_read_them_back()
     (0..100).for_each(|offset| assert_eq!(wire.produce("t", batch("v")).base_offset, offset));
 
     let count = |is_wanted: fn(&Request) -> bool| proxy.requests().into_iter().filter(is_wanted).count();
-    wait_until("it has listed its commits", || {
-        count(|one| one.kind == Kind::List && one.query.contains("commits")) > 0
+    wait_until("the node has listed its commits", || {
+        count(|request| request.kind == Kind::List && request.query.contains("commits")) > 0
     });
     let polls = count(is_poll);
-    wait_until("it is idle again", || count(is_poll) > polls + 1);
-    assert!(count(|one| one.kind == Kind::Get && !is_poll(one)) < 50 && node.is_running());
+    wait_until("the node is idle again", || count(is_poll) > polls + 1);
+    assert!(count(|request| request.kind == Kind::Get && !is_poll(request)) < 50 && node.is_running());
 }
 
 #[test]
@@ -80,13 +80,16 @@ fn a_writer_whose_last_commit_is_overwritten_stops_and_says_so() {
 
     wait_for_polls(&mut node, store.proxy(), 5);
     if node.is_running() {
-        // On a busy machine the node may have looked before the commit was overwritten. It looks again before its next.
+        // On a busy machine the node may have checked before the commit was overwritten. It checks again before its
+        // next commit.
         wire.send(&wire::produce("t", &[(0, batch("next"))]), wire::PRODUCE);
         assert!(
             wire.try_receive::<kafka_protocol::messages::ProduceResponse>(wire::PRODUCE)
-                .is_none_or(|answer| { answer.responses[0].partition_responses[0].error_code != 0 }),
-            "it acknowledged a record on top of an overwritten commit"
+                .is_none_or(|response| { response.responses[0].partition_responses[0].error_code != 0 }),
+            "the node acknowledged a record on top of an overwritten commit"
         );
     }
-    wait_until("it stops", || !node.is_running() && node.log().contains(&format!("{key} has been overwritten")));
+    wait_until("the node stops and names the commit", || {
+        !node.is_running() && node.log().contains(&format!("{key} has been overwritten"))
+    });
 }

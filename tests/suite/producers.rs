@@ -1,4 +1,5 @@
-//! Producers repeat and reorder nothing when writers restart or pause, and little when the store is down.
+//! Producers get no duplicates and no reordering when writers restart or pause. When the store is down, only requests
+//! that were in flight can be duplicated.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -28,8 +29,8 @@ fn send(producers: &mut [Producer], label: &str, count: usize) {
     }
 }
 
-/// Keeps requests in flight while `story` runs, each producer's to the same 16 keys.
-fn under_load(producers: &mut [Producer], story: impl FnOnce()) {
+/// Keeps requests in flight while `scenario` runs. Each producer writes to the same 16 keys again and again.
+fn under_load(producers: &mut [Producer], scenario: impl FnOnce()) {
     let is_over = AtomicBool::new(false);
     std::thread::scope(|scope| {
         scope.spawn(|| {
@@ -42,7 +43,7 @@ fn under_load(producers: &mut [Producer], story: impl FnOnce()) {
                 std::thread::sleep(Duration::from_millis(20));
             }
         });
-        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(story));
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(scenario));
         is_over.store(true, SeqCst);
         outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     });
@@ -55,13 +56,13 @@ fn assert_stored_once_and_in_order(producer: Producer, node: &Node) {
 }
 
 #[test]
-fn rolling_restarts_repeat_and_reorder_nothing() {
+fn rolling_restarts_duplicate_and_reorder_nothing() {
     restart_writers(4);
 }
 
 #[test]
 #[ignore = "takes minutes"]
-fn twenty_rolling_restarts_repeat_and_reorder_nothing() {
+fn twenty_rolling_restarts_duplicate_and_reorder_nothing() {
     restart_writers(20 * 3);
 }
 
@@ -69,16 +70,16 @@ fn restart_writers(restarts: usize) {
     if skipped_without(&[Tool::Minio, Tool::Java, Tool::Python, Tool::Go]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _heavy_guard = heavy_turn();
     let store = Store::proxied();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic(TOPIC, 24);
     store.proxy().model_s3(1);
     let mut writers: Vec<Node> = (0..3).map(|_| siltlog.serve(&["--roles", "writer,reader"])).collect();
-    // Those of librdkafka all have the same client id, and hear of each change at different times.
+    // The librdkafka producers all have the same client id, and hear of each change of Metadata at different times.
     let defaults =
         [Client::Confluent, Client::Confluent, Client::Confluent, Client::Sarama, Client::KafkaPython, Client::Java];
-    let defaults = defaults.map(|one| (one, &[][..]));
+    let defaults = defaults.map(|client| (client, &[][..]));
     let others = [(Client::Confluent, EAGER_METADATA), (Client::KafkaPython, WITHOUT_IDEMPOTENCE)];
     let start = |(client, settings): (Client, _)| client.producer(&addresses(&writers), TOPIC, settings);
     let mut producers = Vec::from_iter(defaults.into_iter().chain(others).map(start));
@@ -86,10 +87,10 @@ fn restart_writers(restarts: usize) {
     producers.iter_mut().for_each(Producer::flush);
 
     under_load(&mut producers, || {
-        for leaver in (0..3).cycle().take(restarts) {
-            assert!(writers[leaver].terminate().success());
-            writers[leaver].restart();
-            let mut wire = Wire::connect(writers[leaver].address());
+        for leaving in (0..3).cycle().take(restarts) {
+            assert!(writers[leaving].terminate().success());
+            writers[leaving].restart();
+            let mut wire = Wire::connect(writers[leaving].address());
             let start = wire.list_offset(TOPIC, wire::LATEST).offset;
             wait_until("records flow again", || wire.list_offset(TOPIC, wire::LATEST).offset > start + 20);
         }
@@ -102,38 +103,38 @@ fn restart_writers(restarts: usize) {
 }
 
 #[test]
-fn a_writer_that_stops_while_the_store_stalls_repeats_nothing() {
+fn a_writer_that_stops_while_the_store_stalls_duplicates_nothing() {
     if skipped_without(&[Tool::Minio, Tool::Python]) {
         return;
     }
     let store = Store::proxied();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic(TOPIC, 6);
-    let own = store.another_proxy();
-    let mut leaver = siltlog.through(&own).serve(&[]);
+    let node_proxy = store.another_proxy();
+    let mut leaving = siltlog.through(&node_proxy).serve(&[]);
     let clients = [(Client::Confluent, EAGER_METADATA), (Client::KafkaPython, WITHOUT_IDEMPOTENCE)];
-    let stayer = siltlog.serve(&[]);
-    let mut producers = clients.map(|(client, settings)| client.producer(stayer.address(), TOPIC, settings));
+    let staying = siltlog.serve(&[]);
+    let mut producers = clients.map(|(client, settings)| client.producer(staying.address(), TOPIC, settings));
     send(&mut producers, "before", 16);
     producers.iter_mut().for_each(Producer::flush);
 
-    let proxies = [&own, store.proxy()];
+    let proxies = [&node_proxy, store.proxy()];
     proxies.iter().for_each(|proxy| proxy.inject(Faults { refuse_puts: 1.0, ..Faults::default() }));
     send(&mut producers, "during", 16);
-    wait_until("the leaver's commit is stuck", || own.injected(Fault::Refused) > 3);
+    wait_until("the stopping writer's commit is stuck", || node_proxy.injected(Fault::Refused) > 3);
     std::thread::scope(|scope| {
-        scope.spawn(|| assert!(leaver.terminate().success()));
+        scope.spawn(|| assert!(leaving.terminate().success()));
         std::thread::sleep(Duration::from_millis(4500));
         proxies.iter().for_each(|proxy| proxy.heal());
     });
 
     let acknowledged = producers.map(Producer::finish);
     assert_keys_kept_order(&acknowledged[0]);
-    assert_each_stored_once(&acknowledged.concat(), &Client::Confluent.consume(stayer.address(), TOPIC));
+    assert_each_stored_once(&acknowledged.concat(), &Client::Confluent.consume(staying.address(), TOPIC));
 }
 
 #[test]
-fn kafka_python_gets_the_last_answer_of_a_writer_that_stops() {
+fn kafka_python_gets_the_last_response_of_a_writer_that_stops() {
     if skipped_without(&[Tool::Minio, Tool::Python]) {
         return;
     }
@@ -148,11 +149,11 @@ fn kafka_python_gets_the_last_answer_of_a_writer_that_stops() {
         store.proxy().clear();
         store.proxy().inject(Faults { refuse_puts: 1.0, ..Faults::default() });
         producer.send(&Record::series(&format!("last{round}"), 1));
-        wait_until("its commit is stuck", || store.proxy().injected(Fault::Refused) > 0);
+        wait_until("the node's commit is stuck", || store.proxy().injected(Fault::Refused) > 0);
         let http = node.http_address().to_owned();
         std::thread::scope(|scope| {
             scope.spawn(|| assert!(node.terminate().success()));
-            wait_until("it is stopping", || std::net::TcpStream::connect(&http).is_err());
+            wait_until("the writer is stopping", || std::net::TcpStream::connect(&http).is_err());
             store.proxy().heal();
         });
         node.restart();
@@ -161,7 +162,7 @@ fn kafka_python_gets_the_last_answer_of_a_writer_that_stops() {
 }
 
 #[test]
-fn a_writer_that_is_paused_for_seconds_repeats_nothing() {
+fn a_writer_that_is_paused_for_seconds_duplicates_nothing() {
     if skipped_without(&[Tool::Minio, Tool::Python]) {
         return;
     }
@@ -175,24 +176,24 @@ fn a_writer_that_is_paused_for_seconds_repeats_nothing() {
 
     paused.pause_during(|| {
         producer.send(&Record::series("during", 16));
-        wait_until("the other writer misses it", || other.log().contains("is out of reach"));
+        wait_until("the other writer finds the paused one out of reach", || other.log().contains("is out of reach"));
         std::thread::sleep(Duration::from_millis(1500));
     });
 
-    wait_until("it is listed again", || siltlog.writers().len() == 2);
+    wait_until("the paused writer is listed again", || siltlog.writers().len() == 2);
     producer.send(&Record::series("after", 16));
     assert_stored_once_and_in_order(producer, &other);
 }
 
 #[test]
-fn an_outage_repeats_only_what_was_in_flight_and_stores_nothing_else_that_failed() {
+fn an_outage_duplicates_only_what_was_in_flight_and_stores_nothing_else_that_failed() {
     let java = ["failures=print", "request.timeout.ms=6000", "delivery.timeout.ms=22000"];
     outlast_the_timeouts(&java, &["request.timeout.ms=5000"]);
 }
 
 #[test]
 #[ignore = "waits for Java's default delivery timeout of two minutes"]
-fn so_does_an_outage_that_outlasts_the_default_timeouts() {
+fn an_outage_that_outlasts_the_default_timeouts_duplicates_only_what_was_in_flight() {
     outlast_the_timeouts(&["failures=print"], &[]);
 }
 
@@ -213,7 +214,7 @@ fn outlast_the_timeouts(java: &[&str], librdkafka: &[&str]) {
     send(&mut producers, "in flight", 16);
     wait_until("a commit is stuck", || store.proxy().injected(Fault::Refused) > 3);
     send(&mut producers, "during", 200);
-    // Java reports all of them as failed, while librdkafka goes on trying.
+    // The Java producer reports all these records as failed, while librdkafka goes on trying.
     producers[0].flush();
     store.proxy().heal();
     producers[1].flush();

@@ -1,4 +1,4 @@
-//! What clients rely on in produce, fetch and metadata, beyond the shape of each message.
+//! Tests of what clients rely on in Produce, Fetch and Metadata, beyond the format of each message.
 
 use std::io::{Read, Write};
 
@@ -18,7 +18,7 @@ fn with_topic(store: &Store) -> Siltlog {
     siltlog
 }
 
-/// If this fails, generate the file again, as CONTRIBUTING.md says.
+/// If this fails, generate `layouts.rs` again, as CONTRIBUTING.md says.
 #[test]
 fn the_request_layouts_are_those_of_kafkas_own_definitions() {
     if skipped_without(&[Tool::Java, Tool::Python]) {
@@ -45,7 +45,8 @@ fn the_advertised_versions_fit_together_and_a_newer_client_is_told_them() {
     let has = |key: ApiKey, version| {
         apis.iter().any(|api| api.api_key == key as i16 && (api.min_version..=api.max_version).contains(&version))
     };
-    // What older librdkafka looks for before it compresses or is idempotent, then what topic ids need.
+    // Older librdkafka looks for the first five of these before it compresses or is idempotent. Topic ids need the last
+    // two.
     assert!(has(ApiKey::Produce, 0) && has(ApiKey::Produce, 7) && has(ApiKey::Fetch, 10));
     assert!(has(ApiKey::FindCoordinator, 0) && has(ApiKey::InitProducerId, 0));
     assert!(has(ApiKey::Fetch, 13) && has(ApiKey::Metadata, 10));
@@ -71,7 +72,7 @@ fn pipelined_produces_share_commits_and_a_later_request_sees_them() {
 }
 
 #[test]
-fn a_refused_batch_has_offset_minus_one_and_spends_no_offset() {
+fn a_refused_batch_has_offset_minus_one_and_uses_up_no_offset() {
     let store = Store::directory();
     let node = with_topic(&store).serve(&[]);
     let mut wire = Wire::connect(node.address());
@@ -85,9 +86,9 @@ fn a_refused_batch_has_offset_minus_one_and_spends_no_offset() {
         ("missing", batch("v"), Code::UnknownTopicOrPartition),
     ];
     for (topic, batch, code) in refusals {
-        let answer = wire.produce(topic, batch);
-        assert_eq!((answer.error_code, answer.base_offset), (code.code(), -1));
-        assert!(answer.error_message.is_some());
+        let response = wire.produce(topic, batch);
+        assert_eq!((response.error_code, response.base_offset), (code.code(), -1));
+        assert!(response.error_message.is_some());
     }
     wire.send(&wire::produce("t", &[(0, batch("v"))]).with_acks(2), PRODUCE);
     assert_eq!(wire.produced().error_code, Code::InvalidRequiredAcks.code());
@@ -98,7 +99,7 @@ fn a_refused_batch_has_offset_minus_one_and_spends_no_offset() {
 }
 
 #[test]
-fn in_an_outage_a_produce_promises_nothing_and_its_resend_lands_once() {
+fn a_produce_times_out_in_an_outage_and_its_retry_is_stored_once() {
     if skipped_without(&[Tool::Minio]) {
         return;
     }
@@ -108,9 +109,9 @@ fn in_an_outage_a_produce_promises_nothing_and_its_resend_lands_once() {
     let batch = batch_of(&[(1, b"v")], Codec::None, Some(0));
     store.proxy().inject(Faults { deny: true, ..Faults::default() });
     wire.send(&wire::produce("t", &[(0, batch.clone())]).with_timeout_ms(1), PRODUCE);
-    let answer = wire.produced();
-    assert_eq!((answer.error_code, answer.base_offset), (Code::RequestTimedOut.code(), -1));
-    assert!(answer.error_message.unwrap().contains("403"));
+    let response = wire.produced();
+    assert_eq!((response.error_code, response.base_offset), (Code::RequestTimedOut.code(), -1));
+    assert!(response.error_message.unwrap().contains("403"));
     assert_eq!(wire.list_offset("t", LATEST).error_code, Code::NotLeaderOrFollower.code());
     assert_eq!(wire.call(&wire::metadata("other"), 12).topics[0].error_code, Code::LeaderNotAvailable.code());
 
@@ -136,7 +137,7 @@ fn librdkafka_carries_on_after_its_first_batch_is_refused() {
 }
 
 #[test]
-fn what_one_node_acknowledges_another_knows_at_once_and_its_parked_fetch_gets() {
+fn what_one_node_acknowledges_another_knows_at_once_and_returns_to_a_waiting_fetch() {
     let store = Store::directory();
     let siltlog = with_topic(&store);
     let nodes = [(); 2].map(|()| siltlog.serve(&[]));
@@ -171,8 +172,8 @@ fn a_fetch_is_out_of_range_only_outside_the_log_and_gets_an_oversized_batch_whol
     );
     let mut tiny = wire::fetch("t", &[(0, 2)]).with_max_bytes(1);
     tiny.topics[0].partitions[0].partition_max_bytes = 1;
-    let part = wire.call(&tiny, FETCH).responses.remove(0).partitions.remove(0);
-    assert_eq!((part.records, part.log_start_offset, part.aborted_transactions), (Some(three), 1, None));
+    let partition = wire.call(&tiny, FETCH).responses.remove(0).partitions.remove(0);
+    assert_eq!((partition.records, partition.log_start_offset, partition.aborted_transactions), (Some(three), 1, None));
 
     assert_eq!(wire.call(&tiny.clone().with_session_epoch(0), FETCH).session_id, 0);
     assert_eq!(
@@ -182,7 +183,7 @@ fn a_fetch_is_out_of_range_only_outside_the_log_and_gets_an_oversized_batch_whol
 }
 
 #[test]
-fn ids_leaders_and_the_one_epoch_outlast_a_restart_but_a_topics_id_not_its_deletion() {
+fn ids_leaders_and_the_leader_epoch_survive_a_restart_but_a_recreated_topic_gets_a_new_id() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic("t", 8);
@@ -195,7 +196,7 @@ fn ids_leaders_and_the_one_epoch_outlast_a_restart_but_a_topics_id_not_its_delet
                 .with_client_software_version(text("2.10.0")),
             3,
         );
-        // librdkafka drops a broker that any answer lacks, even an answer about no topic.
+        // librdkafka drops a broker that is missing from any Metadata response, even from one about no topic.
         assert_eq!(wire.call(&MetadataRequest::default(), 12).brokers.len(), 4);
         wire.call(&wire::metadata("t"), 12)
     };
@@ -253,13 +254,13 @@ fn log_append_time_is_what_the_producer_is_told_and_real_clients_read() {
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.run(&["topic", "create", "t", "-c", "message.timestamp.type=LogAppendTime"]).success();
     let node = siltlog.serve(&[]);
-    let told = Wire::connect(node.address())
+    let append_time_ms = Wire::connect(node.address())
         .produce("t", batch_of(&[(1, b"a"), (2, b"b")], Codec::Lz4, None))
         .log_append_time_ms;
-    assert!(told > 1_700_000_000_000);
+    assert!(append_time_ms > 1_700_000_000_000);
     for client in [Client::Java, Client::Confluent, Client::KafkaPython] {
         let read: Vec<Record> = client.consume(node.address(), "t").into_iter().map(|(_, record)| record).collect();
-        assert_eq!(read.iter().map(|record| record.timestamp_ms).collect::<Vec<_>>(), [told; 2]);
+        assert_eq!(read.iter().map(|record| record.timestamp_ms).collect::<Vec<_>>(), [append_time_ms; 2]);
     }
 }
 
@@ -275,15 +276,15 @@ fn sigterm_answers_what_is_in_flight_and_exits_cleanly() {
     health.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").unwrap();
     assert!(std::io::read_to_string(health.take(1000)).unwrap().contains(" 200 OK"));
 
-    let [mut producer, mut parked] = [(); 2].map(|()| Wire::connect(node.address()));
-    parked.send(&wire::fetch("t", &[(0, 0)]).with_max_wait_ms(200_000).with_min_bytes(1 << 20), FETCH);
+    let [mut producer, mut long_poll] = [(); 2].map(|()| Wire::connect(node.address()));
+    long_poll.send(&wire::fetch("t", &[(0, 0)]).with_max_wait_ms(200_000).with_min_bytes(1 << 20), FETCH);
     store.proxy().clear();
     store.proxy().inject(Faults { refuse_puts: 1.0, ..Faults::default() });
     producer.send(&wire::produce("t", &[(0, batch("in flight"))]), PRODUCE);
     wait_until("the commit is being tried", || store.proxy().tally(Kind::Put).requests > 2);
     std::thread::scope(|scope| {
         scope.spawn(|| assert!(node.terminate().success()));
-        assert_eq!(parked.receive::<FetchResponse>(FETCH).responses[0].partitions[0].error_code, 0);
+        assert_eq!(long_poll.receive::<FetchResponse>(FETCH).responses[0].partitions[0].error_code, 0);
         store.proxy().heal();
         assert_eq!(producer.produced().base_offset, 0);
     });

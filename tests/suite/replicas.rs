@@ -1,4 +1,5 @@
-//! What tools conclude from a topic's replicas is true of a healthy topic, and never costs it a record.
+//! Tools such as Terraform draw conclusions from a topic's replicas. They must find the topic healthy, and never be led
+//! to replace it and lose its records.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +12,7 @@ use siltlog_rig::{Siltlog, Store, repository, wait_until};
 use crate::BINARY;
 use crate::wire::{self, LATEST, Wire, batch, name, text};
 
-/// Gives partitions these replicas, from partition 0 on.
+/// Builds a request that gives partitions these lists of replicas, from partition 0 on.
 pub fn reassignment(topic: &str, lists: &[Vec<BrokerId>]) -> AlterPartitionReassignmentsRequest {
     let partitions = lists.iter().zip(0..).map(|(ids, index)| {
         ReassignablePartition::default().with_partition_index(index).with_replicas(Some(ids.clone()))
@@ -21,7 +22,7 @@ pub fn reassignment(topic: &str, lists: &[Vec<BrokerId>]) -> AlterPartitionReass
 }
 
 impl Wire {
-    /// Each partition's replicas. Asserts that they are led by the first, and are all live and in sync.
+    /// Returns each partition's replicas. Asserts that the first is the leader, and that all are live and in sync.
     pub fn replicas(&mut self, topic: &str) -> Vec<Vec<BrokerId>> {
         let mut metadata = self.call(&wire::metadata(topic).with_allow_auto_topic_creation(false), 9);
         let brokers = BTreeSet::from_iter(metadata.brokers.iter().map(|broker| broker.node_id));
@@ -57,7 +58,7 @@ enum Applied {
 }
 
 impl Resource<'_> {
-    /// Makes the requests of the provider's version 0.13, and draws its conclusions.
+    /// Does what `terraform apply` does with version 0.13 of the provider: sends the same requests, and decides alike.
     fn apply(&self, wire: &mut Wire) -> Applied {
         let replicas = wire.replicas(self.topic);
         if replicas.is_empty() {
@@ -79,11 +80,11 @@ impl Resource<'_> {
         if !has_factor {
             self.change_factor(wire);
         }
-        assert!(self.accepts(&wire.replicas(self.topic)) && self.has_settings(wire), "it would wait for ever");
+        assert!(self.accepts(&wire.replicas(self.topic)) && self.has_settings(wire), "the provider would wait forever");
         Applied::Updated
     }
 
-    /// It takes -1 to mean any number of replicas but one.
+    /// Whether the provider is content with these replicas. It takes a factor of -1 to mean any number but one.
     fn accepts(&self, replicas: &[Vec<BrokerId>]) -> bool {
         replicas.iter().all(|ids| ids.len() as i16 == self.factor || self.factor == -1 && ids.len() > 1)
     }
@@ -93,8 +94,8 @@ impl Resource<'_> {
         let topic = topic.with_resource_name(text(self.topic)).with_configuration_keys(None);
         let all =
             wire.call(&DescribeConfigsRequest::default().with_resources(vec![topic]), 2).results.remove(0).configs;
-        let own = all.iter().filter(|one| one.config_source == 1);
-        BTreeMap::from_iter(own.map(|one| (&*one.name, one.value.as_deref().unwrap())))
+        let overrides = all.iter().filter(|config| config.config_source == 1);
+        BTreeMap::from_iter(overrides.map(|config| (&*config.name, config.value.as_deref().unwrap())))
             == BTreeMap::from_iter(self.settings.iter().copied())
     }
 
@@ -123,7 +124,7 @@ impl Resource<'_> {
         );
     }
 
-    /// It drops replicas from the end of each list, or adds brokers that are not in it.
+    /// Reassigns as the provider does: drops replicas from the end of each list, or adds brokers that are not in it.
     fn change_factor(&self, wire: &mut Wire) {
         let brokers = wire.call(&wire::metadata(self.topic), 9).brokers;
         let resized = |ids: &Vec<BrokerId>| {
@@ -131,8 +132,8 @@ impl Resource<'_> {
             Vec::from_iter(ids.iter().copied().chain(spare).take(self.factor as usize))
         };
         let lists = Vec::from_iter(wire.replicas(self.topic).iter().map(resized));
-        let answer = wire.call(&reassignment(self.topic, &lists), 0);
-        assert!(answer.responses[0].partitions.iter().all(|partition| partition.error_code == 0), "{answer:?}");
+        let response = wire.call(&reassignment(self.topic, &lists), 0);
+        assert!(response.responses[0].partitions.iter().all(|partition| partition.error_code == 0), "{response:?}");
         let pending = wire.call(&ListPartitionReassignmentsRequest::default(), 0);
         assert_eq!((pending.error_code, pending.topics.len()), (0, 0));
     }
@@ -169,7 +170,7 @@ fn terraform_keeps_the_records_of_a_topic_in_a_store_of_the_first_format() {
     let read = || siltlog.run(&["consume", "orders", "-p", "0"]).success();
     let (before, nodes) = (read(), [(); 2].map(|()| siltlog.serve(&["--roles", "writer,reader"])));
     let mut wire = Wire::connect(nodes[0].address());
-    wait_until("both are listed", || wire.call(&wire::metadata("orders"), 9).brokers.len() == 2);
+    wait_until("both nodes are listed", || wire.call(&wire::metadata("orders"), 9).brokers.len() == 2);
 
     let outcomes = [3, -1, 1, 1, 2, 2].map(|factor| {
         Resource { topic: "orders", factor, settings: &[("max.message.bytes", "2000000")] }.apply(&mut wire)
@@ -188,22 +189,26 @@ fn a_reassignment_that_would_not_take_effect_is_refused() {
     siltlog.create_topic("t", 2);
     let nodes = [(); 2].map(|()| siltlog.serve(&["--roles", "writer,reader"]));
     let mut wire = Wire::connect(nodes[0].address());
-    wait_until("both are listed", || wire.call(&wire::metadata("t"), 9).brokers.len() == 2);
+    wait_until("both nodes are listed", || wire.call(&wire::metadata("t"), 9).brokers.len() == 2);
     let before = wire.replicas("t");
-    let [one, other] = [before[0][0], before[0][1]];
+    let [leader, follower] = [before[0][0], before[0][1]];
     let (invalid, bad_factor) = (Some(Code::InvalidReplicaAssignment), Some(Code::InvalidReplicationFactor));
 
     assert_eq!(wire.reassign(&reassignment("t", &before)), [None, None]);
-    let moved = [vec![other, one, other], before[1].clone()];
+    let moved = [vec![follower, leader, follower], before[1].clone()];
     assert_eq!(wire.reassign(&reassignment("t", &moved)), [invalid, None]);
-    assert_eq!(wire.reassign(&reassignment("t", &[vec![one]])), [invalid]);
-    for lists in [[vec![one], vec![one, other]], [vec![one], vec![one, one]], [vec![one], vec![BrokerId(-7)]]] {
+    assert_eq!(wire.reassign(&reassignment("t", &[vec![leader]])), [invalid]);
+    for lists in [
+        [vec![leader], vec![leader, follower]],
+        [vec![leader], vec![leader, leader]],
+        [vec![leader], vec![BrokerId(-7)]],
+    ] {
         assert_eq!(wire.reassign(&reassignment("t", &lists)), [invalid, invalid], "{lists:?}");
     }
-    let fewer = reassignment("t", &[vec![one], vec![one]]);
+    let fewer = reassignment("t", &[vec![leader], vec![leader]]);
     assert_eq!(wire.reassign(&fewer.with_allow_replication_factor_change(false)), [bad_factor; 2]);
-    let crowd = [one, other].repeat(33);
-    assert_eq!(wire.reassign(&reassignment("t", &[crowd.clone(), crowd])), [bad_factor; 2]);
+    let too_many = [leader, follower].repeat(33);
+    assert_eq!(wire.reassign(&reassignment("t", &[too_many.clone(), too_many])), [bad_factor; 2]);
     assert_eq!(Resource { topic: "crowded", factor: 65, settings: &[] }.try_create(&mut wire), bad_factor);
     assert_eq!(wire.replicas("t"), before);
 }

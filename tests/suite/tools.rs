@@ -1,6 +1,6 @@
 //! Kafka's own command-line tools work unchanged.
 //!
-//! The stories know only an address, so `tests/run tools -- --ignored` can check what they expect against Kafka.
+//! The scenarios know only an address, so `tests/run tools -- --ignored` can check what they expect against Kafka.
 
 use std::fs;
 
@@ -12,7 +12,7 @@ use crate::BINARY;
 use crate::wire::Wire;
 
 #[test]
-fn the_topics_tool_creates_describes_widens_and_deletes() {
+fn the_topics_tool_creates_describes_alters_and_deletes() {
     on_siltlog(|tools| topics(tools, 3));
 }
 
@@ -52,18 +52,18 @@ fn the_consumer_perf_test_reads_all_that_it_is_asked_to() {
 }
 
 #[test]
-#[ignore = "tests these stories, not Siltlog"]
-fn kafka_itself_passes_the_same_stories() {
+#[ignore = "tests these scenarios, not Siltlog"]
+fn kafka_itself_passes_the_same_scenarios() {
     if skipped_without(&[Tool::Java]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _heavy_guard = heavy_turn();
     let kafka = Kafka::start(&["log.retention.ms=-1"]);
     // A lone Kafka broker refuses more than one replica.
-    let stories: [fn(&Tools); 7] =
+    let scenarios: [fn(&Tools); 7] =
         [|tools| topics(tools, 1), configs, console_producer, offsets, producer_perf_test, groups, consumer_perf_test];
-    for story in stories {
-        story(&Tools { address: kafka.address() });
+    for scenario in scenarios {
+        scenario(&Tools { address: kafka.address() });
     }
 }
 
@@ -93,14 +93,14 @@ fn topics(tools: &Tools, replicas: u32) {
     assert_eq!(tools.output("topics --list").trim(), "");
 }
 
-/// Not for a lone Kafka broker, whose topics do have too few replicas.
+/// This scenario is not run against Kafka, because the topics of a lone broker really do have too few replicas.
 fn replicas(tools: &Tools) {
     tools.output("topics --create --topic chosen --replication-factor 3 --config min.insync.replicas=2");
     tools.output("topics --create --topic strict --config min.insync.replicas=3");
 
     // The tool lists the partitions that any of these is true of.
-    let troubles = ["under-replicated", "under-min-isr", "at-min-isr", "unavailable"];
-    let flags = troubles.map(|trouble| format!("--{trouble}-partitions")).join(" ");
+    let conditions = ["under-replicated", "under-min-isr", "at-min-isr", "unavailable"];
+    let flags = conditions.map(|condition| format!("--{condition}-partitions")).join(" ");
     assert_eq!(tools.output(&format!("topics --describe {flags}")), "");
 
     let plan = tempfile::NamedTempFile::new().unwrap();
@@ -120,8 +120,8 @@ fn configs(tools: &Tools) {
     let topic = "configs --entity-type topics --entity-name settings";
 
     let change = "--alter --add-config max.message.bytes=2000000,cleanup.policy=[compact,delete]";
-    let answer = tools.output(&format!("{topic} {change} --delete-config retention.ms"));
-    assert_has(&answer, &["Completed updating config for topic settings."]);
+    let output = tools.output(&format!("{topic} {change} --delete-config retention.ms"));
+    assert_has(&output, &["Completed updating config for topic settings."]);
     let changed = tools.output(&format!("{topic} --describe"));
     assert_has(&changed, &["  max.message.bytes=2000000 ", "  cleanup.policy=compact,delete "]);
     assert!(!changed.contains("retention.ms"), "{changed}");
@@ -163,7 +163,8 @@ fn offsets(tools: &Tools) {
     assert_eq!(offset_at("latest"), "timed:0:100\n");
     assert_eq!(offset_at("max-timestamp"), "timed:0:70\n");
     assert_eq!(offset_at(&records[25].timestamp_ms.to_string()), "timed:0:25\n");
-    // The lowest offset at or after that time, not the record that bears it.
+    // The result is the lowest offset with a timestamp at or after that time, not the record that has exactly that
+    // time.
     assert_eq!(offset_at(&records[90].timestamp_ms.to_string()), "timed:0:70\n");
 
     let plan = tempfile::NamedTempFile::new().unwrap();
@@ -194,7 +195,7 @@ fn producer_perf_test(tools: &Tools) {
 
 fn groups(tools: &Tools) {
     tools.output("topics --create --topic shared");
-    // One a second from 2026-01-01T00:00:00Z.
+    // The records are dated one second apart, from 2026-01-01T00:00:00Z.
     let mut records = Record::series("tick", 100);
     records.iter_mut().zip(0..).for_each(|(record, index)| record.timestamp_ms += 999 * index);
     Client::Java.produce(tools.address, "shared", &[], &records);
@@ -235,14 +236,14 @@ fn consumer_perf_test(tools: &Tools) {
     assert_eq!(report.lines().last().and_then(|line| line.split(", ").nth(4)), Some("20000"), "{report}");
 }
 
-fn on_siltlog(story: impl FnOnce(&Tools)) {
+fn on_siltlog(scenario: impl FnOnce(&Tools)) {
     if skipped_without(&[Tool::Java]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _heavy_guard = heavy_turn();
     let store = Store::directory();
     let node = Siltlog::new(BINARY, &store).serve(&[]);
-    story(&Tools { address: node.address() });
+    scenario(&Tools { address: node.address() });
 }
 
 /// Runs command lines as they would be typed, less `kafka-`, `.sh` and the address.

@@ -1,4 +1,5 @@
-//! Transactions on the bare wire: the ways in which other logs' have failed, and what the commands make of them.
+//! Tests of transactions with raw requests. They cover the ways in which transactions have failed in other logs, and
+//! how the commands treat transactional records.
 
 use std::time::{Duration, Instant};
 
@@ -30,20 +31,20 @@ fn report(siltlog: &Siltlog, args: &[&str]) -> Value {
 }
 
 #[test]
-fn a_late_ending_does_not_end_the_next_transaction() {
+fn a_late_end_txn_does_not_end_the_next_transaction() {
     for protocol in PROTOCOLS {
         let store = Store::directory();
         let siltlog = with_topics(&store);
         let (slow, other) = (siltlog.serve(&WRITER), siltlog.serve(&WRITER));
-        let (mut crawling, mut wire) = (connect(&slow), connect(&other));
-        let mut producer = Transactor::start(&mut crawling, "p", protocol);
-        producer.send(&mut crawling, "t", "a=1");
-        producer.send_offset(&mut crawling, "g", "u", 1);
+        let (mut delayed, mut wire) = (connect(&slow), connect(&other));
+        let mut producer = Transactor::start(&mut delayed, "p", protocol);
+        producer.send(&mut delayed, "t", "a=1");
+        producer.send_offset(&mut delayed, "g", "u", 1);
         let mut late = producer.clone();
         assert_eq!(producer.end(&mut wire, true), 0);
         producer.send(&mut wire, "t", "b=2");
 
-        assert_ne!(late.end(&mut crawling, true), 0);
+        assert_ne!(late.end(&mut delayed, true), 0);
         assert_eq!(wire.stage_of("p"), "Ongoing");
         producer.transact(&mut wire, "t", &["c=3"], false);
         assert_eq!(wire.all_committed("t"), ["a=1"]);
@@ -51,7 +52,7 @@ fn a_late_ending_does_not_end_the_next_transaction() {
 }
 
 #[test]
-fn an_ending_that_lay_in_a_paused_node_is_dropped_with_its_connection() {
+fn an_end_txn_delayed_in_a_paused_node_is_dropped_with_its_connection() {
     let store = Store::directory();
     let siltlog = with_topics(&store);
     let (other, mut paused) = (siltlog.serve(&WRITER), siltlog.serve(&WRITER));
@@ -71,18 +72,19 @@ fn an_ending_that_lay_in_a_paused_node_is_dropped_with_its_connection() {
 }
 
 #[test]
-fn records_that_lay_in_a_paused_node_do_not_join_the_next_transaction() {
+fn records_delayed_in_a_paused_node_do_not_join_the_next_transaction() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     let (other, mut paused) = (siltlog.serve(&WRITER), siltlog.serve(&WRITER));
-    // The other node then asks for no handover. The next test has the partition at the other node.
+    // With the partition at the paused node, the other node asks for no handover. The next test covers the opposite
+    // case.
     let topic = &create_topic_led_by(&siltlog, &paused);
     let (mut abandoned, mut wire) = (connect(&paused), connect(&other));
     let mut producer = Transactor::start(&mut abandoned, "p", Protocol::Old);
     producer.send(&mut abandoned, topic, "a=aborted");
     paused.pause_during(|| abort_behind_a_late_batch(&mut producer, topic, &mut abandoned, &mut wire));
     assert_late_batch_is_refused(abandoned);
-    // It has the late batch's sequence number.
+    // This batch has the same sequence number as the late one.
     producer.transact(&mut wire, topic, &["c=kept"], true);
     assert_eq!(wire.all_committed(topic), ["c=kept"]);
 }
@@ -102,16 +104,16 @@ fn a_partitions_new_leader_has_a_batch_sent_again_if_the_old_one_refuses_an_earl
         wire.send(&next, 9);
     });
     assert_late_batch_is_refused(abandoned);
-    // The leader cannot tell that the producer has given the refused batch up.
+    // The leader cannot tell that the producer has given up on the refused batch, so it closes the connection.
     assert_eq!(wire.read_frame(), None);
 
     // A node knows only roughly when a request arrived, so one that comes just after the close may be turned away too.
-    let answer = wait_for("the batch is answered", || {
+    let response = wait_for("the batch is answered", || {
         wire = connect(&leader);
         wire.send(&next, 9);
         wire.try_receive::<ProduceResponse>(9)
     });
-    assert_eq!((answer.responses[0].partition_responses[0].error_code, producer.end(&mut wire, true)), (0, 0));
+    assert_eq!((response.responses[0].partition_responses[0].error_code, producer.end(&mut wire, true)), (0, 0));
     assert_eq!(wire.all_committed(topic), ["c=kept"]);
 }
 
@@ -121,8 +123,9 @@ fn create_topic_led_by(siltlog: &Siltlog, node: &Node) -> String {
     wait_until("both writers are listed", || wire.call(&MetadataRequest::default(), 12).brokers.len() == 2);
     let is_led = |topic: &String| {
         siltlog.create_topic(topic, 1);
-        let answer = wire.call(&wire::metadata(topic), 12);
-        let leader = answer.brokers.iter().find(|broker| broker.node_id == answer.topics[0].partitions[0].leader_id);
+        let response = wire.call(&wire::metadata(topic), 12);
+        let leader =
+            response.brokers.iter().find(|broker| broker.node_id == response.topics[0].partitions[0].leader_id);
         leader.is_some_and(|leader| format!("{}:{}", leader.host, leader.port) == node.address())
     };
     (0..).map(|number| format!("t{number}")).find(is_led).unwrap()
@@ -138,13 +141,13 @@ fn abort_behind_a_late_batch(producer: &mut Transactor, topic: &str, paused: &mu
 }
 
 fn assert_late_batch_is_refused(mut wire: Wire) {
-    let answer = wire.receive::<ProduceResponse>(9);
-    assert_eq!(answer.responses[0].partition_responses[0].error_code, Code::NotLeaderOrFollower.code());
+    let response = wire.receive::<ProduceResponse>(9);
+    assert_eq!(response.responses[0].partition_responses[0].error_code, Code::NotLeaderOrFollower.code());
     assert_eq!(wire.read_frame(), None);
 }
 
 #[test]
-fn an_open_transaction_outlives_every_node_and_commits_whole() {
+fn an_open_transaction_outlives_every_node_and_commits_atomically() {
     for protocol in PROTOCOLS {
         let store = Store::directory();
         let mut node = with_topics(&store).serve(&["--volume-commits", "2"]);
@@ -177,14 +180,14 @@ fn a_timeout_aborts_all_of_a_transaction_and_fences_the_rest_of_it() {
         let mut wire = connect(&node);
         let mut producer = Transactor::start_with_timeout(&mut wire, "p", protocol, 1000);
         producer.send(&mut wire, "t", "a=1");
-        wait_until("it is aborted", || wire.stage_of("p") == "CompleteAbort");
+        wait_until("the transaction is aborted", || wire.stage_of("p") == "CompleteAbort");
 
         assert_eq!(producer.produce(&mut wire, "t", "b=2"), Code::InvalidProducerEpoch.code());
         assert_eq!(wire.call(&producer.add_group("g"), 3).error_code, Code::ProducerFenced.code());
-        let staged = wire.call(&producer.offset("g", "u", 7), producer.version());
-        assert_eq!(staged.topics[0].partitions[0].error_code, Code::InvalidProducerEpoch.code());
+        let offset_response = wire.call(&producer.offset("g", "u", 7), producer.version());
+        assert_eq!(offset_response.topics[0].partitions[0].error_code, Code::InvalidProducerEpoch.code());
         assert_ne!(producer.end(&mut wire, true), 0);
-        assert_eq!(producer.restart(&mut wire), 0, "nobody has taken its place");
+        assert_eq!(producer.restart(&mut wire), 0, "no newer instance has fenced the producer");
         producer.transact(&mut wire, "t", &["c=3"], true);
         assert_eq!((wire.all_committed("t"), wire.stable_offset_of("g", "u")), (vec!["c=3".into()], (0, -1)));
     }
@@ -197,31 +200,31 @@ fn a_timeout_aborts_whichever_nodes_are_alive() {
     let reader = siltlog.serve(&["--roles", "reader"]);
     let mut wire = connect(&reader);
     let abandon = |id| {
-        let mut doomed = siltlog.serve(&WRITER);
-        Transactor::start_with_timeout(&mut connect(&doomed), id, Protocol::Kip890, 2000).send(
-            &mut connect(&doomed),
+        let mut victim = siltlog.serve(&WRITER);
+        Transactor::start_with_timeout(&mut connect(&victim), id, Protocol::Kip890, 2000).send(
+            &mut connect(&victim),
             "t",
             "a=1",
         );
-        doomed.kill();
+        victim.kill();
     };
     abandon("first");
-    wait_until("a command aborts it", || {
+    wait_until("a command aborts the transaction", || {
         siltlog.run(&["compact"]).success();
         wire.stage_of("first") == "CompleteAbort"
     });
     let compactor = siltlog.serve_compactor(&["--compact-interval", "1d"]);
     abandon("second");
-    wait_until("the compactor aborts it", || wire.stage_of("second") == "CompleteAbort");
+    wait_until("the compactor aborts the transaction", || wire.stage_of("second") == "CompleteAbort");
     drop(compactor);
     let _writer = siltlog.serve(&WRITER);
     abandon("third");
-    wait_until("the other writer aborts it", || wire.stage_of("third") == "CompleteAbort");
+    wait_until("the other writer aborts the transaction", || wire.stage_of("third") == "CompleteAbort");
     assert_eq!((wire.all_committed("t").len(), wire.fetch_committed("t", 0, 1).last_stable_offset), (0, 6));
 }
 
 #[test]
-fn a_new_instance_fences_the_old_and_the_abort_takes_none_of_its_records() {
+fn a_new_producer_instance_fences_the_old_one_and_loses_no_record_to_its_abort() {
     for protocol in PROTOCOLS {
         let store = Store::directory();
         let siltlog = with_topics(&store);
@@ -243,7 +246,7 @@ fn a_new_instance_fences_the_old_and_the_abort_takes_none_of_its_records() {
 }
 
 #[test]
-fn a_groups_offsets_are_unstable_until_they_come_with_the_markers() {
+fn a_groups_offsets_are_unstable_until_their_transaction_ends() {
     for protocol in PROTOCOLS {
         let store = Store::directory();
         let siltlog = with_topics(&store);
@@ -259,21 +262,21 @@ fn a_groups_offsets_are_unstable_until_they_come_with_the_markers() {
             assert_eq!(elsewhere.stable_offset_of("g", "u"), (0, after));
         }
 
-        let seat = wire.found_group("g");
+        let seat = wire.create_group("g");
         wire.call(&producer.add_group("g"), 3);
-        let mut stage = |generation| {
+        let mut commit_offset = |generation| {
             let request = producer
                 .offset("g", "u", 9)
                 .with_member_id(seat.0.clone())
                 .with_generation_id_or_member_epoch(generation);
             wire.call(&request, producer.version()).topics[0].partitions[0].error_code
         };
-        assert_eq!([stage(seat.1 - 1), stage(seat.1)], [Code::IllegalGeneration.code(), 0]);
+        assert_eq!([commit_offset(seat.1 - 1), commit_offset(seat.1)], [Code::IllegalGeneration.code(), 0]);
     }
 }
 
 #[test]
-fn a_plain_commit_that_repeats_its_offset_still_supersedes_a_transactions() {
+fn a_plain_commit_of_an_unchanged_offset_still_supersedes_a_transactional_one() {
     let store = Store::directory();
     let node = with_topics(&store).serve(&WRITER);
     let mut wire = connect(&node);
@@ -296,10 +299,13 @@ fn the_aborted_list_is_sorted_and_right_from_any_offset_of_fresh_and_sealed_data
     long.send(&mut wire, "t", "x=2");
     short.transact(&mut wire, "t", &["x=3"], false);
     short.transact(&mut wire, "t", &["b=5"], true);
-    // Its records are sealed before its fate is known.
+    // The long transaction's records are sealed while it is still open.
     siltlog.run(SCOUR).success();
-    let part = wire.fetch_committed("t", 0, 1 << 20);
-    assert_eq!((part.last_stable_offset, part.high_watermark, part.aborted_transactions), (2, 7, Some(Vec::new())));
+    let partition = wire.fetch_committed("t", 0, 1 << 20);
+    assert_eq!(
+        (partition.last_stable_offset, partition.high_watermark, partition.aborted_transactions),
+        (2, 7, Some(Vec::new()))
+    );
     let mut search = |level, time| {
         wire.call(&wire::list_offsets("t", time).with_isolation_level(level), 9).topics[0].partitions[0].offset
     };
@@ -311,11 +317,12 @@ fn the_aborted_list_is_sorted_and_right_from_any_offset_of_fresh_and_sealed_data
         for mut wire in [&writer, &reader].map(connect) {
             assert_eq!(wire.list_offset("t", LATEST).offset, 11);
             for (offset, max_bytes) in (0..=11).flat_map(|offset| [(offset, 1), (offset, 200), (offset, 1 << 20)]) {
-                let later = ["a=0", "b=5", "c=9"].into_iter().filter(|one| one[2..].parse::<i64>().unwrap() >= offset);
+                let later =
+                    ["a=0", "b=5", "c=9"].into_iter().filter(|record| record[2..].parse::<i64>().unwrap() >= offset);
                 assert_eq!(wire.read_committed("t", offset, max_bytes), Vec::from_iter(later));
             }
             let listed = wire.fetch_committed("t", 3, 1 << 20).aborted_transactions.unwrap();
-            let listed = Vec::from_iter(listed.iter().map(|one| (one.producer_id.0, one.first_offset)));
+            let listed = Vec::from_iter(listed.iter().map(|aborted| (aborted.producer_id.0, aborted.first_offset)));
             assert_eq!(listed, [(long.producer_id, 2), (short.producer_id, 3)]);
             assert_eq!(wire.fetch("t", 0).aborted_transactions, None);
         }
@@ -330,18 +337,19 @@ fn compaction_neither_commits_aborted_records_nor_lets_them_displace_committed_o
     siltlog.run(&["topic", "create", "t", "-c", "cleanup.policy=compact"]).success();
     let node = siltlog.serve(&WRITER);
     let mut wire = connect(&node);
-    let [mut one, mut two] = PROTOCOLS.map(|protocol| Transactor::start(&mut wire, &format!("{protocol:?}"), protocol));
-    one.transact(&mut wire, "t", &["a=old", "b=kept", "c=kept"], true);
-    two.transact(&mut wire, "t", &["a=kept"], true);
-    one.transact(&mut wire, "t", &["a=aborted", "b"], false);
-    two.send(&mut wire, "t", "c=open");
-    one.transact(&mut wire, "t", &["d=kept"], true);
+    let [mut first, mut second] =
+        PROTOCOLS.map(|protocol| Transactor::start(&mut wire, &format!("{protocol:?}"), protocol));
+    first.transact(&mut wire, "t", &["a=old", "b=kept", "c=kept"], true);
+    second.transact(&mut wire, "t", &["a=kept"], true);
+    first.transact(&mut wire, "t", &["a=aborted", "b"], false);
+    second.send(&mut wire, "t", "c=open");
+    first.transact(&mut wire, "t", &["d=kept"], true);
     siltlog.run(SCOUR).success();
-    // This also brings the node to the head.
+    // Asking for the latest offset also brings the node to the head of the chain.
     assert_eq!(wire.list_offset("t", LATEST).offset, 12);
     assert_eq!(wire.all_committed("t"), ["b=kept", "c=kept", "a=kept"]);
 
-    assert_eq!(two.end(&mut wire, false), 0);
+    assert_eq!(second.end(&mut wire, false), 0);
     siltlog.run(SCOUR).success();
     assert_eq!(wire.list_offset("t", LATEST).offset, 13);
     assert_eq!(wire.read_committed("t", 0, 1), ["b=kept", "c=kept", "a=kept", "d=kept"]);
@@ -359,13 +367,14 @@ fn commands_and_reports_see_only_committed_records() {
     let siltlog = with_topics(&store);
     let node = siltlog.serve(&WRITER);
     let mut wire = connect(&node);
-    let [mut one, mut two] = PROTOCOLS.map(|protocol| Transactor::start(&mut wire, &format!("{protocol:?}"), protocol));
-    one.transact(&mut wire, "t", &["k=a", "k=b"], true);
-    one.transact(&mut wire, "t", &["k=x", "k=y"], false);
-    one.transact(&mut wire, "t", &["k=c"], true);
-    one.transact(&mut wire, "t", &["k=z"], false);
-    two.send(&mut wire, "t", "k=d");
-    one.transact(&mut wire, "t", &["k=e"], true);
+    let [mut first, mut second] =
+        PROTOCOLS.map(|protocol| Transactor::start(&mut wire, &format!("{protocol:?}"), protocol));
+    first.transact(&mut wire, "t", &["k=a", "k=b"], true);
+    first.transact(&mut wire, "t", &["k=x", "k=y"], false);
+    first.transact(&mut wire, "t", &["k=c"], true);
+    first.transact(&mut wire, "t", &["k=z"], false);
+    second.send(&mut wire, "t", "k=d");
+    first.transact(&mut wire, "t", &["k=e"], true);
     let mut lag_at = |offset| {
         assert_eq!(wire.commit("g", None, "t", offset), 0);
         report(&siltlog, &["group", "describe", "g"])["lag"].as_i64().unwrap()
@@ -386,7 +395,7 @@ fn commands_and_reports_see_only_committed_records() {
     let mut follower = Process::spawn(&mut siltlog.command(&["consume", "t", "--follow"]));
     assert_eq!(follower.wait_for_line(2), "c");
 
-    assert_eq!(two.end(&mut wire, true), 0);
+    assert_eq!(second.end(&mut wire, true), 0);
     assert_eq!([3, 4].map(|line| follower.wait_for_line(line)), ["d", "e"]);
     assert_eq!(report(&siltlog, &["topic", "describe", "t"])["partitions"][0]["records"], 5);
     export(&["--values", "raw"]);
@@ -445,7 +454,7 @@ fn an_operator_finds_an_open_transaction_and_aborts_it() {
 }
 
 #[test]
-fn what_is_outside_a_transaction_is_refused_and_stores_nothing() {
+fn invalid_transactional_requests_are_refused_and_store_nothing() {
     let store = Store::directory();
     let node = with_topics(&store).serve(&WRITER);
     let mut wire = connect(&node);
@@ -461,8 +470,8 @@ fn what_is_outside_a_transaction_is_refused_and_stores_nothing() {
     );
     producer.send(&mut wire, "u", "k=v");
     assert_eq!(producer.produce(&mut wire, "t", "k=v"), Code::InvalidTxnState.code());
-    let staged = wire.call(&producer.offset("g", "t", 1), 3);
-    assert_eq!(staged.topics[0].partitions[0].error_code, Code::InvalidTxnState.code());
+    let offset_response = wire.call(&producer.offset("g", "t", 1), 3);
+    assert_eq!(offset_response.topics[0].partitions[0].error_code, Code::InvalidTxnState.code());
     assert_eq!(
         wire.produce("u", producer.batch("u", "k=v")).error_code,
         Code::TransactionalIdAuthorizationFailed.code()

@@ -1,4 +1,4 @@
-//! A transactional producer on the bare wire, in either protocol, and a consumer of what it commits.
+//! A transactional producer that sends raw requests in either protocol, and a consumer that reads what it commits.
 
 use std::collections::BTreeSet;
 
@@ -15,6 +15,8 @@ use siltlog_segment::{BatchBuilder, BatchSequence, Batches, Codec, PlacedBatch, 
 
 use crate::wire::{self, FETCH, Wire, name, text};
 
+/// Kafka's transaction protocols. Before KIP-890 a producer adds each partition and group to its transaction itself.
+/// With KIP-890 they are added implicitly, and every EndTxn bumps the producer's epoch.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Protocol {
     Old,
@@ -23,15 +25,16 @@ pub enum Protocol {
 
 pub const PROTOCOLS: [Protocol; 2] = [Protocol::Old, Protocol::Kip890];
 
-/// It writes to partition 0 of its topics. A clone is the same instance, as it was.
+/// A producer that writes to partition 0 of its topics. A clone keeps the epoch and sequence numbers that the producer
+/// had at that moment, so a test can use it to send a late or repeated request.
 #[derive(Debug, Clone)]
 pub struct Transactor {
     pub id: String,
     pub protocol: Protocol,
     pub producer_id: i64,
     pub epoch: i16,
-    /// The topic of each record that it has had stored in this epoch.
-    sent: Vec<String>,
+    /// The topic of each record that was acknowledged in this epoch. The next sequence numbers are counted from it.
+    acknowledged_topics: Vec<String>,
 }
 
 pub fn init(id: &str, timeout_ms: i32) -> InitProducerIdRequest {
@@ -46,25 +49,26 @@ impl Transactor {
     }
 
     pub fn start_with_timeout(wire: &mut Wire, id: &str, protocol: Protocol, timeout_ms: i32) -> Self {
-        let answer = wire.call(&init(id, timeout_ms), 5);
-        assert_eq!(answer.error_code, 0);
+        let response = wire.call(&init(id, timeout_ms), 5);
+        assert_eq!(response.error_code, 0);
         Self {
             id: id.into(),
             protocol,
-            producer_id: answer.producer_id.0,
-            epoch: answer.producer_epoch,
-            sent: Vec::new(),
+            producer_id: response.producer_id.0,
+            epoch: response.producer_epoch,
+            acknowledged_topics: Vec::new(),
         }
     }
 
-    /// As a client does to recover from an abortable error.
+    /// Bumps the epoch with InitProducerId, as a client does to recover from an abortable error. Returns the error
+    /// code.
     pub fn restart(&mut self, wire: &mut Wire) -> i16 {
         let request = init(&self.id, 600_000).with_producer_id(self.producer_id.into()).with_producer_epoch(self.epoch);
-        let answer = wire.call(&request, 5);
-        if answer.error_code == 0 {
-            self.become_one(answer.producer_id.0, answer.producer_epoch);
+        let response = wire.call(&request, 5);
+        if response.error_code == 0 {
+            self.begin_epoch(response.producer_id.0, response.producer_epoch);
         }
-        answer.error_code
+        response.error_code
     }
 
     pub fn add_partition(&self, topic: &str) -> AddPartitionsToTxnRequest {
@@ -105,20 +109,20 @@ impl Transactor {
             .with_committed(commits)
     }
 
-    /// Of EndTxn and TxnOffsetCommit.
+    /// The version of EndTxn and TxnOffsetCommit that belongs to the producer's protocol.
     pub fn version(&self) -> i16 {
         if self.protocol == Protocol::Old { 3 } else { 5 }
     }
 
-    /// `record` is `key=value`; the key alone is a tombstone.
+    /// Builds the producer's next batch for `topic`. `record` is `key=value`, or the key alone for a tombstone.
     pub fn batch(&self, topic: &str, record: &str) -> Bytes {
         let (key, value) = record.split_once('=').map_or((record, None), |(key, value)| (key, Some(value.as_bytes())));
         let mut builder = BatchBuilder::default();
         builder.push(&Record { timestamp_ms: 1000, key: Some(key.as_bytes()), value, ..Record::default() });
-        let first = self.sent.iter().filter(|earlier| *earlier == topic).count() as i32;
+        let base_sequence = self.acknowledged_topics.iter().filter(|earlier| *earlier == topic).count() as i32;
         builder.finish_transactional(
             Codec::None,
-            BatchSequence { producer_id: self.producer_id, producer_epoch: self.epoch, base_sequence: first },
+            BatchSequence { producer_id: self.producer_id, producer_epoch: self.epoch, base_sequence },
         )
     }
 
@@ -126,15 +130,17 @@ impl Transactor {
         wire::produce(topic, &[(0, self.batch(topic, record))]).with_transactional_id(Some(text(&self.id).into()))
     }
 
-    /// Does not add the partition first.
+    /// Produces a record without adding its partition to the transaction first. Returns the error code.
     pub fn produce(&mut self, wire: &mut Wire, topic: &str, record: &str) -> i16 {
         let request = self.produce_request(topic, record);
         let version = if self.protocol == Protocol::Old { 9 } else { 12 };
         let code = wire.call(&request, version).responses[0].partition_responses[0].error_code;
-        self.sent.extend((code == 0).then(|| topic.to_owned()));
+        self.acknowledged_topics.extend((code == 0).then(|| topic.to_owned()));
         code
     }
 
+    /// Adds the partition to the transaction if the protocol requires it, and produces a record, which must be
+    /// accepted.
     pub fn send(&mut self, wire: &mut Wire, topic: &str, record: &str) {
         if self.protocol == Protocol::Old {
             let added = wire.call(&self.add_partition(topic), 3).results_by_topic_v3_and_below;
@@ -143,6 +149,7 @@ impl Transactor {
         assert_eq!(self.produce(wire, topic, record), 0);
     }
 
+    /// Adds the group to the transaction if the protocol requires it, and commits an offset within the transaction.
     pub fn send_offset(&self, wire: &mut Wire, group: &str, topic: &str, offset: i64) {
         if self.protocol == Protocol::Old {
             assert_eq!(wire.call(&self.add_group(group), 3).error_code, 0);
@@ -150,22 +157,23 @@ impl Transactor {
         assert_eq!(wire.call(&self.offset(group, topic, offset), self.version()).topics[0].partitions[0].error_code, 0);
     }
 
+    /// Commits or aborts the open transaction. Returns the error code.
     pub fn end(&mut self, wire: &mut Wire, commits: bool) -> i16 {
-        let answer = wire.call(&self.ending(commits), self.version());
-        if answer.error_code == 0 && self.protocol == Protocol::Kip890 {
-            self.become_one(answer.producer_id.0, answer.producer_epoch);
+        let response = wire.call(&self.ending(commits), self.version());
+        if response.error_code == 0 && self.protocol == Protocol::Kip890 {
+            self.begin_epoch(response.producer_id.0, response.producer_epoch);
         }
-        answer.error_code
+        response.error_code
     }
 
-    /// A whole transaction.
+    /// Runs a whole transaction: sends the records, and then commits or aborts.
     pub fn transact(&mut self, wire: &mut Wire, topic: &str, records: &[&str], commits: bool) {
         records.iter().for_each(|record| self.send(wire, topic, record));
         assert_eq!(self.end(wire, commits), 0);
     }
 
-    fn become_one(&mut self, producer_id: i64, epoch: i16) {
-        (self.producer_id, self.epoch, self.sent) = (producer_id, epoch, Vec::new());
+    fn begin_epoch(&mut self, producer_id: i64, epoch: i16) {
+        (self.producer_id, self.epoch, self.acknowledged_topics) = (producer_id, epoch, Vec::new());
     }
 }
 
@@ -175,26 +183,26 @@ impl Wire {
         self.call(&request, FETCH).responses.remove(0).partitions.remove(0)
     }
 
-    /// Partition 0 as Kafka's consumer reads it under read_committed, in answers of about `max_bytes`.
+    /// Reads partition 0 as Kafka's consumer does under read_committed, in responses of about `max_bytes`.
     pub fn read_committed(&mut self, topic: &str, mut offset: i64, max_bytes: i32) -> Vec<String> {
         let mut records = Vec::new();
         loop {
-            let part = self.fetch_committed(topic, offset, max_bytes);
-            assert_eq!(part.error_code, 0);
-            if offset >= part.last_stable_offset {
+            let partition = self.fetch_committed(topic, offset, max_bytes);
+            assert_eq!(partition.error_code, 0);
+            if offset >= partition.last_stable_offset {
                 return records;
             }
-            let (mut listed, mut aborting) =
-                (part.aborted_transactions.unwrap().into_iter().peekable(), BTreeSet::new());
-            for batch in Batches(part.records.unwrap()).map(Result::unwrap) {
+            let (mut aborted, mut aborted_producers) =
+                (partition.aborted_transactions.unwrap().into_iter().peekable(), BTreeSet::new());
+            for batch in Batches(partition.records.unwrap()).map(Result::unwrap) {
                 let placed = PlacedBatch { base_offset: batch.base_offset(), batch };
-                while let Some(abort) = listed.next_if(|abort| abort.first_offset < placed.end_offset().0) {
-                    aborting.insert(abort.producer_id.0);
+                while let Some(abort) = aborted.next_if(|abort| abort.first_offset < placed.end_offset().0) {
+                    aborted_producers.insert(abort.producer_id.0);
                 }
                 let producer_id = placed.batch.transactional_producer_id().unwrap_or(-1);
                 let visit = |Offset(at), record: &Record<'_>| match placed.batch.is_marker() {
-                    true if record.key == Some(&[0; 4]) => drop(aborting.remove(&producer_id)),
-                    false if at >= offset && !aborting.contains(&producer_id) => {
+                    true if record.key == Some(&[0; 4]) => drop(aborted_producers.remove(&producer_id)),
+                    false if at >= offset && !aborted_producers.contains(&producer_id) => {
                         let fields = [record.key, record.value].into_iter().flatten().map(String::from_utf8_lossy);
                         records.push(Vec::from_iter(fields).join("="));
                     }
@@ -210,14 +218,16 @@ impl Wire {
         self.read_committed(topic, 0, 1 << 20)
     }
 
-    /// The error code and the offset, as a consumer that waits for transactions gets them.
+    /// Fetches a group's offset with `require_stable`, as a consumer does. Returns the error code and the offset.
     pub fn stable_offset_of(&mut self, group: &str, topic: &str) -> (i16, i64) {
-        let asked = OffsetFetchRequestTopic::default().with_name(name(topic)).with_partition_indexes(vec![0]);
-        let request = OffsetFetchRequest::default().with_group_id(text(group).into()).with_topics(Some(vec![asked]));
+        let topic_request = OffsetFetchRequestTopic::default().with_name(name(topic)).with_partition_indexes(vec![0]);
+        let request =
+            OffsetFetchRequest::default().with_group_id(text(group).into()).with_topics(Some(vec![topic_request]));
         let found = self.call(&request.with_require_stable(true), 7).topics.remove(0).partitions.remove(0);
         (found.error_code, found.committed_offset)
     }
 
+    /// Returns the state that DescribeTransactions reports for a transactional id, such as `Ongoing`.
     pub fn stage_of(&mut self, id: &str) -> String {
         let request = DescribeTransactionsRequest::default().with_transactional_ids(vec![text(id).into()]);
         self.call(&request, 0).transaction_states[0].transaction_state.to_string()

@@ -1,4 +1,4 @@
-//! From the last release to this version, with `siltlog upgrade`.
+//! Tests of an upgrade from the last release to this version, and of raising the format level with `siltlog upgrade`.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use siltlog_rig::{Client, Record, Siltlog, Store, Tool, heavy_turn, repository, 
 
 use crate::BINARY;
 
-fn level(siltlog: &Siltlog) -> Value {
+fn format_level(siltlog: &Siltlog) -> Value {
     serde_json::from_str::<Value>(&siltlog.run(&["inspect"]).success()).unwrap()["format_level"].clone()
 }
 
@@ -19,23 +19,23 @@ fn a_released_store_keeps_its_level_until_it_is_raised() {
     siltlog.run_script(&format!("cp -R '{fixture}'/. \"$SILTLOG_STORE\"")).success();
     let records = siltlog.run(&["consume", "accounts", "--format", "json"]).success();
 
-    // The released writer that made it was killed, and is still listed.
+    // The released writer that made this fixture was killed, and is still listed.
     siltlog.run(&["upgrade", "--dry-run"]).assert_fails(1, "do not read format level 2");
     siltlog.run(&["upgrade"]).assert_fails(1, "do not read format level 2");
     let node = siltlog.serve(&["--volume-commits", "2"]);
-    wait_until("it is dropped from the list", || siltlog.run(&["upgrade", "--dry-run"]).status.success());
+    wait_until("the old writer is dropped from the list", || siltlog.run(&["upgrade", "--dry-run"]).status.success());
     siltlog.run(&["compact", "--gc-grace", "0s"]).success();
-    let stamped = [store.list("manifest/commits"), store.list("manifest/checkpoints")].concat();
-    assert!(stamped.iter().all(|key| store.read(key)[4..8] == [0, 0, 0, 1]));
-    assert_eq!(level(&siltlog), 1);
+    let manifest_keys = [store.list("manifest/commits"), store.list("manifest/checkpoints")].concat();
+    assert!(manifest_keys.iter().all(|key| store.read(key)[4..8] == [0, 0, 0, 1]));
+    assert_eq!(format_level(&siltlog), 1);
 
     for from_level in [1, 2] {
-        let said: Value = serde_json::from_str(&siltlog.run(&["upgrade", "--json"]).success()).unwrap();
-        assert_eq!(said, serde_json::json!({"from_level": from_level, "to_level": 2}));
+        let output: Value = serde_json::from_str(&siltlog.run(&["upgrade", "--json"]).success()).unwrap();
+        assert_eq!(output, serde_json::json!({"from_level": from_level, "to_level": 2}));
     }
     node.http().post("/v1/topics/orders/records", "{}").ok();
     siltlog.run_script("siltlog compact --gc-grace 0s; siltlog verify --deep").success();
-    assert_eq!(level(&siltlog), 2);
+    assert_eq!(format_level(&siltlog), 2);
     assert_eq!(siltlog.run(&["consume", "accounts", "--format", "json"]).success(), records);
 }
 
@@ -45,7 +45,7 @@ fn a_live_cluster_is_upgraded_node_by_node() {
     if skipped_without(&[Tool::Released, Tool::Minio, Tool::Java, Tool::Python]) {
         return;
     }
-    let (_turn, store, released) = (heavy_turn(), Store::minio(), Tool::Released.home().join("siltlog"));
+    let (_heavy_guard, store, released) = (heavy_turn(), Store::minio(), Tool::Released.home().join("siltlog"));
     let (old, new) = (Siltlog::new(&released, &store), Siltlog::new(BINARY, &store));
     old.create_topic("orders", 6);
     // Each node starts whatever its link points at. Both versions write checkpoints, and collect each other's objects.
@@ -57,8 +57,8 @@ fn a_live_cluster_is_upgraded_node_by_node() {
     let roles = ["writer,compactor", "writer,reader", "reader", "writer,compactor", "reader"];
     let mut nodes = Vec::from_iter(roles.into_iter().enumerate().map(|(index, roles)| {
         install(index, &released);
-        let upkeep = ["--volume-commits", "10", "--compact-interval", "1s", "--gc-grace", "3s"];
-        Siltlog::new(link(index), &store).serve(&[&["--roles", roles][..], &upkeep].concat())
+        let compactor_flags = ["--volume-commits", "10", "--compact-interval", "1s", "--gc-grace", "3s"];
+        Siltlog::new(link(index), &store).serve(&[&["--roles", roles][..], &compactor_flags].concat())
     }));
     let writers = [0, 1, 3].map(|index| nodes[index].address()).join(",");
     let readers = [2, 4].map(|index| nodes[index].address()).join(",");
@@ -80,7 +80,7 @@ fn a_live_cluster_is_upgraded_node_by_node() {
     };
 
     under_load(&mut || {});
-    // The last reader is forgotten.
+    // The last reader is left on the old version, as if the operator had forgotten it.
     for index in [2, 1, 0, 3] {
         new.run(&["upgrade"]).assert_fails(1, nodes[3].address());
         under_load(&mut || {
@@ -92,9 +92,9 @@ fn a_live_cluster_is_upgraded_node_by_node() {
             siltlog.run_script("siltlog compact; siltlog verify --deep").success();
         }
         assert!(nodes.iter_mut().all(|node| node.is_running()), "a node stopped before the upgrade");
-        assert_eq!(level(&new), 1);
+        assert_eq!(format_level(&new), 1);
     }
-    under_load(&mut || wait_until("the store is raised", || new.run(&["upgrade"]).status.success()));
+    under_load(&mut || wait_until("the format level is raised", || new.run(&["upgrade"]).status.success()));
     under_load(&mut || {});
 
     wait_until("the old reader stops", || !nodes[4].is_running());

@@ -1,4 +1,4 @@
-//! A bare Kafka connection, for what real clients will not send or do not show.
+//! A raw Kafka connection, for requests that real clients will not send and responses that they do not show.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -16,14 +16,18 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 use siltlog_segment::{BatchBuilder, BatchSequence, Codec, Record};
 
+/// The version of Produce that tests use unless they need a particular one.
 pub const PRODUCE: i16 = 9;
+/// The version of Fetch that tests use unless they need a particular one.
 pub const FETCH: i16 = 12;
+/// The timestamp with which ListOffsets asks for the end of a partition.
 pub const LATEST: i64 = -1;
 
+/// A blocking connection to a node's Kafka listener. Requests can be pipelined with `send` and `receive`.
 pub struct Wire {
     socket: TcpStream,
-    sent: i32,
-    last_answered: i32,
+    last_request_id: i32,
+    last_response_id: i32,
 }
 
 impl Wire {
@@ -34,10 +38,10 @@ impl Wire {
     pub fn over(socket: TcpStream) -> Self {
         socket.set_nodelay(true).unwrap();
         socket.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
-        Self { socket, sent: 0, last_answered: 0 }
+        Self { socket, last_request_id: 0, last_response_id: 0 }
     }
 
-    /// The server may close the connection at any point, which the next read shows.
+    /// Ignores errors, because the node may close the connection at any point. The next read shows that it has.
     pub fn write(&mut self, bytes: &[u8]) {
         let _ = self.socket.write_all(bytes);
     }
@@ -50,11 +54,15 @@ impl Wire {
         let _ = self.socket.shutdown(std::net::Shutdown::Write);
     }
 
-    /// `None` once the server has closed the connection.
+    /// Reads one response, or returns `None` once the node has closed the connection.
     pub fn read_frame(&mut self) -> Option<Bytes> {
         let mut size = [0; 4];
         if let Err(error) = self.socket.read_exact(&mut size) {
-            assert_ne!(error.kind(), std::io::ErrorKind::WouldBlock, "neither an answer nor a close");
+            assert_ne!(
+                error.kind(),
+                std::io::ErrorKind::WouldBlock,
+                "the node neither responded nor closed the connection"
+            );
             return None;
         }
         let mut frame = vec![0; u32::from_be_bytes(size) as usize];
@@ -63,19 +71,20 @@ impl Wire {
     }
 
     pub fn send<R: Request>(&mut self, request: &R, version: i16) {
-        self.sent += 1;
-        self.write_frame(&frame(request, version, self.sent));
+        self.last_request_id += 1;
+        self.write_frame(&frame(request, version, self.last_request_id));
     }
 
-    /// Also checks that answers come in order, and in the one encoding that leaves out default tagged fields.
+    /// Decodes the next response, or returns `None` if the connection was closed. Asserts that responses come in order,
+    /// and in the canonical encoding, which leaves out tagged fields that have their default value.
     pub fn try_receive<R: Decodable + Encodable + HeaderVersion>(&mut self, version: i16) -> Option<R> {
         let mut frame = self.read_frame()?;
         let id = ResponseHeader::decode(&mut frame, R::header_version(version)).unwrap().correlation_id;
-        assert!(std::mem::replace(&mut self.last_answered, id) < id, "answers are out of order");
+        assert!(std::mem::replace(&mut self.last_response_id, id) < id, "responses are out of order");
         let response = R::decode(&mut frame.clone(), version).unwrap();
-        let mut again = Vec::new();
-        response.encode(&mut again, version).unwrap();
-        assert!(again == frame, "version {version} of {} is encoded oddly", std::any::type_name::<R>());
+        let mut reencoded = Vec::new();
+        response.encode(&mut reencoded, version).unwrap();
+        assert!(reencoded == frame, "version {version} of {} is not encoded canonically", std::any::type_name::<R>());
         Some(response)
     }
 
@@ -88,10 +97,12 @@ impl Wire {
         self.receive(version)
     }
 
+    /// Receives a Produce response, and returns the result for its first partition.
     pub fn produced(&mut self) -> PartitionProduceResponse {
         self.receive::<ProduceResponse>(PRODUCE).responses.remove(0).partition_responses.remove(0)
     }
 
+    /// Produces to partition 0, which is also the partition that `fetch` and `list_offset` read.
     pub fn produce(&mut self, topic: &str, batch: Bytes) -> PartitionProduceResponse {
         self.send(&produce(topic, &[(0, batch)]), PRODUCE);
         self.produced()
@@ -106,7 +117,7 @@ impl Wire {
     }
 }
 
-/// Without the length in front.
+/// Encodes a request with its header, but without the length prefix.
 pub fn frame<R: Request>(request: &R, version: i16, correlation_id: i32) -> Vec<u8> {
     let header = RequestHeader::default().with_request_api_key(R::KEY).with_request_api_version(version);
     let mut frame = Vec::new();
@@ -115,7 +126,7 @@ pub fn frame<R: Request>(request: &R, version: i16, correlation_id: i32) -> Vec<
     frame
 }
 
-/// A header of the older kind, with no client id.
+/// Encodes a request header of version 1, which has no tagged fields, with a null client id.
 pub fn header(key: i16, version: i16) -> Vec<u8> {
     let mut header = Vec::new();
     header.put_i16(key);
@@ -133,6 +144,7 @@ pub fn name(topic: &str) -> TopicName {
     text(topic).into()
 }
 
+/// Builds a batch from timestamps and values. With a `sequence`, the batch is that of an idempotent producer.
 pub fn batch_of(values: &[(i64, &[u8])], codec: Codec, sequence: Option<i32>) -> Bytes {
     let mut builder = BatchBuilder::default();
     values.iter().for_each(|&(timestamp_ms, value)| {

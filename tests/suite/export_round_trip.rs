@@ -1,4 +1,4 @@
-//! Any record can be rebuilt from its row, by a reader that has only the manual's rules.
+//! Any record can be rebuilt from its exported Parquet row, by a program that knows only the rules in the manual.
 
 use base64::prelude::*;
 use rand::prelude::*;
@@ -8,7 +8,7 @@ use siltlog_rig::{Siltlog, Store, Tool, heavy_turn, skipped_without};
 use crate::BINARY;
 use crate::export::assert_agrees;
 
-/// As JSON spells them.
+/// Field names, with their JSON escapes.
 const NAMES: &[&str] = &[
     "a",
     "b",
@@ -100,18 +100,18 @@ const TIMESTAMPS_MS: &[i64] = &[-1, 0, 86_399_999, 253_402_300_800_000, i64::MAX
 const PINS: &str = r#"{"price":"decimal(12,2)","at":"timestamp","day":"date","blob":"json","b":"double",
     "items":[{"id":"int32","at":"epoch_ms"}],"ID":"epoch_ns","tags":["timestamp_ns"]}"#;
 
-/// What the values of a field mostly look like.
-enum Habit {
+/// The type that a field's generated values usually have.
+enum UsualType {
     Boolean,
     Integer,
     Fraction,
     OddNumber,
     Text,
-    List(Box<Habit>),
-    Object(Vec<(&'static str, Habit)>),
+    List(Box<UsualType>),
+    Object(Vec<(&'static str, UsualType)>),
 }
 
-impl Habit {
+impl UsualType {
     fn new(rng: &mut StdRng, depth: u32) -> Self {
         match rng.random_range(0..if depth < 4 { 8 } else { 5 }) {
             0 => Self::Boolean,
@@ -124,20 +124,20 @@ impl Habit {
         }
     }
 
-    fn object(rng: &mut StdRng, most: usize, depth: u32) -> Self {
-        let count = rng.random_range(most / 2..=most);
+    fn object(rng: &mut StdRng, max_fields: usize, depth: u32) -> Self {
+        let count = rng.random_range(max_fields / 2..=max_fields);
         let names: Vec<_> = NAMES.choose_multiple(rng, count).collect();
         Self::Object(names.into_iter().map(|name| (*name, Self::new(rng, depth))).collect())
     }
 
-    /// `drift` is the chance that a part is not as usual.
-    fn write(&self, rng: &mut StdRng, drift: f64) -> String {
+    /// Generates a JSON value. `drift` is the chance that any part of it departs from its usual type.
+    fn generate(&self, rng: &mut StdRng, drift: f64) -> String {
         if rng.random_bool(drift) {
             let levels = *[3, 15, 16, 17, 40, 140].choose(rng).unwrap();
             return match rng.random_range(0..8) {
                 0..3 => "null".into(),
                 3 => format!("{}1{}", "[".repeat(levels), "]".repeat(levels)),
-                _ => Self::new(rng, 2).write(rng, drift),
+                _ => Self::new(rng, 2).generate(rng, drift),
             };
         }
         match self {
@@ -147,8 +147,11 @@ impl Habit {
             Self::Fraction => format!("{:e}", rng.random::<f64>() * 10f64.powi(rng.random_range(-30..30))),
             Self::OddNumber => NUMBERS.choose(rng).unwrap().to_string(),
             Self::Text => format!("\"{}\"", STRINGS.choose(rng).unwrap()),
-            Self::List(habit) => {
-                format!("[{}]", Vec::from_iter((0..rng.random_range(0..4)).map(|_| habit.write(rng, drift))).join(", "))
+            Self::List(usual_type) => {
+                format!(
+                    "[{}]",
+                    Vec::from_iter((0..rng.random_range(0..4)).map(|_| usual_type.generate(rng, drift))).join(", ")
+                )
             }
             Self::Object(fields) => {
                 let mut fields = Vec::from_iter(fields.iter().filter(|_| rng.random_bool(0.8)));
@@ -156,19 +159,20 @@ impl Habit {
                     fields.extend(fields.first().copied().filter(|_| rng.random()));
                     fields.shuffle(rng);
                 }
-                let members = fields.iter().map(|(name, habit)| format!("\"{name}\" :{}", habit.write(rng, drift)));
+                let members =
+                    fields.iter().map(|(name, usual_type)| format!("\"{name}\" :{}", usual_type.generate(rng, drift)));
                 format!("{{\n{}}}", Vec::from_iter(members).join(","))
             }
         }
     }
 }
 
-fn record(rng: &mut StdRng, habit: &Habit) -> String {
+fn record(rng: &mut StdRng, usual_type: &UsualType) -> String {
     let drift = *[0.0, 0.02, 0.3].choose(rng).unwrap();
     let value = match rng.random_range(0..20) {
         0 => None,
         1 | 2 => Some(NOT_OBJECTS.choose(rng).unwrap().to_vec()),
-        _ => Some(habit.write(rng, drift).into_bytes()),
+        _ => Some(usual_type.generate(rng, drift).into_bytes()),
     };
     let bytes = |rng: &mut StdRng| BASE64_STANDARD.encode(NOT_OBJECTS[..4].choose(rng).unwrap());
     let nullable = |rng: &mut StdRng| rng.random_bool(0.7).then(|| bytes(rng));
@@ -190,7 +194,7 @@ fn any_record_is_rebuilt_from_its_row_however_the_values_drift_between_runs() {
     if skipped_without(&[Tool::Python]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _heavy_guard = heavy_turn();
     let seeds = std::env::var("SILTLOG_SEEDS").unwrap_or("0..12".into());
     let (first, end) = seeds.split_once("..").expect("SILTLOG_SEEDS reads like 100..900");
     let mut typed_count = 0;
@@ -200,19 +204,21 @@ fn any_record_is_rebuilt_from_its_row_however_the_values_drift_between_runs() {
         let (siltlog, pins) = (Siltlog::new(BINARY, &store), store.scratch_file("pins.json", PINS));
         let any_time = format!("message.timestamp.after.max.ms={}", i64::MAX);
         siltlog.run(&["topic", "create", "t", "-p", "2", "-c", &any_time]).success();
-        let ways: [&[&str]; 5] =
+        let flag_sets: [&[&str]; 5] =
             [&[], &["--values", "json"], &["--add-columns"], &["--keep-columns"], &["--values", "raw"]];
-        let flags = ways[seed as usize % ways.len()];
-        // Few of the records will fit the pins, so only this first run is given them. The destination remembers.
+        let flags = flag_sets[seed as usize % flag_sets.len()];
+        // Few of the random records will fit the pinned types, so only this first export is given `--schema`. The
+        // destination remembers the types.
         let has_pins = seed % 2 == 0 && !flags.contains(&"raw");
         if has_pins {
             siltlog.run_with_input(&["produce", "t"], "{}").success();
             siltlog.run(&[&["export", "t", "--to", "out", "--schema", &pins], flags].concat()).success();
         }
         for _ in 0..3 {
-            let most = rng.random_range(2..=NAMES.len());
-            let habits = [(); 2].map(|()| Habit::object(&mut rng, most, 0));
-            let records = String::from_iter((0..400).map(|at| record(&mut rng, &habits[usize::from(at % 4 == 0)])));
+            let max_fields = rng.random_range(2..=NAMES.len());
+            let usual_types = [(); 2].map(|()| UsualType::object(&mut rng, max_fields, 0));
+            let records =
+                String::from_iter((0..400).map(|at| record(&mut rng, &usual_types[usize::from(at % 4 == 0)])));
             siltlog.run_with_input(&["produce", "t", "--format", "json"], records).success();
             siltlog.run(&[&["export", "t", "--to", "out"], flags].concat()).success();
         }

@@ -1,4 +1,5 @@
-//! `compact`, `verify` and `cost`, the roles of `serve`, and what other commands say about retention.
+//! Tests of the commands `compact`, `verify` and `cost`, the roles of `serve`, and what other commands say about
+//! retention.
 
 use kafka_protocol::ResponseError as Code;
 use serde_json::{Value, json};
@@ -12,7 +13,7 @@ fn json(siltlog: &Siltlog, args: &[&str]) -> Value {
     siltlog.run(args).success().parse().unwrap()
 }
 
-/// Three records of a block each.
+/// Stores and seals three records, each large enough for a block of its own.
 fn sealed(store: &Store) -> Siltlog {
     let siltlog = Siltlog::new(BINARY, store);
     let lines: String = ["a", "b", "c"].map(|letter| letter.repeat(800_000) + "\n").concat();
@@ -35,7 +36,10 @@ fn compact_says_what_it_did_and_when_the_rest_can_go() {
 
     let outcome = siltlog.run(&["compact"]);
     assert!(["removed 1 record by key", "deleted by a run after"].iter().all(|text| outcome.stderr.contains(text)));
-    assert!(commits.iter().all(|key| store.list("manifest/commits").contains(key)), "the grace was not kept");
+    assert!(
+        commits.iter().all(|key| store.list("manifest/commits").contains(key)),
+        "commits were deleted within the grace period"
+    );
     assert_eq!(json(&siltlog, &["topic", "describe", "t", "--json"])["partitions"][0]["records"], 2);
 
     let summary = json(&siltlog, &["compact", "--gc-grace", "0s", "--json"]);
@@ -45,7 +49,7 @@ fn compact_says_what_it_did_and_when_the_rest_can_go() {
 }
 
 #[test]
-fn verify_names_the_damage_its_offsets_and_the_way_out() {
+fn verify_names_the_damage_its_offsets_and_how_to_recover() {
     let store = Store::directory();
     let siltlog = sealed(&store);
     assert!(siltlog.run(&["verify"]).success().starts_with("ok"));
@@ -73,7 +77,7 @@ fn verify_names_the_damage_its_offsets_and_the_way_out() {
 }
 
 #[test]
-fn dropping_records_does_not_pass_for_mending_a_lost_marker() {
+fn dropping_damaged_records_does_not_claim_to_fix_a_lost_retired_marker() {
     let store = Store::directory();
     let siltlog = sealed(&store);
     let marker = store.list("manifest/retired").remove(0);
@@ -144,7 +148,7 @@ fn produce_warns_of_records_that_are_already_too_old_and_alter_counts_what_will_
 }
 
 #[test]
-fn a_server_applies_a_retention_that_is_changed_while_it_runs() {
+fn a_node_applies_a_retention_that_is_changed_while_it_runs() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     let node = siltlog.serve(&["--compact-interval", "20ms", "--gc-grace", "0s"]);

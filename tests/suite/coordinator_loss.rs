@@ -1,4 +1,5 @@
-//! A transactional librdkafka producer goes on when its coordinators leave Metadata.
+//! A transactional librdkafka producer goes on when its coordinators leave Metadata. A node wakes a producer that may
+//! be stuck by closing its connection; see "When a coordinator leaves" in docs/transactions.md.
 
 use std::time::Duration;
 
@@ -11,12 +12,13 @@ use crate::transactor::{Protocol, Transactor};
 use crate::wire::{self, Wire, batch, text};
 
 const TOPIC: &str = "transfers";
-/// Well short of the ten minutes after which a node closes an idle connection, which would wake the producer too.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// This is well short of the ten minutes after which a node closes an idle connection, which would wake the producer
+/// too.
+const PRODUCER_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// The name of a group, or a transactional id, whose coordinator is `node`.
-fn name_at(node: &Node, stem: &str) -> String {
-    (0..).map(|n| format!("{stem}{n}")).find(|name| coordinator_of(node, name) == node.address()).unwrap()
+/// Finds a group name or a transactional id whose coordinator is `node`.
+fn name_coordinated_by(node: &Node, prefix: &str) -> String {
+    (0..).map(|n| format!("{prefix}{n}")).find(|name| coordinator_of(node, name) == node.address()).unwrap()
 }
 
 fn wait_for_listing(node: &Node, count: usize) {
@@ -24,11 +26,11 @@ fn wait_for_listing(node: &Node, count: usize) {
     wait_until(&format!("{count} nodes are listed"), || wire.call(&wire::metadata(TOPIC), 12).brokers.len() == count);
 }
 
-fn transfers(node: &Node, id: &str, group: &str) -> Process {
+fn start_producer(node: &Node, id: &str, group: &str) -> Process {
     let names = [format!("transactional.id={id}"), format!("group={group}")];
     let mut program = python("transfers.py");
     program.args([node.address(), TOPIC, "topic.metadata.refresh.interval.ms=200", "debug=broker"]).args(names);
-    Process::spawn(&mut program).with_patience(PATIENCE)
+    Process::spawn(&mut program).with_patience(PRODUCER_TIMEOUT)
 }
 
 fn commit(producer: &mut Process, number: usize) {
@@ -51,18 +53,18 @@ fn librdkafka_sends_offsets_after_its_groups_coordinator_has_left() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic(TOPIC, 1);
-    let [stayer, mut leaver] = [(); 2].map(|()| siltlog.serve(&["--roles", "writer,reader", "--lanes", "1"]));
-    [&stayer, &leaver].into_iter().for_each(|node| wait_for_listing(node, 2));
-    let group = name_at(&leaver, "group");
-    let mut producer = transfers(&stayer, &name_at(&stayer, "id"), &group);
+    let [staying, mut leaving] = [(); 2].map(|()| siltlog.serve(&["--roles", "writer,reader", "--lanes", "1"]));
+    [&staying, &leaving].into_iter().for_each(|node| wait_for_listing(node, 2));
+    let group = name_coordinated_by(&leaving, "group");
+    let mut producer = start_producer(&staying, &name_coordinated_by(&staying, "id"), &group);
     commit(&mut producer, 0);
 
-    assert!(leaver.terminate().success());
-    let dropped = format!("Sending TERMINATE to {}/", leaver.address());
-    producer.wait_for("it has dropped the node", |producer| producer.stderr().contains(&dropped).then_some(()));
+    assert!(leaving.terminate().success());
+    let dropped = format!("Sending TERMINATE to {}/", leaving.address());
+    producer.wait_for("librdkafka has dropped the node", |producer| producer.stderr().contains(&dropped).then_some(()));
     commit(&mut producer, 1);
 
-    assert_stored_once(&stayer, &group, 2);
+    assert_stored_once(&staying, &group, 2);
 }
 
 #[test]
@@ -73,34 +75,37 @@ fn librdkafka_transacts_at_a_node_that_is_cut_off_from_its_coordinators() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic(TOPIC, 1);
-    let cables = [(); 2].map(|()| Cable::lay());
-    let serve = |cable: &Cable| siltlog.serve(&[&["--roles", "writer,reader"][..], &cable.peer_flags()].concat());
-    let mut nodes = cables.each_ref().map(serve);
+    let links = [(); 2].map(|()| Cable::lay());
+    let serve = |link: &Cable| siltlog.serve(&[&["--roles", "writer,reader"][..], &link.peer_flags()].concat());
+    let mut nodes = links.each_ref().map(serve);
     nodes.iter().for_each(|node| wait_for_listing(node, 2));
-    cables.iter().for_each(Cable::cut);
+    links.iter().for_each(Cable::cut);
     nodes.iter().for_each(|node| wait_for_listing(node, 1));
     // The one writer that the chain still lists coordinates everything.
-    let listed = wait_for("one has dropped the other", || Some(siltlog.writers()).filter(|writers| writers.len() == 1));
+    let listed =
+        wait_for("one writer has dropped the other", || Some(siltlog.writers()).filter(|writers| writers.len() == 1));
     nodes.sort_by_key(|node| node.address() == listed[0]);
     let [dropped, coordinator] = &nodes;
-    wait_until("it knows", || coordinator_of(dropped, "group") == coordinator.address());
+    wait_until("the dropped node names the other as coordinator", || {
+        coordinator_of(dropped, "group") == coordinator.address()
+    });
 
-    let mut producer = transfers(dropped, "id", "group");
+    let mut producer = start_producer(dropped, "id", "group");
     (0..2).for_each(|number| commit(&mut producer, number));
 
     assert_stored_once(coordinator, "group", 2);
 }
 
 #[test]
-fn waking_goes_on_until_the_offsets_come_and_spares_connections_that_carry_records() {
+fn a_node_closes_a_producers_connections_until_its_offsets_arrive_but_spares_those_that_carry_records() {
     let store = Store::directory();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic(TOPIC, 1);
     let (writer, reader) = (siltlog.serve(&["--roles", "writer"]), siltlog.serve(&["--roles", "reader"]));
     let as_librdkafka = |node: &Node| {
         let mut wire = Wire::connect(node.address());
-        let hello = wire::hello().with_client_software_name(text("librdkafka"));
-        wire.call(&hello.with_client_software_version(text("2.12.0")), 3);
+        let api_versions = wire::hello().with_client_software_name(text("librdkafka"));
+        wire.call(&api_versions.with_client_software_version(text("2.12.0")), 3);
         wire
     };
     let (mut first, mut of_another_library) = (as_librdkafka(&reader), Wire::connect(writer.address()));
@@ -108,7 +113,7 @@ fn waking_goes_on_until_the_offsets_come_and_spares_connections_that_carry_recor
     assert_eq!(first.call(&producer.add_group("g"), 3).error_code, 0);
     assert_eq!(first.read_frame(), None);
 
-    // It may come back to the same node, or ask another for its coordinator.
+    // The producer may reconnect to the same node, or ask another node for its coordinator.
     let mut second = as_librdkafka(&reader);
     let mut producing = as_librdkafka(&writer);
     assert_eq!(producing.produce(TOPIC, batch("before")).base_offset, 0);
@@ -120,9 +125,9 @@ fn waking_goes_on_until_the_offsets_come_and_spares_connections_that_carry_recor
     assert_eq!(producing.call(&producer.offset("g", TOPIC, 7), 3).topics[0].partitions[0].error_code, 0);
     // A new connection is now left alone, for as long as it takes another producer to be woken.
     let mut fourth = as_librdkafka(&writer);
-    let mut witness = as_librdkafka(&reader);
-    let stuck = Transactor::start(&mut witness, "witness", Protocol::Old);
-    assert_eq!((witness.call(&stuck.add_group("h"), 3).error_code, witness.read_frame()), (0, None));
+    let mut other_wire = as_librdkafka(&reader);
+    let stuck = Transactor::start(&mut other_wire, "witness", Protocol::Old);
+    assert_eq!((other_wire.call(&stuck.add_group("h"), 3).error_code, other_wire.read_frame()), (0, None));
     assert_eq!(producer.end(&mut fourth, true), 0);
     assert_eq!(of_another_library.committed("g", TOPIC), 7);
 }

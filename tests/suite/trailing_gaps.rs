@@ -1,4 +1,5 @@
-//! Where a partition's last records have been removed, no client sees a record that nobody produced, and none spins.
+//! Key compaction can remove a partition's last records, which leaves a gap at its end. There no client sees a record
+//! that nobody produced, and none fetches in a busy loop.
 
 use std::time::Instant;
 
@@ -11,10 +12,10 @@ use crate::compaction::SCOUR;
 use crate::wire::{self, FETCH, Wire};
 
 const TOPIC: &str = "table";
-/// Far more than a consumer of three partitions sends if its fetches wait, and far fewer than one that spins.
+/// This is far more than a consumer of three partitions sends if its fetches wait, and far less than in a busy loop.
 const MAX_FETCHES_PER_SECOND: f64 = 12.0;
 
-/// `records` are `key=value`, or the key alone for a tombstone. They make one batch.
+/// Produces one batch. Each of `records` is `key=value`, or the key alone for a tombstone.
 fn produce(siltlog: &Siltlog, partition: usize, records: &[&str]) {
     let line = |record: &&str| {
         let (key, value) = record.split_once('=').map_or((*record, None), |(key, value)| (key, Some(value)));
@@ -25,9 +26,9 @@ fn produce(siltlog: &Siltlog, partition: usize, records: &[&str]) {
         .success();
 }
 
-/// Each partition ends at 4. The first keeps offsets 0 and 1 in a batch of their own, the second keeps them in a batch that
-/// reaches to the end, and the third keeps nothing.
-fn with_vacant_ends(store: &Store) -> Siltlog {
+/// Creates three compacted partitions that each end at offset 4. The first keeps offsets 0 and 1 in a batch of their
+/// own, the second keeps them in a batch that reaches to the end, and the third keeps nothing.
+fn with_trailing_gaps(store: &Store) -> Siltlog {
     let siltlog = Siltlog::new(BINARY, store);
     let settings = ["-c", "cleanup.policy=compact", "-c", "delete.retention.ms=0"];
     siltlog.run(&[&["topic", "create", TOPIC, "-p", "3"][..], &settings].concat()).success();
@@ -47,13 +48,13 @@ fn fetch_count(node: &Node) -> f64 {
 }
 
 #[test]
-fn every_client_sees_only_produced_records_at_a_vacant_end_and_waits_there() {
+fn every_client_sees_only_produced_records_at_a_trailing_gap_and_waits_there() {
     use Library::*;
     if skipped_without(&[Tool::Java, Tool::Python, Tool::Node, Tool::Go]) {
         return;
     }
-    let (_turn, store) = (heavy_turn(), Store::directory());
-    let siltlog = with_vacant_ends(&store);
+    let (_heavy_guard, store) = (heavy_turn(), Store::directory());
+    let siltlog = with_trailing_gaps(&store);
     let node = siltlog.serve(&["--roles", "writer,reader", "--group-initial-delay", "0s"]);
     if !skipped_without(&[Tool::Kcat]) {
         assert_eq!(Client::Kcat.consume(node.address(), TOPIC).len(), 4);
@@ -88,27 +89,27 @@ fn every_client_sees_only_produced_records_at_a_vacant_end_and_waits_there() {
 }
 
 #[test]
-fn a_vacant_end_is_an_empty_batch_and_asking_for_it_again_waits_for_records() {
+fn a_trailing_gap_is_an_empty_batch_and_asking_for_it_again_waits_for_records() {
     let store = Store::directory();
-    let siltlog = with_vacant_ends(&store);
+    let siltlog = with_trailing_gaps(&store);
     // The writer relays its fetches to the reader.
     let (writer, reader) = (siltlog.serve(&["--roles", "writer"]), siltlog.serve(&["--roles", "reader"]));
-    // The high watermark, and each batch's first offset and count of records.
+    // Receives a fetch response, and returns its high watermark and each batch's first offset and count of records.
     let receive = |wire: &mut Wire, version| {
-        let part = wire.receive::<FetchResponse>(version).responses.remove(0).partitions.remove(0);
-        let batches = Batches(part.records.unwrap()).map(Result::unwrap);
+        let partition = wire.receive::<FetchResponse>(version).responses.remove(0).partitions.remove(0);
+        let batches = Batches(partition.records.unwrap()).map(Result::unwrap);
         let batches = batches.inspect(|batch| assert!(batch.passes_crc() && !batch.is_marker()));
-        (part.high_watermark, Vec::from_iter(batches.map(|batch| (batch.base_offset().0, batch.record_count()))))
+        (partition.high_watermark, Vec::from_iter(batches.map(|batch| (batch.base_offset().0, batch.record_count()))))
     };
     let from = |offset| wire::fetch(TOPIC, &[(0, offset)]).with_max_wait_ms(100_000);
     let mut waiting = Vec::new();
     for node in [&writer, &reader] {
         // kafka-go fetches in version 10.
-        for (version, tail, vacancy) in [(FETCH, Some((3, 0)), (4, vec![(3, 0)])), (10, None, (2, Vec::new()))] {
+        for (version, tail, in_gap) in [(FETCH, Some((3, 0)), (4, vec![(3, 0)])), (10, None, (2, Vec::new()))] {
             let mut wire = Wire::connect(node.address());
             [0, 2, 2].into_iter().for_each(|offset| wire.send(&from(offset), version));
             assert_eq!(receive(&mut wire, version), (4, Vec::from_iter([(0, 2)].into_iter().chain(tail))));
-            assert_eq!(receive(&mut wire, version), vacancy);
+            assert_eq!(receive(&mut wire, version), in_gap);
             waiting.push((wire, version));
         }
     }
@@ -121,9 +122,9 @@ fn a_vacant_end_is_an_empty_batch_and_asking_for_it_again_waits_for_records() {
 }
 
 #[test]
-fn a_group_that_has_read_every_record_before_a_vacant_end_has_no_lag() {
+fn a_group_that_has_read_every_record_before_a_trailing_gap_has_no_lag() {
     let store = Store::directory();
-    let siltlog = with_vacant_ends(&store);
+    let siltlog = with_trailing_gaps(&store);
     siltlog.run(&["group", "reset", "g", "--topic", TOPIC, "--to", "2", "--yes"]).success();
     let report: serde_json::Value =
         serde_json::from_str(&siltlog.run(&["group", "describe", "g", "--json"]).success()).unwrap();

@@ -1,4 +1,5 @@
-//! Three writers, two readers and a compactor on MinIO, under real producers and consumers, while things go wrong.
+//! Clusters on MinIO serve real producers and consumers while nodes are killed, paused, cut off, restarted or
+//! saturated.
 
 use std::net::TcpStream;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -14,7 +15,7 @@ use crate::wire::{self, FETCH, LATEST, PRODUCE, Wire};
 
 const TOPIC: &str = "orders";
 const TRANSFERS: &str = "transfers";
-/// A request to a stopped node ends only when its client gives up on it.
+/// The timeouts are short, because a request to a paused node ends only when its client gives up on it.
 const JAVA: &[&str] = &["enable.idempotence=true", "request.timeout.ms=6000", "delivery.timeout.ms=280000"];
 const CONFLUENT: &[&str] = &["enable.idempotence=true", "socket.timeout.ms=6000"];
 
@@ -36,7 +37,8 @@ fn assert_each_partition_has(values: &[&str], read: &[(Position, Record)]) {
     }
 }
 
-/// Uses Fetch, because ListOffsets would make a reader catch up that had stopped following the chain.
+/// Asks with Fetch, because ListOffsets would make the reader catch up, and so hide that it had stopped following the
+/// chain.
 fn wait_until_caught_up(reader: &Node, acknowledged: &[(Position, Record)]) {
     let mut wire = Wire::connect(reader.address());
     for partition in 0..6 {
@@ -44,8 +46,8 @@ fn wait_until_caught_up(reader: &Node, acknowledged: &[(Position, Record)]) {
         wait_until(
             &format!("partition {partition} ends at {end_offset} at the reader at {}", reader.address()),
             || {
-                let answer = wire.call(&wire::fetch(TOPIC, &[(partition, 0)]).with_max_bytes(1), FETCH);
-                answer.responses[0].partitions[0].high_watermark >= end_offset
+                let response = wire.call(&wire::fetch(TOPIC, &[(partition, 0)]).with_max_bytes(1), FETCH);
+                response.responses[0].partitions[0].high_watermark >= end_offset
             },
         );
     }
@@ -54,53 +56,53 @@ fn wait_until_caught_up(reader: &Node, acknowledged: &[(Position, Record)]) {
 /// Producers that send all the time, so that every fault meets requests in flight.
 struct Traffic {
     producers: Vec<Producer>,
-    /// Runs a transaction in each round.
-    transactor: Option<Process>,
+    /// A transactional producer, which runs one transaction in each round.
+    txn_producer: Option<Process>,
     rounds: usize,
 }
 
 impl Traffic {
     fn send(&mut self) {
         self.rounds += 1;
-        self.transactor.iter().for_each(|transactor| transactor.feed("\n"));
+        self.txn_producer.iter().for_each(|txn_producer| txn_producer.feed("\n"));
         for (number, producer) in self.producers.iter_mut().enumerate() {
             producer.send(&Record::series(&format!("producer{number}"), 20 * self.rounds)[20 * (self.rounds - 1)..]);
         }
     }
 
-    /// Goes on until some more has been acknowledged, and leaves records in flight.
-    fn flow(&mut self) {
+    /// Sends a few rounds and waits for their acknowledgements, and then leaves one more round in flight.
+    fn advance(&mut self) {
         for _ in 0..3 {
             self.send();
             self.producers.iter_mut().for_each(Producer::flush);
         }
-        self.transactor.iter_mut().for_each(|transactor| drop(transactor.wait_for_line(self.rounds - 2)));
+        self.txn_producer.iter_mut().for_each(|txn_producer| drop(txn_producer.wait_for_line(self.rounds - 2)));
         self.send();
     }
 }
 
 #[test]
-fn nothing_is_lost_repeated_reordered_or_skipped_through_kills_pauses_cuts_and_a_restart_of_minio() {
+fn nothing_is_lost_duplicated_reordered_or_skipped_through_kills_pauses_cut_links_and_a_restart_of_minio() {
     if skipped_without(&[Tool::Minio, Tool::Java, Tool::Python]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _heavy_guard = heavy_turn();
     let mut store = Store::proxied();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic(TOPIC, 6);
-    let cables = [(); 5].map(|()| Cable::lay());
+    let links = [(); 5].map(|()| Cable::lay());
     let serve =
-        |role, cable: &Cable| siltlog.serve(&[&["--roles", role, "--lanes", "2"][..], &cable.peer_flags()].concat());
-    let mut writers: Vec<Node> = cables[..3].iter().map(|cable| serve("writer", cable)).collect();
-    let mut readers: Vec<Node> = cables[3..].iter().map(|cable| serve("reader", cable)).collect();
+        |role, link: &Cable| siltlog.serve(&[&["--roles", role, "--lanes", "2"][..], &link.peer_flags()].concat());
+    let mut writers: Vec<Node> = links[..3].iter().map(|link| serve("writer", link)).collect();
+    let mut readers: Vec<Node> = links[3..].iter().map(|link| serve("reader", link)).collect();
     let start_compactor = || siltlog.serve_compactor(&["--compact-interval", "1s", "--gc-grace", "2s"]);
     let mut compactor = start_compactor();
     let producers = [(Client::Java, JAVA), (Client::Confluent, CONFLUENT)];
     let producers = producers.map(|(client, settings)| client.producer(&addresses(&writers), TOPIC, settings));
     siltlog.create_topic(TRANSFERS, 3);
-    let transactor = Process::spawn(python("transfers.py").args([&addresses(&writers), TRANSFERS]).args(CONFLUENT));
-    let mut traffic = Traffic { producers: producers.into(), transactor: Some(transactor), rounds: 0 };
-    let witness = Client::Java.tail(
+    let txn_producer = Process::spawn(python("transfers.py").args([&addresses(&writers), TRANSFERS]).args(CONFLUENT));
+    let mut traffic = Traffic { producers: producers.into(), txn_producer: Some(txn_producer), rounds: 0 };
+    let txn_consumer = Client::Java.tail(
         &addresses(&readers),
         TRANSFERS,
         &["isolation.level=read_committed", "request.timeout.ms=6000"],
@@ -109,49 +111,49 @@ fn nothing_is_lost_repeated_reordered_or_skipped_through_kills_pauses_cuts_and_a
         Client::Confluent.tail(&addresses(&readers), TOPIC, &["socket.timeout.ms=6000"]),
         Client::Java.tail(&addresses(&writers), TOPIC, &["request.timeout.ms=6000"]),
     ];
-    traffic.flow();
+    traffic.advance();
 
     for _ in 0..2 {
-        let doomed = sequencer(&siltlog, &writers);
+        let victim = sequencer(&siltlog, &writers);
         traffic.send();
-        writers[doomed].kill();
-        readers[doomed % 2].kill();
+        writers[victim].kill();
+        readers[victim % 2].kill();
         compactor.kill();
-        traffic.flow();
-        assert_ne!(sequencer(&siltlog, &writers), doomed);
-        writers[doomed].restart();
-        readers[doomed % 2].restart();
+        traffic.advance();
+        assert_ne!(sequencer(&siltlog, &writers), victim);
+        writers[victim].restart();
+        readers[victim % 2].restart();
         compactor = start_compactor();
-        traffic.flow();
+        traffic.advance();
     }
 
-    // It sleeps through a whole cycle of the collector, and so wakes to find its next slot free again.
-    let sleeper = sequencer(&siltlog, &writers);
+    // The sequencer is paused for a whole cycle of collection, and so finds its next slot free again when it resumes.
+    let paused = sequencer(&siltlog, &writers);
     traffic.send();
-    writers[sleeper].pause_during(|| {
-        readers[0].pause_during(|| traffic.flow());
+    writers[paused].pause_during(|| {
+        readers[0].pause_during(|| traffic.advance());
         siltlog.run(&["compact", "--gc-grace", "0s"]).success();
-        traffic.flow();
+        traffic.advance();
     });
-    compactor.pause_during(|| traffic.flow());
+    compactor.pause_during(|| traffic.advance());
 
     store.proxy().clear();
-    cables.iter().for_each(Cable::cut);
+    links.iter().for_each(Cable::cut);
     wait_until("the writers have used the inbox, and dropped each other", || {
-        traffic.flow();
+        traffic.advance();
         store.proxy().requests().iter().any(|request| request.key.starts_with("manifest/inbox/"))
             && siltlog.writers().len() == 1
     });
-    cables.iter().for_each(Cable::mend);
+    links.iter().for_each(Cable::mend);
     wait_until("all three are listed again", || siltlog.writers().len() == 3);
-    traffic.flow();
+    traffic.advance();
 
     store.kill_minio();
     store.proxy().clear();
     traffic.send();
     wait_until("the writers have tried and failed", || store.proxy().tally(Kind::Put).requests >= 3);
     store.restart_minio();
-    traffic.flow();
+    traffic.advance();
 
     let acknowledged: Vec<_> = traffic.producers.into_iter().flat_map(Producer::finish).collect();
     assert_keys_kept_order(&acknowledged);
@@ -159,10 +161,10 @@ fn nothing_is_lost_repeated_reordered_or_skipped_through_kills_pauses_cuts_and_a
     for consumer in consumers {
         assert_each_stored_once(&acknowledged, &consumer.finish(acknowledged.len()));
     }
-    let outcomes = traffic.transactor.unwrap().finish().success();
+    let outcomes = traffic.txn_producer.unwrap().finish().success();
     let committed = Vec::from_iter(outcomes.lines().filter_map(|line| line.strip_prefix("committed ")));
     assert!(committed.len() > traffic.rounds / 3 && committed.len() < traffic.rounds);
-    assert_each_partition_has(&committed, &witness.finish(3 * committed.len()));
+    assert_each_partition_has(&committed, &txn_consumer.finish(3 * committed.len()));
     drop((writers, readers, compactor));
     let newcomer = siltlog.serve(&["--roles", "reader"]);
     assert_each_stored_once(&acknowledged, &Client::Confluent.consume(newcomer.address(), TOPIC));
@@ -171,11 +173,11 @@ fn nothing_is_lost_repeated_reordered_or_skipped_through_kills_pauses_cuts_and_a
 }
 
 #[test]
-fn a_rolling_restart_hands_the_role_over_and_fails_and_repeats_no_record() {
+fn a_rolling_restart_replaces_the_sequencer_and_neither_fails_nor_duplicates_a_record() {
     if skipped_without(&[Tool::Minio, Tool::Java, Tool::Python]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _heavy_guard = heavy_turn();
     let store = Store::proxied();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic(TOPIC, 6);
@@ -184,18 +186,19 @@ fn a_rolling_restart_hands_the_role_over_and_fails_and_repeats_no_record() {
     // With no idempotence, a request that was stored and not answered would be stored again.
     let producers = [Client::Java, Client::Confluent];
     let producers = producers.map(|client| client.producer(&addresses(&writers), TOPIC, &["enable.idempotence=false"]));
-    let mut traffic = Traffic { producers: producers.into(), transactor: None, rounds: 0 };
+    let mut traffic = Traffic { producers: producers.into(), txn_producer: None, rounds: 0 };
     let consumer = Client::Confluent.tail(&addresses(&writers), TOPIC, &[]);
 
-    for leaver in [0, 1, 2, 0] {
-        traffic.flow();
-        assert!(writers[leaver].terminate().success());
-        let (listed, sequencer) = (siltlog.writers(), siltlog.sequencer().expect("the role was handed over"));
-        assert!(listed.len() == 2 && !listed.contains(&writers[leaver].address().to_owned()), "{listed:?}");
+    for leaving in [0, 1, 2, 0] {
+        traffic.advance();
+        assert!(writers[leaving].terminate().success());
+        let (listed, sequencer) =
+            (siltlog.writers(), siltlog.sequencer().expect("the sequencer's role was handed over"));
+        assert!(listed.len() == 2 && !listed.contains(&writers[leaving].address().to_owned()), "{listed:?}");
         assert!(listed.contains(&sequencer));
         traffic.send();
-        writers[leaver].restart();
-        wait_until("it is listed again", || siltlog.writers().len() == 3);
+        writers[leaving].restart();
+        wait_until("the restarted writer is listed again", || siltlog.writers().len() == 3);
     }
 
     let acknowledged: Vec<_> = traffic.producers.into_iter().flat_map(Producer::finish).collect();
@@ -203,35 +206,35 @@ fn a_rolling_restart_hands_the_role_over_and_fails_and_repeats_no_record() {
     assert_each_stored_once(&acknowledged, &Client::Confluent.consume(writers[1].address(), TOPIC));
 }
 
-/// librdkafka hangs up on a node that has left Metadata, and sends its unanswered requests again elsewhere.
+/// librdkafka disconnects from a node that has left Metadata, and sends its unanswered requests again elsewhere.
 #[test]
 fn a_stopping_writer_stays_in_metadata_until_it_has_answered() {
     if skipped_without(&[Tool::Minio]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _heavy_guard = heavy_turn();
     let store = Store::proxied();
     let siltlog = Siltlog::new(BINARY, &store);
     siltlog.create_topic(TOPIC, 1);
-    let own = store.another_proxy();
-    let mut leaver = siltlog.through(&own).serve(&["--roles", "writer"]);
-    let (address, stayer) = (leaver.http_address().to_owned(), siltlog.serve(&["--roles", "writer"]));
-    let mut watcher = Wire::connect(stayer.address());
+    let node_proxy = store.another_proxy();
+    let mut leaving = siltlog.through(&node_proxy).serve(&["--roles", "writer"]);
+    let (address, staying) = (leaving.http_address().to_owned(), siltlog.serve(&["--roles", "writer"]));
+    let mut watcher = Wire::connect(staying.address());
     let mut listed = || watcher.call(&wire::metadata(TOPIC), 12).brokers.len();
-    wait_until("both are listed", || listed() == 2);
-    own.inject(Faults { refuse_puts: 1.0, ..Faults::default() });
-    let mut producer = Wire::connect(leaver.address());
+    wait_until("both nodes are listed", || listed() == 2);
+    node_proxy.inject(Faults { refuse_puts: 1.0, ..Faults::default() });
+    let mut producer = Wire::connect(leaving.address());
     producer.send(&wire::produce(TOPIC, &[(0, wire::batch("last"))]), PRODUCE);
-    wait_until("its commit has been refused", || own.injected(Fault::Refused) > 0);
+    wait_until("the writer's commit has been refused", || node_proxy.injected(Fault::Refused) > 0);
 
     std::thread::scope(|scope| {
-        scope.spawn(|| assert!(leaver.terminate().success()));
-        wait_until("it has closed its HTTP port", || TcpStream::connect(&address).is_err());
-        let while_owing = listed();
-        own.heal();
-        assert_eq!((while_owing, producer.produced().error_code), (2, 0));
+        scope.spawn(|| assert!(leaving.terminate().success()));
+        wait_until("the writer has closed its HTTP port", || TcpStream::connect(&address).is_err());
+        let listed_while_pending = listed();
+        node_proxy.heal();
+        assert_eq!((listed_while_pending, producer.produced().error_code), (2, 0));
     });
-    wait_until("it is listed no more", || listed() == 1);
+    wait_until("the writer has left Metadata", || listed() == 1);
 }
 
 #[test]
@@ -239,14 +242,14 @@ fn produce_and_compact_finish_beside_a_saturated_sequencer() {
     if skipped_without(&[Tool::Minio]) {
         return;
     }
-    let _turn = heavy_turn();
+    let _heavy_guard = heavy_turn();
     let store = Store::proxied();
     let siltlog = Siltlog::new(BINARY, &store);
     [TOPIC, "lines"].iter().for_each(|topic| siltlog.create_topic(topic, 1));
     store.proxy().model_s3(1);
-    // With no pause between them, each commit is sent the moment that the last has won.
+    // With no flush interval, each commit is sent the moment that the one before has been written.
     let node = siltlog.serve(&["--roles", "writer", "--flush-interval", "0ms"]);
-    let has_posted = || store.proxy().requests().iter().any(|request| request.key.starts_with("manifest/inbox/"));
+    let has_used_inbox = || store.proxy().requests().iter().any(|request| request.key.starts_with("manifest/inbox/"));
     let (is_done, mut expected) = (AtomicBool::new(false), String::new());
 
     let sent = std::thread::scope(|scope| {
@@ -263,13 +266,13 @@ fn produce_and_compact_finish_beside_a_saturated_sequencer() {
             sent + 200
         });
         let commands = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            // Either may win its races by luck, so it runs until it has needed the inbox.
+            // Either command may win its races for a slot by luck, so each runs until it has needed the inbox.
             store.proxy().clear();
             wait_until("produce has used the inbox", || {
                 let lines: String = (0..30_000).map(|line| format!("{line:0100}\n")).collect();
                 expected.push_str(&lines);
                 siltlog.run_with_input(&["produce", "lines"], lines).success();
-                has_posted()
+                has_used_inbox()
             });
             store.proxy().clear();
             wait_until("compact has used the inbox", || {
@@ -277,7 +280,7 @@ fn produce_and_compact_finish_beside_a_saturated_sequencer() {
                 assert!(
                     serde_json::from_str::<serde_json::Value>(&summary).unwrap()["sealed_bytes"].as_u64() > Some(0)
                 );
-                has_posted()
+                has_used_inbox()
             });
         }));
         is_done.store(true, SeqCst);
