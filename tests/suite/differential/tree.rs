@@ -1,4 +1,5 @@
-//! Any message as a tree of named fields. It is read from the message's `Debug` form, so that no field can be forgotten.
+//! Converts any Kafka message to a JSON tree of named fields. It parses the message's `Debug` output, so no field can
+//! be left out by mistake.
 
 use std::fmt::Debug;
 
@@ -10,11 +11,13 @@ pub fn of(message: &impl Debug) -> Value {
     Parser { rest: &format!("{message:?}") }.value("")
 }
 
+/// A parser for `Debug` output.
 struct Parser<'a> {
     rest: &'a str,
 }
 
 impl<'a> Parser<'a> {
+    /// Parses the value of `field`. The bytes of a `records` field are decoded as record batches.
     fn value(&mut self, field: &str) -> Value {
         if self.eat("Some(") {
             let value = self.value(field);
@@ -23,7 +26,7 @@ impl<'a> Parser<'a> {
         } else if self.eat("[") {
             let mut items = Vec::new();
             while !self.eat("]") {
-                join(&mut items, self.value(field));
+                push_or_merge(&mut items, self.value(field));
                 self.eat(", ");
             }
             items.into()
@@ -56,6 +59,7 @@ impl<'a> Parser<'a> {
         fields.into()
     }
 
+    /// Consumes `start` if the input begins with it, and returns whether it did.
     fn eat(&mut self, start: &str) -> bool {
         self.rest.strip_prefix(start).map(|rest| self.rest = rest).is_some()
     }
@@ -66,7 +70,7 @@ impl<'a> Parser<'a> {
         word
     }
 
-    /// With its escapes.
+    /// Consumes the rest of a quoted string, and returns it with its escapes still in place.
     fn quoted(&mut self) -> &'a str {
         let (bytes, mut end) = (self.rest.as_bytes(), 0);
         while bytes[end] != b'"' {
@@ -78,8 +82,9 @@ impl<'a> Parser<'a> {
     }
 }
 
-/// It means nothing whether a topic's partitions come under one entry or under several.
-fn join(items: &mut Vec<Value>, mut item: Value) {
+/// Appends `item` to a list, or merges it into an earlier entry for the same topic. It makes no difference to a client
+/// whether a topic's partitions come under one entry or under several.
+fn push_or_merge(items: &mut Vec<Value>, mut item: Value) {
     let is_topic =
         |item: &Value| item.as_object().is_some_and(|fields| fields.len() <= 3) && item["error_code"].is_null();
     let list = ["partitions", "partition_responses"].into_iter().find(|list| is_topic(&item) && item[list].is_array());
@@ -106,9 +111,9 @@ fn unescape(text: &str) -> Vec<u8> {
     bytes
 }
 
-/// The whole ones. Clients ignore a batch that a limit has cut short.
+/// Decodes the complete record batches in `bytes`. Clients ignore a last batch that a size limit has cut short.
 fn batches(bytes: Vec<u8>) -> Value {
-    let whole = Batches(bytes.into()).map_while(Result::ok).map(|batch| {
+    let complete = Batches(bytes.into()).map_while(Result::ok).map(|batch| {
         let mut rest = &batch.bytes()[..];
         json!({
             "base_offset": rest.get_i64(),
@@ -127,15 +132,16 @@ fn batches(bytes: Vec<u8>) -> Value {
             "body": rest.escape_ascii().to_string(),
         })
     });
-    whole.collect()
+    complete.collect()
 }
 
-/// Whether `field` has `value` anywhere in `tree`.
+/// Returns whether `field` has `value` anywhere in `tree`.
 pub fn has(tree: &Value, field: &str, value: impl Into<Value>) -> bool {
     let value = value.into();
     any(tree, field, &|found| *found == value)
 }
 
+/// Returns whether `field` has a value that passes `test` anywhere in `tree`.
 pub fn any(tree: &Value, field: &str, test: &dyn Fn(&Value) -> bool) -> bool {
     match tree {
         Value::Array(items) => items.iter().any(|item| any(item, field, test)),

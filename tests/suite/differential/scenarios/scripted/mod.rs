@@ -1,20 +1,21 @@
-//! Differences after which a seeded scene could not go on, or which it would seldom meet. Each is brought about here, once.
+//! Scripted scenarios. Each causes a difference that a seeded scenario would seldom meet, or could not continue after.
+//! They run only with the first seed.
 
 mod cluster;
 mod groups;
 mod records;
 mod transactions;
 
-use crate::differential::stage::Scene;
+use crate::differential::harness::Scenario;
 
-pub const SCRIPTED: &[(&str, Scene)] = &[
-    ("rehearsals", records::rehearsals),
+pub const SCRIPTED: &[(&str, Scenario)] = &[
+    ("rehearsals", records::requests_that_change_nothing),
     ("producers", records::producers),
     ("reassignments", cluster::reassignments),
     ("acls", cluster::acls_without_an_authorizer),
-    ("unborn", groups::an_invited_member_of_no_group),
-    ("invited", groups::an_invited_member_leaves),
-    ("successor", groups::a_static_successor_subscribes_to_another_topic),
+    ("unborn", groups::a_group_has_only_a_pending_member),
+    ("invited", groups::a_pending_member_leaves),
+    ("successor", groups::a_static_member_rejoins_with_another_topic),
     ("assigned", groups::a_member_is_assigned_what_it_does_not_subscribe_to),
     ("protocols", groups::an_empty_group_changes_protocol),
     ("again", groups::a_static_member_joins_again),
